@@ -1,0 +1,167 @@
+"""What the HTTP API takes and gives, as JSON. Times and durations here are in seconds."""
+
+from enum import StrEnum
+
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.hosts import HostState
+from tenure.schemas.jobs import JobState, Outcome
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    MANAGER = "manager"
+    RESEARCHER = "researcher"
+    OPERATOR = "operator"
+    AUDITOR = "auditor"
+    AGENT = "agent"
+
+
+class Submission(Frozen, frozen=True, forbid_unknown_fields=True):
+    """A job to run as the token's user. Only an administrator may name another `user`."""
+
+    command: tuple[str, ...]
+    folder: str
+    environment: dict[str, str] | None = None
+    gpus: int = 0
+    budget: str | None = None
+    min_runtime: float | None = None
+    grace: float | None = None
+    time_limit: float | None = None
+    requeue: bool = True
+    priority: int = 0
+    name: str = ""
+    key: str | None = None
+    user: str | None = None
+
+
+class Why(Frozen, frozen=True):
+    """The reason that binds. `sooner` lists changes to the job that would start it earlier."""
+
+    reason: str
+    start_by: float | None = None
+    place_in_line: int | None = None
+    sooner: tuple[str, ...] = ()
+
+
+class JobSummary(Frozen, frozen=True):
+    """What everyone may know of a job. `run` counts its runs so far."""
+
+    id: int
+    name: str
+    state: JobState
+    user: str
+    budget: str
+    gpus: int
+    min_runtime: float
+    submitted: float
+    run: int
+    hosts: tuple[str, ...]
+    exit_code: int | None
+    reason: str
+    start_by: float | None
+
+
+class RunView(Frozen, frozen=True):
+    """One attempt at a job. `notice` is when it was told to stop."""
+
+    run: int
+    start: float
+    protected_until: float
+    notice: float | None
+    end: float | None
+    outcome: Outcome | None
+    exit_code: int | None
+    hosts: dict[str, tuple[int, ...]]
+
+
+class JobView(JobSummary, frozen=True):
+    """A job with its runs. `command` and `folder` are null for those who may not see them."""
+
+    grace: float
+    time_limit: float | None
+    requeue: bool
+    priority: int
+    key: str | None
+    ended: float | None
+    runs: tuple[RunView, ...]
+    command: tuple[str, ...] | None
+    folder: str | None
+
+
+class HostView(Frozen, frozen=True):
+    """A host. While it drains, `empty_by` is when its last run will be gone."""
+
+    name: str
+    state: HostState
+    gpus: int
+    free_gpus: int
+    gpu_model: str
+    cpus: int
+    jobs: tuple[int, ...]
+    reason: str
+    empty_by: float | None
+
+
+class BudgetView(Frozen, frozen=True):
+    """A budget over the window. `standing` is null while nothing is due to it."""
+
+    name: str
+    weight: float
+    share: float
+    used_gpu_seconds: float
+    due_gpu_seconds: float
+    gpus_held: int
+    standing: float | None
+    jobs_queued: int
+    jobs_running: int
+
+
+class TokenRequest(Frozen, frozen=True, forbid_unknown_fields=True):
+    """Who a new token is for. An agent's `user` is its host; the first budget is the default."""
+
+    user: str
+    role: Role = Role.RESEARCHER
+    budgets: tuple[str, ...] = ()
+
+
+class TokenView(Frozen, frozen=True):
+    """A token. `secret` is given once, when it is made."""
+
+    id: int
+    user: str
+    role: Role
+    budgets: tuple[str, ...]
+    created: float
+    secret: str | None = None
+
+
+class Launch(Frozen, frozen=True):
+    """What an agent needs to start a job. With no `environment`, it provides a plain one."""
+
+    user: str
+    argv: tuple[str, ...]
+    folder: str
+    environment: dict[str, str] | None
+
+
+class OutputChunk(Frozen, frozen=True):
+    """Bytes that one host's part of a run wrote, from `offset` on. JSON holds them in base64."""
+
+    run: int
+    host: str
+    offset: int
+    data: bytes
+
+
+class OutputPage(Frozen, frozen=True):
+    """Output after a cursor. `complete` means that the job has ended and nothing follows."""
+
+    chunks: tuple[OutputChunk, ...]
+    cursor: str
+    complete: bool
+
+
+class Problem(Frozen, frozen=True):
+    """The body of every error: the cause and the remedy."""
+
+    error: str

@@ -1,0 +1,1 @@
+"""The Avro form of the types: how it is derived, and the schemas as published."""

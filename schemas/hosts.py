@@ -1,0 +1,64 @@
+"""What a host offers, and the assignment that its agent makes true."""
+
+import re
+from enum import StrEnum
+
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import Millis
+
+
+class HostSpec(Frozen, frozen=True):
+    """A host as its agent found it. `agent` changes when the agent has lost its records."""
+
+    name: str
+    gpus: int
+    cpus: int
+    gpu_model: str = ""
+    agent: str = ""
+
+
+class HostState(StrEnum):
+    READY = "ready"
+    DRAINING = "draining"
+    DRAINED = "drained"
+    LOST = "lost"
+
+
+class Order(StrEnum):
+    """What an agent is to do with a run."""
+
+    RUN = "run"
+    PREEMPT = "preempt"  # signal it once it has really had its minimum runtime
+    STOP = "stop"  # signal it now
+
+
+class AssignedRun(Frozen, frozen=True):
+    """One host's part of a run. `hosts` is the whole gang, in order of rank."""
+
+    job: int
+    run: int
+    gpus: tuple[int, ...]
+    hosts: tuple[str, ...]
+    min_runtime: Millis
+    grace: Millis
+    order: Order = Order.RUN
+
+
+class Assignment(Frozen, frozen=True):
+    """The runs that a host should hold as of a step. A run leaves it once its exit is known.
+
+    `cluster` is the hash of the journal's first step. `joined` is the host as the scheduler
+    knows it, and null if it has never joined or is lost.
+    """
+
+    cluster: str
+    step: int
+    joined: HostSpec | None
+    runs: tuple[AssignedRun, ...]
+    heartbeat_every: Millis
+
+
+def find_name_fault(host: str) -> str | None:
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", host):
+        return None
+    return f"{host[:130]!r} is no host name. Use up to 128 letters, digits, '.', '_' and '-'."

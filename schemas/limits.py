@@ -1,0 +1,18 @@
+"""The limits that more than one program must agree on."""
+
+from tenure.schemas.units import DAY
+
+MAX_EVENT_BYTES = 128 * 1024
+MAX_EVENTS_PER_STEP = 1000
+MAX_EVENT_BYTES_PER_STEP = 256 * 1024
+MAX_DECISIONS_PER_STEP = 1000  # The event or gang that crosses it is still finished.
+
+MAX_TEXT_LENGTH = 256  # names, keys and reasons
+MAX_BUDGET_DEPTH = 8
+MAX_GPUS_PER_HOST = 256
+MAX_CPUS_PER_HOST = 4096
+MAX_OUTPUT_BYTES = 64 * 1024 * 1024  # for each run, on each of its hosts
+
+# An ended job, and with it its key, stays in the fold within both of these. SQL keeps it after.
+ENDED_JOBS_KEPT = 50_000
+ENDED_JOBS_KEPT_FOR = 7 * DAY

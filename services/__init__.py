@@ -1,0 +1,1 @@
+"""One folder for each program, above the pure core in `policy`."""

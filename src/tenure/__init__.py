@@ -1,0 +1,1 @@
+"""Tenure: a GPU cluster scheduler with budgets of GPU time."""
