@@ -1,0 +1,1 @@
+"""The log that carries events and the journal: its topics, interface and back ends."""

@@ -1,0 +1,59 @@
+"""Which topic each event travels on, and how it is written there and read back."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from tenure.schemas.codec import ADMIN_EVENTS, HOST_EVENTS, JOB_EVENTS, Codec, Undecodable
+from tenure.schemas.errors import BadInput
+from tenure.schemas.events import AdminEvent, Event, JobEvent, Unreadable
+from tenure.schemas.limits import MAX_EVENT_BYTES
+from tenure.streams.log import Log, Record
+from tenure.streams.topics import Topic
+
+# Each topic has a schema of its own, so the right to submit jobs is no right to change budgets.
+INPUT_CODECS: dict[Topic, Codec[Any]] = {
+    Topic.ADMIN: ADMIN_EVENTS,
+    Topic.HOSTS: HOST_EVENTS,
+    Topic.JOBS: JOB_EVENTS,
+}
+
+
+def topic_of(event: Event) -> Topic:
+    if isinstance(event, JobEvent):
+        return Topic.JOBS
+    return Topic.ADMIN if isinstance(event, AdminEvent) else Topic.HOSTS
+
+
+def encode_event(event: Event) -> bytes:
+    try:
+        value = INPUT_CODECS[topic_of(event)].encode(event)
+    except OverflowError as error:
+        raise BadInput("a number is too large: it must fit in 64 bits.") from error
+    except UnicodeEncodeError as error:
+        raise BadInput(
+            f"{error.object[:80]!r} is not valid UTF-8. Rename or re-encode it."
+        ) from error
+    if len(value) > MAX_EVENT_BYTES:
+        raise BadInput(
+            f"the request takes {len(value):,} bytes, and the limit is {MAX_EVENT_BYTES:,}. "
+            "Move long arguments into a file."
+        )
+    return value
+
+
+async def send(log: Log, events: Sequence[Event]) -> list[int]:
+    """Append events that share a topic, and give their offsets."""
+    (topic,) = {topic_of(event) for event in events}
+    return await log.append(topic, [encode_event(event) for event in events])
+
+
+def decode_event(record: Record) -> Event:
+    """Never fails: a record that is no event becomes one that says so."""
+    try:
+        if len(record.value) > MAX_EVENT_BYTES:
+            raise Undecodable(f"it is over the limit of {MAX_EVENT_BYTES:,} bytes")
+        event: Event = INPUT_CODECS[record.topic].decode(record.value)
+    except Undecodable as fault:
+        return Unreadable(len(record.value), hashlib.sha256(record.value).hexdigest(), str(fault))
+    return event

@@ -1,0 +1,64 @@
+"""The journal as a hash chain: how a step is stored, and how a reader knows that it is whole."""
+
+import hashlib
+
+from tenure.schemas.codec import DECISIONS, STEPS, Undecodable
+from tenure.schemas.errors import TenureError
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.steps import Step
+from tenure.streams.log import Message, Record
+from tenure.streams.topics import Topic
+
+# A new leader commits this and reads up to it, and then knows that it has seen every step.
+BARRIER = Message(Topic.JOURNAL, b"", b"barrier")
+
+
+class BrokenJournal(TenureError):
+    """A step is missing, altered or unreadable."""
+
+    def __init__(self, step: int, fault: str) -> None:
+        super().__init__(f"step {step} of the journal {fault}")
+        self.step = step
+
+
+class Head(Frozen, frozen=True):
+    """The last step of a chain. The hash of the first, `origin`, identifies the cluster."""
+
+    step: int = 0
+    hash: str = ""
+    origin: str = ""
+
+    def after(self, record: Record) -> "Head":
+        digest = record.key.decode()
+        return Head(self.step + 1, digest, self.origin or digest)
+
+
+def is_barrier(record: Record) -> bool:
+    return (record.key, record.value) == (BARRIER.key, BARRIER.value)
+
+
+def stored_form(value: bytes) -> Message:
+    """A step's bytes, keyed by their hash, so that a change to the last step shows too."""
+    return Message(Topic.JOURNAL, value, hashlib.sha256(value).hexdigest().encode())
+
+
+def messages_of(step: Step) -> list[Message]:
+    """The step's own record, then its decisions for others to read. Commit them as one."""
+    published = [Message(Topic.DECISIONS, DECISIONS.encode(each)) for each in step.published()]
+    return [stored_form(STEPS.encode(step)), *published]
+
+
+def read_step(record: Record, head: Head) -> Step:
+    """The step in a record, once it is shown to follow from `head`."""
+    expected = head.step + 1
+    if stored_form(record.value).key != record.key:
+        raise BrokenJournal(expected, "was altered: its bytes do not match its hash")
+    try:
+        step = STEPS.decode(record.value)
+    except Undecodable as fault:
+        raise BrokenJournal(expected, f"cannot be read: {fault}") from fault
+    if step.number != expected:
+        raise BrokenJournal(expected, f"is missing: step {step.number} stands in its place")
+    if step.previous != head.hash:
+        raise BrokenJournal(head.step, f"was altered: step {expected} holds another hash for it")
+    return step

@@ -1,0 +1,17 @@
+"""The topics. Each is one partition, so each has one order."""
+
+from enum import StrEnum
+
+
+class Topic(StrEnum):
+    JOBS = "tenure.jobs"
+    ADMIN = "tenure.admin"
+    HOSTS = "tenure.hosts"
+    USAGE = "tenure.usage"
+    JOURNAL = "tenure.journal"
+    DECISIONS = "tenure.decisions"
+
+    @property
+    def is_history(self) -> bool:
+        """History is kept for ever; other records only while they are fresh."""
+        return self is not Topic.USAGE
