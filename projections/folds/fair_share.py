@@ -1,0 +1,108 @@
+"""Fair share: what each budget and user has used of a pool, against what was due."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from fractions import Fraction
+from math import ceil
+
+from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.meter import Meter
+from tenure.schemas.config import ROOT, Config, parent_of
+from tenure.schemas.units import Millis, seconds
+
+DUE_UNITS = 10**9  # to a GPU, so that the smallest share is still a whole number
+NOTHING_DUE = 1e12  # the least standing of a budget with no share: behind every other
+
+
+class Account:
+    """One budget's books in one pool. It counts the jobs of its whole subtree."""
+
+    __slots__ = ("due", "inherited", "name", "path", "promised", "share", "stopping", "used")
+
+    def __init__(self, name: str, parent: "Account | None", window: Millis) -> None:
+        self.name = name
+        self.path: tuple[Account, ...] = (*parent.path, self) if parent else (self,)
+        self.share = Fraction(1)
+        self.used = Meter(window)
+        self.due = Meter(window)
+        self.inherited = Meter(window)  # the part of `used` that a new budget took over
+        self.promised = 0  # GPUs reserved for its waiting jobs
+        self.stopping = 0  # GPUs that its runs hold, and have been told to leave
+
+    def standing(self, now: Millis, extra: int = 0) -> float:
+        """Use over due, if it held `extra` GPUs more. Lower goes first."""
+        used = self.used.blend(now) + extra * self.used.window
+        if not self.due.rate:
+            return NOTHING_DUE + used / self.used.window
+        return used * DUE_UNITS / self.due.blend(now)
+
+    def used_seconds(self, now: Millis) -> float:
+        return seconds(self.used.in_window(now) - self.inherited.in_window(now))
+
+    def due_seconds(self, now: Millis) -> float:
+        return seconds(self.due.in_window(now) // DUE_UNITS)
+
+
+class Ledger:
+    """The books of one pool."""
+
+    def __init__(self, config: Config) -> None:
+        self.window = config.policy.window
+        self.capacity = 0
+        self.accounts = {ROOT: Account(ROOT, None, self.window)}
+        self.turns: dict[tuple[str, str], Meter] = {}  # by budget and user; ROOT is unallocated use
+        self.configure(config, 0)
+
+    def charge(self, job: Job, now: Millis, change: int) -> None:
+        """A job holds this many more GPUs from now on, or fewer."""
+        if job.turn not in self.turns:
+            self.turns[job.turn] = Meter(self.window)
+        self.turns[job.turn].add(now, change)
+        for account in self.payers(job):
+            account.used.add(now, change)
+
+    def payers(self, job: Job) -> tuple[Account, ...]:
+        return self.accounts[job.budget].path if job.min_runtime else ()
+
+    def set_capacity(self, capacity: int, now: Millis) -> None:
+        self.capacity = capacity
+        for account in self.accounts.values():
+            account.due.add(now, ceil(account.share * capacity * DUE_UNITS) - account.due.rate)
+
+    def configure(self, config: Config, now: Millis) -> None:
+        if config.policy.window != self.window:
+            self._set_window(config.policy.window, now)
+        kept = {ROOT: self.accounts[ROOT]}
+        for name, fraction in _fractions_of_parents(config):
+            parent = kept[parent_of(name)]
+            kept[name] = self.accounts.get(name) or _level_with(parent, name, fraction, now)
+            kept[name].share = parent.share * fraction
+        self.accounts = kept
+        self.turns = {turn: meter for turn, meter in self.turns.items() if turn[0] in kept}
+        self.set_capacity(self.capacity, now)
+
+    def _set_window(self, window: Millis, now: Millis) -> None:
+        self.window = window
+        self.turns = {turn: meter.rewindowed(now, window) for turn, meter in self.turns.items()}
+        for account in self.accounts.values():
+            account.used = account.used.rewindowed(now, window)
+            account.due = account.due.rewindowed(now, window)
+            account.inherited = account.inherited.rewindowed(now, window)
+
+
+def _fractions_of_parents(config: Config) -> Iterator[tuple[str, Fraction]]:
+    """Each budget's part of its parent, parents first."""
+    totals: dict[str, Fraction] = defaultdict(Fraction)
+    for budget in config.budgets:
+        totals[parent_of(budget.name)] += Fraction(budget.weight)
+    for budget in sorted(config.budgets, key=lambda budget: budget.name.split("/")):
+        yield budget.name, Fraction(budget.weight) / (totals[parent_of(budget.name)] or 1)
+
+
+def _level_with(parent: Account, name: str, fraction: Fraction, now: Millis) -> Account:
+    """A new budget takes its part of its parent's past, so it starts neither ahead nor behind."""
+    account = Account(name, parent, parent.used.window)
+    account.used = parent.used.part(now, *fraction.as_integer_ratio())
+    account.inherited = parent.used.part(now, *fraction.as_integer_ratio())
+    account.due = parent.due.part(now, *fraction.as_integer_ratio())
+    return account

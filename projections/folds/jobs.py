@@ -1,0 +1,87 @@
+"""A job as the fold knows it: its terms, and its run or reservation if it has one."""
+
+import msgspec
+
+from tenure.schemas.config import ROOT
+from tenure.schemas.decisions import Leave
+from tenure.schemas.hosts import Order
+from tenure.schemas.jobs import JobRequest, JobState, Member, Outcome
+from tenure.schemas.units import Millis
+
+
+class Run(msgspec.Struct, gc=False):
+    number: int
+    members: tuple[Member, ...]
+    start: Millis
+    protected_until: Millis
+    order: Order = Order.RUN
+    notice: Millis | None = None  # when it was first told to leave
+    stopping_as: Outcome | None = None
+    left: dict[str, Leave] = {}  # members that are gone, by host
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(member.host for member in self.members)
+
+
+class Reservation(msgspec.Struct, gc=False):
+    members: tuple[Member, ...]
+    made: Millis
+    start_by: Millis
+
+
+class Job(msgspec.Struct, gc=False):
+    id: int
+    request: JobRequest
+    budget: str
+    min_runtime: Millis
+    grace: Millis
+    submitted: Millis
+    queued_since: Millis
+    width: int  # its GPUs, or 1 for the CPU of a job that has none
+    reason: str  # of the last decision about it
+    state: JobState = JobState.QUEUED
+    runs: int = 0
+    run: Run | None = None
+    reservation: Reservation | None = None
+    deferred_until: Millis | None = None
+    failed_launches: int = 0  # in a row
+    exit_code: int | None = None
+    ended: Millis | None = None
+
+    @property
+    def turn(self) -> tuple[str, str]:
+        """Whose turn it uses: its owner's in its budget or, if unallocated, in the whole pool."""
+        return self.budget if self.min_runtime else ROOT, self.request.user
+
+    @property
+    def rank(self) -> tuple[int, Millis, int]:
+        """Its place among its owner's jobs. Lower goes first."""
+        return -self.request.priority, self.queued_since, self.id
+
+    @property
+    def running(self) -> Run:
+        """The run of a job that is known to have one."""
+        assert self.run is not None
+        return self.run
+
+    @property
+    def promise(self) -> Reservation:
+        """The reservation of a job that is known to have one."""
+        assert self.reservation is not None
+        return self.reservation
+
+    @property
+    def alarm(self) -> Millis | None:
+        """When its deferral ends, or its run reaches the time limit."""
+        if self.run is None:
+            return self.deferred_until
+        limit = self.request.time_limit
+        return None if limit is None else self.run.start + limit
+
+    def gone_by(self, now: Millis) -> Millis:
+        """The earliest time by which its run can be made to be gone."""
+        run = self.running
+        if run.notice is not None:
+            return max(now, run.notice + self.grace)
+        return max(now, run.protected_until) + self.grace

@@ -1,0 +1,84 @@
+"""A meter: a rate that changes over time, summed over a sliding window of fixed buckets."""
+
+from tenure.schemas.units import Millis
+
+BUCKETS = 168  # an hour each, in a window of 7 days
+RECENT_BUCKETS = 24
+RECENT_WEIGHT = 3 * BUCKETS // RECENT_BUCKETS
+
+
+class Meter:
+    """Reading one changes nothing, and any time from its last change on may be read."""
+
+    __slots__ = ("_faded", "_faded_bucket", "marks", "rate", "since", "total", "window")
+
+    def __init__(self, window: Millis) -> None:
+        self.window = window
+        self.rate = 0
+        self.since: Millis = 0  # the last change
+        self.total = 0  # rate times milliseconds, from the beginning up to `since`
+        self.marks = [0] * (BUCKETS + 1)  # the total as each bucket began, up to that of `since`
+        self._faded_bucket: int | None = None
+        self._faded = 0
+
+    def add(self, now: Millis, change: int) -> None:
+        last, current = self._bucket(self.since), self._bucket(now)
+        if current > last:
+            begun = range(max(last + 1, current - BUCKETS), current + 1)
+            self.marks = self.marks[len(begun) :] + [self._total_before(each) for each in begun]
+        self.total += self.rate * (now - self.since)
+        self.since = now
+        self.rate += change
+        self._faded_bucket = None
+
+    def in_window(self, now: Millis) -> int:
+        """Rate times milliseconds, over the window and the bucket in progress."""
+        return self._total_at(now) - self._total_before(self._bucket(now) - BUCKETS)
+
+    def history(self, now: Millis) -> int:
+        """(The mean rate over the window + 3 x that over its last seventh) x the window."""
+        bucket = now * BUCKETS // self.window
+        if bucket != self._faded_bucket:
+            self._faded_bucket = bucket
+            self._faded = self._total_before(bucket - BUCKETS)
+            self._faded += RECENT_WEIGHT * self._total_before(bucket - RECENT_BUCKETS)
+        return (1 + RECENT_WEIGHT) * (self.total + self.rate * (now - self.since)) - self._faded
+
+    def blend(self, now: Millis) -> int:
+        """The history, with the present rate as a fifth part."""
+        return self.history(now) + self.rate * self.window
+
+    def part(self, now: Millis, numerator: int, denominator: int) -> "Meter":
+        """A meter at rest, whose past is that fraction of this one's."""
+        copy = self.rewindowed(now, self.window)
+        copy.marks = [mark * numerator // denominator for mark in copy.marks]
+        copy.total, copy.rate = copy.total * numerator // denominator, 0
+        return copy
+
+    def rewindowed(self, now: Millis, window: Millis) -> "Meter":
+        """The same past in the buckets of another window. What was forgotten counts as nothing."""
+        copy = Meter(window)
+        copy.rate, copy.since, copy.total = self.rate, now, self._total_at(now)
+        current = copy._bucket(now)
+        edges = map(copy._edge, range(current - BUCKETS, current + 1))
+        copy.marks = [self._total_at(edge) for edge in edges]
+        return copy
+
+    def _bucket(self, time: Millis) -> int:
+        return time * BUCKETS // self.window
+
+    def _edge(self, bucket: int) -> Millis:
+        return -(-bucket * self.window // BUCKETS)
+
+    def _total_before(self, bucket: int) -> int:
+        age = self._bucket(self.since) - bucket
+        return self._total_at(self._edge(bucket)) if age < 0 else self.marks[max(0, BUCKETS - age)]
+
+    def _total_at(self, time: Millis) -> int:
+        if time >= self.since:
+            return self.total + self.rate * (time - self.since)
+        bucket = self._bucket(time)
+        start, end = self._edge(bucket), min(self._edge(bucket + 1), self.since)
+        before = self._total_before(bucket)
+        after = self.total if end == self.since else self._total_before(bucket + 1)
+        return before + (after - before) * (time - start) // (end - start)

@@ -1,0 +1,68 @@
+"""One host's GPUs (or CPUs) as bit masks, and an index of hosts by how many they have free."""
+
+from collections.abc import Iterable, Iterator
+
+from tenure.projections.folds.jobs import Job
+
+Mask = int  # bit i stands for slot i
+
+
+def mask_of(indices: Iterable[int]) -> Mask:
+    return sum(1 << index for index in indices)
+
+
+def indices_of(mask: Mask) -> Iterator[int]:
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest
+
+
+class Slots:
+    """What one host gives to one pool. A slot is a GPU or, in the pool of CPUs, a CPU."""
+
+    __slots__ = ("claims", "free", "holders", "host", "number", "ready", "size", "spare")
+
+    def __init__(self, host: str, number: int) -> None:
+        self.host = host
+        self.number = number  # in order of joining, which settles every tie
+        self.size = 0
+        self.ready = False
+        self.free: Mask = 0
+        self.spare: Mask = 0  # free, or held by a run that is unallocated or on its way out
+        self.holders: dict[int, tuple[Job, Mask]] = {}
+        self.claims: dict[int, tuple[Job, Mask]] = {}  # of jobs with a reservation here
+
+
+class HostsByCount:
+    """Host numbers filed under a count. Its order never depends on how it came to be."""
+
+    def __init__(self) -> None:
+        self._counts: dict[int, int] = {}
+        self._hosts: dict[int, Mask] = {}
+        self.total = 0
+
+    def file(self, number: int, count: int) -> None:
+        before = self._counts.get(number, 0)
+        if count == before:
+            return
+        self._counts[number] = count
+        self.total += count - before
+        if before:
+            self._hosts[before] ^= 1 << number
+            if not self._hosts[before]:
+                del self._hosts[before]
+        if count:
+            self._hosts[count] = self._hosts.get(count, 0) | 1 << number
+
+    def most(self) -> int:
+        return max(self._hosts, default=0)
+
+    def hosts_with(self, count: int) -> int:
+        return self._hosts.get(count, 0).bit_count()
+
+    def at_least(self, least: int) -> Iterator[int]:
+        """Lowest count first."""
+        for count in sorted(self._hosts):
+            if count >= least:
+                yield from indices_of(self._hosts[count])

@@ -1,0 +1,239 @@
+"""What each decision does to the cluster: the one path for the core, recovery and the audit."""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable
+from typing import Any
+
+from tenure.projections.folds.cluster import Cluster, Host
+from tenure.projections.folds.jobs import Job, Reservation, Run
+from tenure.schemas import decisions as d
+from tenure.schemas.hosts import Order
+from tenure.schemas.jobs import JobState, Outcome
+from tenure.schemas.limits import ENDED_JOBS_KEPT, ENDED_JOBS_KEPT_FOR
+from tenure.schemas.steps import Step
+from tenure.schemas.units import Millis
+
+
+def apply(cluster: Cluster, decision: d.Decision, now: Millis) -> None:
+    cluster.time = now
+    _TRANSITIONS[type(decision)](cluster, decision)
+
+
+def apply_step(cluster: Cluster, step: Step) -> None:
+    for decision in step.decisions():
+        apply(cluster, decision, step.time)
+
+
+def index_job(cluster: Cluster, job: Job) -> None:
+    """Enter a job in the cluster and its indexes, in whatever state it is."""
+    cluster.jobs[job.id] = job
+    if job.request.key is not None:
+        cluster.keys[job.request.user, job.request.key] = job
+    if job.ended is not None:
+        cluster.ended.append(job)
+        return
+    cluster.live[job.id] = job
+    if job.run is None:
+        _start_waiting(cluster, job)
+        return
+    cluster.pool_of(job).hold(job)
+    if job.run.notice is None:
+        _set_alarm(cluster, job)
+    else:
+        cluster.pool_of(job).note_stopping(job)
+
+
+def index_host(cluster: Cluster, host: Host) -> None:
+    name = host.spec.name
+    cluster.hosts[name] = host
+    cluster.gpus.set_host(name, host.spec.gpus, host.ready, cluster.time)
+    cluster.cpus.set_host(name, host.spec.cpus, host.ready, cluster.time)
+    if host.drain is None:
+        cluster.draining.discard(name)
+    else:
+        cluster.draining.add(name)
+
+
+def _admit(cluster: Cluster, admit: d.Admit) -> None:
+    cluster.last_job = admit.job
+    job = Job(
+        id=admit.job,
+        request=admit.request,
+        budget=admit.budget,
+        min_runtime=admit.min_runtime,
+        grace=admit.grace,
+        submitted=cluster.time,
+        queued_since=cluster.time,
+        width=admit.request.gpus or 1,
+        reason=admit.reason,
+    )
+    index_job(cluster, job)
+
+
+def _reserve(cluster: Cluster, reserve: d.Reserve) -> None:
+    job = _stop_waiting(cluster, reserve)
+    job.reservation = Reservation(reserve.members, cluster.time, reserve.start_by)
+    _start_waiting(cluster, job)
+
+
+def _unreserve(cluster: Cluster, unreserve: d.Unreserve) -> None:
+    _start_waiting(cluster, _stop_waiting(cluster, unreserve))
+
+
+def _place(cluster: Cluster, place: d.Place) -> None:
+    job, now = _stop_waiting(cluster, place), cluster.time
+    job.state, job.runs = JobState.RUNNING, place.run
+    job.run = Run(place.run, place.members, now, now + place.min_runtime)
+    pool = cluster.pool_of(job)
+    pool.hold(job)
+    pool.ledger.charge(job, now, job.width)
+    _set_alarm(cluster, job)
+
+
+def _preempt(cluster: Cluster, preempt: d.Preempt) -> None:
+    _give_notice(cluster, _noted(cluster, preempt), Order.PREEMPT, Outcome.PREEMPTED)
+
+
+def _stop(cluster: Cluster, stop: d.Stop) -> None:
+    _give_notice(cluster, _noted(cluster, stop), Order.STOP, stop.outcome)
+
+
+def _leave(cluster: Cluster, leave: d.Leave) -> None:
+    cluster.jobs[leave.job].running.left[leave.host] = leave
+
+
+def _release(cluster: Cluster, release: d.Release) -> None:
+    job = _noted(cluster, release)
+    if job.running.notice is None:
+        _clear_alarm(cluster, job)
+    pool = cluster.pool_of(job)
+    pool.release(job)
+    pool.ledger.charge(job, cluster.time, -job.width)
+    job.run = None
+    job.failed_launches = job.failed_launches + 1 if release.outcome is Outcome.UNLAUNCHED else 0
+
+
+def _requeue(cluster: Cluster, requeue: d.Requeue) -> None:
+    job = _stop_waiting(cluster, requeue)
+    job.state, job.queued_since = JobState.QUEUED, requeue.since
+    _start_waiting(cluster, job)
+
+
+def _defer(cluster: Cluster, defer: d.Defer) -> None:
+    job = _stop_waiting(cluster, defer)
+    job.state, job.deferred_until = JobState.QUEUED, defer.until
+    _start_waiting(cluster, job)
+
+
+def _finish(cluster: Cluster, finish: d.Finish) -> None:
+    job = _stop_waiting(cluster, finish)
+    job.state, job.exit_code, job.ended = finish.state, finish.exit_code, cluster.time
+    del cluster.live[job.id]
+    cluster.ended.append(job)
+    _forget_old_jobs(cluster)
+
+
+def _add_host(cluster: Cluster, add: d.AddHost) -> None:
+    known = cluster.hosts.get(add.host.name)
+    index_host(cluster, Host(add.host, drain=known.drain if known else None))
+
+
+def _lose_host(cluster: Cluster, lose: d.LoseHost) -> None:
+    cluster.hosts[lose.host].lost = lose.reason
+    index_host(cluster, cluster.hosts[lose.host])
+
+
+def _drain(cluster: Cluster, drain: d.Drain) -> None:
+    cluster.hosts[drain.host].drain = drain.reason
+    index_host(cluster, cluster.hosts[drain.host])
+
+
+def _undrain(cluster: Cluster, undrain: d.Undrain) -> None:
+    cluster.hosts[undrain.host].drain = None
+    index_host(cluster, cluster.hosts[undrain.host])
+
+
+def _configure(cluster: Cluster, configure: d.Configure) -> None:
+    cluster.config = configure.config
+    cluster.leaves = dict.fromkeys(configure.config.leaves())
+    for pool in cluster.pools:
+        pool.ledger.configure(configure.config, cluster.time)
+
+
+_TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
+    d.Admit: _admit,
+    d.Refuse: lambda cluster, refuse: None,
+    d.Reserve: _reserve,
+    d.Unreserve: _unreserve,
+    d.Place: _place,
+    d.Preempt: _preempt,
+    d.Stop: _stop,
+    d.Leave: _leave,
+    d.Release: _release,
+    d.Requeue: _requeue,
+    d.Defer: _defer,
+    d.Finish: _finish,
+    d.AddHost: _add_host,
+    d.LoseHost: _lose_host,
+    d.Drain: _drain,
+    d.Undrain: _undrain,
+    d.Configure: _configure,
+}
+
+
+def _noted(cluster: Cluster, decision: d.AboutJob) -> Job:
+    job = cluster.jobs[decision.job]
+    job.reason = decision.reason
+    return job
+
+
+def _start_waiting(cluster: Cluster, job: Job) -> None:
+    """A waiting job is in one place: with the reserved, with the deferred, or in a queue."""
+    pool = cluster.pool_of(job)
+    if job.reservation is not None:
+        pool.claim(job)
+    elif job.deferred_until is not None:
+        _set_alarm(cluster, job)
+    else:
+        pool.queue_of(job).add(job)
+
+
+def _stop_waiting(cluster: Cluster, decision: d.AboutJob) -> Job:
+    job = _noted(cluster, decision)
+    pool = cluster.pool_of(job)
+    if job.reservation is not None:
+        pool.unclaim(job)
+    elif job.deferred_until is not None:
+        _clear_alarm(cluster, job)
+    elif job.state is JobState.QUEUED:
+        pool.queue_of(job).remove(job)
+    job.reservation = job.deferred_until = None
+    return job
+
+
+def _give_notice(cluster: Cluster, job: Job, order: Order, outcome: Outcome) -> None:
+    run = job.running
+    run.order, run.stopping_as = order, outcome
+    if run.notice is None:
+        run.notice = cluster.time
+        _clear_alarm(cluster, job)
+        cluster.pool_of(job).note_stopping(job)
+
+
+def _set_alarm(cluster: Cluster, job: Job) -> None:
+    if (time := job.alarm) is not None:
+        insort(cluster.alarms, (time, job.id))
+
+
+def _clear_alarm(cluster: Cluster, job: Job) -> None:
+    if (time := job.alarm) is not None:
+        del cluster.alarms[bisect_left(cluster.alarms, (time, job.id))]
+
+
+def _forget_old_jobs(cluster: Cluster) -> None:
+    ended, too_old = cluster.ended, cluster.time - ENDED_JOBS_KEPT_FOR
+    while len(ended) > ENDED_JOBS_KEPT or (ended[0].ended or 0) < too_old:
+        job = ended.popleft()
+        del cluster.jobs[job.id]
+        if job.request.key is not None:
+            del cluster.keys[job.request.user, job.request.key]

@@ -1,0 +1,49 @@
+"""A replica: a cluster folded from the journal, and how far into the journal it is."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.transitions import apply_step
+from tenure.schemas.steps import Step
+from tenure.streams.journal import Head, is_barrier, read_step
+from tenure.streams.log import Log, Record
+from tenure.streams.topics import Topic
+
+
+class Replica:
+    def __init__(self, log_id: str) -> None:
+        self.log_id = log_id
+        self.cluster = Cluster()
+        self.head = Head()
+        self.offset = -1  # of the head's record
+        self.inputs: dict[str, int] = {}  # by topic, the first offset that no step has taken in
+
+    def fold(self, record: Record) -> Step | None:
+        """Apply the journal's next record, which may be a barrier and no step."""
+        if is_barrier(record):
+            return None
+        step = read_step(record, self.head)
+        apply_step(self.cluster, step)
+        self.pass_over(step, record)
+        return step
+
+    def pass_over(self, step: Step, record: Record) -> None:
+        """Move on past a step whose decisions the cluster already holds."""
+        self.head, self.offset = self.head.after(record), record.offset
+        if step.log == self.log_id:  # An imported step's offsets are another log's.
+            self.inputs.update((intake.topic, intake.offset + 1) for intake in step.intakes)
+
+    async def catch_up(self, log: Log) -> None:
+        async with aclosing(log.read(Topic.JOURNAL, self.offset + 1)) as batches:
+            async for records in batches:
+                for record in records:
+                    self.fold(record)
+
+    async def follow(self, log: Log) -> AsyncGenerator[Step, None]:
+        """Each new step, just after it was folded, for ever."""
+        async with aclosing(log.follow({Topic.JOURNAL: self.offset + 1})) as batches:
+            async for records in batches:
+                for record in records:
+                    if (step := self.fold(record)) is not None:
+                        yield step
