@@ -1,0 +1,14 @@
+from pathlib import Path
+
+pytest_plugins = [
+    f"tests.support.{path.stem}"
+    for path in sorted(Path(__file__).parent.glob("support/*_fixtures.py"))
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--rewrite",
+        action="store_true",
+        help="rewrite the expected lines of the policy's scenarios; then review the diff",
+    )
