@@ -1,10 +1,17 @@
 """What the HTTP API takes and gives, as JSON. Times and durations here are in seconds."""
 
 from enum import StrEnum
+from typing import Any
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import HostState
 from tenure.schemas.jobs import JobState, Outcome
+
+MAX_WAIT_SECONDS = 30  # of one long poll
+MAX_BATCH_JOBS = 1000
+MAX_PAGE_JOBS = 10_000
+MAX_CHUNK_BYTES = 1024 * 1024  # of output in one request
+MAX_BODY_BYTES = 16 * 1024 * 1024
 
 
 class Role(StrEnum):
@@ -88,6 +95,13 @@ class JobView(JobSummary, frozen=True):
     folder: str | None
 
 
+class BatchResult(Frozen, frozen=True):
+    """What became of one submission of a batch: a job, or else why there is none."""
+
+    job: JobSummary | None = None
+    error: str | None = None
+
+
 class HostView(Frozen, frozen=True):
     """A host. While it drains, `empty_by` is when its last run will be gone."""
 
@@ -159,6 +173,28 @@ class OutputPage(Frozen, frozen=True):
     chunks: tuple[OutputChunk, ...]
     cursor: str
     complete: bool
+
+
+class DecisionPage(Frozen, frozen=True):
+    """Decisions after a cursor, as `decision_json` writes them. An empty page is the end."""
+
+    decisions: tuple[dict[str, Any], ...]
+    cursor: str
+
+
+class JournalRecord(Frozen, frozen=True):
+    """A step as it is stored. `key` is the hash of `value`. JSON holds both in base64."""
+
+    offset: int
+    key: bytes
+    value: bytes
+
+
+class JournalPage(Frozen, frozen=True):
+    """Steps in order, and the `start` of the next page. An empty page is the end."""
+
+    records: tuple[JournalRecord, ...]
+    next: int
 
 
 class Problem(Frozen, frozen=True):
