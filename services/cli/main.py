@@ -1,0 +1,102 @@
+"""Finds the command that was asked for, loads it alone, and turns its errors into messages."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from tenure.schemas.errors import TenureError
+
+# Each command's module in `commands`, and its line of help.
+COMMANDS = {
+    "submit": ("submit", "queue a job and print its id"),
+    "run": ("run", "queue a job, show its output and exit with its code"),
+    "wait": ("wait", "wait for jobs to end; exit 0 if all succeeded"),
+    "logs": ("logs", "show a job's output"),
+    "cancel": ("cancel", "cancel jobs"),
+    "job": ("job", "show one job and its runs"),
+    "jobs": ("jobs", "list queued and running jobs"),
+    "why": ("why", "say why a job waits, and what would start sooner"),
+    "budgets": ("budgets", "show each budget's share and use"),
+    "hosts": ("hosts", "list the hosts"),
+    "drain": ("drain", "empty a host as its runs' protection ends"),
+    "undrain": ("undrain", "let a drained host take runs again"),
+    "decisions": ("decisions", "show what the scheduler decided, and why"),
+    "token": ("token", "create, list and revoke tokens"),
+    "up": ("up", "run a whole cluster in the foreground"),
+    "demo": ("demo", "watch two teams compete on a pretend cluster"),
+    "serve": ("serve", "run one service of a cluster"),
+    "agent": ("agent", "join this machine to a cluster"),
+    "rebuild": ("rebuild", "rebuild the SQL tables from the journal"),
+    "audit": ("audit", "verify, read, export and import the journal"),
+    "simulate": ("simulate", "run a trace of jobs through the scheduler"),
+    "workload": ("workload", "write a synthetic lab to simulate"),
+}
+
+# As a shell reports a death by SIGINT and by SIGPIPE.
+EXIT_INTERRUPTED = 130
+EXIT_BROKEN_PIPE = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
+    try:
+        code = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except TenureError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more as it exits, which must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return EXIT_BROKEN_PIPE
+    return code
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words or words[0] not in COMMANDS:
+        return _without_a_command(words)
+    name, summary = COMMANDS[words[0]]
+    command = import_module(f"tenure.services.cli.commands.{name}")
+    parser = argparse.ArgumentParser(
+        prog=f"tenure {words[0]}",
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        allow_abbrev=False,
+    )
+    command.configure(parser)
+    return command.run(parser.parse_args(words[1:])) or 0
+
+
+def _without_a_command(words: list[str]) -> int:
+    match words:
+        case ["--version"]:
+            from importlib.metadata import version
+
+            print("tenure", version("tenure"))
+        case ["help", command] if command in COMMANDS:
+            return _dispatch([command, "--help"])
+        case [] | ["help" | "-h" | "--help", *_]:
+            print(_overview())
+        case _:
+            from difflib import get_close_matches
+
+            close = get_close_matches(words[0], COMMANDS, n=1)
+            remedy = f"Did you mean `tenure {close[0]}`?" if close else "See `tenure --help`."
+            print(f"error: {words[0]!r} is not a command. {remedy}", file=sys.stderr)
+            return 2
+    return 0
+
+
+def _overview() -> str:
+    lines = "\n".join(f"  {name:<11}{summary}" for name, (_, summary) in COMMANDS.items())
+    return (
+        "usage: tenure COMMAND [FLAGS]\n\n"
+        "A GPU cluster scheduler with budgets of GPU time.\n\n"
+        f"{lines}\n\n"
+        "`tenure COMMAND --help` lists a command's flags. To see it work, try `tenure demo`."
+    )

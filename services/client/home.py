@@ -1,0 +1,23 @@
+"""The folder where `tenure up` keeps its data, and leaves its address for other commands."""
+
+import os
+from pathlib import Path
+
+
+class Home:
+    """The names of a home's files. None of them need exist."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.url_file = path / "url"
+        self.token_file = path / "token"
+        self.ca_file = path / "ca.pem"
+        self.log_file = path / "log.db"
+        self.database_file = path / "tenure.db"
+        self.snapshots = path / "snapshots"
+        self.backends_file = path / "backends.json"
+
+    @classmethod
+    def find(cls) -> "Home":
+        """$TENURE_HOME, or else ~/.tenure."""
+        return cls(Path(os.environ.get("TENURE_HOME") or "~/.tenure").expanduser().absolute())
