@@ -1,0 +1,1 @@
+"""Audits: checking the journal, looking back through it, and copying it out and in."""

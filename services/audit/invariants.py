@@ -1,0 +1,223 @@
+"""The rules that every journal must keep, whichever policy wrote it.
+
+This is a second opinion. It keeps its own small books, from the decisions alone, and shares no
+code with the folds or the policy, so that one mistake cannot pass in both places.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tenure.schemas import decisions as d
+from tenure.schemas.errors import TenureError
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.jobs import Member, Outcome
+from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
+from tenure.schemas.steps import Step
+from tenure.schemas.units import Millis, format_duration, plural
+
+Slot = tuple[str, int, str]  # such as ("GPU", 3, "h100-1")
+
+
+class BrokenRule(TenureError):
+    def __init__(self, step: int, fault: str) -> None:
+        super().__init__(f"step {step} of the journal breaks a rule: {fault}")
+        self.step = step
+
+
+@dataclass(slots=True)
+class _Job:
+    gpus: int
+    min_runtime: Millis
+    runs: int = 0
+    members: tuple[Member, ...] = ()  # empty unless it runs
+    protected_until: Millis = 0
+    left: tuple[str, ...] = ()
+
+
+@dataclass
+class Invariants:
+    """Give it every step, from the first on. It remembers only hosts and live jobs."""
+
+    _step: int = 0
+    _now: Millis = 0
+    _last_job: int = 0
+    _offsets: dict[tuple[str, str], int] = field(default_factory=dict)  # by log and topic
+    _hosts: dict[str, HostSpec] = field(default_factory=dict)
+    _lost: set[str] = field(default_factory=set)
+    _draining: set[str] = field(default_factory=set)
+    _jobs: dict[int, _Job] = field(default_factory=dict)
+    _holders: dict[Slot, int] = field(default_factory=dict)
+    _promises: dict[int, Millis] = field(default_factory=dict)
+    _released: set[int] = field(default_factory=set)  # and not yet told what comes next
+
+    def check(self, step: Step) -> None:
+        """Raise `BrokenRule` for the first rule that this step breaks."""
+        self._step = step.number
+        if step.time < self._now:
+            raise self._broken(f"time goes back by {format_duration(self._now - step.time)}")
+        self._now = step.time
+        self._check_intakes(step)
+        decisions = list(step.decisions())
+        for decision in decisions:
+            self._follow(decision)
+        if self._released:
+            job = min(self._released)
+            raise self._broken(f"job {job} is released, but not requeued, deferred or finished")
+        if len(decisions) < MAX_DECISIONS_PER_STEP:  # A full step leaves work for the next.
+            self._check_promises()
+
+    def _check_intakes(self, step: Step) -> None:
+        for intake in step.intakes:
+            event = f"the event at offset {intake.offset} of {intake.topic}"
+            if intake.offset <= self._offsets.get((step.log, intake.topic), -1):
+                raise self._broken(f"{event} is taken twice, or out of order")
+            if not intake.answer:
+                raise self._broken(f"{event} gets no answer")
+            self._offsets[step.log, intake.topic] = intake.offset
+
+    def _check_promises(self) -> None:
+        for job, start_by in self._promises.items():
+            if start_by < self._now:
+                late = format_duration(self._now - start_by)
+                raise self._broken(f"job {job} is {late} past its promised start, and is not told")
+
+    def _follow(self, decision: d.Decision) -> None:
+        match decision:
+            case d.Admit():
+                self._admit(decision)
+            case d.Reserve():
+                self._waiting(decision)
+                self._promises[decision.job] = decision.start_by
+            case d.Place():
+                self._place(decision)
+            case d.Preempt() | d.Stop():
+                self._give_notice(decision)
+            case d.Leave():
+                self._leave(decision)
+            case d.Release():
+                self._release(decision)
+            case d.Unreserve() | d.Requeue() | d.Defer() | d.Finish():
+                self._settle(decision)
+            case d.AddHost():
+                self._hosts[decision.host.name] = decision.host
+                self._lost.discard(decision.host.name)
+            case d.LoseHost():
+                self._lost.add(self._host(decision.host).name)
+            case d.Drain():
+                self._draining.add(self._host(decision.host).name)
+            case d.Undrain():
+                self._draining.discard(self._host(decision.host).name)
+
+    def _admit(self, admit: d.Admit) -> None:
+        if admit.job <= self._last_job:
+            raise self._broken(f"job {admit.job} is admitted after job {self._last_job}")
+        self._last_job = admit.job
+        self._jobs[admit.job] = _Job(admit.request.gpus, admit.min_runtime)
+
+    def _place(self, place: d.Place) -> None:
+        job = self._waiting(place)
+        if place.job in self._released:
+            raise self._broken(f"job {place.job} is placed again before it is requeued")
+        if place.run != job.runs + 1:
+            raise self._broken(f"job {place.job} starts run {place.run} after run {job.runs}")
+        self._check_shape(place, job.gpus)
+        for slot in _slots(place.members):
+            self._book(slot, place.job)
+        job.runs, job.members, job.left = place.run, place.members, ()
+        job.protected_until = self._now + max(job.min_runtime, place.min_runtime)
+        self._promises.pop(place.job, None)
+
+    def _check_shape(self, place: d.Place, asked: int) -> None:
+        members = place.members
+        if (given := sum(len(member.gpus) for member in members)) != asked:
+            raise self._broken(f"job {place.job} asked for {plural(asked, 'GPU')} and gets {given}")
+        if not members or not all(each.gpus if asked else each.cpus for each in members):
+            raise self._broken(f"job {place.job} is placed with nothing to run on")
+        if len({member.host for member in members}) < len(members):
+            raise self._broken(f"job {place.job} has two members on one host")
+
+    def _book(self, slot: Slot, job: int) -> None:
+        unit, index, name = slot
+        host = self._host(name)
+        if name in self._lost or name in self._draining:
+            state = "lost" if name in self._lost else "draining"
+            raise self._broken(f"job {job} is placed on {name}, which is {state}")
+        if not 0 <= index < (size := host.gpus if unit == "GPU" else host.cpus):
+            raise self._broken(f"job {job} gets {unit} {index} of {name}, which has {size}")
+        if slot in self._holders:
+            holder = self._holders[slot]
+            raise self._broken(f"job {job} gets {unit} {index} of {name}, which job {holder} holds")
+        self._holders[slot] = job
+
+    def _give_notice(self, notice: d.Preempt | d.Stop) -> None:
+        job = self._running(notice)
+        if isinstance(notice, d.Preempt) or notice.outcome is Outcome.PREEMPTED:
+            self._check_unprotected(notice.job)
+        gang = {member.host for member in job.members}
+        if {*notice.hosts, *job.left} != gang:
+            told, hosts = ", ".join(notice.hosts) or "no host", ", ".join(sorted(gang))
+            raise self._broken(f"job {notice.job} is stopped on {told}, but runs on {hosts}")
+
+    def _check_unprotected(self, job: int) -> None:
+        if (early := self._jobs[job].protected_until - self._now) > 0:
+            raise self._broken(
+                f"job {job} is preempted {format_duration(early)} before its minimum runtime ends"
+            )
+
+    def _leave(self, leave: d.Leave) -> None:
+        job = self._running(leave)
+        if leave.host in job.left or all(member.host != leave.host for member in job.members):
+            raise self._broken(f"job {leave.job} leaves {leave.host}, where it does not run")
+        job.left += (leave.host,)
+
+    def _release(self, release: d.Release) -> None:
+        job = self._running(release)
+        if release.outcome is Outcome.PREEMPTED:
+            self._check_unprotected(release.job)
+        for slot in _slots(job.members):
+            del self._holders[slot]
+        job.members = ()
+        self._released.add(release.job)
+
+    def _settle(self, decision: d.Unreserve | d.Requeue | d.Defer | d.Finish) -> None:
+        self._waiting(decision)
+        self._promises.pop(decision.job, None)
+        if not isinstance(decision, d.Unreserve):
+            self._released.discard(decision.job)
+        if isinstance(decision, d.Finish):
+            del self._jobs[decision.job]
+
+    def _waiting(self, decision: d.AboutJob) -> _Job:
+        job = self._live(decision)
+        if job.members:
+            raise self._broken(f"{_naming(decision)}, whose run {job.runs} is not over")
+        return job
+
+    def _running(self, decision: d.AboutRun) -> _Job:
+        job = self._live(decision)
+        if not job.members or decision.run != job.runs:
+            raise self._broken(f"{_naming(decision)}, whose run {decision.run} is not running")
+        return job
+
+    def _live(self, decision: d.AboutJob) -> _Job:
+        if decision.job not in self._jobs:
+            raise self._broken(f"{_naming(decision)}, which has ended or was never admitted")
+        return self._jobs[decision.job]
+
+    def _host(self, name: str) -> HostSpec:
+        if name not in self._hosts:
+            raise self._broken(f"host {name!r} has never joined")
+        return self._hosts[name]
+
+    def _broken(self, fault: str) -> BrokenRule:
+        return BrokenRule(self._step, fault)
+
+
+def _slots(members: tuple[Member, ...]) -> Iterator[Slot]:
+    for member in members:
+        yield from (("GPU", index, member.host) for index in member.gpus)
+        yield from (("CPU", index, member.host) for index in member.cpus)
+
+
+def _naming(decision: d.AboutJob) -> str:
+    return f"{type(decision).__name__} is decided for job {decision.job}"
