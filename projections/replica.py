@@ -2,9 +2,13 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from pathlib import Path
+from typing import Self
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.transitions import apply_step
+from tenure.projections.image import cluster_from, image_of
+from tenure.projections.snapshots import Snapshot, Snapshots
 from tenure.schemas.steps import Step
 from tenure.streams.journal import Head, is_barrier, read_step
 from tenure.streams.log import Log, Record
@@ -18,6 +22,27 @@ class Replica:
         self.head = Head()
         self.offset = -1  # of the head's record
         self.inputs: dict[str, int] = {}  # by topic, the first offset that no step has taken in
+        self._snapshots: Snapshots | None = None
+
+    @classmethod
+    async def restore(cls, log: Log, snapshots: Path | None) -> Self:
+        """As of the newest good snapshot in that folder, or else empty. Catch up next."""
+        replica = cls(log.id)
+        if snapshots is not None:
+            replica._snapshots = Snapshots(snapshots)
+            if (found := await replica._snapshots.newest(log)) is not None:
+                replica.cluster = cluster_from(found.cluster)
+                replica.head, replica.offset = found.head, found.offset
+                replica.inputs = found.inputs
+        return replica
+
+    async def keep_snapshot(self) -> None:
+        """Write one if it is due. Call it only while the cluster holds no uncommitted decision."""
+        if self._snapshots is not None and self._snapshots.due:
+            image = image_of(self.cluster)
+            await self._snapshots.write(
+                Snapshot(self.log_id, self.head, self.offset, self.inputs, image)
+            )
 
     def fold(self, record: Record) -> Step | None:
         """Apply the journal's next record, which may be a barrier and no step."""
@@ -33,6 +58,8 @@ class Replica:
         self.head, self.offset = self.head.after(record), record.offset
         if step.log == self.log_id:  # An imported step's offsets are another log's.
             self.inputs.update((intake.topic, intake.offset + 1) for intake in step.intakes)
+        if self._snapshots is not None:
+            self._snapshots.journal_bytes += len(record.value)
 
     async def catch_up(self, log: Log) -> None:
         async with aclosing(log.read(Topic.JOURNAL, self.offset + 1)) as batches:

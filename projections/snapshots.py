@@ -1,0 +1,137 @@
+"""Snapshots: a replica's state in a file, so that a restart need not fold the whole journal.
+
+They only save time, so nothing that goes wrong with one is an error. A file holds a line with
+its layout, a line with the SHA-256 of the rest, and JSON. Several processes may share a folder.
+"""
+
+import asyncio
+import hashlib
+import logging
+import time
+from contextlib import aclosing, suppress
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from tenure.projections.folds.meter import BUCKETS
+from tenure.projections.image import Image
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.whole_file import PARTIAL_SUFFIX, replacing
+from tenure.streams.journal import Head, stored_form
+from tenure.streams.log import Log
+from tenure.streams.topics import Topic
+
+FOLD_VERSION = 1  # Raise it when a fold's result changes though its types do not.
+SNAPSHOTS_KEPT = 2
+LEAST_JOURNAL_BYTES = 256 * 1024  # between two snapshots
+SNAPSHOT_BYTES_PER_JOURNAL_BYTE = 8  # so a large state is written no oftener than it is worth
+ABANDONED_AFTER_SECONDS = 3600  # a file whose writer was killed
+
+logger = logging.getLogger(__name__)
+
+
+class Snapshot(Frozen, frozen=True):
+    log_id: str
+    head: Head
+    offset: int
+    inputs: dict[str, int]
+    cluster: Image
+
+
+class _Useless(Exception):
+    """Says why a snapshot is dropped."""
+
+
+class Snapshots:
+    """A folder of snapshots, and when the next is due."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._last_bytes = 0
+        self.journal_bytes = 0  # since the last one
+
+    @property
+    def due(self) -> bool:
+        in_proportion = self._last_bytes // SNAPSHOT_BYTES_PER_JOURNAL_BYTE
+        return self.journal_bytes >= max(LEAST_JOURNAL_BYTES, in_proportion)
+
+    async def write(self, snapshot: Snapshot) -> None:
+        # JSON, since a meter outgrows 64 bits. Encode before any await: the cluster moves on.
+        body = msgspec.json.encode(snapshot)
+        self._last_bytes, self.journal_bytes = len(body), 0
+        try:
+            await asyncio.to_thread(self._store, snapshot.head.step, body)
+        except OSError as error:
+            logger.warning(
+                "cannot write a snapshot in %s: %s. Nothing is lost, but a restart takes longer.",
+                self._folder,
+                error.strerror,
+            )
+
+    async def newest(self, log: Log) -> Snapshot | None:
+        """The newest that is whole and stands on this log's journal. Newer ones are dropped."""
+        for path in self._newest_first():
+            try:
+                snapshot = await asyncio.to_thread(self._load, path)
+                await _check_place(snapshot, log)
+            except FileNotFoundError:
+                continue  # Another process has just pruned it.
+            except (_Useless, OSError) as fault:
+                logger.warning("dropped the snapshot %s: %s", path, fault)
+                with suppress(OSError):
+                    path.unlink()
+            else:
+                return snapshot
+        return None
+
+    def _load(self, path: Path) -> Snapshot:
+        with path.open("rb") as file:
+            layout, checksum, body = file.readline(), file.readline(), file.read()
+        if checksum != _digest_line(body):
+            raise _Useless("it is damaged")
+        if layout != _layout_line():
+            raise _Useless("another version of Tenure wrote it")
+        self._last_bytes = len(body)
+        try:
+            return msgspec.json.decode(body, type=Snapshot)
+        except msgspec.DecodeError as error:
+            raise _Useless(f"it cannot be read: {error}") from error
+
+    def _store(self, step: int, body: bytes) -> None:
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        with replacing(self._folder / f"{step:015}.snapshot") as file:
+            file.writelines((_layout_line(), _digest_line(body), body))
+        for path in self._newest_first()[SNAPSHOTS_KEPT:]:
+            path.unlink(missing_ok=True)
+        for path in self._folder.glob(f".*.snapshot.*{PARTIAL_SUFFIX}"):
+            with suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                    path.unlink()
+
+    def _newest_first(self) -> list[Path]:
+        try:
+            return sorted(self._folder.glob("[0-9]*.snapshot"), reverse=True)
+        except OSError:
+            return []
+
+
+async def _check_place(snapshot: Snapshot, log: Log) -> None:
+    if snapshot.log_id != log.id:
+        raise _Useless("it belongs to another log")
+    async with aclosing(log.read(Topic.JOURNAL, snapshot.offset)) as batches:
+        records = await anext(batches, [])
+    found = [(record.offset, stored_form(record.value).key) for record in records[:1]]
+    if found != [(snapshot.offset, snapshot.head.hash.encode())]:
+        raise _Useless(f"the journal does not hold its step {snapshot.head.step}")
+
+
+@cache
+def _layout_line() -> bytes:
+    """Changes by itself with any type that a snapshot holds."""
+    layout = FOLD_VERSION, BUCKETS, msgspec.json.schema(Snapshot)
+    return _digest_line(msgspec.json.encode(layout))
+
+
+def _digest_line(data: bytes) -> bytes:
+    return f"{hashlib.sha256(data).hexdigest()}\n".encode()
