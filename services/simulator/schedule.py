@@ -1,0 +1,70 @@
+"""What happened in a simulation. Times are on the trace's own clock."""
+
+import msgspec
+
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.jobs import Member, Outcome
+from tenure.schemas.units import Millis
+from tenure.services.simulator.trace import TraceJob
+
+
+class Costs(Frozen, frozen=True):
+    """What a preemption costs: the time to leave, and the time to pick the work up again."""
+
+    stop_delay: Millis = 0
+    restart_cost: Millis = 0
+
+
+class RunRecord(msgspec.Struct, gc=False):
+    """One run. Until it is over, `end` and `outcome` say what it is heading for."""
+
+    members: tuple[Member, ...]
+    start: Millis
+    works_from: Millis  # its start or, for a later run, the end of the restart
+    end: Millis
+    notice: Millis | None = None
+    outcome: Outcome = Outcome.FINISHED
+
+    @property
+    def works_until(self) -> Millis:
+        return self.end if self.notice is None else self.notice
+
+    @property
+    def work(self) -> Millis:
+        return max(0, self.works_until - self.works_from)
+
+
+class Promise(msgspec.Struct, gc=False):
+    made: Millis
+    start_by: Millis
+    withdrawn: bool = False  # the job ran out of patience while this could still be kept
+
+
+class JobRecord(msgspec.Struct, gc=False):
+    """A job that was admitted. `ended` is when it finished or was withdrawn."""
+
+    row: TraceJob
+    id: int
+    gpus: int
+    work_left: Millis
+    runs: list[RunRecord] = []
+    promises: list[Promise] = []
+    ended: Millis | None = None
+
+
+class Refused(Frozen, frozen=True):
+    job: str
+    reason: str
+
+
+class Schedule(Frozen, frozen=True):
+    """Every job of the trace is in `jobs` or in `refused`, in order of submission."""
+
+    jobs: list[JobRecord]
+    refused: list[Refused]
+    costs: Costs
+
+    @property
+    def stuck(self) -> list[JobRecord]:
+        """The jobs that were left when nothing could make progress any more."""
+        return [job for job in self.jobs if job.ended is None]

@@ -1,0 +1,81 @@
+"""Reads trace.csv: the jobs that a simulation submits."""
+
+import re
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import LONGEST_DURATION, SECOND, Millis
+from tenure.services.simulator.table_file import TableFile
+
+REQUIRED_COLUMNS = ("job", "submit", "budget", "user", "gpus", "duration", "min_runtime")
+OPTIONAL_COLUMNS = ("patience",)
+MAX_SUBMIT_SECONDS = 1e11  # the year 5138; a Unix time in milliseconds is larger
+MAX_GPUS = 1e9
+
+
+class TraceJob(Frozen, frozen=True):
+    """One row. `duration` is the work, which the scheduler is never told."""
+
+    name: str
+    submit: Millis
+    budget: str
+    user: str
+    gpus: float
+    duration: Millis
+    min_runtime: Millis
+    patience: Millis | None = None
+
+
+def read_trace(path: Path | str) -> list[TraceJob]:
+    """The jobs in order of submission."""
+    table = TableFile(Path(path), REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
+    jobs, lines = [], dict[str, int]()
+    for cells in table:
+        job = _job(table, cells)
+        if lines.setdefault(job.name, table.line) != table.line:
+            raise table.fault(
+                f"job {job.name[:40]!r} is also on line {lines[job.name]}. "
+                "Give each job its own name."
+            )
+        jobs.append(job)
+    if not jobs:
+        raise BadInput(f"{path} has a header and no jobs. Add a row for each job.")
+    # In a sorted file the rows' order settles ties. In any other it means nothing.
+    if any(earlier.submit > later.submit for earlier, later in pairwise(jobs)):
+        jobs.sort(key=lambda job: (job.submit, _natural(job.name), job.name))
+    if jobs[-1].submit - jobs[0].submit > LONGEST_DURATION:
+        raise BadInput(
+            f"{path}, line {lines[jobs[-1].name]}: submit is over 100 years after that on "
+            f"line {lines[jobs[0].name]}. Give all times in seconds from the same moment."
+        )
+    return jobs
+
+
+def _job(table: TableFile, cells: list[str]) -> TraceJob:
+    name, submit, budget, user, gpus, duration, min_runtime, patience = cells
+    seconds = table.number("submit", submit, -MAX_SUBMIT_SECONDS, MAX_SUBMIT_SECONDS, "seconds")
+    patient = patience.strip().lower() in ("", "inf")
+    return TraceJob(
+        name=name or table.text("job", name),
+        submit=round(seconds * SECOND),
+        budget=sys.intern(table.text("budget", budget)),
+        user=sys.intern(table.text("user", user)),
+        gpus=table.number("gpus", gpus, 0, MAX_GPUS, "GPUs"),
+        duration=_duration(table, "duration", duration),
+        min_runtime=_duration(table, "min_runtime", min_runtime),
+        patience=None if patient else _duration(table, "patience", patience),
+    )
+
+
+def _duration(table: TableFile, column: str, cell: str) -> Millis:
+    seconds = table.number(column, cell, 0, LONGEST_DURATION / SECOND, "seconds")
+    # Zero has a meaning of its own, so nothing else may round to it.
+    return max(1, round(seconds * SECOND)) if seconds else 0
+
+
+def _natural(name: str) -> str:
+    """A key by which j9 comes before j10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
