@@ -19,7 +19,7 @@ from tenure.projections.image import Image
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.whole_file import PARTIAL_SUFFIX, replacing
 from tenure.streams.journal import Head, stored_form
-from tenure.streams.log import Log
+from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
 
 FOLD_VERSION = 1  # Raise it when a fold's result changes though its types do not.
@@ -120,7 +120,7 @@ async def _check_place(snapshot: Snapshot, log: Log) -> None:
     if snapshot.log_id != log.id:
         raise _Useless("it belongs to another log")
     async with aclosing(log.read(Topic.JOURNAL, snapshot.offset)) as batches:
-        records = await anext(batches, [])
+        records: list[Record] = await anext(batches, [])
     found = [(record.offset, stored_form(record.value).key) for record in records[:1]]
     if found != [(snapshot.offset, snapshot.head.hash.encode())]:
         raise _Useless(f"the journal does not hold its step {snapshot.head.step}")

@@ -142,7 +142,8 @@ class Invariants:
         if name in self._lost or name in self._draining:
             state = "lost" if name in self._lost else "draining"
             raise self._broken(f"job {job} is placed on {name}, which is {state}")
-        if not 0 <= index < (size := host.gpus if unit == "GPU" else host.cpus):
+        size = host.gpus if unit == "GPU" else host.cpus
+        if not 0 <= index < size:
             raise self._broken(f"job {job} gets {unit} {index} of {name}, which has {size}")
         if slot in self._holders:
             holder = self._holders[slot]

@@ -1,0 +1,170 @@
+import ast
+import inspect
+
+import pytest
+from msgspec.structs import replace
+
+from tenure.schemas import decisions as d
+from tenure.schemas.events import HostSilent
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.jobs import Ending, JobRequest, JobState, Member, Outcome
+from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
+from tenure.schemas.steps import Intake, Step
+from tenure.schemas.units import HOUR
+from tenure.services.audit import invariants
+from tenure.services.audit.invariants import BrokenRule, Invariants
+
+REFUSE = d.Refuse(d.Refusal.UNKNOWN, "")
+GANG, SMALL, NO_GPU, ON_CPU, PAIR = 1, 2, 3, 4, 5
+
+
+def step(number, time, *cycle, intakes=(), log="log"):
+    return Step(number, "", 1, time, 1, log, intakes, cycle)
+
+
+def intake(offset, answer=(REFUSE,), topic="tenure.hosts"):
+    return Intake(topic, offset, HostSilent("x"), answer)
+
+
+def admit(job, gpus):
+    return d.Admit(job, JobRequest("researcher", gpus=gpus), "default", HOUR, 0, "")
+
+
+def place(job, *members, run=1, min_runtime=HOUR):
+    return d.Place(job, run, members, min_runtime, 0, "")
+
+
+def on(host, *gpus):
+    return Member(host, gpus)
+
+
+def preempt(job=GANG, run=1, hosts=("a", "b")):
+    return d.Preempt(job, run, hosts, None, "")
+
+
+def leave(host):
+    return d.Leave(GANG, 1, host, Ending.EXITED, 0, "")
+
+
+def release(outcome=Outcome.FINISHED):
+    return d.Release(GANG, 1, outcome, 0, "")
+
+
+def finish(job):
+    return d.Finish(job, JobState.CANCELLED, None, "")
+
+
+def reserve(start_by):
+    return d.Reserve(SMALL, (on("a", 0),), start_by, "")
+
+
+@pytest.fixture
+def books():
+    """Three hosts of two GPUs. From time 0, a gang holds a and b, and a job holds a CPU of c."""
+    books = Invariants()
+    hosts = [d.AddHost(HostSpec(name, gpus=2, cpus=2), "") for name in "abc"]
+    jobs = [admit(GANG, 4), admit(SMALL, 1), admit(NO_GPU, 0), admit(ON_CPU, 0), admit(PAIR, 2)]
+    runs = [place(GANG, on("a", 0, 1), on("b", 0, 1)), place(ON_CPU, Member("c", cpus=(0,)))]
+    books.check(step(1, 0, *hosts, *jobs, *runs, intakes=(intake(7),)))
+    return books
+
+
+REQUEUE = d.Requeue(GANG, 0, "")
+BROKEN = {
+    "GPU 1 of a, which job 1 holds": [place(SMALL, on("a", 1))],
+    "GPU 0 of c, which job 5 holds": [place(PAIR, on("c", 0, 0))],
+    "GPU 0 of a, which job 1 holds": [leave("a"), place(SMALL, on("a", 0))],
+    "CPU 0 of c, which job 4 holds": [place(NO_GPU, Member("c", cpus=(0,)))],
+    "host 'z' has never joined": [place(SMALL, on("z", 0))],
+    "host 'y' has never joined": [d.Drain("y", "")],
+    "on c, which is lost": [d.LoseHost("c", ""), place(SMALL, on("c", 0))],
+    "on c, which is draining": [
+        d.Drain("c", ""),
+        d.AddHost(HostSpec("c", 2, 2), ""),
+        place(SMALL, on("c", 0)),
+    ],
+    "GPU 2 of c, which has 2": [place(SMALL, on("c", 2))],
+    "GPU -1 of c, which has 2": [place(SMALL, on("c", -1))],
+    "CPU 2 of c, which has 2": [place(NO_GPU, Member("c", cpus=(2,)))],
+    "asked for 1 GPU and gets 2": [place(SMALL, on("c", 0, 1))],
+    "asked for 4 GPUs and gets 2": [release(), REQUEUE, place(GANG, on("a", 0, 1), run=2)],
+    "job 3 is placed with nothing to run on": [place(NO_GPU)],
+    "job 2 is placed with nothing to run on": [place(SMALL, on("c", 0), on("a"))],
+    "two members on one host": [place(PAIR, on("c", 0), on("c", 1))],
+    "is stopped on a, but runs on a, b": [d.Stop(GANG, 1, ("a",), Outcome.CANCELLED, "")],
+    "leaves c, where it does not run": [leave("c")],
+    "leaves a, where it does not run": [leave("a"), leave("a")],
+    "job 1 is preempted 0.001s before": [preempt()],
+    "job 4 is preempted 0.001s before": [d.Stop(ON_CPU, 1, ("c",), Outcome.PREEMPTED, "")],
+    "preempted 0.001s before its minimum": [release(Outcome.PREEMPTED), REQUEUE],
+    "job 2 is preempted 1h before": [
+        place(SMALL, on("c", 0), min_runtime=0),
+        preempt(SMALL, hosts=("c",)),
+    ],
+    "Place is decided for job 4, whose run 1 is not over": [
+        place(ON_CPU, Member("c", cpus=(1,)), run=2)
+    ],
+    "Finish is decided for job 1, whose run 1 is not over": [finish(GANG)],
+    "starts run 2 after run 0": [place(SMALL, on("c", 0), run=2)],
+    "whose run 2 is not running": [preempt(run=2)],
+    "whose run 1 is not running": [release(), REQUEUE, release(), REQUEUE],
+    "job 2, which has ended or was never admitted": [finish(SMALL), place(SMALL, on("c", 0))],
+    "job 5 is admitted after job 5": [admit(5, 1)],
+    "released, but not requeued": [release(), d.Unreserve(GANG, "")],
+    "placed again before it is requeued": [release(), place(GANG, run=2)],
+    "job 2 is 0.001s past its promised start": [reserve(HOUR - 2)],
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_each_rule_on_decisions_can_fail(books, fault):
+    with pytest.raises(BrokenRule, match=f"^step 2 of the journal .*{fault}") as caught:
+        books.check(step(2, HOUR - 1, *BROKEN[fault]))
+    assert caught.value.step == 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "broken"),
+    [
+        ("time goes back by 0.001s", step(2, -1)),
+        ("offset 7 of tenure.hosts is taken twice", step(2, 0, intakes=(intake(7),))),
+        ("offset 8 of tenure.hosts is taken twice", step(2, 0, intakes=(intake(8), intake(8)))),
+        ("offset 8 of tenure.hosts gets no answer", step(2, 0, intakes=(intake(8, ()),))),
+    ],
+)
+def test_each_rule_on_steps_can_fail(books, fault, broken):
+    with pytest.raises(BrokenRule, match=fault):
+        books.check(broken)
+
+
+def test_a_lawful_history_passes(books):
+    books.check(step(2, 0, reserve(HOUR), d.LoseHost("c", ""), d.Drain("c", "")))
+    books.check(step(3, HOUR, leave("a"), preempt(hosts=("b",))))
+    books.check(step(4, HOUR, release(Outcome.PREEMPTED), REQUEUE, place(SMALL, on("a", 0))))
+    back = d.AddHost(HostSpec("c", 2, 2), ""), d.Undrain("c", "")
+    books.check(step(5, 2 * HOUR, *back, place(GANG, on("b", 0, 1), on("c", 0, 1), run=2)))
+
+
+def test_offsets_count_anew_in_another_topic_or_log(books):
+    books.check(step(2, 0, intakes=(intake(0, topic="tenure.jobs"),)))
+    books.check(step(3, 0, intakes=(intake(0),), log="imported into"))
+
+
+@pytest.mark.parametrize("ending", [d.Unreserve(SMALL, ""), finish(SMALL)])
+def test_a_late_promise_may_be_withdrawn(books, ending):
+    books.check(step(2, 0, reserve(HOUR)))
+    books.check(step(3, 2 * HOUR, ending))
+
+
+def test_only_a_full_step_may_leave_a_late_promise_standing(books):
+    books.check(step(2, 0, reserve(HOUR)))
+    full = step(3, 2 * HOUR, *[REFUSE] * MAX_DECISIONS_PER_STEP)
+    books.check(full)
+    with pytest.raises(BrokenRule, match="1h past its promised start"):
+        books.check(replace(full, number=4, cycle=full.cycle[1:]))
+
+
+def test_it_shares_no_code_with_the_folds_or_the_policy():
+    tree = ast.parse(inspect.getsource(invariants))
+    sources = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    assert {name.split(".")[1] for name in sources if name.startswith("tenure")} == {"schemas"}
