@@ -13,13 +13,14 @@ import msgspec
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.services.cli.private_files import make_private_folder, write_private
+from tenure.services.cli.private_files import make_private_file, write_private
 from tenure.services.client.home import Home
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.log import Log
 
 if TYPE_CHECKING:
     from tenure.projections.sql.database import Database
+    from tenure.streams.kafka.settings import KafkaSettings
 
 
 class Backends(Frozen, frozen=True):
@@ -77,6 +78,13 @@ def chosen(args: Namespace, home: Home) -> Backends:
     return Backends(kafka, kept | given if kafka else {}, database, before.cluster)
 
 
+def kafka_settings(backends: Backends) -> "KafkaSettings":
+    from tenure.streams.kafka.settings import KafkaSettings
+
+    os.environ.update(backends.kafka_variables)
+    return KafkaSettings.from_environment(backends.kafka)
+
+
 @asynccontextmanager
 async def opened(args: Namespace, *, create: bool = False) -> AsyncIterator[tuple[Log, "Database"]]:
     """Without `create`, an embedded log must exist: a mistyped home is no empty cluster."""
@@ -102,7 +110,7 @@ async def opened_database(args: Namespace) -> AsyncIterator["Database"]:
     home = Home.find()
     url = chosen(args, home).database
     if not url and not home.database_file.exists():
-        make_private_folder(home.path)
+        make_private_file(home.database_file)
     database = await Database.open(url or str(home.database_file))
     try:
         yield database
@@ -117,13 +125,11 @@ async def _open_embedded(home: Home, create: bool) -> Log:
                 f"there is no cluster in {home.path}. Start one with `tenure up`, "
                 "or name yours with TENURE_HOME or --kafka."
             )
-        make_private_folder(home.path)
+        make_private_file(home.log_file)
     return await EmbeddedLog.open(home.log_file)
 
 
 async def _open_kafka(backends: Backends) -> Log:
     from tenure.streams.kafka.log import KafkaLog
-    from tenure.streams.kafka.settings import KafkaSettings
 
-    os.environ.update(backends.kafka_variables)
-    return await KafkaLog.open(KafkaSettings.from_environment(backends.kafka))
+    return await KafkaLog.open(kafka_settings(backends))
