@@ -1,0 +1,104 @@
+"""Real Kafka and PostgreSQL servers from the scripts in deploy/local, which tests may also kill."""
+
+import os
+import random
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from tests.support.waiting import wait_until
+
+SCRIPTS = Path(__file__).parents[2] / "deploy" / "local"
+QUIET_PORTS = range(10_000, 30_000)  # The kernel gives out none of these while a server is down.
+
+
+def free_ports(count):
+    """The first of so many free ports in a row."""
+    while True:
+        first = random.SystemRandom().choice(QUIET_PORTS)
+        with suppress(OSError), ExitStack() as sockets:
+            for port in range(first, first + count):
+                sockets.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            return first
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+    except psutil.NoSuchProcess:
+        return True
+
+
+def kill_all(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    wait_until(lambda: all(map(is_gone, processes)), "killed processes to end")
+
+
+class LocalServer:
+    """Runs inside a `with` block. It is stopped and deleted even if the tests are killed."""
+
+    def __init__(self, script, ports, *arguments):
+        self.port = free_ports(ports)
+        self.environment = {}
+        self._script = SCRIPTS / script
+        self._arguments = [str(argument) for argument in (self.port, *arguments)]
+
+    def __enter__(self):
+        # Not under tmp_path, which PostgreSQL's user could not reach.
+        self.folder = Path(tempfile.mkdtemp(prefix=f"tenure-{self._script.name}-")).resolve()
+        self._undertaker = subprocess.Popen(
+            ["sh", "-c", 'read _; "$0" stop "$1"; rm -rf "$1"', self._script, self.folder],
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+        )
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *error):
+        self._undertaker.communicate(b"\n")
+
+    def start(self):
+        """Start whatever is down."""
+        started = subprocess.run(
+            [self._script, "start", self.folder, *self._arguments],
+            env=os.environ | self.environment,
+            capture_output=True,
+            text=True,
+        )
+        assert started.returncode == 0, started.stderr
+        self.address = started.stdout.strip()
+
+
+class LocalKafka(LocalServer):
+    def __init__(self, brokers=1):
+        super().__init__("kafka", 2 * brokers + 1, brokers)
+        self.brokers = range(brokers)
+        self.spare_port = self.port + 2 * brokers
+
+    def process(self, broker=0):
+        return psutil.Process(int((self.folder / str(broker) / "pid").read_text()))
+
+    def kill(self, *brokers):
+        kill_all([self.process(broker) for broker in brokers or self.brokers])
+
+
+class LocalPostgres(LocalServer):
+    def __init__(self):
+        super().__init__("postgres", 1)
+
+    def kill(self):
+        pid_file = self.folder / "postmaster.pid"
+        server = psutil.Process(int(pid_file.read_text().split()[0]))
+        server.suspend()  # so that it forks no more
+        kill_all([server, *server.children()])
+        pid_file.unlink()  # PostgreSQL takes a zombie that nobody has reaped for a live server.
