@@ -1,0 +1,162 @@
+"""The processor: keeps the SQL projections level with the journal, each step exactly once.
+
+It folds the journal into a replica of its own, and writes what changed together with the
+position, in one transaction. That position alone says what SQL lacks. So records may repeat or be
+skipped, other processors may run, and the database may go back to an older backup.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import aclosing
+from pathlib import Path
+
+from tenure.projections.replica import Replica
+from tenure.projections.retrying import retrying
+from tenure.projections.runs import OpenRuns
+from tenure.projections.sql.changes import Changes, clear_projections
+from tenure.projections.sql.database import Database
+from tenure.projections.sql.position import (
+    Position,
+    WrongDatabase,
+    check_origin,
+    position_in,
+    read_position,
+)
+from tenure.streams.journal import BrokenJournal, Head, is_barrier
+from tenure.streams.log import Log, Record
+from tenure.streams.topics import Topic
+
+LOCK = "projections"
+STEPS_PER_TRANSACTION = 500
+DECISIONS_PER_TRANSACTION = 5000  # The step that crosses it is still written whole.
+# Before a write at the journal's end: steps gather, and a job's launch has the processor first.
+LINGER_SECONDS = 0.05
+
+
+class _Behind(Exception):
+    """SQL lacks steps that the replica has already passed."""
+
+
+class Processor:
+    def __init__(self, log: Log, database: Database, snapshots: Path | None = None) -> None:
+        self._log = log
+        self._database = database
+        self._snapshots = snapshots
+        self._started = False
+        self._start_from(Replica(log.id))
+
+    async def run(self) -> None:
+        await self.handle([])
+        await retrying(self._follow)
+
+    async def handle(self, records: Sequence[Record]) -> None:
+        """Return once SQL holds these records of the journal and all before, however long it takes.
+
+        The first call also takes in the whole journal so far. Make one call at a time.
+        """
+        await retrying(lambda: self.handle_once(records))
+
+    async def handle_once(self, records: Sequence[Record]) -> None:
+        """The same, but raise `Unavailable` if the log or the database is. It may be repeated."""
+        while True:
+            try:
+                if not self._started:
+                    await self._start()
+                return await self._take(records)
+            except _Behind:
+                self._started = False
+
+    async def _follow(self) -> None:
+        async with aclosing(self._log.follow({Topic.JOURNAL: self._replica.offset + 1})) as batches:
+            async for records in batches:
+                if len(records) < STEPS_PER_TRANSACTION:
+                    await asyncio.sleep(LINGER_SECONDS)
+                await self.handle(records)
+
+    async def _start(self) -> None:
+        position = await read_position(self._database)
+        replica = await Replica.restore(self._log, self._snapshots)
+        usable = replica.head.step < position.step or replica.head.hash == position.hash
+        self._start_from(replica if usable else Replica(self._log.id))
+        await self._catch_up()
+        head = self._replica.head
+        check_origin(self._database, position, head.origin)
+        if position.step > head.step:
+            raise self._diverged(f"holds step {position.step}, and the journal ends at {head.step}")
+        self._started = True
+
+    def _start_from(self, replica: Replica) -> None:
+        self._replica = replica
+        self._runs = OpenRuns(replica.cluster)
+        self._begin_batch()
+
+    def _begin_batch(self) -> None:
+        self._changes = Changes(self._replica.cluster)
+        self._hashes = {self._replica.head.step: self._replica.head.hash}
+        self._decisions = 0
+
+    async def _take(self, records: Sequence[Record]) -> None:
+        try:
+            await self._fold(records)
+        except BrokenJournal:  # The caller skipped records, or the log will show the same fault.
+            await self._catch_up()
+            await self._fold(records)
+
+    async def _catch_up(self) -> None:
+        async with aclosing(self._log.read(Topic.JOURNAL, self._replica.offset + 1)) as batches:
+            async for records in batches:
+                await self._fold(records)
+
+    async def _fold(self, records: Sequence[Record]) -> None:
+        for record in records:
+            if record.offset > self._replica.offset and (step := self._replica.fold(record)):
+                self._changes.note(step, self._runs.fold(step))
+                self._hashes[step.number] = self._replica.head.hash
+                self._decisions += sum(1 for _ in step.decisions())
+            steps = len(self._changes.steps)
+            if steps >= STEPS_PER_TRANSACTION or self._decisions >= DECISIONS_PER_TRANSACTION:
+                await self._write()
+        if self._changes.steps:
+            await self._write()
+
+    async def _write(self) -> None:
+        head, time = self._replica.head, self._changes.steps[-1].time
+        new = Position(head.step, time, head.hash, head.origin, self._log.id, self._replica.offset)
+        async with self._database.write(LOCK) as transaction:
+            old = await position_in(transaction)
+            check_origin(self._database, old, head.origin)
+            if old.step < min(self._hashes):
+                raise _Behind
+            if old.hash != self._hashes.get(old.step, old.hash):
+                raise self._diverged(f"holds another step {old.step} than the journal does")
+            if old.step <= new.step and old != new:
+                await self._changes.write(transaction, old, new)
+        self._begin_batch()
+
+    def _diverged(self, fault: str) -> WrongDatabase:
+        return WrongDatabase(
+            f"the database {self._database.name} {fault}. "
+            "If the log was restored from a backup, run `tenure rebuild`."
+        )
+
+
+async def rebuild(log: Log, database: Database) -> int:
+    """Make the projections again from the journal, and give the step that they then hold.
+
+    The store is not touched. Services may go on running.
+    """
+    origin = await _origin_of(log)
+    async with database.write(LOCK) as transaction:
+        check_origin(database, await position_in(transaction), origin)
+        await clear_projections(transaction, origin)
+    await Processor(log, database).handle_once([])
+    return (await read_position(database)).step
+
+
+async def _origin_of(log: Log) -> str:
+    async with aclosing(log.read(Topic.JOURNAL)) as batches:
+        async for records in batches:
+            for record in records:
+                if not is_barrier(record):
+                    return Head().after(record).origin
+    return ""

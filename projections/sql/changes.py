@@ -1,0 +1,62 @@
+"""What a series of steps changes in the projections, and the statements that write it."""
+
+from msgspec.structs import asdict
+from sqlalchemy import delete, insert, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.jobs import Job
+from tenure.projections.runs import RunStory
+from tenure.projections.sql import rows, tables
+from tenure.projections.sql.database import upsert
+from tenure.projections.sql.position import Position
+from tenure.schemas.decisions import AboutJob, AddHost, Drain, LoseHost, Undrain
+from tenure.schemas.steps import Step
+
+
+class Changes:
+    def __init__(self, cluster: Cluster) -> None:
+        self.steps: list[Step] = []
+        self._cluster = cluster
+        self._jobs: dict[int, Job] = {}  # held here, as the cluster may forget one meanwhile
+        self._runs: dict[tuple[int, int], RunStory] = {}
+        self._hosts: set[str] = set()
+
+    def note(self, step: Step, runs: list[RunStory]) -> None:
+        """Call this just after the cluster has folded the step."""
+        self.steps.append(step)
+        self._runs.update(((story.job, story.run), story) for story in runs)
+        for decision in step.decisions():
+            if isinstance(decision, AboutJob):
+                self._jobs[decision.job] = self._cluster.jobs[decision.job]
+            elif isinstance(decision, AddHost):
+                self._hosts.add(decision.host.name)
+            elif isinstance(decision, LoseHost | Drain | Undrain):
+                self._hosts.add(decision.host)
+
+    async def write(self, transaction: AsyncConnection, old: Position, new: Position) -> None:
+        """Take the tables from `old`, which is just before these steps or among them, to `new`."""
+        cluster = self._cluster
+        hosts = self._hosts | cluster.draining  # One becomes drained with no decision about it.
+        await upsert(transaction, tables.jobs, [rows.job_row(job) for job in self._jobs.values()])
+        await upsert(transaction, tables.runs, [rows.run_row(run) for run in self._runs.values()])
+        await upsert(transaction, tables.hosts, [rows.host_row(cluster, name) for name in hosts])
+
+        unwritten = (step for step in self.steps if step.number > old.step)
+        if decisions := [rows.decision_row(each) for s in unwritten for each in s.published()]:
+            await transaction.execute(insert(tables.decisions), decisions)
+
+        # Time alone changes every budget's figures.
+        budgets = [
+            row for pool in cluster.pools for row in rows.budget_rows(cluster, pool, new.time)
+        ]
+        await transaction.execute(delete(tables.budgets))
+        await transaction.execute(insert(tables.budgets), budgets)
+        await transaction.execute(update(tables.position), asdict(new))
+
+
+async def clear_projections(transaction: AsyncConnection, origin: str) -> None:
+    """Go back to before the first step. The database still belongs to its cluster."""
+    for table in tables.PROJECTIONS:
+        await transaction.execute(delete(table))
+    await transaction.execute(update(tables.position), asdict(Position(origin=origin)))

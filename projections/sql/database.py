@@ -1,0 +1,160 @@
+"""One database, SQLite or PostgreSQL, behind two verbs: `read` and `write`.
+
+Whatever goes wrong with its disk, server or network comes out as `DatabaseUnavailable`.
+"""
+
+import asyncio
+import sqlite3
+import time
+import zlib
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from sqlalchemy import URL, Executable, Row, Table, event, exc, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+from tenure.projections.sql.migrations import migrate
+from tenure.schemas.errors import BadInput, Unavailable
+
+CONNECT_SECONDS = 4
+STATEMENT_SECONDS = 60
+LOCKED_SECONDS = 30  # how long SQLite waits for another process's write
+CONNECTIONS = 10
+
+
+class DatabaseUnavailable(Unavailable):
+    """The database did not answer, or could not store. A write may or may not have happened."""
+
+
+class Database:
+    def __init__(self, engine: AsyncEngine, name: str) -> None:
+        self.name = name  # holds no password
+        self._engine = engine
+        self._is_sqlite = engine.dialect.name == "sqlite"
+        self._reader = (
+            engine if self._is_sqlite else engine.execution_options(isolation_level="AUTOCOMMIT")
+        )
+        # SQLite's writers would sleep and poll for its one lock. A queue is fair and prompt.
+        self._turn = asyncio.Lock() if self._is_sqlite else nullcontext()
+
+    @classmethod
+    async def open(cls, url: str | Path) -> Self:
+        """Open a SQLite file or a `postgresql://` URL, and bring its tables up to date."""
+        database = cls(*(_server(str(url)) if "://" in str(url) else _file(Path(url))))
+        try:
+            async with database.write("migrations") as connection:
+                await connection.run_sync(migrate, database.name)
+        except BaseException:
+            await database.close()
+            raise
+        return database
+
+    async def read(self, query: Executable, **parameters: Any) -> Sequence[Row[Any]]:
+        with self._faults_named():
+            async with self._reader.connect() as connection:
+                return (await connection.execute(query, parameters)).all()
+
+    @asynccontextmanager
+    async def write(self, lock: str) -> AsyncIterator[AsyncConnection]:
+        """A durable transaction. No other with the same lock, in any process, overlaps it."""
+        with self._faults_named():
+            async with self._turn, self._engine.begin() as connection:
+                if self._is_sqlite:
+                    await connection.exec_driver_sql("BEGIN IMMEDIATE")
+                else:
+                    number = zlib.crc32(lock.encode()) // 2
+                    await connection.execute(select(func.pg_advisory_xact_lock(number)))
+                yield connection
+
+    async def close(self) -> None:
+        await self._engine.dispose()
+
+    @contextmanager
+    def _faults_named(self) -> Iterator[None]:
+        try:
+            yield
+        except (exc.DBAPIError, exc.TimeoutError, OSError) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0] or "it did not answer"
+            remedy = (
+                "See that it is Tenure's file, and that its disk has free space and can be written"
+                if self._is_sqlite
+                else "See that PostgreSQL is running there, with that database, user and password"
+            )
+            raise DatabaseUnavailable(
+                f"cannot use the database {self.name}: {cause}. {remedy}, then try again."
+            ) from error
+
+
+async def upsert(
+    connection: AsyncConnection, table: Table, rows: Sequence[Mapping[str, Any]]
+) -> None:
+    """Insert whole rows, each in place of any that has its primary key."""
+    if rows:
+        await connection.execute(_upsert_statement(connection.dialect.name, table), rows)
+
+
+@cache
+def _upsert_statement(dialect: str, table: Table) -> Executable:
+    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    changes = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+
+
+def _engine(url: URL, **connect_args: Any) -> AsyncEngine:
+    return create_async_engine(
+        url,
+        connect_args=connect_args,
+        pool_size=CONNECTIONS,
+        pool_timeout=CONNECT_SECONDS,
+        pool_pre_ping=url.get_backend_name() != "sqlite",
+        hide_parameters=True,  # They hold environments and commands.
+    )
+
+
+def _server(url: str) -> tuple[AsyncEngine, str]:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("postgresql", "postgres") or parts.port == 0:
+            raise ValueError(parts.scheme)
+    except ValueError:
+        raise BadInput(
+            "the database's URL is not one that Tenure reads. "
+            "Write postgresql://USER:PASSWORD@HOST:PORT/NAME, or the path of a SQLite file."
+        ) from None
+    # asyncpg reads the URL itself, so libpq's options, such as sslmode, work.
+    driver = URL.create("postgresql+asyncpg")
+    engine = _engine(driver, dsn=url, timeout=CONNECT_SECONDS, command_timeout=STATEMENT_SECONDS)
+    return engine, f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _file(path: Path) -> tuple[AsyncEngine, str]:
+    try:
+        if not path.exists():
+            path.touch(0o600)  # Environments often hold keys.
+    except OSError as error:
+        raise DatabaseUnavailable(
+            f"cannot make the database {path}: {error.strerror}. Name a file in a writable folder."
+        ) from error
+    url = URL.create("sqlite+aiosqlite", database=str(path))
+    engine = _engine(url, timeout=LOCKED_SECONDS, isolation_level=None)
+    event.listen(engine.sync_engine, "connect", _set_pragmas)
+    return engine, str(path)
+
+
+def _set_pragmas(connection: Any, _: object) -> None:
+    cursor, deadline = connection.cursor(), time.monotonic() + LOCKED_SECONDS
+    while True:
+        try:
+            cursor.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            # Of two that turn a new file to WAL at once, one is refused without waiting.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+    cursor.execute("PRAGMA synchronous = FULL")
+    cursor.execute("PRAGMA secure_delete = ON")  # An expired environment leaves no trace.

@@ -1,0 +1,25 @@
+"""Alembic's scripts, which take a database from any earlier revision to that of `tables`."""
+
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection
+
+from tenure.schemas.errors import TenureError
+
+
+def migrate(connection: Connection, name: str) -> None:
+    """Run inside the caller's transaction, whose lock keeps other services waiting."""
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    found = MigrationContext.configure(connection).get_current_revision()
+    if found is not None and found not in known:
+        raise TenureError(
+            f"the database {name} is at revision {found}, which this Tenure does not know. "
+            "If a newer Tenure wrote it, upgrade this one; else give Tenure a database of its own."
+        )
+    command.upgrade(config, "head")

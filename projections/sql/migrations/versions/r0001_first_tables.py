@@ -1,0 +1,97 @@
+"""The projections and the store."""
+
+from typing import Any
+
+from alembic import op
+from sqlalchemy import BigInteger, Column, Double, LargeBinary, Text, UniqueConstraint
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    _create_job_tables()
+    _create_cluster_tables()
+    _create_store()
+
+
+def _create_job_tables() -> None:
+    op.create_table(
+        "jobs",
+        *_columns(BigInteger, "id", primary_key=True),
+        *_columns(Text, "user name budget state reason request", nullable=False),
+        *_columns(Text, "key"),
+        *_columns(BigInteger, "gpus min_runtime grace submitted runs", nullable=False),
+        *_columns(BigInteger, "ended exit_code"),
+    )
+    op.create_index("jobs_by_key", "jobs", ["user", "key"])
+    op.create_table(
+        "runs",
+        *_columns(BigInteger, "job run", primary_key=True),
+        *_columns(Text, "members", nullable=False),
+        *_columns(BigInteger, "start protected_until", nullable=False),
+        *_columns(BigInteger, "notice end exit_code"),
+        *_columns(Text, "outcome"),
+    )
+    op.create_table(
+        "decisions",
+        *_columns(BigInteger, "step index", primary_key=True),
+        *_columns(BigInteger, "time", nullable=False),
+        *_columns(Text, "type body", nullable=False),
+        *_columns(BigInteger, "job"),
+    )
+    op.create_index("decisions_by_job", "decisions", ["job", "step", "index"])
+
+
+def _create_cluster_tables() -> None:
+    position = op.create_table(
+        "position",
+        *_columns(BigInteger, "id", primary_key=True),
+        *_columns(BigInteger, "step time offset", nullable=False),
+        *_columns(Text, "hash origin log", nullable=False),
+    )
+    op.execute(
+        position.insert().values(id=1, step=0, time=0, offset=-1, hash="", origin="", log="")
+    )
+    op.create_table(
+        "hosts",
+        *_columns(Text, "name", primary_key=True),
+        *_columns(Text, "state reason gpu_model", nullable=False),
+        *_columns(BigInteger, "gpus cpus", nullable=False),
+    )
+    op.create_table(
+        "budgets",
+        *_columns(Text, "pool name", primary_key=True),
+        *_columns(Double, "weight share used_seconds due_seconds", nullable=False),
+        *_columns(BigInteger, "held", nullable=False),
+        *_columns(Double, "standing"),
+    )
+
+
+def _create_store() -> None:
+    op.create_table(
+        "tokens",
+        *_columns(BigInteger, "id", primary_key=True),
+        *_columns(Text, "digest user role budgets", nullable=False),
+        *_columns(BigInteger, "created", nullable=False),
+        *_columns(BigInteger, "revoked"),
+        UniqueConstraint("digest", name="tokens_by_digest"),
+    )
+    op.create_table(
+        "environments",
+        *_columns(Text, "digest", primary_key=True),
+        *_columns(Text, "variables", nullable=False),
+        *_columns(BigInteger, "needed", nullable=False),
+    )
+    op.create_table(
+        "output",
+        *_columns(BigInteger, "job number", primary_key=True),
+        *_columns(BigInteger, "run start end", nullable=False),
+        *_columns(Text, "host", nullable=False),
+        *_columns(LargeBinary, "data", nullable=False),
+    )
+    op.create_index("output_by_host", "output", ["job", "run", "host", "end"])
+
+
+def _columns(kind: Any, names: str, **options: Any) -> list[Column[Any]]:
+    return [Column(name, kind, autoincrement=False, **options) for name in names.split()]

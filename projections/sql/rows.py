@@ -1,0 +1,102 @@
+"""The folds as rows, and back. A row depends on the journal alone, never on a clock or a batch."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.pool import Pool
+from tenure.projections.runs import RunStory
+from tenure.schemas.decision_json import as_json
+from tenure.schemas.decisions import Published
+from tenure.schemas.jobs import JobRequest, JobState
+from tenure.schemas.units import Millis
+
+Values = dict[str, Any]
+
+
+def json_text(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def job_row(job: Job) -> Values:
+    return {
+        "id": job.id,
+        "user": job.request.user,
+        "name": job.request.name,
+        "key": job.request.key,
+        "gpus": job.request.gpus,
+        "request": json_text(job.request),
+        "budget": job.budget,
+        "min_runtime": job.min_runtime,
+        "grace": job.grace,
+        "submitted": job.submitted,
+        "state": job.state.value,
+        "reason": job.reason,
+        "runs": job.runs,
+        "ended": job.ended,
+        "exit_code": job.exit_code,
+    }
+
+
+def ended_job_from(row: Any) -> Job:
+    return Job(
+        id=row.id,
+        request=msgspec.json.decode(row.request, type=JobRequest),
+        budget=row.budget,
+        min_runtime=row.min_runtime,
+        grace=row.grace,
+        submitted=row.submitted,
+        queued_since=row.submitted,
+        width=row.gpus or 1,
+        reason=row.reason,
+        state=JobState(row.state),
+        runs=row.runs,
+        exit_code=row.exit_code,
+        ended=row.ended,
+    )
+
+
+def run_row(story: RunStory) -> Values:
+    outcome = story.outcome and story.outcome.value
+    return asdict(story) | {"members": json_text(story.members), "outcome": outcome}
+
+
+def run_from(row: Any) -> RunStory:
+    return msgspec.convert(row._asdict() | {"members": msgspec.json.decode(row.members)}, RunStory)
+
+
+def host_row(cluster: Cluster, name: str) -> Values:
+    host = cluster.hosts[name]
+    return {
+        "name": name,
+        "state": cluster.host_state(name).value,
+        "reason": host.lost or host.drain or "",
+        "gpu_model": host.spec.gpu_model,
+        "gpus": host.spec.gpus,
+        "cpus": host.spec.cpus,
+    }
+
+
+def budget_rows(cluster: Cluster, pool: Pool, now: Millis) -> Iterator[Values]:
+    for budget in cluster.config.budgets:
+        account = pool.ledger.accounts[budget.name]
+        yield {
+            "pool": pool.unit,
+            "name": budget.name,
+            "weight": budget.weight,
+            "share": float(account.share),
+            "used_seconds": account.used_seconds(now),
+            "due_seconds": account.due_seconds(now),
+            "held": account.used.rate,
+            "standing": account.standing(now) if account.due.rate else None,
+        }
+
+
+def decision_row(published: Published) -> Values:
+    body = as_json(published)
+    row = {name: body.get(name) for name in ("step", "index", "type", "job")}
+    return row | {"time": published.time, "body": json_text(body)}

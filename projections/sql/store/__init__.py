@@ -1,0 +1,8 @@
+"""The store: what is not history. A rebuild never touches it, and a backup includes it."""
+
+from tenure.projections.sql.store.backup import dump, load
+from tenure.projections.sql.store.environments import Environments
+from tenure.projections.sql.store.output import Output
+from tenure.projections.sql.store.tokens import Tokens
+
+__all__ = ["Environments", "Output", "Tokens", "dump", "load"]

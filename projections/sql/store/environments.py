@@ -1,0 +1,68 @@
+"""Jobs' environments, each stored once under its hash. They often hold keys, so they expire."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import msgspec
+from sqlalchemy import bindparam, delete, select, update
+
+from tenure.projections.sql.database import Database, upsert
+from tenure.projections.sql.tables import environments
+from tenure.schemas.units import DAY, MINUTE, Millis
+
+KEPT_FOR = DAY  # after a job was last seen to need it
+SAVED_AGAIN_AFTER = 10 * MINUTE
+CACHED = 64
+
+
+class Environment(NamedTuple):
+    digest: str
+    variables: bytes  # a JSON object
+
+    @classmethod
+    def of(cls, variables: Mapping[str, str]) -> "Environment":
+        encoded = msgspec.json.encode(variables, order="sorted")
+        return cls(hashlib.sha256(encoded).hexdigest(), encoded)
+
+
+class Environments:
+    """A user's jobs mostly share one environment, so those saved lately cost no SQL."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._saved: dict[str, tuple[Millis, bytes]] = {}  # oldest first
+
+    async def save(self, needed: Collection[Environment], now: Millis) -> None:
+        """Make them durable. Do this before an event names them."""
+        self._forget_stale(now)
+        new = {digest: variables for digest, variables in needed if digest not in self._saved}
+        if not new:
+            return
+        rows = [{"digest": d, "variables": each.decode(), "needed": now} for d, each in new.items()]
+        async with self._database.write("environments") as transaction:
+            await upsert(transaction, environments, rows)
+        self._saved.update((digest, (now, variables)) for digest, variables in new.items())
+        for digest in list(self._saved)[:-CACHED]:
+            del self._saved[digest]
+
+    async def find(self, digest: str) -> dict[str, str] | None:
+        if digest in self._saved:
+            return msgspec.json.decode(self._saved[digest][1], type=dict[str, str])
+        query = select(environments.c.variables).where(environments.c.digest == digest)
+        found = await self._database.read(query)
+        return msgspec.json.decode(found[0].variables, type=dict[str, str]) if found else None
+
+    async def expire(self, needed: Collection[str], now: Millis) -> None:
+        """Note that live jobs need these digests, and delete what none has needed for long."""
+        self._forget_stale(now)
+        renew = update(environments).where(environments.c.digest == bindparam("each"))
+        async with self._database.write("environments") as transaction:
+            if needed:
+                await transaction.execute(renew.values(needed=now), [{"each": d} for d in needed])
+            expired = environments.c.needed < now - KEPT_FOR
+            await transaction.execute(delete(environments).where(expired))
+
+    def _forget_stale(self, now: Millis) -> None:
+        fresh = now - SAVED_AGAIN_AFTER
+        self._saved = {digest: each for digest, each in self._saved.items() if each[0] > fresh}

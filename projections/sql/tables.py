@@ -1,0 +1,142 @@
+"""Every table. Times and durations are in milliseconds. A change here needs a migration."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+
+class AnyText(TypeDecorator[str]):
+    """PostgreSQL refuses NUL, and no step, whoever wrote its events, may stop the processor."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def _key(name: str, kind: Any = BigInteger) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name in names]
+
+
+def _optional(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind) for name in names]
+
+
+metadata = MetaData()
+
+# One row: the last step that the projections hold.
+position = Table(
+    "position",
+    metadata,
+    _key("id"),
+    *_required(BigInteger, "step", "time", "offset"),
+    *_required(AnyText, "hash", "origin", "log"),
+)
+
+# `request` is the whole JobRequest as JSON, with its private command.
+jobs = Table(
+    "jobs",
+    metadata,
+    _key("id"),
+    *_required(AnyText, "user", "name", "budget", "state", "reason", "request"),
+    *_optional(AnyText, "key"),
+    *_required(BigInteger, "gpus", "min_runtime", "grace", "submitted", "runs"),
+    *_optional(BigInteger, "ended", "exit_code"),
+    Index("jobs_by_key", "user", "key"),
+)
+
+# `members` is JSON: each host with its GPUs, in order of rank.
+runs = Table(
+    "runs",
+    metadata,
+    _key("job"),
+    _key("run"),
+    *_required(AnyText, "members"),
+    *_required(BigInteger, "start", "protected_until"),
+    *_optional(BigInteger, "notice", "end", "exit_code"),
+    *_optional(AnyText, "outcome"),
+)
+
+hosts = Table(
+    "hosts",
+    metadata,
+    _key("name", AnyText),
+    *_required(AnyText, "state", "reason", "gpu_model"),
+    *_required(BigInteger, "gpus", "cpus"),
+)
+
+# Fair share over the window, as of the position's time. `pool` is GPU or CPU.
+budgets = Table(
+    "budgets",
+    metadata,
+    _key("pool", AnyText),
+    _key("name", AnyText),
+    *_required(Double, "weight", "share", "used_seconds", "due_seconds"),
+    *_required(BigInteger, "held"),
+    *_optional(Double, "standing"),
+)
+
+# `body` is the published decision, as `decision_json` writes it.
+decisions = Table(
+    "decisions",
+    metadata,
+    _key("step"),
+    _key("index"),
+    *_required(BigInteger, "time"),
+    *_required(AnyText, "type", "body"),
+    *_optional(BigInteger, "job"),
+    Index("decisions_by_job", "job", "step", "index"),
+)
+
+PROJECTIONS = (jobs, runs, hosts, budgets, decisions)
+
+# `digest` is the SHA-256 of the secret. A revoked token stays, so its id is never given again.
+tokens = Table(
+    "tokens",
+    metadata,
+    _key("id"),
+    *_required(AnyText, "digest", "user", "role", "budgets"),
+    *_required(BigInteger, "created"),
+    *_optional(BigInteger, "revoked"),
+    UniqueConstraint("digest", name="tokens_by_digest"),
+)
+
+# `variables` is a JSON object. `needed` is when a job was last known to need it.
+environments = Table(
+    "environments",
+    metadata,
+    _key("digest", AnyText),
+    *_required(AnyText, "variables"),
+    *_required(BigInteger, "needed"),
+)
+
+# `number` counts a job's chunks as they arrive. Each holds bytes from `start` up to `end`.
+output = Table(
+    "output",
+    metadata,
+    _key("job"),
+    _key("number"),
+    *_required(BigInteger, "run", "start", "end"),
+    *_required(AnyText, "host"),
+    *_required(LargeBinary, "data"),
+    Index("output_by_host", "job", "run", "host", "end"),
+)
+
+STORE = (tokens, environments, output)
