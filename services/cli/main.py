@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from tenure.schemas.errors import TenureError
+from tenure.services.cli.terminal import note
 
 # Each command's module in `commands`, and its line of help.
 COMMANDS = {
@@ -47,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         code = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except TenureError as error:
-        print(f"error: {error}", file=sys.stderr)
+        for line in f"error: {error}".split("\n"):
+            note(line)
         return 1
     except KeyboardInterrupt:
         return EXIT_INTERRUPTED
@@ -87,7 +89,7 @@ def _without_a_command(words: list[str]) -> int:
 
             close = get_close_matches(words[0], COMMANDS, n=1)
             remedy = f"Did you mean `tenure {close[0]}`?" if close else "See `tenure --help`."
-            print(f"error: {words[0]!r} is not a command. {remedy}", file=sys.stderr)
+            note(f"error: {words[0]!r} is not a command. {remedy}")
             return 2
     return 0
 

@@ -1,1 +1,53 @@
-"""Tenure: a GPU cluster scheduler with budgets of GPU time."""
+"""Tenure: a GPU cluster scheduler with budgets of GPU time.
+
+Every program of Tenure imports this module first, so each name here loads only when it is used.
+"""
+
+TYPE_CHECKING = False  # `typing` is slow to load
+
+if TYPE_CHECKING:
+    from tenure.schemas.errors import BadInput, TenureError, Unavailable
+    from tenure.services.client.async_client import AsyncClient, AsyncJob
+    from tenure.services.client.client import Client, Job
+    from tenure.services.client.errors import Conflict, Denied, NotFound, Unconfirmed, WaitTimeout
+
+__all__ = [
+    "AsyncClient",
+    "AsyncJob",
+    "BadInput",
+    "Client",
+    "Conflict",
+    "Denied",
+    "Job",
+    "NotFound",
+    "TenureError",
+    "Unavailable",
+    "Unconfirmed",
+    "WaitTimeout",
+]
+
+_NAMES_BY_MODULE = {
+    "tenure.schemas.errors": ("BadInput", "TenureError", "Unavailable"),
+    "tenure.services.client.async_client": ("AsyncClient", "AsyncJob"),
+    "tenure.services.client.client": ("Client", "Job"),
+    "tenure.services.client.errors": (
+        "Conflict",
+        "Denied",
+        "NotFound",
+        "Unconfirmed",
+        "WaitTimeout",
+    ),
+}
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'tenure' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

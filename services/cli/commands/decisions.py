@@ -1,0 +1,63 @@
+"""`tenure decisions`: what the scheduler decided, one a line, from the first on."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from tenure.schemas.decision_json import as_json
+from tenure.schemas.decisions import (
+    AddHost,
+    Configure,
+    Decision,
+    Drain,
+    LoseHost,
+    Place,
+    Published,
+    Refuse,
+    Reserve,
+    Undrain,
+)
+from tenure.schemas.frozen import snake_case
+from tenure.schemas.units import seconds
+from tenure.services.cli.flags import add_json, connect, identifier
+from tenure.services.cli.phrases import clock, some
+from tenure.services.cli.tables import print_json
+from tenure.services.cli.terminal import plain
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("-f", "--follow", action="store_true", help="go on as more are made")
+    parser.add_argument("--job", type=identifier, metavar="ID", help="only those about this job")
+    add_json(parser, "print one JSON object a line")
+
+
+def run(args: Namespace) -> None:
+    client = connect(patient=args.follow)
+    if args.job is not None:
+        client.job(args.job)  # Following a job that does not exist would say nothing, for ever.
+    for published in client.decisions(job=args.job, follow=args.follow):
+        if args.json:
+            print_json(as_json(published))
+        else:
+            print(plain(_line(published)))
+        if args.follow:
+            sys.stdout.flush()
+
+
+def _line(published: Published) -> str:
+    decision = published.decision
+    kind, subject = snake_case(type(decision).__name__), _subject(decision)
+    about = f"{subject}: " if subject else ""
+    return f"{clock(seconds(published.time))}  {kind:<9}  {about}{decision.reason}"
+
+
+def _subject(decision: Decision) -> str:
+    match decision:
+        case Place(job=job, members=members) | Reserve(job=job, members=members):
+            return f"job {job} on {some([member.host for member in members])}"
+        case AddHost(host=spec):
+            return spec.name
+        case LoseHost(host=host) | Drain(host=host) | Undrain(host=host):
+            return host
+        case Configure() | Refuse(job=None):
+            return ""
+    return f"job {decision.job}"

@@ -1,0 +1,56 @@
+"""`tenure logs`: a job's bytes on standard output, and where they came from on standard error."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+
+from tenure.schemas.api import JobView, OutputChunk
+from tenure.schemas.errors import BadInput
+from tenure.schemas.jobs import JobState
+from tenure.schemas.units import plural
+from tenure.services.cli.flags import connect, identifier
+from tenure.services.cli.phrases import some, status_line
+from tenure.services.cli.terminal import note
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("job", type=identifier, metavar="ID")
+    parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    parser.add_argument("--run", type=identifier, metavar="N", help="only this run, from 1")
+    parser.add_argument("--host", metavar="HOST", help="only this host")
+
+
+def run(args: Namespace) -> None:
+    client = connect(patient=args.follow)
+    job = client.job(args.job)
+    if not args.follow:
+        _check_filters(job, args.run, args.host)
+    if not job.runs or (args.follow and job.state == JobState.QUEUED):
+        note(status_line(job))
+    chunks = (
+        chunk
+        for chunk in client.logs(job.id, follow=args.follow)
+        if args.run in (None, chunk.run) and args.host in (None, chunk.host)
+    )
+    copy_output(chunks, job)
+
+
+def copy_output(chunks: Iterable[OutputChunk], job: JobView) -> None:
+    """Headings appear only once there is more than one run or host to tell apart."""
+    several = sum(len(run.hosts) for run in job.runs) > 1
+    previous = None
+    for chunk in chunks:
+        source = chunk.run, chunk.host
+        if source != previous and (several or previous):
+            note(f"==> run {chunk.run} on {chunk.host} <==")
+        previous = source
+        sys.stdout.buffer.write(chunk.data)
+        sys.stdout.buffer.flush()
+
+
+def _check_filters(job: JobView, run: int | None, host: str | None) -> None:
+    if run is not None and not 1 <= run <= job.run:
+        raise BadInput(f"job {job.id} has had {plural(job.run, 'run')}, so there is no run {run}.")
+    hosts = sorted({name for each in job.runs for name in each.hosts})
+    if host is not None and host not in hosts:
+        raise BadInput(f"job {job.id} has not run on {host!r}. Its hosts: {some(hosts) or 'none'}.")

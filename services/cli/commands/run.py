@@ -1,0 +1,112 @@
+"""`tenure run`: a job that behaves like a local command, in its output, exit code and Ctrl-C."""
+
+import signal
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+from threading import Thread
+
+from tenure.schemas.api import JobView
+from tenure.schemas.decisions import Decision, Defer, Place, Preempt, Requeue, Reserve, Unreserve
+from tenure.schemas.errors import TenureError, Unavailable
+from tenure.schemas.jobs import JobState
+from tenure.schemas.units import seconds
+from tenure.services.cli import submitting
+from tenure.services.cli.commands.logs import copy_output
+from tenure.services.cli.flags import connect
+from tenure.services.cli.phrases import deadline, some, status_line
+from tenure.services.cli.terminal import note
+from tenure.services.client.client import Client, Job
+
+SIGNALS_THAT_CANCEL = (signal.SIGINT, signal.SIGTERM)
+EXIT_BY_SIGNAL = 128  # plus its number, as a shell reports it
+LAST_NOTES_SECONDS = 5
+
+
+def configure(parser: ArgumentParser) -> None:
+    submitting.add_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    submission = submitting.submission_from(args)
+    interruption = _Interruption()
+    job = submitting.submit(connect(), submission)
+    interruption.watch(job)
+    narrator = Thread(target=_narrate, args=(job.accepted,), daemon=True)
+    narrator.start()
+    try:
+        copy_output(job.logs(follow=True), job.accepted)
+    except BrokenPipeError:
+        _cancel(job)  # A local command would end here too.
+        raise
+    ended = job.wait()
+    narrator.join(LAST_NOTES_SECONDS)
+    if ended.state != JobState.SUCCEEDED:
+        note(status_line(ended))
+    return interruption.exit_code or _exit_code(ended)
+
+
+class _Interruption:
+    """The first signal cancels the job, as soon as there is one. A second ends this command."""
+
+    def __init__(self) -> None:
+        self.exit_code = 0
+        self._job: Job | None = None
+        for number in SIGNALS_THAT_CANCEL:
+            signal.signal(number, self._handle)
+
+    def watch(self, job: Job) -> None:
+        self._job = job
+        if self.exit_code:
+            _cancel(job)
+
+    def _handle(self, number: int, _: object) -> None:
+        if self.exit_code:
+            raise KeyboardInterrupt
+        self.exit_code = EXIT_BY_SIGNAL + number
+        if self._job is not None:
+            _cancel(self._job)
+
+
+def _cancel(job: Job) -> None:
+    try:
+        state = job.cancel().state
+    except Unavailable as error:
+        remedy = f"Job {job.id} may go on: end it with `tenure cancel {job.id}`."
+        raise Unavailable(f"{error} {remedy}") from error
+    if state == JobState.RUNNING:
+        note(f"job {job.id} was told to stop, and has its grace. Ctrl-C now leaves it to that.")
+
+
+def _narrate(job: JobView) -> None:
+    """Say what the scheduler does to the job, unless it simply starts it."""
+    waited = job.state == JobState.QUEUED
+    if waited:
+        note(status_line(job))
+    # The main thread meets the same outages and errors, and reports them.
+    with suppress(TenureError):
+        for published in Client(on_outage=lambda _: None).decisions(job=job.id, follow=True):
+            if news := _news(published.decision, waited):
+                note(f"job {job.id} {news}")
+
+
+def _news(decision: Decision, waited: bool) -> str | None:
+    match decision:
+        case Place(run=run, members=members) if waited or run > 1:
+            return f"starts run {run} on {some([member.host for member in members])}"
+        case Reserve(start_by=start_by):
+            return f"starts by {deadline(seconds(start_by))}"
+        case Unreserve(reason=reason):
+            return f"has lost its reservation: {reason}"
+        case Preempt(reason=reason):
+            return f"is preempted: {reason}"
+        case Requeue(reason=reason) | Defer(reason=reason):
+            return f"is queued again: {reason}"
+    return None
+
+
+def _exit_code(job: JobView) -> int:
+    """A job that was stopped has not succeeded, even if it left with 0."""
+    if job.state == JobState.SUCCEEDED:
+        return 0
+    code = job.exit_code or 1
+    return EXIT_BY_SIGNAL - code if code < 0 else code

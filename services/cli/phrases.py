@@ -1,0 +1,48 @@
+"""How times, durations and a job's situation are put to a person."""
+
+import time
+from collections.abc import Collection
+
+from tenure.schemas.api import JobSummary
+from tenure.schemas.units import SECOND, format_duration
+
+HOSTS_NAMED = 3
+
+
+def clock(moment: float) -> str:
+    """Local time, with the date unless it is today."""
+    local = time.localtime(moment)
+    today = local[:3] == time.localtime()[:3]
+    return time.strftime("%H:%M:%S" if today else "%Y-%m-%d %H:%M:%S", local)
+
+
+def span(seconds: float) -> str:
+    """A duration that was set, such as a minimum runtime."""
+    return format_duration(round(seconds * SECOND))
+
+
+def elapsed(seconds: float) -> str:
+    """A duration that was measured, to the second."""
+    return span(max(0, round(seconds)))
+
+
+def deadline(moment: float) -> str:
+    left = moment - time.time()
+    return f"{clock(moment)} (in {elapsed(left)})" if left >= 1 else clock(moment)
+
+
+def some(names: Collection[object], most: int = HOSTS_NAMED) -> str:
+    named = ", ".join(str(name) for name in list(names)[:most])
+    return named if len(names) <= most else f"{named} and {len(names) - most} more"
+
+
+def situation(job: JobSummary) -> str:
+    """The short reason, with the promised start if there is one."""
+    if job.start_by is None:
+        return job.reason
+    return f"{job.reason.rstrip('.')}; starts by {clock(job.start_by)}"
+
+
+def status_line(job: JobSummary) -> str:
+    verb = {"queued": "is queued", "running": "is running", "cancelled": "was cancelled"}
+    return f"job {job.id} {verb.get(job.state, job.state)}: {situation(job)}"

@@ -1,0 +1,16 @@
+"""Makes other people's text safe for a terminal, and writes notes on standard error."""
+
+import sys
+
+
+def plain(text: str) -> str:
+    """Escapes, line breaks and other controls are spelled out, so that none of them acts."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def note(text: str) -> None:
+    """Say something to the person, and keep it out of what a script reads."""
+    if sys.stderr is not None:
+        sys.stderr.write(f"{plain(text)}\n")

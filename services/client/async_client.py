@@ -1,0 +1,171 @@
+"""The client for asyncio: the same dialogues as `Client`, with their I/O on aiohttp."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+
+from tenure.schemas.api import JobView, OutputChunk, Why
+from tenure.services.client import cluster_calls, job_calls
+from tenure.services.client.async_connections import AsyncConnections
+from tenure.services.client.dialogue import Dialogue, Feed, Reply, Request, log_notice
+from tenure.services.client.endpoint import Locator
+from tenure.services.client.submission import Duration, prepare
+
+if TYPE_CHECKING:
+    from tenure.schemas.decisions import Published
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _method(
+    call: Callable[P, Dialogue[T]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @wraps(call, assigned=("__name__", "__doc__"))
+    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await client._finish(call(*args, **kwargs))
+
+    return method
+
+
+def _giving_a_job(
+    call: Callable[P, Dialogue[JobView]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, "AsyncJob"]]:
+    @wraps(call, assigned=("__name__", "__doc__"))
+    async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> "AsyncJob":
+        return AsyncJob(client, await client._finish(call(*args, **kwargs)))
+
+    return method
+
+
+class AsyncClient:
+    """Takes what `Client` takes and has its calls. Use it in `async with`, or `close` it."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        ca_file: str | Path | None = None,
+        on_outage: Callable[[str], None] = log_notice,
+    ) -> None:
+        self._locator = Locator(url, token, ca_file)
+        self._connections = AsyncConnections()
+        self._on_outage = on_outage
+
+    prepare = staticmethod(prepare)
+    submit = _giving_a_job(job_calls.submit)
+    submit_prepared = _giving_a_job(job_calls.submit_prepared)
+    submit_batch = _method(job_calls.submit_batch)
+    dry_run = _method(job_calls.dry_run)
+    dry_run_prepared = _method(job_calls.dry_run_prepared)
+    job = _method(job_calls.job)
+    jobs = _method(job_calls.jobs)
+    why = _method(job_calls.why)
+    cancel = _method(job_calls.cancel)
+    wait = _method(job_calls.wait)
+    output = _method(job_calls.output)
+    hosts = _method(cluster_calls.hosts)
+    drain = _method(cluster_calls.drain)
+    undrain = _method(cluster_calls.undrain)
+    budgets = _method(cluster_calls.budgets)
+    whoami = _method(cluster_calls.whoami)
+    create_token = _method(cluster_calls.create_token)
+    tokens = _method(cluster_calls.tokens)
+    revoke_token = _method(cluster_calls.revoke_token)
+    journal = _method(cluster_calls.journal)
+
+    def logs(self, job: int, *, follow: bool = False) -> AsyncIterator[OutputChunk]:
+        """A job's output, marked by run and host. With `follow`, until the job ends."""
+        return self._stream(job_calls.logs(job, follow=follow))
+
+    def decisions(
+        self, cursor: str | None = None, *, job: int | None = None, follow: bool = False
+    ) -> "AsyncSubscription":
+        """Decisions in order. With `follow` it waits for more: for ever, or until `job` ends."""
+        from tenure.services.client.subscription import Bookmark, decisions
+
+        bookmark = Bookmark(cursor)
+        return AsyncSubscription(self._stream(decisions(bookmark, job, follow)), bookmark.__str__)
+
+    async def close(self) -> None:
+        await self._connections.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _finish(self, dialogue: Dialogue[T]) -> T:
+        try:
+            request = next(dialogue)
+            while True:
+                request = dialogue.send(await self._exchange(request))
+        except StopIteration as end:
+            result: T = end.value
+        return result
+
+    async def _stream(self, feed: Feed[T]) -> AsyncIterator[T]:
+        reply: Any = None
+        while True:
+            try:
+                step = feed.send(reply)
+            except StopIteration:
+                return
+            if isinstance(step, Request):
+                reply = await self._exchange(step)
+            else:
+                reply = yield step
+
+    async def _exchange(self, request: Request) -> Reply:
+        if request.notice:
+            self._on_outage(request.notice)
+        if request.pause:
+            await asyncio.sleep(request.pause)
+            self._locator.doubt()
+        return await self._connections.exchange(self._locator.endpoint(), request)
+
+
+class AsyncJob:
+    """A job that was submitted. `accepted` is how it stood at that moment."""
+
+    def __init__(self, client: AsyncClient, accepted: JobView) -> None:
+        self._client, self.accepted, self.id = client, accepted, accepted.id
+
+    def __repr__(self) -> str:
+        return f"<AsyncJob {self.id}>"
+
+    async def status(self) -> JobView:
+        return await self._client.job(self.id)
+
+    async def wait(self, timeout: Duration | None = None) -> JobView:
+        return await self._client.wait(self.id, timeout)
+
+    async def cancel(self) -> JobView:
+        return await self._client.cancel(self.id)
+
+    async def why(self) -> Why:
+        return await self._client.why(self.id)
+
+    async def output(self) -> str:
+        return await self._client.output(self.id)
+
+    def logs(self, *, follow: bool = False) -> AsyncIterator[OutputChunk]:
+        return self._client.logs(self.id, follow=follow)
+
+
+class AsyncSubscription(AsyncIterator["Published"]):
+    """Decisions, each once. Keep `cursor` after handling one, and pass it later to resume."""
+
+    def __init__(self, decisions: AsyncIterator["Published"], cursor: Callable[[], str]) -> None:
+        self._decisions, self._cursor = decisions, cursor
+
+    async def __anext__(self) -> "Published":
+        return await anext(self._decisions)
+
+    @property
+    def cursor(self) -> str:
+        return self._cursor()

@@ -1,0 +1,151 @@
+"""Where the API is and which token goes there: from arguments, variables or the home."""
+
+import os
+import re
+from contextlib import suppress
+from ipaddress import ip_address
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.frozen import Frozen
+from tenure.services.client.errors import NoCluster
+from tenure.services.client.home import Home
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+HOW_TO_START = "Start one with `tenure up`, or set TENURE_URL and TENURE_TOKEN to use another."
+_HOST = r"[\w:%-]{1,63}(\.[\w-]{1,63})*\.?"
+
+
+class Address(Frozen, frozen=True):
+    """A server. `prefix` is the path under which a reverse proxy serves the API."""
+
+    secure: bool
+    host: str
+    port: int
+    prefix: str
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if self.secure else 'http'}://{host}:{self.port}{self.prefix}"
+
+
+class Endpoint(Frozen, frozen=True):
+    address: Address
+    token: str
+    ca_file: str | None
+
+    def __repr__(self) -> str:
+        return f"<Endpoint {self.address}>"  # Tracebacks and logs must not show the token.
+
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+
+    def tls(self) -> "SSLContext":
+        import ssl
+
+        try:
+            return ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise BadInput(
+                f"cannot read a certificate from {self.ca_file}: {error.strerror}. "
+                "Set TENURE_CA_FILE to the cluster's certificate, in PEM form."
+            ) from error
+
+
+class Locator:
+    """Finds the endpoint, and finds it again after an outage: a restart may change the port."""
+
+    def __init__(self, url: str | None, token: str | None, ca_file: str | Path | None) -> None:
+        url = url or os.environ.get("TENURE_URL")
+        self._address = parse_address(url) if url else None
+        self._token = token or os.environ.get("TENURE_TOKEN")
+        self._ca_file = str(ca_file) if ca_file else os.environ.get("TENURE_CA_FILE") or None
+        self._home = Home.find()
+        self._found: Endpoint | None = None
+        self._in_doubt = False
+
+    def endpoint(self) -> Endpoint:
+        if self._found is None:
+            self._found = self._find()
+        elif self._in_doubt:
+            self._in_doubt = False
+            with suppress(TenureError):  # A home in the middle of a restart may lack a file.
+                self._found = self._find()
+        return self._found
+
+    def doubt(self) -> None:
+        self._in_doubt = True
+
+    def _find(self) -> Endpoint:
+        address = self._address or self._own_address()
+        if address is None:
+            raise NoCluster(f"there is no cluster in {self._home.path}. {HOW_TO_START}")
+        token = (self._token or self._home_token(address)).strip()
+        if not re.fullmatch(r"[!-~]+", token):
+            raise BadInput(
+                "the token is empty or has a character that no token has. "
+                "Set TENURE_TOKEN to what `tenure token create` printed."
+            )
+        return Endpoint(address, token, self._ca_file or self._home_ca_file(address))
+
+    def _own_address(self) -> Address | None:
+        url = _read(self._home.url_file)
+        return parse_address(url) if url else None
+
+    def _home_token(self, address: Address) -> str:
+        # It is an administrator's, so it goes to no server but the home's own.
+        if address == self._own_address() and (token := _read(self._home.token_file)):
+            return token
+        raise BadInput(
+            f"there is no token for {address}. Set TENURE_TOKEN. "
+            "An administrator makes one with `tenure token create USER --budget BUDGET`."
+        )
+
+    def _home_ca_file(self, address: Address) -> str | None:
+        file = self._home.ca_file
+        trusted = address.secure and os.access(file, os.R_OK) and address == self._own_address()
+        return str(file) if trusted else None
+
+
+def parse_address(url: str) -> Address:
+    """Refuses an address to which a token would travel in the clear."""
+    fault = BadInput(f"{url!r} is not a cluster's address. Write it like https://HOST:PORT.")
+    try:
+        parts = urlsplit(url.strip())
+        host, port = parts.hostname or "", parts.port
+    except ValueError as error:
+        raise fault from error
+    if parts.scheme not in ("http", "https") or parts.username or parts.query:
+        raise fault
+    if not (re.fullmatch(_HOST, host, re.ASCII) and re.fullmatch(r"[!-~]*", parts.path)):
+        raise fault
+    secure = parts.scheme == "https"
+    if not secure and not _is_loopback(host):
+        raise BadInput(
+            f"{url} is plain HTTP to another machine, so anyone between could read the token. "
+            "Use https://, with TENURE_CA_FILE if the cluster signed its own certificate."
+        )
+    return Address(secure, host, port or (443 if secure else 80), parts.path.rstrip("/"))
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig", "replace").strip()
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    except OSError as error:
+        raise BadInput(
+            f"cannot read {file}: {error.strerror}. "
+            "Run this as the home's owner, or set TENURE_URL and TENURE_TOKEN."
+        ) from error

@@ -1,0 +1,179 @@
+"""The calls that submit jobs and follow them, as dialogues."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+import msgspec
+
+from tenure.schemas.api import (
+    MAX_BATCH_JOBS,
+    MAX_BODY_BYTES,
+    MAX_PAGE_JOBS,
+    MAX_WAIT_SECONDS,
+    BatchResult,
+    JobSummary,
+    JobView,
+    OutputChunk,
+    OutputPage,
+    Submission,
+    Why,
+)
+from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.jobs import JobState
+from tenure.services.client.dialogue import (
+    FOR_EVER,
+    Dialogue,
+    Feed,
+    ask,
+    encode,
+    read_page,
+    request,
+)
+from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
+from tenure.services.client.submission import Duration, in_seconds, keyed, prepare
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MAX_BATCH_BYTES = MAX_BODY_BYTES // 2
+
+
+def submit_prepared(submission: Submission) -> Dialogue[JobView]:
+    """Submit a job, and return once it is in the journal."""
+    submission = keyed(submission)
+    try:
+        return (yield from ask(request("POST", "jobs", submission), JobView))
+    except NoCluster:
+        raise
+    except Unavailable as error:
+        raise Unconfirmed(str(error), submission.key or "") from error
+
+
+def submit_batch(submissions: Iterable[Submission]) -> Dialogue[list[BatchResult]]:
+    """Submit any number of jobs from `prepare`. Each gets a job or an error, in order.
+
+    If this raises `Unavailable`, pass the same submissions again: none is made twice.
+    """
+    results: list[BatchResult] = []
+    for batch in _batches(submissions):
+        results += yield from ask(request("POST", "jobs/batch", batch), list[BatchResult])
+    return results
+
+
+def dry_run_prepared(submission: Submission) -> Dialogue[Why]:
+    """What would become of a job if it were submitted now."""
+    return ask(request("POST", "jobs/dry-run", submission), Why)
+
+
+def _after(
+    describe: Callable[P, Submission], call: Callable[[Submission], Dialogue[T]]
+) -> Callable[P, Dialogue[T]]:
+    """`call`, with the arguments of `describe`, so that a job's terms are listed in one place."""
+
+    @wraps(describe)
+    def both(*args: P.args, **kwargs: P.kwargs) -> Dialogue[T]:
+        return call(describe(*args, **kwargs))
+
+    both.__name__, both.__doc__ = call.__name__.removesuffix("_prepared"), call.__doc__
+    return both
+
+
+submit = _after(prepare, submit_prepared)
+dry_run = _after(prepare, dry_run_prepared)
+
+
+def job(job: int) -> Dialogue[JobView]:
+    """A job as it is now, with its runs."""
+    return ask(request("GET", _path(job)), JobView)
+
+
+def jobs(
+    *, all: bool = False, user: str | None = None, budget: str | None = None
+) -> Dialogue[list[JobSummary]]:
+    """Queued and running jobs by rising id, and with `all` those that have ended too."""
+    found: list[JobSummary] = []
+    filters = {"all": "true" if all else None, "user": user, "budget": budget}
+    while True:
+        after = found[-1].id if found else None
+        question = request("GET", "jobs", None, **filters, after=after, limit=MAX_PAGE_JOBS)
+        page = yield from ask(question, list[JobSummary])
+        found += page
+        if len(page) < MAX_PAGE_JOBS:
+            return found
+
+
+def why(job: int) -> Dialogue[Why]:
+    """The reason that binds, the promised start if there is one, and what would start sooner."""
+    return ask(request("GET", f"{_path(job)}/why"), Why)
+
+
+def cancel(job: int) -> Dialogue[JobView]:
+    """Cancel a job. If it is running, it has its grace before it ends."""
+    return ask(request("POST", f"{_path(job)}/cancel"), JobView)
+
+
+def wait(job: int, timeout: Duration | None = None) -> Dialogue[JobView]:
+    """Wait for a job to end, through any outage. After `timeout` this raises `WaitTimeout`."""
+    limit = in_seconds(timeout)
+    deadline = time.monotonic() + (FOR_EVER if limit is None else limit)
+    left = max(0, deadline - time.monotonic())
+    while True:
+        question = request("GET", _path(job), wait=round(min(left, MAX_WAIT_SECONDS), 3))
+        view = yield from ask(question, JobView, patience=left)
+        if has_ended(view):
+            return view
+        if (left := deadline - time.monotonic()) <= 0:
+            raise WaitTimeout(f"job {job} is still {view.state} at the timeout. It goes on.")
+
+
+def output(job: int) -> Dialogue[str]:
+    """What a job has written so far, as text: run by run, and within a run host by host."""
+    parts: dict[tuple[int, str], bytearray] = {}
+    page = yield from _output_page(job, None, follow=False)
+    while page.chunks:
+        for chunk in page.chunks:
+            parts.setdefault((chunk.run, chunk.host), bytearray()).extend(chunk.data)
+        if page.complete:
+            break
+        page = yield from _output_page(job, page.cursor, follow=False)
+    return "".join(parts[source].decode(errors="replace") for source in sorted(parts))
+
+
+def logs(job: int, *, follow: bool) -> Feed[OutputChunk]:
+    cursor = None
+    while True:
+        page = yield from _output_page(job, cursor, follow)
+        yield from page.chunks
+        if page.complete or not (follow or page.chunks):
+            return
+        cursor = page.cursor
+
+
+def has_ended(job: JobSummary) -> bool:
+    return job.state not in (JobState.QUEUED, JobState.RUNNING)
+
+
+def _output_page(job: int, cursor: str | None, follow: bool) -> Dialogue[OutputPage]:
+    return read_page(f"{_path(job)}/output", OutputPage, follow, cursor=cursor)
+
+
+def _path(job: int) -> str:
+    if not (str(job).isascii() and str(job).isdigit()):
+        raise BadInput(f"{job!r} is not a job's id. Use the number that submitting gave.")
+    return f"jobs/{job}"
+
+
+def _batches(submissions: Iterable[Submission]) -> Iterator[list[msgspec.Raw]]:
+    batch: list[msgspec.Raw] = []
+    size = 0
+    for submission in submissions:
+        encoded = encode(keyed(submission))
+        if len(batch) == MAX_BATCH_JOBS or (batch and size + len(encoded) > MAX_BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(msgspec.Raw(encoded))
+        size += len(encoded)
+    if batch:
+        yield batch
