@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+# Only Kafka has this copy of the decisions, for tools that read no Avro. Tenure never reads it.
+DECISIONS_JSON = "tenure.decisions.json"
+
 
 class Topic(StrEnum):
     JOBS = "tenure.jobs"

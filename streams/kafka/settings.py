@@ -15,6 +15,7 @@ from tenure.schemas.units import SECOND, parse_duration
 
 MECHANISMS = ("SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN")
 VARIABLE = "TENURE_KAFKA_"
+LEAST_TIMEOUT_SECONDS = 2
 
 _ADDRESS = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})", re.ASCII)
 _FORMS = {
@@ -112,7 +113,7 @@ def _addresses(bootstrap: str) -> str:
 
 def _timeout(text: str) -> float:
     try:
-        return max(parse_duration(text) / SECOND, 1)
+        return max(parse_duration(text) / SECOND, LEAST_TIMEOUT_SECONDS)
     except BadInput as error:
         raise BadInput(f"{VARIABLE}TIMEOUT: {error}") from error
 

@@ -1,0 +1,128 @@
+"""Makes aiokafka's clients with safe settings, and ends them even while Kafka is down."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+
+from tenure.streams.kafka.faults import answered
+from tenure.streams.kafka.settings import KafkaSettings
+
+MAX_RECORD_BYTES = 8 * 1024 * 1024
+BATCH_BYTES = 512 * 1024  # A broker's limit on a record, 1 MiB by default, is on a batch too.
+GOODBYE_SECONDS = 1.0
+
+# It logs every retry, ten a second. An outage is reported once, as LogUnavailable.
+logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+
+
+def connection(settings: KafkaSettings) -> dict[str, Any]:
+    """What every client is told. A request times out early enough to try a second broker."""
+    return {
+        "client_id": f"tenure-{socket.gethostname()}-{os.getpid()}",
+        "request_timeout_ms": round(settings.timeout_seconds * 1000 / 2),
+        **settings.security,
+    }
+
+
+def producer(settings: KafkaSettings, **options: Any) -> AIOKafkaProducer:
+    return AIOKafkaProducer(
+        bootstrap_servers=settings.bootstrap,
+        acks="all",
+        enable_idempotence=True,
+        max_batch_size=BATCH_BYTES,
+        max_request_size=MAX_RECORD_BYTES,
+        **connection(settings) | options,
+    )
+
+
+def consumer(settings: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
+    # Even "earliest" would pass over deleted records in silence.
+    safe = {"isolation_level": "read_committed", "auto_offset_reset": "none"}
+    return AIOKafkaConsumer(
+        bootstrap_servers=settings.bootstrap,
+        enable_auto_commit=False,
+        **connection(settings) | safe | options,
+    )
+
+
+def partition(settings: KafkaSettings, topic: str) -> TopicPartition:
+    return TopicPartition(settings.name(topic), 0)
+
+
+async def discard(client: Any, goodbye_seconds: float = GOODBYE_SECONDS) -> None:
+    """End a producer or consumer, and with it whatever it has not yet sent.
+
+    `stop` waits for the brokers, and the client's own tasks outlive its cancellation. Left alone,
+    they would write an abandoned record whenever Kafka came back.
+    """
+    stopping = asyncio.create_task(client.stop())
+    try:
+        await asyncio.wait([stopping], timeout=goodbye_seconds)
+    finally:
+        await asyncio.shield(_cut_off(client, stopping))
+
+
+async def _cut_off(client: Any, stopping: "asyncio.Task[None]") -> None:
+    if stopping.done() and not stopping.cancelled() and stopping.exception() is None:
+        return
+    parts = list(vars(client).values())
+    while tasks := [t for t in asyncio.all_tasks() if t is stopping or _runs_in(t, parts)]:
+        for task in tasks:
+            task.cancel()
+            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+        await asyncio.sleep(0)
+    await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()
+
+
+def _runs_in(task: "asyncio.Task[Any]", parts: list[Any]) -> bool:
+    frame = getattr(task.get_coro(), "cr_frame", None)
+    if frame is None or not frame.f_globals["__name__"].startswith("aiokafka."):
+        return False
+    owner = frame.f_locals.get("self")
+    return owner is not None and any(owner is part for part in parts)
+
+
+class Shared:
+    """A client for many callers. It starts on first use, and is replaced after any failure."""
+
+    def __init__(self, settings: KafkaSettings, make: Callable[[], Any]) -> None:
+        self._settings = settings
+        self._make = make
+        self._client: Any = None
+        self._starting = asyncio.Lock()
+
+    @asynccontextmanager
+    async def use(self, doing: str) -> AsyncIterator[Any]:
+        client = None
+        try:
+            async with answered(self._settings, doing):
+                client = await self._started()
+                yield client
+        except Exception:
+            # After a rejected batch, or one of unknown fate, a producer cannot go on.
+            if client is not None and client is self._client:
+                await self.close(goodbye_seconds=0)
+            raise
+
+    async def close(self, goodbye_seconds: float = GOODBYE_SECONDS) -> None:
+        client, self._client = self._client, None
+        if client is not None:
+            await discard(client, goodbye_seconds)
+
+    async def _started(self) -> Any:
+        async with self._starting:
+            if self._client is None:
+                client = self._make()
+                try:
+                    await client.start()
+                except BaseException:
+                    await discard(client, goodbye_seconds=0)
+                    raise
+                self._client = client
+            return self._client

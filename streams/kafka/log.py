@@ -1,0 +1,99 @@
+"""The log on Kafka. While Kafka is down calls fail within seconds, and followers wait."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Self
+
+from tenure.streams.kafka import clients
+from tenure.streams.kafka.election import elected
+from tenure.streams.kafka.provision import provision
+from tenure.streams.kafka.reader import reading
+from tenure.streams.kafka.settings import KafkaSettings
+from tenure.streams.kafka.writer import fenced_writer, store
+from tenure.streams.log import LogUnavailable, Record, Writer
+from tenure.streams.topics import Topic
+
+RETRY_SECONDS = 0.5
+READ_LOOK_EVERY_MS = 5  # The end of a read may be a marker, for which aiokafka wakes nobody.
+OPEN_TRANSACTION_SECONDS = 90
+
+logger = logging.getLogger(__name__)
+
+
+class KafkaLog:
+    id: str
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        # A producer for each topic, so that a broker's death fails only the topics that it led.
+        self._producers = {
+            topic: clients.Shared(settings, lambda: clients.producer(settings)) for topic in Topic
+        }
+        # The committed end lags behind a commit until its markers are written. This end does not.
+        self._ends = clients.Shared(
+            settings, lambda: clients.consumer(settings, isolation_level="read_uncommitted")
+        )
+
+    @classmethod
+    async def open(cls, settings: KafkaSettings) -> Self:
+        log = cls(settings)
+        try:
+            log.id = await provision(settings, log.end)
+        except BaseException:
+            await log.close()
+            raise
+        return log
+
+    async def append(self, topic: Topic, values: Sequence[bytes]) -> list[int]:
+        """Calls made while a request is on its way share the next one."""
+        async with self._producers[topic].use(f"write to {self._settings.name(topic)}") as producer:
+            return await store(self._settings, producer, [(topic, value, b"") for value in values])
+
+    async def follow(self, start: Mapping[Topic, int]) -> AsyncGenerator[list[Record], None]:
+        positions, waiting = dict(start), False
+        while True:
+            try:
+                async with reading(self._settings, positions) as reader:
+                    while True:
+                        records = await reader.poll()
+                        positions, waiting = reader.positions, False
+                        if records:
+                            yield records
+            except LogUnavailable as error:
+                if not waiting:
+                    logger.warning("waiting for Kafka: %s", error)
+                waiting = True
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def read(self, topic: Topic, start: int = 0) -> AsyncGenerator[list[Record], None]:
+        end = await self.end(topic)
+        if start >= end:
+            return
+        async with reading(self._settings, {topic: start}) as reader:
+            moved = time.monotonic()
+            while (position := reader.positions[topic]) < end:
+                if records := await reader.poll(READ_LOOK_EVERY_MS):
+                    yield records
+                if reader.positions[topic] > position:
+                    moved = time.monotonic()
+                elif time.monotonic() - moved > OPEN_TRANSACTION_SECONDS:
+                    raise LogUnavailable(
+                        f"an open transaction holds up {self._settings.name(topic)} at offset "
+                        f"{position}. Find it with `kafka-transactions.sh find-hanging`."
+                    )
+
+    async def end(self, topic: Topic) -> int:
+        partition = clients.partition(self._settings, topic)
+        async with self._ends.use(f"read {partition.topic}") as consumer:
+            return int((await consumer.end_offsets([partition]))[partition])
+
+    @asynccontextmanager
+    async def lead(self) -> AsyncIterator[Writer]:
+        async with elected(self._settings), fenced_writer(self._settings) as writer:
+            yield writer
+
+    async def close(self) -> None:
+        await asyncio.gather(*[each.close() for each in (self._ends, *self._producers.values())])

@@ -1,0 +1,87 @@
+"""Reads committed records from given offsets, and notices when a broker stops answering."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord
+from aiokafka.errors import OffsetOutOfRangeError
+
+from tenure.schemas.errors import BadInput
+from tenure.streams.kafka import clients
+from tenure.streams.kafka.faults import answered
+from tenure.streams.kafka.settings import KafkaSettings
+from tenure.streams.log import Record
+from tenure.streams.topics import Topic
+
+BATCH_RECORDS = 500
+# A broker holds an empty fetch this long, and a topic that was left out of it must wait.
+FETCH_WAIT_MS = 500
+SHARED_FETCH_WAIT_MS = 100
+
+
+def record_of(topic: Topic, found: ConsumerRecord) -> Record:
+    return Record(topic, found.offset, found.value or b"", found.key or b"")
+
+
+@asynccontextmanager
+async def reading(settings: KafkaSettings, start: Mapping[Topic, int]) -> AsyncIterator["Reader"]:
+    wait_ms = FETCH_WAIT_MS if len(start) == 1 else SHARED_FETCH_WAIT_MS
+    consumer = clients.consumer(settings, fetch_max_wait_ms=wait_ms)
+    try:
+        reader = Reader(settings, consumer, start)
+        await reader.start()
+        yield reader
+    finally:
+        await clients.discard(consumer)
+
+
+class Reader:
+    def __init__(
+        self, settings: KafkaSettings, consumer: AIOKafkaConsumer, start: Mapping[Topic, int]
+    ) -> None:
+        self.positions = dict(start)  # past aborted records and transactions' markers too
+        self._settings = settings
+        self._consumer = consumer
+        self._topics = {clients.partition(settings, topic): topic for topic in start}
+        self._doing = f"read {' and '.join(map(settings.name, start))}"
+
+    async def start(self) -> None:
+        async with answered(self._settings, self._doing):
+            await self._consumer.start()
+        self._consumer.assign(list(self._topics))
+        for partition, topic in self._topics.items():
+            self._consumer.seek(partition, self.positions[topic])
+
+    async def poll(self, look_every_ms: int = FETCH_WAIT_MS) -> list[Record]:
+        """The next records, or none once every topic's broker has said that it has none."""
+        async with answered(self._settings, self._doing):
+            before = await self._progress()
+            while True:
+                records = await self._fetched(look_every_ms)
+                after = await self._progress()
+                if records or all(after[topic] != before[topic] for topic in after):
+                    self.positions = {topic: position for topic, (position, _) in after.items()}
+                    return records
+
+    async def _progress(self) -> dict[Topic, tuple[int, Any]]:
+        consumer = self._consumer
+        return {
+            topic: (await consumer.position(partition), consumer.last_poll_timestamp(partition))
+            for partition, topic in self._topics.items()
+        }
+
+    async def _fetched(self, wait_ms: int) -> list[Record]:
+        try:
+            found = await self._consumer.getmany(timeout_ms=wait_ms, max_records=BATCH_RECORDS)
+        except OffsetOutOfRangeError as error:
+            ((partition, offset),) = error.args[0].items()
+            if self._topics[partition].is_history:
+                raise BadInput(
+                    f"{partition.topic} has no offset {offset}. If Tenure stored that offset, "
+                    "records were deleted or the topic was made again: restore the journal under "
+                    "a new TENURE_KAFKA_PREFIX with `tenure audit import`."
+                ) from error
+            await self._consumer.seek_to_beginning(partition)
+            return []
+        return [record_of(self._topics[at], each) for at, batch in found.items() for each in batch]
