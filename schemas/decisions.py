@@ -12,7 +12,7 @@ from tenure.schemas.units import Millis
 
 
 class Admit(Tagged, frozen=True):
-    """A job gets its id and its terms, and joins the queue."""
+    """A job gets its id and its terms, and joins the queue. `debug`: it may use the debug lane."""
 
     job: int
     request: JobRequest
@@ -20,6 +20,7 @@ class Admit(Tagged, frozen=True):
     min_runtime: Millis
     grace: Millis
     reason: str
+    debug: bool = False
 
 
 class Refusal(StrEnum):

@@ -51,6 +51,7 @@ class Ledger:
         self.capacity = 0
         self.accounts = {ROOT: Account(ROOT, None, self.window)}
         self.turns: dict[tuple[str, str], Meter] = {}  # by budget and user; ROOT is unallocated use
+        self.lane: dict[str, Meter] = {}  # by user: the first runs of debug jobs
         self.configure(config, 0)
 
     def charge(self, job: Job, now: Millis, change: int) -> None:
@@ -58,6 +59,8 @@ class Ledger:
         if job.turn not in self.turns:
             self.turns[job.turn] = Meter(self.window)
         self.turns[job.turn].add(now, change)
+        if job.debug:
+            self.lane.setdefault(job.request.user, Meter(self.window)).add(now, change)
         for account in self.payers(job):
             account.used.add(now, change)
 
@@ -84,6 +87,7 @@ class Ledger:
     def _set_window(self, window: Millis, now: Millis) -> None:
         self.window = window
         self.turns = {turn: meter.rewindowed(now, window) for turn, meter in self.turns.items()}
+        self.lane = {user: meter.rewindowed(now, window) for user, meter in self.lane.items()}
         for account in self.accounts.values():
             account.used = account.used.rewindowed(now, window)
             account.due = account.due.rewindowed(now, window)

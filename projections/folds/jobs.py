@@ -40,6 +40,7 @@ class Job(msgspec.Struct, gc=False):
     queued_since: Millis
     width: int  # its GPUs, or 1 for the CPU of a job that has none
     reason: str  # of the last decision about it
+    debug: bool = False  # small and short, and its first run has not ended
     state: JobState = JobState.QUEUED
     runs: int = 0
     run: Run | None = None

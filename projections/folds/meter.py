@@ -35,6 +35,10 @@ class Meter:
         """Rate times milliseconds, over the window and the bucket in progress."""
         return self._total_at(now) - self._total_before(self._bucket(now) - BUCKETS)
 
+    def recent(self, now: Millis) -> int:
+        """Rate times milliseconds, over the last seventh of the window."""
+        return self._total_at(now) - self._total_before(self._bucket(now) - RECENT_BUCKETS)
+
     def history(self, now: Millis) -> int:
         """(The mean rate over the window + 3 x that over its last seventh) x the window."""
         bucket = now * BUCKETS // self.window

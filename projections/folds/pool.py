@@ -4,13 +4,15 @@ Each method keeps the indexes true for one change to a job or host. The ledger a
 can be rebuilt from the jobs and hosts alone.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from operator import attrgetter
 
 from tenure.projections.folds.fair_share import Ledger
 from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.outlook import Outlook, outlook_of
 from tenure.projections.folds.queue import Queue
-from tenure.projections.folds.slots import HostsByCount, Mask, Slots, mask_of
+from tenure.projections.folds.slots import HostsByCount, Mask, Slots, Tier, mask_of
 from tenure.schemas.config import Config
 from tenure.schemas.jobs import Member
 from tenure.schemas.units import Millis
@@ -24,11 +26,16 @@ class Pool:
         self.numbered: list[Slots] = []
         self.sizes: Counter[int] = Counter()  # how many hosts have each size, ready or not
         self.by_size = HostsByCount()  # these three hold ready hosts only
-        self.by_free = HostsByCount()
-        self.by_spare = HostsByCount()
+        self.free = Tier(attrgetter("free"))
+        self.spare = Tier(attrgetter("spare"))
+
         self.budgeted = Queue()
+        self.debug = Queue()  # these are in `budgeted` too
         self.unallocated = Queue()
         self.reserved: dict[int, Job] = {}  # waiting, but out of the queue
+        self.running: dict[str, dict[int, Job]] = defaultdict(dict)  # by the budget of their turn
+        self.stopping: dict[int, Job] = {}  # told to leave, and no longer in `running`
+        self._outlooks: dict[int, Outlook] = {}
 
     def set_host(self, name: str, size: int, ready: bool, now: Millis) -> None:
         if name not in self.hosts:
@@ -43,29 +50,42 @@ class Pool:
         if self.by_size.total != self.ledger.capacity:
             self.ledger.set_capacity(self.by_size.total, now)
 
-    def queue_of(self, job: Job) -> Queue:
-        return self.budgeted if job.min_runtime else self.unallocated
+    def enqueue(self, job: Job) -> None:
+        (self.budgeted if job.min_runtime else self.unallocated).add(job)
+        if job.debug:
+            self.debug.add(job)
+
+    def dequeue(self, job: Job) -> None:
+        (self.budgeted if job.min_runtime else self.unallocated).remove(job)
+        if job.debug:
+            self.debug.remove(job)
 
     def claim(self, job: Job) -> None:
         self.reserved[job.id] = job
         for slots, mask in self.masks(job.promise.members):
             slots.claims[job.id] = job, mask
+            self._refile(slots)
         for account in self.ledger.payers(job):
             account.promised += job.width
 
     def unclaim(self, job: Job) -> None:
         del self.reserved[job.id]
+        self._outlooks.pop(job.id, None)
         for member in job.promise.members:
-            del self.hosts[member.host].claims[job.id]
+            slots = self.hosts[member.host]
+            del slots.claims[job.id]
+            self._refile(slots)
         for account in self.ledger.payers(job):
             account.promised -= job.width
 
     def hold(self, job: Job) -> None:
+        self.running[job.turn[0]][job.id] = job
         for slots, mask in self.masks(job.running.members):
             slots.holders[job.id] = job, mask
             self._refile(slots)
 
     def note_stopping(self, job: Job) -> None:
+        self.stopping[job.id] = self.running[job.turn[0]].pop(job.id)
         for member in job.running.members:
             self._refile(self.hosts[member.host])
         for account in self.ledger.payers(job):
@@ -76,9 +96,17 @@ class Pool:
             slots = self.hosts[member.host]
             del slots.holders[job.id]
             self._refile(slots)
-        if job.running.notice is not None:
-            for account in self.ledger.payers(job):
-                account.stopping -= job.width
+        if self.stopping.pop(job.id, None) is None:
+            del self.running[job.turn[0]][job.id]
+            return
+        for account in self.ledger.payers(job):
+            account.stopping -= job.width
+
+    def outlook(self, job: Job) -> Outlook:
+        """What stands between a job and the slots that it has reserved."""
+        if job.id not in self._outlooks:
+            self._outlooks[job.id] = outlook_of(job, self.hosts)
+        return self._outlooks[job.id]
 
     def masks(self, members: tuple[Member, ...]) -> Iterator[tuple[Slots, Mask]]:
         for member in members:
@@ -86,10 +114,14 @@ class Pool:
 
     def _refile(self, slots: Slots) -> None:
         free = spare = (1 << slots.size) - 1
+        claimed = 0
         for job, mask in slots.holders.values():
             free &= ~mask
             if job.min_runtime and job.running.notice is None:
                 spare &= ~mask
-        slots.free, slots.spare = free, spare
-        self.by_free.file(slots.number, free.bit_count() if slots.ready else 0)
-        self.by_spare.file(slots.number, spare.bit_count() if slots.ready else 0)
+        for job, mask in slots.claims.values():
+            claimed |= mask
+            self._outlooks.pop(job.id, None)
+        slots.free, slots.spare, slots.claimed = free, spare, claimed
+        self.free.file(slots)
+        self.spare.file(slots)

@@ -1,6 +1,6 @@
 """One host's GPUs (or CPUs) as bit masks, and an index of hosts by how many they have free."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from tenure.projections.folds.jobs import Job
 
@@ -21,7 +21,7 @@ def indices_of(mask: Mask) -> Iterator[int]:
 class Slots:
     """What one host gives to one pool. A slot is a GPU or, in the pool of CPUs, a CPU."""
 
-    __slots__ = ("claims", "free", "holders", "host", "number", "ready", "size", "spare")
+    __slots__ = ("claimed", "claims", "free", "holders", "host", "number", "ready", "size", "spare")
 
     def __init__(self, host: str, number: int) -> None:
         self.host = host
@@ -30,6 +30,7 @@ class Slots:
         self.ready = False
         self.free: Mask = 0
         self.spare: Mask = 0  # free, or held by a run that is unallocated or on its way out
+        self.claimed: Mask = 0
         self.holders: dict[int, tuple[Job, Mask]] = {}
         self.claims: dict[int, tuple[Job, Mask]] = {}  # of jobs with a reservation here
 
@@ -58,11 +59,28 @@ class HostsByCount:
     def most(self) -> int:
         return max(self._hosts, default=0)
 
-    def hosts_with(self, count: int) -> int:
-        return self._hosts.get(count, 0).bit_count()
+    def hosts_with(self, count: int) -> Mask:
+        return self._hosts.get(count, 0)
+
+    def hosts_from(self, least: int) -> Mask:
+        return sum(hosts for count, hosts in self._hosts.items() if count >= least)
 
     def at_least(self, least: int) -> Iterator[int]:
         """Lowest count first."""
         for count in sorted(self._hosts):
             if count >= least:
                 yield from indices_of(self._hosts[count])
+
+
+class Tier:
+    """Where the slots of one kind are: the free ones, or the spare ones."""
+
+    def __init__(self, mask_of_kind: Callable[[Slots], Mask]) -> None:
+        self.on = mask_of_kind
+        self.open = HostsByCount()  # counts those that no job has reserved
+        self.lent = HostsByCount()  # counts them all, on hosts where some are reserved
+
+    def file(self, slots: Slots) -> None:
+        mask = self.on(slots) if slots.ready else 0
+        self.open.file(slots.number, (mask & ~slots.claimed).bit_count())
+        self.lent.file(slots.number, mask.bit_count() if mask & slots.claimed else 0)

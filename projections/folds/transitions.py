@@ -66,6 +66,7 @@ def _admit(cluster: Cluster, admit: d.Admit) -> None:
         queued_since=cluster.time,
         width=admit.request.gpus or 1,
         reason=admit.reason,
+        debug=admit.debug,
     )
     index_job(cluster, job)
 
@@ -109,7 +110,7 @@ def _release(cluster: Cluster, release: d.Release) -> None:
     pool = cluster.pool_of(job)
     pool.release(job)
     pool.ledger.charge(job, cluster.time, -job.width)
-    job.run = None
+    job.run, job.debug = None, False
     job.failed_launches = job.failed_launches + 1 if release.outcome is Outcome.UNLAUNCHED else 0
 
 
@@ -195,7 +196,7 @@ def _start_waiting(cluster: Cluster, job: Job) -> None:
     elif job.deferred_until is not None:
         _set_alarm(cluster, job)
     else:
-        pool.queue_of(job).add(job)
+        pool.enqueue(job)
 
 
 def _stop_waiting(cluster: Cluster, decision: d.AboutJob) -> Job:
@@ -206,7 +207,7 @@ def _stop_waiting(cluster: Cluster, decision: d.AboutJob) -> Job:
     elif job.deferred_until is not None:
         _clear_alarm(cluster, job)
     elif job.state is JobState.QUEUED:
-        pool.queue_of(job).remove(job)
+        pool.dequeue(job)
     job.reservation = job.deferred_until = None
     return job
 
