@@ -1,6 +1,7 @@
 """Reads a table of text and numbers, however a spreadsheet or a script saved it.
 
-Whatever has one possible meaning is accepted. Anything else is refused with its line.
+Delimiters, titles, blank rows and the spelling and order of columns change nothing. A cell
+whose meaning is in doubt is refused with its line.
 """
 
 import csv
@@ -59,7 +60,8 @@ class TableFile:
             number = float(text if text.isdecimal() else self._with_point(column, text))
         except ValueError:
             raise self.fault(
-                f"{column} is {text[:40]!r}. Write a plain number of {unit}, such as 8 or 0.5."
+                f"{column} is {text[:40]!r}. Write a plain number of {unit}, "
+                "such as 1500 or 0.5, with no unit and no mark for thousands."
             ) from None
         if not least <= number <= most:
             raise self.fault(f"{column} is {text[:40]}. Use {least:,.0f} to {most:,.0f} {unit}.")

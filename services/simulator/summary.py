@@ -1,0 +1,182 @@
+"""A schedule's figures, as summary.json holds them. Times are seconds; a null has no basis."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tenure.projections.folds.fair_share import Ledger
+from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import HOUR, seconds
+from tenure.services.simulator import waits as w
+from tenure.services.simulator.delivery import GpuTime, gpu_time
+from tenure.services.simulator.period import Period, scored_period
+from tenure.services.simulator.schedule import JobRecord, Refused, Schedule
+
+
+class BudgetScore(Frozen, frozen=True):
+    name: str
+    share: float
+    owed_gpu_hours: float
+    held_gpu_hours: float
+    delivery: float | None
+    daily_delivery: float | None
+    wait: w.Spread
+
+
+class Summary(Frozen, frozen=True):
+    """The counts and the promises cover the whole trace; all else, the scored period."""
+
+    policy: str
+    gpus: int
+    stop_delay: float
+    restart_cost: float
+
+    jobs: int
+    finished: int
+    withdrawn: int
+    refused: list[Refused]
+    stuck: list[str]
+    fractions_rounded_up: int
+    preemptions: int
+
+    promises: int
+    promises_broken: int
+    promises_withdrawn: int
+    promised_ahead: w.Spread
+
+    scored: str
+    scored_from: float
+    scored_until: float
+    demand_over_capacity: float | None
+    occupancy: float | None
+    goodput: float | None
+    unallocated_part: float | None
+    delivery: float | None
+    delivery_worst_budget: float | None
+    daily_delivery: float | None
+    daily_delivery_worst_budget: float | None
+    preemptions_per_job: float | None
+    waiting_gangs_promised: float | None
+    wait: w.Spread
+    wait_debug: w.Spread
+    wait_by_width: dict[str, w.Spread]
+    stretch_by_width: dict[str, float | None]
+    budgets: list[BudgetScore]
+
+
+Figures = dict[str, Any]  # some of a summary's fields
+
+
+def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
+    jobs, period = schedule.jobs, scored_period(schedule.jobs)
+    capacity = sum(host.gpus for host in cluster.hosts)
+    accounts = Ledger(cluster.config).accounts
+    shares = {name: float(accounts[name].share) for name in cluster.config.leaves()}
+    by_budget = _grouped(jobs, lambda job: job.row.budget)
+    times = {name: gpu_time(by_budget[name], shares[name] * capacity, period) for name in shares}
+    return Summary(
+        policy=policy,
+        gpus=capacity,
+        stop_delay=seconds(schedule.costs.stop_delay),
+        restart_cost=seconds(schedule.costs.restart_cost),
+        scored=period.description,
+        scored_from=seconds(period.start),
+        scored_until=seconds(period.end),
+        **_counts(schedule),
+        **_promises(jobs),
+        **_use(list(times.values()), capacity * period.length),
+        **_waits(_scored(jobs, period), max((host.gpus for host in cluster.hosts), default=0)),
+        budgets=[
+            _budget(name, share, times[name], _scored(by_budget[name], period))
+            for name, share in shares.items()
+        ],
+    )
+
+
+def _counts(schedule: Schedule) -> Figures:
+    jobs = schedule.jobs
+    return {
+        "jobs": len(jobs) + len(schedule.refused),
+        "finished": sum(job.ended is not None and bool(job.runs) for job in jobs),
+        "withdrawn": sum(job.ended is not None and not job.runs for job in jobs),
+        "refused": schedule.refused,
+        "stuck": [job.row.name for job in schedule.stuck],
+        "fractions_rounded_up": sum(job.gpus != job.row.gpus for job in jobs),
+        "preemptions": _preemptions(jobs),
+    }
+
+
+def _promises(jobs: list[JobRecord]) -> Figures:
+    made = [promise for job in jobs for promise in job.promises]
+    binding = [promise for promise in made if not promise.withdrawn]
+    return {
+        "promises": len(binding),
+        "promises_broken": sum(w.broken_promises(job) for job in jobs if job.promises),
+        "promises_withdrawn": len(made) - len(binding),
+        "promised_ahead": w.spread(seconds(each.start_by - each.made) for each in binding),
+    }
+
+
+def _use(times: list[GpuTime], offered: int) -> Figures:
+    owed, unallocated = sum(t.owed for t in times), sum(t.unallocated for t in times)
+    occupied = sum(t.held for t in times) + unallocated
+    return {
+        "demand_over_capacity": _part(sum(t.wanted for t in times), offered, digits=2),
+        "occupancy": _part(occupied, offered),
+        "goodput": _part(sum(t.useful for t in times), offered),
+        "unallocated_part": _part(unallocated, occupied),
+        "delivery": _part(sum(t.delivered for t in times), owed),
+        "delivery_worst_budget": _least(_part(t.delivered, t.owed) for t in times),
+        "daily_delivery": _part(sum(t.delivered_daily for t in times), owed),
+        "daily_delivery_worst_budget": _least(_part(t.delivered_daily, t.owed) for t in times),
+    }
+
+
+def _waits(scored: list[JobRecord], widest_host: int) -> Figures:
+    by_width = _grouped(scored, w.width_class)
+    gangs = [job for job in scored if job.gpus > widest_host and w.waited(job)]
+    return {
+        "preemptions_per_job": _part(_preemptions(scored), len(scored), digits=3),
+        "waiting_gangs_promised": _part(sum(map(w.was_promised, gangs)), len(gangs)),
+        "wait": w.waits(scored),
+        "wait_debug": w.waits(filter(w.is_debug, scored)),
+        "wait_by_width": {name: w.waits(by_width[name]) for name in w.WIDTHS},
+        "stretch_by_width": {name: w.stretch(by_width[name]) for name in w.WIDTHS},
+    }
+
+
+def _scored(jobs: list[JobRecord], period: Period) -> list[JobRecord]:
+    """The jobs whose waits count: budgeted, and submitted after the warm-up."""
+    return [job for job in jobs if job.row.min_runtime and job.row.submit >= period.start]
+
+
+def _budget(name: str, share: float, time: GpuTime, scored: list[JobRecord]) -> BudgetScore:
+    return BudgetScore(
+        name=name,
+        share=share,
+        owed_gpu_hours=round(time.owed / HOUR, 2),
+        held_gpu_hours=round(time.held / HOUR, 2),
+        delivery=_part(time.delivered, time.owed),
+        daily_delivery=_part(time.delivered_daily, time.owed),
+        wait=w.waits(scored),
+    )
+
+
+def _grouped(jobs: list[JobRecord], key: Callable[[JobRecord], str]) -> dict[str, list[JobRecord]]:
+    groups = defaultdict(list)
+    for job in jobs:
+        groups[key(job)].append(job)
+    return groups
+
+
+def _preemptions(jobs: list[JobRecord]) -> int:
+    return sum(run.notice is not None for job in jobs for run in job.runs)
+
+
+def _part(amount: float, whole: float, digits: int = 4) -> float | None:
+    return round(amount / whole, digits) if whole else None
+
+
+def _least(figures: Iterable[float | None]) -> float | None:
+    return min((figure for figure in figures if figure is not None), default=None)
