@@ -23,6 +23,7 @@ class MeterImage(Frozen, frozen=True, array_like=True):
 class LedgerImage(Frozen, frozen=True):
     accounts: dict[str, tuple[MeterImage, MeterImage, MeterImage]]  # used, due, inherited
     turns: list[tuple[tuple[str, str], MeterImage]]
+    lane: dict[str, MeterImage]
 
 
 class Image(Frozen, frozen=True):
@@ -67,7 +68,9 @@ def _ledger_image(ledger: Ledger) -> LedgerImage:
         name: (_meter_image(each.used), _meter_image(each.due), _meter_image(each.inherited))
         for name, each in ledger.accounts.items()
     }
-    return LedgerImage(accounts, [(turn, _meter_image(m)) for turn, m in ledger.turns.items()])
+    turns = [(turn, _meter_image(meter)) for turn, meter in ledger.turns.items()]
+    lane = {user: _meter_image(meter) for user, meter in ledger.lane.items()}
+    return LedgerImage(accounts, turns, lane)
 
 
 def _restore_meters(ledger: Ledger, image: LedgerImage) -> None:
@@ -75,6 +78,7 @@ def _restore_meters(ledger: Ledger, image: LedgerImage) -> None:
         account = ledger.accounts[name]
         account.used, account.due, account.inherited = (_meter(m, ledger.window) for m in meters)
     ledger.turns = {turn: _meter(meter, ledger.window) for turn, meter in image.turns}
+    ledger.lane = {user: _meter(meter, ledger.window) for user, meter in image.lane.items()}
 
 
 def _meter_image(meter: Meter) -> MeterImage:
