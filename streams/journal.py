@@ -42,10 +42,13 @@ def stored_form(value: bytes) -> Message:
     return Message(Topic.JOURNAL, value, hashlib.sha256(value).hexdigest().encode())
 
 
-def messages_of(step: Step) -> list[Message]:
-    """The step's own record, then its decisions for others to read. Commit them as one."""
+def messages_of(step: Step, stored: bytes | None = None) -> list[Message]:
+    """The step's own record, then its decisions for others to read. Commit them as one.
+
+    A step that is copied from another log keeps the bytes that were `stored` there.
+    """
     published = [Message(Topic.DECISIONS, DECISIONS.encode(each)) for each in step.published()]
-    return [stored_form(STEPS.encode(step)), *published]
+    return [stored_form(stored or STEPS.encode(step)), *published]
 
 
 def read_step(record: Record, head: Head) -> Step:

@@ -16,6 +16,7 @@ class Home:
         self.database_file = path / "tenure.db"
         self.snapshots = path / "snapshots"
         self.backends_file = path / "backends.json"
+        self.import_file = path / "importing"  # there while an import is unfinished
 
     @classmethod
     def find(cls) -> "Home":
