@@ -21,7 +21,11 @@ TIMED_FIELDS = frozenset(
 def as_json(published: Published) -> dict[str, Any]:
     fields = msgspec.to_builtins(published.decision)
     place = {"step": published.step, "index": published.index, "time": published.time}
-    return _converted({"type": fields["type"], **place, **fields}, seconds)
+    return in_seconds({"type": fields["type"], **place, **fields})
+
+
+def in_seconds(fields: dict[str, Any]) -> dict[str, Any]:
+    return _converted(fields, seconds)
 
 
 def from_json(flat: dict[str, Any]) -> Published:

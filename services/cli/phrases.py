@@ -36,6 +36,14 @@ def some(names: Collection[object], most: int = HOSTS_NAMED) -> str:
     return named if len(names) <= most else f"{named} and {len(names) - most} more"
 
 
+def host_and_gpus(host: str, gpus: tuple[int, ...]) -> str:
+    """`h100-1:0-3,6`"""
+    firsts = sorted(gpu for gpu in gpus if gpu - 1 not in gpus)
+    lasts = sorted(gpu for gpu in gpus if gpu + 1 not in gpus)
+    ranges = (f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
+    return f"{host}:{','.join(ranges)}" if gpus else host
+
+
 def situation(job: JobSummary) -> str:
     """The short reason, with the promised start if there is one."""
     if job.start_by is None:

@@ -21,7 +21,11 @@ def run(args: Namespace) -> None:
     budgets = connect().budgets()
     if args.json:
         print_json(budgets)
-        return
+    else:
+        print_budgets(budgets)
+
+
+def print_budgets(budgets: list[BudgetView]) -> None:
     most = max((max(b.used_gpu_seconds, b.due_gpu_seconds) for b in budgets), default=0)
     unit = next((unit for unit, size in GPU_TIME_UNITS.items() if most >= size), "seconds")
     print_table(HEADINGS, (_row(each, GPU_TIME_UNITS[unit]) for each in _tree(budgets, ROOT)))

@@ -18,10 +18,14 @@ def run(args: Namespace) -> None:
     if args.json:
         print_json(hosts)
     elif hosts:
-        headings = ("HOST", "STATE", ">GPUS", ">FREE", "MODEL", ">CPUS", ">JOBS", "REASON")
-        print_table(headings, map(_row, hosts))
+        print_hosts(hosts)
     else:
         note("no host has joined. Run `tenure agent` on one.")
+
+
+def print_hosts(hosts: list[HostView]) -> None:
+    headings = ("HOST", "STATE", ">GPUS", ">FREE", "MODEL", ">CPUS", ">JOBS", "REASON")
+    print_table(headings, map(_row, hosts))
 
 
 def _row(host: HostView) -> tuple[object, ...]:

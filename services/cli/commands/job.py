@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.api import JobView, RunView
 from tenure.services.cli.flags import add_json, connect, identifier
-from tenure.services.cli.phrases import clock, deadline, elapsed, situation, some, span
+from tenure.services.cli.phrases import clock, deadline, elapsed, host_and_gpus, situation, some, span
 from tenure.services.cli.tables import print_fields, print_json, print_table
 
 MOST_HOSTS_LISTED = 8
@@ -60,16 +60,9 @@ def _protection(job: JobView) -> str | None:
 
 
 def _row(run: RunView) -> tuple[object, ...]:
-    hosts = [f"{host}:{_ranges(gpus)}" if gpus else host for host, gpus in run.hosts.items()]
+    hosts = [host_and_gpus(host, gpus) for host, gpus in run.hosts.items()]
     outcome = run.outcome or ("running" if run.notice is None else "stopping")
     if run.exit_code is not None:
         outcome = f"{outcome}, exit {run.exit_code}"
     lasted = elapsed((run.end or time.time()) - run.start)
     return run.run, clock(run.start), lasted, outcome, some(hosts, MOST_HOSTS_LISTED)
-
-
-def _ranges(gpus: tuple[int, ...]) -> str:
-    """`0-3,6`"""
-    firsts = sorted(gpu for gpu in gpus if gpu - 1 not in gpus)
-    lasts = sorted(gpu for gpu in gpus if gpu + 1 not in gpus)
-    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
