@@ -38,10 +38,10 @@ class KafkaLog:
         )
 
     @classmethod
-    async def open(cls, settings: KafkaSettings) -> Self:
+    async def open(cls, settings: KafkaSettings, *, create: bool = True) -> Self:
         log = cls(settings)
         try:
-            log.id = await provision(settings, log.end)
+            log.id = await provision(settings, log.end, create)
         except BaseException:
             await log.close()
             raise

@@ -29,11 +29,18 @@ _WHILE_FRESH = {"retention.ms": str(HOUR), "segment.ms": str(HOUR), "cleanup.pol
 _BOUND_TOGETHER = (Topic.JOURNAL, Topic.JOBS, Topic.ADMIN, Topic.HOSTS)
 
 
-async def provision(settings: KafkaSettings, end: Callable[[Topic], Awaitable[int]]) -> str:
+async def provision(
+    settings: KafkaSettings, end: Callable[[Topic], Awaitable[int]], create: bool
+) -> str:
     """Gives the log's id, which is Kafka's id for the journal's topic."""
     names = [settings.name(topic) for topic in TOPICS]
     async with answered(settings, "make and check the topics", 4), any_broker(settings) as broker:
         layouts = await broker.layouts(names)
+        if not create and settings.name(Topic.JOURNAL) not in layouts:
+            raise TenureError(
+                f"there is no cluster in Kafka at {settings.bootstrap}: it has no topic "
+                f"{settings.name(Topic.JOURNAL)}. Check --kafka and TENURE_KAFKA_PREFIX."
+            )
         if len(layouts) < len(names):
             await _refuse_remnants(settings, broker, end)
             missing = [topic for topic in TOPICS if settings.name(topic) not in layouts]
