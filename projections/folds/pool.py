@@ -4,7 +4,7 @@ Each method keeps the indexes true for one change to a job or host. The ledger a
 can be rebuilt from the jobs and hosts alone.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter
 
@@ -13,7 +13,7 @@ from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.outlook import Outlook, outlook_of
 from tenure.projections.folds.queue import Queue
 from tenure.projections.folds.slots import HostsByCount, Mask, Slots, Tier, mask_of
-from tenure.schemas.config import Config
+from tenure.schemas.config import ROOT, Config
 from tenure.schemas.jobs import Member
 from tenure.schemas.units import Millis
 
@@ -33,7 +33,7 @@ class Pool:
         self.debug = Queue()  # these are in `budgeted` too
         self.unallocated = Queue()
         self.reserved: dict[int, Job] = {}  # waiting, but out of the queue
-        self.running: dict[str, dict[int, Job]] = defaultdict(dict)  # by the budget of their turn
+        self.running: dict[str, dict[int, Job]] = {ROOT: {}}  # by the budget of their turn
         self.stopping: dict[int, Job] = {}  # told to leave, and no longer in `running`
         self._outlooks: dict[int, Outlook] = {}
 
@@ -49,6 +49,9 @@ class Pool:
         self._refile(slots)
         if self.by_size.total != self.ledger.capacity:
             self.ledger.set_capacity(self.by_size.total, now)
+
+    def is_in_demand(self) -> bool:
+        return bool(self.budgeted or self.unallocated or self.reserved or self.running[ROOT])
 
     def enqueue(self, job: Job) -> None:
         (self.budgeted if job.min_runtime else self.unallocated).add(job)
@@ -79,7 +82,7 @@ class Pool:
             account.promised -= job.width
 
     def hold(self, job: Job) -> None:
-        self.running[job.turn[0]][job.id] = job
+        self.running.setdefault(job.turn[0], {})[job.id] = job
         for slots, mask in self.masks(job.running.members):
             slots.holders[job.id] = job, mask
             self._refile(slots)

@@ -13,9 +13,17 @@ def mask_of(indices: Iterable[int]) -> Mask:
 
 def indices_of(mask: Mask) -> Iterator[int]:
     while mask:
-        lowest = mask & -mask
-        yield lowest.bit_length() - 1
-        mask ^= lowest
+        bit = mask & -mask
+        yield bit.bit_length() - 1
+        mask ^= bit
+
+
+def lowest(mask: Mask, count: int) -> Mask:
+    """At most `count` slots of the mask."""
+    rest = mask
+    for _ in range(count):
+        rest &= rest - 1
+    return mask ^ rest
 
 
 class Slots:

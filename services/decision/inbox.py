@@ -1,0 +1,54 @@
+"""The records of the input topics that no step has taken in yet, in the order they arrived."""
+
+import asyncio
+from collections import deque
+from collections.abc import Mapping
+from contextlib import aclosing, suppress
+from itertools import islice
+
+from tenure.schemas.limits import MAX_EVENT_BYTES_PER_STEP, MAX_EVENTS_PER_STEP
+from tenure.streams.events import INPUT_CODECS
+from tenure.streams.log import Log, Record
+
+MAX_WAITING = 4 * MAX_EVENTS_PER_STEP  # Past this, records stay in the log.
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self._records: deque[Record] = deque()
+        self._arrived = asyncio.Event()
+        self._dropped = asyncio.Event()
+
+    async def fill(self, log: Log, inputs: Mapping[str, int]) -> None:
+        start = {topic: inputs.get(topic, 0) for topic in INPUT_CODECS}
+        async with aclosing(log.follow(start)) as batches:
+            async for records in batches:
+                self._records.extend(records)
+                self._arrived.set()
+                while len(self._records) >= MAX_WAITING:
+                    self._dropped.clear()
+                    await self._dropped.wait()
+
+    async def wait(self, timeout: float | None) -> None:
+        """Until there is a record, or for that many seconds."""
+        if not self._records:
+            self._arrived.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await self._arrived.wait()
+
+    def peek(self) -> list[Record]:
+        """As many as one step may take; always one, however large."""
+        taken: list[Record] = []
+        size = 0
+        for record in islice(self._records, MAX_EVENTS_PER_STEP):
+            size += len(record.value)
+            if taken and size > MAX_EVENT_BYTES_PER_STEP:
+                break
+            taken.append(record)
+        return taken
+
+    def drop(self, count: int) -> None:
+        for _ in range(count):
+            self._records.popleft()
+        self._dropped.set()

@@ -1,0 +1,75 @@
+"""The leader's loop: take in events, call the core, and commit what it decided as one step."""
+
+import asyncio
+import time
+
+from tenure.projections.replica import Replica
+from tenure.schemas.steps import Intake, Step
+from tenure.schemas.units import Millis, seconds
+from tenure.services.decision.inbox import Inbox
+from tenure.services.decision.liveness import Liveness
+from tenure.services.policy.core import POLICY_VERSION, decide
+from tenure.streams.events import decode_event
+from tenure.streams.journal import messages_of
+from tenure.streams.log import Log, Record, Writer
+
+NANOSECONDS_PER_MILLI = 1_000_000
+BACKLOG_SECONDS = 0.5  # Let exits that came during an outage arrive before anything is called late.
+
+
+class Leader:
+    def __init__(self, log: Log, writer: Writer, replica: Replica, epoch: int) -> None:
+        self._log = log
+        self._writer = writer
+        self._replica = replica
+        self._epoch = epoch
+        self._inbox = Inbox()
+        # The wall clock is read once, so that setting it moves no protection and no promise.
+        start = max(time.time_ns() // NANOSECONDS_PER_MILLI, replica.cluster.time)
+        self._clock_offset = start - time.monotonic_ns() // NANOSECONDS_PER_MILLI
+
+    async def run(self) -> None:
+        liveness = Liveness(self._log, self._replica.cluster)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._inbox.fill(self._log, self._replica.inputs))
+            tasks.create_task(liveness.listen())
+            tasks.create_task(liveness.watch())
+            await self._inbox.wait(BACKLOG_SECONDS)
+            while True:
+                wake_at = await self._step()
+                await self._replica.keep_snapshot()
+                await self._inbox.wait(None if wake_at is None else seconds(wake_at - self._now()))
+
+    def _now(self) -> Millis:
+        return self._clock_offset + time.monotonic_ns() // NANOSECONDS_PER_MILLI
+
+    async def _step(self) -> Millis | None:
+        now, records = self._now(), self._inbox.peek()
+        events = [decode_event(record) for record in records]
+        verdict = decide(self._replica.cluster, now, events)
+        self._inbox.drop(len(verdict.answers))
+        if verdict.answers or verdict.cycle:
+            intakes = tuple(
+                Intake(record.topic.value, record.offset, event, answer)
+                for record, event, answer in zip(records, events, verdict.answers, strict=False)
+            )
+            head = self._replica.head
+            await self._commit(
+                Step(
+                    number=head.step + 1,
+                    previous=head.hash,
+                    epoch=self._epoch,
+                    time=now,
+                    policy_version=POLICY_VERSION,
+                    log=self._log.id,
+                    intakes=intakes,
+                    cycle=verdict.cycle,
+                )
+            )
+        return verdict.wake_at
+
+    async def _commit(self, step: Step) -> None:
+        messages = messages_of(step)
+        offsets = await self._writer.commit(messages)
+        topic, value, key = messages[0]
+        self._replica.pass_over(step, Record(topic, offsets[0], value, key))

@@ -1,0 +1,78 @@
+"""The decision service: it follows the journal warm, and leads when it is elected."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+from pathlib import Path
+
+from tenure.projections.replica import Replica
+from tenure.services.decision.leader import Leader
+from tenure.streams.journal import BARRIER
+from tenure.streams.log import Deposed, Log, LogUnavailable, Writer
+from tenure.streams.topics import Topic
+
+logger = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 0.5  # before standing again
+
+
+class DecisionService:
+    def __init__(self, log: Log, snapshots: Path | None = None) -> None:
+        self.leading = asyncio.Event()
+        self._log = log
+        self._snapshots = snapshots
+        self._last_trouble = ""
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._stand()
+            except ExceptionGroup as group:
+                self._survive(_first_of(group))
+            except (Deposed, LogUnavailable) as error:
+                self._survive(error)
+            finally:
+                self.leading.clear()
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    async def _stand(self) -> None:
+        # The state is always folded afresh: a failed commit leaves decisions in it that never were.
+        replica = await Replica.restore(self._log, self._snapshots)
+        await replica.catch_up(self._log)
+        async with asyncio.TaskGroup() as tasks:
+            standby = tasks.create_task(self._keep_warm(replica))
+            async with self._log.lead() as writer:
+                standby.cancel()
+                await asyncio.wait([standby])
+                epoch = await self._fold_to_barrier(replica, writer)
+                logger.info("leading from step %d", replica.head.step + 1)
+                self._last_trouble = ""
+                self.leading.set()
+                await Leader(self._log, writer, replica, epoch).run()
+
+    async def _keep_warm(self, replica: Replica) -> None:
+        async with aclosing(replica.follow(self._log)) as steps:
+            async for _ in steps:
+                await replica.keep_snapshot()
+
+    async def _fold_to_barrier(self, replica: Replica, writer: Writer) -> int:
+        """Whatever an earlier leader committed lies before the barrier. Its offset is the epoch."""
+        (barrier,) = await writer.commit([BARRIER])
+        async with aclosing(self._log.follow({Topic.JOURNAL: replica.offset + 1})) as batches:
+            async for records in batches:
+                for record in records:
+                    if record.offset >= barrier:
+                        return barrier
+                    replica.fold(record)
+        raise LogUnavailable("the journal ended before this leader's barrier")
+
+    def _survive(self, error: Exception) -> None:
+        if not isinstance(error, Deposed | LogUnavailable):
+            raise error
+        if str(error) != self._last_trouble:
+            logger.warning("not deciding: %s", error)
+        self._last_trouble = str(error)
+
+
+def _first_of(error: Exception) -> Exception:
+    return _first_of(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

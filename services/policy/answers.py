@@ -1,0 +1,67 @@
+"""What answers each event. Every event gets at least one decision, if only a refusal."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec.structs import astuple
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.schemas import decisions as d
+from tenure.schemas import events as e
+from tenure.schemas.config import find_fault
+from tenure.schemas.limits import MAX_TEXT_LENGTH
+from tenure.schemas.units import Millis
+from tenure.services.policy import admission, endings, hosts
+
+# Events whose words are copied into reasons, where any number of jobs may repeat them.
+_FROM_PEOPLE = (e.CancelRequested, e.ConfigChanged, e.DrainRequested, e.UndrainRequested)
+
+
+def answer(cluster: Cluster, now: Millis, event: e.Event) -> Iterator[d.Decision]:
+    """The caller applies each decision before it asks for the next."""
+    if isinstance(event, _FROM_PEOPLE) and any(map(_is_unfit_text, astuple(event))):
+        fault = f"a name or reason holds a NUL or over {MAX_TEXT_LENGTH} characters. Shorten it."
+        return iter([d.Refuse(d.Refusal.INVALID, fault)])
+    return _ANSWERS[type(event)](cluster, now, event)
+
+
+def _is_unfit_text(value: object) -> bool:
+    return isinstance(value, str) and (len(value) > MAX_TEXT_LENGTH or "\0" in value)
+
+
+def _submit(cluster: Cluster, now: Millis, event: e.JobSubmitted) -> Iterator[d.Decision]:
+    yield admission.judge(cluster, event.request)
+
+
+def _configure(cluster: Cluster, now: Millis, event: e.ConfigChanged) -> Iterator[d.Decision]:
+    leaves = set(event.config.leaves())
+    if fault := find_fault(event.config):
+        yield d.Refuse(d.Refusal.INVALID, fault)
+    elif event.config == cluster.config:
+        yield d.Refuse(d.Refusal.REPEATED, "this configuration is in force already")
+    elif job := next((job for job in cluster.live.values() if job.budget not in leaves), None):
+        yield d.Refuse(
+            d.Refusal.CONFLICT,
+            f"budget {job.budget!r} would take no jobs, and job {job.id} is in it. "
+            "Keep it, with a weight of 0 if you like, until its jobs have ended.",
+        )
+    else:
+        yield d.Configure(event.config, f"configured by {event.by}")
+
+
+def _unreadable(cluster: Cluster, now: Millis, event: e.Unreadable) -> Iterator[d.Decision]:
+    reason = f"a record of {event.size:,} bytes is no event: {event.fault}"
+    yield d.Refuse(d.Refusal.UNREADABLE, reason)
+
+
+_ANSWERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decision]]] = {
+    e.JobSubmitted: _submit,
+    e.CancelRequested: endings.cancel,
+    e.RunExited: endings.run_exited,
+    e.HostJoined: hosts.join,
+    e.HostSilent: hosts.lose,
+    e.DrainRequested: hosts.drain,
+    e.UndrainRequested: hosts.undrain,
+    e.ConfigChanged: _configure,
+    e.Unreadable: _unreadable,
+}

@@ -1,0 +1,58 @@
+"""The pure core: state, time and events go in; decisions and the next wake-up come out.
+
+There is no I/O here, no clock and no chance. The live service, the audit and the simulator all
+call `decide`, and the same state, time and events always give the same decisions.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.schemas.decisions import Decision
+from tenure.schemas.events import Event
+from tenure.schemas.units import Millis
+from tenure.services.policy.answers import answer
+from tenure.services.policy.plan import Plan
+from tenure.services.policy.promises import keep_promises, set_wake_ups
+from tenure.services.policy.starts import (
+    fill_with_unallocated,
+    refill_debug_lane,
+    start_by_standing,
+    start_debug_jobs,
+)
+from tenure.services.policy.upkeep import empty_draining_hosts, sound_alarms
+from tenure.services.policy.view import View
+
+POLICY_VERSION = 1  # Raise it with any change that can change a decision.
+
+
+class Verdict(NamedTuple):
+    answers: list[tuple[Decision, ...]]  # one for each event taken: a full step leaves the rest
+    cycle: tuple[Decision, ...]
+    wake_at: Millis | None
+
+
+def decide(cluster: Cluster, now: Millis, events: Sequence[Event]) -> Verdict:
+    """Answer the events, then run the cycle. Each decision is applied as it is made."""
+    plan, answers = Plan(cluster, now), []
+    for event in events:
+        if plan.is_full():
+            break
+        answers.append(plan.make_all(answer(cluster, now, event)))
+    plan.begin_cycle()
+    cycle(plan)
+    return Verdict(answers, tuple(plan.decisions), plan.wake_at)
+
+
+def cycle(plan: Plan) -> None:
+    sound_alarms(plan)
+    empty_draining_hosts(plan)
+    for pool in plan.cluster.pools:
+        if pool.is_in_demand():
+            view = View(plan.cluster, pool, plan.now)
+            keep_promises(plan, view)
+            start_debug_jobs(plan, view)
+            start_by_standing(plan, view)
+            refill_debug_lane(plan, view)
+            fill_with_unallocated(plan, view)
+            set_wake_ups(plan, view)

@@ -1,0 +1,133 @@
+"""How runs end, and what then becomes of their jobs.
+
+Each function yields decisions, and the caller applies each one before asking for the next.
+"""
+
+from collections.abc import Iterator
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.jobs import Job
+from tenure.schemas import decisions as d
+from tenure.schemas.events import CancelRequested, RunExited
+from tenure.schemas.jobs import Ending, JobState, Outcome
+from tenure.schemas.limits import MAX_TEXT_LENGTH
+from tenure.schemas.units import SECOND, Millis, format_duration
+
+MAX_FAILED_LAUNCHES = 3
+FIRST_BACK_OFF = 5 * SECOND
+BACK_OFF_FACTOR = 6
+
+
+def cancel(cluster: Cluster, now: Millis, event: CancelRequested) -> Iterator[d.Decision]:
+    job, reason = cluster.jobs.get(event.job), f"cancelled by {event.by}"
+    if job is None:
+        yield d.Refuse(d.Refusal.UNKNOWN, f"there is no live job {event.job}")
+    elif job.ended is not None:
+        yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} has already ended", job.id)
+    elif job.run is None:
+        yield d.Finish(job.id, JobState.CANCELLED, None, reason)
+    elif job.run.stopping_as is Outcome.CANCELLED:
+        yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} is being cancelled already", job.id)
+    else:
+        yield stop(job, Outcome.CANCELLED, reason)
+
+
+def run_exited(cluster: Cluster, now: Millis, event: RunExited) -> Iterator[d.Decision]:
+    job = cluster.jobs.get(event.job)
+    run = job.run if job else None
+    if not job or not run or run.number != event.run or event.host not in run.hosts:
+        yield d.Refuse(d.Refusal.REPEATED, f"run {event.run} of job {event.job} is not held there")
+    elif event.host in run.left:
+        yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} has left {event.host} already")
+    else:
+        reason = _account_of(event)
+        leave = d.Leave(job.id, run.number, event.host, event.ending, event.exit_code, reason)
+        yield from _member_gone(job, now, leave)
+
+
+def lose_runs(cluster: Cluster, now: Millis, host: str, reason: str) -> Iterator[d.Decision]:
+    for job in cluster.running_on(host):
+        if host not in job.running.left:
+            leave = d.Leave(job.id, job.runs, host, Ending.VANISHED, None, reason)
+            yield from _member_gone(job, now, leave)
+
+
+def stop(job: Job, outcome: Outcome, reason: str) -> d.Stop:
+    return d.Stop(job.id, job.runs, job.running.hosts, outcome, reason)
+
+
+def _account_of(event: RunExited) -> str:
+    what = {
+        Ending.EXITED: f"exited with code {event.exit_code}",
+        Ending.STOPPED: "stopped",
+        Ending.WITHDRAWN: "was withdrawn before its launch",
+        Ending.LAUNCH_FAILED: "could not be launched",
+        Ending.VANISHED: "vanished",
+    }[event.ending]
+    detail = event.detail[: 2 * MAX_TEXT_LENGTH].replace("\0", "")
+    return f"{what} on {event.host}" + (f": {detail}" if detail else "")
+
+
+def _member_gone(job: Job, now: Millis, leave: d.Leave) -> Iterator[d.Decision]:
+    run = job.running
+    if len(run.left) + 1 < len(run.members):
+        yield leave
+        if run.stopping_as is None and (leave.ending, leave.exit_code) != (Ending.EXITED, 0):
+            outcome = Outcome.FINISHED if leave.ending is Ending.EXITED else Outcome.LOST
+            yield stop(job, outcome, f"{leave.reason}, so the gang stops")
+        return
+    leaves = [*run.left.values(), leave]
+    release = _release(job, leaves)
+    yield release
+    never_ran = all(each.ending in (Ending.WITHDRAWN, Ending.LAUNCH_FAILED) for each in leaves)
+    yield _sequel(job, now, release, may_run_again=job.request.requeue or never_ran)
+
+
+def _release(job: Job, leaves: list[d.Leave]) -> d.Release:
+    """The run's outcome. A fault outranks the exit codes of members that it brought down."""
+    told = job.running.stopping_as
+    firsts = {leave.ending: leave for leave in reversed(leaves)}
+    failures = (leave for leave in leaves if leave.ending is Ending.EXITED and leave.exit_code)
+    cause = next(failures, leaves[0])
+    if told is not Outcome.CANCELLED and list(firsts) == [Ending.EXITED]:
+        outcome = Outcome.FINISHED  # No signal reached it, whatever it had been told.
+    elif told is Outcome.CANCELLED or told is Outcome.TIMED_OUT:
+        outcome = told
+    elif Ending.LAUNCH_FAILED in firsts:
+        outcome, cause = Outcome.UNLAUNCHED, firsts[Ending.LAUNCH_FAILED]
+    elif Ending.VANISHED in firsts:
+        outcome, cause = Outcome.LOST, firsts[Ending.VANISHED]
+    else:
+        outcome = told or Outcome.LOST
+    ordered = outcome in (Outcome.PREEMPTED, Outcome.CANCELLED, Outcome.TIMED_OUT)
+    reason = job.reason if ordered else cause.reason
+    return d.Release(job.id, job.runs, outcome, cause.exit_code, reason)
+
+
+def _sequel(job: Job, now: Millis, release: d.Release, may_run_again: bool) -> d.Decision:
+    code, reason = release.exit_code, release.reason
+    match release.outcome:
+        case Outcome.FINISHED:
+            state = JobState.SUCCEEDED if code == 0 else JobState.FAILED
+            return d.Finish(job.id, state, code, reason)
+        case Outcome.CANCELLED:
+            return d.Finish(job.id, JobState.CANCELLED, code or None, reason)
+        case Outcome.TIMED_OUT:
+            return d.Finish(job.id, JobState.FAILED, code or None, reason)
+        case outcome if not may_run_again:
+            state = JobState.CANCELLED if outcome is Outcome.PREEMPTED else JobState.FAILED
+            return d.Finish(job.id, state, code or None, f"{reason}; it asked for no requeue")
+        case Outcome.PREEMPTED:
+            return d.Requeue(job.id, now, reason)
+        case Outcome.LOST:
+            return d.Requeue(job.id, job.queued_since, f"{reason}; it keeps its place in line")
+        case Outcome.UNLAUNCHED:
+            return _back_off(job, now, reason)
+
+
+def _back_off(job: Job, now: Millis, reason: str) -> d.Defer | d.Finish:
+    if job.failed_launches >= MAX_FAILED_LAUNCHES:
+        reason += f"; that is {job.failed_launches} times in a row"
+        return d.Finish(job.id, JobState.FAILED, None, reason)
+    pause = FIRST_BACK_OFF * BACK_OFF_FACTOR ** (job.failed_launches - 1)
+    return d.Defer(job.id, now + pause, f"{reason}; it waits {format_duration(pause)} to try again")

@@ -1,0 +1,32 @@
+"""The moves that give a job its slots: placing it, reserving for it, and clearing its way."""
+
+from tenure.projections.folds.jobs import Job
+from tenure.schemas.decisions import Place, Preempt, Reserve
+from tenure.schemas.jobs import Member
+from tenure.services.policy import tuning
+from tenure.services.policy.plan import Plan
+from tenure.services.policy.search import Spot
+from tenure.services.policy.view import View
+
+
+def place(plan: Plan, job: Job, members: tuple[Member, ...], reason: str) -> None:
+    plan.make(Place(job.id, job.runs + 1, members, job.min_runtime, job.grace, reason))
+
+
+def take(plan: Plan, view: View, job: Job, spot: Spot, reason: str) -> None:
+    """Start the job there, or else promise it the spot. Victims go only once it is promised."""
+    if spot.is_free:
+        place(plan, job, spot.members, reason)
+        return
+    plan.make(Reserve(job.id, spot.members, spot.ready + tuning.LAUNCH_ALLOWANCE, reason))
+    clear_the_way(plan, view, job)
+
+
+def clear_the_way(plan: Plan, view: View, job: Job) -> None:
+    """Tell each run in the way to leave, as late as lets them all be gone together."""
+    outlook = view.pool.outlook(job)
+    ready = max(outlook.clear_by, plan.now + outlook.grace)
+    for holder in outlook.holders:
+        if plan.now + holder.grace >= ready:
+            run = holder.running
+            plan.make(Preempt(holder.id, run.number, run.hosts, job.id, f"preempted for job {job.id}"))

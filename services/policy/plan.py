@@ -1,0 +1,51 @@
+"""A step in the making: its decisions so far, and when the core must be called again."""
+
+from collections.abc import Iterable
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.transitions import apply
+from tenure.schemas.decisions import Admit, Decision, Requeue, Unreserve
+from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
+from tenure.schemas.units import Millis
+from tenure.services.policy import tuning
+
+
+class Plan:
+    def __init__(self, cluster: Cluster, now: Millis) -> None:
+        self.cluster = cluster
+        self.now = now
+        self.decisions: list[Decision] = []
+        self.wake_at: Millis | None = None
+        self.arrivals: set[int] = set()  # jobs that joined the queue in this step
+
+        # Standings cross with no event, so the whole queue is reviewed by the clock.
+        period = max(cluster.config.policy.scaled(tuning.REVIEW_PERIOD), tuning.SHORTEST_REVIEW)
+        self.is_review = now // period > cluster.time // period
+        self.next_review = (now // period + 1) * period
+
+    def make(self, decision: Decision) -> None:
+        apply(self.cluster, decision, self.now)
+        self.decisions.append(decision)
+        if isinstance(decision, (Admit, Requeue, Unreserve)):
+            self.arrivals.add(decision.job)
+
+    def make_all(self, decisions: Iterable[Decision]) -> tuple[Decision, ...]:
+        before = len(self.decisions)
+        for decision in decisions:
+            self.make(decision)
+        return tuple(self.decisions[before:])
+
+    def begin_cycle(self) -> None:
+        """The cycle has a bound of its own, so that a flood of events cannot crowd it out."""
+        self.decisions = []
+
+    def is_full(self) -> bool:
+        """Ask before each whole move. What a full step leaves undone, the next does at once."""
+        if len(self.decisions) < MAX_DECISIONS_PER_STEP:
+            return False
+        self.wake(self.now)
+        return True
+
+    def wake(self, time: Millis) -> None:
+        if self.wake_at is None or time < self.wake_at:
+            self.wake_at = time

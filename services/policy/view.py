@@ -1,0 +1,72 @@
+"""One pool at one moment: the questions that the cycle and its explanations both ask of it."""
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.fair_share import Account
+from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.pool import Pool
+from tenure.projections.folds.slots import Mask, Slots
+from tenure.schemas.jobs import Member
+from tenure.projections.folds.slots import indices_of
+from tenure.schemas.units import Millis
+from tenure.services.policy import tuning
+
+NEVER: Millis = 1 << 62
+
+
+class View:
+    def __init__(self, cluster: Cluster, pool: Pool, now: Millis) -> None:
+        self.cluster = cluster
+        self.pool = pool
+        self.now = now
+        self.policy = cluster.config.policy
+        self.room = self._lane_room()
+
+    def standing(self, account: Account, gain: int = 0) -> float:
+        """As it will be once what is promised has started, and what was told to leave has left."""
+        return account.standing(self.now, gain + account.promised - account.stopping)
+
+    def account_of(self, job: Job) -> Account:
+        return self.pool.ledger.accounts[job.budget]
+
+    def has_waited(self, job: Job, delay: Millis) -> bool:
+        return self.now - job.queued_since >= self.policy.scaled(delay)
+
+    def stay_of(self, job: Job) -> Millis:
+        """How long after its start a job could be gone again."""
+        return max(job.min_runtime, self.policy.scaled(tuning.SHORTEST_USEFUL_RUN)) + job.grace
+
+    def lent_until(self, reserved: Job) -> Millis:
+        """Others may use a job's reserved slots if they can be gone by then."""
+        latest = reserved.promise.start_by - tuning.LAUNCH_ALLOWANCE
+        return min(latest, self.pool.outlook(reserved).clear_by)
+
+    def lenders(self, job: Job, until: Millis) -> Mask:
+        """The hosts with reserved slots that this job might use until then."""
+        hosts = 0
+        for other in self.pool.reserved.values():
+            if other is job or self.lent_until(other) >= until:
+                hosts |= self.pool.outlook(other).hosts
+        return hosts
+
+    def barred(self, slots: Slots, job: Job, until: Millis) -> Mask:
+        """The slots of a host that are promised to others before then."""
+        mask = 0
+        for other, claimed in slots.claims.values():
+            if other is not job and (until == NEVER or self.lent_until(other) < until):
+                mask |= claimed
+        return mask
+
+    def member(self, slots: Slots, mask: Mask) -> Member:
+        indices = tuple(indices_of(mask))
+        if self.pool is self.cluster.gpus:
+            return Member(slots.host, gpus=indices)
+        return Member(slots.host, cpus=indices)
+
+    def _lane_room(self) -> int:
+        """The GPUs kept free for debug jobs. It takes two hosts, so no one job can need them."""
+        pool = self.pool
+        if pool is not self.cluster.gpus or not self.policy.debug_lane:
+            return 0
+        if pool.by_size.hosts_from(tuning.DEBUG_GPUS).bit_count() < 2:
+            return 0
+        return pool.ledger.capacity * tuning.LANE_ROOM_PER_MILLE // 1000
