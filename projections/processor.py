@@ -45,6 +45,11 @@ class Processor:
         self._started = False
         self._start_from(Replica(log.id))
 
+    @property
+    def next_offset(self) -> int:
+        """Where in the journal the records that `handle` has not yet had begin."""
+        return self._replica.offset + 1
+
     async def run(self) -> None:
         await self.handle([])
         await retrying(self._follow)
@@ -67,7 +72,7 @@ class Processor:
                 self._started = False
 
     async def _follow(self) -> None:
-        async with aclosing(self._log.follow({Topic.JOURNAL: self._replica.offset + 1})) as batches:
+        async with aclosing(self._log.follow({Topic.JOURNAL: self.next_offset})) as batches:
             async for records in batches:
                 if len(records) < STEPS_PER_TRANSACTION:
                     await asyncio.sleep(LINGER_SECONDS)
@@ -103,7 +108,7 @@ class Processor:
             await self._fold(records)
 
     async def _catch_up(self) -> None:
-        async with aclosing(self._log.read(Topic.JOURNAL, self._replica.offset + 1)) as batches:
+        async with aclosing(self._log.read(Topic.JOURNAL, self.next_offset)) as batches:
             async for records in batches:
                 await self._fold(records)
 
