@@ -7,6 +7,7 @@ import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -72,6 +73,8 @@ def chosen(args: Namespace, home: Home) -> Backends:
     before = remembered(home)
     kafka = before.kafka if args.kafka is None else args.kafka
     database = before.database if args.database is None else args.database
+    if database and "://" not in database:
+        database = str(Path(database).absolute())  # The next start may be in another folder.
     given = {name: value for name, value in os.environ.items() if name.startswith("TENURE_KAFKA_")}
     # One broker's password is not sent to another.
     kept = before.kafka_variables if kafka == before.kafka else {}
@@ -81,13 +84,12 @@ def chosen(args: Namespace, home: Home) -> Backends:
 def kafka_settings(backends: Backends) -> "KafkaSettings":
     from tenure.streams.kafka.settings import KafkaSettings
 
-    os.environ.update(backends.kafka_variables)
-    return KafkaSettings.from_environment(backends.kafka)
+    return KafkaSettings.from_environment(backends.kafka, backends.kafka_variables)
 
 
 @asynccontextmanager
 async def opened(args: Namespace, *, create: bool = False) -> AsyncIterator[tuple[Log, "Database"]]:
-    """Without `create`, an embedded log must exist: a mistyped home is no empty cluster."""
+    """Without `create`, the log must exist: a mistyped home is no empty cluster."""
     async with opened_log(args, create=create) as log, opened_database(args) as database:
         yield log, database
 
@@ -96,7 +98,7 @@ async def opened(args: Namespace, *, create: bool = False) -> AsyncIterator[tupl
 async def opened_log(args: Namespace, *, create: bool = False) -> AsyncIterator[Log]:
     home = Home.find()
     backends = chosen(args, home)
-    log = await (_open_kafka(backends) if backends.kafka else _open_embedded(home, create))
+    log = await (_open_kafka(backends, create) if backends.kafka else _open_embedded(home, create))
     try:
         yield log
     finally:
@@ -129,7 +131,7 @@ async def _open_embedded(home: Home, create: bool) -> Log:
     return await EmbeddedLog.open(home.log_file)
 
 
-async def _open_kafka(backends: Backends) -> Log:
+async def _open_kafka(backends: Backends, create: bool) -> Log:
     from tenure.streams.kafka.log import KafkaLog
 
-    return await KafkaLog.open(kafka_settings(backends))
+    return await KafkaLog.open(kafka_settings(backends), create=create)

@@ -12,15 +12,25 @@ import subprocess
 import sys
 import uuid
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import psutil
 
+from tenure import Client
 from tests.support.waiting import PATIENCE_SECONDS, wait_until
 
 TENURE = str(Path(sys.executable).with_name("tenure"))
 # Every process that a cluster starts inherits this variable, which is how its strays are found.
 MARK = "LIVE_CLUSTER_MARK"
+
+
+def pretend_config(hosts=1, budgets=None, **policy):
+    """The text of a cluster.toml whose hosts, h-1 and on, have 8 GPUs each."""
+    lines = ["[[hosts]]", 'name = "h"', f"count = {hosts}", "gpus = 8"]
+    for table, values in (("budgets", budgets or {"lab": 1}), ("policy", policy)):
+        lines += [f"[{table}]", *(f'"{key}" = {json.dumps(values[key])}' for key in values)]
+    return "\n".join(lines) + "\n"
 
 
 class Service:
@@ -95,6 +105,12 @@ class LiveCluster:
     def token(self):
         return (self.home / "token").read_text().strip()
 
+    @cached_property
+    def client(self):
+        """For what the command line is too slow for."""
+        ca_file = self.home / "ca.pem"
+        return Client(self.url, self.token, ca_file=ca_file if ca_file.exists() else None)
+
     def start(self, *flags, wait=True):
         self.up = self.spawn("up", *self.flags, *flags)
         if wait:
@@ -142,6 +158,9 @@ class LiveCluster:
 
     def job(self, job):
         return self.json("job", job)
+
+    def output(self, job):
+        return self.client.output(job)
 
     def decisions(self):
         return [json.loads(line) for line in self.tenure("decisions", "--json").stdout.splitlines()]

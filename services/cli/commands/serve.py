@@ -1,0 +1,89 @@
+"""`tenure serve`: each service as a process of its own."""
+
+import asyncio
+from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
+from pathlib import Path
+
+from tenure.projections.replica import Replica
+from tenure.schemas.cluster_file import read_cluster_file
+from tenure.services.api.server import ApiServer
+from tenure.services.cli import backends
+from tenure.services.cli.private_files import make_private_folder
+from tenure.services.cli.startup import listening
+from tenure.services.cli.startup.admin_token import admin_token
+from tenure.services.cli.startup.configuring import apply_config
+from tenure.services.cli.startup.foreground import keep_running, run_until_stopped, say
+from tenure.services.cli.startup.home_lock import locked
+from tenure.services.cli.startup.processing import processor_for
+from tenure.services.cli.startup.same_cluster import check_log
+from tenure.services.client.home import Home
+from tenure.services.decision.service import DecisionService
+
+
+def configure(parser: ArgumentParser) -> None:
+    services = parser.add_subparsers(required=True, metavar="SERVICE")
+    parsers = {}
+    for name, serve, summary in (
+        ("decision", _decide, "decide; of several, one leads and the others follow"),
+        ("processor", _process, "keep the SQL tables up to date with the journal"),
+        ("api", _answer, "answer clients and agents; several may run"),
+        ("admin-token", _print_token, "print an administrator's token, and keep it in the home"),
+    ):
+        parsers[name] = services.add_parser(name, help=summary, allow_abbrev=False)
+        parsers[name].set_defaults(serve=serve)
+        backends.add_flags(parsers[name])
+    parsers["decision"].add_argument(
+        "--config", type=Path, metavar="FILE", help="apply this cluster.toml, if it differs"
+    )
+    listening.add_flags(parsers["api"])
+
+
+def run(args: Namespace) -> None:
+    run_until_stopped(args.serve(args, Home.find()))
+
+
+async def _decide(args: Namespace, home: Home) -> None:
+    config = read_cluster_file(args.config).config if args.config else None
+    chosen = backends.chosen(args, home)
+    make_private_folder(home.path)
+    # Only Kafka holds elections. Two deciders on one file would depose each other for ever.
+    with nullcontext() if chosen.kafka else locked(home):
+        async with backends.opened_log(args, create=True) as log, asyncio.TaskGroup() as services:
+            await check_log(home, chosen, log)
+            decider = DecisionService(log, home.snapshots)
+            services.create_task(keep_running("decision service", decider.run))
+            if config is not None:
+                await apply_config(
+                    log, await Replica.restore(log, home.snapshots), config, args.config
+                )
+            say("ready: the decision service leads, or follows the one that does")
+
+
+async def _process(args: Namespace, home: Home) -> None:
+    chosen = backends.chosen(args, home)
+    async with backends.opened(args, create=True) as (log, database):
+        await check_log(home, chosen, log)
+        processor = processor_for(chosen, log, database, home.snapshots)
+        say("ready: the processor follows the journal")
+        await keep_running("processor", processor.run)
+
+
+async def _answer(args: Namespace, home: Home) -> None:
+    make_private_folder(home.path)
+    listener = listening.listen(args, home)
+    async with (
+        backends.opened(args, create=True) as (log, database),
+        asyncio.TaskGroup() as services,
+    ):
+        await check_log(home, backends.chosen(args, home), log)
+        api = ApiServer(log, database, listener.socket, listener.tls, home.snapshots)
+        services.create_task(keep_running("API", api.run))
+        await api.ready.wait()
+        listening.leave_address(listener, home)
+        say(f"ready at {listener.url}")
+
+
+async def _print_token(args: Namespace, home: Home) -> None:
+    async with backends.opened_database(args) as database:
+        print(await admin_token(home, database))

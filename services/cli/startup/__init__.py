@@ -1,0 +1,1 @@
+"""What `tenure up` and `tenure serve` do to start services, and to stop them."""

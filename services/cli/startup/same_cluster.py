@@ -1,0 +1,57 @@
+"""Keeps a home from starting an empty cluster, or another one, on the wrong back ends."""
+
+from contextlib import aclosing
+
+from tenure.projections.sql.database import Database
+from tenure.schemas.errors import BadInput
+from tenure.services.cli.backends import Backends, remembered
+from tenure.services.cli.startup.admin_token import kept_token
+from tenure.services.client.home import Home
+from tenure.streams.journal import is_barrier
+from tenure.streams.log import Log
+from tenure.streams.topics import Topic
+
+_TO_MOVE = (
+    "To move the cluster, use `tenure audit export` and `tenure audit import`. "
+    "For a new one, set TENURE_HOME to another folder."
+)
+
+
+async def check_log(home: Home, backends: Backends, log: Log) -> None:
+    before = remembered(home)
+    if not before.cluster or (origin := await _origin(log)) == before.cluster:
+        return
+    found = "holds another cluster" if origin else "is empty"
+    was, now = _log_name(before, home), _log_name(backends, home)
+    if was == now:
+        cause = f"{now} {found}, and is not the log that {home.path} last ran on. Restore that."
+    else:
+        cause = f"{home.path} keeps its cluster in {was}, and {now} {found}. Start it as before."
+    raise BadInput(f"{cause} {_TO_MOVE}")
+
+
+async def check_database(home: Home, backends: Backends, database: Database) -> None:
+    """Another URL is welcome if the store came along, which the home's own token shows."""
+    before = remembered(home)
+    moved = before.cluster and backends.database != before.database
+    if moved and home.token_file.exists() and await kept_token(home, database) is None:
+        raise BadInput(
+            f"this is not the database that {home.path} last ran on, and it lacks the cluster's "
+            f"tokens, environments and output. Leave out --database to start as before. {_TO_MOVE}"
+        )
+
+
+async def _origin(log: Log) -> str:
+    async with aclosing(log.read(Topic.JOURNAL)) as batches:
+        async for records in batches:
+            for record in records:
+                if not is_barrier(record):
+                    return record.key.decode(errors="replace")
+    return ""
+
+
+def _log_name(backends: Backends, home: Home) -> str:
+    if not backends.kafka:
+        return f"the embedded log {home.log_file}"
+    prefix = backends.kafka_variables.get("TENURE_KAFKA_PREFIX")
+    return f"Kafka at {backends.kafka}" + (f" under the prefix {prefix!r}" if prefix else "")
