@@ -13,6 +13,10 @@ MAX_PAGE_JOBS = 10_000
 MAX_CHUNK_BYTES = 1024 * 1024  # of output in one request
 MAX_BODY_BYTES = 16 * 1024 * 1024
 
+# Each response gives the step that it is as of. Sent back, it keeps any API from answering as of
+# an earlier one.
+STEP_HEADER = "tenure-step"
+
 
 class Role(StrEnum):
     ADMIN = "admin"
@@ -195,6 +199,12 @@ class JournalPage(Frozen, frozen=True):
 
     records: tuple[JournalRecord, ...]
     next: int
+
+
+class Health(Frozen, frozen=True):
+    """The API is serving, and has folded the journal up to this step."""
+
+    step: int
 
 
 class Problem(Frozen, frozen=True):

@@ -1,0 +1,66 @@
+"""The routes put together as one ASGI application, with its OpenAPI document."""
+
+from functools import cache
+from typing import Any
+
+from litestar import Litestar, Router, get
+from litestar.datastructures import State
+from litestar.types import Message, Scope
+
+from tenure.schemas.api import MAX_BODY_BYTES, STEP_HEADER, Health
+from tenure.services.api.backend import Backend
+from tenure.services.api.call import Call, guard
+from tenure.services.api.errors import problem_response
+from tenure.services.api.openapi import describe
+from tenure.services.api.routes import agents, cluster, history, jobs, output, tokens
+
+
+def _routes() -> list[Any]:
+    v1 = Router(
+        "/v1",
+        route_handlers=[each.router for each in (jobs, output, cluster, history, tokens, agents)],
+        guards=[guard],
+        security=[{"token": []}],
+    )
+    return [v1, health, openapi]
+
+
+def build_app(backend: Backend) -> Litestar:
+    return Litestar(
+        _routes(),
+        state=State({"backend": backend}),
+        request_class=Call,
+        request_max_body_size=MAX_BODY_BYTES,
+        exception_handlers={Exception: problem_response},
+        before_send=[_add_headers],
+        logging_config=None,  # Logging is the program's to set up.
+        debug=False,
+        openapi_config=None,
+    )
+
+
+@get("/healthz", tags=["cluster"])
+async def health(request: Call) -> Health:
+    """The API is serving, as of this step of the journal. It needs no token."""
+    return Health(request.backend.follower.step)
+
+
+@get("/openapi.json", include_in_schema=False)
+async def openapi() -> dict[str, Any]:
+    return _document()
+
+
+@cache
+def _document() -> dict[str, Any]:
+    return describe(_routes())
+
+
+async def _add_headers(message: Message, scope: Scope) -> None:
+    if message["type"] == "http.response.start":
+        step = Litestar.from_scope(scope).state.backend.follower.step
+        message["headers"] = [
+            *message["headers"],
+            (STEP_HEADER.encode(), b"%d" % step),
+            (b"cache-control", b"no-store"),
+            (b"x-content-type-options", b"nosniff"),
+        ]

@@ -1,0 +1,80 @@
+"""A write: append events, wait until steps have taken them in, and give the decisions."""
+
+import asyncio
+from collections.abc import Sequence
+
+from tenure.schemas.decisions import Decision, Refusal, Refuse
+from tenure.schemas.errors import BadInput, TenureError, Unavailable
+from tenure.schemas.events import Event
+from tenure.schemas.steps import Step
+from tenure.services.api.errors import Conflict, NotFound
+from tenure.services.api.follower import Follower, patiently
+from tenure.streams.events import encode_event, topic_of
+from tenure.streams.topics import Topic
+
+Answer = tuple[Decision, ...]
+
+SAFE_TO_REPEAT = "The request may still take effect, and it is safe to send it again."
+
+
+class _Inbox:
+    """A topic's answers by offset. It opens before the append, which a step may overtake."""
+
+    def __init__(self, topic: Topic) -> None:
+        self.topic = topic
+        self.answers: dict[int, Answer] = {}
+        self.news = asyncio.Event()
+
+
+class Asker:
+    def __init__(self, follower: Follower) -> None:
+        self._log = follower.log
+        self._inboxes: set[_Inbox] = set()
+        follower.on_step.append(self._deliver)
+
+    async def ask(self, event: Event) -> None:
+        """Return once the replica shows the event's effect. Raise if it was refused."""
+        (answer,) = await self.ask_all(topic_of(event), [encode_event(event)], SAFE_TO_REPEAT)
+        if error := error_in(answer):
+            raise error
+
+    async def ask_all(self, topic: Topic, events: Sequence[bytes], advice: str) -> list[Answer]:
+        """Each encoded event's answer. `advice` tells the caller how to retry."""
+        inbox = _Inbox(topic)
+        self._inboxes.add(inbox)
+        try:
+            offsets = await self.tell(topic, events)
+            while offsets and offsets[-1] not in inbox.answers:
+                inbox.news.clear()
+                async with patiently("the decision service"):  # anew while a backlog shrinks
+                    await inbox.news.wait()
+        except Unavailable as fault:
+            raise Unavailable(f"{fault} {advice}") from fault
+        finally:
+            self._inboxes.discard(inbox)
+        return [inbox.answers[offset] for offset in offsets]
+
+    async def tell(self, topic: Topic, events: Sequence[bytes]) -> list[int]:
+        """Return once the events are in the log."""
+        async with patiently("the log"):
+            return await self._log.append(topic, events) if events else []
+
+    def _deliver(self, step: Step) -> None:
+        if not self._inboxes or step.log != self._log.id:
+            return
+        by_topic: dict[str, dict[int, Answer]] = {}
+        for intake in step.intakes:
+            by_topic.setdefault(intake.topic, {})[intake.offset] = intake.answer
+        for inbox in self._inboxes:
+            if answers := by_topic.get(inbox.topic):
+                inbox.answers |= answers
+                inbox.news.set()
+
+
+def error_in(answer: Answer) -> TenureError | None:
+    """Asking for what is so already is no error: that is what makes a retry safe."""
+    first = answer[0]
+    if not isinstance(first, Refuse) or first.refusal is Refusal.REPEATED:
+        return None
+    kinds = {Refusal.UNKNOWN: NotFound, Refusal.CONFLICT: Conflict}
+    return kinds.get(first.refusal, BadInput)(first.reason)

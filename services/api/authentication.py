@@ -1,0 +1,60 @@
+"""Finds whose token a request carries, with no SQL for one that was seen a moment ago."""
+
+import time
+from typing import NamedTuple
+
+from tenure.projections.sql.store import Tokens
+from tenure.schemas.api import TokenView
+from tenure.schemas.errors import Unavailable
+from tenure.services.api.errors import Unauthenticated
+
+CACHED_SECONDS = 5.0  # so long may a token live on here, after another API revoked it
+# While the database is down nobody can revoke a token, and refusing heartbeats would lose hosts.
+OUTAGE_SECONDS = 3600.0
+
+
+class _Seen(NamedTuple):
+    token: TokenView
+    confirmed: float
+    asked: float
+
+
+class Authenticator:
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+        self._seen: dict[str, _Seen] = {}  # valid tokens only, so strangers cannot fill it
+
+    async def identify(self, authorization: str) -> TokenView:
+        scheme, _, secret = authorization.partition(" ")
+        if scheme.lower() != "bearer" or not (secret := secret.strip()):
+            raise Unauthenticated(
+                "the request has no token. Send the header `Authorization: Bearer TOKEN`."
+            )
+        seen = self._seen.get(secret)
+        if seen and time.monotonic() - seen.asked < CACHED_SECONDS:
+            return seen.token
+        if token := await self._look_up(secret):
+            return token
+        raise Unauthenticated(
+            "this cluster does not know the token, or it was revoked. "
+            "Ask an administrator for one: `tenure token create USER`."
+        )
+
+    def forget_all(self) -> None:
+        self._seen = {}  # A new dict, so that a look-up in flight cannot bring a token back.
+
+    async def _look_up(self, secret: str) -> TokenView | None:
+        cache, now = self._seen, time.monotonic()
+        try:
+            token = await self._tokens.find(secret)
+        except Unavailable:
+            seen = cache.get(secret)
+            if seen is None or now - seen.confirmed > OUTAGE_SECONDS:
+                raise
+            cache[secret] = seen._replace(asked=time.monotonic())
+            return seen.token
+        if token is None:
+            cache.pop(secret, None)
+        else:
+            cache[secret] = _Seen(token, now, now)
+        return token

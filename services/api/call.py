@@ -1,0 +1,53 @@
+"""A request as the routes see it, and the one guard that every request passes first."""
+
+from typing import Any
+
+from litestar import Request
+from litestar.connection import ASGIConnection
+from litestar.handlers import BaseRouteHandler
+
+from tenure.schemas.api import STEP_HEADER, TokenView
+from tenure.schemas.errors import BadInput
+from tenure.schemas.hosts import find_name_fault
+from tenure.services.api import checks
+from tenure.services.api.backend import Backend
+from tenure.services.api.rights import Action, require_reach, require_role
+
+_NOT_IN_QUERY = frozenset({"request", "data"})
+
+
+class Call(Request[TokenView, None, Any]):
+    """Its `user` is the caller's token."""
+
+    @property
+    def backend(self) -> Backend:
+        backend: Backend = self.app.state.backend
+        return backend
+
+    async def json(self) -> Any:
+        """Decode straight to the route's type: once, strictly, and naming the field at fault."""
+        expected = self.route_handler.parsed_data_field
+        assert expected is not None
+        return checks.decoded(await self.body(), expected.annotation)
+
+
+async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandler) -> None:
+    """A route that names no action fails here, so none is open by mistake."""
+    backend: Backend = call.app.state.backend
+    action: Action = route.opt["action"]
+    token = await backend.authenticator.identify(call.headers.get("authorization", ""))
+    call.scope["user"] = token
+    require_role(token, action)
+    if (host := call.path_params.get("host")) is not None:
+        if fault := find_name_fault(host):
+            raise BadInput(fault)
+        require_reach(token, action, host)
+
+    known = route.parsed_fn_signature.parameters.keys() - _NOT_IN_QUERY - call.path_params.keys()
+    if unknown := call.query_params.keys() - known:
+        takes = ", ".join(sorted(known)) or "none"
+        raise BadInput(f"there is no parameter {min(unknown)[:64]!r}. This route takes: {takes}.")
+
+    seen = call.headers.get(STEP_HEADER, "")[:18]
+    if seen.isascii() and seen.isdigit() and int(seen) > backend.follower.step:
+        await backend.follower.level()

@@ -1,0 +1,61 @@
+"""The API's errors, and how any error becomes a status and a `Problem`."""
+
+import logging
+from typing import Any
+
+from litestar import Request, Response
+from litestar.exceptions import HTTPException, ValidationException
+
+from tenure.schemas.api import MAX_BODY_BYTES, Problem
+from tenure.schemas.errors import BadInput, TenureError, Unavailable
+
+logger = logging.getLogger(__name__)
+
+
+class Unauthenticated(TenureError):
+    """The request has no valid token."""
+
+
+class Forbidden(TenureError):
+    """The token does not give this right."""
+
+
+class NotFound(TenureError):
+    """There is no such job, host or token."""
+
+
+class Conflict(TenureError):
+    """The request is well formed, and is at odds with what has happened."""
+
+
+_STATUSES = {
+    BadInput: 400,
+    Unauthenticated: 401,
+    Forbidden: 403,
+    NotFound: 404,
+    Conflict: 409,
+    Unavailable: 503,
+}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+def problem_response(request: Request[Any, Any, Any], error: Exception) -> Response[Problem]:
+    status, message = _described(request, error)
+    headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
+    return Response(Problem(message), status_code=status, headers=headers)
+
+
+def _described(request: Request[Any, Any, Any], error: Exception) -> tuple[int, str]:
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return status, str(error)
+    if isinstance(error, ValidationException) and isinstance(error.extra, list):
+        faults = "; ".join(f"{each.get('key')}: {each['message']}" for each in error.extra)
+        return 400, f"{faults}. See /openapi.json."
+    route = f"{request.method} {request.scope['path'][:200]!r}"
+    if isinstance(error, HTTPException):
+        if error.status_code == 413:
+            return 413, f"the body is over the limit of {MAX_BODY_BYTES:,} bytes. Send less."
+        return error.status_code, f"{route}: {error.detail}. See /openapi.json."
+    logger.error("%s failed", route, exc_info=error)
+    return 500, f"{route} met a fault in the API. Its log has the details."

@@ -1,0 +1,114 @@
+"""The API's own replica, kept at the journal's end, and the requests that wait on it.
+
+The bell's subjects are a job's id, a host's name, and `EVERY_STEP`.
+"""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager
+
+from tenure.projections.replica import Replica
+from tenure.projections.runs import OpenRuns, RunStory
+from tenure.schemas import decisions as d
+from tenure.schemas.errors import Unavailable
+from tenure.schemas.steps import Step
+from tenure.schemas.units import SECOND, Millis
+from tenure.services.api.bell import Bell
+from tenure.streams.journal import is_barrier
+from tenure.streams.log import Log
+from tenure.streams.topics import Topic
+
+PATIENCE_SECONDS = 5.0  # with the log, the decision service or the processor
+ENDED_RUNS_KEPT = 10_000  # SQL has the rest
+EVERY_STEP = object()
+
+
+class Follower:
+    def __init__(self, log: Log, replica: Replica) -> None:
+        self.log = log
+        self.replica = replica
+        self.cluster = replica.cluster
+        self.bell = Bell()
+        self.on_step: list[Callable[[Step], None]] = []
+        self._open_runs = OpenRuns(replica.cluster)
+        self._ended_runs: OrderedDict[tuple[int, int], RunStory] = OrderedDict()
+        self._first_step = replica.head.step
+        self._reassigned: dict[str, int] = {}
+
+    @property
+    def step(self) -> int:
+        return self.replica.head.step
+
+    def now(self) -> Millis:
+        return max(self.cluster.time, int(time.time() * SECOND))
+
+    def run_story(self, job: int, run: int) -> RunStory | None:
+        """A run that is going on, or that ended lately."""
+        story = self._open_runs.by_job.get(job)
+        return story if story and story.run == run else self._ended_runs.get((job, run))
+
+    def reassigned_at(self, host: str) -> int:
+        """A step since which the host's assignment has not changed."""
+        return self._reassigned.get(host, self._first_step)
+
+    async def catch_up(self) -> None:
+        async with aclosing(self.log.read(Topic.JOURNAL, self.replica.offset + 1)) as batches:
+            async for records in batches:
+                for record in records:
+                    if step := self.replica.fold(record):
+                        self._note(step)
+
+    async def follow(self) -> None:
+        async with aclosing(self.replica.follow(self.log)) as steps:
+            async for step in steps:
+                self._note(step)
+
+    async def level(self) -> None:
+        """Wait for what the journal holds now. Another API may have told the caller of it."""
+        last = -1
+        reading = self.log.read(Topic.JOURNAL, self.replica.offset + 1)
+        async with patiently("the log"), aclosing(reading) as batches:
+            async for records in batches:
+                last = max([last, *(each.offset for each in records if not is_barrier(each))])
+            await self.bell.until(EVERY_STEP, lambda: self.replica.offset >= last, float("inf"))
+
+    def _note(self, step: Step) -> None:
+        stories = self._open_runs.fold(step)
+        for story in stories:
+            if story.end is not None:
+                self._ended_runs[story.job, story.run] = story
+        while len(self._ended_runs) > ENDED_RUNS_KEPT:
+            self._ended_runs.popitem(last=False)
+        for host in self._hosts_concerned(step, stories):
+            self._reassigned[host] = step.number
+            self.bell.ring(host)
+        for decision in step.decisions():
+            if isinstance(decision, d.AboutJob):
+                self.bell.ring(decision.job)
+        for listener in self.on_step:
+            listener(step)
+        self.bell.ring(EVERY_STEP)
+
+    def _hosts_concerned(self, step: Step, stories: list[RunStory]) -> Iterator[str]:
+        yield from (member.host for story in stories for member in story.members)
+        for decision in step.decisions():
+            match decision:
+                case d.Leave(host=host) | d.LoseHost(host=host):
+                    yield host
+                case d.AddHost(host=spec):
+                    yield spec.name
+                case d.Configure():  # It may change how often to send a heartbeat.
+                    yield from self.cluster.hosts
+
+
+@asynccontextmanager
+async def patiently(what: str) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            yield
+    except TimeoutError:
+        raise Unavailable(
+            f"{what} did not answer within {PATIENCE_SECONDS:g} s. See that it is running."
+        ) from None

@@ -1,0 +1,89 @@
+"""Who may do what. Every route names one action, and this table is all that grants it."""
+
+from enum import Enum, auto
+
+from tenure.schemas.api import Role, TokenView
+from tenure.schemas.config import is_within
+from tenure.services.api.errors import Forbidden
+
+
+class Action(Enum):
+    """Each value ends the sentence "this token may not ..."."""
+
+    IDENTIFY = "ask whose it is"
+    LOOK = "look at jobs, hosts, budgets or decisions"
+    SUBMIT = "submit jobs"
+    CANCEL = "cancel jobs"
+    READ_PRIVATE = "read jobs' commands or output"
+    DRAIN = "drain hosts"
+    READ_JOURNAL = "read the journal"
+    LIST_TOKENS = "list tokens"
+    CHANGE_TOKENS = "make or revoke tokens"
+    BE_AGENT = "act as a host's agent"
+
+
+class Reach(Enum):
+    ALL = auto()
+    SUBTREE = auto()  # its own, and whatever is within its budgets
+    OWN = auto()  # its user's jobs or, for an agent, its host
+
+
+ALL, SUBTREE, OWN = Reach
+
+RIGHTS: dict[Role, dict[Action, Reach]] = {
+    Role.ADMIN: dict.fromkeys(Action, ALL),
+    Role.MANAGER: {
+        Action.LOOK: ALL,
+        Action.SUBMIT: OWN,
+        Action.CANCEL: SUBTREE,
+        Action.READ_PRIVATE: OWN,
+    },
+    Role.RESEARCHER: {
+        Action.LOOK: ALL,
+        Action.SUBMIT: OWN,
+        Action.CANCEL: OWN,
+        Action.READ_PRIVATE: OWN,
+    },
+    Role.OPERATOR: {
+        Action.LOOK: ALL,
+        Action.DRAIN: ALL,
+    },
+    Role.AUDITOR: {
+        Action.LOOK: ALL,
+        Action.READ_PRIVATE: ALL,
+        Action.READ_JOURNAL: ALL,
+        Action.LIST_TOKENS: ALL,
+    },
+    Role.AGENT: {
+        Action.BE_AGENT: OWN,
+    },
+}
+
+
+def require_role(token: TokenView, action: Action) -> None:
+    if action is not Action.IDENTIFY and action not in RIGHTS[token.role]:
+        roles = ", ".join(role for role, rights in RIGHTS.items() if action in rights)
+        raise Forbidden(
+            f"this token's role is {token.role}, which may not {action.value}. "
+            f"Use one whose role is: {roles}."
+        )
+
+
+def reaches(token: TokenView, action: Action, owner: str, budget: str | None = None) -> bool:
+    """Whether the token may do this to what `owner` has in `budget`."""
+    reach = RIGHTS[token.role].get(action)
+    if reach is SUBTREE and budget is not None and is_member(token, budget):
+        return True
+    return reach is ALL or (reach is not None and owner == token.user)
+
+
+def require_reach(token: TokenView, action: Action, owner: str, budget: str | None = None) -> None:
+    if not reaches(token, action, owner, budget):
+        raise Forbidden(
+            f"this token is {token.user}'s, and may not {action.value} for {owner[:130]!r}. "
+            "Use their token or an administrator's."
+        )
+
+
+def is_member(token: TokenView, budget: str) -> bool:
+    return any(is_within(budget, own) for own in token.budgets)

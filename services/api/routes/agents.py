@@ -1,0 +1,126 @@
+"""What a host's agent asks and reports. The guard has checked that the token is for that host."""
+
+from litestar import Router, get, post
+
+from tenure.projections.folds.assignment import assignment_of
+from tenure.schemas.api import MAX_CHUNK_BYTES, Launch, OutputChunk
+from tenure.schemas.codec import USAGE_EVENTS
+from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.events import Heartbeat, HostJoined, RunExited
+from tenure.schemas.hosts import Assignment, HostSpec
+from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GPUS_PER_HOST
+from tenure.services.api import checks
+from tenure.services.api.backend import Backend
+from tenure.services.api.call import Call
+from tenure.services.api.checks import Wait, Whole
+from tenure.services.api.errors import Forbidden, NotFound
+from tenure.services.api.rights import Action
+from tenure.streams.events import encode_event
+from tenure.streams.topics import Topic
+
+MAX_DETAIL_LENGTH = 4096
+
+
+@post("/join", action=Action.BE_AGENT, status_code=200)
+async def join(request: Call, host: str, data: HostSpec) -> Assignment:
+    """Offer a host: for the first time, changed, or after it was lost."""
+    _check_host("name", data.name, host)
+    checks.check_range("gpus", data.gpus, most=MAX_GPUS_PER_HOST)
+    checks.check_range("cpus", data.cpus, most=MAX_CPUS_PER_HOST)
+    checks.check_text("gpu_model", data.gpu_model)
+    checks.check_text("agent", data.agent)
+    await request.backend.asker.ask(HostJoined(data))
+    return _assignment(request.backend, host)
+
+
+@get("/assignment", action=Action.BE_AGENT)
+async def get_assignment(
+    request: Call, host: str, after: Whole | None = None, wait: Wait = 0
+) -> Assignment:
+    """The runs that the host should hold. With `after`, once they have changed since that step."""
+    follower = request.backend.follower
+    if after is None or after > follower.step:
+        await follower.level()
+    if after is not None:
+        if after > follower.step:
+            raise Unavailable(
+                f"the journal ends at step {follower.step}, before step {after}: this is another "
+                "cluster, or one restored from a backup. Ask again with no `after`."
+            )
+        await follower.bell.until(host, lambda: follower.reassigned_at(host) > after, wait)
+    return _assignment(request.backend, host)
+
+
+@post("/heartbeat", action=Action.BE_AGENT, status_code=204)
+async def heartbeat(request: Call, host: str) -> None:
+    """The agent is alive."""
+    await request.backend.asker.tell(Topic.USAGE, [USAGE_EVENTS.encode(Heartbeat(host))])
+
+
+@get("/jobs/{id:int}/launch", action=Action.BE_AGENT)
+async def get_launch(request: Call, host: str, id: int) -> Launch:
+    """A job's command and environment, for a host on which it is placed."""
+    backend = request.backend
+    job = await backend.lookup.job(id)
+    if not (job.run and host in job.run.hosts):
+        await backend.follower.level()  # The agent may have read the decision from Kafka.
+    if not (job.run and host in job.run.hosts):
+        raise NotFound(f"job {id} is not assigned to {host}. Fetch the assignment again.")
+    if (command := job.request.command) is None:
+        raise BadInput(f"job {id} was submitted with no command. Submit it again with one.")
+    environment = None
+    if command.environment is not None:
+        environment = await backend.environments.find(command.environment)
+        if environment is None:
+            raise BadInput(f"job {id}'s environment is not in the store. Submit it again.")
+    return Launch(job.request.user, command.argv, command.folder, environment)
+
+
+@post("/jobs/{id:int}/output", action=Action.BE_AGENT, status_code=204)
+async def add_output(request: Call, host: str, id: int, data: OutputChunk) -> None:
+    """Store bytes of a run's output. Those before the last stored offset are dropped."""
+    backend = request.backend
+    _check_host("host", data.host, host)
+    checks.check_range("run", data.run, least=1)
+    checks.check_range("offset", data.offset)
+    if len(data.data) > MAX_CHUNK_BYTES:
+        raise BadInput(f"`data` has {len(data.data):,} bytes. Send at most {MAX_CHUNK_BYTES:,}.")
+    job = await backend.lookup.job(id)
+    if data.run > job.runs:
+        await backend.follower.level()
+    stories = await backend.lookup.runs(id, range(data.run, min(data.run, job.runs) + 1))
+    if not any(member.host == host for story in stories for member in story.members):
+        raise NotFound(f"job {id} had no run {data.run} on {host}. Drop its output.")
+    await backend.output.add(id, data)
+    backend.bell.ring(id)
+
+
+@post("/exits", action=Action.BE_AGENT, status_code=204)
+async def report_exits(request: Call, host: str, data: list[RunExited]) -> None:
+    """Answers once the reports are in the log. Repeat each until its run leaves the assignment."""
+    if len(data) > MAX_EVENTS_PER_STEP:
+        raise BadInput(f"there are {len(data):,} exits. Send at most {MAX_EVENTS_PER_STEP:,}.")
+    for report in data:
+        _check_host("host", report.host, host)
+        checks.check_range("job", report.job, 1, checks.LARGEST_ID)
+        checks.check_range("run", report.run, least=1)
+        checks.check_range("exit_code", report.exit_code or 0, least=-checks.LARGEST)
+        checks.check_text("detail", report.detail, MAX_DETAIL_LENGTH)
+    await request.backend.asker.tell(Topic.HOSTS, list(map(encode_event, data)))
+
+
+def _assignment(backend: Backend, host: str) -> Assignment:
+    head = backend.follower.replica.head
+    return assignment_of(backend.cluster, host, head.origin, head.step)
+
+
+def _check_host(field: str, named: str, host: str) -> None:
+    if named != host:
+        raise Forbidden(f"`{field}` is {named[:130]!r}, and this route speaks for {host} alone.")
+
+
+router = Router(
+    "/agent/{host:str}",
+    route_handlers=[join, get_assignment, heartbeat, get_launch, add_output, report_exits],
+    tags=["agents"],
+)

@@ -1,0 +1,41 @@
+"""Hosts and budgets."""
+
+from litestar import Router, get, post
+
+from tenure.schemas.api import BudgetView, HostView
+from tenure.schemas.events import DrainRequested, UndrainRequested
+from tenure.services.api.call import Call
+from tenure.services.api.checks import check_text
+from tenure.services.api.rights import Action
+
+
+@get("/hosts", action=Action.LOOK)
+async def list_hosts(request: Call) -> list[HostView]:
+    """Every host, in the order in which they first joined."""
+    return list(map(request.backend.views().host, request.backend.cluster.hosts))
+
+
+@post("/hosts/{host:str}/drain", action=Action.DRAIN, status_code=200)
+async def drain_host(request: Call, host: str, reason: str = "") -> HostView:
+    """The host takes no new run, and loses each run as its protection ends."""
+    check_text("reason", reason)
+    await request.backend.asker.ask(DrainRequested(host, request.user.user, reason))
+    return request.backend.views().host(host)
+
+
+@post("/hosts/{host:str}/undrain", action=Action.DRAIN, status_code=200)
+async def undrain_host(request: Call, host: str) -> HostView:
+    """The host takes runs again."""
+    await request.backend.asker.ask(UndrainRequested(host, request.user.user))
+    return request.backend.views().host(host)
+
+
+@get("/budgets", action=Action.LOOK)
+async def list_budgets(request: Call) -> list[BudgetView]:
+    """Every budget's share, and its use of GPUs over the window. Each counts its subtree."""
+    return request.backend.views().budgets()
+
+
+router = Router(
+    "/", route_handlers=[list_hosts, drain_host, undrain_host, list_budgets], tags=["cluster"]
+)

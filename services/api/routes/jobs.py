@@ -1,0 +1,107 @@
+"""Submitting jobs, looking at them and cancelling them."""
+
+from typing import Annotated
+
+from litestar import Router, get, post
+from litestar.params import Parameter
+
+from tenure.projections.folds.jobs import Job
+from tenure.schemas.api import (
+    MAX_BATCH_JOBS,
+    MAX_PAGE_JOBS,
+    BatchResult,
+    JobSummary,
+    JobView,
+    Submission,
+    Why,
+)
+from tenure.schemas.config import ROOT
+from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.events import CancelRequested
+from tenure.services.api import submissions
+from tenure.services.api.call import Call
+from tenure.services.api.checks import Wait, Whole
+from tenure.services.api.rights import Action, require_reach
+
+
+@post("/", action=Action.SUBMIT, status_code=200)
+async def submit_job(request: Call, data: Submission) -> JobView:
+    """Answers once the job is in the journal. The same key and request give the same job."""
+    backend = request.backend
+    prepared = submissions.prepare(data, request.user, backend.cluster)
+    (outcome,) = await submissions.submit(backend, [prepared])
+    if isinstance(outcome, TenureError):
+        raise outcome
+    return await backend.job_view(outcome, request.user)
+
+
+@post("/batch", action=Action.SUBMIT, status_code=200)
+async def submit_batch(request: Call, data: list[Submission]) -> list[BatchResult]:
+    """Each submission gets a job or an error, in order."""
+    if len(data) > MAX_BATCH_JOBS:
+        raise BadInput(f"the batch has {len(data):,} jobs. Send at most {MAX_BATCH_JOBS:,}.")
+    backend, prepared = request.backend, []
+    faults: dict[int, TenureError] = {}
+    for number, submission in enumerate(data):
+        try:
+            prepared.append(submissions.prepare(submission, request.user, backend.cluster))
+        except TenureError as fault:
+            faults[number] = fault
+    outcomes, views = iter(await submissions.submit(backend, prepared)), backend.views()
+    return [
+        BatchResult(views.summary(each)) if isinstance(each, Job) else BatchResult(error=str(each))
+        for each in (faults.get(number) or next(outcomes) for number in range(len(data)))
+    ]
+
+
+@post("/dry-run", action=Action.SUBMIT, status_code=200)
+async def dry_run(request: Call, data: Submission) -> Why:
+    """What would become of the job if it were submitted now. Changes nothing."""
+    prepared = submissions.prepare(data, request.user, request.backend.cluster)
+    return request.backend.views().explainer.what_if(prepared.request)
+
+
+@get("/", action=Action.LOOK)
+async def list_jobs(
+    request: Call,
+    all: Annotated[bool, Parameter(description="Include jobs that have ended.")] = False,
+    user: str | None = None,
+    budget: Annotated[str, Parameter(description="Stands for its whole subtree.")] = ROOT,
+    after: Whole = 0,
+    limit: Annotated[int, Parameter(ge=1, le=MAX_PAGE_JOBS)] = MAX_PAGE_JOBS,
+) -> list[JobSummary]:
+    """Jobs by rising id, from those `after` an id. A page shorter than `limit` is the last."""
+    jobs = await request.backend.lookup.jobs(all, user, budget, after, limit)
+    return list(map(request.backend.views().summary, jobs))
+
+
+@get("/{id:int}", action=Action.LOOK)
+async def get_job(request: Call, id: int, wait: Wait = 0) -> JobView:
+    """A job with its runs. With `wait`, as soon as it has ended."""
+    job = await request.backend.lookup.job(id)
+    await request.backend.bell.until(id, lambda: job.ended is not None, wait)
+    return await request.backend.job_view(job, request.user)
+
+
+@get("/{id:int}/why", action=Action.LOOK)
+async def explain_job(request: Call, id: int) -> Why:
+    """The reason that binds, the promised start if there is one, and what would start sooner."""
+    job = await request.backend.lookup.job(id)
+    return request.backend.views().why(job)
+
+
+@post("/{id:int}/cancel", action=Action.CANCEL, status_code=200)
+async def cancel_job(request: Call, id: int) -> JobView:
+    """A running job has its grace before it ends. One that has ended stays as it is."""
+    job = await request.backend.lookup.job(id)
+    require_reach(request.user, Action.CANCEL, job.request.user, job.budget)
+    if job.ended is None:
+        await request.backend.asker.ask(CancelRequested(id, request.user.user))
+    return await request.backend.job_view(job, request.user)
+
+
+router = Router(
+    "/jobs",
+    route_handlers=[submit_job, submit_batch, dry_run, list_jobs, get_job, explain_job, cancel_job],
+    tags=["jobs"],
+)

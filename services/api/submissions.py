@@ -1,0 +1,143 @@
+"""From a submission to a job: check it, store its environment, and ask the decision service."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.jobs import Job
+from tenure.projections.sql.store.environments import Environment
+from tenure.schemas.api import Role, Submission, TokenView
+from tenure.schemas.config import is_within
+from tenure.schemas.decisions import Admit, Refuse
+from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.events import JobSubmitted
+from tenure.schemas.jobs import Command, JobRequest
+from tenure.services.api import checks
+from tenure.services.api.asking import Answer, error_in
+from tenure.services.api.backend import Backend
+from tenure.services.api.errors import Forbidden
+from tenure.services.api.rights import Action, is_member, require_reach
+from tenure.services.policy.admission import judge
+from tenure.streams.events import encode_event
+from tenure.streams.topics import Topic
+
+MAX_ENVIRONMENT_BYTES = 1024 * 1024
+
+_WITH_KEY = "The job may still be made. It is safe to submit again with the same key."
+_WITH_NO_KEY = (
+    "The job may still be made, and it has no key, so look in `tenure jobs` before you submit it "
+    "again. A submission with a `key` is always safe to repeat."
+)
+
+
+class Prepared(NamedTuple):
+    request: JobRequest
+    event: bytes
+    environment: Environment | None
+
+
+def prepare(submission: Submission, token: TokenView, cluster: Cluster) -> Prepared:
+    _check(submission)
+    user = token.user if submission.user is None else submission.user
+    require_reach(token, Action.SUBMIT, user)
+    environment = _environment(submission.environment)
+    request = JobRequest(
+        user=user,
+        command=Command(submission.command, submission.folder, environment and environment.digest),
+        gpus=submission.gpus,
+        budget=_budget(submission.budget, token, cluster),
+        min_runtime=checks.duration("min_runtime", submission.min_runtime),
+        grace=checks.duration("grace", submission.grace),
+        time_limit=checks.duration("time_limit", submission.time_limit),
+        requeue=submission.requeue,
+        priority=submission.priority,
+        name=submission.name,
+        key=submission.key or None,
+    )
+    return Prepared(request, encode_event(JobSubmitted(request)), environment)
+
+
+async def submit(backend: Backend, batch: Sequence[Prepared]) -> list[Job | TenureError]:
+    """For each, the job that it made now or before, or else why there is none."""
+    repeats = await _answers_from_sql(backend, [each.request for each in batch])
+    new = [each for number, each in enumerate(batch) if number not in repeats]
+    environments = [each.environment for each in new if each.environment]
+    await backend.environments.save(environments, backend.follower.now())
+
+    advice = _WITH_KEY if all(each.request.key for each in new) else _WITH_NO_KEY
+    asked = iter(await backend.asker.ask_all(Topic.JOBS, [each.event for each in new], advice))
+    answers = [repeats.get(number) or next(asked) for number in range(len(batch))]
+    return [error_in(each) or await backend.lookup.job(_job_in(each)) for each in answers]
+
+
+async def _answers_from_sql(backend: Backend, requests: Sequence[JobRequest]) -> dict[int, Answer]:
+    """By place in the batch, the answers to keys that the decision service has forgotten."""
+    keys = defaultdict(list)
+    for request in requests:
+        if request.key is not None:
+            keys[request.user].append(request.key)
+    earlier = {
+        (user, job.request.key or ""): job
+        for user in keys
+        for job in await backend.lookup.forgotten_with_keys(user, keys[user])
+    }
+    if not earlier:
+        return {}
+    remembering = Cluster()  # so that the policy's own rule says what counts as the same request
+    remembering.keys = earlier
+    return {
+        number: (judge(remembering, request),)
+        for number, request in enumerate(requests)
+        if (request.user, request.key) in earlier
+    }
+
+
+def _job_in(answer: Answer) -> int:
+    first = answer[0]
+    assert isinstance(first, Admit | Refuse) and first.job is not None
+    return first.job
+
+
+def _check(submission: Submission) -> None:
+    if not submission.command or not submission.command[0]:
+        raise BadInput("`command` is empty. Name a program to run.")
+    checks.check_no_nul("command", *submission.command)
+    checks.check_no_nul("folder", submission.folder)
+    if not submission.folder.startswith("/"):
+        raise BadInput("`folder` is not an absolute path. Start it with /.")
+    checks.check_range("gpus", submission.gpus)
+    checks.check_range("priority", submission.priority, least=-checks.LARGEST)
+    for field in ("name", "key", "budget"):
+        checks.check_text(field, getattr(submission, field))
+    if submission.user is not None:
+        checks.check_user(submission.user)
+
+
+def _environment(variables: dict[str, str] | None) -> Environment | None:
+    if variables is None:
+        return None
+    checks.check_no_nul("environment", *variables, *variables.values())
+    if "" in variables or "=" in "".join(variables):
+        raise BadInput("`environment` has a name that is empty or holds '='. Remove it.")
+    environment = Environment.of(variables)
+    if len(environment.variables) > MAX_ENVIRONMENT_BYTES:
+        raise BadInput(
+            f"`environment` takes {len(environment.variables):,} bytes, and the limit is "
+            f"{MAX_ENVIRONMENT_BYTES:,}. Unset its largest variables."
+        )
+    return environment
+
+
+def _budget(asked: str | None, token: TokenView, cluster: Cluster) -> str | None:
+    """Whether the budget exists, and takes jobs, is for the policy to say."""
+    if asked is None and token.budgets:
+        first = token.budgets[0]
+        return next((leaf for leaf in cluster.leaves if is_within(leaf, first)), first)
+    if token.role is Role.ADMIN or (asked is not None and is_member(token, asked)):
+        return asked
+    own = ", ".join(token.budgets) or "none"
+    raise Forbidden(
+        f"{token.user} may not submit to {f'the budget {asked!r}' if asked else 'any budget'}. "
+        f"This token's budgets are: {own}. An administrator can make a token with others."
+    )

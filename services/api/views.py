@@ -1,0 +1,125 @@
+"""The fold as the API shows it. Nothing here waits, so each view is of one moment."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec.structs import astuple
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.jobs import Job
+from tenure.projections.runs import RunStory
+from tenure.projections.sql.rows import budget_rows
+from tenure.schemas.api import BudgetView, HostView, JobSummary, JobView, RunView, Why
+from tenure.schemas.config import is_within
+from tenure.schemas.jobs import JobState
+from tenure.schemas.units import Millis, seconds
+from tenure.services.policy.explain import Explainer
+
+
+class Views:
+    def __init__(self, cluster: Cluster, now: Millis) -> None:
+        self._cluster = cluster
+        self._now = now
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self._cluster, self._now)
+
+    def summary(self, job: Job) -> JobSummary:
+        return JobSummary(
+            id=job.id,
+            name=job.request.name,
+            state=job.state,
+            user=job.request.user,
+            budget=job.budget,
+            gpus=job.request.gpus,
+            min_runtime=seconds(job.min_runtime),
+            submitted=seconds(job.submitted),
+            run=job.runs,
+            hosts=job.run.hosts if job.run else (),
+            exit_code=job.exit_code,
+            reason=self.explainer.brief(job) if job.state is JobState.QUEUED else job.reason,
+            start_by=seconds(job.reservation.start_by) if job.reservation else None,
+        )
+
+    def job(self, job: Job, with_command: bool) -> JobView:
+        """All but its runs, which may have to come from SQL."""
+        command = job.request.command if with_command else None
+        return JobView(  # type: ignore[misc]
+            *astuple(self.summary(job)),
+            grace=seconds(job.grace),
+            time_limit=_seconds(job.request.time_limit),
+            requeue=job.request.requeue,
+            priority=job.request.priority,
+            key=job.request.key,
+            ended=_seconds(job.ended),
+            runs=(),
+            command=command.argv if command else None,
+            folder=command.folder if command else None,
+        )
+
+    def why(self, job: Job) -> Why:
+        if job.id in self._cluster.jobs:
+            return self.explainer.why(job)
+        return Why(f"job {job.id} has ended as {job.state}: {job.reason}")
+
+    def host(self, name: str) -> HostView:
+        cluster, host = self._cluster, self._cluster.hosts[name]
+        jobs = tuple(job.id for job in cluster.running_on(name))
+        return HostView(
+            name=name,
+            state=cluster.host_state(name),
+            gpus=host.spec.gpus,
+            free_gpus=cluster.gpus.hosts[name].free.bit_count(),
+            gpu_model=host.spec.gpu_model,
+            cpus=host.spec.cpus,
+            jobs=jobs,
+            reason=host.lost or host.drain or "",
+            empty_by=(
+                seconds(cluster.empty_by(name, self._now))
+                if host.drain is not None and jobs
+                else None
+            ),
+        )
+
+    def budgets(self) -> list[BudgetView]:
+        counts = Counter((job.budget, job.state) for job in self._cluster.live.values())
+
+        def count(name: str, state: JobState) -> int:
+            return sum(n for (leaf, s), n in counts.items() if s is state and is_within(leaf, name))
+
+        return [
+            BudgetView(
+                name=row["name"],
+                weight=row["weight"],
+                share=row["share"],
+                used_gpu_seconds=row["used_seconds"],
+                due_gpu_seconds=row["due_seconds"],
+                gpus_held=row["held"],
+                standing=row["standing"],
+                jobs_queued=count(row["name"], JobState.QUEUED),
+                jobs_running=count(row["name"], JobState.RUNNING),
+            )
+            for row in budget_rows(self._cluster, self._cluster.gpus, self._now)
+        ]
+
+
+def run_views(stories: Sequence[RunStory]) -> tuple[RunView, ...]:
+    return tuple(
+        RunView(
+            run=story.run,
+            start=seconds(story.start),
+            protected_until=seconds(story.protected_until),
+            notice=_seconds(story.notice),
+            end=_seconds(story.end),
+            outcome=story.outcome,
+            exit_code=story.exit_code,
+            hosts={member.host: member.gpus for member in story.members},
+        )
+        for story in stories
+    )
+
+
+def _seconds(time: Millis | None) -> float | None:
+    return None if time is None else seconds(time)
