@@ -6,7 +6,15 @@ from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.api import JobView, RunView
 from tenure.services.cli.flags import add_json, connect, identifier
-from tenure.services.cli.phrases import clock, deadline, elapsed, host_and_gpus, situation, some, span
+from tenure.services.cli.phrases import (
+    clock,
+    deadline,
+    elapsed,
+    host_and_gpus,
+    situation,
+    some,
+    span,
+)
 from tenure.services.cli.tables import print_fields, print_json, print_table
 
 MOST_HOSTS_LISTED = 8
