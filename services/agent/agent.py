@@ -1,0 +1,93 @@
+"""Runs the agents of this machine, or of many pretend hosts, on one link and one launcher."""
+
+import asyncio
+import resource
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.hosts import HostSpec, find_name_fault
+from tenure.services.agent.api_link import ApiLink
+from tenure.services.agent.devices import this_machine
+from tenure.services.agent.disk import Disk
+from tenure.services.agent.former_hosts import let_go
+from tenure.services.agent.host import HostAgent
+from tenure.services.agent.launcher_handle import LauncherHandle
+from tenure.services.agent.link import Link, first_fault
+from tenure.services.agent.log_link import LogLink
+from tenure.services.agent.run import Means
+from tenure.services.agent.state_folder import host_names, locked
+from tenure.streams.log import Log
+
+OPEN_FILES = 65536  # Each run takes one, and so does each host.
+
+
+async def run_agents(
+    hosts: Sequence[HostSpec] | None,
+    *,
+    url: str,
+    token: str,
+    folder: Path,
+    ca_file: Path | None = None,
+    log: Log | None = None,
+    joined: asyncio.Event | None = None,
+    as_owner: bool = False,
+) -> None:
+    """Serve these hosts, or with None this machine, for ever. Cancelling leaves jobs running.
+
+    With a `log`, commands come from it and reports go to it. `joined` is set once all have joined.
+    """
+    api = ApiLink(url, token, ca_file)
+    try:
+        specs = [await asyncio.to_thread(this_machine)] if hosts is None else hosts
+        link = api if log is None else LogLink(log, api)
+        await serve(specs, link, folder.absolute(), joined or asyncio.Event(), as_owner)
+    finally:
+        await api.close()
+
+
+async def serve(
+    hosts: Sequence[HostSpec], link: Link, folder: Path, joined: asyncio.Event, as_owner: bool
+) -> None:
+    for host in hosts:
+        if fault := find_name_fault(host.name):
+            raise BadInput(fault)
+    _allow_open_files()
+    means = Means(link, Disk(), LauncherHandle(folder / "launcher.log"), as_owner)
+    agents = {host.name: HostAgent(host, folder, means) for host in hosts}
+    with ExitStack() as stack:
+        stack.enter_context(locked(folder))
+        for agent in agents.values():
+            stack.callback(agent.close)
+        stack.callback(means.launcher.close)
+        stack.callback(means.disk.close)  # Its work must end before anything else is closed.
+        await means.disk.do(_open, list(agents.values()), means.launcher, folder)
+        with first_fault():
+            async with asyncio.TaskGroup() as tasks:
+                for agent in agents.values():
+                    tasks.create_task(agent.run())
+                tasks.create_task(link.follow({name: a.assign for name, a in agents.items()}))
+                for agent in agents.values():
+                    await agent.joined.wait()
+                joined.set()
+                for name in await means.disk.do(host_names, folder) - agents.keys():
+                    tasks.create_task(let_go(name, folder, means))
+                await asyncio.Future()
+
+
+def _open(agents: Sequence[HostAgent], launcher: LauncherHandle, folder: Path) -> None:
+    try:
+        for agent in agents:
+            agent.open()
+        launcher.warm_up()
+    except OSError as error:
+        raise Unavailable(
+            f"cannot start the agent in {folder}: {error}. "
+            "See that this user owns all of that folder, and that its disk has free space."
+        ) from error
+
+
+def _allow_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))

@@ -1,0 +1,167 @@
+"""The link through the HTTP API."""
+
+import asyncio
+import ipaddress
+import logging
+import ssl
+from collections.abc import Mapping
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+import aiohttp
+import msgspec
+
+from tenure.schemas.api import Launch, OutputChunk, Problem
+from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.events import RunExited
+from tenure.schemas.hosts import Assignment, HostSpec
+from tenure.services.agent.link import (
+    FIRST_RETRY_SECONDS,
+    Listener,
+    Rejected,
+    first_fault,
+    patiently,
+)
+
+T = TypeVar("T")
+
+LONG_POLL_SECONDS = 20
+CONNECT_SECONDS = 5
+REPLY_SECONDS = 40
+_NOT_NOW = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
+
+logger = logging.getLogger(__name__)
+
+
+class ApiLink:
+    def __init__(self, url: str, token: str, ca_file: Path | None = None) -> None:
+        _check_address(url)
+        self._url = url.rstrip("/")
+        self._reached = False
+        self._down = False
+        self._session = aiohttp.ClientSession(
+            # With no limit on connections, a heartbeat never queues behind output or long polls.
+            connector=aiohttp.TCPConnector(limit=0, ssl=_trust(url, ca_file)),
+            headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+            timeout=aiohttp.ClientTimeout(REPLY_SECONDS, sock_connect=CONNECT_SECONDS),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def follow(self, listeners: Mapping[str, Listener]) -> None:
+        with first_fault():
+            async with asyncio.TaskGroup() as tasks:
+                for host, listener in listeners.items():
+                    tasks.create_task(self._follow_host(host, listener))
+
+    async def assignment(self, host: str, after: int | None = None, wait: int = 0) -> Assignment:
+        query = "" if after is None else f"?after={after}&wait={wait}"
+        return self._decode(await self._call("GET", f"{host}/assignment{query}"), Assignment)
+
+    async def join(self, spec: HostSpec) -> None:
+        await self._call("POST", f"{spec.name}/join", spec)
+
+    async def heartbeat(self, host: str) -> None:
+        await self._call("POST", f"{host}/heartbeat")
+
+    async def report(self, exit: RunExited) -> None:
+        await self._call("POST", f"{exit.host}/exits", [exit])
+
+    async def launch_details(self, host: str, job: int) -> Launch:
+        return self._decode(await self._call("GET", f"{host}/jobs/{job}/launch"), Launch)
+
+    async def ship(self, job: int, chunk: OutputChunk) -> None:
+        await self._call("POST", f"{chunk.host}/jobs/{job}/output", chunk)
+
+    async def _follow_host(self, host: str, listener: Listener) -> None:
+        while True:
+            # After a fault, ask for no step: the cluster that comes back may be another.
+            assignment = await patiently(partial(self.assignment, host))
+            try:
+                while True:
+                    listener(assignment)
+                    assignment = await self.assignment(host, assignment.step, LONG_POLL_SECONDS)
+            except Unavailable:
+                await asyncio.sleep(FIRST_RETRY_SECONDS)
+
+    async def _call(self, method: str, route: str, body: object = None) -> bytes:
+        data = None if body is None else msgspec.json.encode(body)
+        url = f"{self._url}/v1/agent/{route}"
+        try:
+            async with self._session.request(method, url, data=data, allow_redirects=False) as got:
+                status, reply = got.status, await got.read()
+        except (aiohttp.ClientError, OSError) as error:  # A timeout is an OSError.
+            if isinstance(error, aiohttp.ClientSSLError) and not self._reached:
+                raise Rejected(
+                    f"no secure connection to {self._url}: {error.__cause__}. Check the address, "
+                    "and name the certificate of the cluster's authority with --ca-file."
+                ) from error
+            raise self._outage(str(error) or "it did not answer in time") from error
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _NOT_NOW:
+            raise self._outage(self._problem(status, reply))
+        if status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise Rejected(self._problem(status, reply), may_pass=status == HTTPStatus.NOT_FOUND)
+        if self._down:
+            logger.warning("the API at %s answers again", self._url)
+        self._reached, self._down = True, False
+        return reply
+
+    def _outage(self, cause: str) -> Unavailable:
+        message = f"cannot use the API at {self._url}: {cause.rstrip('.')}."
+        if not self._down:
+            logger.warning("%s Running jobs go on, and the agent keeps trying.", message)
+        self._down = True
+        return Unavailable(message)
+
+    def _problem(self, status: int, reply: bytes) -> str:
+        try:
+            return msgspec.json.decode(reply, type=Problem).error
+        except ValueError:
+            return f"{self._url} answers with status {status}. See that it is Tenure's API."
+
+    def _decode(self, reply: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(reply, type=kind)
+        except ValueError as error:
+            raise Rejected(
+                f"cannot read what {self._url} answers: {error}. "
+                "See that it is Tenure's API, and of this agent's version."
+            ) from error
+
+
+def _check_address(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or parts.username is not None or parts.query or parts.fragment:
+        raise BadInput(f"{url!r} is no address of an API. Write it like https://head.example:8443.")
+    if parts.scheme == "http" and not _is_loopback(parts.hostname or ""):
+        raise BadInput(
+            f"{url} is plain HTTP to another machine, so anyone on the way could read the token "
+            "and have commands run here. Serve the API with TLS, and use https://."
+        )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _trust(url: str, ca_file: Path | None) -> ssl.SSLContext | bool:
+    if ca_file is None or urlsplit(url).scheme != "https":
+        return True
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise BadInput(
+            f"cannot read a certificate from {ca_file}: {error.strerror}. "
+            "Name the PEM file of the authority that signed the API's certificate."
+        ) from error

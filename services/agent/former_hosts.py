@@ -1,0 +1,44 @@
+"""Ends the runs of a host that this state folder served before, as after a change of name.
+
+The change may be a mistake that is soon undone, so they live for as long as they are assigned.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from tenure.schemas.hosts import Assignment
+from tenure.services.agent.disk import Disk
+from tenure.services.agent.link import Rejected
+from tenure.services.agent.process import RunProcess
+from tenure.services.agent.reconciler import RunId
+from tenure.services.agent.run import Means
+from tenure.services.agent.state_folder import HostFolder
+from tenure.services.agent.supervision.run_folder import Control
+
+
+async def let_go(host: str, state_folder: Path, means: Means) -> None:
+    processes = await means.disk.do(_adopt, HostFolder(state_folder, host), means.disk)
+
+    def kill_all_but(assigned: set[RunId]) -> None:
+        for id in processes.keys() - assigned:
+            processes[id].tell(Control.KILL)
+
+    def listen(assignment: Assignment) -> None:
+        kill_all_but({RunId(run.job, run.run) for run in assignment.runs})
+
+    try:
+        if processes:
+            await means.link.follow({host: listen})
+    except Rejected:  # This agent's token is for the new name, and the GPUs are now that host's.
+        kill_all_but(set())
+    finally:
+        for process in processes.values():
+            process.close()
+
+
+def _adopt(folder: HostFolder, disk: Disk) -> dict[RunId, RunProcess]:
+    processes = {id: RunProcess(folder.folder_of(id), disk) for id in folder.runs()}
+    for process in processes.values():
+        with suppress(OSError):
+            process.adopt()
+    return {id: process for id, process in processes.items() if process.is_supervised}

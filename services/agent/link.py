@@ -1,0 +1,82 @@
+"""The link between agents and the control plane, and how its faults are waited out."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Protocol, TypeVar
+
+from tenure.schemas.api import Launch, OutputChunk
+from tenure.schemas.errors import TenureError, Unavailable
+from tenure.schemas.events import RunExited
+from tenure.schemas.hosts import Assignment, HostSpec
+
+T = TypeVar("T")
+
+FIRST_RETRY_SECONDS = 0.05
+LONGEST_RETRY_SECONDS = 2.0
+
+Listener = Callable[[Assignment], None]
+
+
+class Rejected(TenureError):
+    """The control plane will not do this. `may_pass` if it may only be behind the journal."""
+
+    def __init__(self, message: str, may_pass: bool = False) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass
+
+
+class Link(Protocol):
+    """Serves any number of hosts. A call that raises `Unavailable` may be repeated."""
+
+    async def follow(self, listeners: Mapping[str, Listener]) -> None:
+        """Give each host its assignment, and every change to it, through any outage."""
+
+    async def join(self, spec: HostSpec) -> None: ...
+
+    async def heartbeat(self, host: str) -> None: ...
+
+    async def report(self, exit: RunExited) -> None: ...
+
+    async def launch_details(self, host: str, job: int) -> Launch: ...
+
+    async def ship(self, job: int, chunk: OutputChunk) -> None: ...
+
+
+def pauses(
+    first: float = FIRST_RETRY_SECONDS, longest: float = LONGEST_RETRY_SECONDS
+) -> Iterator[float]:
+    """Doubling, and uneven, so that a cluster's agents do not all come back at once."""
+    while True:
+        yield first * random.uniform(0.5, 1)
+        first = min(2 * first, longest)
+
+
+async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a call for as long as the control plane is unavailable."""
+    waits = pauses()
+    while True:
+        with suppress(Unavailable):
+            return await call()
+        await asyncio.sleep(next(waits))
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+@contextmanager
+def first_fault() -> Iterator[None]:
+    """Let a task's `TenureError` out of its task groups as itself. A bug stays in its group."""
+    try:
+        yield
+    except ExceptionGroup as group:
+        if group.split(TenureError)[1] is not None:
+            raise
+        fault: Exception = group
+        while isinstance(fault, ExceptionGroup):
+            fault = fault.exceptions[0]
+        raise fault from fault.__cause__

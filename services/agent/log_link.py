@@ -1,0 +1,94 @@
+"""The link through the log: commands come from `tenure.decisions`, and reports go to the log.
+
+The API gives the assignment to start from, and what is private: commands, environments and output.
+It gives a job's command only while the job is assigned, so an old placement launches nothing.
+"""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
+from functools import partial
+
+from tenure.schemas.api import Launch, OutputChunk
+from tenure.schemas.codec import DECISIONS, USAGE_EVENTS, Undecodable
+from tenure.schemas.decisions import Configure, Published
+from tenure.schemas.errors import Unavailable
+from tenure.schemas.events import Heartbeat, HostJoined, RunExited
+from tenure.schemas.hosts import Assignment, HostSpec
+from tenure.services.agent.api_link import ApiLink
+from tenure.services.agent.assignment_changes import changed
+from tenure.services.agent.link import LONGEST_RETRY_SECONDS, Listener, patiently
+from tenure.streams.events import send
+from tenure.streams.log import Log
+from tenure.streams.topics import Topic
+
+FIRST_LOOK_BACK = 8  # offsets, some of which hold no record
+
+logger = logging.getLogger(__name__)
+
+
+class LogLink:
+    def __init__(self, log: Log, api: ApiLink) -> None:
+        self._log = log
+        self._api = api
+
+    async def follow(self, listeners: Mapping[str, Listener]) -> None:
+        while True:
+            try:
+                await self._follow_from_the_end(listeners)
+            except (Unavailable, Undecodable) as fault:
+                logger.warning("cannot follow %s, and will try again: %s", Topic.DECISIONS, fault)
+                await asyncio.sleep(LONGEST_RETRY_SECONDS)
+
+    async def join(self, spec: HostSpec) -> None:
+        await send(self._log, [HostJoined(spec)])
+
+    async def heartbeat(self, host: str) -> None:
+        await self._log.append(Topic.USAGE, [USAGE_EVENTS.encode(Heartbeat(host))])
+
+    async def report(self, exit: RunExited) -> None:
+        await send(self._log, [exit])
+
+    async def launch_details(self, host: str, job: int) -> Launch:
+        return await self._api.launch_details(host, job)
+
+    async def ship(self, job: int, chunk: OutputChunk) -> None:
+        await self._api.ship(job, chunk)
+
+    async def _follow_from_the_end(self, listeners: Mapping[str, Listener]) -> None:
+        """Return when the assignments must be fetched again."""
+        end = await self._log.end(Topic.DECISIONS)
+        step = await self._last_step(end)  # The API may be behind the log, and must reach this.
+        fetched = {
+            host: await patiently(partial(self._api.assignment, host, step)) for host in listeners
+        }
+        current = dict(fetched)
+        for host, listener in listeners.items():
+            listener(current[host])
+        async with aclosing(self._log.follow({Topic.DECISIONS: end})) as batches:
+            async for records in batches:
+                news = [DECISIONS.decode(record.value) for record in records]
+                if step is None or any(isinstance(each.decision, Configure) for each in news):
+                    return  # No decision holds the cluster's id, or the pace of heartbeats.
+                for host, listener in listeners.items():
+                    before = current[host]
+                    current[host] = _after(before, host, news, since=fetched[host].step)
+                    if current[host] is not before:
+                        listener(current[host])
+
+    async def _last_step(self, end: int) -> int | None:
+        step, start, reach = None, end, FIRST_LOOK_BACK
+        while step is None and start > 0:
+            start, reach = max(0, end - reach), 2 * reach
+            async with aclosing(self._log.read(Topic.DECISIONS, start)) as batches:
+                async for records in batches:
+                    step = DECISIONS.decode(records[-1].value).step
+        return step
+
+
+def _after(assignment: Assignment, host: str, news: Sequence[Published], since: int) -> Assignment:
+    for published in news:
+        if published.step > since:
+            assignment = changed(assignment, host, published)
+    return assignment

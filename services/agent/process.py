@@ -1,0 +1,107 @@
+"""One run's processes, as the agent sees them through the run's folder."""
+
+import asyncio
+import errno
+import os
+import shutil
+import signal
+from contextlib import suppress
+
+from tenure.schemas.jobs import Ending
+from tenure.services.agent.disk import Disk
+from tenure.services.agent.launcher_handle import LauncherHandle
+from tenure.services.agent.supervision import process_tree
+from tenure.services.agent.supervision.run_folder import (
+    TAG_VARIABLE,
+    Control,
+    Record,
+    Request,
+    RunFolder,
+    boot_id,
+)
+from tenure.services.agent.supervision.slot import sync_folders
+from tenure.services.agent.supervision.supervisor import KILL_ROUND_SECONDS
+
+
+class RunProcess:
+    def __init__(self, folder: RunFolder, disk: Disk) -> None:
+        self.folder = folder
+        self._disk = disk
+        self._control: int | None = None  # the FIFO's writing end
+
+    @property
+    def is_supervised(self) -> bool:
+        return self._control is not None
+
+    def adopt(self) -> Record | None:
+        """Take over from an earlier agent. None if that died before it could launch the run."""
+        try:
+            self._control = os.open(self.folder.control, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno not in (errno.ENXIO, errno.ENOENT):  # no reader, or no FIFO
+                raise
+        record = self.folder.read()
+        if self._control is None and not record.started and record.ending is None:
+            shutil.rmtree(self.folder.path)
+            return None
+        return record
+
+    def launch(self, launcher: LauncherHandle, record: Record, request: Request) -> None:
+        self.folder.path.mkdir()
+        self.folder.write(record, durable=False)  # This takes the room for the exit status.
+        os.mkfifo(self.folder.control, 0o600)
+        reader = os.open(self.folder.control, os.O_RDWR | os.O_NONBLOCK)
+        try:
+            self._control = os.open(self.folder.control, os.O_WRONLY | os.O_NONBLOCK)
+            launcher.send(request, reader)
+        finally:
+            os.close(reader)
+
+    def record_unlaunched(self, record: Record) -> None:
+        """Keep a later agent from launching a run that this one is about to report as over."""
+        with suppress(OSError):  # A full disk must be reported too.
+            self.folder.path.mkdir(exist_ok=True)
+            self.folder.write(record, durable=True)
+            sync_folders(self.folder.path, self.folder.path.parent)
+
+    def tell(self, order: Control) -> None:
+        if self._control is not None:
+            with suppress(BrokenPipeError, BlockingIOError):
+                os.write(self._control, order.value)
+
+    async def wait(self) -> Record:
+        """How the run ended, once nothing of it is left."""
+        await self._unread()
+        record = await self._disk.do(self.folder.read)
+        if record.ending is not None:
+            return record
+        if not record.started:
+            detail = "no supervisor could be started"
+            return record._replace(ending=Ending.LAUNCH_FAILED, detail=detail)
+        if record.boot not in ("", boot_id()):
+            return record._replace(ending=Ending.VANISHED, detail="the host was restarted")
+        await self._kill_orphans(record.tag)
+        return record._replace(ending=Ending.VANISHED, detail="its supervisor was killed")
+
+    def close(self) -> None:
+        control, self._control = self._control, None
+        if control is not None:
+            os.close(control)
+
+    async def _unread(self) -> None:
+        """A FIFO that loses its last reader wakes its writers with an error."""
+        if self._control is None:
+            return
+        loop, unread = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._control, unread.set)
+        try:
+            await unread.wait()
+        finally:
+            loop.remove_reader(self._control)
+            self.close()
+
+    async def _kill_orphans(self, tag: str) -> None:
+        """The launcher has done this already, unless it was killed too."""
+        while tag and (orphans := await self._disk.do(process_tree.carrying, TAG_VARIABLE, tag)):
+            process_tree.send(orphans, signal.SIGKILL)
+            await asyncio.sleep(KILL_ROUND_SECONDS)

@@ -1,0 +1,155 @@
+"""Compares a host with its assignment, and says what is to be done. It has no I/O and no clock.
+
+The answer depends on the situation alone: an action is asked for again until its effect shows.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tenure.schemas.events import RunExited
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.hosts import AssignedRun, Assignment, HostSpec, Order
+
+
+class RunId(NamedTuple):
+    job: int
+    run: int
+
+
+class Floor(Frozen, frozen=True):
+    """The cluster that the records belong to, and the oldest step that may be acted on."""
+
+    cluster: str = ""
+    step: int = 0
+
+
+class LocalRun(Frozen, frozen=True):
+    """A run on record. `exit` is set once nothing of it is alive and its output is shipped."""
+
+    gpus: tuple[int, ...]
+    alive: bool = True
+    exit: RunExited | None = None
+
+
+class Situation(Frozen, frozen=True):
+    """`was_joined` is whether this agent has held the host since it started."""
+
+    spec: HostSpec
+    floor: Floor
+    runs: Mapping[RunId, LocalRun]
+    assignment: Assignment
+    was_joined: bool = False
+
+
+class Launch(Frozen, frozen=True):
+    """Record the run, and then start it."""
+
+    run: AssignedRun
+
+
+class Withdraw(Frozen, frozen=True):
+    """Record as ended a run that was told to leave before it could be launched."""
+
+    id: RunId
+
+
+class Tell(Frozen, frozen=True):
+    """Pass an order on to a run's supervisor."""
+
+    id: RunId
+    order: Order
+
+
+class Kill(Frozen, frozen=True):
+    """End a stale run with no grace: its job and its GPUs may be in use again."""
+
+    id: RunId
+
+
+class Report(Frozen, frozen=True):
+    exit: RunExited
+
+
+class Forget(Frozen, frozen=True):
+    """Store the floor, and only then delete these records: no older step can now launch them."""
+
+    ids: tuple[RunId, ...]
+    floor: Floor
+
+
+class Enter(Frozen, frozen=True):
+    """Delete all records, and take up a cluster whose job ids and steps mean something else."""
+
+    floor: Floor
+
+
+class Join(Frozen, frozen=True):
+    spec: HostSpec
+
+
+class GiveUp(Frozen, frozen=True):
+    """Another agent has taken the host's name. To join again would start a tug of war."""
+
+
+Action = Launch | Withdraw | Tell | Kill | Report | Forget | Enter | Join | GiveUp
+
+
+def reconcile(now: Situation) -> list[Action]:
+    assignment = now.assignment
+    if not assignment.cluster:  # The journal is empty, or the API has not read it yet.
+        return [Join(now.spec)]
+    if assignment.cluster != now.floor.cluster:
+        kills: list[Action] = [Kill(id) for id, run in now.runs.items() if run.alive]
+        return kills or [Enter(Floor(assignment.cluster, assignment.step))]
+    if assignment.step < now.floor.step:
+        return []
+    assigned = _assigned_to_this_agent(now)
+    stale = {id: run for id, run in now.runs.items() if id not in assigned}
+    dying = {id: run for id, run in stale.items() if run.alive}
+    return [
+        *(Kill(id) for id in dying),
+        *_carry_out(now, assigned, dying),
+        *_forget(now, stale),
+        *([] if dying else _join(now)),
+    ]
+
+
+def _assigned_to_this_agent(now: Situation) -> dict[RunId, AssignedRun]:
+    """Runs that were given to another agent of this name may have been launched by it."""
+    joined = now.assignment.joined
+    if joined is None or joined.agent != now.spec.agent:
+        return {}
+    return {RunId(run.job, run.run): run for run in now.assignment.runs}
+
+
+def _carry_out(
+    now: Situation, assigned: Mapping[RunId, AssignedRun], dying: Mapping[RunId, LocalRun]
+) -> Iterator[Action]:
+    for id, run in assigned.items():
+        local = now.runs.get(id)
+        if local is None:
+            if run.order is not Order.RUN:
+                yield Withdraw(id)
+            elif now.assignment.joined == now.spec and not _in_the_way(dying, run):
+                yield Launch(run)
+        elif local.exit is not None:
+            yield Report(local.exit)
+        elif local.alive and run.order is not Order.RUN:
+            yield Tell(id, run.order)
+
+
+def _in_the_way(dying: Mapping[RunId, LocalRun], run: AssignedRun) -> bool:
+    return any(id.job == run.job or set(old.gpus) & set(run.gpus) for id, old in dying.items())
+
+
+def _forget(now: Situation, stale: Mapping[RunId, LocalRun]) -> Iterator[Action]:
+    if done := tuple(id for id, run in stale.items() if run.exit is not None):
+        yield Forget(done, Floor(now.assignment.cluster, now.assignment.step))
+
+
+def _join(now: Situation) -> Iterator[Action]:
+    joined = now.assignment.joined
+    if joined is not None and joined.agent != now.spec.agent and now.was_joined:
+        yield GiveUp()
+    elif joined != now.spec:
+        yield Join(now.spec)

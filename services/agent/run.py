@@ -1,0 +1,132 @@
+"""A run's life on one host: launched or adopted, watched, shipped, and ready to report."""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from tenure.schemas.api import Launch
+from tenure.schemas.events import RunExited
+from tenure.schemas.hosts import AssignedRun
+from tenure.schemas.jobs import Ending
+from tenure.services.agent.disk import Disk
+from tenure.services.agent.job_request import request_for, variables_of
+from tenure.services.agent.launcher_handle import LauncherHandle
+from tenure.services.agent.link import Link, Rejected, patiently, pauses
+from tenure.services.agent.process import RunProcess
+from tenure.services.agent.reconciler import LocalRun, RunId
+from tenure.services.agent.shipping import Shipper
+from tenure.services.agent.supervision.run_folder import Control, Record, RunFolder
+
+DETAILS_TRIES = 20  # about half a minute, for an API that is behind the journal
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Means:
+    """What all the hosts of one process share. With `as_owner`, jobs run as their owners."""
+
+    link: Link
+    disk: Disk
+    launcher: LauncherHandle
+    as_owner: bool
+
+
+class Run:
+    def __init__(
+        self, host: str, id: RunId, folder: RunFolder, means: Means, changed: Callable[[], None]
+    ) -> None:
+        self.process = RunProcess(folder, means.disk)
+        self.gpus: tuple[int, ...] = ()
+        self._host = host
+        self._id = id
+        self._means = means
+        self._changed = changed
+        self._orders: set[Control] = set()
+        self._fetching: asyncio.Task[Launch] | None = None
+        self._ended = asyncio.Event()
+        self._exit: RunExited | None = None
+
+    @property
+    def local(self) -> LocalRun:
+        return LocalRun(self.gpus, not self._ended.is_set(), self._exit)
+
+    def tell(self, order: Control) -> None:
+        if order not in self._orders:
+            self._orders.add(order)
+            self.process.tell(order)
+            if self._fetching is not None:
+                self._fetching.cancel()
+
+    async def launch(self, run: AssignedRun, may_ship: asyncio.Event) -> None:
+        try:
+            details = await self._details()
+            if details is None or self._orders:
+                return await self.give_back()
+            await self._means.disk.do(self._start, run, details)
+        except (Rejected, OSError) as fault:
+            logger.warning("cannot launch job %d on %s: %s", run.job, self._host, fault)
+            detail = getattr(fault, "strerror", None) or "the API did not give its command"
+            return await self.give_back(Ending.LAUNCH_FAILED, detail)
+        for order in self._orders:  # These came while it was being started.
+            self.process.tell(order)
+        return await self.watch(may_ship)
+
+    async def give_back(self, ending: Ending = Ending.WITHDRAWN, detail: str = "") -> None:
+        """End a run of which nothing was started."""
+        self.process.close()
+        record = Record(ending=ending, detail=detail)
+        await self._means.disk.do(self.process.record_unlaunched, record)
+        self._ended.set()
+        self._finish(record)
+
+    async def watch(self, may_ship: asyncio.Event) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._ship(may_ship))
+            record = await self.process.wait()
+            self._ended.set()
+            self._changed()
+        self._finish(record)
+
+    async def _details(self) -> Launch | None:
+        """None if an order comes first, as it may while the API is down."""
+        if self._orders:
+            return None
+        self._fetching = fetching = asyncio.create_task(self._fetch())
+        try:
+            await asyncio.wait([fetching])
+        finally:
+            fetching.cancel()
+        return None if fetching.cancelled() else fetching.result()
+
+    async def _fetch(self) -> Launch:
+        fetch = partial(self._means.link.launch_details, self._host, self._id.job)
+        for _, pause in zip(range(DETAILS_TRIES), pauses(), strict=False):
+            try:
+                return await patiently(fetch)
+            except Rejected as fault:
+                if not fault.may_pass:
+                    raise
+            await asyncio.sleep(pause)
+        return await patiently(fetch)
+
+    def _start(self, run: AssignedRun, details: Launch) -> None:
+        record = Record(tag=uuid.uuid4().hex, gpu_mask=sum(1 << gpu for gpu in run.gpus))
+        variables = variables_of(run, self._host, record.tag, time.time())
+        request = request_for(run, details, self.process.folder, variables, self._means.as_owner)
+        self.process.launch(self._means.launcher, record, request)
+
+    async def _ship(self, may_ship: asyncio.Event) -> None:
+        await may_ship.wait()
+        link, disk = self._means.link, self._means.disk
+        await Shipper(self._host, self._id, self.process.folder, link, disk).run(self._ended)
+
+    def _finish(self, record: Record) -> None:
+        ending = Ending(record.ending or Ending.VANISHED)
+        self._exit = RunExited(*self._id, self._host, ending, record.exit_code, record.detail)
+        logger.debug("job %d, run %d on %s: %s", *self._id, self._host, ending.replace("_", " "))
+        self._changed()

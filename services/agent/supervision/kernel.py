@@ -1,0 +1,68 @@
+"""What the launcher and the supervisors both ask of Linux: orphans, signals and a steady clock."""
+
+import ctypes
+import os
+import signal
+import time
+from contextlib import suppress
+
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+
+_prctl = ctypes.CDLL(None, use_errno=True).prctl
+
+
+def boot_seconds() -> float:
+    """A clock that nobody can set."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def lead_session(name: str) -> None:
+    """Leave the parent's session, and inherit every orphan below, however it was detached."""
+    os.setsid()
+    _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+    if _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
+
+
+def reap() -> tuple[dict[int, int], bool]:
+    """The exit codes of the children that have ended, by pid, and whether any child is left."""
+    ended: dict[int, int] = {}
+    with suppress(ChildProcessError):
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                return ended, True
+            code = os.waitstatus_to_exitcode(status)
+            ended[pid] = code if code >= 0 else 128 - code
+    return ended, False
+
+
+class SignalPipe:
+    """Turns signals into bytes that `poll` can wait for."""
+
+    def __init__(self, *numbers: int) -> None:
+        self._reader, self._writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    def fileno(self) -> int:
+        return self._reader
+
+    def take(self) -> bytes:
+        return read_ready(self._reader) or b""
+
+    def close(self) -> None:
+        signal.set_wakeup_fd(-1)
+        os.close(self._reader)
+        os.close(self._writer)
+
+
+def read_ready(pipe: int, most: int = 65536) -> bytes | None:
+    """What a non-blocking pipe holds: None if nothing yet, and empty at its end."""
+    try:
+        return os.read(pipe, most)
+    except BlockingIOError:
+        return None

@@ -1,0 +1,129 @@
+"""`tenure agent`: joins this machine to a cluster, and runs its share of the jobs."""
+
+import asyncio
+import getpass
+import os
+import re
+from argparse import ArgumentParser, Namespace
+from contextlib import AsyncExitStack
+from itertools import islice
+from pathlib import Path
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.text_file import read_lines
+from tenure.schemas.units import plural
+from tenure.services.agent.agent import run_agents
+from tenure.services.agent.devices import this_machine
+from tenure.services.cli.startup.foreground import run_until_stopped, say
+from tenure.services.client.home import Home
+from tenure.streams.log import Log
+
+ROOT_STATE_FOLDER = Path("/var/lib/tenure-agent")
+MAX_TOKEN_FILE_LINES = 100
+HOW_TO_GET_A_TOKEN = "An administrator makes one with `tenure token create HOST --role agent`."
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--url",
+        default=os.environ.get("TENURE_URL"),
+        help="the API, such as https://head.example:8443 (default: $TENURE_URL)",
+    )
+    token = parser.add_mutually_exclusive_group()
+    token.add_argument("--token-file", type=Path, metavar="FILE", help="holds this host's token")
+    token.add_argument(
+        "--token", help="the token itself, which `ps` shows to all (default: $TENURE_TOKEN)"
+    )
+    parser.add_argument(
+        "--ca-file",
+        type=Path,
+        metavar="FILE",
+        default=os.environ.get("TENURE_CA_FILE") or None,
+        help="the certificate to trust for the API (default: $TENURE_CA_FILE, else the system's)",
+    )
+    parser.add_argument("--name", help="this host's name (default: the machine's, up to a dot)")
+    parser.add_argument(
+        "--state",
+        type=Path,
+        metavar="FOLDER",
+        help="where to keep records and output, on a local disk (default: $TENURE_HOME/agents/NAME"
+        f" or ~/.tenure/agents/NAME; for root with no $TENURE_HOME, {ROOT_STATE_FOLDER})",
+    )
+    parser.add_argument(
+        "--kafka",
+        metavar="HOST:PORT",
+        help="take commands from Kafka and report there; the API is still needed",
+    )
+
+
+def run(args: Namespace) -> None:
+    if not args.url:
+        raise BadInput("there is no address. Give the API's with --url, or set TENURE_URL.")
+    run_until_stopped(_serve(args, _token(args)))
+
+
+async def _serve(args: Namespace, token: str) -> None:
+    host, joined, as_owner = this_machine(args.name), asyncio.Event(), os.geteuid() == 0
+    async with AsyncExitStack() as stack:
+        log = await _open_kafka(args.kafka) if args.kafka else None
+        if log is not None:
+            stack.push_async_callback(log.close)
+        stack.callback(asyncio.create_task(_announce(host, as_owner, joined)).cancel)
+        await run_agents(
+            [host],
+            url=args.url,
+            token=token,
+            folder=args.state or _default_folder(host.name),
+            ca_file=args.ca_file,
+            log=log,
+            joined=joined,
+            as_owner=as_owner,
+        )
+
+
+async def _announce(host: HostSpec, as_owner: bool, joined: asyncio.Event) -> None:
+    if as_owner:
+        say("Each job runs as its owner's account on this host, and never as root.")
+    else:
+        say(
+            f"Every job runs as {_own_account()}, whoever submitted it: that suits one person or "
+            "a team that trusts each other. Run the agent as root to use each owner's account."
+        )
+    await joined.wait()
+    model = f" ({host.gpu_model})" if host.gpu_model else ""
+    gpus, cpus = plural(host.gpus, "GPU"), plural(host.cpus, "CPU")
+    say(f"ready: {host.name} has joined with {gpus}{model} and {cpus}")
+
+
+def _own_account() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"
+
+
+def _token(args: Namespace) -> str:
+    if args.token_file is not None:
+        source = str(args.token_file)
+        token = "".join(islice(read_lines(args.token_file), MAX_TOKEN_FILE_LINES))
+    elif token := args.token or os.environ.get("TENURE_TOKEN", ""):
+        source = "--token" if args.token else "TENURE_TOKEN"
+    else:
+        raise BadInput(f"there is no token. Give --token-file. {HOW_TO_GET_A_TOKEN}")
+    if not re.fullmatch(r"[!-~]+", token.strip()):
+        raise BadInput(f"{source} must hold a token and nothing else. {HOW_TO_GET_A_TOKEN}")
+    return token.strip()
+
+
+def _default_folder(host: str) -> Path:
+    if os.geteuid() == 0 and not os.environ.get("TENURE_HOME"):
+        return ROOT_STATE_FOLDER
+    return Home.find().path / "agents" / host  # Hosts often share their users' home folders.
+
+
+async def _open_kafka(bootstrap: str) -> Log:
+    from tenure.streams.kafka.log import KafkaLog  # slow to load, and most agents do without
+    from tenure.streams.kafka.settings import KafkaSettings
+
+    return await KafkaLog.open(KafkaSettings.from_environment(bootstrap))

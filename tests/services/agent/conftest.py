@@ -1,0 +1,16 @@
+import pytest
+
+from tests.support.agent_rig import Rig, kill_processes_in
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    rig = Rig(tmp_path)
+    await rig.start()
+    try:
+        yield rig
+        if rig.task:
+            await rig.stop()
+        assert (rig.state / "launcher.log").read_text() == ""
+    finally:
+        kill_processes_in(tmp_path)
