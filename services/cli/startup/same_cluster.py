@@ -18,6 +18,11 @@ _TO_MOVE = (
 
 
 async def check_log(home: Home, backends: Backends, log: Log) -> None:
+    if home.import_file.exists():
+        raise BadInput(
+            f"an import into {home.path} was cut off, so its journal is not whole. Run the same "
+            f"`tenure audit import` again. To give the import up, remove {home.import_file}."
+        )
     before = remembered(home)
     if not before.cluster or (origin := await _origin(log)) == before.cluster:
         return
