@@ -1,0 +1,205 @@
+"""An archive: the journal, and perhaps the store, in one Avro container file.
+
+It holds each step's stored bytes, then the store's records, then an `End`. Avro alone would not
+notice a file that was cut between two blocks, or a changed byte.
+"""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import AsyncIterable, Iterator
+from contextlib import aclosing, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import fastavro
+from fastavro.write import Writer
+
+from tenure.schemas.avro.mapping import derive
+from tenure.schemas.codec import MARKER, STEPS, header_of
+from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.frozen import Tagged
+from tenure.schemas.whole_file import replacing
+from tenure.services.audit.chain import Batches, Chain
+from tenure.streams.log import Record
+from tenure.streams.topics import Topic
+
+FORMAT_VERSION = 1
+BATCH_STEPS = 500
+BATCH_BYTES = 1024 * 1024  # The step that crosses it is still in the batch.
+
+_VERSION_KEY = "tenure.archive"
+_SCHEMAS_KEY = "tenure.step.schemas"
+
+
+class StoredStep(Tagged, frozen=True):
+    """A step's bytes as the journal holds them, in single-object encoding, and their SHA-256."""
+
+    hash: str
+    stored: bytes
+
+
+class StoreRecord(Tagged, frozen=True):
+    """Some rows of the store, as MessagePack. They hold secrets."""
+
+    rows: bytes
+
+
+class End(Tagged, frozen=True):
+    """The last record. `store` is the SHA-256 of the store's records, or null if it has none."""
+
+    steps: int
+    origin: str
+    head: str
+    store: str | None
+
+
+Entry = StoredStep | StoreRecord | End
+_ENTRIES = derive(Entry)
+
+
+async def write_archive(path: Path, chain: Chain, store: AsyncIterable[bytes] | None) -> End:
+    """It replaces only an older archive, and only once it is whole."""
+    try:
+        _check_replaceable(path)
+        with replacing(path) as file:
+            writer = Writer(file, _ENTRIES.schema, codec="deflate", metadata=_metadata())
+            async with aclosing(chain):
+                async for _, stored, head in chain:
+                    writer.write(_ENTRIES.to_avro(StoredStep(head.hash, stored)))
+            digest = None if store is None else await _write_store(writer, store)
+            end = End(head.step, head.origin, head.hash, digest)
+            writer.write(_ENTRIES.to_avro(end))
+            writer.flush()
+    except OSError as error:
+        raise Unavailable(
+            f"cannot write {path}: {error.strerror}. "
+            "See that its folder exists, can be written and has free space."
+        ) from error
+    return end
+
+
+async def _write_store(writer: Writer, store: AsyncIterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    async for rows in store:
+        digest.update(rows)
+        writer.write(_ENTRIES.to_avro(StoreRecord(rows)))
+    return digest.hexdigest()
+
+
+def _metadata() -> dict[str, str]:
+    """With every schema of a step by its fingerprint, a reader needs nothing but the file."""
+    schemas = [*STEPS.history(), STEPS.schema]
+    by_fingerprint = {header_of(schema).removeprefix(MARKER).hex(): schema for schema in schemas}
+    return {_VERSION_KEY: str(FORMAT_VERSION), _SCHEMAS_KEY: json.dumps(by_fingerprint)}
+
+
+def _check_replaceable(path: Path) -> None:
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    try:
+        with Archive.open(path):
+            return
+    except BadInput:
+        raise BadInput(f"{path} exists, and is no archive. Name another file.") from None
+
+
+class Archive:
+    """An open archive. It can be read any number of times, but once at a time."""
+
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self.path = path
+        self._file = file
+        self._end: End | None = None
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: Path) -> Iterator["Archive"]:
+        try:
+            if path.exists() and not path.is_file():
+                raise BadInput(f"{path} is not a plain file. Name an archive on disk.")
+            file = path.open("rb")
+        except OSError as error:
+            raise BadInput(f"cannot read {path}: {error.strerror}. Check the path.") from error
+        with file:
+            archive = cls(path, file)
+            archive._reader()
+            yield archive
+
+    @property
+    def end(self) -> End:
+        """Known once the file has been read through."""
+        assert self._end is not None
+        return self._end
+
+    async def batches(self) -> Batches:
+        """The steps, as a log would give them."""
+        batches = self._batches()
+        while (batch := await asyncio.to_thread(next, batches, None)) is not None:
+            yield batch
+
+    def store(self) -> Iterator[bytes]:
+        return (entry.rows for entry in self._checked() if isinstance(entry, StoreRecord))
+
+    def _batches(self) -> Iterator[list[Record]]:
+        batch, size = list[Record](), 0
+        steps = (entry for entry in self._checked() if isinstance(entry, StoredStep))
+        try:
+            for offset, step in enumerate(steps):
+                batch.append(Record(Topic.JOURNAL, offset, step.stored, step.hash.encode()))
+                size += len(step.stored)
+                if len(batch) == BATCH_STEPS or size >= BATCH_BYTES:
+                    yield batch
+                    batch, size = [], 0
+        except BadInput:
+            yield batch  # first, since the chain may be able to name the very step at fault
+            raise
+        yield batch
+
+    def _checked(self) -> Iterator[Entry]:
+        """Every entry, and then an error unless they are what the `End` says."""
+        steps, origin, head, store, end = 0, "", "", hashlib.sha256(), None
+        for entry in self._entries():
+            if end is not None:
+                raise self._damaged("it goes on after its end")
+            if isinstance(entry, StoredStep):
+                steps, origin, head = steps + 1, origin or entry.hash, entry.hash
+            elif isinstance(entry, StoreRecord):
+                store.update(entry.rows)
+            else:
+                end = entry
+            yield entry
+        if end is None:
+            raise self._damaged(f"it is cut short after step {steps}")
+        if (end.steps, end.origin, end.head) != (steps, origin, head):
+            raise self._damaged(f"its steps end at step {steps}, and not as its last record says")
+        if store.hexdigest() != (end.store or hashlib.sha256().hexdigest()):
+            raise self._damaged("its store does not match its hash")
+        self._end = end
+
+    def _entries(self) -> Iterator[Entry]:
+        reader, steps = self._reader(), 0
+        try:
+            for plain in reader:
+                entry = _ENTRIES.from_avro(plain)
+                steps += isinstance(entry, StoredStep)
+                yield entry
+        except Exception as error:  # fastavro raises whatever the bad bytes happen to cause
+            raise self._damaged(f"what follows step {steps} is cut short or altered") from error
+
+    def _reader(self) -> Iterator[Any]:
+        self._file.seek(0)
+        try:
+            reader = fastavro.reader(self._file, return_record_name=True)
+            version = int(reader.metadata[_VERSION_KEY])
+        except Exception as error:
+            raise BadInput(
+                f"{self.path} is no Tenure archive, or its start is damaged. "
+                "Name a file that `tenure audit export` wrote, and not a compressed copy."
+            ) from error
+        if version > FORMAT_VERSION:
+            raise BadInput(f"a newer Tenure wrote {self.path}. Upgrade this one.")
+        return reader
+
+    def _damaged(self, fault: str) -> BadInput:
+        return BadInput(f"{self.path} is damaged: {fault}. Copy it again, or use another archive.")

@@ -1,0 +1,60 @@
+"""Walks a journal from its first step, wherever its records come from, and checks each link."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import NamedTuple
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.steps import Step
+from tenure.streams.journal import Head, is_barrier, read_step
+from tenure.streams.log import Log, Record
+from tenure.streams.topics import Topic
+
+Batches = AsyncGenerator[list[Record], None]  # from a log, the API or an archive
+
+
+class Link(NamedTuple):
+    step: Step
+    stored: bytes
+    head: Head  # of the chain that ends with this step
+
+
+Chain = AsyncGenerator[Link, None]
+
+
+async def chain_of(batches: Batches) -> Chain:
+    """Raises `BrokenJournal` where a step is altered or missing. No step at all is a fault too."""
+    head = Head()
+    async with aclosing(batches):
+        async for records in batches:
+            for record in records:
+                if not is_barrier(record):
+                    step, head = read_step(record, head), head.after(record)
+                    yield Link(step, record.value, head)
+    if not head.step:
+        raise BadInput(
+            "the journal holds no step: no cluster has run on this log, or it was emptied. "
+            "Check TENURE_HOME, --kafka and TENURE_KAFKA_PREFIX."
+        )
+
+
+async def up_to(chain: Chain, last_step: int) -> Chain:
+    """The first steps of a chain. It reads no further, so the rest may be broken."""
+    reached = 0
+    async with aclosing(chain):
+        async for link in chain:
+            yield link
+            if (reached := link.step.number) == last_step:
+                return
+    raise BadInput(f"there is no step {last_step}: the journal has steps 1 to {reached}.")
+
+
+async def head_of(log: Log) -> Head:
+    """Where a log's journal claims to end. This is quick, and checks nothing."""
+    count, first, last = 0, b"", b""
+    async with aclosing(log.read(Topic.JOURNAL)) as batches:
+        async for records in batches:
+            for record in records:
+                if not is_barrier(record):
+                    count, first, last = count + 1, first or record.key, record.key
+    return Head(count, last.decode(errors="replace"), first.decode(errors="replace"))

@@ -1,0 +1,90 @@
+"""The audit: the hash chain, the invariants, and deciding every step again.
+
+It starts from the first step and an empty cluster, and never trusts a snapshot.
+"""
+
+from collections import Counter
+from contextlib import aclosing
+from itertools import zip_longest
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.transitions import apply_step
+from tenure.schemas.decisions import Decision
+from tenure.schemas.errors import TenureError
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.steps import Step
+from tenure.services.audit.chain import Chain
+from tenure.services.audit.invariants import Invariants
+from tenure.services.policy.core import POLICY_VERSION, decide
+from tenure.streams.journal import BrokenJournal, Head
+
+MAX_QUOTED_LENGTH = 600  # of a decision in a message; a wide gang's runs to pages
+
+
+class Report(Frozen, frozen=True):
+    """An audit that passed. `other_policies` counts, by version, steps that were only applied."""
+
+    steps: int
+    decided_again: int
+    other_policies: dict[int, int]
+    head: str
+    kept_head_step: int | None
+
+
+class HeadNotFound(TenureError):
+    """The chain is whole in itself, but is not the one that the kept head came from."""
+
+
+async def verify(chain: Chain, kept_head: str | None = None, *, chain_only: bool = False) -> Report:
+    """Raises for the first step at fault, or if no step has the hash `kept_head`."""
+    invariants, cluster, head = Invariants(), Cluster(), Head()
+    versions: Counter[int] = Counter()
+    kept_head_step = None
+    async with aclosing(chain):
+        async for step, _, head in chain:
+            if head.hash == kept_head:
+                kept_head_step = head.step
+            if not chain_only:
+                invariants.check(step)
+                _replay(cluster, step)
+                versions[step.policy_version] += 1
+    if kept_head is not None and kept_head_step is None:
+        raise HeadNotFound(
+            f"none of the journal's steps, 1 to {head.step}, has the hash {kept_head}. "
+            "Its end was cut off, it was rewritten, or that hash is another cluster's."
+        )
+    decided_again = versions.pop(POLICY_VERSION, 0)
+    return Report(head.step, decided_again, dict(versions), head.hash, kept_head_step)
+
+
+def _replay(cluster: Cluster, step: Step) -> None:
+    try:
+        if step.policy_version != POLICY_VERSION:
+            apply_step(cluster, step)
+            return
+        verdict = decide(cluster, step.time, [intake.event for intake in step.intakes])
+    except Exception as error:  # A forged step can lead the folds anywhere.
+        raise BrokenJournal(step.number, f"does not fit the steps before it: {error!r}") from error
+    answers = iter(verdict.answers)
+    for intake in step.intakes:
+        where = f"the answer to offset {intake.offset} of {intake.topic}"
+        _compare(step, where, intake.answer, next(answers, ()))
+    _compare(step, "its cycle", step.cycle, verdict.cycle)
+
+
+def _compare(
+    step: Step, where: str, stored: tuple[Decision, ...], again: tuple[Decision, ...]
+) -> None:
+    for held, decided in zip_longest(stored, again):
+        if held != decided:
+            raise BrokenJournal(
+                step.number,
+                f"is not what policy {POLICY_VERSION} decides. In {where},\n"
+                f"  the journal has: {_quoted(held)}\n"
+                f"  the policy gives: {_quoted(decided)}",
+            )
+
+
+def _quoted(decision: Decision | None) -> str:
+    text = "nothing more" if decision is None else repr(decision)
+    return text if len(text) <= MAX_QUOTED_LENGTH else f"{text[:MAX_QUOTED_LENGTH]}..."
