@@ -19,7 +19,7 @@ from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Ending, JobRequest, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
-from tenure.schemas.units import Millis
+from tenure.schemas.units import MINUTE, Millis
 from tenure.services.policy.core import decide
 from tenure.services.simulator.agenda import Agenda, Entry, Kind
 from tenure.services.simulator.schedule import (
@@ -33,7 +33,9 @@ from tenure.services.simulator.schedule import (
 from tenure.services.simulator.trace import TraceJob
 
 STALL_WINDOWS = 4  # With no work done for this long, no standing is left that could still change.
+SHORTEST_STALL = 10 * MINUTE  # Not all of the policy's delays scale with the window.
 STEPS_BETWEEN_REPORTS = 256
+OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Most are kept, so a search for cycles finds little.
 MAX_ENTRIES_PER_STEP = MAX_DECISIONS_PER_STEP + 1  # more than the core takes, so it alone cuts
 BY = "the simulator"
 
@@ -47,13 +49,12 @@ def simulate(
     on_progress: OnProgress = lambda jobs, time: None,
 ) -> Schedule:
     """Go on until every job has ended, or until those that are left never can."""
-    collecting = gc.isenabled()
-    gc.disable()  # Nearly all that is made here is kept, so searching it for cycles is wasted.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
         return _World(cluster_file, trace, costs).play(on_progress)
     finally:
-        if collecting:
-            gc.enable()
+        gc.set_threshold(*thresholds)
 
 
 class _World:
@@ -65,9 +66,10 @@ class _World:
         self.total, self.over = len(trace), 0
         self.origin = self.now = min((row.submit for row in trace), default=0)
         self.wake_at: Millis | None = None
-        self.worked_until = max((row.submit + (row.patience or 0) for row in trace), default=0)
-        window = cluster_file.config.policy.window
-        self.stall_after = STALL_WINDOWS * window + costs.stop_delay + costs.restart_cost
+        # The last work so far, or the last submission or withdrawal to come.
+        self.active_until = max((row.submit + (row.patience or 0) for row in trace), default=0)
+        settled = max(STALL_WINDOWS * cluster_file.config.policy.window, SHORTEST_STALL)
+        self.stall_after = settled + costs.stop_delay + costs.restart_cost
         self._set_up(cluster_file)
         for row in trace:
             self._plan_submission(row)
@@ -182,11 +184,11 @@ class _World:
     def _release(self, job: JobRecord) -> None:
         if work := job.runs[-1].work:
             job.work_left -= work
-            self.worked_until = max(self.worked_until, self.now)
+            self.active_until = max(self.active_until, self.now)
 
     def _stalled(self) -> bool:
         """No job is to come and none gets work done: they wait in vain, or only restart."""
-        if self.now <= self.worked_until + self.stall_after:
+        if self.now <= self.active_until + self.stall_after:
             return False
         runs = (job.runs[-1] for job in self.running.values())
         return not any(run.work and run.works_from <= self.now for run in runs)

@@ -22,8 +22,8 @@ class Table(NamedTuple):
 
 def render_page(summary: Summary, title: str) -> str:
     source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
-    return template.render(
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.from_string(source).render(
         title=title,
         summary=summary,
         overview=overview(summary),
@@ -106,7 +106,7 @@ def _time(seconds: float) -> str:
 
 
 def _percent(part: float | None) -> str:
-    return NO_FIGURE if part is None else f"{part:.1%}"
+    return NO_FIGURE if part is None else f"{part:.2%}"
 
 
 def _number(figure: float | None) -> str:

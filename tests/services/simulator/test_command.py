@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import random
 
 import pytest
 
@@ -59,18 +60,40 @@ def assert_agree(summary, verdict):
 
 
 @pytest.mark.parametrize(
-    ("seed", "load", "stop_delay", "restart_cost"),
-    [(1, 0.95, 30, 120), (2, 2, 0, 0), (3, 1, 0.5, 7)],
+    ("lab", "stop_delay", "restart_cost"),
+    [
+        ("--hosts 8 --seed 1", 30, 120),
+        ("--hosts 3 --seed 2 --load 1.5", 0, 0),
+        ("--hosts 4 --seed 3", 0.5, 7),
+    ],
 )
 def test_a_lab_breaks_no_rule_and_scores_as_the_referee_does(
-    tmp_path, seed, load, stop_delay, restart_cost
+    tmp_path, lab, stop_delay, restart_cost
 ):
-    assert main(f"workload . --hosts 8 --days 11 --seed {seed} --load {load}".split()) == 0
+    assert main(f"workload . --days 10 {lab}".split()) == 0
     assert simulate(f"--stop-delay={stop_delay}", f"--restart-cost={restart_cost}") == 0
     summary = summary_of(tmp_path)
     assert_agree(summary, verdict_on(tmp_path, stop_delay, restart_cost))
     assert summary["preemptions"] and summary["promises"] and not summary["promises_broken"]
     assert summary["finished"] + summary["withdrawn"] == summary["jobs"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_trace_full_of_coincidences_breaks_no_rule(tmp_path, seed):
+    pick = random.Random(seed).choice
+    times = [0, 0, 0.0004, 30, 60, 300, 330, 600, 3600]
+    rows = [
+        [
+            *(f"j{n}", pick(times) + pick(times), pick("ab"), pick("uv")),
+            *(pick([1, 1, 2, 3, 8, 12, 16]), pick([*times, 20_000]), pick(times)),
+            pick(["", "", pick(times)]),
+        ]
+        for n in range(40)
+    ]
+    write_inputs(tmp_path, *rows)
+    stop_delay, restart_cost = pick([0, 30, 600]), pick([0, 30])
+    assert simulate(f"--stop-delay={stop_delay}", f"--restart-cost={restart_cost}") == 0
+    verdict_on(tmp_path, stop_delay, restart_cost)
 
 
 def test_a_trace_of_a_few_days_in_unix_time_is_scored_with_no_warm_up(tmp_path):

@@ -1,7 +1,5 @@
 """The simulated world's rules, on one host of 8 GPUs. Times here are seconds."""
 
-import gc
-
 import pytest
 
 from tenure.schemas.cluster_file import ClusterFile
@@ -136,4 +134,3 @@ def test_jobs_that_only_ever_restart_end_the_simulation():
 def test_a_long_wait_behind_a_working_run_is_no_stall():
     schedule = play(job("long", 0, 3000 * HOUR), job("free", 1, 5, 0))
     assert runs(schedule)["free"] == [(3000 * HOUR, None, 3000 * HOUR + 5)]
-    assert gc.isenabled()
