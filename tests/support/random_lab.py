@@ -1,0 +1,164 @@
+"""A small lab in which anything may happen next, all from one seed."""
+
+import random
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.schemas import events as e
+from tenure.schemas.codec import STEPS
+from tenure.schemas.config import Budget, Config, Policy
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.jobs import Ending, JobRequest
+from tenure.schemas.steps import Intake, Step
+from tenure.schemas.units import DAY, HOUR, MINUTE, SECOND
+from tenure.services.policy.core import POLICY_VERSION, decide
+from tenure.streams.events import topic_of
+from tenure.streams.journal import stored_form
+
+BUDGETS = ("a", "a/x", "a/y", "b", "c")
+GAPS = (0, 1, SECOND, 20 * SECOND, MINUTE, 5 * MINUTE, 20 * MINUTE, HOUR)
+MIN_RUNTIMES = (0, 0, SECOND, 10 * MINUTE, HOUR, HOUR, 8 * HOUR, None)
+# Host sizes, and the widths that jobs ask for. The last lab is large enough for the lane's room.
+LAYOUTS = (
+    ((8,), (0, 1, 1, 2, 4, 8, 12)),
+    ((8, 8, 8, 8), (0, 1, 1, 2, 3, 4, 8, 16, 32)),
+    ((8, 8, 4, 4, 4, 1, 0), (0, 1, 2, 4, 6, 8, 12, 16)),
+    ((64,) * 8, (1, 2, 30, 31, 63, 64, 64, 128, 512)),
+)
+
+
+class RandomLab:
+    """With `faults` off, hosts stay well and runs leave within their grace."""
+
+    def __init__(self, seed, faults=True):
+        self.random = random.Random(seed)
+        self.faults = faults
+        self.cluster = Cluster()
+        self.sizes, self.widths = LAYOUTS[seed % len(LAYOUTS)]
+        self.now, self.wake_at = 1_800_000_000 * SECOND, None
+        self.number, self.previous, self.offset = 0, "", 0
+        self.pending = [self._configure()]
+        self.pending += [e.HostJoined(self._spec(n)) for n in range(len(self.sizes))]
+
+    def steps(self, count):
+        while self.number < count:
+            if step := self.step(self._happenings):
+                yield step
+
+    def settle(self):
+        """Heal every host, submit nothing, and finish each run, until no job is left."""
+        self.faults = False
+        for number in range(len(self.sizes)):
+            spec = self._spec(number)
+            self.pending += [e.HostJoined(spec), e.UndrainRequested(spec.name, "operator")]
+        deadline = self.now + 30 * DAY
+        while self.cluster.live:
+            assert self.now < deadline, f"jobs {list(self.cluster.live)} never ended"
+            if step := self.step(self._finish_all):
+                yield step
+
+    def step(self, happenings):
+        if not self.pending:
+            self._advance()
+            self.pending = self._leavers() + happenings()
+        verdict = decide(self.cluster, self.now, self.pending)
+        intakes = tuple(map(self._intake, self.pending[: len(verdict.answers)], verdict.answers))
+        self.pending, self.wake_at = self.pending[len(intakes) :], verdict.wake_at
+        if not intakes and not verdict.cycle:
+            return None
+        self.number += 1
+        step = Step(
+            self.number, self.previous, 0, self.now, POLICY_VERSION, "lab", intakes, verdict.cycle
+        )
+        self.previous = stored_form(STEPS.encode(step)).key.decode()
+        return step
+
+    def _intake(self, event, answer):
+        self.offset += 1
+        return Intake(topic_of(event).value, self.offset - 1, event, answer)
+
+    def _advance(self):
+        times = [self.now + self.random.choice(GAPS)]
+        if not (self.faults and self.random.random() < 0.05):  # else an outage, or a slow host
+            times += [job.gone_by(self.now) for job in self._running() if job.run.notice]
+            times += [] if self.wake_at is None else [self.wake_at]
+        self.now = max(self.now, min(times))
+
+    def _running(self):
+        return [job for job in self.cluster.live.values() if job.run]
+
+    def _exits(self, job, ending, code):
+        hosts = [host for host in job.run.hosts if host not in job.run.left]
+        return [e.RunExited(job.id, job.runs, host, ending, code) for host in hosts]
+
+    def _leavers(self):
+        told = [job for job in self._running() if job.run.notice]
+        if self.faults and self.random.random() < 0.1:
+            return []
+        gone = [j for j in told if j.gone_by(self.now) == self.now or self.random.random() < 0.3]
+        return [exit for job in gone for exit in self._exits(job, Ending.STOPPED, 143)]
+
+    def _finish_all(self):
+        return [exit for job in self._running() for exit in self._exits(job, Ending.EXITED, 0)]
+
+    def _happenings(self):
+        makers = [self._submit] * 8 + [self._finish] * 4 + [self._cancel, self._reconfigure]
+        if self.faults:
+            makers += [self._trouble_host, self._heal_host, self._heal_host, self._trouble_run]
+        chosen = self.random.choices(makers, k=self.random.choice((0, 1, 1, 2, 4)))
+        return [event for make in chosen for event in make()]
+
+    def _submit(self):
+        pick = self.random.choice
+        request = JobRequest(
+            user=pick(("u1", "u2", "u3")),
+            gpus=pick(self.widths),
+            budget=pick((*BUDGETS, None)),
+            min_runtime=pick(MIN_RUNTIMES),
+            grace=pick((None, None, 0, 10 * SECOND)),
+            time_limit=pick((None, None, None, 30 * MINUTE)),
+            requeue=self.random.random() < 0.9,
+            priority=pick((0, 0, 1)),
+            key=pick((None, None, f"k{self.random.randrange(40)}")),
+        )
+        return [e.JobSubmitted(request)]
+
+    def _finish(self):
+        running = self._running()
+        code = self.random.choice((0, 0, 1))
+        return self._exits(self.random.choice(running), Ending.EXITED, code) if running else []
+
+    def _cancel(self):
+        return [e.CancelRequested(self.random.randrange(self.cluster.last_job + 2), "u1")]
+
+    def _reconfigure(self):
+        return [self._configure()] if self.random.random() < 0.2 else []
+
+    def _configure(self):
+        pick = self.random.choice
+        names = BUDGETS + pick(((), ("d",)))
+        budgets = tuple(Budget(name, float(pick((0, 1, 1, 3, 10)))) for name in names)
+        policy = Policy(window=pick((7 * DAY, 7 * DAY, DAY)), grace=pick((MINUTE, 5 * MINUTE)))
+        return e.ConfigChanged(Config(budgets, policy), "admin")
+
+    def _spec(self, number, agent=""):
+        return HostSpec(f"h-{number + 1}", self.sizes[number], 2, agent=agent)
+
+    def _trouble_host(self):
+        spec = self._spec(self.random.randrange(len(self.sizes)), agent="reinstalled")
+        troubles = (e.HostSilent(spec.name), e.DrainRequested(spec.name, "operator"))
+        return [self.random.choice((*troubles, e.HostJoined(spec)))][: self.random.randrange(2)]
+
+    def _heal_host(self):
+        spec = self._spec(self.random.randrange(len(self.sizes)))
+        return [e.HostJoined(spec), e.UndrainRequested(spec.name, "operator")]
+
+    def _trouble_run(self):
+        """One member ends in any way, and its report may come twice."""
+        if not (running := self._running()):
+            return []
+        exits = self._exits(self.random.choice(running), self.random.choice(list(Ending)), 1)
+        return [self.random.choice(exits)] * self.random.choice((1, 2))
+
+
+def random_steps(seed, count):
+    return RandomLab(seed).steps(count)
