@@ -12,6 +12,7 @@ from tenure.schemas.units import SECOND, Millis, parse_duration, seconds
 from tenure.services.audit.chain import Chain
 from tenure.streams.journal import Head
 
+_LONG_UNIT = re.compile(r"(?:day|hour|hr|minute|min|second|sec)s?")
 _FORMS = 'Write 2026-03-01T14:30 (local), 2026-03-01T14:30Z, a Unix time, "2h ago" or now.'
 
 
@@ -40,21 +41,26 @@ async def cluster_at(chain: Chain, time: Millis | None = None) -> Past:
 
 def parse_time(text: str, now: Millis) -> Millis:
     """A time that is not after `now`. One with no zone is local."""
-    words = text.strip()
-    if words.lower() == "now":
-        time = now
-    elif words.lower().endswith("ago"):
-        time = now - parse_duration(words[: -len("ago")].strip())
-    elif re.fullmatch(r"[0-9]{1,20}(\.[0-9]*)?", words):
-        time = round(float(words) * SECOND)
-    else:
-        try:
-            time = round(datetime.fromisoformat(words.upper()).timestamp() * SECOND)
-        except (ValueError, OverflowError) as error:
-            raise BadInput(f"{text!r} is not a time. {_FORMS}") from error
+    try:
+        time = _time_in(text.strip().lower(), now)
+    except (ValueError, OverflowError) as error:
+        raise BadInput(f"{text!r} is not a time. {_FORMS}") from error
     if time > now:
         raise BadInput(f"{text!r} is still to come: it is now {iso_time(now)}. {_FORMS}")
     return time
+
+
+def _time_in(words: str, now: Millis) -> Millis:
+    if words == "now":
+        return now
+    if words.endswith("ago"):
+        duration = _LONG_UNIT.sub(lambda unit: unit[0][0], words.removesuffix("ago"))
+        return now - parse_duration(duration)
+    if re.fullmatch(r"[0-9]+(\.[0-9]*)?", words):
+        return round(float(words) * SECOND)
+    if re.match(r"[0-9]{2}:", words):  # as the tables show a time of today
+        words = f"{datetime.fromtimestamp(seconds(now)).date()} {words}"
+    return round(datetime.fromisoformat(words.upper()).timestamp() * SECOND)
 
 
 def iso_time(time: Millis) -> str:

@@ -2,25 +2,34 @@
 
 from collections.abc import Iterator
 from contextlib import aclosing
+from itertools import count
 
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.steps import Intake, Step
+from tenure.schemas.steps import Step
 from tenure.schemas.units import Millis
 from tenure.services.audit.chain import Chain
 
 
 class Heard(Frozen, frozen=True):
-    """An event in a story. The decisions that answer it come next."""
+    """An event in a story. Those of its answers that belong in the story come next."""
 
     step: int
     time: Millis
     event: e.Event
 
 
-Entry = Heard | d.Published
+class Decided(d.Published, frozen=True):
+    """A decision in a story, with the standings of the budgets at stake just before it."""
+
+    standings: dict[str, float]
+
+
+Entry = Heard | Decided
 
 
 async def story_of(chain: Chain, job: int) -> list[Entry]:
@@ -28,63 +37,69 @@ async def story_of(chain: Chain, job: int) -> list[Entry]:
     async with aclosing(chain):
         async for link in chain:
             story.extend(teller.entries_in(link.step))
-    if not 1 <= job <= teller.last_job:
-        known = f"its jobs are 1 to {teller.last_job}" if teller.last_job else "it has none yet"
+    if not 1 <= job <= (last := teller.cluster.last_job):
+        known = f"its jobs are 1 to {last}" if last else "it has none yet"
         raise BadInput(f"the journal has no job {job}: {known}. See `tenure jobs --all`.")
     return story
 
 
 class _Teller:
     def __init__(self, job: int) -> None:
-        self.last_job = 0
+        self.cluster = Cluster()
         self._job = job
-        self._hosts: set[str] = set()  # where it runs, or is promised a start
         self._victims: set[int] = set()  # preempted for it, and not yet requeued or ended
 
     def entries_in(self, step: Step) -> Iterator[Entry]:
-        index = 0
+        indices = count()
         for intake in step.intakes:
-            answer = self._told(step, index, intake.answer, asked=self._names_it(intake))
-            if answer:
-                yield Heard(step.number, step.time, intake.event)
+            event = intake.event
+            named = isinstance(event, e.CancelRequested | e.RunExited) and event.job == self._job
+            if answer := list(self._fold(step, indices, intake.answer, tell_all=named)):
+                yield Heard(step.number, step.time, event)
                 yield from answer
-            index += len(intake.answer)
-        yield from self._told(step, index, step.cycle, asked=False)
+        yield from self._fold(step, indices, step.cycle, tell_all=False)
 
-    def _told(
-        self, step: Step, first: int, decisions: tuple[d.Decision, ...], *, asked: bool
-    ) -> list[d.Published]:
-        return [
-            d.Published(step.number, index, step.time, decision)
-            for index, decision in enumerate(decisions, first)
-            if self._follow(decision) or asked
-        ]
+    def _fold(
+        self, step: Step, indices: Iterator[int], decisions: tuple[d.Decision, ...], tell_all: bool
+    ) -> Iterator[Decided]:
+        for decision, index in zip(decisions, indices, strict=False):
+            if self._belongs(decision) or tell_all:
+                standings = self._standings(decision, step.time)
+                yield Decided(step.number, index, step.time, decision, standings)
+            apply(self.cluster, decision, step.time)
 
-    def _names_it(self, intake: Intake) -> bool:
-        event = intake.event
-        return isinstance(event, e.CancelRequested | e.RunExited) and event.job == self._job
-
-    def _follow(self, decision: d.Decision) -> bool:
-        """Keep track of its hosts and victims, and say whether this decision is in its story."""
+    def _belongs(self, decision: d.Decision) -> bool:
         if isinstance(decision, d.Configure):
             return False
         if isinstance(decision, d.AboutHost):
             host = decision.host.name if isinstance(decision, d.AddHost) else decision.host
-            return host in self._hosts
-        if isinstance(decision, d.Admit):
-            self.last_job = decision.job
-        if decision.job != self._job:
-            return not isinstance(decision, d.Refuse) and self._follow_other(decision)
-        if isinstance(decision, d.Place | d.Reserve):
-            self._hosts = {member.host for member in decision.members}
-        elif isinstance(decision, d.Release | d.Unreserve | d.Finish):
-            self._hosts = set()
-        return True
+            return self._is_on(host)
+        if decision.job == self._job:
+            return True
+        return not isinstance(decision, d.Refuse) and self._follow_victims(decision)
 
-    def _follow_other(self, decision: d.AboutJob) -> bool:
+    def _is_on(self, host: str) -> bool:
+        job = self.cluster.live.get(self._job)
+        place = None if job is None else job.run or job.reservation
+        return place is not None and any(member.host == host for member in place.members)
+
+    def _follow_victims(self, decision: d.AboutJob) -> bool:
         if isinstance(decision, d.Preempt) and decision.for_job == self._job:
             self._victims.add(decision.job)
-        told = decision.job in self._victims
+        is_victim = decision.job in self._victims
         if isinstance(decision, d.Requeue | d.Defer | d.Finish):
             self._victims.discard(decision.job)
-        return told
+        return is_victim
+
+    def _standings(self, decision: d.Decision, now: Millis) -> dict[str, float]:
+        if not isinstance(decision, d.Reserve | d.Place | d.Preempt):
+            return {}
+        jobs = [self.cluster.jobs[decision.job]]
+        if isinstance(decision, d.Preempt) and decision.for_job is not None:
+            jobs.append(self.cluster.jobs[decision.for_job])
+        return {
+            account.name: account.standing(now)
+            for job in jobs
+            for account in self.cluster.pool_of(job).ledger.payers(job)[1:]
+            if account.due.rate
+        }

@@ -37,8 +37,8 @@ async def run(args: Namespace) -> None:
 
 
 def _as_json(entry: Entry) -> dict[str, Any]:
-    if isinstance(entry, d.Published):
-        return {"kind": "decision", **as_json(entry)}
+    if not isinstance(entry, Heard):
+        return {"kind": "decision", **as_json(entry), "standings": entry.standings}
     event = msgspec.to_builtins(entry.event)
     return {"kind": "event", **in_seconds({"step": entry.step, "time": entry.time, **event})}
 
@@ -50,6 +50,9 @@ def _row(entry: Entry) -> tuple[str, object, str]:
         return f"({snake_case(type(event).__name__)})", getattr(event, "job", None), _heard(event)
     decision = entry.decision
     detail = ": ".join(filter(None, (_terms(decision, entry.time), decision.reason)))
+    if entry.standings:
+        standings = (f"{budget} {value:.2f}" for budget, value in entry.standings.items())
+        detail += f" [standing: {', '.join(standings)}]"
     return snake_case(type(decision).__name__), getattr(decision, "job", None), detail
 
 
