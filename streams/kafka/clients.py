@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError
 
 from tenure.streams.kafka.faults import answered
 from tenure.streams.kafka.settings import KafkaSettings
@@ -16,9 +17,19 @@ from tenure.streams.kafka.settings import KafkaSettings
 MAX_RECORD_BYTES = 8 * 1024 * 1024
 BATCH_BYTES = 512 * 1024  # A broker's limit on a record, 1 MiB by default, is on a batch too.
 GOODBYE_SECONDS = 1.0
+SESSION_MS = 6000  # the least that brokers allow by default
+HEARTBEAT_MS = 300
+NEVER_MS = 2**31 - 1
 
-# It logs every retry, ten a second. An outage is reported once, as LogUnavailable.
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], KafkaError))
+
+
+# aiokafka logs every retry, ten a second, and leaves copies of an error in futures that nobody
+# awaits. A fault is reported once, by whoever catches it.
 logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+logging.getLogger("asyncio").addFilter(_is_news)
 
 
 def connection(settings: KafkaSettings) -> dict[str, Any]:
@@ -51,6 +62,20 @@ def consumer(settings: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
     )
 
 
+def member(settings: KafkaSettings, group: str, **options: Any) -> AIOKafkaConsumer:
+    """A consumer in a group that misses it as soon as brokers allow, and only if it is silent."""
+    return consumer(
+        settings,
+        group_id=settings.name(group),
+        session_timeout_ms=SESSION_MS,
+        heartbeat_interval_ms=HEARTBEAT_MS,
+        request_timeout_ms=2 * SESSION_MS,  # A join is held until silent members are missed.
+        max_poll_interval_ms=NEVER_MS,
+        auto_offset_reset="latest",  # A member that reads seeks first.
+        **options,
+    )
+
+
 def partition(settings: KafkaSettings, topic: str) -> TopicPartition:
     return TopicPartition(settings.name(topic), 0)
 
@@ -77,7 +102,8 @@ async def _cut_off(client: Any, stopping: "asyncio.Task[None]") -> None:
             task.cancel()
             task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
         await asyncio.sleep(0)
-    await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()
+    network = client.client if isinstance(client, AIOKafkaProducer) else client._client
+    await asyncio.wait([asyncio.create_task(network.close())], timeout=GOODBYE_SECONDS)
 
 
 def _runs_in(task: "asyncio.Task[Any]", parts: list[Any]) -> bool:

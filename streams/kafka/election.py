@@ -23,10 +23,7 @@ from tenure.streams.log import Deposed
 from tenure.streams.topics import Topic
 
 GROUP = "tenure.leader"
-SESSION_MS = 6000  # The least that brokers allow by default. A dead leader is missed after this.
-HEARTBEAT_MS = 300
 LOOK_EVERY_MS = 100
-NEVER_MS = 2**31 - 1
 
 _CLAIM = struct.Struct(">?q")  # whether the member has the seat, and the last term that it saw
 
@@ -66,16 +63,7 @@ class Ballot:
 async def elected(settings: KafkaSettings) -> AsyncIterator[None]:
     """Enter once this process has the seat. When it loses the seat, the block raises Deposed."""
     ballot = Ballot(settings.name(Topic.JOURNAL))
-    consumer = clients.consumer(
-        settings,
-        group_id=settings.name(GROUP),
-        partition_assignment_strategy=[ballot],
-        session_timeout_ms=SESSION_MS,
-        heartbeat_interval_ms=HEARTBEAT_MS,
-        request_timeout_ms=2 * SESSION_MS,  # A join is held until silent members are missed.
-        max_poll_interval_ms=NEVER_MS,
-        auto_offset_reset="latest",
-    )
+    consumer = clients.member(settings, GROUP, partition_assignment_strategy=[ballot])
     try:
         async with answered(settings, "stand for election"):
             await consumer.start()

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 import msgspec
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import IllegalOperation, ProducerFenced
 from aiokafka.producer import sender
 
 from tenure.schemas.codec import DECISIONS
@@ -30,15 +31,11 @@ async def store(
     settings: KafkaSettings, producer: AIOKafkaProducer, records: Iterable[Outgoing]
 ) -> list[int]:
     """Send records in order, and give their offsets once Kafka has taken every one."""
-    receipts = []
-    try:
-        for topic, value, key in records:
-            receipts.append(await producer.send(settings.name(topic), value, key or None, 0))
-        return [(await receipt).offset for receipt in receipts]
-    finally:
-        for receipt in receipts:  # The first error speaks for all.
-            if not receipt.cancel() and not receipt.cancelled():
-                receipt.exception()
+    receipts = [
+        await producer.send(settings.name(topic), value, key or None, partition=0)
+        for topic, value, key in records
+    ]
+    return [(await receipt).offset for receipt in receipts]
 
 
 def json_copies(messages: Sequence[Message]) -> Iterator[Outgoing]:
@@ -53,7 +50,7 @@ async def fenced_writer(settings: KafkaSettings) -> AsyncIterator["TransactionWr
         settings,
         transactional_id=settings.name(TRANSACTIONAL_ID),
         # Readers wait behind a dead leader's transaction until this, or until the next leader.
-        transaction_timeout_ms=round(min(2 * settings.timeout_seconds, 60) * 1000),
+        transaction_timeout_ms=round(min(settings.timeout_seconds, 60) * 1000),
         retry_backoff_ms=RETRY_MS,
     )
     writer = TransactionWriter(settings, producer)
@@ -95,8 +92,11 @@ class TransactionWriter:
 
     async def _transact(self, records: Sequence[Outgoing]) -> list[int]:
         async with answered(self._settings, "commit a step"):
-            await self._producer.begin_transaction()
-            # A commit would succeed even if a send had been rejected, and show half of the step.
-            offsets = await store(self._settings, self._producer, records)
-            await self._producer.commit_transaction()
+            try:
+                await self._producer.begin_transaction()
+                # A commit succeeds even if a send was rejected, and shows half of the step.
+                offsets = await store(self._settings, self._producer, records)
+                await self._producer.commit_transaction()
+            except (IllegalOperation, AssertionError) as error:  # from a producer that has failed
+                raise ProducerFenced from error
         return offsets

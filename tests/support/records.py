@@ -2,6 +2,9 @@
 
 from contextlib import aclosing
 
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
 
 async def read_all(log, topic, start=0):
     return [record async for batch in log.read(topic, start) for record in batch]
@@ -20,3 +23,20 @@ async def take(batches, count):
             records += batch
             if len(records) >= count:
                 return records
+
+
+async def members(settings, group):
+    """By process id, whether each member of a settled Kafka group has the journal."""
+    admin = AIOKafkaAdminClient(bootstrap_servers=settings.bootstrap, **settings.security)
+    try:
+        await admin.start()
+        (response,) = await admin.describe_consumer_groups([settings.name(group)])
+    except KafkaError:
+        return {}
+    finally:
+        await admin.close()
+    _, _, state, _, _, found, *_ = response.groups[0]
+    return {
+        int(client.rpartition("-")[2]): b"tenure.journal" in assignment
+        for _, client, _, _, assignment in (found if state == "Stable" else [])
+    }

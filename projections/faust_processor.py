@@ -1,0 +1,60 @@
+"""The processor on Kafka: a Faust agent that hands the journal to `Processor`.
+
+Each step counts once because its rows and its position are one SQL transaction. Faust only
+delivers, and keeps no position of its own.
+"""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import faust
+
+from tenure.projections.faust_app import JournalApp
+from tenure.projections.processor import LINGER_SECONDS, STEPS_PER_TRANSACTION, Processor
+from tenure.projections.retrying import retrying
+from tenure.projections.sql.database import Database
+from tenure.streams.kafka.faults import answered
+from tenure.streams.kafka.reader import record_of
+from tenure.streams.kafka.settings import KafkaSettings
+from tenure.streams.log import Log
+from tenure.streams.topics import Topic
+
+CHECK_EVERY_SECONDS = 1.0
+
+
+class FaustProcessor:
+    def __init__(
+        self, settings: KafkaSettings, log: Log, database: Database, snapshots: Path | None = None
+    ) -> None:
+        self._settings = settings
+        self._log = log
+        self._database = database
+        self._snapshots = snapshots
+
+    async def run(self) -> None:
+        await retrying(self._run_app)
+
+    async def _run_app(self) -> None:
+        processor = Processor(self._log, self._database, self._snapshots)
+        await processor.handle([])
+        app = JournalApp(self._settings, lambda: processor.next_offset)
+        failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+
+        @app.agent(app.topic(self._settings.name(Topic.JOURNAL), acks=False))
+        async def keep_projections(journal: faust.StreamT[Any]) -> None:
+            try:
+                async for events in journal.noack_take(STEPS_PER_TRANSACTION, LINGER_SECONDS):
+                    await processor.handle([record_of(Topic.JOURNAL, e.message) for e in events])
+            except Exception as error:  # Faust would start the agent again, past these records.
+                failure.set_result(error)
+
+        try:
+            async with answered(self._settings, "process the journal", 4):
+                await app.start()
+            while not failure.done():
+                await app.check()
+                await asyncio.wait([failure], timeout=CHECK_EVERY_SECONDS)
+            raise failure.result()
+        finally:
+            await app.stop()
