@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import logging
 import ssl
 from collections.abc import Mapping
 from functools import partial
@@ -21,6 +20,7 @@ from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.services.agent.link import (
     FIRST_RETRY_SECONDS,
     Listener,
+    Outages,
     Rejected,
     first_fault,
     patiently,
@@ -33,15 +33,13 @@ CONNECT_SECONDS = 5
 REPLY_SECONDS = 40
 _NOT_NOW = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
 
-logger = logging.getLogger(__name__)
-
 
 class ApiLink:
     def __init__(self, url: str, token: str, ca_file: Path | None = None) -> None:
         _check_address(url)
         self._url = url.rstrip("/")
         self._reached = False
-        self._down = False
+        self._outages = Outages(f"the API at {self._url}")
         self._session = aiohttp.ClientSession(
             # With no limit on connections, a heartbeat never queues behind output or long polls.
             connector=aiohttp.TCPConnector(limit=0, ssl=_trust(url, ca_file)),
@@ -100,22 +98,14 @@ class ApiLink:
                     f"no secure connection to {self._url}: {error.__cause__}. Check the address, "
                     "and name the certificate of the cluster's authority with --ca-file."
                 ) from error
-            raise self._outage(str(error) or "it did not answer in time") from error
+            raise self._outages.failed(str(error) or "it did not answer in time") from error
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _NOT_NOW:
-            raise self._outage(self._problem(status, reply))
+            raise self._outages.failed(self._problem(status, reply))
         if status >= HTTPStatus.MULTIPLE_CHOICES:
             raise Rejected(self._problem(status, reply), may_pass=status == HTTPStatus.NOT_FOUND)
-        if self._down:
-            logger.warning("the API at %s answers again", self._url)
-        self._reached, self._down = True, False
+        self._reached = True
+        self._outages.worked()
         return reply
-
-    def _outage(self, cause: str) -> Unavailable:
-        message = f"cannot use the API at {self._url}: {cause.rstrip('.')}."
-        if not self._down:
-            logger.warning("%s Running jobs go on, and the agent keeps trying.", message)
-        self._down = True
-        return Unavailable(message)
 
     def _problem(self, status: int, reply: bytes) -> str:
         try:

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,13 +10,10 @@ from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.hosts import Assignment, HostSpec, Order
 from tenure.services.agent import reconciler as r
 from tenure.services.agent.heartbeat import Heart
-from tenure.services.agent.link import Rejected, pauses
+from tenure.services.agent.outbox import Outbox
 from tenure.services.agent.run import Means, Run
 from tenure.services.agent.state_folder import HostFolder
 from tenure.services.agent.supervision.run_folder import Control
-
-FIRST_REPEAT_SECONDS = 4.0  # of a message that was taken, and has had no effect yet
-LONGEST_REPEAT_SECONDS = 60.0
 
 _CONTROLS = {Order.PREEMPT: Control.PREEMPT, Order.STOP: Control.STOP}
 
@@ -36,23 +31,21 @@ class HostAgent:
         self._runs: dict[r.RunId, Run] = {}
         self._lives: dict[r.RunId, asyncio.Task[None]] = {}
         self._assignment: Assignment | None = None
-        self._wanted: list[r.Action] = []
-        self._sending: set[r.Action] = set()
         self._changed = asyncio.Event()
         self._may_ship = asyncio.Event()  # once the API is known to be of the records' cluster
         self._writing = asyncio.Lock()  # Floors reach the disk in the order they were raised.
         self._tasks = asyncio.TaskGroup()
+        self._outbox = Outbox(means.link, self._tasks)
 
     def assign(self, assignment: Assignment) -> None:
-        held = self._assignment
-        if held and held.cluster == assignment.cluster and held.step > assignment.step:
-            return
-        if held is None and self._is_behind(assignment):
+        newest = self._assignment or self._floor
+        if assignment.cluster == newest.cluster and assignment.step < newest.step:
             logger.warning(
-                "the cluster is at step %d, and %s has already acted on step %d, so it waits. If "
-                "the cluster was restored from a backup, stop the agent and delete %s.",
-                *(assignment.step, self.spec.name, self._floor.step, self._folder.path),
+                "%s ignores an assignment of step %d, since it has seen step %d. If the cluster "
+                "was restored from a backup, stop the agent and delete %s.",
+                *(self.spec.name, assignment.step, newest.step, self._folder.path),
             )
+            return
         self._assignment = assignment
         self._heart.set_pace(assignment.heartbeat_every)
         self._changed.set()
@@ -84,14 +77,15 @@ class HostAgent:
     async def _reconcile(self, assignment: Assignment) -> None:
         if assignment.cluster != self._floor.cluster:
             self._may_ship.clear()
-        elif not self._is_behind(assignment):
+        else:
             self._may_ship.set()
             if assignment.joined == self.spec:
                 self.joined.set()
         runs = {id: run.local for id, run in self._runs.items()}
         now = r.Situation(self.spec, self._floor, runs, assignment, self.joined.is_set())
-        self._wanted = r.reconcile(now)
-        for action in self._wanted:
+        actions = r.reconcile(now)
+        self._outbox.hold(actions)
+        for action in actions:
             await self._act(action)
 
     async def _act(self, action: r.Action) -> None:
@@ -108,10 +102,6 @@ class HostAgent:
                 self._runs[id].tell(_CONTROLS[order])
             case r.Kill(id):
                 self._runs[id].tell(Control.KILL)
-            case r.Report(exit):
-                self._keep_sending(action, partial(self._means.link.report, exit))
-            case r.Join(spec):
-                self._keep_sending(action, partial(self._means.link.join, spec))
             case r.Forget(ids, floor):
                 self._floor = floor
                 for id in ids:
@@ -127,29 +117,6 @@ class HostAgent:
 
     def _new_run(self, id: r.RunId) -> Run:
         return Run(self.spec.name, id, self._folder.folder_of(id), self._means, self._changed.set)
-
-    def _is_behind(self, assignment: Assignment) -> bool:
-        return assignment.cluster == self._floor.cluster and assignment.step < self._floor.step
-
-    def _keep_sending(self, action: r.Action, send: Callable[[], Awaitable[None]]) -> None:
-        if action not in self._sending:
-            self._sending.add(action)
-            self._tasks.create_task(self._send_while_wanted(action, send))
-
-    async def _send_while_wanted(
-        self, action: r.Action, send: Callable[[], Awaitable[None]]
-    ) -> None:
-        retries, repeats = pauses(), pauses(FIRST_REPEAT_SECONDS, LONGEST_REPEAT_SECONDS)
-        while action in self._wanted:
-            try:
-                await send()
-            except Unavailable:
-                await asyncio.sleep(next(retries))
-                continue
-            except Rejected as fault:
-                logger.warning("%s: %s", self.spec.name, fault)
-            await asyncio.sleep(next(repeats))
-        self._sending.remove(action)
 
     async def _forget(self, forget: r.Forget) -> None:
         try:

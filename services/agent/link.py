@@ -1,6 +1,7 @@
 """The link between agents and the control plane, and how its faults are waited out."""
 
 import asyncio
+import logging
 import random
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,6 +18,8 @@ FIRST_RETRY_SECONDS = 0.05
 LONGEST_RETRY_SECONDS = 2.0
 
 Listener = Callable[[Assignment], None]
+
+logger = logging.getLogger(__name__)
 
 
 class Rejected(TenureError):
@@ -42,6 +45,26 @@ class Link(Protocol):
     async def launch_details(self, host: str, job: int) -> Launch: ...
 
     async def ship(self, job: int, chunk: OutputChunk) -> None: ...
+
+
+class Outages:
+    """Tells of an outage as it starts and as it ends, however many calls meet it."""
+
+    def __init__(self, service: str) -> None:
+        self._service = service
+        self._down = False
+
+    def failed(self, cause: object) -> Unavailable:
+        message = f"cannot use {self._service}: {str(cause).rstrip('.')}."
+        if not self._down:
+            logger.warning("%s Running jobs go on, and the agent keeps trying.", message)
+        self._down = True
+        return Unavailable(message)
+
+    def worked(self) -> None:
+        if self._down:
+            logger.warning("%s answers again", self._service)
+        self._down = False
 
 
 def pauses(

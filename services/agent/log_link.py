@@ -5,7 +5,6 @@ It gives a job's command only while the job is assigned, so an old placement lau
 """
 
 import asyncio
-import logging
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
@@ -18,43 +17,49 @@ from tenure.schemas.events import Heartbeat, HostJoined, RunExited
 from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.services.agent.api_link import ApiLink
 from tenure.services.agent.assignment_changes import changed
-from tenure.services.agent.link import LONGEST_RETRY_SECONDS, Listener, patiently
-from tenure.streams.events import send
+from tenure.services.agent.link import LONGEST_RETRY_SECONDS, Listener, Outages, patiently
+from tenure.streams.events import encode_event
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
 FIRST_LOOK_BACK = 8  # offsets, some of which hold no record
-
-logger = logging.getLogger(__name__)
 
 
 class LogLink:
     def __init__(self, log: Log, api: ApiLink) -> None:
         self._log = log
         self._api = api
+        self._outages = Outages("the log")
 
     async def follow(self, listeners: Mapping[str, Listener]) -> None:
         while True:
             try:
                 await self._follow_from_the_end(listeners)
             except (Unavailable, Undecodable) as fault:
-                logger.warning("cannot follow %s, and will try again: %s", Topic.DECISIONS, fault)
+                self._outages.failed(fault)
                 await asyncio.sleep(LONGEST_RETRY_SECONDS)
 
     async def join(self, spec: HostSpec) -> None:
-        await send(self._log, [HostJoined(spec)])
+        await self._append(Topic.HOSTS, encode_event(HostJoined(spec)))
 
     async def heartbeat(self, host: str) -> None:
-        await self._log.append(Topic.USAGE, [USAGE_EVENTS.encode(Heartbeat(host))])
+        await self._append(Topic.USAGE, USAGE_EVENTS.encode(Heartbeat(host)))
 
     async def report(self, exit: RunExited) -> None:
-        await send(self._log, [exit])
+        await self._append(Topic.HOSTS, encode_event(exit))
 
     async def launch_details(self, host: str, job: int) -> Launch:
         return await self._api.launch_details(host, job)
 
     async def ship(self, job: int, chunk: OutputChunk) -> None:
         await self._api.ship(job, chunk)
+
+    async def _append(self, topic: Topic, value: bytes) -> None:
+        try:
+            await self._log.append(topic, [value])
+        except Unavailable as fault:
+            raise self._outages.failed(fault) from fault
+        self._outages.worked()
 
     async def _follow_from_the_end(self, listeners: Mapping[str, Listener]) -> None:
         """Return when the assignments must be fetched again."""

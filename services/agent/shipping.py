@@ -5,14 +5,14 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from tenure.schemas.api import OutputChunk
+from tenure.schemas.api import MAX_CHUNK_BYTES, OutputChunk
 from tenure.services.agent.disk import Disk
 from tenure.services.agent.link import Link, Rejected, patiently, pauses, wait_for
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.supervision.run_folder import RunFolder
 from tenure.services.agent.supervision.slot import read_slot, write_slot
 
-CHUNK_BYTES = 256 * 1024
+CHUNK_BYTES = MAX_CHUNK_BYTES // 4  # small enough for a slow network to carry in time
 FIRST_LOOK_SECONDS = 0.05
 LONGEST_LOOK_SECONDS = 1.0  # between looks at a quiet run
 

@@ -1,0 +1,222 @@
+"""Agents against the real API and decision service, on each of the two links."""
+
+import asyncio
+import base64
+import os
+import signal
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from tenure.projections.sql.database import Database
+from tenure.schemas.api import Role
+from tenure.schemas.config import Policy
+from tenure.schemas.errors import TenureError
+from tenure.schemas.events import ConfigChanged, HostSilent
+from tenure.schemas.hosts import HostSpec
+from tenure.services.agent.agent import run_agents
+from tenure.services.agent.api_link import ApiLink
+from tenure.streams.embedded import EmbeddedLog
+from tenure.streams.events import send
+from tests.support.agent_rig import alive, kill_processes_in
+from tests.support.api import CONFIG, running_lab, stop
+from tests.support.waiting import until
+
+HOSTS = [HostSpec("h-1", 8, 4), HostSpec("h-2", 8, 4)]
+AGENT = "tenure.services.agent"
+both_links = pytest.mark.parametrize("by_log", [False, True], ids=["api", "log"])
+
+
+@pytest.fixture
+async def lab(tmp_path):
+    log = await EmbeddedLog.open(tmp_path / "log.db")
+    database = await Database.open(str(tmp_path / "tenure.db"))
+    try:
+        async with running_lab(log, database) as lab:
+            lab.state, lab.work = tmp_path / "state", tmp_path / "work"
+            lab.work.mkdir()
+            yield lab
+    finally:
+        kill_processes_in(tmp_path)
+        await database.close()
+        await log.close()
+
+
+@asynccontextmanager
+async def agents(lab, by_log=False, hosts=HOSTS[:1], token=None):
+    joined, log = asyncio.Event(), lab.log if by_log else None
+    token = token or lab.admin.secret
+    task = asyncio.create_task(
+        run_agents(hosts, url=lab.url, token=token, folder=lab.state, log=log, joined=joined)
+    )
+    try:
+        await until(lambda: joined.is_set() or task.done(), "the hosts to join")
+        if task.done():
+            task.result()
+        yield
+    finally:
+        await stop(task)
+
+
+async def submit(lab, script, **fields):
+    given = {"folder": str(lab.work), "environment": {"PATH": os.environ["PATH"]}}
+    job = await lab.admin.submit(command=["bash", "-c", script], budget="vision", **given, **fields)
+    return job["id"]
+
+
+async def ended(lab, job):
+    async def view():
+        found = await lab.admin.get(f"jobs/{job}", wait=5)
+        return found if found["ended"] else None
+
+    return await until(view, f"job {job} to end")
+
+
+async def output(lab, job):
+    page = await lab.admin.get(f"jobs/{job}/output")
+    return b"".join(base64.b64decode(chunk["data"]) for chunk in page["chunks"]).decode()
+
+
+async def says(lab, job, lines):
+    async def said():
+        found = (await output(lab, job)).splitlines()
+        return found if len(found) >= lines else None
+
+    return await until(said, f"job {job}'s output")
+
+
+@both_links
+async def test_a_gang_runs_and_one_members_failure_stops_the_other(lab, by_log):
+    script = """echo $TENURE_HOST_RANK/$TENURE_HOST_COUNT $CUDA_VISIBLE_DEVICES
+        if [ $TENURE_HOST_RANK = 0 ]; then touch up; sleep 1000; fi
+        until [ -e up ]; do sleep 0.02; done; exit 3"""
+    async with agents(lab, by_log, HOSTS):
+        job = await submit(lab, script, gpus=16)
+        view = await ended(lab, job)
+    assert (view["state"], view["exit_code"], view["run"]) == ("failed", 3, 1)
+    assert sorted(await says(lab, job, 2)) == ["0/2 0,1,2,3,4,5,6,7", "1/2 0,1,2,3,4,5,6,7"]
+
+
+@both_links
+async def test_a_preempted_job_saves_and_comes_back(lab, by_log):
+    script = "trap 'echo saved; exit 0' TERM; echo run $TENURE_RUN; ((TENURE_RUN > 1)) || sleep 999"
+    async with agents(lab, by_log):
+        job = await submit(lab, script, gpus=8, min_runtime=0)
+        await says(lab, job, 1)
+        assert (await ended(lab, await submit(lab, "true", gpus=8)))["state"] == "succeeded"
+        view = await ended(lab, job)
+    assert [run["outcome"] for run in view["runs"]] == ["preempted", "finished"]
+    assert [line for line in await says(lab, job, 3) if line != "Terminated"] == [
+        *("run 1", "saved", "run 2")
+    ]
+
+
+@both_links
+async def test_a_host_that_was_lost_kills_its_run_before_the_next_begins(lab, by_log):
+    script = "if [ -e pid ]; then ! kill -0 $(<pid); else echo $$ | tee pid; sleep 1000; fi"
+    async with agents(lab, by_log):
+        job = await submit(lab, script)
+        await says(lab, job, 1)
+        await send(lab.log, [HostSilent("h-1")])
+        view = await ended(lab, job)
+    assert (view["state"], [run["outcome"] for run in view["runs"]]) == (
+        "succeeded",
+        ["lost", "finished"],
+    )
+
+
+@both_links
+async def test_what_was_decided_while_the_agent_was_away_is_caught_up_on(lab, by_log):
+    async with agents(lab, by_log):
+        running = await submit(lab, "echo $$; sleep 1000")
+        (pid,) = await says(lab, running, 1)
+    stale, fresh = await submit(lab, "touch stale"), await submit(lab, "true")
+    for job in (running, stale):
+        await lab.admin.post(f"jobs/{job}/cancel")
+    async with agents(lab, by_log):
+        states = [(await ended(lab, job))["state"] for job in (running, stale, fresh)]
+    assert states == ["cancelled", "cancelled", "succeeded"]
+    assert not alive(int(pid)) and not (lab.work / "stale").exists()
+
+
+async def test_an_agent_that_is_behind_the_log_launches_no_placement_that_has_ended(
+    lab, monkeypatch
+):
+    turns, follow, asked = asyncio.Queue(), lab.log.follow, []
+
+    async def one_at_a_time(start):
+        async for records in follow(start):
+            for record in records:
+                await turns.get()
+                yield [record]
+
+    async def details(link, host, job, real=ApiLink.launch_details):
+        asked.append(job)
+        return await real(link, host, job)
+
+    async with agents(lab):
+        pass
+    monkeypatch.setattr(ApiLink, "launch_details", details)
+    monkeypatch.setattr(lab.log, "follow", one_at_a_time)
+    async with agents(lab, by_log=True):
+        job = await submit(lab, "touch ran")
+        await lab.admin.end_run(job)
+        await ended(lab, job)
+        turns.put_nowait("admit")
+        turns.put_nowait("place")
+        await until(lambda: len(asked) > 1)
+    assert not (lab.work / "ran").exists()
+
+
+@both_links
+async def test_heartbeats_follow_a_new_limit(lab, by_log, monkeypatch):
+    paces = []
+    monkeypatch.setattr(f"{AGENT}.heartbeat.Heart.set_pace", lambda _, pace: paces.append(pace))
+    async with agents(lab, by_log):
+        config = replace(CONFIG, policy=Policy(host_lost_after=60_000))
+        await lab.backend.asker.ask(ConfigChanged(config, "admin"))
+        await until(lambda: paces[-1] == 12_000)
+
+
+async def test_a_hosts_token_serves_that_host_alone(lab):
+    token = (await lab.caller("h-1", Role.AGENT)).secret
+    with pytest.raises(TenureError, match="h-1"):
+        async with agents(lab, hosts=HOSTS[1:], token=token):
+            pass
+    async with agents(lab, token=token):
+        assert (await ended(lab, await submit(lab, "true")))["state"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("when", "call"),
+    [
+        ("after", f"{AGENT}.supervision.run_folder:RunFolder.write"),
+        ("before", "socket.send_fds"),
+        ("after", "socket.send_fds"),
+        ("after", f"{AGENT}.api_link:ApiLink.ship"),
+        ("before", f"{AGENT}.api_link:ApiLink.report"),
+        ("before", f"{AGENT}.state_folder:HostFolder.forget"),
+        ("before", "os.rmdir"),
+    ],
+)
+async def test_an_agent_killed_at_any_stage_runs_the_job_exactly_once(lab, when, call):
+    async with agents(lab):
+        pass
+    job = await submit(lab, "echo once | tee -a ran; exit 5")
+    script = Path(__file__).with_name("dying_agent.py")
+    arguments = lab.url, lab.admin.secret, lab.state, when, call
+    process = await asyncio.create_subprocess_exec(sys.executable, script, *arguments)
+    try:
+        await until(lambda: process.returncode, "the agent to die")
+    finally:
+        if process.returncode is None:
+            process.kill()
+    assert process.returncode == -signal.SIGKILL
+    async with agents(lab):
+        view = await ended(lab, job)
+        await until(lambda: not list(lab.state.glob("hosts/h-1/runs/*")), "its record to go")
+    assert (view["exit_code"], view["run"]) == (5, 1)
+    assert (lab.work / "ran").read_text() == await output(lab, job) == "once\n"
