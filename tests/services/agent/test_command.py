@@ -1,0 +1,79 @@
+"""`tenure agent`, as an administrator would use it."""
+
+import getpass
+import os
+import signal
+
+import pytest
+
+from tenure.services.cli.main import main
+from tests.support.agent_rig import alive, kill_processes_in
+from tests.support.live import LiveCluster
+from tests.support.waiting import wait_until
+
+# An agent that is root runs nothing for root.
+OWNER = "nobody" if os.geteuid() == 0 else getpass.getuser()
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cluster")
+    with LiveCluster(folder, flags=["--no-local-host"]) as cluster:
+        yield cluster
+    kill_processes_in(folder)
+
+
+def test_a_host_joins_and_its_job_outlives_the_agents_process_group(cluster):
+    token_file = cluster.folder / "token.txt"
+    token = cluster.tenure("token", "create", "node-1", "--role", "agent").stdout
+    token_file.write_text(token, encoding="utf-16", newline="\r\n")
+    command = "agent", "--url", cluster.url, "--token-file", token_file, "--name", "node-1"
+    agent = cluster.spawn(*command)
+    assert agent.await_line().startswith("ready: node-1 has joined with")
+    assert ("its owner's account" if os.geteuid() == 0 else f"runs as {OWNER}") in agent.output
+    assert "another agent is using" in cluster.refusal(*command)
+
+    owner = {"TENURE_TOKEN": cluster.tenure("token", "create", OWNER, "--budget", "default").stdout}
+    script = "echo $$ $(id -un); exec sleep 1000"
+    job = cluster.submit("--", "sh", "-c", script, env=owner, cwd="/")
+    pid, account = wait_until(lambda: cluster.output(job)).split()
+    assert account == OWNER
+    for how in (signal.SIGINT, signal.SIGKILL):
+        os.killpg(agent.process.pid, how)
+        agent.process.wait()
+        assert "Traceback" not in agent.output
+        agent = cluster.spawn(*command)
+        agent.await_line()
+        assert alive(int(pid))
+    cluster.tenure("cancel", job)
+    assert len(cluster.await_state(job, "cancelled")["runs"]) == 1 and not alive(int(pid))
+
+
+def test_a_token_that_the_cluster_does_not_know_ends_the_agent(cluster):
+    message = cluster.refusal("agent", "--url", cluster.url, "--token", "made-up", "--name", "h")
+    assert message.startswith("error:") and "token" in message and "made-up" not in message
+
+
+@pytest.mark.parametrize(
+    ("flags", "says"),
+    [
+        ("--token t", "--url"),
+        ("--url {url}", "there is no token"),
+        ("--url {url} --token-file absent", "cannot read absent"),
+        ("--url {url} --token-file notes", "a token and nothing else"),
+        ("--url 127.0.0.1:1 --token t", "https://"),
+        ("--url {url} --token t --name ../up", "no host name"),
+        ("--url {url} --token t --state notes/below", "cannot use the state folder"),
+        ("--url {secure} --token t --ca-file notes", "cannot read a certificate"),
+        ("--url {url} --token t --kafka nowhere", "HOST:PORT"),
+    ],
+)
+def test_a_mistake_is_named(cluster, flags, says, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TENURE_HOME", str(tmp_path))
+    for name in ("TENURE_URL", "TENURE_TOKEN", "TENURE_CA_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "notes").write_text("the token is: t\n")
+    flags = flags.format(url=cluster.url, secure=cluster.url.replace("http:", "https:"))
+    assert main(["agent", *flags.split()]) == 1
+    assert says in capsys.readouterr().err
