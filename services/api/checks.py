@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Any
 
 import msgspec
-from litestar.params import Parameter
+from litestar.params import QueryParameter
 
 from tenure.schemas.api import MAX_WAIT_SECONDS
 from tenure.schemas.errors import BadInput
@@ -14,9 +14,9 @@ from tenure.schemas.units import LONGEST_DURATION, Millis, parse_duration, secon
 LARGEST = 2**31 - 1  # of a count or a priority
 LARGEST_ID = 2**53  # Any reader of JSON can hold it.
 
-Whole = Annotated[int, Parameter(ge=0, le=LARGEST_ID)]
+Whole = Annotated[int, QueryParameter(ge=0, le=LARGEST_ID)]
 Wait = Annotated[
-    float, Parameter(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for news.")
+    float, QueryParameter(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for news.")
 ]
 
 _FIELD = re.compile(rb'"(\w{1,64})"\s*:')

@@ -50,7 +50,9 @@ def _described(request: Request[Any, Any, Any], error: Exception) -> tuple[int, 
         if isinstance(error, kind):
             return status, str(error)
     if isinstance(error, ValidationException) and isinstance(error.extra, list):
-        faults = "; ".join(f"{each.get('key')}: {each['message']}" for each in error.extra)
+        if any(each.get("key") == "data" for each in error.extra):  # `Call` checks any other body.
+            return 400, "the body is empty. Send JSON, as /openapi.json says."
+        faults = "; ".join(f"`{each.get('key')}`: {each['message']}" for each in error.extra)
         return 400, f"{faults}. See /openapi.json."
     route = f"{request.method} {request.scope['path'][:200]!r}"
     if isinstance(error, HTTPException):

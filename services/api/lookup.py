@@ -70,12 +70,12 @@ class Lookup:
         found = [*known, *(job for job in forgotten if job.id not in cluster.jobs)]
         return sorted(found, key=attrgetter("id"))[:limit]
 
-    async def forgotten_with_keys(self, user: str, keys: Collection[str]) -> list[Job]:
-        """Jobs with these keys that have left the fold, where the policy would find them."""
+    async def jobs_with_keys(self, user: str, keys: Collection[str]) -> list[Job]:
+        found = [job for key in keys if (job := self._cluster.keys.get((user, key)))]
         unknown = [key for key in keys if (user, key) not in self._cluster.keys]
-        if not unknown or not self._has_forgotten():
-            return []
-        return await (await self._forgotten()).ended_jobs_with_keys(user, unknown)
+        if unknown and self._has_forgotten():
+            found += await (await self._forgotten()).ended_jobs_with_keys(user, unknown)
+        return found
 
     async def runs(self, job: int, numbers: range) -> list[RunStory]:
         """The fold's part is as of the call. What SQL adds has ended, and cannot change."""

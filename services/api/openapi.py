@@ -6,6 +6,8 @@ from typing import Any
 from litestar import Litestar
 from litestar.openapi import OpenAPIConfig, spec
 
+from tenure.services.api.call import Call
+
 _PROBLEM = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
 _ERROR = {
     "description": "An error, with its cause and its remedy.",
@@ -23,9 +25,8 @@ def describe(routes: list[Any]) -> dict[str, Any]:
         operation_id_creator=lambda route, method, path: route.handler_name,
         components=spec.Components(security_schemes={"token": bearer}),
     )
-    document = Litestar(
-        routes, openapi_config=config, logging_config=None
-    ).openapi_schema.to_schema()
+    app = Litestar(routes, request_class=Call, openapi_config=config, logging_config=None)
+    document = app.openapi_schema.to_schema()
     document["components"]["schemas"]["Problem"] = _PROBLEM
     for operations in document["paths"].values():
         for operation in operations.values():

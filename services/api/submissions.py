@@ -60,7 +60,7 @@ def prepare(submission: Submission, token: TokenView, cluster: Cluster) -> Prepa
 
 async def submit(backend: Backend, batch: Sequence[Prepared]) -> list[Job | TenureError]:
     """For each, the job that it made now or before, or else why there is none."""
-    repeats = await _answers_from_sql(backend, [each.request for each in batch])
+    repeats = await _repeats(backend, [each.request for each in batch])
     new = [each for number, each in enumerate(batch) if number not in repeats]
     environments = [each.environment for each in new if each.environment]
     await backend.environments.save(environments, backend.follower.now())
@@ -71,8 +71,8 @@ async def submit(backend: Backend, batch: Sequence[Prepared]) -> list[Job | Tenu
     return [error_in(each) or await backend.lookup.job(_job_in(each)) for each in answers]
 
 
-async def _answers_from_sql(backend: Backend, requests: Sequence[JobRequest]) -> dict[int, Answer]:
-    """By place in the batch, the answers to keys that the decision service has forgotten."""
+async def _repeats(backend: Backend, requests: Sequence[JobRequest]) -> dict[int, Answer]:
+    """By place in the batch, answers to keys used before. The decision service forgets old ones."""
     keys = defaultdict(list)
     for request in requests:
         if request.key is not None:
@@ -80,7 +80,7 @@ async def _answers_from_sql(backend: Backend, requests: Sequence[JobRequest]) ->
     earlier = {
         (user, job.request.key or ""): job
         for user in keys
-        for job in await backend.lookup.forgotten_with_keys(user, keys[user])
+        for job in await backend.lookup.jobs_with_keys(user, keys[user])
     }
     if not earlier:
         return {}

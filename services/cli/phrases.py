@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection
 
 from tenure.schemas.api import JobSummary
+from tenure.schemas.jobs import JobState
 from tenure.schemas.units import SECOND, format_duration
 
 HOSTS_NAMED = 3
@@ -45,12 +46,22 @@ def host_and_gpus(host: str, gpus: tuple[int, ...]) -> str:
 
 
 def situation(job: JobSummary) -> str:
-    """The short reason, with the promised start if there is one."""
-    if job.start_by is None:
-        return job.reason
-    return f"{job.reason.rstrip('.')}; starts by {clock(job.start_by)}"
+    """The short reason, with the hosts or the promised start if there are any."""
+    if job.hosts:
+        return f"on {some(job.hosts)} ({job.reason})"
+    if job.start_by is not None:
+        return f"{job.reason.rstrip('.')}; starts by {clock(job.start_by)}"
+    return job.reason
 
 
 def status_line(job: JobSummary) -> str:
-    verb = {"queued": "is queued", "running": "is running", "cancelled": "was cancelled"}
-    return f"job {job.id} {verb.get(job.state, job.state)}: {situation(job)}"
+    match job.state:
+        case JobState.RUNNING:
+            return f"job {job.id} is running {situation(job)}"
+        case JobState.QUEUED:
+            return f"job {job.id} is queued: {situation(job)}"
+        case JobState.CANCELLED if job.reason.startswith("cancelled"):
+            return f"job {job.id} was {job.reason}"
+        case JobState.CANCELLED:
+            return f"job {job.id} was cancelled: {job.reason}"
+    return f"job {job.id} {job.state}: {job.reason}"

@@ -15,6 +15,7 @@ from tenure.services.cli.terminal import plain
 
 GAP = "  "
 WIDEST_CELL = 24  # on a terminal, in every column but the last
+NARROWEST_CELL = 10
 NARROWEST_TEXT = 28  # with less room than this, the last column goes under its row
 UNDER_ITS_ROW = "    "
 
@@ -42,15 +43,28 @@ def terminal_columns() -> int | None:
 def _print(rows: Sequence[Sequence[object]], right: Sequence[bool]) -> None:
     cells = [["-" if cell is None else plain(str(cell)) for cell in row] for row in rows]
     columns = terminal_columns()
+    widths = _widths(cells)
     if columns is not None:
-        cells = [[*(_cut(cell, WIDEST_CELL) for cell in row[:-1]), row[-1]] for row in cells]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+        widest = _widest_that_fits(widths[:-1], columns)
+        cells = [[*(_cut(cell, widest) for cell in row[:-1]), row[-1]] for row in cells]
+        widths = _widths(cells)
     lines: list[str] = []
     for row in cells:
         *first, last = map(_padded, row, widths, right)
         start = "".join(cell + GAP for cell in first)
         lines += _wrapped(start, last.rstrip(), columns)
     print("\n".join(line.rstrip() for line in lines))
+
+
+def _widths(cells: list[list[str]]) -> list[int]:
+    return [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+
+def _widest_that_fits(widths: list[int], columns: int) -> int:
+    for widest in range(WIDEST_CELL, NARROWEST_CELL, -1):
+        if sum(min(width, widest) + len(GAP) for width in widths) <= columns:
+            return widest
+    return NARROWEST_CELL
 
 
 def _wrapped(start: str, text: str, columns: int | None) -> Iterator[str]:

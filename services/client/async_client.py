@@ -82,13 +82,12 @@ class AsyncClient:
         return self._stream(job_calls.logs(job, follow=follow))
 
     def decisions(
-        self, cursor: str | None = None, *, job: int | None = None, follow: bool = False
+        self, cursor: str = "", *, job: int | None = None, follow: bool = False
     ) -> "AsyncSubscription":
         """Decisions in order. With `follow` it waits for more: for ever, or until `job` ends."""
-        from tenure.services.client.subscription import Bookmark, decisions
+        from tenure.services.client.subscription import decisions
 
-        bookmark = Bookmark(cursor)
-        return AsyncSubscription(self._stream(decisions(bookmark, job, follow)), bookmark.__str__)
+        return AsyncSubscription(self._stream(decisions(cursor, job, follow)), cursor)
 
     async def close(self) -> None:
         await self._connections.close()
@@ -160,12 +159,10 @@ class AsyncJob:
 class AsyncSubscription(AsyncIterator["Published"]):
     """Decisions, each once. Keep `cursor` after handling one, and pass it later to resume."""
 
-    def __init__(self, decisions: AsyncIterator["Published"], cursor: Callable[[], str]) -> None:
-        self._decisions, self._cursor = decisions, cursor
+    def __init__(self, decisions: AsyncIterator["Published"], cursor: str) -> None:
+        self._decisions, self.cursor = decisions, cursor
 
     async def __anext__(self) -> "Published":
-        return await anext(self._decisions)
-
-    @property
-    def cursor(self) -> str:
-        return self._cursor()
+        published = await anext(self._decisions)
+        self.cursor = f"{published.step}.{published.index}"
+        return published

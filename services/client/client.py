@@ -84,13 +84,12 @@ class Client:
         return self._stream(job_calls.logs(job, follow=follow))
 
     def decisions(
-        self, cursor: str | None = None, *, job: int | None = None, follow: bool = False
+        self, cursor: str = "", *, job: int | None = None, follow: bool = False
     ) -> "Subscription":
         """Decisions in order. With `follow` it waits for more: for ever, or until `job` ends."""
-        from tenure.services.client.subscription import Bookmark, decisions
+        from tenure.services.client.subscription import decisions
 
-        bookmark = Bookmark(cursor)
-        return Subscription(self._stream(decisions(bookmark, job, follow)), bookmark.__str__)
+        return Subscription(self._stream(decisions(cursor, job, follow)), cursor)
 
     def close(self) -> None:
         self._connections.close()
@@ -162,12 +161,10 @@ class Job:
 class Subscription(Iterator["Published"]):
     """Decisions, each once. Keep `cursor` after handling one, and pass it later to resume."""
 
-    def __init__(self, decisions: Iterator["Published"], cursor: Callable[[], str]) -> None:
-        self._decisions, self._cursor = decisions, cursor
+    def __init__(self, decisions: Iterator["Published"], cursor: str) -> None:
+        self._decisions, self.cursor = decisions, cursor
 
     def __next__(self) -> "Published":
-        return next(self._decisions)
-
-    @property
-    def cursor(self) -> str:
-        return self._cursor()
+        published = next(self._decisions)
+        self.cursor = f"{published.step}.{published.index}"
+        return published

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.text_file import read_lines
 from tenure.services.client.errors import NoCluster
 from tenure.services.client.home import Home
 
@@ -140,12 +141,10 @@ def _is_loopback(host: str) -> bool:
 
 
 def _read(file: Path) -> str:
+    """People save their own address and token in a home too, with any editor."""
     try:
-        return file.read_text("utf-8-sig", "replace").strip()
-    except (FileNotFoundError, NotADirectoryError):
-        return ""
-    except OSError as error:
-        raise BadInput(
-            f"cannot read {file}: {error.strerror}. "
-            "Run this as the home's owner, or set TENURE_URL and TENURE_TOKEN."
-        ) from error
+        return "".join(read_lines(file)).strip()
+    except BadInput as error:
+        if isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
+            return ""
+        raise BadInput(f"{error} Or set TENURE_URL and TENURE_TOKEN.") from error

@@ -76,7 +76,10 @@ def _words(command: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
             f"the command is a list of words, not {command!r}. "
             "Write ['python', 'train.py'], or for a shell ['sh', '-c', 'make && ./train']."
         )
-    return tuple(os.fsdecode(w) if isinstance(w, bytes | os.PathLike) else str(w) for w in command)
+    words = [os.fsdecode(w) if isinstance(w, bytes | os.PathLike) else str(w) for w in command]
+    if isinstance(command[0], os.PathLike) and "/" not in words[0]:
+        words[0] = f"./{words[0]}"  # `Path` drops the dot, and the program would be sought in PATH.
+    return tuple(words)
 
 
 def _absolute(folder: str | os.PathLike[str]) -> str:

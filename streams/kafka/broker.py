@@ -83,7 +83,9 @@ async def _connect(settings: KafkaSettings) -> Any:
     cause = ""
     for host, port, _ in collect_hosts(settings.bootstrap):
         try:
-            return await create_conn(host, port, **connection(settings))
+            link = await create_conn(host, port, **connection(settings))
+            await link.send(Metadata([]))  # A broker that wants a login hangs up only now.
+            return link
         except _LOGIN_FAULTS as error:
             raise BadInput(
                 f"Kafka at {host}:{port} refused the login of {settings.user} with "
@@ -104,5 +106,5 @@ def _cause(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "no answer"
     if isinstance(error, errors.KafkaError | ssl.SSLError | ConnectionResetError):
-        return "it hung up; check TENURE_KAFKA_TLS and TENURE_KAFKA_CERT_FILE"
+        return "it hung up, as it does if TENURE_KAFKA_TLS or TENURE_KAFKA_USER is wrong"
     return "no connection"

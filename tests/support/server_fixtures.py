@@ -4,20 +4,18 @@ Each is the server that TENURE_TEST_KAFKA or TENURE_TEST_POSTGRES names, else a 
 Docker engine answers, else one from the scripts in deploy/local.
 """
 
-import asyncio
 import functools
 import os
 import shutil
 import subprocess
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 import pytest
 
 from tenure.streams.kafka.settings import KafkaSettings
-from tests.support.servers import LocalKafka, LocalPostgres
+from tests.support.servers import LocalKafka, LocalPostgres, query
 
 PATIENT_SECONDS = (
     60  # A cold broker on a busy machine may need longer than users are asked to wait.
@@ -83,20 +81,6 @@ def kafka(kafka_server):
 def postgres(postgres_server):
     """The URL of an empty database."""
     name = f"test_{uuid.uuid4().hex[:12]}"
-    execute(postgres_server, f"CREATE DATABASE {name}")
+    query(postgres_server, f"CREATE DATABASE {name}")
     yield urlsplit(postgres_server)._replace(path=f"/{name}").geturl()
-    execute(postgres_server, f"DROP DATABASE {name} WITH (FORCE)")
-
-
-def execute(url, statement):
-    import asyncpg
-
-    async def connect_and_execute():
-        connection = await asyncpg.connect(url)
-        try:
-            await connection.execute(statement)
-        finally:
-            await connection.close()
-
-    with ThreadPoolExecutor(1) as thread:  # The test may have an event loop on this one.
-        thread.submit(asyncio.run, connect_and_execute()).result()
+    query(postgres_server, f"DROP DATABASE {name} WITH (FORCE)")

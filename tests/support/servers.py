@@ -1,10 +1,12 @@
 """Real Kafka and PostgreSQL servers from the scripts in deploy/local, which tests may also kill."""
 
+import asyncio
 import os
 import random
 import socket
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -102,3 +104,17 @@ class LocalPostgres(LocalServer):
         server.suspend()  # so that it forks no more
         kill_all([server, *server.children()])
         pid_file.unlink()  # PostgreSQL takes a zombie that nobody has reaped for a live server.
+
+
+def query(url, statement):
+    import asyncpg
+
+    async def fetch():
+        connection = await asyncpg.connect(url)
+        try:
+            return await connection.fetch(statement)
+        finally:
+            await connection.close()
+
+    with ThreadPoolExecutor(1) as thread:  # The test may have an event loop on this one.
+        return thread.submit(asyncio.run, fetch()).result()

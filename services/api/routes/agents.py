@@ -1,6 +1,7 @@
 """What a host's agent asks and reports. The guard has checked that the token is for that host."""
 
 from litestar import Router, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
 
 from tenure.projections.folds.assignment import assignment_of
 from tenure.schemas.api import MAX_CHUNK_BYTES, Launch, OutputChunk
@@ -12,7 +13,7 @@ from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GP
 from tenure.services.api import checks
 from tenure.services.api.backend import Backend
 from tenure.services.api.call import Call
-from tenure.services.api.checks import Wait, Whole
+from tenure.services.api.checks import Wait
 from tenure.services.api.errors import Forbidden, NotFound
 from tenure.services.api.rights import Action
 from tenure.streams.events import encode_event
@@ -22,7 +23,7 @@ MAX_DETAIL_LENGTH = 4096
 
 
 @post("/join", action=Action.BE_AGENT, status_code=200)
-async def join(request: Call, host: str, data: HostSpec) -> Assignment:
+async def join(request: Call, host: FromPath[str], data: JSONBody[HostSpec]) -> Assignment:
     """Offer a host: for the first time, changed, or after it was lost."""
     _check_host("name", data.name, host)
     checks.check_range("gpus", data.gpus, most=MAX_GPUS_PER_HOST)
@@ -35,10 +36,11 @@ async def join(request: Call, host: str, data: HostSpec) -> Assignment:
 
 @get("/assignment", action=Action.BE_AGENT)
 async def get_assignment(
-    request: Call, host: str, after: Whole | None = None, wait: Wait = 0
+    request: Call, host: FromPath[str], after: FromQuery[int | None] = None, wait: Wait = 0
 ) -> Assignment:
     """The runs that the host should hold. With `after`, once they have changed since that step."""
     follower = request.backend.follower
+    checks.check_range("after", after or 0, most=checks.LARGEST_ID)
     if after is None or after > follower.step:
         await follower.level()
     if after is not None:
@@ -52,13 +54,13 @@ async def get_assignment(
 
 
 @post("/heartbeat", action=Action.BE_AGENT, status_code=204)
-async def heartbeat(request: Call, host: str) -> None:
+async def heartbeat(request: Call, host: FromPath[str]) -> None:
     """The agent is alive."""
     await request.backend.asker.tell(Topic.USAGE, [USAGE_EVENTS.encode(Heartbeat(host))])
 
 
 @get("/jobs/{id:int}/launch", action=Action.BE_AGENT)
-async def get_launch(request: Call, host: str, id: int) -> Launch:
+async def get_launch(request: Call, host: FromPath[str], id: FromPath[int]) -> Launch:
     """A job's command and environment, for a host on which it is placed."""
     backend = request.backend
     job = await backend.lookup.job(id)
@@ -77,7 +79,9 @@ async def get_launch(request: Call, host: str, id: int) -> Launch:
 
 
 @post("/jobs/{id:int}/output", action=Action.BE_AGENT, status_code=204)
-async def add_output(request: Call, host: str, id: int, data: OutputChunk) -> None:
+async def add_output(
+    request: Call, host: FromPath[str], id: FromPath[int], data: JSONBody[OutputChunk]
+) -> None:
     """Store bytes of a run's output. Those before the last stored offset are dropped."""
     backend = request.backend
     _check_host("host", data.host, host)
@@ -96,7 +100,7 @@ async def add_output(request: Call, host: str, id: int, data: OutputChunk) -> No
 
 
 @post("/exits", action=Action.BE_AGENT, status_code=204)
-async def report_exits(request: Call, host: str, data: list[RunExited]) -> None:
+async def report_exits(request: Call, host: FromPath[str], data: JSONBody[list[RunExited]]) -> None:
     """Answers once the reports are in the log. Repeat each until its run leaves the assignment."""
     if len(data) > MAX_EVENTS_PER_STEP:
         raise BadInput(f"there are {len(data):,} exits. Send at most {MAX_EVENTS_PER_STEP:,}.")

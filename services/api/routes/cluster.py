@@ -1,6 +1,7 @@
 """Hosts and budgets."""
 
 from litestar import Router, get, post
+from litestar.params import FromPath, FromQuery
 
 from tenure.schemas.api import BudgetView, HostView
 from tenure.schemas.events import DrainRequested, UndrainRequested
@@ -16,7 +17,7 @@ async def list_hosts(request: Call) -> list[HostView]:
 
 
 @post("/hosts/{host:str}/drain", action=Action.DRAIN, status_code=200)
-async def drain_host(request: Call, host: str, reason: str = "") -> HostView:
+async def drain_host(request: Call, host: FromPath[str], reason: FromQuery[str] = "") -> HostView:
     """The host takes no new run, and loses each run as its protection ends."""
     check_text("reason", reason)
     await request.backend.asker.ask(DrainRequested(host, request.user.user, reason))
@@ -24,7 +25,7 @@ async def drain_host(request: Call, host: str, reason: str = "") -> HostView:
 
 
 @post("/hosts/{host:str}/undrain", action=Action.DRAIN, status_code=200)
-async def undrain_host(request: Call, host: str) -> HostView:
+async def undrain_host(request: Call, host: FromPath[str]) -> HostView:
     """The host takes runs again."""
     await request.backend.asker.ask(UndrainRequested(host, request.user.user))
     return request.backend.views().host(host)

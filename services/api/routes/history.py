@@ -4,6 +4,7 @@ import re
 from contextlib import aclosing
 
 from litestar import Router, get
+from litestar.params import FromQuery
 
 from tenure.schemas.api import DecisionPage, JournalPage, JournalRecord
 from tenure.schemas.errors import BadInput
@@ -21,7 +22,7 @@ PAGE_JOURNAL_BYTES = 2 * 1024 * 1024  # The step that crosses it is still given.
 
 @get("/decisions", action=Action.LOOK)
 async def list_decisions(
-    request: Call, cursor: str = "", job: int | None = None, wait: Wait = 0
+    request: Call, cursor: FromQuery[str] = "", job: FromQuery[int | None] = None, wait: Wait = 0
 ) -> DecisionPage:
     """Decisions in order, after a `cursor`: the `STEP.INDEX` of the last one that was read."""
     backend, (step, index), deadline = request.backend, _place(cursor), deadline_in(wait)

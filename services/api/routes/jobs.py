@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from litestar import Router, get, post
-from litestar.params import Parameter
+from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.api import (
@@ -25,7 +25,7 @@ from tenure.services.api.rights import Action, require_reach
 
 
 @post("/", action=Action.SUBMIT, status_code=200)
-async def submit_job(request: Call, data: Submission) -> JobView:
+async def submit_job(request: Call, data: JSONBody[Submission]) -> JobView:
     """Answers once the job is in the journal. The same key and request give the same job."""
     backend = request.backend
     prepared = submissions.prepare(data, request.user, backend.cluster)
@@ -36,7 +36,7 @@ async def submit_job(request: Call, data: Submission) -> JobView:
 
 
 @post("/batch", action=Action.SUBMIT, status_code=200)
-async def submit_batch(request: Call, data: list[Submission]) -> list[BatchResult]:
+async def submit_batch(request: Call, data: JSONBody[list[Submission]]) -> list[BatchResult]:
     """Each submission gets a job or an error, in order."""
     if len(data) > MAX_BATCH_JOBS:
         raise BadInput(f"the batch has {len(data):,} jobs. Send at most {MAX_BATCH_JOBS:,}.")
@@ -55,7 +55,7 @@ async def submit_batch(request: Call, data: list[Submission]) -> list[BatchResul
 
 
 @post("/dry-run", action=Action.SUBMIT, status_code=200)
-async def dry_run(request: Call, data: Submission) -> Why:
+async def dry_run(request: Call, data: JSONBody[Submission]) -> Why:
     """What would become of the job if it were submitted now. Changes nothing."""
     prepared = submissions.prepare(data, request.user, request.backend.cluster)
     return request.backend.views().explainer.what_if(prepared.request)
@@ -64,11 +64,11 @@ async def dry_run(request: Call, data: Submission) -> Why:
 @get("/", action=Action.LOOK)
 async def list_jobs(
     request: Call,
-    all: Annotated[bool, Parameter(description="Include jobs that have ended.")] = False,
-    user: str | None = None,
-    budget: Annotated[str, Parameter(description="Stands for its whole subtree.")] = ROOT,
+    all: Annotated[bool, QueryParameter(description="Include jobs that have ended.")] = False,
+    user: FromQuery[str | None] = None,
+    budget: Annotated[str, QueryParameter(description="Stands for its whole subtree.")] = ROOT,
     after: Whole = 0,
-    limit: Annotated[int, Parameter(ge=1, le=MAX_PAGE_JOBS)] = MAX_PAGE_JOBS,
+    limit: Annotated[int, QueryParameter(ge=1, le=MAX_PAGE_JOBS)] = MAX_PAGE_JOBS,
 ) -> list[JobSummary]:
     """Jobs by rising id, from those `after` an id. A page shorter than `limit` is the last."""
     jobs = await request.backend.lookup.jobs(all, user, budget, after, limit)
@@ -76,7 +76,7 @@ async def list_jobs(
 
 
 @get("/{id:int}", action=Action.LOOK)
-async def get_job(request: Call, id: int, wait: Wait = 0) -> JobView:
+async def get_job(request: Call, id: FromPath[int], wait: Wait = 0) -> JobView:
     """A job with its runs. With `wait`, as soon as it has ended."""
     job = await request.backend.lookup.job(id)
     await request.backend.bell.until(id, lambda: job.ended is not None, wait)
@@ -84,14 +84,14 @@ async def get_job(request: Call, id: int, wait: Wait = 0) -> JobView:
 
 
 @get("/{id:int}/why", action=Action.LOOK)
-async def explain_job(request: Call, id: int) -> Why:
+async def explain_job(request: Call, id: FromPath[int]) -> Why:
     """The reason that binds, the promised start if there is one, and what would start sooner."""
     job = await request.backend.lookup.job(id)
     return request.backend.views().why(job)
 
 
 @post("/{id:int}/cancel", action=Action.CANCEL, status_code=200)
-async def cancel_job(request: Call, id: int) -> JobView:
+async def cancel_job(request: Call, id: FromPath[int]) -> JobView:
     """A running job has its grace before it ends. One that has ended stays as it is."""
     job = await request.backend.lookup.job(id)
     require_reach(request.user, Action.CANCEL, job.request.user, job.budget)

@@ -1,6 +1,7 @@
 """Reading a job's output."""
 
 from litestar import Router, get
+from litestar.params import FromPath, FromQuery
 
 from tenure.projections.sql.store.output import KEPT_FOR, is_last_page
 from tenure.schemas.api import OutputPage
@@ -16,7 +17,9 @@ POLL_SECONDS = 1.0  # Output that another API stores rings no bell here.
 
 
 @get("/{id:int}/output", action=Action.READ_PRIVATE)
-async def read_output(request: Call, id: int, cursor: str = "", wait: Wait = 0) -> OutputPage:
+async def read_output(
+    request: Call, id: FromPath[int], cursor: FromQuery[str] = "", wait: Wait = 0
+) -> OutputPage:
     """Output of every run and host, as it arrived. Pass a page's `cursor` for what follows."""
     backend, after, deadline = request.backend, _chunks_read(cursor), deadline_in(wait)
     job = await backend.lookup.job(id)

@@ -1,6 +1,7 @@
 """Making, listing and revoking tokens."""
 
 from litestar import Router, delete, get, post
+from litestar.params import FromPath, JSONBody
 from msgspec.structs import replace
 
 from tenure.projections.folds.cluster import Cluster
@@ -16,7 +17,7 @@ BUDGETS_LISTED = 20
 
 
 @post("/", action=Action.CHANGE_TOKENS, status_code=200)
-async def create_token(request: Call, data: TokenRequest) -> TokenView:
+async def create_token(request: Call, data: JSONBody[TokenRequest]) -> TokenView:
     """The `secret` is given this once. Where only one budget takes jobs, that is the default."""
     check_user(data.user)
     if data.role is Role.AGENT and (fault := find_name_fault(data.user)):
@@ -38,7 +39,7 @@ async def own_token(request: Call) -> TokenView:
 
 
 @delete("/{id:int}", action=Action.CHANGE_TOKENS, status_code=200)
-async def revoke_token(request: Call, id: int) -> TokenView:
+async def revoke_token(request: Call, id: FromPath[int]) -> TokenView:
     """This API refuses it at once, and any other within 5 seconds."""
     token = await request.backend.tokens.revoke(id) if 0 < id <= LARGEST_ID else None
     if token is None:

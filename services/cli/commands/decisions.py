@@ -32,8 +32,6 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     client = connect(patient=args.follow)
-    if args.job is not None:
-        client.job(args.job)  # Following a job that does not exist would say nothing, for ever.
     for published in client.decisions(job=args.job, follow=args.follow):
         if args.json:
             print_json(as_json(published))

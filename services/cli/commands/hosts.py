@@ -1,8 +1,10 @@
 """`tenure hosts`: a row for each host."""
 
+import re
 from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.api import HostView
+from tenure.schemas.hosts import HostState
 from tenure.services.cli.flags import add_json, connect
 from tenure.services.cli.phrases import deadline
 from tenure.services.cli.tables import print_json, print_table
@@ -25,7 +27,12 @@ def run(args: Namespace) -> None:
 
 def print_hosts(hosts: list[HostView]) -> None:
     headings = ("HOST", "STATE", ">GPUS", ">FREE", "MODEL", ">CPUS", ">JOBS", "REASON")
-    print_table(headings, map(_row, hosts))
+    print_table(headings, map(_row, sorted(hosts, key=_by_number)))
+
+
+def _by_number(host: HostView) -> str:
+    """So that h100-2 comes before h100-10."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), host.name)
 
 
 def _row(host: HostView) -> tuple[object, ...]:
@@ -34,7 +41,7 @@ def _row(host: HostView) -> tuple[object, ...]:
 
 
 def _reason(host: HostView) -> str:
-    if host.state == "ready":
+    if host.state == HostState.READY:
         return ""
     if host.empty_by is None:
         return host.reason

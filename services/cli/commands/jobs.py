@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from tenure.schemas.errors import BadInput
 from tenure.services.cli.flags import add_json, connect
 from tenure.services.cli.phrases import situation
 from tenure.services.cli.tables import print_json, print_table
@@ -21,6 +22,8 @@ def run(args: Namespace) -> None:
     client = connect()
     user = client.whoami().user if args.mine else args.user
     jobs = client.jobs(all=args.all, user=user, budget=args.budget)
+    if not jobs and args.budget and args.budget not in [each.name for each in client.budgets()]:
+        raise BadInput(f"there is no budget {args.budget!r}. `tenure budgets` lists them.")
     if args.json:
         print_json(jobs)
     elif jobs:

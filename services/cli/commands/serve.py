@@ -1,6 +1,5 @@
 """`tenure serve`: each service as a process of its own."""
 
-import asyncio
 from argparse import ArgumentParser, Namespace
 from contextlib import nullcontext
 from pathlib import Path
@@ -13,7 +12,7 @@ from tenure.services.cli.private_files import make_private_folder
 from tenure.services.cli.startup import listening
 from tenure.services.cli.startup.admin_token import admin_token
 from tenure.services.cli.startup.configuring import apply_config
-from tenure.services.cli.startup.foreground import keep_running, run_until_stopped, say
+from tenure.services.cli.startup.foreground import ready, run_until_stopped, service_group
 from tenure.services.cli.startup.home_lock import locked
 from tenure.services.cli.startup.processing import processor_for
 from tenure.services.cli.startup.same_cluster import check_log
@@ -49,24 +48,23 @@ async def _decide(args: Namespace, home: Home) -> None:
     make_private_folder(home.path)
     # Only Kafka holds elections. Two deciders on one file would depose each other for ever.
     with nullcontext() if chosen.kafka else locked(home):
-        async with backends.opened_log(args, create=True) as log, asyncio.TaskGroup() as services:
+        async with backends.opened_log(args, create=True) as log, service_group() as start:
             await check_log(home, chosen, log)
             decider = DecisionService(log, home.snapshots)
-            services.create_task(keep_running("decision service", decider.run))
+            start("decision service", decider.run)
             if config is not None:
                 await apply_config(
                     log, await Replica.restore(log, home.snapshots), config, args.config
                 )
-            say("ready: the decision service leads, or follows the one that does")
+            await ready("to lead, or to follow the decision service that does")
 
 
 async def _process(args: Namespace, home: Home) -> None:
     chosen = backends.chosen(args, home)
-    async with backends.opened(args, create=True) as (log, database):
+    async with backends.opened(args, create=True) as (log, database), service_group() as start:
         await check_log(home, chosen, log)
-        processor = processor_for(chosen, log, database, home.snapshots)
-        say("ready: the processor follows the journal")
-        await keep_running("processor", processor.run)
+        start("processor", processor_for(chosen, log, database, home.snapshots).run)
+        await ready("to keep the SQL tables")
 
 
 async def _answer(args: Namespace, home: Home) -> None:
@@ -74,14 +72,14 @@ async def _answer(args: Namespace, home: Home) -> None:
     listener = listening.listen(args, home)
     async with (
         backends.opened(args, create=True) as (log, database),
-        asyncio.TaskGroup() as services,
+        service_group() as start,
     ):
         await check_log(home, backends.chosen(args, home), log)
         api = ApiServer(log, database, listener.socket, listener.tls, home.snapshots)
-        services.create_task(keep_running("API", api.run))
+        start("API", api.run)
         await api.ready.wait()
         listening.leave_address(listener, home)
-        say(f"ready at {listener.url}")
+        await ready(f"at {listener.url}")
 
 
 async def _print_token(args: Namespace, home: Home) -> None:

@@ -1,5 +1,6 @@
 """`tenure submit`: the id goes to standard output, and all else to standard error."""
 
+import gc
 from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.api import Submission
@@ -18,6 +19,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    gc.freeze()  # Collecting the modules' objects at exit would add a tenth to this command.
     submission = submitting.submission_from(args)
     if args.dry_run:
         _dry_run(submission, args.json)

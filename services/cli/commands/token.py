@@ -23,7 +23,8 @@ def configure(parser: ArgumentParser) -> None:
         metavar="B",
         help="a budget that it may use; repeat for more, with the default first",
     )
-    create.add_argument("--role", choices=[role.value for role in Role], help="default: researcher")
+    roles = [role.value for role in Role]
+    create.add_argument("--role", choices=roles, metavar="ROLE", help=f"{', '.join(roles)} (default: researcher)")
     listing = actions.add_parser("list", help="list the tokens in force")
     revoke = actions.add_parser("revoke", help="end a token")
     revoke.add_argument("token", type=identifier, metavar="ID", help="from `tenure token list`")

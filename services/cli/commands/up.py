@@ -4,13 +4,17 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from tenure.schemas.cluster_file import ClusterFile, read_cluster_file
+from tenure.schemas.config import Config
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.units import plural
 from tenure.services.cli import backends
 from tenure.services.cli.startup import listening
-from tenure.services.cli.startup.foreground import run_until_stopped, say
+from tenure.services.cli.startup.foreground import ready, run_until_stopped, say
 from tenure.services.cli.startup.home_lock import locked
 from tenure.services.client.home import Home
+
+OwnHosts = tuple[HostSpec, ...] | None  # None is this machine, as its agent finds it
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -40,16 +44,27 @@ def run(args: Namespace) -> None:
     file = read_cluster_file(args.config) if args.config else None
     hosts = _hosts(args, file)
     with locked(home):
-        listener = listening.listen(args, home)
-        # The services take a second to load, so a mistake is reported before they do.
-        from tenure.services.cli.startup.all_services import run_all
-
-        run_until_stopped(run_all(args, home, listener, file.config if file else None, hosts))
+        run_until_stopped(_serve(args, home, file.config if file else None, hosts))
     say("Stopped. Running jobs go on, and the next `tenure up` on this home takes them back.")
 
 
-def _hosts(args: Namespace, file: ClusterFile | None) -> tuple[HostSpec, ...] | None:
-    """The hosts whose agents run here. None stands for this machine, as its agent finds it."""
+async def _serve(args: Namespace, home: Home, config: Config | None, hosts: OwnHosts) -> None:
+    listener = listening.listen(args, home)
+    # The services take a second to load, so a mistake is reported before they do.
+    from tenure.services.cli.startup.admin_token import account
+    from tenure.services.cli.startup.all_services import all_services
+
+    if hosts == ():
+        where = "no host of its own"
+        advice = "For each host, run `tenure token create --host NAME`, then `tenure agent` there."
+    else:
+        where = plural(len(hosts), "pretend host") if hosts else "this machine as its host"
+        advice = f"Jobs here run as the account {account()}, whoever submits them."
+    async with all_services(args, home, listener, config, hosts):
+        await ready(f"at {listener.url} with {where}, and its data in {home.path}\n{advice}")
+
+
+def _hosts(args: Namespace, file: ClusterFile | None) -> OwnHosts:
     if not args.pretend:
         return () if args.no_local_host else None
     if file is None or not file.hosts:

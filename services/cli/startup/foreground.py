@@ -3,23 +3,22 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from tenure.schemas.errors import TenureError
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
 Work = Coroutine[Any, Any, object]
+Start = Callable[[str, Callable[[], Work]], None]  # takes a service's name and its `run`
 
 
-def run_until_stopped(work: Work) -> None:
-    """Return after a stop signal. Raise the first failure of `work` or of its services."""
+def run_until_stopped(work: Work, log_level: int = logging.INFO) -> bool:
+    """Whether a signal stopped it. Raises the first failure of `work` or of its services."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("tenure").setLevel(logging.INFO)
+    logging.getLogger("tenure").setLevel(log_level)
     try:
-        asyncio.run(_cancel_on_signal(work))
+        return asyncio.run(_cancel_on_signal(work))
     except ExceptionGroup as failures:
         first: Exception = failures
         while isinstance(first, ExceptionGroup):
@@ -27,10 +26,25 @@ def run_until_stopped(work: Work) -> None:
         raise first from first.__cause__
 
 
-async def keep_running(name: str, service: Callable[[], Work]) -> None:
-    """A service runs for ever. One that ends takes the others down, so that someone sees it."""
-    await service()
-    raise TenureError(f"the {name} ended by itself. Running jobs go on. Start this command again.")
+@asynccontextmanager
+async def service_group() -> AsyncIterator[Start]:
+    """Services run until the block ends. One that ends first fails it, so that someone sees."""
+    tasks = []
+
+    async def watch(name: str, service: Callable[[], Work]) -> None:
+        await service()
+        raise TenureError(f"the {name} ended by itself. Running jobs go on. Start this again.")
+
+    async with asyncio.TaskGroup() as group:
+        yield lambda name, service: tasks.append(group.create_task(watch(name, service)))
+        for task in tasks:
+            task.cancel()
+
+
+async def ready(news: str) -> None:
+    """Print the line that scripts wait for, and stay until stopped."""
+    say(f"ready {news}")
+    await asyncio.Future()
 
 
 def say(line: str) -> None:
@@ -39,16 +53,20 @@ def say(line: str) -> None:
         print(line, flush=True)
 
 
-async def _cancel_on_signal(work: Work) -> None:
+async def _cancel_on_signal(work: Work) -> bool:
     loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup leaves it
+        signals.append(signal.SIGHUP)
 
     def stop() -> None:
         task.cancel()
-        for each in STOP_SIGNALS:  # A second signal ends the process at once, which is safe too.
+        for each in signals:  # A second signal ends the process at once, which is safe too.
             loop.remove_signal_handler(each)
             signal.signal(each, signal.SIG_DFL)
 
-    for each in STOP_SIGNALS:
+    for each in signals:
         loop.add_signal_handler(each, stop)
     with suppress(asyncio.CancelledError):
         await task
+    return task.cancelled()

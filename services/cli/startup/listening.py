@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 # Below the ports that Linux gives to outgoing connections, which could take ours between starts.
 DEFAULT_PORTS = range(20_000, 30_000)
+LOOPBACK = "127.0.0.1"
 BACKLOG = 2048
 
 
@@ -40,7 +41,7 @@ class Listener(NamedTuple):
 def add_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the API's address").add_argument
     add("--port", type=_port, metavar="N", help="default: this home's last port, or a free one")
-    add("--listen", default="127.0.0.1", metavar="ADDRESS", help="off loopback it needs TLS")
+    add("--listen", default=LOOPBACK, metavar="ADDRESS", help="off loopback it needs TLS")
     add("--tls-cert", type=Path, metavar="FILE", help="the server's certificate chain, in PEM")
     add("--tls-key", type=Path, metavar="FILE", help="its private key, in PEM")
     add("--tls-ca", type=Path, metavar="FILE", help="its authority, if that is your own")
@@ -53,11 +54,11 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def listen(args: Namespace, home: Home) -> Listener:
     family, address = _resolve(args.listen)
-    on_loopback = ipaddress.ip_address(address).is_loopback
-    certificate = _certificate(args, on_loopback)
+    is_loopback = ipaddress.ip_address(address).is_loopback
+    certificate = _certificate(args, is_loopback)
     port = _last_port(home) if args.port is None else args.port
     # Other machines know a lab's port, so only a cluster on loopback may move by itself.
-    may_move = args.port is None and on_loopback
+    may_move = args.port is None and is_loopback
     sock = _bind(family, address, port) if port is not None else None
     if sock is None and port is not None and not may_move:
         raise BadInput(
@@ -72,6 +73,12 @@ def listen(args: Namespace, home: Home) -> Listener:
     host = f"[{name}]" if ":" in name else name
     url = f"{'https' if certificate else 'http'}://{host}:{sock.getsockname()[1]}"
     return Listener(sock, url, certificate)
+
+
+def on_loopback() -> Listener:
+    """At any free port."""
+    sock = socket.create_server((LOOPBACK, 0))
+    return Listener(sock, f"http://{LOOPBACK}:{sock.getsockname()[1]}", None)
 
 
 def leave_address(listener: Listener, home: Home) -> None:
@@ -102,13 +109,13 @@ def _resolve(name: str) -> tuple[socket.AddressFamily, str]:
     return family, str(address[0])
 
 
-def _certificate(args: Namespace, on_loopback: bool) -> Certificate | None:
+def _certificate(args: Namespace, is_loopback: bool) -> Certificate | None:
     if args.tls_cert and args.tls_key:
         likely = (args.listen, socket.gethostname())
         return check_certificate(args.tls_cert, args.tls_key, args.tls_ca, args.advertise, likely)
     if args.tls_cert or args.tls_key or args.tls_ca or args.advertise:
         raise BadInput("TLS needs a certificate and its key. Give both --tls-cert and --tls-key.")
-    if not on_loopback:
+    if not is_loopback:
         raise BadInput(
             f"--listen {args.listen} is off loopback, where tokens need TLS. "
             "Add --tls-cert and --tls-key."

@@ -1,0 +1,85 @@
+"""What both examples share: how to reach Kafka, and how Tenure frames an Avro record.
+
+A record is the bytes C3 01, the CRC-64-AVRO fingerprint of its writer's schema, and plain Avro.
+"""
+
+import asyncio
+import io
+import json
+import os
+import ssl
+import sys
+from pathlib import Path
+
+import fastavro
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+SCHEMAS = Path(os.environ.get("TENURE_SCHEMAS") or Path(__file__).parents[1] / "schemas" / "avro")
+PREFIX = os.environ.get("TENURE_KAFKA_PREFIX", "")
+JOBS = PREFIX + "tenure.jobs"
+DECISIONS = TopicPartition(PREFIX + "tenure.decisions", 0)
+
+
+def load(path):
+    """A schema's header, and the schema."""
+    schema = json.loads(path.read_text())
+    digest = fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")
+    return b"\xc3\x01" + bytes.fromhex(digest), fastavro.parse_schema(schema)
+
+
+JOB_HEADER, JOB_SCHEMA = load(SCHEMAS / "job_event.avsc")
+DECISION_SCHEMAS = dict(map(load, SCHEMAS.glob("history/decision.*.avsc")))
+
+
+def encode_job_event(name, fields):
+    event = (f"tenure.{name}", fields)  # Name the branch, or fastavro takes the first that fits.
+    fastavro.validate(event, JOB_SCHEMA)  # It would write 1.9 GPUs as 1.
+    out = io.BytesIO()
+    fastavro.schemaless_writer(out, JOB_SCHEMA, event)
+    return JOB_HEADER + out.getvalue()
+
+
+def decode_decision(value):
+    """A decision's name, such as `Place`, and its fields with its `step`, `index` and `time`."""
+    if value[:10] not in DECISION_SCHEMAS:
+        sys.exit(f"error: a newer Tenure wrote this decision. Update the schemas in {SCHEMAS}.")
+    schema, body = DECISION_SCHEMAS[value[:10]], io.BytesIO(value[10:])
+    published = fastavro.schemaless_reader(
+        body, schema, return_record_name=True, return_record_name_override=True
+    )
+    name, fields = published.pop("decision")
+    return name.removeprefix("tenure."), published | fields
+
+
+def connection(bootstrap):
+    """A client's arguments. With TENURE_KAFKA_USER set, it logs in over TLS."""
+    if "TENURE_KAFKA_USER" not in os.environ:
+        return {"bootstrap_servers": bootstrap}
+    return {
+        "bootstrap_servers": bootstrap,
+        "security_protocol": "SASL_SSL",
+        "ssl_context": ssl.create_default_context(cafile=os.environ.get("TENURE_KAFKA_CA_FILE")),
+        "sasl_mechanism": os.environ.get("TENURE_KAFKA_MECHANISM", "SCRAM-SHA-512"),
+        "sasl_plain_username": os.environ["TENURE_KAFKA_USER"],
+        "sasl_plain_password": os.environ.get("TENURE_KAFKA_PASSWORD", ""),
+    }
+
+
+def decision_consumer(bootstrap):
+    # The default isolation would also show the decisions of steps that never committed.
+    consumer = AIOKafkaConsumer(
+        isolation_level="read_committed", auto_offset_reset="earliest", **connection(bootstrap)
+    )
+    consumer.assign([DECISIONS])
+    return consumer
+
+
+def run(main):
+    try:
+        sys.exit(asyncio.run(main))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except KafkaError as error:
+        sys.exit(f"error: {error}. Check --kafka and the TENURE_KAFKA_* variables.")

@@ -1,0 +1,126 @@
+"""Two teams compete for two hosts. Whatever the story claims, it checks against the cluster."""
+
+import asyncio
+import re
+import sys
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+
+from tenure.schemas.api import JobView
+from tenure.schemas.config import Budget, Config, Policy
+from tenure.schemas.errors import TenureError
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.jobs import JobState, Outcome
+from tenure.schemas.units import MINUTE
+from tenure.services.cli.demo import trainer
+from tenure.services.cli.demo.narrator import Narrator
+from tenure.services.client.async_client import AsyncClient
+
+HOSTS = (HostSpec("h100-1", gpus=8, cpus=64), HostSpec("h100-2", gpus=8, cpus=64))
+# The policy's own delays scale with its window, so this shows in seconds what takes hours.
+CONFIG = Config((Budget("language", 50), Budget("vision", 50)), Policy(window=5 * MINUTE))
+
+MIN_RUNTIME_SECONDS = 5
+EVALUATION_STEPS = 20
+STEPS_AFTER_RESUMING = 10
+POLL_SECONDS = 0.05
+
+
+class Story:
+    def __init__(self, client: AsyncClient, folder: Path) -> None:
+        self._client = client
+        self._folder = folder
+        self._narrator = Narrator(client)
+        self._output: dict[int, list[str]] = {}
+        self._listeners = asyncio.TaskGroup()
+
+    async def tell(self) -> None:
+        decisions = asyncio.create_task(self._narrator.tell_decisions())
+        try:
+            async with self._listeners:
+                await self._compete()
+        finally:
+            decisions.cancel()
+        await self._check()
+
+    async def _compete(self) -> None:
+        (self._folder / "more").touch()
+        self._narrator.chapter(
+            "1. Vision is idle, so language borrows its half and trains on all 16 GPUs.\n"
+            f"   Each job declares a minimum runtime of {MIN_RUNTIME_SECONDS}s, and is safe that long."
+        )
+        for _ in HOSTS:
+            await self._submit("language", MIN_RUNTIME_SECONDS)
+        await _until(lambda: all(self._output.values()))
+
+        self._narrator.chapter(
+            "2. Vision wants 8 GPUs. It gets them when a minimum runtime is over."
+        )
+        await self._client.wait(await self._submit("vision", "1h", str(EVALUATION_STEPS)))
+
+        await _until(lambda: any(self._steps(job, "resuming") for job in self._output))
+        await asyncio.sleep(STEPS_AFTER_RESUMING * trainer.STEP_SECONDS)
+        (self._folder / "more").unlink()
+
+    async def _submit(self, budget: str, min_runtime: float | str, *steps: str) -> int:
+        job = await self._client.submit(
+            [sys.executable, "-I", trainer.__file__, str(self._folder), *steps],
+            gpus=8,
+            budget=budget,
+            user=f"{budget}0",
+            min_runtime=min_runtime,
+            folder=self._folder,
+        )
+        if job.accepted.state is JobState.QUEUED:
+            self._narrator.aside(f"job {job.id} waits: {(await job.why()).reason}")
+        heard = self._output[job.id] = []
+        self._listeners.create_task(self._narrator.tell_output(job.id, heard))
+        return job.id
+
+    async def _check(self) -> None:
+        self._narrator.chapter("3. What happened, checked against the cluster's records:")
+        jobs = [await self._client.job(job) for job in self._output]
+        preempted = [job for job in jobs if job.runs[0].outcome is Outcome.PREEMPTED]
+        _claim(len(preempted) == 1, "one job was preempted, and no more")
+        self._check_contract(preempted[0])
+        _claim(all(job.state is JobState.SUCCEEDED for job in jobs), "every job succeeded")
+
+    def _check_contract(self, job: JobView) -> None:
+        lasted = (job.runs[0].notice or 0) - job.runs[0].start
+        _claim(
+            round(lasted, 3) >= MIN_RUNTIME_SECONDS,
+            f"job {job.id} got its notice after {lasted:.1f}s, "
+            f"so it had its minimum runtime of {MIN_RUNTIME_SECONDS}s",
+        )
+        saved, resumed = self._steps(job.id, "got SIGTERM"), self._steps(job.id, "resuming")
+        _claim(
+            saved == resumed != [],
+            f"it came back under the same id, and resumed at step {', '.join(resumed)}, where it stopped",
+        )
+
+    def _steps(self, job: int, news: str) -> list[str]:
+        """The steps at which a job reported this."""
+        return re.findall(rf"^{news}.* at step (\d+)", "\n".join(self._output[job]), re.MULTILINE)
+
+
+async def audit() -> None:
+    """By the real command, which finds the cluster through this process's variables."""
+    print("\n4. The audit checks the journal's hashes and rules, and decides every step again:")
+    print("   $ tenure audit verify", flush=True)
+    command = (sys.executable, "-m", "tenure.services.cli", "audit", "verify")
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    report, _ = await process.communicate()
+    print(textwrap.indent(report.decode(), "   "), end="")
+    _claim(process.returncode == 0, "the audit passed")
+
+
+def _claim(holds: bool, claim: str) -> None:
+    if not holds:
+        raise TenureError(f"the demo cannot say that {claim}. That is a bug: please report it.")
+    print(f"   ok: {claim}", flush=True)
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    while not condition():
+        await asyncio.sleep(POLL_SECONDS)

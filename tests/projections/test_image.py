@@ -1,0 +1,96 @@
+from collections import defaultdict, deque
+from enum import Enum
+from fractions import Fraction
+
+import msgspec
+import pytest
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.transitions import apply_step
+from tenure.projections.image import Image, cluster_from, image_of
+from tenure.services.policy.core import decide
+from tests.support.random_lab import RandomLab, random_steps
+
+# What only remembers an answer, and so need not come back.
+CACHES = {"Meter._faded", "Meter._faded_bucket", "Pool._outlooks"}
+# Here the order of insertion means something. In other dicts it is an accident.
+ORDERED = {"Cluster.hosts", "Cluster.jobs", "Cluster.live", "Cluster.leaves", "Ledger.accounts"}
+
+
+def restored(cluster):
+    return cluster_from(msgspec.json.decode(msgspec.json.encode(image_of(cluster)), type=Image))
+
+
+def state_of(value, path="cluster", field="", above=()):
+    """(Path, field, value) for all that is reachable. It knows no attribute of the folds."""
+    if callable(value) or id(value) in above:
+        return
+    if isinstance(value, int | float | str | Fraction | Enum | msgspec.Struct | set | None):
+        yield path, field, value
+    elif isinstance(value, dict):
+        if field in ORDERED:
+            yield path, field, tuple(value)
+        for key, item in value.items():
+            yield from state_of(item, f"{path}[{key!r}]", field, above)
+    elif isinstance(value, list) and all(type(item) is int for item in value):
+        yield path, field, tuple(value)
+    elif isinstance(value, list | tuple | deque):
+        for index, item in enumerate(value):
+            yield from state_of(item, f"{path}[{index}]", field, above)
+    else:
+        for name in getattr(value, "__slots__", None) or vars(value):
+            if (field := f"{type(value).__name__}.{name}") not in CACHES:
+                item = getattr(value, name)
+                yield from state_of(item, f"{path}.{name}", field, (*above, id(value)))
+
+
+def missed_by_an_image(cluster):
+    before, after = ({p: v for p, _, v in state_of(each)} for each in (cluster, restored(cluster)))
+    return sorted(path for path in before | after if before.get(path, ...) != after.get(path, ...))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_restoring_at_any_step_gives_the_same_later_decisions(seed):
+    """One copy is restored before every step, and others run on from where they were restored."""
+    lab, copies = RandomLab(seed), [Cluster()]
+    for step in lab.steps(200):
+        copies[-1] = restored(copies[-1])
+        for copy in copies:
+            verdict = decide(copy, step.time, [intake.event for intake in step.intakes])
+            assert verdict.answers == [intake.answer for intake in step.intakes], step.number
+            assert (verdict.cycle, verdict.wake_at) == (step.cycle, lab.wake_at), step.number
+        if step.number % 50 == 0:
+            copies.append(restored(lab.cluster))
+
+
+def test_an_image_misses_no_state():
+    """If this fails after a change to the folds, add the new state to `image.py`."""
+    values = defaultdict(set)
+    for seed in range(8):
+        lab = RandomLab(seed)
+        for step in lab.steps(200):
+            if step.number % 10 == 0:
+                assert missed_by_an_image(lab.cluster) == [], (seed, step.number)
+            if step.number % 5 == 0:
+                for _, field, value in state_of(lab.cluster):
+                    if len(values[field]) < 2:
+                        values[field].add(repr(value))
+    # State that never changed here would have passed unseen.
+    pool = lab.cluster.gpus
+    parts = [lab.cluster, pool, pool.ledger]
+    holders = {f"{type(part).__name__}.{name}": part for part in parts for name in vars(part)}
+    plain = {field for field, part in holders.items() if is_empty(part, field)} - CACHES
+    assert {field for field in plain | values.keys() if len(values[field]) < 2} == set()
+
+
+def is_empty(part, field):
+    """An empty collection gives `state_of` nothing to report."""
+    return getattr(part, field.partition(".")[2]) in ({}, [], deque())
+
+
+def test_new_state_would_be_noticed():
+    cluster = Cluster()
+    for step in random_steps(0, 20):
+        apply_step(cluster, step)
+    cluster.gpus.ledger.debts = {"a": 1}
+    assert "cluster.gpus.ledger.debts['a']" in missed_by_an_image(cluster)

@@ -1,0 +1,74 @@
+"""The commands about hosts, budgets, decisions and tokens, against a real cluster."""
+
+import json
+import re
+import signal
+
+import pytest
+
+from tests.support.waiting import wait_until
+
+
+def test_a_drain_says_when_the_host_will_be_empty(two_hosts):
+    two_hosts.client.submit(["sleep", "1000"], gpus=16, min_runtime="2h")
+    drained = two_hosts.tenure("drain", "h-1", "--reason", "fan \x1b[2J").stdout
+    assert re.fullmatch(r"h-1 is draining: it has 1 run, and is empty by .*\(in 2h.*\)\n", drained)
+    states = {host["name"]: host["state"] for host in two_hosts.json("hosts")}
+    assert states == {"h-1": "draining", "h-2": "ready"}
+    assert re.search(r"h-1 +draining +8 +0 .*fan \\x1b.*empty by", two_hosts.tenure("hosts").stdout)
+    assert "\x1b" not in two_hosts.tenure("decisions").stdout
+    assert two_hosts.tenure("undrain", "h-1").stdout == "h-1 is ready\n"
+
+
+def test_budgets_are_shown_as_a_tree(two_hosts):
+    rows = two_hosts.tenure("budgets").stdout.splitlines()[1:]
+    assert [re.match(r"( *\S+) +(\S+)", row).groups() for row in rows] == [
+        ("language", "75.0%"),
+        ("  pretrain", "50.0%"),
+        ("  eval", "25.0%"),
+        ("vision", "25.0%"),
+    ]
+    shares = {budget["name"]: budget["share"] for budget in two_hosts.json("budgets")}
+    assert shares["language/pretrain"] == pytest.approx(0.5)
+
+
+def test_decisions_are_listed_from_the_first_or_for_one_job(two_hosts):
+    job = two_hosts.client.submit(["true"]).wait().id
+    assert two_hosts.decisions()[0]["step"] <= 1
+    lines = two_hosts.tenure("decisions", "--job", job, "--json", "--follow").stdout.splitlines()
+    assert [json.loads(line)["type"] for line in lines] == ["admit", "place", "release", "finish"]
+    assert re.search(rf"place +job {job} on h-\d: ", two_hosts.tenure("decisions").stdout)
+
+
+def test_decisions_are_followed_until_ctrl_c(two_hosts):
+    follower = two_hosts.spawn("decisions", "--follow", env={"PYTHONUNBUFFERED": ""})
+    wait_until(lambda: "add_host" in follower.output, "the first decisions")
+    job = two_hosts.client.submit(["true"]).id
+    wait_until(lambda: re.search(rf"finish +job {job}:", follower.output), "the job's end")
+    assert follower.stop(signal.SIGINT) == 130 and "Traceback" not in follower.output
+
+
+def test_a_token_is_made_used_listed_and_revoked(two_hosts):
+    made = two_hosts.tenure(
+        *["token", "create", "eval0", "--budget", "language/eval"], "--budget=vision"
+    )
+    [secret] = made.stdout.splitlines()
+    theirs = {"TENURE_URL": two_hosts.url, "TENURE_TOKEN": secret, "TENURE_HOME": "/nowhere"}
+    job = two_hosts.job(two_hosts.submit("--", "true", env=theirs))
+    assert (job["user"], job["budget"]) == ("eval0", "language/eval")
+    assert "vision" in two_hosts.refusal("submit", "--budget=language/pretrain", "true", env=theirs)
+    assert "researcher" in two_hosts.refusal("drain", "h-1", env=theirs)
+    listed = two_hosts.tenure("token", "list").stdout
+    [number] = re.findall(r"(\d+) +eval0 +researcher .* language/eval, vision", listed)
+    assert secret not in listed
+    two_hosts.tenure("token", "revoke", number)
+    assert "token" in two_hosts.refusal("jobs", env=theirs)
+
+
+@pytest.mark.parametrize(
+    ("flags", "user", "role"),
+    [("--host h-7", "h-7", "agent"), ("oncall --role operator", "oncall", "operator")],
+)
+def test_a_token_may_be_for_a_host_or_another_role(two_hosts, flags, user, role):
+    token = two_hosts.json("token", "create", *flags.split())
+    assert (token["user"], token["role"], bool(token["secret"])) == (user, role, True)

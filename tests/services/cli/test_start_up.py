@@ -1,0 +1,46 @@
+"""Start-up is on every job's path, so what loads is checked."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tenure.services.cli.main import COMMANDS, main
+
+SLOW = {
+    *("aiohttp", "aiokafka", "asyncio", "fastavro", "faust", "litestar", "logging", "psutil"),
+    *("rich", "sqlalchemy", "sqlite3", "subprocess"),
+    *("tenure.projections", "tenure.streams", "tenure.schemas.decisions"),
+}
+
+
+def loaded_by(code, env=None):
+    script = f"import sys; had = set(sys.modules); {code}; print(*set(sys.modules) - had)"
+    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return set(done.stdout.splitlines()[-1].split())
+
+
+def test_importing_tenure_loads_nothing_else():
+    assert loaded_by("import tenure") == {"tenure"}
+
+
+def test_a_real_submit_loads_only_what_it_uses(shared_lab):
+    code = "from tenure.services.cli.main import main; assert main(['submit', '--', 'true']) == 0"
+    loaded = loaded_by(code, shared_lab.env)
+    assert "tenure.services.client.client" in loaded
+    assert not loaded & SLOW
+
+
+def test_every_public_name_loads():
+    import tenure
+
+    assert all(getattr(tenure, name).__name__ == name for name in tenure.__all__)
+    assert not hasattr(tenure, "Absent")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(command, capsys):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["help", command])
+    assert capsys.readouterr().out.startswith(f"usage: tenure {command}")

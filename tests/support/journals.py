@@ -1,0 +1,39 @@
+"""Turns steps into a stored journal, honest or forged."""
+
+from msgspec.structs import replace
+
+from tenure.schemas.codec import STEPS
+from tenure.services.audit.chain import chain_of
+from tenure.streams.journal import BARRIER, messages_of, stored_form
+from tenure.streams.log import Record
+
+
+def rechained(steps):
+    """Numbered and linked anew, as a forger who knows the format would."""
+    linked, previous = [], ""
+    for number, step in enumerate(steps, 1):
+        linked.append(replace(step, number=number, previous=previous))
+        previous = hash_of(linked[-1])
+    return linked
+
+
+def hash_of(step):
+    return stored_form(STEPS.encode(step)).key.decode()
+
+
+def records_of(steps):
+    forms = (stored_form(STEPS.encode(step)) for step in steps)
+    return [Record(topic, offset, value, key) for offset, (topic, value, key) in enumerate(forms)]
+
+
+def chain_from(records):
+    async def batches():
+        yield records
+
+    return chain_of(batches())
+
+
+async def commit_steps(log, steps):
+    """As one leader's term: a barrier, then each step with its decisions."""
+    async with log.lead() as writer:
+        await writer.commit([BARRIER, *(each for step in steps for each in messages_of(step))])
