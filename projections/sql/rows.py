@@ -22,6 +22,11 @@ def json_text(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def values_of(row: Any) -> Values:
+    """SQLAlchemy's own keys are a subclass of `str`, which msgspec refuses."""
+    return {str(name): value for name, value in row._asdict().items()}
+
+
 def job_row(job: Job) -> Values:
     return {
         "id": job.id,
@@ -66,7 +71,7 @@ def run_row(story: RunStory) -> Values:
 
 
 def run_from(row: Any) -> RunStory:
-    return msgspec.convert(row._asdict() | {"members": msgspec.json.decode(row.members)}, RunStory)
+    return msgspec.convert(values_of(row) | {"members": msgspec.json.decode(row.members)}, RunStory)
 
 
 def host_row(cluster: Cluster, name: str) -> Values:

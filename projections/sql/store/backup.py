@@ -7,6 +7,7 @@ import msgspec
 from sqlalchemy import exc, insert, select, tuple_
 
 from tenure.projections.sql.database import Database
+from tenure.projections.sql.rows import values_of
 from tenure.projections.sql.tables import STORE
 from tenure.schemas.errors import BadInput
 
@@ -24,7 +25,7 @@ async def dump(database: Database) -> AsyncIterator[bytes]:
     for table in STORE:
         first = query = select(table).order_by(*table.primary_key).limit(ROWS_PER_RECORD)
         while found := await database.read(query):
-            rows = [{str(name): value for name, value in row._asdict().items()} for row in found]
+            rows = list(map(values_of, found))
             yield msgspec.msgpack.encode((str(table.name), rows))
             last = tuple(rows[-1][column.name] for column in table.primary_key)
             query = first.where(tuple_(*table.primary_key) > last)
