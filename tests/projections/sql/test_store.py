@@ -1,0 +1,119 @@
+"""Tokens, environments and output, and their backup, on both databases."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+from sqlalchemy import select
+
+from tenure.projections.sql import tables
+from tenure.projections.sql.store import Environments, Output, Tokens, backup, dump, load, output
+from tenure.projections.sql.store.environments import KEPT_FOR, Environment
+from tenure.schemas.api import OutputChunk, Role, TokenRequest
+from tenure.schemas.errors import BadInput
+
+VARIABLES = {"HOME": "/home/ada", "GREETING": "blé 学習"}
+
+
+async def contents(database):
+    return [await database.read(select(t).order_by(*t.primary_key)) for t in tables.STORE]
+
+
+async def test_a_token_is_kept_as_a_hash_and_its_id_is_never_given_again(either_database):
+    tokens = Tokens(either_database)
+    made = await tokens.create(TokenRequest("ada", Role.MANAGER, ("vision", "language")))
+    assert await tokens.find(made.secret) == replace(made, secret=None)
+    assert await tokens.find(made.secret[:-1]) is None
+    assert made.secret.removeprefix("tenure_") not in str(await contents(either_database))
+
+    assert [(await tokens.revoke(made.id)).user for _ in range(2)] == ["ada", "ada"]
+    assert (await tokens.find(made.secret), await tokens.all()) == (None, [])
+    later = await asyncio.gather(*(tokens.create(TokenRequest("bo")) for _ in range(5)))
+    assert sorted(token.id for token in later) == [2, 3, 4, 5, 6]
+
+
+async def test_an_environment_is_stored_once_and_outlives_its_api(either_database):
+    environment = Environment.of(VARIABLES)
+    for same in (environment, Environment.of(dict(reversed(VARIABLES.items())))):
+        await Environments(either_database).save([same], now=1)
+    assert len(await either_database.read(select(tables.environments))) == 1
+    assert await Environments(either_database).find(environment.digest) == VARIABLES
+
+
+async def test_an_environment_that_expired_can_be_saved_again(either_database):
+    environments, environment = Environments(either_database), Environment.of(VARIABLES)
+    await environments.save([environment], now=1)
+    await Environments(either_database).expire([], now=KEPT_FOR + 2)
+    assert await Environments(either_database).find(environment.digest) is None
+    await environments.save([environment], now=KEPT_FOR + 3)
+    assert await Environments(either_database).find(environment.digest) == VARIABLES
+
+
+async def test_output_that_is_sent_again_is_stored_once_up_to_the_limit(
+    either_database, monkeypatch
+):
+    monkeypatch.setattr(output, "STREAM_BYTES", 8)
+    store = Output(either_database)
+    for offset, data in ((0, b"a\0c"), (0, b"a\0c"), (1, b"\0c\xffe"), (5, b"fghij"), (10, b"k")):
+        await store.add(1, OutputChunk(1, "h-1", offset, data))
+    await store.add(1, OutputChunk(2, "h-1", 0, b"again"))
+    await store.add(2, OutputChunk(1, "h-1", 0, b"another job"))
+    chunks, _ = await store.page(1, 0)
+    assert [(each.run, each.offset, each.data) for each in chunks] == [
+        (1, 0, b"a\0c"),
+        (1, 3, b"\xffe"),
+        (1, 5, b"fgh"),
+        (2, 0, b"again"),
+    ]
+
+
+async def test_a_reader_misses_no_chunk_of_hosts_that_write_at_once(either_database):
+    store, hosts = Output(either_database), [f"h-{number}" for number in range(12)]
+    writing = asyncio.gather(*(store.add(1, OutputChunk(1, host, 0, b"x")) for host in hosts))
+    seen, after, done = [], 0, False
+    while not done:
+        done = writing.done()
+        chunks, after = await store.page(1, after)
+        seen += [chunk.host for chunk in chunks]
+    await writing
+    assert sorted(seen) == sorted(hosts)
+
+
+async def test_a_page_ends_with_the_chunk_that_fills_it(either_database):
+    store, size = Output(either_database), output.PAGE_BYTES // 2 + 1
+    for number in range(3):
+        await store.add(1, OutputChunk(1, "h-1", number * size, bytes(size)))
+    first, after = await store.page(1, 0)
+    second, _ = await store.page(1, after)
+    assert [(len(page), output.is_last_page(page)) for page in (first, second)] == [
+        (2, False),
+        (1, True),
+    ]
+
+
+@pytest.fixture
+async def filled(tmp_path, open_database, monkeypatch):
+    monkeypatch.setattr(backup, "ROWS_PER_RECORD", 2)
+    database = await open_database(tmp_path / "filled.db")
+    await Tokens(database).create(TokenRequest("ada"))
+    await Environments(database).save([Environment.of(VARIABLES)], now=1)
+    for number in range(5):
+        await Output(database).add(1 + number % 2, OutputChunk(1, "h-1", number, b"\xff"))
+    return database
+
+
+async def test_a_backup_moves_between_the_kinds(filled, either_database, open_database, tmp_path):
+    assert await load(either_database, [record async for record in dump(filled)]) == 7
+    back = await open_database(tmp_path / "back.db")
+    await load(back, [record async for record in dump(either_database)])
+    assert await contents(back) == await contents(either_database) == await contents(filled)
+
+
+async def test_a_backup_is_loaded_whole_and_only_into_an_empty_store(filled, either_database):
+    records = [record async for record in dump(filled)]
+    for damage in (records[0], records[-1][:-1]):
+        with pytest.raises(BadInput, match="damaged"):
+            await load(either_database, [*records, damage])
+        assert not any(await contents(either_database))
+    with pytest.raises(BadInput, match="already holds tokens"):
+        await load(filled, records)
