@@ -1,5 +1,6 @@
 """What the HTTP API takes and gives, as JSON. Times and durations here are in seconds."""
 
+import re
 from enum import StrEnum
 from typing import Any
 
@@ -16,6 +17,10 @@ MAX_BODY_BYTES = 16 * 1024 * 1024
 # Each response gives the step that it is as of. Sent back, it keeps any API from answering as of
 # an earlier one.
 STEP_HEADER = "tenure-step"
+
+
+def step_in(header: str | None) -> int | None:
+    return int(header) if header and re.fullmatch("[0-9]{1,18}", header) else None
 
 
 class Role(StrEnum):

@@ -28,7 +28,7 @@ class Backend:
         self.authenticator = Authenticator(self.tokens)
 
     def views(self) -> Views:
-        """Of this moment: do not keep them over an `await`."""
+        """Of this moment: do not use them once the follower has moved on."""
         return Views(self.cluster, self.follower.now())
 
     async def job_view(self, job: Job, token: TokenView) -> JobView:

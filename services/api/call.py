@@ -6,7 +6,7 @@ from litestar import Request
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 
-from tenure.schemas.api import STEP_HEADER, TokenView
+from tenure.schemas.api import STEP_HEADER, TokenView, step_in
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_name_fault
 from tenure.services.api import checks
@@ -48,6 +48,4 @@ async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandle
         takes = ", ".join(sorted(known)) or "none"
         raise BadInput(f"there is no parameter {min(unknown)[:64]!r}. This route takes: {takes}.")
 
-    seen = call.headers.get(STEP_HEADER, "")[:18]
-    if seen.isascii() and seen.isdigit() and int(seen) > backend.follower.step:
-        await backend.follower.level()
+    await backend.follower.reach(step_in(call.headers.get(STEP_HEADER)) or 0)

@@ -21,6 +21,7 @@ from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
 PATIENCE_SECONDS = 5.0  # with the log, the decision service or the processor
+USUAL_LAG_SECONDS = 0.1  # Waiting so long costs less than asking Kafka where the journal ends.
 ENDED_RUNS_KEPT = 10_000  # SQL has the rest
 EVERY_STEP = object()
 
@@ -64,6 +65,12 @@ class Follower:
         async with aclosing(self.replica.follow(self.log)) as steps:
             async for step in steps:
                 self._note(step)
+                await self.replica.keep_snapshot()  # for an API on a machine of its own
+
+    async def reach(self, step: int) -> None:
+        """Wait for a step that a caller has seen, unless the journal ends before it."""
+        if not await self.bell.until(EVERY_STEP, lambda: self.step >= step, USUAL_LAG_SECONDS):
+            await self.level()
 
     async def level(self) -> None:
         """Wait for what the journal holds now. Another API may have told the caller of it."""

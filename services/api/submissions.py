@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.store.environments import Environment
-from tenure.schemas.api import Role, Submission, TokenView
+from tenure.schemas.api import Role, Submission, TokenView, Why
 from tenure.schemas.config import is_within
 from tenure.schemas.decisions import Admit, Refuse
 from tenure.schemas.errors import BadInput, TenureError
@@ -69,6 +71,18 @@ async def submit(backend: Backend, batch: Sequence[Prepared]) -> list[Job | Tenu
     asked = iter(await backend.asker.ask_all(Topic.JOBS, [each.event for each in new], advice))
     answers = [repeats.get(number) or next(asked) for number in range(len(batch))]
     return [error_in(each) or await backend.lookup.job(_job_in(each)) for each in answers]
+
+
+async def rehearse(backend: Backend, request: JobRequest) -> Why:
+    """What `submit` would lead to. It raises what `submit` would give as an error."""
+    answer = (await _repeats(backend, [request])).get(0) or (judge(backend.cluster, request),)
+    if error := error_in(answer):
+        raise error
+    if isinstance(answer[0], Admit):
+        return backend.views().explainer.what_if(request)
+    earlier = await backend.lookup.job(_job_in(answer))
+    why = backend.views().why(earlier)
+    return replace(why, reason=f"the key has made job {earlier.id} already. {why.reason}")
 
 
 async def _repeats(backend: Backend, requests: Sequence[JobRequest]) -> dict[int, Answer]:

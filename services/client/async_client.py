@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
-from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from tenure.schemas.api import JobView, OutputChunk, Why
 from tenure.services.client import cluster_calls, job_calls
 from tenure.services.client.async_connections import AsyncConnections
+from tenure.services.client.bookmark import Bookmark
 from tenure.services.client.dialogue import Dialogue, Feed, Reply, Request, log_notice
 from tenure.services.client.endpoint import Locator
+from tenure.services.client.signatures import described_as
 from tenure.services.client.submission import Duration, prepare
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ T = TypeVar("T")
 def _method(
     call: Callable[P, Dialogue[T]],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
-    @wraps(call, assigned=("__name__", "__doc__"))
+    @described_as(call)
     async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await client._finish(call(*args, **kwargs))
 
@@ -33,7 +34,7 @@ def _method(
 def _giving_a_job(
     call: Callable[P, Dialogue[JobView]],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, "AsyncJob"]]:
-    @wraps(call, assigned=("__name__", "__doc__"))
+    @described_as(call)
     async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> "AsyncJob":
         return AsyncJob(client, await client._finish(call(*args, **kwargs)))
 
@@ -53,6 +54,7 @@ class AsyncClient:
     ) -> None:
         self._locator = Locator(url, token, ca_file)
         self._connections = AsyncConnections()
+        self._bookmark = Bookmark()
         self._on_outage = on_outage
 
     prepare = staticmethod(prepare)
@@ -125,7 +127,10 @@ class AsyncClient:
         if request.pause:
             await asyncio.sleep(request.pause)
             self._locator.doubt()
-        return await self._connections.exchange(self._locator.endpoint(), request)
+        request = self._bookmark.stamped(request)
+        reply = await self._connections.exchange(self._locator.endpoint(), request)
+        self._bookmark.note(request, reply)
+        return reply
 
 
 class AsyncJob:

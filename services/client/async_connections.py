@@ -2,6 +2,7 @@
 
 import aiohttp
 
+from tenure.schemas.api import STEP_HEADER, step_in
 from tenure.services.client.dialogue import (
     CONNECT_SECONDS,
     Reply,
@@ -25,10 +26,12 @@ class AsyncConnections:
                 request.method,
                 f"{endpoint.address}{request.path}",
                 data=request.body,
+                headers=request.headers(),
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=request.timeout),
             ) as response:
-                return Response(response.status, await response.read())
+                step = step_in(response.headers.get(STEP_HEADER))
+                return Response(response.status, await response.read(), step)
         except aiohttp.ClientConnectorCertificateError as error:
             return unreachable(endpoint.address, error.certificate_error)
         except aiohttp.ClientConnectorError as error:

@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterator
-from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from tenure.schemas.api import JobView, OutputChunk, Why
 from tenure.services.client import cluster_calls, job_calls
+from tenure.services.client.bookmark import Bookmark
 from tenure.services.client.connections import Connections
 from tenure.services.client.dialogue import Dialogue, Feed, Reply, Request, log_notice
 from tenure.services.client.endpoint import Locator
+from tenure.services.client.signatures import described_as
 from tenure.services.client.submission import Duration, prepare
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 
 def _method(call: Callable[P, Dialogue[T]]) -> Callable[Concatenate["Client", P], T]:
-    @wraps(call, assigned=("__name__", "__doc__"))
+    @described_as(call)
     def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return client._finish(call(*args, **kwargs))
 
@@ -31,7 +32,7 @@ def _method(call: Callable[P, Dialogue[T]]) -> Callable[Concatenate["Client", P]
 def _giving_a_job(
     call: Callable[P, Dialogue[JobView]],
 ) -> Callable[Concatenate["Client", P], "Job"]:
-    @wraps(call, assigned=("__name__", "__doc__"))
+    @described_as(call)
     def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> "Job":
         return Job(client, client._finish(call(*args, **kwargs)))
 
@@ -55,6 +56,7 @@ class Client:
     ) -> None:
         self._locator = Locator(url, token, ca_file)
         self._connections = Connections()
+        self._bookmark = Bookmark()
         self._on_outage = on_outage
 
     prepare = staticmethod(prepare)
@@ -127,7 +129,10 @@ class Client:
         if request.pause:
             time.sleep(request.pause)
             self._locator.doubt()
-        return self._connections.exchange(self._locator.endpoint(), request)
+        request = self._bookmark.stamped(request)
+        reply = self._connections.exchange(self._locator.endpoint(), request)
+        self._bookmark.note(request, reply)
+        return reply
 
 
 class Job:

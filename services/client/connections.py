@@ -5,6 +5,7 @@ import select
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
+from tenure.schemas.api import STEP_HEADER, step_in
 from tenure.services.client.dialogue import (
     CONNECT_SECONDS,
     Reply,
@@ -68,11 +69,12 @@ def _connect(endpoint: Endpoint) -> HTTPConnection:
 def _send(connection: HTTPConnection, endpoint: Endpoint, request: Request) -> Response:
     connection.sock.settimeout(request.timeout)
     path = endpoint.address.prefix + request.path
+    headers = endpoint.headers() | request.headers()
     # A server that refuses a large body may hang up before it has all of it, and still say why.
     with suppress(BrokenPipeError, ConnectionResetError):
-        connection.request(request.method, path, request.body, endpoint.headers())
+        connection.request(request.method, path, request.body, headers)
     response = connection.getresponse()
-    return Response(response.status, response.read())
+    return Response(response.status, response.read(), step_in(response.getheader(STEP_HEADER)))
 
 
 def _is_open(connection: HTTPConnection) -> bool:

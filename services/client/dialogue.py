@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from tenure.schemas.api import MAX_WAIT_SECONDS, Problem
+from tenure.schemas.api import MAX_WAIT_SECONDS, STEP_HEADER, Problem
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.frozen import Frozen
 from tenure.services.client.endpoint import HOW_TO_START, Address
@@ -35,7 +35,8 @@ _WORTH_RETRYING = frozenset({429, 502, 503, 504})
 class Request(Frozen, frozen=True):
     """One HTTP request, to be sent after `pause` seconds and answered within `timeout`.
 
-    `notice` is for the caller's user, when an outage has begun to last.
+    `notice` is for the caller's user, when an outage has begun to last. The answer must be as of
+    `step` or later.
     """
 
     method: str
@@ -44,11 +45,16 @@ class Request(Frozen, frozen=True):
     timeout: float
     pause: float = 0
     notice: str | None = None
+    step: int = 0
+
+    def headers(self) -> dict[str, str]:
+        return {STEP_HEADER: str(self.step)} if self.step else {}
 
 
 class Response(Frozen, frozen=True):
     status: int
     body: bytes
+    step: int | None = None
 
 
 class Outage(Frozen, frozen=True):

@@ -7,19 +7,21 @@ TYPE_CHECKING = False  # `typing` is slow to load
 
 if TYPE_CHECKING:
     from tenure.schemas.errors import BadInput, TenureError, Unavailable
-    from tenure.services.client.async_client import AsyncClient, AsyncJob
-    from tenure.services.client.client import Client, Job
+    from tenure.services.client.async_client import AsyncClient, AsyncJob, AsyncSubscription
+    from tenure.services.client.client import Client, Job, Subscription
     from tenure.services.client.errors import Conflict, Denied, NotFound, Unconfirmed, WaitTimeout
 
 __all__ = [
     "AsyncClient",
     "AsyncJob",
+    "AsyncSubscription",
     "BadInput",
     "Client",
     "Conflict",
     "Denied",
     "Job",
     "NotFound",
+    "Subscription",
     "TenureError",
     "Unavailable",
     "Unconfirmed",
@@ -28,8 +30,8 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "tenure.schemas.errors": ("BadInput", "TenureError", "Unavailable"),
-    "tenure.services.client.async_client": ("AsyncClient", "AsyncJob"),
-    "tenure.services.client.client": ("Client", "Job"),
+    "tenure.services.client.async_client": ("AsyncClient", "AsyncJob", "AsyncSubscription"),
+    "tenure.services.client.client": ("Client", "Job", "Subscription"),
     "tenure.services.client.errors": (
         "Conflict",
         "Denied",

@@ -91,11 +91,12 @@ class Lab:
         """The server, its task and its URL."""
         sock = self._stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         server = ApiServer(self.log, self.database, sock, **options)
-        task, ready = self.start(server), asyncio.create_task(server.ready.wait())
+        task, ready = asyncio.create_task(server.run()), asyncio.create_task(server.ready.wait())
         await asyncio.wait([task, ready], return_when=asyncio.FIRST_COMPLETED)
         await stop(ready)
         if task.done():
             task.result()
+        self._stack.push_async_callback(stop, task)
         scheme = "https" if options.get("tls") else "http"
         return server, task, f"{scheme}://127.0.0.1:{sock.getsockname()[1]}"
 

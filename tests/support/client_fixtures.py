@@ -17,7 +17,8 @@ BUDGETS = {"language": 3, "vision": 1, "language/pretrain": 2, "language/eval": 
 @pytest.fixture(scope="module")
 def shared_lab(tmp_path_factory):
     config = pretend_config(hosts=2, budgets=BUDGETS, grace="1m", debug_lane=False)
-    with LiveCluster(tmp_path_factory.mktemp("lab"), config) as cluster:
+    strict = {"PYTHONWARNINGS": "error::DeprecationWarning"}  # for the services and every command
+    with LiveCluster(tmp_path_factory.mktemp("lab"), config, env=strict) as cluster:
         yield cluster
 
 

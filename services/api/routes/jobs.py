@@ -21,6 +21,7 @@ from tenure.schemas.events import CancelRequested
 from tenure.services.api import submissions
 from tenure.services.api.call import Call
 from tenure.services.api.checks import Wait, Whole
+from tenure.services.api.listing import summaries
 from tenure.services.api.rights import Action, require_reach
 
 
@@ -47,10 +48,12 @@ async def submit_batch(request: Call, data: JSONBody[list[Submission]]) -> list[
             prepared.append(submissions.prepare(submission, request.user, backend.cluster))
         except TenureError as fault:
             faults[number] = fault
-    outcomes, views = iter(await submissions.submit(backend, prepared)), backend.views()
+    asked = iter(await submissions.submit(backend, prepared))
+    outcomes = [faults.get(number) or next(asked) for number in range(len(data))]
+    jobs = iter(await summaries(backend, [each for each in outcomes if isinstance(each, Job)]))
     return [
-        BatchResult(views.summary(each)) if isinstance(each, Job) else BatchResult(error=str(each))
-        for each in (faults.get(number) or next(outcomes) for number in range(len(data)))
+        BatchResult(next(jobs)) if isinstance(each, Job) else BatchResult(error=str(each))
+        for each in outcomes
     ]
 
 
@@ -58,7 +61,7 @@ async def submit_batch(request: Call, data: JSONBody[list[Submission]]) -> list[
 async def dry_run(request: Call, data: JSONBody[Submission]) -> Why:
     """What would become of the job if it were submitted now. Changes nothing."""
     prepared = submissions.prepare(data, request.user, request.backend.cluster)
-    return request.backend.views().explainer.what_if(prepared.request)
+    return await submissions.rehearse(request.backend, prepared.request)
 
 
 @get("/", action=Action.LOOK)
@@ -72,7 +75,7 @@ async def list_jobs(
 ) -> list[JobSummary]:
     """Jobs by rising id, from those `after` an id. A page shorter than `limit` is the last."""
     jobs = await request.backend.lookup.jobs(all, user, budget, after, limit)
-    return list(map(request.backend.views().summary, jobs))
+    return await summaries(request.backend, jobs)
 
 
 @get("/{id:int}", action=Action.LOOK)

@@ -24,7 +24,9 @@ def configure(parser: ArgumentParser) -> None:
         help="a budget that it may use; repeat for more, with the default first",
     )
     roles = [role.value for role in Role]
-    create.add_argument("--role", choices=roles, metavar="ROLE", help=f"{', '.join(roles)} (default: researcher)")
+    create.add_argument(
+        "--role", choices=roles, metavar="ROLE", help=f"{', '.join(roles)} (default: researcher)"
+    )
     listing = actions.add_parser("list", help="list the tokens in force")
     revoke = actions.add_parser("revoke", help="end a token")
     revoke.add_argument("token", type=identifier, metavar="ID", help="from `tenure token list`")

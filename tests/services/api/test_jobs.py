@@ -93,12 +93,12 @@ async def test_an_api_that_trails_the_journal_catches_up_before_it_denies_a_job(
 
 
 async def test_a_job_that_left_the_fold_looks_the_same_and_keeps_its_key(either_lab, forgetful):
-    lab, admin, views = either_lab, either_lab.admin, []
+    lab, admin = either_lab, either_lab.admin
     await stop(lab.processing)
     for id, budget in enumerate(["language/eval", "vision", "language/pretrain", "vision"], 1):
-        await admin.submit(key=f"key{id}", budget=budget, user=f"user{id % 2}", time_limit=60)
-        views.append(await admin.finish(id))
+        await admin.submit(key=f"key{id}", budget=budget, user=f"user{id % 2}", time_limit=600)
     await admin.submit(budget="language/eval")
+    views = [await admin.finish(id) for id in range(1, 5)]
     assert list(lab.backend.cluster.jobs) == [4, 5]
 
     asked_early = asyncio.create_task(admin.get("jobs/1"))
@@ -115,7 +115,7 @@ async def test_a_job_that_left_the_fold_looks_the_same_and_keeps_its_key(either_
     assert (await ids(budget="language"), await ids(budget="LANGUAGE")) == ([1, 3, 5], [])
     assert (await ids(user="user0"), await ids(user="\0")) == ([2, 4], [])
 
-    again = submission(key="key1", budget="language/eval", user="user1", time_limit=60)
+    again = submission(key="key1", budget="language/eval", user="user1", time_limit=600)
     assert await admin.post("jobs", again | {"environment": {"SHELL": "another"}}) == views[0]
     assert "job 1" in await admin.refusal(409, "POST", "jobs", again | {"gpus": 2})
     assert (await admin.post("jobs", again | {"user": "user0"}))["id"] == 6
@@ -191,7 +191,7 @@ async def test_output_is_followed_to_its_end_also_from_another_api(either_lab, m
 
 
 async def test_the_store_expires_only_what_no_live_job_needs(either_lab):
-    lab, admin, backend = either_lab, either_lab.admin, either_lab.backend
+    admin, backend = either_lab.admin, either_lab.backend
     for id in (1, 2):
         await admin.submit(environment={"JOB": str(id)})
         await admin.post(f"agent/h-1/jobs/{id}/output", chunk(0, b"text"))

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tenure.schemas.api import Role
 from tenure.services.api import authentication
 from tests.support.api import Caller, submission
@@ -73,6 +75,7 @@ async def test_every_route_with_every_role(either_lab):
     assert found == expected
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
 async def test_the_openapi_document_has_just_those_routes_each_behind_a_token(lab):
     status, document = await Caller(lab.session, lab.url, None).send("GET", "/openapi.json")
     assert status == 200

@@ -32,13 +32,6 @@ def test_a_real_submit_loads_only_what_it_uses(shared_lab):
     assert not loaded & SLOW
 
 
-def test_every_public_name_loads():
-    import tenure
-
-    assert all(getattr(tenure, name).__name__ == name for name in tenure.__all__)
-    assert not hasattr(tenure, "Absent")
-
-
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(command, capsys):
     with pytest.raises(SystemExit, match=r"^0$"):

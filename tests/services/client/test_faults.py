@@ -11,6 +11,7 @@ from threading import Thread
 import pytest
 
 from tenure import BadInput, TenureError, Unavailable, Unconfirmed
+from tenure.schemas.api import STEP_HEADER
 from tenure.services.client import dialogue, job_calls
 
 HANG_UP = None
@@ -26,12 +27,15 @@ class Scripted(BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.heard.append((self.client_address, self.path, body))
+        self.server.steps.append(self.headers.get(STEP_HEADER))
         replies = self.server.replies
         reply = replies.pop(0) if len(replies) > 1 else replies[0]
         self.close_connection = reply is HANG_UP
         if reply is not HANG_UP:
             self.send_response(reply[0])
             self.send_header("Location", "/elsewhere")
+            for step in reply[2:]:
+                self.send_header(STEP_HEADER, step)
             self.send_header("Content-Length", str(len(reply[1])))
             self.end_headers()
             self.wfile.write(reply[1])
@@ -45,7 +49,7 @@ class Scripted(BaseHTTPRequestHandler):
 @contextmanager
 def serving(*replies, tls=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as server:
-        server.replies, server.heard = list(replies), []
+        server.replies, server.heard, server.steps = list(replies), [], []
         server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
@@ -93,6 +97,17 @@ def test_a_submission_is_retried_with_one_key_and_then_gives_that_key(make_clien
         make_client(server.url, "token").submit(["true"])
     assert len(server.heard) > 1
     assert {json.loads(body)["key"] for _, _, body in server.heard} == {info.value.key}
+
+
+def test_each_request_names_the_last_step_that_was_answered_for(make_client):
+    def at(step):
+        return (*EMPTY_LIST, step)
+
+    with serving(at("7"), (*BUSY, "3"), at("9"), at("soon"), at("2"), EMPTY_LIST) as server:
+        client = make_client(server.url, "token")
+        for _ in range(5):
+            client.hosts()
+    assert server.steps == [None, "7", "7", "9", "9", "2"]
 
 
 def test_a_token_is_not_asked_for_twice(make_client):
