@@ -36,7 +36,8 @@ def test_a_job_is_safe_for_its_minimum_then_preempted_and_comes_back(new_cluster
     signal_time, protected_until = map(float, signalled.split())
     one, two = cluster.job(first)["runs"]
     (between,) = cluster.job(second)["runs"]
-    assert signal_time >= protected_until >= one["start"] + 3 - 0.001
+    assert signal_time >= one["start"] + 3 - 0.001
+    assert signal_time >= protected_until > one["start"] + 2 - 0.001  # It is rounded down.
     assert (one["outcome"], two["outcome"]) == ("preempted", "finished")
     assert one["end"] <= between["start"] <= between["end"] <= two["start"]
     (preempt,) = [each for each in cluster.decisions() if each["type"] == "preempt"]

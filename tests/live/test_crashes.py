@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from threading import Event
 
 import psutil
@@ -52,6 +52,15 @@ def test_jobs_run_on_while_it_is_down_and_one_that_ends_keeps_its_code(new_clust
     assert len(marks(cluster)) == 2
 
 
+def submit_surely(client, command, terms):
+    def acknowledged():
+        with suppress(Unavailable):
+            return client.submit(command, **terms).id
+        return None
+
+    return wait_until(acknowledged, "a submission to be answered")
+
+
 def submit_until(enough, cluster, seed):
     """Keep a few jobs waiting, through any outage. Gives each job's GPUs and exit code, by id."""
     choose, client, expected = random.Random(seed), cluster.client, {}
@@ -61,15 +70,8 @@ def submit_until(enough, cluster, seed):
         # Only a job on one host fails: a gang's failure could stop a rank before its mark.
         code = code if gpus <= 8 else 0
         script = f"echo {mark} >> marks; sleep {choose.uniform(0, 0.2):.2f}; exit {code}"
-
-        def acknowledged(script=script, gpus=gpus, key=len(expected)):
-            try:
-                terms = {"gpus": gpus, "key": str(key), "folder": cluster.folder}
-                return client.submit(["sh", "-c", script], **terms).id
-            except Unavailable:
-                return None
-
-        expected[wait_until(acknowledged, "a submission to be answered")] = gpus, code
+        terms = {"gpus": gpus, "key": str(len(expected)), "folder": cluster.folder}
+        expected[submit_surely(client, ["sh", "-c", script], terms)] = gpus, code
         wait_until(lambda: enough.is_set() or len(expected) - started(cluster) < MOST_UNSTARTED)
     return expected
 

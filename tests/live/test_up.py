@@ -23,9 +23,7 @@ def mode(path):
 
 def admin_events(cluster):
     with closing(sqlite3.connect(cluster.home / "log.db")) as log:
-        return log.execute("SELECT count(*) FROM records WHERE topic = 'tenure.admin'").fetchone()[
-            0
-        ]
+        return len(log.execute("SELECT 1 FROM records WHERE topic = 'tenure.admin'").fetchall())
 
 
 def shares(cluster):

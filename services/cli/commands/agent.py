@@ -1,7 +1,6 @@
 """`tenure agent`: joins this machine to a cluster, and runs its share of the jobs."""
 
 import asyncio
-import getpass
 import os
 import re
 from argparse import ArgumentParser, Namespace
@@ -15,13 +14,14 @@ from tenure.schemas.text_file import read_lines
 from tenure.schemas.units import plural
 from tenure.services.agent.agent import run_agents
 from tenure.services.agent.devices import this_machine
+from tenure.services.cli.startup.account import account
 from tenure.services.cli.startup.foreground import run_until_stopped, say
 from tenure.services.client.home import Home
 from tenure.streams.log import Log
 
 ROOT_STATE_FOLDER = Path("/var/lib/tenure-agent")
 MAX_TOKEN_FILE_LINES = 100
-HOW_TO_GET_A_TOKEN = "An administrator makes one with `tenure token create HOST --role agent`."
+HOW_TO_GET_A_TOKEN = "An administrator makes one with `tenure token create --host NAME`."
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -87,20 +87,13 @@ async def _announce(host: HostSpec, as_owner: bool, joined: asyncio.Event) -> No
         say("Each job runs as its owner's account on this host, and never as root.")
     else:
         say(
-            f"Every job runs as {_own_account()}, whoever submitted it: that suits one person or "
+            f"Every job runs as {account()}, whoever submitted it: that suits one person or "
             "a team that trusts each other. Run the agent as root to use each owner's account."
         )
     await joined.wait()
     model = f" ({host.gpu_model})" if host.gpu_model else ""
     gpus, cpus = plural(host.gpus, "GPU"), plural(host.cpus, "CPU")
     say(f"ready: {host.name} has joined with {gpus}{model} and {cpus}")
-
-
-def _own_account() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return f"user {os.getuid()}"
 
 
 def _token(args: Namespace) -> str:

@@ -28,12 +28,13 @@ CLEAN_UP_SECONDS = 15
 NEXT_STEPS = """
 The demo's cluster is gone. To run your own jobs on this machine:
 {activate}
-    tenure up &                           # its data is in ~/.tenure; wait for `ready`
+    tenure up &                           # keeps its data in ~/.tenure; wait for `ready`
     tenure run -- python -c 'print(6*7)'  # streams the output, and exits with the job's code
-    tenure submit --gpus 1 --min-runtime 1h -- python train.py
+    tenure hosts                          # shows the GPUs that it found
+    tenure submit --gpus 1 --min-runtime 1h -- python your_training.py  # with no GPU: --gpus 0
     tenure jobs
 
-For budgets, pretend hosts or a whole lab, see docs/operating.md."""
+For jobs, see docs/jobs.md. For budgets, pretend hosts or a whole lab, see docs/operating.md."""
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -10,6 +10,7 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import plural
 from tenure.services.cli import backends
 from tenure.services.cli.startup import listening
+from tenure.services.cli.startup.account import account
 from tenure.services.cli.startup.foreground import ready, run_until_stopped, say
 from tenure.services.cli.startup.home_lock import locked
 from tenure.services.client.home import Home
@@ -51,7 +52,6 @@ def run(args: Namespace) -> None:
 async def _serve(args: Namespace, home: Home, config: Config | None, hosts: OwnHosts) -> None:
     listener = listening.listen(args, home)
     # The services take a second to load, so a mistake is reported before they do.
-    from tenure.services.cli.startup.admin_token import account
     from tenure.services.cli.startup.all_services import all_services
 
     if hosts == ():

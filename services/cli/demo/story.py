@@ -1,7 +1,9 @@
 """Two teams compete for two hosts. Whatever the story claims, it checks against the cluster."""
 
 import asyncio
+import os
 import re
+import subprocess
 import sys
 import textwrap
 from collections.abc import Callable
@@ -25,6 +27,7 @@ MIN_RUNTIME_SECONDS = 5
 EVALUATION_STEPS = 20
 STEPS_AFTER_RESUMING = 10
 POLL_SECONDS = 0.05
+OUTRANK_THE_HOME = {"TENURE_URL", "TENURE_KAFKA", "TENURE_DATABASE"}  # and may name a real cluster
 
 
 class Story:
@@ -48,7 +51,7 @@ class Story:
         (self._folder / "more").touch()
         self._narrator.chapter(
             "1. Vision is idle, so language borrows its half and trains on all 16 GPUs.\n"
-            f"   Each job declares a minimum runtime of {MIN_RUNTIME_SECONDS}s, and is safe that long."
+            f"   Each job is safe for the minimum runtime that it declares: {MIN_RUNTIME_SECONDS}s."
         )
         for _ in HOSTS:
             await self._submit("language", MIN_RUNTIME_SECONDS)
@@ -96,7 +99,8 @@ class Story:
         saved, resumed = self._steps(job.id, "got SIGTERM"), self._steps(job.id, "resuming")
         _claim(
             saved == resumed != [],
-            f"it came back under the same id, and resumed at step {', '.join(resumed)}, where it stopped",
+            "it came back under the same id, "
+            f"and resumed at step {', '.join(resumed)}, where it stopped",
         )
 
     def _steps(self, job: int, news: str) -> list[str]:
@@ -105,11 +109,12 @@ class Story:
 
 
 async def audit() -> None:
-    """By the real command, which finds the cluster through this process's variables."""
+    """By the real command, which finds the cluster through this process's TENURE_HOME."""
     print("\n4. The audit checks the journal's hashes and rules, and decides every step again:")
     print("   $ tenure audit verify", flush=True)
     command = (sys.executable, "-m", "tenure.services.cli", "audit", "verify")
-    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    env = {name: value for name, value in os.environ.items() if name not in OUTRANK_THE_HOME}
+    process = await asyncio.create_subprocess_exec(*command, env=env, stdout=subprocess.PIPE)
     report, _ = await process.communicate()
     print(textwrap.indent(report.decode(), "   "), end="")
     _claim(process.returncode == 0, "the audit passed")

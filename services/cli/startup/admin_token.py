@@ -1,20 +1,11 @@
 """The administrator's token that a home keeps, for the account that runs the cluster."""
 
-import os
-import pwd
-
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.api import Role, TokenRequest
 from tenure.services.cli.private_files import make_private_folder, write_private
+from tenure.services.cli.startup.account import account
 from tenure.services.client.home import Home
-
-
-def account() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:  # as in a container that was given only a number
-        return f"uid{os.geteuid()}"
 
 
 async def kept_token(home: Home, database: Database) -> str | None:

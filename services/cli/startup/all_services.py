@@ -71,9 +71,8 @@ async def all_services(
 
 async def _start_deciding(start: Start, log: Log, home: Home, has_rivals: bool) -> None:
     if not has_rivals:
-        async with (
-            log.lead()
-        ):  # A write: the service would wait out a full disk, and never be ready.
+        # A trial write: the service would wait out a full disk, and never be ready.
+        async with log.lead():
             pass
     decider = DecisionService(log, home.snapshots)
     start("decision service", decider.run)

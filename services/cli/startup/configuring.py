@@ -9,7 +9,7 @@ from tenure.schemas.config import Config
 from tenure.schemas.decisions import Decision, Refusal, Refuse
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import ConfigChanged
-from tenure.services.cli.startup.admin_token import account
+from tenure.services.cli.startup.account import account
 from tenure.streams.events import send
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
