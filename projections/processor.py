@@ -80,7 +80,7 @@ class Processor:
 
     async def _start(self) -> None:
         position = await read_position(self._database)
-        replica = await Replica.restore(self._log, self._snapshots)
+        replica = await Replica.restore(self._log, self._snapshots, up_to=position.step)
         usable = replica.head.step < position.step or replica.head.hash == position.hash
         self._start_from(replica if usable else Replica(self._log.id))
         await self._catch_up()
@@ -137,6 +137,7 @@ class Processor:
             if old.step <= new.step and old != new:
                 await self._changes.write(transaction, old, new)
         self._begin_batch()
+        await self._replica.keep_snapshot()  # for a processor on a machine of its own
 
     def _diverged(self, fault: str) -> WrongDatabase:
         return WrongDatabase(

@@ -25,12 +25,12 @@ class Replica:
         self._snapshots: Snapshots | None = None
 
     @classmethod
-    async def restore(cls, log: Log, snapshots: Path | None) -> Self:
+    async def restore(cls, log: Log, snapshots: Path | None, up_to: int | None = None) -> Self:
         """As of the newest good snapshot in that folder, or else empty. Catch up next."""
         replica = cls(log.id)
         if snapshots is not None:
             replica._snapshots = Snapshots(snapshots)
-            if (found := await replica._snapshots.newest(log)) is not None:
+            if (found := await replica._snapshots.newest(log, up_to)) is not None:
                 replica.cluster = cluster_from(found.cluster)
                 replica.head, replica.offset = found.head, found.offset
                 replica.inputs = found.inputs

@@ -69,9 +69,14 @@ class Snapshots:
                 error.strerror,
             )
 
-    async def newest(self, log: Log) -> Snapshot | None:
-        """The newest that is whole and stands on this log's journal. Newer ones are dropped."""
+    async def newest(self, log: Log, up_to: int | None = None) -> Snapshot | None:
+        """The newest that is whole and stands on this log's journal. Newer ones are dropped.
+
+        Those past the step `up_to` are passed over, and kept.
+        """
         for path in self._newest_first():
+            if up_to is not None and path > self._path_of(up_to):
+                continue
             try:
                 snapshot = await asyncio.to_thread(self._load, path)
                 await _check_place(snapshot, log)
@@ -100,7 +105,7 @@ class Snapshots:
 
     def _store(self, step: int, body: bytes) -> None:
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        with replacing(self._folder / f"{step:015}.snapshot") as file:
+        with replacing(self._path_of(step)) as file:
             file.writelines((_layout_line(), _digest_line(body), body))
         for path in self._newest_first()[SNAPSHOTS_KEPT:]:
             path.unlink(missing_ok=True)
@@ -108,6 +113,9 @@ class Snapshots:
             with suppress(FileNotFoundError):
                 if time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
                     path.unlink()
+
+    def _path_of(self, step: int) -> Path:
+        return self._folder / f"{step:015}.snapshot"
 
     def _newest_first(self) -> list[Path]:
         try:

@@ -11,12 +11,16 @@ from msgspec.structs import replace
 
 from tenure.projections import snapshots
 from tenure.projections.image import image_of
+from tenure.projections.processor import Processor
 from tenure.projections.replica import Replica
+from tenure.services.api.follower import Follower
 from tenure.streams.embedded import EmbeddedLog
+from tenure.streams.journal import BrokenJournal
 from tenure.streams.topics import Topic
 from tests.support.journals import commit_steps, rechained
 from tests.support.random_lab import random_steps
 from tests.support.records import read_all
+from tests.support.waiting import until
 
 STEPS = 240
 
@@ -116,6 +120,33 @@ async def test_a_damaged_one_is_dropped_for_the_one_before(log, folder, caplog, 
     assert not newest.exists()
 
 
+async def test_those_past_a_step_are_passed_over_and_kept(log, folder):
+    await follow_to_the_end(log, folder)
+    older, newest = steps_in(folder)
+    for up_to, found in ((newest, newest), (newest - 1, older), (older - 1, 0)):
+        assert (await Replica.restore(log, folder, up_to)).head.step == found
+    assert steps_in(folder) == [older, newest]
+
+
+async def test_a_processor_with_a_folder_to_itself_restarts_from_a_snapshot(
+    log, folder, open_database, tmp_path
+):
+    database = await open_database(str(tmp_path / "tenure.db"))
+    await Processor(log, database, folder).handle_once([])
+    change_the_log(folder, "UPDATE records SET value = x'00' WHERE offset = 2")
+    await Processor(log, database, folder).handle_once([])
+    with pytest.raises(BrokenJournal):  # So that one did not read the journal's beginning.
+        await Processor(log, database).handle_once([])
+
+
+async def test_an_api_with_a_folder_to_itself_keeps_snapshots(log, folder):
+    follower = Follower(log, await Replica.restore(log, folder))
+    following = asyncio.create_task(follower.follow())
+    await until(lambda: follower.step == STEPS)
+    following.cancel()
+    assert await restarts_from(log, folder) > STEPS // 2
+
+
 async def test_a_new_field_outdates_them(log, folder, caplog, monkeypatch):
     await follow_to_the_end(log, folder)
     fields = [("added", int, 0)]
@@ -175,6 +206,7 @@ async def test_replicas_share_a_folder(log, folder, caplog):
     async def restart_again_and_again():
         while not followers.done():
             await Replica.restore(log, folder)
+            await asyncio.sleep(0)  # With no snapshot yet, the restore waits for nothing.
 
     followers = asyncio.gather(*(follow_to_the_end(log, folder) for _ in range(3)))
     await asyncio.gather(followers, restart_again_and_again())
