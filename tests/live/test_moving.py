@@ -1,0 +1,87 @@
+"""A backup comes back whole, and a cluster moves from the embedded log to Kafka."""
+
+import json
+
+from tests.support.live import pretend_config
+from tests.support.waiting import wait_until
+
+CONFIG = pretend_config(budgets={"a": 1, "b": 1})
+GATE = "echo started; until [ -e go ]; do sleep 0.05; done; echo ended; exit 5"
+
+
+def history(cluster):
+    """What must not change of job 1, which has ended, and of its budget."""
+    budget = next(each for each in cluster.json("budgets") if each["name"] == "a")
+    return {
+        "job": cluster.job(1),
+        "output": cluster.tenure("logs", 1).stdout,
+        "story": cluster.json("audit", "job", 1),
+        "used": budget["used_gpu_seconds"],
+    }
+
+
+def start_with_a_history(cluster):
+    """Gives the variables of a researcher of budget b."""
+    cluster.start()
+    cluster.tenure("run", "--budget", "a", "--gpus", 8, "--key", "first", "--", "echo", "first")
+    return {"TENURE_TOKEN": cluster.tenure("token", "create", "ada", "--budget", "b").stdout}
+
+
+def test_a_backup_of_a_running_cluster_restores_jobs_tokens_environments_and_output(new_cluster):
+    old = new_cluster(CONFIG)
+    ada = start_with_a_history(old)
+    old.tenure("drain", "h-1")
+    queued = old.submit("--", "sh", "-c", "echo $SECRET", env=ada | {"SECRET": "kept"})
+    before, backup = history(old), old.folder / "backup.avro"
+    head = old.json("audit", "export", backup, "--store")["head"]
+    old.kill()
+
+    new = new_cluster(CONFIG)
+    new.tenure("audit", "import", backup, "--head", head)
+    new.start()
+    assert history(new) == before
+    new.tenure("undrain", "h-1")
+    new.tenure("wait", queued, env=ada)
+    assert new.tenure("logs", queued, env=ada).stdout == "kept\n"
+    new.tenure("audit", "verify", "--head", head)
+
+    by_the_api = {"TENURE_HOME": str(new.folder / "none"), "TENURE_URL": new.url}
+    assert "auditor" in new.refusal("audit", "verify", env=by_the_api | ada)
+    auditor = {"TENURE_TOKEN": new.tenure("token", "create", "eve", "--role", "auditor").stdout}
+    new.tenure("audit", "verify", "--head", head, env=by_the_api | auditor)
+
+
+def test_a_cluster_moved_to_kafka_keeps_its_jobs_usage_and_history(new_cluster, kafka, postgres):
+    cluster = new_cluster(CONFIG)
+    ada = start_with_a_history(cluster)
+    running = cluster.submit("--gpus", 8, "--", "sh", "-c", GATE, env=ada)
+    wait_until(lambda: cluster.output(running), "the job's output")
+    cluster.tenure("audit", "export", "early.avro")
+    queued = cluster.submit(
+        "--gpus", 8, "--", "sh", "-c", "echo $SECRET", env=ada | {"SECRET": "s"}
+    )
+    before, decisions = history(cluster), cluster.decisions()
+    assert before["used"] > 0
+    cluster.stop()
+
+    there = "--kafka", kafka.bootstrap, "--database", postgres
+    login = {"TENURE_KAFKA_PREFIX": kafka.prefix, "TENURE_KAFKA_TIMEOUT": "60"}
+    assert "tenure audit import" in cluster.refusal("up", *there, env=login)
+    assert "Export it again" in cluster.refusal("audit", "import", "early.avro", *there, env=login)
+    cluster.tenure("audit", "export", "all.avro", "--store")
+    imported = cluster.tenure("audit", "import", "all.avro", *there, "--json", env=login)
+    for file in cluster.home.glob("*.db*"):
+        file.unlink()
+
+    cluster.start()  # The home remembers where its cluster now is.
+    assert history(cluster) == before
+    assert cluster.decisions()[: len(decisions)] == decisions
+    assert (
+        cluster.submit("--budget", "a", "--gpus", 8, "--key", "first", "--", "echo", "first") == 1
+    )
+    (cluster.folder / "go").touch()
+    cluster.tenure("wait", queued, env=ada)
+    assert [cluster.output(job) for job in (running, queued)] == ["started\nended\n", "s\n"]
+    assert (cluster.job(running)["exit_code"], len(cluster.job(running)["runs"])) == (5, 1)
+    assert [job["id"] for job in cluster.json("jobs", "--all")] == [1, running, queued]
+    cluster.tenure("audit", "verify", "--head", json.loads(imported.stdout)["head"])
