@@ -119,4 +119,4 @@ async def _open_kafka(bootstrap: str) -> Log:
     from tenure.streams.kafka.log import KafkaLog  # slow to load, and most agents do without
     from tenure.streams.kafka.settings import KafkaSettings
 
-    return await KafkaLog.open(KafkaSettings.from_environment(bootstrap))
+    return await KafkaLog.open(KafkaSettings.from_environment(bootstrap), create=False)
