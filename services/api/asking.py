@@ -8,7 +8,7 @@ from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.events import Event
 from tenure.schemas.steps import Step
 from tenure.services.api.errors import Conflict, NotFound
-from tenure.services.api.follower import Follower, patiently
+from tenure.services.api.follower import THE_LOG, Follower, patiently
 from tenure.streams.events import encode_event, topic_of
 from tenure.streams.topics import Topic
 
@@ -56,7 +56,7 @@ class Asker:
 
     async def tell(self, topic: Topic, events: Sequence[bytes]) -> list[int]:
         """Return once the events are in the log."""
-        async with patiently("the log"):
+        async with patiently(THE_LOG):
             return await self._log.append(topic, events) if events else []
 
     def _deliver(self, step: Step) -> None:

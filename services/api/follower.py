@@ -24,6 +24,7 @@ PATIENCE_SECONDS = 5.0  # with the log, the decision service or the processor
 USUAL_LAG_SECONDS = 0.1  # Waiting so long costs less than asking Kafka where the journal ends.
 ENDED_RUNS_KEPT = 10_000  # SQL has the rest
 EVERY_STEP = object()
+THE_LOG = "the log (Kafka, or the embedded log's disk)"
 
 
 class Follower:
@@ -76,7 +77,7 @@ class Follower:
         """Wait for what the journal holds now. Another API may have told the caller of it."""
         last = -1
         reading = self.log.read(Topic.JOURNAL, self.replica.offset + 1)
-        async with patiently("the log"), aclosing(reading) as batches:
+        async with patiently(THE_LOG), aclosing(reading) as batches:
             async for records in batches:
                 last = max([last, *(each.offset for each in records if not is_barrier(each))])
             await self.bell.until(EVERY_STEP, lambda: self.replica.offset >= last, float("inf"))

@@ -58,7 +58,8 @@ def submission_from(args: Namespace) -> Submission:
             key=args.key,
             folder=args.folder,
         )
-    for warning in (*(each.message for each in caught or ()), *_missing_here(submission)):
+    unsent = (each.message for each in caught or ())
+    for warning in (*unsent, *_missing_here(submission), *_misplaced_flags(args.command)):
         note(f"warning: {warning}")
     return submission
 
@@ -90,6 +91,13 @@ def _missing_here(submission: Submission) -> Iterator[str]:
     elif not shutil.which(Path(folder, program) if "/" in program else program):
         shell = " For a line of shell, write -- sh -c 'LINE'." if " " in program else ""
         yield f"there is no program {program!r} that can be run here. {unless}{shell}"
+
+
+def _misplaced_flags(words: list[str]) -> Iterator[str]:
+    """After `--` nothing is in doubt: a trainer may have a --gpus of its own."""
+    for word in words if words[0] != "--" else ():
+        if (flag := word.partition("=")[0]) in ("--gpus", "--budget", "--dry-run", *_DURATIONS):
+            yield f"{flag} goes to {words[0]!r}, as it comes after it. Put Tenure's flags first."
 
 
 def _count(text: str) -> int:

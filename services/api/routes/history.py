@@ -11,7 +11,7 @@ from tenure.schemas.errors import BadInput
 from tenure.services.api.bell import deadline_in, heard
 from tenure.services.api.call import Call
 from tenure.services.api.checks import Wait, Whole
-from tenure.services.api.follower import EVERY_STEP, patiently
+from tenure.services.api.follower import EVERY_STEP, THE_LOG, patiently
 from tenure.services.api.rights import Action
 from tenure.streams.journal import is_barrier
 from tenure.streams.topics import Topic
@@ -42,7 +42,7 @@ async def read_journal(request: Call, start: Whole = 0) -> JournalPage:
     """Steps as they are stored, from an offset. They hold every job's command."""
     page, size = [], 0
     reading = request.backend.follower.log.read(Topic.JOURNAL, start)
-    async with patiently("the log"), aclosing(reading) as batches:
+    async with patiently(THE_LOG), aclosing(reading) as batches:
         async for records in batches:
             for record in records:
                 if not is_barrier(record) and size < PAGE_JOURNAL_BYTES:

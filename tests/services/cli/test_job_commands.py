@@ -48,6 +48,11 @@ def test_submit_warns_when_the_minimum_runtime_is_cut(two_hosts):
     assert "cut from 8h to the time limit, 20m" in done.stderr
 
 
+def test_submit_warns_of_a_flag_that_may_have_been_meant_for_it(two_hosts):
+    assert "--gpus goes to 'echo'" in two_hosts.tenure("submit", "echo", "--gpus=8").stderr
+    assert "warning" not in two_hosts.tenure("submit", "--", "echo", "--gpus=8").stderr
+
+
 def test_submit_jobs_why_and_a_dry_run_tell_of_the_wait(two_hosts):
     two_hosts.submit("--gpus", 16, "--budget", "vision", *ENDLESS)
     flags = ("--gpus", 16, "--budget", "language/eval")
