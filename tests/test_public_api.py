@@ -1,0 +1,85 @@
+"""What `import tenure` promises. A change that fails here breaks users' programs."""
+
+import re
+from inspect import iscoroutinefunction, signature
+from pathlib import Path
+from unittest.mock import create_autospec
+
+import pytest
+
+import tenure
+from tenure import AsyncClient, AsyncJob, Client, Job
+
+MANUAL = Path(__file__).parents[1] / "docs" / "python.md"
+TERMS = (
+    "command gpus budget min_runtime time_limit grace requeue priority name key folder "
+    "environment user"
+)
+CLIENT = {
+    **dict.fromkeys(("prepare", "submit", "dry_run"), TERMS),
+    **dict.fromkeys(("submit_prepared", "dry_run_prepared"), "submission"),
+    **dict.fromkeys(("job", "why", "cancel", "output"), "job"),
+    **dict.fromkeys(("hosts", "budgets", "tokens", "close"), ""),
+    "submit_batch": "submissions",
+    "jobs": "all user budget",
+    "wait": "job timeout",
+    "logs": "job follow",
+    "decisions": "cursor job follow",
+    "drain": "host reason",
+    "undrain": "host",
+    "whoami": "patience",
+    "create_token": "user role budgets",
+    "revoke_token": "token",
+    "journal": "start",
+}
+JOB = {"status": "", "wait": "timeout", "cancel": "", "why": "", "output": "", "logs": "follow"}
+PARENTS = {
+    "TenureError": "Exception",
+    "BadInput": "TenureError",
+    "NotFound": "BadInput",
+    "Conflict": "BadInput",
+    "Denied": "TenureError",
+    "Unavailable": "TenureError",
+    "Unconfirmed": "Unavailable",
+    "WaitTimeout": "TenureError",
+}
+
+
+def methods_of(kind):
+    return {
+        name: " ".join(each for each in signature(getattr(kind, name)).parameters if each != "self")
+        for name in dir(kind)
+        if not name.startswith("_")
+    }
+
+
+def test_the_names():
+    classes = {f"{a}{name}" for a in ("", "Async") for name in ("Client", "Job", "Subscription")}
+    assert set(tenure.__all__) == classes | set(PARENTS) <= set(dir(tenure))
+    assert all(getattr(tenure, name).__name__ == name for name in tenure.__all__)
+    assert {name: getattr(tenure, name).__bases__[0].__name__ for name in PARENTS} == PARENTS
+    assert not hasattr(tenure, "Absent")
+
+
+@pytest.mark.parametrize(
+    ("kind", "methods"), [(Client, CLIENT), (AsyncClient, CLIENT), (Job, JOB), (AsyncJob, JOB)]
+)
+def test_the_methods_and_their_parameters(kind, methods):
+    assert methods_of(kind) == methods
+
+
+def test_an_async_call_is_awaited_unless_it_is_iterated_or_local():
+    plain = {name for name in CLIENT if not iscoroutinefunction(getattr(AsyncClient, name))}
+    assert plain == {"logs", "decisions", "prepare"}
+
+
+def test_a_client_can_be_mocked_with_its_real_signatures():
+    client = create_autospec(Client, instance=True)
+    client.submit(["train"], gpus=8)
+    with pytest.raises(TypeError, match="gpu"):
+        client.submit(["train"], gpu=8)
+
+
+def test_the_manual_names_everything():
+    named = set(re.findall(r"`(?:\w+\.)?(\w+)", MANUAL.read_text()))
+    assert {*tenure.__all__, *CLIENT, *JOB, *TERMS.split()} - named == set()
