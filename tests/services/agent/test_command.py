@@ -25,7 +25,7 @@ def cluster(tmp_path_factory):
 
 def test_a_host_joins_and_its_job_outlives_the_agents_process_group(cluster):
     token_file = cluster.folder / "token.txt"
-    token = cluster.tenure("token", "create", "node-1", "--role", "agent").stdout
+    token = cluster.tenure("token", "create", "--host", "node-1").stdout
     token_file.write_text(token, encoding="utf-16", newline="\r\n")
     command = "agent", "--url", cluster.url, "--token-file", token_file, "--name", "node-1"
     agent = cluster.spawn(*command)
