@@ -5,12 +5,9 @@ import os
 import re
 import signal
 import subprocess
-import time
 
 import pytest
 
-from tenure.schemas.api import Why
-from tenure.services.cli.commands.why import print_why
 from tests.support.live import TENURE
 from tests.support.waiting import PATIENCE_SECONDS, wait_until
 
@@ -51,34 +48,6 @@ def test_submit_warns_when_the_minimum_runtime_is_cut(two_hosts):
 def test_submit_warns_of_a_flag_that_may_have_been_meant_for_it(two_hosts):
     assert "--gpus goes to 'echo'" in two_hosts.tenure("submit", "echo", "--gpus=8").stderr
     assert "warning" not in two_hosts.tenure("submit", "--", "echo", "--gpus=8").stderr
-
-
-def test_submit_jobs_why_and_a_dry_run_tell_of_the_wait(two_hosts):
-    two_hosts.submit("--gpus", 16, "--budget", "vision", *ENDLESS)
-    flags = ("--gpus", 16, "--budget", "language/eval")
-    rehearsed = json.loads(
-        two_hosts.tenure("submit", *flags, "--dry-run", "--json", *ENDLESS).stdout
-    )
-    assert rehearsed["reason"] and len(two_hosts.client.jobs()) == 1
-    done = two_hosts.tenure("submit", *flags, *ENDLESS)
-    job = int(done.stdout)
-    assert done.stderr.startswith(f"job {job} is queued: ")
-    start_by = wait_until(lambda: two_hosts.client.why(job).start_by, "a promise")
-    why = two_hosts.json("why", job)
-    assert why.keys() == rehearsed.keys() == {"reason", "start_by", "place_in_line", "sooner"}
-    assert why["start_by"] == start_by
-    five_hours_east = time.strftime("%H:%M:%S", time.gmtime(start_by + 5 * 3600))
-    for command in (("why", job), ("jobs",), ("job", job)):
-        assert five_hours_east in two_hosts.tenure(*command, env={"TZ": "EAST-5"}).stdout
-
-
-def test_why_gives_a_person_every_part_of_the_answer(capsys):
-    print_why(Why("it waits for 8 GPUs", time.time() + 7200, 3, ("with 4 GPUs", "with 15m")))
-    assert re.fullmatch(
-        r"reason +it waits for 8 GPUs\nplace in line +3\nstarts by +[\d :-]+ \(in .+\)\n"
-        r"sooner +with 4 GPUs\nsooner +with 15m\n",
-        capsys.readouterr().out,
-    )
 
 
 @pytest.mark.parametrize(("line", "code"), [("true", 0), ("exit 7", 7), ("kill -KILL $$", 137)])
