@@ -10,12 +10,15 @@ from tenure.schemas.limits import MAX_EVENT_BYTES_PER_STEP, MAX_EVENTS_PER_STEP
 from tenure.streams.events import INPUT_CODECS
 from tenure.streams.log import Log, Record
 
-MAX_WAITING = 4 * MAX_EVENTS_PER_STEP  # Past this, records stay in the log.
+# Past either of these, records stay in the log.
+MAX_WAITING = 4 * MAX_EVENTS_PER_STEP
+MAX_WAITING_BYTES = 16 * MAX_EVENT_BYTES_PER_STEP
 
 
 class Inbox:
     def __init__(self) -> None:
         self._records: deque[Record] = deque()
+        self._bytes = 0
         self._arrived = asyncio.Event()
         self._dropped = asyncio.Event()
 
@@ -24,8 +27,9 @@ class Inbox:
         async with aclosing(log.follow(start)) as batches:
             async for records in batches:
                 self._records.extend(records)
+                self._bytes += sum(len(record.value) for record in records)
                 self._arrived.set()
-                while len(self._records) >= MAX_WAITING:
+                while len(self._records) >= MAX_WAITING or self._bytes >= MAX_WAITING_BYTES:
                     self._dropped.clear()
                     await self._dropped.wait()
 
@@ -50,5 +54,5 @@ class Inbox:
 
     def drop(self, count: int) -> None:
         for _ in range(count):
-            self._records.popleft()
+            self._bytes -= len(self._records.popleft().value)
         self._dropped.set()

@@ -1,21 +1,25 @@
 """Listens to heartbeats, and tells the core, by an event, of a host that has fallen silent."""
 
 import asyncio
+import logging
 import time
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.schemas.codec import USAGE_EVENTS, Undecodable
 from tenure.schemas.events import Heartbeat, HostSilent
-from tenure.schemas.units import SECOND, Millis, seconds
+from tenure.schemas.units import MINUTE, SECOND, Millis, seconds
 from tenure.services.decision.silence import Silence
 from tenure.streams.events import send
-from tenure.streams.log import Log, LogUnavailable
+from tenure.streams.log import Log, LogUnavailable, Record
 from tenure.streams.topics import Topic
 
 CHECKS_PER_LIMIT = 10
 LONGEST_CHECK_GAP = SECOND
-PROBE = Heartbeat("")  # of no host: it only shows that heartbeats can be written
+COMPLAINT_GAP = MINUTE  # between two words in the log about records that are no heartbeats
+PROBE = Heartbeat("")  # of no host: it only shows that heartbeats can be written and read
+
+logger = logging.getLogger(__name__)
 
 
 class Liveness:
@@ -23,14 +27,18 @@ class Liveness:
         self._log = log
         self._cluster = cluster
         self._silence = Silence()
+        self._offset = -1  # of the last record that was read
+        self._news = asyncio.Event()
+        self._quiet_until = _now()
 
     async def listen(self) -> None:
         start = {Topic.USAGE: await self._log.end(Topic.USAGE)}
         async with aclosing(self._log.follow(start)) as batches:
             async for records in batches:
                 for record in records:
-                    with suppress(Undecodable):
-                        self._silence.hear(USAGE_EVENTS.decode(record.value).host, _now())
+                    self._hear(record)
+                self._offset = records[-1].offset
+                self._news.set()
 
     async def watch(self) -> None:
         while True:
@@ -38,21 +46,37 @@ class Liveness:
             await asyncio.sleep(seconds(min(limit // CHECKS_PER_LIMIT, LONGEST_CHECK_GAP)))
             try:
                 await self._check(limit, began)
-            except LogUnavailable:
+            except (LogUnavailable, TimeoutError):
                 self._silence.forgive()
+
+    def _hear(self, record: Record) -> None:
+        try:
+            self._silence.hear(USAGE_EVENTS.decode(record.value).host, _now())
+        except Undecodable as fault:
+            if _now() >= self._quiet_until:
+                logger.warning("%s offset %d is dropped: %s", record.topic, record.offset, fault)
+                self._quiet_until = _now() + COMPLAINT_GAP
 
     async def _check(self, limit: Millis, began: Millis) -> None:
         hosts = self._cluster.hosts
         self._silence.track([name for name in hosts if hosts[name].lost is None], _now())
         if not self._silence.suspects(_now(), limit):
             return
-        await self._log.append(Topic.USAGE, [USAGE_EVENTS.encode(PROBE)])
+        async with asyncio.timeout(seconds(limit // 2)):
+            await self._hear_all_so_far()
         if _now() - began > limit // 2:  # This process was frozen, or the log was.
             self._silence.forgive()
         elif lost := self._silence.lost(_now(), limit):
             await send(self._log, [HostSilent(host) for host in lost])
             for host in lost:
                 self._silence.hear(host, _now())  # Once is enough.
+
+    async def _hear_all_so_far(self) -> None:
+        """A reader that lags, or has lost its broker, would take a host that speaks for silent."""
+        (probe,) = await self._log.append(Topic.USAGE, [USAGE_EVENTS.encode(PROBE)])
+        while self._offset < probe:
+            self._news.clear()
+            await self._news.wait()
 
 
 def _now() -> Millis:

@@ -13,7 +13,9 @@ class Silence:
         self._heard: dict[str, Millis] = {}
 
     def hear(self, host: str, now: Millis) -> None:
-        self._heard[host] = now
+        """Anyone may send a heartbeat. A stranger's must not count towards "most hosts"."""
+        if host in self._heard:
+            self._heard[host] = now
 
     def forgive(self) -> None:
         """Nobody could have been heard lately, so every host gets a whole limit again."""

@@ -1,0 +1,100 @@
+"""Which silences become events: a host's own, and never the log's."""
+
+import time
+
+import pytest
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.transitions import apply
+from tenure.schemas.codec import HOST_EVENTS, USAGE_EVENTS
+from tenure.schemas.config import Config, Policy
+from tenure.schemas.decisions import AddHost, Configure
+from tenure.schemas.events import Heartbeat, HostSilent
+from tenure.schemas.hosts import HostSpec
+from tenure.services.decision.liveness import Liveness
+from tenure.streams.embedded import EmbeddedLog
+from tenure.streams.log import LogUnavailable
+from tenure.streams.topics import Topic
+from tests.support.records import values_in
+from tests.support.waiting import until
+
+LIMIT_SECONDS = 0.4
+
+
+class SickLog(EmbeddedLog):
+    """Has its fault until it is `well`. It counts the probes, each of which follows a silence."""
+
+    well = False
+    probes = 0
+
+    async def append(self, topic, values):
+        self.probes += topic is Topic.USAGE
+        return await super().append(topic, values)
+
+
+class Unwritable(SickLog):
+    async def write(self, messages, fence=None):
+        if not self.well and messages[0].topic is Topic.USAGE:
+            raise LogUnavailable("its broker is down")
+        return await super().write(messages, fence)
+
+
+class Unreadable(SickLog):
+    async def follow(self, start):
+        await until(lambda: self.well)
+        async for records in super().follow(start):
+            yield records
+
+
+@pytest.fixture
+def watch(start):
+    def watch_hosts(log, *hosts):
+        cluster, policy = Cluster(), Policy(host_lost_after=round(LIMIT_SECONDS * 1000))
+        apply(cluster, Configure(Config(policy=policy), ""), 0)
+        for host in hosts:
+            apply(cluster, AddHost(HostSpec(host, 8, 8), ""), 0)
+        liveness = Liveness(log, cluster)
+        start(liveness.listen())
+        start(liveness.watch())
+
+    return watch_hosts
+
+
+async def reports(log):
+    return [HOST_EVENTS.decode(value) for value in await values_in(log, Topic.HOSTS)]
+
+
+async def test_only_the_silent_host_is_reported_and_only_after_a_whole_limit(open_log, watch):
+    class Beating(EmbeddedLog):
+        """A heartbeat comes before each probe, however busy the machine."""
+
+        async def append(self, topic, values):
+            await super().append(Topic.USAGE, [USAGE_EVENTS.encode(Heartbeat("well"))])
+            return await super().append(topic, values)
+
+    log, began = await open_log(Beating), time.monotonic()
+    watch(log, "well", "silent")
+    assert set(await until(lambda: reports(log))) == {HostSilent("silent")}
+    assert time.monotonic() - began > LIMIT_SECONDS
+
+
+@pytest.mark.parametrize("fault", [Unwritable, Unreadable])
+async def test_no_host_is_blamed_while_heartbeats_cannot_pass(open_log, watch, fault):
+    log = await open_log(fault)
+    watch(log, "h-1")
+    await until(lambda: log.probes >= 8, "several silences")
+    assert await reports(log) == []
+    log.well = True
+    assert HostSilent("h-1") in await until(lambda: reports(log))
+
+
+async def test_records_that_are_no_heartbeats_get_one_line_with_the_reason(log, watch, caplog):
+    watch(log, "h-1")
+
+    async def reported():
+        await log.append(Topic.USAGE, [b"garbage", b""])
+        return await reports(log)
+
+    await until(reported)
+    (line,) = caplog.messages
+    assert "tenure.usage offset" in line and "does not start with C3 01" in line
