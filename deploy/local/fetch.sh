@@ -18,16 +18,49 @@ locked() {
   (umask 022 && flock 9 && "$@") 9>"$cache/lock"
 }
 
-# conda_install NAME PACKAGE...: put the packages in $cache/NAME, which needs no root.
-conda_install() {
-  local prefix=$cache/$1 conda
+# provide NAME CONDA-PACKAGES DEBIAN-PACKAGES: get programs by either means, into $cache/NAME.
+# Neither needs root, and nothing outside that folder changes.
+provide() {
+  local prefix=$cache/$1
   [[ -f $prefix/installed ]] && return
+  { from_conda "$prefix" "$2" || from_apt "$prefix" "$3"; } && touch "$prefix/installed"
+}
+
+from_conda() {
+  local conda packages
   conda=$(type -P micromamba mamba conda | head -1) || true
   [[ $conda ]] || return 1
-  echo "Installing ${*:2} in $prefix (once)..." >&2
-  rm -rf "$prefix"
-  "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
-    "${@:2}" >&2 && touch "$prefix/installed"
+  echo "Installing $2 in $1 (once)..." >&2
+  rm -rf "$1" && read -ra packages <<<"$2"
+  "$conda" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge \
+    "${packages[@]}" >&2
+}
+
+# Unpacks the packages, and those of their dependencies that the system lacks.
+from_apt() {
+  local work=$1/apt packages file
+  type -P apt-get >/dev/null || return 1
+  echo "Unpacking $2 in $1 (once)..." >&2
+  rm -rf "$1" && mkdir -p "$work"/{lists,archives}/partial && read -ra packages <<<"$2"
+  # The system's hooks would clean up, or index, the system's own folders.
+  { apt-config dump | grep -v -- '-Invoke' && echo 'Dir::Etc::Parts "/dev/null";'; } >"$work/apt.conf"
+  local apt=(env "APT_CONFIG=$work/apt.conf" apt-get -qq -o Debug::NoLocking=1
+    -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work")
+  "${apt[@]}" update >&2 || true # One dead source need not stop us.
+  "${apt[@]}" install --download-only --reinstall --no-install-recommends "${packages[@]}" >&2 || return
+  for file in "$work"/archives/*.deb; do dpkg-deb --extract "$file" "$1" || return; done
+  rm -rf "$work"
+  while read -r file; do
+    if [[ -e $1$(readlink "$file") ]]; then ln -sfn "$1$(readlink "$file")" "$file"; fi
+  done < <(find "$1" -lname '/*')
+}
+
+# Let the programs that from_apt put in a folder find their libraries.
+use_libraries() {
+  local folder
+  for folder in "$1"/{usr/,}lib/*-linux-gnu*; do
+    if [[ -d $folder ]]; then export LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}; fi
+  done
 }
 
 listening() { (exec 3<>"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
