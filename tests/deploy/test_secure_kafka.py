@@ -112,7 +112,7 @@ def test_each_role_can_do_its_work(broker, postgres, tmp_path):
 
         rig.in_charge("processor")
         wait_until(lambda: rig.sql_rows("jobs")[1:], "the processor to write both jobs")
-        rig.tenure("audit", "verify")
+        assert rig.audit()["steps"] > 2
 
 
 async def lead(log):

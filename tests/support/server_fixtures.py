@@ -17,9 +17,8 @@ import pytest
 from tenure.streams.kafka.settings import KafkaSettings
 from tests.support.servers import LocalKafka, LocalPostgres, query
 
-PATIENT_SECONDS = (
-    60  # A cold broker on a busy machine may need longer than users are asked to wait.
-)
+# A cold broker on a busy machine may need longer than users are asked to wait.
+PATIENT_SECONDS = 60
 
 
 @functools.cache

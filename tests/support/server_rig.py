@@ -1,6 +1,7 @@
 """A cluster in its production shape: each service a process, on Kafka and PostgreSQL."""
 
 import asyncio
+import json
 import os
 import shutil
 import tempfile
@@ -58,16 +59,26 @@ class Rig:
         return f"http://127.0.0.1:{self._port + number}"
 
     def tenure(self, *arguments, **options):
-        env = {"TENURE_URL": self.url(0), "TENURE_TOKEN": self.token} | self._login("auditor")
+        env = {"TENURE_URL": self.url(0), "TENURE_TOKEN": self.token}
         return self.cluster.tenure(*arguments, env=env, cwd=self.shared, **options)
+
+    def audit(self):
+        """What `tenure audit verify` finds, straight from Kafka."""
+        done = self.cluster.tenure("audit", "verify", "--json", env=self._login("auditor"))
+        return json.loads(done.stdout)
+
+    def submit_until_answered(self, *arguments):
+        """Give it a key."""
+        return int(wait_until(lambda: self.tenure("submit", *arguments, check=False).stdout))
 
     def in_charge(self, role):
         """Which decision service or processor has the journal, once all of them stand for it."""
         group = {"decision": "tenure.leader", "processor": "tenure.processor"}[role]
         numbers = {self.services[role, number].process.pid: number for number in self._copies}
+        settings = KafkaSettings.from_environment(self.settings.bootstrap, self._login(role))
 
         def settled():
-            found = asyncio.run(members(self.settings, group))
+            found = asyncio.run(members(settings, group))
             return found.keys() == numbers.keys() and [numbers[p] for p in found if found[p]]
 
         (number,) = wait_until(settled, f"every {role} to stand")
