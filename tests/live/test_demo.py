@@ -11,7 +11,7 @@ from tests.support.waiting import wait_until
 
 STORY = (
     "place job 1, run 1",
-    "job 3 waits",
+    "starting at step 0",
     "preempt job",
     "saved a checkpoint",
     "resuming from the checkpoint",

@@ -185,10 +185,10 @@ class LiveCluster:
         wait_until(lambda: not self._kill_strays(), "the cluster's processes to end")
 
     def _started(self, process):
-        with suppress(psutil.Error):
-            return process.environ().get(MARK) == self.env[MARK] or any(
-                argument.startswith(str(self.home)) for argument in process.cmdline()
-            )
+        with suppress(psutil.Error, OSError):
+            # A supervisor has an empty environment, but its errors go to a file in the home.
+            errors = Path(f"/proc/{process.pid}/fd/2").readlink()
+            return errors.is_relative_to(self.home) or process.environ().get(MARK) == self.env[MARK]
         return False
 
     def _kill_strays(self):

@@ -11,6 +11,7 @@ class Narrator:
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
         self._began = time.monotonic()
+        self._last_told = (0, 0)  # a decision's step and index
 
     def chapter(self, text: str) -> None:
         print(f"\n{text}", flush=True)
@@ -18,15 +19,18 @@ class Narrator:
     def aside(self, line: str) -> None:
         self._tell("scheduler", line)
 
-    async def tell_decisions(self) -> None:
-        async for published in self._client.decisions(follow=True):
-            if line := _line(published.decision):
-                self._tell("scheduler", line)
+    async def tell_decisions(self, follow: bool = True) -> None:
+        async for published in self._client.decisions(follow=follow):
+            if (place := (published.step, published.index)) > self._last_told:
+                self._last_told = place
+                if line := _line(published.decision):
+                    self._tell("scheduler", line)
 
     async def tell_output(self, job: int, heard: list[str]) -> None:
         """Until the job ends. Each line is added to `heard` once it is told."""
         unfinished = ""
         async for chunk in self._client.logs(job, follow=True):
+            await self.tell_decisions(follow=False)  # Output can outrun the decision behind it.
             *lines, unfinished = (unfinished + chunk.data.decode(errors="replace")).split("\n")
             for line in lines:
                 self._tell(f"job {job}", line)
