@@ -71,7 +71,7 @@ class Drill:
         assert {job["state"] for job in jobs} == {"succeeded"}
         assert self.traffic.marks() == dict.fromkeys(acknowledged, "run 1\n")
 
-        audit = json.loads(self.rig.tenure("audit", "verify", "--json").stdout)
+        audit = self.rig.audit()
         wait_until(lambda: self.sql_step() >= audit["steps"], "SQL to catch up")
         kept = self._projections()
         assert len(kept["jobs"]) == len(kept["runs"]) == len(acknowledged)

@@ -13,10 +13,17 @@ from tests.support.waiting import wait_until
 
 
 @contextmanager
+def until_mended(mend, *arguments):
+    """Mend after a failed check too, or every later test of the drill would wait in vain."""
+    try:
+        yield
+    finally:
+        mend(*arguments)
+
+
 def killed(drill, role, number):
     drill.rig.services[role, number].kill()
-    yield
-    drill.rig.start(role, number)
+    return until_mended(drill.rig.start, role, number)
 
 
 @contextmanager
@@ -28,11 +35,11 @@ def leader_killed(drill):
 
 @contextmanager
 def leader_frozen(drill):
-    frozen = drill.rig.in_charge("decision")
-    drill.rig.services["decision", frozen].process.send_signal(signal.SIGSTOP)
-    yield
-    drill.traffic.await_more(drill.traffic.started)
-    drill.rig.services["decision", frozen].process.send_signal(signal.SIGCONT)
+    frozen = drill.rig.services["decision", drill.rig.in_charge("decision")].process
+    frozen.send_signal(signal.SIGSTOP)
+    with until_mended(frozen.send_signal, signal.SIGCONT):
+        yield
+        drill.traffic.await_more(drill.traffic.started)
     drill.rig.in_charge("decision")
 
 
@@ -61,16 +68,19 @@ def agents_killed(drill):
 @contextmanager
 def broker_killed(drill):
     drill.kafka.kill(wait_until(lambda: _journals_leader(drill), "three replicas in sync")[0])
-    yield
-    drill.traffic.await_more(drill.traffic.started)
-    drill.kafka.start()
+    with until_mended(drill.kafka.start):
+        yield
+        drill.traffic.await_more(drill.traffic.started)
 
 
-@contextmanager
 def postgres_killed(drill):
     drill.postgres.kill()
-    yield
-    drill.postgres.start()
+    return until_mended(drill.postgres.start)
+
+
+def kafka_down(drill):
+    drill.kafka.kill()
+    return until_mended(drill.kafka.start)
 
 
 FAULTS = (

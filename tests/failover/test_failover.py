@@ -8,8 +8,9 @@ import pytest
 from tenure.schemas.decisions import Refusal
 from tenure.schemas.limits import MAX_EVENT_BYTES
 from tenure.streams.events import INPUT_CODECS
+from tenure.streams.topics import Topic
 from tests.failover.drill import Drill
-from tests.failover.faults import FAULTS, survive
+from tests.failover.faults import FAULTS, kafka_down, survive
 from tests.failover.traffic import SHORT
 from tests.support.records import read_all
 from tests.support.waiting import wait_until
@@ -48,18 +49,27 @@ def test_bad_events_are_refused_with_a_reason(drill, topic):
     drill.traffic.await_more(drill.traffic.started)
 
 
+def test_bad_heartbeats_are_dropped_with_a_reason(drill):
+    leader = drill.rig.services["decision", drill.rig.in_charge("decision")]
+
+    def logged():  # A new leader hears only what comes after it has begun to listen.
+        drill.with_log(lambda log: log.append(Topic.USAGE, [b"garbage", bytes(MAX_EVENT_BYTES)]))
+        drill.await_decision()
+        return re.search("tenure.usage .* does not start with C3 01", leader.output)
+
+    wait_until(logged, "the leader to say why")
+
+
 def test_with_kafka_down_submit_says_how_to_retry_and_jobs_go_on(drill):
     command = ["--", "sh", "-c", SHORT, "retried"]
-    drill.kafka.kill()
-    failed = drill.rig.tenure("submit", *command, check=False)
-    assert failed.returncode != 0 and "Kafka" in failed.stderr
-    (key,) = set(re.findall(r"--key ([\w-]+)", failed.stderr))
-    drill.traffic.await_more(drill.traffic.ticks)
-
-    drill.kafka.start()
+    with kafka_down(drill):
+        failed = drill.rig.tenure("submit", *command, check=False)
+        drill.traffic.await_more(drill.traffic.ticks)
     drill.await_decision()
-    job = wait_until(lambda: drill.rig.tenure("submit", "--key", key, *command, check=False).stdout)
-    drill.traffic.acknowledged["retried"] = int(job)
+
+    (key,) = re.findall(r"--key=\w+", failed.stderr)
+    drill.traffic.acknowledged["retried"] = drill.rig.submit_until_answered(key, *command)
+    assert failed.returncode != 0 and "Kafka" in failed.stderr
 
 
 def test_in_the_end_no_job_was_lost_or_ran_twice_and_the_records_agree(drill):

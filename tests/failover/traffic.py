@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tenure.schemas.errors import Unavailable
-from tests.support.waiting import wait_until
+from tests.support.waiting import PATIENCE_SECONDS, wait_until
 
 PACE_SECONDS = 0.25
 MARK = 'echo "run $TENURE_RUN" >> "$0.mark"'
@@ -53,7 +53,7 @@ class Traffic:
 
     def finish(self):
         self._stopping.set()
-        self._flowing.result()
+        self._flowing.result(PATIENCE_SECONDS)
         (self._rig.shared / "finish").touch()
         wait_until(lambda: not self._rig.clients[0].jobs(), "every job to end")
         return self.acknowledged
