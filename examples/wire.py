@@ -6,6 +6,7 @@ A record is the bytes C3 01, the CRC-64-AVRO fingerprint of its writer's schema,
 import asyncio
 import io
 import json
+import logging
 import os
 import ssl
 import sys
@@ -15,6 +16,7 @@ import fastavro
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 from fastavro.schema import fingerprint, to_parsing_canonical_form
+from fastavro.validation import ValidationError
 
 SCHEMAS = Path(os.environ.get("TENURE_SCHEMAS") or Path(__file__).parents[1] / "schemas" / "avro")
 PREFIX = os.environ.get("TENURE_KAFKA_PREFIX", "")
@@ -77,9 +79,12 @@ def decision_consumer(bootstrap):
 
 
 def run(main):
+    logging.disable(logging.ERROR)  # aiokafka logs each retry, and then raises.
     try:
         sys.exit(asyncio.run(main))
     except KeyboardInterrupt:
         sys.exit(130)
-    except KafkaError as error:
+    except ValidationError as error:
+        sys.exit(f"error: {error.errors[0]}")
+    except (KafkaError, OSError, ValueError) as error:
         sys.exit(f"error: {error}. Check --kafka and the TENURE_KAFKA_* variables.")

@@ -23,6 +23,8 @@ def test_a_launcher_learns_its_outcome_and_a_subscriber_sees_it(tmp_path, kafka,
         assert (failed.returncode, failed.stdout) == (1, "2\n")
         assert "belongs to job 1" in submit("a", "true").stderr
         assert "no budget 'nowhere'" in submit("c", "--budget", "nowhere", "true").stderr
+        assert "gpus" in submit("d", "--gpus", str(2**64), "true").stderr
+        assert "Check --kafka" in submit("e", "--kafka", "127.0.0.1:port", "true").stderr
 
         with subscribe("--only", "Finish", env=lab.env) as lines:
             first = next(lines)
