@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import faust
 from aiokafka import AIOKafkaConsumer
+from faust.app import base
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
@@ -64,7 +65,7 @@ class _Transport(driver.Transport):
 class JournalApp(faust.App):
     """Of several, one is given the journal. It reads from `next_offset()` each time it is."""
 
-    class BootStrategy(faust.App.BootStrategy):  # type: ignore[name-defined,misc]
+    class BootStrategy(base.BootStrategy):
         enable_kafka_producer = False
 
     def __init__(self, kafka: KafkaSettings, next_offset: Callable[[], int]) -> None:

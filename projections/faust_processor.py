@@ -8,8 +8,6 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
-import faust
-
 from tenure.projections.faust_app import JournalApp
 from tenure.projections.processor import LINGER_SECONDS, STEPS_PER_TRANSACTION, Processor
 from tenure.projections.retrying import retrying
@@ -42,7 +40,7 @@ class FaustProcessor:
         failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
 
         @app.agent(app.topic(self._settings.name(Topic.JOURNAL), acks=False))
-        async def keep_projections(journal: faust.StreamT[Any]) -> None:
+        async def keep_projections(journal: Any) -> None:  # Faust's StreamT lacks `noack_take`.
             try:
                 async for events in journal.noack_take(STEPS_PER_TRANSACTION, LINGER_SECONDS):
                     await processor.handle([record_of(Topic.JOURNAL, e.message) for e in events])
