@@ -28,6 +28,7 @@ class LedgerImage(Frozen, frozen=True):
 
 class Image(Frozen, frozen=True):
     time: Millis
+    burst: int
     config: Config
     last_job: int
     hosts: list[Host]  # in order of joining
@@ -40,6 +41,7 @@ def image_of(cluster: Cluster) -> Image:
     """It shares jobs and hosts with the cluster, so encode it before the next decision."""
     return Image(
         time=cluster.time,
+        burst=cluster.burst,
         config=cluster.config,
         last_job=cluster.last_job,
         hosts=list(cluster.hosts.values()),
@@ -56,7 +58,7 @@ def cluster_from(image: Image) -> Cluster:
     apply(cluster, Configure(image.config, "restored"), image.time)
     for job in image.jobs:
         index_job(cluster, job)
-    cluster.last_job = image.last_job
+    cluster.burst, cluster.last_job = image.burst, image.last_job
     cluster.ended = deque(cluster.jobs[id] for id in image.ended)
     for pool, ledger in zip(cluster.pools, image.ledgers, strict=True):
         _restore_meters(pool.ledger, ledger)

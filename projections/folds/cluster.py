@@ -24,6 +24,7 @@ class Host(msgspec.Struct, gc=False):
 class Cluster:
     def __init__(self) -> None:
         self.time: Millis = 0  # of the last decision
+        self.burst = 0  # how many decisions were made at that time
         self.config = Config()
         self.hosts: dict[str, Host] = {}
         self.jobs: dict[int, Job] = {}  # the live ones, and those that ended lately

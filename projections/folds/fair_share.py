@@ -4,14 +4,31 @@ from collections import defaultdict
 from collections.abc import Iterator
 from fractions import Fraction
 from math import ceil
+from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.meter import Meter
+from tenure.projections.folds.meter import FRESH_USE_WEIGHT, Meter
 from tenure.schemas.config import ROOT, Config, parent_of
 from tenure.schemas.units import Millis, seconds
 
 DUE_UNITS = 10**9  # to a GPU, so that the smallest share is still a whole number
 NOTHING_DUE = 1e12  # the least standing of a budget with no share: behind every other
+
+
+class Gauge(NamedTuple):
+    """A budget's past at one moment, ready to say how it would stand with any number of GPUs."""
+
+    idle: float  # its standing with none
+    per_gpu: float
+    past: float  # use over due, with no regard to what is held now
+    per_gpu_time: float  # the part of a window's due that a millisecond of one GPU is
+
+    def standing(self, held: int) -> float:
+        return self.idle + held * self.per_gpu
+
+    def past_after(self, gpu_time: int, most: float) -> float:
+        """`past` with this use added, which counts as at most that part of a window's due."""
+        return self.past + FRESH_USE_WEIGHT * min(most, gpu_time * self.per_gpu_time)
 
 
 class Account:
@@ -29,12 +46,29 @@ class Account:
         self.promised = 0  # GPUs reserved for its waiting jobs
         self.stopping = 0  # GPUs that its runs hold, and have been told to leave
 
-    def standing(self, now: Millis, extra: int = 0) -> float:
-        """Use over due, if it held `extra` GPUs more. Lower goes first."""
-        used = self.used.blend(now) + extra * self.used.window
-        if not self.due.rate:
-            return NOTHING_DUE + used / self.used.window
-        return used * DUE_UNITS / self.due.blend(now)
+    @property
+    def committed(self) -> int:
+        """The GPUs that it will hold once its promises and notices have come true."""
+        return self.used.rate + self.promised - self.stopping
+
+    @property
+    def gpus_due(self) -> float:
+        return self.due.rate / DUE_UNITS
+
+    def standing(self, now: Millis) -> float:
+        """Use over due. Lower goes first."""
+        return self.gauge(now).standing(self.used.rate)
+
+    def gauge(self, now: Millis) -> Gauge:
+        used, due, window = self.used, self.due, self.used.window
+        history = used.history(now)
+        if not due.rate:
+            return Gauge(NOTHING_DUE + history / window, 1.0, NOTHING_DUE + history / window, 0.0)
+        owed = due.history(now)
+        whole = (owed + due.rate * window) / DUE_UNITS
+        # One more millisecond gives a ratio even at the very start.
+        past = (history + used.rate) * DUE_UNITS / (owed + due.rate)
+        return Gauge(history / whole, window / whole, past, DUE_UNITS / (due.rate * window))
 
     def used_seconds(self, now: Millis) -> float:
         return seconds(self.used.in_window(now) - self.inherited.in_window(now))

@@ -3,7 +3,7 @@
 import msgspec
 
 from tenure.schemas.config import ROOT
-from tenure.schemas.decisions import Leave
+from tenure.schemas.decisions import Admit, Leave
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import JobRequest, JobState, Member, Outcome
 from tenure.schemas.units import Millis
@@ -86,3 +86,18 @@ class Job(msgspec.Struct, gc=False):
         if run.notice is not None:
             return max(now, run.notice + self.grace)
         return max(now, run.protected_until) + self.grace
+
+
+def admitted(admit: Admit, now: Millis) -> Job:
+    return Job(
+        id=admit.job,
+        request=admit.request,
+        budget=admit.budget,
+        min_runtime=admit.min_runtime,
+        grace=admit.grace,
+        submitted=now,
+        queued_since=now,
+        width=admit.request.gpus or 1,
+        reason=admit.reason,
+        debug=admit.debug,
+    )

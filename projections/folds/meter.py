@@ -5,12 +5,15 @@ from tenure.schemas.units import Millis
 BUCKETS = 168  # an hour each, in a window of 7 days
 RECENT_BUCKETS = 24
 RECENT_WEIGHT = 3 * BUCKETS // RECENT_BUCKETS
+FRESH_USE_WEIGHT = (1 + RECENT_WEIGHT) / 4  # in a history, against use spread over the window
+
+_NOTHING_KEPT = (-1, 0)
 
 
 class Meter:
     """Reading one changes nothing, and any time from its last change on may be read."""
 
-    __slots__ = ("_faded", "_faded_bucket", "marks", "rate", "since", "total", "window")
+    __slots__ = ("_faded", "_forecast", "marks", "rate", "since", "total", "window")
 
     def __init__(self, window: Millis) -> None:
         self.window = window
@@ -18,8 +21,7 @@ class Meter:
         self.since: Millis = 0  # the last change
         self.total = 0  # rate times milliseconds, from the beginning up to `since`
         self.marks = [0] * (BUCKETS + 1)  # the total as each bucket began, up to that of `since`
-        self._faded_bucket: int | None = None
-        self._faded = 0
+        self._faded = self._forecast = _NOTHING_KEPT  # each a bucket, and a value that holds in it
 
     def add(self, now: Millis, change: int) -> None:
         last, current = self._bucket(self.since), self._bucket(now)
@@ -29,7 +31,7 @@ class Meter:
         self.total += self.rate * (now - self.since)
         self.since = now
         self.rate += change
-        self._faded_bucket = None
+        self._faded = self._forecast = _NOTHING_KEPT
 
     def in_window(self, now: Millis) -> int:
         """Rate times milliseconds, over the window and the bucket in progress."""
@@ -42,15 +44,18 @@ class Meter:
     def history(self, now: Millis) -> int:
         """(The mean rate over the window + 3 x that over its last seventh) x the window."""
         bucket = now * BUCKETS // self.window
-        if bucket != self._faded_bucket:
-            self._faded_bucket = bucket
-            self._faded = self._total_before(bucket - BUCKETS)
-            self._faded += RECENT_WEIGHT * self._total_before(bucket - RECENT_BUCKETS)
-        return (1 + RECENT_WEIGHT) * (self.total + self.rate * (now - self.since)) - self._faded
+        if bucket != self._faded[0]:
+            old, recent = (self._total_before(bucket - age) for age in (BUCKETS, RECENT_BUCKETS))
+            self._faded = bucket, old + RECENT_WEIGHT * recent
+        return (1 + RECENT_WEIGHT) * (self.total + self.rate * (now - self.since)) - self._faded[1]
 
-    def blend(self, now: Millis) -> int:
-        """The history, with the present rate as a fifth part."""
-        return self.history(now) + self.rate * self.window
+    def forecast(self, now: Millis) -> int:
+        """The history as this bucket will leave it. It holds still, so it is cheap to sort by."""
+        bucket = now * BUCKETS // self.window
+        if bucket != self._forecast[0]:
+            rest = self._edge(bucket + 1) - now
+            self._forecast = bucket, self.history(now) + (1 + RECENT_WEIGHT) * self.rate * rest
+        return self._forecast[1]
 
     def part(self, now: Millis, numerator: int, denominator: int) -> "Meter":
         """A meter at rest, whose past is that fraction of this one's."""

@@ -14,6 +14,7 @@ class Outlook(NamedTuple):
     clear_by: Millis  # when the last protection in the way will have ended, and its grace
     holders: list[Job]  # the runs in the way that have not been told to leave, by id
     grace: Millis  # the longest among those
+    is_clearing: bool  # some run in the way has been told to leave
 
 
 def outlook_of(job: Job, hosts: Mapping[str, Slots]) -> Outlook:
@@ -32,4 +33,6 @@ def outlook_of(job: Job, hosts: Mapping[str, Slots]) -> Outlook:
     ends += [run.gone_by(0) for run in runs.values()]
     holders = [runs[id] for id in sorted(runs) if runs[id].running.notice is None]
     grace = max((holder.grace for holder in holders), default=0)
-    return Outlook(numbers, not ends, max(ends, default=0), holders, grace)
+    return Outlook(
+        numbers, not ends, max(ends, default=0), holders, grace, len(holders) < len(runs)
+    )

@@ -34,6 +34,7 @@ class Pool:
         self.unallocated = Queue()
         self.reserved: dict[int, Job] = {}  # waiting, but out of the queue
         self.running: dict[str, dict[int, Job]] = {ROOT: {}}  # by the budget of their turn
+        self.runs = 0  # all that hold slots
         self.stopping: dict[int, Job] = {}  # told to leave, and no longer in `running`
         self._outlooks: dict[int, Outlook] = {}
 
@@ -82,6 +83,7 @@ class Pool:
             account.promised -= job.width
 
     def hold(self, job: Job) -> None:
+        self.runs += 1
         self.running.setdefault(job.turn[0], {})[job.id] = job
         for slots, mask in self.masks(job.running.members):
             slots.holders[job.id] = job, mask
@@ -95,6 +97,7 @@ class Pool:
             account.stopping += job.width
 
     def release(self, job: Job) -> None:
+        self.runs -= 1
         for member in job.running.members:
             slots = self.hosts[member.host]
             del slots.holders[job.id]

@@ -6,14 +6,15 @@ from operator import attrgetter
 
 from tenure.projections.folds.jobs import Job
 
-Line = list[Job]  # one turn's jobs of one width, best rank first
+Turn = tuple[str, str]  # a budget and a user
+Lines = dict[Turn, list[Job]]  # each turn's jobs of one width, best rank first
 
 _rank = attrgetter("rank")
 
 
 class Queue:
     def __init__(self) -> None:
-        self.by_width: dict[int, dict[tuple[str, str], Line]] = {}
+        self.by_width: dict[int, Lines] = {}
 
     def __bool__(self) -> bool:
         return bool(self.by_width)

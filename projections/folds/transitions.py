@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tenure.projections.folds.cluster import Cluster, Host
-from tenure.projections.folds.jobs import Job, Reservation, Run
+from tenure.projections.folds.jobs import Job, Reservation, Run, admitted
 from tenure.schemas import decisions as d
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import JobState, Outcome
@@ -15,6 +15,7 @@ from tenure.schemas.units import Millis
 
 
 def apply(cluster: Cluster, decision: d.Decision, now: Millis) -> None:
+    cluster.burst = cluster.burst + 1 if now == cluster.time else 1
     cluster.time = now
     _TRANSITIONS[type(decision)](cluster, decision)
 
@@ -56,19 +57,7 @@ def index_host(cluster: Cluster, host: Host) -> None:
 
 def _admit(cluster: Cluster, admit: d.Admit) -> None:
     cluster.last_job = admit.job
-    job = Job(
-        id=admit.job,
-        request=admit.request,
-        budget=admit.budget,
-        min_runtime=admit.min_runtime,
-        grace=admit.grace,
-        submitted=cluster.time,
-        queued_since=cluster.time,
-        width=admit.request.gpus or 1,
-        reason=admit.reason,
-        debug=admit.debug,
-    )
-    index_job(cluster, job)
+    index_job(cluster, admitted(admit, cluster.time))
 
 
 def _reserve(cluster: Cluster, reserve: d.Reserve) -> None:

@@ -13,14 +13,15 @@ from tenure.schemas.events import Event
 from tenure.schemas.units import Millis
 from tenure.services.policy.answers import answer
 from tenure.services.policy.plan import Plan
-from tenure.services.policy.promises import keep_promises, set_wake_ups
+from tenure.services.policy.promises import keep_promises, wake_for_promises
 from tenure.services.policy.starts import (
     fill_with_unallocated,
     refill_debug_lane,
     start_by_standing,
     start_debug_jobs,
+    wake_for_review,
 )
-from tenure.services.policy.upkeep import empty_draining_hosts, sound_alarms
+from tenure.services.policy.upkeep import empty_draining_hosts, sound_alarms, wake_for_alarms
 from tenure.services.policy.view import View
 
 POLICY_VERSION = 1  # Raise it with any change that can change a decision.
@@ -55,4 +56,6 @@ def cycle(plan: Plan) -> None:
             start_by_standing(plan, view)
             refill_debug_lane(plan, view)
             fill_with_unallocated(plan, view)
-            set_wake_ups(plan, view)
+            wake_for_promises(plan, view)
+            wake_for_review(plan, view)
+    wake_for_alarms(plan)

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+from tenure.projections.folds.jobs import Job
 from tenure.schemas.units import Millis
+from tenure.services.policy import tuning
+from tenure.services.policy.view import View
 
 T = TypeVar("T")
 
@@ -15,6 +18,18 @@ class Part(NamedTuple, Generic[T]):
     cost: float
     size: int
     what: T
+
+
+def cost_of(view: View, victim: Job) -> float:
+    """Each GPU loses a grace and a restart, and each preemption troubles a person."""
+    if victim.running.notice is not None:
+        return 0.0
+    loss = victim.width + tuning.COST_OF_RUN
+    if not victim.min_runtime:
+        return loss * tuning.COST_OF_UNALLOCATED
+    least, most = tuning.STANDINGS_COSTED
+    standing = min(max(view.standing(view.account_of(victim)), least), most)
+    return loss / (standing * standing)
 
 
 def cover(parts: Sequence[Part[T]], need: int) -> list[Part[T]] | None:

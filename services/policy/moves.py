@@ -3,7 +3,7 @@
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.decisions import Place, Preempt, Reserve
 from tenure.schemas.jobs import Member
-from tenure.services.policy import tuning
+from tenure.services.policy import reasons, tuning
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.search import Spot
 from tenure.services.policy.view import View
@@ -11,6 +11,11 @@ from tenure.services.policy.view import View
 
 def place(plan: Plan, job: Job, members: tuple[Member, ...], reason: str) -> None:
     plan.make(Place(job.id, job.runs + 1, members, job.min_runtime, job.grace, reason))
+
+
+def preempt(plan: Plan, victim: Job, claimant: Job | None, reason: str) -> None:
+    for_job = claimant.id if claimant else None
+    plan.make(Preempt(victim.id, victim.runs, victim.running.hosts, for_job, reason))
 
 
 def take(plan: Plan, view: View, job: Job, spot: Spot, reason: str) -> None:
@@ -28,5 +33,4 @@ def clear_the_way(plan: Plan, view: View, job: Job) -> None:
     ready = max(outlook.clear_by, plan.now + outlook.grace)
     for holder in outlook.holders:
         if plan.now + holder.grace >= ready:
-            run = holder.running
-            plan.make(Preempt(holder.id, run.number, run.hosts, job.id, f"preempted for job {job.id}"))
+            preempt(plan, holder, job, reasons.for_preempting(view, holder, job))

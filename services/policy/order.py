@@ -1,26 +1,32 @@
 """The order of the queue: budgets by standing, their users by turns, a user's jobs by rank."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 
-from tenure.projections.folds.fair_share import Account
+from tenure.projections.folds.fair_share import NOTHING_DUE
 from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.queue import Line, Queue
-from tenure.services.policy import tuning
+from tenure.projections.folds.queue import Lines, Queue, Turn
+from tenure.schemas.config import ROOT
+from tenure.services.policy import shapes, tuning
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.view import View
 
-Lines = dict[tuple[str, str], Line]
+BudgetKey = list[tuple[float, str]]
+
+_rank = attrgetter("rank")
 
 
-def best_first(plan: Plan, view: View, queue: Queue, wanted: Callable[[int], bool]) -> Iterator[Job]:
-    """The jobs of the wanted widths, once each. Every decision moves standings, so it sorts anew."""
+def best_first(
+    plan: Plan, view: View, queue: Queue, wanted: Callable[[int, Lines], bool]
+) -> Iterator[Job]:
+    """The jobs of the wanted widths, once each. A decision moves standings, so it sorts anew."""
     seen: set[int] = set()
     while not plan.is_full():
         made = len(plan.decisions)
-        widths = [lines for width, lines in queue.by_width.items() if wanted(width)]
-        for job in in_order(view, widths, tuning.JOBS_PER_LINE) if widths else ():
+        widths = {width: lines for width, lines in queue.by_width.items() if wanted(width, lines)}
+        for job in _in_order(view, widths) if widths else ():
             if job.id not in seen:
                 seen.add(job.id)
                 yield job
@@ -30,30 +36,74 @@ def best_first(plan: Plan, view: View, queue: Queue, wanted: Callable[[int], boo
             return
 
 
-def in_order(view: View, widths: Collection[Lines], depth: int | None) -> Iterator[Job]:
-    """The first jobs of each line, as things stand."""
-    users: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for turn in set[tuple[str, str]]().union(*widths):
-        users[turn[0]].append(turn)
-    for budget in _by_standing(view, users):
-        for turn in _by_turns(view, users[budget]):
-            jobs = [job for lines in widths for job in lines.get(turn, [])[:depth]]
-            yield from sorted(jobs, key=attrgetter("rank"))
+def place_in_line(view: View, job: Job) -> int:
+    """One more than the jobs ahead of it, as standings are now. The job need not be queued."""
+    pool, own = view.pool, job.turn
+    budgets = {name: _budget_key(view, name) for name in view.cluster.leaves}
+    budgets[ROOT] = [(float("inf"), ROOT)]
+    ours = budgets[own[0]], _turn_key(view, own)
+    ahead = 0
+    for lines in (*pool.budgeted.by_width.values(), *pool.unallocated.by_width.values()):
+        for turn, line in lines.items():
+            if turn == own:
+                ahead += bisect_left(line, job.rank, key=_rank)
+            elif (budgets[turn[0]], _turn_key(view, turn)) < ours:
+                ahead += len(line)
+    return ahead + 1
 
 
-def _by_standing(view: View, budgets: Collection[str]) -> Collection[str]:
-    """Two budgets are compared where their paths part."""
-    if len(budgets) == 1:
-        return budgets
-    paths = {name: view.pool.ledger.accounts[name].path[1:] for name in budgets}
-    keys: dict[Account, tuple[float, str]] = {
-        account: (view.standing(account), account.name) for account in set().union(*paths.values())
-    }
-    return sorted(budgets, key=lambda name: [keys[account] for account in paths[name]])
+def _in_order(view: View, widths: dict[int, Lines]) -> Iterator[Job]:
+    """The first few jobs of each line. A gang with a head start comes twice."""
+    turns: dict[str, list[Turn]] = defaultdict(list)
+    for turn in set[Turn]().union(*widths.values()):
+        turns[turn[0]].append(turn)
+    gangs = _gangs_with_head_start(view, widths)
+    groups = [(budget, 0.0) for budget in turns] + [(budget, tuning.HEAD_START) for budget in gangs]
+    if len(groups) > 1:
+        groups.sort(key=lambda group: _budget_key(view, *group))
+    for budget, head_start in groups:
+        if head_start:
+            yield from sorted(gangs[budget], key=lambda job: (_turn_key(view, job.turn), job.rank))
+            continue
+        for turn in _by_turns(view, turns[budget]):
+            lines = (lines[turn] for lines in widths.values() if turn in lines)
+            yield from sorted(
+                (j for line in lines for j in line[: tuning.JOBS_PER_LINE]), key=_rank
+            )
 
 
-def _by_turns(view: View, turns: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    if len(turns) == 1:
-        return turns
-    meters, now = view.pool.ledger.turns, view.now
-    return sorted(turns, key=lambda turn: (meters[turn].blend(now) if turn in meters else 0, turn))
+def _budget_key(view: View, budget: str, head_start: float = 0.0) -> BudgetKey:
+    """Budgets under their share go first. The others are compared where their paths part."""
+    path = view.pool.ledger.accounts[budget].path[1:]
+    key = [(view.standing(account) - head_start, account.name) for account in path]
+    return [(min(key[-1][0], 1.0) if path[-1].due.rate else NOTHING_DUE, ROOT), *key]
+
+
+def _by_turns(view: View, turns: list[Turn]) -> list[Turn]:
+    return sorted(turns, key=lambda turn: _turn_key(view, turn)) if len(turns) > 1 else turns
+
+
+def _turn_key(view: View, turn: Turn) -> tuple[int, Turn]:
+    meter = view.pool.ledger.turns.get(turn)
+    return meter.forecast(view.now) if meter else 0, turn
+
+
+def _gangs_with_head_start(view: View, widths: dict[int, Lines]) -> dict[str, list[Job]]:
+    """Smaller jobs fit sooner, and would leave a gang's owner without a first result for days."""
+    gangs: dict[str, list[Job]] = defaultdict(list)
+    for width, lines in widths.items():
+        if shapes.is_gang(view.pool, width):
+            for line in lines.values():
+                if _has_head_start(view, line[0]):
+                    gangs[line[0].budget].append(line[0])
+    return gangs
+
+
+def _has_head_start(view: View, gang: Job) -> bool:
+    if gang.runs or not gang.min_runtime:
+        return False
+    meter = view.pool.ledger.turns.get(gang.turn)
+    if meter and meter.recent(view.now) > gang.width * view.policy.scaled(tuning.HEAD_START_USE):
+        return False
+    own_lines = (lines.get(gang.turn) for lines in view.pool.budgeted.by_width.values())
+    return all(line[0].request.priority <= gang.request.priority for line in own_lines if line)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.transitions import apply
-from tenure.schemas.decisions import Admit, Decision, Requeue, Unreserve
+from tenure.schemas.decisions import Admit, Decision, Place, Refuse, Requeue, Unreserve
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.units import Millis
 from tenure.services.policy import tuning
@@ -20,10 +20,13 @@ class Plan:
 
         # Standings cross with no event, so the whole queue is reviewed by the clock.
         period = max(cluster.config.policy.scaled(tuning.REVIEW_PERIOD), tuning.SHORTEST_REVIEW)
-        self.is_review = now // period > cluster.time // period
+        was_cut_short = cluster.burst >= MAX_DECISIONS_PER_STEP
+        self.is_review = was_cut_short or now // period > cluster.time // period
         self.next_review = (now // period + 1) * period
+        self.is_stirred = self.is_review  # A job that did not fit before may fit now.
 
     def make(self, decision: Decision) -> None:
+        self.is_stirred = self.is_stirred or self._may_give_room(decision)
         apply(self.cluster, decision, self.now)
         self.decisions.append(decision)
         if isinstance(decision, (Admit, Requeue, Unreserve)):
@@ -48,4 +51,9 @@ class Plan:
 
     def wake(self, time: Millis) -> None:
         if self.wake_at is None or time < self.wake_at:
-            self.wake_at = time
+            self.wake_at = max(time, self.now)
+
+    def _may_give_room(self, decision: Decision) -> bool:
+        if isinstance(decision, Place):
+            return self.cluster.jobs[decision.job].reservation is not None
+        return not isinstance(decision, (Admit, Refuse))

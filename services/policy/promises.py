@@ -2,14 +2,14 @@
 
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.decisions import Unreserve
-from tenure.schemas.units import format_duration
-from tenure.services.policy import tuning
+from tenure.services.policy import reasons, tuning
+from tenure.services.policy.claims import Claims
+from tenure.services.policy.cover import cost_of
 from tenure.services.policy.moves import clear_the_way, place, take
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.rights import Rights
-from tenure.services.policy.search import Search
+from tenure.services.policy.search import Search, Spot
 from tenure.services.policy.view import View
-from tenure.services.policy.tuning import X
 
 
 def keep_promises(plan: Plan, view: View) -> None:
@@ -17,52 +17,60 @@ def keep_promises(plan: Plan, view: View) -> None:
         if plan.is_full():
             return
         outlook = view.pool.outlook(job)
-        if plan.now > job.promise.start_by:
-            _break_promise(plan, view, job)
-        elif outlook.clear:
-            place(plan, job, job.promise.members, "as promised")
-        elif outlook.holders and not _move(plan, view, job):
+        if outlook.clear:
+            place(plan, job, job.promise.members, reasons.for_keeping(view, job))
+        elif plan.now > job.promise.start_by:
+            _promise_again(plan, view, job)
+        elif not outlook.holders:
+            continue
+        elif not outlook.is_clearing and (spot := _better_spot(plan, view, job)):
+            take(plan, view, job, spot, reasons.SOONER if spot.is_free else reasons.MOVED)
+        elif plan.now + outlook.grace >= outlook.clear_by:
             clear_the_way(plan, view, job)
 
 
-def set_wake_ups(plan: Plan, view: View) -> None:
-    pool = view.pool
-    if pool.budgeted or pool.reserved:
-        plan.wake(plan.next_review)
-    for job in pool.reserved.values():
-        outlook = pool.outlook(job)
+def wake_for_promises(plan: Plan, view: View) -> None:
+    for job in view.pool.reserved.values():
+        outlook = view.pool.outlook(job)
+        plan.wake(job.promise.start_by + 1)
         if outlook.clear:
             plan.wake(plan.now)
         elif outlook.holders:
-            plan.wake(max(plan.now, outlook.clear_by - outlook.grace))
-        plan.wake(max(plan.now, job.promise.start_by + 1))
+            plan.wake(outlook.clear_by - outlook.grace)
 
 
-def _break_promise(plan: Plan, view: View, job: Job) -> None:
-    late = format_duration(plan.now - job.promise.start_by)
-    plan.make(Unreserve(job.id, f"its promise passed {late} ago"))
+def _promise_again(plan: Plan, view: View, job: Job) -> None:
+    """A fault has broken the promise. The job keeps its right to the runs that were in its way."""
+    pool, victims = view.pool, {run.id: run for run in view.pool.outlook(job).holders}
+    in_the_way = (
+        holder
+        for slots, wanted in pool.masks(job.promise.members)
+        for holder, mask in slots.holders.values()
+        if mask & wanted and view.is_overdue(holder)
+    )
+    overdue = min(in_the_way, key=lambda holder: holder.id, default=None)
+    plan.make(Unreserve(job.id, reasons.for_breaking(view, job, overdue)))
+    if spot := Search(view, job).taking(victims):
+        take(plan, view, job, spot, reasons.RENEWED)
 
 
-def _move(plan: Plan, view: View, job: Job) -> bool:
-    """Give the job a better spot, if there is one. Its promise can only get earlier."""
-    outlook, search = view.pool.outlook(job), Search(view, job)
+def _better_spot(plan: Plan, view: View, job: Job) -> Spot | None:
+    """A promise can only get earlier. Just before victims are told, cheaper ones are looked for."""
+    outlook = view.pool.outlook(job)
+    is_due = plan.now + outlook.grace >= outlook.clear_by
+    if not (is_due or plan.is_stirred):
+        return None
+    search = Search(view, job)
     if spot := search.free():
-        take(plan, view, job, spot, "sooner than promised")
-        return True
-    ready = max(outlook.clear_by, plan.now + outlook.grace)
-    is_due = ready == plan.now + outlook.grace
-    if is_due or plan.is_review:
-        victims = Rights(view, job).victims() | {run.id: run for run in outlook.holders}
-        spot = search.taking(victims)
+        return spot
+    if is_due:
+        victims = Rights(view, job).victims(Claims(view).unprotected)
+        spot = search.taking(victims | {run.id: run for run in outlook.holders})
     else:
         spot = search.spare()
-    if not spot or spot.members == job.promise.members:
-        return False
-    if spot.ready > min(ready, job.promise.start_by - tuning.LAUNCH_ALLOWANCE):
-        return False
-    cost = sum(search._cost_of(run) or 0 for run in outlook.holders)
-    worth = view.policy.scaled(tuning.WAIT_PER_COST)
-    if (ready - spot.ready) - (0 if is_due else view.policy.scaled(tuning.REVIEW_PERIOD)) <= worth * (spot.cost - cost):
-        return False
-    take(plan, view, job, spot, "moved")
-    return True
+    ready = max(outlook.clear_by, plan.now + outlook.grace)
+    if not spot or spot.ready > min(ready, job.promise.start_by - tuning.LAUNCH_ALLOWANCE):
+        return None
+    saving = sum(cost_of(view, run) for run in outlook.holders) - spot.cost
+    gain = ready - spot.ready + saving * view.policy.scaled(tuning.WAIT_PER_COST)
+    return spot if gain > 0 and spot.members != job.promise.members else None

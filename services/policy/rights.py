@@ -1,21 +1,27 @@
-"""Whose runs a waiting job may take once their protection ends, and on what ground."""
+"""Whose runs a waiting job may take once their protection ends."""
 
-from enum import Enum, auto
+from collections.abc import Mapping
 
-from tenure.projections.folds.fair_share import DUE_UNITS, Account
+from tenure.projections.folds.fair_share import Account
 from tenure.projections.folds.jobs import Job
-from tenure.schemas.config import ROOT
+from tenure.schemas.units import Millis
 from tenure.services.policy import shapes, tuning
-from tenure.services.policy.tuning import X
 from tenure.services.policy.view import View
 
+Runs = Mapping[int, Job]
 
-def is_patient(view: View, job: Job) -> bool:
-    """In a busy pool some run ends every few minutes, which spares a victim."""
-    pool = view.pool
-    if shapes.is_gang(pool, job.width) or view.has_waited(job, tuning.PATIENCE):
-        return False
-    return sum(map(len, pool.running.values())) >= tuning.BUSY_POOL_RUNS
+
+def patience_left(view: View, job: Job) -> Millis:
+    """In a busy pool some run ends every few minutes, and waiting for that spares a victim."""
+    if not _is_small_in_a_crowd(view, job):
+        return 0
+    return max(0, job.queued_since + view.policy.scaled(tuning.PATIENCE) - view.now)
+
+
+def kind_of(view: View, job: Job) -> tuple[object, ...]:
+    """Jobs of one kind have much the same rights, so a pass tries only the first."""
+    waits = (view.has_waited(job, delay) for delay in (tuning.LONG_WAIT, tuning.STARVED_AFTER))
+    return job.budget, job.width, *waits
 
 
 def parting(ours: Account, theirs: Account) -> tuple[Account, Account]:
@@ -27,55 +33,79 @@ class Rights:
         self.view = view
         self.job = job
         self.account = view.account_of(job)
-        self.is_gang = shapes.is_gang(view.pool, job.width)
+        self.has_waited_long = view.has_waited(job, tuning.LONG_WAIT)
+        is_patient = _is_small_in_a_crowd(view, job) and not self.has_waited_long
+        self.margin = tuning.PATIENT_MARGIN if is_patient else tuning.MARGIN
 
-    def victims(self) -> dict[int, Job]:
-        view, job = self.view, self.job
+    def victims(self, among: Mapping[str, Runs]) -> dict[int, Job]:
+        """Those that it may take, of budgeted runs listed by budget."""
         found: dict[int, Job] = {}
-        if not self.account.share:
-            return found
-        starved = self.is_starved()
-        spares_gangs = not self.is_gang and not view.has_waited(job, tuning.LONG_WAIT if job.debug else tuning.PATIENCE_WITH_GANGS)
-        for budget, runs in view.pool.running.items():
-            if budget == ROOT or not runs:
-                continue
-            if starved:
-                found |= runs
-            elif budget == job.budget:
-                found |= {id: run for id, run in runs.items() if self._over_colleague(run)}
-            else:
-                found |= self._over_budget(view.pool.ledger.accounts[budget], runs)
-        if spares_gangs:
-            return {id: run for id, run in found.items() if len(run.running.members) == 1}
+        if self.account.due.rate:
+            is_starved = self.is_starved()
+            for budget, runs in among.items():
+                found.update(runs if is_starved else self._over(budget, runs))
         return found
 
     def is_starved(self) -> bool:
-        waited = self.is_gang and self.view.has_waited(self.job, tuning.STARVED_AFTER)
-        return waited and self._past(self.account, 0) < 1
+        """No standing would ever clear the whole cluster for a gang, so time does."""
+        view, job = self.view, self.job
+        is_gang = shapes.is_gang(view.pool, job.width)
+        waited = is_gang and view.has_waited(job, tuning.STARVED_AFTER)
+        return waited and view.gauge(self.account).past < 1
+
+    def rivals(self, other: Account, is_wide: bool) -> tuple[Account, Account]:
+        """A budget under its own share is judged alone; the rest, where their paths part."""
+        if min(self._ours(self.account, is_wide), self._theirs(other, is_wide)) < 1:
+            return self.account, other
+        return parting(self.account, other)
+
+    def is_wide(self, run: Job) -> bool:
+        """Whether either side is wider than its whole share, and so can only take turns."""
+        return self.job.width > self.account.gpus_due or (
+            run.width > self.view.account_of(run).gpus_due
+        )
+
+    def _over(self, budget: str, runs: Runs) -> Runs:
+        other = self.view.pool.ledger.accounts[budget]
+        if other is self.account:
+            return {id: run for id, run in runs.items() if self._over_colleague(run)}
+        if not other.due.rate:
+            return runs
+        over_wide = self._beats(other, is_wide=True)
+        if self.job.width > self.account.gpus_due or self._beats(other, is_wide=False) == over_wide:
+            return runs if over_wide else {}
+        return {id: run for id, run in runs.items() if (run.width > other.gpus_due) == over_wide}
 
     def _over_colleague(self, run: Job) -> bool:
         job, view = self.job, self.view
-        if job.width > run.width and job.queued_since < run.queued_since and view.has_waited(job, X.get("OWN", 0)):
+        if job.width > run.width and job.queued_since < run.queued_since:
             return True
-        lasted = view.now - run.running.start >= view.policy.scaled(tuning.LONG_WAIT)
-        return lasted and view.has_waited(job, tuning.LONG_WAIT)
+        if not self.has_waited_long:
+            return False
+        return view.now - run.running.start >= view.policy.scaled(tuning.LONG_WAIT)
 
-    def _over_budget(self, other: Account, runs: dict[int, Job]) -> dict[int, Job]:
-        view, job = self.view, self.job
-        ours, theirs = parting(self.account, other)
-        gain = min(job.width * job.min_runtime, int(tuning.MOST_GAIN * view.policy.window * ours.due.rate / DUE_UNITS))
-        by_past = self._past(theirs, 0) > self._past(ours, gain) + tuning.MARGIN
-        if job.width * DUE_UNITS > ours.due.rate:
-            return runs if by_past else {}
-        by_standing = view.standing(theirs) > view.standing(ours, job.width) + tuning.MARGIN
-        if by_past == by_standing:
-            return runs if by_past else {}
-        share = theirs.due.rate // DUE_UNITS
-        return {id: run for id, run in runs.items() if (run.width > share) == by_past}
+    def _beats(self, other: Account, is_wide: bool) -> bool:
+        ours, theirs = self.rivals(other, is_wide)
+        return self._theirs(theirs, is_wide) > self._ours(ours, is_wide) + self.margin
 
-    def _past(self, account: Account, gain: int) -> float:
-        now = self.view.now
-        if not account.due.rate:
-            return account.standing(now)
-        due = account.due.history(now) + account.due.rate * account.due.window * X.get("PRIOR", 0.01)
-        return (account.used.history(now) + X.get("GAINW", 22) * gain) * DUE_UNITS / due
+    def _ours(self, account: Account, is_wide: bool) -> float:
+        gain = 0 if self.job.reservation else self.job.width  # A promise is counted already.
+        return self._measure(account, account.committed + gain, is_wide)
+
+    def _theirs(self, account: Account, is_wide: bool) -> float:
+        return self._measure(account, account.committed, is_wide)
+
+    def _measure(self, account: Account, held: int, is_wide: bool) -> float:
+        """Whoever holds a wide run looks far over its share, and would lose it again at once.
+
+        So there each side is judged by the use that it would have had by the end of the
+        claimant's minimum runtime.
+        """
+        gauge = self.view.gauge(account)
+        if is_wide:
+            return gauge.past_after(held * self.job.min_runtime, tuning.MOST_GAIN)
+        return gauge.standing(held)
+
+
+def _is_small_in_a_crowd(view: View, job: Job) -> bool:
+    return view.is_busy() and not shapes.is_gang(view.pool, job.width)

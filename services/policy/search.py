@@ -13,8 +13,9 @@ from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.slots import Mask, Slots, Tier, indices_of, lowest, mask_of
 from tenure.schemas.jobs import Member
 from tenure.schemas.units import Millis
-from tenure.services.policy import lane, shapes, tuning
-from tenure.services.policy.cover import Part, cover
+from tenure.services.policy import room, shapes, tuning
+from tenure.services.policy.cover import Part, cost_of, cover
+from tenure.services.policy.reach import might_fit
 from tenure.services.policy.view import NEVER, View
 
 
@@ -25,24 +26,13 @@ class Spot(NamedTuple):
     is_free: bool = False
 
 
-def might_fit(view: View, tier: Tier, width: int) -> bool:
-    """A quick test that fails only where a search of this tier must."""
-    if tier.open.total + tier.lent.total < width:
-        return False
-    if not shapes.is_gang(view.pool, width):
-        return tier.lent.most() >= width or tier.open.most() >= width
-    return any(
-        (tier.open.hosts_with(size) | tier.lent.hosts_with(size)).bit_count() * size >= width
-        for size in shapes.gang_sizes(view.pool, width)
-    )
-
-
 class Search:
-    def __init__(self, view: View, job: Job, may_use_room: bool = False) -> None:
+    def __init__(self, view: View, job: Job, in_lane: bool = False) -> None:
         self.view = view
         self.job = job
         self.is_gang = shapes.is_gang(view.pool, job.width)
-        self.may_use_room = may_use_room or self.is_gang or job.reservation is not None
+        self.in_lane = in_lane
+        self.may_use_room = in_lane or self.is_gang or job.reservation is not None
         self._victims: Mapping[int, Job] = {}
         self._until = NEVER
 
@@ -56,7 +46,7 @@ class Search:
         # The fullest host that fits, so that whole hosts stay whole.
         fitting = filter(None, map(self._free_on, self._hosts_of(view.pool.free)))
         ranked = islice(fitting, tuning.HOSTS_RANKED if job.min_runtime else 1)
-        best = min(ranked, key=lambda each: (each[0].claimed > 0, each[0].spare.bit_count()), default=None)
+        best = min(ranked, key=lambda each: _fullness(each[0]), default=None)
         return best and Spot((view.member(*best),), view.now, 0, is_free=True)
 
     def spare(self) -> Spot | None:
@@ -121,7 +111,7 @@ class Search:
         if self._until != NEVER and not self._leaves_room(slots, taken):
             return None
         ready, cost = max(part.ready for part in chosen), sum(part.cost for part in chosen)
-        return Spot((view.member(slots, taken),), ready, cost, self._is_free(slots, taken))
+        return Spot((view.member(slots, taken),), ready, cost, _is_free(slots, taken))
 
     def _best(self, spots: Iterable[Spot | None]) -> Spot | None:
         """A sooner spot may cost more, but only so much."""
@@ -129,9 +119,8 @@ class Search:
 
         def badness(spot: Spot) -> float:
             slots = hosts[spot.members[0].host]
-            cost = spot.cost + tuning.X.get("FIT", 0.1) * slots.spare.bit_count()
-            if slots.claimed: cost += tuning.X.get("LENT", 2)
-            return spot.ready + worth * cost
+            cost = spot.cost + tuning.COST_OF_SPARE_LEFT * slots.spare.bit_count()
+            return spot.ready + worth * (cost + (tuning.COST_OF_LENT_HOST if slots.claimed else 0))
 
         return min(filter(None, spots), key=badness, default=None)
 
@@ -145,12 +134,14 @@ class Search:
                 taken = list(islice(chain.from_iterable(part.what for part in chosen), need))
                 taken.sort(key=lambda slots: slots.number)
                 whole = (1 << size) - 1
-                spots.append(Spot(
-                    tuple(view.member(slots, whole) for slots in taken),
-                    max(part.ready for part in chosen),
-                    sum(part.cost for part in chosen),
-                    all(self._is_free(slots, whole) for slots in taken),
-                ))
+                spots.append(
+                    Spot(
+                        tuple(view.member(slots, whole) for slots in taken),
+                        max(part.ready for part in chosen),
+                        sum(part.cost for part in chosen),
+                        all(_is_free(slots, whole) for slots in taken),
+                    )
+                )
         return min(spots, key=lambda spot: (spot.ready, spot.cost), default=None)
 
     def _whole_hosts(self, hosts: list[Slots]) -> list[Part[list[Slots]]]:
@@ -168,16 +159,15 @@ class Search:
         return parts
 
     def _cost_of(self, holder: Job) -> float | None:
-        """What is lost if this run must go; nothing at all if it may not be taken."""
+        """What is lost if this run must go, or None if it may not be taken."""
         run = holder.running
         if run.notice is not None:
-            overdue = self.view.now > run.notice + holder.grace + tuning.LAUNCH_ALLOWANCE
-            return None if overdue else 0.0
-        if not holder.min_runtime:
-            if self.job.debug and self.may_use_room and len(run.members) > 1:
-                return None
-            return tuning.COST_OF_UNALLOCATED * (holder.width + tuning.COST_OF_RUN)
-        return holder.width + tuning.COST_OF_RUN if holder.id in self._victims else None
+            may_take = not self.view.is_overdue(holder)
+        elif holder.min_runtime:
+            may_take = holder.id in self._victims
+        else:
+            may_take = not (self.in_lane and len(run.members) > 1)
+        return cost_of(self.view, holder) if may_take else None
 
     def _pick(self, slots: Slots, usable: Mask, count: int | None = None) -> Mask:
         """Unreserved slots first."""
@@ -185,8 +175,13 @@ class Search:
         taken = lowest(usable & ~slots.claimed, count)
         return taken | lowest(usable & slots.claimed, count - taken.bit_count())
 
-    def _is_free(self, slots: Slots, taken: Mask) -> bool:
-        return slots.free & taken == taken
-
     def _leaves_room(self, slots: Slots, taken: Mask) -> bool:
-        return self.may_use_room or lane.leaves_room(self.view, self.job, slots, taken)
+        return self.may_use_room or room.is_left(self.view, self.job, slots, taken)
+
+
+def _is_free(slots: Slots, taken: Mask) -> bool:
+    return slots.free & taken == taken
+
+
+def _fullness(slots: Slots) -> tuple[bool, int]:
+    return slots.claimed > 0, slots.spare.bit_count()

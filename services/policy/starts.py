@@ -1,124 +1,119 @@
 """The steps of the cycle that start waiting jobs, from the debug lane down to unallocated work."""
 
-from collections import Counter
+from collections.abc import Callable
 
 from tenure.projections.folds.jobs import Job
-from tenure.schemas.config import ROOT
-from tenure.schemas.decisions import Preempt
-from tenure.services.policy import lane, tuning
-from tenure.services.policy.moves import take
+from tenure.projections.folds.queue import Lines
+from tenure.projections.folds.slots import Tier
+from tenure.schemas.units import Millis
+from tenure.services.policy import lane, reasons, room, tuning
+from tenure.services.policy.claims import Claims
+from tenure.services.policy.moves import preempt, take
 from tenure.services.policy.order import best_first
 from tenure.services.policy.plan import Plan
-from tenure.services.policy.rights import Rights, is_patient
-from tenure.services.policy.search import Search, Spot, might_fit
-from tenure.services.policy.view import View
-from tenure.services.policy.tuning import X
+from tenure.services.policy.reach import longest_stay
+from tenure.services.policy.rights import kind_of, patience_left
+from tenure.services.policy.search import Search, Spot
+from tenure.services.policy.view import NEVER, View
 
 
 def start_debug_jobs(plan: Plan, view: View) -> None:
     if not view.pool.debug:
         return
-    for job in best_first(plan, view, view.pool.debug, lambda width: True):
-        if lane.find_bar(view, job) is None and (spot := find_lane_spot(view, job)):
-            take(plan, view, job, spot, "in the debug lane")
-
-
-def find_lane_spot(view: View, job: Job) -> Spot | None:
-    search = Search(view, job, may_use_room=True)
-    if spot := search.free() or search.spare():
-        return spot
-    runs = (run for runs in view.pool.running.values() for run in runs.values())
-    unprotected = (run for run in runs if run.running.protected_until <= view.now)
-    return search.taking({run.id: run for run in unprotected if len(run.running.members) == 1})
+    tried = _Tried(view)
+    for job in best_first(plan, view, view.pool.debug, lambda width, lines: True):
+        if lane.find_bar(view, job) is None and (spot := tried.fit(job, Claims(view).find_in_lane)):
+            take(plan, view, job, spot, reasons.IN_LANE)
 
 
 def start_by_standing(plan: Plan, view: View) -> None:
-    pool = view.pool
-    if not pool.budgeted:
+    """Any job may take what is free or spare. It claims more on arrival, and at each review."""
+    if not view.pool.budgeted:
         return
-    arrivals = (plan.cluster.jobs[id] for id in plan.arrivals)
-    arrived = {job.width for job in arrivals if job.run is None and job.min_runtime and job.reservation is None and not is_patient(view, job)}
-    searches: Counter[str] = Counter()
-    no_room: dict[int, int] = {}
-    made = len(plan.decisions)
+    is_review = plan.is_review or not view.is_busy()
+    arrivals = _arrivals(plan, view)
+    eager = {job.width for job in arrivals if job.min_runtime and not patience_left(view, job)}
+    fits = _width_filter(plan, view, view.pool.spare)
+    tried, claims, kinds = _Tried(view), Claims(view), set()
 
-    def wanted(width: int) -> bool:
-        return plan.is_review or width in arrived or might_fit(view, pool.spare, width)
+    def wanted(width: int, lines: Lines) -> bool:
+        return is_review or width in eager or fits(width, lines)
 
-    for job in best_first(plan, view, pool.budgeted, wanted):
-        spot = None
-        if job.min_runtime < no_room.get(job.width, 1 << 62):
-            search = Search(view, job)
-            spot = search.free() or (search.spare() if view.account_of(job).share else None)
-            if not spot:
-                no_room[job.width] = job.min_runtime
-        if not spot and (plan.is_review or job.id in plan.arrivals) and not is_patient(view, job):
-            if searches[job.budget] < tuning.MAX_SEARCHES_PER_BUDGET:
-                spot = find_claim(view, job)
-                searches[job.budget] += not spot
+    for job in best_first(plan, view, view.pool.budgeted, wanted):
+        if not view.account_of(job).due.rate:
+            spot = Search(view, job).free()
+        elif not (spot := tried.fit(job, lambda job: find_room(view, job))):
+            may_claim = (is_review or job.id in plan.arrivals) and not patience_left(view, job)
+            if may_claim and (kind := kind_of(view, job)) not in kinds:
+                spot = claims.find(job)
+                kinds.add(None if spot else kind)
         if spot:
-            take(plan, view, job, spot, "by standing")
-
-
-def find_claim(view: View, job: Job) -> Spot | None:
-    pool = view.pool
-    if not view.account_of(job).share:
-        return None
-    victims = Rights(view, job).victims()
-    promised = [other for other in pool.reserved.values() if pool.outlook(other).holders]
-    if len(promised) >= tuning.MAX_PROMISES or sum(o.budget == job.budget for o in promised) >= X.get("PERB", 99):
-        victims = {id: run for id, run in victims.items() if run.running.protected_until <= view.now}
-    return Search(view, job).taking(victims)
+            take(plan, view, job, spot, reasons.for_starting(view, job))
+            tried, claims = _Tried(view), Claims(view)
 
 
 def refill_debug_lane(plan: Plan, view: View) -> None:
-    pool, room = view.pool, view.room
-    pair = min(room, tuning.DEBUG_GPUS)
-    while pool.free.open.total < room or pool.free.open.most() < pair:
-        coming: Counter[str] = Counter()
-        for run in pool.stopping.values():
-            for slots, mask in pool.masks(run.running.members):
-                if slots.ready:
-                    coming[slots.host] += (mask & ~slots.claimed).bit_count()
-        short = room - pool.free.open.total - coming.total()
-        paired = pool.free.open.most() >= pair or any(
-            n + (pool.hosts[h].free & ~pool.hosts[h].claimed).bit_count() >= pair for h, n in coming.items())
-        if short <= 0 and paired:
-            return
-        best = None
-        for run in pool.running[ROOT].values():
-            if len(run.running.members) == 1:
-                slots = pool.hosts[run.running.members[0].host]
-                if slots.claimed or not slots.ready:
-                    continue
-                if not paired and slots.free.bit_count() + coming[slots.host] + run.width < pair:
-                    if slots.spare.bit_count() < pair: continue
-                    key = (2, run.width, slots.spare.bit_count(), run.id)
-                else:
-                    key = (run.width < short, run.width, slots.spare.bit_count(), run.id)
-                if best is None or key < best[0]:
-                    best = key, run
-        if best is None or plan.is_full():
-            return
-        run = best[1]
-        plan.make(Preempt(run.id, run.runs, run.running.hosts, None, "preempted to keep room in the debug lane"))
+    while view.room and not plan.is_full() and (victim := room.next_to_yield(view)):
+        preempt(plan, victim, None, reasons.FOR_LANE_ROOM)
 
 
 def fill_with_unallocated(plan: Plan, view: View) -> None:
     pool = view.pool
     if not pool.unallocated:
         return
-    no_room: set[int] = set()
+    tried, fits = _Tried(view), _width_filter(plan, view, pool.free)
+    for job in best_first(plan, view, pool.unallocated, fits):
+        if spot := tried.fit(job, lambda job: Search(view, job).free()):
+            take(plan, view, job, spot, reasons.UNALLOCATED)
 
-    def wanted(width: int) -> bool:
-        if width in no_room or not might_fit(view, pool.free, width):
+
+def wake_for_review(plan: Plan, view: View) -> None:
+    """In a quiet pool, where each step is a review, the end of a protection is worth one."""
+    pool = view.pool
+    if pool.budgeted:
+        plan.wake(plan.next_review)
+    if pool.budgeted and not view.is_busy():
+        ends = (
+            job.running.protected_until for runs in pool.running.values() for job in runs.values()
+        )
+        plan.wake(min((end for end in ends if end > plan.now), default=plan.next_review))
+
+
+def find_room(view: View, job: Job) -> Spot | None:
+    search = Search(view, job)
+    return search.free() or search.spare()
+
+
+class _Tried:
+    """Where a job found no room, one as wide that would stay as long finds none either."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._too_long: dict[int, Millis] = {}
+
+    def fit(self, job: Job, find: Callable[[Job], Spot | None]) -> Spot | None:
+        stay = self._view.stay_of(job)
+        if stay >= self._too_long.get(job.width, NEVER):
+            return None
+        if (spot := find(job)) is None:
+            self._too_long[job.width] = stay
+        return spot
+
+
+def _arrivals(plan: Plan, view: View) -> list[Job]:
+    jobs = filter(None, map(plan.cluster.live.get, plan.arrivals))
+    return [job for job in jobs if job.run is None and job.reservation is None]
+
+
+def _width_filter(plan: Plan, view: View, tier: Tier) -> Callable[[int, Lines], bool]:
+    """Most steps can start nothing, and this finds that out with no sorting."""
+    arrived = {job.width for job in _arrivals(plan, view)}
+
+    def fits(width: int, lines: Lines) -> bool:
+        if not (plan.is_stirred or width in arrived):
             return False
-        line = min(pool.unallocated.by_width[width].items())[1] if False else next(iter(pool.unallocated.by_width[width].values()))
-        if Search(view, line[0]).free():
-            return True
-        no_room.add(width)
-        return False
+        longest = longest_stay(view, tier, width)
+        heads = (job for line in lines.values() for job in line[: tuning.JOBS_PER_LINE])
+        return longest >= view.shortest_run and any(view.stay_of(job) <= longest for job in heads)
 
-    for job in best_first(plan, view, pool.unallocated, wanted):
-        if spot := Search(view, job).free():
-            take(plan, view, job, spot, "unallocated")
+    return fits

@@ -1,28 +1,35 @@
 """The policy's numbers. Its delays are stated for a window of 7 days, and scale with it."""
 
-import os
-
 from tenure.schemas.units import HOUR, MINUTE, SECOND
 
 # These two are facts about machines, and do not scale.
 LAUNCH_ALLOWANCE = 5 * SECOND  # added to every promise
 SHORTEST_REVIEW = 50
 
-REVIEW_PERIOD = 5 * MINUTE
+REVIEW_PERIOD = 10 * MINUTE
 SHORTEST_USEFUL_RUN = 5 * MINUTE  # nothing is backfilled into a shorter gap
+LONG_WAIT = 4 * HOUR
+STARVED_AFTER = 48 * HOUR
+
+# The order. A gang's first run goes as if its budget stood this much better.
+HEAD_START = 0.2
+HEAD_START_USE = 24 * HOUR  # unless its owner has had as many GPUs for this long in the last day
 
 # Who may take from whom.
 MARGIN = 0.1
-PATIENCE = 5 * MINUTE  # in a busy pool, a job for one host first waits for a run to end
-BUSY_POOL_RUNS = 16
-PATIENCE_WITH_GANGS = 30 * MINUTE
-LONG_WAIT = 4 * HOUR
-STARVED_AFTER = 48 * HOUR
 MOST_GAIN = 0.1  # of a window's due
 
-# What a victim costs.
-COST_OF_RUN = 8.0
-COST_OF_UNALLOCATED = 0.05
+# In a busy pool some run ends every few minutes, so a job for one host is slower to preempt.
+BUSY_POOL_RUNS = 16
+PATIENCE = 5 * MINUTE
+PATIENT_MARGIN = 0.3  # until its long wait
+
+# What a victim costs, in GPUs.
+COST_OF_RUN = 16.0
+COST_OF_UNALLOCATED = 0.05  # as a part of a budgeted run's
+COST_OF_SPARE_LEFT = 0.1  # for each spare GPU of the host, so that whole hosts stay whole
+COST_OF_LENT_HOST = 2.0
+STANDINGS_COSTED = (0.5, 2.0)  # a run costs less, the more its budget has had
 WAIT_PER_COST = 1 * MINUTE
 
 # The debug lane.
@@ -33,12 +40,6 @@ LANE_GPUS_PER_USER = 6
 LANE_GPU_TIME_PER_USER = 12 * HOUR  # in a day
 
 # Bounds on the search.
-MAX_PROMISES = 12
-MAX_SEARCHES_PER_BUDGET = 6
+MAX_PROMISES = 8  # that wait for a protection to end
 JOBS_PER_LINE = 4
 HOSTS_RANKED = 8
-
-X = {}
-for _pair in os.environ.get("TUNE", "").split():  # EXPERIMENT
-    _k, _v = _pair.split("=")
-    (globals() if _k in globals() else X)[_k] = eval(_v)

@@ -1,9 +1,10 @@
 """The steps of the cycle that follow the clock alone: time limits, back-offs and drains."""
 
-from tenure.schemas.decisions import Preempt, Requeue
+from tenure.schemas.decisions import Requeue
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import format_duration
 from tenure.services.policy.endings import stop
+from tenure.services.policy.moves import preempt
 from tenure.services.policy.plan import Plan
 
 
@@ -17,8 +18,11 @@ def sound_alarms(plan: Plan) -> None:
         else:
             limit = format_duration(job.request.time_limit or 0)
             plan.make(stop(job, Outcome.TIMED_OUT, f"reached its time limit of {limit}"))
-    if alarms:
-        plan.wake(max(plan.now, alarms[0][0]))
+
+
+def wake_for_alarms(plan: Plan) -> None:
+    if plan.cluster.alarms:
+        plan.wake(plan.cluster.alarms[0][0])
 
 
 def empty_draining_hosts(plan: Plan) -> None:
@@ -31,4 +35,4 @@ def empty_draining_hosts(plan: Plan) -> None:
                 plan.wake(run.protected_until)
             elif not plan.is_full():
                 reason = f"preempted because {host} was {plan.cluster.hosts[host].drain}"
-                plan.make(Preempt(job.id, run.number, run.hosts, None, reason))
+                preempt(plan, job, None, reason)

@@ -1,12 +1,11 @@
 """One pool at one moment: the questions that the cycle and its explanations both ask of it."""
 
 from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.fair_share import Account
+from tenure.projections.folds.fair_share import Account, Gauge
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.pool import Pool
-from tenure.projections.folds.slots import Mask, Slots
+from tenure.projections.folds.slots import Mask, Slots, indices_of
 from tenure.schemas.jobs import Member
-from tenure.projections.folds.slots import indices_of
 from tenure.schemas.units import Millis
 from tenure.services.policy import tuning
 
@@ -20,10 +19,17 @@ class View:
         self.now = now
         self.policy = cluster.config.policy
         self.room = self._lane_room()
+        self.shortest_run = self.policy.scaled(tuning.SHORTEST_USEFUL_RUN)
+        self._gauges: dict[Account, Gauge] = {}  # No decision changes the past.
 
-    def standing(self, account: Account, gain: int = 0) -> float:
+    def gauge(self, account: Account) -> Gauge:
+        if account not in self._gauges:
+            self._gauges[account] = account.gauge(self.now)
+        return self._gauges[account]
+
+    def standing(self, account: Account) -> float:
         """As it will be once what is promised has started, and what was told to leave has left."""
-        return account.standing(self.now, gain + account.promised - account.stopping)
+        return self.gauge(account).standing(account.committed)
 
     def account_of(self, job: Job) -> Account:
         return self.pool.ledger.accounts[job.budget]
@@ -31,9 +37,17 @@ class View:
     def has_waited(self, job: Job, delay: Millis) -> bool:
         return self.now - job.queued_since >= self.policy.scaled(delay)
 
+    def is_busy(self) -> bool:
+        return self.pool.runs >= tuning.BUSY_POOL_RUNS
+
+    def is_overdue(self, job: Job) -> bool:
+        """Its run should be gone by now, so nothing can be planned on its slots."""
+        notice = job.running.notice
+        return notice is not None and self.now > notice + job.grace + tuning.LAUNCH_ALLOWANCE
+
     def stay_of(self, job: Job) -> Millis:
         """How long after its start a job could be gone again."""
-        return max(job.min_runtime, self.policy.scaled(tuning.SHORTEST_USEFUL_RUN)) + job.grace
+        return max(job.min_runtime, self.shortest_run) + job.grace
 
     def lent_until(self, reserved: Job) -> Millis:
         """Others may use a job's reserved slots if they can be gone by then."""

@@ -12,7 +12,7 @@ from tenure.services.policy.core import decide
 from tests.support.random_lab import RandomLab, random_steps
 
 # What only remembers an answer, and so need not come back.
-CACHES = {"Meter._faded", "Meter._faded_bucket", "Pool._outlooks"}
+CACHES = {"Meter._faded", "Meter._forecast", "Pool._outlooks"}
 CACHES |= {"HostsByCount._counts"}  # the inverse of `_hosts`, with leftover zeros
 # Here the order of insertion means something. In other dicts it is an accident.
 ORDERED = {"Cluster.hosts", "Cluster.jobs", "Cluster.live", "Cluster.leaves", "Ledger.accounts"}

@@ -1,0 +1,137 @@
+"""The one thing that keeps a job waiting, in words and numbers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenure.projections.folds.jobs import Job
+from tenure.schemas.units import Millis, format_duration, plural
+from tenure.services.policy import lane, shapes, tuning
+from tenure.services.policy.prospects import Prospects, Way
+from tenure.services.policy.reasons import standing_of
+from tenure.services.policy.rights import Rights, patience_left
+from tenure.services.policy.search import Spot
+from tenure.services.policy.view import View
+
+HOSTS_NAMED = 3
+
+
+class Obstacle(NamedTuple):
+    brief: str  # a clause
+    detail: str = ""  # whole sentences
+
+
+def find_obstacle(prospects: Prospects, job: Job) -> Obstacle:
+    view = prospects.view
+    if job.deferred_until is not None:
+        return Obstacle(job.reason)
+    if job.reservation is not None:
+        return _reserved(view, job)
+    way, spot, takeable = prospects.of(job)
+    if way is Way.HOSTS_OUT:
+        return _hosts_out(view)
+    if way is Way.ROOM and spot:
+        return _has_room(view, spot)
+    if spot:
+        obstacle = _may_claim(view, job, spot, may_promise=way is Way.CLAIM)
+    elif way is Way.IDLE_ONLY:
+        obstacle = _idle_only(view, job)
+    else:
+        obstacle = _no_right(view, job, takeable)
+    if job.debug and (bar := lane.find_bar(view, job)):
+        return Obstacle(
+            f"the debug lane is shut to it, as {bar}; {obstacle.brief}", obstacle.detail
+        )
+    return obstacle
+
+
+def _reserved(view: View, job: Job) -> Obstacle:
+    brief = f"reserved on {_some([member.host for member in job.promise.members])}"
+    holders = view.pool.outlook(job).holders
+    last = max(holders, key=lambda holder: holder.running.protected_until, default=None)
+    if last is None or last.running.protected_until <= view.now:
+        return Obstacle(brief, "The runs in its way are leaving.")
+    left = _until(view, last.running.protected_until)
+    return Obstacle(brief, f"Job {last.id} is protected there for another {left}.")
+
+
+def _hosts_out(view: View) -> Obstacle:
+    out = [slots.host for slots in view.pool.numbered if slots.size and not slots.ready]
+    if not out:
+        return Obstacle(
+            "no host or gang of hosts is large enough any more", "Cancel it, or add hosts."
+        )
+    ready = plural(view.pool.ledger.capacity, view.pool.unit)
+    return Obstacle(
+        f"it cannot run without {_some(out)}, which {'is' if len(out) == 1 else 'are'} not ready",
+        f"The ready hosts have {ready}. It holds none of them meanwhile. See `tenure hosts`.",
+    )
+
+
+def _has_room(view: View, spot: Spot) -> Obstacle:
+    where = _some([member.host for member in spot.members])
+    if spot.is_free:
+        return Obstacle(f"it can start now on {where}")
+    return Obstacle(f"it can start on {where} within {_until(view, spot.ready)}")
+
+
+def _may_claim(view: View, job: Job, spot: Spot, may_promise: bool) -> Obstacle:
+    where = _some([member.host for member in spot.members])
+    detail = f"It may preempt on {where}, which can be clear in {_until(view, spot.ready)}."
+    if patience := patience_left(view, job):
+        wait = format_duration(patience)
+        return Obstacle(f"{_lack(view, job)}, and it gives runs another {wait} to end", detail)
+    if may_promise:
+        return Obstacle(f"{_lack(view, job)}, and it is in line for a promise", detail)
+    return Obstacle(f"{_lack(view, job)}, and all {tuning.MAX_PROMISES} promises are out", detail)
+
+
+def _idle_only(view: View, job: Job) -> Obstacle:
+    cause = f"{job.budget} has no share" if job.min_runtime else "it is unallocated"
+    return Obstacle(f"{cause}, so it takes only what is idle, and {_lack(view, job)}")
+
+
+def _no_right(view: View, job: Job, takeable: int) -> Obstacle:
+    pool, rights = view.pool, Rights(view, job)
+    may_take = f"may preempt only {takeable:,}, which is not enough in one place"
+    if takeable < job.width:
+        may_take = f"may preempt only {takeable:,}" if takeable else "may preempt nothing"
+    own = rights.account.used.rate
+    detail = (
+        f"It may take from a budget that stands {rights.margin * 100:.0f} points worse than its own "
+        "would with it running."
+    )
+    if own:
+        long_wait = format_duration(view.policy.scaled(tuning.LONG_WAIT))
+        detail += (
+            f" Its own holds {plural(own, pool.unit)}: once it has waited {long_wait}, it may "
+            "take from runs there that have lasted as long."
+        )
+    standing = standing_of(view, rights.account)
+    return Obstacle(f"{_lack(view, job)}; {standing}, and {may_take}", detail)
+
+
+def _lack(view: View, job: Job) -> str:
+    """The first filter that leaves too little: free, in one place, unreserved, outside the lane."""
+    pool, width = view.pool, job.width
+    free, unit = pool.free, pool.unit
+    if not free.open.total + free.lent.total:
+        return f"no {unit} is free"
+    if shapes.is_gang(pool, width):
+        size = shapes.gang_sizes(pool, width)[0]
+        empty = free.open.hosts_with(size).bit_count()
+        return f"it needs {width // size} whole hosts, and {empty} can be had"
+    if free.open.most() >= width:
+        return f"the last {plural(view.room, unit)} are kept for debug jobs"
+    if free.lent.most() >= width:
+        return f"the free {unit}s are promised to another job before it could be gone"
+    return f"no host has more than {plural(max(free.open.most(), free.lent.most()), unit)} free"
+
+
+def _until(view: View, time: Millis) -> str:
+    return format_duration(max(0, time - view.now))
+
+
+def _some(hosts: Sequence[str]) -> str:
+    if len(hosts) > HOSTS_NAMED:
+        hosts = [*hosts[: HOSTS_NAMED - 1], f"{len(hosts) - HOSTS_NAMED + 1} more"]
+    return f"{', '.join(hosts[:-1])} and {hosts[-1]}" if len(hosts) > 1 else hosts[0]

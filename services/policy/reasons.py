@@ -1,0 +1,63 @@
+"""The words that the cycle's decisions carry into the journal."""
+
+from tenure.projections.folds.fair_share import Account
+from tenure.projections.folds.jobs import Job
+from tenure.schemas.units import format_duration
+from tenure.services.policy.rights import Rights
+from tenure.services.policy.view import View
+
+IN_LANE = "in the debug lane"
+UNALLOCATED = "unallocated, on what would be idle"
+FOR_LANE_ROOM = "preempted to keep room in the debug lane: it is unallocated"
+SOONER = "sooner than promised"
+MOVED = "moved to where it starts sooner, or costs less"
+RENEWED = "promised again"
+
+
+def standing_of(view: View, account: Account) -> str:
+    if not account.due.rate:
+        return f"{account.name} has no share"
+    standing = view.gauge(account).standing(account.used.rate)
+    return f"{account.name} stands at {standing:.0%} of its share"
+
+
+def for_starting(view: View, job: Job) -> str:
+    return f"its turn: {standing_of(view, view.account_of(job))}"
+
+
+def for_keeping(view: View, job: Job) -> str:
+    late = view.now - job.promise.start_by
+    if late <= 0:
+        return "as promised"
+    return f"{format_duration(late)} after its promise: the scheduler or a host was held up"
+
+
+def for_breaking(view: View, job: Job, overdue: Job | None) -> str:
+    ended = f"its promise passed {format_duration(view.now - job.promise.start_by)} ago"
+    if overdue is None:
+        return f"{ended}: the scheduler was down or held up when the way had to be cleared"
+    hosts = [host for host in overdue.running.hosts if host not in overdue.running.left]
+    return f"{ended}: job {overdue.id} is past its grace and has not left {hosts[0]}"
+
+
+def for_preempting(view: View, victim: Job, claimant: Job) -> str:
+    return f"preempted for job {claimant.id}: {_ground(view, victim, claimant)}"
+
+
+def _ground(view: View, victim: Job, claimant: Job) -> str:
+    if not victim.min_runtime:
+        return "unallocated runs give way at once"
+    if victim.running.start >= claimant.promise.made:
+        return "it was lent what that job had been promised"
+    if claimant.reason == IN_LANE:
+        return "a debug job may take any run whose protection is over"
+    rights = Rights(view, claimant)
+    waited = format_duration(view.now - claimant.queued_since)
+    if victim.budget == claimant.budget:
+        return f"that job has waited {waited} for its turn in {victim.budget}"
+    if rights.is_starved():
+        return f"that gang has waited {waited}, and {standing_of(view, rights.account)}"
+    ours, theirs = rights.rivals(view.account_of(victim), rights.is_wide(victim))
+    age = view.now - claimant.promise.made
+    promised = f"as promised {format_duration(age)} ago; now " if age else ""
+    return f"{promised}{standing_of(view, theirs)}, and {standing_of(view, ours)}"

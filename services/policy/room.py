@@ -1,0 +1,69 @@
+"""The room that the debug lane keeps free: a few GPUs, with a pair of them on one host."""
+
+from collections import Counter
+
+from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.slots import Mask, Slots, Tier
+from tenure.schemas.config import ROOT
+from tenure.services.policy import tuning
+from tenure.services.policy.view import View
+
+
+def is_left(view: View, job: Job, slots: Slots, taken: Mask) -> bool:
+    """Whether an ordinary job may take these slots of one host.
+
+    A budgeted job may dip into the room, so long as unallocated runs can make it up again.
+    """
+    pool, room, taken = view.pool, view.room, taken & ~slots.claimed
+    if not room:
+        return True
+    if not job.min_runtime:
+        return _leaves(pool.free, slots, taken, room)
+    half = (room + 1) // 2
+    return _leaves(pool.free, slots, taken, half) and _leaves(pool.spare, slots, taken, room)
+
+
+def next_to_yield(view: View) -> Job | None:
+    """The unallocated run that best makes up what the room lacks, if it lacks any."""
+    pool, pair = view.pool, min(view.room, tuning.DEBUG_GPUS)
+    free = pool.free.open
+    if not pool.running[ROOT] or (free.total >= view.room and free.most() >= pair):
+        return None
+    coming = _coming_free(view)
+
+    def soon_free(slots: Slots) -> int:
+        return (slots.free & ~slots.claimed).bit_count() + coming[slots]
+
+    short = view.room - free.total - coming.total()
+    has_pair = free.most() >= pair or any(soon_free(slots) >= pair for slots in coming)
+    if short <= 0 and has_pair:
+        return None
+    ranked = []
+    for job in pool.running[ROOT].values():
+        slots = pool.hosts[job.running.members[0].host]
+        spare = slots.spare.bit_count()
+        helps = has_pair or spare >= pair
+        if helps and len(job.running.members) == 1 and slots.ready and not slots.claimed:
+            makes_pair = has_pair or soon_free(slots) + job.width >= pair
+            ranked.append((not makes_pair, job.width < short, job.width, spare, job.id))
+    return pool.running[ROOT][min(ranked)[-1]] if ranked else None
+
+
+def _coming_free(view: View) -> Counter[Slots]:
+    coming: Counter[Slots] = Counter()
+    for job in view.pool.stopping.values():
+        for slots, mask in view.pool.masks(job.running.members):
+            if slots.ready:
+                coming[slots] += (mask & ~slots.claimed).bit_count()
+    return coming
+
+
+def _leaves(tier: Tier, slots: Slots, taken: Mask, least: int) -> bool:
+    here = tier.on(slots) & ~slots.claimed
+    lost, pair = (here & taken).bit_count(), min(least, tuning.DEBUG_GPUS)
+    if not lost:
+        return True
+    if tier.open.total - lost < least:
+        return False
+    breaks_pair = here.bit_count() >= pair > here.bit_count() - lost
+    return not breaks_pair or tier.open.hosts_from(pair) != 1 << slots.number

@@ -1,0 +1,81 @@
+"""What would start a job sooner: it is tried again with fewer GPUs, and a shorter protection."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from tenure.projections.folds.jobs import Job
+from tenure.schemas.units import Millis, format_duration, plural
+from tenure.services.policy import lane, shapes, tuning
+from tenure.services.policy.prospects import Prospects
+from tenure.services.policy.view import View
+
+HALVINGS = 3  # of the minimum runtime
+
+
+def find_sooner(prospects: Prospects, job: Job) -> Iterator[str]:
+    """The least change of each sort that helps and, if it takes both, the debug lane."""
+    view = prospects.view
+    start = prospects.start_of(job) - (tuning.LAUNCH_ALLOWANCE if job.reservation else 0)
+    least = view.policy.scaled(tuning.DEBUG_MIN_RUNTIME)
+    in_lane = job.request.gpus > tuning.DEBUG_GPUS and job.min_runtime > least
+    for terms in (
+        [(width, job.min_runtime) for width in _narrower(view, job)],
+        [(job.width, min_runtime) for min_runtime in _other_min_runtimes(view, job)],
+        [(tuning.DEBUG_GPUS, least)] if in_lane and view.policy.debug_lane else [],
+    ):
+        for width, min_runtime in terms:
+            variant = _variant(view, job, width, min_runtime)
+            if (then := prospects.start_of(variant)) < start:
+                when = f"in {format_duration(then - view.now)}" if then > view.now else "now"
+                yield f"with {_change(job, variant)} it could start {when}"
+                break
+
+
+def _narrower(view: View, job: Job) -> Iterator[int]:
+    pool, size = view.pool, max(view.pool.sizes, default=1)
+    width = job.width
+    while width := width // 2:
+        width -= width % size if width > size else 0
+        if shapes.find_misfit(pool, width) is None:
+            yield width
+
+
+def _other_min_runtimes(view: View, job: Job) -> list[Millis]:
+    """Shorter ones fit the gaps before promises. An unallocated job lacks one altogether."""
+    policy, debug = view.policy, view.policy.scaled(tuning.DEBUG_MIN_RUNTIME)
+    if not job.min_runtime:
+        return [
+            time
+            for time in (policy.default_min_runtime, debug)
+            if 0 < time <= policy.max_min_runtime
+        ]
+    spent = view.now + job.grace + policy.grace + tuning.LAUNCH_ALLOWANCE
+    gaps = (
+        view.lent_until(other) - spent for other in view.pool.reserved.values() if other is not job
+    )
+    halves = (job.min_runtime >> count for count in range(1, HALVINGS + 1))
+    times = {debug, *halves, *(gap - gap % view.shortest_run for gap in gaps)}
+    return sorted((time for time in times if 0 < time < job.min_runtime), reverse=True)
+
+
+def _variant(view: View, job: Job, width: int, min_runtime: Millis) -> Job:
+    gpus = width if job.request.gpus else 0
+    return replace(
+        job,
+        request=replace(job.request, gpus=gpus),
+        width=width,
+        min_runtime=min_runtime,
+        debug=lane.is_debug_job(view.policy, gpus, min_runtime),
+        queued_since=view.now,
+        reservation=None,
+    )
+
+
+def _change(job: Job, variant: Job) -> str:
+    changes = []
+    if variant.width != job.width:
+        changes.append(plural(variant.width, "GPU"))
+    if variant.min_runtime != job.min_runtime:
+        changes.append(f"a minimum runtime of {format_duration(variant.min_runtime)}")
+    return " and ".join(changes) + (", in the debug lane," if variant.debug else "")
