@@ -23,6 +23,7 @@ async def take(batches, count):
             records += batch
             if len(records) >= count:
                 return records
+    raise AssertionError(f"the follower ended after {len(records)} of {count} records")
 
 
 async def members(settings, group):
