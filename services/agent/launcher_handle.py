@@ -9,7 +9,6 @@ import tempfile
 import threading
 from pathlib import Path
 
-import tenure
 from tenure.services.agent.supervision.run_folder import Request
 
 _BOOTSTRAP = (
@@ -52,7 +51,7 @@ class LauncherHandle:
 
     def _start(self) -> socket.socket:
         ours, its = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        packages = Path(tenure.__file__).absolute().parent.parent
+        packages = Path(__file__).absolute().parents[3]  # the folder that holds `tenure`
         # It gets none of the agent's environment, terminal or pipes: not its token, nor its fate.
         python = [sys.executable, "-I", "-S", "-X", "utf8"]
         with ours, its, self._log_file.open("ab") as log:

@@ -1,4 +1,4 @@
-"""Why a job waits, and what would start it sooner. It asks what the cycle asks, and decides nothing."""
+"""Why a job waits, and what would start it sooner. It asks what the cycle asks."""
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job, admitted

@@ -97,8 +97,8 @@ def _no_right(view: View, job: Job, takeable: int) -> Obstacle:
         may_take = f"may preempt only {takeable:,}" if takeable else "may preempt nothing"
     own = rights.account.used.rate
     detail = (
-        f"It may take from a budget that stands {rights.margin * 100:.0f} points worse than its own "
-        "would with it running."
+        f"It may take from a budget that stands {rights.margin * 100:.0f} points worse than its "
+        "own would with it running."
     )
     if own:
         long_wait = format_duration(view.policy.scaled(tuning.LONG_WAIT))

@@ -11,8 +11,7 @@ from tenure.services.api.views import Views
 from tenure.services.audit.chain import up_to
 from tenure.services.audit.past import Past, cluster_at, iso_time, parse_time
 from tenure.services.cli.auditing import source
-from tenure.services.cli.commands.budgets import print_budgets
-from tenure.services.cli.commands.hosts import print_hosts
+from tenure.services.cli.cluster_tables import print_budgets, print_hosts
 from tenure.services.cli.phrases import host_and_gpus, situation, some
 from tenure.services.cli.tables import print_json, print_table
 
