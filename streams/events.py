@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from tenure.schemas.codec import ADMIN_EVENTS, HOST_EVENTS, JOB_EVENTS, Codec, Undecodable
 from tenure.schemas.errors import BadInput
@@ -10,6 +10,8 @@ from tenure.schemas.events import AdminEvent, Event, JobEvent, Unreadable
 from tenure.schemas.limits import MAX_EVENT_BYTES
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
+
+T = TypeVar("T")
 
 # Each topic has a schema of its own, so the right to submit jobs is no right to change budgets.
 INPUT_CODECS: dict[Topic, Codec[Any]] = {
@@ -48,12 +50,16 @@ async def send(log: Log, events: Sequence[Event]) -> list[int]:
     return await log.append(topic, [encode_event(event) for event in events])
 
 
+def decode_bounded(codec: Codec[T], value: bytes) -> T:
+    if len(value) > MAX_EVENT_BYTES:
+        raise Undecodable(f"it is over the limit of {MAX_EVENT_BYTES:,} bytes")
+    return codec.decode(value)
+
+
 def decode_event(record: Record) -> Event:
     """Never fails: a record that is no event becomes one that says so."""
     try:
-        if len(record.value) > MAX_EVENT_BYTES:
-            raise Undecodable(f"it is over the limit of {MAX_EVENT_BYTES:,} bytes")
-        event: Event = INPUT_CODECS[record.topic].decode(record.value)
+        event: Event = decode_bounded(INPUT_CODECS[record.topic], record.value)
     except Undecodable as fault:
         return Unreadable(len(record.value), hashlib.sha256(record.value).hexdigest(), str(fault))
     return event

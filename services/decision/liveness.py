@@ -10,7 +10,7 @@ from tenure.schemas.codec import USAGE_EVENTS, Undecodable
 from tenure.schemas.events import Heartbeat, HostSilent
 from tenure.schemas.units import MINUTE, SECOND, Millis, seconds
 from tenure.services.decision.silence import Silence
-from tenure.streams.events import send
+from tenure.streams.events import decode_bounded, send
 from tenure.streams.log import Log, LogUnavailable, Record
 from tenure.streams.topics import Topic
 
@@ -51,7 +51,7 @@ class Liveness:
 
     def _hear(self, record: Record) -> None:
         try:
-            self._silence.hear(USAGE_EVENTS.decode(record.value).host, _now())
+            self._silence.hear(decode_bounded(USAGE_EVENTS, record.value).host, _now())
         except Undecodable as fault:
             if _now() >= self._quiet_until:
                 logger.warning("%s offset %d is dropped: %s", record.topic, record.offset, fault)

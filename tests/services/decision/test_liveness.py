@@ -11,8 +11,11 @@ from tenure.schemas.config import Config, Policy
 from tenure.schemas.decisions import AddHost, Configure
 from tenure.schemas.events import Heartbeat, HostSilent
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.limits import MAX_EVENT_BYTES
+from tenure.services.decision import liveness
 from tenure.services.decision.liveness import Liveness
 from tenure.streams.embedded import EmbeddedLog
+from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.log import LogUnavailable
 from tenure.streams.topics import Topic
 from tests.support.records import values_in
@@ -53,9 +56,9 @@ def watch(start):
         apply(cluster, Configure(Config(policy=policy), ""), 0)
         for host in hosts:
             apply(cluster, AddHost(HostSpec(host, 8, 8), ""), 0)
-        liveness = Liveness(log, cluster)
-        start(liveness.listen())
-        start(liveness.watch())
+        listener = Liveness(log, cluster)
+        start(listener.listen())
+        start(listener.watch())
 
     return watch_hosts
 
@@ -98,3 +101,31 @@ async def test_records_that_are_no_heartbeats_get_one_line_with_the_reason(log, 
     await until(reported)
     (line,) = caplog.messages
     assert "tenure.usage offset" in line and "does not start with C3 01" in line
+
+
+async def test_on_kafka_each_bad_heartbeat_has_its_reason(kafka, stack, start, caplog, monkeypatch):
+    monkeypatch.setattr(liveness, "COMPLAINT_GAP", 0)
+    log = await KafkaLog.open(kafka)
+    stack.push_async_callback(log.close)
+    start(Liveness(log, Cluster()).listen())
+
+    good = USAGE_EVENTS.encode(Heartbeat("h-1"))
+    bad = {
+        b"garbage": "does not start with C3 01",
+        good[:2] + bytes(8) + good[10:]: "that this version knows",
+        USAGE_EVENTS.encode(Heartbeat("h" * MAX_EVENT_BYTES)): "over the limit",
+    }
+
+    async def listening():  # It hears only what comes after it has begun.
+        await log.append(Topic.USAGE, [b""])
+        return "is dropped" in caplog.text
+
+    def said_of(offset):
+        return "".join(line for line in caplog.messages if f"offset {offset} is dropped" in line)
+
+    await until(listening)
+    first, duplicate, *offsets = await log.append(Topic.USAGE, [good, good, *bad])
+    await until(lambda: said_of(offsets[-1]), "the last reason")
+    for offset, reason in zip(offsets, bad.values(), strict=True):
+        assert reason in said_of(offset)
+    assert not said_of(first) and not said_of(duplicate)
