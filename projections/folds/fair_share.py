@@ -70,6 +70,10 @@ class Account:
         past = (history + used.rate) * DUE_UNITS / (owed + due.rate)
         return Gauge(history / whole, window / whole, past, DUE_UNITS / (due.rate * window))
 
+    def use_in_window(self, now: Millis) -> float:
+        """Use over due, with no more weight on the last day."""
+        return self.used.in_window(now) * DUE_UNITS / max(1, self.due.in_window(now))
+
     def used_seconds(self, now: Millis) -> float:
         return seconds(self.used.in_window(now) - self.inherited.in_window(now))
 

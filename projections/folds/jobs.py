@@ -45,6 +45,7 @@ class Job(msgspec.Struct, gc=False):
     runs: int = 0
     run: Run | None = None
     reservation: Reservation | None = None
+    lost_promise: str = ""  # why its last promise ended, until it starts
     deferred_until: Millis | None = None
     failed_launches: int = 0  # in a row
     exit_code: int | None = None

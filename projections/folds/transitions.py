@@ -67,12 +67,14 @@ def _reserve(cluster: Cluster, reserve: d.Reserve) -> None:
 
 
 def _unreserve(cluster: Cluster, unreserve: d.Unreserve) -> None:
-    _start_waiting(cluster, _stop_waiting(cluster, unreserve))
+    job = _stop_waiting(cluster, unreserve)
+    job.lost_promise = unreserve.reason
+    _start_waiting(cluster, job)
 
 
 def _place(cluster: Cluster, place: d.Place) -> None:
     job, now = _stop_waiting(cluster, place), cluster.time
-    job.state, job.runs = JobState.RUNNING, place.run
+    job.state, job.runs, job.lost_promise = JobState.RUNNING, place.run, ""
     job.run = Run(place.run, place.members, now, now + place.min_runtime)
     pool = cluster.pool_of(job)
     pool.hold(job)

@@ -53,6 +53,8 @@ class Explainer:
     def _why_waiting(self, job: Job, opening: str) -> Why:
         pool, obstacle = self._cluster.pool_of(job), self._obstacle(job)
         reason = f"{opening} {plural(job.width, pool.unit)}: {obstacle.brief}. {obstacle.detail}"
+        if job.lost_promise:
+            reason = f"{reason.strip()} Earlier, {job.lost_promise}."
         if job.deferred_until is not None:
             return Why(reason.strip())
         prospects, promise = self._prospects[pool], job.reservation

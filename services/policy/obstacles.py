@@ -1,6 +1,7 @@
 """The one thing that keeps a job waiting, in words and numbers."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
@@ -13,6 +14,8 @@ from tenure.services.policy.search import Spot
 from tenure.services.policy.view import View
 
 HOSTS_NAMED = 3
+
+_id = attrgetter("id")
 
 
 class Obstacle(NamedTuple):
@@ -104,8 +107,12 @@ def _no_right(view: View, job: Job, takeable: int) -> Obstacle:
         long_wait = format_duration(view.policy.scaled(tuning.LONG_WAIT))
         detail += (
             f" Its own holds {plural(own, pool.unit)}: once it has waited {long_wait}, it may "
-            "take from runs there that have lasted as long."
+            "take from runs there that have lasted as long, or whose owners have had more."
         )
+    if job.debug and lane.find_bar(view, job) is None:
+        detail += " The debug lane takes no protected run, and no gang."
+    if stuck := min(filter(view.is_overdue, pool.stopping.values()), key=_id, default=None):
+        detail += f" Job {stuck.id} is past its grace, and is still on {_some(stuck.running.hosts)}."
     standing = standing_of(view, rights.account)
     return Obstacle(f"{_lack(view, job)}; {standing}, and {may_take}", detail)
 

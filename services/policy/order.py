@@ -65,7 +65,7 @@ def _in_order(view: View, widths: dict[int, Lines]) -> Iterator[Job]:
         if head_start:
             yield from sorted(gangs[budget], key=lambda job: (_turn_key(view, job.turn), job.rank))
             continue
-        for turn in _by_turns(view, turns[budget]):
+        for turn in sorted(sorted(turns[budget]), key=view.use_of):
             lines = (lines[turn] for lines in widths.values() if turn in lines)
             yield from sorted(
                 (j for line in lines for j in line[: tuning.JOBS_PER_LINE]), key=_rank
@@ -79,13 +79,8 @@ def _budget_key(view: View, budget: str, head_start: float = 0.0) -> BudgetKey:
     return [(min(key[-1][0], 1.0) if path[-1].due.rate else NOTHING_DUE, ROOT), *key]
 
 
-def _by_turns(view: View, turns: list[Turn]) -> list[Turn]:
-    return sorted(turns, key=lambda turn: _turn_key(view, turn)) if len(turns) > 1 else turns
-
-
 def _turn_key(view: View, turn: Turn) -> tuple[int, Turn]:
-    meter = view.pool.ledger.turns.get(turn)
-    return meter.forecast(view.now) if meter else 0, turn
+    return view.use_of(turn), turn
 
 
 def _gangs_with_head_start(view: View, widths: dict[int, Lines]) -> dict[str, list[Job]]:

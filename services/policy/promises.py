@@ -49,7 +49,7 @@ def _promise_again(plan: Plan, view: View, job: Job) -> None:
         if mask & wanted and view.is_overdue(holder)
     )
     overdue = min(in_the_way, key=lambda holder: holder.id, default=None)
-    plan.make(Unreserve(job.id, reasons.for_breaking(view, job, overdue)))
+    plan.make(Unreserve(job.id, reasons.for_breaking(overdue)))
     if spot := Search(view, job).taking(victims):
         take(plan, view, job, spot, reasons.RENEWED)
 

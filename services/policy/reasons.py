@@ -32,12 +32,12 @@ def for_keeping(view: View, job: Job) -> str:
     return f"{format_duration(late)} after its promise: the scheduler or a host was held up"
 
 
-def for_breaking(view: View, job: Job, overdue: Job | None) -> str:
-    ended = f"its promise passed {format_duration(view.now - job.promise.start_by)} ago"
+def for_breaking(overdue: Job | None) -> str:
+    ended = "its promise ended because"
     if overdue is None:
-        return f"{ended}: the scheduler was down or held up when the way had to be cleared"
+        return f"{ended} the scheduler was down or held up when the way had to be cleared"
     hosts = [host for host in overdue.running.hosts if host not in overdue.running.left]
-    return f"{ended}: job {overdue.id} is past its grace and has not left {hosts[0]}"
+    return f"{ended} job {overdue.id} was past its grace and had not left {hosts[0]}"
 
 
 def for_preempting(view: View, victim: Job, claimant: Job) -> str:
@@ -55,9 +55,10 @@ def _ground(view: View, victim: Job, claimant: Job) -> str:
     waited = format_duration(view.now - claimant.queued_since)
     if victim.budget == claimant.budget:
         return f"that job has waited {waited} for its turn in {victim.budget}"
-    if rights.is_starved():
+    if rights.is_starved:
         return f"that gang has waited {waited}, and {standing_of(view, rights.account)}"
-    ours, theirs = rights.rivals(view.account_of(victim), rights.is_wide(victim))
+    other = view.account_of(victim)
+    ours, theirs = rights.rivals(other, rights.is_wide or victim.width > other.gpus_due)
     age = view.now - claimant.promise.made
     promised = f"as promised {format_duration(age)} ago; now " if age else ""
     return f"{promised}{standing_of(view, theirs)}, and {standing_of(view, ours)}"

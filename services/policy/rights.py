@@ -36,22 +36,16 @@ class Rights:
         self.has_waited_long = view.has_waited(job, tuning.LONG_WAIT)
         is_patient = _is_small_in_a_crowd(view, job) and not self.has_waited_long
         self.margin = tuning.PATIENT_MARGIN if is_patient else tuning.MARGIN
+        self.is_wide = job.width > self.account.gpus_due  # Such a job can only take turns.
+        self.is_starved = _is_starved(view, job)
 
     def victims(self, among: Mapping[str, Runs]) -> dict[int, Job]:
         """Those that it may take, of budgeted runs listed by budget."""
         found: dict[int, Job] = {}
         if self.account.due.rate:
-            is_starved = self.is_starved()
             for budget, runs in among.items():
-                found.update(runs if is_starved else self._over(budget, runs))
+                found.update(self._over(budget, runs))
         return found
-
-    def is_starved(self) -> bool:
-        """No standing would ever clear the whole cluster for a gang, so time does."""
-        view, job = self.view, self.job
-        is_gang = shapes.is_gang(view.pool, job.width)
-        waited = is_gang and view.has_waited(job, tuning.STARVED_AFTER)
-        return waited and view.gauge(self.account).past < 1
 
     def rivals(self, other: Account, is_wide: bool) -> tuple[Account, Account]:
         """A budget under its own share is judged alone; the rest, where their paths part."""
@@ -59,34 +53,40 @@ class Rights:
             return self.account, other
         return parting(self.account, other)
 
-    def is_wide(self, run: Job) -> bool:
-        """Whether either side is wider than its whole share, and so can only take turns."""
-        return self.job.width > self.account.gpus_due or (
-            run.width > self.view.account_of(run).gpus_due
-        )
-
     def _over(self, budget: str, runs: Runs) -> Runs:
         other = self.view.pool.ledger.accounts[budget]
         if other is self.account:
             return {id: run for id, run in runs.items() if self._over_colleague(run)}
         if not other.due.rate:
             return runs
-        over_wide = self._beats(other, is_wide=True)
-        if self.job.width > self.account.gpus_due or self._beats(other, is_wide=False) == over_wide:
+        over_narrow = self.is_starved or self._beats(other, self.is_wide)
+        if self.is_wide:
+            over_wide = over_narrow and self._has_the_turn(other)
+        else:
+            over_wide = self.is_starved or self._beats(other, is_wide=True)
+        if over_narrow == over_wide:
             return runs if over_wide else {}
         return {id: run for id, run in runs.items() if (run.width > other.gpus_due) == over_wide}
 
     def _over_colleague(self, run: Job) -> bool:
         job, view = self.job, self.view
-        if job.width > run.width and job.queued_since < run.queued_since:
+        if self.is_starved or (job.width > run.width and job.queued_since < run.queued_since):
             return True
         if not self.has_waited_long:
             return False
-        return view.now - run.running.start >= view.policy.scaled(tuning.LONG_WAIT)
+        has_lasted = view.now - run.running.start >= view.policy.scaled(tuning.LONG_WAIT)
+        return has_lasted or view.use_of(run.turn) > view.use_of(job.turn)
 
     def _beats(self, other: Account, is_wide: bool) -> bool:
         ours, theirs = self.rivals(other, is_wide)
         return self._theirs(theirs, is_wide) > self._ours(ours, is_wide) + self.margin
+
+    def _has_the_turn(self, other: Account) -> bool:
+        """Two wide jobs take turns that may be days long, and a standing forgets those too soon."""
+        now, job = self.view.now, self.job
+        gain = job.width * job.min_runtime * self.view.gauge(self.account).per_gpu_time
+        ours = self.account.use_in_window(now) + min(gain, tuning.MOST_GAIN)
+        return ours <= max(1.0, other.use_in_window(now))
 
     def _ours(self, account: Account, is_wide: bool) -> float:
         gain = 0 if self.job.reservation else self.job.width  # A promise is counted already.
@@ -109,3 +109,9 @@ class Rights:
 
 def _is_small_in_a_crowd(view: View, job: Job) -> bool:
     return view.is_busy() and not shapes.is_gang(view.pool, job.width)
+
+
+def _is_starved(view: View, job: Job) -> bool:
+    """No standing would ever clear the whole cluster for a gang, so time does."""
+    waited = view.has_waited(job, tuning.STARVED_AFTER) and shapes.is_gang(view.pool, job.width)
+    return waited and view.gauge(view.account_of(job)).past < 1

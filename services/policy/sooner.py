@@ -1,6 +1,7 @@
 """What would start a job sooner: it is tried again with fewer GPUs, and a shorter protection."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -19,17 +20,20 @@ def find_sooner(prospects: Prospects, job: Job) -> Iterator[str]:
     start = prospects.start_of(job) - (tuning.LAUNCH_ALLOWANCE if job.reservation else 0)
     least = view.policy.scaled(tuning.DEBUG_MIN_RUNTIME)
     in_lane = job.request.gpus > tuning.DEBUG_GPUS and job.min_runtime > least
-    for terms in (
-        [(width, job.min_runtime) for width in _narrower(view, job)],
-        [(job.width, min_runtime) for min_runtime in _other_min_runtimes(view, job)],
-        [(tuning.DEBUG_GPUS, least)] if in_lane and view.policy.debug_lane else [],
-    ):
-        for width, min_runtime in terms:
-            variant = _variant(view, job, width, min_runtime)
-            if (then := prospects.start_of(variant)) < start:
-                when = f"in {format_duration(then - view.now)}" if then > view.now else "now"
-                yield f"with {_change(job, variant)} it could start {when}"
-                break
+    narrower = (_variant(view, job, width, job.min_runtime) for width in _narrower(view, job))
+    shorter = (_variant(view, job, job.width, time) for time in _other_min_runtimes(view, job))
+    found = _first_before(prospects, narrower, start) + _first_before(prospects, shorter, start)
+    if in_lane and view.policy.debug_lane:
+        best = min(map(prospects.start_of, found), default=start)
+        found += _first_before(prospects, [_variant(view, job, tuning.DEBUG_GPUS, least)], best)
+    for variant in found:
+        wait = prospects.start_of(variant) - view.now
+        when = f"in {format_duration(wait)}" if wait > 0 else "now"
+        yield f"with {_change(job, variant)} it could start {when}"
+
+
+def _first_before(prospects: Prospects, variants: Iterable[Job], time: Millis) -> list[Job]:
+    return list(islice((each for each in variants if prospects.start_of(each) < time), 1))
 
 
 def _narrower(view: View, job: Job) -> Iterator[int]:

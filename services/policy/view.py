@@ -4,6 +4,7 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.fair_share import Account, Gauge
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.pool import Pool
+from tenure.projections.folds.queue import Turn
 from tenure.projections.folds.slots import Mask, Slots, indices_of
 from tenure.schemas.jobs import Member
 from tenure.schemas.units import Millis
@@ -33,6 +34,11 @@ class View:
 
     def account_of(self, job: Job) -> Account:
         return self.pool.ledger.accounts[job.budget]
+
+    def use_of(self, turn: Turn) -> int:
+        """A user's GPU time, as turns compare it."""
+        meter = self.pool.ledger.turns.get(turn)
+        return meter.forecast(self.now) if meter else 0
 
     def has_waited(self, job: Job, delay: Millis) -> bool:
         return self.now - job.queued_since >= self.policy.scaled(delay)

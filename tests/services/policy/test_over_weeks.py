@@ -1,0 +1,121 @@
+"""What plausible policies get wrong only over days or weeks. Times here are hours."""
+
+import random
+
+import pytest
+
+from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.config import Budget, Config
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.units import HOUR, MINUTE, SECOND
+from tenure.services.simulator.engine import simulate
+from tenure.services.simulator.schedule import Costs
+from tenure.services.simulator.trace import TraceJob
+
+WEEK = 168
+GRACE = 30 * SECOND
+PROMPTLY = (GRACE + 5 * SECOND) / HOUR
+
+
+def jobs(count, budget, gpus, work, *, at=0, min_runtime=1, user=None, patience=None):
+    submit, work, min_runtime = (round(hours * HOUR) for hours in (at, work, min_runtime))
+    patience = patience and patience * HOUR
+    return [TraceJob("", submit, budget, user or budget, gpus, work, min_runtime, patience)] * count
+
+
+def play(hosts, weights, trace):
+    config = Config(tuple(Budget(name, weight) for name, weight in weights.items()))
+    specs = tuple(HostSpec(f"h-{number}", 8, 1) for number in range(hosts))
+    schedule = simulate(ClusterFile(config, specs), trace, Costs(GRACE, 2 * MINUTE))
+    assert not schedule.refused and not schedule.stuck
+    return schedule.jobs
+
+
+def gpu_hours(played, since, until):
+    spans = ((job.gpus, run.start / HOUR, run.end / HOUR) for job in played for run in job.runs)
+    return sum(gpus * max(0, min(end, until) - max(start, since)) for gpus, start, end in spans)
+
+
+def part_of(played, since, until, **whose):
+    own = [job for job in played if all(getattr(job.row, k) == v for k, v in whose.items())]
+    return gpu_hours(own, since, until) / gpu_hours(played, since, until)
+
+
+def wait_of(job):
+    return (job.runs[0].start - job.row.submit) / HOUR
+
+
+def test_a_busy_budget_gets_its_share_beside_queues_of_thousands():
+    trace = jobs(2000, "b", 4, 3, patience=WEEK) + jobs(2000, "c", 8, 2, patience=WEEK)
+    for hour in range(WEEK):
+        trace += jobs(4, "a", 4, 2, at=hour, patience=WEEK - hour)
+    played = play(8, {"a": 35, "b": 40, "c": 25}, trace)
+    assert part_of(played, 0, WEEK, budget="a") == pytest.approx(0.35, abs=0.01)
+
+
+@pytest.mark.parametrize("share", [65, 90])
+@pytest.mark.parametrize("min_runtime", [1, 8])
+def test_endless_jobs_as_wide_as_the_cluster_take_turns(share, min_runtime):
+    trace = [jobs(1, budget, 32, 5 * WEEK, min_runtime=min_runtime)[0] for budget in "ab"]
+    played = play(4, {"a": share, "b": 100 - share}, trace)
+    assert part_of(played, WEEK, 5 * WEEK, budget="a") == pytest.approx(share / 100, abs=0.03)
+
+
+@pytest.mark.parametrize("width", [1, 8, 64])
+def test_a_small_budget_starts_a_job_many_times_its_share(width):
+    trace = jobs(64 // width, "big", width, 60, min_runtime=8) + jobs(1, "small", 8, 1, at=5)
+    assert wait_of(play(8, {"big": 98, "small": 2}, trace)[-1]) <= 3 + PROMPTLY
+
+
+@pytest.mark.parametrize("keeper_share", [1, 50, 90])
+def test_one_gpu_kept_for_ever_does_not_starve_a_job_as_wide_as_the_cluster(keeper_share):
+    trace = jobs(1, "keeper", 1, 2 * WEEK) + jobs(1, "wide", 32, 4, at=10)
+    assert wait_of(play(4, {"keeper": keeper_share, "wide": 100 - keeper_share}, trace)[-1]) < 49
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [(1, 1), (8, 1), (1, 8), (32, 1), (8, 32)])
+def test_a_colleague_gets_a_turn_beside_endless_jobs(theirs, ours):
+    trace = jobs(64 // theirs, "a", theirs, WEEK) + jobs(1, "a", ours, 1, at=30, user="colleague")
+    assert wait_of(play(4, {"a": 1}, trace)[-1]) < 4.5
+
+
+@pytest.mark.parametrize("weights", [{"a": 1}, {"a": 1, "b": 1}, {"a": 8, "b": 1, "c": 1}])
+def test_tiny_minimum_runtimes_cause_no_thrashing(weights):
+    pick, trace = random.Random(1).choice, []
+    for hour in range(WEEK):
+        budget, gpus = pick(list(weights)), pick((1, 1, 2, 4, 8, 16, 32))
+        terms = {"at": hour, "min_runtime": 1 / 3600, "user": pick("uvw")}
+        trace += jobs(1, budget, gpus, pick((1, 4, 16)), **terms)
+    played = play(4, weights, trace)
+    work = sum(job.gpus * job.row.duration for job in played) / HOUR
+    assert work / gpu_hours(played, 0, float("inf")) > 0.95
+
+
+def test_staggered_small_jobs_do_not_starve_a_gang_and_are_backfilled_around_it():
+    trace = [job for n in range(64) for job in jobs(1, "a", 1, 30, at=n / 16, min_runtime=2)]
+    trace += jobs(1, "b", 32, 1, at=1.5) + jobs(1, "a", 1, 30, at=1.6, min_runtime=1)
+    played = play(4, {"a": 1, "b": 1}, trace)
+    (gang,) = (job for job in played if job.gpus == 32)
+    (short,) = (job for job in played if job.row.budget == "a" and job.row.min_runtime == HOUR)
+    assert wait_of(gang) <= 2 + PROMPTLY
+    assert wait_of(short) == 0
+
+
+def test_a_budget_that_used_little_gets_more_than_its_share_afterwards():
+    trace = jobs(8, "a", 4, 2 * WEEK) + jobs(8, "b", 4, WEEK, at=WEEK)
+    played = play(4, {"a": 1, "b": 1}, trace)
+    assert part_of(played, WEEK, WEEK + 48, budget="b") > 0.6
+    assert part_of(played, 0, WEEK, budget="a") == 1
+
+
+@pytest.mark.parametrize("budget", ["a", "b"])
+def test_long_work_in_the_debug_lane_gains_next_to_nothing(budget):
+    def part_gained(min_runtime):
+        trace = jobs(400, "a", 2, 6, user="honest", patience=96)
+        trace += jobs(400, "b", 2, 6, user="honest too", patience=96)
+        for hour in range(96):
+            terms = {"at": hour, "min_runtime": min_runtime, "user": "sly", "patience": 96 - hour}
+            trace += jobs(4, budget, 2, 24, **terms)
+        return part_of(play(4, {"a": 9, "b": 1}, trace), 0, 96, user="sly")
+
+    assert part_gained(min_runtime=0.25) < part_gained(min_runtime=0.3) + 0.01
