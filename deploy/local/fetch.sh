@@ -50,9 +50,20 @@ from_apt() {
   "${apt[@]}" install --download-only --reinstall --no-install-recommends "${packages[@]}" >&2 || return
   for file in "$work"/archives/*.deb; do dpkg-deb --extract "$file" "$1" || return; done
   rm -rf "$work"
-  while read -r file; do
-    if [[ -e $1$(readlink "$file") ]]; then ln -sfn "$1$(readlink "$file")" "$file"; fi
+  mend_links "$(realpath "$1")"
+}
+
+# A package's link may lead to a file that was unpacked with it, or to one that the system has.
+mend_links() {
+  local link target
+  while read -r link; do
+    target=$1$(readlink "$link")
+    if [[ -e $target ]]; then ln -sfn "$target" "$link"; fi
   done < <(find "$1" -lname '/*')
+  while read -r link; do
+    target=$(readlink -m "$link")
+    if [[ ! -e $link && -e ${target#"$1"} ]]; then ln -sfn "${target#"$1"}" "$link"; fi
+  done < <(find "$1" -xtype l)
 }
 
 # Let the programs that from_apt put in a folder find their libraries.
