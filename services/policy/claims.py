@@ -4,7 +4,7 @@ from functools import cached_property
 
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.config import ROOT
-from tenure.services.policy import tuning
+from tenure.services.policy import shapes, tuning
 from tenure.services.policy.rights import Rights, Runs
 from tenure.services.policy.search import Search, Spot
 from tenure.services.policy.view import View
@@ -17,7 +17,7 @@ class Claims:
         self.view = view
 
     def find(self, job: Job) -> Spot | None:
-        return self.find_among(job, self.running if self.may_promise else self.unprotected)
+        return self.find_among(job, self.running if self.may_promise(job) else self.unprotected)
 
     def find_among(self, job: Job, runs: dict[str, Runs]) -> Spot | None:
         victims = Rights(self.view, job).victims(runs)
@@ -31,12 +31,15 @@ class Claims:
         runs = (run for runs in self.unprotected.values() for run in runs.values())
         return search.taking({run.id: run for run in runs if len(run.running.members) == 1})
 
-    @cached_property
-    def may_promise(self) -> bool:
+    def may_promise(self, job: Job) -> bool:
         """A promise ties up GPUs on the standings of hours ago, so only a few are out at once."""
+        is_gang = shapes.is_gang(self.view.pool, job.width)
+        return self.promises_out < (tuning.MAX_PROMISES if is_gang else tuning.PROMISES_FOR_ANY)
+
+    @cached_property
+    def promises_out(self) -> int:
         pool = self.view.pool
-        out = sum(bool(pool.outlook(job).holders) for job in pool.reserved.values())
-        return out < tuning.MAX_PROMISES
+        return sum(bool(pool.outlook(job).holders) for job in pool.reserved.values())
 
     @cached_property
     def running(self) -> dict[str, Runs]:

@@ -85,7 +85,7 @@ def _may_claim(view: View, job: Job, spot: Spot, may_promise: bool) -> Obstacle:
         return Obstacle(f"{_lack(view, job)}, and it gives runs another {wait} to end", detail)
     if may_promise:
         return Obstacle(f"{_lack(view, job)}, and it is in line for a promise", detail)
-    return Obstacle(f"{_lack(view, job)}, and all {tuning.MAX_PROMISES} promises are out", detail)
+    return Obstacle(f"{_lack(view, job)}, and no more promises can be made yet", detail)
 
 
 def _idle_only(view: View, job: Job) -> Obstacle:
@@ -112,7 +112,9 @@ def _no_right(view: View, job: Job, takeable: int) -> Obstacle:
     if job.debug and lane.find_bar(view, job) is None:
         detail += " The debug lane takes no protected run, and no gang."
     if stuck := min(filter(view.is_overdue, pool.stopping.values()), key=_id, default=None):
-        detail += f" Job {stuck.id} is past its grace, and is still on {_some(stuck.running.hosts)}."
+        detail += (
+            f" Job {stuck.id} is past its grace, and is still on {_some(stuck.running.hosts)}."
+        )
     standing = standing_of(view, rights.account)
     return Obstacle(f"{_lack(view, job)}; {standing}, and {may_take}", detail)
 

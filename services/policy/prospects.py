@@ -62,7 +62,7 @@ class Prospects:
             return Prospect(Way.ROOM, spot)
         if spot := claims.find(job):
             return Prospect(Way.CLAIM, spot)
-        if not claims.may_promise and (spot := claims.find_among(job, claims.running)):
+        if not claims.may_promise(job) and (spot := claims.find_among(job, claims.running)):
             return Prospect(Way.NO_PROMISE_LEFT, spot)
         victims = Rights(view, job).victims(claims.running).values()
         return Prospect(Way.NO_RIGHT, takeable=sum(victim.width for victim in victims))

@@ -22,7 +22,7 @@ MOST_GAIN = 0.1  # of a window's due
 # In a busy pool some run ends every few minutes, so a job for one host is slower to preempt.
 BUSY_POOL_RUNS = 16
 PATIENCE = 5 * MINUTE
-PATIENT_MARGIN = 0.3  # until its long wait
+PATIENT_MARGIN = 0.2  # until its long wait
 
 # What a victim costs, in GPUs.
 COST_OF_RUN = 16.0
@@ -41,5 +41,6 @@ LANE_GPU_TIME_PER_USER = 12 * HOUR  # in a day
 
 # Bounds on the search.
 MAX_PROMISES = 8  # that wait for a protection to end
+PROMISES_FOR_ANY = 4  # With this many out, the rest are kept for gangs.
 JOBS_PER_LINE = 4
 HOSTS_RANKED = 8
