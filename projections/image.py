@@ -2,13 +2,15 @@
 
 from collections import deque
 
-from tenure.projections.folds.cluster import Cluster, Host
+from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.fair_share import Ledger
+from tenure.projections.folds.host_transitions import index_host
+from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.meter import Meter
-from tenure.projections.folds.transitions import apply, index_host, index_job
+from tenure.projections.folds.transitions import apply, index_job
 from tenure.schemas.config import Config
-from tenure.schemas.decisions import Configure
+from tenure.schemas.decisions import CallPerson, Configure
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis
 
@@ -35,6 +37,8 @@ class Image(Frozen, frozen=True):
     jobs: list[Job]
     ended: list[int]  # in order of ending
     ledgers: list[LedgerImage]
+    calls: list[CallPerson]
+    last_call: int
 
 
 def image_of(cluster: Cluster) -> Image:
@@ -48,6 +52,8 @@ def image_of(cluster: Cluster) -> Image:
         jobs=list(cluster.jobs.values()),
         ended=[job.id for job in cluster.ended],
         ledgers=[_ledger_image(pool.ledger) for pool in cluster.pools],
+        calls=list(cluster.calls.values()),
+        last_call=cluster.last_call,
     )
 
 
@@ -59,6 +65,7 @@ def cluster_from(image: Image) -> Cluster:
     for job in image.jobs:
         index_job(cluster, job)
     cluster.burst, cluster.last_job = image.burst, image.last_job
+    cluster.calls, cluster.last_call = {call.number: call for call in image.calls}, image.last_call
     cluster.ended = deque(cluster.jobs[id] for id in image.ended)
     for pool, ledger in zip(cluster.pools, image.ledgers, strict=True):
         _restore_meters(pool.ledger, ledger)

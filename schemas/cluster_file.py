@@ -4,13 +4,14 @@ import tomllib
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from msgspec.structs import fields
 
-from tenure.schemas.config import Budget, Config, Policy, find_fault
+from tenure.schemas.config import DURATION_FIELDS, Budget, Config, Policy, find_fault
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.health import Health, Usage
 from tenure.schemas.hosts import HostSpec, find_name_fault
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_GPUS_PER_HOST
 from tenure.schemas.text_file import read_lines
@@ -18,6 +19,7 @@ from tenure.schemas.units import Millis, parse_duration
 
 DEFAULT_CPUS = 64
 MAX_HOSTS = 100_000
+LARGEST_SETTING = 10**9
 MAX_WEIGHT = 1e300  # so that a sum of siblings is still a number
 
 Table = dict[str, Any]
@@ -44,11 +46,11 @@ def read_cluster_file(path: Path | str) -> ClusterFile:
 
 
 def _cluster(document: Table) -> ClusterFile:
-    if "health" in document:
-        raise BadInput("[health] is not supported yet. Remove the table.")
-    _check_keys(document, ("hosts", "budgets", "policy"), "at the top")
+    _check_keys(document, ("hosts", "budgets", "policy", "health", "usage"), "at the top")
     budgets = tuple(_budgets(_table(document, "budgets"))) or Config().budgets
-    config = Config(budgets, _policy(_table(document, "policy")))
+    health = Health(**_settings(document, "health", Health))
+    usage = Usage(**_settings(document, "usage", Usage))
+    config = Config(budgets, _policy(_settings(document, "policy", Policy)), health, usage)
     if fault := find_fault(config):
         raise BadInput(fault)
     return ClusterFile(config, _hosts(document.get("hosts", [])))
@@ -100,13 +102,30 @@ def _budgets(table: Table) -> Iterator[Budget]:
         yield Budget(name, float(weight))
 
 
-def _policy(table: Table) -> Policy:
-    types = {field.name: field.type for field in fields(Policy)}
-    _check_keys(table, types, "in [policy]")
-    settings: Table = {
-        key: (_switch if types[key] is bool else _duration)(value, f"{key} in [policy]")
-        for key, value in table.items()
-    }
+def _settings(document: Table, name: str, kind: type[Frozen]) -> Table:
+    table, types = _table(document, name), {field.name: field.type for field in fields(kind)}
+    _check_keys(table, types, f"in [{name}]")
+    return {key: _setting(value, key, types[key], name) for key, value in table.items()}
+
+
+def _setting(value: object, key: str, kind: object, table: str) -> object:
+    what = f"{key} in [{table}]"
+    if key in DURATION_FIELDS:
+        return _duration(value, what)
+    if get_origin(kind) is tuple:
+        if not isinstance(value, list):
+            raise BadInput(f"{what} is {_shown(value)}. Put it in a list, between [ and ].")
+        return tuple(_setting(each, key, get_args(kind)[0], table) for each in value)
+    if kind is bool:
+        return _switch(value, what)
+    if kind in (int, int | None):
+        return _whole(value, 0, LARGEST_SETTING, what)
+    if not isinstance(value, str):
+        raise BadInput(f"{what} holds {_shown(value)}. Use text in quotes.")
+    return value
+
+
+def _policy(settings: Table) -> Policy:
     given = Policy(**settings)
     settings.setdefault(
         "default_min_runtime", min(given.default_min_runtime, given.max_min_runtime)

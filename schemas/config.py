@@ -1,9 +1,11 @@
-"""A cluster's configuration: its budget tree and its policy."""
+"""A cluster's configuration: its budget tree, its policy, and the care of its hosts."""
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.health import Health, Usage, health_faults
 from tenure.schemas.limits import MAX_BUDGET_DEPTH, MAX_TEXT_LENGTH
 from tenure.schemas.units import (
     DAY,
@@ -17,6 +19,12 @@ from tenure.schemas.units import (
 
 ROOT = ""
 DEFAULT_WINDOW = 7 * DAY
+DURATION_FIELDS = frozenset(
+    {
+        *("window", "max_min_runtime", "default_min_runtime", "grace", "host_lost_after"),
+        *("interval", "check_timeout", "repair_timeout", "relapse_window", "idle_after"),
+    }
+)
 
 
 class Budget(Frozen, frozen=True):
@@ -46,6 +54,8 @@ class Config(Frozen, frozen=True):
 
     budgets: tuple[Budget, ...] = (Budget("default", 1.0),)
     policy: Policy = Policy()
+    health: Health = Health()
+    usage: Usage = Usage()
 
     def leaves(self) -> list[str]:
         """The budgets that take jobs, in the order written."""
@@ -63,7 +73,12 @@ def is_within(budget: str, subtree: str) -> bool:
 
 def find_fault(config: Config) -> str | None:
     """What is wrong with a configuration, and how to mend it."""
-    return next(_budget_faults(config.budgets), None) or next(_policy_faults(config.policy), None)
+    faults = chain(
+        _budget_faults(config.budgets),
+        _policy_faults(config.policy),
+        health_faults(config.health, config.usage),
+    )
+    return next(faults, None)
 
 
 def _budget_faults(budgets: tuple[Budget, ...]) -> Iterator[str]:

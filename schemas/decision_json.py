@@ -5,17 +5,15 @@ from typing import Any
 
 import msgspec
 
+from tenure.schemas.config import DURATION_FIELDS
 from tenure.schemas.decisions import Decision, Published
 from tenure.schemas.units import SECOND, seconds
 
 # Every field of type Millis that a decision holds, at any depth.
-TIMED_FIELDS = frozenset(
-    {
-        *("time", "start_by", "since", "until"),
-        *("min_runtime", "grace", "time_limit"),
-        *("window", "max_min_runtime", "default_min_runtime", "host_lost_after"),
-    }
-)
+TIMED_FIELDS = DURATION_FIELDS | {
+    *("time", "start_by", "since", "until", "empty_by"),
+    *("min_runtime", "grace", "time_limit", "lease_term"),
+}
 
 
 def as_json(published: Published) -> dict[str, Any]:

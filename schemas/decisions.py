@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from tenure.schemas.config import Config
 from tenure.schemas.frozen import Frozen, Tagged
-from tenure.schemas.hosts import HostSpec
+from tenure.schemas.health import Condition
+from tenure.schemas.hosts import Cause, HostSpec
 from tenure.schemas.jobs import Ending, JobRequest, JobState, Member, Outcome
 from tenure.schemas.units import Millis
 
@@ -68,6 +69,7 @@ class Place(Tagged, frozen=True):
     min_runtime: Millis
     grace: Millis
     reason: str
+    lease_term: Millis | None = None
 
 
 class Preempt(Tagged, frozen=True):
@@ -102,7 +104,7 @@ class Leave(Tagged, frozen=True):
 
 
 class Release(Tagged, frozen=True):
-    """A run is over and its GPUs are free. A requeue, defer or finish follows in the same step."""
+    """A run is over and its GPUs are free. A requeue, defer, hold or finish follows at once."""
 
     job: int
     run: int
@@ -120,10 +122,44 @@ class Requeue(Tagged, frozen=True):
 
 
 class Defer(Tagged, frozen=True):
-    """A job that failed to launch stays out of the queue until this time."""
+    """A job stays out of the queue until this time: its launch failed, or a lease must end."""
 
     job: int
     until: Millis
+    reason: str
+
+
+class NoteIdle(Tagged, frozen=True):
+    """A run's GPUs on one host are idle, or in use again."""
+
+    job: int
+    run: int
+    host: str
+    idle: bool
+    reason: str
+
+
+class Demote(Tagged, frozen=True):
+    """An unprotected run is idle on all its hosts. Until it works again, it is the first to go."""
+
+    job: int
+    run: int
+    reason: str
+
+
+class Blame(Tagged, frozen=True):
+    """A host fell sick early in this run."""
+
+    job: int
+    run: int
+    host: str
+    reason: str
+
+
+class Hold(Tagged, frozen=True):
+    """A job stays out of the queue until an operator resumes it."""
+
+    job: int
     reason: str
 
 
@@ -155,26 +191,95 @@ class Drain(Tagged, frozen=True):
 
     host: str
     reason: str
+    cause: Cause = Cause.OPERATOR
 
 
 class Undrain(Tagged, frozen=True):
-    """A drained host takes runs again."""
+    """One cause for draining a host is over, or its planned maintenance is called off."""
+
+    host: str
+    reason: str
+    cause: Cause = Cause.OPERATOR
+
+
+class PlanMaintenance(Tagged, frozen=True):
+    """A host takes only runs that can be gone by `empty_by`, and is drained from then on."""
+
+    host: str
+    empty_by: Millis
+    until: Millis | None
+    reason: str
+
+
+class NoteHealth(Tagged, frozen=True):
+    """A host's condition has changed. A dead one takes no runs."""
+
+    host: str
+    condition: Condition
+    reason: str
+
+
+class Repair(Tagged, frozen=True):
+    """An empty host is to run this command, then its checks, and to have answered by `until`."""
+
+    host: str
+    number: int
+    command: str
+    until: Millis
+    reason: str
+
+
+class EndRepair(Tagged, frozen=True):
+    """A repair is over, and left the host in this condition."""
+
+    host: str
+    condition: Condition
+    reason: str
+
+
+class Condemn(Tagged, frozen=True):
+    """A host is broken: nothing more is tried until an operator gives it back."""
 
     host: str
     reason: str
 
 
+class AvoidGpus(Tagged, frozen=True):
+    """These GPUs of a host, and no others, are given to no new run."""
+
+    host: str
+    gpus: tuple[int, ...]
+    reason: str
+
+
+class CallPerson(Tagged, frozen=True):
+    """The webhook is to be told of something that only a person can mend."""
+
+    number: int
+    host: str | None
+    job: int | None
+    reason: str
+
+
+class EndCall(Tagged, frozen=True):
+    """That call has been made, and is not made again."""
+
+    number: int
+    reason: str
+
+
 class Configure(Tagged, frozen=True):
-    """The budget tree and the policy are replaced."""
+    """The configuration is replaced."""
 
     config: Config
     reason: str
 
 
-AboutRun = Place | Preempt | Stop | Leave | Release
-AboutJob = Admit | Reserve | Unreserve | AboutRun | Requeue | Defer | Finish
-AboutHost = AddHost | LoseHost | Drain | Undrain
-Decision = AboutJob | AboutHost | Configure | Refuse
+AboutRun = Place | Preempt | Stop | Leave | Release | NoteIdle | Demote | Blame
+AboutJob = Admit | Reserve | Unreserve | AboutRun | Requeue | Defer | Hold | Finish
+AboutCare = NoteHealth | Repair | EndRepair | Condemn | AvoidGpus | PlanMaintenance
+AboutHost = AddHost | LoseHost | Drain | Undrain | AboutCare
+Decision = AboutJob | AboutHost | CallPerson | EndCall | Configure | Refuse
 
 
 class Published(Frozen, frozen=True):
@@ -186,7 +291,15 @@ class Published(Frozen, frozen=True):
     decision: Decision
 
 
-def without_command(decision: Decision) -> Decision:
+def host_of(decision: AboutHost) -> str:
+    return decision.host.name if isinstance(decision, AddHost) else decision.host
+
+
+def without_secrets(decision: Decision) -> Decision:
+    """A job's command is its owner's, and a webhook's address is all that it takes to use it."""
+    if isinstance(decision, Configure):
+        config = replace(decision.config, health=decision.config.health.without_webhook())
+        return replace(decision, config=config)
     if isinstance(decision, Admit):
         return replace(decision, request=replace(decision.request, command=None))
     return decision

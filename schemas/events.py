@@ -2,8 +2,10 @@
 
 from tenure.schemas.config import Config
 from tenure.schemas.frozen import Tagged
+from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending, JobRequest
+from tenure.schemas.units import Millis
 
 
 class JobSubmitted(Tagged, frozen=True):
@@ -32,6 +34,23 @@ class DrainRequested(Tagged, frozen=True):
     host: str
     by: str
     reason: str = ""
+
+
+class MaintenanceRequested(Tagged, frozen=True):
+    """An operator wants a host empty by a time, and back at another or, with none, on request."""
+
+    host: str
+    by: str
+    empty_by: Millis
+    until: Millis | None = None
+    reason: str = ""
+
+
+class ResumeRequested(Tagged, frozen=True):
+    """An operator lets a held job run again."""
+
+    job: int
+    by: str
 
 
 class UndrainRequested(Tagged, frozen=True):
@@ -64,6 +83,48 @@ class RunExited(Tagged, frozen=True):
     detail: str = ""
 
 
+class HostChecked(Tagged, frozen=True):
+    """A host's checks, after this many repairs, have settled on a condition."""
+
+    host: str
+    condition: Condition
+    repairs: int
+    detail: str = ""
+
+
+class RepairEnded(Tagged, frozen=True):
+    """The host's repair of this number is over, and the checks were run after it."""
+
+    host: str
+    number: int
+    condition: Condition
+    detail: str = ""
+
+
+class RunIdle(Tagged, frozen=True):
+    """A run has left its GPUs on one host idle for too long, or uses them again."""
+
+    job: int
+    run: int
+    host: str
+    idle: bool
+
+
+class GpusBusy(Tagged, frozen=True):
+    """These GPUs of a host, and no others, are busy outside any run."""
+
+    host: str
+    gpus: tuple[int, ...]
+    detail: str = ""
+
+
+class PersonCalled(Tagged, frozen=True):
+    """The webhook took the call of this number or, with a `fault`, was given up on."""
+
+    number: int
+    fault: str = ""
+
+
 class Unreadable(Tagged, frozen=True):
     """Stands in the journal for a record that was no event of its topic."""
 
@@ -79,7 +140,10 @@ class Heartbeat(Tagged, frozen=True):
 
 
 JobEvent = JobSubmitted | CancelRequested
-AdminEvent = ConfigChanged | DrainRequested | UndrainRequested
-HostEvent = HostJoined | HostSilent | RunExited
+AdminEvent = (
+    ConfigChanged | DrainRequested | UndrainRequested | MaintenanceRequested | ResumeRequested
+)
+AgentReport = RunExited | HostChecked | RepairEnded | RunIdle | GpusBusy
+HostEvent = HostJoined | HostSilent | AgentReport | PersonCalled
 Event = JobEvent | AdminEvent | HostEvent | Unreadable
 UsageEvent = Heartbeat

@@ -4,6 +4,7 @@ import re
 from enum import StrEnum
 
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.health import Condition, Health, Usage
 from tenure.schemas.units import Millis
 
 
@@ -21,7 +22,17 @@ class HostState(StrEnum):
     READY = "ready"
     DRAINING = "draining"
     DRAINED = "drained"
+    REPAIRING = "repairing"
+    BROKEN = "broken"
     LOST = "lost"
+
+
+class Cause(StrEnum):
+    """Why a host is drained. It is ready again once no cause is left."""
+
+    OPERATOR = "operator"
+    MAINTENANCE = "maintenance"
+    FAULT = "fault"
 
 
 class Order(StrEnum):
@@ -42,6 +53,21 @@ class AssignedRun(Frozen, frozen=True):
     min_runtime: Millis
     grace: Millis
     order: Order = Order.RUN
+    lease_term: Millis | None = None  # It must be gone this long after the host was last heard.
+    idle: bool = False  # as the scheduler believes of this part
+
+
+class Care(Frozen, frozen=True):
+    """What the scheduler believes of a host's health, and what it wants done about it.
+
+    `repairs` counts every repair ever ordered for the host. `repairing` is the command of the
+    last, until its end is known. `avoided` are GPUs that something outside any run keeps busy.
+    """
+
+    condition: Condition = Condition.WELL
+    repairs: int = 0
+    repairing: str | None = None
+    avoided: tuple[int, ...] = ()
 
 
 class Assignment(Frozen, frozen=True):
@@ -56,6 +82,9 @@ class Assignment(Frozen, frozen=True):
     joined: HostSpec | None
     runs: tuple[AssignedRun, ...]
     heartbeat_every: Millis
+    health: Health = Health()
+    usage: Usage = Usage()
+    care: Care = Care()
 
 
 def find_name_fault(host: str) -> str | None:

@@ -28,6 +28,7 @@ class JobRequest(Frozen, frozen=True):
     priority: int = 0
     name: str = ""
     key: str | None = None
+    lease: bool = False  # It must never run twice at once, even on a host that is cut off.
 
 
 class Member(Frozen, frozen=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tenure.schemas.decisions import Decision, Published, without_command
+from tenure.schemas.decisions import Decision, Published, without_secrets
 from tenure.schemas.events import Event
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis
@@ -41,4 +41,4 @@ class Step(Frozen, frozen=True):
 
     def published(self) -> Iterator[Published]:
         for index, decision in enumerate(self.decisions()):
-            yield Published(self.number, index, self.time, without_command(decision))
+            yield Published(self.number, index, self.time, without_secrets(decision))

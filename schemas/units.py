@@ -10,6 +10,7 @@ SECOND: Millis = 1000
 MINUTE: Millis = 60 * SECOND
 HOUR: Millis = 60 * MINUTE
 DAY: Millis = 24 * HOUR
+NEVER: Millis = 1 << 62
 LONGEST_DURATION: Millis = 100 * 365 * DAY
 
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}

@@ -1,9 +1,11 @@
 """A host's view of the cluster: the runs that it should hold."""
 
 from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.jobs import Job
-from tenure.schemas.hosts import AssignedRun, Assignment
-from tenure.schemas.units import SECOND
+from tenure.schemas.config import Policy
+from tenure.schemas.hosts import AssignedRun, Assignment, Care
+from tenure.schemas.units import SECOND, Millis
 
 HEARTBEATS_PER_LIMIT = 5
 LONGEST_HEARTBEAT_GAP = 15 * SECOND
@@ -12,17 +14,29 @@ LONGEST_HEARTBEAT_GAP = 15 * SECOND
 def assignment_of(cluster: Cluster, host: str, origin: str, step: int) -> Assignment:
     known = cluster.hosts.get(host)
     running = cluster.running_on(host) if known else []
-    limit = cluster.config.policy.host_lost_after
     return Assignment(
         cluster=origin,
         step=step,
         joined=known.spec if known and known.lost is None else None,
         runs=tuple(_part(job, host) for job in running if host not in job.running.left),
-        heartbeat_every=min(limit // HEARTBEATS_PER_LIMIT, LONGEST_HEARTBEAT_GAP),
+        heartbeat_every=heartbeat_gap(cluster.config.policy),
+        health=cluster.config.health.without_webhook(),
+        usage=cluster.config.usage,
+        care=_care(known) if known else Care(),
     )
+
+
+def heartbeat_gap(policy: Policy) -> Millis:
+    return min(policy.host_lost_after // HEARTBEATS_PER_LIMIT, LONGEST_HEARTBEAT_GAP)
+
+
+def _care(host: Host) -> Care:
+    repairing = host.repair.command if host.repair else None
+    return Care(host.condition, host.repairs, repairing, host.avoided)
 
 
 def _part(job: Job, host: str) -> AssignedRun:
     run, hosts = job.running, job.running.hosts
     gpus = run.members[hosts.index(host)].gpus
-    return AssignedRun(job.id, run.number, gpus, hosts, job.min_runtime, job.grace, run.order)
+    terms = job.min_runtime, job.grace, run.order, run.lease_term
+    return AssignedRun(job.id, run.number, gpus, hosts, *terms, idle=host in run.idle_on)

@@ -2,23 +2,13 @@
 
 from collections import deque
 
-import msgspec
-
+from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.pool import Pool
 from tenure.schemas.config import Config
-from tenure.schemas.hosts import HostSpec, HostState
+from tenure.schemas.decisions import CallPerson
+from tenure.schemas.hosts import HostState
 from tenure.schemas.units import Millis
-
-
-class Host(msgspec.Struct, gc=False):
-    spec: HostSpec
-    lost: str | None = None  # these two hold the reason
-    drain: str | None = None
-
-    @property
-    def ready(self) -> bool:
-        return self.lost is None and self.drain is None
 
 
 class Cluster:
@@ -29,6 +19,8 @@ class Cluster:
         self.hosts: dict[str, Host] = {}
         self.jobs: dict[int, Job] = {}  # the live ones, and those that ended lately
         self.last_job = 0
+        self.calls: dict[int, CallPerson] = {}  # that are still to be made
+        self.last_call = 0
         self.gpus = Pool("GPU", self.config)
         self.cpus = Pool("CPU", self.config)  # for jobs that ask for no GPU
         self.pools = (self.gpus, self.cpus)
@@ -37,7 +29,7 @@ class Cluster:
         self.live: dict[int, Job] = {}  # queued or running, by rising id
         self.ended: deque[Job] = deque()
         self.keys: dict[tuple[str, str], Job] = {}  # by user and key
-        self.draining: set[str] = set()
+        self.in_care: set[str] = set()  # hosts that are sick, drained, or due for maintenance
         self.alarms: list[tuple[Millis, int]] = []  # when a time limit or deferral ends; sorted
 
     def pool_for(self, gpus: int) -> Pool:
@@ -56,12 +48,19 @@ class Cluster:
 
     def host_state(self, name: str) -> HostState:
         host = self.hosts[name]
+        if host.broken is not None:
+            return HostState.BROKEN
+        if host.repair is not None:  # It may be silent, as in a reboot.
+            return HostState.REPAIRING
         if host.lost is not None:
             return HostState.LOST
-        if host.drain is None:
+        if host.ready:
             return HostState.READY
         return HostState.DRAINING if self.running_on(name) else HostState.DRAINED
 
-    def empty_by(self, host: str, now: Millis) -> Millis:
-        """When a draining host's last run will be gone."""
-        return max((job.gone_by(now) for job in self.running_on(host)), default=now)
+    def empty_by(self, host: str, now: Millis) -> Millis | None:
+        """When the last run will be gone from a host that is being emptied."""
+        known, ends = self.hosts[host], [job.gone_by(now) for job in self.running_on(host)]
+        if known.drains:
+            return max(ends, default=None)
+        return max([known.maintenance.empty_by, *ends]) if known.maintenance else None

@@ -18,6 +18,14 @@ class Run(msgspec.Struct, gc=False):
     notice: Millis | None = None  # when it was first told to leave
     stopping_as: Outcome | None = None
     left: dict[str, Leave] = {}  # members that are gone, by host
+    lease_term: Millis | None = None
+    idle_on: tuple[str, ...] = ()
+    demoted: bool = False
+    blamed: bool = False
+
+    @property
+    def is_idle(self) -> bool:
+        return all(host in self.idle_on or host in self.left for host in self.hosts)
 
     @property
     def hosts(self) -> tuple[str, ...]:
@@ -47,6 +55,8 @@ class Job(msgspec.Struct, gc=False):
     reservation: Reservation | None = None
     lost_promise: str = ""  # why its last promise ended, until it starts
     deferred_until: Millis | None = None
+    held: bool = False
+    blamed_for: tuple[str, ...] = ()  # a host for each of its last runs, while each left one sick
     failed_launches: int = 0  # in a row
     exit_code: int | None = None
     ended: Millis | None = None

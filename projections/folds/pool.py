@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from tenure.projections.folds.fair_share import Ledger
+from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.outlook import Outlook, outlook_of
 from tenure.projections.folds.queue import Queue
 from tenure.projections.folds.slots import HostsByCount, Mask, Slots, Tier, mask_of
 from tenure.schemas.config import ROOT, Config
 from tenure.schemas.jobs import Member
-from tenure.schemas.units import Millis
+from tenure.schemas.units import NEVER, Millis
 
 
 class Pool:
@@ -36,16 +37,19 @@ class Pool:
         self.running: dict[str, dict[int, Job]] = {ROOT: {}}  # by the budget of their turn
         self.runs = 0  # all that hold slots
         self.stopping: dict[int, Job] = {}  # told to leave, and no longer in `running`
+        self.idle: dict[int, Job] = {}  # those of `running` that are idle on all their hosts
         self._outlooks: dict[int, Outlook] = {}
 
-    def set_host(self, name: str, size: int, ready: bool, now: Millis) -> None:
+    def set_host(self, host: Host, size: int, avoided: Mask, now: Millis) -> None:
+        name, ready = host.spec.name, host.ready
         if name not in self.hosts:
             self.hosts[name] = Slots(name, len(self.numbered))
             self.numbered.append(self.hosts[name])
         slots = self.hosts[name]
         self.sizes.update({size: 1})
         self.sizes -= {slots.size: 1, 0: self.sizes[0]}
-        slots.size, slots.ready = size, ready
+        slots.size, slots.ready, slots.avoided = size, ready, avoided
+        slots.closes = host.maintenance.empty_by if host.maintenance else NEVER
         self.by_size.file(slots.number, size if ready else 0)
         self._refile(slots)
         if self.by_size.total != self.ledger.capacity:
@@ -85,19 +89,28 @@ class Pool:
     def hold(self, job: Job) -> None:
         self.runs += 1
         self.running.setdefault(job.turn[0], {})[job.id] = job
+        if job.running.idle_on and job.running.is_idle:
+            self.idle[job.id] = job
         for slots, mask in self.masks(job.running.members):
             slots.holders[job.id] = job, mask
             self._refile(slots)
 
-    def note_stopping(self, job: Job) -> None:
-        self.stopping[job.id] = self.running[job.turn[0]].pop(job.id)
+    def note_idleness(self, job: Job) -> None:
+        self.idle.pop(job.id, None)
+        if job.running.notice is None and job.running.is_idle:
+            self.idle[job.id] = job
         for member in job.running.members:
             self._refile(self.hosts[member.host])
+
+    def note_stopping(self, job: Job) -> None:
+        self.stopping[job.id] = self.running[job.turn[0]].pop(job.id)
+        self.note_idleness(job)
         for account in self.ledger.payers(job):
             account.stopping += job.width
 
     def release(self, job: Job) -> None:
         self.runs -= 1
+        self.idle.pop(job.id, None)
         for member in job.running.members:
             slots = self.hosts[member.host]
             del slots.holders[job.id]
@@ -119,11 +132,11 @@ class Pool:
             yield self.hosts[member.host], mask_of(member.gpus or member.cpus)
 
     def _refile(self, slots: Slots) -> None:
-        free = spare = (1 << slots.size) - 1
+        free = spare = (1 << slots.size) - 1 & ~slots.avoided
         claimed = 0
         for job, mask in slots.holders.values():
             free &= ~mask
-            if job.min_runtime and job.running.notice is None:
+            if job.min_runtime and job.running.notice is None and not job.running.demoted:
                 spare &= ~mask
         for job, mask in slots.claims.values():
             claimed |= mask

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from tenure.projections.folds.jobs import Job
+from tenure.schemas.units import NEVER
 
 Mask = int  # bit i stands for slot i
 
@@ -29,15 +30,20 @@ def lowest(mask: Mask, count: int) -> Mask:
 class Slots:
     """What one host gives to one pool. A slot is a GPU or, in the pool of CPUs, a CPU."""
 
-    __slots__ = ("claimed", "claims", "free", "holders", "host", "number", "ready", "size", "spare")
+    __slots__ = (
+        *("avoided", "claimed", "claims", "closes", "free", "holders"),
+        *("host", "number", "ready", "size", "spare"),
+    )
 
     def __init__(self, host: str, number: int) -> None:
         self.host = host
         self.number = number  # in order of joining, which settles every tie
         self.size = 0
         self.ready = False
+        self.closes = NEVER  # when it is to be empty for maintenance
+        self.avoided: Mask = 0  # busy outside any run
         self.free: Mask = 0
-        self.spare: Mask = 0  # free, or held by a run that is unallocated or on its way out
+        self.spare: Mask = 0  # free, or held by a run that is unallocated, demoted or leaving
         self.claimed: Mask = 0
         self.holders: dict[int, tuple[Job, Mask]] = {}
         self.claims: dict[int, tuple[Job, Mask]] = {}  # of jobs with a reservation here

@@ -2,9 +2,10 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
-from tenure.projections.folds.cluster import Cluster, Host
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.host_transitions import change_host
 from tenure.projections.folds.jobs import Job, Reservation, Run, admitted
 from tenure.schemas import decisions as d
 from tenure.schemas.hosts import Order
@@ -44,17 +45,6 @@ def index_job(cluster: Cluster, job: Job) -> None:
         cluster.pool_of(job).note_stopping(job)
 
 
-def index_host(cluster: Cluster, host: Host) -> None:
-    name = host.spec.name
-    cluster.hosts[name] = host
-    cluster.gpus.set_host(name, host.spec.gpus, host.ready, cluster.time)
-    cluster.cpus.set_host(name, host.spec.cpus, host.ready, cluster.time)
-    if host.drain is None:
-        cluster.draining.discard(name)
-    else:
-        cluster.draining.add(name)
-
-
 def _admit(cluster: Cluster, admit: d.Admit) -> None:
     cluster.last_job = admit.job
     index_job(cluster, admitted(admit, cluster.time))
@@ -76,6 +66,7 @@ def _place(cluster: Cluster, place: d.Place) -> None:
     job, now = _stop_waiting(cluster, place), cluster.time
     job.state, job.runs, job.lost_promise = JobState.RUNNING, place.run, ""
     job.run = Run(place.run, place.members, now, now + place.min_runtime)
+    job.run.lease_term = place.lease_term
     pool = cluster.pool_of(job)
     pool.hold(job)
     pool.ledger.charge(job, now, job.width)
@@ -91,7 +82,10 @@ def _stop(cluster: Cluster, stop: d.Stop) -> None:
 
 
 def _leave(cluster: Cluster, leave: d.Leave) -> None:
-    cluster.jobs[leave.job].running.left[leave.host] = leave
+    job = cluster.jobs[leave.job]
+    job.running.left[leave.host] = leave
+    if job.running.idle_on:
+        cluster.pool_of(job).note_idleness(job)
 
 
 def _release(cluster: Cluster, release: d.Release) -> None:
@@ -101,6 +95,7 @@ def _release(cluster: Cluster, release: d.Release) -> None:
     pool = cluster.pool_of(job)
     pool.release(job)
     pool.ledger.charge(job, cluster.time, -job.width)
+    job.blamed_for = job.blamed_for if job.running.blamed else ()
     job.run, job.debug = None, False
     job.failed_launches = job.failed_launches + 1 if release.outcome is Outcome.UNLAUNCHED else 0
 
@@ -125,24 +120,36 @@ def _finish(cluster: Cluster, finish: d.Finish) -> None:
     _forget_old_jobs(cluster)
 
 
-def _add_host(cluster: Cluster, add: d.AddHost) -> None:
-    known = cluster.hosts.get(add.host.name)
-    index_host(cluster, Host(add.host, drain=known.drain if known else None))
+def _hold(cluster: Cluster, hold: d.Hold) -> None:
+    job = _stop_waiting(cluster, hold)
+    job.state, job.held, job.blamed_for = JobState.QUEUED, True, ()
 
 
-def _lose_host(cluster: Cluster, lose: d.LoseHost) -> None:
-    cluster.hosts[lose.host].lost = lose.reason
-    index_host(cluster, cluster.hosts[lose.host])
+def _blame(cluster: Cluster, blame: d.Blame) -> None:
+    job = cluster.jobs[blame.job]
+    job.running.blamed, job.blamed_for = True, (*job.blamed_for, blame.host)
 
 
-def _drain(cluster: Cluster, drain: d.Drain) -> None:
-    cluster.hosts[drain.host].drain = drain.reason
-    index_host(cluster, cluster.hosts[drain.host])
+def _note_idle(cluster: Cluster, note: d.NoteIdle) -> None:
+    job = _noted(cluster, note)
+    run = job.running
+    others = tuple(host for host in run.idle_on if host != note.host)
+    run.idle_on, run.demoted = (*others, note.host) if note.idle else others, False
+    cluster.pool_of(job).note_idleness(job)
 
 
-def _undrain(cluster: Cluster, undrain: d.Undrain) -> None:
-    cluster.hosts[undrain.host].drain = None
-    index_host(cluster, cluster.hosts[undrain.host])
+def _demote(cluster: Cluster, demote: d.Demote) -> None:
+    job = _noted(cluster, demote)
+    job.running.demoted = True
+    cluster.pool_of(job).note_idleness(job)
+
+
+def _call_person(cluster: Cluster, call: d.CallPerson) -> None:
+    cluster.calls[call.number], cluster.last_call = call, call.number
+
+
+def _end_call(cluster: Cluster, end: d.EndCall) -> None:
+    del cluster.calls[end.number]
 
 
 def _configure(cluster: Cluster, configure: d.Configure) -> None:
@@ -165,10 +172,13 @@ _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
     d.Requeue: _requeue,
     d.Defer: _defer,
     d.Finish: _finish,
-    d.AddHost: _add_host,
-    d.LoseHost: _lose_host,
-    d.Drain: _drain,
-    d.Undrain: _undrain,
+    d.Hold: _hold,
+    d.Blame: _blame,
+    d.NoteIdle: _note_idle,
+    d.Demote: _demote,
+    d.CallPerson: _call_person,
+    d.EndCall: _end_call,
+    **dict.fromkeys(get_args(d.AboutHost), change_host),
     d.Configure: _configure,
 }
 
@@ -180,13 +190,13 @@ def _noted(cluster: Cluster, decision: d.AboutJob) -> Job:
 
 
 def _start_waiting(cluster: Cluster, job: Job) -> None:
-    """A waiting job is in one place: with the reserved, with the deferred, or in a queue."""
+    """A waiting job is in one place: with the reserved, with the deferred, held, or in a queue."""
     pool = cluster.pool_of(job)
     if job.reservation is not None:
         pool.claim(job)
     elif job.deferred_until is not None:
         _set_alarm(cluster, job)
-    else:
+    elif not job.held:
         pool.enqueue(job)
 
 
@@ -197,9 +207,9 @@ def _stop_waiting(cluster: Cluster, decision: d.AboutJob) -> Job:
         pool.unclaim(job)
     elif job.deferred_until is not None:
         _clear_alarm(cluster, job)
-    elif job.state is JobState.QUEUED:
+    elif job.state is JobState.QUEUED and not job.held:
         pool.dequeue(job)
-    job.reservation = job.deferred_until = None
+    job.reservation, job.deferred_until, job.held = None, None, False
     return job
 
 

@@ -10,7 +10,7 @@ from tenure.projections.runs import RunStory
 from tenure.projections.sql import rows, tables
 from tenure.projections.sql.database import upsert
 from tenure.projections.sql.position import Position
-from tenure.schemas.decisions import AboutJob, AddHost, Drain, LoseHost, Undrain
+from tenure.schemas.decisions import AboutHost, AboutJob, host_of
 from tenure.schemas.steps import Step
 
 
@@ -29,15 +29,13 @@ class Changes:
         for decision in step.decisions():
             if isinstance(decision, AboutJob):
                 self._jobs[decision.job] = self._cluster.jobs[decision.job]
-            elif isinstance(decision, AddHost):
-                self._hosts.add(decision.host.name)
-            elif isinstance(decision, LoseHost | Drain | Undrain):
-                self._hosts.add(decision.host)
+            elif isinstance(decision, AboutHost):
+                self._hosts.add(host_of(decision))
 
     async def write(self, transaction: AsyncConnection, old: Position, new: Position) -> None:
         """Take the tables from `old`, which is just before these steps or among them, to `new`."""
         cluster = self._cluster
-        hosts = self._hosts | cluster.draining  # One becomes drained with no decision about it.
+        hosts = self._hosts | cluster.in_care  # One becomes drained with no decision about it.
         await upsert(transaction, tables.jobs, [rows.job_row(job) for job in self._jobs.values()])
         await upsert(transaction, tables.runs, [rows.run_row(run) for run in self._runs.values()])
         await upsert(transaction, tables.hosts, [rows.host_row(cluster, name) for name in hosts])

@@ -79,7 +79,7 @@ def host_row(cluster: Cluster, name: str) -> Values:
     return {
         "name": name,
         "state": cluster.host_state(name).value,
-        "reason": host.lost or host.drain or "",
+        "reason": host.reason,
         "gpu_model": host.spec.gpu_model,
         "gpus": host.spec.gpus,
         "cpus": host.spec.cpus,

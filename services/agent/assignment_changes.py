@@ -1,43 +1,73 @@
 """What a published decision does to one host's assignment."""
 
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
+from tenure.projections.folds.assignment import heartbeat_gap
 from tenure.schemas import decisions as d
-from tenure.schemas.hosts import AssignedRun, Assignment, Order
+from tenure.schemas.hosts import AssignedRun, Assignment, Care, Order
+
+Runs = tuple[AssignedRun, ...]
 
 
 def changed(assignment: Assignment, host: str, published: d.Published) -> Assignment:
     """The very same assignment if the decision is not about this host."""
-    runs, joined = assignment.runs, assignment.joined
-    match decision := published.decision:
+    after = _after(assignment, host, published.decision)
+    return assignment if after == assignment else replace(after, step=published.step)
+
+
+def _after(before: Assignment, host: str, decision: d.Decision) -> Assignment:
+    if isinstance(decision, d.Configure):
+        config = decision.config
+        pace = heartbeat_gap(config.policy)
+        return replace(before, heartbeat_every=pace, health=config.health, usage=config.usage)
+    if isinstance(decision, d.AboutRun):
+        return replace(before, runs=_runs_after(before.runs, host, decision))
+    if not isinstance(decision, d.AboutHost) or d.host_of(decision) != host:
+        return before
+    if isinstance(decision, d.AddHost | d.LoseHost):
+        return replace(before, joined=decision.host if isinstance(decision, d.AddHost) else None)
+    return replace(before, care=_care_after(before.care, decision))
+
+
+def _runs_after(runs: Runs, host: str, decision: d.AboutRun) -> Runs:
+    match decision:
         case d.Place():
-            runs = _with(runs, decision, host)
+            return _with(runs, decision, host)
         case d.Preempt():
-            runs = _ordered(runs, decision.job, Order.PREEMPT)
+            return _altered(runs, decision.job, order=Order.PREEMPT)
         case d.Stop():
-            runs = _ordered(runs, decision.job, Order.STOP)
+            return _altered(runs, decision.job, order=Order.STOP)
+        case d.NoteIdle() if decision.host == host:
+            return _altered(runs, decision.job, idle=decision.idle)
         case d.Leave() | d.Release() if isinstance(decision, d.Release) or decision.host == host:
-            runs = tuple(run for run in runs if run.job != decision.job)
-        case d.AddHost() if decision.host.name == host:
-            joined = decision.host
-        case d.LoseHost() if decision.host == host:
-            joined = None
-    if (runs, joined) == (assignment.runs, assignment.joined):
-        return assignment
-    return replace(assignment, step=published.step, runs=runs, joined=joined)
+            return tuple(run for run in runs if run.job != decision.job)
+    return runs
 
 
-def _with(runs: tuple[AssignedRun, ...], place: d.Place, host: str) -> tuple[AssignedRun, ...]:
+def _care_after(care: Care, decision: d.AboutHost) -> Care:
+    match decision:
+        case d.NoteHealth():
+            return replace(care, condition=decision.condition)
+        case d.Repair():
+            return replace(care, repairs=decision.number, repairing=decision.command)
+        case d.EndRepair():
+            return replace(care, condition=decision.condition, repairing=None)
+        case d.Condemn():
+            return replace(care, repairing=None)
+        case d.AvoidGpus():
+            return replace(care, avoided=decision.gpus)
+    return care
+
+
+def _with(runs: Runs, place: d.Place, host: str) -> Runs:
     for member in place.members:
         if member.host == host:
             hosts = tuple(each.host for each in place.members)
-            terms = place.min_runtime, place.grace
+            terms = place.min_runtime, place.grace, Order.RUN, place.lease_term
             new = AssignedRun(place.job, place.run, member.gpus, hosts, *terms)
             return tuple(sorted((*runs, new), key=lambda run: run.job))
     return runs
 
 
-def _ordered(runs: Iterable[AssignedRun], job: int, order: Order) -> tuple[AssignedRun, ...]:
-    return tuple(replace(run, order=order) if run.job == job else run for run in runs)
+def _altered(runs: Runs, job: int, **changes: object) -> Runs:
+    return tuple(replace(run, **changes) if run.job == job else run for run in runs)

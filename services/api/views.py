@@ -75,12 +75,8 @@ class Views:
             gpu_model=host.spec.gpu_model,
             cpus=host.spec.cpus,
             jobs=jobs,
-            reason=host.lost or host.drain or "",
-            empty_by=(
-                seconds(cluster.empty_by(name, self._now))
-                if host.drain is not None and jobs
-                else None
-            ),
+            reason=host.reason,
+            empty_by=_seconds(cluster.empty_by(name, self._now)),
         )
 
     def budgets(self) -> list[BudgetView]:

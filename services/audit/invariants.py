@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 from tenure.schemas import decisions as d
 from tenure.schemas.errors import TenureError
-from tenure.schemas.hosts import HostSpec
+from tenure.schemas.health import Condition
+from tenure.schemas.hosts import Cause, HostSpec
 from tenure.schemas.jobs import Member, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.steps import Step
@@ -44,7 +45,8 @@ class Invariants:
     _offsets: dict[tuple[str, str], int] = field(default_factory=dict)  # by log and topic
     _hosts: dict[str, HostSpec] = field(default_factory=dict)
     _lost: set[str] = field(default_factory=set)
-    _draining: set[str] = field(default_factory=set)
+    _drains: set[tuple[str, Cause]] = field(default_factory=set)
+    _dead: set[str] = field(default_factory=set)
     _jobs: dict[int, _Job] = field(default_factory=dict)
     _holders: dict[Slot, int] = field(default_factory=dict)
     _promises: dict[int, Millis] = field(default_factory=dict)
@@ -96,7 +98,7 @@ class Invariants:
                 self._leave(decision)
             case d.Release():
                 self._release(decision)
-            case d.Unreserve() | d.Requeue() | d.Defer() | d.Finish():
+            case d.Unreserve() | d.Requeue() | d.Defer() | d.Hold() | d.Finish():
                 self._settle(decision)
             case d.AddHost():
                 self._hosts[decision.host.name] = decision.host
@@ -104,9 +106,20 @@ class Invariants:
             case d.LoseHost():
                 self._lost.add(self._host(decision.host).name)
             case d.Drain():
-                self._draining.add(self._host(decision.host).name)
+                self._drains.add((self._host(decision.host).name, decision.cause))
             case d.Undrain():
-                self._draining.discard(self._host(decision.host).name)
+                self._drains.discard((self._host(decision.host).name, decision.cause))
+            case d.NoteHealth() | d.EndRepair() if decision.condition is Condition.DEAD:
+                self._dead.add(self._host(decision.host).name)
+            case d.NoteHealth() | d.EndRepair():
+                self._dead.discard(self._host(decision.host).name)
+            case d.Repair():
+                self._check_out_of_use(decision.host)
+
+    def _check_out_of_use(self, name: str) -> None:
+        in_use = any(host == name for *_, host in self._holders)
+        if in_use or (name, Cause.FAULT) not in self._drains:
+            raise self._broken(f"{name} is repaired while it is in use")
 
     def _admit(self, admit: d.Admit) -> None:
         if admit.job <= self._last_job:
@@ -139,8 +152,9 @@ class Invariants:
     def _book(self, slot: Slot, job: int) -> None:
         unit, index, name = slot
         host = self._host(name)
-        if name in self._lost or name in self._draining:
-            state = "lost" if name in self._lost else "draining"
+        is_drained = self._drains and any((name, cause) in self._drains for cause in Cause)
+        if is_drained or name in self._lost or name in self._dead:
+            state = "lost" if name in self._lost else "draining" if is_drained else "dead"
             raise self._broken(f"job {job} is placed on {name}, which is {state}")
         size = host.gpus if unit == "GPU" else host.cpus
         if not 0 <= index < size:
@@ -180,7 +194,7 @@ class Invariants:
         job.members = ()
         self._released.add(release.job)
 
-    def _settle(self, decision: d.Unreserve | d.Requeue | d.Defer | d.Finish) -> None:
+    def _settle(self, decision: d.Unreserve | d.Requeue | d.Defer | d.Hold | d.Finish) -> None:
         self._waiting(decision)
         self._promises.pop(decision.job, None)
         if not isinstance(decision, d.Unreserve):

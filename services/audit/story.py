@@ -69,14 +69,13 @@ class _Teller:
             apply(self.cluster, decision, step.time)
 
     def _belongs(self, decision: d.Decision) -> bool:
-        if isinstance(decision, d.Configure):
+        if isinstance(decision, d.Configure | d.EndCall):
             return False
         if isinstance(decision, d.AboutHost):
-            host = decision.host.name if isinstance(decision, d.AddHost) else decision.host
-            return self._is_on(host)
+            return self._is_on(d.host_of(decision))
         if decision.job == self._job:
             return True
-        return not isinstance(decision, d.Refuse) and self._follow_victims(decision)
+        return isinstance(decision, d.AboutJob) and self._follow_victims(decision)
 
     def _is_on(self, host: str) -> bool:
         job = self.cluster.live.get(self._job)

@@ -11,10 +11,13 @@ from tenure.schemas import events as e
 from tenure.schemas.config import find_fault
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import Millis
-from tenure.services.policy import admission, endings, hosts
+from tenure.services.policy import admission, calls, drains, endings, healing, hosts, idleness
 
 # Events whose words are copied into reasons, where any number of jobs may repeat them.
-_FROM_PEOPLE = (e.CancelRequested, e.ConfigChanged, e.DrainRequested, e.UndrainRequested)
+_FROM_PEOPLE = e.CancelRequested | e.AdminEvent
+_ABOUT_KNOWN_HOSTS = (e.DrainRequested | e.UndrainRequested | e.MaintenanceRequested) | (
+    e.HostSilent | e.HostChecked | e.RepairEnded | e.GpusBusy
+)
 
 
 def answer(cluster: Cluster, now: Millis, event: e.Event) -> Iterator[d.Decision]:
@@ -22,6 +25,9 @@ def answer(cluster: Cluster, now: Millis, event: e.Event) -> Iterator[d.Decision
     if isinstance(event, _FROM_PEOPLE) and any(map(_is_unfit_text, astuple(event))):
         fault = f"a name or reason holds a NUL or over {MAX_TEXT_LENGTH} characters. Shorten it."
         return iter([d.Refuse(d.Refusal.INVALID, fault)])
+    if isinstance(event, _ABOUT_KNOWN_HOSTS) and event.host not in cluster.hosts:
+        fault = f"there is no host {event.host[:130]!r}. See `tenure hosts`."
+        return iter([d.Refuse(d.Refusal.UNKNOWN, fault)])
     return _ANSWERS[type(event)](cluster, now, event)
 
 
@@ -60,8 +66,15 @@ _ANSWERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decisi
     e.RunExited: endings.run_exited,
     e.HostJoined: hosts.join,
     e.HostSilent: hosts.lose,
-    e.DrainRequested: hosts.drain,
-    e.UndrainRequested: hosts.undrain,
+    e.GpusBusy: hosts.avoid_gpus,
+    e.HostChecked: healing.checked,
+    e.RepairEnded: healing.repair_ended,
+    e.RunIdle: idleness.run_idle,
+    e.PersonCalled: calls.called,
+    e.ResumeRequested: endings.resume,
+    e.DrainRequested: drains.drain,
+    e.UndrainRequested: drains.undrain,
+    e.MaintenanceRequested: drains.plan_maintenance,
     e.ConfigChanged: _configure,
     e.Unreadable: _unreadable,
 }

@@ -12,6 +12,9 @@ from tenure.schemas.decisions import Decision
 from tenure.schemas.events import Event
 from tenure.schemas.units import Millis
 from tenure.services.policy.answers import answer
+from tenure.services.policy.drains import empty_draining_hosts, keep_maintenance_windows
+from tenure.services.policy.healing import heal_sick_hosts
+from tenure.services.policy.idleness import demote_idle_runs
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.promises import keep_promises, wake_for_promises
 from tenure.services.policy.starts import (
@@ -21,7 +24,7 @@ from tenure.services.policy.starts import (
     start_debug_jobs,
     wake_for_review,
 )
-from tenure.services.policy.upkeep import empty_draining_hosts, sound_alarms, wake_for_alarms
+from tenure.services.policy.upkeep import sound_alarms, wake_for_alarms
 from tenure.services.policy.view import View
 
 POLICY_VERSION = 1  # Raise it with any change that can change a decision.
@@ -47,7 +50,10 @@ def decide(cluster: Cluster, now: Millis, events: Sequence[Event]) -> Verdict:
 
 def cycle(plan: Plan) -> None:
     sound_alarms(plan)
+    keep_maintenance_windows(plan)
+    heal_sick_hosts(plan)
     empty_draining_hosts(plan)
+    demote_idle_runs(plan)
     for pool in plan.cluster.pools:
         if pool.is_in_demand():
             view = View(plan.cluster, pool, plan.now)

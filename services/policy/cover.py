@@ -25,6 +25,8 @@ def cost_of(view: View, victim: Job) -> float:
     if victim.running.notice is not None:
         return 0.0
     loss = victim.width + tuning.COST_OF_RUN
+    if victim.running.demoted:
+        return loss * tuning.COST_OF_IDLE
     if not victim.min_runtime:
         return loss * tuning.COST_OF_UNALLOCATED
     least, most = tuning.STANDINGS_COSTED

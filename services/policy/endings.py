@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
 from tenure.schemas import decisions as d
-from tenure.schemas.events import CancelRequested, RunExited
+from tenure.schemas.events import CancelRequested, ResumeRequested, RunExited
 from tenure.schemas.jobs import Ending, JobState, Outcome
-from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import SECOND, Millis, format_duration
+from tenure.services.policy.calls import call_person
+from tenure.services.policy.details import with_detail
 
+MAX_HOSTS_SICKENED = 3  # by one job, in as many runs in a row
 MAX_FAILED_LAUNCHES = 3
 FIRST_BACK_OFF = 5 * SECOND
 BACK_OFF_FACTOR = 6
@@ -32,6 +34,16 @@ def cancel(cluster: Cluster, now: Millis, event: CancelRequested) -> Iterator[d.
         yield stop(job, Outcome.CANCELLED, reason)
 
 
+def resume(cluster: Cluster, now: Millis, event: ResumeRequested) -> Iterator[d.Decision]:
+    job = cluster.live.get(event.job)
+    if job is None:
+        yield d.Refuse(d.Refusal.UNKNOWN, f"there is no live job {event.job}")
+    elif not job.held:
+        yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} is not held", job.id)
+    else:
+        yield d.Requeue(job.id, job.queued_since, f"resumed by {event.by}")
+
+
 def run_exited(cluster: Cluster, now: Millis, event: RunExited) -> Iterator[d.Decision]:
     job = cluster.jobs.get(event.job)
     run = job.run if job else None
@@ -42,14 +54,14 @@ def run_exited(cluster: Cluster, now: Millis, event: RunExited) -> Iterator[d.De
     else:
         reason = _account_of(event)
         leave = d.Leave(job.id, run.number, event.host, event.ending, event.exit_code, reason)
-        yield from _member_gone(job, now, leave)
+        yield from _member_gone(cluster, job, now, leave)
 
 
 def lose_runs(cluster: Cluster, now: Millis, host: str, reason: str) -> Iterator[d.Decision]:
     for job in cluster.running_on(host):
         if host not in job.running.left:
             leave = d.Leave(job.id, job.runs, host, Ending.VANISHED, None, reason)
-            yield from _member_gone(job, now, leave)
+            yield from _member_gone(cluster, job, now, leave)
 
 
 def stop(job: Job, outcome: Outcome, reason: str) -> d.Stop:
@@ -64,11 +76,10 @@ def _account_of(event: RunExited) -> str:
         Ending.LAUNCH_FAILED: "could not be launched",
         Ending.VANISHED: "vanished",
     }[event.ending]
-    detail = event.detail[: 2 * MAX_TEXT_LENGTH].replace("\0", "")
-    return f"{what} on {event.host}" + (f": {detail}" if detail else "")
+    return with_detail(f"{what} on {event.host}", event.detail)
 
 
-def _member_gone(job: Job, now: Millis, leave: d.Leave) -> Iterator[d.Decision]:
+def _member_gone(cluster: Cluster, job: Job, now: Millis, leave: d.Leave) -> Iterator[d.Decision]:
     run = job.running
     if len(run.left) + 1 < len(run.members):
         yield leave
@@ -80,7 +91,20 @@ def _member_gone(job: Job, now: Millis, leave: d.Leave) -> Iterator[d.Decision]:
     release = _release(job, leaves)
     yield release
     never_ran = all(each.ending in (Ending.WITHDRAWN, Ending.LAUNCH_FAILED) for each in leaves)
-    yield _sequel(job, now, release, may_run_again=job.request.requeue or never_ran)
+    sequel = _sequel(job, now, release, may_run_again=job.request.requeue or never_ran)
+    if isinstance(sequel, d.Finish):
+        yield sequel
+    elif len(job.blamed_for) >= MAX_HOSTS_SICKENED:
+        hosts = ", ".join(job.blamed_for)
+        reason = f"held until `tenure resume {job.id}`, as {hosts} each fell sick under it"
+        yield d.Hold(job.id, reason)
+        yield from call_person(cluster, f"job {job.id} is {reason}", job=job.id)
+    elif run.lease_term and any(each.ending is Ending.VANISHED for each in leaves):
+        # Its host may not know yet, and would have stopped it by then in any case.
+        wait = f"it waits {format_duration(run.lease_term)} for its lease to end"
+        yield d.Defer(job.id, now + run.lease_term, f"{release.reason}; {wait}")
+    else:
+        yield sequel
 
 
 def _release(job: Job, leaves: list[d.Leave]) -> d.Release:

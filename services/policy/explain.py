@@ -7,7 +7,7 @@ from tenure.schemas.decisions import Refuse
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobRequest, JobState
 from tenure.schemas.units import Millis, format_duration, plural, seconds
-from tenure.services.policy import admission
+from tenure.services.policy import admission, idleness
 from tenure.services.policy.obstacles import Obstacle, find_obstacle
 from tenure.services.policy.order import place_in_line
 from tenure.services.policy.prospects import Prospects
@@ -37,6 +37,10 @@ class Explainer:
         left = job.run.protected_until - self._now
         if job.run.notice is not None:
             return Why(f"job {job.id} is stopping: {job.reason}.")
+        if job.run.is_idle:
+            return Why(
+                f"job {job.id} is running, but {job.reason}. {idleness.warning(self._cluster)}"
+            )
         if left > 0:
             return Why(f"job {job.id} is running, protected for another {format_duration(left)}.")
         return Why(
@@ -55,7 +59,7 @@ class Explainer:
         reason = f"{opening} {plural(job.width, pool.unit)}: {obstacle.brief}. {obstacle.detail}"
         if job.lost_promise:
             reason = f"{reason.strip()} Earlier, {job.lost_promise}."
-        if job.deferred_until is not None:
+        if job.deferred_until is not None or job.held:
             return Why(reason.strip())
         prospects, promise = self._prospects[pool], job.reservation
         return Why(

@@ -1,13 +1,16 @@
-"""Answers about hosts: joining, falling silent, and an operator's drain."""
+"""Answers about hosts: joining, falling silent, and GPUs that something else keeps busy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.slots import mask_of
 from tenure.schemas import decisions as d
-from tenure.schemas.events import DrainRequested, HostJoined, HostSilent, UndrainRequested
+from tenure.schemas.events import GpusBusy, HostJoined, HostSilent
 from tenure.schemas.hosts import HostSpec, find_name_fault
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_GPUS_PER_HOST
 from tenure.schemas.units import Millis, format_duration, plural
+from tenure.services.policy.details import with_detail
 from tenure.services.policy.endings import lose_runs
 
 
@@ -26,9 +29,7 @@ def join(cluster: Cluster, now: Millis, event: HostJoined) -> Iterator[d.Decisio
 
 
 def lose(cluster: Cluster, now: Millis, event: HostSilent) -> Iterator[d.Decision]:
-    if event.host not in cluster.hosts:
-        yield _unknown(event.host)
-    elif cluster.hosts[event.host].lost is not None:
+    if cluster.hosts[event.host].lost is not None:
         yield d.Refuse(d.Refusal.REPEATED, f"{event.host} is lost already")
     else:
         silence = f"silent for over {format_duration(cluster.config.policy.host_lost_after)}"
@@ -36,34 +37,32 @@ def lose(cluster: Cluster, now: Millis, event: HostSilent) -> Iterator[d.Decisio
         yield from _vacate(cluster, now, event.host, f"{event.host} was {silence}")
 
 
-def drain(cluster: Cluster, now: Millis, event: DrainRequested) -> Iterator[d.Decision]:
-    if event.host not in cluster.hosts:
-        yield _unknown(event.host)
-    elif cluster.hosts[event.host].drain is not None:
-        yield d.Refuse(d.Refusal.REPEATED, f"{event.host} is draining or drained already")
+def avoid_gpus(cluster: Cluster, now: Millis, event: GpusBusy) -> Iterator[d.Decision]:
+    host, gpus = cluster.hosts[event.host], tuple(sorted(set(event.gpus)))
+    if gpus == host.avoided:
+        yield d.Refuse(d.Refusal.REPEATED, f"that is known of {event.host} already")
+    elif not all(0 <= gpu < host.spec.gpus for gpu in gpus):
+        yield d.Refuse(d.Refusal.INVALID, f"{event.host} has {plural(host.spec.gpus, 'GPU')}")
+    elif not gpus:
+        yield d.AvoidGpus(event.host, (), "no GPU is busy outside a run any more")
     else:
-        reason = f"drained by {event.by}" + (f": {event.reason}" if event.reason else "")
-        yield d.Drain(event.host, reason)
-        yield from _end_promises(cluster, event.host, f"{event.host} was {reason}")
+        which = f"GPU {gpus[0]} is" if len(gpus) == 1 else f"GPUs {' '.join(map(str, gpus))} are"
+        yield d.AvoidGpus(
+            event.host, gpus, with_detail(f"{which} busy outside any run", event.detail)
+        )
+        claims = cluster.gpus.hosts[event.host].claims
+        crossed = [claims[id][0] for id in sorted(claims) if claims[id][1] & mask_of(gpus)]
+        yield from end_promises(crossed, f"on {event.host}, {which} busy outside any run")
 
 
-def undrain(cluster: Cluster, now: Millis, event: UndrainRequested) -> Iterator[d.Decision]:
-    if event.host not in cluster.hosts:
-        yield _unknown(event.host)
-    elif cluster.hosts[event.host].drain is None:
-        yield d.Refuse(d.Refusal.REPEATED, f"{event.host} is not drained")
-    else:
-        yield d.Undrain(event.host, f"given back by {event.by}")
+def end_promises(jobs: Iterable[Job], because: str) -> Iterator[d.Decision]:
+    for job in jobs:
+        yield d.Unreserve(job.id, f"its promise ended because {because}")
 
 
 def _vacate(cluster: Cluster, now: Millis, host: str, reason: str) -> Iterator[d.Decision]:
-    yield from _end_promises(cluster, host, reason)
+    yield from end_promises(cluster.reserved_on(host), reason)
     yield from lose_runs(cluster, now, host, reason)
-
-
-def _end_promises(cluster: Cluster, host: str, reason: str) -> Iterator[d.Decision]:
-    for job in cluster.reserved_on(host):
-        yield d.Unreserve(job.id, f"its promise ended because {reason}")
 
 
 def _identity(spec: HostSpec) -> tuple[str, int, int]:
@@ -78,7 +77,3 @@ def _size_fault(spec: HostSpec) -> str | None:
         f"{spec.name} offers {spec.gpus} GPUs and {spec.cpus} CPUs. A host has 0 to "
         f"{MAX_GPUS_PER_HOST} GPUs and 1 to {MAX_CPUS_PER_HOST} CPUs."
     )
-
-
-def _unknown(host: str) -> d.Refuse:
-    return d.Refuse(d.Refusal.UNKNOWN, f"there is no host {host[:130]!r}. See `tenure hosts`.")

@@ -10,7 +10,10 @@ from tenure.services.policy.view import View
 
 
 def place(plan: Plan, job: Job, members: tuple[Member, ...], reason: str) -> None:
-    plan.make(Place(job.id, job.runs + 1, members, job.min_runtime, job.grace, reason))
+    lease_term = plan.cluster.config.policy.host_lost_after if job.request.lease else None
+    plan.make(Place(job.id, job.runs + 1, members, job.min_runtime, job.grace, reason, lease_term))
+    if any(member.host in plan.cluster.in_care for member in members):
+        plan.wake(plan.now)  # to plan its way out before the host's maintenance
 
 
 def preempt(plan: Plan, victim: Job, claimant: Job | None, reason: str) -> None:

@@ -25,7 +25,7 @@ class Obstacle(NamedTuple):
 
 def find_obstacle(prospects: Prospects, job: Job) -> Obstacle:
     view = prospects.view
-    if job.deferred_until is not None:
+    if job.deferred_until is not None or job.held:
         return Obstacle(job.reason)
     if job.reservation is not None:
         return _reserved(view, job)
@@ -115,6 +115,8 @@ def _no_right(view: View, job: Job, takeable: int) -> Obstacle:
         detail += (
             f" Job {stuck.id} is past its grace, and is still on {_some(stuck.running.hosts)}."
         )
+    if avoided := [slots.host for slots in pool.numbered if slots.avoided]:
+        detail += f" Some GPUs of {_some(avoided)} are avoided: they are busy outside any run."
     standing = standing_of(view, rights.account)
     return Obstacle(f"{_lack(view, job)}; {standing}, and {may_take}", detail)
 
@@ -125,6 +127,10 @@ def _lack(view: View, job: Job) -> str:
     free, unit = pool.free, pool.unit
     if not free.open.total + free.lent.total:
         return f"no {unit} is free"
+    closing = (slots for slots in pool.numbered if not view.is_open(slots, job, view.now))
+    least = min(width, max(pool.sizes, default=1))
+    if hosts := [s.host for s in closing if s.ready and s.free.bit_count() >= least]:
+        return f"it could not be gone from {_some(hosts)} before the maintenance there"
     if shapes.is_gang(pool, width):
         size = shapes.gang_sizes(pool, width)[0]
         empty = free.open.hosts_with(size).bit_count()

@@ -49,6 +49,12 @@ class Plan:
         self.wake(self.now)
         return True
 
+    def is_due(self, time: Millis) -> bool:
+        """Whether that time has come. If not, the core is called again when it does."""
+        if time > self.now:
+            self.wake(time)
+        return time <= self.now
+
     def wake(self, time: Millis) -> None:
         if self.wake_at is None or time < self.wake_at:
             self.wake_at = max(time, self.now)

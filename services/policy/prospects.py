@@ -4,12 +4,13 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
+from tenure.schemas.units import NEVER
 from tenure.services.policy import lane, shapes
 from tenure.services.policy.claims import Claims
 from tenure.services.policy.rights import Rights, kind_of, patience_left
 from tenure.services.policy.search import Search, Spot
 from tenure.services.policy.starts import find_room
-from tenure.services.policy.view import NEVER, View
+from tenure.services.policy.view import View
 
 
 class Way(Enum):

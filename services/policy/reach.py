@@ -1,9 +1,9 @@
 """Quick tests from the pool's indexes. Each says no only where a search must fail too."""
 
 from tenure.projections.folds.slots import Tier
-from tenure.schemas.units import Millis
+from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy import shapes
-from tenure.services.policy.view import NEVER, View
+from tenure.services.policy.view import View
 
 
 def might_fit(view: View, tier: Tier, width: int) -> bool:

@@ -45,6 +45,8 @@ def for_preempting(view: View, victim: Job, claimant: Job) -> str:
 
 
 def _ground(view: View, victim: Job, claimant: Job) -> str:
+    if victim.running.demoted:
+        return "it had left its GPUs idle"
     if not victim.min_runtime:
         return "unallocated runs give way at once"
     if victim.running.start >= claimant.promise.made:

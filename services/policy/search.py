@@ -12,11 +12,11 @@ from typing import NamedTuple
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.slots import Mask, Slots, Tier, indices_of, lowest, mask_of
 from tenure.schemas.jobs import Member
-from tenure.schemas.units import Millis
+from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy import room, shapes, tuning
 from tenure.services.policy.cover import Part, cost_of, cover
 from tenure.services.policy.reach import might_fit
-from tenure.services.policy.view import NEVER, View
+from tenure.services.policy.view import View
 
 
 class Spot(NamedTuple):
@@ -58,6 +58,7 @@ class Search:
         hosts = self._hosts_of(view.pool.spare)
         if self.is_gang:
             return self._gang(hosts)
+        hosts = chain(self._hosts_of_demoted(), hosts)
         return self._best(islice(filter(None, map(self._one_host, hosts)), tuning.HOSTS_RANKED))
 
     def taking(self, victims: Mapping[int, Job]) -> Spot | None:
@@ -84,9 +85,16 @@ class Search:
             lent &= self.view.lenders(self.job, self._until)
             yield from (pool.numbered[number] for number in indices_of(lent))
 
+    def _hosts_of_demoted(self) -> Iterator[Slots]:
+        pool = self.view.pool
+        runs = (pool.idle[id].running for id in sorted(pool.idle))
+        hosts = (pool.hosts[host] for run in runs if run.demoted for host in run.hosts)
+        return (slots for slots in hosts if slots.ready)
+
     def _free_on(self, slots: Slots) -> tuple[Slots, Mask] | None:
-        usable = slots.free & ~self.view.barred(slots, self.job, self._until)
-        if usable.bit_count() < self.job.width:
+        view = self.view
+        usable = slots.free & ~view.barred(slots, self.job, self._until)
+        if usable.bit_count() < self.job.width or not view.is_open(slots, self.job, view.now):
             return None
         taken = self._pick(slots, usable)
         return (slots, taken) if self._leaves_room(slots, taken) else None
@@ -111,6 +119,8 @@ class Search:
         if self._until != NEVER and not self._leaves_room(slots, taken):
             return None
         ready, cost = max(part.ready for part in chosen), sum(part.cost for part in chosen)
+        if not view.is_open(slots, self.job, ready):
+            return None
         return Spot((view.member(slots, taken),), ready, cost, _is_free(slots, taken))
 
     def _best(self, spots: Iterable[Spot | None]) -> Spot | None:
@@ -127,7 +137,16 @@ class Search:
     def _gang(self, hosts: Iterable[Slots]) -> Spot | None:
         view, job = self.view, self.job
         usable = [slots for slots in hosts if not view.barred(slots, job, self._until)]
-        spots = []
+        start = view.now
+        while spot := self._gang_on([slots for slots in usable if view.is_open(slots, job, start)]):
+            chosen = (view.pool.hosts[member.host] for member in spot.members)
+            if all(view.is_open(slots, job, spot.ready) for slots in chosen):
+                return spot
+            start = spot.ready  # Too late for some of them, so each round has fewer hosts.
+        return None
+
+    def _gang_on(self, usable: list[Slots]) -> Spot | None:
+        view, job, spots = self.view, self.job, []
         for size in shapes.gang_sizes(view.pool, job.width):
             need, alike = job.width // size, [slots for slots in usable if slots.size == size]
             if len(alike) >= need and (chosen := cover(self._whole_hosts(alike), need)):
@@ -163,7 +182,7 @@ class Search:
         run = holder.running
         if run.notice is not None:
             may_take = not self.view.is_overdue(holder)
-        elif holder.min_runtime:
+        elif holder.min_runtime and not run.demoted:
             may_take = holder.id in self._victims
         else:
             may_take = not (self.in_lane and len(run.members) > 1)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.queue import Lines
 from tenure.projections.folds.slots import Tier
-from tenure.schemas.units import Millis
+from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy import lane, reasons, room, tuning
 from tenure.services.policy.claims import Claims
 from tenure.services.policy.moves import preempt, take
@@ -14,7 +14,7 @@ from tenure.services.policy.plan import Plan
 from tenure.services.policy.reach import longest_stay
 from tenure.services.policy.rights import kind_of, patience_left
 from tenure.services.policy.search import Search, Spot
-from tenure.services.policy.view import NEVER, View
+from tenure.services.policy.view import View
 
 
 def start_debug_jobs(plan: Plan, view: View) -> None:

@@ -27,6 +27,7 @@ PATIENT_MARGIN = 0.2  # until its long wait
 # What a victim costs, in GPUs.
 COST_OF_RUN = 16.0
 COST_OF_UNALLOCATED = 0.05  # as a part of a budgeted run's
+COST_OF_IDLE = 0.001
 COST_OF_SPARE_LEFT = 0.1  # for each spare GPU of the host, so that whole hosts stay whole
 COST_OF_LENT_HOST = 2.0
 STANDINGS_COSTED = (0.5, 2.0)  # a run costs less, the more its budget has had

@@ -7,10 +7,8 @@ from tenure.projections.folds.pool import Pool
 from tenure.projections.folds.queue import Turn
 from tenure.projections.folds.slots import Mask, Slots, indices_of
 from tenure.schemas.jobs import Member
-from tenure.schemas.units import Millis
+from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy import tuning
-
-NEVER: Millis = 1 << 62
 
 
 class View:
@@ -55,6 +53,11 @@ class View:
         """How long after its start a job could be gone again."""
         return max(job.min_runtime, self.shortest_run) + job.grace
 
+    def is_open(self, slots: Slots, job: Job, start: Millis) -> bool:
+        """Whether a job that started then could be gone before the host's maintenance."""
+        latest = slots.closes - 2 * tuning.LAUNCH_ALLOWANCE  # one for its start, one for its end
+        return slots.closes == NEVER or start + self.stay_of(job) <= latest
+
     def lent_until(self, reserved: Job) -> Millis:
         """Others may use a job's reserved slots if they can be gone by then."""
         latest = reserved.promise.start_by - tuning.LAUNCH_ALLOWANCE
@@ -69,8 +72,8 @@ class View:
         return hosts
 
     def barred(self, slots: Slots, job: Job, until: Millis) -> Mask:
-        """The slots of a host that are promised to others before then."""
-        mask = 0
+        """The slots of a host that are avoided, or promised to others before then."""
+        mask = slots.avoided
         for other, claimed in slots.claims.values():
             if other is not job and (until == NEVER or self.lent_until(other) < until):
                 mask |= claimed

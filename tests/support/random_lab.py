@@ -6,6 +6,7 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.schemas import events as e
 from tenure.schemas.codec import STEPS
 from tenure.schemas.config import Budget, Config, Policy
+from tenure.schemas.health import Condition, Health, Usage
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending, JobRequest
 from tenure.schemas.steps import Intake, Step
@@ -49,11 +50,11 @@ class RandomLab:
         self.faults = False
         for number in range(len(self.sizes)):
             spec = self._spec(number)
-            self.pending += [e.HostJoined(spec), e.UndrainRequested(spec.name, "operator")]
+            self.pending += [e.HostJoined(spec), e.GpusBusy(spec.name, ())]
         deadline = self.now + 30 * DAY
         while self.cluster.live:
             assert self.now < deadline, f"jobs {list(self.cluster.live)} never ended"
-            if step := self.step(self._finish_all):
+            if step := self.step(lambda: self._finish_all() + self._mend_all()):
                 yield step
 
     def step(self, happenings):
@@ -100,10 +101,25 @@ class RandomLab:
     def _finish_all(self):
         return [exit for job in self._running() for exit in self._exits(job, Ending.EXITED, 0)]
 
+    def _mend_all(self):
+        held = [e.ResumeRequested(j.id, "operator") for j in self.cluster.live.values() if j.held]
+        return held + [event for name in sorted(self.cluster.in_care) for event in self._mend(name)]
+
+    def _mend(self, name):
+        return [self._verdict(name, Condition.WELL), e.UndrainRequested(name, "operator")]
+
+    def _verdict(self, name, condition):
+        host = self.cluster.hosts[name]
+        if host.repair:
+            return e.RepairEnded(name, host.repair.number, condition)
+        return e.HostChecked(name, condition, host.repairs)
+
     def _happenings(self):
         makers = [self._submit] * 8 + [self._finish] * 4 + [self._cancel, self._reconfigure]
         if self.faults:
             makers += [self._trouble_host, self._heal_host, self._heal_host, self._trouble_run]
+            makers += [self._sicken, self._sicken, self._plan_maintenance, self._use_gpus_badly]
+            makers += [self._attend_to_calls]
         chosen = self.random.choices(makers, k=self.random.choice((0, 1, 1, 2, 4)))
         return [event for make in chosen for event in make()]
 
@@ -117,6 +133,7 @@ class RandomLab:
             grace=pick((None, None, 0, 10 * SECOND)),
             time_limit=pick((None, None, None, 30 * MINUTE)),
             requeue=self.random.random() < 0.9,
+            lease=self.random.random() < 0.1,
             priority=pick((0, 0, 1)),
             key=pick((None, None, f"k{self.random.randrange(40)}")),
         )
@@ -138,7 +155,10 @@ class RandomLab:
         names = BUDGETS + pick(((), ("d",)))
         budgets = tuple(Budget(name, float(pick((0, 1, 1, 3, 10)))) for name in names)
         policy = Policy(window=pick((7 * DAY, 7 * DAY, DAY)), grace=pick((MINUTE, 5 * MINUTE)))
-        return e.ConfigChanged(Config(budgets, policy), "admin")
+        repairs, relapses = pick(((), ("reset", "reboot"))), pick((0, 9, 9))
+        health = Health(repairs=repairs, max_relapses=relapses, webhook="http://127.0.0.1/")
+        usage = Usage(stop_idle=self.random.random() < 0.2)
+        return e.ConfigChanged(Config(budgets, policy, health, usage), "admin")
 
     def _spec(self, number, agent=""):
         return HostSpec(f"h-{number + 1}", self.sizes[number], 2, agent=agent)
@@ -150,7 +170,35 @@ class RandomLab:
 
     def _heal_host(self):
         spec = self._spec(self.random.randrange(len(self.sizes)))
-        return [e.HostJoined(spec), e.UndrainRequested(spec.name, "operator")]
+        return [e.HostJoined(spec), e.GpusBusy(spec.name, ()), *self._mend(spec.name)]
+
+    def _any_host(self):
+        return self.random.choice(list(self.cluster.hosts))
+
+    def _sicken(self):
+        """Half the time under the job with most to answer for."""
+        running = self._running()
+        if running and self.random.random() < 0.5:
+            name = max(running, key=lambda job: (len(job.blamed_for), job.id)).run.hosts[0]
+        else:
+            name = self._any_host()
+        return [self._verdict(name, self.random.choice(list(Condition)))]
+
+    def _plan_maintenance(self):
+        start = self.now + self.random.choice((0, 10 * MINUTE, 2 * HOUR, 12 * HOUR))
+        until = self.random.choice((None, start + MINUTE, start + HOUR))
+        return [e.MaintenanceRequested(self._any_host(), "operator", start, until)]
+
+    def _use_gpus_badly(self):
+        if self.random.random() < 0.3 or not (running := self._running()):
+            return [e.GpusBusy(self._any_host(), self.random.choice(((), (0,), (1, 3))))]
+        job, idle = self.random.choice(running), self.random.random() < 0.8
+        return [e.RunIdle(job.id, job.runs, host, idle) for host in job.run.hosts]
+
+    def _attend_to_calls(self):
+        calls = self.cluster.calls.values()
+        resumed = [e.ResumeRequested(call.job, "operator") for call in calls if call.job]
+        return [e.PersonCalled(call.number) for call in calls] + resumed
 
     def _trouble_run(self):
         """One member ends in any way, and its report may come twice."""

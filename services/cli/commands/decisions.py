@@ -5,16 +5,12 @@ from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.decision_json import as_json
 from tenure.schemas.decisions import (
-    AddHost,
-    Configure,
+    AboutHost,
     Decision,
-    Drain,
-    LoseHost,
     Place,
     Published,
-    Refuse,
     Reserve,
-    Undrain,
+    host_of,
 )
 from tenure.schemas.frozen import snake_case
 from tenure.schemas.units import seconds
@@ -49,13 +45,9 @@ def _line(published: Published) -> str:
 
 
 def _subject(decision: Decision) -> str:
-    match decision:
-        case Place(job=job, members=members) | Reserve(job=job, members=members):
-            return f"job {job} on {some([member.host for member in members])}"
-        case AddHost(host=spec):
-            return spec.name
-        case LoseHost(host=host) | Drain(host=host) | Undrain(host=host):
-            return host
-        case Configure() | Refuse(job=None):
-            return ""
-    return f"job {decision.job}"
+    if isinstance(decision, Place | Reserve):
+        return f"job {decision.job} on {some([member.host for member in decision.members])}"
+    if isinstance(decision, AboutHost):
+        return host_of(decision)
+    job = getattr(decision, "job", None)
+    return "" if job is None else f"job {job}"

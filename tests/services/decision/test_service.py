@@ -64,7 +64,7 @@ def lead(start):
     return lead_on
 
 
-async def test_decisions_are_published_in_order_and_without_commands(log, lead):
+async def test_decisions_are_published_in_order_and_without_secretss(log, lead):
     await lead(log)
     steps = await ask(log, [submission(gpus=8), submission(gpus=3 * 8)])
     values = await values_in(log, Topic.DECISIONS)

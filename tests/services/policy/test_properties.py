@@ -69,7 +69,7 @@ def test_with_no_fault_every_promise_is_kept_and_only_gets_earlier(seed):
 
 
 def test_the_random_lab_reaches_every_kind_of_decision():
-    steps = (step for seed in SEEDS[:4] for step in RandomLab(seed).steps(STEPS_PER_SEED))
+    steps = (step for seed in SEEDS for step in RandomLab(seed).steps(STEPS_PER_SEED))
     made = Counter(type(decision) for step in steps for decision in step.decisions())
     assert set(made) == set(d.Decision.__args__)
 

@@ -1,0 +1,57 @@
+"""A host as the fold knows it: its health, and what keeps it out of service."""
+
+import msgspec
+
+from tenure.schemas.decisions import PlanMaintenance, Repair
+from tenure.schemas.health import Condition
+from tenure.schemas.hosts import Cause, HostSpec
+from tenure.schemas.units import Millis
+
+
+class Host(msgspec.Struct, gc=False):
+    spec: HostSpec
+    lost: str | None = None  # Each text here is a reason.
+    drains: dict[Cause, str] = {}
+    maintenance: PlanMaintenance | None = None
+    condition: Condition = Condition.WELL
+    finding: str = ""  # what the checks last said
+    sickened: tuple[Millis, ...] = ()  # when it was drained for a fault, of late
+    repairs: int = 0  # ever ordered
+    repairs_tried: int = 0  # since it last fell sick
+    repair: Repair | None = None
+    broken: str | None = None
+    avoided: tuple[int, ...] = ()
+    avoided_for: str = ""
+
+    @property
+    def ready(self) -> bool:
+        return self.lost is None and not self.drains and self.condition is not Condition.DEAD
+
+    @property
+    def needs_care(self) -> bool:
+        return bool(self.drains or self.maintenance) or self.condition is not Condition.WELL
+
+    @property
+    def is_with_person(self) -> bool:
+        """Someone may be working on it, so it is not repaired under their hands."""
+        return Cause.OPERATOR in self.drains or Cause.MAINTENANCE in self.drains
+
+    @property
+    def drain(self) -> str:
+        return "; ".join(self.drains.values())
+
+    @property
+    def reason(self) -> str:
+        """All that is out of the ordinary."""
+        sick = self.condition is not Condition.WELL and self.finding not in self.drain
+        planned = self.maintenance and Cause.MAINTENANCE not in self.drains
+        parts = (
+            self.broken,
+            self.repair and self.repair.reason,
+            self.lost,
+            self.drain,
+            self.finding if sick else None,
+            self.maintenance.reason if self.maintenance and planned else None,
+            self.avoided_for if self.avoided else None,
+        )
+        return "; ".join(part for part in parts if part)

@@ -1,0 +1,76 @@
+"""The settings for looking after hosts: health checks, repairs, and samples of usage."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+
+from msgspec.structs import replace
+
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import DAY, LONGEST_DURATION, MINUTE, SECOND, Millis, format_duration
+
+MAX_COMMANDS = 32
+MAX_COMMAND_LENGTH = 2048
+SHORTEST_PERIOD: Millis = 20
+
+
+class Condition(StrEnum):
+    """What a host's checks say of it, from best to worst."""
+
+    WELL = "well"
+    DEGRADED = "degraded"  # its runs may work on, but it should take no more
+    DEAD = "dead"  # its runs are doing no good
+
+
+class Health(Frozen, frozen=True):
+    """Checks and repairs are shell commands. `max_drains` is null for a fifth of the hosts."""
+
+    interval: Millis = 30 * SECOND
+    checks: tuple[str, ...] = ()
+    check_timeout: Millis = 2 * MINUTE
+    repairs: tuple[str, ...] = ()
+    repair_timeout: Millis = 30 * MINUTE
+    min_free_disk_mb: int = 1024
+    ignored_xids: tuple[int, ...] = ()
+    degrading_xids: tuple[int, ...] = ()
+    max_drains: int | None = None
+    max_relapses: int = 2
+    relapse_window: Millis = DAY
+    webhook: str | None = None
+
+    def without_webhook(self) -> "Health":
+        return replace(self, webhook=None)
+
+
+class Usage(Frozen, frozen=True):
+    """A run is idle once none of its GPUs has had over `idle_percent` load for `idle_after`."""
+
+    interval: Millis = 15 * SECOND
+    idle_after: Millis = 30 * MINUTE
+    idle_percent: int = 2
+    stop_idle: bool = False
+
+
+def health_faults(health: Health, usage: Usage) -> Iterator[str]:
+    periods = {
+        "interval in [health]": health.interval,
+        "check_timeout": health.check_timeout,
+        "repair_timeout": health.repair_timeout,
+        "relapse_window": health.relapse_window,
+        "interval in [usage]": usage.interval,
+        "idle_after": usage.idle_after,
+    }
+    for name, period in periods.items():
+        if not SHORTEST_PERIOD <= period <= LONGEST_DURATION:
+            yield f"{name} is out of range. Use {format_duration(SHORTEST_PERIOD)} to 100 years."
+    for name in ("min_free_disk_mb", "max_drains", "max_relapses"):
+        if (getattr(health, name) or 0) < 0:
+            yield f"{name} is negative. Use a number from 0 up."
+    if not 0 <= usage.idle_percent < 100:
+        yield f"idle_percent is {usage.idle_percent}. Use 0 to 99."
+    for name, commands in (("checks", health.checks), ("repairs", health.repairs)):
+        if len(commands) > MAX_COMMANDS or any(len(c) > MAX_COMMAND_LENGTH for c in commands):
+            yield f"{name} is too long. Move its commands into a script."
+        if any(not command.strip() or "\0" in command for command in commands):
+            yield f"{name} holds a command that is empty or has a NUL character. Remove it."
+    if health.webhook is not None and not health.webhook.startswith(("http://", "https://")):
+        yield "webhook is no URL. Start it with https://."
