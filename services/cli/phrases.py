@@ -45,6 +45,12 @@ def host_and_gpus(host: str, gpus: tuple[int, ...]) -> str:
     return f"{host}:{','.join(ranges)}" if gpus else host
 
 
+def preemption(reason: str) -> str:
+    """A preemption's reason, for a sentence that has the verb already."""
+    rest = reason.removeprefix("preempted ")
+    return rest if rest != reason else f"({reason})"
+
+
 def situation(job: JobSummary) -> str:
     """The short reason, with the hosts or the promised start if there are any."""
     if job.hosts:

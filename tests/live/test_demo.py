@@ -12,7 +12,9 @@ from tests.support.waiting import wait_until
 STORY = (
     "place job 1, run 1",
     "starting at step 0",
+    "scheduler  job 3 waits for 8 GPUs",
     "preempt job",
+    " for job 3: ",
     "saved a checkpoint",
     "resuming from the checkpoint",
     "ok: every job succeeded",

@@ -13,7 +13,7 @@ from tenure.schemas.units import seconds
 from tenure.services.cli import submitting
 from tenure.services.cli.commands.logs import copy_output
 from tenure.services.cli.flags import connect
-from tenure.services.cli.phrases import deadline, some, status_line
+from tenure.services.cli.phrases import deadline, preemption, some, status_line
 from tenure.services.cli.terminal import note
 from tenure.services.client.client import Client, Job
 
@@ -79,26 +79,28 @@ def _cancel(job: Job) -> None:
 
 def _narrate(job: JobView) -> None:
     """Say what the scheduler does to the job, unless it simply starts it."""
-    waited = job.state == JobState.QUEUED
-    if waited:
+    if job.state == JobState.QUEUED:
         note(status_line(job))
     # The main thread meets the same outages and errors, and reports them.
     with suppress(TenureError):
         for published in Client(on_outage=lambda _: None).decisions(job=job.id, follow=True):
-            if news := _news(published.decision, waited):
+            if news := _news(published.decision, job):
                 note(f"job {job.id} {news}")
 
 
-def _news(decision: Decision, waited: bool) -> str | None:
+def _news(decision: Decision, accepted: JobView) -> str | None:
+    waited = accepted.state == JobState.QUEUED
     match decision:
         case Place(run=run, members=members) if waited or run > 1:
             return f"starts run {run} on {some([member.host for member in members])}"
-        case Reserve(start_by=start_by):
+        case Reserve(start_by=start_by) if seconds(start_by) != accepted.start_by:
             return f"starts by {deadline(seconds(start_by))}"
         case Unreserve(reason=reason):
             return f"has lost its reservation: {reason}"
         case Preempt(reason=reason):
-            return f"is preempted: {reason}"
+            return f"is preempted {preemption(reason)}"
+        case Requeue(reason=reason) if reason.startswith("preempted"):
+            return "is queued again"
         case Requeue(reason=reason) | Defer(reason=reason):
             return f"is queued again: {reason}"
     return None

@@ -3,7 +3,7 @@
 import time
 
 from tenure.schemas import decisions as d
-from tenure.services.cli.phrases import host_and_gpus
+from tenure.services.cli.phrases import host_and_gpus, preemption
 from tenure.services.client.async_client import AsyncClient
 
 
@@ -45,6 +45,10 @@ def _line(decision: d.Decision) -> str | None:
         case d.Place(job=job, run=run, members=members):
             where = " ".join(host_and_gpus(member.host, member.gpus) for member in members)
             return f"place job {job}, run {run}, on {where}: {decision.reason}"
-        case d.Reserve() | d.Preempt() | d.Requeue():
-            return f"{type(decision).__name__.lower()} job {decision.job}: {decision.reason}"
+        case d.Reserve(job=job):
+            return f"reserve GPUs for job {job}: {decision.reason}"
+        case d.Preempt(job=job):
+            return f"preempt job {job} {preemption(decision.reason)}"
+        case d.Requeue(job=job):
+            return f"requeue job {job}"
     return None

@@ -76,7 +76,7 @@ class Story:
             folder=self._folder,
         )
         if job.accepted.state is JobState.QUEUED:
-            self._narrator.aside(f"job {job.id} waits: {(await job.why()).reason}")
+            self._narrator.aside((await job.why()).reason)
         heard = self._output[job.id] = []
         self._listeners.create_task(self._narrator.tell_output(job.id, heard))
         return job.id

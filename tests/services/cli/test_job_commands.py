@@ -70,12 +70,22 @@ def test_run_tells_of_a_preemption_and_goes_on_with_the_next_run(two_hosts):
     [job] = two_hosts.client.jobs()
     two_hosts.client.submit(["true"], gpus=16)
     assert run.process.wait(PATIENCE_SECONDS) == 0
-    assert f"job {job.id} is preempted" in run.output and "run 2\n" in run.output
+    assert f"job {job.id} is preempted for job" in run.output and "run 2\n" in run.output
+    assert run.output.count("preempted") == 1
     logs = two_hosts.tenure("logs", job.id)
     assert logs.stdout == "run 1\nrun 2\n"
     assert re.findall(r"==> run (\d) on h-\d <==", logs.stderr) == ["1", "2"]
     assert two_hosts.tenure("logs", job.id, "--run", 2).stdout == "run 2\n"
     assert re.search(r"1 .* preempted.* h-\d:0-7", two_hosts.tenure("job", job.id).stdout)
+
+
+def test_run_tells_of_a_promise_once(two_hosts):
+    holder = two_hosts.client.submit(ENDLESS[1:], gpus=16, budget="language/eval", min_runtime="8h")
+    run = two_hosts.spawn("run", "--gpus", 8, "--budget", "vision", "--", "true")
+    run.await_line("job ")
+    holder.cancel()
+    assert run.process.wait(PATIENCE_SECONDS) == 0
+    assert run.output.count("starts by") == 1
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
