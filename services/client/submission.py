@@ -1,10 +1,12 @@
 """Turns what a caller writes into the `Submission` that the API takes."""
 
+import operator
 import os
 import warnings
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
+from typing import SupportsIndex
 
 import msgspec
 
@@ -39,17 +41,19 @@ def prepare(
 
     With no `key` it gets a random one, so submitting the result twice makes one job.
     """
+    if key == "":  # as from a variable that is not set: each retry would make another job
+        raise BadInput("the key is empty. Give text that names this request, or leave it out.")
     return Submission(
         command=_words(command),
         folder=_absolute(folder),
         environment=_sendable(os.environ if environment is None else environment),
-        gpus=gpus,
+        gpus=_whole("gpus", gpus),
         budget=budget,
         min_runtime=in_seconds(min_runtime),
         time_limit=in_seconds(time_limit),
         grace=in_seconds(grace),
         requeue=requeue,
-        priority=priority,
+        priority=_whole("priority", priority),
         name=name,
         key=key or _random_key(),
         user=user,
@@ -68,6 +72,13 @@ def in_seconds(duration: Duration | None) -> float | None:
 
 def _random_key() -> str:
     return os.urandom(KEY_BYTES).hex()
+
+
+def _whole(argument: str, number: int) -> int:
+    """NumPy's integers will do, as a sweep's often are."""
+    if isinstance(number, bool) or not isinstance(number, SupportsIndex):
+        raise BadInput(f"{argument} is {number!r}. Use a whole number, such as {argument}=8.")
+    return operator.index(number)
 
 
 def _words(command: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:

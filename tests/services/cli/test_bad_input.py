@@ -20,6 +20,7 @@ REFUSED = {
     "submit --dry-run --min-runtime 9h -- true": ("9h", "cap of 8h"),
     "run --grace 2m -- true": ("2m", "cap of 1m"),
     "submit --time-limit soon -- true": ("--time-limit", "1h30m"),
+    "submit --key '' -- true": ("key is empty",),
     "submit --gpus 1": ("no command",),
     "submit --gpu 1 -- true": ("--gpu",),
     "submit -- echo caf\udce9": ("not UTF-8",),

@@ -58,3 +58,18 @@ def test_a_deleted_folder_is_named_as_the_cause(tmp_path, monkeypatch):
     tmp_path.rmdir()
     with pytest.raises(BadInput, match="folder no longer exists"):
         prepare(["true"])
+
+
+@pytest.mark.parametrize("argument", ["gpus", "priority"])
+@pytest.mark.parametrize("value", ["8", 0.5, True, None])
+def test_a_count_that_is_no_whole_number_is_refused_by_name(argument, value):
+    with pytest.raises(BadInput, match=f"{argument} is {value!r}. Use a whole number"):
+        prepare(["true"], **{argument: value})
+
+
+def test_another_librarys_integer_becomes_a_plain_one():
+    class Eight:
+        def __index__(self):
+            return 8
+
+    assert prepare(["true"], gpus=Eight()).gpus == 8
