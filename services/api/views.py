@@ -12,6 +12,7 @@ from tenure.projections.runs import RunStory
 from tenure.projections.sql.rows import budget_rows
 from tenure.schemas.api import BudgetView, HostView, JobSummary, JobView, RunView, Why
 from tenure.schemas.config import is_within
+from tenure.schemas.hosts import HostState
 from tenure.schemas.jobs import JobState
 from tenure.schemas.units import Millis, seconds
 from tenure.services.policy.explain import Explainer
@@ -67,11 +68,13 @@ class Views:
     def host(self, name: str) -> HostView:
         cluster, host = self._cluster, self._cluster.hosts[name]
         jobs = tuple(job.id for job in cluster.running_on(name))
+        state = cluster.host_state(name)
+        takes_runs = state is HostState.READY
         return HostView(
             name=name,
-            state=cluster.host_state(name),
+            state=state,
             gpus=host.spec.gpus,
-            free_gpus=cluster.gpus.hosts[name].free.bit_count(),
+            free_gpus=cluster.gpus.hosts[name].free.bit_count() if takes_runs else 0,
             gpu_model=host.spec.gpu_model,
             cpus=host.spec.cpus,
             jobs=jobs,

@@ -72,3 +72,8 @@ def test_a_token_is_made_used_listed_and_revoked(two_hosts):
 def test_a_token_may_be_for_a_host_or_another_role(two_hosts, flags, user, role):
     token = two_hosts.json("token", "create", *flags.split())
     assert (token["user"], token["role"], bool(token["secret"])) == (user, role, True)
+
+
+def test_a_drained_host_has_no_gpus_to_offer(two_hosts):
+    assert two_hosts.client.drain("h-2", "fans").free_gpus == 0
+    assert two_hosts.client.undrain("h-2").free_gpus == 8
