@@ -133,7 +133,10 @@ def _whole(value: object, least: int, most: int, what: str) -> int:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if type(value) is not int or not least <= value <= most:
-        raise BadInput(f"{what} is {_shown(value)}. Use a whole number from {least} to {most:,}.")
+        bare = ", with no quotes" if isinstance(value, str) else ""
+        raise BadInput(
+            f"{what} is {_shown(value)}. Use a whole number from {least} to {most:,}{bare}."
+        )
     return value
 
 

@@ -117,3 +117,10 @@ def test_a_service_that_fails_takes_the_command_down(new_cluster):
     assert cluster.up.process.wait(PATIENCE_SECONDS) == 1
     assert "error: step" in cluster.up.output
     assert "Traceback" not in cluster.up.output
+
+
+def test_it_says_when_the_files_hosts_are_left_out(new_cluster):
+    cluster = new_cluster()
+    cluster.config_file.write_text(pretend_config())
+    cluster.start("--config", cluster.config_file)
+    assert "left out. To run them, add --pretend" in cluster.up.output

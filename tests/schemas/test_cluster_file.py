@@ -88,7 +88,7 @@ def test_files_as_editors_save_them(read, encoding, ending):
         (HOSTS + "count = true", "count .* is true. Use a whole number"),
         (HOSTS + "count = 0", "count .* is 0. Use a whole number from 1"),
         (HOSTS + "count = 1e9", "count .* to 100,000"),
-        (HOSTS + 'cpus = "8"', "cpus .* is the text '8'"),
+        (HOSTS + 'cpus = "8"', "cpus .* is the text '8'.*with no quotes"),
         (HOSTS.replace("8", "2.5"), "gpus .* is 2.5"),
         ("[budgets]\nlanguage.eval = 1", 'unquoted dot.*"language/eval" = 30'),
         ("[budgets]\na = true", "'a' has the weight true"),

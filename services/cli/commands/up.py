@@ -13,6 +13,7 @@ from tenure.services.cli.startup import listening
 from tenure.services.cli.startup.account import account
 from tenure.services.cli.startup.foreground import ready, run_until_stopped, say
 from tenure.services.cli.startup.home_lock import locked
+from tenure.services.cli.terminal import note
 from tenure.services.client.home import Home
 
 OwnHosts = tuple[HostSpec, ...] | None  # None is this machine, as its agent finds it
@@ -44,6 +45,8 @@ def run(args: Namespace) -> None:
     home = Home.find()
     file = read_cluster_file(args.config) if args.config else None
     hosts = _hosts(args, file)
+    if file and file.hosts and not args.pretend:
+        note(f"note: the [[hosts]] in {args.config} are left out. To run them, add --pretend.")
     with locked(home):
         run_until_stopped(_serve(args, home, file.config if file else None, hosts))
     say("Stopped. Running jobs go on, and the next `tenure up` on this home takes them back.")
