@@ -23,6 +23,7 @@ from tenure.schemas.errors import BadInput, Unavailable
 
 CONNECT_SECONDS = 4
 STATEMENT_SECONDS = 60
+SILENT_WRITER_SECONDS = 20  # how long PostgreSQL lets an idle transaction keep its lock
 LOCKED_SECONDS = 30  # how long SQLite waits for another process's write
 CONNECTIONS = 10
 
@@ -67,8 +68,7 @@ class Database:
                 if self._is_sqlite:
                     await connection.exec_driver_sql("BEGIN IMMEDIATE")
                 else:
-                    number = zlib.crc32(lock.encode()) // 2
-                    await connection.execute(select(func.pg_advisory_xact_lock(number)))
+                    await connection.execute(_locking(lock))
                 yield connection
 
     async def close(self) -> None:
@@ -88,6 +88,14 @@ class Database:
             raise DatabaseUnavailable(
                 f"cannot use the database {self.name}: {cause}. {remedy}, then try again."
             ) from error
+
+
+def _locking(lock: str) -> Executable:
+    # Else a frozen writer keeps the lock for ever, and one whose machine died keeps it for hours.
+    limit = func.set_config(
+        "idle_in_transaction_session_timeout", f"{SILENT_WRITER_SECONDS}s", True
+    )
+    return select(limit, func.pg_advisory_xact_lock(zlib.crc32(lock.encode()) // 2))
 
 
 async def upsert(

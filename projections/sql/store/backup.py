@@ -1,6 +1,7 @@
 """The store as a series of records for a backup. Either kind of database loads the other's."""
 
 from collections.abc import AsyncIterator, Iterable
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -33,7 +34,8 @@ async def dump(database: Database) -> AsyncIterator[bytes]:
 
 async def load(database: Database, records: Iterable[bytes]) -> int:
     """Fill an empty store with all of the records or none, and give the number of rows."""
-    count = 0
+    count, rest = 0, iter(records)
+    first = list(islice(rest, 1))  # It lies behind a whole journal, and a transaction may not idle.
     async with database.write("tokens") as transaction:
         for table in STORE:
             if (await transaction.execute(select(table).limit(1))).first():
@@ -41,7 +43,7 @@ async def load(database: Database, records: Iterable[bytes]) -> int:
                     f"the database {database.name} already holds {table.name}. "
                     "Restore into an empty one."
                 )
-        for record in records:
+        for record in chain(first, rest):
             try:
                 name, rows = _RECORD.decode(record)
                 await transaction.execute(insert(_TABLES[name]), rows)

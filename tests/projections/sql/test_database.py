@@ -3,6 +3,8 @@
 import asyncio
 import socket
 import stat
+import subprocess
+import sys
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -96,3 +98,39 @@ async def test_a_server_that_is_down_is_named_without_its_password():
         with pytest.raises(DatabaseUnavailable, match=f"postgresql://{place}") as refusal:
             await Database.open(f"postgresql://u:hush@{place}")
     assert "hush" not in str(refusal.value)
+
+
+FREEZING_WRITER = """
+import asyncio, sys
+from tenure.projections.sql import database, tables
+
+async def write():
+    database.SILENT_WRITER_SECONDS = 1
+    opened = await database.Database.open(sys.argv[1])
+    try:
+        async with opened.write("projections") as transaction:
+            await transaction.execute(tables.position.update().values(step=1))
+            print("frozen", flush=True)
+            input()
+    except database.DatabaseUnavailable:
+        print("told to retry")
+    await opened.close()
+
+asyncio.run(write())
+"""
+
+
+async def test_a_frozen_writer_loses_its_lock_and_its_write(postgres, open_database):
+    database = await open_database(postgres)
+    command = [sys.executable, "-c", FREEZING_WRITER, postgres]
+    writer = await asyncio.create_subprocess_exec(
+        *command, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    try:
+        assert await writer.stdout.readline() == b"frozen\n"
+        async with database.write("projections") as transaction:
+            await transaction.execute(tables.position.update().values(step=2))
+    finally:
+        said, _ = await writer.communicate(b"wake\n")
+    assert said == b"told to retry\n"
+    assert (await read_position(database)).step == 2
