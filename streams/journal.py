@@ -1,12 +1,13 @@
 """The journal as a hash chain: how a step is stored, and how a reader knows that it is whole."""
 
 import hashlib
+from contextlib import aclosing
 
 from tenure.schemas.codec import DECISIONS, STEPS, Undecodable
 from tenure.schemas.errors import TenureError
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.steps import Step
-from tenure.streams.log import Message, Record
+from tenure.streams.log import Log, Message, Record
 from tenure.streams.topics import Topic
 
 # A new leader commits this and reads up to it, and then knows that it has seen every step.
@@ -65,3 +66,25 @@ def read_step(record: Record, head: Head) -> Step:
     if step.previous != head.hash:
         raise BrokenJournal(head.step, f"was altered: step {expected} holds another hash for it")
     return step
+
+
+async def refuse_lost_journal(log: Log) -> None:
+    """Decisions commit with their step, so any beside no step show that the journal was emptied.
+
+    The old events would be taken in anew, and every job ever submitted would run again.
+    """
+    # In this order, as a first step may commit between the two looks.
+    if await _holds_any(log, Topic.DECISIONS) and not await _holds_any(log, Topic.JOURNAL):
+        raise TenureError(
+            f"{Topic.JOURNAL} holds no step, but {Topic.DECISIONS} has records: the journal was "
+            "deleted and made again. Delete all of the topics or choose another "
+            "TENURE_KAFKA_PREFIX, then restore the journal with `tenure audit import`."
+        )
+
+
+async def _holds_any(log: Log, topic: Topic) -> bool:
+    async with aclosing(log.read(topic)) as batches:
+        async for records in batches:
+            if not all(map(is_barrier, records)):
+                return True
+    return False

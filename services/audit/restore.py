@@ -15,7 +15,7 @@ from tenure.projections.sql.position import check_origin, read_position
 from tenure.schemas.errors import BadInput
 from tenure.services.audit.archive import Archive, End
 from tenure.services.audit.chain import Chain, chain_of, head_of
-from tenure.streams.journal import BARRIER, Head, messages_of
+from tenure.streams.journal import BARRIER, Head, messages_of, refuse_lost_journal
 from tenure.streams.log import Log, Message, Writer
 
 COMMIT_MESSAGES = 2000
@@ -32,6 +32,7 @@ async def imported_so_far(archive: Archive, log: Log) -> Head:
     """The head of a log that is empty, or holds only what an import of this archive put there."""
     head = await head_of(log)
     if not head.step:
+        await refuse_lost_journal(log)
         return head
     if head.origin != archive.end.origin:
         raise BadInput(f"the log is not empty: it holds another cluster's journal. {_REMEDY}")

@@ -1,1 +1,1 @@
-"""The decision service, which writes the journal, and the audit, which checks it."""
+"""The decision service, which writes the journal."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tenure.projections.replica import Replica
 from tenure.services.decision.leader import Leader
-from tenure.streams.journal import BARRIER
+from tenure.streams.journal import BARRIER, refuse_lost_journal
 from tenure.streams.log import Deposed, Log, LogUnavailable, Writer
 from tenure.streams.topics import Topic
 
@@ -45,6 +45,8 @@ class DecisionService:
                 standby.cancel()
                 await asyncio.wait([standby])
                 epoch = await self._fold_to_barrier(replica, writer)
+                if not replica.head.step:
+                    await refuse_lost_journal(self._log)
                 logger.info("leading from step %d", replica.head.step + 1)
                 self._last_trouble = ""
                 self.leading.set()

@@ -11,6 +11,7 @@ from tenure.schemas.codec import DECISIONS
 from tenure.schemas.decision_json import from_json
 from tenure.schemas.decisions import Drain, Published
 from tenure.schemas.errors import BadInput, TenureError
+from tenure.services.decision.service import DecisionService
 from tenure.streams.kafka.broker import Layout, any_broker
 from tenure.streams.kafka.clients import partition
 from tenure.streams.kafka.provision import TOPICS, config_for, find_faults
@@ -37,13 +38,17 @@ async def log(kafka, open_kafka):
     return await open_kafka(kafka)
 
 
+async def exists(kafka, *names):
+    async with any_broker(kafka) as broker:
+        return bool(await broker.layouts(names))
+
+
 async def delete(admin, kafka, topics):
     names = [kafka.name(topic) for topic in topics]
     await admin.delete_topics(names)
 
     async def gone():
-        async with any_broker(kafka) as broker:
-            return not await broker.layouts(names)
+        return not await exists(kafka, *names)
 
     await until(gone, "the topics to be deleted")
 
@@ -91,6 +96,25 @@ async def test_a_deleted_journal_is_not_made_again_beside_old_events(kafka, admi
     await delete(admin, kafka, [Topic.JOURNAL])
     with pytest.raises(TenureError, match=r"tenure\.journal is gone .*tenure\.jobs still has"):
         await open_kafka(kafka)
+
+
+async def test_nothing_is_decided_on_a_journal_that_someone_made_again(
+    kafka, admin, log, open_kafka
+):
+    await log.append(Topic.JOBS, [b"a job that has run"])
+    async with log.lead() as writer:
+        await writer.commit([Message(Topic.JOURNAL, b"its step"), DECISION])
+    await values_in(log, Topic.JOURNAL)  # The commit's markers are written.
+    await delete(admin, kafka, [Topic.JOURNAL])
+    name, config = kafka.name(Topic.JOURNAL), config_for(Topic.JOURNAL, 1)
+    await admin.create_topics([NewTopic(name, 1, 1, topic_configs=config)])
+    await until(lambda: exists(kafka, name), "the topic to be made")
+
+    log = await open_kafka(kafka)
+    for _ in range(2):  # The first attempt leaves its barrier.
+        with pytest.raises(TenureError, match="deleted and made again"):
+            await DecisionService(log).run()
+    assert await values_in(log, Topic.DECISIONS) == [DECISION.value]
 
 
 async def test_deleted_history_is_an_error_and_old_heartbeats_are_not(kafka, admin, log):

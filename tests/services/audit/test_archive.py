@@ -15,10 +15,12 @@ import fastavro
 import pytest
 from msgspec.structs import replace
 
-from tenure.schemas.errors import Unavailable
+from tenure.schemas.errors import TenureError, Unavailable
 from tenure.services.audit import restore
+from tenure.services.audit.archive import Archive
 from tenure.services.cli.main import main
 from tenure.streams.embedded import EmbeddedLog
+from tenure.streams.log import Message
 from tenure.streams.topics import Topic
 from tests.support.journals import hash_of, rechained
 from tests.support.random_lab import random_steps
@@ -174,3 +176,18 @@ def test_a_whole_journal_that_fails_its_audit_is_imported_only_on_request(audit)
     audit.use("new")
     assert "step 21 of the journal breaks a rule" in audit.refusal("import", FILE)
     assert audit.json("import", FILE, "--chain-only")["steps"] == 21
+
+
+def test_a_log_that_lost_only_its_journal_is_not_empty(steps):
+    async def look():
+        log = await EmbeddedLog.open(Path("remnant.db"))
+        try:
+            async with log.lead() as writer:
+                await writer.commit([Message(Topic.DECISIONS, b"of a step that is gone")])
+            with Archive.open(FILE) as archive:
+                await restore.imported_so_far(archive, log)
+        finally:
+            await log.close()
+
+    with pytest.raises(TenureError, match="deleted and made again"):
+        asyncio.run(look())
