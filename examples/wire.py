@@ -10,11 +10,12 @@ import logging
 import os
 import ssl
 import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import fastavro
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 from fastavro.validation import ValidationError
 
@@ -69,13 +70,19 @@ def connection(bootstrap):
     }
 
 
-def decision_consumer(bootstrap):
-    # The default isolation would also show the decisions of steps that never committed.
-    consumer = AIOKafkaConsumer(
-        isolation_level="read_committed", auto_offset_reset="earliest", **connection(bootstrap)
-    )
-    consumer.assign([DECISIONS])
-    return consumer
+@asynccontextmanager
+async def decision_consumer(bootstrap):
+    """Seek before reading."""
+    async with AIOKafkaConsumer(
+        isolation_level="read_committed",  # The default also shows steps that never committed.
+        auto_offset_reset="none",  # "earliest" would answer a stale offset with all of history.
+        **connection(bootstrap),
+    ) as consumer:
+        # To ask for a topic that is not there would wait for ever, or make it.
+        if DECISIONS.topic not in await consumer.topics():
+            raise ValueError(f"there is no topic {DECISIONS.topic} that this client may see")
+        consumer.assign([DECISIONS])
+        yield consumer
 
 
 def run(main):
@@ -86,5 +93,7 @@ def run(main):
         sys.exit(130)
     except ValidationError as error:
         sys.exit(f"error: {error.errors[0]}")
+    except OffsetOutOfRangeError:
+        sys.exit(f"error: {DECISIONS.topic} has no such offset. A restore or a move changes them.")
     except (KafkaError, OSError, ValueError) as error:
         sys.exit(f"error: {error}. Check --kafka and the TENURE_KAFKA_* variables.")

@@ -1,8 +1,9 @@
 """The examples, against `tenure up` on a real broker and PostgreSQL."""
 
+import os
 import re
 
-from tests.support.examples import EXAMPLES, launch, subscribe
+from tests.support.examples import EXAMPLES, launch, run_example, subscribe
 from tests.support.live import LiveCluster, pretend_config
 
 
@@ -31,6 +32,14 @@ def test_a_launcher_learns_its_outcome_and_a_subscriber_sees_it(tmp_path, kafka,
         assert "Finish job 1" in first
         with subscribe("--only", "Finish", "--after", first.split()[0], env=lab.env) as lines:
             assert "Finish job 2" in next(lines)
+        stale = run_example("subscriber.py", "--after", "9999", env=lab.env)
+        assert not stale.stdout and "no such offset" in stale.stderr
+
+
+def test_a_wrong_prefix_is_named(kafka):
+    env = os.environ | {"TENURE_KAFKA": kafka.bootstrap, "TENURE_KAFKA_PREFIX": kafka.prefix}
+    for arguments in (["subscriber.py"], ["launcher.py", "--user", "ada", "--key", "k", "true"]):
+        assert f"no topic {kafka.prefix}tenure.decisions" in run_example(*arguments, env=env).stderr
 
 
 def test_the_examples_do_without_tenure():

@@ -11,7 +11,11 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def launch(*arguments, env, cwd):
-    command = [sys.executable, EXAMPLES / "launcher.py", *arguments]
+    return run_example("launcher.py", *arguments, env=env, cwd=cwd)
+
+
+def run_example(name, *arguments, env, cwd=None):
+    command = [sys.executable, EXAMPLES / name, *arguments]
     done = subprocess.run(
         command, env=env, cwd=cwd, capture_output=True, text=True, timeout=PATIENCE_SECONDS
     )
