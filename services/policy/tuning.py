@@ -40,7 +40,7 @@ LANE_GPUS_PER_USER = 6
 LANE_GPU_TIME_PER_USER = 12 * HOUR  # in a day
 
 # Bounds on the search.
-MAX_PROMISES = 8  # that wait for a protection to end
+MAX_PROMISES = 5  # that wait for a protection to end
 PROMISES_FOR_ANY = 4  # With this many out, the rest are kept for gangs.
 JOBS_PER_LINE = 4
 HOSTS_RANKED = 8
