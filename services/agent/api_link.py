@@ -15,7 +15,7 @@ import msgspec
 
 from tenure.schemas.api import Launch, OutputChunk, Problem
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.events import RunExited
+from tenure.schemas.events import AgentReport
 from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.services.agent.link import (
     FIRST_RETRY_SECONDS,
@@ -66,8 +66,8 @@ class ApiLink:
     async def heartbeat(self, host: str) -> None:
         await self._call("POST", f"{host}/heartbeat")
 
-    async def report(self, exit: RunExited) -> None:
-        await self._call("POST", f"{exit.host}/exits", [exit])
+    async def report(self, report: AgentReport) -> None:
+        await self._call("POST", f"{report.host}/reports", [report])
 
     async def launch_details(self, host: str, job: int) -> Launch:
         return self._decode(await self._call("GET", f"{host}/jobs/{job}/launch"), Launch)

@@ -9,11 +9,13 @@ from msgspec.structs import replace
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.hosts import Assignment, HostSpec, Order
 from tenure.services.agent import reconciler as r
+from tenure.services.agent.health.doctor import Doctor
 from tenure.services.agent.heartbeat import Heart
 from tenure.services.agent.outbox import Outbox
 from tenure.services.agent.run import Means, Run
 from tenure.services.agent.state_folder import HostFolder
 from tenure.services.agent.supervision.run_folder import Control
+from tenure.services.agent.usage.sampler import Sampler
 
 _CONTROLS = {Order.PREEMPT: Control.PREEMPT, Order.STOP: Control.STOP}
 
@@ -36,6 +38,10 @@ class HostAgent:
         self._writing = asyncio.Lock()  # Floors reach the disk in the order they were raised.
         self._tasks = asyncio.TaskGroup()
         self._outbox = Outbox(means.link, self._tasks)
+        self._watchers = (
+            Doctor(spec.name, self._folder.path, means, self._changed.set),
+            Sampler(spec.name, self._runs, means, self._changed.set),
+        )
 
     def assign(self, assignment: Assignment) -> None:
         newest = self._assignment or self._floor
@@ -63,6 +69,8 @@ class HostAgent:
     async def run(self) -> None:
         async with self._tasks:
             self._tasks.create_task(self._heart.run())
+            for watcher in self._watchers:
+                self._tasks.create_task(watcher.run())
             for id, run in self._runs.items():
                 self._lives[id] = self._tasks.create_task(run.watch(self._may_ship))
             while await self._changed.wait():
@@ -84,6 +92,8 @@ class HostAgent:
         runs = {id: run.local for id, run in self._runs.items()}
         now = r.Situation(self.spec, self._floor, runs, assignment, self.joined.is_set())
         actions = r.reconcile(now)
+        if assignment.cluster == self._floor.cluster and assignment.joined == self.spec:
+            actions += [r.Report(each) for w in self._watchers for each in w.reports(assignment)]
         self._outbox.hold(actions)
         for action in actions:
             await self._act(action)

@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 
 from tenure.schemas.api import Launch, OutputChunk
 from tenure.schemas.errors import TenureError, Unavailable
-from tenure.schemas.events import RunExited
+from tenure.schemas.events import AgentReport
 from tenure.schemas.hosts import Assignment, HostSpec
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class Link(Protocol):
 
     async def heartbeat(self, host: str) -> None: ...
 
-    async def report(self, exit: RunExited) -> None: ...
+    async def report(self, report: AgentReport) -> None: ...
 
     async def launch_details(self, host: str, job: int) -> Launch: ...
 

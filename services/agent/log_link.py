@@ -11,9 +11,9 @@ from functools import partial
 
 from tenure.schemas.api import Launch, OutputChunk
 from tenure.schemas.codec import DECISIONS, USAGE_EVENTS, Undecodable
-from tenure.schemas.decisions import Configure, Published
+from tenure.schemas.decisions import Published
 from tenure.schemas.errors import Unavailable
-from tenure.schemas.events import Heartbeat, HostJoined, RunExited
+from tenure.schemas.events import AgentReport, Heartbeat, HostJoined
 from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.services.agent.api_link import ApiLink
 from tenure.services.agent.assignment_changes import changed
@@ -45,8 +45,8 @@ class LogLink:
     async def heartbeat(self, host: str) -> None:
         await self._append(Topic.USAGE, USAGE_EVENTS.encode(Heartbeat(host)))
 
-    async def report(self, exit: RunExited) -> None:
-        await self._append(Topic.HOSTS, encode_event(exit))
+    async def report(self, report: AgentReport) -> None:
+        await self._append(Topic.HOSTS, encode_event(report))
 
     async def launch_details(self, host: str, job: int) -> Launch:
         return await self._api.launch_details(host, job)
@@ -74,8 +74,8 @@ class LogLink:
         async with aclosing(self._log.follow({Topic.DECISIONS: end})) as batches:
             async for records in batches:
                 news = [DECISIONS.decode(record.value) for record in records]
-                if step is None or any(isinstance(each.decision, Configure) for each in news):
-                    return  # No decision holds the cluster's id, or the pace of heartbeats.
+                if step is None:
+                    return  # No decision holds the cluster's id.
                 for host, listener in listeners.items():
                     before = current[host]
                     current[host] = _after(before, host, news, since=fetched[host].step)

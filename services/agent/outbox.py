@@ -45,6 +45,6 @@ class Outbox:
             if isinstance(message, Join):
                 await self._link.join(message.spec)
             else:
-                await self._link.report(message.exit)
+                await self._link.report(message.event)
         except Rejected as fault:
             logger.warning("%s", fault)

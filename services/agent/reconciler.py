@@ -6,7 +6,7 @@ The answer depends on the situation alone: an action is asked for again until it
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tenure.schemas.events import RunExited
+from tenure.schemas.events import AgentReport, RunExited
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import AssignedRun, Assignment, HostSpec, Order
 
@@ -67,7 +67,7 @@ class Kill(Frozen, frozen=True):
 
 
 class Report(Frozen, frozen=True):
-    exit: RunExited
+    event: AgentReport
 
 
 class Forget(Frozen, frozen=True):

@@ -34,6 +34,7 @@ class Means:
     disk: Disk
     launcher: LauncherHandle
     as_owner: bool
+    is_real: bool = False  # The one host is this machine, with its devices and its disk.
 
 
 class Run:

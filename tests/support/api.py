@@ -65,7 +65,7 @@ class Caller:
 
     async def end_run(self, job, run=1, ending="exited", code=0, host="h-1"):
         report = {"job": job, "run": run, "host": host, "ending": ending, "exit_code": code}
-        await self.post(f"agent/{host}/exits", [report])
+        await self.post(f"agent/{host}/reports", [report])
 
     async def finish(self, job):
         await self.end_run(job)

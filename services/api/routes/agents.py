@@ -7,7 +7,7 @@ from tenure.projections.folds.assignment import assignment_of
 from tenure.schemas.api import MAX_CHUNK_BYTES, Launch, OutputChunk
 from tenure.schemas.codec import USAGE_EVENTS
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.events import Heartbeat, HostJoined, RunExited
+from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
 from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GPUS_PER_HOST
 from tenure.services.api import checks
@@ -99,17 +99,21 @@ async def add_output(
     backend.bell.ring(id)
 
 
-@post("/exits", action=Action.BE_AGENT, status_code=204)
-async def report_exits(request: Call, host: FromPath[str], data: JSONBody[list[RunExited]]) -> None:
-    """Answers once the reports are in the log. Repeat each until its run leaves the assignment."""
+@post("/reports", action=Action.BE_AGENT, status_code=204)
+async def add_reports(
+    request: Call, host: FromPath[str], data: JSONBody[list[AgentReport]]
+) -> None:
+    """Answers once the reports are in the log. Repeat each until the assignment reflects it."""
     if len(data) > MAX_EVENTS_PER_STEP:
-        raise BadInput(f"there are {len(data):,} exits. Send at most {MAX_EVENTS_PER_STEP:,}.")
+        raise BadInput(f"there are {len(data):,} reports. Send at most {MAX_EVENTS_PER_STEP:,}.")
     for report in data:
         _check_host("host", report.host, host)
-        checks.check_range("job", report.job, 1, checks.LARGEST_ID)
-        checks.check_range("run", report.run, least=1)
-        checks.check_range("exit_code", report.exit_code or 0, least=-checks.LARGEST)
-        checks.check_text("detail", report.detail, MAX_DETAIL_LENGTH)
+        checks.check_text("detail", getattr(report, "detail", ""), MAX_DETAIL_LENGTH)
+        if isinstance(report, RunExited | RunIdle):
+            checks.check_range("job", report.job, 1, checks.LARGEST_ID)
+            checks.check_range("run", report.run, least=1)
+        if isinstance(report, RunExited):
+            checks.check_range("exit_code", report.exit_code or 0, least=-checks.LARGEST)
     await request.backend.asker.tell(Topic.HOSTS, list(map(encode_event, data)))
 
 
@@ -125,6 +129,6 @@ def _check_host(field: str, named: str, host: str) -> None:
 
 router = Router(
     "/agent/{host:str}",
-    route_handlers=[join, get_assignment, heartbeat, get_launch, add_output, report_exits],
+    route_handlers=[join, get_assignment, heartbeat, get_launch, add_output, add_reports],
     tags=["agents"],
 )

@@ -51,7 +51,7 @@ ROUTES = {
     "POST agent/h-1/heartbeat": (AGENTS, None),
     "GET agent/h-1/jobs/1/launch": (AGENTS, None),
     "POST agent/h-1/jobs/1/output": (AGENTS, CHUNK),
-    "POST agent/h-1/exits": (AGENTS, [EXIT]),
+    "POST agent/h-1/reports": (AGENTS, [EXIT]),
 }
 
 
@@ -124,7 +124,7 @@ async def test_an_agent_speaks_for_its_own_host_and_its_own_runs(lab):
     await lab.admin.join("h-2")
     other = await lab.caller("h-2", Role.AGENT)
     await other.refusal(403, "POST", "agent/h-2/join", {"name": "h-1", "gpus": 0, "cpus": 1})
-    await other.refusal(403, "POST", "agent/h-2/exits", [EXIT])
+    await other.refusal(403, "POST", "agent/h-2/reports", [EXIT])
     await other.refusal(403, "POST", "agent/h-2/jobs/1/output", CHUNK)
     await other.refusal(404, "POST", "agent/h-2/jobs/1/output", CHUNK | {"host": "h-2"})
     await other.refusal(404, "GET", "agent/h-2/jobs/1/launch")

@@ -1,0 +1,1 @@
+"""A host's checks, and the repairs that the scheduler orders."""

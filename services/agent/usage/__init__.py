@@ -1,0 +1,1 @@
+"""What a host's runs really use."""
