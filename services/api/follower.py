@@ -102,13 +102,12 @@ class Follower:
     def _hosts_concerned(self, step: Step, stories: list[RunStory]) -> Iterator[str]:
         yield from (member.host for story in stories for member in story.members)
         for decision in step.decisions():
-            match decision:
-                case d.Leave(host=host) | d.LoseHost(host=host):
-                    yield host
-                case d.AddHost(host=spec):
-                    yield spec.name
-                case d.Configure():  # It may change how often to send a heartbeat.
-                    yield from self.cluster.hosts
+            if isinstance(decision, d.Leave | d.NoteIdle | d.LoseHost | d.AboutCare):
+                yield decision.host
+            elif isinstance(decision, d.AddHost):
+                yield decision.host.name
+            elif isinstance(decision, d.Configure):  # It holds the checks and the heartbeat's pace.
+                yield from self.cluster.hosts
 
 
 @asynccontextmanager

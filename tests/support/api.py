@@ -65,7 +65,10 @@ class Caller:
 
     async def end_run(self, job, run=1, ending="exited", code=0, host="h-1"):
         report = {"job": job, "run": run, "host": host, "ending": ending, "exit_code": code}
-        await self.post(f"agent/{host}/reports", [report])
+        await self.report("run_exited", **report)
+
+    async def report(self, kind, host="h-1", **fields):
+        await self.post(f"agent/{host}/reports", [{"type": kind, "host": host, **fields}])
 
     async def finish(self, job):
         await self.end_run(job)

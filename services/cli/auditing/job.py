@@ -60,13 +60,17 @@ def _heard(event: e.Event) -> str:
     match event:
         case e.JobSubmitted(request):
             return _request(request)
-        case e.CancelRequested(by=by) | e.ConfigChanged(by=by):
+        case e.CancelRequested(by=by) | e.ResumeRequested(by=by) | e.ConfigChanged(by=by):
             return f"by {by}"
-        case e.DrainRequested(host, by) | e.UndrainRequested(host, by):
-            return f"{host}, by {by}"
+        case e.DrainRequested() | e.UndrainRequested() | e.MaintenanceRequested():
+            return f"{event.host}, by {event.by}"
+        case e.HostChecked() | e.RepairEnded():
+            return f"{event.host} is {event.condition}"
+        case e.RunIdle(run=run, host=host, idle=idle):
+            return f"run {run} on {host} is {'idle' if idle else 'at work'}"
         case e.HostJoined(spec):
             return f"{spec.name} with {plural(spec.gpus, 'GPU')}"
-        case e.HostSilent(host):
+        case e.HostSilent(host) | e.GpusBusy(host):
             return host
         case e.RunExited(run=run, host=host, ending=ending, exit_code=code, detail=detail):
             return f"run {run} on {host}, {ending}{_exit(code)}{detail and f': {detail}'}"
@@ -89,21 +93,19 @@ def _terms(decision: d.Decision, now: Millis) -> str:
             return f"run {run} on {_where(members)}, {protection}"
         case d.Preempt(run=run, for_job=int(claimant)):
             return f"run {run}, for job {claimant}"
-        case d.Preempt(run=run) | d.Stop(run=run):
+        case d.Preempt(run=run) | d.Stop(run=run) | d.Demote(run=run):
             return f"run {run}"
-        case d.Leave(run=run, host=host):
-            return f"run {run} on {host}"
+        case d.Leave() | d.NoteIdle() | d.Blame():
+            return f"run {decision.run} on {decision.host}"
         case d.Release(run=run, outcome=outcome, exit_code=code):
             return f"run {run} {outcome}{_exit(code)}"
         case d.Defer(until=until):
             return f"until {_clock(until)}"
         case d.Finish(state=state, exit_code=code):
             return f"{state}{_exit(code)}"
-        case d.AddHost(spec):
-            return spec.name
-        case d.LoseHost(host) | d.Drain(host) | d.Undrain(host):
-            return host
-    return ""
+        case d.PlanMaintenance(host, empty_by):
+            return f"{host}, to be empty by {_clock(empty_by)}"
+    return d.host_of(decision) if isinstance(decision, d.AboutHost) else ""
 
 
 def _where(members: tuple[Member, ...]) -> str:

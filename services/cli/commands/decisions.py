@@ -6,7 +6,9 @@ from argparse import ArgumentParser, Namespace
 from tenure.schemas.decision_json import as_json
 from tenure.schemas.decisions import (
     AboutHost,
+    CallPerson,
     Decision,
+    EndCall,
     Place,
     Published,
     Reserve,
@@ -18,6 +20,8 @@ from tenure.services.cli.flags import add_json, connect, identifier
 from tenure.services.cli.phrases import clock, some
 from tenure.services.cli.tables import print_json
 from tenure.services.cli.terminal import plain
+
+KIND_WIDTH = 11  # All but the rarest fit.
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -41,7 +45,7 @@ def _line(published: Published) -> str:
     decision = published.decision
     kind, subject = snake_case(type(decision).__name__), _subject(decision)
     about = f"{subject}: " if subject else ""
-    return f"{clock(seconds(published.time))}  {kind:<9}  {about}{decision.reason}"
+    return f"{clock(seconds(published.time))}  {kind:<{KIND_WIDTH}}  {about}{decision.reason}"
 
 
 def _subject(decision: Decision) -> str:
@@ -49,5 +53,7 @@ def _subject(decision: Decision) -> str:
         return f"job {decision.job} on {some([member.host for member in decision.members])}"
     if isinstance(decision, AboutHost):
         return host_of(decision)
+    if isinstance(decision, CallPerson | EndCall):
+        return f"call {decision.number}"
     job = getattr(decision, "job", None)
     return "" if job is None else f"job {job}"
