@@ -24,7 +24,7 @@ CALLERS = {
 PEOPLE = set(CALLERS) - {"agent", "other agent"}
 SUBMITTERS = PEOPLE - {"operator", "auditor"}
 AGENTS = {"admin", "agent"}
-EXIT = {"job": 1, "run": 9, "host": "h-1", "ending": "exited", "exit_code": 0}
+EXIT = {"type": "run_exited", "job": 1, "run": 9, "host": "h-1", "ending": "exited"}
 CHUNK = {"run": 1, "host": "h-1", "offset": 0, "data": "aGk="}
 
 ROUTES = {
