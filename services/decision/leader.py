@@ -1,11 +1,11 @@
 """The leader's loop: take in events, call the core, and commit what it decided as one step."""
 
 import asyncio
-import time
 
 from tenure.projections.replica import Replica
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import Millis, seconds
+from tenure.services.decision.clocks import steady_clock
 from tenure.services.decision.inbox import Inbox
 from tenure.services.decision.liveness import Liveness
 from tenure.services.policy.core import POLICY_VERSION, decide
@@ -13,20 +13,20 @@ from tenure.streams.events import decode_event
 from tenure.streams.journal import messages_of
 from tenure.streams.log import Log, Record, Writer
 
-NANOSECONDS_PER_MILLI = 1_000_000
 BACKLOG_SECONDS = 0.5  # Let exits that came during an outage arrive before anything is called late.
 
 
 class Leader:
-    def __init__(self, log: Log, writer: Writer, replica: Replica, epoch: int) -> None:
+    def __init__(
+        self, log: Log, writer: Writer, replica: Replica, epoch: int, wall: Millis
+    ) -> None:
         self._log = log
         self._writer = writer
         self._replica = replica
         self._epoch = epoch
         self._inbox = Inbox()
         # The wall clock is read once, so that setting it moves no protection and no promise.
-        start = max(time.time_ns() // NANOSECONDS_PER_MILLI, replica.cluster.time)
-        self._clock_offset = start - time.monotonic_ns() // NANOSECONDS_PER_MILLI
+        self._clock_offset = max(wall, replica.cluster.time) - steady_clock()
 
     async def run(self) -> None:
         liveness = Liveness(self._log, self._replica.cluster)
@@ -41,7 +41,7 @@ class Leader:
                 await self._inbox.wait(None if wake_at is None else seconds(wake_at - self._now()))
 
     def _now(self) -> Millis:
-        return self._clock_offset + time.monotonic_ns() // NANOSECONDS_PER_MILLI
+        return self._clock_offset + steady_clock()
 
     async def _step(self) -> Millis | None:
         now, records = self._now(), self._inbox.peek()

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import time
 from contextlib import aclosing
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.schemas.codec import USAGE_EVENTS, Undecodable
 from tenure.schemas.events import Heartbeat, HostSilent
 from tenure.schemas.units import MINUTE, SECOND, Millis, seconds
+from tenure.services.decision.clocks import steady_clock
 from tenure.services.decision.silence import Silence
 from tenure.streams.events import decode_bounded, send
 from tenure.streams.log import Log, LogUnavailable, Record
@@ -80,4 +80,4 @@ class Liveness:
 
 
 def _now() -> Millis:
-    return int(time.monotonic() * SECOND)
+    return steady_clock()
