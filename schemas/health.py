@@ -32,6 +32,7 @@ class Health(Frozen, frozen=True):
     min_free_disk_mb: int = 1024
     ignored_xids: tuple[int, ...] = ()
     degrading_xids: tuple[int, ...] = ()
+    wait_for_jobs: bool = False  # A degraded host preempts nothing, and empties as its jobs end.
     max_drains: int | None = None
     max_relapses: int = 2
     relapse_window: Millis = DAY

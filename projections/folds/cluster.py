@@ -61,6 +61,6 @@ class Cluster:
     def empty_by(self, host: str, now: Millis) -> Millis | None:
         """When the last run will be gone from a host that is being emptied."""
         known, ends = self.hosts[host], [job.gone_by(now) for job in self.running_on(host)]
-        if known.drains:
+        if known.is_with_person or (known.drains and not self.config.health.wait_for_jobs):
             return max(ends, default=None)
         return max([known.maintenance.empty_by, *ends]) if known.maintenance else None

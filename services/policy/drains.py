@@ -84,7 +84,7 @@ def keep_maintenance_windows(plan: Plan) -> None:
 def empty_draining_hosts(plan: Plan) -> None:
     for name in sorted(plan.cluster.in_care):
         host = plan.cluster.hosts[name]
-        if host.drains:
+        if host.is_with_person or (host.drains and not plan.cluster.config.health.wait_for_jobs):
             _empty(plan, host, plan.now, f"was {host.drain}")
         elif window := host.maintenance:
             _empty(plan, host, window.empty_by - tuning.LAUNCH_ALLOWANCE, f"has {window.reason}")

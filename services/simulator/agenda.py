@@ -5,7 +5,8 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from tenure.schemas.units import Millis
-from tenure.services.simulator.schedule import JobRecord
+from tenure.services.simulator.faults import Fault
+from tenure.services.simulator.schedule import JobRecord, Outage
 from tenure.services.simulator.trace import TraceJob
 
 
@@ -13,15 +14,21 @@ class Kind(IntEnum):
     """In the order in which the core hears of them within one instant."""
 
     EXIT = 0
-    SUBMISSION = 1
-    WITHDRAWAL = 2
+    FAULT = 1
+    RETURN = 2  # of a repaired host
+    RESUMPTION = 3  # of a job that was held for an operator
+    SUBMISSION = 4
+    WITHDRAWAL = 5
+
+
+Subject = TraceJob | JobRecord | Fault | Outage
 
 
 class Entry(NamedTuple):
     time: Millis
     kind: Kind
     serial: int  # settles ties, so that jobs are never compared
-    job: TraceJob | JobRecord
+    subject: Subject
     run: int  # how many runs the job had had when this was planned
     rank: int  # which member of the run exits
 
@@ -31,11 +38,9 @@ class Agenda:
         self._heap: list[Entry] = []
         self._serial = 0
 
-    def add(
-        self, time: Millis, kind: Kind, job: TraceJob | JobRecord, run: int = 0, rank: int = 0
-    ) -> None:
+    def add(self, time: Millis, kind: Kind, subject: Subject, run: int = 0, rank: int = 0) -> None:
         self._serial += 1
-        heappush(self._heap, Entry(time, kind, self._serial, job, run, rank))
+        heappush(self._heap, Entry(time, kind, self._serial, subject, run, rank))
 
     def put_back(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -53,6 +58,8 @@ class Agenda:
         """Remove what is due now, up to and including this kind."""
         taken: list[Entry] = []
         while (entry := self.first()) and entry.time == now and entry.kind <= last_kind:
+            if taken and entry.kind is Kind.RETURN and taken[-1].kind is Kind.FAULT:
+                break  # Such a fault may put the return off.
             taken.append(heappop(self._heap))
             if len(taken) == most:
                 break
@@ -60,10 +67,10 @@ class Agenda:
 
 
 def _still_holds(entry: Entry) -> bool:
-    """A start overtakes a withdrawal, and a preemption the exit that was planned."""
-    job = entry.job
-    if isinstance(job, TraceJob):
-        return True
-    if len(job.runs) != entry.run:
+    """A start overtakes a withdrawal, a preemption an exit, and another fault a return."""
+    subject = entry.subject
+    if not isinstance(subject, JobRecord):
+        return not isinstance(subject, Outage) or subject.back == entry.time
+    if len(subject.runs) != entry.run:
         return False
-    return entry.kind is Kind.WITHDRAWAL or job.runs[-1].end == entry.time
+    return entry.kind is not Kind.EXIT or subject.runs[-1].end == entry.time

@@ -2,13 +2,14 @@
 
     schedule = simulate(read_cluster_file("cluster.toml"), read_trace("trace.csv"), Costs())
 
-The core gets the events that it would get live. Its clock starts at the first submission, so
+The core gets the events that it would get live. Its clock starts with the first of them, so
 moving a whole trace in time changes no decision.
 """
 
 import gc
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -22,15 +23,18 @@ from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.units import MINUTE, Millis
 from tenure.services.policy.core import decide
 from tenure.services.simulator.agenda import Agenda, Entry, Kind
+from tenure.services.simulator.faults import Fault
 from tenure.services.simulator.schedule import (
     Costs,
     JobRecord,
+    Outage,
     Promise,
     Refused,
     RunRecord,
     Schedule,
 )
 from tenure.services.simulator.trace import TraceJob
+from tenure.services.simulator.workshop import Workshop, simulated_health
 
 STALL_WINDOWS = 4  # With no work done for this long, no standing is left that could still change.
 SHORTEST_STALL = 10 * MINUTE  # Not all of the policy's delays scale with the window.
@@ -47,24 +51,33 @@ def simulate(
     trace: Sequence[TraceJob],
     costs: Costs,
     on_progress: OnProgress = lambda jobs, time: None,
+    faults: Sequence[Fault] = (),
 ) -> Schedule:
     """Go on until every job has ended, or until those that are left never can."""
     thresholds = gc.get_threshold()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
-        return _World(cluster_file, trace, costs).play(on_progress)
+        return _World(cluster_file, trace, faults, costs).play(on_progress)
     finally:
         gc.set_threshold(*thresholds)
 
 
 class _World:
-    def __init__(self, cluster_file: ClusterFile, trace: Sequence[TraceJob], costs: Costs) -> None:
+    def __init__(
+        self,
+        cluster_file: ClusterFile,
+        trace: Sequence[TraceJob],
+        faults: Sequence[Fault],
+        costs: Costs,
+    ) -> None:
         self.costs, self.cluster, self.agenda = costs, Cluster(), Agenda()
+        self.workshop = Workshop(self.cluster, self.agenda)
         self.jobs: dict[int, JobRecord] = {}
         self.running: dict[int, JobRecord] = {}
         self.refused: list[Refused] = []
         self.total, self.over = len(trace), 0
-        self.origin = self.now = min((row.submit for row in trace), default=0)
+        starts = chain((row.submit for row in trace), (fault.start for fault in faults))
+        self.origin = self.now = min(starts, default=0)
         self.wake_at: Millis | None = None
         # The last work so far, or the last submission or withdrawal to come.
         self.active_until = max((row.submit + (row.patience or 0) for row in trace), default=0)
@@ -73,6 +86,8 @@ class _World:
         self._set_up(cluster_file)
         for row in trace:
             self._plan_submission(row)
+        for fault in faults:
+            self.agenda.add(fault.start, Kind.FAULT, fault)
 
     def play(self, on_progress: OnProgress) -> Schedule:
         steps = 0
@@ -85,11 +100,12 @@ class _World:
                     break
         for job in self.running.values():
             job.runs.pop()  # A run that never ended is no part of the schedule.
-        return Schedule(list(self.jobs.values()), self.refused, self.costs)
+        return Schedule(list(self.jobs.values()), self.refused, self.costs, self.workshop.outages)
 
     def _set_up(self, cluster_file: ClusterFile) -> None:
         policy = replace(cluster_file.config.policy, grace=self.costs.stop_delay)
-        events: list[e.Event] = [e.ConfigChanged(replace(cluster_file.config, policy=policy), BY)]
+        config = replace(cluster_file.config, policy=policy, health=simulated_health(cluster_file))
+        events: list[e.Event] = [e.ConfigChanged(config, BY)]
         events += map(e.HostJoined, cluster_file.hosts)
         while events:
             answers = decide(self.cluster, 0, events).answers
@@ -119,16 +135,34 @@ class _World:
         return self.agenda.take(self.now, last_kind, MAX_ENTRIES_PER_STEP)
 
     def _step(self, entries: list[Entry]) -> None:
-        verdict = decide(self.cluster, self.now - self.origin, [_event(x) for x in entries])
+        verdict = decide(self.cluster, self.now - self.origin, list(map(self._event, entries)))
         self.wake_at = None if verdict.wake_at is None else verdict.wake_at + self.origin
         for entry, answer in zip(entries, verdict.answers, strict=False):
-            if isinstance(entry.job, TraceJob):
-                self._submitted(entry.job, answer[0])
-            elif entry.kind is Kind.WITHDRAWAL:
-                self._withdrawn(entry.job)
+            if isinstance(entry.subject, TraceJob):
+                self._submitted(entry.subject, answer[0])
+            elif entry.kind is Kind.WITHDRAWAL and isinstance(entry.subject, JobRecord):
+                self._withdrawn(entry.subject)
+            elif entry.kind is Kind.FAULT:
+                self._struck(answer)
             self._obey(answer)
         self._obey(verdict.cycle)
         self.agenda.put_back(entries[len(verdict.answers) :])
+
+    def _event(self, entry: Entry) -> e.Event:
+        if isinstance(entry.subject, Fault):
+            return self.workshop.strike(entry.subject)
+        if isinstance(entry.subject, Outage):
+            self.active_until = max(self.active_until, self.now)
+            return self.workshop.finish(entry.subject)
+        return _job_event(entry.subject, entry)
+
+    def _struck(self, answer: Iterable[d.Decision]) -> None:
+        """A gang dies with any of its hosts, and takes no time to leave the others."""
+        for decision in answer:
+            if isinstance(decision, d.Leave | d.Release) and decision.job in self.running:
+                job = self.running[decision.job]
+                job.runs[-1].notice, job.runs[-1].outcome = None, Outcome.LOST
+                self._end_run(job, self.now)
 
     def _submitted(self, row: TraceJob, answer: d.Decision) -> None:
         if not isinstance(answer, d.Admit):
@@ -144,7 +178,7 @@ class _World:
 
     def _withdrawn(self, job: JobRecord) -> None:
         for promise in job.promises:
-            promise.withdrawn = promise.start_by > self.now
+            promise.withdrawn = promise.start_by > self.now and not promise.faulted
 
     def _obey(self, decisions: Iterable[d.Decision]) -> None:
         for decision in decisions:
@@ -160,6 +194,20 @@ class _World:
             elif type(decision) is d.Reserve:
                 promise = Promise(self.now, decision.start_by + self.origin)
                 self.jobs[decision.job].promises.append(promise)
+            elif type(decision) is d.Unreserve:
+                self._unreserved(self.jobs[decision.job])
+            elif type(decision) is d.Hold:
+                job = self.jobs[decision.job]
+                self.agenda.add(self.now, Kind.RESUMPTION, job, len(job.runs))
+            elif type(decision) is d.Repair or type(decision) is d.EndRepair:
+                self.workshop.obey(decision, self.now)
+
+    def _unreserved(self, job: JobRecord) -> None:
+        """Only a promise that could still be kept is excused: any other counts as broken."""
+        last_start = job.runs[-1].start if job.runs else -math.inf
+        for promise in job.promises:
+            if promise.made > last_start and promise.start_by >= self.now:
+                promise.faulted = True
 
     def _start(self, job: JobRecord, place: d.Place) -> None:
         works_from = self.now + (self.costs.restart_cost if job.runs else 0)
@@ -171,10 +219,12 @@ class _World:
         run = job.runs[-1]
         if run.end <= self.now or run.notice is not None:
             return  # Its exit is on its way already.
-        planned = run.end
         run.notice, run.outcome = self.now, Outcome.PREEMPTED
-        run.end = self.now + self.costs.stop_delay
-        if run.end != planned:
+        self._end_run(job, self.now + self.costs.stop_delay)
+
+    def _end_run(self, job: JobRecord, end: Millis) -> None:
+        if job.runs[-1].end != end:
+            job.runs[-1].end = end
             self._plan_exit(job)
 
     def _plan_exit(self, job: JobRecord) -> None:
@@ -183,25 +233,26 @@ class _World:
 
     def _release(self, job: JobRecord) -> None:
         if work := job.runs[-1].work:
-            job.work_left -= work
+            job.work_left = max(0, job.work_left - work)
             self.active_until = max(self.active_until, self.now)
 
     def _stalled(self) -> bool:
         """No job is to come and none gets work done: they wait in vain, or only restart."""
-        if self.now <= self.active_until + self.stall_after:
+        if self.now <= self.active_until + self.stall_after or self.workshop.is_busy:
             return False
         runs = (job.runs[-1] for job in self.running.values())
         return not any(run.work and run.works_from <= self.now for run in runs)
 
 
-def _event(entry: Entry) -> e.Event:
-    job = entry.job
+def _job_event(job: TraceJob | JobRecord, entry: Entry) -> e.Event:
     if isinstance(job, TraceJob):
         gpus = math.ceil(job.gpus)  # A fraction of a GPU takes a whole one.
         request = JobRequest(job.user, gpus=gpus, budget=job.budget, min_runtime=job.min_runtime)
         return e.JobSubmitted(request)
     if entry.kind is Kind.WITHDRAWAL:
         return e.CancelRequested(job.id, job.row.user)
+    if entry.kind is Kind.RESUMPTION:
+        return e.ResumeRequested(job.id, BY)
     run = job.runs[-1]
-    ending = Ending.EXITED if run.notice is None else Ending.STOPPED
+    ending = Ending.EXITED if run.outcome is Outcome.FINISHED else Ending.STOPPED
     return e.RunExited(job.id, entry.run, run.members[entry.rank].host, ending, 0)

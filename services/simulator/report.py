@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jinja2
 
 from tenure.schemas.units import SECOND, format_duration, plural
-from tenure.services.simulator.summary import Summary
+from tenure.services.simulator.summary import FaultScore, Summary
 from tenure.services.simulator.waits import Spread
 
 MAX_JOBS_LISTED = 200  # in the page; summary.json has them all
@@ -53,6 +53,9 @@ def notes(s: Summary) -> Iterator[str]:
     if s.promises_withdrawn:
         promises = plural(s.promises_withdrawn, "promise")
         yield f"promises.csv leaves out {promises} that ended with the job's withdrawal."
+    if s.faults and s.faults.promises_ended:
+        promises = plural(s.faults.promises_ended, "promise")
+        yield f"promises.csv leaves out {promises} that a fault ended."
 
 
 def headlines(s: Summary) -> list[tuple[str, str, str]]:
@@ -66,7 +69,17 @@ def headlines(s: Summary) -> list[tuple[str, str, str]]:
         ("Preemptions", f"{s.preemptions:,}", f"{per_job} for each scored budgeted job"),
         ("Promises", f"{s.promises:,}", f"{s.promises_broken:,} broken"),
         ("Gangs promised", _percent(s.waiting_gangs_promised), "of those that waited"),
+        *(_fault_headlines(s.faults) if s.faults else ()),
     ]
+
+
+def _fault_headlines(faults: FaultScore) -> Iterator[tuple[str, str, str]]:
+    out = f"{_percent(faults.out_of_service)} of GPU time in repair"
+    yield "Faults", f"{faults.degraded + faults.dead:,}", out
+    yield "Runs lost", f"{faults.runs_lost:,}", f"on {plural(faults.dead, 'dead host')}"
+    if faults.degraded:
+        _, median, *_, longest = _waits(faults.time_to_empty)
+        yield "Time to empty", median, f"for the median degraded host; longest {longest}"
 
 
 def by_width(s: Summary) -> Table:

@@ -1,8 +1,11 @@
 """What happened in a simulation. Times are on the trace's own clock."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.health import Condition
 from tenure.schemas.jobs import Member, Outcome
 from tenure.schemas.units import Millis
 from tenure.services.simulator.trace import TraceJob
@@ -37,7 +40,12 @@ class RunRecord(msgspec.Struct, gc=False):
 class Promise(msgspec.Struct, gc=False):
     made: Millis
     start_by: Millis
-    withdrawn: bool = False  # the job ran out of patience while this could still be kept
+    withdrawn: bool = False  # The job ran out of patience while this could still be kept.
+    faulted: bool = False  # A fault ended it.
+
+    @property
+    def binds(self) -> bool:
+        return not (self.withdrawn or self.faulted)
 
 
 class JobRecord(msgspec.Struct, gc=False):
@@ -52,6 +60,17 @@ class JobRecord(msgspec.Struct, gc=False):
     ended: Millis | None = None
 
 
+class Outage(msgspec.Struct, gc=False):
+    """One stay of a host out of service. Faults that overlap make one."""
+
+    host: str
+    start: Millis
+    kind: Condition  # the worst so far
+    repair: Millis  # the longest so far
+    empty: Millis | None = None
+    back: Millis | None = None
+
+
 class Refused(Frozen, frozen=True):
     job: str
     reason: str
@@ -63,6 +82,7 @@ class Schedule(Frozen, frozen=True):
     jobs: list[JobRecord]
     refused: list[Refused]
     costs: Costs
+    outages: Sequence[Outage] = ()
 
     @property
     def stuck(self) -> list[JobRecord]:

@@ -35,7 +35,7 @@ def _promise_lines(schedule: Schedule) -> Iterator[str]:
     yield "job,made,start_by\n"
     for job in schedule.jobs:
         for promise in job.promises:
-            if not promise.withdrawn:
+            if promise.binds:
                 times = f"{_seconds(promise.made)},{_seconds(promise.start_by)}"
                 yield f"{_cell(job.row.name)},{times}\n"
 

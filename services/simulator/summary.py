@@ -1,5 +1,6 @@
 """A schedule's figures, as summary.json holds them. Times are seconds; a null has no basis."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from tenure.projections.folds.fair_share import Ledger
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.health import Condition
+from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import HOUR, seconds
 from tenure.services.simulator import waits as w
 from tenure.services.simulator.delivery import GpuTime, gpu_time
@@ -22,6 +25,17 @@ class BudgetScore(Frozen, frozen=True):
     delivery: float | None
     daily_delivery: float | None
     wait: w.Spread
+
+
+class FaultScore(Frozen, frozen=True):
+    """Faults of one host that overlap count as one, of the worst kind before it was empty."""
+
+    degraded: int
+    dead: int
+    time_to_empty: w.Spread  # of the degraded, where `jobs` counts hosts
+    runs_lost: int
+    promises_ended: int
+    out_of_service: float | None  # the part of all GPU time in the scored period, once empty
 
 
 class Summary(Frozen, frozen=True):
@@ -63,6 +77,7 @@ class Summary(Frozen, frozen=True):
     wait_by_width: dict[str, w.Spread]
     stretch_by_width: dict[str, float | None]
     budgets: list[BudgetScore]
+    faults: FaultScore | None = None
 
 
 Figures = dict[str, Any]  # some of a summary's fields
@@ -91,6 +106,7 @@ def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
             _budget(name, share, times[name], _scored(by_budget[name], period))
             for name, share in shares.items()
         ],
+        faults=_faults(cluster, schedule, period) if schedule.outages else None,
     )
 
 
@@ -109,13 +125,34 @@ def _counts(schedule: Schedule) -> Figures:
 
 def _promises(jobs: list[JobRecord]) -> Figures:
     made = [promise for job in jobs for promise in job.promises]
-    binding = [promise for promise in made if not promise.withdrawn]
+    binding = [promise for promise in made if promise.binds]
     return {
         "promises": len(binding),
         "promises_broken": sum(w.broken_promises(job) for job in jobs if job.promises),
-        "promises_withdrawn": len(made) - len(binding),
+        "promises_withdrawn": sum(promise.withdrawn for promise in made),
         "promised_ahead": w.spread(seconds(each.start_by - each.made) for each in binding),
     }
+
+
+def _faults(cluster: ClusterFile, schedule: Schedule, period: Period) -> FaultScore:
+    gpus, outages = {host.name: host.gpus for host in cluster.hosts}, schedule.outages
+    degraded = [outage for outage in outages if outage.kind is Condition.DEGRADED]
+    out = sum(
+        gpus[outage.host] * max(0, min(outage.back, period.end) - max(outage.empty, period.start))
+        for outage in outages
+        if outage.empty is not None and outage.back is not None
+    )
+    return FaultScore(
+        degraded=len(degraded),
+        dead=len(outages) - len(degraded),
+        time_to_empty=w.spread(
+            math.inf if each.empty is None else seconds(each.empty - each.start)
+            for each in degraded
+        ),
+        runs_lost=sum(run.outcome is Outcome.LOST for job in schedule.jobs for run in job.runs),
+        promises_ended=sum(promise.faulted for job in schedule.jobs for promise in job.promises),
+        out_of_service=_part(out, sum(gpus.values()) * period.length),
+    )
 
 
 def _use(times: list[GpuTime], offered: int) -> Figures:

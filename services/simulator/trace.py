@@ -12,7 +12,7 @@ from tenure.services.simulator.table_file import TableFile
 
 REQUIRED_COLUMNS = ("job", "submit", "budget", "user", "gpus", "duration", "min_runtime")
 OPTIONAL_COLUMNS = ("patience",)
-MAX_SUBMIT_SECONDS = 1e11  # the year 5138; a Unix time in milliseconds is larger
+MAX_SECONDS = 1e11  # the year 5138; a Unix time in milliseconds is larger
 MAX_GPUS = 1e9
 
 
@@ -56,21 +56,25 @@ def read_trace(path: Path | str) -> list[TraceJob]:
 
 def _job(table: TableFile, cells: list[str]) -> TraceJob:
     name, submit, budget, user, gpus, duration, min_runtime, patience = cells
-    seconds = table.number("submit", submit, -MAX_SUBMIT_SECONDS, MAX_SUBMIT_SECONDS, "seconds")
+    submitted = read_time(table, "submit", submit)
     patient = patience.strip().lower() in ("", "inf")
     return TraceJob(
         name=name or table.text("job", name),
-        submit=round(seconds * SECOND),
+        submit=submitted,
         budget=sys.intern(table.text("budget", budget)),
         user=sys.intern(table.text("user", user)),
         gpus=table.number("gpus", gpus, 0, MAX_GPUS, "GPUs"),
-        duration=_duration(table, "duration", duration),
-        min_runtime=_duration(table, "min_runtime", min_runtime),
-        patience=None if patient else _duration(table, "patience", patience),
+        duration=read_duration(table, "duration", duration),
+        min_runtime=read_duration(table, "min_runtime", min_runtime),
+        patience=None if patient else read_duration(table, "patience", patience),
     )
 
 
-def _duration(table: TableFile, column: str, cell: str) -> Millis:
+def read_time(table: TableFile, column: str, cell: str) -> Millis:
+    return round(table.number(column, cell, -MAX_SECONDS, MAX_SECONDS, "seconds") * SECOND)
+
+
+def read_duration(table: TableFile, column: str, cell: str) -> Millis:
     seconds = table.number(column, cell, 0, LONGEST_DURATION / SECOND, "seconds")
     # Zero has a meaning of its own, so nothing else may round to it.
     return max(1, round(seconds * SECOND)) if seconds else 0

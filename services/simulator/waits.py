@@ -67,5 +67,5 @@ def broken_promises(job: JobRecord) -> int:
     return sum(
         not any(promise.made <= run.start <= promise.start_by for run in job.runs)
         for promise in job.promises
-        if not promise.withdrawn
+        if promise.binds
     )

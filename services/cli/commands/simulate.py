@@ -14,6 +14,7 @@ from tenure.services.cli.tables import print_fields, print_table
 from tenure.services.cli.terminal import plain
 from tenure.services.simulator import out_folder, report
 from tenure.services.simulator.engine import simulate
+from tenure.services.simulator.faults import read_faults
 from tenure.services.simulator.progress import Progress
 from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.schedule_files import write_schedule
@@ -35,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     ):
         add(flag, metavar="D", type=duration, default=0, help=f"{meaning} (default 0)")
     add("--policy", choices=POLICIES, default=POLICIES[0], help="the scheduling policy")
+    add("--faults", metavar="faults.csv", type=Path, help="hosts that degrade or die, and when")
     add_json(parser, "print summary.json, and nothing else")
 
 
@@ -45,10 +47,11 @@ def run(args: argparse.Namespace) -> None:
             f"{args.cluster} has no hosts to simulate. "
             'Add [[hosts]] and, on lines below it, name = "h100", count = 4 and gpus = 8.'
         )
+    faults = read_faults(args.faults, cluster.hosts) if args.faults else ()
     out_folder.prepare(args.out, FILES)
     with Progress(len(trace), sys.stderr) as progress:
         costs = Costs(parse_duration(args.stop_delay), parse_duration(args.restart_cost))
-        schedule = simulate(cluster, trace, costs, progress.update)
+        schedule = simulate(cluster, trace, costs, progress.update, faults)
     summary = summarize(cluster, schedule, args.policy)
     as_json = msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
     page = report.render_page(summary, args.trace.name)
