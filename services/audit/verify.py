@@ -46,7 +46,7 @@ async def verify(chain: Chain, kept_head: str | None = None, *, chain_only: bool
                 kept_head_step = head.step
             if not chain_only:
                 invariants.check(step)
-                _replay(cluster, step)
+                replay(cluster, step)
                 versions[step.policy_version] += 1
     if kept_head is not None and kept_head_step is None:
         raise HeadNotFound(
@@ -57,7 +57,7 @@ async def verify(chain: Chain, kept_head: str | None = None, *, chain_only: bool
     return Report(head.step, decided_again, dict(versions), head.hash, kept_head_step)
 
 
-def _replay(cluster: Cluster, step: Step) -> None:
+def replay(cluster: Cluster, step: Step) -> None:
     try:
         if step.policy_version != POLICY_VERSION:
             apply_step(cluster, step)
