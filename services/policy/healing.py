@@ -120,7 +120,8 @@ def _blame_young_runs(cluster: Cluster, now: Millis, host: str) -> Iterator[d.De
     """Any long, wide run meets a fault in the end. One that meets them early may be their cause."""
     for job in cluster.running_on(host):
         age = now - job.running.start
-        if not job.running.blamed and age <= max(job.min_runtime, EARLY_IN_A_RUN):
+        is_news = not job.running.blamed and host not in job.blamed_for
+        if is_news and age <= max(job.min_runtime, EARLY_IN_A_RUN):
             yield d.Blame(
                 job.id, job.runs, host, f"{host} fell sick {format_duration(age)} into it"
             )

@@ -19,6 +19,7 @@ from tenure.projections.image import image_of
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.config import Budget, Config, Policy
+from tenure.schemas.health import Condition, Health, Usage
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending, JobRequest
 from tenure.schemas.units import HOUR, MINUTE, SECOND, parse_duration
@@ -53,8 +54,7 @@ class Stage:
         time, commands = re.fullmatch(r"([\d:]*)\s*(.*)", line).groups()
         self.told = []
         if time:
-            parts = zip(map(int, time.split(":")), (HOUR, MINUTE, SECOND), strict=False)
-            self.line_time = sum(count * unit for count, unit in parts)
+            self.line_time = _time(time)
         while commands != "outage" and (due := self._next_due()) <= self.line_time:
             self._step(due, [])
         self.now, events = self.line_time, []
@@ -79,6 +79,15 @@ class Stage:
 
     def policy(self, **terms):
         self.config = replace(self.config, policy=Policy(**_values(terms)))
+        yield e.ConfigChanged(self.config, "manager")
+
+    def health(self, repairs="", **terms):
+        health = Health(repairs=tuple(filter(None, repairs.split(","))), **_values(terms))
+        self.config = replace(self.config, health=health)
+        yield e.ConfigChanged(self.config, "manager")
+
+    def usage(self, **terms):
+        self.config = replace(self.config, usage=Usage(**_values(terms)))
         yield e.ConfigChanged(self.config, "manager")
 
     def submit(self, ids, **terms):
@@ -108,6 +117,32 @@ class Stage:
 
     def undrain(self, host):
         yield e.UndrainRequested(host, "operator")
+
+    def maintenance(self, host, by, until=None):
+        yield e.MaintenanceRequested(host, "operator", _time(by), until and _time(until))
+
+    def resume(self, id):
+        yield e.ResumeRequested(int(id), "operator")
+
+    def check(self, host, condition, repairs=None):
+        repairs = int(repairs or self.cluster.hosts[host].repairs)
+        yield e.HostChecked(host, Condition(condition), repairs)
+
+    def repaired(self, host, condition):
+        yield e.RepairEnded(host, self.cluster.hosts[host].repairs, Condition(condition))
+
+    def idle(self, id, host, idle="yes"):
+        yield e.RunIdle(int(id), self.cluster.jobs[int(id)].runs, host, idle == "yes")
+
+    def busy(self, host, *gpus):
+        yield e.GpusBusy(host, tuple(map(int, gpus)))
+
+    def show(self, host):
+        known, empty_by = self.cluster.hosts[host], self.cluster.empty_by(host, self.now)
+        parts = known.reason, empty_by and f"empty by {_clock(empty_by)}"
+        self.told.append(
+            ", ".join([f"{host} is {self.cluster.host_state(host)}", *filter(None, parts)])
+        )
 
     def silent(self, host):
         yield e.HostSilent(host)
@@ -171,8 +206,12 @@ def _words(decision):
             what = f"reserve {_hosts(decision)} for {decision.job} by {_clock(decision.start_by)}"
         case d.Finish():
             what = f"{decision.job} {decision.state}"
-        case d.Preempt() | d.Stop() | d.Unreserve() | d.Defer():
+        case d.Preempt() | d.Stop() | d.Unreserve() | d.Defer() | d.Hold() | d.Demote() | d.Blame():
             what = f"{type(decision).__name__.lower()} {decision.job}"
+        case d.Drain() | d.Undrain() | d.Repair() | d.Condemn():
+            what = f"{type(decision).__name__.lower()} {decision.host}"
+        case d.CallPerson():
+            what = "call a person"
         case d.Requeue():
             return f"requeue {decision.job}"
         case d.Refuse():
@@ -186,6 +225,11 @@ def _words(decision):
 
 def _hosts(decision):
     return " ".join(member.host for member in decision.members)
+
+
+def _time(clock):
+    parts = zip(map(int, clock.split(":")), (HOUR, MINUTE, SECOND), strict=False)
+    return sum(count * unit for count, unit in parts)
 
 
 def _clock(time):
@@ -202,7 +246,7 @@ def _values(terms):
     def value(name, text):
         if name in DURATIONS:
             return parse_duration(text)
-        return int(text) if text.isdigit() else {"no": False}.get(text, text)
+        return int(text) if text.isdigit() else {"yes": True, "no": False}.get(text, text)
 
     return {name: value(name, text) for name, text in terms.items()}
 
