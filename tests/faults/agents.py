@@ -1,0 +1,87 @@
+"""The real host agent on a simulated machine, linked through the API or through the log."""
+
+import asyncio
+from types import SimpleNamespace
+
+from tenure.schemas.api import Launch
+from tenure.schemas.errors import TenureError, Unavailable
+from tenure.schemas.hosts import HostSpec
+from tenure.services.agent.api_link import ApiLink
+from tenure.services.agent.host import HostAgent
+from tenure.services.agent.link import Rejected, first_fault
+from tenure.services.agent.log_link import LogLink
+from tenure.services.agent.run import Means
+from tenure.services.api.routes.agents import get_assignment
+from tests.faults.log import SimulatedLog
+from tests.faults.machine import CPUS, GPUS, SlowDisk
+from tests.faults.network import LATEST_SECONDS
+
+
+class ThroughTheApi(ApiLink):
+    """The real long poll. What the API only passes on to the log goes straight there."""
+
+    def __init__(self, machine, log, api):
+        self._node, self._api = machine.node, api
+        self._relay = LogLink(log, self)
+
+    async def assignment(self, host, after=None, wait=0):
+        def handler(backend):
+            return get_assignment.fn(SimpleNamespace(backend=backend), host, after, wait)
+
+        return await self._api.request(self._node, handler, wait + 3)
+
+    async def launch_details(self, host, job):
+        return await self._api.request(self._node, lambda backend: _launch(backend, host, job))
+
+    async def join(self, spec):
+        await self._relayed().join(spec)
+
+    async def heartbeat(self, host):
+        await self._relayed().heartbeat(host)
+
+    async def report(self, report):
+        await self._relayed().report(report)
+
+    def _relayed(self):
+        if not self._api.is_up:
+            raise Unavailable("the API is down")
+        return self._relay
+
+
+async def _launch(backend, host, id):
+    def placed():
+        job = backend.cluster.jobs.get(id)
+        return job if job and job.run and host in job.run.hosts else None
+
+    if not placed():
+        await backend.follower.level()
+    if not (job := placed()):
+        raise Rejected(f"job {id} is not assigned to {host}", may_pass=True)
+    return Launch(job.request.user, job.request.command.argv, "/", None)
+
+
+async def run_agent(machine, broker, api, through_the_log):
+    world, node = machine.world, machine.node
+    log = SimulatedLog(broker, node)
+    link = ThroughTheApi(machine, log, api)
+    if through_the_log:
+        link = LogLink(log, link)
+    means = Means(link, SlowDisk(world), machine, as_owner=False)
+    agent = HostAgent(HostSpec(machine.name, GPUS, CPUS), machine.folder, means)
+    agent.open()
+
+    def deliver(assignment):
+        if world.chance(world.noise):
+            world.note("assignment repeated late", machine.name)
+            world.loop.call_later(world.span(0.5, LATEST_SECONDS), agent.assign, assignment)
+        machine.assignment = assignment
+        agent.assign(assignment)
+
+    try:
+        with first_fault():
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(agent.run())
+                tasks.create_task(link.follow({machine.name: deliver}))
+    except TenureError as error:  # It exits, and is started again as systemd would.
+        world.note("agent gave up", error)
+        node.kill(1)

@@ -1,0 +1,67 @@
+"""The API, less HTTP: its real follower and asker, and the real route that gives assignments."""
+
+import asyncio
+from contextlib import suppress
+from types import SimpleNamespace
+
+from tenure.projections.replica import Replica
+from tenure.projections.retrying import retrying
+from tenure.schemas.errors import TenureError, Unavailable
+from tenure.services.api.asking import Asker
+from tenure.services.api.follower import Follower
+from tests.faults import network
+from tests.faults.log import SimulatedLog
+from tests.faults.world import Node
+
+
+class Api:
+    def __init__(self, world, broker, snapshots):
+        self.node = Node(world, "api", self._serve)
+        self._log = SimulatedLog(broker, self.node)
+        self._snapshots = snapshots
+        self._backend = None
+
+    @property
+    def is_up(self):
+        life = self.node.life
+        return self._backend and self._backend.life is life and not life.paused
+
+    async def request(self, caller, handler, patience=6.0):
+        """The handler goes on in the API, whatever becomes of the caller."""
+        reply = await network.call(caller, lambda: self._accept(handler), Unavailable)
+        if reply is None:
+            raise Unavailable("the API is down")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                answer = await reply
+                await network.news_arrives(caller)
+                if isinstance(answer, TenureError):
+                    raise answer
+                return answer
+        raise Unavailable("the API did not answer in time")
+
+    def _accept(self, handler):
+        if not self.is_up:
+            return None
+        reply = self.node.world.loop.create_future()
+        self.node.spawn(self._answer(handler, self._backend, reply))
+        return reply
+
+    async def _answer(self, handler, backend, reply):
+        try:
+            answer = await handler(backend)
+        except TenureError as error:
+            answer = error
+        except Exception as error:
+            answer = self.node.world.surprise("the API", error)
+        if not reply.done():
+            reply.set_result(answer)
+
+    async def _serve(self, node):
+        replica = await Replica.restore(self._log, self._snapshots)
+        follower = Follower(self._log, replica)
+        await retrying(follower.catch_up)
+        self._backend = SimpleNamespace(
+            life=node.life, follower=follower, cluster=replica.cluster, asker=Asker(follower)
+        )
+        await retrying(follower.follow)

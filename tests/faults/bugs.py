@@ -1,0 +1,75 @@
+"""Plausible bugs, planted in the real code for a while, to show that the simulation finds them."""
+
+import inspect
+import textwrap
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from tenure.projections.folds import transitions
+from tenure.projections.sql.changes import Changes
+from tenure.services.agent import reconciler
+from tenure.services.agent.host import HostAgent
+from tenure.services.decision.service import DecisionService
+from tenure.services.policy import endings
+from tests.faults.log import Broker
+
+
+class Edit(NamedTuple):
+    function: object
+    before: str
+    after: str
+
+
+class Bug(NamedTuple):
+    symptom: str  # a pattern of the failures that it may cause
+    edits: tuple[Edit, ...]
+
+
+def _bug(symptom, *edits):
+    return Bug(symptom, tuple(Edit(*edit) for edit in edits))
+
+
+BUGS = {
+    "no-barrier": _bug(
+        "of the journal (is missing|was altered)",
+        (DecisionService._fold_to_barrier, "record.offset >= barrier", "True"),
+    ),
+    "stale-assignment": _bug(
+        "which it is meant to run|launched twice",
+        (HostAgent.assign, "assignment.step < newest.step", "False"),
+    ),
+    "lease-not-waited-out": _bug(
+        "a leased job overlaps itself",
+        (endings._member_gone, "now + run.lease_term", "now"),
+    ),
+    "key-forgotten": _bug(
+        "one submission became jobs",
+        (transitions.index_job, "job.request.key is not None", "False"),
+    ),
+    "launch-before-kill-ends": _bug(
+        "holds both|overlaps itself",
+        (reconciler._carry_out, "not _in_the_way(dying, run)", "True"),
+    ),
+    "rows-written-again": _bug(
+        "is written twice",
+        (Changes.write, "step.number > old.step", "True"),
+    ),
+    # Fencing is the broker's work, so this one alone is planted in a simulated part.
+    "no-fencing": _bug(
+        "of the journal (is missing|was altered)",
+        (Broker.is_fenced, "epoch != self.epoch", "False"),
+    ),
+}
+
+
+@contextmanager
+def planted(name):
+    """Compile each function again from its edited source, and swap the code in."""
+    with ExitStack() as stack:
+        for function, before, after in BUGS[name].edits if name else ():
+            source, scope = textwrap.dedent(inspect.getsource(function)), {}
+            assert source.count(before) == 1, f"{function.__name__} has changed: mend {name}"
+            exec(source.replace(before, after), function.__globals__, scope)
+            stack.callback(setattr, function, "__code__", function.__code__)
+            function.__code__ = scope[function.__name__].__code__
+        yield

@@ -1,0 +1,190 @@
+"""A host as it really is: its processes, its disk and its health. They outlive its agent.
+
+`Process` is a model of the supervisor, and `RunOnDisk` and `Folder` of the agent's files.
+"""
+
+import asyncio
+import errno
+from pathlib import Path
+
+from tenure.schemas.health import Condition
+from tenure.schemas.jobs import Ending
+from tenure.services.agent.reconciler import Floor
+from tenure.services.agent.supervision.run_folder import Control
+
+GPUS = 4
+CPUS = 2
+
+
+class Machine:
+    def __init__(self, world, name, truth):
+        self.world = world
+        self.name = name
+        self.truth = truth
+        self.node = None
+        self.assignment = None  # the newest that its agent was given
+        self.processes = {}  # the live ones, by run
+        self.folder = Folder(self)
+        self.condition = Condition.WELL
+        self.busy_gpus = ()
+        self.news = asyncio.Event()  # wakes the agent to look at those two
+
+    def reboot(self, down_for):
+        self.node.kill(down_for)
+        for process in list(self.processes.values()):
+            process.end(Ending.VANISHED)
+
+    def reinstall(self, down_for):
+        self.reboot(down_for)
+        self.folder = Folder(self)
+
+
+class Process:
+    def __init__(self, machine, id, record, request):
+        self.machine, self.id, self.gpus = machine, id, record.gpus
+        self.started = machine.world.now
+        self.ended = asyncio.Event()
+        self.is_idle = machine.world.chance(0.1)
+        self._world, self._after = machine.world, machine.world.loop.after
+        self._record, self._request = record._replace(started=True), request
+        self._lease = request.lease
+        self._is_signalled = self._has_lapsed = False
+
+    def start(self):
+        machine, argv = self.machine, self._request.argv
+        machine.folder.records[self.id] = self._record
+        machine.processes[self.id] = self
+        if self._lease and self._world.now >= self._lease.lapses_at:
+            return self.end(Ending.WITHDRAWN)
+        if self._lease:
+            self._keep_lease()
+        # A later run has less to do, as if from a checkpoint.
+        self._after(float(argv[1]) / self.id.run, self._exit, int(argv[2]))
+        return machine.truth.launched(self)
+
+    def renew(self, since):
+        if self._lease and not self._has_lapsed:
+            self._lease = self._lease._replace(since=max(since, self._lease.since))
+
+    def obey(self, order):
+        if order is Control.KILL:
+            self.machine.truth.killed(self)
+            self._after(self._world.span(0.01, 1), self.end, Ending.VANISHED)
+        else:
+            self._after(self.protection_left() if order is Control.PREEMPT else 0, self._signal)
+
+    def protection_left(self):
+        return max(0, self.started + self._request.min_runtime_seconds - self._world.now)
+
+    def end(self, ending, code=None):
+        if not self.ended.is_set():
+            self._world.say(f"{self.machine.name}: {self.id} is over: {ending}")
+            self.machine.folder.records[self.id] = self._record._replace(
+                ending=ending, exit_code=code
+            )
+            del self.machine.processes[self.id]
+            self.ended.set()
+
+    def _exit(self, code):
+        if self._has_lapsed:
+            self.end(Ending.VANISHED)
+        else:
+            self.end(Ending.STOPPED if self._is_signalled else Ending.EXITED, code)
+
+    def _signal(self):
+        if not self._is_signalled and not self.ended.is_set():
+            self._is_signalled = True
+            self.machine.truth.signalled(self)
+            self._after(min(self._world.span(0.05, 4), self._request.grace_seconds), self._exit, 0)
+
+    def _keep_lease(self):
+        now = self._world.now
+        if self.ended.is_set():
+            return
+        if now < self._lease.lapses_at:
+            self._after(self._lease.lapses_at - now, self._keep_lease)
+        else:
+            self._world.note("lease ran out", self.id)
+            self._has_lapsed = True
+            self._after(self._lease.kill_at - now, self._exit, None)
+
+
+class RunOnDisk:
+    """Stands in for `RunProcess`, and for its folder."""
+
+    path = Path("run")
+
+    def __init__(self, machine, id):
+        self.folder = self
+        self._machine, self._id = machine, id
+        self._records = machine.folder.records
+
+    def adopt(self):
+        if self._id in self._machine.processes:
+            self._machine.world.note("run adopted", self._id)
+        return self._records[self._id]
+
+    def launch(self, launcher, record, request):
+        world = self._machine.world
+        if world.chance(world.noise / 2):
+            world.note("launch failed", self._id)
+            raise OSError(errno.ENOSPC, "No space left on device")
+        Process(self._machine, self._id, record, request).start()
+
+    def record_unlaunched(self, record):
+        self._records[self._id] = record
+
+    def tell(self, order):
+        if process := self._machine.processes.get(self._id):
+            process.obey(order)
+
+    def renew(self, since):
+        if process := self._machine.processes.get(self._id):
+            process.renew(since)
+
+    async def wait(self):
+        if process := self._machine.processes.get(self._id):
+            await process.ended.wait()
+        return self._records[self._id]
+
+    def close(self):
+        pass
+
+
+class Folder:
+    """Stands in for `HostFolder`."""
+
+    path = Path("host")
+
+    def __init__(self, machine):
+        self.records = {}
+        self.repair_begun = 0
+        self._machine = machine
+        self._agent, self._floor = f"agent-{next(machine.truth.agent_numbers)}", Floor()
+
+    def open(self):
+        return self._agent, self._floor
+
+    def runs(self):
+        return sorted(self.records)
+
+    def folder_of(self, id):
+        return RunOnDisk(self._machine, id)
+
+    def forget(self, agent, floor, ids):
+        self._floor = floor
+        for id in ids:
+            self.records.pop(id, None)
+
+    def enter(self, agent, old, new):
+        self.forget(agent, new, self.runs())
+        return agent
+
+
+class SlowDisk:
+    def __init__(self, world):
+        self._world = world
+
+    async def do(self, function, *arguments):
+        await asyncio.sleep(self._world.span(0.001, 0.5))
+        return function(*arguments)

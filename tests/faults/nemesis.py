@@ -1,0 +1,116 @@
+"""The faults. Each story has its own mix of them, so that no kind always hides another."""
+
+from tenure.schemas.health import Condition
+from tenure.schemas.units import HOUR, SECOND
+from tests.faults.machine import GPUS
+
+LONGEST_SECONDS = 30.0  # three times the silence that loses a host
+
+
+class Nemesis:
+    def __init__(self, lab):
+        self._lab, self._world, self._dice = lab, lab.world, lab.world.dice
+        self._faults = [
+            *(self.kill_leader, self.freeze_leader, self.cut_off_leader, self.elect_a_second),
+            *(self.kill_agent, self.freeze_agent, self.cut_off_host, self.cut_off_all_hosts),
+            *(self.deafen, self.reboot, self.reinstall, self.sicken, self.sicken, self.recover),
+            *(self.occupy_gpu, self.kill_api, self.kill_processor, self.step_clock),
+        ]
+        self._weights = [self._dice.choice((0.2, 1, 3)) for _ in self._faults]
+
+    def strike(self):
+        self._dice.choices(self._faults, self._weights)[0]()
+
+    def kill_leader(self):
+        self._befall("decision service killed", self._leader(), "kill", 8)
+
+    def freeze_leader(self):
+        self._befall("leader frozen", self._leader(), "freeze")
+
+    def cut_off_leader(self):
+        self._cut("leader cut off", self._leader())
+
+    def elect_a_second(self):
+        if writer := self._lab.broker.seat:
+            self._world.note("two leaders", writer.node.name)
+            self._lab.broker.unseat(writer)
+
+    def kill_agent(self):
+        self._befall("agent killed", self._machine().node, "kill")
+
+    def freeze_agent(self):
+        self._befall("agent frozen", self._machine().node, "freeze")
+
+    def cut_off_host(self):
+        self._cut("host cut off", self._machine().node)
+
+    def cut_off_all_hosts(self):
+        until = self._world.now + self._length()
+        self._world.note("all hosts cut off", f"until {until:.1f}")
+        for machine in self._lab.machines:
+            machine.node.cut_until = until
+
+    def deafen(self):
+        node = self._dice.choice(self._lab.nodes)
+        node.deaf_until = self._world.now + self._length()
+        self._world.note("reader stalled", f"{node.name} until {node.deaf_until:.1f}")
+
+    def reboot(self):
+        self._befall("host rebooted", self._machine(), "reboot")
+
+    def reinstall(self):
+        self._befall("host's disk wiped", self._machine(), "reinstall")
+
+    def sicken(self):
+        machine = self._machine()
+        machine.condition = self._dice.choice((Condition.DEGRADED, Condition.DEAD))
+        self._world.note(f"host {machine.condition}", machine.name)
+        machine.news.set()
+
+    def recover(self):
+        for machine in self._lab.machines:
+            machine.condition, machine.busy_gpus = Condition.WELL, ()
+            machine.news.set()
+
+    def occupy_gpu(self):
+        machine = self._machine()
+        machine.busy_gpus = (self._dice.randrange(GPUS),)
+        self._world.note("GPU busy outside a run", machine.name)
+        machine.news.set()
+
+    def kill_api(self):
+        self._befall("API killed", self._lab.api.node, "kill", 15)
+
+    def kill_processor(self):
+        node = self._dice.choice(self._lab.processors)
+        how = self._dice.choice(("kill", "freeze"))
+        self._befall("processor killed or frozen", node, how)
+
+    def step_clock(self):
+        """A leader reads the wall clock only as it begins, so one often follows."""
+        for node in self._lab.deciders:
+            node.wall_error = self._dice.choice((-HOUR, -20 * SECOND, 20 * SECOND, 2 * HOUR))
+            self._world.note("wall clock stepped", f"{node.name} to {node.wall_error:+} ms")
+        if self._world.chance(0.5):
+            self.kill_leader()
+
+    def _befall(self, kind, victim, how, longest=LONGEST_SECONDS):
+        length = self._length(longest)
+        self._world.note(kind, f"{victim.name} for {length:.1f} s")
+        getattr(victim, how)(length)
+
+    def _cut(self, kind, node):
+        node.cut_until = self._world.now + self._length()
+        self._world.note(kind, f"{node.name} until {node.cut_until:.1f}")
+
+    def _length(self, longest=LONGEST_SECONDS):
+        brief = self._world.chance(0.4)
+        return self._world.span(0.1, 3) if brief else self._dice.uniform(3, longest)
+
+    def _leader(self):
+        writer = self._lab.broker.seat
+        return writer.node if writer else self._dice.choice(self._lab.deciders)
+
+    def _machine(self):
+        busy = [machine for machine in self._lab.machines if machine.processes]
+        return self._dice.choice(busy if busy and self._world.chance(0.7) else self._lab.machines)

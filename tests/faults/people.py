@@ -1,0 +1,126 @@
+"""Researchers and operators. They ask through the API, and ask again until they are answered."""
+
+import asyncio
+
+from tenure.schemas import decisions as d
+from tenure.schemas import events as e
+from tenure.schemas.config import Budget, Config, Policy
+from tenure.schemas.errors import Unavailable
+from tenure.schemas.health import Health, Usage
+from tenure.schemas.jobs import Command, JobRequest
+from tenure.schemas.units import HOUR, SECOND
+from tenure.streams.events import encode_event, topic_of
+from tests.faults.machine import GPUS
+from tests.faults.watchers import REPAIRS
+from tests.faults.world import Node
+
+LOST_AFTER = 10 * SECOND
+BUDGETS = ("a", "b")
+
+
+def config_from(dice):
+    return Config(
+        tuple(Budget(name, dice.choice((1.0, 3.0))) for name in BUDGETS),
+        Policy(dice.choice((1, 4)) * HOUR, 20 * SECOND, 5 * SECOND, 2 * SECOND, LOST_AFTER),
+        Health(
+            check_timeout=SECOND,
+            repairs=REPAIRS[: dice.randint(1, 2)],
+            repair_timeout=5 * SECOND,
+            max_drains=dice.choice((1, None, None)),
+            max_relapses=dice.choice((0, 2, 2)),
+            webhook="https://",  # no address: a stand-in takes the calls
+        ),
+        Usage(stop_idle=dice.random() < 0.3),
+    )
+
+
+class People:
+    def __init__(self, world, api, truth):
+        self.node = Node(world, "people", lambda node: asyncio.Event().wait())
+        self.acknowledged = {}  # jobs by key
+        self.unanswered = 0
+        self._world, self._dice, self._api, self._truth = world, world.dice, api, truth
+        self._hosts = [machine.name for machine in truth.machines]
+        self._submissions = []
+
+    def ask(self, event):
+        self.unanswered += 1
+        self.node.spawn(self._insist(event))
+
+    def act(self):
+        acts = {self.submit: 12, self.resubmit: 1, self.cancel: 2, self.drain: 1, self.undrain: 1}
+        acts |= {self.plan_maintenance: 0.5, self.reconfigure: 0.3, self.resume: 1}
+        self._dice.choices(list(acts), list(acts.values()))[0]()
+
+    def submit(self):
+        world, dice = self._world, self._dice
+        request = JobRequest(
+            user=dice.choice(("ann", "bob")),
+            command=Command(("work", f"{world.span(2, 40):.1f}", dice.choice("0001")), "/"),
+            gpus=dice.choice((0, 1, 2, 2, GPUS, GPUS, 2 * GPUS)),
+            budget=dice.choice(BUDGETS),
+            min_runtime=dice.choice((0, 2, 5, 15)) * SECOND,
+            time_limit=10 * SECOND if world.chance(0.1) else None,
+            requeue=world.chance(0.9),
+            key=f"key-{len(self._submissions)}",
+            lease=world.chance(0.4),
+        )
+        self._submissions.append(event := e.JobSubmitted(request))
+        self.ask(event)
+
+    def resubmit(self):
+        if self._submissions:
+            self._world.note("key sent again")
+            self.ask(self._dice.choice(self._submissions))
+
+    def cancel(self):
+        if self.acknowledged:
+            self.ask(e.CancelRequested(self._dice.choice(list(self.acknowledged.values())), "ann"))
+
+    def drain(self):
+        self.ask(e.DrainRequested(self._dice.choice(self._hosts), "olga"))
+
+    def undrain(self):
+        self.ask(e.UndrainRequested(self._dice.choice(self._hosts), "olga"))
+
+    def plan_maintenance(self):
+        start = self.node.wall() + self._dice.randint(0, 20 * SECOND)
+        end = self._dice.choice((None, start + 5 * SECOND))
+        self.ask(e.MaintenanceRequested(self._dice.choice(self._hosts), "olga", start, end))
+
+    def reconfigure(self):
+        self.ask(e.ConfigChanged(config_from(self._dice), "olga"))
+
+    def resume(self):
+        for job in self._truth.cluster.live.values():
+            if job.held:
+                self.ask(e.ResumeRequested(job.id, "olga"))
+
+    def tidy_up(self):
+        """Do what only a person can. All else must come right by itself."""
+        self.resume()
+        for name, host in self._truth.cluster.hosts.items():
+            if host.broken or host.is_with_person or host.maintenance:
+                self.ask(e.UndrainRequested(name, "olga"))
+
+    async def _insist(self, event):
+        def handler(backend):
+            return backend.asker.ask_all(topic_of(event), [encode_event(event)], "")
+
+        while True:
+            try:
+                (answer,) = await self._api.request(self.node, handler)
+                break
+            except Unavailable:
+                await asyncio.sleep(self._world.span(0.5, 3))
+        self.unanswered -= 1
+        if isinstance(event, e.JobSubmitted):
+            self._acknowledge(event.request.key, answer[0])
+
+    def _acknowledge(self, key, answer):
+        if isinstance(answer, d.Admit) or answer.refusal is d.Refusal.REPEATED:
+            self.acknowledged[key] = answer.job
+            self._world.demand(
+                self._truth.jobs_by_key.get(key) == answer.job,
+                f"{key} is acknowledged as job {answer.job}, and the journal disagrees",
+            )

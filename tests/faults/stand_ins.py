@@ -1,0 +1,56 @@
+"""Puts the simulated parts in place of those that touch the operating system, for a while."""
+
+import asyncio
+import gc
+import logging
+import random
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from unittest.mock import patch
+
+from tenure.projections import processor, replica
+from tenure.schemas.codec import CODECS, USAGE_EVENTS
+from tenure.services.agent import heartbeat, host, run
+from tenure.services.decision import caller
+from tests.faults.loop import OrderedEvent
+from tests.faults.storage import MemorySnapshots
+from tests.faults.watchers import Nothing, Watcher
+
+RECORDS_REMEMBERED = 1024
+
+
+def _replacements(world):
+    async def post(webhook, call, cluster):
+        await asyncio.sleep(world.span(0.01, 1))
+        return "the webhook hung up" if world.chance(4 * world.noise) else ""
+
+    yield caller, "_post", post
+    yield processor, "UsageProcessor", Nothing
+    yield heartbeat, "boot_seconds", world.loop.time
+    yield run, "boot_seconds", world.loop.time
+    yield asyncio, "Event", OrderedEvent
+    yield replica, "Snapshots", MemorySnapshots
+    yield host, "HostFolder", lambda folder, name: folder
+    yield host, "Doctor", Watcher
+    yield host, "Sampler", Nothing
+    yield run, "RunProcess", lambda folder, disk: folder
+    yield run, "Shipper", Nothing
+    # Only for speed: many readers decode the same bytes, and the results are frozen.
+    for codec in CODECS:
+        yield codec, "decode", lru_cache(RECORDS_REMEMBERED)(codec.decode)
+    yield USAGE_EVENTS, "encode", lru_cache(RECORDS_REMEMBERED)(USAGE_EVENTS.encode)
+
+
+@contextmanager
+def stand_ins(world):
+    with ExitStack() as stack:
+        for owner, name, replacement in _replacements(world):
+            stack.enter_context(patch.object(owner, name, replacement))
+        stack.callback(random.setstate, random.getstate())
+        random.seed(world.dice.random())  # Agents draw their pauses from it.
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable()
+        if gc.isenabled():  # Little of a story is garbage before its end.
+            stack.callback(gc.enable)
+            gc.disable()
+        yield

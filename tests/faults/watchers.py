@@ -1,0 +1,70 @@
+"""Models of the agent's doctor and sampler, which read the simulated machine and no device."""
+
+import asyncio
+
+from tenure.schemas.events import GpusBusy, HostChecked, RepairEnded, RunIdle
+from tenure.schemas.health import Condition
+
+REPAIRS = ("reset", "reboot")
+
+
+class Watcher:
+    def __init__(self, host, folder, runs, means, changed):
+        machine = means.launcher  # It travels where the launcher would.
+        self._machine, self._world, self._changed = machine, machine.world, changed
+        self._repairing = False
+        self._news = machine.news = asyncio.Event()
+
+    def reports(self, assignment):
+        return [*self._health(assignment.care), *self._usage(assignment)]
+
+    def recount(self, spec, assignment):
+        return spec
+
+    async def run(self):
+        while await self._news.wait():
+            self._news.clear()
+            self._changed()
+
+    def _health(self, care):
+        machine, folder = self._machine, self._machine.folder
+        if care.repairing is None:
+            if machine.condition is not care.condition:
+                yield HostChecked(machine.name, machine.condition, care.repairs)
+        elif folder.repair_begun < care.repairs:
+            folder.repair_begun, self._repairing = care.repairs, True
+            self._world.note("repair", f"{care.repairing} on {machine.name}")
+            self._world.loop.call_later(self._world.span(0.2, 3), self._repair, care.repairing)
+        elif not self._repairing:
+            yield RepairEnded(machine.name, care.repairs, machine.condition)
+
+    def _repair(self, command):
+        if self._world.chance(0.6):
+            self._machine.condition = Condition.WELL
+        if command == "reboot":
+            self._machine.reboot(self._world.span(1, 15))
+        else:
+            self._repairing = False
+            self._changed()
+
+    def _usage(self, assignment):
+        machine = self._machine
+        if machine.busy_gpus != assignment.care.avoided:
+            yield GpusBusy(machine.name, machine.busy_gpus)
+        for run in assignment.runs:
+            process = machine.processes.get((run.job, run.run))
+            if process and run.gpus and process.is_idle != run.idle:
+                yield RunIdle(run.job, run.run, machine.name, process.is_idle)
+
+
+class Nothing:
+    """In place of a part that only reads real devices or files."""
+
+    def __init__(self, *arguments):
+        pass
+
+    def reports(self, assignment):
+        return []
+
+    async def run(self, *arguments):
+        pass
