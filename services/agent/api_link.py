@@ -17,6 +17,7 @@ from tenure.schemas.api import Launch, OutputChunk, Problem
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import AgentReport
 from tenure.schemas.hosts import Assignment, HostSpec
+from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.link import (
     FIRST_RETRY_SECONDS,
     Listener,
@@ -60,6 +61,9 @@ class ApiLink:
         query = "" if after is None else f"?after={after}&wait={wait}"
         return self._decode(await self._call("GET", f"{host}/assignment{query}"), Assignment)
 
+    async def fresh_assignment(self, host: str) -> Assignment:
+        return await self.assignment(host)
+
     async def join(self, spec: HostSpec) -> None:
         await self._call("POST", f"{spec.name}/join", spec)
 
@@ -68,6 +72,9 @@ class ApiLink:
 
     async def report(self, report: AgentReport) -> None:
         await self._call("POST", f"{report.host}/reports", [report])
+
+    async def sample(self, sample: UsageSampled) -> None:
+        await self._call("POST", f"{sample.host}/usage", sample)
 
     async def launch_details(self, host: str, job: int) -> Launch:
         return self._decode(await self._call("GET", f"{host}/jobs/{job}/launch"), Launch)

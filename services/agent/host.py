@@ -11,6 +11,7 @@ from tenure.schemas.hosts import Assignment, HostSpec, Order
 from tenure.services.agent import reconciler as r
 from tenure.services.agent.health.doctor import Doctor
 from tenure.services.agent.heartbeat import Heart
+from tenure.services.agent.leases import has_leases, heartbeat_pace, renewable
 from tenure.services.agent.outbox import Outbox
 from tenure.services.agent.run import Means, Run
 from tenure.services.agent.state_folder import HostFolder
@@ -28,7 +29,7 @@ class HostAgent:
         self.joined = asyncio.Event()
         self._folder = HostFolder(state_folder, spec.name)
         self._means = means
-        self._heart = Heart(spec.name, means.link)
+        self._heart = Heart(spec.name, means.link, self._renew_leases)
         self._floor = r.Floor()
         self._runs: dict[r.RunId, Run] = {}
         self._lives: dict[r.RunId, asyncio.Task[None]] = {}
@@ -38,8 +39,9 @@ class HostAgent:
         self._writing = asyncio.Lock()  # Floors reach the disk in the order they were raised.
         self._tasks = asyncio.TaskGroup()
         self._outbox = Outbox(means.link, self._tasks)
+        self._doctor = Doctor(spec.name, self._folder.path, self._runs, means, self._changed.set)
         self._watchers = (
-            Doctor(spec.name, self._folder.path, means, self._changed.set),
+            self._doctor,
             Sampler(spec.name, self._runs, means, self._changed.set),
         )
 
@@ -52,8 +54,10 @@ class HostAgent:
                 *(self.spec.name, assignment.step, newest.step, self._folder.path),
             )
             return
+        if self._assignment is None and has_leases(assignment):
+            self._heart.hurry()  # Nobody renewed them while the agent was away.
         self._assignment = assignment
-        self._heart.set_pace(assignment.heartbeat_every)
+        self._heart.set_pace(heartbeat_pace(assignment))
         self._changed.set()
 
     def open(self) -> None:
@@ -89,6 +93,7 @@ class HostAgent:
             self._may_ship.set()
             if assignment.joined == self.spec:
                 self.joined.set()
+        self.spec = self._doctor.recount(self.spec, assignment)
         runs = {id: run.local for id, run in self._runs.items()}
         now = r.Situation(self.spec, self._floor, runs, assignment, self.joined.is_set())
         actions = r.reconcile(now)
@@ -105,6 +110,8 @@ class HostAgent:
                 run = self._runs[id] = self._new_run(id)
                 run.gpus = assigned.gpus
                 self._lives[id] = self._tasks.create_task(run.launch(assigned, self._may_ship))
+                if assigned.lease_term:
+                    self._heart.hurry()  # It waits for its lease.
             case r.Withdraw(id):
                 run = self._runs[id] = self._new_run(id)
                 self._lives[id] = self._tasks.create_task(run.give_back())
@@ -124,6 +131,12 @@ class HostAgent:
                     f"another agent has joined as {self.spec.name}, so this one has killed its "
                     "runs. Give each machine a name and a token of its own."
                 )
+
+    async def _renew_leases(self, heartbeat_sent: float) -> None:
+        if has_leases(self._assignment):
+            fresh = await self._means.link.fresh_assignment(self.spec.name)
+            for id in self._runs.keys() & renewable(fresh, self.spec.agent, self._floor):
+                self._runs[id].renew(heartbeat_sent)
 
     def _new_run(self, id: r.RunId) -> Run:
         return Run(self.spec.name, id, self._folder.folder_of(id), self._means, self._changed.set)

@@ -35,4 +35,5 @@ def request_for(
         account=launch.user if as_owner else None,
         min_runtime_seconds=seconds(run.min_runtime),
         grace_seconds=seconds(run.grace),
+        lease_seconds=seconds(run.lease_term) if run.lease_term else None,
     )

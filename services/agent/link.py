@@ -11,6 +11,7 @@ from tenure.schemas.api import Launch, OutputChunk
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.events import AgentReport
 from tenure.schemas.hosts import Assignment, HostSpec
+from tenure.schemas.usage import UsageSampled
 
 T = TypeVar("T")
 
@@ -36,11 +37,16 @@ class Link(Protocol):
     async def follow(self, listeners: Mapping[str, Listener]) -> None:
         """Give each host its assignment, and every change to it, through any outage."""
 
+    async def fresh_assignment(self, host: str) -> Assignment:
+        """As of the journal's end, at some moment after this call began."""
+
     async def join(self, spec: HostSpec) -> None: ...
 
     async def heartbeat(self, host: str) -> None: ...
 
     async def report(self, report: AgentReport) -> None: ...
+
+    async def sample(self, sample: UsageSampled) -> None: ...
 
     async def launch_details(self, host: str, job: int) -> Launch: ...
 

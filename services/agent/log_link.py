@@ -15,6 +15,7 @@ from tenure.schemas.decisions import Published
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined
 from tenure.schemas.hosts import Assignment, HostSpec
+from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.api_link import ApiLink
 from tenure.services.agent.assignment_changes import changed
 from tenure.services.agent.link import LONGEST_RETRY_SECONDS, Listener, Outages, patiently
@@ -39,6 +40,9 @@ class LogLink:
                 self._outages.failed(fault)
                 await asyncio.sleep(LONGEST_RETRY_SECONDS)
 
+    async def fresh_assignment(self, host: str) -> Assignment:
+        return await self._api.assignment(host)
+
     async def join(self, spec: HostSpec) -> None:
         await self._append(Topic.HOSTS, encode_event(HostJoined(spec)))
 
@@ -47,6 +51,9 @@ class LogLink:
 
     async def report(self, report: AgentReport) -> None:
         await self._append(Topic.HOSTS, encode_event(report))
+
+    async def sample(self, sample: UsageSampled) -> None:
+        await self._append(Topic.USAGE, USAGE_EVENTS.encode(sample))
 
     async def launch_details(self, host: str, job: int) -> Launch:
         return await self._api.launch_details(host, job)

@@ -18,6 +18,7 @@ from tenure.services.agent.supervision.run_folder import (
     Request,
     RunFolder,
     boot_id,
+    renewal,
 )
 from tenure.services.agent.supervision.slot import sync_folders
 from tenure.services.agent.supervision.supervisor import KILL_ROUND_SECONDS
@@ -65,9 +66,10 @@ class RunProcess:
             sync_folders(self.folder.path, self.folder.path.parent)
 
     def tell(self, order: Control) -> None:
-        if self._control is not None:
-            with suppress(BrokenPipeError, BlockingIOError):
-                os.write(self._control, order.value)
+        self._send(order.value)
+
+    def renew(self, since: float) -> None:
+        self._send(renewal(since))
 
     async def wait(self) -> Record:
         """How the run ended, once nothing of it is left."""
@@ -87,6 +89,11 @@ class RunProcess:
         control, self._control = self._control, None
         if control is not None:
             os.close(control)
+
+    def _send(self, message: bytes) -> None:
+        if self._control is not None:
+            with suppress(BrokenPipeError, BlockingIOError):
+                os.write(self._control, message)
 
     async def _unread(self) -> None:
         """A FIFO that loses its last reader wakes its writers with an error."""

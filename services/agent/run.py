@@ -2,16 +2,19 @@
 
 import asyncio
 import logging
+import math
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from tenure.schemas.api import Launch
 from tenure.schemas.events import RunExited
 from tenure.schemas.hosts import AssignedRun
 from tenure.schemas.jobs import Ending
+from tenure.schemas.units import seconds
+from tenure.services.agent.census import Census
 from tenure.services.agent.disk import Disk
 from tenure.services.agent.job_request import request_for, variables_of
 from tenure.services.agent.launcher_handle import LauncherHandle
@@ -19,6 +22,8 @@ from tenure.services.agent.link import Link, Rejected, patiently, pauses
 from tenure.services.agent.process import RunProcess
 from tenure.services.agent.reconciler import LocalRun, RunId
 from tenure.services.agent.shipping import Shipper
+from tenure.services.agent.supervision.kernel import boot_seconds
+from tenure.services.agent.supervision.lease import Lease
 from tenure.services.agent.supervision.run_folder import Control, Record, RunFolder
 
 DETAILS_TRIES = 20  # about half a minute, for an API that is behind the journal
@@ -35,6 +40,7 @@ class Means:
     launcher: LauncherHandle
     as_owner: bool
     is_real: bool = False  # The one host is this machine, with its devices and its disk.
+    census: Census = field(default_factory=Census)
 
 
 class Run:
@@ -51,6 +57,8 @@ class Run:
         self._fetching: asyncio.Task[Launch] | None = None
         self._ended = asyncio.Event()
         self._exit: RunExited | None = None
+        self._lease_since = -math.inf
+        self._renewed = asyncio.Event()
 
     @property
     def local(self) -> LocalRun:
@@ -63,9 +71,14 @@ class Run:
             if self._fetching is not None:
                 self._fetching.cancel()
 
+    def renew(self, since: float) -> None:
+        self._lease_since = max(self._lease_since, since)
+        self.process.renew(self._lease_since)
+        self._renewed.set()
+
     async def launch(self, run: AssignedRun, may_ship: asyncio.Event) -> None:
         try:
-            details = await self._details()
+            details = await self._details(run)
             if details is None or self._orders:
                 return await self.give_back()
             await self._means.disk.do(self._start, run, details)
@@ -75,6 +88,8 @@ class Run:
             return await self.give_back(Ending.LAUNCH_FAILED, detail)
         for order in self._orders:  # These came while it was being started.
             self.process.tell(order)
+        if run.lease_term:
+            self.process.renew(self._lease_since)
         return await self.watch(may_ship)
 
     async def give_back(self, ending: Ending = Ending.WITHDRAWN, detail: str = "") -> None:
@@ -93,16 +108,26 @@ class Run:
             self._changed()
         self._finish(record)
 
-    async def _details(self) -> Launch | None:
+    async def _details(self, run: AssignedRun) -> Launch | None:
         """None if an order comes first, as it may while the API is down."""
         if self._orders:
             return None
-        self._fetching = fetching = asyncio.create_task(self._fetch())
+        self._fetching = fetching = asyncio.create_task(self._prepare(run))
         try:
             await asyncio.wait([fetching])
         finally:
             fetching.cancel()
         return None if fetching.cancelled() else fetching.result()
+
+    async def _prepare(self, run: AssignedRun) -> Launch:
+        details = await self._fetch()
+        while run.lease_term:
+            lease = Lease(seconds(run.lease_term), seconds(run.grace), self._lease_since)
+            if boot_seconds() < lease.lapses_at:
+                break
+            self._renewed.clear()
+            await self._renewed.wait()
+        return details
 
     async def _fetch(self) -> Launch:
         fetch = partial(self._means.link.launch_details, self._host, self._id.job)
@@ -119,6 +144,8 @@ class Run:
         record = Record(tag=uuid.uuid4().hex, gpu_mask=sum(1 << gpu for gpu in run.gpus))
         variables = variables_of(run, self._host, record.tag, time.time())
         request = request_for(run, details, self.process.folder, variables, self._means.as_owner)
+        if run.lease_term:
+            request = request._replace(lease_since=self._lease_since)
         self.process.launch(self._means.launcher, record, request)
 
     async def _ship(self, may_ship: asyncio.Event) -> None:

@@ -68,6 +68,7 @@ class Rig:
         self.output_at_exit = {}
         self.exits = []
         self.joins = []
+        self.samples = []
         self.heartbeats = 0
         self.refusals = 0
         self.down = False
@@ -143,6 +144,10 @@ class Rig:
         self._listener(self.assignment)
         await asyncio.Future()
 
+    async def fresh_assignment(self, host):
+        self._answer()
+        return self.assignment
+
     async def join(self, spec):
         self._answer()
         self.joins.append(spec)
@@ -156,6 +161,10 @@ class Rig:
         self._answer()
         self.output_at_exit.setdefault(exit.job, bytes(self.outputs[exit.job]))
         self.exits.append(exit)
+
+    async def sample(self, sample):
+        self._answer()
+        self.samples.append(sample)
 
     async def launch_details(self, host, job):
         self._answer()

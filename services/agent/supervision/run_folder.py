@@ -1,7 +1,7 @@
 """All that passes between an agent and a supervisor: a request, and then the run's folder.
 
     record    a slot: the run's GPUs, whether it was started, and how it ended
-    control   a FIFO: a byte for each order. It has a reader for as long as anything may be running
+    control   a FIFO of orders and renewals. It has a reader for as long as anything may be running
     output    what the run wrote
     shipped   a slot: how much of that the API has
 
@@ -9,19 +9,39 @@ The FIFO's reading end is open before the request is sent, and travels with it. 
 agent knows a live run by its reader, even in mid-launch, and no reused pid can mislead it.
 """
 
+import struct
+from collections.abc import Iterator
 from enum import Enum
+from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
+from tenure.services.agent.supervision.lease import Lease
 from tenure.services.agent.supervision.slot import read_slot, write_slot
 
 TAG_VARIABLE = "TENURE_RUN_TAG"
+
+_RENEWAL = b"r"
+_BOOT_TIME = struct.Struct("d")
 
 
 class Control(Enum):
     PREEMPT = b"p"  # the stop signal, once the minimum runtime has passed
     STOP = b"s"  # the stop signal now
     KILL = b"k"  # no signal and no grace
+
+
+def renewal(since: float) -> bytes:
+    """It goes by the FIFO, so that a lease needs nothing of the disk."""
+    return _RENEWAL + _BOOT_TIME.pack(since)
+
+
+def messages_in(data: bytes) -> Iterator[Control | float]:
+    """Orders, and the times of renewals. A FIFO splits no short write."""
+    stream = BytesIO(data)
+    while kind := stream.read(1):
+        is_renewal = kind == _RENEWAL
+        yield _BOOT_TIME.unpack(stream.read(_BOOT_TIME.size))[0] if is_renewal else Control(kind)
 
 
 class Request(NamedTuple):
@@ -35,6 +55,13 @@ class Request(NamedTuple):
     account: str | None
     min_runtime_seconds: float
     grace_seconds: float
+    lease_seconds: float | None = None
+    lease_since: float = 0
+
+    @property
+    def lease(self) -> Lease | None:
+        term = self.lease_seconds
+        return None if term is None else Lease(term, self.grace_seconds, self.lease_since)
 
 
 class Record(NamedTuple):

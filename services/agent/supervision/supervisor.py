@@ -1,6 +1,7 @@
 """A supervisor: starts one run, keeps its output, stops it when told, and records how it ended.
 
-It needs nothing of the agent, which may die and come back at any time.
+It needs nothing of the agent, which may die and come back at any time. A leased run it ends by
+itself, unless the agent keeps renewing the lease.
 """
 
 import math
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from tenure.services.agent.supervision import main_process, process_tree
 from tenure.services.agent.supervision.kernel import SignalPipe, boot_seconds, read_ready, reap
+from tenure.services.agent.supervision.lease import RAN_OUT, Lease
 from tenure.services.agent.supervision.output import OutputFile
 from tenure.services.agent.supervision.run_folder import (
     Control,
@@ -20,6 +22,7 @@ from tenure.services.agent.supervision.run_folder import (
     Request,
     RunFolder,
     boot_id,
+    messages_in,
 )
 from tenure.services.agent.supervision.slot import sync_folders
 
@@ -27,6 +30,7 @@ START_UP_SECONDS = 0.1  # Loading the program is not counted in its minimum runt
 LINGER_SECONDS = 0.5  # for what outlasts the main process, such as a `tee`, to end by itself
 KILL_ROUND_SECONDS = 0.1
 LONGEST_WAIT_SECONDS = 2.0
+STUCK_SECONDS = 1.0  # past the end of a lease
 MAX_PIPE_BYTES = 1024 * 1024  # the most that a job can make its pipe hold
 
 
@@ -37,12 +41,15 @@ def supervise(request: Request, control: int) -> None:
         # On the disk before the fork: a run that may have started is never started again.
         folder.write(record, durable=True)
         sync_folders(folder.path, folder.path.parent)
-        supervisor = Supervisor(request, control, OutputFile(folder.output))
+        output = OutputFile(folder.output)
+        if request.lease and boot_seconds() >= request.lease.lapses_at:
+            return _keep(folder, record._replace(ending="withdrawn", detail=RAN_OUT))
+        supervisor = Supervisor(request, control, output)
     except OSError as error:
         record = record._replace(ending="launch_failed", detail=error.strerror or "")
     else:
         record = supervisor.see_out(record)
-    _keep(folder, record)
+    return _keep(folder, record)
 
 
 def _keep(folder: RunFolder, record: Record) -> None:
@@ -71,6 +78,9 @@ class Supervisor:
         self._exit_code: int | None = None
         self._anything_left = True
         self._abandoned = ""  # why it is ended, if that was no order of the scheduler's
+        self._lease: Lease | None = None  # until it lapses
+        if request.lease:
+            self._hold(request.lease)
 
     def see_out(self, record: Record) -> Record:
         """Return once nothing of the run is left."""
@@ -79,6 +89,7 @@ class Supervisor:
         if stopped:
             self._give_grace()
         self._kill_what_is_left()
+        signal.setitimer(signal.ITIMER_REAL, 0)
         self._output.write(read_ready(self._pipe, MAX_PIPE_BYTES) or b"")
         self._output.close()
         if self._abandoned and (stopped or self._exit_code):
@@ -97,7 +108,7 @@ class Supervisor:
         if main is None or boot_seconds() >= self._kill_at:
             return
         signalled = process_tree.send_stop_signal(main)
-        self._kill_at = boot_seconds() + self._grace
+        self._kill_at = min(self._kill_at, boot_seconds() + self._grace)
         while boot_seconds() < self._kill_at and any(each.exists() for each in signalled):
             self._attend(until=self._kill_at)
 
@@ -111,6 +122,7 @@ class Supervisor:
 
     def _attend(self, until: float) -> None:
         """Wait for anything to happen, and take note of it."""
+        until = min(until, self._lease.lapses_at if self._lease else math.inf)
         self._poll.poll(1000 * max(0, min(until - boot_seconds(), LONGEST_WAIT_SECONDS)))
         data = read_ready(self._pipe)
         if data:
@@ -118,8 +130,13 @@ class Supervisor:
         elif data is not None:
             with suppress(KeyError):
                 self._poll.unregister(self._pipe)
-        for order in read_ready(self._control) or b"":
-            self._obey(Control(bytes([order])))
+        if self._lease and boot_seconds() >= self._lease.lapses_at:
+            self._lapse(self._lease)
+        for message in messages_in(read_ready(self._control) or b""):
+            if isinstance(message, Control):
+                self._obey(message)
+            elif self._lease and message > self._lease.since:
+                self._hold(self._lease._replace(since=message))
         if signal.SIGTERM in self._signals.take():
             self._obey(Control.STOP)
             self._abandoned = "its supervisor was told to stop, as when a host shuts down"
@@ -128,6 +145,20 @@ class Supervisor:
         ended, self._anything_left = reap()
         if self._exit_code is None:
             self._exit_code = ended.get(self._main)
+
+    def _hold(self, lease: Lease) -> None:
+        """If this process is stuck, as on a disk, the alarm kills it, and the launcher the run."""
+        self._lease = lease
+        left = max(0, lease.since + lease.term - boot_seconds())
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, left + STUCK_SECONDS)
+
+    def _lapse(self, lease: Lease) -> None:
+        self._lease = None
+        self._signal_at = 0
+        self._kill_at = min(self._kill_at, lease.kill_at)
+        if self._exit_code is None:
+            self._abandoned = RAN_OUT
 
     def _obey(self, order: Control) -> None:
         due = self._protected_until if order is Control.PREEMPT else 0
