@@ -5,6 +5,7 @@ import asyncio
 from tenure.projections.replica import Replica
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import Millis, seconds
+from tenure.services.decision.caller import Caller
 from tenure.services.decision.clocks import steady_clock
 from tenure.services.decision.inbox import Inbox
 from tenure.services.decision.liveness import Liveness
@@ -30,13 +31,16 @@ class Leader:
 
     async def run(self) -> None:
         liveness = Liveness(self._log, self._replica.cluster)
+        caller = Caller(self._log, self._replica)
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(caller.run())
             tasks.create_task(self._inbox.fill(self._log, self._replica.inputs))
             tasks.create_task(liveness.listen())
             tasks.create_task(liveness.watch())
             await self._inbox.wait(BACKLOG_SECONDS)
             while True:
                 wake_at = await self._step()
+                caller.take_up_calls()
                 await self._replica.keep_snapshot()
                 await self._inbox.wait(None if wake_at is None else seconds(wake_at - self._now()))
 
