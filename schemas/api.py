@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostState
 from tenure.schemas.jobs import JobState, Outcome
 
@@ -48,6 +49,7 @@ class Submission(Frozen, frozen=True, forbid_unknown_fields=True):
     name: str = ""
     key: str | None = None
     user: str | None = None
+    lease: bool = False
 
 
 class Why(Frozen, frozen=True):
@@ -102,6 +104,8 @@ class JobView(JobSummary, frozen=True):
     runs: tuple[RunView, ...]
     command: tuple[str, ...] | None
     folder: str | None
+    lease: bool
+    held: bool
 
 
 class BatchResult(Frozen, frozen=True):
@@ -112,7 +116,10 @@ class BatchResult(Frozen, frozen=True):
 
 
 class HostView(Frozen, frozen=True):
-    """A host. While it drains, `empty_by` is when its last run will be gone."""
+    """A host. While it drains or has maintenance ahead, `empty_by` is when its last run is gone.
+
+    `condition` is what its checks say. `avoided_gpus` are busy outside any run, and so not free.
+    """
 
     name: str
     state: HostState
@@ -123,6 +130,10 @@ class HostView(Frozen, frozen=True):
     jobs: tuple[int, ...]
     reason: str
     empty_by: float | None
+    condition: Condition
+    avoided_gpus: tuple[int, ...]
+    maintenance_start: float | None
+    maintenance_end: float | None
 
 
 class BudgetView(Frozen, frozen=True):

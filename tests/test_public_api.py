@@ -12,20 +12,22 @@ from tenure import AsyncClient, AsyncJob, Client, Job
 
 MANUAL = Path(__file__).parents[1] / "docs" / "python.md"
 TERMS = (
-    "command gpus budget min_runtime time_limit grace requeue priority name key folder "
+    "command gpus budget min_runtime time_limit grace requeue lease priority name key folder "
     "environment user"
 )
 CLIENT = {
     **dict.fromkeys(("prepare", "submit", "dry_run"), TERMS),
     **dict.fromkeys(("submit_prepared", "dry_run_prepared"), "submission"),
-    **dict.fromkeys(("job", "why", "cancel", "output"), "job"),
+    **dict.fromkeys(("job", "why", "cancel", "resume", "output"), "job"),
     **dict.fromkeys(("hosts", "budgets", "tokens", "close"), ""),
     "submit_batch": "submissions",
     "jobs": "all user budget",
+    "usage": "job user budget days",
     "wait": "job timeout",
     "logs": "job follow",
     "decisions": "cursor job follow",
     "drain": "host reason",
+    "plan_maintenance": "host by until reason",
     "undrain": "host",
     "whoami": "patience",
     "create_token": "user role budgets",

@@ -9,7 +9,7 @@ from litestar.params import QueryParameter
 from tenure.schemas.api import MAX_WAIT_SECONDS
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_TEXT_LENGTH
-from tenure.schemas.units import LONGEST_DURATION, Millis, parse_duration, seconds
+from tenure.schemas.units import LONGEST_DURATION, SECOND, Millis, parse_duration, seconds
 
 LARGEST = 2**31 - 1  # of a count or a priority
 LARGEST_ID = 2**53  # Any reader of JSON can hold it.
@@ -56,6 +56,12 @@ def check_user(user: str) -> None:
     check_text("user", user)
     if not user or not user.isprintable() or user != user.strip():
         raise BadInput(f"`user` is {user!r}, which is no name. Use the person's account name.")
+
+
+def unix_time(field: str, value: float) -> Millis:
+    if not 0 <= value <= seconds(LARGEST_ID):
+        raise BadInput(f"`{field}` is {value:g}, which is no Unix time. Give seconds since 1970.")
+    return round(value * SECOND)
 
 
 def duration(field: str, value: float | None) -> Millis | None:

@@ -16,6 +16,7 @@ class Action(Enum):
     CANCEL = "cancel jobs"
     READ_PRIVATE = "read jobs' commands or output"
     DRAIN = "drain hosts"
+    RESUME = "resume held jobs"
     READ_JOURNAL = "read the journal"
     LIST_TOKENS = "list tokens"
     CHANGE_TOKENS = "make or revoke tokens"
@@ -47,6 +48,7 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
     Role.OPERATOR: {
         Action.LOOK: ALL,
         Action.DRAIN: ALL,
+        Action.RESUME: ALL,
     },
     Role.AUDITOR: {
         Action.LOOK: ALL,

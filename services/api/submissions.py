@@ -56,6 +56,7 @@ def prepare(submission: Submission, token: TokenView, cluster: Cluster) -> Prepa
         priority=submission.priority,
         name=submission.name,
         key=submission.key or None,
+        lease=submission.lease,
     )
     return Prepared(request, encode_event(JobSubmitted(request)), environment)
 

@@ -58,6 +58,8 @@ class Views:
             runs=(),
             command=command.argv if command else None,
             folder=command.folder if command else None,
+            lease=job.request.lease,
+            held=job.held and job.ended is None,
         )
 
     def why(self, job: Job) -> Why:
@@ -69,7 +71,7 @@ class Views:
         cluster, host = self._cluster, self._cluster.hosts[name]
         jobs = tuple(job.id for job in cluster.running_on(name))
         state = cluster.host_state(name)
-        takes_runs = state is HostState.READY
+        takes_runs, window = state is HostState.READY, host.maintenance
         return HostView(
             name=name,
             state=state,
@@ -80,6 +82,10 @@ class Views:
             jobs=jobs,
             reason=host.reason,
             empty_by=_seconds(cluster.empty_by(name, self._now)),
+            condition=host.condition,
+            avoided_gpus=host.avoided,
+            maintenance_start=_seconds(window.empty_by if window else None),
+            maintenance_end=_seconds(window.until if window else None),
         )
 
     def budgets(self) -> list[BudgetView]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.transitions import apply_step
 from tenure.schemas.errors import BadInput
+from tenure.schemas.times import calendar_time
 from tenure.schemas.units import SECOND, Millis, parse_duration, seconds
 from tenure.services.audit.chain import Chain
 from tenure.streams.journal import Head
@@ -58,9 +59,7 @@ def _time_in(words: str, now: Millis) -> Millis:
         return now - parse_duration(duration)
     if re.fullmatch(r"[0-9]+(\.[0-9]*)?", words):
         return round(float(words) * SECOND)
-    if re.match(r"[0-9]{2}:", words):  # as the tables show a time of today
-        words = f"{datetime.fromtimestamp(seconds(now)).date()} {words}"
-    return round(datetime.fromisoformat(words.upper()).timestamp() * SECOND)
+    return calendar_time(words, now)
 
 
 def iso_time(time: Millis) -> str:

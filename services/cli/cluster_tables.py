@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from tenure.schemas.api import BudgetView, HostView
 from tenure.schemas.config import ROOT, parent_of
-from tenure.schemas.hosts import HostState
-from tenure.services.cli.phrases import deadline
+from tenure.services.cli.phrases import host_situation
 from tenure.services.cli.tables import print_table
 from tenure.services.cli.terminal import note
 
@@ -55,12 +54,4 @@ def _by_number(host: HostView) -> str:
 
 def _host_row(host: HostView) -> tuple[object, ...]:
     size = host.gpus, host.free_gpus, host.gpu_model or None, host.cpus
-    return host.name, host.state, *size, len(host.jobs), _reason(host)
-
-
-def _reason(host: HostView) -> str:
-    if host.state == HostState.READY:
-        return ""
-    if host.empty_by is None:
-        return host.reason
-    return f"{host.reason.rstrip('.')}; empty by {deadline(host.empty_by)}"
+    return host.name, host.state, *size, len(host.jobs), host_situation(host)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 
-from tenure.schemas.api import JobSummary
+from tenure.schemas.api import HostView, JobSummary
 from tenure.schemas.jobs import JobState
 from tenure.schemas.units import SECOND, format_duration
 
@@ -58,6 +58,19 @@ def situation(job: JobSummary) -> str:
     if job.start_by is not None:
         return f"{job.reason.rstrip('.')}; starts by {clock(job.start_by)}"
     return job.reason
+
+
+def host_situation(host: HostView) -> str:
+    """All that is out of the ordinary, with the times at which it will be empty and back."""
+    start, end = host.maintenance_start, host.maintenance_end
+    parts = [host.reason.rstrip(".")]
+    if start is not None and start != host.empty_by and start > time.time():
+        parts.append(f"maintenance starts at {clock(start)}")
+    if host.empty_by is not None:
+        parts.append(f"empty by {deadline(host.empty_by)}")
+    if end is not None:
+        parts.append(f"maintenance ends at {clock(end)}")
+    return "; ".join(filter(None, parts))
 
 
 def status_line(job: JobSummary) -> str:

@@ -33,6 +33,7 @@ def add_flags(parser: ArgumentParser) -> None:
     for flag, meaning in _DURATIONS.items():
         add(flag, type=duration, metavar="D", help=meaning)
     add("--no-requeue", action="store_true", help="cancel the job if it is preempted")
+    add("--lease", action="store_true", help="never run twice at once: stop if its host is cut off")
     add("--priority", type=int, default=0, metavar="N", help="higher goes first among your own")
     add("--name", default="", metavar="TEXT", help="what lists call it")
     add("--key", metavar="TEXT", help="the same key and request again give the same job")
@@ -53,6 +54,7 @@ def submission_from(args: Namespace) -> Submission:
             time_limit=args.time_limit,
             grace=args.grace,
             requeue=not args.no_requeue,
+            lease=args.lease,
             priority=args.priority,
             name=args.name,
             key=args.key,

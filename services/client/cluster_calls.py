@@ -1,12 +1,19 @@
 """The calls about hosts, budgets, tokens and the journal, as dialogues."""
 
+import time
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 
 from tenure.schemas.api import BudgetView, HostView, JournalPage, Role, TokenRequest, TokenView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_name_fault
+from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
+from tenure.schemas.units import SECOND, seconds
+from tenure.schemas.usage import DEFAULT_DAYS, UsageView
 from tenure.services.client.dialogue import Dialogue, ask, request
 from tenure.services.client.submission import Duration, in_seconds
+
+Moment = datetime | Duration  # A duration counts from now. A number may also be a Unix time.
 
 
 def whoami(patience: Duration = 2) -> Dialogue[TokenView]:
@@ -24,14 +31,35 @@ def drain(host: str, reason: str = "") -> Dialogue[HostView]:
     return ask(request("POST", f"{_path(host)}/drain", reason=reason or None), HostView)
 
 
+def plan_maintenance(
+    host: str, by: Moment, until: Moment | None = None, reason: str = ""
+) -> Dialogue[HostView]:
+    """Have a host empty by a time, and back at another. Its `empty_by` says if it will be late."""
+    start, end = _unix_time(by), None if until is None else _unix_time(until)
+    path = f"{_path(host)}/maintenance"
+    return ask(request("POST", path, start=start, end=end, reason=reason or None), HostView)
+
+
 def undrain(host: str) -> Dialogue[HostView]:
-    """Let a host take runs again."""
+    """End a drain or maintenance, call off one that is planned, or give back a broken host."""
     return ask(request("POST", f"{_path(host)}/undrain"), HostView)
 
 
 def budgets() -> Dialogue[list[BudgetView]]:
     """Every budget, with its share and its use over the window."""
     return ask(request("GET", "budgets"), list[BudgetView])
+
+
+def usage(
+    *,
+    job: int | None = None,
+    user: str | None = None,
+    budget: str | None = None,
+    days: int = DEFAULT_DAYS,
+) -> Dialogue[list[UsageView]]:
+    """What a job, user or budget really used, then its largest parts. With none, everyone's."""
+    asked = request("GET", "usage", job=job, user=user, budget=budget, days=days)
+    return ask(asked, list[UsageView])
 
 
 def create_token(
@@ -59,6 +87,15 @@ def revoke_token(token: int) -> Dialogue[TokenView]:
 def journal(start: int = 0) -> Dialogue[JournalPage]:
     """A page of steps as they are stored. Pass its `next` for more, until one is empty."""
     return ask(request("GET", "journal", start=start), JournalPage)
+
+
+def _unix_time(moment: Moment) -> float:
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    if isinstance(moment, int | float) and moment >= FIRST_UNIX_TIME:
+        return moment
+    text = moment.total_seconds() if isinstance(moment, timedelta) else moment
+    return seconds(parse_time_ahead(str(text), round(time.time() * SECOND)))
 
 
 def _path(host: str) -> str:

@@ -114,6 +114,11 @@ def cancel(job: int) -> Dialogue[JobView]:
     return ask(request("POST", f"{_path(job)}/cancel"), JobView)
 
 
+def resume(job: int) -> Dialogue[JobView]:
+    """Queue a job again that was held for leaving hosts sick. Any other stays as it is."""
+    return ask(request("POST", f"{_path(job)}/resume"), JobView)
+
+
 def wait(job: int, timeout: Duration | None = None) -> Dialogue[JobView]:
     """Wait for a job to end, through any outage. After `timeout` this raises `WaitTimeout`."""
     limit = in_seconds(timeout)

@@ -36,11 +36,11 @@ def pretend_config(hosts=1, budgets=None, **policy):
 class Service:
     """A command that runs until it is stopped, with its output in a file."""
 
-    def __init__(self, arguments, *, env, output: Path):
+    def __init__(self, arguments, *, env, output: Path, wrapper=()):
         self._output = output
         with output.open("wb") as file:
             self.process = subprocess.Popen(
-                [TENURE, *map(str, arguments)],
+                [*wrapper, TENURE, *map(str, arguments)],
                 env=env,
                 cwd=output.parent,
                 stdin=subprocess.DEVNULL,
@@ -73,12 +73,13 @@ class Service:
 class LiveCluster:
     """With `config`, the text of a cluster.toml, its hosts are pretend; else it is this machine."""
 
-    def __init__(self, folder: Path, config=None, *, flags=(), env=None):
+    def __init__(self, folder: Path, config=None, *, flags=(), env=None, wrapper=()):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.home = folder / "home"
         self.config_file = folder / "cluster.toml"
         self.flags = list(flags)
+        self.wrapper = wrapper  # words before each command, as to enter a namespace
         if config is not None:
             self.config_file.write_text(config)
             self.flags += ["--config", self.config_file, "--pretend"]
@@ -126,13 +127,14 @@ class LiveCluster:
     def spawn(self, *arguments, env=None):
         """Start any long-running command, such as `agent` or `serve api`."""
         output = self.folder / f"{len(self._services)}-{arguments[0]}.log"
-        self._services.append(Service(arguments, env=self.env | (env or {}), output=output))
+        env = self.env | (env or {})
+        self._services.append(Service(arguments, env=env, output=output, wrapper=self.wrapper))
         return self._services[-1]
 
     def tenure(self, *arguments, check=True, env=None, cwd=None):
         """Run a command to its end, and give the CompletedProcess. No traceback is ever right."""
         done = subprocess.run(
-            [TENURE, *map(str, arguments)],
+            [*self.wrapper, TENURE, *map(str, arguments)],
             env=self.env | (env or {}),
             cwd=cwd or self.folder,
             stdin=subprocess.DEVNULL,

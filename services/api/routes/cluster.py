@@ -4,9 +4,9 @@ from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery
 
 from tenure.schemas.api import BudgetView, HostView
-from tenure.schemas.events import DrainRequested, UndrainRequested
+from tenure.schemas.events import DrainRequested, MaintenanceRequested, UndrainRequested
 from tenure.services.api.call import Call
-from tenure.services.api.checks import check_text
+from tenure.services.api.checks import check_text, unix_time
 from tenure.services.api.rights import Action
 
 
@@ -24,9 +24,24 @@ async def drain_host(request: Call, host: FromPath[str], reason: FromQuery[str] 
     return request.backend.views().host(host)
 
 
+@post("/hosts/{host:str}/maintenance", action=Action.DRAIN, status_code=200)
+async def plan_maintenance(
+    request: Call,
+    host: FromPath[str],
+    start: FromQuery[float],
+    end: FromQuery[float | None] = None,
+    reason: FromQuery[str] = "",
+) -> HostView:
+    """The host is useful until `start`, empty by then if protections allow, and back at `end`."""
+    check_text("reason", reason)
+    window = unix_time("start", start), None if end is None else unix_time("end", end)
+    await request.backend.asker.ask(MaintenanceRequested(host, request.user.user, *window, reason))
+    return request.backend.views().host(host)
+
+
 @post("/hosts/{host:str}/undrain", action=Action.DRAIN, status_code=200)
 async def undrain_host(request: Call, host: FromPath[str]) -> HostView:
-    """The host takes runs again."""
+    """End a drain or maintenance, call off one that is planned, or give back a broken host."""
     await request.backend.asker.ask(UndrainRequested(host, request.user.user))
     return request.backend.views().host(host)
 
@@ -38,5 +53,7 @@ async def list_budgets(request: Call) -> list[BudgetView]:
 
 
 router = Router(
-    "/", route_handlers=[list_hosts, drain_host, undrain_host, list_budgets], tags=["cluster"]
+    "/",
+    route_handlers=[list_hosts, drain_host, plan_maintenance, undrain_host, list_budgets],
+    tags=["cluster"],
 )

@@ -1,4 +1,4 @@
-"""Submitting jobs, looking at them and cancelling them."""
+"""Submitting jobs, looking at them, and cancelling and resuming them."""
 
 from typing import Annotated
 
@@ -17,7 +17,7 @@ from tenure.schemas.api import (
 )
 from tenure.schemas.config import ROOT
 from tenure.schemas.errors import BadInput, TenureError
-from tenure.schemas.events import CancelRequested
+from tenure.schemas.events import CancelRequested, ResumeRequested
 from tenure.services.api import submissions
 from tenure.services.api.call import Call
 from tenure.services.api.checks import Wait, Whole
@@ -103,8 +103,21 @@ async def cancel_job(request: Call, id: FromPath[int]) -> JobView:
     return await request.backend.job_view(job, request.user)
 
 
+@post("/{id:int}/resume", action=Action.RESUME, status_code=200)
+async def resume_job(request: Call, id: FromPath[int]) -> JobView:
+    """Queue a job again that was held for leaving hosts sick. Any other stays as it is."""
+    job = await request.backend.lookup.job(id)
+    if job.ended is None:
+        await request.backend.asker.ask(ResumeRequested(id, request.user.user))
+    return await request.backend.job_view(job, request.user)
+
+
 router = Router(
     "/jobs",
-    route_handlers=[submit_job, submit_batch, dry_run, list_jobs, get_job, explain_job, cancel_job],
+    route_handlers=[
+        *(submit_job, submit_batch, dry_run),
+        *(list_jobs, get_job, explain_job),
+        *(cancel_job, resume_job),
+    ],
     tags=["jobs"],
 )

@@ -40,6 +40,8 @@ def _as_json(entry: Entry) -> dict[str, Any]:
     if not isinstance(entry, Heard):
         return {"kind": "decision", **as_json(entry), "standings": entry.standings}
     event = msgspec.to_builtins(entry.event)
+    if isinstance(entry.event, e.ConfigChanged):
+        event["config"]["health"]["webhook"] = None
     return {"kind": "event", **in_seconds({"step": entry.step, "time": entry.time, **event})}
 
 

@@ -3,13 +3,10 @@
 from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.api import JobView
-from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobState
+from tenure.services.cli.each import for_each
 from tenure.services.cli.flags import add_json, connect, identifier
 from tenure.services.cli.phrases import span
-from tenure.services.cli.tables import print_json
-from tenure.services.cli.terminal import note
-from tenure.services.client.errors import Denied
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -18,18 +15,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    client, cancelled = connect(), []
-    for job in args.jobs:
-        try:
-            cancelled.append(client.cancel(job))
-        except (BadInput, Denied) as error:
-            note(f"error: {error}")
-        else:
-            if not args.json:
-                print(_outcome(cancelled[-1]))
-    if args.json:
-        print_json(cancelled)
-    return int(len(cancelled) < len(args.jobs))
+    return for_each(args.jobs, connect().cancel, _outcome, args.json)
 
 
 def _outcome(job: JobView) -> str:

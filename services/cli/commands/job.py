@@ -51,6 +51,7 @@ def _print_terms(job: JobView) -> None:
         ("time limit", job.time_limit and span(job.time_limit)),
         ("grace", span(job.grace)),
         ("requeue", None if job.requeue else "no"),
+        ("lease", "yes" if job.lease else None),
         ("priority", job.priority or None),
         ("submitted", clock(job.submitted)),
         ("ended", job.ended and clock(job.ended)),

@@ -22,7 +22,7 @@ BAD_FIELDS = {
 }
 
 HOST = {"name": "h-1", "gpus": 8, "cpus": 4}
-EXIT = {"job": 1, "run": 1, "host": "h-1", "ending": "exited"}
+EXIT = {"type": "run_exited", "job": 1, "run": 1, "host": "h-1", "ending": "exited"}
 CHUNK = {"run": 1, "host": "h-1", "offset": 0, "data": ""}
 BAD_REQUESTS = [
     ("POST jobs", b"", 400, "empty"),
@@ -68,6 +68,12 @@ BAD_REQUESTS = [
     ("POST agent/h-1/join", HOST | {"cpus": 2**70}, 400, "cpus"),
     ("POST agent/h-1/reports", [EXIT | {"exit_code": 2**63}], 400, "exit_code"),
     ("POST agent/h-1/reports", [EXIT | {"detail": "\0"}], 400, "`detail`"),
+    ("POST hosts/h-1/maintenance", None, 400, "start"),
+    ("POST hosts/h-1/maintenance?start=nan", None, 400, "`start`"),
+    ("POST hosts/h-1/maintenance?start=1&end=1e300", None, 400, "`end`"),
+    ("POST hosts/h-1/maintenance?start=1&end=2", None, 400, "over already"),
+    ("POST hosts/h-1/maintenance?start=1798000000000", None, 400, "100 years"),
+    ("POST hosts/h-9/maintenance?start=1", None, 404, "h-9"),
     ("POST agent/h-1/jobs/1/output", CHUNK | {"offset": -1}, 400, "`offset`"),
     ("POST agent/h-1/jobs/1/output", CHUNK | {"data": "?"}, 400, "data"),
     ("POST agent/h-1/jobs/1/output", CHUNK | {"data": "AAAA" * 2**19}, 400, "`data`"),

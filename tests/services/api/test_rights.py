@@ -36,10 +36,13 @@ ROUTES = {
     "GET jobs/1/why": (PEOPLE, None),
     "GET jobs/1/output": ({"admin", "owner", "auditor"}, None),
     "POST jobs/1/cancel": ({"admin", "owner", "manager"}, None),
+    "POST jobs/1/resume": ({"admin", "operator"}, None),
     "GET hosts": (PEOPLE, None),
     "POST hosts/h-1/drain": ({"admin", "operator"}, None),
+    "POST hosts/h-1/maintenance?start=4000000000": ({"admin", "operator"}, None),
     "POST hosts/h-1/undrain": ({"admin", "operator"}, None),
     "GET budgets": (PEOPLE, None),
+    "GET usage": (PEOPLE, None),
     "GET decisions": (PEOPLE, None),
     "GET journal": ({"admin", "auditor"}, None),
     "POST tokens": ({"admin"}, {"user": "new", "budgets": ["vision"]}),
@@ -51,6 +54,7 @@ ROUTES = {
     "POST agent/h-1/heartbeat": (AGENTS, None),
     "GET agent/h-1/jobs/1/launch": (AGENTS, None),
     "POST agent/h-1/jobs/1/output": (AGENTS, CHUNK),
+    "POST agent/h-1/usage": (AGENTS, {"host": "h-1", "series": "a", "number": 1, "runs": []}),
     "POST agent/h-1/reports": (AGENTS, [EXIT]),
 }
 
@@ -86,7 +90,7 @@ async def test_the_openapi_document_has_just_those_routes_each_behind_a_token(la
         for method, operation in operations.items()
         if operation.get("security") == [{"token": []}]
     }
-    assert secured == set(ROUTES)
+    assert secured == {route.partition("?")[0] for route in ROUTES}
     assert [path for path in document["paths"] if not path.startswith("/v1/")] == ["/healthz"]
     named = set(re.findall(r"#/components/schemas/(\w+)", str(document)))
     assert {"Submission", "JobView", "Problem"} <= named <= set(document["components"]["schemas"])

@@ -1,0 +1,39 @@
+"""How people write a moment. One with no zone is local."""
+
+import re
+from datetime import datetime
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.units import SECOND, Millis, parse_duration, seconds
+
+FIRST_UNIX_TIME = 1_000_000_000  # A smaller number counts seconds from now.
+_FORMS = "Write 2026-03-01T14:30 (local), 14:30 (today), a duration from now such as 2h, or now."
+
+
+def calendar_time(words: str, now: Millis) -> Millis:
+    """An ISO time, or a time of today. Raises ValueError or OverflowError for anything else."""
+    if re.match(r"[0-9]{2}:", words):  # as the tables show a time of today
+        words = f"{datetime.fromtimestamp(seconds(now)).date()} {words}"
+    return round(datetime.fromisoformat(words.upper()).timestamp() * SECOND)
+
+
+def parse_time_ahead(text: str, now: Millis) -> Millis:
+    """A time that is not before `now`."""
+    try:
+        time = _time_ahead(text.strip().lower(), now)
+    except (BadInput, ValueError, OverflowError) as error:
+        raise BadInput(f"{text!r} is not a time. {_FORMS}") from error
+    if time < now:
+        local = datetime.fromtimestamp(seconds(now)).astimezone().isoformat(timespec="seconds")
+        raise BadInput(f"{text!r} is past: it is now {local}. {_FORMS}")
+    return time
+
+
+def _time_ahead(words: str, now: Millis) -> Millis:
+    if words == "now":
+        return now
+    if re.fullmatch(r"[0-9]+(\.[0-9]*)?", words) and float(words) >= FIRST_UNIX_TIME:
+        return round(float(words) * SECOND)
+    if ":" in words or "-" in words:
+        return calendar_time(words, now)
+    return now + parse_duration(words)
