@@ -68,9 +68,10 @@ class Meter:
         """The same past in the buckets of another window. What was forgotten counts as nothing."""
         copy = Meter(window)
         copy.rate, copy.since, copy.total = self.rate, now, self._total_at(now)
-        current = copy._bucket(now)
-        edges = map(copy._edge, range(current - BUCKETS, current + 1))
-        copy.marks = [self._total_at(edge) for edge in edges]
+        if copy.total:  # Totals never fall, so else every mark is 0.
+            current = copy._bucket(now)
+            edges = map(copy._edge, range(current - BUCKETS, current + 1))
+            copy.marks = [self._total_at(edge) for edge in edges]
         return copy
 
     def _bucket(self, time: Millis) -> int:
