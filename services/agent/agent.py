@@ -33,28 +33,36 @@ async def run_agents(
     log: Log | None = None,
     joined: asyncio.Event | None = None,
     as_owner: bool = False,
+    is_real: bool = False,
 ) -> None:
     """Serve these hosts, or with None this machine, for ever. Cancelling leaves jobs running.
 
     With a `log`, commands come from it and reports go to it. `joined` is set once all have joined.
+    `is_real` says that the one host given is this machine.
     """
     api = ApiLink(url, token, ca_file)
     try:
-        specs = [await asyncio.to_thread(this_machine)] if hosts is None else hosts
+        specs = [await this_machine()] if hosts is None else hosts
         link = api if log is None else LogLink(log, api)
-        await serve(specs, link, folder.absolute(), joined or asyncio.Event(), as_owner)
+        is_real = is_real or hosts is None
+        await serve(specs, link, folder.absolute(), joined or asyncio.Event(), as_owner, is_real)
     finally:
         await api.close()
 
 
 async def serve(
-    hosts: Sequence[HostSpec], link: Link, folder: Path, joined: asyncio.Event, as_owner: bool
+    hosts: Sequence[HostSpec],
+    link: Link,
+    folder: Path,
+    joined: asyncio.Event,
+    as_owner: bool,
+    is_real: bool = False,
 ) -> None:
     for host in hosts:
         if fault := find_name_fault(host.name):
             raise BadInput(fault)
     _allow_open_files()
-    means = Means(link, Disk(), LauncherHandle(folder / "launcher.log"), as_owner)
+    means = Means(link, Disk(), LauncherHandle(folder / "launcher.log"), as_owner, is_real)
     agents = {host.name: HostAgent(host, folder, means) for host in hosts}
     with ExitStack() as stack:
         stack.enter_context(locked(folder))

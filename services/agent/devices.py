@@ -4,11 +4,16 @@ import logging
 import os
 import socket
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import pynvml
+from msgspec.structs import replace
 
 from tenure.schemas.hosts import HostSpec
+from tenure.services.agent.errands import Errands
+
+DRIVER_PATIENCE_SECONDS = 120.0
 
 logger = logging.getLogger(__name__)
 
@@ -47,12 +52,20 @@ class NvidiaDevices:
             return None
 
 
-def this_machine(name: str | None = None, devices: Devices | None = None) -> HostSpec:
-    gpus = (devices or NvidiaDevices()).gpus()
-    models = Counter(gpu.model for gpu in gpus)
-    return HostSpec(
-        name=socket.gethostname().partition(".")[0] if name is None else name,
-        gpus=len(gpus),
-        cpus=len(os.sched_getaffinity(0)),
-        gpu_model=", ".join(model for model, _ in models.most_common()),
-    )
+def machine_name() -> str:
+    return socket.gethostname().partition(".")[0]
+
+
+def with_gpus(spec: HostSpec, gpus: Sequence[Gpu]) -> HostSpec:
+    models = Counter(gpu.model for gpu in gpus).most_common()
+    return replace(spec, gpus=len(gpus), gpu_model=", ".join(model for model, _ in models))
+
+
+async def this_machine(name: str | None = None, devices: Devices | None = None) -> HostSpec:
+    try:
+        gpus = await Errands().do((devices or NvidiaDevices()).gpus, DRIVER_PATIENCE_SECONDS)
+    except TimeoutError:  # The host must still join, to be found sick and repaired.
+        logger.warning("no GPU is offered, since NVIDIA's driver does not answer")
+        gpus = []
+    cpus = len(os.sched_getaffinity(0))
+    return with_gpus(HostSpec(machine_name() if name is None else name, 0, cpus), gpus)

@@ -4,6 +4,9 @@ lock                       held by the one agent that uses the folder
 launcher.log               faults of the launcher and the supervisors; normally empty
 hosts/NAME/state           a slot: the agent's id and its floor
 hosts/NAME/runs/JOB.RUN/   a run's folder
+hosts/NAME/gpus            the GPUs and NVLinks that the host has had
+hosts/NAME/repair          a slot: the last repair that was begun
+hosts/NAME/repair.log      what that repair wrote
 """
 
 import fcntl

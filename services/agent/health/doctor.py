@@ -1,20 +1,106 @@
 """Checks a host, and repairs it when told to."""
 
-from collections.abc import Callable
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from tenure.schemas.events import AgentReport
-from tenure.schemas.hosts import Assignment
-from tenure.services.agent.run import Means
+from tenure.schemas.events import AgentReport, HostChecked, RepairEnded
+from tenure.schemas.health import Health
+from tenure.schemas.hosts import Assignment, HostSpec
+from tenure.schemas.limits import MAX_TEXT_LENGTH
+from tenure.schemas.units import seconds
+from tenure.services.agent.devices import with_gpus
+from tenure.services.agent.health.checkup import Check, Checkup
+from tenure.services.agent.health.disk_check import DiskCheck
+from tenure.services.agent.health.gpu_check import GpuCheck
+from tenure.services.agent.health.repair import Order, Repairer
+from tenure.services.agent.health.verdict import Finding, worst
+from tenure.services.agent.reconciler import RunId
+from tenure.services.agent.run import Means, Run
+
+MAX_DETAIL_LENGTH = 2 * MAX_TEXT_LENGTH
+
+logger = logging.getLogger(__name__)
 
 
 class Doctor:
-    def __init__(self, host: str, folder: Path, means: Means, changed: Callable[[], None]) -> None:
-        pass
+    def __init__(
+        self,
+        host: str,
+        folder: Path,
+        runs: Mapping[RunId, Run],
+        means: Means,
+        changed: Callable[[], None],
+    ) -> None:
+        self._host = host
+        self._runs = runs
+        self._disk = means.disk
+        self._changed = changed
+        self._gpus = GpuCheck(folder / "gpus", changed) if means.is_real else None
+        built_in: list[Check] = [self._gpus, DiskCheck(folder)] if self._gpus else []
+        self._checkup = Checkup(host, built_in, changed)
+        self._repairer = Repairer(host, folder, means.disk, means.is_real)
+        self._health: Health | None = None
+        self._due: Order | None = None
+        self._ended: dict[Order, RepairEnded] = {}  # the last one only
+        self._has_news = asyncio.Event()
 
     def reports(self, assignment: Assignment) -> list[AgentReport]:
         """Take in an assignment, and give what it does not reflect yet."""
-        return []
+        care = assignment.care
+        order = Order(assignment.cluster, care.repairs, care.repairing) if care.repairing else None
+        is_empty = not any(run.local.alive for run in self._runs.values())
+        due = order if is_empty and order not in self._ended else None
+        if (assignment.health, due) != (self._health, self._due):
+            self._health, self._due = assignment.health, due
+            self._has_news.set()
+        if order is not None:
+            return [self._ended[order]] if order in self._ended else []
+        found = self._checkup.finding
+        # One check can make a host worse. To make it better takes them all.
+        is_worse = found.severity > Finding(care.condition).severity
+        is_sure = is_worse or self._checkup.is_settled(assignment.health)
+        if found.condition is care.condition or not is_sure:
+            return []
+        detail = found.detail[:MAX_DETAIL_LENGTH]
+        return [HostChecked(self._host, found.condition, care.repairs, detail)]
+
+    def recount(self, spec: HostSpec, assignment: Assignment) -> HostSpec:
+        """Offer GPUs that have come back. That would cost a host its runs, so it must have none."""
+        if self._gpus and len(self._gpus.gpus) > spec.gpus and not assignment.runs:
+            return with_gpus(spec, self._gpus.gpus)
+        return spec
 
     async def run(self) -> None:
-        pass
+        await self._disk.do(self._repairer.take_room)
+        await self._has_news.wait()
+        while self._health is not None:
+            self._has_news.clear()
+            if self._due is not None and self._due not in self._ended:
+                await self._repair(self._due, self._health)
+            else:
+                await self._watch_until_news(self._health)
+
+    async def _watch_until_news(self, health: Health) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            watching = tasks.create_task(self._checkup.watch(health))
+            await self._has_news.wait()
+            watching.cancel()
+
+    async def _repair(self, order: Order, health: Health) -> None:
+        if self._gpus:
+            await self._gpus.let_go(health)
+        attempt = await self._repairer.carry_out(order, health.repair_timeout)
+        if attempt.fault:
+            logger.warning("on %s, %s", self._host, attempt.fault)
+        elif self._gpus:
+            self._gpus.forget_xids()
+        health = self._health or health
+        # After a boot, the driver and the fabric may come up later than the agent.
+        warm_up = seconds(health.check_timeout) if attempt.has_rebooted else 0
+        found = await self._checkup.start_over(health, attempt.deadline, time.monotonic() + warm_up)
+        detail = worst([found, Finding(found.condition, attempt.fault)]).detail[:MAX_DETAIL_LENGTH]
+        self._ended = {order: RepairEnded(self._host, order.number, found.condition, detail)}
+        self._changed()

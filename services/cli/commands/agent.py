@@ -64,7 +64,7 @@ def run(args: Namespace) -> None:
 
 
 async def _serve(args: Namespace, token: str) -> None:
-    host, joined, as_owner = this_machine(args.name), asyncio.Event(), os.geteuid() == 0
+    host, joined, as_owner = await this_machine(args.name), asyncio.Event(), os.geteuid() == 0
     async with AsyncExitStack() as stack:
         log = await _open_kafka(args.kafka) if args.kafka else None
         if log is not None:
@@ -79,6 +79,7 @@ async def _serve(args: Namespace, token: str) -> None:
             log=log,
             joined=joined,
             as_owner=as_owner,
+            is_real=True,
         )
 
 

@@ -10,7 +10,7 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.schemas.events import HostSilent
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import format_duration
-from tenure.services.agent.devices import this_machine
+from tenure.services.agent.devices import machine_name
 from tenure.services.cli.phrases import some
 from tenure.services.cli.private_files import write_private, writing
 from tenure.services.client.home import Home
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 async def let_go_of_former_hosts(
     log: Log, cluster: Cluster, home: Home, hosts: Sequence[HostSpec] | None
 ) -> None:
-    names = [this_machine().name] if hosts is None else [host.name for host in hosts]
+    names = [machine_name()] if hosts is None else [host.name for host in hosts]
     file = home.path / "own-hosts"
     with writing(file):
         before = file.read_text(errors="replace").split() if file.exists() else []

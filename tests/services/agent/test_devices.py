@@ -19,8 +19,8 @@ def answer(value):
     return value
 
 
-def test_a_host_offers_what_its_devices_show():
-    spec = this_machine("node-7", FakeDevices("T400", "H100", "H100"))
+async def test_a_host_offers_what_its_devices_show():
+    spec = await this_machine("node-7", FakeDevices("T400", "H100", "H100"))
     assert (spec.name, spec.gpus, spec.gpu_model) == ("node-7", 3, "H100, T400")
     assert spec.cpus >= 1
 
@@ -29,19 +29,19 @@ def test_a_host_offers_what_its_devices_show():
     ("error", "warns"),
     [(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, False), (pynvml.NVML_ERROR_DRIVER_NOT_LOADED, True)],
 )
-def test_with_no_driver_a_host_has_only_cpus(monkeypatch, caplog, error, warns):
+async def test_with_no_driver_a_host_has_only_cpus(monkeypatch, caplog, error, warns):
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: answer(error))
-    assert this_machine().gpus == 0
+    assert (await this_machine()).gpus == 0
     assert ("no GPU is offered" in caplog.text) == warns
 
 
-def test_a_gpu_that_cannot_be_opened_is_left_out(monkeypatch, caplog):
+async def test_a_gpu_that_cannot_be_opened_is_left_out(monkeypatch, caplog):
     gpus = ["H100", pynvml.NVML_ERROR_GPU_IS_LOST, "H100"]
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
     monkeypatch.setattr(pynvml, "nvmlShutdown", lambda: None)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: len(gpus))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda index: answer(gpus[index]))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetName", lambda handle: handle)
-    spec = this_machine()
+    spec = await this_machine()
     assert (spec.gpus, spec.gpu_model) == (2, "H100")
     assert "GPU 1 is not offered" in caplog.text

@@ -1,0 +1,104 @@
+"""All of a host's checks. Each has its own pace and verdict, so a hung one holds back no other."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tenure.schemas.health import Health
+from tenure.schemas.units import seconds
+from tenure.services.agent.health.site_check import SiteCheck
+from tenure.services.agent.health.verdict import (
+    PAUSE_AFTER_A_FAILURE,
+    WELL,
+    Finding,
+    Verdict,
+    worst,
+)
+
+
+class Check(Protocol):
+    async def look(self, health: Health) -> Finding:
+        """It answers within `check_timeout`, whatever hangs."""
+
+
+@dataclass
+class _Watched:
+    check: Check
+    verdict: Verdict = field(default_factory=Verdict)
+
+
+class Checkup:
+    def __init__(self, host: str, built_in: Sequence[Check], changed: Callable[[], None]) -> None:
+        self._host = host
+        self._built_in = [_Watched(check) for check in built_in]
+        self._of_site: dict[str, _Watched] = {}
+        self._health: Health | None = None
+        self._changed = changed
+
+    @property
+    def finding(self) -> Finding:
+        """Of the checks that have settled."""
+        return worst(each.verdict.settled or WELL for each in self._all)
+
+    def is_settled(self, health: Health) -> bool:
+        return health == self._health and all(each.verdict.settled for each in self._all)
+
+    async def watch(self, health: Health) -> None:
+        """Keep looking, until cancelled."""
+        self._take_up(health)
+        self._changed()
+        async with asyncio.TaskGroup() as tasks:
+            for each in self._all:
+                tasks.create_task(self._keep_looking(each, health))
+            await asyncio.Future()
+
+    async def start_over(self, health: Health, last_look: float, lenient_until: float) -> Finding:
+        """Settle every check afresh. No look starts after `last_look`, but for each check's first.
+
+        Until `lenient_until`, a failure does not count. Both are monotonic times.
+        """
+        self._take_up(health)
+        async with asyncio.TaskGroup() as tasks:
+            for each in self._all:
+                tasks.create_task(_settle(each, health, last_look, lenient_until))
+        return self.finding
+
+    @property
+    def _all(self) -> list[_Watched]:
+        return [*self._built_in, *self._of_site.values()]
+
+    def _take_up(self, health: Health) -> None:
+        self._health = health
+        self._of_site = {
+            command: self._of_site.get(command) or _Watched(SiteCheck(self._host, command))
+            for command in health.checks
+        }
+
+    async def _keep_looking(self, watched: _Watched, health: Health) -> None:
+        verdict = watched.verdict
+        while True:
+            before = verdict.settled
+            verdict.add(await watched.check.look(health))
+            if verdict.settled != before:
+                self._changed()
+            await asyncio.sleep(seconds(verdict.pause(health.interval)))
+
+
+async def _settle(
+    watched: _Watched, health: Health, last_look: float, lenient_until: float
+) -> None:
+    watched.verdict = verdict = Verdict()
+    while True:
+        finding = await watched.check.look(health)
+        now = time.monotonic()
+        if finding != WELL and now < lenient_until:
+            pause = seconds(min(health.interval, PAUSE_AFTER_A_FAILURE))
+        else:
+            verdict.add(finding)
+            pause = seconds(verdict.pause(health.interval))
+        if verdict.settled or now + pause > last_look:
+            verdict.settled = verdict.settled or finding  # With no time left, the last one stands.
+            return
+        await asyncio.sleep(pause)

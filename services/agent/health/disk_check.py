@@ -1,0 +1,34 @@
+"""The built-in check of free space where runs keep their records and output."""
+
+import shutil
+from pathlib import Path
+
+from tenure.schemas.health import Health
+from tenure.schemas.units import format_duration, seconds
+from tenure.services.agent.errands import Errands
+from tenure.services.agent.health.verdict import WELL, Finding, degraded
+
+MB = 1024 * 1024
+
+
+class DiskCheck:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._errands = Errands()
+
+    async def look(self, health: Health) -> Finding:
+        disk = f"the disk of {self._folder}"
+        try:
+            free = await self._errands.do(self._free_mb, seconds(health.check_timeout))
+        except TimeoutError:
+            return degraded(f"{disk} did not answer in {format_duration(health.check_timeout)}")
+        except OSError as error:
+            return degraded(f"{disk} cannot be used: {error.strerror}")
+        if free >= health.min_free_disk_mb:
+            return WELL
+        return degraded(
+            f"{disk} has {free:,} MB free, and min_free_disk_mb is {health.min_free_disk_mb:,}"
+        )
+
+    def _free_mb(self) -> int:
+        return shutil.disk_usage(self._folder).free // MB

@@ -1,0 +1,86 @@
+"""Starts and ends the site's commands, each in a process session of its own."""
+
+import asyncio
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+from tenure.services.agent.link import pauses
+from tenure.services.agent.supervision import process_tree
+
+SECRETS = ("TENURE_TOKEN", "TENURE_DATABASE", "TENURE_KAFKA_PASSWORD")
+FIRST_POLL_SECONDS = 0.01
+LONGEST_POLL_SECONDS = 0.25
+TAIL_BYTES = 4096
+MAX_LINE_LENGTH = 200
+
+Child = subprocess.Popen[bytes]
+
+# One thread for all hosts: many pretend ones then slow their own checks, and never a job's launch.
+_THREAD = ThreadPoolExecutor(1, "tenure-shell")
+
+
+async def start(*script: str, host: str, stdin: int, output: int) -> Child:
+    """`script` is a line for the shell, and then its arguments from $0 on."""
+    starting = _THREAD.submit(partial(_spawn, script, host, stdin, output))
+    try:
+        return await asyncio.wrap_future(starting)
+    except asyncio.CancelledError:
+        _THREAD.submit(_abandon, starting)
+        raise
+
+
+def kill(leader: int) -> None:
+    """Kill a command's process group, and what has left the group, as under `timeout`."""
+    _THREAD.submit(_kill, leader)
+
+
+def kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+async def until(is_so: Callable[[], bool]) -> None:
+    """It polls, since asyncio would spend a thread on each child, and for ever on a hung one."""
+    waits = pauses(FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS)
+    while not is_so():
+        await asyncio.sleep(next(waits))
+
+
+def ending(code: int) -> str:
+    return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
+
+
+def last_line(output: bytes) -> str:
+    """It is shown on other people's terminals, so it loses its colours and control codes."""
+    text = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", output.decode(errors="replace"))
+    line = "".join(text.strip().splitlines()[-1:])
+    return "".join(c if c.isprintable() else " " for c in line).strip()[:MAX_LINE_LENGTH]
+
+
+def _spawn(script: tuple[str, ...], host: str, stdin: int, output: int) -> Child:
+    inherited = {name: value for name, value in os.environ.items() if name not in SECRETS}
+    return subprocess.Popen(
+        ["/bin/sh", "-c", *script],
+        stdin=stdin,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        env=inherited | {"TENURE_HOST": host},
+        start_new_session=True,
+    )
+
+
+def _kill(leader: int) -> None:
+    below = process_tree.descendants([leader])
+    kill_group(leader)
+    process_tree.send(below, signal.SIGKILL)
+
+
+def _abandon(starting: Future[Child]) -> None:
+    if not starting.cancelled() and starting.exception() is None:
+        _kill(starting.result().pid)

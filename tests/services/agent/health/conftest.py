@@ -1,0 +1,25 @@
+import pytest
+
+from tests.support.agent_rig import kill_processes_in
+from tests.support.clinic import Clinic
+from tests.support.fake_driver import FakeDriver
+
+
+@pytest.fixture
+async def clinic(tmp_path, monkeypatch):
+    """It is not started yet."""
+    clinic = Clinic(tmp_path)
+    monkeypatch.chdir(clinic.work)
+    try:
+        yield clinic
+        if clinic.task:
+            await clinic.stop()
+    finally:
+        kill_processes_in(tmp_path)
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    driver = FakeDriver(monkeypatch)
+    yield driver
+    driver.awake.set()

@@ -1,0 +1,164 @@
+import threading
+
+import pynvml
+import pytest
+from msgspec.structs import replace
+
+from tenure.schemas.health import Health
+from tenure.services.agent import devices
+from tenure.services.agent.health import shutdown
+from tenure.services.agent.health.gpu_check import GpuCheck
+from tenure.services.agent.health.verdict import WELL
+from tests.support.agent_rig import HOST
+from tests.support.fake_driver import FakeGpu
+from tests.support.waiting import until
+
+HEALTH = Health()
+
+
+@pytest.fixture
+def new_check(tmp_path):
+    """Each is a new agent's, on the same state folder."""
+    return lambda: GpuCheck(tmp_path / "gpus", lambda: None)
+
+
+@pytest.fixture
+async def check(driver, new_check):
+    check = new_check()
+    assert await check.look(HEALTH) == WELL
+    return check
+
+
+async def fault(check, health=HEALTH):
+    condition, detail = await check.look(health)
+    assert condition == "degraded"
+    return detail
+
+
+@pytest.mark.parametrize(
+    "error", [0, pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED]
+)
+async def test_a_machine_with_no_gpu_or_no_driver_is_well(driver, new_check, error):
+    driver.gpus, driver.init_error = [], error
+    assert await new_check().look(HEALTH) == WELL
+
+
+async def test_a_desktop_gpu_and_another_containers_are_well(driver, new_check):
+    desktop = FakeGpu("GPU-0", ecc_errors=None, rows=None, links=[None])
+    driver.gpus = [desktop, FakeGpu("GPU-1", error=pynvml.NVML_ERROR_NO_PERMISSION)]
+    assert await new_check().look(HEALTH) == WELL
+
+
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [
+        ({"ecc_errors": 2}, "GPU 1 has 2 uncorrected ECC errors"),
+        ({"rows": (0, 1, 1, 0)}, "GPU 1 needs a reset"),
+        ({"rows": (0, 8, 1, 1)}, "GPU 1 failed to remap"),
+        ({"rows": None, "pages_pending": 1}, "GPU 1 needs a reset"),
+        ({"links": [1, 0, 0]}, "GPU 1 has NVLink 1 down"),
+        ({"error": 15}, "GPU 1 does not answer: GPU is lost; 1 of 2 GPUs vanished (GPU-1)"),
+    ],
+)
+async def test_a_fault_is_found_by_the_next_agent_too(driver, check, new_check, state, words):
+    driver.gpus[1] = FakeGpu("GPU-1", **state)
+    assert words in await fault(check)
+    assert words in await fault(new_check())
+    driver.gpus[1] = FakeGpu("GPU-1", rows=(3, 1, 0, 0))
+    assert await check.look(HEALTH) == WELL
+
+
+async def test_a_driver_that_no_longer_loads_has_lost_its_gpus(driver, check, new_check):
+    driver.init_error = pynvml.NVML_ERROR_DRIVER_NOT_LOADED
+    assert "2 of 2 GPUs vanished (Driver Not Loaded)" in await fault(new_check())
+
+
+async def test_a_gpu_may_be_replaced_but_its_removal_must_be_accepted(
+    driver, check, new_check, tmp_path
+):
+    driver.gpus[1] = FakeGpu("GPU-new", links=[])
+    assert await new_check().look(HEALTH) == WELL
+    driver.gpus.pop()
+    assert f"(GPU-new); if that is meant, delete {tmp_path}/gpus" in await fault(new_check())
+    (tmp_path / "gpus").unlink()
+    assert await new_check().look(HEALTH) == WELL
+
+
+async def test_a_damaged_inventory_is_made_again(driver, new_check, tmp_path):
+    (tmp_path / "gpus").write_bytes(b'{"\xff')
+    assert await new_check().look(HEALTH) == WELL
+    driver.gpus.pop()
+    assert "vanished" in await fault(new_check())
+
+
+async def test_an_xid_is_kept_until_it_is_ignored_or_the_agent_restarts(driver, check, new_check):
+    for xid in (13, 31, 43, 45, 63, 94, 999):
+        driver.raise_xid(0, xid)
+    assert await check.look(HEALTH) == WELL
+    driver.raise_xid(1, 79)
+    for _ in range(2):
+        assert await fault(check) == "GPU 1 had XID 79 (it fell off the bus)"
+    assert await new_check().look(HEALTH) == WELL
+    driver.raise_xid(0, 63)
+    changed = Health(ignored_xids=(79,), degrading_xids=(13, 63))
+    assert await fault(check, changed) == "GPU 0 had XID 63"
+
+
+async def test_a_hung_driver_is_a_finding_and_takes_one_thread(driver, check):
+    driver.awake.clear()
+    threads, readings = threading.active_count(), driver.readings
+    for _ in range(5):
+        assert "did not answer in 0.02s" in await fault(check, Health(check_timeout=20))
+    assert threading.active_count() <= threads + 1
+    assert driver.readings <= readings + 1
+    driver.awake.set()
+    assert await check.look(HEALTH) == WELL
+
+
+async def test_a_machine_whose_driver_hangs_can_still_join(driver, monkeypatch):
+    monkeypatch.setattr(devices, "DRIVER_PATIENCE_SECONDS", 0.02)
+    driver.awake.clear()
+    assert (await devices.this_machine()).gpus == 0
+    driver.awake.set()
+    await until(lambda: driver.readings and not driver.opened, "the call to end")
+
+
+async def test_nvml_is_closed_for_a_repair_and_only_one_that_works_clears_an_xid(
+    clinic, driver, monkeypatch
+):
+    monkeypatch.setattr(shutdown, "PAUSE_SECONDS", 0.01)
+    clinic.change(usage=replace(clinic.assignment.usage, interval=20))
+    await clinic.start(replace(HOST, gpus=2), is_real=True)
+    await until((clinic.host_folder / "gpus").exists, "the first look")
+    driver.raise_xid(0, 48)
+    assert await clinic.finding() == "degraded: GPU 0 had XID 48 (a double-bit ECC error)"
+    clinic.order_repair("false")
+    assert "XID 48" in await clinic.finding()
+
+    clinic.order_repair("echo >> repairs; until test -e go; do sleep 0.02; done")
+    await clinic.has_lines("repairs")
+    await clinic.idles()
+    assert driver.opened == 0
+    (clinic.work / "go").touch()
+    assert await clinic.finding() == "well"
+    driver.raise_xid(1, 119)
+    assert await clinic.finding() == "degraded: GPU 1 had XID 119 (a GSP error)"
+
+
+async def test_gpus_that_come_back_are_offered(clinic, driver):
+    driver.init_error = pynvml.NVML_ERROR_DRIVER_NOT_LOADED
+    await clinic.start(replace(HOST, gpus=0), is_real=True)
+    driver.init_error = 0
+    await until(lambda: clinic.assignment.joined.gpus == 2, "the host to join again")
+    assert clinic.assignment.joined.gpu_model == "H100"
+
+
+@pytest.mark.parametrize("is_real", [True, False])
+async def test_only_a_real_host_minds_its_disk_and_its_gpus(clinic, driver, is_real):
+    clinic.configure(min_free_disk_mb=10**9, checks=("echo >> looks",))
+    await clinic.start(is_real=is_real)
+    if is_real:
+        assert "MB free, and min_free_disk_mb is 1,000,000,000" in await clinic.finding()
+    else:
+        await clinic.has_lines("looks", 5)
+        assert (clinic.told, driver.readings) == ([], 0)

@@ -1,0 +1,97 @@
+import pytest
+
+from tenure.schemas.health import Condition, Health
+from tenure.schemas.hosts import Care
+from tenure.services.agent.health import shell
+from tenure.services.agent.health.site_check import SiteCheck
+from tests.support.agent_rig import alive
+from tests.support.waiting import until
+
+
+@pytest.mark.parametrize(
+    ("command", "condition", "detail"),
+    [
+        ("echo fine", "well", ""),
+        ("echo one; echo $TENURE_HOST is hot >&2; echo; exit 1", "degraded", "h-1 is hot"),
+        ("exit 2", "dead", "check 1 exited with code 2"),
+        ("echo what; exit 127", "degraded", "check 1 exited with code 127: what"),
+        ("kill -9 $$", "degraded", "check 1 was killed by signal 9"),
+        (r"printf '\033[31mred\033[0m\0\377'; exit 1", "degraded", "red \ufffd"),
+        ("seq 300000; exit 1", "degraded", "300000"),
+        ("printf %0999d 0; exit 1", "degraded", "0" * 200),
+        ("cat; echo token: $TENURE_TOKEN; exit 1", "degraded", "token:"),
+    ],
+)
+async def test_what_a_command_finds(monkeypatch, command, condition, detail):
+    monkeypatch.setenv("TENURE_TOKEN", "secret")
+    assert await SiteCheck("h-1", command).look(Health(checks=(command,))) == (condition, detail)
+
+
+async def test_what_a_check_leaves_behind_is_killed_and_not_waited_for():
+    command = "sleep 1000 & echo $!; exit 1"
+    finding = await SiteCheck("h-1", command).look(Health(checks=(command,)))
+    await until(lambda: not alive(int(finding.detail)), "the stray to die")
+
+
+async def test_a_check_that_cannot_be_killed_is_not_started_again(clinic, monkeypatch):
+    monkeypatch.setattr(shell, "kill", lambda leader: None)
+    command = "echo $$ >> pids; exec sleep 1000"
+    check, health = SiteCheck("h-1", command), Health(checks=(command,), check_timeout=200)
+    for _ in range(3):
+        assert await check.look(health) == ("degraded", "check 1 did not end in 0.2s")
+    assert len(await clinic.has_lines("pids")) == 1
+
+
+async def test_a_hung_check_is_killed_with_all_that_it_started(clinic):
+    hang = "sleep 1000 & echo $! >> pids; setsid sleep 1000 & echo $! $$ >> pids; wait"
+    clinic.configure(checks=(hang,), check_timeout=300)
+    await clinic.start()
+    assert await clinic.finding() == "degraded: check 1 did not end in 0.3s"
+    pids = " ".join((await clinic.has_lines("pids", 2))[:2]).split()
+    await until(lambda: not any(alive(int(pid)) for pid in pids), "the check to die")
+
+
+async def test_a_hung_check_holds_back_no_heartbeat_job_check_or_repair(clinic):
+    hang = "test -e mended || { echo $$ >> pids; sleep 1000; }"
+    clinic.configure(checks=(hang, "test ! -e sick || exit 2"), check_timeout=10**7)
+    await clinic.start()
+    (pid,) = await clinic.has_lines("pids")
+    await clinic.idles()
+    assert (await clinic.exit_of(clinic.place("touch sick"))).exit_code == 0
+    assert await clinic.finding() == "dead: check 2 exited with code 2"
+    assert alive(int(pid))
+    clinic.order_repair("rm sick; touch mended")
+    assert await clinic.finding() == "well"
+    assert not alive(int(pid))
+
+
+async def test_checks_that_alternate_are_never_reported_even_if_one_always_fails(clinic):
+    flap = "echo >> {0}; exit $(( ($(wc -l < {0}) + {1}) % 2 ))"
+    clinic.configure(checks=(flap.format("a", 0), flap.format("b", 1)))
+    await clinic.start()
+    await clinic.has_lines("a", 12)
+    await clinic.has_lines("b", 12)
+    assert clinic.told == []
+
+
+async def test_checks_follow_the_configuration(clinic):
+    clinic.configure(checks=("echo >> looks",), interval=10**7)
+    await clinic.start()
+    await clinic.has_lines("looks")
+    clinic.configure(checks=("echo hot; exit 1",), interval=20)
+    assert await clinic.finding() == "degraded: hot"
+    clinic.configure(checks=())
+    assert await clinic.finding() == "well"
+
+
+async def test_a_new_agent_calls_its_host_no_better_until_every_check_has_answered(clinic):
+    slow = "until test -e go; do sleep 0.02; done"
+    clinic.configure(checks=("echo >> looks; test -e go", slow))
+    clinic.change(care=Care(Condition.DEAD, repairs=4))
+    await clinic.start()
+    await clinic.has_lines("looks", 5)
+    assert clinic.told == []
+    (clinic.work / "go").touch()
+    while (report := await clinic.next_report()).condition is not Condition.WELL:
+        pass
+    assert report.repairs == 4
