@@ -2,22 +2,14 @@
 
 import getpass
 import os
-import subprocess
 
 import pytest
 
+from tests.support.network import certify
 from tests.support.servers import free_ports
 from tests.support.waiting import wait_until
 
 OWNER = "nobody" if os.geteuid() == 0 else getpass.getuser()  # A root agent runs jobs as owners.
-
-
-def certify(folder, name, *flags):
-    """Make NAME.pem and NAME.key, self-signed unless the flags name an authority."""
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
-    files = f"-subj /CN={name} -keyout {name}.key -out {name}.pem"
-    arguments = [*command.split(), *files.split(), *flags]
-    subprocess.run(arguments, cwd=folder, check=True, capture_output=True)
 
 
 @pytest.fixture
