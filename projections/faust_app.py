@@ -1,4 +1,4 @@
-"""A Faust app that reads the journal and writes nothing to Kafka.
+"""A Faust app that reads the journal and `tenure.usage`, and writes nothing to Kafka.
 
 Left to itself Faust reads aborted records, resumes from offsets of its own, which a restored
 database is behind, and cannot stop while Kafka is down. This driver changes those three things.
@@ -18,6 +18,7 @@ from faust.types import TP
 from tenure.streams.kafka import clients
 from tenure.streams.kafka.faults import explained
 from tenure.streams.kafka.settings import KafkaSettings
+from tenure.streams.topics import Topic
 
 GROUP = "tenure.processor"
 
@@ -42,9 +43,21 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         """Print no traceback."""
 
     async def seek_to_committed(self) -> Mapping[TP, int]:
-        offsets = dict.fromkeys(self.assignment(), self.app.next_offset())
+        offsets: dict[TP, int] = await self.call_thread(self._starts)
         await self.seek_wait(offsets)
         return offsets
+
+    async def _starts(self) -> dict[TP, int]:
+        consumer, starts = self._ensure_consumer(), {}
+        for partition in consumer.assignment():
+            topic = self.app.topics_by_name[partition.topic]
+            start = self.app.next_offsets[topic]()
+            if not topic.is_history:  # It may have expired, or its topic may be new.
+                first = (await consumer.beginning_offsets([partition]))[partition]
+                end = (await consumer.end_offsets([partition]))[partition]
+                start = start if first <= start <= end else first
+            starts[TP(*partition)] = start
+        return starts
 
     async def check(self) -> None:
         # Faust fetches in a way that never shows it the errors of its group.
@@ -63,12 +76,14 @@ class _Transport(driver.Transport):
 
 
 class JournalApp(faust.App):
-    """Of several, one is given the journal. It reads from `next_offset()` each time it is."""
+    """Of several, one is given each topic. It reads from that topic's next offset each time."""
 
     class BootStrategy(base.BootStrategy):
         enable_kafka_producer = False
 
-    def __init__(self, kafka: KafkaSettings, next_offset: Callable[[], int]) -> None:
+    def __init__(
+        self, kafka: KafkaSettings, next_offsets: Mapping[Topic, Callable[[], int]]
+    ) -> None:
         super().__init__(
             kafka.name(GROUP),
             key_serializer="raw",
@@ -81,7 +96,8 @@ class JournalApp(faust.App):
             loop=asyncio.get_running_loop(),
         )
         self.kafka = kafka
-        self.next_offset = next_offset
+        self.next_offsets = next_offsets
+        self.topics_by_name = {kafka.name(topic): topic for topic in next_offsets}
         self.transport = _Transport(self.conf.broker_consumer, self)
 
     async def check(self) -> None:

@@ -1,13 +1,15 @@
-"""The processor on Kafka: a Faust agent that hands the journal to `Processor`.
+"""The processor on Kafka: Faust agents hand the journal and the samples to their processors.
 
 Each step counts once because its rows and its position are one SQL transaction. Faust only
 delivers, and keeps no position of its own.
 """
 
 import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tenure.projections import usage_processor
 from tenure.projections.faust_app import JournalApp
 from tenure.projections.processor import LINGER_SECONDS, STEPS_PER_TRANSACTION, Processor
 from tenure.projections.retrying import retrying
@@ -15,10 +17,12 @@ from tenure.projections.sql.database import Database
 from tenure.streams.kafka.faults import answered
 from tenure.streams.kafka.reader import record_of
 from tenure.streams.kafka.settings import KafkaSettings
-from tenure.streams.log import Log
+from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
 
 CHECK_EVERY_SECONDS = 1.0
+
+_Handler = Callable[[Sequence[Record]], Awaitable[None]]
 
 
 class FaustProcessor:
@@ -36,16 +40,31 @@ class FaustProcessor:
     async def _run_app(self) -> None:
         processor = Processor(self._log, self._database, self._snapshots)
         await processor.handle([])
-        app = JournalApp(self._settings, lambda: processor.next_offset)
+        usage = usage_processor.UsageProcessor(self._log, self._database)
+        await usage.start()
+        app = JournalApp(
+            self._settings,
+            {Topic.JOURNAL: lambda: processor.next_offset, Topic.USAGE: lambda: usage.next_offset},
+        )
         failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+
+        async def deliver(batches: Any, topic: Topic, handle: _Handler) -> None:
+            try:
+                async for events in batches:
+                    await handle([record_of(topic, event.message) for event in events])
+            except Exception as error:  # Faust would start the agent again, past these records.
+                if not failure.done():
+                    failure.set_result(error)
 
         @app.agent(app.topic(self._settings.name(Topic.JOURNAL), acks=False))
         async def keep_projections(journal: Any) -> None:  # Faust's StreamT lacks `noack_take`.
-            try:
-                async for events in journal.noack_take(STEPS_PER_TRANSACTION, LINGER_SECONDS):
-                    await processor.handle([record_of(Topic.JOURNAL, e.message) for e in events])
-            except Exception as error:  # Faust would start the agent again, past these records.
-                failure.set_result(error)
+            batches = journal.noack_take(STEPS_PER_TRANSACTION, LINGER_SECONDS)
+            await deliver(batches, Topic.JOURNAL, processor.handle)
+
+        @app.agent(app.topic(self._settings.name(Topic.USAGE), acks=False))
+        async def keep_roll_ups(samples: Any) -> None:
+            most, linger = usage_processor.RECORDS_PER_TRANSACTION, usage_processor.LINGER_SECONDS
+            await deliver(samples.noack_take(most, linger), Topic.USAGE, usage.handle)
 
         try:
             async with answered(self._settings, "process the journal", 4):

@@ -22,6 +22,7 @@ from tenure.projections.sql.position import (
     position_in,
     read_position,
 )
+from tenure.projections.usage_processor import UsageProcessor
 from tenure.streams.journal import BrokenJournal, Head, is_barrier
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
@@ -51,8 +52,15 @@ class Processor:
         return self._replica.offset + 1
 
     async def run(self) -> None:
-        await self.handle([])
-        await retrying(self._follow)
+        """Follow the journal, and the samples of usage beside it."""
+        await self.handle([])  # first, since it refuses another cluster's database
+        usage = UsageProcessor(self._log, self._database)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(retrying(self._follow))
+                tasks.create_task(usage.run())
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from group.exceptions[0].__cause__
 
     async def handle(self, records: Sequence[Record]) -> None:
         """Return once SQL holds these records of the journal and all before, however long it takes.

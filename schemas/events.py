@@ -6,6 +6,7 @@ from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending, JobRequest
 from tenure.schemas.units import Millis
+from tenure.schemas.usage import UsageSampled
 
 
 class JobSubmitted(Tagged, frozen=True):
@@ -146,4 +147,4 @@ AdminEvent = (
 AgentReport = RunExited | HostChecked | RepairEnded | RunIdle | GpusBusy
 HostEvent = HostJoined | HostSilent | AgentReport | PersonCalled
 Event = JobEvent | AdminEvent | HostEvent | Unreadable
-UsageEvent = Heartbeat
+UsageEvent = Heartbeat | UsageSampled

@@ -4,10 +4,19 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from tenure.schemas.codec import ADMIN_EVENTS, HOST_EVENTS, JOB_EVENTS, Codec, Undecodable
+from tenure.schemas.codec import (
+    ADMIN_EVENTS,
+    HOST_EVENTS,
+    JOB_EVENTS,
+    USAGE_EVENTS,
+    Codec,
+    Undecodable,
+)
 from tenure.schemas.errors import BadInput
-from tenure.schemas.events import AdminEvent, Event, JobEvent, Unreadable
+from tenure.schemas.events import AdminEvent, Event, JobEvent, Unreadable, UsageEvent
+from tenure.schemas.hosts import find_name_fault
 from tenure.schemas.limits import MAX_EVENT_BYTES
+from tenure.schemas.usage import UsageSampled, find_sample_fault
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
 
@@ -54,6 +63,15 @@ def decode_bounded(codec: Codec[T], value: bytes) -> T:
     if len(value) > MAX_EVENT_BYTES:
         raise Undecodable(f"it is over the limit of {MAX_EVENT_BYTES:,} bytes")
     return codec.decode(value)
+
+
+def decode_usage(record: Record) -> UsageEvent:
+    event = decode_bounded(USAGE_EVENTS, record.value)
+    if isinstance(event, UsageSampled) and (
+        fault := find_name_fault(event.host) or find_sample_fault(event)
+    ):
+        raise Undecodable(fault)
+    return event
 
 
 def decode_event(record: Record) -> Event:

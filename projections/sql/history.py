@@ -14,6 +14,12 @@ from tenure.projections.sql.tables import decisions, jobs, runs
 from tenure.schemas.config import ROOT
 
 
+def in_subtree(budget: str) -> ColumnElement[bool]:
+    """Of jobs. LIKE would ignore case on SQLite."""
+    below = func.substr(jobs.c.budget, 1, len(budget) + 1, type_=jobs.c.budget.type)
+    return (jobs.c.budget == budget) | (below == f"{budget}/")
+
+
 class History:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -26,9 +32,8 @@ class History:
         conditions: list[ColumnElement[bool]] = [jobs.c.id >= ids.start, jobs.c.id < ids.stop]
         if user is not None:
             conditions.append(jobs.c.user == user)
-        if budget != ROOT:  # LIKE would ignore case on SQLite.
-            below = func.substr(jobs.c.budget, 1, len(budget) + 1, type_=jobs.c.budget.type)
-            conditions.append((jobs.c.budget == budget) | (below == f"{budget}/"))
+        if budget != ROOT:
+            conditions.append(in_subtree(budget))
         return await self._ended(*conditions, limit=limit)
 
     async def ended_jobs_with_keys(self, user: str, keys: Collection[str]) -> list[Job]:

@@ -139,4 +139,39 @@ output = Table(
     Index("output_by_host", "job", "run", "host", "end"),
 )
 
-STORE = (tokens, environments, output)
+
+def _totals() -> list[Column[Any]]:
+    return [
+        *_required(BigInteger, "held", "measured", "idle", "load", "cpu_time"),
+        *_optional(BigInteger, "peak_gpu_memory", "peak_ram"),
+    ]
+
+
+# The roll-ups of usage are in the store, since samples are not in the journal.
+job_usage = Table("job_usage", metadata, _key("job"), *_required(BigInteger, "seen"), *_totals())
+
+# `scope` is user or budget. `day` counts days of UTC from 1970.
+daily_usage = Table(
+    "daily_usage", metadata, _key("scope", AnyText), _key("name", AnyText), _key("day"), *_totals()
+)
+
+# What `daily_usage` lacks, because `jobs` does not yet say whose the job is.
+unowned_usage = Table(
+    "unowned_usage", metadata, _key("job"), *_required(BigInteger, "seen"), *_totals()
+)
+
+# The last sample that was counted of each agent's series.
+usage_series = Table(
+    "usage_series",
+    metadata,
+    _key("series", AnyText),
+    _key("host", AnyText),
+    *_required(BigInteger, "number", "seen"),
+)
+
+usage_position = Table(
+    "usage_position", metadata, _key("log", AnyText), *_required(BigInteger, "offset")
+)
+
+USAGE = (job_usage, daily_usage, unowned_usage, usage_series, usage_position)
+STORE = (tokens, environments, output, *USAGE)

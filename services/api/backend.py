@@ -18,6 +18,7 @@ from tenure.services.api.views import Views, run_views
 class Backend:
     def __init__(self, follower: Follower, database: Database) -> None:
         self.follower = follower
+        self.database = database
         self.cluster = follower.cluster
         self.bell: Bell = follower.bell
         self.asker = Asker(follower)

@@ -10,13 +10,13 @@ from tenure.schemas.events import Heartbeat, HostSilent
 from tenure.schemas.units import MINUTE, SECOND, Millis, seconds
 from tenure.services.decision.clocks import steady_clock
 from tenure.services.decision.silence import Silence
-from tenure.streams.events import decode_bounded, send
+from tenure.streams.events import decode_usage, send
 from tenure.streams.log import Log, LogUnavailable, Record
 from tenure.streams.topics import Topic
 
 CHECKS_PER_LIMIT = 10
 LONGEST_CHECK_GAP = SECOND
-COMPLAINT_GAP = MINUTE  # between two words in the log about records that are no heartbeats
+COMPLAINT_GAP = MINUTE  # between two words in the log about records that cannot be read
 PROBE = Heartbeat("")  # of no host: it only shows that heartbeats can be written and read
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,9 @@ class Liveness:
 
     def _hear(self, record: Record) -> None:
         try:
-            self._silence.hear(decode_bounded(USAGE_EVENTS, record.value).host, _now())
+            # A sample is no sign of life: it may have waited long to be sent.
+            if isinstance(event := decode_usage(record), Heartbeat):
+                self._silence.hear(event.host, _now())
         except Undecodable as fault:
             if _now() >= self._quiet_until:
                 logger.warning("%s offset %d is dropped: %s", record.topic, record.offset, fault)

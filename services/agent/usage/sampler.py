@@ -1,22 +1,153 @@
-"""Samples a host's runs, and notices those that are idle."""
+"""Samples a host's runs, and notices those that are idle and GPUs that are busy without one."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+from collections.abc import Callable, Iterator, Mapping
 
-from tenure.schemas.events import AgentReport
-from tenure.schemas.hosts import Assignment
+from tenure.schemas.events import AgentReport, GpusBusy, RunIdle
+from tenure.schemas.hosts import Assignment, Order
+from tenure.schemas.units import SECOND, Millis, seconds
+from tenure.schemas.usage import RunUsage
+from tenure.services.agent.census import Footprint
+from tenure.services.agent.link import wait_for
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.run import Means, Run
+from tenure.services.agent.usage.meter import Meter
+from tenure.services.agent.usage.outsiders import Outsiders
+from tenure.services.agent.usage.probe import Gauge, NvmlProbe, Probe, Reading
+from tenure.services.agent.usage.sender import Sender
+
+
+def probe_for(means: Means) -> Probe | None:
+    return NvmlProbe() if means.is_real else None
 
 
 class Sampler:
+    _assignment: Assignment
+    """There once `_cluster` is."""
+
     def __init__(
         self, host: str, runs: Mapping[RunId, Run], means: Means, changed: Callable[[], None]
     ) -> None:
-        pass
+        self._host = host
+        self._runs = runs
+        self._means = means
+        self._changed = changed
+        self._gauge = Gauge(probe) if (probe := probe_for(means)) else None
+        self._sender = Sender(host, means.link)
+        self._cluster: str | None = None
+        self._meters: dict[RunId, Meter] = {}
+        self._ended: list[RunUsage] = []  # the time that runs held after their last sample
+        self._held: set[int] = set()  # by any run since the last sample
+        self._outsiders = Outsiders()
+        self._news = asyncio.Event()
 
     def reports(self, assignment: Assignment) -> list[AgentReport]:
         """Take in an assignment, and give what it does not reflect yet."""
-        return []
+        is_first = assignment.cluster != self._cluster
+        if is_first:
+            self._enter(assignment)
+        self._assignment = assignment
+        self._track(adopting=is_first)
+        self._news.set()
+        return list(self._unreflected())
 
     async def run(self) -> None:
-        pass
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._sender.run())
+            while True:
+                await self._wait_for_work()
+                await self._wait_for_turn()
+                await self._sample()
+
+    def _enter(self, assignment: Assignment) -> None:
+        """Another cluster's job ids mean something else."""
+        self._cluster, self._meters, self._ended = assignment.cluster, {}, []
+        self._outsiders = Outsiders(assignment.care.avoided if self._gauge else ())
+        self._sender.clear()
+
+    def _track(self, adopting: bool = False) -> None:
+        """Keep a meter for each run, from its assignment until nothing of it is left."""
+        assigned = {RunId(run.job, run.run): run for run in self._assignment.runs}
+        over = {id for id, run in self._runs.items() if not run.local.alive}
+        for id in [id for id in self._meters if id in over or id not in assigned]:
+            self._ended.append(
+                self._meters.pop(id).sample(_now(), (), None, self._assignment.usage)
+            )
+        for id in assigned.keys() - over - self._meters.keys():
+            self._meters[id] = Meter(assigned[id], _now(), adopting and id in self._runs)
+        self._note_held()
+
+    def _note_held(self) -> None:
+        self._held.update(gpu for meter in self._meters.values() for gpu in meter.run.gpus)
+        self._held.update(gpu for run in self._runs.values() if run.local.alive for gpu in run.gpus)
+
+    def _unreflected(self) -> Iterator[AgentReport]:
+        for run in self._assignment.runs:
+            meter = self._meters.get(RunId(run.job, run.run))
+            # The scheduler takes no word of a run that it has told to leave.
+            if meter and run.order is Order.RUN and meter.idleness.idle != run.idle:
+                yield RunIdle(run.job, run.run, self._host, meter.idleness.idle)
+        if self._outsiders.gpus != self._assignment.care.avoided:
+            yield GpusBusy(self._host, self._outsiders.gpus, self._outsiders.detail)
+
+    def _gpus_to_read(self) -> int:
+        """None during a repair, which may have to reset them."""
+        joined, care = self._assignment.joined, self._assignment.care
+        return joined.gpus if self._gauge and joined and care.repairing is None else 0
+
+    async def _wait_for_work(self) -> None:
+        while self._cluster is None or not (self._meters or self._ended or self._gpus_to_read()):
+            self._news.clear()
+            await self._news.wait()
+
+    async def _wait_for_turn(self) -> None:
+        """All hosts of a process sample at the same moments, and so share one census."""
+        began = _now()
+        while True:
+            interval = self._assignment.usage.interval  # It may change meanwhile.
+            if (left := (began // interval + 1) * interval - _now()) <= 0:
+                return
+            self._news.clear()
+            await wait_for(self._news, seconds(left))
+
+    async def _sample(self) -> None:
+        footprints = await self._footprints()
+        gpus = await self._read_gpus()
+        before, now, settings = list(self._unreflected()), _now(), self._assignment.usage
+        samples = {
+            id: meter.sample(now, gpus, footprints.get(id), settings)
+            for id, meter in self._meters.items()
+        }
+        # While a host is lost its runs are killed, and `reports` is not called to say so.
+        self._sender.add([*self._ended, *(samples[id] for id in samples if id in self._runs)])
+        if gpus:
+            self._outsiders.observe(gpus, self._held)
+        self._ended, self._held = [], set()
+        self._note_held()
+        if list(self._unreflected()) != before:
+            self._changed()
+
+    async def _read_gpus(self) -> list[Reading]:
+        gpus = self._gpus_to_read()
+        return await self._gauge.read(gpus) if self._gauge and gpus else []
+
+    async def _footprints(self) -> dict[RunId, Footprint | None]:
+        supervised = [
+            (id, meter, run.process.folder)
+            for id, meter in self._meters.items()
+            if (run := self._runs.get(id)) and run.process.is_supervised
+        ]
+        if not supervised:
+            return {}
+        disk = self._means.disk
+        try:
+            processes = await self._means.census.take(disk)
+            for _, meter, folder in supervised:
+                meter.supervisor = meter.supervisor or (await disk.do(folder.read)).supervisor
+        except OSError:  # The agent may be out of open files.
+            return {}
+        return {id: processes.below(meter.supervisor) for id, meter, _ in supervised}
+
+
+def _now() -> Millis:
+    return int(asyncio.get_running_loop().time() * SECOND)

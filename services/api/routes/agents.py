@@ -10,6 +10,8 @@ from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
 from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GPUS_PER_HOST
+from tenure.schemas.units import plural
+from tenure.schemas.usage import UsageSampled, find_sample_fault
 from tenure.services.api import checks
 from tenure.services.api.backend import Backend
 from tenure.services.api.call import Call
@@ -89,11 +91,7 @@ async def add_output(
     checks.check_range("offset", data.offset)
     if len(data.data) > MAX_CHUNK_BYTES:
         raise BadInput(f"`data` has {len(data.data):,} bytes. Send at most {MAX_CHUNK_BYTES:,}.")
-    job = await backend.lookup.job(id)
-    if data.run > job.runs:
-        await backend.follower.level()
-    stories = await backend.lookup.runs(id, range(data.run, min(data.run, job.runs) + 1))
-    if not any(member.host == host for story in stories for member in story.members):
+    if await _gpus_of_part(backend, id, data.run, host) is None:
         raise NotFound(f"job {id} had no run {data.run} on {host}. Drop its output.")
     await backend.output.add(id, data)
     backend.bell.ring(id)
@@ -117,6 +115,31 @@ async def add_reports(
     await request.backend.asker.tell(Topic.HOSTS, list(map(encode_event, data)))
 
 
+@post("/usage", action=Action.BE_AGENT, status_code=204)
+async def add_sample(request: Call, host: FromPath[str], data: JSONBody[UsageSampled]) -> None:
+    """What the host's runs use, with times in milliseconds. A repeated sample counts once."""
+    backend = request.backend
+    _check_host("host", data.host, host)
+    if fault := find_sample_fault(data):
+        raise BadInput(fault)
+    for each in data.runs:
+        gpus = await _gpus_of_part(backend, each.job, each.run, host)
+        if gpus is None:
+            raise NotFound(f"job {each.job} had no run {each.run} on {host}. Drop its sample.")
+        if len(each.loads) != len(gpus):
+            raise BadInput(f"job {each.job} has {plural(len(gpus), 'GPU')}. Give a load for each.")
+    await backend.asker.tell(Topic.USAGE, [USAGE_EVENTS.encode(data)])
+
+
+async def _gpus_of_part(backend: Backend, id: int, run: int, host: str) -> tuple[int, ...] | None:
+    """None if the job had no such run on that host."""
+    job = await backend.lookup.job(id)
+    if run > job.runs:
+        await backend.follower.level()
+    stories = await backend.lookup.runs(id, range(run, min(run, job.runs) + 1))
+    return next((m.gpus for story in stories for m in story.members if m.host == host), None)
+
+
 def _assignment(backend: Backend, host: str) -> Assignment:
     head = backend.follower.replica.head
     return assignment_of(backend.cluster, host, head.origin, head.step)
@@ -129,6 +152,14 @@ def _check_host(field: str, named: str, host: str) -> None:
 
 router = Router(
     "/agent/{host:str}",
-    route_handlers=[join, get_assignment, heartbeat, get_launch, add_output, add_reports],
+    route_handlers=[
+        join,
+        get_assignment,
+        heartbeat,
+        get_launch,
+        add_output,
+        add_reports,
+        add_sample,
+    ],
     tags=["agents"],
 )

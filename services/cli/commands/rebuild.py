@@ -16,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     steps = plural(asyncio.run(_rebuild(args, Home.find())), "step")
-    print(f"Rebuilt the tables from {steps}. Tokens, environments and output are as they were.")
+    print(f"Rebuilt the tables from {steps}. Tokens, environments, output and usage are kept.")
 
 
 async def _rebuild(args: Namespace, home: Home) -> int:

@@ -13,6 +13,7 @@ def upgrade() -> None:
     _create_job_tables()
     _create_cluster_tables()
     _create_store()
+    _create_usage_tables()
 
 
 def _create_job_tables() -> None:
@@ -91,6 +92,39 @@ def _create_store() -> None:
         *_columns(LargeBinary, "data", nullable=False),
     )
     op.create_index("output_by_host", "output", ["job", "run", "host", "end"])
+
+
+def _create_usage_tables() -> None:
+    for name in ("job_usage", "unowned_usage"):
+        op.create_table(
+            name,
+            *_columns(BigInteger, "job", primary_key=True),
+            *_columns(BigInteger, "seen", nullable=False),
+            *_totals(),
+        )
+    op.create_table(
+        "daily_usage",
+        *_columns(Text, "scope name", primary_key=True),
+        *_columns(BigInteger, "day", primary_key=True),
+        *_totals(),
+    )
+    op.create_table(
+        "usage_series",
+        *_columns(Text, "series host", primary_key=True),
+        *_columns(BigInteger, "number seen", nullable=False),
+    )
+    op.create_table(
+        "usage_position",
+        *_columns(Text, "log", primary_key=True),
+        *_columns(BigInteger, "offset", nullable=False),
+    )
+
+
+def _totals() -> list[Column[Any]]:
+    return [
+        *_columns(BigInteger, "held measured idle load cpu_time", nullable=False),
+        *_columns(BigInteger, "peak_gpu_memory peak_ram"),
+    ]
 
 
 def _columns(kind: Any, names: str, **options: Any) -> list[Column[Any]]:

@@ -1,0 +1,144 @@
+"""Adds samples to the roll-ups of jobs, users and budgets, each sample once.
+
+A series' last number is stored in the transaction that adds its samples. That alone decides what
+is new, so records may repeat, and several processors may count at once.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import asdict
+from sqlalchemy import Column, Row, Select, Table, delete, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tenure.projections.folds.utilization import Totals, totals_of
+from tenure.projections.sql.database import Database, upsert
+from tenure.projections.sql.tables import (
+    daily_usage,
+    job_usage,
+    jobs,
+    unowned_usage,
+    usage_position,
+    usage_series,
+)
+from tenure.schemas.units import DAY, Millis
+from tenure.schemas.usage import DAYS_KEPT, Scope, UsageSampled
+
+LOCK = "usage"
+JOBS_KEPT = 100_000
+SERIES_KEPT_FOR = 7 * DAY  # far longer than a sample is repeated
+UNOWNED_KEPT_FOR = DAY
+KEYS_PER_QUERY = 5000  # Both databases limit a statement's parameters.
+
+_NOW_OWNED = select(unowned_usage, jobs.c.user, jobs.c.budget).join(
+    jobs, jobs.c.id == unowned_usage.c.job
+)
+
+
+class RollUps:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def next_offset(self, log: str) -> int:
+        """Where to read on. It only saves time."""
+        query = select(usage_position.c.offset).where(usage_position.c.log == log)
+        return next((row.offset + 1 for row in await self._database.read(query)), 0)
+
+    async def add(
+        self, samples: Sequence[UsageSampled], log: str, offset: int, now: Millis
+    ) -> None:
+        async with self._database.write(LOCK) as transaction:
+            by_job: dict[int, Totals] = defaultdict(Totals)
+            for sample in await _take_new(transaction, samples, now):
+                for run in sample.runs:
+                    by_job[run.job] += totals_of(run)
+            await _add(transaction, job_usage.c.job, by_job, seen=now)
+            await _add(transaction, unowned_usage.c.job, by_job, seen=now)
+            await _pass_to_owners(transaction, now)
+            await upsert(transaction, usage_position, [{"log": log, "offset": offset}])
+
+    async def find_owners(self, now: Millis) -> bool:
+        """Pass on what came before SQL had its job. Gives whether any such is left."""
+        if await self._database.read(_NOW_OWNED.limit(1)):
+            async with self._database.write(LOCK) as transaction:
+                await _pass_to_owners(transaction, now)
+        return bool(await self._database.read(select(unowned_usage.c.job).limit(1)))
+
+    async def expire(self, now: Millis) -> None:
+        newest_first = select(job_usage.c.job).order_by(
+            job_usage.c.seen.desc(), job_usage.c.job.desc()
+        )
+        expired: Sequence[tuple[Table, Any]] = (
+            (job_usage, job_usage.c.seen < now - DAYS_KEPT * DAY),
+            (job_usage, job_usage.c.job.in_(newest_first.offset(JOBS_KEPT))),
+            (daily_usage, daily_usage.c.day <= now // DAY - DAYS_KEPT),
+            (unowned_usage, unowned_usage.c.seen < now - UNOWNED_KEPT_FOR),
+            (usage_series, usage_series.c.seen < now - SERIES_KEPT_FOR),
+        )
+        async with self._database.write(LOCK) as transaction:
+            for table, condition in expired:
+                await transaction.execute(delete(table).where(condition))
+
+
+def totals_in(row: Any) -> Totals:
+    return Totals(*(getattr(row, name) for name in Totals.__struct_fields__))
+
+
+async def _take_new(
+    transaction: AsyncConnection, samples: Sequence[UsageSampled], now: Millis
+) -> list[UsageSampled]:
+    names = {sample.series for sample in samples}
+    rows = await _among(transaction, select(usage_series), usage_series.c.series, names)
+    last = {(row.series, row.host): row.number for row in rows}
+    new = []
+    for sample in samples:
+        if sample.number > last.get((sample.series, sample.host), 0):
+            last[sample.series, sample.host] = sample.number
+            new.append(sample)
+    marks = [
+        {"series": series, "host": host, "number": last[series, host], "seen": now}
+        for series, host in {(sample.series, sample.host) for sample in new}
+    ]
+    await upsert(transaction, usage_series, marks)
+    return new
+
+
+async def _pass_to_owners(transaction: AsyncConnection, now: Millis) -> None:
+    """The table of jobs may trail the samples, or be empty for a rebuild. Nothing waits for it."""
+    rows = (await transaction.execute(_NOW_OWNED)).all()
+    for scope in (Scope.USER, Scope.BUDGET):
+        by_name: dict[str, Totals] = defaultdict(Totals)
+        for row in rows:
+            by_name[getattr(row, scope)] += totals_in(row)
+        await _add(transaction, daily_usage.c.name, by_name, scope=scope.value, day=now // DAY)
+    for some in _in_parts([row.job for row in rows]):
+        await transaction.execute(delete(unowned_usage).where(unowned_usage.c.job.in_(some)))
+
+
+async def _add(
+    transaction: AsyncConnection, key: Column[Any], more: Mapping[Any, Totals], **shared: Any
+) -> None:
+    """`shared` holds the rest of each row: the rest of its key too."""
+    table = key.table
+    rest_of_key = (each == shared[each.name] for each in table.primary_key if each is not key)
+    found = await _among(transaction, select(table).where(*rest_of_key), key, more)
+    before = {getattr(row, key.name): totals_in(row) for row in found}
+    rows = [
+        {key.name: name} | shared | asdict(before.get(name, Totals()) + totals)
+        for name, totals in more.items()
+    ]
+    await upsert(transaction, table, rows)
+
+
+async def _among(
+    transaction: AsyncConnection, query: Select[Any], key: Column[Any], wanted: Collection[Any]
+) -> list[Row[Any]]:
+    rows: list[Row[Any]] = []
+    for some in _in_parts(list(wanted)):
+        rows += await transaction.execute(query.where(key.in_(some)))
+    return rows
+
+
+def _in_parts(keys: list[Any]) -> list[list[Any]]:
+    return [keys[at : at + KEYS_PER_QUERY] for at in range(0, len(keys), KEYS_PER_QUERY)]

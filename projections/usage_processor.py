@@ -1,0 +1,68 @@
+"""Keeps the roll-ups level with `tenure.usage`. Whatever there is no sample is skipped."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing
+
+from tenure.projections.retrying import retrying
+from tenure.projections.sql.database import Database
+from tenure.projections.sql.store.roll_ups import RollUps
+from tenure.schemas.codec import Undecodable
+from tenure.schemas.units import HOUR, SECOND, Millis
+from tenure.schemas.usage import UsageSampled
+from tenure.streams.events import decode_usage
+from tenure.streams.log import Log, Record
+from tenure.streams.topics import Topic
+
+RECORDS_PER_TRANSACTION = 500
+LINGER_SECONDS = 0.5  # Samples gather, so that few transactions hold them all.
+EXPIRE_EVERY: Millis = HOUR
+
+
+class UsageProcessor:
+    def __init__(self, log: Log, database: Database) -> None:
+        self.next_offset = 0
+        self._log = log
+        self._roll_ups = RollUps(database)
+        self._has_unowned = True  # An earlier processor may have left some.
+        self._expired: Millis = 0
+
+    async def start(self) -> None:
+        self.next_offset = await self._roll_ups.next_offset(self._log.id)
+
+    async def run(self) -> None:
+        await retrying(self.start)
+        await retrying(self._follow)
+
+    async def handle(self, records: Sequence[Record]) -> None:
+        """Return once SQL holds these records' samples, however long it takes."""
+        samples, offset = list(_samples_in(records)), records[-1].offset
+        await retrying(lambda: self._count(samples, offset, int(time.time() * SECOND)))
+        self.next_offset = offset + 1
+
+    async def _follow(self) -> None:
+        async with aclosing(self._log.follow({Topic.USAGE: self.next_offset})) as batches:
+            async for records in batches:
+                await self.handle(records)
+                if len(records) < RECORDS_PER_TRANSACTION:
+                    await asyncio.sleep(LINGER_SECONDS)
+
+    async def _count(self, samples: Sequence[UsageSampled], offset: int, now: Millis) -> None:
+        if samples:
+            await self._roll_ups.add(samples, self._log.id, offset, now)
+        if samples or self._has_unowned:
+            self._has_unowned = await self._roll_ups.find_owners(now)
+        if abs(now - self._expired) >= EXPIRE_EVERY:
+            await self._roll_ups.expire(now)
+            self._expired = now
+
+
+def _samples_in(records: Sequence[Record]) -> Iterator[UsageSampled]:
+    for record in records:
+        try:
+            event = decode_usage(record)
+        except Undecodable:  # The leader reads this topic too, and logs the reason.
+            continue
+        if isinstance(event, UsageSampled):
+            yield event

@@ -1,0 +1,92 @@
+"""What runs really use: as an agent samples it, and as the API sums it up."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+
+from tenure.schemas.frozen import Frozen, Tagged
+from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_GPUS_PER_HOST, MAX_TEXT_LENGTH
+from tenure.schemas.units import DAY, Millis
+
+MAX_RUNS_PER_SAMPLE = 500
+LONGEST_SPAN: Millis = 7 * DAY
+DEFAULT_DAYS = 7
+DAYS_KEPT = 90
+
+_LARGEST = 2**53  # Any reader of JSON can hold it.
+
+
+class RunUsage(Frozen, frozen=True):
+    """One host's part of a run, over the `span` since its last sample. Null is unknown.
+
+    `loads` is in percent, for each GPU that it holds. `gpu_memory_bytes` is of the fullest.
+    """
+
+    job: int
+    run: int
+    span: Millis
+    loads: tuple[int | None, ...] = ()
+    idle_gpus: int = 0
+    gpu_memory_bytes: int | None = None
+    cpu_time: Millis | None = None
+    ram_bytes: int | None = None
+
+
+class UsageSampled(Tagged, frozen=True):
+    """What a host's runs use. This is not history, and never enters the journal.
+
+    An agent starts a new `series` each time it starts. Within one, `number` rises from 1.
+    """
+
+    host: str
+    series: str
+    number: int
+    runs: tuple[RunUsage, ...]
+
+
+class Scope(StrEnum):
+    JOB = "job"
+    USER = "user"
+    BUDGET = "budget"
+
+
+class UsageView(Frozen, frozen=True):
+    """What a job, a user or a budget used. Null is unknown.
+
+    `mean_load` and `idle_part` are from 0 to 1, over the `measured_gpu_seconds` whose load is
+    known. The peaks are of one GPU, and of one run on one host.
+    """
+
+    scope: Scope
+    name: str
+    gpu_seconds: float
+    measured_gpu_seconds: float
+    mean_load: float | None
+    idle_part: float | None
+    peak_gpu_memory_bytes: int | None
+    cpu_seconds: float
+    peak_ram_bytes: int | None
+
+
+def find_sample_fault(sample: UsageSampled) -> str | None:
+    for field, value, least, most in _ranges(sample):
+        if value is not None and not least <= value <= most:
+            return f"{field} is out of range. Use {least:,} to {most:,}."
+    if not sample.series.isprintable():
+        return "`series` holds a control character. Remove it."
+    return None
+
+
+def _ranges(sample: UsageSampled) -> Iterator[tuple[str, int | None, int, int]]:
+    yield "the length of `series`", len(sample.series), 1, MAX_TEXT_LENGTH
+    yield "`number`", sample.number, 1, _LARGEST
+    yield "the length of `runs`", len(sample.runs), 0, MAX_RUNS_PER_SAMPLE
+    for run in sample.runs:
+        yield "`job`", run.job, 1, _LARGEST
+        yield "`run`", run.run, 1, _LARGEST
+        yield "`span`", run.span, 0, LONGEST_SPAN
+        yield "the length of `loads`", len(run.loads), 0, MAX_GPUS_PER_HOST
+        yield from (("a load", load, 0, 100) for load in run.loads)
+        yield "`idle_gpus`", run.idle_gpus, 0, sum(load is not None for load in run.loads)
+        yield "`gpu_memory_bytes`", run.gpu_memory_bytes, 0, _LARGEST
+        yield "`cpu_time`", run.cpu_time, 0, LONGEST_SPAN * MAX_CPUS_PER_HOST
+        yield "`ram_bytes`", run.ram_bytes, 0, _LARGEST

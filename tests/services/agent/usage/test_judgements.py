@@ -1,0 +1,84 @@
+"""The pure parts: who is idle, which GPU is busy outside a run, and what a sample says."""
+
+import pytest
+
+from tenure.schemas.health import Usage
+from tenure.schemas.hosts import AssignedRun
+from tenure.schemas.usage import RunUsage
+from tenure.services.agent.census import Footprint
+from tenure.services.agent.usage.idleness import Idleness
+from tenure.services.agent.usage.meter import Meter
+from tenure.services.agent.usage.outsiders import Outsiders
+from tenure.services.agent.usage.probe import Reading
+from tests.support.gpus import GIB, TRAINING, UNUSED
+
+SETTINGS = Usage(idle_after=20, idle_percent=2)
+RUN = AssignedRun(7, 1, (1, 2), ("h-1",), 0, 0)
+LOADS = {"_": (0, 2), "W": (0, 3), "?": (0, None), " ": ()}
+READINGS = {
+    "_": UNUSED,
+    "d": Reading(12, GIB),  # a display server
+    "L": Reading(60, 0),
+    "M": Reading(None, 5 * GIB),
+    "?": Reading(),
+    "h": TRAINING,  # held by a run
+}
+
+
+@pytest.mark.parametrize(
+    ("believed", "samples", "verdicts"),
+    [
+        (False, "____W___", "..II...I"),
+        (False, "__W__W__", "........"),
+        (False, "__?___??", ".....I.."),
+        (False, "    ", "...."),
+        (True, "_W_", "I.."),
+    ],
+    ids=["idle and back", "works at times", "unknown", "no GPUs", "restarted"],
+)
+def test_idleness(believed, samples, verdicts):
+    idleness, found = Idleness(believed), ""
+    for number, sample in enumerate(samples):
+        idleness.observe(10 * number, LOADS[sample], SETTINGS)
+        found += "I" if idleness.idle else "."
+    assert found == verdicts
+
+
+@pytest.mark.parametrize(
+    ("believed", "samples", "verdicts"),
+    [
+        ((), "LL_L__", ".BBBB."),
+        ((), "MM??dd", ".BBBB."),
+        ((), "ddddL_L", "......."),
+        ((), "hhLhLLh", ".....B."),
+        ((0,), "?L__", "BBB."),
+    ],
+    ids=["load", "memory", "small or brief", "held", "restarted"],
+)
+def test_outsiders(believed, samples, verdicts):
+    outsiders, found = Outsiders(believed), ""
+    for sample in samples:
+        outsiders.observe([READINGS[sample], UNUSED], held={0} if sample == "h" else set())
+        found += {(0,): "B", (): "."}[outsiders.gpus]
+    assert found == verdicts
+
+
+def test_a_report_of_busy_gpus_stays_the_same_while_their_load_moves():
+    outsiders = Outsiders()
+    for load in (50, 60, 70):
+        outsiders.observe([Reading(load, 0), Reading(0, 3 * GIB)], held=())
+    assert (outsiders.gpus, outsiders.detail) == ((0, 1), "up to 60% load and 3,072 MiB")
+
+
+def test_a_sample_is_of_the_runs_own_gpus_since_the_last():
+    meter, gpus = Meter(RUN, 100, is_adopted=False), [TRAINING, Reading(50, 9), Reading(1, 7)]
+    sample = meter.sample(130, gpus, Footprint(20, 5), SETTINGS)
+    assert sample == RunUsage(7, 1, 30, (50, 1), 1, 9, 20, 5)
+    assert meter.sample(140, [], None, SETTINGS) == RunUsage(7, 1, 10, (None, None))
+
+
+@pytest.mark.parametrize(("is_adopted", "first"), [(False, 900), (True, 0)])
+def test_cpu_time_counts_once_through_a_restart_and_a_missed_child(is_adopted, first):
+    meter = Meter(RUN, 0, is_adopted)
+    samples = [meter.sample(0, [], Footprint(t, 0), SETTINGS) for t in (900, 950, 100, 990)]
+    assert [sample.cpu_time for sample in samples] == [first, 50, 0, 40]

@@ -1,0 +1,76 @@
+"""The installed pynvml over a fake of NVIDIA's C library, and a driver that hangs."""
+
+import pynvml
+import pytest
+
+from tenure.services.agent.usage import probe
+from tenure.services.agent.usage.probe import Gauge, NvmlProbe, Reading
+from tests.support.gpus import UNUSED, FakeProbe
+from tests.support.waiting import until
+
+
+class Library:
+    """GPU 0 is plain, 1 may not be opened, 2 is under MIG, and 3 has only the old memory call."""
+
+    opened = 0
+    init_result = pynvml.NVML_SUCCESS
+
+    def nvmlInitWithFlags(self, flags):
+        self.opened += self.init_result == pynvml.NVML_SUCCESS
+        return self.init_result
+
+    def nvmlShutdown(self):
+        self.opened -= 1
+
+    def nvmlDeviceGetCount_v2(self, count):
+        count._obj.value = 4
+
+    def nvmlDeviceGetHandleByIndex_v2(self, index, handle):
+        self.gpu = index.value
+        return self.gpu == 1 and pynvml.NVML_ERROR_NO_PERMISSION
+
+    def nvmlDeviceGetUtilizationRates(self, handle, rates):
+        rates._obj.gpu, rates._obj.memory = 70 + self.gpu, 5
+        return self.gpu == 2 and pynvml.NVML_ERROR_NOT_SUPPORTED
+
+    def nvmlDeviceGetMemoryInfo_v2(self, handle, memory):
+        memory._obj.used = 1000
+        return self.gpu == 3 and pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
+
+    def nvmlDeviceGetMemoryInfo(self, handle, memory):
+        memory._obj.used = 1600
+
+
+@pytest.fixture
+def library(monkeypatch):
+    library = Library()
+
+    def function(name):
+        return lambda *arguments: getattr(library, name)(*arguments) or pynvml.NVML_SUCCESS
+
+    monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", lambda: None)
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", function)
+    return library
+
+
+def test_what_a_gpu_cannot_say_is_unknown_and_nvml_is_left_closed(library):
+    assert NvmlProbe().read() == [Reading(70, 1000), Reading(None, 1000), Reading(73, 1600)]
+    assert library.opened == 0
+
+
+async def test_with_a_gpu_or_the_driver_missing_all_is_unknown(library):
+    assert await Gauge(NvmlProbe()).read(4) == [Reading()] * 4
+    library.init_result = pynvml.NVML_ERROR_DRIVER_NOT_LOADED
+    assert await Gauge(NvmlProbe()).read(3) == [Reading()] * 3
+    assert library.opened == 0
+
+
+async def test_a_hung_driver_takes_one_thread_and_one_warning(monkeypatch, caplog):
+    gauge = Gauge(gpus := FakeProbe(1))
+    gpus.answers.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(probe, "READ_SECONDS", 0.01)
+        assert [await gauge.read(1) for _ in range(3)] == [[Reading()]] * 3
+    assert (await until(lambda: gpus.reads), len(caplog.messages)) == (1, 1)
+    gpus.answers.set()
+    assert await gauge.read(1) == [UNUSED]
