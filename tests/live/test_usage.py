@@ -60,7 +60,8 @@ async def said_by(shell, *arguments):
 async def start(lab, budget="vision", min_runtime=0):
     """The job, and the GPU that it is given."""
     terms = {"folder": lab.work, "environment": {"PATH": os.environ["PATH"]}, "budget": budget}
-    job = await lab.client.submit(["sleep", "1000"], gpus=1, min_runtime=min_runtime, **terms)
+    terms |= {"gpus": 1, "min_runtime": min_runtime, "requeue": False}
+    job = await lab.client.submit(["sleep", "1000"], **terms)
 
     async def placed():
         return (await job.status()).runs
@@ -104,4 +105,5 @@ async def test_a_busy_gpu_is_avoided_and_an_idle_run_is_flagged_and_goes_first(l
     assert ["budget", "vision", "<0.01", "0%", "100%"] in [r.split()[:5] for r in table.split("\n")]
 
     lab.gpus[0] = UNUSED
-    await until_said(partial(lab.client.job, idle), "{'h-1': (0,)}")
+    await until_said(lab.client.hosts, "free_gpus=1")
+    assert (await start(lab))[1] == 0

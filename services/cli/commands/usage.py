@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from tenure.schemas.units import HOUR, SECOND
+from tenure.schemas.units import HOUR, SECOND, plural
 from tenure.schemas.usage import DAYS_KEPT, DEFAULT_DAYS, UsageView
 from tenure.services.cli.flags import add_json, connect, identifier
 from tenure.services.cli.tables import print_json, print_table
@@ -33,7 +33,9 @@ def run(args: Namespace) -> None:
     if args.json:
         print_json(views)
     elif not any(view.gpu_seconds or view.peak_ram_bytes for view in views):
-        note("there are no samples to show. Running jobs are sampled every [usage] interval.")
+        of = f" of {views[0].scope} {views[0].name}" if views else ""
+        within = "" if args.job else f" in the last {plural(args.days, 'day')}"
+        note(f"there is no sample{of}{within}. Running jobs are sampled every [usage] interval.")
     else:
         print_table(HEADINGS, map(_row, views))
         if any(view.gpu_seconds and view.mean_load is None for view in views):

@@ -11,7 +11,7 @@ from tenure.schemas.hosts import Care
 from tenure.services.agent import census
 from tenure.services.agent.disk import Disk
 from tenure.services.agent.usage import probe, sampler
-from tests.support.agent_rig import HOUR, python
+from tests.support.agent_rig import HOUR, Rig, python
 from tests.support.gpus import GIB, TRAINING, FakeProbe
 from tests.support.waiting import until
 
@@ -39,6 +39,14 @@ def gpus(monkeypatch):
     monkeypatch.setattr(sampler, "probe_for", lambda means: gpus)
     yield gpus
     gpus.answers.set()
+
+
+@pytest.fixture(autouse=True)
+def any_report(monkeypatch):
+    async def report(rig, report):
+        rig.exits.append(report)
+
+    monkeypatch.setattr(Rig, "report", report)
 
 
 def parts(rig):
