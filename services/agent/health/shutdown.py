@@ -11,7 +11,8 @@ from tenure.services.agent.health.site_check import SiteCheck
 
 PAUSE_SECONDS = 2.0
 
-# In turn: `shutdown -r +1`, a shutdown that has begun, and one that an inhibitor delays.
+# Run as a check, whose "dead" is yes. In turn: a shutdown that is scheduled, has begun, or is
+# delayed by an inhibitor.
 IS_GOING_DOWN = """
 [ -e /run/systemd/shutdown/scheduled ] ||
 [ "$(systemctl is-system-running)" = stopping ] ||

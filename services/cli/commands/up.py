@@ -24,7 +24,7 @@ def configure(parser: ArgumentParser) -> None:
         "--config",
         type=Path,
         metavar="FILE",
-        help="a cluster.toml with budgets and policy (default: the cluster keeps what it has)",
+        help="a cluster.toml with budgets, policy and checks (default: the cluster keeps its own)",
     )
     hosts = parser.add_mutually_exclusive_group()
     hosts.add_argument(

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from tenure.schemas.health import Condition, Health
@@ -36,10 +38,14 @@ async def test_what_a_check_leaves_behind_is_killed_and_not_waited_for():
 async def test_a_check_that_cannot_be_killed_is_not_started_again(clinic, monkeypatch):
     monkeypatch.setattr(shell, "kill", lambda leader: None)
     command = "echo $$ >> pids; exec sleep 1000"
-    check, health = SiteCheck("h-1", command), Health(checks=(command,), check_timeout=200)
-    for _ in range(3):
-        assert await check.look(health) == ("degraded", "check 1 did not end in 0.2s")
-    assert len(await clinic.has_lines("pids")) == 1
+    check = SiteCheck("h-1", command)
+    first = asyncio.create_task(check.look(Health(checks=(command,))))
+    await clinic.has_lines("pids")
+    first.cancel()
+    for _ in range(2):
+        finding = await check.look(Health(checks=(command,), check_timeout=100))
+        assert finding == ("degraded", "check 1 did not end in 0.1s")
+    assert len(clinic.lines("pids")) == 1
 
 
 async def test_a_hung_check_is_killed_with_all_that_it_started(clinic):
