@@ -39,15 +39,16 @@ async def verify(chain: Chain, kept_head: str | None = None, *, chain_only: bool
     """Raises for the first step at fault, or if no step has the hash `kept_head`."""
     invariants, cluster, head = Invariants(), Cluster(), Head()
     versions: Counter[int] = Counter()
-    kept_head_step = None
+    kept_head_step = before = None
     async with aclosing(chain):
         async for step, _, head in chain:
             if head.hash == kept_head:
                 kept_head_step = head.step
             if not chain_only:
                 invariants.check(step)
-                replay(cluster, step)
+                replay(cluster, step, before)
                 versions[step.policy_version] += 1
+            before = step
     if kept_head is not None and kept_head_step is None:
         raise HeadNotFound(
             f"none of the journal's steps, 1 to {head.step}, has the hash {kept_head}. "
@@ -57,12 +58,13 @@ async def verify(chain: Chain, kept_head: str | None = None, *, chain_only: bool
     return Report(head.step, decided_again, dict(versions), head.hash, kept_head_step)
 
 
-def replay(cluster: Cluster, step: Step) -> None:
+def replay(cluster: Cluster, step: Step, before: Step | None) -> None:
+    new_leader = before is None or (before.log, before.epoch) != (step.log, step.epoch)
     try:
         if step.policy_version != POLICY_VERSION:
             apply_step(cluster, step)
             return
-        verdict = decide(cluster, step.time, [intake.event for intake in step.intakes])
+        verdict = decide(cluster, step.time, [intake.event for intake in step.intakes], new_leader)
     except Exception as error:  # A forged step can lead the folds anywhere.
         raise BrokenJournal(step.number, f"does not fit the steps before it: {error!r}") from error
     answers = iter(verdict.answers)

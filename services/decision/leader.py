@@ -26,6 +26,7 @@ class Leader:
         self._replica = replica
         self._epoch = epoch
         self._inbox = Inbox()
+        self._is_new = True  # until its first step
         # The wall clock is read once, so that setting it moves no protection and no promise.
         self._clock_offset = max(wall, replica.cluster.time) - steady_clock()
 
@@ -50,7 +51,7 @@ class Leader:
     async def _step(self) -> Millis | None:
         now, records = self._now(), self._inbox.peek()
         events = [decode_event(record) for record in records]
-        verdict = decide(self._replica.cluster, now, events)
+        verdict = decide(self._replica.cluster, now, events, new_leader=self._is_new)
         self._inbox.drop(len(verdict.answers))
         if verdict.answers or verdict.cycle:
             intakes = tuple(
@@ -75,5 +76,6 @@ class Leader:
     async def _commit(self, step: Step) -> None:
         messages = messages_of(step)
         offsets = await self._writer.commit(messages)
+        self._is_new = False
         topic, value, key = messages[0]
         self._replica.pass_over(step, Record(topic, offsets[0], value, key))

@@ -24,7 +24,12 @@ from tenure.services.policy.starts import (
     start_debug_jobs,
     wake_for_review,
 )
-from tenure.services.policy.upkeep import sound_alarms, wake_for_alarms
+from tenure.services.policy.upkeep import (
+    keep_lease_waits,
+    lease_waits,
+    sound_alarms,
+    wake_for_alarms,
+)
 from tenure.services.policy.view import View
 
 POLICY_VERSION = 1  # Raise it with any change that can change a decision.
@@ -36,14 +41,18 @@ class Verdict(NamedTuple):
     wake_at: Millis | None
 
 
-def decide(cluster: Cluster, now: Millis, events: Sequence[Event]) -> Verdict:
+def decide(
+    cluster: Cluster, now: Millis, events: Sequence[Event], new_leader: bool = False
+) -> Verdict:
     """Answer the events, then run the cycle. Each decision is applied as it is made."""
     plan, answers = Plan(cluster, now), []
+    waits = lease_waits(cluster) if new_leader else {}
     for event in events:
         if plan.is_full():
             break
         answers.append(plan.make_all(answer(cluster, now, event)))
     plan.begin_cycle()
+    keep_lease_waits(plan, waits)
     cycle(plan)
     return Verdict(answers, tuple(plan.decisions), plan.wake_at)
 

@@ -62,7 +62,7 @@ class Stage:
             terms = dict(word.split("=") for word in words if "=" in word)
             events += getattr(self, name)(*(w for w in words if "=" not in w), **terms) or []
         if events or commands == "outage":
-            self._step(self.now, events)
+            self._step(self.now, events, new_leader=commands == "outage")
         return self.told if time else []
 
     def hosts(self, *groups):
@@ -180,7 +180,7 @@ class Stage:
         times = [time for time, *_ in self._departures()]
         return min([*times, float("inf") if self.wake_at is None else self.wake_at])
 
-    def _step(self, now, events):
+    def _step(self, now, events, new_leader=False):
         exits = [
             e.RunExited(job.id, job.runs, host, ending, 0)
             for time, job, ending in self._departures()
@@ -188,7 +188,7 @@ class Stage:
             if time <= now and host not in job.run.left
         ]
         self.now, events = now, exits + events
-        verdict = decide(self.cluster, now, events)
+        verdict = decide(self.cluster, now, events, new_leader)
         assert len(verdict.answers) == len(events), "too much for one step"
         self.wake_at = verdict.wake_at
         for decision in (*(each for answer in verdict.answers for each in answer), *verdict.cycle):
