@@ -40,6 +40,10 @@ def resume(cluster: Cluster, now: Millis, event: ResumeRequested) -> Iterator[d.
         yield d.Refuse(d.Refusal.UNKNOWN, f"there is no live job {event.job}")
     elif not job.held:
         yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} is not held", job.id)
+    elif job.request.lease:  # It was held at once, and its last run may still be alive.
+        term = cluster.config.policy.host_lost_after
+        wait = f"it waits {format_duration(term)} for its lease to end"
+        yield d.Defer(job.id, now + term, f"resumed by {event.by}; {wait}")
     else:
         yield d.Requeue(job.id, job.queued_since, f"resumed by {event.by}")
 
