@@ -1,6 +1,7 @@
 """Plays many seeds of the fault simulation: python -m tests.faults --seeds 10000"""
 
 import argparse
+import gc
 import hashlib
 import multiprocessing
 import sys
@@ -17,6 +18,7 @@ SEEDS_PER_BATCH = 10
 
 def main():
     options = _options()
+    gc.freeze()  # or each story's garbage is sought among all that was imported
     seeds = range(options.first, options.first + options.seeds)
     one, began = partial(_play, options.bug, options.trace), time.monotonic()
     if options.parallel == 1:

@@ -71,7 +71,7 @@ async def run_agent(machine, broker, api, through_the_log):
     agent.open()
 
     def deliver(assignment):
-        if world.chance(world.noise):
+        if not through_the_log and world.chance(3 * world.noise):  # The log keeps its order.
             world.note("assignment repeated late", machine.name)
             world.loop.call_later(world.span(0.5, LATEST_SECONDS), agent.assign, assignment)
         machine.assignment = assignment

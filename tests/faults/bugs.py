@@ -10,7 +10,7 @@ from tenure.projections.sql.changes import Changes
 from tenure.services.agent import reconciler
 from tenure.services.agent.host import HostAgent
 from tenure.services.decision.service import DecisionService
-from tenure.services.policy import endings
+from tenure.services.policy import core, endings
 from tests.faults.log import Broker
 
 
@@ -41,6 +41,10 @@ BUGS = {
     "lease-not-waited-out": _bug(
         "a leased job overlaps itself",
         (endings._member_gone, "now + run.lease_term", "now"),
+    ),
+    "wall-clock-trusted": _bug(
+        "a leased job overlaps itself",
+        (core.decide, "if new_leader", "if False"),
     ),
     "key-forgotten": _bug(
         "one submission became jobs",

@@ -25,7 +25,7 @@ class Lab:
         self.deciders = self._nodes("decision", 2, self._decide)
         self.processors = self._nodes("processor", world.dice.choice((1, 1, 1, 2)), self._process)
         self.machines = self.truth.machines
-        for number in range(world.dice.choice((2, 2, 3, 3, 4))):
+        for number in range(world.dice.choice((2, 2, 2, 3, 3, 4))):
             self.machines.append(self._machine(f"h{number + 1}"))
         agents = [machine.node for machine in self.machines]
         self.nodes = [*self.deciders, *self.processors, self.api.node, *agents]

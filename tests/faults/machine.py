@@ -69,7 +69,8 @@ class Process:
     def obey(self, order):
         if order is Control.KILL:
             self.machine.truth.killed(self)
-            self._after(self._world.span(0.01, 1), self.end, Ending.VANISHED)
+            # A process that is stuck in a driver takes its time to die.
+            self._after(self._world.span(0.2, 10), self.end, Ending.VANISHED)
         else:
             self._after(self.protection_left() if order is Control.PREEMPT else 0, self._signal)
 

@@ -1,25 +1,54 @@
 """The faults. Each story has its own mix of them, so that no kind always hides another."""
 
+from tenure.schemas import decisions as d
 from tenure.schemas.health import Condition
 from tenure.schemas.units import HOUR, SECOND
 from tests.faults.machine import GPUS
 
-LONGEST_SECONDS = 30.0  # three times the silence that loses a host
+LONGEST_SECONDS = 25.0  # well over the silence that loses a host
 
 
 class Nemesis:
-    def __init__(self, lab):
+    def __init__(self, lab, people):
         self._lab, self._world, self._dice = lab, lab.world, lab.world.dice
+        self._people = people
+        self._cursed_job = 1 if lab.world.chance(0.2) else None  # It ruins every host it gets.
         self._faults = [
             *(self.kill_leader, self.freeze_leader, self.cut_off_leader, self.elect_a_second),
             *(self.kill_agent, self.freeze_agent, self.cut_off_host, self.cut_off_all_hosts),
             *(self.deafen, self.reboot, self.reinstall, self.sicken, self.sicken, self.recover),
+            self.elect_one_that_lags,
             *(self.occupy_gpu, self.kill_api, self.kill_processor, self.step_clock),
         ]
         self._weights = [self._dice.choice((0.2, 1, 3)) for _ in self._faults]
 
     def strike(self):
         self._dice.choices(self._faults, self._weights)[0]()
+
+    def ambush(self, decision):
+        """Chance alone seldom strikes in the moment after a decision, when most is in doubt."""
+        world, dice = self._world, self._dice
+        match decision:
+            case d.Place(job, members=members) if job == self._cursed_job:
+                host, faults = dice.choice(members).host, (self.ruin,)
+            case d.Hold():
+                world.loop.after(0, self._people.resume)
+                return
+            case d.Place(members=members) if world.chance(0.1):
+                host, faults = dice.choice(members).host, (self.sicken, self.kill_agent)
+            case d.NoteHealth(host, Condition.DEAD) if world.chance(0.6):
+                faults = self.cut_off_host, self.freeze_agent, self.kill_agent, self.recover
+            case d.Repair(host) | d.Leave(host=host) if world.chance(0.1):
+                faults = self.cut_off_host, self.kill_agent, self.reboot
+            case d.Defer() if world.chance(0.5):
+                world.loop.after(0, self.step_clock)
+                return
+            case _:
+                return
+        world.note("ambush", f"{host}, after {type(decision).__name__}")
+        machine = next(machine for machine in self._lab.machines if machine.name == host)
+        delay = world.span(0.01, 2) if isinstance(decision, d.Place) else 0
+        world.loop.after(delay, dice.choice(faults), machine)
 
     def kill_leader(self):
         self._befall("decision service killed", self._leader(), "kill", 8)
@@ -35,14 +64,22 @@ class Nemesis:
             self._world.note("two leaders", writer.node.name)
             self._lab.broker.unseat(writer)
 
-    def kill_agent(self):
-        self._befall("agent killed", self._machine().node, "kill")
+    def elect_one_that_lags(self):
+        lag = self._world.span(2, 8)
+        for node in self._lab.deciders:
+            if node is not self._leader():
+                node.deaf_until = self._world.now + lag + 1
+                self._world.note("reader stalled", f"{node.name} until {node.deaf_until:.1f}")
+        self._world.loop.after(lag, self.elect_a_second)
 
-    def freeze_agent(self):
-        self._befall("agent frozen", self._machine().node, "freeze")
+    def kill_agent(self, machine=None):
+        self._befall("agent killed", (machine or self._machine()).node, "kill")
 
-    def cut_off_host(self):
-        self._cut("host cut off", self._machine().node)
+    def freeze_agent(self, machine=None):
+        self._befall("agent frozen", (machine or self._machine()).node, "freeze")
+
+    def cut_off_host(self, machine=None):
+        self._cut("host cut off", (machine or self._machine()).node)
 
     def cut_off_all_hosts(self):
         until = self._world.now + self._length()
@@ -55,20 +92,23 @@ class Nemesis:
         node.deaf_until = self._world.now + self._length()
         self._world.note("reader stalled", f"{node.name} until {node.deaf_until:.1f}")
 
-    def reboot(self):
-        self._befall("host rebooted", self._machine(), "reboot")
+    def reboot(self, machine=None):
+        self._befall("host rebooted", machine or self._machine(), "reboot")
 
     def reinstall(self):
         self._befall("host's disk wiped", self._machine(), "reinstall")
 
-    def sicken(self):
-        machine = self._machine()
-        machine.condition = self._dice.choice((Condition.DEGRADED, Condition.DEAD))
+    def ruin(self, machine):
+        self.sicken(machine, Condition.DEAD)
+
+    def sicken(self, machine=None, condition=None):
+        machine = machine or self._machine()
+        machine.condition = condition or self._dice.choice((Condition.DEGRADED, Condition.DEAD))
         self._world.note(f"host {machine.condition}", machine.name)
         machine.news.set()
 
-    def recover(self):
-        for machine in self._lab.machines:
+    def recover(self, only=None):
+        for machine in [only] if only else self._lab.machines:
             machine.condition, machine.busy_gpus = Condition.WELL, ()
             machine.news.set()
 
@@ -87,12 +127,11 @@ class Nemesis:
         self._befall("processor killed or frozen", node, how)
 
     def step_clock(self):
-        """A leader reads the wall clock only as it begins, so one often follows."""
+        """A leader reads the wall clock only as it begins, so a new one follows."""
         for node in self._lab.deciders:
-            node.wall_error = self._dice.choice((-HOUR, -20 * SECOND, 20 * SECOND, 2 * HOUR))
-            self._world.note("wall clock stepped", f"{node.name} to {node.wall_error:+} ms")
-        if self._world.chance(0.5):
-            self.kill_leader()
+            node.wall_error += self._dice.choice((-HOUR, 20 * SECOND, 20 * SECOND, 2 * HOUR))
+            self._world.note("wall clock stepped", f"{node.name} is off by {node.wall_error:+} ms")
+        self._dice.choice((self.kill_leader, self.elect_a_second))()
 
     def _befall(self, kind, victim, how, longest=LONGEST_SECONDS):
         length = self._length(longest)

@@ -21,12 +21,12 @@ BUDGETS = ("a", "b")
 def config_from(dice):
     return Config(
         tuple(Budget(name, dice.choice((1.0, 3.0))) for name in BUDGETS),
-        Policy(dice.choice((1, 4)) * HOUR, 20 * SECOND, 5 * SECOND, 2 * SECOND, LOST_AFTER),
+        Policy(HOUR, 20 * SECOND, 5 * SECOND, 2 * SECOND, LOST_AFTER),
         Health(
             check_timeout=SECOND,
             repairs=REPAIRS[: dice.randint(1, 2)],
             repair_timeout=5 * SECOND,
-            max_drains=dice.choice((1, None, None)),
+            max_drains=dice.choice((1, None, 4, 4)),
             max_relapses=dice.choice((0, 2, 2)),
             webhook="https://",  # no address: a stand-in takes the calls
         ),
@@ -56,14 +56,14 @@ class People:
         world, dice = self._world, self._dice
         request = JobRequest(
             user=dice.choice(("ann", "bob")),
-            command=Command(("work", f"{world.span(2, 40):.1f}", dice.choice("0001")), "/"),
+            command=Command(("work", f"{world.span(3, 30):.1f}", dice.choice("0001")), "/"),
             gpus=dice.choice((0, 1, 2, 2, GPUS, GPUS, 2 * GPUS)),
             budget=dice.choice(BUDGETS),
             min_runtime=dice.choice((0, 2, 5, 15)) * SECOND,
             time_limit=10 * SECOND if world.chance(0.1) else None,
             requeue=world.chance(0.9),
             key=f"key-{len(self._submissions)}",
-            lease=world.chance(0.4),
+            lease=world.chance(0.5),
         )
         self._submissions.append(event := e.JobSubmitted(request))
         self.ask(event)

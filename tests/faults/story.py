@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from tenure.projections.processor import Processor
 from tenure.schemas.events import ConfigChanged
+from tenure.streams.events import encode_event
+from tenure.streams.topics import Topic
 from tests.faults.lab import Lab
 from tests.faults.log import SimulatedLog
 from tests.faults.loop import Stuck
@@ -17,7 +19,7 @@ from tests.faults.stand_ins import stand_ins
 from tests.faults.storage import SimulatedDatabase, Tables
 from tests.faults.world import Node, World
 
-STORM_SECONDS = 45
+STORM_SECONDS = 30
 RECOVERY_SECONDS = 600
 LOOK_SECONDS = 3
 
@@ -56,7 +58,7 @@ class Story:
         try:
             self.lab = Lab(self._world)
             self._people = People(self._world, self.lab.api, self.lab.truth)
-            self._nemesis = Nemesis(self.lab)
+            self._nemesis = Nemesis(self.lab, self._people)
             await self._begin()
             await self._storm()
             await self._recover()
@@ -66,9 +68,11 @@ class Story:
         self._world.end()
 
     async def _begin(self):
-        for node in (*self.lab.nodes, self._people.node):
+        self._people.node.start()
+        for node in self.lab.nodes:
             node.start()
-        self._people.ask(ConfigChanged(config_from(self._world.dice), "olga"))
+        config = ConfigChanged(config_from(self._world.dice), "olga")
+        self.lab.broker.store(Topic.ADMIN, encode_event(config))
         await asyncio.sleep(1)
         for _ in self.lab.machines:
             self._people.submit()
@@ -76,10 +80,13 @@ class Story:
     async def _storm(self):
         world, dice = self._world, self._world.dice
         world.noise = dice.choice((0.01, 0.04, 0.1))
-        for act, most in ((self._people.act, 10), (self._nemesis.strike, 14)):
+        for act, most in ((self._people.act, 7), (self._nemesis.strike, 9)):
             for _ in range(dice.randint(most // 2, most)):
                 world.loop.after(dice.uniform(0, STORM_SECONDS), act)
+        self.lab.truth.on_decision.append(self._nemesis.ambush)
         await asyncio.sleep(STORM_SECONDS)
+        self.lab.truth.on_decision.clear()
+        await asyncio.sleep(LOOK_SECONDS)  # for the last ambush
 
     async def _recover(self):
         world = self._world

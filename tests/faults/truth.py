@@ -23,8 +23,10 @@ class Truth:
         self.machines = []
         self.agent_numbers = count(1)
         self.jobs_by_key = {}
+        self.on_decision = []
         self._world = world
         self._invariants = Invariants()
+        self._last_step = None
         self._placements = {}
         self._stopped = set()  # runs that may be signalled while protected
         self._launches = set()
@@ -44,12 +46,14 @@ class Truth:
             step = read_step(record, self.head)
             self._tell(step)
             self._invariants.check(step)
-            replay(self.cluster, step)
+            replay(self.cluster, step, self._last_step)
         except TenureError as fault:
             return self._world.demand(False, str(fault))
-        self.head = self.head.after(record)
+        self.head, self._last_step = self.head.after(record), step
         for decision in step.decisions():
             self._note(decision)
+            for listener in self.on_decision:
+                listener(decision)
         return self._check_changes(step)
 
     def launched(self, process):

@@ -31,6 +31,8 @@ class Watcher:
         if care.repairing is None:
             if machine.condition is not care.condition:
                 yield HostChecked(machine.name, machine.condition, care.repairs)
+        elif machine.processes:
+            return  # Runs that were given up for lost die first.
         elif folder.repair_begun < care.repairs:
             folder.repair_begun, self._repairing = care.repairs, True
             self._world.note("repair", f"{care.repairing} on {machine.name}")

@@ -6,8 +6,6 @@ from collections import Counter
 
 from tests.faults.loop import VirtualLoop
 
-EPOCH = 1_800_000_000_000
-
 
 class World:
     def __init__(self, seed, trace=None):
@@ -70,7 +68,7 @@ class Node:
         self._down_until = 0.0
 
     def wall(self):
-        return EPOCH + int(self.world.now * 1000) + self.wall_error
+        return int(self.world.now * 1000) + self.wall_error
 
     def start(self):
         if self.life is None and self.world.now >= self._down_until:
