@@ -22,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--store",
         action="store_true",
-        help="add tokens, environments and output, which makes it a backup; it then holds secrets",
+        help="add tokens, environments, output and usage: a backup, which holds secrets",
     )
     source.add_step(parser, "stop after this step; the journal may be broken beyond it")
     source.add_flags(parser)

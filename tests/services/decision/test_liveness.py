@@ -12,6 +12,7 @@ from tenure.schemas.decisions import AddHost, Configure
 from tenure.schemas.events import Heartbeat, HostSilent
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.limits import MAX_EVENT_BYTES
+from tenure.schemas.usage import UsageSampled
 from tenure.services.decision import liveness
 from tenure.services.decision.liveness import Liveness
 from tenure.streams.embedded import EmbeddedLog
@@ -114,6 +115,7 @@ async def test_on_kafka_each_bad_heartbeat_has_its_reason(kafka, stack, start, c
         b"garbage": "does not start with C3 01",
         good[:2] + bytes(8) + good[10:]: "that this version knows",
         USAGE_EVENTS.encode(Heartbeat("h" * MAX_EVENT_BYTES)): "over the limit",
+        USAGE_EVENTS.encode(UsageSampled("h-1", "a", 0, ())): "`number` is out of range",
     }
 
     async def listening():  # It hears only what comes after it has begun.
