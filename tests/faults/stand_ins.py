@@ -11,6 +11,7 @@ from unittest.mock import patch
 from tenure.projections import processor, replica
 from tenure.schemas.codec import CODECS, USAGE_EVENTS
 from tenure.services.agent import heartbeat, host, run
+from tenure.services.api import asking
 from tenure.services.decision import caller
 from tests.faults.loop import OrderedEvent
 from tests.faults.storage import MemorySnapshots
@@ -29,6 +30,7 @@ def _replacements(world):
     yield heartbeat, "boot_seconds", world.loop.time
     yield run, "boot_seconds", world.loop.time
     yield asyncio, "Event", OrderedEvent
+    yield asking._Inbox, "__hash__", lambda inbox: hash(inbox.news)  # It is kept in a set too.
     yield replica, "Snapshots", MemorySnapshots
     yield host, "HostFolder", lambda folder, name: folder
     yield host, "Doctor", Watcher
