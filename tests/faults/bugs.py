@@ -21,45 +21,54 @@ class Edit(NamedTuple):
 
 
 class Bug(NamedTuple):
+    seed: int  # one that showed it, to be tried first
     symptom: str  # a pattern of the failures that it may cause
     edits: tuple[Edit, ...]
 
 
-def _bug(symptom, *edits):
-    return Bug(symptom, tuple(Edit(*edit) for edit in edits))
+def _bug(seed, symptom, *edits):
+    return Bug(seed, symptom, tuple(Edit(*edit) for edit in edits))
 
 
 BUGS = {
     "no-barrier": _bug(
+        1,
         "of the journal (is missing|was altered)",
         (DecisionService._fold_to_barrier, "record.offset >= barrier", "True"),
     ),
     "stale-assignment": _bug(
+        0,
         "which it is meant to run|launched twice",
         (HostAgent.assign, "assignment.step < newest.step", "False"),
     ),
     "lease-not-waited-out": _bug(
+        7,
         "a leased job overlaps itself",
         (endings._member_gone, "now + run.lease_term", "now"),
     ),
     "wall-clock-trusted": _bug(
+        11,
         "a leased job overlaps itself",
         (core.decide, "if new_leader", "if False"),
     ),
     "key-forgotten": _bug(
+        5,
         "one submission became jobs",
         (transitions.index_job, "job.request.key is not None", "False"),
     ),
     "launch-before-kill-ends": _bug(
+        194,
         "holds both|overlaps itself",
         (reconciler._carry_out, "not _in_the_way(dying, run)", "True"),
     ),
     "rows-written-again": _bug(
+        4,
         "is written twice",
         (Changes.write, "step.number > old.step", "True"),
     ),
     # Fencing is the broker's work, so this one alone is planted in a simulated part.
     "no-fencing": _bug(
+        0,
         "of the journal (is missing|was altered)",
         (Broker.is_fenced, "epoch != self.epoch", "False"),
     ),
