@@ -25,6 +25,8 @@ class Clinic(Rig):
         joined = asyncio.Event()
         self.task = asyncio.create_task(serve([host], self, self.state, joined, False, is_real))
         await until(lambda: joined.is_set() or self.task.done(), "the host to join")
+        if self.task.done():
+            self.task.result()
 
     def configure(self, **settings):
         self.change(health=replace(self.assignment.health, **settings))

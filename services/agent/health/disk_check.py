@@ -26,9 +26,8 @@ class DiskCheck:
             return degraded(f"{disk} cannot be used: {error.strerror}")
         if free >= health.min_free_disk_mb:
             return WELL
-        return degraded(
-            f"{disk} has {free:,} MB free, and min_free_disk_mb is {health.min_free_disk_mb:,}"
-        )
+        # Not the amount: a host's reason repeats a finding whose words have changed.
+        return degraded(f"{disk} has under {health.min_free_disk_mb:,} MB free (min_free_disk_mb)")
 
     def _free_mb(self) -> int:
         return shutil.disk_usage(self._folder).free // MB

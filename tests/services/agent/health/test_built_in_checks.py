@@ -158,7 +158,7 @@ async def test_only_a_real_host_minds_its_disk_and_its_gpus(clinic, driver, is_r
     clinic.configure(min_free_disk_mb=10**9, checks=("echo >> looks",))
     await clinic.start(is_real=is_real)
     if is_real:
-        assert "MB free, and min_free_disk_mb is 1,000,000,000" in await clinic.finding()
+        assert "has under 1,000,000,000 MB free" in await clinic.finding()
     else:
         await clinic.has_lines("looks", 5)
         assert (clinic.told, driver.readings) == ([], 0)
