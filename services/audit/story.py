@@ -86,7 +86,7 @@ class _Teller:
         if isinstance(decision, d.Preempt) and decision.for_job == self._job:
             self._victims.add(decision.job)
         is_victim = decision.job in self._victims
-        if isinstance(decision, d.Requeue | d.Defer | d.Finish):
+        if isinstance(decision, d.Requeue | d.Defer | d.Hold | d.Finish):
             self._victims.discard(decision.job)
         return is_victim
 

@@ -2,9 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
+from tenure.schemas.api import JobView
 from tenure.services.cli.each import for_each
 from tenure.services.cli.flags import add_json, connect, identifier
 from tenure.services.cli.phrases import status_line
+from tenure.services.cli.terminal import note
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -13,4 +15,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    return for_each(args.jobs, connect().resume, status_line, args.json)
+    client = connect()
+
+    def resume(id: int) -> JobView:
+        if not client.job(id).held:
+            note(f"job {id} is not held, so nothing changes.")
+        return client.resume(id)
+
+    return for_each(args.jobs, resume, status_line, args.json)

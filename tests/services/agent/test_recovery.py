@@ -44,11 +44,11 @@ async def test_a_run_that_ends_while_the_agent_is_away_keeps_its_code_and_output
 
 
 @pytest.mark.parametrize("step", [-3600, 7200])
-async def test_torque_324_a_step_of_the_clock_costs_no_protection(rig, monkeypatch, step):
+async def test_torque_324_a_step_of_the_clock_costs_no_protection_or_lease(rig, monkeypatch, step):
     stepped = rig.work / "stepped"
     wall_clock = f"lambda real=time.time: real() + {step} * os.path.exists({str(stepped)!r})"
     await restart_with(rig, monkeypatch, f"import os, time; time.time = {wall_clock}")
-    job = rig.place(UNTIL_GO, min_runtime=HOUR)
+    job = rig.place(UNTIL_GO, min_runtime=HOUR, lease_term=HOUR // 2)
     (pid,) = await rig.pids(job)
     await rig.stop()
     stepped.touch()

@@ -220,3 +220,10 @@ async def test_an_agent_killed_at_any_stage_runs_the_job_exactly_once(lab, when,
         await until(lambda: not list(lab.state.glob("hosts/h-1/runs/*")), "its record to go")
     assert (view["exit_code"], view["run"]) == (5, 1)
     assert (lab.work / "ran").read_text() == await output(lab, job) == "once\n"
+
+
+@both_links
+async def test_a_leased_job_gets_its_lease_and_runs(lab, by_log):
+    async with agents(lab, by_log):
+        job = await ended(lab, await submit(lab, "true", lease=True))
+    assert (job["state"], job["lease"]) == ("succeeded", True)
