@@ -44,13 +44,18 @@ def _admit(cluster: Cluster, request: JobRequest) -> Admit:
 
 
 def _repeat(earlier: Job, request: JobRequest) -> Refuse:
-    if _essence(earlier.request) == _essence(request):
+    was, asked = _essence(earlier.request), _essence(request)
+    if was == asked:
         refusal, reason = Refusal.REPEATED, f"this is job {earlier.id} again"
     else:
         refusal = Refusal.CONFLICT
+        differing = (
+            name for name in was.__struct_fields__ if getattr(was, name) != getattr(asked, name)
+        )
+        what = ", ".join(differing).replace("command", "command or folder")
         reason = (
             f"the key {request.key!r} belongs to job {earlier.id}, which asked for something "
-            "else. Use another key."
+            f"else ({what}). Use another key."
         )
     return Refuse(refusal, reason, earlier.id, request.user, request.key)
 

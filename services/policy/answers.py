@@ -37,7 +37,7 @@ def _configure(cluster: Cluster, now: Millis, event: e.ConfigChanged) -> Iterato
     leaves = set(event.config.leaves())
     if fault := find_fault(event.config):
         yield d.Refuse(d.Refusal.INVALID, fault)
-    elif event.config == cluster.config:
+    elif event.config == cluster.config and cluster.burst:  # The first is always recorded.
         yield d.Refuse(d.Refusal.REPEATED, "this configuration is in force already")
     elif job := next((job for job in cluster.live.values() if job.budget not in leaves), None):
         yield d.Refuse(

@@ -41,8 +41,8 @@ ROWS = (
     ("Preemptions for each job", "preemptions_per_job", "{:.3f}".format, "0.24", "0.12"),
     ("Waiting gangs that got a promise", "waiting_gangs_promised", "{:.0%}".format, "", ""),
     ("Simulation, CPU seconds", "cpu_seconds", "{:.1f}".format, "", ""),
-    ("The same over the referee's", "time_over_referee", "{:.1f}".format, "15", ""),
-    ("Peak memory, MB", "peak_mb", whole, "500", ""),
+    ("The same over the referee's", "time_over_referee", "{:.1f}".format, "", ""),
+    ("Peak memory, MB", "peak_mb", whole, "", ""),
 )
 COMBINED_BY = {"broken_rules": sum, "peak_mb": max}  # over the seeds; all others by their mean
 

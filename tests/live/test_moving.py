@@ -85,3 +85,24 @@ def test_a_cluster_moved_to_kafka_keeps_its_jobs_usage_and_history(new_cluster, 
     assert (cluster.job(running)["exit_code"], len(cluster.job(running)["runs"])) == (5, 1)
     assert [job["id"] for job in cluster.json("jobs", "--all")] == [1, running, queued]
     cluster.tenure("audit", "verify", "--head", json.loads(imported.stdout)["head"])
+
+
+def test_a_new_home_changes_nothing_of_a_cluster_that_it_meets_by_mistake(
+    new_cluster, kafka, postgres
+):
+    login = {"TENURE_KAFKA_PREFIX": kafka.prefix, "TENURE_KAFKA_TIMEOUT": "60"}
+    first = new_cluster(
+        CONFIG, flags=("--kafka", kafka.bootstrap, "--database", postgres), env=login
+    )
+    start_with_a_history(first)
+    tokens, budgets = first.json("token", "list"), [b["name"] for b in first.json("budgets")]
+
+    second = new_cluster()
+    (second.folder / "other.toml").write_text("[budgets]\nother = 1\n")
+    up = "up", "--no-local-host", "--config", "other.toml", "--kafka", kafka.bootstrap
+    assert "holds a cluster already" in second.refusal(*up, env=login)
+    third = new_cluster()
+    assert "belongs to another cluster" in third.refusal("up", "--database", postgres)
+
+    assert first.json("token", "list") == tokens
+    assert [budget["name"] for budget in first.json("budgets")] == budgets

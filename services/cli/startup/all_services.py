@@ -22,7 +22,7 @@ from tenure.services.cli.startup.foreground import Start, service_group
 from tenure.services.cli.startup.listening import Listener, leave_address
 from tenure.services.cli.startup.own_hosts import let_go_of_former_hosts
 from tenure.services.cli.startup.processing import processor_for
-from tenure.services.cli.startup.same_cluster import check_database, check_log
+from tenure.services.cli.startup.same_cluster import check_config, check_database, check_log
 from tenure.services.client.home import Home
 from tenure.services.decision.service import DecisionService
 from tenure.streams.log import Log
@@ -44,7 +44,10 @@ async def all_services(
     chosen = backends.chosen(args, home)
     async with backends.opened(args, create=True) as (log, database):
         await check_log(home, chosen, log)
-        await check_database(home, chosen, database)
+        if await check_database(home, chosen, log, database):
+            found = await Replica.restore(log, None)
+            await found.catch_up(log)
+            check_config(config, found.cluster, home, chosen)
         token = await admin_token(home, database)
         async with service_group() as start:
             await _start_deciding(start, log, home, has_rivals=bool(chosen.kafka))

@@ -1,8 +1,13 @@
 """Keeps a home from starting an empty cluster, or another one, on the wrong back ends."""
 
+import logging
 from contextlib import aclosing
 
+from tenure.projections.folds.cluster import Cluster
 from tenure.projections.sql.database import Database
+from tenure.projections.sql.position import check_origin, read_position
+from tenure.projections.sql.store.tokens import Tokens
+from tenure.schemas.config import Config
 from tenure.schemas.errors import BadInput
 from tenure.services.cli.backends import Backends, remembered
 from tenure.services.cli.startup.admin_token import kept_token
@@ -10,6 +15,8 @@ from tenure.services.client.home import Home
 from tenure.streams.journal import is_barrier
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
+
+logger = logging.getLogger(__name__)
 
 _TO_MOVE = (
     "To move the cluster, use `tenure audit export` and `tenure audit import`. "
@@ -35,14 +42,34 @@ async def check_log(home: Home, backends: Backends, log: Log) -> None:
     raise BadInput(f"{cause} {_TO_MOVE}")
 
 
-async def check_database(home: Home, backends: Backends, database: Database) -> None:
-    """Another URL is welcome if the store came along, which the home's own token shows."""
-    before = remembered(home)
+async def check_database(home: Home, backends: Backends, log: Log, database: Database) -> bool:
+    """Another URL is welcome if the store came along, which the home's own token shows.
+
+    Gives whether the log holds a cluster that neither the home nor the database has met.
+    """
+    before, position, origin = remembered(home), await read_position(database), await _origin(log)
     moved = before.cluster and backends.database != before.database
     if moved and home.token_file.exists() and await kept_token(home, database) is None:
         raise BadInput(
             f"this is not the database that {home.path} last ran on, and it lacks the cluster's "
             f"tokens, environments and output. Leave out --database to start as before. {_TO_MOVE}"
+        )
+    check_origin(database, position, origin)  # before this home's token is written there
+    if before.cluster and not position.origin and not await Tokens(database).all():
+        logger.warning(
+            "the database is empty. Jobs and usage come back from the journal, but tokens, "
+            "environments and output come back only from a backup"
+        )
+    return bool(origin) and not before.cluster and not position.origin
+
+
+def check_config(config: Config | None, cluster: Cluster, home: Home, backends: Backends) -> None:
+    """For a home that is new to a cluster, and most likely meant to start one of its own."""
+    if backends.kafka and config not in (None, cluster.config):
+        raise BadInput(
+            f"{_log_name(backends, home)} holds a cluster already, whose budgets and policy "
+            "--config would replace. For a new cluster, set TENURE_KAFKA_PREFIX. To join that one, "
+            "give its --database."
         )
 
 
