@@ -22,7 +22,7 @@ MOST_GAIN = 0.1  # of a window's due
 # In a busy pool some run ends every few minutes, so a job for one host is slower to preempt.
 BUSY_POOL_RUNS = 16
 PATIENCE = 5 * MINUTE
-PATIENT_MARGIN = 0.2  # until its long wait
+PATIENT_MARGIN = 0.15  # until its long wait
 
 # What a victim costs, in GPUs.
 COST_OF_RUN = 16.0
