@@ -23,7 +23,7 @@ class MeterImage(Frozen, frozen=True, array_like=True):
 class LedgerImage(Frozen, frozen=True):
     accounts: dict[str, tuple[MeterImage, MeterImage, MeterImage]]  # used, due, inherited
     turns: list[tuple[tuple[str, str], MeterImage]]
-    lane: dict[str, MeterImage]
+    lane: list[tuple[tuple[str, str], MeterImage]]
 
 
 class Image(Frozen, frozen=True):
@@ -71,7 +71,7 @@ def _ledger_image(ledger: Ledger) -> LedgerImage:
         for name, each in ledger.accounts.items()
     }
     turns = [(turn, _meter_image(meter)) for turn, meter in ledger.turns.items()]
-    lane = {user: _meter_image(meter) for user, meter in ledger.lane.items()}
+    lane = [(key, _meter_image(meter)) for key, meter in ledger.lane.items()]
     return LedgerImage(accounts, turns, lane)
 
 
@@ -80,7 +80,7 @@ def _restore_meters(ledger: Ledger, image: LedgerImage) -> None:
         account = ledger.accounts[name]
         account.used, account.due, account.inherited = (_meter(m, ledger.window) for m in meters)
     ledger.turns = {turn: _meter(meter, ledger.window) for turn, meter in image.turns}
-    ledger.lane = {user: _meter(meter, ledger.window) for user, meter in image.lane.items()}
+    ledger.lane = {key: _meter(meter, ledger.window) for key, meter in image.lane}
 
 
 def _meter_image(meter: Meter) -> MeterImage:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.meter import FRESH_USE_WEIGHT, Meter
+from tenure.projections.folds.queue import Turn
 from tenure.schemas.config import ROOT, Config, parent_of
 from tenure.schemas.units import Millis, seconds
 
@@ -88,8 +89,8 @@ class Ledger:
         self.window = config.policy.window
         self.capacity = 0
         self.accounts = {ROOT: Account(ROOT, None, self.window)}
-        self.turns: dict[tuple[str, str], Meter] = {}  # by budget and user; ROOT is unallocated use
-        self.lane: dict[str, Meter] = {}  # by user: the first runs of debug jobs
+        self.turns: dict[Turn, Meter] = {}  # by budget and user; ROOT is unallocated use
+        self.lane: dict[Turn, Meter] = {}  # debug runs, by (ROOT, user) and by (budget, "")
         self.configure(config, 0)
 
     def charge(self, job: Job, now: Millis, change: int) -> None:
@@ -98,7 +99,10 @@ class Ledger:
             self.turns[job.turn] = Meter(self.window)
         self.turns[job.turn].add(now, change)
         if job.debug:
-            self.lane.setdefault(job.request.user, Meter(self.window)).add(now, change)
+            for key in ((ROOT, job.request.user), (job.budget, "")):
+                if key not in self.lane:
+                    self.lane[key] = Meter(self.window)
+                self.lane[key].add(now, change)
         for account in self.payers(job):
             account.used.add(now, change)
 
@@ -125,7 +129,7 @@ class Ledger:
     def _set_window(self, window: Millis, now: Millis) -> None:
         self.window = window
         self.turns = {turn: meter.rewindowed(now, window) for turn, meter in self.turns.items()}
-        self.lane = {user: meter.rewindowed(now, window) for user, meter in self.lane.items()}
+        self.lane = {key: meter.rewindowed(now, window) for key, meter in self.lane.items()}
         for account in self.accounts.values():
             account.used = account.used.rewindowed(now, window)
             account.due = account.due.rewindowed(now, window)

@@ -7,9 +7,22 @@ from operator import attrgetter
 from tenure.projections.folds.jobs import Job
 
 Turn = tuple[str, str]  # a budget and a user
-Lines = dict[Turn, list[Job]]  # each turn's jobs of one width, best rank first
 
 _rank = attrgetter("rank")
+_stay = attrgetter("min_runtime", "grace", "rank")
+
+
+class Line:
+    """One turn's jobs of one width."""
+
+    __slots__ = ("by_rank", "by_stay")
+
+    def __init__(self) -> None:
+        self.by_rank: list[Job] = []
+        self.by_stay: list[Job] = []  # The first fits the shortest gap.
+
+
+Lines = dict[Turn, Line]
 
 
 class Queue:
@@ -20,16 +33,20 @@ class Queue:
         return bool(self.by_width)
 
     def __iter__(self) -> Iterator[Job]:
-        return (job for lines in self.by_width.values() for line in lines.values() for job in line)
+        lines = (line for lines in self.by_width.values() for line in lines.values())
+        return (job for line in lines for job in line.by_rank)
 
     def add(self, job: Job) -> None:
-        insort(self.by_width.setdefault(job.width, {}).setdefault(job.turn, []), job, key=_rank)
+        line = self.by_width.setdefault(job.width, {}).setdefault(job.turn, Line())
+        insort(line.by_rank, job, key=_rank)
+        insort(line.by_stay, job, key=_stay)
 
     def remove(self, job: Job) -> None:
         lines = self.by_width[job.width]
         line = lines[job.turn]
-        del line[bisect_left(line, job.rank, key=_rank)]
-        if not line:
+        del line.by_rank[bisect_left(line.by_rank, job.rank, key=_rank)]
+        del line.by_stay[bisect_left(line.by_stay, _stay(job), key=_stay)]
+        if not line.by_rank:
             del lines[job.turn]
         if not lines:
             del self.by_width[job.width]

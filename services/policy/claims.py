@@ -1,5 +1,6 @@
 """Claims: the spots that a job can have only at the cost of budgeted runs."""
 
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from tenure.projections.folds.jobs import Job
@@ -43,13 +44,21 @@ class Claims:
 
     @cached_property
     def running(self) -> dict[str, Runs]:
-        by_budget = self.view.pool.running
-        return {budget: runs for budget, runs in by_budget.items() if runs and budget != ROOT}
+        """A restart is paid for at the start, so a run that has just had one is left to work."""
+        view = self.view
+        spared = view.policy.scaled(tuning.SPARED_AFTER_RESTART)
+
+        def is_at_stake(job: Job) -> bool:
+            is_fresh = job.runs > 1 and job.min_runtime < spared
+            return not is_fresh or view.now - job.running.start >= spared
+
+        return self._among(view.pool.running, is_at_stake)
 
     @cached_property
     def unprotected(self) -> dict[str, Runs]:
-        now, found = self.view.now, dict[str, Runs]()
-        for budget, runs in self.running.items():
-            if ripe := {id: job for id, job in runs.items() if job.running.protected_until <= now}:
-                found[budget] = ripe
-        return found
+        return self._among(self.running, lambda job: job.running.protected_until <= self.view.now)
+
+    def _among(self, runs: Mapping[str, Runs], wanted: Callable[[Job], bool]) -> dict[str, Runs]:
+        budgeted = ((budget, jobs) for budget, jobs in runs.items() if budget != ROOT)
+        kept = ((b, {id: job for id, job in jobs.items() if wanted(job)}) for b, jobs in budgeted)
+        return {budget: jobs for budget, jobs in kept if jobs}

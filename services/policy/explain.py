@@ -6,11 +6,12 @@ from tenure.schemas.api import Why
 from tenure.schemas.decisions import Refuse
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobRequest, JobState
-from tenure.schemas.units import Millis, format_duration, plural, seconds
+from tenure.schemas.units import Millis, plural, seconds
 from tenure.services.policy import admission
 from tenure.services.policy.obstacles import Obstacle, find_obstacle
 from tenure.services.policy.order import place_in_line
 from tenure.services.policy.prospects import Prospects
+from tenure.services.policy.reasons import format_wait
 from tenure.services.policy.sooner import find_sooner
 from tenure.services.policy.view import View
 
@@ -38,7 +39,7 @@ class Explainer:
         if job.run.notice is not None:
             return Why(f"job {job.id} is stopping: {job.reason}.")
         if left > 0:
-            return Why(f"job {job.id} is running, protected for another {format_duration(left)}.")
+            return Why(f"job {job.id} is running, protected for another {format_wait(left)}.")
         return Why(
             f"job {job.id} is running. It is past its minimum runtime, and may be preempted."
         )

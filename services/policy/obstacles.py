@@ -8,8 +8,8 @@ from tenure.projections.folds.jobs import Job
 from tenure.schemas.units import Millis, format_duration, plural
 from tenure.services.policy import lane, shapes, tuning
 from tenure.services.policy.prospects import Prospects, Way
-from tenure.services.policy.reasons import standing_of
-from tenure.services.policy.rights import Rights, patience_left
+from tenure.services.policy.reasons import format_wait, standing_of
+from tenure.services.policy.rights import Rights
 from tenure.services.policy.search import Spot
 from tenure.services.policy.view import View
 
@@ -35,7 +35,7 @@ def find_obstacle(prospects: Prospects, job: Job) -> Obstacle:
     if way is Way.ROOM and spot:
         return _has_room(view, spot)
     if spot:
-        obstacle = _may_claim(view, job, spot, may_promise=way is Way.CLAIM)
+        obstacle = _may_claim(prospects, job, spot, may_promise=way is Way.CLAIM)
     elif way is Way.IDLE_ONLY:
         obstacle = _idle_only(view, job)
     else:
@@ -77,11 +77,12 @@ def _has_room(view: View, spot: Spot) -> Obstacle:
     return Obstacle(f"it can start on {where} within {_until(view, spot.ready)}")
 
 
-def _may_claim(view: View, job: Job, spot: Spot, may_promise: bool) -> Obstacle:
+def _may_claim(prospects: Prospects, job: Job, spot: Spot, may_promise: bool) -> Obstacle:
+    view = prospects.view
     where = _some([member.host for member in spot.members])
     detail = f"It may preempt on {where}, which can be clear in {_until(view, spot.ready)}."
-    if patience := patience_left(view, job):
-        wait = format_duration(patience)
+    if (claims_at := prospects.claims_at(job)) > view.now:
+        wait = _until(view, claims_at)
         return Obstacle(f"{_lack(view, job)}, and it gives runs another {wait} to end", detail)
     if may_promise:
         return Obstacle(f"{_lack(view, job)}, and it is in line for a promise", detail)
@@ -95,19 +96,22 @@ def _idle_only(view: View, job: Job) -> Obstacle:
 
 def _no_right(view: View, job: Job, takeable: int) -> Obstacle:
     pool, rights = view.pool, Rights(view, job)
-    may_take = f"may preempt only {takeable:,}, which is not enough in one place"
-    if takeable < job.width:
-        may_take = f"may preempt only {takeable:,}" if takeable else "may preempt nothing"
+    may_take = "may preempt too little" if takeable else "may preempt nothing"
+    if takeable >= job.width:
+        may_take = "what it may preempt is scattered"
+        may_take += ", or promised to other jobs" if pool.reserved else ""
     own = rights.account.used.rate
     detail = (
         f"It may take from a budget that stands {rights.margin * 100:.0f} points worse than its "
         "own would with it running."
     )
+    if takeable:
+        detail += f" That gives it {plural(takeable, pool.unit)}."
     if own:
         long_wait = format_duration(view.policy.scaled(tuning.LONG_WAIT))
         detail += (
             f" Its own holds {plural(own, pool.unit)}: once it has waited {long_wait}, it may "
-            "take from runs there that have lasted as long, or whose owners have had more."
+            "take from runs there that have lasted as long."
         )
     if job.debug and lane.find_bar(view, job) is None:
         detail += " The debug lane takes no protected run, and no gang."
@@ -130,14 +134,14 @@ def _lack(view: View, job: Job) -> str:
         empty = free.open.hosts_with(size).bit_count()
         return f"it needs {width // size} whole hosts, and {empty} can be had"
     if free.open.most() >= width:
-        return f"the last {plural(view.room, unit)} are kept for debug jobs"
+        return f"the debug lane keeps {plural(view.room, unit)} free"
     if free.lent.most() >= width:
         return f"the free {unit}s are promised to another job before it could be gone"
     return f"no host has more than {plural(max(free.open.most(), free.lent.most()), unit)} free"
 
 
 def _until(view: View, time: Millis) -> str:
-    return format_duration(max(0, time - view.now))
+    return format_wait(time - view.now)
 
 
 def _some(hosts: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from tenure.projections.folds.fair_share import NOTHING_DUE
 from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.queue import Lines, Queue, Turn
+from tenure.projections.folds.queue import Line, Lines, Queue, Turn
 from tenure.schemas.config import ROOT
 from tenure.services.policy import shapes, tuning
 from tenure.services.policy.plan import Plan
@@ -46,14 +46,14 @@ def place_in_line(view: View, job: Job) -> int:
     for lines in (*pool.budgeted.by_width.values(), *pool.unallocated.by_width.values()):
         for turn, line in lines.items():
             if turn == own:
-                ahead += bisect_left(line, job.rank, key=_rank)
+                ahead += bisect_left(line.by_rank, job.rank, key=_rank)
             elif (budgets[turn[0]], _turn_key(view, turn)) < ours:
-                ahead += len(line)
+                ahead += len(line.by_rank)
     return ahead + 1
 
 
 def _in_order(view: View, widths: dict[int, Lines]) -> Iterator[Job]:
-    """The first few jobs of each line. A gang with a head start comes twice."""
+    """The first few jobs of each line, and its shortest. A gang with a head start comes twice."""
     turns: dict[str, list[Turn]] = defaultdict(list)
     for turn in set[Turn]().union(*widths.values()):
         turns[turn[0]].append(turn)
@@ -67,9 +67,12 @@ def _in_order(view: View, widths: dict[int, Lines]) -> Iterator[Job]:
             continue
         for turn in sorted(sorted(turns[budget]), key=view.use_of):
             lines = (lines[turn] for lines in widths.values() if turn in lines)
-            yield from sorted(
-                (j for line in lines for j in line[: tuning.JOBS_PER_LINE]), key=_rank
-            )
+            yield from sorted((job for line in lines for job in _heads(line)), key=_rank)
+
+
+def _heads(line: Line) -> list[Job]:
+    heads = line.by_rank[: tuning.JOBS_PER_LINE]
+    return heads if len(heads) == len(line.by_rank) else [*heads, line.by_stay[0]]
 
 
 def _budget_key(view: View, budget: str, head_start: float = 0.0) -> BudgetKey:
@@ -88,9 +91,9 @@ def _gangs_with_head_start(view: View, widths: dict[int, Lines]) -> dict[str, li
     gangs: dict[str, list[Job]] = defaultdict(list)
     for width, lines in widths.items():
         if shapes.is_gang(view.pool, width):
-            for line in lines.values():
-                if _has_head_start(view, line[0]):
-                    gangs[line[0].budget].append(line[0])
+            for gang in (line.by_rank[0] for line in lines.values()):
+                if _has_head_start(view, gang):
+                    gangs[gang.budget].append(gang)
     return gangs
 
 
@@ -101,4 +104,5 @@ def _has_head_start(view: View, gang: Job) -> bool:
     if meter and meter.recent(view.now) > gang.width * view.policy.scaled(tuning.HEAD_START_USE):
         return False
     own_lines = (lines.get(gang.turn) for lines in view.pool.budgeted.by_width.values())
-    return all(line[0].request.priority <= gang.request.priority for line in own_lines if line)
+    firsts = (line.by_rank[0] for line in own_lines if line)
+    return all(job.request.priority <= gang.request.priority for job in firsts)

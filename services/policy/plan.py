@@ -4,10 +4,16 @@ from collections.abc import Iterable
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.transitions import apply
+from tenure.schemas.config import Policy
 from tenure.schemas.decisions import Admit, Decision, Place, Refuse, Requeue, Unreserve
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.units import Millis
 from tenure.services.policy import tuning
+
+
+def review_after(policy: Policy, time: Millis) -> Millis:
+    period = max(policy.scaled(tuning.REVIEW_PERIOD), tuning.SHORTEST_REVIEW)
+    return (time // period + 1) * period
 
 
 class Plan:
@@ -19,10 +25,10 @@ class Plan:
         self.arrivals: set[int] = set()  # jobs that joined the queue in this step
 
         # Standings cross with no event, so the whole queue is reviewed by the clock.
-        period = max(cluster.config.policy.scaled(tuning.REVIEW_PERIOD), tuning.SHORTEST_REVIEW)
+        policy = cluster.config.policy
         was_cut_short = cluster.burst >= MAX_DECISIONS_PER_STEP
-        self.is_review = was_cut_short or now // period > cluster.time // period
-        self.next_review = (now // period + 1) * period
+        self.is_review = was_cut_short or now >= review_after(policy, cluster.time)
+        self.next_review = review_after(policy, now)
         self.is_stirred = self.is_review  # A job that did not fit before may fit now.
 
     def make(self, decision: Decision) -> None:

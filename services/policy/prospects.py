@@ -4,8 +4,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
+from tenure.schemas.units import Millis
 from tenure.services.policy import lane, shapes
 from tenure.services.policy.claims import Claims
+from tenure.services.policy.plan import review_after
 from tenure.services.policy.rights import Rights, kind_of, patience_left
 from tenure.services.policy.search import Search, Spot
 from tenure.services.policy.starts import find_room
@@ -37,7 +39,7 @@ class Prospects:
 
     def of(self, job: Job) -> Prospect:
         in_lane = job.debug and lane.find_bar(self.view, job) is None
-        key = kind_of(self.view, job), job.min_runtime, job.grace, in_lane
+        key = kind_of(self.view, job), job.min_runtime, job.grace, in_lane, job.request.user
         if key not in self._found:
             self._found[key] = self._find(job, in_lane)
         return self._found[key]
@@ -49,7 +51,15 @@ class Prospects:
         way, spot, _ = self.of(job)
         if spot is None or way is Way.NO_PROMISE_LEFT:
             return NEVER
-        return spot.ready + (patience_left(self.view, job) if way is Way.CLAIM else 0)
+        if way is Way.CLAIM:
+            return max(spot.ready, self.claims_at(job) + self.view.policy.grace)
+        return spot.ready
+
+    def claims_at(self, job: Job) -> Millis:
+        """A job that has to be patient claims at the first review after that."""
+        view = self.view
+        left = patience_left(view, job)
+        return review_after(view.policy, view.now + left - 1) if left else view.now
 
     def _find(self, job: Job, in_lane: bool) -> Prospect:
         view, claims = self.view, self._claims

@@ -2,7 +2,7 @@
 
 from tenure.projections.folds.fair_share import Account
 from tenure.projections.folds.jobs import Job
-from tenure.schemas.units import format_duration
+from tenure.schemas.units import SECOND, Millis, format_duration
 from tenure.services.policy.rights import Rights
 from tenure.services.policy.view import View
 
@@ -12,6 +12,11 @@ FOR_LANE_ROOM = "preempted to keep room in the debug lane: it is unallocated"
 SOONER = "sooner than promised"
 MOVED = "moved to where it starts sooner, or costs less"
 RENEWED = "promised again"
+
+
+def format_wait(wait: Millis) -> str:
+    """In whole seconds, rounded up."""
+    return format_duration(-(-max(0, wait) // SECOND) * SECOND)
 
 
 def standing_of(view: View, account: Account) -> str:
@@ -52,13 +57,13 @@ def _ground(view: View, victim: Job, claimant: Job) -> str:
     if claimant.reason == IN_LANE:
         return "a debug job may take any run whose protection is over"
     rights = Rights(view, claimant)
-    waited = format_duration(view.now - claimant.queued_since)
+    waited = format_wait(view.now - claimant.queued_since)
     if victim.budget == claimant.budget:
         return f"that job has waited {waited} for its turn in {victim.budget}"
     if rights.is_starved:
-        return f"that gang has waited {waited}, and {standing_of(view, rights.account)}"
+        return f"that job has waited {waited}, and {standing_of(view, rights.account)}"
     other = view.account_of(victim)
     ours, theirs = rights.rivals(other, rights.is_wide or victim.width > other.gpus_due)
     age = view.now - claimant.promise.made
-    promised = f"as promised {format_duration(age)} ago; now " if age else ""
+    promised = f"as promised {format_wait(age)} ago; now " if age else ""
     return f"{promised}{standing_of(view, theirs)}, and {standing_of(view, ours)}"

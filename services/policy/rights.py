@@ -20,8 +20,8 @@ def patience_left(view: View, job: Job) -> Millis:
 
 def kind_of(view: View, job: Job) -> tuple[object, ...]:
     """Jobs of one kind have much the same rights, so a pass tries only the first."""
-    waits = (view.has_waited(job, delay) for delay in (tuning.LONG_WAIT, tuning.STARVED_AFTER))
-    return job.budget, job.width, *waits
+    has_waited = view.has_waited(job, tuning.LONG_WAIT)
+    return job.budget, job.width, job.debug, has_waited, has_waited and _is_starved(view, job)
 
 
 def parting(ours: Account, theirs: Account) -> tuple[Account, Account]:
@@ -45,6 +45,8 @@ class Rights:
         if self.account.due.rate:
             for budget, runs in among.items():
                 found.update(self._over(budget, runs))
+        if self.job.debug and not self.has_waited_long:
+            return {id: run for id, run in found.items() if len(run.running.members) == 1}
         return found
 
     def rivals(self, other: Account, is_wide: bool) -> tuple[Account, Account]:
@@ -70,12 +72,11 @@ class Rights:
 
     def _over_colleague(self, run: Job) -> bool:
         job, view = self.job, self.view
+        if run.turn == job.turn and run.request.priority > job.request.priority:
+            return False
         if self.is_starved or (job.width > run.width and job.queued_since < run.queued_since):
             return True
-        if not self.has_waited_long:
-            return False
-        has_lasted = view.now - run.running.start >= view.policy.scaled(tuning.LONG_WAIT)
-        return has_lasted or view.use_of(run.turn) > view.use_of(job.turn)
+        return self.has_waited_long and _has_lasted(view, run)
 
     def _beats(self, other: Account, is_wide: bool) -> bool:
         ours, theirs = self.rivals(other, is_wide)
@@ -112,6 +113,26 @@ def _is_small_in_a_crowd(view: View, job: Job) -> bool:
 
 
 def _is_starved(view: View, job: Job) -> bool:
-    """No standing would ever clear the whole cluster for a gang, so time does."""
-    waited = view.has_waited(job, tuning.STARVED_AFTER) and shapes.is_gang(view.pool, job.width)
-    return waited and view.gauge(view.account_of(job)).past < 1
+    """Where no standing would ever clear the way for a job, time does."""
+    if not view.has_waited(job, tuning.LONG_WAIT):
+        return False
+    account, meter = view.account_of(job), view.pool.ledger.turns.get(job.turn)
+    past = view.gauge(account).past
+    if past < 1 and view.has_waited(job, tuning.STARVED_AFTER):
+        return True
+    if meter and meter.rate:
+        return False
+    # Its owner has had nothing, while colleagues keep the budget at its share.
+    neglected = view.now - max(job.queued_since, meter.since if meter else 0)
+    if neglected < view.policy.scaled(tuning.LONG_WAIT):
+        return False
+    if past < tuning.FAR_OVER and neglected >= view.policy.scaled(tuning.STARVED_AFTER):
+        return True
+    # Its budget's long runs would be enough, were they in one place. They will make it good.
+    own = view.pool.running.get(job.budget, {}).values()
+    long_and_narrower = (run for run in own if run.width < job.width and _has_lasted(view, run))
+    return sum(run.width for run in long_and_narrower) >= job.width
+
+
+def _has_lasted(view: View, run: Job) -> bool:
+    return view.now - run.running.start >= view.policy.scaled(tuning.LONG_WAIT)

@@ -9,6 +9,7 @@ from tenure.projections.folds.jobs import Job
 from tenure.schemas.units import Millis, format_duration, plural
 from tenure.services.policy import lane, shapes, tuning
 from tenure.services.policy.prospects import Prospects
+from tenure.services.policy.reasons import format_wait
 from tenure.services.policy.view import View
 
 HALVINGS = 3  # of the minimum runtime
@@ -28,7 +29,7 @@ def find_sooner(prospects: Prospects, job: Job) -> Iterator[str]:
         found += _first_before(prospects, [_variant(view, job, tuning.DEBUG_GPUS, least)], best)
     for variant in found:
         wait = prospects.start_of(variant) - view.now
-        when = f"in {format_duration(wait)}" if wait > 0 else "now"
+        when = f"in {format_wait(wait)}" if wait > 0 else "now"
         yield f"with {_change(job, variant)} it could start {when}"
 
 

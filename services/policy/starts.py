@@ -6,7 +6,7 @@ from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.queue import Lines
 from tenure.projections.folds.slots import Tier
 from tenure.schemas.units import Millis
-from tenure.services.policy import lane, reasons, room, tuning
+from tenure.services.policy import lane, reasons, room
 from tenure.services.policy.claims import Claims
 from tenure.services.policy.moves import preempt, take
 from tenure.services.policy.order import best_first
@@ -113,7 +113,7 @@ def _width_filter(plan: Plan, view: View, tier: Tier) -> Callable[[int, Lines], 
         if not (plan.is_stirred or width in arrived):
             return False
         longest = longest_stay(view, tier, width)
-        heads = (job for line in lines.values() for job in line[: tuning.JOBS_PER_LINE])
+        heads = (line.by_stay[0] for line in lines.values())
         return longest >= view.shortest_run and any(view.stay_of(job) <= longest for job in heads)
 
     return fits

@@ -10,6 +10,7 @@ REVIEW_PERIOD = 10 * MINUTE
 SHORTEST_USEFUL_RUN = 5 * MINUTE  # nothing is backfilled into a shorter gap
 LONG_WAIT = 4 * HOUR
 STARVED_AFTER = 48 * HOUR
+SPARED_AFTER_RESTART = 30 * MINUTE
 
 # The order. A gang's first run goes as if its budget stood this much better.
 HEAD_START = 0.2
@@ -17,6 +18,7 @@ HEAD_START_USE = 24 * HOUR  # unless its owner has had as many GPUs for this lon
 
 # Who may take from whom.
 MARGIN = 0.1
+FAR_OVER = 2.0  # Past this use of its share, no wait gives a budget more than it holds.
 MOST_GAIN = 0.1  # of a window's due
 
 # In a busy pool some run ends every few minutes, so a job for one host is slower to preempt.
@@ -38,6 +40,7 @@ DEBUG_MIN_RUNTIME = 15 * MINUTE
 LANE_ROOM_PER_MILLE = 4
 LANE_GPUS_PER_USER = 6
 LANE_GPU_TIME_PER_USER = 12 * HOUR  # in a day
+LANE_PART_OF_BUDGET = 0.1  # of a day's due, once over its share; and at least one user's time
 
 # Bounds on the search.
 MAX_PROMISES = 5  # that wait for a protection to end

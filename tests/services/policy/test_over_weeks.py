@@ -41,6 +41,11 @@ def part_of(played, since, until, **whose):
     return gpu_hours(own, since, until) / gpu_hours(played, since, until)
 
 
+def useful_part(played):
+    work = sum(job.gpus * job.row.duration for job in played) / HOUR
+    return work / gpu_hours(played, 0, float("inf"))
+
+
 def wait_of(job):
     return (job.runs[0].start - job.row.submit) / HOUR
 
@@ -86,9 +91,7 @@ def test_tiny_minimum_runtimes_cause_no_thrashing(weights):
         budget, gpus = pick(list(weights)), pick((1, 1, 2, 4, 8, 16, 32))
         terms = {"at": hour, "min_runtime": 1 / 3600, "user": pick("uvw")}
         trace += jobs(1, budget, gpus, pick((1, 4, 16)), **terms)
-    played = play(4, weights, trace)
-    work = sum(job.gpus * job.row.duration for job in played) / HOUR
-    assert work / gpu_hours(played, 0, float("inf")) > 0.95
+    assert useful_part(play(4, weights, trace)) > 0.95
 
 
 def test_staggered_small_jobs_do_not_starve_a_gang_and_are_backfilled_around_it():
@@ -119,3 +122,31 @@ def test_long_work_in_the_debug_lane_gains_next_to_nothing(budget):
         return part_of(play(4, {"a": 9, "b": 1}, trace), 0, 96, user="sly")
 
     assert part_gained(min_runtime=0.25) < part_gained(min_runtime=0.3) + 0.01
+
+
+def test_many_users_cannot_live_in_the_debug_lane():
+    trace = jobs(200, "a", 2, 6, patience=48)
+    for user in "0123456789":
+        trace += jobs(200, "b", 2, 0.24, min_runtime=0.25, user=user, patience=48)
+    assert part_of(play(4, {"a": 98, "b": 2}, trace), 0, 48, budget="b") < 0.04
+
+
+@pytest.mark.parametrize(("theirs", "ours", "hours"), [(1, 8, 9), (2, 16, 9), (4, 32, 57)])
+def test_a_colleague_gets_a_turn_where_every_budget_is_at_its_share(theirs, ours, hours):
+    trace = jobs(16 // theirs, "a", theirs, 200, min_runtime=8)
+    trace += jobs(4, "b", 4, 200, min_runtime=8) + jobs(1, "a", ours, 1, at=50, user="colleague")
+    assert wait_of(play(4, {"a": 1, "b": 1}, trace)[-1]) < hours
+
+
+def test_one_gpu_kept_for_ever_does_not_starve_a_job_for_the_only_host():
+    trace = jobs(1, "keeper", 1, 2 * WEEK) + jobs(1, "wide", 8, 4, at=10)
+    assert wait_of(play(1, {"keeper": 95, "wide": 5}, trace)[-1]) < 49
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+def test_a_burst_of_tiny_minimum_runtimes_in_one_budget_causes_no_thrashing(seed):
+    pick, trace = random.Random(seed).choice, []
+    for number in range(60):
+        terms = {"at": 0.3 * number, "min_runtime": 1 / 3600, "user": pick("uvwxyz")}
+        trace += jobs(1, "a", pick((1, 2, 8, 32)), pick((2, 10)), **terms)
+    assert useful_part(play(4, {"a": 1}, trace)) > 0.95
