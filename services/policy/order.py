@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from operator import attrgetter
 
 from tenure.projections.folds.fair_share import NOTHING_DUE
@@ -19,14 +19,22 @@ _rank = attrgetter("rank")
 
 
 def best_first(
-    plan: Plan, view: View, queue: Queue, wanted: Callable[[int, Lines], bool]
+    plan: Plan,
+    view: View,
+    queue: Queue,
+    wanted: Callable[[int, Lines], bool],
+    all_firsts: bool = False,
 ) -> Iterator[Job]:
-    """The jobs of the wanted widths, once each. A decision moves standings, so it sorts anew."""
+    """A few jobs from each line of the wanted widths, or else its first. Each comes once.
+
+    A decision moves standings, so it sorts anew.
+    """
     seen: set[int] = set()
     while not plan.is_full():
         made = len(plan.decisions)
-        widths = {width: lines for width, lines in queue.by_width.items() if wanted(width, lines)}
-        for job in _in_order(view, widths) if widths else ():
+        deep = {width: lines for width, lines in queue.by_width.items() if wanted(width, lines)}
+        widths = queue.by_width if all_firsts else deep
+        for job in _in_order(view, widths, deep) if widths else ():
             if job.id not in seen:
                 seen.add(job.id)
                 yield job
@@ -52,8 +60,8 @@ def place_in_line(view: View, job: Job) -> int:
     return ahead + 1
 
 
-def _in_order(view: View, widths: dict[int, Lines]) -> Iterator[Job]:
-    """The first few jobs of each line, and its shortest. A gang with a head start comes twice."""
+def _in_order(view: View, widths: dict[int, Lines], deep: Container[int]) -> Iterator[Job]:
+    """A gang with a head start comes twice."""
     turns: dict[str, list[Turn]] = defaultdict(list)
     for turn in set[Turn]().union(*widths.values()):
         turns[turn[0]].append(turn)
@@ -67,10 +75,12 @@ def _in_order(view: View, widths: dict[int, Lines]) -> Iterator[Job]:
             continue
         for turn in sorted(sorted(turns[budget]), key=view.use_of):
             lines = (lines[turn] for lines in widths.values() if turn in lines)
-            yield from sorted((job for line in lines for job in _heads(line)), key=_rank)
+            yield from sorted((job for line in lines for job in _heads(line, deep)), key=_rank)
 
 
-def _heads(line: Line) -> list[Job]:
+def _heads(line: Line, deep: Container[int]) -> list[Job]:
+    if line.by_rank[0].width not in deep:
+        return line.by_rank[:1]
     heads = line.by_rank[: tuning.JOBS_PER_LINE]
     return heads if len(heads) == len(line.by_rank) else [*heads, line.by_stay[0]]
 

@@ -20,8 +20,10 @@ def patience_left(view: View, job: Job) -> Millis:
 
 def kind_of(view: View, job: Job) -> tuple[object, ...]:
     """Jobs of one kind have much the same rights, so a pass tries only the first."""
-    has_waited = view.has_waited(job, tuning.LONG_WAIT)
-    return job.budget, job.width, job.debug, has_waited, has_waited and _is_starved(view, job)
+    kind = job.budget, job.width, job.debug
+    if not view.has_waited(job, tuning.LONG_WAIT):
+        return kind
+    return *kind, _is_neglected(view, job, tuning.LONG_WAIT), _is_starved(view, job)
 
 
 def parting(ours: Account, theirs: Account) -> tuple[Account, Account]:
@@ -37,6 +39,7 @@ class Rights:
         is_patient = _is_small_in_a_crowd(view, job) and not self.has_waited_long
         self.margin = tuning.PATIENT_MARGIN if is_patient else tuning.MARGIN
         self.is_wide = job.width > self.account.gpus_due  # Such a job can only take turns.
+        self.is_neglected = _is_neglected(view, job, tuning.LONG_WAIT)
         self.is_starved = _is_starved(view, job)
 
     def victims(self, among: Mapping[str, Runs]) -> dict[int, Job]:
@@ -76,7 +79,7 @@ class Rights:
             return False
         if self.is_starved or (job.width > run.width and job.queued_since < run.queued_since):
             return True
-        return self.has_waited_long and _has_lasted(view, run)
+        return self.is_neglected or (self.has_waited_long and _has_lasted(view, run))
 
     def _beats(self, other: Account, is_wide: bool) -> bool:
         ours, theirs = self.rivals(other, is_wide)
@@ -112,22 +115,24 @@ def _is_small_in_a_crowd(view: View, job: Job) -> bool:
     return view.is_busy() and not shapes.is_gang(view.pool, job.width)
 
 
+def _is_neglected(view: View, job: Job, delay: Millis) -> bool:
+    """Whether it has waited that long, and its owner has had nothing all the while."""
+    meter = view.pool.ledger.turns.get(job.turn)
+    if meter and (meter.rate or view.now - meter.since < view.policy.scaled(delay)):
+        return False
+    return view.has_waited(job, delay)
+
+
 def _is_starved(view: View, job: Job) -> bool:
     """Where no standing would ever clear the way for a job, time does."""
-    if not view.has_waited(job, tuning.LONG_WAIT):
+    if view.has_waited(job, tuning.STARVED_AFTER):
+        past = view.gauge(view.account_of(job)).past
+        if past < 1 and shapes.is_gang(view.pool, job.width):
+            return True
+        if past < tuning.FAR_OVER and _is_neglected(view, job, tuning.STARVED_AFTER):
+            return True
+    if not _is_neglected(view, job, tuning.LONG_WAIT):
         return False
-    account, meter = view.account_of(job), view.pool.ledger.turns.get(job.turn)
-    past = view.gauge(account).past
-    if past < 1 and view.has_waited(job, tuning.STARVED_AFTER):
-        return True
-    if meter and meter.rate:
-        return False
-    # Its owner has had nothing, while colleagues keep the budget at its share.
-    neglected = view.now - max(job.queued_since, meter.since if meter else 0)
-    if neglected < view.policy.scaled(tuning.LONG_WAIT):
-        return False
-    if past < tuning.FAR_OVER and neglected >= view.policy.scaled(tuning.STARVED_AFTER):
-        return True
     # Its budget's long runs would be enough, were they in one place. They will make it good.
     own = view.pool.running.get(job.budget, {}).values()
     long_and_narrower = (run for run in own if run.width < job.width and _has_lasted(view, run))

@@ -37,9 +37,9 @@ def start_by_standing(plan: Plan, view: View) -> None:
     tried, claims, kinds = _Tried(view), Claims(view), set()
 
     def wanted(width: int, lines: Lines) -> bool:
-        return is_review or width in eager or fits(width, lines)
+        return width in eager or fits(width, lines)
 
-    for job in best_first(plan, view, view.pool.budgeted, wanted):
+    for job in best_first(plan, view, view.pool.budgeted, wanted, all_firsts=is_review):
         if not view.account_of(job).due.rate:
             spot = Search(view, job).free()
         elif not (spot := tried.fit(job, lambda job: find_room(view, job))):

@@ -112,7 +112,7 @@ def test_a_budget_that_used_little_gets_more_than_its_share_afterwards():
 
 
 @pytest.mark.parametrize("budget", ["a", "b"])
-def test_long_work_in_the_debug_lane_gains_next_to_nothing(budget):
+def test_long_work_in_the_debug_lane_gains_no_more_than_its_allowance(budget):
     def part_gained(min_runtime):
         trace = jobs(400, "a", 2, 6, user="honest", patience=96)
         trace += jobs(400, "b", 2, 6, user="honest too", patience=96)
@@ -121,7 +121,8 @@ def test_long_work_in_the_debug_lane_gains_next_to_nothing(budget):
             trace += jobs(4, budget, 2, 24, **terms)
         return part_of(play(4, {"a": 9, "b": 1}, trace), 0, 96, user="sly")
 
-    assert part_gained(min_runtime=0.25) < part_gained(min_runtime=0.3) + 0.01
+    allowance = 12 / (24 * 32)  # a user's GPU-hours in the lane, over the cluster's, in a day
+    assert part_gained(min_runtime=0.25) < part_gained(min_runtime=0.3) + allowance
 
 
 def test_many_users_cannot_live_in_the_debug_lane():
