@@ -41,7 +41,8 @@ def read_cluster_file(path: Path | str) -> ClusterFile:
     except (ValueError, RecursionError) as error:
         raise BadInput(
             f"{path} is not valid TOML: {error}. Set each key once, "
-            'and quote names and durations, as in "language/eval" = 30 and window = "7d".'
+            'and quote names and durations, as in "language/eval" = 30 and window = "7d". '
+            "Put a command that has a backslash in 'single quotes'."
         ) from None
 
 

@@ -1,5 +1,6 @@
 """The settings for looking after hosts: health checks, repairs, and samples of usage."""
 
+import re
 from collections.abc import Iterator
 from enum import StrEnum
 
@@ -73,5 +74,5 @@ def health_faults(health: Health, usage: Usage) -> Iterator[str]:
             yield f"{name} is too long. Move its commands into a script."
         if any(not command.strip() or "\0" in command for command in commands):
             yield f"{name} holds a command that is empty or has a NUL character. Remove it."
-    if health.webhook is not None and not health.webhook.startswith(("http://", "https://")):
-        yield "webhook is no URL. Start it with https://."
+    if health.webhook is not None and not re.fullmatch(r"https?://[^\s/]\S*", health.webhook):
+        yield "webhook is no URL. Write it like https://hooks.example/ops."

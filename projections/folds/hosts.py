@@ -51,6 +51,7 @@ class Host(msgspec.Struct, gc=False):
             self.lost,
             self.drain,
             self.finding if sick else None,
+            "its checks pass now" if self.broken and self.condition is Condition.WELL else None,
             "too many hosts are out to drain it" if sick and not self.drains else None,
             self.maintenance.reason if self.maintenance and planned else None,
             self.avoided_for if self.avoided else None,
