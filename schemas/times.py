@@ -12,8 +12,8 @@ _FORMS = "Write 2026-03-01T14:30 (local), 14:30 (today), a duration from now suc
 
 def calendar_time(words: str, now: Millis) -> Millis:
     """An ISO time, or a time of today. Raises ValueError or OverflowError for anything else."""
-    if re.match(r"[0-9]{2}:", words):  # as the tables show a time of today
-        words = f"{datetime.fromtimestamp(seconds(now)).date()} {words}"
+    if today := re.fullmatch(r"([0-9]{1,2})(:.*)", words):  # as the tables show it, or 9:00
+        words = f"{datetime.fromtimestamp(seconds(now)).date()} {today[1]:0>2}{today[2]}"
     return round(datetime.fromisoformat(words.upper()).timestamp() * SECOND)
 
 

@@ -28,6 +28,10 @@ def test_a_time_is_read(text, time):
     assert parse_time_ahead(text, NOON) == time
 
 
+def test_an_hour_needs_no_leading_zero():
+    assert parse_time_ahead("9:00", NOON - 4 * HOUR) == NOON - 3 * HOUR
+
+
 @pytest.mark.parametrize("text", ["", "soon", "-1h", "25:00", "2030-13-01", "nan", "9" * 400])
 def test_what_is_no_time_is_refused(text):
     with pytest.raises(BadInput, match="is not a time"):
