@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.hosts import Host
+from tenure.projections.folds.jobs import Job
 from tenure.schemas import decisions as d
 from tenure.schemas.events import DrainRequested, MaintenanceRequested, UndrainRequested
 from tenure.schemas.hosts import Cause
@@ -84,10 +85,26 @@ def keep_maintenance_windows(plan: Plan) -> None:
 def empty_draining_hosts(plan: Plan) -> None:
     for name in sorted(plan.cluster.in_care):
         host = plan.cluster.hosts[name]
-        if host.is_with_person or (host.drains and not plan.cluster.config.health.wait_for_jobs):
+        if _is_emptied_now(plan.cluster, host):
             _empty(plan, host, plan.now, f"was {host.drain}")
         elif window := host.maintenance:
             _empty(plan, host, window.empty_by - tuning.LAUNCH_ALLOWANCE, f"has {window.reason}")
+
+
+def warning(cluster: Cluster, job: Job) -> str:
+    """What the emptying of one of its hosts will do to a run, if anything."""
+    hosts = [cluster.hosts[name] for name in job.running.hosts]
+    for host in hosts:
+        if _is_emptied_now(cluster, host):
+            return f"It is preempted once unprotected, because {host.spec.name} was {host.drain}."
+    for host in hosts:
+        if host.maintenance:
+            return f"Once unprotected, it must make way for the maintenance of {host.spec.name}."
+    return ""
+
+
+def _is_emptied_now(cluster: Cluster, host: Host) -> bool:
+    return host.is_with_person or (bool(host.drains) and not cluster.config.health.wait_for_jobs)
 
 
 def _empty(plan: Plan, host: Host, by: Millis, because: str) -> None:

@@ -7,7 +7,7 @@ from tenure.schemas.decisions import Refuse
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobRequest, JobState
 from tenure.schemas.units import Millis, plural, seconds
-from tenure.services.policy import admission, idleness
+from tenure.services.policy import admission, drains, idleness
 from tenure.services.policy.obstacles import Obstacle, find_obstacle
 from tenure.services.policy.order import place_in_line
 from tenure.services.policy.prospects import Prospects
@@ -43,10 +43,12 @@ class Explainer:
                 f"job {job.id} is running, but {job.reason}. {idleness.warning(self._cluster)}"
             )
         if left > 0:
-            return Why(f"job {job.id} is running, protected for another {format_wait(left)}.")
-        return Why(
-            f"job {job.id} is running. It is past its minimum runtime, and may be preempted."
-        )
+            words = f"job {job.id} is running, protected for another {format_wait(left)}."
+        else:
+            words = (
+                f"job {job.id} is running. It is past its minimum runtime, and may be preempted."
+            )
+        return Why(f"{words} {drains.warning(self._cluster, job)}".strip())
 
     def what_if(self, request: JobRequest) -> Why:
         """The answer for a job that has not been submitted. It gets no promise."""
