@@ -56,6 +56,8 @@ def heal_sick_hosts(plan: Plan) -> None:
     cluster = plan.cluster
     hosts = [cluster.hosts[name] for name in sorted(cluster.in_care)]
     for host in hosts:
+        if host.is_with_person and host.condition is Condition.DEAD and not plan.is_full():
+            plan.make_all(_take_out(cluster, plan.now, host))  # It may have been past the cap.
         if Cause.FAULT in host.drains and not host.broken and not plan.is_full():
             plan.make_all(_treat(plan, host))
     for host in sorted(filter(_awaits_drain, hosts), key=lambda h: h.condition != Condition.DEAD):

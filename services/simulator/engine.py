@@ -142,8 +142,6 @@ class _World:
                 self._submitted(entry.subject, answer[0])
             elif entry.kind is Kind.WITHDRAWAL and isinstance(entry.subject, JobRecord):
                 self._withdrawn(entry.subject)
-            elif entry.kind is Kind.FAULT:
-                self._struck(answer)
             self._obey(answer)
         self._obey(verdict.cycle)
         self.agenda.put_back(entries[len(verdict.answers) :])
@@ -155,14 +153,6 @@ class _World:
             self.active_until = max(self.active_until, self.now)
             return self.workshop.finish(entry.subject)
         return _job_event(entry.subject, entry)
-
-    def _struck(self, answer: Iterable[d.Decision]) -> None:
-        """A gang dies with any of its hosts, and takes no time to leave the others."""
-        for decision in answer:
-            if isinstance(decision, d.Leave | d.Release) and decision.job in self.running:
-                job = self.running[decision.job]
-                job.runs[-1].notice, job.runs[-1].outcome = None, Outcome.LOST
-                self._end_run(job, self.now)
 
     def _submitted(self, row: TraceJob, answer: d.Decision) -> None:
         if not isinstance(answer, d.Admit):
@@ -185,7 +175,11 @@ class _World:
             if type(decision) is d.Place:
                 self._start(self.jobs[decision.job], decision)
             elif type(decision) is d.Release:
+                if decision.outcome is Outcome.LOST:
+                    self._lose(self.jobs[decision.job])
                 self._release(self.running.pop(decision.job))
+            elif type(decision) is d.Leave and decision.ending is Ending.VANISHED:
+                self._lose(self.jobs[decision.job])
             elif type(decision) is d.Finish:
                 self.jobs[decision.job].ended = self.now
                 self.over += 1
@@ -221,6 +215,11 @@ class _World:
             return  # Its exit is on its way already.
         run.notice, run.outcome = self.now, Outcome.PREEMPTED
         self._end_run(job, self.now + self.costs.stop_delay)
+
+    def _lose(self, job: JobRecord) -> None:
+        """A gang dies with any of its hosts, and takes no time to leave the others."""
+        job.runs[-1].notice, job.runs[-1].outcome = None, Outcome.LOST
+        self._end_run(job, self.now)
 
     def _end_run(self, job: JobRecord, end: Millis) -> None:
         if job.runs[-1].end != end:

@@ -114,3 +114,9 @@ def test_under_many_faults_all_work_is_done_and_no_sick_host_takes_a_run(simulat
         for run in (run for run in runs if run["host"] == host):
             assert not start <= float(run["start"]) < start + repair
             assert kind == "degraded" or not float(run["start"]) < start < float(run["end"])
+
+
+def test_a_dead_host_past_the_cap_loses_its_run_when_its_turn_comes(simulate):
+    faults = ["h-2,0,1000,degraded", "h-1,100,9000,dead"]
+    runs, _ = simulate([(10, 8, 5000, HOUR)], faults, health="max_drains = 1")
+    assert brief(runs) == ["h-1 10 - 1000 lost", "h-2 1000 - 5130 finished"]
