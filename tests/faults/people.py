@@ -28,7 +28,7 @@ def config_from(dice):
             repair_timeout=5 * SECOND,
             max_drains=dice.choice((1, None, 4, 4)),
             max_relapses=dice.choice((0, 2, 2)),
-            webhook="https://",  # no address: a stand-in takes the calls
+            webhook="https://hooks.example",  # A stand-in takes the calls; the loop has no sockets.
         ),
         Usage(stop_idle=dice.random() < 0.3),
     )

@@ -74,6 +74,9 @@ class Story:
         config = ConfigChanged(config_from(self._world.dice), "olga")
         self.lab.broker.store(Topic.ADMIN, encode_event(config))
         await asyncio.sleep(1)
+        # Or every job would be refused, and the story would pass with nothing tried.
+        is_configured = self.lab.truth.cluster.config == config.config
+        self._world.demand(is_configured, "the story's configuration was not accepted")
         for _ in self.lab.machines:
             self._people.submit()
 
