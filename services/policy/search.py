@@ -53,8 +53,14 @@ class Search:
         view = self.view
         if not might_fit(view, view.pool.spare, self.job.width):
             return None
-        start_by = view.now + view.policy.grace + tuning.LAUNCH_ALLOWANCE
-        self._until = start_by + view.stay_of(self.job)
+        ready = view.now + view.policy.grace
+        while (spot := self._spare_by(ready)) and spot.ready > ready:
+            ready = spot.ready  # A run keeps its grace when the policy's is lowered.
+        return spot
+
+    def _spare_by(self, ready: Millis) -> Spot | None:
+        view = self.view
+        self._until = ready + tuning.LAUNCH_ALLOWANCE + view.stay_of(self.job)
         hosts = self._hosts_of(view.pool.spare)
         if self.is_gang:
             return self._gang(hosts)
