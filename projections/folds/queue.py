@@ -37,7 +37,9 @@ class Queue:
         return (job for line in lines for job in line.by_rank)
 
     def add(self, job: Job) -> None:
-        line = self.by_width.setdefault(job.width, {}).setdefault(job.turn, Line())
+        lines = self.by_width.setdefault(job.width, {})
+        if (line := lines.get(job.turn)) is None:
+            line = lines[job.turn] = Line()
         insort(line.by_rank, job, key=_rank)
         insort(line.by_stay, job, key=_stay)
 

@@ -73,7 +73,7 @@ def _in_order(view: View, widths: dict[int, Lines], deep: Container[int]) -> Ite
         if head_start:
             yield from sorted(gangs[budget], key=lambda job: (_turn_key(view, job.turn), job.rank))
             continue
-        for turn in sorted(sorted(turns[budget]), key=view.use_of):
+        for turn in sorted(turns[budget], key=lambda turn: _turn_key(view, turn)):
             lines = (lines[turn] for lines in widths.values() if turn in lines)
             yield from sorted((job for line in lines for job in _heads(line, deep)), key=_rank)
 

@@ -34,7 +34,7 @@ def start_by_standing(plan: Plan, view: View) -> None:
     arrivals = _arrivals(plan, view)
     eager = {job.width for job in arrivals if job.min_runtime and not patience_left(view, job)}
     fits = _width_filter(plan, view, view.pool.spare)
-    tried, claims, kinds = _Tried(view), Claims(view), set()
+    tried, claims, failed = _Tried(view), Claims(view), set()
 
     def wanted(width: int, lines: Lines) -> bool:
         return width in eager or fits(width, lines)
@@ -44,9 +44,10 @@ def start_by_standing(plan: Plan, view: View) -> None:
             spot = Search(view, job).free()
         elif not (spot := tried.fit(job, lambda job: find_room(view, job))):
             may_claim = (is_review or job.id in plan.arrivals) and not patience_left(view, job)
-            if may_claim and (kind := kind_of(view, job)) not in kinds:
+            if may_claim and (kind := kind_of(view, job)) not in failed:
                 spot = claims.find(job)
-                kinds.add(None if spot else kind)
+                if spot is None:
+                    failed.add(kind)
         if spot:
             take(plan, view, job, spot, reasons.for_starting(view, job))
             tried, claims = _Tried(view), Claims(view)

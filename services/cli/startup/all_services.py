@@ -45,9 +45,7 @@ async def all_services(
     async with backends.opened(args, create=True) as (log, database):
         await check_log(home, chosen, log)
         if await check_database(home, chosen, log, database):
-            found = await Replica.restore(log, None)
-            await found.catch_up(log)
-            check_config(config, found.cluster, home, chosen)
+            await check_config(home, chosen, log, config)
         token = await admin_token(home, database)
         async with service_group() as start:
             await _start_deciding(start, log, home, has_rivals=bool(chosen.kafka))

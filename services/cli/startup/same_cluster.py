@@ -3,7 +3,7 @@
 import logging
 from contextlib import aclosing
 
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.replica import Replica
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.projections.sql.store.tokens import Tokens
@@ -63,9 +63,13 @@ async def check_database(home: Home, backends: Backends, log: Log, database: Dat
     return bool(origin) and not before.cluster and not position.origin
 
 
-def check_config(config: Config | None, cluster: Cluster, home: Home, backends: Backends) -> None:
+async def check_config(home: Home, backends: Backends, log: Log, config: Config | None) -> None:
     """For a home that is new to a cluster, and most likely meant to start one of its own."""
-    if backends.kafka and config not in (None, cluster.config):
+    if config is None or not backends.kafka:
+        return
+    found = await Replica.restore(log, None)
+    await found.catch_up(log)
+    if config != found.cluster.config:
         raise BadInput(
             f"{_log_name(backends, home)} holds a cluster already, whose budgets and policy "
             "--config would replace. For a new cluster, set TENURE_KAFKA_PREFIX. To join that one, "
