@@ -4,18 +4,22 @@ from collections import deque
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.fair_share import Ledger
+from tenure.projections.folds.fleet import Fleet, Machine
+from tenure.projections.folds.gates import Gate
 from tenure.projections.folds.host_transitions import index_host
 from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.meter import Meter
+from tenure.projections.folds.pool import Unit
 from tenure.projections.folds.transitions import apply, index_job
 from tenure.schemas.config import Config
-from tenure.schemas.decisions import CallPerson, Configure
+from tenure.schemas.decisions import Call, Configure, Grow, PauseTier, Shrink
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis
 
 
 class MeterImage(Frozen, frozen=True, array_like=True):
+    window: Millis
     rate: int
     since: Millis
     total: int
@@ -28,6 +32,15 @@ class LedgerImage(Frozen, frozen=True):
     lane: list[tuple[tuple[str, str], MeterImage]]
 
 
+class FleetImage(Frozen, frozen=True):
+    machines: list[Machine]
+    orders: list[Grow | Shrink]
+    pauses: list[PauseTier]
+    spending: dict[str, MeterImage]
+    last_order: int
+    last_machine: int
+
+
 class Image(Frozen, frozen=True):
     time: Millis
     burst: int
@@ -36,8 +49,11 @@ class Image(Frozen, frozen=True):
     hosts: list[Host]  # in order of joining
     jobs: list[Job]
     ended: list[int]  # in order of ending
-    ledgers: list[LedgerImage]
-    calls: list[CallPerson]
+    gates: list[Gate]
+    ledgers: list[tuple[str, Unit, LedgerImage]]
+    quotas: dict[str, MeterImage]
+    fleet: FleetImage
+    calls: list[Call]
     last_call: int
 
 
@@ -51,7 +67,10 @@ def image_of(cluster: Cluster) -> Image:
         hosts=list(cluster.hosts.values()),
         jobs=list(cluster.jobs.values()),
         ended=[job.id for job in cluster.ended],
-        ledgers=[_ledger_image(pool.ledger) for pool in cluster.pools],
+        gates=list(cluster.gates.by_id.values()),
+        ledgers=[(*key, _ledger_image(pool.ledger)) for key, pool in cluster.pools.items()],
+        quotas=_meter_images(cluster.quotas.meters),
+        fleet=_fleet_image(cluster.fleet),
         calls=list(cluster.calls.values()),
         last_call=cluster.last_call,
     )
@@ -59,17 +78,37 @@ def image_of(cluster: Cluster) -> Image:
 
 def cluster_from(image: Image) -> Cluster:
     cluster = Cluster()
+    for name, _, _ in image.ledgers:
+        cluster.open_pool(name)
     for host in image.hosts:  # Before the budgets, each of which would note every new host.
         index_host(cluster, host)
     apply(cluster, Configure(image.config, "restored"), image.time)
     for job in image.jobs:
         index_job(cluster, job)
+    for gate in image.gates:
+        cluster.gates.add(gate)
     cluster.burst, cluster.last_job = image.burst, image.last_job
     cluster.calls, cluster.last_call = {call.number: call for call in image.calls}, image.last_call
     cluster.ended = deque(cluster.jobs[id] for id in image.ended)
-    for pool, ledger in zip(cluster.pools, image.ledgers, strict=True):
-        _restore_meters(pool.ledger, ledger)
+    for name, unit, ledger in image.ledgers:
+        _restore_meters(cluster.pools[name, unit].ledger, ledger)
+    cluster.quotas.meters, cluster.fleet = _meters(image.quotas), _fleet(image.fleet)
     return cluster
+
+
+def _fleet_image(fleet: Fleet) -> FleetImage:
+    lists = list(fleet.machines.values()), list(fleet.orders.values()), list(fleet.pauses.values())
+    return FleetImage(*lists, _meter_images(fleet.spending), fleet.last_order, fleet.last_machine)
+
+
+def _fleet(image: FleetImage) -> Fleet:
+    fleet = Fleet()
+    fleet.machines = {machine.name: machine for machine in image.machines}
+    fleet.orders = {order.number: order for order in image.orders}
+    fleet.pauses = {(pause.pool, pause.tier): pause for pause in image.pauses}
+    fleet.spending = _meters(image.spending)
+    fleet.last_order, fleet.last_machine = image.last_order, image.last_machine
+    return fleet
 
 
 def _ledger_image(ledger: Ledger) -> LedgerImage:
@@ -85,17 +124,25 @@ def _ledger_image(ledger: Ledger) -> LedgerImage:
 def _restore_meters(ledger: Ledger, image: LedgerImage) -> None:
     for name, meters in image.accounts.items():
         account = ledger.accounts[name]
-        account.used, account.due, account.inherited = (_meter(m, ledger.window) for m in meters)
-    ledger.turns = {turn: _meter(meter, ledger.window) for turn, meter in image.turns}
-    ledger.lane = {key: _meter(meter, ledger.window) for key, meter in image.lane}
+        account.used, account.due, account.inherited = map(_meter, meters)
+    ledger.turns = {turn: _meter(meter) for turn, meter in image.turns}
+    ledger.lane = {key: _meter(meter) for key, meter in image.lane}
+
+
+def _meter_images(meters: dict[str, Meter]) -> dict[str, MeterImage]:
+    return {name: _meter_image(meter) for name, meter in meters.items()}
+
+
+def _meters(images: dict[str, MeterImage]) -> dict[str, Meter]:
+    return {name: _meter(image) for name, image in images.items()}
 
 
 def _meter_image(meter: Meter) -> MeterImage:
-    return MeterImage(meter.rate, meter.since, meter.total, meter.marks)
+    return MeterImage(meter.window, meter.rate, meter.since, meter.total, meter.marks)
 
 
-def _meter(image: MeterImage, window: Millis) -> Meter:
-    meter = Meter(window)
+def _meter(image: MeterImage) -> Meter:
+    meter = Meter(image.window)
     meter.rate, meter.since = image.rate, image.since
     meter.total, meter.marks = image.total, image.marks
     return meter

@@ -4,6 +4,8 @@ import re
 from enum import StrEnum
 from typing import Any
 
+from tenure.schemas.commands import Command
+from tenure.schemas.config import JobSettings
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostState
@@ -69,7 +71,7 @@ class JobSummary(Frozen, frozen=True):
     state: JobState
     user: str
     budget: str
-    gpus: int
+    gpus: float
     min_runtime: float
     submitted: float
     run: int
@@ -144,7 +146,7 @@ class BudgetView(Frozen, frozen=True):
     share: float
     used_gpu_seconds: float
     due_gpu_seconds: float
-    gpus_held: int
+    gpus_held: float
     standing: float | None
     jobs_queued: int
     jobs_running: int
@@ -173,9 +175,14 @@ class Launch(Frozen, frozen=True):
     """What an agent needs to start a job. With no `environment`, it provides a plain one."""
 
     user: str
-    argv: tuple[str, ...]
-    folder: str
+    command: Command
     environment: dict[str, str] | None
+    name: str = ""
+    budget: str = ""
+    time_limit: float | None = None
+    array: int | None = None
+    array_index: int | None = None
+    site: JobSettings = JobSettings()
 
 
 class OutputChunk(Frozen, frozen=True):

@@ -15,9 +15,11 @@ from tenure.schemas.health import Health, Usage
 from tenure.schemas.hosts import HostSpec, find_name_fault
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_GPUS_PER_HOST
 from tenure.schemas.text_file import read_lines
-from tenure.schemas.units import Millis, parse_duration
+from tenure.schemas.units import Millis, parse_duration, parse_size
 
-DEFAULT_CPUS = 64
+DEFAULT_CPUS = 256
+DEFAULT_MEMORY = parse_size("2T")
+DEFAULT_GPU_MEMORY = parse_size("80G")
 MAX_HOSTS = 100_000
 LARGEST_SETTING = 10**9
 MAX_WEIGHT = 1e300  # so that a sum of siblings is still a number
@@ -85,7 +87,8 @@ def _host_group(group: Table, where: str) -> list[HostSpec]:
     cpus = _whole(group.get("cpus", DEFAULT_CPUS), 1, MAX_CPUS_PER_HOST, f"cpus {where}")
     if fault := find_name_fault(name) or find_name_fault(f"{name}-{count}"):
         raise BadInput(f"{where}, {fault}")
-    return [HostSpec(f"{name}-{number}", gpus, cpus) for number in range(1, count + 1)]
+    sizes = {"memory_mib": DEFAULT_MEMORY, "gpu_memory_mib": DEFAULT_GPU_MEMORY if gpus else 0}
+    return [HostSpec(f"{name}-{n}", gpus, cpus, **sizes) for n in range(1, count + 1)]  # type: ignore[arg-type]
 
 
 def _budgets(table: Table) -> Iterator[Budget]:

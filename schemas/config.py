@@ -1,12 +1,17 @@
-"""A cluster's configuration: its budget tree, its policy, and the care of its hosts."""
+"""A cluster's configuration: its budget tree, its policy, its pools, and the care of its hosts."""
 
 import math
+import re
 from collections.abc import Iterator
+from enum import StrEnum
 from itertools import chain
+
+from msgspec.structs import replace
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Health, Usage, health_faults
 from tenure.schemas.limits import MAX_BUDGET_DEPTH, MAX_TEXT_LENGTH
+from tenure.schemas.pools import PoolConfig, pool_faults
 from tenure.schemas.units import (
     DAY,
     HOUR,
@@ -23,15 +28,39 @@ DURATION_FIELDS = frozenset(
     {
         *("window", "max_min_runtime", "default_min_runtime", "grace", "host_lost_after"),
         *("interval", "check_timeout", "repair_timeout", "relapse_window", "idle_after"),
+        *("period", "spending_period", "join_timeout", "retry_after", "script_timeout"),
     }
 )
 
 
+class QueueOrder(StrEnum):
+    """Which of a budget's jobs goes first."""
+
+    TURNS = "turns"  # users by GPU time, and each user's jobs by priority and age
+    AGE = "age"
+    PRIORITY = "priority"
+    SMALLEST = "smallest"
+
+
+class Caps(Frozen, frozen=True):
+    """The most that a budget's whole subtree may have, in all pools. A null is no cap."""
+
+    gpus: int | None = None
+    queued: int | None = None
+    gpu_hours: int | None = None  # in any `period`
+    period: Millis = 30 * DAY
+
+
 class Budget(Frozen, frozen=True):
-    """A node of the tree, named by its path. Its weight is relative to its siblings'."""
+    """A node of the tree, named by its path. Its weight is relative to its siblings'.
+
+    With no `order`, it has its parent's.
+    """
 
     name: str
     weight: float
+    order: QueueOrder | None = None
+    caps: Caps | None = None
 
 
 class Policy(Frozen, frozen=True):
@@ -49,6 +78,22 @@ class Policy(Frozen, frozen=True):
         return max(1, delay * self.window // DEFAULT_WINDOW)
 
 
+class JobSettings(Frozen, frozen=True):
+    """What the site does around every job.
+
+    `before` and `after` are shell commands that each host runs for each run. A job's webhook
+    must start with one of `webhooks`. Each run gets a port from `first_port` to `last_port`.
+    """
+
+    before: str = ""
+    after: str = ""
+    script_timeout: Millis = 5 * MINUTE
+    webhooks: tuple[str, ...] = ()
+    first_port: int = 20000
+    last_port: int = 29999
+    workspace_mb: int = 256
+
+
 class Config(Frozen, frozen=True):
     """Everything that people set and that decisions depend on."""
 
@@ -56,6 +101,30 @@ class Config(Frozen, frozen=True):
     policy: Policy = Policy()
     health: Health = Health()
     usage: Usage = Usage()
+    pools: tuple[PoolConfig, ...] = ()
+    jobs: JobSettings = JobSettings()
+
+    def pool(self, name: str) -> PoolConfig:
+        """A pool needs no settings: it is there once a host joins it."""
+        return next((pool for pool in self.pools if pool.name == name), PoolConfig(name))
+
+    def budgets_in(self, pool: str) -> tuple[Budget, ...]:
+        own = {each.budget: each.weight for each in self.pool(pool).weights}
+        return tuple(replace(b, weight=own.get(b.name, b.weight)) for b in self.budgets)
+
+    def orders(self) -> dict[str, QueueOrder]:
+        found = {ROOT: QueueOrder.TURNS}
+        for budget in sorted(self.budgets, key=lambda budget: budget.name.split("/")):
+            found[budget.name] = budget.order or found[parent_of(budget.name)]
+        return found
+
+    def without_secrets(self) -> "Config":
+        """A webhook's address is all that it takes to use it, and a provider's may hold a key."""
+        pools = tuple(
+            replace(pool, tiers=tuple(replace(tier, grow="", shrink="") for tier in pool.tiers))
+            for pool in self.pools
+        )
+        return replace(self, health=self.health.without_webhook(), pools=pools)
 
     def leaves(self) -> list[str]:
         """The budgets that take jobs, in the order written."""
@@ -77,6 +146,8 @@ def find_fault(config: Config) -> str | None:
         _budget_faults(config.budgets),
         _policy_faults(config.policy),
         health_faults(config.health, config.usage),
+        pool_faults(config.pools, {budget.name for budget in config.budgets}),
+        _job_faults(config.jobs),
     )
     return next(faults, None)
 
@@ -100,7 +171,27 @@ def _budget_faults(budgets: tuple[Budget, ...]) -> Iterator[str]:
             yield f'budget {name!r} has no parent. Add "{parent_of(name)}" with a weight.'
         if not math.isfinite(budget.weight) or budget.weight < 0:
             yield f"budget {name!r} has the weight {budget.weight:g}. Use a number from 0 up."
+        if caps := budget.caps:
+            if min(caps.gpus or 0, caps.queued or 0, caps.gpu_hours or 0) < 0:
+                yield f"budget {name!r} has a negative cap. Use a number from 0 up."
+            if not SECOND <= caps.period <= LONGEST_DURATION:
+                yield f"budget {name!r} has a period out of range. Use 1s to 100 years."
         seen.add(name)
+
+
+def _job_faults(jobs: JobSettings) -> Iterator[str]:
+    if not 1024 <= jobs.first_port <= jobs.last_port <= 65535:
+        yield "first_port and last_port are out of order or range. Use 1024 to 65535."
+    if not 0 < jobs.script_timeout <= LONGEST_DURATION or jobs.workspace_mb < 0:
+        yield "script_timeout or workspace_mb is out of range. Use more than 0."
+    if "\0" in jobs.before + jobs.after:
+        yield "before or after holds a NUL character. Remove it."
+    for prefix in jobs.webhooks:
+        if not re.fullmatch(r"https?://[^\s/@\\?#]+/\S*", prefix):
+            yield (
+                f"{prefix[:80]!r} in webhooks is no start of a URL with a path. "
+                "Write it like https://hooks.example/, with the slash."
+            )
 
 
 def _policy_faults(policy: Policy) -> Iterator[str]:

@@ -12,7 +12,7 @@ from tenure.schemas.units import SECOND, seconds
 # Every field of type Millis that a decision holds, at any depth.
 TIMED_FIELDS = DURATION_FIELDS | {
     *("time", "start_by", "since", "until", "empty_by"),
-    *("min_runtime", "grace", "time_limit", "lease_term"),
+    *("min_runtime", "grace", "time_limit", "lease_term", "warn_before"),
 }
 
 
@@ -37,6 +37,8 @@ def _converted(fields: dict[str, Any], convert: Callable[[Any], float]) -> dict[
     for name, value in fields.items():
         if isinstance(value, dict):
             result[name] = _converted(value, convert)
+        elif isinstance(value, list | tuple) and value and isinstance(value[0], dict):
+            result[name] = [_converted(each, convert) for each in value]
         elif name in TIMED_FIELDS and value is not None:
             result[name] = convert(value)
     return result

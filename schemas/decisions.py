@@ -7,13 +7,18 @@ from msgspec.structs import replace
 from tenure.schemas.config import Config
 from tenure.schemas.frozen import Frozen, Tagged
 from tenure.schemas.health import Condition
-from tenure.schemas.hosts import Cause, HostSpec
-from tenure.schemas.jobs import Ending, JobRequest, JobState, Member, Outcome
-from tenure.schemas.units import Millis
+from tenure.schemas.hosts import DEFAULT_POOL, Cause, HostSpec
+from tenure.schemas.jobs import Ending, JobRequest, JobState, Member, Outcome, Rendezvous
+from tenure.schemas.units import WHOLE, Millis, Parts
+from tenure.schemas.usage import PastUse
 
 
 class Admit(Tagged, frozen=True):
-    """A job gets its id and its terms, and joins the queue. `debug`: it may use the debug lane."""
+    """A job gets its id and its terms. An array's tasks get the ids from `job` on.
+
+    `debug`: it may use the debug lane. `pools` are those that could run it, in order of choice.
+    `gpu_part` is the most of each GPU that it could be given.
+    """
 
     job: int
     request: JobRequest
@@ -22,6 +27,25 @@ class Admit(Tagged, frozen=True):
     grace: Millis
     reason: str
     debug: bool = False
+    pools: tuple[str, ...] = (DEFAULT_POOL,)
+    gpu_part: Parts = WHOLE
+
+
+class Amend(Tagged, frozen=True):
+    """A waiting job gets new terms, but for its command, and has waited since this time."""
+
+    job: int
+    terms: Admit
+    since: Millis
+    reason: str
+
+
+class LetIn(Tagged, frozen=True):
+    """`count` jobs from this one on, which waited for other jobs, join the queue."""
+
+    job: int
+    count: int
+    reason: str
 
 
 class Refusal(StrEnum):
@@ -45,12 +69,16 @@ class Refuse(Tagged, frozen=True):
 
 
 class Reserve(Tagged, frozen=True):
-    """A waiting job is promised these GPUs, and a start by this time."""
+    """A waiting job is promised these GPUs, and a start by this time.
+
+    Whatever holds them whole must go. So must `victims`, for their memory, CPUs or parts of GPUs.
+    """
 
     job: int
     members: tuple[Member, ...]
     start_by: Millis
     reason: str
+    victims: tuple[int, ...] = ()
 
 
 class Unreserve(Tagged, frozen=True):
@@ -70,6 +98,7 @@ class Place(Tagged, frozen=True):
     grace: Millis
     reason: str
     lease_term: Millis | None = None
+    rendezvous: Rendezvous | None = None
 
 
 class Preempt(Tagged, frozen=True):
@@ -122,7 +151,7 @@ class Requeue(Tagged, frozen=True):
 
 
 class Defer(Tagged, frozen=True):
-    """A job stays out of the queue until this time: its launch failed, or a lease must end."""
+    """A job stays out of the queue until this time: it failed, or a lease must end."""
 
     job: int
     until: Millis
@@ -157,10 +186,11 @@ class Blame(Tagged, frozen=True):
 
 
 class Hold(Tagged, frozen=True):
-    """A job stays out of the queue until an operator resumes it."""
+    """A job stays out of the queue until it is released. With no `by`, the scheduler holds it."""
 
     job: int
     reason: str
+    by: str = ""
 
 
 class Finish(Tagged, frozen=True):
@@ -186,12 +216,23 @@ class LoseHost(Tagged, frozen=True):
     reason: str
 
 
+class RemoveHost(Tagged, frozen=True):
+    """An empty host is no longer part of the cluster."""
+
+    host: str
+    reason: str
+
+
 class Drain(Tagged, frozen=True):
-    """A host takes no new run, and loses each run as its protection ends."""
+    """A host takes no new run, and loses each run as its protection ends.
+
+    One that is reclaimed loses them at once, and is gone by `until`.
+    """
 
     host: str
     reason: str
     cause: Cause = Cause.OPERATOR
+    until: Millis | None = None
 
 
 class Undrain(Tagged, frozen=True):
@@ -261,10 +302,73 @@ class CallPerson(Tagged, frozen=True):
     reason: str
 
 
+class News(StrEnum):
+    STARTED = "started"
+    PREEMPTED = "preempted"
+    RESTARTING = "restarting"  # again and again
+    ENDED = "ended"
+
+
+class TellOwner(Tagged, frozen=True):
+    """A job's own webhook is to be told. It is numbered among the calls."""
+
+    number: int
+    job: int
+    run: int
+    news: News
+    reason: str
+
+
 class EndCall(Tagged, frozen=True):
     """That call has been made, and is not made again."""
 
     number: int
+    reason: str
+
+
+class Grow(Tagged, frozen=True):
+    """A provider is to supply these hosts, at `price` an hour each, to join by `until`."""
+
+    number: int
+    pool: str
+    tier: str
+    hosts: tuple[str, ...]
+    price: float
+    until: Millis
+    reason: str
+
+
+class Shrink(Tagged, frozen=True):
+    """A provider is to take back a host, which has been removed or has never joined."""
+
+    number: int
+    pool: str
+    tier: str
+    host: str
+    reason: str
+
+
+class EndOrder(Tagged, frozen=True):
+    """That grow or shrink has been carried out or given up, and is not tried again."""
+
+    number: int
+    reason: str
+
+
+class PauseTier(Tagged, frozen=True):
+    """No host is asked of a tier until this time."""
+
+    pool: str
+    tier: str
+    until: Millis
+    reason: str
+
+
+class SeedUsage(Tagged, frozen=True):
+    """Fair share in a pool counts this use, as if it had been made there."""
+
+    pool: str
+    uses: tuple[PastUse, ...]
     reason: str
 
 
@@ -276,10 +380,12 @@ class Configure(Tagged, frozen=True):
 
 
 AboutRun = Place | Preempt | Stop | Leave | Release | NoteIdle | Demote | Blame
-AboutJob = Admit | Reserve | Unreserve | AboutRun | Requeue | Defer | Hold | Finish
+AboutJob = Admit | Amend | LetIn | Reserve | Unreserve | AboutRun | Requeue | Defer | Hold | Finish
 AboutCare = NoteHealth | Repair | EndRepair | Condemn | AvoidGpus | PlanMaintenance
-AboutHost = AddHost | LoseHost | Drain | Undrain | AboutCare
-Decision = AboutJob | AboutHost | CallPerson | EndCall | Configure | Refuse
+AboutHost = AddHost | LoseHost | RemoveHost | Drain | Undrain | AboutCare
+AboutTier = Grow | Shrink | EndOrder | PauseTier
+Call = CallPerson | TellOwner
+Decision = AboutJob | AboutHost | AboutTier | Call | EndCall | SeedUsage | Configure | Refuse
 
 
 class Published(Frozen, frozen=True):
@@ -291,15 +397,20 @@ class Published(Frozen, frozen=True):
     decision: Decision
 
 
+def jobs_of(decision: AboutJob) -> range:
+    if isinstance(decision, Admit):
+        return range(decision.job, decision.job + decision.request.size)
+    return range(decision.job, decision.job + (decision.count if type(decision) is LetIn else 1))
+
+
 def host_of(decision: AboutHost) -> str:
     return decision.host.name if isinstance(decision, AddHost) else decision.host
 
 
 def without_secrets(decision: Decision) -> Decision:
-    """A job's command is its owner's, and a webhook's address is all that it takes to use it."""
+    """A job's command is its owner's."""
     if isinstance(decision, Configure):
-        config = replace(decision.config, health=decision.config.health.without_webhook())
-        return replace(decision, config=config)
+        return replace(decision, config=decision.config.without_secrets())
     if isinstance(decision, Admit):
         return replace(decision, request=replace(decision.request, command=None))
     return decision

@@ -6,7 +6,7 @@ from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending, JobRequest
 from tenure.schemas.units import Millis
-from tenure.schemas.usage import UsageSampled
+from tenure.schemas.usage import PastUse, UsageSampled
 
 
 class JobSubmitted(Tagged, frozen=True):
@@ -19,6 +19,36 @@ class CancelRequested(Tagged, frozen=True):
     """Someone asks to end a job, whether it waits or runs."""
 
     job: int
+    by: str
+
+
+class HoldRequested(Tagged, frozen=True):
+    """Someone keeps a waiting job out of the queue."""
+
+    job: int
+    by: str
+
+
+class ResumeRequested(Tagged, frozen=True):
+    """Someone lets a held job run again."""
+
+    job: int
+    by: str
+
+
+class RequeueRequested(Tagged, frozen=True):
+    """Someone asks to stop this run of a job, and to queue the job again."""
+
+    job: int
+    run: int
+    by: str
+
+
+class ChangeRequested(Tagged, frozen=True):
+    """Someone gives a waiting job new terms. It keeps its owner, command, key and gate."""
+
+    job: int
+    request: JobRequest
     by: str
 
 
@@ -47,10 +77,25 @@ class MaintenanceRequested(Tagged, frozen=True):
     reason: str = ""
 
 
-class ResumeRequested(Tagged, frozen=True):
-    """An operator lets a held job run again."""
+class ReclaimNoticed(Tagged, frozen=True):
+    """A host's provider will take it away after this long, whatever runs there."""
 
-    job: int
+    host: str
+    grace: Millis
+
+
+class OrderCarriedOut(Tagged, frozen=True):
+    """A provider has done the grow or shrink of this number or, with a `fault`, could not."""
+
+    number: int
+    fault: str = ""
+
+
+class UsageSeeded(Tagged, frozen=True):
+    """An administrator tells a new cluster what was used before it."""
+
+    pool: str
+    uses: tuple[PastUse, ...]
     by: str
 
 
@@ -140,11 +185,10 @@ class Heartbeat(Tagged, frozen=True):
     host: str
 
 
-JobEvent = JobSubmitted | CancelRequested
-AdminEvent = (
-    ConfigChanged | DrainRequested | UndrainRequested | MaintenanceRequested | ResumeRequested
-)
-AgentReport = RunExited | HostChecked | RepairEnded | RunIdle | GpusBusy
-HostEvent = HostJoined | HostSilent | AgentReport | PersonCalled
+JobControl = CancelRequested | HoldRequested | ResumeRequested | RequeueRequested | ChangeRequested
+JobEvent = JobSubmitted | JobControl
+AdminEvent = ConfigChanged | DrainRequested | UndrainRequested | MaintenanceRequested | UsageSeeded
+AgentReport = RunExited | HostChecked | RepairEnded | RunIdle | GpusBusy | ReclaimNoticed
+HostEvent = HostJoined | HostSilent | AgentReport | PersonCalled | OrderCarriedOut
 Event = JobEvent | AdminEvent | HostEvent | Unreadable
 UsageEvent = Heartbeat | UsageSampled

@@ -1,21 +1,71 @@
 """What a host offers, and the assignment that its agent makes true."""
 
 import re
+from collections.abc import Iterator
 from enum import StrEnum
+from typing import NamedTuple
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Condition, Health, Usage
-from tenure.schemas.units import Millis
+from tenure.schemas.jobs import Rendezvous
+from tenure.schemas.limits import (
+    MAX_CPUS_PER_HOST,
+    MAX_DEVICES_PER_HOST,
+    MAX_GPUS_PER_HOST,
+    MAX_TEXT_LENGTH,
+)
+from tenure.schemas.needs import label_faults
+from tenure.schemas.units import LARGEST_SIZE, WHOLE, MiB, Millis, Parts
+
+DEFAULT_POOL = "default"
+NVLINK = 1000  # What each NVLink adds to a pair's closeness. Nearness on PCIe adds 0 to 5.
+
+
+class Device(Frozen, frozen=True):
+    """Such as an FPGA or a MIG slice. A job is told its `id`, and may open its `path`."""
+
+    name: str
+    id: str
+    labels: tuple[str, ...] = ()
+    path: str = ""
+
+
+class Supply(NamedTuple):
+    cpus: int
+    memory_mib: MiB
 
 
 class HostSpec(Frozen, frozen=True):
-    """A host as its agent found it. `agent` changes when the agent has lost its records."""
+    """A host as its agent found it. `agent` changes when the agent has lost its records.
+
+    A memory of 0 is unknown. `links` holds the closeness of each pair of GPUs, and is empty if
+    all pairs are alike. `cpus_aside` are for jobs with no GPU. `isolation` says how the agent
+    keeps runs to what they were given.
+    """
 
     name: str
     gpus: int
     cpus: int
     gpu_model: str = ""
     agent: str = ""
+    pool: str = DEFAULT_POOL
+    memory_mib: MiB = 0
+    gpu_memory_mib: MiB = 0
+    labels: tuple[str, ...] = ()
+    links: tuple[tuple[int, ...], ...] = ()
+    devices: tuple[Device, ...] = ()
+    cpus_aside: int | None = None
+    gpu_vendor: str = "nvidia"
+    address: str = ""
+    isolation: str = ""
+
+    def supply(self, with_gpus: bool) -> Supply:
+        """CPUs and memory are divided, so that no job without a GPU can leave one stranded."""
+        aside = self.cpus_aside if self.gpus else self.cpus
+        if aside is None:
+            aside = max(1, min(self.cpus // 2, max(8, self.cpus // 8)))
+        cpus = max(1, self.cpus - aside) if with_gpus else aside
+        return Supply(cpus, self.memory_mib * cpus // self.cpus)
 
 
 class HostState(StrEnum):
@@ -33,6 +83,8 @@ class Cause(StrEnum):
     OPERATOR = "operator"
     MAINTENANCE = "maintenance"
     FAULT = "fault"
+    SHRINK = "shrink"  # Its pool gives it back.
+    RECLAIM = "reclaim"  # Its provider takes it back, as a spot machine's may.
 
 
 class Order(StrEnum):
@@ -44,7 +96,7 @@ class Order(StrEnum):
 
 
 class AssignedRun(Frozen, frozen=True):
-    """One host's part of a run. `hosts` is the whole gang, in order of rank."""
+    """One host's part of a run, with its `Member`'s amounts. `hosts` is the gang, by rank."""
 
     job: int
     run: int
@@ -55,6 +107,11 @@ class AssignedRun(Frozen, frozen=True):
     order: Order = Order.RUN
     lease_term: Millis | None = None  # It must be gone this long after the host was last heard.
     idle: bool = False  # as the scheduler believes of this part
+    gpu_part: Parts = WHOLE
+    millicpus: Parts = 0
+    memory_mib: MiB = 0
+    devices: tuple[int, ...] = ()
+    rendezvous: Rendezvous | None = None
 
 
 class Care(Frozen, frozen=True):
@@ -91,3 +148,29 @@ def find_name_fault(host: str) -> str | None:
     if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", host):
         return None
     return f"{host[:130]!r} is no host name. Use up to 128 letters, digits, '.', '_' and '-'."
+
+
+def host_faults(spec: HostSpec) -> Iterator[str]:
+    """What is wrong with a host's description, its name aside."""
+    if not (0 <= spec.gpus <= MAX_GPUS_PER_HOST and 1 <= spec.cpus <= MAX_CPUS_PER_HOST):
+        yield (
+            f"it offers {spec.gpus} GPUs and {spec.cpus} CPUs. A host has 0 to "
+            f"{MAX_GPUS_PER_HOST} GPUs and 1 to {MAX_CPUS_PER_HOST} CPUs."
+        )
+    if not 0 <= (spec.cpus_aside or 0) <= spec.cpus:
+        yield f"it sets {spec.cpus_aside} CPUs aside. Use 0 to {spec.cpus}, which is all it has."
+    if not all(0 <= size <= LARGEST_SIZE for size in (spec.memory_mib, spec.gpu_memory_mib)):
+        yield "its memory is out of range."
+    if find_name_fault(spec.pool):
+        yield f"{spec.pool[:130]!r} is no pool's name. Use letters, digits, '.', '_' and '-'."
+    if spec.links and {len(spec.links), *map(len, spec.links)} != {spec.gpus}:
+        yield f"its links are not {spec.gpus} rows of {spec.gpus}, one for each pair of GPUs."
+    if len(spec.devices) > MAX_DEVICES_PER_HOST:
+        yield f"it has {len(spec.devices):,} devices. Offer at most {MAX_DEVICES_PER_HOST}."
+    if len(spec.address) > MAX_TEXT_LENGTH or not spec.address.isprintable():
+        yield "its address is no name or IP address."
+    for labels in (spec.labels, *(device.labels for device in spec.devices)):
+        yield from label_faults(labels)
+    for device in spec.devices:
+        if find_name_fault(device.name) or not (device.id and device.id.isprintable()):
+            yield f"a device is named {device.name[:40]!r}. Use one word, and give it an id."

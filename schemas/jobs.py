@@ -2,20 +2,55 @@
 
 from enum import StrEnum
 
+from tenure.schemas.commands import Command
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import Millis
+from tenure.schemas.needs import Needs
+from tenure.schemas.units import WHOLE, MiB, Millis, Parts
 
 
-class Command(Frozen, frozen=True):
-    """What a job runs; private to its owner. `environment` names an entry of the store."""
+class Span(Frozen, frozen=True):
+    """Indices from `first` to `last`, both included."""
 
-    argv: tuple[str, ...]
-    folder: str
-    environment: str | None = None
+    first: int
+    last: int
+    step: int = 1
+
+
+class Array(Frozen, frozen=True):
+    """A task for each index, of which `limit` may be queued or running at once; 0 is no limit."""
+
+    spans: tuple[Span, ...]
+    limit: int = 0
+
+    @property
+    def size(self) -> int:
+        return sum((span.last - span.first) // span.step + 1 for span in self.spans)
+
+    def indices(self) -> list[int]:
+        return [i for span in self.spans for i in range(span.first, span.last + 1, span.step)]
+
+
+class Awaited(StrEnum):
+    """How a job must end. An array has succeeded if all its tasks have."""
+
+    OK = "ok"
+    ANY = "any"
+    NOT_OK = "not_ok"
+
+
+class After(Frozen, frozen=True):
+    """An array's id stands for all its tasks, or with `task` for the first, whose id it is."""
+
+    job: int
+    awaited: Awaited = Awaited.OK
+    task: bool = False
 
 
 class JobRequest(Frozen, frozen=True):
-    """A job as submitted. Durations are in milliseconds, and a null takes the default."""
+    """A job as submitted. Durations are in milliseconds, and a null takes the default.
+
+    `gpus` counts the GPUs that it uses, in whole or in part. `pools` are in order of choice.
+    """
 
     user: str
     command: Command | None = None
@@ -29,14 +64,45 @@ class JobRequest(Frozen, frozen=True):
     name: str = ""
     key: str | None = None
     lease: bool = False  # It must never run twice at once, even on a host that is cut off.
+    needs: Needs = Needs()
+    pools: tuple[str, ...] = ()
+    array: Array | None = None
+    after: tuple[After, ...] = ()
+    retries: int = 0  # after runs that fail
+    hold: bool = False
+    comment: str = ""
+
+    @property
+    def size(self) -> int:
+        """The jobs that it makes. Their ids follow one another."""
+        return self.array.size if self.array else 1
 
 
 class Member(Frozen, frozen=True):
-    """One host's part of a run: indices of GPUs or, for a job with none, of a CPU."""
+    """One host's part of a run: indices of GPUs or, for a job with none, of CPUs.
+
+    It has `gpu_part` thousandths of each GPU. `devices` are indices among the host's.
+    """
 
     host: str
     gpus: tuple[int, ...] = ()
     cpus: tuple[int, ...] = ()
+    gpu_part: Parts = WHOLE
+    millicpus: Parts = 0
+    memory_mib: MiB = 0
+    devices: tuple[int, ...] = ()
+
+    @property
+    def parts(self) -> Parts:
+        """What it is charged for."""
+        return len(self.gpus or self.cpus) * self.gpu_part
+
+
+class Rendezvous(Frozen, frozen=True):
+    """Where a run's processes find one another: its first host, and a port of its own."""
+
+    address: str
+    port: int
 
 
 class JobState(StrEnum):
@@ -52,6 +118,7 @@ class Outcome(StrEnum):
 
     FINISHED = "finished"  # by itself, with any exit code
     PREEMPTED = "preempted"
+    REQUEUED = "requeued"  # at a person's or its own request
     CANCELLED = "cancelled"
     TIMED_OUT = "timed_out"
     LOST = "lost"

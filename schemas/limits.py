@@ -11,6 +11,11 @@ MAX_TEXT_LENGTH = 256  # names, keys and reasons
 MAX_BUDGET_DEPTH = 8
 MAX_GPUS_PER_HOST = 256
 MAX_CPUS_PER_HOST = 4096
+MAX_DEVICES_PER_HOST = 256
+MAX_LABELS = 64  # of a host or a device; also a job's selectors, and its pools
+MAX_ARRAY_TASKS = 50_000
+MAX_DEPENDENCIES = 5000
+MAX_RETRIES = 100
 MAX_OUTPUT_BYTES = 64 * 1024 * 1024  # for each run, on each of its hosts
 
 # An ended job, and with it its key, stays in the fold within both of these. SQL keeps it after.

@@ -1,10 +1,16 @@
-"""Time as whole milliseconds, and how people write durations and counts."""
+"""Times, parts and sizes as whole numbers, and how people write them."""
 
+import math
 import re
 
 from tenure.schemas.errors import BadInput
 
 Millis = int
+Parts = int  # thousandths of a GPU or a CPU
+MiB = int
+
+WHOLE: Parts = 1000
+LARGEST_SIZE: MiB = 1 << 40
 
 SECOND: Millis = 1000
 MINUTE: Millis = 60 * SECOND
@@ -14,6 +20,7 @@ NEVER: Millis = 1 << 62
 LONGEST_DURATION: Millis = 100 * 365 * DAY
 
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
+_SIZES = {"T": 1 << 20, "G": 1 << 10, "M": 1, "K": 1 / 1024}
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 
 
@@ -49,5 +56,32 @@ def seconds(time: Millis) -> float:
     return time / SECOND
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+def parse_size(value: str) -> MiB:
+    """Read text such as `512M`, `10G` or `1.5TiB`. The units are powers of 1024."""
+    found = re.fullmatch(rf"({_NUMBER}) ?([KMGT])(?:I?B)?", str(value).strip().upper())
+    if not found:
+        raise BadInput(f"{value!r} is not a size. Write it with a unit, as in 512M, 10G or 1.5T.")
+    exact = float(found[1]) * _SIZES[found[2]]
+    if exact > LARGEST_SIZE:
+        raise BadInput(f"{value!r} is more memory than any host has. Ask for less.")
+    return math.ceil(exact)
+
+
+def format_size(size: MiB) -> str:
+    unit = next((unit for unit in "TG" if size >= _SIZES[unit]), "M")
+    return f"{size / _SIZES[unit]:.4g}{unit}"
+
+
+def parts_of(amount: float) -> Parts:
+    """Zero has a meaning of its own, so nothing else rounds to it."""
+    return max(1, round(amount * WHOLE)) if amount > 0 else 0
+
+
+def amount_of(parts: Parts) -> float:
+    """An int where it is whole, so that it prints as one."""
+    return parts / WHOLE if parts % WHOLE else parts // WHOLE
+
+
+def plural(count: float, noun: str) -> str:
+    number = f"{count:,}" if isinstance(count, int) else f"{count:,.3f}".rstrip("0").rstrip(".")
+    return f"{number} {noun}" if count == 1 else f"{number} {noun}s"

@@ -90,3 +90,11 @@ def _ranges(sample: UsageSampled) -> Iterator[tuple[str, int | None, int, int]]:
         yield "`gpu_memory_bytes`", run.gpu_memory_bytes, 0, _LARGEST
         yield "`cpu_time`", run.cpu_time, 0, LONGEST_SPAN * MAX_CPUS_PER_HOST
         yield "`ram_bytes`", run.ram_bytes, 0, _LARGEST
+
+
+class PastUse(Frozen, frozen=True):
+    """A user's GPU-seconds in a budget, hour by hour, from the last hour backwards."""
+
+    budget: str
+    user: str
+    gpu_seconds: tuple[int, ...]

@@ -1,9 +1,12 @@
 """A host's view of the cluster: the runs that it should hold."""
 
+from msgspec.structs import replace
+
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.config import Policy
+from tenure.schemas.decisions import Place
 from tenure.schemas.hosts import AssignedRun, Assignment, Care
 from tenure.schemas.units import SECOND, Millis
 
@@ -30,13 +33,27 @@ def heartbeat_gap(policy: Policy) -> Millis:
     return min(policy.host_lost_after // HEARTBEATS_PER_LIMIT, LONGEST_HEARTBEAT_GAP)
 
 
+def part_of(place: Place, host: str) -> AssignedRun:
+    hosts = tuple(member.host for member in place.members)
+    member = place.members[hosts.index(host)]
+    return AssignedRun(
+        *(place.job, place.run, member.gpus, hosts, place.min_runtime, place.grace),
+        lease_term=place.lease_term,
+        gpu_part=member.gpu_part,
+        millicpus=member.millicpus,
+        memory_mib=member.memory_mib,
+        devices=member.devices,
+        rendezvous=place.rendezvous,
+    )
+
+
 def _care(host: Host) -> Care:
     repairing = host.repair.command if host.repair else None
     return Care(host.condition, host.repairs, repairing, host.avoided)
 
 
 def _part(job: Job, host: str) -> AssignedRun:
-    run, hosts = job.running, job.running.hosts
-    gpus = run.members[hosts.index(host)].gpus
-    terms = job.min_runtime, job.grace, run.order, run.lease_term
-    return AssignedRun(job.id, run.number, gpus, hosts, *terms, idle=host in run.idle_on)
+    run = job.running
+    terms = job.min_runtime, job.grace, "", run.lease_term, run.rendezvous
+    placed = part_of(Place(job.id, run.number, run.members, *terms), host)
+    return replace(placed, order=run.order, idle=host in run.idle_on)

@@ -1,14 +1,19 @@
 """The whole state of a cluster. Only `transitions.apply` changes it."""
 
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterator
 
+from tenure.projections.folds.fleet import Fleet
+from tenure.projections.folds.gates import Gates
 from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.pool import Pool
+from tenure.projections.folds.pool import Pool, Unit
+from tenure.projections.folds.quotas import Quotas
+from tenure.projections.folds.slots import Slots
 from tenure.schemas.config import Config
-from tenure.schemas.decisions import CallPerson
-from tenure.schemas.hosts import HostState
-from tenure.schemas.units import Millis
+from tenure.schemas.decisions import Call
+from tenure.schemas.hosts import DEFAULT_POOL, Cause, HostState
+from tenure.schemas.units import Millis, Parts
 
 
 class Cluster:
@@ -19,32 +24,55 @@ class Cluster:
         self.hosts: dict[str, Host] = {}
         self.jobs: dict[int, Job] = {}  # the live ones, and those that ended lately
         self.last_job = 0
-        self.calls: dict[int, CallPerson] = {}  # that are still to be made
+        self.calls: dict[int, Call] = {}  # that are still to be made
         self.last_call = 0
-        self.gpus = Pool("GPU", self.config)
-        self.cpus = Pool("CPU", self.config)  # for jobs that ask for no GPU
-        self.pools = (self.gpus, self.cpus)
+        self.pools: dict[tuple[str, Unit], Pool] = {}  # in order of name; each has both units
+        self.gates = Gates(self.jobs)
+        self.quotas = Quotas()
+        self.fleet = Fleet()
 
         self.leaves = dict.fromkeys(self.config.leaves())
+        self.queue_orders = self.config.orders()
         self.live: dict[int, Job] = {}  # queued or running, by rising id
         self.ended: deque[Job] = deque()
+        self.waiting: Counter[str] = Counter()  # jobs, by budget
         self.keys: dict[tuple[str, str], Job] = {}  # by user and key
+        self.ports: Counter[int] = Counter()  # that runs have been given
         self.in_care: set[str] = set()  # hosts that are sick, drained, or due for maintenance
         self.alarms: list[tuple[Millis, int]] = []  # when a time limit or deferral ends; sorted
+        self.open_pool(DEFAULT_POOL)
 
-    def pool_for(self, gpus: int) -> Pool:
-        return self.gpus if gpus else self.cpus
+    def open_pool(self, name: str) -> None:
+        if (name, Unit.GPU) not in self.pools:
+            pools = self.pools | {(name, unit): Pool(name, unit, self.config) for unit in Unit}
+            self.pools = dict(sorted(pools.items(), key=lambda item: item[0][0]))
+
+    def pools_for(self, gpus: int) -> list[Pool]:
+        """Those that have hosts, or can grow some."""
+        unit = Unit.of(gpus)
+        return [pool for pool in self.pools.values() if pool.unit is unit and pool.exists]
 
     def pool_of(self, job: Job) -> Pool:
-        return self.gpus if job.request.gpus else self.cpus
+        """Where it runs or is promised a start, or else its first choice."""
+        return self.pools[job.pool, Unit.GPU if job.request.gpus else Unit.CPU]
+
+    def choices_of(self, job: Job) -> list[Pool]:
+        unit = Unit.of(job.request.gpus)
+        return [self.pools[name, unit] for name in job.pools]
+
+    def slots_of(self, host: str, unit: Unit) -> Slots:
+        return self.pools[self.hosts[host].spec.pool, unit].hosts[host]
+
+    def gpus_held_by(self, budget: str, or_promised: bool = False) -> Parts:
+        pools = (pool for pool in self.pools.values() if pool.unit is Unit.GPU)
+        accounts = (pool.ledger.accounts[budget] for pool in pools)
+        return sum(each.used.rate + (each.promised if or_promised else 0) for each in accounts)
 
     def running_on(self, host: str) -> list[Job]:
-        holders = (pool.hosts[host].holders for pool in self.pools)
-        return [self.jobs[id] for id in sorted(id for each in holders for id in each)]
+        return [self.jobs[id] for id in sorted(id for s in self._sides(host) for id in s.holders)]
 
     def reserved_on(self, host: str) -> list[Job]:
-        claims = (pool.hosts[host].claims for pool in self.pools)
-        return [self.jobs[id] for id in sorted(id for each in claims for id in each)]
+        return [self.jobs[id] for id in sorted(id for s in self._sides(host) for id in s.claims)]
 
     def host_state(self, name: str) -> HostState:
         host = self.hosts[name]
@@ -58,9 +86,16 @@ class Cluster:
             return HostState.READY
         return HostState.DRAINING if self.running_on(name) else HostState.DRAINED
 
+    def is_being_emptied(self, host: Host) -> bool:
+        may_wait = self.config.health.wait_for_jobs and set(host.drains) == {Cause.FAULT}
+        return bool(host.drains) and not may_wait
+
     def empty_by(self, host: str, now: Millis) -> Millis | None:
         """When the last run will be gone from a host that is being emptied."""
         known, ends = self.hosts[host], [job.gone_by(now) for job in self.running_on(host)]
-        if known.is_with_person or (known.drains and not self.config.health.wait_for_jobs):
+        if self.is_being_emptied(known):
             return max(ends, default=None)
         return max([known.maintenance.empty_by, *ends]) if known.maintenance else None
+
+    def _sides(self, host: str) -> Iterator[Slots]:
+        return (self.slots_of(host, unit) for unit in Unit)

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.meter import FRESH_USE_WEIGHT, Meter
 from tenure.projections.folds.queue import Turn
-from tenure.schemas.config import ROOT, Config, parent_of
-from tenure.schemas.units import Millis, seconds
+from tenure.schemas.config import ROOT, Budget, parent_of
+from tenure.schemas.units import HOUR, SECOND, WHOLE, Millis, Parts, seconds
+from tenure.schemas.usage import PastUse
 
 DUE_UNITS = 10**9  # to a GPU, so that the smallest share is still a whole number
+DUE_PER_PART = DUE_UNITS // WHOLE
 NOTHING_DUE = 1e12  # the least standing of a budget with no share: behind every other
 
 
@@ -24,10 +26,10 @@ class Gauge(NamedTuple):
     past: float  # use over due, with no regard to what is held now
     per_gpu_time: float  # the part of a window's due that a millisecond of one GPU is
 
-    def standing(self, held: int) -> float:
+    def standing(self, held: float) -> float:
         return self.idle + held * self.per_gpu
 
-    def past_after(self, gpu_time: int, most: float) -> float:
+    def past_after(self, gpu_time: float, most: float) -> float:
         """`past` with this use added, which counts as at most that part of a window's due."""
         return self.past + FRESH_USE_WEIGHT * min(most, gpu_time * self.per_gpu_time)
 
@@ -41,16 +43,20 @@ class Account:
         self.name = name
         self.path: tuple[Account, ...] = (*parent.path, self) if parent else (self,)
         self.share = Fraction(1)
-        self.used = Meter(window)
+        self.used = Meter(window)  # in thousandths of a GPU
         self.due = Meter(window)
         self.inherited = Meter(window)  # the part of `used` that a new budget took over
-        self.promised = 0  # GPUs reserved for its waiting jobs
-        self.stopping = 0  # GPUs that its runs hold, and have been told to leave
+        self.promised: Parts = 0  # reserved for its waiting jobs
+        self.stopping: Parts = 0  # that its runs hold, and have been told to leave
 
     @property
-    def committed(self) -> int:
+    def held(self) -> float:
+        return self.used.rate / WHOLE
+
+    @property
+    def committed(self) -> float:
         """The GPUs that it will hold once its promises and notices have come true."""
-        return self.used.rate + self.promised - self.stopping
+        return (self.used.rate + self.promised - self.stopping) / WHOLE
 
     @property
     def gpus_due(self) -> float:
@@ -58,25 +64,26 @@ class Account:
 
     def standing(self, now: Millis) -> float:
         """Use over due. Lower goes first."""
-        return self.gauge(now).standing(self.used.rate)
+        return self.gauge(now).standing(self.held)
 
     def gauge(self, now: Millis) -> Gauge:
         used, due, window = self.used, self.due, self.used.window
-        history = used.history(now)
+        parts = used.history(now)
+        history = parts / WHOLE
         if not due.rate:
             return Gauge(NOTHING_DUE + history / window, 1.0, NOTHING_DUE + history / window, 0.0)
         owed = due.history(now)
         whole = (owed + due.rate * window) / DUE_UNITS
         # One more millisecond gives a ratio even at the very start.
-        past = (history + used.rate) * DUE_UNITS / (owed + due.rate)
+        past = (parts + used.rate) * DUE_PER_PART / (owed + due.rate)
         return Gauge(history / whole, window / whole, past, DUE_UNITS / (due.rate * window))
 
     def use_in_window(self, now: Millis) -> float:
         """Use over due, with no more weight on the last day."""
-        return self.used.in_window(now) * DUE_UNITS / max(1, self.due.in_window(now))
+        return self.used.in_window(now) * DUE_PER_PART / max(1, self.due.in_window(now))
 
     def used_seconds(self, now: Millis) -> float:
-        return seconds(self.used.in_window(now) - self.inherited.in_window(now))
+        return seconds(self.used.in_window(now) - self.inherited.in_window(now)) / WHOLE
 
     def due_seconds(self, now: Millis) -> float:
         return seconds(self.due.in_window(now) // DUE_UNITS)
@@ -85,16 +92,16 @@ class Account:
 class Ledger:
     """The books of one pool."""
 
-    def __init__(self, config: Config) -> None:
-        self.window = config.policy.window
+    def __init__(self, budgets: tuple[Budget, ...], window: Millis) -> None:
+        self.window = window
         self.capacity = 0
         self.accounts = {ROOT: Account(ROOT, None, self.window)}
         self.turns: dict[Turn, Meter] = {}  # by budget and user; ROOT is unallocated use
         self.lane: dict[Turn, Meter] = {}  # debug runs, by (ROOT, user) and by (budget, "")
-        self.configure(config, 0)
+        self.configure(budgets, window, 0)
 
-    def charge(self, job: Job, now: Millis, change: int) -> None:
-        """A job holds this many more GPUs from now on, or fewer."""
+    def charge(self, job: Job, now: Millis, change: Parts) -> None:
+        """A job holds this much more from now on, or less."""
         if job.turn not in self.turns:
             self.turns[job.turn] = Meter(self.window)
         self.turns[job.turn].add(now, change)
@@ -106,6 +113,17 @@ class Ledger:
         for account in self.payers(job):
             account.used.add(now, change)
 
+    def seed(self, use: PastUse, now: Millis) -> None:
+        """Whatever was used was due to someone, so each budget is owed its share of it."""
+        turn = self.turns.setdefault((use.budget, use.user), Meter(self.window))
+        meters = turn, *(account.used for account in self.accounts[use.budget].path)
+        for hours_ago, gpu_seconds in enumerate(use.gpu_seconds):
+            time, gpu_time = now - hours_ago * HOUR - HOUR // 2, gpu_seconds * SECOND
+            for meter in meters if gpu_time else ():
+                meter.backdate(now, time, gpu_time * WHOLE)
+            for account in self.accounts.values() if gpu_time else ():
+                account.due.backdate(now, time, ceil(account.share * gpu_time * DUE_UNITS))
+
     def payers(self, job: Job) -> tuple[Account, ...]:
         return self.accounts[job.budget].path if job.min_runtime else ()
 
@@ -114,11 +132,11 @@ class Ledger:
         for account in self.accounts.values():
             account.due.add(now, ceil(account.share * capacity * DUE_UNITS) - account.due.rate)
 
-    def configure(self, config: Config, now: Millis) -> None:
-        if config.policy.window != self.window:
-            self._set_window(config.policy.window, now)
+    def configure(self, budgets: tuple[Budget, ...], window: Millis, now: Millis) -> None:
+        if window != self.window:
+            self._set_window(window, now)
         kept = {ROOT: self.accounts[ROOT]}
-        for name, fraction in _fractions_of_parents(config):
+        for name, fraction in _fractions_of_parents(budgets):
             parent = kept[parent_of(name)]
             kept[name] = self.accounts.get(name) or _level_with(parent, name, fraction, now)
             kept[name].share = parent.share * fraction
@@ -136,12 +154,12 @@ class Ledger:
             account.inherited = account.inherited.rewindowed(now, window)
 
 
-def _fractions_of_parents(config: Config) -> Iterator[tuple[str, Fraction]]:
+def _fractions_of_parents(budgets: tuple[Budget, ...]) -> Iterator[tuple[str, Fraction]]:
     """Each budget's part of its parent, parents first."""
     totals: dict[str, Fraction] = defaultdict(Fraction)
-    for budget in config.budgets:
+    for budget in budgets:
         totals[parent_of(budget.name)] += Fraction(budget.weight)
-    for budget in sorted(config.budgets, key=lambda budget: budget.name.split("/")):
+    for budget in sorted(budgets, key=lambda budget: budget.name.split("/")):
         yield budget.name, Fraction(budget.weight) / (totals[parent_of(budget.name)] or 1)
 
 

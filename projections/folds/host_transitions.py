@@ -2,18 +2,24 @@
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.hosts import Host
-from tenure.projections.folds.slots import mask_of
+from tenure.projections.folds.pool import Unit
 from tenure.schemas import decisions as d
-from tenure.schemas.hosts import Cause
+from tenure.schemas.hosts import Cause, HostSpec
 
 
 def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
+    if isinstance(decision, d.RemoveHost):
+        _leave_pool(cluster, cluster.hosts.pop(decision.host))
+        cluster.in_care.discard(decision.host)
+        return
     if isinstance(decision, d.AddHost):
-        host = cluster.hosts.get(decision.host.name) or Host(decision.host)
+        host = cluster.hosts.get(decision.host.name) or _new_host(cluster, decision.host)
     else:
         host = cluster.hosts[decision.host]
     match decision:
         case d.AddHost():
+            if host.spec.pool != decision.host.pool:
+                _leave_pool(cluster, host)
             host.spec, host.lost = decision.host, None
         case d.LoseHost():
             host.lost = decision.reason
@@ -40,16 +46,35 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
 def index_host(cluster: Cluster, host: Host) -> None:
     name = host.spec.name
     cluster.hosts[name] = host
-    cluster.gpus.set_host(host, host.spec.gpus, mask_of(host.avoided), cluster.time)
-    cluster.cpus.set_host(host, host.spec.cpus, 0, cluster.time)
+    cluster.open_pool(host.spec.pool)
+    for unit in Unit:
+        cluster.pools[host.spec.pool, unit].set_host(host, cluster.time)
     if host.needs_care:
         cluster.in_care.add(name)
     else:
         cluster.in_care.discard(name)
 
 
+def _new_host(cluster: Cluster, spec: HostSpec) -> Host:
+    number = len(cluster.hosts)
+    if cluster.fleet.last_order:  # Only a shrink leaves a gap.
+        number = min(set(range(number + 1)) - {host.number for host in cluster.hosts.values()})
+    if (machine := cluster.fleet.machines.get(spec.name)) is None:
+        return Host(spec, number)
+    cluster.fleet.note_use(spec.name, cluster.time)
+    tiers = [tier.name for tier in cluster.config.pool(machine.pool).tiers]
+    return Host(spec, number, tiers.index(machine.tier) + 1)
+
+
+def _leave_pool(cluster: Cluster, host: Host) -> None:
+    for unit in Unit:
+        cluster.pools[host.spec.pool, unit].drop_host(host.spec.name, cluster.time)
+
+
 def _drain(cluster: Cluster, host: Host, drain: d.Drain) -> None:
     host.drains[drain.cause] = drain.reason
+    if drain.cause is Cause.RECLAIM:
+        host.reclaimed_at = drain.until
     if drain.cause is Cause.FAULT:
         long_ago = cluster.time - cluster.config.health.relapse_window
         host.sickened = (*(time for time in host.sickened if time > long_ago), cluster.time)
@@ -59,5 +84,7 @@ def _undrain(host: Host, cause: Cause) -> None:
     host.drains.pop(cause, None)
     if cause is Cause.MAINTENANCE:
         host.maintenance = None
+    elif cause is Cause.RECLAIM:
+        host.reclaimed_at = None
     elif cause is Cause.FAULT:
         host.broken, host.repairs_tried = None, 0

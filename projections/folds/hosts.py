@@ -10,9 +10,12 @@ from tenure.schemas.units import Millis
 
 class Host(msgspec.Struct, gc=False):
     spec: HostSpec
+    number: int  # the lowest that was unused when it joined; it settles every tie
+    tier: int = 0  # from 1, if its pool grew it
     lost: str | None = None  # Each text here is a reason.
     drains: dict[Cause, str] = {}
     maintenance: PlanMaintenance | None = None
+    reclaimed_at: Millis | None = None
     condition: Condition = Condition.WELL
     finding: str = ""  # what the checks last said
     sickened: tuple[Millis, ...] = ()  # when it was drained for a fault, of late

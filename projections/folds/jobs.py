@@ -4,9 +4,12 @@ import msgspec
 
 from tenure.schemas.config import ROOT
 from tenure.schemas.decisions import Admit, Leave
-from tenure.schemas.hosts import Order
-from tenure.schemas.jobs import JobRequest, JobState, Member, Outcome
-from tenure.schemas.units import Millis
+from tenure.schemas.hosts import DEFAULT_POOL, Order
+from tenure.schemas.jobs import JobRequest, JobState, Member, Outcome, Rendezvous
+from tenure.schemas.needs import Needs
+from tenure.schemas.units import WHOLE, Millis, Parts, amount_of
+
+Shape = tuple[int, Needs]  # a width, and the rest of what a job needs
 
 
 class Run(msgspec.Struct, gc=False):
@@ -19,6 +22,7 @@ class Run(msgspec.Struct, gc=False):
     stopping_as: Outcome | None = None
     left: dict[str, Leave] = {}  # members that are gone, by host
     lease_term: Millis | None = None
+    rendezvous: Rendezvous | None = None
     idle_on: tuple[str, ...] = ()
     demoted: bool = False
     blamed: bool = False
@@ -36,6 +40,7 @@ class Reservation(msgspec.Struct, gc=False):
     members: tuple[Member, ...]
     made: Millis
     start_by: Millis
+    victims: tuple[int, ...] = ()  # as `Reserve` names them, while they run
 
 
 class Job(msgspec.Struct, gc=False):
@@ -46,8 +51,15 @@ class Job(msgspec.Struct, gc=False):
     grace: Millis
     submitted: Millis
     queued_since: Millis
-    width: int  # its GPUs, or 1 for the CPU of a job that has none
+    width: int  # its GPUs or, if it has none, its CPUs
+    parts: Parts  # of those, that it is charged for
     reason: str  # of the last decision about it
+    pools: tuple[str, ...] = (DEFAULT_POOL,)
+    pool: str = DEFAULT_POOL  # of its run or reservation, or else the first of `pools`
+    has_amounts: bool = False  # as its needs say; it is asked on every change to a host
+    gate: int | None = None
+    gated: bool = False  # It has yet to pass that gate.
+    index: int | None = None  # in its array
     debug: bool = False  # small and short, and its first run has not ended
     state: JobState = JobState.QUEUED
     runs: int = 0
@@ -56,10 +68,45 @@ class Job(msgspec.Struct, gc=False):
     lost_promise: str = ""  # why its last promise ended, until it starts
     deferred_until: Millis | None = None
     held: bool = False
+    held_by: str = ""  # empty for the scheduler
+    failures: int = 0  # runs that ended by themselves, with a code other than 0
     blamed_for: tuple[str, ...] = ()  # a host for each of its last runs, while each left one sick
     failed_launches: int = 0  # in a row
     exit_code: int | None = None
     ended: Millis | None = None
+
+    @property
+    def array(self) -> int | None:
+        return None if self.index is None else self.gate
+
+    @property
+    def key(self) -> str | None:
+        """An array's key belongs to its first task."""
+        return self.request.key if self.gate in (None, self.id) else None
+
+    @property
+    def shape(self) -> Shape:
+        return self.width, self.request.needs
+
+    @property
+    def size(self) -> float:
+        return self.parts / WHOLE
+
+    @property
+    def gpus(self) -> float:
+        """As people count them: two halves make one."""
+        return amount_of(self.parts) if self.request.gpus else 0
+
+    @property
+    def is_in_line(self) -> bool:
+        """Whether, waiting, it is in a queue."""
+        return not (self.reservation or self.held or self.gated) and self.deferred_until is None
+
+    @property
+    def yields(self) -> bool:
+        """Whether its run gives way at once: it is unallocated, demoted or leaving."""
+        run = self.running
+        return not self.min_runtime or run.notice is not None or run.demoted
 
     @property
     def turn(self) -> tuple[str, str]:
@@ -99,7 +146,13 @@ class Job(msgspec.Struct, gc=False):
         return max(now, run.protected_until) + self.grace
 
 
+def width_of(request: JobRequest) -> int:
+    needs = request.needs
+    return request.gpus or max(1, -(-needs.millicpus // WHOLE)) * max(1, needs.hosts)
+
+
 def admitted(admit: Admit, now: Millis) -> Job:
+    width = width_of(admit.request)
     return Job(
         id=admit.job,
         request=admit.request,
@@ -108,7 +161,11 @@ def admitted(admit: Admit, now: Millis) -> Job:
         grace=admit.grace,
         submitted=now,
         queued_since=now,
-        width=admit.request.gpus or 1,
+        width=width,
+        parts=width * admit.gpu_part,
         reason=admit.reason,
+        pools=admit.pools,
+        pool=admit.pools[0],
+        has_amounts=admit.request.needs.has_amounts,
         debug=admit.debug,
     )

@@ -33,6 +33,14 @@ class Meter:
         self.rate += change
         self._faded = self._forecast = _NOTHING_KEPT
 
+    def backdate(self, now: Millis, time: Millis, amount: int) -> None:
+        """Count this much rate times milliseconds more, as of a time that has passed."""
+        self.add(now, 0)
+        self.total += amount
+        later = min(self._bucket(now) - self._bucket(time), BUCKETS + 1)
+        for age in range(later):
+            self.marks[BUCKETS - age] += amount
+
     def in_window(self, now: Millis) -> int:
         """Rate times milliseconds, over the window and the bucket in progress."""
         return self._total_at(now) - self._total_before(self._bucket(now) - BUCKETS)

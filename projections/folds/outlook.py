@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.slots import Mask, Slots
+from tenure.projections.folds.slots import Slots
+from tenure.projections.folds.stakes import Mask
 from tenure.schemas.units import Millis
 
 
@@ -22,14 +23,15 @@ def outlook_of(job: Job, hosts: Mapping[str, Slots]) -> Outlook:
     for member in job.promise.members:
         slots = hosts[member.host]
         numbers |= 1 << slots.number
-        wanted = slots.claims[job.id][1]
-        for holder, mask in slots.holders.values():
-            if mask & wanted:
-                runs[holder.id] = holder
-        for other, mask in slots.claims.values():
+        claim = slots.claims[job.id]
+        for holder in slots.holders.values():
+            if holder.is_in_way_of(claim):
+                runs[holder.job.id] = holder.job
+        for other in slots.claims.values():
             # A backfilled job that waits for its own victims goes first.
-            if mask & wanted and other.promise.start_by < job.promise.start_by:
-                ends.append(other.promise.start_by + other.min_runtime + other.grace)
+            start_by = other.job.promise.start_by
+            if start_by < job.promise.start_by and other.clashes_with(claim):
+                ends.append(start_by + other.job.min_runtime + other.job.grace)
     ends += [run.gone_by(0) for run in runs.values()]
     holders = [runs[id] for id in sorted(runs) if runs[id].running.notice is None]
     grace = max((holder.grace for holder in holders), default=0)

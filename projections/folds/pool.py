@@ -1,34 +1,50 @@
-"""A pool: slots that are shared as one, with their queue and their books.
+"""A pool's GPUs, or its CPUs: slots that are shared as one, with their queue and their books.
 
 Each method keeps the indexes true for one change to a job or host. The ledger aside, all of it
 can be rebuilt from the jobs and hosts alone.
 """
 
-from collections import Counter
 from collections.abc import Iterator
+from enum import StrEnum
 from operator import attrgetter
+from typing import Any
 
 from tenure.projections.folds.fair_share import Ledger
 from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.outlook import Outlook, outlook_of
 from tenure.projections.folds.queue import Queue
-from tenure.projections.folds.slots import HostsByCount, Mask, Slots, Tier, mask_of
+from tenure.projections.folds.slots import HostsByCount, Kind, Slots, mask_of
+from tenure.projections.folds.stakes import Stake
 from tenure.schemas.config import ROOT, Config
+from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Member
 from tenure.schemas.units import NEVER, Millis
 
 
+class Unit(StrEnum):
+    GPU = "GPU"
+    CPU = "CPU"  # for jobs that ask for no GPU
+
+    @staticmethod
+    def of(gpus: int) -> "Unit":
+        return Unit.GPU if gpus else Unit.CPU
+
+    def count_on(self, spec: HostSpec) -> int:
+        return spec.gpus if self is Unit.GPU else spec.supply(with_gpus=False).cpus
+
+
 class Pool:
-    def __init__(self, unit: str, config: Config) -> None:
-        self.unit = unit  # "GPU" or "CPU"
-        self.ledger = Ledger(config)
+    def __init__(self, name: str, unit: Unit, config: Config) -> None:
+        self.name = name
+        self.unit = unit
+        self.config = config.pool(name)
+        self.ledger = Ledger(config.budgets_in(name), config.policy.window)
         self.hosts: dict[str, Slots] = {}
-        self.numbered: list[Slots] = []
-        self.sizes: Counter[int] = Counter()  # how many hosts have each size, ready or not
+        self.numbered: dict[int, Slots] = {}
         self.by_size = HostsByCount()  # these three hold ready hosts only
-        self.free = Tier(attrgetter("free"))
-        self.spare = Tier(attrgetter("spare"))
+        self.free = Kind(attrgetter("free"))
+        self.spare = Kind(attrgetter("spare"))
 
         self.budgeted = Queue()
         self.debug = Queue()  # these are in `budgeted` too
@@ -38,22 +54,33 @@ class Pool:
         self.runs = 0  # all that hold slots
         self.stopping: dict[int, Job] = {}  # told to leave, and no longer in `running`
         self.idle: dict[int, Job] = {}  # those of `running` that are idle on all their hosts
+        self.memo: dict[object, Any] = {}  # answers that rest on `config` and hosts' specs alone
         self._outlooks: dict[int, Outlook] = {}
 
-    def set_host(self, host: Host, size: int, avoided: Mask, now: Millis) -> None:
-        name, ready = host.spec.name, host.ready
-        if name not in self.hosts:
-            self.hosts[name] = Slots(name, len(self.numbered))
-            self.numbered.append(self.hosts[name])
-        slots = self.hosts[name]
-        self.sizes.update({size: 1})
-        self.sizes -= {slots.size: 1, 0: self.sizes[0]}
-        slots.size, slots.ready, slots.avoided = size, ready, avoided
+    @property
+    def exists(self) -> bool:
+        return bool(self.numbered or self.config.tiers)
+
+    def configure(self, config: Config, now: Millis) -> None:
+        self.config, self.memo = config.pool(self.name), {}
+        self.ledger.configure(config.budgets_in(self.name), config.policy.window, now)
+
+    def set_host(self, host: Host, now: Millis) -> None:
+        spec, slots = host.spec, self.hosts.get(host.spec.name)
+        if slots is None or slots.spec != spec:
+            self.memo = {}
+        slots = self.hosts[spec.name] = self.numbered[host.number] = slots or Slots(host)
+        slots.spec, slots.size, slots.ready = spec, self.unit.count_on(spec), host.ready
+        slots.avoided = mask_of(host.avoided) if self.unit is Unit.GPU else 0
+        slots.links = spec.links if self.unit is Unit.GPU else ()
         slots.closes = host.maintenance.empty_by if host.maintenance else NEVER
-        self.by_size.file(slots.number, size if ready else 0)
-        self._refile(slots)
-        if self.by_size.total != self.ledger.capacity:
-            self.ledger.set_capacity(self.by_size.total, now)
+        self._resize(slots, now)
+
+    def drop_host(self, name: str, now: Millis) -> None:
+        slots, self.memo = self.hosts[name], {}
+        slots.ready = False
+        self._resize(slots, now)
+        del self.numbered[slots.number], self.hosts[name]
 
     def is_in_demand(self) -> bool:
         return bool(self.budgeted or self.unallocated or self.reserved or self.running[ROOT])
@@ -70,11 +97,11 @@ class Pool:
 
     def claim(self, job: Job) -> None:
         self.reserved[job.id] = job
-        for slots, mask in self.masks(job.promise.members):
-            slots.claims[job.id] = job, mask
+        for slots, stake in self.stakes(job, job.promise.members):
+            slots.claims[job.id] = stake
             self._refile(slots)
         for account in self.ledger.payers(job):
-            account.promised += job.width
+            account.promised += job.parts
 
     def unclaim(self, job: Job) -> None:
         del self.reserved[job.id]
@@ -84,15 +111,15 @@ class Pool:
             del slots.claims[job.id]
             self._refile(slots)
         for account in self.ledger.payers(job):
-            account.promised -= job.width
+            account.promised -= job.parts
 
     def hold(self, job: Job) -> None:
         self.runs += 1
         self.running.setdefault(job.turn[0], {})[job.id] = job
         if job.running.idle_on and job.running.is_idle:
             self.idle[job.id] = job
-        for slots, mask in self.masks(job.running.members):
-            slots.holders[job.id] = job, mask
+        for slots, stake in self.stakes(job, job.running.members):
+            slots.holders[job.id] = stake
             self._refile(slots)
 
     def note_idleness(self, job: Job) -> None:
@@ -106,7 +133,7 @@ class Pool:
         self.stopping[job.id] = self.running[job.turn[0]].pop(job.id)
         self.note_idleness(job)
         for account in self.ledger.payers(job):
-            account.stopping += job.width
+            account.stopping += job.parts
 
     def release(self, job: Job) -> None:
         self.runs -= 1
@@ -114,12 +141,14 @@ class Pool:
         for member in job.running.members:
             slots = self.hosts[member.host]
             del slots.holders[job.id]
+            for promise in (claim.job.promise for claim in slots.claims.values()):
+                promise.victims = tuple(id for id in promise.victims if id != job.id)
             self._refile(slots)
         if self.stopping.pop(job.id, None) is None:
             del self.running[job.turn[0]][job.id]
             return
         for account in self.ledger.payers(job):
-            account.stopping -= job.width
+            account.stopping -= job.parts
 
     def outlook(self, job: Job) -> Outlook:
         """What stands between a job and the slots that it has reserved."""
@@ -127,20 +156,19 @@ class Pool:
             self._outlooks[job.id] = outlook_of(job, self.hosts)
         return self._outlooks[job.id]
 
-    def masks(self, members: tuple[Member, ...]) -> Iterator[tuple[Slots, Mask]]:
+    def stakes(self, job: Job, members: tuple[Member, ...]) -> Iterator[tuple[Slots, Stake]]:
         for member in members:
-            yield self.hosts[member.host], mask_of(member.gpus or member.cpus)
+            yield self.hosts[member.host], Stake(job, mask_of(member.gpus or member.cpus), member)
+
+    def _resize(self, slots: Slots, now: Millis) -> None:
+        self.by_size.file(slots.number, slots.size if slots.ready else 0)
+        self._refile(slots)
+        if self.by_size.total != self.ledger.capacity:
+            self.ledger.set_capacity(self.by_size.total, now)
 
     def _refile(self, slots: Slots) -> None:
-        free = spare = (1 << slots.size) - 1 & ~slots.avoided
-        claimed = 0
-        for job, mask in slots.holders.values():
-            free &= ~mask
-            if job.min_runtime and job.running.notice is None and not job.running.demoted:
-                spare &= ~mask
-        for job, mask in slots.claims.values():
-            claimed |= mask
-            self._outlooks.pop(job.id, None)
-        slots.free, slots.spare, slots.claimed = free, spare, claimed
-        self.free.file(slots)
-        self.spare.file(slots)
+        slots.recount()
+        for id in slots.claims:
+            self._outlooks.pop(id, None)
+        self.free.file(slots, slots.room)
+        self.spare.file(slots, slots.spare_room)

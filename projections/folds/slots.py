@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from tenure.projections.folds.jobs import Job
-from tenure.schemas.units import NEVER
+from tenure.projections.folds.hosts import Host
+from tenure.projections.folds.stakes import Mask, Stake
+from tenure.schemas.units import NEVER, WHOLE, Parts
 
-Mask = int  # bit i stands for slot i
+Rooms = dict[int, Parts]  # what is left of each GPU that is shared
 
 
 def mask_of(indices: Iterable[int]) -> Mask:
@@ -28,25 +29,57 @@ def lowest(mask: Mask, count: int) -> Mask:
 
 
 class Slots:
-    """What one host gives to one pool. A slot is a GPU or, in the pool of CPUs, a CPU."""
+    """What one host gives to one pool. A slot is a GPU or, for jobs with none, a CPU."""
 
     __slots__ = (
-        *("avoided", "claimed", "claims", "closes", "free", "holders"),
-        *("host", "number", "ready", "size", "spare"),
+        *("avoided", "claimed", "claims", "closes", "free", "has_amounts", "holders", "host"),
+        *("links", "number", "ready", "room", "size", "spare", "spare_room", "spec", "tier"),
     )
 
-    def __init__(self, host: str, number: int) -> None:
-        self.host = host
-        self.number = number  # in order of joining, which settles every tie
+    def __init__(self, host: Host) -> None:
+        self.host = host.spec.name
+        self.spec = host.spec
+        self.links = host.spec.links
+        self.number = host.number
+        self.tier = host.tier
         self.size = 0
         self.ready = False
         self.closes = NEVER  # when it is to be empty for maintenance
         self.avoided: Mask = 0  # busy outside any run
+        self.holders: dict[int, Stake] = {}
+        self.claims: dict[int, Stake] = {}  # of jobs with a reservation here
+
         self.free: Mask = 0
-        self.spare: Mask = 0  # free, or held by a run that is unallocated, demoted or leaving
+        self.spare: Mask = 0  # free, or held by runs that yield
         self.claimed: Mask = 0
-        self.holders: dict[int, tuple[Job, Mask]] = {}
-        self.claims: dict[int, tuple[Job, Mask]] = {}  # of jobs with a reservation here
+        self.room: Rooms = {}
+        self.spare_room: Rooms = {}  # once the runs that yield are gone
+        self.has_amounts = False  # Someone here asked for more, or less, than comes with a slot.
+
+    def recount(self) -> None:
+        free = spare = (1 << self.size) - 1 & ~self.avoided
+        claimed, has_amounts = 0, False
+        for job, mask, _ in self.holders.values():
+            free &= ~mask
+            has_amounts = has_amounts or job.has_amounts
+            if not job.yields:
+                spare &= ~mask
+        for job, mask, _ in self.claims.values():
+            claimed |= mask
+            has_amounts = has_amounts or job.has_amounts
+        if has_amounts or self.has_amounts:
+            shared = [stake for stake in self.holders.values() if stake.is_shared]
+            self.room = _rooms(shared)
+            self.spare_room = _rooms(stake for stake in shared if not stake.job.yields)
+        self.free, self.spare, self.claimed, self.has_amounts = free, spare, claimed, has_amounts
+
+
+def _rooms(stakes: Iterable[Stake]) -> Rooms:
+    rooms: Rooms = {}
+    for stake in stakes:
+        for gpu in stake.member.gpus:
+            rooms[gpu] = rooms.get(gpu, WHOLE) - stake.member.gpu_part
+    return rooms
 
 
 class HostsByCount:
@@ -79,22 +112,24 @@ class HostsByCount:
     def hosts_from(self, least: int) -> Mask:
         return sum(hosts for count, hosts in self._hosts.items() if count >= least)
 
-    def at_least(self, least: int) -> Iterator[int]:
-        """Lowest count first."""
-        for count in sorted(self._hosts):
+    def at_least(self, least: int, highest_first: bool = False) -> Iterator[int]:
+        for count in sorted(self._hosts, reverse=highest_first):
             if count >= least:
                 yield from indices_of(self._hosts[count])
 
 
-class Tier:
+class Kind:
     """Where the slots of one kind are: the free ones, or the spare ones."""
 
     def __init__(self, mask_of_kind: Callable[[Slots], Mask]) -> None:
         self.on = mask_of_kind
         self.open = HostsByCount()  # counts those that no job has reserved
         self.lent = HostsByCount()  # counts them all, on hosts where some are reserved
+        self.shared = HostsByCount()  # the most that is left of any one shared GPU
 
-    def file(self, slots: Slots) -> None:
+    def file(self, slots: Slots, rooms: Rooms) -> None:
         mask = self.on(slots) if slots.ready else 0
         self.open.file(slots.number, (mask & ~slots.claimed).bit_count())
         self.lent.file(slots.number, mask.bit_count() if mask & slots.claimed else 0)
+        if rooms or self.shared.total:
+            self.shared.file(slots.number, max(rooms.values(), default=0) if slots.ready else 0)

@@ -1,18 +1,28 @@
 """What each decision does to the cluster: the one path for the core, recovery and the audit."""
 
-from bisect import bisect_left, insort
 from collections.abc import Callable
 from typing import Any, get_args
 
+from msgspec.structs import replace
+
 from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.gates import Gate
 from tenure.projections.folds.host_transitions import change_host
 from tenure.projections.folds.jobs import Job, Reservation, Run, admitted
+from tenure.projections.folds.pool import Unit
+from tenure.projections.folds.waiting import (
+    clear_alarm,
+    count_down,
+    set_alarm,
+    start_waiting,
+    stop_waiting,
+)
 from tenure.schemas import decisions as d
 from tenure.schemas.hosts import Order
-from tenure.schemas.jobs import JobState, Outcome
+from tenure.schemas.jobs import JobState, Member, Outcome
 from tenure.schemas.limits import ENDED_JOBS_KEPT, ENDED_JOBS_KEPT_FOR
 from tenure.schemas.steps import Step
-from tenure.schemas.units import Millis
+from tenure.schemas.units import Millis, Parts
 
 
 def apply(cluster: Cluster, decision: d.Decision, now: Millis) -> None:
@@ -29,48 +39,84 @@ def apply_step(cluster: Cluster, step: Step) -> None:
 def index_job(cluster: Cluster, job: Job) -> None:
     """Enter a job in the cluster and its indexes, in whatever state it is."""
     cluster.jobs[job.id] = job
-    if job.request.key is not None:
-        cluster.keys[job.request.user, job.request.key] = job
+    if job.key is not None:
+        cluster.keys[job.request.user, job.key] = job
     if job.ended is not None:
         cluster.ended.append(job)
         return
     cluster.live[job.id] = job
     if job.run is None:
-        _start_waiting(cluster, job)
+        start_waiting(cluster, job)
         return
-    cluster.pool_of(job).hold(job)
-    if job.run.notice is None:
-        _set_alarm(cluster, job)
-    else:
+    _occupy(cluster, job)
+    if job.run.notice is not None:
+        clear_alarm(cluster, job)
         cluster.pool_of(job).note_stopping(job)
 
 
+def _occupy(cluster: Cluster, job: Job) -> None:
+    cluster.pool_of(job).hold(job)
+    set_alarm(cluster, job)
+    if rendezvous := job.running.rendezvous:
+        cluster.ports[rendezvous.port] += 1
+
+
 def _admit(cluster: Cluster, admit: d.Admit) -> None:
-    cluster.last_job = admit.job
-    index_job(cluster, admitted(admit, cluster.time))
+    request, job = admit.request, admitted(admit, cluster.time)
+    if request.hold:
+        job.held, job.held_by = True, request.user
+    array, size = request.array, request.size
+    cluster.last_job = admit.job + size - 1
+    if not (array or request.after):
+        index_job(cluster, job)
+        return
+    for id, index in enumerate(array.indices() if array else [None], job.id):
+        index_job(cluster, replace(job, id=id, index=index, gate=job.id, gated=True))
+    limit = array.limit if array else 0
+    cluster.gates.add(Gate(job.id, size, bool(array), limit, request.after, size, size))
+
+
+def _amend(cluster: Cluster, amend: d.Amend) -> None:
+    job, new = _noted(cluster, amend), admitted(amend.terms, cluster.time)
+    stop_waiting(cluster, job)
+    job.request = replace(new.request, command=job.request.command)
+    job.budget, job.min_runtime, job.grace = new.budget, new.min_runtime, new.grace
+    job.width, job.pools, job.has_amounts = new.width, new.pools, new.has_amounts
+    job.parts = job.parts if job.reservation else new.parts
+    job.debug, job.queued_since = new.debug and not job.runs, amend.since
+    start_waiting(cluster, job)
+
+
+def _let_in(cluster: Cluster, let_in: d.LetIn) -> None:
+    for job in filter(None, map(cluster.live.get, d.jobs_of(let_in))):
+        stop_waiting(cluster, job)
+        job.gated, job.queued_since = False, cluster.time
+        job.reason = job.reason if job.held else let_in.reason
+        cluster.gates.let_in(job)
+        start_waiting(cluster, job)
 
 
 def _reserve(cluster: Cluster, reserve: d.Reserve) -> None:
-    job = _stop_waiting(cluster, reserve)
-    job.reservation = Reservation(reserve.members, cluster.time, reserve.start_by)
-    _start_waiting(cluster, job)
+    job = _taken_out(cluster, reserve)
+    job.reservation = Reservation(reserve.members, cluster.time, reserve.start_by, reserve.victims)
+    _settle_in(cluster, job, reserve.members)
+    start_waiting(cluster, job)
 
 
 def _unreserve(cluster: Cluster, unreserve: d.Unreserve) -> None:
-    job = _stop_waiting(cluster, unreserve)
+    job = _taken_out(cluster, unreserve)
     job.lost_promise = unreserve.reason
-    _start_waiting(cluster, job)
+    start_waiting(cluster, job)
 
 
 def _place(cluster: Cluster, place: d.Place) -> None:
-    job, now = _stop_waiting(cluster, place), cluster.time
+    job, now = _taken_out(cluster, place), cluster.time
     job.state, job.runs, job.lost_promise = JobState.RUNNING, place.run, ""
     job.run = Run(place.run, place.members, now, now + place.min_runtime)
-    job.run.lease_term = place.lease_term
-    pool = cluster.pool_of(job)
-    pool.hold(job)
-    pool.ledger.charge(job, now, job.width)
-    _set_alarm(cluster, job)
+    job.run.lease_term, job.run.rendezvous = place.lease_term, place.rendezvous
+    _settle_in(cluster, job, place.members)
+    _occupy(cluster, job)
+    _charge(cluster, job, job.parts)
 
 
 def _preempt(cluster: Cluster, preempt: d.Preempt) -> None:
@@ -91,38 +137,45 @@ def _leave(cluster: Cluster, leave: d.Leave) -> None:
 def _release(cluster: Cluster, release: d.Release) -> None:
     job = _noted(cluster, release)
     if job.running.notice is None:
-        _clear_alarm(cluster, job)
-    pool = cluster.pool_of(job)
-    pool.release(job)
-    pool.ledger.charge(job, cluster.time, -job.width)
+        clear_alarm(cluster, job)
+    if rendezvous := job.running.rendezvous:
+        count_down(cluster.ports, rendezvous.port)
+    for member in job.running.members if job.min_runtime and cluster.fleet.machines else ():
+        cluster.fleet.note_use(member.host, cluster.time)
+    cluster.pool_of(job).release(job)
+    _charge(cluster, job, -job.parts)
+    job.failures += release.outcome is Outcome.FINISHED and release.exit_code != 0
     job.blamed_for = job.blamed_for if job.running.blamed else ()
     job.run, job.debug = None, False
     job.failed_launches = job.failed_launches + 1 if release.outcome is Outcome.UNLAUNCHED else 0
 
 
 def _requeue(cluster: Cluster, requeue: d.Requeue) -> None:
-    job = _stop_waiting(cluster, requeue)
+    job = _taken_out(cluster, requeue)
     job.state, job.queued_since = JobState.QUEUED, requeue.since
-    _start_waiting(cluster, job)
+    start_waiting(cluster, job)
 
 
 def _defer(cluster: Cluster, defer: d.Defer) -> None:
-    job = _stop_waiting(cluster, defer)
+    job = _taken_out(cluster, defer)
     job.state, job.deferred_until = JobState.QUEUED, defer.until
-    _start_waiting(cluster, job)
+    start_waiting(cluster, job)
 
 
 def _finish(cluster: Cluster, finish: d.Finish) -> None:
-    job = _stop_waiting(cluster, finish)
+    job = _taken_out(cluster, finish)
     job.state, job.exit_code, job.ended = finish.state, finish.exit_code, cluster.time
     del cluster.live[job.id]
     cluster.ended.append(job)
+    cluster.gates.note_end(job)
     _forget_old_jobs(cluster)
 
 
 def _hold(cluster: Cluster, hold: d.Hold) -> None:
-    job = _stop_waiting(cluster, hold)
+    job = _taken_out(cluster, hold)
     job.state, job.held, job.blamed_for = JobState.QUEUED, True, ()
+    job.held_by = hold.by
+    start_waiting(cluster, job)
 
 
 def _blame(cluster: Cluster, blame: d.Blame) -> None:
@@ -144,7 +197,7 @@ def _demote(cluster: Cluster, demote: d.Demote) -> None:
     cluster.pool_of(job).note_idleness(job)
 
 
-def _call_person(cluster: Cluster, call: d.CallPerson) -> None:
+def _call(cluster: Cluster, call: d.Call) -> None:
     cluster.calls[call.number], cluster.last_call = call, call.number
 
 
@@ -153,14 +206,31 @@ def _end_call(cluster: Cluster, end: d.EndCall) -> None:
 
 
 def _configure(cluster: Cluster, configure: d.Configure) -> None:
-    cluster.config = configure.config
-    cluster.leaves = dict.fromkeys(configure.config.leaves())
-    for pool in cluster.pools:
-        pool.ledger.configure(configure.config, cluster.time)
+    config, now = configure.config, cluster.time
+    cluster.config = config
+    cluster.leaves, cluster.queue_orders = dict.fromkeys(config.leaves()), config.orders()
+    for settings in config.pools:
+        cluster.open_pool(settings.name)
+    for pool in cluster.pools.values():
+        pool.configure(config, now)
+    cluster.quotas.configure(config, now, cluster.gpus_held_by)
+    cluster.fleet.configure(config, now)
+
+
+def _change_fleet(cluster: Cluster, decision: d.AboutTier) -> None:
+    cluster.fleet.apply(decision, cluster.time)
+
+
+def _seed_usage(cluster: Cluster, seed: d.SeedUsage) -> None:
+    cluster.open_pool(seed.pool)
+    for use in seed.uses:
+        cluster.pools[seed.pool, Unit.GPU].ledger.seed(use, cluster.time)
 
 
 _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
     d.Admit: _admit,
+    d.Amend: _amend,
+    d.LetIn: _let_in,
     d.Refuse: lambda cluster, refuse: None,
     d.Reserve: _reserve,
     d.Unreserve: _unreserve,
@@ -176,9 +246,12 @@ _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
     d.Blame: _blame,
     d.NoteIdle: _note_idle,
     d.Demote: _demote,
-    d.CallPerson: _call_person,
+    d.CallPerson: _call,
+    d.TellOwner: _call,
     d.EndCall: _end_call,
     **dict.fromkeys(get_args(d.AboutHost), change_host),
+    **dict.fromkeys(get_args(d.AboutTier), _change_fleet),
+    d.SeedUsage: _seed_usage,
     d.Configure: _configure,
 }
 
@@ -189,28 +262,24 @@ def _noted(cluster: Cluster, decision: d.AboutJob) -> Job:
     return job
 
 
-def _start_waiting(cluster: Cluster, job: Job) -> None:
-    """A waiting job is in one place: with the reserved, with the deferred, held, or in a queue."""
-    pool = cluster.pool_of(job)
-    if job.reservation is not None:
-        pool.claim(job)
-    elif job.deferred_until is not None:
-        _set_alarm(cluster, job)
-    elif not job.held:
-        pool.enqueue(job)
-
-
-def _stop_waiting(cluster: Cluster, decision: d.AboutJob) -> Job:
+def _taken_out(cluster: Cluster, decision: d.AboutJob) -> Job:
+    """The job, from wherever it waited. Only a gate outlasts that."""
     job = _noted(cluster, decision)
-    pool = cluster.pool_of(job)
-    if job.reservation is not None:
-        pool.unclaim(job)
-    elif job.deferred_until is not None:
-        _clear_alarm(cluster, job)
-    elif job.state is JobState.QUEUED and not job.held:
-        pool.dequeue(job)
-    job.reservation, job.deferred_until, job.held = None, None, False
+    stop_waiting(cluster, job)
+    job.reservation, job.deferred_until, job.held, job.held_by = None, None, False, ""
     return job
+
+
+def _settle_in(cluster: Cluster, job: Job, members: tuple[Member, ...]) -> None:
+    """Only now is it known which pool it is in, and what part of a GPU its memory is."""
+    job.pool = cluster.hosts[members[0].host].spec.pool
+    job.parts = members[0].parts * len(members)
+
+
+def _charge(cluster: Cluster, job: Job, change: Parts) -> None:
+    cluster.pool_of(job).ledger.charge(job, cluster.time, change)
+    if cluster.quotas.meters and job.min_runtime and job.request.gpus:
+        cluster.quotas.charge(job.budget, cluster.time, change)
 
 
 def _give_notice(cluster: Cluster, job: Job, order: Order, outcome: Outcome) -> None:
@@ -218,18 +287,8 @@ def _give_notice(cluster: Cluster, job: Job, order: Order, outcome: Outcome) -> 
     run.order, run.stopping_as = order, outcome
     if run.notice is None:
         run.notice = cluster.time
-        _clear_alarm(cluster, job)
+        clear_alarm(cluster, job)
         cluster.pool_of(job).note_stopping(job)
-
-
-def _set_alarm(cluster: Cluster, job: Job) -> None:
-    if (time := job.alarm) is not None:
-        insort(cluster.alarms, (time, job.id))
-
-
-def _clear_alarm(cluster: Cluster, job: Job) -> None:
-    if (time := job.alarm) is not None:
-        del cluster.alarms[bisect_left(cluster.alarms, (time, job.id))]
 
 
 def _forget_old_jobs(cluster: Cluster) -> None:
@@ -237,5 +296,6 @@ def _forget_old_jobs(cluster: Cluster) -> None:
     while len(ended) > ENDED_JOBS_KEPT or (ended[0].ended or 0) < too_old:
         job = ended.popleft()
         del cluster.jobs[job.id]
-        if job.request.key is not None:
-            del cluster.keys[job.request.user, job.request.key]
+        cluster.gates.forget(job)
+        if job.key is not None:
+            del cluster.keys[job.request.user, job.key]

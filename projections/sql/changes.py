@@ -10,7 +10,7 @@ from tenure.projections.runs import RunStory
 from tenure.projections.sql import rows, tables
 from tenure.projections.sql.database import upsert
 from tenure.projections.sql.position import Position
-from tenure.schemas.decisions import AboutHost, AboutJob, host_of
+from tenure.schemas.decisions import AboutHost, AboutJob, host_of, jobs_of
 from tenure.schemas.steps import Step
 
 
@@ -28,7 +28,7 @@ class Changes:
         self._runs.update(((story.job, story.run), story) for story in runs)
         for decision in step.decisions():
             if isinstance(decision, AboutJob):
-                self._jobs[decision.job] = self._cluster.jobs[decision.job]
+                self._jobs.update((id, self._cluster.jobs[id]) for id in jobs_of(decision))
             elif isinstance(decision, AboutHost):
                 self._hosts.add(host_of(decision))
 
@@ -38,7 +38,10 @@ class Changes:
         hosts = self._hosts | cluster.in_care  # One becomes drained with no decision about it.
         await upsert(transaction, tables.jobs, [rows.job_row(job) for job in self._jobs.values()])
         await upsert(transaction, tables.runs, [rows.run_row(run) for run in self._runs.values()])
-        await upsert(transaction, tables.hosts, [rows.host_row(cluster, name) for name in hosts])
+        known = [rows.host_row(cluster, name) for name in hosts if name in cluster.hosts]
+        await upsert(transaction, tables.hosts, known)
+        for name in hosts - cluster.hosts.keys():
+            await transaction.execute(delete(tables.hosts).where(tables.hosts.c.name == name))
 
         unwritten = (step for step in self.steps if step.number > old.step)
         if decisions := [rows.decision_row(each) for s in unwritten for each in s.published()]:
@@ -46,7 +49,9 @@ class Changes:
 
         # Time alone changes every budget's figures.
         budgets = [
-            row for pool in cluster.pools for row in rows.budget_rows(cluster, pool, new.time)
+            row
+            for pool in cluster.pools.values()
+            for row in rows.budget_rows(cluster, pool, new.time)
         ]
         await transaction.execute(delete(tables.budgets))
         await transaction.execute(insert(tables.budgets), budgets)

@@ -7,13 +7,13 @@ import msgspec
 from msgspec.structs import asdict
 
 from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.jobs import Job, width_of
 from tenure.projections.folds.pool import Pool
 from tenure.projections.runs import RunStory
 from tenure.schemas.decision_json import as_json
 from tenure.schemas.decisions import Published
 from tenure.schemas.jobs import JobRequest, JobState
-from tenure.schemas.units import Millis
+from tenure.schemas.units import Millis, amount_of, parts_of
 
 Values = dict[str, Any]
 
@@ -32,8 +32,11 @@ def job_row(job: Job) -> Values:
         "id": job.id,
         "user": job.request.user,
         "name": job.request.name,
-        "key": job.request.key,
-        "gpus": job.request.gpus,
+        "key": job.key,
+        "gpus": job.gpus,
+        "pool": job.pool,
+        "array": job.array,
+        "array_index": job.index,
         "request": json_text(job.request),
         "budget": job.budget,
         "min_runtime": job.min_runtime,
@@ -48,15 +51,21 @@ def job_row(job: Job) -> Values:
 
 
 def ended_job_from(row: Any) -> Job:
+    request = msgspec.json.decode(row.request, type=JobRequest)
     return Job(
         id=row.id,
-        request=msgspec.json.decode(row.request, type=JobRequest),
+        request=request,
         budget=row.budget,
         min_runtime=row.min_runtime,
         grace=row.grace,
         submitted=row.submitted,
         queued_since=row.submitted,
-        width=row.gpus or 1,
+        width=width_of(request),
+        parts=parts_of(row.gpus or width_of(request)),
+        pools=(row.pool,),
+        pool=row.pool,
+        gate=row.array,
+        index=row.array_index,
         reason=row.reason,
         state=JobState(row.state),
         runs=row.runs,
@@ -80,6 +89,7 @@ def host_row(cluster: Cluster, name: str) -> Values:
         "name": name,
         "state": cluster.host_state(name).value,
         "reason": host.reason,
+        "pool": host.spec.pool,
         "gpu_model": host.spec.gpu_model,
         "gpus": host.spec.gpus,
         "cpus": host.spec.cpus,
@@ -87,16 +97,17 @@ def host_row(cluster: Cluster, name: str) -> Values:
 
 
 def budget_rows(cluster: Cluster, pool: Pool, now: Millis) -> Iterator[Values]:
-    for budget in cluster.config.budgets:
+    for budget in cluster.config.budgets_in(pool.name):
         account = pool.ledger.accounts[budget.name]
         yield {
-            "pool": pool.unit,
+            "pool": pool.name,
+            "unit": pool.unit.value,
             "name": budget.name,
             "weight": budget.weight,
             "share": float(account.share),
             "used_seconds": account.used_seconds(now),
             "due_seconds": account.due_seconds(now),
-            "held": account.used.rate,
+            "held": amount_of(account.used.rate),
             "standing": account.standing(now) if account.due.rate else None,
         }
 

@@ -55,10 +55,11 @@ jobs = Table(
     "jobs",
     metadata,
     _key("id"),
-    *_required(AnyText, "user", "name", "budget", "state", "reason", "request"),
+    *_required(AnyText, "user", "name", "budget", "state", "reason", "request", "pool"),
     *_optional(AnyText, "key"),
-    *_required(BigInteger, "gpus", "min_runtime", "grace", "submitted", "runs"),
-    *_optional(BigInteger, "ended", "exit_code"),
+    *_required(Double, "gpus"),
+    *_required(BigInteger, "min_runtime", "grace", "submitted", "runs"),
+    *_optional(BigInteger, "ended", "exit_code", "array", "array_index"),
     Index("jobs_by_key", "user", "key"),
 )
 
@@ -78,18 +79,18 @@ hosts = Table(
     "hosts",
     metadata,
     _key("name", AnyText),
-    *_required(AnyText, "state", "reason", "gpu_model"),
+    *_required(AnyText, "state", "reason", "pool", "gpu_model"),
     *_required(BigInteger, "gpus", "cpus"),
 )
 
-# Fair share over the window, as of the position's time. `pool` is GPU or CPU.
+# Fair share over the window, as of the position's time. `unit` is GPU or CPU.
 budgets = Table(
     "budgets",
     metadata,
     _key("pool", AnyText),
+    _key("unit", AnyText),
     _key("name", AnyText),
-    *_required(Double, "weight", "share", "used_seconds", "due_seconds"),
-    *_required(BigInteger, "held"),
+    *_required(Double, "weight", "share", "used_seconds", "due_seconds", "held"),
     *_optional(Double, "standing"),
 )
 

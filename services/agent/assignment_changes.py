@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.assignment import heartbeat_gap
+from tenure.projections.folds.assignment import heartbeat_gap, part_of
 from tenure.schemas import decisions as d
 from tenure.schemas.hosts import AssignedRun, Assignment, Care, Order
 
@@ -24,7 +24,7 @@ def _after(before: Assignment, host: str, decision: d.Decision) -> Assignment:
         return replace(before, runs=_runs_after(before.runs, host, decision))
     if not isinstance(decision, d.AboutHost) or d.host_of(decision) != host:
         return before
-    if isinstance(decision, d.AddHost | d.LoseHost):
+    if isinstance(decision, d.AddHost | d.LoseHost | d.RemoveHost):
         return replace(before, joined=decision.host if isinstance(decision, d.AddHost) else None)
     return replace(before, care=_care_after(before.care, decision))
 
@@ -60,13 +60,9 @@ def _care_after(care: Care, decision: d.AboutHost) -> Care:
 
 
 def _with(runs: Runs, place: d.Place, host: str) -> Runs:
-    for member in place.members:
-        if member.host == host:
-            hosts = tuple(each.host for each in place.members)
-            terms = place.min_runtime, place.grace, Order.RUN, place.lease_term
-            new = AssignedRun(place.job, place.run, member.gpus, hosts, *terms)
-            return tuple(sorted((*runs, new), key=lambda run: run.job))
-    return runs
+    if all(member.host != host for member in place.members):
+        return runs
+    return tuple(sorted((*runs, part_of(place, host)), key=lambda run: run.job))
 
 
 def _altered(runs: Runs, job: int, **changes: object) -> Runs:

@@ -28,8 +28,8 @@ def request_for(
 ) -> Request:
     return Request(
         run_folder=str(folder.path),
-        argv=list(launch.argv),
-        folder=launch.folder,
+        argv=list(launch.command.argv),
+        folder=launch.command.folder,
         environment=launch.environment,
         variables=variables,
         account=launch.user if as_owner else None,

@@ -102,7 +102,7 @@ class Follower:
     def _hosts_concerned(self, step: Step, stories: list[RunStory]) -> Iterator[str]:
         yield from (member.host for story in stories for member in story.members)
         for decision in step.decisions():
-            if isinstance(decision, d.Leave | d.NoteIdle | d.LoseHost | d.AboutCare):
+            if isinstance(decision, d.Leave | d.NoteIdle | d.LoseHost | d.RemoveHost | d.AboutCare):
                 yield decision.host
             elif isinstance(decision, d.AddHost):
                 yield decision.host.name

@@ -10,11 +10,12 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.store.environments import Environment
 from tenure.schemas.api import Role, Submission, TokenView, Why
+from tenure.schemas.commands import Command
 from tenure.schemas.config import is_within
 from tenure.schemas.decisions import Admit, Refuse
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.events import JobSubmitted
-from tenure.schemas.jobs import Command, JobRequest
+from tenure.schemas.jobs import JobRequest
 from tenure.services.api import checks
 from tenure.services.api.asking import Answer, error_in
 from tenure.services.api.backend import Backend

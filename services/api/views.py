@@ -8,11 +8,12 @@ from msgspec.structs import astuple
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.pool import Unit
 from tenure.projections.runs import RunStory
 from tenure.projections.sql.rows import budget_rows
 from tenure.schemas.api import BudgetView, HostView, JobSummary, JobView, RunView, Why
 from tenure.schemas.config import is_within
-from tenure.schemas.hosts import HostState
+from tenure.schemas.hosts import DEFAULT_POOL, HostState
 from tenure.schemas.jobs import JobState
 from tenure.schemas.units import Millis, seconds
 from tenure.services.policy.explain import Explainer
@@ -34,7 +35,7 @@ class Views:
             state=job.state,
             user=job.request.user,
             budget=job.budget,
-            gpus=job.request.gpus,
+            gpus=job.gpus,
             min_runtime=seconds(job.min_runtime),
             submitted=seconds(job.submitted),
             run=job.runs,
@@ -76,7 +77,7 @@ class Views:
             name=name,
             state=state,
             gpus=host.spec.gpus,
-            free_gpus=cluster.gpus.hosts[name].free.bit_count() if takes_runs else 0,
+            free_gpus=cluster.slots_of(name, Unit.GPU).free.bit_count() if takes_runs else 0,
             gpu_model=host.spec.gpu_model,
             cpus=host.spec.cpus,
             jobs=jobs,
@@ -106,7 +107,9 @@ class Views:
                 jobs_queued=count(row["name"], JobState.QUEUED),
                 jobs_running=count(row["name"], JobState.RUNNING),
             )
-            for row in budget_rows(self._cluster, self._cluster.gpus, self._now)
+            for row in budget_rows(
+                self._cluster, self._cluster.pools[DEFAULT_POOL, Unit.GPU], self._now
+            )
         ]
 
 

@@ -4,7 +4,6 @@ This is a second opinion. It keeps its own small books, from the decisions alone
 code with the folds or the policy, so that one mistake cannot pass in both places.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tenure.schemas import decisions as d
@@ -15,8 +14,7 @@ from tenure.schemas.jobs import Member, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.steps import Step
 from tenure.schemas.units import Millis, format_duration, plural
-
-Slot = tuple[str, int, str]  # such as ("GPU", 3, "h100-1")
+from tenure.services.audit.bookings import Bookings
 
 
 class BrokenRule(TenureError):
@@ -29,6 +27,7 @@ class BrokenRule(TenureError):
 class _Job:
     gpus: int
     min_runtime: Millis
+    gated: bool
     runs: int = 0
     members: tuple[Member, ...] = ()  # empty unless it runs
     protected_until: Millis = 0
@@ -48,7 +47,7 @@ class Invariants:
     _drains: set[tuple[str, Cause]] = field(default_factory=set)
     _dead: set[str] = field(default_factory=set)
     _jobs: dict[int, _Job] = field(default_factory=dict)
-    _holders: dict[Slot, int] = field(default_factory=dict)
+    _bookings: Bookings = field(default_factory=Bookings)
     _promises: dict[int, Millis] = field(default_factory=dict)
     _released: set[int] = field(default_factory=set)  # and not yet told what comes next
 
@@ -87,6 +86,12 @@ class Invariants:
         match decision:
             case d.Admit():
                 self._admit(decision)
+            case d.Amend(terms=terms):
+                job = self._waiting(decision)
+                job.gpus, job.min_runtime = terms.request.gpus, terms.min_runtime
+            case d.LetIn():
+                for job in filter(None, map(self._jobs.get, d.jobs_of(decision))):
+                    job.gated = False
             case d.Reserve():
                 self._waiting(decision)
                 self._promises[decision.job] = decision.start_by
@@ -103,6 +108,8 @@ class Invariants:
             case d.AddHost():
                 self._hosts[decision.host.name] = decision.host
                 self._lost.discard(decision.host.name)
+            case d.RemoveHost():
+                self._remove(decision.host)
             case d.LoseHost():
                 self._lost.add(self._host(decision.host).name)
             case d.Drain():
@@ -117,25 +124,36 @@ class Invariants:
                 self._check_out_of_use(decision.host)
 
     def _check_out_of_use(self, name: str) -> None:
-        in_use = any(host == name for *_, host in self._holders)
-        if in_use or (name, Cause.FAULT) not in self._drains:
+        if self._bookings.is_in_use(name) or (name, Cause.FAULT) not in self._drains:
             raise self._broken(f"{name} is repaired while it is in use")
+
+    def _remove(self, name: str) -> None:
+        if self._bookings.is_in_use(self._host(name).name):
+            raise self._broken(f"{name} is removed while it is in use")
+        del self._hosts[name]
+        self._drains -= {(name, cause) for cause in Cause}
+        self._lost.discard(name)
+        self._dead.discard(name)
 
     def _admit(self, admit: d.Admit) -> None:
         if admit.job <= self._last_job:
             raise self._broken(f"job {admit.job} is admitted after job {self._last_job}")
-        self._last_job = admit.job
-        self._jobs[admit.job] = _Job(admit.request.gpus, admit.min_runtime)
+        request = admit.request
+        for id in d.jobs_of(admit):
+            gated = bool(request.array or request.after)
+            self._jobs[id], self._last_job = _Job(request.gpus, admit.min_runtime, gated), id
 
     def _place(self, place: d.Place) -> None:
         job = self._waiting(place)
         if place.job in self._released:
             raise self._broken(f"job {place.job} is placed again before it is requeued")
+        if job.gated:
+            raise self._broken(f"job {place.job} is placed while it waits for other jobs")
         if place.run != job.runs + 1:
             raise self._broken(f"job {place.job} starts run {place.run} after run {job.runs}")
         self._check_shape(place, job.gpus)
-        for slot in _slots(place.members):
-            self._book(slot, place.job)
+        for member in place.members:
+            self._book(place.job, member)
         job.runs, job.members, job.left = place.run, place.members, ()
         job.protected_until = self._now + max(job.min_runtime, place.min_runtime)
         self._promises.pop(place.job, None)
@@ -149,23 +167,19 @@ class Invariants:
         if len({member.host for member in members}) < len(members):
             raise self._broken(f"job {place.job} has two members on one host")
 
-    def _book(self, slot: Slot, job: int) -> None:
-        unit, index, name = slot
-        host = self._host(name)
+    def _book(self, job: int, member: Member) -> None:
+        host, name = self._host(member.host), member.host
         is_drained = self._drains and any((name, cause) in self._drains for cause in Cause)
         if is_drained or name in self._lost or name in self._dead:
             state = "lost" if name in self._lost else "draining" if is_drained else "dead"
             raise self._broken(f"job {job} is placed on {name}, which is {state}")
-        size = host.gpus if unit == "GPU" else host.cpus
-        if not 0 <= index < size:
-            raise self._broken(f"job {job} gets {unit} {index} of {name}, which has {size}")
-        if slot in self._holders:
-            holder = self._holders[slot]
-            raise self._broken(f"job {job} gets {unit} {index} of {name}, which job {holder} holds")
-        self._holders[slot] = job
+        if fault := self._bookings.book(job, member, host):
+            raise self._broken(fault)
 
     def _give_notice(self, notice: d.Preempt | d.Stop) -> None:
         job = self._running(notice)
+        if any((member.host, Cause.RECLAIM) in self._drains for member in job.members):
+            job.protected_until = min(job.protected_until, self._now)  # The host is taken away.
         if isinstance(notice, d.Preempt) or notice.outcome is Outcome.PREEMPTED:
             self._check_unprotected(notice.job)
         gang = {member.host for member in job.members}
@@ -189,8 +203,8 @@ class Invariants:
         job = self._running(release)
         if release.outcome is Outcome.PREEMPTED:
             self._check_unprotected(release.job)
-        for slot in _slots(job.members):
-            del self._holders[slot]
+        for member in job.members:
+            self._bookings.free(release.job, member, self._host(member.host))
         job.members = ()
         self._released.add(release.job)
 
@@ -226,12 +240,6 @@ class Invariants:
 
     def _broken(self, fault: str) -> BrokenRule:
         return BrokenRule(self._step, fault)
-
-
-def _slots(members: tuple[Member, ...]) -> Iterator[Slot]:
-    for member in members:
-        yield from (("GPU", index, member.host) for index in member.gpus)
-        yield from (("CPU", index, member.host) for index in member.cpus)
 
 
 def _naming(decision: d.AboutJob) -> str:

@@ -69,10 +69,12 @@ class _Teller:
             apply(self.cluster, decision, step.time)
 
     def _belongs(self, decision: d.Decision) -> bool:
-        if isinstance(decision, d.Configure | d.EndCall):
+        if isinstance(decision, d.Configure | d.EndCall | d.AboutTier | d.SeedUsage):
             return False
         if isinstance(decision, d.AboutHost):
             return self._is_on(d.host_of(decision))
+        if isinstance(decision, d.AboutJob) and self._job in d.jobs_of(decision):
+            return True
         if decision.job == self._job:
             return True
         return isinstance(decision, d.AboutJob) and self._follow_victims(decision)

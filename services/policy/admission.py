@@ -1,18 +1,25 @@
 """Admission: a submitted job gets its terms, or a refusal that says what to change."""
 
+import re
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec.structs import replace
 
 from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.jobs import Job, Shape, admitted, width_of
+from tenure.projections.folds.pool import Pool, Unit
 from tenure.schemas.decisions import Admit, Refusal, Refuse
 from tenure.schemas.jobs import JobRequest
-from tenure.schemas.limits import MAX_TEXT_LENGTH
+from tenure.schemas.limits import MAX_RETRIES, MAX_TEXT_LENGTH
+from tenure.schemas.needs import need_faults
 from tenure.schemas.units import LONGEST_DURATION, format_duration, plural
-from tenure.services.policy import lane, shapes
+from tenure.services.policy import caps, lane
+from tenure.services.policy.gates import gate_faults
+from tenure.services.policy.placement.layouts import find_misfit, layouts_of
 
 MAX_BUDGETS_LISTED = 12
+_NEVER_CHANGED = ("user", "key", "array", "after", "hold", "lease")
 
 
 def judge(cluster: Cluster, request: JobRequest) -> Admit | Refuse:
@@ -21,26 +28,82 @@ def judge(cluster: Cluster, request: JobRequest) -> Admit | Refuse:
         return Refuse(Refusal.INVALID, fault, None, user[:MAX_TEXT_LENGTH], key)
     if key is not None and (earlier := cluster.keys.get((user, key))):
         return _repeat(earlier, request)
-    if fault := next(_term_faults(cluster, request), None):
-        return Refuse(Refusal.INVALID, fault, None, user, key)
-    return _admit(cluster, request)
+    faults = chain(_term_faults(cluster, request), gate_faults(cluster, request))
+    verdict = next(faults, None) or _terms(cluster, cluster.last_job + 1, request, request.size)
+    return (
+        Refuse(Refusal.INVALID, verdict, None, user, key) if isinstance(verdict, str) else verdict
+    )
 
 
-def _admit(cluster: Cluster, request: JobRequest) -> Admit:
-    policy, reason = cluster.config.policy, "admitted"
+def judge_change(cluster: Cluster, job: Job, asked: JobRequest) -> Admit | Refuse:
+    """The terms that a waiting job would get. They hold no command: it keeps its own."""
+    kept = {name: getattr(job.request, name) for name in _NEVER_CHANGED}
+    request = replace(asked, command=None, **kept)
+    if request == replace(job.request, command=None):
+        return Refuse(Refusal.REPEATED, f"job {job.id} has those terms already", job.id)
+    faults = chain(_text_faults(request), _term_faults(cluster, request))
+    more_waiting = int(request.budget not in (None, job.budget))
+    verdict = next(faults, None) or _terms(cluster, job.id, request, more_waiting)
+    return Refuse(Refusal.INVALID, verdict, job.id) if isinstance(verdict, str) else verdict
+
+
+def _terms(cluster: Cluster, id: int, request: JobRequest, more_waiting: int) -> Admit | str:
+    policy, reason = cluster.config.policy, "held by its owner" if request.hold else "admitted"
     min_runtime = policy.default_min_runtime if request.min_runtime is None else request.min_runtime
     if request.time_limit is not None and request.time_limit < min_runtime:
         min_runtime = request.time_limit
         reason += f", with its minimum runtime cut to its limit of {format_duration(min_runtime)}"
-    return Admit(
-        job=cluster.last_job + 1,
+    if isinstance(pools := _pools(cluster, request), str):
+        return pools
+    layouts = (each for pool in pools for each in layouts_of(pool, _shape(request)))
+    admit = Admit(
+        job=id,
         request=request,
         budget=next(iter(cluster.leaves)) if request.budget is None else request.budget,
         min_runtime=min_runtime,
         grace=policy.grace if request.grace is None else request.grace,
         reason=reason,
-        debug=lane.is_debug_job(policy, request.gpus, min_runtime),
+        debug=lane.is_debug_job(policy, request.gpus, min_runtime) and request.needs.hosts < 2,
+        pools=tuple(pool.name for pool in pools),
+        gpu_part=max(layout.gpu_parts[1] for layout in layouts),
     )
+    if not cluster.quotas.caps:
+        return admit
+    return next(caps.admission_faults(cluster, admitted(admit, 0), more_waiting), admit)
+
+
+def _pools(cluster: Cluster, request: JobRequest) -> list[Pool] | str:
+    """Those that it accepts and that could run it. With no GPU, hosts that have none come first."""
+    known = {pool.name: pool for pool in cluster.pools_for(request.gpus)}
+    if not known:
+        return "no host has joined the cluster yet. Start `tenure agent` on one."
+    for name in request.pools:
+        if name not in known:
+            return (
+                f"there is no pool {name[:MAX_TEXT_LENGTH]!r} with hosts. Use {', '.join(known)}."
+            )
+    if request.pools:
+        pools = [known[name] for name in dict.fromkeys(request.pools)]
+    else:
+        pools = [pool for pool in known.values() if not pool.config.by_request]
+        pools.sort(key=lambda pool: _default_order(cluster, pool))
+    if not pools:
+        return f"each pool takes only jobs that name it. Name one of: {', '.join(known)}."
+    misfits = {pool.name: find_misfit(pool, _shape(request)) for pool in pools}
+    if all(misfits.values()):
+        named = len(known) > 1
+        return " ".join(f"In pool {n}, {why}" if named else f"{why}" for n, why in misfits.items())
+    return [pool for pool in pools if not misfits[pool.name]]
+
+
+def _default_order(cluster: Cluster, pool: Pool) -> tuple[bool, int]:
+    listed = [each.name for each in cluster.config.pools] + [pool.name]
+    has_gpus = cluster.pools[pool.name, Unit.GPU].ledger.capacity > 0
+    return pool.unit is Unit.CPU and has_gpus, listed.index(pool.name)
+
+
+def _shape(request: JobRequest) -> Shape:
+    return width_of(request), request.needs
 
 
 def _repeat(earlier: Job, request: JobRequest) -> Refuse:
@@ -72,6 +135,7 @@ def _text_faults(request: JobRequest) -> Iterator[str]:
     labels = {
         "user": request.user,
         "name": request.name,
+        "comment": request.comment,
         "key": request.key or "",
         "budget": request.budget or "",
     }
@@ -90,7 +154,7 @@ def _text_faults(request: JobRequest) -> Iterator[str]:
 def _term_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
     policy = cluster.config.policy
     if request.budget is not None and request.budget not in cluster.leaves:
-        yield _budget_fault(cluster, request.budget)
+        yield budget_fault(cluster, request.budget)
     for name, asked, cap in (
         ("minimum runtime", request.min_runtime, policy.max_min_runtime),
         ("grace", request.grace, policy.grace),
@@ -108,11 +172,21 @@ def _term_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
         yield "a time limit of 0 leaves no time to run. Give a longer one, or none."
     if request.gpus < 0:
         yield f"a job cannot have {request.gpus} GPUs. Ask for 0 or more."
-    if fault := shapes.find_misfit(cluster.pool_for(request.gpus), request.gpus or 1):
-        yield fault
+    if not 0 <= request.retries <= MAX_RETRIES:
+        yield f"a job cannot have {request.retries:,} retries. Ask for 0 to {MAX_RETRIES}."
+    yield from need_faults(request.needs, request.gpus)
+    webhook, allowed = request.command and request.command.webhook, cluster.config.jobs.webhooks
+    if webhook and not (webhook.startswith(allowed) and _is_plain_url(webhook)):
+        choices = " or ".join(allowed) or "an address that an administrator lists"
+        yield f"a job's webhook must be a plain URL that starts with {choices}, in [jobs] webhooks."
 
 
-def _budget_fault(cluster: Cluster, budget: str) -> str:
+def _is_plain_url(url: str) -> bool:
+    """With dots in its path it could climb out of the prefix that allows it."""
+    return re.search(r"[\s\\\0]|/(\.|%2e){2}", url, re.IGNORECASE) is None
+
+
+def budget_fault(cluster: Cluster, budget: str) -> str:
     below = [leaf for leaf in cluster.leaves if leaf.startswith(budget + "/")]
     choices = below or list(cluster.leaves)
     listed = ", ".join(choices[:MAX_BUDGETS_LISTED])

@@ -6,17 +6,28 @@ from typing import Any
 from msgspec.structs import astuple
 
 from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.pool import Unit
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.config import find_fault
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import Millis
-from tenure.services.policy import admission, calls, drains, endings, healing, hosts, idleness
+from tenure.services.policy import (
+    admission,
+    calls,
+    controls,
+    drains,
+    endings,
+    healing,
+    hosts,
+    idleness,
+)
+from tenure.services.policy.elastic import orders
 
 # Events whose words are copied into reasons, where any number of jobs may repeat them.
-_FROM_PEOPLE = e.CancelRequested | e.AdminEvent
+_FROM_PEOPLE = e.JobControl | e.AdminEvent
 _ABOUT_KNOWN_HOSTS = (e.DrainRequested | e.UndrainRequested | e.MaintenanceRequested) | (
-    e.HostSilent | e.HostChecked | e.RepairEnded | e.GpusBusy
+    e.HostSilent | e.HostChecked | e.RepairEnded | e.GpusBusy | e.ReclaimNoticed
 )
 
 
@@ -28,6 +39,8 @@ def answer(cluster: Cluster, now: Millis, event: e.Event) -> Iterator[d.Decision
     if isinstance(event, _ABOUT_KNOWN_HOSTS) and event.host not in cluster.hosts:
         fault = f"there is no host {event.host[:130]!r}. See `tenure hosts`."
         return iter([d.Refuse(d.Refusal.UNKNOWN, fault)])
+    if isinstance(event, e.JobControl) and (refusal := controls.find_refusal(cluster, event)):
+        return iter([refusal])
     return _ANSWERS[type(event)](cluster, now, event)
 
 
@@ -51,8 +64,27 @@ def _configure(cluster: Cluster, now: Millis, event: e.ConfigChanged) -> Iterato
             f"budget {job.budget!r} would take no jobs, and job {job.id} is in it. "
             "Keep it, with a weight of 0 if you like, until its jobs have ended.",
         )
+    elif orphan := orders.find_orphan(cluster, event.config):
+        yield d.Refuse(d.Refusal.CONFLICT, orphan)
     else:
         yield d.Configure(event.config, f"configured by {event.by}")
+
+
+def _seed(cluster: Cluster, now: Millis, event: e.UsageSeeded) -> Iterator[d.Decision]:
+    ledger = (pool := cluster.pools.get((event.pool, Unit.GPU))) and pool.ledger
+    if not ledger:
+        yield d.Refuse(d.Refusal.UNKNOWN, f"there is no pool {event.pool!r}. See `tenure pools`.")
+    elif use := next((use for use in event.uses if use.budget not in cluster.leaves), None):
+        yield d.Refuse(
+            d.Refusal.UNKNOWN, admission.budget_fault(cluster, use.budget[:MAX_TEXT_LENGTH])
+        )
+    elif any(_is_unfit_text(use.user) or min(use.gpu_seconds, default=0) < 0 for use in event.uses):
+        yield d.Refuse(d.Refusal.INVALID, "a past use is negative, or its user's name is unfit")
+    elif use := next((use for use in event.uses if (use.budget, use.user) in ledger.turns), None):
+        reason = f"{use.user} has usage in {use.budget} already, which would count twice"
+        yield d.Refuse(d.Refusal.CONFLICT, reason)
+    else:
+        yield d.SeedUsage(event.pool, event.uses, f"seeded by {event.by}")
 
 
 def _unreadable(cluster: Cluster, now: Millis, event: e.Unreadable) -> Iterator[d.Decision]:
@@ -62,7 +94,11 @@ def _unreadable(cluster: Cluster, now: Millis, event: e.Unreadable) -> Iterator[
 
 _ANSWERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decision]]] = {
     e.JobSubmitted: _submit,
-    e.CancelRequested: endings.cancel,
+    e.CancelRequested: controls.cancel,
+    e.HoldRequested: controls.hold,
+    e.ResumeRequested: controls.resume,
+    e.RequeueRequested: controls.requeue,
+    e.ChangeRequested: controls.change,
     e.RunExited: endings.run_exited,
     e.HostJoined: hosts.join,
     e.HostSilent: hosts.lose,
@@ -71,7 +107,9 @@ _ANSWERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decisi
     e.RepairEnded: healing.repair_ended,
     e.RunIdle: idleness.run_idle,
     e.PersonCalled: calls.called,
-    e.ResumeRequested: endings.resume,
+    e.ReclaimNoticed: orders.reclaim,
+    e.OrderCarriedOut: orders.carried_out,
+    e.UsageSeeded: _seed,
     e.DrainRequested: drains.drain,
     e.UndrainRequested: drains.undrain,
     e.MaintenanceRequested: drains.plan_maintenance,

@@ -5,9 +5,11 @@ from functools import cached_property
 
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.config import ROOT
-from tenure.services.policy import shapes, tuning
+from tenure.services.policy import tuning
+from tenure.services.policy.placement.layouts import is_gang
+from tenure.services.policy.placement.search import Search
+from tenure.services.policy.placement.terms import Spot
 from tenure.services.policy.rights import Rights, Runs
-from tenure.services.policy.search import Search, Spot
 from tenure.services.policy.view import View
 
 
@@ -34,8 +36,8 @@ class Claims:
 
     def may_promise(self, job: Job) -> bool:
         """A promise ties up GPUs on the standings of hours ago, so only a few are out at once."""
-        is_gang = shapes.is_gang(self.view.pool, job.width)
-        return self.promises_out < (tuning.MAX_PROMISES if is_gang else tuning.PROMISES_FOR_ANY)
+        most = tuning.MAX_PROMISES if is_gang(self.view.pool, job) else tuning.PROMISES_FOR_ANY
+        return self.promises_out < most
 
     @cached_property
     def promises_out(self) -> int:

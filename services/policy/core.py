@@ -12,7 +12,11 @@ from tenure.schemas.decisions import Decision
 from tenure.schemas.events import Event
 from tenure.schemas.units import Millis
 from tenure.services.policy.answers import answer
+from tenure.services.policy.caps import preempt_runs_past_their_cap
 from tenure.services.policy.drains import empty_draining_hosts, keep_maintenance_windows
+from tenure.services.policy.elastic.orders import lose_reclaimed_hosts
+from tenure.services.policy.elastic.resizing import resize_pools
+from tenure.services.policy.gates import open_gates
 from tenure.services.policy.healing import heal_sick_hosts
 from tenure.services.policy.idleness import demote_idle_runs
 from tenure.services.policy.plan import Plan
@@ -61,16 +65,24 @@ def cycle(plan: Plan) -> None:
     sound_alarms(plan)
     keep_maintenance_windows(plan)
     heal_sick_hosts(plan)
+    lose_reclaimed_hosts(plan)
     empty_draining_hosts(plan)
     demote_idle_runs(plan)
-    for pool in plan.cluster.pools:
-        if pool.is_in_demand():
-            view = View(plan.cluster, pool, plan.now)
-            keep_promises(plan, view)
-            start_debug_jobs(plan, view)
-            start_by_standing(plan, view)
-            refill_debug_lane(plan, view)
-            fill_with_unallocated(plan, view)
-            wake_for_promises(plan, view)
-            wake_for_review(plan, view)
+    open_gates(plan)
+    for _ in plan.rounds():
+        for pool in plan.cluster.pools.values():
+            if pool.is_in_demand():
+                share_out(plan, View(plan.cluster, pool, plan.now))
+    preempt_runs_past_their_cap(plan)
+    resize_pools(plan)
     wake_for_alarms(plan)
+
+
+def share_out(plan: Plan, view: View) -> None:
+    keep_promises(plan, view)
+    start_debug_jobs(plan, view)
+    start_by_standing(plan, view)
+    refill_debug_lane(plan, view)
+    fill_with_unallocated(plan, view)
+    wake_for_promises(plan, view)
+    wake_for_review(plan, view)

@@ -32,11 +32,14 @@ def begin_drain(cluster: Cluster, host: str, cause: Cause, reason: str) -> Itera
 def undrain(cluster: Cluster, now: Millis, event: UndrainRequested) -> Iterator[d.Decision]:
     """It ends what people ordered, and gives a broken host another chance."""
     host = cluster.hosts[event.host]
-    causes = [cause for cause in host.drains if cause is not Cause.FAULT or host.broken]
+    ordered = (Cause.OPERATOR, Cause.MAINTENANCE, *([Cause.FAULT] if host.broken else []))
+    causes = [cause for cause in host.drains if cause in ordered]
     if causes:
         yield from (d.Undrain(event.host, f"given back by {event.by}", cause) for cause in causes)
     elif host.maintenance:
         yield d.Undrain(event.host, f"maintenance called off by {event.by}", Cause.MAINTENANCE)
+    elif host.drains.keys() - {Cause.FAULT}:
+        yield d.Refuse(d.Refusal.CONFLICT, f"{event.host} is leaving: it was {host.drain}")
     elif not host.ready and not host.lost:
         reason = f"{event.host} is {host.finding}. It returns by itself once its checks pass."
         yield d.Refuse(d.Refusal.CONFLICT, reason)
@@ -85,7 +88,7 @@ def keep_maintenance_windows(plan: Plan) -> None:
 def empty_draining_hosts(plan: Plan) -> None:
     for name in sorted(plan.cluster.in_care):
         host = plan.cluster.hosts[name]
-        if _is_emptied_now(plan.cluster, host):
+        if plan.cluster.is_being_emptied(host):
             _empty(plan, host, plan.now, f"was {host.drain}")
         elif window := host.maintenance:
             _empty(plan, host, window.empty_by - tuning.LAUNCH_ALLOWANCE, f"has {window.reason}")
@@ -95,16 +98,12 @@ def warning(cluster: Cluster, job: Job) -> str:
     """What the emptying of one of its hosts will do to a run, if anything."""
     hosts = [cluster.hosts[name] for name in job.running.hosts]
     for host in hosts:
-        if _is_emptied_now(cluster, host):
+        if cluster.is_being_emptied(host):
             return f"It is preempted once unprotected, because {host.spec.name} was {host.drain}."
     for host in hosts:
         if host.maintenance:
             return f"Once unprotected, it must make way for the maintenance of {host.spec.name}."
     return ""
-
-
-def _is_emptied_now(cluster: Cluster, host: Host) -> bool:
-    return host.is_with_person or (bool(host.drains) and not cluster.config.health.wait_for_jobs)
 
 
 def _empty(plan: Plan, host: Host, by: Millis, because: str) -> None:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
 from tenure.schemas import decisions as d
-from tenure.schemas.events import CancelRequested, ResumeRequested, RunExited
+from tenure.schemas.events import RunExited
 from tenure.schemas.jobs import Ending, JobState, Outcome
-from tenure.schemas.units import SECOND, Millis, format_duration
+from tenure.schemas.units import MINUTE, SECOND, Millis, format_duration
 from tenure.services.policy.calls import call_person
 from tenure.services.policy.details import with_detail
 
@@ -18,34 +18,8 @@ MAX_HOSTS_SICKENED = 3  # by one job, in as many runs in a row
 MAX_FAILED_LAUNCHES = 3
 FIRST_BACK_OFF = 5 * SECOND
 BACK_OFF_FACTOR = 6
-
-
-def cancel(cluster: Cluster, now: Millis, event: CancelRequested) -> Iterator[d.Decision]:
-    job, reason = cluster.jobs.get(event.job), f"cancelled by {event.by}"
-    if job is None:
-        yield d.Refuse(d.Refusal.UNKNOWN, f"there is no live job {event.job}")
-    elif job.ended is not None:
-        yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} has already ended", job.id)
-    elif job.run is None:
-        yield d.Finish(job.id, JobState.CANCELLED, None, reason)
-    elif job.run.stopping_as is Outcome.CANCELLED:
-        yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} is being cancelled already", job.id)
-    else:
-        yield stop(job, Outcome.CANCELLED, reason)
-
-
-def resume(cluster: Cluster, now: Millis, event: ResumeRequested) -> Iterator[d.Decision]:
-    job = cluster.live.get(event.job)
-    if job is None:
-        yield d.Refuse(d.Refusal.UNKNOWN, f"there is no live job {event.job}")
-    elif not job.held:
-        yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} is not held", job.id)
-    elif job.request.lease:  # It was held at once, and its last run may still be alive.
-        term = cluster.config.policy.host_lost_after
-        wait = f"it waits {format_duration(term)} for its lease to end"
-        yield d.Defer(job.id, now + term, f"resumed by {event.by}; {wait}")
-    else:
-        yield d.Requeue(job.id, job.queued_since, f"resumed by {event.by}")
+FIRST_RETRY = 30 * SECOND  # It doubles, and scales with the window.
+LONGEST_RETRY = 10 * MINUTE
 
 
 def run_exited(cluster: Cluster, now: Millis, event: RunExited) -> Iterator[d.Decision]:
@@ -87,7 +61,10 @@ def _member_gone(cluster: Cluster, job: Job, now: Millis, leave: d.Leave) -> Ite
     run = job.running
     if len(run.left) + 1 < len(run.members):
         yield leave
-        if run.stopping_as is None and (leave.ending, leave.exit_code) != (Ending.EXITED, 0):
+        command = job.request.command
+        is_all = command and command.first_host_only and leave.host == run.hosts[0]
+        has_failed = (leave.ending, leave.exit_code) != (Ending.EXITED, 0)
+        if run.stopping_as is None and (has_failed or is_all):
             outcome = Outcome.FINISHED if leave.ending is Ending.EXITED else Outcome.LOST
             yield stop(job, outcome, f"{leave.reason}, so the gang stops")
         return
@@ -96,11 +73,13 @@ def _member_gone(cluster: Cluster, job: Job, now: Millis, leave: d.Leave) -> Ite
     yield release
     never_ran = all(each.ending in (Ending.WITHDRAWN, Ending.LAUNCH_FAILED) for each in leaves)
     sequel = _sequel(job, now, release, may_run_again=job.request.requeue or never_ran)
+    if release.outcome is Outcome.FINISHED and 0 < job.failures <= job.request.retries:
+        sequel = sequel if release.exit_code == 0 else _retry(cluster, job, now, release.reason)
     if isinstance(sequel, d.Finish):
         yield sequel
     elif len(job.blamed_for) >= MAX_HOSTS_SICKENED:
         hosts = ", ".join(job.blamed_for)
-        reason = f"held until `tenure resume {job.id}`, as {hosts} each fell sick under it"
+        reason = f"held until `tenure release {job.id}`, as {hosts} each fell sick under it"
         yield d.Hold(job.id, reason)
         yield from call_person(cluster, f"job {job.id} is {reason}", job=job.id)
     elif run.lease_term and any(each.ending is Ending.VANISHED for each in leaves):
@@ -117,9 +96,9 @@ def _release(job: Job, leaves: list[d.Leave]) -> d.Release:
     firsts = {leave.ending: leave for leave in reversed(leaves)}
     failures = (leave for leave in leaves if leave.ending is Ending.EXITED and leave.exit_code)
     cause = next(failures, leaves[0])
-    if told is not Outcome.CANCELLED and list(firsts) == [Ending.EXITED]:
+    if told not in (Outcome.CANCELLED, Outcome.REQUEUED) and list(firsts) == [Ending.EXITED]:
         outcome = Outcome.FINISHED  # No signal reached it, whatever it had been told.
-    elif told is Outcome.CANCELLED or told is Outcome.TIMED_OUT:
+    elif told is Outcome.CANCELLED or told is Outcome.TIMED_OUT or told is Outcome.REQUEUED:
         outcome = told
     elif Ending.LAUNCH_FAILED in firsts:
         outcome, cause = Outcome.UNLAUNCHED, firsts[Ending.LAUNCH_FAILED]
@@ -127,8 +106,8 @@ def _release(job: Job, leaves: list[d.Leave]) -> d.Release:
         outcome, cause = Outcome.LOST, firsts[Ending.VANISHED]
     else:
         outcome = told or Outcome.LOST
-    ordered = outcome in (Outcome.PREEMPTED, Outcome.CANCELLED, Outcome.TIMED_OUT)
-    reason = job.reason if ordered else cause.reason
+    by_itself = outcome in (Outcome.FINISHED, Outcome.LOST, Outcome.UNLAUNCHED)
+    reason = cause.reason if by_itself else job.reason
     return d.Release(job.id, job.runs, outcome, cause.exit_code, reason)
 
 
@@ -142,6 +121,8 @@ def _sequel(job: Job, now: Millis, release: d.Release, may_run_again: bool) -> d
             return d.Finish(job.id, JobState.CANCELLED, code or None, reason)
         case Outcome.TIMED_OUT:
             return d.Finish(job.id, JobState.FAILED, code or None, reason)
+        case Outcome.REQUEUED:
+            return d.Requeue(job.id, now, reason)
         case outcome if not may_run_again:
             state = JobState.CANCELLED if outcome is Outcome.PREEMPTED else JobState.FAILED
             return d.Finish(job.id, state, code or None, f"{reason}; it asked for no requeue")
@@ -151,6 +132,12 @@ def _sequel(job: Job, now: Millis, release: d.Release, may_run_again: bool) -> d
             return d.Requeue(job.id, job.queued_since, f"{reason}; it keeps its place in line")
         case Outcome.UNLAUNCHED:
             return _back_off(job, now, reason)
+
+
+def _retry(cluster: Cluster, job: Job, now: Millis, reason: str) -> d.Defer:
+    pause = cluster.config.policy.scaled(min(FIRST_RETRY << job.failures - 1, LONGEST_RETRY))
+    retry = f"retry {job.failures} of {job.request.retries} follows in {format_duration(pause)}"
+    return d.Defer(job.id, now + pause, f"{reason}; {retry}")
 
 
 def _back_off(job: Job, now: Millis, reason: str) -> d.Defer | d.Finish:

@@ -2,15 +2,17 @@
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job, admitted
+from tenure.projections.folds.pool import Unit
 from tenure.schemas.api import Why
 from tenure.schemas.decisions import Refuse
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobRequest, JobState
-from tenure.schemas.units import Millis, plural, seconds
+from tenure.schemas.units import WHOLE, Millis, format_size, plural, seconds
 from tenure.services.policy import admission, drains, idleness
+from tenure.services.policy.news import restart_warning
 from tenure.services.policy.obstacles import Obstacle, find_obstacle
 from tenure.services.policy.order import place_in_line
-from tenure.services.policy.prospects import Prospects
+from tenure.services.policy.prospects import Prospects, Way
 from tenure.services.policy.reasons import format_wait
 from tenure.services.policy.sooner import find_sooner
 from tenure.services.policy.view import View
@@ -23,12 +25,12 @@ class Explainer:
         self._cluster = cluster
         self._now = max(now, cluster.time)
         self._prospects = {
-            pool: Prospects(View(cluster, pool, self._now)) for pool in cluster.pools
+            pool: Prospects(View(cluster, pool, self._now)) for pool in cluster.pools.values()
         }
 
     def brief(self, job: Job) -> str:
         """The reason that binds, in a few words."""
-        return self._obstacle(job).brief if job.state is JobState.QUEUED else job.reason
+        return self._obstacles(job)[0][1].brief if job.state is JobState.QUEUED else job.reason
 
     def why(self, job: Job) -> Why:
         if job.state is JobState.QUEUED:
@@ -48,7 +50,8 @@ class Explainer:
             words = (
                 f"job {job.id} is running. It is past its minimum runtime, and may be preempted."
             )
-        return Why(f"{words} {drains.warning(self._cluster, job)}".strip())
+        warnings = drains.warning(self._cluster, job), restart_warning(job)
+        return Why(" ".join(filter(None, (words, *warnings))))
 
     def what_if(self, request: JobRequest) -> Why:
         """The answer for a job that has not been submitted. It gets no promise."""
@@ -58,19 +61,37 @@ class Explainer:
         return self._why_waiting(admitted(verdict, self._now), "the job would ask for")
 
     def _why_waiting(self, job: Job, opening: str) -> Why:
-        pool, obstacle = self._cluster.pool_of(job), self._obstacle(job)
-        reason = f"{opening} {plural(job.width, pool.unit)}: {obstacle.brief}. {obstacle.detail}"
-        if job.lost_promise:
-            reason = f"{reason.strip()} Earlier, {job.lost_promise}."
-        if job.deferred_until is not None or job.held:
-            return Why(reason.strip())
-        prospects, promise = self._prospects[pool], job.reservation
+        (prospects, obstacle), *others = self._obstacles(job)
+        sentences = [f"{opening} {_asked(job)}: {obstacle.brief}.", obstacle.detail]
+        sentences += (f"And {other.brief}." for _, other in others)
+        sentences += [job.lost_promise and f"Earlier, {job.lost_promise}.", restart_warning(job)]
+        reason, promise = " ".join(filter(None, sentences)), job.reservation
+        if not (promise or job.is_in_line):
+            return Why(reason)
         return Why(
-            reason=reason.strip(),
+            reason=reason,
             start_by=seconds(promise.start_by) if promise else None,
             place_in_line=None if promise else place_in_line(prospects.view, job),
             sooner=tuple(find_sooner(prospects, job)),
         )
 
-    def _obstacle(self, job: Job) -> Obstacle:
-        return find_obstacle(self._prospects[self._cluster.pool_of(job)], job)
+    def _obstacles(self, job: Job) -> list[tuple[Prospects, Obstacle]]:
+        """For each pool that it waits in, from the one where it could start first."""
+        cluster = self._cluster
+        pools = cluster.choices_of(job) if job.is_in_line else [cluster.pool_of(job)]
+        choices = [self._prospects[pool] for pool in pools]
+        if len(choices) == 1 or choices[0].of(job).way is Way.CAPPED:
+            return [(choices[0], find_obstacle(choices[0], job))]
+        found = []
+        for prospects in sorted(choices, key=lambda prospects: prospects.start_of(job)):
+            brief, detail = find_obstacle(prospects, job)
+            found.append((prospects, Obstacle(f"in {prospects.view.pool.name}, {brief}", detail)))
+        return found
+
+
+def _asked(job: Job) -> str:
+    needs, unit = job.request.needs, Unit.of(job.request.gpus)
+    if not needs.shares_gpus:
+        return plural(job.width, unit)
+    part = format_size(needs.gpu_memory_mib) if needs.gpu_memory_mib else needs.gpu_part / WHOLE
+    return f"{part} of {'a GPU' if job.width == 1 else f'each of {job.width} GPUs'}"

@@ -1,14 +1,17 @@
 """Answers about hosts: joining, falling silent, and GPUs that something else keeps busy."""
 
 from collections.abc import Iterable, Iterator
+from string import digits
+
+from msgspec.structs import replace
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.pool import Unit
 from tenure.projections.folds.slots import mask_of
 from tenure.schemas import decisions as d
 from tenure.schemas.events import GpusBusy, HostJoined, HostSilent
-from tenure.schemas.hosts import HostSpec, find_name_fault
-from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_GPUS_PER_HOST
+from tenure.schemas.hosts import HostSpec, find_name_fault, host_faults
 from tenure.schemas.units import Millis, format_duration, plural
 from tenure.services.policy.details import with_detail
 from tenure.services.policy.endings import lose_runs
@@ -16,7 +19,7 @@ from tenure.services.policy.endings import lose_runs
 
 def join(cluster: Cluster, now: Millis, event: HostJoined) -> Iterator[d.Decision]:
     spec, known = event.host, cluster.hosts.get(event.host.name)
-    if fault := find_name_fault(spec.name) or _size_fault(spec):
+    if fault := _find_fault(cluster, spec):
         yield d.Refuse(d.Refusal.INVALID, fault)
         return
     if known and known.spec == spec and known.lost is None:
@@ -24,6 +27,9 @@ def join(cluster: Cluster, now: Millis, event: HostJoined) -> Iterator[d.Decisio
         return
     if known and _identity(known.spec) != _identity(spec):
         yield from _vacate(cluster, now, spec.name, f"{spec.name} came back changed")
+    if known and known.spec.pool != spec.pool and cluster.running_on(spec.name):
+        yield d.LoseHost(spec.name, f"it moves to pool {spec.pool} once its gangs have stopped")
+        return
     size = f"{plural(spec.gpus, 'GPU')} and {plural(spec.cpus, 'CPU')}"
     yield d.AddHost(spec, f"{'is back' if known else 'joined'} with {size}")
 
@@ -50,8 +56,8 @@ def avoid_gpus(cluster: Cluster, now: Millis, event: GpusBusy) -> Iterator[d.Dec
         yield d.AvoidGpus(
             event.host, gpus, with_detail(f"{which} busy outside any run", event.detail)
         )
-        claims = cluster.gpus.hosts[event.host].claims
-        crossed = [claims[id][0] for id in sorted(claims) if claims[id][1] & mask_of(gpus)]
+        claims = cluster.slots_of(event.host, Unit.GPU).claims
+        crossed = [claims[id].job for id in sorted(claims) if claims[id].mask & mask_of(gpus)]
         yield from end_promises(crossed, f"on {event.host}, {which} busy outside any run")
 
 
@@ -65,15 +71,20 @@ def _vacate(cluster: Cluster, now: Millis, host: str, reason: str) -> Iterator[d
     yield from lose_runs(cluster, now, host, reason)
 
 
-def _identity(spec: HostSpec) -> tuple[str, int, int]:
+def _identity(spec: HostSpec) -> HostSpec:
     """If any of this changes, nothing that the host held or promised can be counted on."""
-    return spec.agent, spec.gpus, spec.cpus
+    return replace(spec, gpu_model="", labels=(), links=(), address="", isolation="", memory_mib=0)
 
 
-def _size_fault(spec: HostSpec) -> str | None:
-    if 0 <= spec.gpus <= MAX_GPUS_PER_HOST and 1 <= spec.cpus <= MAX_CPUS_PER_HOST:
-        return None
-    return (
-        f"{spec.name} offers {spec.gpus} GPUs and {spec.cpus} CPUs. A host has 0 to "
-        f"{MAX_GPUS_PER_HOST} GPUs and 1 to {MAX_CPUS_PER_HOST} CPUs."
-    )
+def _find_fault(cluster: Cluster, spec: HostSpec) -> str | None:
+    if fault := find_name_fault(spec.name):
+        return fault
+    if fault := next(host_faults(spec), None):
+        return f"{spec.name} cannot join: {fault}"
+    if machine := cluster.fleet.machines.get(spec.name):
+        is_astray = spec.pool != machine.pool
+        return f"{spec.name} was grown for pool {machine.pool}. Join that." if is_astray else None
+    prefixes = (pool.host_prefix(tier) for pool in cluster.config.pools for tier in pool.tiers)
+    if spec.name not in cluster.hosts and spec.name.rstrip(digits) in prefixes:
+        return f"{spec.name} has a tier's name, and was given back or never asked for. Stop it."
+    return None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.queue import Turn
 from tenure.schemas.config import ROOT, Policy
-from tenure.schemas.units import DAY, Millis, format_duration, plural
+from tenure.schemas.units import DAY, WHOLE, Millis, format_duration, plural
 from tenure.services.policy import tuning
 from tenure.services.policy.view import View
 
@@ -25,7 +25,7 @@ def find_bar(view: View, job: Job) -> str | None:
 def _user_bar(view: View, job: Job) -> str | None:
     user = job.request.user
     held, used = _lane_use(view, (ROOT, user), lambda other: other.request.user == user)
-    if held + job.width > tuning.LANE_GPUS_PER_USER:
+    if held + job.size > tuning.LANE_GPUS_PER_USER:
         return f"{user} has {plural(held, 'GPU')} in it, of {tuning.LANE_GPUS_PER_USER} at most"
     return _time_bar(view, user, used, view.policy.scaled(tuning.LANE_GPU_TIME_PER_USER))
 
@@ -37,21 +37,21 @@ def _budget_bar(view: View, job: Job) -> str | None:
         return None
     held, used = _lane_use(view, (job.budget, ""), lambda other: other.budget == job.budget)
     most = max(2 * tuning.LANE_GPUS_PER_USER, int(account.gpus_due))
-    if held + job.width > most:
+    if held + job.size > most:
         return f"{job.budget} is over its share, and has {plural(held, 'GPU')} in it"
     part = round(tuning.LANE_PART_OF_BUDGET * account.gpus_due * DAY)
     allowance = view.policy.scaled(max(part, tuning.LANE_GPU_TIME_PER_USER))
     return _time_bar(view, f"{job.budget}, which is over its share,", used, allowance)
 
 
-def _lane_use(view: View, key: Turn, is_theirs: Callable[[Job], bool]) -> tuple[int, int]:
+def _lane_use(view: View, key: Turn, is_theirs: Callable[[Job], bool]) -> tuple[float, float]:
     """The GPUs that someone has or is promised in the lane, and their GPU time in the last day."""
     meter, reserved = view.pool.ledger.lane.get(key), view.pool.reserved.values()
-    coming = sum(job.width for job in reserved if job.debug and is_theirs(job))
-    return (meter.rate + coming, meter.recent(view.now)) if meter else (coming, 0)
+    coming = sum(job.size for job in reserved if job.debug and is_theirs(job))
+    return (meter.rate / WHOLE + coming, meter.recent(view.now) / WHOLE) if meter else (coming, 0)
 
 
-def _time_bar(view: View, who: str, used: int, allowance: int) -> str | None:
+def _time_bar(view: View, who: str, used: float, allowance: int) -> str | None:
     if used < allowance:
         return None
     period = format_duration(view.policy.scaled(DAY))

@@ -1,17 +1,22 @@
 """The moves that give a job its slots: placing it, reserving for it, and clearing its way."""
 
+from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.decisions import Place, Preempt, Reserve
-from tenure.schemas.jobs import Member
+from tenure.schemas.jobs import Member, Rendezvous
 from tenure.services.policy import reasons, tuning
+from tenure.services.policy.placement.terms import Spot
 from tenure.services.policy.plan import Plan
-from tenure.services.policy.search import Spot
 from tenure.services.policy.view import View
 
 
 def place(plan: Plan, job: Job, members: tuple[Member, ...], reason: str) -> None:
     lease_term = plan.cluster.config.policy.host_lost_after if job.request.lease else None
-    plan.make(Place(job.id, job.runs + 1, members, job.min_runtime, job.grace, reason, lease_term))
+    rendezvous = (
+        _rendezvous(plan.cluster, plan.now, members[0].host) if job.request.command else None
+    )
+    terms = job.min_runtime, job.grace, reason, lease_term, rendezvous
+    plan.make(Place(job.id, job.runs + 1, members, *terms))
     if any(member.host in plan.cluster.in_care for member in members):
         plan.wake(plan.now)  # to plan its way out before the host's maintenance
 
@@ -26,7 +31,8 @@ def take(plan: Plan, view: View, job: Job, spot: Spot, reason: str) -> None:
     if spot.is_free:
         place(plan, job, spot.members, reason)
         return
-    plan.make(Reserve(job.id, spot.members, spot.ready + tuning.LAUNCH_ALLOWANCE, reason))
+    start_by = spot.ready + tuning.LAUNCH_ALLOWANCE
+    plan.make(Reserve(job.id, spot.members, start_by, reason, spot.victims))
     clear_the_way(plan, view, job)
 
 
@@ -37,3 +43,13 @@ def clear_the_way(plan: Plan, view: View, job: Job) -> None:
     for holder in outlook.holders:
         if plan.now + holder.grace >= ready:
             preempt(plan, holder, job, reasons.for_preempting(view, holder, job))
+
+
+def _rendezvous(cluster: Cluster, now: Millis, host: str) -> Rendezvous:
+    """A port that no other run has, if one is near. The time makes each try start elsewhere."""
+    ports = range(cluster.config.jobs.first_port, cluster.config.jobs.last_port + 1)
+    start = now + cluster.burst if now == cluster.time else now
+    tried = (ports[(start + step) % len(ports)] for step in range(tuning.PORTS_TRIED))
+    return Rendezvous(
+        cluster.hosts[host].spec.address or host, min(tried, key=cluster.ports.__getitem__)
+    )

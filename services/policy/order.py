@@ -2,39 +2,49 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from heapq import merge, nsmallest
 from operator import attrgetter
 
 from tenure.projections.folds.fair_share import NOTHING_DUE
-from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.jobs import Job, Shape
 from tenure.projections.folds.queue import Line, Lines, Queue, Turn
-from tenure.schemas.config import ROOT
-from tenure.services.policy import shapes, tuning
+from tenure.schemas.config import ROOT, QueueOrder
+from tenure.services.policy import tuning
+from tenure.services.policy.placement.layouts import is_gang
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.view import View
 
 BudgetKey = list[tuple[float, str]]
 
+Wanted = Callable[[Shape, Lines], bool]
+
 _rank = attrgetter("rank")
+_KEYS = {
+    QueueOrder.TURNS: _rank,
+    QueueOrder.PRIORITY: _rank,
+    QueueOrder.AGE: attrgetter("queued_since", "id"),
+    QueueOrder.SMALLEST: attrgetter("parts", "rank"),
+}
 
 
 def best_first(
     plan: Plan,
     view: View,
     queue: Queue,
-    wanted: Callable[[int, Lines], bool],
+    wanted: Wanted,
     all_firsts: bool = False,
 ) -> Iterator[Job]:
-    """A few jobs from each line of the wanted widths, or else its first. Each comes once.
+    """A few jobs from each line of the wanted shapes, or else its first. Each comes once.
 
     A decision moves standings, so it sorts anew.
     """
     seen: set[int] = set()
     while not plan.is_full():
         made = len(plan.decisions)
-        deep = {width: lines for width, lines in queue.by_width.items() if wanted(width, lines)}
-        widths = queue.by_width if all_firsts else deep
-        for job in _in_order(view, widths, deep) if widths else ():
+        deep = {shape: lines for shape, lines in queue.by_shape.items() if wanted(shape, lines)}
+        shapes = queue.by_shape if all_firsts else deep
+        for job in _in_order(view, shapes, deep) if shapes else ():
             if job.id not in seen:
                 seen.add(job.id)
                 yield job
@@ -44,45 +54,61 @@ def best_first(
             return
 
 
+def first_of_each_line(view: View) -> Iterable[Job]:
+    return {job.id: job for job in _in_order(view, view.pool.budgeted.by_shape, ())}.values()
+
+
 def place_in_line(view: View, job: Job) -> int:
     """One more than the jobs ahead of it, as standings are now. The job need not be queued."""
     pool, own = view.pool, job.turn
     budgets = {name: _budget_key(view, name) for name in view.cluster.leaves}
     budgets[ROOT] = [(float("inf"), ROOT)]
     ours = budgets[own[0]], _turn_key(view, own)
-    ahead = 0
-    for lines in (*pool.budgeted.by_width.values(), *pool.unallocated.by_width.values()):
+    order, ahead = view.cluster.queue_orders[own[0]], 0
+    for lines in (*pool.budgeted.by_shape.values(), *pool.unallocated.by_shape.values()):
         for turn, line in lines.items():
-            if turn == own:
+            if turn[0] == own[0] and order is not QueueOrder.TURNS:
+                ahead += sum(_KEYS[order](other) < _KEYS[order](job) for other in line.by_rank)
+            elif turn == own:
                 ahead += bisect_left(line.by_rank, job.rank, key=_rank)
             elif (budgets[turn[0]], _turn_key(view, turn)) < ours:
                 ahead += len(line.by_rank)
     return ahead + 1
 
 
-def _in_order(view: View, widths: dict[int, Lines], deep: Container[int]) -> Iterator[Job]:
+def _in_order(view: View, shapes: dict[Shape, Lines], deep: Container[Shape]) -> Iterator[Job]:
     """A gang with a head start comes twice."""
     turns: dict[str, list[Turn]] = defaultdict(list)
-    for turn in set[Turn]().union(*widths.values()):
+    for turn in set[Turn]().union(*shapes.values()):
         turns[turn[0]].append(turn)
-    gangs = _gangs_with_head_start(view, widths)
+    gangs = _gangs_with_head_start(view, shapes)
     groups = [(budget, 0.0) for budget in turns] + [(budget, tuning.HEAD_START) for budget in gangs]
     if len(groups) > 1:
         groups.sort(key=lambda group: _budget_key(view, *group))
+
+    def heads(turn: Turn, order: QueueOrder) -> list[Job]:
+        own = ((lines[turn], shape in deep) for shape, lines in shapes.items() if turn in lines)
+        jobs = (job for line, is_deep in own for job in _heads(line, is_deep, order))
+        return sorted(jobs, key=_KEYS[order])[: tuning.JOBS_PER_TURN]
+
     for budget, head_start in groups:
+        order = view.cluster.queue_orders[budget]
         if head_start:
             yield from sorted(gangs[budget], key=lambda job: (_turn_key(view, job.turn), job.rank))
-            continue
-        for turn in sorted(turns[budget], key=lambda turn: _turn_key(view, turn)):
-            lines = (lines[turn] for lines in widths.values() if turn in lines)
-            yield from sorted((job for line in lines for job in _heads(line, deep)), key=_rank)
+        elif order is QueueOrder.TURNS:
+            for turn in sorted(turns[budget], key=lambda turn: _turn_key(view, turn)):
+                yield from heads(turn, order)
+        else:
+            yield from merge(*(heads(turn, order) for turn in turns[budget]), key=_KEYS[order])
 
 
-def _heads(line: Line, deep: Container[int]) -> list[Job]:
-    if line.by_rank[0].width not in deep:
-        return line.by_rank[:1]
-    heads = line.by_rank[: tuning.JOBS_PER_LINE]
-    return heads if len(heads) == len(line.by_rank) else [*heads, line.by_stay[0]]
+def _heads(line: Line, is_deep: bool, order: QueueOrder) -> list[Job]:
+    jobs, count = line.by_rank, tuning.JOBS_PER_LINE if is_deep else 1
+    if order is QueueOrder.AGE and jobs[0].request.priority != jobs[-1].request.priority:
+        heads = nsmallest(count, jobs, key=_KEYS[order])
+    else:
+        heads = jobs[:count]
+    return [*heads, line.by_stay[0]] if is_deep and len(heads) < len(jobs) else heads
 
 
 def _budget_key(view: View, budget: str, head_start: float = 0.0) -> BudgetKey:
@@ -96,11 +122,11 @@ def _turn_key(view: View, turn: Turn) -> tuple[int, Turn]:
     return view.use_of(turn), turn
 
 
-def _gangs_with_head_start(view: View, widths: dict[int, Lines]) -> dict[str, list[Job]]:
+def _gangs_with_head_start(view: View, shapes: dict[Shape, Lines]) -> dict[str, list[Job]]:
     """Smaller jobs fit sooner, and would leave a gang's owner without a first result for days."""
     gangs: dict[str, list[Job]] = defaultdict(list)
-    for width, lines in widths.items():
-        if shapes.is_gang(view.pool, width):
+    for lines in shapes.values():
+        if is_gang(view.pool, next(iter(lines.values())).by_rank[0]):
             for gang in (line.by_rank[0] for line in lines.values()):
                 if _has_head_start(view, gang):
                     gangs[gang.budget].append(gang)
@@ -110,9 +136,11 @@ def _gangs_with_head_start(view: View, widths: dict[int, Lines]) -> dict[str, li
 def _has_head_start(view: View, gang: Job) -> bool:
     if gang.runs or not gang.min_runtime:
         return False
-    meter = view.pool.ledger.turns.get(gang.turn)
-    if meter and meter.recent(view.now) > gang.width * view.policy.scaled(tuning.HEAD_START_USE):
+    if view.cluster.queue_orders[gang.budget] is not QueueOrder.TURNS:
         return False
-    own_lines = (lines.get(gang.turn) for lines in view.pool.budgeted.by_width.values())
+    meter = view.pool.ledger.turns.get(gang.turn)
+    if meter and meter.recent(view.now) > gang.parts * view.policy.scaled(tuning.HEAD_START_USE):
+        return False
+    own_lines = (lines.get(gang.turn) for lines in view.pool.budgeted.by_shape.values())
     firsts = (line.by_rank[0] for line in own_lines if line)
     return all(job.request.priority <= gang.request.priority for job in firsts)

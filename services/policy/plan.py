@@ -1,14 +1,25 @@
 """A step in the making: its decisions so far, and when the core must be called again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.transitions import apply
 from tenure.schemas.config import Policy
-from tenure.schemas.decisions import Admit, Decision, Place, Refuse, Requeue, Unreserve
+from tenure.schemas.decisions import (
+    Admit,
+    Amend,
+    Decision,
+    LetIn,
+    Place,
+    Refuse,
+    Requeue,
+    Unreserve,
+    jobs_of,
+)
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.units import Millis
 from tenure.services.policy import tuning
+from tenure.services.policy.news import news_of
 
 
 def review_after(policy: Policy, time: Millis) -> Millis:
@@ -23,6 +34,7 @@ class Plan:
         self.decisions: list[Decision] = []
         self.wake_at: Millis | None = None
         self.arrivals: set[int] = set()  # jobs that joined the queue in this step
+        self.needs_another_round = self.is_last_round = False
 
         # Standings cross with no event, so the whole queue is reviewed by the clock.
         policy = cluster.config.policy
@@ -35,8 +47,10 @@ class Plan:
         self.is_stirred = self.is_stirred or self._may_give_room(decision)
         apply(self.cluster, decision, self.now)
         self.decisions.append(decision)
-        if isinstance(decision, (Admit, Requeue, Unreserve)):
-            self.arrivals.add(decision.job)
+        if isinstance(decision, (Admit, Amend, LetIn, Requeue, Unreserve)):
+            self.arrivals.update(jobs_of(decision))
+        for news in news_of(self.cluster, decision):
+            self.make(news)
 
     def make_all(self, decisions: Iterable[Decision]) -> tuple[Decision, ...]:
         before = len(self.decisions)
@@ -47,6 +61,14 @@ class Plan:
     def begin_cycle(self) -> None:
         """The cycle has a bound of its own, so that a flood of events cannot crowd it out."""
         self.decisions = []
+
+    def rounds(self) -> Iterator[int]:
+        """One, unless some job lets a pool go by for the sake of another."""
+        for number in range(1, tuning.POOL_ROUNDS + 1):
+            self.needs_another_round, self.is_last_round = False, number == tuning.POOL_ROUNDS
+            yield number
+            if not self.needs_another_round:
+                return
 
     def is_full(self) -> bool:
         """Ask before each whole move. What a full step leaves undone, the next does at once."""

@@ -4,11 +4,12 @@ from tenure.projections.folds.jobs import Job
 from tenure.schemas.decisions import Unreserve
 from tenure.services.policy import reasons, tuning
 from tenure.services.policy.claims import Claims
-from tenure.services.policy.cover import cost_of
 from tenure.services.policy.moves import clear_the_way, place, take
+from tenure.services.policy.placement.cover import cost_of
+from tenure.services.policy.placement.search import Search
+from tenure.services.policy.placement.terms import Spot
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.rights import Rights
-from tenure.services.policy.search import Search, Spot
 from tenure.services.policy.view import View
 
 
@@ -43,10 +44,10 @@ def _promise_again(plan: Plan, view: View, job: Job) -> None:
     """A fault has broken the promise. The job keeps its right to the runs that were in its way."""
     pool, victims = view.pool, {run.id: run for run in view.pool.outlook(job).holders}
     in_the_way = (
-        holder
-        for slots, wanted in pool.masks(job.promise.members)
-        for holder, mask in slots.holders.values()
-        if mask & wanted and view.is_overdue(holder)
+        holder.job
+        for slots, claim in pool.stakes(job, job.promise.members)
+        for holder in slots.holders.values()
+        if holder.is_in_way_of(claim) and view.is_overdue(holder.job)
     )
     overdue = min(in_the_way, key=lambda holder: holder.id, default=None)
     plan.make(Unreserve(job.id, reasons.for_breaking(overdue)))

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.units import NEVER, Millis
-from tenure.services.policy import lane, shapes
+from tenure.services.policy import caps, lane
 from tenure.services.policy.claims import Claims
+from tenure.services.policy.placement.layouts import fits_ready_hosts
+from tenure.services.policy.placement.search import Search, find_room
+from tenure.services.policy.placement.terms import Spot
 from tenure.services.policy.plan import review_after
 from tenure.services.policy.rights import Rights, kind_of, patience_left
-from tenure.services.policy.search import Search, Spot
-from tenure.services.policy.starts import find_room
 from tenure.services.policy.view import View
 
 
@@ -21,12 +22,13 @@ class Way(Enum):
     NO_RIGHT = auto()
     IDLE_ONLY = auto()  # it preempts nothing, and nothing is idle
     HOSTS_OUT = auto()
+    CAPPED = auto()
 
 
 class Prospect(NamedTuple):
     way: Way
     spot: Spot | None = None
-    takeable: int = 0  # with no right to enough: the slots of the runs that it may take
+    takeable: float = 0  # with no right to enough: the slots of the runs that it may take
 
 
 class Prospects:
@@ -63,7 +65,9 @@ class Prospects:
 
     def _find(self, job: Job, in_lane: bool) -> Prospect:
         view, claims = self.view, self._claims
-        if not shapes.fits_ready_hosts(view.pool, job.width):
+        if caps.find_bar(view.cluster, job, view.now):
+            return Prospect(Way.CAPPED)
+        if not fits_ready_hosts(view.pool, job):
             return Prospect(Way.HOSTS_OUT)
         if not job.min_runtime or not view.account_of(job).due.rate:
             spot = Search(view, job).free()
@@ -75,4 +79,4 @@ class Prospects:
         if not claims.may_promise(job) and (spot := claims.find_among(job, claims.running)):
             return Prospect(Way.NO_PROMISE_LEFT, spot)
         victims = Rights(view, job).victims(claims.running).values()
-        return Prospect(Way.NO_RIGHT, takeable=sum(victim.width for victim in victims))
+        return Prospect(Way.NO_RIGHT, takeable=sum(victim.size for victim in victims))

@@ -1,10 +1,14 @@
 """The words that the cycle's decisions carry into the journal."""
 
+from collections.abc import Sequence
+
 from tenure.projections.folds.fair_share import Account
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.units import SECOND, Millis, format_duration
 from tenure.services.policy.rights import Rights
 from tenure.services.policy.view import View
+
+HOSTS_NAMED = 3
 
 IN_LANE = "in the debug lane"
 UNALLOCATED = "unallocated, on what would be idle"
@@ -19,10 +23,16 @@ def format_wait(wait: Millis) -> str:
     return format_duration(-(-max(0, wait) // SECOND) * SECOND)
 
 
+def some(hosts: Sequence[str]) -> str:
+    if len(hosts) > HOSTS_NAMED:
+        hosts = [*hosts[: HOSTS_NAMED - 1], f"{len(hosts) - HOSTS_NAMED + 1} more"]
+    return f"{', '.join(hosts[:-1])} and {hosts[-1]}" if len(hosts) > 1 else hosts[0]
+
+
 def standing_of(view: View, account: Account) -> str:
     if not account.due.rate:
         return f"{account.name} has no share"
-    standing = view.gauge(account).standing(account.used.rate)
+    standing = view.gauge(account).standing(account.held)
     return f"{account.name} stands at {standing:.0%} of its share"
 
 
@@ -65,7 +75,7 @@ def _ground(view: View, victim: Job, claimant: Job) -> str:
     if rights.is_starved:
         return f"that job has waited {waited}, and {standing_of(view, rights.account)}"
     other = view.account_of(victim)
-    ours, theirs = rights.rivals(other, rights.is_wide or victim.width > other.gpus_due)
+    ours, theirs = rights.rivals(other, rights.is_wide or victim.size > other.gpus_due)
     age = view.now - claimant.promise.made
     promised = f"as promised {format_wait(age)} ago; now " if age else ""
     return f"{promised}{standing_of(view, theirs)}, and {standing_of(view, ours)}"

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from tenure.projections.folds.fair_share import Account
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.units import Millis
-from tenure.services.policy import shapes, tuning
+from tenure.services.policy import tuning
+from tenure.services.policy.placement.layouts import is_gang
 from tenure.services.policy.view import View
 
 Runs = Mapping[int, Job]
@@ -20,7 +21,7 @@ def patience_left(view: View, job: Job) -> Millis:
 
 def kind_of(view: View, job: Job) -> tuple[object, ...]:
     """Jobs of one kind have much the same rights, so a pass tries only the first."""
-    kind = job.budget, job.width, job.debug
+    kind = job.budget, job.shape, job.debug
     if not view.has_waited(job, tuning.LONG_WAIT):
         return kind
     return *kind, _is_neglected(view, job, tuning.LONG_WAIT), _is_starved(view, job)
@@ -38,7 +39,7 @@ class Rights:
         self.has_waited_long = view.has_waited(job, tuning.LONG_WAIT)
         is_patient = _is_small_in_a_crowd(view, job) and not self.has_waited_long
         self.margin = tuning.PATIENT_MARGIN if is_patient else tuning.MARGIN
-        self.is_wide = job.width > self.account.gpus_due  # Such a job can only take turns.
+        self.is_wide = job.size > self.account.gpus_due  # Such a job can only take turns.
         self.is_neglected = _is_neglected(view, job, tuning.LONG_WAIT)
         self.is_starved = _is_starved(view, job)
 
@@ -71,13 +72,13 @@ class Rights:
             over_wide = self.is_starved or self._beats(other, is_wide=True)
         if over_narrow == over_wide:
             return runs if over_wide else {}
-        return {id: run for id, run in runs.items() if (run.width > other.gpus_due) == over_wide}
+        return {id: run for id, run in runs.items() if (run.size > other.gpus_due) == over_wide}
 
     def _over_colleague(self, run: Job) -> bool:
         job, view = self.job, self.view
         if run.turn == job.turn and run.request.priority > job.request.priority:
             return False
-        if self.is_starved or (job.width > run.width and job.queued_since < run.queued_since):
+        if self.is_starved or (job.size > run.size and job.queued_since < run.queued_since):
             return True
         return self.is_neglected or (self.has_waited_long and _has_lasted(view, run))
 
@@ -88,18 +89,18 @@ class Rights:
     def _has_the_turn(self, other: Account) -> bool:
         """Two wide jobs take turns that may be days long, and a standing forgets those too soon."""
         now, job = self.view.now, self.job
-        gain = job.width * job.min_runtime * self.view.gauge(self.account).per_gpu_time
+        gain = job.size * job.min_runtime * self.view.gauge(self.account).per_gpu_time
         ours = self.account.use_in_window(now) + min(gain, tuning.MOST_GAIN)
         return ours <= max(1.0, other.use_in_window(now))
 
     def _ours(self, account: Account, is_wide: bool) -> float:
-        gain = 0 if self.job.reservation else self.job.width  # A promise is counted already.
+        gain = 0 if self.job.reservation else self.job.size  # A promise is counted already.
         return self._measure(account, account.committed + gain, is_wide)
 
     def _theirs(self, account: Account, is_wide: bool) -> float:
         return self._measure(account, account.committed, is_wide)
 
-    def _measure(self, account: Account, held: int, is_wide: bool) -> float:
+    def _measure(self, account: Account, held: float, is_wide: bool) -> float:
         """Whoever holds a wide run looks far over its share, and would lose it again at once.
 
         So there each side is judged by the use that it would have had by the end of the
@@ -112,7 +113,7 @@ class Rights:
 
 
 def _is_small_in_a_crowd(view: View, job: Job) -> bool:
-    return view.is_busy() and not shapes.is_gang(view.pool, job.width)
+    return view.is_busy() and not is_gang(view.pool, job)
 
 
 def _is_neglected(view: View, job: Job, delay: Millis) -> bool:
@@ -127,7 +128,7 @@ def _is_starved(view: View, job: Job) -> bool:
     """Where no standing would ever clear the way for a job, time does."""
     if view.has_waited(job, tuning.STARVED_AFTER):
         past = view.gauge(view.account_of(job)).past
-        if past < 1 and shapes.is_gang(view.pool, job.width):
+        if past < 1 and is_gang(view.pool, job):
             return True
         if past < tuning.FAR_OVER and _is_neglected(view, job, tuning.STARVED_AFTER):
             return True
@@ -135,8 +136,8 @@ def _is_starved(view: View, job: Job) -> bool:
         return False
     # Its budget's long runs would be enough, were they in one place. They will make it good.
     own = view.pool.running.get(job.budget, {}).values()
-    long_and_narrower = (run for run in own if run.width < job.width and _has_lasted(view, run))
-    return sum(run.width for run in long_and_narrower) >= job.width
+    long_and_narrower = (run for run in own if run.size < job.size and _has_lasted(view, run))
+    return sum(run.size for run in long_and_narrower) >= job.size
 
 
 def _has_lasted(view: View, run: Job) -> bool:

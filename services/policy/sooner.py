@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.units import Millis, format_duration, plural
-from tenure.services.policy import lane, shapes, tuning
+from tenure.services.policy import lane, tuning
+from tenure.services.policy.placement.layouts import layouts_of
 from tenure.services.policy.prospects import Prospects
 from tenure.services.policy.reasons import format_wait
 from tenure.services.policy.view import View
@@ -24,7 +25,7 @@ def find_sooner(prospects: Prospects, job: Job) -> Iterator[str]:
     narrower = (_variant(view, job, width, job.min_runtime) for width in _narrower(view, job))
     shorter = (_variant(view, job, job.width, time) for time in _other_min_runtimes(view, job))
     found = _first_before(prospects, narrower, start) + _first_before(prospects, shorter, start)
-    if in_lane and view.policy.debug_lane:
+    if in_lane and not job.request.needs.hosts and view.policy.debug_lane:
         best = min(map(prospects.start_of, found), default=start)
         found += _first_before(prospects, [_variant(view, job, tuning.DEBUG_GPUS, least)], best)
     for variant in found:
@@ -38,11 +39,11 @@ def _first_before(prospects: Prospects, variants: Iterable[Job], time: Millis) -
 
 
 def _narrower(view: View, job: Job) -> Iterator[int]:
-    pool, size = view.pool, max(view.pool.sizes, default=1)
-    width = job.width
+    layouts, width = layouts_of(view.pool, job.shape), job.request.gpus
+    size = layouts[0].each if layouts and not job.request.needs.hosts else width or 1
     while width := width // 2:
         width -= width % size if width > size else 0
-        if shapes.find_misfit(pool, width) is None:
+        if not job.request.needs.hosts and layouts_of(view.pool, (width, job.request.needs)):
             yield width
 
 
@@ -70,6 +71,7 @@ def _variant(view: View, job: Job, width: int, min_runtime: Millis) -> Job:
         job,
         request=replace(job.request, gpus=gpus),
         width=width,
+        parts=job.parts // job.width * width,
         min_runtime=min_runtime,
         debug=lane.is_debug_job(view.policy, gpus, min_runtime),
         queued_since=view.now,

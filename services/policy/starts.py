@@ -1,19 +1,22 @@
 """The steps of the cycle that start waiting jobs, from the debug lane down to unallocated work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.queue import Lines
-from tenure.projections.folds.slots import Tier
+from tenure.projections.folds.jobs import Job, Shape
+from tenure.projections.folds.queue import Lines, Queue
+from tenure.projections.folds.slots import Kind
 from tenure.schemas.units import NEVER, Millis
-from tenure.services.policy import lane, reasons, room
+from tenure.services.policy import caps, lane, reasons
+from tenure.services.policy.choices import prefers_another_pool
 from tenure.services.policy.claims import Claims
 from tenure.services.policy.moves import preempt, take
-from tenure.services.policy.order import best_first
+from tenure.services.policy.order import Wanted, best_first
+from tenure.services.policy.placement import room
+from tenure.services.policy.placement.reach import longest_stay
+from tenure.services.policy.placement.search import Search, find_room
+from tenure.services.policy.placement.terms import Spot
 from tenure.services.policy.plan import Plan
-from tenure.services.policy.reach import longest_stay
 from tenure.services.policy.rights import kind_of, patience_left
-from tenure.services.policy.search import Search, Spot
 from tenure.services.policy.view import View
 
 
@@ -21,7 +24,7 @@ def start_debug_jobs(plan: Plan, view: View) -> None:
     if not view.pool.debug:
         return
     tried = _Tried(view)
-    for job in best_first(plan, view, view.pool.debug, lambda width, lines: True):
+    for job in _candidates(plan, view, view.pool.debug, lambda shape, lines: True):
         if lane.find_bar(view, job) is None and (spot := tried.fit(job, Claims(view).find_in_lane)):
             take(plan, view, job, spot, reasons.IN_LANE)
 
@@ -32,18 +35,20 @@ def start_by_standing(plan: Plan, view: View) -> None:
         return
     is_review = plan.is_review or not view.is_busy()
     arrivals = _arrivals(plan, view)
-    eager = {job.width for job in arrivals if job.min_runtime and not patience_left(view, job)}
-    fits = _width_filter(plan, view, view.pool.spare)
+    eager = {job.shape for job in arrivals if job.min_runtime and not patience_left(view, job)}
+    fits = _shape_filter(plan, view, view.pool.spare)
     tried, claims, failed = _Tried(view), Claims(view), set()
 
-    def wanted(width: int, lines: Lines) -> bool:
-        return width in eager or fits(width, lines)
+    def wanted(shape: Shape, lines: Lines) -> bool:
+        return shape in eager or fits(shape, lines)
 
-    for job in best_first(plan, view, view.pool.budgeted, wanted, all_firsts=is_review):
+    for job in _candidates(plan, view, view.pool.budgeted, wanted, all_firsts=is_review):
         if not view.account_of(job).due.rate:
             spot = Search(view, job).free()
         elif not (spot := tried.fit(job, lambda job: find_room(view, job))):
             may_claim = (is_review or job.id in plan.arrivals) and not patience_left(view, job)
+            if may_claim and prefers_another_pool(plan, view, job, to_preempt=True):
+                continue
             if may_claim and (kind := kind_of(view, job)) not in failed:
                 spot = claims.find(job)
                 if spot is None:
@@ -62,8 +67,8 @@ def fill_with_unallocated(plan: Plan, view: View) -> None:
     pool = view.pool
     if not pool.unallocated:
         return
-    tried, fits = _Tried(view), _width_filter(plan, view, pool.free)
-    for job in best_first(plan, view, pool.unallocated, fits):
+    tried, fits = _Tried(view), _shape_filter(plan, view, pool.free)
+    for job in _candidates(plan, view, pool.unallocated, fits):
         if spot := tried.fit(job, lambda job: Search(view, job).free()):
             take(plan, view, job, spot, reasons.UNALLOCATED)
 
@@ -80,24 +85,29 @@ def wake_for_review(plan: Plan, view: View) -> None:
         plan.wake(min((end for end in ends if end > plan.now), default=plan.next_review))
 
 
-def find_room(view: View, job: Job) -> Spot | None:
-    search = Search(view, job)
-    return search.free() or search.spare()
+def _candidates(
+    plan: Plan, view: View, queue: Queue, wanted: Wanted, all_firsts: bool = False
+) -> Iterator[Job]:
+    for job in best_first(plan, view, queue, wanted, all_firsts):
+        if not (
+            caps.find_bar(plan.cluster, job, plan.now) or prefers_another_pool(plan, view, job)
+        ):
+            yield job
 
 
 class _Tried:
-    """Where a job found no room, one as wide that would stay as long finds none either."""
+    """Where a job found no room, one of its shape that would stay as long finds none either."""
 
     def __init__(self, view: View) -> None:
         self._view = view
-        self._too_long: dict[int, Millis] = {}
+        self._too_long: dict[Shape, Millis] = {}
 
     def fit(self, job: Job, find: Callable[[Job], Spot | None]) -> Spot | None:
         stay = self._view.stay_of(job)
-        if stay >= self._too_long.get(job.width, NEVER):
+        if stay >= self._too_long.get(job.shape, NEVER):
             return None
         if (spot := find(job)) is None:
-            self._too_long[job.width] = stay
+            self._too_long[job.shape] = stay
         return spot
 
 
@@ -106,14 +116,14 @@ def _arrivals(plan: Plan, view: View) -> list[Job]:
     return [job for job in jobs if job.run is None and job.reservation is None]
 
 
-def _width_filter(plan: Plan, view: View, tier: Tier) -> Callable[[int, Lines], bool]:
+def _shape_filter(plan: Plan, view: View, kind: Kind) -> Wanted:
     """Most steps can start nothing, and this finds that out with no sorting."""
-    arrived = {job.width for job in _arrivals(plan, view)}
+    arrived = {job.shape for job in _arrivals(plan, view)}
 
-    def fits(width: int, lines: Lines) -> bool:
-        if not (plan.is_stirred or width in arrived):
+    def fits(shape: Shape, lines: Lines) -> bool:
+        if not (plan.is_stirred or shape in arrived):
             return False
-        longest = longest_stay(view, tier, width)
+        longest = longest_stay(view, kind, shape)
         heads = (line.by_stay[0] for line in lines.values())
         return longest >= view.shortest_run and any(view.stay_of(job) <= longest for job in heads)
 

@@ -3,10 +3,10 @@
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.fair_share import Account, Gauge
 from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.pool import Pool
+from tenure.projections.folds.pool import Pool, Unit
 from tenure.projections.folds.queue import Turn
-from tenure.projections.folds.slots import Mask, Slots, indices_of
-from tenure.schemas.jobs import Member
+from tenure.projections.folds.slots import Slots
+from tenure.projections.folds.stakes import Mask
 from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy import tuning
 
@@ -71,24 +71,10 @@ class View:
                 hosts |= self.pool.outlook(other).hosts
         return hosts
 
-    def barred(self, slots: Slots, job: Job, until: Millis) -> Mask:
-        """The slots of a host that are avoided, or promised to others before then."""
-        mask = slots.avoided
-        for other, claimed in slots.claims.values():
-            if other is not job and (until == NEVER or self.lent_until(other) < until):
-                mask |= claimed
-        return mask
-
-    def member(self, slots: Slots, mask: Mask) -> Member:
-        indices = tuple(indices_of(mask))
-        if self.pool is self.cluster.gpus:
-            return Member(slots.host, gpus=indices)
-        return Member(slots.host, cpus=indices)
-
     def _lane_room(self) -> int:
         """The GPUs kept free for debug jobs. It takes two hosts, so no one job can need them."""
         pool = self.pool
-        if pool is not self.cluster.gpus or not self.policy.debug_lane:
+        if pool.unit is not Unit.GPU or not self.policy.debug_lane:
             return 0
         if pool.by_size.hosts_from(tuning.DEBUG_GPUS).bit_count() < 2:
             return 0

@@ -57,7 +57,7 @@ async def _launch(backend, host, id):
         await backend.follower.level()
     if not (job := placed()):
         raise Rejected(f"job {id} is not assigned to {host}", may_pass=True)
-    return Launch(job.request.user, job.request.command.argv, "/", None)
+    return Launch(job.request.user, job.request.command, None)
 
 
 async def run_agent(machine, broker, api, through_the_log):

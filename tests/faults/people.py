@@ -4,10 +4,11 @@ import asyncio
 
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
+from tenure.schemas.commands import Command
 from tenure.schemas.config import Budget, Config, Policy
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.health import Health, Usage
-from tenure.schemas.jobs import Command, JobRequest
+from tenure.schemas.jobs import JobRequest
 from tenure.schemas.units import HOUR, SECOND
 from tenure.streams.events import encode_event, topic_of
 from tests.faults.machine import GPUS

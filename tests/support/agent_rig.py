@@ -10,6 +10,7 @@ import psutil
 from msgspec.structs import replace
 
 from tenure.schemas.api import Launch
+from tenure.schemas.commands import Command
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.hosts import AssignedRun, Assignment, HostSpec
 from tenure.services.agent.agent import serve
@@ -98,7 +99,7 @@ class Rig:
         job = job or len(self.launches) + 1
         argv = ("bash", "-c", command) if isinstance(command, str) else tuple(command)
         environment = {"PATH": os.environ["PATH"]} if environment is ... else environment
-        self.launches[job] = Launch(user, argv, str(folder or self.work), environment)
+        self.launches[job] = Launch(user, Command(argv, str(folder or self.work)), environment)
         run = replace(AssignedRun(job, 1, (), (HOST.name,), 0, HOUR), **terms)
         self.change(runs=(*self.assignment.runs, run))
         return job

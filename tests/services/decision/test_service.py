@@ -6,10 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from tenure.schemas.codec import DECISIONS, STEPS
+from tenure.schemas.commands import Command
 from tenure.schemas.decisions import Admit, Finish, Refusal, Stop
 from tenure.schemas.events import CancelRequested, HostJoined, JobSubmitted
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.jobs import Command, JobRequest
+from tenure.schemas.jobs import JobRequest
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP, MAX_EVENTS_PER_STEP
 from tenure.schemas.units import DAY
 from tenure.services.decision.service import DecisionService

@@ -20,10 +20,11 @@ def _create_job_tables() -> None:
     op.create_table(
         "jobs",
         *_columns(BigInteger, "id", primary_key=True),
-        *_columns(Text, "user name budget state reason request", nullable=False),
+        *_columns(Text, "user name budget state reason request pool", nullable=False),
         *_columns(Text, "key"),
-        *_columns(BigInteger, "gpus min_runtime grace submitted runs", nullable=False),
-        *_columns(BigInteger, "ended exit_code"),
+        *_columns(Double, "gpus", nullable=False),
+        *_columns(BigInteger, "min_runtime grace submitted runs", nullable=False),
+        *_columns(BigInteger, "ended exit_code array array_index"),
     )
     op.create_index("jobs_by_key", "jobs", ["user", "key"])
     op.create_table(
@@ -57,14 +58,13 @@ def _create_cluster_tables() -> None:
     op.create_table(
         "hosts",
         *_columns(Text, "name", primary_key=True),
-        *_columns(Text, "state reason gpu_model", nullable=False),
+        *_columns(Text, "state reason pool gpu_model", nullable=False),
         *_columns(BigInteger, "gpus cpus", nullable=False),
     )
     op.create_table(
         "budgets",
-        *_columns(Text, "pool name", primary_key=True),
-        *_columns(Double, "weight share used_seconds due_seconds", nullable=False),
-        *_columns(BigInteger, "held", nullable=False),
+        *_columns(Text, "pool unit name", primary_key=True),
+        *_columns(Double, "weight share used_seconds due_seconds held", nullable=False),
         *_columns(Double, "standing"),
     )
 

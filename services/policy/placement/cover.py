@@ -24,7 +24,7 @@ def cost_of(view: View, victim: Job) -> float:
     """Each GPU loses a grace and a restart, and each preemption troubles a person."""
     if victim.running.notice is not None:
         return 0.0
-    loss = victim.width + tuning.COST_OF_RUN
+    loss = victim.size + tuning.COST_OF_RUN
     if victim.running.demoted:
         return loss * tuning.COST_OF_IDLE
     if not victim.min_runtime:

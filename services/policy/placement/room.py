@@ -3,7 +3,8 @@
 from collections import Counter
 
 from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.slots import Mask, Slots, Tier
+from tenure.projections.folds.slots import Kind, Slots
+from tenure.projections.folds.stakes import Mask
 from tenure.schemas.config import ROOT
 from tenure.services.policy import tuning
 from tenure.services.policy.view import View
@@ -42,7 +43,7 @@ def next_to_yield(view: View) -> Job | None:
     for job in pool.running[ROOT].values():
         slots = pool.hosts[job.running.members[0].host]
         spare = slots.spare.bit_count()
-        helps = has_pair or spare >= pair
+        helps = (has_pair or spare >= pair) and slots.holders[job.id].mask & slots.spare
         if helps and len(job.running.members) == 1 and slots.ready and not slots.claimed:
             makes_pair = has_pair or soon_free(slots) + job.width >= pair
             ranked.append((not makes_pair, job.width < short, job.width, spare, job.id))
@@ -52,18 +53,18 @@ def next_to_yield(view: View) -> Job | None:
 def _coming_free(view: View) -> Counter[Slots]:
     coming: Counter[Slots] = Counter()
     for job in view.pool.stopping.values():
-        for slots, mask in view.pool.masks(job.running.members):
+        for slots, stake in view.pool.stakes(job, job.running.members):
             if slots.ready:
-                coming[slots] += (mask & ~slots.claimed).bit_count()
+                coming[slots] += (stake.mask & slots.spare & ~slots.claimed).bit_count()
     return coming
 
 
-def _leaves(tier: Tier, slots: Slots, taken: Mask, least: int) -> bool:
-    here = tier.on(slots) & ~slots.claimed
+def _leaves(kind: Kind, slots: Slots, taken: Mask, least: int) -> bool:
+    here = kind.on(slots) & ~slots.claimed
     lost, pair = (here & taken).bit_count(), min(least, tuning.DEBUG_GPUS)
     if not lost:
         return True
-    if tier.open.total - lost < least:
+    if kind.open.total - lost < least:
         return False
     breaks_pair = here.bit_count() >= pair > here.bit_count() - lost
-    return not breaks_pair or tier.open.hosts_from(pair) != 1 << slots.number
+    return not breaks_pair or kind.open.hosts_from(pair) != 1 << slots.number

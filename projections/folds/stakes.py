@@ -1,0 +1,63 @@
+"""What runs and reservations have on one host, and how much of it they could ever use at once."""
+
+from collections import Counter
+from collections.abc import Container, Iterable
+from typing import NamedTuple
+
+from tenure.projections.folds.jobs import Job
+from tenure.schemas.jobs import Member
+from tenure.schemas.units import WHOLE
+
+Mask = int  # bit i stands for slot i
+
+Resource = tuple[str, int]  # a kind, and which one of that kind
+CPUS: Resource = ("CPU", 0)
+MEMORY: Resource = ("memory", 0)
+GPU, DEVICE = "GPU", "device"
+Load = Counter[Resource]
+
+
+class Stake(NamedTuple):
+    job: Job
+    mask: Mask
+    member: Member
+
+    @property
+    def is_shared(self) -> bool:
+        return self.member.gpu_part < WHOLE
+
+    def clashes_with(self, other: "Stake") -> bool:
+        """Whether they want the same slot, and one of them wants it whole."""
+        return bool(self.mask & other.mask) and not (self.is_shared and other.is_shared)
+
+    def is_in_way_of(self, claim: "Stake") -> bool:
+        return self.clashes_with(claim) or self.job.id in claim.job.promise.victims
+
+    def load(self) -> Load:
+        member = self.member
+        load = Counter({CPUS: member.millicpus, MEMORY: member.memory_mib})
+        load.update({(GPU, index): member.gpu_part for index in member.gpus})
+        load.update((DEVICE, index) for index in member.devices)
+        return load
+
+
+def peak_load(
+    holders: Iterable[Stake], claims: Iterable[Stake], new: Stake, going: Container[int]
+) -> Load:
+    """A bound on the load from now on, if `new` starts once the runs in `going` have left.
+
+    A claim starts only when those in its way are gone, so of the two only the larger counts.
+    """
+    claims = [claim for claim in claims if claim.job is not new.job]
+    staying, yielding = Load(), Load()
+    in_way_of = [Load() for _ in claims]
+    for holder in holders if going else (*holders, new):
+        awaited = (
+            load for load, c in zip(in_way_of, claims, strict=True) if holder.is_in_way_of(c)
+        )
+        next(awaited, yielding if holder.job.id in going else staying).update(holder.load())
+    if going:
+        staying.update(new.load() | yielding)
+    for load, claim in zip(in_way_of, claims, strict=True):
+        staying.update(claim.load() | load)
+    return staying

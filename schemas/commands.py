@@ -1,0 +1,36 @@
+"""What a job runs, and how. All of it is private to the job's owner."""
+
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import Millis
+
+
+class Container(Frozen, frozen=True):
+    """An image to run in. With no `runtime` the host chooses. A mount is `FROM[:TO[:ro]]`."""
+
+    image: str
+    runtime: str = ""
+    mounts: tuple[str, ...] = ()
+
+
+class Command(Frozen, frozen=True):
+    """`environment` names an entry of the store. `output` and `errors` are patterns of paths.
+
+    `warn_before` sends the stop signal that long before the time limit too. With `per_gpu` each
+    GPU gets a process. With `first_host_only` the others are only held, until that one ends.
+    `shell` names the interactive shell that the job is. `slurm` is what Slurm's commands note of
+    a job that they submitted.
+    """
+
+    argv: tuple[str, ...]
+    folder: str
+    environment: str | None = None
+    stop_signal: str = "TERM"
+    warn_before: Millis | None = None
+    per_gpu: bool = False
+    first_host_only: bool = False
+    output: str = ""
+    errors: str = ""
+    container: Container | None = None
+    webhook: str | None = None
+    shell: str | None = None
+    slurm: str = ""

@@ -1,0 +1,115 @@
+"""What a job needs of its hosts, beyond a number of GPUs."""
+
+import re
+from collections.abc import Iterator
+from enum import StrEnum
+
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_LABELS, MAX_TEXT_LENGTH
+from tenure.schemas.units import WHOLE, MiB, Parts
+
+_KEY = r"[A-Za-z0-9][A-Za-z0-9._/-]*"
+_SELECTOR = re.compile(rf"({_KEY})(?:(!?=)([^=]+))?")
+
+
+class Packing(StrEnum):
+    PACK = "pack"  # the fullest that fits, so that whole ones stay whole
+    SPREAD = "spread"  # the emptiest, so that neighbours are few
+
+
+class DeviceNeed(Frozen, frozen=True):
+    """So many devices of this name on each host. `labels` are selectors."""
+
+    name: str
+    count: int = 1
+    labels: tuple[str, ...] = ()
+
+
+class Needs(Frozen, frozen=True, cache_hash=True):
+    """Amounts are for each GPU or host. A 0 takes the default, which goes by the job's GPUs.
+
+    `gpu_part` is in thousandths. `hosts` spreads the GPUs evenly over exactly that many.
+    A selector in `labels` is `key`, `key=a|b` or `key!=a|b`. All hosts of a gang have the same
+    value of the label `within`.
+    """
+
+    gpu_part: Parts = WHOLE
+    gpu_memory_mib: MiB = 0
+    millicpus: Parts = 0
+    memory_mib: MiB = 0
+    hosts: int = 0
+    gpu_models: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    devices: tuple[DeviceNeed, ...] = ()
+    within: str = ""
+    host_packing: Packing | None = None
+    gpu_packing: Packing | None = None
+
+    @property
+    def shares_gpus(self) -> bool:
+        return self.gpu_part < WHOLE or self.gpu_memory_mib > 0
+
+    @property
+    def has_amounts(self) -> bool:
+        """If not, whatever it needs comes with its GPUs, and only those need counting."""
+        return bool(self.millicpus or self.memory_mib or self.devices) or self.shares_gpus
+
+
+def label_value(labels: tuple[str, ...], key: str) -> str | None:
+    pairs = (label.partition("=") for label in labels)
+    return next((value for name, _, value in pairs if name == key), None)
+
+
+def selects(selector: str, labels: tuple[str, ...]) -> bool:
+    key, relation, values = selector_parts(selector)
+    value = label_value(labels, key)
+    if not relation:
+        return value is not None
+    return (value in values.split("|")) == (relation == "=")
+
+
+def selector_parts(selector: str) -> tuple[str, str, str]:
+    found = _SELECTOR.fullmatch(selector)
+    assert found
+    return found[1], found[2] or "", found[3] or ""
+
+
+def label_faults(labels: tuple[str, ...]) -> Iterator[str]:
+    yield from _list_faults("labels", labels)
+    for label in labels:
+        if not re.fullmatch(rf"{_KEY}(=[^=|]+)?", label):
+            yield f"{label!r} is no label. Write it like rack=r7, or as one word."
+
+
+def need_faults(needs: Needs, gpus: int) -> Iterator[str]:
+    """What makes no sense on any cluster."""
+    for field in ("gpu_memory_mib", "millicpus", "memory_mib", "hosts"):
+        if getattr(needs, field) < 0:
+            yield f"{field} is negative. Ask for 0 or more."
+    if not 0 < needs.gpu_part <= WHOLE:
+        yield f"a part of a GPU is from 0.001 to 1, not {needs.gpu_part / WHOLE:g}."
+    if needs.gpu_part < WHOLE and needs.gpu_memory_mib:
+        yield "it asks for a part of a GPU, and for GPU memory too. Give one of them."
+    if not gpus and (needs.shares_gpus or needs.gpu_models):
+        yield "it describes its GPUs, and asks for none. Give their number."
+    if needs.millicpus > MAX_CPUS_PER_HOST * WHOLE:
+        yield f"no host has over {MAX_CPUS_PER_HOST:,} CPUs. Ask for fewer on each."
+    if needs.hosts and gpus % needs.hosts:
+        yield f"{gpus} GPUs do not divide evenly among {needs.hosts} hosts. Change one of them."
+    names = tuple(device.name for device in needs.devices)
+    selectors = (*needs.labels, *(each for device in needs.devices for each in device.labels))
+    yield from _list_faults("GPU models", needs.gpu_models)
+    yield from _list_faults("devices", names)
+    yield from _list_faults("selectors", (*selectors, needs.within or "none"))
+    for selector in selectors:
+        if not _SELECTOR.fullmatch(selector):
+            yield f"{selector!r} is no selector. Write rack=r7, rack=r7|r8, rack!=r7 or just rack."
+    if len(set(names)) < len(names) or any(device.count < 1 for device in needs.devices):
+        yield "name each device once, with a count from 1 up."
+
+
+def _list_faults(what: str, texts: tuple[str, ...]) -> Iterator[str]:
+    if len(texts) > MAX_LABELS:
+        yield f"there are {len(texts):,} {what}. Use at most {MAX_LABELS}."
+    if any(not 0 < len(text) <= MAX_TEXT_LENGTH or not text.isprintable() for text in texts):
+        yield f"one of the {what} is empty, unprintable or over {MAX_TEXT_LENGTH} characters."

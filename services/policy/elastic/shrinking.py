@@ -1,0 +1,127 @@
+"""Gives hosts back, by draining them: those that fail, cost too much, or are not needed."""
+
+from collections.abc import Container
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.fleet import Machine
+from tenure.schemas.hosts import Cause
+from tenure.schemas.pools import PoolConfig, Tier
+from tenure.schemas.units import NEVER, Millis, format_duration, plural
+from tenure.services.policy.drains import begin_drain
+from tenure.services.policy.elastic import tiers
+from tenure.services.policy.elastic.orders import give_back, give_up
+from tenure.services.policy.placement.layouts import layouts_of
+from tenure.services.policy.plan import Plan
+
+
+def give_back_hosts(plan: Plan, pool: PoolConfig) -> None:
+    """Those that never joined, and those that are empty and will not work again."""
+    cluster = plan.cluster
+    for machine in _first_to_go(cluster, pool):
+        host = cluster.hosts.get(machine.name)
+        if plan.is_full():
+            return
+        if host is None:
+            if plan.is_due(machine.join_by):
+                plan.make_all(give_up(cluster, plan.now, machine, f"{machine.name} never joined"))
+        elif not cluster.running_on(machine.name) and not host.is_with_person:
+            leaving = host.drains.get(Cause.SHRINK) or host.drains.get(Cause.RECLAIM)
+            if reason := leaving or host.broken or (not host.repair and host.lost):
+                plan.make_all(give_back(cluster, machine, reason))
+
+
+def drain_what_may_not_stay(plan: Plan, pool: PoolConfig) -> None:
+    cluster, cap = plan.cluster, pool.spending_cap
+    for tier in pool.tiers:
+        staying = _staying(cluster, pool, tier)
+        for machine in staying[tier.max_hosts :]:
+            _drain(plan, machine, f"{tier.name} may have {plural(tier.max_hosts, 'host')}")
+    if cap is None or not (priced := [each for each in _staying(cluster, pool) if each.price]):
+        return
+    notice, spent = tiers.notice_needed(cluster), cluster.fleet.spent
+    rate = (spent(pool.name, plan.now, notice + 1000) - spent(pool.name, plan.now, notice)) / 1000
+    if plan.is_due(plan.now + min(NEVER, int((cap - spent(pool.name, plan.now, notice)) / rate))):
+        for machine in priced:
+            _drain(plan, machine, tiers.spending(cluster, pool, plan.now))
+
+
+def drain_surplus(plan: Plan, pool: PoolConfig, wanted: Container[str]) -> None:
+    """An idle host takes over from one that should go before it, if it can, and else goes."""
+    cluster, order = plan.cluster, pool.first_to_go()
+    machines = [each for each in _first_to_go(cluster, pool) if each.name in cluster.hosts]
+    relieved: set[str] = set()
+    for machine in machines:
+        tier = pool.tier(machine.tier)
+        assert tier is not None
+        if machine.name in wanted or not _is_idle(cluster, machine):
+            continue
+        if not plan.is_due(machine.used + tier.idle_after):
+            continue
+        ahead = (
+            each
+            for each in machines
+            if order.index(each.tier) < order.index(machine.tier) and each.name not in relieved
+            if each.name not in wanted and _may_go(cluster, pool, each)
+        )
+        if other := next((each for each in ahead if _can_move(cluster, each, machine)), None):
+            relieved.add(other.name)
+            _drain(plan, other, f"{machine.name} is idle, and can take its work")
+        elif _may_go(cluster, pool, machine):
+            relieved.add(machine.name)
+            _drain(plan, machine, f"it has been idle for {_idle_time(plan.now, machine)}")
+
+
+def _first_to_go(cluster: Cluster, pool: PoolConfig) -> list[Machine]:
+    """The newest of a tier go first."""
+    order, machines = pool.first_to_go(), tiers.machines_of(cluster, pool.name)
+    return sorted(reversed(machines), key=lambda machine: order.index(machine.tier))
+
+
+def _staying(cluster: Cluster, pool: PoolConfig, tier: Tier | None = None) -> list[Machine]:
+    machines = tiers.machines_of(cluster, pool.name, tier.name if tier else None)
+    joined = (each for each in machines if each.name in cluster.hosts)
+    return [each for each in joined if not _is_leaving(cluster, each)]
+
+
+def _is_leaving(cluster: Cluster, machine: Machine) -> bool:
+    return bool({Cause.SHRINK, Cause.RECLAIM} & cluster.hosts[machine.name].drains.keys())
+
+
+def _is_idle(cluster: Cluster, machine: Machine) -> bool:
+    """Unallocated work is no reason to keep a host."""
+    if not cluster.hosts[machine.name].ready or cluster.reserved_on(machine.name):
+        return False
+    return not any(job.min_runtime for job in cluster.running_on(machine.name))
+
+
+def _may_go(cluster: Cluster, pool: PoolConfig, machine: Machine) -> bool:
+    tier = pool.tier(machine.tier)
+    assert tier is not None
+    return _is_leaving(cluster, machine) or len(_staying(cluster, pool, tier)) > tier.min_hosts
+
+
+def _can_move(cluster: Cluster, source: Machine, target: Machine) -> bool:
+    """Whether all its budgeted work could start again there. A promise is never broken for this."""
+    old, new = cluster.hosts[source.name].spec, cluster.hosts[target.name]
+    jobs = [job for job in cluster.running_on(source.name) if job.min_runtime]
+    if cluster.reserved_on(source.name) or (jobs and old.gpus > new.spec.gpus):
+        return False
+    return all(
+        job.request.requeue
+        and any(
+            layout.members == 1 and layout.hosts >> new.number & 1
+            for layout in layouts_of(cluster.pool_of(job), job.shape)
+        )
+        for job in jobs
+    )
+
+
+def _idle_time(now: Millis, machine: Machine) -> str:
+    return format_duration(now - machine.used)
+
+
+def _drain(plan: Plan, machine: Machine, because: str) -> None:
+    if not _is_leaving(plan.cluster, machine) and not plan.is_full():
+        reason = f"given back, as {because}"
+        plan.make_all(begin_drain(plan.cluster, machine.name, Cause.SHRINK, reason))
+        plan.wake(plan.now)  # to empty it

@@ -1,0 +1,37 @@
+"""What a pool has of each tier, and whether it may have more."""
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.fleet import Machine
+from tenure.schemas.pools import PoolConfig, Tier
+from tenure.schemas.units import HOUR, Millis, format_duration, plural
+
+
+def machines_of(cluster: Cluster, pool: str, tier: str | None = None) -> list[Machine]:
+    machines = cluster.fleet.machines.values()
+    return [each for each in machines if each.pool == pool and tier in (None, each.tier)]
+
+
+def notice_needed(cluster: Cluster) -> Millis:
+    """The longest that a host can take to empty, and so must be paid for."""
+    return cluster.config.policy.max_min_runtime + cluster.config.policy.grace
+
+
+def find_bar(cluster: Cluster, pool: PoolConfig, tier: Tier, count: int, now: Millis) -> str | None:
+    """Why the tier cannot grow by so many hosts now."""
+    has = len(machines_of(cluster, pool.name, tier.name))
+    if has + count > tier.max_hosts:
+        return f"{tier.name} has {has} of at most {plural(tier.max_hosts, 'host')}"
+    if (pause := cluster.fleet.pauses.get((pool.name, tier.name))) and pause.until > now:
+        return f"{tier.name} is left alone for {format_duration(pause.until - now)}: {pause.reason}"
+    if pool.spending_cap is not None and tier.price:
+        # Twice the notice: else a new host would have to be drained at once.
+        ahead = 2 * notice_needed(cluster)
+        cost = cluster.fleet.spent(pool.name, now, ahead) + count * tier.price * ahead / HOUR
+        if cost > pool.spending_cap:
+            return f"{tier.name} would pass the cap, as {spending(cluster, pool, now)}"
+    return None
+
+
+def spending(cluster: Cluster, pool: PoolConfig, now: Millis) -> str:
+    spent, period = cluster.fleet.spent(pool.name, now), format_duration(pool.spending_period)
+    return f"{pool.name} has spent {spent:,.2f} of its {pool.spending_cap or 0:,.2f} in {period}"

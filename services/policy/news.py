@@ -1,0 +1,42 @@
+"""What owners are told of their jobs, through the webhooks that they gave."""
+
+from collections.abc import Iterator
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.jobs import Job
+from tenure.schemas import decisions as d
+from tenure.schemas.jobs import Outcome
+
+RESTARTS_TOLD = 5  # and each time that they double
+
+
+def restart_warning(job: Job) -> str:
+    if job.runs < RESTARTS_TOLD:
+        return ""
+    return (
+        f"It has been started {job.runs} times. If it loses work each time, checkpoint more "
+        "often, or ask for a longer minimum runtime."
+    )
+
+
+def news_of(cluster: Cluster, decision: d.Decision) -> Iterator[d.TellOwner]:
+    if not isinstance(decision, (d.Place, d.Preempt, d.Stop, d.Release, d.Finish)):
+        return
+    job = cluster.jobs[decision.job]
+    if job.request.command and job.request.command.webhook and (news := _news(job, decision)):
+        reason = restart_warning(job) if news is d.News.RESTARTING else decision.reason
+        yield d.TellOwner(cluster.last_call + 1, job.id, job.runs, news, reason)
+
+
+def _news(job: Job, decision: d.Decision) -> d.News | None:
+    match decision:
+        case d.Place():
+            return d.News.STARTED
+        case d.Preempt() | d.Stop(outcome=Outcome.PREEMPTED):
+            return d.News.PREEMPTED
+        case d.Finish():
+            return d.News.ENDED
+        case d.Release(outcome=Outcome.PREEMPTED | Outcome.LOST):
+            times, rest = divmod(job.runs, RESTARTS_TOLD)
+            return d.News.RESTARTING if not rest and times.bit_count() == 1 else None
+    return None

@@ -1,0 +1,96 @@
+"""The filters that rest on a host's description alone. Each can say why it refused, with numbers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tenure.projections.folds.pool import Unit
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.needs import DeviceNeed, Needs, label_value, selector_parts, selects
+from tenure.schemas.units import WHOLE, format_size, plural
+from tenure.services.policy.placement.grants import devices_for
+
+VALUES_LISTED = 8
+
+
+class Filter(NamedTuple):
+    wish: str  # what a host must have
+    passes: Callable[[HostSpec], bool]
+    instead: Callable[[Sequence[HostSpec]], str]  # what these hosts have
+
+
+def filters_for(needs: Needs, unit: Unit) -> Iterator[Filter]:
+    if needs.gpu_models:
+        yield _model(needs.gpu_models)
+    yield from map(_label, (*needs.labels, *([needs.within] if needs.within else [])))
+    yield from map(_device, needs.devices)
+    if needs.gpu_memory_mib:
+        yield _size("of memory on each GPU", needs.gpu_memory_mib, lambda s: s.gpu_memory_mib)
+    with_gpus = unit is Unit.GPU
+    whose = f"for jobs with {'GPUs' if with_gpus else 'no GPU'}"
+    if needs.millicpus:
+        yield Filter(
+            f"{plural(needs.millicpus / WHOLE, 'CPU')} {whose}",
+            lambda spec: spec.supply(with_gpus).cpus * WHOLE >= needs.millicpus,
+            lambda specs: f"the most is {max(spec.supply(with_gpus).cpus for spec in specs)}",
+        )
+    if needs.memory_mib:
+        what = f"of memory {whose}"
+        yield _size(what, needs.memory_mib, lambda spec: spec.supply(with_gpus).memory_mib)
+
+
+def host_labels(spec: HostSpec) -> tuple[str, ...]:
+    return *spec.labels, f"host={spec.name}"
+
+
+def _model(models: tuple[str, ...]) -> Filter:
+    return Filter(
+        f"GPUs of the model {' or '.join(models)}",
+        lambda spec: any(_is_model(spec.gpu_model, model) for model in models),
+        lambda specs: f"there are: {_listed(spec.gpu_model for spec in specs)}",
+    )
+
+
+def _is_model(name: str, model: str) -> bool:
+    """By whole words, so that an A100 is no A10."""
+    return _words(model) in _words(name)
+
+
+def _words(text: str) -> str:
+    return f" {' '.join(''.join(c if c.isalnum() else ' ' for c in text.lower()).split())} "
+
+
+def _label(selector: str) -> Filter:
+    key = selector_parts(selector)[0]
+
+    def instead(specs: Sequence[HostSpec]) -> str:
+        if values := {label_value(host_labels(spec), key) or "" for spec in specs} - {""}:
+            return f"{key} is one of: {_listed(values)}"
+        keys = (label.partition("=")[0] for spec in specs for label in spec.labels)
+        return f"their labels are: {_listed(keys)}"
+
+    return Filter(f"the label {selector}", lambda s: selects(selector, host_labels(s)), instead)
+
+
+def _device(need: DeviceNeed) -> Filter:
+    def instead(specs: Sequence[HostSpec]) -> str:
+        if most := max(len(devices_for(spec, need)) for spec in specs):
+            return f"the most is {most}"
+        names = (" ".join((d.name, *d.labels)) for spec in specs for d in spec.devices)
+        return f"their devices are: {_listed(names)}"
+
+    wish = " ".join((f"{need.count} of the device {need.name}", *need.labels))
+    return Filter(wish, lambda spec: len(devices_for(spec, need)) >= need.count, instead)
+
+
+def _size(what: str, least: int, size_on: Callable[[HostSpec], int]) -> Filter:
+    return Filter(
+        f"{format_size(least)} {what}",
+        lambda spec: size_on(spec) >= least,
+        lambda specs: f"the most is {format_size(max(map(size_on, specs)))}",
+    )
+
+
+def _listed(values: Iterable[str]) -> str:
+    known = sorted(set(values) - {""})
+    rest = f" and {len(known) - VALUES_LISTED} more" if len(known) > VALUES_LISTED else ""
+    return ", ".join(known[:VALUES_LISTED]) + rest or "none"

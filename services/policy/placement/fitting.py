@@ -1,0 +1,89 @@
+"""What one host can offer a job: which slots, by when, and at whose cost."""
+
+from collections import defaultdict
+
+from tenure.projections.folds.slots import Slots, indices_of, lowest
+from tenure.projections.folds.stakes import Mask
+from tenure.schemas.units import NEVER, WHOLE
+from tenure.services.policy.placement import room
+from tenure.services.policy.placement.amounts import completed
+from tenure.services.policy.placement.cover import Part, cover
+from tenure.services.policy.placement.grants import gpu_part_on
+from tenure.services.policy.placement.links import best_connected
+from tenure.services.policy.placement.sharing import shared_offer
+from tenure.services.policy.placement.terms import Offer, Terms
+
+
+def offer_of(terms: Terms, slots: Slots, count: int) -> Offer | None:
+    if (part := gpu_part_on(slots.spec, terms.needs)) < WHOLE:
+        offer = shared_offer(terms, slots, count, part)
+        offer = offer if offer and _leaves_room(terms, slots, offer.mask, count) else None
+    elif terms.victims is None:
+        offer = _free_offer(terms, slots, count)
+    else:
+        offer = _offer_with_victims(terms, slots, count)
+    offer = offer and completed(terms, offer)
+    return offer if offer and terms.view.is_open(slots, terms.job, offer.ready) else None
+
+
+def _free_offer(terms: Terms, slots: Slots, count: int) -> Offer | None:
+    usable = slots.free & ~terms.barred(slots)
+    if usable.bit_count() < count:
+        return None
+    taken = _pick(slots, usable, count)
+    return Offer(slots, taken, terms.view.now) if _leaves_room(terms, slots, taken, count) else None
+
+
+def _offer_with_victims(terms: Terms, slots: Slots, count: int) -> Offer | None:
+    usable = ~terms.barred(slots)
+    free = slots.free & usable
+    if free and not _leaves_room(terms, slots, _pick(slots, free, count), count):
+        free = 0
+    parts = [Part(terms.view.now, 0.0, free.bit_count(), free)] if free else []
+    parts += _evictions(terms, slots, usable)
+    if not (chosen := cover(parts, count)):
+        return None
+    taken = lowest(sum(part.what for part in chosen) & ~free, count)
+    taken |= _pick(slots, free, count - taken.bit_count())
+    if count > 1 and slots.links:
+        taken = _best_connected_as_soon(slots, parts, max(each.ready for each in chosen), count)
+        chosen = [part for part in parts if part.what & taken]
+    if terms.until != NEVER and not _leaves_room(terms, slots, taken, count):
+        return None
+    ready, cost = max(part.ready for part in chosen), sum(part.cost for part in chosen)
+    return Offer(slots, taken, ready, cost, slots.free & taken == taken)
+
+
+def _evictions(terms: Terms, slots: Slots, usable: Mask) -> list[Part[Mask]]:
+    """Slots that could be emptied. Those with the same holders come together, at one cost."""
+    held = {(id,): slots.holders[id].mask & usable for id in sorted(slots.holders)}
+    if slots.room:
+        held, masks = defaultdict(int), held
+        for gpu in indices_of((1 << slots.size) - 1 & ~slots.free & usable):
+            held[tuple(id for (id,), mask in masks.items() if mask >> gpu & 1)] |= 1 << gpu
+    parts = []
+    for ids, mask in held.items():
+        if mask and (part := terms.eviction([slots.holders[id].job for id in ids])):
+            parts.append(Part(*part, mask.bit_count(), mask))
+    return parts
+
+
+def _best_connected_as_soon(slots: Slots, parts: list[Part[Mask]], ready: int, count: int) -> Mask:
+    parts = [part for part in parts if part.ready <= ready]
+    choices = best_connected(slots.links, sum(part.what for part in parts), count)
+    return min(choices, key=lambda mask: sum(part.cost for part in parts if part.what & mask))
+
+
+def _pick(slots: Slots, usable: Mask, count: int) -> Mask:
+    """The best connected, and of those the unreserved first."""
+    if slots.links and 0 < count <= usable.bit_count():
+        choices = best_connected(slots.links, usable, count)
+        return min(choices, key=lambda mask: (mask & slots.claimed).bit_count())
+    taken = lowest(usable & ~slots.claimed, count)
+    return taken | lowest(usable & slots.claimed, count - taken.bit_count())
+
+
+def _leaves_room(terms: Terms, slots: Slots, taken: Mask, count: int) -> bool:
+    job = terms.job
+    may_use_room = terms.in_lane or count < job.width or job.reservation is not None
+    return may_use_room or room.is_left(terms.view, job, slots, taken)

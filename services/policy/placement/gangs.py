@@ -1,0 +1,85 @@
+"""The hosts of a gang: as soon as can be, then as close together, then as cheap."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain, islice
+
+from tenure.projections.folds.slots import Slots
+from tenure.schemas.units import Millis
+from tenure.services.policy import tuning
+from tenure.services.policy.placement import racks
+from tenure.services.policy.placement.amounts import completed
+from tenure.services.policy.placement.cover import Part, cover
+from tenure.services.policy.placement.fitting import offer_of
+from tenure.services.policy.placement.layouts import Layout
+from tenure.services.policy.placement.terms import Offer, Spot, Terms
+
+Offers = list[Offer]
+
+
+def gang_on(terms: Terms, layout: Layout, hosts: Iterable[Slots]) -> Spot | None:
+    view, job = terms.view, terms.job
+    ordered = sorted(hosts, key=lambda slots: slots.tier)
+    offers = list(filter(None, (_offer(terms, layout, slots) for slots in ordered)))
+    start = view.now
+    while True:
+        offers = [offer for offer in offers if view.is_open(offer.slots, job, start)]
+        if not (chosen := _best(terms, layout, offers)):
+            return None
+        start = _ready(chosen)  # If that is too late for some, the next round has fewer hosts.
+        if all(view.is_open(offer.slots, job, start) for offer in _first(chosen, layout)):
+            return terms.spot(_first(chosen, layout))._replace(ready=start, cost=_cost(chosen))
+
+
+def _offer(terms: Terms, layout: Layout, slots: Slots) -> Offer | None:
+    if not layout.is_whole:
+        return offer_of(terms, slots, layout.each)
+    holders = [slots.holders[id].job for id in sorted(slots.holders)]
+    if terms.barred(slots) or not (eviction := terms.eviction(holders)):
+        return None
+    return completed(terms, Offer(slots, (1 << slots.size) - 1, *eviction, not holders))
+
+
+def _best(terms: Terms, layout: Layout, offers: Offers) -> list[Part[Offers]] | None:
+    by_host, levels = {offer.slots: offer for offer in offers}, racks.levels_of(terms.view.pool)
+    within = terms.needs.within
+    found = []
+    for hosts in sorted(racks.grouped(by_host, within), key=len) if within else [list(by_host)]:
+        if not (soonest := _cheapest(layout, [by_host[slots] for slots in hosts])):
+            continue
+        if not levels:
+            found.append(soonest)
+            continue
+        as_soon = [slots for slots in hosts if by_host[slots].ready <= _ready(soonest)]
+        for near in islice(racks.narrowest(as_soon, layout.members, levels), tuning.RACKS_RANKED):
+            found += filter(None, [_cheapest(layout, [by_host[slots] for slots in near])])
+
+    def rank(parts: list[Part[Offers]]) -> tuple[Millis, list[int], float]:
+        hosts = [offer.slots for offer in _first(parts, layout)]
+        return _ready(parts) if within else 0, racks.span(hosts, levels), _cost(parts)
+
+    return min(found, key=rank, default=None)
+
+
+def _cheapest(layout: Layout, offers: Offers) -> list[Part[Offers]] | None:
+    """Whole hosts under one gang come together, at one cost."""
+    if len(offers) < layout.members:
+        return None
+    groups: dict[tuple[int, ...], Offers] = defaultdict(list)
+    for offer in offers:
+        holders = tuple(sorted(offer.slots.holders)) if layout.is_whole else ()
+        groups[holders or (-offer.slots.number,)].append(offer)
+    parts = [Part(group[0].ready, group[0].cost, len(group), group) for group in groups.values()]
+    return cover(parts, layout.members)
+
+
+def _first(parts: list[Part[Offers]], layout: Layout) -> Offers:
+    return list(islice(chain.from_iterable(part.what for part in parts), layout.members))
+
+
+def _ready(parts: list[Part[Offers]]) -> Millis:
+    return max(part.ready for part in parts)
+
+
+def _cost(parts: list[Part[Offers]]) -> float:
+    return sum(part.cost for part in parts)

@@ -1,0 +1,150 @@
+"""How a job could lie on a pool's hosts: on one, on so many as it asks, or on whole ones alike."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tenure.projections.folds.jobs import Job, Shape
+from tenure.projections.folds.pool import Pool, Unit
+from tenure.projections.folds.slots import Slots, indices_of
+from tenure.projections.folds.stakes import Mask
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.needs import Needs, label_value
+from tenure.schemas.units import WHOLE, Parts, plural
+from tenure.services.policy import tuning
+from tenure.services.policy.placement.filters import filters_for
+from tenure.services.policy.placement.grants import gpu_part_on
+
+
+class Layout(NamedTuple):
+    members: int
+    each: int  # slots on each member's host
+    is_whole: bool  # Those are all that the host has.
+    hosts: Mask  # that would do
+    tiers: tuple[str, ...]  # whose hosts would do
+    gpu_parts: tuple[Parts, Parts]  # the least and the most that it would take of a GPU there
+
+
+class _Stock(NamedTuple):
+    """A host, or as many as a tier can grow."""
+
+    spec: HostSpec
+    size: int
+    most: int = 1
+    bit: Mask = 0
+    tier: str = ""
+
+
+def layouts_of(pool: Pool, shape: Shape) -> tuple[Layout, ...]:
+    """Largest hosts first. There is none if the job could never run here."""
+    found: tuple[Layout, ...] | None = pool.memo.get(shape)
+    if found is None:
+        if len(pool.memo) >= tuning.SHAPES_REMEMBERED:
+            pool.memo.clear()
+        stock = _stock(pool)
+        for each in filters_for(shape[1], pool.unit):
+            stock = [item for item in stock if each.passes(item.spec)]
+        found = pool.memo[shape] = tuple(_layouts(stock, *shape))
+    return found
+
+
+def is_gang(pool: Pool, job: Job) -> bool:
+    layouts = layouts_of(pool, job.shape)
+    return bool(layouts) and layouts[0].members > 1
+
+
+def suited_hosts(pool: Pool, job: Job) -> list[Slots]:
+    numbers = sum(layout.hosts for layout in layouts_of(pool, job.shape))
+    return [pool.numbered[number] for number in indices_of(numbers)]
+
+
+def fits_ready_hosts(pool: Pool, job: Job) -> bool:
+    """Whether it could run today, with every ready host empty."""
+    ready = pool.by_size.hosts_from(1)
+    return any((ready & it.hosts).bit_count() >= it.members for it in layouts_of(pool, job.shape))
+
+
+def find_misfit(pool: Pool, shape: Shape) -> str | None:
+    """Why no known host, or gang of them, could ever run a job of this shape."""
+    if layouts_of(pool, shape):
+        return None
+    if not (stock := _stock(pool)):
+        if pool.unit is Unit.GPU:
+            return "no host has a GPU. Ask for none, or join a host that has some."
+        return "no host sets CPUs aside for jobs with no GPU. Ask for a GPU."
+    passed: list[str] = []
+    for each in filters_for(shape[1], pool.unit):
+        specs, among = [item.spec for item in stock], " and ".join(passed)
+        if not (stock := [item for item in stock if each.passes(item.spec)]):
+            hosts = f"of the hosts with {among}, none" if among else "no host"
+            return f"{hosts} has {each.wish}; {each.instead(specs)}. Change the request."
+        passed += [each.wish] if len(stock) < len(specs) else []
+    hosts = f"hosts with {' and '.join(passed)}" if passed else "hosts"
+    return _size_misfit(pool.unit, stock, hosts, *shape)
+
+
+def _stock(pool: Pool) -> list[_Stock]:
+    known = [_Stock(s.spec, s.size, 1, 1 << s.number) for s in pool.numbered.values()]
+    tiers = [
+        _Stock(tier.host, pool.unit.count_on(tier.host), tier.max_hosts, tier=tier.name)
+        for tier in pool.config.tiers
+    ]
+    # A grown host is counted with its tier.
+    grown = {1 << slots.number for slots in pool.numbered.values() if slots.tier}
+    known = [item._replace(most=0) if item.bit in grown else item for item in known]
+    return [item for item in (*known, *tiers) if item.size and (item.most or item.bit)]
+
+
+def _layouts(stock: list[_Stock], width: int, needs: Needs) -> Iterator[Layout]:
+    members = needs.hosts or 1
+    if large := [item for item in stock if item.size >= width // members]:
+        is_whole = members > 1 and all(item.size == width // members for item in large)
+        yield from _if_enough(large, members, width, is_whole and not needs.has_amounts, needs)
+    elif not (needs.hosts or needs.shares_gpus):
+        for size in sorted({item.size for item in stock if width % item.size == 0}, reverse=True):
+            alike = [item for item in stock if item.size == size]
+            yield from _if_enough(alike, width // size, width, not needs.devices, needs)
+
+
+def _if_enough(
+    stock: list[_Stock], members: int, width: int, is_whole: bool, needs: Needs
+) -> Iterator[Layout]:
+    if members == 1 or _most_together(stock, needs) >= members:
+        parts = [gpu_part_on(item.spec, needs) for item in stock]
+        hosts, tiers = sum(item.bit for item in stock), tuple(i.tier for i in stock if i.tier)
+        yield Layout(members, width // members, is_whole, hosts, tiers, (min(parts), max(parts)))
+
+
+def _most_together(stock: list[_Stock], needs: Needs) -> int:
+    groups = Counter[str | None]()
+    for item in stock:
+        groups[label_value(item.spec.labels, needs.within)] += item.most
+    return max(groups.values(), default=0)
+
+
+def _size_misfit(unit: Unit, stock: list[_Stock], hosts: str, width: int, needs: Needs) -> str:
+    sizes = sorted({item.size for item in stock})
+    asked, have = plural(width, unit), " or ".join(map(str, sizes))
+    together = f" in one {needs.within}" if needs.within else ""
+    if needs.hosts:
+        each = width // needs.hosts
+        most = _most_together([item for item in stock if item.size >= each], needs)
+        return (
+            f"it needs {plural(needs.hosts, 'host')} with {plural(each, unit)}{together}, and "
+            f"there {'is' if most == 1 else 'are'} {most}: {hosts} have {have}. Ask for less."
+        )
+    if needs.gpu_part < WHOLE or needs.gpu_memory_mib:
+        return f"parts of {asked} fit no host: {hosts} have {have}. Say how many hosts to use."
+    most_of = {s: _most_together([i for i in stock if i.size == s], needs) for s in sizes}
+    widest = max(size * count for size, count in most_of.items())
+    if width > widest:
+        return (
+            f"a job of {asked} is too wide: the {hosts} can give one job {widest:,}{together}. "
+            "Ask for less."
+        )
+    fewer = max(min(count, width // size) * size for size, count in most_of.items())
+    more = min(-(-width // s) * s for s, count in most_of.items() if s * count >= width)
+    return (
+        f"a job of {asked} fits no host: {hosts} have {have}, and a wider job takes them whole. "
+        f"Ask for {fewer} or {more}."
+    )

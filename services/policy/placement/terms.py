@@ -1,0 +1,93 @@
+"""What one search may take, and what it gets: an offer from a host, a spot for the whole job."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.slots import Slots
+from tenure.projections.folds.stakes import Mask
+from tenure.schemas.jobs import Member
+from tenure.schemas.needs import Packing
+from tenure.schemas.units import NEVER, Millis
+from tenure.services.policy.placement.cover import cost_of
+from tenure.services.policy.placement.grants import grant
+from tenure.services.policy.view import View
+
+
+class Offer(NamedTuple):
+    slots: Slots
+    mask: Mask
+    ready: Millis  # when it can be clear
+    cost: float = 0.0
+    is_free: bool = True
+    victims: tuple[int, ...] = ()  # that must go though they do not hold those slots whole
+    devices: tuple[int, ...] = ()
+
+
+class Spot(NamedTuple):
+    members: tuple[Member, ...]
+    ready: Millis
+    cost: float
+    is_free: bool = False
+    victims: tuple[int, ...] = ()
+
+
+class Terms:
+    def __init__(self, view: View, job: Job, in_lane: bool) -> None:
+        self.view = view
+        self.job = job
+        self.needs = job.request.needs
+        self.in_lane = in_lane
+        self.until = NEVER  # when the job could be gone again
+        self.victims: Mapping[int, Job] | None = None  # budgeted ones; None if nobody may go
+
+    @property
+    def spreads_hosts(self) -> bool:
+        return (self.needs.host_packing or self.view.pool.config.host_packing) is Packing.SPREAD
+
+    @property
+    def spreads_gpus(self) -> bool:
+        return (self.needs.gpu_packing or self.view.pool.config.gpu_packing) is Packing.SPREAD
+
+    def cost_of(self, holder: Job) -> float | None:
+        """What is lost if this run must go, or None if it may not be taken."""
+        run = holder.running
+        if self.victims is None:
+            return None
+        if run.notice is not None:
+            may_take = not self.view.is_overdue(holder)
+        elif holder.min_runtime and not run.demoted:
+            may_take = holder.id in self.victims
+        else:
+            may_take = not (self.in_lane and len(run.members) > 1)
+        return cost_of(self.view, holder) if may_take else None
+
+    def eviction(self, holders: Iterable[Job]) -> tuple[Millis, float] | None:
+        """When all these runs could be gone, and at what cost."""
+        now = ready = self.view.now
+        total = 0.0
+        for holder in holders:
+            if (cost := self.cost_of(holder)) is None:
+                return None
+            ready, total = max(ready, holder.gone_by(now)), total + cost
+        return ready, total
+
+    def barred(self, slots: Slots, shares: bool = False) -> Mask:
+        """The slots that are avoided, or promised to others before the job could be gone."""
+        mask = slots.avoided
+        for claim in slots.claims.values():
+            if claim.job is self.job or (shares and claim.is_shared):
+                continue
+            if self.until == NEVER or self.view.lent_until(claim.job) < self.until:
+                mask |= claim.mask
+        return mask
+
+    def spot(self, offers: Iterable[Offer]) -> Spot:
+        offers = sorted(offers, key=lambda offer: offer.slots.number)
+        return Spot(
+            tuple(grant(self.job.request, each.slots, each.mask, each.devices) for each in offers),
+            max(offer.ready for offer in offers),
+            sum(offer.cost for offer in offers),
+            all(offer.is_free for offer in offers),
+            tuple(sorted({id for offer in offers for id in offer.victims})),
+        )
