@@ -1,0 +1,154 @@
+"""Flow balance: whether each class of job leaves the queue as fast as it joins it.
+
+A mean hides a class that never runs, since that class is small and its jobs never end. Counting
+each class's jobs in and out shows it. Simulations and a live cluster share this rule.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import HOUR, SECOND, Millis, format_duration, seconds
+
+FEWEST_JOBS = 8  # A smaller class has no balance to speak of.
+WIDEST_GAP = 0.30  # between the balances of the best class and the worst
+STARVING_BELOW = 0.5
+STEADY_GROWTH, RUNAWAY_GROWTH = 1.3, 2.0  # of the mean completion time, over 4 times the horizon
+OVERDUE_PART = 0.1  # of the period
+EARNEST_WAIT = HOUR  # Who gives up sooner may have just changed their mind.
+SHARE_RECEIVED = 0.8  # A budget that held this part of its due is not starved: it asks for more.
+
+
+class Stability(StrEnum):
+    STABLE = "stable"
+    STARVED = "starved"  # One class falls behind while another is served.
+    OVERLOADED = "overloaded"  # More work comes than is done.
+    UNMEASURABLE = "unmeasurable"
+    UNDECIDED = "undecided"
+
+
+class Fate(StrEnum):
+    SERVED = "served"  # It ended, or runs, or has run for at least as long as it has waited.
+    QUEUED = "queued"
+    OVERDUE = "overdue"
+    ABANDONED = "abandoned"  # It was withdrawn unstarted, after an earnest wait.
+    WITHDRAWN = "withdrawn"  # The same, too soon to blame the scheduler.
+
+
+class Stay(NamedTuple):
+    """A job as of the end of the period. No duration is needed, so a live cluster can tell it."""
+
+    gpus: int
+    budget: str
+    waited: Millis
+    ran: Millis
+    waiting: bool
+    withdrawn: bool
+
+
+class Flow(Frozen, frozen=True):
+    """One class's jobs by their fate. `balance` is the part that is not overdue or abandoned."""
+
+    by: str  # "width" or "budget"
+    name: str
+    jobs: int  # but for the withdrawn
+    served: int
+    queued: int
+    overdue: int
+    abandoned: int
+    withdrawn: int
+    balance: float | None
+    longest_wait: float  # in seconds, of the overdue and abandoned
+
+    @property
+    def label(self) -> str:
+        return f"budget {self.name}" if self.by == "budget" else f"width {self.name}"
+
+
+class Gap(NamedTuple):
+    """A class that falls behind, and the one that shows that it need not."""
+
+    worst: Flow
+    best: Flow
+
+    def __str__(self) -> str:
+        worst, behind = self.worst, self.worst.overdue + self.worst.abandoned
+        longest = format_duration(round(worst.longest_wait * SECOND))
+        return (
+            f"{behind:,} of {worst.jobs:,} jobs of {worst.label} were left waiting, for up to "
+            f"{longest}, while {self.best.label} kept up "
+            f"(flow balance {worst.balance:.2f} against {self.best.balance:.2f})"
+        )
+
+
+def is_starved(balances: Collection[float]) -> bool:
+    return bool(balances) and max(balances) - min(balances) > WIDEST_GAP
+
+
+def by_growth(growth: float) -> Stability:
+    """A stable queue forgets how long it has run. An overloaded one grows with the horizon."""
+    if growth >= RUNAWAY_GROWTH:
+        return Stability.OVERLOADED
+    return Stability.STABLE if growth <= STEADY_GROWTH else Stability.UNDECIDED
+
+
+def count_flows(stays: Sequence[Stay], period: Millis) -> list[Flow]:
+    """The classes by width, narrowest first, and then by budget."""
+    widths, budgets = defaultdict(list), defaultdict(list)
+    for stay in sorted(stays):
+        widths[width_class(stay.gpus)].append(stay)
+        budgets[stay.budget].append(stay)
+    return [
+        *(_flow("width", name, each, period) for name, each in widths.items()),
+        *(_flow("budget", name, budgets[name], period) for name in sorted(budgets)),
+    ]
+
+
+def find_gaps(flows: Sequence[Flow], sated: Collection[str] = ()) -> list[Gap]:
+    """The starved classes, worst first. `sated` budgets received their share, so are not."""
+    gaps = []
+    for by in ("width", "budget"):
+        peers = [flow for flow in flows if flow.by == by and flow.jobs >= FEWEST_JOBS]
+        for flow in peers:
+            best = max(peers, key=_balance)
+            excused = by == "budget" and flow.name in sated
+            if is_starved((_balance(flow), _balance(best))) and not excused:
+                gaps.append(Gap(flow, best))
+    return sorted(gaps, key=lambda gap: _balance(gap.worst))
+
+
+def width_class(gpus: int) -> str:
+    """Up to each power of two: 0, 1, 2, 3-4, 5-8 and so on."""
+    most = 1 << (gpus - 1).bit_length()
+    return str(gpus) if gpus <= 2 else f"{most // 2 + 1}-{most}"
+
+
+def fate(stay: Stay, period: Millis) -> Fate:
+    overdue = OVERDUE_PART * period
+    if stay.withdrawn:
+        return Fate.ABANDONED if stay.waited >= min(EARNEST_WAIT, overdue) else Fate.WITHDRAWN
+    if not stay.waiting or stay.ran >= stay.waited:
+        return Fate.SERVED
+    return Fate.OVERDUE if stay.waited > overdue else Fate.QUEUED
+
+
+def _flow(by: str, name: str, stays: list[Stay], period: Millis) -> Flow:
+    waits: dict[Fate, list[Millis]] = {each: [] for each in Fate}
+    for stay in stays:
+        waits[fate(stay, period)].append(stay.waited)
+    jobs = len(stays) - len(waits[Fate.WITHDRAWN])
+    behind = waits[Fate.OVERDUE] + waits[Fate.ABANDONED]
+    return Flow(
+        by,
+        name,
+        jobs,
+        **{each.value: len(waits[each]) for each in Fate},
+        balance=round(1 - len(behind) / jobs, 4) if jobs else None,
+        longest_wait=seconds(max(behind, default=0)),
+    )
+
+
+def _balance(flow: Flow) -> float:
+    return flow.balance or 0.0

@@ -1,0 +1,190 @@
+"""Says whether a schedule kept up with every class of job, from each class's flow balance.
+
+    judgement = judge_schedule(schedule, cluster=cluster_file)
+
+A simulation drains once its trace ends, and then even a starved job runs. So the jobs are counted
+while others still arrive.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from statistics import fmean
+
+from tenure.projections import flow as f
+from tenure.projections.flow import Flow, Stability, Stay
+from tenure.projections.folds.fair_share import Ledger
+from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import Millis, plural
+from tenure.services.simulator.schedule import JobRecord, Schedule
+
+WARM_UP = 0.2  # of the jobs
+STRAGGLERS = 0.01  # of the jobs. A few late ones would give the queue time to drain.
+KEPT_UP = 0.95  # the least balance of a stable class
+MOST_QUEUED = 0.02  # of all jobs, in a stable schedule
+MOST_STUCK = 0.02
+
+
+class Judgement(Frozen, frozen=True):
+    """`growth` is that of the mean completion time, from the first horizon to the second."""
+
+    verdict: Stability
+    sentence: str
+    classes: list[Flow]
+    growth: float | None = None
+
+
+Finding = tuple[Stability, str]
+
+
+def judge_schedule(
+    schedule: Schedule, longer: Schedule | None = None, *, cluster: ClusterFile | None = None
+) -> Judgement:
+    """`longer` is the same workload over four times the horizon, to settle a doubtful case.
+
+    Give `cluster` where you can. Only its shares tell a starved budget from a greedy one.
+    """
+    jobs = _entitled(schedule)
+    start, end = _period(jobs)
+    present = [job for job in jobs if _is_present(job, start, end)]
+    flows = f.count_flows([_stay(job, end) for job in present], end - start)
+    sated = _sated(cluster, present, start, end) if cluster else set()
+    growth = _growth(schedule, longer) if longer else None
+    verdict, sentence = (
+        _too_little(flows, end - start)
+        or _starved(flows, sated)
+        or _stuck(jobs)
+        or _overloaded(flows, sated)
+        or _stable(flows)
+        or _doubtful(flows, growth)
+    )
+    return Judgement(verdict, sentence, flows, growth)
+
+
+def _too_little(flows: Sequence[Flow], period: Millis) -> Finding | None:
+    if not _large(flows):
+        return Stability.UNMEASURABLE, f"No class has the {f.FEWEST_JOBS} jobs that it takes."
+    if not period:
+        return Stability.UNMEASURABLE, "The jobs arrive all at once, so there is no flow to judge."
+    return None
+
+
+def _starved(flows: Sequence[Flow], sated: Collection[str]) -> Finding | None:
+    if not (gaps := f.find_gaps(flows, sated)):
+        return None
+    others = ", ".join(gap.worst.label for gap in gaps[1:])
+    return Stability.STARVED, f"{gaps[0]}." + (f" Also starved: {others}." if others else "")
+
+
+def _stuck(jobs: list[JobRecord]) -> Finding | None:
+    if (stuck := sum(job.ended is None for job in jobs)) <= MOST_STUCK * len(jobs):
+        return None
+    return Stability.UNMEASURABLE, f"{stuck:,} of {plural(len(jobs), 'job')} never ended."
+
+
+def _overloaded(flows: Sequence[Flow], sated: Collection[str]) -> Finding | None:
+    worst = _worst(_large(flows))
+    if not f.is_starved((_balance(worst), 1)):
+        return None
+    greedy = worst.by == "budget" and worst.name in sated
+    cause = "A budget received its share and asks for more" if greedy else "All fall behind"
+    return Stability.OVERLOADED, f"{cause}: {_lowest(worst)}."
+
+
+def _stable(flows: Sequence[Flow]) -> Finding | None:
+    worst = _worst(_large(flows))
+    if _balance(worst) < KEPT_UP or _queued(flows) > MOST_QUEUED or _unserved(flows):
+        return None
+    return Stability.STABLE, f"Every class kept up: {_lowest(worst)}."
+
+
+def _doubtful(flows: Sequence[Flow], growth: float | None) -> Finding:
+    if flow := _unserved(flows):
+        return Stability.UNDECIDED, (
+            f"Only {flow.served:,} of {plural(flow.jobs + flow.withdrawn, 'job')} of {flow.label} "
+            "ran, but they were too few, or withdrawn too soon, to prove starvation."
+        )
+    facts = f"{_lowest(_worst(_large(flows)))}, and {_queued(flows):.1%} of jobs were still queued"
+    if growth is None:
+        return Stability.UNDECIDED, f"No class is starved, but {facts}. A longer trace would tell."
+    return f.by_growth(growth), (
+        f"Over the longer horizon, jobs took {growth:.2f} times as long; {facts}."
+    )
+
+
+def _unserved(flows: Sequence[Flow]) -> Flow | None:
+    """A class that the balances would hide: most of its few, or impatient, jobs never ran."""
+    for flow in flows:
+        lost = flow.overdue + flow.abandoned + flow.withdrawn
+        if lost > 1 and lost > f.STARVING_BELOW * (flow.jobs + flow.withdrawn):
+            return flow
+    return None
+
+
+def _queued(flows: Sequence[Flow]) -> float:
+    return sum(flow.queued + flow.overdue for flow in flows) / sum(flow.jobs for flow in flows)
+
+
+def _large(flows: Sequence[Flow]) -> list[Flow]:
+    return [flow for flow in flows if flow.jobs >= f.FEWEST_JOBS]
+
+
+def _worst(flows: Sequence[Flow]) -> Flow:
+    return min(flows, key=_balance)
+
+
+def _balance(flow: Flow) -> float:
+    return flow.balance or 0.0
+
+
+def _lowest(worst: Flow) -> str:
+    whose = f", of {worst.label}," if _balance(worst) < 1 else ""
+    return f"the lowest flow balance{whose} is {worst.balance:.2f}"
+
+
+def _entitled(schedule: Schedule) -> list[JobRecord]:
+    """Unallocated jobs are last in line by their own choice, unless there are no others."""
+    return [job for job in schedule.jobs if job.row.min_runtime] or schedule.jobs
+
+
+def _period(jobs: list[JobRecord]) -> tuple[Millis, Millis]:
+    if not jobs:
+        return 0, 0
+    first, last = jobs[int(WARM_UP * len(jobs))], jobs[-1 - int(STRAGGLERS * len(jobs))]
+    return first.row.submit, last.row.submit
+
+
+def _is_present(job: JobRecord, start: Millis, end: Millis) -> bool:
+    return job.row.submit <= end and (job.ended is None or job.ended >= start)
+
+
+def _stay(job: JobRecord, end: Millis) -> Stay:
+    over = job.ended is not None and job.ended <= end
+    until = min(end, end if job.ended is None else job.ended)
+    ran = sum(max(0, min(run.works_until, end) - run.works_from) for run in job.runs)
+    working = any(run.works_from <= end < run.works_until for run in job.runs)
+    waited = until - job.row.submit - ran
+    return Stay(job.gpus, job.row.budget, waited, ran, not (over or working), over and not job.runs)
+
+
+def _sated(cluster: ClusterFile, jobs: list[JobRecord], start: Millis, end: Millis) -> set[str]:
+    held = Counter[str]()
+    for job in jobs:
+        spans = (max(0, min(run.end, end) - max(run.start, start)) for run in job.runs)
+        held[job.row.budget] += job.gpus * sum(spans)
+    offered = sum(host.gpus for host in cluster.hosts) * (end - start)
+    accounts = Ledger(cluster.config).accounts
+    due = {name: float(accounts[name].share) * offered for name in cluster.config.leaves()}
+    return {name for name in due if held[name] >= f.SHARE_RECEIVED * due[name]}
+
+
+def _growth(schedule: Schedule, longer: Schedule) -> float | None:
+    before, after = _completion_time(schedule), _completion_time(longer)
+    return round(after / before, 2) if before and after else None
+
+
+def _completion_time(schedule: Schedule) -> float:
+    jobs = _entitled(schedule)
+    measured = jobs[int(WARM_UP * len(jobs)) :]
+    times = [job.ended - job.row.submit for job in measured if job.ended is not None and job.runs]
+    return fmean(times or [0])
