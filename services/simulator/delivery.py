@@ -18,7 +18,7 @@ class GpuTime(Frozen, frozen=True):
     held: int  # by budgeted runs
     unallocated: int  # held by the others
     wanted: int  # by all its jobs, from their submission to their end
-    useful: int  # held, less restarts and stop delays
+    useful: int  # held, less restarts, stop delays and lost work
 
 
 def gpu_time(jobs: Iterable[JobRecord], gpus_due: float, period: Period) -> GpuTime:
@@ -29,7 +29,8 @@ def gpu_time(jobs: Iterable[JobRecord], gpus_due: float, period: Period) -> GpuT
         asks.add(job.row.submit, period.end if job.ended is None else job.ended, job.gpus)
         for run in job.runs:
             holds.add(run.start, run.end, job.gpus)
-            useful.add(run.works_from, run.works_until, job.gpus)
+            if job.keeps_work_of(run):
+                useful.add(run.works_from, run.works_until, job.gpus)
     owed = {hour: min(ask, gpus_due * period.length_of(hour)) for hour, ask in asked.hours.items()}
     owed_daily, held_daily = _daily(owed.items()), _daily(held.hours.items())
     return GpuTime(

@@ -231,15 +231,18 @@ class _World:
             self.agenda.add(job.runs[-1].end, Kind.EXIT, job, len(job.runs), rank)
 
     def _release(self, job: JobRecord) -> None:
-        if work := job.runs[-1].work:
+        if (work := job.runs[-1].work) and job.keeps_work_of(job.runs[-1]):
             job.work_left = max(0, job.work_left - work)
             self.active_until = max(self.active_until, self.now)
 
     def _stalled(self) -> bool:
         """No job is to come and none gets work done: they wait in vain, or only restart."""
-        if self.now <= self.active_until + self.stall_after or self.workshop.is_busy:
+        deadline = self.active_until + self.stall_after
+        if self.now <= deadline or self.workshop.is_busy:
             return False
-        runs = (job.runs[-1] for job in self.running.values())
+        # A job that starts from nothing once more, this late, will only lose its work again.
+        jobs = self.running.values()
+        runs = (j.runs[-1] for j in jobs if j.row.checkpoints or j.runs[-1].start <= deadline)
         return not any(run.work and run.works_from <= self.now for run in runs)
 
 

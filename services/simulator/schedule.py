@@ -59,6 +59,9 @@ class JobRecord(msgspec.Struct, gc=False):
     promises: list[Promise] = []
     ended: Millis | None = None
 
+    def keeps_work_of(self, run: RunRecord) -> bool:
+        return self.row.checkpoints or run.outcome is Outcome.FINISHED
+
 
 class Outage(msgspec.Struct, gc=False):
     """One stay of a host out of service. Faults that overlap make one."""

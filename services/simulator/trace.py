@@ -27,6 +27,7 @@ class TraceJob(Frozen, frozen=True):
     duration: Millis
     min_runtime: Millis
     patience: Millis | None = None
+    checkpoints: bool = True  # Without them, a run that is cut short loses its work.
 
 
 def read_trace(path: Path | str) -> list[TraceJob]:
