@@ -35,7 +35,9 @@ COMMANDS = {
     "agent": ("agent", "join this machine to a cluster"),
     "rebuild": ("rebuild", "rebuild the SQL tables from the journal"),
     "audit": ("audit", "verify, read, export and import the journal"),
+    "import": ("importing", "turn a Slurm dump or another history into a trace"),
     "simulate": ("simulate", "run a trace of jobs through the scheduler"),
+    "stability": ("stability", "see whether a policy starves any width of job"),
     "workload": ("workload", "write a synthetic lab to simulate"),
 }
 

@@ -1,0 +1,96 @@
+"""Reads the times in a dump: as sacct prints them, and as spreadsheets save them again."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.units import DAY, SECOND, Millis
+from tenure.services.importer.choices import DateOrder
+from tenure.services.importer.dump_file import Unreadable, dump_lines
+
+NO_TIME = frozenset(("", "unknown", "none", "n/a", "na", "nan", "nat", "null", "-", "0"))
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+
+_UNIX = re.compile(r"[0-9]{9,10}(?:\.[0-9]*)?")
+_CLOCK = re.compile(
+    r"(?:t|[ ,-]+)(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2})[.,0-9]*)?"
+    r"\s*(?P<half>[ap]m)?\s*(?P<zone>z|utc|gmt|[-+][0-9]{2}:?[0-9]{2})?"
+)
+_YEAR_FIRST = re.compile(r"([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})")
+_YEAR_LAST = re.compile(r"\b([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})\b")
+_YEAR_LAST_IN_A_LINE = re.compile(_YEAR_LAST.pattern + r",? +[0-9]{1,2}:")
+
+
+class Dates:
+    """A time with no zone is local. Whether 01/02 is in January is never guessed."""
+
+    def __init__(self, path: Path, order: DateOrder | None) -> None:
+        self._path, self._order = path, order
+        self.read = lru_cache(maxsize=1024)(self._read)  # An array's tasks share their times.
+
+    def _read(self, column: str, cell: str, /) -> Millis | None:
+        text = cell.lower()
+        if text in NO_TIME:
+            return None
+        try:
+            time = round(self._seconds(text) * SECOND)
+        except (ValueError, OverflowError):
+            raise Unreadable(
+                f"{column} is {cell[:40]!r}, and not a time such as 2026-03-01T14:30:00"
+            ) from None
+        return None if abs(time) < DAY else time  # Slurm's time 0, printed as a date
+
+    def _seconds(self, text: str) -> float:
+        if _UNIX.fullmatch(text):
+            return float(text)
+        if text[13:14] == ":":
+            with suppress(ValueError):
+                return datetime.fromisoformat(text).timestamp()
+        if not (clock := _CLOCK.search(text)):
+            raise ValueError(text)
+        year, month, day = self._day(f"{text[: clock.start()]} {text[clock.end() :]}".strip())
+        year += 2000 if year < 100 else 0
+        return datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}T{_iso(clock)}").timestamp()
+
+    def _day(self, text: str) -> tuple[int, int, int]:
+        if date := _YEAR_FIRST.fullmatch(text):
+            return int(date[1]), int(date[2]), int(date[3])
+        if date := _YEAR_LAST.fullmatch(text):
+            first, second, year = int(date[1]), int(date[3]), int(date[4])
+            self._order = self._order or _order_shown_by(date) or self._order_of_the_file(text)
+            return (year, second, first) if self._order == "dmy" else (year, first, second)
+        [month] = (MONTHS.index(w[:3]) for w in re.findall("[a-z]+", text) if w[:3] in MONTHS)
+        day, year = map(int, re.findall("[0-9]+", text))
+        return (day, month + 1, year) if day > 31 else (year, month + 1, day)
+
+    def _order_of_the_file(self, doubtful: str) -> DateOrder:
+        lines = dump_lines(self._path) if self._path.is_file() else ()  # A pipe is read once.
+        for line in lines:
+            for date in _YEAR_LAST_IN_A_LINE.finditer(line):
+                if order := _order_shown_by(date):
+                    return order
+        raise DoubtfulDate(doubtful)
+
+
+class DoubtfulDate(Exception):
+    def fault(self, path: Path, line: int) -> BadInput:
+        return BadInput(
+            f"{path}, line {line}: the date {self} may start with its day or its month, "
+            "and no other date tells which. Add --dates dmy or --dates mdy."
+        )
+
+
+def _order_shown_by(date: re.Match[str]) -> DateOrder | None:
+    if date[2] == "." or int(date[1]) > len(MONTHS):
+        return "dmy"
+    return "mdy" if int(date[3]) > len(MONTHS) else None
+
+
+def _iso(clock: re.Match[str]) -> str:
+    hour, zone = int(clock["hour"]), clock["zone"] or ""
+    if clock["half"]:
+        hour = hour % 12 + (12 if clock["half"] == "pm" else 0)
+    return f"{hour:02}:{clock['minute']}:{clock['second'] or '00'}{'Z' if zone.isalpha() else zone}"

@@ -1,0 +1,61 @@
+"""Reads the lines of another scheduler's dump, gzipped or not, and tallies rows that are damaged.
+
+A dump is long and holds what users typed, so one stray byte or broken row does not stop it.
+"""
+
+import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from tenure.schemas.errors import BadInput
+from tenure.services.importer.history import History
+
+GZIP_MARK = b"\x1f\x8b"
+UNREADABLE = "could not be read"
+MOST_UNREADABLE = 0.05  # Past this part of the rows, it is the file's form that is at fault.
+
+
+class Unreadable(Exception):
+    """What is wrong with one row."""
+
+
+def dump_lines(path: Path) -> Iterator[str]:
+    """Each line, ending in LF. The file may be a pipe."""
+    try:
+        with ExitStack() as stack:
+            file: io.BufferedReader | gzip.GzipFile = stack.enter_context(path.open("rb"))
+            if file.peek(2).startswith(GZIP_MARK):
+                file = stack.enter_context(gzip.GzipFile(fileobj=file))
+            yield from io.TextIOWrapper(file, _encoding(path, file.peek(512)), "backslashreplace")
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise BadInput(
+            f"{path} is a gzip file that is cut short or damaged. Copy it again."
+        ) from error
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def _encoding(path: Path, start: bytes) -> str:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if b"\0" in start[:512]:
+        raise BadInput(f"{path} is not text. Give it as plain text in UTF-8, or gzipped.")
+    return "utf-8-sig"
+
+
+def skip_unreadable(history: History, line: int, fault: Unreadable) -> None:
+    history.skipped.add(UNREADABLE, f"line {line}: {fault}")
+
+
+def check_mostly_readable(history: History, path: Path, remedy: str) -> None:
+    unreadable = history.skipped.counts[UNREADABLE]
+    rows = len(history.runs) + history.skipped.counts.total()
+    if unreadable > MOST_UNREADABLE * rows:
+        raise BadInput(
+            f"{path}, {history.skipped.firsts[UNREADABLE]}. "
+            f"In all, {unreadable:,} of {rows:,} rows cannot be read. {remedy}"
+        )

@@ -1,0 +1,155 @@
+"""An import from end to end: read a history, propose a cluster, and write the four files.
+
+imported = import_file("sacct", "jobs.txt", "lab", Choices(host_gpus=8))
+"""
+
+import asyncio
+import csv
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import SECOND, Millis, seconds
+from tenure.services.audit.archive import Archive
+from tenure.services.audit.chain import chain_of
+from tenure.services.audit.past import iso_time
+from tenure.services.importer import usage_file
+from tenure.services.importer.choices import Choices
+from tenure.services.importer.cluster_text import cluster_lines
+from tenure.services.importer.history import History, PastRun, Tally
+from tenure.services.importer.jobs import cut_to_period, drop_repeats, jobs_of
+from tenure.services.importer.journal import read_journal
+from tenure.services.importer.proposal import Proposal
+from tenure.services.importer.sacct import read_sacct
+from tenure.services.importer.swf import read_swf
+from tenure.services.simulator import out_folder
+from tenure.services.simulator.trace import REQUIRED_COLUMNS
+
+FILES = ("cluster.toml", "trace.csv", "history.csv", "usage.csv")
+
+
+class Counted(Frozen, frozen=True):
+    count: int
+    reason: str
+    first: str
+
+
+class Imported(Frozen, frozen=True):
+    """`start` is the Unix time of the trace's second 0. `load` is its work over the capacity."""
+
+    jobs: int
+    users: int
+    budgets: int
+    hosts: int
+    gpus: int
+    start: float
+    end: float
+    load: float
+    skipped: list[Counted]
+    adjusted: list[Counted]
+    notes: list[str]
+
+
+def _read_archive(path: Path, choices: Choices) -> History:
+    with Archive.open(path) as archive:
+        return asyncio.run(read_journal(chain_of(archive.batches()), choices))
+
+
+READERS = {"sacct": read_sacct, "swf": read_swf, "journal": _read_archive}
+
+
+def import_file(
+    source: str, path: Path | str, out: Path | str, choices: Choices | None = None
+) -> Imported:
+    """A live journal has no file: give `read_journal`'s history to `write_import`."""
+    if source not in READERS:
+        raise BadInput(f"{source!r} is no source. Use one of {', '.join(READERS)}.")
+    choices = choices or Choices()
+    return write_import(READERS[source](Path(path), choices), Path(out), choices)
+
+
+def write_import(history: History, out: Path, choices: Choices) -> Imported:
+    drop_repeats(history)
+    cut_to_period(history, choices)
+    _check_some_left(history.runs, history)
+    proposal = Proposal(history, choices)
+    jobs = list(proposal.fitting(jobs_of(history)))
+    _check_some_left(jobs, history)
+    out_folder.prepare(out, FILES)
+    with out_folder.writing_to(out):
+        _write_cluster(out / "cluster.toml", proposal, jobs[0].submit)
+        _write_jobs(out, jobs, proposal)
+        uses = usage_file.last_week(history.runs, history.end, proposal.budget)
+        rows = ((use.budget, use.user, use.hours_ago, f"{use.gpu_hours:.6f}") for use in uses)
+        _write_table(out / "usage.csv", usage_file.COLUMNS, rows)
+    return _summary(history, jobs, proposal)
+
+
+def _check_some_left(jobs: list[PastRun], history: History) -> None:
+    if not jobs:
+        why = "".join(
+            f"\n  {each.count:,} {each.reason} (first: {each.first})"
+            for each in _counted(history.skipped)
+        )
+        raise BadInput(
+            "there is no job to import. Give a history, and a period of it, in which jobs ran."
+            + (why and f" Skipped:{why}")
+        )
+
+
+def _write_cluster(path: Path, proposal: Proposal, origin: Millis) -> None:
+    lines = (
+        "# Proposed by `tenure import`. Edit it freely; another import to this folder replaces it.",
+        f"# The trace's second 0 is {iso_time(origin)}.",
+        *cluster_lines(proposal.cluster),
+    )
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _write_jobs(out: Path, jobs: list[PastRun], proposal: Proposal) -> None:
+    origin = jobs[0].submit
+    trace = (
+        (
+            *(job.job, _seconds(job.submit - origin), proposal.budget(job), job.user),
+            *(proposal.gpus(job), _seconds(job.work), _seconds(proposal.min_runtime(job)), ""),
+        )
+        for job in jobs
+    )
+    _write_table(out / "trace.csv", (*REQUIRED_COLUMNS, "patience"), trace)
+    real = ((job.job, _seconds(job.start - origin), _seconds(job.end - origin)) for job in jobs)
+    _write_table(out / "history.csv", ("job", "start", "end"), real)
+
+
+def _write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(rows)
+
+
+def _seconds(time: Millis) -> float:
+    return seconds(time) if time % SECOND else time // SECOND
+
+
+def _summary(history: History, jobs: list[PastRun], proposal: Proposal) -> Imported:
+    cluster, start = proposal.cluster, jobs[0].submit
+    gpus = sum(host.gpus for host in cluster.hosts)
+    work = sum((proposal.gpus(job) or 0) * job.work for job in jobs)
+    return Imported(
+        jobs=len(jobs),
+        users=len({job.user for job in jobs}),
+        budgets=len(cluster.config.leaves()),
+        hosts=len(cluster.hosts),
+        gpus=gpus,
+        start=seconds(start),
+        end=seconds(history.end),
+        load=round(work / max(1, gpus * (history.end - start)), 4),
+        skipped=_counted(history.skipped),
+        adjusted=_counted(history.adjusted),
+        notes=history.notes,
+    )
+
+
+def _counted(tally: Tally) -> list[Counted]:
+    return [Counted(count, why, tally.firsts[why]) for why, count in tally.counts.most_common()]

@@ -1,0 +1,101 @@
+"""Reads Tenure's own journal into a history, through the same fold as the cluster."""
+
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.transitions import apply
+from tenure.schemas import decisions as d
+from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.config import Budget, is_within
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.jobs import Outcome
+from tenure.schemas.steps import Step
+from tenure.schemas.units import Millis
+from tenure.services.audit.chain import Chain
+from tenure.services.importer.choices import Choices
+from tenure.services.importer.history import NEVER_STARTED, STILL_RUNNING, History, PastRun
+from tenure.services.importer.names import as_name
+
+BUDGET_FIELDS = ("budget", "user")
+
+
+async def read_journal(chain: Chain, choices: Choices) -> History:
+    reading = _Reading(choices)
+    async with aclosing(chain):
+        async for step, _, _ in chain:
+            if choices.until is not None and step.time > choices.until:
+                reading.history.end = choices.until
+                break
+            reading.fold(step)
+    return reading.finish()
+
+
+class _Reading:
+    def __init__(self, choices: Choices) -> None:
+        self.history, self._cluster = History(), Cluster()
+        self._fields, self._since = choices.budget_fields(BUDGET_FIELDS), choices.since or 0
+        self._hosts: tuple[HostSpec, ...] = ()
+        self._budgets: dict[str, Budget] = {}  # each that there ever was, as it last stood
+
+    def fold(self, step: Step) -> None:
+        self.history.end, hosts_changed = step.time, False
+        for decision in step.decisions():
+            if isinstance(decision, d.Release) and decision.outcome is not Outcome.UNLAUNCHED:
+                self._add_run(self._cluster.jobs[decision.job], step.time)
+            elif isinstance(decision, d.Finish) and step.time >= self._since:
+                self._skip_if_unstarted(self._cluster.jobs[decision.job])
+            apply(self._cluster, decision, step.time)
+            if isinstance(decision, d.Configure):
+                self._budgets |= {budget.name: budget for budget in decision.config.budgets}
+            hosts_changed |= isinstance(decision, d.AddHost | d.LoseHost)
+        if hosts_changed:
+            self._note_hosts(step.time)
+
+    def finish(self) -> History:
+        for job in self._cluster.live.values():
+            self._skip_if_unstarted(job)
+            if job.run is not None:
+                self._add_run(job, self.history.end)
+            if job.runs:
+                self.history.adjusted.add(STILL_RUNNING, f"job {job.id}")
+        config = replace(self._cluster.config, budgets=self._budgets_in_use())
+        self.history.cluster = ClusterFile(config, self._hosts)
+        return self.history
+
+    def _add_run(self, job: Job, end: Millis) -> None:
+        if end <= self._since:
+            return
+        start, user = job.running.start, as_name(job.request.user)
+        budget = "/".join(job.budget if field == "budget" else user for field in self._fields)
+        times = (job.submitted, start, end, end - start)
+        self.history.runs.append(
+            PastRun(str(job.id), *times, job.request.gpus, budget, user, job.min_runtime)
+        )
+
+    def _skip_if_unstarted(self, job: Job) -> None:
+        if not job.runs:
+            self.history.skipped.add(NEVER_STARTED, f"job {job.id}")
+
+    def _note_hosts(self, now: Millis) -> None:
+        """A simulation's hosts do not come and go. It gets the most that there were at once."""
+        present = tuple(host.spec for host in self._cluster.hosts.values() if host.lost is None)
+        if now <= self._since or _size(present) >= _size(self._hosts):
+            self._hosts = present
+
+    def _budgets_in_use(self) -> tuple[Budget, ...]:
+        """Those of today, and any that has been removed since one of these jobs ran in it."""
+        today = {budget.name: budget for budget in self._cluster.config.budgets}
+        used = {run.budget for run in self.history.runs}
+        removed = (
+            budget
+            for name, budget in self._budgets.items()
+            if name not in today and any(is_within(each, name) for each in used)
+        )
+        return (*today.values(), *removed)
+
+
+def _size(hosts: tuple[HostSpec, ...]) -> tuple[int, int]:
+    return sum(host.gpus for host in hosts), len(hosts)

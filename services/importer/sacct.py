@@ -1,0 +1,176 @@
+"""Reads Slurm's accounting into a history."""
+
+import re
+from collections import Counter
+from itertools import accumulate
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.limits import MAX_GPUS_PER_HOST
+from tenure.schemas.units import MINUTE, NEVER, SECOND, Millis
+from tenure.services.importer.choices import Choices
+from tenure.services.importer.dates import Dates, DoubtfulDate
+from tenure.services.importer.dump_file import Unreadable, check_mostly_readable, skip_unreadable
+from tenure.services.importer.history import NEVER_STARTED, NO_TIME, STILL_RUNNING, History, PastRun
+from tenure.services.importer.names import as_name, as_path
+from tenure.services.importer.sacct_cells import Resources, read_duration, read_resources
+from tenure.services.importer.sacct_table import REDUMP, Row, SacctTable
+
+BUDGET_FIELDS = ("account", "group", "partition", "qos", "wckey", "user")
+NEEDED_COLUMNS = (  # one of each
+    ("JobID", "JobIDRaw"),
+    ("Submit",),
+    ("Start",),
+    ("End", "Elapsed", "ElapsedRaw"),
+    ("AllocTRES", "ReqTRES", "AllocGRES", "ReqGRES", "AllocCPUS", "NCPUS", "ReqCPUS"),
+)
+WORK_THAT_FITS_A_HOST = 0.95  # so that one odd host does not set the size of all
+
+STEP = "a step of a job, and no job of its own"
+NO_GPU = "used no GPU"
+OTHER_PARTITION = "ran in another partition"
+
+_JOB_NAME = re.compile(r"\w[\w+:%,\[\]-]{0,200}")
+
+
+def read_sacct(path: Path, choices: Choices) -> History:
+    table = SacctTable(path)
+    reading = _Reading(path, choices, _checked_budget_fields(table, choices))
+    for line, cells in table:
+        try:
+            reading.take(table.row(cells), line)
+        except Unreadable as fault:
+            skip_unreadable(reading.history, line, fault)
+        except DoubtfulDate as date:
+            raise date.fault(path, line) from None
+    history = reading.finish()
+    check_mostly_readable(history, path, REDUMP)
+    return history
+
+
+def _checked_budget_fields(table: SacctTable, choices: Choices) -> list[str]:
+    """By default, the first of `BUDGET_FIELDS` that the dump has."""
+    present = [name for name in BUDGET_FIELDS if name in table.header]
+    fields = choices.budget_fields(BUDGET_FIELDS) if choices.budget_by else present[:1]
+    needed = [*NEEDED_COLUMNS, *((name.title(),) for name in fields)]
+    needed += [("Partition",)] * bool(choices.partitions) + [("Eligible",)] * choices.eligible
+    lacking = [each[0] for each in needed if not any(n.lower() in table.header for n in each)]
+    where = f"{table.path}, line {table.header_line}"
+    if lacking:
+        raise BadInput(f"{where}: the header lacks {', '.join(lacking)}. {REDUMP}")
+    return fields or ["account"]
+
+
+class _Kind:
+    """The runs with GPUs, or those without, and their work by how much of each host they took."""
+
+    def __init__(self) -> None:
+        self.runs: list[PastRun] = []
+        self.first_line = 0
+        self._work_by_size = Counter[int]()
+
+    def add(self, run: PastRun, hosts: int, line: int) -> None:
+        self.runs.append(run)
+        self.first_line = self.first_line or line
+        if hosts:
+            self._work_by_size[-int(-run.gpus // hosts)] += int(run.gpus) * run.work
+
+    def host_size(self) -> int | None:
+        sizes, enough = (
+            sorted(self._work_by_size),
+            WORK_THAT_FITS_A_HOST * self._work_by_size.total(),
+        )
+        covered = accumulate(self._work_by_size[size] for size in sizes)
+        fitting = (size for size, work in zip(sizes, covered, strict=True) if work >= enough)
+        return next((min(size, MAX_GPUS_PER_HOST) for size in fitting), None)
+
+
+class _Reading:
+    def __init__(self, path: Path, choices: Choices, budget_fields: list[str]) -> None:
+        self.history = History()
+        self._choices, self._dates = choices, Dates(path, choices.dates)
+        self._budget_places = [Row._fields.index(name) for name in budget_fields]
+        self._on_gpus, self._on_cpus = _Kind(), _Kind()
+
+    def take(self, row: Row, line: int) -> None:
+        if reason := self._reason_to_skip(row) or self._add_run(row, line):
+            self.history.skipped.add(reason, f"line {line}")
+
+    def finish(self) -> History:
+        history, kind = self.history, self._on_gpus if self._on_gpus.runs else self._on_cpus
+        if kind is self._on_cpus:
+            history.notes.append(
+                "No job shows a GPU, so each CPU stands for one. If there are GPUs, see that the "
+                "dump has AllocTRES, and that slurm.conf has AccountingStorageTRES=gres/gpu."
+            )
+        elif others := len(self._on_cpus.runs):
+            history.skipped.add(NO_GPU, f"line {self._on_cpus.first_line}", others)
+        history.runs = [self._ended(run) if run.end == NEVER else run for run in kind.runs]
+        history.host_gpus = kind.host_size()
+        return history
+
+    def _ended(self, run: PastRun) -> PastRun:
+        self.history.adjusted.add(STILL_RUNNING, f"job {run.job}")
+        work = run.work or self.history.end - run.start
+        return replace(run, end=run.start + work, work=work)
+
+    def _reason_to_skip(self, row: Row) -> str | None:
+        job = row.jobid or row.jobidraw
+        if "." in job:
+            return STEP
+        if not _JOB_NAME.fullmatch(job):
+            raise Unreadable(f"JobID is {job[:40]!r}, and not an id such as 12 or 12_3")
+        if self._choices.partitions and row.partition not in self._choices.partitions:
+            return OTHER_PARTITION
+        return None
+
+    def _add_run(self, row: Row, line: int) -> str | None:
+        """Or say why the row is none."""
+        submit, start = self._submit(row), self._dates.read("Start", row.start)
+        self.history.end = max(self.history.end, submit)
+        if start is None:
+            return NEVER_STARTED
+        end, work = self._end_and_work(row, start)
+        if not work and end != NEVER:
+            return NO_TIME
+        self.history.end = max(self.history.end, start + work if end == NEVER else end)
+        gpus, cpus, hosts = _resources(row)
+        if not gpus and not cpus:
+            return NO_GPU
+        run = PastRun(
+            job=row.jobid or row.jobidraw,
+            submit=min(submit, start),
+            start=start,
+            end=end,
+            work=work,
+            gpus=gpus or cpus,
+            budget=as_path(*[row[place] for place in self._budget_places]),
+            user=as_name(row.user),
+            min_runtime=read_duration("Timelimit", row.timelimit, row.timelimitraw, MINUTE) or None,
+        )
+        (self._on_gpus if gpus else self._on_cpus).add(run, hosts, line)
+        return None
+
+    def _submit(self, row: Row) -> Millis:
+        if (submit := self._dates.read("Submit", row.submit)) is None:
+            raise Unreadable(f"Submit is {row.submit!r}, and every job has one")
+        eligible = self._dates.read("Eligible", row.eligible) if self._choices.eligible else None
+        return max(submit, eligible or submit)
+
+    def _end_and_work(self, row: Row, start: Millis) -> tuple[Millis, Millis]:
+        """Elapsed is trusted over the times: it is right across a suspension or summer time."""
+        end = self._dates.read("End", row.end)
+        work = read_duration("Elapsed", row.elapsed, row.elapsedraw, SECOND)
+        if end is None:
+            return NEVER if row.end or work is None else start + work, work or 0
+        if work is None and end < start:
+            raise Unreadable("End is before Start")
+        work = end - start if work is None else work
+        return max(end, start + work), work
+
+
+def _resources(row: Row) -> Resources:
+    cpus, hosts = row.alloccpus or row.ncpus or row.reqcpus, row.allocnodes or row.nnodes
+    return read_resources(row.alloctres or row.reqtres, row.allocgres, row.reqgres, cpus, hosts)

@@ -1,0 +1,119 @@
+"""Reads the Standard Workload Format of the Parallel Workloads Archive into a history."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from tenure.schemas.limits import MAX_GPUS_PER_HOST
+from tenure.schemas.units import SECOND
+from tenure.services.importer.choices import Choices
+from tenure.services.importer.dump_file import (
+    Unreadable,
+    check_mostly_readable,
+    dump_lines,
+    skip_unreadable,
+)
+from tenure.services.importer.history import NO_TIME, History, PastRun
+from tenure.services.importer.names import UNKNOWN, as_name, as_path
+
+BUDGET_FIELDS = ("group", "queue", "partition", "user")
+PARTS_OF_A_JOB = (2, 3, 4)  # statuses of lines that another line sums up
+LARGEST_NUMBER = 3e9
+REMEDY = "Each line of this format has 18 numbers, or starts with ';' as a comment."
+
+PART = "a part of a job that another line sums up"
+UNKNOWN_WORK = "no known submit time, run time or width"
+UNKNOWN_WAIT = "no known wait: taken to have started at once"
+
+_HEADER = re.compile(r";\s*(maxprocs|maxnodes|unixstarttime)\s*:\s*([0-9]{1,10})\b", re.IGNORECASE)
+
+
+class Line(NamedTuple):
+    """Times are in seconds, and -1 means unknown."""
+
+    job: float
+    submit: float
+    wait: float
+    run_time: float
+    processors: float
+    cpu_time: float
+    memory: float
+    asked_processors: float
+    asked_time: float
+    asked_memory: float
+    status: float
+    user: float
+    group: float
+    executable: float
+    queue: float
+    partition: float
+    preceding_job: float
+    think_time: float
+
+    @property
+    def width(self) -> int:
+        return round(self.processors if self.processors > 0 else self.asked_processors)
+
+
+def read_swf(path: Path, choices: Choices) -> History:
+    history, header = History(), dict[str, int]()
+    fields = choices.budget_fields(BUDGET_FIELDS)
+    for number, text in enumerate(map(str.strip, dump_lines(path)), 1):
+        if setting := _HEADER.match(text):
+            header[setting[1].lower()] = int(setting[2])
+        elif text and not text.startswith((";", "#")):
+            try:
+                _take(history, _line(text), number, fields, header.get("unixstarttime", 0))
+            except Unreadable as fault:
+                skip_unreadable(history, number, fault)
+    check_mostly_readable(history, path, REMEDY)
+    history.end = max((run.end for run in history.runs), default=0)
+    history.capacity = header.get("maxprocs") or header.get("maxnodes") or None
+    per_host = (history.capacity or 0) // (header.get("maxnodes") or history.capacity or 1)
+    history.host_gpus = min(max(per_host, 1), MAX_GPUS_PER_HOST)
+    history.notes.append("This format knows no GPUs, so each processor stands for one.")
+    return history
+
+
+def _line(text: str) -> Line:
+    cells = text.partition(";")[0].split()
+    if len(cells) != len(Line._fields):
+        raise Unreadable(f"the line has {len(cells)} fields")
+    try:
+        line = Line._make(map(float, cells))
+    except ValueError:
+        raise Unreadable("a field is not a number") from None
+    sizes = (line.job, line.submit, line.wait, line.run_time, line.asked_time)
+    if not all(abs(n) < LARGEST_NUMBER for n in (*sizes, line.processors, line.asked_processors)):
+        raise Unreadable("a time or a width is out of range")
+    return line
+
+
+def _take(history: History, line: Line, number: int, fields: list[str], origin: int) -> None:
+    if reason := _reason_to_skip(line):
+        history.skipped.add(reason, f"line {number}")
+        return
+    if line.wait < 0:
+        history.adjusted.add(UNKNOWN_WAIT, f"line {number}")
+    submit, work = round((origin + line.submit) * SECOND), round(line.run_time * SECOND)
+    start = submit + round(line.wait * SECOND) if line.wait > 0 else submit
+    budget = as_path(*(_label(line, field) for field in fields))
+    user = as_name(_label(line, "user"))
+    limit = round(line.asked_time * SECOND) if line.asked_time > 0 else None
+    run = PastRun(
+        f"{line.job:.0f}", submit, start, start + work, work, line.width, budget, user, limit
+    )
+    history.runs.append(run)
+
+
+def _reason_to_skip(line: Line) -> str | None:
+    if line.status in PARTS_OF_A_JOB:
+        return PART
+    if line.submit < 0 or line.run_time < 0 or line.width <= 0:
+        return UNKNOWN_WORK
+    return None if line.run_time else NO_TIME
+
+
+def _label(line: Line, field: str) -> str:
+    number = getattr(line, field)
+    return f"{field}{number:.0f}" if number >= 0 else UNKNOWN

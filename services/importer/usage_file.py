@@ -1,0 +1,53 @@
+"""usage.csv: who used how much in each hour of a history's last week, to seed a new cluster."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import DAY, HOUR, LONGEST_DURATION, Millis
+from tenure.services.importer.history import PastRun
+from tenure.services.simulator.table_file import TableFile
+from tenure.services.simulator.trace import MAX_GPUS
+
+COLUMNS = ("budget", "user", "hours_ago", "gpu_hours")
+HOURS_KEPT = 7 * DAY // HOUR
+
+
+class PastUse(Frozen, frozen=True):
+    """Use in the hour that ended `hours_ago` hours before the history did. The last hour is 0."""
+
+    budget: str
+    user: str
+    hours_ago: int
+    gpu_hours: float
+
+
+def read_usage(path: Path | str) -> list[PastUse]:
+    """In the order of the rows. A file with only its header is a week with no use."""
+    table = TableFile(Path(path), COLUMNS)
+    return [_use(table, *cells) for cells in table]
+
+
+def _use(table: TableFile, budget: str, user: str, hours_ago: str, gpu_hours: str) -> PastUse:
+    hours = table.number("hours_ago", hours_ago, 0, LONGEST_DURATION / HOUR, "hours")
+    if not hours.is_integer():
+        raise table.fault(f"hours_ago is {hours:g}. Use a whole number, with 0 for the last hour.")
+    used = table.number("gpu_hours", gpu_hours, 0, MAX_GPUS, "GPU-hours")
+    return PastUse(table.text("budget", budget), table.text("user", user), int(hours), used)
+
+
+def last_week(
+    runs: Iterable[PastRun], end: Millis, budget_of: Callable[[PastRun], str]
+) -> list[PastUse]:
+    """Unallocated runs are left out, as they are never charged."""
+    used: dict[tuple[str, str, int], float] = {}
+    for run in runs:
+        if run.min_runtime == 0 or not run.gpus * run.work:
+            continue
+        newest, oldest = end - run.end, min(end - run.start, HOURS_KEPT * HOUR)
+        gpus = run.gpus * run.work / (run.end - run.start)
+        for hour in range(newest // HOUR, -(-oldest // HOUR)):
+            held = min(oldest, (hour + 1) * HOUR) - max(newest, hour * HOUR)
+            key = budget_of(run), run.user, hour
+            used[key] = used.get(key, 0) + gpus * held / HOUR
+    return [PastUse(*key, used[key]) for key in sorted(used)]
