@@ -1,0 +1,94 @@
+"""Predictions that are sealed by a hash before a run, and checked after it.
+
+The file holds each cell in full, so that nothing is left to choose once the hash is published.
+"""
+
+import hashlib
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tenure.projections.flow import Stability
+from tenure.schemas.errors import BadInput
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.text_file import read_lines
+from tenure.services.simulator.stability.cell import Cell
+from tenure.services.simulator.stability.study import Case, Result
+from tenure.services.simulator.stability.trial import POLICIES
+
+Bounds = tuple[float, float]
+
+
+class Claims(Frozen, frozen=True):
+    verdict: Stability | None = None
+    mean_jct: Bounds | None = None
+    worst_class_jct: Bounds | None = None
+    growth: Bounds | None = None
+
+
+class Prediction(Frozen, frozen=True):
+    case: Case
+    claims: Claims
+
+
+class Sealed(Frozen, frozen=True):
+    hash: str
+    predictions: list[Prediction]
+
+
+class Check(Frozen, frozen=True):
+    prediction: int  # from 1
+    figure: str
+    predicted: Stability | Bounds
+    measured: Stability | float | None
+    holds: bool
+
+
+def read_predictions(path: Path) -> Sealed:
+    """The hash is of the text as UTF-8 with LF endings, so a copy by way of Windows keeps it."""
+    text = "".join(line.rstrip("\r\n") + "\n" for line in read_lines(path))
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid TOML: {error}. Put words in quotes.") from None
+    tables = document.pop("prediction", None)
+    if document or not tables or not isinstance(tables, list):
+        raise BadInput(f"{path} is not a list of predictions. Start each with [[prediction]].")
+    predictions = [_prediction(each, f"{path}, prediction {n}") for n, each in enumerate(tables, 1)]
+    return Sealed(hashlib.sha256(text.encode()).hexdigest(), predictions)
+
+
+def check(predictions: list[Prediction], results: list[Result]) -> Iterator[Check]:
+    for number, (prediction, result) in enumerate(zip(predictions, results, strict=True), 1):
+        for figure, claim in msgspec.structs.asdict(prediction.claims).items():
+            if claim is not None:
+                measured = getattr(result, figure)
+                yield Check(number, figure, claim, measured, _holds(claim, measured))
+
+
+def _holds(claim: Stability | Bounds, measured: Any) -> bool:
+    if isinstance(claim, Stability):
+        return claim is measured
+    return measured is not None and claim[0] <= measured <= claim[1]
+
+
+def _prediction(table: object, where: str) -> Prediction:
+    try:
+        fields = msgspec.convert(table, dict[str, Any])
+        policy, claims = fields.get("policy"), msgspec.convert(fields, Claims)
+        others = fields.keys() - {"policy", *Claims.__struct_fields__}
+        cell = msgspec.convert({key: fields[key] for key in sorted(others)}, Cell)
+    except msgspec.ValidationError as error:
+        keys = ", ".join(("policy", *Cell.__struct_fields__, *Claims.__struct_fields__))
+        raise BadInput(f"{where}: {str(error).rstrip('.')}. The keys are {keys}.") from None
+    if policy not in POLICIES:
+        raise BadInput(f"{where} names no known policy. Set policy to {', '.join(POLICIES)}.")
+    if claims == Claims():
+        raise BadInput(f'{where} claims nothing. Add verdict = "stable", or mean_jct = [1.5, 2].')
+    for bounds in (claims.mean_jct, claims.worst_class_jct, claims.growth):
+        if bounds and not bounds[0] <= bounds[1]:
+            raise BadInput(f"{where}: no figure is within {list(bounds)}. Put the lower first.")
+    return Prediction(Case(policy, cell), claims)

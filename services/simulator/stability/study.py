@@ -1,0 +1,91 @@
+"""The study's method: every seed of a cell, a second horizon where in doubt, and a verdict."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from statistics import fmean
+from typing import NamedTuple
+
+from tenure.projections.flow import STARVING_BELOW, Stability, by_growth, is_starved
+from tenure.schemas.frozen import Frozen
+from tenure.services.simulator.stability.cell import Cell
+from tenure.services.simulator.stability.trial import Figures, Trial
+
+LEVEL_BALANCE = 0.995  # Below it, a second horizon decides.
+LONGER_HORIZON, LONGER_SEEDS = 4, 2
+
+RunTrials = Callable[[Sequence[Trial]], list[Figures]]
+
+
+class Case(NamedTuple):
+    policy: str
+    cell: Cell
+
+    def trials(self) -> list[Trial]:
+        return [Trial(*self, seed) for seed in self.cell.seed_range]
+
+    def longer_trials(self) -> list[Trial]:
+        return [Trial(*self, seed, LONGER_HORIZON) for seed in self.cell.seed_range[:LONGER_SEEDS]]
+
+
+class Result(Frozen, frozen=True):
+    """Means over the seeds, in mean durations. A JCT is null if no job completed."""
+
+    policy: str
+    cell: Cell
+    verdict: Stability
+    mean_jct: float | None
+    worst_class_jct: float | None
+    jct_by_width: dict[int, float]
+    balance_by_width: dict[int, float]
+    starving: list[int]  # widths
+    growth: float | None  # of the mean JCT over the second horizon, if that was needed
+
+
+def survey(cases: Sequence[Case], run_trials: RunTrials) -> list[Result]:
+    first = _run({case: case.trials() for case in cases}, run_trials)
+    doubtful = [case for case, seeds in first.items() if _by_balance(seeds) is None]
+    second = _run({case: case.longer_trials() for case in doubtful}, run_trials)
+    return [conclude(case, first[case], second.get(case, [])) for case in cases]
+
+
+def conclude(case: Case, seeds: Sequence[Figures], longer: Sequence[Figures]) -> Result:
+    pairs = zip(seeds, longer, strict=False)
+    growth = _mean(after.jct / before.jct for before, after in pairs if before.jct and after.jct)
+    balances = _mean_by_width([seed.balance_by_width for seed in seeds])
+    return Result(
+        policy=case.policy,
+        cell=case.cell,
+        verdict=_by_balance(seeds) or (by_growth(growth) if growth else Stability.UNDECIDED),
+        mean_jct=_mean(seed.jct for seed in seeds),
+        worst_class_jct=_mean(max(seed.jct_by_width.values(), default=None) for seed in seeds),
+        jct_by_width=_mean_by_width([seed.jct_by_width for seed in seeds]),
+        balance_by_width=balances,
+        starving=[width for width, balance in balances.items() if balance < STARVING_BELOW],
+        growth=growth,
+    )
+
+
+def _by_balance(seeds: Sequence[Figures]) -> Stability | None:
+    balances = [seed.balance_by_width.values() for seed in seeds]
+    if not all(seed.complete and seed.balance_by_width for seed in seeds):
+        return Stability.UNMEASURABLE
+    if any(map(is_starved, balances)):
+        return Stability.STARVED
+    return Stability.STABLE if min(map(min, balances)) >= LEVEL_BALANCE else None
+
+
+def _run(plan: dict[Case, list[Trial]], run_trials: RunTrials) -> dict[Case, list[Figures]]:
+    """All at once, so that every core has work."""
+    trials = [trial for each in plan.values() for trial in each]
+    figures = iter(run_trials(trials) if trials else ())
+    return {case: list(islice(figures, len(each))) for case, each in plan.items()}
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return round(fmean(known), 4) if known else None
+
+
+def _mean_by_width(seeds: Sequence[dict[int, float]]) -> dict[int, float]:
+    widths = sorted(set[int]().union(*seeds))
+    return {width: _mean(seed.get(width) for seed in seeds) or 0.0 for width in widths}
