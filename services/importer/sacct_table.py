@@ -117,7 +117,8 @@ class SacctTable:
         if len(cells) >= len(self.header):
             return True
         row = self._named(cells)
-        return bool(_JOB_ID.fullmatch(row.jobid or row.jobidraw)) and row.submit[:1].isdigit()
+        fits = row.submit[:1].isdigit() or len(cells) - 1 in self._free_text
+        return fits and _JOB_ID.fullmatch(row.jobid or row.jobidraw) is not None
 
     def _split(self) -> Iterator[tuple[int, list[str]]]:
         """Leaves out blank lines, and the headers of further dumps in the same file."""

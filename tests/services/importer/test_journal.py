@@ -1,0 +1,103 @@
+"""A journal from the real core, imported from a home and from an archive."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.runs import OpenRuns
+from tenure.schemas import events as e
+from tenure.schemas.config import Budget, Config, Policy
+from tenure.schemas.jobs import JobRequest, Outcome
+from tenure.schemas.units import DAY, HOUR, SECOND
+from tenure.services.cli.main import main
+from tenure.services.importer.importing import import_file
+from tenure.services.importer.usage_file import read_usage
+from tenure.streams.embedded import EmbeddedLog
+from tests.support.journals import commit_steps
+from tests.support.random_lab import RandomLab
+
+ZERO = 1_700_000_000 * SECOND
+
+
+def store(importer, steps):
+    async def commit():
+        log = await EmbeddedLog.open(importer.folder / "home/log.db")
+        await commit_steps(log, steps)
+        await log.close()
+
+    (importer.folder / "home").mkdir()
+    asyncio.run(commit())
+
+
+def told(*story):
+    """The steps of four hosts of 8 GPUs, with an event at each of these hours."""
+    lab = RandomLab(seed=1, faults=False)
+    joins, steps = lab.pending[1:], []
+    for hour, event in story:
+        lab.now, lab.pending, joins = ZERO + hour * HOUR, [*joins, event], []
+        steps.append(lab.step(list))
+    return steps
+
+
+def configured(*budgets):
+    return e.ConfigChanged(Config(tuple(Budget(*b) for b in budgets), Policy(window=DAY)), "admin")
+
+
+def submitted(budget, gpus, min_runtime=HOUR):
+    return e.JobSubmitted(JobRequest("u1", gpus=gpus, budget=budget, min_runtime=min_runtime))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_job_s_work_is_the_sum_of_its_runs(importer, seed):
+    lab = RandomLab(seed)
+    steps = [*lab.steps(300), *lab.settle()]
+    runs, work = OpenRuns(Cluster()), Counter()
+    for run in (run for step in steps for run in runs.fold(step)):
+        if run.outcome not in (None, Outcome.UNLAUNCHED):
+            work[str(run.job)] += run.end - run.start
+    store(importer, steps)
+    imported = importer("journal", None)
+    durations = importer.column("duration").items()
+    assert {job: round(float(duration) * SECOND) for job, duration in durations} == dict(work)
+    assert any("more than once" in each["reason"] for each in imported["adjusted"])
+    assert imported["gpus"] == sum(lab.sizes)
+
+    assert main(["audit", "export", "archive.avro"]) == 0
+    import_file("journal", "archive.avro", "copy")
+    assert {p.name: p.read_text() for p in (importer.folder / "copy").iterdir()} == importer.files()
+
+
+def test_a_period_has_the_jobs_budgets_and_policy_of_its_time(importer):
+    story = [(0, configured(("a", 3), ("b", 1))), (1, submitted("a", 16))]
+    story += [(3, submitted("b", 2, min_runtime=0)), (4, submitted("b", 0))]
+    story += [(9, configured(("a", 1), ("b", 1))), (10, submitted("a", 1))]
+    store(importer, told(*story))
+    since, until = ((ZERO + hour * HOUR) // SECOND for hour in (2, 5))
+    importer("journal", None, "--since", since, "--until", until)
+    assert importer.files()["trace.csv"].splitlines()[1:] == [
+        "1,0,a,u1,16,10800,3600,",
+        "2,3600,b,u1,2,7200,0,",
+        "3,7200,b,u1,0,3600,3600,",
+    ]
+    cluster = importer.cluster()
+    assert (cluster["budgets"], cluster["policy"]) == ({"a": 3, "b": 1}, {"window": "1d"})
+    uses = read_usage(importer.out / "usage.csv")
+    assert [(use.budget, use.gpu_hours) for use in uses] == [("a", 16)] * 3
+    importer.assert_simulates()
+
+
+def test_jobs_of_a_budget_that_was_since_removed_or_divided_still_simulate(importer):
+    lab = RandomLab(seed=1, faults=False)
+    lab.pending += [configured(("a", 3), ("b", 2)), submitted("a", 1), submitted("b", 1)]
+    steps = [lab.step(list), *lab.settle()]
+    lab.pending = [configured(("a", 3), ("a/x", 1))]
+    store(importer, [*steps, lab.step(list)])
+    importer("journal", None)
+    assert importer.cluster()["budgets"] == {"a": 3, "a/x": 1, "b": 2, "a/own": 1}
+    importer.assert_simulates()
+
+
+def test_a_file_that_is_no_archive_is_refused(importer):
+    assert "is no Tenure archive" in importer.refusal("journal", "JobID|User\n")

@@ -1,0 +1,35 @@
+import gzip
+
+LOG = """\
+; UnixStartTime: 1000000000
+; MaxNodes: 4
+; MaxProcs: 16
+1  10  5 100  6 -1 -1  6 600 -1 1  3  1 -1  2 -1 -1 -1
+2  20 -1  50 -1 -1 -1  2  -1 -1 1 -1  2 -1  2 -1 -1 -1
+3  30  0  -1  1 -1 -1  1  -1 -1 5  3  1 -1  2 -1 -1 -1
+1  10  5  40  6 -1 -1  6 600 -1 2  3  1 -1  2 -1 -1 -1
+"""
+
+
+def test_processors_stand_for_gpus_on_the_machine_of_the_header(importer):
+    imported = importer("swf", gzip.compress(LOG.encode()))
+    assert importer.files()["trace.csv"].splitlines()[1:] == [
+        "1,0,group1,user3,8,100,600,",
+        "2,10,group2,unknown,2,50,3600,",
+    ]
+    assert importer.column("start", "history.csv") == {"1": "5", "2": "10"}
+    assert importer.cluster()["hosts"] == [{"name": "gpu", "count": 4, "gpus": 4}]
+    assert imported["start"] == 1_000_000_010
+    assert [each["first"] for each in imported["skipped"]] == ["line 6", "line 7"]
+    importer.assert_simulates()
+
+
+def test_with_no_header_the_machine_is_as_large_as_it_was_ever_used(importer):
+    imported = importer("swf", LOG.split("16\n")[1], "--budget-by", "queue")
+    assert (imported["hosts"], imported["gpus"]) == (8, 8)
+    assert importer.cluster()["budgets"] == {"queue2": 100}
+
+
+def test_another_format_is_refused_with_its_line(importer):
+    assert "line 8: the line has 3 fields" in importer.refusal("swf", LOG + "4 40 0\n")
+    assert "line 4: a field is not a number" in importer.refusal("swf", LOG.replace("600", "1h"))
