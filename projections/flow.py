@@ -4,7 +4,7 @@ A mean hides a class that never runs, since that class is small and its jobs nev
 each class's jobs in and out shows it. Simulations and a live cluster share this rule.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import NamedTuple
@@ -37,15 +37,18 @@ class Fate(StrEnum):
     WITHDRAWN = "withdrawn"  # The same, too soon to blame the scheduler.
 
 
+BEHIND = (Fate.OVERDUE, Fate.ABANDONED)
+
+
 class Stay(NamedTuple):
     """A job as of the end of the period. No duration is needed, so a live cluster can tell it."""
 
     gpus: int
     budget: str
-    waited: Millis
-    ran: Millis
-    waiting: bool
-    withdrawn: bool
+    waited: Millis = 0
+    ran: Millis = 0
+    waiting: bool = False
+    withdrawn: bool = False
 
 
 class Flow(Frozen, frozen=True):
@@ -94,12 +97,11 @@ def by_growth(growth: float) -> Stability:
     return Stability.STABLE if growth <= STEADY_GROWTH else Stability.UNDECIDED
 
 
-def count_flows(stays: Sequence[Stay], period: Millis) -> list[Flow]:
+def count_flows(stays: Counter[Stay], period: Millis) -> list[Flow]:
     """The classes by width, narrowest first, and then by budget."""
-    widths, budgets = defaultdict(list), defaultdict(list)
+    widths, budgets = (defaultdict[str, Counter[Stay]](Counter) for _ in range(2))
     for stay in sorted(stays):
-        widths[width_class(stay.gpus)].append(stay)
-        budgets[stay.budget].append(stay)
+        widths[width_class(stay.gpus)][stay] = budgets[stay.budget][stay] = stays[stay]
     return [
         *(_flow("width", name, each, period) for name, each in widths.items()),
         *(_flow("budget", name, budgets[name], period) for name in sorted(budgets)),
@@ -120,7 +122,7 @@ def find_gaps(flows: Sequence[Flow], sated: Collection[str] = ()) -> list[Gap]:
 
 
 def width_class(gpus: int) -> str:
-    """Up to each power of two: 0, 1, 2, 3-4, 5-8 and so on."""
+    """Up to each power of two: 1, 2, 3-4, 5-8 and so on."""
     most = 1 << (gpus - 1).bit_length()
     return str(gpus) if gpus <= 2 else f"{most // 2 + 1}-{most}"
 
@@ -134,19 +136,20 @@ def fate(stay: Stay, period: Millis) -> Fate:
     return Fate.OVERDUE if stay.waited > overdue else Fate.QUEUED
 
 
-def _flow(by: str, name: str, stays: list[Stay], period: Millis) -> Flow:
-    waits: dict[Fate, list[Millis]] = {each: [] for each in Fate}
-    for stay in stays:
-        waits[fate(stay, period)].append(stay.waited)
-    jobs = len(stays) - len(waits[Fate.WITHDRAWN])
-    behind = waits[Fate.OVERDUE] + waits[Fate.ABANDONED]
+def _flow(by: str, name: str, stays: Counter[Stay], period: Millis) -> Flow:
+    fates, longest = Counter[Fate](), 0
+    for stay, count in stays.items():
+        fates[its_fate := fate(stay, period)] += count
+        if its_fate in BEHIND:
+            longest = max(longest, stay.waited)
+    jobs, behind = fates.total() - fates[Fate.WITHDRAWN], sum(fates[each] for each in BEHIND)
     return Flow(
         by,
         name,
         jobs,
-        **{each.value: len(waits[each]) for each in Fate},
-        balance=round(1 - len(behind) / jobs, 4) if jobs else None,
-        longest_wait=seconds(max(behind, default=0)),
+        **{each.value: fates[each] for each in Fate},
+        balance=round(1 - behind / jobs, 4) if jobs else None,
+        longest_wait=seconds(longest),
     )
 
 

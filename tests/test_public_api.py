@@ -19,7 +19,7 @@ CLIENT = {
     **dict.fromkeys(("prepare", "submit", "dry_run"), TERMS),
     **dict.fromkeys(("submit_prepared", "dry_run_prepared"), "submission"),
     **dict.fromkeys(("job", "why", "cancel", "resume", "output"), "job"),
-    **dict.fromkeys(("hosts", "budgets", "tokens", "close"), ""),
+    **dict.fromkeys(("hosts", "budgets", "starvation", "tokens", "close"), ""),
     "submit_batch": "submissions",
     "jobs": "all user budget",
     "usage": "job user budget days",

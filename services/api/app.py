@@ -12,11 +12,20 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.call import Call, guard
 from tenure.services.api.errors import problem_response
 from tenure.services.api.openapi import describe
-from tenure.services.api.routes import agents, cluster, history, jobs, output, tokens, usage
+from tenure.services.api.routes import (
+    agents,
+    cluster,
+    history,
+    jobs,
+    output,
+    starvation,
+    tokens,
+    usage,
+)
 
 
 def _routes() -> list[Any]:
-    parts = jobs, output, cluster, usage, history, tokens, agents
+    parts = jobs, output, cluster, usage, starvation, history, tokens, agents
     v1 = Router(
         "/v1",
         route_handlers=[each.router for each in parts],

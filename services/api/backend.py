@@ -12,6 +12,7 @@ from tenure.services.api.bell import Bell
 from tenure.services.api.follower import Follower
 from tenure.services.api.lookup import Lookup
 from tenure.services.api.rights import Action, reaches
+from tenure.services.api.starvation import StarvationWatch
 from tenure.services.api.views import Views, run_views
 
 
@@ -23,6 +24,7 @@ class Backend:
         self.bell: Bell = follower.bell
         self.asker = Asker(follower)
         self.lookup = Lookup(follower, database)
+        self.starvation = StarvationWatch(follower, database)
         self.tokens = Tokens(database)
         self.environments = Environments(database)
         self.output = Output(database)

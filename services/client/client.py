@@ -77,6 +77,7 @@ class Client:
     plan_maintenance = _method(cluster_calls.plan_maintenance)
     undrain = _method(cluster_calls.undrain)
     budgets = _method(cluster_calls.budgets)
+    starvation = _method(cluster_calls.starvation)
     usage = _method(cluster_calls.usage)
     whoami = _method(cluster_calls.whoami)
     create_token = _method(cluster_calls.create_token)

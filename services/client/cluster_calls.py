@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from tenure.schemas.api import BudgetView, HostView, JournalPage, Role, TokenRequest, TokenView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_name_fault
+from tenure.schemas.starvation import Starved
 from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
 from tenure.schemas.units import SECOND, seconds
 from tenure.schemas.usage import DEFAULT_DAYS, UsageView
@@ -48,6 +49,11 @@ def undrain(host: str) -> Dialogue[HostView]:
 def budgets() -> Dialogue[list[BudgetView]]:
     """Every budget, with its share and its use over the window."""
     return ask(request("GET", "budgets"), list[BudgetView])
+
+
+def starvation() -> Dialogue[list[Starved]]:
+    """The widths and budgets that are left waiting while others are served, worst first."""
+    return ask(request("GET", "starvation"), list[Starved], patience=0)
 
 
 def usage(

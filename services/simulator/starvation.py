@@ -47,7 +47,7 @@ def judge_schedule(
     jobs = _entitled(schedule)
     start, end = _period(jobs)
     present = [job for job in jobs if _is_present(job, start, end)]
-    flows = f.count_flows([_stay(job, end) for job in present], end - start)
+    flows = f.count_flows(Counter(_stay(job, end) for job in present), end - start)
     sated = _sated(cluster, present, start, end) if cluster else set()
     growth = _growth(schedule, longer) if longer else None
     verdict, sentence = (
@@ -144,7 +144,8 @@ def _lowest(worst: Flow) -> str:
 
 def _entitled(schedule: Schedule) -> list[JobRecord]:
     """Unallocated jobs are last in line by their own choice, unless there are no others."""
-    return [job for job in schedule.jobs if job.row.min_runtime] or schedule.jobs
+    on_gpus = [job for job in schedule.jobs if job.gpus]
+    return [job for job in on_gpus if job.row.min_runtime] or on_gpus
 
 
 def _period(jobs: list[JobRecord]) -> tuple[Millis, Millis]:

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from tenure.services.cli.cluster_tables import print_budgets
 from tenure.services.cli.flags import add_json, connect
+from tenure.services.cli.starvation import warn_of_starvation
 from tenure.services.cli.tables import print_json
 
 
@@ -12,8 +13,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    budgets = connect().budgets()
+    client = connect()
+    budgets = client.budgets()
     if args.json:
         print_json(budgets)
     else:
         print_budgets(budgets)
+        warn_of_starvation(client)

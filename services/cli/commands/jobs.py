@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from tenure.schemas.errors import BadInput
 from tenure.services.cli.flags import add_json, connect
 from tenure.services.cli.phrases import situation
+from tenure.services.cli.starvation import warn_of_starvation
 from tenure.services.cli.tables import print_json, print_table
 from tenure.services.cli.terminal import note
 
@@ -31,5 +32,6 @@ def run(args: Namespace) -> None:
             (">ID", "NAME", "USER", "BUDGET", ">GPUS", "STATE", "REASON"),
             ((j.id, j.name or None, j.user, j.budget, j.gpus, j.state, situation(j)) for j in jobs),
         )
+        warn_of_starvation(client)
     else:
         note("no jobs." if args.all else "no jobs are queued or running. --all lists ended ones.")

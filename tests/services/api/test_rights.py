@@ -42,6 +42,7 @@ ROUTES = {
     "POST hosts/h-1/maintenance?start=4000000000": ({"admin", "operator"}, None),
     "POST hosts/h-1/undrain": ({"admin", "operator"}, None),
     "GET budgets": (PEOPLE, None),
+    "GET starvation": (PEOPLE, None),
     "GET usage": (PEOPLE, None),
     "GET decisions": (PEOPLE, None),
     "GET journal": ({"admin", "auditor"}, None),
