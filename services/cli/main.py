@@ -38,6 +38,7 @@ COMMANDS = {
     "import": ("importing", "turn a Slurm dump or another history into a trace"),
     "simulate": ("simulate", "run a trace of jobs through the scheduler"),
     "stability": ("stability", "see whether a policy starves any width of job"),
+    "compare": ("compare", "run a trace under several policies or budgets, side by side"),
     "workload": ("workload", "write a synthetic lab to simulate"),
 }
 

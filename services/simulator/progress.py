@@ -1,7 +1,9 @@
-"""Shows how far a simulation is: one live line in a terminal, and a few lines in a log."""
+"""Shows how far simulations are: one live line in a terminal, and a few lines in a log."""
 
+import shutil
 import time
-from typing import TextIO
+from collections.abc import Sequence
+from typing import Self, TextIO
 
 from tenure.schemas.units import Millis, format_duration, plural
 
@@ -10,14 +12,14 @@ LOG_SECONDS = 2.0  # at first; each pause is then half as long again
 LONGEST_LOG_SECONDS = 60.0
 
 
-class Progress:
-    def __init__(self, jobs: int, stream: TextIO) -> None:
-        self._jobs, self._stream, self._live = jobs, stream, stream.isatty()
+class _Line:
+    def __init__(self, opening: str, stream: TextIO) -> None:
+        self._opening, self._stream, self._live = opening, stream, stream.isatty()
         self._pause = TERMINAL_SECONDS if self._live else LOG_SECONDS
         self._began = self._shown = time.monotonic()
 
-    def __enter__(self) -> "Progress":
-        self._show(f"Simulating {plural(self._jobs, 'job')}")
+    def __enter__(self) -> Self:
+        self._show(self._opening)
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
@@ -26,18 +28,49 @@ class Progress:
         if self._live:
             print(file=self._stream)
 
-    def update(self, over: int, simulated: Millis) -> None:
-        if time.monotonic() < self._shown + self._pause:
-            return
-        percent = 100 * over // self._jobs
-        self._show(
-            f"{percent:3}%  {over:,} of {self._jobs:,} jobs ended, "
-            f"{format_duration(simulated)} simulated"
-        )
-        if not self._live:
-            self._pause = min(1.5 * self._pause, LONGEST_LOG_SECONDS)
+    def _offer(self, line: str) -> None:
+        if time.monotonic() >= self._shown + self._pause:
+            self._show(line)
+            if not self._live:
+                self._pause = min(1.5 * self._pause, LONGEST_LOG_SECONDS)
 
     def _show(self, line: str) -> None:
         self._shown = time.monotonic()
-        self._stream.write(f"\r{line}\x1b[K" if self._live else f"{line}\n")
+        if self._live:  # A line that wrapped could not be written over.
+            self._stream.write(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K")
+        else:
+            self._stream.write(f"{line}\n")
         self._stream.flush()
+
+
+class Progress(_Line):
+    def __init__(self, jobs: int, stream: TextIO) -> None:
+        super().__init__(f"Simulating {plural(jobs, 'job')}", stream)
+        self._jobs = jobs
+
+    def update(self, over: int, simulated: Millis) -> None:
+        ended = f"{over:,} of {self._jobs:,} jobs ended, " if over <= self._jobs else ""
+        self._offer(f"{_how_far(over, self._jobs)}  {ended}{format_duration(simulated)} simulated")
+
+
+class ProgressOfMany(_Line):
+    def __init__(self, labels: Sequence[str], jobs: int, stream: TextIO) -> None:
+        super().__init__(
+            f"Simulating {plural(jobs, 'job')} in {plural(len(labels), 'way')}", stream
+        )
+        self._labels, self._jobs, self._done = labels, jobs, 0
+        self._running: dict[int, int] = {}
+
+    def update(self, number: int, over: int | None) -> None:
+        """`None` says that this simulation is done."""
+        if over is None:
+            self._running.pop(number, None)
+            self._done += 1
+        else:
+            self._running[number] = over
+        each = (f"{self._labels[n]} {_how_far(at, self._jobs)}" for n, at in self._running.items())
+        self._offer(", ".join([f"{self._done} of {len(self._labels)} done", *each]))
+
+
+def _how_far(over: int, jobs: int) -> str:
+    return f"{100 * over // jobs}%" if over <= jobs else "second horizon"

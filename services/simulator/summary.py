@@ -5,16 +5,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tenure.projections.folds.fair_share import Ledger
+from tenure.projections.flow import Stability
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Condition
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import HOUR, seconds
 from tenure.services.simulator import waits as w
+from tenure.services.simulator.baselines.estimates import EstimateError
 from tenure.services.simulator.delivery import GpuTime, gpu_time
+from tenure.services.simulator.lost_work import LostWork, lost_work
 from tenure.services.simulator.period import Period, scored_period
 from tenure.services.simulator.schedule import JobRecord, Refused, Schedule
+from tenure.services.simulator.shares import leaf_shares
+from tenure.services.simulator.starvation import Judgement, judge_schedule
+from tenure.services.simulator.timeline import Timeline, timeline
 
 
 class BudgetScore(Frozen, frozen=True):
@@ -39,9 +44,11 @@ class FaultScore(Frozen, frozen=True):
 
 
 class Summary(Frozen, frozen=True):
-    """The counts and the promises cover the whole trace; all else, the scored period."""
+    """Counts, `gpu_hours` and promises cover the whole trace; all else, the scored period."""
 
+    label: str
     policy: str
+    verdict: Stability
     gpus: int
     stop_delay: float
     restart_cost: float
@@ -53,6 +60,7 @@ class Summary(Frozen, frozen=True):
     stuck: list[str]
     fractions_rounded_up: int
     preemptions: int
+    gpu_hours: LostWork
 
     promises: int
     promises_broken: int
@@ -74,10 +82,15 @@ class Summary(Frozen, frozen=True):
     waiting_gangs_promised: float | None
     wait: w.Spread
     wait_debug: w.Spread
+    wait_unallocated: w.Spread
     wait_by_width: dict[str, w.Spread]
+    stretch: float | None
     stretch_by_width: dict[str, float | None]
     budgets: list[BudgetScore]
+    starvation: Judgement
+    timeline: Timeline
     faults: FaultScore | None = None
+    estimates: EstimateError | None = None  # for a policy that is told durations
 
 
 Figures = dict[str, Any]  # some of a summary's fields
@@ -86,12 +99,14 @@ Figures = dict[str, Any]  # some of a summary's fields
 def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
     jobs, period = schedule.jobs, scored_period(schedule.jobs)
     capacity = sum(host.gpus for host in cluster.hosts)
-    accounts = Ledger(cluster.config).accounts
-    shares = {name: float(accounts[name].share) for name in cluster.config.leaves()}
+    shares, judgement = leaf_shares(cluster.config), judge_schedule(schedule, cluster=cluster)
+    unallocated = (j for j in jobs if not j.row.min_runtime and j.row.submit >= period.start)
     by_budget = _grouped(jobs, lambda job: job.row.budget)
     times = {name: gpu_time(by_budget[name], shares[name] * capacity, period) for name in shares}
     return Summary(
+        label=policy,
         policy=policy,
+        verdict=judgement.verdict,
         gpus=capacity,
         stop_delay=seconds(schedule.costs.stop_delay),
         restart_cost=seconds(schedule.costs.restart_cost),
@@ -102,10 +117,13 @@ def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
         **_promises(jobs),
         **_use(list(times.values()), capacity * period.length),
         **_waits(_scored(jobs, period), max((host.gpus for host in cluster.hosts), default=0)),
+        wait_unallocated=w.waits(unallocated),
         budgets=[
             _budget(name, share, times[name], _scored(by_budget[name], period))
             for name, share in shares.items()
         ],
+        starvation=judgement,
+        timeline=timeline(jobs, capacity, period),
         faults=_faults(cluster, schedule, period) if schedule.outages else None,
     )
 
@@ -120,6 +138,7 @@ def _counts(schedule: Schedule) -> Figures:
         "stuck": [job.row.name for job in schedule.stuck],
         "fractions_rounded_up": sum(job.gpus != job.row.gpus for job in jobs),
         "preemptions": _preemptions(jobs),
+        "gpu_hours": lost_work(jobs),
     }
 
 
@@ -179,6 +198,7 @@ def _waits(scored: list[JobRecord], widest_host: int) -> Figures:
         "wait": w.waits(scored),
         "wait_debug": w.waits(filter(w.is_debug, scored)),
         "wait_by_width": {name: w.waits(by_width[name]) for name in w.WIDTHS},
+        "stretch": w.stretch(scored),
         "stretch_by_width": {name: w.stretch(by_width[name]) for name in w.WIDTHS},
     }
 

@@ -12,12 +12,21 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+import msgspec
+
+from tenure.schemas.cluster_file import MAX_HOSTS
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import SECOND
+from tenure.services.simulator.trace import TraceJob
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
+RECIPE = "lab.json"  # beside the trace, so that a simulation can make a longer one
 GPUS_PER_HOST = 8
 USERS_PER_TEAM = 10
+MAX_DAYS = 3650
+MIN_LOAD, MAX_LOAD = 0.01, 100
+MAX_HOST_DAYS = 1_000_000  # at a load of 1; about 15 million jobs
 PROGRAMMES = {
     "language": (50, {"pretrain": 70, "posttrain": 14, "data": 8, "eval": 8}),
     "vision": (24, {"vlm": 45, "video": 25, "earth": 20, "ocr": 10}),
@@ -73,15 +82,43 @@ UNALLOCATED = JobClass(0.4, (1, 1, 2, 4, 8), 2 * HOUR, 1.0, (0,))
 UNALLOCATED_PATIENCE = 8 * HOUR
 
 
+def check(lab: Lab) -> None:
+    for flag, value, least, most in (
+        ("--hosts", lab.hosts, 1, MAX_HOSTS),
+        ("--days", lab.days, 1, MAX_DAYS),
+        ("--load", lab.load, MIN_LOAD, MAX_LOAD),
+    ):
+        if not least <= value <= most:
+            raise BadInput(f"{flag} {value} is out of range. Use {least} to {most:,}.")
+    if lab.hosts * lab.days * max(lab.load, 1) > MAX_HOST_DAYS:
+        raise BadInput(
+            "a lab this large would not fit in memory. "
+            f"Keep --hosts times --days times --load under {MAX_HOST_DAYS:,}."
+        )
+
+
 def write_lab(lab: Lab, folder: Path) -> int:
-    """Write cluster.toml and trace.csv, and give the number of jobs."""
+    """Write cluster.toml, trace.csv and the recipe, and give the number of jobs."""
     rows = _rows(lab)
     (folder / "cluster.toml").write_text("\n".join(_cluster_lines(lab)) + "\n")
+    (folder / RECIPE).write_bytes(msgspec.json.encode(lab) + b"\n")
     with (folder / "trace.csv").open("w", newline="") as file:
         out = csv.writer(file, lineterminator="\n")
         out.writerow(("job", *Row._fields))
         out.writerows((f"j{number}", *row) for number, row in enumerate(rows, 1))
     return len(rows)
+
+
+def lab_trace(lab: Lab) -> list[TraceJob]:
+    """The jobs as they would be read from the lab's trace.csv."""
+    return [
+        TraceJob(
+            *(f"j{number}", row.submit * SECOND, row.budget, row.user, row.gpus),
+            *(row.duration * SECOND, row.min_runtime * SECOND),
+            patience=int(row.patience) * SECOND if row.patience else None,
+        )
+        for number, row in enumerate(_rows(lab), 1)
+    ]
 
 
 def _cluster_lines(lab: Lab) -> Iterator[str]:

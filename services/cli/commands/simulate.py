@@ -4,25 +4,18 @@ import argparse
 import sys
 from pathlib import Path
 
-import msgspec
-
-from tenure.schemas.cluster_file import read_cluster_file
-from tenure.schemas.errors import BadInput, TenureError
-from tenure.schemas.units import parse_duration, plural
-from tenure.services.cli.flags import add_json, duration
-from tenure.services.cli.tables import print_fields, print_table
+from tenure.schemas.errors import TenureError
+from tenure.schemas.units import plural
+from tenure.services.cli import simulating
+from tenure.services.cli.flags import add_json
+from tenure.services.cli.tables import print_fields
 from tenure.services.cli.terminal import plain
-from tenure.services.simulator import out_folder, report
-from tenure.services.simulator.engine import simulate
-from tenure.services.simulator.faults import read_faults
+from tenure.services.simulator import out_folder
 from tenure.services.simulator.progress import Progress
-from tenure.services.simulator.schedule import Costs
-from tenure.services.simulator.schedule_files import write_schedule
-from tenure.services.simulator.summary import Summary, summarize
-from tenure.services.simulator.trace import read_trace
-
-POLICIES = ("tenure",)
-FILES = ("runs.csv", "promises.csv", "summary.json", "report.html")
+from tenure.services.simulator.report import tables, words
+from tenure.services.simulator.report.page import write_page
+from tenure.services.simulator.summary import Summary
+from tenure.services.simulator.trial import FILES, POLICIES, TENURE, Trial, as_json, run_trial
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,58 +23,48 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("cluster", metavar="cluster.toml", type=Path, help="the hosts, budgets and policy")
     add("trace", metavar="trace.csv", type=Path, help="the jobs; `tenure workload` writes both")
     add("--out", metavar="DIR", type=Path, required=True, help=f"gets {', '.join(FILES)}")
-    for flag, meaning in (
-        ("--stop-delay", "the time that a preempted run takes to leave; it replaces the grace"),
-        ("--restart-cost", "the time that each later run of a job spends before it works"),
-    ):
-        add(flag, metavar="D", type=duration, default=0, help=f"{meaning} (default 0)")
-    add("--policy", choices=POLICIES, default=POLICIES[0], help="the scheduling policy")
-    add("--faults", metavar="faults.csv", type=Path, help="hosts that degrade or die, and when")
+    meaning = f"{TENURE} (the default), or a baseline: {', '.join(POLICIES[1:])}"
+    add("--policy", metavar="NAME", choices=POLICIES, default=TENURE, help=meaning)
     add_json(parser, "print summary.json, and nothing else")
+    simulating.add_conditions(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    cluster, trace = read_cluster_file(args.cluster), read_trace(args.trace)
-    if not cluster.hosts:
-        raise BadInput(
-            f"{args.cluster} has no hosts to simulate. "
-            'Add [[hosts]] and, on lines below it, name = "h100", count = 4 and gpus = 8.'
-        )
-    faults = read_faults(args.faults, cluster.hosts) if args.faults else ()
+    cluster = simulating.read_cluster(args.cluster)
+    conditions = simulating.read_conditions(args, cluster)
+    real = simulating.as_it_happened(args.trace, cluster, conditions)
     out_folder.prepare(args.out, FILES)
-    with Progress(len(trace), sys.stderr) as progress:
-        costs = Costs(parse_duration(args.stop_delay), parse_duration(args.restart_cost))
-        schedule = simulate(cluster, trace, costs, progress.update, faults)
-    summary = summarize(cluster, schedule, args.policy)
-    as_json = msgspec.json.format(msgspec.json.encode(summary)) + b"\n"
-    page = report.render_page(summary, args.trace.name)
-    with out_folder.writing_to(args.out):
-        write_schedule(schedule, args.out)
-        (args.out / "summary.json").write_bytes(as_json)
-        (args.out / "report.html").write_text(page, encoding="utf-8", errors="replace")
+    with Progress(len(conditions.jobs()), sys.stderr) as progress:
+        trial = Trial(args.policy, args.policy, cluster)
+        summary = run_trial(trial, conditions, args.out, progress.update)
+    write_page(args.out, simulating.title_of(args.trace), [summary, *real])
     if args.json:
-        sys.stdout.buffer.write(as_json)
+        sys.stdout.buffer.write(as_json(summary))
     else:
-        _show(summary, args.out)
+        _show(summary, real, args)
     if summary.stuck:
         raise _stuck(summary)
 
 
-def _show(summary: Summary, out: Path) -> None:
-    print(*report.overview(summary), sep="\n", end="\n\n")
-    print_fields(*((name, f"{value} ({more})") for name, value, more in report.headlines(summary)))
+def _show(summary: Summary, real: list[Summary], args: argparse.Namespace) -> None:
+    print(*words.overview(summary), sep="\n")
+    print(plain(f"Verdict: {summary.verdict}. {summary.starvation.sentence}"), end="\n\n")
+    print_fields(*((name, f"{value} ({more})") for name, value, more in tables.headlines(summary)))
+    for each in (summary, *real):
+        print(f"\n{each.label.capitalize()}:\n" if each in real else "\n", end="")
+        simulating.show(tables.by_width(each))
     print()
-    (first, *figures), rows = report.by_width(summary)
-    print_table([first.upper(), *(f">{heading.upper()}" for heading in figures)], rows)
-    print()
-    for line in (*report.notes(summary), f"The report is {out / 'report.html'}"):
+    for line in (*words.notes(summary), *simulating.horizon_hints(args, [summary])):
         print(plain(line))
+    print(plain(f"The report is {args.out / 'report.html'}"))
 
 
 def _stuck(summary: Summary) -> TenureError:
     remedy = "Check that its budget has a weight and that enough hosts have its shape"
     if summary.restart_cost:
         remedy += ", and that --restart-cost is shorter than its minimum runtime"
+    if summary.gpu_hours.jobs_without_checkpoints:
+        remedy += ". With --lose-work, long jobs may also take turns for ever"
     return TenureError(
         f"{plural(len(summary.stuck), 'job')} can never start or never get work done, so the "
         f"simulation stopped. summary.json lists them under `stuck`; the first is "

@@ -1,0 +1,81 @@
+"""A set of GPUs on real hosts, and where in it a job fits: on one host, or on whole hosts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+
+Mask = int  # a bit for each GPU of a host, or for each host
+Place = tuple[tuple[int, Mask], ...]  # hosts by number, each with some of its GPUs
+Liking = Callable[[int], Mask]  # the GPUs of a host to take first
+
+
+class Room:
+    """A closed host keeps its GPUs in the books, and offers none."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self.masks = [(1 << size) - 1 for size in sizes]
+        self._largest = max(sizes)
+        self._offers = list(sizes)
+        self._offering = [0] * (self._largest + 1)  # hosts, by how many GPUs they offer
+        for host, size in enumerate(sizes):
+            self._offering[size] |= 1 << host
+        self._of_size = {size: self._offering[size] for size in sorted(set(sizes))[::-1] if size}
+        self._closed: set[int] = set()
+
+    def copy(self) -> "Room":
+        other = copy(self)
+        other.masks, other._offers = self.masks[:], self._offers[:]
+        other._offering, other._closed = self._offering[:], set(self._closed)
+        return other
+
+    def add(self, place: Place) -> None:
+        for host, mask in place:
+            self._set(host, self.masks[host] | mask)
+
+    def remove(self, place: Place) -> None:
+        for host, mask in place:
+            self._set(host, self.masks[host] & ~mask)
+
+    def close(self, host: int) -> None:
+        self._closed.add(host)
+        self._set(host, self.masks[host])
+
+    def open(self, host: int) -> None:
+        self._closed.remove(host)
+        self._set(host, self.masks[host])
+
+    def fits(self, width: int) -> bool:
+        if width <= self._largest:
+            return any(self._offering[width:])
+        return self._gang_size(width) is not None
+
+    def find(self, width: int, liking: Liking = lambda host: 0) -> Place:
+        """For a width that fits: the fullest host that has room, or enough empty ones."""
+        if width <= self._largest:
+            host = next(bits(next(filter(None, self._offering[width:]))))
+            mask, liked = self.masks[host], liking(host)
+            gpus = [*bits(mask & liked), *bits(mask & ~liked)]
+            return ((host, sum(1 << gpu for gpu in gpus[:width])),)
+        size = self._gang_size(width)
+        assert size is not None
+        empty = bits(self._offering[size] & self._of_size[size])
+        ranked = sorted(empty, key=lambda host: -(self.masks[host] & liking(host)).bit_count())
+        return tuple((host, self.masks[host]) for host in sorted(ranked[: width // size]))
+
+    def _gang_size(self, width: int) -> int | None:
+        for size, hosts in self._of_size.items():
+            if width % size == 0 and (self._offering[size] & hosts).bit_count() * size >= width:
+                return size
+        return None
+
+    def _set(self, host: int, mask: Mask) -> None:
+        offer = 0 if host in self._closed else mask.bit_count()
+        self._offering[self._offers[host]] ^= 1 << host
+        self._offering[offer] ^= 1 << host
+        self.masks[host], self._offers[host] = mask, offer
+
+
+def bits(mask: Mask) -> Iterator[int]:
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest

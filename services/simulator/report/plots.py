@@ -1,0 +1,131 @@
+"""The geometry of the page's plots. Lengths and positions are percentages of a plot's width."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tenure.schemas.units import DAY, HOUR, MINUTE, SECOND, seconds
+from tenure.services.simulator.report import figures as f
+from tenure.services.simulator.report.scores import wait_classes
+from tenure.services.simulator.summary import BudgetScore, Summary
+from tenure.services.simulator.waits import Spread
+
+MAX_BUDGETS_DRAWN = 30
+MOST_TICKS = 6
+TIME_STEPS = (SECOND, 10 * SECOND, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR)
+TIME_STEPS += (DAY, 2 * DAY, 7 * DAY, 14 * DAY, 30 * DAY, 90 * DAY, 365 * DAY, 3650 * DAY)
+WAIT_TICKS = (0, MINUTE, 10 * MINUTE, HOUR, 8 * HOUR, 2 * DAY, 14 * DAY, 90 * DAY)
+SHORT_WAIT = 10  # seconds. The axis of waits is linear below this, and logarithmic above.
+
+
+class Tick(NamedTuple):
+    at: float
+    text: str
+
+
+class Bullet(NamedTuple):
+    budget: BudgetScore
+    held: float
+    owed: float
+
+
+class Area(NamedTuple):
+    budgeted: str  # SVG paths in a square of 100, whose top is a full cluster
+    total: str
+    ticks: list[Tick]
+
+
+class Range(NamedTuple):
+    label: str
+    colour: int
+    spread: Spread
+    p50: float
+    p90: float
+    max: float
+
+
+def bullets(summaries: Sequence[Summary]) -> dict[str, list[Bullet | None]]:
+    """Held against owed, for each budget and result. Results share a row's scale; one, a page's."""
+    scores = [{budget.name: budget for budget in s.budgets} for s in summaries]
+    rows = {name: [each.get(name) for each in scores] for name in _budgets_to_draw(summaries)}
+    most = {
+        name: max(max(b.held_gpu_hours, b.owed_gpu_hours) for b in row if b) or 1
+        for name, row in rows.items()
+    }
+    if len(summaries) == 1:
+        most = dict.fromkeys(most, max(most.values(), default=1))
+    return {name: [b and _bullet(b, most[name]) for b in row] for name, row in rows.items()}
+
+
+def _bullet(budget: BudgetScore, most: float) -> Bullet:
+    return Bullet(budget, _of(budget.held_gpu_hours, most), _of(budget.owed_gpu_hours, most))
+
+
+def _budgets_to_draw(summaries: Sequence[Summary]) -> list[str]:
+    """Each result's worst, and then the largest, in the order of the configuration."""
+    active = [[b for b in s.budgets if b.owed_gpu_hours or b.held_gpu_hours] for s in summaries]
+    everyone = [budget for budgets in active for budget in budgets]
+    worst = [min(each, key=lambda b: (b.delivery is None, b.delivery)) for each in active if each]
+    ranked = [*worst, *sorted(everyone, key=lambda budget: -budget.owed_gpu_hours)]
+    chosen = list(dict.fromkeys(budget.name for budget in ranked))[:MAX_BUDGETS_DRAWN]
+    return [name for name in dict.fromkeys(budget.name for budget in everyone) if name in chosen]
+
+
+def area(s: Summary) -> Area:
+    line, length = s.timeline, s.scored_until - s.scored_from
+    total = [one + other for one, other in zip(line.budgeted, line.unallocated, strict=True)]
+    edges = [min(100, _of(line.step * (n + 1), length)) for n in range(len(total))]
+    steps = (seconds(step) for step in TIME_STEPS)
+    step = next((step for step in steps if length / step <= MOST_TICKS), length)
+    times = (n * step for n in range(int(length / step) + 1))
+    ticks = [Tick(_of(time, length), f.time(time) if time else "0") for time in times]
+    return Area(_path(edges, line.budgeted), _path(edges, total), ticks)
+
+
+def _path(edges: list[float], heights: list[float]) -> str:
+    steps = (f"V{100 - 100 * min(h, 1):.1f}H{x}" for x, h in zip(edges, heights, strict=True))
+    return f"M0 100{''.join(steps)}V100Z"
+
+
+class WaitPlot:
+    """One panel of all classes for one result. For several, a panel for each class."""
+
+    def __init__(self, summaries: Sequence[Summary]) -> None:
+        self._results = [(s.label, wait_classes(s)) for s in summaries]
+        spreads = [spread for _, classes in self._results for spread in classes.values()]
+        waits = (wait for s in spreads for wait in (s.p50, s.p90, s.p99, s.max) if wait)
+        self._longest = 1.5 * max(seconds(HOUR), *waits, 0)
+        times = (seconds(time) for time in WAIT_TICKS if seconds(time) <= self._longest)
+        self.ticks = [Tick(self._at(time), f.time(time) if time else "0") for time in times]
+
+    def panels(self) -> Iterator[tuple[str, list[Range]]]:
+        first = self._results[0][1]
+        if len(self._results) == 1:
+            yield "", [self._range(name, 0, s) for name, s in first.items() if s.jobs]
+            return
+        for name in first:
+            rows = [self._range(label, n, by[name]) for n, (label, by) in enumerate(self._results)]
+            if rows := [row for row in rows if row.spread.jobs]:
+                yield name, rows
+
+    def _range(self, label: str, colour: int, s: Spread) -> Range:
+        return Range(label, colour, s, self._at(s.p50), self._at(s.p90), self._at(s.max))
+
+    def _at(self, wait: float | None) -> float:
+        """A wait that never ended is at the far edge."""
+        if wait is None:
+            return 100
+        return _of(math.log1p(wait / SHORT_WAIT), math.log1p(self._longest / SHORT_WAIT))
+
+
+def losses(summaries: Sequence[Summary]) -> list[tuple[float, float, float]]:
+    """For each result: the work lost, the rest of the work at risk, and the overhead."""
+    hours = [s.gpu_hours for s in summaries]
+    most = max(h.at_risk + h.overhead for h in hours) or 1
+    return [
+        (_of(h.lost, most), _of(h.at_risk - h.lost, most), _of(h.overhead, most)) for h in hours
+    ]
+
+
+def _of(amount: float, whole: float) -> float:
+    return round(100 * amount / whole, 2)

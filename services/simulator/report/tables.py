@@ -1,0 +1,100 @@
+"""Summaries as rows of text, in the terminal and in the page alike."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tenure.schemas.units import plural
+from tenure.services.simulator.report import figures as f
+from tenure.services.simulator.report.scores import MEASURES, Score, wait_classes
+from tenure.services.simulator.summary import FaultScore, Summary
+from tenure.services.simulator.waits import Spread
+
+WAIT_COLUMNS = ("Jobs", "Wait p50", "p90", "p99", "Longest")
+
+Headline = tuple[str, str, str]  # a name, its figure, and the figure that belongs beside it
+
+
+class Table(NamedTuple):
+    header: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def headlines(s: Summary) -> Iterator[Headline]:
+    for measure in MEASURES:
+        score = measure.of(s)
+        beside = f"{measure.beside} {score.beside or f.NO_FIGURE}"
+        yield measure.name, score.text, f"{beside}, {score.whose}" if score.whose else beside
+    at_risk, lost = f.hours(s.gpu_hours.at_risk), f.hours(s.gpu_hours.lost)
+    yield "GPU-hours at risk", at_risk, f"{lost} lost for want of a checkpoint"
+    if s.promises:
+        yield "Promises", f"{s.promises:,}", f"{s.promises_broken:,} broken"
+        yield "Gangs promised", f.percent(s.waiting_gangs_promised, 1), "of those that waited"
+    if s.faults:
+        yield from _fault_headlines(s.faults)
+
+
+def _fault_headlines(faults: FaultScore) -> Iterator[Headline]:
+    out = f"{f.percent(faults.out_of_service)} of GPU time in repair"
+    yield "Faults", f"{faults.degraded + faults.dead:,}", out
+    yield "Runs lost", f"{faults.runs_lost:,}", f"on {plural(faults.dead, 'dead host')}"
+    if faults.degraded:
+        _, median, *_, longest = _waits(faults.time_to_empty)
+        yield "Time to empty", median, f"for the median degraded host; longest {longest}"
+
+
+def side_by_side(summaries: Sequence[Summary]) -> Table:
+    """A row for each policy, with each worst class in brackets."""
+    header = ("Policy", "Verdict", *(measure.name for measure in MEASURES))
+    rows = [(s.label, s.verdict, *(_both(m.of(s)) for m in MEASURES)) for s in summaries]
+    return Table(header, rows)
+
+
+def by_width(s: Summary) -> Table:
+    stretches = {f"{name} GPUs": figure for name, figure in s.stretch_by_width.items()}
+    stretches["all budgeted"] = s.stretch
+    rows = [
+        (name, *_waits(spread), f.number(stretches[name]) if name in stretches else "")
+        for name, spread in wait_classes(s).items()
+    ]
+    return Table(("Class", *WAIT_COLUMNS, "Stretch"), rows)
+
+
+def by_budget(s: Summary) -> Table:
+    header = ("Budget", "Share", "GPU-hours owed", "Held", "Delivery", "Daily", *WAIT_COLUMNS)
+    rows = [
+        (
+            budget.name,
+            f.percent(budget.share),
+            f.hours(budget.owed_gpu_hours),
+            f.hours(budget.held_gpu_hours),
+            f.percent(budget.delivery),
+            f.percent(budget.daily_delivery),
+            *_waits(budget.wait),
+        )
+        for budget in s.budgets
+    ]
+    return Table(header, rows)
+
+
+def by_flow(s: Summary) -> Table:
+    header = ("Class", "Jobs", "Served", "Queued", "Overdue", "Abandoned", "Flow balance")
+    rows = [
+        (
+            flow.label,
+            *(
+                f"{n:,}"
+                for n in (flow.jobs, flow.served, flow.queued, flow.overdue, flow.abandoned)
+            ),
+            f.number(flow.balance),
+        )
+        for flow in s.starvation.classes
+    ]
+    return Table(header, rows)
+
+
+def _both(score: Score) -> str:
+    return f"{score.text} ({score.beside})" if score.beside else score.text
+
+
+def _waits(spread: Spread) -> tuple[str, ...]:
+    return f"{spread.jobs:,}", *(f.wait(spread, rank) for rank in ("p50", "p90", "p99", "max"))

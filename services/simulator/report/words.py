@@ -1,0 +1,109 @@
+"""What is said about a simulation in sentences, in the terminal and in the page alike."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from tenure.projections.flow import Stability
+from tenure.schemas.config import is_within
+from tenure.schemas.units import plural
+from tenure.services.simulator.history import AS_IT_HAPPENED
+from tenure.services.simulator.report import figures as f
+from tenure.services.simulator.summary import BudgetScore, Summary
+
+TROUBLE = (Stability.STARVED, Stability.OVERLOADED)
+POLICIES = {
+    "tenure": "Budgets of GPU time and minimum runtimes. It is told no durations.",
+    "fifo": "In order of arrival, and nothing passes the first job.",
+    "easy": "In order of arrival, with backfilling around the first job.",
+    "srpt": "The shortest remaining time first, skipping what does not fit.",
+    "server-filling": "The shortest jobs that fill the cluster, the widest of them first.",
+    "priority": "Levels that users raise, with a cap on each budget's protected GPUs.",
+    "quota": "A fixed partition for each budget, which lends nothing.",
+    AS_IT_HAPPENED: "The real starts and ends, scored by these hosts and budgets.",
+}
+
+
+def overview(s: Summary) -> list[str]:
+    return [
+        f"{plural(s.jobs, 'job')} on {plural(s.gpus, 'GPU')}: {s.finished:,} finished, "
+        f"{s.withdrawn:,} withdrawn, {len(s.refused):,} refused.",
+        _scored(s),
+    ]
+
+
+def shared_overview(s: Summary) -> list[str]:
+    """What holds for every policy on the trace, said of the first."""
+    return [f"{plural(s.jobs, 'job')} on {plural(s.gpus, 'GPU')}.", _scored(s)]
+
+
+def _scored(s: Summary) -> str:
+    return f"Scored on {f.time(s.scored_until - s.scored_from)}, {s.scored}."
+
+
+def costs(s: Summary) -> str:
+    said = f"A preempted run takes {f.time(s.stop_delay)} to leave"
+    said += f" and {f.time(s.restart_cost)} to restart."
+    if jobs := s.gpu_hours.jobs_without_checkpoints:
+        return f"{said} It keeps its work, but for {plural(jobs, 'job')} with no checkpoints."
+    return f"{said} It keeps its work."
+
+
+def policy(s: Summary) -> str:
+    if s.estimates is None:
+        return POLICIES[s.policy]
+    sigma, match = s.estimates.sigma, s.estimates.match
+    told = f"durations with an error of sigma {sigma:g}, by {match}" if sigma else "exact durations"
+    return f"{POLICIES[s.policy]} It is told {told}."
+
+
+def notes(s: Summary) -> Iterator[str]:
+    if s.refused:
+        job, reason = s.refused[0].job, s.refused[0].reason
+        yield f"Refused jobs are listed in summary.json. The first is {job[:40]!r}: {reason}"
+    if s.fractions_rounded_up:
+        jobs = plural(s.fractions_rounded_up, "job")
+        yield f"{jobs} asked for a fraction of a GPU and took a whole one: GPUs are not shared."
+    if s.promises_withdrawn:
+        promises = plural(s.promises_withdrawn, "promise")
+        yield f"promises.csv leaves out {promises} that ended with the job's withdrawal."
+    if s.faults and s.faults.promises_ended:
+        promises = plural(s.faults.promises_ended, "promise")
+        yield f"promises.csv leaves out {promises} that a fault ended."
+
+
+def shared_notes(summaries: Sequence[Summary]) -> Iterator[str]:
+    """What makes the results less comparable than they look."""
+    labels = defaultdict(list)
+    for s in summaries:
+        for jobs, fate in (
+            (len(s.refused), "could not be admitted"),
+            (len(s.stuck), "could never finish"),
+            (s.fractions_rounded_up, "took a whole GPU for a fraction"),
+        ):
+            if jobs:
+                labels[f"{plural(jobs, 'job')} {fate}"].append(s.label)
+    for fact, each in labels.items():
+        yield f"{fact} under {', '.join(each)}."
+
+
+def effect(before: Summary, after: Summary, budget: str) -> str:
+    """What a change of one budget's share did to it, and to the budget that it hurt most."""
+    pairs = list(zip(before.budgets, after.budgets, strict=True))
+    own = [pair for pair in pairs if is_within(pair[0].name, budget)]
+    shares = [f.percent(sum(b.share for b in side), 1) for side in zip(*own, strict=True)]
+    held = [f.hours(sum(b.held_gpu_hours for b in side)) for side in zip(*own, strict=True)]
+    said = (
+        f"Under {before.label}, with {shares[1]} of the GPUs instead of {shares[0]}, "
+        f"{budget} holds {held[1]} GPU-hours instead of {held[0]}."
+    )
+    if len(own) == 1:
+        was, now = (f.wait(b.wait, "p90") for b in own[0])
+        said += f" Its p90 wait goes from {was} to {now}."
+    loser = max((pair for pair in pairs if pair not in own), key=_loss)
+    if _loss(loser) <= 0:
+        return f"{said} No other budget holds less."
+    return f"{said} Of the others, {loser[0].name} loses most: {f.hours(_loss(loser))} GPU-hours."
+
+
+def _loss(pair: tuple[BudgetScore, BudgetScore]) -> float:
+    return pair[0].held_gpu_hours - pair[1].held_gpu_hours

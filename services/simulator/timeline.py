@@ -1,0 +1,48 @@
+"""Occupancy through the scored period, in few enough steps to draw."""
+
+from collections.abc import Iterable
+from itertools import accumulate
+
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import HOUR, Millis, seconds
+from tenure.services.simulator.period import Period
+from tenure.services.simulator.schedule import JobRecord
+
+MOST_STEPS = 240
+
+
+class Timeline(Frozen, frozen=True):
+    """The part of all GPUs that each kind of job held, on average, in each `step` seconds."""
+
+    step: float
+    budgeted: list[float]
+    unallocated: list[float]
+
+
+def timeline(jobs: list[JobRecord], capacity: int, period: Period) -> Timeline:
+    step = -(-period.length // MOST_STEPS)
+    if step > HOUR:
+        step += -step % HOUR
+
+    def occupancy(jobs: Iterable[JobRecord]) -> list[float]:
+        return [abs(round(gpus / (capacity or 1), 3)) for gpus in _held(jobs, period, step)]
+
+    return Timeline(
+        step=seconds(step),
+        budgeted=occupancy(job for job in jobs if job.row.min_runtime),
+        unallocated=occupancy(job for job in jobs if not job.row.min_runtime),
+    )
+
+
+def _held(jobs: Iterable[JobRecord], period: Period, step: Millis) -> Iterable[float]:
+    """A start or an end changes its own step's mean in part, and each later one's in full."""
+    changes = [0.0] * (-(-period.length // step) + 1)
+    for job in jobs:
+        for run in job.runs:
+            for time, gpus in ((run.start, job.gpus), (run.end, -job.gpus)):
+                if time < period.end:
+                    index, into = divmod(max(0, time - period.start), step)
+                    before = into / min(step, period.length - index * step)
+                    changes[index] += gpus * (1 - before)
+                    changes[index + 1] += gpus * before
+    return accumulate(changes[:-1])

@@ -1,0 +1,90 @@
+"""One policy and configuration on one workload: simulate it, judge it, and write its files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from tenure.projections.flow import Stability
+from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.frozen import Frozen
+from tenure.services.simulator import out_folder
+from tenure.services.simulator.baselines.estimates import EstimateError
+from tenure.services.simulator.baselines.play import BASELINES, TOLD_DURATIONS, simulate_baseline
+from tenure.services.simulator.engine import OnProgress, simulate
+from tenure.services.simulator.faults import Fault
+from tenure.services.simulator.lost_work import without_checkpoints
+from tenure.services.simulator.schedule import Costs, Schedule
+from tenure.services.simulator.schedule_files import write_schedule
+from tenure.services.simulator.starvation import judge_schedule
+from tenure.services.simulator.summary import Summary, summarize
+from tenure.services.simulator.trace import TraceJob
+from tenure.services.simulator.workload import Lab, lab_trace
+
+TENURE = "tenure"
+POLICIES = (TENURE, *BASELINES)
+FILES = ("runs.csv", "promises.csv", "summary.json", "report.html")
+SECOND_HORIZON = 4  # times as long as the first
+
+
+class Conditions(Frozen, frozen=True):
+    """What the trials of a comparison share. `lab` made the trace, and may make a longer one."""
+
+    trace: Sequence[TraceJob]
+    costs: Costs = Costs()
+    faults: Sequence[Fault] = ()
+    error: EstimateError = EstimateError()
+    lose_work: float = 0.0
+    budgeted_only: bool = False
+    seed: int = 1
+    lab: Lab | None = None
+
+    def jobs(self) -> list[TraceJob]:
+        rows = without_checkpoints(self.trace, self.lose_work, self.seed)
+        return [row for row in rows if row.min_runtime or not self.budgeted_only]
+
+
+class Trial(Frozen, frozen=True):
+    label: str
+    policy: str
+    cluster: ClusterFile
+
+
+def run_trial(
+    trial: Trial, conditions: Conditions, folder: Path, on_progress: OnProgress
+) -> Summary:
+    """Write all of FILES but the page, which may show several trials."""
+    schedule = _play(trial, conditions, on_progress)
+    summary = summarize(trial.cluster, schedule, trial.policy)
+    summary = replace(
+        summary,
+        label=trial.label,
+        estimates=conditions.error if trial.policy in TOLD_DURATIONS else None,
+    )
+    if conditions.lab and summary.starvation.verdict is Stability.UNDECIDED:
+        longer = _play_longer(trial, conditions, conditions.lab, on_progress)
+        judgement = judge_schedule(schedule, longer, cluster=trial.cluster)
+        summary = replace(summary, starvation=judgement, verdict=judgement.verdict)
+    with out_folder.writing_to(folder):
+        write_schedule(schedule, folder)
+        (folder / "summary.json").write_bytes(as_json(summary))
+    return summary
+
+
+def as_json(figures: Summary | list[Summary]) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(figures)) + b"\n"
+
+
+def _play(trial: Trial, conditions: Conditions, on_progress: OnProgress) -> Schedule:
+    jobs, costs, faults = conditions.jobs(), conditions.costs, conditions.faults
+    if trial.policy == TENURE:
+        return simulate(trial.cluster, jobs, costs, on_progress, faults)
+    error = conditions.error
+    return simulate_baseline(trial.policy, trial.cluster, jobs, costs, error, on_progress, faults)
+
+
+def _play_longer(trial: Trial, first: Conditions, lab: Lab, on_progress: OnProgress) -> Schedule:
+    """Its progress counts on from that of the first horizon."""
+    trace, done = lab_trace(replace(lab, days=SECOND_HORIZON * lab.days)), len(first.jobs())
+    return _play(trial, replace(first, trace=trace), lambda n, time: on_progress(done + n, time))
