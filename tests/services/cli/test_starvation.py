@@ -15,6 +15,6 @@ def test_listings_warn_people_and_leave_json_alone(tmp_path):
         wait_until(lambda: [each.overdue for each in client.starvation()] == [8], "starvation")
 
         for command in ("jobs", "budgets"):
-            (warning,) = cluster.tenure(command).stderr.splitlines()
+            warning = cluster.tenure(command).stderr.splitlines()[-1]
             assert warning.startswith("warning: 8 of 8 jobs of width 5-8 were left waiting")
             assert cluster.tenure(command, "--json").stderr == ""

@@ -1,0 +1,112 @@
+"""The starvation verdict on schedules whose answer is known."""
+
+import math
+
+import pytest
+from msgspec.structs import replace
+
+from tenure.schemas.config import Budget, Config
+from tenure.schemas.units import DAY, HOUR, MINUTE
+from tenure.services.simulator.baselines.estimates import EstimateError
+from tenure.services.simulator.baselines.play import simulate_baseline
+from tenure.services.simulator.schedule import Costs, JobRecord, RunRecord, Schedule
+from tenure.services.simulator.stability.cell import Cell, draw
+from tenure.services.simulator.stability.on_hosts import CLUSTER, as_trace
+from tenure.services.simulator.starvation import judge_schedule
+from tenure.services.simulator.trace import TraceJob
+
+MONTH = 30 * DAY
+
+
+def job(submit, gpus=1, wait=0, work=HOUR, budget="a", min_runtime=HOUR, gives_up=False):
+    row = TraceJob("job", submit, budget, "user", gpus, work, min_runtime)
+    start = submit + wait
+    if gives_up or wait == math.inf:
+        return JobRecord(row, 0, gpus, work, ended=start if gives_up else None)
+    return JobRecord(row, 0, gpus, 0, [RunRecord((), start, start, start + work)], [], start + work)
+
+
+def daily(**terms):
+    return [job(day * DAY, **terms) for day in range(30)]
+
+
+def schedule(*jobs):
+    return Schedule(sorted(jobs, key=lambda each: each.row.submit), [], Costs())
+
+
+def beside_small_jobs(jobs, **options):
+    """One starts every hour of a month, with no wait."""
+    return judge_schedule(schedule(*map(job, range(0, MONTH, HOUR)), *jobs), **options)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "jobs"),
+    [
+        pytest.param("stable", daily(gpus=64, wait=DAY), id="a wait that does not grow"),
+        pytest.param("stable", daily(gpus=64, work=2 * MONTH), id="jobs that outlast the trace"),
+        pytest.param("stable", daily(gpus=64, wait=MONTH, min_runtime=0), id="unallocated jobs"),
+        pytest.param("starved", daily(gpus=64, wait=MONTH), id="run only in the drain"),
+        pytest.param("starved", daily(gpus=64, wait=MONTH, work=MONTH), id="long ones too"),
+        pytest.param("starved", daily(gpus=64, wait=math.inf), id="never run"),
+        pytest.param("starved", daily(budget="b", wait=MONTH), id="a budget"),
+        pytest.param("starved", daily(gpus=64, wait=8 * HOUR, gives_up=True), id="all give up"),
+        pytest.param("starved", [*daily(gpus=64, wait=MONTH), job(9 * MONTH)], id="a straggler"),
+        pytest.param("undecided", daily(gpus=64, wait=MONTH)[:5], id="too few to prove"),
+        pytest.param("undecided", daily(gpus=64, wait=MINUTE, gives_up=True), id="too impatient"),
+        pytest.param("undecided", [job(29 * DAY, 8, DAY) for _ in range(50)], id="a late sweep"),
+        pytest.param(
+            "stable",
+            daily(gpus=64) + daily(gpus=64, wait=MINUTE, gives_up=True),
+            id="people change their minds",
+        ),
+    ],
+)
+def test_a_class_beside_one_that_keeps_up(verdict, jobs):
+    assert beside_small_jobs(jobs).verdict == verdict
+
+
+def test_the_sentence_and_the_figures_name_the_class():
+    judgement = beside_small_jobs(daily(gpus=64, wait=MONTH))
+    assert judgement.sentence.startswith("28 of 30 jobs of width 33-64 were left waiting")
+    narrow, wide, budget = judgement.classes
+    assert (narrow.name, narrow.balance, budget.name) == ("1", 1, "a")
+    assert (wide.served, wide.queued, wide.overdue) == (0, 2, 28)
+
+
+def test_a_long_job_that_waits_for_its_next_turn_is_served():
+    jobs = daily(gpus=64, work=2 * MONTH)
+    for each in jobs:
+        each.runs[0].notice = each.runs[0].end = max(each.row.submit + HOUR, 29 * DAY)
+    assert beside_small_jobs(jobs).verdict == "stable"
+
+
+@pytest.mark.parametrize(("held", "verdict"), [(32, "overloaded"), (8, "starved")])
+def test_a_budget_that_had_its_share_is_not_starved(held, verdict):
+    cluster = replace(CLUSTER, config=Config((Budget("a", 1), Budget("b", 1))))
+    jobs = [job(0, held, work=MONTH, budget="b"), *daily(budget="b", wait=MONTH)]
+    assert beside_small_jobs(jobs, cluster=cluster).verdict == verdict
+
+
+@pytest.mark.parametrize("jobs", [[], daily()[:7], [job(0)] * 100, daily(gpus=0)])
+def test_too_little_to_measure(jobs):
+    assert judge_schedule(schedule(*jobs)).verdict == "unmeasurable"
+
+
+def played(policy, horizon=1, **cell):
+    trace = as_trace(draw(Cell(**cell), seed=201, horizon=horizon))
+    return simulate_baseline(policy, CLUSTER, trace, Costs(), EstimateError())
+
+
+@pytest.mark.parametrize(
+    ("load", "alone", "with_longer"),
+    [(0.7, "stable", "stable"), (1.1, "undecided", "overloaded"), (2, "overloaded", "overloaded")],
+)
+def test_a_single_server_is_stable_only_under_a_load_of_one(load, alone, with_longer):
+    short, longer = (played("fifo", n, widths=((64, 1),), load=load, jobs=2000) for n in (1, 4))
+    assert judge_schedule(short).verdict == alone
+    assert judge_schedule(short, longer).verdict == with_longer
+
+
+@pytest.mark.parametrize(("policy", "verdict"), [("srpt", "starved"), ("easy", "stable")])
+def test_the_studys_calibration(policy, verdict):
+    assert judge_schedule(played(policy, theta=0.4, load=0.7, jobs=8000)).verdict == verdict
