@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +28,7 @@ class Plot(NamedTuple):
     title: str
     xs: list[tuple[float, str]]
     ys: list[tuple[float, str]]
-    lines: dict[str, list[Point]]
+    lines: list[tuple[str, list[Point]]]  # A policy's line breaks at a cell with no point.
 
 
 def render_map(results: Sequence[Result]) -> str:
@@ -73,26 +75,32 @@ def _by_theta(results: Sequence[Result]) -> list[Result]:
     return sorted(results, key=lambda result: result.cell.theta)
 
 
+def _is_measured(result: Result) -> bool:
+    """A run that gave up has figures only for its luckiest jobs."""
+    return result.verdict is not Stability.UNMEASURABLE
+
+
 def _plot(results: Sequence[Result], load: float, field: str) -> Plot:
-    # One that gave up has figures only for its luckiest jobs.
-    measured = [each for each in _by_theta(results) if each.verdict is not Stability.UNMEASURABLE]
-    powers = [math.log10(getattr(each, field)) for each in measured] or [0]
+    powers = [math.log10(getattr(each, field)) for each in filter(_is_measured, results)] or [0]
     low, high = math.floor(min(powers)), math.floor(max(powers)) + 1
     thetas = [math.log(each.cell.theta) for each in results]
 
     def x(cell: Cell) -> float:
         return _scale(math.log(cell.theta), min(thetas), max(thetas), LEFT + 12, RIGHT - 12)
 
-    lines: dict[str, list[Point]] = {}
-    for each in measured:
-        if each.cell.load == load:
-            y = _scale(math.log10(getattr(each, field)), low, high, BOTTOM, TOP)
-            lines.setdefault(each.policy, []).append(Point(x(each.cell), y, each))
+    def point(result: Result) -> Point:
+        y = _scale(math.log10(getattr(result, field)), low, high, BOTTOM, TOP)
+        return Point(x(result.cell), y, result)
+
+    row = sorted(
+        (each for each in _by_theta(results) if each.cell.load == load), key=attrgetter("policy")
+    )
+    stretches = groupby(row, lambda each: each.policy if _is_measured(each) else "")
     return Plot(
         title=f"Load {load:g}",
         xs=sorted({(x(each.cell), _mix(each.cell)) for each in results}),
         ys=[(_scale(n, low, high, BOTTOM, TOP), f"{10**n:,g}") for n in range(low, high + 1)],
-        lines=lines,
+        lines=[(policy, list(map(point, each))) for policy, each in stretches if policy],
     )
 
 

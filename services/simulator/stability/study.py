@@ -49,8 +49,8 @@ def survey(cases: Sequence[Case], run_trials: RunTrials) -> list[Result]:
 
 
 def conclude(case: Case, seeds: Sequence[Figures], longer: Sequence[Figures]) -> Result:
-    pairs = zip(seeds, longer, strict=False)
-    growth = _mean(after.jct / before.jct for before, after in pairs if before.jct and after.jct)
+    before, after = (_mean(seed.jct for seed in each[: len(longer)]) for each in (seeds, longer))
+    growth = round(after / before, 4) if before and after else None
     balances = _mean_by_width([seed.balance_by_width for seed in seeds])
     return Result(
         policy=case.policy,
