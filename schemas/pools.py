@@ -93,7 +93,7 @@ def _faults(pool: PoolConfig, budgets: Collection[str]) -> Iterator[str]:
         yield "a tier is listed twice. Give each its own name."
     for name in pool.shrink_order:
         if name not in names:
-            yield f"shrink_order names {name!r}, which is no tier. Use {', '.join(names) or 'none'}."
+            yield f"shrink_order names {name!r}, which is none of its tiers. Remove it."
     if not 0 <= (pool.spending_cap or 0) <= MAX_MONEY:
         yield "spending_cap is out of range. Use a number from 0 up."
     if not SECOND <= pool.spending_period <= LONGEST_DURATION:

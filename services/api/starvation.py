@@ -39,8 +39,10 @@ class StarvationWatch:
         stays = await ended_stays(self._database, self._follower.now() - window)
         ran = await time_run(self._database)
         now = self._follower.now()
-        stays.update(_present(cluster.gpus, ran, now))
-        accounts = cluster.gpus.ledger.accounts.items()
+        pools = cluster.pools_for(gpus=1)
+        for pool in pools:
+            stays.update(_present(pool, ran, now))
+        accounts = (each for pool in pools for each in pool.ledger.accounts.items())
         sated = {name for name, each in accounts if each.use_in_window(now) >= SHARE_RECEIVED}
         gaps = find_gaps(count_flows(stays, window), sated)
         return [_view(gap) for gap in gaps if gap.worst.overdue]  # Else none waits any more.

@@ -13,7 +13,7 @@ from http import HTTPStatus
 import aiohttp
 
 from tenure.projections.replica import Replica
-from tenure.schemas.decisions import CallPerson
+from tenure.schemas.decisions import Call
 from tenure.schemas.events import PersonCalled
 from tenure.streams.events import decode_event, send
 from tenure.streams.log import Log, LogUnavailable
@@ -35,7 +35,7 @@ class Caller:
         self._unread = replica.inputs.get(Topic.HOSTS, 0)
         self._webhook: str | None = None
         self._last_taken = 0
-        self._waiting: asyncio.Queue[CallPerson] = asyncio.Queue()
+        self._waiting: asyncio.Queue[Call] = asyncio.Queue()
         self._posting = asyncio.Semaphore(POSTS_AT_ONCE)
 
     def take_up_calls(self) -> None:
@@ -65,7 +65,7 @@ class Caller:
                 made.update(each.number for each in events if isinstance(each, PersonCalled))
         return made
 
-    async def _make(self, call: CallPerson) -> None:
+    async def _make(self, call: Call) -> None:
         outcome = PersonCalled(call.number, await self._post_patiently(call))
         if outcome.fault:
             logger.error(
@@ -77,7 +77,7 @@ class Caller:
                 return
             await asyncio.sleep(FIRST_PAUSE_SECONDS)
 
-    async def _post_patiently(self, call: CallPerson) -> str:
+    async def _post_patiently(self, call: Call) -> str:
         """Empty if the webhook took the call, and else why it did not."""
         pause = FIRST_PAUSE_SECONDS
         for tries in range(1, TRIES + 1):
@@ -94,8 +94,13 @@ class Caller:
         return fault and f"{fault}, on the last of {TRIES} tries. Check `webhook` in [health]"
 
 
-async def _post(webhook: str, call: CallPerson, cluster: str) -> str:
-    body = {"text": call.reason, "host": call.host, "job": call.job, "number": call.number}
+async def _post(webhook: str, call: Call, cluster: str) -> str:
+    body = {
+        "text": call.reason,
+        "host": getattr(call, "host", None),
+        "job": call.job,
+        "number": call.number,
+    }
     headers = {"Idempotency-Key": f"{cluster}-{call.number}"}
     try:
         async with (

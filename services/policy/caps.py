@@ -71,7 +71,5 @@ def _runs_of(cluster: Cluster, budget: str) -> list[Job]:
 
 
 def _use(budget: str, caps: Caps, used: int) -> str:
-    return (
-        f"{budget} has used {used / GPU_HOUR:,.1f} of its {plural(caps.gpu_hours or 0, 'GPU-hour')} "
-        f"in {format_duration(caps.period)}"
-    )
+    cap, period = plural(caps.gpu_hours or 0, "GPU-hour"), format_duration(caps.period)
+    return f"{budget} has used {used / GPU_HOUR:,.1f} of its {cap} in {period}"

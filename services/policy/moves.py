@@ -4,6 +4,7 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.decisions import Place, Preempt, Reserve
 from tenure.schemas.jobs import Member, Rendezvous
+from tenure.schemas.units import Millis
 from tenure.services.policy import reasons, tuning
 from tenure.services.policy.placement.terms import Spot
 from tenure.services.policy.plan import Plan

@@ -20,7 +20,8 @@ from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Ending, JobRequest, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
-from tenure.schemas.units import MINUTE, Millis
+from tenure.schemas.needs import Needs
+from tenure.schemas.units import MINUTE, Millis, amount_of, parts_of
 from tenure.services.policy.core import decide
 from tenure.services.simulator.agenda import Agenda, Entry, Kind
 from tenure.services.simulator.faults import Fault
@@ -42,6 +43,7 @@ STEPS_BETWEEN_REPORTS = 256
 OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Most are kept, so a search for cycles finds little.
 MAX_ENTRIES_PER_STEP = MAX_DECISIONS_PER_STEP + 1  # more than the core takes, so it alone cuts
 BY = "the simulator"
+_NO_NEEDS = Needs()
 
 OnProgress = Callable[[int, Millis], None]  # jobs that are over, and time since the first came
 
@@ -158,7 +160,8 @@ class _World:
         if not isinstance(answer, d.Admit):
             self._refuse(row, answer.reason)
             return
-        job = self.jobs[answer.job] = JobRecord(row, answer.job, answer.request.gpus, row.duration)
+        gpus = amount_of(answer.request.gpus * answer.gpu_part)
+        job = self.jobs[answer.job] = JobRecord(row, answer.job, gpus, row.duration)
         if row.patience is not None:
             self.agenda.add(row.submit + row.patience, Kind.WITHDRAWAL, job)
 
@@ -248,8 +251,9 @@ class _World:
 
 def _job_event(job: TraceJob | JobRecord, entry: Entry) -> e.Event:
     if isinstance(job, TraceJob):
-        gpus = math.ceil(job.gpus)  # A fraction of a GPU takes a whole one.
-        request = JobRequest(job.user, gpus=gpus, budget=job.budget, min_runtime=job.min_runtime)
+        needs = Needs(gpu_part=parts_of(job.gpus)) if 0 < job.gpus < 1 else _NO_NEEDS
+        terms = math.ceil(job.gpus), job.budget, job.min_runtime
+        request = JobRequest(job.user, None, *terms, needs=needs)
         return e.JobSubmitted(request)
     if entry.kind is Kind.WITHDRAWAL:
         return e.CancelRequested(job.id, job.row.user)

@@ -53,7 +53,7 @@ class JobRecord(msgspec.Struct, gc=False):
 
     row: TraceJob
     id: int
-    gpus: int
+    gpus: float
     work_left: Millis
     runs: list[RunRecord] = []
     promises: list[Promise] = []

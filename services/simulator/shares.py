@@ -10,7 +10,7 @@ MAX_BUDGETS_LISTED = 12
 
 
 def leaf_shares(config: Config) -> dict[str, float]:
-    accounts = Ledger(config).accounts
+    accounts = Ledger(config.budgets, config.policy.window).accounts
     return {name: float(accounts[name].share) for name in config.leaves()}
 
 

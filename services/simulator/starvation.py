@@ -174,7 +174,7 @@ def _sated(cluster: ClusterFile, jobs: list[JobRecord], start: Millis, end: Mill
         spans = (max(0, min(run.end, end) - max(run.start, start)) for run in job.runs)
         held[job.row.budget] += job.gpus * sum(spans)
     offered = sum(host.gpus for host in cluster.hosts) * (end - start)
-    accounts = Ledger(cluster.config).accounts
+    accounts = Ledger(cluster.config.budgets, cluster.config.policy.window).accounts
     due = {name: float(accounts[name].share) * offered for name in cluster.config.leaves()}
     return {name for name in due if held[name] >= f.SHARE_RECEIVED * due[name]}
 

@@ -12,10 +12,11 @@ from tenure.services.policy.core import decide
 from tests.support.random_lab import RandomLab, random_steps
 
 # What only remembers an answer, and so need not come back.
-CACHES = {"Meter._faded", "Meter._forecast", "Pool._outlooks"}
+CACHES = {"Meter._faded", "Meter._forecast", "Pool._outlooks", "Pool.memo"}
 CACHES |= {"HostsByCount._counts"}  # the inverse of `_hosts`, with leftover zeros
 # Here the order of insertion means something. In other dicts it is an accident.
 ORDERED = {"Cluster.hosts", "Cluster.jobs", "Cluster.live", "Cluster.leaves", "Ledger.accounts"}
+ORDERED |= {"Cluster.pools", "Fleet.machines"}
 
 
 def restored(cluster):
@@ -77,7 +78,7 @@ def test_an_image_misses_no_state():
                     if len(values[field]) < 2:
                         values[field].add(repr(value))
     # State that never changed here would have passed unseen.
-    pool = lab.cluster.gpus
+    pool = lab.cluster.pools["default", "GPU"]
     parts = [lab.cluster, pool, pool.ledger]
     holders = {f"{type(part).__name__}.{name}": part for part in parts for name in vars(part)}
     plain = {field for field, part in holders.items() if is_empty(part, field)} - CACHES
@@ -93,5 +94,5 @@ def test_new_state_would_be_noticed():
     cluster = Cluster()
     for step in random_steps(0, 20):
         apply_step(cluster, step)
-    cluster.gpus.ledger.debts = {"a": 1}
-    assert "cluster.gpus.ledger.debts['a']" in missed_by_an_image(cluster)
+    cluster.fleet.debts = {"a": 1}
+    assert "cluster.fleet.debts['a']" in missed_by_an_image(cluster)

@@ -68,7 +68,7 @@ class Stage:
     def hosts(self, *groups):
         for count, gpus in (map(int, group.split("x")) for group in groups):
             for _ in range(count):
-                spec = HostSpec(f"h-{len(self.specs) + 1}", gpus, 2)
+                spec = HostSpec(f"h-{len(self.specs) + 1}", gpus, 2, cpus_aside=2)
                 self.specs[spec.name] = spec
                 yield e.HostJoined(spec)
 

@@ -48,7 +48,7 @@ def shortage(slots: Slots, new: Stake, going: set[int]) -> Load:
 
 
 def _devices(terms: Terms, slots: Slots) -> tuple[int, ...] | None:
-    """Free ones first. Jobs with GPUs and jobs with none share them, and never preempt each other."""
+    """Free ones first. Jobs with GPUs and with none share them, and never preempt each other."""
     if not terms.needs.devices:
         return ()
     view = terms.view

@@ -1,4 +1,4 @@
-"""The filters that rest on a host's description alone. Each can say why it refused, with numbers."""
+"""Filters that rest on a host's description alone. Each can say why it refused, with numbers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple

@@ -56,11 +56,12 @@ def _offer_with_victims(terms: Terms, slots: Slots, count: int) -> Offer | None:
 
 def _evictions(terms: Terms, slots: Slots, usable: Mask) -> list[Part[Mask]]:
     """Slots that could be emptied. Those with the same holders come together, at one cost."""
-    held = {(id,): slots.holders[id].mask & usable for id in sorted(slots.holders)}
+    masks = {id: slots.holders[id].mask & usable for id in sorted(slots.holders)}
+    held: dict[tuple[int, ...], Mask] = {(id,): mask for id, mask in masks.items()}
     if slots.room:
-        held, masks = defaultdict(int), held
+        held = defaultdict(int)
         for gpu in indices_of((1 << slots.size) - 1 & ~slots.free & usable):
-            held[tuple(id for (id,), mask in masks.items() if mask >> gpu & 1)] |= 1 << gpu
+            held[tuple(id for id, mask in masks.items() if mask >> gpu & 1)] |= 1 << gpu
     parts = []
     for ids, mask in held.items():
         if mask and (part := terms.eviction([slots.holders[id].job for id in ids])):

@@ -78,7 +78,7 @@ class Search:
         return self._best(sources, tuning.HOSTS_RANKED)
 
     def _best(self, sources: Callable[[Layout], Sources], ranked: int | None) -> Spot | None:
-        terms, spots = self._terms, []
+        terms, spots = self._terms, list[Spot]()
         for layout in layouts_of(self.view.pool, self.job.shape):
             if layout.members > 1:
                 hosts = self._suited(layout, dict.fromkeys(chain(*sources(layout))))
