@@ -6,6 +6,7 @@ imported = import_file("sacct", "jobs.txt", "lab", Choices(host_gpus=8))
 import asyncio
 import csv
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
@@ -79,7 +80,8 @@ def write_import(history: History, out: Path, choices: Choices) -> Imported:
     out_folder.prepare(out, FILES)
     with out_folder.writing_to(out):
         _write_cluster(out / "cluster.toml", proposal, jobs[0].submit)
-        _write_jobs(out, jobs, proposal)
+        _write_trace(out / "trace.csv", jobs, proposal)
+        _write_runs(out / "history.csv", history.runs, proposal, jobs[0].submit)
         uses = usage_file.last_week(history.runs, history.end, proposal.budget)
         rows = ((use.budget, use.user, use.hours_ago, f"{use.gpu_hours:.6f}") for use in uses)
         _write_table(out / "usage.csv", usage_file.COLUMNS, rows)
@@ -107,7 +109,7 @@ def _write_cluster(path: Path, proposal: Proposal, origin: Millis) -> None:
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def _write_jobs(out: Path, jobs: list[PastRun], proposal: Proposal) -> None:
+def _write_trace(path: Path, jobs: list[PastRun], proposal: Proposal) -> None:
     origin = jobs[0].submit
     trace = (
         (
@@ -116,9 +118,16 @@ def _write_jobs(out: Path, jobs: list[PastRun], proposal: Proposal) -> None:
         )
         for job in jobs
     )
-    _write_table(out / "trace.csv", (*REQUIRED_COLUMNS, "patience"), trace)
-    real = ((job.job, _seconds(job.start - origin), _seconds(job.end - origin)) for job in jobs)
-    _write_table(out / "history.csv", ("job", "start", "end"), real)
+    _write_table(path, (*REQUIRED_COLUMNS, "patience"), trace)
+
+
+def _write_runs(path: Path, runs: list[PastRun], proposal: Proposal, origin: Millis) -> None:
+    rows = (
+        (run.job, _seconds(run.start - origin), _seconds(run.end - origin))
+        for run in sorted(runs, key=attrgetter("start"))
+        if proposal.gpus(run) is not None
+    )
+    _write_table(path, ("job", "start", "end"), rows)
 
 
 def _write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

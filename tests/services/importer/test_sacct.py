@@ -92,7 +92,7 @@ def test_with_no_gpu_at_all_each_cpu_stands_for_one(importer):
 def test_a_requeued_job_is_one_job_and_an_id_used_anew_is_another(importer):
     importer("sacct", dump(row(1, 300, 500, 600), row(1, 0, 100, 300), row(1, 9000, 9000, 9050)))
     assert importer.column("duration") == {"1": "300", "1#2": "50"}
-    assert importer.rows("history.csv")[0] == {"job": "1", "start": "100", "end": "600"}
+    assert importer.files()["history.csv"].splitlines()[1:3] == ["1,100,300", "1,500,600"]
 
 
 def test_work_leaves_out_suspension_and_ends_with_the_dump(importer):
