@@ -19,19 +19,18 @@ async def ended_stays(database: Database, since: Millis) -> Counter[Stay]:
         .subquery()
     )
     stays = Counter[Stay]()
-    for gpus, budget, wait, count in await database.read(
-        select(*ended.c, func.count()).group_by(*ended.c)
-    ):
-        stays[Stay(gpus, budget, waited=wait or 0, withdrawn=wait is not None)] = count
+    for row in await database.read(select(*ended.c, func.count().label("jobs")).group_by(*ended.c)):
+        withdrawn = row.waited is not None
+        stays[Stay(row.gpus, row.budget, row.waited or 0, withdrawn=withdrawn)] = row.jobs
     return stays
 
 
 async def time_run(database: Database) -> dict[int, Millis]:
     """The length of the ended runs of each job that has some, and has not ended itself."""
     query = (
-        select(runs.c.job, func.sum(runs.c.end - runs.c.start))
+        select(runs.c.job, func.sum(runs.c.end - runs.c.start).label("length"))
         .join(jobs, jobs.c.id == runs.c.job)
         .where(jobs.c.ended.is_(None), runs.c.end.is_not(None))
         .group_by(runs.c.job)
     )
-    return {job: int(length) for job, length in await database.read(query)}
+    return {row.job: int(row.length) for row in await database.read(query)}
