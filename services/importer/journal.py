@@ -72,7 +72,7 @@ class _Reading:
         budget = "/".join(job.budget if field == "budget" else user for field in self._fields)
         times = (job.submitted, start, end, end - start)
         self.history.runs.append(
-            PastRun(str(job.id), *times, job.request.gpus, budget, user, job.min_runtime)
+            PastRun(str(job.id), *times, job.gpus, budget, user, job.min_runtime)
         )
 
     def _skip_if_unstarted(self, job: Job) -> None:

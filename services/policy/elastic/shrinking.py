@@ -74,7 +74,8 @@ def drain_surplus(plan: Plan, pool: PoolConfig, wanted: Container[str]) -> None:
 def _first_to_go(cluster: Cluster, pool: PoolConfig) -> list[Machine]:
     """The newest of a tier go first."""
     order, machines = pool.first_to_go(), tiers.machines_of(cluster, pool.name)
-    return sorted(machines[::-1], key=lambda machine: order.index(machine.tier))
+    machines.reverse()
+    return sorted(machines, key=lambda machine: order.index(machine.tier))
 
 
 def _staying(cluster: Cluster, pool: PoolConfig, tier: Tier | None = None) -> list[Machine]:
