@@ -13,8 +13,7 @@ class Floor(Protocol):
     """The cluster, as a baseline may see and change it."""
 
     now: Millis
-    capacity: int  # GPUs in service
-    quotas: Mapping[str, float]  # each budget's share, in GPUs
+    quotas: Mapping[str, int]  # each budget's share, to the nearest GPU
     free: Room  # includes the GPUs of runs that have been told to leave
     takeable: Room  # free, or held by an exposed run
 
@@ -58,10 +57,9 @@ class Baseline(ABC):
             self.floor.start(task, self.floor.free.find(task.width))
         return fits
 
-    def try_preempting(self, task: Task, candidates: Iterable[Task]) -> bool:
-        """Count on the candidates' GPUs, in their order, until it fits. Spare those not needed."""
+    def try_preempting(self, task: Task, candidates: Iterable[Task], room: Room) -> bool:
+        """Add the candidates' GPUs to a copy of the free room until it fits. Spare the rest."""
         free, counted = self.floor.free, []
-        room = free.copy()
         for candidate in candidates:
             counted.append(candidate)
             room.add(candidate.place)

@@ -47,7 +47,7 @@ class RunsWithOutages(Runs):
 
     def _evict(self, task: Task, kind: Condition) -> None:
         run = task.job.runs[-1]
-        if run.start > self.now:  # It was still waiting for its place to clear.
+        if run.start >= self.now:  # It was still waiting for its place to clear.
             self.vacate(task)
             self.leave_hosts(task)
             task.job.runs.pop()
@@ -63,7 +63,7 @@ class RunsWithOutages(Runs):
         self.outages.append(outage)
         self.free.close(host)
         self.takeable.close(host)
-        self._resize(-self.hosts[host].gpus)
+        self._tell_policy()
         return outage
 
     def _repair_if_empty(self, host: int) -> None:
@@ -81,9 +81,8 @@ class RunsWithOutages(Runs):
             del self.sick[host]
             self.free.open(host)
             self.takeable.open(host)
-            self._resize(self.hosts[host].gpus)
+            self._tell_policy()
 
-    def _resize(self, change: int) -> None:
-        self.capacity += change
+    def _tell_policy(self) -> None:
         self.policy.hosts_changed()
         self.ask_for_decision()

@@ -13,7 +13,8 @@ from tenure.services.simulator.baselines.outages import RunsWithOutages
 from tenure.services.simulator.baselines.priority import Priority
 from tenure.services.simulator.baselines.quota import Quota
 from tenure.services.simulator.baselines.runs import Runs
-from tenure.services.simulator.baselines.shortest import ServerFilling, Srpt
+from tenure.services.simulator.baselines.server_filling import ServerFilling
+from tenure.services.simulator.baselines.srpt import Srpt
 from tenure.services.simulator.baselines.task import Task
 from tenure.services.simulator.baselines.timetable import Turn
 from tenure.services.simulator.engine import OnProgress

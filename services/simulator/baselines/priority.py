@@ -5,8 +5,7 @@ its budget's share is never preempted, and may preempt the others up to its own 
 may preempt lower levels only. Whoever waits an hour asks for the next level from then on.
 """
 
-from collections import Counter, defaultdict
-from heapq import heapify, heappop, heappush
+from collections import defaultdict
 
 from tenure.schemas.units import HOUR
 from tenure.services.simulator.baselines.baseline import Baseline, Floor
@@ -17,15 +16,17 @@ TOLERATED_WAIT = HOUR
 
 
 class Priority(Baseline):
+    """A job's reach is how many levels, from the lowest up, it may preempt."""
+
     def __init__(self, floor: Floor) -> None:
         super().__init__(floor)
         self._queues: dict[int, dict[str, Line]] = defaultdict(dict)  # by width, then budget
         self._habits: dict[str, int] = defaultdict(lambda: NORMAL)  # each user's level
         self._levels: dict[Task, int] = {}
         self._sheltered: set[Task] = set()
-        self._sheltered_gpus: Counter[str] = Counter()
+        self._cap_left = dict(floor.quotas)
         self._exposed: list[dict[Task, None]] = [{} for _ in LEVELS]
-        self._failed: set[tuple[int, int]] = set()  # widths and reaches that found no room
+        self.hosts_changed()
 
     def add(self, task: Task) -> None:
         row = task.job.row
@@ -41,9 +42,11 @@ class Priority(Baseline):
 
     def started(self, task: Task) -> None:
         row, level = task.job.row, self._levels[task]
-        if self._within_cap(task):
+        for room in self._within_reach.values():
+            room.remove(task.place)
+        if self._reach(task) > level:
             self._sheltered.add(task)
-            self._sheltered_gpus[row.budget] += task.width
+            self._cap_left[row.budget] -= task.width
         if level != UNALLOCATED and task.job.runs[0].start - row.submit >= TOLERATED_WAIT:
             self._habits[row.user] = max(self._habits[row.user], min(level + 1, URGENT))
 
@@ -51,47 +54,45 @@ class Priority(Baseline):
         if task in self._sheltered:
             return False
         self._exposed[self._levels[task]][task] = None
-        self._failed.clear()
+        self._bring_within_reach(task)
         return True
 
     def stopped(self, task: Task) -> None:
         self._exposed[self._levels[task]].pop(task, None)
-        self._failed.clear()
+        for room in self._within_reach.values():
+            room.add(task.place)
         if task in self._sheltered:
             self._sheltered.remove(task)
-            self._sheltered_gpus[task.job.row.budget] -= task.width
+            self._cap_left[task.job.row.budget] += task.width
 
     def hosts_changed(self) -> None:
-        self._failed.clear()
+        self._within_reach = {reach: self.floor.free.copy() for reach in (NORMAL, HIGH, URGENT)}
+        for runs in self._exposed:
+            for task in runs:
+                self._bring_within_reach(task)
 
     def decide(self) -> None:
-        firsts = [
-            self._turn(line)
-            for width, lines in self._queues.items()
-            if lines and self.floor.takeable.fits(width)
-            for line in lines.values()
-        ]
-        heapify(firsts)
-        while firsts:
-            *_, line = heappop(firsts)
-            if self._try(line.tasks[0]) and line:
-                heappush(firsts, self._turn(line))
+        while able := [task for width in self._queues for task in self._able(width)]:
+            task = min(able, key=lambda task: (-self._levels[task], task.id))
+            if not self.try_start(task):
+                levels = self._exposed[: self._reach(task)]
+                newest_first = (run for runs in levels for run in reversed(runs))
+                self.try_preempting(task, newest_first, self.floor.free.copy())
 
-    def _turn(self, line: Line) -> tuple[int, int, Line]:
-        return -self._levels[line.tasks[0]], line.tasks[0].id, line
+    def _able(self, width: int) -> list[Task]:
+        """Each budget's first job of this width, if it could start now."""
+        lines, floor = self._queues[width], self.floor
+        if not (lines and floor.takeable.fits(width)):
+            return []
+        rooms = (floor.free, *self._within_reach.values(), floor.takeable)
+        least = next(reach for reach, room in enumerate(rooms) if room.fits(width))
+        return [line.tasks[0] for line in lines.values() if self._reach(line.tasks[0]) >= least]
 
-    def _try(self, task: Task) -> bool:
-        if self.try_start(task):
-            return True
-        reach = self._levels[task] + self._within_cap(task)  # It may preempt the levels below.
-        if (task.width, reach) not in self._failed:
-            newest_first = (run for runs in self._exposed[:reach] for run in reversed(runs))
-            if self.try_preempting(task, newest_first):
-                return True
-            self._failed.add((task.width, reach))
-        return False
+    def _reach(self, task: Task) -> int:
+        level = self._levels[task]
+        return level and level + (task.width <= self._cap_left[task.job.row.budget])
 
-    def _within_cap(self, task: Task) -> bool:
-        row = task.job.row
-        room = self.floor.quotas[row.budget] - self._sheltered_gpus[row.budget]
-        return bool(row.min_runtime) and task.width <= room
+    def _bring_within_reach(self, task: Task) -> None:
+        for reach, room in self._within_reach.items():
+            if reach > self._levels[task]:
+                room.add(task.place)

@@ -1,7 +1,7 @@
 """A set of GPUs on real hosts, and where in it a job fits: on one host, or on whole hosts."""
 
 from collections.abc import Callable, Iterator, Sequence
-from copy import copy
+from functools import lru_cache
 
 Mask = int  # a bit for each GPU of a host, or for each host
 Place = tuple[tuple[int, Mask], ...]  # hosts by number, each with some of its GPUs
@@ -13,7 +13,7 @@ class Room:
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self.masks = [(1 << size) - 1 for size in sizes]
-        self._largest = max(sizes)
+        self.total, self._largest = sum(sizes), max(sizes)
         self._offers = list(sizes)
         self._offering = [0] * (self._largest + 1)  # hosts, by how many GPUs they offer
         for host, size in enumerate(sizes):
@@ -22,7 +22,8 @@ class Room:
         self._closed: set[int] = set()
 
     def copy(self) -> "Room":
-        other = copy(self)
+        other = Room.__new__(Room)
+        other.total, other._largest, other._of_size = self.total, self._largest, self._of_size
         other.masks, other._offers = self.masks[:], self._offers[:]
         other._offering, other._closed = self._offering[:], set(self._closed)
         return other
@@ -44,6 +45,8 @@ class Room:
         self._set(host, self.masks[host])
 
     def fits(self, width: int) -> bool:
+        if width > self.total:
+            return False
         if width <= self._largest:
             return any(self._offering[width:])
         return self._gang_size(width) is not None
@@ -52,9 +55,7 @@ class Room:
         """For a width that fits: the fullest host that has room, or enough empty ones."""
         if width <= self._largest:
             host = next(bits(next(filter(None, self._offering[width:]))))
-            mask, liked = self.masks[host], liking(host)
-            gpus = [*bits(mask & liked), *bits(mask & ~liked)]
-            return ((host, sum(1 << gpu for gpu in gpus[:width])),)
+            return ((host, _pick(self.masks[host], width, self.masks[host] & liking(host))),)
         size = self._gang_size(width)
         assert size is not None
         empty = bits(self._offering[size] & self._of_size[size])
@@ -69,9 +70,17 @@ class Room:
 
     def _set(self, host: int, mask: Mask) -> None:
         offer = 0 if host in self._closed else mask.bit_count()
-        self._offering[self._offers[host]] ^= 1 << host
-        self._offering[offer] ^= 1 << host
-        self.masks[host], self._offers[host] = mask, offer
+        self.masks[host] = mask
+        if offer != (before := self._offers[host]):
+            self._offering[before] ^= 1 << host
+            self._offering[offer] ^= 1 << host
+            self._offers[host] = offer
+            self.total += offer - before
+
+
+@lru_cache(maxsize=65_536)
+def _pick(mask: Mask, count: int, liked: Mask) -> Mask:
+    return sum(1 << gpu for gpu in [*bits(liked), *bits(mask & ~liked)][:count])
 
 
 def bits(mask: Mask) -> Iterator[int]:

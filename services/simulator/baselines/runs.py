@@ -4,7 +4,6 @@ A preempted run gives up its place at its notice, and is gone a stop delay later
 known, so a run that takes the place is booked at once, with a start that lies ahead.
 """
 
-import math
 from collections.abc import Iterable, Mapping
 from functools import cache
 
@@ -25,10 +24,9 @@ class Runs:
     def __init__(self, cluster: ClusterFile, costs: Costs, policy: type[Baseline]) -> None:
         self.hosts, self.costs, self.timetable = cluster.hosts, costs, Timetable()
         sizes = [host.gpus for host in cluster.hosts]
-        self.free, self.takeable, self.capacity = Room(sizes), Room(sizes), sum(sizes)
-        self.quotas: Mapping[str, float] = {
-            name: math.floor(share * self.capacity + 0.5)
-            for name, share in leaf_shares(cluster.config).items()
+        self.free, self.takeable = Room(sizes), Room(sizes)
+        self.quotas: Mapping[str, int] = {
+            name: round(share * sum(sizes)) for name, share in leaf_shares(cluster.config).items()
         }
         self.now: Millis = 0
         self.last_work: Millis | None = None  # when a run last ended with work that was kept

@@ -53,5 +53,9 @@ class Line:
         assert self.tasks[at] is task
         del self._keys[at], self.tasks[at]
 
+    def beyond(self, key: int) -> list[Task]:
+        """Those with a larger key, the last first."""
+        return self.tasks[self.count_up_to(key) :][::-1]
+
     def count_up_to(self, key: int) -> int:
         return bisect_left(self._keys, (key + 1, 0))

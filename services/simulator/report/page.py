@@ -1,6 +1,7 @@
 """report.html: one result, or several side by side, in a page that loads and runs nothing."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import jinja2
@@ -43,10 +44,14 @@ def write_page(
 
 
 def _scores(summaries: Sequence[Summary]) -> list[list[tuple[Score, bool]]]:
-    """For each result and measure, the score, and whether it is the best where they differ."""
+    """For each result and measure, the score, and whether it is the best of the sound ones."""
     rows = [[measure.of(s) for measure in MEASURES] for s in summaries]
-    best = [_best(column) for column in zip(*rows, strict=True)]
-    return [[(s, s.text == text) for s, text in zip(row, best, strict=True)] for row in rows]
+    sound = [s.verdict not in words.TROUBLE for s in summaries]
+    best = [_best(list(compress(column, sound))) for column in zip(*rows, strict=True)]
+    return [
+        [(score, counts and score.text == text) for score, text in zip(row, best, strict=True)]
+        for row, counts in zip(rows, sound, strict=True)
+    ]
 
 
 def _best(column: Sequence[Score]) -> str | None:

@@ -11,6 +11,7 @@ from tenure.services.simulator.report import figures as f
 from tenure.services.simulator.summary import BudgetScore, Summary
 
 TROUBLE = (Stability.STARVED, Stability.OVERLOADED)
+KNOW_UNALLOCATED = ("tenure", "priority")
 POLICIES = {
     "tenure": "Budgets of GPU time and minimum runtimes. It is told no durations.",
     "fifo": "In order of arrival, and nothing passes the first job.",
@@ -84,6 +85,12 @@ def shared_notes(summaries: Sequence[Summary]) -> Iterator[str]:
                 labels[f"{plural(jobs, 'job')} {fate}"].append(s.label)
     for fact, each in labels.items():
         yield f"{fact} under {', '.join(each)}."
+    blind = {s.policy: s for s in summaries if s.policy not in KNOW_UNALLOCATED}
+    if any(s.wait.jobs and s.wait_unallocated.jobs for s in blind.values()):
+        yield (
+            f"Under {', '.join(blind)}, unallocated jobs queue as the equals of budgeted ones. "
+            "To compare without them, add --budgeted-only."
+        )
 
 
 def effect(before: Summary, after: Summary, budget: str) -> str:
