@@ -3,7 +3,8 @@
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -29,8 +30,9 @@ def run_trials(
         while to_start or running:
             while to_start and len(running) < most:
                 number = to_start.pop(0)
-                pipe, process = _start(trials[number], conditions, folders[number])
-                running[pipe] = number, process
+                with _interrupts_held():
+                    pipe, process = _start(trials[number], conditions, folders[number])
+                    running[pipe] = number, process
             ready = wait(list(running))
             for pipe in [pipe for pipe in running if pipe in ready]:
                 number, process = running[pipe]
@@ -45,6 +47,16 @@ def run_trials(
             process.kill()
             process.join()
     return [done[number] for number in sorted(done)]
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A fork's hooks would swallow one. A child holds them for good, since its parent ends it."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _start(trial: Trial, conditions: Conditions, folder: Path) -> tuple[Connection, BaseProcess]:
@@ -64,7 +76,6 @@ def _work(
             raise SystemExit(1)
         pipe.send(news)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears it too, and ends them all.
     try:
         send(run_trial(trial, conditions, folder, lambda jobs, time: send(jobs)))
     except TenureError as error:

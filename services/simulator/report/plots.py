@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tenure.schemas.units import DAY, HOUR, MINUTE, SECOND, seconds
+from tenure.schemas.units import HOUR, parse_duration, seconds
 from tenure.services.simulator.report import figures as f
 from tenure.services.simulator.report.scores import wait_classes
 from tenure.services.simulator.summary import BudgetScore, Summary
@@ -12,9 +12,8 @@ from tenure.services.simulator.waits import Spread
 
 MAX_BUDGETS_DRAWN = 30
 MOST_TICKS = 6
-TIME_STEPS = (SECOND, 10 * SECOND, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR)
-TIME_STEPS += (DAY, 2 * DAY, 7 * DAY, 14 * DAY, 30 * DAY, 90 * DAY, 365 * DAY, 3650 * DAY)
-WAIT_TICKS = (0, MINUTE, 10 * MINUTE, HOUR, 8 * HOUR, 2 * DAY, 14 * DAY, 90 * DAY)
+TIME_STEPS = "1s 10s 1m 5m 15m 1h 3h 6h 1d 2d 7d 14d 30d 90d 365d 3650d"
+WAIT_TICKS = "0 1m 10m 1h 8h 2d 14d 90d"
 SHORT_WAIT = 10  # seconds. The axis of waits is linear below this, and logarithmic above.
 
 
@@ -54,7 +53,9 @@ def bullets(summaries: Sequence[Summary]) -> dict[str, list[Bullet | None]]:
     }
     if len(summaries) == 1:
         most = dict.fromkeys(most, max(most.values(), default=1))
-    return {name: [b and _bullet(b, most[name]) for b in row] for name, row in rows.items()}
+    return {
+        name: [_bullet(b, most[name]) if b else None for b in row] for name, row in rows.items()
+    }
 
 
 def _bullet(budget: BudgetScore, most: float) -> Bullet:
@@ -75,8 +76,7 @@ def area(s: Summary) -> Area:
     line, length = s.timeline, s.scored_until - s.scored_from
     total = [one + other for one, other in zip(line.budgeted, line.unallocated, strict=True)]
     edges = [min(100, _of(line.step * (n + 1), length)) for n in range(len(total))]
-    steps = (seconds(step) for step in TIME_STEPS)
-    step = next((step for step in steps if length / step <= MOST_TICKS), length)
+    step = next((step for step in _times(TIME_STEPS) if length / step <= MOST_TICKS), length)
     times = (n * step for n in range(int(length / step) + 1))
     ticks = [Tick(_of(time, length), f.time(time) if time else "0") for time in times]
     return Area(_path(edges, line.budgeted), _path(edges, total), ticks)
@@ -95,7 +95,7 @@ class WaitPlot:
         spreads = [spread for _, classes in self._results for spread in classes.values()]
         waits = (wait for s in spreads for wait in (s.p50, s.p90, s.p99, s.max) if wait)
         self._longest = 1.5 * max(seconds(HOUR), *waits, 0)
-        times = (seconds(time) for time in WAIT_TICKS if seconds(time) <= self._longest)
+        times = (time for time in _times(WAIT_TICKS) if time <= self._longest)
         self.ticks = [Tick(self._at(time), f.time(time) if time else "0") for time in times]
 
     def panels(self) -> Iterator[tuple[str, list[Range]]]:
@@ -125,6 +125,10 @@ def losses(summaries: Sequence[Summary]) -> list[tuple[float, float, float]]:
     return [
         (_of(h.lost, most), _of(h.at_risk - h.lost, most), _of(h.overhead, most)) for h in hours
     ]
+
+
+def _times(durations: str) -> list[float]:
+    return [seconds(parse_duration(each)) for each in durations.split()]
 
 
 def _of(amount: float, whole: float) -> float:
