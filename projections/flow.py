@@ -4,6 +4,7 @@ A mean hides a class that never runs, since that class is small and its jobs nev
 each class's jobs in and out shows it. Simulations and a live cluster share this rule.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from enum import StrEnum
@@ -43,7 +44,7 @@ BEHIND = (Fate.OVERDUE, Fate.ABANDONED)
 class Stay(NamedTuple):
     """A job as of the end of the period. No duration is needed, so a live cluster can tell it."""
 
-    gpus: int
+    gpus: float
     budget: str
     waited: Millis = 0
     ran: Millis = 0
@@ -121,8 +122,9 @@ def find_gaps(flows: Sequence[Flow], sated: Collection[str] = ()) -> list[Gap]:
     return sorted(gaps, key=lambda gap: _balance(gap.worst))
 
 
-def width_class(gpus: int) -> str:
+def width_class(size: float) -> str:
     """Up to each power of two: 1, 2, 3-4, 5-8 and so on."""
+    gpus = math.ceil(size)
     most = 1 << (gpus - 1).bit_length()
     return str(gpus) if gpus <= 2 else f"{most // 2 + 1}-{most}"
 
