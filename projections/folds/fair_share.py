@@ -1,13 +1,13 @@
 """Fair share: what each budget and user has used of a pool, against what was due."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from math import ceil
 from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.meter import FRESH_USE_WEIGHT, Meter
+from tenure.projections.folds.meter import BUCKETS, FRESH_USE_WEIGHT, Meter
 from tenure.projections.folds.queue import Turn
 from tenure.schemas.config import ROOT, Budget, parent_of
 from tenure.schemas.units import HOUR, SECOND, WHOLE, Millis, Parts, seconds
@@ -89,6 +89,17 @@ class Account:
         return seconds(self.due.in_window(now) // DUE_UNITS)
 
 
+class _Forecasts(dict[Turn, tuple[int, Turn]]):
+    """A pass sorts every user who waits, and few of them have changed since the last."""
+
+    def __init__(self, turns: Mapping[Turn, Meter], now: Millis) -> None:
+        self.turns, self.now = turns, now
+
+    def __missing__(self, turn: Turn) -> tuple[int, Turn]:
+        self[turn] = self.turns[turn].forecast(self.now) if turn in self.turns else 0, turn
+        return self[turn]
+
+
 class Ledger:
     """The books of one pool."""
 
@@ -98,13 +109,16 @@ class Ledger:
         self.accounts = {ROOT: Account(ROOT, None, self.window)}
         self.turns: dict[Turn, Meter] = {}  # by budget and user; ROOT is unallocated use
         self.lane: dict[Turn, Meter] = {}  # debug runs, by (ROOT, user) and by (budget, "")
+        self._forecasts = _Forecasts(self.turns, 0)
         self.configure(budgets, window, 0)
 
     def charge(self, job: Job, now: Millis, change: Parts) -> None:
         """A job holds this much more from now on, or less."""
-        if job.turn not in self.turns:
-            self.turns[job.turn] = Meter(self.window)
-        self.turns[job.turn].add(now, change)
+        turn = job.turn
+        if turn not in self.turns:
+            self.turns[turn] = Meter(self.window)
+        self.turns[turn].add(now, change)
+        self._forecasts.pop(turn, None)
         if job.debug:
             for key in ((ROOT, job.request.user), (job.budget, "")):
                 if key not in self.lane:
@@ -113,9 +127,19 @@ class Ledger:
         for account in self.payers(job):
             account.used.add(now, change)
 
+    def turn_keys(self, now: Millis) -> Mapping[Turn, tuple[int, Turn]]:
+        """What users take turns by: their GPU time. Lower goes first."""
+        kept = self._forecasts
+        is_same_bucket = kept.now * BUCKETS // self.window == now * BUCKETS // self.window
+        if kept.turns is not self.turns or not is_same_bucket:
+            kept = self._forecasts = _Forecasts(self.turns, now)
+        kept.now = now
+        return kept
+
     def seed(self, use: PastUse, now: Millis) -> None:
         """Whatever was used was due to someone, so each budget is owed its share of it."""
         turn = self.turns.setdefault((use.budget, use.user), Meter(self.window))
+        self._forecasts.clear()
         meters = turn, *(account.used for account in self.accounts[use.budget].path)
         for hours_ago, gpu_seconds in enumerate(use.gpu_seconds):
             time, gpu_time = now - hours_ago * HOUR - HOUR // 2, gpu_seconds * SECOND

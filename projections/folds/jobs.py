@@ -105,8 +105,8 @@ class Job(msgspec.Struct, gc=False):
     @property
     def yields(self) -> bool:
         """Whether its run gives way at once: it is unallocated, demoted or leaving."""
-        run = self.running
-        return not self.min_runtime or run.notice is not None or run.demoted
+        run = self.run
+        return not self.min_runtime or run is None or run.notice is not None or run.demoted
 
     @property
     def turn(self) -> tuple[str, str]:
@@ -143,7 +143,7 @@ class Job(msgspec.Struct, gc=False):
         run = self.running
         if run.notice is not None:
             return max(now, run.notice + self.grace)
-        return max(now, run.protected_until) + self.grace
+        return (now if now > run.protected_until else run.protected_until) + self.grace
 
 
 def width_of(request: JobRequest) -> int:

@@ -13,7 +13,7 @@ _NOTHING_KEPT = (-1, 0)
 class Meter:
     """Reading one changes nothing, and any time from its last change on may be read."""
 
-    __slots__ = ("_faded", "_forecast", "marks", "rate", "since", "total", "window")
+    __slots__ = ("_faded", "marks", "rate", "since", "total", "window")
 
     def __init__(self, window: Millis) -> None:
         self.window = window
@@ -21,22 +21,23 @@ class Meter:
         self.since: Millis = 0  # the last change
         self.total = 0  # rate times milliseconds, from the beginning up to `since`
         self.marks = [0] * (BUCKETS + 1)  # the total as each bucket began, up to that of `since`
-        self._faded = self._forecast = _NOTHING_KEPT  # each a bucket, and a value that holds in it
+        self._faded = _NOTHING_KEPT  # a bucket, and the part of the total that has faded in it
 
     def add(self, now: Millis, change: int) -> None:
-        last, current = self._bucket(self.since), self._bucket(now)
+        last, current = self.since * BUCKETS // self.window, now * BUCKETS // self.window
         if current > last:
             begun = range(max(last + 1, current - BUCKETS), current + 1)
             self.marks = self.marks[len(begun) :] + [self._total_before(each) for each in begun]
+        if current != self._faded[0]:
+            self._faded = _NOTHING_KEPT
         self.total += self.rate * (now - self.since)
         self.since = now
         self.rate += change
-        self._faded = self._forecast = _NOTHING_KEPT
 
     def backdate(self, now: Millis, time: Millis, amount: int) -> None:
         """Count this much rate times milliseconds more, as of a time that has passed."""
         self.add(now, 0)
-        self.total += amount
+        self.total, self._faded = self.total + amount, _NOTHING_KEPT
         later = min(self._bucket(now) - self._bucket(time), BUCKETS + 1)
         for age in range(later):
             self.marks[BUCKETS - age] += amount
@@ -53,17 +54,15 @@ class Meter:
         """(The mean rate over the window + 3 x that over its last seventh) x the window."""
         bucket = now * BUCKETS // self.window
         if bucket != self._faded[0]:
-            old, recent = (self._total_before(bucket - age) for age in (BUCKETS, RECENT_BUCKETS))
+            old = self._total_before(bucket - BUCKETS)
+            recent = self._total_before(bucket - RECENT_BUCKETS)
             self._faded = bucket, old + RECENT_WEIGHT * recent
         return (1 + RECENT_WEIGHT) * (self.total + self.rate * (now - self.since)) - self._faded[1]
 
     def forecast(self, now: Millis) -> int:
         """The history as this bucket will leave it. It holds still, so it is cheap to sort by."""
-        bucket = now * BUCKETS // self.window
-        if bucket != self._forecast[0]:
-            rest = self._edge(bucket + 1) - now
-            self._forecast = bucket, self.history(now) + (1 + RECENT_WEIGHT) * self.rate * rest
-        return self._forecast[1]
+        rest = self._edge(self._bucket(now) + 1) - now
+        return self.history(now) + (1 + RECENT_WEIGHT) * self.rate * rest
 
     def part(self, now: Millis, numerator: int, denominator: int) -> "Meter":
         """A meter at rest, whose past is that fraction of this one's."""

@@ -23,11 +23,11 @@ def outlook_of(job: Job, hosts: Mapping[str, Slots]) -> Outlook:
     for member in job.promise.members:
         slots = hosts[member.host]
         numbers |= 1 << slots.number
-        claim = slots.claims[job.id]
+        claim, has_victims = slots.claims[job.id], bool(job.promise.victims)
         for holder in slots.holders.values():
-            if holder.is_in_way_of(claim):
+            if (has_victims or holder.mask & claim.mask) and holder.is_in_way_of(claim):
                 runs[holder.job.id] = holder.job
-        for other in slots.claims.values():
+        for other in slots.claims.values() if len(slots.claims) > 1 else ():
             # A backfilled job that waits for its own victims goes first.
             start_by = other.job.promise.start_by
             if start_by < job.promise.start_by and other.clashes_with(claim):

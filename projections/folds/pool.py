@@ -72,6 +72,7 @@ class Pool:
         slots = self.hosts[spec.name] = self.numbered[host.number] = slots or Slots(host)
         slots.spec, slots.size, slots.ready = spec, self.unit.count_on(spec), host.ready
         slots.avoided = mask_of(host.avoided) if self.unit is Unit.GPU else 0
+        slots.supply = spec.supply(with_gpus=self.unit is Unit.GPU)
         slots.links = spec.links if self.unit is Unit.GPU else ()
         slots.closes = host.maintenance.empty_by if host.maintenance else NEVER
         self._resize(slots, now)
@@ -83,7 +84,8 @@ class Pool:
         del self.numbered[slots.number], self.hosts[name]
 
     def is_in_demand(self) -> bool:
-        return bool(self.budgeted or self.unallocated or self.reserved or self.running[ROOT])
+        queued = self.budgeted.by_shape or self.unallocated.by_shape
+        return bool(queued or self.reserved or self.running[ROOT])
 
     def enqueue(self, job: Job) -> None:
         (self.budgeted if job.min_runtime else self.unallocated).add(job)
@@ -152,9 +154,10 @@ class Pool:
 
     def outlook(self, job: Job) -> Outlook:
         """What stands between a job and the slots that it has reserved."""
-        if job.id not in self._outlooks:
-            self._outlooks[job.id] = outlook_of(job, self.hosts)
-        return self._outlooks[job.id]
+        found = self._outlooks.get(job.id)
+        if found is None:
+            found = self._outlooks[job.id] = outlook_of(job, self.hosts)
+        return found
 
     def stakes(self, job: Job, members: tuple[Member, ...]) -> Iterator[tuple[Slots, Stake]]:
         for member in members:

@@ -4,13 +4,17 @@ from collections.abc import Callable, Iterable, Iterator
 
 from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.stakes import Mask, Stake
+from tenure.schemas.hosts import Supply
 from tenure.schemas.units import NEVER, WHOLE, Parts
 
 Rooms = dict[int, Parts]  # what is left of each GPU that is shared
 
 
 def mask_of(indices: Iterable[int]) -> Mask:
-    return sum(1 << index for index in indices)
+    mask = 0
+    for index in indices:
+        mask |= 1 << index
+    return mask
 
 
 def indices_of(mask: Mask) -> Iterator[int]:
@@ -33,7 +37,8 @@ class Slots:
 
     __slots__ = (
         *("avoided", "claimed", "claims", "closes", "free", "has_amounts", "holders", "host"),
-        *("links", "number", "ready", "room", "size", "spare", "spare_room", "spec", "tier"),
+        *("links", "number", "ready", "room", "size", "spare", "spare_room", "spec", "supply"),
+        "tier",
     )
 
     def __init__(self, host: Host) -> None:
@@ -43,6 +48,7 @@ class Slots:
         self.number = host.number
         self.tier = host.tier
         self.size = 0
+        self.supply = Supply(0, 0)
         self.ready = False
         self.closes = NEVER  # when it is to be empty for maintenance
         self.avoided: Mask = 0  # busy outside any run
@@ -88,6 +94,7 @@ class HostsByCount:
     def __init__(self) -> None:
         self._counts: dict[int, int] = {}
         self._hosts: dict[int, Mask] = {}
+        self._from: dict[int, Mask] = {}  # answers of `hosts_from`
         self.total = 0
 
     def file(self, number: int, count: int) -> None:
@@ -96,6 +103,7 @@ class HostsByCount:
             return
         self._counts[number] = count
         self.total += count - before
+        self._from.clear()
         if before:
             self._hosts[before] ^= 1 << number
             if not self._hosts[before]:
@@ -106,11 +114,11 @@ class HostsByCount:
     def most(self) -> int:
         return max(self._hosts, default=0)
 
-    def hosts_with(self, count: int) -> Mask:
-        return self._hosts.get(count, 0)
-
     def hosts_from(self, least: int) -> Mask:
-        return sum(hosts for count, hosts in self._hosts.items() if count >= least)
+        found = self._from.get(least)
+        if found is None:
+            found = self._from[least] = sum([h for n, h in self._hosts.items() if n >= least])
+        return found
 
     def at_least(self, least: int, highest_first: bool = False) -> Iterator[int]:
         for count in sorted(self._hosts, reverse=highest_first):
@@ -130,6 +138,7 @@ class Kind:
     def file(self, slots: Slots, rooms: Rooms) -> None:
         mask = self.on(slots) if slots.ready else 0
         self.open.file(slots.number, (mask & ~slots.claimed).bit_count())
-        self.lent.file(slots.number, mask.bit_count() if mask & slots.claimed else 0)
+        if slots.claimed or self.lent.total:
+            self.lent.file(slots.number, mask.bit_count() if mask & slots.claimed else 0)
         if rooms or self.shared.total:
             self.shared.file(slots.number, max(rooms.values(), default=0) if slots.ready else 0)

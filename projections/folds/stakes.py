@@ -28,7 +28,8 @@ class Stake(NamedTuple):
 
     def clashes_with(self, other: "Stake") -> bool:
         """Whether they want the same slot, and one of them wants it whole."""
-        return bool(self.mask & other.mask) and not (self.is_shared and other.is_shared)
+        whole = self.member.gpu_part == WHOLE or other.member.gpu_part == WHOLE
+        return whole and self.mask & other.mask != 0
 
     def is_in_way_of(self, claim: "Stake") -> bool:
         return self.clashes_with(claim) or self.job.id in claim.job.promise.victims

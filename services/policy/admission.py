@@ -12,13 +12,14 @@ from tenure.projections.folds.pool import Pool, Unit
 from tenure.schemas.decisions import Admit, Refusal, Refuse
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.limits import MAX_RETRIES, MAX_TEXT_LENGTH
-from tenure.schemas.needs import need_faults
+from tenure.schemas.needs import Needs, need_faults
 from tenure.schemas.units import LONGEST_DURATION, format_duration, plural
 from tenure.services.policy import caps, lane
 from tenure.services.policy.gates import gate_faults
 from tenure.services.policy.placement.layouts import find_misfit, layouts_of
 
 MAX_BUDGETS_LISTED = 12
+_NO_NEEDS = Needs()
 _NEVER_CHANGED = ("user", "key", "array", "after", "hold", "lease")
 
 
@@ -86,7 +87,8 @@ def _pools(cluster: Cluster, request: JobRequest) -> list[Pool] | str:
         pools = [known[name] for name in dict.fromkeys(request.pools)]
     else:
         pools = [pool for pool in known.values() if not pool.config.by_request]
-        pools.sort(key=lambda pool: _default_order(cluster, pool))
+        if len(pools) > 1:
+            pools.sort(key=lambda pool: _default_order(cluster, pool))
     if not pools:
         return f"each pool takes only jobs that name it. Name one of: {', '.join(known)}."
     misfits = {pool.name: find_misfit(pool, _shape(request)) for pool in pools}
@@ -174,7 +176,8 @@ def _term_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
         yield f"a job cannot have {request.gpus} GPUs. Ask for 0 or more."
     if not 0 <= request.retries <= MAX_RETRIES:
         yield f"a job cannot have {request.retries:,} retries. Ask for 0 to {MAX_RETRIES}."
-    yield from need_faults(request.needs, request.gpus)
+    if request.needs != _NO_NEEDS:
+        yield from need_faults(request.needs, request.gpus)
     webhook, allowed = request.command and request.command.webhook, cluster.config.jobs.webhooks
     if webhook and not (webhook.startswith(allowed) and _is_plain_url(webhook)):
         choices = " or ".join(allowed) or "an address that an administrator lists"

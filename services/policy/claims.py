@@ -1,6 +1,5 @@
 """Claims: the spots that a job can have only at the cost of budgeted runs."""
 
-from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from tenure.projections.folds.jobs import Job
@@ -36,7 +35,9 @@ class Claims:
 
     def may_promise(self, job: Job) -> bool:
         """A promise ties up GPUs on the standings of hours ago, so only a few are out at once."""
-        most = tuning.MAX_PROMISES if is_gang(self.view.pool, job) else tuning.PROMISES_FOR_ANY
+        most = (
+            tuning.MAX_PROMISES if is_gang(self.view.pool, job.shape) else tuning.PROMISES_FOR_ANY
+        )
         return self.promises_out < most
 
     @cached_property
@@ -47,20 +48,23 @@ class Claims:
     @cached_property
     def running(self) -> dict[str, Runs]:
         """A restart is paid for at the start, so a run that has just had one is left to work."""
-        view = self.view
-        spared = view.policy.scaled(tuning.SPARED_AFTER_RESTART)
-
-        def is_at_stake(job: Job) -> bool:
-            is_fresh = job.runs > 1 and job.min_runtime < spared
-            return not is_fresh or view.now - job.running.start >= spared
-
-        return self._among(view.pool.running, is_at_stake)
+        now, spared = self.view.now, self.view.policy.scaled(tuning.SPARED_AFTER_RESTART)
+        at_stake = {
+            budget: {
+                id: job
+                for id, job in runs.items()
+                if job.runs == 1 or job.min_runtime >= spared or now - job.running.start >= spared
+            }
+            for budget, runs in self.view.pool.running.items()
+            if budget != ROOT
+        }
+        return {budget: runs for budget, runs in at_stake.items() if runs}
 
     @cached_property
     def unprotected(self) -> dict[str, Runs]:
-        return self._among(self.running, lambda job: job.running.protected_until <= self.view.now)
-
-    def _among(self, runs: Mapping[str, Runs], wanted: Callable[[Job], bool]) -> dict[str, Runs]:
-        budgeted = ((budget, jobs) for budget, jobs in runs.items() if budget != ROOT)
-        kept = ((b, {id: job for id, job in jobs.items() if wanted(job)}) for b, jobs in budgeted)
-        return {budget: jobs for budget, jobs in kept if jobs}
+        now = self.view.now
+        past = {
+            budget: {id: job for id, job in runs.items() if job.running.protected_until <= now}
+            for budget, runs in self.running.items()
+        }
+        return {budget: runs for budget, runs in past.items() if runs}

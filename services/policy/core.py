@@ -63,10 +63,8 @@ def decide(
 
 def cycle(plan: Plan) -> None:
     sound_alarms(plan)
-    keep_maintenance_windows(plan)
-    heal_sick_hosts(plan)
-    lose_reclaimed_hosts(plan)
-    empty_draining_hosts(plan)
+    if plan.cluster.in_care:
+        care_for_hosts(plan)
     demote_idle_runs(plan)
     open_gates(plan)
     for _ in plan.rounds():
@@ -76,6 +74,13 @@ def cycle(plan: Plan) -> None:
     preempt_runs_past_their_cap(plan)
     resize_pools(plan)
     wake_for_alarms(plan)
+
+
+def care_for_hosts(plan: Plan) -> None:
+    keep_maintenance_windows(plan)
+    heal_sick_hosts(plan)
+    lose_reclaimed_hosts(plan)
+    empty_draining_hosts(plan)
 
 
 def share_out(plan: Plan, view: View) -> None:

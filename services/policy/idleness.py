@@ -27,7 +27,8 @@ def run_idle(cluster: Cluster, now: Millis, event: RunIdle) -> Iterator[d.Decisi
 
 def demote_idle_runs(plan: Plan) -> None:
     cluster = plan.cluster
-    for id, job in sorted(each for pool in cluster.pools.values() for each in pool.idle.items()):
+    for id in sorted([id for pool in cluster.pools.values() for id in pool.idle]):
+        job = cluster.jobs[id]
         run = job.running
         if not plan.is_due(run.protected_until) or plan.is_full():
             continue

@@ -21,7 +21,7 @@ def find_lack(view: View, job: Job) -> str:
     large = [slots for slots in hosts if _usable(slots, job).bit_count() >= layout.each]
     if not large and needs.shares_gpus:
         most = max((WHOLE if s.free else max(s.room.values(), default=0) for s in hosts), default=0)
-        if most < layout.gpu_parts[0]:
+        if 0 < most < layout.gpu_parts[0]:
             return f"no GPU has more than {most / WHOLE:g} left{where}"
     if not any(_usable(slots, job) for slots in hosts):
         return f"no {unit} is free{where}"

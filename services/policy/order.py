@@ -60,10 +60,10 @@ def first_of_each_line(view: View) -> Iterable[Job]:
 
 def place_in_line(view: View, job: Job) -> int:
     """One more than the jobs ahead of it, as standings are now. The job need not be queued."""
-    pool, own = view.pool, job.turn
+    pool, own, turn_keys = view.pool, job.turn, view.pool.ledger.turn_keys(view.now)
     budgets = {name: _budget_key(view, name) for name in view.cluster.leaves}
     budgets[ROOT] = [(float("inf"), ROOT)]
-    ours = budgets[own[0]], _turn_key(view, own)
+    ours = budgets[own[0]], turn_keys[own]
     order, ahead = view.cluster.queue_orders[own[0]], 0
     for lines in (*pool.budgeted.by_shape.values(), *pool.unallocated.by_shape.values()):
         for turn, line in lines.items():
@@ -71,7 +71,7 @@ def place_in_line(view: View, job: Job) -> int:
                 ahead += sum(_KEYS[order](other) < _KEYS[order](job) for other in line.by_rank)
             elif turn == own:
                 ahead += bisect_left(line.by_rank, job.rank, key=_rank)
-            elif (budgets[turn[0]], _turn_key(view, turn)) < ours:
+            elif (budgets[turn[0]], turn_keys[turn]) < ours:
                 ahead += len(line.by_rank)
     return ahead + 1
 
@@ -81,22 +81,24 @@ def _in_order(view: View, shapes: dict[Shape, Lines], deep: Container[Shape]) ->
     turns: dict[str, list[Turn]] = defaultdict(list)
     for turn in set[Turn]().union(*shapes.values()):
         turns[turn[0]].append(turn)
-    gangs = _gangs_with_head_start(view, shapes)
+    gangs, turn_keys = _gangs_with_head_start(view, shapes), view.pool.ledger.turn_keys(view.now)
     groups = [(budget, 0.0) for budget in turns] + [(budget, tuning.HEAD_START) for budget in gangs]
     if len(groups) > 1:
         groups.sort(key=lambda group: _budget_key(view, *group))
 
     def heads(turn: Turn, order: QueueOrder) -> list[Job]:
-        own = ((lines[turn], shape in deep) for shape, lines in shapes.items() if turn in lines)
-        jobs = (job for line, is_deep in own for job in _heads(line, is_deep, order))
+        jobs: list[Job] = []
+        for shape, lines in shapes.items():
+            if turn in lines:
+                jobs += _heads(lines[turn], shape in deep, order)
         return sorted(jobs, key=_KEYS[order])[: tuning.JOBS_PER_TURN]
 
     for budget, head_start in groups:
         order = view.cluster.queue_orders[budget]
         if head_start:
-            yield from sorted(gangs[budget], key=lambda job: (_turn_key(view, job.turn), job.rank))
+            yield from sorted(gangs[budget], key=lambda job: (turn_keys[job.turn], job.rank))
         elif order is QueueOrder.TURNS:
-            for turn in sorted(turns[budget], key=lambda turn: _turn_key(view, turn)):
+            for turn in sorted(turns[budget], key=turn_keys.__getitem__):
                 yield from heads(turn, order)
         else:
             yield from merge(*(heads(turn, order) for turn in turns[budget]), key=_KEYS[order])
@@ -118,15 +120,11 @@ def _budget_key(view: View, budget: str, head_start: float = 0.0) -> BudgetKey:
     return [(min(key[-1][0], 1.0) if path[-1].due.rate else NOTHING_DUE, ROOT), *key]
 
 
-def _turn_key(view: View, turn: Turn) -> tuple[int, Turn]:
-    return view.use_of(turn), turn
-
-
 def _gangs_with_head_start(view: View, shapes: dict[Shape, Lines]) -> dict[str, list[Job]]:
     """Smaller jobs fit sooner, and would leave a gang's owner without a first result for days."""
     gangs: dict[str, list[Job]] = defaultdict(list)
-    for lines in shapes.values():
-        if is_gang(view.pool, next(iter(lines.values())).by_rank[0]):
+    for shape, lines in shapes.items():
+        if is_gang(view.pool, shape):
             for gang in (line.by_rank[0] for line in lines.values()):
                 if _has_head_start(view, gang):
                     gangs[gang.budget].append(gang)

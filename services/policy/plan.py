@@ -49,7 +49,7 @@ class Plan:
         self.decisions.append(decision)
         if isinstance(decision, (Admit, Amend, LetIn, Requeue, Unreserve)):
             self.arrivals.update(jobs_of(decision))
-        for news in news_of(self.cluster, decision):
+        for news in news_of(self.cluster, decision) if self.cluster.config.jobs.webhooks else ():
             self.make(news)
 
     def make_all(self, decisions: Iterable[Decision]) -> tuple[Decision, ...]:

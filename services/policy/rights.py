@@ -32,6 +32,8 @@ def parting(ours: Account, theirs: Account) -> tuple[Account, Account]:
 
 
 class Rights:
+    """It holds until the next decision."""
+
     def __init__(self, view: View, job: Job) -> None:
         self.view = view
         self.job = job
@@ -42,6 +44,7 @@ class Rights:
         self.is_wide = job.size > self.account.gpus_due  # Such a job can only take turns.
         self.is_neglected = _is_neglected(view, job, tuning.LONG_WAIT)
         self.is_starved = _is_starved(view, job)
+        self._measured: dict[tuple[Account, bool, float], float] = {}
 
     def victims(self, among: Mapping[str, Runs]) -> dict[int, Job]:
         """Those that it may take, of budgeted runs listed by budget."""
@@ -72,7 +75,8 @@ class Rights:
             over_wide = self.is_starved or self._beats(other, is_wide=True)
         if over_narrow == over_wide:
             return runs if over_wide else {}
-        return {id: run for id, run in runs.items() if (run.size > other.gpus_due) == over_wide}
+        due = other.gpus_due
+        return {id: run for id, run in runs.items() if (run.size > due) == over_wide}
 
     def _over_colleague(self, run: Job) -> bool:
         job, view = self.job, self.view
@@ -95,25 +99,28 @@ class Rights:
 
     def _ours(self, account: Account, is_wide: bool) -> float:
         gain = 0 if self.job.reservation else self.job.size  # A promise is counted already.
-        return self._measure(account, account.committed + gain, is_wide)
+        return self._measure(account, gain, is_wide)
 
     def _theirs(self, account: Account, is_wide: bool) -> float:
-        return self._measure(account, account.committed, is_wide)
+        return self._measure(account, 0, is_wide)
 
-    def _measure(self, account: Account, held: float, is_wide: bool) -> float:
+    def _measure(self, account: Account, gain: float, is_wide: bool) -> float:
         """Whoever holds a wide run looks far over its share, and would lose it again at once.
 
         So there each side is judged by the use that it would have had by the end of the
         claimant's minimum runtime.
         """
-        gauge = self.view.gauge(account)
-        if is_wide:
-            return gauge.past_after(held * self.job.min_runtime, tuning.MOST_GAIN)
-        return gauge.standing(held)
+        found = self._measured.get((account, is_wide, gain))
+        if found is None:
+            gauge, held = self.view.gauge(account), account.committed + gain
+            after = held * self.job.min_runtime
+            found = gauge.past_after(after, tuning.MOST_GAIN) if is_wide else gauge.standing(held)
+            self._measured[account, is_wide, gain] = found
+        return found
 
 
 def _is_small_in_a_crowd(view: View, job: Job) -> bool:
-    return view.is_busy() and not is_gang(view.pool, job)
+    return view.is_busy() and not is_gang(view.pool, job.shape)
 
 
 def _is_neglected(view: View, job: Job, delay: Millis) -> bool:
@@ -128,7 +135,7 @@ def _is_starved(view: View, job: Job) -> bool:
     """Where no standing would ever clear the way for a job, time does."""
     if view.has_waited(job, tuning.STARVED_AFTER):
         past = view.gauge(view.account_of(job)).past
-        if past < 1 and is_gang(view.pool, job):
+        if past < 1 and is_gang(view.pool, job.shape):
             return True
         if past < tuning.FAR_OVER and _is_neglected(view, job, tuning.STARVED_AFTER):
             return True

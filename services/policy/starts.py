@@ -34,9 +34,9 @@ def start_by_standing(plan: Plan, view: View) -> None:
     if not view.pool.budgeted:
         return
     is_review = plan.is_review or not view.is_busy()
-    arrivals = _arrivals(plan, view)
+    arrivals = _arrivals(plan)
     eager = {job.shape for job in arrivals if job.min_runtime and not patience_left(view, job)}
-    fits = _shape_filter(plan, view, view.pool.spare)
+    fits = _shape_filter(plan, view, view.pool.spare, arrivals)
     tried, claims, failed = _Tried(view), Claims(view), set()
 
     def wanted(shape: Shape, lines: Lines) -> bool:
@@ -65,9 +65,9 @@ def refill_debug_lane(plan: Plan, view: View) -> None:
 
 def fill_with_unallocated(plan: Plan, view: View) -> None:
     pool = view.pool
-    if not pool.unallocated:
+    if not pool.unallocated or not (plan.is_stirred or plan.arrivals):
         return
-    tried, fits = _Tried(view), _shape_filter(plan, view, pool.free)
+    tried, fits = _Tried(view), _shape_filter(plan, view, pool.free, _arrivals(plan))
     for job in _candidates(plan, view, pool.unallocated, fits):
         if spot := tried.fit(job, lambda job: Search(view, job).free()):
             take(plan, view, job, spot, reasons.UNALLOCATED)
@@ -88,11 +88,10 @@ def wake_for_review(plan: Plan, view: View) -> None:
 def _candidates(
     plan: Plan, view: View, queue: Queue, wanted: Wanted, all_firsts: bool = False
 ) -> Iterator[Job]:
-    for job in best_first(plan, view, queue, wanted, all_firsts):
-        if not (
-            caps.find_bar(plan.cluster, job, plan.now) or prefers_another_pool(plan, view, job)
-        ):
-            yield job
+    jobs = best_first(plan, view, queue, wanted, all_firsts)
+    if plan.cluster.quotas.caps:
+        jobs = (job for job in jobs if not caps.find_bar(plan.cluster, job, plan.now))
+    return (job for job in jobs if len(job.pools) == 1 or not prefers_another_pool(plan, view, job))
 
 
 class _Tried:
@@ -111,20 +110,23 @@ class _Tried:
         return spot
 
 
-def _arrivals(plan: Plan, view: View) -> list[Job]:
+def _arrivals(plan: Plan) -> list[Job]:
+    if not plan.arrivals:
+        return []
     jobs = filter(None, map(plan.cluster.live.get, plan.arrivals))
-    return [job for job in jobs if job.run is None and job.reservation is None]
+    return [job for job in jobs if job.run is None and job.is_in_line]
 
 
-def _shape_filter(plan: Plan, view: View, kind: Kind) -> Wanted:
+def _shape_filter(plan: Plan, view: View, kind: Kind, arrivals: list[Job]) -> Wanted:
     """Most steps can start nothing, and this finds that out with no sorting."""
-    arrived = {job.shape for job in _arrivals(plan, view)}
+    arrived = {job.shape for job in arrivals}
 
     def fits(shape: Shape, lines: Lines) -> bool:
         if not (plan.is_stirred or shape in arrived):
             return False
         longest = longest_stay(view, kind, shape)
-        heads = (line.by_stay[0] for line in lines.values())
-        return longest >= view.shortest_run and any(view.stay_of(job) <= longest for job in heads)
+        if longest == NEVER or longest < view.shortest_run:
+            return longest == NEVER
+        return any(view.stay_of(line.by_stay[0]) <= longest for line in lines.values())
 
     return fits

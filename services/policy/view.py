@@ -4,7 +4,6 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.fair_share import Account, Gauge
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.pool import Pool, Unit
-from tenure.projections.folds.queue import Turn
 from tenure.projections.folds.slots import Slots
 from tenure.projections.folds.stakes import Mask
 from tenure.schemas.units import NEVER, Millis
@@ -19,24 +18,21 @@ class View:
         self.policy = cluster.config.policy
         self.room = self._lane_room()
         self.shortest_run = self.policy.scaled(tuning.SHORTEST_USEFUL_RUN)
+        self._accounts = pool.ledger.accounts
         self._gauges: dict[Account, Gauge] = {}  # No decision changes the past.
 
     def gauge(self, account: Account) -> Gauge:
-        if account not in self._gauges:
-            self._gauges[account] = account.gauge(self.now)
-        return self._gauges[account]
+        found = self._gauges.get(account)
+        if found is None:
+            found = self._gauges[account] = account.gauge(self.now)
+        return found
 
     def standing(self, account: Account) -> float:
         """As it will be once what is promised has started, and what was told to leave has left."""
         return self.gauge(account).standing(account.committed)
 
     def account_of(self, job: Job) -> Account:
-        return self.pool.ledger.accounts[job.budget]
-
-    def use_of(self, turn: Turn) -> int:
-        """A user's GPU time, as turns compare it."""
-        meter = self.pool.ledger.turns.get(turn)
-        return meter.forecast(self.now) if meter else 0
+        return self._accounts[job.budget]
 
     def has_waited(self, job: Job, delay: Millis) -> bool:
         return self.now - job.queued_since >= self.policy.scaled(delay)
@@ -55,8 +51,10 @@ class View:
 
     def is_open(self, slots: Slots, job: Job, start: Millis) -> bool:
         """Whether a job that started then could be gone before the host's maintenance."""
+        if slots.closes == NEVER:
+            return True
         latest = slots.closes - 2 * tuning.LAUNCH_ALLOWANCE  # one for its start, one for its end
-        return slots.closes == NEVER or start + self.stay_of(job) <= latest
+        return start + self.stay_of(job) <= latest
 
     def lent_until(self, reserved: Job) -> Millis:
         """Others may use a job's reserved slots if they can be gone by then."""

@@ -9,10 +9,12 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.transitions import apply_step
 from tenure.projections.image import Image, cluster_from, image_of
 from tenure.services.policy.core import decide
-from tests.support.random_lab import RandomLab, random_steps
+from tests.support.random_lab import random_steps
+from tests.support.varied_lab import any_lab
 
 # What only remembers an answer, and so need not come back.
-CACHES = {"Meter._faded", "Meter._forecast", "Pool._outlooks", "Pool.memo"}
+CACHES = {"Meter._faded", "Ledger._forecasts", "Pool._outlooks", "Pool.memo"}
+CACHES |= {"HostsByCount._from"}
 CACHES |= {"HostsByCount._counts"}  # the inverse of `_hosts`, with leftover zeros
 # Here the order of insertion means something. In other dicts it is an accident.
 ORDERED = {"Cluster.hosts", "Cluster.jobs", "Cluster.live", "Cluster.leaves", "Ledger.accounts"}
@@ -54,7 +56,7 @@ def missed_by_an_image(cluster):
 @pytest.mark.parametrize("seed", range(8))
 def test_restoring_at_any_step_gives_the_same_later_decisions(seed):
     """One copy is restored before every step, and others run on from where they were restored."""
-    lab, copies = RandomLab(seed), [Cluster()]
+    lab, copies = any_lab(seed), [Cluster()]
     for step in lab.steps(200):
         copies[-1] = restored(copies[-1])
         for copy in copies:
@@ -69,7 +71,7 @@ def test_an_image_misses_no_state():
     """If this fails after a change to the folds, add the new state to `image.py`."""
     values = defaultdict(set)
     for seed in range(8):
-        lab = RandomLab(seed)
+        lab = any_lab(seed)
         for step in lab.steps(200):
             if step.number % 10 == 0:
                 assert missed_by_an_image(lab.cluster) == [], (seed, step.number)

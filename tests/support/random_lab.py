@@ -30,11 +30,11 @@ LAYOUTS = (
 class RandomLab:
     """With `faults` off, hosts stay well and runs leave within their grace."""
 
-    def __init__(self, seed, faults=True):
+    def __init__(self, seed, faults=True, layout=None):
         self.random = random.Random(seed)
         self.faults = faults
         self.cluster = Cluster()
-        self.sizes, self.widths = LAYOUTS[seed % len(LAYOUTS)]
+        self.sizes, self.widths = layout or LAYOUTS[seed % len(LAYOUTS)]
         self.now, self.wake_at = 1_800_000_000 * SECOND, None
         self.number, self.previous, self.offset = 0, "", 0
         self.pending = [self._configure()]
@@ -161,7 +161,7 @@ class RandomLab:
         return e.ConfigChanged(Config(budgets, policy, health, usage), "admin")
 
     def _spec(self, number, agent=""):
-        return HostSpec(f"h-{number + 1}", self.sizes[number], 2, agent=agent)
+        return HostSpec(f"h-{number + 1}", self.sizes[number], 2, agent=agent, cpus_aside=2)
 
     def _trouble_host(self):
         spec = self._spec(self.random.randrange(len(self.sizes)), agent="reinstalled")

@@ -18,16 +18,25 @@ from tenure.projections.folds.transitions import apply
 from tenure.projections.image import image_of
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.config import Budget, Config, Policy
+from tenure.schemas.config import Budget, Caps, Config, JobSettings, Policy, QueueOrder
 from tenure.schemas.health import Condition, Health, Usage
-from tenure.schemas.hosts import HostSpec
-from tenure.schemas.jobs import Ending, JobRequest
-from tenure.schemas.units import HOUR, MINUTE, SECOND, parse_duration
+from tenure.schemas.jobs import Ending
+from tenure.schemas.pools import Tier, Weight
+from tenure.schemas.units import SECOND, parse_duration
+from tenure.schemas.usage import PastUse
 from tenure.services.policy.core import decide
 from tenure.services.policy.explain import Explainer
+from tests.support.scenario_terms import (
+    WEBHOOK,
+    listed,
+    range_of,
+    request_of,
+    spec_of,
+    time_of,
+    values,
+)
 
 ARROW = "   -> "
-DURATIONS = {"min_runtime", "time_limit", "grace", "work", "window"}
 
 
 def play(text):
@@ -44,17 +53,17 @@ def play(text):
 class Stage:
     def __init__(self):
         self.cluster, self.replica = Cluster(), Cluster()
-        self.config, self.specs = Config((), Policy()), {}
+        self.config, self.specs = Config((), Policy(), jobs=JobSettings(webhooks=(WEBHOOK,))), {}
         self.now = self.line_time = 0
         self.wake_at = None
         self.work, self.hung, self.quiet = {}, set(), set()
-        self.told = []
+        self.told, self.in_detail = [], False
 
     def play(self, line):
         time, commands = re.fullmatch(r"([\d:]*)\s*(.*)", line).groups()
         self.told = []
         if time:
-            self.line_time = _time(time)
+            self.line_time = time_of(time)
         while commands != "outage" and (due := self._next_due()) <= self.line_time:
             self._step(due, [])
         self.now, events = self.line_time, []
@@ -65,10 +74,10 @@ class Stage:
             self._step(self.now, events, new_leader=commands == "outage")
         return self.told if time else []
 
-    def hosts(self, *groups):
+    def hosts(self, *groups, **terms):
         for count, gpus in (map(int, group.split("x")) for group in groups):
             for _ in range(count):
-                spec = HostSpec(f"h-{len(self.specs) + 1}", gpus, 2, cpus_aside=2)
+                spec = spec_of(f"h-{len(self.specs) + 1}", gpus, **terms)
                 self.specs[spec.name] = spec
                 yield e.HostJoined(spec)
 
@@ -78,36 +87,89 @@ class Stage:
         yield e.ConfigChanged(self.config, "manager")
 
     def policy(self, **terms):
-        self.config = replace(self.config, policy=Policy(**_values(terms)))
+        self.config = replace(self.config, policy=Policy(**values(terms)))
         yield e.ConfigChanged(self.config, "manager")
 
     def health(self, repairs="", **terms):
-        health = Health(repairs=tuple(filter(None, repairs.split(","))), **_values(terms))
+        health = Health(repairs=tuple(filter(None, repairs.split(","))), **values(terms))
         self.config = replace(self.config, health=health)
         yield e.ConfigChanged(self.config, "manager")
 
     def usage(self, **terms):
-        self.config = replace(self.config, usage=Usage(**_values(terms)))
+        self.config = replace(self.config, usage=Usage(**values(terms)))
         yield e.ConfigChanged(self.config, "manager")
+
+    def budget(self, name, order=None, **caps):
+        terms = {"order": order and QueueOrder(order), "caps": Caps(**values(caps))}
+        budgets = (replace(b, **terms) if b.name == name else b for b in self.config.budgets)
+        self.config = replace(self.config, budgets=tuple(budgets))
+        yield e.ConfigChanged(self.config, "manager")
+
+    def pool(self, name, weights="", shrink_order="", spending_cap=None, **terms):
+        pairs = (each.split("=") for each in listed(weights) if each)
+        terms = values(terms) | {"weights": tuple(Weight(b, float(w)) for b, w in pairs)}
+        terms["shrink_order"] = tuple(filter(None, listed(shrink_order)))
+        return self._set_pool(name, spending_cap=spending_cap and float(spending_cap), **terms)
+
+    def tier(self, pool, name, gpus="8", price="0", **terms):
+        tier = Tier(name, spec_of("", int(gpus), pool=pool), price=float(price), **values(terms))
+        return self._set_pool(pool, tiers=(*self.config.pool(pool).tiers, tier))
+
+    def _set_pool(self, name, **terms):
+        others = tuple(pool for pool in self.config.pools if pool.name != name)
+        self.config = replace(
+            self.config, pools=(*others, replace(self.config.pool(name), **terms))
+        )
+        yield e.ConfigChanged(self.config, "manager")
+
+    def provide(self, fault="", joining="yes"):
+        """The provider answers every order."""
+        for order in self.cluster.fleet.orders.values():
+            yield e.OrderCarriedOut(order.number, fault)
+            if isinstance(order, d.Grow) and not fault:
+                spec = self.config.pool(order.pool).tier(order.tier).host
+                self.specs |= {name: replace(spec, name=name) for name in order.hosts}
+                yield from (e.HostJoined(self.specs[n]) for n in order.hosts if joining == "yes")
+
+    def reclaim(self, host, grace):
+        yield e.ReclaimNoticed(host, parse_duration(grace))
+
+    def seed(self, budget, gpus):
+        """It held that many all last week."""
+        use = PastUse(budget, f"{budget}-user", (3600 * int(gpus),) * 168)
+        yield e.UsageSeeded("default", (use,), "admin")
+
+    def details(self):
+        """From now on, placements show their GPUs."""
+        self.in_detail = True
+
+    def hold(self, id):
+        yield e.HoldRequested(int(id), "owner")
+
+    def requeue(self, id):
+        yield e.RequeueRequested(int(id), self.cluster.jobs[int(id)].runs, "owner")
+
+    def change(self, id, **terms):
+        request = replace(self.cluster.jobs[int(id)].request, **values(terms))
+        yield e.ChangeRequested(int(id), request, "owner")
 
     def submit(self, ids, **terms):
         """`ids` is the id, or range of ids, that the jobs should get."""
-        terms = _values(terms)
-        work = terms.pop("work", None)
-        for id in _range(ids):
-            self.work[id] = work
-            yield e.JobSubmitted(_request(terms))
+        work = values(terms).get("work")
+        request = request_of({name: terms[name] for name in terms if name != "work"})
+        self.work.update(dict.fromkeys(range_of(ids), work))
+        return [e.JobSubmitted(request)] * (1 if request.array else len(range_of(ids)))
 
     def background(self, ids, **terms):
         """As `submit`, but their placements and promises are left out of the text."""
-        self.quiet.update(_range(ids))
+        self.quiet.update(range_of(ids))
         return self.submit(ids, **terms)
 
     def cancel(self, id):
         yield e.CancelRequested(int(id), "owner")
 
     def exit(self, ids, host=None, code="0", run=None, ending="exited"):
-        for job in (self.cluster.jobs[id] for id in _range(ids)):
+        for job in (self.cluster.jobs[id] for id in range_of(ids)):
             for name in [host] if host else job.run.hosts:
                 number = int(run or job.runs)
                 yield e.RunExited(job.id, number, name, Ending[ending.upper()], int(code))
@@ -119,7 +181,7 @@ class Stage:
         yield e.UndrainRequested(host, "operator")
 
     def maintenance(self, host, by, until=None):
-        yield e.MaintenanceRequested(host, "operator", _time(by), until and _time(until))
+        yield e.MaintenanceRequested(host, "operator", time_of(by), until and time_of(until))
 
     def resume(self, id):
         yield e.ResumeRequested(int(id), "operator")
@@ -161,7 +223,7 @@ class Stage:
         self._tell_why(Explainer(self.cluster, self.now).why(self.cluster.jobs[int(id)]))
 
     def dry_run(self, **terms):
-        self._tell_why(Explainer(self.cluster, self.now).what_if(_request(_values(terms))))
+        self._tell_why(Explainer(self.cluster, self.now).what_if(request_of(terms)))
 
     def _tell_why(self, why):
         self.told.append(why.reason)
@@ -194,22 +256,32 @@ class Stage:
         for decision in (*(each for answer in verdict.answers for each in answer), *verdict.cycle):
             apply(self.replica, decision, now)
             is_start = isinstance(decision, (d.Place, d.Reserve))
-            if not (is_start and decision.job in self.quiet) and (words := _words(decision)):
+            if not (is_start and decision.job in self.quiet) and (
+                words := _words(decision, self.in_detail)
+            ):
                 self.told.append(words if now == self.line_time else f"({_clock(now)}) {words}")
 
 
-def _words(decision):
+def _words(decision, in_detail):
     match decision:
         case d.Place():
-            what = f"place {decision.job} on {_hosts(decision)}"
+            what = f"place {decision.job} on {_hosts(decision, in_detail)}"
         case d.Reserve():
-            what = f"reserve {_hosts(decision)} for {decision.job} by {_clock(decision.start_by)}"
+            what = f"reserve {_hosts(decision, in_detail)} for {decision.job} by {_clock(decision.start_by)}"
         case d.Finish():
             what = f"{decision.job} {decision.state}"
         case d.Preempt() | d.Stop() | d.Unreserve() | d.Defer() | d.Hold() | d.Demote() | d.Blame():
             what = f"{type(decision).__name__.lower()} {decision.job}"
         case d.Drain() | d.Undrain() | d.Repair() | d.Condemn():
             what = f"{type(decision).__name__.lower()} {decision.host}"
+        case d.Amend():
+            what = f"amend {decision.job}"
+        case d.Grow():
+            what = f"grow {' '.join(decision.hosts)}"
+        case d.Shrink():
+            what = f"shrink {decision.host}"
+        case d.TellOwner():
+            return f"tell the owner of {decision.job}: {decision.news}"
         case d.CallPerson():
             what = "call a person"
         case d.Requeue():
@@ -223,33 +295,13 @@ def _words(decision):
     return f"{what}: {decision.reason}"
 
 
-def _hosts(decision):
-    return " ".join(member.host for member in decision.members)
+def _hosts(decision, in_detail):
+    def gpus(member):
+        return f"[{','.join(map(str, member.gpus))}]" if in_detail and member.gpus else ""
 
-
-def _time(clock):
-    parts = zip(map(int, clock.split(":")), (HOUR, MINUTE, SECOND), strict=False)
-    return sum(count * unit for count, unit in parts)
+    return " ".join(member.host + gpus(member) for member in decision.members)
 
 
 def _clock(time):
     minutes, seconds = divmod(round(time / SECOND), 60)
     return f"{minutes // 60}:{minutes % 60:02}" + (f":{seconds:02}" if seconds else "")
-
-
-def _range(ids):
-    first, _, last = ids.partition("-")
-    return range(int(first), int(last or first) + 1)
-
-
-def _values(terms):
-    def value(name, text):
-        if name in DURATIONS:
-            return parse_duration(text)
-        return int(text) if text.isdigit() else {"yes": True, "no": False}.get(text, text)
-
-    return {name: value(name, text) for name, text in terms.items()}
-
-
-def _request(terms):
-    return JobRequest(**{"user": f"{terms.get('budget', 'some')}-user"} | terms)

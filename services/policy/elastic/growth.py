@@ -35,7 +35,7 @@ def grow_for_waiting_jobs(plan: Plan, view: View, served: set[int]) -> set[str]:
         return set()
     vacancies = Vacancies(plan.cluster, pool)
     for job in islice(_demand(view), tuning.JOBS_GROWN_FOR):
-        if job.id in served or plan.is_full():
+        if job.id in served or plan.is_full() or _has_earlier_choice(plan, pool, job):
             continue
         if not job.reservation and caps.find_bar(plan.cluster, job, plan.now, also[job.budget]):
             continue
@@ -74,6 +74,17 @@ def _demand(view: View) -> Iterator[Job]:
     for first in first_of_each_line(view):
         if view.account_of(first).share:
             yield from pool.budgeted.by_shape[first.shape][first.turn].by_rank
+
+
+def _has_earlier_choice(plan: Plan, pool: Pool, job: Job) -> bool:
+    """Whether a pool that it prefers can grow for it."""
+    cluster = plan.cluster
+    earlier = cluster.choices_of(job)[: job.pools.index(pool.name)] if job.is_in_line else []
+    return any(
+        not tiers.find_bar(cluster, other.config, tier, layout.members, plan.now)
+        for other in earlier
+        for tier, layout in _options(other, job)
+    )
 
 
 def _grow_for(plan: Plan, pool: Pool, job: Job, vacancies: Vacancies) -> bool:

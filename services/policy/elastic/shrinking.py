@@ -3,10 +3,10 @@
 from collections.abc import Container
 
 from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.fleet import Machine
+from tenure.projections.folds.fleet import PRICE_UNITS, Machine
 from tenure.schemas.hosts import Cause
 from tenure.schemas.pools import PoolConfig, Tier
-from tenure.schemas.units import NEVER, Millis, format_duration, plural
+from tenure.schemas.units import HOUR, Millis, format_duration, plural
 from tenure.services.policy.drains import begin_drain
 from tenure.services.policy.elastic import tiers
 from tenure.services.policy.elastic.orders import give_back, give_up
@@ -36,13 +36,17 @@ def drain_what_may_not_stay(plan: Plan, pool: PoolConfig) -> None:
         staying = _staying(cluster, pool, tier)
         for machine in staying[tier.max_hosts :]:
             _drain(plan, machine, f"{tier.name} may have {plural(tier.max_hosts, 'host')}")
-    if cap is None or not (priced := [each for each in _staying(cluster, pool) if each.price]):
-        return
-    notice, spent = tiers.notice_needed(cluster), cluster.fleet.spent
-    rate = (spent(pool.name, plan.now, notice + 1000) - spent(pool.name, plan.now, notice)) / 1000
-    if plan.is_due(plan.now + min(NEVER, int((cap - spent(pool.name, plan.now, notice)) / rate))):
-        for machine in priced:
-            _drain(plan, machine, tiers.spending(cluster, pool, plan.now))
+    while cap is not None and not plan.is_full():
+        priced = [each for each in _first_to_go(cluster, pool) if each.price]
+        joined = (each for each in priced if each.name in cluster.hosts)
+        staying = [each for each in joined if not _is_leaving(cluster, each)]
+        if not staying:
+            return
+        owed = sum(each.price * _time_to_go(cluster, each, plan.now) for each in priced)
+        left = (cap - cluster.fleet.spent(pool.name, plan.now)) * HOUR * PRICE_UNITS - owed
+        if not plan.is_due(plan.now + int(left // sum(each.price for each in staying))):
+            return
+        _drain(plan, staying[0], tiers.spending(cluster, pool, plan.now))
 
 
 def drain_surplus(plan: Plan, pool: PoolConfig, wanted: Container[str]) -> None:
@@ -78,14 +82,20 @@ def _first_to_go(cluster: Cluster, pool: PoolConfig) -> list[Machine]:
     return sorted(machines, key=lambda machine: order.index(machine.tier))
 
 
-def _staying(cluster: Cluster, pool: PoolConfig, tier: Tier | None = None) -> list[Machine]:
-    machines = tiers.machines_of(cluster, pool.name, tier.name if tier else None)
+def _staying(cluster: Cluster, pool: PoolConfig, tier: Tier) -> list[Machine]:
+    machines = tiers.machines_of(cluster, pool.name, tier.name)
     joined = (each for each in machines if each.name in cluster.hosts)
     return [each for each in joined if not _is_leaving(cluster, each)]
 
 
 def _is_leaving(cluster: Cluster, machine: Machine) -> bool:
     return bool({Cause.SHRINK, Cause.RECLAIM} & cluster.hosts[machine.name].drains.keys())
+
+
+def _time_to_go(cluster: Cluster, machine: Machine, now: Millis) -> Millis:
+    if machine.name in cluster.hosts and _is_leaving(cluster, machine):
+        return (cluster.empty_by(machine.name, now) or now) - now
+    return tiers.notice_needed(cluster)
 
 
 def _is_idle(cluster: Cluster, machine: Machine) -> bool:

@@ -39,8 +39,7 @@ def completed(terms: Terms, offer: Offer) -> Offer | None:
 
 def shortage(slots: Slots, new: Stake, going: set[int]) -> Load:
     """What the host would lack of the things that `new` needs."""
-    supply = slots.spec.supply(with_gpus=bool(new.member.gpus))
-    capacity = Load({CPUS: supply.cpus * WHOLE, MEMORY: supply.memory_mib})
+    capacity = Load({CPUS: slots.supply.cpus * WHOLE, MEMORY: slots.supply.memory_mib})
     capacity.update({(GPU, index): WHOLE for index in new.member.gpus if new.is_shared})
     capacity.update((DEVICE, index) for index in new.member.devices)
     peak = peak_load(slots.holders.values(), slots.claims.values(), new, going)

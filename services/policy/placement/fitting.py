@@ -22,7 +22,8 @@ def offer_of(terms: Terms, slots: Slots, count: int) -> Offer | None:
         offer = _free_offer(terms, slots, count)
     else:
         offer = _offer_with_victims(terms, slots, count)
-    offer = offer and completed(terms, offer)
+    if offer and (slots.has_amounts or terms.job.has_amounts):
+        offer = completed(terms, offer)
     return offer if offer and terms.view.is_open(slots, terms.job, offer.ready) else None
 
 
@@ -56,16 +57,19 @@ def _offer_with_victims(terms: Terms, slots: Slots, count: int) -> Offer | None:
 
 def _evictions(terms: Terms, slots: Slots, usable: Mask) -> list[Part[Mask]]:
     """Slots that could be emptied. Those with the same holders come together, at one cost."""
-    masks = {id: slots.holders[id].mask & usable for id in sorted(slots.holders)}
-    held: dict[tuple[int, ...], Mask] = {(id,): mask for id, mask in masks.items()}
-    if slots.room:
-        held = defaultdict(int)
-        for gpu in indices_of((1 << slots.size) - 1 & ~slots.free & usable):
-            held[tuple(id for id, mask in masks.items() if mask >> gpu & 1)] |= 1 << gpu
-    parts = []
+    holders, parts = [slots.holders[id] for id in sorted(slots.holders)], []
+    if not slots.room:
+        for job, mask, _ in holders:
+            if mask & usable and (cost := terms.cost_of(job)) is not None:
+                mask &= usable
+                parts.append(Part(job.gone_by(terms.view.now), cost, mask.bit_count(), mask))
+        return parts
+    held: dict[tuple[int, ...], Mask] = defaultdict(int)
+    for gpu in indices_of((1 << slots.size) - 1 & ~slots.free & usable):
+        held[tuple(each.job.id for each in holders if each.mask >> gpu & 1)] |= 1 << gpu
     for ids, mask in held.items():
-        if mask and (part := terms.eviction([slots.holders[id].job for id in ids])):
-            parts.append(Part(*part, mask.bit_count(), mask))
+        if eviction := terms.eviction(slots.holders[id].job for id in ids):
+            parts.append(Part(*eviction, mask.bit_count(), mask))
     return parts
 
 
@@ -80,6 +84,8 @@ def _pick(slots: Slots, usable: Mask, count: int) -> Mask:
     if slots.links and 0 < count <= usable.bit_count():
         choices = best_connected(slots.links, usable, count)
         return min(choices, key=lambda mask: (mask & slots.claimed).bit_count())
+    if not usable & slots.claimed:
+        return lowest(usable, count)
     taken = lowest(usable & ~slots.claimed, count)
     return taken | lowest(usable & slots.claimed, count - taken.bit_count())
 

@@ -20,15 +20,18 @@ Offers = list[Offer]
 def gang_on(terms: Terms, layout: Layout, hosts: Iterable[Slots]) -> Spot | None:
     view, job = terms.view, terms.job
     ordered = sorted(hosts, key=lambda slots: slots.tier)
+    if len(ordered) < layout.members:
+        return None
     offers = list(filter(None, (_offer(terms, layout, slots) for slots in ordered)))
     start = view.now
-    while True:
+    while len(offers) >= layout.members:
         offers = [offer for offer in offers if view.is_open(offer.slots, job, start)]
         if not (chosen := _best(terms, layout, offers)):
             return None
         start = _ready(chosen)  # If that is too late for some, the next round has fewer hosts.
         if all(view.is_open(offer.slots, job, start) for offer in _first(chosen, layout)):
-            return terms.spot(_first(chosen, layout))._replace(ready=start, cost=_cost(chosen))
+            return terms.spot_across(_first(chosen, layout), start, _cost(chosen))
+    return None
 
 
 def _offer(terms: Terms, layout: Layout, slots: Slots) -> Offer | None:

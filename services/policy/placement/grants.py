@@ -24,7 +24,7 @@ def devices_for(spec: HostSpec, need: DeviceNeed) -> list[int]:
 
 def grant(request: JobRequest, slots: Slots, mask: Mask, devices: tuple[int, ...] = ()) -> Member:
     needs, indices = request.needs, tuple(indices_of(mask))
-    part, supply = gpu_part_on(slots.spec, needs), slots.spec.supply(request.gpus > 0)
+    part, supply = gpu_part_on(slots.spec, needs), slots.supply
     parts, all_parts = len(indices) * part, slots.size * WHOLE
     millicpus = needs.millicpus or supply.cpus * WHOLE * parts // all_parts
     memory = needs.memory_mib or supply.memory_mib * parts // all_parts

@@ -14,6 +14,7 @@ from tenure.schemas.units import WHOLE, Parts, plural
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.filters import filters_for
 from tenure.services.policy.placement.grants import gpu_part_on
+from tenure.services.policy.placement.racks import grouped
 
 
 class Layout(NamedTuple):
@@ -48,8 +49,8 @@ def layouts_of(pool: Pool, shape: Shape) -> tuple[Layout, ...]:
     return found
 
 
-def is_gang(pool: Pool, job: Job) -> bool:
-    layouts = layouts_of(pool, job.shape)
+def is_gang(pool: Pool, shape: Shape) -> bool:
+    layouts = layouts_of(pool, shape)
     return bool(layouts) and layouts[0].members > 1
 
 
@@ -60,8 +61,15 @@ def suited_hosts(pool: Pool, job: Job) -> list[Slots]:
 
 def fits_ready_hosts(pool: Pool, job: Job) -> bool:
     """Whether it could run today, with every ready host empty."""
-    ready = pool.by_size.hosts_from(1)
-    return any((ready & it.hosts).bit_count() >= it.members for it in layouts_of(pool, job.shape))
+    ready, within = pool.by_size.hosts_from(1), job.request.needs.within
+    for layout in layouts_of(pool, job.shape):
+        hosts = (pool.numbered[number] for number in indices_of(ready & layout.hosts))
+        groups = (
+            map(len, grouped(hosts, within)) if within else [(ready & layout.hosts).bit_count()]
+        )
+        if any(count >= layout.members for count in groups):
+            return True
+    return False
 
 
 def find_misfit(pool: Pool, shape: Shape) -> str | None:

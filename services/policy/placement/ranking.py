@@ -13,7 +13,8 @@ def rank_of_free(terms: Terms, offer: Offer) -> tuple[int, ...]:
     slots = offer.slots
     fullness = -slots.spare.bit_count() if terms.spreads_hosts else slots.spare.bit_count()
     waste = _waste(terms, offer) if terms.job.has_amounts and terms.job.request.gpus else 0
-    return slots.tier, -closeness(slots.links, offer.mask), slots.claimed > 0, waste, fullness
+    nearness = closeness(slots.links, offer.mask) if slots.links else 0
+    return slots.tier, -nearness, slots.claimed > 0, waste, fullness
 
 
 def rank_of_taken(terms: Terms, offer: Offer) -> tuple[float, int]:
@@ -34,7 +35,7 @@ def _waste(terms: Terms, offer: Offer) -> Parts:
         return -rests
     if terms.spreads_hosts:
         return 0
-    supply, held = slots.spec.supply(with_gpus=True), [s.member for s in slots.holders.values()]
+    supply, held = slots.supply, [s.member for s in slots.holders.values()]
 
     def stranded() -> Parts:
         cpus = sum(each.millicpus for each in held) * slots.size // supply.cpus

@@ -31,7 +31,7 @@ def longest_stay(view: View, kind: Kind, shape: Shape) -> Millis:
     if layout.members > 1:
         if kind.open.total >= width:
             return NEVER
-    elif kind.open.most() >= width and kind.open.total - width >= view.room:
+    elif kind.open.hosts_from(width) and kind.open.total - width >= view.room:
         return NEVER
     lent = kind.lent.hosts_from(layout.each)
     lenders = (job for job in pool.reserved.values() if pool.outlook(job).hosts & lent)

@@ -53,9 +53,10 @@ def next_to_yield(view: View) -> Job | None:
 def _coming_free(view: View) -> Counter[Slots]:
     coming: Counter[Slots] = Counter()
     for job in view.pool.stopping.values():
-        for slots, stake in view.pool.stakes(job, job.running.members):
-            if slots.ready:
-                coming[slots] += (stake.mask & slots.spare & ~slots.claimed).bit_count()
+        for member in job.running.members:
+            slots = view.pool.hosts[member.host]
+            if slots.ready and (mask := slots.holders[job.id].mask & slots.spare & ~slots.claimed):
+                coming[slots] += mask.bit_count()
     return coming
 
 

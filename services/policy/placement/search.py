@@ -5,11 +5,12 @@ runs. The rest cost budgeted runs, and may first have to wait for their protecti
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
-from itertools import chain, islice
+from functools import cached_property, partial
+from itertools import chain
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.slots import Kind, Slots, indices_of, mask_of
+from tenure.projections.folds.stakes import Mask
 from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.fitting import offer_of
@@ -35,12 +36,18 @@ class Search:
     def __init__(self, view: View, job: Job, in_lane: bool = False) -> None:
         self.view = view
         self.job = job
-        self._terms = Terms(view, job, in_lane)
+        self._in_lane = in_lane
+
+    @cached_property
+    def _terms(self) -> Terms:
+        """Most searches end at a quick test, and need none."""
+        return Terms(self.view, self.job, self._in_lane)
 
     def free(self) -> Spot | None:
-        view, job, terms = self.view, self.job, self._terms
+        view, job = self.view, self.job
         if not might_fit(view, view.pool.free, job.shape):
             return None
+        terms = self._terms
         terms.victims, terms.until = None, view.now + view.stay_of(job)
         is_hasty = not (job.min_runtime or job.has_amounts)
         ranked = tuning.HOSTS_RANKED_BY_AMOUNTS if job.has_amounts else tuning.HOSTS_RANKED
@@ -57,15 +64,9 @@ class Search:
 
     def taking(self, victims: Mapping[int, Job]) -> Spot | None:
         """The best spot if these budgeted runs may be preempted too."""
-        pool, spare = self.view.pool, self.view.pool.spare
-        at_most = spare.open.total + spare.lent.total + sum(run.width for run in victims.values())
-        if at_most < self.job.width and not self._terms.needs.shares_gpus:
-            return None
-        self._terms.victims, self._terms.until = victims, NEVER
-        numbers = spare.open.hosts_from(1) | spare.lent.hosts_from(1) | spare.shared.hosts_from(1)
-        for victim in victims.values():
-            numbers |= mask_of(pool.hosts[member.host].number for member in victim.running.members)
-        return self._best(lambda layout: [indices_of(numbers)], None)
+        terms = self._terms
+        terms.victims, terms.until = victims, NEVER
+        return self._best(lambda layout: [self._hosts_with_victims(victims, layout.each)], None)
 
     def _spare_by(self, ready: Millis) -> Spot | None:
         view, terms = self.view, self._terms
@@ -84,19 +85,38 @@ class Search:
                 hosts = self._suited(layout, dict.fromkeys(chain(*sources(layout))))
                 spots += filter(None, [gang_on(terms, layout, hosts)])
                 continue
-            offers = [o for s in sources(layout) for o in islice(self._offers(layout, s), ranked)]
-            if offers:
+            offers = [o for s in sources(layout) for o in self._offers(layout, s, ranked)]
+            if len(offers) > 1:
                 rank = rank_of_free if terms.victims is None else rank_of_taken
-                return terms.spot([min(offers, key=partial(rank, terms))])
+                return terms.spot_on(min(offers, key=partial(rank, terms)))
+            return terms.spot_on(offers[0]) if offers else None
         return min(spots, key=lambda spot: (spot.ready, spot.cost), default=None)
 
-    def _offers(self, layout: Layout, numbers: Iterable[int]) -> Iterator[Offer]:
-        offers = (offer_of(self._terms, s, layout.each) for s in self._suited(layout, numbers))
-        return filter(None, offers)
+    def _offers(self, layout: Layout, numbers: Iterable[int], most: int | None) -> list[Offer]:
+        offers = []
+        for slots in self._suited(layout, numbers):
+            if offer := offer_of(self._terms, slots, layout.each):
+                offers.append(offer)
+                if len(offers) == most:
+                    break
+        return offers
 
     def _suited(self, layout: Layout, numbers: Iterable[int]) -> Iterator[Slots]:
-        hosts = (self.view.pool.numbered[n] for n in numbers if layout.hosts >> n & 1)
-        return (slots for slots in hosts if slots.ready)
+        hosts = self.view.pool.numbered
+        return (hosts[n] for n in numbers if layout.hosts >> n & 1 and hosts[n].ready)
+
+    def _hosts_with_victims(self, victims: Mapping[int, Job], least: int) -> Iterator[int]:
+        pool, spare = self.view.pool, self.view.pool.spare
+        takeable: dict[Slots, Mask] = {}
+        for id, victim in victims.items():
+            for member in victim.running.members:
+                slots = pool.hosts[member.host]
+                takeable[slots] = takeable.get(slots, slots.spare) | slots.holders[id].mask
+        if self._terms.needs.shares_gpus:
+            least = 1
+        numbers = spare.open.hosts_from(least) | spare.lent.hosts_from(least)
+        numbers |= mask_of(s.number for s, mask in takeable.items() if mask.bit_count() >= least)
+        return indices_of(numbers | spare.shared.hosts_from(1))
 
     def _hosts_of(self, kind: Kind, layout: Layout) -> Sources:
         terms = self._terms

@@ -38,16 +38,11 @@ class Terms:
         self.job = job
         self.needs = job.request.needs
         self.in_lane = in_lane
+        pool = view.pool.config
+        self.spreads_hosts = (self.needs.host_packing or pool.host_packing) is Packing.SPREAD
+        self.spreads_gpus = (self.needs.gpu_packing or pool.gpu_packing) is Packing.SPREAD
         self.until = NEVER  # when the job could be gone again
         self.victims: Mapping[int, Job] | None = None  # budgeted ones; None if nobody may go
-
-    @property
-    def spreads_hosts(self) -> bool:
-        return (self.needs.host_packing or self.view.pool.config.host_packing) is Packing.SPREAD
-
-    @property
-    def spreads_gpus(self) -> bool:
-        return (self.needs.gpu_packing or self.view.pool.config.gpu_packing) is Packing.SPREAD
 
     def cost_of(self, holder: Job) -> float | None:
         """What is lost if this run must go, or None if it may not be taken."""
@@ -82,12 +77,16 @@ class Terms:
                 mask |= claim.mask
         return mask
 
-    def spot(self, offers: Iterable[Offer]) -> Spot:
+    def spot_on(self, offer: Offer) -> Spot:
+        member = grant(self.job.request, offer.slots, offer.mask, offer.devices)
+        return Spot((member,), offer.ready, offer.cost, offer.is_free, offer.victims)
+
+    def spot_across(self, offers: Iterable[Offer], ready: Millis, cost: float) -> Spot:
         offers = sorted(offers, key=lambda offer: offer.slots.number)
         return Spot(
             tuple(grant(self.job.request, each.slots, each.mask, each.devices) for each in offers),
-            max(offer.ready for offer in offers),
-            sum(offer.cost for offer in offers),
+            ready,
+            cost,
             all(offer.is_free for offer in offers),
             tuple(sorted({id for offer in offers for id in offer.victims})),
         )

@@ -62,7 +62,7 @@ def reserve(start_by):
 def books():
     """Three hosts of two GPUs. From time 0, a gang holds a and b, and a job holds a CPU of c."""
     books = Invariants()
-    hosts = [d.AddHost(HostSpec(name, gpus=2, cpus=2), "") for name in "abc"]
+    hosts = [d.AddHost(HostSpec(name, gpus=2, cpus=2, cpus_aside=2), "") for name in "abc"]
     jobs = [admit(GANG, 4), admit(SMALL, 1), admit(NO_GPU, 0), admit(ON_CPU, 0), admit(PAIR, 2)]
     runs = [place(GANG, on("a", 0, 1), on("b", 0, 1)), place(ON_CPU, Member("c", cpus=(0,)))]
     books.check(step(1, 0, *hosts, *jobs, *runs, intakes=(intake(7),)))

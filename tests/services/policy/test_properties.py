@@ -16,15 +16,15 @@ from tenure.schemas.codec import STEPS
 from tenure.services.audit.invariants import Invariants
 from tenure.services.policy.core import decide
 from tenure.services.policy.explain import Explainer
-from tests.support.random_lab import RandomLab
+from tests.support.varied_lab import any_lab
 
-SEEDS = range(12)
+SEEDS = range(16)
 STEPS_PER_SEED = 300
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_rule_is_broken_and_every_job_ends_once_all_is_healed(seed):
-    lab, invariants = RandomLab(seed), Invariants()
+    lab, invariants = any_lab(seed), Invariants()
     for step in lab.steps(STEPS_PER_SEED):
         invariants.check(step)
         assert lab.wake_at is None or lab.wake_at >= step.time
@@ -34,7 +34,7 @@ def test_no_rule_is_broken_and_every_job_ends_once_all_is_healed(seed):
 
 @pytest.mark.parametrize("seed", SEEDS[:4])
 def test_the_fold_of_the_journal_equals_the_live_state(seed):
-    lab, folded = RandomLab(seed), Cluster()
+    lab, folded = any_lab(seed), Cluster()
     for step in lab.steps(STEPS_PER_SEED):
         apply_step(folded, STEPS.decode(STEPS.encode(step)))
         assert image_of(folded) == image_of(lab.cluster)
@@ -43,7 +43,7 @@ def test_the_fold_of_the_journal_equals_the_live_state(seed):
 @pytest.mark.parametrize("seed", SEEDS[:4])
 def test_explaining_changes_no_decision(seed):
     twin = Cluster()
-    for step in RandomLab(seed).steps(STEPS_PER_SEED // 2):
+    for step in any_lab(seed).steps(STEPS_PER_SEED // 2):
         explainer = Explainer(twin, step.time)
         for job in list(twin.live.values())[-6:]:
             assert explainer.brief(job) and explainer.why(job).reason
@@ -54,7 +54,7 @@ def test_explaining_changes_no_decision(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_with_no_fault_every_promise_is_kept_and_only_gets_earlier(seed):
     promised = {}
-    for step in RandomLab(seed, faults=False).steps(STEPS_PER_SEED):
+    for step in any_lab(seed, faults=False).steps(STEPS_PER_SEED):
         for decision in step.decisions():
             match decision:
                 case d.Unreserve():
@@ -69,15 +69,15 @@ def test_with_no_fault_every_promise_is_kept_and_only_gets_earlier(seed):
 
 
 def test_the_random_lab_reaches_every_kind_of_decision():
-    steps = (step for seed in SEEDS for step in RandomLab(seed).steps(STEPS_PER_SEED))
+    steps = (step for seed in SEEDS for step in any_lab(seed).steps(STEPS_PER_SEED))
     made = Counter(type(decision) for step in steps for decision in step.decisions())
     assert set(made) == set(d.Decision.__args__)
 
 
 def test_decisions_do_not_depend_on_the_hash_seed():
     program = (
-        "from tests.support.random_lab import random_steps\n"
-        "for seed in range(4): print(list(random_steps(seed, 300))[-1].previous)"
+        "from tests.support.varied_lab import any_lab\n"
+        "for seed in range(4): print(list(any_lab(seed).steps(300))[-1].previous)"
     )
     heads = {
         subprocess.check_output(
