@@ -1,6 +1,5 @@
 """What runs and reservations have on one host, and how much of it they could ever use at once."""
 
-from collections import Counter
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ Resource = tuple[str, int]  # a kind, and which one of that kind
 CPUS: Resource = ("CPU", 0)
 MEMORY: Resource = ("memory", 0)
 GPU, DEVICE = "GPU", "device"
-Load = Counter[Resource]
+Load = dict[Resource, int]
 
 
 class Stake(NamedTuple):
@@ -36,9 +35,10 @@ class Stake(NamedTuple):
 
     def load(self) -> Load:
         member = self.member
-        load = Counter({CPUS: member.millicpus, MEMORY: member.memory_mib})
-        load.update({(GPU, index): member.gpu_part for index in member.gpus})
-        load.update((DEVICE, index) for index in member.devices)
+        load = {(GPU, index): member.gpu_part for index in member.gpus}
+        load[CPUS], load[MEMORY] = member.millicpus, member.memory_mib
+        for index in member.devices:
+            load[DEVICE, index] = 1
         return load
 
 
@@ -50,15 +50,20 @@ def peak_load(
     A claim starts only when those in its way are gone, so of the two only the larger counts.
     """
     claims = [claim for claim in claims if claim.job is not new.job]
-    staying, yielding = Load(), Load()
-    in_way_of = [Load() for _ in claims]
+    peak: Load = {}
+    yielding: Load = {}
+    in_way_of: list[Load] = [{} for _ in claims]
     for holder in holders if going else (*holders, new):
-        awaited = (
-            load for load, c in zip(in_way_of, claims, strict=True) if holder.is_in_way_of(c)
-        )
-        next(awaited, yielding if holder.job.id in going else staying).update(holder.load())
-    if going:
-        staying.update(new.load() | yielding)
-    for load, claim in zip(in_way_of, claims, strict=True):
-        staying.update(claim.load() | load)
-    return staying
+        total = yielding if holder.job.id in going else peak
+        for load, claim in zip(in_way_of, claims, strict=True):
+            if holder.is_in_way_of(claim):
+                total = load
+                break
+        for what, amount in holder.load().items():
+            total[what] = total.get(what, 0) + amount
+    pairs = [*zip(in_way_of, claims, strict=True), *([(yielding, new)] if going else [])]
+    for leaving, claim in pairs:
+        coming = claim.load()
+        for what in leaving.keys() | coming.keys():
+            peak[what] = peak.get(what, 0) + max(leaving.get(what, 0), coming.get(what, 0))
+    return peak

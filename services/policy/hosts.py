@@ -73,7 +73,7 @@ def _vacate(cluster: Cluster, now: Millis, host: str, reason: str) -> Iterator[d
 
 def _identity(spec: HostSpec) -> HostSpec:
     """If any of this changes, nothing that the host held or promised can be counted on."""
-    return replace(spec, gpu_model="", labels=(), links=(), address="", isolation="", memory_mib=0)
+    return replace(spec, gpu_model="", labels=(), links=(), address="", isolation="")
 
 
 def _find_fault(cluster: Cluster, spec: HostSpec) -> str | None:

@@ -62,6 +62,6 @@ def _lack_of_hosts(job: Job, layout: Layout, large: list[Slots]) -> str | None:
 def _lack_of_amounts(slots: Slots, job: Job, layout: Layout) -> str | None:
     mask = lowest(_usable(slots, job) & ~slots.claimed, layout.each)
     lack = shortage(slots, Stake(job, mask, grant(job.request, slots, mask)), set())
-    if lack[MEMORY]:
+    if MEMORY in lack:
         return f"is {format_size(lack[MEMORY])} short of memory"
-    return f"is {plural(lack[CPUS] / WHOLE, 'CPU')} short" if lack[CPUS] else None
+    return f"is {plural(lack[CPUS] / WHOLE, 'CPU')} short" if CPUS in lack else None

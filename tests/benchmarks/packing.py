@@ -64,13 +64,13 @@ def read_lists(folder):
     """Pods with no GPU are left out, and so no CPU is set aside for them."""
     with (folder / "openb_node_list_gpu_node.csv").open() as file:
         nodes = [
-            HostSpec(row["sn"], int(row["gpu"]), int(row["cpu_milli"]) // WHOLE, row["model"])
-            for row in (rows := list(csv.DictReader(file)))
+            HostSpec(
+                *(row["sn"], int(row["gpu"]), int(row["cpu_milli"]) // WHOLE, row["model"]),
+                memory_mib=int(row["memory_mib"]),
+                cpus_aside=0,
+            )
+            for row in csv.DictReader(file)
         ]
-    nodes = [
-        replace(node, memory_mib=int(row["memory_mib"]), cpus_aside=0)
-        for node, row in zip(nodes, rows, strict=True)
-    ]
     with (folder / "openb_pod_list_default.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["num_gpu"] != "0"]
     amounts = ((int(r["gpu_milli"]), 0, int(r["cpu_milli"]), int(r["memory_mib"])) for r in rows)

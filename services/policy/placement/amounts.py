@@ -16,6 +16,8 @@ def completed(terms: Terms, offer: Offer) -> Offer | None:
     if (devices := _devices(terms, slots)) is None:
         return None
     new = Stake(job, offer.mask, grant(job.request, slots, offer.mask, devices))
+    if terms.victims is None:
+        return None if shortage(slots, new, set()) else offer._replace(devices=devices)
     clashing = {id for id, holder in slots.holders.items() if holder.clashes_with(new)}
     going = clashing | set(offer.victims)
     costs = {id: terms.cost_of(holder.job) for id, holder in slots.holders.items()}
@@ -37,13 +39,21 @@ def completed(terms: Terms, offer: Offer) -> Offer | None:
     return Offer(slots, offer.mask, ready, cost, not going, victims, devices)
 
 
+def is_exhausted(terms: Terms, slots: Slots) -> bool:
+    """A quick test for a search that may preempt nobody. Most busy hosts fail it."""
+    cpus, memory = terms.needs.millicpus, terms.needs.memory_mib
+    for _, _, member in slots.holders.values():
+        cpus, memory = cpus + member.millicpus, memory + member.memory_mib
+    return cpus > slots.supply.cpus * WHOLE or memory > slots.supply.memory_mib
+
+
 def shortage(slots: Slots, new: Stake, going: set[int]) -> Load:
     """What the host would lack of the things that `new` needs."""
-    capacity = Load({CPUS: slots.supply.cpus * WHOLE, MEMORY: slots.supply.memory_mib})
-    capacity.update({(GPU, index): WHOLE for index in new.member.gpus if new.is_shared})
-    capacity.update((DEVICE, index) for index in new.member.devices)
+    capacity = {(GPU, index): WHOLE for index in new.member.gpus if new.is_shared}
+    capacity |= {CPUS: slots.supply.cpus * WHOLE, MEMORY: slots.supply.memory_mib}
+    capacity |= {(DEVICE, index): 1 for index in new.member.devices}
     peak = peak_load(slots.holders.values(), slots.claims.values(), new, going)
-    return Load({what: peak[what] - most for what, most in capacity.items() if peak[what] > most})
+    return {what: peak[what] - most for what, most in capacity.items() if peak[what] > most}
 
 
 def _devices(terms: Terms, slots: Slots) -> tuple[int, ...] | None:

@@ -6,7 +6,7 @@ from tenure.projections.folds.slots import Slots, indices_of, lowest
 from tenure.projections.folds.stakes import Mask
 from tenure.schemas.units import NEVER, WHOLE
 from tenure.services.policy.placement import room
-from tenure.services.policy.placement.amounts import completed
+from tenure.services.policy.placement.amounts import completed, is_exhausted
 from tenure.services.policy.placement.cover import Part, cover
 from tenure.services.policy.placement.grants import gpu_part_on
 from tenure.services.policy.placement.links import best_connected
@@ -15,6 +15,8 @@ from tenure.services.policy.placement.terms import Offer, Terms
 
 
 def offer_of(terms: Terms, slots: Slots, count: int) -> Offer | None:
+    if terms.job.has_amounts and terms.victims is None and is_exhausted(terms, slots):
+        return None
     if (part := gpu_part_on(slots.spec, terms.needs)) < WHOLE:
         offer = shared_offer(terms, slots, count, part)
         offer = offer if offer and _leaves_room(terms, slots, offer.mask, count) else None

@@ -23,6 +23,8 @@ class _Option(NamedTuple):
 
 def shared_offer(terms: Terms, slots: Slots, count: int, part: Parts) -> Offer | None:
     usable = (1 << slots.size) - 1 & ~terms.barred(slots, shares=True)
+    if terms.victims is None:
+        usable &= slots.free | mask_of(gpu for gpu, left in slots.room.items() if left >= part)
     options = sorted(filter(None, (_option(terms, slots, g, part) for g in indices_of(usable))))
     if len(options) < count:
         return None

@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from tenure.schemas import decisions as d
 from tenure.schemas.events import HostSilent
-from tenure.schemas.hosts import HostSpec
-from tenure.schemas.jobs import Ending, JobRequest, JobState, Member, Outcome
+from tenure.schemas.hosts import Cause, HostSpec
+from tenure.schemas.jobs import After, Ending, JobRequest, JobState, Member, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import HOUR
-from tenure.services.audit import invariants
+from tenure.services.audit import bookings, invariants
 from tenure.services.audit.invariants import BrokenRule, Invariants
 
 REFUSE = d.Refuse(d.Refusal.UNKNOWN, "")
@@ -83,6 +83,22 @@ BROKEN = {
         d.AddHost(HostSpec("c", 2, 2), ""),
         place(SMALL, on("c", 0)),
     ],
+    "more than is left of GPU 0 of c": [
+        place(SMALL, Member("c", (0,), gpu_part=600)),
+        place(PAIR, Member("c", (0, 1), gpu_part=401)),
+    ],
+    "more than is left of the CPUs": [place(SMALL, Member("c", (0,), millicpus=1001))],
+    "more than is left of the memory": [
+        d.AddHost(HostSpec("c", 2, 2, memory_mib=100), ""),
+        place(SMALL, Member("c", (0,), memory_mib=51)),
+    ],
+    "device 0 of c, which has 0": [place(SMALL, Member("c", (0,), devices=(0,)))],
+    "a is removed while it is in use": [d.RemoveHost("a", "")],
+    "job 6 is placed while it waits for other jobs": [
+        d.Admit(6, JobRequest("researcher", gpus=1, after=(After(GANG),)), "default", 0, 0, ""),
+        place(6, on("c", 0)),
+    ],
+    "job 1 is preempted 0.001s before its": [d.Drain("c", "", Cause.RECLAIM), preempt()],
     "GPU 2 of c, which has 2": [place(SMALL, on("c", 2))],
     "GPU -1 of c, which has 2": [place(SMALL, on("c", -1))],
     "CPU 2 of c, which has 2": [place(NO_GPU, Member("c", cpus=(2,)))],
@@ -165,6 +181,7 @@ def test_only_a_full_step_may_leave_a_late_promise_standing(books):
 
 
 def test_it_shares_no_code_with_the_folds_or_the_policy():
-    tree = ast.parse(inspect.getsource(invariants))
+    tree = ast.parse(inspect.getsource(invariants) + inspect.getsource(bookings))
     sources = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    sources.remove(bookings.__name__)
     assert {name.split(".")[1] for name in sources if name.startswith("tenure")} == {"schemas"}
