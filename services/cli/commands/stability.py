@@ -55,7 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
             help=f"{meaning} (default {getattr(default, name)})",
         )
     add("--match", choices=get_args(c.Match), help="what the estimates get right (default median)")
-    add("--durations", choices=get_args(c.Durations), help="(default exponential)")
+    add("--durations", choices=get_args(c.Durations), help="all have mean 1 (default exponential)")
     add("--widths", metavar="trace.csv", type=Path, help="draw widths from this, not by theta")
     add("--predictions", metavar="FILE", type=Path, help="print its hash or, with --hash, check it")
     add("--hash", metavar="SHA256", help="what the predictions were sealed with")

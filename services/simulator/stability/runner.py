@@ -28,11 +28,16 @@ def _in_order(trials: Sequence[Trial], processes: int) -> Iterator[Figures]:
     if (processes := min(processes, len(trials))) == 1:
         yield from map(run, trials)
         return
-    try:
-        with ProcessPoolExecutor(processes, initializer=_end_with_parent) as pool:
-            yield from pool.map(run, trials)
-    except BrokenExecutor:
-        raise Unavailable("a process was killed. If memory ran out, lower --parallel.") from None
+    with ProcessPoolExecutor(processes, initializer=_end_with_parent) as pool:
+        futures = [pool.submit(run, trial) for trial in trials]
+        try:
+            yield from (future.result() for future in futures)
+        except BrokenExecutor:
+            raise Unavailable("a process died. If memory ran out, lower --parallel.") from None
+        except BaseException:
+            for worker in multiprocessing.active_children():
+                worker.kill()  # The pool would wait for its trials, which may take minutes.
+            raise
 
 
 def _end_with_parent() -> None:
