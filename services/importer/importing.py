@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from pathlib import Path
 
+from tenure.schemas.cluster_file import cluster_lines
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import SECOND, Millis, seconds
@@ -17,7 +18,6 @@ from tenure.services.audit.chain import chain_of
 from tenure.services.audit.past import iso_time
 from tenure.services.importer import usage_file
 from tenure.services.importer.choices import Choices
-from tenure.services.importer.cluster_text import cluster_lines
 from tenure.services.importer.history import History, PastRun, Tally
 from tenure.services.importer.jobs import cut_to_period, drop_repeats, jobs_of
 from tenure.services.importer.journal import read_journal

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from tenure.schemas.cluster_file import DEFAULT_CPUS, MAX_HOSTS, ClusterFile
+from tenure.schemas.cluster_file import MAX_HOSTS, ClusterFile, usual_host
 from tenure.schemas.config import Budget, Config, find_fault, parent_of
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostSpec
@@ -87,7 +87,7 @@ def _hosts(history: History, choices: Choices) -> tuple[HostSpec, ...]:
             f"{capacity:,.0f} GPUs take over {MAX_HOSTS:,} hosts of {size}. "
             "Raise --host-gpus, or give --hosts."
         )
-    return tuple(HostSpec(f"gpu-{number}", size, DEFAULT_CPUS) for number in range(1, count + 1))
+    return tuple(usual_host(f"gpu-{number}", size) for number in range(1, count + 1))
 
 
 def _most_at_once(runs: list[PastRun]) -> float:

@@ -42,9 +42,9 @@ def read(tmp_path):
 def test_a_whole_file(read):
     cluster = read(LAB)
     assert cluster.hosts == (
-        HostSpec("h100-1", 8, 64),
-        HostSpec("h100-2", 8, 64),
-        HostSpec("cpu-1", 0, 128),
+        HostSpec("h100-1", 8, 256, memory_mib=2 << 20, gpu_memory_mib=80 << 10),
+        HostSpec("h100-2", 8, 256, memory_mib=2 << 20, gpu_memory_mib=80 << 10),
+        HostSpec("cpu-1", 0, 128, memory_mib=2 << 20),
     )
     assert cluster.config == Config(
         (Budget("vision", 50), Budget("vision/vidéo", 0.5)),

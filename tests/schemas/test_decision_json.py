@@ -32,6 +32,7 @@ def test_a_decision_is_one_flat_object():
     assert as_json(Published(7, 2, 1_500, Reserve(3, (), 60_250, "next in line"))) == {
         **{"type": "reserve", "step": 7, "index": 2, "time": 1.5},
         **{"job": 3, "members": (), "start_by": 60.25, "reason": "next in line"},
+        "victims": (),
     }
 
 

@@ -1,0 +1,22 @@
+"""cluster.toml, the one format for a live cluster and a simulation."""
+
+from tenure.schemas.cluster_file.host_tables import (
+    DEFAULT_CPUS,
+    DEFAULT_GPU_MEMORY,
+    DEFAULT_MEMORY,
+    MAX_HOSTS,
+    usual_host,
+)
+from tenure.schemas.cluster_file.reading import ClusterFile, read_cluster_file
+from tenure.schemas.cluster_file.writing import cluster_lines
+
+__all__ = [
+    "DEFAULT_CPUS",
+    "DEFAULT_GPU_MEMORY",
+    "DEFAULT_MEMORY",
+    "MAX_HOSTS",
+    "ClusterFile",
+    "cluster_lines",
+    "read_cluster_file",
+    "usual_host",
+]

@@ -1,0 +1,58 @@
+"""Reads [budgets], which holds weights alone, and each budget's order and caps in [queues]."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from tenure.schemas.cluster_file import values
+from tenure.schemas.cluster_file.values import Table
+from tenure.schemas.config import Budget, Caps, Config, QueueOrder
+from tenure.schemas.errors import BadInput
+
+CAP_KEYS = {
+    "max_gpus": "gpus",
+    "max_queued": "queued",
+    "max_gpu_hours": "gpu_hours",
+    "period": "period",
+}
+_QUEUE_TYPES = {"order": QueueOrder, **dict.fromkeys(CAP_KEYS, int)}
+
+
+def read_budgets(document: Table) -> tuple[Budget, ...]:
+    weights = read_weights(values.table_at(document, "budgets"))
+    budgets = [Budget(name, weight) for name, weight in weights] or Config().budgets
+    queues, names = values.table_at(document, "queues"), [budget.name for budget in budgets]
+    for name in queues:
+        if name not in names:
+            raise BadInput(
+                f"[queues] names {name!r}, which is not in [budgets]. "
+                f'{values.did_you_mean(name, names)}Write a heading like [queues."{names[-1]}"].'
+            )
+    return tuple(_with_queue(budget, queues) for budget in budgets)
+
+
+def read_weights(table: Table) -> Iterator[tuple[str, float]]:
+    for name, weight in table.items():
+        if isinstance(weight, dict):
+            raise BadInput(_why_no_table(name, weight))
+        yield name, values.number(weight, f"budget {name!r} has the weight")
+
+
+def _why_no_table(name: str, table: Table) -> str:
+    if table.keys() & {"weight", *_QUEUE_TYPES}:
+        return (
+            f'budget {name!r} is a table. Give it a weight alone, as in "{name}" = 30, '
+            f'and put its order and caps under [queues."{name}"].'
+        )
+    return (
+        f"budget {name!r} is a table, as an unquoted dot makes it. Give each budget "
+        f'one line with its path in quotes, as in "{name}/{next(iter(table), "eval")}" = 30.'
+    )
+
+
+def _with_queue(budget: Budget, queues: Table) -> Budget:
+    heading = f'queues."{budget.name}"'
+    table = values.table_at(queues, budget.name, heading)
+    given = values.settings(table, _QUEUE_TYPES, f"in [{heading}]")
+    caps = {field: given[key] for key, field in CAP_KEYS.items() if key in given}
+    return replace(budget, order=given.get("order"), caps=Caps(**caps) if caps else None)

@@ -1,0 +1,122 @@
+"""Writes a cluster.toml that reads back equal, and leaves out what is the default.
+
+What only an agent can know of a host (its id, address and isolation) is not part of the file.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from itertools import groupby
+
+from msgspec.structs import fields, replace
+
+from tenure.schemas.cluster_file.budget_tables import CAP_KEYS
+from tenure.schemas.cluster_file.host_tables import usual_host
+from tenure.schemas.cluster_file.reading import ClusterFile
+from tenure.schemas.cluster_file.values import Table
+from tenure.schemas.config import DURATION_FIELDS, Budget, Caps
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.hosts import DEFAULT_POOL, HostSpec
+from tenure.schemas.pools import PoolConfig
+from tenure.schemas.units import MiB, Millis, format_duration, parse_duration, seconds
+
+
+def cluster_lines(cluster: ClusterFile) -> Iterator[str]:
+    config = cluster.config
+    for group in _host_groups(cluster.hosts):
+        yield from _section("[[hosts]]", group)
+    yield from ("", "[budgets]  # Weights are relative among siblings.")
+    yield from (f"{_value(budget.name)} = {_value(budget.weight)}" for budget in config.budgets)
+    for budget in config.budgets:
+        if queue := _queue(budget):
+            yield from _section(f"[queues.{_value(budget.name)}]", queue)
+    for pool in config.pools:
+        yield from _pool_lines(pool)
+    for name in ("policy", "jobs", "health", "usage"):
+        if changed := _changed(getattr(config, name)):
+            yield from _section(f"[{name}]", changed)
+
+
+def _host_groups(hosts: tuple[HostSpec, ...]) -> Iterator[Table]:
+    def likeness(host: HostSpec) -> tuple[str, HostSpec]:
+        stem = host.name.rpartition("-")[0]
+        return stem, replace(host, name="", agent="", address="", isolation="")
+
+    for (stem, shape), group in groupby(hosts, likeness):
+        names = [host.name for host in group]
+        is_numbered = names == [f"{stem}-{n}" for n in range(1, len(names) + 1)]
+        naming = {"name": stem, "count": len(names)} if is_numbered else {"names": names}
+        pool = {} if shape.pool == DEFAULT_POOL else {"pool": shape.pool}
+        yield {**naming, **pool, **_shape(shape)}
+
+
+def _shape(host: HostSpec) -> Table:
+    usual, table = _keys_of(usual_host(host.name, host.gpus)), _keys_of(host)
+    return {"gpus": host.gpus} | {key: value for key, value in table.items() if value != usual[key]}
+
+
+def _keys_of(host: HostSpec) -> Table:
+    plain = ("cpus", "cpus_aside", "gpu_model", "gpu_vendor", "labels", "links")
+    return {key: getattr(host, key) for key in plain} | {
+        "memory": _size(host.memory_mib),
+        "gpu_memory": _size(host.gpu_memory_mib),
+        "devices": [_changed(device) for device in host.devices],
+    }
+
+
+def _queue(budget: Budget) -> Table:
+    order = {"order": budget.order} if budget.order else {}
+    if budget.caps is None:
+        return order
+    caps = _changed(budget.caps) or {"period": _duration(Caps().period)}
+    return order | {key: caps[field] for key, field in CAP_KEYS.items() if field in caps}
+
+
+def _pool_lines(pool: PoolConfig) -> Iterator[str]:
+    heading = f"pools.{_key(pool.name)}"
+    yield from _section(f"[{heading}]", _changed(pool, but=("name", "weights", "tiers")))
+    if pool.weights:
+        weights = {each.budget: each.weight for each in pool.weights}
+        yield from _section(f"[{heading}.weights]", weights)
+    for tier in pool.tiers:
+        yield from _section(f"[[{heading}.tiers]]", _changed(tier, ("host",)) | _shape(tier.host))
+
+
+def _changed(settings: Frozen, but: Collection[str] = ()) -> Table:
+    return {
+        field.name: _duration(value) if field.name in DURATION_FIELDS else value
+        for field in fields(settings)
+        if field.name not in but and (value := getattr(settings, field.name)) != field.default
+    }
+
+
+def _section(heading: str, table: Table) -> Iterator[str]:
+    yield from ("", heading, *_pairs(table))
+
+
+def _pairs(table: Mapping[str, object]) -> Iterator[str]:
+    return (f"{_key(key)} = {_value(value)}" for key, value in table.items())
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
+
+
+def _duration(duration: Millis) -> str | float:
+    words = format_duration(duration)
+    return words if parse_duration(words) == duration else seconds(duration)
+
+
+def _size(size: MiB) -> str:
+    return f"{size}M" if size % 1024 else f"{size // 1024}G"
+
+
+def _value(value: object) -> str:
+    """JSON spells numbers, switches and text as TOML does, but for the character DEL."""
+    if isinstance(value, dict):
+        return f"{{ {', '.join(_pairs(value))} }}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, float) and value.is_integer() and value < 2**53:
+        value = int(value)
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
