@@ -1,0 +1,59 @@
+"""What the API takes and gives for entering runs and for keeping shells, as JSON."""
+
+import re
+
+from tenure.schemas.frozen import Frozen
+
+# What a run needs to call the API about itself.
+RUN_TOKEN, RUN_URL, RUN_CA_FILE = "TENURE_RUN_TOKEN", "TENURE_RUN_URL", "TENURE_RUN_CA_FILE"
+
+ARCHIVE_PIECE_BYTES = 1024 * 1024
+MAX_SESSION_BYTES = 8 * 1024 * 1024
+
+
+class Ticket(Frozen, frozen=True):
+    """Admits one WebSocket, at /v1/relay/lines/SECRET, to one host's part of a run."""
+
+    secret: str
+    job: int
+    run: int
+    host: str
+
+
+class Knocks(Frozen, frozen=True):
+    """An agent's tickets for the clients that wait, and the `after` of its next request."""
+
+    tickets: tuple[Ticket, ...]
+    cursor: int
+
+
+class Piece(Frozen, frozen=True):
+    """Part of an archive of a workspace, numbered from 0. JSON holds `data` in base64."""
+
+    archive: str
+    number: int
+    data: bytes
+
+
+class SavedShell(Frozen, frozen=True):
+    """A shell's files, as an archive in `pieces`, and the rest, which only its keeper reads."""
+
+    archive: str
+    pieces: int
+    session: bytes
+
+
+class ShellView(Frozen, frozen=True):
+    """One of the caller's shells. `job` is null unless it is queued or running."""
+
+    name: str
+    job: int | None = None
+    saved: float | None = None
+    kept_until: float | None = None
+    stored_bytes: int = 0
+
+
+def find_shell_name_fault(name: str) -> str | None:
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
+        return None
+    return f"{name[:70]!r} is no name for a shell. Use up to 64 letters, digits, '.', '_' and '-'."
