@@ -9,7 +9,8 @@ from tenure.schemas.config import JobSettings
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostState
-from tenure.schemas.jobs import JobState, Outcome
+from tenure.schemas.jobs import After, JobState, Outcome
+from tenure.schemas.needs import Needs, Packing
 
 MAX_WAIT_SECONDS = 30  # of one long poll
 MAX_BATCH_JOBS = 1000
@@ -35,23 +36,68 @@ class Role(StrEnum):
     AGENT = "agent"
 
 
-class Submission(Frozen, frozen=True, forbid_unknown_fields=True):
-    """A job to run as the token's user. Only an administrator may name another `user`."""
+class Terms(Frozen, frozen=True, forbid_unknown_fields=True, kw_only=True, omit_defaults=True):
+    """What a job asks for, and may change while it waits. A null is the default, or no change.
 
-    command: tuple[str, ...]
-    folder: str
-    environment: dict[str, str] | None = None
-    gpus: int = 0
+    `gpus` counts them all, or is a fraction of one. `gpu_part` and `gpu_memory` are of each GPU;
+    `cpus`, `memory` and `devices` are on each host. A size is like `10G`, and a device like
+    `fpga:2,model=u250`. `pools` are in order of choice.
+    """
+
+    gpus: float | None = None
+    gpu_part: float | None = None
+    gpu_memory: str | None = None
+    cpus: float | None = None
+    memory: str | None = None
+    hosts: int | None = None
+    gpu_models: tuple[str, ...] | None = None
+    labels: tuple[str, ...] | None = None
+    devices: tuple[str, ...] | None = None
+    within: str | None = None
+    host_packing: Packing | None = None
+    gpu_packing: Packing | None = None
+    pools: tuple[str, ...] | None = None
     budget: str | None = None
     min_runtime: float | None = None
     grace: float | None = None
     time_limit: float | None = None
-    requeue: bool = True
-    priority: int = 0
-    name: str = ""
+    requeue: bool | None = None
+    retries: int | None = None
+    priority: int | None = None
+    name: str | None = None
+    comment: str | None = None
+
+
+class Submission(Terms, frozen=True):
+    """A job to run as the token's user. Only an administrator may name another `user`.
+
+    An `array` is like `0-9,15%2`. In `after_*` an array's id stands for all its tasks, and
+    `"12_3"` for one.
+    """
+
+    command: tuple[str, ...]
+    folder: str
+    environment: dict[str, str] | None = None
     key: str | None = None
     user: str | None = None
     lease: bool = False
+    array: str | None = None
+    after_ok: tuple[int | str, ...] = ()
+    after_any: tuple[int | str, ...] = ()
+    after_not_ok: tuple[int | str, ...] = ()
+    hold: bool = False
+    stop_signal: str = "TERM"
+    warn_before: float | None = None
+    per_gpu: bool = False
+    first_host_only: bool = False
+    output: str = ""
+    errors: str = ""
+    image: str = ""
+    runtime: str = ""
+    mounts: tuple[str, ...] = ()
+    webhook: str | None = None
+    shell: str | None = None
+    slurm: str = ""
 
 
 class Why(Frozen, frozen=True):
@@ -64,7 +110,12 @@ class Why(Frozen, frozen=True):
 
 
 class JobSummary(Frozen, frozen=True):
-    """What everyone may know of a job. `run` counts its runs so far."""
+    """What everyone may know of a job. `run` counts its runs so far, and `hosts` has it now.
+
+    `started`, `last_hosts`, and the `cpus` and `memory_mib` granted on each, are of its last run.
+    One that stands for several tasks of an array has their `indices`, and counts them by state in
+    `tasks`. `held_by` is empty if the scheduler holds it. `options` are for its owner.
+    """
 
     id: int
     name: str
@@ -79,10 +130,41 @@ class JobSummary(Frozen, frozen=True):
     exit_code: int | None
     reason: str
     start_by: float | None
+    started: float | None
+    ended: float | None
+    time_limit: float | None
+    last_hosts: tuple[str, ...]
+    cpus: float | None
+    memory_mib: int | None
+    gpu_count: int
+    needs: Needs
+    pool: str
+    pools: tuple[str, ...]
+    priority: int
+    comment: str
+    after: tuple[After, ...]
+    retries: int
+    held: bool
+    held_by: str | None
+    warning: str
+    array: int | None
+    array_index: int | None
+    array_limit: int
+    indices: str | None
+    tasks: dict[JobState, int] | None
+    options: Command | None
+
+    @property
+    def reference(self) -> str:
+        """What names just this in a call. The id of an array's first task names the whole array."""
+        return str(self.id) if self.array_index is None else f"{self.array}_{self.array_index}"
 
 
 class RunView(Frozen, frozen=True):
-    """One attempt at a job. `notice` is when it was told to stop."""
+    """One attempt at a job. `notice` is when it was told to stop.
+
+    It had `gpu_part` of each GPU, and `cpus` and `memory_mib` on each host, or else more.
+    """
 
     run: int
     start: float
@@ -92,22 +174,32 @@ class RunView(Frozen, frozen=True):
     outcome: Outcome | None
     exit_code: int | None
     hosts: dict[str, tuple[int, ...]]
+    gpu_part: float = 1
+    cpus: float = 0
+    memory_mib: int = 0
 
 
 class JobView(JobSummary, frozen=True):
-    """A job with its runs. `command` and `folder` are null for those who may not see them."""
+    """A job with its runs. `command` and `folder` are null for those who may not see them.
+
+    A whole array has no runs of its own, and has succeeded if all its tasks have.
+    """
 
     grace: float
-    time_limit: float | None
     requeue: bool
-    priority: int
     key: str | None
-    ended: float | None
     runs: tuple[RunView, ...]
     command: tuple[str, ...] | None
     folder: str | None
     lease: bool
-    held: bool
+
+
+class Changed(Frozen, frozen=True):
+    """A job with its new terms, and what they cost it or, in an array, any of its tasks."""
+
+    job: JobView
+    lost_age: bool
+    lost_promise: bool
 
 
 class BatchResult(Frozen, frozen=True):
@@ -186,12 +278,16 @@ class Launch(Frozen, frozen=True):
 
 
 class OutputChunk(Frozen, frozen=True):
-    """Bytes that one host's part of a run wrote, from `offset` on. JSON holds them in base64."""
+    """Bytes that one host's part of a run wrote, from `offset` on. JSON holds them in base64.
+
+    In the output of a whole array, `task` is the index of the one that wrote them.
+    """
 
     run: int
     host: str
     offset: int
     data: bytes
+    task: int | None = None
 
 
 class OutputPage(Frozen, frozen=True):

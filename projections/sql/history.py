@@ -36,12 +36,19 @@ class History:
             conditions.append(in_subtree(budget))
         return await self._ended(*conditions, limit=limit)
 
+    async def ended_between(self, first: int, last: int) -> list[Job]:
+        return await self._ended(jobs.c.id.between(first, last))
+
     async def ended_jobs_with_keys(self, user: str, keys: Collection[str]) -> list[Job]:
         return await self._ended(jobs.c.user == user, jobs.c.key.in_(keys))
 
     async def ended_runs(self, job: int) -> list[RunStory]:
         query = select(runs).where(runs.c.job == job, runs.c.end.is_not(None))
         return [run_from(row) for row in await self._database.read(query)]
+
+    async def last_runs(self, ids: Collection[int]) -> dict[int, RunStory]:
+        query = select(runs).where(runs.c.job.in_(ids)).order_by(runs.c.job, runs.c.run)
+        return {row.job: run_from(row) for row in await self._database.read(query)}
 
     async def decisions_after(
         self, step: int, index: int, job: int | None, limit: int

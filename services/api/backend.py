@@ -1,7 +1,5 @@
 """All that the routes of one API share."""
 
-from msgspec.structs import replace
-
 from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store import Environments, Output, Tokens
@@ -13,7 +11,7 @@ from tenure.services.api.follower import Follower
 from tenure.services.api.lookup import Lookup
 from tenure.services.api.rights import Action, reaches
 from tenure.services.api.starvation import StarvationWatch
-from tenure.services.api.views import Views, run_views
+from tenure.services.api.views import Views
 
 
 class Backend:
@@ -35,5 +33,5 @@ class Backend:
         return Views(self.cluster, self.follower.now())
 
     async def job_view(self, job: Job, token: TokenView) -> JobView:
-        view = self.views().job(job, reaches(token, Action.READ_PRIVATE, job.request.user))
-        return replace(view, runs=run_views(await self.lookup.runs(job.id, range(1, job.runs + 1))))
+        runs = await self.lookup.runs_until_now(job)
+        return self.views().job(job, runs, reaches(token, Action.READ_PRIVATE, job.request.user))

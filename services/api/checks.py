@@ -36,7 +36,7 @@ def decoded(body: bytes, expected: Any) -> Any:
         raise BadInput("the body is not JSON in UTF-8, or is nested too deeply.") from None
 
 
-def check_range(field: str, value: int, least: int = 0, most: int = LARGEST) -> None:
+def check_range(field: str, value: float, least: int = 0, most: int = LARGEST) -> None:
     if not least <= value <= most:
         raise BadInput(f"`{field}` is out of range. Use {least:,} to {most:,}.")
 

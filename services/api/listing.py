@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.api import JobSummary
@@ -13,12 +13,13 @@ SLICE_SECONDS = 0.01
 PAUSE_SECONDS = 0.001
 
 
-async def summaries(backend: Backend, jobs: Iterable[Job]) -> list[JobSummary]:
+async def summaries(backend: Backend, jobs: Sequence[Job]) -> list[JobSummary]:
     """Each job as it is when its turn comes, which may be some steps after the first's."""
     found: list[JobSummary] = []
+    older = await backend.lookup.older_last_runs(jobs)
     views, step, pause_at = backend.views(), backend.follower.step, None
     for job in jobs:
-        found.append(views.summary(job))
+        found.append(views.summary(job, backend.lookup.last_run(job) or older.get(job.id)))
         # Timed from its first job, so that a slice gets work done however long that one takes.
         pause_at = pause_at or time.monotonic() + SLICE_SECONDS
         if time.monotonic() >= pause_at:

@@ -4,7 +4,7 @@ SQL trails the fold, so whatever is read there first waits for the processor to 
 """
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import islice
 from operator import attrgetter
 
@@ -14,6 +14,9 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.history import History
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.schemas.config import ROOT, is_within
+from tenure.schemas.jobs import Array
+from tenure.schemas.limits import MAX_TEXT_LENGTH
+from tenure.schemas.notation import Reference, format_array
 from tenure.schemas.units import Millis
 from tenure.services.api.errors import NotFound
 from tenure.services.api.follower import Follower, patiently
@@ -51,6 +54,28 @@ class Lookup:
             raise NotFound(f"there is no job {id}. `tenure jobs --all` lists them.")
         return job
 
+    async def one(self, reference: Reference) -> Job:
+        """The job or task that is named. An array's id gives its first task."""
+        job = await self.job(reference.id)
+        if reference.task is None:
+            return job
+        if job.array != job.id or not job.request.array:
+            raise NotFound(f"job {job.id} is not an array, so it has no task {reference.task}.")
+        if (place := _place_in(job.request.array, reference.task)) is None:
+            indices = format_array(job.request.array)[:MAX_TEXT_LENGTH]
+            raise NotFound(f"array {job.id} has no task {reference.task}. It has {indices}.")
+        return await self.job(job.id + place)
+
+    async def tasks(self, first: Job) -> list[Job]:
+        """All of an array, by rising id."""
+        ids = range(first.id, first.id + first.request.size)
+        found = {id: job for id in ids if (job := self._cluster.jobs.get(id))}
+        if missing := [id for id in ids if id not in found]:
+            history = await self._forgotten()
+            forgotten = await history.ended_between(missing[0], missing[-1])
+            found = {job.id: job for job in forgotten} | found
+        return [found[id] for id in ids]
+
     async def jobs(
         self, ended_too: bool, user: str | None, budget: str, after: int, limit: int
     ) -> list[Job]:
@@ -85,9 +110,35 @@ class Lookup:
             stories = {story.run: story for story in ended} | stories
         return [stories[number] for number in numbers if number in stories]
 
+    async def runs_until_now(self, job: Job) -> list[RunStory]:
+        """They agree with the job as it is on return."""
+        stories = await self.runs(job.id, range(1, job.runs + 1))
+        while stories and stories[-1] != (self.last_run(job) or stories[-1]):
+            stories = await self.runs(job.id, range(1, job.runs + 1))
+        return stories
+
+    def last_run(self, job: Job) -> RunStory | None:
+        """If it is going on, or ended lately."""
+        return self._follower.run_story(job.id, job.runs)
+
+    async def older_last_runs(self, jobs: Iterable[Job]) -> dict[int, RunStory]:
+        """By job, those that `last_run` does not have."""
+        ids = [job.id for job in jobs if job.runs and not self.last_run(job)]
+        return await (await self.history()).last_runs(ids) if ids else {}
+
     def _has_forgotten(self) -> bool:
         return len(self._cluster.jobs) < self._cluster.last_job
 
     async def _forgotten(self) -> History:
         """The fold forgets the oldest first, so there is seldom any need to wait."""
         return await self.history(past=self._cluster.ended[0].ended)
+
+
+def _place_in(array: Array, index: int) -> int | None:
+    before = 0
+    for span in array.spans:
+        indices = range(span.first, span.last + 1, span.step)
+        if index in indices:
+            return before + indices.index(index)
+        before += len(indices)
+    return None

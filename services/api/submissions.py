@@ -10,22 +10,23 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.store.environments import Environment
 from tenure.schemas.api import Role, Submission, TokenView, Why
-from tenure.schemas.commands import Command
 from tenure.schemas.config import is_within
 from tenure.schemas.decisions import Admit, Refuse
-from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.errors import TenureError
 from tenure.schemas.events import JobSubmitted
 from tenure.schemas.jobs import JobRequest
+from tenure.schemas.notation import parse_array
 from tenure.services.api import checks
 from tenure.services.api.asking import Answer, error_in
 from tenure.services.api.backend import Backend
+from tenure.services.api.commands import command_of, environment_of
+from tenure.services.api.dependencies import awaited_by, with_past_settled
 from tenure.services.api.errors import Forbidden
 from tenure.services.api.rights import Action, is_member, require_reach
+from tenure.services.api.terms import with_terms
 from tenure.services.policy.admission import judge
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
-
-MAX_ENVIRONMENT_BYTES = 1024 * 1024
 
 _WITH_KEY = "The job may still be made. It is safe to submit again with the same key."
 _WITH_NO_KEY = (
@@ -40,25 +41,23 @@ class Prepared(NamedTuple):
     environment: Environment | None
 
 
-def prepare(submission: Submission, token: TokenView, cluster: Cluster) -> Prepared:
-    _check(submission)
-    user = token.user if submission.user is None else submission.user
-    require_reach(token, Action.SUBMIT, user)
-    environment = _environment(submission.environment)
-    request = JobRequest(
-        user=user,
-        command=Command(submission.command, submission.folder, environment and environment.digest),
-        gpus=submission.gpus,
-        budget=_budget(submission.budget, token, cluster),
-        min_runtime=checks.duration("min_runtime", submission.min_runtime),
-        grace=checks.duration("grace", submission.grace),
-        time_limit=checks.duration("time_limit", submission.time_limit),
-        requeue=submission.requeue,
-        priority=submission.priority,
-        name=submission.name,
+async def prepare(submission: Submission, token: TokenView, backend: Backend) -> Prepared:
+    environment = environment_of(submission.environment)
+    checks.check_text("key", submission.key)
+    if submission.user is not None:
+        checks.check_user(submission.user)
+    bare = JobRequest(
+        user=token.user if submission.user is None else submission.user,
+        command=command_of(submission, environment),
         key=submission.key or None,
         lease=submission.lease,
+        array=None if submission.array is None else parse_array(submission.array),
+        after=await awaited_by(submission, backend),
+        hold=submission.hold,
     )
+    request = await with_past_settled(with_terms(bare, submission), backend)
+    require_reach(token, Action.SUBMIT, request.user)
+    request = replace(request, budget=budget_for(request.budget, token, backend.cluster))
     return Prepared(request, encode_event(JobSubmitted(request)), environment)
 
 
@@ -94,7 +93,7 @@ async def _repeats(backend: Backend, requests: Sequence[JobRequest]) -> dict[int
         if request.key is not None:
             keys[request.user].append(request.key)
     earlier = {
-        (user, job.request.key or ""): job
+        (user, job.key or ""): replace(job, request=await with_past_settled(job.request, backend))
         for user in keys
         for job in await backend.lookup.jobs_with_keys(user, keys[user])
     }
@@ -115,37 +114,7 @@ def _job_in(answer: Answer) -> int:
     return first.job
 
 
-def _check(submission: Submission) -> None:
-    if not submission.command or not submission.command[0]:
-        raise BadInput("`command` is empty. Name a program to run.")
-    checks.check_no_nul("command", *submission.command)
-    checks.check_no_nul("folder", submission.folder)
-    if not submission.folder.startswith("/"):
-        raise BadInput("`folder` is not an absolute path. Start it with /.")
-    checks.check_range("gpus", submission.gpus)
-    checks.check_range("priority", submission.priority, least=-checks.LARGEST)
-    for field in ("name", "key", "budget"):
-        checks.check_text(field, getattr(submission, field))
-    if submission.user is not None:
-        checks.check_user(submission.user)
-
-
-def _environment(variables: dict[str, str] | None) -> Environment | None:
-    if variables is None:
-        return None
-    checks.check_no_nul("environment", *variables, *variables.values())
-    if "" in variables or "=" in "".join(variables):
-        raise BadInput("`environment` has a name that is empty or holds '='. Remove it.")
-    environment = Environment.of(variables)
-    if len(environment.variables) > MAX_ENVIRONMENT_BYTES:
-        raise BadInput(
-            f"`environment` takes {len(environment.variables):,} bytes, and the limit is "
-            f"{MAX_ENVIRONMENT_BYTES:,}. Unset its largest variables."
-        )
-    return environment
-
-
-def _budget(asked: str | None, token: TokenView, cluster: Cluster) -> str | None:
+def budget_for(asked: str | None, token: TokenView, cluster: Cluster) -> str | None:
     """Whether the budget exists, and takes jobs, is for the policy to say."""
     if asked is None and token.budgets:
         first = token.budgets[0]

@@ -14,9 +14,10 @@ from tenure.projections.sql.rows import budget_rows
 from tenure.schemas.api import BudgetView, HostView, JobSummary, JobView, RunView, Why
 from tenure.schemas.config import is_within
 from tenure.schemas.hosts import DEFAULT_POOL, HostState
-from tenure.schemas.jobs import JobState
-from tenure.schemas.units import Millis, seconds
+from tenure.schemas.jobs import JobState, Member
+from tenure.schemas.units import MiB, Millis, amount_of, seconds
 from tenure.services.policy.explain import Explainer
+from tenure.services.policy.news import restart_warning
 
 
 class Views:
@@ -28,12 +29,15 @@ class Views:
     def explainer(self) -> Explainer:
         return Explainer(self._cluster, self._now)
 
-    def summary(self, job: Job) -> JobSummary:
+    def summary(self, job: Job, last: RunStory | None, private: bool = False) -> JobSummary:
+        """`last` is its latest run. With `private`, for one who may see its command."""
+        request, is_held = job.request, job.held and job.ended is None
+        granted = _least_granted(last.members) if last else None
         return JobSummary(
             id=job.id,
-            name=job.request.name,
+            name=request.name,
             state=job.state,
-            user=job.request.user,
+            user=request.user,
             budget=job.budget,
             gpus=job.gpus,
             min_runtime=seconds(job.min_runtime),
@@ -43,24 +47,42 @@ class Views:
             exit_code=job.exit_code,
             reason=self.explainer.brief(job) if job.state is JobState.QUEUED else job.reason,
             start_by=seconds(job.reservation.start_by) if job.reservation else None,
+            started=seconds(last.start) if last else None,
+            ended=_seconds(job.ended),
+            time_limit=_seconds(request.time_limit),
+            last_hosts=tuple(member.host for member in last.members) if last else (),
+            cpus=granted[0] if granted else None,
+            memory_mib=granted[1] if granted else None,
+            gpu_count=request.gpus,
+            needs=request.needs,
+            pool=job.pool,
+            pools=job.pools,
+            priority=request.priority,
+            comment=request.comment,
+            after=request.after,
+            retries=request.retries,
+            held=is_held,
+            held_by=job.held_by if is_held else None,
+            warning=restart_warning(job) if job.ended is None else "",
+            array=job.array,
+            array_index=job.index,
+            array_limit=request.array.limit if request.array else 0,
+            indices=None,
+            tasks=None,
+            options=request.command if private else None,
         )
 
-    def job(self, job: Job, with_command: bool) -> JobView:
-        """All but its runs, which may have to come from SQL."""
-        command = job.request.command if with_command else None
+    def job(self, job: Job, runs: Sequence[RunStory], private: bool) -> JobView:
+        command = job.request.command if private else None
         return JobView(  # type: ignore[misc]
-            *astuple(self.summary(job)),
+            *astuple(self.summary(job, runs[-1] if runs else None, private)),
             grace=seconds(job.grace),
-            time_limit=_seconds(job.request.time_limit),
             requeue=job.request.requeue,
-            priority=job.request.priority,
             key=job.request.key,
-            ended=_seconds(job.ended),
-            runs=(),
+            runs=tuple(map(_run_view, runs)),
             command=command.argv if command else None,
             folder=command.folder if command else None,
             lease=job.request.lease,
-            held=job.held and job.ended is None,
         )
 
     def why(self, job: Job) -> Why:
@@ -113,20 +135,26 @@ class Views:
         ]
 
 
-def run_views(stories: Sequence[RunStory]) -> tuple[RunView, ...]:
-    return tuple(
-        RunView(
-            run=story.run,
-            start=seconds(story.start),
-            protected_until=seconds(story.protected_until),
-            notice=_seconds(story.notice),
-            end=_seconds(story.end),
-            outcome=story.outcome,
-            exit_code=story.exit_code,
-            hosts={member.host: member.gpus for member in story.members},
-        )
-        for story in stories
+def _run_view(story: RunStory) -> RunView:
+    cpus, memory_mib = _least_granted(story.members)
+    return RunView(
+        run=story.run,
+        start=seconds(story.start),
+        protected_until=seconds(story.protected_until),
+        notice=_seconds(story.notice),
+        end=_seconds(story.end),
+        outcome=story.outcome,
+        exit_code=story.exit_code,
+        hosts={member.host: member.gpus for member in story.members},
+        gpu_part=amount_of(story.members[0].gpu_part),
+        cpus=cpus,
+        memory_mib=memory_mib,
     )
+
+
+def _least_granted(members: Sequence[Member]) -> tuple[float, MiB]:
+    """CPUs and memory. Defaults go by each host's size, so a gang's members may differ."""
+    return amount_of(min(m.millicpus for m in members)), min(m.memory_mib for m in members)
 
 
 def _seconds(time: Millis | None) -> float | None:

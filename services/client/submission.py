@@ -1,20 +1,25 @@
 """Turns what a caller writes into the `Submission` that the API takes."""
 
+import math
 import operator
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
+from numbers import Real
 from pathlib import Path
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 import msgspec
 
-from tenure.schemas.api import Submission
+from tenure.schemas.api import Submission, Terms
 from tenure.schemas.errors import BadInput
+from tenure.schemas.notation import JobId, format_indices, parse_reference
 from tenure.schemas.units import parse_duration, seconds
 
 Duration = float | str | timedelta
+Texts = str | Iterable[str]
+JobIds = JobId | Iterable[JobId]
 
 # The cluster stores a job's environment, and must not store the means to act as its owner.
 WITHHELD_VARIABLES = frozenset({"TENURE_TOKEN"})
@@ -24,16 +29,47 @@ KEY_BYTES = 12
 def prepare(
     command: Sequence[str | os.PathLike[str]],
     *,
-    gpus: int = 0,
+    gpus: float | None = None,
+    gpu_part: float | None = None,
+    gpu_memory: str | None = None,
+    cpus: float | None = None,
+    memory: str | None = None,
+    hosts: int | None = None,
+    gpu_models: Texts | None = None,
+    labels: Texts | None = None,
+    devices: Texts | None = None,
+    within: str | None = None,
+    host_packing: str | None = None,
+    gpu_packing: str | None = None,
+    pools: Texts | None = None,
     budget: str | None = None,
     min_runtime: Duration | None = None,
     time_limit: Duration | None = None,
     grace: Duration | None = None,
     requeue: bool = True,
+    retries: int | None = None,
+    priority: int | None = None,
+    name: str | None = None,
+    comment: str | None = None,
+    array: str | Iterable[int] | None = None,
+    after_ok: JobIds = (),
+    after_any: JobIds = (),
+    after_not_ok: JobIds = (),
+    hold: bool = False,
     lease: bool = False,
-    priority: int = 0,
-    name: str = "",
     key: str | None = None,
+    stop_signal: str = "TERM",
+    warn_before: Duration | None = None,
+    per_gpu: bool = False,
+    first_host_only: bool = False,
+    output: str | os.PathLike[str] = "",
+    errors: str | os.PathLike[str] = "",
+    image: str = "",
+    runtime: str = "",
+    mounts: Texts = (),
+    webhook: str | None = None,
+    shell: str | None = None,
+    slurm: str = "",
     folder: str | os.PathLike[str] = ".",
     environment: Mapping[str, str] | None = None,
     user: str | None = None,
@@ -42,24 +78,23 @@ def prepare(
 
     With no `key` it gets a random one, so submitting the result twice makes one job.
     """
+    given = dict(locals())
     if key == "":  # as from a variable that is not set: each retry would make another job
         raise BadInput("the key is empty. Give text that names this request, or leave it out.")
-    return Submission(
-        command=_words(command),
-        folder=_absolute(folder),
-        environment=_sendable(os.environ if environment is None else environment),
-        gpus=_whole("gpus", gpus),
-        budget=budget,
-        min_runtime=in_seconds(min_runtime),
-        time_limit=in_seconds(time_limit),
-        grace=in_seconds(grace),
-        requeue=requeue,
-        lease=lease,
-        priority=_whole("priority", priority),
-        name=name,
-        key=key or _random_key(),
-        user=user,
-    )
+    given |= {
+        "command": _words(command),
+        "folder": _absolute(folder),
+        "environment": _sendable(os.environ if environment is None else environment),
+        "key": key or _random_key(),
+    }
+    return Submission(**_plain(given))
+
+
+def terms_of(given: Mapping[str, object]) -> Terms:
+    if unknown := given.keys() - Terms.__struct_fields__:
+        choices = ", ".join(Terms.__struct_fields__)
+        raise BadInput(f"a job's {min(unknown)} cannot be changed. These can: {choices}.")
+    return Terms(**_plain(given))
 
 
 def keyed(submission: Submission) -> Submission:
@@ -76,11 +111,65 @@ def _random_key() -> str:
     return os.urandom(KEY_BYTES).hex()
 
 
+def _plain(given: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON can hold them. What is None is left to its default."""
+    return {
+        argument: _READERS[argument](argument, value) if argument in _READERS else value
+        for argument, value in given.items()
+        if value is not None
+    }
+
+
 def _whole(argument: str, number: int) -> int:
     """NumPy's integers will do, as a sweep's often are."""
     if isinstance(number, bool) or not isinstance(number, SupportsIndex):
         raise BadInput(f"{argument} is {number!r}. Use a whole number, such as {argument}=8.")
     return operator.index(number)
+
+
+def _amount(argument: str, number: float) -> float:
+    """JSON would turn NaN into null, and so into the default."""
+    if isinstance(number, bool) or not isinstance(number, Real) or not 0 <= number < math.inf:
+        raise BadInput(f"{argument} is {number!r}. Use a number from 0 up, such as 1 or 0.25.")
+    return operator.index(number) if isinstance(number, SupportsIndex) else float(number)
+
+
+def _duration(argument: str, duration: Duration) -> float | None:
+    return in_seconds(duration)
+
+
+def _texts(argument: str, texts: Texts) -> tuple[str, ...]:
+    if not isinstance(texts, Iterable) or isinstance(texts, Mapping):
+        raise BadInput(f"{argument} is {texts!r}. Use text, or a list of texts.")
+    return (texts,) if isinstance(texts, str) else tuple(texts)
+
+
+def _job_ids(argument: str, jobs: JobIds) -> tuple[str, ...]:
+    several = jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str) else [jobs]
+    return tuple(str(parse_reference(job)) for job in several)
+
+
+def _array(argument: str, indices: str | Iterable[int]) -> str:
+    if isinstance(indices, str):
+        return indices
+    if not isinstance(indices, Iterable):
+        raise BadInput(f"array is {indices!r}. Give its indices, as '0-9' or range(10).")
+    return format_indices(_whole("an index", index) for index in indices)
+
+
+def _path(argument: str, path: str | os.PathLike[str]) -> str:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
+_READERS: dict[str, Callable[[str, Any], object]] = {
+    **dict.fromkeys(("gpus", "gpu_part", "cpus"), _amount),
+    **dict.fromkeys(("hosts", "retries", "priority"), _whole),
+    **dict.fromkeys(("min_runtime", "time_limit", "grace", "warn_before"), _duration),
+    **dict.fromkeys(("gpu_models", "labels", "devices", "pools", "mounts"), _texts),
+    **dict.fromkeys(("after_ok", "after_any", "after_not_ok"), _job_ids),
+    **dict.fromkeys(("output", "errors"), _path),
+    "array": _array,
+}
 
 
 def _words(command: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:

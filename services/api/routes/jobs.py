@@ -29,7 +29,7 @@ from tenure.services.api.rights import Action, require_reach
 async def submit_job(request: Call, data: JSONBody[Submission]) -> JobView:
     """Answers once the job is in the journal. The same key and request give the same job."""
     backend = request.backend
-    prepared = submissions.prepare(data, request.user, backend.cluster)
+    prepared = await submissions.prepare(data, request.user, backend)
     (outcome,) = await submissions.submit(backend, [prepared])
     if isinstance(outcome, TenureError):
         raise outcome
@@ -45,7 +45,7 @@ async def submit_batch(request: Call, data: JSONBody[list[Submission]]) -> list[
     faults: dict[int, TenureError] = {}
     for number, submission in enumerate(data):
         try:
-            prepared.append(submissions.prepare(submission, request.user, backend.cluster))
+            prepared.append(await submissions.prepare(submission, request.user, backend))
         except TenureError as fault:
             faults[number] = fault
     asked = iter(await submissions.submit(backend, prepared))
@@ -60,7 +60,7 @@ async def submit_batch(request: Call, data: JSONBody[list[Submission]]) -> list[
 @post("/dry-run", action=Action.SUBMIT, status_code=200)
 async def dry_run(request: Call, data: JSONBody[Submission]) -> Why:
     """What would become of the job if it were submitted now. Changes nothing."""
-    prepared = submissions.prepare(data, request.user, request.backend.cluster)
+    prepared = await submissions.prepare(data, request.user, request.backend)
     return await submissions.rehearse(request.backend, prepared.request)
 
 
