@@ -69,7 +69,7 @@ class ProgressOfMany(_Line):
         else:
             self._running[number] = over
         each = (f"{self._labels[n]} {_how_far(at, self._jobs)}" for n, at in self._running.items())
-        self._offer(", ".join([f"{self._done} of {len(self._labels)} done", *each]))
+        self._offer("; ".join([f"{self._done} of {len(self._labels)} done", *each]))
 
 
 def _how_far(over: int, jobs: int) -> str:

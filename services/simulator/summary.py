@@ -136,7 +136,7 @@ def _counts(schedule: Schedule) -> Figures:
         "withdrawn": sum(job.ended is not None and not job.runs for job in jobs),
         "refused": schedule.refused,
         "stuck": [job.row.name for job in schedule.stuck],
-        "fractions_rounded_up": sum(job.gpus != job.row.gpus for job in jobs),
+        "fractions_rounded_up": sum(job.row.gpus < job.gpus == 1 for job in jobs),
         "preemptions": _preemptions(jobs),
         "gpu_hours": lost_work(jobs),
     }

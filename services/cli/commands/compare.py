@@ -133,7 +133,7 @@ def _show(
 ) -> None:
     print(*words.shared_overview(summaries[0]), end="\n\n")
     simulating.show(tables.side_by_side(summaries + real), text_columns=2)
-    print("\nIn brackets: the worst budget or width; goodput; and the GPU time at risk.")
+    print("\nIn brackets: the worst budget or class, or else goodput, and the GPU time at risk.")
     troubled = (s for s in summaries + real if s.verdict in words.TROUBLE)
     for line in (
         *(f"{s.label} is {s.verdict}: {s.starvation.sentence}" for s in troubled),

@@ -66,7 +66,8 @@ def _stretch(s: Summary) -> Score:
     if s.stretch is None:
         return NO_SCORE
     worst, whose = max((figure or 0, name) for name, figure in s.stretch_by_width.items())
-    return Score(f.number(s.stretch), f.number(worst), f"{whose} GPUs", -s.stretch)
+    whose = f"{whose} GPUs" if worst > 1 else ""
+    return Score(f.number(s.stretch), f.number(worst), whose, -s.stretch)
 
 
 def _preemptions(s: Summary) -> Score:

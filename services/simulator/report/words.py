@@ -63,7 +63,7 @@ def notes(s: Summary) -> Iterator[str]:
         yield f"Refused jobs are listed in summary.json. The first is {job[:40]!r}: {reason}"
     if s.fractions_rounded_up:
         jobs = plural(s.fractions_rounded_up, "job")
-        yield f"{jobs} asked for a fraction of a GPU and took a whole one: GPUs are not shared."
+        yield f"{jobs} asked for a fraction of a GPU and took a whole one."
     if s.promises_withdrawn:
         promises = plural(s.promises_withdrawn, "promise")
         yield f"promises.csv leaves out {promises} that ended with the job's withdrawal."
@@ -101,15 +101,19 @@ def effect(before: Summary, after: Summary, budget: str) -> str:
     held = [f.hours(sum(b.held_gpu_hours for b in side)) for side in zip(*own, strict=True)]
     said = (
         f"Under {before.label}, with {shares[1]} of the GPUs instead of {shares[0]}, "
-        f"{budget} holds {held[1]} GPU-hours instead of {held[0]}."
+        f"the use of {budget} {_change(*held)} GPU-hours."
     )
     if len(own) == 1:
         was, now = (f.wait(b.wait, "p90") for b in own[0])
-        said += f" Its p90 wait goes from {was} to {now}."
+        said += f" Its p90 wait {_change(was, now)}."
     loser = max((pair for pair in pairs if pair not in own), key=_loss)
     if _loss(loser) <= 0:
         return f"{said} No other budget holds less."
     return f"{said} Of the others, {loser[0].name} loses most: {f.hours(_loss(loser))} GPU-hours."
+
+
+def _change(was: str, now: str) -> str:
+    return f"stays at {was}" if was == now else f"goes from {was} to {now}"
 
 
 def _loss(pair: tuple[BudgetScore, BudgetScore]) -> float:
