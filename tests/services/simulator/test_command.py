@@ -119,8 +119,8 @@ def test_a_trace_of_minutes_is_scored_until_its_last_job_ends(tmp_path, capsys):
     summary = json.loads(output.out)
     assert summary == summary_of(tmp_path)
     assert "Simulating 2 jobs" in output.err
-    assert summary["occupancy"] == round(17 / 32, 4)
-    assert (summary["wait"]["max"], summary["fractions_rounded_up"]) == (599.5, 1)
+    assert summary["occupancy"] == round(16.5 / 32, 4)
+    assert (summary["wait"]["max"], summary["fractions_rounded_up"]) == (599.5, 0)
     assert (tmp_path / "out/runs.csv").read_text().splitlines()[:2] == [
         "job,run,host,gpus,start,notice,end,outcome",
         "x,1,h-1,0 1 2 3 4 5 6 7,-10.5,,589.5,finished",

@@ -102,9 +102,9 @@ def test_jobs_that_can_never_run_are_refused_and_the_rest_go_on():
     assert runs(schedule) == {"fine": [(0, None, 5)]}
 
 
-def test_a_fraction_takes_a_whole_gpu():
-    schedule = play(*(job(f"j{n}", 0, 5, gpus=0.25) for n in range(9)))
-    assert sorted(each.runs[0].start for each in schedule.jobs) == [0] * 8 + [5000]
+def test_fractions_share_a_gpu():
+    schedule = play(*(job(f"j{n}", 0, 5, gpus=0.25) for n in range(33)))
+    assert sorted(each.runs[0].start for each in schedule.jobs) == [0] * 32 + [5000]
 
 
 @pytest.mark.parametrize("shift", [-1e6, 0.001, 1_700_000_000.25])
