@@ -1,39 +1,64 @@
-"""What a job is told about itself, and the request that takes it to a supervisor."""
+"""Turns a run and its job's details into the request that a supervisor carries out."""
+
+import errno
+import os
+import signal
+import time
 
 from tenure.schemas.api import Launch
 from tenure.schemas.hosts import AssignedRun
-from tenure.schemas.units import SECOND, seconds
-from tenure.services.agent.supervision.run_folder import TAG_VARIABLE, Request, RunFolder
-
-
-def variables_of(run: AssignedRun, host: str, tag: str, unix_time: float) -> dict[str, str]:
-    return {
-        # Indices and not UUIDs, which some frameworks fail to parse. The order makes them NVML's.
-        "CUDA_VISIBLE_DEVICES": ",".join(map(str, run.gpus)),
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "TENURE_JOB_ID": str(run.job),
-        "TENURE_RUN": str(run.run),
-        "TENURE_HOST": host,
-        "TENURE_HOST_RANK": str(run.hosts.index(host)),
-        "TENURE_HOST_COUNT": str(len(run.hosts)),
-        # Whole seconds suit a shell's arithmetic, and rounding down promises nothing false.
-        "TENURE_PROTECTED_UNTIL": str(int(unix_time + seconds(run.min_runtime))),
-        "TENURE_GRACE": str(seconds(run.grace) if run.grace % SECOND else run.grace // SECOND),
-        TAG_VARIABLE: tag,
-    }
+from tenure.schemas.units import seconds
+from tenure.services.agent import variables
+from tenure.services.agent.output_paths import output_path
+from tenure.services.agent.supervision.accounts import PLAIN_PATH
+from tenure.services.agent.supervision.run_folder import Request, RunFolder
+from tenure.services.agent.supervision.scripts import Script
 
 
 def request_for(
-    run: AssignedRun, launch: Launch, folder: RunFolder, variables: dict[str, str], as_owner: bool
+    run: AssignedRun, launch: Launch, host: str, folder: RunFolder, tag: str, as_owner: bool
 ) -> Request:
+    command = launch.command
+    facts = variables.facts_of(run, launch, host, tag, time.time())
+    after = _site_script("after", launch.site.after, launch, facts)
     return Request(
         run_folder=str(folder.path),
-        argv=list(launch.command.argv),
-        folder=launch.command.folder,
-        environment=launch.environment,
-        variables=variables,
+        argv=list(command.argv),
+        folder=command.folder,
+        environment=variables.inherited(launch),
+        variables=facts | variables.for_frameworks(run, launch, host),
         account=launch.user if as_owner else None,
         min_runtime_seconds=seconds(run.min_runtime),
         grace_seconds=seconds(run.grace),
         lease_seconds=seconds(run.lease_term) if run.lease_term else None,
+        ranks=variables.for_each_process(run, launch, host),
+        stop_signal=_signal_number(facts["TENURE_STOP_SIGNAL"]),
+        warn_after_seconds=_warn_after(launch),
+        port=run.rendezvous.port if run.rendezvous and host == run.hosts[0] else None,
+        output=output_path(command.output, run, launch, host),
+        errors=output_path(command.errors, run, launch, host),
+        before=_site_script("before", launch.site.before, launch, facts),
+        after=(after,) if after else (),
     )
+
+
+def _signal_number(name: str) -> int:
+    try:
+        return signal.Signals[f"SIG{name}"].value
+    except KeyError:
+        raise OSError(errno.EINVAL, "the host does not know its stop signal") from None
+
+
+def _warn_after(launch: Launch) -> float | None:
+    if launch.time_limit is None or not launch.command.warn_before:
+        return None
+    left = launch.time_limit - seconds(launch.command.warn_before)
+    return left if left > 0 else launch.time_limit / 2  # At its start it could not catch it.
+
+
+def _site_script(when: str, line: str, launch: Launch, facts: dict[str, str]) -> Script | None:
+    if not line:
+        return None
+    path = {"PATH": os.environ.get("PATH", PLAIN_PATH)}
+    limit = seconds(launch.site.script_timeout)
+    return Script(f"the site's `{when}` script", ["/bin/sh", "-c", line], path | facts, limit)

@@ -5,12 +5,13 @@ import errno
 import os
 import shutil
 import signal
+import threading
 from contextlib import suppress
 
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.disk import Disk
 from tenure.services.agent.launcher_handle import LauncherHandle
-from tenure.services.agent.supervision import process_tree
+from tenure.services.agent.supervision import aftermath, process_tree
 from tenure.services.agent.supervision.run_folder import (
     TAG_VARIABLE,
     Control,
@@ -80,10 +81,12 @@ class RunProcess:
         if not record.started:
             detail = "no supervisor could be started"
             return record._replace(ending=Ending.LAUNCH_FAILED, detail=detail)
-        if record.boot not in ("", boot_id()):
-            return record._replace(ending=Ending.VANISHED, detail="the host was restarted")
-        await self._kill_orphans(record.tag)
-        return record._replace(ending=Ending.VANISHED, detail="its supervisor was killed")
+        if record.boot in ("", boot_id()):
+            await self._kill_orphans(record.tag)
+            detail = "its supervisor was killed"
+        else:
+            detail = "the host was restarted"
+        return await self._see_to_aftermath(record._replace(ending=Ending.VANISHED, detail=detail))
 
     def close(self) -> None:
         control, self._control = self._control, None
@@ -106,6 +109,18 @@ class RunProcess:
         finally:
             loop.remove_reader(self._control)
             self.close()
+
+    async def _see_to_aftermath(self, record: Record) -> Record:
+        """If the agent stops meanwhile, the next one starts it again."""
+        if not (duties := await self._disk.do(aftermath.left_undone, self.folder)):
+            return record
+        called_off = threading.Event()
+        try:
+            return await asyncio.to_thread(
+                aftermath.carry_out, self.folder, duties, record, called_off.is_set
+            )
+        finally:
+            called_off.set()
 
     async def _kill_orphans(self, tag: str) -> None:
         """The launcher has done this already, unless it was killed too."""

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from tenure.schemas.jobs import Ending
 from tenure.schemas.units import seconds
 from tenure.services.agent.census import Census
 from tenure.services.agent.disk import Disk
-from tenure.services.agent.job_request import request_for, variables_of
+from tenure.services.agent.job_request import request_for
 from tenure.services.agent.launcher_handle import LauncherHandle
 from tenure.services.agent.link import Link, Rejected, patiently, pauses
 from tenure.services.agent.process import RunProcess
@@ -142,8 +141,8 @@ class Run:
 
     def _start(self, run: AssignedRun, details: Launch) -> None:
         record = Record(tag=uuid.uuid4().hex, gpu_mask=sum(1 << gpu for gpu in run.gpus))
-        variables = variables_of(run, self._host, record.tag, time.time())
-        request = request_for(run, details, self.process.folder, variables, self._means.as_owner)
+        folder, as_owner = self.process.folder, self._means.as_owner
+        request = request_for(run, details, self._host, folder, record.tag, as_owner)
         if run.lease_term:
             request = request._replace(lease_since=self._lease_since)
         self.process.launch(self._means.launcher, record, request)

@@ -20,6 +20,7 @@ from tenure.services.agent.health import shell
 from tenure.services.agent.health.shutdown import wait_while_going_down
 from tenure.services.agent.supervision import process_tree
 from tenure.services.agent.supervision.run_folder import boot_id
+from tenure.services.agent.supervision.scripts import TAIL_BYTES, ending, last_line
 from tenure.services.agent.supervision.slot import read_slot, sync_folders, write_slot
 
 # The shell is started first, so that its pid is on record before the command can do anything.
@@ -103,7 +104,7 @@ class Repairer:
         await shell.until(lambda: child.poll() is not None)
         if not child.returncode:
             return ""
-        what = f"the repair {shell.ending(child.returncode)}"
+        what = f"the repair {ending(child.returncode)}"
         line = await self._disk.do(self._last_line)
         return f"{what}: {line}" if line else what
 
@@ -144,6 +145,6 @@ class Repairer:
 
     def _last_line(self) -> str:
         with suppress(OSError), self._log.open("rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - shell.TAIL_BYTES))
-            return shell.last_line(log.read(shell.TAIL_BYTES))
+            log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
+            return last_line(log.read(TAIL_BYTES))
         return ""

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import signal
 import subprocess
 from collections.abc import Callable
@@ -16,8 +15,6 @@ from tenure.services.agent.supervision import process_tree
 SECRETS = ("TENURE_TOKEN", "TENURE_DATABASE", "TENURE_KAFKA_PASSWORD")
 FIRST_POLL_SECONDS = 0.01
 LONGEST_POLL_SECONDS = 0.25
-TAIL_BYTES = 4096
-MAX_LINE_LENGTH = 200
 
 Child = subprocess.Popen[bytes]
 
@@ -50,17 +47,6 @@ async def until(is_so: Callable[[], bool]) -> None:
     waits = pauses(FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS)
     while not is_so():
         await asyncio.sleep(next(waits))
-
-
-def ending(code: int) -> str:
-    return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
-
-
-def last_line(output: bytes) -> str:
-    """It is shown on other people's terminals, so it loses its colours and control codes."""
-    text = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", output.decode(errors="replace"))
-    line = "".join(text.strip().splitlines()[-1:])
-    return "".join(c if c.isprintable() else " " for c in line).strip()[:MAX_LINE_LENGTH]
 
 
 def _spawn(script: tuple[str, ...], host: str, stdin: int, output: int) -> Child:

@@ -12,6 +12,7 @@ from tenure.schemas.units import format_duration, seconds
 from tenure.services.agent.health import shell
 from tenure.services.agent.health.verdict import WELL, Finding, degraded
 from tenure.services.agent.supervision.kernel import read_ready
+from tenure.services.agent.supervision.scripts import TAIL_BYTES, ending, last_line
 
 CONDITIONS = {1: Condition.DEGRADED, 2: Condition.DEAD}
 LARGEST_PIPE_BYTES = 1024 * 1024
@@ -33,9 +34,9 @@ class SiteCheck:
         except OSError as error:
             return degraded(f"{name} could not be started: {error.strerror}")
         if code in CONDITIONS:
-            detail = shell.last_line(bytes(tail)) or f"{name} {shell.ending(code)}"
+            detail = last_line(bytes(tail)) or f"{name} {ending(code)}"
             return Finding(CONDITIONS[code], detail)
-        return _odd(f"{name} {shell.ending(code)}", tail) if code else WELL
+        return _odd(f"{name} {ending(code)}", tail) if code else WELL
 
     async def _run(self, tail: bytearray) -> int:
         # A process that is stuck in a driver outlives SIGKILL. Such copies must not pile up.
@@ -62,7 +63,7 @@ def _keeping_the_end(pipe: IO[bytes], tail: bytearray) -> Iterator[None]:
         data = read_ready(pipe.fileno(), LARGEST_PIPE_BYTES)
         if data == b"":
             loop.remove_reader(pipe)
-        tail[:] = (tail + (data or b""))[-shell.TAIL_BYTES :]
+        tail[:] = (tail + (data or b""))[-TAIL_BYTES:]
 
     with pipe:
         os.set_blocking(pipe.fileno(), False)
@@ -75,5 +76,5 @@ def _keeping_the_end(pipe: IO[bytes], tail: bytearray) -> Iterator[None]:
 
 
 def _odd(what: str, tail: bytearray) -> Finding:
-    line = shell.last_line(bytes(tail))
+    line = last_line(bytes(tail))
     return degraded(f"{what}: {line}" if line else what)

@@ -4,10 +4,13 @@ import ctypes
 import os
 import signal
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import pairwise
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_SETTABLE_SIGNALS = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
 
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
 
@@ -20,9 +23,26 @@ def boot_seconds() -> float:
 def lead_session(name: str) -> None:
     """Leave the parent's session, and inherit every orphan below, however it was detached."""
     os.setsid()
-    _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+    set_name(name)
     if _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
+
+
+def set_name(name: str) -> None:
+    _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def set_all_signals(action: signal.Handlers) -> None:
+    signal.set_wakeup_fd(-1)
+    for number in _SETTABLE_SIGNALS:
+        signal.signal(number, action)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def close_all_but(files: Iterable[int]) -> None:
+    """The standard three stay open too."""
+    for kept, next_kept in pairwise([2, *sorted(files), os.sysconf("SC_OPEN_MAX")]):
+        os.closerange(kept + 1, next_kept)
 
 
 def reap() -> tuple[dict[int, int], bool]:

@@ -5,7 +5,6 @@ launcher, which kills them all before it lets go of the run's FIFO, and so of it
 """
 
 import gc
-import json
 import os
 import select
 import signal
@@ -87,7 +86,7 @@ class Launcher:
                 os.close(other)
             os.set_inheritable(control, False)
             with os.fdopen(request_file, "rb") as file:
-                request = Request(*json.load(file))
+                request = Request.from_json(file.read())
             supervise(request, control)
             os._exit(0)
         except BaseException:

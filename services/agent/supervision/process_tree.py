@@ -1,16 +1,11 @@
 """Finds a run's processes in /proc, and signals them."""
 
 import os
-import signal
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
-
-SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
-# In `train | tee log`, a stopped filter would kill the trainer by SIGPIPE while it saves.
-FILTERS = {"awk", "cat", "cut", "gawk", "grep", "gzip", "logger", "mawk", "sed", "tee", "tr", "ts"}
 
 _PROC = Path("/proc")
 
@@ -26,6 +21,19 @@ class Process(NamedTuple):
     def exists(self) -> bool:
         now = inspect(self.pid)
         return now is not None and now.start == self.start
+
+    def argv(self) -> list[str]:
+        return os.fsdecode(_read(self.pid, "cmdline")).split("\0")[:-1]
+
+    def link(self, name: str) -> str:
+        try:
+            return str(Path(f"{_PROC}/{self.pid}/{name}").readlink())
+        except OSError:
+            return ""
+
+    def catches(self, number: int) -> bool:
+        mask = _read(self.pid, "status").partition(b"\nSigCgt:")[2].partition(b"\n")[0]
+        return bool(int(mask or b"0", 16) >> number - 1 & 1)
 
 
 def inspect(pid: int) -> Process | None:
@@ -67,35 +75,8 @@ def send(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def send_stop_signal(process: Process) -> list[Process]:
-    """Signal a process and, since a shell passes nothing on, the commands that it waits for.
-
-    Never the whole tree: a trainer needs its data loaders until it has saved.
-    """
-    signalled = [process]
-    if Path(_link(process.pid, "exe").removesuffix(" (deleted)")).name in SHELLS:
-        send([process.pid], signal.SIGSTOP)  # so that it starts no command behind our back
-        for child in all_processes():
-            if child.parent == process.pid and not _is_filter(child):
-                signalled += send_stop_signal(child)
-    send([process.pid], signal.SIGTERM)
-    send([process.pid], signal.SIGCONT)
-    return signalled
-
-
-def _is_filter(process: Process) -> bool:
-    return process.name in FILTERS and _link(process.pid, "fd/0").startswith("pipe:")
-
-
 def _read(pid: int, name: str) -> bytes:
     try:
         return Path(f"{_PROC}/{pid}/{name}").read_bytes()
     except OSError:  # It has ended, or is another user's.
         return b""
-
-
-def _link(pid: int, name: str) -> str:
-    try:
-        return str(Path(f"{_PROC}/{pid}/{name}").readlink())
-    except OSError:
-        return ""

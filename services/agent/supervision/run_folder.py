@@ -4,20 +4,24 @@
     control   a FIFO of orders and renewals. It has a reader for as long as anything may be running
     output    what the run wrote
     shipped   a slot: how much of that the API has
+    aftermath the scripts that are still to run once it has ended
 
 The FIFO's reading end is open before the request is sent, and travels with it. So a restarted
 agent knows a live run by its reader, even in mid-launch, and no reused pid can mislead it.
 """
 
+import json
+import signal
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
 from tenure.services.agent.supervision.lease import Lease
-from tenure.services.agent.supervision.slot import read_slot, write_slot
+from tenure.services.agent.supervision.scripts import Script
+from tenure.services.agent.supervision.slot import SLOT_BYTES, read_slot, write_slot
 
 TAG_VARIABLE = "TENURE_RUN_TAG"
 
@@ -45,7 +49,11 @@ def messages_in(data: bytes) -> Iterator[Control | float]:
 
 
 class Request(NamedTuple):
-    """What a supervisor is to run. `account` is None for the agent's own."""
+    """What a supervisor is to run. `account` is None for the agent's own.
+
+    `ranks` has the further variables of each process to start. With none, the host is only held.
+    `port` must be free. `output` and `errors` are paths, or empty.
+    """
 
     run_folder: str
     argv: list[str]
@@ -57,6 +65,26 @@ class Request(NamedTuple):
     grace_seconds: float
     lease_seconds: float | None = None
     lease_since: float = 0
+    ranks: Sequence[dict[str, str]] = ({},)
+    stop_signal: int = signal.SIGTERM
+    warn_after_seconds: float | None = None
+    port: int | None = None
+    output: str = ""
+    errors: str = ""
+    before: Script | None = None
+    after: Sequence[Script] = ()
+
+    @classmethod
+    def from_json(cls, data: bytes) -> "Request":
+        flat = cls(*json.loads(data))
+        return flat._replace(
+            before=flat.before and Script(*flat.before),
+            after=[Script(*fields) for fields in flat.after],
+        )
+
+    @property
+    def host(self) -> str:
+        return self.variables["TENURE_HOST"]
 
     @property
     def lease(self) -> Lease | None:
@@ -87,6 +115,7 @@ class RunFolder:
         self.control = path / "control"
         self.output = path / "output"
         self.shipped = path / "shipped"
+        self.aftermath = path / "aftermath"
 
     def read(self) -> Record:
         try:
@@ -95,6 +124,8 @@ class RunFolder:
             return Record(started=True)  # It may have been, so it must not be started again.
 
     def write(self, record: Record, *, durable: bool) -> None:
+        while record.detail and len(json.dumps(record._asdict())) > SLOT_BYTES:
+            record = record._replace(detail=record.detail[:-1])
         write_slot(self.path / "record", record._asdict(), durable=durable)
 
 

@@ -4,33 +4,30 @@ It needs nothing of the agent, which may die and come back at any time. A leased
 itself, unless the agent keeps renewing the lease.
 """
 
+import errno
 import math
 import os
 import select
 import signal
+import socket
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from tenure.services.agent.supervision import main_process, process_tree
-from tenure.services.agent.supervision.kernel import SignalPipe, boot_seconds, read_ready, reap
-from tenure.services.agent.supervision.lease import RAN_OUT, Lease
+from tenure.services.agent.supervision import aftermath, process_tree, scripts
+from tenure.services.agent.supervision.kernel import boot_seconds, read_ready, reap
+from tenure.services.agent.supervision.lease import RAN_OUT
+from tenure.services.agent.supervision.orders import Orders
 from tenure.services.agent.supervision.output import OutputFile
-from tenure.services.agent.supervision.run_folder import (
-    Control,
-    Record,
-    Request,
-    RunFolder,
-    boot_id,
-    messages_in,
-)
+from tenure.services.agent.supervision.ranks import Ranks
+from tenure.services.agent.supervision.run_folder import Record, Request, RunFolder, boot_id
 from tenure.services.agent.supervision.slot import sync_folders
 
 START_UP_SECONDS = 0.1  # Loading the program is not counted in its minimum runtime.
 LINGER_SECONDS = 0.5  # for what outlasts the main process, such as a `tee`, to end by itself
+SCRIBE_SECONDS = 30.0  # for the last of the output to reach a slow disk
 KILL_ROUND_SECONDS = 0.1
 LONGEST_WAIT_SECONDS = 2.0
-STUCK_SECONDS = 1.0  # past the end of a lease
 MAX_PIPE_BYTES = 1024 * 1024  # the most that a job can make its pipe hold
 
 
@@ -45,10 +42,11 @@ def supervise(request: Request, control: int) -> None:
         if request.lease and boot_seconds() >= request.lease.lapses_at:
             return _keep(folder, record._replace(ending="withdrawn", detail=RAN_OUT))
         supervisor = Supervisor(request, control, output)
+        aftermath.write_down(folder, request.after)
     except OSError as error:
-        record = record._replace(ending="launch_failed", detail=error.strerror or "")
-    else:
-        record = supervisor.see_out(record)
+        return _keep(folder, record._replace(ending="launch_failed", detail=error.strerror or ""))
+    record = aftermath.carry_out(folder, request.after, supervisor.see_out(record))
+    supervisor.kill_what_is_left()  # of those scripts
     return _keep(folder, record)
 
 
@@ -62,67 +60,100 @@ def _keep(folder: RunFolder, record: Record) -> None:
 
 class Supervisor:
     def __init__(self, request: Request, control: int, output: OutputFile) -> None:
-        self._control = control
+        self._request = request
         self._output = output
-        self._signals = SignalPipe(signal.SIGCHLD, signal.SIGTERM)
-        self._pipe, self._details, self._main = _start(request)
+        self._orders = Orders(control, request.lease)
+        self._ranks = Ranks(request)
+        self._pipe, self._their_pipe = os.pipe()
+        os.set_blocking(self._pipe, False)
         self._poll = select.poll()
-        for source in (control, self._signals, self._pipe):
+        for source in (*self._orders.sources, self._pipe):
             self._poll.register(source, select.POLLIN)
-
-        protection = request.min_runtime_seconds and request.min_runtime_seconds + START_UP_SECONDS
-        self._protected_until = boot_seconds() + protection
-        self._grace = request.grace_seconds
-        self._signal_at = math.inf
-        self._kill_at = math.inf
-        self._exit_code: int | None = None
+        warn_after = request.warn_after_seconds
+        self._warn_at = math.inf if warn_after is None else boot_seconds() + warn_after
         self._anything_left = True
-        self._abandoned = ""  # why it is ended, if that was no order of the scheduler's
-        self._lease: Lease | None = None  # until it lapses
-        if request.lease:
-            self._hold(request.lease)
 
     def see_out(self, record: Record) -> Record:
         """Return once nothing of the run is left."""
-        self._wait_for_exit_or_order()
-        stopped = self._exit_code is None
-        if stopped:
-            self._give_grace()
-        self._kill_what_is_left()
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        fault = self._prepare_host()
+        was_called_off = self._orders.is_time_to_stop
+        fault = "" if was_called_off else fault or self._start()
+        stopped = not (fault or was_called_off) and self._run_to_its_end()
+        self.kill_what_is_left()
+        self._orders.end_lease()
         self._output.write(read_ready(self._pipe, MAX_PIPE_BYTES) or b"")
         self._output.close()
-        if self._abandoned and (stopped or self._exit_code):
-            return record._replace(ending="vanished", detail=self._abandoned)
-        detail = (read_ready(self._details) or b"").decode()
-        ending = "stopped" if stopped else "exited"
-        return record._replace(ending=ending, exit_code=self._exit_code, detail=detail)
+        if was_called_off:
+            return record._replace(ending="withdrawn", detail=self._orders.abandoned)
+        if fault:
+            return record._replace(ending="launch_failed", detail=fault)
+        return self._with_ending(record, stopped)
 
-    def _wait_for_exit_or_order(self) -> None:
-        while self._exit_code is None and boot_seconds() < self._signal_at:
-            self._attend(until=self._signal_at)
+    def kill_what_is_left(self) -> None:
+        orders = self._orders
+        orders.kill_within(LINGER_SECONDS)
+        scribe_until = boot_seconds() + SCRIBE_SECONDS
+        self._reap()
+        while self._anything_left:
+            if boot_seconds() >= orders.kill_at:
+                spared = self._ranks.scribe if boot_seconds() < scribe_until else None
+                left = process_tree.descendants([os.getpid()], sparing={spared or 0})
+                process_tree.send(left, signal.SIGKILL)
+                orders.kill_at = boot_seconds() + KILL_ROUND_SECONDS
+            self._attend(until=orders.kill_at)
+
+    def _prepare_host(self) -> str:
+        """What went wrong, or nothing. Any order to leave calls the site's script off."""
+
+        def is_called_off() -> bool:
+            self._orders.take()
+            return self._orders.is_time_to_stop
+
+        before, port = self._request.before, self._request.port
+        if before and (fault := scripts.run(before, is_called_off)):
+            return fault
+        return f"its port {port} is in use" if port and _is_busy(port) else ""
+
+    def _start(self) -> str:
+        try:
+            self._ranks.start(self._their_pipe)
+        except OSError as error:
+            return error.strerror or "its processes could not be started"
+        if protection := self._request.min_runtime_seconds:
+            self._orders.protected_until = boot_seconds() + protection + START_UP_SECONDS
+        return ""
+
+    def _run_to_its_end(self) -> bool:
+        """Whether it was stopped. When one rank fails by itself, the others are stopped too."""
+        while self._ranks.exit_code is None and not self._orders.is_time_to_stop:
+            if boot_seconds() >= self._warn_at:
+                self._warn_at = math.inf
+                self._ranks.warn()
+            self._attend(until=min(self._orders.signal_at, self._warn_at))
+        stopped = self._ranks.exit_code is None
+        if (stopped or self._ranks.any_running) and boot_seconds() < self._orders.kill_at:
+            self._give_grace()
+        return stopped
 
     def _give_grace(self) -> None:
-        """A shell may die of the signal at once, so wait for all that got it."""
-        main = process_tree.inspect(self._main)
-        if main is None or boot_seconds() >= self._kill_at:
-            return
-        signalled = process_tree.send_stop_signal(main)
-        self._kill_at = min(self._kill_at, boot_seconds() + self._grace)
-        while boot_seconds() < self._kill_at and any(each.exists() for each in signalled):
-            self._attend(until=self._kill_at)
+        """On a host that is only held, it is for the processes that have entered the run."""
+        signalled = self._ranks.stop()
+        self._orders.kill_within(self._request.grace_seconds)
+        while boot_seconds() < self._orders.kill_at and (
+            any(each.exists() for each in signalled) if self._request.ranks else self._anything_left
+        ):
+            self._attend(until=min(self._orders.kill_at, boot_seconds() + LINGER_SECONDS))
 
-    def _kill_what_is_left(self) -> None:
-        self._kill_at = min(self._kill_at, boot_seconds() + LINGER_SECONDS)
-        while self._anything_left:
-            if boot_seconds() >= self._kill_at:
-                process_tree.send(process_tree.descendants([os.getpid()]), signal.SIGKILL)
-                self._kill_at = boot_seconds() + KILL_ROUND_SECONDS
-            self._attend(until=self._kill_at)
+    def _with_ending(self, record: Record, stopped: bool) -> Record:
+        code, abandoned = self._ranks.exit_code, self._orders.abandoned
+        if abandoned and (stopped or code):
+            return record._replace(ending="vanished", detail=abandoned)
+        ending = "stopped" if stopped else "exited"
+        return record._replace(ending=ending, exit_code=code, detail=self._ranks.detail())
 
     def _attend(self, until: float) -> None:
         """Wait for anything to happen, and take note of it."""
-        until = min(until, self._lease.lapses_at if self._lease else math.inf)
+        until = min(until, self._orders.lapses_at)
         self._poll.poll(1000 * max(0, min(until - boot_seconds(), LONGEST_WAIT_SECONDS)))
         data = read_ready(self._pipe)
         if data:
@@ -130,49 +161,17 @@ class Supervisor:
         elif data is not None:
             with suppress(KeyError):
                 self._poll.unregister(self._pipe)
-        if self._lease and boot_seconds() >= self._lease.lapses_at:
-            self._lapse(self._lease)
-        for message in messages_in(read_ready(self._control) or b""):
-            if isinstance(message, Control):
-                self._obey(message)
-            elif self._lease and message > self._lease.since:
-                self._hold(self._lease._replace(since=message))
-        if signal.SIGTERM in self._signals.take():
-            self._obey(Control.STOP)
-            self._abandoned = "its supervisor was told to stop, as when a host shuts down"
-        if os.fstat(self._control).st_nlink == 0 and not self._abandoned:
-            self._obey(Control.KILL)  # Its folder was deleted, so no agent could ever stop it.
+        self._orders.take(has_ended=self._ranks.exit_code is not None)
+        self._reap()
+
+    def _reap(self) -> None:
         ended, self._anything_left = reap()
-        if self._exit_code is None:
-            self._exit_code = ended.get(self._main)
-
-    def _hold(self, lease: Lease) -> None:
-        """If this process is stuck, as on a disk, the alarm kills it, and the launcher the run."""
-        self._lease = lease
-        left = max(0, lease.since + lease.term - boot_seconds())
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_REAL, left + STUCK_SECONDS)
-
-    def _lapse(self, lease: Lease) -> None:
-        self._lease = None
-        self._signal_at = 0
-        self._kill_at = min(self._kill_at, lease.kill_at)
-        if self._exit_code is None:
-            self._abandoned = RAN_OUT
-
-    def _obey(self, order: Control) -> None:
-        due = self._protected_until if order is Control.PREEMPT else 0
-        self._signal_at = min(self._signal_at, due)
-        if order is Control.KILL:
-            self._kill_at = 0
-            self._abandoned = "its agent had it killed"
+        self._ranks.note_ended(ended)
 
 
-def _start(request: Request) -> tuple[int, int, int]:
-    """The pipes of the main process's output and details, and its pid."""
-    (output, its_output), (details, its_details) = os.pipe(), os.pipe()
-    pid = main_process.start(request, its_output, its_details)
-    for ours, its in ((output, its_output), (details, its_details)):
-        os.set_blocking(ours, False)
-        os.close(its)
-    return output, details, pid
+def _is_busy(port: int) -> bool:
+    try:
+        socket.create_server(("", port)).close()
+    except OSError as error:
+        return error.errno == errno.EADDRINUSE
+    return False

@@ -1,0 +1,80 @@
+"""When a run is to get its stop signal and its kill: by the agent's orders, or by its lease."""
+
+import math
+import os
+import signal
+
+from tenure.services.agent.supervision.kernel import SignalPipe, boot_seconds, read_ready
+from tenure.services.agent.supervision.lease import RAN_OUT, Lease
+from tenure.services.agent.supervision.run_folder import Control, messages_in
+
+STUCK_SECONDS = 1.0  # past the end of a lease
+
+
+class Orders:
+    """Its times are on the boot clock."""
+
+    def __init__(self, control: int, lease: Lease | None) -> None:
+        self.protected_until = 0.0
+        self.signal_at = math.inf
+        self.kill_at = math.inf
+        self.abandoned = ""  # why it is ended, if that was no order of the scheduler's
+        self._control = control
+        self._signals = SignalPipe(signal.SIGCHLD, signal.SIGTERM)
+        self._lease: Lease | None = None  # until it lapses
+        if lease:
+            self._hold(lease)
+
+    @property
+    def sources(self) -> tuple[int, int]:
+        """Files that turn readable with an order, and with the end of a child."""
+        return self._control, self._signals.fileno()
+
+    @property
+    def lapses_at(self) -> float:
+        return self._lease.lapses_at if self._lease else math.inf
+
+    @property
+    def is_time_to_stop(self) -> bool:
+        return boot_seconds() >= self.signal_at
+
+    def take(self, has_ended: bool = False) -> None:
+        if self._lease and boot_seconds() >= self._lease.lapses_at:
+            self._lapse(self._lease, has_ended)
+        for message in messages_in(read_ready(self._control) or b""):
+            if isinstance(message, Control):
+                self._obey(message)
+            elif self._lease and message > self._lease.since:
+                self._hold(self._lease._replace(since=message))
+        if signal.SIGTERM in self._signals.take():
+            self._obey(Control.STOP)
+            self.abandoned = "its supervisor was told to stop, as when a host shuts down"
+        if os.fstat(self._control).st_nlink == 0 and not self.abandoned:
+            self._obey(Control.KILL)  # Its folder was deleted, so no agent could ever stop it.
+
+    def kill_within(self, seconds: float) -> None:
+        self.kill_at = min(self.kill_at, boot_seconds() + seconds)
+
+    def end_lease(self) -> None:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _hold(self, lease: Lease) -> None:
+        """If this process is stuck, as on a disk, the alarm kills it, and the launcher the run."""
+        self._lease = lease
+        left = max(0, lease.since + lease.term - boot_seconds())
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, left + STUCK_SECONDS)
+
+    def _lapse(self, lease: Lease, has_ended: bool) -> None:
+        self._lease = None
+        self.signal_at = 0
+        self.kill_at = min(self.kill_at, lease.kill_at)
+        if not has_ended:
+            self.abandoned = RAN_OUT
+
+    def _obey(self, order: Control) -> None:
+        due = self.protected_until if order is Control.PREEMPT else 0
+        self.signal_at = min(self.signal_at, due)
+        if order is Control.KILL:
+            self.kill_at = 0
+            self.abandoned = "its agent had it killed"

@@ -1,0 +1,68 @@
+"""A run's main processes on a host: one, one for each GPU, or none if the host is only held."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from tenure.services.agent.supervision import main_process, process_tree, scribe, stop_signal
+from tenure.services.agent.supervision.kernel import read_ready
+from tenure.services.agent.supervision.process_tree import Process
+from tenure.services.agent.supervision.run_folder import Request
+
+
+class Ranks:
+    def __init__(self, request: Request) -> None:
+        self.scribe: int | None = None  # its pid, while it lives
+        self._request = request
+        self._running: dict[int, int] = {}  # ranks, by pid
+        self._codes: list[int] = []  # in the order that they ended
+        self._details: int | None = None
+
+    @property
+    def exit_code(self) -> int | None:
+        """That of the first to fail, or 0 once all have succeeded."""
+        failure = next(filter(None, self._codes), None)
+        return failure or (0 if self._codes and not self._running else None)
+
+    @property
+    def any_running(self) -> bool:
+        return bool(self._running)
+
+    def start(self, output: int) -> None:
+        """`output` is the pipe of the run's output. It is closed here."""
+        writers = {output}
+        try:
+            if self._request.ranks:
+                self._details, details = os.pipe()
+                os.set_blocking(self._details, False)
+                self.scribe, out, errors = scribe.start(self._request, output)
+                writers |= {out, errors, details}
+                streams = main_process.Streams(out, errors, details)
+                for rank in range(len(self._request.ranks)):
+                    self._running[main_process.start(self._request, rank, streams)] = rank
+        finally:
+            for writer in writers:
+                os.close(writer)
+
+    def note_ended(self, codes: Mapping[int, int]) -> None:
+        for pid, code in codes.items():
+            if pid == self.scribe:
+                self.scribe = None
+            elif self._running.pop(pid, None) is not None:
+                self._codes.append(code)
+
+    def warn(self) -> None:
+        for main in self._mains():
+            stop_signal.warn(main, self._request.stop_signal)
+
+    def stop(self) -> list[Process]:
+        """Give those to wait for: a shell may die of the signal at once."""
+        number = self._request.stop_signal
+        return [each for main in self._mains() for each in stop_signal.stop(main, number)]
+
+    def detail(self) -> str:
+        """Why they could not start, if so."""
+        said = None if self._details is None else read_ready(self._details)
+        return (said or b"").decode().partition("\n")[0]
+
+    def _mains(self) -> Iterator[Process]:
+        return filter(None, map(process_tree.inspect, self._running))
