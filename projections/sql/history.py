@@ -9,9 +9,26 @@ from sqlalchemy import ColumnElement, func, select, tuple_
 from tenure.projections.folds.jobs import Job
 from tenure.projections.runs import RunStory
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.rows import ended_job_from, run_from
-from tenure.projections.sql.tables import decisions, jobs, runs
+from tenure.projections.sql.rows import ended_job_from, json_text, run_from
+from tenure.projections.sql.tables import decisions, jobs, output, runs
 from tenure.schemas.config import ROOT
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.jobs import JobState
+from tenure.schemas.units import Millis
+
+
+class JobFilter(Frozen, frozen=True):
+    """`budget` stands for its subtree, and `name` is a pattern. None ended before `since`."""
+
+    ended_too: bool = True
+    user: str | None = None
+    budget: str = ROOT
+    states: frozenset[JobState] = frozenset()
+    pool: str | None = None
+    name: str | None = None
+    host: str | None = None
+    array: int | None = None
+    since: Millis = 0
 
 
 def in_subtree(budget: str) -> ColumnElement[bool]:
@@ -27,17 +44,29 @@ class History:
     async def ended_job(self, id: int) -> Job | None:
         return next(iter(await self._ended(jobs.c.id == id)), None)
 
-    async def ended_jobs(self, ids: range, user: str | None, budget: str, limit: int) -> list[Job]:
-        """By rising id. `budget` stands for its whole subtree."""
+    async def ended_jobs(
+        self, ids: range, wanted: JobFilter, limit: int | None = None
+    ) -> list[Job]:
+        """By rising id. The filter's `name` and `host` are left to the caller."""
         conditions: list[ColumnElement[bool]] = [jobs.c.id >= ids.start, jobs.c.id < ids.stop]
-        if user is not None:
-            conditions.append(jobs.c.user == user)
-        if budget != ROOT:
-            conditions.append(in_subtree(budget))
-        return await self._ended(*conditions, limit=limit)
+        exact = {"user": wanted.user, "pool": wanted.pool, "array": wanted.array}
+        conditions += (jobs.c[name] == value for name, value in exact.items() if value is not None)
+        if wanted.budget != ROOT:
+            conditions.append(in_subtree(wanted.budget))
+        if wanted.states:
+            conditions.append(jobs.c.state.in_([state.value for state in wanted.states]))
+        return await self._ended(*conditions, jobs.c.ended >= wanted.since, limit=limit)
 
-    async def ended_between(self, first: int, last: int) -> list[Job]:
-        return await self._ended(jobs.c.id.between(first, last))
+    async def jobs_that_ran_on(self, host: str) -> set[int]:
+        """LIKE only narrows the search, as it would ignore case on SQLite."""
+        text = f'"host":{json_text(host)}'
+        likely = runs.c.members.contains(text, autoescape=True)
+        found = await self._database.read(select(runs.c.job, runs.c.members).where(likely))
+        return {row.job for row in found if text in row.members}
+
+    async def jobs_with_output(self, first: int, last: int) -> set[int]:
+        query = select(output.c.job).where(output.c.job.between(first, last), output.c.number == 1)
+        return {row.job for row in await self._database.read(query)}
 
     async def ended_jobs_with_keys(self, user: str, keys: Collection[str]) -> list[Job]:
         return await self._ended(jobs.c.user == user, jobs.c.key.in_(keys))

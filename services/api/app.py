@@ -15,6 +15,7 @@ from tenure.services.api.openapi import describe
 from tenure.services.api.routes import (
     agents,
     cluster,
+    controls,
     history,
     jobs,
     output,
@@ -25,7 +26,7 @@ from tenure.services.api.routes import (
 
 
 def _routes() -> list[Any]:
-    parts = jobs, output, cluster, usage, starvation, history, tokens, agents
+    parts = jobs, controls, output, cluster, usage, starvation, history, tokens, agents
     v1 = Router(
         "/v1",
         route_handlers=[each.router for each in parts],

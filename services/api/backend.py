@@ -1,9 +1,12 @@
 """All that the routes of one API share."""
 
+from msgspec.structs import replace
+
 from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store import Environments, Output, Tokens
 from tenure.schemas.api import JobView, TokenView
+from tenure.services.api.arrays import Named, as_whole
 from tenure.services.api.asking import Asker
 from tenure.services.api.authentication import Authenticator
 from tenure.services.api.bell import Bell
@@ -31,6 +34,12 @@ class Backend:
     def views(self) -> Views:
         """Of this moment: do not use them once the follower has moved on."""
         return Views(self.cluster, self.follower.now())
+
+    async def view(self, named: Named, token: TokenView) -> JobView:
+        if not named.is_array:
+            return await self.job_view(named.first, token)
+        private = reaches(token, Action.READ_PRIVATE, named.first.request.user)
+        return as_whole(replace(self.views().job(named.telling, (), private), run=0), named.jobs)
 
     async def job_view(self, job: Job, token: TokenView) -> JobView:
         runs = await self.lookup.runs_until_now(job)

@@ -45,7 +45,7 @@ async def _settled(after: After, backend: Backend) -> After:
     if is_known or after.awaited is Awaited.ANY or not 0 < after.job <= cluster.last_job:
         return after
     job = await backend.lookup.job(after.job)
-    jobs = await backend.lookup.tasks(job) if job.array == job.id and not after.task else [job]
+    jobs = [job] if after.task else (await backend.lookup.with_tasks(job)).jobs
     succeeded = all(each.state is JobState.SUCCEEDED for each in jobs)
     return (
         replace(after, awaited=Awaited.ANY) if succeeded == (after.awaited is Awaited.OK) else after

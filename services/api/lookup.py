@@ -4,20 +4,18 @@ SQL trails the fold, so whatever is read there first waits for the processor to 
 """
 
 import asyncio
-from collections.abc import Collection, Iterable
-from itertools import islice
-from operator import attrgetter
+from collections.abc import Callable, Collection, Iterable
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.runs import RunStory
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.history import History
+from tenure.projections.sql.history import History, JobFilter
 from tenure.projections.sql.position import check_origin, read_position
-from tenure.schemas.config import ROOT, is_within
 from tenure.schemas.jobs import Array
 from tenure.schemas.limits import MAX_TEXT_LENGTH
-from tenure.schemas.notation import Reference, format_array
+from tenure.schemas.notation import JobId, Reference, format_array, parse_reference
 from tenure.schemas.units import Millis
+from tenure.services.api.arrays import Named
 from tenure.services.api.errors import NotFound
 from tenure.services.api.follower import Follower, patiently
 
@@ -66,34 +64,39 @@ class Lookup:
             raise NotFound(f"array {job.id} has no task {reference.task}. It has {indices}.")
         return await self.job(job.id + place)
 
-    async def tasks(self, first: Job) -> list[Job]:
-        """All of an array, by rising id."""
-        ids = range(first.id, first.id + first.request.size)
+    async def named(self, id: JobId) -> Named:
+        reference = parse_reference(id)
+        job = await self.one(reference)
+        return await self.with_tasks(job) if reference.task is None else Named([job])
+
+    async def with_tasks(self, job: Job) -> Named:
+        """All that its id stands for."""
+        if job.array != job.id:
+            return Named([job])
+        return Named(await self.jobs(range(job.id, job.id + job.request.size)), is_array=True)
+
+    async def jobs(self, ids: range) -> list[Job]:
+        """They must exist."""
         found = {id: job for id in ids if (job := self._cluster.jobs.get(id))}
         if missing := [id for id in ids if id not in found]:
-            history = await self._forgotten()
-            forgotten = await history.ended_between(missing[0], missing[-1])
+            span = range(missing[0], missing[-1] + 1)
+            forgotten = await (await self._forgotten()).ended_jobs(span, JobFilter())
             found = {job.id: job for job in forgotten} | found
         return [found[id] for id in ids]
 
-    async def jobs(
-        self, ended_too: bool, user: str | None, budget: str, after: int, limit: int
+    async def forgotten_jobs(
+        self, wanted: JobFilter, matches: Callable[[Job], bool], after: int, limit: int
     ) -> list[Job]:
-        cluster, forgotten = self._cluster, []
-        if ended_too and self._has_forgotten():
-            ids = range(after + 1, cluster.last_job + 1)
-            forgotten = await (await self._forgotten()).ended_jobs(ids, user, budget, limit)
-        known = (
-            job
-            for id, job in (cluster.jobs if ended_too else cluster.live).items()
-            if id > after
-            and user in (None, job.request.user)
-            and (budget == ROOT or is_within(job.budget, budget))
-        )
-        if not ended_too:
-            return list(islice(known, limit))
-        found = [*known, *(job for job in forgotten if job.id not in cluster.jobs)]
-        return sorted(found, key=attrgetter("id"))[:limit]
+        """At least the first `limit` that match, if there are so many. The fold may have some."""
+        found: list[Job] = []
+        while self._has_forgotten() and len(found) < limit:
+            ids = range(after + 1, self._cluster.last_job + 1)
+            page = await (await self._forgotten()).ended_jobs(ids, wanted, limit)
+            found += filter(matches, page)
+            if len(page) < limit:
+                break
+            after = page[-1].id
+        return found
 
     async def jobs_with_keys(self, user: str, keys: Collection[str]) -> list[Job]:
         found = [job for key in keys if (job := self._cluster.keys.get((user, key)))]

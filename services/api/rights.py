@@ -16,7 +16,10 @@ class Action(Enum):
     CANCEL = "cancel jobs"
     READ_PRIVATE = "read jobs' commands or output"
     DRAIN = "drain hosts"
-    RESUME = "resume held jobs"
+    HOLD = "hold or release jobs"
+    OVERRULE = "release jobs that others hold"
+    REQUEUE = "requeue jobs"
+    CHANGE = "change jobs"
     READ_JOURNAL = "read the journal"
     LIST_TOKENS = "list tokens"
     CHANGE_TOKENS = "make or revoke tokens"
@@ -37,18 +40,25 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
         Action.LOOK: ALL,
         Action.SUBMIT: OWN,
         Action.CANCEL: SUBTREE,
+        Action.HOLD: SUBTREE,
+        Action.REQUEUE: SUBTREE,
+        Action.CHANGE: OWN,
         Action.READ_PRIVATE: OWN,
     },
     Role.RESEARCHER: {
         Action.LOOK: ALL,
         Action.SUBMIT: OWN,
         Action.CANCEL: OWN,
+        Action.HOLD: OWN,
+        Action.REQUEUE: OWN,
+        Action.CHANGE: OWN,
         Action.READ_PRIVATE: OWN,
     },
     Role.OPERATOR: {
         Action.LOOK: ALL,
         Action.DRAIN: ALL,
-        Action.RESUME: ALL,
+        Action.HOLD: ALL,
+        Action.OVERRULE: ALL,
     },
     Role.AUDITOR: {
         Action.LOOK: ALL,

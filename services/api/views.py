@@ -29,7 +29,7 @@ class Views:
     def explainer(self) -> Explainer:
         return Explainer(self._cluster, self._now)
 
-    def summary(self, job: Job, last: RunStory | None, private: bool = False) -> JobSummary:
+    def summary(self, job: Job, last: RunStory | None = None, private: bool = False) -> JobSummary:
         """`last` is its latest run. With `private`, for one who may see its command."""
         request, is_held = job.request, job.held and job.ended is None
         granted = _least_granted(last.members) if last else None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from tenure.schemas.api import JobView, OutputChunk, Why
+from tenure.schemas.notation import JobId
 from tenure.services.client import cluster_calls, job_calls
 from tenure.services.client.bookmark import Bookmark
 from tenure.services.client.connections import Connections
@@ -69,7 +70,10 @@ class Client:
     jobs = _method(job_calls.jobs)
     why = _method(job_calls.why)
     cancel = _method(job_calls.cancel)
-    resume = _method(job_calls.resume)
+    hold = _method(job_calls.hold)
+    release = _method(job_calls.release)
+    requeue = _method(job_calls.requeue)
+    change = _method(job_calls.change)
     wait = _method(job_calls.wait)
     output = _method(job_calls.output)
     hosts = _method(cluster_calls.hosts)
@@ -85,7 +89,7 @@ class Client:
     revoke_token = _method(cluster_calls.revoke_token)
     journal = _method(cluster_calls.journal)
 
-    def logs(self, job: int, *, follow: bool = False) -> Iterator[OutputChunk]:
+    def logs(self, job: JobId, *, follow: bool = False) -> Iterator[OutputChunk]:
         """A job's output, marked by run and host. With `follow`, until the job ends."""
         return self._stream(job_calls.logs(job, follow=follow))
 

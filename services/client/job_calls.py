@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import msgspec
 
@@ -13,6 +13,7 @@ from tenure.schemas.api import (
     MAX_PAGE_JOBS,
     MAX_WAIT_SECONDS,
     BatchResult,
+    Changed,
     JobSummary,
     JobView,
     OutputChunk,
@@ -20,24 +21,27 @@ from tenure.schemas.api import (
     Submission,
     Why,
 )
-from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.errors import Unavailable
 from tenure.schemas.jobs import JobState
+from tenure.schemas.notation import JobId, parse_reference
 from tenure.services.client.dialogue import (
     FOR_EVER,
     Dialogue,
     Feed,
+    Request,
     ask,
     encode,
     read_page,
     request,
 )
 from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
-from tenure.services.client.submission import Duration, in_seconds, keyed, prepare
+from tenure.services.client.submission import Duration, in_seconds, keyed, prepare, terms_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_BATCH_BYTES = MAX_BODY_BYTES // 2
+CONTROL_SECONDS = 300  # Each task of an array takes a decision.
 
 
 def submit_prepared(submission: Submission) -> Dialogue[JobView]:
@@ -84,42 +88,75 @@ submit = _after(prepare, submit_prepared)
 dry_run = _after(prepare, dry_run_prepared)
 
 
-def job(job: int) -> Dialogue[JobView]:
-    """A job as it is now, with its runs."""
+def job(job: JobId) -> Dialogue[JobView]:
+    """A job as it is now, with its runs. An array's id gives all of it, and `"12_3"` one task."""
     return ask(request("GET", _path(job)), JobView)
 
 
 def jobs(
-    *, all: bool = False, user: str | None = None, budget: str | None = None
+    *,
+    all: bool = False,
+    user: str | None = None,
+    budget: str | None = None,
+    states: str | Iterable[str] = (),
+    pool: str | None = None,
+    name: str | None = None,
+    host: str | None = None,
+    array: int | None = None,
+    since: float | None = None,
+    fold: bool = False,
+    options: bool = False,
 ) -> Dialogue[list[JobSummary]]:
-    """Queued and running jobs by rising id, and with `all` those that have ended too."""
+    """Queued and running jobs by rising id, and with `all` those that have ended too.
+
+    `name` may hold * and ?. `since`, a Unix time, adds those that have ended from then on. With
+    `fold`, one entry stands for an array's waiting tasks. With `options`, your own have theirs.
+    """
+    switches = {"all": all, "fold": fold, "options": options}
+    filters: dict[str, Any] = {switch: "true" for switch, is_on in switches.items() if is_on}
+    filters |= {"user": user, "budget": budget, "pool": pool, "name": name, "host": host}
+    filters |= {"array": array, "since": since, "limit": MAX_PAGE_JOBS}
+    filters["states"] = (states if isinstance(states, str) else ",".join(states)) or None
     found: list[JobSummary] = []
-    filters = {"all": "true" if all else None, "user": user, "budget": budget}
     while True:
-        after = found[-1].id if found else None
-        question = request("GET", "jobs", None, **filters, after=after, limit=MAX_PAGE_JOBS)
+        question = request("GET", "jobs", None, **filters, after=found[-1].id if found else None)
         page = yield from ask(question, list[JobSummary])
         found += page
         if len(page) < MAX_PAGE_JOBS:
             return found
 
 
-def why(job: int) -> Dialogue[Why]:
+def why(job: JobId) -> Dialogue[Why]:
     """The reason that binds, the promised start if there is one, and what would start sooner."""
     return ask(request("GET", f"{_path(job)}/why"), Why)
 
 
-def cancel(job: int) -> Dialogue[JobView]:
+def cancel(job: JobId) -> Dialogue[JobView]:
     """Cancel a job. If it is running, it has its grace before it ends."""
-    return ask(request("POST", f"{_path(job)}/cancel"), JobView)
+    return ask(_control(job, "cancel"), JobView)
 
 
-def resume(job: int) -> Dialogue[JobView]:
-    """Queue a job again that was held for leaving hosts sick. Any other stays as it is."""
-    return ask(request("POST", f"{_path(job)}/resume"), JobView)
+def hold(job: JobId) -> Dialogue[JobView]:
+    """Keep a waiting job out of the queue. It loses its age and any promised start."""
+    return ask(_control(job, "hold"), JobView)
 
 
-def wait(job: int, timeout: Duration | None = None) -> Dialogue[JobView]:
+def release(job: JobId) -> Dialogue[JobView]:
+    """Queue a held job again. Any other stays as it is."""
+    return ask(_control(job, "release"), JobView)
+
+
+def requeue(job: JobId, run: int | None = None) -> Dialogue[JobView]:
+    """Stop a job's run, with its grace, and queue the job again. With `run`, only that one."""
+    return ask(_control(job, "requeue", run=run), JobView, once=run is None)
+
+
+def change(job: JobId, **terms: object) -> Dialogue[Changed]:
+    """Give a waiting job new terms, named as in `submit`. `time_limit=0` removes the limit."""
+    return ask(_control(job, "change", terms_of(terms)), Changed)
+
+
+def wait(job: JobId, timeout: Duration | None = None) -> Dialogue[JobView]:
     """Wait for a job to end, through any outage. After `timeout` this raises `WaitTimeout`."""
     limit = in_seconds(timeout)
     deadline = time.monotonic() + (FOR_EVER if limit is None else limit)
@@ -133,20 +170,21 @@ def wait(job: int, timeout: Duration | None = None) -> Dialogue[JobView]:
             raise WaitTimeout(f"job {job} is still {view.state} at the timeout. It goes on.")
 
 
-def output(job: int) -> Dialogue[str]:
-    """What a job has written so far, as text: run by run, and within a run host by host."""
-    parts: dict[tuple[int, str], bytearray] = {}
+def output(job: JobId) -> Dialogue[str]:
+    """What a job has written so far, as text: task by task, run by run, then host by host."""
+    parts: dict[tuple[int, int, str], bytearray] = {}
     page = yield from _output_page(job, None, follow=False)
     while page.chunks:
         for chunk in page.chunks:
-            parts.setdefault((chunk.run, chunk.host), bytearray()).extend(chunk.data)
+            source = chunk.task or 0, chunk.run, chunk.host
+            parts.setdefault(source, bytearray()).extend(chunk.data)
         if page.complete:
             break
         page = yield from _output_page(job, page.cursor, follow=False)
     return "".join(parts[source].decode(errors="replace") for source in sorted(parts))
 
 
-def logs(job: int, *, follow: bool) -> Feed[OutputChunk]:
+def logs(job: JobId, *, follow: bool) -> Feed[OutputChunk]:
     cursor = None
     while True:
         page = yield from _output_page(job, cursor, follow)
@@ -160,14 +198,17 @@ def has_ended(job: JobSummary) -> bool:
     return job.state not in (JobState.QUEUED, JobState.RUNNING)
 
 
-def _output_page(job: int, cursor: str | None, follow: bool) -> Dialogue[OutputPage]:
+def _output_page(job: JobId, cursor: str | None, follow: bool) -> Dialogue[OutputPage]:
     return read_page(f"{_path(job)}/output", OutputPage, follow, cursor=cursor)
 
 
-def _path(job: int) -> str:
-    if not (str(job).isascii() and str(job).isdigit()):
-        raise BadInput(f"{job!r} is not a job's id. Use the number that submitting gave.")
-    return f"jobs/{job}"
+def _control(job: JobId, verb: str, body: object = None, run: int | None = None) -> Request:
+    question = request("POST", f"{_path(job)}/{verb}", body, run=run)
+    return msgspec.structs.replace(question, timeout=CONTROL_SECONDS)
+
+
+def _path(job: JobId) -> str:
+    return f"jobs/{parse_reference(job)}"
 
 
 def _batches(submissions: Iterable[Submission]) -> Iterator[list[msgspec.Raw]]:
