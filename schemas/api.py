@@ -7,8 +7,6 @@ from typing import Any
 from tenure.schemas.commands import Command
 from tenure.schemas.config import JobSettings
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.health import Condition
-from tenure.schemas.hosts import HostState
 from tenure.schemas.jobs import After, JobState, Outcome
 from tenure.schemas.needs import Needs, Packing
 
@@ -207,41 +205,6 @@ class BatchResult(Frozen, frozen=True):
 
     job: JobSummary | None = None
     error: str | None = None
-
-
-class HostView(Frozen, frozen=True):
-    """A host. While it drains or has maintenance ahead, `empty_by` is when its last run is gone.
-
-    `condition` is what its checks say. `avoided_gpus` are busy outside any run, and so not free.
-    """
-
-    name: str
-    state: HostState
-    gpus: int
-    free_gpus: int
-    gpu_model: str
-    cpus: int
-    jobs: tuple[int, ...]
-    reason: str
-    empty_by: float | None
-    condition: Condition
-    avoided_gpus: tuple[int, ...]
-    maintenance_start: float | None
-    maintenance_end: float | None
-
-
-class BudgetView(Frozen, frozen=True):
-    """A budget over the window. `standing` is null while nothing is due to it."""
-
-    name: str
-    weight: float
-    share: float
-    used_gpu_seconds: float
-    due_gpu_seconds: float
-    gpus_held: float
-    standing: float | None
-    jobs_queued: int
-    jobs_running: int
 
 
 class TokenRequest(Frozen, frozen=True, forbid_unknown_fields=True):

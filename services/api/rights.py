@@ -20,6 +20,8 @@ class Action(Enum):
     OVERRULE = "release jobs that others hold"
     REQUEUE = "requeue jobs"
     CHANGE = "change jobs"
+    RECLAIM = "reclaim hosts"
+    SEED = "seed usage"
     READ_JOURNAL = "read the journal"
     LIST_TOKENS = "list tokens"
     CHANGE_TOKENS = "make or revoke tokens"
@@ -57,6 +59,7 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
     Role.OPERATOR: {
         Action.LOOK: ALL,
         Action.DRAIN: ALL,
+        Action.RECLAIM: ALL,
         Action.HOLD: ALL,
         Action.OVERRULE: ALL,
     },
@@ -68,6 +71,7 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
     },
     Role.AGENT: {
         Action.BE_AGENT: OWN,
+        Action.RECLAIM: OWN,
     },
 }
 

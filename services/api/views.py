@@ -1,6 +1,5 @@
-"""The fold as the API shows it. Nothing here waits, so each view is of one moment."""
+"""Jobs as the API shows them. Nothing here waits, so each view is of one moment."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -8,12 +7,8 @@ from msgspec.structs import astuple
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.pool import Unit
 from tenure.projections.runs import RunStory
-from tenure.projections.sql.rows import budget_rows
-from tenure.schemas.api import BudgetView, HostView, JobSummary, JobView, RunView, Why
-from tenure.schemas.config import is_within
-from tenure.schemas.hosts import DEFAULT_POOL, HostState
+from tenure.schemas.api import JobSummary, JobView, RunView, Why
 from tenure.schemas.jobs import JobState, Member
 from tenure.schemas.units import MiB, Millis, amount_of, seconds
 from tenure.services.policy.explain import Explainer
@@ -89,50 +84,6 @@ class Views:
         if job.id in self._cluster.jobs:
             return self.explainer.why(job)
         return Why(f"job {job.id} has ended as {job.state}: {job.reason}")
-
-    def host(self, name: str) -> HostView:
-        cluster, host = self._cluster, self._cluster.hosts[name]
-        jobs = tuple(job.id for job in cluster.running_on(name))
-        state = cluster.host_state(name)
-        takes_runs, window = state is HostState.READY, host.maintenance
-        return HostView(
-            name=name,
-            state=state,
-            gpus=host.spec.gpus,
-            free_gpus=cluster.slots_of(name, Unit.GPU).free.bit_count() if takes_runs else 0,
-            gpu_model=host.spec.gpu_model,
-            cpus=host.spec.cpus,
-            jobs=jobs,
-            reason=host.reason,
-            empty_by=_seconds(cluster.empty_by(name, self._now)),
-            condition=host.condition,
-            avoided_gpus=host.avoided,
-            maintenance_start=_seconds(window.empty_by if window else None),
-            maintenance_end=_seconds(window.until if window else None),
-        )
-
-    def budgets(self) -> list[BudgetView]:
-        counts = Counter((job.budget, job.state) for job in self._cluster.live.values())
-
-        def count(name: str, state: JobState) -> int:
-            return sum(n for (leaf, s), n in counts.items() if s is state and is_within(leaf, name))
-
-        return [
-            BudgetView(
-                name=row["name"],
-                weight=row["weight"],
-                share=row["share"],
-                used_gpu_seconds=row["used_seconds"],
-                due_gpu_seconds=row["due_seconds"],
-                gpus_held=row["held"],
-                standing=row["standing"],
-                jobs_queued=count(row["name"], JobState.QUEUED),
-                jobs_running=count(row["name"], JobState.RUNNING),
-            )
-            for row in budget_rows(
-                self._cluster, self._cluster.pools[DEFAULT_POOL, Unit.GPU], self._now
-            )
-        ]
 
 
 def _run_view(story: RunStory) -> RunView:

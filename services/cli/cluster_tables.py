@@ -1,25 +1,29 @@
 """The tables of budgets and of hosts, whether of now or of a time past."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
-from tenure.schemas.api import BudgetView, HostView
-from tenure.schemas.config import ROOT, parent_of
-from tenure.services.cli.phrases import host_situation
+from tenure.schemas.cluster_views import BudgetView, CapsView, HostView
+from tenure.schemas.config import ROOT, QueueOrder, parent_of
+from tenure.schemas.hosts import DEFAULT_POOL
+from tenure.schemas.units import format_size
+from tenure.services.cli.phrases import host_situation, span
 from tenure.services.cli.tables import print_table
 from tenure.services.cli.terminal import note
 
-BUDGET_HEADINGS = "BUDGET", ">SHARE", ">USED", ">DUE", ">STANDING", ">GPUS", ">RUNNING", ">QUEUED"
-HOST_HEADINGS = "HOST", "STATE", ">GPUS", ">FREE", "MODEL", ">CPUS", ">JOBS", "REASON"
-GPU_TIME_UNITS = {"hours": 3600, "minutes": 60, "seconds": 1}
+TIME_UNITS = {"hours": 3600, "minutes": 60, "seconds": 1}
+
+Row = dict[str, object]  # by heading
 
 
 def print_budgets(budgets: list[BudgetView]) -> None:
     most = max((max(b.used_gpu_seconds, b.due_gpu_seconds) for b in budgets), default=0)
-    unit = next((unit for unit, size in GPU_TIME_UNITS.items() if most >= size), "seconds")
-    rows = (_budget_row(each, GPU_TIME_UNITS[unit]) for each in _tree(budgets, ROOT))
-    print_table(BUDGET_HEADINGS, rows)
-    note(f"USED and DUE are GPU-{unit} in the window. A lower standing goes first.")
+    time = next((time for time, size in TIME_UNITS.items() if most >= size), "seconds")
+    _print(
+        [_budget_row(each, TIME_UNITS[time]) for each in _tree(budgets, ROOT)], {"ORDER", "CAPS"}
+    )
+    note(f"USED and DUE are {budgets[0].unit}-{time} in the window. A lower standing goes first.")
 
 
 def _tree(budgets: list[BudgetView], parent: str) -> Iterator[BudgetView]:
@@ -29,22 +33,37 @@ def _tree(budgets: list[BudgetView], parent: str) -> Iterator[BudgetView]:
             yield from _tree(budgets, budget.name)
 
 
-def _budget_row(budget: BudgetView, unit: int) -> tuple[object, ...]:
+def _budget_row(budget: BudgetView, time_unit: int) -> Row:
     *ancestors, name = budget.name.split("/")
-    return (
-        "  " * len(ancestors) + name,
-        f"{budget.share:.1%}",
-        f"{budget.used_gpu_seconds / unit:,.1f}",
-        f"{budget.due_gpu_seconds / unit:,.1f}",
-        None if budget.standing is None else f"{budget.standing:.2f}",
-        budget.gpus_held,
-        budget.jobs_running,
-        budget.jobs_queued,
-    )
+    return {
+        "BUDGET": "  " * len(ancestors) + name,
+        ">SHARE": f"{budget.share:.1%}",
+        ">USED": f"{budget.used_gpu_seconds / time_unit:,.1f}",
+        ">DUE": f"{budget.due_gpu_seconds / time_unit:,.1f}",
+        ">STANDING": None if budget.standing is None else f"{budget.standing:.2f}",
+        f">{budget.unit}S": budget.gpus_held,
+        ">RUNNING": budget.jobs_running,
+        ">QUEUED": budget.jobs_queued,
+        "ORDER": None if budget.order is QueueOrder.TURNS else budget.order,
+        "CAPS": ", ".join(_caps(budget.caps)) if budget.caps else None,
+    }
+
+
+def _caps(caps: CapsView) -> Iterator[str]:
+    if caps.max_gpus is not None:
+        yield f"{caps.gpus:,}/{caps.max_gpus:,} GPUs"
+    if caps.max_queued is not None:
+        yield f"{caps.queued:,}/{caps.max_queued:,} queued"
+    if caps.max_gpu_hours is not None:
+        yield f"{caps.gpu_hours:,.1f}/{caps.max_gpu_hours:,} GPU-hours in {span(caps.period)}"
 
 
 def print_hosts(hosts: list[HostView]) -> None:
-    print_table(HOST_HEADINGS, map(_host_row, sorted(hosts, key=_by_number)))
+    rows = [_host_row(host) for host in sorted(hosts, key=_by_number)]
+    optional = {"SHARED", ">MEMORY", "DEVICES", "LABELS", "ISOLATION"}
+    if all(host.pool == DEFAULT_POOL for host in hosts):
+        rows = [row | {"POOL": None} for row in rows]
+    _print(rows, {"POOL", *optional})
 
 
 def _by_number(host: HostView) -> str:
@@ -52,6 +71,33 @@ def _by_number(host: HostView) -> str:
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), host.name)
 
 
-def _host_row(host: HostView) -> tuple[object, ...]:
-    size = host.gpus, host.free_gpus, host.gpu_model or None, host.cpus
-    return host.name, host.state, *size, len(host.jobs), host_situation(host)
+def _host_row(host: HostView) -> Row:
+    return {
+        "HOST": host.name,
+        "STATE": host.state,
+        "POOL": host.pool,
+        ">GPUS": host.gpus,
+        ">FREE": host.free_gpus,
+        "SHARED": ",".join(f"{gpu}:{part:.0%}" for gpu, part in host.shared_gpus.items()) or None,
+        "MODEL": host.gpu_model or None,
+        ">CPUS": host.cpus,
+        ">MEMORY": format_size(host.memory_mib) if host.memory_mib else None,
+        "DEVICES": _devices(host) or None,
+        "LABELS": ",".join(host.labels) or None,
+        "ISOLATION": host.isolation or None,
+        ">JOBS": len(host.jobs),
+        "REASON": host_situation(host),
+    }
+
+
+def _devices(host: HostView) -> str:
+    """`fpga:1/2` has one of two in use."""
+    held = Counter(host.devices[index].name for index in host.devices_held)
+    counts = Counter(device.name for device in host.devices)
+    return ",".join(f"{name}:{held[name]}/{count}" for name, count in counts.items())
+
+
+def _print(rows: list[Row], optional: set[str]) -> None:
+    """An optional column is left out if nothing is in it."""
+    headings = [h for h in rows[0] if h not in optional or any(row[h] for row in rows)]
+    print_table(headings, ([row[heading] for heading in headings] for row in rows))

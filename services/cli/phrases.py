@@ -3,7 +3,8 @@
 import time
 from collections.abc import Collection
 
-from tenure.schemas.api import HostView, JobSummary
+from tenure.schemas.api import JobSummary
+from tenure.schemas.cluster_views import HostView
 from tenure.schemas.jobs import JobState
 from tenure.schemas.units import SECOND, format_duration
 

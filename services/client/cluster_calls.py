@@ -1,16 +1,24 @@
-"""The calls about hosts, budgets, tokens and the journal, as dialogues."""
+"""The calls about hosts, pools, budgets, tokens and the journal, as dialogues."""
 
 import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from tenure.schemas.api import BudgetView, HostView, JournalPage, Role, TokenRequest, TokenView
+from tenure.schemas.api import JournalPage, Role, TokenRequest, TokenView
+from tenure.schemas.cluster_views import (
+    BudgetView,
+    HostView,
+    NoticeView,
+    PoolView,
+    SeedRequest,
+    SeedResult,
+)
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_name_fault
 from tenure.schemas.starvation import Starved
 from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
 from tenure.schemas.units import SECOND, seconds
-from tenure.schemas.usage import DEFAULT_DAYS, UsageView
+from tenure.schemas.usage import DEFAULT_DAYS, PastUse, UsageView
 from tenure.services.client.dialogue import Dialogue, ask, request
 from tenure.services.client.submission import Duration, in_seconds
 
@@ -46,9 +54,24 @@ def undrain(host: str) -> Dialogue[HostView]:
     return ask(request("POST", f"{_path(host)}/undrain"), HostView)
 
 
-def budgets() -> Dialogue[list[BudgetView]]:
-    """Every budget, with its share and its use over the window."""
-    return ask(request("GET", "budgets"), list[BudgetView])
+def reclaim(host: str, notice: Duration) -> Dialogue[NoticeView]:
+    """Say that a host's provider takes it after this long. Its runs are preempted at once."""
+    return ask(request("POST", f"{_path(host)}/reclaim", notice=in_seconds(notice)), NoticeView)
+
+
+def pools() -> Dialogue[list[PoolView]]:
+    """Every pool, with what it has and holds, its tiers, and what they have cost."""
+    return ask(request("GET", "pools"), list[PoolView])
+
+
+def budgets(pool: str | None = None) -> Dialogue[list[BudgetView]]:
+    """Every budget, with its share and its use over the window: in one pool, or of all GPUs."""
+    return ask(request("GET", "budgets", pool=pool), list[BudgetView])
+
+
+def seed(uses: Sequence[PastUse], pool: str | None = None) -> Dialogue[SeedResult]:
+    """Count use from before this cluster. A user who has usage in a budget is skipped there."""
+    return ask(request("POST", "budgets/seed", SeedRequest(tuple(uses), pool)), SeedResult)
 
 
 def starvation() -> Dialogue[list[Starved]]:

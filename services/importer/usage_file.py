@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from tenure.schemas.cluster_views import MAX_SEEDED_HOURS
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import DAY, HOUR, LONGEST_DURATION, Millis
+from tenure.schemas.units import DAY, HOUR, LONGEST_DURATION, Millis, seconds
+from tenure.schemas.usage import PastUse
 from tenure.services.importer.history import PastRun
 from tenure.services.simulator.table_file import TableFile
 from tenure.services.simulator.trace import MAX_GPUS
@@ -13,7 +15,7 @@ COLUMNS = ("budget", "user", "hours_ago", "gpu_hours")
 HOURS_KEPT = 7 * DAY // HOUR
 
 
-class PastUse(Frozen, frozen=True):
+class UsageRow(Frozen, frozen=True):
     """Use in the hour that ended `hours_ago` hours before the history did. The last hour is 0."""
 
     budget: str
@@ -22,23 +24,34 @@ class PastUse(Frozen, frozen=True):
     gpu_hours: float
 
 
-def read_usage(path: Path | str) -> list[PastUse]:
+def read_usage(path: Path | str) -> list[UsageRow]:
     """In the order of the rows. A file with only its header is a week with no use."""
     table = TableFile(Path(path), COLUMNS)
     return [_use(table, *cells) for cells in table]
 
 
-def _use(table: TableFile, budget: str, user: str, hours_ago: str, gpu_hours: str) -> PastUse:
+def _use(table: TableFile, budget: str, user: str, hours_ago: str, gpu_hours: str) -> UsageRow:
     hours = table.number("hours_ago", hours_ago, 0, LONGEST_DURATION / HOUR, "hours")
     if not hours.is_integer():
         raise table.fault(f"hours_ago is {hours:g}. Use a whole number, with 0 for the last hour.")
     used = table.number("gpu_hours", gpu_hours, 0, MAX_GPUS, "GPU-hours")
-    return PastUse(table.text("budget", budget), table.text("user", user), int(hours), used)
+    return UsageRow(table.text("budget", budget), table.text("user", user), int(hours), used)
+
+
+def by_user(rows: Iterable[UsageRow]) -> list[PastUse]:
+    """Rows for the same hour add up. Those older than any cluster can take are left out."""
+    used: dict[tuple[str, str], list[float]] = {}
+    for row in rows:
+        if row.gpu_hours and row.hours_ago < MAX_SEEDED_HOURS:
+            hours = used.setdefault((row.budget, row.user), [])
+            hours += [0] * (row.hours_ago + 1 - len(hours))
+            hours[row.hours_ago] += row.gpu_hours * seconds(HOUR)
+    return [PastUse(*turn, tuple(map(round, hours))) for turn, hours in used.items()]
 
 
 def last_week(
     runs: Iterable[PastRun], end: Millis, budget_of: Callable[[PastRun], str]
-) -> list[PastUse]:
+) -> list[UsageRow]:
     """Unallocated runs are left out, as they are never charged."""
     used: dict[tuple[str, str, int], float] = {}
     for run in runs:
@@ -50,4 +63,4 @@ def last_week(
             held = min(oldest, (hour + 1) * HOUR) - max(newest, hour * HOUR)
             key = budget_of(run), run.user, hour
             used[key] = used.get(key, 0) + gpus * held / HOUR
-    return [PastUse(*key, used[key]) for key in sorted(used)]
+    return [UsageRow(*key, used[key]) for key in sorted(used)]

@@ -3,10 +3,13 @@
 import time
 from argparse import ArgumentParser, Namespace
 
-from tenure.schemas.api import BudgetView, HostView, JobSummary
+from tenure.schemas.api import JobSummary
+from tenure.schemas.cluster_views import BudgetView, HostView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import SECOND, seconds
+from tenure.services.api.budget_views import budget_views
+from tenure.services.api.host_views import host_view
 from tenure.services.api.views import Views
 from tenure.services.audit.chain import up_to
 from tenure.services.audit.past import Past, cluster_at, iso_time, parse_time
@@ -59,14 +62,14 @@ def _moment(past: Past) -> Moment:
         time=seconds(past.time),
         step=past.head.step,
         head=past.head.hash,
-        hosts=[views.host(name) for name in cluster.hosts],
+        hosts=[host_view(cluster, name, past.time) for name in cluster.hosts],
         jobs=[views.summary(job) for job in cluster.live.values()],
         held={
             job.id: {member.host: member.gpus for member in job.run.members}
             for job in cluster.live.values()
             if job.run is not None
         },
-        budgets=views.budgets(),
+        budgets=budget_views(cluster, past.time),
     )
 
 

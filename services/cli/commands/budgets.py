@@ -9,12 +9,13 @@ from tenure.services.cli.tables import print_json
 
 
 def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--pool", help="in this pool alone (default: the GPUs of all, summed)")
     add_json(parser)
 
 
 def run(args: Namespace) -> None:
     client = connect()
-    budgets = client.budgets()
+    budgets = client.budgets(args.pool)
     if args.json:
         print_json(budgets)
     else:

@@ -4,7 +4,7 @@ import time
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from tenure.schemas.api import HostView
+from tenure.schemas.cluster_views import HostView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostState
 from tenure.schemas.times import parse_time_ahead

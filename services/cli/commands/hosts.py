@@ -9,14 +9,17 @@ from tenure.services.cli.terminal import note
 
 
 def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--pool", help="only this pool's")
     add_json(parser)
 
 
 def run(args: Namespace) -> None:
-    hosts = connect().hosts()
+    hosts = [host for host in connect().hosts() if args.pool in (None, host.pool)]
     if args.json:
         print_json(hosts)
     elif hosts:
         print_hosts(hosts)
+    elif args.pool is not None:
+        note(f"pool {args.pool!r} has no host. `tenure pools` lists the pools.")
     else:
         note("no host has joined. Run `tenure agent` on one.")

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from tenure.schemas.api import HostView
+from tenure.schemas.cluster_views import HostView
 from tenure.services.cli.each import for_each
 from tenure.services.cli.flags import add_json, connect
 from tenure.services.cli.phrases import host_situation

@@ -8,7 +8,7 @@ import pytest
 from tenure.services.importer.choices import Choices
 from tenure.services.importer.importing import import_file
 from tenure.services.importer.sacct_table import SACCT_COMMAND
-from tenure.services.importer.usage_file import PastUse, read_usage
+from tenure.services.importer.usage_file import UsageRow, read_usage
 
 HEADER = re.search(r"--format (\S+)", SACCT_COMMAND)[1].split(",")
 ZERO = 1_700_000_000
@@ -149,9 +149,9 @@ def test_the_last_week_is_kept_by_the_hour(importer):
     rows = [row(1, 0, end - 5400, end, gpus=2), row(2, 0, 0, 33 * HOUR, User="u2"), row(3)]
     importer("sacct", dump(*rows))
     assert read_usage(importer.out / "usage.csv") == [
-        PastUse("vision", "u1", 0, 2.0),
-        PastUse("vision", "u1", 1, 1.0),
-        PastUse("vision", "u2", 167, 1.0),
+        UsageRow("vision", "u1", 0, 2.0),
+        UsageRow("vision", "u1", 1, 1.0),
+        UsageRow("vision", "u2", 167, 1.0),
     ]
 
 

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from tenure.schemas.errors import BadInput
-from tenure.services.importer.usage_file import PastUse, read_usage
+from tenure.services.importer.usage_file import UsageRow, read_usage
 
 CET = timezone(timedelta(hours=1))  # the zone that `importer` runs in
 CLEAN = """\
@@ -111,7 +111,7 @@ def test_one_bad_row_in_many_is_counted_with_its_line(importer):
 def test_usage_is_read_as_a_spreadsheet_saves_it(tmp_path):
     path = tmp_path / "usage.csv"
     path.write_text("\ufeffUser;Budget;Hours ago;GPU hours\r\nu1;a/b;3;1,5\r\n", encoding="utf-8")
-    assert read_usage(path) == [PastUse("a/b", "u1", 3, 1.5)]
+    assert read_usage(path) == [UsageRow("a/b", "u1", 3, 1.5)]
     path.write_text("budget,user,hours_ago,gpu_hours\na,u1,0.5,1\n")
     with pytest.raises(BadInput, match=r"line 2: hours_ago is 0\.5"):
         read_usage(path)

@@ -1,0 +1,99 @@
+"""Budgets as the API shows them: in one pool, or summed over the GPUs of all."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.fair_share import Account, Ledger
+from tenure.projections.folds.pool import Pool, Unit
+from tenure.schemas.cluster_views import BudgetView, CapsView
+from tenure.schemas.config import Budget, is_within
+from tenure.schemas.hosts import DEFAULT_POOL
+from tenure.schemas.units import Millis, amount_of, seconds
+from tenure.services.api.errors import NotFound
+from tenure.services.policy.caps import GPU_HOUR
+
+POOLS_LISTED = 20
+
+
+def budget_views(cluster: Cluster, now: Millis, pool: str | None = None) -> list[BudgetView]:
+    pools = _all_pools(cluster) if pool is None else [_main_side(cluster, pool)]
+    budgets = cluster.config.budgets if pool is None else cluster.config.budgets_in(pool)
+    jobs = cluster.live.values()
+    queued = Counter(j.budget for j in jobs if j.run is None and pool in (None, *j.pools))
+    running = Counter(j.budget for j in jobs if j.run is not None and pool in (None, j.pool))
+
+    def view(budget: Budget) -> BudgetView:
+        accounts = [each.ledger.accounts[budget.name] for each in pools]
+        return BudgetView(
+            name=budget.name,
+            weight=budget.weight,
+            share=_share([each.ledger for each in pools], budget.name),
+            used_gpu_seconds=sum(account.used_seconds(now) for account in accounts),
+            due_gpu_seconds=sum(account.due_seconds(now) for account in accounts),
+            gpus_held=amount_of(sum(account.used.rate for account in accounts)),
+            standing=_standing(accounts, now),
+            jobs_queued=_within(queued, budget.name),
+            jobs_running=_within(running, budget.name),
+            unit=pools[0].unit.value,
+            order=cluster.queue_orders[budget.name],
+            caps=_caps(cluster, budget, now),
+        )
+
+    return list(map(view, budgets))
+
+
+def has_gpus(pool: Pool) -> bool:
+    """Now, or once it grows."""
+    tiers = (tier.host for tier in pool.config.tiers)
+    return any(spec.gpus for spec in (*(slots.spec for slots in pool.hosts.values()), *tiers))
+
+
+def no_such_pool(cluster: Cluster, name: str) -> NotFound:
+    known = list(dict.fromkeys(name for name, _ in cluster.pools))[:POOLS_LISTED]
+    return NotFound(f"there is no pool {name[:130]!r}. Use one of: {', '.join(known)}.")
+
+
+def _all_pools(cluster: Cluster) -> list[Pool]:
+    """The default pool is first. One whose hosts are all gone still has its past."""
+    pools = (pool for pool in cluster.pools.values() if pool.unit is Unit.GPU)
+    return sorted(pools, key=lambda pool: pool.name != DEFAULT_POOL)
+
+
+def _main_side(cluster: Cluster, name: str) -> Pool:
+    if (pool := cluster.pools.get((name, Unit.GPU))) is None:
+        raise no_such_pool(cluster, name)
+    return cluster.pools[name, Unit.CPU] if pool.exists and not has_gpus(pool) else pool
+
+
+def _share(ledgers: list[Ledger], budget: str) -> float:
+    """Of all that the pools have now. With nothing, it is the first's."""
+    if not (capacity := sum(ledger.capacity for ledger in ledgers)):
+        return float(ledgers[0].accounts[budget].share)
+    return float(sum(each.accounts[budget].share * each.capacity for each in ledgers) / capacity)
+
+
+def _standing(accounts: Iterable[Account], now: Millis) -> float | None:
+    """Each pool counts by what is due there, which makes this all use over all that was due."""
+    dues = {each: 1 / each.gauge(now).per_gpu for each in accounts if each.due.rate}
+    whole = sum(dues.values())
+    return sum(each.standing(now) * (due / whole) for each, due in dues.items()) if dues else None
+
+
+def _caps(cluster: Cluster, budget: Budget, now: Millis) -> CapsView | None:
+    if (caps := budget.caps) is None:
+        return None
+    meter = cluster.quotas.meters.get(budget.name)
+    return CapsView(
+        max_gpus=caps.gpus,
+        gpus=amount_of(cluster.gpus_held_by(budget.name, or_promised=True)),
+        max_queued=caps.queued,
+        queued=_within(cluster.waiting, budget.name),
+        max_gpu_hours=caps.gpu_hours,
+        gpu_hours=meter.in_window(now) / GPU_HOUR if meter else None,
+        period=seconds(caps.period),
+    )
+
+
+def _within(by_leaf: Counter[str], budget: str) -> int:
+    return sum(count for leaf, count in by_leaf.items() if is_within(leaf, budget))

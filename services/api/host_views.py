@@ -1,0 +1,103 @@
+"""Hosts and pools as the API shows them. Nothing here waits, so each view is of one moment."""
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.pool import Pool, Unit
+from tenure.schemas.cluster_views import HostView, PoolView, TierView
+from tenure.schemas.decisions import Shrink
+from tenure.schemas.hosts import HostState
+from tenure.schemas.jobs import Member
+from tenure.schemas.pools import Tier
+from tenure.schemas.units import WHOLE, Millis, amount_of, seconds
+from tenure.services.api.errors import NotFound
+from tenure.services.policy.elastic.tiers import machines_of
+
+
+def host_view(cluster: Cluster, name: str, now: Millis) -> HostView:
+    if (host := cluster.hosts.get(name)) is None:
+        raise NotFound(f"{name} has been given back to its provider. See `tenure pools`.")
+    spec, state, window = host.spec, cluster.host_state(name), host.maintenance
+    gpus, machine = cluster.slots_of(name, Unit.GPU), cluster.fleet.machines.get(name)
+    members = _members_on(cluster, name)
+    return HostView(
+        name=name,
+        state=state,
+        gpus=spec.gpus,
+        free_gpus=gpus.free.bit_count() if state is HostState.READY else 0,
+        gpu_model=spec.gpu_model,
+        cpus=spec.cpus,
+        jobs=tuple(job.id for job in cluster.running_on(name)),
+        reason=host.reason,
+        empty_by=_seconds(cluster.empty_by(name, now)),
+        condition=host.condition,
+        avoided_gpus=host.avoided,
+        maintenance_start=_seconds(window.empty_by if window else None),
+        maintenance_end=_seconds(window.until if window else None),
+        pool=spec.pool,
+        tier=machine.tier if machine else None,
+        labels=spec.labels,
+        memory_mib=spec.memory_mib,
+        gpu_memory_mib=spec.gpu_memory_mib,
+        cpus_held=_cpus_held(members),
+        memory_held_mib=sum(member.memory_mib for member in members),
+        shared_gpus={gpu: amount_of(WHOLE - room) for gpu, room in sorted(gpus.room.items())},
+        devices=spec.devices,
+        devices_held=tuple(sorted(index for member in members for index in member.devices)),
+        isolation=spec.isolation,
+    )
+
+
+def pool_views(cluster: Cluster, now: Millis) -> list[PoolView]:
+    return [_pool_view(cluster, pool, now) for pool in cluster.pools_for(gpus=1)]
+
+
+def _pool_view(cluster: Cluster, pool: Pool, now: Millis) -> PoolView:
+    ready = [slots.spec for slots in pool.hosts.values() if slots.ready]
+    members = [member for host in pool.hosts for member in _members_on(cluster, host)]
+    waiting = (job for job in cluster.live.values() if job.run is None)
+    return PoolView(
+        name=pool.name,
+        by_request=pool.config.by_request,
+        hosts=len(pool.hosts),
+        ready_hosts=len(ready),
+        gpus=sum(spec.gpus for spec in ready),
+        gpus_held=amount_of(sum(len(member.gpus) * member.gpu_part for member in members)),
+        cpus=sum(spec.cpus for spec in ready),
+        cpus_held=_cpus_held(members),
+        jobs_running=sum(cluster.pools[pool.name, unit].runs for unit in Unit),
+        jobs_queued=sum(pool.name in job.pools for job in waiting),
+        tiers=tuple(_tier_view(cluster, pool.name, tier, now) for tier in pool.config.tiers),
+        spent=cluster.fleet.spent(pool.name, now),
+        spending_cap=pool.config.spending_cap,
+        spending_period=seconds(pool.config.spending_period),
+    )
+
+
+def _tier_view(cluster: Cluster, pool: str, tier: Tier, now: Millis) -> TierView:
+    names = [machine.name for machine in machines_of(cluster, pool, tier.name)]
+    shrinks = (order for order in cluster.fleet.orders.values() if isinstance(order, Shrink))
+    last_pause = cluster.fleet.pauses.get((pool, tier.name))
+    pause = last_pause if last_pause and last_pause.until > now else None
+    return TierView(
+        name=tier.name,
+        price=tier.price,
+        min_hosts=tier.min_hosts,
+        max_hosts=tier.max_hosts,
+        hosts=tuple(name for name in names if name in cluster.hosts),
+        coming=tuple(name for name in names if name not in cluster.hosts),
+        being_given_back=tuple(s.host for s in shrinks if (s.pool, s.tier) == (pool, tier.name)),
+        paused_until=seconds(pause.until) if pause else None,
+        pause_reason=pause.reason if pause else "",
+    )
+
+
+def _members_on(cluster: Cluster, host: str) -> list[Member]:
+    sides = (cluster.slots_of(host, unit) for unit in Unit)
+    return [stake.member for slots in sides for stake in slots.holders.values()]
+
+
+def _cpus_held(members: list[Member]) -> float:
+    return amount_of(sum(member.millicpus for member in members))
+
+
+def _seconds(time: Millis | None) -> float | None:
+    return None if time is None else seconds(time)

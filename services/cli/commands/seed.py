@@ -1,0 +1,52 @@
+"""`tenure seed`: tells a new cluster who used how much before it, from a usage.csv."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tenure.schemas.cluster_views import MAX_SEEDED_USES, BudgetView, SeedResult
+from tenure.schemas.config import parent_of
+from tenure.schemas.errors import BadInput
+from tenure.schemas.units import plural
+from tenure.schemas.usage import PastUse
+from tenure.services.cli.flags import add_json, connect
+from tenure.services.cli.phrases import some
+from tenure.services.cli.tables import print_json
+from tenure.services.cli.terminal import note, plain
+from tenure.services.importer.usage_file import by_user, read_usage
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.epilog = "It is safe to run again: a user who has usage in a budget is skipped there."
+    parser.add_argument("file", type=Path, metavar="usage.csv", help="as `tenure import` writes it")
+    parser.add_argument("--pool", help="where the use counts (default: the one pool with GPUs)")
+    add_json(parser)
+
+
+def run(args: Namespace) -> None:
+    uses, client = by_user(read_usage(args.file)), connect()
+    _check_budgets(args.file, uses, client.budgets())
+    parts = [
+        client.seed(uses[first : first + MAX_SEEDED_USES], pool=args.pool)
+        for first in range(0, len(uses) or 1, MAX_SEEDED_USES)
+    ]
+    seeded = tuple(turn for part in parts for turn in part.seeded)
+    skipped = tuple(turn for part in parts for turn in part.skipped)
+    if args.json:
+        print_json(SeedResult(parts[0].pool, seeded, skipped))
+        return
+    users, budgets = {user for _, user in seeded}, {budget for budget, _ in seeded}
+    counts = f"{plural(len(users), 'user')} in {plural(len(budgets), 'budget')}"
+    print(plain(f"Seeded pool {parts[0].pool} with the usage of {counts}."))
+    if skipped:
+        who = some([f"{user} in {budget}" for budget, user in skipped])
+        note(f"note: skipped those who have usage already: {who}.")
+
+
+def _check_budgets(file: Path, uses: list[PastUse], budgets: list[BudgetView]) -> None:
+    """Before anything is sent, so that the file can still be mended as a whole."""
+    leaves = {each.name for each in budgets} - {parent_of(each.name) for each in budgets}
+    if unknown := sorted({use.budget for use in uses} - leaves):
+        raise BadInput(
+            f"{file} names budgets that take no jobs here: {some(list(map(repr, unknown)))}. "
+            "Use the leaves in `tenure budgets`, or remove those rows. Nothing was seeded."
+        )
