@@ -216,7 +216,7 @@ class TokenRequest(Frozen, frozen=True, forbid_unknown_fields=True):
 
 
 class TokenView(Frozen, frozen=True):
-    """A token. `secret` is given once, when it is made."""
+    """A token. `secret` is given once, when it is made. A run's own is for one `job` alone."""
 
     id: int
     user: str
@@ -224,6 +224,7 @@ class TokenView(Frozen, frozen=True):
     budgets: tuple[str, ...]
     created: float
     secret: str | None = None
+    job: int | None = None
 
 
 class Launch(Frozen, frozen=True):
@@ -238,6 +239,7 @@ class Launch(Frozen, frozen=True):
     array: int | None = None
     array_index: int | None = None
     site: JobSettings = JobSettings()
+    access: dict[str, str] = {}  # variables with which the run can call the API about itself
 
 
 class OutputChunk(Frozen, frozen=True):

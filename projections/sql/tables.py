@@ -140,6 +140,28 @@ output = Table(
     Index("output_by_host", "job", "run", "host", "end"),
 )
 
+keys = Table("keys", metadata, _key("name", AnyText), *_required(LargeBinary, "secret"))
+
+# A shell's last save: its `session`, and its files as an archive of `size` bytes in `pieces`.
+shells = Table(
+    "shells",
+    metadata,
+    _key("user", AnyText),
+    _key("name", AnyText),
+    *_required(AnyText, "archive"),
+    *_required(BigInteger, "pieces", "size", "saved"),
+    *_required(LargeBinary, "session"),
+)
+
+shell_pieces = Table(
+    "shell_pieces",
+    metadata,
+    *(_key(name, AnyText) for name in ("user", "name", "archive")),
+    _key("number"),
+    *_required(BigInteger, "added"),
+    *_required(LargeBinary, "data"),
+)
+
 
 def _totals() -> list[Column[Any]]:
     return [
@@ -175,4 +197,4 @@ usage_position = Table(
 )
 
 USAGE = (job_usage, daily_usage, unowned_usage, usage_series, usage_position)
-STORE = (tokens, environments, output, *USAGE)
+STORE = (tokens, keys, environments, output, shells, shell_pieces, *USAGE)

@@ -13,7 +13,8 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
-from tenure.schemas.api import Launch, OutputChunk, Problem
+from tenure.schemas.api import MAX_WAIT_SECONDS, Launch, OutputChunk, Problem
+from tenure.schemas.entering import RUN_CA_FILE, RUN_URL, Knocks, Ticket
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import AgentReport
 from tenure.schemas.hosts import Assignment, HostSpec
@@ -40,6 +41,9 @@ class ApiLink:
         _check_address(url)
         self._url = url.rstrip("/")
         self._reached = False
+        self._whereabouts = {RUN_URL: self._url}
+        if ca_file is not None:
+            self._whereabouts[RUN_CA_FILE] = str(ca_file.absolute())
         self._outages = Outages(f"the API at {self._url}")
         self._session = aiohttp.ClientSession(
             # With no limit on connections, a heartbeat never queues behind output or long polls.
@@ -77,7 +81,16 @@ class ApiLink:
         await self._call("POST", f"{sample.host}/usage", sample)
 
     async def launch_details(self, host: str, job: int) -> Launch:
-        return self._decode(await self._call("GET", f"{host}/jobs/{job}/launch"), Launch)
+        launch = self._decode(await self._call("GET", f"{host}/jobs/{job}/launch"), Launch)
+        return msgspec.structs.replace(launch, access=launch.access | self._whereabouts)
+
+    async def knocks(self, host: str, after: int) -> Knocks:
+        route = f"{host}/knocks?after={after}&wait={MAX_WAIT_SECONDS}"
+        return self._decode(await self._call("GET", route, under="relay/agent"), Knocks)
+
+    async def line(self, ticket: Ticket) -> aiohttp.ClientWebSocketResponse:
+        url = f"{self._url}/v1/relay/lines/{ticket.secret}"
+        return await self._session.ws_connect(url, heartbeat=REPLY_SECONDS)
 
     async def ship(self, job: int, chunk: OutputChunk) -> None:
         await self._call("POST", f"{chunk.host}/jobs/{job}/output", chunk)
@@ -93,9 +106,11 @@ class ApiLink:
             except Unavailable:
                 await asyncio.sleep(FIRST_RETRY_SECONDS)
 
-    async def _call(self, method: str, route: str, body: object = None) -> bytes:
+    async def _call(
+        self, method: str, route: str, body: object = None, under: str = "agent"
+    ) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
-        url = f"{self._url}/v1/agent/{route}"
+        url = f"{self._url}/v1/{under}/{route}"
         try:
             async with self._session.request(method, url, data=data, allow_redirects=False) as got:
                 status, reply = got.status, await got.read()

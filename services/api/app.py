@@ -19,6 +19,8 @@ from tenure.services.api.routes import (
     history,
     jobs,
     output,
+    relay,
+    shells,
     starvation,
     tokens,
     usage,
@@ -26,7 +28,19 @@ from tenure.services.api.routes import (
 
 
 def _routes() -> list[Any]:
-    parts = jobs, controls, output, cluster, usage, starvation, history, tokens, agents
+    parts = (
+        jobs,
+        controls,
+        output,
+        cluster,
+        usage,
+        starvation,
+        history,
+        tokens,
+        agents,
+        relay,
+        shells,
+    )
     v1 = Router(
         "/v1",
         route_handlers=[each.router for each in parts],

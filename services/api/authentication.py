@@ -7,6 +7,7 @@ from tenure.projections.sql.store import Tokens
 from tenure.schemas.api import TokenView
 from tenure.schemas.errors import Unavailable
 from tenure.services.api.errors import Unauthenticated
+from tenure.services.api.run_tokens import PREFIX, RunTokens
 
 CACHED_SECONDS = 5.0  # so long may a token live on here, after another API revoked it
 # While the database is down nobody can revoke a token, and refusing heartbeats would lose hosts.
@@ -20,7 +21,8 @@ class _Seen(NamedTuple):
 
 
 class Authenticator:
-    def __init__(self, tokens: Tokens) -> None:
+    def __init__(self, tokens: Tokens, run_tokens: RunTokens) -> None:
+        self._run_tokens = run_tokens
         self._tokens = tokens
         self._seen: dict[str, _Seen] = {}  # valid tokens only, so strangers cannot fill it
 
@@ -30,6 +32,8 @@ class Authenticator:
             raise Unauthenticated(
                 "the request has no token. Send the header `Authorization: Bearer TOKEN`."
             )
+        if secret.startswith(PREFIX):
+            return await self._run_tokens.identify(secret)
         seen = self._seen.get(secret)
         if seen and time.monotonic() - seen.asked < CACHED_SECONDS:
             return seen.token

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.store import Environments, Output, Tokens
+from tenure.projections.sql.store import Environments, Output, Shells, Tokens
 from tenure.schemas.api import JobView, TokenView
 from tenure.services.api.arrays import Named, as_whole
 from tenure.services.api.asking import Asker
@@ -12,7 +12,9 @@ from tenure.services.api.authentication import Authenticator
 from tenure.services.api.bell import Bell
 from tenure.services.api.follower import Follower
 from tenure.services.api.lookup import Lookup
+from tenure.services.api.relay import Relay
 from tenure.services.api.rights import Action, reaches
+from tenure.services.api.run_tokens import RunTokens
 from tenure.services.api.starvation import StarvationWatch
 from tenure.services.api.views import Views
 
@@ -29,7 +31,10 @@ class Backend:
         self.tokens = Tokens(database)
         self.environments = Environments(database)
         self.output = Output(database)
-        self.authenticator = Authenticator(self.tokens)
+        self.shells = Shells(database)
+        self.relay = Relay()
+        self.run_tokens = RunTokens(follower, database)
+        self.authenticator = Authenticator(self.tokens, self.run_tokens)
 
     def views(self) -> Views:
         """Of this moment: do not use them once the follower has moved on."""
@@ -40,6 +45,14 @@ class Backend:
             return await self.job_view(named.first, token)
         private = reaches(token, Action.READ_PRIVATE, named.first.request.user)
         return as_whole(replace(self.views().job(named.telling, (), private), run=0), named.jobs)
+
+    def live_shells(self) -> dict[tuple[str, str], int]:
+        """The jobs that are shells, by user and name."""
+        return {
+            (job.request.user, command.shell): job.id
+            for job in self.cluster.live.values()
+            if (command := job.request.command) and command.shell
+        }
 
     async def job_view(self, job: Job, token: TokenView) -> JobView:
         runs = await self.lookup.runs_until_now(job)

@@ -25,6 +25,7 @@ async def expire_for_ever(backend: Backend) -> None:
 
 async def expire(backend: Backend, now: Millis) -> None:
     await backend.output.expire(now)
+    await backend.shells.expire(set(backend.live_shells()), now)
     if await _is_behind(backend):
         return  # A submission that no step has taken in may need any environment.
     commands = (job.request.command for job in backend.cluster.live.values())

@@ -15,6 +15,7 @@ class Action(Enum):
     SUBMIT = "submit jobs"
     CANCEL = "cancel jobs"
     READ_PRIVATE = "read jobs' commands or output"
+    ENTER = "enter jobs or keep shells"
     DRAIN = "drain hosts"
     HOLD = "hold or release jobs"
     OVERRULE = "release jobs that others hold"
@@ -37,7 +38,7 @@ class Reach(Enum):
 ALL, SUBTREE, OWN = Reach
 
 RIGHTS: dict[Role, dict[Action, Reach]] = {
-    Role.ADMIN: dict.fromkeys(Action, ALL),
+    Role.ADMIN: dict.fromkeys(Action, ALL) | {Action.ENTER: OWN},  # It is to be that person.
     Role.MANAGER: {
         Action.LOOK: ALL,
         Action.SUBMIT: OWN,
@@ -46,6 +47,7 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
         Action.REQUEUE: SUBTREE,
         Action.CHANGE: OWN,
         Action.READ_PRIVATE: OWN,
+        Action.ENTER: OWN,
     },
     Role.RESEARCHER: {
         Action.LOOK: ALL,
@@ -55,6 +57,7 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
         Action.REQUEUE: OWN,
         Action.CHANGE: OWN,
         Action.READ_PRIVATE: OWN,
+        Action.ENTER: OWN,
     },
     Role.OPERATOR: {
         Action.LOOK: ALL,
@@ -98,6 +101,23 @@ def require_reach(token: TokenView, action: Action, owner: str, budget: str | No
         raise Forbidden(
             f"this token is {token.user}'s, and may not {action.value} for {owner[:130]!r}. "
             "Use their token or an administrator's."
+        )
+
+
+def require_owner(token: TokenView, owner: str) -> None:
+    if not reaches(token, Action.ENTER, owner):
+        raise Forbidden(
+            f"this token is {token.user}'s, and the job is {owner}'s. Only its owner may enter a "
+            "job or read its workspace: use their token."
+        )
+
+
+def require_own_job(token: TokenView, action: Action, job: int | None) -> None:
+    """A run's credential has a researcher's rights, on the routes of its own job alone."""
+    if token.job not in (None, job) and action is not Action.IDENTIFY:
+        raise Forbidden(
+            f"this is the credential of job {token.job}, and is good for that job alone. "
+            "For anything else, set TENURE_TOKEN to a token of your own."
         )
 
 

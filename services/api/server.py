@@ -16,6 +16,7 @@ from tenure.projections.retrying import retrying
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.schemas.errors import BadInput
+from tenure.schemas.line import MAX_FRAME_BYTES
 from tenure.services.api.app import build_app
 from tenure.services.api.backend import Backend
 from tenure.services.api.expiry import expire_for_ever
@@ -98,7 +99,9 @@ def _config(app: Litestar, tls: Tls | None) -> uvicorn.Config:
     config = uvicorn.Config(
         cancellable,
         http="httptools",
-        ws="none",
+        ws="websockets-sansio",
+        ws_per_message_deflate=False,
+        ws_max_size=MAX_FRAME_BYTES,
         lifespan="off",
         log_config=None,
         access_log=False,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from tenure.schemas.entering import RUN_CA_FILE, RUN_TOKEN, RUN_URL
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.text_file import read_lines
@@ -82,6 +83,8 @@ class Locator:
         self._in_doubt = True
 
     def _find(self) -> Endpoint:
+        if not self._has_token_for(self._address) and (of_run := self._endpoint_of_run()):
+            return of_run
         address = self._address or self._own_address()
         if address is None:
             raise NoCluster(f"there is no cluster in {self._home.path}. {HOW_TO_START}")
@@ -92,6 +95,18 @@ class Locator:
                 "Set TENURE_TOKEN to what `tenure token create` printed."
             )
         return Endpoint(address, token, self._ca_file or self._home_ca_file(address))
+
+    def _has_token_for(self, address: Address | None) -> bool:
+        if self._token or not os.access(self._home.token_file, os.R_OK):
+            return bool(self._token)
+        return address in (None, self._own_address())
+
+    def _endpoint_of_run(self) -> Endpoint | None:
+        """Inside a job: its own credential, which goes only to the API that its agent uses."""
+        url, token = os.environ.get(RUN_URL), os.environ.get(RUN_TOKEN)
+        if not (url and token):
+            return None
+        return Endpoint(parse_address(url), token, os.environ.get(RUN_CA_FILE) or self._ca_file)
 
     def _own_address(self) -> Address | None:
         url = _read(self._home.url_file)

@@ -13,6 +13,7 @@ from typing import Any, SupportsIndex
 import msgspec
 
 from tenure.schemas.api import Submission, Terms
+from tenure.schemas.entering import RUN_CA_FILE, RUN_TOKEN, RUN_URL
 from tenure.schemas.errors import BadInput
 from tenure.schemas.notation import JobId, format_indices, parse_reference
 from tenure.schemas.units import parse_duration, seconds
@@ -22,7 +23,7 @@ Texts = str | Iterable[str]
 JobIds = JobId | Iterable[JobId]
 
 # The cluster stores a job's environment, and must not store the means to act as its owner.
-WITHHELD_VARIABLES = frozenset({"TENURE_TOKEN"})
+WITHHELD_VARIABLES = frozenset({"TENURE_TOKEN", RUN_TOKEN, RUN_URL, RUN_CA_FILE})
 KEY_BYTES = 12
 
 

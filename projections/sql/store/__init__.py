@@ -3,6 +3,7 @@
 from tenure.projections.sql.store.backup import dump, load
 from tenure.projections.sql.store.environments import Environments
 from tenure.projections.sql.store.output import Output
+from tenure.projections.sql.store.shells import Shells
 from tenure.projections.sql.store.tokens import Tokens
 
-__all__ = ["Environments", "Output", "Tokens", "dump", "load"]
+__all__ = ["Environments", "Output", "Shells", "Tokens", "dump", "load"]

@@ -6,6 +6,7 @@ from litestar.params import FromPath, FromQuery, JSONBody
 from tenure.projections.folds.assignment import assignment_of
 from tenure.schemas.api import MAX_CHUNK_BYTES, Launch, OutputChunk
 from tenure.schemas.codec import USAGE_EVENTS
+from tenure.schemas.entering import RUN_TOKEN
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
 from tenure.schemas.hosts import Assignment, HostSpec
@@ -70,6 +71,7 @@ async def get_launch(request: Call, host: FromPath[str], id: FromPath[int]) -> L
         await backend.follower.level()  # The agent may have read the decision from Kafka.
     if not (job.run and host in job.run.hosts):
         raise NotFound(f"job {id} is not assigned to {host}. Fetch the assignment again.")
+    credential = await backend.run_tokens.issue(id, job.run.number)
     if (command := job.request.command) is None:
         raise BadInput(f"job {id} was submitted with no command. Submit it again with one.")
     environment = None
@@ -88,6 +90,7 @@ async def get_launch(request: Call, host: FromPath[str], id: FromPath[int]) -> L
         array=job.array,
         array_index=job.index,
         site=backend.cluster.config.jobs,
+        access={RUN_TOKEN: credential},
     )
 
 

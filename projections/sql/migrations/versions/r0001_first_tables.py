@@ -13,6 +13,7 @@ def upgrade() -> None:
     _create_job_tables()
     _create_cluster_tables()
     _create_store()
+    _create_shell_tables()
     _create_usage_tables()
 
 
@@ -79,6 +80,11 @@ def _create_store() -> None:
         UniqueConstraint("digest", name="tokens_by_digest"),
     )
     op.create_table(
+        "keys",
+        *_columns(Text, "name", primary_key=True),
+        *_columns(LargeBinary, "secret", nullable=False),
+    )
+    op.create_table(
         "environments",
         *_columns(Text, "digest", primary_key=True),
         *_columns(Text, "variables", nullable=False),
@@ -92,6 +98,23 @@ def _create_store() -> None:
         *_columns(LargeBinary, "data", nullable=False),
     )
     op.create_index("output_by_host", "output", ["job", "run", "host", "end"])
+
+
+def _create_shell_tables() -> None:
+    op.create_table(
+        "shells",
+        *_columns(Text, "user name", primary_key=True),
+        *_columns(Text, "archive", nullable=False),
+        *_columns(BigInteger, "pieces size saved", nullable=False),
+        *_columns(LargeBinary, "session", nullable=False),
+    )
+    op.create_table(
+        "shell_pieces",
+        *_columns(Text, "user name archive", primary_key=True),
+        *_columns(BigInteger, "number", primary_key=True),
+        *_columns(BigInteger, "added", nullable=False),
+        *_columns(LargeBinary, "data", nullable=False),
+    )
 
 
 def _create_usage_tables() -> None:

@@ -1,0 +1,75 @@
+"""Saved shells. An archive's pieces come first, and a save then puts it in place of the last."""
+
+from sqlalchemy import ColumnElement, Table, and_, delete, func, select
+
+from tenure.projections.sql.database import Database, upsert
+from tenure.projections.sql.tables import shell_pieces, shells
+from tenure.schemas.entering import Piece, SavedShell, ShellView
+from tenure.schemas.units import DAY, Millis, seconds
+
+KEPT_FOR = 30 * DAY  # after its last save
+
+
+class Shells:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def of_user(self, user: str) -> list[ShellView]:
+        query = select(shells.c.name, shells.c.saved, shells.c.size).where(shells.c.user == user)
+        return [
+            ShellView(name, None, seconds(saved), seconds(saved + KEPT_FOR), size)
+            for name, saved, size in await self._database.read(query)
+        ]
+
+    async def find(self, user: str, name: str) -> SavedShell | None:
+        found = await self._database.read(select(shells).where(_of(shells, user, name)))
+        return SavedShell(found[0].archive, found[0].pieces, found[0].session) if found else None
+
+    async def piece(self, user: str, name: str, archive: str, number: int) -> Piece | None:
+        wanted = shell_pieces.c.archive == archive, shell_pieces.c.number == number
+        query = select(shell_pieces.c.data).where(_of(shell_pieces, user, name), *wanted)
+        found = await self._database.read(query)
+        return Piece(archive, number, found[0].data) if found else None
+
+    async def add_piece(self, user: str, name: str, piece: Piece, now: Millis) -> None:
+        """A shell has room for two archives: the one that is saved, and this one."""
+        saved = select(shells.c.archive).where(_of(shells, user, name))
+        abandoned = shell_pieces.c.archive != piece.archive, shell_pieces.c.archive.not_in(saved)
+        key = {"user": user, "name": name, "archive": piece.archive, "number": piece.number}
+        async with self._database.write(f"shells {user}") as transaction:
+            own = _of(shell_pieces, user, name)
+            await transaction.execute(delete(shell_pieces).where(own, *abandoned))
+            await upsert(transaction, shell_pieces, [key | {"added": now, "data": piece.data}])
+
+    async def save(self, user: str, name: str, shell: SavedShell, now: Millis) -> bool:
+        """False, and no change, unless all of its archive is here."""
+        own, current = _of(shell_pieces, user, name), shell_pieces.c.archive == shell.archive
+        totals = select(func.count(), func.sum(func.length(shell_pieces.c.data)))
+        async with self._database.write(f"shells {user}") as transaction:
+            pieces, size = (await transaction.execute(totals.where(own, current))).one()
+            if pieces != shell.pieces:
+                return False
+            row = {"user": user, "name": name, "saved": now, "session": shell.session}
+            files = {"archive": shell.archive, "pieces": pieces, "size": size or 0}
+            await upsert(transaction, shells, [row | files])
+            await transaction.execute(delete(shell_pieces).where(own, ~current))
+        return True
+
+    async def forget(self, user: str, name: str) -> None:
+        async with self._database.write(f"shells {user}") as transaction:
+            for table in (shells, shell_pieces):
+                await transaction.execute(delete(table).where(_of(table, user, name)))
+
+    async def expire(self, needed: set[tuple[str, str]], now: Millis) -> None:
+        """`needed` are the users and names of shells that are queued or running."""
+        pieces, old = shell_pieces.c, now - KEPT_FOR
+        saved = select(shells).where(shells.c.user == pieces.user, shells.c.name == pieces.name)
+        expired = select(shells.c.user, shells.c.name).where(shells.c.saved < old)
+        never_saved = select(pieces.user, pieces.name).where(pieces.added < old, ~saved.exists())
+        for user, name in await self._database.read(expired.union(never_saved)):
+            if (user, name) not in needed:
+                await self.forget(user, name)
+
+
+def _of(table: Table, user: str, name: str) -> ColumnElement[bool]:
+    return and_(table.c.user == user, table.c.name == name)

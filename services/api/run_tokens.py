@@ -1,0 +1,44 @@
+"""Each run's own credential. It is signed and not stored, so a launch waits for no SQL."""
+
+import hmac
+import re
+
+from tenure.projections.sql.database import Database
+from tenure.projections.sql.store.keys import shared_key
+from tenure.schemas.api import Role, TokenView
+from tenure.schemas.units import seconds
+from tenure.services.api.errors import Unauthenticated
+from tenure.services.api.follower import Follower
+
+PREFIX = "tenure_run."  # No person's token holds a dot.
+
+
+class RunTokens:
+    def __init__(self, follower: Follower, database: Database) -> None:
+        self._follower = follower
+        self._database = database
+        self._key: bytes | None = None
+
+    async def issue(self, job: int, run: int) -> str:
+        self._key = self._key or await shared_key(self._database, "runs")
+        claim = f"{self._follower.replica.head.origin}.{job}.{run}".encode()
+        return f"{PREFIX}{job}.{run}.{hmac.new(self._key, claim, 'sha256').hexdigest()}"
+
+    async def identify(self, secret: str) -> TokenView:
+        parts = re.fullmatch(r"([0-9]{1,18})\.([0-9]{1,9})\.[0-9a-f]+", secret.removeprefix(PREFIX))
+        id, run = map(int, parts.groups()) if parts else (0, 0)
+        if not (parts and hmac.compare_digest(secret, await self.issue(id, run))):
+            raise Unauthenticated("this cluster gave no run that credential. Set TENURE_TOKEN.")
+        if (token := self._of_live_run(id, run)) is None:
+            await self._follower.level()  # Another API may have issued it a moment ago.
+        if token := token or self._of_live_run(id, run):
+            return token
+        raise Unauthenticated(
+            f"run {run} of job {id} is over, and its credential with it. Set TENURE_TOKEN."
+        )
+
+    def _of_live_run(self, id: int, run: int) -> TokenView | None:
+        job = self._follower.cluster.live.get(id)
+        if job is None or job.run is None or job.run.number != run:
+            return None
+        return TokenView(0, job.request.user, Role.RESEARCHER, (), seconds(job.run.start), job=id)
