@@ -20,7 +20,7 @@ def calendar_time(words: str, now: Millis) -> Millis:
 def parse_time_ahead(text: str, now: Millis) -> Millis:
     """A time that is not before `now`."""
     try:
-        time = _time_ahead(text.strip().lower(), now)
+        time = _moment(text.strip().lower(), now, direction=1)
     except (BadInput, ValueError, OverflowError) as error:
         raise BadInput(f"{text!r} is not a time. {_FORMS}") from error
     if time < now:
@@ -29,11 +29,21 @@ def parse_time_ahead(text: str, now: Millis) -> Millis:
     return time
 
 
-def _time_ahead(words: str, now: Millis) -> Millis:
+def parse_time_past(text: str, now: Millis) -> Millis:
+    """Here a duration counts back from `now`."""
+    words = text.strip().lower().removesuffix(" ago")
+    try:
+        return max(0, _moment(words, now, direction=-1))
+    except (BadInput, ValueError, OverflowError) as error:
+        forms = "Write 2026-03-01, 2026-03-01T14:30 (local), 14:30 (today), or 2h for 2 hours ago."
+        raise BadInput(f"{text!r} is not a time. {forms}") from error
+
+
+def _moment(words: str, now: Millis, direction: int) -> Millis:
     if words == "now":
         return now
     if re.fullmatch(r"[0-9]+(\.[0-9]*)?", words) and float(words) >= FIRST_UNIX_TIME:
         return round(float(words) * SECOND)
     if ":" in words or "-" in words:
         return calendar_time(words, now)
-    return now + parse_duration(words)
+    return now + direction * parse_duration(words)

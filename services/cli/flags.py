@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.notation import parse_reference
 from tenure.schemas.units import parse_duration, seconds
 from tenure.services.cli.terminal import note
 from tenure.services.client.client import Client
@@ -21,6 +22,18 @@ def connect(*, patient: bool = False) -> Client:
 
 def add_json(parser: ArgumentParser, help: str = "print JSON, and nothing else") -> None:
     parser.add_argument("--json", action="store_true", help=help)
+
+
+def add_jobs(parser: ArgumentParser) -> None:
+    meaning = "a job, a whole array, or one task such as 12_3"
+    parser.add_argument("jobs", type=job_id, nargs="+", metavar="ID", help=meaning)
+
+
+def job_id(text: str) -> str:
+    try:
+        return str(parse_reference(text))
+    except BadInput as error:
+        raise ArgumentTypeError(str(error)) from error
 
 
 def identifier(text: str) -> int:

@@ -74,14 +74,18 @@ def host_situation(host: HostView) -> str:
     return "; ".join(filter(None, parts))
 
 
+def subject(job: JobSummary) -> str:
+    return f"{'array' if job.tasks else 'job'} {job.reference}"
+
+
 def status_line(job: JobSummary) -> str:
     match job.state:
         case JobState.RUNNING:
-            return f"job {job.id} is running {situation(job)}"
+            return f"{subject(job)} is running {situation(job)}"
         case JobState.QUEUED:
-            return f"job {job.id} is queued: {situation(job)}"
+            return f"{subject(job)} is queued: {situation(job)}"
         case JobState.CANCELLED if job.reason.startswith("cancelled"):
-            return f"job {job.id} was {job.reason}"
+            return f"{subject(job)} was {job.reason}"
         case JobState.CANCELLED:
-            return f"job {job.id} was cancelled: {job.reason}"
-    return f"job {job.id} {job.state}: {job.reason}"
+            return f"{subject(job)} was cancelled: {job.reason}"
+    return f"{subject(job)} {job.state}: {job.reason}"

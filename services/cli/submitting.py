@@ -4,62 +4,43 @@ import os
 import shlex
 import shutil
 import warnings
-from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace
+from argparse import REMAINDER, ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tenure.schemas.api import JobView, Submission
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.services.cli.flags import duration
+from tenure.services.cli.job_flags import NOTATION, add_job_flags, given_in
 from tenure.services.cli.phrases import span
 from tenure.services.cli.terminal import note
 from tenure.services.client.client import Client, Job
 from tenure.services.client.errors import Unconfirmed
 from tenure.services.client.submission import prepare
 
-_DURATIONS = {
-    "--min-runtime": "how long each run is safe from preemption; 0 is free and never safe",
-    "--time-limit": "stop a run after this long, and fail the job",
-    "--grace": "the time from the stop signal to the kill, if less than the cluster's",
-}
+_MISPLACED = ("--gpus", "--budget", "--dry-run", "--min-runtime", "--time-limit", "--grace")
 
 
 def add_flags(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [FLAGS] -- COMMAND..."
-    parser.epilog = "A duration D is seconds, or 90s, 15m, 8h, 7d, 1h30m."
+    parser.epilog = NOTATION
     add = parser.add_argument
-    add("--gpus", type=_count, default=0, metavar="N", help="GPUs in all (default: 0)")
-    add("--budget", metavar="B", help="the budget to charge (default: your first)")
-    for flag, meaning in _DURATIONS.items():
-        add(flag, type=duration, metavar="D", help=meaning)
-    add("--no-requeue", action="store_true", help="cancel the job if it is preempted")
-    add("--lease", action="store_true", help="never run twice at once: stop if its host is cut off")
-    add("--priority", type=int, default=0, metavar="N", help="higher goes first among your own")
-    add("--name", default="", metavar="TEXT", help="what lists call it")
-    add("--key", metavar="TEXT", help="the same key and request again give the same job")
-    add("--folder", default=".", metavar="DIR", help="where it runs (default: here)")
+    add("--file", type=Path, metavar="FILE", help="flags and a command in TOML; these flags win")
     add("command", nargs=REMAINDER, metavar="COMMAND", help="the program and its arguments")
+    add_job_flags(parser)
 
 
 def submission_from(args: Namespace) -> Submission:
-    command = args.command[1:] if args.command[:1] == ["--"] else args.command
-    if not command:
-        raise BadInput("there is no command to run. Put it last: --gpus 1 -- python train.py")
+    given = (_from_file(args.file) if args.file else {}) | given_in(args)
+    if command := args.command[1:] if args.command[:1] == ["--"] else args.command:
+        given["command"] = command
+    if not given.get("command"):
+        where = f"in {args.file} as `command`, or last" if args.file else "last"
+        raise BadInput(f"there is no command to run. Put it {where}: --gpus 1 -- python train.py")
+    if "mounts" in given:
+        given["mounts"] = [_absolute_mount(mount) for mount in given["mounts"]]
     with warnings.catch_warnings(record=True, action="always") as caught:
-        submission = prepare(
-            command,
-            gpus=args.gpus,
-            budget=args.budget,
-            min_runtime=args.min_runtime,
-            time_limit=args.time_limit,
-            grace=args.grace,
-            requeue=not args.no_requeue,
-            lease=args.lease,
-            priority=args.priority,
-            name=args.name,
-            key=args.key,
-            folder=args.folder,
-        )
+        submission = prepare(**given)
     unsent = (each.message for each in caught or ())
     for warning in (*unsent, *_missing_here(submission), *_misplaced_flags(args.command)):
         note(f"warning: {warning}")
@@ -90,19 +71,27 @@ def _missing_here(submission: Submission) -> Iterator[str]:
     unless = "The job will fail unless its host has it."
     if not os.path.isdir(folder):  # noqa: PTH112 (Path's raises where it may not look)
         yield f"there is no folder {folder!r} here. {unless}"
-    elif not shutil.which(Path(folder, program) if "/" in program else program):
+    elif not submission.image and not shutil.which(
+        Path(folder, program) if "/" in program else program
+    ):
         shell = " For a line of shell, write -- sh -c 'LINE'." if " " in program else ""
         yield f"there is no program {program!r} that can be run here. {unless}{shell}"
 
 
 def _misplaced_flags(words: list[str]) -> Iterator[str]:
     """After `--` nothing is in doubt: a trainer may have a --gpus of its own."""
-    for word in words if words[0] != "--" else ():
-        if (flag := word.partition("=")[0]) in ("--gpus", "--budget", "--dry-run", *_DURATIONS):
+    for word in words if words[:1] != ["--"] else ():
+        if (flag := word.partition("=")[0]) in _MISPLACED:
             yield f"{flag} goes to {words[0]!r}, as it comes after it. Put Tenure's flags first."
 
 
-def _count(text: str) -> int:
-    if not (text.isascii() and text.isdigit()):
-        raise ArgumentTypeError(f"{text!r} is not a number of GPUs. Use a whole number from 0 up.")
-    return int(text)
+def _from_file(path: Path) -> dict[str, Any]:
+    from tenure.services.cli.job_file import read_job_file
+
+    given = read_job_file(path)
+    return given | {"environment": os.environ | given.get("environment", {})}
+
+
+def _absolute_mount(mount: str) -> str:
+    source, colon, rest = mount.partition(":")
+    return f"{os.path.abspath(source)}{colon}{rest}" if source else mount  # noqa: PTH100

@@ -11,7 +11,7 @@ from tenure.schemas import events as e
 from tenure.schemas.decision_json import as_json, in_seconds
 from tenure.schemas.frozen import snake_case
 from tenure.schemas.jobs import JobRequest, Member
-from tenure.schemas.units import Millis, format_duration, plural, seconds
+from tenure.schemas.units import Millis, amount_of, format_duration, plural, seconds
 from tenure.services.audit.story import Entry, Heard, story_of
 from tenure.services.cli.auditing import source
 from tenure.services.cli.flags import identifier
@@ -64,6 +64,16 @@ def _heard(event: e.Event) -> str:
             return _request(request)
         case e.CancelRequested(by=by) | e.ResumeRequested(by=by) | e.ConfigChanged(by=by):
             return f"by {by}"
+        case e.HoldRequested(by=by):
+            return f"by {by}"
+        case e.RequeueRequested(run=run, by=by):
+            return f"run {run}, by {by}"
+        case e.ChangeRequested(request=request, by=by):
+            return f"by {by}: {_request(request)}"
+        case e.ReclaimNoticed(host, grace):
+            return f"{host} is taken away in {format_duration(grace)}"
+        case e.PersonCalled(number, fault):
+            return f"call {number}{fault and f': {fault}'}"
         case e.DrainRequested() | e.UndrainRequested() | e.MaintenanceRequested():
             return f"{event.host}, by {event.by}"
         case e.HostChecked() | e.RepairEnded():
@@ -80,7 +90,10 @@ def _heard(event: e.Event) -> str:
 
 
 def _request(request: JobRequest) -> str:
-    asks = f"{request.user} asks for {plural(request.gpus, 'GPU')}"
+    gpus = plural(amount_of(request.gpus * request.needs.gpu_part), "GPU")
+    asks = f"{request.user} asks for {gpus}"
+    if request.array:
+        asks += f" for each of {plural(request.size, 'task')}"
     return f"{asks}: {shlex.join(request.command.argv)}" if request.command else asks
 
 
@@ -88,6 +101,12 @@ def _terms(decision: d.Decision, now: Millis) -> str:
     match decision:
         case d.Admit(budget=budget, min_runtime=least, grace=grace):
             return f"{budget}, min runtime {format_duration(least)}, grace {format_duration(grace)}"
+        case d.Amend(terms=terms):
+            return _terms(terms, now)
+        case d.LetIn(count=count) if count > 1:
+            return plural(count, "task")
+        case d.TellOwner(number=number, news=news):
+            return f"call {number}, {news}"
         case d.Reserve(members=members, start_by=start_by):
             return f"{_where(members)}, to start by {_clock(start_by)}"
         case d.Place(run=run, members=members, min_runtime=least):

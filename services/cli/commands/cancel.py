@@ -5,12 +5,12 @@ from argparse import ArgumentParser, Namespace
 from tenure.schemas.api import JobView
 from tenure.schemas.jobs import JobState
 from tenure.services.cli.each import for_each
-from tenure.services.cli.flags import add_json, connect, identifier
-from tenure.services.cli.phrases import span
+from tenure.services.cli.flags import add_jobs, add_json, connect
+from tenure.services.cli.phrases import span, subject
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("jobs", type=identifier, nargs="+", metavar="ID")
+    add_jobs(parser)
     add_json(parser)
 
 
@@ -20,7 +20,9 @@ def run(args: Namespace) -> int:
 
 def _outcome(job: JobView) -> str:
     if job.state == JobState.RUNNING:
-        return f"job {job.id} was told to stop, and has {span(job.grace)} to do so"
+        return f"{subject(job)} was told to stop, and has {span(job.grace)} to do so"
+    if job.tasks and job.tasks[JobState.CANCELLED]:
+        return f"{subject(job)} has ended: {job.reason}"
     if job.state in (JobState.SUCCEEDED, JobState.FAILED):
-        return f"job {job.id} had already {job.state}"
-    return f"job {job.id} is cancelled"
+        return f"{subject(job)} had already {job.state}"
+    return f"{subject(job)} is cancelled"

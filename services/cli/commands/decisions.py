@@ -3,20 +3,11 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
+from tenure.schemas import decisions as d
 from tenure.schemas.decision_json import as_json
-from tenure.schemas.decisions import (
-    AboutHost,
-    CallPerson,
-    Decision,
-    EndCall,
-    Place,
-    Published,
-    Reserve,
-    host_of,
-)
 from tenure.schemas.frozen import snake_case
 from tenure.schemas.units import seconds
-from tenure.services.cli.flags import add_json, connect, identifier
+from tenure.services.cli.flags import add_json, connect, job_id
 from tenure.services.cli.phrases import clock, some
 from tenure.services.cli.tables import print_json
 from tenure.services.cli.terminal import plain
@@ -26,13 +17,14 @@ KIND_WIDTH = 11  # All but the rarest fit.
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("-f", "--follow", action="store_true", help="go on as more are made")
-    parser.add_argument("--job", type=identifier, metavar="ID", help="only those about this job")
+    parser.add_argument("--job", type=job_id, metavar="ID", help="only those about this job")
     add_json(parser, "print one JSON object a line")
 
 
 def run(args: Namespace) -> None:
     client = connect(patient=args.follow)
-    for published in client.decisions(job=args.job, follow=args.follow):
+    job = args.job and client.job(args.job).id
+    for published in client.decisions(job=job, follow=args.follow):
         if args.json:
             print_json(as_json(published))
         else:
@@ -41,19 +33,34 @@ def run(args: Namespace) -> None:
             sys.stdout.flush()
 
 
-def _line(published: Published) -> str:
+def _line(published: d.Published) -> str:
     decision = published.decision
     kind, subject = snake_case(type(decision).__name__), _subject(decision)
     about = f"{subject}: " if subject else ""
     return f"{clock(seconds(published.time))}  {kind:<{KIND_WIDTH}}  {about}{decision.reason}"
 
 
-def _subject(decision: Decision) -> str:
-    if isinstance(decision, Place | Reserve):
-        return f"job {decision.job} on {some([member.host for member in decision.members])}"
-    if isinstance(decision, AboutHost):
-        return host_of(decision)
-    if isinstance(decision, CallPerson | EndCall):
-        return f"call {decision.number}"
-    job = getattr(decision, "job", None)
-    return "" if job is None else f"job {job}"
+def _subject(decision: d.Decision) -> str:
+    match decision:
+        case d.Place(job=job, members=members) | d.Reserve(job=job, members=members):
+            return f"job {job} on {some([member.host for member in members])}"
+        case d.Admit() | d.LetIn() if len(jobs := d.jobs_of(decision)) > 1:
+            return f"jobs {jobs[0]} to {jobs[-1]}"
+        case d.CallPerson(number=number) | d.EndCall(number=number):
+            return f"call {number}"
+        case d.TellOwner(number=number, job=job, news=news):
+            return f"call {number}, job {job} {news}"
+        case d.Grow(number=number, pool=pool, tier=tier, hosts=hosts):
+            return f"order {number}, {some(hosts)} in tier {tier} of {pool}"
+        case d.Shrink(number=number, pool=pool, tier=tier, host=host):
+            return f"order {number}, {host} in tier {tier} of {pool}"
+        case d.EndOrder(number=number):
+            return f"order {number}"
+        case d.PauseTier(pool=pool, tier=tier, until=until):
+            return f"tier {tier} of {pool}, until {clock(seconds(until))}"
+        case d.SeedUsage(pool=pool):
+            return f"pool {pool}"
+    if isinstance(decision, d.AboutHost):
+        return d.host_of(decision)
+    id = getattr(decision, "job", None)
+    return "" if id is None else f"job {id}"

@@ -3,9 +3,15 @@
 import shlex
 import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 
 from tenure.schemas.api import JobView, RunView
-from tenure.services.cli.flags import add_json, connect, identifier
+from tenure.schemas.commands import Command, Container
+from tenure.schemas.jobs import JobState
+from tenure.schemas.needs import Needs
+from tenure.schemas.notation import format_device
+from tenure.schemas.units import WHOLE, amount_of, format_duration, format_size, plural
+from tenure.services.cli.flags import add_json, connect, job_id
 from tenure.services.cli.phrases import (
     clock,
     deadline,
@@ -17,11 +23,11 @@ from tenure.services.cli.phrases import (
 )
 from tenure.services.cli.tables import print_fields, print_json, print_table
 
-MOST_HOSTS_LISTED = 8
+MOST_LISTED = 8
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("job", type=identifier, metavar="ID")
+    parser.add_argument("job", type=job_id, metavar="ID")
     add_json(parser)
 
 
@@ -38,26 +44,92 @@ def run(args: Namespace) -> None:
 
 def _print_terms(job: JobView) -> None:
     print_fields(
-        ("job", job.id),
+        ("array" if job.tasks else "job", job.reference),
+        ("id", None if job.array_index is None else job.id),
+        ("tasks", job.indices),
+        ("at once", job.array_limit or None),
         ("name", job.name),
         ("state", job.state),
         ("reason", situation(job)),
+        ("warning", job.warning),
         ("exit code", job.exit_code),
         ("user", job.user),
         ("budget", job.budget),
+        ("pool", ", ".join(job.pools if job.state == JobState.QUEUED else [job.pool])),
         ("gpus", job.gpus),
+        ("asked", shlex.join(_needs(job))),
+        ("granted", _granted(job.runs[-1]) if job.runs else None),
+        ("after", some([f"{each.job} ({each.awaited})" for each in job.after], MOST_LISTED)),
         ("min runtime", span(job.min_runtime) if job.min_runtime else "0 (unallocated)"),
         ("protected", _protection(job)),
         ("time limit", job.time_limit and span(job.time_limit)),
         ("grace", span(job.grace)),
         ("requeue", None if job.requeue else "no"),
+        ("retries", job.retries or None),
         ("lease", "yes" if job.lease else None),
         ("priority", job.priority or None),
         ("submitted", clock(job.submitted)),
         ("ended", job.ended and clock(job.ended)),
         ("command", job.command and shlex.join(job.command)),
         ("folder", job.folder),
+        ("options", job.options and shlex.join(_options(job.options))),
+        ("comment", job.comment),
     )
+
+
+def _needs(job: JobView) -> Iterator[str]:
+    needs = job.needs
+    if needs == Needs():  # The line for its GPUs has said it all.
+        return
+    yield from _flags(
+        gpus=job.gpu_count,
+        gpu_part=needs.gpu_part < WHOLE and amount_of(needs.gpu_part),
+        gpu_memory=needs.gpu_memory_mib and format_size(needs.gpu_memory_mib),
+        cpus=amount_of(needs.millicpus),
+        memory=needs.memory_mib and format_size(needs.memory_mib),
+        hosts=needs.hosts,
+        device=tuple(map(format_device, needs.devices)),
+        gpu_model=",".join(needs.gpu_models),
+        label=needs.labels,
+        within=needs.within,
+        host_packing=needs.host_packing,
+        gpu_packing=needs.gpu_packing,
+    )
+
+
+def _options(command: Command) -> Iterator[str]:
+    container = command.container or Container("")
+    return _flags(
+        per_gpu=command.per_gpu,
+        stop_signal=command.stop_signal != "TERM" and command.stop_signal,
+        warn_before=command.warn_before and format_duration(command.warn_before),
+        output=command.output,
+        errors=command.errors,
+        image=container.image,
+        runtime=container.runtime,
+        mount=container.mounts,
+        webhook=command.webhook,
+    )
+
+
+def _flags(**values: object) -> Iterator[str]:
+    """As they would be typed. What is empty is left out."""
+    for name, value in values.items():
+        for each in filter(None, value if isinstance(value, tuple) else [value]):
+            yield f"--{name.replace('_', '-')}"
+            yield from [] if each is True else [str(each)]
+
+
+def _granted(run: RunView) -> str:
+    gpus = len(next(iter(run.hosts.values())))
+    part = f"{run.gpu_part:g} of " if run.gpu_part < 1 else ""
+    amounts = (
+        gpus and part + ("each of " if part and gpus > 1 else "") + plural(gpus, "GPU"),
+        run.cpus and plural(run.cpus, "CPU"),
+        run.memory_mib and f"{format_size(run.memory_mib)} of memory",
+    )
+    where = f" on each of {len(run.hosts)} hosts" if len(run.hosts) > 1 else ""
+    return ", ".join(str(amount) for amount in amounts if amount) + where
 
 
 def _protection(job: JobView) -> str | None:
@@ -74,4 +146,4 @@ def _row(run: RunView) -> tuple[object, ...]:
     if run.exit_code is not None:
         outcome = f"{outcome}, exit {run.exit_code}"
     lasted = elapsed((run.end or time.time()) - run.start)
-    return run.run, clock(run.start), lasted, outcome, some(hosts, MOST_HOSTS_LISTED)
+    return run.run, clock(run.start), lasted, outcome, some(hosts, MOST_LISTED)

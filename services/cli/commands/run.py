@@ -6,9 +6,21 @@ from contextlib import suppress
 from threading import Thread
 
 from tenure.schemas.api import JobView
-from tenure.schemas.decisions import Decision, Defer, Place, Preempt, Requeue, Reserve, Unreserve
+from tenure.schemas.decisions import (
+    Amend,
+    Decision,
+    Defer,
+    Hold,
+    LetIn,
+    Place,
+    Preempt,
+    Requeue,
+    Reserve,
+    Stop,
+    Unreserve,
+)
 from tenure.schemas.errors import TenureError, Unavailable
-from tenure.schemas.jobs import JobState
+from tenure.schemas.jobs import JobState, Outcome
 from tenure.schemas.units import seconds
 from tenure.services.cli import submitting
 from tenure.services.cli.commands.logs import copy_output
@@ -81,11 +93,18 @@ def _narrate(job: JobView) -> None:
     """Say what the scheduler does to the job, unless it simply starts it."""
     if job.state == JobState.QUEUED:
         note(status_line(job))
+    if job.tasks:  # There would be a story for each.
+        return
     # The main thread meets the same outages and errors, and reports them.
+    client, warned = Client(on_outage=lambda _: None), False
     with suppress(TenureError):
-        for published in Client(on_outage=lambda _: None).decisions(job=job.id, follow=True):
+        for published in client.decisions(job=job.id, follow=True):
             if news := _news(published.decision, job):
                 note(f"job {job.id} {news}")
+            is_restart = isinstance(published.decision, Place) and published.decision.run > 1
+            if is_restart and not warned and (warning := client.job(job.id).warning):
+                note(f"warning: job {job.id} keeps being restarted. {warning}")
+                warned = True
 
 
 def _news(decision: Decision, accepted: JobView) -> str | None:
@@ -99,7 +118,15 @@ def _news(decision: Decision, accepted: JobView) -> str | None:
             return f"has lost its reservation: {reason}"
         case Preempt(reason=reason):
             return f"is preempted {preemption(reason)}"
-        case Requeue(reason=reason) if reason.startswith("preempted"):
+        case Stop(outcome=Outcome.PREEMPTED | Outcome.REQUEUED, reason=reason):
+            return f"is told to stop: {reason}"
+        case LetIn(reason=reason) if waited:
+            return f"joins the queue: {reason}"
+        case Hold(reason=reason):
+            return f"is {reason}" if reason.startswith("held") else f"is held: {reason}"
+        case Amend(reason=reason):
+            return f"was {reason}"
+        case Requeue(reason=reason) if reason.startswith(("preempted", "requeued")):
             return "is queued again"
         case Requeue(reason=reason) | Defer(reason=reason):
             return f"is queued again: {reason}"

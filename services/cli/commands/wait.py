@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.api import JobView
 from tenure.schemas.jobs import JobState
-from tenure.services.cli.flags import RESTART_SECONDS, add_json, connect, duration, identifier
+from tenure.services.cli.flags import RESTART_SECONDS, add_jobs, add_json, connect, duration
 from tenure.services.cli.phrases import span, status_line
 from tenure.services.cli.tables import print_json
 from tenure.services.cli.terminal import note
@@ -17,7 +17,7 @@ EXIT_TIMED_OUT = 124  # as from timeout(1)
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("jobs", type=identifier, nargs="+", metavar="ID")
+    add_jobs(parser)
     parser.add_argument("--timeout", type=duration, metavar="D", help="give up, and exit 124")
     add_json(parser, "print the jobs as JSON at the end")
 
@@ -40,9 +40,9 @@ def run(args: Namespace) -> int:
 def _await_end(client: Client, job: JobView, deadline: float | None) -> JobView:
     if not has_ended(job):
         try:
-            job = client.wait(job.id, deadline and max(0, deadline - time.monotonic()))
+            job = client.wait(job.reference, deadline and max(0, deadline - time.monotonic()))
         except WaitTimeout:
-            job = client.job(job.id)
+            job = client.job(job.reference)
     if job.state != JobState.SUCCEEDED:
         note(status_line(job))
     return job

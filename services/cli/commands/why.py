@@ -3,13 +3,13 @@
 from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.api import Why
-from tenure.services.cli.flags import add_json, connect, identifier
+from tenure.services.cli.flags import add_json, connect, job_id
 from tenure.services.cli.phrases import deadline
 from tenure.services.cli.tables import print_fields, print_json
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("job", type=identifier, metavar="ID")
+    parser.add_argument("job", type=job_id, metavar="ID")
     add_json(parser)
 
 
