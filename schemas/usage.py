@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from tenure.schemas.frozen import Frozen, Tagged
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_GPUS_PER_HOST, MAX_TEXT_LENGTH
-from tenure.schemas.units import DAY, Millis
+from tenure.schemas.units import DAY, WHOLE, Millis, Parts
 
 MAX_RUNS_PER_SAMPLE = 500
 LONGEST_SPAN: Millis = 7 * DAY
@@ -18,7 +18,8 @@ _LARGEST = 2**53  # Any reader of JSON can hold it.
 class RunUsage(Frozen, frozen=True):
     """One host's part of a run, over the `span` since its last sample. Null is unknown.
 
-    `loads` is in percent, for each GPU that it holds. `gpu_memory_bytes` is of the fullest.
+    `loads` is in percent of its `gpu_part`, for each GPU that it holds. `gpu_memory_bytes` is
+    of the fullest.
     """
 
     job: int
@@ -29,6 +30,7 @@ class RunUsage(Frozen, frozen=True):
     gpu_memory_bytes: int | None = None
     cpu_time: Millis | None = None
     ram_bytes: int | None = None
+    gpu_part: Parts = WHOLE
 
 
 class UsageSampled(Tagged, frozen=True):
@@ -88,6 +90,7 @@ def _ranges(sample: UsageSampled) -> Iterator[tuple[str, int | None, int, int]]:
         yield from (("a load", load, 0, 100) for load in run.loads)
         yield "`idle_gpus`", run.idle_gpus, 0, sum(load is not None for load in run.loads)
         yield "`gpu_memory_bytes`", run.gpu_memory_bytes, 0, _LARGEST
+        yield "`gpu_part`", run.gpu_part, 1, WHOLE
         yield "`cpu_time`", run.cpu_time, 0, LONGEST_SPAN * MAX_CPUS_PER_HOST
         yield "`ram_bytes`", run.ram_bytes, 0, _LARGEST
 

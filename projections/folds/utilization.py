@@ -1,7 +1,7 @@
 """Sums of usage samples. They add up in any order and any grouping."""
 
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import Millis, seconds
+from tenure.schemas.units import WHOLE, Millis, seconds
 from tenure.schemas.usage import RunUsage, Scope, UsageView
 
 _LARGEST_SUM = 2**63 - 1  # what SQL holds: no series of samples may stop the processor
@@ -45,11 +45,12 @@ class Totals(Frozen, frozen=True):
 
 def totals_of(run: RunUsage) -> Totals:
     known = [load for load in run.loads if load is not None]
+    span = (run.span * run.gpu_part + WHOLE // 2) // WHOLE  # as the time of a whole GPU
     return Totals(
-        held=len(run.loads) * run.span,
-        measured=len(known) * run.span,
-        idle=run.idle_gpus * run.span,
-        load=sum(known) * run.span,
+        held=len(run.loads) * span,
+        measured=len(known) * span,
+        idle=run.idle_gpus * span,
+        load=sum(known) * span,
         cpu_time=run.cpu_time or 0,
         peak_gpu_memory=run.gpu_memory_bytes,
         peak_ram=run.ram_bytes,

@@ -9,7 +9,8 @@ from pathlib import Path
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.hosts import HostSpec, find_name_fault
 from tenure.services.agent.api_link import ApiLink
-from tenure.services.agent.devices import this_machine
+from tenure.services.agent.confinement.cgroups import find_cgroups
+from tenure.services.agent.discovery.machine import Machine, machine_name, pretended, this_machine
 from tenure.services.agent.disk import Disk
 from tenure.services.agent.former_hosts import let_go
 from tenure.services.agent.host import HostAgent
@@ -33,19 +34,21 @@ async def run_agents(
     log: Log | None = None,
     joined: asyncio.Event | None = None,
     as_owner: bool = False,
-    is_real: bool = False,
+    machine: Machine | None = None,
 ) -> None:
     """Serve these hosts, or with None this machine, for ever. Cancelling leaves jobs running.
 
     With a `log`, commands come from it and reports go to it. `joined` is set once all have joined.
-    `is_real` says that the one host given is this machine.
+    With a `machine`, the one host given is that one. Without, the hosts are pretend.
     """
     api = ApiLink(url, token, ca_file)
     try:
-        specs = [await this_machine()] if hosts is None else hosts
+        if hosts is None:
+            spec, machine = await this_machine(HostSpec(machine_name(), 0, 0), url, find_cgroups())
+            hosts = [spec]
+        specs = hosts if machine else [pretended(host) for host in hosts]
         link = api if log is None else LogLink(log, api)
-        is_real = is_real or hosts is None
-        await serve(specs, link, folder.absolute(), joined or asyncio.Event(), as_owner, is_real)
+        await serve(specs, link, folder.absolute(), joined or asyncio.Event(), as_owner, machine)
     finally:
         await api.close()
 
@@ -56,13 +59,14 @@ async def serve(
     folder: Path,
     joined: asyncio.Event,
     as_owner: bool,
-    is_real: bool = False,
+    machine: Machine | None = None,
 ) -> None:
     for host in hosts:
         if fault := find_name_fault(host.name):
             raise BadInput(fault)
     _allow_open_files()
-    means = Means(link, Disk(), LauncherHandle(folder / "launcher.log"), as_owner, is_real)
+    launcher = LauncherHandle(folder / "launcher.log")
+    means = Means(link, Disk(), launcher, as_owner, machine is not None, machine or Machine())
     agents = {host.name: HostAgent(host, folder, means) for host in hosts}
     with ExitStack() as stack:
         stack.enter_context(locked(folder))

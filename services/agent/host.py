@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.hosts import Assignment, HostSpec, Order
 from tenure.services.agent import reconciler as r
+from tenure.services.agent.confinement.grant import Grant, grant_for
 from tenure.services.agent.health.doctor import Doctor
 from tenure.services.agent.heartbeat import Heart
 from tenure.services.agent.leases import has_leases, heartbeat_pace, renewable
@@ -67,7 +68,7 @@ class HostAgent:
         for id in self._folder.runs():
             run = self._new_run(id)
             if (record := run.process.adopt()) is not None:
-                run.gpus = record.gpus
+                run.grant = Grant.load(run.process.folder.grant, record.gpus)
                 self._runs[id] = run
 
     async def run(self) -> None:
@@ -107,8 +108,10 @@ class HostAgent:
         match action:
             case r.Launch(assigned):
                 id = r.RunId(assigned.job, assigned.run)
+                others = (run.grant for run in self._runs.values() if run.local.alive)
+                grant = grant_for(assigned, self.spec, self._means.machine, others)
                 run = self._runs[id] = self._new_run(id)
-                run.gpus = assigned.gpus
+                run.grant = grant
                 self._lives[id] = self._tasks.create_task(run.launch(assigned, self._may_ship))
                 if assigned.lease_term:
                     self._heart.hurry()  # It waits for its lease.

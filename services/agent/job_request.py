@@ -9,6 +9,7 @@ from tenure.schemas.api import Launch
 from tenure.schemas.hosts import AssignedRun
 from tenure.schemas.units import seconds
 from tenure.services.agent import variables
+from tenure.services.agent.confinement.grant import Grant
 from tenure.services.agent.output_paths import output_path
 from tenure.services.agent.supervision.accounts import PLAIN_PATH
 from tenure.services.agent.supervision.run_folder import Request, RunFolder
@@ -16,10 +17,16 @@ from tenure.services.agent.supervision.scripts import Script
 
 
 def request_for(
-    run: AssignedRun, launch: Launch, host: str, folder: RunFolder, tag: str, as_owner: bool
+    run: AssignedRun,
+    launch: Launch,
+    host: str,
+    folder: RunFolder,
+    tag: str,
+    as_owner: bool,
+    grant: Grant,
 ) -> Request:
     command = launch.command
-    facts = variables.facts_of(run, launch, host, tag, time.time())
+    facts = variables.facts_of(run, launch, host, tag, time.time()) | grant.variables
     after = _site_script("after", launch.site.after, launch, facts)
     return Request(
         run_folder=str(folder.path),

@@ -20,6 +20,7 @@ from tenure.services.agent.supervision.run_folder import (
     RunFolder,
     boot_id,
     renewal,
+    verdict,
 )
 from tenure.services.agent.supervision.slot import sync_folders
 from tenure.services.agent.supervision.supervisor import KILL_ROUND_SECONDS
@@ -71,6 +72,9 @@ class RunProcess:
 
     def renew(self, since: float) -> None:
         self._send(renewal(since))
+
+    def kill_for(self, reason: str) -> None:
+        self._send(verdict(reason))
 
     async def wait(self) -> Record:
         """How the run ended, once nothing of it is left."""

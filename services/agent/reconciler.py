@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tenure.schemas.events import AgentReport, RunExited
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import AssignedRun, Assignment, HostSpec, Order
+from tenure.schemas.units import WHOLE, Parts
 
 
 class RunId(NamedTuple):
@@ -29,6 +30,8 @@ class LocalRun(Frozen, frozen=True):
     gpus: tuple[int, ...]
     alive: bool = True
     exit: RunExited | None = None
+    gpu_part: Parts = WHOLE
+    devices: tuple[int, ...] = ()
 
 
 class Situation(Frozen, frozen=True):
@@ -130,7 +133,7 @@ def _carry_out(
         if local is None:
             if run.order is not Order.RUN:
                 yield Withdraw(id)
-            elif now.assignment.joined == now.spec and not _in_the_way(dying, run):
+            elif now.assignment.joined == now.spec and not _in_the_way(dying, assigned, run):
                 yield Launch(run)
         elif local.exit is not None:
             yield Report(local.exit)
@@ -138,8 +141,15 @@ def _carry_out(
             yield Tell(id, run.order)
 
 
-def _in_the_way(dying: Mapping[RunId, LocalRun], run: AssignedRun) -> bool:
-    return any(id.job == run.job or set(old.gpus) & set(run.gpus) for id, old in dying.items())
+def _in_the_way(
+    dying: Mapping[RunId, LocalRun], assigned: Mapping[RunId, AssignedRun], run: AssignedRun
+) -> bool:
+    """A stale share holds up a neighbour only if their GPU has no room for all of them."""
+    if any(id.job == run.job or set(old.devices) & set(run.devices) for id, old in dying.items()):
+        return True
+    contested = {gpu for old in dying.values() for gpu in old.gpus}.intersection(run.gpus)
+    holders: list[LocalRun | AssignedRun] = [*dying.values(), *assigned.values()] if dying else []
+    return any(sum(h.gpu_part for h in holders if gpu in h.gpus) > WHOLE for gpu in contested)
 
 
 def _forget(now: Situation, stale: Mapping[RunId, LocalRun]) -> Iterator[Action]:

@@ -14,6 +14,9 @@ from tenure.schemas.hosts import AssignedRun
 from tenure.schemas.jobs import Ending
 from tenure.schemas.units import seconds
 from tenure.services.agent.census import Census
+from tenure.services.agent.confinement.enclosure import enclose, limit_gpu_memory, take_down
+from tenure.services.agent.confinement.grant import Grant
+from tenure.services.agent.discovery.machine import Machine
 from tenure.services.agent.disk import Disk
 from tenure.services.agent.job_request import request_for
 from tenure.services.agent.launcher_handle import LauncherHandle
@@ -39,6 +42,7 @@ class Means:
     launcher: LauncherHandle
     as_owner: bool
     is_real: bool = False  # The one host is this machine, with its devices and its disk.
+    machine: Machine = field(default_factory=Machine)
     census: Census = field(default_factory=Census)
 
 
@@ -47,7 +51,7 @@ class Run:
         self, host: str, id: RunId, folder: RunFolder, means: Means, changed: Callable[[], None]
     ) -> None:
         self.process = RunProcess(folder, means.disk)
-        self.gpus: tuple[int, ...] = ()
+        self.grant = Grant()
         self._host = host
         self._id = id
         self._means = means
@@ -61,7 +65,8 @@ class Run:
 
     @property
     def local(self) -> LocalRun:
-        return LocalRun(self.gpus, not self._ended.is_set(), self._exit)
+        grant, alive = self.grant, not self._ended.is_set()
+        return LocalRun(grant.gpus, alive, self._exit, grant.gpu_part, grant.devices)
 
     def tell(self, order: Control) -> None:
         if order not in self._orders:
@@ -80,6 +85,7 @@ class Run:
             details = await self._details(run)
             if details is None or self._orders:
                 return await self.give_back()
+            await limit_gpu_memory(self.grant)
             await self._means.disk.do(self._start, run, details)
         except (Rejected, OSError) as fault:
             logger.warning("cannot launch job %d on %s: %s", run.job, self._host, fault)
@@ -96,6 +102,7 @@ class Run:
         self.process.close()
         record = Record(ending=ending, detail=detail)
         await self._means.disk.do(self.process.record_unlaunched, record)
+        await take_down(self.grant, self._means.disk)
         self._ended.set()
         self._finish(record)
 
@@ -103,6 +110,7 @@ class Run:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._ship(may_ship))
             record = await self.process.wait()
+            await take_down(self.grant, self._means.disk)
             self._ended.set()
             self._changed()
         self._finish(record)
@@ -142,10 +150,12 @@ class Run:
     def _start(self, run: AssignedRun, details: Launch) -> None:
         record = Record(tag=uuid.uuid4().hex, gpu_mask=sum(1 << gpu for gpu in run.gpus))
         folder, as_owner = self.process.folder, self._means.as_owner
-        request = request_for(run, details, self._host, folder, record.tag, as_owner)
+        request = request_for(run, details, self._host, folder, record.tag, as_owner, self.grant)
         if run.lease_term:
             request = request._replace(lease_since=self._lease_since)
+        request = request._replace(limits=enclose(self.grant, self._means.machine))
         self.process.launch(self._means.launcher, record, request)
+        self.grant.save(self.process.folder.grant)
 
     async def _ship(self, may_ship: asyncio.Event) -> None:
         await may_ship.wait()

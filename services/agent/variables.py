@@ -6,6 +6,7 @@ from tenure.schemas.api import Launch
 from tenure.schemas.hosts import AssignedRun
 from tenure.schemas.jobs import Rendezvous
 from tenure.schemas.units import SECOND, seconds
+from tenure.services.agent.confinement.grant import GRANT_VARIABLES
 from tenure.services.agent.supervision.run_folder import TAG_VARIABLE
 
 Variables = dict[str, str]
@@ -25,6 +26,7 @@ def inherited(launch: Launch) -> Variables | None:
     given = launch.environment
     if given is None:
         return None
+    given = {name: value for name, value in given.items() if not GRANT_VARIABLES.fullmatch(name)}
     prefixes: tuple[str, ...] = NEVER_INHERITED
     if "TENURE_JOB_ID" in given:
         prefixes += PLACE_PREFIXES if launch.command.slurm else (*PLACE_PREFIXES, "SLURM_")
@@ -35,9 +37,6 @@ def inherited(launch: Launch) -> Variables | None:
 def facts_of(run: AssignedRun, launch: Launch, host: str, tag: str, unix_time: float) -> Variables:
     """The site's scripts get these too."""
     facts = {
-        # Indices and not UUIDs, which some frameworks fail to parse. The order makes them NVML's.
-        "CUDA_VISIBLE_DEVICES": ",".join(map(str, run.gpus)),
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "TENURE_JOB_ID": run.job,
         "TENURE_JOB_NAME": launch.name,
         "TENURE_JOB_USER": launch.user,

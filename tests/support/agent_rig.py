@@ -76,9 +76,9 @@ class Rig:
         self.task = None
         self._listener = None
 
-    async def start(self, host=HOST, as_owner=False, wait=True):
+    async def start(self, host=HOST, as_owner=False, wait=True, machine=None):
         joined = asyncio.Event()
-        self.task = asyncio.create_task(serve([host], self, self.state, joined, as_owner))
+        self.task = asyncio.create_task(serve([host], self, self.state, joined, as_owner, machine))
         if wait:
             await until(lambda: joined.is_set() or self.task.done(), "the host to join")
             assert joined.is_set() or self.task.result()

@@ -8,6 +8,7 @@ from tenure.schemas.events import HostChecked, RepairEnded, RunExited
 from tenure.schemas.health import Health
 from tenure.schemas.hosts import Care
 from tenure.services.agent.agent import serve
+from tenure.services.agent.discovery.machine import Machine, find_accelerators
 from tests.support.agent_rig import HOST, Rig
 from tests.support.waiting import until
 
@@ -23,7 +24,8 @@ class Clinic(Rig):
 
     async def start(self, host=HOST, is_real=False):
         joined = asyncio.Event()
-        self.task = asyncio.create_task(serve([host], self, self.state, joined, False, is_real))
+        machine = Machine(find_accelerators()) if is_real else None
+        self.task = asyncio.create_task(serve([host], self, self.state, joined, False, machine))
         await until(lambda: joined.is_set() or self.task.done(), "the host to join")
         if self.task.done():
             self.task.result()

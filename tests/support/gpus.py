@@ -18,7 +18,7 @@ class FakeProbe:
         self.answers = threading.Event()
         self.answers.set()
 
-    def read(self):
+    def read(self, shared):
         self.reads += 1
         self.answers.wait()
         return list(self.gpus)

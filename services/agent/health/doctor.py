@@ -11,7 +11,6 @@ from tenure.schemas.health import Health
 from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import seconds
-from tenure.services.agent.devices import with_gpus
 from tenure.services.agent.health.checkup import Check, Checkup
 from tenure.services.agent.health.disk_check import DiskCheck
 from tenure.services.agent.health.gpu_check import GpuCheck
@@ -37,8 +36,10 @@ class Doctor:
         self._host = host
         self._runs = runs
         self._disk = means.disk
+        self._machine = means.machine
         self._changed = changed
-        self._gpus = GpuCheck(folder / "gpus", changed) if means.is_real else None
+        found = means.machine.accelerators
+        self._gpus = GpuCheck(folder / "gpus", changed, found) if means.is_real else None
         built_in: list[Check] = [self._gpus, DiskCheck(folder)] if self._gpus else []
         self._checkup = Checkup(host, built_in, changed)
         self._repairer = Repairer(host, folder, means.disk, means.is_real)
@@ -69,8 +70,8 @@ class Doctor:
 
     def recount(self, spec: HostSpec, assignment: Assignment) -> HostSpec:
         """Offer GPUs that have come back. That would cost a host its runs, so it must have none."""
-        if self._gpus and len(self._gpus.gpus) > spec.gpus and not assignment.runs:
-            return with_gpus(spec, self._gpus.gpus)
+        if self._gpus and self._gpus.found != self._machine.accelerators and not assignment.runs:
+            return self._machine.refit(spec, self._gpus.found)
         return spec
 
     async def run(self) -> None:

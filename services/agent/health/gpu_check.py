@@ -10,7 +10,8 @@ from pathlib import Path
 
 from tenure.schemas.health import Health
 from tenure.schemas.units import format_duration, plural, seconds
-from tenure.services.agent.devices import Gpu
+from tenure.services.agent.discovery.accelerators import Accelerators
+from tenure.services.agent.discovery.nvidia import find_nvidia
 from tenure.services.agent.errands import Errands
 from tenure.services.agent.health import xids
 from tenure.services.agent.health.driver import Driver, GpuReading
@@ -21,8 +22,8 @@ CLOSING_SECONDS = 10
 
 
 class GpuCheck:
-    def __init__(self, inventory: Path, recounted: Callable[[], None]) -> None:
-        self.gpus: list[Gpu] = []  # those that last answered
+    def __init__(self, inventory: Path, recounted: Callable[[], None], found: Accelerators) -> None:
+        self.found = found  # It is found anew when a GPU answers that is not in it.
         self._recounted = recounted
         self._driver = Driver()
         self._inventory = Inventory(inventory)
@@ -31,12 +32,12 @@ class GpuCheck:
         self._latched: dict[tuple[int | None, int], None] = {}
 
     async def look(self, health: Health) -> Finding:
-        patience, before = health.check_timeout, self.gpus
+        patience, before = health.check_timeout, self.found
         try:
             faults = await self._errands.do(partial(self._faults, health), seconds(patience))
         except TimeoutError:
             return degraded(f"NVIDIA's driver did not answer in {format_duration(patience)}")
-        if self.gpus != before:
+        if self.found != before:
             self._recounted()
         return degraded("; ".join(faults)) if faults else WELL
 
@@ -54,7 +55,8 @@ class GpuCheck:
             if xids.degrades(xid, health):
                 self._latched[gpu, xid] = None
         reading = self._driver.read()
-        self.gpus = [Gpu(gpu.model) for gpu in reading.gpus]
+        if not self.found.uuids.issuperset(gpu.uuid for gpu in reading.gpus):
+            self.found = max(find_nvidia(), self.found, key=lambda each: len(each.uuids))
         return [
             *(
                 f"{'a GPU' if gpu is None else f'GPU {gpu}'} had {xids.describe(xid)}"

@@ -49,6 +49,7 @@ def _become_job(request: Request, rank: int, streams: Streams) -> NoReturn:
     code = CANNOT_RUN
     try:
         _detach(streams)
+        request.limits.enter()
         accounts.become(request.account)
         _enter(request.folder)
         scribe.check_files(request)

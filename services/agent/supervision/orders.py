@@ -19,6 +19,7 @@ class Orders:
         self.signal_at = math.inf
         self.kill_at = math.inf
         self.abandoned = ""  # why it is ended, if that was no order of the scheduler's
+        self.overstepped = ""  # the limit that it is killed for
         self._control = control
         self._signals = SignalPipe(signal.SIGCHLD, signal.SIGTERM)
         self._lease: Lease | None = None  # until it lapses
@@ -44,6 +45,8 @@ class Orders:
         for message in messages_in(read_ready(self._control) or b""):
             if isinstance(message, Control):
                 self._obey(message)
+            elif isinstance(message, str):
+                self.kill_for(message, has_ended)
             elif self._lease and message > self._lease.since:
                 self._hold(self._lease._replace(since=message))
         if signal.SIGTERM in self._signals.take():
@@ -54,6 +57,12 @@ class Orders:
 
     def kill_within(self, seconds: float) -> None:
         self.kill_at = min(self.kill_at, boot_seconds() + seconds)
+
+    def kill_for(self, limit: str, has_ended: bool) -> None:
+        """With no grace, since its neighbours are short of what it has taken."""
+        self.signal_at = self.kill_at = 0
+        if not has_ended:
+            self.overstepped = self.overstepped or limit
 
     def end_lease(self) -> None:
         signal.setitimer(signal.ITIMER_REAL, 0)

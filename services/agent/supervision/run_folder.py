@@ -2,6 +2,7 @@
 
     record    a slot: the run's GPUs, whether it was started, and how it ended
     control   a FIFO of orders and renewals. It has a reader for as long as anything may be running
+    grant     its part of the host, for an agent that adopts it
     output    what the run wrote
     shipped   a slot: how much of that the API has
     aftermath the scripts that are still to run once it has ended
@@ -20,12 +21,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tenure.services.agent.supervision.lease import Lease
+from tenure.services.agent.supervision.limits import Limits
 from tenure.services.agent.supervision.scripts import Script
 from tenure.services.agent.supervision.slot import SLOT_BYTES, read_slot, write_slot
 
 TAG_VARIABLE = "TENURE_RUN_TAG"
 
 _RENEWAL = b"r"
+_VERDICT = b"v"
 _BOOT_TIME = struct.Struct("d")
 
 
@@ -40,12 +43,19 @@ def renewal(since: float) -> bytes:
     return _RENEWAL + _BOOT_TIME.pack(since)
 
 
-def messages_in(data: bytes) -> Iterator[Control | float]:
-    """Orders, and the times of renewals. A FIFO splits no short write."""
+def verdict(reason: str) -> bytes:
+    """It has passed a limit that only the agent can watch, and is to fail for this reason."""
+    return _VERDICT + reason.encode() + b"\n"
+
+
+def messages_in(data: bytes) -> Iterator[Control | float | str]:
+    """Orders, the times of renewals, and verdicts. A FIFO splits no short write."""
     stream = BytesIO(data)
     while kind := stream.read(1):
-        is_renewal = kind == _RENEWAL
-        yield _BOOT_TIME.unpack(stream.read(_BOOT_TIME.size))[0] if is_renewal else Control(kind)
+        if kind == _RENEWAL:
+            yield _BOOT_TIME.unpack(stream.read(_BOOT_TIME.size))[0]
+        else:
+            yield stream.readline().decode().strip() if kind == _VERDICT else Control(kind)
 
 
 class Request(NamedTuple):
@@ -73,6 +83,7 @@ class Request(NamedTuple):
     errors: str = ""
     before: Script | None = None
     after: Sequence[Script] = ()
+    limits: Limits = Limits()
 
     @classmethod
     def from_json(cls, data: bytes) -> "Request":
@@ -80,6 +91,7 @@ class Request(NamedTuple):
         return flat._replace(
             before=flat.before and Script(*flat.before),
             after=[Script(*fields) for fields in flat.after],
+            limits=Limits(*flat.limits),
         )
 
     @property
@@ -113,6 +125,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.control = path / "control"
+        self.grant = path / "grant"
         self.output = path / "output"
         self.shipped = path / "shipped"
         self.aftermath = path / "aftermath"

@@ -17,11 +17,13 @@ from pathlib import Path
 from tenure.services.agent.supervision import aftermath, process_tree, scripts
 from tenure.services.agent.supervision.kernel import boot_seconds, read_ready, reap
 from tenure.services.agent.supervision.lease import RAN_OUT
+from tenure.services.agent.supervision.limits import OVERSTEPPED
 from tenure.services.agent.supervision.orders import Orders
 from tenure.services.agent.supervision.output import OutputFile
 from tenure.services.agent.supervision.ranks import Ranks
 from tenure.services.agent.supervision.run_folder import Record, Request, RunFolder, boot_id
 from tenure.services.agent.supervision.slot import sync_folders
+from tenure.services.agent.supervision.watchdog import Watchdog
 
 START_UP_SECONDS = 0.1  # Loading the program is not counted in its minimum runtime.
 LINGER_SECONDS = 0.5  # for what outlasts the main process, such as a `tee`, to end by itself
@@ -64,6 +66,7 @@ class Supervisor:
         self._output = output
         self._orders = Orders(control, request.lease)
         self._ranks = Ranks(request)
+        self._watchdog = Watchdog(request.limits)
         self._pipe, self._their_pipe = os.pipe()
         os.set_blocking(self._pipe, False)
         self._poll = select.poll()
@@ -82,7 +85,11 @@ class Supervisor:
         self.kill_what_is_left()
         self._orders.end_lease()
         self._output.write(read_ready(self._pipe, MAX_PIPE_BYTES) or b"")
+        if overstepped := self._orders.overstepped or self._request.limits.killed_for_memory():
+            self._output.write(f"\n[tenure: the run was killed: {overstepped}.]\n".encode())
         self._output.close()
+        if overstepped:
+            return record._replace(ending="exited", exit_code=OVERSTEPPED, detail=overstepped)
         if was_called_off:
             return record._replace(ending="withdrawn", detail=self._orders.abandoned)
         if fault:
@@ -153,7 +160,7 @@ class Supervisor:
 
     def _attend(self, until: float) -> None:
         """Wait for anything to happen, and take note of it."""
-        until = min(until, self._orders.lapses_at)
+        until = min(until, self._orders.lapses_at, self._watchdog.due)
         self._poll.poll(1000 * max(0, min(until - boot_seconds(), LONGEST_WAIT_SECONDS)))
         data = read_ready(self._pipe)
         if data:
@@ -161,7 +168,10 @@ class Supervisor:
         elif data is not None:
             with suppress(KeyError):
                 self._poll.unregister(self._pipe)
-        self._orders.take(has_ended=self._ranks.exit_code is not None)
+        has_ended = self._ranks.exit_code is not None
+        self._orders.take(has_ended)
+        if limit := self._watchdog.look():
+            self._orders.kill_for(limit, has_ended)
         self._reap()
 
     def _reap(self) -> None:

@@ -1,17 +1,34 @@
 """Reads the load and the memory of this machine's GPUs, without ever waiting long for them."""
 
+import asyncio
 import logging
-from collections.abc import Callable
+import time
+from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from statistics import fmean
+from typing import NamedTuple, Protocol
 
 import pynvml
 
+from tenure.services.agent.discovery.nvml import Handle, if_known, is_divided, opened
 from tenure.services.agent.errands import Errands
+from tenure.services.agent.reconciler import RunId
 
 READ_SECONDS = 10.0
+RECENT_SECONDS = 2.0  # A process's load is the mean of the driver's samples in this time.
 
 logger = logging.getLogger(__name__)
+
+
+class Tenant(NamedTuple):
+    """A process on a GPU. `load` is in percent of the whole GPU. None is unknown."""
+
+    pid: int
+    load: int | None
+    memory_bytes: int | None
+    run: RunId | None = None
 
 
 class Reading(NamedTuple):
@@ -19,48 +36,58 @@ class Reading(NamedTuple):
 
     load: int | None = None
     memory_bytes: int | None = None
+    tenants: tuple[Tenant, ...] | None = None
 
 
 class Probe(Protocol):
-    def read(self) -> list[Reading]:
-        """Each GPU that a job can open, as CUDA numbers them. It blocks, and may never return."""
+    def read(self, shared: Collection[int]) -> list[Reading]:
+        """Each GPU that is offered, with the tenants of the `shared`. It may never return."""
 
 
 class NvmlProbe:
-    """It holds NVML open only while it reads: a GPU that is held open cannot be reset."""
-
-    def read(self) -> list[Reading]:
-        found = []
-        with suppress(pynvml.NVMLError):  # To tell of a sick driver is the health checks' job.
-            pynvml.nvmlInit()
-            try:
-                for index in range(pynvml.nvmlDeviceGetCount()):
-                    with suppress(pynvml.NVMLError):
-                        gpu = pynvml.nvmlDeviceGetHandleByIndex(index)
-                        found.append(Reading(_known(_load, gpu), _memory(gpu)))
-            finally:
-                pynvml.nvmlShutdown()
+    def read(self, shared: Collection[int]) -> list[Reading]:
+        found: list[Reading] = []
+        with suppress(pynvml.NVMLError), opened():  # The health checks tell of a sick driver.
+            for index in range(pynvml.nvmlDeviceGetCount()):
+                gpu = if_known(pynvml.nvmlDeviceGetHandleByIndex, index)
+                if gpu is not None and not is_divided(gpu):
+                    tenants = if_known(_tenants, gpu) if len(found) in shared else None
+                    found.append(Reading(if_known(_load, gpu), _memory(gpu), tenants))
         return found
 
 
-def _known(ask: Callable[..., int], *arguments: Any) -> int | None:
-    try:
-        return ask(*arguments)
-    except pynvml.NVMLError:
-        return None
-
-
-def _load(gpu: Any) -> int:
+def _load(gpu: Handle) -> int:
     return min(int(pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu), 100)
 
 
-def _memory(gpu: Any) -> int | None:
-    def used(version: int | None) -> int:
-        return int(pynvml.nvmlDeviceGetMemoryInfo(gpu, version).used)
-
+def _memory(gpu: Handle) -> int | None:
     # Old drivers have only the first version, which counts the driver's own reserve as used.
-    exact = _known(used, pynvml.nvmlMemory_v2)
-    return _known(used, None) if exact is None else exact
+    ask = partial(if_known, pynvml.nvmlDeviceGetMemoryInfo, gpu)
+    memory = ask(pynvml.nvmlMemory_v2) or ask()
+    return int(memory.used) if memory else None
+
+
+def _tenants(gpu: Handle) -> tuple[Tenant, ...]:
+    computing = pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)
+    drawing = if_known(pynvml.nvmlDeviceGetGraphicsRunningProcesses, gpu) or []
+    memory = {process.pid: process.usedGpuMemory for process in (*drawing, *computing)}
+    loads = _loads_by_pid(gpu)
+    return tuple(
+        Tenant(pid, None if loads is None else loads.get(pid, 0), used)
+        for pid, used in memory.items()
+    )
+
+
+def _loads_by_pid(gpu: Handle) -> dict[int, int] | None:
+    since_microseconds = int((time.time() - RECENT_SECONDS) * 1e6)
+    try:
+        samples = pynvml.nvmlDeviceGetProcessUtilization(gpu, since_microseconds)
+    except pynvml.NVMLError as error:
+        return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None  # Nothing ran.
+    loads = defaultdict(list)
+    for sample in samples:
+        loads[sample.pid].append(sample.smUtil)
+    return {pid: round(fmean(each)) for pid, each in loads.items()}
 
 
 class Gauge:
@@ -69,14 +96,17 @@ class Gauge:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._errands = Errands()
+        self._turn = asyncio.Lock()
         self._hangs = False
 
-    async def read(self, gpus: int) -> list[Reading]:
+    async def read(self, gpus: int, shared: Collection[int] = ()) -> list[Reading]:
         try:
-            found, self._hangs = await self._errands.do(self._probe.read, READ_SECONDS), False
+            async with self._turn:
+                found = await self._errands.do(partial(self._probe.read, shared), READ_SECONDS)
+            self._hangs = False
         except TimeoutError:
             if not self._hangs:
-                logger.warning("NVIDIA's driver does not answer. Until it does, load is unknown.")
+                logger.warning("the GPUs' driver does not answer. Until it does, load is unknown.")
             found, self._hangs = [], True
         # With a GPU missing, nobody can say which reading is of which.
         return found if len(found) == gpus else [Reading()] * gpus

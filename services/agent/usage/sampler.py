@@ -1,24 +1,35 @@
-"""Samples a host's runs, and notices those that are idle and GPUs that are busy without one."""
+"""Samples a host's runs, and notices those that are idle and GPUs that are busy without one.
+
+It also ends a run that has taken more than its share of a GPU's memory.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
 
 from tenure.schemas.events import AgentReport, GpusBusy, RunIdle
 from tenure.schemas.hosts import Assignment, Order
-from tenure.schemas.units import SECOND, Millis, seconds
+from tenure.schemas.units import SECOND, WHOLE, Millis, seconds
 from tenure.schemas.usage import RunUsage
 from tenure.services.agent.census import Footprint
+from tenure.services.agent.discovery.accelerators import AMD
 from tenure.services.agent.link import wait_for
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.run import Means, Run
+from tenure.services.agent.usage.amd_probe import AmdProbe
 from tenure.services.agent.usage.meter import Meter
 from tenure.services.agent.usage.outsiders import Outsiders
+from tenure.services.agent.usage.owners import Owners
 from tenure.services.agent.usage.probe import Gauge, NvmlProbe, Probe, Reading
 from tenure.services.agent.usage.sender import Sender
+from tenure.services.agent.usage.shares import find_excess
+
+SHARES_EVERY_SECONDS = 2.0
 
 
 def probe_for(means: Means) -> Probe | None:
-    return NvmlProbe() if means.is_real else None
+    if not means.is_real:
+        return None
+    return AmdProbe() if means.machine.accelerators.vendor == AMD else NvmlProbe()
 
 
 class Sampler:
@@ -33,6 +44,7 @@ class Sampler:
         self._means = means
         self._changed = changed
         self._gauge = Gauge(probe) if (probe := probe_for(means)) else None
+        self._owners = Owners(runs, means.disk)
         self._sender = Sender(host, means.link)
         self._cluster: str | None = None
         self._meters: dict[RunId, Meter] = {}
@@ -40,6 +52,7 @@ class Sampler:
         self._held: set[int] = set()  # by any run since the last sample
         self._outsiders = Outsiders()
         self._news = asyncio.Event()
+        self._has_shares = asyncio.Event()
 
     def reports(self, assignment: Assignment) -> list[AgentReport]:
         """Take in an assignment, and give what it does not reflect yet."""
@@ -49,11 +62,17 @@ class Sampler:
         self._assignment = assignment
         self._track(adopting=is_first)
         self._news.set()
+        if any(run.gpu_part < WHOLE for run in assignment.runs):
+            self._has_shares.set()
+        else:
+            self._has_shares.clear()
         return list(self._unreflected())
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._sender.run())
+            if self._gauge:
+                tasks.create_task(self._guard_shares())
             while True:
                 await self._wait_for_work()
                 await self._wait_for_turn()
@@ -79,7 +98,8 @@ class Sampler:
 
     def _note_held(self) -> None:
         self._held.update(gpu for meter in self._meters.values() for gpu in meter.run.gpus)
-        self._held.update(gpu for run in self._runs.values() if run.local.alive for gpu in run.gpus)
+        alive = (run.grant for run in self._runs.values() if run.local.alive)
+        self._held.update(gpu for grant in alive for gpu in grant.gpus)
 
     def _unreflected(self) -> Iterator[AgentReport]:
         for run in self._assignment.runs:
@@ -127,26 +147,31 @@ class Sampler:
         if list(self._unreflected()) != before:
             self._changed()
 
+    async def _guard_shares(self) -> None:
+        while await self._has_shares.wait():
+            await asyncio.sleep(SHARES_EVERY_SECONDS)
+            gpus = await self._read_gpus()
+            for id, run in self._runs.items():
+                if reason := find_excess(gpus, id, run.grant):
+                    run.process.kill_for(reason)
+
     async def _read_gpus(self) -> list[Reading]:
-        gpus = self._gpus_to_read()
-        return await self._gauge.read(gpus) if self._gauge and gpus else []
+        if not self._gauge or not (gpus := self._gpus_to_read()):
+            return []
+        shared = {
+            gpu for m in self._meters.values() if m.run.gpu_part < WHOLE for gpu in m.run.gpus
+        }
+        return await self._owners.named_in(await self._gauge.read(gpus, shared))
 
     async def _footprints(self) -> dict[RunId, Footprint | None]:
-        supervised = [
-            (id, meter, run.process.folder)
-            for id, meter in self._meters.items()
-            if (run := self._runs.get(id)) and run.process.is_supervised
-        ]
-        if not supervised:
+        if not any(run.process.is_supervised for run in self._runs.values()):
             return {}
-        disk = self._means.disk
         try:
-            processes = await self._means.census.take(disk)
-            for _, meter, folder in supervised:
-                meter.supervisor = meter.supervisor or (await disk.do(folder.read)).supervisor
+            processes = await self._means.census.take(self._means.disk)
+            records = await self._owners.records()
         except OSError:  # The agent may be out of open files.
             return {}
-        return {id: processes.below(meter.supervisor) for id, meter, _ in supervised}
+        return {id: processes.below(record.supervisor) for id, record in records.items()}
 
 
 def _now() -> Millis:

@@ -13,7 +13,7 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.text_file import read_lines
 from tenure.schemas.units import plural
 from tenure.services.agent.agent import run_agents
-from tenure.services.agent.devices import this_machine
+from tenure.services.cli.host_flags import add_host_flags, host_from
 from tenure.services.cli.startup.account import account
 from tenure.services.cli.startup.foreground import run_until_stopped, say
 from tenure.services.client.home import Home
@@ -42,7 +42,6 @@ def configure(parser: ArgumentParser) -> None:
         default=os.environ.get("TENURE_CA_FILE") or None,
         help="the certificate to trust for the API (default: $TENURE_CA_FILE, else the system's)",
     )
-    parser.add_argument("--name", help="this host's name (default: the machine's, up to a dot)")
     parser.add_argument(
         "--state",
         type=Path,
@@ -55,6 +54,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="HOST:PORT",
         help="take commands from Kafka and report there; the API is still needed",
     )
+    add_host_flags(parser)
 
 
 def run(args: Namespace) -> None:
@@ -64,7 +64,8 @@ def run(args: Namespace) -> None:
 
 
 async def _serve(args: Namespace, token: str) -> None:
-    host, joined, as_owner = await this_machine(args.name), asyncio.Event(), os.geteuid() == 0
+    host, machine = await host_from(args)
+    joined, as_owner = asyncio.Event(), os.geteuid() == 0
     async with AsyncExitStack() as stack:
         log = await _open_kafka(args.kafka) if args.kafka else None
         if log is not None:
@@ -79,7 +80,7 @@ async def _serve(args: Namespace, token: str) -> None:
             log=log,
             joined=joined,
             as_owner=as_owner,
-            is_real=True,
+            machine=machine,
         )
 
 
@@ -91,6 +92,8 @@ async def _announce(host: HostSpec, as_owner: bool, joined: asyncio.Event) -> No
             f"Every job runs as {account()}, whoever submitted it: that suits one person or "
             "a team that trusts each other. Run the agent as root to use each owner's account."
         )
+    if host.isolation:
+        say(f"Runs are kept to their part of the host by: {host.isolation}.")
     await joined.wait()
     model = f" ({host.gpu_model})" if host.gpu_model else ""
     gpus, cpus = plural(host.gpus, "GPU"), plural(host.cpus, "CPU")

@@ -1,0 +1,1 @@
+"""Gives each run its part of a host, and keeps it to that."""

@@ -1,0 +1,60 @@
+"""Finds AMD's GPUs and their links, in what the kernel's `kfd` driver shows."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from tenure.schemas.hosts import NVLINK
+from tenure.services.agent.discovery.accelerators import AMD, MIB, Accelerators, Gpu, links_of
+from tenure.services.agent.discovery.kernel_files import SYS, number_in, table_in, text_of
+
+KFD = "class/kfd/kfd"
+_VIDEO_MEMORY = (1, 2)  # the heap types of its public and private parts
+_XGMI = 11  # the type of a link that is to AMD what NVLink is to NVIDIA
+
+
+class KfdGpu(NamedTuple):
+    """`folder` is its node in the topology, and `card` its PCI device."""
+
+    folder: Path
+    card: Path
+    properties: dict[str, int]
+
+
+def kfd_gpus(sys: Path = SYS) -> list[KfdGpu]:
+    """In ROCm's order. The properties of a GPU that is forbidden to us cannot be read."""
+    nodes = sorted(sys.glob(f"{KFD}/topology/nodes/[0-9]*"), key=lambda node: int(node.name))
+    tables = ((node, table_in(node / "properties")) for node in nodes)
+    return [
+        KfdGpu(node, sys / f"class/drm/renderD{table['drm_render_minor']}/device", table)
+        for node, table in tables
+        if table.get("simd_count") and "drm_render_minor" in table
+    ]
+
+
+def find_amd(sys: Path = SYS) -> Accelerators:
+    found = kfd_gpus(sys)
+    gpus = tuple(map(_describe, found))
+    peers = [_peers(gpu) for gpu in found]
+
+    def closeness(one: int, other: int) -> int:
+        is_linked = int(found[other].folder.name) in peers[one]
+        return NVLINK * is_linked + (gpus[one].node == gpus[other].node)
+
+    return Accelerators(AMD, gpus, links_of(len(gpus), closeness), shared_paths=("/dev/kfd",))
+
+
+def _describe(gpu: KfdGpu) -> Gpu:
+    banks = map(table_in, gpu.folder.glob("mem_banks/*/properties"))
+    sizes = [each["size_in_bytes"] for each in banks if each.get("heap_type") in _VIDEO_MEMORY]
+    return Gpu(
+        model=text_of(gpu.card / "product_name") or f"AMD {text_of(gpu.folder / 'name')}",
+        uuid=f"GPU-{gpu.properties.get('unique_id', 0):016x}",
+        memory_mib=sum(sizes) // MIB,
+        path=f"/dev/dri/renderD{gpu.properties['drm_render_minor']}",
+        node=number_in(gpu.card / "numa_node"),
+    )
+
+
+def _peers(gpu: KfdGpu) -> set[int]:
+    links = map(table_in, gpu.folder.glob("io_links/*/properties"))
+    return {link["node_to"] for link in links if link.get("type") == _XGMI}

@@ -1,0 +1,134 @@
+"""Finds NVIDIA's GPUs, their links and their MIG slices, through NVML."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pynvml
+
+from tenure.schemas.hosts import NVLINK
+from tenure.services.agent.discovery.accelerators import (
+    MIB,
+    Accelerators,
+    Gpu,
+    Links,
+    Slice,
+    links_of,
+)
+from tenure.services.agent.discovery.kernel_files import PROC, table_in
+from tenure.services.agent.discovery.nvml import Handle, if_known, is_divided, opened
+
+SHARED_PATHS = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+_SWITCH = "a switch"  # at the far end of a link, in place of a bus id
+_PCIE_NEARNESS = {
+    pynvml.NVML_TOPOLOGY_INTERNAL: 5,
+    pynvml.NVML_TOPOLOGY_SINGLE: 4,
+    pynvml.NVML_TOPOLOGY_MULTIPLE: 3,
+    pynvml.NVML_TOPOLOGY_HOSTBRIDGE: 2,
+    pynvml.NVML_TOPOLOGY_NODE: 1,
+}
+
+logger = logging.getLogger(__name__)
+
+
+def find_nvidia(proc: Path = PROC) -> Accelerators:
+    try:
+        with opened():
+            return _survey(table_in(proc / "driver/nvidia-caps/mig-minors"))
+    except pynvml.NVMLError as error:
+        if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+            logger.warning("no GPU is offered, since NVIDIA's driver says: %s", error)
+        return Accelerators()
+
+
+def _survey(capabilities: dict[str, int]) -> Accelerators:
+    whole: list[tuple[Handle, Gpu]] = []
+    divided: list[tuple[Handle, Gpu]] = []
+    any_is_sick = False
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            (divided if is_divided(handle) else whole).append((handle, _describe(handle)))
+        except pynvml.NVMLError as error:
+            logger.warning("GPU %d is not offered, since it cannot be opened: %s", index, error)
+            # CUDA skips one that is forbidden, as in a container. It may count one that is sick.
+            any_is_sick |= error.value != pynvml.NVML_ERROR_NO_PERMISSION
+    return Accelerators(
+        gpus=tuple(gpu for _, gpu in whole),
+        links=_links([handle for handle, _ in whole]),
+        divided=tuple(gpu for _, gpu in divided),
+        slices=tuple(each for pair in divided for each in _slices(*pair, capabilities)),
+        indices_hold=not (any_is_sick or divided),
+        shared_paths=SHARED_PATHS,
+    )
+
+
+def _describe(gpu: Handle) -> Gpu:
+    memory = if_known(pynvml.nvmlDeviceGetMemoryInfo, gpu)
+    minor = if_known(pynvml.nvmlDeviceGetMinorNumber, gpu)
+    return Gpu(
+        model=pynvml.nvmlDeviceGetName(gpu),
+        uuid=pynvml.nvmlDeviceGetUUID(gpu),
+        memory_mib=memory.total // MIB if memory else 0,
+        path="" if minor is None else f"/dev/nvidia{minor}",
+        node=_node(gpu),
+    )
+
+
+def _node(gpu: Handle) -> int | None:
+    masks = if_known(pynvml.nvmlDeviceGetMemoryAffinity, gpu, 1, pynvml.NVML_AFFINITY_SCOPE_NODE)
+    mask: int = masks[0] if masks else 0
+    return (mask & -mask).bit_length() - 1 if mask else None
+
+
+def _links(gpus: Sequence[Handle]) -> Links:
+    buses = [_bus(if_known(pynvml.nvmlDeviceGetPciInfo, gpu)) for gpu in gpus]
+    ends = [Counter(filter(None, _far_ends(gpu))) for gpu in gpus]
+
+    def closeness(one: int, other: int) -> int:
+        switched = min(ends[one][_SWITCH], ends[other][_SWITCH])
+        level = if_known(pynvml.nvmlDeviceGetTopologyCommonAncestor, gpus[one], gpus[other])
+        return NVLINK * (ends[one][buses[other]] + switched) + _PCIE_NEARNESS.get(level, 0)
+
+    return links_of(len(gpus), closeness)
+
+
+def _far_ends(gpu: Handle) -> Iterator[str]:
+    for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
+        if if_known(pynvml.nvmlDeviceGetNvLinkState, gpu, link) != pynvml.NVML_FEATURE_ENABLED:
+            continue
+        kind = if_known(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, gpu, link)
+        if kind == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
+            yield _SWITCH
+        else:
+            yield _bus(if_known(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, gpu, link))
+
+
+def _bus(pci: "pynvml.nvmlPciInfo_t | None") -> str:
+    return f"{pci.domain}:{pci.bus}:{pci.device}" if pci else ""
+
+
+def _slices(handle: Handle, gpu: Gpu, capabilities: dict[str, int]) -> Iterator[Slice]:
+    for index in range(if_known(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
+        try:
+            part = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
+            name, uuid = pynvml.nvmlDeviceGetName(part), pynvml.nvmlDeviceGetUUID(part)
+        except pynvml.NVMLError:  # No slice has this index.
+            continue
+        minors = [capabilities[key] for key in _capabilities(gpu, part) if key in capabilities]
+        paths = gpu.path, *(f"/dev/nvidia-caps/nvidia-cap{minor}" for minor in minors)
+        yield Slice(_slice_name(name), uuid, tuple(filter(None, paths)), gpu.node)
+
+
+def _slice_name(model: str) -> str:
+    """`NVIDIA A100-SXM4-80GB MIG 1g.10gb+me` gives `mig-1g.10gb-me`."""
+    return "mig-" + re.sub(r"[^a-z0-9.]+", "-", model.rpartition("MIG ")[2].lower())
+
+
+def _capabilities(gpu: Gpu, part: Handle) -> tuple[str, str]:
+    instance = if_known(pynvml.nvmlDeviceGetGpuInstanceId, part)
+    compute = if_known(pynvml.nvmlDeviceGetComputeInstanceId, part)
+    folder = f"gpu{gpu.path.removeprefix('/dev/nvidia')}/gi{instance}"
+    return f"{folder}/access", f"{folder}/ci{compute}/access"
