@@ -1,31 +1,33 @@
-"""Calls a person: posts each of the core's calls to the webhook, and tells the core how it went.
-
-The address is all that it takes to use a webhook, so no message here quotes it, nor an error that
-might.
-"""
+"""Makes the core's calls, to the operators' webhook or a job's own, and says how each went."""
 
 import asyncio
 import logging
-import os
+from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
-from http import HTTPStatus
-
-import aiohttp
+from functools import partial
 
 from tenure.projections.replica import Replica
-from tenure.schemas.decisions import Call
+from tenure.schemas.decisions import CallPerson
 from tenure.schemas.events import PersonCalled
+from tenure.schemas.units import plural
+from tenure.services.decision.letters import Address, Letter, Letters
+from tenure.services.decision.webhooks import post
 from tenure.streams.events import decode_event, send
 from tenure.streams.log import Log, LogUnavailable
 from tenure.streams.topics import Topic
 
 TRIES = 20  # about an hour
+TRIES_FOR_A_JOB = 10  # about eight minutes, since the job's later news waits
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 300.0
-REPLY_SECONDS = 20
 POSTS_AT_ONCE = 4
 
 logger = logging.getLogger(__name__)
+
+
+class _NoWebhook(Exception):
+    """There is no use in trying again."""
 
 
 class Caller:
@@ -33,28 +35,36 @@ class Caller:
         self._log = log
         self._replica = replica
         self._unread = replica.inputs.get(Topic.HOSTS, 0)
-        self._webhook: str | None = None
+        self._config = replica.cluster.config
         self._last_taken = 0
-        self._waiting: asyncio.Queue[Call] = asyncio.Queue()
+        self._waiting: asyncio.Queue[CallPerson | Letter] = asyncio.Queue()
         self._posting = asyncio.Semaphore(POSTS_AT_ONCE)
+        self._letters = Letters()
+        self._lines: dict[int, deque[Letter]] = {}  # by job
 
     def take_up_calls(self) -> None:
         """Call it only while the cluster holds no uncommitted decision."""
-        cluster = self._replica.cluster
-        self._webhook = cluster.config.health.webhook
-        if cluster.last_call > self._last_taken:
-            for number in sorted(cluster.calls):
-                if number > self._last_taken:
-                    self._waiting.put_nowait(cluster.calls[number])
-            self._last_taken = cluster.last_call
+        cluster, taken = self._replica.cluster, self._last_taken
+        self._config, self._last_taken = cluster.config, cluster.last_call
+        numbers = range(taken + 1, cluster.last_call + 1) if taken else sorted(cluster.calls)
+        for call in filter(None, map(cluster.calls.get, numbers)):
+            if isinstance(call, CallPerson):
+                self._waiting.put_nowait(call)
+            else:
+                self._waiting.put_nowait(self._letters.write(call, cluster.jobs.get(call.job)))
 
     async def run(self) -> None:
         made = await self._made_by_earlier_leaders() if self._replica.cluster.calls else set()
         async with asyncio.TaskGroup() as calls:
             while True:
-                call = await self._waiting.get()
-                if call.number not in made:
-                    calls.create_task(self._make(call))
+                match await self._waiting.get():
+                    case CallPerson() as call if call.number not in made:
+                        calls.create_task(self._call_person(call))
+                    case Letter(news) as letter if news.number not in made:
+                        line = self._lines.setdefault(news.job, deque())
+                        line.append(letter)
+                        if len(line) == 1:
+                            calls.create_task(self._tell_owner(news.job))
 
     async def _made_by_earlier_leaders(self) -> set[int]:
         """Calls whose outcome is in the log, though no step has taken it in yet."""
@@ -65,64 +75,67 @@ class Caller:
                 made.update(each.number for each in events if isinstance(each, PersonCalled))
         return made
 
-    async def _make(self, call: Call) -> None:
-        outcome = PersonCalled(call.number, await self._post_patiently(call))
-        if outcome.fault:
-            logger.error(
-                "gave up on call %d: %s. It said: %s", call.number, outcome.fault, call.reason
-            )
+    async def _call_person(self, call: CallPerson) -> None:
+        attempt = partial(self._post_to_operators, call)
+        fault = await _patiently(attempt, lambda: TRIES, "Check `webhook` in [health]")
+        if fault:
+            logger.error("gave up on call %d: %s. It said: %s", call.number, fault, call.reason)
+        await self._report(PersonCalled(call.number, fault))
+
+    async def _post_to_operators(self, call: CallPerson) -> str:
+        body = {"text": call.reason, "host": call.host, "job": call.job, "number": call.number}
+        async with self._posting:
+            if self._config.health.webhook is None:
+                raise _NoWebhook("[health] has no webhook any more")
+            fault = await post(self._config.health.webhook, body, self._key(call.number))
+        if fault:
+            logger.warning("call %d failed: %s", call.number, fault)
+        return fault
+
+    async def _tell_owner(self, job: int) -> None:
+        """One letter after another, so that a job's news comes in order."""
+        line = self._lines[job]
+        while line:
+            await self._report(PersonCalled(line[0].call.number, await self._deliver(line[0])))
+            line.popleft()
+        del self._lines[job]
+
+    async def _deliver(self, letter: Letter) -> str:
+        """A dead address gets one try for each call, or an array's calls would pile up for days."""
+        if (address := letter.address) is None:
+            return "the job ended too long ago for its webhook to be known"
+        attempt = partial(self._post_to_owner, letter, address)
+        remedy = "Check the job's --webhook"
+        fault = await _patiently(attempt, lambda: 1 if address.is_dead else TRIES_FOR_A_JOB, remedy)
+        address.is_dead = bool(fault)
+        return fault
+
+    async def _post_to_owner(self, letter: Letter, address: Address) -> str:
+        async with address.turn():
+            if not address.url.startswith(self._config.jobs.webhooks):
+                raise _NoWebhook("[jobs] webhooks no longer allows the job's address")
+            return await post(address.url, letter.body, self._key(letter.call.number))
+
+    def _key(self, number: int) -> str:
+        return f"{self._replica.head.origin}-{number}"
+
+    async def _report(self, outcome: PersonCalled) -> None:
         while True:
             with suppress(LogUnavailable):
                 await send(self._log, [outcome])
                 return
             await asyncio.sleep(FIRST_PAUSE_SECONDS)
 
-    async def _post_patiently(self, call: Call) -> str:
-        """Empty if the webhook took the call, and else why it did not."""
-        pause = FIRST_PAUSE_SECONDS
-        for tries in range(1, TRIES + 1):
-            async with self._posting:
-                if self._webhook is None:
-                    return "[health] has no webhook any more"
-                fault = await _post(self._webhook, call, self._replica.head.origin)
-            if not fault or tries == TRIES:
-                break
-            if tries == 1:
-                logger.warning("call %d failed, and is tried again: %s", call.number, fault)
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
-        return fault and f"{fault}, on the last of {TRIES} tries. Check `webhook` in [health]"
 
-
-async def _post(webhook: str, call: Call, cluster: str) -> str:
-    body = {
-        "text": call.reason,
-        "host": getattr(call, "host", None),
-        "job": call.job,
-        "number": call.number,
-    }
-    headers = {"Idempotency-Key": f"{cluster}-{call.number}"}
+async def _patiently(
+    attempt: Callable[[], Awaitable[str]], most_tries: Callable[[], int], remedy: str
+) -> str:
+    """Empty if the webhook took the call, and else why it did not."""
+    pause, tries = FIRST_PAUSE_SECONDS, 1
     try:
-        async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(REPLY_SECONDS)) as session,
-            session.post(webhook, json=body, headers=headers, allow_redirects=False) as reply,
-        ):
-            was_taken = HTTPStatus.OK <= reply.status < HTTPStatus.MULTIPLE_CHOICES
-            return "" if was_taken else f"the webhook answered with status {reply.status}"
-    except (aiohttp.ClientError, OSError, ValueError) as error:
-        return f"the webhook {_trouble(error)}"
-
-
-def _trouble(error: Exception) -> str:
-    match error:
-        case TimeoutError():
-            return f"did not answer within {REPLY_SECONDS} s"
-        case aiohttp.ClientSSLError():
-            return "has no certificate that this machine trusts, or speaks no TLS"
-        case aiohttp.ClientConnectorDNSError():
-            return "has a host name that was not found"
-        case OSError(errno=int(code)):
-            return f"cannot be reached: {os.strerror(code)}"
-        case ValueError():
-            return "is no valid URL"
-    return "hung up, or speaks no HTTP"
+        while (fault := await attempt()) and tries < most_tries():
+            await asyncio.sleep(pause)
+            pause, tries = min(2 * pause, LONGEST_PAUSE_SECONDS), tries + 1
+    except _NoWebhook as why:
+        return str(why)
+    return fault and f"{fault}, on the last of {plural(tries, 'attempt')}. {remedy}"
