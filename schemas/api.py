@@ -4,6 +4,8 @@ import re
 from enum import StrEnum
 from typing import Any
 
+from msgspec import field
+
 from tenure.schemas.commands import Command
 from tenure.schemas.config import JobSettings
 from tenure.schemas.frozen import Frozen
@@ -239,7 +241,7 @@ class Launch(Frozen, frozen=True):
     array: int | None = None
     array_index: int | None = None
     site: JobSettings = JobSettings()
-    access: dict[str, str] = {}  # variables with which the run can call the API about itself
+    access: dict[str, str] = field(default_factory=dict)  # the run's credential, as variables
 
 
 class OutputChunk(Frozen, frozen=True):

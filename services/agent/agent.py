@@ -17,6 +17,7 @@ from tenure.services.agent.host import HostAgent
 from tenure.services.agent.launcher_handle import LauncherHandle
 from tenure.services.agent.link import Link, first_fault
 from tenure.services.agent.log_link import LogLink
+from tenure.services.agent.porter import Porter
 from tenure.services.agent.run import Means
 from tenure.services.agent.state_folder import host_names, locked
 from tenure.streams.log import Log
@@ -79,6 +80,8 @@ async def serve(
             async with asyncio.TaskGroup() as tasks:
                 for agent in agents.values():
                     tasks.create_task(agent.run())
+                    if relay is not None:
+                        tasks.create_task(Porter(agent, relay).run())
                 tasks.create_task(link.follow({name: a.assign for name, a in agents.items()}))
                 for agent in agents.values():
                     await agent.joined.wait()

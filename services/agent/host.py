@@ -16,7 +16,7 @@ from tenure.services.agent.leases import has_leases, heartbeat_pace, renewable
 from tenure.services.agent.outbox import Outbox
 from tenure.services.agent.run import Means, Run
 from tenure.services.agent.state_folder import HostFolder
-from tenure.services.agent.supervision.run_folder import Control
+from tenure.services.agent.supervision.run_folder import Control, RunFolder
 from tenure.services.agent.usage.sampler import Sampler
 
 _CONTROLS = {Order.PREEMPT: Control.PREEMPT, Order.STOP: Control.STOP}
@@ -28,6 +28,7 @@ class HostAgent:
     def __init__(self, spec: HostSpec, state_folder: Path, means: Means) -> None:
         self.spec = spec
         self.joined = asyncio.Event()
+        self.busy = asyncio.Event()  # while it is assigned any run
         self._folder = HostFolder(state_folder, spec.name)
         self._means = means
         self._heart = Heart(spec.name, means.link, self._renew_leases)
@@ -58,8 +59,14 @@ class HostAgent:
         if self._assignment is None and has_leases(assignment):
             self._heart.hurry()  # Nobody renewed them while the agent was away.
         self._assignment = assignment
+        (self.busy.set if assignment.runs else self.busy.clear)()
         self._heart.set_pace(heartbeat_pace(assignment))
         self._changed.set()
+
+    def folder_of(self, id: r.RunId) -> RunFolder | None:
+        """None unless the run is assigned here."""
+        assigned = self._assignment.runs if self._assignment else ()
+        return self._folder.folder_of(id) if any((a.job, a.run) == id for a in assigned) else None
 
     def open(self) -> None:
         """Read the records, and adopt the runs of an earlier agent. This blocks."""

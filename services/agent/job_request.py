@@ -11,6 +11,7 @@ from tenure.schemas.units import seconds
 from tenure.services.agent import variables
 from tenure.services.agent.confinement.grant import Grant
 from tenure.services.agent.output_paths import output_path
+from tenure.services.agent.shell_request import under_keeper
 from tenure.services.agent.supervision.accounts import PLAIN_PATH
 from tenure.services.agent.supervision.run_folder import Request, RunFolder
 from tenure.services.agent.supervision.scripts import Script
@@ -28,12 +29,12 @@ def request_for(
     command = launch.command
     facts = variables.facts_of(run, launch, host, tag, time.time()) | grant.variables
     after = _site_script("after", launch.site.after, launch, facts)
-    return Request(
+    request = Request(
         run_folder=str(folder.path),
         argv=list(command.argv),
         folder=command.folder,
         environment=variables.inherited(launch),
-        variables=facts | variables.for_frameworks(run, launch, host),
+        variables=facts | launch.access | variables.for_frameworks(run, launch, host),
         account=launch.user if as_owner else None,
         min_runtime_seconds=seconds(run.min_runtime),
         grace_seconds=seconds(run.grace),
@@ -47,6 +48,7 @@ def request_for(
         before=_site_script("before", launch.site.before, launch, facts),
         after=(after,) if after else (),
     )
+    return under_keeper(request, launch)
 
 
 def _signal_number(name: str) -> int:

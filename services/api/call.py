@@ -11,7 +11,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_name_fault
 from tenure.services.api import checks
 from tenure.services.api.backend import Backend
-from tenure.services.api.rights import Action, require_own_job, require_reach, require_role
+from tenure.services.api.rights import Action, require_reach, require_role
 
 _NOT_IN_QUERY = frozenset({"request", "data"})
 
@@ -38,7 +38,7 @@ async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandle
     token = await backend.authenticator.identify(call.headers.get("authorization", ""))
     call.scope["user"] = token
     require_role(token, action)
-    require_own_job(token, action, call.path_params.get("id"))
+    backend.run_tokens.require_own_job(token, action, call.path_params.get("id"))
     if (host := call.path_params.get("host")) is not None:
         if fault := find_name_fault(host):
             raise BadInput(fault)

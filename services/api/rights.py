@@ -112,14 +112,5 @@ def require_owner(token: TokenView, owner: str) -> None:
         )
 
 
-def require_own_job(token: TokenView, action: Action, job: int | None) -> None:
-    """A run's credential has a researcher's rights, on the routes of its own job alone."""
-    if token.job not in (None, job) and action is not Action.IDENTIFY:
-        raise Forbidden(
-            f"this is the credential of job {token.job}, and is good for that job alone. "
-            "For anything else, set TENURE_TOKEN to a token of your own."
-        )
-
-
 def is_member(token: TokenView, budget: str) -> bool:
     return any(is_within(budget, own) for own in token.budgets)

@@ -7,8 +7,9 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.keys import shared_key
 from tenure.schemas.api import Role, TokenView
 from tenure.schemas.units import seconds
-from tenure.services.api.errors import Unauthenticated
+from tenure.services.api.errors import Forbidden, Unauthenticated
 from tenure.services.api.follower import Follower
+from tenure.services.api.rights import Action
 
 PREFIX = "tenure_run."  # No person's token holds a dot.
 
@@ -36,6 +37,20 @@ class RunTokens:
         raise Unauthenticated(
             f"run {run} of job {id} is over, and its credential with it. Set TENURE_TOKEN."
         )
+
+    def require_own_job(self, token: TokenView, action: Action, named: int | str | None) -> None:
+        """A run's credential has a researcher's rights, on the routes of its own job alone."""
+        if token.job is None or action is Action.IDENTIFY:
+            return
+        job = self._follower.cluster.jobs[token.job]
+        names = {job.id, f"{job.array}_{job.index}"}
+        if job.array != job.id or action is Action.LOOK:  # Else that text is the whole array.
+            names.add(str(job.id))
+        if named not in names:
+            raise Forbidden(
+                f"this is the credential of job {job.id}, and is good for that job alone. "
+                "For anything else, set TENURE_TOKEN to a token of your own."
+            )
 
     def _of_live_run(self, id: int, run: int) -> TokenView | None:
         job = self._follower.cluster.live.get(id)

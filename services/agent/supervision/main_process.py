@@ -45,12 +45,29 @@ def environment_of(request: Request) -> dict[str, str]:
     return given | {"PWD": request.folder} | request.variables
 
 
+def join_run(request: Request) -> None:
+    """Take on what every process of the run has."""
+    accounts.become(request.account)
+
+
+def become_guest(request: Request, variables: dict[str, str | None]) -> NoReturn:
+    """For a process that enters the run, and has joined it. None unsets a variable."""
+    try:
+        set_all_signals(signal.SIG_DFL)
+        _enter(request.folder)
+        merged = environment_of(request) | variables
+        _execute(request.argv, {name: text for name, text in merged.items() if text is not None})
+    except CannotStart as fault:
+        os.write(2, f"tenure: on {request.host}, {fault}\n".encode(errors="backslashreplace"))
+        os._exit(fault.code)
+
+
 def _become_job(request: Request, rank: int, streams: Streams) -> NoReturn:
     code = CANNOT_RUN
     try:
         _detach(streams)
         request.limits.enter()
-        accounts.become(request.account)
+        join_run(request)
         _enter(request.folder)
         scribe.check_files(request)
         _execute(request.argv, environment_of(request) | request.ranks[rank])

@@ -1,9 +1,10 @@
 """A run's main processes on a host: one, one for each GPU, or none if the host is only held."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from tenure.services.agent.supervision import main_process, process_tree, scribe, stop_signal
+from tenure.services.agent.supervision.entering.tasks import tasks_of
 from tenure.services.agent.supervision.kernel import read_ready
 from tenure.services.agent.supervision.process_tree import Process
 from tenure.services.agent.supervision.run_folder import Request
@@ -26,6 +27,10 @@ class Ranks:
     @property
     def any_running(self) -> bool:
         return bool(self._running)
+
+    @property
+    def pids(self) -> Collection[int]:
+        return self._running.keys()
 
     def start(self, output: int) -> None:
         """`output` is the pipe of the run's output. It is closed here."""
@@ -65,4 +70,5 @@ class Ranks:
         return (said or b"").decode().partition("\n")[0]
 
     def _mains(self) -> Iterator[Process]:
-        return filter(None, map(process_tree.inspect, self._running))
+        """With the tasks that have entered the run, and stop with it."""
+        return filter(None, [*map(process_tree.inspect, self._running), *tasks_of(os.getpid())])

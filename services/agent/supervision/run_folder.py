@@ -3,6 +3,7 @@
     record    a slot: the run's GPUs, whether it was started, and how it ended
     control   a FIFO of orders and renewals. It has a reader for as long as anything may be running
     grant     its part of the host, for an agent that adopts it
+    door      a socket, by which clients enter the run
     output    what the run wrote
     shipped   a slot: how much of that the API has
     aftermath the scripts that are still to run once it has ended
@@ -12,9 +13,11 @@ agent knows a live run by its reader, even in mid-launch, and no reused pid can 
 """
 
 import json
+import os
 import signal
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import Enum
 from io import BytesIO
 from pathlib import Path
@@ -129,6 +132,15 @@ class RunFolder:
         self.output = path / "output"
         self.shipped = path / "shipped"
         self.aftermath = path / "aftermath"
+
+    @contextmanager
+    def door(self) -> Iterator[str]:
+        """The socket's path, by way of an open folder: a socket's address holds only 107 bytes."""
+        folder = os.open(self.path, os.O_PATH)
+        try:
+            yield f"/proc/self/fd/{folder}/door"
+        finally:
+            os.close(folder)
 
     def read(self) -> Record:
         try:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tenure.services.agent.supervision import aftermath, process_tree, scripts
+from tenure.services.agent.supervision.entering.door import Door
 from tenure.services.agent.supervision.kernel import boot_seconds, read_ready, reap
 from tenure.services.agent.supervision.lease import RAN_OUT
 from tenure.services.agent.supervision.limits import OVERSTEPPED
@@ -69,8 +70,9 @@ class Supervisor:
         self._watchdog = Watchdog(request.limits)
         self._pipe, self._their_pipe = os.pipe()
         os.set_blocking(self._pipe, False)
+        self._door = Door(request)
         self._poll = select.poll()
-        for source in (*self._orders.sources, self._pipe):
+        for source in (*self._orders.sources, self._pipe, self._door):
             self._poll.register(source, select.POLLIN)
         warn_after = request.warn_after_seconds
         self._warn_at = math.inf if warn_after is None else boot_seconds() + warn_after
@@ -98,6 +100,7 @@ class Supervisor:
 
     def kill_what_is_left(self) -> None:
         orders = self._orders
+        self._door.close(self._poll)
         orders.kill_within(LINGER_SECONDS)
         scribe_until = boot_seconds() + SCRIBE_SECONDS
         self._reap()
@@ -143,12 +146,9 @@ class Supervisor:
         return stopped
 
     def _give_grace(self) -> None:
-        """On a host that is only held, it is for the processes that have entered the run."""
         signalled = self._ranks.stop()
         self._orders.kill_within(self._request.grace_seconds)
-        while boot_seconds() < self._orders.kill_at and (
-            any(each.exists() for each in signalled) if self._request.ranks else self._anything_left
-        ):
+        while boot_seconds() < self._orders.kill_at and any(each.exists() for each in signalled):
             self._attend(until=min(self._orders.kill_at, boot_seconds() + LINGER_SECONDS))
 
     def _with_ending(self, record: Record, stopped: bool) -> Record:
@@ -169,6 +169,7 @@ class Supervisor:
             with suppress(KeyError):
                 self._poll.unregister(self._pipe)
         has_ended = self._ranks.exit_code is not None
+        self._door.answer(self._ranks.pids)
         self._orders.take(has_ended)
         if limit := self._watchdog.look():
             self._orders.kill_for(limit, has_ended)

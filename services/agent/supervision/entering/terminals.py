@@ -1,0 +1,51 @@
+"""Pseudo-terminals, as an usher and a shell's keeper both use them."""
+
+import fcntl
+import os
+import select
+import termios
+from contextlib import suppress
+
+from tenure.schemas.line import PIECE_BYTES
+
+_IUTF8 = 0o40000  # so that a backspace erases a whole character
+
+
+def open_terminal(rows: int, columns: int) -> tuple[int, int]:
+    """Our end, which does not block, and the process's."""
+    ours, its = os.openpty()
+    input_modes, *others = termios.tcgetattr(its)
+    termios.tcsetattr(its, termios.TCSANOW, [input_modes | _IUTF8, *others])
+    os.set_blocking(ours, False)
+    resize(ours, rows, columns)
+    return ours, its
+
+
+def resize(terminal: int, rows: int, columns: int) -> None:
+    with suppress(termios.error, OverflowError):
+        termios.tcsetwinsize(terminal, (rows, columns))
+
+
+def take_terminal() -> None:
+    """Make standard input the controlling terminal of this new session."""
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+def read_some(file: int) -> bytes | None:
+    """None if there is nothing yet, and empty at the end, which a terminal gives as an error."""
+    try:
+        return os.read(file, PIECE_BYTES)
+    except BlockingIOError:
+        return None
+    except OSError:
+        return b""
+
+
+def write_all(file: int, data: bytes) -> None:
+    """What nobody is left to read is dropped."""
+    poll = select.poll()
+    poll.register(file, select.POLLOUT)
+    with suppress(OSError):
+        while data and poll.poll()[0][1] == select.POLLOUT:
+            with suppress(BlockingIOError):
+                data = data[os.write(file, data) :]
