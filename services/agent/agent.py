@@ -49,7 +49,9 @@ async def run_agents(
             hosts = [spec]
         specs = hosts if machine else [pretended(host) for host in hosts]
         link = api if log is None else LogLink(log, api)
-        await serve(specs, link, folder.absolute(), joined or asyncio.Event(), as_owner, machine)
+        await serve(
+            specs, link, folder.absolute(), joined or asyncio.Event(), as_owner, machine, relay=api
+        )
     finally:
         await api.close()
 
@@ -61,6 +63,7 @@ async def serve(
     joined: asyncio.Event,
     as_owner: bool,
     machine: Machine | None = None,
+    relay: ApiLink | None = None,
 ) -> None:
     for host in hosts:
         if fault := find_name_fault(host.name):
