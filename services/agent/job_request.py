@@ -10,6 +10,7 @@ from tenure.schemas.hosts import AssignedRun
 from tenure.schemas.units import seconds
 from tenure.services.agent import variables
 from tenure.services.agent.confinement.grant import Grant
+from tenure.services.agent.container_request import contained
 from tenure.services.agent.output_paths import output_path
 from tenure.services.agent.shell_request import under_keeper
 from tenure.services.agent.supervision.accounts import PLAIN_PATH
@@ -48,7 +49,8 @@ def request_for(
         before=_site_script("before", launch.site.before, launch, facts),
         after=(after,) if after else (),
     )
-    return under_keeper(request, launch)
+    request = under_keeper(request, launch)
+    return contained(request, command.container, grant) if command.container else request
 
 
 def _signal_number(name: str) -> int:

@@ -13,6 +13,7 @@ from tenure.services.agent.supervision.cannot_start import (
     CannotStart,
     cause_of,
 )
+from tenure.services.agent.supervision.containers.runtimes import Call, call_in
 from tenure.services.agent.supervision.kernel import set_all_signals
 from tenure.services.agent.supervision.run_folder import Request
 
@@ -47,6 +48,7 @@ def environment_of(request: Request) -> dict[str, str]:
 
 def join_run(request: Request) -> None:
     """Take on what every process of the run has."""
+    request.limits.enter()
     accounts.become(request.account)
 
 
@@ -66,11 +68,13 @@ def _become_job(request: Request, rank: int, streams: Streams) -> NoReturn:
     code = CANNOT_RUN
     try:
         _detach(streams)
-        request.limits.enter()
         join_run(request)
         _enter(request.folder)
         scribe.check_files(request)
-        _execute(request.argv, environment_of(request) | request.ranks[rank])
+        call = Call(request.argv, environment_of(request) | request.ranks[rank])
+        if request.container:
+            call = call_in(request.container, rank, request.folder, call)
+        _execute(*call)
     except CannotStart as fault:
         code = fault.code
         os.write(2, f"tenure: on {request.host}, {fault}\n".encode(errors="backslashreplace"))

@@ -22,6 +22,10 @@ class Process(NamedTuple):
         now = inspect(self.pid)
         return now is not None and now.start == self.start
 
+    def has_ended(self) -> bool:
+        """A frozen parent leaves it a zombie."""
+        return _read(self.pid, "stat").rpartition(b")")[2].startswith(b" Z") or not self.exists()
+
     def argv(self) -> list[str]:
         return os.fsdecode(_read(self.pid, "cmdline")).split("\0")[:-1]
 

@@ -4,16 +4,18 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 
 from tenure.services.agent.supervision import main_process, process_tree, scribe, stop_signal
+from tenure.services.agent.supervision.containers import inside
 from tenure.services.agent.supervision.entering.tasks import tasks_of
 from tenure.services.agent.supervision.kernel import read_ready
 from tenure.services.agent.supervision.process_tree import Process
-from tenure.services.agent.supervision.run_folder import Request
+from tenure.services.agent.supervision.run_folder import TAG_VARIABLE, Request
 
 
 class Ranks:
     def __init__(self, request: Request) -> None:
         self.scribe: int | None = None  # its pid, while it lives
         self._request = request
+        self._tag = request.variables[TAG_VARIABLE]
         self._running: dict[int, int] = {}  # ranks, by pid
         self._codes: list[int] = []  # in the order that they ended
         self._details: int | None = None
@@ -59,10 +61,16 @@ class Ranks:
         for main in self._mains():
             stop_signal.warn(main, self._request.stop_signal)
 
-    def stop(self) -> list[Process]:
-        """Give those to wait for: a shell may die of the signal at once."""
-        number = self._request.stop_signal
-        return [each for main in self._mains() for each in stop_signal.stop(main, number)]
+    def stop(self) -> Iterator[list[Process]]:
+        """Give, in turn, those to wait for: a shell may die of the signal at once."""
+        is_contained = self._request.container is not None
+        yield from stop_signal.stop(self._mains(), self._request.stop_signal, is_contained)
+        if is_contained:  # The runtime's command has yet to pass on the exit code.
+            yield list(filter(None, map(process_tree.inspect, self._running)))
+
+    def out_of_tree(self) -> list[int]:
+        """What a runtime's daemon started is no descendant of the supervisor."""
+        return process_tree.carrying(TAG_VARIABLE, self._tag) if self._request.container else []
 
     def detail(self) -> str:
         """Why they could not start, if so."""
@@ -71,4 +79,10 @@ class Ranks:
 
     def _mains(self) -> Iterator[Process]:
         """With the tasks that have entered the run, and stop with it."""
-        return filter(None, [*map(process_tree.inspect, self._running), *tasks_of(os.getpid())])
+        return filter(None, [*map(self._main_of, self._running), *tasks_of(os.getpid())])
+
+    def _main_of(self, pid: int) -> Process | None:
+        """While an image is being fetched, the runtime's own command stands in for the job's."""
+        container, rank = self._request.container, self._running[pid]
+        contained = inside.main_of(container.name_of(rank), self._tag) if container else None
+        return contained or process_tree.inspect(pid)

@@ -23,6 +23,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
+from tenure.services.agent.supervision.containers.container import Container
 from tenure.services.agent.supervision.lease import Lease
 from tenure.services.agent.supervision.limits import Limits
 from tenure.services.agent.supervision.scripts import Script
@@ -87,6 +88,7 @@ class Request(NamedTuple):
     before: Script | None = None
     after: Sequence[Script] = ()
     limits: Limits = Limits()
+    container: Container | None = None
 
     @classmethod
     def from_json(cls, data: bytes) -> "Request":
@@ -95,6 +97,7 @@ class Request(NamedTuple):
             before=flat.before and Script(*flat.before),
             after=[Script(*fields) for fields in flat.after],
             limits=Limits(*flat.limits),
+            container=flat.container and Container(*flat.container),
         )
 
     @property

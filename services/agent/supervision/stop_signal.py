@@ -4,7 +4,7 @@ Never to the whole tree: a trainer needs its data loaders until it has saved.
 """
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tenure.services.agent.supervision.process_tree import Process, all_processes, send
@@ -15,14 +15,20 @@ FILTERS = {"awk", "cat", "cut", "gawk", "grep", "gzip", "logger", "mawk", "sed",
 TORCHRUN = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
 
 
-def stop(main: Process, number: int) -> list[Process]:
-    """Give all that got the signal. A shell gets it too, so that it starts no next command."""
-    signalled = []
-    for process in _recipients(main):
-        send([process.pid], number)
-        send([process.pid], signal.SIGCONT)
-        signalled.append(process)
-    return signalled
+def stop(mains: Iterable[Process], number: int, shells_last: bool) -> Iterator[list[Process]]:
+    """Signal in waves. Take the next only when all of this one have ended.
+
+    A shell gets the signal too, so that it starts no next command. Where its end would be the end
+    of all below it, as in a container, it stays frozen until its turn.
+    """
+    recipients = [each for main in mains for each in _recipients(main)]
+    shells = [each for each in recipients if shells_last and _is_shell(each)]
+    others = [each for each in recipients if each not in shells]
+    for wave in (others, *([shell] for shell in shells)):
+        for process in wave:
+            send([process.pid], number)
+            send([process.pid], signal.SIGCONT)
+        yield wave
 
 
 def warn(main: Process, number: int) -> None:

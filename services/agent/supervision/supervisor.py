@@ -104,11 +104,11 @@ class Supervisor:
         orders.kill_within(LINGER_SECONDS)
         scribe_until = boot_seconds() + SCRIBE_SECONDS
         self._reap()
-        while self._anything_left:
+        while (strays := self._ranks.out_of_tree()) or self._anything_left:
             if boot_seconds() >= orders.kill_at:
                 spared = self._ranks.scribe if boot_seconds() < scribe_until else None
                 left = process_tree.descendants([os.getpid()], sparing={spared or 0})
-                process_tree.send(left, signal.SIGKILL)
+                process_tree.send(left + strays, signal.SIGKILL)
                 orders.kill_at = boot_seconds() + KILL_ROUND_SECONDS
             self._attend(until=orders.kill_at)
 
@@ -146,10 +146,13 @@ class Supervisor:
         return stopped
 
     def _give_grace(self) -> None:
-        signalled = self._ranks.stop()
-        self._orders.kill_within(self._request.grace_seconds)
-        while boot_seconds() < self._orders.kill_at and any(each.exists() for each in signalled):
-            self._attend(until=min(self._orders.kill_at, boot_seconds() + LINGER_SECONDS))
+        orders = self._orders
+        orders.kill_within(self._request.grace_seconds)
+        for wave in self._ranks.stop():
+            while not all(each.has_ended() for each in wave):
+                if boot_seconds() >= orders.kill_at:
+                    return
+                self._attend(until=min(orders.kill_at, boot_seconds() + LINGER_SECONDS))
 
     def _with_ending(self, record: Record, stopped: bool) -> Record:
         code, abandoned = self._ranks.exit_code, self._orders.abandoned
