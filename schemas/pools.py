@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from enum import StrEnum
+from typing import NamedTuple
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import HostSpec, find_name_fault, host_faults
@@ -36,6 +37,14 @@ class Tier(Frozen, frozen=True):
     join_timeout: Millis = 15 * MINUTE
     idle_after: Millis = 10 * MINUTE
     retry_after: Millis = 10 * MINUTE
+
+
+class TierHost(NamedTuple):
+    """One host that a provider is to make or take back."""
+
+    name: str
+    pool: str
+    tier: Tier
 
 
 class Weight(Frozen, frozen=True):

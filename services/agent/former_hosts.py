@@ -3,7 +3,7 @@
 The change may be a mistake that is soon undone, so they live for as long as they are assigned.
 """
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from tenure.schemas.hosts import Assignment
@@ -34,6 +34,14 @@ async def let_go(host: str, state_folder: Path, means: Means) -> None:
     finally:
         for process in processes.values():
             process.close()
+
+
+async def kill_runs(host: str, state_folder: Path) -> None:
+    """For a host that is gone for good, and whose agent has ended."""
+    with closing(Disk()) as disk:
+        for process in (await disk.do(_adopt, HostFolder(state_folder, host), disk)).values():
+            process.tell(Control.KILL)
+            await process.wait()
 
 
 def _adopt(folder: HostFolder, disk: Disk) -> dict[RunId, RunProcess]:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
 from functools import partial
 
 from tenure.projections.replica import Replica
@@ -12,9 +11,9 @@ from tenure.schemas.decisions import CallPerson
 from tenure.schemas.events import PersonCalled
 from tenure.schemas.units import plural
 from tenure.services.decision.letters import Address, Letter, Letters
+from tenure.services.decision.outcomes import tell_core, told_already
 from tenure.services.decision.webhooks import post
-from tenure.streams.events import decode_event, send
-from tenure.streams.log import Log, LogUnavailable
+from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
 TRIES = 20  # about an hour
@@ -54,7 +53,8 @@ class Caller:
                 self._waiting.put_nowait(self._letters.write(call, cluster.jobs.get(call.job)))
 
     async def run(self) -> None:
-        made = await self._made_by_earlier_leaders() if self._replica.cluster.calls else set()
+        has_calls = bool(self._replica.cluster.calls)
+        made = await told_already(self._log, self._unread, PersonCalled) if has_calls else set()
         async with asyncio.TaskGroup() as calls:
             while True:
                 match await self._waiting.get():
@@ -66,21 +66,12 @@ class Caller:
                         if len(line) == 1:
                             calls.create_task(self._tell_owner(news.job))
 
-    async def _made_by_earlier_leaders(self) -> set[int]:
-        """Calls whose outcome is in the log, though no step has taken it in yet."""
-        made: set[int] = set()
-        async with aclosing(self._log.read(Topic.HOSTS, self._unread)) as batches:
-            async for records in batches:
-                events = map(decode_event, records)
-                made.update(each.number for each in events if isinstance(each, PersonCalled))
-        return made
-
     async def _call_person(self, call: CallPerson) -> None:
         attempt = partial(self._post_to_operators, call)
         fault = await _patiently(attempt, lambda: TRIES, "Check `webhook` in [health]")
         if fault:
             logger.error("gave up on call %d: %s. It said: %s", call.number, fault, call.reason)
-        await self._report(PersonCalled(call.number, fault))
+        await tell_core(self._log, PersonCalled(call.number, fault))
 
     async def _post_to_operators(self, call: CallPerson) -> str:
         body = {"text": call.reason, "host": call.host, "job": call.job, "number": call.number}
@@ -96,7 +87,9 @@ class Caller:
         """One letter after another, so that a job's news comes in order."""
         line = self._lines[job]
         while line:
-            await self._report(PersonCalled(line[0].call.number, await self._deliver(line[0])))
+            await tell_core(
+                self._log, PersonCalled(line[0].call.number, await self._deliver(line[0]))
+            )
             line.popleft()
         del self._lines[job]
 
@@ -118,13 +111,6 @@ class Caller:
 
     def _key(self, number: int) -> str:
         return f"{self._replica.head.origin}-{number}"
-
-    async def _report(self, outcome: PersonCalled) -> None:
-        while True:
-            with suppress(LogUnavailable):
-                await send(self._log, [outcome])
-                return
-            await asyncio.sleep(FIRST_PAUSE_SECONDS)
 
 
 async def _patiently(

@@ -5,6 +5,7 @@ import asyncio
 from tenure.projections.replica import Replica
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import Millis, seconds
+from tenure.services.decision.buyer import Buyer, Supplier
 from tenure.services.decision.caller import Caller
 from tenure.services.decision.clocks import steady_clock
 from tenure.services.decision.inbox import Inbox
@@ -30,10 +31,14 @@ class Leader:
         # The wall clock is read once, so that setting it moves no protection and no promise.
         self._clock_offset = max(wall, replica.cluster.time) - steady_clock()
 
-    async def run(self) -> None:
+    async def run(self, supplier: Supplier | None = None) -> None:
+        """With no `supplier`, orders to grow and shrink are left for another leader."""
         liveness = Liveness(self._log, self._replica.cluster)
         caller = Caller(self._log, self._replica)
+        buyer = supplier and Buyer(self._log, self._replica, supplier, self._now)
         async with asyncio.TaskGroup() as tasks:
+            if buyer:
+                tasks.create_task(buyer.run())
             tasks.create_task(caller.run())
             tasks.create_task(self._inbox.fill(self._log, self._replica.inputs))
             tasks.create_task(liveness.listen())
@@ -42,6 +47,8 @@ class Leader:
             while True:
                 wake_at = await self._step()
                 caller.take_up_calls()
+                if buyer:
+                    buyer.take_up_orders()
                 await self._replica.keep_snapshot()
                 await self._inbox.wait(None if wake_at is None else seconds(wake_at - self._now()))
 

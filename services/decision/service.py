@@ -6,6 +6,7 @@ from contextlib import aclosing
 from pathlib import Path
 
 from tenure.projections.replica import Replica
+from tenure.services.decision.buyer import Supplier
 from tenure.services.decision.clocks import Clock, wall_clock
 from tenure.services.decision.leader import Leader
 from tenure.streams.journal import BARRIER, refuse_lost_journal
@@ -18,11 +19,18 @@ PAUSE_SECONDS = 0.5  # before standing again
 
 
 class DecisionService:
-    def __init__(self, log: Log, snapshots: Path | None = None, wall: Clock = wall_clock) -> None:
+    def __init__(
+        self,
+        log: Log,
+        snapshots: Path | None = None,
+        wall: Clock = wall_clock,
+        supplier: Supplier | None = None,
+    ) -> None:
         self.leading = asyncio.Event()
         self._log = log
         self._snapshots = snapshots
         self._wall = wall
+        self._supplier = supplier
         self._last_trouble = ""
 
     async def run(self) -> None:
@@ -52,7 +60,7 @@ class DecisionService:
                 logger.info("leading from step %d", replica.head.step + 1)
                 self._last_trouble = ""
                 self.leading.set()
-                await Leader(self._log, writer, replica, epoch, self._wall()).run()
+                await Leader(self._log, writer, replica, epoch, self._wall()).run(self._supplier)
 
     async def _keep_warm(self, replica: Replica) -> None:
         async with aclosing(replica.follow(self._log)) as steps:

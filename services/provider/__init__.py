@@ -1,0 +1,1 @@
+"""Providers: what makes the hosts of an elastic pool, and takes them back."""

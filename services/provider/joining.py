@@ -1,0 +1,47 @@
+"""What a new host needs to join: the API's address, and a token of its own."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+from tenure.projections.sql.database import Database
+from tenure.projections.sql.store.tokens import Tokens
+from tenure.schemas.api import Role, TokenRequest
+from tenure.schemas.frozen import Frozen
+
+# A decision service with no tiers needs no database, so it is opened only for each use.
+OpenDatabase = Callable[[], AbstractAsyncContextManager[Database]]
+
+
+class Address(Frozen, frozen=True):
+    """Where new hosts find the API. `ca_file` is a path on this machine."""
+
+    url: str
+    ca_file: str = ""
+
+
+class HostTokens:
+    def __init__(self, database: OpenDatabase) -> None:
+        self._database = database
+        self._in_use = asyncio.Lock()
+
+    async def issue_first(self, host: str) -> str | None:
+        """None if the host has had a token already."""
+        async with self._opened() as tokens:
+            if await _ids_of(host, tokens):
+                return None
+            return (await tokens.create(TokenRequest(host, Role.AGENT))).secret
+
+    async def revoke(self, host: str) -> None:
+        async with self._opened() as tokens:
+            for id in await _ids_of(host, tokens):
+                await tokens.revoke(id)
+
+    @asynccontextmanager
+    async def _opened(self) -> AsyncIterator[Tokens]:
+        async with self._in_use, self._database() as database:
+            yield Tokens(database)
+
+
+async def _ids_of(host: str, tokens: Tokens) -> list[int]:
+    return [each.id for each in await tokens.all() if (each.role, each.user) == (Role.AGENT, host)]

@@ -1,0 +1,59 @@
+"""The folder of one local agent, through which any leader on this machine finds it again.
+
+charter.json   what the agent is to be; it ends when this changes or goes
+running        locked from before the agent starts until it has ended
+agent.log      what it prints
+state/         its state folder
+"""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.whole_file import replacing
+from tenure.services.provider.joining import Address
+
+
+class Charter(Frozen, frozen=True):
+    host: HostSpec
+    api: Address
+    token: str
+
+
+class LocalFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.charter_file = path / "charter.json"
+        self.log_file = path / "agent.log"
+        self.state = path / "state"
+
+    def charter(self) -> Charter | None:
+        try:
+            return msgspec.json.decode(self.charter_file.read_bytes(), type=Charter)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def write(self, charter: Charter) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(self.charter_file) as file:
+            file.write(msgspec.json.encode(charter))
+
+    @contextmanager
+    def claim(self) -> Iterator[int | None]:
+        """None if an agent runs. Else the lock, which lasts in a child that inherits it."""
+        with (self.path / "running").open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield None
+            else:
+                yield file.fileno()
+
+    def is_vacant(self) -> bool:
+        with self.claim() as lock:
+            return lock is not None

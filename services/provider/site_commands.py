@@ -1,0 +1,88 @@
+"""The provider that runs the site's `grow` and `shrink` commands.
+
+A host's token is stored before its `grow` starts, and so marks that it has started: no leader runs
+it a second time. The command outlives a leader that dies. If it then fails unseen, the host never
+joins, and is given back like any such.
+"""
+
+import logging
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from typing import IO
+
+from tenure.schemas.errors import TenureError
+from tenure.schemas.pools import TierHost
+from tenure.schemas.units import seconds
+from tenure.services.agent.health import shell
+from tenure.services.provider.joining import Address, HostTokens
+
+LEAST_SHRINK_SECONDS = 60.0
+
+logger = logging.getLogger(__name__)
+
+
+class SiteCommands:
+    def __init__(self, tokens: HostTokens, api: Callable[[], Address]) -> None:
+        self._tokens = tokens
+        self._api = api
+
+    async def grow(self, host: TierHost, limit: float) -> None:
+        command, api = _command("grow", host.tier.grow), self._api()
+        if (token := await self._tokens.issue_first(host.name)) is None:
+            logger.info("%s was asked for by an earlier leader, and may yet join", host.name)
+            return
+        joining = {"TENURE_URL": api.url, "TENURE_CA_FILE": api.ca_file, "TENURE_TOKEN": token}
+        if fault := await _run(command, _environment(host) | joining, limit):
+            raise TenureError(f"`grow` {fault}")
+
+    async def shrink(self, host: TierHost) -> None:
+        limit = max(LEAST_SHRINK_SECONDS, seconds(host.tier.join_timeout))
+        if fault := await _run(_command("shrink", host.tier.shrink), _environment(host), limit):
+            raise TenureError(f"`shrink` {fault}")
+
+
+def inherited_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in shell.SECRETS}
+
+
+def _command(key: str, command: str) -> str:
+    if not command.strip() or "\0" in command:
+        raise TenureError(f"its `{key}` is empty or holds a NUL. Mend it in cluster.toml")
+    return command
+
+
+def _environment(host: TierHost) -> dict[str, str]:
+    named = {"TENURE_HOST": host.name, "TENURE_POOL": host.pool, "TENURE_TIER": host.tier.name}
+    return inherited_environment() | named
+
+
+async def _run(command: str, environment: dict[str, str], limit: float) -> str:
+    """Empty if it succeeded. With `timeout` and a file, nothing of it depends on this process."""
+    deadline = time.monotonic() + limit
+    with tempfile.TemporaryFile() as output:
+        child = subprocess.Popen(
+            ["timeout", "-s", "KILL", f"{limit + 0.001:.3f}", "/bin/sh", "-c", command],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            start_new_session=True,
+        )
+        await shell.until(lambda: child.poll() is not None)
+        if child.returncode == -signal.SIGKILL and time.monotonic() >= deadline:
+            return f"did not end within {limit:.0f} s"
+        if child.returncode == 0:
+            return ""
+        said = _last_words(output, environment.get("TENURE_TOKEN"))
+        return shell.ending(child.returncode) + (said and f": {said}")
+
+
+def _last_words(output: IO[bytes], token: str | None) -> str:
+    """Everyone can read them, and a script under `set -x` prints its token."""
+    size = os.fstat(output.fileno()).st_size
+    tail = os.pread(output.fileno(), shell.TAIL_BYTES, max(0, size - shell.TAIL_BYTES))
+    return shell.last_line(tail.replace(token.encode(), b"[token]") if token else tail)
