@@ -9,7 +9,7 @@ from tenure.schemas.cluster_file import read_cluster_file
 from tenure.services.api.server import ApiServer
 from tenure.services.cli import backends
 from tenure.services.cli.private_files import make_private_folder
-from tenure.services.cli.startup import listening
+from tenure.services.cli.startup import listening, providing
 from tenure.services.cli.startup.admin_token import admin_token
 from tenure.services.cli.startup.configuring import apply_config
 from tenure.services.cli.startup.foreground import ready, run_until_stopped, service_group
@@ -18,6 +18,7 @@ from tenure.services.cli.startup.processing import processor_for
 from tenure.services.cli.startup.same_cluster import check_log
 from tenure.services.client.home import Home
 from tenure.services.decision.service import DecisionService
+from tenure.services.provider.tiers import check_providers
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -35,6 +36,7 @@ def configure(parser: ArgumentParser) -> None:
     parsers["decision"].add_argument(
         "--config", type=Path, metavar="FILE", help="apply this cluster.toml, if it differs"
     )
+    providing.add_flags(parsers["decision"])
     listening.add_flags(parsers["api"])
 
 
@@ -44,13 +46,16 @@ def run(args: Namespace) -> None:
 
 async def _decide(args: Namespace, home: Home) -> None:
     config = read_cluster_file(args.config).config if args.config else None
+    if config is not None:
+        check_providers(config)
+    providers = providing.providers(args, home)
     chosen = backends.chosen(args, home)
     make_private_folder(home.path)
     # Only Kafka holds elections. Two deciders on one file would depose each other for ever.
     with nullcontext() if chosen.kafka else locked(home):
         async with backends.opened_log(args, create=True) as log, service_group() as start:
             await check_log(home, chosen, log)
-            decider = DecisionService(log, home.snapshots)
+            decider = DecisionService(log, home.snapshots, supplier=providers)
             start("decision service", decider.run)
             if config is not None:
                 await apply_config(

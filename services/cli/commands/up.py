@@ -15,6 +15,7 @@ from tenure.services.cli.startup.foreground import ready, run_until_stopped, say
 from tenure.services.cli.startup.home_lock import locked
 from tenure.services.cli.terminal import note
 from tenure.services.client.home import Home
+from tenure.services.provider.tiers import check_providers, with_local_tiers
 
 OwnHosts = tuple[HostSpec, ...] | None  # None is this machine, as its agent finds it
 
@@ -30,7 +31,7 @@ def configure(parser: ArgumentParser) -> None:
     hosts.add_argument(
         "--pretend",
         action="store_true",
-        help="run the file's [[hosts]], whose GPUs are make-believe, and not this machine",
+        help="run the file's [[hosts]] and tiers, with make-believe GPUs, and not this machine",
     )
     hosts.add_argument(
         "--no-local-host",
@@ -47,8 +48,10 @@ def run(args: Namespace) -> None:
     hosts = _hosts(args, file)
     if file and file.hosts and not args.pretend:
         note(f"note: the [[hosts]] in {args.config} are left out. To run them, add --pretend.")
+    config = file and (with_local_tiers(file.config) if args.pretend else file.config)
+    check_providers(config or Config())
     with locked(home):
-        run_until_stopped(_serve(args, home, file.config if file else None, hosts))
+        run_until_stopped(_serve(args, home, config, hosts))
     say("Stopped. Running jobs go on, and the next `tenure up` on this home takes them back.")
 
 
@@ -57,20 +60,26 @@ async def _serve(args: Namespace, home: Home, config: Config | None, hosts: OwnH
     # The services take a second to load, so a mistake is reported before they do.
     from tenure.services.cli.startup.all_services import all_services
 
-    if hosts == ():
+    if hosts == () and not args.pretend:
         where = "no host of its own"
         advice = "For each host, run `tenure token create --host NAME`, then `tenure agent` there."
     else:
-        where = plural(len(hosts), "pretend host") if hosts else "this machine as its host"
+        where = "this machine as its host" if hosts is None else _pretend_hosts(hosts, config)
         advice = f"Jobs here run as the account {account()}, whoever submits them."
     async with all_services(args, home, listener, config, hosts):
         await ready(f"at {listener.url} with {where}, and its data in {home.path}\n{advice}")
 
 
+def _pretend_hosts(hosts: tuple[HostSpec, ...], config: Config | None) -> str:
+    tiers = sum(len(pool.tiers) for pool in config.pools) if config else 0
+    counts = {"pretend host": len(hosts), "pretend tier": tiers}
+    return " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+
+
 def _hosts(args: Namespace, file: ClusterFile | None) -> OwnHosts:
     if not args.pretend:
         return () if args.no_local_host else None
-    if file is None or not file.hosts:
+    if file is None or not (file.hosts or any(pool.tiers for pool in file.config.pools)):
         lack = f"{args.config} has none. Add" if file else "there is no --config. Give a file with"
         raise BadInput(
             f"--pretend runs the [[hosts]] of a cluster.toml, and {lack} these lines:\n"

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from argparse import Namespace
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -22,9 +22,11 @@ from tenure.services.cli.startup.foreground import Start, service_group
 from tenure.services.cli.startup.listening import Listener, leave_address
 from tenure.services.cli.startup.own_hosts import let_go_of_former_hosts
 from tenure.services.cli.startup.processing import processor_for
+from tenure.services.cli.startup.providing import address
 from tenure.services.cli.startup.same_cluster import check_config, check_database, check_log
 from tenure.services.client.home import Home
 from tenure.services.decision.service import DecisionService
+from tenure.services.provider.supplier import Providers
 from tenure.streams.log import Log
 
 logger = logging.getLogger(__name__)
@@ -47,8 +49,10 @@ async def all_services(
         if await check_database(home, chosen, log, database):
             await check_config(home, chosen, log, config)
         token = await admin_token(home, database)
+        own_api = partial(address, listener.url, listener.ca_file)
+        providers = Providers(home.local_hosts, partial(nullcontext, database), own_api)
         async with service_group() as start:
-            await _start_deciding(start, log, home, has_rivals=bool(chosen.kafka))
+            await _start_deciding(start, log, home, providers, has_rivals=bool(chosen.kafka))
 
             # Before the API opens: no job may meet the old budgets, or a host that is gone.
             replica = await Replica.restore(log, home.snapshots)
@@ -70,12 +74,14 @@ async def all_services(
             yield token
 
 
-async def _start_deciding(start: Start, log: Log, home: Home, has_rivals: bool) -> None:
+async def _start_deciding(
+    start: Start, log: Log, home: Home, providers: Providers, has_rivals: bool
+) -> None:
     if not has_rivals:
         # A trial write: the service would wait out a full disk, and never be ready.
         async with log.lead():
             pass
-    decider = DecisionService(log, home.snapshots)
+    decider = DecisionService(log, home.snapshots, supplier=providers)
     start("decision service", decider.run)
     with suppress(TimeoutError):
         await asyncio.wait_for(decider.leading.wait(), ELECTION_SECONDS if has_rivals else None)
