@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from enum import StrEnum
 from itertools import chain
+from string import digits
 
 from msgspec.structs import replace
 
@@ -107,6 +108,11 @@ class Config(Frozen, frozen=True):
     def pool(self, name: str) -> PoolConfig:
         """A pool needs no settings: it is there once a host joins it."""
         return next((pool for pool in self.pools if pool.name == name), PoolConfig(name))
+
+    def is_tiers_name(self, host: str) -> bool:
+        """Such a name is for a host that its pool has asked for, and for no other."""
+        prefixes = (pool.host_prefix(tier) for pool in self.pools for tier in pool.tiers)
+        return host.rstrip(digits) in prefixes
 
     def budgets_in(self, pool: str) -> tuple[Budget, ...]:
         own = {each.budget: each.weight for each in self.pool(pool).weights}

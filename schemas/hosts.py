@@ -131,7 +131,8 @@ class Assignment(Frozen, frozen=True):
     """The runs that a host should hold as of a step. A run leaves it once its exit is known.
 
     `cluster` is the hash of the journal's first step. `joined` is the host as the scheduler
-    knows it, and null if it has never joined or is lost.
+    knows it, and null if it has never joined or is lost. A host that was `given_back` to its
+    provider can never join again.
     """
 
     cluster: str
@@ -142,6 +143,7 @@ class Assignment(Frozen, frozen=True):
     health: Health = Health()
     usage: Usage = Usage()
     care: Care = Care()
+    given_back: bool = False
 
 
 def find_name_fault(host: str) -> str | None:

@@ -24,7 +24,9 @@ def _after(before: Assignment, host: str, decision: d.Decision) -> Assignment:
         return replace(before, runs=_runs_after(before.runs, host, decision))
     if not isinstance(decision, d.AboutHost) or d.host_of(decision) != host:
         return before
-    if isinstance(decision, d.AddHost | d.LoseHost | d.RemoveHost):
+    if isinstance(decision, d.RemoveHost):
+        return replace(before, joined=None, given_back=True)
+    if isinstance(decision, d.AddHost | d.LoseHost):
         return replace(before, joined=decision.host if isinstance(decision, d.AddHost) else None)
     return replace(before, care=_care_after(before.care, decision))
 

@@ -136,6 +136,11 @@ class HostAgent:
                 self._tasks.create_task(self._forget(action))
             case r.Enter(floor):
                 await self._enter(floor)
+            case r.Retire():
+                raise TenureError(
+                    f"{self.spec.name} was given back to its provider, or its pool never asked "
+                    "for it, so its agent ends. To keep the machine, join under another name."
+                )
             case r.GiveUp():
                 raise TenureError(
                     f"another agent has joined as {self.spec.name}, so this one has killed its "

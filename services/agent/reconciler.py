@@ -94,7 +94,11 @@ class GiveUp(Frozen, frozen=True):
     """Another agent has taken the host's name. To join again would start a tug of war."""
 
 
-Action = Launch | Withdraw | Tell | Kill | Report | Forget | Enter | Join | GiveUp
+class Retire(Frozen, frozen=True):
+    """The host was given back to its provider, and its name will never be used again."""
+
+
+Action = Launch | Withdraw | Tell | Kill | Report | Forget | Enter | Join | GiveUp | Retire
 
 
 def reconcile(now: Situation) -> list[Action]:
@@ -159,7 +163,9 @@ def _forget(now: Situation, stale: Mapping[RunId, LocalRun]) -> Iterator[Action]
 
 def _join(now: Situation) -> Iterator[Action]:
     joined = now.assignment.joined
-    if joined is not None and joined.agent != now.spec.agent and now.was_joined:
+    if now.assignment.given_back:
+        yield Retire()
+    elif joined is not None and joined.agent != now.spec.agent and now.was_joined:
         yield GiveUp()
     elif joined != now.spec:
         yield Join(now.spec)
