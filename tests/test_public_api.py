@@ -60,7 +60,7 @@ def methods_of(kind):
 
 def test_the_names():
     classes = {f"{a}{name}" for a in ("", "Async") for name in ("Client", "Job", "Subscription")}
-    assert set(tenure.__all__) == classes | set(PARENTS) <= set(dir(tenure))
+    assert set(tenure.__all__) == {*classes, *PARENTS, "CheckpointTimer"} <= set(dir(tenure))
     assert all(getattr(tenure, name).__name__ == name for name in tenure.__all__)
     assert {name: getattr(tenure, name).__bases__[0].__name__ for name in PARENTS} == PARENTS
     assert not hasattr(tenure, "Absent")

@@ -49,8 +49,11 @@ def request_for(
         before=_site_script("before", launch.site.before, launch, facts),
         after=(after,) if after else (),
     )
-    request = under_keeper(request, launch)
-    return contained(request, command.container, grant) if command.container else request
+    if command.container is None:
+        return under_keeper(request, launch)
+    if command.shell is not None:
+        raise OSError(errno.EINVAL, "a shell cannot run in an image")
+    return contained(request, command.container, grant)
 
 
 def _signal_number(name: str) -> int:

@@ -8,6 +8,7 @@ TYPE_CHECKING = False  # `typing` is slow to load
 if TYPE_CHECKING:
     from tenure.schemas.errors import BadInput, TenureError, Unavailable
     from tenure.services.client.async_client import AsyncClient, AsyncJob, AsyncSubscription
+    from tenure.services.client.checkpoints import CheckpointTimer
     from tenure.services.client.client import Client, Job, Subscription
     from tenure.services.client.errors import Conflict, Denied, NotFound, Unconfirmed, WaitTimeout
 
@@ -16,6 +17,7 @@ __all__ = [
     "AsyncJob",
     "AsyncSubscription",
     "BadInput",
+    "CheckpointTimer",
     "Client",
     "Conflict",
     "Denied",
@@ -31,6 +33,7 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "tenure.schemas.errors": ("BadInput", "TenureError", "Unavailable"),
     "tenure.services.client.async_client": ("AsyncClient", "AsyncJob", "AsyncSubscription"),
+    "tenure.services.client.checkpoints": ("CheckpointTimer",),
     "tenure.services.client.client": ("Client", "Job", "Subscription"),
     "tenure.services.client.errors": (
         "Conflict",

@@ -38,10 +38,8 @@ def call_in(container: Container, rank: int, folder: str, job: Call) -> Call:
         image = container.image if is_local(container.image) else _uri(container.image)
     else:
         handed, image = inside | _gpus_inside(container), container.image
-        own = (
-            _docker_flags(container) if container.runtime == "docker" else _podman_flags(container)
-        )
-        flags = [*own, *_shared_flags(container, name, folder, mounts)]
+        own_flags = _docker_flags if container.runtime == "docker" else _podman_flags
+        flags = [*own_flags(container), *_shared_flags(container, name, folder, mounts)]
         flags += (f"--env={variable}" for variable in handed)
     outside = identity(os.getuid()) | {"PATH": container.search_path}
     return Call([container.program, *flags, image, *job.argv], handed | outside)
