@@ -122,7 +122,7 @@ class JobSummary(Frozen, frozen=True):
     state: JobState
     user: str
     budget: str
-    gpus: float
+    gpus: int | float
     min_runtime: float
     submitted: float
     run: int

@@ -57,10 +57,11 @@ def as_whole(telling: Summary, tasks: Sequence[Job]) -> Summary:
     counts, ends = _counts(tasks), [task.ended for task in tasks if task.ended is not None]
     reason = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
     reason = f"of {plural(len(tasks), 'task')}, {reason}"
+    whole = as_several(telling, tasks)
     if telling.state not in (JobState.RUNNING, JobState.SUCCEEDED):
-        reason += f". Task {telling.array_index}: {telling.reason}"
+        reason += f". Task {telling.array_index}: {whole.reason}"
     return replace(
-        as_several(telling, tasks),
+        whole,
         reason=reason,
         ended=seconds(max(ends)) if len(ends) == len(tasks) else None,
         hosts=tuple(dict.fromkeys(host for task in tasks if task.run for host in task.run.hosts)),
@@ -69,7 +70,9 @@ def as_whole(telling: Summary, tasks: Sequence[Job]) -> Summary:
 
 def as_several(one: Summary, tasks: Sequence[Job]) -> Summary:
     indices = format_indices(task.index or 0 for task in tasks)
-    return replace(one, id=tasks[0].id, array_index=None, indices=indices, tasks=_counts(tasks))
+    one = replace(one, id=tasks[0].id, array_index=None, indices=indices, tasks=_counts(tasks))
+    # A hold's own reason says how to release just the one task.
+    return replace(one, reason=f"held by {one.held_by}") if one.held_by else one
 
 
 def waiting_alike(jobs: Iterable[Job]) -> list[list[Job]]:

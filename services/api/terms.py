@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tenure.schemas.api import Terms
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobRequest
-from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_LABELS
+from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_LABELS, MAX_RETRIES
 from tenure.schemas.needs import DeviceNeed, Needs
 from tenure.schemas.notation import parse_device
 from tenure.schemas.units import WHOLE, MiB, Parts, parse_size, parts_of
@@ -72,6 +72,11 @@ def _count(field: str, count: int) -> int:
     return count
 
 
+def _retries(field: str, retries: int) -> int:
+    checks.check_range(field, retries, most=MAX_RETRIES)
+    return retries
+
+
 def _priority(field: str, priority: int) -> int:
     checks.check_range(field, priority, least=-checks.LARGEST)
     return priority
@@ -111,7 +116,7 @@ _PLAIN: dict[str, Reader] = {
     "grace": checks.duration,
     "time_limit": checks.duration,
     "requeue": _as_given,
-    "retries": _count,
+    "retries": _retries,
     "priority": _priority,
     "name": _text,
     "comment": _text,

@@ -69,7 +69,7 @@ def _heard(event: e.Event) -> str:
         case e.RequeueRequested(run=run, by=by):
             return f"run {run}, by {by}"
         case e.ChangeRequested(request=request, by=by):
-            return f"by {by}: {_request(request)}"
+            return f"by {by}, to {_gpus(request)}"
         case e.ReclaimNoticed(host, grace):
             return f"{host} is taken away in {format_duration(grace)}"
         case e.PersonCalled(number, fault):
@@ -90,11 +90,14 @@ def _heard(event: e.Event) -> str:
 
 
 def _request(request: JobRequest) -> str:
-    gpus = plural(amount_of(request.gpus * request.needs.gpu_part), "GPU")
-    asks = f"{request.user} asks for {gpus}"
+    asks = f"{request.user} asks for {_gpus(request)}"
     if request.array:
         asks += f" for each of {plural(request.size, 'task')}"
     return f"{asks}: {shlex.join(request.command.argv)}" if request.command else asks
+
+
+def _gpus(request: JobRequest) -> str:
+    return plural(amount_of(request.gpus * request.needs.gpu_part), "GPU")
 
 
 def _terms(decision: d.Decision, now: Millis) -> str:

@@ -7,7 +7,7 @@ from tenure.schemas.errors import BadInput
 from tenure.services.cli.each import for_each
 from tenure.services.cli.flags import add_jobs, add_json, connect
 from tenure.services.cli.job_flags import NOTATION, add_job_flags, given_in
-from tenure.services.cli.phrases import status_line, subject
+from tenure.services.cli.phrases import subject
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -32,4 +32,4 @@ def _outcome(changed: Changed) -> str:
     costs = {"its age in the queue": changed.lost_age, "its promised start": changed.lost_promise}
     lost = " and ".join(cost for cost, is_lost in costs.items() if is_lost)
     cost = f"has lost {lost}" if lost else "keeps its age"
-    return f"{subject(changed.job)} is changed, and {cost}. Now {status_line(changed.job)}"
+    return f"{subject(changed.job)} is changed, and {cost}"

@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
+from tenure.schemas.api import JobView
 from tenure.services.cli.each import for_each
 from tenure.services.cli.flags import add_jobs, add_json, connect
-from tenure.services.cli.phrases import status_line
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -14,4 +14,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    return for_each(args.jobs, connect().hold, status_line, args.json)
+    return for_each(args.jobs, connect().hold, _outcome, args.json)
+
+
+def _outcome(job: JobView) -> str:
+    held = f"array {job.id}'s waiting tasks are" if job.tasks else f"job {job.reference} is"
+    return f"{held} held, until `tenure release {job.reference}`"
