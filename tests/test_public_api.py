@@ -12,16 +12,21 @@ from tenure import AsyncClient, AsyncJob, Client, Job
 
 MANUAL = Path(__file__).parents[1] / "docs" / "python.md"
 TERMS = (
-    "command gpus budget min_runtime time_limit grace requeue lease priority name key folder "
+    "command gpus gpu_part gpu_memory cpus memory hosts gpu_models labels devices within "
+    "host_packing gpu_packing pools budget min_runtime time_limit grace requeue retries priority "
+    "name comment array after_ok after_any after_not_ok hold lease key stop_signal warn_before "
+    "per_gpu first_host_only output errors image runtime mounts webhook shell slurm folder "
     "environment user"
 )
 CLIENT = {
     **dict.fromkeys(("prepare", "submit", "dry_run"), TERMS),
     **dict.fromkeys(("submit_prepared", "dry_run_prepared"), "submission"),
-    **dict.fromkeys(("job", "why", "cancel", "resume", "output"), "job"),
+    **dict.fromkeys(("job", "why", "cancel", "hold", "release", "output"), "job"),
     **dict.fromkeys(("hosts", "pools", "starvation", "tokens", "close"), ""),
     "submit_batch": "submissions",
-    "jobs": "all user budget",
+    "jobs": "all user budget states pool name host array since fold options",
+    "requeue": "job run",
+    "change": "job terms",
     "usage": "job user budget days",
     "wait": "job timeout",
     "logs": "job follow",
