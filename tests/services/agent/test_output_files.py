@@ -1,0 +1,90 @@
+import os
+import pwd
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tenure.schemas.api import Launch
+from tenure.schemas.commands import Command
+from tenure.schemas.hosts import AssignedRun, Order
+from tenure.services.agent.output_paths import output_path
+from tests.support.launches import place
+
+BOTH = "echo out; echo err > /dev/stderr"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path"),
+    [
+        ("logs/%u/%x-%j.%r", "/work/logs/ada/a_%j-12.3"),
+        ("/%A_%a.%N.%n", "/10_2.h-2.1"),
+        ("%3a-%%j-%q-%", "/work/002-%j-%q-%"),
+        ("", ""),
+    ],
+)
+def test_a_pattern_is_filled_in(pattern, path):
+    run = AssignedRun(12, 3, (), ("h-1", "h-2"), 0, 0)
+    launch = Launch("ada", Command((), "/work"), None, "a/%j", array=10, array_index=2)
+    assert output_path(pattern, run, launch, "h-2") == path
+
+
+@pytest.mark.parametrize(
+    ("files", "texts"),
+    [
+        ({"output": "new/o"}, {"o": "out\nerr\n"}),
+        ({"output": "new/o", "errors": "new/o"}, {"o": "out\nerr\n"}),
+        ({"output": "new/o", "errors": "new/e"}, {"o": "out\n", "e": "err\n"}),
+        ({"errors": "new/e"}, {"e": "err\n"}),
+    ],
+)
+async def test_output_goes_to_its_files_and_to_the_logs_too(rig, files, texts):
+    job = place(rig, BOTH, **files)
+    await rig.exit_of(job)
+    assert {path.name: path.read_text() for path in (rig.work / "new").iterdir()} == texts
+    assert sorted(rig.output(job).split()) == ["err", "out"]
+
+
+async def test_a_file_is_added_to_and_has_all_of_a_run_that_was_killed(rig):
+    (rig.work / "log").write_text("run 1\n")
+    job = place(rig, "trap '' TERM; seq 100000; sleep 1000", output="log", run=2, grace=0)
+    await rig.says(job, "\n100000\n")
+    rig.order(job, Order.STOP)
+    await rig.exit_of(job)
+    assert (rig.work / "log").read_text() == f"run 1\n{rig.output(job)}"
+
+
+@pytest.mark.parametrize("path", ["file/secret", "fifo", "/", "a\0b"])
+async def test_a_job_whose_file_cannot_be_opened_does_not_start(rig, path):
+    (rig.work / "file").touch()
+    os.mkfifo(rig.work / "fifo")
+    job = place(rig, "touch ran", output=path)
+    exit = await rig.exit_of(job)
+    assert (exit.exit_code, exit.detail) == (126, "its output file cannot be opened")
+    assert "cannot be opened for output" in rig.output(job) and not (rig.work / "ran").exists()
+
+
+async def test_a_full_disk_is_told_of_once_and_does_not_fail_the_job(rig):
+    job = place(rig, "seq 100000", output="/dev/full")
+    assert (await rig.exit_of(job)).exit_code == 0
+    assert rig.output(job).count("No space left") == 1 and rig.output(job).endswith("100000\n")
+
+
+async def test_files_are_opened_as_the_jobs_owner_or_not_at_all(rig):
+    await rig.stop()
+    await rig.start(as_owner=True)
+    with tempfile.TemporaryDirectory() as name:
+        shared = Path(name)
+        shared.chmod(0o777)
+        (shared / "agents").touch(0o600)
+        (shared / "link").symlink_to("agents")
+        as_nobody = {"user": "nobody", "folder": shared, "environment": {"USER": "admin"}}
+        refused = await rig.exit_of(place(rig, BOTH, output="link", **as_nobody))
+        allowed = await rig.exit_of(place(rig, "echo $USER", output="new/log", **as_nobody))
+        assert refused.exit_code == 126 and (shared / "agents").read_text() == ""
+        if os.geteuid() == 0:
+            owners = {path.stat().st_uid for path in (shared / "new", shared / "new/log")}
+            assert owners == {pwd.getpwnam("nobody").pw_uid}
+            assert (shared / "new/log").read_text() == "nobody\n"
+        else:
+            assert allowed.exit_code == 126 and not (shared / "new").exists()
