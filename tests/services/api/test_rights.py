@@ -9,7 +9,7 @@ from tenure.services.api import authentication
 from tests.support.api import Caller, submission
 from tests.support.waiting import until
 
-# Job 1 is the owner's, in language/eval, and runs on h-1.
+# Job 1 is the owner's, in language/eval, and runs on h-1. So is job 2, which waits.
 CALLERS = {
     "admin": ("root", Role.ADMIN),
     "manager": ("language-lead", Role.MANAGER, "language"),
@@ -35,8 +35,11 @@ ROUTES = {
     "GET jobs/1": (PEOPLE, None),
     "GET jobs/1/why": (PEOPLE, None),
     "GET jobs/1/output": ({"admin", "owner", "auditor"}, None),
+    "POST jobs/2/release": ({"admin", "owner", "manager", "operator"}, None),
+    "POST jobs/2/hold": ({"admin", "owner", "manager", "operator"}, None),
+    "POST jobs/2/change": ({"admin", "owner"}, {"name": "new"}),
+    "POST jobs/1/requeue": ({"admin", "owner", "manager"}, None),
     "POST jobs/1/cancel": ({"admin", "owner", "manager"}, None),
-    "POST jobs/1/resume": ({"admin", "operator"}, None),
     "GET hosts": (PEOPLE, None),
     "POST hosts/h-1/drain": ({"admin", "operator"}, None),
     "POST hosts/h-1/maintenance?start=4000000000": ({"admin", "operator"}, None),
@@ -66,6 +69,7 @@ ROUTES = {
 async def everyone(lab):
     callers = {name: await lab.caller(*token) for name, token in CALLERS.items()}
     await callers["owner"].submit(environment={"API_KEY": "hush"})
+    await callers["owner"].submit(hold=True)
     return callers
 
 
@@ -94,7 +98,7 @@ async def test_the_openapi_document_has_just_those_routes_each_behind_a_token(la
         for method, operation in operations.items()
         if operation.get("security") == [{"token": []}]
     }
-    assert secured == {route.partition("?")[0] for route in ROUTES}
+    assert secured == {route.partition("?")[0].replace("jobs/2", "jobs/1") for route in ROUTES}
     assert [path for path in document["paths"] if not path.startswith("/v1/")] == ["/healthz"]
     named = set(re.findall(r"#/components/schemas/(\w+)", str(document)))
     assert {"Submission", "JobView", "Problem"} <= named <= set(document["components"]["schemas"])
