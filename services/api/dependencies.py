@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from tenure.projections.folds.cluster import Cluster
 from tenure.schemas.api import Submission
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import After, Awaited, JobRequest, JobState
@@ -39,10 +40,24 @@ async def with_past_settled(request: JobRequest, backend: Backend) -> JobRequest
     return replace(request, after=tuple([await _settled(each, backend) for each in request.after]))
 
 
-async def _settled(after: After, backend: Backend) -> After:
-    cluster = backend.cluster
+def refuse_the_hopeless(request: JobRequest, cluster: Cluster) -> None:
+    """After `with_past_settled`, a forgotten job that is still awaited did not end that way."""
+    for after in request.after:
+        if _is_forgotten(after, cluster) and after.awaited is not Awaited.ANY:
+            verb = "succeed" if after.awaited is Awaited.OK else "fail"
+            raise BadInput(
+                f"it would wait for job {after.job} to {verb}, which it did not. "
+                f"See `tenure job {after.job}`."
+            )
+
+
+def _is_forgotten(after: After, cluster: Cluster) -> bool:
     is_known = after.job in cluster.jobs or cluster.gates.array(after)
-    if is_known or after.awaited is Awaited.ANY or not 0 < after.job <= cluster.last_job:
+    return not is_known and 0 < after.job <= cluster.last_job
+
+
+async def _settled(after: After, backend: Backend) -> After:
+    if after.awaited is Awaited.ANY or not _is_forgotten(after, backend.cluster):
         return after
     job = await backend.lookup.job(after.job)
     jobs = [job] if after.task else (await backend.lookup.with_tasks(job)).jobs

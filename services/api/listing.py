@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 from operator import attrgetter
@@ -42,25 +42,24 @@ async def page(
 
 
 async def summaries(
-    backend: Backend, jobs: Sequence[Job], reader: TokenView | None = None
+    backend: Backend, jobs: Iterable[Job], reader: TokenView | None = None
 ) -> list[JobSummary]:
     """Each job as it is when its turn comes, which may be some steps after the first's.
 
     Those whose commands the `reader` may see come with their options.
     """
     found: list[JobSummary] = []
-    older = await backend.lookup.older_last_runs(jobs)
     views, step, pause_at = backend.views(), backend.follower.step, None
-    for job in jobs:
+    async for job, last_run in backend.lookup.with_last_runs(jobs):
+        if backend.follower.step != step:
+            views, step = backend.views(), backend.follower.step
         private = reader is not None and reaches(reader, Action.READ_PRIVATE, job.request.user)
-        found.append(views.summary(job, backend.lookup.last_run(job) or older.get(job.id), private))
+        found.append(views.summary(job, last_run, private))
         # Timed from its first job, so that a slice gets work done however long that one takes.
         pause_at = pause_at or time.monotonic() + SLICE_SECONDS
         if time.monotonic() >= pause_at:
             await asyncio.sleep(PAUSE_SECONDS)
             pause_at = None
-            if backend.follower.step != step:
-                views, step = backend.views(), backend.follower.step
     return found
 
 

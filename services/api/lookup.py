@@ -4,7 +4,8 @@ SQL trails the fold, so whatever is read there first waits for the processor to 
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from itertools import islice
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.runs import RunStory
@@ -20,6 +21,7 @@ from tenure.services.api.errors import NotFound
 from tenure.services.api.follower import Follower, patiently
 
 POLL_SECONDS = 0.02
+JOBS_PER_QUERY = 1000
 
 
 class Lookup:
@@ -116,18 +118,23 @@ class Lookup:
     async def runs_until_now(self, job: Job) -> list[RunStory]:
         """They agree with the job as it is on return."""
         stories = await self.runs(job.id, range(1, job.runs + 1))
-        while stories and stories[-1] != (self.last_run(job) or stories[-1]):
+        while stories and stories[-1] != (self._recent_run(job) or stories[-1]):
             stories = await self.runs(job.id, range(1, job.runs + 1))
         return stories
 
-    def last_run(self, job: Job) -> RunStory | None:
-        """If it is going on, or ended lately."""
-        return self._follower.run_story(job.id, job.runs)
+    async def with_last_runs(
+        self, jobs: Iterable[Job]
+    ) -> AsyncIterator[tuple[Job, RunStory | None]]:
+        remaining = iter(jobs)
+        while batch := list(islice(remaining, JOBS_PER_QUERY)):
+            ids = [job.id for job in batch if job.runs and not self._recent_run(job)]
+            older = await (await self.history()).last_runs(ids) if ids else {}
+            for job in batch:
+                yield job, self._recent_run(job) or older.get(job.id)
 
-    async def older_last_runs(self, jobs: Iterable[Job]) -> dict[int, RunStory]:
-        """By job, those that `last_run` does not have."""
-        ids = [job.id for job in jobs if job.runs and not self.last_run(job)]
-        return await (await self.history()).last_runs(ids) if ids else {}
+    def _recent_run(self, job: Job) -> RunStory | None:
+        """Its last, if that is going on or ended lately."""
+        return self._follower.run_story(job.id, job.runs)
 
     def _has_forgotten(self) -> bool:
         return len(self._cluster.jobs) < self._cluster.last_job

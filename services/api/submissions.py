@@ -20,7 +20,7 @@ from tenure.services.api import checks
 from tenure.services.api.asking import Answer, error_in
 from tenure.services.api.backend import Backend
 from tenure.services.api.commands import command_of, environment_of
-from tenure.services.api.dependencies import awaited_by, with_past_settled
+from tenure.services.api.dependencies import awaited_by, refuse_the_hopeless, with_past_settled
 from tenure.services.api.errors import Forbidden
 from tenure.services.api.rights import Action, is_member, require_reach
 from tenure.services.api.terms import with_terms
@@ -57,6 +57,7 @@ async def prepare(submission: Submission, token: TokenView, backend: Backend) ->
     )
     request = await with_past_settled(with_terms(bare, submission), backend)
     require_reach(token, Action.SUBMIT, request.user)
+    refuse_the_hopeless(request, backend.cluster)
     request = replace(request, budget=budget_for(request.budget, token, backend.cluster))
     return Prepared(request, encode_event(JobSubmitted(request)), environment)
 

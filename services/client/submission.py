@@ -130,9 +130,11 @@ def _whole(argument: str, number: int) -> int:
 
 def _amount(argument: str, number: float) -> float:
     """JSON would turn NaN into null, and so into the default."""
+    if isinstance(number, SupportsIndex) and not isinstance(number, bool):
+        number = operator.index(number)
     if isinstance(number, bool) or not isinstance(number, Real) or not 0 <= number < math.inf:
         raise BadInput(f"{argument} is {number!r}. Use a number from 0 up, such as 1 or 0.25.")
-    return operator.index(number) if isinstance(number, SupportsIndex) else float(number)
+    return number if isinstance(number, int) else float(number)
 
 
 def _duration(argument: str, duration: Duration) -> float | None:

@@ -5,6 +5,7 @@ import time
 
 from msgspec.structs import replace
 
+from tenure.schemas.api import Role
 from tenure.schemas.events import ConfigChanged
 from tenure.schemas.health import Health
 from tests.support.api import CONFIG
@@ -65,7 +66,7 @@ async def test_maintenance_is_planned_and_called_off(lab):
     assert (host["maintenance_start"], host["empty_by"], host["reason"]) == (None, None, "")
 
 
-async def test_a_job_that_leaves_hosts_sick_is_held_until_it_is_resumed(lab):
+async def test_a_job_that_leaves_hosts_sick_is_held_until_it_is_released(lab):
     await configure(lab, max_drains=9)
     for name in ("h-2", "h-3", "h-4"):
         await lab.admin.join(name)
@@ -75,6 +76,8 @@ async def test_a_job_that_leaves_hosts_sick_is_held_until_it_is_resumed(lab):
         await lab.admin.report("host_checked", name, condition="dead", repairs=0)
         await host_when(lab, name, state="broken")
     assert (await lab.admin.get("jobs/1"))["held"]
+    owner = await lab.caller("admin", Role.RESEARCHER, "vision")
+    assert "held by the scheduler" in await owner.refusal(403, "POST", "jobs/1/release")
     for _ in range(2):
-        job = await lab.admin.post("jobs/1/resume")
+        job = await lab.admin.post("jobs/1/release")
         assert (job["state"], job["held"], job["run"]) == ("running", False, 4)

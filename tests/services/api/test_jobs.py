@@ -36,12 +36,12 @@ async def test_a_job_from_submission_to_its_end(either_lab):
     admin = either_lab.admin
     job = await admin.submit(gpus=2, min_runtime=90.5, environment={"SEED": "7"}, name="first")
     assert (job["id"], job["state"], job["min_runtime"]) == (1, "running", 90.5)
-    assert await admin.get("agent/h-1/jobs/1/launch") == {
-        "user": "admin",
-        "argv": ["train", "--secret"],
-        "folder": "/home/work",
-        "environment": {"SEED": "7"},
-    }
+    launch = await admin.get("agent/h-1/jobs/1/launch")
+    assert (launch["user"], launch["environment"]) == ("admin", {"SEED": "7"})
+    assert (launch["command"]["argv"], launch["command"]["folder"]) == (
+        ["train", "--secret"],
+        "/home/work",
+    )
     (host,) = await admin.get("hosts")
     assert (host["state"], host["free_gpus"], host["jobs"]) == ("ready", 6, [1])
     held = {each["name"]: (each["share"], each["gpus_held"]) for each in await admin.get("budgets")}

@@ -32,7 +32,7 @@ def test_maintenance_says_when_a_protection_makes_a_host_late(two_hosts):
     assert end - start == pytest.approx(3 * 3600)
     row = r"h-2 +ready .*maintenance planned by .*empty by .*maintenance ends at"
     assert re.search(row, two_hosts.tenure("hosts").stdout)
-    assert "is not held" in two_hosts.tenure("resume", job.id).stderr
+    assert "is not held" in two_hosts.tenure("release", job.id).stderr
     assert "plan_maintenance" in two_hosts.tenure("audit", "job", job.id).stdout
     assert two_hosts.tenure("undrain", "h-1", "h-2").stdout == "h-1 is ready\nh-2 is ready\n"
 

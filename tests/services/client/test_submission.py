@@ -60,11 +60,23 @@ def test_a_deleted_folder_is_named_as_the_cause(tmp_path, monkeypatch):
         prepare(["true"])
 
 
-@pytest.mark.parametrize("argument", ["gpus", "priority"])
-@pytest.mark.parametrize("value", ["8", 0.5, True, None])
+@pytest.mark.parametrize("argument", ["hosts", "priority"])
+@pytest.mark.parametrize("value", ["8", 0.5, True])
 def test_a_count_that_is_no_whole_number_is_refused_by_name(argument, value):
     with pytest.raises(BadInput, match=f"{argument} is {value!r}. Use a whole number"):
         prepare(["true"], **{argument: value})
+
+
+@pytest.mark.parametrize("value", ["8", -1, True, float("nan"), float("inf")])
+def test_an_amount_is_a_number_from_zero_up(value):
+    with pytest.raises(BadInput, match=f"gpus is {value!r}. Use a number"):
+        prepare(["true"], gpus=value)
+
+
+def test_a_list_may_be_one_item_and_an_array_its_indices():
+    job = prepare(["true"], pools="big", after_ok=7, after_any=["8_1", 9], array=[0, 1, 2, 7])
+    assert (job.pools, job.after_ok, job.after_any) == (("big",), ("7",), ("8_1", "9"))
+    assert job.array == "0-2,7"
 
 
 def test_another_librarys_integer_becomes_a_plain_one():

@@ -1,0 +1,78 @@
+"""Holding, releasing, requeueing and changing jobs, and who may."""
+
+from tenure.schemas.api import Role
+
+
+async def ada_and_her_waiting_job(lab, **terms):
+    """Job 1 fills the host, and job 2 is hers."""
+    ada = await lab.caller("ada", Role.RESEARCHER, "language")
+    await lab.admin.submit(gpus=8, budget="vision")
+    return ada, await ada.submit(**terms)
+
+
+async def test_an_owner_undoes_only_her_own_hold(lab):
+    ada, _ = await ada_and_her_waiting_job(lab, hold=True)
+    operator = await lab.caller("on-call", Role.OPERATOR)
+    manager = await lab.caller("lead", Role.MANAGER, "language")
+    assert not (await ada.post("jobs/2/release"))["held"]
+    for holder, name in ((operator, "on-call"), (manager, "lead")):
+        await ada.post("jobs/2/hold")
+        assert (await holder.post("jobs/2/hold"))["held_by"] == name
+        await ada.post("jobs/2/hold")
+        await ada.post("jobs/2/change", {"name": name})
+        assert f"held by {name}" in await ada.refusal(403, "POST", "jobs/2/release")
+        assert not (await holder.post("jobs/2/release"))["held"]
+    assert "is running" in await lab.admin.refusal(409, "POST", "jobs/1/hold")
+
+
+async def test_only_asking_for_more_costs_a_job_its_age(lab):
+    ada, job = await ada_and_her_waiting_job(lab, gpus=4, time_limit=7200, comment="first")
+    assert job["start_by"]
+    changed = await ada.post("jobs/2/change", {"gpus": 2, "time_limit": 0})
+    assert not (changed["lost_age"] or changed["lost_promise"])
+    assert [changed["job"][term] for term in ("gpus", "time_limit", "comment")] == [
+        2,
+        None,
+        "first",
+    ]
+    changed = await ada.post("jobs/2/change", {"gpus": 8})
+    assert changed["lost_age"] and changed["lost_promise"]
+    assert (await ada.post("jobs/2/change", {"gpus": 0.25}))["job"]["gpus"] == 0.25
+    assert (await ada.post("jobs/2/change", {"gpus": 1}))["job"]["needs"]["gpu_part"] == 1000
+
+
+async def test_a_change_is_checked_as_a_submission_is(lab):
+    ada, _ = await ada_and_her_waiting_job(lab, array="0-2")
+    assert "vision" in await ada.refusal(403, "POST", "jobs/2/change", {"budget": "vision"})
+    assert "rack" in await ada.refusal(400, "POST", "jobs/2/change", {"labels": ["rack=r1"]})
+    assert "command" in await ada.refusal(400, "POST", "jobs/2/change", {"command": ["other"]})
+    await ada.post("jobs/2/change", {"budget": "language/eval"})
+    assert [job["id"] for job in await ada.get("jobs", budget="language/eval")] == [2, 3, 4]
+    assert (await ada.get("jobs/2_1"))["command"] == ["train", "--secret"]
+
+
+async def test_a_requeue_that_names_its_run_is_safe_to_repeat(lab):
+    await ada_and_her_waiting_job(lab, hold=True)
+    assert "not running" in await lab.admin.refusal(409, "POST", "jobs/2/requeue")
+    await lab.admin.post("jobs/1/requeue", run=1)
+    await lab.admin.end_run(1, ending="stopped")
+    runs = (await lab.admin.post("jobs/1/requeue", run=1))["runs"]
+    assert [(run["outcome"], run["notice"] is None) for run in runs] == [
+        ("requeued", False),
+        (None, True),
+    ]
+
+
+async def test_a_job_that_keeps_being_restarted_carries_a_warning(lab):
+    await lab.admin.submit()
+    for run in range(1, 5):
+        assert not (await lab.admin.post("jobs/1/requeue"))["warning"]
+        await lab.admin.end_run(1, run, ending="stopped")
+    assert "started 5 times" in (await lab.admin.get("jobs"))[0]["warning"]
+
+
+async def test_options_are_listed_on_request_and_only_for_their_owner(lab):
+    ada, _ = await ada_and_her_waiting_job(lab, slurm="noted", stop_signal="sigusr1")
+    assert [job["options"] for job in await ada.get("jobs")] == [None, None]
+    others, own = (job["options"] for job in await ada.get("jobs", options="true"))
+    assert (others, own["slurm"], own["stop_signal"]) == (None, "noted", "USR1")
