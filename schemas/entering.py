@@ -7,8 +7,13 @@ from tenure.schemas.frozen import Frozen
 # What a run needs to call the API about itself.
 RUN_TOKEN, RUN_URL, RUN_CA_FILE = "TENURE_RUN_TOKEN", "TENURE_RUN_URL", "TENURE_RUN_CA_FILE"
 
+SAVE_EVERY = "TENURE_SHELL_SAVE_SECONDS"
+
 ARCHIVE_PIECE_BYTES = 1024 * 1024
 MAX_SESSION_BYTES = 8 * 1024 * 1024
+
+# Undoes what a full-screen program did to a terminal: its screen, cursor, colours, mouse and keys.
+PLAIN_TERMINAL = b"\x1b[?1047l\x1b[?25h\x1b[0m\x1b[?1;1000;1002;1003;1004;1006;2004l\x1b>"
 
 
 class Ticket(Frozen, frozen=True):

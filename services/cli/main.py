@@ -15,6 +15,9 @@ from tenure.services.cli.terminal import note
 COMMANDS = {
     "submit": ("submit", "queue a job and print its id"),
     "run": ("run", "queue a job, show its output and exit with its code"),
+    "shell": ("shell", "open a shell on a host, which comes back after a preemption"),
+    "exec": ("exec", "run a command inside your running job"),
+    "forward": ("forward", "reach ports of your running job from this machine"),
     "wait": ("wait", "wait for jobs to end; exit 0 if all succeeded"),
     "logs": ("logs", "show a job's output"),
     "cancel": ("cancel", "cancel jobs"),

@@ -65,10 +65,10 @@ def _grant(wish: Any, request: Request, connection: socket.socket, main: Collect
         case {"wish": "resume", "session": str(session)}:
             _resume(connection, tag, session)
         case {"wish": "attach"}:
-            _attach(connection, tag)
+            _attach(connection, wish, tag)
         case {"wish": "connect", "port": int(port)} if 0 < port < 65536:
             Visit(_connect(port), {}, None).run(connection)
-        case {"wish": "signal", "number": int(number)} if 0 < number < signal.NSIG:
+        case {"wish": "signal", "number": int(number)} if 0 <= number < signal.NSIG:
             tasks = [task.pid for task in tasks_of(os.getppid())] if wish.get("tasks") else []
             process_tree.send([*(main if wish.get("main") else ()), *tasks], number)
             connection.sendall(Frame.of(Kind.OPENED, {}).encode())
@@ -86,15 +86,15 @@ def _start(wish: dict[str, Any], request: Request) -> Program:
 
 def _resume(connection: socket.socket, tag: str, session: str) -> None:
     try:
-        hand_over(connection, tag, session)
+        hand_over(connection, None, tag, session)
     except ConnectionRefusedError:
         raise Refusal("the process was ended when its connection was lost.") from None
 
 
-def _attach(connection: socket.socket, tag: str) -> None:
+def _attach(connection: socket.socket, wish: Any, tag: str) -> None:
     for _ in range(round(KEEPER_SECONDS / KEEPER_LOOK_SECONDS)):
         with suppress(ConnectionRefusedError):
-            return hand_over(connection, tag, SHELL)
+            return hand_over(connection, wish, tag, SHELL)
         time.sleep(KEEPER_LOOK_SECONDS)
     raise Refusal("the job has no shell to attach to. Use `tenure exec`.")
 

@@ -56,7 +56,7 @@ class Visit:
             self._guest.write(frame.data)
 
     def _await_others(self, counter: Counter, last: socket.socket) -> None:
-        for connection in counter.connections():
+        for connection, _ in counter.connections():
             with suppress(OSError):  # The client may learn of a break before this host does.
                 last.shutdown(socket.SHUT_RDWR)
             self._next.put(last := connection)

@@ -1,0 +1,118 @@
+"""`tenure shell`: attaches to a named shell, which it first starts or restores if need be."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from functools import partial
+
+from tenure.schemas.entering import SAVE_EVERY, ShellView, find_shell_name_fault
+from tenure.schemas.errors import BadInput
+from tenure.schemas.jobs import JobState
+from tenure.services.cli import submitting
+from tenure.services.cli.flags import add_json, duration
+from tenure.services.cli.interactive.console import has_terminal
+from tenure.services.cli.interactive.following import Follower
+from tenure.services.cli.interactive.forwarding import Forwarder, add_forwarding
+from tenure.services.cli.job_flags import FLAGS, NOTATION, add_job_flags, given_in
+from tenure.services.cli.phrases import clock, status_line
+from tenure.services.cli.tables import print_json, print_table
+from tenure.services.cli.terminal import note
+from tenure.services.client.shells import ShellClient
+from tenure.services.client.submission import prepare
+
+USUAL_NAME = "main"
+NOT_FOR_SHELLS = {
+    *("array", "per_gpu", "stop_signal", "warn_before", "output", "errors", "name", "key"),
+    *("retries", "image", "runtime", "mounts"),
+}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [NAME] [FLAGS]"
+    parser.epilog = (
+        "Ctrl-\\ detaches. A shell that is preempted, or started again, comes back with the files "
+        "in $TENURE_WORKSPACE, its folder, exported variables, history and scrollback. "
+        f"Its programs and their memory are not kept. {NOTATION}"
+    )
+    add = parser.add_argument
+    add("shell", nargs="?", metavar="NAME", help=f"which of your shells (default: {USUAL_NAME})")
+    add_forwarding(parser)
+    add("--save-every", type=duration, metavar="D", help="how often it is saved (default: 1m)")
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--detach", action="store_true", help="start it, print its job's id, and return")
+    instead("--list", action="store_true", help="list your shells")
+    instead("--forget", action="store_true", help="delete what is saved of it")
+    add_json(parser, "with --list, print JSON")
+    add_job_flags(parser, only={flag.keyword for flag in FLAGS} - NOT_FOR_SHELLS)
+
+
+def run(args: Namespace) -> int | None:
+    name, client = USUAL_NAME if args.shell is None else args.shell, ShellClient(on_outage=note)
+    if fault := find_shell_name_fault(name):
+        raise BadInput(fault)
+    if args.list:
+        return print_json(client.shells()) if args.json else _print_shells(client.shells())
+    if args.forget:
+        if args.shell is None:
+            raise BadInput("--forget deletes a workspace, so name it: tenure shell --forget NAME")
+        return note(f"the shell {client.forget_shell(name).name} is deleted")
+    if args.detach:
+        return print(_running(client, name, args) or _submit(client, name, args))
+    if not has_terminal():
+        raise BadInput("a shell needs a terminal. In a script use --detach, or `tenure run`.")
+    return _attach(client, name, args)
+
+
+def _attach(client: ShellClient, name: str, args: Namespace) -> int:
+    forwarders = [Forwarder(pair) for pair in args.ports or ()]
+    found = _running(client, name, args)
+    job = found or _submit(client, name, args)
+    for forwarder in forwarders:
+        forwarder.start(partial(client.connect, job))
+    follower = Follower(client, job)
+    try:
+        ended = follower.follow()
+    except KeyboardInterrupt:
+        if not (found or follower.seen):
+            note(status_line(client.cancel(job)))
+            raise
+        ended = None
+    if ended is None:
+        note(f"detached. Job {job} keeps its GPUs: `tenure shell {name}` attaches again.")
+        return 0
+    if follower.seen is None:
+        for line in client.output(job).splitlines():  # It says why it could not start.
+            note(line)
+    if ended.state is not JobState.SUCCEEDED:
+        note(status_line(ended))
+    return 0 if ended.state is JobState.SUCCEEDED else ended.exit_code or 1
+
+
+def _running(client: ShellClient, name: str, args: Namespace) -> int | None:
+    job = next((shell.job for shell in client.shells() if shell.name == name), None)
+    if job and (given_in(args) or args.save_every is not None):
+        note(f"warning: the shell {name} is job {job} already, and keeps the flags that it has.")
+    return job
+
+
+def _submit(client: ShellClient, name: str, args: Namespace) -> int:
+    saving = {} if args.save_every is None else {SAVE_EVERY: str(args.save_every)}
+    submission = prepare(
+        ["bash"],
+        shell=name,
+        name=f"shell {name}",
+        first_host_only=True,
+        environment=os.environ | saving,
+        **given_in(args),
+    )
+    return submitting.submit(client, submission).id
+
+
+def _print_shells(shells: list[ShellView]) -> None:
+    if not shells:
+        return note("you have no shell. `tenure shell NAME --gpus 1` starts one.")
+    return print_table(["NAME", ">JOB", "SAVED", "KEPT UNTIL", ">STORED MB"], map(_row, shells))
+
+
+def _row(shell: ShellView) -> list[object]:
+    saved, until = (moment and clock(moment) for moment in (shell.saved, shell.kept_until))
+    return [shell.name, shell.job, saved, until, f"{shell.stored_bytes / 2**20:.1f}"]

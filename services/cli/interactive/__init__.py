@@ -1,0 +1,1 @@
+"""What `exec`, `shell` and `forward` share: the local terminal, and local ports."""

@@ -1,0 +1,119 @@
+"""Joins this process's standard streams, and its terminal, to something inside a run."""
+
+import os
+import select
+import signal
+import termios
+import tty
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from queue import SimpleQueue
+from threading import Thread
+
+from tenure.schemas.line import PIECE_BYTES
+from tenure.services.client.entered import Entered
+from tenure.services.client.entering import Terminal
+
+PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+USUAL_TERMINAL = Terminal(24, 80)
+
+Reaction = Callable[[], None]
+
+
+def has_terminal() -> bool:
+    return os.isatty(0) and os.isatty(1)
+
+
+def terminal_size() -> Terminal:
+    with suppress(termios.error):
+        if all(size := termios.tcgetwinsize(1)):
+            return Terminal(*size)
+    return USUAL_TERMINAL
+
+
+class Console:
+    """Typing the `detach_key` closes the line."""
+
+    def __init__(self, entered: Entered, *, raw: bool, detach_key: bytes | None = None) -> None:
+        self.shown = 0  # bytes
+        self.has_detached = False
+        self._entered = entered
+        self._raw = raw
+        self._detach_key = detach_key
+
+    def run(self) -> int:
+        """Give the exit code, or raise `Cut`."""
+        with ExitStack() as stack:
+            stack.enter_context(self._entered)
+            if self._raw and os.isatty(0):
+                stack.enter_context(_raw_terminal())
+            stack.enter_context(_reacting(self._reactions()))
+            over, end = os.pipe()
+            stack.callback(os.close, end)  # What is typed after this is for the next reader.
+            Thread(target=self._pass_input, args=(over,), daemon=True).start()
+            for stream, data in self._entered.output():
+                self.shown += len(data)
+                _write_all(stream, data)
+        return self._entered.wait()
+
+    def _reactions(self) -> dict[int, Reaction]:
+        entered = self._entered
+        reactions: dict[int, Reaction] = {
+            number: self._detach if self._detach_key else partial(entered.signal, number)
+            for number in PASSED_ON
+        }
+        return reactions | {signal.SIGWINCH: lambda: entered.resize(*terminal_size())}
+
+    def _pass_input(self, over: int) -> None:
+        with os.fdopen(over), suppress(OSError):
+            while over not in select.select([0, over], [], [])[0]:
+                if not (data := os.read(0, PIECE_BYTES)):
+                    break
+                if self._detach_key and self._detach_key in data:
+                    self._entered.write(data.partition(self._detach_key)[0])
+                    return self._detach()
+                self._entered.write(data)
+        return self._entered.end_input()
+
+    def _detach(self) -> None:
+        self.has_detached = True
+        self._entered.close()
+
+
+@contextmanager
+def _raw_terminal() -> Iterator[None]:
+    before = termios.tcgetattr(0)
+    tty.setraw(0, termios.TCSANOW)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # The terminal is gone.
+            termios.tcsetattr(0, termios.TCSADRAIN, before)
+
+
+@contextmanager
+def _reacting(reactions: Mapping[int, Reaction]) -> Iterator[None]:
+    """On a thread: a handler could interrupt this one in the middle of a write to the line."""
+    caught: SimpleQueue[int] = SimpleQueue()
+
+    def react() -> None:
+        while number := caught.get():
+            reactions[number]()
+
+    before = {each: signal.signal(each, lambda n, _: caught.put(n)) for each in reactions}
+    Thread(target=react, daemon=True).start()
+    try:
+        yield
+    finally:
+        caught.put(0)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _write_all(stream: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(stream, data) :]
+        except BlockingIOError:  # Another program left the terminal so.
+            select.select([], [stream], [])

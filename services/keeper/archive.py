@@ -1,0 +1,117 @@
+"""A workspace as a tar file in gzip: folders, files and links, which are never followed."""
+
+import gzip
+import io
+import os
+import shutil
+import stat
+import tarfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import IO, NamedTuple
+
+ENTRY_BYTES = 256  # more than its header takes once it is compressed
+MODE_BITS = 0o777  # never set-user-id
+
+
+class Entry(NamedTuple):
+    name: str
+    mode: int
+    size: int
+    changed: int
+
+    @property
+    def cost(self) -> int:
+        return self.size + len(self.name) + ENTRY_BYTES
+
+
+class Choice(NamedTuple):
+    kept: list[Entry]
+    left_out: list[Entry]
+
+
+def choose(root: Path, limit_bytes: int) -> Choice:
+    """The smallest go first: they are the most, and the likeliest to be somebody's own work."""
+    choice, room = Choice([], []), limit_bytes
+    for entry in sorted(_entries(root), key=lambda e: (not stat.S_ISDIR(e.mode), e.cost)):
+        fits = entry.cost <= room and _is_readable(root, entry)
+        (choice.kept if fits else choice.left_out).append(entry)
+        room -= entry.cost if entry.cost > room or fits else 0
+    return choice
+
+
+def pack(root: Path, entries: Iterable[Entry], sink: IO[bytes]) -> None:
+    with (
+        gzip.GzipFile("", "wb", compresslevel=1, fileobj=sink) as zipped,
+        tarfile.open(fileobj=zipped, mode="w|") as archive,
+    ):
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                _add(archive, root / entry.name, entry)
+
+
+def unpack(source: IO[bytes], root: Path) -> None:
+    """Into an empty folder. It writes only new names, in folders that it has made itself."""
+    folders = {PurePosixPath(): 0o700}
+    with tarfile.open(fileobj=source, mode="r|gz") as archive:
+        for member in archive:
+            name = PurePosixPath(member.name)
+            if name.parent not in folders or name.name in ("", ".."):
+                raise tarfile.TarError(f"{member.name!r} is outside the workspace")
+            if member.isdir():
+                (root / name).mkdir(0o700)
+                folders[name] = member.mode & MODE_BITS
+            elif member.issym():
+                (root / name).symlink_to(member.linkname)
+            elif member.isfile() and (content := archive.extractfile(member)):
+                _write(root / name, content, member)
+    for name, mode in reversed(folders.items()):
+        (root / name).chmod(mode)
+
+
+def _entries(root: Path) -> Iterator[Entry]:
+    unseen = [""]
+    while unseen:
+        folder = unseen.pop()
+        with suppress(OSError), os.scandir(root / folder) as listing:
+            for each in listing:
+                with suppress(OSError):  # It has just been deleted.
+                    found, name = each.stat(follow_symlinks=False), folder + each.name
+                    if stat.S_ISDIR(found.st_mode):
+                        unseen.append(f"{name}/")
+                        yield Entry(name, found.st_mode, 0, 0)
+                    elif stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode):
+                        yield Entry(name, found.st_mode, found.st_size, found.st_ctime_ns)
+
+
+def _is_readable(root: Path, entry: Entry) -> bool:
+    return not stat.S_ISREG(entry.mode) or os.access(root / entry.name, os.R_OK)
+
+
+def _add(archive: tarfile.TarFile, path: Path, entry: Entry) -> None:
+    member = tarfile.TarInfo(entry.name)
+    member.mode = entry.mode & MODE_BITS
+    if stat.S_ISDIR(entry.mode):
+        member.type = tarfile.DIRTYPE
+        return archive.addfile(member)
+    if stat.S_ISLNK(entry.mode):
+        member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)  # noqa: PTH115
+        return archive.addfile(member)
+    with _Padded(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as content:
+        member.size, member.mtime = entry.size, os.fstat(content.fileno()).st_mtime
+        return archive.addfile(member, content)
+
+
+class _Padded(io.FileIO):
+    """A file that shrinks while it is read must not spoil the archive. The next save mends it."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size).ljust(size or 0, b"\0")
+
+
+def _write(path: Path, content: IO[bytes], member: tarfile.TarInfo) -> None:
+    with path.open("xb") as file:
+        shutil.copyfileobj(content, file)
+    path.chmod(member.mode & MODE_BITS)
+    os.utime(path, (member.mtime, member.mtime))
