@@ -7,10 +7,17 @@ from dataclasses import dataclass, field
 
 import pynvml
 
+SWITCH = "switch"
+SLICES_PER_GPU = 7
+
 
 @dataclass
 class FakeGpu:
-    """A value of None is not supported. With `error`, the GPU cannot be opened."""
+    """A value of None is not supported. With `error`, the GPU cannot be opened.
+
+    `far_ends` has a GPU's index or SWITCH for each link. With `slices`, which are profiles or
+    None for a gap, it is in MIG mode. `tenants` are the load and the memory of each pid.
+    """
 
     uuid: str
     ecc_errors: int | None = 0
@@ -18,12 +25,19 @@ class FakeGpu:
     pages_pending: int | None = None
     links: list = field(default_factory=lambda: [1, 1, 0])
     error: int = 0
+    memory_bytes: int | None = 80 * 1024**3
+    node: int | None = 0
+    far_ends: list = field(default_factory=list)
+    slices: list | None = None
+    tenants: dict = field(default_factory=dict)
+    reports_tenants_loads: bool = True
 
 
 class FakeDriver:
     def __init__(self, monkeypatch, gpus=2):
         self.gpus = [FakeGpu(f"GPU-{number}") for number in range(gpus)]
         self.init_error = 0
+        self.limits = None  # a list, for a driver that can limit memory
         self.opened = 0
         self.readings = 0
         self.awake = threading.Event()
@@ -62,10 +76,83 @@ class FakeDriver:
         return self.gpus[index.value].error
 
     def DeviceGetUUID(self, handle, text, size):
-        text.value = self._gpu(handle).uuid.encode()
+        gpu, part = self._gpu(handle), _slice(handle)
+        text.value = (gpu.uuid if part is None else f"MIG-{_index(handle)}-{part}").encode()
 
     def DeviceGetName(self, handle, text, size):
-        text.value = b"H100"
+        gpu, part = self._gpu(handle), _slice(handle)
+        text.value = b"H100" if part is None else f"H100 MIG {gpu.slices[part]}".encode()
+
+    def DeviceGetHandleByUUID(self, uuid, handle):
+        _point(handle._obj, [gpu.uuid.encode() for gpu in self.gpus].index(uuid.value))
+
+    def DeviceGetMinorNumber(self, handle, minor):
+        return _give([minor], [len(self.gpus) - 1 - _index(handle)])  # not in the bus's order
+
+    def DeviceGetMemoryInfo(self, handle, memory):
+        gpu = self._gpu(handle)
+        if gpu.memory_bytes is None:
+            return pynvml.NVML_ERROR_NOT_SUPPORTED
+        memory._obj.total = gpu.memory_bytes
+        memory._obj.used = sum(used for _, used in gpu.tenants.values())
+        return None
+
+    def DeviceGetMemoryAffinity(self, handle, words, masks, scope):
+        if (node := self._gpu(handle).node) is None:
+            return pynvml.NVML_ERROR_NOT_SUPPORTED
+        masks._obj[0] = 1 << node
+        return None
+
+    def DeviceGetPciInfo_v3(self, handle, pci):
+        pci._obj.bus = _index(handle)
+
+    def DeviceGetNvLinkRemoteDeviceType(self, handle, link, kind):
+        is_switch = self._gpu(handle).far_ends[link : link + 1] == [SWITCH]
+        return _give([kind], [pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH if is_switch else 0])
+
+    def DeviceGetNvLinkRemotePciInfo_v2(self, handle, link, pci):
+        pci._obj.bus = next(iter(self._gpu(handle).far_ends[link:]), 255)
+
+    def DeviceGetTopologyCommonAncestor(self, one, other, level):
+        is_near = self._gpu(one).node == self._gpu(other).node
+        levels = pynvml.NVML_TOPOLOGY_SYSTEM, pynvml.NVML_TOPOLOGY_MULTIPLE
+        return _give([level], [levels[is_near]])
+
+    def DeviceGetMigMode(self, handle, current, pending):
+        return _give([current, pending], [int(self._gpu(handle).slices is not None)] * 2)
+
+    def DeviceGetMaxMigDeviceCount(self, handle, count):
+        return _give([count], [SLICES_PER_GPU])
+
+    def DeviceGetMigDeviceHandleByIndex(self, handle, index, part):
+        if not any(self._gpu(handle).slices[index.value : index.value + 1]):
+            return pynvml.NVML_ERROR_NOT_FOUND
+        return _point(part._obj, _index(handle) + 100 * (index.value + 1))
+
+    def DeviceGetGpuInstanceId(self, handle, id):
+        return _give([id], [_slice(handle) + 1])
+
+    def DeviceGetComputeInstanceId(self, handle, id):
+        return _give([id], [0])
+
+    def DeviceGetUtilizationRates(self, handle, rates):
+        rates._obj.gpu = sum(load for load, _ in self._gpu(handle).tenants.values())
+
+    def DeviceGetComputeRunningProcesses_v3(self, handle, count, processes):
+        tenants = self._gpu(handle).tenants
+        rows = [{"pid": pid, "usedGpuMemory": used} for pid, (_, used) in tenants.items()]
+        return _fill(processes, count, rows)
+
+    def DeviceGetProcessUtilization(self, handle, samples, count, since):
+        if not (gpu := self._gpu(handle)).reports_tenants_loads:
+            return pynvml.NVML_ERROR_NOT_SUPPORTED
+        rows = [{"pid": pid, "smUtil": load} for pid, (load, _) in gpu.tenants.items() if load]
+        return _fill(samples, count, rows) if rows else pynvml.NVML_ERROR_NOT_FOUND
+
+    def DeviceSetMemoryLimits_v1(self, handle, limits):
+        if self.limits is None:
+            return pynvml.NVML_ERROR_NOT_SUPPORTED
+        return self.limits.append((_index(handle), limits._obj.nameSpace, limits._obj.hardLimit))
 
     def DeviceGetTotalEccErrors(self, handle, kind, counter, count):
         assert kind.value == pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
@@ -110,9 +197,24 @@ def _give(pointers, values):
     return pynvml.NVML_SUCCESS
 
 
+def _fill(array, count, rows):
+    count._obj.value = len(rows)
+    if rows and array is None:
+        return pynvml.NVML_ERROR_INSUFFICIENT_SIZE
+    for item, row in zip(array or (), rows, strict=False):
+        for name, value in row.items():
+            setattr(item, name, value)
+    return pynvml.NVML_SUCCESS
+
+
 def _point(handle, index):
     ctypes.c_void_p.from_buffer(handle).value = index + 1
 
 
 def _index(handle):
-    return ctypes.cast(handle, ctypes.c_void_p).value - 1
+    return (ctypes.cast(handle, ctypes.c_void_p).value - 1) % 100
+
+
+def _slice(handle):
+    hundreds = (ctypes.cast(handle, ctypes.c_void_p).value - 1) // 100
+    return hundreds - 1 if hundreds else None

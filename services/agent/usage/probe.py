@@ -68,8 +68,9 @@ def _memory(gpu: Handle) -> int | None:
 
 
 def _tenants(gpu: Handle) -> tuple[Tenant, ...]:
-    computing = pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)
-    drawing = if_known(pynvml.nvmlDeviceGetGraphicsRunningProcesses, gpu) or []
+    # The names with no version raise what is no NVMLError if the driver is old.
+    computing = pynvml.nvmlDeviceGetComputeRunningProcesses_v3(gpu)
+    drawing = if_known(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, gpu) or []
     memory = {process.pid: process.usedGpuMemory for process in (*drawing, *computing)}
     loads = _loads_by_pid(gpu)
     return tuple(

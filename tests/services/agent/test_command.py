@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from tenure import Client
 from tenure.services.cli.main import main
 from tests.support.agent_rig import alive, kill_processes_in
 from tests.support.live import LiveCluster
@@ -49,6 +50,26 @@ def test_a_host_joins_and_its_job_outlives_the_agents_process_group(cluster):
     assert len(cluster.await_state(job, "cancelled")["runs"]) == 1 and not alive(int(pid))
 
 
+def test_a_pretend_host_is_what_its_flags_say_and_a_job_over_its_memory_fails(cluster):
+    token = cluster.tenure("token", "create", "--host", "node-2").stdout.strip()
+    agent = cluster.spawn(
+        *("agent", "--url", cluster.url, "--token", token, "--name", "node-2", "--pretend"),
+        *("--gpus", "2", "--cpus", "16", "--gpu-memory", "40G", "--memory", "64G"),
+        *("--label", "rack=r7", "--device", "fpga:b,model=u250", "--device", "fpga:a"),
+    )
+    assert agent.await_line().startswith("ready: node-2 has joined with 2 GPUs")
+    token = cluster.tenure("token", "create", OWNER, "--budget", "default").stdout.strip()
+    script = "echo $TENURE_FPGA_IDS $TENURE_GPU_PART $TENURE_GPU_MEMORY_MIB; "
+    script += "(head -c 100000000 /dev/zero; sleep 1000) | tail"
+    job = Client(cluster.url, token).submit(
+        ["sh", "-c", script], gpu_memory="10G", gpus=1, memory="50M", devices=["fpga:2"], folder="/"
+    )
+    ended = cluster.await_state(str(job.id), "failed")
+    assert (len(ended["runs"]), ended["exit_code"]) == (1, 137)
+    assert "MiB of memory, over its 50 MiB" in ended["reason"]
+    assert cluster.output(str(job.id)).startswith("a,b 0.25 10240\n")
+
+
 def test_a_token_that_the_cluster_does_not_know_ends_the_agent(cluster):
     message = cluster.refusal("agent", "--url", cluster.url, "--token", "made-up", "--name", "h")
     assert message.startswith("error:") and "token" in message and "made-up" not in message
@@ -66,6 +87,19 @@ def test_a_token_that_the_cluster_does_not_know_ends_the_agent(cluster):
         ("--url {url} --token t --state notes/below", "cannot use the state folder"),
         ("--url {secure} --token t --ca-file notes", "cannot read a certificate"),
         ("--url {url} --token t --kafka nowhere", "HOST:PORT"),
+        ("--url {url} --token t --pool a/b", "no pool's name"),
+        ("--url {url} --token t --label =r7", "is no label"),
+        ("--url {url} --token t --label rack=r7,row=2", "each by itself"),
+        ("--url {url} --token t --label rack=r7 --label rack=r8", "two values"),
+        ("--url {url} --token t --device fpga", "needs a name and an id"),
+        ("--url {url} --token t --device fpga:0 --device fpga:0", "given twice"),
+        ("--url {url} --token t --device fpga:0,path=notes", "no device file"),
+        ("--url {url} --token t --cpus-aside -1", "CPUs aside"),
+        ("--url {url} --token t --memory 64", "--memory: '64' is not a size"),
+        ("--url {url} --token t --address http://a", "no name or IP address"),
+        ("--url {url} --token t --gpu-memory 80G", "Add --pretend"),
+        ("--url {url} --token t --pretend --gpus -1", "-1 GPUs"),
+        ("--url {url} --token t --cgroup .", "no tree of cgroup v2"),
     ],
 )
 def test_a_mistake_is_named(cluster, flags, says, tmp_path, monkeypatch, capsys):

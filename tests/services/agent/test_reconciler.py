@@ -49,6 +49,19 @@ def test_a_stale_run_holds_up_only_its_own_gpus_and_its_own_job():
     assert actions(again, over, local=SHIPPING) == [r.Launch(again), r.Launch(over)]
 
 
+def test_a_stale_share_holds_up_a_neighbour_only_if_their_gpu_has_no_room():
+    stale = r.LocalRun((0,), gpu_part=500)
+    one, other = (replace(assigned(job, gpus=(0,)), gpu_part=300) for job in (2, 3))
+    assert actions(one, local=stale) == [r.Kill(ONE), r.Launch(one)]
+    assert actions(one, other, local=stale) == [r.Kill(ONE)]
+
+
+def test_a_stale_run_holds_up_its_devices():
+    same, other = (replace(assigned(2 + each, gpus=()), devices=(each,)) for each in (0, 1))
+    stale = r.LocalRun((), devices=(0,))
+    assert actions(same, other, local=stale) == [r.Kill(ONE), r.Launch(other)]
+
+
 def test_a_lost_host_joins_again_only_once_its_runs_are_dead():
     assert actions(local=ALIVE, joined=None, was_joined=True) == [r.Kill(ONE)]
     assert actions(local=SHIPPING, joined=None, was_joined=True) == [r.Join(SPEC)]

@@ -5,7 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 from tenure.schemas.health import Health
-from tenure.services.agent import devices
+from tenure.services.agent.discovery import machine
+from tenure.services.agent.discovery.accelerators import Accelerators
 from tenure.services.agent.health import shutdown
 from tenure.services.agent.health.gpu_check import GpuCheck
 from tenure.services.agent.health.verdict import WELL
@@ -19,7 +20,7 @@ HEALTH = Health()
 @pytest.fixture
 def new_check(tmp_path):
     """Each is a new agent's, on the same state folder."""
-    return lambda: GpuCheck(tmp_path / "gpus", lambda: None)
+    return lambda: GpuCheck(tmp_path / "gpus", lambda: None, Accelerators())
 
 
 @pytest.fixture
@@ -116,9 +117,9 @@ async def test_a_hung_driver_is_a_finding_and_takes_one_thread(driver, check):
 
 
 async def test_a_machine_whose_driver_hangs_can_still_join(driver, monkeypatch):
-    monkeypatch.setattr(devices, "DRIVER_PATIENCE_SECONDS", 0.02)
+    monkeypatch.setattr(machine, "DRIVER_PATIENCE_SECONDS", 0.02)
     driver.awake.clear()
-    assert (await devices.this_machine()).gpus == 0
+    assert (await machine.this_machine(HOST, "http://127.0.0.1", None))[0].gpus == 0
     driver.awake.set()
     await until(lambda: driver.readings and not driver.opened, "the call to end")
 
@@ -150,7 +151,22 @@ async def test_gpus_that_come_back_are_offered(clinic, driver):
     await clinic.start(replace(HOST, gpus=0), is_real=True)
     driver.init_error = 0
     await until(lambda: clinic.assignment.joined.gpus == 2, "the host to join again")
-    assert clinic.assignment.joined.gpu_model == "H100"
+    joined = clinic.assignment.joined
+    assert (joined.gpu_model, joined.gpu_memory_mib) == ("H100", 81920)
+
+
+async def test_a_recount_offers_what_a_fresh_start_would(clinic, driver):
+    driver.gpus[0].slices = ["1g.10gb"]
+    driver.gpus[1].error = pynvml.NVML_ERROR_NO_PERMISSION
+    before, _ = await machine.this_machine(HOST, "http://127.0.0.1", None)
+    await clinic.start(before, is_real=True)
+    await until((clinic.host_folder / "gpus").exists, "the first look")
+    await clinic.idles()
+    assert len(clinic.joins) == 1  # The GPU in MIG mode answers, but has not come back.
+    driver.gpus[1].error = 0
+    await until(lambda: clinic.assignment.joined.gpus, "the host to join again")
+    fresh, _ = await machine.this_machine(HOST, "http://127.0.0.1", None)
+    assert replace(clinic.assignment.joined, agent="") == fresh
 
 
 @pytest.mark.parametrize("is_real", [True, False])

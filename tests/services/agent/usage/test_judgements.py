@@ -2,9 +2,10 @@
 
 import pytest
 
+from tenure.projections.folds.utilization import totals_of
 from tenure.schemas.health import Usage
 from tenure.schemas.hosts import AssignedRun
-from tenure.schemas.usage import RunUsage
+from tenure.schemas.usage import RunUsage, Scope
 from tenure.services.agent.census import Footprint
 from tenure.services.agent.usage.idleness import Idleness
 from tenure.services.agent.usage.meter import Meter
@@ -82,3 +83,9 @@ def test_cpu_time_counts_once_through_a_restart_and_a_missed_child(is_adopted, f
     meter = Meter(RUN, 0, is_adopted)
     samples = [meter.sample(0, [], Footprint(t, 0), SETTINGS) for t in (900, 950, 100, 990)]
     assert [sample.cpu_time for sample in samples] == [first, 50, 0, 40]
+
+
+def test_a_share_counts_in_proportion():
+    totals = totals_of(RunUsage(7, 1, 8000, (80, 0, None), 1, gpu_part=250))
+    assert (totals.held, totals.measured, totals.idle) == (6000, 4000, 2000)
+    assert totals.view(Scope.JOB, "7").mean_load == 0.4

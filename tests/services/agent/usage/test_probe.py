@@ -10,7 +10,7 @@ from tests.support.waiting import until
 
 
 class Library:
-    """GPU 0 is plain, 1 may not be opened, 2 is under MIG, and 3 has only the old memory call."""
+    """GPU 0 is plain, 1 may not be opened, 2 knows no load, and 3 only the old memory call."""
 
     opened = 0
     init_result = pynvml.NVML_SUCCESS
@@ -28,6 +28,9 @@ class Library:
     def nvmlDeviceGetHandleByIndex_v2(self, index, handle):
         self.gpu = index.value
         return self.gpu == 1 and pynvml.NVML_ERROR_NO_PERMISSION
+
+    def nvmlDeviceGetMigMode(self, handle, current, pending):
+        return pynvml.NVML_ERROR_NOT_SUPPORTED
 
     def nvmlDeviceGetUtilizationRates(self, handle, rates):
         rates._obj.gpu, rates._obj.memory = 70 + self.gpu, 5
@@ -54,7 +57,7 @@ def library(monkeypatch):
 
 
 def test_what_a_gpu_cannot_say_is_unknown_and_nvml_is_left_closed(library):
-    assert NvmlProbe().read() == [Reading(70, 1000), Reading(None, 1000), Reading(73, 1600)]
+    assert NvmlProbe().read(()) == [Reading(70, 1000), Reading(None, 1000), Reading(73, 1600)]
     assert library.opened == 0
 
 

@@ -1,0 +1,15 @@
+import pytest
+
+from tests.support.agent_rig import Rig, kill_processes_in
+
+
+@pytest.fixture
+async def idle_rig(tmp_path):
+    """It is not started yet."""
+    rig = Rig(tmp_path)
+    try:
+        yield rig
+        await rig.stop()
+        assert (rig.state / "launcher.log").read_text() == ""
+    finally:
+        kill_processes_in(tmp_path)
