@@ -15,10 +15,10 @@ class GpuTime(Frozen, frozen=True):
     owed: float
     delivered: float  # the part of `owed` that arrived at some time in the period
     delivered_daily: float  # the part that arrived on the same day
-    held: int  # by budgeted runs
-    unallocated: int  # held by the others
-    wanted: int  # by all its jobs, from their submission to their end
-    useful: int  # held, less restarts, stop delays and lost work
+    held: float  # by budgeted runs
+    unallocated: float  # held by the others
+    wanted: float  # by all its jobs, from their submission to their end
+    useful: float  # held, less restarts, stop delays and lost work
 
 
 def gpu_time(jobs: Iterable[JobRecord], gpus_due: float, period: Period) -> GpuTime:

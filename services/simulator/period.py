@@ -44,9 +44,9 @@ class Hourly:
 
     def __init__(self, period: Period) -> None:
         self._period = period
-        self.hours: dict[int, int] = defaultdict(int)
+        self.hours: dict[int, float] = defaultdict(int)
 
-    def add(self, start: Millis, end: Millis, gpus: int) -> None:
+    def add(self, start: Millis, end: Millis, gpus: float) -> None:
         origin = self._period.start
         start, end = max(start - origin, 0), min(end, self._period.end) - origin
         while start < end:
@@ -55,5 +55,5 @@ class Hourly:
             self.hours[hour] += gpus * (until - start)
             start = until
 
-    def total(self) -> int:
+    def total(self) -> float:
         return sum(self.hours.values())
