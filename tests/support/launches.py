@@ -1,9 +1,24 @@
 """Places a run on the agent's rig with more of a `Launch` than a command."""
 
+import shlex
+
 from msgspec.structs import replace
 
 from tenure.schemas.commands import Command
 from tenure.schemas.hosts import AssignedRun
+from tests.support.agent_rig import python
+
+# It goes on after its signal, until the test lets it end.
+TRAINER = """
+import os, signal, time
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1, signal.SIGTERM})
+os.write(1, b"pid %d\\n" % os.getpid())
+os.write(1, b"got %d\\n" % signal.sigwait({signal.SIGUSR1, signal.SIGTERM}))
+while not os.path.exists("go"):
+    time.sleep(0.01)
+os.write(1, b"saved\\n")
+"""
+TRAIN = shlex.join(python(TRAINER))
 
 
 def place(rig, command, **fields):

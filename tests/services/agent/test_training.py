@@ -1,7 +1,6 @@
 """What a gang's processes are told, how several share a host, and the signals that they get."""
 
 import json
-import shlex
 import socket
 
 import pytest
@@ -9,21 +8,10 @@ import pytest
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending, Rendezvous
 from tests.support.agent_rig import alive, python
-from tests.support.launches import place
+from tests.support.launches import TRAIN, TRAINER, place
 
 PRINT_ENVIRONMENT = python("import json, os; print(json.dumps(dict(os.environ)))")
 SECOND_OF_TWO = {"hosts": ("h-0", "h-1"), "rendezvous": Rendezvous("127.0.0.1", 20001)}
-# It goes on after its signal, until the test lets it end.
-TRAINER = """
-import os, signal, time
-signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1, signal.SIGTERM})
-os.write(1, b"pid %d\\n" % os.getpid())
-os.write(1, b"got %d\\n" % signal.sigwait({signal.SIGUSR1, signal.SIGTERM}))
-while not os.path.exists("go"):
-    time.sleep(0.01)
-os.write(1, b"saved\\n")
-"""
-TRAIN = shlex.join(python(TRAINER))
 # Like the real one, it would die of USR1, and cut its workers' grace short on TERM.
 TORCHRUN = f"""
 import subprocess

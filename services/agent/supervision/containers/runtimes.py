@@ -1,6 +1,7 @@
 """Each runtime's command line. Variables go by name only, since `ps` shows it to everyone."""
 
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -93,7 +94,8 @@ def _shared_flags(container: Container, name: str, folder: str, mounts: list[Mou
 
 def _docker_flags(container: Container) -> Iterator[str]:
     """Its containers are children of its daemon, so the run's limits must be said again."""
-    yield from ("run", f"--user={os.getuid()}:{os.getgid()}", "--ulimit=memlock=-1")
+    yield from ("run", f"--user={os.getuid()}:{os.getgid()}")
+    yield f"--ulimit=memlock={resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]}"  # RDMA pins memory.
     yield from (f"--group-add={group}" for group in os.getgroups())
     if gpus := _nvidia_gpus(container):
         yield f'--gpus="device={",".join(gpus)}"'  # The quotes are part of the value.

@@ -1,0 +1,139 @@
+"""The runtimes' command lines, and a run under a stand-in. tests/outside has the real ones."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tenure.schemas import commands
+from tenure.schemas.hosts import Order
+from tenure.schemas.jobs import Ending
+from tenure.services.agent.supervision.cannot_start import CannotStart
+from tenure.services.agent.supervision.containers.container import Container
+from tenure.services.agent.supervision.containers.runtimes import Call, call_in
+from tests.support.agent_rig import alive
+from tests.support.launches import TRAIN, place
+
+ENVIRONMENT = {"SECRET": "hunter2", "CUDA_VISIBLE_DEVICES": "4,5", "LD_PRELOAD": "x", "PATH": "/x"}
+TWO_GPUS = {"gpu_uuids": ("GPU-a", "GPU-b"), "devices": ("/dev/nvidia4", "/dev/fpga0")}
+# As in a container, all that the command started dies with it.
+STAND_IN = f"""#!{sys.executable} -S
+import json, os, subprocess, sys
+words = sys.argv[1:]
+with open(sys.argv[0] + ".calls", "a") as calls:
+    print(json.dumps(words), file=calls)
+if words[0] == "run":
+    given = dict(word.split("=")[1:] for word in words if word.startswith("--env=TENURE_CONTAINER"))
+    command = words[words.index("image") + 1 :]
+    env = os.environ | given | {{"PATH": os.defpath}}
+    main = subprocess.Popen(command, env=env, process_group=0)
+    main.wait()
+    subprocess.run(f"kill -9 -{{main.pid}} 2> /dev/null", shell=True)
+    sys.exit(main.returncode % 256)
+"""
+
+
+def call(runtime, folder="/", image="ubuntu", **fields):
+    container = Container(runtime, f"/bin/{runtime}", "/bin", "name", image, **fields)
+    return call_in(container, 1, str(folder), Call(["train", "--fast"], ENVIRONMENT))
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    """The stand-in is the only runtime on the agent's PATH. This gives what it was asked."""
+    program = tmp_path / "bin" / "docker"
+    program.parent.mkdir()
+    program.write_text(STAND_IN)
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(program.parent))
+    log = program.with_suffix(".calls")
+    return lambda: [json.loads(line) for line in log.read_text().splitlines()]
+
+
+@pytest.mark.parametrize("runtime", ["docker", "podman"])
+def test_variables_go_by_name_and_gpus_are_numbered_anew(runtime):
+    argv, environment = call(runtime, **TWO_GPUS)
+    assert argv[-3:] == ["ubuntu", "train", "--fast"] and "hunter2" not in shlex.join(argv)
+    assert {"--env=SECRET", "--network=host", "--device=/dev/fpga0", "--name=name-1"} < set(argv)
+    assert not {"--env=PATH", "--env=LD_PRELOAD", "--device=/dev/nvidia4"} & set(argv)
+    assert (environment["SECRET"], environment["CUDA_VISIBLE_DEVICES"]) == ("hunter2", "0,1")
+    assert call(runtime).environment["NVIDIA_VISIBLE_DEVICES"] == "void"
+
+
+def test_each_runtime_is_given_its_gpus_account_and_limits_in_its_own_way():
+    docker = call("docker", cores=(2, 3), memory_mib=512, **TWO_GPUS).argv
+    assert {'--gpus="device=GPU-a,GPU-b"', "--cpuset-cpus=2,3", "--memory=512m"} < set(docker)
+    assert f"--user={os.getuid()}:{os.getgid()}" in docker
+    podman = call("podman", **TWO_GPUS).argv
+    assert {"--device=nvidia.com/gpu=GPU-b", "--cgroups=disabled"} < set(podman)
+    argv, environment = call("apptainer", **TWO_GPUS)
+    assert {"--nv", "docker://ubuntu"} < set(argv) and "hunter2" not in shlex.join(argv)
+    assert environment["APPTAINERENV_CUDA_VISIBLE_DEVICES"] == "4,5"
+
+
+def test_a_path_cannot_add_options_to_its_mount(tmp_path):
+    (tmp_path / 'a,rw "b"').mkdir()
+    argv = call("apptainer", tmp_path, mounts=['a,rw "b":/data:ro']).argv
+    assert [word.removeprefix("--mount=type=bind,") for word in argv if "--mount" in word] == [
+        f"source={tmp_path},destination={tmp_path}",
+        f'"source={tmp_path}/a,rw ""b""",destination=/data,readonly',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "says"),
+    [
+        ({"image": "--privileged"}, "is no image"),
+        ({"mounts": ["/tmp:relative"]}, "is no mount"),
+        ({"mounts": ["/tmp:/data:ro,suid"]}, "is no mount"),
+        ({"mounts": [":/data"]}, "is no mount"),
+        ({"mounts": ["/no/such/folder"]}, "cannot be mounted: No such file"),
+    ],
+)
+def test_what_is_no_image_or_mount_is_refused(fields, says):
+    with pytest.raises(CannotStart, match=says):
+        call("docker", **fields)
+
+
+@pytest.mark.parametrize(
+    "container", [commands.Container("image", "podman"), commands.Container("train.sif")]
+)
+async def test_a_runtime_that_the_host_lacks_fails_the_job(rig, calls, container):
+    job = place(rig, ["true"], container=container)
+    assert (await rig.exit_of(job)).exit_code == 127
+    assert f"{container.runtime or 'apptainer'} was not found" in rig.output(job)
+
+
+async def test_a_script_in_a_container_outlives_its_trainers_grace(rig, calls):
+    job = place(rig, f"{TRAIN}; echo next", container=commands.Container("image"))
+    (trainer,) = await rig.pids(job)
+    rig.order(job, Order.PREEMPT)
+    await rig.says(job, "got 15")
+    await rig.idles(heartbeats=15)
+    assert alive(trainer)
+    (rig.work / "go").touch()
+    assert (await rig.exit_of(job)).ending is Ending.STOPPED
+    assert rig.output(job).endswith("saved\n") and calls()[-1][0] == "rm"
+
+
+async def test_a_container_is_removed_even_if_its_supervisor_was_killed(rig, calls):
+    job = place(rig, "echo pid $$; sleep 1000", container=commands.Container("image"))
+    await rig.pids(job)
+    os.kill(rig.folder_of(job).read().supervisor, signal.SIGKILL)
+    await rig.exit_of(job)
+    run, remove = calls()
+    assert remove[:2] == ["rm", "--force"] and f"--name={remove[-1]}" in run
+
+
+async def test_what_a_daemon_started_for_a_run_is_killed_with_it(rig, calls):
+    job = place(rig, "echo pid $$; sleep 1000", container=commands.Container("image"))
+    await rig.pids(job)
+    tagged = {"TENURE_RUN_TAG": rig.folder_of(job).read().tag}
+    with subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, env=tagged) as daemons_child:
+        rig.order(job, Order.STOP)
+        await rig.exit_of(job)
+        assert daemons_child.wait(timeout=60) == -signal.SIGKILL
