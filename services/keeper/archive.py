@@ -35,9 +35,10 @@ def choose(root: Path, limit_bytes: int) -> Choice:
     """The smallest go first: they are the most, and the likeliest to be somebody's own work."""
     choice, room = Choice([], []), limit_bytes
     for entry in sorted(_entries(root), key=lambda e: (not stat.S_ISDIR(e.mode), e.cost)):
+        # A folder that did not fit has no room below it either: its files cost more.
         fits = entry.cost <= room and _is_readable(root, entry)
         (choice.kept if fits else choice.left_out).append(entry)
-        room -= entry.cost if entry.cost > room or fits else 0
+        room -= entry.cost if fits else 0
     return choice
 
 

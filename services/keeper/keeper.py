@@ -102,7 +102,7 @@ class Keeper:
         else:
             self._screen.say(f"This shell closes: {reason}.")
         programs = [each for each in process_tree.all_processes() if each.parent == bash.pid]
-        told = [each for top in programs for each in stop_signal.stop(top, signal.SIGTERM)]
+        told = next(stop_signal.stop(programs, signal.SIGTERM, shells_last=False))
         _wait_while(lambda: any(each.exists() for each in told), stopped + PROGRAMS_UNTIL * grace)
         shell.bash.hang_up()
 

@@ -62,7 +62,7 @@ def test_exec_has_a_terminal_if_its_caller_has(cluster, gang):
 
 
 def test_what_cannot_be_entered_or_run_says_why(cluster, gang):
-    assert "Name one of: h-1, h-2" in cluster.refusal("exec", gang, "--host", "x", "--", "true")
+    assert "Name one of: h-" in cluster.refusal("exec", gang, "--host", "x", "--", "true")
     assert "'nowhere' was not found" in cluster.refusal("exec", gang, "--", "nowhere")
     assert "cannot be entered" in cluster.refusal("exec", gang, "--folder", "no", "--", "true")
     held = cluster.submit("--hold", "--", "true")

@@ -13,6 +13,7 @@ from tenure.services.agent.supervision.cannot_start import (
     CannotStart,
     cause_of,
 )
+from tenure.services.agent.supervision.containers.guests import guest_call
 from tenure.services.agent.supervision.containers.runtimes import Call, call_in
 from tenure.services.agent.supervision.kernel import set_all_signals
 from tenure.services.agent.supervision.run_folder import Request
@@ -52,13 +53,16 @@ def join_run(request: Request) -> None:
     accounts.become(request.account)
 
 
-def become_guest(request: Request, variables: dict[str, str | None]) -> NoReturn:
+def become_guest(request: Request, variables: dict[str, str | None], is_task: bool) -> NoReturn:
     """For a process that enters the run, and has joined it. None unsets a variable."""
     try:
         set_all_signals(signal.SIG_DFL)
         _enter(request.folder)
         merged = environment_of(request) | variables
-        _execute(request.argv, {name: text for name, text in merged.items() if text is not None})
+        call = Call(request.argv, {name: text for name, text in merged.items() if text is not None})
+        if request.container:
+            call = guest_call(request.container, request.folder, call, is_task or not request.ranks)
+        _execute(*call)
     except CannotStart as fault:
         os.write(2, f"tenure: on {request.host}, {fault}\n".encode(errors="backslashreplace"))
         os._exit(fault.code)

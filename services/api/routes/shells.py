@@ -73,15 +73,15 @@ async def add_piece(request: Call, id: FromPath[int], data: JSONBody[Piece]) -> 
 
 
 @put("/jobs/{id:int}/workspace", action=Action.ENTER)
-async def save_workspace(request: Call, id: FromPath[int], data: JSONBody[SavedShell]) -> str:
-    """Replace the last save, and give the shell's name. Only the run itself may."""
+async def save_workspace(request: Call, id: FromPath[int], data: JSONBody[SavedShell]) -> int:
+    """Replace the last save, and give the number of its pieces. Only the run itself may."""
     backend, (user, name) = request.backend, await _shell_to_save(request, id)
     _check_archive(data.archive)
     if len(data.session) > MAX_SESSION_BYTES:
         raise BadInput(f"`session` is over {MAX_SESSION_BYTES:,} bytes. Export less.")
     if not await backend.shells.save(user, name, data, backend.follower.now()):
         raise Conflict("the store lacks pieces of the archive. Send them all first.")
-    return name
+    return data.pieces
 
 
 async def _shells(request: Call) -> list[ShellView]:

@@ -38,6 +38,13 @@ ROUTES = {
     "POST jobs/2/release": ({"admin", "owner", "manager", "operator"}, None),
     "POST jobs/2/hold": ({"admin", "owner", "manager", "operator"}, None),
     "POST jobs/2/change": ({"admin", "owner"}, {"name": "new"}),
+    "POST relay/jobs/2/enter": ({"owner"}, None),
+    "GET jobs/2/workspace": ({"owner"}, None),
+    "GET jobs/2/workspace/pieces?archive=a&number=0": ({"owner"}, None),
+    "POST jobs/2/workspace/pieces": (set(), {"archive": "a", "number": 0, "data": ""}),
+    "PUT jobs/2/workspace": (set(), {"archive": "a", "pieces": 0, "session": ""}),
+    "GET shells": (SUBMITTERS, None),
+    "DELETE shells/none": (SUBMITTERS, None),
     "POST jobs/1/requeue": ({"admin", "owner", "manager"}, None),
     "POST jobs/1/cancel": ({"admin", "owner", "manager"}, None),
     "GET hosts": (PEOPLE, None),
@@ -58,18 +65,25 @@ ROUTES = {
     "DELETE tokens/1": ({"admin"}, None),
     "POST agent/h-1/join": (AGENTS, {"name": "h-1", "gpus": 8, "cpus": 4}),
     "GET agent/h-1/assignment": (AGENTS, None),
+    "GET relay/agent/h-1/knocks": (AGENTS, None),
     "POST agent/h-1/heartbeat": (AGENTS, None),
     "GET agent/h-1/jobs/1/launch": (AGENTS, None),
     "POST agent/h-1/jobs/1/output": (AGENTS, CHUNK),
     "POST agent/h-1/usage": (AGENTS, {"host": "h-1", "series": "a", "number": 1, "runs": []}),
     "POST agent/h-1/reports": (AGENTS, [EXIT]),
 }
+# What those who have the right are told, since there is nothing to act on.
+IN_VAIN = {
+    "POST relay/jobs/2/enter": 409,
+    "GET jobs/2/workspace/pieces?archive=a&number=0": 404,
+    "DELETE shells/none": 404,
+}
 
 
 async def everyone(lab):
     callers = {name: await lab.caller(*token) for name, token in CALLERS.items()}
     await callers["owner"].submit(environment={"API_KEY": "hush"})
-    await callers["owner"].submit(hold=True)
+    await callers["owner"].submit(hold=True, shell="work")
     return callers
 
 
@@ -82,7 +96,7 @@ async def test_every_route_with_every_role(either_lab):
         method, path = route.split()
         for name, caller in callers.items():
             status, _ = await caller.send(method, f"/v1/{path}", body)
-            found[route, name] = "ok" if status in (200, 204) else status
+            found[route, name] = "ok" if status in (200, 204, IN_VAIN.get(route)) else status
             expected[route, name] = "ok" if name in allowed else 403 if name in CALLERS else 401
     assert found == expected
 
@@ -93,7 +107,7 @@ async def test_the_openapi_document_has_just_those_routes_each_behind_a_token(la
     assert status == 200
     assert document["components"]["securitySchemes"]["token"]["scheme"] == "bearer"
     secured = {
-        f"{method.upper()} {path.removeprefix('/v1/').format(id=1, host='h-1')}"
+        f"{method.upper()} {path.removeprefix('/v1/').format(id=1, host='h-1', name='none')}"
         for path, operations in document["paths"].items()
         for method, operation in operations.items()
         if operation.get("security") == [{"token": []}]

@@ -5,15 +5,13 @@ import select
 import signal
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NoReturn, Protocol
 
 from tenure.schemas.line import PIECE_BYTES, Kind
-from tenure.services.agent.supervision import main_process
 from tenure.services.agent.supervision.cannot_start import CANNOT_RUN
 from tenure.services.agent.supervision.entering import terminals
-from tenure.services.agent.supervision.run_folder import Request
 
 HANG_UP_SECONDS = 5.0
 LAST_PIECES = 16  # all that a pipe can hold
@@ -37,9 +35,7 @@ class Guest(Protocol):
 class Program:
     """Made before any thread is, since it forks."""
 
-    def __init__(
-        self, request: Request, variables: dict[str, str | None], size: tuple[int, int] | None
-    ) -> None:
+    def __init__(self, become: Callable[[], NoReturn], size: tuple[int, int] | None) -> None:
         self._has_terminal = size is not None
         if size is not None:
             self._input, its = terminals.open_terminal(*size)
@@ -48,7 +44,7 @@ class Program:
             (its_input, self._input), output, errors = os.pipe(), os.pipe(), os.pipe()
             self._outputs = {output[0]: Kind.OUTPUT, errors[0]: Kind.ERRORS}
             files = its_input, output[1], errors[1]
-        self._pid = os.fork() or self._become(request, variables, files)
+        self._pid = os.fork() or self._start(become, files)
         for file in set(files):
             os.close(file)
         self._code = 0
@@ -95,16 +91,14 @@ class Program:
         self._waiter.join(HANG_UP_SECONDS)
         self.signal(signal.SIGKILL)
 
-    def _become(
-        self, request: Request, variables: dict[str, str | None], files: tuple[int, int, int]
-    ) -> NoReturn:
+    def _start(self, become: Callable[[], NoReturn], files: tuple[int, int, int]) -> NoReturn:
         try:
             os.setsid()
             for number, file in enumerate(files):
                 os.dup2(file, number)
             if self._has_terminal:
                 terminals.take_terminal()
-            main_process.become_guest(request, variables)
+            become()
         finally:
             os._exit(CANNOT_RUN)
 

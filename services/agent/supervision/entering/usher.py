@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tenure.schemas.line import Frame, Kind, frames
@@ -79,9 +80,10 @@ def _grant(wish: Any, request: Request, connection: socket.socket, main: Collect
 def _start(wish: dict[str, Any], request: Request) -> Program:
     folder = os.path.join(request.folder, wish.get("folder") or "")  # noqa: PTH118
     request = request._replace(argv=list(wish.get("argv", ())), folder=os.path.normpath(folder))
-    if wish.get("stop_with_run"):
+    if is_task := bool(wish.get("stop_with_run")):
         set_name(USHER_OF_A_TASK)
-    return Program(request, dict(wish.get("variables", {})), wish.get("terminal"))
+    become = partial(main_process.become_guest, request, dict(wish.get("variables", {})), is_task)
+    return Program(become, wish.get("terminal"))
 
 
 def _resume(connection: socket.socket, tag: str, session: str) -> None:

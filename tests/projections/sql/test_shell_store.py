@@ -1,0 +1,35 @@
+"""Saved shells, on both databases."""
+
+from tenure.projections.sql.store import Shells, dump, load
+from tenure.projections.sql.store.shells import KEPT_FOR
+from tenure.schemas.entering import Piece, SavedShell
+
+
+async def save(shells, name, archive, now=0):
+    await shells.add_piece("ada", name, Piece(archive, 0, b"files"), now)
+    assert await shells.save("ada", name, SavedShell(archive, 1, b"session"), now)
+
+
+async def test_a_save_replaces_the_last_only_when_it_is_whole(either_database):
+    shells = Shells(either_database)
+    await save(shells, "work", "a")
+    await shells.add_piece("ada", "work", Piece("b", 0, b"half"), 0)
+    assert not await shells.save("ada", "work", SavedShell("b", 2, b""), 0)
+    assert await shells.find("ada", "work") == SavedShell("a", 1, b"session")
+    await save(shells, "work", "c")
+    found = [await shells.piece("ada", "work", archive, 0) for archive in "abc"]
+    assert found == [None, None, Piece("c", 0, b"files")]
+    assert (await shells.find("bo", "work"), await shells.of_user("bo")) == (None, [])
+
+
+async def test_a_shell_expires_unless_it_is_live_and_is_in_a_backup(
+    either_database, open_database, tmp_path
+):
+    shells = Shells(either_database)
+    for name, now in (("old", 0), ("live", 0), ("new", 5)):
+        await save(shells, name, "a", now)
+    await shells.add_piece("ada", "never saved", Piece("a", 0, b"half"), 0)
+    await shells.expire({("ada", "live")}, KEPT_FOR + 1)
+    restored = await open_database(tmp_path / "restored.db")
+    assert await load(restored, [record async for record in dump(either_database)]) == 4
+    assert {each.name for each in await Shells(restored).of_user("ada")} == {"live", "new"}
