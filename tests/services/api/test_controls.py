@@ -1,6 +1,7 @@
 """Holding, releasing, requeueing and changing jobs, and who may."""
 
 from tenure.schemas.api import Role
+from tests.support.waiting import until
 
 
 async def ada_and_her_waiting_job(lab, **terms):
@@ -8,6 +9,11 @@ async def ada_and_her_waiting_job(lab, **terms):
     ada = await lab.caller("ada", Role.RESEARCHER, "language")
     await lab.admin.submit(gpus=8, budget="vision")
     return ada, await ada.submit(**terms)
+
+
+async def stop_and_restart(lab, run):
+    await lab.admin.end_run(1, run, ending="stopped")
+    await until(lambda: lab.backend.cluster.jobs[1].runs > run, "the next run")
 
 
 async def test_an_owner_undoes_only_her_own_hold(lab):
@@ -55,7 +61,7 @@ async def test_a_requeue_that_names_its_run_is_safe_to_repeat(lab):
     await ada_and_her_waiting_job(lab, hold=True)
     assert "not running" in await lab.admin.refusal(409, "POST", "jobs/2/requeue")
     await lab.admin.post("jobs/1/requeue", run=1)
-    await lab.admin.end_run(1, ending="stopped")
+    await stop_and_restart(lab, 1)
     runs = (await lab.admin.post("jobs/1/requeue", run=1))["runs"]
     assert [(run["outcome"], run["notice"] is None) for run in runs] == [
         ("requeued", False),
@@ -67,7 +73,7 @@ async def test_a_job_that_keeps_being_restarted_carries_a_warning(lab):
     await lab.admin.submit()
     for run in range(1, 5):
         assert not (await lab.admin.post("jobs/1/requeue"))["warning"]
-        await lab.admin.end_run(1, run, ending="stopped")
+        await stop_and_restart(lab, run)
     assert "started 5 times" in (await lab.admin.get("jobs"))[0]["warning"]
 
 

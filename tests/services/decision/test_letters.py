@@ -8,7 +8,7 @@ from aiohttp.test_utils import RawTestServer
 
 from tenure.schemas.commands import Command
 from tenure.schemas.config import Config, JobSettings
-from tenure.schemas.decisions import EndCall, Finish
+from tenure.schemas.decisions import AddHost, EndCall, Finish
 from tenure.schemas.events import (
     ConfigChanged,
     HostJoined,
@@ -54,8 +54,10 @@ async def hooks(log, start, stack, monkeypatch):
         health=Health(webhook=f"{hooks.url}people"), jobs=JobSettings(webhooks=(hooks.url,))
     )
     start(DecisionService(log).run())
-    await send(log, [ConfigChanged(config, "admin"), HostJoined(HostSpec("h-1", 64, 128))])
+    await send(log, [ConfigChanged(config, "admin")])
+    await send(log, [HostJoined(HostSpec("h-1", 64, 128))])
     await until(lambda: is_configured(log, config.health.webhook))
+    await until(lambda: made(log, AddHost))
     return hooks
 
 
