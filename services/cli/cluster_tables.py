@@ -41,7 +41,7 @@ def _budget_row(budget: BudgetView, time_unit: int) -> Row:
         ">USED": f"{budget.used_gpu_seconds / time_unit:,.1f}",
         ">DUE": f"{budget.due_gpu_seconds / time_unit:,.1f}",
         ">STANDING": None if budget.standing is None else f"{budget.standing:.2f}",
-        f">{budget.unit}S": budget.gpus_held,
+        f">{budget.unit}S": f"{budget.gpus_held:g}",
         ">RUNNING": budget.jobs_running,
         ">QUEUED": budget.jobs_queued,
         "ORDER": None if budget.order is QueueOrder.TURNS else budget.order,
@@ -51,7 +51,7 @@ def _budget_row(budget: BudgetView, time_unit: int) -> Row:
 
 def _caps(caps: CapsView) -> Iterator[str]:
     if caps.max_gpus is not None:
-        yield f"{caps.gpus:,}/{caps.max_gpus:,} GPUs"
+        yield f"{caps.gpus:,g}/{caps.max_gpus:,} GPUs"
     if caps.max_queued is not None:
         yield f"{caps.queued:,}/{caps.max_queued:,} queued"
     if caps.max_gpu_hours is not None:

@@ -95,9 +95,9 @@ class Buyer:
 
     async def _in_turn(self, order: Grow | Shrink, host: TierHost) -> str:
         async with self._turns.setdefault(host.name, asyncio.Lock()):
-            return await (
-                self._grow(order, host) if isinstance(order, Grow) else self._shrink(host)
-            )
+            if isinstance(order, Grow):
+                return await self._grow(order, host)
+            return await self._shrink(host)
 
     async def _grow(self, order: Grow, host: TierHost) -> str:
         async with self._growing:

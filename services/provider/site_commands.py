@@ -18,6 +18,7 @@ from tenure.schemas.errors import TenureError
 from tenure.schemas.pools import TierHost
 from tenure.schemas.units import seconds
 from tenure.services.agent.health import shell
+from tenure.services.agent.supervision import scripts
 from tenure.services.provider.joining import Address, HostTokens
 
 LEAST_SHRINK_SECONDS = 60.0
@@ -78,11 +79,11 @@ async def _run(command: str, environment: dict[str, str], limit: float) -> str:
         if child.returncode == 0:
             return ""
         said = _last_words(output, environment.get("TENURE_TOKEN"))
-        return shell.ending(child.returncode) + (said and f": {said}")
+        return scripts.ending(child.returncode) + (said and f": {said}")
 
 
 def _last_words(output: IO[bytes], token: str | None) -> str:
     """Everyone can read them, and a script under `set -x` prints its token."""
     size = os.fstat(output.fileno()).st_size
-    tail = os.pread(output.fileno(), shell.TAIL_BYTES, max(0, size - shell.TAIL_BYTES))
-    return shell.last_line(tail.replace(token.encode(), b"[token]") if token else tail)
+    tail = os.pread(output.fileno(), scripts.TAIL_BYTES, max(0, size - scripts.TAIL_BYTES))
+    return scripts.last_line(tail.replace(token.encode(), b"[token]") if token else tail)

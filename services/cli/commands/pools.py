@@ -34,7 +34,7 @@ def _pool_row(pool: PoolView) -> tuple[object, ...]:
     return (
         pool.name,
         f"{pool.ready_hosts}/{pool.hosts}",
-        f"{pool.gpus_held}/{pool.gpus}",
+        f"{pool.gpus_held:g}/{pool.gpus}",
         f"{pool.cpus_held:.0f}/{pool.cpus}",
         pool.jobs_running,
         pool.jobs_queued,
