@@ -30,7 +30,7 @@ class ShellClient(EnteringClient):
         self._patiently(request("POST", f"jobs/{job}/workspace/pieces", piece), int)
 
     def save_shell(self, job: int, shell: SavedShell) -> None:
-        self._patiently(request("PUT", f"jobs/{job}/workspace", shell), str)
+        self._patiently(request("PUT", f"jobs/{job}/workspace", shell), int)
 
     def _patiently(self, question: Request, answer: type[T]) -> T:
         return self._finish(ask(question, answer, patience=FOR_EVER))
