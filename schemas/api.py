@@ -153,6 +153,7 @@ class JobSummary(Frozen, frozen=True):
     indices: str | None
     tasks: dict[JobState, int] | None
     options: Command | None
+    outcome: Outcome | None  # how its last run ended or, if it goes on, was told to
 
     @property
     def reference(self) -> str:

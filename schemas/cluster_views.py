@@ -42,6 +42,7 @@ class HostView(Frozen, frozen=True):
     devices: tuple[Device, ...]
     devices_held: tuple[int, ...]
     isolation: str
+    cpus_aside: int  # for jobs with no GPU
 
 
 class NoticeView(Frozen, frozen=True):
@@ -89,6 +90,7 @@ class PoolView(Frozen, frozen=True):
     spent: float
     spending_cap: float | None
     spending_period: float
+    max_min_runtime: float
 
 
 class CapsView(Frozen, frozen=True):

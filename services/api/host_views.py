@@ -43,6 +43,7 @@ def host_view(cluster: Cluster, name: str, now: Millis) -> HostView:
         devices=spec.devices,
         devices_held=tuple(sorted(index for member in members for index in member.devices)),
         isolation=spec.isolation,
+        cpus_aside=spec.supply(with_gpus=False).cpus,
     )
 
 
@@ -69,6 +70,7 @@ def _pool_view(cluster: Cluster, pool: Pool, now: Millis) -> PoolView:
         spent=cluster.fleet.spent(pool.name, now),
         spending_cap=pool.config.spending_cap,
         spending_period=seconds(pool.config.spending_period),
+        max_min_runtime=seconds(cluster.config.policy.max_min_runtime),
     )
 
 

@@ -65,6 +65,7 @@ class Views:
             indices=None,
             tasks=None,
             options=request.command if private else None,
+            outcome=job.run.stopping_as if job.run else last.outcome if last else None,
         )
 
     def job(self, job: Job, runs: Sequence[RunStory], private: bool) -> JobView:
