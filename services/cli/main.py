@@ -37,6 +37,7 @@ COMMANDS = {
     "reclaim": ("reclaim", "pass on a provider's notice that it takes a host back"),
     "decisions": ("decisions", "show what the scheduler decided, and why"),
     "token": ("token", "create, list and revoke tokens"),
+    "slurm": ("slurm", "install sbatch, srun, squeue and the rest of Slurm's commands"),
     "completion": ("completion", "print a completion script for bash or zsh"),
     "up": ("up", "run a whole cluster in the foreground"),
     "demo": ("demo", "watch two teams compete on a pretend cluster"),

@@ -1,0 +1,1 @@
+"""Slurm's commands, as translations onto the client. Start reading at `main.py`."""

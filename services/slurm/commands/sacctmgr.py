@@ -1,0 +1,38 @@
+"""`sacctmgr list user`: the accounts that the caller may use, which Snakemake asks for."""
+
+from tenure.schemas.api import Role
+from tenure.schemas.config import is_within
+from tenure.schemas.errors import BadInput
+from tenure.services.client.client import Client
+from tenure.services.slurm.connecting import tenure_users
+from tenure.services.slurm.listing.sheet import Heading, print_sheet, sized
+from tenure.services.slurm.options import Options, flags, listed
+from tenure.services.slurm.plan import CLUSTER
+from tenure.services.slurm.voice import Voice
+
+OPTIONS = Options(
+    "sacctmgr [FLAGS] list|show user|associations [USER] [format=Cluster,Account,User]",
+    flags("n/noheader p/parsable P/parsable2 s/associations Q/quiet"),
+)
+WIDTH = 10
+
+
+def run(words: list[str], voice: Voice) -> None:
+    given, others = OPTIONS.read(words, voice)
+    plain = [word for word in others if "=" not in word and word not in ("withassoc", "where")]
+    given |= {word.split("=")[0].lower(): word.split("=")[1] for word in others if "=" in word}
+    verb, thing, *users = [*plain, "", ""][: max(2, len(plain))]
+    if verb not in ("list", "show") or not thing.startswith(("user", "assoc")):
+        raise BadInput("only `list user` is supported. See `tenure budgets` and `tenure token`.")
+    client = Client()
+    token = client.whoami()
+    if set(tenure_users(client, [*users, *listed(given, "user")])) - {token.user}:
+        raise BadInput("only your own accounts can be listed. See `tenure token list`.")
+    budgets = [budget.name for budget in client.budgets()]
+    leaves = [b for b in budgets if not any(other.startswith(f"{b}/") for other in budgets)]
+    is_admin = token.role == Role.ADMIN
+    mine = [b for b in leaves if is_admin or any(is_within(b, own) for own in token.budgets)]
+    items = listed(given, "format") or ["Cluster", "Account", "User"]
+    headings = [sized(Heading(item.split("%")[0].capitalize(), WIDTH), item) for item in items]
+    rows = ({"Cluster": CLUSTER, "Account": budget, "User": token.user} for budget in mine)
+    print_sheet(headings, ([row.get(h.title, "") for h in headings] for row in rows), given)

@@ -1,0 +1,41 @@
+"""`sbatch`: queues a script. Flags overrule variables, which overrule the script's own lines."""
+
+import os
+from pathlib import Path
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.jobs import JobState
+from tenure.services.client.client import Client
+from tenure.services.slurm.submitting.flags import SBATCH, merged, sbatch_variables
+from tenure.services.slurm.submitting.script import directives, read_script, wrapped
+from tenure.services.slurm.submitting.submission import rehearse, submission_from
+from tenure.services.slurm.voice import Voice
+
+
+def run(words: list[str], voice: Voice) -> int:
+    given, command = SBATCH.parse(words)
+    if "wrap" in given and command:
+        raise BadInput("Script arguments not permitted with --wrap option. Quote the whole line.")
+    if "wrap" in given:
+        script, name, in_script = wrapped(given["wrap"]), "wrap", {}
+    else:
+        script = read_script(command[0] if command else None)
+        name = Path(command[0]).name if command else "sbatch"
+        in_script = directives(script, voice)
+    given = merged({"job-name": name}, in_script, sbatch_variables(), given)
+    SBATCH.vet(given, voice)
+    command[:1] = map(os.path.abspath, command[:1])
+
+    client = Client()
+    submission = submission_from(given, script, command, client, voice)
+    if "test-only" in given:
+        rehearse(submission, client, voice)
+        return 0
+    job = client.submit_prepared(submission)
+    if "parsable" in given:
+        print(job.id, flush=True)
+    elif "quiet" not in given:
+        print(f"Submitted batch job {job.id}", flush=True)
+    if "wait" in given and (ended := job.wait()).state != JobState.SUCCEEDED:
+        return ended.exit_code or 1
+    return 0

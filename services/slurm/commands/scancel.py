@@ -1,0 +1,92 @@
+"""`scancel`: ends jobs, or signals them."""
+
+import signal
+
+import msgspec
+
+from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.jobs import JobState
+from tenure.services.client.errors import NotFound
+from tenure.services.slurm.connecting import client_for
+from tenure.services.slurm.listing.entry import Entry
+from tenure.services.slurm.listing.selection import Name, names_in, select, states_in
+from tenure.services.slurm.notation import parse_signal
+from tenure.services.slurm.options import Given, Options, flags, listed
+from tenure.services.slurm.plan import CLUSTER
+from tenure.services.slurm.programs import program
+from tenure.services.slurm.voice import Voice
+
+OPTIONS = Options(
+    "scancel [FLAGS] [ID...]",
+    flags("u/user= me n/name= jobname= A/account= p/partition= w/nodelist= t/state="),
+    flags("s/signal= b/batch f/full Q/quiet v/verbose ctld H/hurry"),
+    flags("M/clusters=", ignored="there is one cluster", unless=f"all {CLUSTER}"),
+    flags("q/qos= R/reservation= wckey=", refused="jobs cannot be chosen by it"),
+    flags("i/interactive", refused="look with `squeue` first, and give the ids"),
+    same="jobname=name",
+)
+FILTERS = ("user", "name", "account", "partition", "nodelist", "state")
+
+
+def run(words: list[str], voice: Voice) -> int:
+    given, others = OPTIONS.read(words, voice)
+    ids = " ".join(others)
+    # An empty filter, as from a variable that is not set, must not come to mean every job.
+    if empty := [flag for flag in FILTERS if flag in given and not listed(given, flag)]:
+        raise BadInput(f"--{empty[0]} is empty. Give it a value, or leave it out.")
+    if "." in ids:
+        raise BadInput("a step cannot be named. Signal its srun, or the job with --signal.")
+    names, is_filtered = names_in(ids), any(flag in given for flag in (*FILTERS, "me"))
+    if not (names or is_filtered):
+        raise BadInput("No job identification provided. Give ids, --me, --user or --name.")
+    number = parse_signal(given.get("signal", "KILL"))
+    if number == signal.SIGKILL and not is_filtered:
+        references = [reference for name in names for reference in name.references()]
+        return _cancel(references, given, voice)
+    entries = _chosen(given, names, ids)
+    if number == signal.SIGKILL:
+        return _cancel([entry.job.reference for entry in entries], given, voice)
+    running = [entry for entry in entries if entry.job.state == JobState.RUNNING]
+    if names and not running and "quiet" not in given:
+        raise BadInput(f"job {ids} is not running, so it cannot be signalled.")
+    for entry in running:
+        _signal(entry, number, given)
+    return 0
+
+
+def _chosen(given: Given, names: list[Name], ids: str) -> list[Entry]:
+    """Even an administrator must name the users or the ids of other people's jobs."""
+    states = states_in(listed(given, "state"))
+    given = given if names or "user" in given else given | {"me": ""}
+    entries = select(client_for(ids), given, names, None, fold=False)
+    return [e for e in entries if e.job.ended is None and e.state in (states or {e.state})]
+
+
+def _cancel(references: list[str], given: Given, voice: Voice) -> int:
+    """Last first, so that no task starts in the room that another leaves."""
+    code = 0
+    for reference in reversed(references):
+        try:
+            client_for(reference).cancel(reference)
+        except NotFound as error:
+            if "verbose" in given:
+                voice.error(str(error))
+        except TenureError as error:
+            voice.error(f"Kill job error on job id {reference}: {error}")
+            code = 1
+    return code
+
+
+def _signal(entry: Entry, number: int, given: Given) -> None:
+    from tenure.services.client.entering import EnteringClient
+    from tenure.services.slurm.running.desk import Signal
+
+    client, job = EnteringClient.for_job(entry.job.id), entry.job.id
+    if entry.notes is None:  # It has no steps, and no shell of ours.
+        client.signal(job, number)
+        return
+    asked = Signal(int(number), "batch" in given or "full" in given, "batch" not in given)
+    words = [*program("running.desk"), msgspec.json.encode(asked).decode()]
+    with client.enter(job, words) as courier:
+        if courier.wait():
+            raise BadInput(f"job {job} could not be signalled. See `tenure logs {job}`.")

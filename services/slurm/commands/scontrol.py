@@ -1,0 +1,65 @@
+"""`scontrol`: shows jobs, pools and hosts, and holds, releases, requeues and changes jobs.
+
+Each function loads what it needs, for `show hostnames` opens most scripts and needs no cluster.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+
+from tenure.schemas.errors import BadInput
+from tenure.services.slurm import hostlist
+from tenure.services.slurm.options import Options, flags
+from tenure.services.slurm.plan import CLUSTER
+from tenure.services.slurm.voice import Voice
+
+OPTIONS = Options(
+    "scontrol show job|partition|node|config|hostnames|hostlist [NAME]\n"
+    "       scontrol hold|release|requeue ID...\n"
+    "       scontrol update JobId=ID KEY=VALUE...\n"
+    "       scontrol ping",
+    flags("o/oneliner d/details a/all Q/quiet v/verbose"),
+    flags("M/clusters=", ignored="there is one cluster", unless=CLUSTER),
+    flags("json yaml", refused="use `tenure job ID --json` or `tenure hosts --json`"),
+)
+HOST_LISTS: dict[str, Callable[[list[str]], list[str]]] = {
+    "hostnames": lambda hosts: hosts,
+    "hostlist": lambda hosts: [hostlist.compress(hosts)],
+    "hostlistsorted": lambda hosts: [hostlist.compress(hostlist.in_order(hosts))],
+}
+THINGS = ("jobs", "jobid", "partitions", "partitionname", "nodes", "nodename", "config")
+VERBS = ("hold", "uhold", "release", "requeue", "update")
+
+
+def run(words: list[str], voice: Voice) -> None:
+    given, others = OPTIONS.read(words, voice)
+    verb, *rest = others or [""]
+    if verb.lower() == "show" and rest:
+        for line in _show([*rest[0].split("=", 1), *rest[1:]], "oneliner" in given):
+            print(line)
+    elif verb.lower() in (*VERBS, "ping"):
+        from tenure.services.slurm import controls
+
+        controls.carry_out(verb.lower(), rest, voice)
+    else:
+        raise BadInput(
+            f"`scontrol {' '.join(others[:1])}` is not supported. Use show, ping or "
+            f"{', '.join(VERBS)}. For hosts, see `tenure drain`."
+        )
+
+
+def _show(words: list[str], on_one_line: bool) -> Iterator[str]:
+    start, name = words[0].lower(), ",".join(words[1:])
+    thing = next((t for t in (*HOST_LISTS, *THINGS) if len(start) > 2 and t.startswith(start)), "")
+    if thing in HOST_LISTS:
+        if not (hosts := hostlist.expand(name or os.environ.get("SLURM_JOB_NODELIST", ""))):
+            raise BadInput("host list is empty. Give one, or run this in a job.")
+        yield from HOST_LISTS[thing](hosts)
+    elif thing:
+        from tenure.services.slurm.listing import descriptions
+
+        yield from descriptions.show(thing, name, on_one_line)
+    else:
+        raise BadInput(
+            f"`scontrol show {words[0]}` is not supported. "
+            f"Use job, partition, node, config, {', '.join(HOST_LISTS)}."
+        )

@@ -1,0 +1,125 @@
+"""`squeue`: the jobs that wait or run."""
+
+import time
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.jobs import JobState
+from tenure.services.client.client import Client
+from tenure.services.slurm.connecting import client_for
+from tenure.services.slurm.listing.columns import Field, Format
+from tenure.services.slurm.listing.entry import CODES, Entry, uid_of
+from tenure.services.slurm.listing.selection import (
+    MIN_JOB_AGE_SECONDS,
+    names_in,
+    select,
+    states_in,
+)
+from tenure.services.slurm.notation import length, moment, size
+from tenure.services.slurm.options import Given, Options, flags, from_variables, listed
+from tenure.services.slurm.plan import CLUSTER
+from tenure.services.slurm.voice import Voice
+
+OPTIONS = Options(
+    "squeue [FLAGS]",
+    flags("j/jobs= job= u/user= users= me n/name= A/account= p/partition= w/nodelist= t/states="),
+    flags("o/format= O/Format= l/long start h/noheader r/array S/sort= a/all only-job-state"),
+    flags("noconvert local hide v/verbose P/priority"),
+    flags("M/clusters=", ignored="there is one cluster", unless=f"all {CLUSTER}"),
+    flags("q/qos= R/reservation= L/licenses=", refused="no job has one", unless="normal"),
+    flags("i/iterate=", refused="use `watch squeue`"),
+    flags("s/steps?", refused="steps are not recorded"),
+    flags("json yaml", refused="use `tenure jobs --json`"),
+    same="job=jobs users=user",
+)
+FORMATS = {
+    "": "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R",
+    "long": "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R",
+    "start": "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R",
+}
+LIVE = {"PENDING", "RUNNING", "COMPLETING"}
+
+
+def _limit(entry: Entry, spent: int = 0) -> str:
+    limit = entry.job.time_limit
+    return "UNLIMITED" if limit is None else length(limit - spent, short=True)
+
+
+def _where_or_why(entry: Entry) -> str:
+    is_reason = entry.state in ("PENDING", "FAILED", "TIMEOUT")
+    return f"({entry.reason})" if is_reason else entry.nodelist
+
+
+FIELDS: list[Field[Entry]] = [
+    Field("i", "jobarrayid", "JOBID", lambda e: e.id),
+    Field("A", "jobid", "JOBID", lambda e: e.job.id),
+    Field("F", "arrayjobid", "ARRAY_JOB_ID", lambda e: e.job.array or e.job.id),
+    Field("K", "arraytaskid", "ARRAY_TASK_ID", lambda e: e.task),
+    Field("j", "name", "NAME", lambda e: e.job.name),
+    Field("k", "comment", "COMMENT", lambda e: e.job.comment or "(null)"),
+    Field("u", "username", "USER", lambda e: e.job.user),
+    Field("U", "userid", "UID", lambda e: uid_of(e.job.user) or "N/A"),
+    Field("a", "account", "ACCOUNT", lambda e: e.job.budget),
+    Field("P", "partition", "PARTITION", lambda e: e.partition),
+    Field("q", "qos", "QOS", lambda e: "normal"),
+    Field("t", "statecompact", "ST", lambda e: CODES[e.state]),
+    Field("T", "state", "STATE", lambda e: e.state),
+    Field("r", "reason", "REASON", lambda e: e.reason),
+    Field("R", "reasonlist", "NODELIST(REASON)", _where_or_why),
+    Field("E", "dependency", "DEPENDENCY", lambda e: e.dependency),
+    Field("Q", "prioritylong", "PRIORITY", lambda e: e.job.priority),
+    Field("p", "priority", "PRIORITY", lambda e: e.job.priority),
+    Field("y", "nice", "NICE", lambda e: -e.job.priority),
+    Field("M", "timeused", "TIME", lambda e: length(e.elapsed, short=True), True),
+    Field("l", "timelimit", "TIME_LIMIT", _limit, True),
+    Field("L", "timeleft", "TIME_LEFT", lambda e: _limit(e, e.elapsed), True),
+    Field("V", "submittime", "SUBMIT_TIME", lambda e: moment(e.job.submitted)),
+    Field("S", "starttime", "START_TIME", lambda e: moment(e.started or e.job.start_by, "N/A")),
+    Field("e", "endtime", "END_TIME", lambda e: moment(e.end, "NONE" if e.started else "N/A")),
+    Field("D", "numnodes", "NODES", lambda e: e.nodes),
+    Field("N", "nodelist", "NODELIST", lambda e: e.nodelist),
+    Field("B", "batchhost", "EXEC_HOST", lambda e: next(iter(e.hosts), "n/a")),
+    Field("Y", "schednodes", "SCHEDNODES", lambda e: "(null)"),
+    Field("C", "numcpus", "CPUS", lambda e: e.cpus),
+    Field("c", "mincpus", "MIN_CPUS", lambda e: e.cpus_per_node),
+    Field("m", "minmemory", "MIN_MEMORY", lambda e: size(e.memory_per_node)),
+    Field("b", "tres-per-node gres", "TRES_PER_NODE", lambda e: e.gres),
+    Field("f", "feature", "FEATURES", lambda e: "&".join(e.job.needs.labels) or "(null)"),
+    Field("v", "reservation", "RESERVATION", lambda e: "(null)"),
+    Field("w", "wckey", "WCKEY", lambda e: (e.notes and e.notes.wckey) or "(null)"),
+    Field("Z", "workdir", "WORK_DIR", lambda e: e.folder or "(null)"),
+    Field("o", "command", "COMMAND", lambda e: e.command or "(null)"),
+    Field("", "numtasks", "TASKS", lambda e: sum(e.notes.layout.tasks) if e.notes else e.nodes),
+    Field("", "tres-alloc tres", "TRES_ALLOC", lambda e: e.tres("cpu mem node billing gres/gpu")),
+    Field("", "restartcnt", "RESTART_COUNT", lambda e: e.restarts),
+    Field("", "cluster", "CLUSTER", lambda e: CLUSTER),
+    Field("", "stdout", "STDOUT", lambda e: e.file("output")),
+    Field("", "stderr", "STDERR", lambda e: e.file("errors")),
+]
+
+
+def run(words: list[str], voice: Voice) -> None:
+    given, others = OPTIONS.read(words, voice)
+    style = next((style for style in FORMATS if style in given), "")
+    variables = "account partition states sort USERS=user NAMES=name"
+    is_styled = style or "format" in given or "Format" in given
+    given = from_variables("SQUEUE_", variables + ("" if is_styled else " format")) | given
+    names = " ".join((given.get("jobs", ""), *others))
+    form = Format(FIELDS, given, FORMATS[style], voice)
+    entries = _entries(client_for(names.strip()), given, names)
+    order = list(CODES)
+    entries.sort(key=lambda e: (e.partition, order.index(e.state), e.job.held, -e.job.priority))
+    form.sort(entries, given.get("sort", "S" if "start" in given else ""))
+    if "long" in given and "noheader" not in given:
+        print(time.ctime())
+    for line in form.lines(entries, header="noheader" not in given):
+        print(line)
+
+
+def _entries(client: Client, given: Given, ids: str) -> list[Entry]:
+    states = states_in(listed(given, "states")) or ({"PENDING"} if "start" in given else LIVE)
+    names, since = names_in(ids), time.time() - MIN_JOB_AGE_SECONDS
+    found = select(client, given, names, None if states <= LIVE else since, "array" not in given)
+    recent = [e for e in found if e.job.state == JobState.QUEUED or (e.job.ended or since) >= since]
+    if len(names) == 1 and not recent:  # Scripts loop until this fails.
+        raise BadInput(f"Invalid job id specified: {ids.strip()}. `sacct` shows ended jobs.")
+    return [entry for entry in recent if entry.state in states]

@@ -1,0 +1,83 @@
+"""What `scontrol` does to jobs."""
+
+import os
+
+from tenure.schemas.errors import BadInput
+from tenure.services.client.client import Client
+from tenure.services.slurm.connecting import client_for, own_reference
+from tenure.services.slurm.listing.selection import names_in
+from tenure.services.slurm.notation import length, parse_limit
+from tenure.services.slurm.submitting import terms
+from tenure.services.slurm.submitting.site import Site
+from tenure.services.slurm.voice import Voice
+
+# The keys of `update`, as sbatch's flags. A job's script was told its size, so that stays.
+KEYS = {
+    "TimeLimit": "time",
+    "JobName": "job-name",
+    "Name": "job-name",
+    "Comment": "comment",
+    "Account": "account",
+    "Partition": "partition",
+    "Nice": "nice",
+    "Priority": "priority",
+}
+
+
+def carry_out(verb: str, words: list[str], voice: Voice) -> None:
+    if verb == "ping":
+        Client().whoami()
+        print("Slurmctld(primary) at tenure is UP")
+    elif verb == "update":
+        _update(words, voice)
+    elif not (references := _references(" ".join(word.split("=")[-1] for word in words))):
+        raise BadInput(f"`scontrol {verb}` needs the ids of jobs.")
+    elif verb == "requeue":
+        for reference in references:
+            _requeue(reference)
+    else:
+        client = Client()
+        for reference in references:
+            (client.release if verb == "release" else client.hold)(reference)
+
+
+def _references(ids: str) -> list[str]:
+    return [reference for name in names_in(ids) for reference in name.references()]
+
+
+def _requeue(reference: str) -> None:
+    """In an array's first task $SLURM_JOB_ID is the array's id too, and means that task."""
+    own = own_reference()
+    if own and reference in (own, os.environ["TENURE_JOB_ID"]):
+        client_for(own).requeue(own, run=int(os.environ["TENURE_RUN"]))
+    else:
+        Client().requeue(reference)
+
+
+def _update(words: list[str], voice: Voice) -> None:
+    pairs = (word.partition("=") for word in words if word.lower() != "job")
+    settings = {key.lower(): (key, value) for key, _, value in pairs}
+    references = _references(settings.pop("jobid", settings.pop("job", ("", "")))[1])
+    if not (references and settings):
+        raise BadInput("only jobs can be updated. Write: scontrol update JobId=12 TimeLimit=60")
+    flags = {key.lower(): flag for key, flag in KEYS.items()}
+    if unknown := [key for lowered, (key, _) in settings.items() if lowered not in flags]:
+        raise BadInput(f"{unknown[0]} cannot be updated. These can: {', '.join(KEYS)}.")
+    given = {flags[lowered]: value for lowered, (_, value) in settings.items()}
+    client = Client()
+    for reference in references:
+        changes = terms.naming(given, voice)
+        if "time" in given:
+            changes |= _timing(given["time"], reference, client, voice)
+        if client.change(reference, **changes).lost_age:
+            voice.warn(f"job {reference} asks for more now, so its wait starts again.")
+
+
+def _timing(limit: str, reference: str, client: Client, voice: Voice) -> terms.Terms:
+    if limit[:1] in ("+", "-") and limit != "-1":
+        if (now := client.job(reference).time_limit) is None:
+            raise BadInput(f"job {reference} has no time limit to change. Give a whole one.")
+        step = parse_limit(limit[1:]) or 0
+        limit = length(max(1, now + (step if limit[0] == "+" else -step)))
+    timing = terms.timing({"time": limit}, Site(client, []), voice)
+    return timing | {"time_limit": timing["time_limit"] or 0}

@@ -1,0 +1,1 @@
+"""Jobs and hosts in Slurm's words and columns."""

@@ -1,0 +1,141 @@
+"""What `scontrol show` says, as lines of KEY=VALUE. A key that would mean nothing is left out."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from tenure.schemas.api import JobView
+from tenure.schemas.cluster_views import HostView
+from tenure.schemas.errors import BadInput
+from tenure.schemas.limits import MAX_ARRAY_TASKS
+from tenure.services.client.client import Client
+from tenure.services.slurm.connecting import client_for
+from tenure.services.slurm.hostlist import compress, expand, in_order
+from tenure.services.slurm.listing import nodes
+from tenure.services.slurm.listing.entry import Entry, uid_of
+from tenure.services.slurm.listing.selection import MIN_JOB_AGE_SECONDS, names_in, select
+from tenure.services.slurm.notation import length, moment, size
+from tenure.services.slurm.options import VERSION
+from tenure.services.slurm.plan import CLUSTER, KILL_WAIT_SECONDS
+from tenure.services.slurm.voice import printable
+
+CONFIG = {
+    "ClusterName": CLUSTER,
+    "KillWait": f"{KILL_WAIT_SECONDS} sec",
+    "MaxArraySize": MAX_ARRAY_TASKS,
+    "MinJobAge": f"{MIN_JOB_AGE_SECONDS} sec",
+    "PreemptMode": "REQUEUE",
+    "SchedulerType": "sched/tenure",
+    "SLURM_VERSION": VERSION.split()[1],
+}
+_NODE_STATES = {"draining": "MIXED+DRAIN", "drained": "IDLE+DRAIN", "down*": "DOWN+NOT_RESPONDING"}
+
+
+def show(thing: str, name: str, on_one_line: bool) -> Iterator[str]:
+    """All of a kind, unless there is a name."""
+    if thing == "config":
+        yield from of_config()
+        return
+    find = _jobs if thing.startswith("job") else _nodes if thing.startswith("node") else _pools
+    if not (blocks := find(client_for(name), name)) and name:
+        kind = thing.removesuffix("name").removesuffix("id").removesuffix("s")
+        cause = "Invalid job id specified" if kind == "job" else f"{kind.capitalize()} not found"
+        raise BadInput(f"{cause}: {name}. `scontrol show {kind}` lists them.")
+    for block in blocks:
+        lines = list(map(printable, block))
+        yield " ".join(lines) if on_one_line else "\n   ".join(lines) + "\n"
+
+
+def _jobs(client: Client, ids: str) -> list[list[str]]:
+    since = time.time() - MIN_JOB_AGE_SECONDS
+    return [of_job(entry) for entry in select(client, {}, names_in(ids), since, fold=True)]
+
+
+def _nodes(client: Client, names: str) -> list[list[str]]:
+    wanted = expand(names)
+    return [of_node(host) for host in client.hosts() if host.name in (wanted or [host.name])]
+
+
+def _pools(client: Client, name: str) -> list[list[str]]:
+    pools, hosts = client.pools(), client.hosts()
+    default = nodes.default_pool(pools)
+    return [
+        of_partition(pool.name, pool.name == default, [h for h in hosts if h.pool == pool.name])
+        for pool in pools
+        if name in ("", pool.name)
+    ]
+
+
+def of_config() -> list[str]:
+    heading = f"Configuration data as of {moment(time.time())}"
+    return [heading, *(f"{key:<23} = {value}" for key, value in CONFIG.items())]
+
+
+def of_job(entry: Entry) -> list[str]:
+    job, notes = entry.job, entry.notes
+    array = f"ArrayJobId={job.array} ArrayTaskId={entry.task} " if job.array else ""
+    array += f"ArrayTaskThrottle={job.array_limit} " if job.array_limit else ""
+    limit = "UNLIMITED" if job.time_limit is None else length(job.time_limit)
+    requeue = f"Requeue={int(job.requeue)} " if isinstance(job, JobView) else ""
+    tasks, each = (sum(notes.layout.tasks), notes.layout.cpus_per_task) if notes else (1, 1)
+    optional = {
+        "Command": entry.command or "(null)",
+        "WorkDir": entry.folder,
+        "Comment": job.comment,
+        "StdErr": entry.file("errors"),
+        "StdIn": entry.file("input"),
+        "StdOut": entry.file("output"),
+        "TresPerNode": entry.gres if job.gpu_count else "",
+    }
+    return [
+        f"JobId={job.id} {array}JobName={job.name}",
+        f"UserId={job.user}({uid_of(job.user)})",
+        f"Nice={-job.priority} Account={job.budget} QOS=normal",
+        f"JobState={entry.state} Reason={entry.reason} Dependency={entry.dependency}",
+        f"{requeue}Restarts={entry.restarts} BatchFlag={int(not notes or notes.is_batch)} "
+        f"ExitCode={entry.exit_code}",
+        f"RunTime={length(entry.elapsed)} TimeLimit={limit}",
+        f"SubmitTime={moment(job.submitted)}",
+        f"StartTime={moment(entry.started or job.start_by)} EndTime={moment(entry.end)}",
+        f"Partition={entry.partition}",
+        f"NodeList={entry.nodelist}",
+        *(f"BatchHost={host}" for host in entry.hosts[:1]),
+        f"NumNodes={entry.nodes} NumCPUs={entry.cpus} NumTasks={tasks} CPUs/Task={each}",
+        f"TRES={entry.tres('cpu mem node billing gres/gpu')}",
+        f"MinCPUsNode={entry.cpus_per_node} MinMemoryNode={size(entry.memory_per_node)}",
+        *(f"{key}={value}" for key, value in optional.items() if value),
+    ]
+
+
+def of_partition(name: str, is_default: bool, hosts: Sequence[HostView]) -> list[str]:
+    return [
+        f"PartitionName={name}",
+        "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL",
+        f"AllocNodes=ALL Default={'YES' if is_default else 'NO'} QoS=N/A",
+        "DefaultTime=NONE",
+        "MaxNodes=UNLIMITED MaxTime=UNLIMITED MinNodes=0 MaxCPUsPerNode=UNLIMITED",
+        f"Nodes={compress(in_order(host.name for host in hosts)) or '(null)'}",
+        f"State=UP TotalCPUs={sum(host.cpus for host in hosts)} TotalNodes={len(hosts)}",
+        "DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED",
+        f"TRES={nodes.tres_of(hosts, nodes=True)}",
+    ]
+
+
+def of_node(host: HostView) -> list[str]:
+    state = nodes.state_of(host)
+    held = {
+        "cpu": nodes.cpus_held(host),
+        "mem": host.memory_held_mib and size(host.memory_held_mib),
+    }
+    held |= {"gres/gpu": nodes.gpus_held(host)}
+    return [
+        f"NodeName={host.name}",
+        f"CPUAlloc={nodes.cpus_held(host)} CPUTot={host.cpus}",
+        f"AvailableFeatures={nodes.features_of(host)}",
+        f"Gres={nodes.gres_of(host, host.gpus) if host.gpus else '(null)'}",
+        f"RealMemory={host.memory_mib} AllocMem={host.memory_held_mib}",
+        f"State={_NODE_STATES.get(state, state.upper())}",
+        f"Partitions={host.pool}",
+        f"CfgTRES={nodes.tres_of([host])}",
+        f"AllocTRES={','.join(f'{name}={amount}' for name, amount in held.items() if amount)}",
+        *([] if state in ("idle", "mixed", "allocated") else [f"Reason={host.reason}"]),
+    ]

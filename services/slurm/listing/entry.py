@@ -1,0 +1,193 @@
+"""One job, or the waiting tasks of an array, in Slurm's words."""
+
+import math
+import pwd
+import re
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from tenure.schemas.api import JobSummary
+from tenure.schemas.jobs import Awaited, JobState, Outcome
+from tenure.schemas.units import WHOLE, MiB
+from tenure.services.slurm.hostlist import compress
+from tenure.services.slurm.notation import size
+from tenure.services.slurm.plan import Notes
+from tenure.services.slurm.running.filenames import filename
+
+# Tools wait for ever on a job that ends as PREEMPTED, and take UNKNOWN for success: neither is used.
+CODES = {
+    "COMPLETING": "CG",
+    "PENDING": "PD",
+    "RUNNING": "R",
+    "COMPLETED": "CD",
+    "CANCELLED": "CA",
+    "FAILED": "F",
+    "TIMEOUT": "TO",
+    "NODE_FAIL": "NF",
+    "OUT_OF_MEMORY": "OOM",
+}
+_FAILURES = {
+    Outcome.TIMED_OUT: "TIMEOUT",
+    Outcome.LOST: "NODE_FAIL",
+    Outcome.UNLAUNCHED: "NODE_FAIL",
+}
+_AFTER = {Awaited.OK: "afterok", Awaited.ANY: "afterany", Awaited.NOT_OK: "afternotok"}
+_BY_SIGNAL = range(129, 129 + 31)
+
+
+class Entry:
+    def __init__(self, job: JobSummary, now: float) -> None:
+        self.job, self._now = job, now
+
+    @property
+    def id(self) -> str:
+        job = self.job
+        return f"{job.array}_[{self.task}]" if job.indices else job.reference
+
+    @property
+    def task(self) -> str:
+        job = self.job
+        if job.indices:
+            return job.indices + (f"%{job.array_limit}" if job.array_limit else "")
+        return "N/A" if job.array_index is None else str(job.array_index)
+
+    @property
+    def state(self) -> str:
+        job = self.job
+        match job.state:
+            case JobState.QUEUED:
+                return "PENDING"
+            case JobState.RUNNING:
+                return "RUNNING" if job.outcome in (None, Outcome.PREEMPTED) else "COMPLETING"
+            case JobState.SUCCEEDED:
+                return "COMPLETED"
+            case JobState.CANCELLED:
+                return "CANCELLED"
+        if re.search("ran out of .*memory", job.reason):
+            return "OUT_OF_MEMORY"
+        return _FAILURES.get(job.outcome or Outcome.FINISHED, "FAILED")
+
+    @property
+    def reason(self) -> str:
+        """`tenure why` says more."""
+        job = self.job
+        if job.state != JobState.QUEUED:
+            return {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit"}.get(self.state, "None")
+        if job.held:
+            return "JobHeldUser" if job.held_by == job.user else "JobHeldAdmin"
+        if job.after and re.search("waits for (job|array) ", job.reason):
+            return "Dependency"
+        if job.array_limit and "its array lets" in job.reason:
+            return "JobArrayTaskLimit"
+        return "Resources" if job.start_by else "Priority"
+
+    @property
+    def dependency(self) -> str:
+        awaited = self.job.after if self.reason == "Dependency" else ()
+        return ",".join(f"{_AFTER[a.awaited]}:{a.job}(unfulfilled)" for a in awaited) or "(null)"
+
+    @property
+    def partition(self) -> str:
+        return self.job.pool if self.started else ",".join(self.job.pools)
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return self.job.last_hosts if self.started else ()
+
+    @property
+    def nodelist(self) -> str:
+        return compress(self.hosts)
+
+    @property
+    def nodes(self) -> int:
+        return len(self.hosts) or self.job.needs.hosts or 1
+
+    @property
+    def cpus_per_node(self) -> int:
+        """What it asked for, as in Slurm, though its GPUs may bring it more."""
+        if self.notes:
+            return self.notes.layout.cpus
+        return math.ceil(self.job.needs.millicpus / WHOLE or self.job.cpus or 1)
+
+    @property
+    def cpus(self) -> int:
+        return self.cpus_per_node * self.nodes
+
+    @property
+    def memory_per_node(self) -> MiB:
+        return self.job.needs.memory_mib or self.job.memory_mib or 0
+
+    @property
+    def gres(self) -> str:
+        job = self.job
+        kind = ":".join(("gres:gpu", *job.needs.gpu_models[:1]))
+        return f"{kind}:{job.gpu_count // self.nodes}" if job.gpu_count else "N/A"
+
+    def tres(self, names: str) -> str:
+        """Each command has an order of its own."""
+        memory = self.memory_per_node * self.nodes
+        amounts = {"cpu": self.cpus, "billing": self.cpus, "node": self.nodes}
+        every = {**amounts, "mem": memory and size(memory), "gres/gpu": self.job.gpu_count}
+        return ",".join(f"{name}={every[name]}" for name in names.split() if every[name])
+
+    @property
+    def started(self) -> float | None:
+        """A job that is queued again has yet to start."""
+        return None if self.job.state == JobState.QUEUED else self.job.started
+
+    @property
+    def end(self) -> float | None:
+        """When it ended, or else must."""
+        job = self.job
+        return job.ended or (self.started and job.time_limit and self.started + job.time_limit)
+
+    @property
+    def elapsed(self) -> int:
+        return max(0, int((self.job.ended or self._now) - self.started)) if self.started else 0
+
+    @property
+    def restarts(self) -> int:
+        return self.job.run - bool(self.started)
+
+    @property
+    def exit_code(self) -> str:
+        """The code and the signal. A job that was stopped has neither of its own."""
+        return self.script_exit_code if self.job.outcome == Outcome.FINISHED else "0:0"
+
+    @property
+    def script_exit_code(self) -> str:
+        code = self.job.exit_code or 0
+        return f"0:{code - 128}" if code in _BY_SIGNAL else f"{code}:0"
+
+    @cached_property
+    def notes(self) -> Notes | None:
+        return Notes.read(self.job.options.slurm) if self.job.options else None
+
+    @property
+    def folder(self) -> str:
+        return self.job.options.folder if self.job.options else ""
+
+    @property
+    def command(self) -> str:
+        options = self.job.options
+        return self.notes.command if self.notes else " ".join(options.argv if options else ())
+
+    def file(self, stream: str) -> str:
+        """The path of the script's `input`, `output` or `errors`."""
+        if not (self.notes and self.notes.is_batch):
+            return ""
+        job = self.job
+        told = {"JOB_ID": job.id, "JOB_NAME": job.name, "JOB_USER": job.user}
+        told |= {"ARRAY_JOB_ID": job.array or job.id}
+        told |= {} if job.array_index is None else {"ARRAY_TASK_ID": job.array_index}
+        variables = {f"SLURM_{name}": str(value) for name, value in told.items()}
+        variables |= {"SLURMD_NODENAME": host for host in self.hosts[:1]}
+        return str(Path(self.folder, filename(getattr(self.notes, stream), variables)))
+
+
+def uid_of(user: str) -> str:
+    """Empty if this machine has no such account."""
+    with suppress(KeyError, ValueError):
+        return str(pwd.getpwnam(user).pw_uid)
+    return ""

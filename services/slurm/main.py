@@ -1,0 +1,31 @@
+"""Loads the one command that was asked for, and turns its errors into messages."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+
+from tenure.schemas.errors import TenureError
+from tenure.services.slurm.options import Answered
+from tenure.services.slurm.voice import Voice
+
+COMMANDS = ("sbatch", "srun", "squeue", "sacct", "scancel", "scontrol", "sinfo", "sacctmgr")
+
+
+def main(name: str, words: list[str]) -> int:
+    voice = Voice(name)
+    try:
+        code: int | None = import_module(f"tenure.services.slurm.commands.{name}").run(words, voice)
+        sys.stdout.flush()
+    except Answered as answer:
+        print(answer)
+        return 0
+    except TenureError as error:
+        voice.error(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes again as it exits.
+        return 128 + signal.SIGPIPE
+    return code or 0

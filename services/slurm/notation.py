@@ -1,0 +1,98 @@
+"""How Slurm writes lengths of time, moments, sizes, counts and signals."""
+
+import re
+import signal
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import groupby
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.units import MiB, parse_size
+
+# The signals that srun takes to its tasks.
+PASSED_ON = tuple(
+    signal.Signals[f"SIG{name}"]
+    for name in ("INT", "QUIT", "TERM", "USR1", "USR2", "URG", "XCPU", "CONT", "WINCH")
+)
+
+_DAYS_FROM_TODAY = {"today": 0, "midnight": 0, "yesterday": -1, "tomorrow": 1}
+_SECONDS_IN = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+_DATES = ("%Y-%m-%d", "%m/%d/%y", "%m/%d", "%m%d%y", "%m%d", "%m.%d.%y", "%m.%d")
+_CLOCKS = ("%H:%M:%S", "%H:%M")
+
+
+def parse_limit(text: str) -> int | None:
+    """Seconds, or None for no limit. A bare number is minutes, and after `days-` it is hours."""
+    if text.upper() in ("INFINITE", "UNLIMITED", "-1"):
+        return None
+    if not (found := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", text, re.ASCII)):
+        raise BadInput(f"{text!r} is not a time limit. Write minutes, MM:SS, HH:MM:SS or D-HH:MM.")
+    parts = [int(part) for part in found[2].split(":")]
+    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    seconds = sum(part * unit for part, unit in zip(parts, units, strict=False))
+    return int(found[1] or 0) * 86400 + seconds or None
+
+
+def length(seconds: float, *, short: bool = False) -> str:
+    """`1-02:03:04`, `02:03:04`, and if `short`, as in squeue, `2:03:04` or `3:04`."""
+    days, rest = divmod(max(0, int(seconds)), 86400)
+    hours, minutes, left = rest // 3600, rest // 60 % 60, rest % 60
+    if days or not short:
+        return f"{f'{days}-' if days else ''}{hours:02}:{minutes:02}:{left:02}"
+    return f"{hours}:{minutes:02}:{left:02}" if hours else f"{minutes}:{left:02}"
+
+
+def moment(unix_time: float | None, unknown: str = "Unknown") -> str:
+    if unix_time is None:
+        return unknown
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(unix_time))
+
+
+def parse_moment(text: str, now: float) -> float:
+    today = time.localtime(now)
+    if found := re.fullmatch(r"now(?:([-+][0-9]{1,9}) ?([a-z]*?)s?)?", text.lower()):
+        with suppress(KeyError):
+            return now + int(found[1] or 0) * _SECONDS_IN[found[2] or "second"]
+    if (days := _DAYS_FROM_TODAY.get(text.lower())) is not None:
+        return time.mktime((*today[:2], today[2] + days, 0, 0, 0, 0, 0, -1))
+    both = (f"{date}{joint}{clock}" for date in _DATES for joint in "T- " for clock in _CLOCKS)
+    for form in (*_DATES, *_CLOCKS, *both):
+        with suppress(ValueError):
+            read = time.strptime(text, form)
+            year = read[0] if "%y" in form.lower() else today[0]
+            month, day = read[1:3] if "%d" in form else today[1:3]
+            return time.mktime((year, month, day, *read[3:6], 0, 0, -1))
+    raise BadInput(f"{text!r} is not a time. Write 2026-03-31, 2026-03-31T14:00 or now-2days.")
+
+
+def parse_memory(text: str) -> MiB:
+    """A bare number is MiB."""
+    return parse_size(f"{text}M" if text.isdigit() else text)
+
+
+def size(mib: MiB) -> str:
+    for unit, each in (("T", 1 << 20), ("G", 1 << 10)):
+        if mib and mib % each == 0:
+            return f"{mib // each}{unit}"
+    return f"{mib}M" if mib else "0"
+
+
+def parse_count(flag: str, text: str, least: int = 1) -> int:
+    if not re.fullmatch("[0-9]{1,7}", text) or int(text) < least:
+        raise BadInput(f"--{flag} is {text!r}. Use a whole number from {least} up.")
+    return int(text)
+
+
+def counts(numbers: Iterable[int]) -> str:
+    """`4(x2),3`"""
+    runs = ((number, len(list(group))) for number, group in groupby(numbers))
+    return ",".join(f"{number}(x{times})" if times > 1 else str(number) for number, times in runs)
+
+
+def parse_signal(text: str) -> signal.Signals:
+    for each in (*PASSED_ON, signal.SIGKILL):
+        if text.upper().removeprefix("SIG") in (each.name.removeprefix("SIG"), str(each.value)):
+            return each
+    names = ", ".join(each.name.removeprefix("SIG") for each in PASSED_ON)
+    raise BadInput(f"the signal {text!r} cannot be sent to a job. Use {names} or KILL.")

@@ -1,0 +1,147 @@
+"""Reads flags as Slurm's commands do, from a table that also says what becomes of each."""
+
+import os
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tenure.schemas.errors import BadInput
+from tenure.services.slurm.voice import Voice
+
+# The release whose output the tests compare with. Tools parse this line to choose their flags.
+VERSION = "slurm 22.05.8"
+
+Given = dict[str, str]  # by long name; a flag with no value has ""
+
+
+class Answered(Exception):
+    """The flags asked only for this text."""
+
+
+class Flag(NamedTuple):
+    name: str
+    letter: str
+    value: str  # "=" if it needs one, "?" if it may have one
+    ignored: str = ""  # why
+    refused: str = ""  # why
+    unless: tuple[str, ...] = ()  # values that ask for what happens anyway
+
+
+def flags(specs: str, *, ignored: str = "", refused: str = "", unless: str = "") -> list[Flag]:
+    """`t/time=` is -t or --time with a value; `K/kill?` may have one; `hold` has none."""
+    found = []
+    for spec in specs.split():
+        letter, _, name = spec.rstrip("=?").rpartition("/")
+        value = spec[-1] if spec[-1] in "=?" else ""
+        found.append(Flag(name, letter, value, ignored, refused, tuple(unless.split())))
+    return found
+
+
+class Options:
+    """Of a flag given twice the last counts, but the values of `lists` are joined by commas.
+
+    With `same="uid=user"`, --uid is read as --user.
+    """
+
+    def __init__(
+        self, usage: str, *tables: Sequence[Flag], lists: str = "", same: str = ""
+    ) -> None:
+        self._usage, self._lists = usage, lists.split()
+        self._same = dict(pair.split("=") for pair in same.split())
+        every = [*flags("help usage V/version"), *(flag for table in tables for flag in table)]
+        self._by_name = {flag.name: flag for flag in every}
+        self._by_letter = {flag.letter: flag for flag in every if flag.letter}
+
+    def read(self, words: Sequence[str], voice: Voice) -> tuple[Given, list[str]]:
+        """Flags may stand anywhere among the other words."""
+        given, others = self.parse(words, anywhere=True)
+        self.vet(given, voice)
+        return given, others
+
+    def parse(self, words: Sequence[str], anywhere: bool = False) -> tuple[Given, list[str]]:
+        given: Given = {}
+        others: list[str] = []
+        rest = iter(words)
+        for word in rest:
+            if word == "--":
+                others += rest
+            elif word.startswith("-") and word != "-":
+                for said, value in (self._long if word[1] == "-" else self._short)(word, rest):
+                    name = self._same.get(said, said)
+                    earlier = given.pop(name, "")  # so that the order is that of last mention
+                    given[name] = f"{earlier},{value}" if earlier and name in self._lists else value
+            else:
+                others += [word] if anywhere else [word, *rest]
+        if "version" in given:
+            raise Answered(VERSION)
+        if "help" in given or "usage" in given:
+            raise Answered(self._help())
+        return given, others
+
+    def vet(self, given: Given, voice: Voice) -> None:
+        for flag in (self._by_name[name] for name in given):
+            if given[flag.name].lower() in flag.unless:
+                continue
+            if flag.refused:
+                raise BadInput(f"--{flag.name} is not supported: {flag.refused}.")
+            if flag.ignored:
+                voice.warn(f"--{flag.name} is ignored: {flag.ignored}.")
+
+    def _long(self, word: str, rest: Iterator[str]) -> Iterator[tuple[str, str]]:
+        name, equals, value = word[2:].partition("=")
+        flag = self._by_name.get(name) or self._abbreviated(name)
+        if equals and not flag.value:
+            raise BadInput(f"--{flag.name} takes no value. Leave out ={value}.")
+        yield flag.name, _next_word(flag, rest) if flag.value == "=" and not equals else value
+
+    def _short(self, word: str, rest: Iterator[str]) -> Iterator[tuple[str, str]]:
+        for after, letter in enumerate(word[1:], 2):
+            if (flag := self._by_letter.get(letter)) is None:
+                raise BadInput(f"unrecognized option '-{letter}'. --help lists the flags.")
+            if flag.value:
+                needs_next = flag.value == "=" and not word[after:]
+                yield flag.name, _next_word(flag, rest) if needs_next else word[after:]
+                return
+            yield flag.name, ""
+
+    def _abbreviated(self, start: str) -> Flag:
+        names = [name for name in self._by_name if name.startswith(start)]
+        if len({self._same.get(name, name) for name in names}) == 1:
+            return self._by_name[names[0]]
+        from difflib import get_close_matches
+
+        close = names[:4] or get_close_matches(start, self._by_name, n=1)
+        remedy = f"Did you mean --{' or --'.join(close)}?" if close else "--help lists the flags."
+        raise BadInput(f"unrecognized option '--{start}'. {remedy}")
+
+    def _help(self) -> str:
+        groups: dict[str, list[str]] = {}
+        for flag in self._by_name.values():
+            fate = flag.ignored and f"Ignored: {flag.ignored}"
+            fate = fate or (flag.refused and f"Refused: {flag.refused}") or "As in Slurm"
+            letter = flag.letter and f"-{flag.letter}/"
+            groups.setdefault(fate, []).append(f"{letter}--{flag.name}")
+
+        wrapper = textwrap.TextWrapper(88, "  ", "  ", break_on_hyphens=False)
+        lists = (f"{fate}.\n{wrapper.fill(' '.join(names))}" for fate, names in groups.items())
+        return "\n".join([f"Usage: {self._usage}", "This is Tenure's, not Slurm's own.\n", *lists])
+
+
+def from_variables(prefix: str, names: str) -> Given:
+    """`TIMELIMIT=time` reads --time from that variable; `mem-per-cpu` is from MEM_PER_CPU."""
+    pairs = (name.rpartition("=")[::2] for name in names.split())
+    values = {
+        flag: os.environ.get(prefix + (variable or flag.upper().replace("-", "_")))
+        for variable, flag in pairs
+    }
+    return {flag: value for flag, value in values.items() if value}
+
+
+def listed(given: Given, name: str) -> list[str]:
+    return [each.strip() for each in given.get(name, "").split(",") if each.strip()]
+
+
+def _next_word(flag: Flag, rest: Iterator[str]) -> str:
+    if (word := next(rest, None)) is None:
+        raise BadInput(f"--{flag.name} needs a value. Write --{flag.name}=VALUE.")
+    return word

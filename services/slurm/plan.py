@@ -1,0 +1,89 @@
+"""What `sbatch` and `srun` leave for the job: in its environment, and in its notes."""
+
+import base64
+import os
+import signal
+import zlib
+from collections.abc import Mapping
+
+import msgspec
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.frozen import Frozen
+
+CLUSTER = "tenure"
+# Tenure stops these jobs with a signal that scripts never send, so that the job's main process
+# alone decides what the script and its tasks get.
+STOP = signal.SIGALRM
+KILL_WAIT_SECONDS = 30  # Slurm's default. Only a preemption has the whole grace.
+
+PREFIX = "TENURE_SLURM_"
+PIECE_BYTES = 100_000  # Linux takes no variable over 128 KiB,
+MAX_PIECES = 10  # and by default no environment over 2 MiB.
+
+
+class Layout(Frozen, frozen=True):
+    """`tasks` are those of each node. `cpus` and `gpus` are on every node."""
+
+    tasks: tuple[int, ...]
+    cpus: int
+    gpus: int = 0
+    cpus_per_task: int = 1
+    gpus_per_task: int = 0
+    tasks_per_gpu: int = 0
+
+
+class Notice(Frozen, frozen=True):
+    """What --signal asks for. It goes to the script's shell, or else to srun's tasks."""
+
+    number: int
+    seconds: int
+    to_shell: bool
+
+
+class Notes(Frozen, frozen=True, omit_defaults=True):
+    """What only Slurm's commands know of a job, and show to its owner."""
+
+    layout: Layout
+    is_batch: bool
+    command: str = ""
+    input: str = os.devnull
+    output: str = ""
+    errors: str = ""
+    wckey: str = ""
+
+    def text(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def read(cls, text: str) -> "Notes | None":
+        try:
+            return msgspec.json.decode(text, type=cls)
+        except msgspec.DecodeError:  # Any client may write anything there.
+            return None
+
+
+class Plan(Frozen, frozen=True):
+    """With no `script`, the job waits for the `srun` that submitted it."""
+
+    notes: Notes
+    variables: dict[str, str]  # those that are known at submission
+    script: bytes = b""
+    arguments: tuple[str, ...] = ()
+    open_mode: str = ""
+    notice: Notice | None = None
+
+    def as_variables(self) -> dict[str, str]:
+        """A script may hold keys, so it goes with the environment, and not in the journal."""
+        text = base64.b64encode(zlib.compress(msgspec.msgpack.encode(self))).decode()
+        pieces = [text[start : start + PIECE_BYTES] for start in range(0, len(text), PIECE_BYTES)]
+        if len(pieces) > MAX_PIECES:
+            raise BadInput(
+                f"the script is too large, at {len(self.script):,} bytes. Move its data to a file."
+            )
+        return {f"{PREFIX}{number}": piece for number, piece in enumerate(pieces)}
+
+    @classmethod
+    def from_variables(cls, variables: Mapping[str, str]) -> "Plan":
+        text = "".join(variables.get(f"{PREFIX}{number}", "") for number in range(MAX_PIECES))
+        return msgspec.msgpack.decode(zlib.decompress(base64.b64decode(text)), type=cls)

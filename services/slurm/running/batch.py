@@ -1,0 +1,197 @@
+"""A job's main process: runs its script as Slurm would, and routes the stop signal as Slurm does."""
+
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tenure.schemas.api import JobView
+from tenure.schemas.errors import TenureError
+from tenure.schemas.jobs import Outcome
+from tenure.services.agent.supervision import process_tree, stop_signal
+from tenure.services.slurm.connecting import client_for, own_reference
+from tenure.services.slurm.notation import moment
+from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, Plan
+from tenure.services.slurm.running import variables
+from tenure.services.slurm.running.desk import DISMISS, Desk, Ended, Signal
+from tenure.services.slurm.running.filenames import filename, open_output
+from tenure.services.slurm.running.ledger import Ledger
+from tenure.services.slurm.running.streams import shell_code
+
+SUBMITTER_SECONDS = 120  # for the srun that submitted the job to come, and again to leave
+LAST_STEPS_SECONDS = 5
+POLL_SECONDS = 0.1
+SCRIPT = -1  # in place of a step's number
+
+_DUE_TO = {
+    Outcome.PREEMPTED: " DUE TO PREEMPTION",
+    Outcome.TIMED_OUT: " DUE TO TIME LIMIT",
+    Outcome.REQUEUED: " DUE TO JOB REQUEUE",
+    Outcome.LOST: " DUE TO NODE FAILURE",
+}
+
+
+class Batch:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._variables = plan.variables | variables.of_job(os.environ) | _from_the_cluster()
+        self._events: queue.SimpleQueue[Signal | Ended | int] = queue.SimpleQueue()
+        for number in (STOP, signal.SIGTERM, DISMISS):
+            signal.signal(number, lambda number, _: self._events.put(number))
+        ledger = Ledger(plan.notes.layout, os.environ["TENURE_HOSTS"].split(","))
+        self._desk = Desk(ledger, self._variables, self._events.put)
+        self._shell: process_tree.Process | None = None
+        self._awaited: list[process_tree.Process] = []
+        self._errors = sys.stderr.fileno()
+        self._code: int | None = None
+        self._is_stopping = False
+        self._deadline = float("inf")
+
+    def run_script(self, spool: Path) -> int:
+        script = self._start(spool / "slurm_script")
+        self._shell = process_tree.inspect(script.pid)
+
+        def watch() -> None:
+            self._events.put(Ended(SCRIPT, shell_code(script.wait())))
+
+        threading.Thread(target=watch, daemon=True).start()
+        while self._has_time() and (self._code is None or self._is_still_stopping()):
+            self._attend()
+        return self._finish()
+
+    def serve_submitter(self) -> int:
+        """The job lasts as long as its first step."""
+        given_up = time.monotonic() + SUBMITTER_SECONDS
+        while self._has_time() and not (self._is_stopping and not self._desk.is_busy):
+            if not self._desk.steps_begun and time.monotonic() > given_up:
+                print("The srun that submitted this job never came for it.", file=sys.stderr)
+                return 1
+            self._attend()
+        return self._finish()
+
+    def _start(self, path: Path) -> subprocess.Popen[bytes]:
+        plan, notes = self._plan, self._plan.notes
+        told = self._variables | variables.of_task(0, [0], 0, None)
+        names = [filename(pattern, told) for pattern in (notes.input, notes.output, notes.errors)]
+        append = plan.open_mode == "append" if plan.open_mode else "SLURM_RESTART_COUNT" in told
+        output, self._errors = (open_output(name, append) for name in names[1:])
+        print(f"The script's output is in {Path(names[1]).absolute()}", flush=True)
+        path.write_bytes(plan.script)
+        path.chmod(0o700)
+        # The interpreter is named here, for the spool may be on a disk that forbids programs.
+        interpreter = os.fsdecode(plan.script[2:].partition(b"\n")[0]).strip().split(maxsplit=1)
+        inherited = {name: v for name, v in os.environ.items() if not name.startswith(PREFIX)}
+        return subprocess.Popen(
+            [*interpreter, path, *plan.arguments],
+            env=inherited | told | {"ENVIRONMENT": "BATCH"},
+            stdin=os.open(names[0], os.O_RDONLY),
+            stdout=output,
+            stderr=self._errors,
+            start_new_session=True,
+        )
+
+    def _attend(self) -> None:
+        is_watching = self._is_stopping or not self._plan.script
+        with suppress(queue.Empty):
+            match self._events.get(timeout=POLL_SECONDS if is_watching else None):
+                case Signal() as asked:
+                    self._pass_on(asked)
+                case Ended(step, code) if step == (SCRIPT if self._plan.script else 0):
+                    self._code = code
+                    if step != SCRIPT:
+                        self._end_within(SUBMITTER_SECONDS)
+                case int(number) if number == DISMISS:
+                    self._end_within(0 if self._code is not None else LAST_STEPS_SECONDS)
+                case int() if not self._is_stopping:
+                    self._heed(_ask_about_this_job())
+
+    def _heed(self, job: JobView | None) -> None:
+        """The same signal says that the time limit is near, and that the run must stop."""
+        notice, outcome = self._plan.notice, job.outcome if job else None
+        if notice and outcome is None:
+            return self._pass_on(Signal(notice.number, notice.to_shell, not notice.to_shell))
+        self._is_stopping = True
+        self._write_epitaph(outcome)
+        if outcome not in (Outcome.PREEMPTED, None):
+            self._end_within(KILL_WAIT_SECONDS)
+            notice = None
+        if notice and notice.to_shell:  # Its trap sees to the rest, and may start steps.
+            return self._pass_on(Signal(notice.number, to_shell=True, to_steps=False))
+        self._desk.close()
+        self._desk.signal_steps(notice.number if notice else signal.SIGTERM)
+        if self._shell and self._shell.exists():
+            self._awaited = stop_signal.stop(self._shell, signal.SIGTERM)
+        return None
+
+    def _pass_on(self, asked: Signal) -> None:
+        if asked.to_steps:
+            self._desk.signal_steps(asked.number)
+        if asked.to_shell and self._shell and self._shell.exists():
+            process_tree.send([self._shell.pid], asked.number)
+
+    def _write_epitaph(self, outcome: Outcome | None) -> None:
+        job, host = os.environ["TENURE_JOB_ID"], os.environ["TENURE_HOST"]
+        cause = _DUE_TO.get(outcome, "") if outcome else ""
+        line = f"*** JOB {job} ON {host} CANCELLED AT {moment(time.time())}{cause} ***"
+        with suppress(OSError):
+            os.write(self._errors, f"slurmstepd: error: {line}\n".encode())
+
+    def _is_still_stopping(self) -> bool:
+        """A shell dies of the signal at once, while what it ran may be saving a checkpoint."""
+        is_left = self._desk.is_busy or any(each.exists() for each in self._awaited)
+        return self._is_stopping and is_left
+
+    def _end_within(self, seconds: float) -> None:
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+
+    def _has_time(self) -> bool:
+        return time.monotonic() < self._deadline
+
+    def _finish(self) -> int:
+        """Steps that are left have tasks on other hosts, which only their srun can reach."""
+        self._desk.close()
+        self._desk.signal_steps(signal.SIGKILL)
+        deadline = time.monotonic() + LAST_STEPS_SECONDS
+        while self._desk.is_busy and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+        return 128 + signal.SIGKILL if self._code is None else self._code
+
+
+def _ask_about_this_job() -> JobView | None:
+    reference = own_reference() or ""
+    with suppress(TenureError):
+        return client_for(reference).job(reference)
+    return None
+
+
+def _from_the_cluster() -> dict[str, str]:
+    """These may have changed while the job waited."""
+    if (job := _ask_about_this_job()) is None or job.started is None:
+        return {}
+    end = {"SLURM_JOB_END_TIME": str(int(job.started + job.time_limit))} if job.time_limit else {}
+    return {"SLURM_JOB_PARTITION": job.pool, "SLURM_JOB_START_TIME": str(int(job.started))} | end
+
+
+def main() -> int:
+    plan = Plan.from_variables(os.environ)
+    warned_by = signal.Signals(plan.notice.number if plan.notice else signal.SIGTERM)
+    os.environ["TENURE_STOP_SIGNAL"] = warned_by.name.removeprefix("SIG")
+    batch = Batch(plan)
+    if not plan.script:
+        return batch.serve_submitter()
+    try:
+        with tempfile.TemporaryDirectory(prefix="tenure-slurm-") as spool:
+            return batch.run_script(Path(spool))
+    except OSError as error:
+        print(f"The script cannot start: {error.filename}: {error.strerror}.", file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

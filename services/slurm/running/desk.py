@@ -1,0 +1,173 @@
+"""Where a job's steps meet its main process: a socket on the first host, with a line for each.
+
+A step says what it wishes, is told its place once there is room, and from then on gets signals.
+Run as a program, this takes a signal from `scancel` to the desk.
+"""
+
+import os
+import socket
+import struct
+import sys
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from signal import SIGHUP
+
+import msgspec
+
+from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.frozen import Frozen
+from tenure.services.agent.supervision.run_folder import TAG_VARIABLE
+from tenure.services.slurm.running.ledger import Ledger, Manner, Share
+from tenure.services.slurm.wish import Wish
+
+DISMISS = SIGHUP  # from the srun that submitted a job, once it has all its output
+OPENING_SECONDS = 60  # A step may come before the main process is ready.
+RETRY_SECONDS = 0.02
+
+
+class Ask(Frozen, frozen=True, tag=True):
+    wish: Wish
+    manner: Manner
+
+
+class Placed(Frozen, frozen=True, tag=True):
+    number: int
+    shares: list[Share]
+    variables: dict[str, str]  # of the job
+
+
+class Refused(Frozen, frozen=True, tag=True):
+    reason: str
+
+
+class Signal(Frozen, frozen=True, tag=True):
+    number: int
+    to_shell: bool = False
+    to_steps: bool = True
+
+
+class Ended(Frozen, frozen=True, tag=True):
+    step: int
+    code: int
+
+
+Message = Ask | Placed | Refused | Signal | Ended
+
+
+class Line:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+
+    def send(self, message: Message) -> None:
+        with suppress(OSError):  # Its reader learns of the end.
+            self._connection.sendall(msgspec.json.encode(message) + b"\n")
+
+    def __iter__(self) -> Iterator[Message]:
+        with suppress(OSError), self._connection, self._connection.makefile("rb") as lines:
+            yield from (msgspec.json.decode(line, type=Message) for line in lines)
+
+
+class Desk:
+    """`tell` gets the signals for the shell, and each step's end."""
+
+    def __init__(
+        self, ledger: Ledger, variables: dict[str, str], tell: Callable[[Signal | Ended], None]
+    ) -> None:
+        self._ledger, self._variables, self._tell = ledger, variables, tell
+        self._change = threading.Condition()
+        self._steps: dict[int, Line] = {}
+        self.steps_begun = 0
+        self._is_closed = False
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(_address())
+        self._listener.listen(socket.SOMAXCONN)
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._steps)
+
+    def signal_steps(self, number: int) -> None:
+        with self._change:
+            for line in self._steps.values():
+                line.send(Signal(number))
+
+    def close(self) -> None:
+        """No more steps start, and those that run get only the signals that the desk chooses."""
+        with self._change:
+            self._is_closed = True
+            self._change.notify_all()
+
+    def _accept(self) -> None:
+        while True:
+            connection, _ = self._listener.accept()
+            if _is_ours(connection):
+                threading.Thread(target=self._serve, args=(Line(connection),), daemon=True).start()
+            else:
+                connection.close()
+
+    def _serve(self, line: Line) -> None:
+        messages = iter(line)
+        match next(messages, None):
+            case Signal() as signal:
+                self._tell(signal)
+            case Ask() as ask:
+                try:
+                    self._attend(self._place(ask, line), line, messages)
+                except BadInput as refusal:
+                    line.send(Refused(str(refusal)))
+
+    def _place(self, ask: Ask, line: Line) -> Placed:
+        with self._change:
+            while not self._is_closed:
+                if shares := self._ledger.take(ask.wish, ask.manner):
+                    placed = Placed(self.steps_begun, shares, self._variables)
+                    self.steps_begun += 1
+                    self._steps[placed.number] = line
+                    line.send(placed)
+                    return placed
+                self._change.wait()
+        raise BadInput("the job is stopping, so no step starts.")
+
+    def _attend(self, placed: Placed, line: Line, messages: Iterator[Message]) -> None:
+        ended = Ended(placed.number, 1)
+        for message in messages:
+            if isinstance(message, Ended):
+                ended = message
+            elif not self._is_closed:  # Else it is the stop signal that its shell was sent.
+                line.send(message)
+        with self._change:
+            del self._steps[placed.number]
+            self._ledger.give_back(placed.shares)
+            self._change.notify_all()
+        self._tell(ended)
+
+
+def call() -> Line:
+    deadline = time.monotonic() + OPENING_SECONDS
+    while time.monotonic() < deadline:
+        connection = socket.socket(socket.AF_UNIX)
+        if connection.connect_ex(_address()) == 0 and _is_ours(connection):
+            return Line(connection)
+        connection.close()
+        time.sleep(RETRY_SECONDS)
+    raise Unavailable("the job's main process does not answer. See `tenure logs`.")
+
+
+def _address() -> str:
+    """It has no file, so it leaves nothing behind. The tag tells clusters on one machine apart."""
+    job, run, tag = (os.environ[name] for name in ("TENURE_JOB_ID", "TENURE_RUN", TAG_VARIABLE))
+    return f"\0tenure-slurm-{job}-{run}-{zlib.crc32(tag.encode())}"
+
+
+def _is_ours(connection: socket.socket) -> bool:
+    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    uid: int = struct.unpack("iII", peer)[1]
+    return uid == os.getuid()
+
+
+if __name__ == "__main__":
+    call().send(msgspec.json.decode(sys.argv[1], type=Signal))

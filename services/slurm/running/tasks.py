@@ -1,0 +1,188 @@
+"""A step's tasks on one host: starts them, labels their output, and takes signals to them.
+
+SIGHUP, which comes too when the line to srun ends, kills them. The exit code is their highest.
+"""
+
+import os
+import queue
+import select
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import msgspec
+
+from tenure.schemas.frozen import Frozen
+from tenure.services.agent.supervision import process_tree, stop_signal
+from tenure.services.slurm.notation import PASSED_ON
+from tenure.services.slurm.plan import PREFIX, STOP
+from tenure.services.slurm.running import variables
+from tenure.services.slurm.running.filenames import filename, open_output
+from tenure.services.slurm.running.streams import (
+    CHUNK_BYTES,
+    Lines,
+    fan_out,
+    input_pipe,
+    shell_code,
+)
+
+ORDERS = f"{PREFIX}ORDERS"
+KILL = signal.SIGHUP
+FROM_A_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
+WATCH_SECONDS = 0.2
+MAX_PIPE_BYTES = 1024 * 1024
+
+
+class Orders(Frozen, frozen=True):
+    """`names` are those of the variables that srun sent. `files` are patterns, or empty."""
+
+    command: list[str]
+    names: list[str]
+    node: int
+    first_rank: int
+    gpus_of_tasks: tuple[tuple[int, ...] | None, ...]
+    files: tuple[str, str]
+    append: bool
+    label_width: int
+    buffered: bool
+    has_terminal: bool
+    one_fails_all: bool
+
+
+class Tasks:
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        self._ranks = range(orders.first_rank, orders.first_rank + len(orders.gpus_of_tasks))
+        self._events: queue.SimpleQueue[int | tuple[int, int]] = queue.SimpleQueue()
+        self._pids: dict[int, int] = {}
+        self._codes: dict[int, int] = {}
+        self._awaited: list[process_tree.Process] = []
+        self._copiers: list[threading.Thread] = []
+        self._files: dict[str, int] = {}
+        self._have_ended = threading.Event()
+
+    def run(self) -> int:
+        signal.signal(STOP, lambda *_: None)  # The desk says what it means for the tasks.
+        for number in (*PASSED_ON, KILL):
+            signal.signal(number, lambda number, _: self._events.put(number))
+        parent = os.getppid()
+        self._start_all()
+        while len(self._codes) < len(self._ranks) or any(p.exists() for p in self._awaited):
+            with suppress(queue.Empty):
+                self._heed(self._events.get(timeout=WATCH_SECONDS))
+            if os.getppid() != parent:
+                self._kill()
+        self._kill()
+        self._have_ended.set()
+        for copier in self._copiers:
+            copier.join()
+        return max(map(shell_code, self._codes.values()))
+
+    def _start_all(self) -> None:
+        if len(self._ranks) == 1:
+            return self._start(self._ranks[0], sys.stdin.fileno())
+        pipes = [input_pipe() for _ in self._ranks]
+        for rank, (reader, _) in zip(self._ranks, pipes, strict=True):
+            self._start(rank, reader)
+            os.close(reader)
+        return fan_out(sys.stdin.fileno(), [sink for _, sink in pipes])
+
+    def _start(self, rank: int, stdin: int) -> None:
+        orders, told = self._orders, self._variables(rank)
+        ends: list[int] = []
+        try:
+            ends += (self._output(stream, rank, told) for stream in (1, 2))
+            task = subprocess.Popen(
+                orders.command,
+                env=told,
+                stdin=stdin,
+                stdout=ends[0],
+                stderr=ends[1],
+                start_new_session=not orders.has_terminal,
+            )
+        except OSError as error:
+            call = "execve()" if ends else "open()"
+            _say(f"slurmstepd: error: {call}: {error.filename}: {error.strerror}")
+            self._events.put((rank, error.errno or 1))
+        else:
+            self._pids[rank] = task.pid
+            threading.Thread(target=lambda: self._events.put((rank, task.wait()))).start()
+        for end in ends:
+            os.close(end)
+
+    def _variables(self, rank: int) -> dict[str, str]:
+        orders, names = self._orders, set(self._orders.names)
+        kept = (name for name in os.environ if name in names or variables.is_of_the_host(name))
+        gpus = orders.gpus_of_tasks[rank - orders.first_rank]
+        inherited = {name: os.environ[name] for name in kept if not name.startswith(PREFIX)}
+        return inherited | variables.of_task(orders.node, self._ranks, rank, gpus)
+
+    def _output(self, stream: int, rank: int, told: dict[str, str]) -> int:
+        """What the task is to write to."""
+        orders, file = self._orders, stream
+        if pattern := orders.files[stream - 1]:
+            if (name := filename(pattern, told)) not in self._files:
+                self._files[name] = open_output(name, orders.append)
+            file = self._files[name]
+        if not (orders.label_width or orders.buffered):
+            return os.dup(file)
+        label = f"{rank:{orders.label_width}}: ".encode() if orders.label_width else b""
+        reader, writer = os.pipe()
+        lines = Lines(file, label, orders.buffered)
+        self._copiers.append(threading.Thread(target=self._copy, args=(reader, lines)))
+        self._copiers[-1].start()
+        return writer
+
+    def _copy(self, reader: int, lines: Lines) -> None:
+        """A daemon that a task left may hold the pipe open, so this does not wait for its end."""
+        pipe = select.poll()
+        pipe.register(reader, select.POLLIN)
+        with suppress(OSError):  # With its pipe closed, the task learns that nobody reads.
+            while not self._have_ended.is_set():
+                if pipe.poll(WATCH_SECONDS * 1000):
+                    if not (data := os.read(reader, CHUNK_BYTES)):
+                        break
+                    lines.write(data)
+            if pipe.poll(0):
+                lines.write(os.read(reader, MAX_PIPE_BYTES))
+            lines.close()
+        os.close(reader)
+
+    def _heed(self, event: int | tuple[int, int]) -> None:
+        if isinstance(event, tuple):
+            self._note_end(*event)
+        elif event == KILL:
+            self._kill()
+        elif not (self._orders.has_terminal and event in FROM_A_TERMINAL):
+            running = (pid for rank, pid in self._pids.items() if rank not in self._codes)
+            for task in filter(None, map(process_tree.inspect, running)):
+                if event in (signal.SIGTERM, signal.SIGINT):
+                    self._awaited += stop_signal.stop(task, event)
+                else:
+                    stop_signal.warn(task, event)
+
+    def _note_end(self, rank: int, code: int) -> None:
+        self._codes[rank] = code
+        if code:
+            how = f"Exited with exit code {code}" if code > 0 else signal.strsignal(-code)
+            _say(f"srun: error: {os.environ['TENURE_HOST']}: task {rank}: {how}")
+            if self._orders.one_fails_all:
+                self._kill()
+
+    def _kill(self) -> None:
+        running = [pid for rank, pid in self._pids.items() if rank not in self._codes]
+        below = process_tree.descendants([os.getpid()]) if running else []
+        groups = [] if self._orders.has_terminal else [-pid for pid in self._pids.values()]
+        process_tree.send([*below, *groups], signal.SIGKILL)
+        self._awaited = []
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+
+
+if __name__ == "__main__":
+    sys.exit(Tasks(msgspec.json.decode(os.environ[ORDERS], type=Orders)).run())

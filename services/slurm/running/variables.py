@@ -1,0 +1,71 @@
+"""The SLURM_ variables that only a running job, step or task can know."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from tenure.services.slurm.hostlist import compress
+from tenure.services.slurm.notation import counts
+
+Variables = dict[str, str]
+
+VISIBLE = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_RENAMED = {
+    "SLURM_JOB_ID": "TENURE_JOB_ID",
+    "SLURM_JOBID": "TENURE_JOB_ID",
+    "SLURM_JOB_NAME": "TENURE_JOB_NAME",
+    "SLURM_JOB_USER": "TENURE_JOB_USER",
+    "SLURM_JOB_ACCOUNT": "TENURE_JOB_BUDGET",
+    "SLURM_ARRAY_JOB_ID": "TENURE_ARRAY_ID",
+    "SLURM_ARRAY_TASK_ID": "TENURE_ARRAY_INDEX",
+    "SLURM_LAUNCH_NODE_IPADDR": "TENURE_RENDEZVOUS_ADDRESS",
+    "SLURM_JOB_GPUS": "CUDA_VISIBLE_DEVICES",
+}
+
+
+def of_job(told: Mapping[str, str]) -> Variables:
+    """From what Tenure tells every run."""
+    nodes, restarts = compress(told["TENURE_HOSTS"].split(",")), int(told["TENURE_RUN"]) - 1
+    variables = {name: told[source] for name, source in _RENAMED.items() if told.get(source)}
+    variables |= _named(
+        JOB_NODELIST=nodes, NODELIST=nodes, JOB_UID=os.getuid(), JOB_GID=os.getgid()
+    )
+    return variables | (_named(RESTART_COUNT=restarts) if restarts else {})
+
+
+def of_step(number: int, hosts: Sequence[str], tasks: Sequence[int]) -> Variables:
+    return _named(
+        STEP_ID=number,
+        STEPID=number,
+        STEP_NODELIST=compress(hosts),
+        STEP_NUM_NODES=len(hosts),
+        NNODES=len(hosts),
+        STEP_NUM_TASKS=sum(tasks),
+        NTASKS=sum(tasks),
+        NPROCS=sum(tasks),
+        STEP_TASKS_PER_NODE=counts(tasks),
+        TASKS_PER_NODE=counts(tasks),
+    )
+
+
+def of_task(node: int, ranks: Sequence[int], rank: int, gpus: Sequence[int] | None) -> Variables:
+    """`gpus` are places among the job's GPUs on this host, and None is all of them."""
+    variables = _named(NODEID=node, PROCID=rank, LOCALID=rank - ranks[0])
+    variables |= _named(GTIDS=",".join(map(str, ranks)))
+    variables["SLURMD_NODENAME"] = os.environ["TENURE_HOST"]
+    for name in filter(os.environ.get, VISIBLE):
+        ids = os.environ[name].split(",")
+        ids = ids if gpus is None else [ids[place] for place in gpus if place < len(ids)]
+        variables |= {name: ",".join(ids)} | _named(GPUS_ON_NODE=len(ids))
+    return variables
+
+
+def is_of_the_host(name: str) -> bool:
+    """Such a variable must not follow a step from one host to another."""
+    is_the_users = name in ("TENURE_HOME", "TENURE_URL", "TENURE_CA_FILE", "TENURE_STOP_SIGNAL")
+    return name.endswith("_VISIBLE_DEVICES") or (
+        name.startswith(("TENURE_", "CUDA_MPS_")) and not is_the_users
+    )
+
+
+def _named(**values: object) -> Variables:
+    return {f"SLURM_{name}": str(value) for name, value in values.items()}

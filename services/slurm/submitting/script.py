@@ -1,0 +1,68 @@
+"""A batch script, and the flags in its `#SBATCH` lines."""
+
+import codecs
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from tenure.schemas.errors import BadInput
+from tenure.services.slurm.options import Given
+from tenure.services.slurm.submitting.flags import SBATCH, merged
+from tenure.services.slurm.voice import Voice
+
+DIRECTIVE = "#SBATCH"
+
+
+def read_script(path: str | None) -> bytes:
+    """With no path, from standard input."""
+    try:
+        script = sys.stdin.buffer.read() if path is None else Path(path).read_bytes()
+    except OSError as error:
+        raise BadInput(f"Unable to open file {path}: {error.strerror}.") from error
+    if not script.strip():
+        raise BadInput("Batch script is empty! Give a file, or use --wrap='COMMAND'.")
+    if script.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise BadInput("the script starts with a byte order mark. Save it as plain UTF-8.")
+    if not script.startswith(b"#!") or not script[2:].partition(b"\n")[0].strip():
+        raise BadInput("This does not look like a batch script. Start it with #!/bin/bash.")
+    if b"\r" in script.partition(b"\n")[0] or b"\r\n" in script:
+        raise BadInput("Batch script contains DOS line breaks (\\r\\n). Run dos2unix on it.")
+    if b"\0" in script:
+        raise BadInput("the script holds a NUL character. Move its data to a file.")
+    return script
+
+
+def wrapped(command: str) -> bytes:
+    return os.fsencode(f"#!/bin/sh\n{command}\n")
+
+
+def directives(script: bytes, voice: Voice) -> Given:
+    """Those before the first command. Slurm passes over the others in silence."""
+    given: Given = {}
+    is_past_them = False
+    for number, line in enumerate(script.decode(errors="replace").split("\n"), 1):
+        text = line.strip()
+        is_past_them = is_past_them or text[:1] not in ("", "#")
+        if line.startswith(DIRECTIVE) and not is_past_them:
+            given = merged(given, _flags_in(line.removeprefix(DIRECTIVE), number))
+        elif text.startswith(DIRECTIVE):
+            fault = "comes after a command" if is_past_them else "is indented"
+            voice.warn(f"the {DIRECTIVE} on line {number} {fault}, so it is ignored.")
+            if is_past_them:
+                break
+    return given
+
+
+def _flags_in(text: str, line: int) -> Given:
+    try:
+        given, others = SBATCH.parse(shlex.split(text, comments=True))
+    except BadInput as error:
+        raise BadInput(f"on line {line}, {error}") from error
+    except ValueError as error:
+        raise BadInput(f"on line {line}, a quote or \\ is left open. Close it.") from error
+    if others[:1] in (["hetjob"], ["packjob"]):
+        raise BadInput(f"on line {line}, {others[0]} is not supported. Submit a job for each part.")
+    if others:
+        raise BadInput(f"on line {line}, {others[0]!r} is no flag. Quote a value that has spaces.")
+    return given
