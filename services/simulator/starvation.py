@@ -6,7 +6,7 @@ A simulation drains once its trace ends, and then even a starved job runs. So th
 while others still arrive.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from statistics import fmean
 
@@ -169,7 +169,7 @@ def _stay(job: JobRecord, end: Millis) -> Stay:
 
 
 def _sated(cluster: ClusterFile, jobs: list[JobRecord], start: Millis, end: Millis) -> set[str]:
-    held = Counter[str]()
+    held = defaultdict[str, float](float)
     for job in jobs:
         spans = (max(0, min(run.end, end) - max(run.start, start)) for run in job.runs)
         held[job.row.budget] += job.gpus * sum(spans)
