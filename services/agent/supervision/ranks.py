@@ -68,8 +68,8 @@ class Ranks:
         if is_contained:  # The runtime's command has yet to pass on the exit code.
             yield list(filter(None, map(process_tree.inspect, self._running)))
 
-    def out_of_tree(self) -> list[int]:
-        """What a runtime's daemon started is no descendant of the supervisor."""
+    def tagged(self) -> list[int]:
+        """A container's processes: those that a daemon started are no descendants of ours."""
         return process_tree.carrying(TAG_VARIABLE, self._tag) if self._request.container else []
 
     def detail(self) -> str:
@@ -83,6 +83,7 @@ class Ranks:
 
     def _main_of(self, pid: int) -> Process | None:
         """While an image is being fetched, the runtime's own command stands in for the job's."""
-        container, rank = self._request.container, self._running[pid]
-        contained = inside.main_of(container.name_of(rank), self._tag) if container else None
+        contained = None
+        if container := self._request.container:
+            contained = inside.main_of(container.name_of(self._running[pid]), self.tagged())
         return contained or process_tree.inspect(pid)

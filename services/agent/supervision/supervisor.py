@@ -104,7 +104,7 @@ class Supervisor:
         orders.kill_within(LINGER_SECONDS)
         scribe_until = boot_seconds() + SCRIBE_SECONDS
         self._reap()
-        while (strays := self._ranks.out_of_tree()) or self._anything_left:
+        while (strays := self._ranks.tagged()) or self._anything_left:
             if boot_seconds() >= orders.kill_at:
                 spared = self._ranks.scribe if boot_seconds() < scribe_until else None
                 left = process_tree.descendants([os.getpid()], sparing={spared or 0})

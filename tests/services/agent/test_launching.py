@@ -45,6 +45,7 @@ async def test_a_job_has_its_submitters_environment_and_is_told_about_itself(rig
         "PWD": str(rig.work),
         "CUDA_VISIBLE_DEVICES": "2,5",
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "TENURE_GPU_PART": "1",
         "TENURE_JOB_ID": "41",
         "TENURE_JOB_NAME": "",
         "TENURE_JOB_USER": "researcher",
