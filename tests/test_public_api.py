@@ -12,16 +12,21 @@ from tenure import AsyncClient, AsyncJob, Client, Job
 
 MANUAL = Path(__file__).parents[1] / "docs" / "python.md"
 TERMS = (
-    "command gpus budget min_runtime time_limit grace requeue lease priority name key folder "
+    "command gpus gpu_part gpu_memory cpus memory hosts gpu_models labels devices within "
+    "host_packing gpu_packing pools budget min_runtime time_limit grace requeue retries priority "
+    "name comment array after_ok after_any after_not_ok hold lease key stop_signal warn_before "
+    "per_gpu first_host_only output errors image runtime mounts webhook shell slurm folder "
     "environment user"
 )
 CLIENT = {
     **dict.fromkeys(("prepare", "submit", "dry_run"), TERMS),
     **dict.fromkeys(("submit_prepared", "dry_run_prepared"), "submission"),
-    **dict.fromkeys(("job", "why", "cancel", "resume", "output"), "job"),
-    **dict.fromkeys(("hosts", "budgets", "starvation", "tokens", "close"), ""),
+    **dict.fromkeys(("job", "why", "cancel", "hold", "release", "output"), "job"),
+    **dict.fromkeys(("hosts", "pools", "starvation", "tokens", "close"), ""),
     "submit_batch": "submissions",
-    "jobs": "all user budget",
+    "jobs": "all user budget states pool name host array since fold options",
+    "requeue": "job run",
+    "change": "job terms",
     "usage": "job user budget days",
     "wait": "job timeout",
     "logs": "job follow",
@@ -29,6 +34,9 @@ CLIENT = {
     "drain": "host reason",
     "plan_maintenance": "host by until reason",
     "undrain": "host",
+    "reclaim": "host notice",
+    "budgets": "pool",
+    "seed": "uses pool",
     "whoami": "patience",
     "create_token": "user role budgets",
     "revoke_token": "token",
@@ -57,7 +65,7 @@ def methods_of(kind):
 
 def test_the_names():
     classes = {f"{a}{name}" for a in ("", "Async") for name in ("Client", "Job", "Subscription")}
-    assert set(tenure.__all__) == classes | set(PARENTS) <= set(dir(tenure))
+    assert set(tenure.__all__) == {*classes, *PARENTS, "CheckpointTimer"} <= set(dir(tenure))
     assert all(getattr(tenure, name).__name__ == name for name in tenure.__all__)
     assert {name: getattr(tenure, name).__bases__[0].__name__ for name in PARENTS} == PARENTS
     assert not hasattr(tenure, "Absent")

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.hosts import Assignment, HostSpec, Order
 from tenure.services.agent import reconciler as r
+from tenure.services.agent.confinement.grant import Grant, grant_for
 from tenure.services.agent.health.doctor import Doctor
 from tenure.services.agent.heartbeat import Heart
 from tenure.services.agent.leases import has_leases, heartbeat_pace, renewable
 from tenure.services.agent.outbox import Outbox
 from tenure.services.agent.run import Means, Run
 from tenure.services.agent.state_folder import HostFolder
-from tenure.services.agent.supervision.run_folder import Control
+from tenure.services.agent.supervision.run_folder import Control, RunFolder
 from tenure.services.agent.usage.sampler import Sampler
 
 _CONTROLS = {Order.PREEMPT: Control.PREEMPT, Order.STOP: Control.STOP}
@@ -27,6 +28,7 @@ class HostAgent:
     def __init__(self, spec: HostSpec, state_folder: Path, means: Means) -> None:
         self.spec = spec
         self.joined = asyncio.Event()
+        self.busy = asyncio.Event()  # while it is assigned any run
         self._folder = HostFolder(state_folder, spec.name)
         self._means = means
         self._heart = Heart(spec.name, means.link, self._renew_leases)
@@ -57,8 +59,14 @@ class HostAgent:
         if self._assignment is None and has_leases(assignment):
             self._heart.hurry()  # Nobody renewed them while the agent was away.
         self._assignment = assignment
+        (self.busy.set if assignment.runs else self.busy.clear)()
         self._heart.set_pace(heartbeat_pace(assignment))
         self._changed.set()
+
+    def folder_of(self, id: r.RunId) -> RunFolder | None:
+        """None unless the run is assigned here."""
+        assigned = self._assignment.runs if self._assignment else ()
+        return self._folder.folder_of(id) if any((a.job, a.run) == id for a in assigned) else None
 
     def open(self) -> None:
         """Read the records, and adopt the runs of an earlier agent. This blocks."""
@@ -67,7 +75,7 @@ class HostAgent:
         for id in self._folder.runs():
             run = self._new_run(id)
             if (record := run.process.adopt()) is not None:
-                run.gpus = record.gpus
+                run.grant = Grant.load(run.process.folder.grant, record.gpus)
                 self._runs[id] = run
 
     async def run(self) -> None:
@@ -107,8 +115,10 @@ class HostAgent:
         match action:
             case r.Launch(assigned):
                 id = r.RunId(assigned.job, assigned.run)
+                others = (run.grant for run in self._runs.values() if run.local.alive)
+                grant = grant_for(assigned, self.spec, self._means.machine, others)
                 run = self._runs[id] = self._new_run(id)
-                run.gpus = assigned.gpus
+                run.grant = grant
                 self._lives[id] = self._tasks.create_task(run.launch(assigned, self._may_ship))
                 if assigned.lease_term:
                     self._heart.hurry()  # It waits for its lease.
@@ -126,6 +136,11 @@ class HostAgent:
                 self._tasks.create_task(self._forget(action))
             case r.Enter(floor):
                 await self._enter(floor)
+            case r.Retire():
+                raise TenureError(
+                    f"{self.spec.name} was given back to its provider, or its pool never asked "
+                    "for it, so its agent ends. To keep the machine, join under another name."
+                )
             case r.GiveUp():
                 raise TenureError(
                     f"another agent has joined as {self.spec.name}, so this one has killed its "

@@ -15,9 +15,12 @@ from tenure.services.api.openapi import describe
 from tenure.services.api.routes import (
     agents,
     cluster,
+    controls,
     history,
     jobs,
     output,
+    relay,
+    shells,
     starvation,
     tokens,
     usage,
@@ -25,7 +28,19 @@ from tenure.services.api.routes import (
 
 
 def _routes() -> list[Any]:
-    parts = jobs, output, cluster, usage, starvation, history, tokens, agents
+    parts = (
+        jobs,
+        controls,
+        output,
+        cluster,
+        usage,
+        starvation,
+        history,
+        tokens,
+        agents,
+        relay,
+        shells,
+    )
     v1 = Router(
         "/v1",
         route_handlers=[each.router for each in parts],

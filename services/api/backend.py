@@ -4,16 +4,19 @@ from msgspec.structs import replace
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.store import Environments, Output, Tokens
+from tenure.projections.sql.store import Environments, Output, Shells, Tokens
 from tenure.schemas.api import JobView, TokenView
+from tenure.services.api.arrays import Named, as_whole
 from tenure.services.api.asking import Asker
 from tenure.services.api.authentication import Authenticator
 from tenure.services.api.bell import Bell
 from tenure.services.api.follower import Follower
 from tenure.services.api.lookup import Lookup
+from tenure.services.api.relay import Relay
 from tenure.services.api.rights import Action, reaches
+from tenure.services.api.run_tokens import RunTokens
 from tenure.services.api.starvation import StarvationWatch
-from tenure.services.api.views import Views, run_views
+from tenure.services.api.views import Views
 
 
 class Backend:
@@ -28,12 +31,29 @@ class Backend:
         self.tokens = Tokens(database)
         self.environments = Environments(database)
         self.output = Output(database)
-        self.authenticator = Authenticator(self.tokens)
+        self.shells = Shells(database)
+        self.relay = Relay()
+        self.run_tokens = RunTokens(follower, database)
+        self.authenticator = Authenticator(self.tokens, self.run_tokens)
 
     def views(self) -> Views:
         """Of this moment: do not use them once the follower has moved on."""
         return Views(self.cluster, self.follower.now())
 
+    async def view(self, named: Named, token: TokenView) -> JobView:
+        if not named.is_array:
+            return await self.job_view(named.first, token)
+        private = reaches(token, Action.READ_PRIVATE, named.first.request.user)
+        return as_whole(replace(self.views().job(named.telling, (), private), run=0), named.jobs)
+
+    def live_shells(self) -> dict[tuple[str, str], int]:
+        """The jobs that are shells, by user and name."""
+        return {
+            (job.request.user, command.shell): job.id
+            for job in self.cluster.live.values()
+            if (command := job.request.command) and command.shell
+        }
+
     async def job_view(self, job: Job, token: TokenView) -> JobView:
-        view = self.views().job(job, reaches(token, Action.READ_PRIVATE, job.request.user))
-        return replace(view, runs=run_views(await self.lookup.runs(job.id, range(1, job.runs + 1))))
+        runs = await self.lookup.runs_until_now(job)
+        return self.views().job(job, runs, reaches(token, Action.READ_PRIVATE, job.request.user))

@@ -38,6 +38,7 @@ async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandle
     token = await backend.authenticator.identify(call.headers.get("authorization", ""))
     call.scope["user"] = token
     require_role(token, action)
+    backend.run_tokens.require_own_job(token, action, call.path_params.get("id"))
     if (host := call.path_params.get("host")) is not None:
         if fault := find_name_fault(host):
             raise BadInput(fault)

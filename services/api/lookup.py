@@ -4,21 +4,24 @@ SQL trails the fold, so whatever is read there first waits for the processor to 
 """
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from itertools import islice
-from operator import attrgetter
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.runs import RunStory
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.history import History
+from tenure.projections.sql.history import History, JobFilter
 from tenure.projections.sql.position import check_origin, read_position
-from tenure.schemas.config import ROOT, is_within
+from tenure.schemas.jobs import Array
+from tenure.schemas.limits import MAX_TEXT_LENGTH
+from tenure.schemas.notation import JobId, Reference, format_array, parse_reference
 from tenure.schemas.units import Millis
+from tenure.services.api.arrays import Named
 from tenure.services.api.errors import NotFound
 from tenure.services.api.follower import Follower, patiently
 
 POLL_SECONDS = 0.02
+JOBS_PER_QUERY = 1000
 
 
 class Lookup:
@@ -51,24 +54,51 @@ class Lookup:
             raise NotFound(f"there is no job {id}. `tenure jobs --all` lists them.")
         return job
 
-    async def jobs(
-        self, ended_too: bool, user: str | None, budget: str, after: int, limit: int
+    async def one(self, reference: Reference) -> Job:
+        """The job or task that is named. An array's id gives its first task."""
+        job = await self.job(reference.id)
+        if reference.task is None:
+            return job
+        if job.array != job.id or not job.request.array:
+            raise NotFound(f"job {job.id} is not an array, so it has no task {reference.task}.")
+        if (place := _place_in(job.request.array, reference.task)) is None:
+            indices = format_array(job.request.array)[:MAX_TEXT_LENGTH]
+            raise NotFound(f"array {job.id} has no task {reference.task}. It has {indices}.")
+        return await self.job(job.id + place)
+
+    async def named(self, id: JobId) -> Named:
+        reference = parse_reference(id)
+        job = await self.one(reference)
+        return await self.with_tasks(job) if reference.task is None else Named([job])
+
+    async def with_tasks(self, job: Job) -> Named:
+        """All that its id stands for."""
+        if job.array != job.id:
+            return Named([job])
+        return Named(await self.jobs(range(job.id, job.id + job.request.size)), is_array=True)
+
+    async def jobs(self, ids: range) -> list[Job]:
+        """They must exist."""
+        found = {id: job for id in ids if (job := self._cluster.jobs.get(id))}
+        if missing := [id for id in ids if id not in found]:
+            span = range(missing[0], missing[-1] + 1)
+            forgotten = await (await self._forgotten()).ended_jobs(span, JobFilter())
+            found = {job.id: job for job in forgotten} | found
+        return [found[id] for id in ids]
+
+    async def forgotten_jobs(
+        self, wanted: JobFilter, matches: Callable[[Job], bool], after: int, limit: int
     ) -> list[Job]:
-        cluster, forgotten = self._cluster, []
-        if ended_too and self._has_forgotten():
-            ids = range(after + 1, cluster.last_job + 1)
-            forgotten = await (await self._forgotten()).ended_jobs(ids, user, budget, limit)
-        known = (
-            job
-            for id, job in (cluster.jobs if ended_too else cluster.live).items()
-            if id > after
-            and user in (None, job.request.user)
-            and (budget == ROOT or is_within(job.budget, budget))
-        )
-        if not ended_too:
-            return list(islice(known, limit))
-        found = [*known, *(job for job in forgotten if job.id not in cluster.jobs)]
-        return sorted(found, key=attrgetter("id"))[:limit]
+        """At least the first `limit` that match, if there are so many. The fold may have some."""
+        found: list[Job] = []
+        while self._has_forgotten() and len(found) < limit:
+            ids = range(after + 1, self._cluster.last_job + 1)
+            page = await (await self._forgotten()).ended_jobs(ids, wanted, limit)
+            found += filter(matches, page)
+            if len(page) < limit:
+                break
+            after = page[-1].id
+        return found
 
     async def jobs_with_keys(self, user: str, keys: Collection[str]) -> list[Job]:
         found = [job for key in keys if (job := self._cluster.keys.get((user, key)))]
@@ -85,9 +115,40 @@ class Lookup:
             stories = {story.run: story for story in ended} | stories
         return [stories[number] for number in numbers if number in stories]
 
+    async def runs_until_now(self, job: Job) -> list[RunStory]:
+        """They agree with the job as it is on return."""
+        stories = await self.runs(job.id, range(1, job.runs + 1))
+        while stories and stories[-1] != (self._recent_run(job) or stories[-1]):
+            stories = await self.runs(job.id, range(1, job.runs + 1))
+        return stories
+
+    async def with_last_runs(
+        self, jobs: Iterable[Job]
+    ) -> AsyncIterator[tuple[Job, RunStory | None]]:
+        remaining = iter(jobs)
+        while batch := list(islice(remaining, JOBS_PER_QUERY)):
+            ids = [job.id for job in batch if job.runs and not self._recent_run(job)]
+            older = await (await self.history()).last_runs(ids) if ids else {}
+            for job in batch:
+                yield job, self._recent_run(job) or older.get(job.id)
+
+    def _recent_run(self, job: Job) -> RunStory | None:
+        """Its last, if that is going on or ended lately."""
+        return self._follower.run_story(job.id, job.runs)
+
     def _has_forgotten(self) -> bool:
         return len(self._cluster.jobs) < self._cluster.last_job
 
     async def _forgotten(self) -> History:
         """The fold forgets the oldest first, so there is seldom any need to wait."""
         return await self.history(past=self._cluster.ended[0].ended)
+
+
+def _place_in(array: Array, index: int) -> int | None:
+    before = 0
+    for span in array.spans:
+        indices = range(span.first, span.last + 1, span.step)
+        if index in indices:
+            return before + indices.index(index)
+        before += len(indices)
+    return None

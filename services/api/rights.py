@@ -15,8 +15,14 @@ class Action(Enum):
     SUBMIT = "submit jobs"
     CANCEL = "cancel jobs"
     READ_PRIVATE = "read jobs' commands or output"
+    ENTER = "enter jobs or keep shells"
     DRAIN = "drain hosts"
-    RESUME = "resume held jobs"
+    HOLD = "hold or release jobs"
+    OVERRULE = "release jobs that others hold"
+    REQUEUE = "requeue jobs"
+    CHANGE = "change jobs"
+    RECLAIM = "reclaim hosts"
+    SEED = "seed usage"
     READ_JOURNAL = "read the journal"
     LIST_TOKENS = "list tokens"
     CHANGE_TOKENS = "make or revoke tokens"
@@ -32,23 +38,33 @@ class Reach(Enum):
 ALL, SUBTREE, OWN = Reach
 
 RIGHTS: dict[Role, dict[Action, Reach]] = {
-    Role.ADMIN: dict.fromkeys(Action, ALL),
+    Role.ADMIN: dict.fromkeys(Action, ALL) | {Action.ENTER: OWN},  # It is to be that person.
     Role.MANAGER: {
         Action.LOOK: ALL,
         Action.SUBMIT: OWN,
         Action.CANCEL: SUBTREE,
+        Action.HOLD: SUBTREE,
+        Action.REQUEUE: SUBTREE,
+        Action.CHANGE: OWN,
         Action.READ_PRIVATE: OWN,
+        Action.ENTER: OWN,
     },
     Role.RESEARCHER: {
         Action.LOOK: ALL,
         Action.SUBMIT: OWN,
         Action.CANCEL: OWN,
+        Action.HOLD: OWN,
+        Action.REQUEUE: OWN,
+        Action.CHANGE: OWN,
         Action.READ_PRIVATE: OWN,
+        Action.ENTER: OWN,
     },
     Role.OPERATOR: {
         Action.LOOK: ALL,
         Action.DRAIN: ALL,
-        Action.RESUME: ALL,
+        Action.RECLAIM: ALL,
+        Action.HOLD: ALL,
+        Action.OVERRULE: ALL,
     },
     Role.AUDITOR: {
         Action.LOOK: ALL,
@@ -58,6 +74,7 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
     },
     Role.AGENT: {
         Action.BE_AGENT: OWN,
+        Action.RECLAIM: OWN,
     },
 }
 
@@ -84,6 +101,14 @@ def require_reach(token: TokenView, action: Action, owner: str, budget: str | No
         raise Forbidden(
             f"this token is {token.user}'s, and may not {action.value} for {owner[:130]!r}. "
             "Use their token or an administrator's."
+        )
+
+
+def require_owner(token: TokenView, owner: str) -> None:
+    if not reaches(token, Action.ENTER, owner):
+        raise Forbidden(
+            f"this token is {token.user}'s, and the job is {owner}'s. Only its owner may enter a "
+            "job or read its workspace: use their token."
         )
 
 

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Collection
 
-from tenure.schemas.api import HostView, JobSummary
+from tenure.schemas.api import JobSummary
+from tenure.schemas.cluster_views import HostView
 from tenure.schemas.jobs import JobState
 from tenure.schemas.units import SECOND, format_duration
 
@@ -73,14 +74,18 @@ def host_situation(host: HostView) -> str:
     return "; ".join(filter(None, parts))
 
 
+def subject(job: JobSummary) -> str:
+    return f"{'array' if job.tasks else 'job'} {job.reference}"
+
+
 def status_line(job: JobSummary) -> str:
     match job.state:
         case JobState.RUNNING:
-            return f"job {job.id} is running {situation(job)}"
+            return f"{subject(job)} is running {situation(job)}"
         case JobState.QUEUED:
-            return f"job {job.id} is queued: {situation(job)}"
+            return f"{subject(job)} is queued: {situation(job)}"
         case JobState.CANCELLED if job.reason.startswith("cancelled"):
-            return f"job {job.id} was {job.reason}"
+            return f"{subject(job)} was {job.reason}"
         case JobState.CANCELLED:
-            return f"job {job.id} was cancelled: {job.reason}"
-    return f"job {job.id} {job.state}: {job.reason}"
+            return f"{subject(job)} was cancelled: {job.reason}"
+    return f"{subject(job)} {job.state}: {job.reason}"

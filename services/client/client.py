@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from tenure.schemas.api import JobView, OutputChunk, Why
+from tenure.schemas.notation import JobId
 from tenure.services.client import cluster_calls, job_calls
 from tenure.services.client.bookmark import Bookmark
 from tenure.services.client.connections import Connections
@@ -69,14 +70,20 @@ class Client:
     jobs = _method(job_calls.jobs)
     why = _method(job_calls.why)
     cancel = _method(job_calls.cancel)
-    resume = _method(job_calls.resume)
+    hold = _method(job_calls.hold)
+    release = _method(job_calls.release)
+    requeue = _method(job_calls.requeue)
+    change = _method(job_calls.change)
     wait = _method(job_calls.wait)
     output = _method(job_calls.output)
     hosts = _method(cluster_calls.hosts)
     drain = _method(cluster_calls.drain)
     plan_maintenance = _method(cluster_calls.plan_maintenance)
     undrain = _method(cluster_calls.undrain)
+    reclaim = _method(cluster_calls.reclaim)
+    pools = _method(cluster_calls.pools)
     budgets = _method(cluster_calls.budgets)
+    seed = _method(cluster_calls.seed)
     starvation = _method(cluster_calls.starvation)
     usage = _method(cluster_calls.usage)
     whoami = _method(cluster_calls.whoami)
@@ -85,7 +92,7 @@ class Client:
     revoke_token = _method(cluster_calls.revoke_token)
     journal = _method(cluster_calls.journal)
 
-    def logs(self, job: int, *, follow: bool = False) -> Iterator[OutputChunk]:
+    def logs(self, job: JobId, *, follow: bool = False) -> Iterator[OutputChunk]:
         """A job's output, marked by run and host. With `follow`, until the job ends."""
         return self._stream(job_calls.logs(job, follow=follow))
 

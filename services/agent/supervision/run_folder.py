@@ -2,26 +2,37 @@
 
     record    a slot: the run's GPUs, whether it was started, and how it ended
     control   a FIFO of orders and renewals. It has a reader for as long as anything may be running
+    grant     its part of the host, for an agent that adopts it
+    door      a socket, by which clients enter the run
     output    what the run wrote
     shipped   a slot: how much of that the API has
+    aftermath the scripts that are still to run once it has ended
 
 The FIFO's reading end is open before the request is sent, and travels with it. So a restarted
 agent knows a live run by its reader, even in mid-launch, and no reused pid can mislead it.
 """
 
+import json
+import os
+import signal
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import Enum
 from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
+from tenure.services.agent.supervision.containers.container import Container
 from tenure.services.agent.supervision.lease import Lease
-from tenure.services.agent.supervision.slot import read_slot, write_slot
+from tenure.services.agent.supervision.limits import Limits
+from tenure.services.agent.supervision.scripts import Script
+from tenure.services.agent.supervision.slot import SLOT_BYTES, read_slot, write_slot
 
 TAG_VARIABLE = "TENURE_RUN_TAG"
 
 _RENEWAL = b"r"
+_VERDICT = b"v"
 _BOOT_TIME = struct.Struct("d")
 
 
@@ -36,16 +47,27 @@ def renewal(since: float) -> bytes:
     return _RENEWAL + _BOOT_TIME.pack(since)
 
 
-def messages_in(data: bytes) -> Iterator[Control | float]:
-    """Orders, and the times of renewals. A FIFO splits no short write."""
+def verdict(reason: str) -> bytes:
+    """It has passed a limit that only the agent can watch, and is to fail for this reason."""
+    return _VERDICT + reason.encode() + b"\n"
+
+
+def messages_in(data: bytes) -> Iterator[Control | float | str]:
+    """Orders, the times of renewals, and verdicts. A FIFO splits no short write."""
     stream = BytesIO(data)
     while kind := stream.read(1):
-        is_renewal = kind == _RENEWAL
-        yield _BOOT_TIME.unpack(stream.read(_BOOT_TIME.size))[0] if is_renewal else Control(kind)
+        if kind == _RENEWAL:
+            yield _BOOT_TIME.unpack(stream.read(_BOOT_TIME.size))[0]
+        else:
+            yield stream.readline().decode().strip() if kind == _VERDICT else Control(kind)
 
 
 class Request(NamedTuple):
-    """What a supervisor is to run. `account` is None for the agent's own."""
+    """What a supervisor is to run. `account` is None for the agent's own.
+
+    `ranks` has the further variables of each process to start. With none, the host is only held.
+    `port` must be free. `output` and `errors` are paths, or empty.
+    """
 
     run_folder: str
     argv: list[str]
@@ -57,6 +79,30 @@ class Request(NamedTuple):
     grace_seconds: float
     lease_seconds: float | None = None
     lease_since: float = 0
+    ranks: Sequence[dict[str, str]] = ({},)
+    stop_signal: int = signal.SIGTERM
+    warn_after_seconds: float | None = None
+    port: int | None = None
+    output: str = ""
+    errors: str = ""
+    before: Script | None = None
+    after: Sequence[Script] = ()
+    limits: Limits = Limits()
+    container: Container | None = None
+
+    @classmethod
+    def from_json(cls, data: bytes) -> "Request":
+        flat = cls(*json.loads(data))
+        return flat._replace(
+            before=flat.before and Script(*flat.before),
+            after=[Script(*fields) for fields in flat.after],
+            limits=Limits(*flat.limits),
+            container=flat.container and Container(*flat.container),
+        )
+
+    @property
+    def host(self) -> str:
+        return self.variables["TENURE_HOST"]
 
     @property
     def lease(self) -> Lease | None:
@@ -85,8 +131,19 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.control = path / "control"
+        self.grant = path / "grant"
         self.output = path / "output"
         self.shipped = path / "shipped"
+        self.aftermath = path / "aftermath"
+
+    @contextmanager
+    def door(self) -> Iterator[str]:
+        """The socket's path, by way of an open folder: a socket's address holds only 107 bytes."""
+        folder = os.open(self.path, os.O_PATH)
+        try:
+            yield f"/proc/self/fd/{folder}/door"
+        finally:
+            os.close(folder)
 
     def read(self) -> Record:
         try:
@@ -95,6 +152,8 @@ class RunFolder:
             return Record(started=True)  # It may have been, so it must not be started again.
 
     def write(self, record: Record, *, durable: bool) -> None:
+        while record.detail and len(json.dumps(record._asdict())) > SLOT_BYTES:
+            record = record._replace(detail=record.detail[:-1])
         write_slot(self.path / "record", record._asdict(), durable=durable)
 
 

@@ -1,0 +1,36 @@
+"""Sends each host to the provider of its tier."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from tenure.schemas.pools import Provider, TierHost
+from tenure.services.provider.joining import Address, HostTokens, OpenDatabase
+from tenure.services.provider.local_agents import LocalAgents
+from tenure.services.provider.site_commands import SiteCommands
+
+
+class Providers:
+    """The decision service's `Supplier`. `folder` holds the state of local agents."""
+
+    def __init__(self, folder: Path, database: OpenDatabase, api: Callable[[], Address]) -> None:
+        self._tokens = HostTokens(database)
+        self._local = LocalAgents(folder, self._tokens, api)
+        self._commands = SiteCommands(self._tokens, api)
+
+    async def grow(self, host: TierHost, seconds: float) -> None:
+        if host.tier.provider is Provider.LOCAL:
+            await self._local.grow(host)
+        else:
+            await self._commands.grow(host, seconds)
+
+    async def keep(self, host: TierHost) -> None:
+        if self._local.has(host):
+            await self._local.grow(host)
+
+    async def shrink(self, host: TierHost) -> None:
+        await self._tokens.revoke(host.name)
+        # A local agent is ended even if its tier has since been given another provider.
+        if self._local.has(host) or host.tier.provider is Provider.LOCAL:
+            await self._local.shrink(host)
+        else:
+            await self._commands.shrink(host)
