@@ -9,14 +9,14 @@ from pathlib import Path
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.hosts import HostSpec, find_name_fault
 from tenure.services.agent.api_link import ApiLink
-from tenure.services.agent.confinement.cgroups import find_cgroups
-from tenure.services.agent.discovery.machine import Machine, machine_name, pretended, this_machine
+from tenure.services.agent.cgroups.tree import find_cgroups
 from tenure.services.agent.disk import Disk
 from tenure.services.agent.former_hosts import let_go
 from tenure.services.agent.host import HostAgent
 from tenure.services.agent.launcher_handle import LauncherHandle
 from tenure.services.agent.link import Link, first_fault
 from tenure.services.agent.log_link import LogLink
+from tenure.services.agent.machine import Machine, machine_name, pretended, this_machine
 from tenure.services.agent.porter import Porter
 from tenure.services.agent.run import Means
 from tenure.services.agent.state_folder import host_names, locked

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import DEFAULT_POOL, Device, HostSpec, host_faults
 from tenure.schemas.units import MiB, parse_size
-from tenure.services.agent.confinement.cgroups import DEFAULT_FOLDER, demand_cgroups, find_cgroups
-from tenure.services.agent.confinement.device_filter import number_of
-from tenure.services.agent.discovery.machine import Machine, machine_name, this_machine
+from tenure.services.agent.cgroups.device_filter import number_of
+from tenure.services.agent.cgroups.tree import DEFAULT_FOLDER, demand_cgroups, find_cgroups
+from tenure.services.agent.machine import Machine, machine_name, this_machine
 
 PRETEND_FLAGS = ("gpus", "cpus", "gpu_model", "gpu_memory")
 _DEVICE_EXAMPLE = "Write it like fpga:0,path=/dev/xdma0,model=u250."

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from tenure.schemas.health import Health
-from tenure.services.agent.confinement.cgroups import demand_cgroups
+from tenure.services.agent.cgroups.tree import demand_cgroups
 from tenure.services.agent.discovery.accelerators import Accelerators, Gpu
 from tenure.services.agent.discovery.processors import find_cores
 from tests.support.agent_rig import Rig, kill_processes_in

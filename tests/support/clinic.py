@@ -8,7 +8,7 @@ from tenure.schemas.events import HostChecked, RepairEnded, RunExited
 from tenure.schemas.health import Health
 from tenure.schemas.hosts import Care
 from tenure.services.agent.agent import serve
-from tenure.services.agent.discovery.machine import Machine, find_accelerators
+from tenure.services.agent.machine import Machine, find_accelerators
 from tests.support.agent_rig import HOST, Rig
 from tests.support.waiting import until
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tenure.services.agent.discovery.machine import Machine
+from tenure.services.agent.machine import Machine
 from tests.support.agent_rig import HOST
 
 GIB = 1024**3

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pynvml
 
-from tenure.services.agent.confinement import cgroups
+from tenure.services.agent.cgroups.tree import remove
 from tenure.services.agent.confinement.grant import Grant
 from tenure.services.agent.discovery.accelerators import MIB, NVIDIA
-from tenure.services.agent.discovery.machine import Machine
 from tenure.services.agent.discovery.nvml import opened
 from tenure.services.agent.disk import Disk
 from tenure.services.agent.errands import Errands
+from tenure.services.agent.machine import Machine
 from tenure.services.agent.supervision.limits import Limits
 
 DRIVER_PATIENCE_SECONDS = 10.0
@@ -30,7 +30,7 @@ def enclose(grant: Grant, machine: Machine) -> Limits:
 
 async def take_down(grant: Grant, disk: Disk) -> None:
     if grant.cgroup:
-        await disk.do(cgroups.remove, Path(grant.cgroup))
+        await disk.do(remove, Path(grant.cgroup))
 
 
 async def limit_gpu_memory(grant: Grant) -> None:

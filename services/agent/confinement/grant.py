@@ -11,10 +11,10 @@ import msgspec
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import AssignedRun, Device, HostSpec
 from tenure.schemas.units import WHOLE, MiB, Parts
+from tenure.services.agent.cgroups.device_filter import DeviceNumber, number_of
 from tenure.services.agent.confinement.cores import choose_cores
-from tenure.services.agent.confinement.device_filter import DeviceNumber, number_of
 from tenure.services.agent.discovery.accelerators import AMD, NVIDIA, Accelerators, Gpu, Slice
-from tenure.services.agent.discovery.machine import Machine
+from tenure.services.agent.machine import Machine
 
 # No job inherits these: they describe another place, and one vendor's would hide the other's GPUs.
 GRANT_VARIABLES = re.compile(

@@ -10,7 +10,7 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.schemas.events import HostSilent
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import format_duration
-from tenure.services.agent.discovery.machine import machine_name
+from tenure.services.agent.machine import machine_name
 from tenure.services.cli.phrases import some
 from tenure.services.cli.private_files import write_private, writing
 from tenure.services.client.home import Home

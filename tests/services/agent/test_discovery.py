@@ -9,9 +9,9 @@ from tenure.schemas.hosts import NVLINK, Device, HostSpec, host_faults
 from tenure.services.agent.discovery.accelerators import Gpu, Slice
 from tenure.services.agent.discovery.address import address_towards
 from tenure.services.agent.discovery.amd import find_amd
-from tenure.services.agent.discovery.machine import this_machine
 from tenure.services.agent.discovery.nvidia import find_nvidia
 from tenure.services.agent.discovery.processors import Core, find_cores, find_memory
+from tenure.services.agent.machine import this_machine
 from tenure.services.agent.usage.amd_probe import AmdProbe
 from tenure.services.agent.usage.probe import NvmlProbe, Reading, Tenant
 from tests.support.fake_driver import SWITCH, FakeDriver

@@ -7,7 +7,7 @@ import pytest
 
 from tenure.schemas.health import Health
 from tenure.schemas.hosts import Order
-from tenure.services.agent.confinement.cgroups import DEFAULT_FOLDER, find_cgroups
+from tenure.services.agent.cgroups.tree import DEFAULT_FOLDER, find_cgroups
 from tenure.services.agent.discovery.accelerators import Accelerators, Gpu
 from tenure.services.agent.discovery.processors import find_cores
 from tests.support.agent_rig import alive

@@ -3,9 +3,9 @@
 import pytest
 
 from tenure.schemas.hosts import AssignedRun, Device
-from tenure.services.agent.confinement import cgroups, device_filter
-from tenure.services.agent.confinement.cgroups import Cgroups
-from tenure.services.agent.confinement.device_filter import number_of
+from tenure.services.agent.cgroups import device_filter
+from tenure.services.agent.cgroups.device_filter import number_of
+from tenure.services.agent.cgroups.tree import CONTROLLERS, Cgroups, find_cgroups
 from tenure.services.agent.confinement.enclosure import enclose, limit_gpu_memory
 from tenure.services.agent.confinement.grant import Grant, grant_for
 from tenure.services.agent.discovery.accelerators import Accelerators, Gpu, Slice
@@ -27,7 +27,7 @@ CORES = tuple(Core(number, number // 4, number % 4) for number in range(8))
 
 @pytest.fixture
 def tree(tmp_path):
-    return Cgroups(tmp_path, frozenset(cgroups.CONTROLLERS), filters_devices=True)
+    return Cgroups(tmp_path, frozenset(CONTROLLERS), filters_devices=True)
 
 
 def granted(host, gpus=(), others=(), **amounts):
@@ -128,5 +128,5 @@ async def test_a_cgroup_gets_the_runs_limits_and_the_driver_its_share(tree, monk
 
 def test_with_no_memory_controller_the_agent_leaves_the_tree_alone(tmp_path):
     write_files(tmp_path, {"cgroup.controllers": "hugetlb"})
-    assert cgroups.find_cgroups(tmp_path / "tenure") is None
+    assert find_cgroups(tmp_path / "tenure") is None
     assert [file.name for file in tmp_path.iterdir()] == ["cgroup.controllers"]

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from tenure.schemas.health import Health
-from tenure.services.agent.discovery import machine
+from tenure.services.agent import machine
 from tenure.services.agent.discovery.accelerators import Accelerators
 from tenure.services.agent.health import shutdown
 from tenure.services.agent.health.gpu_check import GpuCheck

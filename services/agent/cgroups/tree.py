@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import WHOLE, MiB, Parts
-from tenure.services.agent.confinement import device_filter
-from tenure.services.agent.confinement.device_filter import DeviceNumber
+from tenure.services.agent.cgroups import device_filter
+from tenure.services.agent.cgroups.device_filter import DeviceNumber
 from tenure.services.agent.discovery.accelerators import MIB
 from tenure.services.agent.discovery.kernel_files import text_of
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from tenure.schemas.hosts import Device, HostSpec
-from tenure.services.agent.confinement.cgroups import Cgroups
+from tenure.services.agent.cgroups.tree import Cgroups
 from tenure.services.agent.discovery.accelerators import Accelerators
 from tenure.services.agent.discovery.address import LOOPBACK, address_towards
 from tenure.services.agent.discovery.amd import find_amd
