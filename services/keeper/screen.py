@@ -38,7 +38,7 @@ class Screen:
         """Tell whoever is attached or attaches later, and the job's output."""
         text = "".join(each if each.isprintable() else "?" for each in text)
         print(text, flush=True)
-        start = b"" if self._recent[-1:] in (b"", b"\n") else b"\r\n"
+        start = b"\r\n" if self._recent and not self._recent.endswith(b"\n") else b""
         self._add(b"%s\x1b[1m[tenure] %s\x1b[0m\r\n" % (start, text.encode()))
 
     def close(self, exit_code: int) -> None:

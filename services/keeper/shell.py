@@ -92,8 +92,13 @@ class Shell:
         kept, left_out = archive.choose(den.workspace, terms.workspace_mb * MB)
         self._note(left_out)
         session = Session(
-            *(bytes(den.path), terms.tag, terms.host),
-            *(bash.folder(), bash.changes(), bash.history(), self._screen.scrollback()),
+            den=bytes(den.path),
+            tag=terms.tag,
+            host=terms.host,
+            folder=bash.folder(),
+            variables=bash.changes(),
+            history=bash.history(),
+            scrollback=self._screen.scrollback(),
             left_out=self._left_out,
         )
         self._vault.save(session, den.workspace, kept)

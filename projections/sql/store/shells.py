@@ -17,8 +17,8 @@ class Shells:
     async def of_user(self, user: str) -> list[ShellView]:
         query = select(shells.c.name, shells.c.saved, shells.c.size).where(shells.c.user == user)
         return [
-            ShellView(name, None, seconds(saved), seconds(saved + KEPT_FOR), size)
-            for name, saved, size in await self._database.read(query)
+            ShellView(row.name, None, seconds(row.saved), seconds(row.saved + KEPT_FOR), row.size)
+            for row in await self._database.read(query)
         ]
 
     async def find(self, user: str, name: str) -> SavedShell | None:
@@ -66,9 +66,9 @@ class Shells:
         saved = select(shells).where(shells.c.user == pieces.user, shells.c.name == pieces.name)
         expired = select(shells.c.user, shells.c.name).where(shells.c.saved < old)
         never_saved = select(pieces.user, pieces.name).where(pieces.added < old, ~saved.exists())
-        for user, name in await self._database.read(expired.union(never_saved)):
-            if (user, name) not in needed:
-                await self.forget(user, name)
+        for row in await self._database.read(expired.union(never_saved)):
+            if (row.user, row.name) not in needed:
+                await self.forget(row.user, row.name)
 
 
 def _of(table: Table, user: str, name: str) -> ColumnElement[bool]:
