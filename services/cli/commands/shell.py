@@ -45,21 +45,23 @@ def configure(parser: ArgumentParser) -> None:
     add_job_flags(parser, only={flag.keyword for flag in FLAGS} - NOT_FOR_SHELLS)
 
 
-def run(args: Namespace) -> int | None:
+def run(args: Namespace) -> int:
     name, client = USUAL_NAME if args.shell is None else args.shell, ShellClient(on_outage=note)
     if fault := find_shell_name_fault(name):
         raise BadInput(fault)
     if args.list:
-        return print_json(client.shells()) if args.json else _print_shells(client.shells())
-    if args.forget:
+        (print_json if args.json else _print_shells)(client.shells())
+    elif args.forget:
         if args.shell is None:
             raise BadInput("--forget deletes a workspace, so name it: tenure shell --forget NAME")
-        return note(f"the shell {client.forget_shell(name).name} is deleted")
-    if args.detach:
-        return print(_running(client, name, args) or _submit(client, name, args))
-    if not has_terminal():
+        note(f"the shell {client.forget_shell(name).name} is deleted")
+    elif args.detach:
+        print(_running(client, name, args) or _submit(client, name, args))
+    elif has_terminal():
+        return _attach(client, name, args)
+    else:
         raise BadInput("a shell needs a terminal. In a script use --detach, or `tenure run`.")
-    return _attach(client, name, args)
+    return 0
 
 
 def _attach(client: ShellClient, name: str, args: Namespace) -> int:
