@@ -1,6 +1,7 @@
 """Reads how a host's GPUs are connected: as groups, or as the closeness of every pair."""
 
 from itertools import combinations, permutations
+from typing import Any
 
 from tenure.schemas.cluster_file import values
 from tenure.schemas.errors import BadInput
@@ -41,7 +42,7 @@ def _groups(given: object, gpus: int, what: str) -> list[set[int]]:
 
 
 def _matrix(given: object, gpus: int, what: str) -> list[list[int]]:
-    rows = given if isinstance(given, list) else [given]
+    rows: list[Any] = given if isinstance(given, list) else [given]
     if len(rows) != gpus or any(not isinstance(row, list) or len(row) != gpus for row in rows):
         raise BadInput(
             f"{what} is not {gpus} rows of {gpus} numbers. Give those, or groups of GPUs, "

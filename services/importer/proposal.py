@@ -11,6 +11,7 @@ from tenure.schemas.cluster_file import MAX_HOSTS, ClusterFile, usual_host
 from tenure.schemas.config import Budget, Config, find_fault, parent_of
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.pools import PoolConfig
 from tenure.schemas.units import HOUR, Millis
 from tenure.services.importer.choices import Choices
 from tenure.services.importer.history import History, PastRun
@@ -24,16 +25,20 @@ OWN_PART = "own"  # the leaf for jobs that ran in a budget before it was divided
 ROUNDED_UP = "took parts of several hosts: rounded up to whole ones"
 TOO_WIDE = "wider than the cluster"
 
+Pools = tuple[PoolConfig, ...]
+
 
 class Proposal:
     def __init__(self, history: History, choices: Choices) -> None:
         self._history, self._choices = history, choices
-        hosts = _hosts(history, choices)
+        hosts, pools = _fleet(history, choices)
         self._sizes = Counter(host.gpus for host in hosts if host.gpus)
+        for tier in (tier for pool in pools for tier in pool.tiers if tier.host.gpus):
+            self._sizes[tier.host.gpus] += tier.max_hosts
         self._largest = max(self._sizes, default=0)
         budgets = _budgets(history, choices)
         self._divided = {parent_of(budget.name) for budget in budgets}
-        self.cluster = ClusterFile(self._config(budgets), hosts)
+        self.cluster = ClusterFile(self._config(budgets, pools), hosts)
 
     def fitting(self, jobs: Iterable[PastRun]) -> Iterator[PastRun]:
         """The jobs that these hosts can run."""
@@ -62,22 +67,35 @@ class Proposal:
         usual = SMALL_MIN_RUNTIME if job.gpus <= WIDEST_SMALL_JOB else WIDE_MIN_RUNTIME
         return min(usual, job.min_runtime or usual)
 
-    def _config(self, budgets: tuple[Budget, ...]) -> Config:
+    def _config(self, budgets: tuple[Budget, ...], pools: Pools) -> Config:
         runs, known = self._history.runs, self._history.cluster
         policy = known.config.policy if known else Config().policy
         longest = max(policy.max_min_runtime, max(map(self.min_runtime, runs)))
         listed = {budget.name for budget in budgets}
         own_parts = (Budget(name, 1.0) for name in sorted(set(map(self.budget, runs)) - listed))
-        config = Config((*budgets, *own_parts), replace(policy, max_min_runtime=longest))
+        weighed = tuple(
+            replace(pool, weights=tuple(each for each in pool.weights if each.budget in listed))
+            for pool in pools
+        )
+        policy = replace(policy, max_min_runtime=longest)
+        config = Config((*budgets, *own_parts), policy, pools=weighed)
         if fault := find_fault(config):
             raise BadInput(f"{fault} Another --budget-by may do.")
         return config
 
 
-def _hosts(history: History, choices: Choices) -> tuple[HostSpec, ...]:
+def _fleet(history: History, choices: Choices) -> tuple[tuple[HostSpec, ...], Pools]:
+    """The journal's own unless others are asked for. Its tiers will grow their hosts again."""
+    if history.cluster and choices.hosts is None and choices.host_gpus is None:
+        config = history.cluster.config.without_secrets()
+        hosts = tuple(h for h in history.cluster.hosts if not config.is_tiers_name(h.name))
+        if hosts or any(pool.tiers for pool in config.pools):
+            return hosts, config.pools
+    return _equal_hosts(history, choices), ()
+
+
+def _equal_hosts(history: History, choices: Choices) -> tuple[HostSpec, ...]:
     known = history.cluster.hosts if history.cluster else ()
-    if known and choices.hosts is None and choices.host_gpus is None:
-        return known
     largest = max((host.gpus for host in known), default=0)
     size = choices.host_gpus or history.host_gpus or largest or DEFAULT_HOST_GPUS
     capacity = history.capacity or sum(host.gpus for host in known) or _most_at_once(history.runs)

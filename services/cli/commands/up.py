@@ -48,8 +48,7 @@ def run(args: Namespace) -> None:
     hosts = _hosts(args, file)
     if file and file.hosts and not args.pretend:
         note(f"note: the [[hosts]] in {args.config} are left out. To run them, add --pretend.")
-    config = file and (with_local_tiers(file.config) if args.pretend else file.config)
-    check_providers(config or Config())
+    config = _config(args, file) if file else None
     with locked(home):
         run_until_stopped(_serve(args, home, config, hosts))
     say("Stopped. Running jobs go on, and the next `tenure up` on this home takes them back.")
@@ -68,6 +67,12 @@ async def _serve(args: Namespace, home: Home, config: Config | None, hosts: OwnH
         advice = f"Jobs here run as the account {account()}, whoever submits them."
     async with all_services(args, home, listener, config, hosts):
         await ready(f"at {listener.url} with {where}, and its data in {home.path}\n{advice}")
+
+
+def _config(args: Namespace, file: ClusterFile) -> Config:
+    config = with_local_tiers(file.config) if args.pretend else file.config
+    check_providers(config)
+    return config
 
 
 def _pretend_hosts(hosts: tuple[HostSpec, ...], config: Config | None) -> str:

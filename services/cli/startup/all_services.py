@@ -50,7 +50,7 @@ async def all_services(
             await check_config(home, chosen, log, config)
         token = await admin_token(home, database)
         own_api = partial(address, listener.url, listener.ca_file)
-        providers = Providers(home.local_hosts, partial(nullcontext, database), own_api)
+        providers = Providers(home.local_hosts, lambda: nullcontext(database), own_api)
         async with service_group() as start:
             await _start_deciding(start, log, home, providers, has_rivals=bool(chosen.kafka))
 

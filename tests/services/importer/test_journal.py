@@ -8,8 +8,11 @@ import pytest
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.runs import OpenRuns
 from tenure.schemas import events as e
-from tenure.schemas.config import Budget, Config, Policy
+from tenure.schemas.cluster_file import read_cluster_file
+from tenure.schemas.config import Budget, Caps, Config, Policy
+from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import JobRequest, Outcome
+from tenure.schemas.pools import PoolConfig, Tier
 from tenure.schemas.units import DAY, HOUR, SECOND
 from tenure.services.cli.main import main
 from tenure.services.importer.importing import import_file
@@ -101,3 +104,15 @@ def test_jobs_of_a_budget_that_was_since_removed_or_divided_still_simulate(impor
 
 def test_a_file_that_is_no_archive_is_refused(importer):
     assert "is no Tenure archive" in importer.refusal("journal", "JobID|User\n")
+
+
+def test_pools_and_caps_are_kept_without_commands_or_grown_hosts(importer):
+    tier = Tier("t", HostSpec("t", 8, 64, pool="p"), 2, 1, grow="make --key hush", shrink="drop")
+    config = Config((Budget("a", 1, caps=Caps(gpus=16)),), pools=(PoolConfig("p", tiers=(tier,)),))
+    story = [(0, e.ConfigChanged(config, "admin")), (0, submitted("a", 8))]
+    story += [(0, e.HostJoined(HostSpec("p-t-1", 8, 64, pool="p"))), (1, submitted("a", 8))]
+    store(importer, told(*story))
+    importer("journal", None)
+    cluster = read_cluster_file(importer.out / "cluster.toml")
+    assert cluster.config == config.without_secrets()
+    assert {host.pool for host in cluster.hosts} == {"default"}
