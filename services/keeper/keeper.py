@@ -22,6 +22,7 @@ WARNING_SECONDS = 300  # before protection ends
 # Parts of the grace: first for whoever is attached, then for the shell's programs, then to save.
 PERSON_UNTIL, PROGRAMS_UNTIL = 0.5, 0.75
 REST_PER_SAVE = 10  # Saving takes at most about a tenth of the time.
+QUIET_SECONDS = 2.0
 LAST_WORDS_SECONDS = 1.0
 LOOK_SECONDS = 0.05
 
@@ -65,7 +66,11 @@ class Keeper:
         if (stopped := self._endings.get()) is not None:
             self._close(shell, stopped)
         recording.join(4 * LOOK_SECONDS)  # What it left running may keep the terminal open.
-        shell.save(last=True)
+        saving = _start(lambda: shell.save(last=True))
+        saving.join(QUIET_SECONDS)
+        if saving.is_alive():
+            self._screen.say("Saving the workspace. This goes on if you detach.")
+        saving.join()
         code = shell.bash.process.wait()
         return 0 if stopped else code if code >= 0 else 128 - code
 
