@@ -15,7 +15,9 @@ def own_reference() -> str | None:
 
 def client_for(reference: str) -> Client:
     """A job acts on itself with its run's credential, so it needs no token of its owner's."""
-    if reference != own_reference():
+    job = os.environ.get("TENURE_JOB_ID")
+    is_own_id = reference == job and job != os.environ.get("TENURE_ARRAY_ID")
+    if not is_own_id and reference != own_reference():
         return Client()
     from tenure.services.client.entering import EnteringClient
 

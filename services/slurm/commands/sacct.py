@@ -20,9 +20,8 @@ from tenure.services.slurm.voice import Voice
 
 OPTIONS = Options(
     "sacct [FLAGS]",
-    flags(
-        "j/jobs= u/user= uid= a/allusers name= A/account= accounts= r/partition= N/nodelist= s/state="
-    ),
+    flags("j/jobs= u/user= uid= a/allusers name= A/account= accounts= r/partition="),
+    flags("N/nodelist= s/state="),
     flags("S/starttime= E/endtime= X/allocations array L/allclusters v/verbose"),
     flags("o/format= fields= b/brief l/long e/helpformat n/noheader p/parsable P/parsable2"),
     flags("delimiter="),
@@ -132,7 +131,10 @@ def run(words: list[str], voice: Voice) -> None:
     asked = ",".join([*usual, *listed(given, "format")])
     items = (asked or os.environ.get("SACCT_FORMAT") or DEFAULT_FORMAT).split(",")
     headings, fields = zip(*(_column(item, voice) for item in items if item), strict=True)
-    print_sheet(headings, _rows(_entries(given), fields, "allocations" not in given), given)
+    entries = _entries(given)
+    if {"JobID", "JobIDRaw"}.intersection(heading.title for heading in headings) == {"JobIDRaw"}:
+        entries = _with_whole_arrays(entries)
+    print_sheet(headings, _rows(entries, fields, "allocations" not in given), given)
 
 
 def _column(item: str, voice: Voice) -> tuple[Heading, Field]:
@@ -162,6 +164,17 @@ def _entries(given: Given) -> list[Entry]:
         and (entry.job.ended or now) >= start
         and (not states or _state(entry).split()[0] in states)
     ]
+
+
+def _with_whole_arrays(entries: list[Entry]) -> list[Entry]:
+    """The row with an array's id gets the state of its task that is least done.
+
+    Snakemake reads each task's state from that row. In Slurm it is the last task, here the first.
+    """
+    least: dict[int | None, Entry] = {}
+    for entry in sorted(entries, key=lambda e: (e.job.ended is not None, e.state == "COMPLETED")):
+        least.setdefault(entry.job.array, entry)
+    return [least[e.job.id].with_id(e.job.id) if e.job.id in least else e for e in entries]
 
 
 def _rows(entries: list[Entry], fields: tuple[Field, ...], steps: bool) -> Iterator[list[object]]:

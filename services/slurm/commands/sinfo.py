@@ -142,6 +142,7 @@ def _pools(client: Client, given: Given) -> list[Row]:
     hosts = [h for h in hosts if h.name in (names or {h.name}) and nodes.state_of(h) in states]
     chosen = [p.name for p in pools if p.name in (listed(given, "partition") or [p.name])]
     rows = [Row(name, name == default, [h for h in hosts if h.pool == name]) for name in chosen]
+    rows.sort(key=lambda row: not row.is_default)
     return [row for row in rows if row.hosts or not {"Node", "list-reasons"} & given.keys()]
 
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tenure.schemas.api import JobSummary
 from tenure.schemas.jobs import Awaited, JobState, Outcome
 from tenure.schemas.units import WHOLE, MiB
@@ -15,7 +17,7 @@ from tenure.services.slurm.notation import size
 from tenure.services.slurm.plan import Notes
 from tenure.services.slurm.running.filenames import filename
 
-# Tools wait for ever on a job that ends as PREEMPTED, and take UNKNOWN for success: neither is used.
+# PREEMPTED is left out, as tools wait for ever on a job that ends so.
 CODES = {
     "COMPLETING": "CG",
     "PENDING": "PD",
@@ -39,6 +41,9 @@ _BY_SIGNAL = range(129, 129 + 31)
 class Entry:
     def __init__(self, job: JobSummary, now: float) -> None:
         self.job, self._now = job, now
+
+    def with_id(self, id: int) -> "Entry":
+        return Entry(replace(self.job, id=id), self._now)
 
     @property
     def id(self) -> str:
@@ -182,7 +187,7 @@ class Entry:
         told |= {"ARRAY_JOB_ID": job.array or job.id}
         told |= {} if job.array_index is None else {"ARRAY_TASK_ID": job.array_index}
         variables = {f"SLURM_{name}": str(value) for name, value in told.items()}
-        variables |= {"SLURMD_NODENAME": host for host in self.hosts[:1]}
+        variables |= {"SLURMD_NODENAME": self.hosts[0]} if self.hosts else {}
         return str(Path(self.folder, filename(getattr(self.notes, stream), variables)))
 
 

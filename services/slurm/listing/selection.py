@@ -84,6 +84,10 @@ def select(
 
 
 def _named(client: Client, names: Sequence[Name], fold: bool) -> Iterator[JobSummary]:
+    if len(names) == len(names[0].tasks or ()) == 1:  # as a task may ask of itself
+        with suppress(NotFound):
+            yield client.job(names[0].references()[0])
+        return
     wanted: dict[int, frozenset[int] | None] = {}
     for id, tasks in names:
         earlier = wanted.get(id, frozenset())

@@ -1,4 +1,4 @@
-"""A job's main process: runs its script as Slurm would, and routes the stop signal as Slurm does."""
+"""A job's main process: runs its script, and routes the stop signal, as Slurm does."""
 
 import os
 import queue
