@@ -7,7 +7,7 @@ from tenure.schemas.hosts import Device, HostState
 from tenure.schemas.units import MiB
 from tenure.schemas.usage import PastUse
 
-MAX_SEEDED_USES = 200  # in one request
+MAX_SEEDED_USES = 8  # in one request, which at its longest still fits one event
 MAX_SEEDED_HOURS = 90 * 24
 
 

@@ -13,8 +13,6 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.budget_views import has_gpus, no_such_pool
 from tenure.services.policy.admission import budget_fault
 
-# At their longest, these take under 128 KB. They also hold up the scheduler only briefly.
-USES_PER_EVENT = 8
 MAX_GPU_SECONDS = 2**33  # in an hour
 
 
@@ -25,8 +23,8 @@ async def seed(backend: Backend, asked: SeedRequest, by: str) -> SeedResult:
     known = backend.cluster.pools[pool, Unit.GPU].ledger.turns
     skipped = tuple(turn for turn in map(_turn, asked.uses) if turn in known)
     new = tuple(use for use in asked.uses if _turn(use) not in known)
-    for first in range(0, len(new), USES_PER_EVENT):
-        await backend.asker.ask(UsageSeeded(pool, new[first : first + USES_PER_EVENT], by))
+    if new:
+        await backend.asker.ask(UsageSeeded(pool, new, by))
     return SeedResult(pool, tuple(map(_turn, new)), skipped)
 
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from tenure.schemas.api import JournalPage, Role, TokenRequest, TokenView
 from tenure.schemas.cluster_views import (
+    MAX_SEEDED_USES,
     BudgetView,
     HostView,
     NoticeView,
@@ -71,7 +72,13 @@ def budgets(pool: str | None = None) -> Dialogue[list[BudgetView]]:
 
 def seed(uses: Sequence[PastUse], pool: str | None = None) -> Dialogue[SeedResult]:
     """Count use from before this cluster. A user who has usage in a budget is skipped there."""
-    return ask(request("POST", "budgets/seed", SeedRequest(tuple(uses), pool)), SeedResult)
+    seeded, skipped = list[tuple[str, str]](), list[tuple[str, str]]()
+    for first in range(0, len(uses) or 1, MAX_SEEDED_USES):
+        asked = SeedRequest(tuple(uses[first : first + MAX_SEEDED_USES]), pool)
+        part = yield from ask(request("POST", "budgets/seed", asked), SeedResult)
+        seeded += part.seeded
+        skipped += part.skipped
+    return SeedResult(part.pool, tuple(seeded), tuple(skipped))
 
 
 def starvation() -> Dialogue[list[Starved]]:

@@ -143,7 +143,7 @@ def _seconds(time: Millis) -> float:
 
 def _summary(history: History, jobs: list[PastRun], proposal: Proposal) -> Imported:
     cluster, start = proposal.cluster, jobs[0].submit
-    gpus = sum(host.gpus for host in cluster.hosts)
+    gpus = proposal.capacity
     work = sum((proposal.gpus(job) or 0) * job.work for job in jobs)
     return Imported(
         jobs=len(jobs),

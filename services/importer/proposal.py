@@ -35,6 +35,7 @@ class Proposal:
         self._sizes = Counter(host.gpus for host in hosts if host.gpus)
         for tier in (tier for pool in pools for tier in pool.tiers if tier.host.gpus):
             self._sizes[tier.host.gpus] += tier.max_hosts
+        self.capacity = sum(size * count for size, count in self._sizes.items())
         self._largest = max(self._sizes, default=0)
         budgets = _budgets(history, choices)
         self._divided = {parent_of(budget.name) for budget in budgets}

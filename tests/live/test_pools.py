@@ -7,7 +7,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.events import UsageSeeded
 from tenure.schemas.limits import MAX_EVENT_BYTES, MAX_TEXT_LENGTH
 from tenure.schemas.usage import PastUse
-from tenure.services.api.seeding import MAX_GPU_SECONDS, USES_PER_EVENT
+from tenure.services.api.seeding import MAX_GPU_SECONDS
 from tenure.streams.events import encode_event
 from tests.support.live import LiveCluster
 
@@ -98,7 +98,7 @@ def test_seeding_counts_each_use_once_even_after_a_part_was_seeded(cluster):
     cluster.client.seed([PastUse("language", "user0", (1800, 0, 0, 0, 0, 3600))], "new")
 
     done = cluster.tenure("seed", "usage.csv", "--pool", "new")
-    assert "200 users in 1 budget" in done.stdout and "user0 in language" in done.stderr
+    assert "8 users in 1 budget" in done.stdout and "user0 in language" in done.stderr
     assert cluster.json("seed", "usage.csv", "--pool", "new")["seeded"] == []
     assert by_name(cluster, "budgets")["language"]["used_gpu_seconds"] == len(users) * 5400
     cluster.tenure("audit", "verify")
@@ -135,4 +135,4 @@ def test_the_api_checks_a_seed_too(cluster, uses, message):
 def test_the_largest_seed_fits_an_event():
     name = "\N{GRINNING FACE}" * MAX_TEXT_LENGTH
     use = PastUse(name, name, (MAX_GPU_SECONDS,) * MAX_SEEDED_HOURS)
-    assert len(encode_event(UsageSeeded(name, (use,) * USES_PER_EVENT, name))) < MAX_EVENT_BYTES
+    assert len(encode_event(UsageSeeded(name, (use,) * MAX_SEEDED_USES, name))) < MAX_EVENT_BYTES

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tenure.schemas.cluster_views import MAX_SEEDED_USES, BudgetView, SeedResult
+from tenure.schemas.cluster_views import BudgetView, SeedResult
 from tenure.schemas.config import parent_of
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import plural
@@ -25,20 +25,19 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     uses, client = by_user(read_usage(args.file)), connect()
     _check_budgets(args.file, uses, client.budgets())
-    parts = [
-        client.seed(uses[first : first + MAX_SEEDED_USES], pool=args.pool)
-        for first in range(0, len(uses) or 1, MAX_SEEDED_USES)
-    ]
-    seeded = tuple(turn for part in parts for turn in part.seeded)
-    skipped = tuple(turn for part in parts for turn in part.skipped)
+    result = client.seed(uses, pool=args.pool)
     if args.json:
-        print_json(SeedResult(parts[0].pool, seeded, skipped))
-        return
-    users, budgets = {user for _, user in seeded}, {budget for budget, _ in seeded}
+        print_json(result)
+    else:
+        _print(result)
+
+
+def _print(result: SeedResult) -> None:
+    users, budgets = {user for _, user in result.seeded}, {budget for budget, _ in result.seeded}
     counts = f"{plural(len(users), 'user')} in {plural(len(budgets), 'budget')}"
-    print(plain(f"Seeded pool {parts[0].pool} with the usage of {counts}."))
-    if skipped:
-        who = some([f"{user} in {budget}" for budget, user in skipped])
+    print(plain(f"Seeded pool {result.pool} with the usage of {counts}."))
+    if result.skipped:
+        who = some([f"{user} in {budget}" for budget, user in result.skipped])
         note(f"note: skipped those who have usage already: {who}.")
 
 
