@@ -1,0 +1,40 @@
+"""Where a client and an agent meet."""
+
+import asyncio
+
+import aiohttp
+import pytest
+
+from tenure.schemas.line import Frame, Kind
+from tenure.services.api import relay
+
+
+async def test_a_ticket_admits_one_socket_and_a_client_that_leaves_hangs_up(lab):
+    await lab.admin.submit()
+    entering = asyncio.create_task(lab.admin.post("relay/jobs/1/enter"))
+    (ticket,) = (await lab.admin.get("relay/agent/h-1/knocks?wait=30"))["tickets"]
+
+    def dial(ticket):
+        return lab.session.ws_connect(
+            f"{lab.url}/v1/relay/lines/{ticket['secret']}",
+            headers={"Authorization": f"Bearer {lab.admin.secret}"},
+        )
+
+    async with dial(ticket) as agent:
+        async with dial(await entering) as client:
+            await client.send_bytes(b"hello")
+            assert await agent.receive_bytes() == b"hello"
+            with pytest.raises(aiohttp.WSServerHandshakeError):
+                await dial(ticket)
+        assert await agent.receive_bytes() == Frame(Kind.HANG_UP).encode()
+
+
+async def test_a_line_needs_a_token_too(lab):
+    with pytest.raises(aiohttp.WSServerHandshakeError):
+        await lab.session.ws_connect(f"{lab.url}/v1/relay/lines/abc")
+
+
+async def test_an_agent_that_listens_at_another_api_is_explained(lab, monkeypatch):
+    monkeypatch.setattr(relay, "ANSWER_SECONDS", 0.05)
+    await lab.admin.submit()
+    assert "several APIs" in await lab.admin.refusal(503, "POST", "relay/jobs/1/enter")
