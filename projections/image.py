@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from tenure.projections.folds.charter import Charter
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.fair_share import Ledger
 from tenure.projections.folds.fleet import Fleet, Machine
@@ -11,9 +12,9 @@ from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.meter import Meter
 from tenure.projections.folds.pool import Unit
-from tenure.projections.folds.transitions import apply, index_job
-from tenure.schemas.config import Config
-from tenure.schemas.decisions import Call, Configure, Grow, PauseTier, Shrink
+from tenure.projections.folds.transitions import index_job
+from tenure.projections.folds.tree_transitions import put_in_force
+from tenure.schemas.decisions import Call, Grow, PauseTier, Shrink
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis
 
@@ -44,7 +45,7 @@ class FleetImage(Frozen, frozen=True):
 class Image(Frozen, frozen=True):
     time: Millis
     burst: int
-    config: Config
+    charter: Charter
     last_job: int
     hosts: list[Host]  # in order of joining
     jobs: list[Job]
@@ -62,7 +63,7 @@ def image_of(cluster: Cluster) -> Image:
     return Image(
         time=cluster.time,
         burst=cluster.burst,
-        config=cluster.config,
+        charter=cluster.charter,
         last_job=cluster.last_job,
         hosts=list(cluster.hosts.values()),
         jobs=list(cluster.jobs.values()),
@@ -82,7 +83,8 @@ def cluster_from(image: Image) -> Cluster:
         cluster.open_pool(name)
     for host in image.hosts:  # Before the budgets, each of which would note every new host.
         index_host(cluster, host)
-    apply(cluster, Configure(image.config, "restored"), image.time)
+    cluster.charter, cluster.time = image.charter, image.time
+    put_in_force(cluster)
     for job in image.jobs:
         index_job(cluster, job)
     for gate in image.gates:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Health, Usage, health_faults
-from tenure.schemas.limits import MAX_BUDGET_DEPTH, MAX_TEXT_LENGTH
+from tenure.schemas.limits import MAX_BUDGET_DEPTH, MAX_BUDGETS, MAX_TEXT_LENGTH
 from tenure.schemas.pools import PoolConfig, pool_faults
 from tenure.schemas.units import (
     DAY,
@@ -55,13 +55,15 @@ class Caps(Frozen, frozen=True):
 class Budget(Frozen, frozen=True):
     """A node of the tree, named by its path. Its weight is relative to its siblings'.
 
-    With no `order`, it has its parent's.
+    With no `order`, it has its parent's. A `closed` one takes no new job.
     """
 
     name: str
     weight: float
     order: QueueOrder | None = None
     caps: Caps | None = None
+    purpose: str = ""
+    closed: bool = False
 
 
 class Policy(Frozen, frozen=True):
@@ -159,8 +161,11 @@ def find_fault(config: Config) -> str | None:
 
 
 def _budget_faults(budgets: tuple[Budget, ...]) -> Iterator[str]:
-    if not budgets:
-        yield "there is no budget. Add one, such as default = 1."
+    parents = {parent_of(budget.name) for budget in budgets}
+    if all(budget.closed or budget.name in parents for budget in budgets):
+        yield "there is no budget that takes jobs. Add one, such as default = 1."
+    if len(budgets) > MAX_BUDGETS:
+        yield f"there are {len(budgets):,} budgets. Use at most {MAX_BUDGETS:,}."
     known, seen = {budget.name for budget in budgets} | {ROOT}, set()
     for budget in budgets:
         name, parts = budget.name, budget.name.split("/")
@@ -177,6 +182,8 @@ def _budget_faults(budgets: tuple[Budget, ...]) -> Iterator[str]:
             yield f'budget {name!r} has no parent. Add "{parent_of(name)}" with a weight.'
         if not math.isfinite(budget.weight) or budget.weight < 0:
             yield f"budget {name!r} has the weight {budget.weight:g}. Use a number from 0 up."
+        if len(budget.purpose) > MAX_TEXT_LENGTH or not budget.purpose.isprintable():
+            yield f"the purpose of {name!r} is not a line of up to {MAX_TEXT_LENGTH} characters."
         if caps := budget.caps:
             if min(caps.gpus or 0, caps.queued or 0, caps.gpu_hours or 0) < 0:
                 yield f"budget {name!r} has a negative cap. Use a number from 0 up."

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec.structs import replace
 
 from tenure.schemas.config import Config
+from tenure.schemas.delegation import BudgetChange, Person
 from tenure.schemas.frozen import Frozen, Tagged
 from tenure.schemas.health import Condition
 from tenure.schemas.hosts import DEFAULT_POOL, Cause, HostSpec
@@ -373,9 +374,51 @@ class SeedUsage(Tagged, frozen=True):
 
 
 class Configure(Tagged, frozen=True):
-    """The configuration is replaced."""
+    """The lasting configuration is replaced. `file` is what was applied, if that differs."""
 
     config: Config
+    reason: str
+    file: Config | None = None
+
+
+class ChangeBudget(Tagged, frozen=True):
+    """One budget changes for good. `reason` is its author's, and the scheduler has no `by`."""
+
+    change: BudgetChange
+    by: str
+    reason: str
+
+
+class PlanChange(Tagged, frozen=True):
+    """A change is to be made at `start` and, with `until`, to hold only that long."""
+
+    number: int
+    change: BudgetChange
+    start: Millis
+    until: Millis | None
+    by: str
+    reason: str
+
+
+class BeginChange(Tagged, frozen=True):
+    """A planned change lies over the lasting configuration, until it ends."""
+
+    number: int
+    reason: str
+
+
+class EndChange(Tagged, frozen=True):
+    """A planned change has been made, is over, or is called off."""
+
+    number: int
+    reason: str
+
+
+class SetPeople(Tagged, frozen=True):
+    """These people are new or changed, and those are removed."""
+
+    people: tuple[Person, ...]
+    removed: tuple[str, ...]
     reason: str
 
 
@@ -384,8 +427,9 @@ AboutJob = Admit | Amend | LetIn | Reserve | Unreserve | AboutRun | Requeue | De
 AboutCare = NoteHealth | Repair | EndRepair | Condemn | AvoidGpus | PlanMaintenance
 AboutHost = AddHost | LoseHost | RemoveHost | Drain | Undrain | AboutCare
 AboutTier = Grow | Shrink | EndOrder | PauseTier
+AboutCharter = Configure | ChangeBudget | PlanChange | BeginChange | EndChange | SetPeople
 Call = CallPerson | TellOwner
-Decision = AboutJob | AboutHost | AboutTier | Call | EndCall | SeedUsage | Configure | Refuse
+Decision = AboutJob | AboutHost | AboutTier | Call | EndCall | SeedUsage | AboutCharter | Refuse
 
 
 class Published(Frozen, frozen=True):
@@ -410,7 +454,8 @@ def host_of(decision: AboutHost) -> str:
 def without_secrets(decision: Decision) -> Decision:
     """A job's command is its owner's."""
     if isinstance(decision, Configure):
-        return replace(decision, config=decision.config.without_secrets())
+        file = decision.file and decision.file.without_secrets()
+        return replace(decision, config=decision.config.without_secrets(), file=file)
     if isinstance(decision, Admit):
         return replace(decision, request=replace(decision.request, command=None))
     return decision

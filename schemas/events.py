@@ -1,6 +1,7 @@
 """Events: what the world tells the scheduler. An event changes nothing until it is answered."""
 
 from tenure.schemas.config import Config
+from tenure.schemas.delegation import BudgetChange, Person
 from tenure.schemas.frozen import Tagged
 from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostSpec
@@ -53,10 +54,43 @@ class ChangeRequested(Tagged, frozen=True):
 
 
 class ConfigChanged(Tagged, frozen=True):
-    """Someone replaces the budget tree and the policy."""
+    """Someone replaces the configuration, if it is still of this `version`.
+
+    `file` is what their file says, where `config` differs from that to keep managers' changes.
+    """
 
     config: Config
     by: str
+    reason: str = ""
+    file: Config | None = None
+    version: int | None = None
+
+
+class BudgetChanged(Tagged, frozen=True):
+    """A manager changes one budget: now or from `start`, for good or until `until`."""
+
+    change: BudgetChange
+    by: str
+    reason: str = ""
+    start: Millis | None = None
+    until: Millis | None = None
+
+
+class ChangeCalledOff(Tagged, frozen=True):
+    """A manager takes back a planned change, or ends one early."""
+
+    number: int
+    by: str
+    reason: str = ""
+
+
+class PeopleChanged(Tagged, frozen=True):
+    """An administrator adds people, replaces what is known of them, or removes them."""
+
+    people: tuple[Person, ...]
+    by: str
+    removed: tuple[str, ...] = ()
+    reason: str = ""
 
 
 class DrainRequested(Tagged, frozen=True):
@@ -187,7 +221,8 @@ class Heartbeat(Tagged, frozen=True):
 
 JobControl = CancelRequested | HoldRequested | ResumeRequested | RequeueRequested | ChangeRequested
 JobEvent = JobSubmitted | JobControl
-AdminEvent = ConfigChanged | DrainRequested | UndrainRequested | MaintenanceRequested | UsageSeeded
+CharterEvent = ConfigChanged | BudgetChanged | ChangeCalledOff | PeopleChanged
+AdminEvent = CharterEvent | DrainRequested | UndrainRequested | MaintenanceRequested | UsageSeeded
 AgentReport = RunExited | HostChecked | RepairEnded | RunIdle | GpusBusy | ReclaimNoticed
 HostEvent = HostJoined | HostSilent | AgentReport | PersonCalled | OrderCarriedOut
 Event = JobEvent | AdminEvent | HostEvent | Unreadable

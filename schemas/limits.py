@@ -16,6 +16,9 @@ MAX_LABELS = 64  # of a host or a device; also a job's selectors, and its pools
 MAX_ARRAY_TASKS = 50_000
 MAX_DEPENDENCIES = 5000
 MAX_RETRIES = 100
+MAX_BUDGETS = 2000
+MAX_PEOPLE = 20_000
+MAX_PLANNED_CHANGES = 1000
 MAX_OUTPUT_BYTES = 64 * 1024 * 1024  # for each run, on each of its hosts
 
 # An ended job, and with it its key, stays in the fold within both of these. SQL keeps it after.

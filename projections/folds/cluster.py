@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterator
 
+from tenure.projections.folds.charter import Charter
 from tenure.projections.folds.fleet import Fleet
 from tenure.projections.folds.gates import Gates
 from tenure.projections.folds.hosts import Host
@@ -20,7 +21,8 @@ class Cluster:
     def __init__(self) -> None:
         self.time: Millis = 0  # of the last decision
         self.burst = 0  # how many decisions were made at that time
-        self.config = Config()
+        self.charter = Charter()
+        self.config = Config()  # in force
         self.hosts: dict[str, Host] = {}
         self.jobs: dict[int, Job] = {}  # the live ones, and those that ended lately
         self.last_job = 0
@@ -33,6 +35,7 @@ class Cluster:
 
         self.leaves = dict.fromkeys(self.config.leaves())
         self.queue_orders = self.config.orders()
+        self.closed: list[str] = []  # budgets
         self.live: dict[int, Job] = {}  # queued or running, by rising id
         self.ended: deque[Job] = deque()
         self.waiting: Counter[str] = Counter()  # jobs, by budget
@@ -62,6 +65,11 @@ class Cluster:
 
     def slots_of(self, host: str, unit: Unit) -> Slots:
         return self.pools[self.hosts[host].spec.pool, unit].hosts[host]
+
+    def charge(self, job: Job, change: Parts) -> None:
+        self.pool_of(job).ledger.charge(job, self.time, change)
+        if self.quotas.meters and job.min_runtime and job.request.gpus:
+            self.quotas.charge(job.budget, self.time, change)
 
     def gpus_held_by(self, budget: str, or_promised: bool = False) -> Parts:
         pools = (pool for pool in self.pools.values() if pool.unit is Unit.GPU)

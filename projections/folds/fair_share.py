@@ -1,8 +1,9 @@
 """Fair share: what each budget and user has used of a pool, against what was due."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
+from itertools import zip_longest
 from math import ceil
 from typing import NamedTuple
 
@@ -136,17 +137,19 @@ class Ledger:
         kept.now = now
         return kept
 
-    def seed(self, use: PastUse, now: Millis) -> None:
+    def seed(self, uses: Sequence[PastUse], now: Millis) -> None:
         """Whatever was used was due to someone, so each budget is owed its share of it."""
-        turn = self.turns.setdefault((use.budget, use.user), Meter(self.window))
         self._forecasts.clear()
-        meters = turn, *(account.used for account in self.accounts[use.budget].path)
-        for hours_ago, gpu_seconds in enumerate(use.gpu_seconds):
-            time, gpu_time = now - hours_ago * HOUR - HOUR // 2, gpu_seconds * SECOND
-            for meter in meters if gpu_time else ():
-                meter.backdate(now, time, gpu_time * WHOLE)
-            for account in self.accounts.values() if gpu_time else ():
-                account.due.backdate(now, time, ceil(account.share * gpu_time * DUE_UNITS))
+        totals: dict[Account, list[int]] = defaultdict(list)
+        for use in uses:
+            turn = self.turns.setdefault((use.budget, use.user), Meter(self.window))
+            turn.backdate(now, HOUR, [each * SECOND * WHOLE for each in use.gpu_seconds])
+            for account in self.accounts[use.budget].path:
+                totals[account] = [*map(sum, zip_longest(totals[account], use.gpu_seconds, fillvalue=0))]
+        for account in self.accounts.values():
+            due = ceil(account.share * SECOND * DUE_UNITS)
+            account.used.backdate(now, HOUR, [each * SECOND * WHOLE for each in totals[account]])
+            account.due.backdate(now, HOUR, [each * due for each in totals[self.accounts[ROOT]]])
 
     def payers(self, job: Job) -> tuple[Account, ...]:
         return self.accounts[job.budget].path if job.min_runtime else ()
@@ -163,10 +166,20 @@ class Ledger:
         for name, fraction in _fractions_of_parents(budgets):
             parent = kept[parent_of(name)]
             kept[name] = self.accounts.get(name) or _level_with(parent, name, fraction, now)
+            kept[name].path = (*parent.path, kept[name])
             kept[name].share = parent.share * fraction
         self.accounts = kept
         self.turns = {turn: meter for turn, meter in self.turns.items() if turn[0] in kept}
+        self.lane = {key: meter for key, meter in self.lane.items() if key[0] in kept}
         self.set_capacity(self.capacity, now)
+
+    def rename(self, new_name: Callable[[str], str]) -> None:
+        """`configure` must follow, with the new tree."""
+        for account in self.accounts.values():
+            account.name = new_name(account.name)
+        self.accounts = {account.name: account for account in self.accounts.values()}
+        self.turns = {(new_name(b), user): meter for (b, user), meter in self.turns.items()}
+        self.lane = {(new_name(b), user): meter for (b, user), meter in self.lane.items()}
 
     def _set_window(self, window: Millis, now: Millis) -> None:
         self.window = window

@@ -1,5 +1,8 @@
 """A meter: a rate that changes over time, summed over a sliding window of fixed buckets."""
 
+from collections.abc import Sequence
+from itertools import accumulate
+
 from tenure.schemas.units import Millis
 
 BUCKETS = 168  # an hour each, in a window of 7 days
@@ -34,13 +37,16 @@ class Meter:
         self.since = now
         self.rate += change
 
-    def backdate(self, now: Millis, time: Millis, amount: int) -> None:
-        """Count this much rate times milliseconds more, as of a time that has passed."""
+    def backdate(self, now: Millis, step: Millis, amounts: Sequence[int]) -> None:
+        """Count so much more rate times milliseconds in each step of the past, the last first."""
         self.add(now, 0)
-        self.total, self._faded = self.total + amount, _NOTHING_KEPT
-        later = min(self._bucket(now) - self._bucket(time), BUCKETS + 1)
-        for age in range(later):
-            self.marks[BUCKETS - age] += amount
+        by_age = [0] * (BUCKETS + 2)
+        for steps_ago, amount in enumerate(amounts):
+            age = self._bucket(now) - self._bucket(now - steps_ago * step - step // 2)
+            by_age[min(age, BUCKETS + 1)] += amount
+        *before_marks, total = accumulate(reversed(by_age))
+        self.marks = [mark + more for mark, more in zip(self.marks, before_marks, strict=True)]
+        self.total, self._faded = self.total + total, _NOTHING_KEPT
 
     def in_window(self, now: Millis) -> int:
         """Rate times milliseconds, over the window and the bucket in progress."""

@@ -117,28 +117,23 @@ class Pool:
 
     def hold(self, job: Job) -> None:
         self.runs += 1
-        self.running.setdefault(job.turn[0], {})[job.id] = job
-        if job.running.idle_on and job.running.is_idle:
-            self.idle[job.id] = job
+        self.file_run(job)
         for slots, stake in self.stakes(job, job.running.members):
             slots.holders[job.id] = stake
-            self._refile(slots)
+        self.note_run(job)
 
-    def note_idleness(self, job: Job) -> None:
+    def note_run(self, job: Job) -> None:
+        """It may have become idle, or have been demoted or told to leave."""
+        run = job.running
         self.idle.pop(job.id, None)
-        if job.running.notice is None and job.running.is_idle:
+        if run.idle_on and run.notice is None and run.is_idle:
             self.idle[job.id] = job
-        for member in job.running.members:
+        for member in run.members:
             self._refile(self.hosts[member.host])
-
-    def note_stopping(self, job: Job) -> None:
-        self.stopping[job.id] = self.running[job.turn[0]].pop(job.id)
-        self.note_idleness(job)
-        for account in self.ledger.payers(job):
-            account.stopping += job.parts
 
     def release(self, job: Job) -> None:
         self.runs -= 1
+        self.unfile_run(job)
         self.idle.pop(job.id, None)
         for member in job.running.members:
             slots = self.hosts[member.host]
@@ -146,9 +141,20 @@ class Pool:
             for promise in (claim.job.promise for claim in slots.claims.values()):
                 promise.victims = tuple(id for id in promise.victims if id != job.id)
             self._refile(slots)
-        if self.stopping.pop(job.id, None) is None:
+
+    def file_run(self, job: Job) -> None:
+        if job.running.notice is None:
+            self.running.setdefault(job.turn[0], {})[job.id] = job
+            return
+        self.stopping[job.id] = job
+        for account in self.ledger.payers(job):
+            account.stopping += job.parts
+
+    def unfile_run(self, job: Job) -> None:
+        if job.running.notice is None:
             del self.running[job.turn[0]][job.id]
             return
+        del self.stopping[job.id]
         for account in self.ledger.payers(job):
             account.stopping -= job.parts
 

@@ -10,6 +10,7 @@ from tenure.projections.folds.gates import Gate
 from tenure.projections.folds.host_transitions import change_host
 from tenure.projections.folds.jobs import Job, Reservation, Run, admitted
 from tenure.projections.folds.pool import Unit
+from tenure.projections.folds.tree_transitions import change_charter
 from tenure.projections.folds.waiting import (
     clear_alarm,
     count_down,
@@ -22,7 +23,7 @@ from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import JobState, Member, Outcome
 from tenure.schemas.limits import ENDED_JOBS_KEPT, ENDED_JOBS_KEPT_FOR
 from tenure.schemas.steps import Step
-from tenure.schemas.units import Millis, Parts
+from tenure.schemas.units import Millis
 
 
 def apply(cluster: Cluster, decision: d.Decision, now: Millis) -> None:
@@ -51,7 +52,6 @@ def index_job(cluster: Cluster, job: Job) -> None:
     _occupy(cluster, job)
     if job.run.notice is not None:
         clear_alarm(cluster, job)
-        cluster.pool_of(job).note_stopping(job)
 
 
 def _occupy(cluster: Cluster, job: Job) -> None:
@@ -117,7 +117,7 @@ def _place(cluster: Cluster, place: d.Place) -> None:
     job.run.lease_term, job.run.rendezvous = place.lease_term, place.rendezvous
     _settle_in(cluster, job, place.members)
     _occupy(cluster, job)
-    _charge(cluster, job, job.parts)
+    cluster.charge(job, job.parts)
 
 
 def _preempt(cluster: Cluster, preempt: d.Preempt) -> None:
@@ -132,7 +132,7 @@ def _leave(cluster: Cluster, leave: d.Leave) -> None:
     job = cluster.jobs[leave.job]
     job.running.left[leave.host] = leave
     if job.running.idle_on:
-        cluster.pool_of(job).note_idleness(job)
+        cluster.pool_of(job).note_run(job)
 
 
 def _release(cluster: Cluster, release: d.Release) -> None:
@@ -144,7 +144,7 @@ def _release(cluster: Cluster, release: d.Release) -> None:
     for member in job.running.members if job.min_runtime and cluster.fleet.machines else ():
         cluster.fleet.note_use(member.host, cluster.time)
     cluster.pool_of(job).release(job)
-    _charge(cluster, job, -job.parts)
+    cluster.charge(job, -job.parts)
     job.failures += release.outcome is Outcome.FINISHED and release.exit_code != 0
     job.blamed_for = job.blamed_for if job.running.blamed else ()
     job.run, job.debug = None, False
@@ -189,13 +189,13 @@ def _note_idle(cluster: Cluster, note: d.NoteIdle) -> None:
     run = job.running
     others = tuple(host for host in run.idle_on if host != note.host)
     run.idle_on, run.demoted = (*others, note.host) if note.idle else others, False
-    cluster.pool_of(job).note_idleness(job)
+    cluster.pool_of(job).note_run(job)
 
 
 def _demote(cluster: Cluster, demote: d.Demote) -> None:
     job = _noted(cluster, demote)
     job.running.demoted = True
-    cluster.pool_of(job).note_idleness(job)
+    cluster.pool_of(job).note_run(job)
 
 
 def _call(cluster: Cluster, call: d.Call) -> None:
@@ -206,26 +206,12 @@ def _end_call(cluster: Cluster, end: d.EndCall) -> None:
     del cluster.calls[end.number]
 
 
-def _configure(cluster: Cluster, configure: d.Configure) -> None:
-    config, now = configure.config, cluster.time
-    cluster.config = config
-    cluster.leaves, cluster.queue_orders = dict.fromkeys(config.leaves()), config.orders()
-    for settings in config.pools:
-        cluster.open_pool(settings.name)
-    for pool in cluster.pools.values():
-        pool.configure(config, now)
-    cluster.quotas.configure(config, now, cluster.gpus_held_by)
-    cluster.fleet.configure(config, now)
-
-
 def _change_fleet(cluster: Cluster, decision: d.AboutTier) -> None:
     cluster.fleet.apply(decision, cluster.time)
 
 
 def _seed_usage(cluster: Cluster, seed: d.SeedUsage) -> None:
-    cluster.open_pool(seed.pool)
-    for use in seed.uses:
-        cluster.pools[seed.pool, Unit.GPU].ledger.seed(use, cluster.time)
+    cluster.pools[seed.pool, Unit.GPU].ledger.seed(seed.uses, cluster.time)
 
 
 _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
@@ -253,7 +239,7 @@ _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
     **dict.fromkeys(get_args(d.AboutHost), change_host),
     **dict.fromkeys(get_args(d.AboutTier), _change_fleet),
     d.SeedUsage: _seed_usage,
-    d.Configure: _configure,
+    **dict.fromkeys(get_args(d.AboutCharter), change_charter),
 }
 
 
@@ -277,19 +263,16 @@ def _settle_in(cluster: Cluster, job: Job, members: tuple[Member, ...]) -> None:
     job.parts = members[0].parts * len(members)
 
 
-def _charge(cluster: Cluster, job: Job, change: Parts) -> None:
-    cluster.pool_of(job).ledger.charge(job, cluster.time, change)
-    if cluster.quotas.meters and job.min_runtime and job.request.gpus:
-        cluster.quotas.charge(job.budget, cluster.time, change)
-
-
 def _give_notice(cluster: Cluster, job: Job, order: Order, outcome: Outcome) -> None:
     run = job.running
     run.order, run.stopping_as = order, outcome
     if run.notice is None:
+        pool = cluster.pool_of(job)
+        pool.unfile_run(job)
         run.notice = cluster.time
+        pool.file_run(job)
+        pool.note_run(job)
         clear_alarm(cluster, job)
-        cluster.pool_of(job).note_stopping(job)
 
 
 def _forget_old_jobs(cluster: Cluster) -> None:

@@ -10,7 +10,8 @@ from tenure.projections.runs import RunStory
 from tenure.projections.sql import rows, tables
 from tenure.projections.sql.database import upsert
 from tenure.projections.sql.position import Position
-from tenure.schemas.decisions import AboutHost, AboutJob, host_of, jobs_of
+from tenure.schemas.config import is_within
+from tenure.schemas.decisions import AboutHost, AboutJob, ChangeBudget, host_of, jobs_of
 from tenure.schemas.steps import Step
 
 
@@ -29,6 +30,9 @@ class Changes:
         for decision in step.decisions():
             if isinstance(decision, AboutJob):
                 self._jobs.update((id, self._cluster.jobs[id]) for id in jobs_of(decision))
+            elif isinstance(decision, ChangeBudget) and (to := decision.change.to):
+                live = self._cluster.live.items()
+                self._jobs.update((id, job) for id, job in live if is_within(job.budget, to))
             elif isinstance(decision, AboutHost):
                 self._hosts.add(host_of(decision))
 

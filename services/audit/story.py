@@ -69,7 +69,7 @@ class _Teller:
             apply(self.cluster, decision, step.time)
 
     def _belongs(self, decision: d.Decision) -> bool:
-        if isinstance(decision, d.Configure | d.EndCall | d.AboutTier | d.SeedUsage):
+        if isinstance(decision, d.AboutCharter | d.EndCall | d.AboutTier | d.SeedUsage):
             return False
         if isinstance(decision, d.AboutHost):
             return self._is_on(d.host_of(decision))

@@ -60,7 +60,7 @@ def _terms(cluster: Cluster, id: int, request: JobRequest, more_waiting: int) ->
     admit = Admit(
         job=id,
         request=request,
-        budget=next(iter(cluster.leaves)) if request.budget is None else request.budget,
+        budget=_default_budget(cluster) if request.budget is None else request.budget,
         min_runtime=min_runtime,
         grace=policy.grace if request.grace is None else request.grace,
         reason=reason,
@@ -71,6 +71,10 @@ def _terms(cluster: Cluster, id: int, request: JobRequest, more_waiting: int) ->
     if not cluster.quotas.caps:
         return admit
     return next(caps.admission_faults(cluster, admitted(admit, 0), more_waiting), admit)
+
+
+def _default_budget(cluster: Cluster) -> str:
+    return next(leaf for leaf in cluster.leaves if leaf not in cluster.closed)
 
 
 def _pools(cluster: Cluster, request: JobRequest) -> list[Pool] | str:
@@ -157,6 +161,8 @@ def _term_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
     policy = cluster.config.policy
     if request.budget is not None and request.budget not in cluster.leaves:
         yield budget_fault(cluster, request.budget)
+    if request.budget in cluster.closed:
+        yield f"budget {request.budget!r} is closed, and takes no new job. Use another."
     for name, asked, cap in (
         ("minimum runtime", request.min_runtime, policy.max_min_runtime),
         ("grace", request.grace, policy.grace),

@@ -6,16 +6,16 @@ from typing import Any
 from msgspec.structs import astuple
 
 from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.pool import Unit
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.config import find_fault
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import Millis
 from tenure.services.policy import (
     admission,
     calls,
+    configuring,
     controls,
+    delegation,
     drains,
     endings,
     healing,
@@ -52,41 +52,6 @@ def _submit(cluster: Cluster, now: Millis, event: e.JobSubmitted) -> Iterator[d.
     yield admission.judge(cluster, event.request)
 
 
-def _configure(cluster: Cluster, now: Millis, event: e.ConfigChanged) -> Iterator[d.Decision]:
-    leaves = set(event.config.leaves())
-    if fault := find_fault(event.config):
-        yield d.Refuse(d.Refusal.INVALID, fault)
-    elif event.config == cluster.config and cluster.burst:  # The first is always recorded.
-        yield d.Refuse(d.Refusal.REPEATED, "this configuration is in force already")
-    elif job := next((job for job in cluster.live.values() if job.budget not in leaves), None):
-        yield d.Refuse(
-            d.Refusal.CONFLICT,
-            f"budget {job.budget!r} would take no jobs, and job {job.id} is in it. "
-            "Keep it, with a weight of 0 if you like, until its jobs have ended.",
-        )
-    elif orphan := orders.find_orphan(cluster, event.config):
-        yield d.Refuse(d.Refusal.CONFLICT, orphan)
-    else:
-        yield d.Configure(event.config, f"configured by {event.by}")
-
-
-def _seed(cluster: Cluster, now: Millis, event: e.UsageSeeded) -> Iterator[d.Decision]:
-    ledger = (pool := cluster.pools.get((event.pool, Unit.GPU))) and pool.ledger
-    if not ledger:
-        yield d.Refuse(d.Refusal.UNKNOWN, f"there is no pool {event.pool!r}. See `tenure pools`.")
-    elif use := next((use for use in event.uses if use.budget not in cluster.leaves), None):
-        yield d.Refuse(
-            d.Refusal.UNKNOWN, admission.budget_fault(cluster, use.budget[:MAX_TEXT_LENGTH])
-        )
-    elif any(_is_unfit_text(use.user) or min(use.gpu_seconds, default=0) < 0 for use in event.uses):
-        yield d.Refuse(d.Refusal.INVALID, "a past use is negative, or its user's name is unfit")
-    elif use := next((use for use in event.uses if (use.budget, use.user) in ledger.turns), None):
-        reason = f"{use.user} has usage in {use.budget} already, which would count twice"
-        yield d.Refuse(d.Refusal.CONFLICT, reason)
-    else:
-        yield d.SeedUsage(event.pool, event.uses, f"seeded by {event.by}")
-
-
 def _unreadable(cluster: Cluster, now: Millis, event: e.Unreadable) -> Iterator[d.Decision]:
     reason = f"a record of {event.size:,} bytes is no event: {event.fault}"
     yield d.Refuse(d.Refusal.UNREADABLE, reason)
@@ -109,10 +74,13 @@ _ANSWERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decisi
     e.PersonCalled: calls.called,
     e.ReclaimNoticed: orders.reclaim,
     e.OrderCarriedOut: orders.carried_out,
-    e.UsageSeeded: _seed,
+    e.UsageSeeded: configuring.seed,
     e.DrainRequested: drains.drain,
     e.UndrainRequested: drains.undrain,
     e.MaintenanceRequested: drains.plan_maintenance,
-    e.ConfigChanged: _configure,
+    e.ConfigChanged: configuring.configure,
+    e.PeopleChanged: configuring.set_people,
+    e.BudgetChanged: delegation.change_budget,
+    e.ChangeCalledOff: delegation.call_off,
     e.Unreadable: _unreadable,
 }

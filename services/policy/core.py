@@ -13,6 +13,7 @@ from tenure.schemas.events import Event
 from tenure.schemas.units import Millis
 from tenure.services.policy.answers import answer
 from tenure.services.policy.caps import preempt_runs_past_their_cap
+from tenure.services.policy.delegation import keep_planned_changes, remove_closed_budgets
 from tenure.services.policy.drains import empty_draining_hosts, keep_maintenance_windows
 from tenure.services.policy.elastic.orders import lose_reclaimed_hosts
 from tenure.services.policy.elastic.resizing import resize_pools
@@ -63,6 +64,7 @@ def decide(
 
 def cycle(plan: Plan) -> None:
     sound_alarms(plan)
+    keep_planned_changes(plan)
     if plan.cluster.in_care:
         care_for_hosts(plan)
     demote_idle_runs(plan)
@@ -73,6 +75,7 @@ def cycle(plan: Plan) -> None:
                 share_out(plan, View(plan.cluster, pool, plan.now))
     preempt_runs_past_their_cap(plan)
     resize_pools(plan)
+    remove_closed_budgets(plan)
     wake_for_alarms(plan)
 
 

@@ -1,7 +1,6 @@
 """Answers about hosts: joining, falling silent, and GPUs that something else keeps busy."""
 
 from collections.abc import Iterable, Iterator
-from string import digits
 
 from msgspec.structs import replace
 
@@ -84,7 +83,6 @@ def _find_fault(cluster: Cluster, spec: HostSpec) -> str | None:
     if machine := cluster.fleet.machines.get(spec.name):
         is_astray = spec.pool != machine.pool
         return f"{spec.name} was grown for pool {machine.pool}. Join that." if is_astray else None
-    prefixes = (pool.host_prefix(tier) for pool in cluster.config.pools for tier in pool.tiers)
-    if spec.name not in cluster.hosts and spec.name.rstrip(digits) in prefixes:
+    if spec.name not in cluster.hosts and cluster.config.is_tiers_name(spec.name):
         return f"{spec.name} has a tier's name, and was given back or never asked for. Stop it."
     return None

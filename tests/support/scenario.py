@@ -19,6 +19,7 @@ from tenure.projections.image import image_of
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.config import Budget, Caps, Config, JobSettings, Policy, QueueOrder
+from tenure.schemas.delegation import BudgetChange, Verb
 from tenure.schemas.health import Condition, Health, Usage
 from tenure.schemas.jobs import Ending
 from tenure.schemas.pools import Tier, Weight
@@ -104,6 +105,17 @@ class Stage:
         budgets = (replace(b, **terms) if b.name == name else b for b in self.config.budgets)
         self.config = replace(self.config, budgets=tuple(budgets))
         yield e.ConfigChanged(self.config, "manager")
+
+    def manage(self, verb, budget, weight=None, to="", start=None, until=None):
+        change = BudgetChange(Verb(verb), budget, weight and float(weight), to=to)
+        times = (clock and time_of(clock) for clock in (start, until))
+        yield e.BudgetChanged(change, "manager", "", *times)
+
+    def shares(self):
+        accounts = list(self.cluster.pools["default", "GPU"].ledger.accounts.values())[1:]
+        self.told.append(
+            ", ".join(f"{a.name} {float(a.share):.0%} holds {a.held:g}" for a in accounts)
+        )
 
     def pool(self, name, weights="", shrink_order="", spending_cap=None, **terms):
         pairs = (each.split("=") for each in listed(weights) if each)
@@ -274,6 +286,10 @@ def _words(decision, in_detail):
             what = f"{type(decision).__name__.lower()} {decision.job}"
         case d.Drain() | d.Undrain() | d.Repair() | d.Condemn():
             what = f"{type(decision).__name__.lower()} {decision.host}"
+        case d.ChangeBudget(change):
+            return f"{change.verb} {change.budget} {change.to}".strip()
+        case d.BeginChange() | d.EndChange():
+            what = f"change {decision.number}"
         case d.Amend():
             what = f"amend {decision.job}"
         case d.Grow():

@@ -6,6 +6,7 @@ from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.commands import Command
 from tenure.schemas.config import Caps, JobSettings, QueueOrder
+from tenure.schemas.delegation import BudgetChange, Person, Verb
 from tenure.schemas.hosts import NVLINK, Device, HostSpec
 from tenure.schemas.jobs import After, Array, Awaited, Span
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
@@ -69,6 +70,7 @@ class VariedLab(RandomLab):
         request = replace(
             event.request,
             command=Command(("true",), "/", webhook=pick((None, None, WEBHOOK))),
+            budget=pick(list(self.cluster.leaves)),
             needs=self._needs(event.request.gpus),
             pools=pick(((), (), ("default",), ("other",), ("other", "default"))),
             array=pick((None,) * 9 + (Array((Span(0, 3),), pick((0, 2))),)),
@@ -95,13 +97,13 @@ class VariedLab(RandomLab):
 
     def _happenings(self):
         events = super()._happenings() + self._provide()
-        if self.faults and self.random.random() < 0.25:
-            events += self.random.choice((self._control, self._control, self._seldom))()
+        if self.faults and self.random.random() < 0.35:
+            events += self.random.choice((self._control, self._delegate, self._seldom))()
         return events
 
     def _mend_all(self):
-        uncapped = tuple(replace(each, caps=None) for each in self.cluster.config.budgets)
-        config = replace(self.cluster.config, budgets=uncapped)
+        uncapped = tuple(replace(each, caps=None) for each in self.cluster.charter.lasting.budgets)
+        config = replace(self.cluster.charter.lasting, budgets=uncapped)
         lost = [e.HostJoined(host.spec) for host in self.cluster.hosts.values() if host.lost]
         return [*super()._mend_all(), *lost, *self._provide(), e.ConfigChanged(config, "admin")]
 
@@ -129,6 +131,23 @@ class VariedLab(RandomLab):
             e.ChangeRequested(job.id, replace(changed, name="renamed"), "u1"),
         )
         return [pick(events)]
+
+    def _delegate(self):
+        pick, budgets = self.random.choice, list(self.cluster.queue_orders)
+        budget, new = pick(budgets[1:]), f"{pick(budgets)}/n{self.number}".lstrip("/")
+        change = pick(
+            (
+                BudgetChange(Verb.CREATE, new, 2.0, members=("u1",)),
+                BudgetChange(Verb.SET, budget, 7.0, pick((None, "other"))),
+                BudgetChange(Verb.MOVE, budget, to=new),
+                BudgetChange(Verb.CLOSE, budget),
+                BudgetChange(Verb.ADD_PEOPLE, budget, members=("u2",)),
+            )
+        )
+        times = pick((None, None, self.now + HOUR)), pick((None, self.now + 3 * HOUR))
+        people = e.PeopleChanged((Person("u3", budgets=(budget,)),), "admin", ("u1",))
+        other = pick((people, e.ChangeCalledOff(self.cluster.charter.last_plan, "u1")))
+        return [other, e.BudgetChanged(change, "u1", "", *times)][pick((0, 1, 1)) :]
 
     def _seldom(self):
         seeded = e.UsageSeeded("other", (PastUse("c", f"old-{self.number}", (3600, 0, 60)),), "u1")

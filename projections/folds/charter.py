@@ -1,0 +1,67 @@
+"""How the configuration in force comes about, and who belongs where.
+
+the file, as last applied -> managers' changes -> `lasting` -> changes with an end -> in force
+"""
+
+import msgspec
+from msgspec.structs import replace
+
+from tenure.schemas import decisions as d
+from tenure.schemas.config import Config
+from tenure.schemas.delegation import BudgetChange, Person, changed, person_after, renamed
+from tenure.schemas.units import Millis
+
+
+class Edit(msgspec.Struct, gc=False):
+    by: str
+    reason: str
+    time: Millis
+
+
+class Charter(msgspec.Struct):
+    applied: Config = Config()
+    lasting: Config = Config()
+    version: int = 0  # of `lasting`
+    edits: dict[str, Edit] = {}  # by budget, the last since `lasting` was as the file says
+    plans: dict[int, d.PlanChange] = {}  # that have not begun, or not ended
+    begun: list[int] = []  # those of them that are in force, in order
+    last_plan: int = 0
+    people: dict[str, Person] = {}
+
+    def in_force(self) -> Config:
+        config = self.lasting
+        for number in self.begun:
+            if any(budget.name == self.plans[number].change.budget for budget in config.budgets):
+                config = changed(config, self.plans[number].change)
+        return config
+
+    def apply(self, decision: d.AboutCharter, now: Millis) -> None:
+        match decision:
+            case d.Configure(config):
+                self.applied, self.lasting = decision.file or config, config
+                self.edits = {} if self.applied == config else self.edits
+                self.version += 1
+            case d.ChangeBudget(change):
+                self._change(change, Edit(decision.by, decision.reason, now))
+            case d.PlanChange(number):
+                self.plans[number], self.last_plan = decision, number
+            case d.BeginChange(number):
+                self.begun.append(number)
+            case d.EndChange(number):
+                del self.plans[number]
+                self.begun = [each for each in self.begun if each != number]
+            case d.SetPeople(people, removed):
+                self.people |= {person.name: person for person in people}
+                for name in removed:
+                    del self.people[name]
+
+    def _change(self, change: BudgetChange, edit: Edit) -> None:
+        if (lasting := changed(self.lasting, change)) != self.lasting:
+            self.lasting, self.version = lasting, self.version + 1
+            self.edits |= dict.fromkeys(filter(None, (change.budget, change.to)), edit)
+        for name in (*change.members, *change.managers):
+            self.people.setdefault(name, Person(name))
+        self.people = {name: person_after(each, change) for name, each in self.people.items()}
+        for number, plan in self.plans.items():
+            moved = replace(plan.change, budget=renamed(plan.change.budget, change))
+            self.plans[number] = replace(plan, change=moved)

@@ -1,0 +1,111 @@
+"""What managers change: one budget at a time, and the people in it."""
+
+from enum import StrEnum
+
+from msgspec.structs import replace
+
+from tenure.schemas.config import Budget, Caps, Config, QueueOrder, is_within
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.pools import PoolConfig, Weight
+
+
+class Person(Frozen, frozen=True):
+    """A budget stands for its subtree, and the first is the default. With no `account`, jobs run
+    under the person's name."""
+
+    name: str
+    account: str = ""
+    budgets: tuple[str, ...] = ()
+    manages: tuple[str, ...] = ()
+
+
+class Verb(StrEnum):
+    CREATE = "create"
+    SET = "set"
+    MOVE = "move"  # with its subtree, its jobs and its past use
+    CLOSE = "close"  # It takes no new job, and is removed once it has none.
+    REOPEN = "reopen"
+    REMOVE = "remove"
+    ADD_PEOPLE = "add_people"
+    REMOVE_PEOPLE = "remove_people"
+
+
+class BudgetChange(Frozen, frozen=True):
+    """A null leaves a setting as it is. With a `pool`, the weight is for that pool alone.
+
+    `to` is the whole new path of a budget that moves.
+    """
+
+    verb: Verb
+    budget: str
+    weight: float | None = None
+    pool: str | None = None
+    purpose: str | None = None
+    order: QueueOrder | None = None
+    caps: Caps | None = None
+    to: str = ""
+    members: tuple[str, ...] = ()
+    managers: tuple[str, ...] = ()
+
+
+def renamed(name: str, change: BudgetChange) -> str:
+    is_moved = change.verb is Verb.MOVE and is_within(name, change.budget)
+    return change.to + name[len(change.budget) :] if is_moved else name
+
+
+def changed(config: Config, change: BudgetChange) -> Config:
+    """It does not check that the result is sound."""
+    budgets, target = config.budgets, change.budget
+    if change.verb is Verb.CREATE:
+        budgets = (*budgets, Budget(target, 1.0))
+    elif change.verb is Verb.REMOVE:
+        budgets = tuple(each for each in budgets if not is_within(each.name, target))
+    elif change.verb in (Verb.CLOSE, Verb.REOPEN):
+        closed = change.verb is Verb.CLOSE
+        budgets = tuple(
+            replace(each, closed=closed) if is_within(each.name, target) else each
+            for each in budgets
+        )
+    budgets = tuple(_set(each, change) if each.name == target else each for each in budgets)
+    pools = config.pools
+    if change.pool is not None and all(pool.name != change.pool for pool in pools):
+        pools = (*pools, PoolConfig(change.pool))
+    names = {each.name for each in budgets}
+    return replace(
+        config,
+        budgets=tuple(replace(each, name=renamed(each.name, change)) for each in budgets),
+        pools=tuple(_reweighted(pool, change, names) for pool in pools),
+    )
+
+
+def person_after(person: Person, change: BudgetChange) -> Person:
+    def after(budgets: tuple[str, ...], named: tuple[str, ...]) -> tuple[str, ...]:
+        if change.verb is Verb.REMOVE or (
+            person.name in named and change.verb is Verb.REMOVE_PEOPLE
+        ):
+            return tuple(name for name in budgets if not is_within(name, change.budget))
+        added = (change.budget,) if person.name in named else ()
+        return tuple(dict.fromkeys(renamed(name, change) for name in (*budgets, *added)))
+
+    budgets, manages = after(person.budgets, change.members), after(person.manages, change.managers)
+    return replace(person, budgets=budgets, manages=manages)
+
+
+def _set(budget: Budget, change: BudgetChange) -> Budget:
+    weight = change.weight if change.pool is None else None
+    given = {
+        "weight": weight,
+        "purpose": change.purpose,
+        "order": change.order,
+        "caps": change.caps,
+    }
+    budget = replace(budget, **{name: value for name, value in given.items() if value is not None})
+    is_uncapped = budget.caps and budget.caps == Caps(period=budget.caps.period)
+    return replace(budget, caps=None) if is_uncapped else budget
+
+
+def _reweighted(pool: PoolConfig, change: BudgetChange, names: set[str]) -> PoolConfig:
+    weights = {each.budget: each.weight for each in pool.weights if each.budget in names}
+    if change.pool == pool.name and change.weight is not None:
+        weights[change.budget] = change.weight
+    return replace(pool, weights=tuple(Weight(renamed(b, change), w) for b, w in weights.items()))
