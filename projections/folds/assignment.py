@@ -16,6 +16,7 @@ LONGEST_HEARTBEAT_GAP = 15 * SECOND
 
 def assignment_of(cluster: Cluster, host: str, origin: str, step: int) -> Assignment:
     known = cluster.hosts.get(host)
+    is_awaited = host in cluster.fleet.machines
     running = cluster.running_on(host) if known else []
     return Assignment(
         cluster=origin,
@@ -26,6 +27,7 @@ def assignment_of(cluster: Cluster, host: str, origin: str, step: int) -> Assign
         health=cluster.config.health.without_webhook(),
         usage=cluster.config.usage,
         care=_care(known) if known else Care(),
+        given_back=not known and cluster.config.is_tiers_name(host) and not is_awaited,
     )
 
 

@@ -145,7 +145,9 @@ class Ledger:
             turn = self.turns.setdefault((use.budget, use.user), Meter(self.window))
             turn.backdate(now, HOUR, [each * SECOND * WHOLE for each in use.gpu_seconds])
             for account in self.accounts[use.budget].path:
-                totals[account] = [*map(sum, zip_longest(totals[account], use.gpu_seconds, fillvalue=0))]
+                totals[account] = [
+                    *map(sum, zip_longest(totals[account], use.gpu_seconds, fillvalue=0))
+                ]
         for account in self.accounts.values():
             due = ceil(account.share * SECOND * DUE_UNITS)
             account.used.backdate(now, HOUR, [each * SECOND * WHOLE for each in totals[account]])

@@ -25,7 +25,7 @@ def _replacements(world):
         await asyncio.sleep(world.span(0.01, 1))
         return "the webhook hung up" if world.chance(4 * world.noise) else ""
 
-    yield caller, "_post", post
+    yield caller, "post", post
     yield processor, "UsageProcessor", Nothing
     yield heartbeat, "boot_seconds", world.loop.time
     yield run, "boot_seconds", world.loop.time

@@ -279,7 +279,8 @@ def _words(decision, in_detail):
         case d.Place():
             what = f"place {decision.job} on {_hosts(decision, in_detail)}"
         case d.Reserve():
-            what = f"reserve {_hosts(decision, in_detail)} for {decision.job} by {_clock(decision.start_by)}"
+            hosts, by = _hosts(decision, in_detail), _clock(decision.start_by)
+            what = f"reserve {hosts} for {decision.job} by {by}"
         case d.Finish():
             what = f"{decision.job} {decision.state}"
         case d.Preempt() | d.Stop() | d.Unreserve() | d.Defer() | d.Hold() | d.Demote() | d.Blame():

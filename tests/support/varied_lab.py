@@ -105,6 +105,9 @@ class VariedLab(RandomLab):
         uncapped = tuple(replace(each, caps=None) for each in self.cluster.charter.lasting.budgets)
         config = replace(self.cluster.charter.lasting, budgets=uncapped)
         lost = [e.HostJoined(host.spec) for host in self.cluster.hosts.values() if host.lost]
+        # No host is grown for unallocated work, so its gangs may never fit.
+        gangs = [j for j in self.cluster.live.values() if not j.min_runtime and j.width > 1]
+        lost += [e.CancelRequested(job.id, "u1") for job in gangs if "other" in job.pools]
         return [*super()._mend_all(), *lost, *self._provide(), e.ConfigChanged(config, "admin")]
 
     def _provide(self):
