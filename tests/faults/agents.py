@@ -67,7 +67,7 @@ async def run_agent(machine, broker, api, through_the_log):
     if through_the_log:
         link = LogLink(log, link)
     means = Means(link, SlowDisk(world), machine, as_owner=False)
-    agent = HostAgent(HostSpec(machine.name, GPUS, CPUS), machine.folder, means)
+    agent = HostAgent(HostSpec(machine.name, GPUS, CPUS, cpus_aside=CPUS), machine.folder, means)
     agent.open()
 
     def deliver(assignment):

@@ -54,7 +54,7 @@ BUGS = {
     "key-forgotten": _bug(
         5,
         "one submission became jobs",
-        (transitions.index_job, "job.request.key is not None", "False"),
+        (transitions.index_job, "job.key is not None", "False"),
     ),
     "launch-before-kill-ends": _bug(
         194,

@@ -8,7 +8,7 @@ from tenure.projections.folds.assignment import assignment_of
 from tenure.projections.folds.cluster import Cluster
 from tenure.schemas import decisions as d
 from tenure.schemas.errors import TenureError
-from tenure.schemas.jobs import Member, Outcome
+from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import seconds
 from tenure.services.agent.assignment_changes import changed
 from tenure.services.audit.invariants import Invariants
@@ -61,9 +61,7 @@ class Truth:
         world.note("run launched", f"{id} on {host}, GPUs {process.gpus}")
         world.demand((id, host) not in self._launches, f"{id} is launched twice on {host}")
         self._launches.add((id, host))
-        placed = Member(host, process.gpus) in [
-            replace(member, cpus=()) for member in self.placement(id).members
-        ]
+        placed = (host, process.gpus) in [(m.host, m.gpus) for m in self.placement(id).members]
         world.demand(placed, f"{id} is launched on {host}, and not as it was placed")
         for machine in self.machines:
             for other in machine.processes.values():

@@ -2,7 +2,6 @@
 
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
-from msgspec.structs import replace
 
 from tenure.projections.folds.assignment import assignment_of
 from tenure.schemas.api import MAX_CHUNK_BYTES, Launch, OutputChunk
@@ -157,10 +156,7 @@ async def _gpus_of_part(backend: Backend, id: int, run: int, host: str) -> tuple
 
 def _assignment(backend: Backend, host: str) -> Assignment:
     head = backend.follower.replica.head
-    cluster = backend.cluster
-    is_known = host in cluster.hosts or host in cluster.fleet.machines
-    given_back = not is_known and cluster.config.is_tiers_name(host)
-    return replace(assignment_of(cluster, host, head.origin, head.step), given_back=given_back)
+    return assignment_of(backend.cluster, host, head.origin, head.step)
 
 
 def _check_host(field: str, named: str, host: str) -> None:
