@@ -28,4 +28,10 @@ def main(name: str, words: list[str]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes again as it exits.
         return 128 + signal.SIGPIPE
+    except UnicodeEncodeError as error:
+        voice.error(f"{error.object[:60]!a} is not text in {error.encoding}. Rename or rewrite it.")
+        return 1
+    except OSError as error:
+        voice.error(f"{error.filename or 'the current folder or the output'}: {error.strerror}.")
+        return 1
     return code or 0

@@ -70,7 +70,6 @@ class Plan(Frozen, frozen=True):
     variables: dict[str, str]  # those that are known at submission
     script: bytes = b""
     arguments: tuple[str, ...] = ()
-    open_mode: str = ""
     notice: Notice | None = None
 
     def as_variables(self) -> dict[str, str]:

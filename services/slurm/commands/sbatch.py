@@ -8,7 +8,7 @@ from tenure.schemas.jobs import JobState
 from tenure.services.client.client import Client
 from tenure.services.slurm.submitting.flags import SBATCH, merged, sbatch_variables
 from tenure.services.slurm.submitting.script import directives, read_script, wrapped
-from tenure.services.slurm.submitting.submission import rehearse, submission_from
+from tenure.services.slurm.submitting.submission import rehearse, submission_from, submit
 from tenure.services.slurm.voice import Voice
 
 
@@ -31,7 +31,7 @@ def run(words: list[str], voice: Voice) -> int:
     if "test-only" in given:
         rehearse(submission, client, voice)
         return 0
-    job = client.submit_prepared(submission)
+    job = submit(submission, client)
     if "parsable" in given:
         print(job.id, flush=True)
     elif "quiet" not in given:

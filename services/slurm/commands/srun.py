@@ -68,7 +68,7 @@ def _request(given: Given, command: list[str]) -> Request:
         variables=changed | exports.echoes(given),
         input={"all": "", "none": os.devnull}.get(source, source),
         files=(output, given.get("error", output)),
-        append=open_mode(given) == "append",
+        open_mode=open_mode(given),
         label="label" in given,
         buffered="unbuffered" not in given,
         has_terminal="pty" in given,
@@ -106,7 +106,7 @@ def _from_afar(job: int, request: Request, voice: Voice) -> int:
 def _in_a_new_job(given: Given, request: Request, voice: Voice) -> int:
     # A step in its own job loads none of these.
     from tenure.services.client.entering import EnteringClient
-    from tenure.services.slurm.submitting.submission import rehearse, submission_from
+    from tenure.services.slurm.submitting.submission import rehearse, submission_from, submit
 
     client = EnteringClient()
     submission = submission_from(given, b"", request.command, client, voice)
@@ -115,7 +115,7 @@ def _in_a_new_job(given: Given, request: Request, voice: Voice) -> int:
         return 0
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    job = client.submit_prepared(submission)
+    job = submit(submission, client)
     # The job was made to measure, so its one step takes all of it and has no limit of its own.
     whole = Wish(tasks=1) if request.has_terminal else Wish()
     ask = Ask(whole, Manner(overlap=True, binds_gpus=request.ask.manner.binds_gpus))
@@ -136,8 +136,7 @@ def _in_a_new_job(given: Given, request: Request, voice: Voice) -> int:
 
 def _await_start(job: "Job", voice: Voice | None) -> None:
     view, pause = job.accepted, FIRST_POLL_SECONDS
-    if view.state == JobState.RUNNING:
-        return
+    voice = voice if view.state == JobState.QUEUED else None
     if voice:
         voice.say(f"job {job.id} queued and waiting for resources")
     while view.state == JobState.QUEUED:

@@ -20,7 +20,7 @@ from tenure.services.slurm.notation import moment
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, Plan
 from tenure.services.slurm.running import variables
 from tenure.services.slurm.running.desk import DISMISS, Desk, Ended, Signal
-from tenure.services.slurm.running.filenames import filename, open_output
+from tenure.services.slurm.running.filenames import appends, filename, open_output
 from tenure.services.slurm.running.ledger import Ledger
 from tenure.services.slurm.running.streams import shell_code
 
@@ -79,8 +79,7 @@ class Batch:
         plan, notes = self._plan, self._plan.notes
         told = self._variables | variables.of_task(0, [0], 0, None)
         names = [filename(pattern, told) for pattern in (notes.input, notes.output, notes.errors)]
-        append = plan.open_mode == "append" if plan.open_mode else "SLURM_RESTART_COUNT" in told
-        output, self._errors = (open_output(name, append) for name in names[1:])
+        output, self._errors = (open_output(name, appends("", told)) for name in names[1:])
         print(f"The script's output is in {Path(names[1]).absolute()}", flush=True)
         path.write_bytes(plan.script)
         path.chmod(0o700)
@@ -126,7 +125,7 @@ class Batch:
         self._desk.close()
         self._desk.signal_steps(notice.number if notice else signal.SIGTERM)
         if self._shell and self._shell.exists():
-            self._awaited = stop_signal.stop(self._shell, signal.SIGTERM)
+            (self._awaited,) = stop_signal.stop([self._shell], signal.SIGTERM, shells_last=False)
         return None
 
     def _pass_on(self, asked: Signal) -> None:

@@ -39,6 +39,12 @@ def varies_by_host(pattern: str) -> bool:
     return any(mark[2] in "Nnt" for mark in _MARK.finditer(pattern))
 
 
+def appends(open_mode: str, variables: Mapping[str, str]) -> bool:
+    """Unlike in Slurm, a job that is requeued keeps its earlier output unless it says otherwise."""
+    mode = open_mode or variables.get("SLURM_OPEN_MODE")
+    return mode.startswith("a") if mode else "SLURM_RESTART_COUNT" in variables
+
+
 def open_output(path: str, append: bool) -> int:
     """Writes always go to the end, as several processes may share the file."""
     path = os.devnull if path == "none" else path

@@ -37,6 +37,7 @@ class LocalLeg:
         self, command: list[str], variables: Mapping[str, str], files: Files, has_terminal: bool
     ) -> None:
         own = {name: value for name, value in os.environ.items() if is_of_the_host(name)}
+        self._sink: Callable[[bytes], None] | None
         reader, self._sink = (os.dup(0), None) if has_terminal else input_pipe()
         self._process = subprocess.Popen(
             command,

@@ -15,7 +15,7 @@ from tenure.schemas.frozen import Frozen
 from tenure.services.slurm.plan import PREFIX
 from tenure.services.slurm.programs import program
 from tenure.services.slurm.running import desk, variables
-from tenure.services.slurm.running.filenames import filename, open_output, varies_by_host
+from tenure.services.slurm.running.filenames import appends, filename, open_output, varies_by_host
 from tenure.services.slurm.running.legs import Attendant, Files, Leg, LocalLeg, RemoteLeg
 from tenure.services.slurm.running.tasks import ORDERS, Orders
 from tenure.services.slurm.voice import Voice
@@ -34,7 +34,7 @@ class Request(Frozen, frozen=True):
     variables: dict[str, str]
     input: str = ""
     files: tuple[str, str] = ("", "")
-    append: bool = False
+    open_mode: str = ""
     label: bool = False
     buffered: bool = True
     has_terminal: bool = False
@@ -77,7 +77,10 @@ class _Step:
         self._first_ranks = [0, *accumulate(counts)]
         of_step = variables.of_step(placed.number, [s.host for s in placed.shares], counts)
         inherited = {name: os.environ[name] for name in request.names if name in os.environ}
+        if request.has_terminal:  # An srun typed there is to see the whole job.
+            of_step = {}
         self._variables = inherited | placed.variables | of_step | request.variables
+        self._append = appends(request.open_mode, placed.variables)
 
     def run(self, attendant: Attendant) -> int:
         request = self._request
@@ -98,7 +101,7 @@ class _Step:
         pattern = self._request.files[place]
         if not pattern or varies_by_host(pattern):
             return place + 1
-        return open_output(filename(pattern, self._variables), self._request.append)
+        return open_output(filename(pattern, self._variables), self._append)
 
     def _start(self, node: int, files: Files) -> Leg:
         request, host = self._request, self._shares[node].host
@@ -120,7 +123,7 @@ class _Step:
             first_rank=self._first_ranks[node],
             gpus_of_tasks=self._shares[node].gpus_of_tasks,
             files=(output, errors),
-            append=request.append,
+            append=self._append,
             label_width=len(str(tasks - 1)) if request.label else 0,
             buffered=request.buffered and tasks > 1,
             has_terminal=request.has_terminal,

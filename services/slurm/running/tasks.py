@@ -58,7 +58,7 @@ class Tasks:
         self._events: queue.SimpleQueue[int | tuple[int, int]] = queue.SimpleQueue()
         self._pids: dict[int, int] = {}
         self._codes: dict[int, int] = {}
-        self._awaited: list[process_tree.Process] = []
+        self._awaited: dict[int, list[process_tree.Process]] = {}
         self._copiers: list[threading.Thread] = []
         self._files: dict[str, int] = {}
         self._have_ended = threading.Event()
@@ -69,7 +69,7 @@ class Tasks:
             signal.signal(number, lambda number, _: self._events.put(number))
         parent = os.getppid()
         self._start_all()
-        while len(self._codes) < len(self._ranks) or any(p.exists() for p in self._awaited):
+        while self._is_anything_left():
             with suppress(queue.Empty):
                 self._heed(self._events.get(timeout=WATCH_SECONDS))
             if os.getppid() != parent:
@@ -156,15 +156,21 @@ class Tasks:
         elif event == KILL:
             self._kill()
         elif not (self._orders.has_terminal and event in FROM_A_TERMINAL):
-            running = (pid for rank, pid in self._pids.items() if rank not in self._codes)
-            for task in filter(None, map(process_tree.inspect, running)):
-                if event in (signal.SIGTERM, signal.SIGINT):
-                    self._awaited += stop_signal.stop(task, event)
-                else:
-                    stop_signal.warn(task, event)
+            for rank, pid in self._running().items():
+                if task := process_tree.inspect(pid):
+                    (self._awaited[rank],) = stop_signal.stop([task], event, shells_last=False)
+
+    def _running(self) -> dict[int, int]:
+        return {rank: pid for rank, pid in self._pids.items() if rank not in self._codes}
+
+    def _is_anything_left(self) -> bool:
+        signalled = (process for each in self._awaited.values() for process in each)
+        return len(self._codes) < len(self._ranks) or any(each.exists() for each in signalled)
 
     def _note_end(self, rank: int, code: int) -> None:
         self._codes[rank] = code
+        if code >= 0:  # Else it may be a shell that died at once, over a trainer that still saves.
+            self._awaited.pop(rank, None)
         if code:
             how = f"Exited with exit code {code}" if code > 0 else signal.strsignal(-code)
             _say(f"srun: error: {os.environ['TENURE_HOST']}: task {rank}: {how}")
@@ -172,11 +178,10 @@ class Tasks:
                 self._kill()
 
     def _kill(self) -> None:
-        running = [pid for rank, pid in self._pids.items() if rank not in self._codes]
-        below = process_tree.descendants([os.getpid()]) if running else []
+        below = process_tree.descendants([os.getpid()]) if self._running() else []
         groups = [] if self._orders.has_terminal else [-pid for pid in self._pids.values()]
         process_tree.send([*below, *groups], signal.SIGKILL)
-        self._awaited = []
+        self._awaited.clear()
 
 
 def _say(line: str) -> None:

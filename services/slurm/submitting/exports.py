@@ -11,6 +11,7 @@ from tenure.schemas.notation import parse_array
 from tenure.services.slurm.notation import counts, parse_memory
 from tenure.services.slurm.options import Given, listed
 from tenure.services.slurm.plan import CLUSTER, Layout
+from tenure.services.slurm.submitting.flags import open_mode
 from tenure.services.slurm.wish import Wish
 
 PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -23,15 +24,20 @@ _MEMORY = {"mem": "NODE", "mem-per-cpu": "CPU", "mem-per-gpu": "GPU"}
 
 
 def exported(given: Given) -> dict[str, str]:
-    """None of the SLURM_ variables, which would describe the job that the caller is in."""
     items = listed(given, "export") or ["ALL"]
     if "ALL" in map(str.upper, items):
-        variables = {k: v for k, v in os.environ.items() if not k.startswith("SLURM_")}
+        variables = dict(os.environ)
     else:
         kept = {name: os.environ[name] for name in (*ALWAYS, *items) if name in os.environ}
         srun = shutil.which("srun")
         variables = {"PATH": f"{Path(srun).parent}:{PLAIN_PATH}" if srun else PLAIN_PATH} | kept
     return variables | dict(item.split("=", 1) for item in items if "=" in item[1:])
+
+
+def for_a_new_job(given: Given) -> dict[str, str]:
+    """Without those that describe the job that the caller is in."""
+    stale = ("SLURM_", "SLURMD_") if "SLURM_JOB_ID" in os.environ else ()
+    return {name: value for name, value in exported(given).items() if not name.startswith(stale)}
 
 
 def echoes(given: Given) -> dict[str, str]:
@@ -58,6 +64,8 @@ def known_at_submission(given: Given, wish: Wish, layout: Layout) -> dict[str, s
     }
     if wish.tasks_on(nodes):  # Lightning takes this one as a sign that srun starts its workers.
         variables["NTASKS"] = variables["NPROCS"] = sum(layout.tasks)
+    if mode := open_mode(given):
+        variables["OPEN_MODE"] = mode[0]
     if "array" in given:
         array = parse_array(given["array"])
         if not all(span.step for span in array.spans):

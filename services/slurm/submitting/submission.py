@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tenure.schemas.api import Submission
-from tenure.schemas.errors import BadInput
-from tenure.services.client.client import Client
+from tenure.schemas.errors import BadInput, Unavailable
+from tenure.services.client.client import Client, Job
+from tenure.services.client.errors import Unconfirmed
 from tenure.services.slurm.notation import parse_signal
 from tenure.services.slurm.options import Given, listed
 from tenure.services.slurm.plan import STOP, Notes, Notice, Plan
 from tenure.services.slurm.programs import program
 from tenure.services.slurm.submitting import exports, terms
-from tenure.services.slurm.submitting.flags import open_mode
 from tenure.services.slurm.submitting.layout import lay_out
 from tenure.services.slurm.submitting.site import Site
 from tenure.services.slurm.voice import Voice
@@ -41,7 +41,7 @@ def submission_from(
         wckey=given.get("wckey", ""),
     )
     variables = exports.known_at_submission(given, wish, layout)
-    plan = Plan(notes, variables, script, tuple(command[1:]), open_mode(given), notice)
+    plan = Plan(notes, variables, script, tuple(command[1:]), notice)
     timing = terms.timing(given, site, voice)
     with warnings.catch_warnings(record=True, action="always") as unsent:
         submission = client.prepare(
@@ -57,12 +57,19 @@ def submission_from(
             warn_before=notice.seconds or None if notice and timing["time_limit"] else None,
             first_host_only=True,
             folder=Path(given.get("chdir", ".")),
-            environment=exports.exported(given) | plan.as_variables(),
+            environment=exports.for_a_new_job(given) | plan.as_variables(),
             slurm=notes.text(),
         )
     for warning in unsent or ():
         voice.warn(str(warning.message))
     return submission
+
+
+def submit(submission: Submission, client: Client) -> Job:
+    try:
+        return client.submit_prepared(submission)
+    except Unconfirmed as error:
+        raise Unavailable(f"{error.cause} The job may be queued: look before you retry.") from error
 
 
 def rehearse(submission: Submission, client: Client, voice: Voice) -> None:

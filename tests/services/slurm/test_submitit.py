@@ -23,7 +23,7 @@ def test_a_preempted_job_checkpoints_is_requeued_once_and_resumes(slurm, tmp_pat
         slurm.client.submit(["true"], gpus=16).wait()
         assert said.result() == "resumed\n"
     assert [run.outcome for run in slurm.client.wait(job).runs] == ["preempted", "finished"]
-    assert "this job is preempted" in (tmp_path / f"logs/{job}_0_log.out").read_text()
+    assert "this job is preempted" in (tmp_path / f"logs/{job}_0_log.err").read_text()
 
 
 def test_a_cancelled_job_is_done_and_does_not_checkpoint(slurm, tmp_path):
@@ -31,6 +31,6 @@ def test_a_cancelled_job_is_done_and_does_not_checkpoint(slurm, tmp_path):
     assert slurm.sh(f"{SWEEP} cancelled", tmp_path) == "RUNNING CANCELLED True\n"
     job = slurm.client.wait(int((tmp_path / "id").read_text()))
     assert [run.outcome for run in job.runs] == ["cancelled"]
-    log = (tmp_path / f"logs/{job.id}_0_log.out").read_text()
+    log = (tmp_path / f"logs/{job.id}_0_log.err").read_text()
     assert "Bypassing signal SIGTERM" in log
-    assert "checkpoint" not in log
+    assert "Caught signal" not in log
