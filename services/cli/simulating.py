@@ -12,9 +12,11 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.units import parse_duration
 from tenure.services.cli.flags import duration
 from tenure.services.cli.tables import print_table
+from tenure.services.cli.terminal import note
 from tenure.services.simulator import history, workload
+from tenure.services.simulator.baselines.blindness import as_one_pool
 from tenure.services.simulator.baselines.estimates import EstimateError
-from tenure.services.simulator.faults import read_faults
+from tenure.services.simulator.faults import Faults, read_faults
 from tenure.services.simulator.report.tables import Table
 from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.summary import Summary, summarize
@@ -31,7 +33,10 @@ def add_conditions(parser: ArgumentParser) -> None:
         ("--restart-cost", "the time that each later run of a job spends before it works"),
     ):
         add(flag, metavar="D", type=duration, default=0, help=f"{meaning} (default 0)")
-    add("--faults", metavar="faults.csv", type=Path, help="hosts that degrade or die, and when")
+    meaning = "the time that a tier's new host takes to join (default 2m)"
+    add("--boot-delay", metavar="D", type=duration, default="2m", help=meaning)
+    meaning = "hosts that degrade or die, and tiers that run out or take hosts back"
+    add("--faults", metavar="faults.csv", type=Path, help=meaning)
     meaning = "the part of the jobs that lose their work when preempted: 0.2 or 20%% (default 0)"
     add("--lose-work", metavar="PART", type=_part, default=0.0, help=meaning)
     meaning = "the lognormal error of the durations that a baseline is told (default 0: exact)"
@@ -45,7 +50,7 @@ def add_conditions(parser: ArgumentParser) -> None:
 
 
 def read_cluster(path: Path) -> ClusterFile:
-    if (cluster := read_cluster_file(path)).hosts:
+    if (cluster := read_cluster_file(path)).hosts or _has_tiers(cluster):
         return cluster
     raise BadInput(
         f"{path} has no hosts to simulate. "
@@ -57,10 +62,12 @@ def read_conditions(args: Namespace, cluster: ClusterFile) -> Conditions:
     trace = read_trace(args.trace)
     if args.budgeted_only and not any(row.min_runtime for row in trace):
         raise BadInput(f"every job of {args.trace} is unallocated. Leave out --budgeted-only.")
+    faults = read_faults(args.faults, cluster) if args.faults else Faults([], [])
     return Conditions(
         trace=trace,
-        costs=Costs(parse_duration(args.stop_delay), parse_duration(args.restart_cost)),
-        faults=read_faults(args.faults, cluster.hosts) if args.faults else (),
+        costs=Costs(*map(parse_duration, (args.stop_delay, args.restart_cost, args.boot_delay))),
+        faults=faults.of_hosts,
+        tier_faults=faults.of_tiers,
         error=EstimateError(args.sigma, args.match, args.seed),
         lose_work=args.lose_work,
         budgeted_only=args.budgeted_only,
@@ -73,8 +80,13 @@ def as_it_happened(trace: Path, cluster: ClusterFile, conditions: Conditions) ->
     """The score of the real starts, if they lie beside the trace."""
     if not (path := trace.with_name(history.FILE)).exists() or path.samefile(trace):
         return []
+    if _has_tiers(cluster):
+        note(f"{history.FILE} is not scored: it does not say which hosts the tiers had grown.")
+        return []
     schedule = history.read_history(path, cluster, conditions.jobs())
-    return [summarize(cluster, schedule, history.AS_IT_HAPPENED)] if schedule.jobs else []
+    if not schedule.jobs:
+        return []
+    return [summarize(as_one_pool(cluster), schedule, history.AS_IT_HAPPENED)]
 
 
 def title_of(trace: Path) -> str:
@@ -92,6 +104,10 @@ def horizon_hints(args: Namespace, summaries: list[Summary]) -> list[str]:
 def show(table: Table, text_columns: int = 1) -> None:
     headings = [heading.upper() for heading in table.header]
     print_table([*headings[:text_columns], *(f">{h}" for h in headings[text_columns:])], table.rows)
+
+
+def _has_tiers(cluster: ClusterFile) -> bool:
+    return any(pool.tiers for pool in cluster.config.pools)
 
 
 def _lab_that_made(path: Path, trace: list[TraceJob]) -> workload.Lab:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis
+from tenure.services.simulator.wishes import NO_WISHES, Wishes
 
 NEVER_STARTED = "never started, so the work is unknown"
 NO_TIME = "ran for no time"
@@ -17,6 +18,7 @@ class PastRun(Frozen, frozen=True):
 
     `work` leaves out any time that it was suspended or queued again. `min_runtime` is its own or,
     from a scheduler that has no such thing, the most that it could have been: its time limit.
+    `gpus` is what it was charged for.
     """
 
     job: str
@@ -28,6 +30,8 @@ class PastRun(Frozen, frozen=True):
     budget: str
     user: str
     min_runtime: Millis | None = None
+    wishes: Wishes = NO_WISHES
+    gpus_used: int = 0  # in whole or in part, where the source tells
 
 
 @dataclass

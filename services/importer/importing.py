@@ -26,6 +26,7 @@ from tenure.services.importer.sacct import read_sacct
 from tenure.services.importer.swf import read_swf
 from tenure.services.simulator import out_folder
 from tenure.services.simulator.trace import REQUIRED_COLUMNS
+from tenure.services.simulator.wishes import COLUMNS, cells_of
 
 FILES = ("cluster.toml", "trace.csv", "history.csv", "usage.csv")
 
@@ -110,15 +111,23 @@ def _write_cluster(path: Path, proposal: Proposal, origin: Millis) -> None:
 
 
 def _write_trace(path: Path, jobs: list[PastRun], proposal: Proposal) -> None:
-    origin = jobs[0].submit
+    """It has only those optional columns that some job fills."""
+    origin, cells = jobs[0].submit, {each: cells_of(each) for each in {job.wishes for job in jobs}}
+    columns = [name for name in COLUMNS if any(name in each for each in cells.values())]
     trace = (
         (
             *(job.job, _seconds(job.submit - origin), proposal.budget(job), job.user),
-            *(proposal.gpus(job), _seconds(job.work), _seconds(proposal.min_runtime(job)), ""),
+            *(_gpus(job, proposal), _seconds(job.work), _seconds(proposal.min_runtime(job)), ""),
+            *(cells[job.wishes].get(name, "") for name in columns),
         )
         for job in jobs
     )
-    _write_table(path, (*REQUIRED_COLUMNS, "patience"), trace)
+    _write_table(path, (*REQUIRED_COLUMNS, "patience", *columns), trace)
+
+
+def _gpus(job: PastRun, proposal: Proposal) -> float | None:
+    """Beside `gpu_part` or `gpu_memory`, the column counts the GPUs that it has a part of."""
+    return job.gpus_used if job.wishes.needs.shares_gpus else proposal.gpus(job)
 
 
 def _write_runs(path: Path, runs: list[PastRun], proposal: Proposal, origin: Millis) -> None:

@@ -11,13 +11,15 @@ from tenure.schemas import decisions as d
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.config import Budget, is_within
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.jobs import Outcome
+from tenure.schemas.jobs import JobRequest, Outcome
+from tenure.schemas.needs import Needs
 from tenure.schemas.steps import Step
 from tenure.schemas.units import Millis
 from tenure.services.audit.chain import Chain
 from tenure.services.importer.choices import Choices
 from tenure.services.importer.history import NEVER_STARTED, STILL_RUNNING, History, PastRun
 from tenure.services.importer.names import as_name
+from tenure.services.simulator.wishes import Wishes
 
 BUDGET_FIELDS = ("budget", "user")
 
@@ -37,6 +39,8 @@ class _Reading:
     def __init__(self, choices: Choices) -> None:
         self.history, self._cluster = History(), Cluster()
         self._fields, self._since = choices.budget_fields(BUDGET_FIELDS), choices.since or 0
+        self._keeps_hosts = choices.hosts is None and choices.host_gpus is None
+        self._known: dict[Wishes, Wishes] = {}  # so that like jobs share one
         self._hosts: tuple[HostSpec, ...] = ()
         self._budgets: dict[str, Budget] = {}  # each that there ever was, as it last stood
 
@@ -70,10 +74,17 @@ class _Reading:
             return
         start, user = job.running.start, as_name(job.request.user)
         budget = "/".join(job.budget if field == "budget" else user for field in self._fields)
-        times = (job.submitted, start, end, end - start)
-        self.history.runs.append(
-            PastRun(str(job.id), *times, job.gpus, budget, user, job.min_runtime)
-        )
+        times, wishes = (job.submitted, start, end, end - start), self._wishes(job.request)
+        run = PastRun(str(job.id), *times, job.gpus, budget, user, job.min_runtime, wishes)
+        self.history.runs.append(replace(run, gpus_used=job.request.gpus))
+
+    def _wishes(self, request: JobRequest) -> Wishes:
+        """Hosts that the importer makes up have no pools, labels or devices to wish for."""
+        needs = request.needs
+        if not self._keeps_hosts:
+            return Wishes(Needs(needs.gpu_part, needs.gpu_memory_mib), priority=request.priority)
+        wishes = Wishes(needs, request.pools, request.priority)
+        return self._known.setdefault(wishes, wishes)
 
     def _skip_if_unstarted(self, job: Job) -> None:
         if not job.runs:

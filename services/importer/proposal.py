@@ -52,7 +52,7 @@ class Proposal:
             yield job
 
     def gpus(self, job: PastRun) -> float | None:
-        if job.gpus <= self._largest:
+        if job.gpus <= self._largest or job.wishes.needs.hosts:
             return job.gpus
         big_enough = (size for size, count in self._sizes.items() if size * count >= job.gpus)
         return min((math.ceil(job.gpus / size) * size for size in big_enough), default=None)

@@ -4,8 +4,9 @@ from enum import IntEnum
 from heapq import heappop, heappush
 from typing import NamedTuple
 
+from tenure.schemas.events import HostEvent
 from tenure.schemas.units import Millis
-from tenure.services.simulator.faults import Fault
+from tenure.services.simulator.faults import Fault, TierFault
 from tenure.services.simulator.schedule import JobRecord, Outage
 from tenure.services.simulator.trace import TraceJob
 
@@ -13,15 +14,17 @@ from tenure.services.simulator.trace import TraceJob
 class Kind(IntEnum):
     """In the order in which the core hears of them within one instant."""
 
-    EXIT = 0
-    FAULT = 1
-    RETURN = 2  # of a repaired host
-    RESUMPTION = 3  # of a job that was held for an operator
-    SUBMISSION = 4
-    WITHDRAWAL = 5
+    RECLAIM = 0  # The provider picks the hosts to give notice for.
+    EXIT = 1
+    PROVISION = 2  # what a provider or one of its hosts has to say
+    FAULT = 3
+    RETURN = 4  # of a repaired host
+    RESUMPTION = 5  # of a job that was held for an operator
+    SUBMISSION = 6
+    WITHDRAWAL = 7
 
 
-Subject = TraceJob | JobRecord | Fault | Outage
+Subject = TraceJob | JobRecord | Fault | Outage | TierFault | HostEvent
 
 
 class Entry(NamedTuple):

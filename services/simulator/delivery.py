@@ -3,8 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from msgspec.structs import astuple
+
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import DAY, HOUR
+from tenure.services.simulator.capacity import PoolRecord
 from tenure.services.simulator.period import Hourly, Period
 from tenure.services.simulator.schedule import JobRecord
 
@@ -21,7 +24,23 @@ class GpuTime(Frozen, frozen=True):
     useful: float  # held, less restarts, stop delays and lost work
 
 
-def gpu_time(jobs: Iterable[JobRecord], gpus_due: float, period: Period) -> GpuTime:
+def gpu_times(pool: PoolRecord, period: Period) -> dict[str, GpuTime]:
+    """By budget."""
+    capacity, jobs = Hourly(period), defaultdict(list)
+    for span in pool.capacity:
+        capacity.add(*span)
+    for job in pool.stints:
+        jobs[job.row.budget].append(job)
+    return {
+        name: _gpu_time(jobs[name], share, capacity, period) for name, share in pool.shares.items()
+    }
+
+
+def total(times: Iterable[GpuTime]) -> GpuTime:
+    return GpuTime(*map(sum, zip(*map(astuple, times), strict=True)))
+
+
+def _gpu_time(jobs: list[JobRecord], share: float, capacity: Hourly, period: Period) -> GpuTime:
     """A budget is owed, hour by hour, the lesser of its share and what its budgeted jobs ask."""
     asked, held, asked_free, held_free, useful = (Hourly(period) for _ in range(5))
     for job in jobs:
@@ -31,7 +50,7 @@ def gpu_time(jobs: Iterable[JobRecord], gpus_due: float, period: Period) -> GpuT
             holds.add(run.start, run.end, job.gpus)
             if job.keeps_work_of(run):
                 useful.add(run.works_from, run.works_until, job.gpus)
-    owed = {hour: min(ask, gpus_due * period.length_of(hour)) for hour, ask in asked.hours.items()}
+    owed = {hour: min(ask, share * capacity.hours[hour]) for hour, ask in asked.hours.items()}
     owed_daily, held_daily = _daily(owed.items()), _daily(held.hours.items())
     return GpuTime(
         owed=sum(owed.values()),

@@ -18,13 +18,15 @@ from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.errors import BadInput
-from tenure.schemas.jobs import Ending, JobRequest, Outcome
+from tenure.schemas.jobs import Ending, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
-from tenure.schemas.needs import Needs
-from tenure.schemas.units import MINUTE, Millis, amount_of, parts_of
+from tenure.schemas.units import MINUTE, Millis, amount_of
 from tenure.services.policy.core import decide
+from tenure.services.policy.explain import Explainer
 from tenure.services.simulator.agenda import Agenda, Entry, Kind
-from tenure.services.simulator.faults import Fault
+from tenure.services.simulator.capping import CapWatch, has_caps, longest_period
+from tenure.services.simulator.faults import Fault, TierFault
+from tenure.services.simulator.provider import Provider
 from tenure.services.simulator.schedule import (
     Costs,
     JobRecord,
@@ -39,11 +41,12 @@ from tenure.services.simulator.workshop import Workshop, simulated_health
 
 STALL_WINDOWS = 4  # With no work done for this long, no standing is left that could still change.
 SHORTEST_STALL = 10 * MINUTE  # Not all of the policy's delays scale with the window.
+LOOKS_IN_A_PERIOD = 4320  # of a cap, while nothing runs: every 10 minutes in 30 days
 STEPS_BETWEEN_REPORTS = 256
 OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Most are kept, so a search for cycles finds little.
 MAX_ENTRIES_PER_STEP = MAX_DECISIONS_PER_STEP + 1  # more than the core takes, so it alone cuts
 BY = "the simulator"
-_NO_NEEDS = Needs()
+_FOR_THE_PROVIDER = (d.Grow, d.AddHost, d.Shrink)
 
 OnProgress = Callable[[int, Millis], None]  # jobs that are over, and time since the first came
 
@@ -54,12 +57,13 @@ def simulate(
     costs: Costs,
     on_progress: OnProgress = lambda jobs, time: None,
     faults: Sequence[Fault] = (),
+    tier_faults: Sequence[TierFault] = (),
 ) -> Schedule:
     """Go on until every job has ended, or until those that are left never can."""
     thresholds = gc.get_threshold()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
-        return _World(cluster_file, trace, faults, costs).play(on_progress)
+        return _World(cluster_file, trace, faults, tier_faults, costs).play(on_progress)
     finally:
         gc.set_threshold(*thresholds)
 
@@ -70,22 +74,35 @@ class _World:
         cluster_file: ClusterFile,
         trace: Sequence[TraceJob],
         faults: Sequence[Fault],
+        tier_faults: Sequence[TierFault],
         costs: Costs,
     ) -> None:
         self.costs, self.cluster, self.agenda = costs, Cluster(), Agenda()
         self.workshop = Workshop(self.cluster, self.agenda)
         self.jobs: dict[int, JobRecord] = {}
+        self.caps = CapWatch(self.cluster, self.jobs) if has_caps(cluster_file.config) else None
         self.running: dict[int, JobRecord] = {}
         self.refused: list[Refused] = []
         self.total, self.over = len(trace), 0
         starts = chain((row.submit for row in trace), (fault.start for fault in faults))
         self.origin = self.now = min(starts, default=0)
+        self.provider = Provider(self.cluster, self.agenda, tier_faults, costs.boot_delay)
         self.wake_at: Millis | None = None
-        # The last work so far, or the last submission or withdrawal to come.
-        self.active_until = max((row.submit + (row.patience or 0) for row in trace), default=0)
-        settled = max(STALL_WINDOWS * cluster_file.config.policy.window, SHORTEST_STALL)
-        self.stall_after = settled + costs.stop_delay + costs.restart_cost
+        self.worked_at = self.origin
+        # The last work so far, or the last submission, withdrawal or return of stock to come.
+        coming = (row.submit + (row.patience or 0) for row in trace)
+        self.active_until = max(chain(coming, (fault.until for fault in tier_faults)), default=0)
+        config = cluster_file.config
+        self.settled = max(STALL_WINDOWS * config.policy.window, SHORTEST_STALL)
+        self.cap_period = longest_period(config)
+        tiers = (tier for pool in config.pools for tier in pool.tiers)
+        growth = sum(tier.retry_after + tier.join_timeout for tier in tiers)
+        delays = costs.stop_delay + costs.restart_cost + growth
+        self.stall_after = self.settled + delays + 2 * self.cap_period
         self._set_up(cluster_file)
+        for notice in tier_faults:
+            if notice.count and notice.start >= self.origin:
+                self.agenda.add(notice.start, Kind.RECLAIM, notice)
         for row in trace:
             self._plan_submission(row)
         for fault in faults:
@@ -93,16 +110,30 @@ class _World:
 
     def play(self, on_progress: OnProgress) -> Schedule:
         steps = 0
-        while self.over < self.total and (entries := self._advance()) is not None:
+        while self.over < self.total or self.provider.has_surplus:
+            if (entries := self._advance()) is None:
+                break
+            if entries and isinstance(entries[0].subject, TierFault):
+                self.provider.reclaim(entries[0].subject)
+                self.agenda.put_back(entries[1:])
+                continue
             self._step(entries)
             steps += 1
             if steps % STEPS_BETWEEN_REPORTS == 0:
                 on_progress(self.over, self.now - self.origin)
                 if self._stalled():
                     break
+        return self._schedule()
+
+    def _schedule(self) -> Schedule:
         for job in self.running.values():
             job.runs.pop()  # A run that never ended is no part of the schedule.
-        return Schedule(list(self.jobs.values()), self.refused, self.costs, self.workshop.outages)
+        why = ""
+        if stuck := next(iter(self.cluster.live.values()), None):
+            said = Explainer(self.cluster, self.now - self.origin).why(stuck).reason
+            why = "" if stuck.run else said.replace(f"job {stuck.id} ", "It ", 1)
+        jobs, rentals = list(self.jobs.values()), self.provider.close(self.now)
+        return Schedule(jobs, self.refused, self.costs, self.workshop.outages, rentals, why)
 
     def _set_up(self, cluster_file: ClusterFile) -> None:
         policy = replace(cluster_file.config.policy, grace=self.costs.stop_delay)
@@ -110,18 +141,19 @@ class _World:
         events: list[e.Event] = [e.ConfigChanged(config, BY)]
         events += map(e.HostJoined, cluster_file.hosts)
         while events:
-            answers = decide(self.cluster, 0, events).answers
+            answers, cycle, wake_at = decide(self.cluster, 0, events)
             for first, *_ in answers:
                 if isinstance(first, d.Refuse) and first.refusal is not d.Refusal.REPEATED:
                     raise BadInput(first.reason)
+            self._obey(cycle)  # A tier may keep hosts from the start.
+            self.wake_at = None if wake_at is None else wake_at + self.origin
             events = events[len(answers) :]
 
     def _plan_submission(self, row: TraceJob) -> None:
-        if row.gpus <= 1 or row.gpus % 1 == 0:
-            self.agenda.add(row.submit, Kind.SUBMISSION, row)
+        if fault := row.find_fault():
+            self._refuse(row, fault)
         else:
-            whole = math.ceil(row.gpus)
-            self._refuse(row, f"{row.gpus:g} GPUs is over one and not whole. Ask for {whole}.")
+            self.agenda.add(row.submit, Kind.SUBMISSION, row)
 
     def _advance(self) -> list[Entry] | None:
         """Move to the next instant and give what happens then; None if nothing ever will."""
@@ -147,14 +179,31 @@ class _World:
             self._obey(answer)
         self._obey(verdict.cycle)
         self.agenda.put_back(entries[len(verdict.answers) :])
+        if self.caps:
+            self.caps.look(self.now - self.origin)
+            self._doze()
+
+    def _doze(self) -> None:
+        """Under a short window, waiting out a cap's period would take millions of idle reviews."""
+        is_idle = not self.running and self.now > self.worked_at + self.settled
+        if not is_idle or self.wake_at is None or self.provider.has_surplus:
+            return
+        if self.wake_at > self.now and all(self.jobs[id].capped for id in self.cluster.live):
+            self.wake_at = max(self.wake_at, self.now + self.cap_period // LOOKS_IN_A_PERIOD)
 
     def _event(self, entry: Entry) -> e.Event:
-        if isinstance(entry.subject, Fault):
-            return self.workshop.strike(entry.subject)
-        if isinstance(entry.subject, Outage):
+        subject = entry.subject
+        if isinstance(subject, TraceJob):
+            return e.JobSubmitted(subject.request())
+        if isinstance(subject, JobRecord):
+            return _job_event(subject, entry)
+        if isinstance(subject, Fault):
+            return self.workshop.strike(subject)
+        if isinstance(subject, Outage):
             self.active_until = max(self.active_until, self.now)
-            return self.workshop.finish(entry.subject)
-        return _job_event(entry.subject, entry)
+            return self.workshop.finish(subject)
+        assert not isinstance(subject, TierFault)
+        return subject
 
     def _submitted(self, row: TraceJob, answer: d.Decision) -> None:
         if not isinstance(answer, d.Admit):
@@ -162,6 +211,7 @@ class _World:
             return
         gpus = amount_of(answer.request.gpus * answer.gpu_part)
         job = self.jobs[answer.job] = JobRecord(row, answer.job, gpus, row.duration)
+        job.pool = answer.pools[0]
         if row.patience is not None:
             self.agenda.add(row.submit + row.patience, Kind.WITHDRAWAL, job)
 
@@ -198,6 +248,10 @@ class _World:
                 self.agenda.add(self.now, Kind.RESUMPTION, job, len(job.runs))
             elif type(decision) is d.Repair or type(decision) is d.EndRepair:
                 self.workshop.obey(decision, self.now)
+            elif type(decision) is d.Stop and decision.outcome is Outcome.PREEMPTED:
+                self._reclaim(self.jobs[decision.job])
+            elif isinstance(decision, _FOR_THE_PROVIDER):
+                self.provider.obey(decision, self.now)
 
     def _unreserved(self, job: JobRecord) -> None:
         """Only a promise that could still be kept is excused: any other counts as broken."""
@@ -219,9 +273,16 @@ class _World:
         run.notice, run.outcome = self.now, Outcome.PREEMPTED
         self._end_run(job, self.now + self.costs.stop_delay)
 
+    def _reclaim(self, job: JobRecord) -> None:
+        job.runs[-1].reclaimed = job.runs[-1].end > self.now
+        self._give_notice(job)
+
     def _lose(self, job: JobRecord) -> None:
         """A gang dies with any of its hosts, and takes no time to leave the others."""
-        job.runs[-1].notice, job.runs[-1].outcome = None, Outcome.LOST
+        run = job.runs[-1]
+        run.outcome = Outcome.LOST
+        if not run.reclaimed:  # If it was, its work ended with the notice.
+            run.notice = None
         self._end_run(job, self.now)
 
     def _end_run(self, job: JobRecord, end: Millis) -> None:
@@ -236,6 +297,7 @@ class _World:
     def _release(self, job: JobRecord) -> None:
         if (work := job.runs[-1].work) and job.keeps_work_of(job.runs[-1]):
             job.work_left = max(0, job.work_left - work)
+            self.worked_at = self.now
             self.active_until = max(self.active_until, self.now)
 
     def _stalled(self) -> bool:
@@ -249,12 +311,7 @@ class _World:
         return not any(run.work and run.works_from <= self.now for run in runs)
 
 
-def _job_event(job: TraceJob | JobRecord, entry: Entry) -> e.Event:
-    if isinstance(job, TraceJob):
-        needs = Needs(gpu_part=parts_of(job.gpus)) if 0 < job.gpus < 1 else _NO_NEEDS
-        terms = math.ceil(job.gpus), job.budget, job.min_runtime
-        request = JobRequest(job.user, None, *terms, needs=needs)
-        return e.JobSubmitted(request)
+def _job_event(job: JobRecord, entry: Entry) -> e.Event:
     if entry.kind is Kind.WITHDRAWAL:
         return e.CancelRequested(job.id, job.row.user)
     if entry.kind is Kind.RESUMPTION:

@@ -1,21 +1,34 @@
-"""Reads faults.csv: the host faults that a simulation suffers."""
+"""Reads faults.csv: what a simulation's hosts and tiers suffer."""
 
-from collections.abc import Sequence
+from enum import StrEnum
 from pathlib import Path
+from typing import NamedTuple
 
+from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Condition
-from tenure.schemas.hosts import HostSpec
-from tenure.schemas.units import Millis
+from tenure.schemas.pools import MAX_TIER_HOSTS, PoolConfig, Tier
+from tenure.schemas.units import MINUTE, Millis
 from tenure.services.simulator.table_file import TableFile
 from tenure.services.simulator.trace import read_duration, read_time
 
 COLUMNS = ("host", "start", "repair", "kind")
-KINDS = {kind.value: kind for kind in (Condition.DEGRADED, Condition.DEAD)}
+OPTIONAL_COLUMNS = ("notice", "count")
+USUAL_NOTICE = 2 * MINUTE
+
+
+class Shortage(StrEnum):
+    OUT_OF_STOCK = "out_of_stock"
+    RECLAIMED = "reclaimed"
+
+
+KINDS: dict[str, Condition | Shortage] = {
+    kind.value: kind for kind in (Condition.DEGRADED, Condition.DEAD, *Shortage)
+}
 
 
 class Fault(Frozen, frozen=True, order=True):
-    """One row. The host returns `repair` after it is empty."""
+    """A host's row. It returns `repair` after it is empty."""
 
     start: Millis
     host: str
@@ -23,18 +36,73 @@ class Fault(Frozen, frozen=True, order=True):
     repair: Millis
 
 
-def read_faults(path: Path | str, hosts: Sequence[HostSpec]) -> list[Fault]:
-    """The faults in order of their start."""
-    table, names, faults = TableFile(Path(path), COLUMNS), {host.name for host in hosts}, []
-    for host, start, repair, kind in table:
-        host, kind = table.text("host", host), table.text("kind", kind)
-        if host not in names:
-            raise table.fault(
-                f"the cluster has no host {host[:40]!r}. "
-                f"Its hosts are {hosts[0].name} to {hosts[-1].name}."
-            )
-        if kind.lower() not in KINDS:
-            raise table.fault(f"kind is {kind[:40]!r}. Use {' or '.join(KINDS)}.")
+class TierFault(Frozen, frozen=True, order=True):
+    """A tier's row. It has no stock for a time, and takes back up to `count` hosts at its start."""
+
+    start: Millis
+    tier: str
+    until: Millis
+    count: int = 0
+    notice: Millis = USUAL_NOTICE
+
+
+class Faults(NamedTuple):
+    """Each in order of their start."""
+
+    of_hosts: list[Fault]
+    of_tiers: list[TierFault]
+
+
+def full_name(pool: PoolConfig, tier: Tier) -> str:
+    """As its hosts' names begin."""
+    return pool.host_prefix(tier).removesuffix("-")
+
+
+def read_faults(path: Path | str, cluster: ClusterFile) -> Faults:
+    table, faults = TableFile(Path(path), COLUMNS, OPTIONAL_COLUMNS), Faults([], [])
+    hosts = dict.fromkeys(host.name for host in cluster.hosts)
+    tiers = [full_name(pool, tier) for pool in cluster.config.pools for tier in pool.tiers]
+    for name, start, repair, word, notice, count in table:
+        name, kind = table.text("host", name), _kind(table, word)
         when, length = read_time(table, "start", start), read_duration(table, "repair", repair)
-        faults.append(Fault(when, host, KINDS[kind.lower()], length))
-    return sorted(faults)
+        if isinstance(kind, Condition):
+            if name not in hosts:
+                raise table.fault(_no_host(name, list(hosts), tiers))
+            faults.of_hosts.append(Fault(when, name, kind, length))
+        elif name not in tiers:
+            raise table.fault(_no_tier(name, kind, tiers))
+        else:
+            terms = _reclaim(table, count, notice) if kind is Shortage.RECLAIMED else ()
+            faults.of_tiers.append(TierFault(when, name, when + length, *terms))
+    return Faults(sorted(faults.of_hosts), sorted(faults.of_tiers))
+
+
+def _kind(table: TableFile, cell: str) -> Condition | Shortage:
+    word = table.text("kind", cell)
+    if kind := KINDS.get("_".join(word.lower().replace("-", " ").split())):
+        return kind
+    raise table.fault(
+        f"kind is {word[:40]!r}. Use degraded or dead, or for a tier {' or '.join(Shortage)}."
+    )
+
+
+def _reclaim(table: TableFile, count: str, notice: str) -> tuple[int, Millis]:
+    most = MAX_TIER_HOSTS
+    return (
+        table.whole_number("count", count, 1, most, "hosts") if count.strip() else most,
+        read_duration(table, "notice", notice) if notice.strip() else USUAL_NOTICE,
+    )
+
+
+def _no_host(name: str, hosts: list[str], tiers: list[str]) -> str:
+    said = f"the cluster has no host {name[:40]!r}."
+    if hosts:
+        said += f" Its hosts are {hosts[0]} to {hosts[-1]}."
+    if tiers:
+        said += f" For a tier's hosts, name the tier, as in {tiers[0]}, with the kind reclaimed."
+    return said
+
+
+def _no_tier(name: str, kind: Shortage, tiers: list[str]) -> str:
+    remedy = f"Its tiers are {', '.join(tiers)}" if tiers else "Use degraded or dead"
+    return f"only a tier can be {kind}, and the cluster has no tier {name[:40]!r}. {remedy}."

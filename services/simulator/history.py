@@ -22,7 +22,6 @@ def read_history(path: Path, cluster: ClusterFile, trace: Sequence[TraceJob]) ->
     runs, jobs = _read_runs(path, {row.name: row for row in trace}), []
     for job in admit(cluster, trace):
         if isinstance(job, JobRecord) and job.row.name in runs:
-            job.gpus = min(job.gpus, job.row.gpus)  # A fraction really took no more.
             job.runs = sorted(runs[job.row.name], key=lambda run: run.start)
             job.ended = max(run.end for run in job.runs)
             jobs.append(job)

@@ -34,7 +34,7 @@ def lost_work(jobs: list[JobRecord]) -> LostWork:
     cut = [(job, run) for job, run in runs if run.outcome is not Outcome.FINISHED]
     held = sum(job.gpus * (run.end - run.start) for job, run in runs)
     return LostWork(
-        jobs_without_checkpoints=sum(not job.row.checkpoints for job in jobs),
+        jobs_without_checkpoints=len({job.id for job in jobs if not job.row.checkpoints}),
         jobs_cut_short=len({job.id for job, _ in cut}),
         held=_hours(held),
         at_risk=_hours(sum(job.gpus * run.work for job, run in cut)),

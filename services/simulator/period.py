@@ -18,9 +18,6 @@ class Period(Frozen, frozen=True):
     def length(self) -> Millis:
         return self.end - self.start
 
-    def length_of(self, hour: int) -> Millis:
-        return min(HOUR, self.length - hour * HOUR)
-
 
 def scored_period(jobs: list[JobRecord]) -> Period:
     """Leave out the empty start and the draining end, as far as a day is then left."""

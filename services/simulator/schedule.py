@@ -6,16 +6,19 @@ import msgspec
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Condition
+from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.jobs import Member, Outcome
+from tenure.schemas.pools import Tier
 from tenure.schemas.units import Millis
 from tenure.services.simulator.trace import TraceJob
 
 
 class Costs(Frozen, frozen=True):
-    """What a preemption costs: the time to leave, and the time to pick the work up again."""
+    """The time that a preempted run takes to leave and to restart, and a grown host to join."""
 
     stop_delay: Millis = 0
     restart_cost: Millis = 0
+    boot_delay: Millis = 0
 
 
 class RunRecord(msgspec.Struct, gc=False):
@@ -27,6 +30,7 @@ class RunRecord(msgspec.Struct, gc=False):
     end: Millis
     notice: Millis | None = None
     outcome: Outcome = Outcome.FINISHED
+    reclaimed: bool = False  # A provider took one of its hosts back.
 
     @property
     def works_until(self) -> Millis:
@@ -49,7 +53,10 @@ class Promise(msgspec.Struct, gc=False):
 
 
 class JobRecord(msgspec.Struct, gc=False):
-    """A job that was admitted. `ended` is when it finished or was withdrawn."""
+    """A job that was admitted. `ended` is when it finished or was withdrawn.
+
+    `gpus` is the most that it could be granted, and `pool` its first choice.
+    """
 
     row: TraceJob
     id: int
@@ -58,6 +65,8 @@ class JobRecord(msgspec.Struct, gc=False):
     runs: list[RunRecord] = []
     promises: list[Promise] = []
     ended: Millis | None = None
+    pool: str = DEFAULT_POOL
+    capped: str = ""  # how a cap first held it back
 
     def keeps_work_of(self, run: RunRecord) -> bool:
         return self.row.checkpoints or run.outcome is Outcome.FINISHED
@@ -74,6 +83,19 @@ class Outage(msgspec.Struct, gc=False):
     back: Millis | None = None
 
 
+class Rental(msgspec.Struct, gc=False):
+    """One host of a tier, from its grow to its shrink or the simulation's end."""
+
+    host: str
+    pool: str
+    tier: Tier
+    source: str  # the tier, as faults.csv names it
+    asked: Millis
+    until: Millis
+    joined: Millis | None = None
+    reclaimed: bool = False
+
+
 class Refused(Frozen, frozen=True):
     job: str
     reason: str
@@ -86,6 +108,8 @@ class Schedule(Frozen, frozen=True):
     refused: list[Refused]
     costs: Costs
     outages: Sequence[Outage] = ()
+    rentals: Sequence[Rental] = ()
+    why_stuck: str = ""  # what `tenure why` would say of the first such job
 
     @property
     def stuck(self) -> list[JobRecord]:

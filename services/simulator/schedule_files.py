@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import SECOND, Millis
 from tenure.services.simulator.schedule import Schedule
 
@@ -25,7 +26,8 @@ def _run_lines(schedule: Schedule) -> Iterator[str]:
     for job in schedule.jobs:
         name = _cell(job.row.name)
         for number, run in enumerate(job.runs, 1):
-            notice = "" if run.notice is None else _seconds(run.notice)
+            is_lost = run.outcome is Outcome.LOST
+            notice = "" if run.notice is None or is_lost else _seconds(run.notice)
             rest = f"{_seconds(run.start)},{notice},{_seconds(run.end)},{run.outcome}\n"
             for member in run.members:
                 yield f"{name},{number},{member.host},{' '.join(map(str, member.gpus))},{rest}"

@@ -3,20 +3,44 @@
 from msgspec.structs import replace
 
 from tenure.projections.folds.fair_share import Ledger
-from tenure.schemas.config import Config, parent_of
+from tenure.schemas.config import Budget, Config, parent_of
 from tenure.schemas.errors import BadInput
+from tenure.schemas.hosts import DEFAULT_POOL
+from tenure.schemas.pools import PoolConfig, Weight
 
 MAX_BUDGETS_LISTED = 12
 
 
-def leaf_shares(config: Config) -> dict[str, float]:
-    accounts = Ledger(config.budgets, config.policy.window).accounts
+def leaf_shares(config: Config, pool: str = DEFAULT_POOL) -> dict[str, float]:
+    accounts = Ledger(config.budgets_in(pool), config.policy.window).accounts
     return {name: float(accounts[name].share) for name in config.leaves()}
 
 
 def with_share_scaled(config: Config, name: str, factor: float) -> Config:
     """The budget's siblings give or take the difference, in proportion to their weights."""
-    weights = {budget.name: budget.weight for budget in config.budgets}
+    weight = _scaled_weight(config.budgets, name, factor)
+    budgets = (replace(b, weight=weight) if b.name == name else b for b in config.budgets)
+    pools = (_scaled_in(config, pool, name, factor) for pool in config.pools)
+    return replace(config, budgets=tuple(budgets), pools=tuple(pools))
+
+
+def _scaled_in(config: Config, pool: PoolConfig, name: str, factor: float) -> PoolConfig:
+    """A pool's own weights would hide the change. Where it has all or nothing, that stays."""
+    if not pool.weights:
+        return pool
+    kin = [b for b in config.budgets_in(pool.name) if parent_of(b.name) == parent_of(name)]
+    weight = next(budget.weight for budget in kin if budget.name == name)
+    if 0 < weight < sum(budget.weight for budget in kin):
+        try:
+            weight = _scaled_weight(tuple(kin), name, factor)
+        except BadInput as fault:
+            raise BadInput(f"in pool {pool.name}, {fault}") from None
+    others = (each for each in pool.weights if each.budget != name)
+    return replace(pool, weights=(*others, Weight(name, weight)))
+
+
+def _scaled_weight(budgets: tuple[Budget, ...], name: str, factor: float) -> float:
+    weights = {budget.name: budget.weight for budget in budgets}
     if name not in weights:
         known = ", ".join(list(weights)[:MAX_BUDGETS_LISTED])
         more = " and others" if len(weights) > MAX_BUDGETS_LISTED else ""
@@ -32,6 +56,4 @@ def with_share_scaled(config: Config, name: str, factor: float) -> Config:
             f"{name!r} has {own / (own + others):.0%} of {whole}, and the budgets beside it "
             f"cannot make that {part:.0%}. Ask for another change{instead}."
         )
-    weight = others * part / (1 - part)
-    budgets = (replace(b, weight=weight) if b.name == name else b for b in config.budgets)
-    return replace(config, budgets=tuple(budgets))
+    return others * part / (1 - part)

@@ -12,10 +12,10 @@ from statistics import fmean
 
 from tenure.projections import flow as f
 from tenure.projections.flow import Flow, Stability, Stay
-from tenure.projections.folds.fair_share import Ledger
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import Millis, plural
+from tenure.schemas.units import SECOND, Millis, format_duration, plural
+from tenure.services.simulator.capacity import gpu_time_in, pools_of
 from tenure.services.simulator.schedule import JobRecord, Schedule
 
 WARM_UP = 0.2  # of the jobs
@@ -48,7 +48,7 @@ def judge_schedule(
     start, end = _period(jobs)
     present = [job for job in jobs if _is_present(job, start, end)]
     flows = f.count_flows(Counter(_stay(job, end) for job in present), end - start)
-    sated = _sated(cluster, present, start, end) if cluster else set()
+    sated = _sated(cluster, schedule, start, end) if cluster else set()
     growth = _growth(schedule, longer) if longer else None
     verdict, sentence = (
         _too_little(flows, end - start)
@@ -56,8 +56,11 @@ def judge_schedule(
         or _stuck(jobs)
         or _overloaded(flows, sated)
         or _stable(flows)
+        or _starved_later(longer, cluster)
         or _doubtful(flows, growth)
     )
+    if capped := sum(bool(job.capped) for job in schedule.jobs):
+        sentence += f" This leaves out {plural(capped, 'job')} that a cap held back."
     return Judgement(verdict, sentence, flows, growth)
 
 
@@ -98,17 +101,36 @@ def _stable(flows: Sequence[Flow]) -> Finding | None:
     return Stability.STABLE, f"Every class kept up: {_lowest(worst)}."
 
 
+def _starved_later(longer: Schedule | None, cluster: ClusterFile | None) -> Finding | None:
+    """Growth is of a mean, which a starved class hardly moves."""
+    later = judge_schedule(longer, cluster=cluster) if longer else None
+    if later is None or later.verdict is not Stability.STARVED:
+        return None
+    return Stability.STARVED, f"Over the longer horizon, {later.sentence}"
+
+
 def _doubtful(flows: Sequence[Flow], growth: float | None) -> Finding:
     if flow := _unserved(flows):
         return Stability.UNDECIDED, (
             f"Only {flow.served:,} of {plural(flow.jobs + flow.withdrawn, 'job')} of {flow.label} "
             "ran, but they were too few, or withdrawn too soon, to prove starvation."
         )
-    facts = f"{_lowest(_worst(_large(flows)))}, and {_queued(flows):.1%} of jobs were still queued"
+    worst = _worst(_large(flows))
+    facts = f"{_lowest(worst)}, and {_queued(flows):.1%} of jobs were still queued"
     if growth is None:
-        return Stability.UNDECIDED, f"No class is starved, but {facts}. A longer trace would tell."
+        return Stability.UNDECIDED, f"{_suspicion(worst)}, but {facts}. A longer trace would tell."
     return f.by_growth(growth), (
         f"Over the longer horizon, jobs took {growth:.2f} times as long; {facts}."
+    )
+
+
+def _suspicion(worst: Flow) -> str:
+    if _balance(worst) >= KEPT_UP:
+        return "No class is starved"
+    longest = format_duration(round(worst.longest_wait * SECOND))
+    return (
+        f"{worst.overdue + worst.abandoned:,} of {plural(worst.jobs, 'job')} of {worst.label} were "
+        f"left waiting, for up to {longest}. That is too few to prove starvation"
     )
 
 
@@ -143,9 +165,13 @@ def _lowest(worst: Flow) -> str:
 
 
 def _entitled(schedule: Schedule) -> list[JobRecord]:
-    """Unallocated jobs are last in line by their own choice, unless there are no others."""
+    """Unallocated jobs are last in line by their own choice, unless there are no others.
+
+    A job that a cap held back waits by the site's choice.
+    """
     on_gpus = [job for job in schedule.jobs if job.gpus]
-    return [job for job in on_gpus if job.row.min_runtime] or on_gpus
+    budgeted = [job for job in on_gpus if job.row.min_runtime]
+    return [job for job in budgeted or on_gpus if not job.capped]
 
 
 def _period(jobs: list[JobRecord]) -> tuple[Millis, Millis]:
@@ -168,14 +194,16 @@ def _stay(job: JobRecord, end: Millis) -> Stay:
     return Stay(job.gpus, job.row.budget, waited, ran, not (over or working), over and not job.runs)
 
 
-def _sated(cluster: ClusterFile, jobs: list[JobRecord], start: Millis, end: Millis) -> set[str]:
-    held = defaultdict[str, float](float)
-    for job in jobs:
-        spans = (max(0, min(run.end, end) - max(run.start, start)) for run in job.runs)
-        held[job.row.budget] += job.gpus * sum(spans)
-    offered = sum(host.gpus for host in cluster.hosts) * (end - start)
-    accounts = Ledger(cluster.config.budgets, cluster.config.policy.window).accounts
-    due = {name: float(accounts[name].share) * offered for name in cluster.config.leaves()}
+def _sated(cluster: ClusterFile, schedule: Schedule, start: Millis, end: Millis) -> set[str]:
+    held, due = defaultdict[str, float](float), defaultdict[str, float](float)
+    any_budgeted = any(job.gpus and job.row.min_runtime for job in schedule.jobs)
+    for pool in pools_of(cluster, schedule):
+        for job in (job for job in pool.stints if job.row.min_runtime or not any_budgeted):
+            spans = (max(0, min(run.end, end) - max(run.start, start)) for run in job.runs)
+            held[job.row.budget] += job.gpus * sum(spans)
+        offered = gpu_time_in(pool.capacity, start, end)
+        for name, share in pool.shares.items():
+            due[name] += share * offered
     return {name for name in due if held[name] >= f.SHARE_RECEIVED * due[name]}
 
 

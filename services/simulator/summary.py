@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tenure.projections.flow import Stability
@@ -13,11 +13,12 @@ from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import HOUR, seconds
 from tenure.services.simulator import waits as w
 from tenure.services.simulator.baselines.estimates import EstimateError
-from tenure.services.simulator.delivery import GpuTime, gpu_time
+from tenure.services.simulator.bills import Bill, bills
+from tenure.services.simulator.capacity import PoolRecord, gpu_time_in, most_at_once, pools_of
+from tenure.services.simulator.delivery import GpuTime, gpu_times, total
 from tenure.services.simulator.lost_work import LostWork, lost_work
 from tenure.services.simulator.period import Period, scored_period
 from tenure.services.simulator.schedule import JobRecord, Refused, Schedule
-from tenure.services.simulator.shares import leaf_shares
 from tenure.services.simulator.starvation import Judgement, judge_schedule
 from tenure.services.simulator.timeline import Timeline, timeline
 
@@ -30,6 +31,29 @@ class BudgetScore(Frozen, frozen=True):
     delivery: float | None
     daily_delivery: float | None
     wait: w.Spread
+
+
+class PoolScore(Frozen, frozen=True):
+    name: str
+    gpus: int  # the most at once
+    gpu_hours: float
+    demand_over_capacity: float | None
+    occupancy: float | None
+    goodput: float | None
+    unallocated_part: float | None
+    delivery: float | None
+    delivery_worst_budget: float | None
+    daily_delivery: float | None
+    daily_delivery_worst_budget: float | None
+    budgets: list[BudgetScore]
+
+
+class Capped(Frozen, frozen=True):
+    """A budget's jobs that a cap held back at some time, and what held back the first."""
+
+    budget: str
+    jobs: int
+    reason: str
 
 
 class FaultScore(Frozen, frozen=True):
@@ -49,7 +73,7 @@ class Summary(Frozen, frozen=True):
     label: str
     policy: str
     verdict: Stability
-    gpus: int
+    gpus: int  # the most at once
     stop_delay: float
     restart_cost: float
 
@@ -58,6 +82,8 @@ class Summary(Frozen, frozen=True):
     withdrawn: int
     refused: list[Refused]
     stuck: list[str]
+    why_stuck: str
+    capped: list[Capped]
     fractions_rounded_up: int
     preemptions: int
     gpu_hours: LostWork
@@ -65,6 +91,7 @@ class Summary(Frozen, frozen=True):
     promises: int
     promises_broken: int
     promises_withdrawn: int
+    promises_ended: int
     promised_ahead: w.Spread
 
     scored: str
@@ -89,6 +116,10 @@ class Summary(Frozen, frozen=True):
     budgets: list[BudgetScore]
     starvation: Judgement
     timeline: Timeline
+    pools: list[PoolScore]  # if several had GPUs
+    tiers: list[Bill]
+    boot_delay: float
+    ignored: Sequence[str] = ()  # what the files ask for, and this policy knows nothing of
     faults: FaultScore | None = None
     estimates: EstimateError | None = None  # for a policy that is told durations
 
@@ -98,34 +129,75 @@ Figures = dict[str, Any]  # some of a summary's fields
 
 def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
     jobs, period = schedule.jobs, scored_period(schedule.jobs)
-    capacity = sum(host.gpus for host in cluster.hosts)
-    shares, judgement = leaf_shares(cluster.config), judge_schedule(schedule, cluster=cluster)
+    pools, judgement = pools_of(cluster, schedule), judge_schedule(schedule, cluster=cluster)
+    stints = [stint for pool in pools for stint in pool.stints]
+    capacity = [span for pool in pools for span in pool.capacity]
+    offered = gpu_time_in(capacity, period.start, period.end)
     unallocated = (j for j in jobs if not j.row.min_runtime and j.row.submit >= period.start)
     by_budget = _grouped(jobs, lambda job: job.row.budget)
-    times = {name: gpu_time(by_budget[name], shares[name] * capacity, period) for name in shares}
+    by_pool = {pool.name: gpu_times(pool, period) for pool in pools}
+    shares = _mean_shares(pools, period)
+    times = {name: total(each[name] for each in by_pool.values()) for name in shares}
+    with_gpus = [pool for pool in pools if most_at_once(pool.capacity)]
     return Summary(
         label=policy,
         policy=policy,
         verdict=judgement.verdict,
-        gpus=capacity,
+        gpus=most_at_once(capacity),
         stop_delay=seconds(schedule.costs.stop_delay),
         restart_cost=seconds(schedule.costs.restart_cost),
         scored=period.description,
         scored_from=seconds(period.start),
         scored_until=seconds(period.end),
         **_counts(schedule),
+        gpu_hours=lost_work(stints),
+        capped=[each for name in shares if (each := _capped(name, by_budget[name]))],
         **_promises(jobs),
-        **_use(list(times.values()), capacity * period.length),
-        **_waits(_scored(jobs, period), max((host.gpus for host in cluster.hosts), default=0)),
+        **_use(list(times.values()), offered),
+        **_waits(_scored(jobs, period), _widest_host(cluster)),
         wait_unallocated=w.waits(unallocated),
         budgets=[
             _budget(name, share, times[name], _scored(by_budget[name], period))
             for name, share in shares.items()
         ],
         starvation=judgement,
-        timeline=timeline(jobs, capacity, period),
-        faults=_faults(cluster, schedule, period) if schedule.outages else None,
+        timeline=timeline(stints, capacity, period),
+        pools=[_pool(pool, by_pool[pool.name], period) for pool in with_gpus if with_gpus[1:]],
+        tiers=bills(cluster.config, schedule),
+        boot_delay=seconds(schedule.costs.boot_delay),
+        faults=_faults(cluster, schedule, period, offered) if schedule.outages else None,
     )
+
+
+def _mean_shares(pools: list[PoolRecord], period: Period) -> dict[str, float]:
+    """Each pool's share counts by the GPU time that the pool had."""
+    sizes = [gpu_time_in(pool.capacity, period.start, period.end) for pool in pools]
+    sizes = sizes if any(sizes) else [1] * len(pools)
+    parts = [(pool, size / sum(sizes)) for pool, size in zip(pools, sizes, strict=True)]
+    return {name: sum(pool.shares[name] * part for pool, part in parts) for name in pools[0].shares}
+
+
+def _pool(pool: PoolRecord, times: dict[str, GpuTime], period: Period) -> PoolScore:
+    offered = gpu_time_in(pool.capacity, period.start, period.end)
+    firsts = {stint.id: stint for stint in reversed(pool.stints)}
+    scored = _grouped(_scored(list(firsts.values()), period), lambda job: job.row.budget)
+    return PoolScore(
+        name=pool.name,
+        gpus=most_at_once(pool.capacity),
+        gpu_hours=round(offered / HOUR, 2),
+        **_use(list(times.values()), offered),
+        budgets=[_budget(name, pool.shares[name], times[name], scored[name]) for name in times],
+    )
+
+
+def _widest_host(cluster: ClusterFile) -> int:
+    grown = (tier.host for pool in cluster.config.pools for tier in pool.tiers)
+    return max((host.gpus for host in (*cluster.hosts, *grown)), default=0)
+
+
+def _capped(budget: str, jobs: list[JobRecord]) -> Capped | None:
+    reasons = [job.capped for job in jobs if job.capped]
+    return Capped(budget, len(reasons), reasons[0]) if reasons else None
 
 
 def _counts(schedule: Schedule) -> Figures:
@@ -136,9 +208,9 @@ def _counts(schedule: Schedule) -> Figures:
         "withdrawn": sum(job.ended is not None and not job.runs for job in jobs),
         "refused": schedule.refused,
         "stuck": [job.row.name for job in schedule.stuck],
+        "why_stuck": schedule.why_stuck,
         "fractions_rounded_up": sum(job.row.gpus < job.gpus == 1 for job in jobs),
         "preemptions": _preemptions(jobs),
-        "gpu_hours": lost_work(jobs),
     }
 
 
@@ -149,11 +221,12 @@ def _promises(jobs: list[JobRecord]) -> Figures:
         "promises": len(binding),
         "promises_broken": sum(w.broken_promises(job) for job in jobs if job.promises),
         "promises_withdrawn": sum(promise.withdrawn for promise in made),
+        "promises_ended": sum(promise.faulted for promise in made),
         "promised_ahead": w.spread(seconds(each.start_by - each.made) for each in binding),
     }
 
 
-def _faults(cluster: ClusterFile, schedule: Schedule, period: Period) -> FaultScore:
+def _faults(cluster: ClusterFile, schedule: Schedule, period: Period, offered: float) -> FaultScore:
     gpus, outages = {host.name: host.gpus for host in cluster.hosts}, schedule.outages
     degraded = [outage for outage in outages if outage.kind is Condition.DEGRADED]
     out = sum(
@@ -170,11 +243,11 @@ def _faults(cluster: ClusterFile, schedule: Schedule, period: Period) -> FaultSc
         ),
         runs_lost=sum(run.outcome is Outcome.LOST for job in schedule.jobs for run in job.runs),
         promises_ended=sum(promise.faulted for job in schedule.jobs for promise in job.promises),
-        out_of_service=_part(out, sum(gpus.values()) * period.length),
+        out_of_service=_part(out, offered),
     )
 
 
-def _use(times: list[GpuTime], offered: int) -> Figures:
+def _use(times: list[GpuTime], offered: float) -> Figures:
     owed, unallocated = sum(t.owed for t in times), sum(t.unallocated for t in times)
     occupied = sum(t.held for t in times) + unallocated
     return {
@@ -191,7 +264,8 @@ def _use(times: list[GpuTime], offered: int) -> Figures:
 
 def _waits(scored: list[JobRecord], widest_host: int) -> Figures:
     by_width = _grouped(scored, w.width_class)
-    gangs = [job for job in scored if job.gpus > widest_host and w.waited(job)]
+    wide = (job for job in scored if job.gpus > widest_host or job.row.wishes.needs.hosts > 1)
+    gangs = [job for job in wide if w.waited(job)]
     return {
         "preemptions_per_job": _part(_preemptions(scored), len(scored), digits=3),
         "waiting_gangs_promised": _part(sum(map(w.was_promised, gangs)), len(gangs)),
@@ -228,7 +302,7 @@ def _grouped(jobs: list[JobRecord], key: Callable[[JobRecord], str]) -> dict[str
 
 
 def _preemptions(jobs: list[JobRecord]) -> int:
-    return sum(run.notice is not None for job in jobs for run in job.runs)
+    return sum(run.outcome is Outcome.PREEMPTED for job in jobs for run in job.runs)
 
 
 def _part(amount: float, whole: float, digits: int = 4) -> float | None:

@@ -67,6 +67,11 @@ class TableFile:
             raise self.fault(f"{column} is {text[:40]}. Use {least:,.0f} to {most:,.0f} {unit}.")
         return number
 
+    def whole_number(self, column: str, cell: str, least: int, most: int, unit: str) -> int:
+        if (number := self.number(column, cell, least, most, unit)) % 1:
+            raise self.fault(f"{column} is {number:g}. Use a whole number.")
+        return int(number)
+
     def _with_point(self, column: str, text: str) -> str:
         if _LIKE_THOUSANDS.fullmatch(text):
             mark = text[-4]
@@ -89,15 +94,14 @@ class TableFile:
                     return delimiter, header
         raise BadInput(
             f"{self.path}, line 1: there is no header. "
-            f"Start the file with the line {','.join(self._columns)}"
+            f"Start the file with the line {','.join(self._required)}"
         )
 
     def _places(self, header: list[str]) -> list[int]:
         """Where each column is; for an absent one, just past the end."""
         if missing := [column for column in self._required if column not in header]:
-            raise self.fault(
-                f"the header lacks {', '.join(missing)}. The columns are {','.join(self._columns)}."
-            )
+            needed = ",".join(self._required)
+            raise self.fault(f"the header lacks {', '.join(missing)}. It needs {needed}.")
         if repeated := [column for column in self._columns if header.count(column) > 1]:
             raise self.fault(f"the header has {repeated[0]} twice. Remove or rename one.")
         return [header.index(name) if name in header else len(header) for name in self._columns]

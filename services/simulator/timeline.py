@@ -5,10 +5,12 @@ from itertools import accumulate
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import HOUR, Millis, seconds
+from tenure.services.simulator.capacity import Span
 from tenure.services.simulator.period import Period
 from tenure.services.simulator.schedule import JobRecord
 
 MOST_STEPS = 240
+ROUNDING = 1e-6  # of sums of GPUs that come and go
 
 
 class Timeline(Frozen, frozen=True):
@@ -19,13 +21,17 @@ class Timeline(Frozen, frozen=True):
     unallocated: list[float]
 
 
-def timeline(jobs: list[JobRecord], capacity: int, period: Period) -> Timeline:
+def timeline(jobs: list[JobRecord], capacity: list[Span], period: Period) -> Timeline:
     step = -(-period.length // MOST_STEPS)
     if step > HOUR:
         step += -step % HOUR
 
+    offered = list(_means(capacity, period, step))
+
     def occupancy(jobs: Iterable[JobRecord]) -> list[float]:
-        return [abs(round(gpus / (capacity or 1), 3)) for gpus in _held(jobs, period, step)]
+        held = _means(((r.start, r.end, job.gpus) for job in jobs for r in job.runs), period, step)
+        pairs = zip(held, offered, strict=True)
+        return [abs(round(gpus / most, 3)) if most > ROUNDING else 0.0 for gpus, most in pairs]
 
     return Timeline(
         step=seconds(step),
@@ -34,15 +40,16 @@ def timeline(jobs: list[JobRecord], capacity: int, period: Period) -> Timeline:
     )
 
 
-def _held(jobs: Iterable[JobRecord], period: Period, step: Millis) -> Iterable[float]:
+def _means(
+    spans: Iterable[tuple[Millis, Millis, float]], period: Period, step: Millis
+) -> Iterable[float]:
     """A start or an end changes its own step's mean in part, and each later one's in full."""
     changes = [0.0] * (-(-period.length // step) + 1)
-    for job in jobs:
-        for run in job.runs:
-            for time, gpus in ((run.start, job.gpus), (run.end, -job.gpus)):
-                if time < period.end:
-                    index, into = divmod(max(0, time - period.start), step)
-                    before = into / min(step, period.length - index * step)
-                    changes[index] += gpus * (1 - before)
-                    changes[index + 1] += gpus * before
+    for start, end, size in spans:
+        for time, gpus in ((start, size), (end, -size)):
+            if time < period.end:
+                index, into = divmod(max(0, time - period.start), step)
+                before = into / min(step, period.length - index * step)
+                changes[index] += gpus * (1 - before)
+                changes[index + 1] += gpus * before
     return accumulate(changes[:-1])

@@ -1,17 +1,22 @@
 """Reads trace.csv: the jobs that a simulation submits."""
 
+import math
 import re
 import sys
 from itertools import pairwise
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import LONGEST_DURATION, SECOND, Millis
+from tenure.schemas.jobs import JobRequest
+from tenure.schemas.units import LONGEST_DURATION, SECOND, WHOLE, Millis, parts_of
 from tenure.services.simulator.table_file import TableFile
+from tenure.services.simulator.wishes import COLUMNS, NO_WISHES, Wishes, read_wishes
 
 REQUIRED_COLUMNS = ("job", "submit", "budget", "user", "gpus", "duration", "min_runtime")
-OPTIONAL_COLUMNS = ("patience",)
+OPTIONAL_COLUMNS = ("patience", *COLUMNS)
 MAX_SECONDS = 1e11  # the year 5138; a Unix time in milliseconds is larger
 MAX_GPUS = 1e9
 
@@ -28,14 +33,38 @@ class TraceJob(Frozen, frozen=True):
     min_runtime: Millis
     patience: Millis | None = None
     checkpoints: bool = True  # Without them, a run that is cut short loses its work.
+    wishes: Wishes = NO_WISHES
+
+    def find_fault(self) -> str | None:
+        """Why no request can say what the row does."""
+        if self.gpus > 1 and self.gpus % 1:
+            return f"{self.gpus:g} GPUs is over one and not whole. Ask for {math.ceil(self.gpus)}."
+        if self.gpus % 1 and self.wishes.needs.gpu_part < WHOLE:
+            return "gpus is a fraction, and gpu_part is given too. Give one of them."
+        return None
+
+    def request(self) -> JobRequest:
+        wishes, terms = self.wishes, (math.ceil(self.gpus), self.budget, self.min_runtime)
+        needs = replace(wishes.needs, gpu_part=parts_of(self.gpus)) if self.gpus % 1 else None
+        return JobRequest(
+            self.user,
+            None,
+            *terms,
+            priority=wishes.priority,
+            needs=needs or wishes.needs,
+            pools=wishes.pools,
+        )
 
 
 def read_trace(path: Path | str) -> list[TraceJob]:
     """The jobs in order of submission."""
     table = TableFile(Path(path), REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
     jobs, lines = [], dict[str, int]()
+    known = {("",) * len(COLUMNS): NO_WISHES}  # Many rows wish for the same.
     for cells in table:
-        job = _job(table, cells)
+        if (wished := tuple(cells[-len(COLUMNS) :])) not in known:
+            known[wished] = read_wishes(table, wished)
+        job = _job(table, cells[: -len(COLUMNS)], known[wished])
         if lines.setdefault(job.name, table.line) != table.line:
             raise table.fault(
                 f"job {job.name[:40]!r} is also on line {lines[job.name]}. "
@@ -55,7 +84,7 @@ def read_trace(path: Path | str) -> list[TraceJob]:
     return jobs
 
 
-def _job(table: TableFile, cells: list[str]) -> TraceJob:
+def _job(table: TableFile, cells: list[str], wishes: Wishes) -> TraceJob:
     name, submit, budget, user, gpus, duration, min_runtime, patience = cells
     submitted = read_time(table, "submit", submit)
     patient = patience.strip().lower() in ("", "inf")
@@ -68,6 +97,7 @@ def _job(table: TableFile, cells: list[str]) -> TraceJob:
         duration=read_duration(table, "duration", duration),
         min_runtime=read_duration(table, "min_runtime", min_runtime),
         patience=None if patient else read_duration(table, "patience", patience),
+        wishes=wishes,
     )
 
 

@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from tenure.projections.flow import Stability
 from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.services.simulator import out_folder
+from tenure.services.simulator.baselines.blindness import as_one_pool, ignored
 from tenure.services.simulator.baselines.estimates import EstimateError
 from tenure.services.simulator.baselines.play import BASELINES, TOLD_DURATIONS, simulate_baseline
 from tenure.services.simulator.engine import OnProgress, simulate
-from tenure.services.simulator.faults import Fault
+from tenure.services.simulator.faults import Fault, TierFault
 from tenure.services.simulator.lost_work import without_checkpoints
 from tenure.services.simulator.schedule import Costs, Schedule
 from tenure.services.simulator.schedule_files import write_schedule
@@ -39,6 +41,7 @@ class Conditions(Frozen, frozen=True):
     budgeted_only: bool = False
     seed: int = 1
     lab: Lab | None = None
+    tier_faults: Sequence[TierFault] = ()
 
     def jobs(self) -> list[TraceJob]:
         rows = without_checkpoints(self.trace, self.lose_work, self.seed)
@@ -50,21 +53,31 @@ class Trial(Frozen, frozen=True):
     policy: str
     cluster: ClusterFile
 
+    def check(self) -> None:
+        if self.policy != TENURE and not self.cluster.hosts:
+            raise BadInput(
+                f"{self.policy} cannot grow a tier, and the cluster has no other hosts. "
+                f"Add [[hosts]] for it, or use --policy {TENURE}."
+            )
+
 
 def run_trial(
     trial: Trial, conditions: Conditions, folder: Path, on_progress: OnProgress
 ) -> Summary:
     """Write all of FILES but the page, which may show several trials."""
     schedule = _play(trial, conditions, on_progress)
-    summary = summarize(trial.cluster, schedule, trial.policy)
+    is_baseline = trial.policy != TENURE
+    cluster = as_one_pool(trial.cluster) if is_baseline else trial.cluster
+    summary = summarize(cluster, schedule, trial.policy)
     summary = replace(
         summary,
         label=trial.label,
+        ignored=list(ignored(trial.cluster, conditions.jobs())) if is_baseline else [],
         estimates=conditions.error if trial.policy in TOLD_DURATIONS else None,
     )
     if conditions.lab and summary.starvation.verdict is Stability.UNDECIDED:
         longer = _play_longer(trial, conditions, conditions.lab, on_progress)
-        judgement = judge_schedule(schedule, longer, cluster=trial.cluster)
+        judgement = judge_schedule(schedule, longer, cluster=cluster)
         summary = replace(summary, starvation=judgement, verdict=judgement.verdict)
     with out_folder.writing_to(folder):
         write_schedule(schedule, folder)
@@ -79,7 +92,7 @@ def as_json(figures: Summary | list[Summary]) -> bytes:
 def _play(trial: Trial, conditions: Conditions, on_progress: OnProgress) -> Schedule:
     jobs, costs, faults = conditions.jobs(), conditions.costs, conditions.faults
     if trial.policy == TENURE:
-        return simulate(trial.cluster, jobs, costs, on_progress, faults)
+        return simulate(trial.cluster, jobs, costs, on_progress, faults, conditions.tier_faults)
     error = conditions.error
     return simulate_baseline(trial.policy, trial.cluster, jobs, costs, error, on_progress, faults)
 

@@ -56,8 +56,9 @@ def run(args: Namespace) -> None:
         _import_journal(args)
     cluster = simulating.read_cluster(args.cluster)
     variants = _variants(args, cluster)
-    policies = args.policy or (POLICIES if len(variants) == 1 else [TENURE])
-    comparison = Comparison(list(dict.fromkeys(policies)), variants)
+    comparison = Comparison(list(dict.fromkeys(args.policy or _usual_policies(variants))), variants)
+    for trial in comparison.trials:
+        trial.check()
     conditions = simulating.read_conditions(args, cluster)
     real = simulating.as_it_happened(args.trace, cluster, conditions)
     title = "the journal" if args.journal is not None else simulating.title_of(args.trace)
@@ -107,10 +108,19 @@ def _import_journal(args: Namespace) -> None:
     args.cluster, args.trace = folder / "cluster.toml", folder / "trace.csv"
 
 
+def _usual_policies(variants: list[Variant]) -> tuple[str, ...]:
+    if len(variants) > 1:
+        return (TENURE,)
+    if not variants[0].cluster.hosts:
+        note("The baselines are left out: they cannot grow a tier, and there are no [[hosts]].")
+        return (TENURE,)
+    return POLICIES
+
+
 def _variants(args: Namespace, cluster: ClusterFile) -> list[Variant]:
     others = [Variant(str(path), simulating.read_cluster(path)) for path in args.config]
     for other in others if args.faults else ():
-        read_faults(args.faults, other.cluster.hosts)  # Each must have the hosts that fail.
+        read_faults(args.faults, other.cluster)  # Each must have the hosts that fail.
     return [Variant("", cluster), *(what_if(cluster, each) for each in args.what_if), *others]
 
 

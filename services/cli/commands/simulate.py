@@ -31,11 +31,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     cluster = simulating.read_cluster(args.cluster)
+    trial = Trial(args.policy, args.policy, cluster)
+    trial.check()
     conditions = simulating.read_conditions(args, cluster)
     real = simulating.as_it_happened(args.trace, cluster, conditions)
     out_folder.prepare(args.out, FILES)
     with Progress(len(conditions.jobs()), sys.stderr) as progress:
-        trial = Trial(args.policy, args.policy, cluster)
         summary = run_trial(trial, conditions, args.out, progress.update)
     write_page(args.out, simulating.title_of(args.trace), [summary, *real])
     if args.json:
@@ -53,6 +54,10 @@ def _show(summary: Summary, real: list[Summary], args: argparse.Namespace) -> No
     for each in (summary, *real):
         print(f"\n{each.label.capitalize()}:\n" if each in real else "\n", end="")
         simulating.show(tables.by_width(each))
+    for table in (tables.by_pool(summary), tables.by_tier(summary)):
+        if table.rows:
+            print()
+            simulating.show(table)
     print()
     for line in (*words.notes(summary), *simulating.horizon_hints(args, [summary])):
         print(plain(line))
@@ -65,8 +70,9 @@ def _stuck(summary: Summary) -> TenureError:
         remedy += ", and that --restart-cost is shorter than its minimum runtime"
     if summary.gpu_hours.jobs_without_checkpoints:
         remedy += ". With --lose-work, long jobs may also take turns for ever"
+    why = f"{summary.why_stuck} " if summary.why_stuck else ""
     return TenureError(
         f"{plural(len(summary.stuck), 'job')} can never start or never get work done, so the "
         f"simulation stopped. summary.json lists them under `stuck`; the first is "
-        f"{summary.stuck[0][:40]!r}. {remedy}."
+        f"{summary.stuck[0][:40]!r}. {why}{remedy}."
     )

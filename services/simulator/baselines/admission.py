@@ -2,44 +2,57 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
+
+from msgspec.structs import replace
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.schemas import events as e
 from tenure.schemas.cluster_file import ClusterFile
-from tenure.schemas.decisions import Admit
+from tenure.schemas.decisions import Admit, Refuse
 from tenure.schemas.jobs import JobRequest
-from tenure.schemas.units import Millis
+from tenure.schemas.units import amount_of
 from tenure.services.policy.admission import judge
 from tenure.services.policy.core import decide
+from tenure.services.simulator.baselines.blindness import as_one_pool
 from tenure.services.simulator.schedule import JobRecord, Refused
 from tenure.services.simulator.trace import TraceJob
+from tenure.services.simulator.wishes import NO_WISHES
 
 
-def admit(cluster_file: ClusterFile, trace: Sequence[TraceJob]) -> Iterator[JobRecord | Refused]:
-    """An answer for each row. A fraction of a GPU takes a whole one."""
-    cluster = _empty_cluster(cluster_file)
-
-    @cache
-    def objection(user: str, budget: str, gpus: float, min_runtime: Millis) -> str | None:
-        whole = math.ceil(gpus)
-        if gpus > 1 and gpus != whole:
-            return f"{gpus:g} GPUs is over one and not whole. Ask for {whole}."
-        request = JobRequest(user, gpus=whole, budget=budget, min_runtime=min_runtime)
-        answer = judge(cluster, request)
-        return None if isinstance(answer, Admit) else answer.reason
-
+def admit(cluster: ClusterFile, trace: Sequence[TraceJob]) -> Iterator[JobRecord | Refused]:
+    """An answer for each row, as if nothing else were queued."""
+    door = _Door(cluster)
     for number, row in enumerate(trace, 1):
-        if reason := objection(row.user, row.budget, row.gpus, row.min_runtime):
-            yield Refused(row.name, reason)
+        if isinstance(answer := door.judge(row), str):
+            yield Refused(row.name, answer)
         else:
-            yield JobRecord(row, number, math.ceil(row.gpus), row.duration)
+            gpus = amount_of(answer.request.gpus * answer.gpu_part)
+            yield JobRecord(row, number, gpus, row.duration)
 
 
-def _empty_cluster(cluster_file: ClusterFile) -> Cluster:
-    cluster = Cluster()
-    events: list[e.Event] = [e.ConfigChanged(cluster_file.config, "the simulator")]
-    events += map(e.HostJoined, cluster_file.hosts)
-    while events:
-        events = events[len(decide(cluster, 0, events).answers) :]
-    return cluster
+def admit_whole(cluster: ClusterFile, trace: Sequence[TraceJob]) -> Iterator[JobRecord | Refused]:
+    """For a baseline. A job takes whole GPUs, and must also fit without its wishes or a tier."""
+    door = _Door(as_one_pool(cluster))
+    is_plain = not any(pool.tiers for pool in cluster.config.pools)
+    for job in admit(cluster, trace):
+        if isinstance(job, JobRecord):
+            job.gpus, fits = math.ceil(job.row.gpus), is_plain and job.row.wishes is NO_WISHES
+            if not fits and isinstance(why := door.judge(replace(job.row, wishes=NO_WISHES)), str):
+                job = Refused(job.row.name, f"a baseline knows no tiers or needs, and so {why}")
+        yield job
+
+
+class _Door:
+    def __init__(self, cluster_file: ClusterFile) -> None:
+        self._cluster, self._answers = Cluster(), dict[JobRequest, Admit | Refuse]()
+        events: list[e.Event] = [e.ConfigChanged(cluster_file.config, "the simulator")]
+        events += map(e.HostJoined, cluster_file.hosts)
+        while events:
+            events = events[len(decide(self._cluster, 0, events).answers) :]
+
+    def judge(self, row: TraceJob) -> Admit | str:
+        if fault := row.find_fault():
+            return fault
+        if (answer := self._answers.get(request := row.request())) is None:
+            answer = self._answers[request] = judge(self._cluster, request)
+        return answer if isinstance(answer, Admit) else answer.reason

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.jobs import Member
-from tenure.services.simulator.baselines.admission import admit
+from tenure.services.simulator.baselines.admission import admit_whole
 from tenure.services.simulator.baselines.baseline import Baseline
+from tenure.services.simulator.baselines.blindness import as_one_pool
 from tenure.services.simulator.baselines.easy import Easy
 from tenure.services.simulator.baselines.estimates import EstimateError
 from tenure.services.simulator.baselines.fifo import Fifo
@@ -44,9 +45,9 @@ def simulate_baseline(
     on_progress: OnProgress = lambda jobs, time: None,
     faults: Sequence[Fault] = (),
 ) -> Schedule:
-    runs = RunsWithOutages(cluster, costs, BASELINES[name])
+    runs = RunsWithOutages(as_one_pool(cluster), costs, BASELINES[name])
     jobs, refused, tasks = [], [], []
-    for job, estimate in zip(admit(cluster, trace), error.estimates(trace), strict=True):
+    for job, estimate in zip(admit_whole(cluster, trace), error.estimates(trace), strict=True):
         if isinstance(job, Refused):
             refused.append(job)
             continue

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tenure.schemas.units import plural
 from tenure.services.simulator.report import figures as f
 from tenure.services.simulator.report.scores import MEASURES, Score, wait_classes
-from tenure.services.simulator.summary import FaultScore, Summary
+from tenure.services.simulator.summary import FaultScore, PoolScore, Summary
 from tenure.services.simulator.waits import Spread
 
 WAIT_COLUMNS = ("Jobs", "Wait p50", "p90", "p99", "Longest")
@@ -29,6 +29,9 @@ def headlines(s: Summary) -> Iterator[Headline]:
     if s.promises:
         yield "Promises", f"{s.promises:,}", f"{s.promises_broken:,} broken"
         yield "Gangs promised", f.percent(s.waiting_gangs_promised, 1), "of those that waited"
+    if s.tiers:
+        host_hours = f.hours(sum(bill.host_hours for bill in s.tiers))
+        yield "Cost", f.number(sum(bill.cost for bill in s.tiers)), f"for {host_hours} host-hours"
     if s.faults:
         yield from _fault_headlines(s.faults)
 
@@ -59,7 +62,34 @@ def by_width(s: Summary) -> Table:
     return Table(("Class", *WAIT_COLUMNS, "Stretch"), rows)
 
 
-def by_budget(s: Summary) -> Table:
+def by_pool(s: Summary) -> Table:
+    header = ("Pool", "GPUs", "GPU-hours", "Occupancy", "Goodput", "Delivery", "Worst", "Daily")
+    rows = [
+        (
+            *(pool.name, f"{pool.gpus:,}", f.hours(pool.gpu_hours)),
+            *map(f.percent, (pool.occupancy, pool.goodput, pool.delivery)),
+            *map(f.percent, (pool.delivery_worst_budget, pool.daily_delivery)),
+        )
+        for pool in s.pools
+    ]
+    return Table(header, rows)
+
+
+def by_tier(s: Summary) -> Table:
+    counts = ("Hosts", "At once", "Never joined", "Reclaimed", "Runs cut", "Lost")
+    rows = [
+        (
+            f"{bill.pool}-{bill.tier}",
+            *(f"{n:,}" for n in (bill.hosts, bill.most_hosts, bill.never_joined, bill.reclaimed)),
+            *(f"{n:,}" for n in (bill.runs_reclaimed, bill.runs_lost)),
+            *(f.hours(bill.host_hours), f.number(bill.cost)),
+        )
+        for bill in s.tiers
+    ]
+    return Table(("Tier", *counts, "Host-hours", "Cost"), rows)
+
+
+def by_budget(s: Summary | PoolScore) -> Table:
     header = ("Budget", "Share", "GPU-hours owed", "Held", "Delivery", "Daily", *WAIT_COLUMNS)
     rows = [
         (

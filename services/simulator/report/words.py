@@ -20,13 +20,13 @@ POLICIES = {
     "server-filling": "The shortest jobs that fill the cluster, the widest of them first.",
     "priority": "Levels that users raise, with a cap on each budget's protected GPUs.",
     "quota": "A fixed partition for each budget, which lends nothing.",
-    AS_IT_HAPPENED: "The real starts and ends, scored by these hosts and budgets.",
+    AS_IT_HAPPENED: "The real starts and ends, scored by these hosts and budgets as one pool.",
 }
 
 
 def overview(s: Summary) -> list[str]:
     return [
-        f"{plural(s.jobs, 'job')} on {plural(s.gpus, 'GPU')}: {s.finished:,} finished, "
+        f"{_size(s)}: {s.finished:,} finished, "
         f"{s.withdrawn:,} withdrawn, {len(s.refused):,} refused.",
         _scored(s),
     ]
@@ -34,7 +34,11 @@ def overview(s: Summary) -> list[str]:
 
 def shared_overview(s: Summary) -> list[str]:
     """What holds for every policy on the trace, said of the first."""
-    return [f"{plural(s.jobs, 'job')} on {plural(s.gpus, 'GPU')}.", _scored(s)]
+    return [f"{_size(s)}.", _scored(s)]
+
+
+def _size(s: Summary) -> str:
+    return f"{plural(s.jobs, 'job')} on {'up to ' if s.tiers else ''}{plural(s.gpus, 'GPU')}"
 
 
 def _scored(s: Summary) -> str:
@@ -42,7 +46,8 @@ def _scored(s: Summary) -> str:
 
 
 def costs(s: Summary) -> str:
-    said = f"A preempted run takes {f.time(s.stop_delay)} to leave"
+    said = f"A grown host takes {f.time(s.boot_delay)} to join. " if s.tiers else ""
+    said += f"A preempted run takes {f.time(s.stop_delay)} to leave"
     said += f" and {f.time(s.restart_cost)} to restart."
     if jobs := s.gpu_hours.jobs_without_checkpoints:
         return f"{said} It keeps its work, but for {plural(jobs, 'job')} with no checkpoints."
@@ -58,6 +63,9 @@ def policy(s: Summary) -> str:
 
 
 def notes(s: Summary) -> Iterator[str]:
+    if s.ignored:
+        yield _blindness([s.label], s.ignored)
+    yield from _caps(s)
     if s.refused:
         job, reason = s.refused[0].job, s.refused[0].reason
         yield f"Refused jobs are listed in summary.json. The first is {job[:40]!r}: {reason}"
@@ -67,9 +75,26 @@ def notes(s: Summary) -> Iterator[str]:
     if s.promises_withdrawn:
         promises = plural(s.promises_withdrawn, "promise")
         yield f"promises.csv leaves out {promises} that ended with the job's withdrawal."
-    if s.faults and s.faults.promises_ended:
-        promises = plural(s.faults.promises_ended, "promise")
-        yield f"promises.csv leaves out {promises} that a fault ended."
+    if s.promises_ended:
+        cause = "a fault or a host's leaving" if s.tiers else "a fault"
+        yield f"promises.csv leaves out {plural(s.promises_ended, 'promise')} that {cause} ended."
+
+
+def _blindness(labels: Sequence[str], ignored: Sequence[str]) -> str:
+    return (
+        f"Ignored under {', '.join(labels)}: {', '.join(ignored)}. A baseline puts whole GPUs on "
+        "any of the [[hosts]], and is scored as one pool under [budgets], so it solves another "
+        "problem than tenure does."
+    )
+
+
+def _caps(s: Summary) -> Iterator[str]:
+    if s.capped:
+        jobs, budgets = sum(each.jobs for each in s.capped), (each.budget for each in s.capped)
+        yield (
+            f"Under {s.label}, caps held back {plural(jobs, 'job')} of {', '.join(budgets)}, as "
+            f"when {s.capped[0].reason}. Waits and delivery include that; the verdict does not."
+        )
 
 
 def shared_notes(summaries: Sequence[Summary]) -> Iterator[str]:
@@ -85,6 +110,13 @@ def shared_notes(summaries: Sequence[Summary]) -> Iterator[str]:
                 labels[f"{plural(jobs, 'job')} {fate}"].append(s.label)
     for fact, each in labels.items():
         yield f"{fact} under {', '.join(each)}."
+    ignoring = defaultdict(list)
+    for s in summaries:
+        ignoring[tuple(s.ignored)].append(s.label)
+        yield from _caps(s)
+        if s.tiers:
+            yield f"Under {s.label}, the tiers cost {f.number(sum(t.cost for t in s.tiers))}."
+    yield from (_blindness(each, ignored) for ignored, each in ignoring.items() if ignored)
     blind = {s.policy: s for s in summaries if s.policy not in KNOW_UNALLOCATED}
     if any(s.wait.jobs and s.wait_unallocated.jobs for s in blind.values()):
         yield (

@@ -10,13 +10,15 @@ from tenure.projections.runs import OpenRuns
 from tenure.schemas import events as e
 from tenure.schemas.cluster_file import read_cluster_file
 from tenure.schemas.config import Budget, Caps, Config, Policy
-from tenure.schemas.hosts import HostSpec
+from tenure.schemas.hosts import Device, HostSpec
 from tenure.schemas.jobs import JobRequest, Outcome
+from tenure.schemas.needs import DeviceNeed, Needs
 from tenure.schemas.pools import PoolConfig, Tier
 from tenure.schemas.units import DAY, HOUR, SECOND
 from tenure.services.cli.main import main
 from tenure.services.importer.importing import import_file
 from tenure.services.importer.usage_file import read_usage
+from tenure.services.simulator.trace import read_trace
 from tenure.streams.embedded import EmbeddedLog
 from tests.support.journals import commit_steps
 from tests.support.random_lab import RandomLab
@@ -99,6 +101,27 @@ def test_jobs_of_a_budget_that_was_since_removed_or_divided_still_simulate(impor
     store(importer, [*steps, lab.step(list)])
     importer("journal", None)
     assert importer.cluster()["budgets"] == {"a": 3, "a/x": 1, "b": 2, "a/own": 1}
+    importer.assert_simulates()
+
+
+def test_a_job_keeps_what_it_asked_for(importer):
+    fpga, labels = (Device("fpga", "0", ("model=u250",)),), ("rack=r7", "ssd")
+    hosts = [
+        HostSpec(f"big-{n}", 8, 64, "H100", "", "big", 2**20, 81920, labels, devices=fpga)
+        for n in (1, 2)
+    ]
+    asked = [
+        {"gpus": 1, "needs": Needs(gpu_part=250), "priority": -3},
+        {"gpus": 3, "needs": Needs(gpu_memory_mib=10241), "pools": ("big", "default")},
+        {"gpus": 4, "needs": Needs(hosts=2, within="rack", millicpus=1500, memory_mib=2048)},
+        {"gpus": 1, "needs": Needs(gpu_models=("H100", "A 1"), labels=("rack=r7|r8", "ssd"))},
+        {"gpus": 1, "needs": Needs(devices=(DeviceNeed("fpga", 1, ("model=u250",)),))},
+    ]
+    requests = [JobRequest("u1", budget="a", min_runtime=HOUR, **terms) for terms in asked]
+    events = [configured(("a", 1)), *map(e.HostJoined, hosts), *map(e.JobSubmitted, requests)]
+    store(importer, told(*((0, event) for event in events), (1, configured(("a", 2)))))
+    importer("journal", None)
+    assert [row.request() for row in read_trace(importer.out / "trace.csv")] == requests
     importer.assert_simulates()
 
 

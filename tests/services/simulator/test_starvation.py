@@ -73,6 +73,15 @@ def test_the_sentence_and_the_figures_name_the_class():
     assert (wide.served, wide.queued, wide.overdue) == (0, 2, 28)
 
 
+def test_a_class_that_is_nearly_starved_is_named_and_a_longer_horizon_settles_it():
+    jobs = [*daily(gpus=64, wait=MONTH), *daily(gpus=64), *daily(gpus=64), *daily(gpus=64)]
+    judgement = beside_small_jobs(jobs)
+    assert judgement.verdict == "undecided"
+    assert "jobs of width 33-64 were left waiting, for up to 29d" in judgement.sentence
+    longer = schedule(*map(job, range(0, MONTH, HOUR)), *daily(gpus=64, wait=MONTH))
+    assert beside_small_jobs(jobs, longer=longer).verdict == "starved"
+
+
 def test_a_long_job_that_waits_for_its_next_turn_is_served():
     jobs = daily(gpus=64, work=2 * MONTH)
     for each in jobs:
