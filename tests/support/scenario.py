@@ -134,12 +134,12 @@ class Stage:
         )
         yield e.ConfigChanged(self.config, "manager")
 
-    def provide(self, fault="", joining="yes"):
-        """The provider answers every order."""
+    def provide(self, fault="", joining="yes", **unlike):
+        """The provider answers every order. Its hosts may be `unlike` their tier."""
         for order in self.cluster.fleet.orders.values():
             yield e.OrderCarriedOut(order.number, fault)
             if isinstance(order, d.Grow) and not fault:
-                spec = self.config.pool(order.pool).tier(order.tier).host
+                spec = replace(self.config.pool(order.pool).tier(order.tier).host, **values(unlike))
                 self.specs |= {name: replace(spec, name=name) for name in order.hosts}
                 yield from (e.HostJoined(self.specs[n]) for n in order.hosts if joining == "yes")
 
