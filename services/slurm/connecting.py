@@ -13,11 +13,15 @@ def own_reference() -> str | None:
     return os.environ.get("TENURE_JOB_ID")
 
 
+def as_meant(reference: str) -> str:
+    """In an array's first task, $SLURM_JOB_ID is the array's id too, but means that task."""
+    return (reference == os.environ.get("TENURE_JOB_ID") and own_reference()) or reference
+
+
 def client_for(reference: str) -> Client:
     """A job acts on itself with its run's credential, so it needs no token of its owner's."""
-    job = os.environ.get("TENURE_JOB_ID")
-    is_own_id = reference == job and job != os.environ.get("TENURE_ARRAY_ID")
-    if not is_own_id and reference != own_reference():
+    is_the_array = reference == os.environ.get("TENURE_ARRAY_ID")
+    if is_the_array or as_meant(reference) != own_reference():
         return Client()
     from tenure.services.client.entering import EnteringClient
 

@@ -4,7 +4,7 @@ import os
 
 from tenure.schemas.errors import BadInput
 from tenure.services.client.client import Client
-from tenure.services.slurm.connecting import client_for, own_reference
+from tenure.services.slurm.connecting import as_meant, client_for, own_reference
 from tenure.services.slurm.listing.selection import names_in
 from tenure.services.slurm.notation import length, parse_limit
 from tenure.services.slurm.submitting import terms
@@ -42,14 +42,12 @@ def carry_out(verb: str, words: list[str], voice: Voice) -> None:
 
 
 def _references(ids: str) -> list[str]:
-    return [reference for name in names_in(ids) for reference in name.references()]
+    return [reference for name in names_in(as_meant(ids)) for reference in name.references()]
 
 
 def _requeue(reference: str) -> None:
-    """In an array's first task $SLURM_JOB_ID is the array's id too, and means that task."""
-    own = own_reference()
-    if own and reference in (own, os.environ["TENURE_JOB_ID"]):
-        client_for(own).requeue(own, run=int(os.environ["TENURE_RUN"]))
+    if reference == own_reference():
+        client_for(reference).requeue(reference, run=int(os.environ["TENURE_RUN"]))
     else:
         Client().requeue(reference)
 

@@ -29,7 +29,7 @@ def main(name: str, words: list[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes again as it exits.
         return 128 + signal.SIGPIPE
     except UnicodeEncodeError as error:
-        voice.error(f"{error.object[:60]!a} is not text in {error.encoding}. Rename or rewrite it.")
+        voice.error(f"{error.object[:60]!a} is not {error.encoding} text. Write it in UTF-8.")
         return 1
     except OSError as error:
         voice.error(f"{error.filename or 'the current folder or the output'}: {error.strerror}.")

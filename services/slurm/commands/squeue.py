@@ -5,7 +5,7 @@ import time
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobState
 from tenure.services.client.client import Client
-from tenure.services.slurm.connecting import client_for
+from tenure.services.slurm.connecting import as_meant, client_for
 from tenure.services.slurm.listing.columns import Field, Format
 from tenure.services.slurm.listing.entry import CODES, Entry, uid_of
 from tenure.services.slurm.listing.selection import (
@@ -103,9 +103,9 @@ def run(words: list[str], voice: Voice) -> None:
     variables = "account partition states sort USERS=user NAMES=name"
     is_styled = style or "format" in given or "Format" in given
     given = from_variables("SQUEUE_", variables + ("" if is_styled else " format")) | given
-    names = " ".join((given.get("jobs", ""), *others))
+    names = as_meant(" ".join((given.get("jobs", ""), *others)).strip())
     form = Format(FIELDS, given, FORMATS[style], voice)
-    entries = _entries(client_for(names.strip()), given, names)
+    entries = _entries(client_for(names), given, names)
     order = list(CODES)
     entries.sort(key=lambda e: (e.partition, order.index(e.state), e.job.held, -e.job.priority))
     form.sort(entries, given.get("sort", "S" if "start" in given else ""))
@@ -121,5 +121,5 @@ def _entries(client: Client, given: Given, ids: str) -> list[Entry]:
     found = select(client, given, names, None if states <= LIVE else since, "array" not in given)
     recent = [e for e in found if e.job.state == JobState.QUEUED or (e.job.ended or since) >= since]
     if len(names) == 1 and not recent:  # Scripts loop until this fails.
-        raise BadInput(f"Invalid job id specified: {ids.strip()}. `sacct` shows ended jobs.")
+        raise BadInput(f"Invalid job id specified: {ids}. `sacct` shows ended jobs.")
     return [entry for entry in recent if entry.state in states]

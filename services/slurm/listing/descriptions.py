@@ -8,7 +8,7 @@ from tenure.schemas.cluster_views import HostView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.services.client.client import Client
-from tenure.services.slurm.connecting import client_for
+from tenure.services.slurm.connecting import as_meant, client_for
 from tenure.services.slurm.hostlist import compress, expand, in_order
 from tenure.services.slurm.listing import nodes
 from tenure.services.slurm.listing.entry import Entry, uid_of
@@ -36,6 +36,7 @@ def show(thing: str, name: str, on_one_line: bool) -> Iterator[str]:
         yield from of_config()
         return
     find = _jobs if thing.startswith("job") else _nodes if thing.startswith("node") else _pools
+    name = as_meant(name)
     if not (blocks := find(client_for(name), name)) and name:
         kind = thing.removesuffix("name").removesuffix("id").removesuffix("s")
         cause = "Invalid job id specified" if kind == "job" else f"{kind.capitalize()} not found"

@@ -1,6 +1,7 @@
 """Copies input to several tasks, and their output into one stream, a whole line at a time."""
 
 import os
+import re
 import select
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +9,8 @@ from contextlib import suppress
 
 CHUNK_BYTES = 65536
 _WRITING = threading.Lock()
+# Other processes write to the same pipe, which keeps only so much in one piece.
+_ATOMIC = re.compile(rb"(?s:.{0,%d})\n|[^\n]+\n?" % (select.PIPE_BUF - 1))
 
 
 class Lines:
@@ -20,8 +23,9 @@ class Lines:
 
     def write(self, data: bytes) -> None:
         self._held += data
-        is_due = not self._buffered or len(self._held) >= CHUNK_BYTES
-        self._pass_on(len(self._held) if is_due else self._held.rfind(b"\n") + 1)
+        self._pass_on(self._held.rfind(b"\n") + 1)
+        if not self._buffered or len(self._held) >= CHUNK_BYTES:
+            self._pass_on(len(self._held))
 
     def close(self) -> None:
         if self._label and (self._held or self._is_mid_line):
@@ -35,7 +39,8 @@ class Lines:
             data = first + data[:-1].replace(b"\n", b"\n" + self._label) + data[-1:]
             self._is_mid_line = not data.endswith(b"\n")
         with _WRITING:
-            write_all(self._file, data)
+            for piece in _ATOMIC.findall(data):
+                write_all(self._file, piece)
 
 
 def write_all(file: int, data: bytes) -> None:

@@ -33,11 +33,11 @@ def test_a_preemption_sends_the_signal_to_tasks_on_all_hosts_and_awaits_them(slu
 def test_a_script_that_is_warned_of_its_limit_may_requeue_itself(slurm, tmp_path):
     script = """
     [ $SLURM_RESTART_COUNT ] && exit
-    trap 'TENURE_HOME=/nowhere scontrol requeue $SLURM_JOB_ID' USR1
+    export TENURE_HOME=/nowhere
+    trap 'scontrol show job $SLURM_JOB_ID && scontrol requeue $SLURM_JOB_ID' USR1
     sleep 600 & wait; wait
     """
-    job = slurm.sbatch(tmp_path, "-H -a 5 -t 1 --signal=B:USR1@57", script)
-    slurm.client.release(job)
+    job = slurm.sbatch(tmp_path, "-a 5 -t 1 --signal=B:USR1@55", script)
     runs = slurm.client.wait(f"{job}_5").runs
     assert [run.outcome for run in runs] == ["requeued", "finished"]
 
@@ -53,6 +53,12 @@ def test_one_failed_task_can_end_those_on_other_hosts(slurm, tmp_path):
     ended = slurm.client.wait(slurm.sbatch(tmp_path, "-N2", script))
     assert ended.state == "failed"
     assert "task 0: Exited with exit code 3" in (tmp_path / "out").read_text()
+
+
+def test_the_lines_of_many_tasks_stay_whole(slurm, tmp_path):
+    script = "srun seq 100000 | sort | uniq -c | awk '{print $1}' | uniq -c"
+    slurm.client.wait(slurm.sbatch(tmp_path, "-N2 -n4", script))
+    assert (tmp_path / "out").read_text().split() == ["100000", "4"]
 
 
 def test_the_script_is_copied_at_submission_and_stays_out_of_the_journal(slurm, tmp_path):
