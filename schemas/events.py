@@ -6,6 +6,7 @@ from tenure.schemas.frozen import Tagged
 from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending, JobRequest
+from tenure.schemas.monitoring import Pulse
 from tenure.schemas.units import Millis
 from tenure.schemas.usage import PastUse, UsageSampled
 
@@ -226,4 +227,4 @@ AdminEvent = CharterEvent | DrainRequested | UndrainRequested | MaintenanceReque
 AgentReport = RunExited | HostChecked | RepairEnded | RunIdle | GpusBusy | ReclaimNoticed
 HostEvent = HostJoined | HostSilent | AgentReport | PersonCalled | OrderCarriedOut
 Event = JobEvent | AdminEvent | HostEvent | Unreadable
-UsageEvent = Heartbeat | UsageSampled
+UsageEvent = Heartbeat | UsageSampled | Pulse
