@@ -7,6 +7,8 @@ from contextlib import aclosing, suppress
 from itertools import islice
 
 from tenure.schemas.limits import MAX_EVENT_BYTES_PER_STEP, MAX_EVENTS_PER_STEP
+from tenure.schemas.units import Millis
+from tenure.services.decision.clocks import steady_clock
 from tenure.streams.events import INPUT_CODECS
 from tenure.streams.log import Log, Record
 
@@ -18,6 +20,7 @@ MAX_WAITING_BYTES = 16 * MAX_EVENT_BYTES_PER_STEP
 class Inbox:
     def __init__(self) -> None:
         self._records: deque[Record] = deque()
+        self._arrivals: deque[Millis] = deque()  # of each record
         self._bytes = 0
         self._arrived = asyncio.Event()
         self._dropped = asyncio.Event()
@@ -27,6 +30,7 @@ class Inbox:
         async with aclosing(log.follow(start)) as batches:
             async for records in batches:
                 self._records.extend(records)
+                self._arrivals.extend([steady_clock()] * len(records))
                 self._bytes += sum(len(record.value) for record in records)
                 self._arrived.set()
                 while len(self._records) >= MAX_WAITING or self._bytes >= MAX_WAITING_BYTES:
@@ -40,6 +44,10 @@ class Inbox:
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
                     await self._arrived.wait()
+
+    def waited(self) -> Millis:
+        """How long the oldest record has been here."""
+        return steady_clock() - self._arrivals[0] if self._arrivals else 0
 
     def peek(self) -> list[Record]:
         """As many as one step may take; always one, however large."""
@@ -55,4 +63,5 @@ class Inbox:
     def drop(self, count: int) -> None:
         for _ in range(count):
             self._bytes -= len(self._records.popleft().value)
+            self._arrivals.popleft()
         self._dropped.set()
