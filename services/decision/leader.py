@@ -1,6 +1,7 @@
 """The leader's loop: take in events, call the core, and commit what it decided as one step."""
 
 import asyncio
+import time
 
 from tenure.projections.replica import Replica
 from tenure.schemas.steps import Intake, Step
@@ -10,6 +11,8 @@ from tenure.services.decision.caller import Caller
 from tenure.services.decision.clocks import steady_clock
 from tenure.services.decision.inbox import Inbox
 from tenure.services.decision.liveness import Liveness
+from tenure.services.decision.narration import narrate
+from tenure.services.decision.pulse import Pulser
 from tenure.services.policy.core import POLICY_VERSION, decide
 from tenure.streams.events import decode_event
 from tenure.streams.journal import messages_of
@@ -27,6 +30,7 @@ class Leader:
         self._replica = replica
         self._epoch = epoch
         self._inbox = Inbox()
+        self._pulser = Pulser(log, replica, self._inbox)
         self._is_new = True  # until its first step
         # The wall clock is read once, so that setting it moves no protection and no promise.
         self._clock_offset = max(wall, replica.cluster.time) - steady_clock()
@@ -43,6 +47,7 @@ class Leader:
             tasks.create_task(self._inbox.fill(self._log, self._replica.inputs))
             tasks.create_task(liveness.listen())
             tasks.create_task(liveness.watch())
+            tasks.create_task(self._pulser.run())
             await self._inbox.wait(BACKLOG_SECONDS)
             while True:
                 wake_at = await self._step()
@@ -56,7 +61,7 @@ class Leader:
         return self._clock_offset + steady_clock()
 
     async def _step(self) -> Millis | None:
-        now, records = self._now(), self._inbox.peek()
+        began, now, records = time.monotonic(), self._now(), self._inbox.peek()
         events = [decode_event(record) for record in records]
         verdict = decide(self._replica.cluster, now, events, new_leader=self._is_new)
         self._inbox.drop(len(verdict.answers))
@@ -78,6 +83,7 @@ class Leader:
                     cycle=verdict.cycle,
                 )
             )
+            self._pulser.count_step(time.monotonic() - began)
         return verdict.wake_at
 
     async def _commit(self, step: Step) -> None:
@@ -86,3 +92,4 @@ class Leader:
         self._is_new = False
         topic, value, key = messages[0]
         self._replica.pass_over(step, Record(topic, offsets[0], value, key))
+        narrate(step)
