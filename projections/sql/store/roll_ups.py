@@ -41,9 +41,13 @@ class RollUps:
         self._database = database
 
     async def next_offset(self, log: str) -> int:
-        """Where to read on. It only saves time."""
+        """Where to read on. It saves time, and shows that a processor is alive."""
         query = select(usage_position.c.offset).where(usage_position.c.log == log)
         return next((row.offset + 1 for row in await self._database.read(query)), 0)
+
+    async def note_offset(self, log: str, offset: int) -> None:
+        async with self._database.write(LOCK) as transaction:
+            await upsert(transaction, usage_position, [{"log": log, "offset": offset}])
 
     async def add(
         self, samples: Sequence[UsageSampled], log: str, offset: int, now: Millis
