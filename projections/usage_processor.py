@@ -1,4 +1,4 @@
-"""Keeps the roll-ups level with `tenure.usage`. Whatever there is no sample is skipped."""
+"""Keeps the roll-ups level with `tenure.usage`. The leader's pulse only moves the position."""
 
 import asyncio
 import time
@@ -9,6 +9,8 @@ from tenure.projections.retrying import retrying
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.roll_ups import RollUps
 from tenure.schemas.codec import Undecodable
+from tenure.schemas.events import UsageEvent
+from tenure.schemas.monitoring import Pulse
 from tenure.schemas.units import HOUR, SECOND, Millis
 from tenure.schemas.usage import UsageSampled
 from tenure.streams.events import decode_usage
@@ -37,7 +39,10 @@ class UsageProcessor:
 
     async def handle(self, records: Sequence[Record]) -> None:
         """Return once SQL holds these records' samples, however long it takes."""
-        samples, offset = list(_samples_in(records)), records[-1].offset
+        events, offset = list(_events_in(records)), records[-1].offset
+        samples = [event for event in events if isinstance(event, UsageSampled)]
+        if not samples and any(isinstance(event, Pulse) for event in events):
+            await retrying(lambda: self._roll_ups.note_offset(self._log.id, offset))
         await retrying(lambda: self._count(samples, offset, int(time.time() * SECOND)))
         self.next_offset = offset + 1
 
@@ -58,11 +63,9 @@ class UsageProcessor:
             self._expired = now
 
 
-def _samples_in(records: Sequence[Record]) -> Iterator[UsageSampled]:
+def _events_in(records: Sequence[Record]) -> Iterator[UsageEvent]:
     for record in records:
         try:
-            event = decode_usage(record)
+            yield decode_usage(record)
         except Undecodable:  # The leader reads this topic too, and logs the reason.
             continue
-        if isinstance(event, UsageSampled):
-            yield event
