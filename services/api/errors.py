@@ -9,6 +9,8 @@ from litestar.exceptions import HTTPException, ValidationException
 from tenure.schemas.api import MAX_BODY_BYTES, Problem
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 
+TOO_LARGE = f"the body is over the limit of {MAX_BODY_BYTES:,} bytes. Send less."
+
 logger = logging.getLogger(__name__)
 
 
@@ -28,12 +30,21 @@ class Conflict(TenureError):
     """The request is well formed, and is at odds with what has happened."""
 
 
+class Throttled(TenureError):
+    """The token has asked too much. Nothing was done."""
+
+    def __init__(self, message: str, retry_after: int) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 _STATUSES = {
     BadInput: 400,
     Unauthenticated: 401,
     Forbidden: 403,
     NotFound: 404,
     Conflict: 409,
+    Throttled: 429,
     Unavailable: 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
@@ -42,6 +53,8 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 def problem_response(request: Request[Any, Any, Any], error: Exception) -> Response[Problem]:
     status, message = _described(request, error)
     headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
+    if isinstance(error, Throttled):
+        headers = {"Retry-After": str(error.retry_after)}
     return Response(Problem(message), status_code=status, headers=headers)
 
 
@@ -57,7 +70,7 @@ def _described(request: Request[Any, Any, Any], error: Exception) -> tuple[int, 
     route = f"{request.method} {request.scope['path'][:200]!r}"
     if isinstance(error, HTTPException):
         if error.status_code == 413:
-            return 413, f"the body is over the limit of {MAX_BODY_BYTES:,} bytes. Send less."
+            return 413, TOO_LARGE
         return error.status_code, f"{route}: {error.detail}. See /openapi.json."
     logger.error("%s failed", route, exc_info=error)
     return 500, f"{route} met a fault in the API. Its log has the details."
