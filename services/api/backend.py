@@ -12,10 +12,13 @@ from tenure.services.api.authentication import Authenticator
 from tenure.services.api.bell import Bell
 from tenure.services.api.follower import Follower
 from tenure.services.api.lookup import Lookup
+from tenure.services.api.monitoring.lag import LagWatch
+from tenure.services.api.monitoring.metrics import Metrics
 from tenure.services.api.relay import Relay
 from tenure.services.api.rights import Action, reaches
 from tenure.services.api.run_tokens import RunTokens
 from tenure.services.api.starvation import StarvationWatch
+from tenure.services.api.throttle import Throttle
 from tenure.services.api.views import Views
 
 
@@ -28,6 +31,9 @@ class Backend:
         self.asker = Asker(follower)
         self.lookup = Lookup(follower, database)
         self.starvation = StarvationWatch(follower, database)
+        self.lag = LagWatch(follower, database)
+        self.metrics = Metrics(follower, self.lag, self.starvation)
+        self.throttle = Throttle()
         self.tokens = Tokens(database)
         self.environments = Environments(database)
         self.output = Output(database)
