@@ -11,6 +11,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_name_fault
 from tenure.services.api import checks
 from tenure.services.api.backend import Backend
+from tenure.services.api.metering import PAYER
 from tenure.services.api.rights import Action, require_reach, require_role
 
 _NOT_IN_QUERY = frozenset({"request", "data"})
@@ -43,6 +44,8 @@ async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandle
         if fault := find_name_fault(host):
             raise BadInput(fault)
         require_reach(token, action, host)
+    payer = backend.throttle.admit(token, host, str(call.scope.get("method")))
+    call.scope["state"][PAYER] = payer
 
     known = route.parsed_fn_signature.parameters.keys() - _NOT_IN_QUERY - call.path_params.keys()
     if unknown := call.query_params.keys() - known:
