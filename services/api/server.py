@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from litestar import Litestar
 
 from tenure.projections.replica import Replica
 from tenure.projections.retrying import retrying
@@ -21,6 +20,7 @@ from tenure.services.api.app import build_app
 from tenure.services.api.backend import Backend
 from tenure.services.api.expiry import expire_for_ever
 from tenure.services.api.follower import Follower
+from tenure.services.api.metering import App, metered
 from tenure.streams.log import Log
 
 KEEP_ALIVE_SECONDS = 75
@@ -51,15 +51,20 @@ class ApiServer:
         """Catch up with the journal, then serve for ever. The socket stays the caller's."""
         follower = await retrying(self._caught_up)
         self.backend = Backend(follower, self._database)
-        async with _serving(build_app(self.backend), self._socket, self._tls):
-            expiring = asyncio.create_task(expire_for_ever(self.backend))
+        app = metered(build_app(self.backend), self.backend.metrics)
+        async with _serving(app, self._socket, self._tls):
+            chores = [
+                asyncio.create_task(expire_for_ever(self.backend)),
+                asyncio.create_task(self.backend.lag.run()),
+            ]
             self.ready.set()
             try:
                 await retrying(follower.follow)
             finally:
                 self.ready.clear()
-                expiring.cancel()
-                await asyncio.wait([expiring])
+                for chore in chores:
+                    chore.cancel()
+                await asyncio.wait(chores)
 
     async def _caught_up(self) -> Follower:
         position = await read_position(self._database)  # first, so that it cannot be ahead
@@ -70,7 +75,7 @@ class ApiServer:
 
 
 @asynccontextmanager
-async def _serving(app: Litestar, sock: socket.socket, tls: Tls | None) -> AsyncIterator[None]:
+async def _serving(app: App, sock: socket.socket, tls: Tls | None) -> AsyncIterator[None]:
     """Uvicorn without its main loop, which takes over signals and wakes ten times a second."""
     server = uvicorn.Server(config := _config(app, tls))
     server.lifespan = config.lifespan_class(config)
@@ -90,7 +95,7 @@ async def _serving(app: Litestar, sock: socket.socket, tls: Tls | None) -> Async
         await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
 
 
-def _config(app: Litestar, tls: Tls | None) -> uvicorn.Config:
+def _config(app: App, tls: Tls | None) -> uvicorn.Config:
     async def cancellable(scope: Any, receive: Any, send: Any) -> None:
         with suppress(asyncio.CancelledError):  # Uvicorn would log each as a fault.
             await app(scope, receive, send)
