@@ -7,7 +7,7 @@ from litestar import Litestar, Router, get
 from litestar.datastructures import State
 from litestar.types import Message, Scope
 
-from tenure.schemas.api import MAX_BODY_BYTES, STEP_HEADER, Health
+from tenure.schemas.api import MAX_BODY_BYTES, STEP_HEADER
 from tenure.services.api.backend import Backend
 from tenure.services.api.call import Call, guard
 from tenure.services.api.errors import problem_response
@@ -18,6 +18,7 @@ from tenure.services.api.routes import (
     controls,
     history,
     jobs,
+    monitoring,
     output,
     relay,
     report,
@@ -37,6 +38,7 @@ def _routes() -> list[Any]:
         usage,
         report,
         starvation,
+        monitoring,
         history,
         tokens,
         agents,
@@ -49,7 +51,7 @@ def _routes() -> list[Any]:
         guards=[guard],
         security=[{"token": []}],
     )
-    return [v1, health, openapi]
+    return [v1, monitoring.health, monitoring.metrics, openapi]
 
 
 def build_app(backend: Backend) -> Litestar:
@@ -64,12 +66,6 @@ def build_app(backend: Backend) -> Litestar:
         debug=False,
         openapi_config=None,
     )
-
-
-@get("/healthz", tags=["cluster"])
-async def health(request: Call) -> Health:
-    """The API is serving, as of this step of the journal. It needs no token."""
-    return Health(request.backend.follower.step)
 
 
 @get("/openapi.json", include_in_schema=False)
