@@ -288,12 +288,6 @@ class JournalPage(Frozen, frozen=True):
     next: int
 
 
-class Health(Frozen, frozen=True):
-    """The API is serving, and has folded the journal up to this step."""
-
-    step: int
-
-
 class Problem(Frozen, frozen=True):
     """The body of every error: the cause and the remedy."""
 
