@@ -27,6 +27,7 @@ PATIENCE_SECONDS = 2.0  # how long an ordinary call retries
 FOR_EVER = math.inf
 FIRST_PAUSE_SECONDS = 0.05
 LONGEST_PAUSE_SECONDS = 1.0
+THROTTLED_PATIENCE_SECONDS = 60.0
 
 _ERRORS: dict[int, type[TenureError]] = {401: Denied, 403: Denied, 404: NotFound, 409: Conflict}
 _WORTH_RETRYING = frozenset({429, 502, 503, 504})
@@ -55,6 +56,7 @@ class Response(Frozen, frozen=True):
     status: int
     body: bytes
     step: int | None = None
+    retry_after: str | None = None
 
 
 class Outage(Frozen, frozen=True):
@@ -91,14 +93,14 @@ def ask(
 ) -> Dialogue[T]:
     """Send a request until it is answered. One that may act only `once` is never sent twice."""
     began, pause, told = time.monotonic(), FIRST_PAUSE_SECONDS, False
-    reply = yield question
+    reply = yield from _in_turn(question)
     while outage := _outage_in(reply):
         spent = time.monotonic() + pause - began
         if spent > patience or (once and outage.sent):
             raise Unavailable(outage.message)
         tell = spent > PATIENCE_SECONDS and not told
         notice = f"{outage.message} Still trying." if tell else None
-        reply = yield msgspec.structs.replace(question, pause=pause, notice=notice)
+        reply = yield from _in_turn(msgspec.structs.replace(question, pause=pause, notice=notice))
         pause, told = min(2 * pause, LONGEST_PAUSE_SECONDS), told or tell
     assert isinstance(reply, Response)
     return _read(reply, answer)
@@ -133,6 +135,21 @@ def unreachable(address: Address, error: Exception) -> Outage:
 
 def unanswered(address: Address, error: Exception) -> Outage:
     return Outage(f"the cluster at {address} did not answer: {_cause(error)}.", sent=True)
+
+
+def _in_turn(question: Request) -> Dialogue[Reply]:
+    """Wait as long as a 429 asks. Its request did nothing, so any may be sent again."""
+    reply, waited = (yield question), 0.0
+    while (pause := _pause_asked(reply)) and (
+        waited := waited + pause
+    ) <= THROTTLED_PATIENCE_SECONDS:
+        reply = yield msgspec.structs.replace(question, pause=pause, notice=None)
+    return reply
+
+
+def _pause_asked(reply: Reply) -> float:
+    asked = reply.retry_after if isinstance(reply, Response) and reply.status == 429 else None
+    return float(asked) if asked and asked.isdecimal() else 0
 
 
 def _outage_in(reply: Reply) -> Outage | None:
