@@ -74,7 +74,8 @@ def _send(connection: HTTPConnection, endpoint: Endpoint, request: Request) -> R
     with suppress(BrokenPipeError, ConnectionResetError):
         connection.request(request.method, path, request.body, headers)
     response = connection.getresponse()
-    return Response(response.status, response.read(), step_in(response.getheader(STEP_HEADER)))
+    step = step_in(response.getheader(STEP_HEADER))
+    return Response(response.status, response.read(), step, response.getheader("Retry-After"))
 
 
 def _is_open(connection: HTTPConnection) -> bool:
