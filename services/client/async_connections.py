@@ -31,7 +31,8 @@ class AsyncConnections:
                 timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=request.timeout),
             ) as response:
                 step = step_in(response.headers.get(STEP_HEADER))
-                return Response(response.status, await response.read(), step)
+                retry_after = response.headers.get("Retry-After")
+                return Response(response.status, await response.read(), step, retry_after)
         except aiohttp.ClientConnectorCertificateError as error:
             return unreachable(endpoint.address, error.certificate_error)
         except aiohttp.ClientConnectorError as error:
