@@ -8,15 +8,19 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from tenure.schemas.errors import TenureError
+from tenure.services.cli.startup.logs import start_logging
 
 Work = Coroutine[Any, Any, object]
 Start = Callable[[str, Callable[[], Work]], None]  # takes a service's name and its `run`
 
 
-def run_until_stopped(work: Work, log_level: int = logging.INFO) -> bool:
+def run_until_stopped(work: Work, log_level: int = logging.INFO, log_form: str = "plain") -> bool:
     """Whether a signal stopped it. Raises the first failure of `work` or of its services."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("tenure").setLevel(log_level)
+    try:
+        start_logging(log_level, log_form)
+    except TenureError:
+        work.close()
+        raise
     try:
         return asyncio.run(_cancel_on_signal(work))
     except ExceptionGroup as failures:
