@@ -1,5 +1,6 @@
 """`tenure serve`: each service as a process of its own."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from contextlib import nullcontext
 from pathlib import Path
@@ -41,7 +42,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    run_until_stopped(args.serve(args, Home.find()))
+    form = "plain" if os.isatty(2) else "json"
+    run_until_stopped(args.serve(args, Home.find()), log_form=form)
 
 
 async def _decide(args: Namespace, home: Home) -> None:
