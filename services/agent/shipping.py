@@ -38,7 +38,12 @@ class Shipper:
                     looks = pauses(FIRST_LOOK_SECONDS, LONGEST_LOOK_SECONDS)
             except (Rejected, OSError) as fault:
                 if last:
-                    logger.warning("some output of job %d is lost: %s", self._id.job, fault)
+                    logger.warning(
+                        "some output of job %d is lost: %s",
+                        self._id.job,
+                        fault,
+                        extra=self._id._asdict(),
+                    )
             if last:
                 return
 
