@@ -52,7 +52,12 @@ class Porter:
                 else:
                     await line.send_bytes(Frame(Kind.REFUSED, b"the run is over.").encode())
         except (aiohttp.ClientError, OSError) as fault:
-            logger.info("a line to job %d has broken: %s", ticket.job, type(fault).__name__)
+            logger.info(
+                "a line to job %d has broken: %s",
+                ticket.job,
+                type(fault).__name__,
+                extra={"job": ticket.job},
+            )
 
     async def _door(self, id: RunId) -> Streams | None:
         """The API may know of a run a moment before this agent does."""
