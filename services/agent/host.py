@@ -54,6 +54,7 @@ class HostAgent:
                 "%s ignores an assignment of step %d, since it has seen step %d. If the cluster "
                 "was restored from a backup, stop the agent and delete %s.",
                 *(self.spec.name, assignment.step, newest.step, self._folder.path),
+                extra={"host": self.spec.name, "step": assignment.step},
             )
             return
         if self._assignment is None and has_leases(assignment):
@@ -162,11 +163,15 @@ class HostAgent:
                 agent = self.spec.agent
                 await self._means.disk.do(self._folder.forget, agent, forget.floor, forget.ids)
         except Unavailable as fault:  # The records stay, and the next agent forgets them.
-            logger.warning("%s", fault)
+            logger.warning("%s", fault, extra={"host": self.spec.name})
 
     async def _enter(self, floor: r.Floor) -> None:
         if self._floor.cluster:
-            logger.warning("%s has left another cluster, and killed its runs", self.spec.name)
+            logger.warning(
+                "%s has left another cluster, and killed its runs",
+                self.spec.name,
+                extra={"host": self.spec.name},
+            )
         while self._lives:
             self._lives.popitem()[1].cancel()
         self._runs.clear()
