@@ -95,7 +95,7 @@ class Doctor:
             await self._gpus.let_go(health)
         attempt = await self._repairer.carry_out(order, health.repair_timeout)
         if attempt.fault:
-            logger.warning("on %s, %s", self._host, attempt.fault)
+            logger.warning("on %s, %s", self._host, attempt.fault, extra={"host": self._host})
         elif self._gpus:
             self._gpus.forget_xids()
         health = self._health or health
