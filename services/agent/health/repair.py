@@ -96,7 +96,7 @@ class Repairer:
 
     async def _run(self, order: Order) -> str:
         """What went wrong, if anything."""
-        logger.info("%s runs a repair: %s", self._host, order.command)
+        logger.info("%s runs a repair", self._host, extra={"host": self._host})
         try:
             child = await self._start(order)
         except OSError as error:
