@@ -88,7 +88,10 @@ class Run:
             await limit_gpu_memory(self.grant)
             await self._means.disk.do(self._start, run, details)
         except (Rejected, OSError) as fault:
-            logger.warning("cannot launch job %d on %s: %s", run.job, self._host, fault)
+            about = self._id._asdict() | {"host": self._host}
+            logger.warning(
+                "cannot launch job %d on %s: %s", run.job, self._host, fault, extra=about
+            )
             detail = getattr(fault, "strerror", None) or "the API did not give its command"
             return await self.give_back(Ending.LAUNCH_FAILED, detail)
         for order in self._orders:  # These came while it was being started.
@@ -165,5 +168,6 @@ class Run:
     def _finish(self, record: Record) -> None:
         ending = Ending(record.ending or Ending.VANISHED)
         self._exit = RunExited(*self._id, self._host, ending, record.exit_code, record.detail)
-        logger.debug("job %d, run %d on %s: %s", *self._id, self._host, ending.replace("_", " "))
+        about = self._id._asdict() | {"host": self._host}
+        logger.debug("job %d, run %d on %s: %s", *self._id, self._host, ending, extra=about)
         self._changed()
