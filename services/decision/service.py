@@ -57,7 +57,8 @@ class DecisionService:
                 epoch = await self._fold_to_barrier(replica, writer)
                 if not replica.head.step:
                     await refuse_lost_journal(self._log)
-                logger.info("leading from step %d", replica.head.step + 1)
+                first = replica.head.step + 1
+                logger.info("leading from step %d", first, extra={"step": first})
                 self._last_trouble = ""
                 self.leading.set()
                 await Leader(self._log, writer, replica, epoch, self._wall()).run(self._supplier)
