@@ -73,7 +73,7 @@ class Buyer:
         done = await told_already(self._log, self._unread, OrderCarriedOut) if has_orders else set()
         for host in kept:
             if fault := await _fault_of(self._supplier.keep(host)):
-                logger.warning("%s may be lost: %s", host.name, fault)
+                logger.warning("%s may be lost: %s", host.name, fault, extra={"host": host.name})
         async with asyncio.TaskGroup() as orders:
             while True:
                 order, tier = await self._waiting.get()
@@ -116,7 +116,12 @@ class Buyer:
             if not fault or tries == SHRINK_TRIES:
                 break
             if tries == 1:
-                logger.warning("giving %s back failed, and is tried again: %s", host.name, fault)
+                logger.warning(
+                    "giving %s back failed, and is tried again: %s",
+                    host.name,
+                    fault,
+                    extra={"host": host.name},
+                )
             await asyncio.sleep(pause)
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
         return fault and f"{fault}, on the last of {SHRINK_TRIES} tries"
