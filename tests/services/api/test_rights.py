@@ -55,6 +55,7 @@ ROUTES = {
     "GET pools": (PEOPLE, None),
     "GET budgets": (PEOPLE, None),
     "POST budgets/seed": ({"admin"}, {"uses": []}),
+    "GET set-up": (PEOPLE, None),
     "GET starvation": (PEOPLE, None),
     "GET usage": (PEOPLE, None),
     "GET decisions": (PEOPLE, None),
