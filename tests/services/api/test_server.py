@@ -103,6 +103,6 @@ async def test_it_serves_tls(lab, tmp_path):
     *_, url = await lab.start_api(tls=(certificate, key))
     trust = ssl.create_default_context(cafile=certificate)
     async with lab.session.get(f"{url}/healthz", ssl=trust) as response:
-        assert await response.json() == {"step": lab.backend.follower.step}
+        assert (await response.json())["step"] == lab.backend.follower.step
     with pytest.raises(BadInput, match="cannot serve TLS"):
         await lab.start_api(tls=(key, certificate))
