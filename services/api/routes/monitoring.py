@@ -1,0 +1,36 @@
+"""For load balancers, Prometheus and `tenure doctor`."""
+
+from litestar import Response, Router, get
+from litestar.params import FromQuery
+
+from tenure.schemas.monitoring import Service, SetUp, Vitals
+from tenure.services.api.call import Call, guard
+from tenure.services.api.monitoring.metrics import CONTENT_TYPE
+from tenure.services.api.rights import Action
+
+
+@get("/healthz", tags=["cluster"])
+async def health(request: Call, service: FromQuery[Service | None] = None) -> Response[Vitals]:
+    """503 if any service, or the one named, lags or is gone. It needs no token."""
+    vitals = request.backend.lag.vitals()
+    is_sick = service in vitals.faults if service else bool(vitals.faults)
+    return Response(vitals, status_code=503 if is_sick else 200)
+
+
+@get("/metrics", action=Action.LOOK, guards=[guard], include_in_schema=False)
+async def metrics(request: Call) -> Response[bytes]:
+    return Response(await request.backend.metrics.text(), media_type=CONTENT_TYPE)
+
+
+@get("/set-up", action=Action.LOOK)
+async def set_up(request: Call) -> SetUp:
+    """The commands, room and accounts that each host must have."""
+    cluster = request.backend.cluster
+    health, users = cluster.config.health, {job.request.user for job in cluster.jobs.values()}
+    people = tuple(cluster.charter.people.values())
+    return SetUp(
+        health.checks, health.repairs, health.min_free_disk_mb, people, tuple(sorted(users))
+    )
+
+
+router = Router("/", route_handlers=[set_up], tags=["cluster"])
