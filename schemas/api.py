@@ -211,15 +211,22 @@ class BatchResult(Frozen, frozen=True):
 
 
 class TokenRequest(Frozen, frozen=True, forbid_unknown_fields=True):
-    """Who a new token is for. An agent's `user` is its host; the first budget is the default."""
+    """Who a new token is for, and for how many seconds. An agent's `user` is its host.
+
+    The person joins `budgets`, of which the first becomes their default. A manager manages them.
+    """
 
     user: str
     role: Role = Role.RESEARCHER
     budgets: tuple[str, ...] = ()
+    lifetime: float | None = None
 
 
 class TokenView(Frozen, frozen=True):
-    """A token. `secret` is given once, when it is made. A run's own is for one `job` alone."""
+    """A token. `secret` is given once, when it is made. A run's own is for one `job` alone.
+
+    `budgets` and `manages` are its person's, as of now. Whoever manages any is a manager.
+    """
 
     id: int
     user: str
@@ -228,10 +235,15 @@ class TokenView(Frozen, frozen=True):
     created: float
     secret: str | None = None
     job: int | None = None
+    manages: tuple[str, ...] = ()
+    expires: float | None = None
 
 
 class Launch(Frozen, frozen=True):
-    """What an agent needs to start a job. With no `environment`, it provides a plain one."""
+    """What an agent needs to start a job. With no `environment`, it provides a plain one.
+
+    `user` is the account of the job's owner.
+    """
 
     user: str
     command: Command

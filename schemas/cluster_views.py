@@ -108,7 +108,8 @@ class CapsView(Frozen, frozen=True):
 class BudgetView(Frozen, frozen=True):
     """A budget over the window. `standing` is null while nothing is due to it.
 
-    `unit` is what the figures count: "GPU", or "CPU" in a pool that has no GPUs.
+    `unit` is what the figures count: "GPU", or "CPU" in a pool that has no GPUs. A weight that is
+    for a time has `weight_until`, when the `lasting_weight` comes back.
     """
 
     name: str
@@ -123,6 +124,10 @@ class BudgetView(Frozen, frozen=True):
     unit: str = "GPU"
     order: QueueOrder = QueueOrder.TURNS
     caps: CapsView | None = None
+    purpose: str = ""
+    closed: bool = False
+    lasting_weight: float | None = None
+    weight_until: float | None = None
 
 
 class SeedRequest(Frozen, frozen=True, forbid_unknown_fields=True):

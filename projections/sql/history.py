@@ -89,6 +89,11 @@ class History:
         found = await self._database.read(query.order_by(*order).limit(limit))
         return [msgspec.json.decode(row.body) for row in found]
 
+    async def decisions_of(self, types: Collection[str]) -> list[dict[str, Any]]:
+        query = select(decisions.c.body).where(decisions.c.type.in_(types))
+        found = await self._database.read(query.order_by(decisions.c.step, decisions.c["index"]))
+        return [msgspec.json.decode(row.body) for row in found]
+
     async def _ended(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Job]:
         query = select(jobs).where(jobs.c.ended.is_not(None), *conditions)
         found = await self._database.read(query.order_by(jobs.c.id).limit(limit))

@@ -104,6 +104,7 @@ decisions = Table(
     *_required(AnyText, "type", "body"),
     *_optional(BigInteger, "job"),
     Index("decisions_by_job", "job", "step", "index"),
+    Index("decisions_by_type", "type", "step", "index"),
 )
 
 PROJECTIONS = (jobs, runs, hosts, budgets, decisions)
@@ -113,9 +114,9 @@ tokens = Table(
     "tokens",
     metadata,
     _key("id"),
-    *_required(AnyText, "digest", "user", "role", "budgets"),
+    *_required(AnyText, "digest", "user", "role"),
     *_required(BigInteger, "created"),
-    *_optional(BigInteger, "revoked"),
+    *_optional(BigInteger, "revoked", "expires"),
     UniqueConstraint("digest", name="tokens_by_digest"),
 )
 

@@ -32,11 +32,12 @@ class Asker:
         self._inboxes: set[_Inbox] = set()
         follower.on_step.append(self._deliver)
 
-    async def ask(self, event: Event) -> None:
+    async def ask(self, event: Event) -> Answer:
         """Return once the replica shows the event's effect. Raise if it was refused."""
         (answer,) = await self.ask_all(topic_of(event), [encode_event(event)], SAFE_TO_REPEAT)
         if error := error_in(answer):
             raise error
+        return answer
 
     async def ask_all(self, topic: Topic, events: Sequence[bytes], advice: str) -> list[Answer]:
         """Each encoded event's answer. `advice` tells the caller how to retry."""

@@ -13,6 +13,11 @@ CACHED_SECONDS = 5.0  # so long may a token live on here, after another API revo
 # While the database is down nobody can revoke a token, and refusing heartbeats would lose hosts.
 OUTAGE_SECONDS = 3600.0
 
+UNKNOWN_TOKEN = (
+    "this cluster does not know the token, or it has expired or was revoked. "
+    "Ask an administrator for one: `tenure token create USER`."
+)
+
 
 class _Seen(NamedTuple):
     token: TokenView
@@ -35,14 +40,11 @@ class Authenticator:
         if secret.startswith(PREFIX):
             return await self._run_tokens.identify(secret)
         seen = self._seen.get(secret)
-        if seen and time.monotonic() - seen.asked < CACHED_SECONDS:
-            return seen.token
-        if token := await self._look_up(secret):
-            return token
-        raise Unauthenticated(
-            "this cluster does not know the token, or it was revoked. "
-            "Ask an administrator for one: `tenure token create USER`."
-        )
+        is_fresh = seen and time.monotonic() - seen.asked < CACHED_SECONDS
+        token = seen.token if seen and is_fresh else await self._look_up(secret)
+        if token is None or (token.expires is not None and token.expires <= time.time()):
+            raise Unauthenticated(UNKNOWN_TOKEN)
+        return token
 
     def forget_all(self) -> None:
         self._seen = {}  # A new dict, so that a look-up in flight cannot bring a token back.

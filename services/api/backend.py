@@ -1,5 +1,7 @@
 """All that the routes of one API share."""
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
 from tenure.projections.folds.jobs import Job
@@ -14,6 +16,7 @@ from tenure.services.api.follower import Follower
 from tenure.services.api.lookup import Lookup
 from tenure.services.api.monitoring.lag import LagWatch
 from tenure.services.api.monitoring.metrics import Metrics
+from tenure.services.api.open_requests import OpenRequests
 from tenure.services.api.relay import Relay
 from tenure.services.api.rights import Action, reaches
 from tenure.services.api.run_tokens import RunTokens
@@ -41,6 +44,12 @@ class Backend:
         self.relay = Relay()
         self.run_tokens = RunTokens(follower, database)
         self.authenticator = Authenticator(self.tokens, self.run_tokens)
+        self.open_requests = OpenRequests(self.tokens)
+
+    async def revoke(self, tokens: Collection[int]) -> None:
+        await self.tokens.revoke(*tokens)
+        self.authenticator.forget_all()
+        self.open_requests.cut(tokens)
 
     def views(self) -> Views:
         """Of this moment: do not use them once the follower has moved on."""

@@ -22,6 +22,12 @@ def budget_views(cluster: Cluster, now: Millis, pool: str | None = None) -> list
     jobs = cluster.live.values()
     queued = Counter(j.budget for j in jobs if j.run is None and pool in (None, *j.pools))
     running = Counter(j.budget for j in jobs if j.run is not None and pool in (None, j.pool))
+    charter = cluster.charter
+    lasting = charter.lasting.budgets if pool is None else charter.lasting.budgets_in(pool)
+    lasting_weights, ends = (
+        {each.name: each.weight for each in lasting},
+        _weight_ends(cluster, pool),
+    )
 
     def view(budget: Budget) -> BudgetView:
         accounts = [each.ledger.accounts[budget.name] for each in pools]
@@ -38,6 +44,10 @@ def budget_views(cluster: Cluster, now: Millis, pool: str | None = None) -> list
             unit=pools[0].unit.value,
             order=cluster.queue_orders[budget.name],
             caps=_caps(cluster, budget, now),
+            purpose=budget.purpose,
+            closed=budget.closed,
+            lasting_weight=lasting_weights[budget.name],
+            weight_until=ends.get(budget.name),
         )
 
     return list(map(view, budgets))
@@ -52,6 +62,18 @@ def has_gpus(pool: Pool) -> bool:
 def no_such_pool(cluster: Cluster, name: str) -> NotFound:
     known = list(dict.fromkeys(name for name, _ in cluster.pools))[:POOLS_LISTED]
     return NotFound(f"there is no pool {name[:130]!r}. Use one of: {', '.join(known)}.")
+
+
+def _weight_ends(cluster: Cluster, pool: str | None) -> dict[str, float]:
+    """The change that began last lies on top. A pool's own weight hides the common one."""
+    own = {each.budget for each in cluster.config.pool(pool).weights} if pool else set()
+    plans = (cluster.charter.plans[number] for number in cluster.charter.begun)
+    return {
+        plan.change.budget: seconds(plan.until or 0)
+        for plan in plans
+        if plan.change.weight is not None
+        and plan.change.pool == (pool if plan.change.budget in own else None)
+    }
 
 
 def _all_pools(cluster: Cluster) -> list[Pool]:

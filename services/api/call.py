@@ -12,6 +12,7 @@ from tenure.schemas.hosts import find_name_fault
 from tenure.services.api import checks
 from tenure.services.api.backend import Backend
 from tenure.services.api.metering import PAYER
+from tenure.services.api.people import as_of_now
 from tenure.services.api.rights import Action, require_reach, require_role
 
 _NOT_IN_QUERY = frozenset({"request", "data"})
@@ -37,7 +38,9 @@ async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandle
     backend: Backend = call.app.state.backend
     action: Action = route.opt["action"]
     token = await backend.authenticator.identify(call.headers.get("authorization", ""))
-    call.scope["user"] = token
+    await backend.follower.reach(step_in(call.headers.get(STEP_HEADER)) or 0)
+    token = call.scope["user"] = as_of_now(token, backend.cluster)
+    backend.open_requests.watch(call.scope, token)
     require_role(token, action)
     backend.run_tokens.require_own_job(token, action, call.path_params.get("id"))
     if (host := call.path_params.get("host")) is not None:
@@ -51,5 +54,3 @@ async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandle
     if unknown := call.query_params.keys() - known:
         takes = ", ".join(sorted(known)) or "none"
         raise BadInput(f"there is no parameter {min(unknown)[:64]!r}. This route takes: {takes}.")
-
-    await backend.follower.reach(step_in(call.headers.get(STEP_HEADER)) or 0)

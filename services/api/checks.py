@@ -10,6 +10,7 @@ from tenure.schemas.api import MAX_WAIT_SECONDS
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import LONGEST_DURATION, SECOND, Millis, parse_duration, seconds
+from tenure.services.policy.details import is_name
 
 LARGEST = 2**31 - 1  # of a count or a priority
 LARGEST_ID = 2**53  # Any reader of JSON can hold it.
@@ -54,8 +55,13 @@ def check_text(field: str, text: str | None, most: int = MAX_TEXT_LENGTH) -> Non
 
 def check_user(user: str) -> None:
     check_text("user", user)
-    if not user or not user.isprintable() or user != user.strip():
+    if not is_name(user):
         raise BadInput(f"`user` is {user!r}, which is no name. Use the person's account name.")
+
+
+def check_lifetime(lifetime: float | None) -> None:
+    if lifetime is not None and not duration("lifetime", lifetime):
+        raise BadInput("a token with no lifetime would have expired already. Give more than 0.")
 
 
 def unix_time(field: str, value: float) -> Millis:

@@ -18,7 +18,7 @@ from tenure.services.api.asking import SAFE_TO_REPEAT, Answer, error_in
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import Conflict, Forbidden, NotFound
 from tenure.services.api.rights import Action, reaches, require_reach
-from tenure.services.api.submissions import budget_for
+from tenure.services.api.submissions import require_budget
 from tenure.services.api.terms import with_terms
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
@@ -61,7 +61,7 @@ class Controls:
         """Whether that cost any job its age, and whether it cost any its promise."""
         self._require(Action.CHANGE)
         if terms.budget is not None:
-            budget_for(terms.budget, self._token, self._backend.cluster)
+            require_budget(terms.budget, self._token)
         jobs = self._waiting("change")[::-1]
         since = {job.id: job.queued_since for job in jobs}
         asked: dict[int, JobRequest] = {}  # Until they are changed, tasks share one request.

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from tenure.schemas.api import Role, TokenView
-from tenure.schemas.config import is_within
+from tenure.schemas.config import ROOT, is_within
 from tenure.services.api.errors import Forbidden
 
 
@@ -25,22 +25,29 @@ class Action(Enum):
     SEED = "seed usage"
     READ_JOURNAL = "read the journal"
     LIST_TOKENS = "list tokens"
-    CHANGE_TOKENS = "make or revoke tokens"
+    MAKE_TOKENS = "make tokens"
+    REVOKE_TOKENS = "revoke tokens"
+    DELEGATE = "change budgets"
+    CONFIGURE = "apply a configuration"
+    CHANGE_PEOPLE = "bring people in or remove them"
     BE_AGENT = "act as a host's agent"
 
 
 class Reach(Enum):
     ALL = auto()
-    SUBTREE = auto()  # its own, and whatever is within its budgets
-    OWN = auto()  # its user's jobs or, for an agent, its host
+    SUBTREE = auto()  # its own, and whatever is within the budgets that its person manages
+    OWN = auto()  # its user's jobs and tokens or, for an agent, its host
 
 
 ALL, SUBTREE, OWN = Reach
 
+_EVERY_PERSON = {Action.LOOK: ALL, Action.LIST_TOKENS: OWN, Action.REVOKE_TOKENS: OWN}
+
 RIGHTS: dict[Role, dict[Action, Reach]] = {
     Role.ADMIN: dict.fromkeys(Action, ALL) | {Action.ENTER: OWN},  # It is to be that person.
     Role.MANAGER: {
-        Action.LOOK: ALL,
+        **_EVERY_PERSON,
+        Action.DELEGATE: SUBTREE,
         Action.SUBMIT: OWN,
         Action.CANCEL: SUBTREE,
         Action.HOLD: SUBTREE,
@@ -50,7 +57,7 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
         Action.ENTER: OWN,
     },
     Role.RESEARCHER: {
-        Action.LOOK: ALL,
+        **_EVERY_PERSON,
         Action.SUBMIT: OWN,
         Action.CANCEL: OWN,
         Action.HOLD: OWN,
@@ -60,14 +67,14 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
         Action.ENTER: OWN,
     },
     Role.OPERATOR: {
-        Action.LOOK: ALL,
+        **_EVERY_PERSON,
         Action.DRAIN: ALL,
         Action.RECLAIM: ALL,
         Action.HOLD: ALL,
         Action.OVERRULE: ALL,
     },
     Role.AUDITOR: {
-        Action.LOOK: ALL,
+        **_EVERY_PERSON,
         Action.READ_PRIVATE: ALL,
         Action.READ_JOURNAL: ALL,
         Action.LIST_TOKENS: ALL,
@@ -91,7 +98,7 @@ def require_role(token: TokenView, action: Action) -> None:
 def reaches(token: TokenView, action: Action, owner: str, budget: str | None = None) -> bool:
     """Whether the token may do this to what `owner` has in `budget`."""
     reach = RIGHTS[token.role].get(action)
-    if reach is SUBTREE and budget is not None and is_member(token, budget):
+    if reach is SUBTREE and budget is not None and _is_in(budget, token.manages):
         return True
     return reach is ALL or (reach is not None and owner == token.user)
 
@@ -113,4 +120,13 @@ def require_owner(token: TokenView, owner: str) -> None:
 
 
 def is_member(token: TokenView, budget: str) -> bool:
-    return any(is_within(budget, own) for own in token.budgets)
+    return _is_in(budget, (*token.budgets, *token.manages))
+
+
+def subtrees_of(token: TokenView) -> tuple[str, ...]:
+    """Those in which it may change budgets."""
+    return (ROOT,) if RIGHTS[token.role].get(Action.DELEGATE) is ALL else token.manages
+
+
+def _is_in(budget: str, subtrees: tuple[str, ...]) -> bool:
+    return any(is_within(budget, subtree) for subtree in subtrees)

@@ -10,7 +10,6 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.store.environments import Environment
 from tenure.schemas.api import Role, Submission, TokenView, Why
-from tenure.schemas.config import is_within
 from tenure.schemas.decisions import Admit, Refuse
 from tenure.schemas.errors import TenureError
 from tenure.schemas.events import JobSubmitted
@@ -22,6 +21,7 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.commands import command_of, environment_of
 from tenure.services.api.dependencies import awaited_by, refuse_the_hopeless, with_past_settled
 from tenure.services.api.errors import Forbidden
+from tenure.services.api.people import default_budget, person_named
 from tenure.services.api.rights import Action, is_member, require_reach
 from tenure.services.api.terms import with_terms
 from tenure.services.policy.admission import judge
@@ -58,7 +58,10 @@ async def prepare(submission: Submission, token: TokenView, backend: Backend) ->
     request = await with_past_settled(with_terms(bare, submission), backend)
     require_reach(token, Action.SUBMIT, request.user)
     refuse_the_hopeless(request, backend.cluster)
-    request = replace(request, budget=budget_for(request.budget, token, backend.cluster))
+    if request.budget is None:
+        owner = person_named(backend.cluster, request.user)
+        request = replace(request, budget=default_budget(backend.cluster, owner))
+    require_budget(request.budget, token)
     return Prepared(request, encode_event(JobSubmitted(request)), environment)
 
 
@@ -115,15 +118,11 @@ def _job_in(answer: Answer) -> int:
     return first.job
 
 
-def budget_for(asked: str | None, token: TokenView, cluster: Cluster) -> str | None:
+def require_budget(budget: str | None, token: TokenView) -> None:
     """Whether the budget exists, and takes jobs, is for the policy to say."""
-    if asked is None and token.budgets:
-        first = token.budgets[0]
-        return next((leaf for leaf in cluster.leaves if is_within(leaf, first)), first)
-    if token.role is Role.ADMIN or (asked is not None and is_member(token, asked)):
-        return asked
-    own = ", ".join(token.budgets) or "none"
-    raise Forbidden(
-        f"{token.user} may not submit to {f'the budget {asked!r}' if asked else 'any budget'}. "
-        f"This token's budgets are: {own}. An administrator can make a token with others."
-    )
+    if token.role is not Role.ADMIN and not (budget is not None and is_member(token, budget)):
+        own = ", ".join(dict.fromkeys((*token.budgets, *token.manages))) or "none"
+        raise Forbidden(
+            f"{token.user} may not submit to {f'the budget {budget!r}' if budget else 'any budget'}"
+            f". Their budgets are: {own}. A budget's manager adds people: `tenure budget add`."
+        )

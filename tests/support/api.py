@@ -10,7 +10,8 @@ from tenure.projections.processor import Processor
 from tenure.projections.sql.store import Tokens
 from tenure.schemas.api import Role, TokenRequest
 from tenure.schemas.config import Budget, Config
-from tenure.schemas.events import ConfigChanged
+from tenure.schemas.delegation import Person
+from tenure.schemas.events import ConfigChanged, PeopleChanged
 from tenure.services.api.server import ApiServer
 from tenure.services.decision.service import DecisionService
 
@@ -108,7 +109,10 @@ class Lab:
         return Caller(self.session, url, self.admin.secret)
 
     async def caller(self, user, role=Role.RESEARCHER, *budgets):
-        token = await Tokens(self.database).create(TokenRequest(user, role, budgets))
+        if budgets:
+            person = Person(user, **{"manages" if role is Role.MANAGER else "budgets": budgets})
+            await self.backend.asker.ask(PeopleChanged((person,), "admin"))
+        token = await Tokens(self.database).create(TokenRequest(user, role))
         return Caller(self.session, self.url, token.secret)
 
 

@@ -1,23 +1,27 @@
-"""Tokens. Only the hash of a secret is kept; a secret is random, so a plain hash will do."""
+"""Tokens. Only the hash of a secret is kept; a secret is random, so a plain hash will do.
+
+A token names a person. What budgets they have is in the journal, and not here.
+"""
 
 import hashlib
 import secrets
 import time
+from collections.abc import Collection, Sequence
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 from sqlalchemy import bindparam, func, insert, select, update
 
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.rows import json_text
 from tenure.projections.sql.tables import tokens
 from tenure.schemas.api import Role, TokenRequest, TokenView
-from tenure.schemas.units import SECOND, seconds
+from tenure.schemas.units import SECOND, Millis, seconds
 
 PREFIX = "tenure_"  # so that a scanner for leaked secrets can know one
 SECRET_BYTES = 32
 
-_VALID = select(tokens).where(tokens.c.revoked.is_(None))
+_UNEXPIRED = tokens.c.expires.is_(None) | (tokens.c.expires > bindparam("now"))
+_VALID = select(tokens).where(tokens.c.revoked.is_(None), _UNEXPIRED)
 _BY_DIGEST = _VALID.where(tokens.c.digest == bindparam("digest"))
 
 
@@ -26,34 +30,66 @@ class Tokens:
         self._database = database
 
     async def create(self, request: TokenRequest) -> TokenView:
-        secret, now = PREFIX + secrets.token_urlsafe(SECRET_BYTES), int(time.time() * SECOND)
+        return (await self.create_all([request]))[0]
+
+    async def create_all(self, requests: Sequence[TokenRequest]) -> list[TokenView]:
+        made = []
         async with self._database.write("tokens") as transaction:
-            id = 1 + (await transaction.scalar(select(func.max(tokens.c.id))) or 0)
-            row = {"id": id, "digest": digest_of(secret), "created": now, "user": request.user}
-            rights = {"role": request.role.value, "budgets": json_text(request.budgets)}
-            await transaction.execute(insert(tokens), row | rights)
-        return TokenView(id, request.user, request.role, request.budgets, seconds(now), secret)
+            last = await transaction.scalar(select(func.max(tokens.c.id))) or 0
+            for id, request in enumerate(requests, last + 1):
+                secret = PREFIX + secrets.token_urlsafe(SECRET_BYTES)
+                adding = insert(tokens).values(_row(id, request, secret)).returning(tokens)
+                made.append(
+                    replace(_view((await transaction.execute(adding)).one()), secret=secret)
+                )
+        return made
 
     async def find(self, secret: str) -> TokenView | None:
-        found = await self._database.read(_BY_DIGEST, digest=digest_of(secret))
+        found = await self._database.read(_BY_DIGEST, digest=digest_of(secret), now=_now())
+        return _view(found[0]) if found else None
+
+    async def with_id(self, id: int) -> TokenView | None:
+        """In force or not."""
+        found = await self._database.read(select(tokens).where(tokens.c.id == id))
         return _view(found[0]) if found else None
 
     async def all(self) -> list[TokenView]:
-        return [_view(row) for row in await self._database.read(_VALID.order_by(tokens.c.id))]
+        return list(map(_view, await self._database.read(_VALID.order_by(tokens.c.id), now=_now())))
 
-    async def revoke(self, id: int) -> TokenView | None:
-        """Give the token, if there ever was one with this id."""
-        since = func.coalesce(tokens.c.revoked, int(time.time() * SECOND))
-        revoking = update(tokens).where(tokens.c.id == id).values(revoked=since).returning(tokens)
+    async def administrators(self) -> set[str]:
+        query = _VALID.where(tokens.c.role == Role.ADMIN.value)
+        return {row.user for row in await self._database.read(query, now=_now())}
+
+    async def revoked_among(self, ids: Collection[int]) -> set[int]:
+        query = select(tokens.c.id).where(tokens.c.id.in_(ids), tokens.c.revoked.is_not(None))
+        return {row.id for row in await self._database.read(query)}
+
+    async def revoke(self, *ids: int) -> None:
+        wanted = tokens.c.id.in_(ids), tokens.c.revoked.is_(None)
         async with self._database.write("tokens") as transaction:
-            row = (await transaction.execute(revoking)).first()
-        return _view(row) if row else None
+            await transaction.execute(update(tokens).where(*wanted).values(revoked=_now()))
 
 
 def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
+def _now() -> Millis:
+    return int(time.time() * SECOND)
+
+
+def _row(id: int, request: TokenRequest, secret: str) -> dict[str, object]:
+    now, lifetime = _now(), request.lifetime
+    return {
+        "id": id,
+        "digest": digest_of(secret),
+        "user": request.user,
+        "role": request.role.value,
+        "created": now,
+        "expires": None if lifetime is None else now + round(lifetime * SECOND),
+    }
+
+
 def _view(row: Any) -> TokenView:
-    budgets = tuple(msgspec.json.decode(row.budgets))
-    return TokenView(row.id, row.user, Role(row.role), budgets, seconds(row.created))
+    expires = None if row.expires is None else seconds(row.expires)
+    return TokenView(row.id, row.user, Role(row.role), (), seconds(row.created), expires=expires)

@@ -18,6 +18,7 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.call import Call
 from tenure.services.api.checks import Wait
 from tenure.services.api.errors import Forbidden, NotFound
+from tenure.services.api.people import account_of
 from tenure.services.api.rights import Action
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
@@ -81,7 +82,7 @@ async def get_launch(request: Call, host: FromPath[str], id: FromPath[int]) -> L
             raise BadInput(f"job {id}'s environment is not in the store. Submit it again.")
     limit = job.request.time_limit
     return Launch(
-        user=job.request.user,
+        user=account_of(backend.cluster, job.request.user),
         command=command,
         environment=environment,
         name=job.request.name,

@@ -2,34 +2,44 @@
 
 from litestar import Router, delete, get, post
 from litestar.params import FromPath, JSONBody
-from msgspec.structs import replace
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.schemas.api import Role, TokenRequest, TokenView
+from tenure.schemas.delegation import Person
+from tenure.schemas.delegation_views import PersonEntry
 from tenure.schemas.errors import BadInput
+from tenure.schemas.events import PeopleChanged
 from tenure.schemas.hosts import find_name_fault
 from tenure.services.api.call import Call
-from tenure.services.api.checks import LARGEST_ID, check_user
+from tenure.services.api.checks import LARGEST_ID, check_lifetime, check_user
 from tenure.services.api.errors import NotFound
-from tenure.services.api.rights import RIGHTS, Action
+from tenure.services.api.people import PERSONAL_ROLES, as_of_now, person_named
+from tenure.services.api.rights import RIGHTS, Action, reaches, require_reach
+from tenure.services.api.roster import merged
 
 BUDGETS_LISTED = 20
 
 
-@post("/", action=Action.CHANGE_TOKENS, status_code=200)
+@post("/", action=Action.MAKE_TOKENS, status_code=200)
 async def create_token(request: Call, data: JSONBody[TokenRequest]) -> TokenView:
     """The `secret` is given this once. Where only one budget takes jobs, that is the default."""
+    backend = request.backend
     check_user(data.user)
+    check_lifetime(data.lifetime)
     if data.role is Role.AGENT and (fault := find_name_fault(data.user)):
         raise BadInput(f"an agent's `user` is its host, and {fault}")
-    budgets = _budgets(data, request.backend.cluster)
-    return await request.backend.tokens.create(replace(data, budgets=budgets))
+    if budgets := _budgets(data, backend.cluster):
+        person = _person(data, budgets, backend.cluster)
+        await backend.asker.ask(PeopleChanged((person,), request.user.user, reason="a new token"))
+    return as_of_now(await backend.tokens.create(data), backend.cluster)
 
 
 @get("/", action=Action.LIST_TOKENS)
 async def list_tokens(request: Call) -> list[TokenView]:
-    """The tokens in force, without their secrets."""
-    return await request.backend.tokens.all()
+    """The tokens in force, without their secrets: everybody's, or the caller's own."""
+    tokens = await request.backend.tokens.all()
+    seen = (each for each in tokens if reaches(request.user, Action.LIST_TOKENS, _owner(each)))
+    return [as_of_now(each, request.backend.cluster) for each in seen]
 
 
 @get("/self", action=Action.IDENTIFY)
@@ -38,14 +48,20 @@ async def own_token(request: Call) -> TokenView:
     return request.user
 
 
-@delete("/{id:int}", action=Action.CHANGE_TOKENS, status_code=200)
-async def revoke_token(request: Call, id: FromPath[int]) -> TokenView:
-    """This API refuses it at once, and any other within 5 seconds."""
-    token = await request.backend.tokens.revoke(id) if 0 < id <= LARGEST_ID else None
+@delete("/{number:int}", action=Action.REVOKE_TOKENS, status_code=200)
+async def revoke_token(request: Call, number: FromPath[int]) -> TokenView:
+    """This API refuses it at once, open requests too, and any other within 5 seconds."""
+    token = await request.backend.tokens.with_id(number) if 0 < number <= LARGEST_ID else None
     if token is None:
-        raise NotFound(f"there is no token {id}. `tenure token list` shows their ids.")
-    request.backend.authenticator.forget_all()
-    return token
+        raise NotFound(f"there is no token {number}. `tenure token list` shows their ids.")
+    require_reach(request.user, Action.REVOKE_TOKENS, _owner(token))
+    await request.backend.revoke([number])
+    return as_of_now(token, request.backend.cluster)
+
+
+def _owner(token: TokenView) -> str:
+    """A person may be called as a host is. No name ends in a space."""
+    return f"host {token.user} " if token.role is Role.AGENT else token.user
 
 
 def _budgets(asked: TokenRequest, cluster: Cluster) -> tuple[str, ...]:
@@ -55,11 +71,19 @@ def _budgets(asked: TokenRequest, cluster: Cluster) -> tuple[str, ...]:
     choices = ", ".join(known[:BUDGETS_LISTED]) + (", ..." if len(known) > BUDGETS_LISTED else "")
     if unknown := set(asked.budgets).difference(known):
         raise BadInput(f"there is no budget {min(unknown)[:300]!r}. Use one of: {choices}.")
-    if asked.budgets or asked.role not in (Role.RESEARCHER, Role.MANAGER):
-        return tuple(dict.fromkeys(asked.budgets))
+    person = person_named(cluster, asked.user)
+    has_some = person.manages or (person.budgets and asked.role is Role.RESEARCHER)
+    if asked.budgets or has_some or asked.role not in PERSONAL_ROLES:
+        return asked.budgets
     if len(cluster.leaves) > 1:
         raise BadInput(f"a {asked.role}'s token needs a budget. Name one of: {choices}.")
     return tuple(cluster.leaves)
+
+
+def _person(asked: TokenRequest, budgets: tuple[str, ...], cluster: Cluster) -> Person:
+    if asked.role is Role.MANAGER:
+        return merged(cluster, PersonEntry(asked.user, manages=budgets))
+    return merged(cluster, PersonEntry(asked.user, budgets=budgets, default=budgets[0]))
 
 
 router = Router(

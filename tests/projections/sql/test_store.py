@@ -21,12 +21,13 @@ async def contents(database):
 
 async def test_a_token_is_kept_as_a_hash_and_its_id_is_never_given_again(either_database):
     tokens = Tokens(either_database)
-    made = await tokens.create(TokenRequest("ada", Role.MANAGER, ("vision", "language")))
+    made = await tokens.create(TokenRequest("ada", Role.MANAGER))
     assert await tokens.find(made.secret) == replace(made, secret=None)
     assert await tokens.find(made.secret[:-1]) is None
     assert made.secret.removeprefix("tenure_") not in str(await contents(either_database))
 
-    assert [(await tokens.revoke(made.id)).user for _ in range(2)] == ["ada", "ada"]
+    await tokens.revoke(made.id)
+    assert await tokens.revoked_among({made.id, 99}) == {made.id}
     assert (await tokens.find(made.secret), await tokens.all()) == (None, [])
     later = await asyncio.gather(*(tokens.create(TokenRequest("bo")) for _ in range(5)))
     assert sorted(token.id for token in later) == [2, 3, 4, 5, 6]

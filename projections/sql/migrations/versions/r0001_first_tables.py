@@ -44,6 +44,7 @@ def _create_job_tables() -> None:
         *_columns(BigInteger, "job"),
     )
     op.create_index("decisions_by_job", "decisions", ["job", "step", "index"])
+    op.create_index("decisions_by_type", "decisions", ["type", "step", "index"])
 
 
 def _create_cluster_tables() -> None:
@@ -74,9 +75,9 @@ def _create_store() -> None:
     op.create_table(
         "tokens",
         *_columns(BigInteger, "id", primary_key=True),
-        *_columns(Text, "digest user role budgets", nullable=False),
+        *_columns(Text, "digest user role", nullable=False),
         *_columns(BigInteger, "created", nullable=False),
-        *_columns(BigInteger, "revoked"),
+        *_columns(BigInteger, "revoked expires"),
         UniqueConstraint("digest", name="tokens_by_digest"),
     )
     op.create_table(

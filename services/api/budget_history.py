@@ -1,0 +1,65 @@
+"""Who changed which budget, when and why, told from the decisions about the charter."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from tenure.projections.folds.charter import Charter
+from tenure.schemas import decisions as d
+from tenure.schemas.config import Config
+from tenure.schemas.delegation import BudgetChange, Verb, renamed
+from tenure.schemas.delegation_views import PastChange
+from tenure.schemas.delegation_words import describe_budget, describe_change
+from tenure.schemas.units import seconds
+
+TYPES = ("configure", "change_budget", "plan_change", "begin_change", "end_change")
+
+
+def past_changes(decisions: Iterable[d.Published]) -> list[PastChange]:
+    """Oldest first. A budget that moves takes its past along."""
+    charter, past = Charter(lasting=Config(budgets=())), list[PastChange]()
+    for published in decisions:
+        decision = published.decision
+        assert isinstance(decision, d.AboutCharter)
+        past += (PastChange(seconds(published.time), *each) for each in _told(charter, decision))
+        if isinstance(decision, d.ChangeBudget) and decision.change.verb is Verb.MOVE:
+            past = [replace(each, budget=renamed(each.budget, decision.change)) for each in past]
+        charter.apply(decision, published.time)
+    return past
+
+
+def _told(charter: Charter, decision: d.AboutCharter) -> Iterator[tuple[str, str, str, str]]:
+    def line(prefix: str, change: BudgetChange, by: str, reason: str) -> tuple[str, str, str, str]:
+        return change.budget, prefix + describe_change(change), by, reason
+
+    match decision:
+        case d.Configure(config, reason):
+            by, reason = _author_in(reason, "configured by ")
+            yield from ((*each, by, reason) for each in _differences(charter.lasting, config))
+        case d.ChangeBudget(change, by, reason):
+            yield line("", change, by, reason)
+        case d.PlanChange(number):
+            yield line(f"plan change {number}: ", decision.change, decision.by, decision.reason)
+        case d.BeginChange(number):
+            plan = charter.plans[number]
+            yield line(f"begin change {number}: ", plan.change, plan.by, plan.reason)
+        case d.EndChange(number, reason):
+            by, reason = _author_in(reason, "called off by ")
+            verb = "call off" if by else "end"
+            yield line(f"{verb} change {number}: ", charter.plans[number].change, by, reason)
+
+
+def _differences(before: Config, after: Config) -> Iterator[tuple[str, str]]:
+    old, new = ({each.name: each for each in config.budgets} for config in (before, after))
+    for name, budget in new.items():
+        if old.get(name) != budget:
+            yield name, f"apply a file that gives {name} {describe_budget(budget)}"
+    yield from ((name, f"apply a file without {name}") for name in old if name not in new)
+
+
+def _author_in(reason: str, opening: str) -> tuple[str, str]:
+    """These decisions name their author in their reason."""
+    if not reason.startswith(opening):
+        return "", reason
+    by, _, detail = reason.removeprefix(opening).partition(": ")
+    return by, detail

@@ -1,0 +1,137 @@
+"""Bringing people in, and seeing off someone who leaves."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.schemas.api import Role, TokenRequest, TokenView
+from tenure.schemas.delegation import Person
+from tenure.schemas.delegation_views import Departure, PeopleRequest, PeopleResult, PersonEntry
+from tenure.schemas.errors import BadInput
+from tenure.schemas.events import CancelRequested, PeopleChanged
+from tenure.services.api import checks
+from tenure.services.api.asking import SAFE_TO_REPEAT
+from tenure.services.api.backend import Backend
+from tenure.services.api.controls import EVENTS_AT_ONCE
+from tenure.services.api.delegating import Delegate
+from tenure.services.api.errors import Conflict, NotFound
+from tenure.services.api.people import close_to, person_named, person_view
+from tenure.services.policy.details import is_name
+from tenure.streams.events import encode_event
+from tenure.streams.topics import Topic
+
+FAULTS_LISTED = 10
+MAX_PEOPLE_AT_ONCE = 1000  # They are one event, so that all are brought in or none.
+
+
+def merged(cluster: Cluster, entry: PersonEntry, replacing: bool = False) -> Person:
+    known = person_named(cluster, entry.name)
+    kept = Person(entry.name) if replacing else known
+    budgets = filter(None, (entry.default, *kept.budgets, *entry.budgets))
+    manages = tuple(dict.fromkeys((*kept.manages, *entry.manages)))
+    account = entry.account or known.account
+    return Person(entry.name, account, tuple(dict.fromkeys(budgets)), manages)
+
+
+async def bring_in(backend: Backend, token: TokenView, asked: PeopleRequest) -> PeopleResult:
+    """Tokens come last, and only for those who have none, so it is safe to ask again."""
+    cluster, known = backend.cluster, backend.cluster.charter.people
+    _check(cluster, asked)
+    people = [merged(cluster, entry, asked.replace) for entry in asked.people]
+    changing = tuple(each for each in people if known.get(each.name) != each)
+    holders = {each.user for each in await backend.tokens.all() if each.role is not Role.AGENT}
+    result = PeopleResult(
+        added=tuple(person_view(cluster, each) for each in changing if each.name not in known),
+        changed=tuple(person_view(cluster, each) for each in changing if each.name in known),
+        unchanged=tuple(each.name for each in people if known.get(each.name) == each),
+        tokenless=tuple(each.name for each in people if each.name not in holders),
+    )
+    if asked.dry_run:
+        return result
+    event = PeopleChanged(changing, token.user, reason=asked.reason)
+    _, notes = await (await Delegate.of(backend, token)).ask(event)
+    wanted = [TokenRequest(name, lifetime=asked.lifetime) for name in result.tokenless]
+    tokens = await backend.tokens.create_all(wanted) if asked.tokens else []
+    return replace(result, tokens=tuple(tokens), notes=notes)
+
+
+async def see_off(
+    backend: Backend, token: TokenView, name: str, keep_jobs: bool | None, reason: str
+) -> Departure:
+    """The person goes last, so that a removal which was cut short can be asked for again."""
+    cluster = backend.cluster
+    held = [t.id for t in await backend.tokens.all() if t.user == name and t.role is not Role.AGENT]
+    _check_departure(cluster, token, name, bool(held), keep_jobs)
+    delegate = await Delegate.of(backend, token)
+    await backend.revoke(held)
+    jobs = _jobs_of(cluster, name)
+    kept = jobs if keep_jobs else []
+    await _cancel(backend, [] if keep_jobs else jobs, token.user)
+    shells = tuple(shell.name for shell in await backend.shells.of_user(name))
+    for shell in shells:
+        await backend.shells.forget(name, shell)
+    # A job that waits, or is preempted, must still start under its owner's account.
+    account = person_named(cluster, name).account
+    stays = (Person(name, account),) if kept and account else ()
+    _, notes = await delegate.ask(
+        PeopleChanged(stays, token.user, () if stays else (name,), reason)
+    )
+    if stays:
+        notes += (f"{name} stays listed, for their jobs' account. Remove them once those end.",)
+    return Departure(name, len(held), len(jobs) - len(kept), len(kept), shells, notes)
+
+
+def _check(cluster: Cluster, asked: PeopleRequest) -> None:
+    checks.check_text("reason", asked.reason)
+    checks.check_lifetime(asked.lifetime)
+    if len(asked.people) > MAX_PEOPLE_AT_ONCE:
+        raise BadInput(f"that is over {MAX_PEOPLE_AT_ONCE:,} people. Bring them in by parts.")
+    if faults := list(_faults(cluster, asked.people)):
+        more = [f"and {len(faults) - FAULTS_LISTED:,} more."] if faults[FAULTS_LISTED:] else []
+        raise BadInput(" ".join(["nobody was brought in.", *faults[:FAULTS_LISTED], *more]))
+
+
+def _faults(cluster: Cluster, entries: Sequence[PersonEntry]) -> Iterator[str]:
+    strays: dict[str, str] = {}
+    for entry in entries:
+        for text in {entry.name, entry.account or entry.name}:
+            if not is_name(text):
+                yield f"{text[:40]!r} is no name of a person or an account."
+        for budget in (*entry.budgets, *entry.manages, *filter(None, [entry.default])):
+            if not budget or budget not in cluster.queue_orders:
+                strays.setdefault(budget[:300], entry.name[:40])
+    for number, (budget, name) in enumerate(strays.items()):
+        hint = close_to(budget, cluster.queue_orders) if number < FAULTS_LISTED else ""
+        yield f"{name} is given {budget!r}, which is no budget.{hint}"
+    counts = Counter(entry.name for entry in entries)
+    yield from (f"{name[:40]} is listed twice." for name, count in counts.items() if count > 1)
+
+
+def _check_departure(
+    cluster: Cluster, token: TokenView, name: str, has_tokens: bool, keep_jobs: bool | None
+) -> None:
+    jobs, known = _jobs_of(cluster, name), cluster.charter.people
+    if not (name in known or has_tokens or jobs):
+        raise NotFound(
+            f"nobody is called {name!r}.{close_to(name, known)} See `tenure people list`."
+        )
+    if name == token.user:
+        raise Conflict(f"this token is {name}'s own. Have another administrator remove them.")
+    if jobs and keep_jobs is None:
+        raise Conflict(
+            f"{name} has jobs that wait or run ({len(jobs):,}). Say whether to cancel or keep them."
+        )
+
+
+def _jobs_of(cluster: Cluster, name: str) -> list[int]:
+    """Those that wait come first, so that none starts in the room that another leaves."""
+    jobs = [job for job in reversed(cluster.live.values()) if job.request.user == name]
+    return [job.id for job in sorted(jobs, key=lambda job: job.run is not None)]
+
+
+async def _cancel(backend: Backend, jobs: list[int], by: str) -> None:
+    for start in range(0, len(jobs), EVENTS_AT_ONCE):
+        events = [encode_event(CancelRequested(id, by)) for id in jobs[start:][:EVENTS_AT_ONCE]]
+        await backend.asker.ask_all(Topic.JOBS, events, SAFE_TO_REPEAT)

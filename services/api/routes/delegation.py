@@ -1,0 +1,107 @@
+"""Changing budgets, one at a time or from a file, and what is planned and past."""
+
+from litestar import Router, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
+from msgspec.structs import replace
+
+from tenure.schemas.config import ROOT, find_fault, is_within
+from tenure.schemas.decision_json import from_json
+from tenure.schemas.decisions import Refuse
+from tenure.schemas.delegation_views import (
+    ApplyRequest,
+    ChangeRequest,
+    ChangeResult,
+    CharterView,
+    EditView,
+    PastChange,
+    PlannedChange,
+)
+from tenure.schemas.errors import BadInput
+from tenure.schemas.events import ConfigChanged, PeopleChanged
+from tenure.schemas.units import seconds
+from tenure.services.api import budget_history
+from tenure.services.api.call import Call
+from tenure.services.api.change_requests import event_of
+from tenure.services.api.checks import Whole, check_range, check_text
+from tenure.services.api.delegating import Delegate
+from tenure.services.api.people import person_named
+from tenure.services.api.rights import Action
+
+
+@post("/budgets/changes", action=Action.DELEGATE, status_code=200)
+async def change_budget(request: Call, data: JSONBody[ChangeRequest]) -> ChangeResult:
+    """A manager acts inside their own subtree, and not against a change planned from above."""
+    event = event_of(data, request.user.user)
+    return await (await Delegate.of(request.backend, request.user)).change(event)
+
+
+@get("/budgets/changes", action=Action.LOOK)
+async def list_changes(request: Call, budget: FromQuery[str] = ROOT) -> list[PlannedChange]:
+    """The changes in a subtree that are still to come, or still to end, by their start."""
+    planned = (await Delegate.of(request.backend, request.user)).planned()
+    return [each for each in planned if is_within(each.budget, budget)]
+
+
+@post("/budgets/changes/{number:int}/call-off", action=Action.DELEGATE, status_code=200)
+async def call_off_change(
+    request: Call, number: FromPath[int], reason: FromQuery[str] = ""
+) -> ChangeResult:
+    """Take back a change that is to come, or end one early."""
+    check_text("reason", reason)
+    return await (await Delegate.of(request.backend, request.user)).call_off(number, reason)
+
+
+@get("/budgets/history", action=Action.LOOK)
+async def list_past_changes(
+    request: Call, budget: FromQuery[str] = ROOT, limit: Whole = 200
+) -> list[PastChange]:
+    """The changes in a subtree with their authors and reasons, newest first."""
+    history = await request.backend.lookup.history()
+    decisions = map(from_json, await history.decisions_of(budget_history.TYPES))
+    past = reversed(budget_history.past_changes(decisions))
+    return [each for each in past if is_within(each.budget, budget)][:limit]
+
+
+@get("/config", action=Action.READ_JOURNAL)
+async def get_config(request: Call) -> CharterView:
+    """What a file is compared with. It holds providers' commands, and webhooks."""
+    charter = request.backend.cluster.charter
+    edits = {name: EditView(e.by, e.reason, seconds(e.time)) for name, e in charter.edits.items()}
+    return CharterView(charter.applied, charter.lasting, charter.version, edits)
+
+
+@post("/config", action=Action.CONFIGURE, status_code=200)
+async def apply_config(request: Call, data: JSONBody[ApplyRequest]) -> ChangeResult:
+    """Replace the lasting configuration, unless someone has changed it since it was read."""
+    check_text("reason", data.reason)
+    check_range("version", data.version)
+    if fault := find_fault(data.file) or find_fault(data.config):
+        raise BadInput(fault)
+    event = ConfigChanged(data.config, request.user.user, data.reason, version=data.version)
+    delegate = await Delegate.of(request.backend, request.user)
+    answer, notes = await delegate.ask(
+        event if data.file == data.config else replace(event, file=data.file)
+    )
+    notes += await _forget_budgets_gone(request, delegate)
+    return ChangeResult("apply the file", not isinstance(answer, Refuse), notes=notes)
+
+
+async def _forget_budgets_gone(request: Call, delegate: Delegate) -> tuple[str, ...]:
+    """Or a later budget of the same name would come with the members and managers of this one."""
+    cluster = request.backend.cluster
+    known = cluster.charter.people
+    people = tuple(now for name in known if (now := person_named(cluster, name)) != known[name])
+    if not people:
+        return ()
+    await delegate.ask(PeopleChanged(people, request.user.user, reason="their budgets are gone"))
+    return (f"people who lost a budget: {', '.join(person.name for person in people)}.",)
+
+
+router = Router(
+    "/",
+    route_handlers=[
+        *(change_budget, list_changes, call_off_change, list_past_changes),
+        *(get_config, apply_config),
+    ],
+    tags=["delegation"],
+)
