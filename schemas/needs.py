@@ -104,6 +104,8 @@ def need_faults(needs: Needs, gpus: int) -> Iterator[str]:
     for selector in selectors:
         if not _SELECTOR.fullmatch(selector):
             yield f"{selector!r} is no selector. Write rack=r7, rack=r7|r8, rack!=r7 or just rack."
+    if needs.within and (needs.within == "host" or not re.fullmatch(_KEY, needs.within)):
+        yield f"a gang cannot stay within {needs.within!r}. Name a label's key, such as rack."
     if len(set(names)) < len(names) or any(device.count < 1 for device in needs.devices):
         yield "name each device once, with a count from 1 up."
 
