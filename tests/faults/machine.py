@@ -113,7 +113,7 @@ class Process:
 class RunOnDisk:
     """Stands in for `RunProcess`, and for its folder."""
 
-    path = Path("run")
+    path = grant = Path("run")
 
     def __init__(self, machine, id):
         self.folder = self

@@ -37,6 +37,8 @@ def _replacements(world):
     yield host, "Sampler", Nothing
     yield run, "RunProcess", lambda folder, disk: folder
     yield run, "Shipper", Nothing
+    yield run.Grant, "save", lambda grant, path: None
+    yield run.Grant, "load", lambda path, gpus: run.Grant(gpus=gpus)
     # Only for speed: many readers decode the same bytes, and the results are frozen.
     for codec in CODECS:
         yield codec, "decode", lru_cache(RECORDS_REMEMBERED)(codec.decode)
