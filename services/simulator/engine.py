@@ -20,11 +20,11 @@ from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Ending, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
-from tenure.schemas.units import MINUTE, Millis, amount_of
+from tenure.schemas.units import Millis, amount_of
 from tenure.services.policy.core import decide
 from tenure.services.policy.explain import Explainer
 from tenure.services.simulator.agenda import Agenda, Entry, Kind
-from tenure.services.simulator.capping import CapWatch, has_caps, longest_period
+from tenure.services.simulator.capping import CapWatch, has_caps
 from tenure.services.simulator.faults import Fault, TierFault
 from tenure.services.simulator.provider import Provider
 from tenure.services.simulator.schedule import (
@@ -36,12 +36,10 @@ from tenure.services.simulator.schedule import (
     RunRecord,
     Schedule,
 )
+from tenure.services.simulator.stall import StallWatch
 from tenure.services.simulator.trace import TraceJob
 from tenure.services.simulator.workshop import Workshop, simulated_health
 
-STALL_WINDOWS = 4  # With no work done for this long, no standing is left that could still change.
-SHORTEST_STALL = 10 * MINUTE  # Not all of the policy's delays scale with the window.
-LOOKS_IN_A_PERIOD = 4320  # of a cap, while nothing runs: every 10 minutes in 30 days
 STEPS_BETWEEN_REPORTS = 256
 OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Most are kept, so a search for cycles finds little.
 MAX_ENTRIES_PER_STEP = MAX_DECISIONS_PER_STEP + 1  # more than the core takes, so it alone cuts
@@ -88,19 +86,10 @@ class _World:
         self.origin = self.now = min(starts, default=0)
         self.provider = Provider(self.cluster, self.agenda, tier_faults, costs.boot_delay)
         self.wake_at: Millis | None = None
-        self.worked_at = self.origin
-        # The last work so far, or the last submission, withdrawal or return of stock to come.
-        coming = (row.submit + (row.patience or 0) for row in trace)
-        self.active_until = max(chain(coming, (fault.until for fault in tier_faults)), default=0)
-        config = cluster_file.config
-        self.settled = max(STALL_WINDOWS * config.policy.window, SHORTEST_STALL)
-        self.cap_period = longest_period(config)
-        tiers = (tier for pool in config.pools for tier in pool.tiers)
-        growth = sum(tier.retry_after + tier.join_timeout for tier in tiers)
-        delays = costs.stop_delay + costs.restart_cost + growth
-        self.stall_after = self.settled + delays + 2 * self.cap_period
+        self.stall = StallWatch(cluster_file.config, costs, self.origin)
         self._set_up(cluster_file)
         for notice in tier_faults:
+            self.stall.expect(notice.until)
             if notice.count and notice.start >= self.origin:
                 self.agenda.add(notice.start, Kind.RECLAIM, notice)
         for row in trace:
@@ -121,7 +110,7 @@ class _World:
             steps += 1
             if steps % STEPS_BETWEEN_REPORTS == 0:
                 on_progress(self.over, self.now - self.origin)
-                if self._stalled():
+                if self._has_stalled():
                     break
         return self._schedule()
 
@@ -150,6 +139,7 @@ class _World:
             events = events[len(answers) :]
 
     def _plan_submission(self, row: TraceJob) -> None:
+        self.stall.expect(row.submit + (row.patience or 0))
         if fault := row.find_fault():
             self._refuse(row, fault)
         else:
@@ -184,12 +174,11 @@ class _World:
             self._doze()
 
     def _doze(self) -> None:
-        """Under a short window, waiting out a cap's period would take millions of idle reviews."""
-        is_idle = not self.running and self.now > self.worked_at + self.settled
-        if not is_idle or self.wake_at is None or self.provider.has_surplus:
+        """If all that is left waits for a cap, few of the core's reviews are worth making."""
+        if self.running or self.wake_at is None or self.provider.has_surplus:
             return
         if self.wake_at > self.now and all(self.jobs[id].capped for id in self.cluster.live):
-            self.wake_at = max(self.wake_at, self.now + self.cap_period // LOOKS_IN_A_PERIOD)
+            self.wake_at = max(self.wake_at, self.stall.next_look_at_caps(self.now))
 
     def _event(self, entry: Entry) -> e.Event:
         subject = entry.subject
@@ -200,7 +189,7 @@ class _World:
         if isinstance(subject, Fault):
             return self.workshop.strike(subject)
         if isinstance(subject, Outage):
-            self.active_until = max(self.active_until, self.now)
+            self.stall.expect(self.now)
             return self.workshop.finish(subject)
         assert not isinstance(subject, TierFault)
         return subject
@@ -297,18 +286,10 @@ class _World:
     def _release(self, job: JobRecord) -> None:
         if (work := job.runs[-1].work) and job.keeps_work_of(job.runs[-1]):
             job.work_left = max(0, job.work_left - work)
-            self.worked_at = self.now
-            self.active_until = max(self.active_until, self.now)
+            self.stall.note_work(self.now)
 
-    def _stalled(self) -> bool:
-        """No job is to come and none gets work done: they wait in vain, or only restart."""
-        deadline = self.active_until + self.stall_after
-        if self.now <= deadline or self.workshop.is_busy:
-            return False
-        # A job that starts from nothing once more, this late, will only lose its work again.
-        jobs = self.running.values()
-        runs = (j.runs[-1] for j in jobs if j.row.checkpoints or j.runs[-1].start <= deadline)
-        return not any(run.work and run.works_from <= self.now for run in runs)
+    def _has_stalled(self) -> bool:
+        return not self.workshop.is_busy and self.stall.has_stalled(self.now, self.running.values())
 
 
 def _job_event(job: JobRecord, entry: Entry) -> e.Event:

@@ -6,7 +6,7 @@ whose meaning is in doubt is refused with its line.
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -23,8 +23,14 @@ _LIKE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 class TableFile:
     """Iterating gives each row's cells in the order of `required`, then `optional`."""
 
-    def __init__(self, path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> None:
-        self.path = path
+    def __init__(
+        self,
+        path: Path,
+        required: Sequence[str],
+        optional: Sequence[str] = (),
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        self.path, self._aliases = path, aliases or {}
         self.line = 0  # where the row in hand starts
         self._required, self._columns = required, (*required, *optional)
         self._decimal_commas = False
@@ -89,7 +95,7 @@ class TableFile:
         for line in islice(lines, MAX_TITLE_LINES):
             self.line += 1
             for delimiter in DELIMITERS:
-                header = _names(line, delimiter)
+                header = [self._aliases.get(name, name) for name in _names(line, delimiter)]
                 if 2 * len(set(header) & set(self._required)) >= len(self._required):
                     return delimiter, header
         raise BadInput(

@@ -13,7 +13,7 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.units import LONGEST_DURATION, SECOND, WHOLE, Millis, parts_of
 from tenure.services.simulator.table_file import TableFile
-from tenure.services.simulator.wishes import COLUMNS, NO_WISHES, Wishes, read_wishes
+from tenure.services.simulator.wishes import ALIASES, COLUMNS, NO_WISHES, Wishes, read_wishes
 
 REQUIRED_COLUMNS = ("job", "submit", "budget", "user", "gpus", "duration", "min_runtime")
 OPTIONAL_COLUMNS = ("patience", *COLUMNS)
@@ -58,7 +58,7 @@ class TraceJob(Frozen, frozen=True):
 
 def read_trace(path: Path | str) -> list[TraceJob]:
     """The jobs in order of submission."""
-    table = TableFile(Path(path), REQUIRED_COLUMNS, OPTIONAL_COLUMNS)
+    table = TableFile(Path(path), REQUIRED_COLUMNS, OPTIONAL_COLUMNS, ALIASES)
     jobs, lines = [], dict[str, int]()
     known = {("",) * len(COLUMNS): NO_WISHES}  # Many rows wish for the same.
     for cells in table:

@@ -13,6 +13,7 @@ from tenure.schemas.units import MiB, Parts, amount_of, parse_size, parts_of
 from tenure.services.simulator.table_file import TableFile
 
 LARGEST_COUNT = 2**53
+ALIASES = {"pool": "pools", "gpu_models": "gpu_model"}  # as the CLI and the client spell them
 
 
 class Wishes(Frozen, frozen=True, cache_hash=True):

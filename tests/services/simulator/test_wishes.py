@@ -30,6 +30,7 @@ ONE_HOST = '[[hosts]]\nname = "h"\ngpus = 8\n[budgets]\na = 1\nb = 1\n'
     ("column", "cell", "runs"),
     [
         ("pools", "old;new", ["old-1 0 1"]),
+        ("Pool", "old", ["old-1 0 1"]),
         ("gpu_model", "V100|H100", ["new-1 0 1"]),
         ("labels", "ssd; rack=r7|r8", ["old-1 0 1"]),
         ("devices", "fpga:1", ["old-1 0 1"]),
@@ -116,7 +117,7 @@ def test_a_baseline_says_what_it_ignores(site):
     assert all("Ignored under easy: pools, caps" in text for text in (site.said, site.page()))
 
 
-@pytest.mark.parametrize("window", ["7d", "1m"])
+@pytest.mark.parametrize("window", ["7d", "10m"])
 def test_a_job_outwaits_a_cap_that_is_longer_than_the_windows(site, window):
     caps = f'[queues.a]\nmax_gpu_hours = 8\nperiod = "40d"\n[policy]\nwindow = "{window}"'
     summary = site(ONE_HOST + caps, ["0,a,8,3600"] * 2)
