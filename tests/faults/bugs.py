@@ -59,7 +59,7 @@ BUGS = {
     "launch-before-kill-ends": _bug(
         194,
         "holds both|overlaps itself",
-        (reconciler._carry_out, "not _in_the_way(dying, run)", "True"),
+        (reconciler._carry_out, "not _in_the_way(dying, assigned, run)", "True"),
     ),
     "rows-written-again": _bug(
         4,
