@@ -16,6 +16,7 @@ from tenure.schemas.cluster_views import (
 )
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_name_fault
+from tenure.schemas.monitoring import SetUp
 from tenure.schemas.starvation import Starved
 from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
 from tenure.schemas.units import SECOND, seconds
@@ -79,6 +80,11 @@ def seed(uses: Sequence[PastUse], pool: str | None = None) -> Dialogue[SeedResul
         seeded += part.seeded
         skipped += part.skipped
     return SeedResult(part.pool, tuple(seeded), tuple(skipped))
+
+
+def set_up() -> Dialogue[SetUp]:
+    """The commands, room and accounts that each host must have."""
+    return ask(request("GET", "set-up"), SetUp)
 
 
 def starvation() -> Dialogue[list[Starved]]:
