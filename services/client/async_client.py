@@ -82,6 +82,7 @@ class AsyncClient:
     pools = _method(cluster_calls.pools)
     budgets = _method(cluster_calls.budgets)
     seed = _method(cluster_calls.seed)
+    set_up = _method(cluster_calls.set_up)
     starvation = _method(cluster_calls.starvation)
     usage = _method(cluster_calls.usage)
     whoami = _method(cluster_calls.whoami)
