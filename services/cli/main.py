@@ -43,6 +43,7 @@ COMMANDS = {
     "demo": ("demo", "watch two teams compete on a pretend cluster"),
     "serve": ("serve", "run one service of a cluster"),
     "agent": ("agent", "join this machine to a cluster"),
+    "doctor": ("doctor", "find the usual set-up mistakes, and say how to mend them"),
     "rebuild": ("rebuild", "rebuild the SQL tables from the journal"),
     "audit": ("audit", "verify, read, export and import the journal"),
     "import": ("importing", "turn a Slurm dump or another history into a trace"),
