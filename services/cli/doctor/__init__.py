@@ -1,0 +1,1 @@
+"""What `tenure doctor` looks at. It changes nothing."""

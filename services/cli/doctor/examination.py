@@ -1,0 +1,80 @@
+"""The checks in order. One that rests on another is left out if that has failed."""
+
+import os
+from argparse import Namespace
+from collections.abc import Generator
+from pathlib import Path
+
+from tenure.schemas.api import Role
+from tenure.schemas.errors import TenureError
+from tenure.schemas.health import Health
+from tenure.schemas.monitoring import SetUp
+from tenure.services.cli.doctor import cluster, connection, host, storage
+from tenure.services.cli.doctor.findings import Finding, Findings, fault, ok, warning
+from tenure.services.client.client import Client
+from tenure.services.client.endpoint import Locator
+from tenure.services.client.home import Home
+
+AGENT_FOLDER = Path("/var/lib/tenure-agent")
+
+
+def examine(args: Namespace) -> Findings:
+    is_reached = yield from _reach_api()
+    set_up = (yield from _ask_cluster()) if is_reached else None
+    yield from _look_at_storage(args, set_up)
+    yield from _look_at_host(args, set_up)
+
+
+def _reach_api() -> Generator[Finding, None, bool]:
+    try:
+        endpoint = Locator(None, None, None).endpoint()
+        vitals, skew = connection.read_vitals(endpoint)
+        yield ok("address", f"the API answers at {endpoint.address}")
+        if endpoint.address.secure:
+            yield from connection.check_certificate(endpoint)
+    except (TenureError, OSError) as error:
+        yield fault("address", str(error))
+        return False
+    yield from connection.check_vitals(vitals, skew)
+    return True
+
+
+def _ask_cluster() -> Generator[Finding, None, SetUp | None]:
+    with Client() as client:
+        try:
+            token = client.whoami()
+            if token.role is Role.AGENT or token.job is not None:
+                yield warning("token", "it is not a person's, and sees little. Set TENURE_TOKEN.")
+                return None
+            yield ok("token", f"{token.user}'s, as {token.role}")
+            pools, budgets, set_up = client.pools(), client.budgets(), client.set_up()
+            in_pools = (each for pool in pools for each in client.budgets(pool.name))
+            with_share = {each.name for each in (*budgets, *in_pools) if each.share}
+            yield from cluster.check_hosts(client.hosts(), any(pool.tiers for pool in pools))
+        except TenureError as error:
+            yield fault("token", str(error))
+            return None
+    yield from cluster.check_budgets(budgets, with_share)
+    yield from cluster.check_people(set_up, budgets)
+    return set_up
+
+
+def _look_at_storage(args: Namespace, set_up: SetUp | None) -> Findings:
+    home, least_mb = Home.find(), (set_up or Health()).min_free_disk_mb
+    if os.access(home.path, os.X_OK) and home.path.is_dir():
+        yield from storage.check_files(home)
+    states = (home.log_file, home.snapshots, home.path / "agents")
+    if any(os.access(state, os.F_OK) for state in states):  # A token may lie on any disk.
+        yield from storage.check_disk(home.path, least_mb)
+    if AGENT_FOLDER.exists():
+        yield from storage.check_disk(AGENT_FOLDER, least_mb)
+    yield from storage.check_kafka(args, home)
+
+
+def _look_at_host(args: Namespace, set_up: SetUp | None) -> Findings:
+    as_owners = host.agents_as_owners(Home.find()) or [os.geteuid() == 0] * args.host
+    if as_owners:
+        yield from host.check_driver()
+    if as_owners and set_up:
+        yield from host.check_accounts(set_up, all(as_owners))
+        yield from host.check_commands(set_up)

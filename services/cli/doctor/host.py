@@ -1,0 +1,126 @@
+"""Is this machine fit to run jobs? It is asked only where an agent runs, or with --host."""
+
+import asyncio
+import os
+import re
+import shlex
+import subprocess
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+import pynvml
+
+from tenure.schemas.monitoring import SetUp
+from tenure.schemas.units import plural
+from tenure.services.agent.discovery import nvml
+from tenure.services.agent.discovery.kernel_files import SYS, text_of
+from tenure.services.agent.errands import Errands
+from tenure.services.agent.supervision.accounts import account_of
+from tenure.services.agent.supervision.cannot_start import CannotStart
+from tenure.services.cli.doctor.findings import Findings, fault, ok, or_else, some, warning
+from tenure.services.client.home import Home
+
+DRIVER_PATIENCE_SECONDS = 20
+NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
+
+
+def agents_as_owners(home: Home) -> list[bool]:
+    """For each agent here, whether it runs jobs as their owners. That of `tenure up` does not."""
+    if os.access(home.path / "agent", os.F_OK):
+        return [False]
+    processes = (each.info for each in psutil.process_iter(["cmdline", "uids"]))
+    return [each["uids"].effective == 0 for each in processes if _is_agent(each["cmdline"] or [])]
+
+
+def check_driver(sys: Path = SYS) -> Findings:
+    remedy = "Install NVIDIA's driver, or reboot after an upgrade, until `nvidia-smi` works."
+    try:
+        gpus = asyncio.run(Errands().do(_count_gpus, DRIVER_PATIENCE_SECONDS))
+    except TimeoutError:
+        yield fault("driver", "NVIDIA's driver does not answer. Reboot this machine.")
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND and not _has_nvidia_card(sys):
+            yield ok("driver", "there is no NVIDIA GPU here")
+        else:
+            yield fault("driver", f"NVIDIA's driver does not load: {error}. {remedy}")
+    else:
+        yield ok("driver", f"NVIDIA's driver has {plural(gpus, 'GPU')}")
+
+
+def check_accounts(set_up: SetUp, as_owner: bool) -> Findings:
+    accounts = {name: name for name in set_up.users}
+    accounts |= {person.name: person.account or person.name for person in set_up.people}
+    if not as_owner:
+        if len(accounts) > 1:
+            yield warning(
+                "accounts",
+                f"the jobs of {len(accounts):,} people run here as one account, and can read each "
+                "other's files. Unless they trust each other, run `tenure agent` as root.",
+            )
+    elif unfit := sorted(name for name, account in accounts.items() if not _can_run(account)):
+        yield fault(
+            "accounts",
+            f"no job of {some(unfit)} can start here: their account is missing, or is root. "
+            "Create it, or name another with `tenure people`.",
+        )
+    else:
+        yield ok("accounts", "everyone has one here")
+
+
+def check_commands(set_up: SetUp) -> Findings:
+    """They are looked for, and never run."""
+    missing = (
+        fault(
+            "commands",
+            f"{kind} {number} starts with {program!r}, which is not found here or cannot be run. "
+            "Install it, or give its whole path in [health].",
+        )
+        for kind, commands in (("check", set_up.checks), ("repair", set_up.repairs))
+        for number, command in enumerate(commands, 1)
+        if (program := _program(command)) and not _is_found(program)
+    )
+    counts = f"{plural(len(set_up.checks), 'check')} and {plural(len(set_up.repairs), 'repair')}"
+    yield from or_else(missing, ok("commands", f"{counts}, none missing"))
+
+
+def _is_agent(words: list[str]) -> bool:
+    return any((Path(one).name, other) == ("tenure", "agent") for one, other in pairwise(words[:3]))
+
+
+def _count_gpus() -> int:
+    with nvml.opened():
+        return int(pynvml.nvmlDeviceGetCount())
+
+
+def _has_nvidia_card(sys: Path) -> bool:
+    return any(
+        text_of(device / "vendor").startswith(NVIDIA_VENDOR)
+        and text_of(device / "class").startswith(DISPLAY_CLASS)
+        for device in sys.glob("bus/pci/devices/*")
+    )
+
+
+def _can_run(account: str) -> bool:
+    with suppress(CannotStart):
+        return bool(account_of(account))
+    return False
+
+
+def _program(command: str) -> str | None:
+    """Its first word after any variables, unless only a shell could say what that is."""
+    with suppress(ValueError):
+        words = shlex.shlex(command, posix=True, punctuation_chars=True)
+        words.whitespace_split = True
+        first = next((word for word in words if not re.match(r"\w+=", word)), "")
+        if re.fullmatch(r"[\w./+ -]+", first):
+            return first
+    return None
+
+
+def _is_found(program: str) -> bool:
+    if "/" in program:
+        return Path(program).is_file() and os.access(program, os.X_OK)
+    asking = ["/bin/sh", "-c", 'command -v -- "$0"', program]  # It knows its own words too.
+    return subprocess.run(asking, capture_output=True, check=False).returncode == 0

@@ -1,0 +1,72 @@
+"""Are the files on this machine private, do they have room, and is Kafka set to keep history?"""
+
+import asyncio
+import shlex
+import shutil
+from argparse import Namespace
+from pathlib import Path
+
+import psutil
+
+from tenure.schemas.errors import TenureError
+from tenure.services.cli import backends
+from tenure.services.cli.doctor.findings import Findings, fault, ok, or_else, warning
+from tenure.services.client.home import Home
+
+MB = 10**6
+SYSTEM_SETTINGS = Path("/etc/tenure")  # as deploy/systemd has them
+NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.")
+
+
+def check_files(home: Home) -> Findings:
+    secrets = [home.token_file, home.backends_file, home.log_file, home.database_file]
+    secrets += [*SYSTEM_SETTINGS.glob("*.token"), *SYSTEM_SETTINGS.glob("*.key")]
+    exposed = (
+        fault("files", f"others may read or change {path}. Run: chmod 600 {shlex.quote(str(path))}")
+        for path in secrets
+        if _is_exposed(path)
+    )
+    yield from or_else(exposed, ok("files", "none that holds a secret is open to others"))
+    if home.import_file.exists():
+        yield fault("files", "an import was cut off. Run the same `tenure audit import` again.")
+
+
+def check_disk(folder: Path, least_mb: int) -> Findings:
+    free = shutil.disk_usage(folder).free // MB
+    if free < least_mb:
+        yield fault("disk", f"{folder} has {free:,} MB free, under {least_mb:,}. Make room.")
+    elif (kind := _file_system(folder)).startswith(NETWORK_DISKS):
+        yield warning("disk", f"{folder} is on {kind}, where locks may fail. Use a local disk.")
+    else:
+        yield ok("disk", f"{folder} has {free:,} MB free")
+
+
+def check_kafka(args: Namespace, home: Home) -> Findings:
+    """Opening the log tries the login, and refuses any topic that could lose history."""
+
+    async def open_log() -> None:
+        async with backends.opened_log(args):
+            pass
+
+    try:
+        if address := backends.chosen(args, home).kafka:
+            asyncio.run(open_log())
+            yield ok("kafka", f"the topics at {address} are set to keep history")
+    except TenureError as error:
+        yield fault("kafka", " ".join(str(error).split()))
+
+
+def _is_exposed(path: Path) -> bool:
+    """A group may share one, as for a service's account. Everyone may not."""
+    try:
+        return bool(path.stat().st_mode & 0o006)
+    except OSError:
+        return False
+
+
+def _file_system(folder: Path) -> str:
+    mounts = (
+        m for m in psutil.disk_partitions(True) if folder.resolve().is_relative_to(m.mountpoint)
+    )
+    nearest = max(mounts, key=lambda mount: len(mount.mountpoint), default=None)
+    return nearest.fstype if nearest else ""
