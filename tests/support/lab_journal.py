@@ -1,0 +1,114 @@
+"""A simulated lab as a live cluster's journal, so that the live path has weeks to show.
+
+    python -m tests.support.lab_journal HOME [--hosts 32] [--days 9]
+    TENURE_HOME=HOME tenure up --pretend --config HOME/cluster.toml
+
+The lab's last step is at about the present. The jobs that are left then only sleep.
+"""
+
+import argparse
+import asyncio
+import time
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from random import Random
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from tenure.schemas.cluster_file import read_cluster_file
+from tenure.schemas.commands import Command
+from tenure.schemas.events import JobSubmitted
+from tenure.schemas.health import Condition
+from tenure.schemas.steps import Intake, Step
+from tenure.schemas.units import DAY, HOUR, MINUTE, NEVER, SECOND
+from tenure.services.client.home import Home
+from tenure.services.policy.core import POLICY_VERSION, decide
+from tenure.services.simulator import engine
+from tenure.services.simulator.faults import Fault
+from tenure.services.simulator.schedule import Costs
+from tenure.services.simulator.workload import Lab, lab_trace, write_lab
+from tenure.streams.embedded import EmbeddedLog
+from tests.support.journals import commit_steps, rechained
+
+NAMES = ("ablation", "baseline", "distil", "eval", "finetune", "probe", "sweep", "train")
+REPAIR = 3 * HOUR
+
+
+class _Present(Exception):
+    pass
+
+
+class Recorder:
+    """Stands between the simulator and the core, and sets the core's clock to Unix time."""
+
+    def __init__(self, zero, until=NEVER):
+        """`zero` is the Unix time of the trace's time 0. No step comes after `until`."""
+        self._zero, self._until, self._steps, self._offsets = zero, until, [], count()
+
+    @property
+    def steps(self):
+        return rechained(self._steps)
+
+    def simulate(self, cluster_file, trace, costs, faults=()):
+        """The schedule, unless `until` cut it off."""
+        self._shift = self._zero + min([trace[0].submit, *(fault.start for fault in faults)])
+        with patch.object(engine, "decide", self._decide), suppress(_Present):
+            return engine.simulate(cluster_file, trace, costs, faults=faults)
+
+    def _decide(self, cluster, now, events):
+        now += self._shift
+        if now > self._until:
+            raise _Present
+        events = [_runnable(event, cluster.last_job) for event in events]
+        verdict = decide(cluster, now, events)
+        answered = zip(events, verdict.answers, strict=False)
+        intakes = tuple(Intake("simulated", next(self._offsets), *each) for each in answered)
+        if intakes or verdict.cycle:
+            self._steps.append(Step(0, "", 1, now, POLICY_VERSION, "", intakes, verdict.cycle))
+        return verdict._replace(wake_at=verdict.wake_at and verdict.wake_at - self._shift)
+
+
+def _runnable(event, number):
+    if not isinstance(event, JobSubmitted):
+        return event
+    name = f"{NAMES[number % len(NAMES)]}-{number % 97}"
+    command = Command(("sleep", "3600"), "/")
+    return replace(event, request=replace(event.request, name=name, command=command))
+
+
+def daily_faults(hosts, days):
+    """About one a day, the last of them mended before the present."""
+    dice, kinds = Random(1), (Condition.DEGRADED, Condition.DEGRADED, Condition.DEAD)
+    return [
+        Fault(start + dice.randrange(8 * HOUR), dice.choice(hosts).name, dice.choice(kinds), REPAIR)
+        for start in range(0, days * DAY, DAY)
+    ]
+
+
+async def fill_home(home, lab):
+    """Gives the number of steps."""
+    home.path.mkdir(0o700, parents=True)
+    write_lab(lab, home.path)
+    cluster_file, now = read_cluster_file(home.path / "cluster.toml"), int(time.time() * SECOND)
+    recorder = Recorder(now - lab.days * DAY, until=now)
+    faults = daily_faults(cluster_file.hosts, lab.days)
+    recorder.simulate(cluster_file, lab_trace(lab), Costs(stop_delay=MINUTE), faults)
+    log = await EmbeddedLog.open(home.log_file)
+    try:
+        await commit_steps(log, steps := recorder.steps)
+    finally:
+        await log.close()
+    return len(steps)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("home", type=Path, help="a folder that does not exist yet")
+    parser.add_argument("--hosts", type=int, default=32)
+    parser.add_argument("--days", type=int, default=9)
+    parser.add_argument("--load", type=float, default=1.2)
+    args = parser.parse_args()
+    written = asyncio.run(fill_home(Home(args.home), Lab(args.hosts, args.days, args.load)))
+    print(f"wrote {written:,} steps to {args.home}")
