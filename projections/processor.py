@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from pathlib import Path
 
+from tenure.projections.metrics.chronicle import Chronicle
 from tenure.projections.replica import Replica
 from tenure.projections.retrying import retrying
 from tenure.projections.runs import OpenRuns
@@ -101,10 +102,11 @@ class Processor:
     def _start_from(self, replica: Replica) -> None:
         self._replica = replica
         self._runs = OpenRuns(replica.cluster)
+        self._chronicle = Chronicle(replica.cluster)
         self._begin_batch()
 
     def _begin_batch(self) -> None:
-        self._changes = Changes(self._replica.cluster)
+        self._changes = Changes(self._replica.cluster, self._chronicle)
         self._hashes = {self._replica.head.step: self._replica.head.hash}
         self._decisions = 0
 

@@ -6,9 +6,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
+from tenure.projections.metrics.chronicle import Chronicle
+from tenure.projections.metrics.entries import Page
 from tenure.projections.runs import RunStory
 from tenure.projections.sql import rows, tables
 from tenure.projections.sql.database import upsert
+from tenure.projections.sql.pages import write_pages
 from tenure.projections.sql.position import Position
 from tenure.schemas.config import is_within
 from tenure.schemas.decisions import AboutHost, AboutJob, ChangeBudget, host_of, jobs_of
@@ -16,9 +19,11 @@ from tenure.schemas.steps import Step
 
 
 class Changes:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, chronicle: Chronicle) -> None:
         self.steps: list[Step] = []
         self._cluster = cluster
+        self._chronicle = chronicle
+        self._pages: list[Page] = []
         self._jobs: dict[int, Job] = {}  # held here, as the cluster may forget one meanwhile
         self._runs: dict[tuple[int, int], RunStory] = {}
         self._hosts: set[str] = set()
@@ -27,14 +32,18 @@ class Changes:
         """Call this just after the cluster has folded the step."""
         self.steps.append(step)
         self._runs.update(((story.job, story.run), story) for story in runs)
+        jobs, hosts = dict[int, Job](), set[str]()
         for decision in step.decisions():
             if isinstance(decision, AboutJob):
-                self._jobs.update((id, self._cluster.jobs[id]) for id in jobs_of(decision))
+                jobs.update((id, self._cluster.jobs[id]) for id in jobs_of(decision))
             elif isinstance(decision, ChangeBudget) and (to := decision.change.to):
                 live = self._cluster.live.items()
-                self._jobs.update((id, job) for id, job in live if is_within(job.budget, to))
+                jobs.update((id, job) for id, job in live if is_within(job.budget, to))
             elif isinstance(decision, AboutHost):
-                self._hosts.add(host_of(decision))
+                hosts.add(host_of(decision))
+        self._jobs |= jobs
+        self._hosts |= hosts
+        self._pages.append(self._chronicle.fold(step, jobs.values(), hosts, runs))
 
     async def write(self, transaction: AsyncConnection, old: Position, new: Position) -> None:
         """Take the tables from `old`, which is just before these steps or among them, to `new`."""
@@ -50,6 +59,7 @@ class Changes:
         unwritten = (step for step in self.steps if step.number > old.step)
         if decisions := [rows.decision_row(each) for s in unwritten for each in s.published()]:
             await transaction.execute(insert(tables.decisions), decisions)
+        await write_pages(transaction, [page for page in self._pages if page.step > old.step])
 
         # Time alone changes every budget's figures.
         budgets = [

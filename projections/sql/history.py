@@ -31,10 +31,10 @@ class JobFilter(Frozen, frozen=True):
     since: Millis = 0
 
 
-def in_subtree(budget: str) -> ColumnElement[bool]:
-    """Of jobs. LIKE would ignore case on SQLite."""
-    below = func.substr(jobs.c.budget, 1, len(budget) + 1, type_=jobs.c.budget.type)
-    return (jobs.c.budget == budget) | (below == f"{budget}/")
+def in_subtree(budget: str, column: ColumnElement[str] = jobs.c.budget) -> ColumnElement[bool]:
+    """LIKE would ignore case on SQLite."""
+    below = func.substr(column, 1, len(budget) + 1, type_=column.type)
+    return (column == budget) | (below == f"{budget}/")
 
 
 class History:

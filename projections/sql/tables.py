@@ -61,6 +61,7 @@ jobs = Table(
     *_required(BigInteger, "min_runtime", "grace", "submitted", "runs"),
     *_optional(BigInteger, "ended", "exit_code", "array", "array_index"),
     Index("jobs_by_key", "user", "key"),
+    Index("jobs_by_end", "ended"),
 )
 
 # `members` is JSON: each host with its GPUs, in order of rank.
@@ -107,7 +108,64 @@ decisions = Table(
     Index("decisions_by_type", "type", "step", "index"),
 )
 
-PROJECTIONS = (jobs, runs, hosts, budgets, decisions)
+# The chronicle, which reports are made from. `metrics/entries.py` says what the columns mean.
+_OWNER, _DEMAND = ("pool", "budget", "user"), ("asked", "held", "asked_free", "held_free")
+
+shifts = Table(
+    "shifts",
+    metadata,
+    *map(_key, ("time", "step", "number")),
+    *_required(AnyText, *_OWNER),
+    *_required(BigInteger, *_DEMAND, "runs", "preemptions", "declared", "used"),
+)
+
+# The sum of all shifts before a midnight, so that no report reads further back than a day.
+openings = Table(
+    "openings",
+    metadata,
+    *map(_key, ("time", "step", "number")),
+    *_required(AnyText, *_OWNER),
+    *_required(BigInteger, *_DEMAND),
+)
+
+supply = Table(
+    "supply",
+    metadata,
+    _key("pool", AnyText),
+    _key("step"),
+    *_required(BigInteger, "time", "owned", "healthy"),
+)
+
+shares = Table(
+    "shares",
+    metadata,
+    _key("pool", AnyText),
+    _key("budget", AnyText),
+    _key("step"),
+    *_required(BigInteger, "time"),
+    *_required(Double, "share"),
+)
+
+# `classes` has spaces between them.
+waits = Table(
+    "waits",
+    metadata,
+    _key("job"),
+    *_required(AnyText, *_OWNER, "classes"),
+    *_required(BigInteger, "since"),
+    *_optional(BigInteger, "waited"),
+    Index("waits_by_time", "since"),
+)
+
+repairs = Table(
+    "repairs",
+    metadata,
+    *map(_key, ("time", "step", "number")),
+    *_required(AnyText, "pool", "ending"),
+)
+
+CHRONICLE = (shifts, openings, supply, shares, waits, repairs)
+PROJECTIONS = (jobs, runs, hosts, budgets, decisions, *CHRONICLE)
 
 # `digest` is the SHA-256 of the secret. A revoked token stays, so its id is never given again.
 tokens = Table(
@@ -179,6 +237,15 @@ daily_usage = Table(
     "daily_usage", metadata, _key("scope", AnyText), _key("name", AnyText), _key("day"), *_totals()
 )
 
+# For reports, which ask by pool, budget and user at once. `hour` counts from 1970.
+hourly_load = Table(
+    "hourly_load",
+    metadata,
+    _key("hour"),
+    *(_key(name, AnyText) for name in _OWNER),
+    *_required(BigInteger, "measured", "load"),
+)
+
 # What `daily_usage` lacks, because `jobs` does not yet say whose the job is.
 unowned_usage = Table(
     "unowned_usage", metadata, _key("job"), *_required(BigInteger, "seen"), *_totals()
@@ -197,5 +264,5 @@ usage_position = Table(
     "usage_position", metadata, _key("log", AnyText), *_required(BigInteger, "offset")
 )
 
-USAGE = (job_usage, daily_usage, unowned_usage, usage_series, usage_position)
+USAGE = (job_usage, daily_usage, hourly_load, unowned_usage, usage_series, usage_position)
 STORE = (tokens, keys, environments, output, shells, shell_pieces, *USAGE)

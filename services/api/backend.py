@@ -18,6 +18,7 @@ from tenure.services.api.monitoring.lag import LagWatch
 from tenure.services.api.monitoring.metrics import Metrics
 from tenure.services.api.open_requests import OpenRequests
 from tenure.services.api.relay import Relay
+from tenure.services.api.reports import Reports
 from tenure.services.api.rights import Action, reaches
 from tenure.services.api.run_tokens import RunTokens
 from tenure.services.api.starvation import StarvationWatch
@@ -33,6 +34,7 @@ class Backend:
         self.bell: Bell = follower.bell
         self.asker = Asker(follower)
         self.lookup = Lookup(follower, database)
+        self.reports = Reports(follower, self.lookup, database)
         self.starvation = StarvationWatch(follower, database)
         self.lag = LagWatch(follower, database)
         self.metrics = Metrics(follower, self.lag, self.starvation)

@@ -13,16 +13,19 @@ from sqlalchemy import Column, Row, Select, Table, delete, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tenure.projections.folds.utilization import Totals, totals_of
+from tenure.projections.metrics.entries import Owner
 from tenure.projections.sql.database import Database, upsert
 from tenure.projections.sql.tables import (
     daily_usage,
+    hourly_load,
     job_usage,
     jobs,
     unowned_usage,
     usage_position,
     usage_series,
 )
-from tenure.schemas.units import DAY, Millis
+from tenure.schemas.report import LONGEST_PERIOD
+from tenure.schemas.units import DAY, HOUR, Millis
 from tenure.schemas.usage import DAYS_KEPT, Scope, UsageSampled
 
 LOCK = "usage"
@@ -31,7 +34,7 @@ SERIES_KEPT_FOR = 7 * DAY  # far longer than a sample is repeated
 UNOWNED_KEPT_FOR = DAY
 KEYS_PER_QUERY = 5000  # Both databases limit a statement's parameters.
 
-_NOW_OWNED = select(unowned_usage, jobs.c.user, jobs.c.budget).join(
+_NOW_OWNED = select(unowned_usage, jobs.c.user, jobs.c.budget, jobs.c.pool).join(
     jobs, jobs.c.id == unowned_usage.c.job
 )
 
@@ -77,6 +80,7 @@ class RollUps:
             (job_usage, job_usage.c.seen < now - DAYS_KEPT * DAY),
             (job_usage, job_usage.c.job.in_(newest_first.offset(JOBS_KEPT))),
             (daily_usage, daily_usage.c.day <= now // DAY - DAYS_KEPT),
+            (hourly_load, hourly_load.c.hour < (now - LONGEST_PERIOD) // HOUR),
             (unowned_usage, unowned_usage.c.seen < now - UNOWNED_KEPT_FOR),
             (usage_series, usage_series.c.seen < now - SERIES_KEPT_FOR),
         )
@@ -116,8 +120,26 @@ async def _pass_to_owners(transaction: AsyncConnection, now: Millis) -> None:
         for row in rows:
             by_name[getattr(row, scope)] += totals_in(row)
         await _add(transaction, daily_usage.c.name, by_name, scope=scope.value, day=now // DAY)
+    await _add_load(transaction, rows, now // HOUR)
     for some in _in_parts([row.job for row in rows]):
         await transaction.execute(delete(unowned_usage).where(unowned_usage.c.job.in_(some)))
+
+
+async def _add_load(transaction: AsyncConnection, rows: Sequence[Row[Any]], hour: int) -> None:
+    by_owner: dict[Owner, Totals] = defaultdict(Totals)
+    for row in rows:
+        if row.measured:
+            by_owner[Owner(row.pool, row.budget, row.user)] += totals_in(row)
+    if not by_owner:
+        return
+    for row in await transaction.execute(select(hourly_load).where(hourly_load.c.hour == hour)):
+        if (owner := Owner(row.pool, row.budget, row.user)) in by_owner:
+            by_owner[owner] += Totals(measured=row.measured, load=row.load)
+    sums = [
+        owner._asdict() | {"hour": hour, "measured": totals.measured, "load": totals.load}
+        for owner, totals in by_owner.items()
+    ]
+    await upsert(transaction, hourly_load, sums)
 
 
 async def _add(

@@ -3,8 +3,11 @@
 from litestar import Router, get
 from litestar.params import FromQuery
 
-from tenure.schemas.errors import Unavailable
+from tenure.projections.metrics.books import Question
+from tenure.schemas.config import ROOT
+from tenure.schemas.errors import BadInput
 from tenure.schemas.report import Grouping, Report
+from tenure.services.api import checks
 from tenure.services.api.call import Call
 from tenure.services.api.rights import Action
 
@@ -25,7 +28,19 @@ async def get_report(
     By default the period is the policy's window, up to now. A `budget` stands for its subtree.
     With a `step` in seconds there are series too. It is rounded up to divide an hour, or to hours.
     """
-    raise Unavailable("reports are not made yet.")
+    backend = request.backend
+    checks.check_text("pool", pool)
+    checks.check_text("budget", budget)
+    if user is not None:
+        checks.check_user(user)
+    now = backend.follower.now()
+    end = now if until is None else checks.unix_time("until", until)
+    window = backend.cluster.config.policy.window
+    start = min(end, now) - window if since is None else checks.unix_time("since", since)
+    if start >= min(end, now):
+        raise BadInput("`since` is not before `until`, or is yet to come. Give an earlier one.")
+    question = Question(start, end, pool, budget or ROOT, user, by, checks.duration("step", step))
+    return await backend.reports.answer(question)
 
 
 router = Router("/", route_handlers=[get_report], tags=["cluster"])

@@ -57,6 +57,7 @@ ROUTES = {
     "POST budgets/seed": ({"admin"}, {"uses": []}),
     "GET set-up": (PEOPLE, None),
     "GET starvation": (PEOPLE, None),
+    "GET report": (PEOPLE, None),
     "GET usage": (PEOPLE, None),
     "GET decisions": (PEOPLE, None),
     "GET journal": ({"admin", "auditor"}, None),

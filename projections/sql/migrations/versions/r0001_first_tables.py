@@ -12,6 +12,7 @@ down_revision = None
 def upgrade() -> None:
     _create_job_tables()
     _create_cluster_tables()
+    _create_chronicle()
     _create_store()
     _create_shell_tables()
     _create_usage_tables()
@@ -28,6 +29,7 @@ def _create_job_tables() -> None:
         *_columns(BigInteger, "ended exit_code array array_index"),
     )
     op.create_index("jobs_by_key", "jobs", ["user", "key"])
+    op.create_index("jobs_by_end", "jobs", ["ended"])
     op.create_table(
         "runs",
         *_columns(BigInteger, "job run", primary_key=True),
@@ -68,6 +70,46 @@ def _create_cluster_tables() -> None:
         *_columns(Text, "pool unit name", primary_key=True),
         *_columns(Double, "weight share used_seconds due_seconds held", nullable=False),
         *_columns(Double, "standing"),
+    )
+
+
+def _create_chronicle() -> None:
+    demand = "asked held asked_free held_free"
+    for name, sums in (
+        ("shifts", f"{demand} runs preemptions declared used"),
+        ("openings", demand),
+    ):
+        op.create_table(
+            name,
+            *_columns(BigInteger, "time step number", primary_key=True),
+            *_columns(Text, "pool budget user", nullable=False),
+            *_columns(BigInteger, sums, nullable=False),
+        )
+    op.create_table(
+        "supply",
+        *_columns(Text, "pool", primary_key=True),
+        *_columns(BigInteger, "step", primary_key=True),
+        *_columns(BigInteger, "time owned healthy", nullable=False),
+    )
+    op.create_table(
+        "shares",
+        *_columns(Text, "pool budget", primary_key=True),
+        *_columns(BigInteger, "step", primary_key=True),
+        *_columns(BigInteger, "time", nullable=False),
+        *_columns(Double, "share", nullable=False),
+    )
+    op.create_table(
+        "waits",
+        *_columns(BigInteger, "job", primary_key=True),
+        *_columns(Text, "pool budget user classes", nullable=False),
+        *_columns(BigInteger, "since", nullable=False),
+        *_columns(BigInteger, "waited"),
+    )
+    op.create_index("waits_by_time", "waits", ["since"])
+    op.create_table(
+        "repairs",
+        *_columns(BigInteger, "time step number", primary_key=True),
+        *_columns(Text, "pool ending", nullable=False),
     )
 
 
@@ -131,6 +173,12 @@ def _create_usage_tables() -> None:
         *_columns(Text, "scope name", primary_key=True),
         *_columns(BigInteger, "day", primary_key=True),
         *_totals(),
+    )
+    op.create_table(
+        "hourly_load",
+        *_columns(BigInteger, "hour", primary_key=True),
+        *_columns(Text, "pool budget user", primary_key=True),
+        *_columns(BigInteger, "measured load", nullable=False),
     )
     op.create_table(
         "usage_series",

@@ -1,0 +1,149 @@
+"""Reads a report's rows and series out of a period's books."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from tenure.projections.metrics import ratios
+from tenure.projections.metrics.books import EVERYONE, Account, Books
+from tenure.projections.metrics.delivery import GpuTime, total
+from tenure.projections.metrics.entries import Owner
+from tenure.projections.metrics.supply import Supply
+from tenure.schemas.config import ROOT, is_within, parent_of
+from tenure.schemas.report import BudgetSeries, Figures, Grouping, Series
+from tenure.schemas.units import Millis, seconds
+
+HOURS_DIGITS = 4  # A second of one GPU still shows.
+FULL_LOAD = 100  # percent
+
+
+class Reading:
+    """`purposes` has every budget that there is now."""
+
+    def __init__(self, books: Books, purposes: Mapping[str, str]) -> None:
+        self._books, self._question, self._purposes = books, books.question, purposes
+        self._pools = list(books.supply.values())
+        whose = self._question.user or EVERYONE
+        self._accounts = {o: each for o, each in books.accounts.items() if o.user == whose}
+        self._subtrees = self._by_subtree()
+
+    def total(self) -> Figures:
+        budget = self._question.budget
+        return self._figures("all", self._accounts.values(), self._pools, budget or None)
+
+    def rows(self) -> list[Figures]:
+        if self._question.by is Grouping.BUDGET:
+            subtrees = self._subtrees.items()
+            return [self._figures(name, each, self._pools, name) for name, each in subtrees]
+        rows = self._users() if self._question.by is Grouping.USER else self._pool_rows()
+        return sorted(rows, key=lambda row: (-row.held_gpu_hours, row.name))
+
+    def series(self, step: Millis) -> Series:
+        since, until = self._question.since, self._question.until
+        steps = [(start, min(start + step, until)) for start in range(since, until, step)]
+        owned = [sum(pool.owned.sum_between(*each) for pool in self._pools) for each in steps]
+        healthy = [_due(self._pools, ROOT, *each) for each in steps]
+        held = _drawn(self._accounts.values(), "held", len(steps))
+        free = _drawn(self._accounts.values(), "unallocated", len(steps))
+        times = (GpuTime(held=a, unallocated=b) for a, b in zip(held, free, strict=True))
+        return Series(
+            step=seconds(step),
+            times=[seconds(start) for start, _ in steps],
+            availability=list(map(ratios.availability, healthy, owned)),
+            occupancy=list(map(ratios.occupancy, times, healthy)),
+            unallocated=list(map(ratios.part, free, healthy)),
+            budgets=[self._budget_series(name, steps) for name in self._subtrees],
+        )
+
+    def _budget_series(self, name: str, steps: list[tuple[Millis, Millis]]) -> BudgetSeries:
+        def means(amounts: Iterable[float]) -> list[float]:
+            pairs = zip(amounts, steps, strict=True)
+            return [abs(round(amount / (end - start), 3)) for amount, (start, end) in pairs]
+
+        return BudgetSeries(
+            name,
+            share=means(_due(self._pools, name, *each) for each in steps),
+            held=means(_drawn(self._subtrees[name], "held", len(steps))),
+            owed=means(_drawn(self._subtrees[name], "owed", len(steps))),
+        )
+
+    def _by_subtree(self) -> dict[str, list[Account]]:
+        """In the order of the tree. For one user, only the budgets that they used."""
+        question = self._question
+        found: dict[str, list[Account]] = defaultdict(list)
+        for owner, account in self._accounts.items():
+            for name in _path_of(owner):
+                found[name].append(account)
+        names = {*found, *(() if question.user else self._purposes)}
+        wanted = (name for name in names if is_within(name, question.budget))
+        return {name: found[name] for name in sorted(wanted, key=lambda name: name.split("/"))}
+
+    def _users(self) -> Iterator[Figures]:
+        by_user = defaultdict(list)
+        for owner, account in self._books.accounts.items():
+            if owner.user != EVERYONE and self._question.user in (None, owner.user):
+                by_user[owner.user].append(account)
+        return (self._figures(user, each, self._pools, None) for user, each in by_user.items())
+
+    def _pool_rows(self) -> Iterator[Figures]:
+        for name, pool in self._books.supply.items():
+            accounts = [each for owner, each in self._accounts.items() if owner.pool == name]
+            if accounts or pool.owned.sum_between(self._question.since, self._question.until):
+                yield self._figures(name, accounts, [pool], self._question.budget or None)
+
+    def _figures(
+        self, name: str, accounts: Collection[Account], pools: list[Supply], budget: str | None
+    ) -> Figures:
+        period = self._question.since, self._question.until
+        owned = sum(pool.owned.sum_between(*period) for pool in pools)
+        healthy = _due(pools, ROOT, *period)
+        time = total(account.time for account in accounts)
+        counts = sum((account.counts for account in accounts), Counter[str]())
+        # Load is kept by the hour of the clock, so it may reach past the period's ends.
+        measured = min(counts["measured"], time.occupied)
+        return Figures(
+            name=name,
+            purpose=self._purposes.get(budget, "") if budget else "",
+            share=ratios.part(_due(pools, budget, *period), healthy) if budget else None,
+            availability=ratios.availability(healthy, owned),
+            occupancy=ratios.occupancy(time, healthy),
+            delivery=ratios.delivery(time),
+            daily_delivery=ratios.daily_delivery(time),
+            utilization=ratios.utilization(
+                counts["load"] / FULL_LOAD, counts["measured"] if measured else 0
+            ),
+            measured_part=ratios.part(measured, time.occupied),
+            unallocated_part=ratios.unallocated_part(time),
+            owned_gpu_hours=_hours(owned),
+            healthy_gpu_hours=_hours(healthy),
+            held_gpu_hours=_hours(time.occupied),
+            unallocated_gpu_hours=_hours(time.unallocated),
+            owed_gpu_hours=_hours(time.owed),
+            delivered_gpu_hours=_hours(time.delivered),
+            protection_declared_gpu_hours=_hours(counts["declared"]),
+            protection_used_gpu_hours=_hours(counts["used"]),
+            runs=counts["runs"],
+            preemptions=counts["preemptions"],
+        )
+
+
+def _path_of(owner: Owner) -> Iterator[str]:
+    name = owner.budget
+    while name != ROOT:
+        yield name
+        name = parent_of(name)
+
+
+def _due(pools: list[Supply], budget: str, start: Millis, end: Millis) -> float:
+    return sum(pool.due(budget, start, end) for pool in pools)
+
+
+def _drawn(accounts: Iterable[Account], name: str, length: int) -> list[float]:
+    sums = [0.0] * length
+    for account in accounts:
+        for index, amount in account.series[name].items():
+            sums[index] += amount
+    return sums
+
+
+def _hours(gpu_millis: float) -> float:
+    return ratios.gpu_hours(gpu_millis, HOURS_DIGITS)

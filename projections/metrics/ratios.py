@@ -1,0 +1,37 @@
+"""The metrics that are one GPU time over another. Each is null if it has no basis."""
+
+from tenure.projections.metrics.delivery import GpuTime
+from tenure.schemas.units import HOUR
+
+
+def availability(healthy: float, owned: float) -> float | None:
+    return part(healthy, owned)
+
+
+def occupancy(time: GpuTime, healthy: float) -> float | None:
+    return part(time.occupied, healthy)
+
+
+def delivery(time: GpuTime) -> float | None:
+    return part(time.delivered, time.owed)
+
+
+def daily_delivery(time: GpuTime) -> float | None:
+    return part(time.delivered_daily, time.owed)
+
+
+def unallocated_part(time: GpuTime) -> float | None:
+    return part(time.unallocated, time.occupied)
+
+
+def utilization(busy: float, measured: float) -> float | None:
+    """Time whose load is unknown counts neither as busy nor as idle."""
+    return part(busy, measured)
+
+
+def part(some: float, whole: float, digits: int = 4) -> float | None:
+    return round(some / whole, digits) if whole else None
+
+
+def gpu_hours(gpu_millis: float, digits: int = 2) -> float:
+    return round(gpu_millis / HOUR, digits)
