@@ -102,10 +102,10 @@ def _pools(cluster: Cluster, request: JobRequest) -> list[Pool] | str:
     return [pool for pool in pools if not misfits[pool.name]]
 
 
-def _default_order(cluster: Cluster, pool: Pool) -> tuple[bool, int]:
+def _default_order(cluster: Cluster, pool: Pool) -> tuple[bool, bool, int]:
     listed = [each.name for each in cluster.config.pools] + [pool.name]
     has_gpus = cluster.pools[pool.name, Unit.GPU].ledger.capacity > 0
-    return pool.unit is Unit.CPU and has_gpus, listed.index(pool.name)
+    return pool.unit is Unit.CPU and has_gpus, bool(pool.config.tiers), listed.index(pool.name)
 
 
 def _shape(request: JobRequest) -> Shape:
