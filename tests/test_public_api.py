@@ -27,6 +27,7 @@ CLIENT = {
     "jobs": "all user budget states pool name host array since fold options",
     "requeue": "job run",
     "change": "job terms",
+    "report": "period since until pool budget user by step",
     "usage": "job user budget days",
     "wait": "job timeout",
     "logs": "job follow",

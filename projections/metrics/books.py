@@ -76,7 +76,9 @@ class Books:
 
     def enter_day(self, day: Grid, changes: Iterable[SlotChange]) -> None:
         """Days come in order, and `levels` is the demand at the start of the first."""
-        by_owner: dict[Owner, list[SlotChange]] = {owner: [] for owner in self.levels}
+        by_owner: dict[Owner, list[SlotChange]] = {
+            o: [] for o, at in self.levels.items() if any(at)
+        }
         for change in sorted(changes, key=lambda change: change.slot):
             by_owner.setdefault(change.owner, []).append(change)
         by_budget: dict[Owner, dict[Owner, Demand]] = defaultdict(dict)

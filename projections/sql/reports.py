@@ -101,7 +101,8 @@ class Reporter:
         hour, question = hourly_load.c.hour, self._question
         within = hour >= question.since // HOUR, hour < -(-question.until // HOUR)
         for row in await self._database.read(self._sums(hourly_load, _LOADS, *within)):
-            books.count(_owner_in(row), {name: int(getattr(row, name)) for name in _LOADS})
+            if (owner := _owner_in(row)) in books.accounts:  # Else it ran outside the period.
+                books.count(owner, {name: int(getattr(row, name)) for name in _LOADS})
 
     async def _waits(self) -> list[Waits]:
         table, question = tables.waits, self._question

@@ -30,6 +30,7 @@ COMMANDS = {
     "why": ("why", "say why a job waits, and what would start sooner"),
     "budgets": ("budgets", "show each budget's share and use"),
     "usage": ("usage", "show what jobs, users and budgets did with their GPUs"),
+    "report": ("report", "show availability, occupancy, impact and utilization for a period"),
     "hosts": ("hosts", "list the hosts"),
     "pools": ("pools", "list the pools, with their tiers and spending"),
     "drain": ("drain", "empty hosts as their runs' protection ends, or by a set time"),

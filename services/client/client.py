@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from tenure.schemas.api import JobView, OutputChunk, Why
 from tenure.schemas.notation import JobId
-from tenure.services.client import cluster_calls, job_calls
+from tenure.services.client import cluster_calls, job_calls, report_calls
 from tenure.services.client.bookmark import Bookmark
 from tenure.services.client.connections import Connections
 from tenure.services.client.dialogue import Dialogue, Feed, Reply, Request, log_notice
@@ -85,6 +85,7 @@ class Client:
     budgets = _method(cluster_calls.budgets)
     seed = _method(cluster_calls.seed)
     set_up = _method(cluster_calls.set_up)
+    report = _method(report_calls.report)
     starvation = _method(cluster_calls.starvation)
     usage = _method(cluster_calls.usage)
     whoami = _method(cluster_calls.whoami)
