@@ -93,6 +93,15 @@ class PoolView(Frozen, frozen=True):
     max_min_runtime: float
 
 
+class CapsRequest(Frozen, frozen=True, forbid_unknown_fields=True):
+    """All of a budget's caps. A null is no cap, and a null `period` is 30 days."""
+
+    gpus: int | None = None
+    queued: int | None = None
+    gpu_hours: int | None = None
+    period: float | None = None
+
+
 class CapsView(Frozen, frozen=True):
     """A budget's caps, which hold over all pools, each beside its use. A null is no cap."""
 
@@ -128,6 +137,7 @@ class BudgetView(Frozen, frozen=True):
     closed: bool = False
     lasting_weight: float | None = None
     weight_until: float | None = None
+    lasting_caps: CapsRequest | None = None
 
 
 class SeedRequest(Frozen, frozen=True, forbid_unknown_fields=True):

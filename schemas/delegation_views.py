@@ -1,18 +1,10 @@
 """What the HTTP API takes and gives about budgets' changes and people. Times are in seconds."""
 
 from tenure.schemas.api import Role, TokenView
+from tenure.schemas.cluster_views import CapsRequest
 from tenure.schemas.config import Config, QueueOrder
 from tenure.schemas.delegation import Verb
 from tenure.schemas.frozen import Frozen
-
-
-class CapsRequest(Frozen, frozen=True, forbid_unknown_fields=True):
-    """All of a budget's caps. A null is no cap, and a null `period` is 30 days."""
-
-    gpus: int | None = None
-    queued: int | None = None
-    gpu_hours: int | None = None
-    period: float | None = None
 
 
 class ChangeRequest(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

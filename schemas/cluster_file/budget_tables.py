@@ -1,4 +1,4 @@
-"""Reads [budgets], which holds weights alone, and each budget's order and caps in [queues]."""
+"""Reads [budgets], which holds weights alone, and all else about each budget in [queues]."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.cluster_file import values
 from tenure.schemas.cluster_file.values import Table
-from tenure.schemas.config import Budget, Caps, Config, QueueOrder
+from tenure.schemas.config import Budget, Caps, Config, QueueOrder, is_within
 from tenure.schemas.errors import BadInput
 
 CAP_KEYS = {
@@ -15,7 +15,7 @@ CAP_KEYS = {
     "max_gpu_hours": "gpu_hours",
     "period": "period",
 }
-_QUEUE_TYPES = {"order": QueueOrder, **dict.fromkeys(CAP_KEYS, int)}
+_QUEUE_TYPES = {"purpose": str, "closed": bool, "order": QueueOrder, **dict.fromkeys(CAP_KEYS, int)}
 
 
 def read_budgets(document: Table) -> tuple[Budget, ...]:
@@ -28,7 +28,9 @@ def read_budgets(document: Table) -> tuple[Budget, ...]:
                 f"[queues] names {name!r}, which is not in [budgets]. "
                 f'{values.did_you_mean(name, names)}Write a heading like [queues."{names[-1]}"].'
             )
-    return tuple(_with_queue(budget, queues) for budget in budgets)
+    read = [_with_queue(budget, queues) for budget in budgets]
+    closed = [budget.name for budget in read if budget.closed]  # each with all that is in it
+    return tuple(replace(b, closed=any(is_within(b.name, c) for c in closed)) for b in read)
 
 
 def read_weights(table: Table) -> Iterator[tuple[str, float]]:
@@ -42,7 +44,7 @@ def _why_no_table(name: str, table: Table) -> str:
     if table.keys() & {"weight", *_QUEUE_TYPES}:
         return (
             f'budget {name!r} is a table. Give it a weight alone, as in "{name}" = 30, '
-            f'and put its order and caps under [queues."{name}"].'
+            f'and put its purpose, order and caps under [queues."{name}"].'
         )
     return (
         f"budget {name!r} is a table, as an unquoted dot makes it. Give each budget "
@@ -55,4 +57,5 @@ def _with_queue(budget: Budget, queues: Table) -> Budget:
     table = values.table_at(queues, budget.name, heading)
     given = values.settings(table, _QUEUE_TYPES, f"in [{heading}]")
     caps = {field: given[key] for key, field in CAP_KEYS.items() if key in given}
-    return replace(budget, order=given.get("order"), caps=Caps(**caps) if caps else None)
+    others = {key: value for key, value in given.items() if key not in CAP_KEYS}
+    return replace(budget, caps=Caps(**caps) if caps else None, **others)

@@ -65,11 +65,11 @@ def _keys_of(host: HostSpec) -> Table:
 
 
 def _queue(budget: Budget) -> Table:
-    order = {"order": budget.order} if budget.order else {}
+    table = _changed(budget, but=("name", "weight", "caps"))
     if budget.caps is None:
-        return order
+        return table
     caps = _changed(budget.caps) or {"period": _duration(Caps().period)}
-    return order | {key: caps[field] for key, field in CAP_KEYS.items() if field in caps}
+    return table | {key: caps[field] for key, field in CAP_KEYS.items() if field in caps}
 
 
 def _pool_lines(pool: PoolConfig) -> Iterator[str]:

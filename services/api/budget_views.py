@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.fair_share import Account, Ledger
 from tenure.projections.folds.pool import Pool, Unit
-from tenure.schemas.cluster_views import BudgetView, CapsView
-from tenure.schemas.config import Budget, is_within
+from tenure.schemas.cluster_views import BudgetView, CapsRequest, CapsView
+from tenure.schemas.config import Budget, Caps, Config, is_within
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.units import Millis, amount_of, seconds
 from tenure.services.api.errors import NotFound
@@ -18,16 +18,12 @@ POOLS_LISTED = 20
 
 def budget_views(cluster: Cluster, now: Millis, pool: str | None = None) -> list[BudgetView]:
     pools = _all_pools(cluster) if pool is None else [_main_side(cluster, pool)]
-    budgets = cluster.config.budgets if pool is None else cluster.config.budgets_in(pool)
+    budgets = _budgets_of(cluster.config, pool)
     jobs = cluster.live.values()
     queued = Counter(j.budget for j in jobs if j.run is None and pool in (None, *j.pools))
     running = Counter(j.budget for j in jobs if j.run is not None and pool in (None, j.pool))
-    charter = cluster.charter
-    lasting = charter.lasting.budgets if pool is None else charter.lasting.budgets_in(pool)
-    lasting_weights, ends = (
-        {each.name: each.weight for each in lasting},
-        _weight_ends(cluster, pool),
-    )
+    lasting = {each.name: each for each in _budgets_of(cluster.charter.lasting, pool)}
+    ends = _weight_ends(cluster, pool)
 
     def view(budget: Budget) -> BudgetView:
         accounts = [each.ledger.accounts[budget.name] for each in pools]
@@ -46,8 +42,9 @@ def budget_views(cluster: Cluster, now: Millis, pool: str | None = None) -> list
             caps=_caps(cluster, budget, now),
             purpose=budget.purpose,
             closed=budget.closed,
-            lasting_weight=lasting_weights[budget.name],
+            lasting_weight=lasting[budget.name].weight,
             weight_until=ends.get(budget.name),
+            lasting_caps=_as_asked(lasting[budget.name].caps),
         )
 
     return list(map(view, budgets))
@@ -62,6 +59,14 @@ def has_gpus(pool: Pool) -> bool:
 def no_such_pool(cluster: Cluster, name: str) -> NotFound:
     known = list(dict.fromkeys(name for name, _ in cluster.pools))[:POOLS_LISTED]
     return NotFound(f"there is no pool {name[:130]!r}. Use one of: {', '.join(known)}.")
+
+
+def _budgets_of(config: Config, pool: str | None) -> tuple[Budget, ...]:
+    return config.budgets if pool is None else config.budgets_in(pool)
+
+
+def _as_asked(caps: Caps | None) -> CapsRequest | None:
+    return caps and CapsRequest(caps.gpus, caps.queued, caps.gpu_hours, seconds(caps.period))
 
 
 def _weight_ends(cluster: Cluster, pool: str | None) -> dict[str, float]:

@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
+from tenure.schemas.cluster_views import CapsRequest
 from tenure.schemas.config import Caps
 from tenure.schemas.delegation import BudgetChange, Verb
-from tenure.schemas.delegation_views import CapsRequest, ChangeRequest
+from tenure.schemas.delegation_views import ChangeRequest
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import BudgetChanged
 from tenure.services.api import checks

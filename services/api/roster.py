@@ -121,7 +121,7 @@ def _check_departure(
         raise Conflict(f"this token is {name}'s own. Have another administrator remove them.")
     if jobs and keep_jobs is None:
         raise Conflict(
-            f"{name} has jobs that wait or run ({len(jobs):,}). Say whether to cancel or keep them."
+            f"{name} has jobs that wait or run ({len(jobs):,}). Add --jobs cancel, or --jobs keep."
         )
 
 

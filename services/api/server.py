@@ -56,6 +56,7 @@ class ApiServer:
             chores = [
                 asyncio.create_task(expire_for_ever(self.backend)),
                 asyncio.create_task(self.backend.lag.run()),
+                asyncio.create_task(self.backend.open_requests.follow_other_apis()),
             ]
             self.ready.set()
             try:

@@ -8,6 +8,7 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
+from tenure.schemas.delegation import BudgetChange, renamed
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.steps import Step
@@ -69,6 +70,8 @@ class _Teller:
             apply(self.cluster, decision, step.time)
 
     def _belongs(self, decision: d.Decision) -> bool:
+        if isinstance(decision, d.ChangeBudget):
+            return self._is_moved_by(decision.change)
         if isinstance(decision, d.AboutCharter | d.EndCall | d.AboutTier | d.SeedUsage):
             return False
         if isinstance(decision, d.AboutHost):
@@ -78,6 +81,10 @@ class _Teller:
         if decision.job == self._job:
             return True
         return isinstance(decision, d.AboutJob) and self._follow_victims(decision)
+
+    def _is_moved_by(self, change: BudgetChange) -> bool:
+        job = self.cluster.live.get(self._job)
+        return job is not None and renamed(job.budget, change) != job.budget
 
     def _is_on(self, host: str) -> bool:
         job = self.cluster.live.get(self._job)

@@ -8,7 +8,7 @@ from tenure.schemas.cluster_views import BudgetView, CapsView, HostView
 from tenure.schemas.config import ROOT, QueueOrder, parent_of
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.units import format_size
-from tenure.services.cli.phrases import host_situation, span
+from tenure.services.cli.phrases import clock, host_situation, span
 from tenure.services.cli.tables import print_table
 from tenure.services.cli.terminal import note
 
@@ -20,9 +20,8 @@ Row = dict[str, object]  # by heading
 def print_budgets(budgets: list[BudgetView]) -> None:
     most = max((max(b.used_gpu_seconds, b.due_gpu_seconds) for b in budgets), default=0)
     time = next((time for time, size in TIME_UNITS.items() if most >= size), "seconds")
-    _print(
-        [_budget_row(each, TIME_UNITS[time]) for each in _tree(budgets, ROOT)], {"ORDER", "CAPS"}
-    )
+    rows = [_budget_row(each, TIME_UNITS[time]) for each in _tree(budgets, ROOT)]
+    _print(rows, {"ORDER", "CAPS", "ABOUT"})
     note(f"USED and DUE are {budgets[0].unit}-{time} in the window. A lower standing goes first.")
 
 
@@ -37,6 +36,7 @@ def _budget_row(budget: BudgetView, time_unit: int) -> Row:
     *ancestors, name = budget.name.split("/")
     return {
         "BUDGET": "  " * len(ancestors) + name,
+        ">WEIGHT": f"{budget.weight:g}",
         ">SHARE": f"{budget.share:.1%}",
         ">USED": f"{budget.used_gpu_seconds / time_unit:,.1f}",
         ">DUE": f"{budget.due_gpu_seconds / time_unit:,.1f}",
@@ -46,7 +46,17 @@ def _budget_row(budget: BudgetView, time_unit: int) -> Row:
         ">QUEUED": budget.jobs_queued,
         "ORDER": None if budget.order is QueueOrder.TURNS else budget.order,
         "CAPS": ", ".join(_caps(budget.caps)) if budget.caps else None,
+        "ABOUT": "; ".join(_about(budget)) or None,
     }
+
+
+def _about(budget: BudgetView) -> Iterator[str]:
+    if budget.closed:
+        yield "closed"
+    if budget.weight_until is not None:
+        yield f"weight {budget.lasting_weight:g} again at {clock(budget.weight_until)}"
+    if budget.purpose:
+        yield budget.purpose
 
 
 def _caps(caps: CapsView) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from tenure.schemas.api import JobView, OutputChunk, Why
 from tenure.schemas.notation import JobId
-from tenure.services.client import cluster_calls, job_calls, report_calls
+from tenure.services.client import cluster_calls, delegation_calls, job_calls, report_calls
 from tenure.services.client.bookmark import Bookmark
 from tenure.services.client.connections import Connections
 from tenure.services.client.dialogue import Dialogue, Feed, Reply, Request, log_notice
@@ -93,6 +93,16 @@ class Client:
     tokens = _method(cluster_calls.tokens)
     revoke_token = _method(cluster_calls.revoke_token)
     journal = _method(cluster_calls.journal)
+    me = _method(delegation_calls.me)
+    change_budget = _method(delegation_calls.change_budget)
+    planned_changes = _method(delegation_calls.planned_changes)
+    call_off = _method(delegation_calls.call_off)
+    past_changes = _method(delegation_calls.past_changes)
+    configuration = _method(delegation_calls.configuration)
+    apply = _method(delegation_calls.apply)
+    people = _method(delegation_calls.people)
+    import_people = _method(delegation_calls.import_people)
+    remove_person = _method(delegation_calls.remove_person)
 
     def logs(self, job: JobId, *, follow: bool = False) -> Iterator[OutputChunk]:
         """A job's output, marked by run and host. With `follow`, until the job ends."""

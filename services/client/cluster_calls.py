@@ -46,7 +46,7 @@ def plan_maintenance(
     host: str, by: Moment, until: Moment | None = None, reason: str = ""
 ) -> Dialogue[HostView]:
     """Have a host empty by a time, and back at another. Its `empty_by` says if it will be late."""
-    start, end = _unix_time(by), None if until is None else _unix_time(until)
+    start, end = unix_time(by), None if until is None else unix_time(until)
     path = f"{_path(host)}/maintenance"
     return ask(request("POST", path, start=start, end=end, reason=reason or None), HostView)
 
@@ -105,19 +105,22 @@ def usage(
 
 
 def create_token(
-    user: str, *, role: Role | str = Role.RESEARCHER, budgets: Sequence[str] = ()
+    user: str,
+    *,
+    role: Role | str = Role.RESEARCHER,
+    budgets: Sequence[str] = (),
+    lifetime: Duration | None = None,
 ) -> Dialogue[TokenView]:
     """Make a token. Its `secret` is given this once. The first budget is the user's default."""
     if role not in list(Role):
         raise BadInput(f"{role!r} is not a role. Use one of {', '.join(Role)}.")
     named = (budgets,) if isinstance(budgets, str) else tuple(budgets)
-    return ask(
-        request("POST", "tokens", TokenRequest(user, Role(role), named)), TokenView, once=True
-    )
+    asked = TokenRequest(user, Role(role), named, in_seconds(lifetime))
+    return ask(request("POST", "tokens", asked), TokenView, once=True)
 
 
 def tokens() -> Dialogue[list[TokenView]]:
-    """The tokens in force, without their secrets."""
+    """The tokens in force, without their secrets: one's own, or for an administrator all."""
     return ask(request("GET", "tokens"), list[TokenView])
 
 
@@ -131,7 +134,7 @@ def journal(start: int = 0) -> Dialogue[JournalPage]:
     return ask(request("GET", "journal", start=start), JournalPage)
 
 
-def _unix_time(moment: Moment) -> float:
+def unix_time(moment: Moment) -> float:
     if isinstance(moment, datetime):
         return moment.timestamp()
     if isinstance(moment, int | float) and moment >= FIRST_UNIX_TIME:

@@ -10,6 +10,7 @@ from tenure.projections.folds.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.config import Budget, is_within
+from tenure.schemas.delegation import BudgetChange, Verb, renamed
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import JobRequest, Outcome
 from tenure.schemas.needs import Needs
@@ -43,6 +44,7 @@ class _Reading:
         self._known: dict[Wishes, Wishes] = {}  # so that like jobs share one
         self._hosts: tuple[HostSpec, ...] = ()
         self._budgets: dict[str, Budget] = {}  # each that there ever was, as it last stood
+        self._ran_in: list[str] = []  # the budget of each run of the history
 
     def fold(self, step: Step) -> None:
         self.history.end, hosts_changed = step.time, False
@@ -52,8 +54,10 @@ class _Reading:
             elif isinstance(decision, d.Finish) and step.time >= self._since:
                 self._skip_if_unstarted(self._cluster.jobs[decision.job])
             apply(self._cluster, decision, step.time)
-            if isinstance(decision, d.Configure):
-                self._budgets |= {budget.name: budget for budget in decision.config.budgets}
+            if isinstance(decision, d.ChangeBudget) and decision.change.verb is Verb.MOVE:
+                self._follow(decision.change)
+            if isinstance(decision, d.Configure | d.ChangeBudget):
+                self._budgets |= {each.name: each for each in self._cluster.charter.lasting.budgets}
             hosts_changed |= isinstance(decision, d.AddHost | d.LoseHost)
         if hosts_changed:
             self._note_hosts(step.time)
@@ -65,15 +69,27 @@ class _Reading:
                 self._add_run(job, self.history.end)
             if job.runs:
                 self.history.adjusted.add(STILL_RUNNING, f"job {job.id}")
-        config = replace(self._cluster.config, budgets=self._budgets_in_use())
+        config = replace(self._cluster.charter.lasting, budgets=self._budgets_in_use())
         self.history.cluster = ClusterFile(config, self._hosts)
         return self.history
+
+    def _follow(self, move: BudgetChange) -> None:
+        """As on the cluster, a budget takes its past along."""
+        self._ran_in = [renamed(name, move) for name in self._ran_in]
+        pairs = zip(self.history.runs, self._ran_in, strict=True)
+        self.history.runs[:] = [replace(r, budget=self._path(name, r.user)) for r, name in pairs]
+        moved = (replace(each, name=renamed(each.name, move)) for each in self._budgets.values())
+        self._budgets = {each.name: each for each in moved}
+
+    def _path(self, budget: str, user: str) -> str:
+        return "/".join(budget if field == "budget" else user for field in self._fields)
 
     def _add_run(self, job: Job, end: Millis) -> None:
         if end <= self._since:
             return
         start, user = job.running.start, as_name(job.request.user)
-        budget = "/".join(job.budget if field == "budget" else user for field in self._fields)
+        budget = self._path(job.budget, user)
+        self._ran_in.append(job.budget)
         times, wishes = (job.submitted, start, end, end - start), self._wishes(job.request)
         run = PastRun(str(job.id), *times, job.gpus, budget, user, job.min_runtime, wishes)
         self.history.runs.append(replace(run, gpus_used=job.request.gpus))
@@ -97,15 +113,18 @@ class _Reading:
             self._hosts = present
 
     def _budgets_in_use(self) -> tuple[Budget, ...]:
-        """Those of today, and any that has been removed since one of these jobs ran in it."""
-        today = {budget.name: budget for budget in self._cluster.config.budgets}
+        """Those of today, and any that has been removed since one of these jobs ran in it.
+
+        None is closed, or the jobs that it had would be refused.
+        """
+        today = {budget.name: budget for budget in self._cluster.charter.lasting.budgets}
         used = {run.budget for run in self.history.runs}
         removed = (
             budget
             for name, budget in self._budgets.items()
             if name not in today and any(is_within(each, name) for each in used)
         )
-        return (*today.values(), *removed)
+        return tuple(replace(each, closed=False) for each in (*today.values(), *removed))
 
 
 def _size(hosts: tuple[HostSpec, ...]) -> tuple[int, int]:

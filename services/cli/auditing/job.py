@@ -14,6 +14,7 @@ from tenure.schemas.jobs import JobRequest, Member
 from tenure.schemas.units import Millis, amount_of, format_duration, plural, seconds
 from tenure.services.audit.story import Entry, Heard, story_of
 from tenure.services.cli.auditing import source
+from tenure.services.cli.charter_phrases import charter_subject
 from tenure.services.cli.flags import identifier
 from tenure.services.cli.phrases import clock, host_and_gpus, some
 from tenure.services.cli.tables import print_json, print_table
@@ -64,7 +65,7 @@ def _heard(event: e.Event) -> str:
             return _request(request)
         case e.CancelRequested(by=by) | e.ResumeRequested(by=by) | e.ConfigChanged(by=by):
             return f"by {by}"
-        case e.HoldRequested(by=by):
+        case e.HoldRequested(by=by) | e.BudgetChanged(by=by):
             return f"by {by}"
         case e.RequeueRequested(run=run, by=by):
             return f"run {run}, by {by}"
@@ -129,6 +130,8 @@ def _terms(decision: d.Decision, now: Millis) -> str:
             return f"{state}{_exit(code)}"
         case d.PlanMaintenance(host, empty_by):
             return f"{host}, to be empty by {_clock(empty_by)}"
+    if isinstance(decision, d.AboutCharter):
+        return charter_subject(decision)
     return d.host_of(decision) if isinstance(decision, d.AboutHost) else ""
 
 

@@ -7,6 +7,7 @@ from tenure.schemas import decisions as d
 from tenure.schemas.decision_json import as_json
 from tenure.schemas.frozen import snake_case
 from tenure.schemas.units import seconds
+from tenure.services.cli.charter_phrases import charter_subject
 from tenure.services.cli.flags import add_json, connect, job_id
 from tenure.services.cli.phrases import clock, some
 from tenure.services.cli.tables import print_json
@@ -36,8 +37,8 @@ def run(args: Namespace) -> None:
 def _line(published: d.Published) -> str:
     decision = published.decision
     kind, subject = snake_case(type(decision).__name__), _subject(decision)
-    about = f"{subject}: " if subject else ""
-    return f"{clock(seconds(published.time))}  {kind:<{KIND_WIDTH}}  {about}{decision.reason}"
+    about = ": ".join(filter(None, (subject, decision.reason)))
+    return f"{clock(seconds(published.time))}  {kind:<{KIND_WIDTH}}  {about}"
 
 
 def _subject(decision: d.Decision) -> str:
@@ -60,6 +61,8 @@ def _subject(decision: d.Decision) -> str:
             return f"tier {tier} of {pool}, until {clock(seconds(until))}"
         case d.SeedUsage(pool=pool):
             return f"pool {pool}"
+    if isinstance(decision, d.AboutCharter):
+        return charter_subject(decision)
     if isinstance(decision, d.AboutHost):
         return d.host_of(decision)
     id = getattr(decision, "job", None)

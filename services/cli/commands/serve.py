@@ -12,7 +12,7 @@ from tenure.services.cli import backends
 from tenure.services.cli.private_files import make_private_folder
 from tenure.services.cli.startup import listening, providing
 from tenure.services.cli.startup.admin_token import admin_token
-from tenure.services.cli.startup.configuring import apply_config
+from tenure.services.cli.startup.configuring import seed_config
 from tenure.services.cli.startup.foreground import ready, run_until_stopped, service_group
 from tenure.services.cli.startup.home_lock import locked
 from tenure.services.cli.startup.processing import processor_for
@@ -35,7 +35,7 @@ def configure(parser: ArgumentParser) -> None:
         parsers[name].set_defaults(serve=serve)
         backends.add_flags(parsers[name])
     parsers["decision"].add_argument(
-        "--config", type=Path, metavar="FILE", help="apply this cluster.toml, if it differs"
+        "--config", type=Path, metavar="FILE", help="the cluster.toml that seeds a new cluster"
     )
     providing.add_flags(parsers["decision"])
     listening.add_flags(parsers["api"])
@@ -60,7 +60,7 @@ async def _decide(args: Namespace, home: Home) -> None:
             decider = DecisionService(log, home.snapshots, supplier=providers)
             start("decision service", decider.run)
             if config is not None:
-                await apply_config(
+                await seed_config(
                     log, await Replica.restore(log, home.snapshots), config, args.config
                 )
             await ready("to lead, or to follow the decision service that does")

@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from tenure.schemas.api import Role
+from tenure.schemas.api import Role, TokenView
 from tenure.schemas.errors import BadInput
-from tenure.services.cli.flags import add_json, connect, identifier
+from tenure.services.cli.flags import add_json, connect, duration, identifier
 from tenure.services.cli.phrases import clock
 from tenure.services.cli.tables import print_json, print_table
 from tenure.services.cli.terminal import note, plain
@@ -21,13 +21,16 @@ def configure(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="B",
-        help="a budget that it may use; repeat for more, with the default first",
+        help="a budget that they join, or as a manager manage; repeat for more, default first",
     )
     roles = [role.value for role in Role]
     create.add_argument(
         "--role", choices=roles, metavar="ROLE", help=f"{', '.join(roles)} (default: researcher)"
     )
-    listing = actions.add_parser("list", help="list the tokens in force")
+    create.add_argument(
+        "--expires", type=duration, metavar="D", help="how long it lasts (default: for ever)"
+    )
+    listing = actions.add_parser("list", help="list your tokens, or as an administrator all")
     revoke = actions.add_parser("revoke", help="end a token")
     revoke.add_argument("token", type=identifier, metavar="ID", help="from `tenure token list`")
     for action, perform in ((create, _create), (listing, _list), (revoke, _revoke)):
@@ -43,14 +46,14 @@ def _create(args: Namespace) -> None:
     if args.host is not None and args.role not in (None, Role.AGENT):
         raise BadInput(f"a host's token has the role agent, not {args.role}. Leave out --role.")
     role = args.role or (Role.RESEARCHER if args.host is None else Role.AGENT)
-    token = connect().create_token(args.user or args.host or "", role=role, budgets=args.budget)
+    user = args.user or args.host or ""
+    token = connect().create_token(user, role=role, budgets=args.budget, lifetime=args.expires)
     if args.json:
         print_json(token)
         return
     print(token.secret, flush=True)
-    note(
-        f"token {token.id} is for {token.user} ({role}), to set as TENURE_TOKEN. It is shown once."
-    )
+    use = "its agent" if token.role is Role.AGENT else "`tenure login` or TENURE_TOKEN"
+    note(f"token {token.id} is for {token.user} ({token.role}), for {use}. It is shown once.")
 
 
 def _list(args: Namespace) -> None:
@@ -58,10 +61,13 @@ def _list(args: Namespace) -> None:
     if args.json:
         print_json(tokens)
         return
-    print_table(
-        (">ID", "USER", "ROLE", "CREATED", "BUDGETS"),
-        ((t.id, t.user, t.role, clock(t.created), ", ".join(t.budgets) or None) for t in tokens),
-    )
+    print_table((">ID", "USER", "ROLE", "CREATED", "EXPIRES", "BUDGETS"), map(_row, tokens))
+
+
+def _row(token: TokenView) -> tuple[object, ...]:
+    times = clock(token.created), token.expires and clock(token.expires)
+    budgets = ", ".join(dict.fromkeys((*token.budgets, *token.manages)))
+    return token.id, token.user, token.role, *times, budgets or None
 
 
 def _revoke(args: Namespace) -> None:

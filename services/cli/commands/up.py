@@ -25,7 +25,7 @@ def configure(parser: ArgumentParser) -> None:
         "--config",
         type=Path,
         metavar="FILE",
-        help="a cluster.toml with budgets, policy and checks (default: the cluster keeps its own)",
+        help="the cluster.toml that seeds a new cluster; `tenure apply` changes one that exists",
     )
     hosts = parser.add_mutually_exclusive_group()
     hosts.add_argument(

@@ -17,7 +17,7 @@ from tenure.services.api.server import ApiServer
 from tenure.services.cli import backends
 from tenure.services.cli.private_files import make_private_folder
 from tenure.services.cli.startup.admin_token import admin_token
-from tenure.services.cli.startup.configuring import apply_config
+from tenure.services.cli.startup.configuring import seed_config
 from tenure.services.cli.startup.foreground import Start, service_group
 from tenure.services.cli.startup.listening import Listener, leave_address
 from tenure.services.cli.startup.own_hosts import let_go_of_former_hosts
@@ -56,7 +56,7 @@ async def all_services(
 
             # Before the API opens: no job may meet the old budgets, or a host that is gone.
             replica = await Replica.restore(log, home.snapshots)
-            await apply_config(log, replica, config, args.config)
+            await seed_config(log, replica, config, args.config)
             await let_go_of_former_hosts(log, replica.cluster, home, hosts)
             backends.remember(home, replace(chosen, cluster=replica.head.origin))
             del replica  # It is as large as the cluster, and this frame lasts.

@@ -1,6 +1,7 @@
-"""Gives a cluster the configuration in its file, through the journal like any other change."""
+"""Gives a new cluster the configuration in its file. From then on the journal has the say."""
 
 import logging
+import shlex
 from contextlib import aclosing
 from pathlib import Path
 
@@ -17,23 +18,29 @@ from tenure.streams.topics import Topic
 logger = logging.getLogger(__name__)
 
 
-async def apply_config(
-    log: Log, replica: Replica, config: Config | None, file: Path | None
-) -> None:
-    """With no `config` the cluster keeps its own. A decision service must be running."""
+async def seed_config(log: Log, replica: Replica, config: Config | None, file: Path | None) -> None:
+    """A decision service must be running."""
     await _settle(log, replica)
-    # Even the defaults are written once: the first step gives a cluster its identity.
-    if replica.head.step and config in (None, replica.cluster.config):
-        return
-    (offset,) = await send(log, [ConfigChanged(config or Config(), by=account())])
-    for decision in await _answer(log, replica, offset):
-        if isinstance(decision, Refuse) and decision.refusal is not Refusal.REPEATED:
-            raise BadInput(
-                f"{file} was refused: {decision.reason.rstrip('.')}. Nothing has changed, and "
-                "running jobs go on. Mend the file, or start with the one from before."
-            )
-    if file is not None:
-        logger.info("applied the budgets and policy in %s", file)
+    charter = replica.cluster.charter
+    if not charter.version:  # Even the defaults are written: a first step is a cluster's identity.
+        await _seed(log, replica, config or Config(), file)
+    if config not in (None, charter.applied):
+        logger.warning(
+            "%s differs from what this cluster was last given, and --config only seeds a new one. "
+            "To see the difference and apply it: tenure apply %s",
+            *(file, shlex.quote(str(file))),
+        )
+
+
+async def _seed(log: Log, replica: Replica, config: Config, file: Path | None) -> None:
+    """Of several services that start together, the first seeds and the others meet a conflict."""
+    (offset,) = await send(log, [ConfigChanged(config, by=account(), version=0)])
+    decision, *_ = await _answer(log, replica, offset)
+    if not isinstance(decision, Refuse):
+        if file is not None:
+            logger.info("applied the budgets and policy in %s", file)
+    elif decision.refusal is not Refusal.REPEATED and not replica.cluster.charter.version:
+        raise BadInput(f"{file} was refused: {decision.reason.rstrip('.')}. Mend the file.")
 
 
 async def _settle(log: Log, replica: Replica) -> None:

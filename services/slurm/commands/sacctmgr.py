@@ -31,7 +31,8 @@ def run(words: list[str], voice: Voice) -> None:
     budgets = [budget.name for budget in client.budgets()]
     leaves = [b for b in budgets if not any(other.startswith(f"{b}/") for other in budgets)]
     is_admin = token.role == Role.ADMIN
-    mine = [b for b in leaves if is_admin or any(is_within(b, own) for own in token.budgets)]
+    subtrees = (*token.budgets, *token.manages)
+    mine = [b for b in leaves if is_admin or any(is_within(b, own) for own in subtrees)]
     items = listed(given, "format") or ["Cluster", "Account", "User"]
     headings = [sized(Heading(item.split("%")[0].capitalize(), WIDTH), item) for item in items]
     rows = ({"Cluster": CLUSTER, "Account": budget, "User": token.user} for budget in mine)

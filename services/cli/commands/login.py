@@ -1,0 +1,78 @@
+"""`tenure login`: checks a token, and keeps it and the cluster's address in the home."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from getpass import getpass
+from pathlib import Path
+
+from tenure.schemas.api import TokenView
+from tenure.schemas.errors import BadInput
+from tenure.services.cli.phrases import clock
+from tenure.services.cli.private_files import make_private_folder, write_private, writing
+from tenure.services.cli.terminal import note, plain
+from tenure.services.client.client import Client
+from tenure.services.client.endpoint import parse_address
+from tenure.services.client.home import Home
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.epilog = "It asks for the token, or reads it from standard input."
+    parser.add_argument("url", metavar="URL", help="such as https://head.example:8443")
+    parser.add_argument("--ca-file", type=Path, metavar="FILE", help="the certificate to trust")
+
+
+def run(args: Namespace) -> None:
+    home, url = personal_home(), str(parse_address(args.url))
+    ca_file = args.ca_file or os.environ.get("TENURE_CA_FILE")
+    certificate = _certificate(Path(ca_file)) if ca_file else None
+    secret = _ask_for_token()
+    token = Client(url, secret, ca_file=ca_file).whoami()
+    _keep(home, url, secret, certificate)
+    print(plain(f"You are {token.user} ({token.role}) at {url}{_terms(token)}."), flush=True)
+    if overriding := [name for name in ("TENURE_URL", "TENURE_TOKEN") if os.environ.get(name)]:
+        note(f"note: unset {' and '.join(overriding)}, which would override this.")
+
+
+def personal_home() -> Home:
+    home = Home.find()
+    if any(map(os.path.exists, (home.log_file, home.backends_file))):
+        raise BadInput(
+            f"{home.path} is a cluster's own home, and holds its administrator's token. "
+            "Set TENURE_HOME to another folder."
+        )
+    return home
+
+
+def _ask_for_token() -> str:
+    """Never from an argument, which other accounts can see."""
+    try:
+        typed = getpass("Token: ") if sys.stdin.isatty() else sys.stdin.readline()
+    except (EOFError, UnicodeError):
+        typed = ""
+    if secret := typed.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}").strip():
+        return secret
+    raise BadInput("no token was given. Paste the one that an administrator made for you.")
+
+
+def _certificate(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def _keep(home: Home, url: str, secret: str, certificate: bytes | None) -> None:
+    make_private_folder(home.path)
+    with writing(home.token_file):
+        home.token_file.unlink(missing_ok=True)  # first, so that it never goes to the new address
+    write_private(home.url_file, f"{url}\n".encode())
+    if certificate:
+        write_private(home.ca_file, certificate)
+    write_private(home.token_file, f"{secret}\n".encode())
+
+
+def _terms(token: TokenView) -> str:
+    budgets = ", ".join(dict.fromkeys((*token.budgets, *token.manages)))
+    until = "" if token.expires is None else f", until {clock(token.expires)}"
+    return f"{budgets and f', in {budgets}'}{until}"
