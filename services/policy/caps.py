@@ -3,31 +3,39 @@
 Unallocated jobs are charged nothing, so only the cap on waiting jobs binds them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.pool import Unit
+from tenure.projections.folds.pool import Pool, Unit
 from tenure.schemas.config import ROOT, Caps, is_within
-from tenure.schemas.units import HOUR, WHOLE, Millis, Parts, amount_of, format_duration, plural
+from tenure.schemas.units import HOUR, WHOLE, Millis, amount_of, format_duration, plural
 from tenure.services.policy.moves import preempt
 from tenure.services.policy.plan import Plan
 
 GPU_HOUR = WHOLE * HOUR
 
 
-def find_bar(cluster: Cluster, job: Job, now: Millis, also: Parts = 0) -> str | None:
-    """Why a cap keeps a job from starting now, if its budget held so much more."""
+def find_bar(cluster: Cluster, job: Job, now: Millis, beside: Sequence[Job] = ()) -> str | None:
+    """Why a cap keeps a job from starting now, beside these others that wait."""
     if not (cluster.quotas.caps and job.min_runtime and job.request.gpus):
         return None
     for name, caps in cluster.quotas.over(job.budget):
-        held = cluster.gpus_held_by(name, or_promised=True) + also
+        others = [each for each in beside if each.request.gpus and is_within(each.budget, name)]
+        held = cluster.gpus_held_by(name, or_promised=True) + sum(each.parts for each in others)
         if caps.gpus is not None and held + job.parts > caps.gpus * WHOLE:
             return f"{name} has {plural(amount_of(held), 'GPU')}, and its cap is {caps.gpus:,}"
-        if caps.gpu_hours is not None:
-            used = cluster.quotas.meters[name].in_window(now)
-            if used + job.parts * job.min_runtime > caps.gpu_hours * GPU_HOUR:
-                return f"{_use(name, caps, used)}, which leaves too little for its minimum runtime"
+        if caps.gpu_hours is None:
+            continue
+        used = cluster.quotas.meters[name].in_window(now)
+        left = caps.gpu_hours * GPU_HOUR - used - job.parts * job.min_runtime
+        if left >= held * cluster.config.policy.max_min_runtime:
+            continue
+        owed = _protection_left(cluster, name, now, others)
+        if owed > left:
+            promised = f" and is promised {owed / GPU_HOUR:,.1f} more" if owed else ""
+            use = _use(name, caps, used) + promised
+            return f"{use}, which leaves too little for its minimum runtime"
     return None
 
 
@@ -58,16 +66,29 @@ def preempt_runs_past_their_cap(plan: Plan) -> None:
         left = (caps.gpu_hours or 0) * GPU_HOUR - used
         if not meter.rate or not plan.is_due(plan.now - -left // meter.rate):
             continue
-        for job in _runs_of(plan.cluster, name):
+        for job in sorted(_runs_of(plan.cluster, name), key=lambda job: job.id):
             if plan.is_due(job.running.protected_until) and not plan.is_full():
                 preempt(plan, job, None, f"preempted because {_use(name, caps, used)}")
 
 
-def _runs_of(cluster: Cluster, budget: str) -> list[Job]:
-    pools = (pool for pool in cluster.pools.values() if pool.unit is Unit.GPU)
-    runs = (runs for pool in pools for leaf, runs in pool.running.items() if leaf != ROOT)
-    jobs = (job for each in runs for job in each.values() if is_within(job.budget, budget))
-    return sorted(jobs, key=lambda job: job.id)
+def _protection_left(cluster: Cluster, budget: str, now: Millis, waiting: list[Job]) -> int:
+    """The GPU time that nothing can take from its runs, its promises and these jobs."""
+    promised = (job for pool in _gpu_pools(cluster) for job in pool.reserved.values())
+    coming = (*waiting, *(job for job in promised if is_within(job.budget, budget)))
+    runs = _runs_of(cluster, budget)
+    of_runs = sum(job.parts * max(0, job.running.protected_until - now) for job in runs)
+    return of_runs + sum(job.parts * job.min_runtime for job in coming)
+
+
+def _runs_of(cluster: Cluster, budget: str) -> Iterator[Job]:
+    for pool in _gpu_pools(cluster):
+        for leaf, runs in pool.running.items():
+            if leaf != ROOT and is_within(leaf, budget):
+                yield from runs.values()
+
+
+def _gpu_pools(cluster: Cluster) -> Iterator[Pool]:
+    return (pool for pool in cluster.pools.values() if pool.unit is Unit.GPU)
 
 
 def _use(budget: str, caps: Caps, used: int) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.units import Millis, format_duration, plural
 from tenure.services.policy import caps, gates, lane, tuning
-from tenure.services.policy.elastic.growth import describe_growth
+from tenure.services.policy.elastic.purchases import describe_growth
 from tenure.services.policy.lacks import find_lack
 from tenure.services.policy.placement.layouts import find_misfit, suited_hosts
 from tenure.services.policy.placement.terms import Spot
@@ -35,7 +35,7 @@ def find_obstacle(prospects: Prospects, job: Job) -> Obstacle:
     if way is Way.CAPPED:
         return Obstacle(caps.find_bar(view.cluster, job, view.now) or "")
     brief, detail = _in_line(prospects, job)
-    growth = "" if way is Way.ROOM else describe_growth(view.cluster, view.pool, job, view.now)
+    growth = "" if way is Way.ROOM else describe_growth(view, job)
     return Obstacle(brief, f"{growth} {detail}".strip())
 
 

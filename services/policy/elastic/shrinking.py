@@ -15,7 +15,10 @@ from tenure.services.policy.plan import Plan
 
 
 def give_back_hosts(plan: Plan, pool: PoolConfig) -> None:
-    """Those that never joined, and those that are empty and will not work again."""
+    """Those that never joined, and those that are empty and will not work again.
+
+    A sick or silent one is left to whoever has drained it, until the cap or its provider takes it.
+    """
     cluster = plan.cluster
     for machine in _first_to_go(cluster, pool):
         host = cluster.hosts.get(machine.name)
@@ -24,10 +27,13 @@ def give_back_hosts(plan: Plan, pool: PoolConfig) -> None:
         if host is None:
             if plan.is_due(machine.join_by):
                 plan.make_all(give_up(cluster, plan.now, machine, f"{machine.name} never joined"))
-        elif not cluster.running_on(machine.name) and not host.is_with_person:
+        elif not cluster.running_on(machine.name):
             leaving = host.drains.get(Cause.SHRINK) or host.drains.get(Cause.RECLAIM)
-            if reason := leaving or host.broken or (not host.repair and host.lost):
-                plan.make_all(give_back(cluster, machine, reason))
+            failed = not host.is_with_person and (host.broken or (not host.repair and host.lost))
+            if leaving:
+                plan.make_all(give_back(cluster, machine, leaving))
+            elif failed:  # The next may be no better, so its tier is left alone.
+                plan.make_all(give_up(cluster, plan.now, machine, failed))
 
 
 def drain_what_may_not_stay(plan: Plan, pool: PoolConfig) -> None:
@@ -42,7 +48,7 @@ def drain_what_may_not_stay(plan: Plan, pool: PoolConfig) -> None:
         staying = [each for each in joined if not _is_leaving(cluster, each)]
         if not staying:
             return
-        owed = sum(each.price * _time_to_go(cluster, each, plan.now) for each in priced)
+        owed = sum(each.price * _time_to_go(cluster, pool, each, plan.now) for each in priced)
         left = (cap - cluster.fleet.spent(pool.name, plan.now)) * HOUR * PRICE_UNITS - owed
         if not plan.is_due(plan.now + int(left // sum(each.price for each in staying))):
             return
@@ -51,9 +57,22 @@ def drain_what_may_not_stay(plan: Plan, pool: PoolConfig) -> None:
 
 def drain_surplus(plan: Plan, pool: PoolConfig, wanted: Container[str]) -> None:
     """An idle host takes over from one that should go before it, if it can, and else goes."""
-    cluster, order = plan.cluster, pool.first_to_go()
+    cluster = plan.cluster
     machines = [each for each in _first_to_go(cluster, pool) if each.name in cluster.hosts]
+    firsts = {each.tier: place for place, each in reversed(list(enumerate(machines)))}
+    surplus = {t.name: len(_staying(cluster, pool, t)) - t.min_hosts for t in pool.tiers}
     relieved: set[str] = set()
+
+    def may_go(machine: Machine) -> bool:
+        if machine.name in wanted or cluster.hosts[machine.name].is_with_person:
+            return False
+        return _is_leaving(cluster, machine) or surplus[machine.tier] > 0
+
+    def relieve(machine: Machine, because: str) -> None:
+        relieved.add(machine.name)
+        surplus[machine.tier] -= not _is_leaving(cluster, machine)
+        _drain(plan, machine, because)
+
     for machine in machines:
         tier = pool.tier(machine.tier)
         assert tier is not None
@@ -61,18 +80,12 @@ def drain_surplus(plan: Plan, pool: PoolConfig, wanted: Container[str]) -> None:
             continue
         if not plan.is_due(machine.used + tier.idle_after):
             continue
-        ahead = (
-            each
-            for each in machines
-            if order.index(each.tier) < order.index(machine.tier) and each.name not in relieved
-            if each.name not in wanted and _may_go(cluster, pool, each)
-        )
-        if other := next((each for each in ahead if _can_move(cluster, each, machine)), None):
-            relieved.add(other.name)
-            _drain(plan, other, f"{machine.name} is idle, and can take its work")
-        elif _may_go(cluster, pool, machine):
-            relieved.add(machine.name)
-            _drain(plan, machine, f"it has been idle for {_idle_time(plan.now, machine)}")
+        ahead = machines[: firsts[machine.tier]]
+        others = (each for each in ahead if each.name not in relieved and may_go(each))
+        if other := next((each for each in others if _can_move(cluster, each, machine)), None):
+            relieve(other, f"{machine.name} is idle, and can take its work")
+        elif may_go(machine):
+            relieve(machine, f"it has been idle for {format_duration(plan.now - machine.used)}")
 
 
 def _first_to_go(cluster: Cluster, pool: PoolConfig) -> list[Machine]:
@@ -92,10 +105,10 @@ def _is_leaving(cluster: Cluster, machine: Machine) -> bool:
     return bool({Cause.SHRINK, Cause.RECLAIM} & cluster.hosts[machine.name].drains.keys())
 
 
-def _time_to_go(cluster: Cluster, machine: Machine, now: Millis) -> Millis:
+def _time_to_go(cluster: Cluster, pool: PoolConfig, machine: Machine, now: Millis) -> Millis:
     if machine.name in cluster.hosts and _is_leaving(cluster, machine):
-        return (cluster.empty_by(machine.name, now) or now) - now
-    return tiers.notice_needed(cluster)
+        return min((cluster.empty_by(machine.name, now) or now) - now, pool.spending_period)
+    return tiers.notice_needed(cluster, pool)
 
 
 def _is_idle(cluster: Cluster, machine: Machine) -> bool:
@@ -103,12 +116,6 @@ def _is_idle(cluster: Cluster, machine: Machine) -> bool:
     if not cluster.hosts[machine.name].ready or cluster.reserved_on(machine.name):
         return False
     return not any(job.min_runtime for job in cluster.running_on(machine.name))
-
-
-def _may_go(cluster: Cluster, pool: PoolConfig, machine: Machine) -> bool:
-    tier = pool.tier(machine.tier)
-    assert tier is not None
-    return _is_leaving(cluster, machine) or len(_staying(cluster, pool, tier)) > tier.min_hosts
 
 
 def _can_move(cluster: Cluster, source: Machine, target: Machine) -> bool:
@@ -125,10 +132,6 @@ def _can_move(cluster: Cluster, source: Machine, target: Machine) -> bool:
         )
         for job in jobs
     )
-
-
-def _idle_time(now: Millis, machine: Machine) -> str:
-    return format_duration(now - machine.used)
 
 
 def _drain(plan: Plan, machine: Machine, because: str) -> None:

@@ -11,13 +11,16 @@ def machines_of(cluster: Cluster, pool: str, tier: str | None = None) -> list[Ma
     return [each for each in machines if each.pool == pool and tier in (None, each.tier)]
 
 
-def notice_needed(cluster: Cluster) -> Millis:
-    """The longest that a host can take to empty, and so must be paid for."""
-    return cluster.config.policy.max_min_runtime + cluster.config.policy.grace
+def notice_needed(cluster: Cluster, pool: PoolConfig) -> Millis:
+    """The longest that a host can take to empty, and so must be paid for in one period."""
+    policy = cluster.config.policy
+    return min(policy.max_min_runtime + policy.grace, pool.spending_period)
 
 
-def find_bar(cluster: Cluster, pool: PoolConfig, tier: Tier, count: int, now: Millis) -> str | None:
-    """Why the tier cannot grow by so many hosts now."""
+def find_bar(
+    cluster: Cluster, pool: PoolConfig, tier: Tier, count: int, now: Millis, beside: float = 0.0
+) -> str | None:
+    """Why the tier cannot grow by so many hosts now, beside others of that price in all."""
     has = len(machines_of(cluster, pool.name, tier.name))
     if has + count > tier.max_hosts:
         return f"{tier.name} has {has} of at most {plural(tier.max_hosts, 'host')}"
@@ -25,10 +28,13 @@ def find_bar(cluster: Cluster, pool: PoolConfig, tier: Tier, count: int, now: Mi
         return f"{tier.name} is left alone for {format_duration(pause.until - now)}: {pause.reason}"
     if pool.spending_cap is not None and tier.price:
         # Twice the notice: else a new host would have to be drained at once.
-        ahead = 2 * notice_needed(cluster)
-        cost = cluster.fleet.spent(pool.name, now, ahead) + count * tier.price * ahead / HOUR
-        if cost > pool.spending_cap:
-            return f"{tier.name} would pass the cap, as {spending(cluster, pool, now)}"
+        ahead = 2 * notice_needed(cluster, pool)
+        more = (count * tier.price + beside) * ahead / HOUR
+        if cluster.fleet.spent(pool.name, now, ahead) + more > pool.spending_cap:
+            return (
+                f"{tier.name} would pass the cap, as {spending(cluster, pool, now)}, "
+                f"and the rest must pay for all its hosts for {format_duration(ahead)}"
+            )
     return None
 
 

@@ -9,7 +9,7 @@ from tenure.services.policy.placement import room
 from tenure.services.policy.placement.amounts import completed, is_exhausted
 from tenure.services.policy.placement.cover import Part, cover
 from tenure.services.policy.placement.grants import gpu_part_on
-from tenure.services.policy.placement.links import best_connected
+from tenure.services.policy.placement.links import best_connected, closeness
 from tenure.services.policy.placement.sharing import shared_offer
 from tenure.services.policy.placement.terms import Offer, Terms
 
@@ -26,6 +26,8 @@ def offer_of(terms: Terms, slots: Slots, count: int) -> Offer | None:
         offer = _offer_with_victims(terms, slots, count)
     if offer and (slots.has_amounts or terms.job.has_amounts):
         offer = completed(terms, offer)
+        if offer and offer.victims and part == WHOLE:
+            offer = _in_place_of_victims(terms, offer, count)
     return offer if offer and terms.view.is_open(slots, terms.job, offer.ready) else None
 
 
@@ -55,6 +57,22 @@ def _offer_with_victims(terms: Terms, slots: Slots, count: int) -> Offer | None:
         return None
     ready, cost = max(part.ready for part in chosen), sum(part.cost for part in chosen)
     return Offer(slots, taken, ready, cost, slots.free & taken == taken)
+
+
+def _in_place_of_victims(terms: Terms, offer: Offer, count: int) -> Offer:
+    """Runs that must go for their memory, CPUs or devices leave slots, which may spare others."""
+    slots, staying = offer.slots, 0
+    for id, holder in slots.holders.items():
+        staying |= 0 if id in offer.victims else holder.mask
+    left = (offer.mask | (1 << slots.size) - 1 & ~slots.free) & ~staying & ~terms.barred(slots)
+    taken = _pick(slots, left, count)
+    taken |= lowest(offer.mask & ~taken, count - taken.bit_count())
+    if closeness(slots.links, taken) < closeness(slots.links, offer.mask):
+        return offer
+    if terms.until != NEVER and not _leaves_room(terms, slots, taken, count):
+        return offer
+    other = completed(terms, Offer(slots, taken, offer.ready))
+    return other if other and other.cost < offer.cost and other.ready <= offer.ready else offer
 
 
 def _evictions(terms: Terms, slots: Slots, usable: Mask) -> list[Part[Mask]]:
