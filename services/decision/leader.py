@@ -1,7 +1,6 @@
 """The leader's loop: take in events, call the core, and commit what it decided as one step."""
 
 import asyncio
-import time
 
 from tenure.projections.replica import Replica
 from tenure.schemas.steps import Intake, Step
@@ -61,7 +60,7 @@ class Leader:
         return self._clock_offset + steady_clock()
 
     async def _step(self) -> Millis | None:
-        began, now, records = time.monotonic(), self._now(), self._inbox.peek()
+        began, now, records = _loop_time(), self._now(), self._inbox.peek()
         events = [decode_event(record) for record in records]
         verdict = decide(self._replica.cluster, now, events, new_leader=self._is_new)
         self._inbox.drop(len(verdict.answers))
@@ -83,7 +82,7 @@ class Leader:
                     cycle=verdict.cycle,
                 )
             )
-            self._pulser.count_step(time.monotonic() - began)
+            self._pulser.count_step(_loop_time() - began)
         return verdict.wake_at
 
     async def _commit(self, step: Step) -> None:
@@ -93,3 +92,7 @@ class Leader:
         topic, value, key = messages[0]
         self._replica.pass_over(step, Record(topic, offsets[0], value, key))
         narrate(step)
+
+
+def _loop_time() -> float:
+    return asyncio.get_running_loop().time()
