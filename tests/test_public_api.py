@@ -48,6 +48,7 @@ CLIENT = {
     "apply": "config file version reason",
     "import_people": "people replace tokens lifetime dry_run reason",
     "remove_person": "name jobs reason",
+    "sign_in_link": "user",
     "revoke_token": "token",
     "journal": "start",
 }

@@ -94,6 +94,18 @@ class History:
         found = await self._database.read(query.order_by(decisions.c.step, decisions.c["index"]))
         return [msgspec.json.decode(row.body) for row in found]
 
+    async def latest_decisions(
+        self, limit: int, *, job: int | None = None, types: Collection[str] = ()
+    ) -> list[dict[str, Any]]:
+        """About a job, or else of some types. The newest is first."""
+        newest_first = decisions.c.step.desc(), decisions.c["index"].desc()
+        query = select(decisions.c.body).order_by(*newest_first).limit(limit)
+        # One query for each type reads a few rows of an index. One for all would sort them all.
+        wanted = [decisions.c.type == each for each in types] or [decisions.c.job == job]
+        rows = [row for each in wanted for row in await self._database.read(query.where(each))]
+        found = [msgspec.json.decode(row.body) for row in rows]
+        return sorted(found, key=lambda each: (each["step"], each["index"]), reverse=True)[:limit]
+
     async def _ended(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Job]:
         query = select(jobs).where(jobs.c.ended.is_not(None), *conditions)
         found = await self._database.read(query.order_by(jobs.c.id).limit(limit))

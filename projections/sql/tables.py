@@ -178,6 +178,11 @@ tokens = Table(
     UniqueConstraint("digest", name="tokens_by_digest"),
 )
 
+# Browsers' sessions, and the links that begin one. `token` is an id.
+sessions = Table(
+    "sessions", metadata, _key("digest", AnyText), *_required(BigInteger, "token", "expires")
+)
+
 # `variables` is a JSON object. `needed` is when a job was last known to need it.
 environments = Table(
     "environments",
@@ -265,4 +270,4 @@ usage_position = Table(
 )
 
 USAGE = (job_usage, daily_usage, hourly_load, unowned_usage, usage_series, usage_position)
-STORE = (tokens, keys, environments, output, shells, shell_pieces, *USAGE)
+STORE = (tokens, sessions, keys, environments, output, shells, shell_pieces, *USAGE)

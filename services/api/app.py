@@ -12,6 +12,7 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.call import Call, guard
 from tenure.services.api.errors import problem_response
 from tenure.services.api.openapi import describe
+from tenure.services.api.pages import entrance, routing
 from tenure.services.api.routes import (
     agents,
     cluster,
@@ -19,6 +20,7 @@ from tenure.services.api.routes import (
     delegation,
     history,
     jobs,
+    links,
     monitoring,
     output,
     people,
@@ -28,6 +30,14 @@ from tenure.services.api.routes import (
     starvation,
     tokens,
     usage,
+)
+from tenure.services.web.assets import CONTENT_SECURITY_POLICY
+
+_FOR_BROWSERS = (
+    (b"content-security-policy", CONTENT_SECURITY_POLICY.encode()),
+    (b"cross-origin-opener-policy", b"same-origin"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"x-content-type-options", b"nosniff"),
 )
 
 
@@ -45,6 +55,7 @@ def _routes() -> list[Any]:
         monitoring,
         history,
         tokens,
+        links,
         agents,
         relay,
         shells,
@@ -60,7 +71,7 @@ def _routes() -> list[Any]:
 
 def build_app(backend: Backend) -> Litestar:
     return Litestar(
-        _routes(),
+        [*_routes(), entrance.router, routing.router],
         state=State({"backend": backend}),
         request_class=Call,
         middleware=[backend.open_requests.middleware],
@@ -86,9 +97,7 @@ def _document() -> dict[str, Any]:
 async def _add_headers(message: Message, scope: Scope) -> None:
     if message["type"] == "http.response.start":
         step = Litestar.from_scope(scope).state.backend.follower.step
-        message["headers"] = [
-            *message["headers"],
-            (STEP_HEADER.encode(), b"%d" % step),
-            (b"cache-control", b"no-store"),
-            (b"x-content-type-options", b"nosniff"),
-        ]
+        own = list(message["headers"])
+        is_asset = any(name == b"cache-control" for name, _ in own)
+        fresh = [] if is_asset else [(b"cache-control", b"no-store")]
+        message["headers"] = [*own, *fresh, (STEP_HEADER.encode(), b"%d" % step), *_FOR_BROWSERS]

@@ -8,6 +8,7 @@ from tenure.schemas.api import TokenView
 from tenure.schemas.errors import Unavailable
 from tenure.services.api.errors import Unauthenticated
 from tenure.services.api.run_tokens import PREFIX, RunTokens
+from tenure.services.api.sign_in import SESSION_PREFIX, SignIns
 
 CACHED_SECONDS = 5.0  # so long may a token live on here, after another API revoked it
 # While the database is down nobody can revoke a token, and refusing heartbeats would lose hosts.
@@ -26,7 +27,8 @@ class _Seen(NamedTuple):
 
 
 class Authenticator:
-    def __init__(self, tokens: Tokens, run_tokens: RunTokens) -> None:
+    def __init__(self, tokens: Tokens, run_tokens: RunTokens, sign_ins: SignIns) -> None:
+        self._sign_ins = sign_ins
         self._run_tokens = run_tokens
         self._tokens = tokens
         self._seen: dict[str, _Seen] = {}  # valid tokens only, so strangers cannot fill it
@@ -46,13 +48,17 @@ class Authenticator:
             raise Unauthenticated(UNKNOWN_TOKEN)
         return token
 
+    def forget(self, secret: str) -> None:
+        self._seen = {each: seen for each, seen in self._seen.items() if each != secret}
+
     def forget_all(self) -> None:
         self._seen = {}  # A new dict, so that a look-up in flight cannot bring a token back.
 
     async def _look_up(self, secret: str) -> TokenView | None:
         cache, now = self._seen, time.monotonic()
+        store = self._sign_ins if secret.startswith(SESSION_PREFIX) else self._tokens
         try:
-            token = await self._tokens.find(secret)
+            token = await store.find(secret)
         except Unavailable:
             seen = cache.get(secret)
             if seen is None or now - seen.confirmed > OUTAGE_SECONDS:

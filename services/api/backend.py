@@ -6,13 +6,14 @@ from msgspec.structs import replace
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.store import Environments, Output, Shells, Tokens
+from tenure.projections.sql.store import Environments, Output, Sessions, Shells, Tokens
 from tenure.schemas.api import JobView, TokenView
 from tenure.services.api.arrays import Named, as_whole
 from tenure.services.api.asking import Asker
 from tenure.services.api.authentication import Authenticator
 from tenure.services.api.bell import Bell
 from tenure.services.api.follower import Follower
+from tenure.services.api.hindsight import Hindsight
 from tenure.services.api.lookup import Lookup
 from tenure.services.api.monitoring.lag import LagWatch
 from tenure.services.api.monitoring.metrics import Metrics
@@ -21,6 +22,7 @@ from tenure.services.api.relay import Relay
 from tenure.services.api.reports import Reports
 from tenure.services.api.rights import Action, reaches
 from tenure.services.api.run_tokens import RunTokens
+from tenure.services.api.sign_in import SignIns
 from tenure.services.api.starvation import StarvationWatch
 from tenure.services.api.throttle import Throttle
 from tenure.services.api.views import Views
@@ -35,6 +37,7 @@ class Backend:
         self.asker = Asker(follower)
         self.lookup = Lookup(follower, database)
         self.reports = Reports(follower, self.lookup, database)
+        self.hindsight = Hindsight(follower.log)
         self.starvation = StarvationWatch(follower, database)
         self.lag = LagWatch(follower, database)
         self.metrics = Metrics(follower, self.lag, self.starvation)
@@ -45,7 +48,8 @@ class Backend:
         self.shells = Shells(database)
         self.relay = Relay()
         self.run_tokens = RunTokens(follower, database)
-        self.authenticator = Authenticator(self.tokens, self.run_tokens)
+        self.sign_ins = SignIns(Sessions(database), self.tokens)
+        self.authenticator = Authenticator(self.tokens, self.run_tokens, self.sign_ins)
         self.open_requests = OpenRequests(self.tokens)
 
     async def revoke(self, tokens: Collection[int]) -> None:

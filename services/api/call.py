@@ -14,6 +14,7 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.metering import PAYER
 from tenure.services.api.people import as_of_now
 from tenure.services.api.rights import Action, require_reach, require_role
+from tenure.services.api.sign_in import PROOF_HEADER, session_secret
 
 _NOT_IN_QUERY = frozenset({"request", "data"})
 
@@ -37,7 +38,7 @@ async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandle
     """A route that names no action fails here, so none is open by mistake."""
     backend: Backend = call.app.state.backend
     action: Action = route.opt["action"]
-    token = await backend.authenticator.identify(call.headers.get("authorization", ""))
+    token = await backend.authenticator.identify(_authorization(call))
     await backend.follower.reach(step_in(call.headers.get(STEP_HEADER)) or 0)
     token = call.scope["user"] = as_of_now(token, backend.cluster)
     backend.open_requests.watch(call.scope, token)
@@ -54,3 +55,19 @@ async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandle
     if unknown := call.query_params.keys() - known:
         takes = ", ".join(sorted(known)) or "none"
         raise BadInput(f"there is no parameter {min(unknown)[:64]!r}. This route takes: {takes}.")
+
+
+def cookie_name(call: ASGIConnection[Any, Any, Any, Any]) -> str:
+    """Each cluster's differs, as two on one host would share a cookie."""
+    return f"tenure-{call.app.state.backend.follower.replica.head.origin[:12]}"
+
+
+def session_of(call: ASGIConnection[Any, Any, Any, Any]) -> str | None:
+    """Its secret, if the request carries both halves."""
+    cookie, proof = call.cookies.get(cookie_name(call)), call.headers.get(PROOF_HEADER)
+    return session_secret(cookie, proof) if cookie and proof else None
+
+
+def _authorization(call: ASGIConnection[Any, Any, Any, Any]) -> str:
+    """A session is presented as a token would be."""
+    return call.headers.get("authorization") or f"Bearer {session_of(call) or ''}"

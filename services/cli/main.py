@@ -42,6 +42,7 @@ COMMANDS = {
     "people": ("people", "bring people in, list them, and remove someone who leaves"),
     "login": ("login", "keep a cluster's address and your token on this machine"),
     "logout": ("logout", "forget that address and token"),
+    "dashboard": ("dashboard", "print a link that signs in to the dashboard"),
     "token": ("token", "create, list and revoke tokens"),
     "slurm": ("slurm", "install sbatch, srun, squeue and the rest of Slurm's commands"),
     "completion": ("completion", "print a completion script for bash or zsh"),

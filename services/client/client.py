@@ -92,6 +92,7 @@ class Client:
     create_token = _method(cluster_calls.create_token)
     tokens = _method(cluster_calls.tokens)
     revoke_token = _method(cluster_calls.revoke_token)
+    sign_in_link = _method(cluster_calls.sign_in_link)
     journal = _method(cluster_calls.journal)
     me = _method(delegation_calls.me)
     change_budget = _method(delegation_calls.change_budget)

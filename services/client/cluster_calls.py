@@ -17,6 +17,7 @@ from tenure.schemas.cluster_views import (
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_name_fault
 from tenure.schemas.monitoring import SetUp
+from tenure.schemas.sign_in import Link
 from tenure.schemas.starvation import Starved
 from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
 from tenure.schemas.units import SECOND, seconds
@@ -127,6 +128,11 @@ def tokens() -> Dialogue[list[TokenView]]:
 def revoke_token(token: int) -> Dialogue[TokenView]:
     """End the token with this id."""
     return ask(request("DELETE", f"tokens/{int(token)}"), TokenView, once=True)
+
+
+def sign_in_link(user: str | None = None) -> Dialogue[Link]:
+    """What signs a browser in to the dashboard, once. Only an administrator names a `user`."""
+    return ask(request("POST", "links", user=user), Link)
 
 
 def journal(start: int = 0) -> Dialogue[JournalPage]:

@@ -3,7 +3,8 @@
 from tenure.projections.sql.store.backup import dump, load
 from tenure.projections.sql.store.environments import Environments
 from tenure.projections.sql.store.output import Output
+from tenure.projections.sql.store.sessions import Sessions
 from tenure.projections.sql.store.shells import Shells
 from tenure.projections.sql.store.tokens import Tokens
 
-__all__ = ["Environments", "Output", "Shells", "Tokens", "dump", "load"]
+__all__ = ["Environments", "Output", "Sessions", "Shells", "Tokens", "dump", "load"]

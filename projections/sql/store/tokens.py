@@ -48,6 +48,10 @@ class Tokens:
         found = await self._database.read(_BY_DIGEST, digest=digest_of(secret), now=_now())
         return _view(found[0]) if found else None
 
+    async def in_force(self, id: int) -> TokenView | None:
+        found = await self._database.read(_VALID.where(tokens.c.id == id), now=_now())
+        return _view(found[0]) if found else None
+
     async def with_id(self, id: int) -> TokenView | None:
         """In force or not."""
         found = await self._database.read(select(tokens).where(tokens.c.id == id))

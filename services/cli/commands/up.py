@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tenure.schemas.cluster_file import ClusterFile, read_cluster_file
 from tenure.schemas.config import Config
-from tenure.schemas.errors import BadInput
+from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import plural
 from tenure.services.cli import backends
@@ -14,6 +14,7 @@ from tenure.services.cli.startup.account import account
 from tenure.services.cli.startup.foreground import ready, run_until_stopped, say
 from tenure.services.cli.startup.home_lock import locked
 from tenure.services.cli.terminal import note
+from tenure.services.client.async_client import AsyncClient
 from tenure.services.client.home import Home
 from tenure.services.provider.tiers import check_providers, with_local_tiers
 
@@ -65,8 +66,18 @@ async def _serve(args: Namespace, home: Home, config: Config | None, hosts: OwnH
     else:
         where = "this machine as its host" if hosts is None else _pretend_hosts(hosts, config)
         advice = f"Jobs here run as the account {account()}, whoever submits them."
-    async with all_services(args, home, listener, config, hosts):
-        await ready(f"at {listener.url} with {where}, and its data in {home.path}\n{advice}")
+    async with all_services(args, home, listener, config, hosts) as token:
+        lines = f"at {listener.url} with {where}, and its data in {home.path}", advice
+        await ready("\n".join([*lines, await _invitation(listener, token)]))
+
+
+async def _invitation(listener: listening.Listener, token: str) -> str:
+    try:
+        async with AsyncClient(listener.url, token, ca_file=listener.ca_file) as client:
+            link = await client.sign_in_link()
+    except TenureError as fault:
+        return f"There is no link to the dashboard: {fault}"
+    return f"Dashboard: {link.at(listener.url)}\nThat link works once. `tenure dashboard` prints another."
 
 
 def _config(args: Namespace, file: ClusterFile) -> Config:

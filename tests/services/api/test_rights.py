@@ -62,6 +62,7 @@ ROUTES = {
     "GET decisions": (PEOPLE, None),
     "GET journal": ({"admin", "auditor"}, None),
     "POST tokens": ({"admin"}, {"user": "new", "budgets": ["vision"]}),
+    "POST links": (PEOPLE, None),
     "GET tokens": ({"admin", "auditor"}, None),
     "GET tokens/self": (set(CALLERS), None),
     "DELETE tokens/1": ({"admin"}, None),

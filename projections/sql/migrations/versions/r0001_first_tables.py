@@ -123,6 +123,11 @@ def _create_store() -> None:
         UniqueConstraint("digest", name="tokens_by_digest"),
     )
     op.create_table(
+        "sessions",
+        *_columns(Text, "digest", primary_key=True),
+        *_columns(BigInteger, "token", "expires", nullable=False),
+    )
+    op.create_table(
         "keys",
         *_columns(Text, "name", primary_key=True),
         *_columns(LargeBinary, "secret", nullable=False),

@@ -1,0 +1,40 @@
+"""Browsers' sessions, and the links that begin one. Each stands for a token, and ends with it."""
+
+import time
+
+from sqlalchemy import delete, insert, select
+
+from tenure.projections.sql.database import Database
+from tenure.projections.sql.store.tokens import digest_of
+from tenure.projections.sql.tables import sessions
+from tenure.schemas.units import SECOND, Millis
+
+
+class Sessions:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def add(self, secret: str, token: int, lifetime: Millis) -> None:
+        row = {"digest": digest_of(secret), "token": token, "expires": _now() + lifetime}
+        async with self._database.write("sessions") as transaction:
+            await transaction.execute(delete(sessions).where(sessions.c.expires <= _now()))
+            await transaction.execute(insert(sessions), row)
+
+    async def find(self, secret: str) -> int | None:
+        """The id of its token."""
+        wanted = sessions.c.digest == digest_of(secret), sessions.c.expires > _now()
+        found = await self._database.read(select(sessions.c.token).where(*wanted))
+        return int(found[0].token) if found else None
+
+    async def take(self, secret: str) -> int | None:
+        """As `find`, but it ends there, so only one of many callers gets it."""
+        if await self.find(secret) is None:  # A stranger's guess holds up no writer.
+            return None
+        taking = delete(sessions).where(sessions.c.digest == digest_of(secret))
+        async with self._database.write("sessions") as transaction:
+            token: int | None = await transaction.scalar(taking.returning(sessions.c.token))
+        return token
+
+
+def _now() -> Millis:
+    return int(time.time() * SECOND)

@@ -1,0 +1,42 @@
+"""Budgets in the order of their tree, each with its use as a part of what all were due."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenure.schemas.cluster_views import BudgetView
+from tenure.schemas.config import Budget, Config, parent_of
+
+
+class Row(NamedTuple):
+    """`used` and `due` are parts of the pool's time in the window."""
+
+    budget: Budget
+    view: BudgetView
+    used: float
+    due: float
+
+    @property
+    def depth(self) -> int:
+        return self.budget.name.count("/")
+
+    @property
+    def last_name(self) -> str:
+        return self.budget.name.rpartition("/")[2]
+
+    @property
+    def parent(self) -> str:
+        return parent_of(self.budget.name)
+
+
+def rows_of(config: Config, views: Sequence[BudgetView]) -> list[Row]:
+    budgets = {budget.name: budget for budget in config.budgets}
+    whole = sum(view.due_gpu_seconds for view in views if not parent_of(view.name)) or 1
+    return [
+        Row(budgets[view.name], view, view.used_gpu_seconds / whole, view.due_gpu_seconds / whole)
+        for view in sorted(views, key=lambda view: view.name.split("/"))
+    ]
+
+
+def scale_of(rows: Sequence[Row]) -> float:
+    """What a full bar stands for."""
+    return max((max(row.used, row.due) for row in rows), default=0) * 1.03 or 1

@@ -1,0 +1,61 @@
+"""A report's series as the figures that time-chart.js draws."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from tenure.schemas.config import parent_of
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.report import Series
+from tenure.services.web.teams import Teams
+
+DASHES = ("solid", "dash", "dot", "dashdot", "longdash")  # for those who cannot tell the colours
+MOST_LINES = 12
+
+
+class Line(Frozen, frozen=True):
+    name: str
+    values: Sequence[float | None]
+    colour: str  # a variable of the style sheet
+    dash: str = "solid"
+    filled: bool = False
+
+
+class Figure(Frozen, frozen=True):
+    times: Sequence[float]
+    lines: Sequence[Line]
+    is_percent: bool = False
+
+    @property
+    def json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def supply(series: Series) -> Figure:
+    lines = (
+        Line("Occupancy", series.occupancy, "c0", filled=True),
+        Line("Availability", series.availability, "c2", "dash"),
+        Line("Unallocated", series.unallocated, "c1", "dot"),
+    )
+    return Figure(series.times, lines, is_percent=True)
+
+
+def held_by_team(series: Series, teams: Teams) -> Figure:
+    tops = (each for each in series.budgets if not parent_of(each.name))
+    largest = sorted(tops, key=lambda each: -sum(each.held))[:MOST_LINES]
+    lines = [
+        Line(each.name, each.held, teams.of(each.name).colour, DASHES[number % len(DASHES)])
+        for number, each in enumerate(largest)
+    ]
+    return Figure(series.times, lines)
+
+
+def share_against_use(series: Series, budget: str, teams: Teams) -> Figure | None:
+    if (own := next((each for each in series.budgets if each.name == budget), None)) is None:
+        return None
+    lines = (
+        Line("Held", own.held, teams.of(budget).colour, filled=True),
+        Line("Share", own.share, "ink", "dash"),
+        Line("Owed", own.owed, "soft", "dot"),
+    )
+    return Figure(series.times, lines)

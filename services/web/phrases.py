@@ -1,0 +1,51 @@
+"""How the pages write times, numbers and their own addresses. What is unknown is a dash."""
+
+from collections.abc import Sequence
+from urllib.parse import quote, urlencode
+
+from markupsafe import Markup
+
+from tenure.schemas.units import MINUTE, SECOND, format_duration, format_size
+
+UNKNOWN = "\N{EN DASH}"
+MOST_NAMED = 3
+
+
+def address(page: str, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{page}?{urlencode(given, quote_via=quote, safe='/')}" if given else page
+
+
+def clock(moment: float | None) -> str:
+    """The browser writes it out, since only it knows the reader's zone."""
+    return UNKNOWN if moment is None else Markup('<time data-unix="{}"></time>').format(moment)
+
+
+def span(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    duration = max(0, round(seconds)) * SECOND
+    return format_duration(duration - duration % MINUTE if duration > 10 * MINUTE else duration)
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:,.0f}" if value >= 100 else f"{value:.2f}".rstrip("0").rstrip(".")
+
+
+def percent(part: float | None, decimals: int = 0) -> str:
+    return UNKNOWN if part is None else f"{part:.{decimals}%}"
+
+
+def byte_size(count: int | None) -> str:
+    return UNKNOWN if count is None else format_size(round(count / 2**20))
+
+
+def some(names: Sequence[object], most: int = MOST_NAMED) -> str:
+    named = ", ".join(map(str, names[:most]))
+    return named if len(names) <= most else f"{named} and {len(names) - most:,} more"
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ")

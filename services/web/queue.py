@@ -1,0 +1,74 @@
+"""Chooses the jobs on one page of the queue. Only those are explained, which is the costly part."""
+
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from typing import NamedTuple
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.jobs import Job
+from tenure.schemas.config import is_within
+
+PAGE_JOBS = 50
+
+
+class Show(StrEnum):
+    LIVE = "live"
+    WAITING = "waiting"
+    PROMISED = "promised"
+    HELD = "held"
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+_LIVE: dict[Show, Callable[[Job], object]] = {
+    Show.LIVE: lambda job: True,
+    Show.WAITING: lambda job: job.run is None,
+    Show.PROMISED: lambda job: job.reservation,
+    Show.HELD: lambda job: job.held,
+    Show.RUNNING: lambda job: job.run,
+}
+
+
+class Filter(NamedTuple):
+    """An empty field lets every job through. `text` is a job's id, or is in its name or user."""
+
+    text: str = ""
+    user: str = ""
+    budget: str = ""
+    pool: str = ""
+
+    def applied_to(self, jobs: Iterable[Job]) -> list[Job]:
+        if self.user:
+            jobs = (job for job in jobs if job.request.user == self.user)
+        if self.budget:
+            jobs = (job for job in jobs if is_within(job.budget, self.budget))
+        if self.pool:
+            jobs = (j for j in jobs if self.pool in (j.pools if j.run is None else (j.pool,)))
+        if text := self.text.strip().lower():
+            jobs = (job for job in jobs if _mentions(job, text))
+        return list(jobs)
+
+
+class Page(NamedTuple):
+    jobs: list[Job]
+    number: int
+    last: int
+    counts: dict[Show, int]
+
+
+def page_of(cluster: Cluster, wanted: Filter, show: Show, number: int) -> Page:
+    """Promised jobs come first, by their start, and then the newest."""
+    live = wanted.applied_to(reversed(cluster.live.values()))
+    promised = sorted((job for job in live if job.reservation), key=lambda j: j.promise.start_by)
+    live = promised + [job for job in live if not job.reservation]
+    lists = {kind: list(filter(belongs, live)) for kind, belongs in _LIVE.items()}
+    lists[Show.ENDED] = wanted.applied_to(reversed(cluster.ended))
+    last = max(1, -(-len(lists[show]) // PAGE_JOBS))
+    number = min(max(1, number), last)
+    jobs = lists[show][(number - 1) * PAGE_JOBS : number * PAGE_JOBS]
+    return Page(jobs, number, last, {kind: len(each) for kind, each in lists.items()})
+
+
+def _mentions(job: Job, text: str) -> bool:
+    request = job.request
+    return text in request.name.lower() or text in request.user.lower() or text == str(job.id)

@@ -1,0 +1,106 @@
+// Signs in, and shows the page that the address names after its #.
+
+import { hasSession, signIn, signOut } from "./api.js";
+import { notify } from "./forms.js";
+import "./job-output.js";
+import "./live-part.js";
+import "./time-chart.js";
+
+const PAGES = /^(overview|budgets?|hosts?|queue|job|past)(\?|$)/;
+const SECTIONS = { budget: "budgets", host: "hosts", job: "queue" };
+const LINK = "#sign-in=";
+
+const byId = (id) => document.getElementById(id);
+const main = document.querySelector("main");
+
+function part(src) {
+  const element = document.createElement("live-part");
+  element.setAttribute("src", src);
+  return element;
+}
+
+function showPage() {
+  const address = PAGES.test(location.hash.slice(1)) ? location.hash.slice(1) : "overview";
+  const [name, query] = address.split("?");
+  const isPast = name === "past" || new URLSearchParams(query).has("at");
+  for (const link of document.querySelectorAll("header nav a")) {
+    const isHere = link.hash === `#${isPast ? "past" : (SECTIONS[name] ?? name)}`;
+    link.ariaCurrent = isHere ? "page" : null;
+  }
+  byId("state").hidden = isPast;
+
+  // A filter changes the page in place, so that typing goes on. All else starts afresh.
+  const shown = main.firstElementChild;
+  const isFiltering = document.activeElement.closest("form[data-at-once]") !== null;
+  if (isFiltering && shown.getAttribute("src").split("?")[0] === name) {
+    shown.setAttribute("src", address);
+  } else {
+    main.replaceChildren(newPage(address, isPast, shown !== null));
+  }
+}
+
+function newPage(address, isPast, takesFocus) {
+  const page = part(address);
+  page.className = isPast ? "from-the-journal" : "";
+  if (!isPast) page.setAttribute("every", 5);
+  page.toggleAttribute("follows", !isPast);
+  page.addEventListener("stale", ({ detail }) => showState(`Out of date: ${detail}`));
+  page.addEventListener("updated", () => showState(""));
+  page.addEventListener("shown", () => showState(""));
+  page.addEventListener("shown", () => arrive(page, takesFocus), { once: true });
+  return page;
+}
+
+function arrive(page, takesFocus) {
+  document.title = `${page.querySelector("h1").textContent.trim()} · Tenure`;
+  if (takesFocus) main.focus({ preventScroll: true });
+}
+
+function showState(trouble) {
+  const text = trouble || "Live";
+  if (byId("state").textContent !== text) byId("state").textContent = text;
+  byId("state").classList.toggle("stale", trouble !== "");
+}
+
+function showSignedIn(isSignedIn) {
+  document.body.dataset.signedIn = isSignedIn;
+  byId("viewer").replaceChildren(isSignedIn ? part("viewer") : "");
+  if (isSignedIn) return showPage();
+  main.replaceChildren();
+  document.title = "Sign in · Tenure";
+  byId("token").focus();
+}
+
+async function enter(secret) {
+  try {
+    await signIn(secret);
+    notify("");
+  } catch (problem) {
+    notify(problem.message, true);
+  }
+  byId("sign-in").reset();
+  main.replaceChildren();
+  showSignedIn(hasSession());
+}
+
+function route() {
+  if (!location.hash.startsWith(LINK)) {
+    return document.body.dataset.signedIn === "true" ? showPage() : showSignedIn(hasSession());
+  }
+  const code = location.hash.slice(LINK.length);
+  history.replaceState(null, "", location.pathname);
+  enter(code);
+}
+
+addEventListener("hashchange", route);
+addEventListener("storage", () => location.reload()); // Another tab signed in or out.
+addEventListener("signed-out", () => showSignedIn(false));
+byId("skip").addEventListener("click", () => main.focus());
+byId("sign-in").addEventListener("submit", () => enter(byId("token").value.trim()));
+byId("sign-out").addEventListener("click", () =>
+  signOut().then(
+    () => showSignedIn(false),
+    (problem) => notify(`You are still signed in: ${problem.message}`, true),
+  ),
+);
+route();

@@ -1,0 +1,81 @@
+// <time-chart figure="{...}"> draws a figure of charts.py. Plotly is loaded for the first one.
+
+import { localIso } from "./times.js";
+
+let library;
+
+function plotly() {
+  return (library ??= new Promise((resolve, reject) => {
+    const script = document.createElement("script");
+    script.src = new URL("plotly.min.js", import.meta.url);
+    script.onload = () => resolve(window.Plotly);
+    script.onerror = (error) => {
+      library = undefined;
+      reject(error);
+    };
+    document.head.append(script);
+  }));
+}
+
+// Plotly reads a few tags in any text.
+const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
+
+class TimeChart extends HTMLElement {
+  static observedAttributes = ["figure"];
+  #canvas = document.createElement("div");
+
+  connectedCallback() {
+    this.append(this.#canvas);
+    this.draw();
+  }
+
+  disconnectedCallback() {
+    window.Plotly?.purge(this.#canvas);
+  }
+
+  attributeChangedCallback() {
+    if (this.#canvas.isConnected) this.draw();
+  }
+
+  async draw() {
+    const Plotly = await plotly();
+    if (!this.isConnected) return;
+    const { times, lines, is_percent: isPercent } = JSON.parse(this.getAttribute("figure"));
+    const style = getComputedStyle(this);
+    const colour = (name) => style.getPropertyValue(`--${name}`).trim();
+    const x = times.map(localIso);
+    const traces = lines.map((line) => trace(line, x, colour));
+    const options = { displayModeBar: false, responsive: true };
+    await Plotly.react(this.#canvas, traces, layout(isPercent, colour, style.fontFamily), options);
+  }
+}
+
+function trace({ name, values, colour: own, dash, filled }, x, colour) {
+  const line = { color: colour(own), dash, width: 1.8 };
+  const fill = filled ? { fill: "tozeroy", fillcolor: `${colour(own)}30` } : {};
+  return { name: asText(name), x, y: values, mode: "lines", line, ...fill };
+}
+
+function layout(isPercent, colour, family) {
+  const axis = { gridcolor: colour("line"), zeroline: false, fixedrange: true, automargin: true };
+  const [tickformat, hoverformat] = isPercent ? [".0%", ".1%"] : [",", ",.1f"];
+  return {
+    font: { family, size: 12, color: colour("soft") },
+    paper_bgcolor: "transparent",
+    plot_bgcolor: "transparent",
+    margin: { l: 0, r: 8, t: 8, b: 0 },
+    showlegend: true,
+    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
+    hovermode: "x unified",
+    hoverlabel: { bgcolor: colour("card"), font: { color: colour("ink") } },
+    xaxis: { ...axis, type: "date", showgrid: false, nticks: 8 },
+    yaxis: { ...axis, tickformat, hoverformat, rangemode: "tozero", nticks: 6 },
+    uirevision: "kept",
+  };
+}
+
+customElements.define("time-chart", TimeChart);
+
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  for (const chart of document.querySelectorAll("time-chart")) chart.draw();
+});
