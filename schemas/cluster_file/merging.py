@@ -93,8 +93,11 @@ class Merge:
         base, ours, theirs = (
             {each.budget: each.weight for each in side.pool(pool).weights} for side in self._sides
         )
-        for name in filter(budgets.__contains__, ours | theirs):
+        for name in ours | theirs:
             weight, is_contested = _pick(base.get(name), ours.get(name), theirs.get(name))
+            if name not in budgets:  # One side took it away. Did the other just weight it?
+                is_new = {ours.get(name), theirs.get(name)} - {None, base.get(name)}
+                weight, is_contested = None, bool(is_new)
             said = (_weight_in(pool, side.get(name)) for side in (theirs, ours))
             if is_contested or weight != ours.get(name):
                 (self.conflicts if is_contested else self.kept).append(Difference(name, *said))

@@ -86,10 +86,12 @@ class Relay:
             return await self._serve_agent(meeting, socket)
         meeting.client.socket.set_result(socket)
         agent = meeting.agent.socket.result()
-        await _copy(socket, agent)
-        # The process must not wait for a client that is gone, as it does for an API or an agent.
-        await _send(agent, Frame(Kind.HANG_UP).encode())
-        return await _close(agent)
+        try:
+            return await _copy(socket, agent)
+        finally:  # also when its token ends
+            # The process must not wait for a client that is gone, as for an API or an agent.
+            await _send(agent, Frame(Kind.HANG_UP).encode())
+            await _close(agent)
 
     async def _serve_agent(self, meeting: _Meeting, socket: Socket) -> None:
         ticket = meeting.client.ticket

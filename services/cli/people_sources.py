@@ -11,7 +11,7 @@ from tenure.schemas.delegation_views import PersonEntry
 from tenure.schemas.errors import BadInput
 from tenure.services.simulator.table_file import TableFile
 
-SYNONYMS = {
+ALIASES = {
     **dict.fromkeys(("username", "user_name", "login"), "user"),
     "budget": "budgets",
     "default_budget": "default",
@@ -21,7 +21,7 @@ SYNONYMS = {
 
 def read_people(path: Path, known: Collection[str]) -> list[PersonEntry]:
     """`known` are the budgets. A person may have several rows."""
-    table = TableFile(path, ("user", "budgets"), ("account", "default", "manages"), SYNONYMS)
+    table = TableFile(path, ("user", "budgets"), ("account", "default", "manages"), ALIASES)
     people: dict[str, PersonEntry] = {}
     for user, budgets, account, default, manages in table:
         name = table.text("user", user)

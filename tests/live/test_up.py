@@ -65,18 +65,19 @@ def test_a_stop_leaves_jobs_running_and_the_next_start_is_the_same_cluster(new_c
     assert len(cluster.await_state(job, "cancelled")["runs"]) == 1
 
 
-def test_a_changed_file_is_applied_and_a_refusal_changes_nothing(new_cluster):
+def test_a_changed_file_waits_for_apply_and_a_refusal_changes_nothing(new_cluster):
     cluster = new_cluster(pretend_config(budgets={"a": 1, "b": 1})).start()
     job = cluster.submit("--budget", "b", "--gpus", "1", "--", "sleep", "1000")
     cluster.stop()
 
     cluster.config_file.write_text(pretend_config(budgets={"a": 1}))
-    message = cluster.refusal("up", *cluster.flags)
-    assert f"{cluster.config_file} was refused" in message
-    assert "Nothing has changed" in message
+    cluster.start()
+    assert f"tenure apply {cluster.config_file}" in cluster.up.output
+    assert f"job {job} is in it" in cluster.refusal("apply", cluster.config_file, "--yes")
+    assert shares(cluster) == {"a": 0.5, "b": 0.5}
 
     cluster.config_file.write_text(pretend_config(budgets={"a": 1, "b": 3}))
-    cluster.start()
+    cluster.tenure("apply", cluster.config_file, "--yes")
     assert shares(cluster) == {"a": 0.25, "b": 0.75}
     assert cluster.job(job)["state"] == "running"
 

@@ -52,6 +52,11 @@ class Caller:
         assert status == expected, answer
         return answer["error"]
 
+    def dial(self, ticket):
+        token = {"Authorization": f"Bearer {self.secret}"} if self.secret else {}
+        url = f"{self.url}/v1/relay/lines/{ticket['secret']}"
+        return self.session.ws_connect(url, headers=token)
+
     async def get(self, path, **query):
         return await self.ok("GET", path, **query)
 

@@ -1,11 +1,16 @@
 """Every route, with every role and with no token."""
 
+import asyncio
 import re
 
+import aiohttp
 import pytest
+from litestar.routes import HTTPRoute
 
 from tenure.schemas.api import Role
+from tenure.schemas.entering import RUN_TOKEN
 from tenure.services.api import authentication
+from tenure.services.api.app import build_app
 from tests.support.api import Caller, submission
 from tests.support.waiting import until
 
@@ -21,9 +26,12 @@ CALLERS = {
     "agent": ("h-1", Role.AGENT),
     "other agent": ("h-2", Role.AGENT),
 }
+STRANGERS = {"no token": None, "unknown token": "tenure_unknown"}
 PEOPLE = set(CALLERS) - {"agent", "other agent"}
 SUBMITTERS = PEOPLE - {"operator", "auditor"}
 AGENTS = {"admin", "agent"}
+MANAGERS = {"admin", "manager"}
+LATER_CHANGE = {"verb": "set", "budget": "language/eval", "purpose": "tests", "start": 4e9}
 EXIT = {"type": "run_exited", "job": 1, "run": 9, "host": "h-1", "ending": "exited"}
 CHUNK = {"run": 1, "host": "h-1", "offset": 0, "data": "aGk="}
 
@@ -56,6 +64,16 @@ ROUTES = {
     "GET budgets": (PEOPLE, None),
     "POST budgets/seed": ({"admin"}, {"uses": []}),
     "GET set-up": (PEOPLE, None),
+    "POST budgets/changes": (MANAGERS, LATER_CHANGE),
+    "GET budgets/changes": (PEOPLE, None),
+    "POST budgets/changes/1/call-off": (MANAGERS, None),
+    "GET budgets/history": (PEOPLE, None),
+    "GET config": ({"admin", "auditor"}, None),
+    "POST config": ({"admin"}, {"config": {}, "file": {}, "version": 0}),
+    "GET me": (PEOPLE, None),
+    "GET people": (PEOPLE, None),
+    "POST people": ({"admin"}, {"people": [{"name": "guest"}]}),
+    "POST people/remove?name=guest": ({"admin"}, None),
     "GET starvation": (PEOPLE, None),
     "GET report": (PEOPLE, None),
     "GET usage": (PEOPLE, None),
@@ -63,7 +81,7 @@ ROUTES = {
     "GET journal": ({"admin", "auditor"}, None),
     "POST tokens": ({"admin"}, {"user": "new", "budgets": ["vision"]}),
     "POST links": (PEOPLE, None),
-    "GET tokens": ({"admin", "auditor"}, None),
+    "GET tokens": (PEOPLE, None),
     "GET tokens/self": (set(CALLERS), None),
     "DELETE tokens/1": ({"admin"}, None),
     "POST agent/h-1/join": (AGENTS, {"name": "h-1", "gpus": 8, "cpus": 4}),
@@ -80,7 +98,32 @@ IN_VAIN = {
     "POST relay/jobs/2/enter": 409,
     "GET jobs/2/workspace/pieces?archive=a&number=0": 404,
     "DELETE shells/none": 404,
+    "POST config": 409,
 }
+SOCKETS = {"WEBSOCKET /v1/relay/lines/1"}
+BESIDE_V1 = {
+    "GET /healthz": {*CALLERS, *STRANGERS},
+    "GET /openapi.json": {*CALLERS, *STRANGERS},
+    "GET /metrics": PEOPLE,
+}
+
+
+def spelled(path):
+    """As the tables above have it."""
+    values = {"host": "h-1", "name": "none"}
+    return re.sub(r"\{(\w+)[^}]*\}", lambda found: values.get(found[1], "1"), path)
+
+
+def walked():
+    return {route.partition("?")[0].replace("jobs/2", "jobs/1") for route in ROUTES}
+
+
+def strangers(lab):
+    return {name: Caller(lab.session, lab.url, secret) for name, secret in STRANGERS.items()}
+
+
+def expected_of(name, allowed):
+    return "ok" if name in allowed else 403 if name in CALLERS else 401
 
 
 async def everyone(lab):
@@ -91,17 +134,63 @@ async def everyone(lab):
 
 
 async def test_every_route_with_every_role(either_lab):
-    callers = await everyone(either_lab)
-    callers["no token"] = Caller(either_lab.session, either_lab.url, None)
-    callers["unknown token"] = Caller(either_lab.session, either_lab.url, "tenure_unknown")
+    callers = await everyone(either_lab) | strangers(either_lab)
+    await callers["manager"].post("budgets/changes", LATER_CHANGE)
     found, expected = {}, {}
     for route, (allowed, body) in ROUTES.items():
         method, path = route.split()
         for name, caller in callers.items():
             status, _ = await caller.send(method, f"/v1/{path}", body)
             found[route, name] = "ok" if status in (200, 204, IN_VAIN.get(route)) else status
-            expected[route, name] = "ok" if name in allowed else 403 if name in CALLERS else 401
+            expected[route, name] = expected_of(name, allowed)
     assert found == expected
+
+
+async def test_no_route_is_left_out_of_the_walk(lab):
+    """The list is the running application's own, with what /openapi.json does not show."""
+    served = {
+        f"{method} {spelled(route.path)}"
+        for route in build_app(lab.backend).routes
+        for method in (
+            route.methods if isinstance(route, HTTPRoute) else [route.scope_type.upper()]
+        )
+        if method != "OPTIONS"  # Litestar's own, which only names the other methods
+    }
+    assert served == {route.replace(" ", " /v1/") for route in walked()} | {*SOCKETS, *BESIDE_V1}
+
+
+async def test_the_routes_beside_v1_with_every_role(lab):
+    found, expected = {}, {}
+    for name, caller in (await everyone(lab) | strangers(lab)).items():
+        token = {"Authorization": f"Bearer {caller.secret}"} if caller.secret else {}
+        for route, allowed in BESIDE_V1.items():
+            method, path = route.split()
+            async with lab.session.request(method, lab.url + path, headers=token) as response:
+                found[route, name] = response.status if response.status in (401, 403) else "ok"
+            expected[route, name] = expected_of(name, allowed)
+    assert found == expected
+
+
+async def test_a_socket_needs_both_a_token_and_a_ticket(lab):
+    callers = await everyone(lab)
+    entering = asyncio.create_task(callers["owner"].post("relay/jobs/1/enter"))
+    (ticket,) = (await callers["agent"].get("relay/agent/h-1/knocks?wait=30"))["tickets"]
+    attempts = [(caller, {"secret": "0" * 64}) for caller in callers.values()]
+    for caller, shown in (*attempts, *((each, ticket) for each in strangers(lab).values())):
+        with pytest.raises(aiohttp.WSServerHandshakeError):
+            await caller.dial(shown)
+    async with callers["agent"].dial(ticket), callers["owner"].dial(await entering) as line:
+        assert not line.closed
+
+
+async def test_a_run_s_credential_is_good_for_no_route_but_its_own_job_s(lab):
+    callers = await everyone(lab)
+    launch = await callers["agent"].get("agent/h-1/jobs/1/launch")
+    run = Caller(lab.session, lab.url, launch["access"][RUN_TOKEN])
+    for route, (_, body) in ROUTES.items():
+        method, path = route.split()
+        if not path.startswith(("jobs/1", "tokens/self")):
+            await run.refusal(403, method, path, body)
 
 
 @pytest.mark.filterwarnings("error::DeprecationWarning")
@@ -110,12 +199,12 @@ async def test_the_openapi_document_has_just_those_routes_each_behind_a_token(la
     assert status == 200
     assert document["components"]["securitySchemes"]["token"]["scheme"] == "bearer"
     secured = {
-        f"{method.upper()} {path.removeprefix('/v1/').format(id=1, host='h-1', name='none')}"
+        f"{method.upper()} {spelled(path.removeprefix('/v1/'))}"
         for path, operations in document["paths"].items()
         for method, operation in operations.items()
         if operation.get("security") == [{"token": []}]
     }
-    assert secured == {route.partition("?")[0].replace("jobs/2", "jobs/1") for route in ROUTES}
+    assert secured == walked()
     assert [path for path in document["paths"] if not path.startswith("/v1/")] == ["/healthz"]
     named = set(re.findall(r"#/components/schemas/(\w+)", str(document)))
     assert {"Submission", "JobView", "Problem"} <= named <= set(document["components"]["schemas"])

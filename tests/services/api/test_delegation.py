@@ -1,0 +1,157 @@
+"""A manager acts inside their own subtree, and never against a change from above."""
+
+import time
+
+import pytest
+
+from tenure.schemas.api import Role
+from tests.support.api import submission
+from tests.support.waiting import until
+
+LATER, MUCH_LATER = 4_000_000_000, 4_100_000_000
+
+
+def change(verb, budget, **fields):
+    return {"verb": verb, "budget": budget, **fields}
+
+
+async def make(caller, verb, budget, **fields):
+    return await caller.post("budgets/changes", change(verb, budget, **fields))
+
+
+async def refusal(caller, verb, budget, status=403, **fields):
+    return await caller.refusal(status, "POST", "budgets/changes", change(verb, budget, **fields))
+
+
+async def budgets(lab):
+    return {each["name"]: each for each in await lab.admin.get("budgets")}
+
+
+@pytest.fixture
+async def lead(lab):
+    await lab.caller("ann", Role.RESEARCHER, "language/eval")
+    return await lab.caller("lead", Role.MANAGER, "language")
+
+
+async def test_what_a_subtree_gets_is_decided_above_it(lab, lead):
+    await make(lab.admin, "create", "language-2")
+    before = await budgets(lab)
+    for verb, budget, fields in (
+        ("set", "language", {"weight": 9}),
+        ("set", "language", {"weight": 9, "pool": "default", "until": LATER}),
+        ("set", "language", {"caps": {}}),
+        ("set", "vision", {"purpose": "mine"}),
+        ("set", "language-2", {"purpose": "mine"}),
+        ("create", "mine", {}),
+        ("create", "vision/mine", {}),
+        ("close", "language", {}),
+        ("reopen", "language", {}),
+        ("move", "language", {"to": "words"}),
+        ("move", "vision", {"to": "language/vision"}),
+        ("move", "language/eval", {"to": "eval"}),
+        ("add_people", "language", {"managers": ["ann"]}),
+        ("add_people", "vision", {"members": ["lead"]}),
+        ("remove_people", "language", {"managers": ["lead"]}),
+    ):
+        assert "lead manages language" in await refusal(lead, verb, budget, **fields)
+    assert "no `weight`" in await refusal(lead, "add_people", "language", 400, weight=9)
+    assert await budgets(lab) == before
+
+
+async def test_people_and_history_follow_a_budget_that_moves(lab, lead):
+    ann = await lab.caller("ann")
+    await make(lead, "create", "language/new", weight=3, purpose="a try", managers=["ann"])
+    assert (await ann.get("me"))["may_manage"] == ["language/new"]
+    await make(lead, "set", "language/eval", weight=5, reason="a deadline")
+    await make(lead, "move", "language/eval", to="language/new/tests")
+    assert (await ann.submit())["budget"] == "language/new/tests"
+    assert (await ann.get("me"))["may_change"] == ["language/new/tests"]
+
+    past = await ann.get("budgets/history", budget="language/new/tests")
+    assert [(each["by"], each["reason"], each["text"]) for each in past] == [
+        ("lead", "", "move language/eval to language/new/tests"),
+        ("lead", "a deadline", "give language/eval weight 5"),
+        ("admin", "", "apply a file that gives language/eval weight 1"),
+    ]
+    await make(lead, "remove_people", "language/new", members=["ann"], managers=["ann"])
+    await ann.refusal(403, "POST", "jobs", submission())
+    assert "Did you mean 'ann'" in await refusal(
+        lead, "add_people", "language", 400, members=["anne"]
+    )
+
+
+async def test_a_change_from_above_is_neither_called_off_nor_overridden(lab, lead):
+    number = (await make(lab.admin, "set", "language/eval", weight=9, until=LATER))["number"]
+    assert "from above" in await lead.refusal(403, "POST", f"budgets/changes/{number}/call-off")
+    for verb, budget, fields in (
+        ("set", "language/eval", {"weight": 1, "until": MUCH_LATER}),
+        ("set", "language/eval", {"weight": 1, "pool": "default"}),
+        ("set", "language/pretrain", {"weight": 900}),
+        ("create", "language/big", {"weight": 900}),
+        ("close", "language/eval", {}),
+        ("move", "language/eval", {"to": "language/pretrain/eval"}),
+    ):
+        assert f"override change {number}" in await refusal(lead, verb, budget, **fields)
+
+    (note,) = (await make(lead, "set", "language/eval", weight=2))["notes"]
+    assert f"admin's change {number}" in note
+    view = (await budgets(lab))["language/eval"]
+    assert (view["weight"], view["lasting_weight"], view["weight_until"]) == (9, 2, LATER)
+    await make(lead, "set", "language/pretrain", weight=900, start=LATER + 1)
+    await lab.admin.post(f"budgets/changes/{number}/call-off", reason="it is done")
+    assert (await budgets(lab))["language/eval"]["weight"] == 2
+    last, *_ = await lead.get("budgets/history")
+    assert (last["by"], last["reason"]) == ("admin", "it is done")
+
+
+async def test_what_was_closed_from_above_stays_closed(lab, lead):
+    await lab.admin.submit(budget="language/eval")
+    await make(lead, "close", "language/eval")
+    await make(lead, "reopen", "language/eval")
+    await make(lab.admin, "close", "language/eval")
+    assert "closed from above" in await refusal(lead, "reopen", "language/eval")
+    assert "closed from above" in await refusal(lead, "set", "language/eval", purpose="mine")
+
+
+async def test_a_removed_manager_s_plans_are_called_off_or_marked(lab, lead):
+    await make(lead, "set", "language/eval", weight=7, start=LATER)
+    await make(lead, "set", "language/pretrain", weight=7, until=LATER)
+    await make(lead, "add_people", "language/pretrain", members=["ann"], until=LATER)
+    await until(lambda: 4 in lab.backend.cluster.charter.plans)
+    notes = (await make(lab.admin, "remove_people", "language", managers=["lead"]))["notes"]
+    assert ["called off" in note for note in notes] == [True, False, False]
+    left = await lead.get("budgets/changes")
+    assert [(each["verb"], each["orphaned"], each["may_call_off"]) for each in left] == [
+        ("set", True, False),
+        ("remove_people", True, False),
+    ]
+    await refusal(lead, "set", "language/eval", weight=7)
+
+
+async def test_a_deputy_s_changes_do_not_outlast_their_time(lab, lead):
+    deputy = await lab.caller("deputy", Role.RESEARCHER, "vision")
+    await make(lab.admin, "add_people", "language", managers=["deputy"], until=LATER)
+    await until(lambda: 2 in lab.backend.cluster.charter.plans)
+    await make(deputy, "set", "language/eval", weight=3, until=LATER - 1)
+    assert "time as a manager" in await refusal(deputy, "close", "language/eval", start=MUCH_LATER)
+    await refusal(deputy, "add_people", "language/eval", managers=["deputy"])
+    await deputy.refusal(403, "POST", "budgets/changes/2/call-off")
+
+
+async def test_a_weight_for_a_time_comes_back_by_itself(lab, lead):
+    await make(lead, "set", "language/eval", weight=9, until=time.time() + 1.5)
+    await until(lambda: not lab.backend.cluster.charter.plans)
+    assert (await budgets(lab))["language/eval"]["weight"] == 1
+    verbs = [each["text"].split()[0] for each in await lead.get("budgets/history", limit=3)]
+    assert verbs == ["end", "begin", "plan"]
+
+
+async def test_a_file_needs_the_version_that_it_was_compared_with(lab, lead):
+    read = await lab.admin.get("config")
+    file = read["applied"] | {"budgets": [{"name": "vision", "weight": 1}]}
+    asked = {"config": file, "file": file, "version": read["version"]}
+    await make(lead, "set", "language/eval", weight=9)
+    assert "meanwhile" in await lab.admin.refusal(409, "POST", "config", asked)
+    await lab.admin.post("config", asked | {"version": read["version"] + 1})
+    await make(lab.admin, "create", "language")
+    assert (await lead.get("me"))["manages"] == []
