@@ -29,6 +29,16 @@ class Array(Frozen, frozen=True):
     def indices(self) -> list[int]:
         return [i for span in self.spans for i in range(span.first, span.last + 1, span.step)]
 
+    def place_of(self, index: int) -> int | None:
+        """How many tasks come before the one with this index, if there is one."""
+        before = 0
+        for span in self.spans:
+            indices = range(span.first, span.last + 1, span.step)
+            if index in indices:
+                return before + indices.index(index)
+            before += len(indices)
+        return None
+
 
 class Awaited(StrEnum):
     """How a job must end. An array has succeeded if all its tasks have."""

@@ -26,8 +26,8 @@ class Reference(NamedTuple):
 
 
 def parse_reference(job: JobId) -> Reference:
-    """Never use `int` for this: it reads 12_3 as 123."""
-    found = re.fullmatch(f"({_WHOLE})(?:_({_WHOLE}))?", str(job))
+    """Read `12`, `12_*` or `12_3`. Never use `int` for this: it reads 12_3 as 123."""
+    found = re.fullmatch(rf"({_WHOLE})(?:_({_WHOLE})|_\*)?", str(job))
     if not found:
         raise BadInput(
             f"{str(job)[:64]!r} is not a job's id. Use the number that submitting gave, "

@@ -27,7 +27,7 @@ async def awaited_by(submission: Submission, backend: Backend) -> tuple[After, .
             found.append(After(reference.id, awaited))
             continue
         try:
-            found.append(After((await backend.lookup.one(reference)).id, awaited, task=True))
+            found.append(After((await backend.lookup.one(job)).id, awaited, task=True))
         except NotFound as fault:
             raise BadInput(f"it is to wait for {reference}, and {fault}") from None
     return tuple(found)

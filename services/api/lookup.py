@@ -12,9 +12,8 @@ from tenure.projections.runs import RunStory
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.history import History, JobFilter
 from tenure.projections.sql.position import check_origin, read_position
-from tenure.schemas.jobs import Array
 from tenure.schemas.limits import MAX_TEXT_LENGTH
-from tenure.schemas.notation import JobId, Reference, format_array, parse_reference
+from tenure.schemas.notation import JobId, format_array, parse_reference
 from tenure.schemas.units import Millis
 from tenure.services.api.arrays import Named
 from tenure.services.api.errors import NotFound
@@ -54,22 +53,22 @@ class Lookup:
             raise NotFound(f"there is no job {id}. `tenure jobs --all` lists them.")
         return job
 
-    async def one(self, reference: Reference) -> Job:
+    async def one(self, id: JobId) -> Job:
         """The job or task that is named. An array's id gives its first task."""
+        reference = parse_reference(id)
         job = await self.job(reference.id)
         if reference.task is None:
             return job
         if job.array != job.id or not job.request.array:
             raise NotFound(f"job {job.id} is not an array, so it has no task {reference.task}.")
-        if (place := _place_in(job.request.array, reference.task)) is None:
+        if (place := job.request.array.place_of(reference.task)) is None:
             indices = format_array(job.request.array)[:MAX_TEXT_LENGTH]
             raise NotFound(f"array {job.id} has no task {reference.task}. It has {indices}.")
         return await self.job(job.id + place)
 
     async def named(self, id: JobId) -> Named:
-        reference = parse_reference(id)
-        job = await self.one(reference)
-        return await self.with_tasks(job) if reference.task is None else Named([job])
+        job = await self.one(id)
+        return await self.with_tasks(job) if parse_reference(id).task is None else Named([job])
 
     async def with_tasks(self, job: Job) -> Named:
         """All that its id stands for."""
@@ -142,13 +141,3 @@ class Lookup:
     async def _forgotten(self) -> History:
         """The fold forgets the oldest first, so there is seldom any need to wait."""
         return await self.history(past=self._cluster.ended[0].ended)
-
-
-def _place_in(array: Array, index: int) -> int | None:
-    before = 0
-    for span in array.spans:
-        indices = range(span.first, span.last + 1, span.step)
-        if index in indices:
-            return before + indices.index(index)
-        before += len(indices)
-    return None

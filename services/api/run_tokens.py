@@ -38,13 +38,13 @@ class RunTokens:
             f"run {run} of job {id} is over, and its credential with it. Set TENURE_TOKEN."
         )
 
-    def require_own_job(self, token: TokenView, action: Action, named: int | str | None) -> None:
+    def require_own_job(self, token: TokenView, action: Action, named: object) -> None:
         """A run's credential has a researcher's rights, on the routes of its own job alone."""
         if token.job is None or action is Action.IDENTIFY:
             return
         job = self._follower.cluster.jobs[token.job]
-        names = {job.id, f"{job.array}_{job.index}"}
-        if job.array != job.id or action is Action.LOOK:  # Else that text is the whole array.
+        names = set() if job.index is None else {f"{job.array}_{job.index}"}
+        if job.array != job.id or action in (Action.LOOK, Action.ENTER):  # Else it is the array.
             names.add(str(job.id))
         if named not in names:
             raise Forbidden(

@@ -11,6 +11,7 @@ from tenure.schemas import events as e
 from tenure.schemas.delegation import BudgetChange, renamed
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.notation import JobId, Reference, parse_reference
 from tenure.schemas.steps import Step
 from tenure.schemas.units import Millis
 from tenure.services.audit.chain import Chain
@@ -33,21 +34,25 @@ class Decided(d.Published, frozen=True):
 Entry = Heard | Decided
 
 
-async def story_of(chain: Chain, job: int) -> list[Entry]:
-    teller, story = _Teller(job), list[Entry]()
+async def story_of(chain: Chain, job: JobId) -> list[Entry]:
+    reference = parse_reference(job)
+    teller, story = _Teller(reference), list[Entry]()
     async with aclosing(chain):
         async for link in chain:
             story.extend(teller.entries_in(link.step))
-    if not 1 <= job <= (last := teller.cluster.last_job):
+    if not 1 <= reference.id <= (last := teller.cluster.last_job):
         known = f"its jobs are 1 to {last}" if last else "it has none yet"
         raise BadInput(f"the journal has no job {job}: {known}. See `tenure jobs --all`.")
+    if not story:
+        raise BadInput(f"job {reference.id} has no task {reference.task}. See `tenure jobs --all`.")
     return story
 
 
 class _Teller:
-    def __init__(self, job: int) -> None:
+    def __init__(self, reference: Reference) -> None:
         self.cluster = Cluster()
-        self._job = job
+        self._reference = reference
+        self._job = reference.id if reference.task is None else 0  # A task's comes with its array.
         self._victims: set[int] = set()  # preempted for it, and not yet requeued or ended
 
     def entries_in(self, step: Step) -> Iterator[Entry]:
@@ -64,10 +69,18 @@ class _Teller:
         self, step: Step, indices: Iterator[int], decisions: tuple[d.Decision, ...], tell_all: bool
     ) -> Iterator[Decided]:
         for decision, index in zip(decisions, indices, strict=False):
+            if isinstance(decision, d.Admit):
+                self._find_task(decision)
             if self._belongs(decision) or tell_all:
                 standings = self._standings(decision, step.time)
                 yield Decided(step.number, index, step.time, decision, standings)
             apply(self.cluster, decision, step.time)
+
+    def _find_task(self, admit: d.Admit) -> None:
+        (id, task), array = self._reference, admit.request.array
+        if admit.job == id and array and task is not None:
+            place = array.place_of(task)
+            self._job = 0 if place is None else id + place
 
     def _belongs(self, decision: d.Decision) -> bool:
         if isinstance(decision, d.ChangeBudget):

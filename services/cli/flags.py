@@ -7,6 +7,7 @@ from tenure.schemas.notation import parse_reference
 from tenure.schemas.units import parse_duration, seconds
 from tenure.services.cli.terminal import note
 from tenure.services.client.client import Client
+from tenure.services.client.own_job import as_meant
 
 LONGEST_ID_DIGITS = 18  # SQL holds 64 bits
 RESTART_SECONDS = 15
@@ -30,10 +31,16 @@ def add_jobs(parser: ArgumentParser) -> None:
 
 
 def job_id(text: str) -> str:
+    return as_meant(reference(text))
+
+
+def reference(text: str) -> str:
+    """The same inside a job as outside."""
     try:
-        return str(parse_reference(text))
+        parse_reference(text)
     except BadInput as error:
         raise ArgumentTypeError(str(error)) from error
+    return text
 
 
 def identifier(text: str) -> int:

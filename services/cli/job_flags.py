@@ -9,7 +9,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.needs import Packing
 from tenure.schemas.notation import parse_array, parse_device, parse_signal
 from tenure.schemas.units import parse_size
-from tenure.services.cli.flags import duration, job_id
+from tenure.services.cli.flags import duration, reference
 
 NOTATION = "A duration D is seconds, or 90s, 15m, 8h, 7d, 1h30m. A SIZE is like 512M or 10G."
 
@@ -71,7 +71,7 @@ def _one(read: Callable[[str], object]) -> Callable[[str], list[object]]:
 
 
 _size = _checked(lambda text: text == "0" or parse_size(text))
-_ids = _each(job_id)
+_ids = _each(reference)
 
 # fmt: off
 GROUPS = {

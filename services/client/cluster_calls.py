@@ -17,6 +17,7 @@ from tenure.schemas.cluster_views import (
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_name_fault
 from tenure.schemas.monitoring import SetUp
+from tenure.schemas.notation import JobId
 from tenure.schemas.sign_in import Link
 from tenure.schemas.starvation import Starved
 from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
@@ -95,7 +96,7 @@ def starvation() -> Dialogue[list[Starved]]:
 
 def usage(
     *,
-    job: int | None = None,
+    job: JobId | None = None,
     user: str | None = None,
     budget: str | None = None,
     days: int = DEFAULT_DAYS,

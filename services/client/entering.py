@@ -12,9 +12,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from tenure.schemas.entering import RUN_CA_FILE, RUN_TOKEN, RUN_URL, Ticket
+from tenure.schemas.notation import JobId, parse_reference
 from tenure.services.client.client import Client
 from tenure.services.client.dialogue import ask, request
 from tenure.services.client.entered import Entered
+from tenure.services.client.own_job import as_meant, own_reference
 from tenure.services.client.relay import Connection
 
 
@@ -31,16 +33,16 @@ class EnteringClient(Client):
     """
 
     @classmethod
-    def for_job(cls, job: int) -> Self:
+    def for_job(cls, job: JobId) -> Self:
         """Inside that job it uses the run's own credential, whatever token its home holds."""
         variables = os.environ
-        if variables.get("TENURE_JOB_ID") != str(job) or RUN_TOKEN not in variables:
+        if as_meant(job) != own_reference() or RUN_TOKEN not in variables:
             return cls()
         return cls(variables[RUN_URL], variables[RUN_TOKEN], ca_file=variables.get(RUN_CA_FILE))
 
     def enter(
         self,
-        job: int,
+        job: JobId,
         command: Sequence[str],
         *,
         host: str | None = None,
@@ -68,7 +70,7 @@ class EnteringClient(Client):
 
     def signal(
         self,
-        job: int,
+        job: JobId,
         number: int,
         *,
         host: str | None = None,
@@ -79,17 +81,19 @@ class EnteringClient(Client):
         wish = {"wish": "signal", "number": int(number), "main": main, "tasks": tasks}
         self._open(job, host, wish).close()
 
-    def connect(self, job: int, port: int, *, host: str | None = None) -> Entered:
+    def connect(self, job: JobId, port: int, *, host: str | None = None) -> Entered:
         """A TCP connection to a port on the host's loopback, as input and output."""
         return self._open(job, host, {"wish": "connect", "port": port})
 
-    def attach(self, job: int, terminal: Terminal, seen: tuple[int, int] | None = None) -> Entered:
+    def attach(
+        self, job: JobId, terminal: Terminal, seen: tuple[int, int] | None = None
+    ) -> Entered:
         """A shell's terminal, with its scrollback or what follows a run and offset `seen`."""
         return self._open(job, None, {"wish": "attach", "terminal": terminal, "seen": seen})
 
-    def _open(self, job: int, host: str | None, wish: dict[str, Any]) -> Entered:
+    def _open(self, job: JobId, host: str | None, wish: dict[str, Any]) -> Entered:
         def dial(run: int | None = None) -> Connection:
-            knock = request("POST", f"relay/jobs/{job}/enter", host=host, run=run)
+            knock = request("POST", f"relay/jobs/{parse_reference(job)}/enter", host=host, run=run)
             ticket = self._finish(ask(knock, Ticket))
             return Connection(self._locator.endpoint(), ticket)
 

@@ -35,6 +35,7 @@ from tenure.services.client.dialogue import (
     request,
 )
 from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
+from tenure.services.client.own_job import as_meant
 from tenure.services.client.submission import Duration, in_seconds, keyed, prepare, terms_of
 
 P = ParamSpec("P")
@@ -203,7 +204,7 @@ def _output_page(job: JobId, cursor: str | None, follow: bool) -> Dialogue[Outpu
 
 
 def _control(job: JobId, verb: str, body: object = None, run: int | None = None) -> Request:
-    question = request("POST", f"{_path(job)}/{verb}", body, run=run)
+    question = request("POST", f"{_path(as_meant(job))}/{verb}", body, run=run)
     return msgspec.structs.replace(question, timeout=CONTROL_SECONDS)
 
 

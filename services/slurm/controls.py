@@ -4,7 +4,8 @@ import os
 
 from tenure.schemas.errors import BadInput
 from tenure.services.client.client import Client
-from tenure.services.slurm.connecting import as_meant, client_for, own_reference
+from tenure.services.client.own_job import as_meant, own_reference
+from tenure.services.slurm.connecting import client_for
 from tenure.services.slurm.listing.selection import names_in
 from tenure.services.slurm.notation import length, parse_limit
 from tenure.services.slurm.submitting import terms

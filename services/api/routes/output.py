@@ -34,7 +34,7 @@ async def read_output(
     An array's comes task by task. With `wait`, a task's comes only when those before have ended.
     """
     backend, reference, (done, after) = request.backend, parse_reference(id), _place(cursor)
-    job = await backend.lookup.one(reference)
+    job = await backend.lookup.one(id)
     require_reach(request.user, Action.READ_PRIVATE, job.request.user)
     if job.array == job.id and reference.task is None:
         return await _of_array(backend, job, done, after, wait)

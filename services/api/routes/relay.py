@@ -15,15 +15,15 @@ from tenure.services.api.rights import Action, require_owner
 HOSTS_LISTED = 8
 
 
-@post("/jobs/{id:int}/enter", action=Action.ENTER, status_code=200)
+@post("/jobs/{id:str}/enter", action=Action.ENTER, status_code=200)
 async def enter_job(
     request: Call,
-    id: FromPath[int],
+    id: FromPath[str],
     host: FromQuery[str | None] = None,
     run: FromQuery[int | None] = None,
 ) -> Ticket:
     """A ticket for a WebSocket into one's own running job, by default on its first host."""
-    job = await request.backend.lookup.job(id)
+    job = await request.backend.lookup.one(id)
     require_owner(request.user, job.request.user)
     if job.run is None:
         raise Conflict(f"job {id} is not running: it is {job.state}. See `tenure job {id}`.")
@@ -34,7 +34,7 @@ async def enter_job(
     if host not in hosts:
         listed = ", ".join(hosts[:HOSTS_LISTED]) + (", ..." if hosts[HOSTS_LISTED:] else "")
         raise BadInput(f"job {id} does not run on {host[:130]!r}. Name one of: {listed}.")
-    return await request.backend.relay.knock(id, job.run.number, host)
+    return await request.backend.relay.knock(job.id, job.run.number, host)
 
 
 @get("/agent/{host:str}/knocks", action=Action.BE_AGENT)

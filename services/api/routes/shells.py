@@ -41,15 +41,15 @@ async def forget_shell(request: Call, name: FromPath[str]) -> ShellView:
     return shell
 
 
-@get("/jobs/{id:int}/workspace", action=Action.ENTER)
-async def get_workspace(request: Call, id: FromPath[int]) -> SavedShell | None:
+@get("/jobs/{id:str}/workspace", action=Action.ENTER)
+async def get_workspace(request: Call, id: FromPath[str]) -> SavedShell | None:
     """What was last saved of the shell that this job is, or null."""
     return await request.backend.shells.find(*await _shell_of(request, id))
 
 
-@get("/jobs/{id:int}/workspace/pieces", action=Action.ENTER)
+@get("/jobs/{id:str}/workspace/pieces", action=Action.ENTER)
 async def get_piece(
-    request: Call, id: FromPath[int], archive: FromQuery[str], number: FromQuery[int]
+    request: Call, id: FromPath[str], archive: FromQuery[str], number: FromQuery[int]
 ) -> Piece:
     """A piece of a saved archive, which is a tar file in gzip."""
     user, name = await _shell_of(request, id)
@@ -60,8 +60,8 @@ async def get_piece(
     raise NotFound(f"the archive has no piece {number}. Fetch the workspace again.")
 
 
-@post("/jobs/{id:int}/workspace/pieces", action=Action.ENTER, status_code=200)
-async def add_piece(request: Call, id: FromPath[int], data: JSONBody[Piece]) -> int:
+@post("/jobs/{id:str}/workspace/pieces", action=Action.ENTER, status_code=200)
+async def add_piece(request: Call, id: FromPath[str], data: JSONBody[Piece]) -> int:
     """Store a piece of a new archive, and give its number. Only the run itself may."""
     backend, (user, name) = request.backend, await _shell_to_save(request, id)
     _check_archive(data.archive)
@@ -72,8 +72,8 @@ async def add_piece(request: Call, id: FromPath[int], data: JSONBody[Piece]) -> 
     return data.number
 
 
-@put("/jobs/{id:int}/workspace", action=Action.ENTER)
-async def save_workspace(request: Call, id: FromPath[int], data: JSONBody[SavedShell]) -> int:
+@put("/jobs/{id:str}/workspace", action=Action.ENTER)
+async def save_workspace(request: Call, id: FromPath[str], data: JSONBody[SavedShell]) -> int:
     """Replace the last save, and give the number of its pieces. Only the run itself may."""
     backend, (user, name) = request.backend, await _shell_to_save(request, id)
     _check_archive(data.archive)
@@ -93,8 +93,8 @@ async def _shells(request: Call) -> list[ShellView]:
     return [found[name] for name in sorted(found)]
 
 
-async def _shell_of(request: Call, id: int) -> tuple[str, str]:
-    asked = (await request.backend.lookup.job(id)).request
+async def _shell_of(request: Call, id: str) -> tuple[str, str]:
+    asked = (await request.backend.lookup.one(id)).request
     require_owner(request.user, asked.user)
     if asked.command is None or asked.command.shell is None:
         raise NotFound(f"job {id} is no shell. `tenure shell --list` shows yours.")
@@ -103,7 +103,7 @@ async def _shell_of(request: Call, id: int) -> tuple[str, str]:
     return asked.user, asked.command.shell
 
 
-async def _shell_to_save(request: Call, id: int) -> tuple[str, str]:
+async def _shell_to_save(request: Call, id: str) -> tuple[str, str]:
     """A run's credential ends with it, so one on a lost host cannot undo its successor's saves."""
     if request.user.job is None:
         raise Forbidden("only a shell's own run may save it. Use `tenure shell`.")

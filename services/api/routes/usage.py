@@ -16,7 +16,7 @@ from tenure.services.api.rights import Action
 @get("/usage", action=Action.LOOK)
 async def get_usage(
     request: Call,
-    job: FromQuery[int | None] = None,
+    job: FromQuery[str | None] = None,
     user: FromQuery[str | None] = None,
     budget: FromQuery[str | None] = None,
     days: FromQuery[int] = DEFAULT_DAYS,
@@ -24,6 +24,7 @@ async def get_usage(
     """The job, user or budget that is named, then its largest parts. Else all budgets and users.
 
     Users and budgets are summed over the last `days` days of UTC, and a job over its whole life.
+    An array is the sum of its tasks.
     """
     backend = request.backend
     if sum(each is not None for each in (job, user, budget)) > 1:
@@ -31,7 +32,7 @@ async def get_usage(
     checks.check_range("days", days, 1, DAYS_KEPT)
     history = UsageHistory(backend.database, backend.follower.now(), days)
     if job is not None:
-        return await history.of_job((await backend.lookup.job(job)).id)
+        return await history.of_jobs(job, (await backend.lookup.named(job)).ids)
     if user is not None:
         checks.check_user(user)
         return await history.of_user(user)

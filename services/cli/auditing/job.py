@@ -15,7 +15,7 @@ from tenure.schemas.units import Millis, amount_of, format_duration, plural, sec
 from tenure.services.audit.story import Entry, Heard, story_of
 from tenure.services.cli.auditing import source
 from tenure.services.cli.charter_phrases import charter_subject
-from tenure.services.cli.flags import identifier
+from tenure.services.cli.flags import job_id
 from tenure.services.cli.phrases import clock, host_and_gpus, some
 from tenure.services.cli.tables import print_json, print_table
 
@@ -23,7 +23,7 @@ MOST_HOSTS_LISTED = 8
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("job", type=identifier, metavar="ID")
+    parser.add_argument("job", type=job_id, metavar="ID", help="a job, or a task such as 12_3")
     source.add_flags(parser)
 
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.units import HOUR, SECOND, plural
 from tenure.schemas.usage import DAYS_KEPT, DEFAULT_DAYS, UsageView
-from tenure.services.cli.flags import add_json, connect, identifier
+from tenure.services.cli.flags import add_json, connect, job_id
 from tenure.services.cli.tables import print_json, print_table
 from tenure.services.cli.terminal import note
 
@@ -15,7 +15,9 @@ GIB = 1024**3
 
 def configure(parser: ArgumentParser) -> None:
     whose = parser.add_mutually_exclusive_group()
-    whose.add_argument("--job", type=identifier, metavar="ID", help="one job, over all its runs")
+    whose.add_argument(
+        "--job", type=job_id, metavar="ID", help="a job, array or task, over all runs"
+    )
     whose.add_argument("--user", metavar="USER", help="a user, and their largest jobs")
     whose.add_argument("--budget", metavar="B", help="a budget, its subtree and its largest jobs")
     parser.add_argument(

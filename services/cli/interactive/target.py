@@ -5,8 +5,8 @@ from tenure.services.client.entering import EnteringClient
 
 
 def client_and_job(reference: str) -> tuple[EnteringClient, int]:
-    client = EnteringClient.for_job(int(reference)) if reference.isdigit() else EnteringClient()
+    client = EnteringClient.for_job(reference)
     job = client.job(reference)
     if job.tasks:
-        raise BadInput(f"{reference} is an array. Name one of its tasks, as in {reference}_0.")
+        raise BadInput(f"{job.id} is an array. Name one of its tasks, as in {job.id}_0.")
     return client, job.id

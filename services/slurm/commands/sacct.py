@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Outcome
+from tenure.services.client.own_job import as_meant
 from tenure.services.slurm.connecting import client_for
 from tenure.services.slurm.listing.entry import Entry, uid_of
 from tenure.services.slurm.listing.selection import names_in, select, states_in
@@ -149,17 +150,17 @@ def _column(item: str, voice: Voice) -> tuple[Heading, Field]:
 
 
 def _entries(given: Given) -> list[Entry]:
-    now, names = time.time(), names_in(given.get("jobs", ""))
+    ids = as_meant(given.get("jobs", ""))
+    now, names = time.time(), names_in(ids)
     since = given.get("starttime", "" if names else "today")
     start = parse_moment(since, now) if since else 0
     end = parse_moment(given["endtime"], now) if given.get("endtime", "now") != "now" else math.inf
     states = states_in(listed(given, "state"))
     if not (names or "user" in given or "allusers" in given):
         given = given | {"me": ""}
-    client = client_for(given.get("jobs", ""))
     return [
         entry
-        for entry in select(client, given, names, start, fold="array" not in given)
+        for entry in select(client_for(ids), given, names, start, fold="array" not in given)
         if entry.job.submitted <= end
         and (entry.job.ended or now) >= start
         and (not states or _state(entry).split()[0] in states)

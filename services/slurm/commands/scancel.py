@@ -7,6 +7,7 @@ import msgspec
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.jobs import JobState
 from tenure.services.client.errors import NotFound
+from tenure.services.client.own_job import as_meant
 from tenure.services.slurm.connecting import client_for
 from tenure.services.slurm.listing.entry import Entry
 from tenure.services.slurm.listing.selection import Name, names_in, select, states_in
@@ -30,7 +31,7 @@ FILTERS = ("user", "name", "account", "partition", "nodelist", "state")
 
 def run(words: list[str], voice: Voice) -> int:
     given, others = OPTIONS.read(words, voice)
-    ids = " ".join(others)
+    ids = as_meant(" ".join(others))
     # An empty filter, as from a variable that is not set, must not come to mean every job.
     if empty := [flag for flag in FILTERS if flag in given and not listed(given, flag)]:
         raise BadInput(f"--{empty[0]} is empty. Give it a value, or leave it out.")

@@ -5,7 +5,8 @@ import time
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobState
 from tenure.services.client.client import Client
-from tenure.services.slurm.connecting import as_meant, client_for
+from tenure.services.client.own_job import as_meant
+from tenure.services.slurm.connecting import client_for
 from tenure.services.slurm.listing.columns import Field, Format
 from tenure.services.slurm.listing.entry import CODES, Entry, uid_of
 from tenure.services.slurm.listing.selection import (

@@ -8,7 +8,8 @@ from tenure.schemas.cluster_views import HostView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.services.client.client import Client
-from tenure.services.slurm.connecting import as_meant, client_for
+from tenure.services.client.own_job import as_meant
+from tenure.services.slurm.connecting import client_for
 from tenure.services.slurm.hostlist import compress, expand, in_order
 from tenure.services.slurm.listing import nodes
 from tenure.services.slurm.listing.entry import Entry, uid_of

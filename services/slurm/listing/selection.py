@@ -33,9 +33,10 @@ class Name(NamedTuple):
 
     id: int
     tasks: frozenset[int] | None = None
+    star: str = ""  # `_*` names the whole array even from inside its first task.
 
     def references(self) -> list[str]:
-        return [f"{self.id}_{i}" for i in sorted(self.tasks)] if self.tasks else [str(self.id)]
+        return [f"{self.id}_{i}" for i in sorted(self.tasks or ())] or [f"{self.id}{self.star}"]
 
 
 def names_in(text: str) -> list[Name]:
@@ -45,8 +46,8 @@ def names_in(text: str) -> list[Name]:
         found = re.fullmatch(r"([0-9]{1,16})(?:_(?:([0-9]+)|\[(.+)\]|\*))?(?:\.\w+)?", word)
         if not found:
             raise BadInput(f"Invalid job id {word}. Write 12, or 12_3 or 12_[3-5] for tasks.")
-        tasks = found[2] or found[3]
-        names.append(Name(int(found[1]), frozenset(_indices(tasks)) if tasks else None))
+        tasks, star = found[2] or found[3], "_*" if "_*" in word else ""
+        names.append(Name(int(found[1]), frozenset(_indices(tasks)) if tasks else None, star))
     return names
 
 
@@ -89,7 +90,7 @@ def _named(client: Client, names: Sequence[Name], fold: bool) -> Iterator[JobSum
             yield client.job(names[0].references()[0])
         return
     wanted: dict[int, frozenset[int] | None] = {}
-    for id, tasks in names:
+    for id, tasks, _ in names:
         earlier = wanted.get(id, frozenset())
         wanted[id] = None if tasks is None or earlier is None else earlier | tasks
     for job in _candidates(client, sorted(wanted), fold):

@@ -15,7 +15,8 @@ from tenure.schemas.api import JobView
 from tenure.schemas.errors import TenureError
 from tenure.schemas.jobs import Outcome
 from tenure.services.agent.supervision import process_tree, stop_signal
-from tenure.services.slurm.connecting import client_for, own_reference
+from tenure.services.client.own_job import own_reference
+from tenure.services.slurm.connecting import client_for
 from tenure.services.slurm.notation import moment
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, Plan
 from tenure.services.slurm.running import variables
