@@ -1,1 +1,1 @@
-"""The dashboard's templates, scripts and layouts. The API gives them their facts, and serves them."""
+"""The dashboard's templates, scripts and layouts. The API gives them facts, and serves them."""

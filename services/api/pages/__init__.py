@@ -1,1 +1,1 @@
-"""The dashboard's routes. They gather what `services/web` shows, and change nothing in a cluster."""
+"""The dashboard's routes. They gather what `services/web` shows, and change no cluster."""

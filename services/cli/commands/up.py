@@ -77,7 +77,7 @@ async def _invitation(listener: listening.Listener, token: str) -> str:
             link = await client.sign_in_link()
     except TenureError as fault:
         return f"There is no link to the dashboard: {fault}"
-    return f"Dashboard: {link.at(listener.url)}\nThat link works once. `tenure dashboard` prints another."
+    return f"Dashboard: {link.at(listener.url)}\nIt works once. `tenure dashboard` prints another."
 
 
 def _config(args: Namespace, file: ClusterFile) -> Config:

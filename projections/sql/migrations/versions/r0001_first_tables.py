@@ -125,7 +125,7 @@ def _create_store() -> None:
     op.create_table(
         "sessions",
         *_columns(Text, "digest", primary_key=True),
-        *_columns(BigInteger, "token", "expires", nullable=False),
+        *_columns(BigInteger, "token expires", nullable=False),
     )
     op.create_table(
         "keys",
