@@ -23,10 +23,10 @@ class UsageHistory:
         self._database = database
         self._first_day = now // DAY - days + 1
 
-    async def of_jobs(self, name: str, ids: range) -> list[UsageView]:
-        query = select(job_usage).where(job_usage.c.job.between(ids[0], ids[-1]))
+    async def of_job(self, job: int, tasks: int = 1) -> list[UsageView]:
+        query = select(job_usage).where(job_usage.c.job.between(job, job + tasks - 1))
         rows = await self._database.read(query)
-        return [sum(map(totals_in, rows), Totals()).view(Scope.JOB, name)]
+        return [sum(map(totals_in, rows), Totals()).view(Scope.JOB, str(job))]
 
     async def of_user(self, user: str) -> list[UsageView]:
         totals = (await self._by_name(Scope.USER, daily_usage.c.name == user))[user]

@@ -35,10 +35,6 @@ class Named(NamedTuple):
         return self.jobs[0]
 
     @property
-    def ids(self) -> range:
-        return range(self.first.id, self.first.id + len(self.jobs))
-
-    @property
     def telling(self) -> Job:
         """The task whose state, exit code and reason speak for all."""
         return min(self.jobs, key=lambda job: (_TELLING.index(job.state), job.held))

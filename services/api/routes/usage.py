@@ -32,7 +32,8 @@ async def get_usage(
     checks.check_range("days", days, 1, DAYS_KEPT)
     history = UsageHistory(backend.database, backend.follower.now(), days)
     if job is not None:
-        return await history.of_jobs(job, (await backend.lookup.named(job)).ids)
+        named = await backend.lookup.named(job)
+        return await history.of_job(named.first.id, len(named.jobs))
     if user is not None:
         checks.check_user(user)
         return await history.of_user(user)

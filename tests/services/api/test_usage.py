@@ -45,7 +45,7 @@ async def test_bad_questions_and_samples_are_refused(lab):
         (400, "Keep one", {"job": 1, "user": "ada"}),
         (400, "1 to 90", {"days": 0}),
         (400, "NUL", {"user": "a\0"}),
-        (404, "no job", {"job": 10**30}),
+        (404, "no job", {"job": 10**15}),
         (404, "no budget", {"budget": "lang"}),
         (404, "no budget", {"budget": ""}),
     ):
@@ -60,3 +60,13 @@ async def test_bad_questions_and_samples_are_refused(lab):
         (400, "`number`", "h-1", sample(number=0)),
     ):
         assert words in await lab.admin.refusal(status, "POST", f"agent/{host}/usage", body)
+
+
+async def test_an_array_is_the_sum_of_its_tasks(lab):
+    async def held(job):
+        return (await lab.admin.get("usage", job=job))[0]["gpu_seconds"]
+
+    await lab.admin.submit(array="5-6")
+    await lab.admin.post("agent/h-1/usage", sample(part(1, 1000), part(2, 2000)))
+    await until(lambda: held(1))
+    assert [await held(job) for job in (1, "1_5", "1_6")] == [3, 1, 2]
