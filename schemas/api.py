@@ -109,6 +109,13 @@ class Why(Frozen, frozen=True):
     sooner: tuple[str, ...] = ()
 
 
+class WaitsFor(StrEnum):
+    """What keeps a job out of the queue, besides a hold."""
+
+    JOBS = "jobs"
+    ARRAY_LIMIT = "array_limit"
+
+
 class JobSummary(Frozen, frozen=True):
     """What everyone may know of a job. `run` counts its runs so far, and `hosts` has it now.
 
@@ -146,6 +153,7 @@ class JobSummary(Frozen, frozen=True):
     retries: int
     held: bool
     held_by: str | None
+    waits_for: WaitsFor | None
     warning: str
     array: int | None
     array_index: int | None

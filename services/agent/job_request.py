@@ -51,8 +51,6 @@ def request_for(
     )
     if command.container is None:
         return under_keeper(request, launch)
-    if command.shell is not None:
-        raise OSError(errno.EINVAL, "a shell cannot run in an image")
     return contained(request, command.container, grant)
 
 

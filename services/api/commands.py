@@ -5,6 +5,7 @@ import re
 from tenure.projections.sql.store.environments import Environment
 from tenure.schemas.api import Submission
 from tenure.schemas.commands import Command, Container
+from tenure.schemas.entering import find_shell_name_fault
 from tenure.schemas.errors import BadInput
 from tenure.schemas.notation import parse_signal
 from tenure.services.api import checks
@@ -16,8 +17,8 @@ RUNTIMES = ("docker", "podman", "apptainer")
 
 def command_of(submission: Submission, environment: Environment | None) -> Command:
     _check_program(submission)
+    _check_shell(submission)
     checks.check_text("webhook", submission.webhook, MAX_PATH_LENGTH)
-    checks.check_text("shell", submission.shell)
     checks.check_no_nul("slurm", submission.slurm)
     return Command(
         argv=submission.command,
@@ -64,6 +65,16 @@ def _check_program(submission: Submission) -> None:
         raise BadInput(
             "`per_gpu` starts a process for each GPU, and it asks for none. Give `gpus`."
         )
+
+
+def _check_shell(submission: Submission) -> None:
+    if submission.shell is None:
+        return
+    if fault := find_shell_name_fault(submission.shell):
+        raise BadInput(fault)
+    for field in ("image", "array", "per_gpu"):
+        if getattr(submission, field):
+            raise BadInput(f"a shell is one bash on its host, so it takes no `{field}`. Remove it.")
 
 
 def _pattern(field: str, pattern: str) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
 from tenure.projections.runs import RunStory
-from tenure.schemas.api import JobSummary, JobView, RunView, Why
+from tenure.schemas.api import JobSummary, JobView, RunView, WaitsFor, Why
 from tenure.schemas.jobs import JobState, Member
 from tenure.schemas.units import MiB, Millis, amount_of, seconds
 from tenure.services.policy.explain import Explainer
@@ -58,6 +58,7 @@ class Views:
             retries=request.retries,
             held=is_held,
             held_by=job.held_by if is_held else None,
+            waits_for=self._waits_for(job),
             warning=restart_warning(job) if job.ended is None else "",
             array=job.array,
             array_index=job.index,
@@ -85,6 +86,11 @@ class Views:
         if job.id in self._cluster.jobs:
             return self.explainer.why(job)
         return Why(f"job {job.id} has ended as {job.state}: {job.reason}")
+
+    def _waits_for(self, job: Job) -> WaitsFor | None:
+        if not job.gated or job.ended is not None:
+            return None
+        return WaitsFor.JOBS if self._cluster.gates.of(job).awaits else WaitsFor.ARRAY_LIMIT
 
 
 def _run_view(story: RunStory) -> RunView:

@@ -8,6 +8,7 @@ from tenure.services.client.own_job import as_meant, own_reference
 from tenure.services.slurm.connecting import client_for
 from tenure.services.slurm.listing.selection import names_in
 from tenure.services.slurm.notation import length, parse_limit
+from tenure.services.slurm.options import listed
 from tenure.services.slurm.submitting import terms
 from tenure.services.slurm.submitting.site import Site
 from tenure.services.slurm.voice import Voice
@@ -64,19 +65,20 @@ def _update(words: list[str], voice: Voice) -> None:
         raise BadInput(f"{unknown[0]} cannot be updated. These can: {', '.join(KEYS)}.")
     given = {flags[lowered]: value for lowered, (_, value) in settings.items()}
     client = Client()
+    site = Site(client, listed(given, "partition"), voice)
     for reference in references:
-        changes = terms.naming(given, voice)
+        changes = terms.naming(given, site, voice)
         if "time" in given:
-            changes |= _timing(given["time"], reference, client, voice)
+            changes |= _timing(given["time"], reference, site, voice)
         if client.change(reference, **changes).lost_age:
             voice.warn(f"job {reference} asks for more now, so its wait starts again.")
 
 
-def _timing(limit: str, reference: str, client: Client, voice: Voice) -> terms.Terms:
+def _timing(limit: str, reference: str, site: Site, voice: Voice) -> terms.Terms:
     if limit[:1] in ("+", "-") and limit != "-1":
-        if (now := client.job(reference).time_limit) is None:
+        if (now := site.client.job(reference).time_limit) is None:
             raise BadInput(f"job {reference} has no time limit to change. Give a whole one.")
         step = parse_limit(limit[1:]) or 0
         limit = length(max(1, now + (step if limit[0] == "+" else -step)))
-    timing = terms.timing({"time": limit}, Site(client, []), voice)
+    timing = terms.timing({"time": limit}, site, voice)
     return timing | {"time_limit": timing["time_limit"] or 0}

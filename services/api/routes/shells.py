@@ -12,7 +12,6 @@ from tenure.schemas.entering import (
     Piece,
     SavedShell,
     ShellView,
-    find_shell_name_fault,
 )
 from tenure.schemas.errors import BadInput
 from tenure.services.api import checks
@@ -98,8 +97,6 @@ async def _shell_of(request: Call, id: str) -> tuple[str, str]:
     require_owner(request.user, asked.user)
     if asked.command is None or asked.command.shell is None:
         raise NotFound(f"job {id} is no shell. `tenure shell --list` shows yours.")
-    if fault := find_shell_name_fault(asked.command.shell):
-        raise BadInput(fault)
     return asked.user, asked.command.shell
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tenure.schemas.api import JobSummary
+from tenure.schemas.api import JobSummary, WaitsFor
 from tenure.schemas.jobs import Awaited, JobState, Outcome
 from tenure.schemas.units import WHOLE, MiB
 from tenure.services.slurm.hostlist import compress
@@ -81,15 +81,13 @@ class Entry:
             return {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit"}.get(self.state, "None")
         if job.held:
             return "JobHeldUser" if job.held_by == job.user else "JobHeldAdmin"
-        if job.after and re.search("waits for (job|array) ", job.reason):
-            return "Dependency"
-        if job.array_limit and "its array lets" in job.reason:
-            return "JobArrayTaskLimit"
+        if job.waits_for:
+            return "Dependency" if job.waits_for is WaitsFor.JOBS else "JobArrayTaskLimit"
         return "Resources" if job.start_by else "Priority"
 
     @property
     def dependency(self) -> str:
-        awaited = self.job.after if self.reason == "Dependency" else ()
+        awaited = self.job.after if self.job.waits_for is WaitsFor.JOBS else ()
         return ",".join(f"{_AFTER[a.awaited]}:{a.job}(unfulfilled)" for a in awaited) or "(null)"
 
     @property

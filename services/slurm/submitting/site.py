@@ -4,22 +4,20 @@ from functools import cached_property
 
 from tenure.schemas.cluster_views import HostView, PoolView
 from tenure.schemas.errors import BadInput
+from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.services.client.client import Client
+from tenure.services.slurm.voice import Voice
 
 
 class Site:
-    def __init__(self, client: Client, partitions: list[str]) -> None:
+    def __init__(self, client: Client, partitions: list[str], voice: Voice) -> None:
         self.client = client
         every = {pool.name: pool for pool in client.pools()}
         if not every:
             raise BadInput("no host has joined the cluster yet. Start `tenure agent` on one.")
-        if unknown := [name for name in partitions if name not in every]:
-            raise BadInput(
-                f"invalid partition specified: {unknown[0]}. A partition is a pool, and here "
-                f"they are: {', '.join(every)}. Name one, or leave it out to take any."
-            )
+        self.partitions = _known(partitions, list(every), voice)
         unasked = [pool for pool in every.values() if not pool.by_request]
-        self.pools: list[PoolView] = [every[name] for name in partitions] or unasked
+        self.pools: list[PoolView] = [every[name] for name in self.partitions] or unasked
         self.max_min_runtime = next(iter(every.values())).max_min_runtime
 
     @cached_property
@@ -35,6 +33,25 @@ class Site:
     def can_grow(self) -> bool:
         """If so, it may come to have hosts unlike any that it has now."""
         return any(pool.tiers for pool in self.pools)
+
+    @property
+    def knows_gpu_models(self) -> bool:
+        """Pretend hosts have none, unless their table gives one."""
+        return self.can_grow or any(host.gpu_model for host in self.hosts)
+
+
+def _known(partitions: list[str], pools: list[str], voice: Voice) -> list[str]:
+    """Where nobody has set up pools, any partition that a script names can mean only one thing."""
+    unknown = [name for name in partitions if name not in pools]
+    if not unknown:
+        return partitions
+    if pools != [DEFAULT_POOL]:
+        raise BadInput(
+            f"invalid partition specified: {unknown[0]}. A partition is a pool, and here "
+            f"they are: {', '.join(pools)}. Give --partition one, or leave it out to take any."
+        )
+    voice.warn(f"--partition={unknown[0]} is ignored: all hosts are in the pool {DEFAULT_POOL}.")
+    return pools
 
 
 def cpus_for(host: HostView, with_gpus: bool) -> int:

@@ -28,7 +28,7 @@ def submission_from(
 ) -> Submission:
     """`command` is what lists show: the script's path and its arguments, or what srun runs."""
     wish, notice = wish_from(given), _notice(given)
-    site = Site(client, listed(given, "partition"))
+    site = Site(client, listed(given, "partition"), voice)
     layout = lay_out(wish, site, voice)
     output = given.get("output") or ("slurm-%A_%a.out" if "array" in given else "slurm-%j.out")
     notes = Notes(
@@ -46,7 +46,7 @@ def submission_from(
     with warnings.catch_warnings(record=True, action="always") as unsent:
         submission = client.prepare(
             program("running.batch"),
-            **terms.naming(given, voice),
+            **terms.naming(given, site, voice),
             **terms.resources(given, wish, layout, site, voice),
             **terms.dependencies(given, client, voice),
             **timing,

@@ -27,7 +27,7 @@ _AWAITED = {
 }
 
 
-def naming(given: Given, voice: Voice) -> Terms:
+def naming(given: Given, site: Site, voice: Voice) -> Terms:
     comment = given.get("comment")
     if comment and len(comment) > MAX_TEXT_LENGTH:  # Tools make long ones, and no user can help it.
         voice.warn(f"--comment is cut to {MAX_TEXT_LENGTH} characters.")
@@ -35,7 +35,7 @@ def naming(given: Given, voice: Voice) -> Terms:
         "name": given.get("job-name"),
         "comment": comment and comment[:MAX_TEXT_LENGTH],
         "budget": given.get("account") or None,
-        "pools": listed(given, "partition") or None,
+        "pools": site.partitions or None,
         "priority": _priority(given),
     }
 
@@ -63,12 +63,16 @@ def resources(given: Given, wish: Wish, layout: Layout, site: Site, voice: Voice
     labels += [f"host!={'|'.join(part)}" for part in _short_enough(wish.not_on)]
     if len(wish.on) not in (0, nodes):
         voice.warn(f"--nodelist is taken as a choice: the job gets {nodes} of those.")
+    models = [*(wish.gpu_models or models)] if layout.gpus else []
+    if models and not site.knows_gpu_models:
+        voice.warn(f"the model {models[0]} in --gres or --gpus is ignored: no host names its own.")
+        models = []
     return {
         "gpus": layout.gpus * nodes,
         "hosts": nodes if nodes > 1 else None,
         "cpus": layout.cpus if names_cpus else None,
         "memory": f"{memory}M" if memory else None,
-        "gpu_models": (wish.gpu_models or models) if layout.gpus else (),
+        "gpu_models": models,
         "devices": wish.devices,
         "labels": labels,
     }
