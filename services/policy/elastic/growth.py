@@ -5,15 +5,19 @@ from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.pool import Pool
+from tenure.projections.folds.slots import Slots
 from tenure.schemas.decisions import Grow
 from tenure.schemas.pools import PoolConfig, Tier
 from tenure.schemas.units import plural
 from tenure.services.policy import caps, tuning
+from tenure.services.policy.claims import Claims
 from tenure.services.policy.elastic import tiers
 from tenure.services.policy.elastic.purchases import purchases_for
 from tenure.services.policy.elastic.vacancies import Vacancies
 from tenure.services.policy.order import first_of_each_line
+from tenure.services.policy.placement.layouts import is_gang, suited_hosts
 from tenure.services.policy.plan import Plan
+from tenure.services.policy.rights import Rights
 from tenure.services.policy.view import View
 
 
@@ -59,7 +63,7 @@ def _serve(plan: Plan, vacancies: Vacancies, berths: dict[int, _Berth], may_grow
             if (berth := berths.get(job.id)) and (may_grow or _prefers(job, berth.pool, pool)):
                 continue
             if not _is_capped(plan, job, berths) and (
-                vacancies.fill(job) or (may_grow and _grow_for(plan, vacancies, job))
+                vacancies.fill(job) or (may_grow and _provide_for(plan, vacancies, job))
             ):
                 berths[job.id], served = _Berth(job, pool), served + 1
             elif (misses := misses + 1) == tuning.JOBS_PER_LINE:
@@ -85,6 +89,33 @@ def _is_capped(plan: Plan, job: Job, berths: dict[int, _Berth]) -> bool:
         return False
     beside = [each for each, _ in berths.values() if each is not job and not each.reservation]
     return caps.find_bar(plan.cluster, job, plan.now, beside) is not None
+
+
+def _provide_for(plan: Plan, vacancies: Vacancies, job: Job) -> bool:
+    """A gang too wide for the tiers alone gets what it lacks beside the hosts that it may take."""
+    if _grow_for(plan, vacancies, job):
+        return True
+    view = vacancies.view
+    bars = (
+        tiers.find_bar(view.cluster, view.pool.config, t, 1, view.now)
+        for t in view.pool.config.tiers
+    )
+    if job.reservation or not is_gang(view.pool, job.shape) or (all(bars) and not vacancies.hosts):
+        return False
+    with vacancies.counting(_takeable_hosts(view, job)):
+        return vacancies.fill(job) or _grow_for(plan, vacancies, job)
+
+
+def _takeable_hosts(view: View, job: Job) -> list[Slots]:
+    claims = Claims(view)
+    victims = Rights(view, job).victims(claims.running) if claims.may_promise(job) else {}
+    return [
+        slots
+        for slots in suited_hosts(view.pool, job)
+        if slots.ready and not (slots.claimed or slots.avoided)
+        if (kept := {id for id, holder in slots.holders.items() if not holder.job.yields})
+        if kept <= victims.keys()
+    ]
 
 
 def _grow_for(plan: Plan, vacancies: Vacancies, job: Job) -> bool:

@@ -30,10 +30,11 @@ def give_back_hosts(plan: Plan, pool: PoolConfig) -> None:
         elif not cluster.running_on(machine.name):
             leaving = host.drains.get(Cause.SHRINK) or host.drains.get(Cause.RECLAIM)
             failed = not host.is_with_person and (host.broken or (not host.repair and host.lost))
-            if leaving:
-                plan.make_all(give_back(cluster, machine, leaving))
-            elif failed:  # The next may be no better, so its tier is left alone.
-                plan.make_all(give_up(cluster, plan.now, machine, failed))
+            is_paused = tiers.pause_of(cluster, pool.name, machine.tier, plan.now)
+            if failed and not (leaving or is_paused):
+                plan.make_all(give_up(cluster, plan.now, machine, failed))  # The next may fail too.
+            elif reason := leaving or failed:
+                plan.make_all(give_back(cluster, machine, reason))
 
 
 def drain_what_may_not_stay(plan: Plan, pool: PoolConfig) -> None:

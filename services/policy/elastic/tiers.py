@@ -2,6 +2,7 @@
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.fleet import Machine
+from tenure.schemas.decisions import PauseTier
 from tenure.schemas.pools import PoolConfig, Tier
 from tenure.schemas.units import HOUR, Millis, format_duration, plural
 
@@ -9,6 +10,11 @@ from tenure.schemas.units import HOUR, Millis, format_duration, plural
 def machines_of(cluster: Cluster, pool: str, tier: str | None = None) -> list[Machine]:
     machines = cluster.fleet.machines.values()
     return [each for each in machines if each.pool == pool and tier in (None, each.tier)]
+
+
+def pause_of(cluster: Cluster, pool: str, tier: str, now: Millis) -> PauseTier | None:
+    pause = cluster.fleet.pauses.get((pool, tier))
+    return pause if pause and pause.until > now else None
 
 
 def notice_needed(cluster: Cluster, pool: PoolConfig) -> Millis:
@@ -24,7 +30,7 @@ def find_bar(
     has = len(machines_of(cluster, pool.name, tier.name))
     if has + count > tier.max_hosts:
         return f"{tier.name} has {has} of at most {plural(tier.max_hosts, 'host')}"
-    if (pause := cluster.fleet.pauses.get((pool.name, tier.name))) and pause.until > now:
+    if pause := pause_of(cluster, pool.name, tier.name, now):
         return f"{tier.name} is left alone for {format_duration(pause.until - now)}: {pause.reason}"
     if pool.spending_cap is not None and tier.price:
         # Twice the notice: else a new host would have to be drained at once.

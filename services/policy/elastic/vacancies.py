@@ -1,6 +1,8 @@
 """Hosts that are empty or on their way, as waiting jobs would fill them. It is only an estimate."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tenure.projections.folds.jobs import Job, Shape
@@ -55,6 +57,14 @@ class Vacancies:
         tier = self.view.pool.config.tier(tier_name)
         assert tier is not None
         self.hosts.append(Vacancy(name, tier.host, tier_name))
+
+    @contextmanager
+    def counting(self, busy: Iterable[Slots]) -> Iterator[None]:
+        """For a while, as if these hosts were empty too."""
+        names = {slots.host: slots for slots in busy}
+        self.hosts += [Vacancy(name, slots.spec, slots=slots) for name, slots in names.items()]
+        yield
+        self.hosts = [each for each in self.hosts if each.name not in names]
 
     def expected(self, layout: Layout) -> int:
         return sum(each.tier in layout.tiers for each in self.hosts)
