@@ -32,6 +32,7 @@ class PastRun(Frozen, frozen=True):
     min_runtime: Millis | None = None
     wishes: Wishes = NO_WISHES
     gpus_used: int = 0  # in whole or in part, where the source tells
+    start_known: bool = True
 
 
 @dataclass

@@ -134,7 +134,7 @@ def _write_runs(path: Path, runs: list[PastRun], proposal: Proposal, origin: Mil
     rows = (
         (run.job, _seconds(run.start - origin), _seconds(run.end - origin))
         for run in sorted(runs, key=attrgetter("start"))
-        if proposal.gpus(run) is not None
+        if run.start_known and proposal.gpus(run) is not None
     )
     _write_table(path, ("job", "start", "end"), rows)
 

@@ -75,4 +75,5 @@ def _joined(history: History, runs: list[PastRun]) -> PastRun:
     if first is last:
         return first
     history.adjusted.add(REQUEUED, f"job {first.job}")
-    return replace(first, end=last.end, work=sum(run.work for run in runs))
+    longest = max(runs, key=attrgetter("work"))  # Slurm gives a resized job a row for each size.
+    return replace(first, end=last.end, work=sum(run.work for run in runs), gpus=longest.gpus)

@@ -32,7 +32,8 @@ STEP = "a step of a job, and no job of its own"
 NO_GPU = "used no GPU"
 OTHER_PARTITION = "ran in another partition"
 
-_JOB_NAME = re.compile(r"\w[\w+:%,\[\]-]{0,200}")
+# An array's waiting tasks share one row. Their list may be long, or cut short with dots.
+_JOB_NAME = re.compile(r"\w[\w+:-]{0,200}(?:\[[0-9,:%.+-]*\]?)?")
 
 
 def read_sacct(path: Path, choices: Choices) -> History:
@@ -78,13 +79,14 @@ class _Kind:
             self._work_by_size[-int(-run.gpus // hosts)] += int(run.gpus) * run.work
 
     def host_size(self) -> int | None:
-        sizes, enough = (
-            sorted(self._work_by_size),
-            WORK_THAT_FITS_A_HOST * self._work_by_size.total(),
-        )
+        if not (sizes := sorted(self._work_by_size)):
+            return None
+        enough = WORK_THAT_FITS_A_HOST * self._work_by_size.total()
         covered = accumulate(self._work_by_size[size] for size in sizes)
-        fitting = (size for size, work in zip(sizes, covered, strict=True) if work >= enough)
-        return next((min(size, MAX_GPUS_PER_HOST) for size in fitting), None)
+        size = next(size for size, work in zip(sizes, covered, strict=True) if work >= enough)
+        # Jobs of 3 GPUs beside jobs of 4 or 8 are no sign of hosts with 3.
+        power_of_two = 1 << (size - 1).bit_length()
+        return min(power_of_two if power_of_two <= sizes[-1] else size, MAX_GPUS_PER_HOST)
 
 
 class _Reading:
@@ -118,7 +120,7 @@ class _Reading:
 
     def _reason_to_skip(self, row: Row) -> str | None:
         job = row.jobid or row.jobidraw
-        if "." in job:
+        if "." in job.partition("[")[0]:
             return STEP
         if not _JOB_NAME.fullmatch(job):
             raise Unreadable(f"JobID is {job[:40]!r}, and not an id such as 12 or 12_3")

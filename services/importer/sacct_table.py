@@ -33,6 +33,8 @@ FREE_TEXT = frozenset(
 )
 
 _TIME = re.compile(r"[0-9]{9,10}(?:\.[0-9]*)?|.*[0-9].*[ tT-][0-9]{1,2}:[0-9]{2}.*")
+_TRES = re.compile(r"(billing|cpu|energy|mem|node|pages|vmem|(?:bb|fs|gres|ic|license)/[^=]+)=\S*")
+_OPEN_RANGES = re.compile(r"[^\s\[]+\[[0-9,:-]+")
 _JOB_ID = re.compile(r"[0-9]+(?:[_+.]\S*)?")
 
 
@@ -92,6 +94,8 @@ class SacctTable:
             yield held_from, held
 
     def row(self, cells: list[str]) -> Row:
+        if self._delimiter == "," and len(cells) > len(self.header):
+            cells = _with_lists_joined(cells)
         extra = len(cells) - len(self.header)
         if extra <= 0 and len(cells) >= self._needed:
             return self._named(cells)
@@ -123,10 +127,19 @@ class SacctTable:
     def _split(self) -> Iterator[tuple[int, list[str]]]:
         """Leaves out blank lines, and the headers of further dumps in the same file."""
         for line, cells in self._quoted_cells() if self._quoted else self._plain_cells():
-            is_header = cells and _key(cells[0]) == self.header[0] and _keys(cells) == self.header
             ends_a_row = not self._quoted and 1 < len(cells) < len(self.header)
-            if not is_header and (any(map(str.strip, cells)) or ends_a_row):
+            if (any(map(str.strip, cells)) or ends_a_row) and not self._is_header(line, cells):
                 yield line, cells
+
+    def _is_header(self, line: int, cells: list[str]) -> bool:
+        if _key(cells[0]) not in self.header or len(set(_keys(cells)) & set(self.header)) < 3:
+            return False
+        if _keys(cells) != self.header:
+            raise BadInput(
+                f"{self.path}, line {line}: this header differs from that on line "
+                f"{self.header_line}. Join only dumps that were made with the same --format."
+            )
+        return True
 
     def _plain_cells(self) -> Iterator[tuple[int, list[str]]]:
         for number, line in enumerate(self._lines, self.header_line + 1):
@@ -157,6 +170,23 @@ class SacctTable:
             f"{self.path}, line 1: there is no header such as JobID|User|Submit. "
             f"sacct needs --parsable2, and no --noheader. {REDUMP}"
         )
+
+
+def _with_lists_joined(cells: list[str]) -> list[str]:
+    """`--delimiter=,` also cuts up Slurm's own lists: `cpu=8,gres/gpu=1` and `12_[1,5-9]`."""
+    joined = cells[:1]
+    for cell in cells[1:]:
+        if _OPEN_RANGES.fullmatch(joined[-1]) or _goes_on(joined[-1], cell):
+            joined[-1] += f",{cell}"
+        else:
+            joined.append(cell)
+    return joined
+
+
+def _goes_on(tres: str, cell: str) -> bool:
+    """A resource that comes again starts the next column's list."""
+    resource = _TRES.fullmatch(cell)
+    return bool(resource and _TRES.fullmatch(tres) and f",{resource[1]}=" not in f",{tres}")
 
 
 def _is_likely(row: Row) -> bool:

@@ -23,7 +23,7 @@ REMEDY = "Each line of this format has 18 numbers, or starts with ';' as a comme
 
 PART = "a part of a job that another line sums up"
 UNKNOWN_WORK = "no known submit time, run time or width"
-UNKNOWN_WAIT = "no known wait: taken to have started at once"
+UNKNOWN_WAIT = "no known wait: simulated, but not shown as it happened"
 
 _HEADER = re.compile(r";\s*(maxprocs|maxnodes|unixstarttime)\s*:\s*([0-9]{1,10})\b", re.IGNORECASE)
 
@@ -68,11 +68,17 @@ def read_swf(path: Path, choices: Choices) -> History:
                 skip_unreadable(history, number, fault)
     check_mostly_readable(history, path, REMEDY)
     history.end = max((run.end for run in history.runs), default=0)
-    history.capacity = header.get("maxprocs") or header.get("maxnodes") or None
+    history.capacity = header.get("maxprocs") or _nodes_as_processors(history, header)
     per_host = (history.capacity or 0) // (header.get("maxnodes") or history.capacity or 1)
     history.host_gpus = min(max(per_host, 1), MAX_GPUS_PER_HOST)
     history.notes.append("This format knows no GPUs, so each processor stands for one.")
     return history
+
+
+def _nodes_as_processors(history: History, header: dict[str, int]) -> int | None:
+    """A wider job shows that a node has several, and then the header does not tell how many."""
+    nodes = header.get("maxnodes")
+    return nodes if nodes and all(run.gpus <= nodes for run in history.runs) else None
 
 
 def _line(text: str) -> Line:
@@ -100,9 +106,8 @@ def _take(history: History, line: Line, number: int, fields: list[str], origin: 
     budget = as_path(*(_label(line, field) for field in fields))
     user = as_name(_label(line, "user"))
     limit = round(line.asked_time * SECOND) if line.asked_time > 0 else None
-    run = PastRun(
-        f"{line.job:.0f}", submit, start, start + work, work, line.width, budget, user, limit
-    )
+    job, times = f"{line.job:.0f}", (submit, start, start + work, work)
+    run = PastRun(job, *times, line.width, budget, user, limit, start_known=line.wait >= 0)
     history.runs.append(run)
 
 

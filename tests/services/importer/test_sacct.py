@@ -81,6 +81,44 @@ def test_every_row_is_a_job_or_is_counted_with_its_reason(importer):
     }
 
 
+@pytest.mark.parametrize("tasks", ["1,3,5,...]", "1,3,5...", "1," * 200 + "9%4]"])
+def test_the_waiting_tasks_of_an_array_never_started_however_they_are_listed(importer, tasks):
+    imported = importer("sacct", dump(row(1), row(f"7_[{tasks}", start=None, end=None)))
+    assert counts(imported["skipped"]) == {"never started, so the work is unknown": 1}
+
+
+def test_with_commas_between_cells_slurms_own_lists_stay_whole(importer):
+    header = ["JobID", "JobName", "NodeList", "Submit", "Start", "End", "ReqTRES", "AllocTRES"]
+    rows = [
+        row(1, gpus=4, nodes=2, JobName="lr=3", NodeList="n[1,5]", ReqTRES="cpu=1,gres/gpu=2"),
+        row(2, gpus=2, JobName="a,b"),
+        row("3_[1,5-9]", start=None, end=None, AllocTRES=""),
+    ]
+    imported = importer("sacct", dump(*rows, header=header).replace("|", ","))
+    assert importer.column("gpus") == {"1": "4", "2": "2"}
+    assert counts(imported["skipped"]) == {"never started, so the work is unknown": 1}
+
+
+def test_joined_dumps_whose_columns_differ_are_refused(importer):
+    swapped = ["JobID", "Account", "User", *HEADER[3:]]
+    joined = dump(row(1)) + dump(*map(row, range(2, 40)), header=swapped)
+    assert "line 3: this header differs from that on line 1" in importer.refusal("sacct", joined)
+
+
+@pytest.mark.parametrize(("short_jobs_gpus", "host_gpus"), [(1, 3), (4, 4), (8, 4)])
+def test_an_odd_size_of_host_is_proposed_only_if_no_job_speaks_against_it(
+    importer, short_jobs_gpus, host_gpus
+):
+    importer("sacct", dump(row(1, gpus=3), row(2, end=10, gpus=short_jobs_gpus)))
+    assert importer.cluster()["hosts"][0]["gpus"] == host_gpus
+    assert importer.column("gpus") == {"1": "3", "2": str(short_jobs_gpus)}
+
+
+def test_a_resized_job_has_the_gpus_of_its_longest_run(importer):
+    importer("sacct", dump(row(1, end=60, gpus=16, nodes=2), row(1, 60, 60, gpus=8)))
+    assert (importer.column("gpus"), importer.column("duration")) == ({"1": "8"}, {"1": "3600"})
+
+
 def test_with_no_gpu_at_all_each_cpu_stands_for_one(importer):
     rows = (row(1, AllocTRES="cpu=64,node=2"), row(2, AllocTRES="cpu=3,node=1"))
     assert "each CPU stands for one" in importer.output("sacct", dump(*rows))

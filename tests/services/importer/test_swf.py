@@ -17,7 +17,7 @@ def test_processors_stand_for_gpus_on_the_machine_of_the_header(importer):
         "1,0,group1,user3,8,100,600,",
         "2,10,group2,unknown,2,50,3600,",
     ]
-    assert importer.column("start", "history.csv") == {"1": "5", "2": "10"}
+    assert importer.column("start", "history.csv") == {"1": "5"}
     assert importer.cluster()["hosts"] == [{"name": "gpu", "count": 4, "gpus": 4}]
     assert imported["start"] == 1_000_000_010
     assert [each["first"] for each in imported["skipped"]] == ["line 6", "line 7"]
@@ -33,3 +33,14 @@ def test_with_no_header_the_machine_is_as_large_as_it_was_ever_used(importer):
 def test_another_format_is_refused_with_its_line(importer):
     assert "line 8: the line has 3 fields" in importer.refusal("swf", LOG + "4 40 0\n")
     assert "line 4: a field is not a number" in importer.refusal("swf", LOG.replace("600", "1h"))
+
+
+def test_a_log_with_no_waits_shows_none_as_real(importer):
+    importer("swf", LOG.replace("10  5", "10 -1"))
+    importer.assert_simulates()
+    assert "as it happened" not in (importer.folder / "out/report.html").read_text()
+
+
+def test_a_job_wider_than_the_count_of_nodes_shows_that_they_are_no_processors(importer):
+    assert importer("swf", LOG.replace("; MaxProcs: 16\n", ""))["gpus"] == 8
+    assert importer.column("gpus") == {"1": "6", "2": "2"}
