@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from tenure.projections.flow import Stability
 from tenure.schemas.config import is_within
 from tenure.schemas.units import plural
+from tenure.services.simulator.baselines.estimates import EstimateError
 from tenure.services.simulator.history import AS_IT_HAPPENED
 from tenure.services.simulator.report import figures as f
 from tenure.services.simulator.summary import BudgetScore, Summary
@@ -55,11 +56,13 @@ def costs(s: Summary) -> str:
 
 
 def policy(s: Summary) -> str:
-    if s.estimates is None:
-        return POLICIES[s.policy]
-    sigma, match = s.estimates.sigma, s.estimates.match
-    told = f"durations with an error of sigma {sigma:g}, by {match}" if sigma else "exact durations"
-    return f"{POLICIES[s.policy]} It is told {told}."
+    return POLICIES[s.policy] + (f" It is told {_durations(s.estimates)}." if s.estimates else "")
+
+
+def _durations(error: EstimateError) -> str:
+    if not error.sigma:
+        return "exact durations"
+    return f"durations with an error of sigma {error.sigma:g}, by {error.match}"
 
 
 def notes(s: Summary) -> Iterator[str]:
@@ -99,6 +102,9 @@ def _caps(s: Summary) -> Iterator[str]:
 
 def shared_notes(summaries: Sequence[Summary]) -> Iterator[str]:
     """What makes the results less comparable than they look."""
+    if told := {s.policy: s.estimates for s in summaries if s.estimates}:
+        durations = _durations(next(iter(told.values())))
+        yield f"Under {', '.join(told)}, the scheduler is told {durations}. Tenure is told none."
     labels = defaultdict(list)
     for s in summaries:
         for jobs, fate in (

@@ -172,6 +172,13 @@ def test_the_real_starts_are_shown_as_they_happened(capsys):
     assert "As it happened" in capsys.readouterr().out and "as it happened" in Page().texts
 
 
+def test_a_comparison_says_who_is_told_durations(capsys):
+    write("x,0,a,u,8,600,60")
+    run("compare", "--policy=tenure,easy,srpt", "--parallel=1")
+    note = "Under easy, srpt, the scheduler is told exact durations. Tenure is told none."
+    assert note in capsys.readouterr().out and note in Page().texts
+
+
 def test_a_history_on_another_clock_is_refused_with_its_line(capsys):
     write("x,50,a,u,8,600,60")
     Path("history.csv").write_text("job,start,end\nx,0,600\n")
