@@ -54,6 +54,7 @@ class Job(msgspec.Struct, gc=False):
     width: int  # its GPUs or, if it has none, its CPUs
     parts: Parts  # of those, that it is charged for
     reason: str  # of the last decision about it
+    first_request: JobRequest | None = None  # as submitted, if it has a key and was changed
     pools: tuple[str, ...] = (DEFAULT_POOL,)
     pool: str = DEFAULT_POOL  # of its run or reservation, or else the first of `pools`
     has_amounts: bool = False  # as its needs say; it is asked on every change to a host

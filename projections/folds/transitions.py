@@ -80,6 +80,7 @@ def _amend(cluster: Cluster, amend: d.Amend) -> None:
     job, new = cluster.jobs[amend.job], admitted(amend.terms, cluster.time)
     stop_waiting(cluster, job)
     job.reason = job.reason if job.held or job.deferred_until else amend.reason
+    job.first_request = job.first_request or (job.request if job.key else None)
     job.request = replace(new.request, command=job.request.command)
     job.budget, job.min_runtime, job.grace = new.budget, new.min_runtime, new.grace
     job.width, job.pools, job.has_amounts = new.width, new.pools, new.has_amounts

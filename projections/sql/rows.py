@@ -38,6 +38,7 @@ def job_row(job: Job) -> Values:
         "array": job.array,
         "array_index": job.index,
         "request": json_text(job.request),
+        "first_request": job.first_request and json_text(job.first_request),
         "budget": job.budget,
         "min_runtime": job.min_runtime,
         "grace": job.grace,
@@ -55,6 +56,7 @@ def ended_job_from(row: Any) -> Job:
     return Job(
         id=row.id,
         request=request,
+        first_request=msgspec.json.decode(row.first_request or "null", type=JobRequest | None),
         budget=row.budget,
         min_runtime=row.min_runtime,
         grace=row.grace,

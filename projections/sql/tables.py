@@ -56,7 +56,7 @@ jobs = Table(
     metadata,
     _key("id"),
     *_required(AnyText, "user", "name", "budget", "state", "reason", "request", "pool"),
-    *_optional(AnyText, "key"),
+    *_optional(AnyText, "key", "first_request"),
     *_required(Double, "gpus"),
     *_required(BigInteger, "min_runtime", "grace", "submitted", "runs"),
     *_optional(BigInteger, "ended", "exit_code", "array", "array_index"),

@@ -97,7 +97,7 @@ async def _repeats(backend: Backend, requests: Sequence[JobRequest]) -> dict[int
         if request.key is not None:
             keys[request.user].append(request.key)
     earlier = {
-        (user, job.key or ""): replace(job, request=await with_past_settled(job.request, backend))
+        (user, job.key or ""): await _as_submitted(job, backend)
         for user in keys
         for job in await backend.lookup.jobs_with_keys(user, keys[user])
     }
@@ -110,6 +110,11 @@ async def _repeats(backend: Backend, requests: Sequence[JobRequest]) -> dict[int
         for number, request in enumerate(requests)
         if (request.user, request.key) in earlier
     }
+
+
+async def _as_submitted(job: Job, backend: Backend) -> Job:
+    request = await with_past_settled(job.first_request or job.request, backend)
+    return replace(job, first_request=request)
 
 
 def _job_in(answer: Answer) -> int:

@@ -113,7 +113,7 @@ def _shape(request: JobRequest) -> Shape:
 
 
 def _repeat(earlier: Job, request: JobRequest) -> Refuse:
-    was, asked = _essence(earlier.request), _essence(request)
+    was, asked = _essence(earlier.first_request or earlier.request), _essence(request)
     if was == asked:
         refusal, reason = Refusal.REPEATED, f"this is job {earlier.id} again"
     else:

@@ -1,6 +1,7 @@
 """Holding, releasing, requeueing and changing jobs, and who may."""
 
 from tenure.schemas.api import Role
+from tests.support.api import submission
 from tests.support.waiting import until
 
 
@@ -82,3 +83,19 @@ async def test_options_are_listed_on_request_and_only_for_their_owner(lab):
     assert [job["options"] for job in await ada.get("jobs")] == [None, None]
     others, own = (job["options"] for job in await ada.get("jobs", options="true"))
     assert (others, own["slurm"], own["stop_signal"]) == (None, "noted", "USR1")
+
+
+async def test_a_key_goes_on_meaning_what_was_submitted_after_a_change(forgetful, lab):
+    async def check_the_key():
+        assert (await lab.admin.submit(**asked))["id"] == 1
+        await lab.admin.refusal(409, "POST", "jobs", submission(**asked | {"gpus": 4}))
+
+    asked = {"key": "once", "hold": True, "gpus": 1}
+    await lab.admin.submit(**asked)
+    for gpus in (2, 4):
+        await lab.admin.post("jobs/1/change", {"gpus": gpus})
+    await check_the_key()
+    await lab.admin.post("jobs/1/cancel")
+    await lab.admin.finish((await lab.admin.submit())["id"])
+    assert 1 not in lab.backend.cluster.jobs
+    await check_the_key()

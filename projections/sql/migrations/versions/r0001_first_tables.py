@@ -23,7 +23,7 @@ def _create_job_tables() -> None:
         "jobs",
         *_columns(BigInteger, "id", primary_key=True),
         *_columns(Text, "user name budget state reason request pool", nullable=False),
-        *_columns(Text, "key"),
+        *_columns(Text, "key first_request"),
         *_columns(Double, "gpus", nullable=False),
         *_columns(BigInteger, "min_runtime grace submitted runs", nullable=False),
         *_columns(BigInteger, "ended exit_code array array_index"),
