@@ -111,3 +111,19 @@ async def test_it_all_works_for_an_array_that_the_fold_has_forgotten(forgetful, 
     assert [(await lab.admin.submit(**met))["id"] for _ in range(2)] == [5, 5]
     assert (await lab.admin.get("jobs/5"))["state"] == "running"
     assert "did not" in await lab.admin.refusal(400, "POST", "jobs", submission(after_ok=[1]))
+
+
+async def test_no_route_reads_a_task_as_another_job(lab):
+    await lab.admin.submit(array="0-1", hold=True)
+    await lab.admin.submit(array="0-9")
+    assert "job 1_1 is not running" in await lab.admin.refusal(409, "POST", "relay/jobs/1_1/enter")
+    assert "job 1_1 is no shell" in await lab.admin.refusal(404, "GET", "jobs/1_1/workspace")
+    await lab.admin.refusal(400, "GET", "decisions?job=1_1")
+
+
+async def test_a_job_says_what_keeps_it_out_of_the_queue(lab):
+    await lab.admin.submit(array="0-1%1")
+    await lab.admin.submit(array="0-1%1", after_any=[1])
+    waits = [job["waits_for"] for job in await lab.admin.get("jobs")]
+    assert waits == [None, "array_limit", "jobs", "jobs"]
+    assert (await lab.admin.post("jobs/3_0/cancel"))["waits_for"] is None

@@ -20,6 +20,7 @@ BAD_FIELDS = {
     "output": ["%q", "a%", "\0"],
     "image": ["--privileged"],
     "mounts": [["/data"]],
+    "shell": ["", "a/b"],
     "webhook": ["http://127.0.0.1:1/"],
     "priority": [2**31, -(2**70)],
     "min_runtime": [-0.001, 1e300, float("nan"), float("inf"), "1h"],
@@ -119,3 +120,9 @@ async def test_odd_text_and_numbers_come_back_as_they_went(lab):
     job = await lab.admin.submit(name=name, key=name, min_runtime=1e-9, grace=-0.0)
     assert (job["name"], job["key"], job["min_runtime"], job["grace"]) == (name, name, 0.001, 0)
     assert (await lab.admin.get("decisions", job=1))["decisions"][0]["request"]["name"] == name
+
+
+async def test_a_shell_that_could_never_start_is_refused_at_once(lab):
+    for field, value in {"image": "ubuntu", "array": "0-1", "per_gpu": True}.items():
+        asked = submission(shell="work", gpus=1, **{field: value})
+        assert f"takes no `{field}`" in await lab.admin.refusal(400, "POST", "jobs", asked)

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.live import LiveCluster, pretend_config
+from tests.support.live import TENURE, LiveCluster, pretend_config
 from tests.support.waiting import wait_until
 
 # Task 1 stays until it is preempted, and task 2 fails.
@@ -55,6 +55,30 @@ def test_a_held_array_is_one_row_and_is_changed_and_released_as_one(lab):
     shown = lab.tenure("job", f"{array}_0").stdout
     assert "--gpus 2 --gpu-part 0.5" in shown and "0.5 of each of 2 GPUs" in shown
     assert f"jobs {array} to {array + 2}" in lab.tenure("decisions", "--job", array).stdout
+
+
+def first_task_runs(lab, line):
+    """In an array of two, whose second task stays."""
+    script = f"[ $TENURE_ARRAY_INDEX.$TENURE_RUN = 0.1 ] && {line}; exec sleep 1000"
+    return lab.submit("--array", "0-1", "--", "sh", "-c", script)
+
+
+def test_a_first_task_that_requeues_itself_spares_the_others(lab):
+    array = first_task_runs(lab, f"TENURE_HOME=/nowhere {TENURE} requeue $TENURE_JOB_ID")
+    wait_until(lambda: lab.client.job(f"{array}_0").run == 2)
+    assert [run.notice for run in lab.client.job(f"{array}_1").runs] == [None]
+    told = lab.tenure("exec", f"{array}_1", "--", "printenv", "TENURE_ARRAY_INDEX")
+    assert told.stdout == "1\n"
+    assert "requeued by" in lab.tenure("audit", "job", f"{array}_0").stdout
+    assert {row.get("job") for row in lab.json("audit", "job", f"{array}_1")} >= {array + 1}
+    assert "requeued by" not in lab.tenure("audit", "job", f"{array}_1").stdout
+    assert "has no task 2" in lab.refusal("audit", "job", f"{array}_2")
+    lab.client.cancel(array)
+
+
+def test_a_first_task_names_its_whole_array_with_a_star(lab):
+    array = first_task_runs(lab, f'{TENURE} cancel "${{TENURE_ARRAY_ID}}_*"')
+    assert lab.client.wait(array).tasks["cancelled"] == 2
 
 
 def test_bash_completes_commands_and_flags(lab):

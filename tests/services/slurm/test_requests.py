@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from tenure.services.slurm.main import COMMANDS, main
+from tests.support.live import LiveCluster, pretend_config
 
 
 @pytest.fixture
@@ -66,6 +67,17 @@ def test_a_time_past_the_cap_is_protected_up_to_it_with_a_warning(submitted):
 @pytest.mark.parametrize("flag", ["--mail-user=a", "--qos=high", "--exclusive", "--mem=0"])
 def test_a_flag_that_is_passed_over_is_named(submitted, flag):
     assert f"sbatch: warning: {flag.partition('=')[0]}" in submitted(flag)["said"]
+
+
+def test_a_cluster_with_no_pools_or_models_takes_any_with_a_warning(call, tmp_path, monkeypatch):
+    with LiveCluster(tmp_path, pretend_config()) as plain:
+        monkeypatch.setenv("TENURE_HOME", str(plain.home))
+        code, out, said = call(
+            "sbatch --parsable -p gpu --gres=gpu:a100:2 -c 16 --mem=64G --wrap=:"
+        )
+        assert code == 0, said
+        assert "--partition=gpu is ignored" in said and "the model a100" in said
+        assert plain.client.wait(int(out)).state == "succeeded"
 
 
 def test_singleton_waits_for_the_jobs_of_that_name(submitted):

@@ -42,6 +42,19 @@ def test_a_script_that_is_warned_of_its_limit_may_requeue_itself(slurm, tmp_path
     assert [run.outcome for run in runs] == ["requeued", "finished"]
 
 
+def test_a_first_task_that_cancels_itself_spares_the_others(slurm, tmp_path):
+    script = "[ $SLURM_ARRAY_TASK_ID = 1 ] || { TENURE_HOME=/no scancel $SLURM_JOB_ID; sleep 600; }"
+    job = slurm.sbatch(tmp_path, "-a 0-1%1", script)
+    slurm.client.wait(job)
+    assert slurm.sh(f"sacct -nXP -j {job} -o state", tmp_path).split()[-1] == "COMPLETED"
+    assert slurm.client.job(f"{job}_0").state == "cancelled"
+
+
+def test_a_first_task_names_its_whole_array_with_a_star(slurm, tmp_path):
+    job = slurm.sbatch(tmp_path, "-a 0-1%1", 'scancel "${SLURM_ARRAY_JOB_ID}_*"; sleep 600')
+    assert slurm.client.wait(job).tasks["cancelled"] == 2
+
+
 def test_a_job_past_its_limit_is_a_timeout(slurm, tmp_path):
     job = slurm.unprotect(slurm.sbatch(tmp_path, "-H", "sleep 600"), time_limit=0.5)
     slurm.client.wait(job)
