@@ -91,12 +91,14 @@ def _find_bar(
 
 def _find_unlike(view: View, job: Job, layout: Layout, tier: Tier) -> str | None:
     """An unused host of the tier that does not suit the job. The next would be no better."""
+    group = group_of(tier.host, job)
     for machine in tiers.machines_of(view.cluster, view.pool.name, tier.name):
-        slots = view.pool.hosts.get(machine.name)
-        if slots is None or not all(holder.job.yields for holder in slots.holders.values()):
+        if (slots := view.pool.hosts.get(machine.name)) is None:
             continue
-        is_beside = group_of(slots.spec, job) == group_of(tier.host, job)
-        if not (is_beside and layout.hosts >> slots.number & 1):
+        is_beside = group is None or group_of(slots.spec, job) == group
+        if is_beside and layout.hosts >> slots.number & 1:
+            continue
+        if all(holder.job.yields for holder in slots.holders.values()):
             return machine.name
     return None
 
