@@ -10,6 +10,7 @@ from tenure.projections.runs import OpenRuns
 from tenure.schemas import events as e
 from tenure.schemas.cluster_file import read_cluster_file
 from tenure.schemas.config import Budget, Caps, Config, Policy
+from tenure.schemas.delegation import BudgetChange, Verb
 from tenure.schemas.hosts import Device, HostSpec
 from tenure.schemas.jobs import JobRequest, Outcome
 from tenure.schemas.needs import DeviceNeed, Needs
@@ -101,6 +102,21 @@ def test_jobs_of_a_budget_that_was_since_removed_or_divided_still_simulate(impor
     store(importer, [*steps, lab.step(list)])
     importer("journal", None)
     assert importer.cluster()["budgets"] == {"a": 3, "a/x": 1, "b": 2, "a/own": 1}
+    importer.assert_simulates()
+
+
+def test_a_budget_that_a_manager_made_moved_and_closed_has_all_its_jobs(importer):
+    def by_manager(*change, **details):
+        return e.BudgetChanged(BudgetChange(*change, **details), "lead")
+
+    lab = RandomLab(seed=1, faults=False)
+    lab.pending += [configured(("a", 3), ("b", 2)), by_manager(Verb.CREATE, "c", 5.0)]
+    lab.pending.append(submitted("c", 1))
+    steps = [lab.step(list), *lab.settle()]
+    lab.pending = [by_manager(Verb.MOVE, "c", to="b/c"), by_manager(Verb.CLOSE, "b/c")]
+    store(importer, [*steps, lab.step(list)])
+    importer("journal", None)
+    assert importer.cluster()["budgets"] == {"a": 3, "b": 2, "b/c": 5}
     importer.assert_simulates()
 
 
