@@ -82,6 +82,11 @@ def amount_of(parts: Parts) -> float:
     return parts / WHOLE if parts % WHOLE else parts // WHOLE
 
 
+def natural_key(name: str) -> str:
+    """A key by which h-9 comes before h-10."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name)
+
+
 def plural(count: float, noun: str) -> str:
     number = f"{count:,}" if isinstance(count, int) else f"{count:,.3f}".rstrip("0").rstrip(".")
     return f"{number} {noun}" if count == 1 else f"{number} {noun}s"

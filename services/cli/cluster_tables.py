@@ -1,13 +1,12 @@
 """The tables of budgets and of hosts, whether of now or of a time past."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
 from tenure.schemas.cluster_views import BudgetView, CapsView, HostView
 from tenure.schemas.config import ROOT, QueueOrder, parent_of
 from tenure.schemas.hosts import DEFAULT_POOL
-from tenure.schemas.units import format_size
+from tenure.schemas.units import format_size, natural_key
 from tenure.services.cli.phrases import clock, host_situation, span
 from tenure.services.cli.tables import print_table
 from tenure.services.cli.terminal import note
@@ -69,16 +68,11 @@ def _caps(caps: CapsView) -> Iterator[str]:
 
 
 def print_hosts(hosts: list[HostView]) -> None:
-    rows = [_host_row(host) for host in sorted(hosts, key=_by_number)]
+    rows = [_host_row(host) for host in sorted(hosts, key=lambda host: natural_key(host.name))]
     optional = {"SHARED", ">MEMORY", "DEVICES", "LABELS", "ISOLATION"}
     if all(host.pool == DEFAULT_POOL for host in hosts):
         rows = [row | {"POOL": None} for row in rows]
     _print(rows, {"POOL", *optional})
-
-
-def _by_number(host: HostView) -> str:
-    """So that h100-2 comes before h100-10."""
-    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), host.name)
 
 
 def _host_row(host: HostView) -> Row:

@@ -36,11 +36,13 @@ def configure(cluster: Cluster, now: Millis, event: e.ConfigChanged) -> Answer:
 
 def find_homeless_job(cluster: Cluster, config: Config) -> str | None:
     leaves = set(config.leaves())
-    job = next((job for job in cluster.live.values() if job.budget not in leaves), None)
-    return job and (
-        f"budget {job.budget!r} would take no jobs, and job {job.id} is in it. "
-        "Keep it as it is, with a weight of 0 if you like, until its jobs have ended."
-    )
+    for job in cluster.live.values():
+        if job.budget not in leaves:
+            return (
+                f"budget {job.budget!r} would take no jobs, and job {job.id} is in it. "
+                "Keep it as it is, with a weight of 0 if you like, until its jobs have ended."
+            )
+    return None
 
 
 def set_people(cluster: Cluster, now: Millis, event: e.PeopleChanged) -> Answer:

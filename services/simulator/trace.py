@@ -1,7 +1,6 @@
 """Reads trace.csv: the jobs that a simulation submits."""
 
 import math
-import re
 import sys
 from itertools import pairwise
 from pathlib import Path
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import JobRequest
-from tenure.schemas.units import LONGEST_DURATION, SECOND, WHOLE, Millis, parts_of
+from tenure.schemas.units import LONGEST_DURATION, SECOND, WHOLE, Millis, natural_key, parts_of
 from tenure.services.simulator.table_file import TableFile
 from tenure.services.simulator.wishes import ALIASES, COLUMNS, NO_WISHES, Wishes, read_wishes
 
@@ -75,7 +74,7 @@ def read_trace(path: Path | str) -> list[TraceJob]:
         raise BadInput(f"{path} has a header and no jobs. Add a row for each job.")
     # In a sorted file the rows' order settles ties. In any other it means nothing.
     if any(earlier.submit > later.submit for earlier, later in pairwise(jobs)):
-        jobs.sort(key=lambda job: (job.submit, _natural(job.name), job.name))
+        jobs.sort(key=lambda job: (job.submit, natural_key(job.name), job.name))
     if jobs[-1].submit - jobs[0].submit > LONGEST_DURATION:
         raise BadInput(
             f"{path}, line {lines[jobs[-1].name]}: submit is over 100 years after that on "
@@ -109,8 +108,3 @@ def read_duration(table: TableFile, column: str, cell: str) -> Millis:
     seconds = table.number(column, cell, 0, LONGEST_DURATION / SECOND, "seconds")
     # Zero has a meaning of its own, so nothing else may round to it.
     return max(1, round(seconds * SECOND)) if seconds else 0
-
-
-def _natural(name: str) -> str:
-    """A key by which j9 comes before j10."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)

@@ -75,11 +75,7 @@ class SlurmLab(LiveCluster):
 
 @contextmanager
 def slurm_lab(folder):
-    with SlurmLab(folder, CONFIG.replace("count = 2", "count = 1")) as lab:
-        # A gang's ranks follow the order in which its hosts joined, so h-2 joins later.
-        lab.stop()
-        lab.config_file.write_text(CONFIG)
-        lab.start()
+    with SlurmLab(folder, CONFIG) as lab:
         lab.tenure("slurm", "install", folder / "bin")
         lab.env["PATH"] = f"{folder / 'bin'}:{lab.env['PATH']}"
         lab.client.submit(["true"], array=range(FIRST_ID - 1), hold=True).cancel()

@@ -8,7 +8,7 @@ from tenure.projections.folds.slots import Slots
 from tenure.projections.folds.stakes import Mask
 from tenure.schemas.jobs import Member
 from tenure.schemas.needs import Packing
-from tenure.schemas.units import NEVER, Millis
+from tenure.schemas.units import NEVER, Millis, natural_key
 from tenure.services.policy.placement.cover import cost_of
 from tenure.services.policy.placement.grants import grant
 from tenure.services.policy.view import View
@@ -82,7 +82,7 @@ class Terms:
         return Spot((member,), offer.ready, offer.cost, offer.is_free, offer.victims)
 
     def spot_across(self, offers: Iterable[Offer], ready: Millis, cost: float) -> Spot:
-        offers = sorted(offers, key=lambda offer: offer.slots.number)
+        offers = sorted(offers, key=lambda offer: natural_key(offer.slots.host))
         return Spot(
             tuple(grant(self.job.request, each.slots, each.mask, each.devices) for each in offers),
             ready,
