@@ -9,6 +9,7 @@ moving a whole trace in time changes no decision.
 import gc
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
 
 from msgspec.structs import replace
@@ -49,6 +50,10 @@ _FOR_THE_PROVIDER = (d.Grow, d.AddHost, d.Shrink)
 OnProgress = Callable[[int, Millis], None]  # jobs that are over, and time since the first came
 
 
+class GiveUp(Exception):
+    """`on_progress` may raise this to get the schedule so far."""
+
+
 def simulate(
     cluster_file: ClusterFile,
     trace: Sequence[TraceJob],
@@ -61,7 +66,10 @@ def simulate(
     thresholds = gc.get_threshold()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
-        return _World(cluster_file, trace, faults, tier_faults, costs).play(on_progress)
+        world = _World(cluster_file, trace, faults, tier_faults, costs)
+        with suppress(GiveUp):
+            world.play(on_progress)
+        return world.schedule()
     finally:
         gc.set_threshold(*thresholds)
 
@@ -97,7 +105,7 @@ class _World:
         for fault in faults:
             self.agenda.add(fault.start, Kind.FAULT, fault)
 
-    def play(self, on_progress: OnProgress) -> Schedule:
+    def play(self, on_progress: OnProgress) -> None:
         steps = 0
         while self.over < self.total or self.provider.has_surplus:
             if (entries := self._advance()) is None:
@@ -112,9 +120,8 @@ class _World:
                 on_progress(self.over, self.now - self.origin)
                 if self._has_stalled():
                     break
-        return self._schedule()
 
-    def _schedule(self) -> Schedule:
+    def schedule(self) -> Schedule:
         for job in self.running.values():
             job.runs.pop()  # A run that never ended is no part of the schedule.
         why = ""

@@ -1,6 +1,7 @@
 """Plays a trace under a baseline, and gives the same kind of schedule as the core's simulation."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.jobs import Member
@@ -18,7 +19,7 @@ from tenure.services.simulator.baselines.server_filling import ServerFilling
 from tenure.services.simulator.baselines.srpt import Srpt
 from tenure.services.simulator.baselines.task import Task
 from tenure.services.simulator.baselines.timetable import Turn
-from tenure.services.simulator.engine import OnProgress
+from tenure.services.simulator.engine import GiveUp, OnProgress
 from tenure.services.simulator.faults import Fault
 from tenure.services.simulator.schedule import Costs, JobRecord, Refused, RunRecord, Schedule
 from tenure.services.simulator.trace import TraceJob
@@ -60,7 +61,11 @@ def simulate_baseline(
         runs.timetable.add(fault.start, Turn.FAULT, runs.strike, fault)
     aside = len(trace) - len(tasks)
     if tasks:
-        _play(runs, tasks, lambda over, time: on_progress(aside + over, time))
+        with suppress(GiveUp):
+            _play(runs, tasks, lambda over, time: on_progress(aside + over, time))
+    for task in tasks:
+        if task.hosts:
+            task.job.runs.pop()  # A run that never ended is no part of the schedule.
     return Schedule(jobs, refused, costs, runs.outages)
 
 
@@ -86,9 +91,6 @@ def _play(runs: Runs, tasks: list[Task], on_progress: OnProgress) -> None:
         fruitless = (
             fruitless + 1 if runs.now > last and before == (runs.over, runs.last_work) else 0
         )
-    for task in tasks:
-        if task.hosts:
-            task.job.runs.pop()  # A run that never ended is no part of the schedule.
 
 
 def _submit_in_turn(runs: Runs, tasks: Iterable[Task]) -> None:

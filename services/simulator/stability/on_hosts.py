@@ -9,7 +9,7 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import HOUR, MINUTE, Millis
 from tenure.services.simulator.baselines.estimates import EstimateError
 from tenure.services.simulator.baselines.play import simulate_baseline
-from tenure.services.simulator.engine import OnProgress, simulate
+from tenure.services.simulator.engine import GiveUp, OnProgress, simulate
 from tenure.services.simulator.schedule import Costs, Schedule
 from tenure.services.simulator.stability.cell import GPUS_PER_HOST, HOSTS, Jobs
 from tenure.services.simulator.stability.model import Ends, deadline
@@ -23,24 +23,16 @@ CLUSTER = ClusterFile(
 )
 
 
-class _GaveUp(Exception):
-    pass
-
-
 def play(policy: str, jobs: Jobs, restart_cost: float, most_present: int) -> Ends:
-    """It gives up where the lean model would, and then no job counts as ended."""
+    """It gives up at the first report of progress after the lean model would have."""
     ends, last_chance = [math.inf] * len(jobs.arrivals), deadline(jobs)
 
     def watch(ended: int, elapsed: Millis) -> None:
         now = jobs.arrivals[0] + elapsed / MEAN_DURATION
         if bisect_right(jobs.arrivals, now) - ended > most_present or now > last_chance:
-            raise _GaveUp
+            raise GiveUp
 
-    try:
-        schedule = schedule_of(policy, jobs, restart_cost, watch)
-    except _GaveUp:
-        return ends
-    for job in schedule.jobs:
+    for job in schedule_of(policy, jobs, restart_cost, watch).jobs:
         if job.ended is not None:
             ends[int(job.row.name)] = job.ended / MEAN_DURATION
     return ends

@@ -74,3 +74,11 @@ def test_the_core_gives_up_on_a_queue_that_runs_away(monkeypatch):
     monkeypatch.setattr(trial, "MOST_PRESENT", 50)
     result = result_of("tenure", load=5, jobs=500, seeds=1)
     assert (result.verdict, result.mean_jct) == ("unmeasurable", None)
+
+
+@pytest.mark.parametrize(("policy", "jobs"), [("tenure", 600), ("quota", 6000)])
+def test_a_run_on_hosts_that_gives_up_keeps_the_jobs_that_completed(monkeypatch, policy, jobs):
+    monkeypatch.setattr(trial, "MOST_PRESENT", jobs // 3)
+    result = result_of(policy, theta=2, load=2, jobs=jobs, seeds=1)
+    assert result.verdict == "unmeasurable" and result.mean_jct > 1
+    assert 0 < result.balance_by_width[64] < 0.5
