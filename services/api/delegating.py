@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.api import TokenView
+from tenure.schemas.config import is_within
 from tenure.schemas.delegation import BudgetChange, Verb
 from tenure.schemas.delegation_views import ChangeResult, PlannedChange
 from tenure.schemas.delegation_words import describe_change
@@ -41,8 +44,9 @@ class Delegate:
         self._require_known_people(change)
         answer, notes = await self.ask(event)
         number = answer.number if isinstance(answer, d.PlanChange) else None
-        if event.until is None:
-            notes = (*self._covers(asked), *notes)
+        asked = replace(asked, number=number or 0)
+        others = [plan for plan in self._charter.plans.values() if plan.number != number]
+        notes = (*_overlaps(asked, others), *_leftovers(asked, others), *notes)
         is_new = not isinstance(answer, d.Refuse)
         return ChangeResult(describe_change(change), is_new, number, notes)
 
@@ -76,13 +80,6 @@ class Delegate:
     def _orphans(self) -> list[d.PlanChange]:
         return list(filter(self._authority.is_orphaned, self._charter.plans.values()))
 
-    def _covers(self, asked: d.PlanChange) -> Iterator[str]:
-        for plan in self._charter.plans.values():
-            is_in_force = plan.until is not None and plan.start <= asked.start < plan.until
-            is_in_pool = plan.change.pool in (None, asked.change.pool) or not asked.change.pool
-            if is_in_force and is_in_pool and settings_in_common(asked.change, plan.change):
-                yield f"{plan.by}'s {_named(plan)} lies over this one, which shows once that ends."
-
     def _require_known_people(self, change: BudgetChange) -> None:
         """Only an administrator's word brings in someone new."""
         may_bring_in = reaches(self._token, Action.CHANGE_PEOPLE, self._token.user)
@@ -114,6 +111,30 @@ class Delegate:
             orphaned=self._authority.is_orphaned(plan),
             may_call_off=self._authority.refusal_to_call_off(plan) is None,
         )
+
+
+def _overlaps(asked: d.PlanChange, plans: list[d.PlanChange]) -> Iterator[str]:
+    """Of two settings with an end, the one that begins later lies on top."""
+    for plan in plans:
+        pools = {plan.change.pool, asked.change.pool} - {None}
+        if len(pools) > 1 or not settings_in_common(asked.change, plan.change):
+            continue
+        whose = f"{plan.by}'s {_named(plan)}"
+        if asked.until is None and plan.start <= asked.start < (plan.until or 0):
+            yield f"{whose} lies over this one, which shows once that ends."
+        elif asked.start < plan.start < (asked.until or plan.start + 1):
+            yield f"{whose} begins later, and would take this one's place."
+
+
+def _leftovers(asked: d.PlanChange, plans: list[d.PlanChange]) -> Iterator[str]:
+    """A manager who goes at a planned time may have plans for after it."""
+    change = asked.change
+    if change.verb is not Verb.REMOVE_PEOPLE or not asked.number:
+        return
+    for plan in plans:
+        is_theirs = plan.by in change.managers and is_within(plan.change.budget, change.budget)
+        if is_theirs and (plan.until or plan.start) > asked.start:
+            yield f"{_named(plan)} outlasts {plan.by}'s right to it. Call it off if it should not."
 
 
 def _named(plan: d.PlanChange) -> str:

@@ -27,6 +27,8 @@ def read_people(path: Path, known: Collection[str]) -> list[PersonEntry]:
         name = table.text("user", user)
         try:
             own, managed, first = (_budgets_in(cell, known) for cell in (budgets, manages, default))
+            if not (own or managed or first or account.strip()):  # such as a line of totals
+                raise BadInput(f"{name[:40]!r} has no budget. Give one, or remove the row.")
             if first[1:]:
                 raise BadInput("default names several budgets. Keep one.")
             entry = PersonEntry(name, account.strip(), own, managed, "".join(first))

@@ -4,8 +4,10 @@ from argparse import ArgumentParser, Namespace
 
 from tenure.services.cli.cluster_tables import print_budgets
 from tenure.services.cli.flags import add_json, connect
+from tenure.services.cli.phrases import some
 from tenure.services.cli.starvation import warn_of_starvation
 from tenure.services.cli.tables import print_json
+from tenure.services.cli.terminal import note
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -21,3 +23,8 @@ def run(args: Namespace) -> None:
     else:
         print_budgets(budgets)
         warn_of_starvation(client)
+        if orphans := [plan.number for plan in client.planned_changes() if plan.orphaned]:
+            note(
+                f"warning: the authors of planned changes ({some(orphans)}) no longer have the "
+                "right to them. See `tenure budget changes`."
+            )

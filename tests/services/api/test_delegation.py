@@ -35,7 +35,7 @@ async def lead(lab):
 
 async def test_what_a_subtree_gets_is_decided_above_it(lab, lead):
     await make(lab.admin, "create", "language-2")
-    before = await budgets(lab)
+    before = await lab.admin.get("config")
     for verb, budget, fields in (
         ("set", "language", {"weight": 9}),
         ("set", "language", {"weight": 9, "pool": "default", "until": LATER}),
@@ -55,7 +55,7 @@ async def test_what_a_subtree_gets_is_decided_above_it(lab, lead):
     ):
         assert "lead manages language" in await refusal(lead, verb, budget, **fields)
     assert "no `weight`" in await refusal(lead, "add_people", "language", 400, weight=9)
-    assert await budgets(lab) == before
+    assert await lab.admin.get("config") == before
 
 
 async def test_people_and_history_follow_a_budget_that_moves(lab, lead):
@@ -126,6 +126,14 @@ async def test_a_removed_manager_s_plans_are_called_off_or_marked(lab, lead):
         ("remove_people", True, False),
     ]
     await refusal(lead, "set", "language/eval", weight=7)
+
+
+async def test_whoever_decides_from_above_is_told_of_plans_from_below(lab, lead):
+    await make(lead, "set", "language/eval", weight=7, start=LATER)
+    (note,) = (await make(lab.admin, "set", "language/eval", weight=2, until=MUCH_LATER))["notes"]
+    assert "lead's change 1" in note and "begins later" in note
+    going = await make(lab.admin, "remove_people", "language", managers=["lead"], start=LATER - 1)
+    assert ["outlasts lead's right" in note for note in going["notes"]] == [True]
 
 
 async def test_a_deputy_s_changes_do_not_outlast_their_time(lab, lead):

@@ -11,6 +11,7 @@ from tenure.schemas.api import Role
 from tenure.schemas.entering import RUN_TOKEN
 from tenure.services.api import authentication
 from tenure.services.api.app import build_app
+from tenure.services.api.pages import routing
 from tests.support.api import Caller, submission
 from tests.support.waiting import until
 
@@ -28,6 +29,7 @@ CALLERS = {
 }
 STRANGERS = {"no token": None, "unknown token": "tenure_unknown"}
 PEOPLE = set(CALLERS) - {"agent", "other agent"}
+ANYONE = {*CALLERS, *STRANGERS}
 SUBMITTERS = PEOPLE - {"operator", "auditor"}
 AGENTS = {"admin", "agent"}
 MANAGERS = {"admin", "manager"}
@@ -102,9 +104,11 @@ IN_VAIN = {
 }
 SOCKETS = {"WEBSOCKET /v1/relay/lines/1"}
 BESIDE_V1 = {
-    "GET /healthz": {*CALLERS, *STRANGERS},
-    "GET /openapi.json": {*CALLERS, *STRANGERS},
+    **dict.fromkeys(("GET /healthz", "GET /openapi.json"), ANYONE),
+    **dict.fromkeys(("GET /", "GET /static/1/none", "DELETE /session"), ANYONE),
+    "POST /session": PEOPLE,
     "GET /metrics": PEOPLE,
+    **{f"GET {route.path}": PEOPLE for route in routing.router.routes},  # test_pages.py reads them.
 }
 
 
@@ -163,9 +167,10 @@ async def test_the_routes_beside_v1_with_every_role(lab):
     found, expected = {}, {}
     for name, caller in (await everyone(lab) | strangers(lab)).items():
         token = {"Authorization": f"Bearer {caller.secret}"} if caller.secret else {}
+        asked = {"headers": token | {"tenure-proof": ""}, "json": {"secret": caller.secret or ""}}
         for route, allowed in BESIDE_V1.items():
             method, path = route.split()
-            async with lab.session.request(method, lab.url + path, headers=token) as response:
+            async with lab.session.request(method, lab.url + path, **asked) as response:
                 found[route, name] = response.status if response.status in (401, 403) else "ok"
             expected[route, name] = expected_of(name, allowed)
     assert found == expected

@@ -103,6 +103,7 @@ def test_a_spreadsheet_is_read_as_people_save_it(tmp_path):
         ("ann,vison,", "line 2: .*Did you mean vision"),
         ("ann,vision,u1\nann,,u2", "line 3: ann has u1 and u2 for account"),
         (",vision,", "line 2: user is empty"),
+        ("ann,vision,\nTotal: 1", "line 3: 'Total: 1' has no budget"),
         ("", "lists nobody"),
     ],
 )
