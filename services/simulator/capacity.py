@@ -1,7 +1,7 @@
 """The GPUs that each pool had at each time, and each job's time in each pool."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -20,11 +20,15 @@ class Span(NamedTuple):
 
 
 class PoolRecord(NamedTuple):
-    """`stints` are its jobs. One that moved, or changed its size, is cut where it did."""
+    """`stints` are its jobs. One that moved, or changed its size, is cut where it did.
+
+    `healthy` is its `capacity`, and a span below zero for each host while it was in repair.
+    """
 
     name: str
     shares: dict[str, float]
     capacity: list[Span]
+    healthy: list[Span]
     stints: list[JobRecord]
 
 
@@ -37,13 +41,14 @@ def pools_of(cluster: ClusterFile, schedule: Schedule) -> list[PoolRecord]:
         may_differ = len(capacity) > 1 or job.row.wishes.needs.gpu_memory_mib
         for stint in _stints(job, pool_of) if may_differ else [job]:
             stints[stint.pool if len(capacity) > 1 else min(capacity)].append(stint)
+    out = _outages(cluster, schedule)
     return [
-        PoolRecord(name, leaf_shares(cluster.config, name), spans, stints[name])
+        PoolRecord(name, leaf_shares(cluster.config, name), spans, spans + out[name], stints[name])
         for name, spans in sorted(capacity.items())
     ]
 
 
-def gpu_time_in(spans: list[Span], start: Millis, end: Millis) -> float:
+def gpu_time_in(spans: Iterable[Span], start: Millis, end: Millis) -> float:
     return sum(span.gpus * max(0, min(span.end, end) - max(span.start, start)) for span in spans)
 
 
@@ -60,6 +65,15 @@ def _capacity(cluster: ClusterFile, schedule: Schedule) -> dict[str, list[Span]]
     for rental in schedule.rentals:
         if rental.joined is not None:
             spans[rental.pool].append(Span(rental.joined, rental.until, rental.tier.host.gpus))
+    return spans
+
+
+def _outages(cluster: ClusterFile, schedule: Schedule) -> dict[str, list[Span]]:
+    hosts, spans = {host.name: host for host in cluster.hosts}, defaultdict(list)
+    for outage in schedule.outages:
+        if outage.empty is not None and outage.back is not None:
+            host = hosts[outage.host]
+            spans[host.pool].append(Span(outage.empty, outage.back, -host.gpus))
     return spans
 
 

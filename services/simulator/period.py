@@ -1,6 +1,4 @@
-"""The stretch of time that a schedule is scored on, and GPU time within it, hour by hour."""
-
-from collections import defaultdict
+"""The stretch of time that a schedule is scored on."""
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import DAY, HOUR, SECOND, Millis
@@ -34,23 +32,3 @@ def scored_period(jobs: list[JobRecord]) -> Period:
     end = max((job.ended for job in jobs if job.ended is not None), default=last)
     description = "from the first submission to the last job's end, with no warm-up"
     return Period(first, max(end, last, first + SECOND), description)
-
-
-class Hourly:
-    """GPU-milliseconds in each hour of a period."""
-
-    def __init__(self, period: Period) -> None:
-        self._period = period
-        self.hours: dict[int, float] = defaultdict(int)
-
-    def add(self, start: Millis, end: Millis, gpus: float) -> None:
-        origin = self._period.start
-        start, end = max(start - origin, 0), min(end, self._period.end) - origin
-        while start < end:
-            hour = start // HOUR
-            until = min(end, (hour + 1) * HOUR)
-            self.hours[hour] += gpus * (until - start)
-            start = until
-
-    def total(self) -> float:
-        return sum(self.hours.values())

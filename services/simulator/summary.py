@@ -6,16 +6,21 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tenure.projections.flow import Stability
+from tenure.projections.metrics import ratios
+from tenure.projections.metrics.delivery import GpuTime, total
+from tenure.projections.metrics.ratios import gpu_hours, part
+from tenure.projections.metrics.waits import WIDTHS, spread, width_class
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Condition
 from tenure.schemas.jobs import Outcome
-from tenure.schemas.units import HOUR, seconds
+from tenure.schemas.report import Spread
+from tenure.schemas.units import seconds
 from tenure.services.simulator import waits as w
 from tenure.services.simulator.baselines.estimates import EstimateError
 from tenure.services.simulator.bills import Bill, bills
 from tenure.services.simulator.capacity import PoolRecord, gpu_time_in, most_at_once, pools_of
-from tenure.services.simulator.delivery import GpuTime, gpu_times, total
+from tenure.services.simulator.delivery import gpu_times, useful_time
 from tenure.services.simulator.lost_work import LostWork, lost_work
 from tenure.services.simulator.period import Period, scored_period
 from tenure.services.simulator.schedule import JobRecord, Refused, Schedule
@@ -30,13 +35,14 @@ class BudgetScore(Frozen, frozen=True):
     held_gpu_hours: float
     delivery: float | None
     daily_delivery: float | None
-    wait: w.Spread
+    wait: Spread
 
 
 class PoolScore(Frozen, frozen=True):
     name: str
     gpus: int  # the most at once
     gpu_hours: float
+    availability: float | None
     demand_over_capacity: float | None
     occupancy: float | None
     goodput: float | None
@@ -61,7 +67,7 @@ class FaultScore(Frozen, frozen=True):
 
     degraded: int
     dead: int
-    time_to_empty: w.Spread  # of the degraded, where `jobs` counts hosts
+    time_to_empty: Spread  # of the degraded, where `jobs` counts hosts
     runs_lost: int
     promises_ended: int
     out_of_service: float | None  # the part of all GPU time in the scored period, once empty
@@ -92,11 +98,12 @@ class Summary(Frozen, frozen=True):
     promises_broken: int
     promises_withdrawn: int
     promises_ended: int
-    promised_ahead: w.Spread
+    promised_ahead: Spread
 
     scored: str
     scored_from: float
     scored_until: float
+    availability: float | None
     demand_over_capacity: float | None
     occupancy: float | None
     goodput: float | None
@@ -107,10 +114,10 @@ class Summary(Frozen, frozen=True):
     daily_delivery_worst_budget: float | None
     preemptions_per_job: float | None
     waiting_gangs_promised: float | None
-    wait: w.Spread
-    wait_debug: w.Spread
-    wait_unallocated: w.Spread
-    wait_by_width: dict[str, w.Spread]
+    wait: Spread
+    wait_debug: Spread
+    wait_unallocated: Spread
+    wait_by_width: dict[str, Spread]
     stretch: float | None
     stretch_by_width: dict[str, float | None]
     budgets: list[BudgetScore]
@@ -133,6 +140,8 @@ def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
     stints = [stint for pool in pools for stint in pool.stints]
     capacity = [span for pool in pools for span in pool.capacity]
     offered = gpu_time_in(capacity, period.start, period.end)
+    healthy = [span for pool in pools for span in pool.healthy]
+    out = offered - gpu_time_in(healthy, period.start, period.end)
     unallocated = (j for j in jobs if not j.row.min_runtime and j.row.submit >= period.start)
     by_budget = _grouped(jobs, lambda job: job.row.budget)
     by_pool = {pool.name: gpu_times(pool, period) for pool in pools}
@@ -153,7 +162,7 @@ def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
         gpu_hours=lost_work(stints),
         capped=[each for name in shares if (each := _capped(name, by_budget[name]))],
         **_promises(jobs),
-        **_use(list(times.values()), offered),
+        **_use(pools, list(times.values()), period),
         **_waits(_scored(jobs, period), _widest_host(cluster)),
         wait_unallocated=w.waits(unallocated),
         budgets=[
@@ -161,11 +170,11 @@ def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
             for name, share in shares.items()
         ],
         starvation=judgement,
-        timeline=timeline(stints, capacity, period),
+        timeline=timeline(stints, healthy, period),
         pools=[_pool(pool, by_pool[pool.name], period) for pool in with_gpus if with_gpus[1:]],
         tiers=bills(cluster.config, schedule),
         boot_delay=seconds(schedule.costs.boot_delay),
-        faults=_faults(cluster, schedule, period, offered) if schedule.outages else None,
+        faults=_faults(schedule, part(out, offered)) if schedule.outages else None,
     )
 
 
@@ -174,7 +183,7 @@ def _mean_shares(pools: list[PoolRecord], period: Period) -> dict[str, float]:
     sizes = [gpu_time_in(pool.capacity, period.start, period.end) for pool in pools]
     sizes = sizes if any(sizes) else [1] * len(pools)
     parts = [(pool, size / sum(sizes)) for pool, size in zip(pools, sizes, strict=True)]
-    return {name: sum(pool.shares[name] * part for pool, part in parts) for name in pools[0].shares}
+    return {name: sum(pool.shares[name] * size for pool, size in parts) for name in pools[0].shares}
 
 
 def _pool(pool: PoolRecord, times: dict[str, GpuTime], period: Period) -> PoolScore:
@@ -184,8 +193,8 @@ def _pool(pool: PoolRecord, times: dict[str, GpuTime], period: Period) -> PoolSc
     return PoolScore(
         name=pool.name,
         gpus=most_at_once(pool.capacity),
-        gpu_hours=round(offered / HOUR, 2),
-        **_use(list(times.values()), offered),
+        gpu_hours=gpu_hours(offered),
+        **_use([pool], list(times.values()), period),
         budgets=[_budget(name, pool.shares[name], times[name], scored[name]) for name in times],
     )
 
@@ -222,58 +231,56 @@ def _promises(jobs: list[JobRecord]) -> Figures:
         "promises_broken": sum(w.broken_promises(job) for job in jobs if job.promises),
         "promises_withdrawn": sum(promise.withdrawn for promise in made),
         "promises_ended": sum(promise.faulted for promise in made),
-        "promised_ahead": w.spread(seconds(each.start_by - each.made) for each in binding),
+        "promised_ahead": spread(seconds(each.start_by - each.made) for each in binding),
     }
 
 
-def _faults(cluster: ClusterFile, schedule: Schedule, period: Period, offered: float) -> FaultScore:
-    gpus, outages = {host.name: host.gpus for host in cluster.hosts}, schedule.outages
+def _faults(schedule: Schedule, out_of_service: float | None) -> FaultScore:
+    outages = schedule.outages
     degraded = [outage for outage in outages if outage.kind is Condition.DEGRADED]
-    out = sum(
-        gpus[outage.host] * max(0, min(outage.back, period.end) - max(outage.empty, period.start))
-        for outage in outages
-        if outage.empty is not None and outage.back is not None
-    )
     return FaultScore(
         degraded=len(degraded),
         dead=len(outages) - len(degraded),
-        time_to_empty=w.spread(
+        time_to_empty=spread(
             math.inf if each.empty is None else seconds(each.empty - each.start)
             for each in degraded
         ),
         runs_lost=sum(run.outcome is Outcome.LOST for job in schedule.jobs for run in job.runs),
         promises_ended=sum(promise.faulted for job in schedule.jobs for promise in job.promises),
-        out_of_service=_part(out, offered),
+        out_of_service=out_of_service,
     )
 
 
-def _use(times: list[GpuTime], offered: float) -> Figures:
-    owed, unallocated = sum(t.owed for t in times), sum(t.unallocated for t in times)
-    occupied = sum(t.held for t in times) + unallocated
+def _use(pools: list[PoolRecord], times: list[GpuTime], period: Period) -> Figures:
+    """`times` has each budget's."""
+    owned = sum(gpu_time_in(pool.capacity, period.start, period.end) for pool in pools)
+    healthy = sum(gpu_time_in(pool.healthy, period.start, period.end) for pool in pools)
+    whole = total(times)
     return {
-        "demand_over_capacity": _part(sum(t.wanted for t in times), offered, digits=2),
-        "occupancy": _part(occupied, offered),
-        "goodput": _part(sum(t.useful for t in times), offered),
-        "unallocated_part": _part(unallocated, occupied),
-        "delivery": _part(sum(t.delivered for t in times), owed),
-        "delivery_worst_budget": _least(_part(t.delivered, t.owed) for t in times),
-        "daily_delivery": _part(sum(t.delivered_daily for t in times), owed),
-        "daily_delivery_worst_budget": _least(_part(t.delivered_daily, t.owed) for t in times),
+        "availability": ratios.availability(healthy, owned),
+        "demand_over_capacity": part(whole.wanted, owned, digits=2),
+        "occupancy": ratios.occupancy(whole, healthy),
+        "goodput": part(sum(useful_time(pool.stints, period) for pool in pools), owned),
+        "unallocated_part": ratios.unallocated_part(whole),
+        "delivery": ratios.delivery(whole),
+        "delivery_worst_budget": _least(map(ratios.delivery, times)),
+        "daily_delivery": ratios.daily_delivery(whole),
+        "daily_delivery_worst_budget": _least(map(ratios.daily_delivery, times)),
     }
 
 
 def _waits(scored: list[JobRecord], widest_host: int) -> Figures:
-    by_width = _grouped(scored, w.width_class)
+    by_width = _grouped(scored, lambda job: width_class(job.gpus))
     wide = (job for job in scored if job.gpus > widest_host or job.row.wishes.needs.hosts > 1)
     gangs = [job for job in wide if w.waited(job)]
     return {
-        "preemptions_per_job": _part(_preemptions(scored), len(scored), digits=3),
-        "waiting_gangs_promised": _part(sum(map(w.was_promised, gangs)), len(gangs)),
+        "preemptions_per_job": part(_preemptions(scored), len(scored), digits=3),
+        "waiting_gangs_promised": part(sum(map(w.was_promised, gangs)), len(gangs)),
         "wait": w.waits(scored),
         "wait_debug": w.waits(filter(w.is_debug, scored)),
-        "wait_by_width": {name: w.waits(by_width[name]) for name in w.WIDTHS},
+        "wait_by_width": {name: w.waits(by_width[name]) for name in WIDTHS},
         "stretch": w.stretch(scored),
-        "stretch_by_width": {name: w.stretch(by_width[name]) for name in w.WIDTHS},
+        "stretch_by_width": {name: w.stretch(by_width[name]) for name in WIDTHS},
     }
 
 
@@ -286,10 +293,10 @@ def _budget(name: str, share: float, time: GpuTime, scored: list[JobRecord]) -> 
     return BudgetScore(
         name=name,
         share=share,
-        owed_gpu_hours=round(time.owed / HOUR, 2),
-        held_gpu_hours=round(time.held / HOUR, 2),
-        delivery=_part(time.delivered, time.owed),
-        daily_delivery=_part(time.delivered_daily, time.owed),
+        owed_gpu_hours=gpu_hours(time.owed),
+        held_gpu_hours=gpu_hours(time.held),
+        delivery=ratios.delivery(time),
+        daily_delivery=ratios.daily_delivery(time),
         wait=w.waits(scored),
     )
 
@@ -303,10 +310,6 @@ def _grouped(jobs: list[JobRecord], key: Callable[[JobRecord], str]) -> dict[str
 
 def _preemptions(jobs: list[JobRecord]) -> int:
     return sum(run.outcome is Outcome.PREEMPTED for job in jobs for run in job.runs)
-
-
-def _part(amount: float, whole: float, digits: int = 4) -> float | None:
-    return round(amount / whole, digits) if whole else None
 
 
 def _least(figures: Iterable[float | None]) -> float | None:

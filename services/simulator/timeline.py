@@ -14,7 +14,7 @@ ROUNDING = 1e-6  # of sums of GPUs that come and go
 
 
 class Timeline(Frozen, frozen=True):
-    """The part of all GPUs that each kind of job held, on average, in each `step` seconds."""
+    """The mean part of the healthy GPUs that each kind of job held in each `step` seconds."""
 
     step: float
     budgeted: list[float]

@@ -3,38 +3,16 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import MINUTE, seconds
+from tenure.projections.metrics.waits import DEBUG, NEVER_STARTED, classes_of, spread
+from tenure.schemas.report import Spread
+from tenure.schemas.units import seconds
 from tenure.services.simulator.schedule import JobRecord
-
-WIDTHS = {"1-8": 8, "9-64": 64, "65+": math.inf}
-DEBUG_GPUS, DEBUG_MIN_RUNTIME = 2, 15 * MINUTE
-
-
-class Spread(Frozen, frozen=True):
-    """Percentiles by nearest rank. One is null with no jobs, or if its job never started."""
-
-    jobs: int
-    p50: float | None
-    p90: float | None
-    p99: float | None
-    max: float | None
-
-
-def spread(values: Iterable[float]) -> Spread:
-    ordered = sorted(values)
-
-    def at(part: float) -> float | None:
-        value = ordered[math.ceil(part * len(ordered)) - 1] if ordered else math.inf
-        return None if value == math.inf else round(value, 1)
-
-    return Spread(len(ordered), at(0.5), at(0.9), at(0.99), at(1))
 
 
 def waits(jobs: Iterable[JobRecord]) -> Spread:
     """From submission to the first start."""
     return spread(
-        seconds(job.runs[0].start - job.row.submit) if job.runs else math.inf for job in jobs
+        seconds(job.runs[0].start - job.row.submit) if job.runs else NEVER_STARTED for job in jobs
     )
 
 
@@ -46,11 +24,7 @@ def stretch(jobs: Sequence[JobRecord]) -> float | None:
 
 
 def is_debug(job: JobRecord) -> bool:
-    return job.gpus <= DEBUG_GPUS and job.row.min_runtime <= DEBUG_MIN_RUNTIME
-
-
-def width_class(job: JobRecord) -> str:
-    return next(name for name, most in WIDTHS.items() if job.gpus <= most)
+    return DEBUG in classes_of(job.gpus, job.row.min_runtime)
 
 
 def waited(job: JobRecord) -> bool:

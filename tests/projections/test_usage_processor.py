@@ -16,6 +16,7 @@ from tenure.projections.sql.usage_history import UsageHistory
 from tenure.projections.usage_processor import UsageProcessor
 from tenure.schemas.codec import USAGE_EVENTS
 from tenure.schemas.events import Heartbeat
+from tenure.schemas.report import LONGEST_PERIOD
 from tenure.schemas.units import DAY
 from tenure.schemas.usage import DAYS_KEPT, LONGEST_SPAN, RunUsage, Scope, UsageSampled, UsageView
 from tenure.streams import embedded
@@ -146,11 +147,11 @@ async def test_every_table_is_bounded(database, monkeypatch):
         both = [sample(1, series=str(day)), sample(2, series=str(day), job=1000 + day)]
         await kept.add(both, "log", day, day * DAY)
     await kept.expire(DAYS_KEPT * DAY)
-    assert await sizes() == [2, 6, 1, 1, 1]
+    assert await sizes() == [2, 6, 4, 1, 1, 1]
     users = await UsageHistory(database, DAYS_KEPT * DAY, days=DAYS_KEPT - 1).of_everyone()
     assert users[-1].gpu_seconds == 6
-    await kept.expire(3 * DAYS_KEPT * DAY)
-    assert await sizes() == [0, 0, 0, 0, 1]
+    await kept.expire(2 * LONGEST_PERIOD)
+    assert await sizes() == [0, 0, 0, 0, 0, 1]
 
 
 async def test_the_embedded_topic_is_bounded_and_a_processor_reads_on_past_its_loss(

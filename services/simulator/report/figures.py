@@ -1,7 +1,7 @@
 """How a figure is written. Times are seconds."""
 
+from tenure.schemas.report import Spread
 from tenure.schemas.units import SECOND, format_duration
-from tenure.services.simulator.waits import Spread
 
 NO_FIGURE = "-"
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tenure.schemas.report import Spread
 from tenure.schemas.units import HOUR, parse_duration, seconds
 from tenure.services.simulator.report import figures as f
 from tenure.services.simulator.report.scores import wait_classes
 from tenure.services.simulator.summary import BudgetScore, Summary
-from tenure.services.simulator.waits import Spread
 
 MAX_BUDGETS_DRAWN = 30
 MOST_TICKS = 6

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tenure.schemas.report import Spread
 from tenure.schemas.units import plural
 from tenure.services.simulator.report import figures as f
 from tenure.services.simulator.report.scores import MEASURES, Score, wait_classes
 from tenure.services.simulator.summary import FaultScore, PoolScore, Summary
-from tenure.services.simulator.waits import Spread
 
 WAIT_COLUMNS = ("Jobs", "Wait p50", "p90", "p99", "Longest")
 
