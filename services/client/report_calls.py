@@ -42,7 +42,7 @@ def report(
         budget=budget,
         user=user,
         by=str(by),
-        step=None if step is None else in_seconds("step", step),
+        step=in_seconds(step),
     )
     return ask(replace(asked, timeout=REPLY_SECONDS), Report)
 
