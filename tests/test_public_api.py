@@ -22,7 +22,7 @@ CLIENT = {
     **dict.fromkeys(("prepare", "submit", "dry_run"), TERMS),
     **dict.fromkeys(("submit_prepared", "dry_run_prepared"), "submission"),
     **dict.fromkeys(("job", "why", "cancel", "hold", "release", "output"), "job"),
-    **dict.fromkeys(("hosts", "pools", "starvation", "tokens", "close"), ""),
+    **dict.fromkeys(("hosts", "pools", "set_up", "starvation", "tokens", "close"), ""),
     "submit_batch": "submissions",
     "jobs": "all user budget states pool name host array since fold options",
     "requeue": "job run",
