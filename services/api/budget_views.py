@@ -66,7 +66,9 @@ def _budgets_of(config: Config, pool: str | None) -> tuple[Budget, ...]:
 
 
 def _as_asked(caps: Caps | None) -> CapsRequest | None:
-    return caps and CapsRequest(caps.gpus, caps.queued, caps.gpu_hours, seconds(caps.period))
+    if caps is None:
+        return None
+    return CapsRequest(caps.gpus, caps.queued, caps.gpu_hours, seconds(caps.period))
 
 
 def _weight_ends(cluster: Cluster, pool: str | None) -> dict[str, float]:

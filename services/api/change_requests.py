@@ -30,7 +30,7 @@ def event_of(asked: ChangeRequest, by: str) -> BudgetChanged:
         pool=asked.pool,
         purpose=asked.purpose,
         order=asked.order,
-        caps=asked.caps and _caps(asked.caps),
+        caps=None if asked.caps is None else _caps(asked.caps),
         to=asked.to,
         members=tuple(dict.fromkeys(asked.members)),
         managers=tuple(dict.fromkeys(asked.managers)),

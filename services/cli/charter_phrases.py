@@ -18,5 +18,5 @@ def charter_subject(decision: d.AboutCharter) -> str:
             return f"change {number}"
         case d.SetPeople(people, removed):
             names = some([person.name for person in people])
-            return "; ".join(filter(None, (names, removed and f"{some(removed)} removed")))
+            return "; ".join(filter(None, (names, f"{some(removed)} removed" if removed else "")))
     return ""
