@@ -23,7 +23,7 @@ class Changes:
         self.steps: list[Step] = []
         self._cluster = cluster
         self._chronicle = chronicle
-        self._pages: list[Page] = []
+        self.pages: list[Page] = []
         self._jobs: dict[int, Job] = {}  # held here, as the cluster may forget one meanwhile
         self._runs: dict[tuple[int, int], RunStory] = {}
         self._hosts: set[str] = set()
@@ -43,7 +43,7 @@ class Changes:
                 hosts.add(host_of(decision))
         self._jobs |= jobs
         self._hosts |= hosts
-        self._pages.append(self._chronicle.fold(step, jobs.values(), hosts, runs))
+        self.pages.append(self._chronicle.fold(step, jobs.values(), hosts, runs))
 
     async def write(self, transaction: AsyncConnection, old: Position, new: Position) -> None:
         """Take the tables from `old`, which is just before these steps or among them, to `new`."""
@@ -59,7 +59,7 @@ class Changes:
         unwritten = (step for step in self.steps if step.number > old.step)
         if decisions := [rows.decision_row(each) for s in unwritten for each in s.published()]:
             await transaction.execute(insert(tables.decisions), decisions)
-        await write_pages(transaction, [page for page in self._pages if page.step > old.step])
+        await write_pages(transaction, [page for page in self.pages if page.step > old.step])
 
         # Time alone changes every budget's figures.
         budgets = [

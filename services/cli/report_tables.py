@@ -6,7 +6,7 @@ from tenure.schemas.report import Figures, Grouping, Repairs, Report, Waits
 from tenure.schemas.units import SECOND, format_duration, plural
 from tenure.services.cli.tables import print_fields, print_table
 
-_USE = (">HELD", ">OWED", ">DELIVERED", ">UNALLOC", ">BUSY", ">PREEMPTED")
+_USE = (">GPU-HOURS", ">OWED", ">DELIVERED", ">UNALLOC", ">BUSY", ">PREEMPTED")
 _WAITS = ("WAIT OF", ">STARTED", ">MEDIAN", ">P90", ">P99", ">LONGEST", ">NOT STARTED")
 
 

@@ -3,12 +3,14 @@
     python -m tests.support.lab_journal HOME [--hosts 32] [--days 9]
     TENURE_HOME=HOME tenure up --pretend --config HOME/cluster.toml
 
-The lab's last step is at about the present. The jobs that are left then only sleep.
+The lab's last step is at about the present. The jobs that are left then only sleep. The budgets'
+purposes and the GPUs' loads are made up.
 """
 
 import argparse
 import asyncio
 import time
+from collections import defaultdict
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -16,7 +18,13 @@ from random import Random
 from unittest.mock import patch
 
 from msgspec.structs import replace
+from sqlalchemy import select
 
+from tenure.projections.metrics.entries import Owner
+from tenure.projections.metrics.tally import Grid, Tally
+from tenure.projections.processor import Processor
+from tenure.projections.sql import tables
+from tenure.projections.sql.database import Database, upsert
 from tenure.schemas.cluster_file import read_cluster_file
 from tenure.schemas.commands import Command
 from tenure.schemas.events import JobSubmitted
@@ -34,6 +42,15 @@ from tests.support.journals import commit_steps, rechained
 
 NAMES = ("ablation", "baseline", "distil", "eval", "finetune", "probe", "sweep", "train")
 REPAIR = 3 * HOUR
+PURPOSES = {
+    "language": "Open language models",
+    "language/pretrain": "The next base model",
+    "language/eval": "Benchmarks for every checkpoint",
+    "vision": "Models that read images and video",
+    "vision/earth": "Crop maps from satellites",
+    "robots": "Manipulation, trained in simulation",
+    "science": "Assistants for research",
+}
 
 
 class _Present(Exception):
@@ -87,19 +104,41 @@ def daily_faults(hosts, days):
     ]
 
 
+async def _make_up_loads(database, now):
+    """Each user keeps their GPUs about equally busy throughout."""
+    jobs, runs, held = tables.jobs.c, tables.runs.c, defaultdict(lambda: Tally(Grid(0, now)))
+    query = select(jobs.pool, jobs.budget, jobs.user, runs.start, runs.end, jobs.gpus)
+    for *owner, start, end, gpus in await database.read(query.where(jobs.id == runs.job)):
+        held[Owner(*owner)].add(start, end or now, gpus)
+    rows = [
+        owner._asdict() | {"hour": hour, "measured": int(time), "load": int(time) * percent}
+        for owner, tally in held.items()
+        for percent in [Random(owner.user).randrange(45, 98)]
+        for hour, time in tally.slots.items()
+    ]
+    async with database.write("usage") as transaction:
+        await upsert(transaction, tables.hourly_load, rows)
+
+
 async def fill_home(home, lab):
     """Gives the number of steps."""
     home.path.mkdir(0o700, parents=True)
     write_lab(lab, home.path)
     cluster_file, now = read_cluster_file(home.path / "cluster.toml"), int(time.time() * SECOND)
+    budgets = (replace(b, purpose=PURPOSES.get(b.name, "")) for b in cluster_file.config.budgets)
+    config = replace(cluster_file.config, budgets=tuple(budgets))
     recorder = Recorder(now - lab.days * DAY, until=now)
     faults = daily_faults(cluster_file.hosts, lab.days)
-    recorder.simulate(cluster_file, lab_trace(lab), Costs(stop_delay=MINUTE), faults)
-    log = await EmbeddedLog.open(home.log_file)
+    costs = Costs(stop_delay=MINUTE)
+    recorder.simulate(replace(cluster_file, config=config), lab_trace(lab), costs, faults)
+    log, database = await EmbeddedLog.open(home.log_file), await Database.open(home.database_file)
     try:
         await commit_steps(log, steps := recorder.steps)
+        await Processor(log, database).handle([])
+        await _make_up_loads(database, now)
     finally:
         await log.close()
+        await database.close()
     return len(steps)
 
 
