@@ -11,7 +11,7 @@ UNKNOWN = "\N{EN DASH}"
 MOST_NAMED = 3
 
 
-def address(page: str, **query: object) -> str:
+def address(page: str, /, **query: object) -> str:
     given = {name: value for name, value in query.items() if value not in (None, "")}
     return f"{page}?{urlencode(given, quote_via=quote, safe='/')}" if given else page
 

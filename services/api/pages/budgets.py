@@ -5,6 +5,7 @@ from litestar.params import FromQuery
 
 from tenure.schemas.config import ROOT, is_within
 from tenure.schemas.decision_json import from_json
+from tenure.schemas.delegation_views import PlannedChange
 from tenure.services.api import budget_history
 from tenure.services.api.budget_views import budget_views
 from tenure.services.api.call import Call
@@ -23,17 +24,17 @@ CHANGES_SHOWN = 20
 async def budgets_page(
     request: Call, pool: FromQuery[str | None] = None, at: FromQuery[float | None] = None
 ) -> str:
-    changes = await _changes(request, ROOT) if at is None else {"planned": (), "history": ()}
+    planned = await _planned(request, ROOT) if at is None else []
     scene = await scene_at(request, at)
     rows = rows_of(scene.cluster.config, budget_views(scene.cluster, scene.now, pool))
     return scene.render(
-        "budgets", rows=rows, scale=scale_of(rows), pools=scene.pools, pool=pool, **changes
+        "budgets", rows=rows, scale=scale_of(rows), pools=scene.pools, pool=pool, planned=planned
     )
 
 
 @get("/budget", media_type=MediaType.HTML)
 async def budget_page(request: Call, name: FromQuery[str]) -> str:
-    changes, scene = await _changes(request, name), present(request)
+    planned, scene = await _planned(request, name), present(request)
     tree = rows_of(scene.cluster.config, budget_views(scene.cluster, scene.now))
     if not (name and (rows := [row for row in tree if is_within(row.budget.name, name)])):
         raise NotFound(f"there is no budget {name[:130]!r}. It may have been moved or closed.")
@@ -45,7 +46,7 @@ async def budget_page(request: Call, name: FromQuery[str]) -> str:
         pools=scene.pools,
         members=[who for who, person in people if name in person.budgets],
         managers=[who for who, person in people if name in person.manages],
-        **changes,
+        planned=planned,
     )
 
 
@@ -58,15 +59,18 @@ async def budget_use_part(request: Call, name: FromQuery[str]) -> str:
     return present(request).render("budget_use", use=use)
 
 
-async def _changes(request: Call, budget: str) -> dict[str, object]:
+@get("/budget-history", media_type=MediaType.HTML)
+async def budget_history_part(request: Call, name: FromQuery[str] = ROOT) -> str:
     history = await request.backend.lookup.history()
     decisions = map(from_json, await history.decisions_of(budget_history.TYPES))
     past = reversed(budget_history.past_changes(decisions))
+    own = [each for each in past if is_within(each.budget, name)]
+    return present(request).render("budget_history", history=own[:CHANGES_SHOWN])
+
+
+async def _planned(request: Call, budget: str) -> list[PlannedChange]:
     planned = (await Delegate.of(request.backend, request.user)).planned()
-    return {
-        "planned": [each for each in planned if is_within(each.budget, budget)],
-        "history": [each for each in past if is_within(each.budget, budget)][:CHANGES_SHOWN],
-    }
+    return [each for each in planned if is_within(each.budget, budget)]
 
 
-handlers = [budgets_page, budget_page, budget_use_part]
+handlers = [budgets_page, budget_page, budget_use_part, budget_history_part]

@@ -24,7 +24,7 @@ async def make_link(request: Call, user: FromQuery[str | None] = None) -> Link:
 
 async def _newest(request: Call, user: str) -> TokenView:
     check_user(user)
-    if not reaches(request.user, Action.CHANGE_TOKENS, user):
+    if not reaches(request.user, Action.MAKE_TOKENS, user):
         raise Forbidden("only an administrator makes a link for someone else. Name no user.")
     for token in reversed(await request.backend.tokens.all()):
         if token.user == user and token.role is not Role.AGENT:

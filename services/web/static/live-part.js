@@ -50,7 +50,7 @@ class LivePart extends HTMLElement {
         await this.#news(step, signal);
       } catch (problem) {
         if (signal.aborted) return;
-        if (isFirst || !problem.mayPass) this.#complain(problem);
+        if (!this.hasChildNodes() || !problem.mayPass) this.#complain(problem);
         if (!problem.mayPass) return;
         this.#tell("stale", problem.message);
         await pause(2 * LEAST_PAUSE_MS);
