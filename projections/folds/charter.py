@@ -63,5 +63,6 @@ class Charter(msgspec.Struct):
             self.people.setdefault(name, Person(name))
         self.people = {name: person_after(each, change) for name, each in self.people.items()}
         for number, plan in self.plans.items():
-            moved = replace(plan.change, budget=renamed(plan.change.budget, change))
+            budget, to = renamed(plan.change.budget, change), renamed(plan.change.to, change)
+            moved = replace(plan.change, budget=budget, to=to)
             self.plans[number] = replace(plan, change=moved)

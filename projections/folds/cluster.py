@@ -57,7 +57,7 @@ class Cluster:
 
     def pool_of(self, job: Job) -> Pool:
         """Where it runs or is promised a start, or else its first choice."""
-        return self.pools[job.pool, Unit.GPU if job.request.gpus else Unit.CPU]
+        return self.pools[job.pool, Unit.of(job.request.gpus)]
 
     def choices_of(self, job: Job) -> list[Pool]:
         unit = Unit.of(job.request.gpus)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import zip_longest
 from math import ceil
-from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.meter import BUCKETS, FRESH_USE_WEIGHT, Meter
 from tenure.projections.folds.queue import Turn
 from tenure.schemas.config import ROOT, Budget, parent_of
+from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import HOUR, SECOND, WHOLE, Millis, Parts, seconds
 from tenure.schemas.usage import PastUse
 
@@ -19,7 +19,7 @@ DUE_PER_PART = DUE_UNITS // WHOLE
 NOTHING_DUE = 1e12  # the least standing of a budget with no share: behind every other
 
 
-class Gauge(NamedTuple):
+class Gauge(Frozen, frozen=True):
     """A budget's past at one moment, ready to say how it would stand with any number of GPUs."""
 
     idle: float  # its standing with none

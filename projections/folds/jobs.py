@@ -15,6 +15,7 @@ Shape = tuple[int, Needs]  # a width, and the rest of what a job needs
 class Run(msgspec.Struct, gc=False):
     number: int
     members: tuple[Member, ...]
+    hosts: tuple[str, ...]  # theirs, which each member's exit is checked against
     start: Millis
     protected_until: Millis
     order: Order = Order.RUN
@@ -30,10 +31,6 @@ class Run(msgspec.Struct, gc=False):
     @property
     def is_idle(self) -> bool:
         return all(host in self.idle_on or host in self.left for host in self.hosts)
-
-    @property
-    def hosts(self) -> tuple[str, ...]:
-        return tuple(member.host for member in self.members)
 
 
 class Reservation(msgspec.Struct, gc=False):

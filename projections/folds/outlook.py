@@ -1,15 +1,15 @@
 """The outlook of a reservation: who is still in its way, and until when."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.slots import Slots
 from tenure.projections.folds.stakes import Mask
+from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis
 
 
-class Outlook(NamedTuple):
+class Outlook(Frozen, frozen=True):
     hosts: Mask
     clear: bool  # nobody is in the way
     clear_by: Millis  # when the last protection in the way will have ended, and its grace
@@ -23,9 +23,9 @@ def outlook_of(job: Job, hosts: Mapping[str, Slots]) -> Outlook:
     for member in job.promise.members:
         slots = hosts[member.host]
         numbers |= 1 << slots.number
-        claim, has_victims = slots.claims[job.id], bool(job.promise.victims)
+        claim, is_plain = slots.claims[job.id], not (slots.has_amounts or job.promise.victims)
         for holder in slots.holders.values():
-            if (has_victims or holder.mask & claim.mask) and holder.is_in_way_of(claim):
+            if holder.mask & claim.mask if is_plain else holder.is_in_way_of(claim):
                 runs[holder.job.id] = holder.job
         for other in slots.claims.values() if len(slots.claims) > 1 else ():
             # A backfilled job that waits for its own victims goes first.

@@ -28,10 +28,13 @@ class Unit(StrEnum):
 
     @staticmethod
     def of(gpus: int) -> "Unit":
-        return Unit.GPU if gpus else Unit.CPU
+        return _GPU if gpus else _CPU
 
     def count_on(self, spec: HostSpec) -> int:
         return spec.gpus if self is Unit.GPU else spec.supply(with_gpus=False).cpus
+
+
+_GPU, _CPU = Unit.GPU, Unit.CPU  # An enum is slow to look a member up in.
 
 
 class Pool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.stakes import Mask, Stake
 from tenure.schemas.hosts import Supply
-from tenure.schemas.units import NEVER, WHOLE, Parts
+from tenure.schemas.units import NEVER, WHOLE, Parts, natural_key
 
 Rooms = dict[int, Parts]  # what is left of each GPU that is shared
 
@@ -38,11 +38,12 @@ class Slots:
     __slots__ = (
         *("avoided", "claimed", "claims", "closes", "free", "has_amounts", "holders", "host"),
         *("links", "number", "ready", "room", "size", "spare", "spare_room", "spec", "supply"),
-        "tier",
+        *("sort_key", "tier"),
     )
 
     def __init__(self, host: Host) -> None:
         self.host = host.spec.name
+        self.sort_key = natural_key(self.host)
         self.spec = host.spec
         self.links = host.spec.links
         self.number = host.number
@@ -65,14 +66,14 @@ class Slots:
     def recount(self) -> None:
         free = spare = (1 << self.size) - 1 & ~self.avoided
         claimed, has_amounts = 0, False
-        for job, mask, _ in self.holders.values():
-            free &= ~mask
-            has_amounts = has_amounts or job.has_amounts
-            if not job.yields:
-                spare &= ~mask
-        for job, mask, _ in self.claims.values():
-            claimed |= mask
-            has_amounts = has_amounts or job.has_amounts
+        for holder in self.holders.values():
+            free &= ~holder.mask
+            has_amounts = has_amounts or holder.job.has_amounts
+            if not holder.job.yields:
+                spare &= ~holder.mask
+        for claim in self.claims.values():
+            claimed |= claim.mask
+            has_amounts = has_amounts or claim.job.has_amounts
         if has_amounts or self.has_amounts:
             shared = [stake for stake in self.holders.values() if stake.is_shared]
             self.room = _rooms(shared)

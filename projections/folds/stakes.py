@@ -1,9 +1,9 @@
 """What runs and reservations have on one host, and how much of it they could ever use at once."""
 
 from collections.abc import Container, Iterable
-from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
+from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import Member
 from tenure.schemas.units import WHOLE
 
@@ -16,7 +16,7 @@ GPU, DEVICE = "GPU", "device"
 Load = dict[Resource, int]
 
 
-class Stake(NamedTuple):
+class Stake(Frozen, frozen=True):
     job: Job
     mask: Mask
     member: Member

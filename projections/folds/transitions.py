@@ -114,7 +114,8 @@ def _unreserve(cluster: Cluster, unreserve: d.Unreserve) -> None:
 def _place(cluster: Cluster, place: d.Place) -> None:
     job, now = _taken_out(cluster, place), cluster.time
     job.state, job.runs, job.lost_promise = JobState.RUNNING, place.run, ""
-    job.run = Run(place.run, place.members, now, now + place.min_runtime)
+    hosts = tuple([member.host for member in place.members])
+    job.run = Run(place.run, place.members, hosts, now, now + place.min_runtime)
     job.run.lease_term, job.run.rendezvous = place.lease_term, place.rendezvous
     _settle_in(cluster, job, place.members)
     _occupy(cluster, job)

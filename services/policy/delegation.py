@@ -48,7 +48,7 @@ def call_off(cluster: Cluster, now: Millis, event: ChangeCalledOff) -> Answer:
 
 def keep_planned_changes(plan: Plan) -> None:
     charter = plan.cluster.charter
-    for number in sorted(charter.plans, key=lambda number: (charter.plans[number].start, number)):
+    for _, number in sorted([(each.start, number) for number, each in charter.plans.items()]):
         planned = charter.plans[number]
         if plan.is_full():
             return

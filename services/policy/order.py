@@ -106,7 +106,7 @@ def _in_order(view: View, shapes: dict[Shape, Lines], deep: Container[Shape]) ->
 
 def _heads(line: Line, is_deep: bool, order: QueueOrder) -> list[Job]:
     jobs, count = line.by_rank, tuning.JOBS_PER_LINE if is_deep else 1
-    if order is QueueOrder.AGE and jobs[0].request.priority != jobs[-1].request.priority:
+    if jobs[0].request.priority != jobs[-1].request.priority and order is QueueOrder.AGE:
         heads = nsmallest(count, jobs, key=_KEYS[order])
     else:
         heads = jobs[:count]

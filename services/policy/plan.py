@@ -23,8 +23,12 @@ from tenure.services.policy.news import news_of
 
 
 def review_after(policy: Policy, time: Millis) -> Millis:
-    period = max(policy.scaled(tuning.REVIEW_PERIOD), tuning.SHORTEST_REVIEW)
+    period = _review_period(policy)
     return (time // period + 1) * period
+
+
+def _review_period(policy: Policy) -> Millis:
+    return max(policy.scaled(tuning.REVIEW_PERIOD), tuning.SHORTEST_REVIEW)
 
 
 class Plan:
@@ -37,10 +41,10 @@ class Plan:
         self.needs_another_round = self.is_last_round = False
 
         # Standings cross with no event, so the whole queue is reviewed by the clock.
-        policy = cluster.config.policy
+        period = _review_period(cluster.config.policy)
+        self.next_review = (now // period + 1) * period
         was_cut_short = cluster.burst >= MAX_DECISIONS_PER_STEP
-        self.is_review = was_cut_short or now >= review_after(policy, cluster.time)
-        self.next_review = review_after(policy, now)
+        self.is_review = was_cut_short or cluster.time < self.next_review - period
         self.is_stirred = self.is_review  # A job that did not fit before may fit now.
 
     def make(self, decision: Decision) -> None:

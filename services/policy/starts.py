@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from tenure.projections.folds.jobs import Job, Shape
+from tenure.projections.folds.pool import Unit
 from tenure.projections.folds.queue import Lines, Queue
 from tenure.projections.folds.slots import Kind
 from tenure.schemas.units import NEVER, Millis
@@ -34,6 +35,8 @@ def start_by_standing(plan: Plan, view: View) -> None:
     if not view.pool.budgeted:
         return
     is_review = plan.is_review or not view.is_busy()
+    if not (is_review or plan.is_stirred or plan.arrivals):
+        return
     arrivals = _arrivals(plan)
     eager = {job.shape for job in arrivals if job.min_runtime and not patience_left(view, job)}
     fits = _shape_filter(plan, view, view.pool.spare, arrivals)
@@ -59,6 +62,8 @@ def start_by_standing(plan: Plan, view: View) -> None:
 
 
 def refill_debug_lane(plan: Plan, view: View) -> None:
+    if not (plan.is_stirred or plan.decisions):
+        return
     while view.room and not plan.is_full() and (victim := room.next_to_yield(view)):
         preempt(plan, victim, None, reasons.FOR_LANE_ROOM)
 
@@ -91,7 +96,9 @@ def _candidates(
     jobs = best_first(plan, view, queue, wanted, all_firsts)
     if plan.cluster.quotas.caps:
         jobs = (job for job in jobs if not caps.find_bar(plan.cluster, job, plan.now))
-    return (job for job in jobs if len(job.pools) == 1 or not prefers_another_pool(plan, view, job))
+    if len(plan.cluster.pools) > len(Unit):
+        jobs = (job for job in jobs if not prefers_another_pool(plan, view, job))
+    return jobs
 
 
 class _Tried:
@@ -123,6 +130,8 @@ def _shape_filter(plan: Plan, view: View, kind: Kind, arrivals: list[Job]) -> Wa
 
     def fits(shape: Shape, lines: Lines) -> bool:
         if not (plan.is_stirred or shape in arrived):
+            return False
+        if shape[0] > kind.open.total + kind.lent.total and not kind.shared.total:
             return False
         longest = longest_stay(view, kind, shape)
         if longest == NEVER or longest < view.shortest_run:

@@ -1,5 +1,7 @@
 """Completes an offer of slots with what is counted: parts of GPUs, CPUs, memory and devices."""
 
+from msgspec.structs import replace
+
 from tenure.projections.folds.pool import Unit
 from tenure.projections.folds.slots import Slots
 from tenure.projections.folds.stakes import CPUS, DEVICE, GPU, MEMORY, Load, Stake, peak_load
@@ -17,7 +19,7 @@ def completed(terms: Terms, offer: Offer) -> Offer | None:
         return None
     new = Stake(job, offer.mask, grant(job.request, slots, offer.mask, devices))
     if terms.victims is None:
-        return None if shortage(slots, new, set()) else offer._replace(devices=devices)
+        return None if shortage(slots, new, set()) else replace(offer, devices=devices)
     clashing = {id for id, holder in slots.holders.items() if holder.clashes_with(new)}
     going = clashing | set(offer.victims)
     costs = {id: terms.cost_of(holder.job) for id, holder in slots.holders.items()}
@@ -42,8 +44,8 @@ def completed(terms: Terms, offer: Offer) -> Offer | None:
 def is_exhausted(terms: Terms, slots: Slots) -> bool:
     """A quick test for a search that may preempt nobody. Most busy hosts fail it."""
     cpus, memory = terms.needs.millicpus, terms.needs.memory_mib
-    for _, _, member in slots.holders.values():
-        cpus, memory = cpus + member.millicpus, memory + member.memory_mib
+    for holder in slots.holders.values():
+        cpus, memory = cpus + holder.member.millicpus, memory + holder.member.memory_mib
     return cpus > slots.supply.cpus * WHOLE or memory > slots.supply.memory_mib
 
 
@@ -65,7 +67,8 @@ def _devices(terms: Terms, slots: Slots) -> tuple[int, ...] | None:
     others = (*twin.holders.values(), *twin.claims.values(), *slots.claims.values())
     barred = {i for stake in others if stake.job is not terms.job for i in stake.member.devices}
     prices = {}
-    for job, _, member in slots.holders.values():
+    for holder in slots.holders.values():
+        job, member = holder.job, holder.member
         if (cost := terms.cost_of(job)) is None:
             barred.update(member.devices)
         else:

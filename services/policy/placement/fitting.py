@@ -79,9 +79,9 @@ def _evictions(terms: Terms, slots: Slots, usable: Mask) -> list[Part[Mask]]:
     """Slots that could be emptied. Those with the same holders come together, at one cost."""
     holders, parts = [slots.holders[id] for id in sorted(slots.holders)], []
     if not slots.room:
-        for job, mask, _ in holders:
-            if mask & usable and (cost := terms.cost_of(job)) is not None:
-                mask &= usable
+        for holder in holders:
+            job, mask = holder.job, holder.mask & usable
+            if mask and (cost := terms.cost_of(job)) is not None:
                 parts.append(Part(job.gone_by(terms.view.now), cost, mask.bit_count(), mask))
         return parts
     held: dict[tuple[int, ...], Mask] = defaultdict(int)

@@ -22,8 +22,13 @@ def gang_on(terms: Terms, layout: Layout, hosts: Iterable[Slots]) -> Spot | None
     ordered = sorted(hosts, key=lambda slots: slots.tier)
     if len(ordered) < layout.members:
         return None
-    offers = list(filter(None, (_offer(terms, layout, slots) for slots in ordered)))
     start = view.now
+    open_now = (slots for slots in ordered if view.is_open(slots, job, start))
+    found = filter(None, (_offer(terms, layout, slots) for slots in open_now))
+    if terms.victims is None and not (terms.needs.within or racks.levels_of(view.pool)):
+        first = list(islice(found, layout.members))  # All are free, and none is nearer.
+        return terms.spot_across(first, start, 0.0) if len(first) == layout.members else None
+    offers = list(found)
     while len(offers) >= layout.members:
         offers = [offer for offer in offers if view.is_open(offer.slots, job, start)]
         if not (chosen := _best(terms, layout, offers)):

@@ -14,7 +14,9 @@ def might_fit(view: View, kind: Kind, shape: Shape) -> bool:
     if kind.open.total + kind.lent.total < width:
         return False
     for layout in layouts_of(view.pool, shape):
-        hosts = kind.open.hosts_from(layout.each) | kind.lent.hosts_from(layout.each)
+        hosts = kind.open.hosts_from(layout.each)
+        if kind.lent.total:
+            hosts |= kind.lent.hosts_from(layout.each)
         if (hosts & layout.hosts).bit_count() >= layout.members:
             return True
     return False
@@ -34,5 +36,7 @@ def longest_stay(view: View, kind: Kind, shape: Shape) -> Millis:
     elif kind.open.hosts_from(width) and kind.open.total - width >= view.room:
         return NEVER
     lent = kind.lent.hosts_from(layout.each)
-    lenders = (job for job in pool.reserved.values() if pool.outlook(job).hosts & lent)
-    return max(map(view.lent_until, lenders), default=0) - view.now if lent else 0
+    if not lent:
+        return 0
+    lenders = [job for job in pool.reserved.values() if pool.outlook(job).hosts & lent]
+    return max(map(view.lent_until, lenders), default=0) - view.now

@@ -5,12 +5,13 @@ runs. The rest cost budgeted runs, and may first have to wait for their protecti
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.slots import Kind, Slots, indices_of, mask_of
 from tenure.projections.folds.stakes import Mask
+from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.fitting import offer_of
@@ -32,26 +33,19 @@ def find_room(view: View, job: Job) -> Spot | None:
     return search.free() or search.spare()
 
 
-class Search:
-    def __init__(self, view: View, job: Job, in_lane: bool = False) -> None:
-        self.view = view
-        self.job = job
-        self._in_lane = in_lane
-
-    @cached_property
-    def _terms(self) -> Terms:
-        """Most searches end at a quick test, and need none."""
-        return Terms(self.view, self.job, self._in_lane)
+class Search(Frozen, frozen=True):
+    view: View
+    job: Job
+    in_lane: bool = False
 
     def free(self) -> Spot | None:
         view, job = self.view, self.job
         if not might_fit(view, view.pool.free, job.shape):
             return None
-        terms = self._terms
-        terms.victims, terms.until = None, view.now + view.stay_of(job)
+        terms = self._terms(view.now + view.stay_of(job), None)
         is_hasty = not (job.min_runtime or job.has_amounts)
         ranked = tuning.HOSTS_RANKED_BY_AMOUNTS if job.has_amounts else tuning.HOSTS_RANKED
-        return self._best(partial(self._hosts_of, view.pool.free), 1 if is_hasty else ranked)
+        return _best(terms, _free_hosts, 1 if is_hasty else ranked)
 
     def spare(self) -> Spot | None:
         view = self.view
@@ -64,74 +58,84 @@ class Search:
 
     def taking(self, victims: Mapping[int, Job]) -> Spot | None:
         """The best spot if these budgeted runs may be preempted too."""
-        terms = self._terms
-        terms.victims, terms.until = victims, NEVER
-        return self._best(lambda layout: [self._hosts_with_victims(victims, layout.each)], None)
+        return _best(self._terms(NEVER, victims), _hosts_with_victims, None)
 
     def _spare_by(self, ready: Millis) -> Spot | None:
-        view, terms = self.view, self._terms
-        terms.victims, terms.until = {}, ready + tuning.LAUNCH_ALLOWANCE + view.stay_of(self.job)
+        until = ready + tuning.LAUNCH_ALLOWANCE + self.view.stay_of(self.job)
+        return _best(self._terms(until, {}), _spare_hosts, tuning.HOSTS_RANKED)
 
-        def sources(layout: Layout) -> Sources:
-            first, *rest = self._hosts_of(view.pool.spare, layout)
-            return [first if layout.members > 1 else chain(self._hosts_of_demoted(), first), *rest]
+    def _terms(self, until: Millis, victims: Mapping[int, Job] | None) -> Terms:
+        return Terms(self.view, self.job, self.job.request.needs, self.in_lane, until, victims)
 
-        return self._best(sources, tuning.HOSTS_RANKED)
 
-    def _best(self, sources: Callable[[Layout], Sources], ranked: int | None) -> Spot | None:
-        terms, spots = self._terms, list[Spot]()
-        for layout in layouts_of(self.view.pool, self.job.shape):
-            if layout.members > 1:
-                hosts = self._suited(layout, dict.fromkeys(chain(*sources(layout))))
-                spots += filter(None, [gang_on(terms, layout, hosts)])
-                continue
-            offers = [o for s in sources(layout) for o in self._offers(layout, s, ranked)]
-            if len(offers) > 1:
-                rank = rank_of_free if terms.victims is None else rank_of_taken
-                return terms.spot_on(min(offers, key=partial(rank, terms)))
-            return terms.spot_on(offers[0]) if offers else None
-        return min(spots, key=lambda spot: (spot.ready, spot.cost), default=None)
+def _best(
+    terms: Terms, sources: Callable[[Terms, Layout], Sources], ranked: int | None
+) -> Spot | None:
+    spots: list[Spot] = []
+    for layout in layouts_of(terms.view.pool, terms.job.shape):
+        if layout.members == 1:
+            return _best_host(terms, layout, sources(terms, layout), ranked)
+        numbers = dict.fromkeys(chain(*sources(terms, layout)))
+        hosts = [terms.view.pool.numbered[n] for n in numbers if layout.hosts >> n & 1]
+        if spot := gang_on(terms, layout, [slots for slots in hosts if slots.ready]):
+            spots.append(spot)
+    return min(spots, key=lambda spot: (spot.ready, spot.cost), default=None)
 
-    def _offers(self, layout: Layout, numbers: Iterable[int], most: int | None) -> list[Offer]:
-        offers = []
-        for slots in self._suited(layout, numbers):
-            if offer := offer_of(self._terms, slots, layout.each):
+
+def _best_host(terms: Terms, layout: Layout, sources: Sources, ranked: int | None) -> Spot | None:
+    hosts = terms.view.pool.numbered
+    offers: list[Offer] = []
+    for numbers in sources:
+        enough = ranked and len(offers) + ranked
+        for number in numbers:
+            is_suited = layout.hosts >> number & 1 and hosts[number].ready
+            if is_suited and (offer := offer_of(terms, hosts[number], layout.each)):
                 offers.append(offer)
-                if len(offers) == most:
+                if len(offers) == enough:
                     break
-        return offers
+    if len(offers) < 2:
+        return terms.spot_on(offers[0]) if offers else None
+    rank = rank_of_free if terms.victims is None else rank_of_taken
+    return terms.spot_on(min(offers, key=partial(rank, terms)))
 
-    def _suited(self, layout: Layout, numbers: Iterable[int]) -> Iterator[Slots]:
-        hosts = self.view.pool.numbered
-        return (hosts[n] for n in numbers if layout.hosts >> n & 1 and hosts[n].ready)
 
-    def _hosts_with_victims(self, victims: Mapping[int, Job], least: int) -> Iterator[int]:
-        pool, spare = self.view.pool, self.view.pool.spare
-        takeable: dict[Slots, Mask] = {}
-        for id, victim in victims.items():
-            for member in victim.running.members:
-                slots = pool.hosts[member.host]
-                takeable[slots] = takeable.get(slots, slots.spare) | slots.holders[id].mask
-        if self._terms.needs.shares_gpus:
-            least = 1
-        numbers = spare.open.hosts_from(least) | spare.lent.hosts_from(least)
-        numbers |= mask_of(s.number for s, mask in takeable.items() if mask.bit_count() >= least)
-        return indices_of(numbers | spare.shared.hosts_from(1))
+def _free_hosts(terms: Terms, layout: Layout) -> Sources:
+    return _hosts_of(terms, terms.view.pool.free, layout)
 
-    def _hosts_of(self, kind: Kind, layout: Layout) -> Sources:
-        terms = self._terms
-        sources: Sources = [self._hosts_with_whole(kind, layout.each)]
-        if terms.needs.shares_gpus:
-            sources.append(kind.shared.at_least(layout.gpu_parts[0], terms.spreads_gpus))
-        return sources
 
-    def _hosts_with_whole(self, kind: Kind, least: int) -> Iterator[int]:
-        """Hosts with enough of the kind: those where it is unreserved, then those that lend it."""
-        yield from kind.open.at_least(least, self._terms.spreads_hosts)
-        if lent := kind.lent.hosts_from(least) & ~kind.open.hosts_from(least):
-            yield from indices_of(lent & self.view.lenders(self.job, self._terms.until))
-
-    def _hosts_of_demoted(self) -> Iterator[int]:
-        pool = self.view.pool
+def _spare_hosts(terms: Terms, layout: Layout) -> Sources:
+    pool = terms.view.pool
+    sources = _hosts_of(terms, pool.spare, layout)
+    if pool.idle and layout.members == 1:
         runs = (pool.idle[id].running for id in sorted(pool.idle))
-        return (pool.hosts[host].number for run in runs if run.demoted for host in run.hosts)
+        demoted = (pool.hosts[host].number for run in runs if run.demoted for host in run.hosts)
+        sources[0] = chain(demoted, sources[0])
+    return sources
+
+
+def _hosts_with_victims(terms: Terms, layout: Layout) -> Sources:
+    pool, spare = terms.view.pool, terms.view.pool.spare
+    takeable: dict[Slots, Mask] = {}
+    for id, victim in (terms.victims or {}).items():
+        for host in victim.running.hosts:
+            slots = pool.hosts[host]
+            takeable[slots] = takeable.get(slots, slots.spare) | slots.holders[id].mask
+    least = 1 if terms.needs.shares_gpus else layout.each
+    numbers = spare.open.hosts_from(least) | spare.lent.hosts_from(least)
+    numbers |= mask_of([s.number for s, mask in takeable.items() if mask.bit_count() >= least])
+    numbers |= spare.shared.hosts_from(1)
+    return [indices_of(numbers)] if numbers.bit_count() >= layout.members else []
+
+
+def _hosts_of(terms: Terms, kind: Kind, layout: Layout) -> Sources:
+    sources: Sources = [_hosts_with_whole(terms, kind, layout.each)]
+    if kind.shared.total and terms.needs.shares_gpus:
+        sources.append(kind.shared.at_least(layout.gpu_parts[0], terms.spreads_gpus))
+    return sources
+
+
+def _hosts_with_whole(terms: Terms, kind: Kind, least: int) -> Iterator[int]:
+    """Hosts with enough of the kind: those where it is unreserved, then those that lend it."""
+    yield from kind.open.at_least(least, terms.spreads_hosts)
+    if lent := kind.lent.hosts_from(least) & ~kind.open.hosts_from(least):
+        yield from indices_of(lent & terms.view.lenders(terms.job, terms.until))

@@ -49,9 +49,9 @@ def _option(terms: Terms, slots: Slots, gpu: int, part: Parts) -> _Option | None
     chosen: list[Part[int]] | None = []
     if room < part:
         parts = [
-            Part(job.gone_by(now), cost, member.gpu_part, job.id)
-            for job, _, member in holders
-            if (cost := terms.cost_of(job)) is not None
+            Part(holder.job.gone_by(now), cost, holder.member.gpu_part, holder.job.id)
+            for holder in holders
+            if (cost := terms.cost_of(holder.job)) is not None
         ]
         chosen = cover(parts, part - room)
     if chosen is None:

@@ -1,20 +1,22 @@
 """What one search may take, and what it gets: an offer from a host, a spot for the whole job."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.slots import Slots
 from tenure.projections.folds.stakes import Mask
+from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import Member
-from tenure.schemas.needs import Packing
-from tenure.schemas.units import NEVER, Millis, natural_key
+from tenure.schemas.needs import Needs, Packing
+from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy.placement.cover import cost_of
 from tenure.services.policy.placement.grants import grant
 from tenure.services.policy.view import View
 
+_SPREAD = Packing.SPREAD
 
-class Offer(NamedTuple):
+
+class Offer(Frozen, frozen=True):
     slots: Slots
     mask: Mask
     ready: Millis  # when it can be clear
@@ -24,7 +26,7 @@ class Offer(NamedTuple):
     devices: tuple[int, ...] = ()
 
 
-class Spot(NamedTuple):
+class Spot(Frozen, frozen=True):
     members: tuple[Member, ...]
     ready: Millis
     cost: float
@@ -32,17 +34,21 @@ class Spot(NamedTuple):
     victims: tuple[int, ...] = ()
 
 
-class Terms:
-    def __init__(self, view: View, job: Job, in_lane: bool) -> None:
-        self.view = view
-        self.job = job
-        self.needs = job.request.needs
-        self.in_lane = in_lane
-        pool = view.pool.config
-        self.spreads_hosts = (self.needs.host_packing or pool.host_packing) is Packing.SPREAD
-        self.spreads_gpus = (self.needs.gpu_packing or pool.gpu_packing) is Packing.SPREAD
-        self.until = NEVER  # when the job could be gone again
-        self.victims: Mapping[int, Job] | None = None  # budgeted ones; None if nobody may go
+class Terms(Frozen, frozen=True):
+    view: View
+    job: Job
+    needs: Needs
+    in_lane: bool
+    until: Millis  # when the job could be gone again
+    victims: Mapping[int, Job] | None  # budgeted ones; None if nobody may go
+
+    @property
+    def spreads_hosts(self) -> bool:
+        return (self.needs.host_packing or self.view.pool.config.host_packing) is _SPREAD
+
+    @property
+    def spreads_gpus(self) -> bool:
+        return (self.needs.gpu_packing or self.view.pool.config.gpu_packing) is _SPREAD
 
     def cost_of(self, holder: Job) -> float | None:
         """What is lost if this run must go, or None if it may not be taken."""
@@ -82,7 +88,7 @@ class Terms:
         return Spot((member,), offer.ready, offer.cost, offer.is_free, offer.victims)
 
     def spot_across(self, offers: Iterable[Offer], ready: Millis, cost: float) -> Spot:
-        offers = sorted(offers, key=lambda offer: natural_key(offer.slots.host))
+        offers = sorted(offers, key=lambda offer: offer.slots.sort_key)
         return Spot(
             tuple(grant(self.job.request, each.slots, each.mask, each.devices) for each in offers),
             ready,
