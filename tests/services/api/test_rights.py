@@ -143,8 +143,8 @@ async def test_every_route_with_every_role(either_lab):
     found, expected = {}, {}
     for route, (allowed, body) in ROUTES.items():
         method, path = route.split()
-        for name, caller in callers.items():
-            status, _ = await caller.send(method, f"/v1/{path}", body)
+        for name in sorted(callers, key=allowed.__contains__):  # while there is something to act on
+            status, _ = await callers[name].send(method, f"/v1/{path}", body)
             found[route, name] = "ok" if status in (200, 204, IN_VAIN.get(route)) else status
             expected[route, name] = expected_of(name, allowed)
     assert found == expected
