@@ -35,7 +35,6 @@ def _budget_row(budget: BudgetView, time_unit: int) -> Row:
     *ancestors, name = budget.name.split("/")
     return {
         "BUDGET": "  " * len(ancestors) + name,
-        ">WEIGHT": f"{budget.weight:g}",
         ">SHARE": f"{budget.share:.1%}",
         ">USED": f"{budget.used_gpu_seconds / time_unit:,.1f}",
         ">DUE": f"{budget.due_gpu_seconds / time_unit:,.1f}",
@@ -43,6 +42,7 @@ def _budget_row(budget: BudgetView, time_unit: int) -> Row:
         f">{budget.unit}S": f"{budget.gpus_held:g}",
         ">RUNNING": budget.jobs_running,
         ">QUEUED": budget.jobs_queued,
+        ">WEIGHT": f"{budget.weight:g}",
         "ORDER": None if budget.order is QueueOrder.TURNS else budget.order,
         "CAPS": ", ".join(_caps(budget.caps)) if budget.caps else None,
         "ABOUT": "; ".join(_about(budget)) or None,
