@@ -1,4 +1,4 @@
-"""Wraps every HTTP request: refuses a body that is too large, times it, and bills its CPU."""
+"""Wraps every HTTP request: refuses a body that is too large, times it, and bills its work."""
 
 import time
 import types
@@ -11,7 +11,7 @@ from tenure.schemas.api import MAX_BODY_BYTES, Problem
 from tenure.services.api.errors import TOO_LARGE
 from tenure.services.api.monitoring.metrics import Metrics
 
-PAYER = "tenure.payer"  # in a request's state: the allowance that its CPU time is taken from
+PAYER = "tenure.payer"  # in a request's state: the allowance that its work is taken from
 
 App = Callable[[Any, Any, Any], Coroutine[Any, Any, None]]
 
@@ -56,14 +56,15 @@ def _billed(work: Coroutine[Any, Any, None], scope: Any) -> Generator[Any, None,
     """Like `await work`, but each stretch between two waits is billed, and the waits are not."""
     error: BaseException | None = None
     while True:
-        began = time.thread_time()
+        began = time.monotonic()  # not CPU time: on a busy machine others wait for all of it
         try:
             awaited = work.send(None) if error is None else work.throw(error)
         except StopIteration:
             return
         finally:
             if payer := scope["state"].get(PAYER):
-                payer.spend(time.thread_time() - began, time.monotonic())
+                now = time.monotonic()
+                payer.spend(now - began, now)
         try:
             error = yield awaited
         except BaseException as thrown:  # A cancellation is the work's to handle.

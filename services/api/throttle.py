@@ -12,7 +12,7 @@ from tenure.services.api.errors import Throttled
 
 REQUESTS_PER_SECOND = 5000
 REQUESTS_IN_A_BURST = 20_000
-READING_PER_SECOND = 0.5  # in seconds of the API's CPU
+READING_PER_SECOND = 0.5  # in seconds of the API's time
 READING_IN_A_BURST = 5.0
 LEAST_SWEEP = 10_000
 
@@ -40,7 +40,7 @@ class Throttle:
         self._sweep_at = LEAST_SWEEP
 
     def admit(self, token: TokenView, host: str | None, method: str) -> Allowance | None:
-        """Raise `Throttled`, or give the allowance that is to pay for the request's CPU time.
+        """Raise `Throttled`, or give the allowance that is to pay for the request's time.
 
         Each run's credential counts apart, and so does each host that one token speaks for.
         """

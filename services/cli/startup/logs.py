@@ -17,7 +17,7 @@ LEVELS = ("debug", "info", "warning", "error")
 FIELDS = ("job", "run", "host", "step")  # Whoever logs gives them as `extra`.
 
 # Nothing logs these on purpose, but a library's error may quote a header or a URL.
-_SECRET = re.compile(r"tenure_run\.[\w.]+|tenure_[\w-]{32,}|(?<=://)[^\s/@:]*:[^\s/@]+(?=@)")
+_SECRET = re.compile(r"tenure_\w+\.[\w.-]+|tenure_[\w-]{32,}|(?<=://)[^\s/@:]*:[^\s/@]+(?=@)")
 
 
 def start_logging(level: int, form: str) -> None:
