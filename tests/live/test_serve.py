@@ -20,6 +20,7 @@ def test_the_services_carry_on_one_by_one_where_up_left_off(new_cluster):
     assert "already running" in cluster.refusal("serve", "decision")
     assert cluster.tenure("serve", "admin-token").stdout.strip() == cluster.token
 
+    cluster.tenure("apply", cluster.config_file, "--yes")
     job = cluster.submit("--budget", "guests", "--", "true")
     cluster.tenure("cancel", job)
     assert [each["id"] for each in cluster.json("jobs", "--all")] == [1, job]
