@@ -50,7 +50,7 @@ class Chronicle:
     ) -> Page:
         """`jobs`, `hosts` and `runs` are those that the step may have changed."""
         ended = [run for run in runs if run.end is not None]
-        left = (member.host for run in ended for member in run.members)
+        left = (m.host for run in ended for m in run.members if not self._is_ready(m.host))
         return Page(
             step.number,
             step.time,
@@ -103,6 +103,9 @@ class Chronicle:
             owned, healthy = self._supply[pool]
             before.setdefault(pool, self._supply[pool])
             self._supply[pool] = Gpus(owned + sign * gpus.owned, healthy + sign * gpus.healthy)
+
+    def _is_ready(self, name: str) -> bool:
+        return name in self._cluster.hosts and self._cluster.hosts[name].ready
 
     def _gpus_of(self, name: str) -> tuple[str, Gpus] | None:
         """A host that is being emptied serves until it is empty, so no more is held than serves."""

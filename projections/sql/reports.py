@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Double, Row, Select, Table, cast, func, literal, select
+from sqlalchemy import ColumnElement, Double, Select, Table, cast, func, literal, select
 
 from tenure.projections.metrics.books import EVERYONE, Books, Question, SlotChange
 from tenure.projections.metrics.delivery import Demand
@@ -25,6 +25,7 @@ from tenure.projections.sql.tables import hourly_load, openings, shifts
 from tenure.schemas.report import Repairs, Report, Waits
 from tenure.schemas.units import HOUR, Millis, seconds
 
+_Row = Any  # Its columns are chosen as the query is built.
 _LEVELS = Demand._fields
 _ENDS = ("runs", "preemptions", "declared", "used")
 _LOADS = ("measured", "load")
@@ -65,7 +66,7 @@ class Reporter:
             pools[row.pool].shares[row.budget].set(row.time, row.share)
         return pools
 
-    async def _settings(self, table: Table, *key: str) -> list[Row[Any]]:
+    async def _settings(self, table: Table, *key: str) -> list[_Row]:
         """The rows in force at the period's start, and then those within it."""
         since, until, scope = self._question.since, self._question.until, self._scope(table)
         keys = [table.c[name] for name in key]
@@ -115,9 +116,11 @@ class Reporter:
     async def _repairs(self) -> Repairs:
         table, question = tables.repairs, self._question
         within = table.c.time >= question.since, table.c.time < question.until
-        query = select(table.c.ending, func.count()).where(*within, *self._scope(table))
+        query = select(table.c.ending, func.count().label("hosts")).where(
+            *within, *self._scope(table)
+        )
         rows = await self._database.read(query.group_by("ending"))
-        return Repairs(**{str(ending): count for ending, count in rows})
+        return Repairs(**{row.ending: row.hosts for row in rows})
 
     def _sums(self, table: Table, names: Sequence[str], *where: ColumnElement[bool]) -> Select[Any]:
         """By owner. What one user is owed rests on what the others in the budget ask for."""
@@ -136,11 +139,11 @@ class Reporter:
         return scope
 
 
-def _owner_in(row: Row[Any]) -> Owner:
+def _owner_in(row: _Row) -> Owner:
     return Owner(*row[:3])
 
 
-def _enter_day(books: Books, day: Grid, rows: Sequence[Row[Any]]) -> None:
+def _enter_day(books: Books, day: Grid, rows: Sequence[_Row]) -> None:
     changes: list[SlotChange] = []
     ended: dict[Owner, Counter[str]] = defaultdict(Counter)
     for row in rows:
@@ -153,7 +156,7 @@ def _enter_day(books: Books, day: Grid, rows: Sequence[Row[Any]]) -> None:
         books.count(owner, counts)
 
 
-def _waits_in(rows: Sequence[Row[Any]]) -> list[Waits]:
+def _waits_in(rows: Sequence[_Row]) -> list[Waits]:
     counts: dict[str, dict[float, int]] = {name: defaultdict(int) for name in CLASSES}
     for classes, waited, jobs in rows:
         for name in classes.split():
