@@ -90,7 +90,7 @@ async def test_the_tables_say_what_the_fold_says(log, database, steps):
 
     budgets = tables.budgets.c
     held = dict(
-        await database.read(select(budgets.name, budgets.held).where(budgets.pool == "GPU"))
+        await database.read(select(budgets.name, budgets.held).where(budgets.unit == "GPU"))
     )
     running = [job for job in cluster.live.values() if job.run and job.min_runtime]
     assert held["a"] + held["b"] + held["c"] == sum(job.request.gpus for job in running)
