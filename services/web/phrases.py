@@ -1,6 +1,7 @@
 """How the pages write times, numbers and their own addresses. What is unknown is a dash."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from urllib.parse import quote, urlencode
 
 from markupsafe import Markup
@@ -34,12 +35,23 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.2f}".rstrip("0").rstrip(".")
 
 
+def ratio(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.2f}"
+
+
 def percent(part: float | None, decimals: int = 0) -> str:
     return UNKNOWN if part is None else f"{part:.{decimals}%}"
 
 
 def byte_size(count: int | None) -> str:
     return UNKNOWN if count is None else format_size(round(count / 2**20))
+
+
+def ranges(indices: Sequence[int]) -> str:
+    """`0-3,6`"""
+    runs = groupby(enumerate(sorted(indices)), key=lambda pair: pair[1] - pair[0])
+    spans = ([index for _, index in run] for _, run in runs)
+    return ",".join(f"{each[0]}-{each[-1]}" if each[1:] else str(each[0]) for each in spans)
 
 
 def some(names: Sequence[object], most: int = MOST_NAMED) -> str:

@@ -30,6 +30,8 @@ def _environment() -> Environment:
         "number": phrases.number,
         "percent": phrases.percent,
         "plural": plural,
+        "ranges": phrases.ranges,
+        "ratio": phrases.ratio,
         "seconds": seconds,
         "shell_line": shlex.join,
         "size": format_size,

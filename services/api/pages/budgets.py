@@ -17,7 +17,7 @@ from tenure.services.web import charts
 from tenure.services.web.budget_tree import rows_of, scale_of
 from tenure.services.web.teams import Teams
 
-CHANGES_SHOWN = 20
+CHANGES_SHOWN = 10
 
 
 @get("/budgets", media_type=MediaType.HTML)

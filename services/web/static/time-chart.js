@@ -68,8 +68,8 @@ function layout(isPercent, colour, family) {
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
     hovermode: "x unified",
     hoverlabel: { bgcolor: colour("card"), font: { color: colour("ink") } },
-    xaxis: { ...axis, type: "date", showgrid: false, nticks: 8 },
-    yaxis: { ...axis, tickformat, hoverformat, rangemode: "tozero", nticks: 6 },
+    xaxis: { ...axis, type: "date", showgrid: false, nticks: 8, ticklabelstandoff: 4 },
+    yaxis: { ...axis, tickformat, hoverformat, rangemode: "tozero", nticks: 6, ticklabelstandoff: 6 },
     uirevision: "kept",
   };
 }

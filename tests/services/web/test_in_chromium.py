@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
+from tenure.schemas.usage import PastUse
 from tests.support.waiting import wait_until
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'><b id=planted>{{7*7}}</b>"
@@ -56,7 +57,8 @@ def test_the_link_that_up_prints_signs_in_once(cluster, new_page):
     expect(latecomer.locator("#viewer")).to_contain_text("eval0")
 
 
-def test_a_researcher_holds_releases_reads_and_cancels(sign_in, submit):
+def test_a_researcher_holds_releases_and_cancels(sign_in, submit, cluster):
+    cluster.client.seed([PastUse("vision", "vision0", (8 * 3600,) * 24)])  # It is over its share.
     theirs = submit("vision0", "echo hush; sleep 1000", gpus=8, min_runtime="1h")
     own = submit("eval0", "echo loss 0.25; sleep 1000", gpus=8, min_runtime="1h", name="probe")
     page = sign_in("eval0", "queue")
@@ -155,6 +157,7 @@ def test_an_auditor_reads_all_and_the_past_and_is_offered_no_control(sign_in, su
     job = submit("vision0", "echo hush; sleep 1000", gpus=3, min_runtime="1h")
     page = sign_in("audit", f"job?id={job}")
     expect(page.get_by_role("log")).to_contain_text("hush")
+    expect(page.locator("#utilization")).to_contain_text("GPU-hours")
     pages = {"queue": "Queue", "host?name=h-1": "h-1", "budget?name=vision": "vision"}
     for address, heading in pages.items():
         page.goto(f"/#{address}")
@@ -166,7 +169,9 @@ def test_an_auditor_reads_all_and_the_past_and_is_offered_no_control(sign_in, su
     cluster.client.cancel(job)
     cluster.client.wait(job)
     page.get_by_role("link", name="Past").click()
-    page.get_by_label("Time").fill(datetime.fromtimestamp(then).isoformat().removesuffix(":00"))
+    page.get_by_label("Time", exact=True).fill(
+        datetime.fromtimestamp(then).isoformat().removesuffix(":00")
+    )
     button(page, "Show").click()
     expect(page.get_by_role("link", name="h-1, ready: 3 protected for vision")).to_be_visible()
     page.locator(".past").get_by_role("link", name="Queue").click()
