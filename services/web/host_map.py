@@ -1,5 +1,6 @@
 """Lays out hosts by pool and tier, and says of each GPU who holds it and how safely."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
@@ -66,7 +67,7 @@ def tile_of(cluster: Cluster, host: HostView, now: Millis) -> Tile:
 
 def by_pool_and_tier(tiles: Iterable[Tile]) -> dict[str, dict[str | None, list[Tile]]]:
     groups: dict[str, dict[str | None, list[Tile]]] = {}
-    for tile in tiles:
+    for tile in sorted(tiles, key=lambda tile: _with_long_numbers(tile.host.name)):
         groups.setdefault(tile.host.pool, {}).setdefault(tile.host.tier, []).append(tile)
     return groups
 
@@ -80,6 +81,11 @@ def use_by(job: Job, now: Millis) -> Use:
 
 
 _RANKS = {use: rank for rank, use in enumerate(Use)}
+
+
+def _with_long_numbers(name: str) -> str:
+    """So that h-2 sorts before h-10."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(12), name)
 
 
 def _vacant(host: HostView, index: int) -> Use:

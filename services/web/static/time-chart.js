@@ -59,6 +59,7 @@ function trace({ name, values, colour: own, dash, filled }, x, colour) {
 function layout(isPercent, colour, family) {
   const axis = { gridcolor: colour("line"), zeroline: false, fixedrange: true, automargin: true };
   const [tickformat, hoverformat] = isPercent ? [".0%", ".1%"] : [",", ",.1f"];
+  const range = isPercent ? { range: [0, 1.04] } : { rangemode: "tozero" };
   return {
     font: { family, size: 12, color: colour("soft") },
     paper_bgcolor: "transparent",
@@ -69,7 +70,7 @@ function layout(isPercent, colour, family) {
     hovermode: "x unified",
     hoverlabel: { bgcolor: colour("card"), font: { color: colour("ink") } },
     xaxis: { ...axis, type: "date", showgrid: false, nticks: 8, ticklabelstandoff: 4 },
-    yaxis: { ...axis, tickformat, hoverformat, rangemode: "tozero", nticks: 6, ticklabelstandoff: 6 },
+    yaxis: { ...axis, ...range, tickformat, hoverformat, nticks: 6, ticklabelstandoff: 6 },
     uirevision: "kept",
   };
 }
