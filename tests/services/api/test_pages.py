@@ -3,11 +3,15 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from tenure.schemas.api import Role
+from tenure.schemas.events import ConfigChanged
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.pools import PoolConfig, Tier
 from tenure.services.api import sign_in
 from tenure.services.api.pages import routing
-from tests.support.api import Caller
+from tests.support.api import CONFIG, Caller
 
 QUERIES = {
     "/pages/job": "?id=1",
@@ -113,6 +117,16 @@ async def test_the_queue_comes_in_pages_and_the_map_shows_shared_gpus(lab):
     assert re.findall(r'<tr id="job-(\d+)', running) == ["1"]
     assert "shared: 50% in use" in (await fetch(lab.admin, "/pages/host?name=h-1"))[1]
     assert "120 queued" in (await fetch(lab.admin, "/pages/job?id=2"))[1]
+
+
+async def test_the_map_has_hosts_in_order_under_their_pools_and_tiers(lab):
+    cloud = PoolConfig("cloud", tiers=(Tier("spot", HostSpec("spot", 8, 8), max_hosts=4),))
+    await lab.backend.asker.ask(ConfigChanged(replace(CONFIG, pools=(cloud,)), "admin"))
+    for host in ("h-10", "h-2"):
+        await lab.admin.join(host)
+    _, text = await fetch(lab.admin, "/pages/hosts")
+    found = re.findall(r'(?:Pool |Tier |id="host-)([\w-]+)', text)
+    assert found == ["cloud", "spot", "default", "h-1", "h-2", "h-10"]
 
 
 @pytest.mark.parametrize(
