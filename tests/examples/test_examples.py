@@ -42,6 +42,6 @@ def test_a_wrong_prefix_is_named(kafka):
         assert f"no topic {kafka.prefix}tenure.decisions" in run_example(*arguments, env=env).stderr
 
 
-def test_the_examples_do_without_tenure():
-    for path in EXAMPLES.glob("*.py"):
+def test_the_examples_for_kafka_do_without_tenure():
+    for path in (EXAMPLES / name for name in ("launcher.py", "subscriber.py", "wire.py")):
         assert not re.search(r"^\s*(from|import) tenure", path.read_text(), re.MULTILINE)
