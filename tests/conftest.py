@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 pytest_plugins = [
@@ -12,3 +13,8 @@ def pytest_addoption(parser):
         action="store_true",
         help="rewrite the expected lines of the policy's scenarios; then review the diff",
     )
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would every command that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
