@@ -46,7 +46,7 @@ class Account:
         self.share = Fraction(1)
         self.used = Meter(window)  # in thousandths of a GPU
         self.due = Meter(window)
-        self.inherited = Meter(window)  # the part of `used` that a new budget took over
+        self.inherited = Meter(window)  # the part of `used` that it took over from its parent
         self.promised: Parts = 0  # reserved for its waiting jobs
         self.stopping: Parts = 0  # that its runs hold, and have been told to leave
 
@@ -62,6 +62,13 @@ class Account:
     @property
     def gpus_due(self) -> float:
         return self.due.rate / DUE_UNITS
+
+    def inherit(self, parent: "Account", fraction: Fraction, now: Millis) -> None:
+        """With that part of its parent's past, a new share starts neither ahead nor behind."""
+        used, due = (m.part(now, *fraction.as_integer_ratio()) for m in (parent.used, parent.due))
+        self.used.include(used)
+        self.inherited.include(used)
+        self.due.include(due)
 
     def standing(self, now: Millis) -> float:
         """Use over due. Lower goes first."""
@@ -167,9 +174,12 @@ class Ledger:
         kept = {ROOT: self.accounts[ROOT]}
         for name, fraction in _fractions_of_parents(budgets):
             parent = kept[parent_of(name)]
-            kept[name] = self.accounts.get(name) or _level_with(parent, name, fraction, now)
-            kept[name].path = (*parent.path, kept[name])
-            kept[name].share = parent.share * fraction
+            account = kept[name] = self.accounts.get(name) or Account(name, parent, window)
+            if name not in self.accounts:
+                account.inherit(parent, fraction, now)
+            elif parent.name != ROOT and parent.share * fraction > account.share:
+                account.inherit(parent, _lack(account, parent, fraction, now), now)
+            account.path, account.share = (*parent.path, account), parent.share * fraction
         self.accounts = kept
         self.turns = {turn: meter for turn, meter in self.turns.items() if turn[0] in kept}
         self.lane = {key: meter for key, meter in self.lane.items() if key[0] in kept}
@@ -202,10 +212,10 @@ def _fractions_of_parents(budgets: tuple[Budget, ...]) -> Iterator[tuple[str, Fr
         yield budget.name, Fraction(budget.weight) / (totals[parent_of(budget.name)] or 1)
 
 
-def _level_with(parent: Account, name: str, fraction: Fraction, now: Millis) -> Account:
-    """A new budget takes its part of its parent's past, so it starts neither ahead nor behind."""
-    account = Account(name, parent, parent.used.window)
-    account.used = parent.used.part(now, *fraction.as_integer_ratio())
-    account.inherited = parent.used.part(now, *fraction.as_integer_ratio())
-    account.due = parent.due.part(now, *fraction.as_integer_ratio())
-    return account
+def _lack(account: Account, parent: Account, fraction: Fraction, now: Millis) -> Fraction:
+    """The part of its parent's past that a budget's new fraction covers, and its own past does not.
+
+    Else a manager could shed a team's past, by handing its share to a part that has none.
+    """
+    whole = parent.due.history(now)
+    return max(Fraction(0), fraction - Fraction(account.due.history(now), whole or 1))

@@ -77,6 +77,12 @@ class Meter:
         copy.total, copy.rate = copy.total * numerator // denominator, 0
         return copy
 
+    def include(self, past: "Meter") -> None:
+        """Add a past that `part` has just made."""
+        self.add(past.since, 0)
+        self.marks = [mark + more for mark, more in zip(self.marks, past.marks, strict=True)]
+        self.total, self._faded = self.total + past.total, _NOTHING_KEPT
+
     def rewindowed(self, now: Millis, window: Millis) -> "Meter":
         """The same past in the buckets of another window. What was forgotten counts as nothing."""
         copy = Meter(window)
