@@ -167,6 +167,7 @@ def _budget_faults(budgets: tuple[Budget, ...]) -> Iterator[str]:
     if len(budgets) > MAX_BUDGETS:
         yield f"there are {len(budgets):,} budgets. Use at most {MAX_BUDGETS:,}."
     known, seen = {budget.name for budget in budgets} | {ROOT}, set()
+    closed = {budget.name for budget in budgets if budget.closed}
     for budget in budgets:
         name, parts = budget.name, budget.name.split("/")
         if len(name) > MAX_TEXT_LENGTH or len(parts) > MAX_BUDGET_DEPTH:
@@ -180,6 +181,8 @@ def _budget_faults(budgets: tuple[Budget, ...]) -> Iterator[str]:
             yield f"budget {name!r} is listed twice. Keep one."
         if parent_of(name) not in known:
             yield f'budget {name!r} has no parent. Add "{parent_of(name)}" with a weight.'
+        if parent_of(name) in closed and not budget.closed:
+            yield f"budget {name!r} is open, and its parent is closed. Close both, or neither."
         if not math.isfinite(budget.weight) or budget.weight < 0:
             yield f"budget {name!r} has the weight {budget.weight:g}. Use a number from 0 up."
         if len(budget.purpose) > MAX_TEXT_LENGTH or not budget.purpose.isprintable():

@@ -70,16 +70,19 @@ class Merge:
         parent = parent_of(name)
         if parent == ROOT or name not in budgets:
             return
-        is_new_in_file = name in self._file and name not in self._lasting
+        is_open_in_file = name in self._file and not self._file[name].closed
         if parent not in budgets and parent not in self._file:
             self._contest(name)
             for each in [each for each in budgets if is_within(each, name)]:
                 del budgets[each]
-        elif parent not in budgets or (is_new_in_file and _is_shut_out(budgets, parent, name)):
+        elif parent not in budgets or (is_open_in_file and _is_shut_out(budgets, parent, name)):
             for each in (each for each in self._file if is_within(parent, each)):
                 if each not in budgets or budgets[each].closed != self._file[each].closed:
                     self._contest(each)
                     budgets[each] = self._file[each]
+        if name in budgets and _is_shut_out(budgets, parent, name):
+            self._contest(name)
+            budgets[name] = replace(budgets[name], closed=True)
 
     def _pools(self, budgets: dict[str, Budget]) -> Iterator[PoolConfig]:
         _, file, lasting = self._sides

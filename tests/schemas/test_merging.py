@@ -56,6 +56,7 @@ def test_changes_to_different_things_are_both_made(file, manager):
         ("drop a", "x=2", "a/x"),
         ("drop a", "x=2 in p", "a/x"),
         ("add z", "close a", "a"),
+        ("close a", "add z", "a/z"),
     ],
 )
 def test_a_conflict_is_named(file, manager, budget):
