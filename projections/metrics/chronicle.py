@@ -12,13 +12,14 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.pool import Unit
 from tenure.projections.metrics.entries import Gpus, Owner, Page, RepairEnd, Shift, Wait
+from tenure.projections.metrics.protection import protection_of
 from tenure.projections.runs import RunStory
 from tenure.schemas.config import ROOT
 from tenure.schemas.decisions import Condemn, Undrain
 from tenure.schemas.hosts import Cause
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.steps import Step
-from tenure.schemas.units import DAY, WHOLE, Parts
+from tenure.schemas.units import DAY, Parts
 
 _NO_CHANGE = Shift()
 
@@ -171,11 +172,11 @@ def _count(shifts: dict[Owner, Shift], claim: _Claim, sign: int) -> None:
 
 def _count_end(shift: Shift, run: RunStory) -> None:
     assert run.end is not None
-    parts = sum(member.parts for member in run.members)
+    protection = protection_of(run.members, run.protected_until - run.start, run.end - run.start)
     shift.runs += 1
     shift.preemptions += run.outcome is Outcome.PREEMPTED
-    shift.declared += parts * (run.protected_until - run.start) // WHOLE
-    shift.used += parts * (min(run.end, run.protected_until) - run.start) // WHOLE
+    shift.declared += protection.declared
+    shift.used += protection.used
 
 
 def _wait_of(job: Job, step: Step) -> Wait | None:

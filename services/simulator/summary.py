@@ -8,13 +8,14 @@ from typing import Any
 from tenure.projections.flow import Stability
 from tenure.projections.metrics import ratios
 from tenure.projections.metrics.delivery import GpuTime, total
+from tenure.projections.metrics.protection import protection_of
 from tenure.projections.metrics.ratios import gpu_hours, part
 from tenure.projections.metrics.waits import WIDTHS, spread, width_class
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Condition
 from tenure.schemas.jobs import Outcome
-from tenure.schemas.report import Spread
+from tenure.schemas.report import Repairs, Spread
 from tenure.schemas.units import seconds
 from tenure.services.simulator import waits as w
 from tenure.services.simulator.baselines.estimates import EstimateError
@@ -112,6 +113,9 @@ class Summary(Frozen, frozen=True):
     delivery_worst_budget: float | None
     daily_delivery: float | None
     daily_delivery_worst_budget: float | None
+    protection_declared_gpu_hours: float
+    protection_used_gpu_hours: float
+    repairs: Repairs
     preemptions_per_job: float | None
     waiting_gangs_promised: float | None
     wait: Spread
@@ -163,6 +167,8 @@ def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
         capped=[each for name in shares if (each := _capped(name, by_budget[name]))],
         **_promises(jobs),
         **_use(pools, list(times.values()), period),
+        **_protection(jobs, period),
+        repairs=_repairs(schedule, period),
         **_waits(_scored(jobs, period), _widest_host(cluster)),
         wait_unallocated=w.waits(unallocated),
         budgets=[
@@ -267,6 +273,25 @@ def _use(pools: list[PoolRecord], times: list[GpuTime], period: Period) -> Figur
         "daily_delivery": ratios.daily_delivery(whole),
         "daily_delivery_worst_budget": _least(map(ratios.daily_delivery, times)),
     }
+
+
+def _protection(jobs: list[JobRecord], period: Period) -> Figures:
+    ended = [
+        protection_of(run.members, job.row.min_runtime, run.end - run.start)
+        for job in jobs
+        for run in job.runs
+        if job.gpus and period.start <= run.end < period.end
+    ]
+    return {
+        "protection_declared_gpu_hours": gpu_hours(sum(each.declared for each in ended)),
+        "protection_used_gpu_hours": gpu_hours(sum(each.used for each in ended)),
+    }
+
+
+def _repairs(schedule: Schedule, period: Period) -> Repairs:
+    """No simulated repair fails, so none takes a person."""
+    returns = (outage.back for outage in schedule.outages if outage.back is not None)
+    return Repairs(without_person=sum(period.start <= time < period.end for time in returns))
 
 
 def _waits(scored: list[JobRecord], widest_host: int) -> Figures:

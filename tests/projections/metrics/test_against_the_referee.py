@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
+from msgspec.structs import asdict
 
 from tenure.projections.processor import Processor
 from tenure.schemas.api import Role
@@ -95,3 +96,7 @@ async def test_live_and_simulated_agree_on_faults(folder, open_log, open_databas
     names = ("availability", *SHARED)
     assert {name: getattr(summary, name) for name in names} == shared(report["total"], names)
     assert summary.availability < 1 and report["repairs"]["without_person"] > 0
+    assert report["repairs"] == asdict(summary.repairs)
+    for name in ("protection_declared_gpu_hours", "protection_used_gpu_hours"):
+        assert report["total"][name] == pytest.approx(getattr(summary, name), abs=0.01)
+    assert 0 < summary.protection_used_gpu_hours < summary.protection_declared_gpu_hours
