@@ -44,7 +44,7 @@ async def job_page(request: Call, id: FromQuery[str]) -> str:
     history = await backend.lookup.history()
     decisions = await history.latest_decisions(DECISIONS_SHOWN, job=named.first.id)
     usages = UsageHistory(backend.database, backend.follower.now(), DEFAULT_DAYS)
-    usage, *_ = await usages.of_job(named.first.id)
+    usage, *_ = await usages.of_job(named.first.id, len(named.jobs))
     job = await backend.view(named, request.user)
     return present(request).render(
         "job",

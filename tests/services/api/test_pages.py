@@ -12,6 +12,7 @@ from tenure.schemas.pools import PoolConfig, Tier
 from tenure.services.api import sign_in
 from tenure.services.api.pages import routing
 from tests.support.api import CONFIG, Caller
+from tests.support.waiting import until
 
 QUERIES = {
     "/pages/job": "?id=1",
@@ -143,3 +144,15 @@ async def test_the_map_has_hosts_in_order_under_their_pools_and_tiers(lab):
 async def test_a_bad_address_is_explained(lab, query, complaint):
     response, text = await fetch(lab.admin, f"/pages/{query}")
     assert (response.status in (400, 404), complaint in text) == (True, True), text
+
+
+async def test_an_array_s_utilization_is_that_of_all_its_tasks(lab):
+    async def is_summed():
+        return "50" in re.findall(r"(\d+)[.\d]*%", (await fetch(lab.admin, "/pages/job?id=1"))[1])
+
+    await lab.admin.submit(array="5-6")
+    runs = [{"job": id, "run": 1, "span": 1000, "loads": [n]} for id, n in ((1, 10), (2, 90))]
+    await lab.admin.post(
+        "agent/h-1/usage", {"host": "h-1", "series": "a", "number": 1, "runs": runs}
+    )
+    await until(is_summed)
