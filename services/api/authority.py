@@ -59,6 +59,9 @@ class Authority:
     def is_orphaned(self, plan: PlanChange) -> bool:
         return rank(self._subtrees_of(plan.by), plan.change) is None
 
+    def is_carried_off(self, plan: PlanChange, move: PlanChange) -> bool:
+        return _is_carried_off(self._subtrees_of(plan.by), plan, move)
+
     def _trespass(self, change: BudgetChange) -> str | None:
         if rank(self._own, change) is not None:
             return None
@@ -79,6 +82,11 @@ class Authority:
                 yield (
                     f"that would override change {plan.number} ({describe_change(plan.change)}), "
                     f"which {plan.by} made from above. Ask them to call it off."
+                )
+            if _is_carried_off(self._own, asked, plan):
+                yield (
+                    f"change {plan.number} ({describe_change(plan.change)}) would take that out "
+                    f"of {self._name}'s subtree, where it would count too. Ask {plan.by}."
                 )
             if self._outlasts_own_term(asked, plan):
                 yield (
@@ -113,7 +121,8 @@ class Authority:
 
 def _undoes(asked: PlanChange, plan: PlanChange) -> bool:
     mine, theirs = asked.change, plan.change
-    if mine.verb in (Verb.MOVE, Verb.CLOSE) and is_within(theirs.budget, mine.budget):
+    is_around = is_within(theirs.budget, mine.budget) or is_within(_place(theirs), mine.budget)
+    if mine.verb in (Verb.MOVE, Verb.CLOSE) and is_around:
         return True
     if mine.verb in (Verb.CREATE, Verb.MOVE) and _place(mine) == _place(theirs):
         return True
@@ -121,6 +130,17 @@ def _undoes(asked: PlanChange, plan: PlanChange) -> bool:
         return is_within(mine.budget, theirs.budget) or is_within(theirs.budget, mine.budget)
     is_meanwhile = max(asked.start, plan.start) <= min(_end(asked), _end(plan))
     return is_meanwhile and (_dilutes(mine, theirs) or _lies_over(asked, theirs))
+
+
+def _is_carried_off(subtrees: Subtrees, asked: PlanChange, plan: PlanChange) -> bool:
+    """A budget that leaves a subtree takes its weight, caps, managers and plans along."""
+    mine, move = asked.change, plan.change
+    is_theirs_now = rank(subtrees, BudgetChange(Verb.CLOSE, move.budget)) is not None
+    if move.verb is not Verb.MOVE or not is_theirs_now or rank(subtrees, move) is not None:
+        return False
+    is_inside = is_within(mine.budget, move.budget) or is_within(_place(mine), move.budget)
+    is_late = is_inside and _end(asked) >= plan.start
+    return is_late or (mine.budget == move.budget and is_decided_above(mine))
 
 
 def _lies_over(asked: PlanChange, theirs: BudgetChange) -> bool:

@@ -43,10 +43,16 @@ def _told(charter: Charter, decision: d.AboutCharter) -> Iterator[tuple[str, str
         case d.BeginChange(number):
             plan = charter.plans[number]
             yield line(f"begin change {number}: ", plan.change, plan.by, plan.reason)
+        case d.EndChange(number) if _has_arrived(charter.plans[number].change):
+            pass  # The move itself has just been told.
         case d.EndChange(number, reason):
             by, reason = _author_in(reason, "called off by ")
             verb = "call off" if by else "end"
             yield line(f"{verb} change {number}: ", charter.plans[number].change, by, reason)
+
+
+def _has_arrived(change: BudgetChange) -> bool:
+    return change.budget == change.to
 
 
 def _differences(before: Config, after: Config) -> Iterator[tuple[str, str]]:

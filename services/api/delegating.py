@@ -46,7 +46,7 @@ class Delegate:
         number = answer.number if isinstance(answer, d.PlanChange) else None
         asked = replace(asked, number=number or 0)
         others = [plan for plan in self._charter.plans.values() if plan.number != number]
-        notes = (*_overlaps(asked, others), *_leftovers(asked, others), *notes)
+        notes = (*_overlaps(asked, others), *self._leftovers(asked, others), *notes)
         is_new = not isinstance(answer, d.Refuse)
         return ChangeResult(describe_change(change), is_new, number, notes)
 
@@ -76,6 +76,13 @@ class Delegate:
             return f"{_named(plan)} stands, though {why}. Call it off if it should not."
         await self._backend.asker.ask(e.ChangeCalledOff(plan.number, self._token.user, why))
         return f"{_named(plan)} is called off: {why}."
+
+    def _leftovers(self, asked: d.PlanChange, plans: list[d.PlanChange]) -> Iterator[str]:
+        """A manager or a budget that goes at a planned time may leave plans for after it."""
+        for plan in plans if asked.number else ():
+            if _outlasts_author(plan, asked) or self._authority.is_carried_off(plan, asked):
+                right = f"{plan.by}'s right to it"
+                yield f"{_named(plan)} outlasts {right}. Call it off if it should not."
 
     def _orphans(self) -> list[d.PlanChange]:
         return list(filter(self._authority.is_orphaned, self._charter.plans.values()))
@@ -126,15 +133,11 @@ def _overlaps(asked: d.PlanChange, plans: list[d.PlanChange]) -> Iterator[str]:
             yield f"{whose} begins later, and would take this one's place."
 
 
-def _leftovers(asked: d.PlanChange, plans: list[d.PlanChange]) -> Iterator[str]:
-    """A manager who goes at a planned time may have plans for after it."""
-    change = asked.change
-    if change.verb is not Verb.REMOVE_PEOPLE or not asked.number:
-        return
-    for plan in plans:
-        is_theirs = plan.by in change.managers and is_within(plan.change.budget, change.budget)
-        if is_theirs and (plan.until or plan.start) > asked.start:
-            yield f"{_named(plan)} outlasts {plan.by}'s right to it. Call it off if it should not."
+def _outlasts_author(plan: d.PlanChange, ending: d.PlanChange) -> bool:
+    change = ending.change
+    is_theirs = plan.by in change.managers and is_within(plan.change.budget, change.budget)
+    is_late = (plan.until or plan.start) > ending.start
+    return change.verb is Verb.REMOVE_PEOPLE and is_theirs and is_late
 
 
 def _named(plan: d.PlanChange) -> str:

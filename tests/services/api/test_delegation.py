@@ -146,12 +146,40 @@ async def test_a_deputy_s_changes_do_not_outlast_their_time(lab, lead):
     await deputy.refusal(403, "POST", "budgets/changes/2/call-off")
 
 
+async def test_a_budget_that_is_to_leave_takes_no_new_weight_or_plan_along(lab, lead):
+    await make(lead, "set", "language/eval", weight=7, start=MUCH_LATER)
+    leaving = await make(lab.admin, "move", "language/eval", to="eval", start=LATER)
+    assert ["outlasts lead's right" in note for note in leaving["notes"]] == [True]
+    for verb, budget, fields in (
+        ("set", "language/eval", {"weight": 1e6}),
+        ("set", "language/eval", {"caps": {"gpus": 99}}),
+        ("add_people", "language/eval", {"managers": ["ann"]}),
+        ("add_people", "language/eval", {"members": ["lead"], "start": LATER + 1}),
+        ("create", "language/eval/mine", {"until": MUCH_LATER}),
+    ):
+        assert "out of lead's subtree" in await refusal(lead, verb, budget, **fields)
+    await make(lead, "set", "language/eval", purpose="its last weeks", until=LATER - 1)
+
+    await make(lab.admin, "move", "language", to="words", start=LATER + 1)
+    await make(lead, "set", "language/pretrain", weight=7, until=MUCH_LATER)
+    await make(lab.admin, "create", "language/new")
+    await make(lab.admin, "move", "vision", to="language/new/vision", start=LATER - 1)
+    assert "override change" in await refusal(lead, "close", "language/new")
+
+
 async def test_a_weight_for_a_time_comes_back_by_itself(lab, lead):
     await make(lead, "set", "language/eval", weight=9, until=time.time() + 1.5)
     await until(lambda: not lab.backend.cluster.charter.plans)
     assert (await budgets(lab))["language/eval"]["weight"] == 1
     verbs = [each["text"].split()[0] for each in await lead.get("budgets/history", limit=3)]
     assert verbs == ["end", "begin", "plan"]
+
+
+async def test_a_planned_move_is_told_by_its_old_name_and_its_new(lab, lead):
+    await make(lead, "move", "language/eval", to="language/tests", start=time.time() + 1)
+    await until(lambda: not lab.backend.cluster.charter.plans)
+    last, *_ = await lead.get("budgets/history")
+    assert last["text"] == "move language/eval to language/tests"
 
 
 async def test_a_file_needs_the_version_that_it_was_compared_with(lab, lead):
@@ -163,3 +191,12 @@ async def test_a_file_needs_the_version_that_it_was_compared_with(lab, lead):
     await lab.admin.post("config", asked | {"version": read["version"] + 1})
     await make(lab.admin, "create", "language")
     assert (await lead.get("me"))["manages"] == []
+
+
+async def test_no_open_budget_goes_with_a_closed_parent(lab):
+    """It may be the last that takes jobs, and the core needs one."""
+    read = await lab.admin.get("config")
+    tree = [{"name": "a", "weight": 1, "closed": True}, {"name": "a/b", "weight": 1}]
+    file = read["applied"] | {"budgets": tree}
+    asked = {"config": file, "file": file, "version": read["version"]}
+    assert "its parent is closed" in await lab.admin.refusal(400, "POST", "config", asked)
