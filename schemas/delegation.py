@@ -1,5 +1,6 @@
 """What managers change: one budget at a time, and the people in it."""
 
+from collections.abc import Container, Iterable
 from enum import StrEnum
 
 from msgspec.structs import replace
@@ -67,15 +68,20 @@ def changed(config: Config, change: BudgetChange) -> Config:
             for each in budgets
         )
     budgets = tuple(_set(each, change) if each.name == target else each for each in budgets)
-    pools = config.pools
-    if change.pool is not None and all(pool.name != change.pool for pool in pools):
-        pools = (*pools, PoolConfig(change.pool))
-    names = {each.name for each in budgets}
     return replace(
         config,
         budgets=tuple(replace(each, name=renamed(each.name, change)) for each in budgets),
-        pools=tuple(_reweighted(pool, change, names) for pool in pools),
+        pools=_pools_after(config.pools, change, {each.name for each in budgets}),
     )
+
+
+def overlaid(config: Config, settings: Iterable[BudgetChange]) -> Config:
+    """With each of these `set` in turn, in one pass. Those for a budget that is gone do nothing."""
+    budgets, pools = {each.name: each for each in config.budgets}, config.pools
+    for change in (each for each in settings if each.budget in budgets):
+        budgets[change.budget] = _set(budgets[change.budget], change)
+        pools = pools if change.pool is None else _pools_after(pools, change, budgets)
+    return replace(config, budgets=tuple(budgets.values()), pools=pools)
 
 
 def person_after(person: Person, change: BudgetChange) -> Person:
@@ -104,7 +110,15 @@ def _set(budget: Budget, change: BudgetChange) -> Budget:
     return replace(budget, caps=None) if is_uncapped else budget
 
 
-def _reweighted(pool: PoolConfig, change: BudgetChange, names: set[str]) -> PoolConfig:
+def _pools_after(
+    pools: tuple[PoolConfig, ...], change: BudgetChange, names: Container[str]
+) -> tuple[PoolConfig, ...]:
+    if change.pool is not None and all(pool.name != change.pool for pool in pools):
+        pools = (*pools, PoolConfig(change.pool))
+    return tuple(_reweighted(pool, change, names) for pool in pools)
+
+
+def _reweighted(pool: PoolConfig, change: BudgetChange, names: Container[str]) -> PoolConfig:
     weights = {each.budget: each.weight for each in pool.weights if each.budget in names}
     if change.pool == pool.name and change.weight is not None:
         weights[change.budget] = change.weight

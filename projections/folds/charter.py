@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tenure.schemas import decisions as d
 from tenure.schemas.config import Config
-from tenure.schemas.delegation import BudgetChange, Person, changed, person_after, renamed
+from tenure.schemas.delegation import BudgetChange, Person, changed, overlaid, person_after, renamed
 from tenure.schemas.units import Millis
 
 
@@ -29,11 +29,7 @@ class Charter(msgspec.Struct):
     people: dict[str, Person] = {}
 
     def in_force(self) -> Config:
-        config = self.lasting
-        for number in self.begun:
-            if any(budget.name == self.plans[number].change.budget for budget in config.budgets):
-                config = changed(config, self.plans[number].change)
-        return config
+        return overlaid(self.lasting, (self.plans[number].change for number in self.begun))
 
     def apply(self, decision: d.AboutCharter, now: Millis) -> None:
         match decision:

@@ -16,6 +16,7 @@ from tenure.schemas.usage import PastUse
 
 DUE_UNITS = 10**9  # to a GPU, so that the smallest share is still a whole number
 DUE_PER_PART = DUE_UNITS // WHOLE
+ENOUGH_PAST = Fraction(9, 10)  # of a share's. Every reweighting nudges every sibling's share.
 NOTHING_DUE = 1e12  # the least standing of a budget with no share: behind every other
 
 
@@ -178,7 +179,7 @@ class Ledger:
             if name not in self.accounts:
                 account.inherit(parent, fraction, now)
             elif parent.name != ROOT and parent.share * fraction > account.share:
-                account.inherit(parent, _lack(account, parent, fraction, now), now)
+                _make_up_past(account, parent, fraction, now)
             account.path, account.share = (*parent.path, account), parent.share * fraction
         self.accounts = kept
         self.turns = {turn: meter for turn, meter in self.turns.items() if turn[0] in kept}
@@ -212,10 +213,8 @@ def _fractions_of_parents(budgets: tuple[Budget, ...]) -> Iterator[tuple[str, Fr
         yield budget.name, Fraction(budget.weight) / (totals[parent_of(budget.name)] or 1)
 
 
-def _lack(account: Account, parent: Account, fraction: Fraction, now: Millis) -> Fraction:
-    """The part of its parent's past that a budget's new fraction covers, and its own past does not.
-
-    Else a manager could shed a team's past, by handing its share to a part that has none.
-    """
-    whole = parent.due.history(now)
-    return max(Fraction(0), fraction - Fraction(account.due.history(now), whole or 1))
+def _make_up_past(account: Account, parent: Account, fraction: Fraction, now: Millis) -> None:
+    """Else a manager could shed a team's past, by handing its share to a part that has none."""
+    own, whole = account.due.history(now), parent.due.history(now)
+    if own < whole * fraction * ENOUGH_PAST:
+        account.inherit(parent, fraction - Fraction(own, whole), now)

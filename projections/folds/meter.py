@@ -72,7 +72,10 @@ class Meter:
 
     def part(self, now: Millis, numerator: int, denominator: int) -> "Meter":
         """A meter at rest, whose past is that fraction of this one's."""
-        copy = self.rewindowed(now, self.window)
+        copy = Meter(self.window)
+        copy.rate, copy.since, copy.total = self.rate, self.since, self.total
+        copy.marks = self.marks
+        copy.add(now, 0)
         copy.marks = [mark * numerator // denominator for mark in copy.marks]
         copy.total, copy.rate = copy.total * numerator // denominator, 0
         return copy
