@@ -12,13 +12,14 @@ from tenure.projections.sql import tables
 from tenure.projections.sql.changes import clear_projections
 from tenure.projections.sql.position import read_position
 from tenure.schemas.errors import BadInput
+from tenure.schemas.units import DAY, HOUR
 from tenure.streams.journal import BrokenJournal, messages_of
 from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.kafka.writer import fenced_writer
 from tenure.streams.log import Message
 from tenure.streams.topics import Topic
 from tests.support.journals import rechained
-from tests.support.random_lab import random_steps
+from tests.support.random_lab import RandomLab
 from tests.support.records import members
 from tests.support.waiting import until
 
@@ -37,7 +38,9 @@ async def database(postgres, open_database):
 
 @pytest.fixture
 def steps():
-    return rechained(random_steps(seed=5, count=60))
+    lab = RandomLab(seed=5)
+    lab.now += DAY - lab.now % DAY - HOUR  # One table gets its rows at midnight.
+    return rechained(lab.steps(60))
 
 
 @asynccontextmanager

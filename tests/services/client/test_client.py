@@ -114,8 +114,9 @@ def test_a_token_works_in_its_budget_until_it_is_revoked(client, make_client):
     theirs = make_client(token=token.secret)
     assert theirs.whoami().user == "vision0"
     assert theirs.submit(["true"]).accepted.budget == "vision"
+    assert {each.user for each in theirs.tokens()} == {"vision0"}
     with pytest.raises(Denied):
-        theirs.tokens()
+        theirs.create_token("another")
     assert token.id in [each.id for each in client.tokens()]
     client.revoke_token(token.id)
     with pytest.raises(Denied):
