@@ -28,7 +28,7 @@ class MeterImage(Frozen, frozen=True, array_like=True):
 
 
 class LedgerImage(Frozen, frozen=True):
-    accounts: dict[str, tuple[MeterImage, MeterImage, MeterImage]]  # used, due, inherited
+    accounts: dict[str, tuple[MeterImage, ...]]  # used and due, then what of each is inherited
     turns: list[tuple[tuple[str, str], MeterImage]]
     lane: list[tuple[tuple[str, str], MeterImage]]
 
@@ -115,7 +115,7 @@ def _fleet(image: FleetImage) -> Fleet:
 
 def _ledger_image(ledger: Ledger) -> LedgerImage:
     accounts = {
-        name: (_meter_image(each.used), _meter_image(each.due), _meter_image(each.inherited))
+        name: tuple(map(_meter_image, (each.used, each.due, each.inherited, each.inherited_due)))
         for name, each in ledger.accounts.items()
     }
     turns = [(turn, _meter_image(meter)) for turn, meter in ledger.turns.items()]
@@ -126,7 +126,7 @@ def _ledger_image(ledger: Ledger) -> LedgerImage:
 def _restore_meters(ledger: Ledger, image: LedgerImage) -> None:
     for name, meters in image.accounts.items():
         account = ledger.accounts[name]
-        account.used, account.due, account.inherited = map(_meter, meters)
+        account.used, account.due, account.inherited, account.inherited_due = map(_meter, meters)
     ledger.turns = {turn: _meter(meter) for turn, meter in image.turns}
     ledger.lane = {key: _meter(meter) for key, meter in image.lane}
 

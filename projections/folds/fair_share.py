@@ -39,7 +39,17 @@ class Gauge(Frozen, frozen=True):
 class Account:
     """One budget's books in one pool. It counts the jobs of its whole subtree."""
 
-    __slots__ = ("due", "inherited", "name", "path", "promised", "share", "stopping", "used")
+    __slots__ = (
+        "due",
+        "inherited",
+        "inherited_due",
+        "name",
+        "path",
+        "promised",
+        "share",
+        "stopping",
+        "used",
+    )
 
     def __init__(self, name: str, parent: "Account | None", window: Millis) -> None:
         self.name = name
@@ -48,6 +58,7 @@ class Account:
         self.used = Meter(window)  # in thousandths of a GPU
         self.due = Meter(window)
         self.inherited = Meter(window)  # the part of `used` that it took over from its parent
+        self.inherited_due = Meter(window)  # and of `due`
         self.promised: Parts = 0  # reserved for its waiting jobs
         self.stopping: Parts = 0  # that its runs hold, and have been told to leave
 
@@ -70,6 +81,7 @@ class Account:
         self.used.include(used)
         self.inherited.include(used)
         self.due.include(due)
+        self.inherited_due.include(due)
 
     def standing(self, now: Millis) -> float:
         """Use over due. Lower goes first."""
@@ -95,7 +107,7 @@ class Account:
         return seconds(self.used.in_window(now) - self.inherited.in_window(now)) / WHOLE
 
     def due_seconds(self, now: Millis) -> float:
-        return seconds(self.due.in_window(now) // DUE_UNITS)
+        return seconds((self.due.in_window(now) - self.inherited_due.in_window(now)) // DUE_UNITS)
 
 
 class _Forecasts(dict[Turn, tuple[int, Turn]]):
@@ -202,6 +214,7 @@ class Ledger:
             account.used = account.used.rewindowed(now, window)
             account.due = account.due.rewindowed(now, window)
             account.inherited = account.inherited.rewindowed(now, window)
+            account.inherited_due = account.inherited_due.rewindowed(now, window)
 
 
 def _fractions_of_parents(budgets: tuple[Budget, ...]) -> Iterator[tuple[str, Fraction]]:
