@@ -40,7 +40,8 @@ def test_a_manager_s_week_and_a_file_that_is_applied_after_it(shared_lab, tmp_pa
     assert "change 1, from now until" in budget("set language/eval --weight 9 --until 7d").stdout
     assert "lies over" in budget("set language/eval --weight 4 --reason", "more \x1b[2J").stderr
     table = lab.tenure("budgets").stdout
-    assert re.search(r"eval .* 9 .*weight 4 again at .*\n +new .*0/4 GPUs, 0/9 queued +a try", table)
+    rows = r"eval .* 9 .*weight 4 again at .*\n +new .*0/4 GPUs, 0/9 queued +a try"
+    assert re.search(rows, table)
     assert re.search(r"1 +in force .* lead +give language/eval weight 9", budget("changes").stdout)
     budget("call-off 1")
     assert "lead  give language/eval weight 4 (more \\x1b" in budget("history").stdout

@@ -72,9 +72,7 @@ def test_a_flag_that_is_passed_over_is_named(submitted, flag):
 def test_a_cluster_with_no_pools_or_models_takes_any_with_a_warning(call, tmp_path, monkeypatch):
     with LiveCluster(tmp_path, pretend_config()) as plain:
         monkeypatch.setenv("TENURE_HOME", str(plain.home))
-        code, out, said = call(
-            "sbatch --parsable -p gpu --gres=gpu:a100:2 -c 8 --mem=64G --wrap=:"
-        )
+        code, out, said = call("sbatch --parsable -p gpu --gres=gpu:a100:2 -c 8 --mem=64G --wrap=:")
         assert code == 0, said
         assert "--partition=gpu is ignored" in said and "the model a100" in said
         assert plain.client.wait(int(out)).state == "succeeded"
