@@ -62,8 +62,6 @@ def start_by_standing(plan: Plan, view: View) -> None:
 
 
 def refill_debug_lane(plan: Plan, view: View) -> None:
-    if not (plan.is_stirred or plan.decisions):
-        return
     while view.room and not plan.is_full() and (victim := room.next_to_yield(view)):
         preempt(plan, victim, None, reasons.FOR_LANE_ROOM)
 
