@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from tenure.schemas.errors import BadInput
 
@@ -56,6 +57,10 @@ def seconds(time: Millis) -> float:
     return time / SECOND
 
 
+def seconds_or_none(time: Millis | None) -> float | None:
+    return None if time is None else seconds(time)
+
+
 def parse_size(value: str) -> MiB:
     """Read text such as `512M`, `10G` or `1.5TiB`. The units are powers of 1024."""
     found = re.fullmatch(rf"({_NUMBER}) ?([KMGT])(?:I?B)?", str(value).strip().upper())
@@ -85,6 +90,11 @@ def amount_of(parts: Parts) -> float:
 def natural_key(name: str) -> str:
     """A key by which h-9 comes before h-10."""
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name)
+
+
+def first_few(names: Sequence[object], most: int) -> str:
+    named = ", ".join(map(str, names[:most]))
+    return named if len(names) <= most else f"{named} and {len(names) - most:,} more"
 
 
 def plural(count: float, noun: str) -> str:

@@ -63,7 +63,10 @@ class Gates:
                 gate.failed = job.id
             if not gate.live or gate.failed != failed_before:
                 ended.add(gate.id)
-            self._settle(gate) if not gate.live else self._note(gate)
+            if gate.live:
+                self._note(gate)
+            else:
+                self._settle(gate)
         for id in sorted(id for each in ended for id in self._awaiting.get(each, ())):
             self._settle(self.by_id[id])
 

@@ -7,7 +7,7 @@ from tenure.schemas.decisions import Shrink
 from tenure.schemas.hosts import HostState
 from tenure.schemas.jobs import Member
 from tenure.schemas.pools import Tier
-from tenure.schemas.units import WHOLE, Millis, amount_of, seconds
+from tenure.schemas.units import WHOLE, Millis, amount_of, seconds, seconds_or_none
 from tenure.services.api.errors import NotFound
 from tenure.services.policy.elastic.tiers import machines_of
 
@@ -27,11 +27,11 @@ def host_view(cluster: Cluster, name: str, now: Millis) -> HostView:
         cpus=spec.cpus,
         jobs=tuple(job.id for job in cluster.running_on(name)),
         reason=host.reason,
-        empty_by=_seconds(cluster.empty_by(name, now)),
+        empty_by=seconds_or_none(cluster.empty_by(name, now)),
         condition=host.condition,
         avoided_gpus=host.avoided,
-        maintenance_start=_seconds(window.empty_by if window else None),
-        maintenance_end=_seconds(window.until if window else None),
+        maintenance_start=seconds_or_none(window.empty_by if window else None),
+        maintenance_end=seconds_or_none(window.until if window else None),
         pool=spec.pool,
         tier=machine.tier if machine else None,
         labels=spec.labels,
@@ -99,7 +99,3 @@ def _members_on(cluster: Cluster, host: str) -> list[Member]:
 
 def _cpus_held(members: list[Member]) -> float:
     return amount_of(sum(member.millicpus for member in members))
-
-
-def _seconds(time: Millis | None) -> float | None:
-    return None if time is None else seconds(time)

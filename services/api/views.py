@@ -10,7 +10,7 @@ from tenure.projections.folds.jobs import Job
 from tenure.projections.runs import RunStory
 from tenure.schemas.api import JobSummary, JobView, RunView, WaitsFor, Why
 from tenure.schemas.jobs import JobState, Member
-from tenure.schemas.units import MiB, Millis, amount_of, seconds
+from tenure.schemas.units import MiB, Millis, amount_of, seconds, seconds_or_none
 from tenure.services.policy.explain import Explainer
 from tenure.services.policy.news import restart_warning
 
@@ -43,8 +43,8 @@ class Views:
             reason=self.explainer.brief(job) if job.state is JobState.QUEUED else job.reason,
             start_by=seconds(job.reservation.start_by) if job.reservation else None,
             started=seconds(last.start) if last else None,
-            ended=_seconds(job.ended),
-            time_limit=_seconds(request.time_limit),
+            ended=seconds_or_none(job.ended),
+            time_limit=seconds_or_none(request.time_limit),
             last_hosts=tuple(member.host for member in last.members) if last else (),
             cpus=granted[0] if granted else None,
             memory_mib=granted[1] if granted else None,
@@ -99,8 +99,8 @@ def _run_view(story: RunStory) -> RunView:
         run=story.run,
         start=seconds(story.start),
         protected_until=seconds(story.protected_until),
-        notice=_seconds(story.notice),
-        end=_seconds(story.end),
+        notice=seconds_or_none(story.notice),
+        end=seconds_or_none(story.end),
         outcome=story.outcome,
         exit_code=story.exit_code,
         hosts={member.host: member.gpus for member in story.members},
@@ -113,7 +113,3 @@ def _run_view(story: RunStory) -> RunView:
 def _least_granted(members: Sequence[Member]) -> tuple[float, MiB]:
     """CPUs and memory. Defaults go by each host's size, so a gang's members may differ."""
     return amount_of(min(m.millicpus for m in members)), min(m.memory_mib for m in members)
-
-
-def _seconds(time: Millis | None) -> float | None:
-    return None if time is None else seconds(time)

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 from markupsafe import Markup
 
-from tenure.schemas.units import MINUTE, SECOND, format_duration, format_size
+from tenure.schemas.units import MINUTE, SECOND, first_few, format_duration, format_size
 
 UNKNOWN = "\N{EN DASH}"
 MOST_NAMED = 3
@@ -55,8 +55,7 @@ def ranges(indices: Sequence[int]) -> str:
 
 
 def some(names: Sequence[object], most: int = MOST_NAMED) -> str:
-    named = ", ".join(map(str, names[:most]))
-    return named if len(names) <= most else f"{named} and {len(names) - most:,} more"
+    return first_few(names, most)
 
 
 def words(name: str) -> str:

@@ -11,7 +11,7 @@ from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
 from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GPUS_PER_HOST
-from tenure.schemas.units import plural, seconds
+from tenure.schemas.units import plural, seconds_or_none
 from tenure.schemas.usage import UsageSampled, find_sample_fault
 from tenure.services.api import checks
 from tenure.services.api.backend import Backend
@@ -80,14 +80,13 @@ async def get_launch(request: Call, host: FromPath[str], id: FromPath[int]) -> L
         environment = await backend.environments.find(command.environment)
         if environment is None:
             raise BadInput(f"job {id}'s environment is not in the store. Submit it again.")
-    limit = job.request.time_limit
     return Launch(
         user=account_of(backend.cluster, job.request.user),
         command=command,
         environment=environment,
         name=job.request.name,
         budget=job.budget,
-        time_limit=None if limit is None else seconds(limit),
+        time_limit=seconds_or_none(job.request.time_limit),
         array=job.array,
         array_index=job.index,
         site=backend.cluster.config.jobs,

@@ -17,7 +17,7 @@ from tenure.schemas.events import (
     ReclaimNoticed,
     UndrainRequested,
 )
-from tenure.schemas.units import seconds
+from tenure.schemas.units import seconds_or_none
 from tenure.services.api import seeding
 from tenure.services.api.budget_views import budget_views
 from tenure.services.api.call import Call
@@ -69,7 +69,7 @@ async def reclaim_host(request: Call, host: FromPath[str], notice: FromQuery[flo
     jobs = tuple(job.id for job in cluster.running_on(host)) if host in cluster.hosts else ()
     await request.backend.asker.ask(ReclaimNoticed(host, duration("notice", notice) or 0))
     until = cluster.hosts[host].reclaimed_at if host in cluster.hosts else None
-    return NoticeView(host, None if until is None else seconds(until), jobs)
+    return NoticeView(host, seconds_or_none(until), jobs)
 
 
 @get("/pools", action=Action.LOOK)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import first_few
 
 NAMES_LISTED = 5
 
@@ -42,5 +43,4 @@ def or_else(found: Iterable[Finding], well: Finding) -> list[Finding]:
 
 
 def some(names: list[str]) -> str:
-    more = len(names) - NAMES_LISTED
-    return ", ".join(names[:NAMES_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+    return first_few(names, NAMES_LISTED)
