@@ -21,7 +21,7 @@ WAITS = "echo pid $$; exec sleep 1000"
 # Three detached workers each stay under the limit, and together pass it.
 GROWS = """
 import os, time
-print("pid", os.getpid())
+os.write(1, b"pid %d\\n" % os.getpid())
 while not os.path.exists("grow"): time.sleep(0.02)
 for _ in range(3):
     if not os.fork():
@@ -37,7 +37,7 @@ import os, time
 kept = b"x" * 60 * 2**20
 for _ in range(4):
     if not os.fork(): break
-print("pid", os.getpid())
+os.write(1, b"pid %d\\n" % os.getpid())
 time.sleep(1000)
 """
 
