@@ -1,0 +1,41 @@
+"""Decisions to call a webhook. Each call has a number, by which it is ended."""
+
+from enum import StrEnum
+
+from tenure.schemas.frozen import Tagged
+
+
+class CallPerson(Tagged, frozen=True):
+    """The webhook is to be told of something that only a person can mend."""
+
+    number: int
+    host: str | None
+    job: int | None
+    reason: str
+
+
+class News(StrEnum):
+    STARTED = "started"
+    PREEMPTED = "preempted"
+    RESTARTING = "restarting"  # again and again
+    ENDED = "ended"
+
+
+class TellOwner(Tagged, frozen=True):
+    """A job's own webhook is to be told. It is numbered among the calls."""
+
+    number: int
+    job: int
+    run: int
+    news: News
+    reason: str
+
+
+class EndCall(Tagged, frozen=True):
+    """That call has been made, and is not made again."""
+
+    number: int
+    reason: str
+
+
+Call = CallPerson | TellOwner

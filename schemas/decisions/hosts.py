@@ -1,0 +1,105 @@
+"""Decisions about a host: its coming and going, its drains and its repairs."""
+
+from tenure.schemas.frozen import Tagged
+from tenure.schemas.health import Condition
+from tenure.schemas.hosts import Cause, HostSpec
+from tenure.schemas.units import Millis
+
+
+class AddHost(Tagged, frozen=True):
+    """A host is new, changed or back."""
+
+    host: HostSpec
+    reason: str
+
+
+class LoseHost(Tagged, frozen=True):
+    """A host takes no runs until it joins again."""
+
+    host: str
+    reason: str
+
+
+class RemoveHost(Tagged, frozen=True):
+    """An empty host is no longer part of the cluster."""
+
+    host: str
+    reason: str
+
+
+class Drain(Tagged, frozen=True):
+    """A host takes no new run, and loses each run as its protection ends.
+
+    One that is reclaimed loses them at once, and is gone by `until`.
+    """
+
+    host: str
+    reason: str
+    cause: Cause = Cause.OPERATOR
+    until: Millis | None = None
+
+
+class Undrain(Tagged, frozen=True):
+    """One cause for draining a host is over, or its planned maintenance is called off."""
+
+    host: str
+    reason: str
+    cause: Cause = Cause.OPERATOR
+
+
+class NoteHealth(Tagged, frozen=True):
+    """A host's condition has changed. A dead one takes no runs."""
+
+    host: str
+    condition: Condition
+    reason: str
+
+
+class Repair(Tagged, frozen=True):
+    """An empty host is to run this command, then its checks, and to have answered by `until`."""
+
+    host: str
+    number: int
+    command: str
+    until: Millis
+    reason: str
+
+
+class EndRepair(Tagged, frozen=True):
+    """A repair is over, and left the host in this condition."""
+
+    host: str
+    condition: Condition
+    reason: str
+
+
+class Condemn(Tagged, frozen=True):
+    """A host is broken: nothing more is tried until an operator gives it back."""
+
+    host: str
+    reason: str
+
+
+class AvoidGpus(Tagged, frozen=True):
+    """These GPUs of a host, and no others, are given to no new run."""
+
+    host: str
+    gpus: tuple[int, ...]
+    reason: str
+
+
+class PlanMaintenance(Tagged, frozen=True):
+    """A host takes only runs that can be gone by `empty_by`, and is drained from then on."""
+
+    host: str
+    empty_by: Millis
+    until: Millis | None
+    reason: str
+
+
+AboutCare = NoteHealth | Repair | EndRepair | Condemn | AvoidGpus | PlanMaintenance
+AboutHost = AddHost | LoseHost | RemoveHost | Drain | Undrain | AboutCare
+
+
+def host_of(decision: AboutHost) -> str:
+    return decision.host.name if isinstance(decision, AddHost) else decision.host

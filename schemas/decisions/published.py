@@ -1,0 +1,33 @@
+"""Any decision, and the form in which others see it."""
+
+from msgspec.structs import replace
+
+from tenure.schemas.decisions.calls import Call, EndCall
+from tenure.schemas.decisions.charter import AboutCharter, Configure, SeedUsage
+from tenure.schemas.decisions.hosts import AboutHost
+from tenure.schemas.decisions.jobs import AboutJob, Admit
+from tenure.schemas.decisions.refusals import Refuse
+from tenure.schemas.decisions.tiers import AboutTier
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import Millis
+
+Decision = AboutJob | AboutHost | AboutTier | Call | EndCall | SeedUsage | AboutCharter | Refuse
+
+
+class Published(Frozen, frozen=True):
+    """A decision as others may see it. `step` and `index` order and identify it."""
+
+    step: int
+    index: int
+    time: Millis
+    decision: Decision
+
+
+def without_secrets(decision: Decision) -> Decision:
+    """A job's command is its owner's."""
+    if isinstance(decision, Configure):
+        file = decision.file and decision.file.without_secrets()
+        return replace(decision, config=decision.config.without_secrets(), file=file)
+    if isinstance(decision, Admit):
+        return replace(decision, request=replace(decision.request, command=None))
+    return decision
