@@ -98,12 +98,15 @@ class LocalPostgres(LocalServer):
     def __init__(self):
         super().__init__("postgres", 1)
 
+    def process(self):
+        return psutil.Process(int((self.folder / "postmaster.pid").read_text().split()[0]))
+
     def kill(self):
-        pid_file = self.folder / "postmaster.pid"
-        server = psutil.Process(int(pid_file.read_text().split()[0]))
+        server = self.process()
         server.suspend()  # so that it forks no more
         kill_all([server, *server.children()])
-        pid_file.unlink()  # PostgreSQL takes a zombie that nobody has reaped for a live server.
+        # PostgreSQL takes a zombie that nobody has reaped for a live server.
+        (self.folder / "postmaster.pid").unlink()
 
 
 def query(url, statement):
