@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tenure.schemas import out_of_memory
 from tenure.services.agent.supervision.cannot_start import CannotStart
 from tenure.services.agent.supervision.system_calls import system_call
 
@@ -43,8 +44,8 @@ class Limits(NamedTuple):
         if "oom_kill" not in happened:
             return ""
         if "oom" not in happened:
-            return "the host ran out of memory"
-        return f"it ran out of its {self.memory_mib:,} MiB of memory; ask for more with --memory"
+            return out_of_memory.ON_THE_HOST
+        return f"it ran out of its {self.memory_mib:,} MiB of memory; {out_of_memory.REMEDY}"
 
 
 def _join(cgroup: str) -> None:

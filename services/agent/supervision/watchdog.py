@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from tenure.schemas import out_of_memory
 from tenure.services.agent.supervision import process_tree
 from tenure.services.agent.supervision.kernel import boot_seconds
 from tenure.services.agent.supervision.limits import Limits
@@ -47,7 +48,7 @@ class Watchdog:
             return ""
         return (
             f"it used {used:,} MiB of memory, over its {self._limit_mib:,} MiB; "
-            "ask for more with --memory"
+            f"{out_of_memory.REMEDY}"
         )
 
     def _sizes(self) -> dict[int, int]:
