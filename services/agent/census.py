@@ -36,8 +36,11 @@ class Processes:
         for pid, process in self._all.items():
             self._children[process.parent].append(pid)
 
-    def below(self, supervisor: int) -> Footprint | None:
-        """A supervisor inherits its run's orphans, so nothing escapes by being detached."""
+    def below(self, supervisor: int, earlier_cpu: Millis = 0) -> Footprint | None:
+        """A supervisor inherits its run's orphans, so nothing escapes by being detached.
+
+        `earlier_cpu` is what it had reaped before this run.
+        """
         if supervisor not in self._all:
             return None
         ticks, pages = self._all[supervisor].reaped_ticks, 0
@@ -49,7 +52,9 @@ class Processes:
                 ticks += process.own_ticks + process.reaped_ticks
                 pages += process.resident_pages
                 waiting += self._children[pid]
-        return Footprint(ticks * SECOND // _TICKS_PER_SECOND, pages * _PAGE_BYTES)
+        return Footprint(
+            max(0, ticks * SECOND // _TICKS_PER_SECOND - earlier_cpu), pages * _PAGE_BYTES
+        )
 
 
 class Census:

@@ -19,6 +19,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
@@ -111,16 +112,21 @@ class Request(NamedTuple):
 
 
 class Record(NamedTuple):
-    """`tag` is in the environment of the run's processes. `ending` is a value of `Ending`."""
+    """`tag` is in the environment of the run's processes. `ending` is a value of `Ending`.
+
+    `earlier_cpu_ms` is what its supervisor's earlier runs used. `is_silent` if it left no output.
+    """
 
     tag: str = ""
     gpu_mask: int = 0
     started: bool = False
     boot: str = ""
     supervisor: int = 0
+    earlier_cpu_ms: int = 0
     ending: str | None = None
     exit_code: int | None = None
     detail: str = ""
+    is_silent: bool = False
 
     @property
     def gpus(self) -> tuple[int, ...]:
@@ -157,5 +163,6 @@ class RunFolder:
         write_slot(self.path / "record", record._asdict(), durable=durable)
 
 
+@cache
 def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

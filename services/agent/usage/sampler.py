@@ -171,7 +171,7 @@ class Sampler:
             records = await self._owners.records()
         except OSError:  # The agent may be out of open files.
             return {}
-        return {id: processes.below(record.supervisor) for id, record in records.items()}
+        return {id: processes.below(r.supervisor, r.earlier_cpu_ms) for id, r in records.items()}
 
 
 def _now() -> Millis:
