@@ -3,16 +3,16 @@
 import getpass
 
 from tenure.services.client.client import Client
-from tenure.services.client.own_job import as_meant, own_reference
+from tenure.services.client.own_job import own_reference
 
 
-def client_for(reference: str) -> Client:
+def client_for(*references: str) -> Client:
     """A job acts on itself with its run's credential, so it needs no token of its owner's."""
-    if as_meant(reference) != own_reference():
+    if references != (own_reference(),):
         return Client()
     from tenure.services.client.entering import EnteringClient
 
-    return EnteringClient.for_job(reference)
+    return EnteringClient.for_job(*references)
 
 
 def tenure_users(client: Client, names: list[str], me: bool = False) -> list[str]:

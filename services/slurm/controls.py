@@ -4,9 +4,9 @@ import os
 
 from tenure.schemas.errors import BadInput
 from tenure.services.client.client import Client
-from tenure.services.client.own_job import as_meant, own_reference
+from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.connecting import client_for
-from tenure.services.slurm.listing.selection import names_in
+from tenure.services.slurm.names import names_in, references_of
 from tenure.services.slurm.notation import length, parse_limit
 from tenure.services.slurm.options import listed
 from tenure.services.slurm.submitting import terms
@@ -32,19 +32,15 @@ def carry_out(verb: str, words: list[str], voice: Voice) -> None:
         print("Slurmctld(primary) at tenure is UP")
     elif verb == "update":
         _update(words, voice)
-    elif not (references := _references(" ".join(word.split("=")[-1] for word in words))):
+    elif not (names := names_in(" ".join(word.split("=")[-1] for word in words))):
         raise BadInput(f"`scontrol {verb}` needs the ids of jobs.")
     elif verb == "requeue":
-        for reference in references:
+        for reference in references_of(names):
             _requeue(reference)
     else:
         client = Client()
-        for reference in references:
+        for reference in references_of(names):
             (client.release if verb == "release" else client.hold)(reference)
-
-
-def _references(ids: str) -> list[str]:
-    return [reference for name in names_in(as_meant(ids)) for reference in name.references()]
 
 
 def _requeue(reference: str) -> None:
@@ -57,7 +53,7 @@ def _requeue(reference: str) -> None:
 def _update(words: list[str], voice: Voice) -> None:
     pairs = (word.partition("=") for word in words if word.lower() != "job")
     settings = {key.lower(): (key, value) for key, _, value in pairs}
-    references = _references(settings.pop("jobid", settings.pop("job", ("", "")))[1])
+    references = references_of(names_in(settings.pop("jobid", settings.pop("job", ("", "")))[1]))
     if not (references and settings):
         raise BadInput("only jobs can be updated. Write: scontrol update JobId=12 TimeLimit=60")
     flags = {key.lower(): flag for key, flag in KEYS.items()}

@@ -10,6 +10,7 @@ from tenure.services.slurm.voice import Voice
 
 # The release whose output the tests compare with. Tools parse this line to choose their flags.
 VERSION = "slurm 22.05.8"
+CLUSTER = "tenure"
 
 Given = dict[str, str]  # by long name; a flag with no value has ""
 
@@ -35,6 +36,9 @@ def flags(specs: str, *, ignored: str = "", refused: str = "", unless: str = "")
         value = spec[-1] if spec[-1] in "=?" else ""
         found.append(Flag(name, letter, value, ignored, refused, tuple(unless.split())))
     return found
+
+
+ONE_CLUSTER = flags("M/clusters=", ignored="there is one cluster", unless=f"all {CLUSTER} -1")
 
 
 class Options:

@@ -11,7 +11,6 @@ import msgspec
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 
-CLUSTER = "tenure"
 # Tenure stops these jobs with a signal that scripts never send, so that the job's main process
 # alone decides what the script and its tasks get.
 STOP = signal.SIGALRM

@@ -9,14 +9,12 @@ from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Outcome
-from tenure.services.client.own_job import as_meant
-from tenure.services.slurm.connecting import client_for
 from tenure.services.slurm.listing.entry import Entry, uid_of
-from tenure.services.slurm.listing.selection import names_in, select, states_in
+from tenure.services.slurm.listing.selection import select, states_in
 from tenure.services.slurm.listing.sheet import Heading, print_sheet, sized
+from tenure.services.slurm.names import names_in
 from tenure.services.slurm.notation import length, moment, parse_moment, size
-from tenure.services.slurm.options import Given, Options, flags, listed
-from tenure.services.slurm.plan import CLUSTER
+from tenure.services.slurm.options import CLUSTER, ONE_CLUSTER, Given, Options, flags, listed
 from tenure.services.slurm.voice import Voice
 
 OPTIONS = Options(
@@ -26,7 +24,7 @@ OPTIONS = Options(
     flags("S/starttime= E/endtime= X/allocations array L/allclusters v/verbose"),
     flags("o/format= fields= b/brief l/long e/helpformat n/noheader p/parsable P/parsable2"),
     flags("delimiter="),
-    flags("M/clusters=", ignored="there is one cluster", unless=f"all {CLUSTER} -1"),
+    ONE_CLUSTER,
     flags("D/duplicates", ignored="it shows each job's last run. `tenure job` shows all"),
     flags("T/truncate", ignored="times are whole"),
     flags("units= noconvert", ignored="each size has the largest unit that divides it"),
@@ -76,7 +74,7 @@ def _limit(entry: Entry, write: Callable[[float], object]) -> object:
 
 FIELDS = {
     "JobID": Field(-12, lambda e: e.id, lambda e: f"{e.id}.batch"),
-    "JobIDRaw": Field(-12, lambda e: e.job.id, lambda e: f"{e.job.id}.batch"),
+    "JobIDRaw": Field(-12, lambda e: e.raw_id, lambda e: f"{e.raw_id}.batch"),
     "JobName": Field(10, lambda e: e.job.name, lambda e: "batch"),
     "Comment": Field(14, lambda e: e.job.comment, _blank),
     "User": Field(9, lambda e: e.job.user, _blank),
@@ -150,8 +148,7 @@ def _column(item: str, voice: Voice) -> tuple[Heading, Field]:
 
 
 def _entries(given: Given) -> list[Entry]:
-    ids = as_meant(given.get("jobs", ""))
-    now, names = time.time(), names_in(ids)
+    now, names = time.time(), names_in(given.get("jobs", ""))
     since = given.get("starttime", "" if names else "today")
     start = parse_moment(since, now) if since else 0
     end = parse_moment(given["endtime"], now) if given.get("endtime", "now") != "now" else math.inf
@@ -160,7 +157,7 @@ def _entries(given: Given) -> list[Entry]:
         given = given | {"me": ""}
     return [
         entry
-        for entry in select(client_for(ids), given, names, start, fold="array" not in given)
+        for entry in select(given, names, start, fold="array" not in given)
         if entry.job.submitted <= end
         and (entry.job.ended or now) >= start
         and (not states or _state(entry).split()[0] in states)
@@ -168,14 +165,14 @@ def _entries(given: Given) -> list[Entry]:
 
 
 def _with_whole_arrays(entries: list[Entry]) -> list[Entry]:
-    """The row with an array's id gets the state of its task that is least done.
+    """An array's first row gets the array's id, and the state of its task that is least done.
 
-    Snakemake reads each task's state from that row. In Slurm it is the last task, here the first.
+    Snakemake reads each task's state from the row with that id, which in Slurm is the last task's.
     """
     least: dict[int | None, Entry] = {}
     for entry in sorted(entries, key=lambda e: (e.job.ended is not None, e.state == "COMPLETED")):
         least.setdefault(entry.job.array, entry)
-    return [least[e.job.id].with_id(e.job.id) if e.job.id in least else e for e in entries]
+    return [least[e.job.id].for_its_array() if e.job.id in least else e for e in entries]
 
 
 def _rows(entries: list[Entry], fields: tuple[Field, ...], steps: bool) -> Iterator[list[object]]:

@@ -6,8 +6,7 @@ from tenure.schemas.errors import BadInput
 from tenure.services.client.client import Client
 from tenure.services.slurm.connecting import tenure_users
 from tenure.services.slurm.listing.sheet import Heading, print_sheet, sized
-from tenure.services.slurm.options import Options, flags, listed
-from tenure.services.slurm.plan import CLUSTER
+from tenure.services.slurm.options import CLUSTER, Options, flags, listed
 from tenure.services.slurm.voice import Voice
 
 OPTIONS = Options(

@@ -7,13 +7,12 @@ import msgspec
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.jobs import JobState
 from tenure.services.client.errors import NotFound
-from tenure.services.client.own_job import as_meant
 from tenure.services.slurm.connecting import client_for
 from tenure.services.slurm.listing.entry import Entry
-from tenure.services.slurm.listing.selection import Name, names_in, select, states_in
+from tenure.services.slurm.listing.selection import select, states_in
+from tenure.services.slurm.names import Name, names_in, references_of
 from tenure.services.slurm.notation import parse_signal
-from tenure.services.slurm.options import Given, Options, flags, listed
-from tenure.services.slurm.plan import CLUSTER
+from tenure.services.slurm.options import ONE_CLUSTER, Given, Options, flags, listed
 from tenure.services.slurm.programs import program
 from tenure.services.slurm.voice import Voice
 
@@ -21,7 +20,7 @@ OPTIONS = Options(
     "scancel [FLAGS] [ID...]",
     flags("u/user= me n/name= jobname= A/account= p/partition= w/nodelist= t/state="),
     flags("s/signal= b/batch f/full Q/quiet v/verbose ctld H/hurry"),
-    flags("M/clusters=", ignored="there is one cluster", unless=f"all {CLUSTER}"),
+    ONE_CLUSTER,
     flags("q/qos= R/reservation= wckey=", refused="jobs cannot be chosen by it"),
     flags("i/interactive", refused="look with `squeue` first, and give the ids"),
     same="jobname=name",
@@ -31,7 +30,7 @@ FILTERS = ("user", "name", "account", "partition", "nodelist", "state")
 
 def run(words: list[str], voice: Voice) -> int:
     given, others = OPTIONS.read(words, voice)
-    ids = as_meant(" ".join(others))
+    ids = " ".join(others)
     # An empty filter, as from a variable that is not set, must not come to mean every job.
     if empty := [flag for flag in FILTERS if flag in given and not listed(given, flag)]:
         raise BadInput(f"--{empty[0]} is empty. Give it a value, or leave it out.")
@@ -42,9 +41,8 @@ def run(words: list[str], voice: Voice) -> int:
         raise BadInput("No job identification provided. Give ids, --me, --user or --name.")
     number = parse_signal(given.get("signal", "KILL"))
     if number == signal.SIGKILL and not is_filtered:
-        references = [reference for name in names for reference in name.references()]
-        return _cancel(references, given, voice)
-    entries = _chosen(given, names, ids)
+        return _cancel(references_of(names), given, voice)
+    entries = _chosen(given, names)
     if number == signal.SIGKILL:
         return _cancel([entry.job.reference for entry in entries], given, voice)
     running = [entry for entry in entries if entry.job.state == JobState.RUNNING]
@@ -55,11 +53,11 @@ def run(words: list[str], voice: Voice) -> int:
     return 0
 
 
-def _chosen(given: Given, names: list[Name], ids: str) -> list[Entry]:
+def _chosen(given: Given, names: list[Name]) -> list[Entry]:
     """Even an administrator must name the users or the ids of other people's jobs."""
     states = states_in(listed(given, "state"))
     given = given if names or "user" in given else given | {"me": ""}
-    entries = select(client_for(ids), given, names, None, fold=False)
+    entries = select(given, names, None, fold=False)
     return [e for e in entries if e.job.ended is None and e.state in (states or {e.state})]
 
 

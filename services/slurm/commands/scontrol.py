@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 
 from tenure.schemas.errors import BadInput
 from tenure.services.slurm import hostlist
-from tenure.services.slurm.options import Options, flags
-from tenure.services.slurm.plan import CLUSTER
+from tenure.services.slurm.options import ONE_CLUSTER, Options, flags
 from tenure.services.slurm.voice import Voice
 
 OPTIONS = Options(
@@ -18,7 +17,7 @@ OPTIONS = Options(
     "       scontrol update JobId=ID KEY=VALUE...\n"
     "       scontrol ping",
     flags("o/oneliner d/details a/all Q/quiet v/verbose"),
-    flags("M/clusters=", ignored="there is one cluster", unless=CLUSTER),
+    ONE_CLUSTER,
     flags("json yaml", refused="use `tenure job ID --json` or `tenure hosts --json`"),
 )
 HOST_LISTS: dict[str, Callable[[list[str]], list[str]]] = {

@@ -11,15 +11,22 @@ from tenure.services.client.client import Client
 from tenure.services.slurm.hostlist import compress, expand, in_order
 from tenure.services.slurm.listing import nodes
 from tenure.services.slurm.listing.columns import Field, Format
-from tenure.services.slurm.options import Given, Options, flags, from_variables, listed
-from tenure.services.slurm.plan import CLUSTER
+from tenure.services.slurm.options import (
+    CLUSTER,
+    ONE_CLUSTER,
+    Given,
+    Options,
+    flags,
+    from_variables,
+    listed,
+)
 from tenure.services.slurm.voice import Voice
 
 OPTIONS = Options(
     "sinfo [FLAGS]",
     flags("p/partition= n/nodes= t/states= d/dead r/responding a/all e/exact v/verbose hide local"),
     flags("o/format= O/Format= l/long N/Node s/summarize R/list-reasons h/noheader S/sort="),
-    flags("M/clusters=", ignored="there is one cluster", unless=f"all {CLUSTER}"),
+    ONE_CLUSTER,
     flags("T/reservation", refused="see `tenure why` for a job's, and `tenure hosts`"),
     flags("i/iterate=", refused="use `watch sinfo`"),
     flags("json yaml", refused="use `tenure hosts --json`"),

@@ -4,20 +4,24 @@ import time
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobState
-from tenure.services.client.client import Client
-from tenure.services.client.own_job import as_meant
-from tenure.services.slurm.connecting import client_for
 from tenure.services.slurm.listing.columns import Field, Format
 from tenure.services.slurm.listing.entry import CODES, Entry, uid_of
 from tenure.services.slurm.listing.selection import (
     MIN_JOB_AGE_SECONDS,
-    names_in,
     select,
     states_in,
 )
+from tenure.services.slurm.names import names_in
 from tenure.services.slurm.notation import length, moment, size
-from tenure.services.slurm.options import Given, Options, flags, from_variables, listed
-from tenure.services.slurm.plan import CLUSTER
+from tenure.services.slurm.options import (
+    CLUSTER,
+    ONE_CLUSTER,
+    Given,
+    Options,
+    flags,
+    from_variables,
+    listed,
+)
 from tenure.services.slurm.voice import Voice
 
 OPTIONS = Options(
@@ -25,7 +29,7 @@ OPTIONS = Options(
     flags("j/jobs= job= u/user= users= me n/name= A/account= p/partition= w/nodelist= t/states="),
     flags("o/format= O/Format= l/long start h/noheader r/array S/sort= a/all only-job-state"),
     flags("noconvert local hide v/verbose P/priority"),
-    flags("M/clusters=", ignored="there is one cluster", unless=f"all {CLUSTER}"),
+    ONE_CLUSTER,
     flags("q/qos= R/reservation= L/licenses=", refused="no job has one", unless="normal"),
     flags("i/iterate=", refused="use `watch squeue`"),
     flags("s/steps?", refused="steps are not recorded"),
@@ -52,7 +56,7 @@ def _where_or_why(entry: Entry) -> str:
 
 FIELDS: list[Field[Entry]] = [
     Field("i", "jobarrayid", "JOBID", lambda e: e.id),
-    Field("A", "jobid", "JOBID", lambda e: e.job.id),
+    Field("A", "jobid", "JOBID", lambda e: e.raw_id),
     Field("F", "arrayjobid", "ARRAY_JOB_ID", lambda e: e.job.array or e.job.id),
     Field("K", "arraytaskid", "ARRAY_TASK_ID", lambda e: e.task),
     Field("j", "name", "NAME", lambda e: e.job.name),
@@ -104,9 +108,8 @@ def run(words: list[str], voice: Voice) -> None:
     variables = "account partition states sort USERS=user NAMES=name"
     is_styled = style or "format" in given or "Format" in given
     given = from_variables("SQUEUE_", variables + ("" if is_styled else " format")) | given
-    names = as_meant(" ".join((given.get("jobs", ""), *others)).strip())
     form = Format(FIELDS, given, FORMATS[style], voice)
-    entries = _entries(client_for(names), given, names)
+    entries = _entries(given, " ".join((given.get("jobs", ""), *others)).strip())
     order = list(CODES)
     entries.sort(key=lambda e: (e.partition, order.index(e.state), e.job.held, -e.job.priority))
     form.sort(entries, given.get("sort", "S" if "start" in given else ""))
@@ -116,10 +119,10 @@ def run(words: list[str], voice: Voice) -> None:
         print(line)
 
 
-def _entries(client: Client, given: Given, ids: str) -> list[Entry]:
+def _entries(given: Given, ids: str) -> list[Entry]:
     states = states_in(listed(given, "states")) or ({"PENDING"} if "start" in given else LIVE)
     names, since = names_in(ids), time.time() - MIN_JOB_AGE_SECONDS
-    found = select(client, given, names, None if states <= LIVE else since, "array" not in given)
+    found = select(given, names, None if states <= LIVE else since, "array" not in given)
     recent = [e for e in found if e.job.state == JobState.QUEUED or (e.job.ended or since) >= since]
     if len(names) == 1 and not recent:  # Scripts loop until this fails.
         raise BadInput(f"Invalid job id specified: {ids}. `sacct` shows ended jobs.")

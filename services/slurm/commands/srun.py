@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.jobs import JobState, Outcome
+from tenure.services.slurm.job_ids import own_slurm_id, tenure_id
 from tenure.services.slurm.notation import parse_count, parse_limit
 from tenure.services.slurm.options import Given
 from tenure.services.slurm.programs import program
@@ -45,9 +46,10 @@ def run(words: list[str], voice: Voice) -> int:
         return _in_a_new_job(merged({"job-name": Path(command[0]).name}, given), request, voice)
     if "test-only" in given:
         raise BadInput("--test-only is for a new job, and this would be a step. Leave it out.")
-    if (job, "0") == (os.environ.get("TENURE_JOB_ID"), os.environ.get("TENURE_HOST_RANK")):
+    if job == str(own_slurm_id()) and os.environ.get("TENURE_HOST_RANK") == "0":
         return run_step(request, voice)
-    return _from_afar(int(job) if "jobid" not in given else _steppable(job), request, voice)
+    job = str(tenure_id(int(job))) if job.isdecimal() else job
+    return _from_afar(_steppable(job) if "jobid" in given else int(job), request, voice)
 
 
 def _request(given: Given, command: list[str]) -> Request:
@@ -87,9 +89,10 @@ def _wish(given: Given) -> Wish:
 
 
 def _steppable(reference: str) -> int:
+    from tenure.services.client.own_job import as_meant
     from tenure.services.slurm.connecting import client_for
 
-    job = client_for(reference).job(reference)
+    job = client_for(as_meant(reference)).job(reference)
     if job.options and not job.options.slurm:
         raise BadInput(f"job {job.id} came from neither sbatch nor srun. Use `tenure exec`.")
     return job.id

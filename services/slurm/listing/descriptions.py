@@ -8,15 +8,14 @@ from tenure.schemas.cluster_views import HostView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.services.client.client import Client
-from tenure.services.client.own_job import as_meant
-from tenure.services.slurm.connecting import client_for
 from tenure.services.slurm.hostlist import compress, expand, in_order
 from tenure.services.slurm.listing import nodes
 from tenure.services.slurm.listing.entry import Entry, uid_of
-from tenure.services.slurm.listing.selection import MIN_JOB_AGE_SECONDS, names_in, select
+from tenure.services.slurm.listing.selection import MIN_JOB_AGE_SECONDS, select
+from tenure.services.slurm.names import names_in
 from tenure.services.slurm.notation import length, moment, size
-from tenure.services.slurm.options import VERSION
-from tenure.services.slurm.plan import CLUSTER, KILL_WAIT_SECONDS
+from tenure.services.slurm.options import CLUSTER, VERSION
+from tenure.services.slurm.plan import KILL_WAIT_SECONDS
 from tenure.services.slurm.voice import printable
 
 CONFIG = {
@@ -37,8 +36,7 @@ def show(thing: str, name: str, on_one_line: bool) -> Iterator[str]:
         yield from of_config()
         return
     find = _jobs if thing.startswith("job") else _nodes if thing.startswith("node") else _pools
-    name = as_meant(name)
-    if not (blocks := find(client_for(name), name)) and name:
+    if not (blocks := find(name)) and name:
         kind = thing.removesuffix("name").removesuffix("id").removesuffix("s")
         cause = "Invalid job id specified" if kind == "job" else f"{kind.capitalize()} not found"
         raise BadInput(f"{cause}: {name}. `scontrol show {kind}` lists them.")
@@ -47,17 +45,18 @@ def show(thing: str, name: str, on_one_line: bool) -> Iterator[str]:
         yield " ".join(lines) if on_one_line else "\n   ".join(lines) + "\n"
 
 
-def _jobs(client: Client, ids: str) -> list[list[str]]:
+def _jobs(ids: str) -> list[list[str]]:
     since = time.time() - MIN_JOB_AGE_SECONDS
-    return [of_job(entry) for entry in select(client, {}, names_in(ids), since, fold=True)]
+    return [of_job(entry) for entry in select({}, names_in(ids), since, fold=True)]
 
 
-def _nodes(client: Client, names: str) -> list[list[str]]:
+def _nodes(names: str) -> list[list[str]]:
     wanted = expand(names)
-    return [of_node(host) for host in client.hosts() if host.name in (wanted or [host.name])]
+    return [of_node(host) for host in Client().hosts() if host.name in (wanted or [host.name])]
 
 
-def _pools(client: Client, name: str) -> list[list[str]]:
+def _pools(name: str) -> list[list[str]]:
+    client = Client()
     pools, hosts = client.pools(), client.hosts()
     default = nodes.default_pool(pools)
     return [
@@ -89,7 +88,7 @@ def of_job(entry: Entry) -> list[str]:
         "TresPerNode": entry.gres if job.gpu_count else "",
     }
     return [
-        f"JobId={job.id} {array}JobName={job.name}",
+        f"JobId={entry.raw_id} {array}JobName={job.name}",
         f"UserId={job.user}({uid_of(job.user)})",
         f"Nice={-job.priority} Account={job.budget} QOS=normal",
         f"JobState={entry.state} Reason={entry.reason} Dependency={entry.dependency}",

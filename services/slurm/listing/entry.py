@@ -2,17 +2,16 @@
 
 import math
 import pwd
-import re
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from tenure.schemas.api import JobSummary, WaitsFor
 from tenure.schemas.jobs import Awaited, JobState, Outcome
+from tenure.schemas.out_of_memory import is_out_of_memory
 from tenure.schemas.units import WHOLE, MiB
 from tenure.services.slurm.hostlist import compress
+from tenure.services.slurm.job_ids import slurm_id
 from tenure.services.slurm.notation import size
 from tenure.services.slurm.plan import Notes
 from tenure.services.slurm.running.filenames import filename
@@ -41,9 +40,12 @@ _BY_SIGNAL = range(129, 129 + 31)
 class Entry:
     def __init__(self, job: JobSummary, now: float) -> None:
         self.job, self._now = job, now
+        self.raw_id = job.id if job.indices else slurm_id(job.id, job.array)
 
-    def with_id(self, id: int) -> "Entry":
-        return Entry(replace(self.job, id=id), self._now)
+    def for_its_array(self) -> "Entry":
+        entry = Entry(self.job, self._now)
+        entry.raw_id = self.job.array or self.raw_id
+        return entry
 
     @property
     def id(self) -> str:
@@ -69,7 +71,7 @@ class Entry:
                 return "COMPLETED"
             case JobState.CANCELLED:
                 return "CANCELLED"
-        if re.search("ran out of .*memory", job.reason):
+        if is_out_of_memory(job.reason):
             return "OUT_OF_MEMORY"
         return _FAILURES.get(job.outcome or Outcome.FINISHED, "FAILED")
 
@@ -181,7 +183,7 @@ class Entry:
         if not (self.notes and self.notes.is_batch):
             return ""
         job = self.job
-        told = {"JOB_ID": job.id, "JOB_NAME": job.name, "JOB_USER": job.user}
+        told = {"JOB_ID": self.raw_id, "JOB_NAME": job.name, "JOB_USER": job.user}
         told |= {"ARRAY_JOB_ID": job.array or job.id}
         told |= {} if job.array_index is None else {"ARRAY_TASK_ID": job.array_index}
         variables = {f"SLURM_{name}": str(value) for name, value in told.items()}

@@ -1,23 +1,21 @@
 """Finds the jobs that ids and filters name."""
 
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from tenure.schemas.api import JobSummary
 from tenure.schemas.config import is_within
 from tenure.schemas.errors import BadInput
-from tenure.schemas.limits import MAX_ARRAY_TASKS
-from tenure.schemas.notation import format_indices, parse_array
+from tenure.schemas.notation import format_indices
 from tenure.services.client.client import Client
 from tenure.services.client.errors import NotFound
-from tenure.services.slurm.connecting import tenure_users
+from tenure.services.slurm.connecting import client_for, tenure_users
 from tenure.services.slurm.hostlist import expand
 from tenure.services.slurm.listing.entry import CODES, Entry
+from tenure.services.slurm.names import Name, indices_in, references_of
 from tenure.services.slurm.options import Given, listed
 
 MIN_JOB_AGE_SECONDS = 300  # squeue knows of an ended job for this long
@@ -26,29 +24,6 @@ _NEVER_USED = (
     "SUSPENDED S PREEMPTED PR BOOT_FAIL BF DEADLINE DL CONFIGURING CF RESIZING RS REQUEUED RQ "
     "REQUEUE_HOLD RH REQUEUE_FED RF REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST"
 )
-
-
-class Name(NamedTuple):
-    """A job, a whole array, or some of its tasks."""
-
-    id: int
-    tasks: frozenset[int] | None = None
-    star: str = ""  # `_*` names the whole array even from inside its first task.
-
-    def references(self) -> list[str]:
-        return [f"{self.id}_{i}" for i in sorted(self.tasks or ())] or [f"{self.id}{self.star}"]
-
-
-def names_in(text: str) -> list[Name]:
-    """`12`, `12_3`, `12_[3-5,9]` or `12.0`, with commas or spaces between them."""
-    names = []
-    for word in re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text):
-        found = re.fullmatch(r"([0-9]{1,16})(?:_(?:([0-9]+)|\[(.+)\]|\*))?(?:\.\w+)?", word)
-        if not found:
-            raise BadInput(f"Invalid job id {word}. Write 12, or 12_3 or 12_[3-5] for tasks.")
-        tasks, star = found[2] or found[3], "_*" if "_*" in word else ""
-        names.append(Name(int(found[1]), frozenset(_indices(tasks)) if tasks else None, star))
-    return names
 
 
 def states_in(words: Sequence[str]) -> set[str]:
@@ -60,10 +35,9 @@ def states_in(words: Sequence[str]) -> set[str]:
     return set(CODES) if "ALL" in named else named
 
 
-def select(
-    client: Client, given: Given, names: Sequence[Name], since: float | None, fold: bool
-) -> list[Entry]:
+def select(given: Given, names: Sequence[Name], since: float | None, fold: bool) -> list[Entry]:
     """Live jobs and those that ended `since`. Jobs that have `names` are found at any age."""
+    client = client_for(*references_of(names))
     users = tenure_users(client, listed(given, "user"), me="me" in given)
     titles = listed(given, "name")
     if names:
@@ -90,14 +64,14 @@ def _named(client: Client, names: Sequence[Name], fold: bool) -> Iterator[JobSum
             yield client.job(names[0].references()[0])
         return
     wanted: dict[int, frozenset[int] | None] = {}
-    for id, tasks, _ in names:
+    for id, tasks in names:
         earlier = wanted.get(id, frozenset())
         wanted[id] = None if tasks is None or earlier is None else earlier | tasks
     for job in _candidates(client, sorted(wanted), fold):
         tasks = wanted.get(job.array or job.id, frozenset())
         if tasks is None or job.array_index in tasks or (job.id != job.array and job.id in wanted):
             yield job
-        elif job.indices and (some := sorted(tasks.intersection(_indices(job.indices)))):
+        elif job.indices and (some := sorted(tasks.intersection(indices_in(job.indices)))):
             one = {"indices": None, "array_index": some[0]}
             yield replace(job, **(one if len(some) == 1 else {"indices": format_indices(some)}))
 
@@ -117,10 +91,3 @@ def _candidates(client: Client, ids: list[int], fold: bool) -> Iterator[JobSumma
                 yield from client.jobs(all=True, array=id, fold=fold, options=True)
             elif job.array not in arrays:
                 yield job
-
-
-def _indices(text: str) -> list[int]:
-    array = parse_array(text)
-    if not all(span.step for span in array.spans) or not 0 < array.size <= MAX_ARRAY_TASKS:
-        raise BadInput(f"{text!r} is no range of an array's tasks. Write it like 3-5.")
-    return array.indices()

@@ -17,6 +17,7 @@ from tenure.schemas.jobs import Outcome
 from tenure.services.agent.supervision import process_tree, stop_signal
 from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.connecting import client_for
+from tenure.services.slurm.job_ids import own_slurm_id
 from tenure.services.slurm.notation import moment
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, Plan
 from tenure.services.slurm.running import variables
@@ -41,7 +42,7 @@ _DUE_TO = {
 class Batch:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._variables = plan.variables | variables.of_job(os.environ) | _from_the_cluster()
+        self._variables = plan.variables | variables.of_job() | _from_the_cluster()
         self._events: queue.SimpleQueue[Signal | Ended | int] = queue.SimpleQueue()
         for number in (STOP, signal.SIGTERM, DISMISS):
             signal.signal(number, lambda number, _: self._events.put(number))
@@ -136,7 +137,7 @@ class Batch:
             process_tree.send([self._shell.pid], asked.number)
 
     def _write_epitaph(self, outcome: Outcome | None) -> None:
-        job, host = os.environ["TENURE_JOB_ID"], os.environ["TENURE_HOST"]
+        job, host = own_slurm_id(), os.environ["TENURE_HOST"]
         cause = _DUE_TO.get(outcome, "") if outcome else ""
         line = f"*** JOB {job} ON {host} CANCELLED AT {moment(time.time())}{cause} ***"
         with suppress(OSError):

@@ -20,7 +20,7 @@ import msgspec
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.frozen import Frozen
 from tenure.services.agent.supervision.run_folder import TAG_VARIABLE
-from tenure.services.slurm.running.ledger import Ledger, Manner, Share
+from tenure.services.slurm.running.ledger import Ledger, Manner, Portion
 from tenure.services.slurm.wish import Wish
 
 DISMISS = SIGHUP  # from the srun that submitted a job, once it has all its output
@@ -35,7 +35,7 @@ class Ask(Frozen, frozen=True, tag=True):
 
 class Placed(Frozen, frozen=True, tag=True):
     number: int
-    shares: list[Share]
+    portions: list[Portion]
     variables: dict[str, str]  # of the job
 
 
@@ -123,8 +123,8 @@ class Desk:
     def _place(self, ask: Ask, line: Line) -> Placed:
         with self._change:
             while not self._is_closed:
-                if shares := self._ledger.take(ask.wish, ask.manner):
-                    placed = Placed(self.steps_begun, shares, self._variables)
+                if portions := self._ledger.take(ask.wish, ask.manner):
+                    placed = Placed(self.steps_begun, portions, self._variables)
                     self.steps_begun += 1
                     self._steps[placed.number] = line
                     line.send(placed)
@@ -141,7 +141,7 @@ class Desk:
                 line.send(message)
         with self._change:
             del self._steps[placed.number]
-            self._ledger.give_back(placed.shares)
+            self._ledger.give_back(placed.portions)
             self._change.notify_all()
         self._tell(ended)
 

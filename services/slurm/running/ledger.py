@@ -20,7 +20,7 @@ class Manner(Frozen, frozen=True):
     skip: int = 0  # so many of the job's first hosts
 
 
-class Share(Frozen, frozen=True):
+class Portion(Frozen, frozen=True):
     """A step's part of one host. Each task has places among the job's GPUs, or None for all."""
 
     host: str
@@ -38,9 +38,9 @@ class _Need(NamedTuple):
 class Ledger:
     def __init__(self, layout: Layout, hosts: list[str]) -> None:
         self._layout, self._hosts = layout, hosts
-        self._held: dict[str, list[Share]] = {host: [] for host in hosts}
+        self._held: dict[str, list[Portion]] = {host: [] for host in hosts}
 
-    def take(self, wish: Wish, manner: Manner) -> list[Share] | None:
+    def take(self, wish: Wish, manner: Manner) -> list[Portion] | None:
         """None if it must wait for other steps to end."""
         wish = self._with_the_jobs_binding(wish)
         hosts = self._allowed(wish, manner)
@@ -50,14 +50,16 @@ class Ledger:
         if len(chosen) < len(needs):
             return None
         in_order = (host for host in hosts if host in chosen)
-        shares = [self._share(*pair, wish, manner) for pair in zip(in_order, needs, strict=True)]
-        for share in shares:
-            self._held[share.host].append(share)
-        return shares
+        portions = [
+            self._portion(*pair, wish, manner) for pair in zip(in_order, needs, strict=True)
+        ]
+        for portion in portions:
+            self._held[portion.host].append(portion)
+        return portions
 
-    def give_back(self, shares: list[Share]) -> None:
-        for share in shares:
-            self._held[share.host].remove(share)
+    def give_back(self, portions: list[Portion]) -> None:
+        for portion in portions:
+            self._held[portion.host].remove(portion)
 
     def _with_the_jobs_binding(self, wish: Wish) -> Wish:
         if wish.gpus or wish.gpus_per_node or wish.gpus_per_task or wish.tasks_per_gpu:
@@ -90,14 +92,14 @@ class Ledger:
         return [_Need(count, min(count * each, job.cpus), gpus) for count in tasks]
 
     def _has_room(self, host: str, need: _Need) -> bool:
-        cpus = self._layout.cpus - sum(share.cpus for share in self._held[host])
+        cpus = self._layout.cpus - sum(portion.cpus for portion in self._held[host])
         return need.cpus <= cpus and need.gpus <= len(self._free_gpus(host))
 
     def _free_gpus(self, host: str) -> list[int]:
-        held = {place for share in self._held[host] for place in share.gpus}
+        held = {place for portion in self._held[host] for place in portion.gpus}
         return [place for place in range(self._layout.gpus) if place not in held]
 
-    def _share(self, host: str, need: _Need, wish: Wish, manner: Manner) -> Share:
+    def _portion(self, host: str, need: _Need, wish: Wish, manner: Manner) -> Portion:
         places = range(self._layout.gpus) if manner.overlap else self._free_gpus(host)
         gpus = tuple(places[: need.gpus])
 
@@ -109,4 +111,4 @@ class Ledger:
             return gpus or None
 
         bound = tuple(map(of_task, range(need.tasks)))
-        return Share(host, bound) if manner.overlap else Share(host, bound, need.cpus, gpus)
+        return Portion(host, bound) if manner.overlap else Portion(host, bound, need.cpus, gpus)

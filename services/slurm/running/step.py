@@ -72,10 +72,10 @@ def _listen(messages: Iterator[desk.Message], attendant: Attendant) -> None:
 
 class _Step:
     def __init__(self, request: Request, placed: desk.Placed) -> None:
-        self._request, self._shares = request, placed.shares
-        counts = [len(share.gpus_of_tasks) for share in placed.shares]
+        self._request, self._portions = request, placed.portions
+        counts = [len(portion.gpus_of_tasks) for portion in placed.portions]
         self._first_ranks = [0, *accumulate(counts)]
-        of_step = variables.of_step(placed.number, [s.host for s in placed.shares], counts)
+        of_step = variables.of_step(placed.number, [s.host for s in placed.portions], counts)
         inherited = {name: os.environ[name] for name in request.names if name in os.environ}
         if request.has_terminal:  # An srun typed there is to see the whole job.
             of_step = {}
@@ -88,7 +88,7 @@ class _Step:
         source = os.open(filename(request.input, self._variables), 0) if request.input else 0
         files = self._shared_file(0), self._shared_file(1)
         with ThreadPoolExecutor(HOSTS_AT_ONCE) as pool:
-            starts = [pool.submit(self._start, node, files) for node in range(len(self._shares))]
+            starts = [pool.submit(self._start, node, files) for node in range(len(self._portions))]
         legs = [start.result() for start in starts if not start.exception()]
         if faults := [fault for start in starts if (fault := start.exception())]:
             attendant.signal(signal.SIGKILL)
@@ -104,7 +104,7 @@ class _Step:
         return open_output(filename(pattern, self._variables), self._append)
 
     def _start(self, node: int, files: Files) -> Leg:
-        request, host = self._request, self._shares[node].host
+        request, host = self._request, self._portions[node].host
         orders = self._orders(node)
         told = self._variables | {ORDERS: msgspec.json.encode(orders).decode()}
         command = program("running.tasks")
@@ -121,7 +121,7 @@ class _Step:
             names=list(self._variables),
             node=node,
             first_rank=self._first_ranks[node],
-            gpus_of_tasks=self._shares[node].gpus_of_tasks,
+            gpus_of_tasks=self._portions[node].gpus_of_tasks,
             files=(output, errors),
             append=self._append,
             label_width=len(str(tasks - 1)) if request.label else 0,

@@ -1,17 +1,16 @@
 """The SLURM_ variables that only a running job, step or task can know."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tenure.services.slurm.hostlist import compress
+from tenure.services.slurm.job_ids import own_slurm_id
 from tenure.services.slurm.notation import counts
 
 Variables = dict[str, str]
 
 VISIBLE = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _RENAMED = {
-    "SLURM_JOB_ID": "TENURE_JOB_ID",
-    "SLURM_JOBID": "TENURE_JOB_ID",
     "SLURM_JOB_NAME": "TENURE_JOB_NAME",
     "SLURM_JOB_USER": "TENURE_JOB_USER",
     "SLURM_JOB_ACCOUNT": "TENURE_JOB_BUDGET",
@@ -22,13 +21,13 @@ _RENAMED = {
 }
 
 
-def of_job(told: Mapping[str, str]) -> Variables:
+def of_job() -> Variables:
     """From what Tenure tells every run."""
+    told, job = os.environ, own_slurm_id()
     nodes, restarts = compress(told["TENURE_HOSTS"].split(",")), int(told["TENURE_RUN"]) - 1
     variables = {name: told[source] for name, source in _RENAMED.items() if told.get(source)}
-    variables |= _named(
-        JOB_NODELIST=nodes, NODELIST=nodes, JOB_UID=os.getuid(), JOB_GID=os.getgid()
-    )
+    variables |= _named(JOB_ID=job, JOBID=job, JOB_NODELIST=nodes, NODELIST=nodes)
+    variables |= _named(JOB_UID=os.getuid(), JOB_GID=os.getgid())
     return variables | (_named(RESTART_COUNT=restarts) if restarts else {})
 
 

@@ -9,8 +9,8 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Span
 from tenure.schemas.notation import parse_array
 from tenure.services.slurm.notation import counts, parse_memory
-from tenure.services.slurm.options import Given, listed
-from tenure.services.slurm.plan import CLUSTER, Layout
+from tenure.services.slurm.options import CLUSTER, Given, listed
+from tenure.services.slurm.plan import Layout
 from tenure.services.slurm.submitting.flags import open_mode
 from tenure.services.slurm.wish import Wish
 

@@ -1,8 +1,13 @@
 """Every flag of `sbatch` and `srun`, and what becomes of it."""
 
 from tenure.schemas.errors import BadInput
-from tenure.services.slurm.options import Given, Options, flags, from_variables
-from tenure.services.slurm.plan import CLUSTER
+from tenure.services.slurm.options import (
+    ONE_CLUSTER,
+    Given,
+    Options,
+    flags,
+    from_variables,
+)
 
 _NO_PINNING = "tasks are not pinned to cores, sockets or memory"
 _JOB = [
@@ -14,7 +19,7 @@ _JOB = [
     *flags("nice? priority= test-only Q/quiet v/verbose"),
     *flags("q/qos=", ignored="budgets decide who goes first", unless="normal"),
     *flags("mail-type= mail-user=", ignored="Tenure sends no mail", unless="none"),
-    *flags("M/clusters=", ignored="there is one cluster", unless=f"all {CLUSTER}"),
+    *ONE_CLUSTER,
     *flags("m/distribution=", ignored="tasks fill each node in turn", unless="block block:block"),
     *flags("gpu-bind=", ignored="only --gpus-per-task or --ntasks-per-gpu binds", unless="none"),
     *flags("hint= threads-per-core= ntasks-per-core= ntasks-per-socket=", ignored=_NO_PINNING),

@@ -3,12 +3,14 @@
 import math
 import re
 from collections import defaultdict
+from itertools import chain
 from typing import Any
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import SECOND, MiB, format_duration
 from tenure.services.client.client import Client
+from tenure.services.slurm.names import names_in, references_of
 from tenure.services.slurm.notation import parse_limit, parse_memory
 from tenure.services.slurm.options import Given, listed
 from tenure.services.slurm.plan import Layout
@@ -88,7 +90,7 @@ def dependencies(given: Given, client: Client, voice: Voice) -> Terms:
             mine = client.jobs(user=client.whoami().user)
             awaited["after_any"] += [j.reference for j in mine if j.name == given["job-name"]]
         elif kind in _AWAITED and jobs:
-            awaited[_AWAITED[kind]] += [job.removesuffix("_*") for job in jobs]
+            awaited[_AWAITED[kind]] += _awaitable(jobs)
         else:
             raise BadInput(
                 f"--dependency={each} is not supported. "
@@ -97,6 +99,12 @@ def dependencies(given: Given, client: Client, voice: Voice) -> Terms:
         if kind == "aftercorr":
             voice.warn("--dependency=aftercorr is taken as afterok: each task waits for all.")
     return awaited
+
+
+def _awaitable(ids: list[str]) -> list[str]:
+    """Here an array's bare id is the whole array, wherever it is written."""
+    references = (references_of(names_in(id)) if id.isdecimal() else [id] for id in ids)
+    return [each.removesuffix("_*") for each in chain.from_iterable(references)]
 
 
 def _whole_minutes(text: str) -> int | None:

@@ -3,6 +3,9 @@
 import os
 import pty
 import subprocess
+import sys
+
+import pytest
 
 from tests.support.waiting import PATIENCE_SECONDS, wait_until
 
@@ -50,9 +53,30 @@ def test_a_first_task_that_cancels_itself_spares_the_others(slurm, tmp_path):
     assert slurm.client.job(f"{job}_0").state == "cancelled"
 
 
-def test_a_first_task_names_its_whole_array_with_a_star(slurm, tmp_path):
-    job = slurm.sbatch(tmp_path, "-a 0-1%1", 'scancel "${SLURM_ARRAY_JOB_ID}_*"; sleep 600')
+@pytest.mark.parametrize("array", ["$SLURM_ARRAY_JOB_ID", '"${SLURM_ARRAY_JOB_ID}_*"'])
+def test_a_first_task_may_cancel_its_whole_array(slurm, tmp_path, array):
+    job = slurm.sbatch(tmp_path, "-a 0-1%1", f"scancel {array}; sleep 600")
     assert slurm.client.wait(job).tasks["cancelled"] == 2
+
+
+def test_a_first_tasks_own_id_names_it_alone_from_anywhere(slurm, tmp_path):
+    script = "srun printenv SLURM_JOB_ID > id-$SLURM_ARRAY_TASK_ID; touch up; sleep 600"
+    array = slurm.sbatch(tmp_path, "-a 3-4%1", script)
+    await_files(tmp_path, "up")
+    task = (tmp_path / "id-3").read_text().strip()
+    assert slurm.sh(f"squeue -hj {task} -o '%i %A'", tmp_path) == f"{array}_3 {task}\n"
+
+    follower = slurm.sbatch(tmp_path, f"-d afterany:{task}", "true")
+    slurm.sh(f"scancel {task}", tmp_path)
+    assert slurm.client.wait(follower).state == "succeeded"
+    assert slurm.client.job(array).tasks["cancelled"] == 1
+
+
+def test_a_job_past_its_memory_is_out_of_memory(slurm, tmp_path):
+    hog = f"{sys.executable} -c 'import time; kept = b\"x\" * 2**28; time.sleep(600)'"
+    job = slurm.sbatch(tmp_path, "--mem=200M", hog)
+    slurm.client.wait(job)
+    assert slurm.sh(f"sacct -nXP -j {job} -o state", tmp_path) == "OUT_OF_MEMORY\n"
 
 
 def test_a_job_past_its_limit_is_a_timeout(slurm, tmp_path):

@@ -1,0 +1,64 @@
+"""The jobs, arrays and tasks that ids on a command line name."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.limits import MAX_ARRAY_TASKS
+from tenure.schemas.notation import parse_array, parse_reference
+from tenure.services.client.client import Client
+from tenure.services.client.errors import NotFound
+from tenure.services.client.own_job import own_reference
+from tenure.services.slurm.job_ids import own_slurm_id, tenure_id
+
+
+class Name(NamedTuple):
+    """A job, a whole array, or some of its tasks."""
+
+    id: int
+    tasks: frozenset[int] | None = None
+
+    def references(self) -> list[str]:
+        if self.tasks:
+            return [f"{self.id}_{index}" for index in sorted(self.tasks)]
+        # Inside an array's first task, the client would take the bare number for that task.
+        is_own_array = str(self.id) == os.environ.get("TENURE_ARRAY_ID")
+        return [f"{self.id}_*" if is_own_array else str(self.id)]
+
+
+def names_in(text: str) -> list[Name]:
+    """`12`, `12_3`, `12_[3-5,9]` or `12.0`, with commas or spaces between them."""
+    return list(map(_name, re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)))
+
+
+def references_of(names: Sequence[Name]) -> list[str]:
+    return [reference for name in names for reference in name.references()]
+
+
+def indices_in(text: str) -> list[int]:
+    array = parse_array(text)
+    if not all(span.step for span in array.spans) or not 0 < array.size <= MAX_ARRAY_TASKS:
+        raise BadInput(f"{text!r} is no range of an array's tasks. Write it like 3-5.")
+    return array.indices()
+
+
+def _name(word: str) -> Name:
+    found = re.fullmatch(r"([0-9]{1,16})(?:_(?:([0-9]+)|\[(.+)\]|\*))?(?:\.\w+)?", word)
+    if not found:
+        raise BadInput(f"Invalid job id {word}. Write 12, or 12_3 or 12_[3-5] for tasks.")
+    number, tasks = int(found[1]), found[2] or found[3]
+    return Name(number, frozenset(indices_in(tasks))) if tasks else _numbered(number)
+
+
+def _numbered(number: int) -> Name:
+    if number == own_slurm_id():
+        id, task = parse_reference(own_reference() or number)
+        return Name(id, None if task is None else frozenset([task]))
+    if (id := tenure_id(number)) != number:
+        with suppress(NotFound):
+            if indices := Client().job(id).indices:
+                return Name(id, frozenset(indices_in(indices)[:1]))
+    return Name(number)
