@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
+from itertools import islice
 
 from tenure.schemas.errors import BadInput
 
@@ -53,6 +54,10 @@ def format_duration(duration: Millis) -> str:
     return "".join(f"{count}{unit}" for count, unit in parts[:2] if count)
 
 
+def format_seconds(seconds: float) -> str:
+    return format_duration(round(seconds * SECOND))
+
+
 def seconds(time: Millis) -> float:
     return time / SECOND
 
@@ -92,8 +97,8 @@ def natural_key(name: str) -> str:
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
-def first_few(names: Sequence[object], most: int) -> str:
-    named = ", ".join(map(str, names[:most]))
+def first_few(names: Collection[object], most: int = 3) -> str:
+    named = ", ".join(map(str, islice(names, most)))
     return named if len(names) <= most else f"{named} and {len(names) - most:,} more"
 
 
