@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from pathlib import Path
 
@@ -29,14 +28,15 @@ class LauncherHandle:
 
     def send(self, request: Request, control: int) -> None:
         """From here on the run's FIFO has a reader, whatever becomes of the agent."""
-        with tempfile.TemporaryFile(dir=request.run_folder) as file, self._lock:
+        account = [json.dumps(request.account).encode()]
+        with os.fdopen(os.memfd_create("request"), "wb") as file, self._lock:
             file.write(json.dumps(request).encode())
             file.seek(0)
             try:
-                socket.send_fds(self._connected(), [b"."], [control, file.fileno()])
+                socket.send_fds(self._connected(), account, [control, file.fileno()])
             except ConnectionError:
                 self.close()
-                socket.send_fds(self._connected(), [b"."], [control, file.fileno()])
+                socket.send_fds(self._connected(), account, [control, file.fileno()])
 
     def close(self) -> None:
         """The launcher then ends with the last of its supervisors."""

@@ -111,8 +111,10 @@ class Run:
 
     async def watch(self, may_ship: asyncio.Event) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._ship(may_ship))
+            shipping = tasks.create_task(self._ship(may_ship))
             record = await self.process.wait()
+            if record.is_silent:
+                shipping.cancel()
             await take_down(self.grant, self._means.disk)
             self._ended.set()
             self._changed()

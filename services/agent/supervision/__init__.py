@@ -1,4 +1,4 @@
 """The processes that outlive the agent: a launcher, and the supervisors that it forks.
 
-There is one supervisor for each run, so this package loads only the standard library.
+Each live run has a supervisor to itself, so this package loads only the standard library.
 """

@@ -58,6 +58,12 @@ def reap() -> tuple[dict[int, int], bool]:
     return ended, False
 
 
+def reaped_cpu_ms() -> int:
+    """What all the children that were ever reaped have used."""
+    times = os.times()
+    return round(1000 * (times.children_user + times.children_system))
+
+
 class SignalPipe:
     """Turns signals into bytes that `poll` can wait for."""
 

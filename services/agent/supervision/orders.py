@@ -67,6 +67,9 @@ class Orders:
     def end_lease(self) -> None:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
+    def close(self) -> None:
+        self._signals.close()
+
     def _hold(self, lease: Lease) -> None:
         """If this process is stuck, as on a disk, the alarm kills it, and the launcher the run."""
         self._lease = lease

@@ -24,6 +24,10 @@ class OutputFile:
         self._cut = 0
         self._over_limit = False
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._size
+
     def write(self, data: bytes) -> None:
         self._held += data
         self._store(self._head)

@@ -1,9 +1,15 @@
 """A run's main processes on a host: one, one for each GPU, or none if the host is only held."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
-from tenure.services.agent.supervision import main_process, process_tree, scribe, stop_signal
+from tenure.services.agent.supervision import (
+    main_process,
+    process_tree,
+    scribe,
+    spawning,
+    stop_signal,
+)
 from tenure.services.agent.supervision.containers import inside
 from tenure.services.agent.supervision.entering.tasks import tasks_of
 from tenure.services.agent.supervision.kernel import read_ready
@@ -34,7 +40,7 @@ class Ranks:
     def pids(self) -> Collection[int]:
         return self._running.keys()
 
-    def start(self, output: int) -> None:
+    def start(self, output: int, is_called_off: Callable[[], bool]) -> None:
         """`output` is the pipe of the run's output. It is closed here."""
         writers = {output}
         try:
@@ -45,7 +51,7 @@ class Ranks:
                 writers |= {out, errors, details}
                 streams = main_process.Streams(out, errors, details)
                 for rank in range(len(self._request.ranks)):
-                    self._running[main_process.start(self._request, rank, streams)] = rank
+                    self._running[self._start_one(rank, streams, is_called_off)] = rank
         finally:
             for writer in writers:
                 os.close(writer)
@@ -76,6 +82,18 @@ class Ranks:
         """Why they could not start, if so."""
         said = None if self._details is None else read_ready(self._details)
         return (said or b"").decode().partition("\n")[0]
+
+    def close(self) -> None:
+        if self._details is not None:
+            os.close(self._details)
+
+    def _start_one(
+        self, rank: int, streams: main_process.Streams, is_called_off: Callable[[], bool]
+    ) -> int:
+        """If the quick way fails, a forked process tries again, and says what is wrong."""
+        request = self._request
+        pid = spawning.suits(request) and spawning.start(request, rank, streams, is_called_off)
+        return pid or main_process.start(request, rank, streams)
 
     def _mains(self) -> Iterator[Process]:
         """With the tasks that have entered the run, and stop with it."""

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from tenure.services.agent.supervision import aftermath, process_tree, scripts
 from tenure.services.agent.supervision.entering.door import Door
-from tenure.services.agent.supervision.kernel import boot_seconds, read_ready, reap
+from tenure.services.agent.supervision.kernel import boot_seconds, read_ready, reap, reaped_cpu_ms
 from tenure.services.agent.supervision.lease import RAN_OUT
 from tenure.services.agent.supervision.limits import OVERSTEPPED
 from tenure.services.agent.supervision.orders import Orders
@@ -34,23 +34,31 @@ LONGEST_WAIT_SECONDS = 2.0
 MAX_PIPE_BYTES = 1024 * 1024  # the most that a job can make its pipe hold
 
 
-def supervise(request: Request, control: int) -> None:
+def supervise(request: Request, control: int) -> bool:
+    """Whether this process is as it was before, and so fit for another run."""
     folder = RunFolder(Path(request.run_folder))
-    record = folder.read()._replace(started=True, boot=boot_id(), supervisor=os.getpid())
+    record = folder.read()._replace(
+        started=True, boot=boot_id(), supervisor=os.getpid(), earlier_cpu_ms=reaped_cpu_ms()
+    )
     try:
         # On the disk before the fork: a run that may have started is never started again.
         folder.write(record, durable=True)
         sync_folders(folder.path, folder.path.parent)
         output = OutputFile(folder.output)
         if request.lease and boot_seconds() >= request.lease.lapses_at:
-            return _keep(folder, record._replace(ending="withdrawn", detail=RAN_OUT))
+            _keep(folder, record._replace(ending="withdrawn", detail=RAN_OUT))
+            return False
         supervisor = Supervisor(request, control, output)
         aftermath.write_down(folder, request.after)
     except OSError as error:
-        return _keep(folder, record._replace(ending="launch_failed", detail=error.strerror or ""))
+        _keep(folder, record._replace(ending="launch_failed", detail=error.strerror or ""))
+        return False
     record = aftermath.carry_out(folder, request.after, supervisor.see_out(record))
-    supervisor.kill_what_is_left()  # of those scripts
-    return _keep(folder, record)
+    if request.after:
+        supervisor.kill_what_is_left()  # of those scripts
+    _keep(folder, record._replace(is_silent=output.is_empty))
+    supervisor.close()
+    return record.ending == "exited" and not record.detail
 
 
 def _keep(folder: RunFolder, record: Record) -> None:
@@ -112,26 +120,34 @@ class Supervisor:
                 orders.kill_at = boot_seconds() + KILL_ROUND_SECONDS
             self._attend(until=orders.kill_at)
 
+    def close(self) -> None:
+        self._orders.close()
+        self._ranks.close()
+        os.close(self._pipe)
+
+    def _is_called_off(self) -> bool:
+        self._orders.take()
+        return self._orders.is_time_to_stop
+
     def _prepare_host(self) -> str:
         """What went wrong, or nothing. Any order to leave calls the site's script off."""
-
-        def is_called_off() -> bool:
-            self._orders.take()
-            return self._orders.is_time_to_stop
-
         before, port = self._request.before, self._request.port
-        if before and (fault := scripts.run(before, is_called_off)):
+        if before and (fault := scripts.run(before, self._is_called_off)):
             return fault
         return f"its port {port} is in use" if port and _is_busy(port) else ""
 
     def _start(self) -> str:
+        self._protect()  # An order may be taken while the program loads.
         try:
-            self._ranks.start(self._their_pipe)
+            self._ranks.start(self._their_pipe, self._is_called_off)
         except OSError as error:
             return error.strerror or "its processes could not be started"
+        self._protect()
+        return ""
+
+    def _protect(self) -> None:
         if protection := self._request.min_runtime_seconds:
             self._orders.protected_until = boot_seconds() + protection + START_UP_SECONDS
-        return ""
 
     def _run_to_its_end(self) -> bool:
         """Whether it was stopped. When one rank fails by itself, the others are stopped too."""

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tenure.schemas.jobs import Ending
+from tenure.services.agent.census import Processes
 from tenure.services.agent.link import Rejected
 from tests.support.agent_rig import HOUR, alive, processes_in, python
 from tests.support.waiting import until
@@ -163,6 +164,35 @@ async def test_a_launcher_that_was_killed_is_replaced_and_its_runs_go_on(rig):
     await until(lambda: not alive(launcher))
     assert (await rig.exit_of(rig.place("touch go"))).exit_code == 0
     assert (await rig.exit_of(first)).exit_code == 5
+
+
+async def supervisor_of(rig, command):
+    job = rig.place(command)
+    await rig.exit_of(job)
+    return psutil.Process(rig.folder_of(job).read().supervisor)
+
+
+async def test_a_supervisor_takes_the_next_run_and_keeps_no_file_of_the_last(rig):
+    first = await supervisor_of(rig, "true")
+    files = first.num_fds()
+    assert await supervisor_of(rig, "echo more; exit 3") == first
+    assert first.num_fds() == files
+
+
+async def test_an_idle_supervisor_that_was_killed_is_replaced(rig):
+    first = await supervisor_of(rig, "true")
+    first.kill()
+    await until(lambda: not first.is_running())
+    assert (await rig.exit_of(rig.place("exit 4"))).exit_code == 4
+
+
+async def test_a_run_is_not_charged_the_cpu_time_of_its_supervisors_last(rig):
+    first = await supervisor_of(rig, python("import time\nwhile time.process_time() < 0.3: pass"))
+    job = rig.place("echo pid $$; exec sleep 1000")
+    await rig.pids(job)
+    record = rig.folder_of(job).read()
+    assert record.supervisor == first.pid and record.earlier_cpu_ms >= 280
+    assert Processes().below(first.pid, record.earlier_cpu_ms).cpu_time < 280
 
 
 async def test_no_process_is_left_once_the_agent_and_its_last_run_are_gone(rig, tmp_path):

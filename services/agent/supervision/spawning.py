@@ -1,0 +1,67 @@
+"""Starts a run's main process with no copy of its supervisor, at a fifth of the cost of a fork.
+
+No Python runs in such a process before its program does. So it suits only a run that needs no
+other account, cgroup, container or output file, and it cannot say why a start has failed.
+"""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from tenure.services.agent.supervision import process_tree
+from tenure.services.agent.supervision.main_process import Streams, environment_of
+from tenure.services.agent.supervision.run_folder import Request
+from tenure.services.agent.supervision.scripts import LOOK_SECONDS
+
+
+def suits(request: Request) -> bool:
+    has_path = request.environment is None or "PATH" in request.environment
+    is_set_apart = request.account or request.limits.cgroup or request.container
+    return (
+        bool(request.argv) and has_path and not (is_set_apart or request.output or request.errors)
+    )
+
+
+def start(
+    request: Request, rank: int, streams: Streams, is_called_off: Callable[[], bool]
+) -> int | None:
+    """The process's pid, or None if its program did not start."""
+    pids: list[int] = []
+
+    def spawn() -> None:
+        request.limits.enter()
+        with suppress(OSError, ValueError):
+            pids.append(_spawn(request, rank, streams))
+
+    # A thread of its own takes on the run's cores, and waits out a shared disk that hangs.
+    thread = threading.Thread(target=spawn)
+    thread.start()
+    thread.join(LOOK_SECONDS)
+    while thread.is_alive():
+        if is_called_off():
+            process_tree.send(_not_yet_loaded(), signal.SIGKILL)
+        thread.join(LOOK_SECONDS)
+    return pids[0] if pids else None
+
+
+def _spawn(request: Request, rank: int, streams: Streams) -> int:
+    child = subprocess.Popen(
+        request.argv,
+        stdout=streams.output,
+        stderr=streams.errors,
+        cwd=request.folder,
+        env=environment_of(request) | request.ranks[rank],
+        start_new_session=True,
+    )
+    child.returncode = 0  # The supervisor reaps it, and `subprocess` must not.
+    return child.pid
+
+
+def _not_yet_loaded() -> list[int]:
+    """A child has its parent's name until it has a program of its own."""
+    processes, own = process_tree.all_processes(), os.getpid()
+    names = {each.name for each in processes if each.pid == own}
+    return [each.pid for each in processes if each.parent == own and each.name in names]
