@@ -1,102 +1,108 @@
-"""The embedded back end: one SQLite file, synced at each commit.
+"""The embedded back end: one SQLite file. Writes that come during a commit share the next one.
 
-Followers in this process are woken at once; those in another see a commit at their next poll.
+Followers in this process are handed each commit; those in another find it at their next poll.
 """
 
 import asyncio
 import sqlite3
-import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from tenure.schemas.errors import TenureError
 from tenure.streams.log import Deposed, LogUnavailable, Message, Record, Writer
+from tenure.streams.log_file import BATCH_RECORDS, LogFile, Write
 from tenure.streams.topics import Topic
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
-BATCH_RECORDS = 500
-FRESH_RECORDS = 10_000  # kept of a topic that is not history
 POLL_SECONDS = 1.0
-
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS records (
-    topic TEXT NOT NULL, offset INTEGER NOT NULL, value BLOB NOT NULL, key BLOB NOT NULL,
-    UNIQUE (topic, offset));
-CREATE TABLE IF NOT EXISTS log (id TEXT NOT NULL, fence INTEGER NOT NULL);
-INSERT INTO log SELECT '{{id}}', 0 WHERE NOT EXISTS (SELECT * FROM log);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
 
 
 class EmbeddedLog:
     id: str
-    _db: sqlite3.Connection
+    _file: LogFile
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        # One thread owns the connection, and keeps slow syncs off the event loop.
+        # One thread owns the file, and keeps slow syncs off the event loop.
         self._thread = ThreadPoolExecutor(1, "tenure-log")
-        self._followers: dict[asyncio.Event, set[Topic]] = {}
+        self._followers: set[_Follower] = set()
         self._seat = asyncio.Lock()
+        self._waiting: dict[asyncio.Future[list[int]], Write] = {}
+        self._committer: asyncio.Task[None] | None = None
 
     @classmethod
     async def open(cls, path: Path) -> Self:
         log = cls(path)
-        await log._call(log._connect)
+        log._file = await log._call(LogFile, path)
+        log.id = log._file.id
         return log
 
     async def append(self, topic: Topic, values: Sequence[bytes]) -> list[int]:
         return await self.write([Message(topic, value) for value in values])
 
     async def write(self, messages: Sequence[Message], fence: int | None = None) -> list[int]:
-        offsets = await self._call(self._insert, messages, fence)
-        written = {message.topic for message in messages}
-        for news, topics in self._followers.items():
-            if topics & written:
-                news.set()
-        return offsets
+        offsets: asyncio.Future[list[int]] = asyncio.get_running_loop().create_future()
+        self._waiting[offsets] = Write(messages, fence)
+        if self._committer is None or self._committer.done():
+            self._committer = asyncio.create_task(self._commit_all())
+        return await offsets
 
     async def follow(self, start: Mapping[Topic, int]) -> AsyncGenerator[list[Record], None]:
-        positions, news = dict(start), asyncio.Event()
-        self._followers[news] = set(start)
+        self._followers.add(follower := _Follower(start))
         try:
             while True:
-                news.clear()
-                records = await self._call(self._select, dict(positions))
-                positions.update((record.topic, record.offset + 1) for record in records)
-                if records:
+                if follower.must_look:
+                    follower.put_off_poll()
+                    follower.found(await self._call(self._file.select, dict(follower.positions)))
+                if records := follower.take():
                     yield records
-                if len(records) < BATCH_RECORDS:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(POLL_SECONDS):
-                            await news.wait()
+                else:
+                    await follower.news.wait()
         finally:
-            del self._followers[news]
+            follower.close()
+            self._followers.remove(follower)
 
     async def read(self, topic: Topic, start: int = 0) -> AsyncGenerator[list[Record], None]:
         end = await self.end(topic)
-        while start < end and (records := await self._call(self._select, {topic: start})):
+        while start < end and (records := await self._call(self._file.select, {topic: start})):
             yield records
             start = records[-1].offset + 1
 
     async def end(self, topic: Topic) -> int:
-        return await self._call(self._next_offset, topic)
+        return await self._call(self._file.end, topic)
 
     @asynccontextmanager
     async def lead(self) -> AsyncIterator[Writer]:
         async with self._seat:
-            yield _FencedWriter(self, await self._call(self._raise_fence))
+            yield _FencedWriter(self, await self._call(self._file.raise_fence))
 
     async def close(self) -> None:
-        await self._call(self._db.close)
+        if self._committer is not None:
+            await asyncio.wait([self._committer])
+        await self._call(self._file.close)
         self._thread.shutdown()
+
+    async def _commit_all(self) -> None:
+        while self._waiting:
+            group = {each: write for each, write in self._waiting.items() if not each.cancelled()}
+            self._waiting = {}
+            try:
+                stored = await self._call(self._file.insert, list(group.values()))
+            except Exception as error:
+                for offsets in group:
+                    _settle(offsets, error)
+                continue
+            for offsets, records in zip(group, stored, strict=True):
+                if records is None:
+                    _settle(offsets, Deposed("another decision service has taken the lead"))
+                    continue
+                _settle(offsets, [record.offset for record in records])
+                for follower in self._followers:
+                    follower.offer(records)
 
     async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
         loop = asyncio.get_running_loop()
@@ -112,55 +118,64 @@ class EmbeddedLog:
                 f"the log {self._path} is damaged: {error}. Restore it from a backup."
             ) from error
 
-    def _connect(self) -> None:
-        self._db = sqlite3.connect(self._path, isolation_level=None)
-        self._db.execute("PRAGMA journal_mode = WAL")
-        self._db.execute("PRAGMA synchronous = FULL")
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise TenureError(f"a newer Tenure wrote the log {self._path}. Upgrade this one.")
-        if version == 0:
-            self._db.executescript(_SCHEMA.format(id=uuid.uuid4().hex))
-        (self.id,) = self._db.execute("SELECT id FROM log").fetchone()
 
-    def _raise_fence(self) -> int:
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            self._db.execute("UPDATE log SET fence = fence + 1")
-            return self._fence()
+def _settle(future: "asyncio.Future[T]", outcome: T | Exception) -> None:
+    if future.cancelled():
+        return
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)
 
-    def _fence(self) -> int:
-        return int(self._db.execute("SELECT fence FROM log").fetchone()[0])
 
-    def _next_offset(self, topic: Topic) -> int:
-        query = "SELECT coalesce(max(offset) + 1, 0) FROM records WHERE topic = ?"
-        return int(self._db.execute(query, (topic,)).fetchone()[0])
+class _Follower:
+    """It must look in the file at first, after a gap or a full batch, and at each poll."""
 
-    def _insert(self, messages: Sequence[Message], fence: int | None) -> list[int]:
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            if fence is not None and fence != self._fence():
-                raise Deposed("another decision service has taken the lead")
-            ends = {topic: self._next_offset(topic) for topic in {m.topic for m in messages}}
-            records = []
-            for topic, value, key in messages:
-                records.append(Record(topic, ends[topic], value, key))
-                ends[topic] += 1
-            self._db.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", records)
-            stale = [(t, end - FRESH_RECORDS) for t, end in ends.items() if not t.is_history]
-            self._db.executemany("DELETE FROM records WHERE topic = ? AND offset < ?", stale)
-        return [record.offset for record in records]
+    def __init__(self, start: Mapping[Topic, int]) -> None:
+        self.positions = dict(start)
+        self.must_look = True
+        self.news = asyncio.Event()
+        self._batch: list[Record] = []
+        self._poll: asyncio.TimerHandle | None = None
 
-    def _select(self, positions: Mapping[Topic, int]) -> list[Record]:
-        query = (
-            "SELECT offset, CAST(value AS BLOB), CAST(key AS BLOB) FROM records "
-            "WHERE topic = ? AND offset >= ? ORDER BY offset LIMIT ?"
-        )
-        return [
-            Record(topic, *row)
-            for topic, start in positions.items()
-            for row in self._db.execute(query, (topic, start, BATCH_RECORDS))
-        ]
+    def offer(self, committed: Sequence[Record]) -> None:
+        for record in committed:
+            position = self.positions.get(record.topic)
+            if position == record.offset and len(self._batch) < BATCH_RECORDS:
+                self._add(record)
+            elif position is not None and position <= record.offset:
+                self._look_again()
+
+    def found(self, selected: Sequence[Record]) -> None:
+        for record in selected:
+            if record.offset >= self.positions[record.topic]:  # or it was offered meanwhile
+                self._add(record)
+        if len(selected) >= BATCH_RECORDS:
+            self._look_again()
+
+    def take(self) -> list[Record]:
+        batch, self._batch = self._batch, []
+        if not self.must_look:
+            self.news.clear()
+        return batch
+
+    def put_off_poll(self) -> None:
+        self.close()
+        self.must_look = False
+        self._poll = asyncio.get_running_loop().call_later(POLL_SECONDS, self._look_again)
+
+    def close(self) -> None:
+        if self._poll is not None:
+            self._poll.cancel()
+
+    def _add(self, record: Record) -> None:
+        self._batch.append(record)
+        self.positions[record.topic] = record.offset + 1
+        self.news.set()
+
+    def _look_again(self) -> None:
+        self.must_look = True
+        self.news.set()
 
 
 class _FencedWriter:

@@ -2,7 +2,7 @@
 
 import asyncio
 import resource
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -36,13 +36,14 @@ async def run_agents(
     joined: asyncio.Event | None = None,
     as_owner: bool = False,
     machine: Machine | None = None,
+    connect: Callable[[str, str, Path | None], ApiLink] = ApiLink,
 ) -> None:
     """Serve these hosts, or with None this machine, for ever. Cancelling leaves jobs running.
 
     With a `log`, commands come from it and reports go to it. `joined` is set once all have joined.
     With a `machine`, the one host given is that one. Without, the hosts are pretend.
     """
-    api = ApiLink(url, token, ca_file)
+    api = connect(url, token, ca_file)
     try:
         if hosts is None:
             spec, machine = await this_machine(HostSpec(machine_name(), 0, 0), url, find_cgroups())

@@ -81,7 +81,7 @@ class ApiLink:
         await self._call("POST", f"{sample.host}/usage", sample)
 
     async def launch_details(self, host: str, job: int) -> Launch:
-        launch = self._decode(await self._call("GET", f"{host}/jobs/{job}/launch"), Launch)
+        launch = await self._launch(host, job)
         return msgspec.structs.replace(launch, access=launch.access | self._whereabouts)
 
     async def knocks(self, host: str, after: int) -> Knocks:
@@ -94,6 +94,9 @@ class ApiLink:
 
     async def ship(self, job: int, chunk: OutputChunk) -> None:
         await self._call("POST", f"{chunk.host}/jobs/{job}/output", chunk)
+
+    async def _launch(self, host: str, job: int) -> Launch:
+        return self._decode(await self._call("GET", f"{host}/jobs/{job}/launch"), Launch)
 
     async def _follow_host(self, host: str, listener: Listener) -> None:
         while True:

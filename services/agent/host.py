@@ -19,6 +19,7 @@ from tenure.services.agent.state_folder import HostFolder
 from tenure.services.agent.supervision.run_folder import Control, RunFolder
 from tenure.services.agent.usage.sampler import Sampler
 
+FORGET_AFTER_SECONDS = 0.1  # Records gather for one sync, and the next launch has the disk first.
 _CONTROLS = {Order.PREEMPT: Control.PREEMPT, Order.STOP: Control.STOP}
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class HostAgent:
         self._floor = r.Floor()
         self._runs: dict[r.RunId, Run] = {}
         self._lives: dict[r.RunId, asyncio.Task[None]] = {}
+        self._forgotten: list[r.RunId] = []  # Their records are yet to be deleted.
         self._assignment: Assignment | None = None
         self._changed = asyncio.Event()
         self._may_ship = asyncio.Event()  # once the API is known to be of the records' cluster
@@ -134,7 +136,9 @@ class HostAgent:
                 self._floor = floor
                 for id in ids:
                     del self._runs[id], self._lives[id]
-                self._tasks.create_task(self._forget(action))
+                if not self._forgotten:
+                    self._tasks.create_task(self._forget())
+                self._forgotten += ids
             case r.Enter(floor):
                 await self._enter(floor)
             case r.Retire():
@@ -157,11 +161,12 @@ class HostAgent:
     def _new_run(self, id: r.RunId) -> Run:
         return Run(self.spec.name, id, self._folder.folder_of(id), self._means, self._changed.set)
 
-    async def _forget(self, forget: r.Forget) -> None:
+    async def _forget(self) -> None:
+        await asyncio.sleep(FORGET_AFTER_SECONDS)
         try:
             async with self._writing:
-                agent = self.spec.agent
-                await self._means.disk.do(self._folder.forget, agent, forget.floor, forget.ids)
+                ids, self._forgotten = self._forgotten, []
+                await self._means.disk.do(self._folder.forget, self.spec.agent, self._floor, ids)
         except Unavailable as fault:  # The records stay, and the next agent forgets them.
             logger.warning("%s", fault, extra={"host": self.spec.name})
 
@@ -176,9 +181,10 @@ class HostAgent:
             self._lives.popitem()[1].cancel()
         self._runs.clear()
         async with self._writing:
+            self._forgotten = []  # These go with the rest, and their ids may soon be in use again.
             agent = await self._means.disk.do(
                 self._folder.enter, self.spec.agent, self._floor, floor
             )
-        self.spec, self._floor = replace(self.spec, agent=agent), floor
+            self.spec, self._floor = replace(self.spec, agent=agent), floor
         self.joined.clear()
         self._changed.set()

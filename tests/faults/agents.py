@@ -1,7 +1,6 @@
 """The real host agent on a simulated machine, linked through the API or through the log."""
 
 import asyncio
-from types import SimpleNamespace
 
 from tenure.schemas.api import Launch
 from tenure.schemas.errors import TenureError, Unavailable
@@ -11,7 +10,7 @@ from tenure.services.agent.host import HostAgent
 from tenure.services.agent.link import Rejected, first_fault
 from tenure.services.agent.log_link import LogLink
 from tenure.services.agent.run import Means
-from tenure.services.api.routes.agents import get_assignment
+from tenure.services.api.assigning import assignment_after
 from tests.faults.log import SimulatedLog
 from tests.faults.machine import CPUS, GPUS, SlowDisk
 from tests.faults.network import LATEST_SECONDS
@@ -26,7 +25,7 @@ class ThroughTheApi(ApiLink):
 
     async def assignment(self, host, after=None, wait=0):
         def handler(backend):
-            return get_assignment.fn(SimpleNamespace(backend=backend), host, after, wait)
+            return assignment_after(backend, host, after, wait)
 
         return await self._api.request(self._node, handler, wait + 3)
 

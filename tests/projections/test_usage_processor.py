@@ -19,7 +19,7 @@ from tenure.schemas.events import Heartbeat
 from tenure.schemas.report import LONGEST_PERIOD
 from tenure.schemas.units import DAY
 from tenure.schemas.usage import DAYS_KEPT, LONGEST_SPAN, RunUsage, Scope, UsageSampled, UsageView
-from tenure.streams import embedded
+from tenure.streams import log_file
 from tenure.streams.journal import messages_of
 from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.log import Record
@@ -157,7 +157,7 @@ async def test_every_table_is_bounded(database, monkeypatch):
 async def test_the_embedded_topic_is_bounded_and_a_processor_reads_on_past_its_loss(
     log, open_database, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(embedded, "FRESH_RECORDS", 5)
+    monkeypatch.setattr(log_file, "FRESH_RECORDS", 5)
     database = await open_database(tmp_path / "tenure.db")
     for numbers, total in ((range(1, 3), 6), (range(3, 30), 21)):
         await append(log, *map(sample, numbers))

@@ -3,22 +3,20 @@
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from tenure.projections.folds.assignment import assignment_of
 from tenure.schemas.api import MAX_CHUNK_BYTES, Launch, OutputChunk
 from tenure.schemas.codec import USAGE_EVENTS
-from tenure.schemas.entering import RUN_TOKEN
-from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.errors import BadInput
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
 from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GPUS_PER_HOST
-from tenure.schemas.units import plural, seconds_or_none
+from tenure.schemas.units import plural
 from tenure.schemas.usage import UsageSampled, find_sample_fault
 from tenure.services.api import checks
+from tenure.services.api.assigning import assignment_after, assignment_now, launch_for
 from tenure.services.api.backend import Backend
 from tenure.services.api.call import Call
 from tenure.services.api.checks import Wait
 from tenure.services.api.errors import Forbidden, NotFound
-from tenure.services.api.people import account_of
 from tenure.services.api.rights import Action
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
@@ -35,7 +33,7 @@ async def join(request: Call, host: FromPath[str], data: JSONBody[HostSpec]) -> 
     checks.check_text("gpu_model", data.gpu_model)
     checks.check_text("agent", data.agent)
     await request.backend.asker.ask(HostJoined(data))
-    return _assignment(request.backend, host)
+    return assignment_now(request.backend, host)
 
 
 @get("/assignment", action=Action.BE_AGENT)
@@ -43,18 +41,8 @@ async def get_assignment(
     request: Call, host: FromPath[str], after: FromQuery[int | None] = None, wait: Wait = 0
 ) -> Assignment:
     """The runs that the host should hold. With `after`, once they have changed since that step."""
-    follower = request.backend.follower
     checks.check_range("after", after or 0, most=checks.LARGEST_ID)
-    if after is None or after > follower.step:
-        await follower.level()
-    if after is not None:
-        if after > follower.step:
-            raise Unavailable(
-                f"the journal ends at step {follower.step}, before step {after}: this is another "
-                "cluster, or one restored from a backup. Ask again with no `after`."
-            )
-        await follower.bell.until(host, lambda: follower.reassigned_at(host) > after, wait)
-    return _assignment(request.backend, host)
+    return await assignment_after(request.backend, host, after, wait)
 
 
 @post("/heartbeat", action=Action.BE_AGENT, status_code=204)
@@ -66,32 +54,7 @@ async def heartbeat(request: Call, host: FromPath[str]) -> None:
 @get("/jobs/{id:int}/launch", action=Action.BE_AGENT)
 async def get_launch(request: Call, host: FromPath[str], id: FromPath[int]) -> Launch:
     """A job's command and environment, for a host on which it is placed."""
-    backend = request.backend
-    job = await backend.lookup.job(id)
-    if not (job.run and host in job.run.hosts):
-        await backend.follower.level()  # The agent may have read the decision from Kafka.
-    if not (job.run and host in job.run.hosts):
-        raise NotFound(f"job {id} is not assigned to {host}. Fetch the assignment again.")
-    credential = await backend.run_tokens.issue(id, job.run.number)
-    if (command := job.request.command) is None:
-        raise BadInput(f"job {id} was submitted with no command. Submit it again with one.")
-    environment = None
-    if command.environment is not None:
-        environment = await backend.environments.find(command.environment)
-        if environment is None:
-            raise BadInput(f"job {id}'s environment is not in the store. Submit it again.")
-    return Launch(
-        user=account_of(backend.cluster, job.request.user),
-        command=command,
-        environment=environment,
-        name=job.request.name,
-        budget=job.budget,
-        time_limit=seconds_or_none(job.request.time_limit),
-        array=job.array,
-        array_index=job.index,
-        site=backend.cluster.config.jobs,
-        access={RUN_TOKEN: credential},
-    )
+    return await launch_for(request.backend, host, id)
 
 
 @post("/jobs/{id:int}/output", action=Action.BE_AGENT, status_code=204)
@@ -152,11 +115,6 @@ async def _gpus_of_part(backend: Backend, id: int, run: int, host: str) -> tuple
         await backend.follower.level()
     stories = await backend.lookup.runs(id, range(run, min(run, job.runs) + 1))
     return next((m.gpus for story in stories for m in story.members if m.host == host), None)
-
-
-def _assignment(backend: Backend, host: str) -> Assignment:
-    head = backend.follower.replica.head
-    return assignment_of(backend.cluster, host, head.origin, head.step)
 
 
 def _check_host(field: str, named: str, host: str) -> None:

@@ -19,6 +19,7 @@ from tenure.services.cli.private_files import make_private_folder
 from tenure.services.cli.startup.admin_token import admin_token
 from tenure.services.cli.startup.configuring import seed_config
 from tenure.services.cli.startup.foreground import Start, service_group
+from tenure.services.cli.startup.inner_link import InnerLink
 from tenure.services.cli.startup.listening import Listener, leave_address
 from tenure.services.cli.startup.own_hosts import let_go_of_former_hosts
 from tenure.services.cli.startup.processing import processor_for
@@ -70,7 +71,7 @@ async def all_services(
 
             if hosts != ():
                 agents_log = log if chosen.kafka else None
-                await _start_agents(start, hosts, home, listener, token, agents_log)
+                await _start_agents(start, hosts, home, listener, token, api, agents_log)
             yield token
 
 
@@ -95,6 +96,7 @@ async def _start_agents(
     home: Home,
     listener: Listener,
     token: str,
+    api: ApiServer,
     log: Log | None,
 ) -> None:
     folder, joined = home.path / "agent", asyncio.Event()
@@ -108,6 +110,7 @@ async def _start_agents(
         ca_file=listener.ca_file,
         log=log,
         joined=joined,
+        connect=partial(InnerLink, api.backend),
     )
     start("agent", agents)
     await joined.wait()
