@@ -11,12 +11,13 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import HOUR, SECOND, Millis, format_duration, seconds
+from tenure.schemas.units import HOUR, Millis, format_seconds, plural, seconds
 
 FEWEST_JOBS = 8  # A smaller class has no balance to speak of.
 WIDEST_GAP = 0.30  # between the balances of the best class and the worst
 STARVING_BELOW = 0.5
-STEADY_GROWTH, RUNAWAY_GROWTH = 1.3, 2.0  # of the mean completion time, over 4 times the horizon
+SECOND_HORIZON = 4  # times as long as the first
+STEADY_GROWTH, RUNAWAY_GROWTH = 1.3, 2.0  # of the mean completion time, over the second horizon
 OVERDUE_PART = 0.1  # of the period
 EARNEST_WAIT = HOUR  # Who gives up sooner may have just changed their mind.
 SHARE_RECEIVED = 0.8  # A budget that held this part of its due is not starved: it asks for more.
@@ -70,6 +71,18 @@ class Flow(Frozen, frozen=True):
     def label(self) -> str:
         return f"budget {self.name}" if self.by == "budget" else f"width {self.name}"
 
+    @property
+    def kept_up(self) -> float:
+        """Its balance, or 0 if all its jobs were withdrawn."""
+        return self.balance or 0.0
+
+    @property
+    def shortfall(self) -> str:
+        return (
+            f"{self.overdue + self.abandoned:,} of {plural(self.jobs, 'job')} of {self.label} were "
+            f"left waiting, for up to {format_seconds(self.longest_wait)}"
+        )
+
 
 class Gap(NamedTuple):
     """A class that falls behind, and the one that shows that it need not."""
@@ -78,12 +91,9 @@ class Gap(NamedTuple):
     best: Flow
 
     def __str__(self) -> str:
-        worst, behind = self.worst, self.worst.overdue + self.worst.abandoned
-        longest = format_duration(round(worst.longest_wait * SECOND))
         return (
-            f"{behind:,} of {worst.jobs:,} jobs of {worst.label} were left waiting, for up to "
-            f"{longest}, while {self.best.label} kept up "
-            f"(flow balance {worst.balance:.2f} against {self.best.balance:.2f})"
+            f"{self.worst.shortfall}, while {self.best.label} kept up "
+            f"(flow balance {self.worst.balance:.2f} against {self.best.balance:.2f})"
         )
 
 
@@ -102,7 +112,7 @@ def count_flows(stays: Counter[Stay], period: Millis) -> list[Flow]:
     """The classes by width, narrowest first, and then by budget."""
     widths, budgets = (defaultdict[str, Counter[Stay]](Counter) for _ in range(2))
     for stay in sorted(stays):
-        widths[width_class(stay.gpus)][stay] = budgets[stay.budget][stay] = stays[stay]
+        widths[_width_band(stay.gpus)][stay] = budgets[stay.budget][stay] = stays[stay]
     return [
         *(_flow("width", name, each, period) for name, each in widths.items()),
         *(_flow("budget", name, budgets[name], period) for name in sorted(budgets)),
@@ -115,18 +125,11 @@ def find_gaps(flows: Sequence[Flow], sated: Collection[str] = ()) -> list[Gap]:
     for by in ("width", "budget"):
         peers = [flow for flow in flows if flow.by == by and flow.jobs >= FEWEST_JOBS]
         for flow in peers:
-            best = max(peers, key=_balance)
+            best = max(peers, key=lambda peer: peer.kept_up)
             excused = by == "budget" and flow.name in sated
-            if is_starved((_balance(flow), _balance(best))) and not excused:
+            if is_starved((flow.kept_up, best.kept_up)) and not excused:
                 gaps.append(Gap(flow, best))
-    return sorted(gaps, key=lambda gap: _balance(gap.worst))
-
-
-def width_class(size: float) -> str:
-    """Up to each power of two: 1, 2, 3-4, 5-8 and so on."""
-    gpus = math.ceil(size)
-    most = 1 << (gpus - 1).bit_length()
-    return str(gpus) if gpus <= 2 else f"{most // 2 + 1}-{most}"
+    return sorted(gaps, key=lambda gap: gap.worst.kept_up)
 
 
 def fate(stay: Stay, period: Millis) -> Fate:
@@ -155,5 +158,8 @@ def _flow(by: str, name: str, stays: Counter[Stay], period: Millis) -> Flow:
     )
 
 
-def _balance(flow: Flow) -> float:
-    return flow.balance or 0.0
+def _width_band(size: float) -> str:
+    """Up to each power of two: 1, 2, 3-4, 5-8 and so on."""
+    gpus = math.ceil(size)
+    most = 1 << (gpus - 1).bit_length()
+    return str(gpus) if gpus <= 2 else f"{most // 2 + 1}-{most}"

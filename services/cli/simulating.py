@@ -3,6 +3,7 @@
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
@@ -15,11 +16,12 @@ from tenure.services.cli.tables import print_table
 from tenure.services.cli.terminal import note
 from tenure.services.simulator import history, workload
 from tenure.services.simulator.baselines.blindness import as_one_pool
-from tenure.services.simulator.baselines.estimates import EstimateError
+from tenure.services.simulator.baselines.estimates import EstimateError, Match
 from tenure.services.simulator.faults import Faults, read_faults
 from tenure.services.simulator.report.tables import Table
 from tenure.services.simulator.schedule import Costs
-from tenure.services.simulator.summary import Summary, summarize
+from tenure.services.simulator.scoring.summarizing import summarize
+from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.trace import TraceJob, read_trace
 from tenure.services.simulator.trial import Conditions
 
@@ -42,7 +44,7 @@ def add_conditions(parser: ArgumentParser) -> None:
     meaning = "the lognormal error of the durations that a baseline is told (default 0: exact)"
     add("--sigma", metavar="N", type=_sigma, default=0.0, help=meaning)
     meaning = "whether that error's median or its mean is 1 (default median)"
-    add("--match", choices=("median", "mean"), default="median", help=meaning)
+    add("--match", choices=get_args(Match), default="median", help=meaning)
     add("--seed", metavar="N", type=int, default=1, help="of --lose-work and --sigma (default 1)")
     add("--budgeted-only", action="store_true", help="leave out the unallocated jobs")
     meaning = "settle an undecided verdict on a synthetic lab that is four times as long"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tenure.projections.flow import Stability
+from tenure.projections.flow import SECOND_HORIZON, Stability
 from tenure.services.cli.tables import print_fields, print_table
 from tenure.services.simulator.stability.map_page import describe, figure
 from tenure.services.simulator.stability.predictions import Bounds, Check
@@ -61,7 +61,9 @@ def _verdict(result: Result) -> str:
     if result.verdict is Stability.UNMEASURABLE:
         return f"{result.verdict} (the queue grew until a run gave up)"
     if result.growth:
-        return f"{result.verdict} (the mean is {result.growth:.2f}x over 4x the jobs)"
+        return (
+            f"{result.verdict} (the mean is {result.growth:.2f}x over {SECOND_HORIZON}x the jobs)"
+        )
     if result.verdict is Stability.STARVED and result.starving:
         return f"{result.verdict} (width {', '.join(map(str, result.starving))})"
     return result.verdict

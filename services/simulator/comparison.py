@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.services.simulator.report import words
+from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.shares import with_share_scaled
-from tenure.services.simulator.summary import Summary
 from tenure.services.simulator.trial import Trial
 
 LONGEST_FOLDER_NAME = 60

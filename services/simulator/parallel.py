@@ -1,43 +1,52 @@
-"""Runs several trials at once, each in a process, and reports how far each of them is."""
+"""Runs several simulations at once, each in a process, and reports how far each of them is."""
 
 import multiprocessing
 import os
 import signal
+import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
 
 from tenure.schemas.errors import TenureError, Unavailable
-from tenure.services.simulator.summary import Summary
-from tenure.services.simulator.trial import Conditions, Trial, run_trial
+from tenure.services.simulator.engine import OnProgress
 
-OnProgress = Callable[[int, int | None], None]  # a trial, and its jobs that are over; None if done
+T = TypeVar("T")
+
+Tell = Callable[[int, int | None], None]  # a simulation, and its jobs that are over; None if done
 
 
-def run_trials(
-    trials: Sequence[Trial],
-    folders: Sequence[Path],
-    conditions: Conditions,
-    most: int,
-    tell: OnProgress,
-) -> list[Summary]:
-    """The summaries, in the trials' order. An error or an interrupt ends all that still run."""
-    to_start, done = list(range(len(trials))), dict[int, Summary]()
+class Simulation(NamedTuple, Generic[T]):
+    label: str
+    run: Callable[[OnProgress], T]
+
+
+class _Done(NamedTuple, Generic[T]):
+    result: T
+
+
+def run_all(simulations: Sequence[Simulation[T]], most: int | None, tell: Tell) -> list[T]:
+    """The results, in order. An error or an interrupt ends all that still run.
+
+    With no `most`, one runs on each core that this process may use.
+    """
+    to_start, done = list(range(len(simulations))), dict[int, T]()
     running: dict[Connection, tuple[int, BaseProcess]] = {}
     try:
         while to_start or running:
-            while to_start and len(running) < most:
+            while to_start and len(running) < (most or _cores()):
                 number = to_start.pop(0)
                 with _interrupts_held():
-                    pipe, process = _start(trials[number], conditions, folders[number])
+                    pipe, process = _start(simulations[number])
                     running[pipe] = number, process
             ready = wait(list(running))
             for pipe in [pipe for pipe in running if pipe in ready]:
                 number, process = running[pipe]
-                if isinstance(news := _receive(pipe, trials[number]), Summary):
-                    done[number] = news
+                if isinstance(news := _receive(pipe, simulations[number]), _Done):
+                    done[number] = news.result
                     del running[pipe]
                     pipe.close()
                     process.join()
@@ -47,6 +56,10 @@ def run_trials(
             process.kill()
             process.join()
     return [done[number] for number in sorted(done)]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 @contextmanager
@@ -59,35 +72,35 @@ def _interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _start(trial: Trial, conditions: Conditions, folder: Path) -> tuple[Connection, BaseProcess]:
+def _start(simulation: Simulation[T]) -> tuple[Connection, BaseProcess]:
     forks = multiprocessing.get_context("fork")  # A child then has the trace without a copy.
     ours, theirs = forks.Pipe(duplex=False)
-    process = forks.Process(target=_work, args=(trial, conditions, folder, theirs, os.getpid()))
+    process = forks.Process(target=_work, args=(simulation, theirs))
     process.start()
     theirs.close()
     return ours, process
 
 
-def _work(
-    trial: Trial, conditions: Conditions, folder: Path, pipe: Connection, parent: int
-) -> None:
-    def send(news: int | Summary | TenureError) -> None:
-        if os.getppid() != parent:
-            raise SystemExit(1)
-        pipe.send(news)
-
+def _work(simulation: Simulation[T], pipe: Connection) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        send(run_trial(trial, conditions, folder, lambda jobs, time: send(jobs)))
+        pipe.send(_Done(simulation.run(lambda jobs, time: pipe.send(jobs))))
     except TenureError as error:
-        send(error)
+        pipe.send(error)
 
 
-def _receive(pipe: Connection, trial: Trial) -> int | Summary:
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _receive(pipe: Connection, simulation: Simulation[T]) -> int | _Done[T]:
     try:
-        news: int | Summary | TenureError = pipe.recv()
+        news: int | _Done[T] | TenureError = pipe.recv()
     except (EOFError, OSError):
         raise Unavailable(
-            f"the simulation of {trial.label!r} died. If memory ran out, lower --parallel."
+            f"the simulation of {simulation.label!r} died. If memory ran out, lower --parallel."
         ) from None
     if isinstance(news, TenureError):
         raise news

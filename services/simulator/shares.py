@@ -7,6 +7,7 @@ from tenure.schemas.config import Budget, Config, parent_of
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.pools import PoolConfig, Weight
+from tenure.schemas.units import first_few
 
 MAX_BUDGETS_LISTED = 12
 
@@ -42,9 +43,8 @@ def _scaled_in(config: Config, pool: PoolConfig, name: str, factor: float) -> Po
 def _scaled_weight(budgets: tuple[Budget, ...], name: str, factor: float) -> float:
     weights = {budget.name: budget.weight for budget in budgets}
     if name not in weights:
-        known = ", ".join(list(weights)[:MAX_BUDGETS_LISTED])
-        more = " and others" if len(weights) > MAX_BUDGETS_LISTED else ""
-        raise BadInput(f"there is no budget {name!r}. The budgets are {known}{more}.")
+        known = first_few(weights, MAX_BUDGETS_LISTED)
+        raise BadInput(f"there is no budget {name!r}. The budgets are {known}.")
     parent, own = parent_of(name), weights.pop(name)
     others = sum(weight for other, weight in weights.items() if parent_of(other) == parent)
     if not own:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from random import Random
 
 import msgspec
 from msgspec.structs import replace
 
-from tenure.projections.flow import Stability
+from tenure.projections.flow import SECOND_HORIZON, Stability
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
@@ -16,18 +17,17 @@ from tenure.services.simulator.baselines.estimates import EstimateError
 from tenure.services.simulator.baselines.play import BASELINES, TOLD_DURATIONS, simulate_baseline
 from tenure.services.simulator.engine import OnProgress, simulate
 from tenure.services.simulator.faults import Fault, TierFault
-from tenure.services.simulator.lost_work import without_checkpoints
 from tenure.services.simulator.schedule import Costs, Schedule
 from tenure.services.simulator.schedule_files import write_schedule
-from tenure.services.simulator.starvation import judge_schedule
-from tenure.services.simulator.summary import Summary, summarize
+from tenure.services.simulator.scoring.starvation import judge_schedule
+from tenure.services.simulator.scoring.summarizing import summarize
+from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.trace import TraceJob
 from tenure.services.simulator.workload import Lab, lab_trace
 
 TENURE = "tenure"
 POLICIES = (TENURE, *BASELINES)
 FILES = ("runs.csv", "promises.csv", "summary.json", "report.html")
-SECOND_HORIZON = 4  # times as long as the first
 
 
 class Conditions(Frozen, frozen=True):
@@ -44,7 +44,7 @@ class Conditions(Frozen, frozen=True):
     tier_faults: Sequence[TierFault] = ()
 
     def jobs(self) -> list[TraceJob]:
-        rows = without_checkpoints(self.trace, self.lose_work, self.seed)
+        rows = _without_checkpoints(self.trace, self.lose_work, self.seed)
         return [row for row in rows if row.min_runtime or not self.budgeted_only]
 
 
@@ -85,8 +85,14 @@ def run_trial(
     return summary
 
 
-def as_json(figures: Summary | list[Summary]) -> bytes:
+def as_json(figures: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(figures)) + b"\n"
+
+
+def _without_checkpoints(trace: Sequence[TraceJob], part: float, seed: int) -> list[TraceJob]:
+    """Each job has this chance. With one seed, a larger part includes a smaller one's jobs."""
+    chance = Random(f"checkpoints {seed}")
+    return [replace(row, checkpoints=False) if chance.random() < part else row for row in trace]
 
 
 def _play(trial: Trial, conditions: Conditions, on_progress: OnProgress) -> Schedule:

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from tenure.services.simulator.report.tables import side_by_side
-from tenure.services.simulator.summary import Summary
+from tenure.services.simulator.scoring.summary import Summary
 from tests.benchmarks.policy import COSTS, TENURE, timed
 from tests.support import referee
 

@@ -1,10 +1,10 @@
 """`tenure compare`: run one trace under several policies or configurations, side by side."""
 
 import asyncio
-import os
 import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from functools import partial
 from pathlib import Path
 
 from tenure.schemas.cluster_file import ClusterFile
@@ -16,12 +16,12 @@ from tenure.services.cli.terminal import note, plain
 from tenure.services.simulator import out_folder
 from tenure.services.simulator.comparison import Comparison, Variant, what_if
 from tenure.services.simulator.faults import read_faults
-from tenure.services.simulator.parallel import run_trials
+from tenure.services.simulator.parallel import Simulation, run_all
 from tenure.services.simulator.progress import ProgressOfMany
 from tenure.services.simulator.report import tables, words
 from tenure.services.simulator.report.page import write_page
-from tenure.services.simulator.summary import Summary
-from tenure.services.simulator.trial import FILES, POLICIES, TENURE, Conditions, as_json
+from tenure.services.simulator.scoring.summary import Summary
+from tenure.services.simulator.trial import FILES, POLICIES, TENURE, Conditions, as_json, run_trial
 
 OWN_FILES = ("summary.json", "report.html")
 LIVE = ""  # --journal with no file
@@ -130,9 +130,13 @@ def _simulate(
     trials, folders = comparison.trials, comparison.folders(args.out)
     for folder in folders:
         out_folder.prepare(folder, FILES)
-    labels, most = [plain(trial.label) for trial in trials], args.parallel or _cores()
+    labels = [plain(trial.label) for trial in trials]
+    simulations = [
+        Simulation(trial.label, partial(run_trial, trial, conditions, folder))
+        for trial, folder in zip(trials, folders, strict=True)
+    ]
     with ProgressOfMany(labels, len(conditions.jobs()), sys.stderr) as progress:
-        summaries = run_trials(trials, folders, conditions, most, progress.update)
+        summaries = run_all(simulations, args.parallel, progress.update)
     for folder, summary in zip(folders, summaries, strict=True):
         write_page(folder, title, [summary])
     return summaries
@@ -153,10 +157,6 @@ def _show(
         f"The report is {args.out / 'report.html'}",
     ):
         print(plain(line))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _policies(text: str) -> list[str]:

@@ -14,7 +14,7 @@ from tenure.services.simulator import out_folder
 from tenure.services.simulator.progress import Progress
 from tenure.services.simulator.report import tables, words
 from tenure.services.simulator.report.page import write_page
-from tenure.services.simulator.summary import Summary
+from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.trial import FILES, POLICIES, TENURE, Trial, as_json, run_trial
 
 

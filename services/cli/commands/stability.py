@@ -1,13 +1,10 @@
 """`tenure stability`: whether a policy keeps up with every width, in one cell or a whole grid."""
 
 import argparse
-import os
 from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import get_args
-
-import msgspec
 
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.units import plural
@@ -16,13 +13,14 @@ from tenure.services.cli.stability_tables import print_checks, print_results
 from tenure.services.cli.tables import print_json
 from tenure.services.cli.terminal import note
 from tenure.services.simulator import out_folder
+from tenure.services.simulator.baselines.estimates import Match
 from tenure.services.simulator.stability import cell as c
 from tenure.services.simulator.stability.disciplines import DISCIPLINES
 from tenure.services.simulator.stability.map_page import render_map
 from tenure.services.simulator.stability.predictions import check, read_predictions
 from tenure.services.simulator.stability.runner import run_trials
 from tenure.services.simulator.stability.study import Case, Result, survey
-from tenure.services.simulator.stability.trial import POLICIES
+from tenure.services.simulator.trial import POLICIES, TENURE, as_json
 
 FILES = ("stability.json", "map.html")
 NUMBERS = {
@@ -54,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
             type=kind,
             help=f"{meaning} (default {getattr(default, name)})",
         )
-    add("--match", choices=get_args(c.Match), help="what the estimates get right (default median)")
+    add("--match", choices=get_args(Match), help="what the estimates get right (default median)")
     add("--durations", choices=get_args(c.Durations), help="all have mean 1 (default exponential)")
     add("--widths", metavar="trace.csv", type=Path, help="draw widths from this, not by theta")
     add("--predictions", metavar="FILE", type=Path, help="print its hash or, with --hash, check it")
@@ -86,8 +84,7 @@ def _map(args: argparse.Namespace) -> None:
         print_results(results)
     if args.out:
         with out_folder.writing_to(args.out):
-            as_json = msgspec.json.format(msgspec.json.encode(results)) + b"\n"
-            (args.out / "stability.json").write_bytes(as_json)
+            (args.out / "stability.json").write_bytes(as_json(results))
             (args.out / "map.html").write_text(render_map(results), encoding="utf-8")
         note(f"The map is {args.out / 'map.html'}")
 
@@ -127,7 +124,7 @@ def _cases(args: argparse.Namespace) -> list[Case]:
     mix, default = c.read_mix(args.widths) if args.widths else (), c.Cell()
     thetas = args.theta or (c.STUDY_THETAS if args.grid and not mix else [default.theta])
     loads = args.load or (c.STUDY_LOADS if args.grid else [default.load])
-    policies = args.policy or (DISCIPLINES if args.grid else POLICIES[:1])
+    policies = args.policy or (DISCIPLINES if args.grid else [TENURE])
     cases = (
         Case(policy, c.Cell(theta=theta, load=load, widths=mix, **settings))
         for load, theta, policy in product(loads, thetas, policies)
@@ -136,7 +133,7 @@ def _cases(args: argparse.Namespace) -> list[Case]:
 
 
 def _survey(cases: list[Case], args: argparse.Namespace) -> list[Result]:
-    return survey(cases, partial(run_trials, processes=args.parallel or os.cpu_count() or 1))
+    return survey(cases, partial(run_trials, processes=args.parallel))
 
 
 def _flag(name: str) -> str:

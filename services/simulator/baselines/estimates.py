@@ -9,12 +9,14 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis
 from tenure.services.simulator.trace import TraceJob
 
+Match = Literal["median", "mean"]
+
 
 class EstimateError(Frozen, frozen=True):
     """A lognormal factor, whose median or whose mean is 1. A sigma of 0 makes estimates exact."""
 
     sigma: float = 0.0
-    match: Literal["median", "mean"] = "median"
+    match: Match = "median"
     seed: int = 1
 
     def estimates(self, trace: Sequence[TraceJob]) -> Iterator[Millis]:

@@ -1,18 +1,14 @@
 """How a figure is written. Times are seconds."""
 
 from tenure.schemas.report import Spread
-from tenure.schemas.units import SECOND, format_duration
+from tenure.schemas.units import format_seconds
 
 NO_FIGURE = "-"
 
 
-def time(seconds: float) -> str:
-    return format_duration(round(seconds * SECOND))
-
-
 def wait(spread: Spread, rank: str) -> str:
     if (seconds := getattr(spread, rank)) is not None:
-        return time(seconds)
+        return format_seconds(seconds)
     return "never" if spread.jobs else NO_FIGURE
 
 

@@ -11,7 +11,7 @@ from tenure.services.simulator import out_folder
 from tenure.services.simulator.history import AS_IT_HAPPENED
 from tenure.services.simulator.report import figures, plots, tables, words
 from tenure.services.simulator.report.scores import MEASURES, Score
-from tenure.services.simulator.summary import Summary
+from tenure.services.simulator.scoring.summary import Summary
 
 MAX_JOBS_LISTED = 200  # summary.json has them all
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tenure.schemas.report import Spread
-from tenure.schemas.units import HOUR, parse_duration, seconds
-from tenure.services.simulator.report import figures as f
+from tenure.schemas.units import HOUR, format_seconds, parse_duration, seconds
 from tenure.services.simulator.report.scores import wait_classes
-from tenure.services.simulator.summary import BudgetScore, Summary
+from tenure.services.simulator.scoring.summary import Summary
+from tenure.services.simulator.scoring.use import BudgetScore
 
 MAX_BUDGETS_DRAWN = 30
 MOST_TICKS = 6
@@ -78,7 +78,7 @@ def area(s: Summary) -> Area:
     edges = [min(100, _of(line.step * (n + 1), length)) for n in range(len(total))]
     step = next((step for step in _times(TIME_STEPS) if length / step <= MOST_TICKS), length)
     times = (n * step for n in range(int(length / step) + 1))
-    ticks = [Tick(_of(time, length), f.time(time) if time else "0") for time in times]
+    ticks = [Tick(_of(time, length), format_seconds(time) if time else "0") for time in times]
     return Area(_path(edges, line.budgeted), _path(edges, total), ticks)
 
 
@@ -96,7 +96,7 @@ class WaitPlot:
         waits = (wait for s in spreads for wait in (s.p50, s.p90, s.p99, s.max) if wait)
         self._longest = 1.5 * max(seconds(HOUR), *waits, 0)
         times = (time for time in _times(WAIT_TICKS) if time <= self._longest)
-        self.ticks = [Tick(self._at(time), f.time(time) if time else "0") for time in times]
+        self.ticks = [Tick(self._at(time), format_seconds(time) if time else "0") for time in times]
 
     def panels(self) -> Iterator[tuple[str, list[Range]]]:
         first = self._results[0][1]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tenure.schemas.report import Spread
 from tenure.services.simulator.history import AS_IT_HAPPENED
 from tenure.services.simulator.report import figures as f
-from tenure.services.simulator.summary import Summary
+from tenure.services.simulator.scoring.summary import Summary
 
 
 class Score(NamedTuple):

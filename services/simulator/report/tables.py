@@ -7,7 +7,9 @@ from tenure.schemas.report import Spread
 from tenure.schemas.units import plural
 from tenure.services.simulator.report import figures as f
 from tenure.services.simulator.report.scores import MEASURES, Score, wait_classes
-from tenure.services.simulator.summary import FaultScore, PoolScore, Summary
+from tenure.services.simulator.scoring.outages import FaultScore
+from tenure.services.simulator.scoring.summary import Summary
+from tenure.services.simulator.scoring.use import PoolScore
 
 WAIT_COLUMNS = ("Jobs", "Wait p50", "p90", "p99", "Longest")
 

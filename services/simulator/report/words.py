@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from tenure.projections.flow import Stability
 from tenure.schemas.config import is_within
-from tenure.schemas.units import plural
+from tenure.schemas.units import format_seconds, plural
 from tenure.services.simulator.baselines.estimates import EstimateError
 from tenure.services.simulator.history import AS_IT_HAPPENED
 from tenure.services.simulator.report import figures as f
-from tenure.services.simulator.summary import BudgetScore, Summary
+from tenure.services.simulator.scoring.summary import Summary
+from tenure.services.simulator.scoring.use import BudgetScore
 
 TROUBLE = (Stability.STARVED, Stability.OVERLOADED)
 KNOW_UNALLOCATED = ("tenure", "priority")
@@ -43,13 +44,13 @@ def _size(s: Summary) -> str:
 
 
 def _scored(s: Summary) -> str:
-    return f"Scored on {f.time(s.scored_until - s.scored_from)}, {s.scored}."
+    return f"Scored on {format_seconds(s.scored_until - s.scored_from)}, {s.scored}."
 
 
 def costs(s: Summary) -> str:
-    said = f"A grown host takes {f.time(s.boot_delay)} to join. " if s.tiers else ""
-    said += f"A preempted run takes {f.time(s.stop_delay)} to leave"
-    said += f" and {f.time(s.restart_cost)} to restart."
+    said = f"A grown host takes {format_seconds(s.boot_delay)} to join. " if s.tiers else ""
+    said += f"A preempted run takes {format_seconds(s.stop_delay)} to leave"
+    said += f" and {format_seconds(s.restart_cost)} to restart."
     if jobs := s.gpu_hours.jobs_without_checkpoints:
         return f"{said} It keeps its work, but for {plural(jobs, 'job')} with no checkpoints."
     return f"{said} It keeps its work."

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
+from tenure.services.simulator.baselines.estimates import Match
 from tenure.services.simulator.trace import read_trace
 
 HOSTS, GPUS_PER_HOST = 8, 8
@@ -34,7 +35,6 @@ RANGES = {
 SHAPES = {"lognormal": (0.01, 4), "pareto": (1.01, 100)}
 
 Durations = Literal["exponential", "lognormal", "pareto"]
-Match = Literal["median", "mean"]
 Mix = tuple[tuple[int, int], ...]  # each width, and how many jobs have it
 
 

@@ -14,6 +14,7 @@ from tenure.services.simulator.schedule import Costs, Schedule
 from tenure.services.simulator.stability.cell import GPUS_PER_HOST, HOSTS, Jobs
 from tenure.services.simulator.stability.model import Ends, deadline
 from tenure.services.simulator.trace import TraceJob
+from tenure.services.simulator.trial import TENURE
 
 MEAN_DURATION = HOUR
 MIN_RUNTIME = 15 * MINUTE
@@ -23,11 +24,14 @@ CLUSTER = ClusterFile(
 )
 
 
-def play(policy: str, jobs: Jobs, restart_cost: float, most_present: int) -> Ends:
+def play(
+    policy: str, jobs: Jobs, restart_cost: float, most_present: int, on_progress: OnProgress
+) -> Ends:
     """It gives up at the first report of progress after the lean model would have."""
     ends, last_chance = [math.inf] * len(jobs.arrivals), deadline(jobs)
 
     def watch(ended: int, elapsed: Millis) -> None:
+        on_progress(ended, elapsed)
         now = jobs.arrivals[0] + elapsed / MEAN_DURATION
         if bisect_right(jobs.arrivals, now) - ended > most_present or now > last_chance:
             raise GiveUp
@@ -40,7 +44,7 @@ def play(policy: str, jobs: Jobs, restart_cost: float, most_present: int) -> End
 
 def schedule_of(policy: str, jobs: Jobs, restart_cost: float, watch: OnProgress) -> Schedule:
     trace, costs = as_trace(jobs), Costs(restart_cost=_millis(restart_cost))
-    if policy == "tenure":
+    if policy == TENURE:
         return simulate(CLUSTER, trace, costs, watch)
     return simulate_baseline(policy, CLUSTER, trace, costs, EstimateError(), watch)
 

@@ -17,7 +17,7 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.text_file import read_lines
 from tenure.services.simulator.stability.cell import Cell
 from tenure.services.simulator.stability.study import Case, Result
-from tenure.services.simulator.stability.trial import POLICIES
+from tenure.services.simulator.trial import POLICIES
 
 Bounds = tuple[float, float]
 

@@ -5,13 +5,13 @@ from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
-from tenure.projections.flow import STARVING_BELOW, Stability, by_growth, is_starved
+from tenure.projections.flow import SECOND_HORIZON, STARVING_BELOW, Stability, by_growth, is_starved
 from tenure.schemas.frozen import Frozen
 from tenure.services.simulator.stability.cell import Cell
 from tenure.services.simulator.stability.trial import Figures, Trial
 
 LEVEL_BALANCE = 0.995  # Below it, a second horizon decides.
-LONGER_HORIZON, LONGER_SEEDS = 4, 2
+LONGER_SEEDS = 2
 
 RunTrials = Callable[[Sequence[Trial]], list[Figures]]
 
@@ -24,7 +24,7 @@ class Case(NamedTuple):
         return [Trial(*self, seed) for seed in self.cell.seed_range]
 
     def longer_trials(self) -> list[Trial]:
-        return [Trial(*self, seed, LONGER_HORIZON) for seed in self.cell.seed_range[:LONGER_SEEDS]]
+        return [Trial(*self, seed, SECOND_HORIZON) for seed in self.cell.seed_range[:LONGER_SEEDS]]
 
 
 class Result(Frozen, frozen=True):

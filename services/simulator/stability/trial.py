@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tenure.projections.flow import FEWEST_JOBS
+from tenure.services.simulator.engine import OnProgress
+from tenure.services.simulator.scoring.starvation import WARM_UP
 from tenure.services.simulator.stability import model, on_hosts
 from tenure.services.simulator.stability.cell import Cell, Jobs, draw
 from tenure.services.simulator.stability.disciplines import DISCIPLINES
-from tenure.services.simulator.starvation import WARM_UP
 
-POLICIES = ("tenure", *DISCIPLINES, "priority", "quota")
 MOST_PRESENT, MOST_PRESENT_WHEN_LONGER = 6_000, 40_000
 
 
@@ -34,12 +34,12 @@ class Figures(NamedTuple):
     balance_by_width: dict[int, float]  # the part that had completed by the last arrival
 
 
-def run(trial: Trial) -> Figures:
+def run(trial: Trial, on_progress: OnProgress = lambda jobs, time: None) -> Figures:
     jobs, cost = draw(trial.cell, trial.seed, trial.horizon), trial.cell.restart_cost
     most = MOST_PRESENT if trial.horizon == 1 else MOST_PRESENT_WHEN_LONGER
     if trial.policy in DISCIPLINES:
         return measure(jobs, model.play(jobs, DISCIPLINES[trial.policy], cost, most))
-    return measure(jobs, on_hosts.play(trial.policy, jobs, cost, most))
+    return measure(jobs, on_hosts.play(trial.policy, jobs, cost, most, on_progress))
 
 
 def measure(jobs: Jobs, all_ends: model.Ends) -> Figures:

@@ -15,7 +15,7 @@ from tenure.schemas.cluster_file import read_cluster_file
 from tenure.schemas.units import DAY, SECOND, seconds
 from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.schedule_files import write_schedule
-from tenure.services.simulator.summary import summarize
+from tenure.services.simulator.scoring.summarizing import summarize
 from tenure.services.simulator.trace import read_trace
 from tenure.services.simulator.workload import Lab, write_lab
 from tests.support import api

@@ -10,9 +10,9 @@ from tenure.schemas.units import DAY, HOUR, MINUTE
 from tenure.services.simulator.baselines.estimates import EstimateError
 from tenure.services.simulator.baselines.play import simulate_baseline
 from tenure.services.simulator.schedule import Costs, JobRecord, RunRecord, Schedule
+from tenure.services.simulator.scoring.starvation import judge_schedule
 from tenure.services.simulator.stability.cell import Cell, draw
 from tenure.services.simulator.stability.on_hosts import CLUSTER, as_trace
-from tenure.services.simulator.starvation import judge_schedule
 from tenure.services.simulator.trace import TraceJob
 
 MONTH = 30 * DAY

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tenure.services.cli.main import main
-from tenure.services.simulator.stability.trial import POLICIES
+from tenure.services.simulator.trial import POLICIES
 from tests.support.live import TENURE
 
 SMALL = "--jobs 200 --seeds 1 --parallel 1"

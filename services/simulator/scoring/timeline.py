@@ -5,9 +5,9 @@ from itertools import accumulate
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import HOUR, Millis, seconds
-from tenure.services.simulator.capacity import Span
-from tenure.services.simulator.period import Period
 from tenure.services.simulator.schedule import JobRecord
+from tenure.services.simulator.scoring.capacity import Span
+from tenure.services.simulator.scoring.period import Period
 
 MOST_STEPS = 240
 ROUNDING = 1e-6  # of sums of GPUs that come and go

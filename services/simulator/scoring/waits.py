@@ -1,12 +1,19 @@
-"""How long a class of jobs waited, and what it was promised. Figures are in seconds."""
+"""How long a class of jobs waited. Figures are in seconds."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
 from tenure.projections.metrics.waits import DEBUG, NEVER_STARTED, classes_of, spread
 from tenure.schemas.report import Spread
 from tenure.schemas.units import seconds
 from tenure.services.simulator.schedule import JobRecord
+
+
+def grouped(jobs: list[JobRecord], key: Callable[[JobRecord], str]) -> dict[str, list[JobRecord]]:
+    groups = defaultdict(list)
+    for job in jobs:
+        groups[key(job)].append(job)
+    return groups
 
 
 def waits(jobs: Iterable[JobRecord]) -> Spread:
@@ -29,17 +36,3 @@ def is_debug(job: JobRecord) -> bool:
 
 def waited(job: JobRecord) -> bool:
     return not job.runs or job.runs[0].start > job.row.submit
-
-
-def was_promised(job: JobRecord) -> bool:
-    """Whether it had a promise before its first start."""
-    first_start = job.runs[0].start if job.runs else math.inf
-    return any(promise.made < first_start and not promise.withdrawn for promise in job.promises)
-
-
-def broken_promises(job: JobRecord) -> int:
-    return sum(
-        not any(promise.made <= run.start <= promise.start_by for run in job.runs)
-        for promise in job.promises
-        if promise.binds
-    )

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from tenure.projections.metrics.delivery import Demand, GpuTime, owed_for, owed_parts, settle
 from tenure.projections.metrics.tally import Grid, Tally
 from tenure.schemas.units import HOUR
-from tenure.services.simulator.capacity import PoolRecord, Span, gpu_time_in
-from tenure.services.simulator.period import Period
 from tenure.services.simulator.schedule import JobRecord
+from tenure.services.simulator.scoring.capacity import PoolRecord, Span, gpu_time_in
+from tenure.services.simulator.scoring.period import Period
 
 
 def gpu_times(pool: PoolRecord, period: Period) -> dict[str, GpuTime]:

@@ -32,3 +32,8 @@ def scored_period(jobs: list[JobRecord]) -> Period:
     end = max((job.ended for job in jobs if job.ended is not None), default=last)
     description = "from the first submission to the last job's end, with no warm-up"
     return Period(first, max(end, last, first + SECOND), description)
+
+
+def scored_jobs(jobs: list[JobRecord], period: Period) -> list[JobRecord]:
+    """The jobs whose waits count: budgeted, and submitted after the warm-up."""
+    return [job for job in jobs if job.row.min_runtime and job.row.submit >= period.start]

@@ -5,8 +5,8 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.pools import Tier
 from tenure.schemas.units import HOUR
-from tenure.services.simulator.capacity import Span, most_at_once
 from tenure.services.simulator.schedule import Schedule
+from tenure.services.simulator.scoring.capacity import Span, most_at_once
 
 
 class Bill(Frozen, frozen=True):

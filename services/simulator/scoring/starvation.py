@@ -14,9 +14,9 @@ from tenure.projections import flow as f
 from tenure.projections.flow import Flow, Stability, Stay
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import SECOND, Millis, format_duration, plural
-from tenure.services.simulator.capacity import gpu_time_in, pools_of
+from tenure.schemas.units import Millis, plural
 from tenure.services.simulator.schedule import JobRecord, Schedule
+from tenure.services.simulator.scoring.capacity import Span, gpu_time_in, pools_of
 
 WARM_UP = 0.2  # of the jobs
 STRAGGLERS = 0.01  # of the jobs. A few late ones would give the queue time to drain.
@@ -87,7 +87,7 @@ def _stuck(jobs: list[JobRecord]) -> Finding | None:
 
 def _overloaded(flows: Sequence[Flow], sated: Collection[str]) -> Finding | None:
     worst = _worst(_large(flows))
-    if not f.is_starved((_balance(worst), 1)):
+    if not f.is_starved((worst.kept_up, 1)):
         return None
     greedy = worst.by == "budget" and worst.name in sated
     cause = "A budget received its share and asks for more" if greedy else "All fall behind"
@@ -96,7 +96,7 @@ def _overloaded(flows: Sequence[Flow], sated: Collection[str]) -> Finding | None
 
 def _stable(flows: Sequence[Flow]) -> Finding | None:
     worst = _worst(_large(flows))
-    if _balance(worst) < KEPT_UP or _queued(flows) > MOST_QUEUED or _unserved(flows):
+    if worst.kept_up < KEPT_UP or _queued(flows) > MOST_QUEUED or _unserved(flows):
         return None
     return Stability.STABLE, f"Every class kept up: {_lowest(worst)}."
 
@@ -125,13 +125,9 @@ def _doubtful(flows: Sequence[Flow], growth: float | None) -> Finding:
 
 
 def _suspicion(worst: Flow) -> str:
-    if _balance(worst) >= KEPT_UP:
+    if worst.kept_up >= KEPT_UP:
         return "No class is starved"
-    longest = format_duration(round(worst.longest_wait * SECOND))
-    return (
-        f"{worst.overdue + worst.abandoned:,} of {plural(worst.jobs, 'job')} of {worst.label} were "
-        f"left waiting, for up to {longest}. That is too few to prove starvation"
-    )
+    return f"{worst.shortfall}. That is too few to prove starvation"
 
 
 def _unserved(flows: Sequence[Flow]) -> Flow | None:
@@ -152,15 +148,11 @@ def _large(flows: Sequence[Flow]) -> list[Flow]:
 
 
 def _worst(flows: Sequence[Flow]) -> Flow:
-    return min(flows, key=_balance)
-
-
-def _balance(flow: Flow) -> float:
-    return flow.balance or 0.0
+    return min(flows, key=lambda flow: flow.kept_up)
 
 
 def _lowest(worst: Flow) -> str:
-    whose = f", of {worst.label}," if _balance(worst) < 1 else ""
+    whose = f", of {worst.label}," if worst.kept_up < 1 else ""
     return f"the lowest flow balance{whose} is {worst.balance:.2f}"
 
 
@@ -199,8 +191,8 @@ def _sated(cluster: ClusterFile, schedule: Schedule, start: Millis, end: Millis)
     any_budgeted = any(job.gpus and job.row.min_runtime for job in schedule.jobs)
     for pool in pools_of(cluster, schedule):
         for job in (job for job in pool.stints if job.row.min_runtime or not any_budgeted):
-            spans = (max(0, min(run.end, end) - max(run.start, start)) for run in job.runs)
-            held[job.row.budget] += job.gpus * sum(spans)
+            spans = (Span(run.start, run.end, job.gpus) for run in job.runs)
+            held[job.row.budget] += gpu_time_in(spans, start, end)
         offered = gpu_time_in(pool.capacity, start, end)
         for name, share in pool.shares.items():
             due[name] += share * offered

@@ -1,0 +1,1 @@
+"""Scores a schedule. Start reading at `summarizing.py`."""
