@@ -6,6 +6,7 @@ Every schema ever published stays in `avro/history`, so what it wrote can still 
 
 import io
 import json
+from collections import OrderedDict
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -13,7 +14,8 @@ from typing import Any, Generic, TypeVar
 import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from tenure.schemas.avro.mapping import Mapping, derive
+from tenure.schemas.avro.binary import Wire, wire_of
+from tenure.schemas.avro.schema import schema_of
 from tenure.schemas.decisions import Published
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import AdminEvent, HostEvent, JobEvent, UsageEvent
@@ -24,6 +26,7 @@ T = TypeVar("T")
 SCHEMA_FOLDER = Path(__file__).parent / "avro"
 MARKER = b"\xc3\x01"
 HEADER_BYTES = 10
+SHARED_BYTES = 1024 * 1024  # of records that wait for a second reader
 
 
 class Undecodable(BadInput):
@@ -40,9 +43,9 @@ class Codec(Generic[T]):
         self._python_type = python_type
         self._folder = folder
 
-    @property
+    @cached_property
     def schema(self) -> Any:
-        return self._mapping.schema
+        return schema_of(self._python_type)
 
     @cached_property
     def header(self) -> bytes:
@@ -54,39 +57,40 @@ class Codec(Generic[T]):
         return [json.loads(path.read_text()) for path in paths]
 
     def encode(self, value: T) -> bytes:
-        out = io.BytesIO()
-        out.write(self.header)
-        fastavro.schemaless_writer(out, self._parsed, self._mapping.to_avro(value))
-        return out.getvalue()
+        return self.header + self._wire.write(value)
 
     def decode(self, data: bytes) -> T:
-        schemas = self._schemas_for(data[:HEADER_BYTES])
         body = io.BytesIO(data)
-        body.seek(HEADER_BYTES)
+        earlier = self._earlier_schema(body.read(HEADER_BYTES))
         try:
-            plain = fastavro.schemaless_reader(body, *schemas, return_record_name=True)
-            value: T = self._mapping.from_avro(plain)
-        except Exception as error:  # fastavro raises whatever the bad bytes happen to cause
+            value: T = self._wire.read((self._brought_up(body, earlier) if earlier else body).read)
+        except Exception as error:  # The readers raise whatever the bad bytes happen to cause.
             raise Undecodable(f"its body does not follow the {self.name} schema") from error
         if body.tell() != len(data):
             raise Undecodable(f"it has bytes after the end of its {self.name}")
         return value
 
-    def _schemas_for(self, header: bytes) -> tuple[Any, Any]:
-        """The writer's schema, and the reader's where that differs."""
+    def _earlier_schema(self, header: bytes) -> Any:
+        """The writer's schema, unless that is the current one."""
         if header == self.header:
-            return self._parsed, None
+            return None
         if len(header) < HEADER_BYTES or not header.startswith(MARKER):
             raise Undecodable("it does not start with C3 01 and the fingerprint of a schema")
         if header not in self._earlier:
             raise Undecodable(
                 f"its schema {header[2:].hex()} is no {self.name} schema that this version knows"
             )
-        return self._earlier[header], self._parsed
+        return self._earlier[header]
+
+    def _brought_up(self, body: io.BytesIO, earlier: Any) -> io.BytesIO:
+        """The record as the current schema would have it, by Avro's rules of resolution."""
+        plain = fastavro.schemaless_reader(body, earlier, self._parsed, return_record_name=True)
+        fastavro.schemaless_writer(current := io.BytesIO(), self._parsed, plain)
+        return io.BytesIO(current.getvalue())
 
     @cached_property
-    def _mapping(self) -> Mapping:
-        return derive(self._python_type)
+    def _wire(self) -> Wire:
+        return wire_of(self._python_type)
 
     @cached_property
     def _parsed(self) -> Any:
@@ -97,12 +101,34 @@ class Codec(Generic[T]):
         return {header_of(schema): fastavro.parse_schema(schema) for schema in self.history()}
 
 
+class SharingCodec(Codec[T]):
+    """Hands what it has just decoded to the next reader of the same bytes.
+
+    In one process, the API and the processor then share the work, and the memory of each request.
+    """
+
+    def __init__(self, name: str, python_type: Any) -> None:
+        super().__init__(name, python_type)
+        self._read_once: OrderedDict[bytes, T] = OrderedDict()
+        self._size = 0
+
+    def decode(self, data: bytes) -> T:
+        if (value := self._read_once.pop(data, None)) is not None:
+            self._size -= len(data)
+            return value
+        value = self._read_once[data] = super().decode(data)
+        self._size += len(data)
+        while self._size > SHARED_BYTES and self._read_once:
+            self._size -= len(self._read_once.popitem(last=False)[0])
+        return value
+
+
 JOB_EVENTS: Codec[JobEvent] = Codec("job_event", JobEvent)
 ADMIN_EVENTS: Codec[AdminEvent] = Codec("admin_event", AdminEvent)
 HOST_EVENTS: Codec[HostEvent] = Codec("host_event", HostEvent)
 USAGE_EVENTS: Codec[UsageEvent] = Codec("usage_event", UsageEvent)
 DECISIONS: Codec[Published] = Codec("decision", Published)
-STEPS: Codec[Step] = Codec("step", Step)
+STEPS: Codec[Step] = SharingCodec("step", Step)
 CODECS: tuple[Codec[Any], ...] = (
     JOB_EVENTS,
     ADMIN_EVENTS,

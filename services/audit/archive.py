@@ -10,12 +10,13 @@ import json
 from collections.abc import AsyncIterable, Iterator
 from contextlib import aclosing, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, get_args
 
 import fastavro
 from fastavro.write import Writer
+from msgspec.structs import asdict
 
-from tenure.schemas.avro.mapping import derive
+from tenure.schemas.avro.schema import full_name, schema_of
 from tenure.schemas.codec import MARKER, STEPS, header_of
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.frozen import Tagged
@@ -55,7 +56,7 @@ class End(Tagged, frozen=True):
 
 
 Entry = StoredStep | StoreRecord | End
-_ENTRIES = derive(Entry)
+_KINDS = {full_name(kind): kind for kind in get_args(Entry)}
 
 
 async def write_archive(path: Path, chain: Chain, store: AsyncIterable[bytes] | None) -> End:
@@ -63,13 +64,13 @@ async def write_archive(path: Path, chain: Chain, store: AsyncIterable[bytes] | 
     try:
         _check_replaceable(path)
         with replacing(path) as file:
-            writer = Writer(file, _ENTRIES.schema, codec="deflate", metadata=_metadata())
+            writer = Writer(file, schema_of(Entry), codec="deflate", metadata=_metadata())
             async with aclosing(chain):
                 async for _, stored, head in chain:
-                    writer.write(_ENTRIES.to_avro(StoredStep(head.hash, stored)))
+                    writer.write(_plain(StoredStep(head.hash, stored)))
             digest = None if store is None else await _write_store(writer, store)
             end = End(head.step, head.origin, head.hash, digest)
-            writer.write(_ENTRIES.to_avro(end))
+            writer.write(_plain(end))
             writer.flush()
     except OSError as error:
         raise Unavailable(
@@ -83,8 +84,12 @@ async def _write_store(writer: Writer, store: AsyncIterable[bytes]) -> str:
     digest = hashlib.sha256()
     async for rows in store:
         digest.update(rows)
-        writer.write(_ENTRIES.to_avro(StoreRecord(rows)))
+        writer.write(_plain(StoreRecord(rows)))
     return digest.hexdigest()
+
+
+def _plain(entry: Entry) -> tuple[str, dict[str, object]]:
+    return full_name(type(entry)), asdict(entry)
 
 
 def _metadata() -> dict[str, str]:
@@ -180,8 +185,8 @@ class Archive:
     def _entries(self) -> Iterator[Entry]:
         reader, steps = self._reader(), 0
         try:
-            for plain in reader:
-                entry = _ENTRIES.from_avro(plain)
+            for kind, fields in reader:
+                entry = _KINDS[kind](**fields)
                 steps += isinstance(entry, StoredStep)
                 yield entry
         except Exception as error:  # fastavro raises whatever the bad bytes happen to cause

@@ -6,18 +6,21 @@ import random
 
 import avro.io
 import avro.schema
+import fastavro
 import msgspec
 import pytest
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 from msgspec import inspect as types
 
 from tenure.schemas import decisions, events, steps
+from tenure.schemas.avro.binary import wire_of
 from tenure.schemas.codec import (
     CODECS,
     HEADER_BYTES,
     JOB_EVENTS,
     SCHEMA_FOLDER,
     Codec,
+    SharingCodec,
     Undecodable,
     header_of,
 )
@@ -82,6 +85,50 @@ def test_apache_avro_reads_the_same_bytes_with_the_published_schema(codec):
         assert data.read(HEADER_BYTES) == b"\xc3\x01" + schema.fingerprint()
         avro.io.DatumReader(schema).read(avro.io.BinaryDecoder(data))
         assert data.read() == b""
+
+
+@every_codec
+def test_fastavro_reads_the_same_values_and_writes_the_same_bytes(codec):
+    schema = fastavro.parse_schema(codec.schema)
+    for value in samples(codec, 100):
+        body, again = codec.encode(value)[HEADER_BYTES:], io.BytesIO()
+        plain = fastavro.schemaless_reader(io.BytesIO(body), schema, return_record_name=True)
+        fastavro.schemaless_writer(again, schema, plain)
+        assert again.getvalue() == body
+        assert_alike(plain, value)
+
+
+def assert_alike(plain, value):
+    if isinstance(plain, tuple):
+        name, plain = plain
+        assert name == f"tenure.{type(value).__name__}"
+    if isinstance(plain, dict):
+        plain, value = list(plain.values()), [getattr(value, field) for field in plain]
+    if isinstance(plain, list):
+        for pair in zip(plain, value, strict=True):
+            assert_alike(*pair)
+    else:
+        assert plain == value
+
+
+def test_an_array_may_come_in_blocks_that_give_their_size():
+    blocks = b"\x03\x04\x02\x04" + b"\x02\x06" + b"\x00"
+    assert wire_of(tuple[int, ...]).read(io.BytesIO(blocks).read) == (1, 2, 3)
+
+
+@pytest.mark.parametrize("long", [b"\xff" * 9 + b"\x02", b"\x80" * 10 + b"\x00"])
+def test_a_long_of_over_64_bits_is_refused(long):
+    with pytest.raises(OverflowError):
+        wire_of(int).read(io.BytesIO(long).read)
+
+
+def test_two_readers_share_a_step_unless_too_much_was_read_between(monkeypatch):
+    codec = SharingCodec("step", steps.Step)
+    first, second = map(codec.encode, samples(codec, 2))
+    assert codec.decode(first) is codec.decode(first)
+    monkeypatch.setattr("tenure.schemas.codec.SHARED_BYTES", len(first) + len(second) - 1)
+    early, _, late = map(codec.decode, (first, second, first))
+    assert early == late and early is not late
 
 
 @every_codec
