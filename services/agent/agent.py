@@ -1,7 +1,6 @@
 """Runs the agents of this machine, or of many pretend hosts, on one link and one launcher."""
 
 import asyncio
-import resource
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -21,8 +20,6 @@ from tenure.services.agent.porter import Porter
 from tenure.services.agent.run import Means
 from tenure.services.agent.state_folder import host_names, locked
 from tenure.streams.log import Log
-
-OPEN_FILES = 65536  # Each run takes one, and so does each host.
 
 
 async def run_agents(
@@ -69,7 +66,6 @@ async def serve(
     for host in hosts:
         if fault := find_name_fault(host.name):
             raise BadInput(fault)
-    _allow_open_files()
     launcher = LauncherHandle(folder / "launcher.log")
     means = Means(link, Disk(), launcher, as_owner, machine is not None, machine or Machine())
     agents = {host.name: HostAgent(host, folder, means) for host in hosts}
@@ -105,8 +101,3 @@ def _open(agents: Sequence[HostAgent], launcher: LauncherHandle, folder: Path) -
             f"cannot start the agent in {folder}: {error}. "
             "See that this user owns all of that folder, and that its disk has free space."
         ) from error
-
-
-def _allow_open_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 import signal
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
@@ -13,6 +14,8 @@ from tenure.services.cli.startup.logs import start_logging
 Work = Coroutine[Any, Any, object]
 Start = Callable[[str, Callable[[], Work]], None]  # takes a service's name and its `run`
 
+OPEN_FILES = 65536  # An agent needs one for each run, and an API up to four for each agent.
+
 
 def run_until_stopped(work: Work, log_level: int = logging.INFO, log_form: str = "plain") -> bool:
     """Whether a signal stopped it. Raises the first failure of `work` or of its services."""
@@ -21,6 +24,7 @@ def run_until_stopped(work: Work, log_level: int = logging.INFO, log_form: str =
     except TenureError:
         work.close()
         raise
+    _allow_open_files()
     try:
         return asyncio.run(_cancel_on_signal(work))
     except ExceptionGroup as failures:
@@ -55,6 +59,11 @@ def say(line: str) -> None:
     """Tell whoever started this. Their full disk or closed pipe must not stop a cluster."""
     with suppress(OSError):
         print(line, flush=True)
+
+
+def _allow_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
 
 async def _cancel_on_signal(work: Work) -> bool:
