@@ -1,5 +1,9 @@
-"""Finds whose token a request carries, with no SQL for one that was seen a moment ago."""
+"""Finds whose token a request carries, with no SQL for one that was seen a moment ago.
 
+One query shows that no token has changed, so a thousand agents cost no more SQL than one.
+"""
+
+import math
 import time
 from typing import NamedTuple
 
@@ -24,6 +28,12 @@ class _Seen(NamedTuple):
     token: TokenView
     confirmed: float
     asked: float
+    version: int  # of the tokens, just before it was found
+
+
+class _Version(NamedTuple):
+    number: int
+    asked: float
 
 
 class Authenticator:
@@ -32,6 +42,7 @@ class Authenticator:
         self._run_tokens = run_tokens
         self._tokens = tokens
         self._seen: dict[str, _Seen] = {}  # valid tokens only, so strangers cannot fill it
+        self._version = _Version(0, -math.inf)
 
     async def identify(self, authorization: str) -> TokenView:
         scheme, _, secret = authorization.partition(" ")
@@ -56,9 +67,9 @@ class Authenticator:
 
     async def _look_up(self, secret: str) -> TokenView | None:
         cache, now = self._seen, time.monotonic()
-        store = self._sign_ins if secret.startswith(SESSION_PREFIX) else self._tokens
         try:
-            token = await store.find(secret)
+            version = await self._recent_version()
+            token = await self._find(secret, cache.get(secret), version.number)
         except Unavailable:
             seen = cache.get(secret)
             if seen is None or now - seen.confirmed > OUTAGE_SECONDS:
@@ -68,5 +79,15 @@ class Authenticator:
         if token is None:
             cache.pop(secret, None)
         else:
-            cache[secret] = _Seen(token, now, now)
+            cache[secret] = _Seen(token, version.asked, version.asked, version.number)
         return token
+
+    async def _find(self, secret: str, seen: _Seen | None, version: int) -> TokenView | None:
+        if secret.startswith(SESSION_PREFIX):  # It may end while its token stays.
+            return await self._sign_ins.find(secret)
+        return seen.token if seen and seen.version == version else await self._tokens.find(secret)
+
+    async def _recent_version(self) -> _Version:
+        if (now := time.monotonic()) - self._version.asked >= CACHED_SECONDS:
+            self._version = _Version(await self._tokens.version(), now)
+        return self._version

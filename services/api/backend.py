@@ -25,6 +25,7 @@ from tenure.services.api.run_tokens import RunTokens
 from tenure.services.api.sign_in import SignIns
 from tenure.services.api.starvation import StarvationWatch
 from tenure.services.api.throttle import Throttle
+from tenure.services.api.usage_batches import UsageBatches
 from tenure.services.api.views import Views
 
 
@@ -35,6 +36,7 @@ class Backend:
         self.cluster = follower.cluster
         self.bell: Bell = follower.bell
         self.asker = Asker(follower)
+        self.usage = UsageBatches(self.asker, follower.cluster)
         self.lookup = Lookup(follower, database)
         self.reports = Reports(follower, self.lookup, database)
         self.hindsight = Hindsight(follower.log)

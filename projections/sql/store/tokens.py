@@ -23,6 +23,7 @@ SECRET_BYTES = 32
 _UNEXPIRED = tokens.c.expires.is_(None) | (tokens.c.expires > bindparam("now"))
 _VALID = select(tokens).where(tokens.c.revoked.is_(None), _UNEXPIRED)
 _BY_DIGEST = _VALID.where(tokens.c.digest == bindparam("digest"))
+_VERSION = select(func.count(tokens.c.id) + func.count(tokens.c.revoked))
 
 
 class Tokens:
@@ -47,6 +48,10 @@ class Tokens:
     async def find(self, secret: str) -> TokenView | None:
         found = await self._database.read(_BY_DIGEST, digest=digest_of(secret), now=_now())
         return _view(found[0]) if found else None
+
+    async def version(self) -> int:
+        """It rises with each token that is made or revoked."""
+        return int((await self._database.read(_VERSION))[0][0])
 
     async def in_force(self, id: int) -> TokenView | None:
         found = await self._database.read(_VALID.where(tokens.c.id == id), now=_now())

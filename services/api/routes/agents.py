@@ -4,7 +4,6 @@ from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from tenure.schemas.api import MAX_CHUNK_BYTES, Launch, OutputChunk
-from tenure.schemas.codec import USAGE_EVENTS
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
 from tenure.schemas.hosts import Assignment, HostSpec
@@ -48,7 +47,7 @@ async def get_assignment(
 @post("/heartbeat", action=Action.BE_AGENT, status_code=204)
 async def heartbeat(request: Call, host: FromPath[str]) -> None:
     """The agent is alive."""
-    await request.backend.asker.tell(Topic.USAGE, [USAGE_EVENTS.encode(Heartbeat(host))])
+    await request.backend.usage.tell(Heartbeat(host))
 
 
 @get("/jobs/{id:int}/launch", action=Action.BE_AGENT)
@@ -105,7 +104,7 @@ async def add_sample(request: Call, host: FromPath[str], data: JSONBody[UsageSam
             raise NotFound(f"job {each.job} had no run {each.run} on {host}. Drop its sample.")
         if len(each.loads) != len(gpus):
             raise BadInput(f"job {each.job} has {plural(len(gpus), 'GPU')}. Give a load for each.")
-    await backend.asker.tell(Topic.USAGE, [USAGE_EVENTS.encode(data)])
+    await backend.usage.tell(data)
 
 
 async def _gpus_of_part(backend: Backend, id: int, run: int, host: str) -> tuple[int, ...] | None:
