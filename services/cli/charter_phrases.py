@@ -2,8 +2,8 @@
 
 from tenure.schemas import decisions as d
 from tenure.schemas.delegation_words import describe_change
-from tenure.schemas.units import seconds
-from tenure.services.cli.phrases import clock, some
+from tenure.schemas.units import first_few, seconds
+from tenure.services.cli.phrases import clock
 
 
 def charter_subject(decision: d.AboutCharter) -> str:
@@ -17,6 +17,8 @@ def charter_subject(decision: d.AboutCharter) -> str:
         case d.BeginChange(number) | d.EndChange(number):
             return f"change {number}"
         case d.SetPeople(people, removed):
-            names = some([person.name for person in people])
-            return "; ".join(filter(None, (names, f"{some(removed)} removed" if removed else "")))
+            names = first_few([person.name for person in people])
+            return "; ".join(
+                filter(None, (names, f"{first_few(removed)} removed" if removed else ""))
+            )
     return ""

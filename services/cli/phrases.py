@@ -1,14 +1,12 @@
 """How times, durations and a job's situation are put to a person."""
 
 import time
-from collections.abc import Collection
 
 from tenure.schemas.api import JobSummary
 from tenure.schemas.cluster_views import HostView
 from tenure.schemas.jobs import JobState
-from tenure.schemas.units import SECOND, format_duration
-
-HOSTS_NAMED = 3
+from tenure.schemas.notation import format_indices
+from tenure.schemas.units import first_few, format_seconds
 
 
 def clock(moment: float) -> str:
@@ -20,7 +18,7 @@ def clock(moment: float) -> str:
 
 def span(seconds: float) -> str:
     """A duration that was set, such as a minimum runtime."""
-    return format_duration(round(seconds * SECOND))
+    return format_seconds(seconds)
 
 
 def elapsed(seconds: float) -> str:
@@ -33,17 +31,9 @@ def deadline(moment: float) -> str:
     return f"{clock(moment)} (in {elapsed(left)})" if left >= 1 else clock(moment)
 
 
-def some(names: Collection[object], most: int = HOSTS_NAMED) -> str:
-    named = ", ".join(str(name) for name in list(names)[:most])
-    return named if len(names) <= most else f"{named} and {len(names) - most} more"
-
-
 def host_and_gpus(host: str, gpus: tuple[int, ...]) -> str:
     """`h100-1:0-3,6`"""
-    firsts = sorted(gpu for gpu in gpus if gpu - 1 not in gpus)
-    lasts = sorted(gpu for gpu in gpus if gpu + 1 not in gpus)
-    ranges = (f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
-    return f"{host}:{','.join(ranges)}" if gpus else host
+    return f"{host}:{format_indices(sorted(gpus))}" if gpus else host
 
 
 def preemption(reason: str) -> str:
@@ -55,7 +45,7 @@ def preemption(reason: str) -> str:
 def situation(job: JobSummary) -> str:
     """The short reason, with the hosts or the promised start if there are any."""
     if job.hosts:
-        return f"on {some(job.hosts)} ({job.reason})"
+        return f"on {first_few(job.hosts)} ({job.reason})"
     if job.start_by is not None:
         return f"{job.reason.rstrip('.')}; starts by {clock(job.start_by)}"
     return job.reason

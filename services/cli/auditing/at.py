@@ -7,7 +7,7 @@ from tenure.schemas.api import JobSummary
 from tenure.schemas.cluster_views import BudgetView, HostView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import SECOND, seconds
+from tenure.schemas.units import SECOND, first_few, seconds
 from tenure.services.api.budget_views import budget_views
 from tenure.services.api.host_views import host_view
 from tenure.services.api.views import Views
@@ -15,7 +15,7 @@ from tenure.services.audit.chain import up_to
 from tenure.services.audit.past import Past, cluster_at, iso_time, parse_time
 from tenure.services.cli.auditing import source
 from tenure.services.cli.cluster_tables import print_budgets, print_hosts
-from tenure.services.cli.phrases import host_and_gpus, situation, some
+from tenure.services.cli.phrases import host_and_gpus, situation
 from tenure.services.cli.tables import print_json, print_table
 
 
@@ -90,5 +90,5 @@ def _print(moment: Moment) -> None:
 
 
 def _row(job: JobSummary, held: dict[str, tuple[int, ...]] | None) -> tuple[object, ...]:
-    where = some([host_and_gpus(*each) for each in held.items()]) if held else situation(job)
+    where = first_few([host_and_gpus(*each) for each in held.items()]) if held else situation(job)
     return job.id, job.name or None, job.user, job.budget, job.gpus, job.state, where

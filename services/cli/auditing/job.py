@@ -11,12 +11,12 @@ from tenure.schemas import events as e
 from tenure.schemas.decision_json import as_json, in_seconds
 from tenure.schemas.frozen import snake_case
 from tenure.schemas.jobs import JobRequest, Member
-from tenure.schemas.units import Millis, amount_of, format_duration, plural, seconds
+from tenure.schemas.units import Millis, amount_of, first_few, format_duration, plural, seconds
 from tenure.services.audit.story import Entry, Heard, story_of
 from tenure.services.cli.auditing import source
 from tenure.services.cli.charter_phrases import charter_subject
 from tenure.services.cli.flags import job_id
-from tenure.services.cli.phrases import clock, host_and_gpus, some
+from tenure.services.cli.phrases import clock, host_and_gpus
 from tenure.services.cli.tables import print_json, print_table
 
 MOST_HOSTS_LISTED = 8
@@ -136,7 +136,7 @@ def _terms(decision: d.Decision, now: Millis) -> str:
 
 
 def _where(members: tuple[Member, ...]) -> str:
-    return some([host_and_gpus(each.host, each.gpus) for each in members], MOST_HOSTS_LISTED)
+    return first_few([host_and_gpus(each.host, each.gpus) for each in members], MOST_HOSTS_LISTED)
 
 
 def _exit(code: int | None) -> str:

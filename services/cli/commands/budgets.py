@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
+from tenure.schemas.units import first_few
 from tenure.services.cli.cluster_tables import print_budgets
 from tenure.services.cli.flags import add_json, connect
-from tenure.services.cli.phrases import some
 from tenure.services.cli.starvation import warn_of_starvation
 from tenure.services.cli.tables import print_json
 from tenure.services.cli.terminal import note
@@ -25,6 +25,6 @@ def run(args: Namespace) -> None:
         warn_of_starvation(client)
         if orphans := [plan.number for plan in client.planned_changes() if plan.orphaned]:
             note(
-                f"warning: the authors of planned changes ({some(orphans)}) no longer have the "
-                "right to them. See `tenure budget changes`."
+                f"warning: the authors of planned changes ({first_few(orphans)}) no longer have "
+                "the right to them. See `tenure budget changes`."
             )

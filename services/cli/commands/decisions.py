@@ -6,10 +6,10 @@ from argparse import ArgumentParser, Namespace
 from tenure.schemas import decisions as d
 from tenure.schemas.decision_json import as_json
 from tenure.schemas.frozen import snake_case
-from tenure.schemas.units import seconds
+from tenure.schemas.units import first_few, seconds
 from tenure.services.cli.charter_phrases import charter_subject
 from tenure.services.cli.flags import add_json, connect, job_id
-from tenure.services.cli.phrases import clock, some
+from tenure.services.cli.phrases import clock
 from tenure.services.cli.tables import print_json
 from tenure.services.cli.terminal import plain
 
@@ -44,7 +44,7 @@ def _line(published: d.Published) -> str:
 def _subject(decision: d.Decision) -> str:
     match decision:
         case d.Place(job=job, members=members) | d.Reserve(job=job, members=members):
-            return f"job {job} on {some([member.host for member in members])}"
+            return f"job {job} on {first_few([member.host for member in members])}"
         case d.Admit() | d.LetIn() if len(jobs := d.jobs_of(decision)) > 1:
             return f"jobs {jobs[0]} to {jobs[-1]}"
         case d.CallPerson(number=number) | d.EndCall(number=number):
@@ -52,7 +52,7 @@ def _subject(decision: d.Decision) -> str:
         case d.TellOwner(number=number, job=job, news=news):
             return f"call {number}, job {job} {news}"
         case d.Grow(number=number, pool=pool, tier=tier, hosts=hosts):
-            return f"order {number}, {some(hosts)} in tier {tier} of {pool}"
+            return f"order {number}, {first_few(hosts)} in tier {tier} of {pool}"
         case d.Shrink(number=number, pool=pool, tier=tier, host=host):
             return f"order {number}, {host} in tier {tier} of {pool}"
         case d.EndOrder(number=number):

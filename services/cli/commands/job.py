@@ -10,7 +10,7 @@ from tenure.schemas.commands import Command, Container
 from tenure.schemas.jobs import JobState
 from tenure.schemas.needs import Needs
 from tenure.schemas.notation import format_device
-from tenure.schemas.units import WHOLE, amount_of, format_duration, format_size, plural
+from tenure.schemas.units import WHOLE, amount_of, first_few, format_duration, format_size, plural
 from tenure.services.cli.flags import add_json, connect, job_id
 from tenure.services.cli.phrases import (
     clock,
@@ -18,7 +18,6 @@ from tenure.services.cli.phrases import (
     elapsed,
     host_and_gpus,
     situation,
-    some,
     span,
 )
 from tenure.services.cli.tables import print_fields, print_json, print_table
@@ -59,7 +58,7 @@ def _print_terms(job: JobView) -> None:
         ("gpus", job.gpus),
         ("asked", shlex.join(_needs(job))),
         ("granted", _granted(job.runs[-1]) if job.runs else None),
-        ("after", some([f"{each.job} ({each.awaited})" for each in job.after], MOST_LISTED)),
+        ("after", first_few([f"{each.job} ({each.awaited})" for each in job.after], MOST_LISTED)),
         ("min runtime", span(job.min_runtime) if job.min_runtime else "0 (unallocated)"),
         ("protected", _protection(job)),
         ("time limit", job.time_limit and span(job.time_limit)),
@@ -146,4 +145,4 @@ def _row(run: RunView) -> tuple[object, ...]:
     if run.exit_code is not None:
         outcome = f"{outcome}, exit {run.exit_code}"
     lasted = elapsed((run.end or time.time()) - run.start)
-    return run.run, clock(run.start), lasted, outcome, some(hosts, MOST_LISTED)
+    return run.run, clock(run.start), lasted, outcome, first_few(hosts, MOST_LISTED)

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from tenure.schemas.api import JobView, OutputChunk
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobState
-from tenure.schemas.units import plural
+from tenure.schemas.units import first_few, plural
 from tenure.services.cli.flags import connect, identifier, job_id
-from tenure.services.cli.phrases import some, status_line
+from tenure.services.cli.phrases import status_line
 from tenure.services.cli.terminal import note
 from tenure.services.client.job_calls import has_ended
 
@@ -55,4 +55,6 @@ def _check_filters(job: JobView, run: int | None, host: str | None) -> None:
         raise BadInput(f"job {job.id} has had {plural(job.run, 'run')}, so there is no run {run}.")
     hosts = sorted({name for each in job.runs for name in each.hosts})
     if host is not None and host not in hosts:
-        raise BadInput(f"job {job.id} has not run on {host!r}. Its hosts: {some(hosts) or 'none'}.")
+        raise BadInput(
+            f"job {job.id} has not run on {host!r}. Its hosts: {first_few(hosts) or 'none'}."
+        )

@@ -13,10 +13,9 @@ from msgspec.structs import replace
 from tenure.schemas.api import TokenView
 from tenure.schemas.delegation_views import PeopleResult, PersonView
 from tenure.schemas.errors import BadInput
-from tenure.schemas.units import plural
+from tenure.schemas.units import first_few, plural
 from tenure.services.cli.flags import add_json, connect, duration
 from tenure.services.cli.people_sources import people_in_groups, read_people
-from tenure.services.cli.phrases import some
 from tenure.services.cli.tables import print_json, print_table
 from tenure.services.cli.terminal import note, plain
 
@@ -109,7 +108,7 @@ def _print_import(result: PeopleResult, args: Namespace) -> None:
         print(plain(f"{args.tokens} has {plural(len(result.tokens), 'token')}."), flush=True)
         note("Give each their own for `tenure login`, then delete the file.")
     elif result.tokenless and not args.tokens:
-        note(f"note: no token yet: {some(result.tokenless)}. Run it again with --tokens FILE.")
+        note(f"note: no token yet: {first_few(result.tokenless)}. Run it again with --tokens FILE.")
     for each in result.notes:
         note(f"note: {each}")
 

@@ -4,8 +4,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from tenure.schemas.cluster_views import PoolView, TierView
+from tenure.schemas.units import first_few
 from tenure.services.cli.flags import add_json, connect
-from tenure.services.cli.phrases import deadline, some, span
+from tenure.services.cli.phrases import deadline, span
 from tenure.services.cli.tables import print_json, print_table
 from tenure.services.cli.terminal import note
 
@@ -57,10 +58,10 @@ def _tier_row(pool: PoolView, tier: TierView) -> tuple[object, ...]:
 
 def _tier_notes(tier: TierView) -> Iterator[str]:
     if tier.hosts:
-        yield some(tier.hosts)
+        yield first_few(tier.hosts)
     if tier.coming:
-        yield f"waiting for {some(tier.coming)}"
+        yield f"waiting for {first_few(tier.coming)}"
     if tier.being_given_back:
-        yield f"giving back {some(tier.being_given_back)}"
+        yield f"giving back {first_few(tier.being_given_back)}"
     if tier.paused_until is not None:
         yield f"paused until {deadline(tier.paused_until)}: {tier.pause_reason}"

@@ -21,11 +21,11 @@ from tenure.schemas.decisions import (
 )
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.jobs import JobState, Outcome
-from tenure.schemas.units import seconds
+from tenure.schemas.units import first_few, seconds
 from tenure.services.cli import submitting
 from tenure.services.cli.commands.logs import copy_output
 from tenure.services.cli.flags import connect
-from tenure.services.cli.phrases import deadline, preemption, some, status_line
+from tenure.services.cli.phrases import deadline, preemption, status_line
 from tenure.services.cli.terminal import note
 from tenure.services.client.client import Client, Job
 
@@ -41,7 +41,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     submission = submitting.submission_from(args)
     interruption = _Interruption()
-    job = submitting.submit(connect(), submission)
+    job = Job(connect(), submitting.submit(submission))
     interruption.watch(job)
     narrator = Thread(target=_narrate, args=(job.accepted,), daemon=True)
     narrator.start()
@@ -111,7 +111,7 @@ def _news(decision: Decision, accepted: JobView) -> str | None:
     waited = accepted.state == JobState.QUEUED
     match decision:
         case Place(run=run, members=members) if waited or run > 1:
-            return f"starts run {run} on {some([member.host for member in members])}"
+            return f"starts run {run} on {first_few([member.host for member in members])}"
         case Reserve(start_by=start_by) if seconds(start_by) != accepted.start_by:
             return f"starts by {deadline(seconds(start_by))}"
         case Unreserve(reason=reason):

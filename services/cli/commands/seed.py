@@ -6,10 +6,9 @@ from pathlib import Path
 from tenure.schemas.cluster_views import BudgetView, SeedResult
 from tenure.schemas.config import parent_of
 from tenure.schemas.errors import BadInput
-from tenure.schemas.units import plural
+from tenure.schemas.units import first_few, plural
 from tenure.schemas.usage import PastUse
 from tenure.services.cli.flags import add_json, connect
-from tenure.services.cli.phrases import some
 from tenure.services.cli.tables import print_json
 from tenure.services.cli.terminal import note, plain
 from tenure.services.importer.usage_file import by_user, read_usage
@@ -37,7 +36,7 @@ def _print(result: SeedResult) -> None:
     counts = f"{plural(len(users), 'user')} in {plural(len(budgets), 'budget')}"
     print(plain(f"Seeded pool {result.pool} with the usage of {counts}."))
     if result.skipped:
-        who = some([f"{user} in {budget}" for budget, user in result.skipped])
+        who = first_few([f"{user} in {budget}" for budget, user in result.skipped])
         note(f"note: skipped those who have usage already: {who}.")
 
 
@@ -46,6 +45,6 @@ def _check_budgets(file: Path, uses: list[PastUse], budgets: list[BudgetView]) -
     leaves = {each.name for each in budgets} - {parent_of(each.name) for each in budgets}
     if unknown := sorted({use.budget for use in uses} - leaves):
         raise BadInput(
-            f"{file} names budgets that take no jobs here: {some(list(map(repr, unknown)))}. "
+            f"{file} names budgets that take no jobs here: {first_few(list(map(repr, unknown)))}. "
             "Use the leaves in `tenure budgets`, or remove those rows. Nothing was seeded."
         )

@@ -106,7 +106,7 @@ def _submit(client: ShellClient, name: str, args: Namespace) -> int:
         environment=os.environ | saving,
         **given_in(args),
     )
-    return submitting.submit(client, submission).id
+    return submitting.submit(submission).id
 
 
 def _print_shells(shells: list[ShellView]) -> None:

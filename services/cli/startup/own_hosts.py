@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from tenure.projections.folds.cluster import Cluster
 from tenure.schemas.events import HostSilent
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.units import format_duration
+from tenure.schemas.units import first_few, format_duration
 from tenure.services.agent.machine import machine_name
-from tenure.services.cli.phrases import some
 from tenure.services.cli.private_files import write_private, writing
 from tenure.services.client.home import Home
 from tenure.streams.events import send
@@ -36,7 +35,7 @@ async def let_go_of_former_hosts(
         logger.warning(
             "jobs still run on %s, which this start leaves out. Start again as before within %s, "
             "or those hosts are lost and their jobs requeued",
-            some(busy),
+            first_few(busy),
             format_duration(cluster.config.policy.host_lost_after),
         )
     write_private(file, "".join(f"{name}\n" for name in names).encode())
