@@ -11,7 +11,12 @@ from typing import Any
 
 from tenure.projections import usage_processor
 from tenure.projections.faust_app import JournalApp
-from tenure.projections.processor import LINGER_SECONDS, STEPS_PER_TRANSACTION, Processor
+from tenure.projections.processor import (
+    LINGER_SECONDS,
+    STEPS_PER_TRANSACTION,
+    Processor,
+    linger_for,
+)
 from tenure.projections.retrying import retrying
 from tenure.projections.sql.database import Database
 from tenure.streams.kafka.faults import answered
@@ -56,10 +61,14 @@ class FaustProcessor:
                 if not failure.done():
                     failure.set_result(error)
 
+        async def handle_steps(records: Sequence[Record]) -> None:
+            await processor.handle(records)
+            await asyncio.sleep(linger_for(records) - LINGER_SECONDS)  # Faust waits for the rest.
+
         @app.agent(app.topic(self._settings.name(Topic.JOURNAL), acks=False))
         async def keep_projections(journal: Any) -> None:  # Faust's StreamT lacks `noack_take`.
             batches = journal.noack_take(STEPS_PER_TRANSACTION, LINGER_SECONDS)
-            await deliver(batches, Topic.JOURNAL, processor.handle)
+            await deliver(batches, Topic.JOURNAL, handle_steps)
 
         @app.agent(app.topic(self._settings.name(Topic.USAGE), acks=False))
         async def keep_roll_ups(samples: Any) -> None:

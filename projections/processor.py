@@ -33,6 +33,9 @@ STEPS_PER_TRANSACTION = 500
 DECISIONS_PER_TRANSACTION = 5000  # The step that crosses it is still written whole.
 # Before a write at the journal's end: steps gather, and a job's launch has the processor first.
 LINGER_SECONDS = 0.05
+# A transaction costs as much as dozens of steps, so while they come thick it waits for more.
+LINGER_SECONDS_PER_STEP = 0.02
+LONGEST_LINGER_SECONDS = 0.25
 
 
 class _Behind(Exception):
@@ -83,8 +86,7 @@ class Processor:
     async def _follow(self) -> None:
         async with aclosing(self._log.follow({Topic.JOURNAL: self.next_offset})) as batches:
             async for records in batches:
-                if len(records) < STEPS_PER_TRANSACTION:
-                    await asyncio.sleep(LINGER_SECONDS)
+                await asyncio.sleep(linger_for(records))
                 await self.handle(records)
 
     async def _start(self) -> None:
@@ -154,6 +156,12 @@ class Processor:
             f"the database {self._database.name} {fault}. "
             "If the log was restored from a backup, run `tenure rebuild`."
         )
+
+
+def linger_for(records: Sequence[Record]) -> float:
+    if len(records) >= STEPS_PER_TRANSACTION:
+        return 0
+    return min(max(LINGER_SECONDS, len(records) * LINGER_SECONDS_PER_STEP), LONGEST_LINGER_SECONDS)
 
 
 async def rebuild(log: Log, database: Database) -> int:
