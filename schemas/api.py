@@ -6,8 +6,7 @@ from typing import Any
 
 from msgspec import field
 
-from tenure.schemas.commands import Command
-from tenure.schemas.config import JobSettings
+from tenure.schemas.commands import Command, JobSettings
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import After, JobState, Outcome
 from tenure.schemas.needs import Needs, Packing

@@ -1,7 +1,7 @@
-"""What a job runs, and how. All of it is private to the job's owner."""
+"""What a job runs and how, which is private to its owner, and what the site does around it."""
 
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import Millis
+from tenure.schemas.units import MINUTE, Millis
 
 
 class Container(Frozen, frozen=True):
@@ -34,3 +34,19 @@ class Command(Frozen, frozen=True):
     webhook: str | None = None
     shell: str | None = None
     slurm: str = ""
+
+
+class JobSettings(Frozen, frozen=True):
+    """What the site does around every job.
+
+    `before` and `after` are shell commands that each host runs for each run. A job's webhook
+    must start with one of `webhooks`. Each run gets a port from `first_port` to `last_port`.
+    """
+
+    before: str = ""
+    after: str = ""
+    script_timeout: Millis = 5 * MINUTE
+    webhooks: tuple[str, ...] = ()
+    first_port: int = 20000
+    last_port: int = 29999
+    workspace_mb: int = 256

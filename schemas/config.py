@@ -9,6 +9,7 @@ from string import digits
 
 from msgspec.structs import replace
 
+from tenure.schemas.commands import JobSettings
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Health, Usage, health_faults
 from tenure.schemas.limits import MAX_BUDGET_DEPTH, MAX_BUDGETS, MAX_TEXT_LENGTH
@@ -79,22 +80,6 @@ class Policy(Frozen, frozen=True):
     def scaled(self, delay: Millis) -> Millis:
         """One of the policy's own delays, stated for a window of 7 days, under this window."""
         return max(1, delay * self.window // DEFAULT_WINDOW)
-
-
-class JobSettings(Frozen, frozen=True):
-    """What the site does around every job.
-
-    `before` and `after` are shell commands that each host runs for each run. A job's webhook
-    must start with one of `webhooks`. Each run gets a port from `first_port` to `last_port`.
-    """
-
-    before: str = ""
-    after: str = ""
-    script_timeout: Millis = 5 * MINUTE
-    webhooks: tuple[str, ...] = ()
-    first_port: int = 20000
-    last_port: int = 29999
-    workspace_mb: int = 256
 
 
 class Config(Frozen, frozen=True):

@@ -8,7 +8,8 @@ from tenure.schemas.cluster_file.budget_tables import read_budgets
 from tenure.schemas.cluster_file.host_tables import read_hosts
 from tenure.schemas.cluster_file.pool_tables import read_pools
 from tenure.schemas.cluster_file.values import Table
-from tenure.schemas.config import Config, JobSettings, Policy, find_fault
+from tenure.schemas.commands import JobSettings
+from tenure.schemas.config import Config, Policy, find_fault
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Health, Usage

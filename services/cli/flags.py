@@ -1,20 +1,25 @@
 """Flags and argument types that several commands share, and the client that they all use."""
 
 from argparse import ArgumentParser, ArgumentTypeError
+from typing import TYPE_CHECKING
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.notation import parse_reference
 from tenure.schemas.units import parse_duration, seconds
 from tenure.services.cli.terminal import note
-from tenure.services.client.client import Client
 from tenure.services.client.own_job import as_meant
+
+if TYPE_CHECKING:
+    from tenure.services.client.client import Client
 
 LONGEST_ID_DIGITS = 18  # SQL holds 64 bits
 RESTART_SECONDS = 15
 
 
-def connect(*, patient: bool = False) -> Client:
+def connect(*, patient: bool = False) -> "Client":
     """A `patient` command may have been started in the middle of a restart."""
+    from tenure.services.client.client import Client  # `submit` is quicker without it
+
     client = Client(on_outage=note)
     if patient:
         client.whoami(patience=RESTART_SECONDS)

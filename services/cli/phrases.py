@@ -1,12 +1,15 @@
 """How times, durations and a job's situation are put to a person."""
 
 import time
+from typing import TYPE_CHECKING
 
 from tenure.schemas.api import JobSummary
-from tenure.schemas.cluster_views import HostView
 from tenure.schemas.jobs import JobState
 from tenure.schemas.notation import format_indices
 from tenure.schemas.units import first_few, format_seconds
+
+if TYPE_CHECKING:
+    from tenure.schemas.cluster_views import HostView
 
 
 def clock(moment: float) -> str:
@@ -51,7 +54,7 @@ def situation(job: JobSummary) -> str:
     return job.reason
 
 
-def host_situation(host: HostView) -> str:
+def host_situation(host: "HostView") -> str:
     """All that is out of the ordinary, with the times at which it will be empty and back."""
     start, end = host.maintenance_start, host.maintenance_end
     parts = [host.reason.rstrip(".")]

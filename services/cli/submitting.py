@@ -14,9 +14,9 @@ from tenure.schemas.errors import BadInput, Unavailable
 from tenure.services.cli.job_flags import NOTATION, add_job_flags, given_in
 from tenure.services.cli.phrases import span
 from tenure.services.cli.terminal import note
-from tenure.services.client.client import Client, Job
 from tenure.services.client.errors import Unconfirmed
 from tenure.services.client.submission import prepare
+from tenure.services.client.submitter import Submitter
 
 _MISPLACED = ("--gpus", "--budget", "--dry-run", "--min-runtime", "--time-limit", "--grace")
 
@@ -47,13 +47,13 @@ def submission_from(args: Namespace) -> Submission:
     return submission
 
 
-def submit(client: Client, submission: Submission) -> Job:
+def submit(submission: Submission) -> JobView:
     try:
-        job = client.submit_prepared(submission)
+        job = Submitter(on_outage=note).submit(submission)
     except Unconfirmed as error:
         retry = f"To retry with no risk of two jobs, use --key={shlex.quote(error.key)}"
         raise Unavailable(f"{error.cause} {retry}") from error
-    _warn_if_cut(submission, job.accepted)
+    _warn_if_cut(submission, job)
     return job
 
 

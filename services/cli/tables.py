@@ -7,6 +7,8 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
+from operator import add
 from unicodedata import combining, east_asian_width
 
 import msgspec
@@ -41,23 +43,37 @@ def terminal_columns() -> int | None:
 
 
 def _print(rows: Sequence[Sequence[object]], right: Sequence[bool]) -> None:
-    cells = [["-" if cell is None else plain(str(cell)) for cell in row] for row in rows]
-    columns = terminal_columns()
-    widths = _widths(cells)
-    if columns is not None:
-        widest = _widest_that_fits(widths[:-1], columns)
-        cells = [[*(_cut(cell, widest) for cell in row[:-1]), row[-1]] for row in cells]
-        widths = _widths(cells)
-    lines: list[str] = []
-    for row in cells:
-        *first, last = map(_padded, row, widths, right)
-        start = "".join(cell + GAP for cell in first)
-        lines += _wrapped(start, last.rstrip(), columns)
-    print("\n".join(line.rstrip() for line in lines))
+    """It works a column at a time, as a listing may have a hundred thousand rows."""
+    if not rows:
+        return
+    *first, last = map(_texts, zip(*rows, strict=True))
+    if (room := terminal_columns()) is not None:
+        widest = _widest_that_fits([max(_widths(column)) for column in first], room)
+        first = [[_cut(cell, widest) for cell in column] for column in first]
+    aligned = list(map(_aligned, first, right))
+    starts = map(GAP.join, zip(*aligned, [""] * len(rows), strict=True))
+    ends = _aligned(last, True) if right[-1] else last
+    if room is None:
+        lines: Iterable[str] = map(add, starts, ends)
+    else:
+        lines = chain.from_iterable(map(_wrapped, starts, map(str.rstrip, ends), repeat(room)))
+    print("\n".join(map(str.rstrip, lines)))
 
 
-def _widths(cells: list[list[str]]) -> list[int]:
-    return [max(map(_width, column)) for column in zip(*cells, strict=True)]
+def _texts(column: Sequence[object]) -> list[str]:
+    texts = ["-" if cell is None else str(cell) for cell in column]
+    return texts if "".join(texts).isprintable() else list(map(plain, texts))
+
+
+def _widths(column: list[str]) -> list[int]:
+    return list(map(len if "".join(column).isascii() else _width, column))
+
+
+def _aligned(column: list[str], right: bool) -> list[str]:
+    widths = _widths(column)
+    widest = max(widths)
+    padding = [" " * (widest - width) for width in widths]
+    return list(map(add, padding, column) if right else map(add, column, padding))
 
 
 def _widest_that_fits(widths: list[int], columns: int) -> int:
@@ -67,9 +83,9 @@ def _widest_that_fits(widths: list[int], columns: int) -> int:
     return NARROWEST_CELL
 
 
-def _wrapped(start: str, text: str, columns: int | None) -> Iterator[str]:
+def _wrapped(start: str, text: str, columns: int) -> Iterator[str]:
     taken = _width(start)
-    if columns is None or taken + _width(text) <= columns:
+    if taken + _width(text) <= columns:
         yield start + text
     elif columns - taken >= NARROWEST_TEXT:
         for number, line in enumerate(_lines(text, columns - taken)):
@@ -82,11 +98,6 @@ def _wrapped(start: str, text: str, columns: int | None) -> Iterator[str]:
 
 def _lines(text: str, room: int) -> list[str]:
     return textwrap.wrap(text, room, break_on_hyphens=False)  # Hosts' names have hyphens.
-
-
-def _padded(cell: str, width: int, right: bool) -> str:
-    padding = " " * (width - _width(cell))
-    return padding + cell if right else cell + padding
 
 
 def _cut(cell: str, width: int) -> str:

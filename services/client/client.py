@@ -1,17 +1,13 @@
-"""The client for plain code. It does the I/O of the dialogues that describe each call."""
+"""The client for plain code. Each of its methods runs the dialogue that describes the call."""
 
-import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from tenure.schemas.api import JobView, OutputChunk, Why
 from tenure.schemas.notation import JobId
 from tenure.services.client import cluster_calls, delegation_calls, job_calls, report_calls
-from tenure.services.client.bookmark import Bookmark
-from tenure.services.client.connections import Connections
-from tenure.services.client.dialogue import Dialogue, Feed, Reply, Request, log_notice
-from tenure.services.client.endpoint import Locator
+from tenure.services.client.caller import Caller
+from tenure.services.client.dialogue import Dialogue
 from tenure.services.client.signatures import described_as
 from tenure.services.client.submission import Duration, prepare
 
@@ -40,25 +36,12 @@ def _giving_a_job(
     return method
 
 
-class Client:
+class Client(Caller):
     """Talks to a cluster. Threads may share one.
 
     What is not given comes from TENURE_URL, TENURE_TOKEN and TENURE_CA_FILE, else from the home.
     `on_outage` is told when a wait or a follow has lost the cluster; by default it is logged.
     """
-
-    def __init__(
-        self,
-        url: str | None = None,
-        token: str | None = None,
-        *,
-        ca_file: str | Path | None = None,
-        on_outage: Callable[[str], None] = log_notice,
-    ) -> None:
-        self._locator = Locator(url, token, ca_file)
-        self._connections = Connections()
-        self._bookmark = Bookmark()
-        self._on_outage = on_outage
 
     prepare = staticmethod(prepare)
     submit = _giving_a_job(job_calls.submit)
@@ -116,47 +99,6 @@ class Client:
         from tenure.services.client.subscription import decisions
 
         return Subscription(self._stream(decisions(cursor, job, follow)), cursor)
-
-    def close(self) -> None:
-        self._connections.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _finish(self, dialogue: Dialogue[T]) -> T:
-        try:
-            request = next(dialogue)
-            while True:
-                request = dialogue.send(self._exchange(request))
-        except StopIteration as end:
-            result: T = end.value
-        return result
-
-    def _stream(self, feed: Feed[T]) -> Iterator[T]:
-        reply: Any = None
-        while True:
-            try:
-                step = feed.send(reply)
-            except StopIteration:
-                return
-            if isinstance(step, Request):
-                reply = self._exchange(step)
-            else:
-                reply = yield step
-
-    def _exchange(self, request: Request) -> Reply:
-        if request.notice:
-            self._on_outage(request.notice)
-        if request.pause:
-            time.sleep(request.pause)
-            self._locator.doubt()
-        request = self._bookmark.stamped(request)
-        reply = self._connections.exchange(self._locator.endpoint(), request)
-        self._bookmark.note(request, reply)
-        return reply
 
 
 class Job:

@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Generator
 from typing import TypeVar
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -73,8 +73,9 @@ Feed = Generator[Request | T, Reply, None]
 
 def request(method: str, path: str, body: object = None, **query: str | float | None) -> Request:
     given = {name: value for name, value in query.items() if value is not None}
-    encode(given)  # refuses what cannot be sent
-    target = f"/v1/{path}?{urlencode(given)}" if given else f"/v1/{path}"
+    encode([path, given])  # refuses what cannot be sent
+    target = f"/v1/{quote(path, safe='/%')}"  # A name in the path may hold a line break.
+    target += f"?{urlencode(given)}" if given else ""
     timeout = REPLY_SECONDS + float(given.get("wait", 0))
     return Request(method, target, None if body is None else encode(body), timeout)
 

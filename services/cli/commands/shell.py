@@ -56,7 +56,7 @@ def run(args: Namespace) -> int:
             raise BadInput("--forget deletes a workspace, so name it: tenure shell --forget NAME")
         note(f"the shell {client.forget_shell(name).name} is deleted")
     elif args.detach:
-        print(_running(client, name, args) or _submit(client, name, args))
+        print(_running(client, name, args) or _submit(name, args))
     elif has_terminal():
         return _attach(client, name, args)
     else:
@@ -67,7 +67,7 @@ def run(args: Namespace) -> int:
 def _attach(client: ShellClient, name: str, args: Namespace) -> int:
     forwarders = [Forwarder(pair) for pair in args.ports or ()]
     found = _running(client, name, args)
-    job = found or _submit(client, name, args)
+    job = found or _submit(name, args)
     for forwarder in forwarders:
         forwarder.start(partial(client.connect, job))
     follower = Follower(client, job)
@@ -96,7 +96,7 @@ def _running(client: ShellClient, name: str, args: Namespace) -> int | None:
     return job
 
 
-def _submit(client: ShellClient, name: str, args: Namespace) -> int:
+def _submit(name: str, args: Namespace) -> int:
     saving = {} if args.save_every is None else {SAVE_EVERY: str(args.save_every)}
     submission = prepare(
         ["bash"],

@@ -1,6 +1,5 @@
 """`tenure submit`: the id goes to standard output, and all else to standard error."""
 
-import gc
 from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.api import Submission
@@ -19,12 +18,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    gc.freeze()  # Collecting the modules' objects at exit would add a tenth to this command.
     submission = submitting.submission_from(args)
     if args.dry_run:
         _dry_run(submission, args.json)
         return
-    job = submitting.submit(connect(), submission).accepted
+    job = submitting.submit(submission)
     if args.json:
         print_json(job)
         return

@@ -151,6 +151,40 @@ def test_another_kind_of_server_is_named_as_the_cause(make_client, reply):
     assert len(server.heard) == 1
 
 
+@contextmanager
+def answering(raw):
+    """Sends these bytes to each caller, and hangs up."""
+
+    class Verbatim(Scripted):
+        def do_GET(self):
+            self.close_connection = True
+            self.wfile.write(raw)
+
+    with serving() as server:
+        server.RequestHandlerClass = Verbatim
+        yield server
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n[\r\n1\r\n]\r\n0\r\n\r\n",
+        b"HTTP/1.0 200 OK\r\n\r\n[]",
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n[]",
+    ],
+    ids=["in chunks", "until the close", "after an interim answer"],
+)
+def test_a_proxy_may_frame_the_answer_in_its_own_way(make_client, raw):
+    with answering(raw) as server:
+        assert make_client(server.url, "token").hosts() == []
+
+
+@pytest.mark.parametrize("raw", [b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n[]", b"SSH-2.0\r\n"])
+def test_half_an_answer_or_another_protocol_is_no_answer(make_client, raw):
+    with answering(raw) as server, pytest.raises(Unavailable, match="did not answer"):
+        make_client(server.url, "token").whoami(patience=0)
+
+
 def test_a_batch_is_split_by_count_and_by_size(make_client, monkeypatch):
     monkeypatch.setattr(job_calls, "MAX_BATCH_JOBS", 3)
     monkeypatch.setattr(job_calls, "MAX_BATCH_BYTES", 5000)

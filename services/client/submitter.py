@@ -1,0 +1,10 @@
+"""A client that only submits, for the commands whose start-up is on every job's path."""
+
+from tenure.schemas.api import JobView, Submission
+from tenure.services.client import job_calls
+from tenure.services.client.caller import Caller
+
+
+class Submitter(Caller):
+    def submit(self, submission: Submission) -> JobView:
+        return self._finish(job_calls.submit_prepared(submission))
