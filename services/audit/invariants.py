@@ -5,6 +5,7 @@ code with the folds or the policy, so that one mistake cannot pass in both place
 """
 
 from dataclasses import dataclass, field
+from typing import assert_never
 
 from tenure.schemas import decisions as d
 from tenure.schemas.errors import TenureError
@@ -15,6 +16,11 @@ from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.steps import Step
 from tenure.schemas.units import Millis, format_duration, plural
 from tenure.services.audit.bookings import Bookings
+
+# No rule rests on these. A new kind of decision needs a rule, or a place here.
+_Unruled = (
+    d.Refuse | d.NoteIdle | d.Demote | d.Blame | d.Condemn | d.AvoidGpus | d.PlanMaintenance
+) | (d.Call | d.EndCall | d.AboutTier | d.AboutCharter | d.SeedUsage)
 
 
 class BrokenRule(TenureError):
@@ -122,6 +128,9 @@ class Invariants:
                 self._dead.discard(self._host(decision.host).name)
             case d.Repair():
                 self._check_out_of_use(decision.host)
+            case _:
+                if not isinstance(decision, _Unruled):
+                    assert_never(decision)
 
     def _check_out_of_use(self, name: str) -> None:
         if self._bookings.is_in_use(name) or (name, Cause.FAULT) not in self._drains:

@@ -8,9 +8,7 @@ from datetime import datetime
 from msgspec.structs import astuple
 
 from tenure.schemas.report import Figures, Report, Series
-from tenure.services.cli.terminal import plain
-
-_FORMULA_STARTS = ("=", "+", "-", "@")
+from tenure.services.cli.terminal import inert, plain
 
 
 def print_rows(report: Report) -> None:
@@ -39,10 +37,7 @@ def _print(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def _cell(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    text = plain(value)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    return inert(plain(value)) if isinstance(value, str) else value
 
 
 def _iso(time: float) -> str:

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from tenure.schemas.report import Figures, Grouping, Repairs, Report, Waits
-from tenure.schemas.units import SECOND, format_duration, plural
+from tenure.schemas.units import format_seconds, plural
 from tenure.services.cli.tables import print_fields, print_table
 
 _USE = (">GPU-HOURS", ">OWED", ">DELIVERED", ">UNALLOC", ">BUSY", ">PREEMPTED")
@@ -91,7 +91,7 @@ def _wait_row(waits: Waits) -> tuple[str | None, ...]:
 
 
 def _duration(seconds: float | None) -> str | None:
-    return None if seconds is None else format_duration(round(seconds * SECOND))
+    return None if seconds is None else format_seconds(seconds)
 
 
 def _percent(part: float | None) -> str | None:

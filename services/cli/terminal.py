@@ -1,4 +1,4 @@
-"""Makes other people's text safe for a terminal, and writes notes on standard error."""
+"""Makes other people's text safe for a terminal or a sheet, and writes notes on standard error."""
 
 import sys
 
@@ -8,6 +8,11 @@ def plain(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def inert(cell: str) -> str:
+    """So that a spreadsheet takes it for text, and not for a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def note(text: str) -> None:

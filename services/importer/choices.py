@@ -34,6 +34,11 @@ class Choices(Frozen, frozen=True, kw_only=True):
         if self.since is not None and self.until is not None and self.since >= self.until:
             raise BadInput("--since is not before --until. Give the earlier time to --since.")
 
+    @property
+    def keeps_hosts(self) -> bool:
+        """Whether a journal's own hosts stay."""
+        return self.hosts is None and self.host_gpus is None
+
     def budget_fields(self, known: tuple[str, ...]) -> list[str]:
         """The fields that make a budget's path, as in `account/user`; the first known if open."""
         fields = [part.strip() for part in (self.budget_by or known[0]).lower().split("/")]

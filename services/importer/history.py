@@ -9,7 +9,7 @@ from tenure.schemas.units import Millis
 from tenure.services.simulator.wishes import NO_WISHES, Wishes
 
 NEVER_STARTED = "never started, so the work is unknown"
-NO_TIME = "ran for no time"
+NO_WORK = "ran for no time"
 STILL_RUNNING = "unfinished at the end: the work until then counts"
 
 

@@ -40,7 +40,7 @@ class _Reading:
     def __init__(self, choices: Choices) -> None:
         self.history, self._cluster = History(), Cluster()
         self._fields, self._since = choices.budget_fields(BUDGET_FIELDS), choices.since or 0
-        self._keeps_hosts = choices.hosts is None and choices.host_gpus is None
+        self._keeps_hosts = choices.keeps_hosts
         self._known: dict[Wishes, Wishes] = {}  # so that like jobs share one
         self._hosts: tuple[HostSpec, ...] = ()
         self._budgets: dict[str, Budget] = {}  # each that there ever was, as it last stood

@@ -87,7 +87,7 @@ class Proposal:
 
 def _fleet(history: History, choices: Choices) -> tuple[tuple[HostSpec, ...], Pools]:
     """The journal's own unless others are asked for. Its tiers will grow their hosts again."""
-    if history.cluster and choices.hosts is None and choices.host_gpus is None:
+    if history.cluster and choices.keeps_hosts:
         config = history.cluster.config.without_secrets()
         hosts = tuple(h for h in history.cluster.hosts if not config.is_tiers_name(h.name))
         if hosts or any(pool.tiers for pool in config.pools):

@@ -13,7 +13,7 @@ from tenure.schemas.units import MINUTE, NEVER, SECOND, Millis
 from tenure.services.importer.choices import Choices
 from tenure.services.importer.dates import Dates, DoubtfulDate
 from tenure.services.importer.dump_file import Unreadable, check_mostly_readable, skip_unreadable
-from tenure.services.importer.history import NEVER_STARTED, NO_TIME, STILL_RUNNING, History, PastRun
+from tenure.services.importer.history import NEVER_STARTED, NO_WORK, STILL_RUNNING, History, PastRun
 from tenure.services.importer.names import as_name, as_path
 from tenure.services.importer.sacct_cells import Resources, read_duration, read_resources
 from tenure.services.importer.sacct_table import REDUMP, Row, SacctTable
@@ -136,7 +136,7 @@ class _Reading:
             return NEVER_STARTED
         end, work = self._end_and_work(row, start)
         if not work and end != NEVER:
-            return NO_TIME
+            return NO_WORK
         self.history.end = max(self.history.end, start + work if end == NEVER else end)
         gpus, cpus, hosts = _resources(row)
         if not gpus and not cpus:

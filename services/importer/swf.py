@@ -13,7 +13,7 @@ from tenure.services.importer.dump_file import (
     dump_lines,
     skip_unreadable,
 )
-from tenure.services.importer.history import NO_TIME, History, PastRun
+from tenure.services.importer.history import NO_WORK, History, PastRun
 from tenure.services.importer.names import UNKNOWN, as_name, as_path
 
 BUDGET_FIELDS = ("group", "queue", "partition", "user")
@@ -116,7 +116,7 @@ def _reason_to_skip(line: Line) -> str | None:
         return PART
     if line.submit < 0 or line.run_time < 0 or line.width <= 0:
         return UNKNOWN_WORK
-    return None if line.run_time else NO_TIME
+    return None if line.run_time else NO_WORK
 
 
 def _label(line: Line, field: str) -> str:

@@ -31,11 +31,9 @@ def read_usage(path: Path | str) -> list[UsageRow]:
 
 
 def _use(table: TableFile, budget: str, user: str, hours_ago: str, gpu_hours: str) -> UsageRow:
-    hours = table.number("hours_ago", hours_ago, 0, LONGEST_DURATION / HOUR, "hours")
-    if not hours.is_integer():
-        raise table.fault(f"hours_ago is {hours:g}. Use a whole number, with 0 for the last hour.")
+    hours = table.whole_number("hours_ago", hours_ago, 0, LONGEST_DURATION // HOUR, "hours")
     used = table.number("gpu_hours", gpu_hours, 0, MAX_GPUS, "GPU-hours")
-    return UsageRow(table.text("budget", budget), table.text("user", user), int(hours), used)
+    return UsageRow(table.text("budget", budget), table.text("user", user), hours, used)
 
 
 def by_user(rows: Iterable[UsageRow]) -> list[PastUse]:

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from tenure.schemas.errors import TenureError
 from tenure.services.agent.agent import run_agents
 from tenure.services.agent.link import first_fault
-from tenure.services.provider.local_folder import Charter, LocalFolder
+from tenure.services.provider.local_folder import LocalFolder, Posting
 
 LOOK_SECONDS = 0.25
 KNOCK_SECONDS = 5.0
@@ -24,24 +24,24 @@ DESERTED_SECONDS = 600.0
 
 async def serve(folder: LocalFolder) -> None:
     """Ends only by a `TenureError`, which says why."""
-    if (charter := folder.charter()) is None:
-        raise TenureError(f"{folder.charter_file} is gone or damaged, so this agent ends.")
-    api = charter.api
+    if (posting := folder.posting()) is None:
+        raise TenureError(f"{folder.posting_file} is gone or damaged, so this agent ends.")
+    api = posting.api
     ca_file = Path(api.ca_file) if api.ca_file else None
     agent = run_agents(
-        [charter.host], url=api.url, token=charter.token, folder=folder.state, ca_file=ca_file
+        [posting.host], url=api.url, token=posting.token, folder=folder.state, ca_file=ca_file
     )
     with first_fault():
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(agent)
-            tasks.create_task(_end_when_dismissed(folder, charter))
+            tasks.create_task(_end_when_dismissed(folder, posting))
             tasks.create_task(_end_when_deserted(api.url))
 
 
-async def _end_when_dismissed(folder: LocalFolder, charter: Charter) -> None:
-    while folder.charter() == charter:
+async def _end_when_dismissed(folder: LocalFolder, posting: Posting) -> None:
+    while folder.posting() == posting:
         await asyncio.sleep(LOOK_SECONDS)
-    raise TenureError(f"{folder.charter_file} has changed or is gone, so this agent ends.")
+    raise TenureError(f"{folder.posting_file} has changed or is gone, so this agent ends.")
 
 
 async def _end_when_deserted(url: str) -> None:

@@ -14,7 +14,7 @@ from tenure.schemas.pools import TierHost
 from tenure.services.agent.former_hosts import kill_runs
 from tenure.services.agent.health.shell import until
 from tenure.services.provider.joining import Address, HostTokens
-from tenure.services.provider.local_folder import Charter, LocalFolder
+from tenure.services.provider.local_folder import LocalFolder, Posting
 from tenure.services.provider.site_commands import inherited_environment
 
 ENTRY_POINT = "tenure.services.provider.local_agent"
@@ -34,13 +34,13 @@ class LocalAgents:
     async def grow(self, host: TierHost) -> None:
         """An agent that runs already is left alone, unless the API has moved."""
         folder, api = LocalFolder(self._folder / host.name), self._api()
-        if (charter := folder.charter()) is None:
+        if (posting := folder.posting()) is None:
             await self._tokens.revoke(host.name)  # A leader may have died with one in hand.
             token = await self._tokens.issue_first(host.name)
             spec = replace(host.tier.host, name=host.name, pool=host.pool)
-            folder.write(Charter(spec, api, token or ""))
-        elif charter.api != api:
-            folder.write(replace(charter, api=api))
+            folder.write(Posting(spec, api, token or ""))
+        elif posting.api != api:
+            folder.write(replace(posting, api=api))
             await _until_ended(folder)
         with folder.claim() as lock:
             if lock is not None:
@@ -49,7 +49,7 @@ class LocalAgents:
     async def shrink(self, host: TierHost) -> None:
         folder = LocalFolder(self._folder / host.name)
         if self.has(host):
-            folder.charter_file.unlink(missing_ok=True)
+            folder.posting_file.unlink(missing_ok=True)
             await _until_ended(folder)
             await kill_runs(host.name, folder.state)
             await asyncio.to_thread(shutil.rmtree, folder.path)

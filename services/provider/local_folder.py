@@ -1,6 +1,6 @@
 """The folder of one local agent, through which any leader on this machine finds it again.
 
-charter.json   what the agent is to be; it ends when this changes or goes
+posting.json   what the agent is to be; it ends when this changes or goes
 running        locked from before the agent starts until it has ended
 agent.log      what it prints
 state/         its state folder
@@ -19,7 +19,7 @@ from tenure.schemas.whole_file import replacing
 from tenure.services.provider.joining import Address
 
 
-class Charter(Frozen, frozen=True):
+class Posting(Frozen, frozen=True):
     host: HostSpec
     api: Address
     token: str
@@ -28,20 +28,20 @@ class Charter(Frozen, frozen=True):
 class LocalFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.charter_file = path / "charter.json"
+        self.posting_file = path / "posting.json"
         self.log_file = path / "agent.log"
         self.state = path / "state"
 
-    def charter(self) -> Charter | None:
+    def posting(self) -> Posting | None:
         try:
-            return msgspec.json.decode(self.charter_file.read_bytes(), type=Charter)
+            return msgspec.json.decode(self.posting_file.read_bytes(), type=Posting)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
-    def write(self, charter: Charter) -> None:
+    def write(self, posting: Posting) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replacing(self.charter_file) as file:
-            file.write(msgspec.json.encode(charter))
+        with replacing(self.posting_file) as file:
+            file.write(msgspec.json.encode(posting))
 
     @contextmanager
     def claim(self) -> Iterator[int | None]:

@@ -1,6 +1,5 @@
 """Lays out hosts by pool and tier, and says of each GPU who holds it and how safely."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
@@ -12,7 +11,7 @@ from tenure.schemas.cluster_views import HostView
 from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostState
 from tenure.schemas.jobs import Member
-from tenure.schemas.units import Millis
+from tenure.schemas.units import Millis, natural_key
 
 
 class Use(StrEnum):
@@ -25,6 +24,9 @@ class Use(StrEnum):
     AVOIDED = "avoided"
     FREE = "free"
     OUT = "out"
+
+
+_RANKS = {use: rank for rank, use in enumerate(Use)}
 
 
 class Gpu(NamedTuple):
@@ -67,7 +69,7 @@ def tile_of(cluster: Cluster, host: HostView, now: Millis) -> Tile:
 
 def by_pool_and_tier(tiles: Iterable[Tile]) -> dict[str, dict[str | None, list[Tile]]]:
     groups: dict[str, dict[str | None, list[Tile]]] = {}
-    for tile in sorted(tiles, key=lambda tile: _with_long_numbers(tile.host.name)):
+    for tile in sorted(tiles, key=lambda tile: natural_key(tile.host.name)):
         groups.setdefault(tile.host.pool, {}).setdefault(tile.host.tier, []).append(tile)
     return groups
 
@@ -78,14 +80,6 @@ def use_by(job: Job, now: Millis) -> Use:
     if job.yields:
         return Use.UNALLOCATED
     return Use.PROTECTED if now < job.running.protected_until else Use.PREEMPTIBLE
-
-
-_RANKS = {use: rank for rank, use in enumerate(Use)}
-
-
-def _with_long_numbers(name: str) -> str:
-    """So that h-2 sorts before h-10."""
-    return re.sub("[0-9]+", lambda number: number[0].zfill(12), name)
 
 
 def _vacant(host: HostView, index: int) -> Use:

@@ -1,15 +1,14 @@
 """How the pages write times, numbers and their own addresses. What is unknown is a dash."""
 
 from collections.abc import Sequence
-from itertools import groupby
 from urllib.parse import quote, urlencode
 
 from markupsafe import Markup
 
-from tenure.schemas.units import MINUTE, SECOND, first_few, format_duration, format_size
+from tenure.schemas.notation import format_indices
+from tenure.schemas.units import MINUTE, SECOND, format_duration, format_size
 
 UNKNOWN = "\N{EN DASH}"
-MOST_NAMED = 3
 
 
 def address(page: str, /, **query: object) -> str:
@@ -48,14 +47,7 @@ def byte_size(count: int | None) -> str:
 
 
 def ranges(indices: Sequence[int]) -> str:
-    """`0-3,6`"""
-    runs = groupby(enumerate(sorted(indices)), key=lambda pair: pair[1] - pair[0])
-    spans = ([index for _, index in run] for _, run in runs)
-    return ",".join(f"{each[0]}-{each[-1]}" if each[1:] else str(each[0]) for each in spans)
-
-
-def some(names: Sequence[object], most: int = MOST_NAMED) -> str:
-    return first_few(names, most)
+    return format_indices(sorted(indices))
 
 
 def words(name: str) -> str:

@@ -5,7 +5,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tenure.schemas.units import format_size, plural, seconds
+from tenure.schemas.units import first_few, format_size, plural, seconds
 from tenure.services.web import assets, phrases
 
 
@@ -27,6 +27,7 @@ def _environment() -> Environment:
     environment.filters |= {
         "byte_size": phrases.byte_size,
         "clock": phrases.clock,
+        "first_few": first_few,
         "number": phrases.number,
         "percent": phrases.percent,
         "plural": plural,
@@ -35,7 +36,6 @@ def _environment() -> Environment:
         "seconds": seconds,
         "shell_line": shlex.join,
         "size": format_size,
-        "some": phrases.some,
         "span": phrases.span,
         "words": phrases.words,
     }

@@ -1,18 +1,18 @@
 """`tenure audit at`: the hosts, jobs and budgets as they stood at a past moment."""
 
-import time
 from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.api import JobSummary
 from tenure.schemas.cluster_views import BudgetView, HostView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import SECOND, first_few, seconds
+from tenure.schemas.units import first_few, seconds
 from tenure.services.api.budget_views import budget_views
 from tenure.services.api.host_views import host_view
 from tenure.services.api.views import Views
 from tenure.services.audit.chain import up_to
-from tenure.services.audit.past import Past, cluster_at, iso_time, parse_time
+from tenure.services.audit.moments import iso_time, parse_time
+from tenure.services.audit.past import Past, cluster_at
 from tenure.services.cli.auditing import source
 from tenure.services.cli.cluster_tables import print_budgets, print_hosts
 from tenure.services.cli.phrases import host_and_gpus, situation
@@ -45,7 +45,7 @@ def configure(parser: ArgumentParser) -> None:
 async def run(args: Namespace) -> None:
     if bool(args.time) == bool(args.step):
         raise BadInput("give either a time or --step, as in `tenure audit at 2h ago`.")
-    when = parse_time(" ".join(args.time), round(time.time() * SECOND)) if args.time else None
+    when = parse_time(" ".join(args.time)) if args.time else None
     async with source.opened_chain(args, "reading") as chain:
         past = await cluster_at(up_to(chain, args.step) if args.step else chain, when)
     moment = _moment(past)

@@ -6,20 +6,16 @@ from typing import Any
 
 import msgspec
 
-from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.decision_json import as_json, in_seconds
 from tenure.schemas.frozen import snake_case
-from tenure.schemas.jobs import JobRequest, Member
-from tenure.schemas.units import Millis, amount_of, first_few, format_duration, plural, seconds
+from tenure.schemas.jobs import JobRequest
+from tenure.schemas.units import amount_of, format_duration, plural
 from tenure.services.audit.story import Entry, Heard, story_of
 from tenure.services.cli.auditing import source
-from tenure.services.cli.charter_phrases import charter_subject
+from tenure.services.cli.decision_phrases import clock_at, terms_of, with_exit
 from tenure.services.cli.flags import job_id
-from tenure.services.cli.phrases import clock, host_and_gpus
 from tenure.services.cli.tables import print_json, print_table
-
-MOST_HOSTS_LISTED = 8
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -34,15 +30,13 @@ async def run(args: Namespace) -> None:
         print_json([_as_json(entry) for entry in story])
     else:
         headings = ("TIME", ">STEP", "WHAT", ">JOB", "DETAIL")
-        print_table(headings, ((_clock(each.time), each.step, *_row(each)) for each in story))
+        print_table(headings, ((clock_at(each.time), each.step, *_row(each)) for each in story))
 
 
 def _as_json(entry: Entry) -> dict[str, Any]:
     if not isinstance(entry, Heard):
         return {"kind": "decision", **as_json(entry), "standings": entry.standings}
     event = msgspec.to_builtins(entry.event)
-    if isinstance(entry.event, e.ConfigChanged):
-        event["config"]["health"]["webhook"] = None
     return {"kind": "event", **in_seconds({"step": entry.step, "time": entry.time, **event})}
 
 
@@ -52,7 +46,7 @@ def _row(entry: Entry) -> tuple[str, object, str]:
         event = entry.event
         return f"({snake_case(type(event).__name__)})", getattr(event, "job", None), _heard(event)
     decision = entry.decision
-    detail = ": ".join(filter(None, (_terms(decision, entry.time), decision.reason)))
+    detail = ": ".join(filter(None, (terms_of(decision, entry.time), decision.reason)))
     if entry.standings:
         standings = (f"{budget} {value:.2f}" for budget, value in entry.standings.items())
         detail += f" [standing: {', '.join(standings)}]"
@@ -63,7 +57,7 @@ def _heard(event: e.Event) -> str:
     match event:
         case e.JobSubmitted(request):
             return _request(request)
-        case e.CancelRequested(by=by) | e.ResumeRequested(by=by) | e.ConfigChanged(by=by):
+        case e.CancelRequested(by=by) | e.ResumeRequested(by=by):
             return f"by {by}"
         case e.HoldRequested(by=by) | e.BudgetChanged(by=by):
             return f"by {by}"
@@ -86,7 +80,7 @@ def _heard(event: e.Event) -> str:
         case e.HostSilent(host) | e.GpusBusy(host):
             return host
         case e.RunExited(run=run, host=host, ending=ending, exit_code=code, detail=detail):
-            return f"run {run} on {host}, {ending}{_exit(code)}{detail and f': {detail}'}"
+            return f"run {run} on {host}, {ending}{with_exit(code)}{detail and f': {detail}'}"
     return ""
 
 
@@ -99,49 +93,3 @@ def _request(request: JobRequest) -> str:
 
 def _gpus(request: JobRequest) -> str:
     return plural(amount_of(request.gpus * request.needs.gpu_part), "GPU")
-
-
-def _terms(decision: d.Decision, now: Millis) -> str:
-    match decision:
-        case d.Admit(budget=budget, min_runtime=least, grace=grace):
-            return f"{budget}, min runtime {format_duration(least)}, grace {format_duration(grace)}"
-        case d.Amend(terms=terms):
-            return _terms(terms, now)
-        case d.LetIn(count=count) if count > 1:
-            return plural(count, "task")
-        case d.TellOwner(number=number, news=news):
-            return f"call {number}, {news}"
-        case d.Reserve(members=members, start_by=start_by):
-            return f"{_where(members)}, to start by {_clock(start_by)}"
-        case d.Place(run=run, members=members, min_runtime=least):
-            protection = f"protected until {_clock(now + least)}" if least else "unallocated"
-            return f"run {run} on {_where(members)}, {protection}"
-        case d.Preempt(run=run, for_job=int(claimant)):
-            return f"run {run}, for job {claimant}"
-        case d.Preempt(run=run) | d.Stop(run=run) | d.Demote(run=run):
-            return f"run {run}"
-        case d.Leave() | d.NoteIdle() | d.Blame():
-            return f"run {decision.run} on {decision.host}"
-        case d.Release(run=run, outcome=outcome, exit_code=code):
-            return f"run {run} {outcome}{_exit(code)}"
-        case d.Defer(until=until):
-            return f"until {_clock(until)}"
-        case d.Finish(state=state, exit_code=code):
-            return f"{state}{_exit(code)}"
-        case d.PlanMaintenance(host, empty_by):
-            return f"{host}, to be empty by {_clock(empty_by)}"
-    if isinstance(decision, d.AboutCharter):
-        return charter_subject(decision)
-    return d.host_of(decision) if isinstance(decision, d.AboutHost) else ""
-
-
-def _where(members: tuple[Member, ...]) -> str:
-    return first_few([host_and_gpus(each.host, each.gpus) for each in members], MOST_HOSTS_LISTED)
-
-
-def _exit(code: int | None) -> str:
-    return "" if code is None else f", exit {code}"
-
-
-def _clock(time: Millis) -> str:
-    return clock(seconds(time))

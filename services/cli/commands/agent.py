@@ -13,13 +13,12 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.text_file import read_lines
 from tenure.schemas.units import plural
 from tenure.services.agent.agent import run_agents
+from tenure.services.cli.agent_folder import ROOT_STATE_FOLDER, default_folder
 from tenure.services.cli.host_flags import add_host_flags, host_from
 from tenure.services.cli.startup.account import account
 from tenure.services.cli.startup.foreground import run_until_stopped, say
-from tenure.services.client.home import Home
 from tenure.streams.log import Log
 
-ROOT_STATE_FOLDER = Path("/var/lib/tenure-agent")
 MAX_TOKEN_FILE_LINES = 100
 HOW_TO_GET_A_TOKEN = "An administrator makes one with `tenure token create --host NAME`."
 
@@ -75,7 +74,7 @@ async def _serve(args: Namespace, token: str) -> None:
             [host],
             url=args.url,
             token=token,
-            folder=args.state or _default_folder(host.name),
+            folder=args.state or default_folder(host.name),
             ca_file=args.ca_file,
             log=log,
             joined=joined,
@@ -111,12 +110,6 @@ def _token(args: Namespace) -> str:
     if not re.fullmatch(r"[!-~]+", token.strip()):
         raise BadInput(f"{source} must hold a token and nothing else. {HOW_TO_GET_A_TOKEN}")
     return token.strip()
-
-
-def _default_folder(host: str) -> Path:
-    if os.geteuid() == 0 and not os.environ.get("TENURE_HOME"):
-        return ROOT_STATE_FOLDER
-    return Home.find().path / "agents" / host  # Hosts often share their users' home folders.
 
 
 async def _open_kafka(bootstrap: str) -> Log:

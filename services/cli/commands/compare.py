@@ -2,14 +2,12 @@
 
 import asyncio
 import sys
-import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from functools import partial
 from pathlib import Path
 
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.errors import BadInput
-from tenure.schemas.units import SECOND
 from tenure.services.cli import backends, simulating
 from tenure.services.cli.flags import add_json
 from tenure.services.cli.terminal import note, plain
@@ -87,13 +85,13 @@ def _check_source(args: Namespace) -> None:
 
 
 def _import_journal(args: Namespace) -> None:
-    from tenure.services.audit.past import parse_time  # Only this path reads a log.
+    from tenure.services.audit.moments import parse_time  # Only this path reads a log.
     from tenure.services.cli.auditing.source import opened_chain
     from tenure.services.importer.choices import Choices
     from tenure.services.importer.importing import write_import
     from tenure.services.importer.journal import read_journal
 
-    since = parse_time(args.since, round(time.time() * SECOND)) if args.since else None
+    since = parse_time(args.since) if args.since else None
     choices, folder = Choices(since=since), args.out / IMPORTED
     args.file = None if args.journal == LIVE else Path(args.journal)
 

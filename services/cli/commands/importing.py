@@ -2,13 +2,12 @@
 
 import asyncio
 import shlex
-import time
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.units import SECOND, Millis, parse_duration, plural
-from tenure.services.audit.past import parse_time
+from tenure.schemas.units import Millis, parse_duration, plural
+from tenure.services.audit.moments import parse_time
 from tenure.services.cli import backends
 from tenure.services.cli.auditing.source import opened_chain
 from tenure.services.cli.flags import add_json, duration
@@ -95,7 +94,7 @@ def _choices(args: Namespace) -> Choices:
 
 
 def _time(text: str | None) -> Millis | None:
-    return None if text is None else parse_time(text, round(time.time() * SECOND))
+    return None if text is None else parse_time(text)
 
 
 def _check_replaceable(args: Namespace) -> None:

@@ -17,7 +17,7 @@ from tenure.schemas.units import first_few, plural
 from tenure.services.cli.flags import add_json, connect, duration
 from tenure.services.cli.people_sources import people_in_groups, read_people
 from tenure.services.cli.tables import print_json, print_table
-from tenure.services.cli.terminal import note, plain
+from tenure.services.cli.terminal import inert, note, plain
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -90,10 +90,7 @@ def _new_private_file(path: Path) -> Iterator[TextIO]:
 
 
 def _write_tokens(file: TextIO, tokens: Sequence[TokenView]) -> None:
-    def as_text(cell: str) -> str:
-        return f"'{cell}" if cell.startswith(tuple("=+-@")) else cell  # and not a formula
-
-    rows = ((as_text(token.user), token.secret) for token in tokens)
+    rows = ((inert(token.user), token.secret) for token in tokens)
     csv.writer(file, lineterminator="\n").writerows((("user", "token"), *rows))
 
 

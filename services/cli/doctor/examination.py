@@ -3,19 +3,17 @@
 import os
 from argparse import Namespace
 from collections.abc import Generator
-from pathlib import Path
 
 from tenure.schemas.api import Role
 from tenure.schemas.errors import TenureError
 from tenure.schemas.health import Health
 from tenure.schemas.monitoring import SetUp
+from tenure.services.cli.agent_folder import ROOT_STATE_FOLDER
 from tenure.services.cli.doctor import cluster, connection, host, storage
 from tenure.services.cli.doctor.findings import Finding, Findings, fault, ok, warning
 from tenure.services.client.client import Client
 from tenure.services.client.endpoint import Locator
 from tenure.services.client.home import Home
-
-AGENT_FOLDER = Path("/var/lib/tenure-agent")
 
 
 def examine(args: Namespace) -> Findings:
@@ -66,8 +64,8 @@ def _look_at_storage(args: Namespace, set_up: SetUp | None) -> Findings:
     states = (home.log_file, home.snapshots, home.path / "agents")
     if any(os.access(state, os.F_OK) for state in states):  # A token may lie on any disk.
         yield from storage.check_disk(home.path, least_mb)
-    if AGENT_FOLDER.exists():
-        yield from storage.check_disk(AGENT_FOLDER, least_mb)
+    if ROOT_STATE_FOLDER.exists():
+        yield from storage.check_disk(ROOT_STATE_FOLDER, least_mb)
     yield from storage.check_kafka(args, home)
 
 

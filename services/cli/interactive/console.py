@@ -4,7 +4,6 @@ import os
 import select
 import signal
 import termios
-import tty
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -14,6 +13,7 @@ from threading import Thread
 from tenure.schemas.line import PIECE_BYTES
 from tenure.services.client.entered import Entered
 from tenure.services.client.entering import Terminal
+from tenure.services.client.local_terminal import raw_terminal, write_all
 
 PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 USUAL_TERMINAL = Terminal(24, 80)
@@ -46,15 +46,14 @@ class Console:
         """Give the exit code, or raise `Cut`."""
         with ExitStack() as stack:
             stack.enter_context(self._entered)
-            if self._raw and os.isatty(0):
-                stack.enter_context(_raw_terminal())
+            stack.enter_context(raw_terminal(self._raw))
             stack.enter_context(_reacting(self._reactions()))
             over, end = os.pipe()
             stack.callback(os.close, end)  # What is typed after this is for the next reader.
             Thread(target=self._pass_input, args=(over,), daemon=True).start()
             for stream, data in self._entered.output():
                 self.shown += len(data)
-                _write_all(stream, data)
+                write_all(stream, data)
         return self._entered.wait()
 
     def _reactions(self) -> dict[int, Reaction]:
@@ -82,17 +81,6 @@ class Console:
 
 
 @contextmanager
-def _raw_terminal() -> Iterator[None]:
-    before = termios.tcgetattr(0)
-    tty.setraw(0, termios.TCSANOW)
-    try:
-        yield
-    finally:
-        with suppress(termios.error):  # The terminal is gone.
-            termios.tcsetattr(0, termios.TCSADRAIN, before)
-
-
-@contextmanager
 def _reacting(reactions: Mapping[int, Reaction]) -> Iterator[None]:
     """On a thread: a handler could interrupt this one in the middle of a write to the line."""
     caught: SimpleQueue[int] = SimpleQueue()
@@ -109,11 +97,3 @@ def _reacting(reactions: Mapping[int, Reaction]) -> Iterator[None]:
         caught.put(0)
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def _write_all(stream: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[os.write(stream, data) :]
-        except BlockingIOError:  # Another program left the terminal so.
-            select.select([], [stream], [])

@@ -4,14 +4,13 @@ import os
 import queue
 import signal
 import subprocess
-import termios
 import threading
-import tty
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
 from tenure.schemas.errors import TenureError
+from tenure.services.client.local_terminal import raw_terminal
 from tenure.services.slurm.notation import PASSED_ON
 from tenure.services.slurm.running.streams import Lines, fan_out, input_pipe, shell_code
 from tenure.services.slurm.running.tasks import KILL
@@ -95,7 +94,7 @@ class RemoteLeg:
             self._entered.signal(number)
 
     def wait(self) -> int:
-        with self._entered, _raw_terminal(self._has_terminal):
+        with self._entered, raw_terminal(self._has_terminal):
             for stream, data in self._entered.output():
                 self._streams[stream - 1].write(data)
             for lines in self._streams:
@@ -156,16 +155,3 @@ def _terminal() -> "Terminal":
         columns, rows = os.get_terminal_size(0)
         return Terminal(rows or 24, columns or 80)
     return Terminal(24, 80)
-
-
-@contextmanager
-def _raw_terminal(is_wanted: bool) -> Iterator[None]:
-    if not (is_wanted and os.isatty(0)):
-        yield
-        return
-    before = termios.tcgetattr(0)
-    tty.setraw(0, termios.TCSANOW)
-    try:
-        yield
-    finally:
-        termios.tcsetattr(0, termios.TCSADRAIN, before)

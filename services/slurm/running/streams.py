@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
+from tenure.services.client.local_terminal import write_all
+
 CHUNK_BYTES = 65536
 _WRITING = threading.Lock()
 # Other processes write to the same pipe, which keeps only so much in one piece.
@@ -41,14 +43,6 @@ class Lines:
         with _WRITING:
             for piece in _ATOMIC.findall(data):
                 write_all(self._file, piece)
-
-
-def write_all(file: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[os.write(file, data) :]
-        except BlockingIOError:  # Whoever shares the file may have made it so.
-            select.select([], [file], [])
 
 
 def chunks(file: int) -> Iterator[bytes]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_TEXT_LENGTH
-from tenure.schemas.units import SECOND, MiB, format_duration
+from tenure.schemas.units import MiB, format_seconds
 from tenure.services.client.client import Client
 from tenure.services.slurm.names import names_in, references_of
 from tenure.services.slurm.notation import parse_limit, parse_memory
@@ -48,7 +48,7 @@ def timing(given: Given, site: Site, voice: Voice) -> Terms:
     if wanted and wanted > cap:
         voice.warn(
             f"--{'time-min' if least else 'time'} is over the "
-            f"{format_duration(round(cap * SECOND))} for which a job can be protected. "
+            f"{format_seconds(cap)} for which a job can be protected. "
             "After that it may be preempted, so have it save checkpoints."
         )
     return {"time_limit": limit, "min_runtime": wanted and min(wanted, cap)}

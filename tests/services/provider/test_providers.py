@@ -13,7 +13,7 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.pools import Tier, TierHost
 from tenure.services.provider import local_agent
 from tenure.services.provider.joining import Address
-from tenure.services.provider.local_folder import Charter, LocalFolder
+from tenure.services.provider.local_folder import LocalFolder, Posting
 from tenure.services.provider.supplier import Providers
 from tests.support.servers import free_ports
 from tests.support.waiting import until
@@ -81,6 +81,6 @@ async def test_a_local_agent_ends_once_its_cluster_has_long_been_away(tmp_path, 
     monkeypatch.setattr(local_agent, "KNOCK_SECONDS", 0.05)
     monkeypatch.setattr(local_agent, "DESERTED_SECONDS", 0.2)
     folder, port = LocalFolder(tmp_path / "h"), free_ports(1)
-    folder.write(Charter(HostSpec("h", 8, 64), Address(f"http://127.0.0.1:{port}"), "token"))
+    folder.write(Posting(HostSpec("h", 8, 64), Address(f"http://127.0.0.1:{port}"), "token"))
     with pytest.raises(TenureError, match="nothing has listened"):
         await local_agent.serve(folder)

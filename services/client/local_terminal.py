@@ -1,0 +1,31 @@
+"""This process's own terminal and streams, for a command that joins them to a run's."""
+
+import os
+import select
+import termios
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+@contextmanager
+def raw_terminal(is_wanted: bool) -> Iterator[None]:
+    """Each key then goes to the run as it is typed, if the input is a terminal."""
+    if not (is_wanted and os.isatty(0)):
+        yield
+        return
+    before = termios.tcgetattr(0)
+    tty.setraw(0, termios.TCSANOW)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # The terminal is gone.
+            termios.tcsetattr(0, termios.TCSADRAIN, before)
+
+
+def write_all(file: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(file, data) :]
+        except BlockingIOError:  # Whoever shares the file may have made it so.
+            select.select([], [file], [])
