@@ -92,3 +92,4 @@ def test_bash_completes_commands_and_flags(lab):
     saved.write_text(lab.tenure("completion", "bash").stdout)
     assert offered("requ") == ["requeue"]
     assert offered("submit", "--after-n") == ["--after-not-ok"]
+    assert offered("audit", "verify", "--file", str(saved)[:-2]) == [str(saved)]
