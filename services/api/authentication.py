@@ -3,7 +3,7 @@
 One query shows that no token has changed, so a thousand agents cost no more SQL than one.
 """
 
-import math
+import asyncio
 import time
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class _Seen(NamedTuple):
 
 
 class _Version(NamedTuple):
-    number: int
+    number: asyncio.Task[int]  # which all requests of the moment wait for together
     asked: float
 
 
@@ -42,7 +42,7 @@ class Authenticator:
         self._run_tokens = run_tokens
         self._tokens = tokens
         self._seen: dict[str, _Seen] = {}  # valid tokens only, so strangers cannot fill it
-        self._version = _Version(0, -math.inf)
+        self._version: _Version | None = None
 
     async def identify(self, authorization: str) -> TokenView:
         scheme, _, secret = authorization.partition(" ")
@@ -67,9 +67,10 @@ class Authenticator:
 
     async def _look_up(self, secret: str) -> TokenView | None:
         cache, now = self._seen, time.monotonic()
+        recent = self._recent_version()
         try:
-            version = await self._recent_version()
-            token = await self._find(secret, cache.get(secret), version.number)
+            version = await asyncio.shield(recent.number)
+            token = await self._find(secret, cache.get(secret), version)
         except Unavailable:
             seen = cache.get(secret)
             if seen is None or now - seen.confirmed > OUTAGE_SECONDS:
@@ -79,7 +80,7 @@ class Authenticator:
         if token is None:
             cache.pop(secret, None)
         else:
-            cache[secret] = _Seen(token, version.asked, version.asked, version.number)
+            cache[secret] = _Seen(token, recent.asked, recent.asked, version)
         return token
 
     async def _find(self, secret: str, seen: _Seen | None, version: int) -> TokenView | None:
@@ -87,7 +88,8 @@ class Authenticator:
             return await self._sign_ins.find(secret)
         return seen.token if seen and seen.version == version else await self._tokens.find(secret)
 
-    async def _recent_version(self) -> _Version:
-        if (now := time.monotonic()) - self._version.asked >= CACHED_SECONDS:
-            self._version = _Version(await self._tokens.version(), now)
+    def _recent_version(self) -> _Version:
+        now = time.monotonic()
+        if self._version is None or now - self._version.asked >= CACHED_SECONDS:
+            self._version = _Version(asyncio.create_task(self._tokens.version()), now)
         return self._version

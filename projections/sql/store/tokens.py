@@ -6,16 +6,17 @@ A token names a person. What budgets they have is in the journal, and not here.
 import hashlib
 import secrets
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import bindparam, func, insert, select, update
+from sqlalchemy import Executable, bindparam, func, insert, select, update
 
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.tables import tokens
 from tenure.schemas.api import Role, TokenRequest, TokenView
-from tenure.schemas.units import SECOND, Millis, seconds
+from tenure.schemas.units import SECOND, Millis, seconds, seconds_or_none
 
 PREFIX = "tenure_"  # so that a scanner for leaked secrets can know one
 SECRET_BYTES = 32
@@ -34,36 +35,30 @@ class Tokens:
         return (await self.create_all([request]))[0]
 
     async def create_all(self, requests: Sequence[TokenRequest]) -> list[TokenView]:
-        made = []
+        made = [PREFIX + secrets.token_urlsafe(SECRET_BYTES) for _ in requests]
         async with self._database.write("tokens") as transaction:
             last = await transaction.scalar(select(func.max(tokens.c.id))) or 0
-            for id, request in enumerate(requests, last + 1):
-                secret = PREFIX + secrets.token_urlsafe(SECRET_BYTES)
-                adding = insert(tokens).values(_row(id, request, secret)).returning(tokens)
-                made.append(
-                    replace(_view((await transaction.execute(adding)).one()), secret=secret)
-                )
-        return made
+            if rows := list(map(_row, count(last + 1), requests, made)):
+                await transaction.execute(insert(tokens), rows)
+        return [replace(_view(row), secret=each) for row, each in zip(rows, made, strict=True)]
 
     async def find(self, secret: str) -> TokenView | None:
-        found = await self._database.read(_BY_DIGEST, digest=digest_of(secret), now=_now())
-        return _view(found[0]) if found else None
+        return await self._one(_BY_DIGEST, digest=digest_of(secret), now=_now())
 
     async def version(self) -> int:
         """It rises with each token that is made or revoked."""
         return int((await self._database.read(_VERSION))[0][0])
 
     async def in_force(self, id: int) -> TokenView | None:
-        found = await self._database.read(_VALID.where(tokens.c.id == id), now=_now())
-        return _view(found[0]) if found else None
+        return await self._one(_VALID.where(tokens.c.id == id), now=_now())
 
     async def with_id(self, id: int) -> TokenView | None:
         """In force or not."""
-        found = await self._database.read(select(tokens).where(tokens.c.id == id))
-        return _view(found[0]) if found else None
+        return await self._one(select(tokens).where(tokens.c.id == id))
 
     async def all(self) -> list[TokenView]:
-        return list(map(_view, await self._database.read(_VALID.order_by(tokens.c.id), now=_now())))
+        found = await self._database.read(_VALID.order_by(tokens.c.id), now=_now())
+        return [_view(row._asdict()) for row in found]
 
     async def administrators(self) -> set[str]:
         query = _VALID.where(tokens.c.role == Role.ADMIN.value)
@@ -77,6 +72,10 @@ class Tokens:
         wanted = tokens.c.id.in_(ids), tokens.c.revoked.is_(None)
         async with self._database.write("tokens") as transaction:
             await transaction.execute(update(tokens).where(*wanted).values(revoked=_now()))
+
+    async def _one(self, query: Executable, **parameters: Any) -> TokenView | None:
+        found = await self._database.read(query, **parameters)
+        return _view(found[0]._asdict()) if found else None
 
 
 def digest_of(secret: str) -> str:
@@ -99,6 +98,6 @@ def _row(id: int, request: TokenRequest, secret: str) -> dict[str, object]:
     }
 
 
-def _view(row: Any) -> TokenView:
-    expires = None if row.expires is None else seconds(row.expires)
-    return TokenView(row.id, row.user, Role(row.role), (), seconds(row.created), expires=expires)
+def _view(row: Mapping[str, Any]) -> TokenView:
+    created, expires = seconds(row["created"]), seconds_or_none(row["expires"])
+    return TokenView(row["id"], row["user"], Role(row["role"]), (), created, expires=expires)
