@@ -1,9 +1,12 @@
 """Turns steps into a stored journal, honest or forged."""
 
+import asyncio
+
 from msgspec.structs import replace
 
 from tenure.schemas.codec import STEPS
 from tenure.services.audit.chain import chain_of
+from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.journal import BARRIER, messages_of, stored_form
 from tenure.streams.log import Record
 
@@ -37,3 +40,13 @@ async def commit_steps(log, steps):
     """As one leader's term: a barrier, then each step with its decisions."""
     async with log.lead() as writer:
         await writer.commit([BARRIER, *(each for step in steps for each in messages_of(step))])
+
+
+def store_in_home(home, steps):
+    async def commit():
+        log = await EmbeddedLog.open(home / "log.db")
+        await commit_steps(log, steps)
+        await log.close()
+
+    home.mkdir(exist_ok=True)
+    asyncio.run(commit())

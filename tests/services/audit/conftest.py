@@ -1,4 +1,3 @@
-import asyncio
 import json
 import os
 
@@ -6,8 +5,7 @@ import pytest
 
 from tenure.schemas.units import SECOND
 from tenure.services.cli.main import main
-from tenure.streams.embedded import EmbeddedLog
-from tests.support.journals import commit_steps
+from tests.support.journals import store_in_home
 from tests.support.random_lab import RandomLab
 
 
@@ -26,13 +24,7 @@ class Audit:
         self._monkeypatch.setenv("TENURE_HOME", str(self.home))
 
     def store(self, steps):
-        async def commit():
-            log = await EmbeddedLog.open(self.home / "log.db")
-            await commit_steps(log, steps)
-            await log.close()
-
-        self.home.mkdir(exist_ok=True)
-        asyncio.run(commit())
+        store_in_home(self.home, steps)
 
     def __call__(self, *arguments):
         code, output = self._run(arguments)

@@ -1,6 +1,5 @@
 """A journal from the real core, imported from a home and from an archive."""
 
-import asyncio
 from collections import Counter
 
 import pytest
@@ -20,21 +19,14 @@ from tenure.services.cli.main import main
 from tenure.services.importer.importing import import_file
 from tenure.services.importer.usage_file import read_usage
 from tenure.services.simulator.trace import read_trace
-from tenure.streams.embedded import EmbeddedLog
-from tests.support.journals import commit_steps
+from tests.support.journals import store_in_home
 from tests.support.random_lab import RandomLab
 
 ZERO = 1_700_000_000 * SECOND
 
 
 def store(importer, steps):
-    async def commit():
-        log = await EmbeddedLog.open(importer.folder / "home/log.db")
-        await commit_steps(log, steps)
-        await log.close()
-
-    (importer.folder / "home").mkdir()
-    asyncio.run(commit())
+    store_in_home(importer.folder / "home", steps)
 
 
 def told(*story):

@@ -1,6 +1,5 @@
 """`tenure compare`, the conditions that it shares with `simulate`, and the page."""
 
-import asyncio
 import json
 import os
 import signal
@@ -15,8 +14,7 @@ import pytest
 from tenure.projections.flow import by_growth
 from tenure.services.cli.main import main
 from tenure.services.simulator.trial import FILES, POLICIES
-from tenure.streams.embedded import EmbeddedLog
-from tests.support.journals import commit_steps
+from tests.support.journals import store_in_home
 from tests.support.random_lab import RandomLab
 
 HEADER = "job,submit,budget,user,gpus,duration,min_runtime"
@@ -82,13 +80,8 @@ def test_a_budget_with_a_tenth_more_holds_about_a_tenth_more(capsys):
 
 
 def test_a_what_if_runs_straight_from_the_journal(monkeypatch, capsys):
-    async def store(steps):
-        log = await EmbeddedLog.open(Path("log.db"))
-        await commit_steps(log, steps)
-        await log.close()
-
     lab = RandomLab(seed=1, faults=False)
-    asyncio.run(store([*lab.steps(200), *lab.settle()]))
+    store_in_home(Path.cwd(), [*lab.steps(200), *lab.settle()])
     monkeypatch.setenv("TENURE_HOME", str(Path.cwd()))
     assert main(["audit", "export", "archive.avro"]) == 0
     capsys.readouterr()
