@@ -29,14 +29,17 @@ class LauncherHandle:
     def send(self, request: Request, control: int) -> None:
         """From here on the run's FIFO has a reader, whatever becomes of the agent."""
         account = [json.dumps(request.account).encode()]
-        with os.fdopen(os.memfd_create("request"), "wb") as file, self._lock:
-            file.write(json.dumps(request).encode())
-            file.seek(0)
-            try:
-                socket.send_fds(self._connected(), account, [control, file.fileno()])
-            except ConnectionError:
-                self.close()
-                socket.send_fds(self._connected(), account, [control, file.fileno()])
+        file = os.memfd_create("request")
+        try:
+            os.pwrite(file, json.dumps(request).encode(), 0)
+            with self._lock:
+                try:
+                    socket.send_fds(self._connected(), account, [control, file])
+                except ConnectionError:
+                    self.close()
+                    socket.send_fds(self._connected(), account, [control, file])
+        finally:
+            os.close(file)
 
     def close(self) -> None:
         """The launcher then ends with the last of its supervisors."""

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import os
-import shutil
 import signal
 import threading
 from contextlib import suppress
@@ -45,7 +44,7 @@ class RunProcess:
                 raise
         record = self.folder.read()
         if self._control is None and not record.started and record.ending is None:
-            shutil.rmtree(self.folder.path)
+            self.folder.delete()
             return None
         return record
 

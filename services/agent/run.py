@@ -113,11 +113,12 @@ class Run:
         async with asyncio.TaskGroup() as tasks:
             shipping = tasks.create_task(self._ship(may_ship))
             record = await self.process.wait()
-            if record.is_silent:
-                shipping.cancel()
             await take_down(self.grant, self._means.disk)
             self._ended.set()
-            self._changed()
+            if record.is_silent:
+                shipping.cancel()
+            else:
+                self._changed()  # Its GPUs may be wanted before its output is shipped.
         self._finish(record)
 
     async def _details(self, run: AssignedRun) -> Launch | None:

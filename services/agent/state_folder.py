@@ -11,7 +11,6 @@ hosts/NAME/repair.log      what that repair wrote
 
 import fcntl
 import re
-import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -81,7 +80,8 @@ class HostFolder:
     def forget(self, agent: str, floor: Floor, ids: Iterable[RunId]) -> None:
         with _usable(self.path):
             self._write(_State(agent, floor))
-            self._delete(ids)
+            for id in ids:
+                self.folder_of(id).delete()
 
     def enter(self, agent: str, old: Floor, new: Floor) -> str:
         """Give the id from now on. A cluster that it leaves must not know it if it comes back."""
@@ -91,11 +91,6 @@ class HostFolder:
         with _usable(self.path):
             sync_folders(self._runs)
             return self._write(_State(agent, new)).agent
-
-    def _delete(self, ids: Iterable[RunId]) -> None:
-        for id in ids:
-            if (path := self.folder_of(id).path).exists():
-                shutil.rmtree(path)
 
     def _read(self) -> _State | None:
         path = self.path / "state"

@@ -52,8 +52,8 @@ class Grant(Frozen, frozen=True):
 
     def save(self, file: Path) -> None:
         """For the agent that adopts the run, which can make do without."""
-        with suppress(OSError):
-            file.write_bytes(msgspec.json.encode(self))
+        with suppress(OSError), file.open("wb", buffering=0) as stream:
+            stream.write(msgspec.json.encode(self))
 
     @classmethod
     def load(cls, file: Path, gpus: tuple[int, ...]) -> "Grant":

@@ -15,7 +15,8 @@ NOTE_BYTES = 512  # room for the lines that tell of a cut
 
 class OutputFile:
     def __init__(self, path: Path, limit: int = MAX_OUTPUT_BYTES, tail: int = TAIL_BYTES) -> None:
-        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._path = path
+        self._file: int | None = None  # until there is something to keep
         self._limit = limit
         self._head = limit - tail
         self._tail = tail
@@ -39,7 +40,8 @@ class OutputFile:
         if self._cut or self._over_limit:
             self._hold_only(self._tail - NOTE_BYTES)
         self._store(self._limit)
-        os.close(self._file)
+        if self._file is not None:
+            os.close(self._file)
 
     def _hold_only(self, most: int) -> None:
         excess = max(0, len(self._held) - most)
@@ -68,6 +70,8 @@ class OutputFile:
         self._append(f"\n[tenure: {text}]\n".encode())
 
     def _append(self, data: bytes | bytearray) -> int:
+        if self._file is None:
+            self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         written = os.write(self._file, data)
         self._size += written
         return written

@@ -25,6 +25,7 @@ class Ranks:
         self._running: dict[int, int] = {}  # ranks, by pid
         self._codes: list[int] = []  # in the order that they ended
         self._details: int | None = None
+        self._spawns: list[spawning.Spawn] = []
 
     @property
     def exit_code(self) -> int | None:
@@ -84,6 +85,8 @@ class Ranks:
         return (said or b"").decode().partition("\n")[0]
 
     def close(self) -> None:
+        for spawn in self._spawns:
+            spawn.close()
         if self._details is not None:
             os.close(self._details)
 
@@ -91,9 +94,11 @@ class Ranks:
         self, rank: int, streams: main_process.Streams, is_called_off: Callable[[], bool]
     ) -> int:
         """If the quick way fails, a forked process tries again, and says what is wrong."""
-        request = self._request
-        pid = spawning.suits(request) and spawning.start(request, rank, streams, is_called_off)
-        return pid or main_process.start(request, rank, streams)
+        if spawning.suits(self._request):
+            self._spawns.append(spawn := spawning.Spawn(self._request, rank, streams))
+            if pid := spawn.pid(is_called_off):
+                return pid
+        return main_process.start(self._request, rank, streams)
 
     def _mains(self) -> Iterator[Process]:
         """With the tasks that have entered the run, and stop with it."""

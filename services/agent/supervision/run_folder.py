@@ -4,7 +4,7 @@
     control   a FIFO of orders and renewals. It has a reader for as long as anything may be running
     grant     its part of the host, for an agent that adopts it
     door      a socket, by which clients enter the run
-    output    what the run wrote
+    output    what the run wrote, if anything
     shipped   a slot: how much of that the API has
     aftermath the scripts that are still to run once it has ended
 
@@ -14,12 +14,13 @@ agent knows a live run by its reader, even in mid-launch, and no reused pid can 
 
 import json
 import os
+import shutil
 import signal
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
-from functools import cache
+from functools import cache, cached_property
 from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
@@ -133,14 +134,20 @@ class Record(NamedTuple):
         return tuple(gpu for gpu in range(self.gpu_mask.bit_length()) if self.gpu_mask >> gpu & 1)
 
 
+def _file(name: str) -> "cached_property[Path]":
+    return cached_property(lambda folder: folder.path / name)
+
+
 class RunFolder:
+    record = _file("record")
+    control = _file("control")
+    grant = _file("grant")
+    output = _file("output")
+    shipped = _file("shipped")
+    aftermath = _file("aftermath")
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.control = path / "control"
-        self.grant = path / "grant"
-        self.output = path / "output"
-        self.shipped = path / "shipped"
-        self.aftermath = path / "aftermath"
 
     @contextmanager
     def door(self) -> Iterator[str]:
@@ -153,14 +160,24 @@ class RunFolder:
 
     def read(self) -> Record:
         try:
-            return Record(**read_slot(self.path / "record") or {})
+            return Record(**read_slot(self.record) or {})
         except (ValueError, TypeError):
             return Record(started=True)  # It may have been, so it must not be started again.
 
     def write(self, record: Record, *, durable: bool) -> None:
         while record.detail and len(json.dumps(record._asdict())) > SLOT_BYTES:
             record = record._replace(detail=record.detail[:-1])
-        write_slot(self.path / "record", record._asdict(), durable=durable)
+        write_slot(self.record, record._asdict(), durable=durable)
+
+    def delete(self) -> None:
+        """Most hold only these, and to walk a folder takes three times the calls."""
+        try:
+            for name in ("control", "record", "grant", "door"):
+                os.unlink(f"{self.path}/{name}")  # noqa: PTH108
+            self.path.rmdir()
+        except OSError:
+            if self.path.exists():
+                shutil.rmtree(self.path)
 
 
 @cache

@@ -26,9 +26,13 @@ def write_slot(path: Path, fields: dict[str, Any], *, durable: bool) -> None:
 def read_slot(path: Path) -> Any:
     """None if nothing was ever written. Raises ValueError if the slot is damaged."""
     try:
-        data = path.read_bytes()
+        file = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
         return None
+    try:
+        data = os.read(file, 2 * SLOT_BYTES)
+    finally:
+        os.close(file)
     return json.loads(data) if data else None
 
 

@@ -10,6 +10,7 @@ import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from tenure.services.agent.supervision import process_tree
 from tenure.services.agent.supervision.main_process import Streams, environment_of
@@ -25,26 +26,34 @@ def suits(request: Request) -> bool:
     )
 
 
-def start(
-    request: Request, rank: int, streams: Streams, is_called_off: Callable[[], bool]
-) -> int | None:
-    """The process's pid, or None if its program did not start."""
-    pids: list[int] = []
+class Spawn:
+    """A thread of its own takes on the run's cores, and waits out a shared disk that hangs."""
 
-    def spawn() -> None:
-        request.limits.enter()
-        with suppress(OSError, ValueError):
-            pids.append(_spawn(request, rank, streams))
+    def __init__(self, request: Request, rank: int, streams: Streams) -> None:
+        self._pids: SimpleQueue[int | None] = SimpleQueue()
+        self._closed = threading.Event()
+        threading.Thread(target=self._run, args=(request, rank, streams)).start()
 
-    # A thread of its own takes on the run's cores, and waits out a shared disk that hangs.
-    thread = threading.Thread(target=spawn)
-    thread.start()
-    thread.join(LOOK_SECONDS)
-    while thread.is_alive():
-        if is_called_off():
-            process_tree.send(_not_yet_loaded(), signal.SIGKILL)
-        thread.join(LOOK_SECONDS)
-    return pids[0] if pids else None
+    def pid(self, is_called_off: Callable[[], bool]) -> int | None:
+        """None if the program did not start."""
+        while True:
+            with suppress(Empty):
+                return self._pids.get(timeout=LOOK_SECONDS)
+            if is_called_off():
+                process_tree.send(_not_yet_loaded(), signal.SIGKILL)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _run(self, request: Request, rank: int, streams: Streams) -> None:
+        pid = None
+        try:
+            with suppress(OSError, ValueError):
+                request.limits.enter()
+                pid = _spawn(request, rank, streams)
+        finally:
+            self._pids.put(pid)
+        self._closed.wait()  # A program that asked to die with its parent would die with this.
 
 
 def _spawn(request: Request, rank: int, streams: Streams) -> int:

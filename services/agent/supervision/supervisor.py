@@ -62,11 +62,12 @@ def supervise(request: Request, control: int) -> bool:
 
 
 def _keep(folder: RunFolder, record: Record) -> None:
-    while folder.path.exists():
+    while True:
         with suppress(OSError):  # A full copy-on-write disk refuses even a rewrite in place.
             return folder.write(record, durable=True)
+        if not folder.path.exists():
+            return None
         time.sleep(LONGEST_WAIT_SECONDS)
-    return None
 
 
 class Supervisor:

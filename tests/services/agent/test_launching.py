@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import time
 import psutil
 import pytest
 
+from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.census import Processes
 from tenure.services.agent.link import Rejected
@@ -15,6 +17,11 @@ from tests.support.agent_rig import HOUR, alive, processes_in, python
 from tests.support.waiting import until
 
 PRINT_ENVIRONMENT = python("import json, os; print(json.dumps(dict(os.environ)))")
+HOLD_UP_READERS = """import fcntl, os, signal, time
+signal.signal(signal.SIGIO, lambda *_: print("wanted"))
+fcntl.fcntl(os.open({!r}, os.O_RDONLY), fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print("held")
+time.sleep(1000)"""
 
 
 async def test_a_job_runs_in_its_folder_and_both_its_streams_are_shipped_before_its_exit(rig):
@@ -193,6 +200,26 @@ async def test_a_run_is_not_charged_the_cpu_time_of_its_supervisors_last(rig):
     record = rig.folder_of(job).read()
     assert record.supervisor == first.pid and record.earlier_cpu_ms >= 280
     assert Processes().below(first.pid, record.earlier_cpu_ms).cpu_time < 280
+
+
+async def test_a_supervisor_serves_one_account(rig):
+    await rig.stop()
+    await rig.start(as_owner=True)
+    supervisors = []
+    for user in ("nobody", "daemon", "nobody"):
+        await rig.exit_of(job := rig.place("true", user=user, folder="/"))
+        supervisors.append(rig.folder_of(job).read().supervisor)
+    assert supervisors[1] not in (supervisors[0], supervisors[2])
+
+
+async def test_a_job_whose_program_hangs_on_its_disk_can_be_stopped(rig):
+    program = shutil.copy("/bin/true", rig.work)
+    holder = rig.place(python(HOLD_UP_READERS.format(program)))
+    await rig.says(holder, "held")
+    job = rig.place([program])
+    await rig.says(holder, "wanted")
+    rig.order(job, Order.STOP)
+    assert (await rig.exit_of(job)).exit_code == 128 + signal.SIGKILL
 
 
 async def test_no_process_is_left_once_the_agent_and_its_last_run_are_gone(rig, tmp_path):

@@ -22,7 +22,7 @@ def kept(path, data, piece):
     for start in range(0, len(data), piece):
         output.write(data[start : start + piece])
     output.close()
-    return path.read_bytes()
+    return b"" if output.is_empty else path.read_bytes()
 
 
 @contextmanager
