@@ -35,8 +35,8 @@ async def assignment_after(
 
 async def launch_for(backend: Backend, host: str, id: int) -> Launch:
     job = await backend.lookup.job(id)
-    if not (job.run and host in job.run.hosts):
-        await backend.follower.level()  # The agent may have read the decision from Kafka.
+    # The agent may have read the decision from Kafka.
+    await backend.follower.expect(lambda: job.run and host in job.run.hosts)
     if not (job.run and host in job.run.hosts):
         raise NotFound(f"job {id} is not assigned to {host}. Fetch the assignment again.")
     credential = await backend.run_tokens.issue(id, job.run.number)

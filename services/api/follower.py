@@ -70,7 +70,11 @@ class Follower:
 
     async def reach(self, step: int) -> None:
         """Wait for a step that a caller has seen, unless the journal ends before it."""
-        if not await self.bell.until(EVERY_STEP, lambda: self.step >= step, USUAL_LAG_SECONDS):
+        await self.expect(lambda: self.step >= step)
+
+    async def expect(self, probe: Callable[[], object]) -> None:
+        """Wait for what a caller knows to be in the journal, unless that ends without it."""
+        if not await self.bell.until(EVERY_STEP, probe, USUAL_LAG_SECONDS):
             await self.level()
 
     async def level(self) -> None:

@@ -96,6 +96,30 @@ async def test_a_follower_of_a_long_backlog_misses_and_repeats_nothing(log):
         assert [record.value for record in records if record.topic is topic] == values
 
 
+async def test_a_follower_that_falls_behind_two_writers_misses_and_repeats_nothing(log, open_log):
+    other, values = await open_log(), [b"%d" % number for number in range(1400)]
+    async with aclosing(log.follow({Topic.JOBS: 0})) as batches:
+        await log.append(Topic.JOBS, values[:1])
+        records = await anext(batches)
+        for writer, part in ((log, values[1:700]), (other, values[700:710]), (log, values[710:])):
+            await writer.append(Topic.JOBS, part)
+        records += await take(batches, len(values) - 1)
+    assert [record.value for record in records] == values
+
+
+async def test_a_fenced_commit_fails_alone(log):
+    async with log.lead() as first:
+        pass
+    async with log.lead():
+        late, offsets = await asyncio.gather(
+            first.commit([Message(Topic.JOURNAL, b"late")]),
+            log.append(Topic.JOBS, [b"kept"]),
+            return_exceptions=True,
+        )
+    assert isinstance(late, Deposed) and offsets == [0]
+    assert await values_in(log, Topic.JOURNAL) == []
+
+
 async def test_a_cancelled_follower_leaves_no_task(log):
     await log.append(Topic.JOBS, [b"one"])
     before = asyncio.all_tasks()

@@ -70,8 +70,7 @@ async def all_services(
             leave_address(listener, home)
 
             if hosts != ():
-                agents_log = log if chosen.kafka else None
-                await _start_agents(start, hosts, home, listener, token, api, agents_log)
+                await _start_agents(start, hosts, home, listener, token, api)
             yield token
 
 
@@ -97,7 +96,6 @@ async def _start_agents(
     listener: Listener,
     token: str,
     api: ApiServer,
-    log: Log | None,
 ) -> None:
     folder, joined = home.path / "agent", asyncio.Event()
     make_private_folder(folder)
@@ -108,7 +106,6 @@ async def _start_agents(
         token=token,
         folder=folder,
         ca_file=listener.ca_file,
-        log=log,
         joined=joined,
         connect=partial(InnerLink, api.backend),
     )
