@@ -11,6 +11,8 @@ import time
 from contextlib import aclosing, suppress
 from functools import cache
 from pathlib import Path
+from typing import ClassVar
+from weakref import WeakSet
 
 import msgspec
 
@@ -44,12 +46,15 @@ class _Useless(Exception):
 
 
 class Snapshots:
-    """A folder of snapshots, and when the next is due."""
+    """A folder of snapshots, and when the next is due. One replica's serves all in its process."""
+
+    _of_this_process: ClassVar[WeakSet["Snapshots"]] = WeakSet()
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._last_bytes = 0
         self.journal_bytes = 0  # since the last one
+        self._of_this_process.add(self)
 
     @property
     def due(self) -> bool:
@@ -59,7 +64,9 @@ class Snapshots:
     async def write(self, snapshot: Snapshot) -> None:
         # JSON, since a meter outgrows 64 bits. Encode before any await: the cluster moves on.
         body = msgspec.json.encode(snapshot)
-        self._last_bytes, self.journal_bytes = len(body), 0
+        for each in self._of_this_process:
+            if each._folder == self._folder:
+                each._last_bytes, each.journal_bytes = len(body), 0
         try:
             await asyncio.to_thread(self._store, snapshot.head.step, body)
         except OSError as error:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tenure.schemas.errors import TenureError
 from tenure.services.cli.startup.logs import start_logging
+from tenure.services.cli.startup.memory import tune_memory
 
 Work = Coroutine[Any, Any, object]
 Start = Callable[[str, Callable[[], Work]], None]  # takes a service's name and its `run`
@@ -25,6 +26,7 @@ def run_until_stopped(work: Work, log_level: int = logging.INFO, log_form: str =
         work.close()
         raise
     _allow_open_files()
+    tune_memory()
     try:
         return asyncio.run(_cancel_on_signal(work))
     except ExceptionGroup as failures:
