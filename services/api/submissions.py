@@ -42,7 +42,29 @@ class Prepared(NamedTuple):
 
 
 async def prepare(submission: Submission, token: TokenView, backend: Backend) -> Prepared:
-    environment = environment_of(submission.environment)
+    return await _prepare(submission, environment_of(submission.environment), token, backend)
+
+
+async def prepare_all(
+    batch: Sequence[Submission], token: TokenView, backend: Backend
+) -> list[Prepared | TenureError]:
+    """Neighbours mostly have the same environment, which is then checked and hashed once."""
+    prepared: list[Prepared | TenureError] = []
+    variables = environment = None
+    for submission in batch:
+        try:
+            if submission.environment != variables:
+                environment = environment_of(submission.environment)
+                variables = submission.environment
+            prepared.append(await _prepare(submission, environment, token, backend))
+        except TenureError as fault:
+            prepared.append(fault)
+    return prepared
+
+
+async def _prepare(
+    submission: Submission, environment: Environment | None, token: TokenView, backend: Backend
+) -> Prepared:
     checks.check_text("key", submission.key)
     if submission.user is not None:
         checks.check_user(submission.user)

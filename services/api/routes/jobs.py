@@ -45,15 +45,11 @@ async def submit_batch(request: Call, data: JSONBody[list[Submission]]) -> list[
     """Each submission gets a job or an error, in order."""
     if len(data) > MAX_BATCH_JOBS:
         raise BadInput(f"the batch has {len(data):,} jobs. Send at most {MAX_BATCH_JOBS:,}.")
-    backend, prepared = request.backend, []
-    faults: dict[int, TenureError] = {}
-    for number, submission in enumerate(data):
-        try:
-            prepared.append(await submissions.prepare(submission, request.user, backend))
-        except TenureError as fault:
-            faults[number] = fault
-    asked = iter(await submissions.submit(backend, prepared))
-    outcomes = [faults.get(number) or next(asked) for number in range(len(data))]
+    backend = request.backend
+    prepared = await submissions.prepare_all(data, request.user, backend)
+    sound = [each for each in prepared if not isinstance(each, TenureError)]
+    asked = iter(await submissions.submit(backend, sound))
+    outcomes = [each if isinstance(each, TenureError) else next(asked) for each in prepared]
     jobs = iter(await _wholes(backend, [each for each in outcomes if isinstance(each, Job)]))
     return [
         BatchResult(next(jobs)) if isinstance(each, Job) else BatchResult(error=str(each))
