@@ -10,6 +10,7 @@ import logging
 import time
 from contextlib import aclosing, suppress
 from functools import cache
+from itertools import groupby, islice
 from pathlib import Path
 from typing import ClassVar
 from weakref import WeakSet
@@ -26,8 +27,12 @@ from tenure.streams.topics import Topic
 
 FOLD_VERSION = 1  # Raise it when a fold's result changes though its types do not.
 SNAPSHOTS_KEPT = 2
+# A processor must start from before its place in SQL, however far it lagged. So the last snapshot
+# of each of a few eras is kept too.
+ERAS_KEPT, STEPS_PER_ERA = 3, 10_000
 LEAST_JOURNAL_BYTES = 256 * 1024  # between two snapshots
 SNAPSHOT_BYTES_PER_JOURNAL_BYTE = 8  # so a large state is written no oftener than it is worth
+STEP_DIGITS = 15  # in a file's name
 ABANDONED_AFTER_SECONDS = 3600  # a file whose writer was killed
 
 logger = logging.getLogger(__name__)
@@ -114,19 +119,25 @@ class Snapshots:
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         with replacing(self._path_of(step)) as file:
             file.writelines((_layout_line(), _digest_line(body), body))
-        for path in self._newest_first()[SNAPSHOTS_KEPT:]:
+        for path in self._outdated():
             path.unlink(missing_ok=True)
         for path in self._folder.glob(f".*.snapshot.*{PARTIAL_SUFFIX}"):
             with suppress(FileNotFoundError):
                 if time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
                     path.unlink()
 
+    def _outdated(self) -> set[Path]:
+        paths = self._newest_first()
+        eras = groupby(paths, lambda path: int(path.stem) // STEPS_PER_ERA)
+        last_of_each = (next(era) for _, era in islice(eras, ERAS_KEPT))
+        return set(paths[SNAPSHOTS_KEPT:]).difference(last_of_each)
+
     def _path_of(self, step: int) -> Path:
-        return self._folder / f"{step:015}.snapshot"
+        return self._folder / f"{step:0{STEP_DIGITS}}.snapshot"
 
     def _newest_first(self) -> list[Path]:
         try:
-            return sorted(self._folder.glob("[0-9]*.snapshot"), reverse=True)
+            return sorted(self._folder.glob(f"{'[0-9]' * STEP_DIGITS}.snapshot"), reverse=True)
         except OSError:
             return []
 

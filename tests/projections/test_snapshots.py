@@ -86,6 +86,14 @@ async def test_a_restart_begins_at_the_newest_of_a_few_private_files(log, folder
     assert (await Replica.restore(log, folder)).inputs
 
 
+async def test_one_is_left_for_a_processor_that_lags(log, folder, monkeypatch):
+    monkeypatch.setattr(snapshots, "STEPS_PER_ERA", STEPS // 3)
+    await follow_to_the_end(log, folder)
+    *_, older, _ = kept = steps_in(folder)
+    assert len(kept) <= snapshots.SNAPSHOTS_KEPT + snapshots.ERAS_KEPT - 1
+    assert (await Replica.restore(log, folder, up_to=older - 1)).head.step > 0
+
+
 async def test_the_journal_between_two_is_in_proportion_to_the_state(log, folder):
     sizes = {}
 
