@@ -19,6 +19,7 @@ from tenure.streams.topics import Topic
 
 RECORDS_PER_TRANSACTION = 500
 LINGER_SECONDS = 0.5  # Samples gather, so that few transactions hold them all.
+MANY_RECORDS, LINGER_SECONDS_FOR_MANY = 50, 2.0
 EXPIRE_EVERY: Millis = HOUR
 
 
@@ -51,7 +52,8 @@ class UsageProcessor:
             async for records in batches:
                 await self.handle(records)
                 if len(records) < RECORDS_PER_TRANSACTION:
-                    await asyncio.sleep(LINGER_SECONDS)
+                    are_many = len(records) >= MANY_RECORDS
+                    await asyncio.sleep(LINGER_SECONDS_FOR_MANY if are_many else LINGER_SECONDS)
 
     async def _count(self, samples: Sequence[UsageSampled], offset: int, now: Millis) -> None:
         if samples:
