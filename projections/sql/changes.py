@@ -1,7 +1,7 @@
 """What a series of steps changes in the projections, and the statements that write it."""
 
 from msgspec.structs import asdict
-from sqlalchemy import delete, insert, update
+from sqlalchemy import delete, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tenure.projections.folds.cluster import Cluster
@@ -10,7 +10,7 @@ from tenure.projections.metrics.chronicle import Chronicle
 from tenure.projections.metrics.entries import Page
 from tenure.projections.runs import RunStory
 from tenure.projections.sql import rows, tables
-from tenure.projections.sql.database import upsert
+from tenure.projections.sql.database import insert_all, upsert
 from tenure.projections.sql.pages import write_pages
 from tenure.projections.sql.position import Position
 from tenure.schemas.config import is_within
@@ -57,8 +57,8 @@ class Changes:
             await transaction.execute(delete(tables.hosts).where(tables.hosts.c.name == name))
 
         unwritten = (step for step in self.steps if step.number > old.step)
-        if decisions := [rows.decision_row(each) for s in unwritten for each in s.published()]:
-            await transaction.execute(insert(tables.decisions), decisions)
+        decisions = [rows.decision_row(each) for step in unwritten for each in step.published()]
+        await insert_all(transaction, tables.decisions, decisions)
         await write_pages(transaction, [page for page in self.pages if page.step > old.step])
 
         # Time alone changes every budget's figures.
@@ -68,7 +68,7 @@ class Changes:
             for row in rows.budget_rows(cluster, pool, new.time)
         ]
         await transaction.execute(delete(tables.budgets))
-        await transaction.execute(insert(tables.budgets), budgets)
+        await insert_all(transaction, tables.budgets, budgets)
         await transaction.execute(update(tables.position), asdict(new))
 
 

@@ -9,16 +9,18 @@ import time
 import zlib
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext
-from functools import cache
+from functools import lru_cache
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from sqlalchemy import URL, Executable, Row, Table, event, exc, func, select
+from sqlalchemy import URL, Dialect, Executable, Row, Table, event, exc, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tenure.projections.sql.migrations import migrate
+from tenure.projections.sql.tables import without_nul
 from tenure.schemas.errors import BadInput, Unavailable
 
 CONNECT_SECONDS = 4
@@ -26,6 +28,8 @@ STATEMENT_SECONDS = 60
 SILENT_WRITER_SECONDS = 20  # how long PostgreSQL lets an idle transaction keep its lock
 LOCKED_SECONDS = 30  # how long SQLite waits for another process's write
 CONNECTIONS = 10
+
+Rows = Sequence[Mapping[str, Any]]
 
 
 class DatabaseUnavailable(Unavailable):
@@ -98,19 +102,38 @@ def _locking(lock: str) -> Executable:
     return select(limit, func.pg_advisory_xact_lock(zlib.crc32(lock.encode()) // 2))
 
 
-async def upsert(
-    connection: AsyncConnection, table: Table, rows: Sequence[Mapping[str, Any]]
-) -> None:
+async def insert_all(connection: AsyncConnection, table: Table, rows: Rows) -> None:
+    """Insert whole rows."""
+    await _write_rows(connection, table, rows, replacing=False)
+
+
+async def upsert(connection: AsyncConnection, table: Table, rows: Rows) -> None:
     """Insert whole rows, each in place of any that has its primary key."""
+    await _write_rows(connection, table, rows, replacing=True)
+
+
+async def _write_rows(
+    connection: AsyncConnection, table: Table, rows: Rows, replacing: bool
+) -> None:
+    """As tuples, straight to the driver: SQLAlchemy's binding costs more than the write."""
     if rows:
-        await connection.execute(_upsert_statement(connection.dialect.name, table), rows)
+        text, values_of = _insertion(connection.dialect, table, replacing)
+        tuples = [
+            tuple([without_nul(v) if type(v) is str and "\0" in v else v for v in values_of(row)])
+            for row in rows
+        ]
+        await connection.exec_driver_sql(text, tuples)
 
 
-@cache
-def _upsert_statement(dialect: str, table: Table) -> Executable:
-    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
-    changes = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+@lru_cache
+def _insertion(dialect: Dialect, table: Table, replacing: bool) -> tuple[str, "itemgetter[Any]"]:
+    """The statement, and what takes a row's values in its order."""
+    insert = sqlite.insert(table) if dialect.name == "sqlite" else postgresql.insert(table)
+    if replacing:
+        changes = {c.name: insert.excluded[c.name] for c in table.c if not c.primary_key}
+        insert = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+    compiled = insert.compile(dialect=dialect)
+    return compiled.string, itemgetter(*compiled.positiontup or ())
 
 
 def _engine(url: URL, **connect_args: Any) -> AsyncEngine:

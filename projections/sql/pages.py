@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import asdict
-from sqlalchemy import Table, insert
+from sqlalchemy import Table
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tenure.projections.metrics.delivery import Demand
 from tenure.projections.metrics.entries import Page, Wait
 from tenure.projections.metrics.waits import classes_of
 from tenure.projections.sql import tables
-from tenure.projections.sql.database import upsert
+from tenure.projections.sql.database import insert_all, upsert
 from tenure.projections.sql.rows import Values
 from tenure.schemas.units import DAY
 
@@ -24,7 +24,7 @@ async def write_pages(transaction: AsyncConnection, pages: Sequence[Page]) -> No
         for table, row in _rows(page):
             added.setdefault(table, []).append(row)
     for table, rows in added.items():
-        await transaction.execute(insert(table), rows)
+        await insert_all(transaction, table, rows)
     waits = {job: wait for page in pages for job, wait in page.waits.items()}
     await upsert(transaction, tables.waits, [_wait_row(*each) for each in waits.items()])
 
