@@ -6,15 +6,21 @@ library's dictionaries that was most of the cost of a submission.
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import repeat
 from operator import call
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec import inspect as types
 from msgspec.structs import astuple
 
 Take = Callable[[int], bytes]  # gives the next so many bytes, or fewer at the end
+
+# Users, budgets, folders and reasons repeat, and a queue should hold each once.
+SHARED_TEXTS = 4096
+LONGEST_SHARED_TEXT = 256
+_shared_text = lru_cache(SHARED_TEXTS)(bytes.decode)
 
 _DOUBLE = struct.Struct("<d")
 _SHORT_LONGS = {n: bytes([(n << 1) ^ (n >> 63)]) for n in range(-64, 64)}
@@ -54,7 +60,7 @@ def _wire(info: types.Type) -> Wire:
     return _PRIMITIVES[type(info)]
 
 
-def _record(cls: type, fields: Sequence[Wire]) -> Wire:
+def _record(cls: type[Struct], fields: Sequence[Wire]) -> Wire:
     writers, readers = [field.write for field in fields], [field.read for field in fields]
 
     def write(record: Any) -> bytes:
@@ -159,7 +165,8 @@ def _write_string(value: str) -> bytes:
 
 
 def _read_string(take: Take) -> str:
-    return _read_bytes(take).decode()
+    value = _read_bytes(take)
+    return _shared_text(value) if len(value) <= LONGEST_SHARED_TEXT else value.decode()
 
 
 def _write_boolean(value: bool) -> bytes:

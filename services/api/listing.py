@@ -31,7 +31,8 @@ async def page(
 ) -> list[JobSummary]:
     """With `fold`, the first of an array's waiting tasks stands for those that are like it."""
     matches = await _matcher(backend, wanted)
-    groups = waiting_alike(filter(matches, backend.cluster.live.values())) if fold else []
+    tasks = (job for job in backend.cluster.live.values() if job.index is not None)
+    groups = waiting_alike(filter(matches, tasks)) if fold else []
     hidden = {job.id for group in groups for job in group[1:]}
     jobs = await _first(backend, wanted, lambda j: j.id not in hidden and matches(j), after, limit)
     several = {group[0].id: group for group in groups}

@@ -88,7 +88,7 @@ async def _write_store(writer: Writer, store: AsyncIterable[bytes]) -> str:
     return digest.hexdigest()
 
 
-def _plain(entry: Entry) -> tuple[str, dict[str, object]]:
+def _plain(entry: Entry) -> Any:
     return full_name(type(entry)), asdict(entry)
 
 
