@@ -2,16 +2,14 @@
 
 import argparse
 import errno
-import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from types import ModuleType
 
 from tenure.schemas.errors import TenureError
 from tenure.services.cli.terminal import note
+from tenure.services.client.loading import load_command
 
 # Each command's module in `commands`, and its line of help.
 COMMANDS = {
@@ -107,7 +105,7 @@ def _dispatch(words: list[str]) -> int:
     if not words or words[0] not in COMMANDS:
         return _without_a_command(words)
     name, summary = COMMANDS[words[0]]
-    command = _load(name)
+    command = load_command(f"tenure.services.cli.commands.{name}")
     parser = argparse.ArgumentParser(
         prog=f"tenure {words[0]}",
         description=f"{summary[0].upper()}{summary[1:]}.",
@@ -115,16 +113,6 @@ def _dispatch(words: list[str]) -> int:
     )
     command.configure(parser)
     return command.run(parser.parse_args(words[1:])) or 0
-
-
-def _load(name: str) -> ModuleType:
-    """Modules are never garbage, and searching them, now and at exit, adds a tenth to `submit`."""
-    gc.disable()
-    try:
-        return import_module(f"tenure.services.cli.commands.{name}")
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _without_a_command(words: list[str]) -> int:

@@ -3,9 +3,9 @@
 import os
 import signal
 import sys
-from importlib import import_module
 
 from tenure.schemas.errors import TenureError
+from tenure.services.client.loading import load_command
 from tenure.services.slurm.options import Answered
 from tenure.services.slurm.voice import Voice
 
@@ -15,7 +15,7 @@ COMMANDS = ("sbatch", "srun", "squeue", "sacct", "scancel", "scontrol", "sinfo",
 def main(name: str, words: list[str]) -> int:
     voice = Voice(name)
     try:
-        code: int | None = import_module(f"tenure.services.slurm.commands.{name}").run(words, voice)
+        code: int | None = load_command(f"tenure.services.slurm.commands.{name}").run(words, voice)
         sys.stdout.flush()
     except Answered as answer:
         print(answer)
