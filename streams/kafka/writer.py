@@ -1,6 +1,7 @@
 """The leader's writer: a transaction for each commit, under an id that fences earlier leaders."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -19,6 +20,7 @@ from tenure.streams.topics import DECISIONS_JSON, Topic
 
 TRANSACTIONAL_ID = "tenure.leader"
 RETRY_MS = 10
+LONGEST_REST_SECONDS = 0.02
 
 # A transaction must wait for the markers of the one before, which take about 2 ms. aiokafka has
 # no option for how long it then sleeps, and its 20 ms would allow only 45 steps a second.
@@ -72,10 +74,12 @@ class TransactionWriter:
     async def commit(self, messages: Sequence[Message]) -> list[int]:
         if self._spent:
             raise Deposed("this leader's last commit failed, or its term is over")
-        self._spent = True
+        self._spent, began = True, time.monotonic()
         self._last = asyncio.create_task(self._transact([*messages, *json_copies(messages)]))
         # Shielded, so that a leader which is told to stop leaves no transaction open.
         offsets = await asyncio.shield(self._last)
+        # The markers take about half as long again. Events gather meanwhile, for a fuller step.
+        await asyncio.sleep(min((time.monotonic() - began) / 2, LONGEST_REST_SECONDS))
         self._spent = False
         return offsets[: len(messages)]
 
