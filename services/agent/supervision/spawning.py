@@ -1,4 +1,4 @@
-"""Starts a run's main process with no copy of its supervisor, at a fifth of the cost of a fork.
+"""Starts a run's main process with no copy of its supervisor, at a quarter of the cost of a fork.
 
 No Python runs in such a process before its program does. So it suits only a run that needs no
 other account, cgroup, container or output file, and it cannot say why a start has failed.
@@ -21,9 +21,8 @@ from tenure.services.agent.supervision.scripts import LOOK_SECONDS
 def suits(request: Request) -> bool:
     has_path = request.environment is None or "PATH" in request.environment
     is_set_apart = request.account or request.limits.cgroup or request.container
-    return (
-        bool(request.argv) and has_path and not (is_set_apart or request.output or request.errors)
-    )
+    names_files = request.output or request.errors
+    return bool(request.argv) and has_path and not (is_set_apart or names_files)
 
 
 class Spawn:

@@ -41,7 +41,7 @@ def supervise(request: Request, control: int) -> bool:
         started=True, boot=boot_id(), supervisor=os.getpid(), earlier_cpu_ms=reaped_cpu_ms()
     )
     try:
-        # On the disk before the fork: a run that may have started is never started again.
+        # On the disk before the start: a run that may have started is never started again.
         folder.write(record, durable=True)
         sync_folders(folder.path, folder.path.parent)
         output = OutputFile(folder.output)
