@@ -9,12 +9,13 @@ from functools import lru_cache
 from unittest.mock import patch
 
 from tenure.projections import processor, replica
+from tenure.projections.sql import database
 from tenure.schemas.codec import CODECS, USAGE_EVENTS
 from tenure.services.agent import heartbeat, host, run
 from tenure.services.api import asking
 from tenure.services.decision import caller
 from tests.faults.loop import OrderedEvent
-from tests.faults.storage import MemorySnapshots
+from tests.faults.storage import MemorySnapshots, write_rows
 from tests.faults.watchers import Nothing, Watcher
 
 RECORDS_REMEMBERED = 1024
@@ -31,6 +32,7 @@ def _replacements(world):
     yield run, "boot_seconds", world.loop.time
     yield asyncio, "Event", OrderedEvent
     yield asking._Inbox, "__hash__", lambda inbox: hash(inbox.news)  # It is kept in a set too.
+    yield database, "_write_rows", write_rows
     yield replica, "Snapshots", MemorySnapshots
     yield host, "HostFolder", lambda folder, name: folder
     yield host, "Doctor", Watcher

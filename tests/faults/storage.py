@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import asdict
@@ -14,6 +15,16 @@ from tenure.projections.sql.position import Position
 from tests.faults import network
 
 SNAPSHOT_BYTES = 4000
+
+
+class _Insertion(NamedTuple):
+    table: object
+    replaces: bool
+
+
+async def write_rows(transaction, table, rows, replacing):
+    if rows:
+        transaction.statements.append((_Insertion(table, replacing), rows))
 
 
 class Tables:
@@ -30,16 +41,15 @@ class Tables:
             return False
         self.version += bool(statements)
         for statement, values in statements:
-            if statement.table is tables.position:
+            if isinstance(statement, _Insertion):
+                self._insert(*statement, values)
+            elif statement.table is tables.position:
                 self.position = values
-            elif statement.is_delete:
-                self.rows[statement.table.name].clear()
             else:
-                self._insert(statement, values)
+                self.rows[statement.table.name].clear()
         return True
 
-    def _insert(self, statement, rows):
-        table, replaces = statement.table, statement._post_values_clause is not None
+    def _insert(self, table, replaces, rows):
         stored, columns = self.rows[table.name], [column.name for column in table.primary_key]
         for row in rows:
             key = tuple(row[column] for column in columns)
@@ -49,8 +59,6 @@ class Tables:
 
 
 class _Transaction:
-    dialect = SimpleNamespace(name="sqlite")
-
     def __init__(self, position):
         self.statements = []
         self._position = position
