@@ -33,6 +33,7 @@ T = TypeVar("T")
 LONG_POLL_SECONDS = 20
 CONNECT_SECONDS = 5
 REPLY_SECONDS = 40
+KEEP_ALIVE_SECONDS = 60  # longer than between two heartbeats, and shorter than the API's
 _NOT_NOW = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
 
 
@@ -47,7 +48,9 @@ class ApiLink:
         self._outages = Outages(f"the API at {self._url}")
         self._session = aiohttp.ClientSession(
             # With no limit on connections, a heartbeat never queues behind output or long polls.
-            connector=aiohttp.TCPConnector(limit=0, ssl=_trust(url, ca_file)),
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=_trust(url, ca_file)
+            ),
             headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
             timeout=aiohttp.ClientTimeout(REPLY_SECONDS, sock_connect=CONNECT_SECONDS),
         )
