@@ -1,11 +1,13 @@
 """The limits that more than one program must agree on."""
 
-from tenure.schemas.units import DAY
+from tenure.schemas.units import DAY, SECOND
 
 MAX_EVENT_BYTES = 128 * 1024
 MAX_EVENTS_PER_STEP = 1000
 MAX_EVENT_BYTES_PER_STEP = 256 * 1024
 MAX_DECISIONS_PER_STEP = 1000  # The event or gang that crosses it is still finished.
+
+LAUNCH_ALLOWANCE = 5 * SECOND  # for a host to start or end a run; added to every promise
 
 MAX_TEXT_LENGTH = 256  # names, keys and reasons
 MAX_BUDGET_DEPTH = 8

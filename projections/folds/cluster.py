@@ -20,7 +20,7 @@ from tenure.schemas.units import Millis, Parts
 class Cluster:
     def __init__(self) -> None:
         self.time: Millis = 0  # of the last decision
-        self.burst = 0  # how many decisions were made at that time
+        self.burst = 0  # how many decisions were made at that time; a flood of submissions is one
         self.charter = Charter()
         self.config = Config()  # in force
         self.hosts: dict[str, Host] = {}

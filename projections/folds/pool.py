@@ -4,7 +4,7 @@ Each method keeps the indexes true for one change to a job or host. The ledger a
 can be rebuilt from the jobs and hosts alone.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from operator import attrgetter
 from typing import Any
@@ -167,6 +167,13 @@ class Pool:
         if found is None:
             found = self._outlooks[job.id] = outlook_of(job, self.hosts)
         return found
+
+    def outlooks(self) -> Iterable[Outlook]:
+        """Those of all reservations, in no order. They hold until the next decision."""
+        if len(self._outlooks) < len(self.reserved):
+            for id in self.reserved.keys() - self._outlooks.keys():
+                self.outlook(self.reserved[id])
+        return self._outlooks.values()
 
     def stakes(self, job: Job, members: tuple[Member, ...]) -> Iterator[tuple[Slots, Stake]]:
         for member in members:

@@ -1,10 +1,13 @@
 """Waiting jobs, filed so that a pass finds the next without reading them all."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
+from tenure.projections.folds.counts import count_down
 from tenure.projections.folds.jobs import Job, Shape
+from tenure.schemas.units import Millis
 
 Turn = tuple[str, str]  # a budget and a user
 
@@ -22,33 +25,57 @@ class Line:
         self.by_stay: list[Job] = []  # The first fits the shortest gap.
 
 
-Lines = dict[Turn, Line]
+Shelf = dict[str, dict[Turn, Line]]  # the lines of one shape, by the budget of their turn
+Shelves = dict[Shape, Shelf]
 
 
 class Queue:
     def __init__(self) -> None:
-        self.by_shape: dict[Shape, Lines] = {}
+        self.by_shape: Shelves = {}
+        self.terms: dict[Shape, Counter[tuple[Millis, Millis]]] = {}  # minimum runtimes and graces
 
     def __bool__(self) -> bool:
         return bool(self.by_shape)
 
     def __iter__(self) -> Iterator[Job]:
-        lines = (line for lines in self.by_shape.values() for line in lines.values())
-        return (job for line in lines for job in line.by_rank)
+        return (job for _, line in self.lines() for job in line.by_rank)
+
+    def lines(self) -> Iterator[tuple[Turn, Line]]:
+        for shelf in self.by_shape.values():
+            for lines in shelf.values():
+                yield from lines.items()
 
     def add(self, job: Job) -> None:
-        lines = self.by_shape.setdefault(job.shape, {})
-        if (line := lines.get(job.turn)) is None:
-            line = lines[job.turn] = Line()
+        shape, turn = job.shape, job.turn
+        if shape not in self.by_shape:
+            self.by_shape[shape], self.terms[shape] = {}, Counter()
+        lines = self.by_shape[shape].setdefault(turn[0], {})
+        if (line := lines.get(turn)) is None:
+            line = lines[turn] = Line()
         insort(line.by_rank, job, key=_rank)
         insort(line.by_stay, job, key=_stay)
+        self.terms[shape][job.min_runtime, job.grace] += 1
 
     def remove(self, job: Job) -> None:
-        lines = self.by_shape[job.shape]
-        line = lines[job.turn]
-        del line.by_rank[bisect_left(line.by_rank, job.rank, key=_rank)]
-        del line.by_stay[bisect_left(line.by_stay, _stay(job), key=_stay)]
-        if not line.by_rank:
-            del lines[job.turn]
-        if not lines:
-            del self.by_shape[job.shape]
+        shape, turn = job.shape, job.turn
+        shelf = self.by_shape[shape]
+        lines = shelf[turn[0]]
+        count_down(self.terms[shape], (job.min_runtime, job.grace))
+        if len((line := lines[turn]).by_rank) > 1:
+            del line.by_rank[bisect_left(line.by_rank, job.rank, key=_rank)]
+            del line.by_stay[bisect_left(line.by_stay, _stay(job), key=_stay)]
+        elif len(lines) > 1:
+            del lines[turn]
+        elif len(shelf) > 1:
+            del shelf[turn[0]]
+        else:
+            del self.by_shape[shape], self.terms[shape]
+
+
+def shelves_of(jobs: Iterable[Job], shelves: Shelves) -> Shelves:
+    """The part of the shelves that holds these jobs' shapes in their budgets."""
+    found: Shelves = {}
+    for job in jobs:
+        if lines := shelves.get(job.shape, {}).get(job.turn[0]):
+            found.setdefault(job.shape, {})[job.turn[0]] = lines
+    return found

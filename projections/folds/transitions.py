@@ -6,6 +6,7 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.counts import count_down
 from tenure.projections.folds.gates import Gate
 from tenure.projections.folds.host_transitions import change_host
 from tenure.projections.folds.jobs import Job, Reservation, Run, admitted
@@ -13,7 +14,6 @@ from tenure.projections.folds.pool import Unit
 from tenure.projections.folds.tree_transitions import change_charter
 from tenure.projections.folds.waiting import (
     clear_alarm,
-    count_down,
     set_alarm,
     start_waiting,
     stop_waiting,
@@ -27,9 +27,12 @@ from tenure.schemas.units import Millis
 
 
 def apply(cluster: Cluster, decision: d.Decision, now: Millis) -> None:
-    cluster.burst = cluster.burst + 1 if now == cluster.time else 1
-    cluster.time = now
-    _TRANSITIONS[type(decision)](cluster, decision)
+    kind = type(decision)
+    if now != cluster.time:
+        cluster.time, cluster.burst = now, 1
+    elif kind is not d.Admit and kind is not d.Refuse:
+        cluster.burst += 1
+    _TRANSITIONS[kind](cluster, decision)
 
 
 def apply_step(cluster: Cluster, step: Step) -> None:

@@ -1,14 +1,11 @@
 """Where a job waits: with the reserved, with the deferred, held or gated, or in the queues."""
 
 from bisect import bisect_left, insort
-from collections import Counter
-from typing import TypeVar
 
 from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.counts import count_down
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.jobs import JobState
-
-K = TypeVar("K")
 
 
 def start_waiting(cluster: Cluster, job: Job) -> None:
@@ -41,9 +38,3 @@ def set_alarm(cluster: Cluster, job: Job) -> None:
 def clear_alarm(cluster: Cluster, job: Job) -> None:
     if (time := job.alarm) is not None:
         del cluster.alarms[bisect_left(cluster.alarms, (time, job.id))]
-
-
-def count_down(counts: Counter[K], key: K) -> None:
-    counts[key] -= 1
-    if not counts[key]:
-        del counts[key]

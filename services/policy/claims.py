@@ -1,5 +1,6 @@
 """Claims: the spots that a job can have only at the cost of budgeted runs."""
 
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from tenure.projections.folds.jobs import Job
@@ -8,8 +9,10 @@ from tenure.services.policy import tuning
 from tenure.services.policy.placement.layouts import is_gang
 from tenure.services.policy.placement.search import Search
 from tenure.services.policy.placement.terms import Spot
-from tenure.services.policy.rights import Rights, Runs
+from tenure.services.policy.rights import Rights, Runs, without_gangs
 from tenure.services.policy.view import View
+
+AtStake = Callable[[str], Runs]  # the runs of a budget that might be taken
 
 
 class Claims:
@@ -17,54 +20,75 @@ class Claims:
 
     def __init__(self, view: View) -> None:
         self.view = view
+        self._running: dict[str, Runs] = {}
+        self._unprotected: dict[str, Runs] = {}
 
     def find(self, job: Job) -> Spot | None:
         return self.find_among(job, self.running if self.may_promise(job) else self.unprotected)
 
-    def find_among(self, job: Job, runs: dict[str, Runs]) -> Spot | None:
-        victims = Rights(self.view, job).victims(runs)
-        return Search(self.view, job).taking(victims) if victims else None
+    def find_among(self, job: Job, at_stake: AtStake, beside: Runs | None = None) -> Spot | None:
+        return _taking(Search(self.view, job), self._victims(job, at_stake), beside or {})
 
     def find_in_lane(self, job: Job) -> Spot | None:
         """A debug job may take any unprotected run but a gang."""
         search = Search(self.view, job, in_lane=True)
-        if spot := search.free() or search.spare():
-            return spot
-        runs = (run for runs in self.unprotected.values() for run in runs.values())
-        return search.taking({run.id: run for run in runs if len(run.running.members) == 1})
+        victims = (without_gangs(self.unprotected(budget)) for budget in self._most_served_first)
+        return search.free() or search.spare() or _taking(search, victims, {})
+
+    def all_victims(self, job: Job) -> Runs:
+        return {id: run for runs in self._victims(job, self.running) for id, run in runs.items()}
 
     def may_promise(self, job: Job) -> bool:
         """A promise ties up GPUs on the standings of hours ago, so only a few are out at once."""
         most = (
             tuning.MAX_PROMISES if is_gang(self.view.pool, job.shape) else tuning.PROMISES_FOR_ANY
         )
-        return self.promises_out < most
+        return self._promises_out < most
 
-    @cached_property
-    def promises_out(self) -> int:
-        pool = self.view.pool
-        return sum(bool(pool.outlook(job).holders) for job in pool.reserved.values())
-
-    @cached_property
-    def running(self) -> dict[str, Runs]:
+    def running(self, budget: str) -> Runs:
         """A restart is paid for at the start, so a run that has just had one is left to work."""
-        now, spared = self.view.now, self.view.policy.scaled(tuning.SPARED_AFTER_RESTART)
-        at_stake = {
-            budget: {
+        if (found := self._running.get(budget)) is None:
+            now, spared = self.view.now, self.view.policy.scaled(tuning.SPARED_AFTER_RESTART)
+            found = self._running[budget] = {
                 id: job
-                for id, job in runs.items()
+                for id, job in self.view.pool.running[budget].items()
                 if job.runs == 1 or job.min_runtime >= spared or now - job.running.start >= spared
             }
-            for budget, runs in self.view.pool.running.items()
-            if budget != ROOT
-        }
-        return {budget: runs for budget, runs in at_stake.items() if runs}
+        return found
+
+    def unprotected(self, budget: str) -> Runs:
+        if (found := self._unprotected.get(budget)) is None:
+            now, runs = self.view.now, self.running(budget).items()
+            found = {id: job for id, job in runs if job.running.protected_until <= now}
+            self._unprotected[budget] = found
+        return found
+
+    def _victims(self, job: Job, at_stake: AtStake) -> Iterator[Runs]:
+        rights = Rights(self.view, job)
+        for budget in self._most_served_first:
+            if runs := at_stake(budget):
+                yield rights.victims(budget, runs)
 
     @cached_property
-    def unprotected(self) -> dict[str, Runs]:
-        now = self.view.now
-        past = {
-            budget: {id: job for id, job in runs.items() if job.running.protected_until <= now}
-            for budget, runs in self.running.items()
-        }
-        return {budget: runs for budget, runs in past.items() if runs}
+    def _most_served_first(self) -> list[str]:
+        accounts = self.view.pool.ledger.accounts
+        budgets = (name for name, runs in self.view.pool.running.items() if runs and name != ROOT)
+        return sorted(budgets, key=lambda name: (-self.view.standing(accounts[name]), name))
+
+    @cached_property
+    def _promises_out(self) -> int:
+        return len([outlook for outlook in self.view.pool.outlooks() if outlook.holders])
+
+
+def _taking(search: Search, by_budget: Iterator[Runs], beside: Runs) -> Spot | None:
+    """In a large pool the first few budgets mostly do. If not, twice as much is put at stake."""
+    victims, at_stake = dict(beside), 0
+    enough = max(tuning.SLOTS_AT_STAKE, 2 * search.job.width)
+    for runs in by_budget:
+        if runs and at_stake > enough:
+            if spot := search.taking(victims):
+                return spot
+            enough = 2 * at_stake
+        victims.update(runs)
+        at_stake += sum([run.width for run in runs.values()])
+    return search.taking(victims) if victims else None

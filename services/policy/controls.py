@@ -7,8 +7,9 @@ from tenure.projections.folds.jobs import Job, admitted
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.jobs import JobState, Outcome
+from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import Millis, format_duration
-from tenure.services.policy import admission, tuning
+from tenure.services.policy import admission
 from tenure.services.policy.endings import stop
 from tenure.services.policy.hosts import end_promises
 from tenure.services.policy.placement.search import Search
@@ -113,5 +114,5 @@ def _keeping_promise(cluster: Cluster, now: Millis, job: Job, amend: d.Amend) ->
     yield from end_promises([job], f"it was {amend.reason}")
     yield amend
     spot = Search(View(cluster, pool, now), job).taking(victims) if may_stay else None
-    if spot and (by := spot.ready + tuning.LAUNCH_ALLOWANCE) <= start_by:
+    if spot and (by := spot.ready + LAUNCH_ALLOWANCE) <= start_by:
         yield d.Reserve(job.id, spot.members, by, "promised again", spot.victims)

@@ -8,8 +8,8 @@ from tenure.projections.folds.jobs import Job
 from tenure.schemas import decisions as d
 from tenure.schemas.events import DrainRequested, MaintenanceRequested, UndrainRequested
 from tenure.schemas.hosts import Cause
+from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import LONGEST_DURATION, Millis
-from tenure.services.policy import tuning
 from tenure.services.policy.details import with_detail
 from tenure.services.policy.hosts import end_promises
 from tenure.services.policy.moves import preempt
@@ -67,7 +67,7 @@ def plan_maintenance(
         if Cause.MAINTENANCE in host.drains and start > now:
             yield d.Undrain(name, f"maintenance put off by {event.by}", Cause.MAINTENANCE)
         yield d.PlanMaintenance(name, start, end, reason)
-        latest = start - tuning.LAUNCH_ALLOWANCE
+        latest = start - LAUNCH_ALLOWANCE
         promised = cluster.reserved_on(name)
         too_late = [j for j in promised if j.promise.start_by + j.min_runtime + j.grace > latest]
         yield from end_promises(too_late, f"{name} has {reason}")
@@ -91,7 +91,7 @@ def empty_draining_hosts(plan: Plan) -> None:
         if plan.cluster.is_being_emptied(host):
             _empty(plan, host, plan.now, f"was {host.drain}")
         elif window := host.maintenance:
-            _empty(plan, host, window.empty_by - tuning.LAUNCH_ALLOWANCE, f"has {window.reason}")
+            _empty(plan, host, window.empty_by - LAUNCH_ALLOWANCE, f"has {window.reason}")
 
 
 def warning(cluster: Cluster, job: Job) -> str:

@@ -4,6 +4,7 @@ from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.decisions import Place, Preempt, Reserve
 from tenure.schemas.jobs import Member, Rendezvous
+from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import Millis
 from tenure.services.policy import reasons, tuning
 from tenure.services.policy.placement.terms import Spot
@@ -32,7 +33,7 @@ def take(plan: Plan, view: View, job: Job, spot: Spot, reason: str) -> None:
     if spot.is_free:
         place(plan, job, spot.members, reason)
         return
-    start_by = spot.ready + tuning.LAUNCH_ALLOWANCE
+    start_by = spot.ready + LAUNCH_ALLOWANCE
     plan.make(Reserve(job.id, spot.members, start_by, reason, spot.victims))
     clear_the_way(plan, view, job)
 

@@ -1,23 +1,22 @@
 """The order of the queue: budgets by standing, their users by turns, a user's jobs by rank."""
 
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
-from heapq import merge, nsmallest
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Iterator
+from heapq import heapify, heappop, merge, nsmallest
+from itertools import chain, groupby
+from operator import attrgetter, itemgetter
 
 from tenure.projections.folds.fair_share import NOTHING_DUE
 from tenure.projections.folds.jobs import Job, Shape
-from tenure.projections.folds.queue import Line, Lines, Queue, Turn
+from tenure.projections.folds.queue import Line, Shelves, Turn
 from tenure.schemas.config import ROOT, QueueOrder
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.layouts import is_gang
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.view import View
 
-BudgetKey = list[tuple[float, str]]
-
-Wanted = Callable[[Shape, Lines], bool]
+Wanted = Callable[[], Shelves]
+Group = tuple[str, float]  # a budget's jobs, or only its gangs with a head start
 
 _rank = attrgetter("rank")
 _KEYS = {
@@ -29,79 +28,109 @@ _KEYS = {
 
 
 def best_first(
-    plan: Plan,
-    view: View,
-    queue: Queue,
-    wanted: Wanted,
-    all_firsts: bool = False,
+    plan: Plan, view: View, wanted: Wanted, firsts_of: Shelves | None = None
 ) -> Iterator[Job]:
-    """A few jobs from each line of the wanted shapes, or else its first. Each comes once.
+    """A few jobs from each wanted line, and the first of each line in `firsts_of`; each once.
 
-    A decision moves standings, so it sorts anew.
+    A decision moves standings, so it sorts anew. It does not read again what it has finished.
     """
     seen: set[int] = set()
+    finished: dict[Group, set[Shape]] = {}
     while not plan.is_full():
-        made = len(plan.decisions)
-        deep = {shape: lines for shape, lines in queue.by_shape.items() if wanted(shape, lines)}
-        shapes = queue.by_shape if all_firsts else deep
-        for job in _in_order(view, shapes, deep) if shapes else ():
+        made, deep = len(plan.decisions), wanted()
+        shelves = firsts_of or deep
+        for job in _unfinished(view, shelves, deep, finished) if shelves else ():
             if job.id not in seen:
                 seen.add(job.id)
                 yield job
                 if len(plan.decisions) > made:
+                    finished.pop((job.budget, 0.0), None)
+                    finished.pop((job.budget, tuning.HEAD_START), None)
                     break
         else:
             return
 
 
 def first_of_each_line(view: View) -> Iterable[Job]:
-    return {job.id: job for job in _in_order(view, view.pool.budgeted.by_shape, ())}.values()
+    jobs = _unfinished(view, view.pool.budgeted.by_shape, {}, {})
+    return {job.id: job for job in jobs}.values()
 
 
 def place_in_line(view: View, job: Job) -> int:
     """One more than the jobs ahead of it, as standings are now. The job need not be queued."""
     pool, own, turn_keys = view.pool, job.turn, view.pool.ledger.turn_keys(view.now)
-    budgets = {name: _budget_key(view, name) for name in view.cluster.leaves}
-    budgets[ROOT] = [(float("inf"), ROOT)]
+    in_order = _by_standing(view, [(name, 0.0) for name in view.cluster.leaves])
+    budgets = {name: place for place, (name, _) in enumerate([*in_order, (ROOT, 0.0)])}
     ours = budgets[own[0]], turn_keys[own]
     order, ahead = view.cluster.queue_orders[own[0]], 0
-    for lines in (*pool.budgeted.by_shape.values(), *pool.unallocated.by_shape.values()):
-        for turn, line in lines.items():
-            if turn[0] == own[0] and order is not QueueOrder.TURNS:
-                ahead += sum(_KEYS[order](other) < _KEYS[order](job) for other in line.by_rank)
-            elif turn == own:
-                ahead += bisect_left(line.by_rank, job.rank, key=_rank)
-            elif (budgets[turn[0]], turn_keys[turn]) < ours:
-                ahead += len(line.by_rank)
+    for turn, line in chain(pool.budgeted.lines(), pool.unallocated.lines()):
+        if turn[0] == own[0] and order is not QueueOrder.TURNS:
+            ahead += sum(_KEYS[order](other) < _KEYS[order](job) for other in line.by_rank)
+        elif turn == own:
+            ahead += bisect_left(line.by_rank, job.rank, key=_rank)
+        elif (budgets[turn[0]], turn_keys[turn]) < ours:
+            ahead += len(line.by_rank)
     return ahead + 1
 
 
-def _in_order(view: View, shapes: dict[Shape, Lines], deep: Container[Shape]) -> Iterator[Job]:
+def _unfinished(
+    view: View, shelves: Shelves, deep: Shelves, finished: dict[Group, set[Shape]]
+) -> Iterator[Job]:
     """A gang with a head start comes twice."""
-    turns: dict[str, list[Turn]] = defaultdict(list)
-    for turn in set[Turn]().union(*shapes.values()):
-        turns[turn[0]].append(turn)
-    gangs, turn_keys = _gangs_with_head_start(view, shapes), view.pool.ledger.turn_keys(view.now)
-    groups = [(budget, 0.0) for budget in turns] + [(budget, tuning.HEAD_START) for budget in gangs]
-    if len(groups) > 1:
-        groups.sort(key=lambda group: _budget_key(view, *group))
-
-    def heads(turn: Turn, order: QueueOrder) -> list[Job]:
-        jobs: list[Job] = []
-        for shape, lines in shapes.items():
-            if turn in lines:
-                jobs += _heads(lines[turn], shape in deep, order)
-        return sorted(jobs, key=_KEYS[order])[: tuning.JOBS_PER_TURN]
-
-    for budget, head_start in groups:
-        order = view.cluster.queue_orders[budget]
+    budgets = set[str]().union(*shelves.values())
+    gangs: Shelves = {}
+    if ROOT not in budgets:
+        gangs = {shape: shelf for shape, shelf in shelves.items() if is_gang(view.pool, shape)}
+    groups = [(budget, 0.0) for budget in budgets]
+    groups += [(budget, tuning.HEAD_START) for budget in set[str]().union(*gangs.values())]
+    for group in _by_standing(view, groups) if len(groups) > 1 else groups:
+        budget, head_start = group
+        deep_shapes = {shape for shape, shelf in deep.items() if budget in shelf}
+        if group in finished and finished[group] >= deep_shapes:
+            continue
         if head_start:
-            yield from sorted(gangs[budget], key=lambda job: (turn_keys[job.turn], job.rank))
-        elif order is QueueOrder.TURNS:
-            for turn in sorted(turns[budget], key=turn_keys.__getitem__):
-                yield from heads(turn, order)
+            yield from _gangs_with_head_start(view, budget, gangs)
         else:
-            yield from merge(*(heads(turn, order) for turn in turns[budget]), key=_KEYS[order])
+            yield from _jobs_of(view, budget, shelves, deep_shapes)
+        finished[group] = deep_shapes
+
+
+def _by_standing(view: View, groups: list[Group]) -> Iterator[Group]:
+    """Budgets under their share go first. The others are compared where their paths part."""
+    accounts, standing = view.pool.ledger.accounts, view.standing
+
+    def level(budget: str, head_start: float) -> float:
+        account = accounts[budget]
+        return min(standing(account) - head_start, 1.0) if account.due.rate else NOTHING_DUE
+
+    def path(group: Group) -> tuple[list[tuple[float, str]], float]:
+        budget, head_start = group
+        above = accounts[budget].path[1:]
+        return [(standing(account) - head_start, account.name) for account in above], head_start
+
+    for _, tied in groupby(sorted([(level(*group), group) for group in groups]), itemgetter(0)):
+        equals = [group for _, group in tied]
+        yield from sorted(equals, key=path) if len(equals) > 1 else equals
+
+
+def _jobs_of(view: View, budget: str, shelves: Shelves, deep: set[Shape]) -> Iterator[Job]:
+    order = view.cluster.queue_orders[budget]
+    own = [(shelf[budget], shape in deep) for shape, shelf in shelves.items() if budget in shelf]
+    turns = set[Turn]().union(*[lines for lines, _ in own])
+
+    def heads(turn: Turn) -> list[Job]:
+        jobs: list[Job] = []
+        for lines, is_deep in own:
+            if turn in lines:
+                jobs += _heads(lines[turn], is_deep, order)
+        return sorted(jobs, key=_KEYS[order])[: tuning.JOBS_PER_TURN] if len(jobs) > 1 else jobs
+
+    if order is not QueueOrder.TURNS or len(turns) == 1:
+        yield from merge(*map(heads, turns), key=_KEYS[order])
+        return
+    heapify(keys := list(map(view.pool.ledger.turn_keys(view.now).__getitem__, turns)))
+    while keys:
+        yield from heads(heappop(keys)[1])
 
 
 def _heads(line: Line, is_deep: bool, order: QueueOrder) -> list[Job]:
@@ -113,32 +142,25 @@ def _heads(line: Line, is_deep: bool, order: QueueOrder) -> list[Job]:
     return [*heads, line.by_stay[0]] if is_deep and len(heads) < len(jobs) else heads
 
 
-def _budget_key(view: View, budget: str, head_start: float = 0.0) -> BudgetKey:
-    """Budgets under their share go first. The others are compared where their paths part."""
-    path = view.pool.ledger.accounts[budget].path[1:]
-    key = [(view.standing(account) - head_start, account.name) for account in path]
-    return [(min(key[-1][0], 1.0) if path[-1].due.rate else NOTHING_DUE, ROOT), *key]
-
-
-def _gangs_with_head_start(view: View, shapes: dict[Shape, Lines]) -> dict[str, list[Job]]:
+def _gangs_with_head_start(view: View, budget: str, gangs: Shelves) -> list[Job]:
     """Smaller jobs fit sooner, and would leave a gang's owner without a first result for days."""
-    gangs: dict[str, list[Job]] = defaultdict(list)
-    for shape, lines in shapes.items():
-        if is_gang(view.pool, shape):
-            for gang in (line.by_rank[0] for line in lines.values()):
-                if _has_head_start(view, gang):
-                    gangs[gang.budget].append(gang)
-    return gangs
+    if view.cluster.queue_orders[budget] is not QueueOrder.TURNS:
+        return []
+    lines = (line for shelf in gangs.values() if budget in shelf for line in shelf[budget].values())
+    firsts = [line.by_rank[0] for line in lines if _has_head_start(view, line.by_rank[0])]
+    turn_keys = view.pool.ledger.turn_keys(view.now)
+    return sorted(firsts, key=lambda job: (turn_keys[job.turn], job.rank))
 
 
 def _has_head_start(view: View, gang: Job) -> bool:
-    if gang.runs or not gang.min_runtime:
+    if gang.runs:
         return False
-    if view.cluster.queue_orders[gang.budget] is not QueueOrder.TURNS:
-        return False
-    meter = view.pool.ledger.turns.get(gang.turn)
+    turn = gang.turn
+    meter = view.pool.ledger.turns.get(turn)
     if meter and meter.recent(view.now) > gang.parts * view.policy.scaled(tuning.HEAD_START_USE):
         return False
-    own_lines = (lines.get(gang.turn) for lines in view.pool.budgeted.by_shape.values())
-    firsts = (line.by_rank[0] for line in own_lines if line)
-    return all(job.request.priority <= gang.request.priority for job in firsts)
+    for shelf in view.pool.budgeted.by_shape.values():
+        line = shelf[gang.budget].get(turn) if gang.budget in shelf else None
+        if line and line.by_rank[0].request.priority > gang.request.priority:
+            return False
+    return True

@@ -3,16 +3,21 @@
 from collections.abc import Iterable, Iterator
 
 from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.transitions import apply
 from tenure.schemas.config import Policy
 from tenure.schemas.decisions import (
     Admit,
     Amend,
     Decision,
+    Defer,
+    Finish,
+    Hold,
     LetIn,
     Place,
     Refuse,
     Requeue,
+    Reserve,
     Unreserve,
     jobs_of,
 )
@@ -37,7 +42,7 @@ class Plan:
         self.now = now
         self.decisions: list[Decision] = []
         self.wake_at: Millis | None = None
-        self.arrivals: set[int] = set()  # jobs that joined the queue in this step
+        self.arrivals: dict[int, Job] = {}  # that joined a queue in this step, and are still in it
         self.needs_another_round = self.is_last_round = False
 
         # Standings cross with no event, so the whole queue is reviewed by the clock.
@@ -52,7 +57,10 @@ class Plan:
         apply(self.cluster, decision, self.now)
         self.decisions.append(decision)
         if isinstance(decision, (Admit, Amend, LetIn, Requeue, Unreserve)):
-            self.arrivals.update(jobs_of(decision))
+            jobs = filter(None, map(self.cluster.live.get, jobs_of(decision)))
+            self.arrivals.update({job.id: job for job in jobs if job.is_in_line})
+        elif self.arrivals and isinstance(decision, (Place, Reserve, Finish, Hold, Defer)):
+            self.arrivals.pop(decision.job, None)
         for news in news_of(self.cluster, decision) if self.cluster.config.jobs.webhooks else ():
             self.make(news)
 

@@ -2,6 +2,7 @@
 
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.decisions import Unreserve
+from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.services.policy import reasons, tuning
 from tenure.services.policy.claims import Claims
 from tenure.services.policy.moves import clear_the_way, place, take
@@ -9,18 +10,17 @@ from tenure.services.policy.placement.cover import cost_of
 from tenure.services.policy.placement.search import Search
 from tenure.services.policy.placement.terms import Spot
 from tenure.services.policy.plan import Plan
-from tenure.services.policy.rights import Rights
 from tenure.services.policy.view import View
 
 
 def keep_promises(plan: Plan, view: View) -> None:
-    for job in sorted(view.pool.reserved.values(), key=lambda job: (job.promise.start_by, job.id)):
+    for _, _, job in sorted([(o.start_by, o.job.id, o.job) for o in view.pool.outlooks()]):
         if plan.is_full():
             return
         outlook = view.pool.outlook(job)
         if outlook.clear:
             place(plan, job, job.promise.members, reasons.for_keeping(view, job))
-        elif plan.now > job.promise.start_by:
+        elif plan.now > outlook.start_by:
             _promise_again(plan, view, job)
         elif not outlook.holders:
             continue
@@ -31,13 +31,13 @@ def keep_promises(plan: Plan, view: View) -> None:
 
 
 def wake_for_promises(plan: Plan, view: View) -> None:
-    for job in view.pool.reserved.values():
-        outlook = view.pool.outlook(job)
-        plan.wake(job.promise.start_by + 1)
+    for outlook in view.pool.outlooks():
         if outlook.clear:
             plan.wake(plan.now)
         elif outlook.holders:
-            plan.wake(outlook.clear_by - outlook.grace)
+            plan.wake(min(outlook.clear_by - outlook.grace, outlook.start_by + 1))
+        else:
+            plan.wake(outlook.start_by + 1)
 
 
 def _promise_again(plan: Plan, view: View, job: Job) -> None:
@@ -65,12 +65,12 @@ def _better_spot(plan: Plan, view: View, job: Job) -> Spot | None:
     if spot := search.free():
         return spot
     if is_due:
-        victims = Rights(view, job).victims(Claims(view).unprotected)
-        spot = search.taking(victims | {run.id: run for run in outlook.holders})
+        claims, in_its_way = Claims(view), {run.id: run for run in outlook.holders}
+        spot = claims.find_among(job, claims.unprotected, beside=in_its_way)
     else:
         spot = search.spare()
     ready = max(outlook.clear_by, plan.now + outlook.grace)
-    if not spot or spot.ready > min(ready, job.promise.start_by - tuning.LAUNCH_ALLOWANCE):
+    if not spot or spot.ready > min(ready, job.promise.start_by - LAUNCH_ALLOWANCE):
         return None
     saving = sum(cost_of(view, run) for run in outlook.holders) - spot.cost
     gain = ready - spot.ready + saving * view.policy.scaled(tuning.WAIT_PER_COST)

@@ -11,7 +11,7 @@ from tenure.services.policy.placement.layouts import fits_ready_hosts
 from tenure.services.policy.placement.search import Search, find_room
 from tenure.services.policy.placement.terms import Spot
 from tenure.services.policy.plan import review_after
-from tenure.services.policy.rights import Rights, kind_of, patience_left
+from tenure.services.policy.rights import kind_of, patience_left
 from tenure.services.policy.view import View
 
 
@@ -78,5 +78,5 @@ class Prospects:
             return Prospect(Way.CLAIM, spot)
         if not claims.may_promise(job) and (spot := claims.find_among(job, claims.running)):
             return Prospect(Way.NO_PROMISE_LEFT, spot)
-        victims = Rights(view, job).victims(claims.running).values()
+        victims = claims.all_victims(job).values()
         return Prospect(Way.NO_RIGHT, takeable=sum(victim.size for victim in victims))

@@ -27,6 +27,10 @@ def kind_of(view: View, job: Job) -> tuple[object, ...]:
     return *kind, _is_neglected(view, job, tuning.LONG_WAIT), _is_starved(view, job)
 
 
+def without_gangs(runs: Runs) -> Runs:
+    return {id: run for id, run in runs.items() if len(run.running.members) == 1}
+
+
 def parting(ours: Account, theirs: Account) -> tuple[Account, Account]:
     return next((a, b) for a, b in zip(ours.path, theirs.path, strict=False) if a is not b)
 
@@ -46,15 +50,10 @@ class Rights:
         self.is_starved = _is_starved(view, job)
         self._measured: dict[tuple[Account, bool, float], float] = {}
 
-    def victims(self, among: Mapping[str, Runs]) -> dict[int, Job]:
-        """Those that it may take, of budgeted runs listed by budget."""
-        found: dict[int, Job] = {}
-        if self.account.due.rate:
-            for budget, runs in among.items():
-                found.update(self._over(budget, runs))
-        if self.job.debug and not self.has_waited_long:
-            return {id: run for id, run in found.items() if len(run.running.members) == 1}
-        return found
+    def victims(self, budget: str, runs: Runs) -> Runs:
+        """Those that it may take, of these runs of one budget."""
+        found = self._over(budget, runs) if self.account.due.rate else {}
+        return without_gangs(found) if self.job.debug and not self.has_waited_long else found
 
     def rivals(self, other: Account, is_wide: bool) -> tuple[Account, Account]:
         """A budget under its own share is judged alone; the rest, where their paths part."""

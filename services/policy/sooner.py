@@ -6,6 +6,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from tenure.projections.folds.jobs import Job
+from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import Millis, format_duration, plural
 from tenure.services.policy import lane, tuning
 from tenure.services.policy.placement.layouts import layouts_of
@@ -19,7 +20,7 @@ HALVINGS = 3  # of the minimum runtime
 def find_sooner(prospects: Prospects, job: Job) -> Iterator[str]:
     """The least change of each sort that helps and, if it takes both, the debug lane."""
     view = prospects.view
-    start = prospects.start_of(job) - (tuning.LAUNCH_ALLOWANCE if job.reservation else 0)
+    start = prospects.start_of(job) - (LAUNCH_ALLOWANCE if job.reservation else 0)
     least = view.policy.scaled(tuning.DEBUG_MIN_RUNTIME)
     in_lane = job.request.gpus > tuning.DEBUG_GPUS and job.min_runtime > least
     narrower = (_variant(view, job, width, job.min_runtime) for width in _narrower(view, job))
@@ -56,10 +57,8 @@ def _other_min_runtimes(view: View, job: Job) -> list[Millis]:
             for time in (policy.default_min_runtime, debug)
             if 0 < time <= policy.max_min_runtime
         ]
-    spent = view.now + job.grace + policy.grace + tuning.LAUNCH_ALLOWANCE
-    gaps = (
-        view.lent_until(other) - spent for other in view.pool.reserved.values() if other is not job
-    )
+    spent = view.now + job.grace + policy.grace + LAUNCH_ALLOWANCE
+    gaps = (each.lent_until - spent for each in view.pool.outlooks() if each.job is not job)
     halves = (job.min_runtime >> count for count in range(1, HALVINGS + 1))
     times = {debug, *halves, *(gap - gap % view.shortest_run for gap in gaps)}
     return sorted((time for time in times if 0 < time < job.min_runtime), reverse=True)

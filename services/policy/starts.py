@@ -1,54 +1,66 @@
 """The steps of the cycle that start waiting jobs, from the debug lane down to unallocated work."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from tenure.projections.folds.jobs import Job, Shape
+from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.pool import Unit
-from tenure.projections.folds.queue import Lines, Queue
-from tenure.projections.folds.slots import Kind
-from tenure.schemas.units import NEVER, Millis
-from tenure.services.policy import caps, lane, reasons
+from tenure.projections.folds.queue import Shelves, shelves_of
+from tenure.services.policy import caps, lane, reasons, tuning
 from tenure.services.policy.choices import prefers_another_pool
 from tenure.services.policy.claims import Claims
 from tenure.services.policy.moves import preempt, take
+from tenure.services.policy.openings import Openings
 from tenure.services.policy.order import Wanted, best_first
 from tenure.services.policy.placement import room
-from tenure.services.policy.placement.reach import longest_stay
 from tenure.services.policy.placement.search import Search, find_room
-from tenure.services.policy.placement.terms import Spot
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.rights import kind_of, patience_left
 from tenure.services.policy.view import View
 
 
 def start_debug_jobs(plan: Plan, view: View) -> None:
-    if not view.pool.debug:
+    """Under a flood of barred jobs, only arrivals are sure of a look before the next review."""
+    queue = view.pool.debug
+    if not queue:
         return
-    tried = _Tried(view)
-    for job in _candidates(plan, view, view.pool.debug, lambda shape, lines: True):
-        if lane.find_bar(view, job) is None and (spot := tried.fit(job, Claims(view).find_in_lane)):
+    openings = Openings(plan, view, queue)
+    if not _start_in_lane(plan, view, openings, openings.survey, may_give_up=not plan.is_review):
+        arrivals = plan.arrivals.values()
+        _start_in_lane(plan, view, openings, lambda: shelves_of(arrivals, openings.survey()))
+
+
+def _start_in_lane(
+    plan: Plan, view: View, openings: Openings, wanted: Wanted, may_give_up: bool = False
+) -> bool:
+    barred = 0
+    for job in _candidates(plan, view, wanted):
+        if lane.find_bar(view, job):
+            if may_give_up and (barred := barred + 1) == tuning.BARRED_JOBS_PASSED:
+                return False
+        elif spot := openings.fit(job, lambda view, job: Claims(view).find_in_lane(job)):
             take(plan, view, job, spot, reasons.IN_LANE)
+        elif not openings:
+            break
+    return True
 
 
 def start_by_standing(plan: Plan, view: View) -> None:
     """Any job may take what is free or spare. It claims more on arrival, and at each review."""
-    if not view.pool.budgeted:
+    queue, is_review = view.pool.budgeted, plan.is_review or not view.is_busy()
+    if not (queue and (is_review or plan.is_stirred or plan.arrivals)):
         return
-    is_review = plan.is_review or not view.is_busy()
-    if not (is_review or plan.is_stirred or plan.arrivals):
-        return
-    arrivals = _arrivals(plan)
-    eager = {job.shape for job in arrivals if job.min_runtime and not patience_left(view, job)}
-    fits = _shape_filter(plan, view, view.pool.spare, arrivals)
-    tried, claims, failed = _Tried(view), Claims(view), set()
+    arrivals = plan.arrivals.values()
+    eager = [job for job in arrivals if job.min_runtime and not patience_left(view, job)]
+    openings = Openings(plan, view, queue, view.pool.spare)
+    claims, failed = Claims(view), set()
 
-    def wanted(shape: Shape, lines: Lines) -> bool:
-        return shape in eager or fits(shape, lines)
+    def wanted() -> Shelves:
+        return shelves_of(eager, queue.by_shape) | openings.survey() if eager else openings.survey()
 
-    for job in _candidates(plan, view, view.pool.budgeted, wanted, all_firsts=is_review):
+    for job in _candidates(plan, view, wanted, queue.by_shape if is_review else None):
         if not view.account_of(job).due.rate:
             spot = Search(view, job).free()
-        elif not (spot := tried.fit(job, lambda job: find_room(view, job))):
+        elif not (spot := openings.fit(job, find_room)):
             may_claim = (is_review or job.id in plan.arrivals) and not patience_left(view, job)
             if may_claim and prefers_another_pool(plan, view, job, to_preempt=True):
                 continue
@@ -58,7 +70,9 @@ def start_by_standing(plan: Plan, view: View) -> None:
                     failed.add(kind)
         if spot:
             take(plan, view, job, spot, reasons.for_starting(view, job))
-            tried, claims = _Tried(view), Claims(view)
+            claims = Claims(view)
+        elif not (is_review or openings or eager):
+            return
 
 
 def refill_debug_lane(plan: Plan, view: View) -> None:
@@ -70,10 +84,12 @@ def fill_with_unallocated(plan: Plan, view: View) -> None:
     pool = view.pool
     if not pool.unallocated or not (plan.is_stirred or plan.arrivals):
         return
-    tried, fits = _Tried(view), _shape_filter(plan, view, pool.free, _arrivals(plan))
-    for job in _candidates(plan, view, pool.unallocated, fits):
-        if spot := tried.fit(job, lambda job: Search(view, job).free()):
+    openings = Openings(plan, view, pool.unallocated, pool.free)
+    for job in _candidates(plan, view, openings.survey):
+        if spot := openings.fit(job, lambda view, job: Search(view, job).free()):
             take(plan, view, job, spot, reasons.UNALLOCATED)
+        elif not openings:
+            return
 
 
 def wake_for_review(plan: Plan, view: View) -> None:
@@ -89,51 +105,11 @@ def wake_for_review(plan: Plan, view: View) -> None:
 
 
 def _candidates(
-    plan: Plan, view: View, queue: Queue, wanted: Wanted, all_firsts: bool = False
+    plan: Plan, view: View, wanted: Wanted, firsts_of: Shelves | None = None
 ) -> Iterator[Job]:
-    jobs = best_first(plan, view, queue, wanted, all_firsts)
+    jobs = best_first(plan, view, wanted, firsts_of)
     if plan.cluster.quotas.caps:
         jobs = (job for job in jobs if not caps.find_bar(plan.cluster, job, plan.now))
     if len(plan.cluster.pools) > len(Unit):
         jobs = (job for job in jobs if not prefers_another_pool(plan, view, job))
     return jobs
-
-
-class _Tried:
-    """Where a job found no room, one of its shape that would stay as long finds none either."""
-
-    def __init__(self, view: View) -> None:
-        self._view = view
-        self._too_long: dict[Shape, Millis] = {}
-
-    def fit(self, job: Job, find: Callable[[Job], Spot | None]) -> Spot | None:
-        stay = self._view.stay_of(job)
-        if stay >= self._too_long.get(job.shape, NEVER):
-            return None
-        if (spot := find(job)) is None:
-            self._too_long[job.shape] = stay
-        return spot
-
-
-def _arrivals(plan: Plan) -> list[Job]:
-    if not plan.arrivals:
-        return []
-    jobs = filter(None, map(plan.cluster.live.get, plan.arrivals))
-    return [job for job in jobs if job.run is None and job.is_in_line]
-
-
-def _shape_filter(plan: Plan, view: View, kind: Kind, arrivals: list[Job]) -> Wanted:
-    """Most steps can start nothing, and this finds that out with no sorting."""
-    arrived = {job.shape for job in arrivals}
-
-    def fits(shape: Shape, lines: Lines) -> bool:
-        if not (plan.is_stirred or shape in arrived):
-            return False
-        if shape[0] > kind.open.total + kind.lent.total and not kind.shared.total:
-            return False
-        longest = longest_stay(view, kind, shape)
-        if longest == NEVER or longest < view.shortest_run:
-            return longest == NEVER
-        return any(view.stay_of(line.by_stay[0]) <= longest for line in lines.values())
-
-    return fits

@@ -1,10 +1,8 @@
 """The policy's numbers. Its delays are stated for a window of 7 days, and scale with it."""
 
-from tenure.schemas.units import HOUR, MINUTE, SECOND
+from tenure.schemas.units import HOUR, MINUTE
 
-# These two are facts about machines, and do not scale.
-LAUNCH_ALLOWANCE = 5 * SECOND  # added to every promise
-SHORTEST_REVIEW = 50
+SHORTEST_REVIEW = 50  # a fact about machines, which does not scale
 
 REVIEW_PERIOD = 10 * MINUTE
 SHORTEST_USEFUL_RUN = 5 * MINUTE  # nothing is backfilled into a shorter gap
@@ -48,8 +46,11 @@ MAX_PROMISES = 5  # that wait for a protection to end
 PROMISES_FOR_ANY = 4  # With this many out, the rest are kept for gangs.
 JOBS_PER_LINE = 4
 JOBS_PER_TURN = 128  # over all its lines
+BARRED_JOBS_PASSED = 64  # in the debug lane, between reviews
+SLOTS_AT_STAKE = 1024  # in a claim's first search
 HOSTS_RANKED = 8
 HOSTS_RANKED_BY_AMOUNTS = 24
+HOSTS_YIELDING = 128  # that are looked at to make room in the debug lane
 RACKS_RANKED = 32
 GPU_SETS_TRIED = 2000  # All are, on a host of up to 13 GPUs; past that, a greedy few.
 SHAPES_REMEMBERED = 4096

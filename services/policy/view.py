@@ -6,6 +6,7 @@ from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.pool import Pool, Unit
 from tenure.projections.folds.slots import Slots
 from tenure.projections.folds.stakes import Mask
+from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy import tuning
 
@@ -43,7 +44,7 @@ class View:
     def is_overdue(self, job: Job) -> bool:
         """Its run should be gone by now, so nothing can be planned on its slots."""
         notice = job.running.notice
-        return notice is not None and self.now > notice + job.grace + tuning.LAUNCH_ALLOWANCE
+        return notice is not None and self.now > notice + job.grace + LAUNCH_ALLOWANCE
 
     def stay_of(self, job: Job) -> Millis:
         """How long after its start a job could be gone again."""
@@ -53,20 +54,15 @@ class View:
         """Whether a job that started then could be gone before the host's maintenance."""
         if slots.closes == NEVER:
             return True
-        latest = slots.closes - 2 * tuning.LAUNCH_ALLOWANCE  # one for its start, one for its end
+        latest = slots.closes - 2 * LAUNCH_ALLOWANCE  # one for its start, one for its end
         return start + self.stay_of(job) <= latest
-
-    def lent_until(self, reserved: Job) -> Millis:
-        """Others may use a job's reserved slots if they can be gone by then."""
-        latest = reserved.promise.start_by - tuning.LAUNCH_ALLOWANCE
-        return min(latest, self.pool.outlook(reserved).clear_by)
 
     def lenders(self, job: Job, until: Millis) -> Mask:
         """The hosts with reserved slots that this job might use until then."""
         hosts = 0
-        for other in self.pool.reserved.values():
-            if other is job or self.lent_until(other) >= until:
-                hosts |= self.pool.outlook(other).hosts
+        for outlook in self.pool.outlooks():
+            if outlook.lent_until >= until or outlook.job is job:
+                hosts |= outlook.hosts
         return hosts
 
     def _lane_room(self) -> int:

@@ -17,7 +17,6 @@ from tenure.services.policy.elastic.vacancies import Vacancies
 from tenure.services.policy.order import first_of_each_line
 from tenure.services.policy.placement.layouts import is_gang, suited_hosts
 from tenure.services.policy.plan import Plan
-from tenure.services.policy.rights import Rights
 from tenure.services.policy.view import View
 
 
@@ -77,7 +76,7 @@ def _lines(view: View) -> Iterator[Sequence[Job]]:
     yield from ([job] for _, job in sorted(pool.reserved.items()) if job.promise.start_by > soon)
     for first in first_of_each_line(view):
         if view.account_of(first).share:
-            yield pool.budgeted.by_shape[first.shape][first.turn].by_rank
+            yield pool.budgeted.by_shape[first.shape][first.budget][first.turn].by_rank
 
 
 def _prefers(job: Job, pool: Pool, other: Pool) -> bool:
@@ -108,7 +107,7 @@ def _provide_for(plan: Plan, vacancies: Vacancies, job: Job) -> bool:
 
 def _takeable_hosts(view: View, job: Job) -> list[Slots]:
     claims = Claims(view)
-    victims = Rights(view, job).victims(claims.running) if claims.may_promise(job) else {}
+    victims = claims.all_victims(job) if claims.may_promise(job) else {}
     return [
         slots
         for slots in suited_hosts(view.pool, job)

@@ -38,5 +38,4 @@ def longest_stay(view: View, kind: Kind, shape: Shape) -> Millis:
     lent = kind.lent.hosts_from(layout.each)
     if not lent:
         return 0
-    lenders = [job for job in pool.reserved.values() if pool.outlook(job).hosts & lent]
-    return max(map(view.lent_until, lenders), default=0) - view.now
+    return max([each.lent_until for each in pool.outlooks() if each.hosts & lent]) - view.now

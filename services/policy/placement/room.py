@@ -1,6 +1,7 @@
 """The room that the debug lane keeps free: a few GPUs, with a pair of them on one host."""
 
 from collections import Counter
+from itertools import islice
 
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.slots import Kind, Slots
@@ -39,15 +40,16 @@ def next_to_yield(view: View) -> Job | None:
     has_pair = free.most() >= pair or any(soon_free(slots) >= pair for slots in coming)
     if short <= 0 and has_pair:
         return None
-    ranked = []
-    for job in pool.running[ROOT].values():
-        slots = pool.hosts[job.running.members[0].host]
-        spare = slots.spare.bit_count()
-        helps = (has_pair or spare >= pair) and slots.holders[job.id].mask & slots.spare
-        if helps and len(job.running.members) == 1 and slots.ready and not slots.claimed:
-            makes_pair = has_pair or soon_free(slots) + job.width >= pair
-            ranked.append((not makes_pair, job.width < short, job.width, spare, job.id))
-    return pool.running[ROOT][min(ranked)[-1]] if ranked else None
+    unallocated, ranked = pool.running[ROOT], []
+    hosts = map(pool.numbered.__getitem__, pool.spare.open.at_least(1 if has_pair else pair))
+    yielding = (slots for slots in hosts if slots.spare != slots.free and not slots.claimed)
+    for slots in islice(yielding, tuning.HOSTS_YIELDING):
+        for id in slots.holders.keys() & unallocated.keys():
+            job, spare = unallocated[id], slots.spare
+            if slots.holders[id].mask & spare and len(job.running.members) == 1:
+                makes_pair = has_pair or soon_free(slots) + job.width >= pair
+                ranked.append((not makes_pair, job.width < short, job.width, spare.bit_count(), id))
+    return unallocated[min(ranked)[-1]] if ranked else None
 
 
 def _coming_free(view: View) -> Counter[Slots]:

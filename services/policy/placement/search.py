@@ -12,6 +12,7 @@ from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.slots import Kind, Slots, indices_of, mask_of
 from tenure.projections.folds.stakes import Mask
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.fitting import offer_of
@@ -61,7 +62,7 @@ class Search(Frozen, frozen=True):
         return _best(self._terms(NEVER, victims), _hosts_with_victims, None)
 
     def _spare_by(self, ready: Millis) -> Spot | None:
-        until = ready + tuning.LAUNCH_ALLOWANCE + self.view.stay_of(self.job)
+        until = ready + LAUNCH_ALLOWANCE + self.view.stay_of(self.job)
         return _best(self._terms(until, {}), _spare_hosts, tuning.HOSTS_RANKED)
 
     def _terms(self, until: Millis, victims: Mapping[int, Job] | None) -> Terms:

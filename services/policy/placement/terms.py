@@ -79,7 +79,7 @@ class Terms(Frozen, frozen=True):
         for claim in slots.claims.values():
             if claim.job is self.job or (shares and claim.is_shared):
                 continue
-            if self.until == NEVER or self.view.lent_until(claim.job) < self.until:
+            if self.until == NEVER or self.view.pool.outlook(claim.job).lent_until < self.until:
                 mask |= claim.mask
         return mask
 
