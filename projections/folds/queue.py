@@ -1,11 +1,10 @@
 """Waiting jobs, filed so that a pass finds the next without reading them all."""
 
 from bisect import bisect_left, insort
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
-from tenure.projections.folds.counts import count_down
+from tenure.projections.folds.counts import count_down, count_up
 from tenure.projections.folds.jobs import Job, Shape
 from tenure.schemas.units import Millis
 
@@ -32,7 +31,7 @@ Shelves = dict[Shape, Shelf]
 class Queue:
     def __init__(self) -> None:
         self.by_shape: Shelves = {}
-        self.terms: dict[Shape, Counter[tuple[Millis, Millis]]] = {}  # minimum runtimes and graces
+        self.terms: dict[Shape, dict[tuple[Millis, Millis], int]] = {}  # by min_runtime and grace
 
     def __bool__(self) -> bool:
         return bool(self.by_shape)
@@ -48,13 +47,13 @@ class Queue:
     def add(self, job: Job) -> None:
         shape, turn = job.shape, job.turn
         if shape not in self.by_shape:
-            self.by_shape[shape], self.terms[shape] = {}, Counter()
+            self.by_shape[shape], self.terms[shape] = {}, {}
         lines = self.by_shape[shape].setdefault(turn[0], {})
         if (line := lines.get(turn)) is None:
             line = lines[turn] = Line()
         insort(line.by_rank, job, key=_rank)
         insort(line.by_stay, job, key=_stay)
-        self.terms[shape][job.min_runtime, job.grace] += 1
+        count_up(self.terms[shape], (job.min_runtime, job.grace))
 
     def remove(self, job: Job) -> None:
         shape, turn = job.shape, job.turn

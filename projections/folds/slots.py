@@ -112,9 +112,6 @@ class HostsByCount:
         if count:
             self._hosts[count] = self._hosts.get(count, 0) | 1 << number
 
-    def most(self) -> int:
-        return max(self._hosts, default=0)
-
     def hosts_from(self, least: int) -> Mask:
         found = self._from.get(least)
         if found is None:

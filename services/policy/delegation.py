@@ -48,6 +48,8 @@ def call_off(cluster: Cluster, now: Millis, event: ChangeCalledOff) -> Answer:
 
 def keep_planned_changes(plan: Plan) -> None:
     charter = plan.cluster.charter
+    if not charter.plans:
+        return
     for _, number in sorted([(each.start, number) for number, each in charter.plans.items()]):
         planned = charter.plans[number]
         if plan.is_full():

@@ -1,10 +1,11 @@
 """The order of the queue: budgets by standing, their users by turns, a user's jobs by rank."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import heapify, heappop, merge, nsmallest
 from itertools import chain, groupby
 from operator import attrgetter, itemgetter
+from typing import TypeVar
 
 from tenure.projections.folds.fair_share import NOTHING_DUE
 from tenure.projections.folds.jobs import Job, Shape
@@ -15,6 +16,7 @@ from tenure.services.policy.placement.layouts import is_gang
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.view import View
 
+K = TypeVar("K")
 Wanted = Callable[[], Shelves]
 Group = tuple[str, float]  # a budget's jobs, or only its gangs with a head start
 
@@ -77,12 +79,11 @@ def _unfinished(
     view: View, shelves: Shelves, deep: Shelves, finished: dict[Group, set[Shape]]
 ) -> Iterator[Job]:
     """A gang with a head start comes twice."""
-    budgets = set[str]().union(*shelves.values())
-    gangs: Shelves = {}
+    budgets, gangs = _keys_of(shelves.values()), {}
     if ROOT not in budgets:
         gangs = {shape: shelf for shape, shelf in shelves.items() if is_gang(view.pool, shape)}
     groups = [(budget, 0.0) for budget in budgets]
-    groups += [(budget, tuning.HEAD_START) for budget in set[str]().union(*gangs.values())]
+    groups += [(budget, tuning.HEAD_START) for budget in _keys_of(gangs.values())]
     for group in _by_standing(view, groups) if len(groups) > 1 else groups:
         budget, head_start = group
         deep_shapes = {shape for shape, shelf in deep.items() if budget in shelf}
@@ -116,7 +117,7 @@ def _by_standing(view: View, groups: list[Group]) -> Iterator[Group]:
 def _jobs_of(view: View, budget: str, shelves: Shelves, deep: set[Shape]) -> Iterator[Job]:
     order = view.cluster.queue_orders[budget]
     own = [(shelf[budget], shape in deep) for shape, shelf in shelves.items() if budget in shelf]
-    turns = set[Turn]().union(*[lines for lines, _ in own])
+    turns = _keys_of([lines for lines, _ in own])
 
     def heads(turn: Turn) -> list[Job]:
         jobs: list[Job] = []
@@ -125,12 +126,17 @@ def _jobs_of(view: View, budget: str, shelves: Shelves, deep: set[Shape]) -> Ite
                 jobs += _heads(lines[turn], is_deep, order)
         return sorted(jobs, key=_KEYS[order])[: tuning.JOBS_PER_TURN] if len(jobs) > 1 else jobs
 
-    if order is not QueueOrder.TURNS or len(turns) == 1:
+    if order is not QueueOrder.TURNS:
         yield from merge(*map(heads, turns), key=_KEYS[order])
         return
     heapify(keys := list(map(view.pool.ledger.turn_keys(view.now).__getitem__, turns)))
     while keys:
         yield from heads(heappop(keys)[1])
+
+
+def _keys_of(mappings: Iterable[Mapping[K, object]]) -> set[K]:
+    keys: set[K] = set()
+    return keys.union(*mappings)
 
 
 def _heads(line: Line, is_deep: bool, order: QueueOrder) -> list[Job]:

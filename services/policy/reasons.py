@@ -75,7 +75,7 @@ def _ground(view: View, victim: Job, claimant: Job) -> str:
     if rights.is_starved:
         return f"that job has waited {waited}, and {standing_of(view, rights.account)}"
     other = view.account_of(victim)
-    ours, theirs = rights.rivals(other, rights.is_wide or victim.size > other.gpus_due)
+    ours, _, theirs, _ = rights.rivals(other, rights.is_wide or victim.size > other.gpus_due)
     age = view.now - claimant.promise.made
     promised = f"as promised {format_wait(age)} ago; now " if age else ""
     return f"{promised}{standing_of(view, theirs)}, and {standing_of(view, ours)}"

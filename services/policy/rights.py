@@ -1,15 +1,19 @@
 """Whose runs a waiting job may take once their protection ends."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 
 from tenure.projections.folds.fair_share import Account
 from tenure.projections.folds.jobs import Job
-from tenure.schemas.units import Millis
+from tenure.schemas.units import WHOLE, Millis
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.layouts import is_gang
 from tenure.services.policy.view import View
 
 Runs = Mapping[int, Job]
+Rivals = tuple[Account, float, Account, float]  # ours and its measure, then theirs
+
+_parts = attrgetter("parts")
 
 
 def patience_left(view: View, job: Job) -> Millis:
@@ -32,7 +36,10 @@ def without_gangs(runs: Runs) -> Runs:
 
 
 def parting(ours: Account, theirs: Account) -> tuple[Account, Account]:
-    return next((a, b) for a, b in zip(ours.path, theirs.path, strict=False) if a is not b)
+    depth = 1
+    while ours.path[depth] is theirs.path[depth]:
+        depth += 1
+    return ours.path[depth], theirs.path[depth]
 
 
 class Rights:
@@ -48,46 +55,53 @@ class Rights:
         self.is_wide = job.size > self.account.gpus_due  # Such a job can only take turns.
         self.is_neglected = _is_neglected(view, job, tuning.LONG_WAIT)
         self.is_starved = _is_starved(view, job)
-        self._measured: dict[tuple[Account, bool, float], float] = {}
+        self._our_measures: dict[tuple[Account, bool], float] = {}
 
     def victims(self, budget: str, runs: Runs) -> Runs:
         """Those that it may take, of these runs of one budget."""
         found = self._over(budget, runs) if self.account.due.rate else {}
         return without_gangs(found) if self.job.debug and not self.has_waited_long else found
 
-    def rivals(self, other: Account, is_wide: bool) -> tuple[Account, Account]:
+    def rivals(self, other: Account, is_wide: bool) -> Rivals:
         """A budget under its own share is judged alone; the rest, where their paths part."""
-        if min(self._ours(self.account, is_wide), self._theirs(other, is_wide)) < 1:
-            return self.account, other
-        return parting(self.account, other)
+        ours, theirs = self._ours(self.account, is_wide), self._measure(other, 0, is_wide)
+        if ours < 1 or theirs < 1:
+            return self.account, ours, other, theirs
+        own, other = parting(self.account, other)
+        return own, self._ours(own, is_wide), other, self._measure(other, 0, is_wide)
 
     def _over(self, budget: str, runs: Runs) -> Runs:
         other = self.view.pool.ledger.accounts[budget]
         if other is self.account:
-            return {id: run for id, run in runs.items() if self._over_colleague(run)}
+            return self._over_colleagues(runs)
         if not other.due.rate:
             return runs
-        over_narrow = self.is_starved or self._beats(other, self.is_wide)
-        if self.is_wide:
+        over_narrow, due = self.is_starved or self._beats(other, self.is_wide), other.gpus_due
+        if max(map(_parts, runs.values())) / WHOLE <= due:
+            over_wide = over_narrow  # There is none.
+        elif self.is_wide:
             over_wide = over_narrow and self._has_the_turn(other)
         else:
             over_wide = self.is_starved or self._beats(other, is_wide=True)
         if over_narrow == over_wide:
             return runs if over_wide else {}
-        due = other.gpus_due
         return {id: run for id, run in runs.items() if (run.size > due) == over_wide}
 
-    def _over_colleague(self, run: Job) -> bool:
-        job, view = self.job, self.view
-        if run.turn == job.turn and run.request.priority > job.request.priority:
-            return False
-        if self.is_starved or (job.size > run.size and job.queued_since < run.queued_since):
-            return True
-        return self.is_neglected or (self.has_waited_long and _has_lasted(view, run))
+    def _over_colleagues(self, runs: Runs) -> Runs:
+        job, own = self.job, self.job.request
+        over_all = self.is_starved or self.is_neglected
+        return {
+            id: run
+            for id, run in runs.items()
+            if over_all
+            or (job.parts > run.parts and job.queued_since < run.queued_since)
+            or (self.has_waited_long and _has_lasted(self.view, run))
+            if run.request.priority <= own.priority or run.request.user != own.user
+        }
 
     def _beats(self, other: Account, is_wide: bool) -> bool:
-        ours, theirs = self.rivals(other, is_wide)
-        return self._theirs(theirs, is_wide) > self._ours(ours, is_wide) + self.margin
+        _, ours, _, theirs = self.rivals(other, is_wide)
+        return theirs > ours + self.margin
 
     def _has_the_turn(self, other: Account) -> bool:
         """Two wide jobs take turns that may be days long, and a standing forgets those too soon."""
@@ -97,11 +111,10 @@ class Rights:
         return ours <= max(1.0, other.use_in_window(now))
 
     def _ours(self, account: Account, is_wide: bool) -> float:
-        gain = 0 if self.job.reservation else self.job.size  # A promise is counted already.
-        return self._measure(account, gain, is_wide)
-
-    def _theirs(self, account: Account, is_wide: bool) -> float:
-        return self._measure(account, 0, is_wide)
+        if (found := self._our_measures.get((account, is_wide))) is None:
+            gain = 0 if self.job.reservation else self.job.size  # A promise is counted already.
+            found = self._our_measures[account, is_wide] = self._measure(account, gain, is_wide)
+        return found
 
     def _measure(self, account: Account, gain: float, is_wide: bool) -> float:
         """Whoever holds a wide run looks far over its share, and would lose it again at once.
@@ -109,13 +122,10 @@ class Rights:
         So there each side is judged by the use that it would have had by the end of the
         claimant's minimum runtime.
         """
-        found = self._measured.get((account, is_wide, gain))
-        if found is None:
-            gauge, held = self.view.gauge(account), account.committed + gain
-            after = held * self.job.min_runtime
-            found = gauge.past_after(after, tuning.MOST_GAIN) if is_wide else gauge.standing(held)
-            self._measured[account, is_wide, gain] = found
-        return found
+        gauge, held = self.view.gauge(account), account.committed + gain
+        if is_wide:
+            return gauge.past_after(held * self.job.min_runtime, tuning.MOST_GAIN)
+        return gauge.standing(held)
 
 
 def _is_small_in_a_crowd(view: View, job: Job) -> bool:
@@ -142,8 +152,7 @@ def _is_starved(view: View, job: Job) -> bool:
         return False
     # Its budget's long runs would be enough, were they in one place. They will make it good.
     own = view.pool.running.get(job.budget, {}).values()
-    long_and_narrower = (run for run in own if run.size < job.size and _has_lasted(view, run))
-    return sum(run.size for run in long_and_narrower) >= job.size
+    return sum(r.parts for r in own if r.parts < job.parts and _has_lasted(view, r)) >= job.parts
 
 
 def _has_lasted(view: View, run: Job) -> bool:

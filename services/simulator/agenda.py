@@ -40,18 +40,25 @@ class Agenda:
     def __init__(self) -> None:
         self._heap: list[Entry] = []
         self._serial = 0
+        self._later: list[Entry] = []  # submissions, the last first. They would slow the heap.
 
     def add(self, time: Millis, kind: Kind, subject: Subject, run: int = 0, rank: int = 0) -> None:
         self._serial += 1
         heappush(self._heap, Entry(time, kind, self._serial, subject, run, rank))
+
+    def add_submissions(self, rows: list[TraceJob]) -> None:
+        entries = (Entry(row.submit, Kind.SUBMISSION, n, row, 0, 0) for n, row in enumerate(rows))
+        self._later = sorted(entries, reverse=True)
 
     def put_back(self, entries: list[Entry]) -> None:
         for entry in entries:
             heappush(self._heap, entry)
 
     def first(self) -> Entry | None:
-        heap = self._heap
-        while heap:
+        heap, later = self._heap, self._later
+        while heap or later:
+            if later and (not heap or later[-1] < heap[0]):
+                heappush(heap, later.pop())
             if _still_holds(heap[0]):
                 return heap[0]
             heappop(heap)

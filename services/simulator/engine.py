@@ -100,8 +100,7 @@ class _World:
             self.stall.expect(notice.until)
             if notice.count and notice.start >= self.origin:
                 self.agenda.add(notice.start, Kind.RECLAIM, notice)
-        for row in trace:
-            self._plan_submission(row)
+        self._plan_submissions(trace)
         for fault in faults:
             self.agenda.add(fault.start, Kind.FAULT, fault)
 
@@ -145,12 +144,15 @@ class _World:
             self.wake_at = None if wake_at is None else wake_at + self.origin
             events = events[len(answers) :]
 
-    def _plan_submission(self, row: TraceJob) -> None:
-        self.stall.expect(row.submit + (row.patience or 0))
-        if fault := row.find_fault():
-            self._refuse(row, fault)
-        else:
-            self.agenda.add(row.submit, Kind.SUBMISSION, row)
+    def _plan_submissions(self, trace: Sequence[TraceJob]) -> None:
+        sound = []
+        for row in trace:
+            self.stall.expect(row.submit + (row.patience or 0))
+            if fault := row.find_fault():
+                self._refuse(row, fault)
+            else:
+                sound.append(row)
+        self.agenda.add_submissions(sound)
 
     def _advance(self) -> list[Entry] | None:
         """Move to the next instant and give what happens then; None if nothing ever will."""

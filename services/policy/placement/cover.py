@@ -1,17 +1,18 @@
 """Choosing victims: as soon as can be, then as few and as cheap as will do."""
 
 from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from tenure.projections.folds.jobs import Job
-from tenure.schemas.units import Millis
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import WHOLE, Millis
 from tenure.services.policy import tuning
 from tenure.services.policy.view import View
 
 T = TypeVar("T")
 
 
-class Part(NamedTuple, Generic[T]):
+class Part(Frozen, Generic[T], frozen=True):
     """Something that can be had by a time, at a cost, and only whole."""
 
     ready: Millis
@@ -24,7 +25,7 @@ def cost_of(view: View, victim: Job) -> float:
     """Each GPU loses a grace and a restart, and each preemption troubles a person."""
     if victim.running.notice is not None:
         return 0.0
-    loss = victim.size + tuning.COST_OF_RUN
+    loss = victim.parts / WHOLE + tuning.COST_OF_RUN
     if victim.running.demoted:
         return loss * tuning.COST_OF_IDLE
     if not victim.min_runtime:

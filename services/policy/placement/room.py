@@ -1,6 +1,5 @@
 """The room that the debug lane keeps free: a few GPUs, with a pair of them on one host."""
 
-from collections import Counter
 from itertools import islice
 
 from tenure.projections.folds.jobs import Job
@@ -29,15 +28,16 @@ def next_to_yield(view: View) -> Job | None:
     """The unallocated run that best makes up what the room lacks, if it lacks any."""
     pool, pair = view.pool, min(view.room, tuning.DEBUG_GPUS)
     free = pool.free.open
-    if not pool.running[ROOT] or (free.total >= view.room and free.most() >= pair):
+    has_pair = bool(free.hosts_from(pair))
+    if not pool.running[ROOT] or (free.total >= view.room and has_pair):
         return None
     coming = _coming_free(view)
 
     def soon_free(slots: Slots) -> int:
-        return (slots.free & ~slots.claimed).bit_count() + coming[slots]
+        return (slots.free & ~slots.claimed).bit_count() + coming.get(slots, 0)
 
-    short = view.room - free.total - coming.total()
-    has_pair = free.most() >= pair or any(soon_free(slots) >= pair for slots in coming)
+    short = view.room - free.total - sum(coming.values())
+    has_pair = has_pair or any(soon_free(slots) >= pair for slots in coming)
     if short <= 0 and has_pair:
         return None
     unallocated, ranked = pool.running[ROOT], []
@@ -52,13 +52,13 @@ def next_to_yield(view: View) -> Job | None:
     return unallocated[min(ranked)[-1]] if ranked else None
 
 
-def _coming_free(view: View) -> Counter[Slots]:
-    coming: Counter[Slots] = Counter()
+def _coming_free(view: View) -> dict[Slots, int]:
+    coming: dict[Slots, int] = {}
     for job in view.pool.stopping.values():
         for member in job.running.members:
             slots = view.pool.hosts[member.host]
             if slots.ready and (mask := slots.holders[job.id].mask & slots.spare & ~slots.claimed):
-                coming[slots] += mask.bit_count()
+                coming[slots] = coming.get(slots, 0) + mask.bit_count()
     return coming
 
 
