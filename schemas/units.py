@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from itertools import islice
 
 from tenure.schemas.errors import BadInput
@@ -42,6 +43,7 @@ def parse_duration(value: str | float) -> Millis:
     return max(1, round(exact)) if exact else 0
 
 
+@lru_cache(maxsize=256)  # The core words the same few limits again and again.
 def format_duration(duration: Millis) -> str:
     """The two largest units, in a form that `parse_duration` reads: `1h30m`, `2.5s`."""
     if duration < MINUTE:

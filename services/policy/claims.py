@@ -64,10 +64,14 @@ class Claims:
         return found
 
     def _victims(self, job: Job, at_stake: AtStake) -> Iterator[Runs]:
-        rights = Rights(self.view, job)
+        """After many budgets in a row that owe it nothing, only its own is still asked."""
+        rights, refusals = Rights(self.view, job), 0
         for budget in self._most_served_first:
-            if runs := at_stake(budget):
-                yield rights.victims(budget, runs)
+            if (refusals < tuning.BUDGETS_ASKED or budget == job.budget) and at_stake(budget):
+                victims = rights.victims(budget, at_stake(budget))
+                refusals = 0 if victims and budget != job.budget else refusals + 1
+                if victims:
+                    yield victims
 
     @cached_property
     def _most_served_first(self) -> list[str]:
@@ -85,7 +89,7 @@ def _taking(search: Search, by_budget: Iterator[Runs], beside: Runs) -> Spot | N
     victims, at_stake = dict(beside), 0
     enough = max(tuning.SLOTS_AT_STAKE, 2 * search.job.width)
     for runs in by_budget:
-        if runs and at_stake > enough:
+        if at_stake > enough:
             if spot := search.taking(victims):
                 return spot
             enough = 2 * at_stake

@@ -47,6 +47,7 @@ PROMISES_FOR_ANY = 4  # With this many out, the rest are kept for gangs.
 JOBS_PER_LINE = 4
 JOBS_PER_TURN = 128  # over all its lines
 BARRED_JOBS_PASSED = 64  # in the debug lane, between reviews
+BUDGETS_ASKED = 24  # in a row, in vain, for victims
 SLOTS_AT_STAKE = 1024  # in a claim's first search
 HOSTS_RANKED = 8
 HOSTS_RANKED_BY_AMOUNTS = 24

@@ -17,8 +17,10 @@ import numpy
 from msgspec.structs import replace
 
 from tenure.schemas.cluster_file import read_cluster_file
+from tenure.schemas.config import Policy
 from tenure.schemas.units import HOUR, MINUTE, SECOND
 from tenure.services.policy.core import decide
+from tenure.services.policy.lane import is_debug_job
 from tenure.services.simulator import engine
 from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.workload import GPUS_PER_HOST, PROGRAMMES, Lab, lab_trace
@@ -70,15 +72,19 @@ def time_steps(labs, backlog, warm_up, steps):
 
 
 def jobs_of(lab, backlog):
-    """A week of its arrivals. The backlog is drawn from the rest, and never gives up."""
+    """A week of its arrivals. The backlog is drawn from the rest, but for the debug lane's jobs."""
     trace = [
         replace(job, name=f"{lab}{job.name}", budget=f"{lab}{job.budget}", user=f"{lab}{job.user}")
         for job in lab_trace(Lab(seed=lab + 1))
     ]
     week = [job for job in trace if job.submit < 7 * 24 * HOUR]
-    # Twice as many, since the short ones soon start.
-    waiting = Random(lab).sample(trace[len(week) :], 2 * backlog)
+    later = [job for job in trace[len(week) :] if not is_debug(job)]
+    waiting = Random(lab).sample(later, backlog * 6 // 5)  # Some start before the timing ends.
     return [replace(job, submit=0, patience=None) for job in waiting] + week
+
+
+def is_debug(job):
+    return is_debug_job(Policy(), job.gpus, job.min_runtime)
 
 
 def cluster_of(labs):
