@@ -14,6 +14,7 @@ from tenure.services.policy.obstacles import Obstacle, find_obstacle
 from tenure.services.policy.order import place_in_line
 from tenure.services.policy.prospects import Prospects, Way
 from tenure.services.policy.reasons import format_wait
+from tenure.services.policy.rights import kind_of
 from tenure.services.policy.sooner import find_sooner
 from tenure.services.policy.view import View
 
@@ -27,10 +28,16 @@ class Explainer:
         self._prospects = {
             pool: Prospects(View(cluster, pool, self._now)) for pool in cluster.pools.values()
         }
+        self._briefs: dict[object, str] = {}
 
     def brief(self, job: Job) -> str:
-        """The reason that binds, in a few words."""
-        return self._obstacles(job)[0][1].brief if job.state is JobState.QUEUED else job.reason
+        """The reason that binds, in a few words. Jobs in line that are alike share theirs."""
+        if job.state is not JobState.QUEUED:
+            return job.reason
+        key = self._likeness(job) if job.is_in_line else job.id
+        if key not in self._briefs:
+            self._briefs[key] = self._obstacles(job)[0][1].brief
+        return self._briefs[key]
 
     def why(self, job: Job) -> Why:
         if job.state is JobState.QUEUED:
@@ -74,6 +81,14 @@ class Explainer:
             place_in_line=None if promise else place_in_line(prospects.view, job),
             sooner=tuple(find_sooner(prospects, job)),
         )
+
+    def _likeness(self, job: Job) -> tuple[object, ...]:
+        """All that the obstacles of a job in line depend on."""
+        likeness: tuple[object, ...] = job.request.user, job.min_runtime, job.grace
+        for pool in self._cluster.choices_of(job):
+            prospects = self._prospects[pool]
+            likeness += pool, kind_of(prospects.view, job), prospects.claims_at(job)
+        return likeness
 
     def _obstacles(self, job: Job) -> list[tuple[Prospects, Obstacle]]:
         """For each pool that it waits in, from the one where it could start first."""
