@@ -1,4 +1,4 @@
-"""A report on a period: the four metrics, and what explains them. docs/metrics.md defines each.
+"""A report on a period: the four metrics, and what explains them. docs/managers.md defines each.
 
 Times are Unix times, and waits are seconds. A ratio is from 0 to 1, and null if it has no basis.
 """

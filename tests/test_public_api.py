@@ -1,8 +1,6 @@
 """What `import tenure` promises. A change that fails here breaks users' programs."""
 
-import re
 from inspect import iscoroutinefunction, signature
-from pathlib import Path
 from unittest.mock import create_autospec
 
 import pytest
@@ -10,7 +8,6 @@ import pytest
 import tenure
 from tenure import AsyncClient, AsyncJob, Client, Job
 
-MANUAL = Path(__file__).parents[1] / "docs" / "python.md"
 TERMS = (
     "command gpus gpu_part gpu_memory cpus memory hosts gpu_models labels devices within "
     "host_packing gpu_packing pools budget min_runtime time_limit grace requeue retries priority "
@@ -98,8 +95,3 @@ def test_a_client_can_be_mocked_with_its_real_signatures():
     client.submit(["train"], gpus=8)
     with pytest.raises(TypeError, match="gpu"):
         client.submit(["train"], gpu=8)
-
-
-def test_the_manual_names_everything():
-    named = set(re.findall(r"`(?:\w+\.)?(\w+)", MANUAL.read_text()))
-    assert {*tenure.__all__, *CLIENT, *JOB, *TERMS.split()} - named == set()

@@ -1,4 +1,4 @@
-"""Jobs under real runtimes, in an image made here of a static busybox. See docs/testing.md.
+"""Jobs under real runtimes, in an image made here of a static busybox. See CONTRIBUTING.md.
 
 It needs root, and an ordinary account in $TEST_ACCOUNT. Choose runtimes with -k.
 """

@@ -17,7 +17,7 @@ GANG = ["--gpus", "2", "--hosts", "2", "--min-runtime", "0"]
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    assert shutil.which("torchrun"), "put PyTorch's torchrun on PATH: see docs/testing.md"
+    assert shutil.which("torchrun"), "put PyTorch's torchrun on PATH: see CONTRIBUTING.md"
     env = {"PYTHONPATH": str(SOURCE), "OMP_NUM_THREADS": "1"}
     with LiveCluster(tmp_path_factory.mktemp("lab"), pretend_config(hosts=2), env=env) as lab:
         yield lab

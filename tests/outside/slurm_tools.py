@@ -53,7 +53,7 @@ SNAKEMAKE = "snakemake --executor slurm --jobs 4 --slurm-init-seconds-before-sta
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
     tools = os.environ.get("TEST_TOOLS", "")
-    assert Path(tools, "snakemake").exists(), "set TEST_TOOLS: see docs/testing.md"
+    assert Path(tools, "snakemake").exists(), "set TEST_TOOLS: see CONTRIBUTING.md"
     with slurm_lab(tmp_path_factory.mktemp("slurm")) as lab:
         lab.env["PATH"] = f"{tools}:{lab.env['PATH']}"
         yield lab

@@ -9,7 +9,6 @@ from tenure.schemas import decisions
 from tenure.schemas.frozen import Tagged
 
 KINDS = get_args(decisions.Decision)
-MANUAL = Path(__file__).parents[2] / "docs/integrating.md"
 
 
 def test_each_kind_is_in_a_union_and_says_why():
@@ -24,10 +23,3 @@ def test_the_folds_apply_each_kind():
     source = "".join(path.read_text() for path in Path(folds.__file__).parent.rglob("*.py"))
     applied = set(re.findall(r"\bd\.(\w+)", source))
     assert {kind.__name__ for kind in KINDS} - applied == set(), "See folds/transitions.py."
-
-
-def test_the_manual_has_each_kind_with_its_fields():
-    rows = re.findall(r"(?m)^\| `([A-Z]\w+)` \| `(\w+)` \|(.*?)\|", MANUAL.read_text())
-    assert {name: (tag, {*re.findall(r"`(\w+)`", cell), "reason"}) for name, tag, cell in rows} == {
-        kind.__name__: (kind.__struct_config__.tag, set(kind.__struct_fields__)) for kind in KINDS
-    }

@@ -34,7 +34,7 @@ The demo's cluster is gone. To run your own jobs on this machine:
     tenure submit --gpus 1 --min-runtime 1h -- python your_training.py  # with no GPU: --gpus 0
     tenure jobs
 
-For jobs, see docs/jobs.md. For budgets, pretend hosts or a whole lab, see docs/operating.md."""
+For jobs, see docs/researchers.md. For pretend hosts or a whole lab, see docs/operators.md."""
 
 
 def configure(parser: ArgumentParser) -> None:

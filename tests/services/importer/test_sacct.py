@@ -220,8 +220,3 @@ def test_files_that_no_import_wrote_are_kept(importer):
     assert importer.files() == {"cluster.toml": "mine"}
     output = importer.output("sacct", dump(row(1)), "--force")
     assert output.endswith("Next: tenure compare lab/cluster.toml lab/trace.csv --out lab/out\n")
-
-
-def test_the_manual_gives_the_same_command():
-    manual = (Path(__file__).parents[3] / "docs/history.md").read_text()
-    assert SACCT_COMMAND in re.sub(r"\\\n *", "", manual)

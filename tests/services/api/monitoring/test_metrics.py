@@ -3,6 +3,7 @@ import re
 import yaml
 
 from tenure.schemas.api import Role
+from tests.docs.manual import PAGES
 from tests.support.api import Caller
 from tests.support.monitoring import MONITORING, alerts, dashboard_queries, scrape
 
@@ -57,7 +58,7 @@ async def test_the_rules_the_dashboard_and_the_manual_name_only_metrics_that_exi
     names = {key[0] for key in await scrape(lab.admin)} | {family.name for family in families}
     assert all(name.startswith("tenure_") for name in names)
     queries = [*dashboard_queries(), *(rule["expr"] for rule in alerts())]
-    manual = (MONITORING.parents[1] / "docs/monitoring.md").read_text()
+    manual = PAGES["reference.md"].section("Metrics")
     named = set(re.findall(r"tenure_\w+", " ".join([*queries, manual])))
     assert len(named) > 20
     assert not {name for name in named if name not in names and f"{name}_bucket" not in names}

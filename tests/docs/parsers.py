@@ -1,0 +1,24 @@
+"""The real argument parser of every command, by its words."""
+
+from argparse import ArgumentParser
+from importlib import import_module
+
+from tenure.services.cli.main import COMMANDS
+
+
+def _parser_of(word):
+    parser = ArgumentParser(prog=f"tenure {word}", allow_abbrev=False)
+    import_module(f"tenure.services.cli.commands.{COMMANDS[word][0]}").configure(parser)
+    return parser
+
+
+def subcommands(parser):
+    return next((each.choices for each in parser._actions if isinstance(each.choices, dict)), {})
+
+
+def flags(parser):
+    """Its subcommands' too."""
+    return set(parser._option_string_actions).union(*map(flags, subcommands(parser).values()))
+
+
+PARSERS = {word: _parser_of(word) for word in COMMANDS}

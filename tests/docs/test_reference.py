@@ -1,0 +1,82 @@
+"""The reference names all that exists, and nothing else."""
+
+import re
+from inspect import signature
+from typing import get_args
+
+import pytest
+
+import tenure
+from tenure import Client, Job
+from tenure.schemas import decisions
+from tenure.schemas.cluster_file import read_cluster_file
+from tenure.schemas.errors import BadInput
+from tenure.services.api.app import openapi
+from tenure.streams.topics import DECISIONS_JSON, Topic
+from tests.docs.manual import PAGES, first_column, quoted
+from tests.docs.parsers import PARSERS, subcommands
+
+REFERENCE = PAGES["reference.md"]
+TABLES = re.findall(r"(?m)^### `(\[.*\])`", REFERENCE.section("cluster.toml"))
+
+
+def test_the_commands():
+    commands = {
+        f"{word} {each}".strip()
+        for word, parser in PARSERS.items()
+        for each in subcommands(parser) or [""]
+    }
+    assert first_column(REFERENCE.section("Commands")) == commands
+
+
+@pytest.fixture
+def keys_under(tmp_path):
+    """The reader lists a table's keys when it meets an unknown one."""
+
+    def keys(heading):
+        file = tmp_path / "cluster.toml"
+        file.write_text(f"{heading.replace('BUDGET', 'default')}\nunknown = 1\n")
+        with pytest.raises(BadInput) as refusal:
+            read_cluster_file(file)
+        return set(re.search(r"The keys are (.*)\.", str(refusal.value))[1].split(", "))
+
+    return keys
+
+
+def test_the_tables_of_the_configuration(keys_under):
+    assert {re.search(r"\w+", table)[0] for table in TABLES} == keys_under("")
+
+
+@pytest.mark.parametrize("table", [table for table in TABLES if table != "[budgets]"])
+def test_the_keys_of_the_configuration(keys_under, table):
+    named_elsewhere = {
+        "[pools.NAME]": {"tiers"},
+        "[[pools.NAME.tiers]]": keys_under("[[hosts]]") - {"name"},
+    }.get(table, set())
+    assert first_column(REFERENCE.section(f"`{table}`")) == keys_under(table) - named_elsewhere
+
+
+async def test_the_routes():
+    paths = (await openapi.fn())["paths"]
+    routes = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
+    named = {name.replace(" ", " /v1") for name in first_column(REFERENCE.section("Routes"))}
+    assert named - {"/v1"} == routes - {"GET /healthz"}
+
+
+def test_the_topics():
+    named = first_column(REFERENCE.section("Topics"))
+    assert {name for name in named if name.startswith("tenure.")} == {*Topic, DECISIONS_JSON}
+
+
+def test_each_kind_of_decision_with_its_fields():
+    rows = re.findall(r"(?m)^\| `(\w+)` \| `(\w+)` \|(.*?)\|", REFERENCE.section("Decisions"))
+    assert {name: (tag, {*quoted(cell), "reason"}) for name, tag, cell in rows} == {
+        kind.__name__: (kind.__struct_config__.tag, set(kind.__struct_fields__))
+        for kind in get_args(decisions.Decision)
+    }
+
+
+def test_the_python_names():
+    calls = {name for name in (*dir(Client), *dir(Job)) if not name.startswith("_")}
+    terms = signature(Client.submit).parameters.keys() - {"self"}
+    assert {*tenure.__all__, *calls, *terms} - set(quoted(REFERENCE.section("Python"))) == set()
