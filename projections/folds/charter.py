@@ -3,6 +3,8 @@
 the file, as last applied -> managers' changes -> `lasting` -> changes with an end -> in force
 """
 
+from typing import assert_never
+
 import msgspec
 from msgspec.structs import replace
 
@@ -50,6 +52,8 @@ class Charter(msgspec.Struct):
                 self.people |= {person.name: person for person in people}
                 for name in removed:
                     del self.people[name]
+            case _:
+                assert_never(decision)
 
     def _change(self, change: BudgetChange, edit: Edit) -> None:
         if (lasting := changed(self.lasting, change)) != self.lasting:

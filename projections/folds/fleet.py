@@ -1,5 +1,7 @@
 """The hosts that pools have asked of providers, the orders under way, and what it all costs."""
 
+from typing import assert_never
+
 import msgspec
 
 from tenure.projections.folds.meter import Meter
@@ -57,6 +59,8 @@ class Fleet:
                 del self.orders[number]
             case d.PauseTier(pool, tier):
                 self.pauses[pool, tier] = decision
+            case _:
+                assert_never(decision)
 
     def note_use(self, host: str, now: Millis) -> None:
         if machine := self.machines.get(host):

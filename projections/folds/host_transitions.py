@@ -1,5 +1,7 @@
 """What each decision about a host does to it."""
 
+from typing import assert_never
+
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.pool import Unit
@@ -40,6 +42,8 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
             host.repair, host.broken, host.sickened = None, decision.reason, ()
         case d.AvoidGpus():
             host.avoided, host.avoided_for = decision.gpus, decision.reason
+        case _:
+            assert_never(decision)
     index_host(cluster, host)
 
 

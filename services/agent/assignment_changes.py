@@ -1,5 +1,7 @@
 """What a published decision does to one host's assignment."""
 
+from typing import assert_never
+
 from msgspec.structs import replace
 
 from tenure.projections.folds.assignment import heartbeat_gap, part_of
@@ -24,10 +26,15 @@ def _after(before: Assignment, host: str, decision: d.Decision) -> Assignment:
         return replace(before, runs=_runs_after(before.runs, host, decision))
     if not isinstance(decision, d.AboutHost) or d.host_of(decision) != host:
         return before
-    if isinstance(decision, d.RemoveHost):
-        return replace(before, joined=None, given_back=True)
-    if isinstance(decision, d.AddHost | d.LoseHost):
-        return replace(before, joined=decision.host if isinstance(decision, d.AddHost) else None)
+    match decision:
+        case d.AddHost():
+            return replace(before, joined=decision.host)
+        case d.LoseHost():
+            return replace(before, joined=None)
+        case d.RemoveHost():
+            return replace(before, joined=None, given_back=True)
+        case d.Drain() | d.Undrain():
+            return before
     return replace(before, care=_care_after(before.care, decision))
 
 
@@ -41,12 +48,16 @@ def _runs_after(runs: Runs, host: str, decision: d.AboutRun) -> Runs:
             return _altered(runs, decision.job, order=Order.STOP)
         case d.NoteIdle() if decision.host == host:
             return _altered(runs, decision.job, idle=decision.idle)
-        case d.Leave() | d.Release() if isinstance(decision, d.Release) or decision.host == host:
-            return tuple(run for run in runs if run.job != decision.job)
-    return runs
+        case d.Leave() if decision.host == host:
+            return _without(runs, decision.job)
+        case d.Release():
+            return _without(runs, decision.job)
+        case d.NoteIdle() | d.Leave() | d.Demote() | d.Blame():
+            return runs
+    assert_never(decision)
 
 
-def _care_after(care: Care, decision: d.AboutHost) -> Care:
+def _care_after(care: Care, decision: d.AboutCare) -> Care:
     match decision:
         case d.NoteHealth():
             return replace(care, condition=decision.condition)
@@ -58,13 +69,19 @@ def _care_after(care: Care, decision: d.AboutHost) -> Care:
             return replace(care, repairing=None)
         case d.AvoidGpus():
             return replace(care, avoided=decision.gpus)
-    return care
+        case d.PlanMaintenance():
+            return care
+    assert_never(decision)
 
 
 def _with(runs: Runs, place: d.Place, host: str) -> Runs:
     if all(member.host != host for member in place.members):
         return runs
     return tuple(sorted((*runs, part_of(place, host)), key=lambda run: run.job))
+
+
+def _without(runs: Runs, job: int) -> Runs:
+    return tuple(run for run in runs if run.job != job)
 
 
 def _altered(runs: Runs, job: int, **changes: object) -> Runs:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from pathlib import Path
+from typing import assert_never
 
 from msgspec.structs import replace
 
@@ -151,6 +152,10 @@ class HostAgent:
                     f"another agent has joined as {self.spec.name}, so this one has killed its "
                     "runs. Give each machine a name and a token of its own."
                 )
+            case r.Join() | r.Report():
+                pass  # The outbox sends these.
+            case _:
+                assert_never(action)
 
     async def _renew_leases(self, heartbeat_sent: float) -> None:
         if has_leases(self._assignment):

@@ -8,6 +8,7 @@ import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager
+from typing import assert_never
 
 from tenure.projections.replica import Replica
 from tenure.projections.runs import OpenRuns, RunStory
@@ -24,6 +25,7 @@ PATIENCE_SECONDS = 5.0  # with the log, the decision service or the processor
 USUAL_LAG_SECONDS = 0.1  # Waiting so long costs less than asking Kafka where the journal ends.
 ENDED_RUNS_KEPT = 10_000  # SQL has the rest
 EVERY_STEP = object()
+_UNSEEN_BY_AGENTS = d.Drain | d.Undrain
 THE_LOG = "the log (Kafka, or the embedded log's disk)"
 
 
@@ -106,12 +108,22 @@ class Follower:
     def _hosts_concerned(self, step: Step, stories: list[RunStory]) -> Iterator[str]:
         yield from (member.host for story in stories for member in story.members)
         for decision in step.decisions():
-            if isinstance(decision, d.Leave | d.NoteIdle | d.LoseHost | d.RemoveHost | d.AboutCare):
-                yield decision.host
-            elif isinstance(decision, d.AddHost):
-                yield decision.host.name
+            if isinstance(decision, d.AboutRun):
+                yield from _hosts_beyond_stories(decision)
+            elif isinstance(decision, d.AboutHost) and not isinstance(decision, _UNSEEN_BY_AGENTS):
+                yield d.host_of(decision)
             elif isinstance(decision, d.Configure):  # It holds the checks and the heartbeat's pace.
                 yield from self.cluster.hosts
+
+
+def _hosts_beyond_stories(decision: d.AboutRun) -> tuple[str, ...]:
+    """A run's story tells of its start, its notice and its end."""
+    match decision:
+        case d.Place() | d.Preempt() | d.Stop() | d.Release() | d.Demote() | d.Blame():
+            return ()
+        case d.Leave() | d.NoteIdle():
+            return (decision.host,)
+    assert_never(decision)
 
 
 @asynccontextmanager

@@ -1,12 +1,11 @@
 """What a new kind of decision needs. Each of these tests names a place that was forgotten."""
 
-import re
-from pathlib import Path
 from typing import get_args
 
-from tenure.projections import folds
-from tenure.schemas import decisions
+from tenure.projections.folds.transitions import _TRANSITIONS
+from tenure.schemas import decisions, events
 from tenure.schemas.frozen import Tagged
+from tenure.services.policy.answers import _ANSWERS
 
 KINDS = get_args(decisions.Decision)
 
@@ -19,7 +18,12 @@ def test_each_kind_is_in_a_union_and_says_why():
 
 
 def test_the_folds_apply_each_kind():
-    """One that a `match` lacked would change nothing, and raise nothing."""
-    source = "".join(path.read_text() for path in Path(folds.__file__).parent.rglob("*.py"))
-    applied = set(re.findall(r"\bd\.(\w+)", source))
-    assert {kind.__name__ for kind in KINDS} - applied == set(), "See folds/transitions.py."
+    assert set(KINDS) - _TRANSITIONS.keys() == set(), "Apply it in folds/transitions.py."
+
+
+def test_the_core_answers_each_kind_of_event():
+    """One that it could not answer would stop every leader that read it."""
+    defined = {kind for kind in Tagged.__subclasses__() if kind.__module__ == events.__name__}
+    history = defined - set(get_args(events.UsageEvent))
+    assert history == set(get_args(events.Event)), "Add it to its topic's union."
+    assert history - _ANSWERS.keys() == set(), "Answer it in policy/answers.py."

@@ -1,15 +1,21 @@
 import threading
+from importlib import import_module
+from inspect import getmembers, isclass
+from pkgutil import iter_modules
 
 import pynvml
 import pytest
 from msgspec.structs import replace
 
 from tenure.schemas.health import Health
+from tenure.services.agent import health as package
 from tenure.services.agent import machine
 from tenure.services.agent.discovery.accelerators import Accelerators
 from tenure.services.agent.health import shutdown
+from tenure.services.agent.health.checkup import Check
 from tenure.services.agent.health.gpu_check import GpuCheck
-from tenure.services.agent.health.verdict import WELL
+from tenure.services.agent.health.site_check import SiteCheck
+from tenure.services.agent.health.verdict import WELL, degraded
 from tests.support.agent_rig import HOST
 from tests.support.fake_driver import FakeGpu
 from tests.support.waiting import until
@@ -178,3 +184,21 @@ async def test_only_a_real_host_minds_its_disk_and_its_gpus(clinic, driver, is_r
     else:
         await clinic.has_lines("looks", 5)
         assert (clinic.told, driver.readings) == ([], 0)
+
+
+def built_in_checks():
+    names = (each.name for each in iter_modules(package.__path__, f"{package.__name__}."))
+    kinds = {kind for name in names for _, kind in getmembers(import_module(name), isclass)}
+    return sorted({kind for kind in kinds if hasattr(kind, "look")} - {Check, SiteCheck}, key=repr)
+
+
+@pytest.mark.parametrize("kind", built_in_checks())
+async def test_a_real_host_runs_each_check(clinic, driver, monkeypatch, kind):
+    """If this fails, add the check to `built_in` in doctor.py."""
+
+    async def look(check, health):
+        return degraded("this check ran")
+
+    monkeypatch.setattr(kind, "look", look)
+    await clinic.start(is_real=True)
+    assert await clinic.finding() == "degraded: this check ran"
