@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from tenure.projections.folds.cluster import Cluster
-from tenure.schemas.decisions import Place, Preempt, Release, Stop
+from tenure.schemas.decisions import EndRun, Place, Preempt, Stop
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import Member, Outcome
 from tenure.schemas.steps import Step
@@ -43,7 +43,7 @@ class OpenRuns:
                     story = self.by_job[job]
                     if story.notice is None:
                         self.by_job[job] = story = replace(story, notice=now)
-                case Release(job, _, outcome, code):
+                case EndRun(job, _, outcome, code):
                     story = replace(self.by_job.pop(job), end=now, outcome=outcome, exit_code=code)
                 case _:
                     continue

@@ -96,9 +96,9 @@ class PoolView(Frozen, frozen=True):
 class CapsRequest(Frozen, frozen=True, forbid_unknown_fields=True):
     """All of a budget's caps. A null is no cap, and a null `period` is 30 days."""
 
-    gpus: int | None = None
-    queued: int | None = None
-    gpu_hours: int | None = None
+    max_gpus: int | None = None
+    max_queued: int | None = None
+    max_gpu_hours: int | None = None
     period: float | None = None
 
 

@@ -1,7 +1,7 @@
 """What a job runs and how, which is private to its owner, and what the site does around it."""
 
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import MINUTE, Millis
+from tenure.schemas.units import MINUTE, MiB, Millis
 
 
 class Container(Frozen, frozen=True):
@@ -49,4 +49,4 @@ class JobSettings(Frozen, frozen=True):
     webhooks: tuple[str, ...] = ()
     first_port: int = 20000
     last_port: int = 29999
-    workspace_mb: int = 256
+    max_workspace_mib: MiB = 256

@@ -47,9 +47,9 @@ class QueueOrder(StrEnum):
 class Caps(Frozen, frozen=True):
     """The most that a budget's whole subtree may have, in all pools. A null is no cap."""
 
-    gpus: int | None = None
-    queued: int | None = None
-    gpu_hours: int | None = None  # in any `period`
+    max_gpus: int | None = None
+    max_queued: int | None = None
+    max_gpu_hours: int | None = None  # in any `period`
     period: Millis = 30 * DAY
 
 
@@ -173,7 +173,7 @@ def _budget_faults(budgets: tuple[Budget, ...]) -> Iterator[str]:
         if len(budget.purpose) > MAX_TEXT_LENGTH or not budget.purpose.isprintable():
             yield f"the purpose of {name!r} is not a line of up to {MAX_TEXT_LENGTH} characters."
         if caps := budget.caps:
-            if min(caps.gpus or 0, caps.queued or 0, caps.gpu_hours or 0) < 0:
+            if min(caps.max_gpus or 0, caps.max_queued or 0, caps.max_gpu_hours or 0) < 0:
                 yield f"budget {name!r} has a negative cap. Use a number from 0 up."
             if not SECOND <= caps.period <= LONGEST_DURATION:
                 yield f"budget {name!r} has a period out of range. Use 1s to 100 years."
@@ -183,8 +183,8 @@ def _budget_faults(budgets: tuple[Budget, ...]) -> Iterator[str]:
 def _job_faults(jobs: JobSettings) -> Iterator[str]:
     if not 1024 <= jobs.first_port <= jobs.last_port <= 65535:
         yield "first_port and last_port are out of order or range. Use 1024 to 65535."
-    if not 0 < jobs.script_timeout <= LONGEST_DURATION or jobs.workspace_mb < 0:
-        yield "script_timeout or workspace_mb is out of range. Use more than 0."
+    if not 0 < jobs.script_timeout <= LONGEST_DURATION or jobs.max_workspace_mib < 0:
+        yield "script_timeout or max_workspace is out of range. Use more than 0."
     if "\0" in jobs.before + jobs.after:
         yield "before or after holds a NUL character. Remove it."
     for prefix in jobs.webhooks:

@@ -12,7 +12,7 @@ from tenure.schemas.units import SECOND, seconds
 # Every field of type Millis that a decision holds, at any depth.
 TIMED_FIELDS = DURATION_FIELDS | {
     *("time", "start", "start_by", "since", "until", "empty_by"),
-    *("min_runtime", "grace", "time_limit", "lease_term", "warn_before"),
+    *("min_runtime", "grace", "time_limit", "lease_term", "warn_before", "notice"),
 }
 
 

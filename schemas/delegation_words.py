@@ -28,9 +28,9 @@ def describe_change(change: BudgetChange) -> str:
 def describe_caps(caps: Caps | None) -> str:
     caps = caps or Caps()
     units = {
-        "GPUs": caps.gpus,
-        "queued jobs": caps.queued,
-        f"GPU-hours in {format_duration(caps.period)}": caps.gpu_hours,
+        "GPUs": caps.max_gpus,
+        "queued jobs": caps.max_queued,
+        f"GPU-hours in {format_duration(caps.period)}": caps.max_gpu_hours,
     }
     said = [f"{cap:,} {unit}" for unit, cap in units.items() if cap is not None]
     return f"at most {' and '.join(said)}" if said else "no caps"

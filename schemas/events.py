@@ -31,7 +31,7 @@ class HoldRequested(Tagged, frozen=True):
     by: str
 
 
-class ResumeRequested(Tagged, frozen=True):
+class ReleaseRequested(Tagged, frozen=True):
     """Someone lets a held job run again."""
 
     job: int
@@ -116,7 +116,7 @@ class ReclaimNoticed(Tagged, frozen=True):
     """A host's provider will take it away after this long, whatever runs there."""
 
     host: str
-    grace: Millis
+    notice: Millis
 
 
 class OrderCarriedOut(Tagged, frozen=True):
@@ -139,6 +139,14 @@ class UndrainRequested(Tagged, frozen=True):
 
     host: str
     by: str
+
+
+class RemovalRequested(Tagged, frozen=True):
+    """An operator has retired a lost host for good."""
+
+    host: str
+    by: str
+    reason: str = ""
 
 
 class HostJoined(Tagged, frozen=True):
@@ -199,7 +207,7 @@ class GpusBusy(Tagged, frozen=True):
     detail: str = ""
 
 
-class PersonCalled(Tagged, frozen=True):
+class CallEnded(Tagged, frozen=True):
     """The webhook took the call of this number or, with a `fault`, was given up on."""
 
     number: int
@@ -220,11 +228,12 @@ class Heartbeat(Tagged, frozen=True):
     host: str
 
 
-JobControl = CancelRequested | HoldRequested | ResumeRequested | RequeueRequested | ChangeRequested
+JobControl = CancelRequested | HoldRequested | ReleaseRequested | RequeueRequested | ChangeRequested
 JobEvent = JobSubmitted | JobControl
 CharterEvent = ConfigChanged | BudgetChanged | ChangeCalledOff | PeopleChanged
-AdminEvent = CharterEvent | DrainRequested | UndrainRequested | MaintenanceRequested | UsageSeeded
+HostControl = DrainRequested | UndrainRequested | MaintenanceRequested | RemovalRequested
+AdminEvent = CharterEvent | HostControl | UsageSeeded
 AgentReport = RunExited | HostChecked | RepairEnded | RunIdle | GpusBusy | ReclaimNoticed
-HostEvent = HostJoined | HostSilent | AgentReport | PersonCalled | OrderCarriedOut
+HostEvent = HostJoined | HostSilent | AgentReport | CallEnded | OrderCarriedOut
 Event = JobEvent | AdminEvent | HostEvent | Unreadable
 UsageEvent = Heartbeat | UsageSampled | Pulse

@@ -7,7 +7,7 @@ from enum import StrEnum
 from msgspec.structs import replace
 
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import DAY, LONGEST_DURATION, MINUTE, SECOND, Millis, format_duration
+from tenure.schemas.units import DAY, LONGEST_DURATION, MINUTE, SECOND, MiB, Millis, format_duration
 
 MAX_COMMANDS = 32
 MAX_COMMAND_LENGTH = 2048
@@ -30,7 +30,7 @@ class Health(Frozen, frozen=True):
     check_timeout: Millis = 2 * MINUTE
     repairs: tuple[str, ...] = ()
     repair_timeout: Millis = 30 * MINUTE
-    min_free_disk_mb: int = 1024
+    min_free_disk_mib: MiB = 1024
     ignored_xids: tuple[int, ...] = ()
     degrading_xids: tuple[int, ...] = ()
     wait_for_jobs: bool = False  # A degraded host preempts nothing, and empties as its jobs end.
@@ -64,7 +64,7 @@ def health_faults(health: Health, usage: Usage) -> Iterator[str]:
     for name, period in periods.items():
         if not SHORTEST_PERIOD <= period <= LONGEST_DURATION:
             yield f"{name} is out of range. Use {format_duration(SHORTEST_PERIOD)} to 100 years."
-    for name in ("min_free_disk_mb", "max_drains", "max_relapses"):
+    for name in ("min_free_disk_mib", "max_drains", "max_relapses"):
         if (getattr(health, name) or 0) < 0:
             yield f"{name} is negative. Use a number from 0 up."
     if not 0 <= usage.idle_percent < 100:

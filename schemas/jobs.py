@@ -132,7 +132,7 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
     TIMED_OUT = "timed_out"
     LOST = "lost"
-    UNLAUNCHED = "unlaunched"
+    LAUNCH_FAILED = "launch_failed"
 
 
 class Ending(StrEnum):

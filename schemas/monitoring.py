@@ -50,6 +50,6 @@ class SetUp(Frozen, frozen=True):
 
     checks: tuple[str, ...]
     repairs: tuple[str, ...]
-    min_free_disk_mb: int
+    min_free_disk_mib: int
     people: tuple[Person, ...]
     users: tuple[str, ...]

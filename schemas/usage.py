@@ -29,7 +29,7 @@ class RunUsage(Frozen, frozen=True):
     idle_gpus: int = 0
     gpu_memory_bytes: int | None = None
     cpu_time: Millis | None = None
-    ram_bytes: int | None = None
+    memory_bytes: int | None = None
     gpu_part: Parts = WHOLE
 
 
@@ -66,7 +66,7 @@ class UsageView(Frozen, frozen=True):
     idle_part: float | None
     peak_gpu_memory_bytes: int | None
     cpu_seconds: float
-    peak_ram_bytes: int | None
+    peak_memory_bytes: int | None
 
 
 def find_sample_fault(sample: UsageSampled) -> str | None:
@@ -92,7 +92,7 @@ def _ranges(sample: UsageSampled) -> Iterator[tuple[str, int | None, int, int]]:
         yield "`gpu_memory_bytes`", run.gpu_memory_bytes, 0, _LARGEST
         yield "`gpu_part`", run.gpu_part, 1, WHOLE
         yield "`cpu_time`", run.cpu_time, 0, LONGEST_SPAN * MAX_CPUS_PER_HOST
-        yield "`ram_bytes`", run.ram_bytes, 0, _LARGEST
+        yield "`memory_bytes`", run.memory_bytes, 0, _LARGEST
 
 
 class PastUse(Frozen, frozen=True):

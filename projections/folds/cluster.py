@@ -35,6 +35,7 @@ class Cluster:
 
         self.leaves = dict.fromkeys(self.config.leaves())
         self.queue_orders = self.config.orders()
+        self.host_numbers = 0  # a bit for each that is taken
         self.closed: list[str] = []  # budgets
         self.live: dict[int, Job] = {}  # queued or running, by rising id
         self.ended: deque[Job] = deque()

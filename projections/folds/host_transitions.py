@@ -11,7 +11,9 @@ from tenure.schemas.hosts import Cause, HostSpec
 
 def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
     if isinstance(decision, d.RemoveHost):
-        _leave_pool(cluster, cluster.hosts.pop(decision.host))
+        gone = cluster.hosts.pop(decision.host)
+        _leave_pool(cluster, gone)
+        cluster.host_numbers &= ~(1 << gone.number)
         cluster.in_care.discard(decision.host)
         return
     if isinstance(decision, d.AddHost):
@@ -50,6 +52,7 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
 def index_host(cluster: Cluster, host: Host) -> None:
     name = host.spec.name
     cluster.hosts[name] = host
+    cluster.host_numbers |= 1 << host.number
     cluster.open_pool(host.spec.pool)
     for unit in Unit:
         cluster.pools[host.spec.pool, unit].set_host(host, cluster.time)
@@ -60,9 +63,8 @@ def index_host(cluster: Cluster, host: Host) -> None:
 
 
 def _new_host(cluster: Cluster, spec: HostSpec) -> Host:
-    number = len(cluster.hosts)
-    if cluster.fleet.last_order:  # Only a shrink leaves a gap.
-        number = min(set(range(number + 1)) - {host.number for host in cluster.hosts.values()})
+    taken = cluster.host_numbers
+    number = (~taken & taken + 1).bit_length() - 1  # the lowest free one: a removal leaves a gap
     if (machine := cluster.fleet.machines.get(spec.name)) is None:
         return Host(spec, number)
     cluster.fleet.note_use(spec.name, cluster.time)

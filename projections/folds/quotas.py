@@ -26,7 +26,7 @@ class Quotas:
         self.caps = {budget.name: budget.caps for budget in config.budgets if budget.caps}
         before, self.meters = self.meters, {}
         for name, caps in self.caps.items():
-            if caps.gpu_hours is not None:
+            if caps.max_gpu_hours is not None:
                 meter = before.get(name) or Meter(caps.period)
                 if meter.window != caps.period:
                     meter = meter.rewindowed(now, caps.period)

@@ -140,8 +140,8 @@ def _leave(cluster: Cluster, leave: d.Leave) -> None:
         cluster.pool_of(job).note_run(job)
 
 
-def _release(cluster: Cluster, release: d.Release) -> None:
-    job = _noted(cluster, release)
+def _end_run(cluster: Cluster, end: d.EndRun) -> None:
+    job = _noted(cluster, end)
     if job.running.notice is None:
         clear_alarm(cluster, job)
     if rendezvous := job.running.rendezvous:
@@ -150,10 +150,10 @@ def _release(cluster: Cluster, release: d.Release) -> None:
         cluster.fleet.note_use(member.host, cluster.time)
     cluster.pool_of(job).release(job)
     cluster.charge(job, -job.parts)
-    job.failures += release.outcome is Outcome.FINISHED and release.exit_code != 0
+    job.failures += end.outcome is Outcome.FINISHED and end.exit_code != 0
     job.blamed_for = job.blamed_for if job.running.blamed else ()
     job.run, job.debug = None, False
-    job.failed_launches = job.failed_launches + 1 if release.outcome is Outcome.UNLAUNCHED else 0
+    job.failed_launches = job.failed_launches + 1 if end.outcome is Outcome.LAUNCH_FAILED else 0
 
 
 def _requeue(cluster: Cluster, requeue: d.Requeue) -> None:
@@ -230,7 +230,7 @@ _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
     d.Preempt: _preempt,
     d.Stop: _stop,
     d.Leave: _leave,
-    d.Release: _release,
+    d.EndRun: _end_run,
     d.Requeue: _requeue,
     d.Defer: _defer,
     d.Finish: _finish,

@@ -39,7 +39,7 @@ class Totals(Frozen, frozen=True):
             idle_part=self.idle / self.measured if self.measured else None,
             peak_gpu_memory_bytes=self.peak_gpu_memory,
             cpu_seconds=seconds(self.cpu_time),
-            peak_ram_bytes=self.peak_ram,
+            peak_memory_bytes=self.peak_ram,
         )
 
 
@@ -53,7 +53,7 @@ def totals_of(run: RunUsage) -> Totals:
         load=sum(known) * span,
         cpu_time=run.cpu_time or 0,
         peak_gpu_memory=run.gpu_memory_bytes,
-        peak_ram=run.ram_bytes,
+        peak_ram=run.memory_bytes,
     )
 
 

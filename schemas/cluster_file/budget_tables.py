@@ -9,13 +9,8 @@ from tenure.schemas.cluster_file.values import Table
 from tenure.schemas.config import Budget, Caps, Config, QueueOrder, is_within
 from tenure.schemas.errors import BadInput
 
-CAP_KEYS = {
-    "max_gpus": "gpus",
-    "max_queued": "queued",
-    "max_gpu_hours": "gpu_hours",
-    "period": "period",
-}
-_QUEUE_TYPES = {"purpose": str, "closed": bool, "order": QueueOrder, **dict.fromkeys(CAP_KEYS, int)}
+_CAP_TYPES = values.types_of(Caps)
+_QUEUE_TYPES = {"purpose": str, "closed": bool, "order": QueueOrder, **_CAP_TYPES}
 
 
 def read_budgets(document: Table) -> tuple[Budget, ...]:
@@ -56,6 +51,6 @@ def _with_queue(budget: Budget, queues: Table) -> Budget:
     heading = f'queues."{budget.name}"'
     table = values.table_at(queues, budget.name, heading)
     given = values.settings(table, _QUEUE_TYPES, f"in [{heading}]")
-    caps = {field: given[key] for key, field in CAP_KEYS.items() if key in given}
-    others = {key: value for key, value in given.items() if key not in CAP_KEYS}
+    caps = {key: value for key, value in given.items() if key in _CAP_TYPES}
+    others = {key: value for key, value in given.items() if key not in _CAP_TYPES}
     return replace(budget, caps=Caps(**caps) if caps else None, **others)

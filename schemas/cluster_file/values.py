@@ -15,6 +15,7 @@ from tenure.schemas.units import MiB, Millis, parse_duration, parse_size
 
 LARGEST_SETTING = 10**9
 LARGEST_NUMBER = 1e300  # so that a sum of weights is still a number
+SIZE_SUFFIX = "_mib"  # The field `max_workspace_mib` is written `max_workspace = "256M"`.
 
 Table = dict[str, Any]
 
@@ -27,9 +28,10 @@ def settings(
     table: Table, types: Mapping[str, object], where: str, *, beside: Collection[str] = ()
 ) -> Table:
     """Each key of `types` that the table has, as that type. The caller reads those `beside`."""
-    check_keys(table, [*types, *beside], where)
-    given = (key for key in table if key in types)
-    return {key: _setting(table[key], key, types[key], f"{key} {where}") for key in given}
+    names = {name.removesuffix(SIZE_SUFFIX): name for name in types}
+    check_keys(table, [*names, *beside], where)
+    given = ((key, names[key]) for key in table if key in names)
+    return {name: _setting(table[key], name, types[name], f"{key} {where}") for key, name in given}
 
 
 def _setting(value: object, key: str, kind: object, what: str) -> object:
@@ -37,6 +39,8 @@ def _setting(value: object, key: str, kind: object, what: str) -> object:
         kind = get_args(kind)[0]
     if key in DURATION_FIELDS:
         return duration(value, what)
+    if key.endswith(SIZE_SUFFIX):
+        return size(value, what) if shown(value) != "0" else 0
     if get_origin(kind) is tuple:
         return tuple(_setting(each, key, get_args(kind)[0], what) for each in listed(value, what))
     if isinstance(kind, type) and issubclass(kind, StrEnum):

@@ -7,13 +7,13 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import groupby
+from typing import Any
 
 from msgspec.structs import fields, replace
 
-from tenure.schemas.cluster_file.budget_tables import CAP_KEYS
 from tenure.schemas.cluster_file.host_tables import usual_host
 from tenure.schemas.cluster_file.reading import ClusterFile
-from tenure.schemas.cluster_file.values import Table
+from tenure.schemas.cluster_file.values import SIZE_SUFFIX, Table
 from tenure.schemas.config import DURATION_FIELDS, Budget, Caps
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import DEFAULT_POOL, HostSpec
@@ -68,8 +68,7 @@ def _queue(budget: Budget) -> Table:
     table = _changed(budget, but=("name", "weight", "caps"))
     if budget.caps is None:
         return table
-    caps = _changed(budget.caps) or {"period": _duration(Caps().period)}
-    return table | {key: caps[field] for key, field in CAP_KEYS.items() if field in caps}
+    return table | (_changed(budget.caps) or {"period": _duration(Caps().period)})
 
 
 def _pool_lines(pool: PoolConfig) -> Iterator[str]:
@@ -84,10 +83,16 @@ def _pool_lines(pool: PoolConfig) -> Iterator[str]:
 
 def _changed(settings: Frozen, but: Collection[str] = ()) -> Table:
     return {
-        field.name: _duration(value) if field.name in DURATION_FIELDS else value
+        field.name.removesuffix(SIZE_SUFFIX): _spelled(field.name, value)
         for field in fields(settings)
         if field.name not in but and (value := getattr(settings, field.name)) != field.default
     }
+
+
+def _spelled(field: str, value: Any) -> object:
+    if field.endswith(SIZE_SUFFIX):
+        return _size(value)
+    return _duration(value) if field in DURATION_FIELDS else value
 
 
 def _section(heading: str, table: Table) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Decisions about one run of a job, from its placing to its release."""
+"""Decisions about one run of a job, from its placing to its end."""
 
 from tenure.schemas.frozen import Tagged
 from tenure.schemas.jobs import Ending, Member, Outcome, Rendezvous
@@ -49,7 +49,7 @@ class Leave(Tagged, frozen=True):
     reason: str
 
 
-class Release(Tagged, frozen=True):
+class EndRun(Tagged, frozen=True):
     """A run is over and its GPUs are free. A requeue, defer, hold or finish follows at once."""
 
     job: int
@@ -86,4 +86,4 @@ class Blame(Tagged, frozen=True):
     reason: str
 
 
-AboutRun = Place | Preempt | Stop | Leave | Release | NoteIdle | Demote | Blame
+AboutRun = Place | Preempt | Stop | Leave | EndRun | NoteIdle | Demote | Blame

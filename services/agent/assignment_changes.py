@@ -50,7 +50,7 @@ def _runs_after(runs: Runs, host: str, decision: d.AboutRun) -> Runs:
             return _altered(runs, decision.job, idle=decision.idle)
         case d.Leave() if decision.host == host:
             return _without(runs, decision.job)
-        case d.Release():
+        case d.EndRun():
             return _without(runs, decision.job)
         case d.NoteIdle() | d.Leave() | d.Demote() | d.Blame():
             return runs

@@ -16,7 +16,7 @@ class Footprint(NamedTuple):
     """`cpu_time` is all so far, of processes that have ended too."""
 
     cpu_time: Millis
-    ram_bytes: int
+    memory_bytes: int
 
 
 class _Process(NamedTuple):

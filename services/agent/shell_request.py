@@ -13,5 +13,5 @@ def under_keeper(request: Request, launch: Launch) -> Request:
     """It starts in /, since the shell must come back on a host that lacks its folder too."""
     if launch.command.shell is None:
         return request
-    settings = launch.command.shell, str(launch.site.workspace_mb), request.folder
+    settings = launch.command.shell, str(launch.site.max_workspace_mib), request.folder
     return request._replace(argv=[*KEEPER, *settings, *request.argv], folder="/")

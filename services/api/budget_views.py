@@ -68,7 +68,7 @@ def _budgets_of(config: Config, pool: str | None) -> tuple[Budget, ...]:
 def _as_asked(caps: Caps | None) -> CapsRequest | None:
     if caps is None:
         return None
-    return CapsRequest(caps.gpus, caps.queued, caps.gpu_hours, seconds(caps.period))
+    return CapsRequest(caps.max_gpus, caps.max_queued, caps.max_gpu_hours, seconds(caps.period))
 
 
 def _weight_ends(cluster: Cluster, pool: str | None) -> dict[str, float]:
@@ -114,11 +114,11 @@ def _caps(cluster: Cluster, budget: Budget, now: Millis) -> CapsView | None:
         return None
     meter = cluster.quotas.meters.get(budget.name)
     return CapsView(
-        max_gpus=caps.gpus,
+        max_gpus=caps.max_gpus,
         gpus=amount_of(cluster.gpus_held_by(budget.name, or_promised=True)),
-        max_queued=caps.queued,
+        max_queued=caps.max_queued,
         queued=_within(cluster.waiting, budget.name),
-        max_gpu_hours=caps.gpu_hours,
+        max_gpu_hours=caps.max_gpu_hours,
         gpu_hours=meter.in_window(now) / GPU_HOUR if meter else None,
         period=seconds(caps.period),
     )

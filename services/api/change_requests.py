@@ -58,7 +58,7 @@ def _check_fields(asked: ChangeRequest) -> None:
 
 
 def _caps(asked: CapsRequest) -> Caps:
-    for field in ("gpus", "queued", "gpu_hours"):
+    for field in ("max_gpus", "max_queued", "max_gpu_hours"):
         checks.check_range(field, getattr(asked, field) or 0)
-    caps, period = Caps(asked.gpus, asked.queued, asked.gpu_hours), asked.period
+    caps, period = Caps(asked.max_gpus, asked.max_queued, asked.max_gpu_hours), asked.period
     return caps if period is None else replace(caps, period=checks.duration("period", period) or 0)

@@ -48,7 +48,7 @@ class Controls:
         held = [job for job in self._named.waiting if job.held]
         for job in held:
             self._require_right_to_release(job)
-        await self._ask([e.ResumeRequested(job.id, self._by) for job in held])
+        await self._ask([e.ReleaseRequested(job.id, self._by) for job in held])
 
     async def requeue(self, run: int | None) -> None:
         self._require(Action.REQUEUE)

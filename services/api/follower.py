@@ -119,7 +119,7 @@ class Follower:
 def _hosts_beyond_stories(decision: d.AboutRun) -> tuple[str, ...]:
     """A run's story tells of its start, its notice and its end."""
     match decision:
-        case d.Place() | d.Preempt() | d.Stop() | d.Release() | d.Demote() | d.Blame():
+        case d.Place() | d.Preempt() | d.Stop() | d.EndRun() | d.Demote() | d.Blame():
             return ()
         case d.Leave() | d.NoteIdle():
             return (decision.host,)

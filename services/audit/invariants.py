@@ -107,8 +107,8 @@ class Invariants:
                 self._give_notice(decision)
             case d.Leave():
                 self._leave(decision)
-            case d.Release():
-                self._release(decision)
+            case d.EndRun():
+                self._end_run(decision)
             case d.Unreserve() | d.Requeue() | d.Defer() | d.Hold() | d.Finish():
                 self._settle(decision)
             case d.AddHost():
@@ -208,14 +208,14 @@ class Invariants:
             raise self._broken(f"job {leave.job} leaves {leave.host}, where it does not run")
         job.left += (leave.host,)
 
-    def _release(self, release: d.Release) -> None:
-        job = self._running(release)
-        if release.outcome is Outcome.PREEMPTED:
-            self._check_unprotected(release.job)
+    def _end_run(self, end: d.EndRun) -> None:
+        job = self._running(end)
+        if end.outcome is Outcome.PREEMPTED:
+            self._check_unprotected(end.job)
         for member in job.members:
-            self._bookings.free(release.job, member, self._host(member.host))
+            self._bookings.free(end.job, member, self._host(member.host))
         job.members = ()
-        self._released.add(release.job)
+        self._released.add(end.job)
 
     def _settle(self, decision: d.Unreserve | d.Requeue | d.Defer | d.Hold | d.Finish) -> None:
         self._waiting(decision)

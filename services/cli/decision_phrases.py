@@ -60,7 +60,7 @@ def terms_of(decision: d.Decision, now: Millis) -> str:
             return f"run {run}"
         case d.Leave() | d.NoteIdle() | d.Blame():
             return f"run {decision.run} on {decision.host}"
-        case d.Release(run=run, outcome=outcome, exit_code=code):
+        case d.EndRun(run=run, outcome=outcome, exit_code=code):
             return f"run {run} {outcome}{with_exit(code)}"
         case d.Defer(until=until):
             return f"until {clock_at(until)}"

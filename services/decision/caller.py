@@ -8,7 +8,7 @@ from functools import partial
 
 from tenure.projections.replica import Replica
 from tenure.schemas.decisions import CallPerson
-from tenure.schemas.events import PersonCalled
+from tenure.schemas.events import CallEnded
 from tenure.schemas.units import plural
 from tenure.services.decision.letters import Address, Letter, Letters
 from tenure.services.decision.outcomes import tell_core, told_already
@@ -54,7 +54,7 @@ class Caller:
 
     async def run(self) -> None:
         has_calls = bool(self._replica.cluster.calls)
-        made = await told_already(self._log, self._unread, PersonCalled) if has_calls else set()
+        made = await told_already(self._log, self._unread, CallEnded) if has_calls else set()
         async with asyncio.TaskGroup() as calls:
             while True:
                 match await self._waiting.get():
@@ -71,7 +71,7 @@ class Caller:
         fault = await _patiently(attempt, lambda: TRIES, "Check `webhook` in [health]")
         if fault:
             logger.error("gave up on call %d: %s. It said: %s", call.number, fault, call.reason)
-        await tell_core(self._log, PersonCalled(call.number, fault))
+        await tell_core(self._log, CallEnded(call.number, fault))
 
     async def _post_to_operators(self, call: CallPerson) -> str:
         body = {"text": call.reason, "host": call.host, "job": call.job, "number": call.number}
@@ -87,9 +87,7 @@ class Caller:
         """One letter after another, so that a job's news comes in order."""
         line = self._lines[job]
         while line:
-            await tell_core(
-                self._log, PersonCalled(line[0].call.number, await self._deliver(line[0]))
-            )
+            await tell_core(self._log, CallEnded(line[0].call.number, await self._deliver(line[0])))
             line.popleft()
         del self._lines[job]
 

@@ -3,14 +3,14 @@
 import asyncio
 from contextlib import aclosing, suppress
 
-from tenure.schemas.events import OrderCarriedOut, PersonCalled
+from tenure.schemas.events import CallEnded, OrderCarriedOut
 from tenure.streams.events import decode_event, send
 from tenure.streams.log import Log, LogUnavailable
 from tenure.streams.topics import Topic
 
 PAUSE_SECONDS = 1.0
 
-Outcome = PersonCalled | OrderCarriedOut
+Outcome = CallEnded | OrderCarriedOut
 
 
 async def tell_core(log: Log, outcome: Outcome) -> None:

@@ -49,7 +49,7 @@ class _Reading:
     def fold(self, step: Step) -> None:
         self.history.end, hosts_changed = step.time, False
         for decision in step.decisions():
-            if isinstance(decision, d.Release) and decision.outcome is not Outcome.UNLAUNCHED:
+            if isinstance(decision, d.EndRun) and decision.outcome is not Outcome.LAUNCH_FAILED:
                 self._add_run(self._cluster.jobs[decision.job], step.time)
             elif isinstance(decision, d.Finish) and step.time >= self._since:
                 self._skip_if_unstarted(self._cluster.jobs[decision.job])

@@ -70,7 +70,7 @@ class Shell:
         where = f"job {terms.job} on {terms.host}"
         if saved is None:
             say(f"Shell {terms.name} is {where}. Ctrl-\\ detaches, and leaves it running.")
-            say(f"Up to {terms.workspace_mb} MB of files in $TENURE_WORKSPACE move with it.")
+            say(f"Up to {terms.max_workspace_mib} MB of files in $TENURE_WORKSPACE move with it.")
             return
         say(f"Shell {terms.name} is back, as {where}, with its workspace, folder and variables.")
         say("Programs that ran in it have ended, and their memory is not kept.")
@@ -89,7 +89,7 @@ class Shell:
 
     def _save(self) -> None:
         terms, bash, den = self._terms, self.bash, self._den
-        kept, left_out = archive.choose(den.workspace, terms.workspace_mb * MB)
+        kept, left_out = archive.choose(den.workspace, terms.max_workspace_mib * MB)
         self._note(left_out)
         session = Session(
             den=bytes(den.path),
@@ -107,7 +107,7 @@ class Shell:
         was_whole, self._left_out = not self._left_out, _described(left_out) if left_out else ""
         if was_whole and left_out:
             self._screen.say(
-                f"A workspace keeps {self._terms.workspace_mb} MB of readable files, smallest "
+                f"A workspace keeps {self._terms.max_workspace_mib} MB of readable files, smallest "
                 f"first. Not saved: {self._left_out}. Put such files on a shared disk."
             )
         elif not (was_whole or left_out):

@@ -13,7 +13,7 @@ LEAST_SAVE_SECONDS, MOST_SAVE_SECONDS = 0.2, 86400.0
 
 class Terms(NamedTuple):
     name: str
-    workspace_mb: int
+    max_workspace_mib: int
     folder: str
     program: Sequence[str]
     job: int
@@ -26,9 +26,9 @@ class Terms(NamedTuple):
 
     @classmethod
     def of(cls, arguments: Sequence[str], variables: Mapping[str, str]) -> "Terms":
-        name, workspace_mb, folder, *program = arguments
+        name, max_workspace_mib, folder, *program = arguments
         return cls(
-            *(name, int(workspace_mb), folder, program),
+            *(name, int(max_workspace_mib), folder, program),
             job=int(variables["TENURE_JOB_ID"]),
             run=int(variables["TENURE_RUN"]),
             host=variables["TENURE_HOST"],

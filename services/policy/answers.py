@@ -26,7 +26,7 @@ from tenure.services.policy.elastic import orders
 
 # Events whose words are copied into reasons, where any number of jobs may repeat them.
 _FROM_PEOPLE = e.JobControl | e.AdminEvent
-_ABOUT_KNOWN_HOSTS = (e.DrainRequested | e.UndrainRequested | e.MaintenanceRequested) | (
+_ABOUT_KNOWN_HOSTS = e.HostControl | (
     e.HostSilent | e.HostChecked | e.RepairEnded | e.GpusBusy | e.ReclaimNoticed
 )
 
@@ -61,17 +61,18 @@ _ANSWERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decisi
     e.JobSubmitted: _submit,
     e.CancelRequested: controls.cancel,
     e.HoldRequested: controls.hold,
-    e.ResumeRequested: controls.resume,
+    e.ReleaseRequested: controls.release,
     e.RequeueRequested: controls.requeue,
     e.ChangeRequested: controls.change,
     e.RunExited: endings.run_exited,
     e.HostJoined: hosts.join,
     e.HostSilent: hosts.lose,
+    e.RemovalRequested: hosts.remove,
     e.GpusBusy: hosts.avoid_gpus,
     e.HostChecked: healing.checked,
     e.RepairEnded: healing.repair_ended,
     e.RunIdle: idleness.run_idle,
-    e.PersonCalled: calls.called,
+    e.CallEnded: calls.called,
     e.ReclaimNoticed: orders.reclaim,
     e.OrderCarriedOut: orders.carried_out,
     e.UsageSeeded: configuring.seed,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.schemas import decisions as d
-from tenure.schemas.events import PersonCalled
+from tenure.schemas.events import CallEnded
 from tenure.schemas.units import Millis
 from tenure.services.policy.details import with_detail
 
@@ -16,7 +16,7 @@ def call_person(
         yield d.CallPerson(cluster.last_call + 1, host, job, reason)
 
 
-def called(cluster: Cluster, now: Millis, event: PersonCalled) -> Iterator[d.Decision]:
+def called(cluster: Cluster, now: Millis, event: CallEnded) -> Iterator[d.Decision]:
     if event.number not in cluster.calls:
         yield d.Refuse(d.Refusal.REPEATED, f"call {event.number} is not waiting to be made")
     else:

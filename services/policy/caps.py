@@ -23,12 +23,12 @@ def find_bar(cluster: Cluster, job: Job, now: Millis, beside: Sequence[Job] = ()
     for name, caps in cluster.quotas.over(job.budget):
         others = [each for each in beside if each.request.gpus and is_within(each.budget, name)]
         held = cluster.gpus_held_by(name, or_promised=True) + sum(each.parts for each in others)
-        if caps.gpus is not None and held + job.parts > caps.gpus * WHOLE:
-            return f"{name} has {plural(amount_of(held), 'GPU')}, and its cap is {caps.gpus:,}"
-        if caps.gpu_hours is None:
+        if caps.max_gpus is not None and held + job.parts > caps.max_gpus * WHOLE:
+            return f"{name} has {plural(amount_of(held), 'GPU')}, and its cap is {caps.max_gpus:,}"
+        if caps.max_gpu_hours is None:
             continue
         used = cluster.quotas.meters[name].in_window(now)
-        left = caps.gpu_hours * GPU_HOUR - used - job.parts * job.min_runtime
+        left = caps.max_gpu_hours * GPU_HOUR - used - job.parts * job.min_runtime
         if left >= held * cluster.config.policy.max_min_runtime:
             continue
         owed = _protection_left(cluster, name, now, others)
@@ -42,19 +42,26 @@ def find_bar(cluster: Cluster, job: Job, now: Millis, beside: Sequence[Job] = ()
 def admission_faults(cluster: Cluster, job: Job, more_waiting: int) -> Iterator[str]:
     for name, caps in cluster.quotas.over(job.budget):
         waiting = sum(count for leaf, count in cluster.waiting.items() if is_within(leaf, name))
-        if caps.queued is not None and more_waiting and waiting + more_waiting > caps.queued:
+        if (
+            caps.max_queued is not None
+            and more_waiting
+            and waiting + more_waiting > caps.max_queued
+        ):
             yield (
                 f"{name} has {plural(waiting, 'job')} waiting, and {more_waiting:,} more would "
-                f"pass its cap of {caps.queued:,}. Submit again once some have started."
+                f"pass its cap of {caps.max_queued:,}. Submit again once some have started."
             )
         if not (job.min_runtime and job.request.gpus):
             continue
-        if caps.gpus is not None and job.parts > caps.gpus * WHOLE:
-            yield f"{name} may hold at most {plural(caps.gpus, 'GPU')} at once. Ask for fewer."
-        if caps.gpu_hours is not None and job.parts * job.min_runtime > caps.gpu_hours * GPU_HOUR:
+        if caps.max_gpus is not None and job.parts > caps.max_gpus * WHOLE:
+            yield f"{name} may hold at most {plural(caps.max_gpus, 'GPU')} at once. Ask for fewer."
+        if (
+            caps.max_gpu_hours is not None
+            and job.parts * job.min_runtime > caps.max_gpu_hours * GPU_HOUR
+        ):
             yield (
                 f"its minimum runtime alone would pass {name}'s cap of "
-                f"{plural(caps.gpu_hours, 'GPU-hour')}. Ask for a shorter one, or fewer GPUs."
+                f"{plural(caps.max_gpu_hours, 'GPU-hour')}. Ask for a shorter one, or fewer GPUs."
             )
 
 
@@ -63,7 +70,7 @@ def preempt_runs_past_their_cap(plan: Plan) -> None:
     quotas = plan.cluster.quotas
     for name, meter in sorted(quotas.meters.items()):
         caps, used = quotas.caps[name], meter.in_window(plan.now)
-        left = (caps.gpu_hours or 0) * GPU_HOUR - used
+        left = (caps.max_gpu_hours or 0) * GPU_HOUR - used
         if not meter.rate or not plan.is_due(plan.now - -left // meter.rate):
             continue
         for job in sorted(_runs_of(plan.cluster, name), key=lambda job: job.id):
@@ -92,5 +99,5 @@ def _gpu_pools(cluster: Cluster) -> Iterator[Pool]:
 
 
 def _use(budget: str, caps: Caps, used: int) -> str:
-    cap, period = plural(caps.gpu_hours or 0, "GPU-hour"), format_duration(caps.period)
+    cap, period = plural(caps.max_gpu_hours or 0, "GPU-hour"), format_duration(caps.period)
     return f"{budget} has used {used / GPU_HOUR:,.1f} of its {cap} in {period}"

@@ -50,7 +50,7 @@ def hold(cluster: Cluster, now: Millis, event: e.HoldRequested) -> Answer:
         yield d.Hold(job.id, f"held by {event.by}, until `tenure release {job.id}`", event.by)
 
 
-def resume(cluster: Cluster, now: Millis, event: e.ResumeRequested) -> Answer:
+def release(cluster: Cluster, now: Millis, event: e.ReleaseRequested) -> Answer:
     """A person's hold costs the job its age. Else holding would keep a place in line for free."""
     job, reason = cluster.live[event.job], f"released by {event.by}"
     if not job.held:

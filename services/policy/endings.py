@@ -69,12 +69,12 @@ def _member_gone(cluster: Cluster, job: Job, now: Millis, leave: d.Leave) -> Ite
             yield stop(job, outcome, f"{leave.reason}, so the gang stops")
         return
     leaves = [*run.left.values(), leave]
-    release = _release(job, leaves)
-    yield release
+    end = _end_run(job, leaves)
+    yield end
     never_ran = all(each.ending in (Ending.WITHDRAWN, Ending.LAUNCH_FAILED) for each in leaves)
-    sequel = _sequel(job, now, release, may_run_again=job.request.requeue or never_ran)
-    if release.outcome is Outcome.FINISHED and 0 < job.failures <= job.request.retries:
-        sequel = sequel if release.exit_code == 0 else _retry(cluster, job, now, release.reason)
+    sequel = _sequel(job, now, end, may_run_again=job.request.requeue or never_ran)
+    if end.outcome is Outcome.FINISHED and 0 < job.failures <= job.request.retries:
+        sequel = sequel if end.exit_code == 0 else _retry(cluster, job, now, end.reason)
     if isinstance(sequel, d.Finish):
         yield sequel
     elif len(job.blamed_for) >= MAX_HOSTS_SICKENED:
@@ -85,12 +85,12 @@ def _member_gone(cluster: Cluster, job: Job, now: Millis, leave: d.Leave) -> Ite
     elif run.lease_term and any(each.ending is Ending.VANISHED for each in leaves):
         # Its host may not know yet, and would have stopped it by then in any case.
         wait = f"it waits {format_duration(run.lease_term)} for its lease to end"
-        yield d.Defer(job.id, now + run.lease_term, f"{release.reason}; {wait}")
+        yield d.Defer(job.id, now + run.lease_term, f"{end.reason}; {wait}")
     else:
         yield sequel
 
 
-def _release(job: Job, leaves: list[d.Leave]) -> d.Release:
+def _end_run(job: Job, leaves: list[d.Leave]) -> d.EndRun:
     """The run's outcome. A fault outranks the exit codes of members that it brought down."""
     told = job.running.stopping_as
     firsts = {leave.ending: leave for leave in reversed(leaves)}
@@ -101,19 +101,19 @@ def _release(job: Job, leaves: list[d.Leave]) -> d.Release:
     elif told is Outcome.CANCELLED or told is Outcome.TIMED_OUT or told is Outcome.REQUEUED:
         outcome = told
     elif Ending.LAUNCH_FAILED in firsts:
-        outcome, cause = Outcome.UNLAUNCHED, firsts[Ending.LAUNCH_FAILED]
+        outcome, cause = Outcome.LAUNCH_FAILED, firsts[Ending.LAUNCH_FAILED]
     elif Ending.VANISHED in firsts:
         outcome, cause = Outcome.LOST, firsts[Ending.VANISHED]
     else:
         outcome = told or Outcome.LOST
-    by_itself = outcome in (Outcome.FINISHED, Outcome.LOST, Outcome.UNLAUNCHED)
+    by_itself = outcome in (Outcome.FINISHED, Outcome.LOST, Outcome.LAUNCH_FAILED)
     reason = cause.reason if by_itself else job.reason
-    return d.Release(job.id, job.runs, outcome, cause.exit_code, reason)
+    return d.EndRun(job.id, job.runs, outcome, cause.exit_code, reason)
 
 
-def _sequel(job: Job, now: Millis, release: d.Release, may_run_again: bool) -> d.Decision:
-    code, reason = release.exit_code, release.reason
-    match release.outcome:
+def _sequel(job: Job, now: Millis, end: d.EndRun, may_run_again: bool) -> d.Decision:
+    code, reason = end.exit_code, end.reason
+    match end.outcome:
         case Outcome.FINISHED:
             state = JobState.SUCCEEDED if code == 0 else JobState.FAILED
             return d.Finish(job.id, state, code, reason)
@@ -130,7 +130,7 @@ def _sequel(job: Job, now: Millis, release: d.Release, may_run_again: bool) -> d
             return d.Requeue(job.id, now, reason)
         case Outcome.LOST:
             return d.Requeue(job.id, job.queued_since, f"{reason}; it keeps its place in line")
-        case Outcome.UNLAUNCHED:
+        case Outcome.LAUNCH_FAILED:
             return _back_off(job, now, reason)
 
 

@@ -1,4 +1,4 @@
-"""Answers about hosts: joining, falling silent, and GPUs that something else keeps busy."""
+"""Answers about hosts: joining, falling silent, leaving, and GPUs that are busy outside runs."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +9,7 @@ from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.pool import Unit
 from tenure.projections.folds.slots import mask_of
 from tenure.schemas import decisions as d
-from tenure.schemas.events import GpusBusy, HostJoined, HostSilent
+from tenure.schemas.events import GpusBusy, HostJoined, HostSilent, RemovalRequested
 from tenure.schemas.hosts import HostSpec, find_name_fault, host_faults
 from tenure.schemas.units import Millis, format_duration, plural
 from tenure.services.policy.details import with_detail
@@ -40,6 +40,22 @@ def lose(cluster: Cluster, now: Millis, event: HostSilent) -> Iterator[d.Decisio
         silence = f"silent for over {format_duration(cluster.config.policy.host_lost_after)}"
         yield d.LoseHost(event.host, silence)
         yield from _vacate(cluster, now, event.host, f"{event.host} was {silence}")
+
+
+def remove(cluster: Cluster, now: Millis, event: RemovalRequested) -> Iterator[d.Decision]:
+    name = event.host
+    if name in cluster.fleet.machines:
+        reason = f"{name} belongs to a tier, which gives it back. See `tenure reclaim`."
+        yield d.Refuse(d.Refusal.CONFLICT, reason)
+    elif cluster.hosts[name].lost is None:  # Its agent would join again at once, undrained.
+        limit = format_duration(cluster.config.policy.host_lost_after)
+        reason = f"{name} is not lost. Drain it, stop its agent, and ask again after {limit}."
+        yield d.Refuse(d.Refusal.CONFLICT, reason)
+    elif jobs := cluster.running_on(name):
+        reason = f"job {jobs[0].id}, which ran on {name}, is still stopping. Ask again after that."
+        yield d.Refuse(d.Refusal.CONFLICT, reason)
+    else:
+        yield d.RemoveHost(name, with_detail(f"removed by {event.by}", event.reason))
 
 
 def avoid_gpus(cluster: Cluster, now: Millis, event: GpusBusy) -> Iterator[d.Decision]:

@@ -20,7 +20,7 @@ def restart_warning(job: Job) -> str:
 
 
 def news_of(cluster: Cluster, decision: d.Decision) -> Iterator[d.TellOwner]:
-    if not isinstance(decision, (d.Place, d.Preempt, d.Stop, d.Release, d.Finish)):
+    if not isinstance(decision, (d.Place, d.Preempt, d.Stop, d.EndRun, d.Finish)):
         return
     job = cluster.jobs[decision.job]
     if job.request.command and job.request.command.webhook and (news := _news(job, decision)):
@@ -36,7 +36,7 @@ def _news(job: Job, decision: d.Decision) -> d.News | None:
             return d.News.PREEMPTED
         case d.Finish():
             return d.News.ENDED
-        case d.Release(outcome=Outcome.PREEMPTED | Outcome.LOST):
+        case d.EndRun(outcome=Outcome.PREEMPTED | Outcome.LOST):
             times, rest = divmod(job.runs, RESTARTS_TOLD)
             return d.News.RESTARTING if not rest and times.bit_count() == 1 else None
     return None

@@ -22,7 +22,7 @@ def has_caps(config: Config) -> bool:
 
 def longest_period(config: Config) -> Millis:
     """A job may have to wait so long for GPU-hours or money, and still run."""
-    hours = (b.caps.period for b in config.budgets if b.caps and b.caps.gpu_hours is not None)
+    hours = (b.caps.period for b in config.budgets if b.caps and b.caps.max_gpu_hours is not None)
     money = (pool.spending_period for pool in config.pools if pool.spending_cap is not None)
     return max((*hours, *money), default=0)
 

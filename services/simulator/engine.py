@@ -225,7 +225,7 @@ class _World:
         for decision in decisions:
             if type(decision) is d.Place:
                 self._start(self.jobs[decision.job], decision)
-            elif type(decision) is d.Release:
+            elif type(decision) is d.EndRun:
                 if decision.outcome is Outcome.LOST:
                     self._lose(self.jobs[decision.job])
                 self._release(self.running.pop(decision.job))
@@ -305,7 +305,7 @@ def _job_event(job: JobRecord, entry: Entry) -> e.Event:
     if entry.kind is Kind.WITHDRAWAL:
         return e.CancelRequested(job.id, job.row.user)
     if entry.kind is Kind.RESUMPTION:
-        return e.ResumeRequested(job.id, BY)
+        return e.ReleaseRequested(job.id, BY)
     run = job.runs[-1]
     ending = Ending.EXITED if run.outcome is Outcome.FINISHED else Ending.STOPPED
     return e.RunExited(job.id, entry.run, run.members[entry.rank].host, ending, 0)

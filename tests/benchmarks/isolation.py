@@ -24,7 +24,7 @@ GPUS = Accelerators(gpus=(Gpu("", "a", path="/dev/zero"), Gpu("", "b", path="/de
 async def started(folder, cgroups):
     folder.mkdir()
     rig, cores = Rig(folder), find_cores(os.sched_getaffinity(0))
-    rig.change(health=Health(min_free_disk_mb=0), heartbeat_every=10_000)
+    rig.change(health=Health(min_free_disk_mib=0), heartbeat_every=10_000)
     spec, machine = host_with(GPUS, cores=cores, cgroups=cgroups)
     await rig.start(spec, machine=machine)
     return rig

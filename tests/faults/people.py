@@ -95,7 +95,7 @@ class People:
     def resume(self):
         for job in self._truth.cluster.live.values():
             if job.held:
-                self.ask(e.ResumeRequested(job.id, "olga"))
+                self.ask(e.ReleaseRequested(job.id, "olga"))
 
     def tidy_up(self):
         """Do what only a person can. All else must come right by itself."""

@@ -80,7 +80,7 @@ def test_a_dead_host_loses_its_run_at_once_and_is_broken_until_it_is_given_back(
 
 def test_a_repair_that_kills_the_agent_of_a_real_host_is_not_run_again(new_cluster):
     cluster = new_cluster()
-    cluster.config_file.write_text(health(f"kill -9 $PPID; {MEND}") + "min_free_disk_mb = 0\n")
+    cluster.config_file.write_text(health(f"kill -9 $PPID; {MEND}") + "min_free_disk = 0\n")
     cluster.start("--config", cluster.config_file)
     sicken(cluster, socket.gethostname().partition(".")[0])
     wait_until(lambda: cluster.up.process.poll() is not None, "the repair to kill the agent")

@@ -16,7 +16,7 @@ from tests.support.live import LiveCluster, pretend_config
 from tests.support.terminal import DETACH, Terminal
 from tests.support.waiting import wait_until
 
-CONFIG = pretend_config(2, grace="40s") + "[jobs]\nworkspace_mb = 3\n"
+CONFIG = pretend_config(2, grace="40s") + "[jobs]\nmax_workspace = '3M'\n"
 
 
 @pytest.fixture(scope="module")

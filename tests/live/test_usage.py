@@ -100,7 +100,7 @@ async def test_a_busy_gpu_is_avoided_and_an_idle_run_is_flagged_and_goes_first(l
 
     (used,) = json.loads(await lab.tenure("usage", "--job", idle, "--json"))
     assert (used["mean_load"], used["idle_part"]) == (0, 1)
-    assert used["gpu_seconds"] >= used["measured_gpu_seconds"] > 0 < used["peak_ram_bytes"]
+    assert used["gpu_seconds"] >= used["measured_gpu_seconds"] > 0 < used["peak_memory_bytes"]
     table = await lab.tenure("usage")
     assert ["budget", "vision", "<0.01", "0%", "100%"] in [r.split()[:5] for r in table.split("\n")]
 

@@ -19,7 +19,7 @@ from tenure.projections.sql.position import WrongDatabase, read_position
 from tenure.projections.sql.store import Tokens
 from tenure.schemas.api import TokenRequest
 from tenure.schemas.decision_json import from_json
-from tenure.schemas.decisions import Place, Release
+from tenure.schemas.decisions import EndRun, Place
 from tenure.streams.journal import is_barrier
 from tenure.streams.topics import Topic
 from tests.support.api import stop
@@ -86,7 +86,7 @@ async def test_the_tables_say_what_the_fold_says(log, database, steps):
     }
     decided = Counter(type(each) for step in steps for each in step.decisions())
     ends = [row.end for row in await database.read(select(runs.end))]
-    assert len(ends) == decided[Place] and len(ends) - ends.count(None) == decided[Release] > 0
+    assert len(ends) == decided[Place] and len(ends) - ends.count(None) == decided[EndRun] > 0
 
     budgets = tables.budgets.c
     held = dict(

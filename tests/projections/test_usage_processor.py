@@ -30,7 +30,7 @@ from tests.support.random_lab import random_steps
 from tests.support.waiting import until
 
 # Three GPUs for a second: one at 80%, one idle, and one unknown.
-PART = RunUsage(1, 1, 1000, (80, 0, None), 1, gpu_memory_bytes=7, cpu_time=500, ram_bytes=9)
+PART = RunUsage(1, 1, 1000, (80, 0, None), 1, gpu_memory_bytes=7, cpu_time=500, memory_bytes=9)
 
 
 def sample(number, host="h-1", series="a", **changes):

@@ -20,7 +20,7 @@ class Clinic(Rig):
         super().__init__(folder)
         self.told = []
         self.host_folder = self.state / "hosts" / HOST.name
-        self.change(health=Health(interval=20, min_free_disk_mb=0))
+        self.change(health=Health(interval=20, min_free_disk_mib=0))
 
     async def start(self, host=HOST, is_real=False):
         joined = asyncio.Event()

@@ -102,7 +102,7 @@ class RandomLab:
         return [exit for job in self._running() for exit in self._exits(job, Ending.EXITED, 0)]
 
     def _mend_all(self):
-        held = [e.ResumeRequested(j.id, "operator") for j in self.cluster.live.values() if j.held]
+        held = [e.ReleaseRequested(j.id, "operator") for j in self.cluster.live.values() if j.held]
         return held + [event for name in sorted(self.cluster.in_care) for event in self._mend(name)]
 
     def _mend(self, name):
@@ -197,8 +197,8 @@ class RandomLab:
 
     def _attend_to_calls(self):
         calls = self.cluster.calls.values()
-        resumed = [e.ResumeRequested(call.job, "operator") for call in calls if call.job]
-        return [e.PersonCalled(call.number) for call in calls] + resumed
+        resumed = [e.ReleaseRequested(call.job, "operator") for call in calls if call.job]
+        return [e.CallEnded(call.number) for call in calls] + resumed
 
     def _trouble_run(self):
         """One member ends in any way, and its report may come twice."""

@@ -192,11 +192,14 @@ class Stage:
     def undrain(self, host):
         yield e.UndrainRequested(host, "operator")
 
+    def remove(self, host):
+        yield e.RemovalRequested(host, "operator")
+
     def maintenance(self, host, by, until=None):
         yield e.MaintenanceRequested(host, "operator", time_of(by), until and time_of(until))
 
-    def resume(self, id):
-        yield e.ResumeRequested(int(id), "operator")
+    def release(self, id):
+        yield e.ReleaseRequested(int(id), "operator")
 
     def check(self, host, condition, repairs=None):
         repairs = int(repairs or self.cluster.hosts[host].repairs)

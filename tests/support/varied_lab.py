@@ -43,7 +43,7 @@ class VariedLab(RandomLab):
 
     def _configure(self):
         pick, config = self.random.choice, super()._configure().config
-        caps = (None, None, Caps(gpus=8, queued=30), Caps(gpu_hours=70, period=DAY))
+        caps = (None, None, Caps(max_gpus=8, max_queued=30), Caps(max_gpu_hours=70, period=DAY))
         budgets = (
             replace(each, order=pick((None, *QueueOrder)), caps=pick(caps))
             for each in config.budgets
@@ -128,7 +128,7 @@ class VariedLab(RandomLab):
         changed = replace(job.request, gpus=gpus, min_runtime=pick((job.min_runtime, HOUR)))
         events = (
             e.HoldRequested(job.id, "u1"),
-            e.ResumeRequested(job.id, "u1"),
+            e.ReleaseRequested(job.id, "u1"),
             e.RequeueRequested(job.id, job.runs, "u1"),
             e.ChangeRequested(job.id, changed, "u1"),
             e.ChangeRequested(job.id, replace(changed, name="renamed"), "u1"),

@@ -24,10 +24,10 @@ class DiskCheck:
             return degraded(f"{disk} did not answer in {format_duration(health.check_timeout)}")
         except OSError as error:
             return degraded(f"{disk} cannot be used: {error.strerror}")
-        if free >= health.min_free_disk_mb:
+        if free >= health.min_free_disk_mib:
             return WELL
         # Not the amount: a host's reason repeats a finding whose words have changed.
-        return degraded(f"{disk} has under {health.min_free_disk_mb:,} MB free (min_free_disk_mb)")
+        return degraded(f"{disk} has under {health.min_free_disk_mib:,} MB free (min_free_disk)")
 
     def _free_mb(self) -> int:
         return shutil.disk_usage(self._folder).free // MB

@@ -41,7 +41,7 @@ class Meter:
             idle_gpus=sum(is_quiet(load, settings) for load in loads),
             gpu_memory_bytes=max(memory, default=None),
             cpu_time=self._new_cpu_time(footprint.cpu_time) if footprint else None,
-            ram_bytes=footprint.ram_bytes if footprint else None,
+            memory_bytes=footprint.memory_bytes if footprint else None,
             gpu_part=self.run.gpu_part,
         )
 

@@ -43,7 +43,7 @@ class Tally:
                 self._submitted += decision.request.size
             case d.Place(job) if job in self._promised:
                 self._promises["kept" if now <= self._promised.pop(job) else "late"] += 1
-            case d.Release():
+            case d.EndRun():
                 self._runs[decision.outcome] += 1
             case d.Reserve(job):
                 self._promised[job] = decision.start_by

@@ -29,7 +29,7 @@ async def set_up(request: Call) -> SetUp:
     health, users = cluster.config.health, {job.request.user for job in cluster.jobs.values()}
     people = tuple(cluster.charter.people.values())
     return SetUp(
-        health.checks, health.repairs, health.min_free_disk_mb, people, tuple(sorted(users))
+        health.checks, health.repairs, health.min_free_disk_mib, people, tuple(sorted(users))
     )
 
 

@@ -64,7 +64,7 @@ async def add_piece(request: Call, id: FromPath[str], data: JSONBody[Piece]) -> 
     """Store a piece of a new archive, and give its number. Only the run itself may."""
     backend, (user, name) = request.backend, await _shell_to_save(request, id)
     _check_archive(data.archive)
-    limit = backend.cluster.config.jobs.workspace_mb
+    limit = backend.cluster.config.jobs.max_workspace_mib
     if not 0 <= data.number < limit + SPARE_PIECES or len(data.data) > ARCHIVE_PIECE_BYTES:
         raise BadInput(f"a workspace may take {limit} MB, in pieces of 1 MB. Send less.")
     await backend.shells.add_piece(user, name, data, backend.follower.now())

@@ -57,7 +57,7 @@ def _heard(event: e.Event) -> str:
     match event:
         case e.JobSubmitted(request):
             return _request(request)
-        case e.CancelRequested(by=by) | e.ResumeRequested(by=by):
+        case e.CancelRequested(by=by) | e.ReleaseRequested(by=by):
             return f"by {by}"
         case e.HoldRequested(by=by) | e.BudgetChanged(by=by):
             return f"by {by}"
@@ -65,11 +65,16 @@ def _heard(event: e.Event) -> str:
             return f"run {run}, by {by}"
         case e.ChangeRequested(request=request, by=by):
             return f"by {by}, to {_gpus(request)}"
-        case e.ReclaimNoticed(host, grace):
-            return f"{host} is taken away in {format_duration(grace)}"
-        case e.PersonCalled(number, fault):
+        case e.ReclaimNoticed(host, notice):
+            return f"{host} is taken away in {format_duration(notice)}"
+        case e.CallEnded(number, fault):
             return f"call {number}{fault and f': {fault}'}"
-        case e.DrainRequested() | e.UndrainRequested() | e.MaintenanceRequested():
+        case (
+            e.DrainRequested()
+            | e.UndrainRequested()
+            | e.MaintenanceRequested()
+            | e.RemovalRequested()
+        ):
             return f"{event.host}, by {event.by}"
         case e.HostChecked() | e.RepairEnded():
             return f"{event.host} is {event.condition}"

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any
 
+from tenure.schemas.cluster_views import CapsRequest
 from tenure.schemas.config import QueueOrder
 from tenure.schemas.delegation import Verb
 from tenure.schemas.delegation_views import ChangeResult, PlannedChange
@@ -101,16 +102,14 @@ def _change(args: Namespace) -> None:
 
 def _caps(client: Client, args: Namespace) -> dict[str, Any] | None:
     """A change holds all the caps, so those that no flag names are sent as they are."""
-    flags = {cap: vars(args).get(f"max_{cap}") for cap in CAPS} | {
-        "period": vars(args).get("period")
-    }
+    flags = {cap: vars(args).get(cap) for cap in CapsRequest.__struct_fields__}
     given = {cap: None if n == NO_CAP else n for cap, n in flags.items() if n is not None}
     if not given:
         return None
     budget = next((each for each in client.budgets() if each.name == args.budget), None)
     caps = budget and budget.lasting_caps
     kept = {cap: getattr(caps, cap) for cap in flags} if caps else {}
-    if given.keys() == {"period"} and kept.get("gpu_hours") is None:
+    if given.keys() == {"period"} and kept.get("max_gpu_hours") is None:
         raise BadInput("--period is that of a cap on GPU-hours. Give --max-gpu-hours too.")
     return kept | given
 

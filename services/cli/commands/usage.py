@@ -34,7 +34,7 @@ def run(args: Namespace) -> None:
     views = connect().usage(job=args.job, user=args.user, budget=args.budget, days=args.days)
     if args.json:
         print_json(views)
-    elif not any(view.gpu_seconds or view.peak_ram_bytes for view in views):
+    elif not any(view.gpu_seconds or view.peak_memory_bytes for view in views):
         of = f" of {views[0].scope} {views[0].name}" if views else ""
         within = "" if args.job else f" in the last {plural(args.days, 'day')}"
         note(f"there is no sample{of}{within}. Running jobs are sampled every [usage] interval.")
@@ -53,7 +53,7 @@ def _row(view: UsageView) -> tuple[object, ...]:
         _percent(view.idle_part),
         _size(view.peak_gpu_memory_bytes),
         _hours(view.cpu_seconds),
-        _size(view.peak_ram_bytes),
+        _size(view.peak_memory_bytes),
     )
 
 

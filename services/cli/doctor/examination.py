@@ -58,14 +58,14 @@ def _ask_cluster() -> Generator[Finding, None, SetUp | None]:
 
 
 def _look_at_storage(args: Namespace, set_up: SetUp | None) -> Findings:
-    home, least_mb = Home.find(), (set_up or Health()).min_free_disk_mb
+    home, least_mib = Home.find(), (set_up or Health()).min_free_disk_mib
     if os.access(home.path, os.X_OK) and home.path.is_dir():
         yield from storage.check_files(home)
     states = (home.log_file, home.snapshots, home.path / "agents")
     if any(os.access(state, os.F_OK) for state in states):  # A token may lie on any disk.
-        yield from storage.check_disk(home.path, least_mb)
+        yield from storage.check_disk(home.path, least_mib)
     if ROOT_STATE_FOLDER.exists():
-        yield from storage.check_disk(ROOT_STATE_FOLDER, least_mb)
+        yield from storage.check_disk(ROOT_STATE_FOLDER, least_mib)
     yield from storage.check_kafka(args, home)
 
 

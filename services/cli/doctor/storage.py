@@ -13,7 +13,7 @@ from tenure.services.cli import backends
 from tenure.services.cli.doctor.findings import Findings, fault, ok, or_else, warning
 from tenure.services.client.home import Home
 
-MB = 10**6
+MB = 1024 * 1024
 SYSTEM_SETTINGS = Path("/etc/tenure")  # as deploy/systemd has them
 NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.")
 
@@ -31,10 +31,10 @@ def check_files(home: Home) -> Findings:
         yield fault("files", "an import was cut off. Run the same `tenure audit import` again.")
 
 
-def check_disk(folder: Path, least_mb: int) -> Findings:
+def check_disk(folder: Path, least_mib: int) -> Findings:
     free = shutil.disk_usage(folder).free // MB
-    if free < least_mb:
-        yield fault("disk", f"{folder} has {free:,} MB free, under {least_mb:,}. Make room.")
+    if free < least_mib:
+        yield fault("disk", f"{folder} has {free:,} MB free, under {least_mib:,}. Make room.")
     elif (kind := _file_system(folder)).startswith(NETWORK_DISKS):
         yield warning("disk", f"{folder} is on {kind}, where locks may fail. Use a local disk.")
     else:

@@ -54,7 +54,7 @@ def reclaim(cluster: Cluster, now: Millis, event: ReclaimNoticed) -> Answer:
     if Cause.RECLAIM in cluster.hosts[name].drains:
         yield d.Refuse(d.Refusal.REPEATED, f"{name} is being reclaimed already")
         return
-    grace = min(max(0, event.grace), LONGEST_DURATION)
+    grace = min(max(0, event.notice), LONGEST_DURATION)
     reason = f"reclaimed by its provider, with a notice of {format_duration(grace)}"
     yield d.Drain(name, reason, Cause.RECLAIM, now + grace)
     yield from end_promises(cluster.reserved_on(name), f"{name} was {reason}")

@@ -31,7 +31,7 @@ CODES = {
 _FAILURES = {
     Outcome.TIMED_OUT: "TIMEOUT",
     Outcome.LOST: "NODE_FAIL",
-    Outcome.UNLAUNCHED: "NODE_FAIL",
+    Outcome.LAUNCH_FAILED: "NODE_FAIL",
 }
 _AFTER = {Awaited.OK: "afterok", Awaited.ANY: "afterany", Awaited.NOT_OK: "afternotok"}
 _BY_SIGNAL = range(129, 129 + 31)

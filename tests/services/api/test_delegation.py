@@ -152,7 +152,7 @@ async def test_a_budget_that_is_to_leave_takes_no_new_weight_or_plan_along(lab, 
     assert ["outlasts lead's right" in note for note in leaving["notes"]] == [True]
     for verb, budget, fields in (
         ("set", "language/eval", {"weight": 1e6}),
-        ("set", "language/eval", {"caps": {"gpus": 99}}),
+        ("set", "language/eval", {"caps": {"max_gpus": 99}}),
         ("add_people", "language/eval", {"managers": ["ann"]}),
         ("add_people", "language/eval", {"members": ["lead"], "start": LATER + 1}),
         ("create", "language/eval/mine", {"until": MUCH_LATER}),

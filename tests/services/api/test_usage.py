@@ -35,7 +35,7 @@ async def test_sums_by_job_user_and_budget(either_lab):
     assert await held(user="ada") == [("ada", 3), ("2", 2), ("1", 1)]
     assert await held(user="nobody") == [("nobody", 0)]
     (job,) = await ada.get("usage", job=3)
-    assert (job["mean_load"], job["idle_part"], job["peak_ram_bytes"]) == (0.5, 0, None)
+    assert (job["mean_load"], job["idle_part"], job["peak_memory_bytes"]) == (0.5, 0, None)
 
 
 async def test_bad_questions_and_samples_are_refused(lab):
@@ -56,7 +56,7 @@ async def test_bad_questions_and_samples_are_refused(lab):
         (404, "no job 2", "h-1", sample(part(2))),
         (400, "has 1 GPU", "h-1", sample(part(loads=(1, 2)))),
         (400, "0 to 100", "h-1", sample(part(loads=(101,)))),
-        (400, "`ram_bytes`", "h-1", sample(part(ram_bytes=2**63))),
+        (400, "`memory_bytes`", "h-1", sample(part(memory_bytes=2**63))),
         (400, "`number`", "h-1", sample(number=0)),
     ):
         assert words in await lab.admin.refusal(status, "POST", f"agent/{host}/usage", body)

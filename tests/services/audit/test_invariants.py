@@ -47,7 +47,7 @@ def leave(host):
 
 
 def release(outcome=Outcome.FINISHED):
-    return d.Release(GANG, 1, outcome, 0, "")
+    return d.EndRun(GANG, 1, outcome, 0, "")
 
 
 def finish(job):

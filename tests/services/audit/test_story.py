@@ -67,10 +67,10 @@ def test_a_lost_host_is_in_the_story_of_the_job_that_ran_there(audit, steps):
         for step in steps
         for intake in step.intakes
         for each in intake.answer
-        if isinstance(intake.answer[0], d.LoseHost) and isinstance(each, d.Release)
+        if isinstance(intake.answer[0], d.LoseHost) and isinstance(each, d.EndRun)
     )
     that_step = [entry["type"] for entry in audit.json("job", job) if entry["step"] == step.number]
-    assert {"lose_host", "release"} <= set(that_step)
+    assert {"lose_host", "end_run"} <= set(that_step)
 
 
 def test_a_job_that_never_was(audit, steps):

@@ -59,7 +59,7 @@ def test_decisions_are_listed_from_the_first_or_for_one_job(two_hosts):
     job = two_hosts.client.submit(["true"]).wait().id
     assert two_hosts.decisions()[0]["step"] <= 1
     lines = two_hosts.tenure("decisions", "--job", job, "--json", "--follow").stdout.splitlines()
-    assert [json.loads(line)["type"] for line in lines] == ["admit", "place", "release", "finish"]
+    assert [json.loads(line)["type"] for line in lines] == ["admit", "place", "end_run", "finish"]
     assert re.search(rf"place +job {job} on h-\d: ", two_hosts.tenure("decisions").stdout)
 
 

@@ -15,7 +15,7 @@ from tests.support.live import LiveCluster, pretend_config
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    config = pretend_config(budgets={"lab": 1, "idle": 0}) + "[health]\nmin_free_disk_mb = 1\n"
+    config = pretend_config(budgets={"lab": 1, "idle": 0}) + "[health]\nmin_free_disk = '1M'\n"
     with LiveCluster(tmp_path_factory.mktemp("doctor"), config) as cluster:
         yield cluster
 
@@ -107,4 +107,4 @@ def test_a_driver_that_does_not_load(monkeypatch, tmp_path):
 
 
 def test_a_low_disk(tmp_path):
-    assert "Make room" in said(storage.check_disk(tmp_path, least_mb=10**12))
+    assert "Make room" in said(storage.check_disk(tmp_path, least_mib=10**12))

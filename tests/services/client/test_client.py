@@ -10,7 +10,7 @@ from itertools import islice
 import pytest
 
 from tenure import AsyncClient, BadInput, Conflict, Denied, NotFound, WaitTimeout
-from tenure.schemas.decisions import Admit, Finish, Place, Release
+from tenure.schemas.decisions import Admit, EndRun, Finish, Place
 from tenure.services.client import job_calls
 
 ENDLESS = ["sleep", "1000"]
@@ -84,7 +84,7 @@ def test_a_list_of_jobs_is_read_page_by_page(client, monkeypatch):
 def test_following_one_job_gives_typed_decisions_until_it_ends(client):
     job = client.submit(["true"])
     story = client.decisions(job=job.id, follow=True)
-    assert [type(each.decision) for each in story] == [Admit, Place, Release, Finish]
+    assert [type(each.decision) for each in story] == [Admit, Place, EndRun, Finish]
     assert list(client.decisions(story.cursor, job=job.id, follow=True)) == []
 
 

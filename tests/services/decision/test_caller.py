@@ -9,7 +9,7 @@ from aiohttp.test_utils import RawTestServer
 from tenure.projections.replica import Replica
 from tenure.schemas.config import Config
 from tenure.schemas.decisions import CallPerson, EndCall
-from tenure.schemas.events import ConfigChanged, HostChecked, HostJoined, PersonCalled
+from tenure.schemas.events import CallEnded, ConfigChanged, HostChecked, HostJoined
 from tenure.schemas.health import Condition, Health
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.limits import MAX_EVENTS_PER_STEP
@@ -107,8 +107,8 @@ async def test_a_new_leader_repeats_a_call_only_if_its_outcome_is_not_in_the_log
     await break_host(log, "h-1")
     await until(lambda: hook.posts)
     await stop(service)
-    backlog = [PersonCalled(99)] * MAX_EVENTS_PER_STEP  # The first step does not get past it.
-    await send(log, [*backlog, *[PersonCalled(1)] * was_taken])
+    backlog = [CallEnded(99)] * MAX_EVENTS_PER_STEP  # The first step does not get past it.
+    await send(log, [*backlog, *[CallEnded(1)] * was_taken])
     start(DecisionService(log).run())
     await break_host(log, "h-2")
     await outcome(log), await outcome(log, 2)

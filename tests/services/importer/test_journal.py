@@ -53,7 +53,7 @@ def test_a_job_s_work_is_the_sum_of_its_runs(importer, seed):
     steps = [*lab.steps(300), *lab.settle()]
     runs, work = OpenRuns(Cluster()), Counter()
     for run in (run for step in steps for run in runs.fold(step)):
-        if run.outcome not in (None, Outcome.UNLAUNCHED):
+        if run.outcome not in (None, Outcome.LAUNCH_FAILED):
             work[str(run.job)] += run.end - run.start
     store(importer, steps)
     imported = importer("journal", None)
@@ -139,7 +139,9 @@ def test_a_file_that_is_no_archive_is_refused(importer):
 
 def test_pools_and_caps_are_kept_without_commands_or_grown_hosts(importer):
     tier = Tier("t", HostSpec("t", 8, 64, pool="p"), 2, 1, grow="make --key hush", shrink="drop")
-    config = Config((Budget("a", 1, caps=Caps(gpus=16)),), pools=(PoolConfig("p", tiers=(tier,)),))
+    config = Config(
+        (Budget("a", 1, caps=Caps(max_gpus=16)),), pools=(PoolConfig("p", tiers=(tier,)),)
+    )
     story = [(0, e.ConfigChanged(config, "admin")), (0, submitted("a", 8))]
     story += [(0, e.HostJoined(HostSpec("p-t-1", 8, 64, pool="p"))), (1, submitted("a", 8))]
     store(importer, told(*story))

@@ -24,7 +24,7 @@ async def rig(idle_rig):
     gpus = Gpu("", "a", 0, "/dev/full", cores[0].node), Gpu("", "b", 0, "/dev/zero", cores[-1].node)
     spec, machine = host_with(Accelerators(gpus=gpus), cores=cores, cgroups=cgroups)
     assert machine.isolation == "cgroup v2 (CPU, cores, memory, devices)"
-    idle_rig.change(health=Health(min_free_disk_mb=0), heartbeat_every=1000)
+    idle_rig.change(health=Health(min_free_disk_mib=0), heartbeat_every=1000)
     await idle_rig.start(spec, machine=machine)
     idle_rig.cores = cores
     yield idle_rig

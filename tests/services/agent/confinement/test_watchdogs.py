@@ -48,7 +48,7 @@ async def sharing(idle_rig, monkeypatch):
     driver, rig = FakeDriver(monkeypatch), idle_rig
     monkeypatch.setattr(sampler, "SHARES_EVERY_SECONDS", 0.02)
     spec, machine = host_with(find_nvidia())
-    rig.change(usage=Usage(interval=20), health=Health(min_free_disk_mb=0))
+    rig.change(usage=Usage(interval=20), health=Health(min_free_disk_mib=0))
     await rig.start(spec, machine=machine)
     jobs = [
         rig.place("(sleep 1000 & echo pid $!); " + WAITS, gpus=(1,), gpu_part=250) for _ in "ab"

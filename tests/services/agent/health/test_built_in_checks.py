@@ -177,7 +177,7 @@ async def test_a_recount_offers_what_a_fresh_start_would(clinic, driver):
 
 @pytest.mark.parametrize("is_real", [True, False])
 async def test_only_a_real_host_minds_its_disk_and_its_gpus(clinic, driver, is_real):
-    clinic.configure(min_free_disk_mb=10**9, checks=("echo >> looks",))
+    clinic.configure(min_free_disk_mib=10**9, checks=("echo >> looks",))
     await clinic.start(is_real=is_real)
     if is_real:
         assert "has under 1,000,000,000 MB free" in await clinic.finding()

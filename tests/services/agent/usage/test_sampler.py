@@ -68,14 +68,14 @@ async def test_cpu_and_ram_are_of_the_whole_tree_and_count_once_through_a_restar
 
     rig.change(usage=OFTEN)
     rig.place(python(HIDDEN_WORK), gpus=(0, 1))
-    await until(lambda: cpu_time() >= 280 and parts(rig)[-1].ram_bytes > 64 * MIB, "the work")
+    await until(lambda: cpu_time() >= 280 and parts(rig)[-1].memory_bytes > 64 * MIB, "the work")
     assert {(part.loads, part.idle_gpus) for part in parts(rig)} == {((None, None), 0)}
 
     await rig.stop()
     rig.samples.clear()
     await rig.start()
     await more_samples(rig)
-    assert cpu_time() < 280 and parts(rig)[-1].ram_bytes > 64 * MIB
+    assert cpu_time() < 280 and parts(rig)[-1].memory_bytes > 64 * MIB
     assert not rig.exits  # Pretend GPUs are never idle.
 
 
