@@ -9,7 +9,7 @@ from tenure.schemas.config import DURATION_FIELDS
 from tenure.schemas.decisions import Decision, Published
 from tenure.schemas.units import SECOND, seconds
 
-# Every field of type Millis that a decision holds, at any depth.
+# Every field of type Millis that a decision or an event holds, at any depth.
 TIMED_FIELDS = DURATION_FIELDS | {
     *("time", "start", "start_by", "since", "until", "empty_by"),
     *("min_runtime", "grace", "time_limit", "lease_term", "warn_before", "notice"),

@@ -9,6 +9,7 @@ import msgspec
 
 from tenure.schemas.decision_json import TIMED_FIELDS, as_json, from_json
 from tenure.schemas.decisions import Decision, Published, Reserve
+from tenure.schemas.events import Event
 from tests.support.random_lab import random_steps
 
 
@@ -24,7 +25,7 @@ def structs_in(annotation):
 
 def test_every_field_in_milliseconds_is_converted():
     """`Millis` is `int` at run time, so only the source tells them apart."""
-    source = "".join(map(getsource, {Published, *structs_in(Decision)}))
+    source = "".join(map(getsource, {Published, *structs_in(Decision), *structs_in(Event)}))
     assert set(re.findall(r"(?m)^    (\w+): Millis\b", source)) == TIMED_FIELDS
 
 
