@@ -9,6 +9,7 @@ from pathlib import Path
 from tenure.schemas.errors import BadInput
 
 MAX_LINE_LENGTH = 1024 * 1024
+BYTE_ORDER_MARK = "\ufeff"  # Files that were joined have one at each seam.
 
 _MARKS = {  # UTF-32's mark starts with UTF-16's, so it is tried first
     codecs.BOM_UTF32_LE: "utf-32",
@@ -30,11 +31,16 @@ def read_lines(path: Path) -> Iterator[str]:
                     raise BadInput(f"{path}, line {number}: this is not UTF-8 text. {_REMEDY}")
                 if len(line) == MAX_LINE_LENGTH:
                     raise BadInput(f"{path}, line {number}: the line never ends. {_REMEDY}")
-                yield line
+                yield line.removeprefix(BYTE_ORDER_MARK)
     except UnicodeError as error:
         raise BadInput(f"{path}: the text is damaged or cut short. {_REMEDY}") from error
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def read_text(path: Path) -> str:
+    """With every line ending in LF."""
+    return "".join(line.rstrip("\r\n") + "\n" for line in read_lines(path))
 
 
 def _encoding(start: bytes) -> str:

@@ -1,6 +1,5 @@
 """Reads a whole cluster.toml."""
 
-import tomllib
 from pathlib import Path
 
 from tenure.schemas.cluster_file import values
@@ -14,9 +13,13 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Health, Usage
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.text_file import read_lines
+from tenure.schemas.toml_file import read_toml
 
 _TABLES = ("hosts", "budgets", "queues", "pools", "policy", "jobs", "health", "usage")
+_HOW_TO_WRITE = (
+    'Set each key once, and quote names and durations, as in "language/eval" = 30 and '
+    "window = \"7d\". Put a command that has a backslash in 'single quotes'."
+)
 
 
 class ClusterFile(Frozen, frozen=True):
@@ -26,18 +29,14 @@ class ClusterFile(Frozen, frozen=True):
     hosts: tuple[HostSpec, ...]
 
 
-def read_cluster_file(path: Path | str) -> ClusterFile:
-    text = "".join(line.rstrip("\r\n") + "\n" for line in read_lines(Path(path)))
+def read_cluster_file(path: Path | str, *, may_be_empty: bool = True) -> ClusterFile:
+    document = read_toml(Path(path), _HOW_TO_WRITE)
+    if not (document or may_be_empty):
+        raise BadInput(f"{path} is empty. Give a file with the cluster's budgets and settings.")
     try:
-        return _cluster(tomllib.loads(text))
+        return _cluster(document)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
-    except (ValueError, RecursionError) as error:
-        raise BadInput(
-            f"{path} is not valid TOML: {error}. Set each key once, "
-            'and quote names and durations, as in "language/eval" = 30 and window = "7d". '
-            "Put a command that has a backslash in 'single quotes'."
-        ) from None
 
 
 def _cluster(document: Table) -> ClusterFile:

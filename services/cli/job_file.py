@@ -1,13 +1,12 @@
 """A job file: a job's flags and its command, written down in TOML."""
 
-import tomllib
 from argparse import ArgumentTypeError
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.text_file import read_lines
+from tenure.schemas.toml_file import read_toml
 from tenure.services.cli.job_flags import FLAGS, Flag
 
 # A key is a flag's name, or its keyword in Python.
@@ -16,11 +15,7 @@ _BY_KEY = {key.replace("_", "-"): flag for flag in FLAGS for key in (flag.name, 
 
 def read_job_file(path: Path) -> dict[str, Any]:
     """As keywords of `prepare`. Its `environment` holds only what the file adds."""
-    try:
-        table = tomllib.loads("".join(line.rstrip("\r\n") + "\n" for line in read_lines(path)))
-    except (ValueError, RecursionError) as error:
-        example = 'Write lines such as gpus = 8 and time-limit = "2h".'
-        raise BadInput(f"{path} is not TOML: {error}. {example}") from error
+    table = read_toml(path, 'Write lines such as gpus = 8 and time-limit = "2h".', _as_typed)
     given: dict[str, Any] = {}
     for key, value in table.items():
         try:
@@ -33,13 +28,16 @@ def read_job_file(path: Path) -> dict[str, Any]:
     return given
 
 
+def _as_typed(number: str) -> str:
+    """As a float, version 3.10 would reach the job as 3.1."""
+    return number.replace("_", "")
+
+
 def _entry(key: str, value: object) -> tuple[str, object]:
     if key == "command":
         return key, _command(value)
     if key == "environment":
-        if not isinstance(value, dict):
-            raise ArgumentTypeError('this is a table. Write [environment], then NAME = "value".')
-        return key, {name: _text(each) for name, each in value.items()}
+        return key, _environment(value)
     if key not in _BY_KEY:
         close = get_close_matches(key, [*_BY_KEY, "command", "environment"], n=1)
         remedy = f"Did you mean `{close[0]}`?" if close else "See `tenure submit --help`."
@@ -70,7 +68,16 @@ def _command(value: object) -> list[str]:
     return ["sh", "-c", value] if value.strip() else []
 
 
+def _environment(value: object) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise ArgumentTypeError('this is a table. Write [environment], then NAME = "value".')
+    for name in value:  # A line that is added at the file's end falls into this table.
+        if name.replace("_", "-") in (*_BY_KEY, "command"):
+            raise ArgumentTypeError(f"`{name}` would be a variable. Move it above [environment].")
+    return {name: _text(each) for name, each in value.items()}
+
+
 def _text(value: object) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
+    if isinstance(value, bool) or not isinstance(value, str | int):
         raise ArgumentTypeError(f"{str(value)[:64]} is not text or a number. Put it in quotes.")
     return str(value)

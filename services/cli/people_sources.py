@@ -26,6 +26,8 @@ def read_people(path: Path, known: Collection[str]) -> list[PersonEntry]:
     for user, budgets, account, default, manages in table:
         name = table.text("user", user)
         try:
+            if name.startswith("#"):
+                raise BadInput("a table has no comments. Remove the row, or its #.")
             own, managed, first = (_budgets_in(cell, known) for cell in (budgets, manages, default))
             if not (own or managed or first or account.strip()):  # such as a line of totals
                 raise BadInput(f"{name[:40]!r} has no budget. Give one, or remove the row.")

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.text_file import BYTE_ORDER_MARK
 from tenure.services.importer.history import History
 
 GZIP_MARK = b"\x1f\x8b"
@@ -30,7 +31,8 @@ def dump_lines(path: Path) -> Iterator[str]:
             file: io.BufferedReader | gzip.GzipFile = stack.enter_context(path.open("rb"))
             if file.peek(2).startswith(GZIP_MARK):
                 file = stack.enter_context(gzip.GzipFile(fileobj=file))
-            yield from io.TextIOWrapper(file, _encoding(path, file.peek(512)), "backslashreplace")
+            text = io.TextIOWrapper(file, _encoding(path, file.peek(512)), "backslashreplace")
+            yield from (line.removeprefix(BYTE_ORDER_MARK) for line in text)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise BadInput(
             f"{path} is a gzip file that is cut short or damaged. Copy it again."

@@ -80,6 +80,11 @@ class SacctTable:
         self._pick = itemgetter(*places)
         self._needed = max(at for at, name in enumerate(self.header) if name in Row._fields) + 1
         self._free_text = [at for at, name in enumerate(self.header) if name in FREE_TEXT]
+        self._twins = [
+            (first, at)
+            for at, name in enumerate(self.header)
+            if name in Row._fields and (first := self.header.index(name)) < at
+        ]
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         held, held_from = list[str](), 0
@@ -98,6 +103,9 @@ class SacctTable:
             cells = _with_lists_joined(cells)
         extra = len(cells) - len(self.header)
         if extra <= 0 and len(cells) >= self._needed:
+            for first, second in self._twins:  # sacct repeats a field that is asked for twice.
+                if cells[first].strip() != cells[second].strip():
+                    raise Unreadable(f"the two columns called {self.header[first]} disagree")
             return self._named(cells)
         # Any of the columns that users fill may hold the extra delimiters.
         places = [*self._free_text, *([] if any(cells[-extra:]) else [len(self.header) - 1])]

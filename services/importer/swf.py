@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_GPUS_PER_HOST
 from tenure.schemas.units import SECOND
 from tenure.services.importer.choices import Choices
@@ -19,13 +20,16 @@ from tenure.services.importer.names import UNKNOWN, as_name, as_path
 BUDGET_FIELDS = ("group", "queue", "partition", "user")
 PARTS_OF_A_JOB = (2, 3, 4)  # statuses of lines that another line sums up
 LARGEST_NUMBER = 3e9
+LARGEST_ID = 2**53  # Past this, a float takes two ids for one.
 REMEDY = "Each line of this format has 18 numbers, or starts with ';' as a comment."
 
 PART = "a part of a job that another line sums up"
 UNKNOWN_WORK = "no known submit time, run time or width"
 UNKNOWN_WAIT = "no known wait: simulated, but not shown as it happened"
 
-_HEADER = re.compile(r";\s*(maxprocs|maxnodes|unixstarttime)\s*:\s*([0-9]{1,10})\b", re.IGNORECASE)
+_HEADER = re.compile(
+    r";\s*(maxprocs|maxnodes|unixstarttime)\s*:\s*([0-9]+(?:[.,_'eE\s][0-9]+)*)", re.IGNORECASE
+)
 
 
 class Line(NamedTuple):
@@ -60,7 +64,7 @@ def read_swf(path: Path, choices: Choices) -> History:
     fields = choices.budget_fields(BUDGET_FIELDS)
     for number, text in enumerate(map(str.strip, dump_lines(path)), 1):
         if setting := _HEADER.match(text):
-            header[setting[1].lower()] = int(setting[2])
+            header[setting[1].lower()] = _setting(*setting.groups(), f"{path}, line {number}")
         elif text and not text.startswith((";", "#")):
             try:
                 _take(history, _line(text), number, fields, header.get("unixstarttime", 0))
@@ -73,6 +77,12 @@ def read_swf(path: Path, choices: Choices) -> History:
     history.host_gpus = min(max(per_host, 1), MAX_GPUS_PER_HOST)
     history.notes.append("This format knows no GPUs, so each processor stands for one.")
     return history
+
+
+def _setting(name: str, value: str, where: str) -> int:
+    if not re.fullmatch("[0-9]{1,10}", value):
+        raise BadInput(f"{where}: {name} is {value[:40]!r}. Write it as up to ten digits alone.")
+    return int(value)
 
 
 def _nodes_as_processors(history: History, header: dict[str, int]) -> int | None:
@@ -92,6 +102,9 @@ def _line(text: str) -> Line:
     sizes = (line.job, line.submit, line.wait, line.run_time, line.asked_time)
     if not all(abs(n) < LARGEST_NUMBER for n in (*sizes, line.processors, line.asked_processors)):
         raise Unreadable("a time or a width is out of range")
+    names = (line.status, *(getattr(line, field) for field in BUDGET_FIELDS))
+    if not all(abs(name) < LARGEST_ID for name in names):
+        raise Unreadable("a status or an id is out of range")
     return line
 
 

@@ -5,13 +5,17 @@ whose meaning is in doubt is refused with its line.
 """
 
 import csv
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
+from tenure.schemas.cluster_file.values import did_you_mean
 from tenure.schemas.errors import BadInput
 from tenure.schemas.text_file import read_lines
+
+logger = logging.getLogger(__name__)
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 100
@@ -40,6 +44,7 @@ class TableFile:
         lines = read_lines(self.path)
         delimiter, header = self._find_header(lines)
         places = self._places(header)
+        self._warn_of_misspellings(header)
         for cells in self._rows(lines, delimiter):
             if len(cells) > len(header):
                 raise self.fault(
@@ -111,6 +116,13 @@ class TableFile:
         if repeated := [column for column in self._columns if header.count(column) > 1]:
             raise self.fault(f"the header has {repeated[0]} twice. Remove or rename one.")
         return [header.index(name) if name in header else len(header) for name in self._columns]
+
+    def _warn_of_misspellings(self, header: list[str]) -> None:
+        """Other columns are allowed, so nothing else would tell of an optional one that is lost."""
+        absent = [column for column in self._columns if column not in header]
+        for name in header:
+            if name not in self._columns and (hint := did_you_mean(name, absent).strip()):
+                logger.warning("warning: %s: the column %r is not read. %s", self.path, name, hint)
 
     def _rows(self, lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
         reader = csv.reader(lines, delimiter=delimiter, strict=True)

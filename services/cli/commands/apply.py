@@ -33,7 +33,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    file, client = read_cluster_file(args.file).config, connect()
+    # An empty file, as a failed export leaves, would remove every budget.
+    file, client = read_cluster_file(args.file, may_be_empty=False).config, connect()
     charter = client.configuration()
     merge = Merge(charter.applied, file, charter.lasting)
     config = file if args.exact else merge.config

@@ -4,7 +4,6 @@ The file holds each cell in full, so that nothing is left to choose once the has
 """
 
 import hashlib
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,8 @@ import msgspec
 from tenure.projections.flow import Stability
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.text_file import read_lines
+from tenure.schemas.text_file import read_text
+from tenure.schemas.toml_file import parse_toml
 from tenure.services.simulator.stability.cell import Cell
 from tenure.services.simulator.stability.study import Case, Result
 from tenure.services.simulator.trial import POLICIES
@@ -49,11 +49,8 @@ class Check(Frozen, frozen=True):
 
 def read_predictions(path: Path) -> Sealed:
     """The hash is of the text as UTF-8 with LF endings, so a copy by way of Windows keeps it."""
-    text = "".join(line.rstrip("\r\n") + "\n" for line in read_lines(path))
-    try:
-        document = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is not valid TOML: {error}. Put words in quotes.") from None
+    text = read_text(path)
+    document = parse_toml(text, path, "Put words in quotes.")
     tables = document.pop("prediction", None)
     if document or not tables or not isinstance(tables, list):
         raise BadInput(f"{path} is not a list of predictions. Start each with [[prediction]].")

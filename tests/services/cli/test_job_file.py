@@ -47,11 +47,17 @@ def test_a_command_in_one_text_is_a_line_of_shell(tmp_path):
     assert submission(tmp_path, 'command = "a && b"').command == ("sh", "-c", "a && b")
 
 
+def test_a_number_reaches_the_job_as_it_was_typed(tmp_path):
+    text = 'command = ["uv", 3.10]\nmin-runtime = 1_000.5\n[environment]\nLR = 1e-4'
+    job = submission(tmp_path, text)
+    assert (job.command, job.environment["LR"], job.min_runtime) == (("uv", "3.10"), "1e-4", 1000.5)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
         ("gpus = 1", "no command"),
-        ("gpus: 1", "not TOML"),
+        ("gpus: 1", "not valid TOML"),
         ("gpu = 1", "Did you mean `gpus`"),
         ("gpus = nan", "`gpus`: 'nan' is not an amount"),
         ("gpus = [1]", "one value"),
@@ -60,6 +66,8 @@ def test_a_command_in_one_text_is_a_line_of_shell(tmp_path):
         ("time-limit = 01:00:00", "in quotes"),
         ("time-limit = 1\ntime_limit = 2", "twice"),
         ("environment = 1", "table"),
+        ('[environment]\nA = "b"\ntime_limit = 1', r"`time_limit` would be a variable"),
+        pytest.param("gpus = 0x" + "f" * 5000, "thousands of digits", id="endless number"),
         ("[job]\ngpus = 1", "no such flag"),
     ],
 )

@@ -62,6 +62,8 @@ def test_a_manager_s_week_and_a_file_that_is_applied_after_it(shared_lab, tmp_pa
     weights = {each.name: each.weight for each in lab.client.budgets()}
     assert (weights["vision"], weights["language/eval"], weights["language/new"]) == (2, 6, 1)
     assert "nothing new" in lab.tenure("apply", file).stdout
+    file.write_text("")
+    assert "is empty" in lab.refusal("apply", file, "--yes", "--exact")
     lab.tenure("audit", "verify")
 
 
@@ -105,6 +107,7 @@ def test_a_spreadsheet_is_read_as_people_save_it(tmp_path):
         ("ann,vision,u1\nann,,u2", "line 3: ann has u1 and u2 for account"),
         (",vision,", "line 2: user is empty"),
         ("ann,vision,\nTotal: 1", "line 3: 'Total: 1' has no budget"),
+        ("# ann,vision,", "line 2: a table has no comments"),
         ("", "lists nobody"),
     ],
 )

@@ -1,5 +1,7 @@
 import gzip
 
+import pytest
+
 LOG = """\
 ; UnixStartTime: 1000000000
 ; MaxNodes: 4
@@ -44,3 +46,19 @@ def test_a_log_with_no_waits_shows_none_as_real(importer):
 def test_a_job_wider_than_the_count_of_nodes_shows_that_they_are_no_processors(importer):
     assert importer("swf", LOG.replace("; MaxProcs: 16\n", ""))["gpus"] == 8
     assert importer.column("gpus") == {"1": "6", "2": "2"}
+
+
+@pytest.mark.parametrize("count", ["1,024", "1 024", "1.024e3", "1" * 11])
+def test_a_count_in_the_header_is_never_read_in_part(importer, count):
+    refusal = importer.refusal("swf", LOG.replace("MaxProcs: 16", f"MaxProcs: {count}"))
+    assert f"line 3: MaxProcs is '{count}'" in refusal
+
+
+@pytest.mark.parametrize("user", ["inf", "nan", "1e300"])
+def test_an_id_that_is_no_id_is_refused(importer, user):
+    refusal = importer.refusal("swf", LOG.replace("1  3  1", f"1 {user} 1"))
+    assert "line 4: a status or an id is out of range" in refusal
+
+
+def test_logs_from_windows_may_be_joined(importer):
+    assert importer("swf", f"\ufeff{LOG}\ufeff; April\n")["jobs"] == 2

@@ -20,6 +20,7 @@ def each_line(change):
 SAME_AS_CLEAN = {
     "clean": CLEAN,
     "mark": "\ufeff" + CLEAN,
+    "mark at a seam": CLEAN.replace("j10", "\ufeffj10"),
     "utf-16": CLEAN.encode("utf-16"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -118,3 +119,11 @@ def test_lines_are_counted_through_titles_and_names_that_span_lines(read):
 def test_a_bad_file_is_refused(read, content, message):
     with pytest.raises(BadInput, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("name", ["patiense", "Patience (s)"])
+def test_a_misspelled_optional_column_is_warned_of(read, caplog, name):
+    read(SAME_AS_CLEAN["extra columns"])
+    assert not caplog.text
+    read(CLEAN.replace("patience", name))
+    assert "is not read. Did you mean patience?" in caplog.text

@@ -128,6 +128,12 @@ def test_a_refusal_names_its_cause(call, line, message):
         (b"\xef\xbb\xbf#!/bin/sh\n", "byte order mark"),
         (b"#!/bin/sh\n#SBATCH -J my job\n", "on line 2, 'job' is no flag"),
         (b"#!/bin/sh\n#SBATCH -J 'a\n", "on line 2, a quote"),
+        (b"#!/bin/sh\n#SBATCH -o r\xe9sum\xe9\n", "on line 2, the text is not UTF-8"),
+        (b"#!/bin/sh\n#SBATCH -J a # \xe9\n #SBATCH -N9\n", "line 3 is indented"),
+        (b"#!/bin/sh\n#SBATCH -J a\xc2\xa0-N9\n", "on line 2, a no-break space"),
+        (b"#!/bin/sh\n#SBATCH -J a\r#SBATCH -N9\n", "DOS line breaks"),
+        (b"#!/bin/sh\n#sbatch -N9\n", "warning: the #SBATCH on line 2 is not in capitals"),
+        (b"#!/bin/sh\n\xef\xbb\xbf#SBATCH -N9\n", "warning: the #SBATCH on line 2"),
         (b"#!/bin/sh\nset -e\n#SBATCH -N9\n", "warning: the #SBATCH on line 3 comes after"),
     ],
 )
