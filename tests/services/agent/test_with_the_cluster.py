@@ -5,6 +5,7 @@ import base64
 import os
 import signal
 import sys
+import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -179,6 +180,27 @@ async def test_heartbeats_follow_a_new_limit(lab, by_log, monkeypatch):
         config = replace(CONFIG, policy=Policy(host_lost_after=60_000))
         await lab.backend.asker.ask(ConfigChanged(config, "admin"))
         await until(lambda: paces[-1] == 12_000)
+
+
+@pytest.mark.parametrize("step", [-3600, 7200])
+async def test_a_step_of_the_clock_and_a_restart_cost_a_protected_run_nothing(
+    lab, monkeypatch, step
+):
+    async with agents(lab):
+        job = await submit(lab, "echo $$; sleep 1000", gpus=8, min_runtime=3600)
+        (pid,) = await says(lab, job, 1)
+        await lab.admin.submit(budget="language/eval", gpus=8)
+        monkeypatch.setattr(time, "time", lambda real=time.time: real() + step)
+        monkeypatch.setattr(time, "time_ns", lambda real=time.time_ns: real() + step * 10**9)
+    async with agents(lab):
+        assert (await ended(lab, await submit(lab, "true", gpus=0)))["state"] == "succeeded"
+        view, (host,) = await lab.admin.get(f"jobs/{job}"), await lab.admin.get("hosts")
+        used = {each["name"]: each["used_gpu_seconds"] for each in await lab.admin.get("budgets")}
+        assert (view["state"], view["run"], alive(int(pid))) == ("running", 1, True)
+        assert lab.backend.follower.cluster.jobs[job].run.notice is None
+        assert host["state"] == "ready" and used["vision"] > 0 and min(used.values()) >= 0
+        await lab.admin.post(f"jobs/{job}/cancel")  # Only an agent that adopted it can stop it.
+        assert (await ended(lab, job))["exit_code"] == 143
 
 
 async def test_a_hosts_token_serves_that_host_alone(lab):

@@ -33,6 +33,15 @@ def test_submit_jobs_why_and_a_dry_run_tell_of_the_wait(tmp_path):
             assert five_hours_east in cluster.tenure(*command, env={"TZ": "EAST-5"}).stdout
 
 
+def test_submitting_and_listing_show_the_cap_that_binds(tmp_path):
+    config = pretend_config(budgets={"team": 1, "team/a": 1}) + "[queues.team]\nmax_gpus = 4\n"
+    with LiveCluster(tmp_path, config) as cluster:
+        cluster.await_state(cluster.submit("--gpus", 3, *ENDLESS), "running")
+        cap, wide = "team has 3 GPUs, and its cap is 4", {"COLUMNS": "200"}
+        assert cap in cluster.tenure("submit", "--gpus", 2, *ENDLESS).stderr
+        assert cap in cluster.tenure("jobs", env=wide).stdout
+
+
 def test_why_gives_a_person_every_part_of_the_answer(capsys):
     print_why(Why("it waits for 8 GPUs", time.time() + 7200, 3, ("with 4 GPUs", "with 15m")))
     assert re.fullmatch(

@@ -1,22 +1,26 @@
 """The decision service on a real log: each event is answered once, whatever befalls a leader."""
 
 import time
+from collections import Counter
+from itertools import groupby
 
 import pytest
 from msgspec.structs import replace
 
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.transitions import apply
 from tenure.schemas.codec import DECISIONS, STEPS
 from tenure.schemas.commands import Command
 from tenure.schemas.decisions import Admit, Finish, Refusal, Stop
-from tenure.schemas.events import CancelRequested, HostJoined, JobSubmitted
+from tenure.schemas.events import CancelRequested, HostJoined, JobSubmitted, RunExited
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.jobs import JobRequest
+from tenure.schemas.jobs import Ending, JobRequest
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP, MAX_EVENTS_PER_STEP
 from tenure.schemas.units import DAY
 from tenure.services.decision.service import DecisionService
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.events import send
-from tenure.streams.journal import BrokenJournal, Head, is_barrier, read_step
+from tenure.streams.journal import BARRIER, BrokenJournal, Head, is_barrier, read_step
 from tenure.streams.log import LogUnavailable, Message
 from tenure.streams.topics import Topic
 from tests.support.api import stop
@@ -65,7 +69,7 @@ def lead(start):
     return lead_on
 
 
-async def test_decisions_are_published_in_order_and_without_secretss(log, lead):
+async def test_decisions_are_published_in_order_and_without_secrets(log, lead):
     await lead(log)
     steps = await ask(log, [submission(gpus=8), submission(gpus=3 * 8)])
     values = await values_in(log, Topic.DECISIONS)
@@ -134,6 +138,38 @@ async def test_a_commit_of_unknown_fate_is_neither_lost_nor_made_twice(open_log,
     await ask(log, [submission(name="next")])
     admitted = [(each.job, each.request.name) for each in await made(log, Admit)]
     assert admitted == [(1, "doubtful"), (2, "next")] and not faults
+
+
+@pytest.mark.parametrize("stored", [False, True])
+async def test_of_two_gangs_one_holds_all_wherever_the_leader_dies(open_log, lead, stored):
+    attempts = Counter()
+
+    class Dying(EmbeddedLog):
+        """The first commit of every step is its leader's last."""
+
+        async def write(self, messages, fence=None):
+            if fence and messages[0] != BARRIER:
+                attempts[number := STEPS.decode(messages[0].value).number] += 1
+                if attempts[number] == 1:
+                    if stored:
+                        await super().write(messages, fence)
+                    raise LogUnavailable("the leader dies")
+            return await super().write(messages, fence)
+
+    log, hosts = await open_log(Dying), ("h-1", "h-2", "h-3", "h-4")
+    await lead(log)
+    await ask(log, [HostJoined(HostSpec(host, 8, 4)) for host in hosts[1:]])
+    await ask(log, [submission(gpus=32)] * 2)
+    await ask(log, [RunExited(1, 1, hosts[0], Ending.EXITED, 0)])
+    steps = await ask(log, [RunExited(1, 1, host, Ending.EXITED, 0) for host in hosts[1:]])
+
+    cluster, holdings = Cluster(), []
+    for step in steps:
+        for decision in step.decisions():
+            apply(cluster, decision, step.time)
+            holdings.append({job.id: job.run.hosts for job in cluster.live.values() if job.run})
+    assert [held for held, _ in groupby(holdings)] == [{}, {1: hosts}, {}, {2: hosts}]
+    assert len({step.epoch for step in steps}) >= 5
 
 
 async def test_two_that_both_believe_they_lead_write_one_chain(open_log, lead, caplog):

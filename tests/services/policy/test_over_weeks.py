@@ -64,6 +64,8 @@ def test_endless_jobs_as_wide_as_the_cluster_take_turns(share, min_runtime):
     trace = [jobs(1, budget, 32, 5 * WEEK, min_runtime=min_runtime)[0] for budget in "ab"]
     played = play(4, {"a": share, "b": 100 - share}, trace)
     assert part_of(played, WEEK, 5 * WEEK, budget="a") == pytest.approx(share / 100, abs=0.03)
+    for week in range(1, 5):
+        assert 0 < part_of(played, week * WEEK, (week + 1) * WEEK, budget="a") < 1
 
 
 @pytest.mark.parametrize("width", [1, 8, 64])
