@@ -64,7 +64,7 @@ def read_swf(path: Path, choices: Choices) -> History:
     fields = choices.budget_fields(BUDGET_FIELDS)
     for number, text in enumerate(map(str.strip, dump_lines(path)), 1):
         if setting := _HEADER.match(text):
-            header[setting[1].lower()] = _setting(*setting.groups(), f"{path}, line {number}")
+            header[setting[1].lower()] = _setting(setting[1], setting[2], f"{path}, line {number}")
         elif text and not text.startswith((";", "#")):
             try:
                 _take(history, _line(text), number, fields, header.get("unixstarttime", 0))
