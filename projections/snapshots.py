@@ -19,13 +19,13 @@ import msgspec
 
 from tenure.projections.folds.meter import BUCKETS
 from tenure.projections.image import Image
+from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.whole_file import PARTIAL_SUFFIX, replacing
 from tenure.streams.journal import Head, stored_form
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
 
-FOLD_VERSION = 1  # Raise it when a fold's result changes though its types do not.
 SNAPSHOTS_KEPT = 2
 # A processor must start from before its place in SQL, however far it lagged. So the last snapshot
 # of each of a few eras is kept too.
@@ -155,7 +155,7 @@ async def _check_place(snapshot: Snapshot, log: Log) -> None:
 @cache
 def _layout_line() -> bytes:
     """Changes by itself with any type that a snapshot holds."""
-    layout = FOLD_VERSION, BUCKETS, msgspec.json.schema(Snapshot)
+    layout = Format.SNAPSHOT.version, BUCKETS, msgspec.json.schema(Snapshot)
     return _digest_line(msgspec.json.encode(layout))
 
 

@@ -33,6 +33,10 @@ class Undecodable(BadInput):
     """The bytes are not a record of this codec."""
 
 
+class UnknownSchema(Undecodable):
+    """The record is well formed, and most likely a newer release's."""
+
+
 def header_of(schema: Any) -> bytes:
     return MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
@@ -77,7 +81,7 @@ class Codec(Generic[T]):
         if len(header) < HEADER_BYTES or not header.startswith(MARKER):
             raise Undecodable("it does not start with C3 01 and the fingerprint of a schema")
         if header not in self._earlier:
-            raise Undecodable(
+            raise UnknownSchema(
                 f"its schema {header[2:].hex()} is no {self.name} schema that this version knows"
             )
         return self._earlier[header]

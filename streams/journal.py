@@ -3,8 +3,9 @@
 import hashlib
 from contextlib import aclosing
 
-from tenure.schemas.codec import DECISIONS, STEPS, Undecodable
+from tenure.schemas.codec import DECISIONS, STEPS, Undecodable, UnknownSchema
 from tenure.schemas.errors import TenureError
+from tenure.schemas.formats import NewerFormat
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.steps import Step
 from tenure.streams.log import Log, Message, Record
@@ -59,6 +60,10 @@ def read_step(record: Record, head: Head) -> Step:
         raise BrokenJournal(expected, "was altered: its bytes do not match its hash")
     try:
         step = STEPS.decode(record.value)
+    except UnknownSchema as fault:  # Its hash is right, so it is as its writer meant it.
+        raise NewerFormat(
+            f"a newer Tenure wrote step {expected} of the journal: {fault}. Upgrade this one."
+        ) from fault
     except Undecodable as fault:
         raise BrokenJournal(expected, f"cannot be read: {fault}") from fault
     if step.number != expected:

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tenure.schemas.errors import TenureError
+from tenure.schemas.formats import Format
 from tenure.streams.log import Message, Record
 from tenure.streams.topics import Topic
 
-FORMAT_VERSION = 1
 BATCH_RECORDS = 500
 FRESH_RECORDS = 10_000  # kept of a topic that is not history
 
@@ -21,7 +20,7 @@ CREATE TABLE IF NOT EXISTS records (
     UNIQUE (topic, offset));
 CREATE TABLE IF NOT EXISTS log (id TEXT NOT NULL, fence INTEGER NOT NULL);
 INSERT INTO log SELECT '{{id}}', 0 WHERE NOT EXISTS (SELECT * FROM log);
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = {Format.LOG.version};
 COMMIT;
 """
 _END = "(SELECT coalesce(max(offset) + 1, 0) FROM records WHERE topic = '{}')"
@@ -38,11 +37,10 @@ class Write(NamedTuple):
 class LogFile:
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, isolation_level=None)
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        Format.LOG.check(version, path)
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = FULL")
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise TenureError(f"a newer Tenure wrote the log {path}. Upgrade this one.")
         if version == 0:
             self._db.executescript(_SCHEMA.format(id=uuid.uuid4().hex))
         self.id: str = self._db.execute("SELECT id FROM log").fetchone()[0]

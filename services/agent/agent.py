@@ -82,6 +82,8 @@ async def serve(
                     tasks.create_task(agent.run())
                     if relay is not None:
                         tasks.create_task(Porter(agent, relay).run())
+                if relay is not None and relay is not link:
+                    tasks.create_task(relay.ask_whether_served(hosts[0].name))
                 tasks.create_task(link.follow({name: a.assign for name, a in agents.items()}))
                 for agent in agents.values():
                     await agent.joined.wait()

@@ -3,7 +3,9 @@
 import asyncio
 import ipaddress
 import ssl
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -13,14 +15,16 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
+from tenure.schemas.agent_protocol import PROTOCOL, PROTOCOL_HEADER, UNSERVED_STATUS
 from tenure.schemas.api import MAX_WAIT_SECONDS, Launch, OutputChunk, Problem
 from tenure.schemas.entering import RUN_CA_FILE, RUN_URL, Knocks, Ticket
-from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.events import AgentReport
 from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.link import (
     FIRST_RETRY_SECONDS,
+    LONGEST_RETRY_SECONDS,
     Listener,
     Outages,
     Rejected,
@@ -31,6 +35,7 @@ from tenure.services.agent.link import (
 T = TypeVar("T")
 
 LONG_POLL_SECONDS = 20
+ASK_AGAIN_SECONDS = 60  # whether the API serves this agent
 CONNECT_SECONDS = 5
 REPLY_SECONDS = 40
 KEEP_ALIVE_SECONDS = 60  # longer than between two heartbeats, and shorter than the API's
@@ -51,9 +56,18 @@ class ApiLink:
             connector=aiohttp.TCPConnector(
                 limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=_trust(url, ca_file)
             ),
-            headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+            headers={
+                "Authorization": f"Bearer {token}",
+                "Content-Type": "application/json",
+                PROTOCOL_HEADER: str(PROTOCOL),
+            },
             timeout=aiohttp.ClientTimeout(REPLY_SECONDS, sock_connect=CONNECT_SECONDS),
         )
+
+    @property
+    def refusal(self) -> str:
+        """Why the API, when it last answered, would not serve this agent's release."""
+        return self._outages.refusal
 
     async def close(self) -> None:
         await self._session.close()
@@ -63,6 +77,16 @@ class ApiLink:
             async with asyncio.TaskGroup() as tasks:
                 for host, listener in listeners.items():
                     tasks.create_task(self._follow_host(host, listener))
+
+    async def ask_whether_served(self, host: str) -> None:
+        """For ever. An idle host on Kafka has nothing else to ask, and would miss an upgrade."""
+        asked = time.monotonic()
+        while True:
+            await asyncio.sleep(LONGEST_RETRY_SECONDS)
+            if self.refusal or time.monotonic() - asked >= ASK_AGAIN_SECONDS:
+                asked = time.monotonic()
+                with suppress(TenureError):  # An outage or a refusal has been logged.
+                    await self.assignment(host)
 
     async def assignment(self, host: str, after: int | None = None, wait: int = 0) -> Assignment:
         query = "" if after is None else f"?after={after}&wait={wait}"
@@ -127,6 +151,8 @@ class ApiLink:
                     "and name the certificate of the cluster's authority with --ca-file."
                 ) from error
             raise self._outages.failed(str(error) or "it did not answer in time") from error
+        if status == UNSERVED_STATUS:
+            raise self._outages.refused(self._problem(status, reply))
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _NOT_NOW:
             raise self._outages.failed(self._problem(status, reply))
         if status >= HTTPStatus.MULTIPLE_CHOICES:

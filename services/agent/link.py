@@ -59,6 +59,13 @@ class Outages:
     def __init__(self, service: str) -> None:
         self._service = service
         self._down = False
+        self.refusal = ""  # why it will not serve this agent's release, until it does
+
+    def refused(self, refusal: str) -> Unavailable:
+        """It passes for an outage, so no run is given up, and an upgrade of either side ends it."""
+        if refusal != self.refusal:  # It must be told even in the middle of an outage.
+            self._down, self.refusal = False, refusal
+        return self.failed(refusal)
 
     def failed(self, cause: object) -> Unavailable:
         message = f"cannot use {self._service}: {str(cause).rstrip('.')}."
@@ -70,7 +77,7 @@ class Outages:
     def worked(self) -> None:
         if self._down:
             logger.warning("%s answers again", self._service)
-        self._down = False
+        self._down, self.refusal = False, ""
 
 
 def pauses(

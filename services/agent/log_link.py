@@ -2,15 +2,17 @@
 
 The API gives the assignment to start from, and what is private: commands, environments and output.
 It gives a job's command only while the job is assigned, so an old placement launches nothing.
+It also says whether the cluster serves this agent's release, which the log cannot.
 """
 
 import asyncio
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 
 from tenure.schemas.api import Launch, OutputChunk
-from tenure.schemas.codec import DECISIONS, USAGE_EVENTS, Undecodable
+from tenure.schemas.codec import DECISIONS, USAGE_EVENTS, Undecodable, UnknownSchema
 from tenure.schemas.decisions import Published
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined
@@ -18,12 +20,19 @@ from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.api_link import ApiLink
 from tenure.services.agent.assignment_changes import changed
-from tenure.services.agent.link import LONGEST_RETRY_SECONDS, Listener, Outages, patiently
+from tenure.services.agent.link import (
+    LONGEST_RETRY_SECONDS,
+    Listener,
+    Outages,
+    patiently,
+)
 from tenure.streams.events import encode_event
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
 FIRST_LOOK_BACK = 8  # offsets, some of which hold no record
+
+logger = logging.getLogger(__name__)
 
 
 class LogLink:
@@ -33,12 +42,8 @@ class LogLink:
         self._outages = Outages("the log")
 
     async def follow(self, listeners: Mapping[str, Listener]) -> None:
-        while True:
-            try:
-                await self._follow_from_the_end(listeners)
-            except (Unavailable, Undecodable) as fault:
-                self._outages.failed(fault)
-                await asyncio.sleep(LONGEST_RETRY_SECONDS)
+        await self._follow_while_readable(listeners)
+        await self._api.follow(listeners)
 
     async def fresh_assignment(self, host: str) -> Assignment:
         return await self._api.assignment(host)
@@ -62,11 +67,28 @@ class LogLink:
         await self._api.ship(job, chunk)
 
     async def _append(self, topic: Topic, value: bytes) -> None:
+        if self._api.refusal:  # Its reports may be unreadable, and heartbeats would draw jobs.
+            raise Unavailable(self._api.refusal)
         try:
             await self._log.append(topic, [value])
         except Unavailable as fault:
             raise self._outages.failed(fault) from fault
         self._outages.worked()
+
+    async def _follow_while_readable(self, listeners: Mapping[str, Listener]) -> None:
+        while True:
+            try:
+                await self._follow_from_the_end(listeners)
+            except UnknownSchema as fault:
+                logger.warning(
+                    "a newer Tenure wrote a record of %s: %s. Running jobs go on, and this agent "
+                    "takes its commands from the API until it is upgraded.",
+                    *(Topic.DECISIONS, fault),
+                )
+                return
+            except (Unavailable, Undecodable) as fault:
+                self._outages.failed(fault)
+                await asyncio.sleep(LONGEST_RETRY_SECONDS)
 
     async def _follow_from_the_end(self, listeners: Mapping[str, Listener]) -> None:
         """Return when the assignments must be fetched again."""

@@ -2,7 +2,7 @@
 
 lock                       held by the one agent that uses the folder
 launcher.log               faults of the launcher and the supervisors; normally empty
-hosts/NAME/state           a slot: the agent's id and its floor
+hosts/NAME/state           a slot: the agent's id, its floor, and the version of the whole folder
 hosts/NAME/runs/JOB.RUN/   a run's folder
 hosts/NAME/gpus            the GPUs and NVLinks that the host has had
 hosts/NAME/repair          a slot: the last repair that was begun
@@ -13,28 +13,25 @@ import fcntl
 import re
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import msgspec
-
 from tenure.schemas.errors import TenureError, Unavailable
+from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 from tenure.services.agent.reconciler import Floor, RunId
 from tenure.services.agent.supervision.run_folder import RunFolder
 from tenure.services.agent.supervision.slot import read_slot, sync_folders, write_slot
 
-FORMAT_VERSION = 1
-
 
 class _State(Frozen, frozen=True):
     agent: str
     floor: Floor
-    version: int = FORMAT_VERSION
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    refuse_newer(folder)
     with ExitStack() as stack:
         with _usable(folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -48,6 +45,14 @@ def locked(folder: Path) -> Iterator[None]:
                     "its jobs will go on, and this one will adopt them."
                 ) from None
         yield
+
+
+def refuse_newer(folder: Path) -> None:
+    """Of any host, a former one too: runs whose records were misread would be killed."""
+    with _usable(folder):
+        for path in folder.glob("hosts/*/state"):
+            with suppress(ValueError):  # Damage is told of when that host is opened.
+                Format.STATE_FOLDER.read(read_slot(path), _State, path.parent)
 
 
 def host_names(folder: Path) -> set[str]:
@@ -96,16 +101,14 @@ class HostFolder:
         path = self.path / "state"
         try:
             fields = read_slot(path)
-            if isinstance(fields, dict) and fields.get("version", 0) > FORMAT_VERSION:
-                raise TenureError(f"a newer Tenure wrote {path}. Upgrade this one.")
-            return None if fields is None else msgspec.convert(fields, _State)
-        except (ValueError, TypeError, msgspec.ValidationError) as error:
+            return None if fields is None else Format.STATE_FOLDER.read(fields, _State, self.path)
+        except ValueError as error:
             raise TenureError(
                 f"{path} is damaged. Delete it and start again: the host's jobs will be requeued."
             ) from error
 
     def _write(self, state: _State) -> _State:
-        write_slot(self.path / "state", msgspec.to_builtins(state), durable=True)
+        write_slot(self.path / "state", Format.STATE_FOLDER.stamped(state), durable=True)
         return state
 
 

@@ -1,16 +1,19 @@
 """A request as the routes see it, and the one guard that every request passes first."""
 
+import re
 from typing import Any
 
 from litestar import Request
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 
+from tenure.schemas.agent_protocol import PROTOCOL_HEADER, find_protocol_fault
 from tenure.schemas.api import STEP_HEADER, TokenView, step_in
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_name_fault
 from tenure.services.api import checks
 from tenure.services.api.backend import Backend
+from tenure.services.api.errors import Unserved
 from tenure.services.api.metering import PAYER
 from tenure.services.api.people import as_of_now
 from tenure.services.api.rights import Action, require_reach, require_role
@@ -39,6 +42,8 @@ async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandle
     backend: Backend = call.app.state.backend
     action: Action = route.opt["action"]
     token = await backend.authenticator.identify(_authorization(call))
+    if (protocol := call.headers.get(PROTOCOL_HEADER)) is not None:
+        _require_served(protocol)
     await backend.follower.reach(step_in(call.headers.get(STEP_HEADER)) or 0)
     token = call.scope["user"] = as_of_now(token, backend.cluster)
     backend.open_requests.watch(call.scope, token)
@@ -66,6 +71,13 @@ def session_of(call: ASGIConnection[Any, Any, Any, Any]) -> str | None:
     """Its secret, if the request carries both halves."""
     cookie, proof = call.cookies.get(cookie_name(call)), call.headers.get(PROOF_HEADER)
     return session_secret(cookie, proof) if cookie and proof else None
+
+
+def _require_served(protocol: str) -> None:
+    if not re.fullmatch(r"[0-9]{1,9}", protocol):
+        raise BadInput(f"{PROTOCOL_HEADER} is {protocol[:40]!r}. Send a whole number.")
+    if fault := find_protocol_fault(int(protocol)):
+        raise Unserved(fault)
 
 
 def _authorization(call: ASGIConnection[Any, Any, Any, Any]) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
 
+from tenure.schemas.agent_protocol import UNSERVED_STATUS
 from tenure.schemas.api import MAX_BODY_BYTES, Problem
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 
@@ -30,6 +31,10 @@ class Conflict(TenureError):
     """The request is well formed, and is at odds with what has happened."""
 
 
+class Unserved(TenureError):
+    """The agent speaks a protocol that this API does not serve. Nothing was done."""
+
+
 class Throttled(TenureError):
     """The token has asked too much. Nothing was done."""
 
@@ -44,6 +49,7 @@ _STATUSES = {
     Forbidden: 403,
     NotFound: 404,
     Conflict: 409,
+    Unserved: UNSERVED_STATUS,
     Throttled: 429,
     Unavailable: 503,
 }

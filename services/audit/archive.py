@@ -19,17 +19,18 @@ from msgspec.structs import asdict
 from tenure.schemas.avro.schema import full_name, schema_of
 from tenure.schemas.codec import MARKER, STEPS, header_of
 from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Tagged
 from tenure.schemas.whole_file import replacing
 from tenure.services.audit.chain import Batches, Chain
 from tenure.streams.log import Record
 from tenure.streams.topics import Topic
 
-FORMAT_VERSION = 1
 BATCH_STEPS = 500
 BATCH_BYTES = 1024 * 1024  # The step that crosses it is still in the batch.
 
 _VERSION_KEY = "tenure.archive"
+_STORE_KEY = "tenure.store"  # the version of the database that the store's rows are from
 _SCHEMAS_KEY = "tenure.step.schemas"
 
 
@@ -64,7 +65,8 @@ async def write_archive(path: Path, chain: Chain, store: AsyncIterable[bytes] | 
     try:
         _check_replaceable(path)
         with replacing(path) as file:
-            writer = Writer(file, schema_of(Entry), codec="deflate", metadata=_metadata())
+            metadata = _metadata(with_store=store is not None)
+            writer = Writer(file, schema_of(Entry), codec="deflate", metadata=metadata)
             async with aclosing(chain):
                 async for _, stored, head in chain:
                     writer.write(_plain(StoredStep(head.hash, stored)))
@@ -92,11 +94,12 @@ def _plain(entry: Entry) -> Any:
     return full_name(type(entry)), asdict(entry)
 
 
-def _metadata() -> dict[str, str]:
+def _metadata(with_store: bool) -> dict[str, str]:
     """With every schema of a step by its fingerprint, a reader needs nothing but the file."""
     schemas = [*STEPS.history(), STEPS.schema]
     by_fingerprint = {header_of(schema).removeprefix(MARKER).hex(): schema for schema in schemas}
-    return {_VERSION_KEY: str(FORMAT_VERSION), _SCHEMAS_KEY: json.dumps(by_fingerprint)}
+    metadata = {_VERSION_KEY: str(Format.ARCHIVE.version), _SCHEMAS_KEY: json.dumps(by_fingerprint)}
+    return metadata | ({_STORE_KEY: str(Format.DATABASE.version)} if with_store else {})
 
 
 def _check_replaceable(path: Path) -> None:
@@ -197,13 +200,14 @@ class Archive:
         try:
             reader = fastavro.reader(self._file, return_record_name=True)
             version = int(reader.metadata[_VERSION_KEY])
+            store_version = int(reader.metadata.get(_STORE_KEY, 0))
         except Exception as error:
             raise BadInput(
                 f"{self.path} is no Tenure archive, or its start is damaged. "
                 "Name a file that `tenure audit export` wrote, and not a compressed copy."
             ) from error
-        if version > FORMAT_VERSION:
-            raise BadInput(f"a newer Tenure wrote {self.path}. Upgrade this one.")
+        Format.ARCHIVE.check(version, self.path)
+        Format.DATABASE.check(store_version, f"the store in {self.path}")
         return reader
 
     def _damaged(self, fault: str) -> BadInput:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 from tenure.services.cli.private_files import make_private_file, write_private
 from tenure.services.client.home import Home
@@ -50,7 +51,8 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def remembered(home: Home) -> Backends:
     try:
-        return msgspec.json.decode(home.backends_file.read_bytes(), type=Backends)
+        fields = msgspec.json.decode(home.backends_file.read_bytes())
+        return Format.HOME.read(fields, Backends, home.backends_file)
     except (FileNotFoundError, NotADirectoryError):
         return Backends()
     except OSError as error:
@@ -66,7 +68,8 @@ def remembered(home: Home) -> Backends:
 
 
 def remember(home: Home, backends: Backends) -> None:
-    write_private(home.backends_file, msgspec.json.encode(backends, order="sorted"))
+    fields = Format.HOME.stamped(backends)
+    write_private(home.backends_file, msgspec.json.encode(fields, order="sorted"))
 
 
 def chosen(args: Namespace, home: Home) -> Backends:

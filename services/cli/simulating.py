@@ -10,6 +10,7 @@ import msgspec
 from tenure.projections.flow import Stability
 from tenure.schemas.cluster_file import ClusterFile, read_cluster_file
 from tenure.schemas.errors import BadInput
+from tenure.schemas.formats import Format
 from tenure.schemas.units import parse_duration
 from tenure.services.cli.flags import duration
 from tenure.services.cli.tables import print_table
@@ -115,7 +116,7 @@ def _has_tiers(cluster: ClusterFile) -> bool:
 def _lab_that_made(path: Path, trace: list[TraceJob]) -> workload.Lab:
     recipe = path.with_name(workload.RECIPE)
     try:
-        lab = msgspec.json.decode(recipe.read_bytes(), type=workload.Lab)
+        lab = Format.RECIPE.read(msgspec.json.decode(recipe.read_bytes()), workload.Lab, recipe)
         workload.check(lab)
     except (OSError, msgspec.DecodeError, BadInput):
         lab = None

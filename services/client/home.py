@@ -15,6 +15,7 @@ class Home:
         self.log_file = path / "log.db"
         self.database_file = path / "tenure.db"
         self.snapshots = path / "snapshots"
+        self.agent_state = path / "agent"  # of the agent inside `tenure up`
         self.local_hosts = path / "local-hosts"  # of tiers whose provider is local
         self.backends_file = path / "backends.json"
         self.import_file = path / "importing"  # there while an import is unfinished

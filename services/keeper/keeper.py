@@ -52,9 +52,11 @@ class Keeper:
 
     def _restore(self) -> Shell:
         vault = Vault(self._client, self._terms.job)
-        if saved := vault.session():
-            self._screen.carry_on_from(saved.scrollback)
-        _start(self._audience.admit)
+        try:
+            if saved := vault.session():
+                self._screen.carry_on_from(saved.scrollback)
+        finally:
+            _start(self._audience.admit)  # Whoever waits must also hear why it cannot start.
         return Shell(self._terms, self._screen, vault, saved)
 
     def _keep(self, shell: Shell) -> int:

@@ -4,6 +4,7 @@ import zlib
 
 import msgspec
 
+from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 
 Changes = dict[bytes, bytes | None]  # None for a variable that was unset
@@ -22,11 +23,11 @@ class Session(Frozen, frozen=True):
     left_out: str = ""
 
     def encode(self) -> bytes:
-        return zlib.compress(msgspec.msgpack.encode(self), 1)
+        return zlib.compress(msgspec.msgpack.encode(Format.SHELL.stamped(self)), 1)
 
     @classmethod
     def decode(cls, data: bytes) -> "Session":
-        return msgspec.msgpack.decode(zlib.decompress(data), type=cls)
+        return Format.SHELL.read(msgspec.msgpack.decode(zlib.decompress(data)), cls, "its save")
 
     def moved_to(self, den: bytes) -> "Session":
         def moved(text: bytes) -> bytes:

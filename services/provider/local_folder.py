@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.whole_file import replacing
@@ -34,14 +35,15 @@ class LocalFolder:
 
     def posting(self) -> Posting | None:
         try:
-            return msgspec.json.decode(self.posting_file.read_bytes(), type=Posting)
+            fields = msgspec.json.decode(self.posting_file.read_bytes())
+            return Format.POSTING.read(fields, Posting, self.posting_file)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
     def write(self, posting: Posting) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(self.posting_file) as file:
-            file.write(msgspec.json.encode(posting))
+            file.write(msgspec.json.encode(Format.POSTING.stamped(posting)))
 
     @contextmanager
     def claim(self) -> Iterator[int | None]:

@@ -16,6 +16,7 @@ import msgspec
 
 from tenure.schemas.cluster_file import MAX_HOSTS
 from tenure.schemas.errors import BadInput
+from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import SECOND
 from tenure.services.simulator.trace import TraceJob
@@ -101,7 +102,7 @@ def write_lab(lab: Lab, folder: Path) -> int:
     """Write cluster.toml, trace.csv and the recipe, and give the number of jobs."""
     rows = _rows(lab)
     (folder / "cluster.toml").write_text("\n".join(_cluster_lines(lab)) + "\n")
-    (folder / RECIPE).write_bytes(msgspec.json.encode(lab) + b"\n")
+    (folder / RECIPE).write_bytes(msgspec.json.encode(Format.RECIPE.stamped(lab)) + b"\n")
     with (folder / "trace.csv").open("w", newline="") as file:
         out = csv.writer(file, lineterminator="\n")
         out.writerow(("job", *Row._fields))

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import msgspec
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 
 # Tenure stops these jobs with a signal that scripts never send, so that the job's main process
@@ -52,13 +53,13 @@ class Notes(Frozen, frozen=True, omit_defaults=True):
     wckey: str = ""
 
     def text(self) -> str:
-        return msgspec.json.encode(self).decode()
+        return msgspec.json.encode(Format.SLURM_NOTES.stamped(self)).decode()
 
     @classmethod
-    def read(cls, text: str) -> "Notes | None":
+    def read(cls, text: str, job: int) -> "Notes | None":
         try:
-            return msgspec.json.decode(text, type=cls)
-        except msgspec.DecodeError:  # Any client may write anything there.
+            return Format.SLURM_NOTES.read(msgspec.json.decode(text), cls, f"job {job}'s notes")
+        except (msgspec.DecodeError, RecursionError):  # Any client may write anything there.
             return None
 
 
@@ -73,7 +74,8 @@ class Plan(Frozen, frozen=True):
 
     def as_variables(self) -> dict[str, str]:
         """A script may hold keys, so it goes with the environment, and not in the journal."""
-        text = base64.b64encode(zlib.compress(msgspec.msgpack.encode(self))).decode()
+        packed = msgspec.msgpack.encode(Format.SLURM_PLAN.stamped(self))
+        text = base64.b64encode(zlib.compress(packed)).decode()
         pieces = [text[start : start + PIECE_BYTES] for start in range(0, len(text), PIECE_BYTES)]
         if len(pieces) > MAX_PIECES:
             raise BadInput(
@@ -84,4 +86,5 @@ class Plan(Frozen, frozen=True):
     @classmethod
     def from_variables(cls, variables: Mapping[str, str]) -> "Plan":
         text = "".join(variables.get(f"{PREFIX}{number}", "") for number in range(MAX_PIECES))
-        return msgspec.msgpack.decode(zlib.decompress(base64.b64decode(text)), type=cls)
+        fields = msgspec.msgpack.decode(zlib.decompress(base64.b64decode(text)))
+        return Format.SLURM_PLAN.read(fields, cls, "this job's plan")

@@ -9,8 +9,10 @@ import pytest
 import tenure
 from tenure import Client, Job
 from tenure.schemas import decisions
+from tenure.schemas.agent_protocol import OLDEST_PROTOCOL, PROTOCOL
 from tenure.schemas.cluster_file import read_cluster_file
 from tenure.schemas.errors import BadInput
+from tenure.schemas.formats import Format
 from tenure.services.api.app import openapi
 from tenure.streams.topics import DECISIONS_JSON, Topic
 from tests.docs.manual import PAGES, first_column, quoted
@@ -61,6 +63,14 @@ async def test_the_routes():
     routes = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
     named = {name.replace(" ", " /v1") for name in first_column(REFERENCE.section("Routes"))}
     assert named - {"/v1"} == routes - {"GET /healthz"}
+
+
+def test_the_formats_and_their_versions():
+    section = REFERENCE.section("Formats")
+    rows = re.findall(r"(?m)^\| ([^|]+) \| (\d+) \|", section)
+    stored = {each.label.lower(): each.version for each in Format}
+    assert {name.lower(): int(n) for name, n in rows} == stored | {"agents' protocol": PROTOCOL}
+    assert f"The API serves {OLDEST_PROTOCOL} and later" in section
 
 
 def test_the_topics():

@@ -19,6 +19,8 @@ from tests.faults.network import LATEST_SECONDS
 class ThroughTheApi(ApiLink):
     """The real long poll. What the API only passes on to the log goes straight there."""
 
+    refusal = ""
+
     def __init__(self, machine, log, api):
         self._node, self._api = machine.node, api
         self._relay = LogLink(log, self)

@@ -9,6 +9,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 
 from tenure.schemas.errors import TenureError
+from tenure.schemas.formats import Format
 
 
 def migrate(connection: Connection, name: str) -> None:
@@ -18,8 +19,10 @@ def migrate(connection: Connection, name: str) -> None:
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
     found = MigrationContext.configure(connection).get_current_revision()
     if found is not None and found not in known:
+        if found.isdecimal():
+            Format.DATABASE.check(int(found), f"the database {name}")
         raise TenureError(
-            f"the database {name} is at revision {found}, which this Tenure does not know. "
-            "If a newer Tenure wrote it, upgrade this one; else give Tenure a database of its own."
+            f"the database {name} is at revision {found}, which is not one of Tenure's. "
+            "Give Tenure a database of its own."
         )
     command.upgrade(config, "head")

@@ -15,6 +15,7 @@ from tenure.services.cli.startup.admin_token import admin_token
 from tenure.services.cli.startup.configuring import seed_config
 from tenure.services.cli.startup.foreground import ready, run_until_stopped, service_group
 from tenure.services.cli.startup.home_lock import locked
+from tenure.services.cli.startup.newer_home import refuse_newer_hosts
 from tenure.services.cli.startup.processing import processor_for
 from tenure.services.cli.startup.same_cluster import check_log
 from tenure.services.client.home import Home
@@ -52,6 +53,7 @@ async def _decide(args: Namespace, home: Home) -> None:
         check_providers(config)
     providers = providing.providers(args, home)
     chosen = backends.chosen(args, home)
+    refuse_newer_hosts(home)
     make_private_folder(home.path)
     # Only Kafka holds elections. Two deciders on one file would depose each other for ever.
     with nullcontext() if chosen.kafka else locked(home):

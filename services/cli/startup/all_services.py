@@ -21,6 +21,7 @@ from tenure.services.cli.startup.configuring import seed_config
 from tenure.services.cli.startup.foreground import Start, service_group
 from tenure.services.cli.startup.inner_link import InnerLink
 from tenure.services.cli.startup.listening import Listener, leave_address
+from tenure.services.cli.startup.newer_home import refuse_newer_hosts
 from tenure.services.cli.startup.own_hosts import let_go_of_former_hosts
 from tenure.services.cli.startup.processing import processor_for
 from tenure.services.cli.startup.providing import address
@@ -45,6 +46,7 @@ async def all_services(
 ) -> AsyncIterator[str]:
     """Jobs can run inside the block, which gets the administrator's token."""
     chosen = backends.chosen(args, home)
+    refuse_newer_hosts(home)
     async with backends.opened(args, create=True) as (log, database):
         await check_log(home, chosen, log)
         if await check_database(home, chosen, log, database):
@@ -97,7 +99,7 @@ async def _start_agents(
     token: str,
     api: ApiServer,
 ) -> None:
-    folder, joined = home.path / "agent", asyncio.Event()
+    folder, joined = home.agent_state, asyncio.Event()
     make_private_folder(folder)
     agents = partial(
         run_agents,

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tenure.schemas.api import JobSummary, WaitsFor
+from tenure.schemas.formats import NewerFormat
 from tenure.schemas.jobs import Awaited, JobState, Outcome
 from tenure.schemas.out_of_memory import is_out_of_memory
 from tenure.schemas.units import WHOLE, MiB
@@ -15,6 +16,7 @@ from tenure.services.slurm.job_ids import slurm_id
 from tenure.services.slurm.notation import size
 from tenure.services.slurm.plan import Notes
 from tenure.services.slurm.running.filenames import filename
+from tenure.services.slurm.voice import Voice
 
 # PREEMPTED is left out, as tools wait for ever on a job that ends so.
 CODES = {
@@ -167,7 +169,11 @@ class Entry:
 
     @cached_property
     def notes(self) -> Notes | None:
-        return Notes.read(self.job.options.slurm) if self.job.options else None
+        try:
+            return Notes.read(self.job.options.slurm, self.job.id) if self.job.options else None
+        except NewerFormat as fault:  # One job must not hide all the others.
+            Voice("tenure").warn(str(fault))
+            return None
 
     @property
     def folder(self) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tenure.schemas.api import JobView
 from tenure.schemas.errors import TenureError
+from tenure.schemas.formats import NewerFormat
 from tenure.schemas.jobs import Outcome
 from tenure.services.agent.supervision import process_tree, stop_signal
 from tenure.services.client.own_job import own_reference
@@ -180,7 +181,11 @@ def _from_the_cluster() -> dict[str, str]:
 
 
 def main() -> int:
-    plan = Plan.from_variables(os.environ)
+    try:
+        plan = Plan.from_variables(os.environ)
+    except NewerFormat as fault:
+        print(f"The script cannot start on this host: {fault}", file=sys.stderr)
+        return 1
     warned_by = signal.Signals(plan.notice.number if plan.notice else signal.SIGTERM)
     os.environ["TENURE_STOP_SIGNAL"] = warned_by.name.removeprefix("SIG")
     batch = Batch(plan)

@@ -52,10 +52,15 @@ async def test_services_may_open_an_empty_database_at_once(database_url, open_da
         assert await read_position(database) == Position()
 
 
-async def test_a_newer_tenures_database_is_refused(either_database, database_url):
+@pytest.mark.parametrize(
+    ("revision", "says"), [("9999", "newer Tenure.*version 9999"), ("3fa1c", "database of its own")]
+)
+async def test_a_database_of_an_unknown_revision_is_refused(
+    either_database, database_url, revision, says
+):
     async with either_database.write("migrations") as transaction:
-        await transaction.execute(text("UPDATE alembic_version SET version_num = '9999'"))
-    with pytest.raises(TenureError, match=r"revision 9999.*upgrade"):
+        await transaction.execute(text(f"UPDATE alembic_version SET version_num = '{revision}'"))
+    with pytest.raises(TenureError, match=says):
         await Database.open(database_url)
 
 

@@ -1,0 +1,1 @@
+from tests.live.conftest import new_cluster  # noqa: F401

@@ -1,0 +1,23 @@
+"""Wrappers that run the real `tenure` as another release, or on another day, would be."""
+
+import sys
+
+
+def altered(*statements):
+    """They run before the command's first import, so a constant that they set holds everywhere."""
+    launch = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+    return [sys.executable, "-c", "\n".join([*statements, launch])]
+
+
+def speaking(protocol, *statements):
+    """A release that speaks this protocol of agents, and serves no other."""
+    setting = f"p.PROTOCOL = p.OLDEST_PROTOCOL = {protocol}"
+    return altered("import tenure.schemas.agent_protocol as p", setting, *statements)
+
+
+def ahead_by(seconds):
+    return altered(
+        "import time; real = time.time_ns",
+        f"time.time_ns = lambda: real() + {round(seconds * 1e9)}",
+        "time.time = lambda: time.time_ns() / 1e9",
+    )
