@@ -2,6 +2,7 @@ import threading
 from importlib import import_module
 from inspect import getmembers, isclass
 from pkgutil import iter_modules
+from unittest.mock import AsyncMock
 
 import pynvml
 import pytest
@@ -15,7 +16,7 @@ from tenure.services.agent.health import shutdown
 from tenure.services.agent.health.checkup import Check
 from tenure.services.agent.health.gpu_check import GpuCheck
 from tenure.services.agent.health.site_check import SiteCheck
-from tenure.services.agent.health.verdict import WELL, degraded
+from tenure.services.agent.health.verdict import WELL
 from tests.support.agent_rig import HOST
 from tests.support.fake_driver import FakeGpu
 from tests.support.waiting import until
@@ -194,11 +195,8 @@ def built_in_checks():
 
 @pytest.mark.parametrize("kind", built_in_checks())
 async def test_a_real_host_runs_each_check(clinic, driver, monkeypatch, kind):
-    """If this fails, add the check to `built_in` in doctor.py."""
-
-    async def look(check, health):
-        return degraded("this check ran")
-
-    monkeypatch.setattr(kind, "look", look)
+    monkeypatch.setattr(kind, "look", look := AsyncMock(return_value=WELL))
+    clinic.configure(checks=("echo >> looks",))
     await clinic.start(is_real=True)
-    assert await clinic.finding() == "degraded: this check ran"
+    await clinic.has_lines("looks")  # All checks start together.
+    assert look.called, "Add it to `built_in` in doctor.py."
