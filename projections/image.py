@@ -52,7 +52,7 @@ class Image(Frozen, frozen=True):
     ended: list[int]  # in order of ending
     gates: list[Gate]
     ledgers: list[tuple[str, Unit, LedgerImage]]
-    quotas: dict[str, MeterImage]
+    caps: dict[str, MeterImage]
     fleet: FleetImage
     calls: list[Call]
     last_call: int
@@ -70,7 +70,7 @@ def image_of(cluster: Cluster) -> Image:
         ended=[job.id for job in cluster.ended],
         gates=list(cluster.gates.by_id.values()),
         ledgers=[(*key, _ledger_image(pool.ledger)) for key, pool in cluster.pools.items()],
-        quotas=_meter_images(cluster.quotas.meters),
+        caps=_meter_images(cluster.caps.meters),
         fleet=_fleet_image(cluster.fleet),
         calls=list(cluster.calls.values()),
         last_call=cluster.last_call,
@@ -94,7 +94,7 @@ def cluster_from(image: Image) -> Cluster:
     cluster.ended = deque(cluster.jobs[id] for id in image.ended)
     for name, unit, ledger in image.ledgers:
         _restore_meters(cluster.pools[name, unit].ledger, ledger)
-    cluster.quotas.meters, cluster.fleet = _meters(image.quotas), _fleet(image.fleet)
+    cluster.caps.meters, cluster.fleet = _meters(image.caps), _fleet(image.fleet)
     return cluster
 
 

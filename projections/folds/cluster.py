@@ -3,13 +3,13 @@
 from collections import Counter, deque
 from collections.abc import Iterator
 
+from tenure.projections.folds.caps import CapsInForce
 from tenure.projections.folds.charter import Charter
 from tenure.projections.folds.fleet import Fleet
 from tenure.projections.folds.gates import Gates
 from tenure.projections.folds.hosts import Host
 from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.pool import Pool, Unit
-from tenure.projections.folds.quotas import Quotas
 from tenure.projections.folds.slots import Slots
 from tenure.schemas.config import Config
 from tenure.schemas.decisions import Call
@@ -30,7 +30,7 @@ class Cluster:
         self.last_call = 0
         self.pools: dict[tuple[str, Unit], Pool] = {}  # in order of name; each has both units
         self.gates = Gates(self.jobs)
-        self.quotas = Quotas()
+        self.caps = CapsInForce()
         self.fleet = Fleet()
 
         self.leaves = dict.fromkeys(self.config.leaves())
@@ -69,8 +69,8 @@ class Cluster:
 
     def charge(self, job: Job, change: Parts) -> None:
         self.pool_of(job).ledger.charge(job, self.time, change)
-        if self.quotas.meters and job.min_runtime and job.request.gpus:
-            self.quotas.charge(job.budget, self.time, change)
+        if self.caps.meters and job.min_runtime and job.request.gpus:
+            self.caps.charge(job.budget, self.time, change)
 
     def gpus_held_by(self, budget: str, or_promised: bool = False) -> Parts:
         pools = (pool for pool in self.pools.values() if pool.unit is Unit.GPU)

@@ -27,7 +27,7 @@ def put_in_force(cluster: Cluster) -> None:
         cluster.open_pool(settings.name)
     for pool in cluster.pools.values():
         pool.configure(config, now)
-    cluster.quotas.configure(config, now, cluster.gpus_held_by)
+    cluster.caps.configure(config, now, cluster.gpus_held_by)
     cluster.fleet.configure(config, now)
 
 
@@ -38,7 +38,7 @@ def _move(cluster: Cluster, move: BudgetChange) -> None:
         _strike_from_books(cluster, job)
     for pool in cluster.pools.values():
         pool.ledger.rename(lambda name: renamed(name, move))
-    cluster.quotas.meters = {renamed(b, move): meter for b, meter in cluster.quotas.meters.items()}
+    cluster.caps.meters = {renamed(b, move): meter for b, meter in cluster.caps.meters.items()}
     put_in_force(cluster)
     for job in jobs:
         job.budget = renamed(job.budget, move)

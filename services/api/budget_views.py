@@ -112,7 +112,7 @@ def _standing(accounts: Iterable[Account], now: Millis) -> float | None:
 def _caps(cluster: Cluster, budget: Budget, now: Millis) -> CapsView | None:
     if (caps := budget.caps) is None:
         return None
-    meter = cluster.quotas.meters.get(budget.name)
+    meter = cluster.caps.meters.get(budget.name)
     return CapsView(
         max_gpus=caps.max_gpus,
         gpus=amount_of(cluster.gpus_held_by(budget.name, or_promised=True)),

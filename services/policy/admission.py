@@ -68,7 +68,7 @@ def _terms(cluster: Cluster, id: int, request: JobRequest, more_waiting: int) ->
         pools=tuple(pool.name for pool in pools),
         gpu_part=max(layout.gpu_parts[1] for layout in layouts),
     )
-    if not cluster.quotas.caps:
+    if not cluster.caps.by_budget:
         return admit
     return next(caps.admission_faults(cluster, admitted(admit, 0), more_waiting), admit)
 

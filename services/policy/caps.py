@@ -18,16 +18,16 @@ GPU_HOUR = WHOLE * HOUR
 
 def find_bar(cluster: Cluster, job: Job, now: Millis, beside: Sequence[Job] = ()) -> str | None:
     """Why a cap keeps a job from starting now, beside these others that wait."""
-    if not (cluster.quotas.caps and job.min_runtime and job.request.gpus):
+    if not (cluster.caps.by_budget and job.min_runtime and job.request.gpus):
         return None
-    for name, caps in cluster.quotas.over(job.budget):
+    for name, caps in cluster.caps.over(job.budget):
         others = [each for each in beside if each.request.gpus and is_within(each.budget, name)]
         held = cluster.gpus_held_by(name, or_promised=True) + sum(each.parts for each in others)
         if caps.max_gpus is not None and held + job.parts > caps.max_gpus * WHOLE:
             return f"{name} has {plural(amount_of(held), 'GPU')}, and its cap is {caps.max_gpus:,}"
         if caps.max_gpu_hours is None:
             continue
-        used = cluster.quotas.meters[name].in_window(now)
+        used = cluster.caps.meters[name].in_window(now)
         left = caps.max_gpu_hours * GPU_HOUR - used - job.parts * job.min_runtime
         if left >= held * cluster.config.policy.max_min_runtime:
             continue
@@ -40,7 +40,7 @@ def find_bar(cluster: Cluster, job: Job, now: Millis, beside: Sequence[Job] = ()
 
 
 def admission_faults(cluster: Cluster, job: Job, more_waiting: int) -> Iterator[str]:
-    for name, caps in cluster.quotas.over(job.budget):
+    for name, caps in cluster.caps.over(job.budget):
         waiting = sum(count for leaf, count in cluster.waiting.items() if is_within(leaf, name))
         if (
             caps.max_queued is not None
@@ -67,9 +67,9 @@ def admission_faults(cluster: Cluster, job: Job, more_waiting: int) -> Iterator[
 
 def preempt_runs_past_their_cap(plan: Plan) -> None:
     """Else an endless job would never be bound by GPU-hours. Its protection still holds."""
-    quotas = plan.cluster.quotas
-    for name, meter in sorted(quotas.meters.items()):
-        caps, used = quotas.caps[name], meter.in_window(plan.now)
+    in_force = plan.cluster.caps
+    for name, meter in sorted(in_force.meters.items()):
+        caps, used = in_force.by_budget[name], meter.in_window(plan.now)
         left = (caps.max_gpu_hours or 0) * GPU_HOUR - used
         if not meter.rate or not plan.is_due(plan.now - -left // meter.rate):
             continue

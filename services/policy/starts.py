@@ -108,7 +108,7 @@ def _candidates(
     plan: Plan, view: View, wanted: Wanted, firsts_of: Shelves | None = None
 ) -> Iterator[Job]:
     jobs = best_first(plan, view, wanted, firsts_of)
-    if plan.cluster.quotas.caps:
+    if plan.cluster.caps.by_budget:
         jobs = (job for job in jobs if not caps.find_bar(plan.cluster, job, plan.now))
     if len(plan.cluster.pools) > len(Unit):
         jobs = (job for job in jobs if not prefers_another_pool(plan, view, job))

@@ -84,7 +84,7 @@ def _prefers(job: Job, pool: Pool, other: Pool) -> bool:
 
 
 def _is_capped(plan: Plan, job: Job, berths: dict[int, _Berth]) -> bool:
-    if job.reservation or not plan.cluster.quotas.caps:
+    if job.reservation or not plan.cluster.caps.by_budget:
         return False
     beside = [each for each, _ in berths.values() if each is not job and not each.reservation]
     return caps.find_bar(plan.cluster, job, plan.now, beside) is not None

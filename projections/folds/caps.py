@@ -7,14 +7,14 @@ from tenure.schemas.config import Caps, Config, is_within
 from tenure.schemas.units import Millis, Parts
 
 
-class Quotas:
+class CapsInForce:
     def __init__(self) -> None:
-        self.caps: dict[str, Caps] = {}
+        self.by_budget: dict[str, Caps] = {}
         self.meters: dict[str, Meter] = {}
 
     def over(self, budget: str) -> list[tuple[str, Caps]]:
         """The caps that bind a budget: its own, and those above it."""
-        return [(name, caps) for name, caps in self.caps.items() if is_within(budget, name)]
+        return [(name, caps) for name, caps in self.by_budget.items() if is_within(budget, name)]
 
     def charge(self, budget: str, now: Millis, change: Parts) -> None:
         for name, meter in self.meters.items():
@@ -23,9 +23,9 @@ class Quotas:
 
     def configure(self, config: Config, now: Millis, held_by: Callable[[str], Parts]) -> None:
         """A new cap counts from now on."""
-        self.caps = {budget.name: budget.caps for budget in config.budgets if budget.caps}
+        self.by_budget = {budget.name: budget.caps for budget in config.budgets if budget.caps}
         before, self.meters = self.meters, {}
-        for name, caps in self.caps.items():
+        for name, caps in self.by_budget.items():
             if caps.max_gpu_hours is not None:
                 meter = before.get(name) or Meter(caps.period)
                 if meter.window != caps.period:
