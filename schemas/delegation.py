@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.config import Budget, Caps, Config, QueueOrder, is_within
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.pools import PoolConfig, Weight
 
 
@@ -18,6 +19,11 @@ class Person(Frozen, frozen=True):
     account: str = ""
     budgets: tuple[str, ...] = ()
     manages: tuple[str, ...] = ()
+
+
+def is_name(text: str) -> bool:
+    """Of a person or an account."""
+    return 0 < len(text) <= MAX_TEXT_LENGTH and text.isprintable() and text == text.strip()
 
 
 class Verb(StrEnum):

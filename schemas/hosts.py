@@ -19,6 +19,7 @@ from tenure.schemas.units import LARGEST_SIZE, WHOLE, MiB, Millis, Parts
 
 DEFAULT_POOL = "default"
 NVLINK = 1000  # What each NVLink adds to a pair's closeness. Nearness on PCIe adds 0 to 5.
+Links = tuple[tuple[int, ...], ...]
 
 
 class Device(Frozen, frozen=True):
@@ -52,7 +53,7 @@ class HostSpec(Frozen, frozen=True):
     memory_mib: MiB = 0
     gpu_memory_mib: MiB = 0
     labels: tuple[str, ...] = ()
-    links: tuple[tuple[int, ...], ...] = ()
+    links: Links = ()
     devices: tuple[Device, ...] = ()
     cpus_aside: int | None = None
     gpu_vendor: str = "nvidia"

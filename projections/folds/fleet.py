@@ -32,6 +32,14 @@ class Fleet:
         self.last_order = 0
         self.last_machine = 0
 
+    def machines_of(self, pool: str, tier: str | None = None) -> list[Machine]:
+        machines = self.machines.values()
+        return [each for each in machines if each.pool == pool and tier in (None, each.tier)]
+
+    def pause_of(self, pool: str, tier: str, now: Millis) -> d.PauseTier | None:
+        pause = self.pauses.get((pool, tier))
+        return pause if pause and pause.until > now else None
+
     def spent(self, pool: str, now: Millis, ahead: Millis = 0) -> float:
         """In the pool's spending period, and for so much longer at today's rate."""
         meter = self.spending.get(pool)

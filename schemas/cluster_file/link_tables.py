@@ -5,12 +5,10 @@ from typing import Any
 
 from tenure.schemas.cluster_file import values
 from tenure.schemas.errors import BadInput
-from tenure.schemas.hosts import NVLINK
+from tenure.schemas.hosts import NVLINK, Links
 
 # What sharing a group adds to a pair's closeness. One PCIe switch on one node makes 4.
 CLOSENESS = {"nvlink": NVLINK, "pcie": 3, "numa": 1}
-
-Links = tuple[tuple[int, ...], ...]
 
 
 def read_links(given: object, gpus: int, where: str) -> Links:

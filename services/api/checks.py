@@ -7,10 +7,10 @@ import msgspec
 from litestar.params import QueryParameter
 
 from tenure.schemas.api import MAX_WAIT_SECONDS
+from tenure.schemas.delegation import is_name
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import LONGEST_DURATION, SECOND, Millis, parse_duration, seconds
-from tenure.services.policy.details import is_name
 
 LARGEST = 2**31 - 1  # of a count or a priority
 LARGEST_ID = 2**53  # Any reader of JSON can hold it.

@@ -9,7 +9,6 @@ from tenure.schemas.jobs import Member
 from tenure.schemas.pools import Tier
 from tenure.schemas.units import WHOLE, Millis, amount_of, seconds, seconds_or_none
 from tenure.services.api.errors import NotFound
-from tenure.services.policy.elastic.tiers import machines_of
 
 
 def host_view(cluster: Cluster, name: str, now: Millis) -> HostView:
@@ -75,10 +74,9 @@ def _pool_view(cluster: Cluster, pool: Pool, now: Millis) -> PoolView:
 
 
 def _tier_view(cluster: Cluster, pool: str, tier: Tier, now: Millis) -> TierView:
-    names = [machine.name for machine in machines_of(cluster, pool, tier.name)]
+    names = [machine.name for machine in cluster.fleet.machines_of(pool, tier.name)]
     shrinks = (order for order in cluster.fleet.orders.values() if isinstance(order, Shrink))
-    last_pause = cluster.fleet.pauses.get((pool, tier.name))
-    pause = last_pause if last_pause and last_pause.until > now else None
+    pause = cluster.fleet.pause_of(pool, tier.name, now)
     return TierView(
         name=tier.name,
         price=tier.price,

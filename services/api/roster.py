@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.schemas.api import Role, TokenRequest, TokenView
-from tenure.schemas.delegation import Person
+from tenure.schemas.delegation import Person, is_name
 from tenure.schemas.delegation_views import Departure, PeopleRequest, PeopleResult, PersonEntry
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import CancelRequested, PeopleChanged
@@ -18,7 +18,6 @@ from tenure.services.api.controls import EVENTS_AT_ONCE
 from tenure.services.api.delegating import Delegate
 from tenure.services.api.errors import Conflict, NotFound
 from tenure.services.api.people import close_to, person_named, person_view
-from tenure.services.policy.details import is_name
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
 

@@ -7,17 +7,15 @@ from tenure.projections.folds.pool import Unit
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.config import Config, find_fault
-from tenure.schemas.delegation import Person
+from tenure.schemas.delegation import Person, is_name
 from tenure.schemas.limits import MAX_PEOPLE, MAX_TEXT_LENGTH
 from tenure.schemas.units import Millis
 from tenure.services.policy import admission
-from tenure.services.policy.details import is_name, with_detail
+from tenure.services.policy.details import with_detail
 from tenure.services.policy.elastic import orders
 
-Answer = Iterator[d.Decision]
 
-
-def configure(cluster: Cluster, now: Millis, event: e.ConfigChanged) -> Answer:
+def configure(cluster: Cluster, now: Millis, event: e.ConfigChanged) -> Iterator[d.Decision]:
     charter, config = cluster.charter, event.config
     is_same = (config, event.file or config) == (charter.lasting, charter.applied)
     if fault := find_fault(config):
@@ -45,7 +43,7 @@ def find_homeless_job(cluster: Cluster, config: Config) -> str | None:
     return None
 
 
-def set_people(cluster: Cluster, now: Millis, event: e.PeopleChanged) -> Answer:
+def set_people(cluster: Cluster, now: Millis, event: e.PeopleChanged) -> Iterator[d.Decision]:
     known = cluster.charter.people
     people = tuple(person for person in event.people if known.get(person.name) != person)
     removed = tuple(name for name in dict.fromkeys(event.removed) if name in known)
@@ -59,7 +57,7 @@ def set_people(cluster: Cluster, now: Millis, event: e.PeopleChanged) -> Answer:
         yield d.SetPeople(people, removed, with_detail(f"set by {event.by}", event.reason))
 
 
-def seed(cluster: Cluster, now: Millis, event: e.UsageSeeded) -> Answer:
+def seed(cluster: Cluster, now: Millis, event: e.UsageSeeded) -> Iterator[d.Decision]:
     pool, uses = cluster.pools.get((event.pool, Unit.GPU)), event.uses
     if pool is None:
         yield d.Refuse(d.Refusal.UNKNOWN, f"there is no pool {event.pool!r}. See `tenure pools`.")

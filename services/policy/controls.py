@@ -11,11 +11,9 @@ from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import Millis, format_duration
 from tenure.services.policy import admission
 from tenure.services.policy.endings import stop
-from tenure.services.policy.hosts import end_promises
 from tenure.services.policy.placement.search import Search
+from tenure.services.policy.promises import end_promises
 from tenure.services.policy.view import View
-
-Answer = Iterator[d.Decision]
 
 
 def find_refusal(cluster: Cluster, event: e.JobControl) -> d.Refuse | None:
@@ -29,7 +27,7 @@ def find_refusal(cluster: Cluster, event: e.JobControl) -> d.Refuse | None:
     return d.Refuse(refusal, f"job {event.job} has already ended", event.job)
 
 
-def cancel(cluster: Cluster, now: Millis, event: e.CancelRequested) -> Answer:
+def cancel(cluster: Cluster, now: Millis, event: e.CancelRequested) -> Iterator[d.Decision]:
     job, reason = cluster.live[event.job], f"cancelled by {event.by}"
     if job.run is None:
         yield d.Finish(job.id, JobState.CANCELLED, None, reason)
@@ -39,7 +37,7 @@ def cancel(cluster: Cluster, now: Millis, event: e.CancelRequested) -> Answer:
         yield stop(job, Outcome.CANCELLED, reason)
 
 
-def hold(cluster: Cluster, now: Millis, event: e.HoldRequested) -> Answer:
+def hold(cluster: Cluster, now: Millis, event: e.HoldRequested) -> Iterator[d.Decision]:
     job = cluster.live[event.job]
     if job.run is not None:
         yield d.Refuse(d.Refusal.CONFLICT, f"job {job.id} is running, so it cannot be held", job.id)
@@ -50,7 +48,7 @@ def hold(cluster: Cluster, now: Millis, event: e.HoldRequested) -> Answer:
         yield d.Hold(job.id, f"held by {event.by}, until `tenure release {job.id}`", event.by)
 
 
-def release(cluster: Cluster, now: Millis, event: e.ReleaseRequested) -> Answer:
+def release(cluster: Cluster, now: Millis, event: e.ReleaseRequested) -> Iterator[d.Decision]:
     """A person's hold costs the job its age. Else holding would keep a place in line for free."""
     job, reason = cluster.live[event.job], f"released by {event.by}"
     if not job.held:
@@ -63,7 +61,7 @@ def release(cluster: Cluster, now: Millis, event: e.ReleaseRequested) -> Answer:
         yield d.Requeue(job.id, now if job.held_by else job.queued_since, reason)
 
 
-def requeue(cluster: Cluster, now: Millis, event: e.RequeueRequested) -> Answer:
+def requeue(cluster: Cluster, now: Millis, event: e.RequeueRequested) -> Iterator[d.Decision]:
     job = cluster.live[event.job]
     told = job.run and job.run.stopping_as
     if job.run is None or job.runs != event.run or told in (Outcome.PREEMPTED, Outcome.REQUEUED):
@@ -74,7 +72,7 @@ def requeue(cluster: Cluster, now: Millis, event: e.RequeueRequested) -> Answer:
         yield stop(job, Outcome.REQUEUED, f"requeued by {event.by}")
 
 
-def change(cluster: Cluster, now: Millis, event: e.ChangeRequested) -> Answer:
+def change(cluster: Cluster, now: Millis, event: e.ChangeRequested) -> Iterator[d.Decision]:
     job = cluster.live[event.job]
     if job.run is not None:
         yield d.Refuse(d.Refusal.CONFLICT, f"job {job.id} is running, so it cannot change", job.id)
@@ -103,7 +101,9 @@ def _is_enlarged(old: Job, new: Job) -> bool:
     )
 
 
-def _keeping_promise(cluster: Cluster, now: Millis, job: Job, amend: d.Amend) -> Answer:
+def _keeping_promise(
+    cluster: Cluster, now: Millis, job: Job, amend: d.Amend
+) -> Iterator[d.Decision]:
     """A job that asks for less keeps its right to the runs in its way, and so its start."""
     new, pool, start_by = admitted(amend.terms, now), cluster.pool_of(job), job.promise.start_by
     may_stay = pool.name in new.pools and new.min_runtime

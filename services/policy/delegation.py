@@ -7,14 +7,12 @@ from msgspec.structs import replace
 from tenure.projections.folds.cluster import Cluster
 from tenure.schemas import decisions as d
 from tenure.schemas.config import ROOT, find_fault, is_within, parent_of
-from tenure.schemas.delegation import BudgetChange, Verb, changed, person_after
+from tenure.schemas.delegation import BudgetChange, Verb, changed, is_name, person_after
 from tenure.schemas.events import BudgetChanged, ChangeCalledOff
 from tenure.schemas.limits import MAX_PEOPLE, MAX_PLANNED_CHANGES, MAX_TEXT_LENGTH
 from tenure.schemas.units import LONGEST_DURATION, Millis
-from tenure.services.policy.details import is_name, with_detail
+from tenure.services.policy.details import with_detail
 from tenure.services.policy.plan import Plan
-
-Answer = Iterator[d.Decision]
 
 _UNDONE_BY = {
     Verb.CREATE: Verb.CLOSE,
@@ -23,7 +21,7 @@ _UNDONE_BY = {
 }
 
 
-def change_budget(cluster: Cluster, now: Millis, event: BudgetChanged) -> Answer:
+def change_budget(cluster: Cluster, now: Millis, event: BudgetChanged) -> Iterator[d.Decision]:
     change, start = event.change, max(now, event.start or now)
     is_planned = start > now or event.until is not None
     if fault := next(_faults(cluster, change), None) or _time_fault(cluster, now, event):
@@ -37,7 +35,7 @@ def change_budget(cluster: Cluster, now: Millis, event: BudgetChanged) -> Answer
         yield d.ChangeBudget(change, event.by, event.reason)
 
 
-def call_off(cluster: Cluster, now: Millis, event: ChangeCalledOff) -> Answer:
+def call_off(cluster: Cluster, now: Millis, event: ChangeCalledOff) -> Iterator[d.Decision]:
     if event.number in cluster.charter.plans:
         yield d.EndChange(event.number, with_detail(f"called off by {event.by}", event.reason))
     elif 0 < event.number <= cluster.charter.last_plan:
@@ -70,7 +68,7 @@ def remove_closed_budgets(plan: Plan) -> None:
             plan.make(d.ChangeBudget(BudgetChange(Verb.REMOVE, name), "", "closed, and empty"))
 
 
-def _begin(cluster: Cluster, planned: d.PlanChange) -> Answer:
+def _begin(cluster: Cluster, planned: d.PlanChange) -> Iterator[d.Decision]:
     """A setting with an end lies over the lasting one. Anything else is undone at its end."""
     number, change = planned.number, planned.change
     if fault := next(_faults(cluster, change), None):

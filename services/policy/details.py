@@ -6,7 +6,3 @@ from tenure.schemas.limits import MAX_TEXT_LENGTH
 def with_detail(reason: str, detail: str) -> str:
     detail = detail[: 2 * MAX_TEXT_LENGTH].replace("\0", "")
     return f"{reason}: {detail}" if detail else reason
-
-
-def is_name(text: str) -> bool:
-    return 0 < len(text) <= MAX_TEXT_LENGTH and text.isprintable() and text == text.strip()

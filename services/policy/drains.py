@@ -11,9 +11,9 @@ from tenure.schemas.hosts import Cause
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import LONGEST_DURATION, Millis
 from tenure.services.policy.details import with_detail
-from tenure.services.policy.hosts import end_promises
 from tenure.services.policy.moves import preempt
 from tenure.services.policy.plan import Plan
+from tenure.services.policy.promises import end_promises
 
 
 def drain(cluster: Cluster, now: Millis, event: DrainRequested) -> Iterator[d.Decision]:

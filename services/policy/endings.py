@@ -30,7 +30,7 @@ def run_exited(cluster: Cluster, now: Millis, event: RunExited) -> Iterator[d.De
     elif event.host in run.left:
         yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} has left {event.host} already")
     else:
-        reason = _account_of(event)
+        reason = _words_for(event)
         leave = d.Leave(job.id, run.number, event.host, event.ending, event.exit_code, reason)
         yield from _member_gone(cluster, job, now, leave)
 
@@ -46,7 +46,7 @@ def stop(job: Job, outcome: Outcome, reason: str) -> d.Stop:
     return d.Stop(job.id, job.runs, job.running.hosts, outcome, reason)
 
 
-def _account_of(event: RunExited) -> str:
+def _words_for(event: RunExited) -> str:
     what = {
         Ending.EXITED: f"exited with code {event.exit_code}",
         Ending.STOPPED: "stopped",

@@ -19,8 +19,8 @@ from tenure.services.policy.calls import call_person
 from tenure.services.policy.details import with_detail
 from tenure.services.policy.drains import begin_drain
 from tenure.services.policy.endings import lose_runs
-from tenure.services.policy.hosts import end_promises
 from tenure.services.policy.plan import Plan
+from tenure.services.policy.promises import end_promises
 
 HOSTS_PER_DRAIN = 5
 LEAST_CAP = 2

@@ -1,11 +1,10 @@
 """Answers about hosts: joining, falling silent, leaving, and GPUs that are busy outside runs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
 from tenure.projections.folds.pool import Unit
 from tenure.projections.folds.slots import mask_of
 from tenure.schemas import decisions as d
@@ -14,6 +13,7 @@ from tenure.schemas.hosts import HostSpec, find_name_fault, host_faults
 from tenure.schemas.units import Millis, format_duration, plural
 from tenure.services.policy.details import with_detail
 from tenure.services.policy.endings import lose_runs
+from tenure.services.policy.promises import end_promises
 
 
 def join(cluster: Cluster, now: Millis, event: HostJoined) -> Iterator[d.Decision]:
@@ -74,11 +74,6 @@ def avoid_gpus(cluster: Cluster, now: Millis, event: GpusBusy) -> Iterator[d.Dec
         claims = cluster.slots_of(event.host, Unit.GPU).claims
         crossed = [claims[id].job for id in sorted(claims) if claims[id].mask & mask_of(gpus)]
         yield from end_promises(crossed, f"on {event.host}, {which} busy outside any run")
-
-
-def end_promises(jobs: Iterable[Job], because: str) -> Iterator[d.Decision]:
-    for job in jobs:
-        yield d.Unreserve(job.id, f"its promise ended because {because}")
 
 
 def _vacate(cluster: Cluster, now: Millis, host: str, reason: str) -> Iterator[d.Decision]:

@@ -28,12 +28,8 @@ from tenure.services.policy.news import news_of
 
 
 def review_after(policy: Policy, time: Millis) -> Millis:
-    period = _review_period(policy)
+    period = max(policy.scaled(tuning.REVIEW_PERIOD), tuning.SHORTEST_REVIEW)
     return (time // period + 1) * period
-
-
-def _review_period(policy: Policy) -> Millis:
-    return max(policy.scaled(tuning.REVIEW_PERIOD), tuning.SHORTEST_REVIEW)
 
 
 class Plan:
@@ -46,10 +42,10 @@ class Plan:
         self.needs_another_round = self.is_last_round = False
 
         # Standings cross with no event, so the whole queue is reviewed by the clock.
-        period = _review_period(cluster.config.policy)
-        self.next_review = (now // period + 1) * period
+        policy = cluster.config.policy
+        self.next_review = review_after(policy, now)
         was_cut_short = cluster.burst >= MAX_DECISIONS_PER_STEP
-        self.is_review = was_cut_short or cluster.time < self.next_review - period
+        self.is_review = was_cut_short or review_after(policy, cluster.time) < self.next_review
         self.is_stirred = self.is_review  # A job that did not fit before may fit now.
 
     def make(self, decision: Decision) -> None:

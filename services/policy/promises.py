@@ -1,5 +1,7 @@
 """Keeping promises: a job with a reservation starts by its time, and sooner where it can."""
 
+from collections.abc import Iterable, Iterator
+
 from tenure.projections.folds.jobs import Job
 from tenure.schemas.decisions import Unreserve
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
@@ -38,6 +40,11 @@ def wake_for_promises(plan: Plan, view: View) -> None:
             plan.wake(min(outlook.clear_by - outlook.grace, outlook.start_by + 1))
         else:
             plan.wake(outlook.start_by + 1)
+
+
+def end_promises(jobs: Iterable[Job], because: str) -> Iterator[Unreserve]:
+    for job in jobs:
+        yield Unreserve(job.id, f"its promise ended because {because}")
 
 
 def _promise_again(plan: Plan, view: View, job: Job) -> None:

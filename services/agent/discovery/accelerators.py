@@ -4,13 +4,12 @@ from collections.abc import Callable
 from itertools import permutations
 from typing import NamedTuple
 
+from tenure.schemas.hosts import Links
 from tenure.schemas.units import MiB
 
 NVIDIA = "nvidia"
 AMD = "amd"
 MIB = 1024**2
-
-Links = tuple[tuple[int, ...], ...]
 
 
 class Gpu(NamedTuple):

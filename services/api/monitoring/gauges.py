@@ -105,7 +105,7 @@ def _tiers(cluster: Cluster, now: Millis) -> Iterator[Metric]:
         for each in fleet.machines.values()
     )
     keys = chain.from_iterable(((*key, "joined"), (*key, "coming")) for key in tiers)
-    paused = {key: key in fleet.pauses and fleet.pauses[key].until > now for key in tiers}
+    paused = {key: fleet.pause_of(*key, now) is not None for key in tiers}
     most = {key: tier.max_hosts for key, tier in tiers.items()}
     spent = {(pool.name,): fleet.spent(pool.name, now) for pool in pools}
     caps = {(pool.name,): pool.spending_cap for pool in pools if pool.spending_cap is not None}

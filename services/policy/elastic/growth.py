@@ -29,7 +29,7 @@ class _Berth(NamedTuple):
 
 def grow_to_minimum(plan: Plan, pool: PoolConfig) -> None:
     for tier in pool.tiers:
-        lack = tier.min_hosts - len(tiers.machines_of(plan.cluster, pool.name, tier.name))
+        lack = tier.min_hosts - len(plan.cluster.fleet.machines_of(pool.name, tier.name))
         if lack > 0 and not tiers.find_bar(plan.cluster, pool, tier, lack, plan.now):
             _grow(plan, pool, tier, lack, f"{tier.name} keeps {plural(tier.min_hosts, 'host')}")
         elif lack > 0:

@@ -13,13 +13,11 @@ from tenure.schemas.units import LONGEST_DURATION, Millis, format_duration
 from tenure.services.policy.calls import call_person
 from tenure.services.policy.details import with_detail
 from tenure.services.policy.endings import lose_runs, stop
-from tenure.services.policy.hosts import end_promises
 from tenure.services.policy.plan import Plan
+from tenure.services.policy.promises import end_promises
 
-Answer = Iterator[d.Decision]
 
-
-def carried_out(cluster: Cluster, now: Millis, event: OrderCarriedOut) -> Answer:
+def carried_out(cluster: Cluster, now: Millis, event: OrderCarriedOut) -> Iterator[d.Decision]:
     if (order := cluster.fleet.orders.get(event.number)) is None:
         yield d.Refuse(d.Refusal.REPEATED, f"order {event.number} is not under way")
         return
@@ -37,18 +35,18 @@ def carried_out(cluster: Cluster, now: Millis, event: OrderCarriedOut) -> Answer
             yield from give_up(cluster, now, machine, with_detail("it gave no host", event.fault))
 
 
-def give_up(cluster: Cluster, now: Millis, machine: Machine, reason: str) -> Answer:
+def give_up(cluster: Cluster, now: Millis, machine: Machine, reason: str) -> Iterator[d.Decision]:
     yield from _pause(cluster, now, machine, reason)
     yield from give_back(cluster, machine, reason)
 
 
-def give_back(cluster: Cluster, machine: Machine, reason: str) -> Answer:
+def give_back(cluster: Cluster, machine: Machine, reason: str) -> Iterator[d.Decision]:
     if machine.name in cluster.hosts:
         yield d.RemoveHost(machine.name, reason)
     yield d.Shrink(cluster.fleet.last_order + 1, machine.pool, machine.tier, machine.name, reason)
 
 
-def reclaim(cluster: Cluster, now: Millis, event: ReclaimNoticed) -> Answer:
+def reclaim(cluster: Cluster, now: Millis, event: ReclaimNoticed) -> Iterator[d.Decision]:
     """No protection can hold against this, so each run gets its signal now."""
     name = event.host
     if Cause.RECLAIM in cluster.hosts[name].drains:
@@ -89,7 +87,7 @@ def find_orphan(cluster: Cluster, config: Config) -> str | None:
     return None
 
 
-def _pause(cluster: Cluster, now: Millis, machine: Machine, reason: str) -> Answer:
+def _pause(cluster: Cluster, now: Millis, machine: Machine, reason: str) -> Iterator[d.Decision]:
     tier = cluster.config.pool(machine.pool).tier(machine.tier)
     assert tier is not None
     before = cluster.fleet.pauses.get((machine.pool, tier.name))

@@ -92,7 +92,7 @@ def _find_bar(
 def _find_unlike(view: View, job: Job, layout: Layout, tier: Tier) -> str | None:
     """An unused host of the tier that does not suit the job. The next would be no better."""
     group = group_of(tier.host, job)
-    for machine in tiers.machines_of(view.cluster, view.pool.name, tier.name):
+    for machine in view.cluster.fleet.machines_of(view.pool.name, tier.name):
         if (slots := view.pool.hosts.get(machine.name)) is None:
             continue
         is_beside = group is None or group_of(slots.spec, job) == group
@@ -104,5 +104,5 @@ def _find_unlike(view: View, job: Job, layout: Layout, tier: Tier) -> str | None
 
 
 def _most_of(view: View, tier: Tier, lack: int) -> int:
-    has = len(tiers.machines_of(view.cluster, view.pool.name, tier.name))
+    has = len(view.cluster.fleet.machines_of(view.pool.name, tier.name))
     return max(0, min(lack, tier.max_hosts - has))

@@ -30,7 +30,7 @@ def give_back_hosts(plan: Plan, pool: PoolConfig) -> None:
         elif not cluster.running_on(machine.name):
             leaving = host.drains.get(Cause.SHRINK) or host.drains.get(Cause.RECLAIM)
             failed = not host.is_with_person and (host.broken or (not host.repair and host.lost))
-            is_paused = tiers.pause_of(cluster, pool.name, machine.tier, plan.now)
+            is_paused = cluster.fleet.pause_of(pool.name, machine.tier, plan.now)
             if failed and not (leaving or is_paused):
                 plan.make_all(give_up(cluster, plan.now, machine, failed))  # The next may fail too.
             elif reason := leaving or failed:
@@ -91,13 +91,13 @@ def drain_surplus(plan: Plan, pool: PoolConfig, wanted: Container[str]) -> None:
 
 def _first_to_go(cluster: Cluster, pool: PoolConfig) -> list[Machine]:
     """The newest of a tier go first."""
-    order, machines = pool.first_to_go(), tiers.machines_of(cluster, pool.name)
+    order, machines = pool.first_to_go(), cluster.fleet.machines_of(pool.name)
     machines.reverse()
     return sorted(machines, key=lambda machine: order.index(machine.tier))
 
 
 def _staying(cluster: Cluster, pool: PoolConfig, tier: Tier) -> list[Machine]:
-    machines = tiers.machines_of(cluster, pool.name, tier.name)
+    machines = cluster.fleet.machines_of(pool.name, tier.name)
     joined = (each for each in machines if each.name in cluster.hosts)
     return [each for each in joined if not _is_leaving(cluster, each)]
 

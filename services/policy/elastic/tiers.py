@@ -1,20 +1,8 @@
-"""What a pool has of each tier, and whether it may have more."""
+"""Whether a pool may have more of a tier."""
 
 from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.fleet import Machine
-from tenure.schemas.decisions import PauseTier
 from tenure.schemas.pools import PoolConfig, Tier
 from tenure.schemas.units import HOUR, Millis, format_duration, plural
-
-
-def machines_of(cluster: Cluster, pool: str, tier: str | None = None) -> list[Machine]:
-    machines = cluster.fleet.machines.values()
-    return [each for each in machines if each.pool == pool and tier in (None, each.tier)]
-
-
-def pause_of(cluster: Cluster, pool: str, tier: str, now: Millis) -> PauseTier | None:
-    pause = cluster.fleet.pauses.get((pool, tier))
-    return pause if pause and pause.until > now else None
 
 
 def notice_needed(cluster: Cluster, pool: PoolConfig) -> Millis:
@@ -27,10 +15,10 @@ def find_bar(
     cluster: Cluster, pool: PoolConfig, tier: Tier, count: int, now: Millis, beside: float = 0.0
 ) -> str | None:
     """Why the tier cannot grow by so many hosts now, beside others of that price in all."""
-    has = len(machines_of(cluster, pool.name, tier.name))
+    has = len(cluster.fleet.machines_of(pool.name, tier.name))
     if has + count > tier.max_hosts:
         return f"{tier.name} has {has} of at most {plural(tier.max_hosts, 'host')}"
-    if pause := pause_of(cluster, pool.name, tier.name, now):
+    if pause := cluster.fleet.pause_of(pool.name, tier.name, now):
         return f"{tier.name} is left alone for {format_duration(pause.until - now)}: {pause.reason}"
     if pool.spending_cap is not None and tier.price:
         # Twice the notice: else a new host would have to be drained at once.

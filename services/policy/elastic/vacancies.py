@@ -10,7 +10,6 @@ from tenure.projections.folds.slots import Slots
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.needs import label_value
 from tenure.schemas.units import WHOLE, Millis
-from tenure.services.policy.elastic.tiers import machines_of
 from tenure.services.policy.placement.grants import devices_for, gpu_part_on
 from tenure.services.policy.placement.layouts import Layout, layouts_of
 from tenure.services.policy.placement.search import find_room
@@ -49,7 +48,7 @@ class Vacancies:
         ]
         empty.sort(key=lambda slots: (slots.tier, slots.number))
         self.hosts = [Vacancy(slots.host, slots.spec, slots=slots) for slots in empty]
-        for machine in machines_of(view.cluster, view.pool.name):
+        for machine in view.cluster.fleet.machines_of(view.pool.name):
             if machine.name not in view.cluster.hosts:
                 self.expect(machine.name, machine.tier)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tenure.projections.folds.pool import Unit
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.needs import DeviceNeed, Needs, label_value, selector_parts, selects
-from tenure.schemas.units import WHOLE, format_size, plural
+from tenure.schemas.units import WHOLE, first_few, format_size, plural
 from tenure.services.policy.placement.grants import devices_for
 
 VALUES_LISTED = 8
@@ -91,6 +91,4 @@ def _size(what: str, least: int, size_on: Callable[[HostSpec], int]) -> Filter:
 
 
 def _listed(values: Iterable[str]) -> str:
-    known = sorted(set(values) - {""})
-    rest = f" and {len(known) - VALUES_LISTED} more" if len(known) > VALUES_LISTED else ""
-    return ", ".join(known[:VALUES_LISTED]) + rest or "none"
+    return first_few(sorted(set(values) - {""}), VALUES_LISTED) or "none"

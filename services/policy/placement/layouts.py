@@ -10,7 +10,7 @@ from tenure.projections.folds.slots import Slots, indices_of
 from tenure.projections.folds.stakes import Mask
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.needs import Needs, label_value
-from tenure.schemas.units import WHOLE, Parts, plural
+from tenure.schemas.units import Parts, plural
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.filters import filters_for
 from tenure.services.policy.placement.grants import gpu_part_on
@@ -141,7 +141,7 @@ def _size_misfit(unit: Unit, stock: list[_Stock], hosts: str, width: int, needs:
             f"it needs {plural(needs.hosts, 'host')} with {plural(each, unit)}{together}, and "
             f"there {'is' if most == 1 else 'are'} {most}: {hosts} have {have}. Ask for less."
         )
-    if needs.gpu_part < WHOLE or needs.gpu_memory_mib:
+    if needs.shares_gpus:
         return f"parts of {asked} fit no host: {hosts} have {have}. Say how many hosts to use."
     most_of = {s: _most_together([i for i in stock if i.size == s], needs) for s in sizes}
     widest = max(size * count for size, count in most_of.items())

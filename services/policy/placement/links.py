@@ -6,9 +6,8 @@ from math import comb
 
 from tenure.projections.folds.slots import indices_of, mask_of
 from tenure.projections.folds.stakes import Mask
+from tenure.schemas.hosts import Links
 from tenure.services.policy import tuning
-
-Links = tuple[tuple[int, ...], ...]
 
 
 def closeness(links: Links, gpus: Mask) -> int:

@@ -11,19 +11,23 @@ from tenure.services.policy.placement.terms import Offer, Terms
 def rank_of_free(terms: Terms, offer: Offer) -> tuple[int, ...]:
     """The cheapest tier and the best links. Then the fullest, so that whole hosts stay whole."""
     slots = offer.slots
-    fullness = -slots.spare.bit_count() if terms.spreads_hosts else slots.spare.bit_count()
     waste = _waste(terms, offer) if terms.job.has_amounts and terms.job.request.gpus else 0
     nearness = closeness(slots.links, offer.mask) if slots.links else 0
-    return slots.tier, -nearness, slots.claimed > 0, waste, fullness
+    return slots.tier, -nearness, slots.claimed > 0, waste, _looseness(terms, offer)
 
 
 def rank_of_taken(terms: Terms, offer: Offer) -> tuple[float, int]:
     """A sooner offer may cost more, but only so much."""
     slots, worth = offer.slots, terms.view.policy.scaled(tuning.WAIT_PER_COST)
-    spare = -slots.spare.bit_count() if terms.spreads_hosts else slots.spare.bit_count()
-    cost = offer.cost + tuning.COST_OF_SPARE_LEFT * spare
+    cost = offer.cost + tuning.COST_OF_SPARE_LEFT * _looseness(terms, offer)
     badness = offer.ready + worth * (cost + (tuning.COST_OF_LENT_HOST if slots.claimed else 0))
     return badness, -closeness(slots.links, offer.mask)
+
+
+def _looseness(terms: Terms, offer: Offer) -> int:
+    """Least for the fullest host or, for a job that spreads, the emptiest."""
+    spare = offer.slots.spare.bit_count()
+    return -spare if terms.spreads_hosts else spare
 
 
 def _waste(terms: Terms, offer: Offer) -> Parts:
