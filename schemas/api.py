@@ -9,7 +9,7 @@ from msgspec import field
 from tenure.schemas.commands import Command, JobSettings
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import After, JobState, Outcome
-from tenure.schemas.needs import Needs, Packing
+from tenure.schemas.needs import Packing
 
 MAX_WAIT_SECONDS = 30  # of one long poll
 MAX_BATCH_JOBS = 1000
@@ -115,6 +115,41 @@ class WaitsFor(StrEnum):
     ARRAY_LIMIT = "array_limit"
 
 
+class NeedsView(Frozen, frozen=True):
+    """What a job asked for, as `Terms` names it. A 0 is the default."""
+
+    gpu_part: float = 1
+    gpu_memory_mib: int = 0
+    cpus: float = 0
+    memory_mib: int = 0
+    hosts: int = 0
+    gpu_models: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    within: str = ""
+    host_packing: Packing | None = None
+    gpu_packing: Packing | None = None
+
+
+class OptionsView(Frozen, frozen=True):
+    """What a job runs and how, as `Submission` names it."""
+
+    command: tuple[str, ...]
+    folder: str
+    stop_signal: str
+    warn_before: float | None
+    per_gpu: bool
+    first_host_only: bool
+    output: str
+    errors: str
+    image: str
+    runtime: str
+    mounts: tuple[str, ...]
+    webhook: str | None
+    shell: str | None
+    slurm: str
+
+
 class JobSummary(Frozen, frozen=True):
     """What everyone may know of a job. `run` counts its runs so far, and `hosts` has it now.
 
@@ -143,7 +178,7 @@ class JobSummary(Frozen, frozen=True):
     cpus: float | None
     memory_mib: int | None
     gpu_count: int
-    needs: Needs
+    needs: NeedsView
     pool: str
     pools: tuple[str, ...]
     priority: int
@@ -159,7 +194,7 @@ class JobSummary(Frozen, frozen=True):
     array_limit: int
     indices: str | None
     tasks: dict[JobState, int] | None
-    options: Command | None
+    options: OptionsView | None
     outcome: Outcome | None  # how its last run ended or, if it goes on, was told to
 
     @property

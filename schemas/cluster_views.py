@@ -29,8 +29,8 @@ class HostView(Frozen, frozen=True):
     empty_by: float | None
     condition: Condition
     avoided_gpus: tuple[int, ...]
-    maintenance_start: float | None
-    maintenance_end: float | None
+    maintenance_empty_by: float | None
+    maintenance_until: float | None
     pool: str
     tier: str | None
     labels: tuple[str, ...]
@@ -117,7 +117,7 @@ class CapsView(Frozen, frozen=True):
 class BudgetView(Frozen, frozen=True):
     """A budget over the window. `standing` is null while nothing is due to it.
 
-    `unit` is what the figures count: "GPU", or "CPU" in a pool that has no GPUs. A weight that is
+    `unit` is what the figures count: "gpu", or "cpu" in a pool that has no GPUs. A weight that is
     for a time has `weight_until`, when the `lasting_weight` comes back.
     """
 
@@ -130,7 +130,7 @@ class BudgetView(Frozen, frozen=True):
     standing: float | None
     jobs_queued: int
     jobs_running: int
-    unit: str = "GPU"
+    unit: str = "gpu"
     order: QueueOrder = QueueOrder.TURNS
     caps: CapsView | None = None
     purpose: str = ""

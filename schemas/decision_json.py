@@ -1,13 +1,13 @@
-"""A published decision as one JSON object, with its times and durations in seconds."""
+"""A published decision as one JSON object, with times in seconds and parts from 0 to 1."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 
 from tenure.schemas.config import DURATION_FIELDS
 from tenure.schemas.decisions import Decision, Published
-from tenure.schemas.units import SECOND, seconds
+from tenure.schemas.units import SECOND, amount_of, parts_of, seconds
 
 # Every field of type Millis that a decision or an event holds, at any depth.
 TIMED_FIELDS = DURATION_FIELDS | {
@@ -15,30 +15,38 @@ TIMED_FIELDS = DURATION_FIELDS | {
     *("min_runtime", "grace", "time_limit", "lease_term", "warn_before", "notice"),
 }
 
+Converters = Mapping[str, Callable[[Any], float]]
+
+_OUTWARD: Converters = {**dict.fromkeys(TIMED_FIELDS, seconds), "gpu_part": amount_of}
+_INWARD: Converters = {
+    **dict.fromkeys(TIMED_FIELDS, lambda time: round(time * SECOND)),
+    "gpu_part": parts_of,
+}
+
 
 def as_json(published: Published) -> dict[str, Any]:
     fields = msgspec.to_builtins(published.decision)
     place = {"step": published.step, "index": published.index, "time": published.time}
-    return in_seconds({"type": fields["type"], **place, **fields})
+    return in_json_units({"type": fields["type"], **place, **fields})
 
 
-def in_seconds(fields: dict[str, Any]) -> dict[str, Any]:
-    return _converted(fields, seconds)
+def in_json_units(fields: dict[str, Any]) -> dict[str, Any]:
+    return _converted(fields, _OUTWARD)
 
 
 def from_json(flat: dict[str, Any]) -> Published:
-    fields = _converted(flat, lambda time: round(time * SECOND))
+    fields = _converted(flat, _INWARD)
     decision: Decision = msgspec.convert(fields, Decision)
     return Published(fields["step"], fields["index"], fields["time"], decision)
 
 
-def _converted(fields: dict[str, Any], convert: Callable[[Any], float]) -> dict[str, Any]:
+def _converted(fields: dict[str, Any], converters: Converters) -> dict[str, Any]:
     result = dict(fields)
     for name, value in fields.items():
         if isinstance(value, dict):
-            result[name] = _converted(value, convert)
+            result[name] = _converted(value, converters)
         elif isinstance(value, list | tuple) and value and isinstance(value[0], dict):
-            result[name] = [_converted(each, convert) for each in value]
-        elif name in TIMED_FIELDS and value is not None:
-            result[name] = convert(value)
+            result[name] = [_converted(each, converters) for each in value]
+        elif name in converters and value is not None:
+            result[name] = converters[name](value)
     return result

@@ -2,7 +2,7 @@
 
 from tenure.schemas.api import Role, TokenView
 from tenure.schemas.cluster_views import CapsRequest
-from tenure.schemas.config import Config, QueueOrder
+from tenure.schemas.config import QueueOrder
 from tenure.schemas.delegation import Verb
 from tenure.schemas.frozen import Frozen
 
@@ -152,19 +152,22 @@ class EditView(Frozen, frozen=True):
     time: float
 
 
-class CharterView(Frozen, frozen=True):
-    """The file as last `applied`, and what managers have made of it. Durations are milliseconds."""
+class ConfigView(Frozen, frozen=True):
+    """The file as last `applied`, and what managers have made of it. Each is a cluster.toml."""
 
-    applied: Config
-    lasting: Config
+    applied: str
+    lasting: str
     version: int
     edits: dict[str, EditView]
 
 
 class ApplyRequest(Frozen, frozen=True, forbid_unknown_fields=True):
-    """`config` replaces the lasting configuration of this `version`. It was merged from `file`."""
+    """`config` replaces the lasting configuration of this `version`. It was merged from `file`.
 
-    config: Config
-    file: Config
+    Each is the text of a cluster.toml.
+    """
+
+    config: str
+    file: str
     version: int
     reason: str = ""

@@ -79,7 +79,7 @@ class Repairs(Frozen, frozen=True):
 
 
 class BudgetSeries(Frozen, frozen=True):
-    """Mean GPUs in each step, of a subtree: its `share` of the healthy ones, and what its
+    """Mean GPUs in each interval, of a subtree: its `share` of the healthy ones, and what its
     budgeted runs `held` and were `owed`."""
 
     name: str
@@ -89,12 +89,12 @@ class BudgetSeries(Frozen, frozen=True):
 
 
 class Series(Frozen, frozen=True):
-    """A value for each `step` seconds from the report's `since`. The last step may be shorter.
+    """A value for each `interval` seconds from the report's `since`. The last may be shorter.
 
     `unallocated` is over the healthy GPUs, as `occupancy` is.
     """
 
-    step: float
+    interval: float
     times: list[float]
     availability: list[float | None]
     occupancy: list[float | None]

@@ -21,7 +21,7 @@ EVERYONE = ""  # in place of a user
 
 
 class Question(Frozen, frozen=True):
-    """`step` divides an hour, or is whole hours."""
+    """`interval` divides an hour, or is whole hours."""
 
     since: Millis
     until: Millis
@@ -29,7 +29,7 @@ class Question(Frozen, frozen=True):
     budget: str = ROOT
     user: str | None = None
     by: Grouping = Grouping.BUDGET
-    step: Millis | None = None
+    interval: Millis | None = None
 
     @property
     def tells_users_apart(self) -> bool:
@@ -37,7 +37,7 @@ class Question(Frozen, frozen=True):
 
     def days(self) -> Iterator[Grid]:
         for start in range(self.since, self.until, DAY):
-            yield Grid(start, min(start + DAY, self.until), min(self.step or HOUR, HOUR))
+            yield Grid(start, min(start + DAY, self.until), min(self.interval or HOUR, HOUR))
 
 
 class SlotChange(NamedTuple):
@@ -53,7 +53,7 @@ class SlotChange(NamedTuple):
 
 
 class Account:
-    """The series are GPU-milliseconds by step."""
+    """The series are GPU-milliseconds by interval."""
 
     def __init__(self) -> None:
         self.time = GpuTime()
@@ -110,10 +110,10 @@ class Books:
     def _enter(self, owner: Owner, demand: Demand, owed: Tally) -> None:
         account, question = self.accounts[owner], self.question
         account.time = account.time.followed_by(settle(demand, owed))
-        if question.step and owner.user == (question.user or EVERYONE):
+        if question.interval and owner.user == (question.user or EVERYONE):
             drawn = {"held": demand.held, "unallocated": demand.held_free, "owed": owed}
             for name, tally in drawn.items():
-                for index, amount in tally.by(question.step, question.since).items():
+                for index, amount in tally.by(question.interval, question.since).items():
                     account.series[name][index] += amount
 
 

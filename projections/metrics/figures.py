@@ -37,33 +37,35 @@ class Reading:
         rows = self._users() if self._question.by is Grouping.USER else self._pool_rows()
         return sorted(rows, key=lambda row: (-row.held_gpu_hours, row.name))
 
-    def series(self, step: Millis) -> Series:
+    def series(self, interval: Millis) -> Series:
         since, until = self._question.since, self._question.until
-        steps = [(start, min(start + step, until)) for start in range(since, until, step)]
-        owned = [sum(pool.owned.sum_between(*each) for pool in self._pools) for each in steps]
-        healthy = [_due(self._pools, ROOT, *each) for each in steps]
-        held = _drawn(self._accounts.values(), "held", len(steps))
-        free = _drawn(self._accounts.values(), "unallocated", len(steps))
+        intervals = [
+            (start, min(start + interval, until)) for start in range(since, until, interval)
+        ]
+        owned = [sum(pool.owned.sum_between(*each) for pool in self._pools) for each in intervals]
+        healthy = [_due(self._pools, ROOT, *each) for each in intervals]
+        held = _drawn(self._accounts.values(), "held", len(intervals))
+        free = _drawn(self._accounts.values(), "unallocated", len(intervals))
         times = (GpuTime(held=a, unallocated=b) for a, b in zip(held, free, strict=True))
         return Series(
-            step=seconds(step),
-            times=[seconds(start) for start, _ in steps],
+            interval=seconds(interval),
+            times=[seconds(start) for start, _ in intervals],
             availability=list(map(ratios.availability, healthy, owned)),
             occupancy=list(map(ratios.occupancy, times, healthy)),
             unallocated=list(map(ratios.part, free, healthy)),
-            budgets=[self._budget_series(name, steps) for name in self._subtrees],
+            budgets=[self._budget_series(name, intervals) for name in self._subtrees],
         )
 
-    def _budget_series(self, name: str, steps: list[tuple[Millis, Millis]]) -> BudgetSeries:
+    def _budget_series(self, name: str, intervals: list[tuple[Millis, Millis]]) -> BudgetSeries:
         def means(amounts: Iterable[float]) -> list[float]:
-            pairs = zip(amounts, steps, strict=True)
+            pairs = zip(amounts, intervals, strict=True)
             return [abs(round(amount / (end - start), 3)) for amount, (start, end) in pairs]
 
         return BudgetSeries(
             name,
-            share=means(_due(self._pools, name, *each) for each in steps),
-            held=means(_drawn(self._subtrees[name], "held", len(steps))),
-            owed=means(_drawn(self._subtrees[name], "owed", len(steps))),
+            share=means(_due(self._pools, name, *each) for each in intervals),
+            held=means(_drawn(self._subtrees[name], "held", len(intervals))),
+            owed=means(_drawn(self._subtrees[name], "owed", len(intervals))),
         )
 
     def _by_subtree(self) -> dict[str, list[Account]]:

@@ -184,5 +184,5 @@ def _written(
         rows=reading.rows(),
         waits=waits,
         repairs=repairs,
-        series=reading.series(question.step) if question.step else None,
+        series=reading.series(question.interval) if question.interval else None,
     )

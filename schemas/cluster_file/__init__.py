@@ -7,8 +7,8 @@ from tenure.schemas.cluster_file.host_tables import (
     MAX_HOSTS,
     usual_host,
 )
-from tenure.schemas.cluster_file.reading import ClusterFile, read_cluster_file
-from tenure.schemas.cluster_file.writing import cluster_lines
+from tenure.schemas.cluster_file.reading import ClusterFile, parse_cluster_file, read_cluster_file
+from tenure.schemas.cluster_file.writing import cluster_lines, config_text
 
 __all__ = [
     "DEFAULT_CPUS",
@@ -17,6 +17,8 @@ __all__ = [
     "MAX_HOSTS",
     "ClusterFile",
     "cluster_lines",
+    "config_text",
+    "parse_cluster_file",
     "read_cluster_file",
     "usual_host",
 ]

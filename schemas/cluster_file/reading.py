@@ -13,7 +13,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Health, Usage
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.toml_file import read_toml
+from tenure.schemas.toml_file import parse_toml, read_toml
 
 _TABLES = ("hosts", "budgets", "queues", "pools", "policy", "jobs", "health", "usage")
 _HOW_TO_WRITE = (
@@ -33,6 +33,15 @@ def read_cluster_file(path: Path | str, *, may_be_empty: bool = True) -> Cluster
     document = read_toml(Path(path), _HOW_TO_WRITE)
     if not (document or may_be_empty):
         raise BadInput(f"{path} is empty. Give a file with the cluster's budgets and settings.")
+    return _checked(document, path)
+
+
+def parse_cluster_file(text: str, name: str) -> ClusterFile:
+    """`name` is what an error calls it."""
+    return _checked(parse_toml(text, Path(name), _HOW_TO_WRITE), name)
+
+
+def _checked(document: Table, path: Path | str) -> ClusterFile:
     try:
         return _cluster(document)
     except BadInput as error:

@@ -14,7 +14,7 @@ from msgspec.structs import fields, replace
 from tenure.schemas.cluster_file.host_tables import usual_host
 from tenure.schemas.cluster_file.reading import ClusterFile
 from tenure.schemas.cluster_file.values import SIZE_SUFFIX, Table
-from tenure.schemas.config import DURATION_FIELDS, Budget, Caps
+from tenure.schemas.config import DURATION_FIELDS, Budget, Caps, Config
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import DEFAULT_POOL, HostSpec
 from tenure.schemas.pools import PoolConfig
@@ -35,6 +35,10 @@ def cluster_lines(cluster: ClusterFile) -> Iterator[str]:
     for name in ("policy", "jobs", "health", "usage"):
         if changed := _changed(getattr(config, name)):
             yield from _section(f"[{name}]", changed)
+
+
+def config_text(config: Config) -> str:
+    return "\n".join(cluster_lines(ClusterFile(config, ()))).lstrip() + "\n"
 
 
 def _host_groups(hosts: tuple[HostSpec, ...]) -> Iterator[Table]:

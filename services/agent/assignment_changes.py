@@ -22,6 +22,8 @@ def _after(before: Assignment, host: str, decision: d.Decision) -> Assignment:
         config = decision.config
         pace = heartbeat_gap(config.policy)
         return replace(before, heartbeat_every=pace, health=config.health, usage=config.usage)
+    if isinstance(decision, d.Shrink) and decision.host == host:
+        return replace(before, given_back=True)
     if isinstance(decision, d.AboutRun):
         return replace(before, runs=_runs_after(before.runs, host, decision))
     if not isinstance(decision, d.AboutHost) or d.host_of(decision) != host:
@@ -32,7 +34,7 @@ def _after(before: Assignment, host: str, decision: d.Decision) -> Assignment:
         case d.LoseHost():
             return replace(before, joined=None)
         case d.RemoveHost():
-            return replace(before, joined=None, given_back=True)
+            return replace(before, joined=None, care=Care())
         case d.Drain() | d.Undrain():
             return before
     return replace(before, care=_care_after(before.care, decision))

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from tenure.schemas.cluster_file.values import LARGEST_NUMBER, LARGEST_SETTING
 from tenure.schemas.cluster_views import CapsRequest
 from tenure.schemas.config import Caps
 from tenure.schemas.delegation import BudgetChange, Verb
@@ -53,12 +54,14 @@ def _check_fields(asked: ChangeRequest) -> None:
         raise BadInput(f"`{asked.verb}` takes no `{stray}`. Make that a change of its own.")
     if takes and not given and asked.verb is not Verb.CREATE:
         raise BadInput(f"that would change nothing. Give one of: {', '.join(takes)}.")
+    if (asked.weight or 0) > LARGEST_NUMBER:  # No cluster.toml could hold it.
+        raise BadInput(f"`weight` is {asked.weight:g}. Use a plain number, such as 50.")
     if asked.pool is not None and asked.weight is None:
         raise BadInput("`pool` says where a weight holds. Give a `weight` too.")
 
 
 def _caps(asked: CapsRequest) -> Caps:
     for field in ("max_gpus", "max_queued", "max_gpu_hours"):
-        checks.check_range(field, getattr(asked, field) or 0)
+        checks.check_range(field, getattr(asked, field) or 0, most=LARGEST_SETTING)
     caps, period = Caps(asked.max_gpus, asked.max_queued, asked.max_gpu_hours), asked.period
     return caps if period is None else replace(caps, period=checks.duration("period", period) or 0)

@@ -13,7 +13,7 @@ from tenure.services.api.errors import NotFound
 
 def host_view(cluster: Cluster, name: str, now: Millis) -> HostView:
     if (host := cluster.hosts.get(name)) is None:
-        raise NotFound(f"{name} has been given back to its provider. See `tenure pools`.")
+        raise NotFound(f"there is no host {name[:130]!r}, or no longer. See `tenure hosts`.")
     spec, state, window = host.spec, cluster.host_state(name), host.maintenance
     gpus, machine = cluster.slots_of(name, Unit.GPU), cluster.fleet.machines.get(name)
     members = _members_on(cluster, name)
@@ -29,8 +29,8 @@ def host_view(cluster: Cluster, name: str, now: Millis) -> HostView:
         empty_by=seconds_or_none(cluster.empty_by(name, now)),
         condition=host.condition,
         avoided_gpus=host.avoided,
-        maintenance_start=seconds_or_none(window.empty_by if window else None),
-        maintenance_end=seconds_or_none(window.until if window else None),
+        maintenance_empty_by=seconds_or_none(window.empty_by if window else None),
+        maintenance_until=seconds_or_none(window.until if window else None),
         pool=spec.pool,
         tier=machine.tier if machine else None,
         labels=spec.labels,

@@ -20,7 +20,7 @@ def describe(routes: list[Any]) -> dict[str, Any]:
     config = OpenAPIConfig(
         title="Tenure",
         version=version("tenure"),
-        description="Times and durations are in seconds; an Assignment's are in milliseconds.",
+        description="Times and durations are in seconds, but for milliseconds under /v1/agent.",
         use_handler_docstrings=True,
         operation_id_creator=lambda route, method, path: route.handler_name,
         components=spec.Components(security_schemes={"token": bearer}),

@@ -30,7 +30,7 @@ class Reports:
             await self._check_names(question)
             budgets = self._follower.cluster.config.budgets
             drawn = sum(is_within(budget.name, question.budget) for budget in budgets)
-            question = _with_even_step(await self._as_lived(question), drawn)
+            question = _with_even_interval(await self._as_lived(question), drawn)
             purposes = {budget.name: budget.purpose for budget in budgets}
             return await Reporter(self._database, question).report(purposes)
 
@@ -55,23 +55,23 @@ class Reports:
         return replace(question, since=since, until=until)
 
 
-def _with_even_step(question: Question, budgets: int) -> Question:
-    if question.step is None:
+def _with_even_interval(question: Question, budgets: int) -> Question:
+    if question.interval is None:
         return question
-    step, length = _even(question.step), question.until - question.since
+    interval, length = _even(question.interval), question.until - question.since
     most = min(MAX_POINTS, MAX_POINTS_IN_ALL // max(1, budgets))
-    if length > most * step:
+    if length > most * interval:
         raise BadInput(
-            f"a `step` of {format_duration(step)} gives over {most:,} points in this period. "
+            f"an `interval` of {format_duration(interval)} gives over {most:,} points here. "
             f"Use {_even(math.ceil(length / most)) // SECOND:,} seconds or more."
         )
-    return replace(question, step=step)
+    return replace(question, interval=interval)
 
 
-def _even(step: Millis) -> Millis:
-    """What is owed is settled by the hour, so steps must line up with hours."""
-    if step >= HOUR:
-        return step + -step % HOUR
+def _even(interval: Millis) -> Millis:
+    """What is owed is settled by the hour, so intervals must line up with hours."""
+    if interval >= HOUR:
+        return interval + -interval % HOUR
     return next(
-        each for each in range(SECOND, HOUR + 1, SECOND) if each >= step and not HOUR % each
+        each for each in range(SECOND, HOUR + 1, SECOND) if each >= interval and not HOUR % each
     )

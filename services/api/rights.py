@@ -22,6 +22,7 @@ class Action(Enum):
     REQUEUE = "requeue jobs"
     CHANGE = "change jobs"
     RECLAIM = "reclaim hosts"
+    REMOVE_HOSTS = "remove hosts"
     SEED = "seed usage"
     READ_JOURNAL = "read the journal"
     LIST_TOKENS = "list tokens"
@@ -70,6 +71,7 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
         **_EVERY_PERSON,
         Action.DRAIN: ALL,
         Action.RECLAIM: ALL,
+        Action.REMOVE_HOSTS: ALL,
         Action.HOLD: ALL,
         Action.OVERRULE: ALL,
     },

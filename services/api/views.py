@@ -1,15 +1,18 @@
 """Jobs as the API shows them. Nothing here waits, so each view is of one moment."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from tenure.projections.folds.cluster import Cluster
 from tenure.projections.folds.jobs import Job
 from tenure.projections.runs import RunStory
-from tenure.schemas.api import JobSummary, JobView, RunView, WaitsFor, Why
+from tenure.schemas.api import JobSummary, JobView, NeedsView, OptionsView, RunView, WaitsFor, Why
+from tenure.schemas.commands import Command, Container
 from tenure.schemas.jobs import JobState, Member
+from tenure.schemas.needs import Needs
+from tenure.schemas.notation import format_device
 from tenure.schemas.units import MiB, Millis, amount_of, seconds, seconds_or_none
 from tenure.services.policy.explain import Explainer
 from tenure.services.policy.news import restart_warning
@@ -49,7 +52,7 @@ class Views:
             cpus=granted[0] if granted else None,
             memory_mib=granted[1] if granted else None,
             gpu_count=request.gpus,
-            needs=request.needs,
+            needs=_needs_view(request.needs),
             pool=job.pool,
             pools=job.pools,
             priority=request.priority,
@@ -65,7 +68,7 @@ class Views:
             array_limit=request.array.limit if request.array else 0,
             indices=None,
             tasks=None,
-            options=request.command if private else None,
+            options=_options_view(request.command) if private and request.command else None,
             outcome=job.run.stopping_as if job.run else last.outcome if last else None,
         )
 
@@ -91,6 +94,35 @@ class Views:
         if not job.gated or job.ended is not None:
             return None
         return WaitsFor.JOBS if self._cluster.gates.of(job).awaits else WaitsFor.ARRAY_LIMIT
+
+
+@lru_cache(maxsize=256)  # Most jobs of a long list are alike.
+def _needs_view(needs: Needs) -> NeedsView:
+    fields = asdict(needs)
+    fields["gpu_part"] = amount_of(needs.gpu_part)
+    fields["cpus"] = amount_of(fields.pop("millicpus"))
+    fields["devices"] = tuple(map(format_device, needs.devices))
+    return NeedsView(**fields)
+
+
+def _options_view(command: Command) -> OptionsView:
+    container = command.container or Container("")
+    return OptionsView(
+        command=command.argv,
+        folder=command.folder,
+        stop_signal=command.stop_signal,
+        warn_before=seconds_or_none(command.warn_before),
+        per_gpu=command.per_gpu,
+        first_host_only=command.first_host_only,
+        output=command.output,
+        errors=command.errors,
+        image=container.image,
+        runtime=container.runtime,
+        mounts=container.mounts,
+        webhook=command.webhook,
+        shell=command.shell,
+        slurm=command.slurm,
+    )
 
 
 def _run_view(story: RunStory) -> RunView:

@@ -21,7 +21,8 @@ def print_budgets(budgets: list[BudgetView]) -> None:
     time = next((time for time, size in TIME_UNITS.items() if most >= size), "seconds")
     rows = [_budget_row(each, TIME_UNITS[time]) for each in _tree(budgets, ROOT)]
     _print(rows, {"ORDER", "CAPS", "ABOUT"})
-    note(f"USED and DUE are {budgets[0].unit}-{time} in the window. A lower standing goes first.")
+    unit = budgets[0].unit.upper()
+    note(f"USED and DUE are {unit}-{time} in the window. A lower standing goes first.")
 
 
 def _tree(budgets: list[BudgetView], parent: str) -> Iterator[BudgetView]:
@@ -39,7 +40,7 @@ def _budget_row(budget: BudgetView, time_unit: int) -> Row:
         ">USED": f"{budget.used_gpu_seconds / time_unit:,.1f}",
         ">DUE": f"{budget.due_gpu_seconds / time_unit:,.1f}",
         ">STANDING": None if budget.standing is None else f"{budget.standing:.2f}",
-        f">{budget.unit}S": f"{budget.gpus_held:g}",
+        f">{budget.unit.upper()}S": f"{budget.gpus_held:g}",
         ">RUNNING": budget.jobs_running,
         ">QUEUED": budget.jobs_queued,
         ">WEIGHT": f"{budget.weight:g}",

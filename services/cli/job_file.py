@@ -11,6 +11,7 @@ from tenure.services.cli.job_flags import FLAGS, Flag
 
 # A key is a flag's name, or its keyword in Python.
 _BY_KEY = {key.replace("_", "-"): flag for flag in FLAGS for key in (flag.name, flag.keyword)}
+KEYS = (*_BY_KEY, "command", "environment")
 
 
 def read_job_file(path: Path) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def _entry(key: str, value: object) -> tuple[str, object]:
     if key == "environment":
         return key, _environment(value)
     if key not in _BY_KEY:
-        close = get_close_matches(key, [*_BY_KEY, "command", "environment"], n=1)
+        close = get_close_matches(key, KEYS, n=1)
         remedy = f"Did you mean `{close[0]}`?" if close else "See `tenure submit --help`."
         raise ArgumentTypeError(f"a job has no such flag. {remedy}")
     return _BY_KEY[key].keyword, _value(_BY_KEY[key], key, value)

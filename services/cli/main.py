@@ -32,7 +32,7 @@ COMMANDS = {
     "budget": ("budget", "create, change, move and close budgets, and name their people"),
     "usage": ("usage", "show what jobs, users and budgets did with their GPUs"),
     "report": ("report", "show availability, occupancy, impact and utilization for a period"),
-    "hosts": ("hosts", "list the hosts"),
+    "hosts": ("hosts", "list the hosts, or remove retired ones"),
     "pools": ("pools", "list the pools, with their tiers and spending"),
     "drain": ("drain", "empty hosts as their runs' protection ends, or by a set time"),
     "undrain": ("undrain", "end a drain or maintenance, or give back a broken host"),

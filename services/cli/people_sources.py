@@ -11,6 +11,8 @@ from tenure.schemas.delegation_views import PersonEntry
 from tenure.schemas.errors import BadInput
 from tenure.services.simulator.table_file import TableFile
 
+COLUMNS = ("user", "budgets")
+OPTIONAL_COLUMNS = ("account", "default", "manages")
 ALIASES = {
     **dict.fromkeys(("username", "user_name", "login"), "user"),
     "budget": "budgets",
@@ -21,7 +23,7 @@ ALIASES = {
 
 def read_people(path: Path, known: Collection[str]) -> list[PersonEntry]:
     """`known` are the budgets. A person may have several rows."""
-    table = TableFile(path, ("user", "budgets"), ("account", "default", "manages"), ALIASES)
+    table = TableFile(path, COLUMNS, OPTIONAL_COLUMNS, ALIASES)
     people: dict[str, PersonEntry] = {}
     for user, budgets, account, default, manages in table:
         name = table.text("user", user)

@@ -56,7 +56,7 @@ def situation(job: JobSummary) -> str:
 
 def host_situation(host: "HostView") -> str:
     """All that is out of the ordinary, with the times at which it will be empty and back."""
-    start, end = host.maintenance_start, host.maintenance_end
+    start, end = host.maintenance_empty_by, host.maintenance_until
     parts = [host.reason.rstrip(".")]
     if start is not None and start != host.empty_by and start > time.time():
         parts.append(f"maintenance starts at {clock(start)}")

@@ -64,6 +64,7 @@ class Client(Caller):
     plan_maintenance = _method(cluster_calls.plan_maintenance)
     undrain = _method(cluster_calls.undrain)
     reclaim = _method(cluster_calls.reclaim)
+    remove_host = _method(cluster_calls.remove_host)
     pools = _method(cluster_calls.pools)
     budgets = _method(cluster_calls.budgets)
     seed = _method(cluster_calls.seed)

@@ -45,12 +45,12 @@ def drain(host: str, reason: str = "") -> Dialogue[HostView]:
 
 
 def plan_maintenance(
-    host: str, by: Moment, until: Moment | None = None, reason: str = ""
+    host: str, empty_by: Moment, until: Moment | None = None, reason: str = ""
 ) -> Dialogue[HostView]:
-    """Have a host empty by a time, and back at another. Its `empty_by` says if it will be late."""
-    start, end = unix_time(by), None if until is None else unix_time(until)
+    """Have a host empty by a time, and back at another. The result's `empty_by` may be later."""
+    start, end = unix_time(empty_by), None if until is None else unix_time(until)
     path = f"{_path(host)}/maintenance"
-    return ask(request("POST", path, start=start, end=end, reason=reason or None), HostView)
+    return ask(request("POST", path, empty_by=start, until=end, reason=reason or None), HostView)
 
 
 def undrain(host: str) -> Dialogue[HostView]:
@@ -61,6 +61,11 @@ def undrain(host: str) -> Dialogue[HostView]:
 def reclaim(host: str, notice: Duration) -> Dialogue[NoticeView]:
     """Say that a host's provider takes it after this long. Its runs are preempted at once."""
     return ask(request("POST", f"{_path(host)}/reclaim", notice=in_seconds(notice)), NoticeView)
+
+
+def remove_host(host: str, reason: str = "") -> Dialogue[HostView]:
+    """Take a lost host out of the cluster, and give it as it last stood."""
+    return ask(request("POST", f"{_path(host)}/remove", reason=reason or None), HostView, once=True)
 
 
 def pools() -> Dialogue[list[PoolView]]:

@@ -6,7 +6,6 @@ from typing import Any, Literal
 import msgspec
 
 from tenure.schemas import delegation_views as v
-from tenure.schemas.config import Config
 from tenure.schemas.errors import BadInput
 from tenure.services.client.cluster_calls import Moment, unix_time
 from tenure.services.client.dialogue import Dialogue, ask, request
@@ -60,13 +59,16 @@ def past_changes(budget: str | None = None, limit: int = 200) -> Dialogue[list[v
     return ask(request("GET", "budgets/history", budget=budget, limit=limit), list[v.PastChange])
 
 
-def configuration() -> Dialogue[v.CharterView]:
+def configuration() -> Dialogue[v.ConfigView]:
     """The file as last applied, what managers have made of it, and its version."""
-    return ask(request("GET", "config"), v.CharterView)
+    return ask(request("GET", "config"), v.ConfigView)
 
 
-def apply(config: Config, file: Config, version: int, reason: str = "") -> Dialogue[v.ChangeResult]:
-    """Replace this version of the lasting configuration by one that was merged from `file`."""
+def apply(config: str, file: str, version: int, reason: str = "") -> Dialogue[v.ChangeResult]:
+    """Replace this version of the lasting configuration by one that was merged from `file`.
+
+    Each is the text of a cluster.toml.
+    """
     asked = v.ApplyRequest(config, file, version, reason)
     return ask(request("POST", "config", asked), v.ChangeResult)
 

@@ -25,11 +25,11 @@ def report(
     budget: str | None = None,
     user: str | None = None,
     by: Grouping | str = Grouping.BUDGET,
-    step: Duration | None = None,
+    interval: Duration | None = None,
 ) -> Dialogue[Report]:
     """The four metrics for a `period` such as "last-month" or "7d", or between two times.
 
-    By default it covers the policy's window. With a `step` it has series too.
+    By default it covers the policy's window. With an `interval` it has series too.
     """
     if by not in list(Grouping):
         raise BadInput(f"a report cannot be by {by!r}. Use one of {', '.join(Grouping)}.")
@@ -42,7 +42,7 @@ def report(
         budget=budget,
         user=user,
         by=str(by),
-        step=in_seconds(step),
+        interval=in_seconds(interval),
     )
     return ask(replace(asked, timeout=REPLY_SECONDS), Report)
 

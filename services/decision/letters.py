@@ -54,7 +54,7 @@ def _body(call: TellOwner, job: Job) -> dict[str, object]:
     id = job.id if job.index is None else f"{job.array}_{job.index}"
     return {
         "text": f"job {id} {job.state if has_ended else call.news}: {call.reason}",
-        "event": call.news,
+        "news": call.news,
         "job": job.id,
         "array": job.array,
         "array_index": job.index,

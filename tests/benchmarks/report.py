@@ -70,7 +70,7 @@ async def main(jobs, url):
     try:
         await fill(database, jobs)
         for days, by in ((7, Grouping.BUDGET), (30, Grouping.BUDGET), (30, Grouping.USER)):
-            await measure(database, Question(START, START + days * DAY, by=by, step=HOUR))
+            await measure(database, Question(START, START + days * DAY, by=by, interval=HOUR))
     finally:
         await database.close()
 

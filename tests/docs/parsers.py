@@ -16,6 +16,10 @@ def subcommands(parser):
     return next((each.choices for each in parser._actions if isinstance(each.choices, dict)), {})
 
 
+def runs_alone(parser):
+    return not any(each.required for each in parser._actions if isinstance(each.choices, dict))
+
+
 def flags(parser):
     """Its subcommands' too."""
     return set(parser._option_string_actions).union(*map(flags, subcommands(parser).values()))

@@ -16,7 +16,7 @@ from tenure.schemas.formats import Format
 from tenure.services.api.app import openapi
 from tenure.streams.topics import DECISIONS_JSON, Topic
 from tests.docs.manual import PAGES, first_column, quoted
-from tests.docs.parsers import PARSERS, subcommands
+from tests.docs.parsers import PARSERS, runs_alone, subcommands
 
 REFERENCE = PAGES["reference.md"]
 TABLES = re.findall(r"(?m)^### `(\[.*\])`", REFERENCE.section("cluster.toml"))
@@ -26,7 +26,7 @@ def test_the_commands():
     commands = {
         f"{word} {each}".strip()
         for word, parser in PARSERS.items()
-        for each in subcommands(parser) or [""]
+        for each in [*subcommands(parser), *([""] if runs_alone(parser) else [])]
     }
     assert first_column(REFERENCE.section("Commands")) == commands
 

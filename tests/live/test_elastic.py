@@ -125,7 +125,7 @@ def test_a_spot_notice_moves_the_work_and_ends_even_a_run_that_ignores_it(new_cl
     job = submit(cluster, ["sh", "-c", script])
     (pid,) = wait_until(lambda: lines(cluster, "started"))
     own = {"TENURE_TOKEN": cluster.client.create_token("cloud-spot-1", role="agent").secret}
-    said = cluster.tenure("reclaim", "cloud-spot-1", "--in", "3s", env=own).stdout
+    said = cluster.tenure("reclaim", "cloud-spot-1", "--notice", "3s", env=own).stdout
     assert "cloud-spot-1 goes by" in said and "1 job" in said
 
     assert await_run(job, 2) == "cloud-steady-2"

@@ -1,4 +1,4 @@
-"""Gangs and drains on pretend hosts."""
+"""Gangs, drains and removals on pretend hosts."""
 
 from tests.support.live import pretend_config
 from tests.support.waiting import wait_until
@@ -45,3 +45,35 @@ def test_a_drain_waits_for_protection_and_an_undrain_gives_the_host_back(new_clu
     wait_until(lambda: len(cluster.job(brief)["runs"]) == 2, "the job's second run")
     assert states(cluster) == {safe_host: "draining", brief_host: "ready"}
     assert [run["end"] for run in cluster.job(safe)["runs"]] == [None]
+
+
+def test_a_retired_host_is_removed_once_it_is_lost_and_may_join_anew(new_cluster):
+    cluster = new_cluster(pretend_config(host_lost_after="3s")).start()
+    token = cluster.tenure("token", "create", "--host", "old").stdout.strip()
+    agent = (
+        "agent",
+        "--name",
+        "old",
+        "--pretend",
+        "--gpus",
+        8,
+        "--url",
+        cluster.url,
+        "--token",
+        token,
+    )
+    service = cluster.spawn(*agent)
+    service.await_line()
+    assert "old is not lost" in cluster.refusal("hosts", "remove", "old")
+
+    service.stop()
+    wait_until(lambda: states(cluster)["old"] == "lost", "the host to be lost")
+    assert cluster.tenure("hosts", "remove", "old", "--reason", "sold").stdout == "old is removed\n"
+    assert list(states(cluster)) == ["h-1"]
+    assert "there is no host 'old'" in cluster.refusal("hosts", "remove", "old")
+    (removal,) = (each for each in cluster.decisions() if each["type"] == "remove_host")
+    assert removal["reason"].endswith("sold")
+
+    cluster.spawn(*agent).await_line()
+    assert "old" in states(cluster)
+    cluster.tenure("audit", "verify")

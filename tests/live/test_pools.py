@@ -87,7 +87,7 @@ def test_budgets_are_summed_over_the_pools_or_of_one(cluster):
     assert figures("old") == (0.75, 2, 1, 0)
     assert "age 2.25/4 GPUs, 0.0/100 GPU-hours" in row(cluster.tenure("budgets").stdout, "vision")
     language = by_name(cluster, "budgets", "--pool", "cpu")["language"]
-    assert (language["unit"], language["gpus_held"]) == ("CPU", 4)
+    assert (language["unit"], language["gpus_held"]) == ("cpu", 4)
     assert "there is no pool 'olf'. Use one of" in cluster.refusal("budgets", "--pool", "olf")
 
 

@@ -10,6 +10,7 @@ import msgspec
 from tenure.schemas.decision_json import TIMED_FIELDS, as_json, from_json
 from tenure.schemas.decisions import Decision, Published, Reserve
 from tenure.schemas.events import Event
+from tenure.schemas.jobs import Member
 from tests.support.random_lab import random_steps
 
 
@@ -35,6 +36,12 @@ def test_a_decision_is_one_flat_object():
         **{"job": 3, "members": (), "start_by": 60.25, "reason": "next in line"},
         "victims": (),
     }
+
+
+def test_a_part_of_a_gpu_is_from_0_to_1_as_in_a_job():
+    published = Published(7, 2, 0, Reserve(3, (Member("h", (0,), gpu_part=250),), 0, ""))
+    assert as_json(published)["members"][0]["gpu_part"] == 0.25
+    assert from_json(as_json(published)) == published
 
 
 def test_a_decision_comes_back_as_it_was():

@@ -58,8 +58,8 @@ async def report_on_last(
     backend = request.backend
     now, birth = backend.follower.now(), await first_time(backend.database)
     length = max(SECOND, min(length, now - (birth or 0)))
-    step = max(SECOND, length // POINTS)
-    question = Question(now - length, now, pool, budget, None, Grouping.BUDGET, step)
+    interval = max(SECOND, length // POINTS)
+    question = Question(now - length, now, pool, budget, None, Grouping.BUDGET, interval)
     return await backend.reports.answer(question)
 
 

@@ -15,6 +15,7 @@ from tenure.schemas.events import (
     DrainRequested,
     MaintenanceRequested,
     ReclaimNoticed,
+    RemovalRequested,
     UndrainRequested,
 )
 from tenure.schemas.units import seconds_or_none
@@ -44,13 +45,13 @@ async def drain_host(request: Call, host: FromPath[str], reason: FromQuery[str] 
 async def plan_maintenance(
     request: Call,
     host: FromPath[str],
-    start: FromQuery[float],
-    end: FromQuery[float | None] = None,
+    empty_by: FromQuery[float],
+    until: FromQuery[float | None] = None,
     reason: FromQuery[str] = "",
 ) -> HostView:
-    """The host is useful until `start`, empty by then if protections allow, and back at `end`."""
+    """The host is useful until `empty_by`, then empty if protections allow, and out `until`."""
     check_text("reason", reason)
-    window = unix_time("start", start), None if end is None else unix_time("end", end)
+    window = unix_time("empty_by", empty_by), None if until is None else unix_time("until", until)
     await request.backend.asker.ask(MaintenanceRequested(host, request.user.user, *window, reason))
     return _host(request, host)
 
@@ -70,6 +71,15 @@ async def reclaim_host(request: Call, host: FromPath[str], notice: FromQuery[flo
     await request.backend.asker.ask(ReclaimNoticed(host, duration("notice", notice) or 0))
     until = cluster.hosts[host].reclaimed_at if host in cluster.hosts else None
     return NoticeView(host, seconds_or_none(until), jobs)
+
+
+@post("/hosts/{host:str}/remove", action=Action.REMOVE_HOSTS, status_code=200)
+async def remove_host(request: Call, host: FromPath[str], reason: FromQuery[str] = "") -> HostView:
+    """Take a lost host out of the cluster. The answer is the host as it last stood."""
+    check_text("reason", reason)
+    last = _host(request, host)
+    await request.backend.asker.ask(RemovalRequested(host, request.user.user, reason))
+    return last
 
 
 @get("/pools", action=Action.LOOK)
@@ -97,7 +107,7 @@ def _host(request: Call, name: str) -> HostView:
 router = Router(
     "/",
     route_handlers=[
-        *(list_hosts, drain_host, plan_maintenance, undrain_host, reclaim_host),
+        *(list_hosts, drain_host, plan_maintenance, undrain_host, reclaim_host, remove_host),
         *(list_pools, list_budgets, seed_usage),
     ],
     tags=["cluster"],

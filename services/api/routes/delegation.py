@@ -4,19 +4,19 @@ from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
-from tenure.schemas.config import ROOT, find_fault, is_within
+from tenure.schemas.cluster_file import config_text, parse_cluster_file
+from tenure.schemas.config import ROOT, is_within
 from tenure.schemas.decision_json import from_json
 from tenure.schemas.decisions import Refuse
 from tenure.schemas.delegation_views import (
     ApplyRequest,
     ChangeRequest,
     ChangeResult,
-    CharterView,
+    ConfigView,
     EditView,
     PastChange,
     PlannedChange,
 )
-from tenure.schemas.errors import BadInput
 from tenure.schemas.events import ConfigChanged, PeopleChanged
 from tenure.schemas.units import seconds
 from tenure.services.api import budget_history
@@ -63,11 +63,13 @@ async def list_past_changes(
 
 
 @get("/config", action=Action.READ_JOURNAL)
-async def get_config(request: Call) -> CharterView:
+async def get_config(request: Call) -> ConfigView:
     """What a file is compared with. It holds providers' commands, and webhooks."""
     charter = request.backend.cluster.charter
     edits = {name: EditView(e.by, e.reason, seconds(e.time)) for name, e in charter.edits.items()}
-    return CharterView(charter.applied, charter.lasting, charter.version, edits)
+    return ConfigView(
+        config_text(charter.applied), config_text(charter.lasting), charter.version, edits
+    )
 
 
 @post("/config", action=Action.CONFIGURE, status_code=200)
@@ -75,13 +77,11 @@ async def apply_config(request: Call, data: JSONBody[ApplyRequest]) -> ChangeRes
     """Replace the lasting configuration, unless someone has changed it since it was read."""
     check_text("reason", data.reason)
     check_range("version", data.version)
-    if fault := find_fault(data.file) or find_fault(data.config):
-        raise BadInput(fault)
-    event = ConfigChanged(data.config, request.user.user, data.reason, version=data.version)
+    config = parse_cluster_file(data.config, "`config`").config
+    file = parse_cluster_file(data.file, "`file`").config
+    event = ConfigChanged(config, request.user.user, data.reason, version=data.version)
     delegate = await Delegate.of(request.backend, request.user)
-    answer, notes = await delegate.ask(
-        event if data.file == data.config else replace(event, file=data.file)
-    )
+    answer, notes = await delegate.ask(event if file == config else replace(event, file=file))
     notes += await _forget_budgets_gone(request, delegate)
     return ChangeResult("apply the file", not isinstance(answer, Refuse), notes=notes)
 

@@ -21,12 +21,13 @@ async def get_report(
     budget: FromQuery[str | None] = None,
     user: FromQuery[str | None] = None,
     by: FromQuery[Grouping] = Grouping.BUDGET,
-    step: FromQuery[float | None] = None,
+    interval: FromQuery[float | None] = None,
 ) -> Report:
     """Availability, occupancy, impact and utilization between two Unix times.
 
     By default the period is the policy's window, up to now. A `budget` stands for its subtree.
-    With a `step` in seconds there are series too. It is rounded up to divide an hour, or to hours.
+    With an `interval` in seconds there are series too. It is rounded up to divide an hour, or to
+    whole hours.
     """
     backend = request.backend
     checks.check_text("pool", pool)
@@ -39,7 +40,8 @@ async def get_report(
     start = min(end, now) - window if since is None else checks.unix_time("since", since)
     if start >= min(end, now):
         raise BadInput("`since` is not before `until`, or is yet to come. Give an earlier one.")
-    question = Question(start, end, pool, budget or ROOT, user, by, checks.duration("step", step))
+    spacing = checks.duration("interval", interval)
+    question = Question(start, end, pool, budget or ROOT, user, by, spacing)
     return await backend.reports.answer(question)
 
 

@@ -48,14 +48,14 @@ async def own_token(request: Call) -> TokenView:
     return request.user
 
 
-@delete("/{number:int}", action=Action.REVOKE_TOKENS, status_code=200)
-async def revoke_token(request: Call, number: FromPath[int]) -> TokenView:
+@delete("/{id:int}", action=Action.REVOKE_TOKENS, status_code=200)
+async def revoke_token(request: Call, id: FromPath[int]) -> TokenView:
     """This API refuses it at once, open requests too, and any other within 5 seconds."""
-    token = await request.backend.tokens.with_id(number) if 0 < number <= LARGEST_ID else None
+    token = await request.backend.tokens.with_id(id) if 0 < id <= LARGEST_ID else None
     if token is None:
-        raise NotFound(f"there is no token {number}. `tenure token list` shows their ids.")
+        raise NotFound(f"there is no token {id}. `tenure token list` shows their ids.")
     require_reach(request.user, Action.REVOKE_TOKENS, _owner(token))
-    await request.backend.revoke([number])
+    await request.backend.revoke([id])
     return as_of_now(token, request.backend.cluster)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tenure.schemas import events as e
-from tenure.schemas.decision_json import as_json, in_seconds
+from tenure.schemas.decision_json import as_json, in_json_units
 from tenure.schemas.frozen import snake_case
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.units import amount_of, format_duration, plural
@@ -37,7 +37,7 @@ def _as_json(entry: Entry) -> dict[str, Any]:
     if not isinstance(entry, Heard):
         return {"kind": "decision", **as_json(entry), "standings": entry.standings}
     event = msgspec.to_builtins(entry.event)
-    return {"kind": "event", **in_seconds({"step": entry.step, "time": entry.time, **event})}
+    return {"kind": "event", **in_json_units({"step": entry.step, "time": entry.time, **event})}
 
 
 def _row(entry: Entry) -> tuple[str, object, str]:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from tenure.schemas.cluster_file import ClusterFile, cluster_lines, read_cluster_file
+from tenure.schemas.cluster_file import config_text, parse_cluster_file, read_cluster_file
 from tenure.schemas.cluster_file.merging import Difference, Merge
 from tenure.schemas.config import Config, is_within
-from tenure.schemas.delegation_views import CharterView, EditView
+from tenure.schemas.delegation_views import ConfigView, EditView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import plural
 from tenure.services.cli.flags import connect
@@ -36,9 +36,11 @@ def run(args: Namespace) -> None:
     # An empty file, as a failed export leaves, would remove every budget.
     file, client = read_cluster_file(args.file, may_be_empty=False).config, connect()
     charter = client.configuration()
-    merge = Merge(charter.applied, file, charter.lasting)
+    applied = parse_cluster_file(charter.applied, "the cluster's last file").config
+    lasting = parse_cluster_file(charter.lasting, "the cluster's configuration").config
+    merge = Merge(applied, file, lasting)
     config = file if args.exact else merge.config
-    for line in _changed_lines(charter.lasting, config):
+    for line in _changed_lines(lasting, config):
         print(plain(line))
     _print_managers_changes(client, charter, merge, args)
     if merge.conflicts and not (args.overrule or args.exact):
@@ -46,12 +48,12 @@ def run(args: Namespace) -> None:
             f"{args.file} would undo {plural(len(merge.conflicts), 'change')} by managers. Nothing "
             "was applied. Make the file agree with the cluster, or add --overrule."
         )
-    if (config, file) == (charter.lasting, charter.applied):
+    if (config, file) == (lasting, applied):
         print(plain(f"{args.file} has nothing new."))
     elif not args.dry_run:
-        if not args.yes and config != charter.lasting:
+        if not args.yes and config != lasting:
             _confirm()
-        result = client.apply(config, file, charter.version, args.reason)
+        result = client.apply(config_text(config), config_text(file), charter.version, args.reason)
         print(plain(f"{args.file} is applied."), flush=True)
         for each in result.notes:
             note(f"note: {each}")
@@ -71,7 +73,7 @@ def _changed_lines(before: Config, after: Config) -> Iterator[str]:
 
 def _settings(config: Config) -> list[tuple[str, str]]:
     found, heading = [], ""
-    for line in filter(None, cluster_lines(ClusterFile(config, ()))):
+    for line in filter(None, config_text(config).split("\n")):
         if line.startswith("["):
             heading = line[: line.rindex("]") + 1]
         else:
@@ -80,7 +82,7 @@ def _settings(config: Config) -> list[tuple[str, str]]:
 
 
 def _print_managers_changes(
-    client: Client, charter: CharterView, merge: Merge, args: Namespace
+    client: Client, charter: ConfigView, merge: Merge, args: Namespace
 ) -> None:
     verdicts = (
         ("undoes" if args.exact else "keeps", merge.kept),
@@ -94,7 +96,7 @@ def _print_managers_changes(
     sys.stdout.flush()
 
 
-def _last_edit(client: Client, charter: CharterView, budget: str) -> EditView | None:
+def _last_edit(client: Client, charter: ConfigView, budget: str) -> EditView | None:
     """What moves or closes a budget does so to all in it. The scheduler only finishes a closing."""
     edited = [name for name in charter.edits if is_within(budget, name)]
     if not edited:

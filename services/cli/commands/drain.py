@@ -18,26 +18,26 @@ def configure(parser: ArgumentParser) -> None:
     parser.epilog = "A TIME is 2026-03-01T14:30 (local), 14:30 (today), 2h (from now), or now."
     add, ends = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("hosts", nargs="+", metavar="HOST")
-    add("--by", metavar="TIME", help="plan maintenance: be empty by then, and useful until then")
+    add("--empty-by", metavar="TIME", help="plan maintenance: be useful until then")
     ends("--until", metavar="TIME", help="take runs again then (default: at `tenure undrain`)")
-    ends("--for", dest="length", type=duration, metavar="D", help="or this long after --by")
+    ends("--for", dest="length", type=duration, metavar="D", help="or this long after --empty-by")
     add("--reason", default="", metavar="TEXT", help="what `tenure hosts` shows")
     add_json(parser)
 
 
 def run(args: Namespace) -> int:
-    if (args.by, args.until, args.length) == (None, None, None):
+    if (args.empty_by, args.until, args.length) == (None, None, None):
         drain = partial(connect().drain, reason=args.reason)
         return for_each(args.hosts, drain, _draining, args.json)
     by, until = _window(args)
-    plan = partial(connect().plan_maintenance, by=by, until=until, reason=args.reason)
+    plan = partial(connect().plan_maintenance, empty_by=by, until=until, reason=args.reason)
     return for_each(args.hosts, plan, _planned, args.json)
 
 
 def _window(args: Namespace) -> tuple[float, float | None]:
     """Read once, so that all the hosts get the same."""
     now = round(time.time() * SECOND)
-    by = seconds(now if args.by is None else parse_time_ahead(args.by, now))
+    by = seconds(now if args.empty_by is None else parse_time_ahead(args.empty_by, now))
     until = None if args.length is None else by + args.length
     if args.until is not None:
         until = seconds(parse_time_ahead(args.until, now))
@@ -57,7 +57,7 @@ def _draining(host: HostView) -> str:
 
 
 def _planned(host: HostView) -> str:
-    start, end = host.maintenance_start, host.maintenance_end
+    start, end = host.maintenance_empty_by, host.maintenance_until
     words = f"{host.name} is {host.state}"
     if start is None:  # It is over already.
         return words

@@ -5,12 +5,9 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
-from tenure.schemas.api import JobView, RunView
-from tenure.schemas.commands import Command, Container
+from tenure.schemas.api import JobView, NeedsView, OptionsView, RunView
 from tenure.schemas.jobs import JobState
-from tenure.schemas.needs import Needs
-from tenure.schemas.notation import format_device
-from tenure.schemas.units import WHOLE, amount_of, first_few, format_duration, format_size, plural
+from tenure.schemas.units import first_few, format_seconds, format_size, plural
 from tenure.services.cli.flags import add_json, connect, job_id
 from tenure.services.cli.phrases import (
     clock,
@@ -78,16 +75,16 @@ def _print_terms(job: JobView) -> None:
 
 def _needs(job: JobView) -> Iterator[str]:
     needs = job.needs
-    if needs == Needs():  # The line for its GPUs has said it all.
+    if needs == NeedsView():  # The line for its GPUs has said it all.
         return
     yield from _flags(
         gpus=job.gpu_count,
-        gpu_part=needs.gpu_part < WHOLE and amount_of(needs.gpu_part),
+        gpu_part=needs.gpu_part < 1 and f"{needs.gpu_part:g}",
         gpu_memory=needs.gpu_memory_mib and format_size(needs.gpu_memory_mib),
-        cpus=amount_of(needs.millicpus),
+        cpus=needs.cpus and f"{needs.cpus:.10g}",
         memory=needs.memory_mib and format_size(needs.memory_mib),
         hosts=needs.hosts,
-        device=tuple(map(format_device, needs.devices)),
+        device=needs.devices,
         gpu_model=",".join(needs.gpu_models),
         label=needs.labels,
         within=needs.within,
@@ -96,18 +93,17 @@ def _needs(job: JobView) -> Iterator[str]:
     )
 
 
-def _options(command: Command) -> Iterator[str]:
-    container = command.container or Container("")
+def _options(options: OptionsView) -> Iterator[str]:
     return _flags(
-        per_gpu=command.per_gpu,
-        stop_signal=command.stop_signal != "TERM" and command.stop_signal,
-        warn_before=command.warn_before and format_duration(command.warn_before),
-        output=command.output,
-        errors=command.errors,
-        image=container.image,
-        runtime=container.runtime,
-        mount=container.mounts,
-        webhook=command.webhook,
+        per_gpu=options.per_gpu,
+        stop_signal=options.stop_signal != "TERM" and options.stop_signal,
+        warn_before=options.warn_before and format_seconds(options.warn_before),
+        output=options.output,
+        errors=options.errors,
+        image=options.image,
+        runtime=options.runtime,
+        mount=options.mounts,
+        webhook=options.webhook,
     )
 
 

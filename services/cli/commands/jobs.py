@@ -34,7 +34,10 @@ def configure(parser: ArgumentParser) -> None:
     add("--host", metavar="HOST", help="those on this host or, with --all, that ever ran there")
     add("--array", type=identifier, metavar="ID", help="this array's tasks, with a row for each")
     add(
-        "--since", type=_past, metavar="T", help="add those that ended since 14:30, or since 2h ago"
+        "--since",
+        type=_past,
+        metavar="TIME",
+        help="add those that ended since 14:30, or since 2h ago",
     )
 
 

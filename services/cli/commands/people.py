@@ -46,14 +46,14 @@ def _add_import(parser: ArgumentParser) -> None:
     source.add_argument("file", nargs="?", type=Path, metavar="people.csv")
     source.add_argument("--group", action="append", metavar="GROUP=BUDGET", help="may be repeated")
     add("--tokens", type=Path, metavar="FILE", help="write a token for each who has none, as CSV")
-    add("--expires", type=duration, metavar="D", help="how long those last (default: for ever)")
+    add("--lifetime", type=duration, metavar="D", help="how long those last (default: for ever)")
     add("--replace", action="store_true", help="take from each the budgets that are not listed")
     add("--dry-run", action="store_true", help="only show what would change")
 
 
 def _import(args: Namespace) -> None:
-    if args.expires is not None and not args.tokens:
-        raise BadInput("--expires is for new tokens. Add --tokens FILE.")
+    if args.lifetime is not None and not args.tokens:
+        raise BadInput("--lifetime is for new tokens. Add --tokens FILE.")
     client = connect()
     known = [budget.name for budget in client.budgets()]
     people = read_people(args.file, known) if args.file else people_in_groups(args.group, known)
@@ -62,7 +62,7 @@ def _import(args: Namespace) -> None:
             people,
             replace=args.replace,
             tokens=file is not None,
-            lifetime=args.expires,
+            lifetime=args.lifetime,
             dry_run=args.dry_run,
             reason=args.reason,
         )

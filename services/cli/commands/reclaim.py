@@ -14,8 +14,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.epilog = "Every run there is preempted at once, protected or not."
     parser.add_argument("hosts", nargs="+", metavar="HOST")
     parser.add_argument(
-        "--in",
-        dest="notice",
+        "--notice",
         type=duration,
         required=True,
         metavar="D",

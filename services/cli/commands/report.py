@@ -21,16 +21,16 @@ def configure(parser: ArgumentParser) -> None:
     add("--user", metavar="USER", help="only this user's jobs")
     meaning = "what each row is (default: budget)"
     add("--by", choices=[each.value for each in Grouping], default="budget", help=meaning)
-    add("--step", type=duration, metavar="D", help="with --json or --csv: series in such steps")
+    add("--interval", type=duration, metavar="D", help="with --json or --csv: add series")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--csv", action="store_true", help="print the rows, or else the series")
     form.add_argument("--json", action="store_true", help="print JSON, and nothing else")
 
 
 def run(args: Namespace) -> None:
-    if args.step is not None and not (args.json or args.csv):
-        raise BadInput("the table has no room for series. Add --csv or --json to --step.")
-    terms = ("since", "until", "pool", "budget", "user", "by", "step")
+    if args.interval is not None and not (args.json or args.csv):
+        raise BadInput("the table has no room for series. Add --csv or --json to --interval.")
+    terms = ("since", "until", "pool", "budget", "user", "by", "interval")
     report = connect().report(args.period, **{name: getattr(args, name) for name in terms})
     if args.json:
         print_json(report)

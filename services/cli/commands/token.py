@@ -28,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
         "--role", choices=roles, metavar="ROLE", help=f"{', '.join(roles)} (default: researcher)"
     )
     create.add_argument(
-        "--expires", type=duration, metavar="D", help="how long it lasts (default: for ever)"
+        "--lifetime", type=duration, metavar="D", help="how long it lasts (default: for ever)"
     )
     listing = actions.add_parser("list", help="list your tokens, or as an administrator all")
     revoke = actions.add_parser("revoke", help="end a token")
@@ -47,7 +47,7 @@ def _create(args: Namespace) -> None:
         raise BadInput(f"a host's token has the role agent, not {args.role}. Leave out --role.")
     role = args.role or (Role.RESEARCHER if args.host is None else Role.AGENT)
     user = args.user or args.host or ""
-    token = connect().create_token(user, role=role, budgets=args.budget, lifetime=args.expires)
+    token = connect().create_token(user, role=role, budgets=args.budget, lifetime=args.lifetime)
     if args.json:
         print_json(token)
         return

@@ -75,7 +75,7 @@ def _budgets_to_draw(summaries: Sequence[Summary]) -> list[str]:
 def area(s: Summary) -> Area:
     line, length = s.timeline, s.scored_until - s.scored_from
     total = [one + other for one, other in zip(line.budgeted, line.unallocated, strict=True)]
-    edges = [min(100, _of(line.step * (n + 1), length)) for n in range(len(total))]
+    edges = [min(100, _of(line.interval * (n + 1), length)) for n in range(len(total))]
     step = next((step for step in _times(TIME_STEPS) if length / step <= MOST_TICKS), length)
     times = (n * step for n in range(int(length / step) + 1))
     ticks = [Tick(_of(time, length), format_seconds(time) if time else "0") for time in times]

@@ -10,7 +10,7 @@ from tenure.schemas.api import JobSummary, WaitsFor
 from tenure.schemas.formats import NewerFormat
 from tenure.schemas.jobs import Awaited, JobState, Outcome
 from tenure.schemas.out_of_memory import is_out_of_memory
-from tenure.schemas.units import WHOLE, MiB
+from tenure.schemas.units import MiB
 from tenure.services.slurm.hostlist import compress
 from tenure.services.slurm.job_ids import slurm_id
 from tenure.services.slurm.notation import size
@@ -115,7 +115,7 @@ class Entry:
         """What it asked for, as in Slurm, though its GPUs may bring it more."""
         if self.notes:
             return self.notes.layout.cpus
-        return math.ceil(self.job.needs.millicpus / WHOLE or self.job.cpus or 1)
+        return math.ceil(self.job.needs.cpus or self.job.cpus or 1)
 
     @property
     def cpus(self) -> int:
@@ -182,7 +182,7 @@ class Entry:
     @property
     def command(self) -> str:
         options = self.job.options
-        return self.notes.command if self.notes else " ".join(options.argv if options else ())
+        return self.notes.command if self.notes else " ".join(options.command if options else ())
 
     def file(self, stream: str) -> str:
         """The path of the script's `input`, `output` or `errors`."""

@@ -68,7 +68,7 @@ async def test_a_budget_is_owed_its_share_or_what_it_asks(history):
     history.at(0, submit(8, "b"))
     history.at(1, submit(1), submit(3, user="bo"))
     history.at(3, exits(1))
-    report = await history.report(0, 4, step=30 * MINUTE)
+    report = await history.report(0, 4, interval=30 * MINUTE)
     assert by_name(report, "owed_gpu_hours") == {"a": 6, "b": 18}
     assert by_name(report, "delivered_gpu_hours") == {"a": 4, "b": 18}
     assert (report.total.occupancy, report.rows[0].purpose) == (28 / 32, "to learn")
@@ -117,7 +117,7 @@ async def test_a_sick_host_is_out_once_it_is_empty_and_repairs_are_told_apart(hi
     history.at(3.25, e.RepairEnded("h", 2, Condition.DEAD))
     history.at(3.5, e.HostChecked("h", Condition.WELL, 2))
     history.at(3.75, e.UndrainRequested("h", "admin"))
-    report = await history.report(0, 4, step=HOUR)
+    report = await history.report(0, 4, interval=HOUR)
     assert (report.total.availability, report.total.occupancy) == (0.75, 0.6667)
     assert report.series.availability == [1, 1, 0.75, 0.25]
     assert report.repairs == Repairs(without_person=1, with_person=1, broken=1)

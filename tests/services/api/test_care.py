@@ -58,12 +58,14 @@ async def test_a_broken_host_is_given_back_and_the_webhook_stays_secret(lab):
 
 async def test_maintenance_is_planned_and_called_off(lab):
     start = round(time.time()) + 7200
-    host = await lab.admin.post("hosts/h-1/maintenance", start=start, end=start + 60, reason="PSU")
+    host = await lab.admin.post(
+        "hosts/h-1/maintenance", empty_by=start, until=start + 60, reason="PSU"
+    )
     assert (host["state"], host["free_gpus"], host["empty_by"]) == ("ready", 8, start)
-    assert (host["maintenance_start"], host["maintenance_end"]) == (start, start + 60)
+    assert (host["maintenance_empty_by"], host["maintenance_until"]) == (start, start + 60)
     assert "PSU" in host["reason"]
     host = await lab.admin.post("hosts/h-1/undrain")
-    assert (host["maintenance_start"], host["empty_by"], host["reason"]) == (None, None, "")
+    assert (host["maintenance_empty_by"], host["empty_by"], host["reason"]) == (None, None, "")
 
 
 async def test_a_job_that_leaves_hosts_sick_is_held_until_it_is_released(lab):

@@ -45,7 +45,7 @@ async def test_only_asking_for_more_costs_a_job_its_age(lab):
     changed = await ada.post("jobs/2/change", {"gpus": 8})
     assert changed["lost_age"] and changed["lost_promise"]
     assert (await ada.post("jobs/2/change", {"gpus": 0.25}))["job"]["gpus"] == 0.25
-    assert (await ada.post("jobs/2/change", {"gpus": 1}))["job"]["needs"]["gpu_part"] == 1000
+    assert (await ada.post("jobs/2/change", {"gpus": 1}))["job"]["needs"]["gpu_part"] == 1
 
 
 async def test_a_change_is_checked_as_a_submission_is(lab):
@@ -79,10 +79,13 @@ async def test_a_job_that_keeps_being_restarted_carries_a_warning(lab):
 
 
 async def test_options_are_listed_on_request_and_only_for_their_owner(lab):
-    ada, _ = await ada_and_her_waiting_job(lab, slurm="noted", stop_signal="sigusr1")
+    ada, _ = await ada_and_her_waiting_job(
+        lab, slurm="noted", stop_signal="sigusr1", time_limit=9, warn_before=1.5
+    )
     assert [job["options"] for job in await ada.get("jobs")] == [None, None]
     others, own = (job["options"] for job in await ada.get("jobs", options="true"))
     assert (others, own["slurm"], own["stop_signal"]) == (None, "noted", "USR1")
+    assert own["warn_before"] == 1.5
 
 
 async def test_a_key_goes_on_meaning_what_was_submitted_after_a_change(forgetful, lab):

@@ -184,7 +184,7 @@ async def test_a_planned_move_is_told_by_its_old_name_and_its_new(lab, lead):
 
 async def test_a_file_needs_the_version_that_it_was_compared_with(lab, lead):
     read = await lab.admin.get("config")
-    file = read["applied"] | {"budgets": [{"name": "vision", "weight": 1}]}
+    file = "[budgets]\nvision = 1"
     asked = {"config": file, "file": file, "version": read["version"]}
     await make(lead, "set", "language/eval", weight=9)
     assert "meanwhile" in await lab.admin.refusal(409, "POST", "config", asked)
@@ -193,10 +193,21 @@ async def test_a_file_needs_the_version_that_it_was_compared_with(lab, lead):
     assert (await lead.get("me"))["manages"] == []
 
 
-async def test_no_open_budget_goes_with_a_closed_parent(lab):
-    """It may be the last that takes jobs, and the core needs one."""
+@pytest.mark.parametrize(
+    ("file", "says"),
+    [
+        ('[budgets]\na = 1\n"a/b" = 1\n[queues.a]\nclosed = true', "no budget that takes jobs"),
+        ("[budgets", "`config` is not valid TOML"),
+    ],
+)
+async def test_an_unsound_file_is_refused(lab, file, says):
     read = await lab.admin.get("config")
-    tree = [{"name": "a", "weight": 1, "closed": True}, {"name": "a/b", "weight": 1}]
-    file = read["applied"] | {"budgets": tree}
     asked = {"config": file, "file": file, "version": read["version"]}
-    assert "its parent is closed" in await lab.admin.refusal(400, "POST", "config", asked)
+    assert says in await lab.admin.refusal(400, "POST", "config", asked)
+
+
+async def test_what_no_file_could_hold_is_refused(lab):
+    """The configuration is given out as a file, which `tenure apply` must be able to read."""
+    for name, value in {"weight": 1e301, "caps": {"max_gpus": 10**9 + 1}}.items():
+        asked = {"verb": "set", "budget": "vision", name: value}
+        assert "Use" in await lab.admin.refusal(400, "POST", "budgets/changes", asked)

@@ -22,10 +22,10 @@ async def test_utilization_is_unmeasured_until_a_load_is_sampled(either_lab):
 
 
 async def test_a_step_is_made_even_and_a_period_is_cut_to_the_clusters_life(lab):
-    report = await lab.admin.get("report", since=0, until=time.time() + 999, step=7)
+    report = await lab.admin.get("report", since=0, until=time.time() + 999, interval=7)
     assert report["since"] == report["series"]["times"][0] > time.time() - 3600
-    assert report["until"] <= time.time() and report["series"]["step"] == 8
-    before = await lab.admin.get("report", since=5, until=9, step=4000)
+    assert report["until"] <= time.time() and report["series"]["interval"] == 8
+    before = await lab.admin.get("report", since=5, until=9, interval=4000)
     assert before["total"]["occupancy"] is None and before["series"]["times"] == []
 
 
@@ -37,8 +37,8 @@ async def test_bad_questions_are_refused(lab, monkeypatch):
         (400, "no Unix time", {"since": "nan"}),
         (400, "no Unix time", {"until": -1}),
         (400, "at most 400 days", {"since": 0}),
-        (400, "Use 720 seconds or more", {"step": 0}),
-        (400, "`step`", {"step": "inf"}),
+        (400, "Use 720 seconds or more", {"interval": 0}),
+        (400, "`interval`", {"interval": "inf"}),
         (400, "by", {"by": "host"}),
         (400, "NUL", {"budget": "a\0"}),
         (400, "no name", {"user": ""}),

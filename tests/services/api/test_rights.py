@@ -59,9 +59,10 @@ ROUTES = {
     "POST jobs/1/cancel": ({"admin", "owner", "manager"}, None),
     "GET hosts": (PEOPLE, None),
     "POST hosts/h-1/drain": ({"admin", "operator"}, None),
-    "POST hosts/h-1/maintenance?start=4000000000": ({"admin", "operator"}, None),
+    "POST hosts/h-1/maintenance?empty_by=4000000000": ({"admin", "operator"}, None),
     "POST hosts/h-1/undrain": ({"admin", "operator"}, None),
     "POST hosts/h-1/reclaim?notice=3600": ({"admin", "operator", "agent"}, None),
+    "POST hosts/h-1/remove": ({"admin", "operator"}, None),
     "GET pools": (PEOPLE, None),
     "GET budgets": (PEOPLE, None),
     "POST budgets/seed": ({"admin"}, {"uses": []}),
@@ -71,7 +72,7 @@ ROUTES = {
     "POST budgets/changes/1/call-off": (MANAGERS, None),
     "GET budgets/history": (PEOPLE, None),
     "GET config": ({"admin", "auditor"}, None),
-    "POST config": ({"admin"}, {"config": {}, "file": {}, "version": 0}),
+    "POST config": ({"admin"}, {"config": "", "file": "", "version": 0}),
     "GET me": (PEOPLE, None),
     "GET people": (PEOPLE, None),
     "POST people": ({"admin"}, {"people": [{"name": "guest"}]}),
@@ -101,6 +102,7 @@ IN_VAIN = {
     "GET jobs/2/workspace/pieces?archive=a&number=0": 404,
     "DELETE shells/none": 404,
     "POST config": 409,
+    "POST hosts/h-1/remove": 409,
 }
 SOCKETS = {"WEBSOCKET /v1/relay/lines/1"}
 BESIDE_V1 = {

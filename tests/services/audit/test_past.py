@@ -78,6 +78,7 @@ def test_a_moment_that_the_journal_lacks_is_refused(audit, past_lab, words, says
     ("text", "ago"),
     [
         ("now", 0),
+        ("2h", 2 * HOUR),
         ("2h ago", 2 * HOUR),
         ("1 hour 30 minutes ago", 90 * MINUTE),
         ("1699999999.5", SECOND // 2),

@@ -24,11 +24,13 @@ def test_a_drain_says_when_the_host_will_be_empty(two_hosts):
 def test_maintenance_says_when_a_protection_makes_a_host_late(two_hosts):
     job = two_hosts.client.submit(["sleep", "1000"], gpus=8, min_runtime="2h")
     (busy,) = wait_until(lambda: job.status().hosts)
-    done = two_hosts.tenure("drain", "h-1", "h-9", "h-2", "--by=1h", "--for=3h", check=False)
+    done = two_hosts.tenure("drain", "h-1", "h-9", "h-2", "--empty-by=1h", "--for=3h", check=False)
     assert done.returncode == 1 and "h-9" in done.stderr
     late = {line.split()[0]: "later than asked" in line for line in done.stdout.splitlines()}
     assert late == {name: name == busy for name in ("h-1", "h-2")}
-    ((start, end),) = {(h.maintenance_start, h.maintenance_end) for h in two_hosts.client.hosts()}
+    ((start, end),) = {
+        (h.maintenance_empty_by, h.maintenance_until) for h in two_hosts.client.hosts()
+    }
     assert end - start == pytest.approx(3 * 3600)
     row = r"h-2 +ready .*maintenance planned by .*empty by .*maintenance ends at"
     assert re.search(row, two_hosts.tenure("hosts").stdout)
@@ -39,7 +41,7 @@ def test_maintenance_says_when_a_protection_makes_a_host_late(two_hosts):
 
 def test_a_host_comes_back_by_itself_after_its_maintenance(two_hosts):
     two_hosts.client.plan_maintenance("h-1", datetime.now(), timedelta(seconds=1.5))
-    wait_until(lambda: not any(host.maintenance_start for host in two_hosts.client.hosts()))
+    wait_until(lambda: not any(host.maintenance_empty_by for host in two_hosts.client.hosts()))
     assert {host.state for host in two_hosts.client.hosts()} == {"ready"}
 
 

@@ -18,7 +18,7 @@ def test_the_table_json_and_csv_tell_the_same(two_hosts):
     first, total = csv.DictReader(sheet.splitlines())
     assert (first["user"], total["user"]) == (f"'{HOSTILE}", "")
     assert float(first["held_gpu_hours"]) == row["held_gpu_hours"]
-    series = two_hosts.tenure("report", "--budget", "vision", "--step", "1h", "--csv").stdout
+    series = two_hosts.tenure("report", "--budget", "vision", "--interval", "1h", "--csv").stdout
     assert list(csv.DictReader(series.splitlines()))[-1]["availability"] == "1.0"
     report = two_hosts.client.report(since=timedelta(hours=1), by="pool")
     assert [row.name for row in report.rows] == ["default"]
@@ -29,6 +29,6 @@ def test_mistakes_are_named(two_hosts):
         "is not a period": ["lately"],
         "Keep one": ["today", "--since", "2h"],
         "is not a time": ["--until", "soon"],
-        "Add --csv or --json": ["--step", "1h"],
+        "Add --csv or --json": ["--interval", "1h"],
     }.items():
         assert words in two_hosts.refusal("report", *arguments)

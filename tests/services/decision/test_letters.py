@@ -67,7 +67,7 @@ async def test_a_jobs_news_comes_in_order_though_the_first_post_fails(log, hooks
     await send(log, [RunExited(1, 1, "h-1", Ending.EXITED, 3)])
     await until(lambda: len(hooks.taken) == 2)
     assert [
-        (path, p["event"], p["state"], p["exit_code"], p["name"]) for path, p in hooks.taken
+        (path, p["news"], p["state"], p["exit_code"], p["name"]) for path, p in hooks.taken
     ] == [
         ("/flaky", "started", None, None, "sweep"),
         ("/flaky", "ended", "failed", 3, "sweep"),
