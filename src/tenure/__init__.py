@@ -1,5 +1,8 @@
 """Tenure: a GPU cluster scheduler with budgets of GPU time.
 
+The public names are those in `__all__` of this module, `tenure.types` and `tenure.decisions`. All
+other modules are private, and may change in any release.
+
 Every program of Tenure imports this module first, so each name here loads only when it is used.
 """
 
@@ -48,6 +51,8 @@ _NAMES_BY_MODULE = {
 def __getattr__(name: str) -> object:
     from importlib import import_module
 
+    if name in ("decisions", "types"):
+        return import_module(f"tenure.{name}")
     for module, names in _NAMES_BY_MODULE.items():
         if name in names:
             return getattr(import_module(module), name)
