@@ -13,6 +13,7 @@ from tenure.projections import snapshots
 from tenure.projections.image import image_of
 from tenure.projections.processor import Processor
 from tenure.projections.replica import Replica
+from tenure.schemas.formats import Format
 from tenure.services.api.follower import Follower
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.journal import BrokenJournal
@@ -153,6 +154,15 @@ async def test_an_api_with_a_folder_to_itself_keeps_snapshots(log, folder):
     await until(lambda: follower.step == STEPS)
     following.cancel()
     assert await restarts_from(log, folder) > STEPS // 2
+
+
+async def test_those_of_a_newer_version_are_dropped(log, folder, monkeypatch):
+    monkeypatch.setattr(snapshots, "_layout_line", snapshots._layout_line.__wrapped__)
+    with monkeypatch.context() as newer:
+        newer.setattr(Format.SNAPSHOT, "version", Format.SNAPSHOT.version + 1)
+        await follow_to_the_end(log, folder)
+        assert await restarts_from(log, folder) > 0
+    assert await restarts_from(log, folder) == 0
 
 
 async def test_a_new_field_outdates_them(log, folder, caplog, monkeypatch):

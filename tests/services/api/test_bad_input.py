@@ -2,6 +2,7 @@
 
 import json
 
+from tenure.schemas.agent_protocol import PROTOCOL, PROTOCOL_HEADER
 from tenure.schemas.api import MAX_BATCH_JOBS, MAX_BODY_BYTES
 from tests.support.api import submission
 
@@ -126,3 +127,14 @@ async def test_a_shell_that_could_never_start_is_refused_at_once(lab):
     for field, value in {"image": "ubuntu", "array": "0-1", "per_gpu": True}.items():
         asked = submission(shell="work", gpus=1, **{field: value})
         assert f"takes no `{field}`" in await lab.admin.refusal(400, "POST", "jobs", asked)
+
+
+async def test_an_agents_protocol_is_checked_before_its_request(lab):
+    for protocol, status, says in (
+        (PROTOCOL + 1, 412, "too new"),
+        (0, 412, "too old"),
+        ("two", 400, "whole number"),
+    ):
+        headers = {PROTOCOL_HEADER: str(protocol)}
+        answer = await lab.admin.send("POST", "/v1/agent/h-2/join", {}, headers, later=1)
+        assert answer[0] == status and says in answer[1]["error"]
