@@ -24,6 +24,7 @@ from tenure.projections.sql.position import (
     read_position,
 )
 from tenure.projections.usage_processor import UsageProcessor
+from tenure.schemas.errors import first_of
 from tenure.streams.journal import BrokenJournal, Head, is_barrier
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
@@ -64,7 +65,8 @@ class Processor:
                 tasks.create_task(retrying(self._follow))
                 tasks.create_task(usage.run())
         except ExceptionGroup as group:
-            raise group.exceptions[0] from group.exceptions[0].__cause__
+            first = first_of(group)
+            raise first from first.__cause__
 
     async def handle(self, records: Sequence[Record]) -> None:
         """Return once SQL holds these records of the journal and all before, however long it takes.

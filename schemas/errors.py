@@ -11,3 +11,10 @@ class BadInput(TenureError, ValueError):
 
 class Unavailable(TenureError):
     """A disk, server or network is at fault, and the same call may work later."""
+
+
+def first_of(error: Exception) -> Exception:
+    """The first that a task raised, however deep in task groups."""
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    return error

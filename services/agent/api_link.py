@@ -22,15 +22,8 @@ from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.events import AgentReport
 from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.schemas.usage import UsageSampled
-from tenure.services.agent.link import (
-    FIRST_RETRY_SECONDS,
-    LONGEST_RETRY_SECONDS,
-    Listener,
-    Outages,
-    Rejected,
-    first_fault,
-    patiently,
-)
+from tenure.services.agent.link import Listener, Outages, Rejected, first_fault
+from tenure.services.agent.patience import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, patiently
 
 T = TypeVar("T")
 

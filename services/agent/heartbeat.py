@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from tenure.schemas.errors import TenureError
 from tenure.schemas.units import SECOND, Millis, seconds
-from tenure.services.agent.link import Link, wait_for
+from tenure.services.agent.link import Link
+from tenure.services.agent.patience import wait_for
 from tenure.services.agent.supervision.kernel import boot_seconds
 
 FIRST_PACE: Millis = SECOND  # until an assignment gives the cluster's

@@ -1,22 +1,15 @@
-"""The link between agents and the control plane, and how its faults are waited out."""
+"""The link between agents and the control plane, and its faults."""
 
-import asyncio
 import logging
-import random
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Protocol
 
 from tenure.schemas.api import Launch, OutputChunk
-from tenure.schemas.errors import TenureError, Unavailable
+from tenure.schemas.errors import TenureError, Unavailable, first_of
 from tenure.schemas.events import AgentReport
 from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.schemas.usage import UsageSampled
-
-T = TypeVar("T")
-
-FIRST_RETRY_SECONDS = 0.05
-LONGEST_RETRY_SECONDS = 2.0
 
 Listener = Callable[[Assignment], None]
 
@@ -80,30 +73,6 @@ class Outages:
         self._down, self.refusal = False, ""
 
 
-def pauses(
-    first: float = FIRST_RETRY_SECONDS, longest: float = LONGEST_RETRY_SECONDS
-) -> Iterator[float]:
-    """Doubling, and uneven, so that a cluster's agents do not all come back at once."""
-    while True:
-        yield first * random.uniform(0.5, 1)
-        first = min(2 * first, longest)
-
-
-async def patiently(call: Callable[[], Awaitable[T]]) -> T:
-    """Repeat a call for as long as the control plane is unavailable."""
-    waits = pauses()
-    while True:
-        with suppress(Unavailable):
-            return await call()
-        await asyncio.sleep(next(waits))
-
-
-async def wait_for(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-
-
 @contextmanager
 def first_fault() -> Iterator[None]:
     """Let a task's `TenureError` out of its task groups as itself. A bug stays in its group."""
@@ -112,7 +81,5 @@ def first_fault() -> Iterator[None]:
     except ExceptionGroup as group:
         if group.split(TenureError)[1] is not None:
             raise
-        fault: Exception = group
-        while isinstance(fault, ExceptionGroup):
-            fault = fault.exceptions[0]
+        fault = first_of(group)
         raise fault from fault.__cause__

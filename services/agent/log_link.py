@@ -20,12 +20,8 @@ from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.api_link import ApiLink
 from tenure.services.agent.assignment_changes import changed
-from tenure.services.agent.link import (
-    LONGEST_RETRY_SECONDS,
-    Listener,
-    Outages,
-    patiently,
-)
+from tenure.services.agent.link import Listener, Outages
+from tenure.services.agent.patience import LONGEST_RETRY_SECONDS, patiently
 from tenure.streams.events import encode_event
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic

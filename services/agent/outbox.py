@@ -5,7 +5,8 @@ import logging
 from collections.abc import Sequence
 
 from tenure.schemas.errors import Unavailable
-from tenure.services.agent.link import Link, Rejected, pauses, wait_for
+from tenure.services.agent.link import Link, Rejected
+from tenure.services.agent.patience import pauses, wait_for
 from tenure.services.agent.reconciler import Action, Join, Report
 
 FIRST_REPEAT_SECONDS = 4.0  # of a message that was taken, and has had no effect yet

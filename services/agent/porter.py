@@ -12,7 +12,8 @@ from tenure.schemas.errors import Unavailable
 from tenure.schemas.line import PIECE_BYTES, Frame, Kind
 from tenure.services.agent.api_link import ApiLink
 from tenure.services.agent.host import HostAgent
-from tenure.services.agent.link import Rejected, pauses
+from tenure.services.agent.link import Rejected
+from tenure.services.agent.patience import pauses
 from tenure.services.agent.reconciler import RunId
 
 FIRST_LOOK_SECONDS, LONGEST_LOOK_SECONDS = 0.02, 0.5  # for the door of a run that is starting

@@ -19,8 +19,9 @@ from tenure.services.agent.confinement.grant import Grant
 from tenure.services.agent.disk import Disk
 from tenure.services.agent.job_request import request_for
 from tenure.services.agent.launcher_handle import LauncherHandle
-from tenure.services.agent.link import Link, Rejected, patiently, pauses
+from tenure.services.agent.link import Link, Rejected
 from tenure.services.agent.machine import Machine
+from tenure.services.agent.patience import patiently, pauses
 from tenure.services.agent.process import RunProcess
 from tenure.services.agent.reconciler import LocalRun, RunId
 from tenure.services.agent.shipping import Shipper

@@ -7,7 +7,8 @@ from functools import partial
 
 from tenure.schemas.api import MAX_CHUNK_BYTES, OutputChunk
 from tenure.services.agent.disk import Disk
-from tenure.services.agent.link import Link, Rejected, patiently, pauses, wait_for
+from tenure.services.agent.link import Link, Rejected
+from tenure.services.agent.patience import patiently, pauses, wait_for
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.supervision.run_folder import RunFolder
 from tenure.services.agent.supervision.slot import read_slot, write_slot

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from pathlib import Path
 
 from tenure.projections.replica import Replica
+from tenure.schemas.errors import first_of
 from tenure.services.decision.buyer import Supplier
 from tenure.services.decision.clocks import Clock, wall_clock
 from tenure.services.decision.leader import Leader
@@ -38,7 +39,7 @@ class DecisionService:
             try:
                 await self._stand()
             except ExceptionGroup as group:
-                self._survive(_first_of(group))
+                self._survive(first_of(group))
             except (Deposed, LogUnavailable) as error:
                 self._survive(error)
             finally:
@@ -85,7 +86,3 @@ class DecisionService:
         if str(error) != self._last_trouble:
             logger.warning("not deciding: %s", error)
         self._last_trouble = str(error)
-
-
-def _first_of(error: Exception) -> Exception:
-    return _first_of(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

@@ -17,7 +17,7 @@ from tenure.schemas.units import seconds
 from tenure.schemas.usage import RunUsage
 from tenure.services.agent.api_link import ApiLink
 from tenure.services.agent.heartbeat import Heart
-from tenure.services.agent.link import patiently
+from tenure.services.agent.patience import patiently
 from tenure.services.agent.usage.sender import Sender
 from tenure.services.client.async_client import AsyncClient
 from tenure.services.client.home import Home

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from tenure.services.agent.link import pauses
+from tenure.services.agent.patience import pauses
 from tenure.services.agent.supervision import process_tree
 
 SECRETS = ("TENURE_TOKEN", "TENURE_DATABASE", "TENURE_KAFKA_PASSWORD")

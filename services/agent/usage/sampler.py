@@ -12,7 +12,7 @@ from tenure.schemas.units import SECOND, WHOLE, Millis, seconds
 from tenure.schemas.usage import RunUsage
 from tenure.services.agent.census import Footprint
 from tenure.services.agent.discovery.accelerators import AMD
-from tenure.services.agent.link import wait_for
+from tenure.services.agent.patience import wait_for
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.run import Means, Run
 from tenure.services.agent.usage.amd_probe import AmdProbe

@@ -9,7 +9,8 @@ from functools import partial
 from itertools import count
 
 from tenure.schemas.usage import MAX_RUNS_PER_SAMPLE, RunUsage, UsageSampled
-from tenure.services.agent.link import Link, Rejected, patiently
+from tenure.services.agent.link import Link, Rejected
+from tenure.services.agent.patience import patiently
 
 SAMPLES_KEPT = 240  # through an outage: an hour's, at the default interval
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from tenure.schemas.errors import TenureError
+from tenure.schemas.errors import TenureError, first_of
 from tenure.services.cli.startup.logs import start_logging
 from tenure.services.cli.startup.memory import tune_memory
 
@@ -30,9 +30,7 @@ def run_until_stopped(work: Work, log_level: int = logging.INFO, log_form: str =
     try:
         return asyncio.run(_cancel_on_signal(work))
     except ExceptionGroup as failures:
-        first: Exception = failures
-        while isinstance(first, ExceptionGroup):
-            first = first.exceptions[0]
+        first = first_of(failures)
         raise first from first.__cause__
 
 
