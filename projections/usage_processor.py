@@ -1,7 +1,6 @@
 """Keeps the roll-ups level with `tenure.usage`. The leader's pulse only moves the position."""
 
 import asyncio
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing
 
@@ -11,8 +10,9 @@ from tenure.projections.sql.store.roll_ups import RollUps
 from tenure.schemas.codec import Undecodable
 from tenure.schemas.events import UsageEvent
 from tenure.schemas.monitoring import Pulse
-from tenure.schemas.units import HOUR, SECOND, Millis
+from tenure.schemas.units import HOUR, Millis
 from tenure.schemas.usage import UsageSampled
+from tenure.schemas.wall_clock import wall_clock
 from tenure.streams.events import decode_usage
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
@@ -44,7 +44,7 @@ class UsageProcessor:
         samples = [event for event in events if isinstance(event, UsageSampled)]
         if not samples and any(isinstance(event, Pulse) for event in events):
             await retrying(lambda: self._roll_ups.note_offset(self._log.id, offset))
-        await retrying(lambda: self._count(samples, offset, int(time.time() * SECOND)))
+        await retrying(lambda: self._count(samples, offset, wall_clock()))
         self.next_offset = offset + 1
 
     async def _follow(self) -> None:

@@ -13,6 +13,7 @@ Parts = int  # thousandths of a GPU or a CPU
 MiB = int
 
 WHOLE: Parts = 1000
+MIB = 1024**2  # in bytes
 LARGEST_SIZE: MiB = 1 << 40
 
 SECOND: Millis = 1000
@@ -82,6 +83,11 @@ def parse_size(value: str) -> MiB:
 def format_size(size: MiB) -> str:
     unit = next((unit for unit in "TG" if size >= _SIZES[unit]), "M")
     return f"{size / _SIZES[unit]:.4g}{unit}"
+
+
+def exact_size(size: MiB) -> str:
+    """A form that `parse_size` reads back equal."""
+    return f"{size}M" if size % 1024 else f"{size // 1024}G"
 
 
 def parts_of(amount: float) -> Parts:

@@ -18,7 +18,7 @@ from tenure.schemas.config import DURATION_FIELDS, Budget, Caps, Config
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import DEFAULT_POOL, HostSpec
 from tenure.schemas.pools import PoolConfig
-from tenure.schemas.units import MiB, Millis, format_duration, parse_duration, seconds
+from tenure.schemas.units import Millis, exact_size, format_duration, parse_duration, seconds
 
 
 def cluster_lines(cluster: ClusterFile) -> Iterator[str]:
@@ -62,8 +62,8 @@ def _shape(host: HostSpec) -> Table:
 def _keys_of(host: HostSpec) -> Table:
     plain = ("cpus", "cpus_aside", "gpu_model", "gpu_vendor", "labels", "links")
     return {key: getattr(host, key) for key in plain} | {
-        "memory": _size(host.memory_mib),
-        "gpu_memory": _size(host.gpu_memory_mib),
+        "memory": exact_size(host.memory_mib),
+        "gpu_memory": exact_size(host.gpu_memory_mib),
         "devices": [_changed(device) for device in host.devices],
     }
 
@@ -95,7 +95,7 @@ def _changed(settings: Frozen, but: Collection[str] = ()) -> Table:
 
 def _spelled(field: str, value: Any) -> object:
     if field.endswith(SIZE_SUFFIX):
-        return _size(value)
+        return exact_size(value)
     return _duration(value) if field in DURATION_FIELDS else value
 
 
@@ -114,10 +114,6 @@ def _key(key: str) -> str:
 def _duration(duration: Millis) -> str | float:
     words = format_duration(duration)
     return words if parse_duration(words) == duration else seconds(duration)
-
-
-def _size(size: MiB) -> str:
-    return f"{size}M" if size % 1024 else f"{size // 1024}G"
 
 
 def _value(value: object) -> str:

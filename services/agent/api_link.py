@@ -1,7 +1,6 @@
 """The link through the HTTP API."""
 
 import asyncio
-import ipaddress
 import ssl
 import time
 from collections.abc import Mapping
@@ -21,6 +20,7 @@ from tenure.schemas.entering import RUN_CA_FILE, RUN_URL, Knocks, Ticket
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.events import AgentReport
 from tenure.schemas.hosts import Assignment, HostSpec
+from tenure.schemas.loopback import is_loopback
 from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.link import Listener, Outages, Rejected, first_fault
 from tenure.services.agent.patience import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, patiently
@@ -178,18 +178,11 @@ def _check_address(url: str) -> None:
         usable = False
     if not usable or parts.username is not None or parts.query or parts.fragment:
         raise BadInput(f"{url!r} is no address of an API. Write it like https://head.example:8443.")
-    if parts.scheme == "http" and not _is_loopback(parts.hostname or ""):
+    if parts.scheme == "http" and not is_loopback(parts.hostname or ""):
         raise BadInput(
             f"{url} is plain HTTP to another machine, so anyone on the way could read the token "
             "and have commands run here. Serve the API with TLS, and use https://."
         )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _trust(url: str, ca_file: Path | None) -> ssl.SSLContext | bool:

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from tenure.schemas.hosts import Device, HostSpec
+from tenure.schemas.loopback import LOOPBACK
 from tenure.services.agent.cgroups.tree import Cgroups
 from tenure.services.agent.discovery.accelerators import Accelerators
-from tenure.services.agent.discovery.address import LOOPBACK, address_towards
+from tenure.services.agent.discovery.address import address_towards
 from tenure.services.agent.discovery.amd import find_amd
 from tenure.services.agent.discovery.nvidia import find_nvidia
 from tenure.services.agent.discovery.processors import Core, find_cores, find_memory

@@ -1,21 +1,30 @@
 """Who changed which budget, when and why, told from the decisions about the charter."""
 
 from collections.abc import Iterable, Iterator
+from typing import get_args
 
 from msgspec.structs import replace
 
 from tenure.projections.folds.charter import Charter
+from tenure.projections.sql.history import History
 from tenure.schemas import decisions as d
-from tenure.schemas.config import Config
+from tenure.schemas.config import Config, is_within
+from tenure.schemas.decision_json import from_json
 from tenure.schemas.delegation import BudgetChange, Verb, renamed
 from tenure.schemas.delegation_views import PastChange
 from tenure.schemas.delegation_words import describe_budget, describe_change
 from tenure.schemas.units import seconds
 
-TYPES = ("configure", "change_budget", "plan_change", "begin_change", "end_change")
+_TYPES = [k.__struct_config__.tag for k in get_args(d.AboutCharter) if k is not d.SetPeople]
 
 
-def past_changes(decisions: Iterable[d.Published]) -> list[PastChange]:
+async def changes_within(history: History, subtree: str) -> list[PastChange]:
+    """Newest first."""
+    past = _past_changes(map(from_json, await history.decisions_of(_TYPES)))
+    return [each for each in reversed(past) if is_within(each.budget, subtree)]
+
+
+def _past_changes(decisions: Iterable[d.Published]) -> list[PastChange]:
     """Oldest first. A budget that moves takes its past along."""
     charter, past = Charter(lasting=Config(budgets=())), list[PastChange]()
     for published in decisions:

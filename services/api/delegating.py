@@ -12,7 +12,7 @@ from tenure.schemas.delegation import BudgetChange, Verb
 from tenure.schemas.delegation_views import ChangeResult, PlannedChange
 from tenure.schemas.delegation_words import describe_change
 from tenure.schemas.errors import BadInput
-from tenure.schemas.units import seconds
+from tenure.schemas.units import seconds, seconds_or_none
 from tenure.services.api.authority import Authority, settings_in_common
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import Forbidden, NotFound
@@ -32,9 +32,9 @@ class Delegate:
     async def of(cls, backend: Backend, token: TokenView) -> "Delegate":
         return cls(backend, token, await backend.tokens.administrators())
 
-    def planned(self) -> list[PlannedChange]:
+    def planned(self, subtree: str) -> list[PlannedChange]:
         plans = sorted(self._charter.plans.values(), key=lambda plan: (plan.start, plan.number))
-        return list(map(self._view, plans))
+        return [self._view(plan) for plan in plans if is_within(plan.change.budget, subtree)]
 
     async def change(self, event: e.BudgetChanged) -> ChangeResult:
         change, start = event.change, max(self._backend.follower.now(), event.start or 0)
@@ -113,7 +113,7 @@ class Delegate:
             by=plan.by,
             reason=plan.reason,
             start=seconds(plan.start),
-            until=None if plan.until is None else seconds(plan.until),
+            until=seconds_or_none(plan.until),
             in_force=plan.number in self._charter.begun,
             orphaned=self._authority.is_orphaned(plan),
             may_call_off=self._authority.refusal_to_call_off(plan) is None,

@@ -4,7 +4,6 @@ The bell's subjects are a job's id, a host's name, and `EVERY_STEP`.
 """
 
 import asyncio
-import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager
@@ -15,7 +14,8 @@ from tenure.projections.runs import OpenRuns, RunStory
 from tenure.schemas import decisions as d
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.steps import Step
-from tenure.schemas.units import SECOND, Millis
+from tenure.schemas.units import Millis
+from tenure.schemas.wall_clock import wall_clock
 from tenure.services.api.bell import Bell
 from tenure.streams.journal import is_barrier
 from tenure.streams.log import Log
@@ -46,7 +46,7 @@ class Follower:
         return self.replica.head.step
 
     def now(self) -> Millis:
-        return max(self.cluster.time, int(time.time() * SECOND))
+        return max(self.cluster.time, wall_clock())
 
     def run_story(self, job: int, run: int) -> RunStory | None:
         """A run that is going on, or that ended lately."""

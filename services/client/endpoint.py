@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import suppress
-from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 from tenure.schemas.entering import RUN_CA_FILE, RUN_TOKEN, RUN_URL
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.loopback import is_loopback
 from tenure.schemas.text_file import read_lines
 from tenure.services.client.errors import NoCluster
 from tenure.services.client.home import Home
@@ -143,19 +143,12 @@ def parse_address(url: str) -> Address:
     if not (re.fullmatch(_HOST, host, re.ASCII) and re.fullmatch(r"[!-~]*", parts.path)):
         raise fault
     secure = parts.scheme == "https"
-    if not secure and not _is_loopback(host):
+    if not secure and not is_loopback(host):
         raise BadInput(
             f"{url} is plain HTTP to another machine, so anyone between could read the token. "
             "Use https://, with TENURE_CA_FILE if the cluster signed its own certificate."
         )
     return Address(secure, host, port or (443 if secure else 80), parts.path.rstrip("/"))
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _read(file: Path) -> str:

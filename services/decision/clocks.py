@@ -1,18 +1,11 @@
-"""The two clocks that the decision service reads."""
+"""The clock that a leader keeps time by."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
 from tenure.schemas.units import SECOND, Millis
 
 Clock = Callable[[], Millis]
-
-NANOSECONDS_PER_MILLI = 1_000_000
-
-
-def wall_clock() -> Millis:
-    return time.time_ns() // NANOSECONDS_PER_MILLI
 
 
 def steady_clock() -> Millis:

@@ -29,7 +29,7 @@ class Liveness:
         self._silence = Silence()
         self._offset = -1  # of the last record that was read
         self._news = asyncio.Event()
-        self._quiet_until = _now()
+        self._quiet_until = steady_clock()
 
     async def listen(self) -> None:
         start = {Topic.USAGE: await self._log.end(Topic.USAGE)}
@@ -42,7 +42,7 @@ class Liveness:
 
     async def watch(self) -> None:
         while True:
-            limit, began = self._cluster.config.policy.host_lost_after, _now()
+            limit, began = self._cluster.config.policy.host_lost_after, steady_clock()
             await asyncio.sleep(seconds(min(limit // CHECKS_PER_LIMIT, LONGEST_CHECK_GAP)))
             try:
                 await self._check(limit, began)
@@ -53,25 +53,25 @@ class Liveness:
         try:
             # A sample is no sign of life: it may have waited long to be sent.
             if isinstance(event := decode_usage(record), Heartbeat):
-                self._silence.hear(event.host, _now())
+                self._silence.hear(event.host, steady_clock())
         except Undecodable as fault:
-            if _now() >= self._quiet_until:
+            if steady_clock() >= self._quiet_until:
                 logger.warning("%s offset %d is dropped: %s", record.topic, record.offset, fault)
-                self._quiet_until = _now() + COMPLAINT_GAP
+                self._quiet_until = steady_clock() + COMPLAINT_GAP
 
     async def _check(self, limit: Millis, began: Millis) -> None:
         hosts = self._cluster.hosts
-        self._silence.track([name for name in hosts if hosts[name].lost is None], _now())
-        if not self._silence.suspects(_now(), limit):
+        self._silence.track([name for name in hosts if hosts[name].lost is None], steady_clock())
+        if not self._silence.suspects(steady_clock(), limit):
             return
         async with asyncio.timeout(seconds(limit // 2)):
             await self._hear_all_so_far()
-        if _now() - began > limit // 2:  # This process was frozen, or the log was.
+        if steady_clock() - began > limit // 2:  # This process was frozen, or the log was.
             self._silence.forgive()
-        elif lost := self._silence.lost(_now(), limit):
+        elif lost := self._silence.lost(steady_clock(), limit):
             await send(self._log, [HostSilent(host) for host in lost])
             for host in lost:
-                self._silence.hear(host, _now())  # Once is enough.
+                self._silence.hear(host, steady_clock())  # Once is enough.
 
     async def _hear_all_so_far(self) -> None:
         """A reader that lags, or has lost its broker, would take a host that speaks for silent."""
@@ -79,7 +79,3 @@ class Liveness:
         while self._offset < probe:
             self._news.clear()
             await self._news.wait()
-
-
-def _now() -> Millis:
-    return steady_clock()

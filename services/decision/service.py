@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tenure.projections.replica import Replica
 from tenure.schemas.errors import first_of
+from tenure.schemas.wall_clock import wall_clock
 from tenure.services.decision.buyer import Supplier
-from tenure.services.decision.clocks import Clock, wall_clock
+from tenure.services.decision.clocks import Clock
 from tenure.services.decision.leader import Leader
 from tenure.streams.journal import BARRIER, refuse_lost_journal
 from tenure.streams.log import Deposed, Log, LogUnavailable, Writer

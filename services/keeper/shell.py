@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tenure.schemas.errors import TenureError
-from tenure.schemas.units import plural
+from tenure.schemas.units import MIB, plural
 from tenure.services.keeper import archive
 from tenure.services.keeper.bash import Bash
 from tenure.services.keeper.den import find_den
@@ -19,7 +19,6 @@ from tenure.services.keeper.session import Session
 from tenure.services.keeper.terms import Terms
 from tenure.services.keeper.vault import Vault
 
-MB = 1024 * 1024
 FAULTS = (TenureError, OSError, EOFError, ValueError, tarfile.TarError, zlib.error)
 
 
@@ -89,7 +88,7 @@ class Shell:
 
     def _save(self) -> None:
         terms, bash, den = self._terms, self.bash, self._den
-        kept, left_out = archive.choose(den.workspace, terms.max_workspace_mib * MB)
+        kept, left_out = archive.choose(den.workspace, terms.max_workspace_mib * MIB)
         self._note(left_out)
         session = Session(
             den=bytes(den.path),
@@ -115,6 +114,6 @@ class Shell:
 
 
 def _described(entries: list[archive.Entry]) -> str:
-    name, size = max(entries, key=lambda each: each.size).name, sum(e.size for e in entries) / MB
+    name, size = max(entries, key=lambda each: each.size).name, sum(e.size for e in entries) / MIB
     others = f" and {plural(len(entries) - 1, 'other file')}" if entries[1:] else ""
     return f"{name!r}{others} ({size:,.1f} MB)"

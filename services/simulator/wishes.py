@@ -9,7 +9,7 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.limits import MAX_CPUS_PER_HOST
 from tenure.schemas.needs import DeviceNeed, Needs, need_faults
 from tenure.schemas.notation import format_device, parse_device
-from tenure.schemas.units import MiB, Parts, amount_of, parse_size, parts_of
+from tenure.schemas.units import MiB, Parts, amount_of, exact_size, parse_size, parts_of
 from tenure.services.simulator.table_file import TableFile
 
 LARGEST_COUNT = 2**53
@@ -112,15 +112,11 @@ def _write_amount(parts: Parts) -> str:
     return str(amount_of(parts))
 
 
-def _write_size(size: MiB) -> str:
-    return f"{size}M" if size % 1024 else f"{size // 1024}G"
-
-
 COLUMNS = {
     "gpu_part": _Column("gpu_part", _gpu_part, _write_amount),
-    "gpu_memory": _Column("gpu_memory_mib", _size, _write_size),
+    "gpu_memory": _Column("gpu_memory_mib", _size, exact_size),
     "cpus": _Column("millicpus", _cpus, _write_amount),
-    "memory": _Column("memory_mib", _size, _write_size),
+    "memory": _Column("memory_mib", _size, exact_size),
     "hosts": _Column("hosts", _hosts),
     "gpu_model": _Column("gpu_models", _names, ";".join),
     "labels": _Column("labels", _selectors, ";".join),

@@ -1,13 +1,12 @@
 """Browsers' sessions, and the links that begin one. Each stands for a token, and ends with it."""
 
-import time
-
 from sqlalchemy import delete, insert, select
 
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.tokens import digest_of
 from tenure.projections.sql.tables import sessions
-from tenure.schemas.units import SECOND, Millis
+from tenure.schemas.units import Millis
+from tenure.schemas.wall_clock import wall_clock
 
 
 class Sessions:
@@ -15,14 +14,14 @@ class Sessions:
         self._database = database
 
     async def add(self, secret: str, token: int, lifetime: Millis) -> None:
-        row = {"digest": digest_of(secret), "token": token, "expires": _now() + lifetime}
+        row = {"digest": digest_of(secret), "token": token, "expires": wall_clock() + lifetime}
         async with self._database.write("sessions") as transaction:
-            await transaction.execute(delete(sessions).where(sessions.c.expires <= _now()))
+            await transaction.execute(delete(sessions).where(sessions.c.expires <= wall_clock()))
             await transaction.execute(insert(sessions), row)
 
     async def find(self, secret: str) -> int | None:
         """The id of its token."""
-        wanted = sessions.c.digest == digest_of(secret), sessions.c.expires > _now()
+        wanted = sessions.c.digest == digest_of(secret), sessions.c.expires > wall_clock()
         found = await self._database.read(select(sessions.c.token).where(*wanted))
         return int(found[0].token) if found else None
 
@@ -34,7 +33,3 @@ class Sessions:
         async with self._database.write("sessions") as transaction:
             token: int | None = await transaction.scalar(taking.returning(sessions.c.token))
         return token
-
-
-def _now() -> Millis:
-    return int(time.time() * SECOND)

@@ -5,7 +5,6 @@ A token names a person. What budgets they have is in the journal, and not here.
 
 import hashlib
 import secrets
-import time
 from collections.abc import Collection, Mapping, Sequence
 from itertools import count
 from typing import Any
@@ -16,7 +15,8 @@ from sqlalchemy import Executable, bindparam, func, insert, select, update
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.tables import tokens
 from tenure.schemas.api import Role, TokenRequest, TokenView
-from tenure.schemas.units import SECOND, Millis, seconds, seconds_or_none
+from tenure.schemas.units import SECOND, seconds, seconds_or_none
+from tenure.schemas.wall_clock import wall_clock
 
 PREFIX = "tenure_"  # so that a scanner for leaked secrets can know one
 SECRET_BYTES = 32
@@ -43,26 +43,26 @@ class Tokens:
         return [replace(_view(row), secret=each) for row, each in zip(rows, made, strict=True)]
 
     async def find(self, secret: str) -> TokenView | None:
-        return await self._one(_BY_DIGEST, digest=digest_of(secret), now=_now())
+        return await self._one(_BY_DIGEST, digest=digest_of(secret), now=wall_clock())
 
     async def version(self) -> int:
         """It rises with each token that is made or revoked."""
         return int((await self._database.read(_VERSION))[0][0])
 
     async def in_force(self, id: int) -> TokenView | None:
-        return await self._one(_VALID.where(tokens.c.id == id), now=_now())
+        return await self._one(_VALID.where(tokens.c.id == id), now=wall_clock())
 
     async def with_id(self, id: int) -> TokenView | None:
         """In force or not."""
         return await self._one(select(tokens).where(tokens.c.id == id))
 
     async def all(self) -> list[TokenView]:
-        found = await self._database.read(_VALID.order_by(tokens.c.id), now=_now())
+        found = await self._database.read(_VALID.order_by(tokens.c.id), now=wall_clock())
         return [_view(row._asdict()) for row in found]
 
     async def administrators(self) -> set[str]:
         query = _VALID.where(tokens.c.role == Role.ADMIN.value)
-        return {row.user for row in await self._database.read(query, now=_now())}
+        return {row.user for row in await self._database.read(query, now=wall_clock())}
 
     async def revoked_among(self, ids: Collection[int]) -> set[int]:
         query = select(tokens.c.id).where(tokens.c.id.in_(ids), tokens.c.revoked.is_not(None))
@@ -71,7 +71,7 @@ class Tokens:
     async def revoke(self, *ids: int) -> None:
         wanted = tokens.c.id.in_(ids), tokens.c.revoked.is_(None)
         async with self._database.write("tokens") as transaction:
-            await transaction.execute(update(tokens).where(*wanted).values(revoked=_now()))
+            await transaction.execute(update(tokens).where(*wanted).values(revoked=wall_clock()))
 
     async def _one(self, query: Executable, **parameters: Any) -> TokenView | None:
         found = await self._database.read(query, **parameters)
@@ -82,12 +82,8 @@ def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def _now() -> Millis:
-    return int(time.time() * SECOND)
-
-
 def _row(id: int, request: TokenRequest, secret: str) -> dict[str, object]:
-    now, lifetime = _now(), request.lifetime
+    now, lifetime = wall_clock(), request.lifetime
     return {
         "id": id,
         "digest": digest_of(secret),

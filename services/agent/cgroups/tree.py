@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.units import WHOLE, MiB, Parts
+from tenure.schemas.units import MIB, WHOLE, MiB, Parts
 from tenure.services.agent.cgroups import device_filter
 from tenure.services.agent.cgroups.device_filter import DeviceNumber
-from tenure.services.agent.discovery.accelerators import MIB
 from tenure.services.agent.discovery.kernel_files import text_of
 
 # Not below the agent's own, where a service manager could not restart it while jobs run.

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pynvml
 
+from tenure.schemas.units import MIB
 from tenure.services.agent.cgroups.tree import remove
 from tenure.services.agent.confinement.grant import Grant
-from tenure.services.agent.discovery.accelerators import MIB, NVIDIA
+from tenure.services.agent.discovery.accelerators import NVIDIA
 from tenure.services.agent.discovery.nvml import opened
 from tenure.services.agent.disk import Disk
 from tenure.services.agent.errands import Errands

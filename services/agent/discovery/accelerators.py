@@ -9,7 +9,6 @@ from tenure.schemas.units import MiB
 
 NVIDIA = "nvidia"
 AMD = "amd"
-MIB = 1024**2
 
 
 class Gpu(NamedTuple):

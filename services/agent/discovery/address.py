@@ -4,8 +4,6 @@ import socket
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-LOOPBACK = "127.0.0.1"
-
 
 def address_towards(url: str) -> str:
     """Ours on the route to the API, or else our name. It blocks, and sends the API nothing."""

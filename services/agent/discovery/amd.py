@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tenure.schemas.hosts import NVLINK
-from tenure.services.agent.discovery.accelerators import AMD, MIB, Accelerators, Gpu, links_of
+from tenure.schemas.units import MIB
+from tenure.services.agent.discovery.accelerators import AMD, Accelerators, Gpu, links_of
 from tenure.services.agent.discovery.kernel_files import SYS, number_in, table_in, text_of
 
 KFD = "class/kfd/kfd"

@@ -9,7 +9,8 @@ from pathlib import Path
 import pynvml
 
 from tenure.schemas.hosts import NVLINK, Links
-from tenure.services.agent.discovery.accelerators import MIB, Accelerators, Gpu, Slice, links_of
+from tenure.schemas.units import MIB
+from tenure.services.agent.discovery.accelerators import Accelerators, Gpu, Slice, links_of
 from tenure.services.agent.discovery.kernel_files import PROC, table_in
 from tenure.services.agent.discovery.nvml import Handle, if_known, is_divided, opened
 

@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from tenure.schemas.units import MiB
-from tenure.services.agent.discovery.accelerators import MIB
+from tenure.schemas.units import MIB, MiB
 from tenure.services.agent.discovery.kernel_files import PROC, SYS, list_in, number_in, text_of
 
 OFFERED_PERCENT = 95  # The rest is for the kernel, the agent and the machine's services.

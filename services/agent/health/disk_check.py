@@ -4,11 +4,9 @@ import shutil
 from pathlib import Path
 
 from tenure.schemas.health import Health
-from tenure.schemas.units import format_duration, seconds
+from tenure.schemas.units import MIB, format_duration, seconds
 from tenure.services.agent.errands import Errands
 from tenure.services.agent.health.verdict import WELL, Finding, degraded
-
-MB = 1024 * 1024
 
 
 class DiskCheck:
@@ -30,4 +28,4 @@ class DiskCheck:
         return degraded(f"{disk} has under {health.min_free_disk_mib:,} MB free (min_free_disk)")
 
     def _free_mb(self) -> int:
-        return shutil.disk_usage(self._folder).free // MB
+        return shutil.disk_usage(self._folder).free // MIB

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
+from tenure.schemas.units import MIB
 from tenure.services.agent.usage.probe import Reading
 
-MIB = 1024**2
 # A display server stays under both.
 BUSY_PERCENT = 30
 BUSY_BYTES = 2048 * MIB

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from tenure.schemas.units import WHOLE, Parts
+from tenure.schemas.units import MIB, WHOLE, Parts
 from tenure.services.agent.confinement.grant import Grant
-from tenure.services.agent.discovery.accelerators import MIB
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.usage.probe import Reading
 

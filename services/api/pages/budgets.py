@@ -4,7 +4,6 @@ from litestar import MediaType, get
 from litestar.params import FromQuery
 
 from tenure.schemas.config import ROOT, is_within
-from tenure.schemas.decision_json import from_json
 from tenure.schemas.delegation_views import PlannedChange
 from tenure.services.api import budget_history
 from tenure.services.api.budget_views import budget_views
@@ -62,15 +61,12 @@ async def budget_use_part(request: Call, name: FromQuery[str]) -> str:
 @get("/budget-history", media_type=MediaType.HTML)
 async def budget_history_part(request: Call, name: FromQuery[str] = ROOT) -> str:
     history = await request.backend.lookup.history()
-    decisions = map(from_json, await history.decisions_of(budget_history.TYPES))
-    past = reversed(budget_history.past_changes(decisions))
-    own = [each for each in past if is_within(each.budget, name)]
+    own = await budget_history.changes_within(history, name)
     return present(request).render("budget_history", history=own[:CHANGES_SHOWN])
 
 
 async def _planned(request: Call, budget: str) -> list[PlannedChange]:
-    planned = (await Delegate.of(request.backend, request.user)).planned()
-    return [each for each in planned if is_within(each.budget, budget)]
+    return (await Delegate.of(request.backend, request.user)).planned(budget)
 
 
 handlers = [budgets_page, budget_page, budget_use_part, budget_history_part]

@@ -5,8 +5,7 @@ from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
 from tenure.schemas.cluster_file import config_text, parse_cluster_file
-from tenure.schemas.config import ROOT, is_within
-from tenure.schemas.decision_json import from_json
+from tenure.schemas.config import ROOT
 from tenure.schemas.decisions import Refuse
 from tenure.schemas.delegation_views import (
     ApplyRequest,
@@ -38,8 +37,7 @@ async def change_budget(request: Call, data: JSONBody[ChangeRequest]) -> ChangeR
 @get("/budgets/changes", action=Action.LOOK)
 async def list_changes(request: Call, budget: FromQuery[str] = ROOT) -> list[PlannedChange]:
     """The changes in a subtree that are still to come, or still to end, by their start."""
-    planned = (await Delegate.of(request.backend, request.user)).planned()
-    return [each for each in planned if is_within(each.budget, budget)]
+    return (await Delegate.of(request.backend, request.user)).planned(budget)
 
 
 @post("/budgets/changes/{number:int}/call-off", action=Action.DELEGATE, status_code=200)
@@ -57,9 +55,7 @@ async def list_past_changes(
 ) -> list[PastChange]:
     """The changes in a subtree with their authors and reasons, newest first."""
     history = await request.backend.lookup.history()
-    decisions = map(from_json, await history.decisions_of(budget_history.TYPES))
-    past = reversed(budget_history.past_changes(decisions))
-    return [each for each in past if is_within(each.budget, budget)][:limit]
+    return (await budget_history.changes_within(history, budget))[:limit]
 
 
 @get("/config", action=Action.READ_JOURNAL)

@@ -2,14 +2,13 @@
 
 from argparse import ArgumentParser, Namespace
 
-from tenure.schemas.units import HOUR, SECOND, plural
+from tenure.schemas.units import HOUR, MIB, SECOND, plural
 from tenure.schemas.usage import DAYS_KEPT, DEFAULT_DAYS, UsageView
 from tenure.services.cli.flags import add_json, connect, job_id
 from tenure.services.cli.tables import print_json, print_table
 from tenure.services.cli.terminal import note
 
 HEADINGS = ("OF", "NAME", ">GPU-HOURS", ">LOAD", ">IDLE", ">GPU MEM", ">CPU-HOURS", ">RAM")
-MIB = 1024**2
 GIB = 1024**3
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import psutil
 
 from tenure.schemas.errors import TenureError
+from tenure.schemas.units import MIB
 from tenure.services.cli import backends
 from tenure.services.cli.doctor.findings import Findings, fault, ok, or_else, warning
 from tenure.services.client.home import Home
 
-MB = 1024 * 1024
 SYSTEM_SETTINGS = Path("/etc/tenure")  # as deploy/systemd has them
 NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.")
 
@@ -32,7 +32,7 @@ def check_files(home: Home) -> Findings:
 
 
 def check_disk(folder: Path, least_mib: int) -> Findings:
-    free = shutil.disk_usage(folder).free // MB
+    free = shutil.disk_usage(folder).free // MIB
     if free < least_mib:
         yield fault("disk", f"{folder} has {free:,} MB free, under {least_mib:,}. Make room.")
     elif (kind := _file_system(folder)).startswith(NETWORK_DISKS):

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.line import PIECE_BYTES
+from tenure.schemas.loopback import LOOPBACK
 from tenure.services.cli.terminal import note, plain
 from tenure.services.client.entered import Entered
 
-LOOPBACK = "127.0.0.1"
 METAVAR = "[LOCAL:]PORT"
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.loopback import LOOPBACK
 from tenure.services.cli.private_files import write_private, writing
 from tenure.services.cli.startup.certificate import Certificate, check_certificate
 from tenure.services.client.home import Home
@@ -20,7 +21,6 @@ logger = logging.getLogger(__name__)
 
 # Below the ports that Linux gives to outgoing connections, which could take ours between starts.
 DEFAULT_PORTS = range(20_000, 30_000)
-LOOPBACK = "127.0.0.1"
 BACKLOG = 2048
 
 
