@@ -136,6 +136,16 @@ def test_a_spot_notice_moves_the_work_and_ends_even_a_run_that_ignores_it(new_cl
     cluster.tenure("audit", "verify")
 
 
+def test_a_pretend_cluster_runs_no_command_of_a_tier_that_is_applied_later(new_cluster):
+    cluster = new_cluster(tier("spot", "touch bought")).start()
+    cluster.tenure("apply", cluster.config_file, "--yes")
+    job = submit(cluster, ["true"])
+    wait_until(lambda: job.status().runs or (cluster.folder / "bought").exists())
+    assert not (cluster.folder / "bought").exists()
+    await_empty(cluster)
+    assert lines(cluster, "shrunk") == []
+
+
 def test_a_local_agent_follows_its_cluster_to_another_port_and_ends_with_its_home(new_cluster):
     cluster = new_cluster(tier("owned", min_hosts=1)).start()
     job = submit(cluster)

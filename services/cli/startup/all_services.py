@@ -53,7 +53,9 @@ async def all_services(
             await check_config(home, chosen, log, config)
         token = await admin_token(home, database)
         own_api = partial(address, listener.url, listener.ca_file)
-        providers = Providers(home.local_hosts, lambda: nullcontext(database), own_api)
+        providers = Providers(
+            home.local_hosts, lambda: nullcontext(database), own_api, is_pretend=args.pretend
+        )
         async with service_group() as start:
             await _start_deciding(start, log, home, providers, has_rivals=bool(chosen.kafka))
 
