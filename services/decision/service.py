@@ -38,7 +38,8 @@ class DecisionService:
     async def run(self) -> None:
         while True:
             try:
-                await self._stand()
+                # A task of its own, so that its task groups never count as cancelling this one.
+                await asyncio.create_task(self._stand())
             except ExceptionGroup as group:
                 self._survive(first_of(group))
             except (Deposed, LogUnavailable) as error:
@@ -84,6 +85,8 @@ class DecisionService:
     def _survive(self, error: Exception) -> None:
         if not isinstance(error, Deposed | LogUnavailable):
             raise error
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError  # A task group that fails as it is cancelled drops that.
         if str(error) != self._last_trouble:
             logger.warning("not deciding: %s", error)
         self._last_trouble = str(error)

@@ -172,6 +172,22 @@ async def test_of_two_gangs_one_holds_all_wherever_the_leader_dies(open_log, lea
     assert len({step.epoch for step in steps}) >= 5
 
 
+async def test_it_stops_though_it_is_told_to_just_as_its_log_fails(open_log, start):
+    faults = [LogUnavailable("no answer in time")]
+
+    class Failing(EmbeddedLog):
+        async def write(self, messages, fence=None):
+            if not (faults and fence) or messages[0] == BARRIER:
+                return await super().write(messages, fence)
+            task.cancel()
+            raise faults.pop()
+
+    log = await open_log(Failing)
+    task = start(DecisionService(log).run())
+    await send(log, [submission()])
+    await until(task.cancelled, "the service to stop")
+
+
 async def test_two_that_both_believe_they_lead_write_one_chain(open_log, lead, caplog):
     """The embedded log holds no election, so only the fence stands between them."""
     logs = [await open_log(), await open_log()]
