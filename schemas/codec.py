@@ -26,7 +26,7 @@ T = TypeVar("T")
 SCHEMA_FOLDER = Path(__file__).parent / "avro"
 MARKER = b"\xc3\x01"
 HEADER_BYTES = 10
-SHARED_BYTES = 1024 * 1024  # of records that wait for a second reader
+SHARED_BYTES = 1024 * 1024  # of records that are kept for later readers
 
 
 class Undecodable(BadInput):
@@ -106,24 +106,26 @@ class Codec(Generic[T]):
 
 
 class SharingCodec(Codec[T]):
-    """Hands what it has just decoded to the next reader of the same bytes.
+    """Hands a record that this process has just made or decoded to later readers of its bytes.
 
-    In one process, the API and the processor then share the work, and the memory of each request.
+    The leader, the API and the processor then share the work, and the memory of each request.
     """
 
     def __init__(self, name: str, python_type: Any) -> None:
         super().__init__(name, python_type)
-        self._read_once: OrderedDict[bytes, T] = OrderedDict()
+        self._recent: OrderedDict[bytes, T] = OrderedDict()
         self._size = 0
 
+    def share(self, value: T, data: bytes) -> None:
+        """`data` must be the value's encoding."""
+        self._size += 0 if data in self._recent else len(data)
+        self._recent[data] = value
+        while self._size > SHARED_BYTES:
+            self._size -= len(self._recent.popitem(last=False)[0])
+
     def decode(self, data: bytes) -> T:
-        if (value := self._read_once.pop(data, None)) is not None:
-            self._size -= len(data)
-            return value
-        value = self._read_once[data] = super().decode(data)
-        self._size += len(data)
-        while self._size > SHARED_BYTES and self._read_once:
-            self._size -= len(self._read_once.popitem(last=False)[0])
+        if (value := self._recent.get(data)) is None:
+            self.share(value := super().decode(data), data)
         return value
 
 
@@ -132,7 +134,7 @@ ADMIN_EVENTS: Codec[AdminEvent] = Codec("admin_event", AdminEvent)
 HOST_EVENTS: Codec[HostEvent] = Codec("host_event", HostEvent)
 USAGE_EVENTS: Codec[UsageEvent] = Codec("usage_event", UsageEvent)
 DECISIONS: Codec[Published] = Codec("decision", Published)
-STEPS: Codec[Step] = SharingCodec("step", Step)
+STEPS: SharingCodec[Step] = SharingCodec("step", Step)
 CODECS: tuple[Codec[Any], ...] = (
     JOB_EVENTS,
     ADMIN_EVENTS,

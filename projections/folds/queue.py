@@ -1,8 +1,9 @@
 """Waiting jobs, filed so that a pass finds the next without reading them all."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
+from typing import Any
 
 from tenure.projections.folds.counts import count_down, count_up
 from tenure.projections.folds.jobs import Job, Shape
@@ -51,8 +52,8 @@ class Queue:
         lines = self.by_shape[shape].setdefault(turn[0], {})
         if (line := lines.get(turn)) is None:
             line = lines[turn] = Line()
-        insort(line.by_rank, job, key=_rank)
-        insort(line.by_stay, job, key=_stay)
+        _file(line.by_rank, job, _rank)
+        _file(line.by_stay, job, _stay)
         count_up(self.terms[shape], (job.min_runtime, job.grace))
 
     def remove(self, job: Job) -> None:
@@ -69,6 +70,13 @@ class Queue:
             del shelf[turn[0]]
         else:
             del self.by_shape[shape], self.terms[shape]
+
+
+def _file(jobs: list[Job], job: Job, key: Callable[[Job], Any]) -> None:
+    if jobs and key(job) < key(jobs[-1]):
+        insort(jobs, job, key=key)
+    else:  # as for most new jobs
+        jobs.append(job)
 
 
 def shelves_of(jobs: Iterable[Job], shelves: Shelves) -> Shelves:

@@ -3,6 +3,7 @@
 import asyncio
 
 from tenure.projections.replica import Replica
+from tenure.schemas.codec import STEPS
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import Millis, seconds
 from tenure.services.decision.buyer import Buyer, Supplier
@@ -87,9 +88,10 @@ class Leader:
 
     async def _commit(self, step: Step) -> None:
         messages = messages_of(step)
+        topic, value, key = messages[0]
+        STEPS.share(step, value)
         offsets = await self._writer.commit(messages)
         self._is_new = False
-        topic, value, key = messages[0]
         self._replica.pass_over(step, Record(topic, offsets[0], value, key))
         narrate(step)
 

@@ -131,6 +131,14 @@ def test_two_readers_share_a_step_unless_too_much_was_read_between(monkeypatch):
     assert early == late and early is not late
 
 
+def test_a_step_is_handed_to_readers_only_if_its_maker_shares_it():
+    codec = SharingCodec("step", steps.Step)
+    shared, unshared = samples(codec, 2)
+    codec.share(shared, codec.encode(shared))
+    assert codec.decode(codec.encode(shared)) is shared
+    assert codec.decode(codec.encode(unshared)) is not unshared
+
+
 @every_codec
 def test_the_published_schema_is_current_and_kept(codec):
     assert json.loads((SCHEMA_FOLDER / f"{codec.name}.avsc").read_text()) == codec.schema, PUBLISH
