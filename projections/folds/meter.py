@@ -1,7 +1,7 @@
 """A meter: a rate that changes over time, summed over a sliding window of fixed buckets."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, repeat
 
 from tenure.schemas.units import Millis
 
@@ -30,7 +30,8 @@ class Meter:
         last, current = self.since * BUCKETS // self.window, now * BUCKETS // self.window
         if current > last:
             begun = range(max(last + 1, current - BUCKETS), current + 1)
-            self.marks = self.marks[len(begun) :] + [self._total_before(each) for each in begun]
+            new = map(self._total_before, begun) if self.rate else repeat(self.total, len(begun))
+            self.marks = [*self.marks[len(begun) :], *new]
         if current != self._faded[0]:
             self._faded = _NOTHING_KEPT
         self.total += self.rate * (now - self.since)
