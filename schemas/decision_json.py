@@ -43,9 +43,9 @@ def from_json(flat: dict[str, Any]) -> Published:
 def _converted(fields: dict[str, Any], converters: Converters) -> dict[str, Any]:
     result = dict(fields)
     for name, value in fields.items():
-        if isinstance(value, dict):
+        if (kind := type(value)) is dict:
             result[name] = _converted(value, converters)
-        elif isinstance(value, list | tuple) and value and isinstance(value[0], dict):
+        elif (kind is tuple or kind is list) and value and type(value[0]) is dict:
             result[name] = [_converted(each, converters) for each in value]
         elif name in converters and value is not None:
             result[name] = converters[name](value)

@@ -22,11 +22,13 @@ SHARED_TEXTS = 4096
 LONGEST_SHARED_TEXT = 256
 _shared_text = lru_cache(SHARED_TEXTS)(bytes.decode)
 
+# Neighbouring records mostly hold the same values. `typed` keeps True from passing for 1.
+_remembered = lru_cache(256, typed=True)
+
 _DOUBLE = struct.Struct("<d")
-_SHORT_LONGS = {n: bytes([(n << 1) ^ (n >> 63)]) for n in range(-64, 64)}
-_SHORT_LONGS_READ = {byte: n for n, byte in _SHORT_LONGS.items()}
-_ZERO = _SHORT_LONGS[0]  # which is also false, empty, and the null branch of a union
-_ONE = _SHORT_LONGS[1]
+_SHORT_LONGS = {bytes([(n << 1) ^ (n >> 63)]): n for n in range(-64, 64)}
+_ZERO = b"\0"  # which is also false, empty, and the null branch of a union
+_ONE = b"\2"
 
 
 class Wire(NamedTuple):
@@ -116,12 +118,11 @@ def _enum(members: Sequence[Any]) -> Wire:
     return Wire(written.__getitem__, lambda take: numbered[_read_long(take)])
 
 
+@_remembered
 def _write_long(value: int) -> bytes:
     """The sign goes in the lowest bit. Then seven bits to a byte, lowest first."""
     if type(value) is not int:
         raise _misfit(value, "long")
-    if short := _SHORT_LONGS.get(value):
-        return short
     if not -(2**63) <= value < 2**63:
         raise OverflowError(f"{value} does not fit in an Avro long")
     bits, out = (value << 1) ^ (value >> 63), bytearray()
@@ -134,7 +135,7 @@ def _write_long(value: int) -> bytes:
 
 def _read_long(take: Take) -> int:
     first = take(1)
-    if (short := _SHORT_LONGS_READ.get(first)) is not None:
+    if (short := _SHORT_LONGS.get(first)) is not None:
         return short
     bits = first[0] & 0x7F
     for shift in range(7, 64, 7):
@@ -158,10 +159,11 @@ def _read_bytes(take: Take) -> bytes:
     return value
 
 
+@_remembered
 def _write_string(value: str) -> bytes:
     if type(value) is not str:
         raise _misfit(value, "string")
-    return _write_bytes(value.encode()) if value else _ZERO
+    return _write_bytes(value.encode())
 
 
 def _read_string(take: Take) -> str:
@@ -169,6 +171,7 @@ def _read_string(take: Take) -> str:
     return _shared_text(value) if len(value) <= LONGEST_SHARED_TEXT else value.decode()
 
 
+@_remembered
 def _write_boolean(value: bool) -> bytes:
     if type(value) is not bool:
         raise _misfit(value, "boolean")

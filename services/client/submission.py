@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
+from functools import lru_cache
 from numbers import Real
 from pathlib import Path
 from typing import Any, SupportsIndex
@@ -85,7 +86,7 @@ def prepare(
     given |= {
         "command": _words(command),
         "folder": _absolute(folder),
-        "environment": _sendable(os.environ if environment is None else environment),
+        "environment": _own_environment() if environment is None else _sendable(environment),
         "key": key or _random_key(),
     }
     return Submission(**_plain(given))
@@ -194,6 +195,17 @@ def _absolute(folder: str | os.PathLike[str]) -> str:
         raise BadInput(
             "the current folder no longer exists, so a job cannot run in it. Change to another."
         ) from error
+
+
+def _own_environment() -> dict[str, str]:
+    """Decoding `os.environ` anew would be most of the work of preparing a job."""
+    undecoded = getattr(os.environ, "_data", os.environ)
+    return dict(_sendable_as_of(tuple(undecoded.items())))
+
+
+@lru_cache(1)
+def _sendable_as_of(_: object) -> dict[str, str]:
+    return _sendable(os.environ)
 
 
 def _sendable(environment: Mapping[str, str]) -> dict[str, str]:

@@ -39,6 +39,15 @@ def test_each_job_gets_a_key_of_its_own():
     assert prepare(["true"], key="mine").key == "mine"
 
 
+def test_each_job_has_its_own_copy_of_the_environment_as_it_then_was(monkeypatch):
+    monkeypatch.setenv("SEED", "1")
+    first = prepare(["true"])
+    first.environment["SEED"] = "edited"
+    second = prepare(["true"])
+    monkeypatch.setenv("SEED", "2")
+    assert [job.environment["SEED"] for job in (second, prepare(["true"]))] == ["1", "2"]
+
+
 def test_the_token_is_never_part_of_the_environment(monkeypatch):
     monkeypatch.setenv("TENURE_TOKEN", "secret")
     monkeypatch.setenv("COLOUR", "blue")
