@@ -44,16 +44,20 @@ class TimeChart extends HTMLElement {
     const style = getComputedStyle(this);
     const colour = (name) => style.getPropertyValue(`--${name}`).trim();
     const x = times.map(localIso);
-    const traces = lines.map((line) => trace(line, x, colour));
+    const traces = lines.flatMap((line) => tracesOf(line, x, colour));
     const options = { displayModeBar: false, responsive: true };
     await Plotly.react(this.#canvas, traces, layout(isPercent, colour, style.fontFamily), options);
   }
 }
 
-function trace({ name, values, colour: own, dash, filled }, x, colour) {
-  const line = { color: colour(own), dash, width: 1.8 };
-  const fill = filled ? { fill: "tozeroy", fillcolor: `${colour(own)}30` } : {};
-  return { name: asText(name), x, y: values, mode: "lines", line, ...fill };
+function tracesOf({ name, values, colour: own, dash, filled }, x, colour) {
+  const both = { name: asText(name), legendgroup: name, x };
+  const line = { ...both, y: values, mode: "lines", line: { color: colour(own), dash, width: 1.8 } };
+  if (!filled) return [line];
+  // Plotly would shade across a gap in the line, as if its values were known.
+  const y = values.map((value) => value ?? 0);
+  const fill = { fill: "tozeroy", fillcolor: `${colour(own)}30` };
+  return [{ ...both, ...fill, y, mode: "none", showlegend: false, hoverinfo: "skip" }, line];
 }
 
 function layout(isPercent, colour, family) {

@@ -57,6 +57,30 @@ def test_the_link_that_up_prints_signs_in_once(cluster, new_page):
     expect(latecomer.locator("#viewer")).to_contain_text("eval0")
 
 
+def test_a_chart_is_not_shaded_where_its_values_are_unknown(cluster, new_page):
+    values = [1, 1, None, None, None, 1, 1]
+    line = {"name": "Held", "values": values, "colour": "soft", "dash": "solid", "filled": True}
+    figure = {"times": [*range(60, 480, 60)], "lines": [line], "is_percent": True}
+    page = new_page()
+    page.goto(cluster.url)
+    page.evaluate(
+        """figure => {
+            const chart = Object.assign(document.createElement("time-chart"), { id: "gappy" });
+            chart.setAttribute("figure", JSON.stringify(figure));
+            document.body.append(chart);
+        }""",
+        figure,
+    )
+    shaded = page.locator("#gappy .scatterlayer .js-fill").evaluate(
+        """shade => {
+            const { x, y, width, height } = shade.getBBox();
+            const at = (part) => new DOMPoint(x + part * width, y + height / 2);
+            return [0.1, 0.5, 0.9].map((part) => shade.isPointInFill(at(part)));
+        }"""
+    )
+    assert shaded == [True, False, True]
+
+
 def test_a_researcher_holds_releases_and_cancels(sign_in, submit, cluster):
     cluster.client.seed([PastUse("vision", "vision0", (8 * 3600,) * 24)])  # It is over its share.
     theirs = submit("vision0", "echo hush; sleep 1000", gpus=8, min_runtime="1h")
