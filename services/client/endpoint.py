@@ -18,7 +18,10 @@ from tenure.services.client.home import Home
 if TYPE_CHECKING:
     from ssl import SSLContext
 
-HOW_TO_START = "Start one with `tenure up`, or set TENURE_URL and TENURE_TOKEN to use another."
+HOW_TO_START = (
+    "Start one with `tenure up`. To use another, run `tenure login URL`, "
+    "or set TENURE_URL and TENURE_TOKEN."
+)
 _HOST = r"[\w:%-]{1,63}(\.[\w-]{1,63})*\.?"
 
 

@@ -20,6 +20,10 @@ class Home:
         self.backends_file = path / "backends.json"
         self.import_file = path / "importing"  # there while an import is unfinished
 
+    def has_cluster(self) -> bool:
+        """Otherwise it holds at most a login to one that is elsewhere."""
+        return any(map(os.path.exists, (self.log_file, self.backends_file)))
+
     @classmethod
     def find(cls) -> "Home":
         """$TENURE_HOME, or else ~/.tenure."""

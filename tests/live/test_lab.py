@@ -53,6 +53,22 @@ def test_a_host_and_a_researcher_need_only_the_address_a_token_and_the_certifica
     assert [host["name"] for host in head.json("hosts")] == ["node-1"]
 
 
+def test_an_auditor_who_has_logged_in_reads_the_journal(head, new_cluster):
+    head.start("--no-local-host", "--tls-cert", "self.pem", "--tls-key", "self.key")
+    token = head.tenure("token", "create", "clerk", "--role", "auditor").stdout
+    laptop = new_cluster()
+    laptop.tenure("login", head.url, "--ca-file", head.folder / "self.pem", typed=token)
+    assert laptop.json("audit", "verify") == head.json("audit", "verify")
+
+
+def test_a_restart_that_leaves_tls_out_warns_that_the_hosts_are_cut_off(head):
+    head.start("--no-local-host", "--tls-cert", "self.pem", "--tls-key", "self.key")
+    assert "--tls-cert" not in head.up.output
+    head.kill()
+    head.start("--no-local-host")
+    assert "last served TLS" in head.up.output and "--tls-cert" in head.up.output
+
+
 @pytest.mark.parametrize(
     ("flags", "cause", "remedy"),
     [

@@ -131,13 +131,13 @@ class LiveCluster:
         self._services.append(Service(arguments, env=env, output=output, wrapper=self.wrapper))
         return self._services[-1]
 
-    def tenure(self, *arguments, check=True, env=None, cwd=None):
+    def tenure(self, *arguments, check=True, env=None, cwd=None, typed=""):
         """Run a command to its end, and give the CompletedProcess. No traceback is ever right."""
         done = subprocess.run(
             [*self.wrapper, TENURE, *map(str, arguments)],
             env=self.env | (env or {}),
             cwd=cwd or self.folder,
-            stdin=subprocess.DEVNULL,
+            input=typed,
             capture_output=True,
             text=True,
             timeout=PATIENCE_SECONDS,

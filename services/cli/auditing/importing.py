@@ -100,4 +100,4 @@ def _print(end: End, found: int, with_store: bool) -> None:
     print(f"Imported {what}{resumed}.\nhead: {end.head}")
     if end.store is None:
         print("The archive has no tokens, environments or output: `export --store` adds them.")
-    print("Start the cluster with `tenure up`.")
+    print("Start the cluster with `tenure up` and its usual flags, or with `tenure serve`.")

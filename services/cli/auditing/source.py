@@ -1,7 +1,7 @@
 """Finds the journal that an audit reads, and shows how far the reading is.
 
-It is in --file, else at --kafka, else behind TENURE_URL, else in the home's own log. Only the API
-needs a running cluster.
+It is in --file, else at --kafka, else behind TENURE_URL, else in the home's own log, else behind
+the address that `tenure login` kept. Only the API needs a running cluster.
 """
 
 import os
@@ -18,6 +18,7 @@ from tenure.services.audit.chain import Batches, Chain, chain_of
 from tenure.services.cli import backends
 from tenure.services.cli.phrases import clock
 from tenure.services.cli.terminal import note
+from tenure.services.client.home import Home
 from tenure.streams.log import Record
 from tenure.streams.topics import Topic
 
@@ -39,11 +40,10 @@ def add_step(parser: ArgumentParser, help: str) -> None:
 
 @asynccontextmanager
 async def opened_chain(args: Namespace, doing: str) -> AsyncIterator[Chain]:
-    named_kafka = args.kafka != os.environ.get("TENURE_KAFKA")
     if args.file is not None:
         with Archive.open(args.file) as archive:
             yield with_progress(archive.batches(), doing)
-    elif os.environ.get("TENURE_URL") and not named_kafka:
+    elif _is_behind_the_api(args):
         yield with_progress(_from_the_api(), doing)
     else:
         async with backends.opened_log(args) as log:
@@ -65,6 +65,13 @@ async def with_progress(batches: Batches, doing: str) -> Chain:
     finally:
         if live and shown:
             print("\r\x1b[K", end="", file=sys.stderr)
+
+
+def _is_behind_the_api(args: Namespace) -> bool:
+    if os.environ.get("TENURE_URL"):
+        return bool(args.kafka == os.environ.get("TENURE_KAFKA"))  # unless the flag names Kafka
+    home = Home.find()
+    return not args.kafka and os.path.exists(home.url_file) and not home.has_cluster()
 
 
 async def _from_the_api() -> Batches:

@@ -36,7 +36,7 @@ def run(args: Namespace) -> None:
 
 def personal_home() -> Home:
     home = Home.find()
-    if any(map(os.path.exists, (home.log_file, home.backends_file))):
+    if home.has_cluster():
         raise BadInput(
             f"{home.path} is a cluster's own home, and holds its administrator's token. "
             "Set TENURE_HOME to another folder."

@@ -56,7 +56,8 @@ def listen(args: Namespace, home: Home) -> Listener:
     family, address = _resolve(args.listen)
     is_loopback = ipaddress.ip_address(address).is_loopback
     certificate = _certificate(args, is_loopback)
-    port = _last_port(home) if args.port is None else args.port
+    last_port, was_secure = _last_address(home)
+    port = last_port if args.port is None else args.port
     # Other machines know a lab's port, so only a cluster on loopback may move by itself.
     may_move = args.port is None and is_loopback
     sock = _bind(family, address, port) if port is not None else None
@@ -69,6 +70,12 @@ def listen(args: Namespace, home: Home) -> Listener:
         sock = _bind_any(family, address, home)
         if port is not None:
             logger.warning("this home's last port, %d, is in use, so it takes another", port)
+    if was_secure and not certificate:
+        logger.warning(
+            "this home last served TLS, and now serves only this machine. Other hosts will be "
+            "lost, and their jobs requeued, unless you start again with --listen, --tls-cert and "
+            "--tls-key as before"
+        )
     name = certificate.name if certificate else address
     host = f"[{name}]" if ":" in name else name
     url = f"{'https' if certificate else 'http'}://{host}:{sock.getsockname()[1]}"
@@ -123,11 +130,13 @@ def _certificate(args: Namespace, is_loopback: bool) -> Certificate | None:
     return None
 
 
-def _last_port(home: Home) -> int | None:
+def _last_address(home: Home) -> tuple[int | None, bool]:
+    """Its port, and whether it had TLS."""
     try:
-        return urlsplit(home.url_file.read_text().strip()).port
+        last = urlsplit(home.url_file.read_text().strip())
+        return last.port, last.scheme == "https"
     except (OSError, ValueError):
-        return None
+        return None, False
 
 
 def _bind_any(family: socket.AddressFamily, address: str, home: Home) -> socket.socket:
