@@ -71,7 +71,7 @@ def _is_behind_the_api(args: Namespace) -> bool:
     if os.environ.get("TENURE_URL"):
         return bool(args.kafka == os.environ.get("TENURE_KAFKA"))  # unless the flag names Kafka
     home = Home.find()
-    return not args.kafka and os.path.exists(home.url_file) and not home.has_cluster()
+    return not args.kafka and os.access(home.url_file, os.F_OK) and not home.has_cluster()
 
 
 async def _from_the_api() -> Batches:
