@@ -1,4 +1,4 @@
-"""One Kafka broker and one PostgreSQL for the whole test run, each started when first needed.
+"""One Kafka broker and one PostgreSQL for each worker, each started when first needed.
 
 Each is the server that TENURE_TEST_KAFKA or TENURE_TEST_POSTGRES names, else a container where a
 Docker engine answers, else one from the scripts in deploy/local.

@@ -1,11 +1,13 @@
 """Real Kafka and PostgreSQL servers from the scripts in deploy/local, which tests may also kill."""
 
 import asyncio
+import itertools
 import os
 import random
 import socket
 import subprocess
 import tempfile
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -15,13 +17,17 @@ import psutil
 from tests.support.waiting import wait_until
 
 SCRIPTS = Path(__file__).parents[2] / "deploy" / "local"
-QUIET_PORTS = range(10_000, 30_000)  # The kernel gives out none of these while a server is down.
+MOST_PORTS = 8  # in a row
+# While a server is down, neither the kernel, a run nor another of pytest's workers takes its port.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 10
+_QUIET_PORTS = range(10_000 + 1000 * _WORKER, 11_000 + 1000 * _WORKER, MOST_PORTS)
+_NEXT_PORTS = itertools.cycle(random.SystemRandom().sample(_QUIET_PORTS, len(_QUIET_PORTS)))
 
 
 def free_ports(count):
     """The first of so many free ports in a row."""
-    while True:
-        first = random.SystemRandom().choice(QUIET_PORTS)
+    assert count <= MOST_PORTS
+    for first in _NEXT_PORTS:
         with suppress(OSError), ExitStack() as sockets:
             for port in range(first, first + count):
                 sockets.enter_context(socket.socket()).bind(("127.0.0.1", port))
@@ -60,7 +66,7 @@ class LocalServer:
             start_new_session=True,
         )
         try:
-            self.start()
+            self._start_patiently()
         except BaseException:
             self.__exit__()
             raise
@@ -68,6 +74,14 @@ class LocalServer:
 
     def __exit__(self, *error):
         self._undertaker.communicate(b"\n")
+
+    def _start_patiently(self):
+        """On a busy machine a new broker may, rarely, give up. That says nothing of Tenure."""
+        try:
+            self.start()
+        except AssertionError as fault:
+            warnings.warn(f"starting a server once more, after: {fault}", stacklevel=1)
+            self.start()
 
     def start(self):
         """Start whatever is down."""
