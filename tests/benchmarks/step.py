@@ -48,7 +48,7 @@ def main():
         print(f"| {' | '.join(cells)} |", flush=True)
         p99s.append(figures[2])
     print(f"\nAt p99 a step takes {p99s[-1] / p99s[0]:.1f} times as long; the target is 3.")
-    return p99s[-1] > MOST_GROWTH * p99s[0]
+    return bool(p99s[-1] > MOST_GROWTH * p99s[0])
 
 
 def time_steps(labs, backlog, warm_up, steps):
