@@ -47,7 +47,8 @@ class Asker:
             offsets = await self.tell(topic, events)
             while offsets and offsets[-1] not in inbox.answers:
                 inbox.news.clear()
-                async with patiently("the decision service"):  # anew while a backlog shrinks
+                # Long enough for a follower to take over, and anew while a backlog shrinks.
+                async with patiently("the decision service", times=2):
                     await inbox.news.wait()
         except Unavailable as fault:
             raise Unavailable(f"{fault} {advice}") from fault

@@ -127,11 +127,12 @@ def _hosts_beyond_stories(decision: d.AboutRun) -> tuple[str, ...]:
 
 
 @asynccontextmanager
-async def patiently(what: str) -> AsyncIterator[None]:
+async def patiently(what: str, times: int = 1) -> AsyncIterator[None]:
+    seconds = times * PATIENCE_SECONDS
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(seconds):
             yield
     except TimeoutError:
         raise Unavailable(
-            f"{what} did not answer within {PATIENCE_SECONDS:g} s. See that it is running."
+            f"{what} did not answer within {seconds:g} s. See that it is running."
         ) from None
