@@ -1,4 +1,4 @@
-"""What only a running cluster shows: its metrics, and the variables that it reads and sets."""
+"""What only a running cluster shows: its metrics, its reports as CSV, and its variables."""
 
 import re
 from inspect import getsource
@@ -38,11 +38,19 @@ def describe_metrics(cluster):
         yield from (f"{name}: {label} may be {value}" for label, value in fixed)
 
 
+def describe_sheets(cluster):
+    for command in ("report --csv", "report --csv --interval 1h"):
+        headings = cluster.tenure(*command.split()).stdout.splitlines()[0].split(",")
+        yield from (f"tenure {command} has the column {heading}" for heading in headings)
+
+
 def describe_variables(cluster):
     """A variable is public if the reference names it."""
     text = PAGES["reference.md"].section("Variables")
     named = {name for name in quoted(text) if re.fullmatch(r"RANK|[A-Z]+(_[A-Z0-9]+)+", name)}
-    yield from (f"a job sees {name}" for name in sorted(named & _seen_by_a_job(cluster)))
+    seen = _seen_by_a_job(cluster)
+    for_torchrun = {name for name in seen if name.startswith("PET_")}
+    yield from (f"a job sees {name}" for name in sorted(named & seen | for_torchrun))
     yield from (f"the source names {name}" for name in sorted(named & _in_the_source()))
 
 
