@@ -17,6 +17,7 @@ from pathlib import Path
 
 from tenure import Client
 from tenure.services.agent.supervision.run_folder import RunFolder, boot_id
+from tests.releases.versions import write_versions
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.other_releases import altered
 from tests.support.waiting import wait_until
@@ -148,4 +149,5 @@ def write(folder, destination):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         write(Path(scratch), HOMES / version("tenure"))
+    write_versions(HOMES / version("tenure"))
     print(f"Wrote {HOMES / version('tenure')}")
