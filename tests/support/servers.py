@@ -27,11 +27,12 @@ _NEXT_PORTS = itertools.cycle(random.SystemRandom().sample(_QUIET_PORTS, len(_QU
 def free_ports(count):
     """The first of so many free ports in a row."""
     assert count <= MOST_PORTS
-    for first in _NEXT_PORTS:
+    for first in itertools.islice(_NEXT_PORTS, len(_QUIET_PORTS)):
         with suppress(OSError), ExitStack() as sockets:
             for port in range(first, first + count):
                 sockets.enter_context(socket.socket()).bind(("127.0.0.1", port))
             return first
+    raise OSError(f"no {count} ports in a row are free from {_QUIET_PORTS.start} on")
 
 
 def is_gone(process):
