@@ -65,6 +65,8 @@ class Orders:
             self.overstepped = self.overstepped or limit
 
     def end_lease(self) -> None:
+        """For good: a late renewal would set the alarm again, and so kill the next run."""
+        self._lease = None
         signal.setitimer(signal.ITIMER_REAL, 0)
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from tenure.schemas.config import JobSettings
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.hosts import AssignedRun, Assignment, Order
 from tenure.schemas.jobs import Ending
@@ -14,7 +15,9 @@ from tenure.services.agent.leases import heartbeat_pace, renewable
 from tenure.services.agent.reconciler import Floor
 from tenure.services.agent.supervision.kernel import boot_seconds
 from tenure.services.agent.supervision.lease import RAN_OUT, Lease
+from tenure.services.agent.supervision.orders import STUCK_SECONDS
 from tests.support.agent_rig import HOST, HOUR, alive
+from tests.support.launches import place
 from tests.support.waiting import until
 
 TERM = 1500
@@ -131,3 +134,16 @@ async def test_a_lease_that_lapses_on_the_way_to_the_supervisor_starts_nothing(r
     exit = await rig.exit_of(rig.place("touch ran", lease_term=TERM))
     assert (exit.ending, exit.detail) == (Ending.WITHDRAWN, RAN_OUT)
     assert not list(rig.work.iterdir())
+
+
+async def test_a_renewal_that_comes_after_its_run_does_not_end_the_supervisors_next(rig):
+    leaves_a_stray = f"cd {rig.work}; touch after; until [ -e go ]; do sleep 0.02; done; sleep 9 &"
+    leased = place(rig, "true", site=JobSettings(after=leaves_a_stray), lease_term=TERM)
+    await until((rig.work / "after").exists, "the script to start")
+    await rig.idles()
+    (rig.work / "go").touch()
+    await rig.exit_of(leased)
+    plain = rig.place(["sleep", str(TERM / 1000 + STUCK_SECONDS)])
+    exit = await rig.exit_of(plain)
+    assert rig.folder_of(plain).read().supervisor == rig.folder_of(leased).read().supervisor
+    assert (exit.ending, exit.detail) == (Ending.EXITED, "")
