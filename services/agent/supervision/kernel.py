@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 import signal
 import time
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from itertools import pairwise
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _SETTABLE_SIGNALS = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
+_LIMITS = sorted({number for name, number in vars(resource).items() if name.startswith("RLIMIT_")})
 
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
 
@@ -62,6 +64,14 @@ def reaped_cpu_ms() -> int:
     """What all the children that were ever reaped have used."""
     times = os.times()
     return round(1000 * (times.children_user + times.children_system))
+
+
+def inherited_settings() -> tuple[object, ...]:
+    """What a child takes from this process, and any other of its account may change."""
+    with open("/proc/self/oom_score_adj", "rb", buffering=0) as file:  # noqa: PTH123
+        oom_score = file.read()
+    scheduling = os.getpriority(os.PRIO_PROCESS, 0), os.sched_getscheduler(0)
+    return oom_score, scheduling, os.sched_getaffinity(0), *map(resource.getrlimit, _LIMITS)
 
 
 class SignalPipe:

@@ -186,6 +186,23 @@ async def test_a_supervisor_takes_the_next_run_and_keeps_no_file_of_the_last(rig
     assert first.num_fds() == files
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "renice 19 $PPID",
+        "prlimit --pid $PPID --nofile=99",
+        "choom -p $PPID -n 1000",
+        "chrt --idle --pid 0 $PPID",
+        "taskset -pc $(awk '/Cpus_allowed_list/ {print $2 + 0}' /proc/self/status) $PPID",
+    ],
+)
+async def test_what_a_run_sets_on_its_supervisor_does_not_reach_the_next(rig, change):
+    show = "nice; ulimit -n; cat /proc/self/oom_score_adj; chrt -p $$ | cut -d: -f2; nproc"
+    for command in (show, change, show):
+        assert (await rig.exit_of(rig.place(command))).exit_code == 0
+    assert rig.output(3) == rig.output(1)
+
+
 async def test_an_idle_supervisor_that_was_killed_is_replaced(rig):
     first = await supervisor_of(rig, "true")
     first.kill()
