@@ -72,6 +72,7 @@ class Authenticator:
             version = await asyncio.shield(recent.number)
             token = await self._find(secret, cache.get(secret), version)
         except Unavailable:
+            self._version = None  # The next request may find the database back.
             seen = cache.get(secret)
             if seen is None or now - seen.confirmed > OUTAGE_SECONDS:
                 raise

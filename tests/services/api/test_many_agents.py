@@ -47,3 +47,15 @@ async def test_a_token_is_looked_up_again_only_once_some_token_has_changed(lab, 
     assert sought == [agent.secret]
     await lab.backend.tokens.revoke(2)  # as another API would, with no word to this one
     await agent.refusal(401, "POST", "agent/h-1/heartbeat")
+
+
+async def test_a_failed_query_for_the_tokens_refuses_no_later_request(lab, monkeypatch):
+    async def fail():
+        raise Unavailable("the database is restarting")
+
+    agent = await lab.caller("h-1", Role.AGENT)
+    with monkeypatch.context() as patch:
+        patch.setattr(authentication, "CACHED_SECONDS", 0)
+        patch.setattr(lab.backend.tokens, "version", fail)
+        await agent.refusal(503, "POST", "agent/h-1/heartbeat")
+    await agent.post("agent/h-1/heartbeat")
