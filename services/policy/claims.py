@@ -64,12 +64,19 @@ class Claims:
         return found
 
     def _victims(self, job: Job, at_stake: AtStake) -> Iterator[Runs]:
-        """After many budgets in a row that owe it nothing, only its own is still asked."""
+        """Once many in a row that are under their share owe it nothing, only its own is asked.
+
+        Those over their share are all asked: what one of them owes depends on its parents.
+        """
         rights, refusals = Rights(self.view, job), 0
+        accounts = self.view.pool.ledger.accounts
         for budget in self._most_served_first:
             if (refusals < tuning.BUDGETS_ASKED or budget == job.budget) and at_stake(budget):
                 victims = rights.victims(budget, at_stake(budget))
-                refusals = 0 if victims and budget != job.budget else refusals + 1
+                if victims and budget != job.budget:
+                    refusals = 0
+                elif self.view.standing(accounts[budget]) < 1:
+                    refusals += 1
                 if victims:
                     yield victims
 

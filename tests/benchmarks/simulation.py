@@ -29,13 +29,13 @@ def main(argv=None):
     ratio = first["time_over_referee"]
     target = f"{MOST_OVER_REFEREE}, in {MOST_MB} MB"
     show(size, first, f"{ratio:.1f} of the referee's", target)
-    missed = ratio > MOST_OVER_REFEREE or first["peak_mb"] > MOST_MB
+    missed = ratio > MOST_OVER_REFEREE or first["peak_mb"] > MOST_MB or first["broken_rules"] > 0
     for grown in args.grow:
         larger = size | {grown: 10 * size[grown]}
         result = simulate(**larger)
         ratio = result["cpu_seconds"] / first["cpu_seconds"]
         show(larger, result, f"{ratio:.1f} of the first", MOST_GROWTH[grown])
-        missed |= ratio > MOST_GROWTH[grown]
+        missed |= ratio > MOST_GROWTH[grown] or result["broken_rules"] > 0
     return missed
 
 
