@@ -7,6 +7,7 @@ other account, cgroup, container or output file, and it cannot say why a start h
 import os
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +17,11 @@ from tenure.services.agent.supervision import process_tree
 from tenure.services.agent.supervision.main_process import Streams, environment_of
 from tenure.services.agent.supervision.run_folder import Request
 from tenure.services.agent.supervision.scripts import LOOK_SECONDS
+
+# Older Pythons, such as Debian 12's, hold the GIL through a vfork. A program on a disk that hangs
+# would then freeze its supervisor, so these make the copy after all.
+if sys.version_info < (3, 11, 6):
+    vars(subprocess)["_USE_VFORK"] = False
 
 
 def suits(request: Request) -> bool:

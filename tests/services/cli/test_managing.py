@@ -44,7 +44,7 @@ def test_a_manager_s_week_and_a_file_that_is_applied_after_it(shared_lab, tmp_pa
     assert re.search(rows, table)
     assert re.search(r"1 +in force .* lead +give language/eval weight 9", budget("changes").stdout)
     budget("call-off 1")
-    assert "lead  give language/eval weight 4 (more \\x1b" in budget("history").stdout
+    assert re.search(r"lead +give language/eval weight 4 \(more \\x1b", budget("history").stdout)
     assert "give language/eval weight 4, by lead: more" in lab.tenure("decisions").stdout
 
     file = tmp_path / "edited.toml"
