@@ -59,10 +59,12 @@ def parse_moment(text: str, now: float) -> float:
     both = (f"{date}{joint}{clock}" for date in _DATES for joint in "T- " for clock in _CLOCKS)
     for form in (*_DATES, *_CLOCKS, *both):
         with suppress(ValueError):
-            read = time.strptime(text, form)
-            year = read[0] if "%y" in form.lower() else today[0]
+            if "%y" in form.lower():
+                read = time.strptime(text, form)
+            else:
+                read = time.strptime(f"{today.tm_year}/{text}", f"%Y/{form}")
             month, day = read[1:3] if "%d" in form else today[1:3]
-            return time.mktime((year, month, day, *read[3:6], 0, 0, -1))
+            return time.mktime((read.tm_year, month, day, *read[3:6], 0, 0, -1))
     raise BadInput(f"{text!r} is not a time. Write 2026-03-31, 2026-03-31T14:00 or now-2days.")
 
 

@@ -16,7 +16,7 @@ OWNER = "nobody" if os.geteuid() == 0 else getpass.getuser()  # A root agent run
 def head(new_cluster):
     """Its folder holds a self-signed certificate, and one that the lab's authority signed."""
     head, address = new_cluster(), ("-addext", "subjectAltName=IP:127.0.0.1")
-    certify(head.folder, "self", *address)
+    certify(head.folder, "self", *address, "-addext", "keyUsage=digitalSignature,keyCertSign")
     certify(head.folder, "authority", "-addext", "keyUsage=keyCertSign")
     certify(head.folder, "signed", *address, "-CA", "authority.pem", "-CAkey", "authority.key")
     return head

@@ -16,7 +16,8 @@ def certify(folder, name, *flags):
     """Make NAME.pem and NAME.key, self-signed unless the flags name an authority."""
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2"
     files = f"-subj /CN={name} -keyout {name}.key -out {name}.pem"
-    arguments = [*command.split(), *files.split(), *flags]
+    leaf = ["-addext", "basicConstraints=CA:FALSE"] if "-CA" in flags else []
+    arguments = [*command.split(), *files.split(), *leaf, *flags]
     subprocess.run(arguments, cwd=folder, check=True, capture_output=True)
 
 

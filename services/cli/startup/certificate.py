@@ -87,6 +87,7 @@ def _handshake(server: ssl.SSLContext, authority: Path | None, name: str | None 
             f"cannot read a certificate from {authority}. Give --tls-ca a file in PEM."
         ) from error
     context.check_hostname = name is not None
+    context.verify_flags &= ~ssl.VERIFY_X509_PARTIAL_CHAIN  # Clients before Python 3.13 lack it.
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
     client = context.wrap_bio(down, up, server_hostname=name)
     ends = (client, server.wrap_bio(up, down, server_side=True))

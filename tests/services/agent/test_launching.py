@@ -85,7 +85,10 @@ async def test_a_job_inherits_no_open_file_and_no_ignored_or_blocked_signal(rig)
     await rig.pids(rig.place("echo pid $$; sleep 1000"))
     job = rig.place(["sh", "-c", "ls /proc/$$/fd; exec grep -E 'Sig(Ign|Blk)' /proc/self/status"])
     await rig.exit_of(job)
-    assert rig.output(job).split() == ["0", "1", "2", "SigBlk:", "0" * 16, "SigIgn:", "0" * 16]
+    *files, _, blocked, _, ignored = rig.output(job).split()
+    assert files == ["0", "1", "2"] and int(blocked, 16) == 0
+    # glibc keeps two signals for its threads, and its `posix_spawn` leaves those ignored.
+    assert not [each for each in signal.valid_signals() if int(ignored, 16) >> (each - 1) & 1]
 
 
 @pytest.mark.parametrize(("command", "code"), [("kill -SEGV $$", 139), ("kill -9 0", 137)])
