@@ -41,6 +41,11 @@ async def all_are_unavailable(*calls):
         assert "See that its brokers are up" in str(outcome)
 
 
+def client_threads():
+    """All but the event loop's own workers, which last as long as it does."""
+    return {thread for thread in threading.enumerate() if not thread.name.startswith("asyncio")}
+
+
 async def test_calls_fail_and_a_follower_waits(broker):
     hasty = KafkaSettings(broker.address, timeout_seconds=3)
     before = asyncio.all_tasks()
@@ -73,7 +78,7 @@ async def test_calls_fail_and_a_follower_waits(broker):
 
 async def test_everything_can_be_stopped_while_kafka_is_down(broker, tmp_path):
     settings = KafkaSettings(broker.address, "stopping.", timeout_seconds=60)
-    before, threads = asyncio.all_tasks(), set(threading.enumerate())
+    before, threads = asyncio.all_tasks(), client_threads()
     log, database = await KafkaLog.open(settings), await Database.open(str(tmp_path / "db"))
     processing = asyncio.create_task(FaustProcessor(settings, log, database).run())
     committing = asyncio.Event()
@@ -93,4 +98,5 @@ async def test_everything_can_be_stopped_while_kafka_is_down(broker, tmp_path):
             await task
     await asyncio.gather(log.close(), database.close())
     await until(lambda: asyncio.all_tasks() <= before, "the clients' tasks to end", 15)
-    assert not [t for t in set(threading.enumerate()) - threads if not t.name.startswith("asyncio")]
+    # SQLite's driver says that it has closed a moment before its thread ends.
+    await until(lambda: client_threads() <= threads, "the clients' threads to end", 15)
