@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tenure.schemas.api import Launch
 from tenure.schemas.commands import Command
 from tenure.schemas.errors import Unavailable
+from tenure.schemas.events import RunExited
 from tenure.schemas.hosts import AssignedRun, Assignment, HostSpec
 from tenure.services.agent.agent import serve
 from tenure.services.agent.link import Rejected
@@ -67,6 +68,7 @@ class Rig:
         self.launches = {}
         self.outputs = defaultdict(bytearray)
         self.output_at_exit = {}
+        self.reports = []
         self.exits = []
         self.joins = []
         self.samples = []
@@ -158,10 +160,12 @@ class Rig:
     async def heartbeat(self, host):
         self.heartbeats += 1
 
-    async def report(self, exit):
+    async def report(self, report):
         self._answer()
-        self.output_at_exit.setdefault(exit.job, bytes(self.outputs[exit.job]))
-        self.exits.append(exit)
+        self.reports.append(report)
+        if isinstance(report, RunExited):
+            self.output_at_exit.setdefault(report.job, bytes(self.outputs[report.job]))
+            self.exits.append(report)
 
     async def sample(self, sample):
         self._answer()

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tenure.schemas.events import GpusBusy
 from tenure.schemas.health import Health, Usage
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
@@ -104,6 +105,8 @@ async def test_a_run_over_its_gpu_memory_fails_and_its_neighbour_lives(sharing):
     await rig.idles()
     rig.order(2, Order.STOP)
     assert (await rig.exit_of(2)).ending is Ending.STOPPED
+    # The driver still shows their memory, which is now no run's.
+    await until(lambda: GpusBusy("h-1", (1,), "43,008 MiB") in rig.reports, "the GPU to be avoided")
 
 
 async def test_each_share_is_sampled_by_its_own_processes(sharing):
@@ -112,4 +115,4 @@ async def test_each_share_is_sampled_by_its_own_processes(sharing):
     await until(lambda: last_samples(rig) == {1: (80, GIB, 250), 2: (0, 2 * GIB, 250)})
     gpu.reports_tenants_loads, gpu.tenants = False, {busy[0]: (20, GIB), os.getpid(): (0, GIB)}
     await until(lambda: last_samples(rig) == {1: (None, GIB, 250), 2: (None, None, 250)})
-    assert rig.exits == []
+    assert rig.reports == []

@@ -5,13 +5,13 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from tenure.schemas.events import GpusBusy, RunExited, RunIdle
+from tenure.schemas.events import GpusBusy, RunIdle
 from tenure.schemas.health import Usage
 from tenure.schemas.hosts import Care
 from tenure.services.agent import census
 from tenure.services.agent.disk import Disk
 from tenure.services.agent.usage import probe, sampler
-from tests.support.agent_rig import HOUR, Rig, python
+from tests.support.agent_rig import HOUR, python
 from tests.support.gpus import GIB, TRAINING, FakeProbe
 from tests.support.waiting import until
 
@@ -41,20 +41,12 @@ def gpus(monkeypatch):
     gpus.answers.set()
 
 
-@pytest.fixture(autouse=True)
-def any_report(monkeypatch):
-    async def report(rig, report):
-        rig.exits.append(report)
-
-    monkeypatch.setattr(Rig, "report", report)
-
-
 def parts(rig):
     return [part for sample in rig.samples for part in sample.runs]
 
 
 def said(rig, kind):
-    return [report for report in rig.exits if isinstance(report, kind)]
+    return [report for report in rig.reports if isinstance(report, kind)]
 
 
 async def more_samples(rig, count=8):
@@ -76,7 +68,7 @@ async def test_cpu_and_ram_are_of_the_whole_tree_and_count_once_through_a_restar
     await rig.start()
     await more_samples(rig)
     assert cpu_time() < 280 and parts(rig)[-1].memory_bytes > 64 * MIB
-    assert not rig.exits  # Pretend GPUs are never idle.
+    assert not rig.reports  # Pretend GPUs are never idle.
 
 
 async def test_a_host_with_no_run_does_nothing(rig, monkeypatch):
@@ -115,19 +107,19 @@ async def test_an_idle_run_is_reported_until_it_works_again(gpus, rig):
     await more_samples(rig)
     assert set(said(rig, RunIdle)) == {RunIdle(idle, 1, "h-1", True)}
     gpus.gpus[2] = TRAINING
-    await until(lambda: RunIdle(idle, 1, "h-1", False) in rig.exits, "the flag to be lifted")
-    assert RunExited not in map(type, rig.exits)
+    await until(lambda: RunIdle(idle, 1, "h-1", False) in rig.reports, "the flag to be lifted")
+    assert not rig.exits
 
 
 async def test_a_gpu_that_is_busy_outside_any_run_is_reported_until_it_is_free(gpus, rig):
     gpus.gpus[0] = gpus.gpus[5] = TRAINING
     rig.place("sleep 1000", gpus=(0,))
     rig.change(usage=OFTEN)
-    await until(lambda: rig.exits, "a report")
-    assert rig.exits[0] == GpusBusy("h-1", (5,), "90% load and 40,960 MiB")
+    await until(lambda: rig.reports, "a report")
+    assert rig.reports[0] == GpusBusy("h-1", (5,), "90% load and 40,960 MiB")
     rig.change(care=Care(avoided=(5,)))
     gpus.gpus[5] = probe.Reading(3, GIB // 2)
-    await until(lambda: GpusBusy("h-1", ()) in rig.exits, "it to be free")
+    await until(lambda: GpusBusy("h-1", ()) in rig.reports, "it to be free")
 
 
 async def test_no_gpu_is_touched_during_a_repair(gpus, rig):
@@ -144,7 +136,7 @@ async def test_a_hung_driver_stops_no_heartbeat_and_makes_no_run_idle(gpus, rig,
     rig.place("sleep 1000", gpus=(0,))
     await more_samples(rig)
     await rig.idles()
-    assert {part.loads for part in parts(rig)} == {(None,)} and not rig.exits
+    assert {part.loads for part in parts(rig)} == {(None,)} and not rig.reports
 
 
 async def test_samples_wait_out_an_outage_in_order(gpus, rig):
