@@ -1,6 +1,7 @@
 """The embedded log's SQLite file, synced at each commit. Every call here blocks."""
 
 import sqlite3
+import time
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,8 @@ from tenure.streams.topics import Topic
 
 BATCH_RECORDS = 500
 FRESH_RECORDS = 10_000  # kept of a topic that is not history
+LOCK_WAIT_SECONDS = 5.0
+LOCK_POLL_SECONDS = 0.005
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -36,14 +39,27 @@ class Write(NamedTuple):
 
 class LogFile:
     def __init__(self, path: Path) -> None:
-        self._db = sqlite3.connect(path, isolation_level=None)
+        self._db = sqlite3.connect(path, timeout=LOCK_WAIT_SECONDS, isolation_level=None)
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
         Format.LOG.check(version, path)
-        self._db.execute("PRAGMA journal_mode = WAL")
+        self._switch_to_wal()
         self._db.execute("PRAGMA synchronous = FULL")
         if version == 0:
             self._db.executescript(_SCHEMA.format(id=uuid.uuid4().hex))
         self.id: str = self._db.execute("SELECT id FROM log").fetchone()[0]
+
+    def _switch_to_wal(self) -> None:
+        """SQLite does not wait for this lock: of two that open a new file, one may be refused."""
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        while True:
+            try:
+                self._db.execute("PRAGMA journal_mode = WAL")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(LOCK_POLL_SECONDS)
+            else:
+                return
 
     def raise_fence(self) -> int:
         with self._db:

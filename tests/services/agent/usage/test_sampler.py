@@ -126,7 +126,9 @@ async def test_no_gpu_is_touched_during_a_repair(gpus, rig):
     rig.place("sleep 1000", gpus=(0,))
     rig.change(usage=OFTEN, care=Care(repairs=1, repairing="sleep 1000"))
     await more_samples(rig)
-    assert gpus.reads == 0
+    before = gpus.reads  # A sample may have come before the repair.
+    await more_samples(rig)
+    assert gpus.reads == before
 
 
 async def test_a_hung_driver_stops_no_heartbeat_and_makes_no_run_idle(gpus, rig, monkeypatch):
