@@ -69,7 +69,6 @@ class Rig:
         self.outputs = defaultdict(bytearray)
         self.output_at_exit = {}
         self.reports = []
-        self.exits = []
         self.joins = []
         self.samples = []
         self.heartbeats = 0
@@ -77,6 +76,10 @@ class Rig:
         self.down = False
         self.task = None
         self._listener = None
+
+    @property
+    def exits(self):
+        return [report for report in self.reports if isinstance(report, RunExited)]
 
     async def start(self, host=HOST, as_owner=False, wait=True, machine=None):
         joined = asyncio.Event()
@@ -165,7 +168,6 @@ class Rig:
         self.reports.append(report)
         if isinstance(report, RunExited):
             self.output_at_exit.setdefault(report.job, bytes(self.outputs[report.job]))
-            self.exits.append(report)
 
     async def sample(self, sample):
         self._answer()

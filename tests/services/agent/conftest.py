@@ -14,3 +14,15 @@ async def rig(tmp_path):
         assert (rig.state / "launcher.log").read_text() == ""
     finally:
         kill_processes_in(tmp_path)
+
+
+@pytest.fixture
+async def idle_rig(tmp_path):
+    """It is not started yet."""
+    rig = Rig(tmp_path)
+    try:
+        yield rig
+        await rig.stop()
+        assert (rig.state / "launcher.log").read_text() == ""
+    finally:
+        kill_processes_in(tmp_path)

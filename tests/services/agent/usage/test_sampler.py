@@ -122,13 +122,13 @@ async def test_a_gpu_that_is_busy_outside_any_run_is_reported_until_it_is_free(g
     await until(lambda: GpusBusy("h-1", ()) in rig.reports, "it to be free")
 
 
-async def test_no_gpu_is_touched_during_a_repair(gpus, rig):
-    rig.place("sleep 1000", gpus=(0,))
+async def test_no_gpu_is_touched_during_a_repair(gpus, idle_rig):
+    rig = idle_rig  # An agent that started first could sample before it heard of the repair.
     rig.change(usage=OFTEN, care=Care(repairs=1, repairing="sleep 1000"))
+    await rig.start()
+    rig.place("sleep 1000", gpus=(0,))
     await more_samples(rig)
-    before = gpus.reads  # A sample may have come before the repair.
-    await more_samples(rig)
-    assert gpus.reads == before
+    assert gpus.reads == 0
 
 
 async def test_a_hung_driver_stops_no_heartbeat_and_makes_no_run_idle(gpus, rig, monkeypatch):
