@@ -1,7 +1,6 @@
 """The embedded log's SQLite file, synced at each commit. Every call here blocks."""
 
 import sqlite3
-import time
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,11 +9,11 @@ from typing import NamedTuple
 from tenure.schemas.formats import Format
 from tenure.streams.log import Message, Record
 from tenure.streams.topics import Topic
+from tenure.streams.wal import switch_to_wal
 
 BATCH_RECORDS = 500
 FRESH_RECORDS = 10_000  # kept of a topic that is not history
 LOCK_WAIT_SECONDS = 5.0
-LOCK_POLL_SECONDS = 0.005
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -42,24 +41,11 @@ class LogFile:
         self._db = sqlite3.connect(path, timeout=LOCK_WAIT_SECONDS, isolation_level=None)
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
         Format.LOG.check(version, path)
-        self._switch_to_wal()
+        switch_to_wal(self._db.cursor(), LOCK_WAIT_SECONDS)
         self._db.execute("PRAGMA synchronous = FULL")
         if version == 0:
             self._db.executescript(_SCHEMA.format(id=uuid.uuid4().hex))
         self.id: str = self._db.execute("SELECT id FROM log").fetchone()[0]
-
-    def _switch_to_wal(self) -> None:
-        """SQLite does not wait for this lock: of two that open a new file, one may be refused."""
-        deadline = time.monotonic() + LOCK_WAIT_SECONDS
-        while True:
-            try:
-                self._db.execute("PRAGMA journal_mode = WAL")
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(LOCK_POLL_SECONDS)
-            else:
-                return
 
     def raise_fence(self) -> int:
         with self._db:

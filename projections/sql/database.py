@@ -4,8 +4,6 @@ Whatever goes wrong with its disk, server or network comes out as `DatabaseUnava
 """
 
 import asyncio
-import sqlite3
-import time
 import zlib
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext
@@ -22,6 +20,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 from tenure.projections.sql.migrations import migrate
 from tenure.projections.sql.tables import without_nul
 from tenure.schemas.errors import BadInput, Unavailable
+from tenure.streams.wal import switch_to_wal
 
 CONNECT_SECONDS = 4
 STATEMENT_SECONDS = 60
@@ -178,14 +177,7 @@ def _file(path: Path) -> tuple[AsyncEngine, str]:
 
 
 def _set_pragmas(connection: Any, _: object) -> None:
-    cursor, deadline = connection.cursor(), time.monotonic() + LOCKED_SECONDS
-    while True:
-        try:
-            cursor.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            # Of two that turn a new file to WAL at once, one is refused without waiting.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
+    cursor = connection.cursor()
+    switch_to_wal(cursor, LOCKED_SECONDS)
     cursor.execute("PRAGMA synchronous = FULL")
     cursor.execute("PRAGMA secure_delete = ON")  # An expired environment leaves no trace.
