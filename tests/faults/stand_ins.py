@@ -11,6 +11,7 @@ from unittest.mock import patch
 from tenure.projections import processor, replica
 from tenure.projections.sql import database
 from tenure.schemas.codec import CODECS, USAGE_EVENTS
+from tenure.schemas.retry import jitter_source
 from tenure.services.agent import fencing, heartbeat, host, run
 from tenure.services.agent.supervision.fence import POLL_SECONDS
 from tenure.services.api import asking
@@ -69,6 +70,7 @@ def stand_ins(world):
             stack.enter_context(patch.object(owner, name, replacement))
         stack.callback(random.setstate, random.getstate())
         random.seed(world.dice.random())  # Agents draw their pauses from it.
+        jitter_source.seed(random.random())
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable()
         if gc.isenabled():  # Little of a story is garbage before its end.
