@@ -16,13 +16,12 @@ from tenure.services.cli.flags import duration
 from tenure.services.cli.tables import print_table
 from tenure.services.cli.terminal import note
 from tenure.services.simulator import history, workload
-from tenure.services.simulator.baselines.blindness import as_one_pool
-from tenure.services.simulator.baselines.estimates import EstimateError, Match
-from tenure.services.simulator.faults import Faults, read_faults
+from tenure.services.simulator.baselines.admission import as_one_pool
+from tenure.services.simulator.baselines.simulation import EstimateError, Match
+from tenure.services.simulator.faults import FaultPlan, read_faults
 from tenure.services.simulator.report.tables import Table
 from tenure.services.simulator.schedule import Costs
-from tenure.services.simulator.scoring.summarizing import summarize
-from tenure.services.simulator.scoring.summary import Summary
+from tenure.services.simulator.scoring.summary import Summary, summarize
 from tenure.services.simulator.trace import TraceJob, read_trace
 from tenure.services.simulator.trial import Conditions
 
@@ -65,7 +64,7 @@ def read_conditions(args: Namespace, cluster: ClusterFile) -> Conditions:
     trace = read_trace(args.trace)
     if args.budgeted_only and not any(row.min_runtime for row in trace):
         raise BadInput(f"every job of {args.trace} is unallocated. Leave out --budgeted-only.")
-    faults = read_faults(args.faults, cluster) if args.faults else Faults([], [])
+    faults = read_faults(args.faults, cluster) if args.faults else FaultPlan([], [])
     return Conditions(
         trace=trace,
         costs=Costs(*map(parse_duration, (args.stop_delay, args.restart_cost, args.boot_delay))),

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from tenure.projections.flow import SECOND_HORIZON, Stability
 from tenure.services.cli.tables import print_fields, print_table
 from tenure.services.simulator.stability.map_page import describe, figure
-from tenure.services.simulator.stability.predictions import Bounds, Check
-from tenure.services.simulator.stability.study import Result
+from tenure.services.simulator.stability.predictions import Bounds, CheckedClaim
+from tenure.services.simulator.stability.study import CaseResult
 
 CASE = ("POLICY", ">THETA", ">LOAD")
 
 
-def print_results(results: Sequence[Result]) -> None:
+def print_results(results: Sequence[CaseResult]) -> None:
     print(describe(results[0].cell))
     print("A JCT is the time from arrival to completion, in mean durations.", end="\n\n")
     if len(results) == 1:
@@ -20,7 +20,7 @@ def print_results(results: Sequence[Result]) -> None:
         print_table((*CASE, ">MEAN JCT", ">WORST CLASS", "VERDICT"), map(_row, results))
 
 
-def print_checks(checks: Sequence[Check], results: Sequence[Result]) -> None:
+def print_checks(checks: Sequence[CheckedClaim], results: Sequence[CaseResult]) -> None:
     print_table(
         (*CASE, "FIGURE", "PREDICTED", "MEASURED", "HOLDS"),
         (
@@ -34,7 +34,7 @@ def print_checks(checks: Sequence[Check], results: Sequence[Result]) -> None:
     )
 
 
-def _print_one(result: Result) -> None:
+def _print_one(result: CaseResult) -> None:
     print_fields(
         *zip(("policy", "theta", "load"), _case(result), strict=True),
         ("verdict", _verdict(result)),
@@ -48,16 +48,16 @@ def _print_one(result: Result) -> None:
         print_table((">WIDTH", ">MEAN JCT", ">FLOW BALANCE"), rows)
 
 
-def _row(result: Result) -> tuple[object, ...]:
+def _row(result: CaseResult) -> tuple[object, ...]:
     return *_case(result), figure(result.mean_jct), figure(result.worst_class_jct), _verdict(result)
 
 
-def _case(result: Result) -> tuple[str, str | None, str]:
+def _case(result: CaseResult) -> tuple[str, str | None, str]:
     cell = result.cell
     return result.policy, None if cell.widths else f"{cell.theta:g}", f"{cell.load:g}"
 
 
-def _verdict(result: Result) -> str:
+def _verdict(result: CaseResult) -> str:
     if result.verdict is Stability.UNMEASURABLE:
         return f"{result.verdict} (the queue grew until a run gave up)"
     if result.growth:

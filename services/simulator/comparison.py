@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.errors import BadInput
-from tenure.services.simulator.report import words
+from tenure.services.simulator.report import sentences
 from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.shares import with_share_scaled
 from tenure.services.simulator.trial import Trial
@@ -63,7 +63,7 @@ class Comparison:
         for first in range(0, len(summaries), count):
             for variant, summary in zip(self._variants, summaries[first:], strict=False):
                 if variant.budget is not None:
-                    yield words.effect(summaries[first], summary, variant.budget)
+                    yield sentences.effect(summaries[first], summary, variant.budget)
 
 
 def _label(policy: str, variant: Variant, policies: int) -> str:

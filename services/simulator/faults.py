@@ -27,7 +27,7 @@ KINDS: dict[str, Condition | Shortage] = {
 }
 
 
-class Fault(Frozen, frozen=True, order=True):
+class HostFault(Frozen, frozen=True, order=True):
     """A host's row. It returns `repair` after it is empty."""
 
     start: Millis
@@ -46,10 +46,10 @@ class TierFault(Frozen, frozen=True, order=True):
     notice: Millis = USUAL_NOTICE
 
 
-class Faults(NamedTuple):
+class FaultPlan(NamedTuple):
     """Each in order of their start."""
 
-    of_hosts: list[Fault]
+    of_hosts: list[HostFault]
     of_tiers: list[TierFault]
 
 
@@ -58,8 +58,8 @@ def full_name(pool: PoolConfig, tier: Tier) -> str:
     return pool.host_prefix(tier).removesuffix("-")
 
 
-def read_faults(path: Path | str, cluster: ClusterFile) -> Faults:
-    table, faults = TableFile(Path(path), COLUMNS, OPTIONAL_COLUMNS), Faults([], [])
+def read_faults(path: Path | str, cluster: ClusterFile) -> FaultPlan:
+    table, faults = TableFile(Path(path), COLUMNS, OPTIONAL_COLUMNS), FaultPlan([], [])
     hosts = dict.fromkeys(host.name for host in cluster.hosts)
     tiers = [full_name(pool, tier) for pool in cluster.config.pools for tier in pool.tiers]
     for name, start, repair, word, notice, count in table:
@@ -68,13 +68,13 @@ def read_faults(path: Path | str, cluster: ClusterFile) -> Faults:
         if isinstance(kind, Condition):
             if name not in hosts:
                 raise table.fault(_no_host(name, list(hosts), tiers))
-            faults.of_hosts.append(Fault(when, name, kind, length))
+            faults.of_hosts.append(HostFault(when, name, kind, length))
         elif name not in tiers:
             raise table.fault(_no_tier(name, kind, tiers))
         else:
             terms = _reclaim(table, count, notice) if kind is Shortage.RECLAIMED else ()
             faults.of_tiers.append(TierFault(when, name, when + length, *terms))
-    return Faults(sorted(faults.of_hosts), sorted(faults.of_tiers))
+    return FaultPlan(sorted(faults.of_hosts), sorted(faults.of_tiers))
 
 
 def _kind(table: TableFile, cell: str) -> Condition | Shortage:

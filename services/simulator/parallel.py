@@ -12,7 +12,7 @@ from multiprocessing.process import BaseProcess
 from typing import Generic, NamedTuple, TypeVar
 
 from tenure.schemas.errors import TenureError, Unavailable
-from tenure.services.simulator.engine import OnProgress
+from tenure.services.simulator.engine.simulation import OnProgress
 
 T = TypeVar("T")
 

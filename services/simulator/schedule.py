@@ -1,6 +1,8 @@
 """What happened in a simulation. Times are on the trace's own clock."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -9,7 +11,7 @@ from tenure.schemas.health import Condition
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.jobs import Member, Outcome
 from tenure.schemas.pools import Tier
-from tenure.schemas.units import Millis
+from tenure.schemas.units import SECOND, Millis
 from tenure.services.simulator.trace import TraceJob
 
 
@@ -72,7 +74,7 @@ class JobRecord(msgspec.Struct, gc=False):
         return self.row.checkpoints or run.outcome is Outcome.FINISHED
 
 
-class Outage(msgspec.Struct, gc=False):
+class HostOutage(msgspec.Struct, gc=False):
     """One stay of a host out of service. Faults that overlap make one."""
 
     host: str
@@ -96,7 +98,7 @@ class Rental(msgspec.Struct, gc=False):
     reclaimed: bool = False
 
 
-class Refused(Frozen, frozen=True):
+class RefusedJob(Frozen, frozen=True):
     job: str
     reason: str
 
@@ -105,9 +107,9 @@ class Schedule(Frozen, frozen=True):
     """Every job of the trace is in `jobs` or in `refused`, in order of submission."""
 
     jobs: list[JobRecord]
-    refused: list[Refused]
+    refused: list[RefusedJob]
     costs: Costs
-    outages: Sequence[Outage] = ()
+    outages: Sequence[HostOutage] = ()
     rentals: Sequence[Rental] = ()
     why_stuck: str = ""  # what `tenure why` would say of the first such job
 
@@ -115,3 +117,48 @@ class Schedule(Frozen, frozen=True):
     def stuck(self) -> list[JobRecord]:
         """The jobs that were left when nothing could make progress any more."""
         return [job for job in self.jobs if job.ended is None]
+
+
+# MERGED: Writes a schedule as runs.csv and promises.csv.
+
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
+
+
+def write_schedule(schedule: Schedule, folder: Path) -> None:
+    _write(folder / "runs.csv", _run_lines(schedule))
+    _write(folder / "promises.csv", _promise_lines(schedule))
+
+
+def _write(path: Path, lines: Iterable[str]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(lines)
+
+
+def _run_lines(schedule: Schedule) -> Iterator[str]:
+    yield "job,run,host,gpus,start,notice,end,outcome\n"
+    for job in schedule.jobs:
+        name = _cell(job.row.name)
+        for number, run in enumerate(job.runs, 1):
+            is_lost = run.outcome is Outcome.LOST
+            notice = "" if run.notice is None or is_lost else _seconds(run.notice)
+            rest = f"{_seconds(run.start)},{notice},{_seconds(run.end)},{run.outcome}\n"
+            for member in run.members:
+                yield f"{name},{number},{member.host},{' '.join(map(str, member.gpus))},{rest}"
+
+
+def _promise_lines(schedule: Schedule) -> Iterator[str]:
+    yield "job,made,start_by\n"
+    for job in schedule.jobs:
+        for promise in job.promises:
+            if promise.binds:
+                times = f"{_seconds(promise.made)},{_seconds(promise.start_by)}"
+                yield f"{_cell(job.row.name)},{times}\n"
+
+
+def _cell(text: str) -> str:
+    # The csv module of Python 3.11 would leave a lone carriage return unquoted.
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def _seconds(time: Millis) -> str:
+    return f"{time / SECOND:.3f}".rstrip("0") if time % SECOND else str(time // SECOND)

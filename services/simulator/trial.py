@@ -12,16 +12,18 @@ from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.services.simulator import out_folder
-from tenure.services.simulator.baselines.blindness import as_one_pool, ignored
-from tenure.services.simulator.baselines.estimates import EstimateError
-from tenure.services.simulator.baselines.play import BASELINES, TOLD_DURATIONS, simulate_baseline
-from tenure.services.simulator.engine import OnProgress, simulate
-from tenure.services.simulator.faults import Fault, TierFault
-from tenure.services.simulator.schedule import Costs, Schedule
-from tenure.services.simulator.schedule_files import write_schedule
+from tenure.services.simulator.baselines.admission import as_one_pool, ignored
+from tenure.services.simulator.baselines.simulation import (
+    BASELINES,
+    TOLD_DURATIONS,
+    EstimateError,
+    simulate_baseline,
+)
+from tenure.services.simulator.engine.simulation import OnProgress, simulate
+from tenure.services.simulator.faults import HostFault, TierFault
+from tenure.services.simulator.schedule import Costs, Schedule, write_schedule
 from tenure.services.simulator.scoring.starvation import judge_schedule
-from tenure.services.simulator.scoring.summarizing import summarize
-from tenure.services.simulator.scoring.summary import Summary
+from tenure.services.simulator.scoring.summary import Summary, summarize
 from tenure.services.simulator.trace import TraceJob
 from tenure.services.simulator.workload import Lab, lab_trace
 
@@ -35,7 +37,7 @@ class Conditions(Frozen, frozen=True):
 
     trace: Sequence[TraceJob]
     costs: Costs = Costs()
-    faults: Sequence[Fault] = ()
+    faults: Sequence[HostFault] = ()
     error: EstimateError = EstimateError()
     lose_work: float = 0.0
     budgeted_only: bool = False

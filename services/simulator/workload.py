@@ -63,7 +63,7 @@ class JobClass(NamedTuple):
     min_runtimes: tuple[int, ...]
 
 
-class Row(NamedTuple):
+class LabJob(NamedTuple):
     submit: int
     budget: str
     user: str
@@ -105,7 +105,7 @@ def write_lab(lab: Lab, folder: Path) -> int:
     (folder / RECIPE).write_bytes(msgspec.json.encode(Format.RECIPE.stamped(lab)) + b"\n")
     with (folder / "trace.csv").open("w", newline="") as file:
         out = csv.writer(file, lineterminator="\n")
-        out.writerow(("job", *Row._fields))
+        out.writerow(("job", *LabJob._fields))
         out.writerows((f"j{number}", *row) for number, row in enumerate(rows, 1))
     return len(rows)
 
@@ -130,8 +130,8 @@ def _cluster_lines(lab: Lab) -> Iterator[str]:
         yield from (f'"{programme}/{team}" = {weight}' for team, weight in teams.items())
 
 
-def _rows(lab: Lab) -> list[Row]:
-    rng, rows = Random(lab.seed), list[Row]()
+def _rows(lab: Lab) -> list[LabJob]:
+    rng, rows = Random(lab.seed), list[LabJob]()
     for programme, (percent, teams) in PROGRAMMES.items():
         for team, weight in teams.items():
             share = lab.capacity * percent / 100 * weight / 100
@@ -144,7 +144,7 @@ def _rows(lab: Lab) -> list[Row]:
     return sorted(row._replace(duration=round(row.duration * stretch)) for row in rows)
 
 
-def _team_rows(rng: Random, lab: Lab, programme: str, team: str, share: float) -> Iterator[Row]:
+def _team_rows(rng: Random, lab: Lab, programme: str, team: str, share: float) -> Iterator[LabJob]:
     widest = min(4 * share, lab.capacity / 2)
     spells = [(UNALLOCATED, share, 0.0, float(lab.horizon))]
     for start, end in _seasons(rng, lab.horizon):
@@ -154,7 +154,9 @@ def _team_rows(rng: Random, lab: Lab, programme: str, team: str, share: float) -
         for submit, width, duration, min_runtime in _arrivals(rng, kind, gpus, widest, start, end):
             user = f"{team}{rng.randrange(USERS_PER_TEAM)}"
             patience = "" if min_runtime else str(UNALLOCATED_PATIENCE)
-            yield Row(submit, f"{programme}/{team}", user, width, duration, min_runtime, patience)
+            yield LabJob(
+                submit, f"{programme}/{team}", user, width, duration, min_runtime, patience
+            )
 
 
 def _seasons(rng: Random, horizon: float) -> Iterator[tuple[float, float]]:

@@ -29,7 +29,7 @@ from tenure.schemas.units import HOUR, WHOLE
 from tenure.services.policy.admission import judge
 from tenure.services.policy.placement.search import Search
 from tenure.services.policy.view import View
-from tenure.services.simulator.engine import simulate
+from tenure.services.simulator.engine.simulation import simulate
 from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.trace import read_trace
 

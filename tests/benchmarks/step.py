@@ -21,7 +21,7 @@ from tenure.schemas.config import Policy
 from tenure.schemas.units import HOUR, MINUTE, SECOND
 from tenure.services.policy.core import decide
 from tenure.services.policy.lane import is_debug_job
-from tenure.services.simulator import engine
+from tenure.services.simulator.engine import simulation
 from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.workload import GPUS_PER_HOST, PROGRAMMES, Lab, lab_trace
 
@@ -57,7 +57,7 @@ def time_steps(labs, backlog, warm_up, steps):
 
     def timed(cluster, now, events):
         if len(spent) == steps:
-            raise engine.GiveUp
+            raise simulation.StopSimulation
         before = time.thread_time()
         verdict = decide(cluster, now, events)
         if now >= warm_up:
@@ -66,8 +66,8 @@ def time_steps(labs, backlog, warm_up, steps):
         return verdict
 
     trace = [job for lab in range(labs) for job in jobs_of(lab, backlog)]
-    with patch.object(engine, "decide", timed):
-        engine.simulate(cluster_of(labs), sorted(trace, key=lambda job: job.submit), COSTS)
+    with patch.object(simulation, "decide", timed):
+        simulation.simulate(cluster_of(labs), sorted(trace, key=lambda job: job.submit), COSTS)
     return spent, min(queued)
 
 

@@ -33,8 +33,8 @@ from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import DAY, HOUR, MINUTE, NEVER, SECOND
 from tenure.services.client.home import Home
 from tenure.services.policy.core import POLICY_VERSION, decide
-from tenure.services.simulator import engine
-from tenure.services.simulator.faults import Fault
+from tenure.services.simulator.engine import simulation
+from tenure.services.simulator.faults import HostFault
 from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.workload import Lab, lab_trace, write_lab
 from tenure.streams.embedded import EmbeddedLog
@@ -71,8 +71,8 @@ class Recorder:
     def simulate(self, cluster_file, trace, costs, faults=()):
         """The schedule, unless `until` cut it off."""
         self._shift = self._zero + min([trace[0].submit, *(fault.start for fault in faults)])
-        with patch.object(engine, "decide", self._decide), suppress(_Present):
-            return engine.simulate(cluster_file, trace, costs, faults=faults)
+        with patch.object(simulation, "decide", self._decide), suppress(_Present):
+            return simulation.simulate(cluster_file, trace, costs, faults=faults)
 
     def _decide(self, cluster, now, events):
         now += self._shift
@@ -99,7 +99,9 @@ def daily_faults(hosts, days):
     """About one a day, the last of them mended before the present."""
     dice, kinds = Random(1), (Condition.DEGRADED, Condition.DEGRADED, Condition.DEAD)
     return [
-        Fault(start + dice.randrange(8 * HOUR), dice.choice(hosts).name, dice.choice(kinds), REPAIR)
+        HostFault(
+            start + dice.randrange(8 * HOUR), dice.choice(hosts).name, dice.choice(kinds), REPAIR
+        )
         for start in range(0, days * DAY, DAY)
     ]
 

@@ -14,7 +14,7 @@ from tenure.services.cli import job_file, people_sources
 from tenure.services.importer import usage_file
 from tenure.services.simulator import faults, history, trace
 from tenure.services.simulator.stability.cell import Cell
-from tenure.services.simulator.stability.predictions import Claims
+from tenure.services.simulator.stability.predictions import PredictedFigures
 
 LEAST = """
 hosts = [{ name = "h", gpus = 8 }]
@@ -28,7 +28,7 @@ def describe():
     yield from (f"a job file has {key}" for key in job_file.KEYS)
     for field in fields(Cell):
         yield f"[[prediction]] {field.name} = {json.dumps(field.default)}"
-    yield from (f"[[prediction]] {key}" for key in Claims.__struct_fields__)
+    yield from (f"[[prediction]] {key}" for key in PredictedFigures.__struct_fields__)
     for name, needed, optional in (
         ("trace.csv", trace.REQUIRED_COLUMNS, trace.OPTIONAL_COLUMNS),
         ("faults.csv", faults.COLUMNS, faults.OPTIONAL_COLUMNS),

@@ -13,8 +13,8 @@ from tenure.services.cli.auditing.at import Moment
 from tenure.services.cli.doctor.findings import Finding
 from tenure.services.importer.importing import Imported
 from tenure.services.simulator.scoring.summary import Summary
-from tenure.services.simulator.stability.predictions import Check
-from tenure.services.simulator.stability.study import Result
+from tenure.services.simulator.stability.predictions import CheckedClaim
+from tenure.services.simulator.stability.study import CaseResult
 
 
 class Exported(msgspec.Struct):
@@ -32,8 +32,8 @@ class Seal(msgspec.Struct):
 
 
 class Checked(Seal):
-    checks: list[Check]
-    results: list[Result]
+    checks: list[CheckedClaim]
+    results: list[CaseResult]
 
 
 Record = dict[str, Any]  # an event or a decision, whose fields are in topics.txt
@@ -91,7 +91,7 @@ OUTPUTS = [
     ("import swf", "log.swf --out lab", Imported),
     ("simulate", "lab/cluster.toml lab/trace.csv --out one", Summary),
     ("compare", "lab/cluster.toml lab/trace.csv --out all --parallel 1", list[Summary]),
-    ("stability", "--policy fifo --jobs 1000 --seeds 1 --parallel 1", Result),
+    ("stability", "--policy fifo --jobs 1000 --seeds 1 --parallel 1", CaseResult),
     ("stability --predictions", "predictions.toml", Seal),
     ("stability --hash", "{hash} --predictions predictions.toml --parallel 1", Checked),
 ]

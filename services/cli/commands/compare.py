@@ -16,7 +16,7 @@ from tenure.services.simulator.comparison import Comparison, Variant, what_if
 from tenure.services.simulator.faults import read_faults
 from tenure.services.simulator.parallel import Simulation, run_all
 from tenure.services.simulator.progress import ProgressOfMany
-from tenure.services.simulator.report import tables, words
+from tenure.services.simulator.report import sentences, tables
 from tenure.services.simulator.report.page import write_page
 from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.trial import FILES, POLICIES, TENURE, Conditions, as_json, run_trial
@@ -143,13 +143,13 @@ def _simulate(
 def _show(
     summaries: list[Summary], real: list[Summary], findings: list[str], args: Namespace
 ) -> None:
-    print(*words.shared_overview(summaries[0]), end="\n\n")
+    print(*sentences.shared_overview(summaries[0]), end="\n\n")
     simulating.show(tables.side_by_side(summaries + real), text_columns=2)
     print("\nIn brackets: the worst budget or class, or else goodput, and the GPU time at risk.")
-    troubled = (s for s in summaries + real if s.verdict in words.TROUBLE)
+    troubled = (s for s in summaries + real if s.verdict in sentences.TROUBLE)
     for line in (
         *(f"{s.label} is {s.verdict}: {s.starvation.sentence}" for s in troubled),
-        *words.shared_notes(summaries),
+        *sentences.shared_notes(summaries),
         *findings,
         *simulating.horizon_hints(args, summaries),
         f"The report is {args.out / 'report.html'}",

@@ -12,7 +12,7 @@ from tenure.services.cli.tables import print_fields
 from tenure.services.cli.terminal import plain
 from tenure.services.simulator import out_folder
 from tenure.services.simulator.progress import Progress
-from tenure.services.simulator.report import tables, words
+from tenure.services.simulator.report import sentences, tables
 from tenure.services.simulator.report.page import write_page
 from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.trial import FILES, POLICIES, TENURE, Trial, as_json, run_trial
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _show(summary: Summary, real: list[Summary], args: argparse.Namespace) -> None:
-    print(*words.overview(summary), sep="\n")
+    print(*sentences.overview(summary), sep="\n")
     print(plain(f"Verdict: {summary.verdict}. {summary.starvation.sentence}"), end="\n\n")
     print_fields(*((name, f"{value} ({more})") for name, value, more in tables.headlines(summary)))
     for each in (summary, *real):
@@ -59,7 +59,7 @@ def _show(summary: Summary, real: list[Summary], args: argparse.Namespace) -> No
             print()
             simulating.show(table)
     print()
-    for line in (*words.notes(summary), *simulating.horizon_hints(args, [summary])):
+    for line in (*sentences.notes(summary), *simulating.horizon_hints(args, [summary])):
         print(plain(line))
     print(plain(f"The report is {args.out / 'report.html'}"))
 

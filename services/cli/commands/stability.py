@@ -13,13 +13,13 @@ from tenure.services.cli.stability_tables import print_checks, print_results
 from tenure.services.cli.tables import print_json
 from tenure.services.cli.terminal import note
 from tenure.services.simulator import out_folder
-from tenure.services.simulator.baselines.estimates import Match
+from tenure.services.simulator.baselines.simulation import Match
 from tenure.services.simulator.stability import cell as c
-from tenure.services.simulator.stability.disciplines import DISCIPLINES
+from tenure.services.simulator.stability.cell_runs import run_trials
 from tenure.services.simulator.stability.map_page import render_map
+from tenure.services.simulator.stability.model import DISCIPLINES
 from tenure.services.simulator.stability.predictions import check, read_predictions
-from tenure.services.simulator.stability.runner import run_trials
-from tenure.services.simulator.stability.study import Case, Result, survey
+from tenure.services.simulator.stability.study import Case, CaseResult, survey
 from tenure.services.simulator.trial import POLICIES, TENURE, as_json
 
 FILES = ("stability.json", "map.html")
@@ -132,7 +132,7 @@ def _cases(args: argparse.Namespace) -> list[Case]:
     return list(dict.fromkeys(cases))
 
 
-def _survey(cases: list[Case], args: argparse.Namespace) -> list[Result]:
+def _survey(cases: list[Case], args: argparse.Namespace) -> list[CaseResult]:
     return survey(cases, partial(run_trials, processes=args.parallel))
 
 

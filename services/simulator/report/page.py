@@ -9,8 +9,8 @@ import jinja2
 from tenure.projections.flow import FEWEST_JOBS, Flow
 from tenure.services.simulator import out_folder
 from tenure.services.simulator.history import AS_IT_HAPPENED
-from tenure.services.simulator.report import figures, plots, tables, words
-from tenure.services.simulator.report.scores import MEASURES, Score
+from tenure.services.simulator.report import figures, plots, sentences, tables
+from tenure.services.simulator.report.tables import MEASURES, Score
 from tenure.services.simulator.scoring.summary import Summary
 
 MAX_JOBS_LISTED = 200  # summary.json has them all
@@ -27,7 +27,7 @@ def write_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(f=figures, plots=plots, tables=tables, words=words)
+    environment.globals.update(f=figures, plots=plots, tables=tables, words=sentences)
     page = environment.get_template("page.html").render(
         title=title,
         results=summaries,
@@ -46,7 +46,7 @@ def write_page(
 def _scores(summaries: Sequence[Summary]) -> list[list[tuple[Score, bool]]]:
     """For each result and measure, the score, and whether it is the best of the sound ones."""
     rows = [[measure.of(s) for measure in MEASURES] for s in summaries]
-    sound = [s.verdict not in words.TROUBLE for s in summaries]
+    sound = [s.verdict not in sentences.TROUBLE for s in summaries]
     best = [_best(list(compress(column, sound))) for column in zip(*rows, strict=True)]
     return [
         [(score, counts and score.text == text) for score, text in zip(row, best, strict=True)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tenure.schemas.report import Spread
 from tenure.schemas.units import HOUR, format_seconds, parse_duration, seconds
-from tenure.services.simulator.report.scores import wait_classes
+from tenure.services.simulator.report.tables import wait_classes
 from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.scoring.use import BudgetScore
 

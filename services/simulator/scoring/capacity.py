@@ -8,12 +8,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tenure.schemas.cluster_file import ClusterFile
-from tenure.schemas.units import NEVER, Millis, amount_of
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import DAY, HOUR, NEVER, SECOND, Millis, amount_of, seconds
 from tenure.services.simulator.schedule import JobRecord, RunRecord, Schedule
 from tenure.services.simulator.shares import leaf_shares
 
 
-class Span(NamedTuple):
+class GpuSpan(NamedTuple):
     start: Millis
     end: Millis
     gpus: float
@@ -27,8 +28,8 @@ class PoolRecord(NamedTuple):
 
     name: str
     shares: dict[str, float]
-    capacity: list[Span]
-    healthy: list[Span]
+    capacity: list[GpuSpan]
+    healthy: list[GpuSpan]
     stints: list[JobRecord]
 
 
@@ -48,32 +49,32 @@ def pools_of(cluster: ClusterFile, schedule: Schedule) -> list[PoolRecord]:
     ]
 
 
-def gpu_time_in(spans: Iterable[Span], start: Millis, end: Millis) -> float:
+def gpu_time_in(spans: Iterable[GpuSpan], start: Millis, end: Millis) -> float:
     return sum(span.gpus * max(0, min(span.end, end) - max(span.start, start)) for span in spans)
 
 
-def most_at_once(spans: list[Span]) -> int:
+def most_at_once(spans: list[GpuSpan]) -> int:
     changes = sorted(each for s in spans for each in ((s.start, s.gpus), (s.end, -s.gpus)))
     return round(max(accumulate(gpus for _, gpus in changes), default=0))
 
 
-def _capacity(cluster: ClusterFile, schedule: Schedule) -> dict[str, list[Span]]:
+def _capacity(cluster: ClusterFile, schedule: Schedule) -> dict[str, list[GpuSpan]]:
     fixed = Counter({pool.name: 0 for pool in cluster.config.pools if pool.tiers})
     for host in cluster.hosts:
         fixed[host.pool] += host.gpus
-    spans = {pool: [Span(-NEVER, NEVER, gpus)] for pool, gpus in fixed.items()}
+    spans = {pool: [GpuSpan(-NEVER, NEVER, gpus)] for pool, gpus in fixed.items()}
     for rental in schedule.rentals:
         if rental.joined is not None:
-            spans[rental.pool].append(Span(rental.joined, rental.until, rental.tier.host.gpus))
+            spans[rental.pool].append(GpuSpan(rental.joined, rental.until, rental.tier.host.gpus))
     return spans
 
 
-def _outages(cluster: ClusterFile, schedule: Schedule) -> dict[str, list[Span]]:
+def _outages(cluster: ClusterFile, schedule: Schedule) -> dict[str, list[GpuSpan]]:
     hosts, spans = {host.name: host for host in cluster.hosts}, defaultdict(list)
     for outage in schedule.outages:
         if outage.empty is not None and outage.back is not None:
             host = hosts[outage.host]
-            spans[host.pool].append(Span(outage.empty, outage.back, -host.gpus))
+            spans[host.pool].append(GpuSpan(outage.empty, outage.back, -host.gpus))
     return spans
 
 
@@ -94,3 +95,90 @@ def _stints(job: JobRecord, pool_of: dict[str, str]) -> Iterator[JobRecord]:
         ended = job.ended if runs[-1] is job.runs[-1] else runs[-1].end
         yield replace(job, row=row, pool=pool, gpus=gpus, runs=runs, ended=ended)
         row = replace(row, submit=runs[-1].end)
+
+
+# MERGED: The stretch of time that a schedule is scored on.
+
+WARM_UP = 7 * DAY
+
+
+class ScoredPeriod(Frozen, frozen=True):
+    start: Millis
+    end: Millis
+    description: str
+
+    @property
+    def length(self) -> Millis:
+        return self.end - self.start
+
+
+def scored_period(jobs: list[JobRecord]) -> ScoredPeriod:
+    """Leave out the empty start and the draining end, as far as a day is then left."""
+    first = jobs[0].row.submit if jobs else 0
+    last = jobs[-1].row.submit if jobs else 0
+    zero = 0 if abs(first) < WARM_UP else first  # Unix times count from the first submission.
+    last_budgeted = max((job.row.submit for job in jobs if job.row.min_runtime), default=first)
+    for start, description in (
+        (zero + WARM_UP, "from the end of a 7-day warm-up to the last submission"),
+        (first, "from the first submission to the last, with no warm-up"),
+    ):
+        if last - start >= DAY and last_budgeted >= start:
+            return ScoredPeriod(start, last - (last - start) % HOUR, description)
+    end = max((job.ended for job in jobs if job.ended is not None), default=last)
+    description = "from the first submission to the last job's end, with no warm-up"
+    return ScoredPeriod(first, max(end, last, first + SECOND), description)
+
+
+def scored_jobs(jobs: list[JobRecord], period: ScoredPeriod) -> list[JobRecord]:
+    """The jobs whose waits count: budgeted, and submitted after the warm-up."""
+    return [job for job in jobs if job.row.min_runtime and job.row.submit >= period.start]
+
+
+# MERGED: Occupancy through the scored period, in few enough steps to draw.
+
+MOST_INTERVALS = 240
+ROUNDING = 1e-6  # of sums of GPUs that come and go
+
+
+class Timeline(Frozen, frozen=True):
+    """The mean part of the healthy GPUs that each kind of job held in each `interval`."""
+
+    interval: float
+    budgeted: list[float]
+    unallocated: list[float]
+
+
+def timeline(jobs: list[JobRecord], capacity: list[GpuSpan], period: ScoredPeriod) -> Timeline:
+    interval = -(-period.length // MOST_INTERVALS)
+    if interval > HOUR:
+        interval += -interval % HOUR
+
+    offered = list(_means(capacity, period, interval))
+
+    def occupancy(jobs: Iterable[JobRecord]) -> list[float]:
+        held = _means(
+            ((r.start, r.end, job.gpus) for job in jobs for r in job.runs), period, interval
+        )
+        pairs = zip(held, offered, strict=True)
+        return [abs(round(gpus / most, 3)) if most > ROUNDING else 0.0 for gpus, most in pairs]
+
+    return Timeline(
+        interval=seconds(interval),
+        budgeted=occupancy(job for job in jobs if job.row.min_runtime),
+        unallocated=occupancy(job for job in jobs if not job.row.min_runtime),
+    )
+
+
+def _means(
+    spans: Iterable[tuple[Millis, Millis, float]], period: ScoredPeriod, interval: Millis
+) -> Iterable[float]:
+    """A start or an end changes its interval's mean in part, and each later one's in full."""
+    changes = [0.0] * (-(-period.length // interval) + 1)
+    for start, end, size in spans:
+        for time, gpus in ((start, size), (end, -size)):
+            if time < period.end:
+                index, into = divmod(max(0, time - period.start), interval)
+                before = into / min(interval, period.length - index * interval)
+                changes[index] += gpus * (1 - before)
+                changes[index + 1] += gpus * before
+    return accumulate(changes[:-1])

@@ -16,7 +16,7 @@ from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis, plural
 from tenure.services.simulator.schedule import JobRecord, Schedule
-from tenure.services.simulator.scoring.capacity import Span, gpu_time_in, pools_of
+from tenure.services.simulator.scoring.capacity import GpuSpan, gpu_time_in, pools_of
 
 WARM_UP = 0.2  # of the jobs
 STRAGGLERS = 0.01  # of the jobs. A few late ones would give the queue time to drain.
@@ -191,7 +191,7 @@ def _sated(cluster: ClusterFile, schedule: Schedule, start: Millis, end: Millis)
     any_budgeted = any(job.gpus and job.row.min_runtime for job in schedule.jobs)
     for pool in pools_of(cluster, schedule):
         for job in (job for job in pool.stints if job.row.min_runtime or not any_budgeted):
-            spans = (Span(run.start, run.end, job.gpus) for run in job.runs)
+            spans = (GpuSpan(run.start, run.end, job.gpus) for run in job.runs)
             held[job.row.budget] += gpu_time_in(spans, start, end)
         offered = gpu_time_in(pool.capacity, start, end)
         for name, share in pool.shares.items():

@@ -1,18 +1,51 @@
 """A schedule's figures, as summary.json holds them. Times are seconds; a null has no basis."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 from tenure.projections.flow import Stability
+from tenure.projections.metrics.delivery import total
+from tenure.projections.metrics.protection import protection_of
+from tenure.projections.metrics.ratios import gpu_hours, part
+from tenure.projections.metrics.waits import WIDTHS, spread, width_class
+from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.jobs import Outcome
 from tenure.schemas.report import Repairs, Spread
-from tenure.services.simulator.baselines.estimates import EstimateError
-from tenure.services.simulator.schedule import Refused
-from tenure.services.simulator.scoring.bills import Bill
-from tenure.services.simulator.scoring.lost_work import LostWork
-from tenure.services.simulator.scoring.outages import FaultScore
-from tenure.services.simulator.scoring.starvation import Judgement
-from tenure.services.simulator.scoring.timeline import Timeline
-from tenure.services.simulator.scoring.use import PoolScore, Use
+from tenure.schemas.units import seconds
+from tenure.services.simulator.baselines.simulation import EstimateError
+from tenure.services.simulator.schedule import JobRecord, RefusedJob, Schedule
+from tenure.services.simulator.scoring import use as w
+from tenure.services.simulator.scoring.capacity import (
+    ScoredPeriod,
+    Timeline,
+    gpu_time_in,
+    most_at_once,
+    pools_of,
+    scored_jobs,
+    scored_period,
+    timeline,
+)
+from tenure.services.simulator.scoring.costs import (
+    Bill,
+    FaultScore,
+    LostWork,
+    bills,
+    count_repairs,
+    lost_work,
+    score_faults,
+)
+from tenure.services.simulator.scoring.starvation import Judgement, judge_schedule
+from tenure.services.simulator.scoring.use import (
+    PoolScore,
+    UseScore,
+    gpu_times,
+    mean_shares,
+    score_budget,
+    score_pool,
+    use_figures,
+)
 
 
 class Capped(Frozen, frozen=True):
@@ -23,7 +56,7 @@ class Capped(Frozen, frozen=True):
     reason: str
 
 
-class Summary(Use, frozen=True):
+class Summary(UseScore, frozen=True):
     """Counts, `gpu_hours` and promises cover the whole trace; all else, the scored period."""
 
     label: str
@@ -36,7 +69,7 @@ class Summary(Use, frozen=True):
     jobs: int
     finished: int
     withdrawn: int
-    refused: list[Refused]
+    refused: list[RefusedJob]
     stuck: list[str]
     why_stuck: str
     capped: list[Capped]
@@ -72,3 +105,137 @@ class Summary(Use, frozen=True):
     ignored: Sequence[str] = ()  # what the files ask for, and this policy knows nothing of
     faults: FaultScore | None = None
     estimates: EstimateError | None = None  # for a policy that is told durations
+
+
+# MERGED: Puts a schedule's figures together. Those that come as a dict are fields of `Summary`.
+
+
+def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
+    jobs, period = schedule.jobs, scored_period(schedule.jobs)
+    pools, judgement = pools_of(cluster, schedule), judge_schedule(schedule, cluster=cluster)
+    stints = [stint for pool in pools for stint in pool.stints]
+    capacity = [span for pool in pools for span in pool.capacity]
+    offered = gpu_time_in(capacity, period.start, period.end)
+    healthy = [span for pool in pools for span in pool.healthy]
+    out = offered - gpu_time_in(healthy, period.start, period.end)
+    unallocated = (j for j in jobs if not j.row.min_runtime and j.row.submit >= period.start)
+    by_budget = w.grouped(jobs, lambda job: job.row.budget)
+    by_pool = {pool.name: gpu_times(pool, period) for pool in pools}
+    shares = mean_shares(pools, period)
+    times = {name: total(each[name] for each in by_pool.values()) for name in shares}
+    with_gpus = [pool for pool in pools if most_at_once(pool.capacity)]
+    return Summary(
+        label=policy,
+        policy=policy,
+        verdict=judgement.verdict,
+        gpus=most_at_once(capacity),
+        stop_delay=seconds(schedule.costs.stop_delay),
+        restart_cost=seconds(schedule.costs.restart_cost),
+        scored=period.description,
+        scored_from=seconds(period.start),
+        scored_until=seconds(period.end),
+        **_counts(schedule),
+        gpu_hours=lost_work(stints),
+        capped=[each for name in shares if (each := _capped(name, by_budget[name]))],
+        **promise_figures(jobs),
+        **use_figures(pools, list(times.values()), period),
+        **_protection(jobs, period),
+        repairs=count_repairs(schedule, period),
+        **_waits(scored_jobs(jobs, period), _widest_host(cluster)),
+        wait_unallocated=w.first_waits(unallocated),
+        budgets=[
+            score_budget(name, share, times[name], scored_jobs(by_budget[name], period))
+            for name, share in shares.items()
+        ],
+        starvation=judgement,
+        timeline=timeline(stints, healthy, period),
+        pools=[score_pool(pool, by_pool[pool.name], period) for pool in with_gpus if with_gpus[1:]],
+        tiers=bills(cluster.config, schedule),
+        boot_delay=seconds(schedule.costs.boot_delay),
+        faults=score_faults(schedule, part(out, offered)) if schedule.outages else None,
+    )
+
+
+def _counts(schedule: Schedule) -> dict[str, Any]:
+    jobs = schedule.jobs
+    return {
+        "jobs": len(jobs) + len(schedule.refused),
+        "finished": sum(job.ended is not None and bool(job.runs) for job in jobs),
+        "withdrawn": sum(job.ended is not None and not job.runs for job in jobs),
+        "refused": schedule.refused,
+        "stuck": [job.row.name for job in schedule.stuck],
+        "why_stuck": schedule.why_stuck,
+        "fractions_rounded_up": sum(job.row.gpus < job.gpus == 1 for job in jobs),
+        "preemptions": _preemptions(jobs),
+    }
+
+
+def _capped(budget: str, jobs: list[JobRecord]) -> Capped | None:
+    reasons = [job.capped for job in jobs if job.capped]
+    return Capped(budget, len(reasons), reasons[0]) if reasons else None
+
+
+def _protection(jobs: list[JobRecord], period: ScoredPeriod) -> dict[str, Any]:
+    ended = [
+        protection_of(run.members, job.row.min_runtime, run.end - run.start)
+        for job in jobs
+        for run in job.runs
+        if job.gpus and period.start <= run.end < period.end
+    ]
+    return {
+        "protection_declared_gpu_hours": gpu_hours(sum(each.declared for each in ended)),
+        "protection_used_gpu_hours": gpu_hours(sum(each.used for each in ended)),
+    }
+
+
+def _waits(scored: list[JobRecord], widest_host: int) -> dict[str, Any]:
+    by_width = w.grouped(scored, lambda job: width_class(job.gpus))
+    wide = (job for job in scored if job.gpus > widest_host or job.row.wishes.needs.hosts > 1)
+    gangs = [job for job in wide if w.waited(job)]
+    return {
+        "preemptions_per_job": part(_preemptions(scored), len(scored), digits=3),
+        "waiting_gangs_promised": part(sum(map(was_promised, gangs)), len(gangs)),
+        "wait": w.first_waits(scored),
+        "wait_debug": w.first_waits(filter(w.is_debug, scored)),
+        "wait_by_width": {name: w.first_waits(by_width[name]) for name in WIDTHS},
+        "stretch": w.stretch(scored),
+        "stretch_by_width": {name: w.stretch(by_width[name]) for name in WIDTHS},
+    }
+
+
+def _widest_host(cluster: ClusterFile) -> int:
+    grown = (tier.host for pool in cluster.config.pools for tier in pool.tiers)
+    return max((host.gpus for host in (*cluster.hosts, *grown)), default=0)
+
+
+def _preemptions(jobs: list[JobRecord]) -> int:
+    return sum(run.outcome is Outcome.PREEMPTED for job in jobs for run in job.runs)
+
+
+# MERGED: What jobs were promised, and how much of that was kept.
+
+
+def promise_figures(jobs: list[JobRecord]) -> dict[str, Any]:
+    made = [promise for job in jobs for promise in job.promises]
+    binding = [promise for promise in made if promise.binds]
+    return {
+        "promises": len(binding),
+        "promises_broken": sum(_broken(job) for job in jobs if job.promises),
+        "promises_withdrawn": sum(promise.withdrawn for promise in made),
+        "promises_ended": sum(promise.faulted for promise in made),
+        "promised_ahead": spread(seconds(each.start_by - each.made) for each in binding),
+    }
+
+
+def was_promised(job: JobRecord) -> bool:
+    """Whether it had a promise before its first start."""
+    first_start = job.runs[0].start if job.runs else math.inf
+    return any(promise.made < first_start and not promise.withdrawn for promise in job.promises)
+
+
+def _broken(job: JobRecord) -> int:
+    return sum(
+        not any(promise.made <= run.start <= promise.start_by for run in job.runs)
+        for promise in job.promises
+        if promise.binds
+    )

@@ -1,18 +1,26 @@
 """What became of the GPUs in the scored period: of all, of one pool, and for one budget."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tenure.projections.metrics import ratios
-from tenure.projections.metrics.delivery import GpuTime, total
+from tenure.projections.metrics.delivery import Demand, GpuTime, owed_for, owed_parts, settle, total
 from tenure.projections.metrics.ratios import gpu_hours, part
+from tenure.projections.metrics.tally import Grid, Tally
+from tenure.projections.metrics.waits import DEBUG, NEVER_STARTED, classes_of, spread
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.report import Spread
+from tenure.schemas.units import HOUR, seconds
 from tenure.services.simulator.schedule import JobRecord
-from tenure.services.simulator.scoring import waits as w
-from tenure.services.simulator.scoring.capacity import PoolRecord, gpu_time_in, most_at_once
-from tenure.services.simulator.scoring.delivery import useful_time
-from tenure.services.simulator.scoring.period import Period, scored_jobs
+from tenure.services.simulator.scoring.capacity import (
+    GpuSpan,
+    PoolRecord,
+    ScoredPeriod,
+    gpu_time_in,
+    most_at_once,
+    scored_jobs,
+)
 
 
 class BudgetScore(Frozen, frozen=True):
@@ -25,7 +33,7 @@ class BudgetScore(Frozen, frozen=True):
     wait: Spread
 
 
-class Use(Frozen, frozen=True, kw_only=True):
+class UseScore(Frozen, frozen=True, kw_only=True):
     """The figures that a whole cluster has, and each of its pools."""
 
     availability: float | None
@@ -40,16 +48,16 @@ class Use(Frozen, frozen=True, kw_only=True):
     budgets: list[BudgetScore]
 
 
-class PoolScore(Use, frozen=True):
+class PoolScore(UseScore, frozen=True):
     name: str
     gpus: int  # the most at once
     gpu_hours: float
 
 
-def score_pool(pool: PoolRecord, times: dict[str, GpuTime], period: Period) -> PoolScore:
+def score_pool(pool: PoolRecord, times: dict[str, GpuTime], period: ScoredPeriod) -> PoolScore:
     offered = gpu_time_in(pool.capacity, period.start, period.end)
     firsts = {stint.id: stint for stint in reversed(pool.stints)}
-    scored = w.grouped(scored_jobs(list(firsts.values()), period), lambda job: job.row.budget)
+    scored = grouped(scored_jobs(list(firsts.values()), period), lambda job: job.row.budget)
     return PoolScore(
         name=pool.name,
         gpus=most_at_once(pool.capacity),
@@ -61,7 +69,9 @@ def score_pool(pool: PoolRecord, times: dict[str, GpuTime], period: Period) -> P
     )
 
 
-def use_figures(pools: list[PoolRecord], times: list[GpuTime], period: Period) -> dict[str, Any]:
+def use_figures(
+    pools: list[PoolRecord], times: list[GpuTime], period: ScoredPeriod
+) -> dict[str, Any]:
     """`times` has each budget's."""
     owned = sum(gpu_time_in(pool.capacity, period.start, period.end) for pool in pools)
     healthy = sum(gpu_time_in(pool.healthy, period.start, period.end) for pool in pools)
@@ -87,11 +97,11 @@ def score_budget(name: str, share: float, time: GpuTime, scored: list[JobRecord]
         held_gpu_hours=gpu_hours(time.held),
         delivery=ratios.delivery(time),
         daily_delivery=ratios.daily_delivery(time),
-        wait=w.waits(scored),
+        wait=first_waits(scored),
     )
 
 
-def mean_shares(pools: list[PoolRecord], period: Period) -> dict[str, float]:
+def mean_shares(pools: list[PoolRecord], period: ScoredPeriod) -> dict[str, float]:
     """Each pool's share counts by the GPU time that the pool had."""
     sizes = [gpu_time_in(pool.capacity, period.start, period.end) for pool in pools]
     sizes = sizes if any(sizes) else [1] * len(pools)
@@ -101,3 +111,67 @@ def mean_shares(pools: list[PoolRecord], period: Period) -> dict[str, float]:
 
 def _least(figures: Iterable[float | None]) -> float | None:
     return min((figure for figure in figures if figure is not None), default=None)
+
+
+# MERGED: A schedule's GPU time in the scored period, as the definitions in `metrics` take it.
+
+
+def gpu_times(pool: PoolRecord, period: ScoredPeriod) -> dict[str, GpuTime]:
+    """By budget."""
+    healthy, jobs = Tally(Grid(period.start, period.end)), defaultdict(list)
+    for span in pool.healthy:
+        healthy.add(*span)
+    for job in pool.stints:
+        jobs[job.row.budget].append(job)
+    return {name: _gpu_time(jobs[name], share, healthy) for name, share in pool.shares.items()}
+
+
+def useful_time(jobs: Iterable[JobRecord], period: ScoredPeriod) -> float:
+    """What was held, less restarts, stop delays and lost work."""
+    runs = ((job, run) for job in jobs for run in job.runs if job.keeps_work_of(run))
+    spans = (GpuSpan(run.works_from, run.works_until, job.gpus) for job, run in runs)
+    return gpu_time_in(spans, period.start, period.end)
+
+
+def _gpu_time(jobs: list[JobRecord], share: float, healthy: Tally) -> GpuTime:
+    grid = healthy.grid
+    demand = asked, held, asked_free, held_free = Demand.none(grid)
+    for job in jobs:
+        asks, holds = (asked, held) if job.row.min_runtime else (asked_free, held_free)
+        asks.add(job.row.submit, grid.end if job.ended is None else job.ended, job.gpus)
+        for run in job.runs:
+            holds.add(run.start, run.end, job.gpus)
+    parts = owed_parts(asked, lambda start, _: share * healthy.slots[(start - grid.start) // HOUR])
+    return settle(demand, owed_for(asked, parts))
+
+
+# MERGED: How long a class of jobs waited. Figures are in seconds.
+
+
+def grouped(jobs: list[JobRecord], key: Callable[[JobRecord], str]) -> dict[str, list[JobRecord]]:
+    groups = defaultdict(list)
+    for job in jobs:
+        groups[key(job)].append(job)
+    return groups
+
+
+def first_waits(jobs: Iterable[JobRecord]) -> Spread:
+    """From submission to the first start."""
+    return spread(
+        seconds(job.runs[0].start - job.row.submit) if job.runs else NEVER_STARTED for job in jobs
+    )
+
+
+def stretch(jobs: Sequence[JobRecord]) -> float | None:
+    """Time from submission to the end, over the work: it counts waits after preemptions too."""
+    spans = [job.ended - job.row.submit for job in jobs if job.ended is not None]
+    work = sum(job.row.duration for job in jobs)
+    return round(sum(spans) / work, 2) if work and len(spans) == len(jobs) else None
+
+
+def is_debug(job: JobRecord) -> bool:
+    return DEBUG in classes_of(job.gpus, job.row.min_runtime)
+
+
+def waited(job: JobRecord) -> bool:
+    return not job.runs or job.runs[0].start > job.row.submit

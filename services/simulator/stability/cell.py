@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.services.simulator.baselines.estimates import Match
+from tenure.services.simulator.baselines.simulation import Match
 from tenure.services.simulator.trace import read_trace
 
 HOSTS, GPUS_PER_HOST = 8, 8

@@ -11,7 +11,7 @@ import jinja2
 
 from tenure.projections.flow import Stability
 from tenure.services.simulator.stability.cell import Cell
-from tenure.services.simulator.stability.study import Result
+from tenure.services.simulator.stability.study import CaseResult
 
 LEFT, RIGHT, TOP, BOTTOM = 46, 330, 12, 200  # of a plot's frame, in a picture of 345 by 245
 
@@ -19,7 +19,7 @@ LEFT, RIGHT, TOP, BOTTOM = 46, 330, 12, 200  # of a plot's frame, in a picture o
 class Point(NamedTuple):
     x: float
     y: float
-    result: Result
+    result: CaseResult
 
 
 class Plot(NamedTuple):
@@ -31,7 +31,7 @@ class Plot(NamedTuple):
     lines: list[tuple[str, list[Point]]]  # A policy's line breaks at a cell with no point.
 
 
-def render_map(results: Sequence[Result]) -> str:
+def render_map(results: Sequence[CaseResult]) -> str:
     """The results' cells differ in theta and load, and may in their seeds."""
     source = Path(__file__).with_name("map.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
@@ -71,16 +71,16 @@ def _mix(cell: Cell) -> str:
     return "trace" if cell.widths else f"{cell.theta:g}"
 
 
-def _by_theta(results: Sequence[Result]) -> list[Result]:
+def _by_theta(results: Sequence[CaseResult]) -> list[CaseResult]:
     return sorted(results, key=lambda result: result.cell.theta)
 
 
-def _is_measured(result: Result) -> bool:
+def _is_measured(result: CaseResult) -> bool:
     """A run that gave up has figures only for its luckiest jobs."""
     return result.verdict is not Stability.UNMEASURABLE
 
 
-def _plot(results: Sequence[Result], load: float, field: str) -> Plot:
+def _plot(results: Sequence[CaseResult], load: float, field: str) -> Plot:
     powers = [math.log10(getattr(each, field)) for each in filter(_is_measured, results)] or [0]
     low, high = math.floor(min(powers)), math.floor(max(powers)) + 1
     thetas = [math.log(each.cell.theta) for each in results]
@@ -88,7 +88,7 @@ def _plot(results: Sequence[Result], load: float, field: str) -> Plot:
     def x(cell: Cell) -> float:
         return _scale(math.log(cell.theta), min(thetas), max(thetas), LEFT + 12, RIGHT - 12)
 
-    def point(result: Result) -> Point:
+    def point(result: CaseResult) -> Point:
         y = _scale(math.log10(getattr(result, field)), low, high, BOTTOM, TOP)
         return Point(x(result.cell), y, result)
 

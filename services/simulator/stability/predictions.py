@@ -16,13 +16,13 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.text_file import read_text
 from tenure.schemas.toml_file import parse_toml
 from tenure.services.simulator.stability.cell import Cell
-from tenure.services.simulator.stability.study import Case, Result
+from tenure.services.simulator.stability.study import Case, CaseResult
 from tenure.services.simulator.trial import POLICIES
 
 Bounds = tuple[float, float]
 
 
-class Claims(Frozen, frozen=True):
+class PredictedFigures(Frozen, frozen=True):
     verdict: Stability | None = None
     mean_jct: Bounds | None = None
     worst_class_jct: Bounds | None = None
@@ -31,7 +31,7 @@ class Claims(Frozen, frozen=True):
 
 class Prediction(Frozen, frozen=True):
     case: Case
-    claims: Claims
+    claims: PredictedFigures
 
 
 class Sealed(Frozen, frozen=True):
@@ -39,7 +39,7 @@ class Sealed(Frozen, frozen=True):
     predictions: list[Prediction]
 
 
-class Check(Frozen, frozen=True):
+class CheckedClaim(Frozen, frozen=True):
     prediction: int  # from 1
     figure: str
     predicted: Stability | Bounds
@@ -58,12 +58,12 @@ def read_predictions(path: Path) -> Sealed:
     return Sealed(hashlib.sha256(text.encode()).hexdigest(), predictions)
 
 
-def check(predictions: list[Prediction], results: list[Result]) -> Iterator[Check]:
+def check(predictions: list[Prediction], results: list[CaseResult]) -> Iterator[CheckedClaim]:
     for number, (prediction, result) in enumerate(zip(predictions, results, strict=True), 1):
         for figure, claim in msgspec.structs.asdict(prediction.claims).items():
             if claim is not None:
                 measured = getattr(result, figure)
-                yield Check(number, figure, claim, measured, _holds(claim, measured))
+                yield CheckedClaim(number, figure, claim, measured, _holds(claim, measured))
 
 
 def _holds(claim: Stability | Bounds, measured: Any) -> bool:
@@ -75,15 +75,15 @@ def _holds(claim: Stability | Bounds, measured: Any) -> bool:
 def _prediction(table: object, where: str) -> Prediction:
     try:
         fields = msgspec.convert(table, dict[str, Any])
-        policy, claims = fields.get("policy"), msgspec.convert(fields, Claims)
-        others = fields.keys() - {"policy", *Claims.__struct_fields__}
+        policy, claims = fields.get("policy"), msgspec.convert(fields, PredictedFigures)
+        others = fields.keys() - {"policy", *PredictedFigures.__struct_fields__}
         cell = msgspec.convert({key: fields[key] for key in sorted(others)}, Cell)
     except msgspec.ValidationError as error:
-        keys = ", ".join(("policy", *Cell.__struct_fields__, *Claims.__struct_fields__))
+        keys = ", ".join(("policy", *Cell.__struct_fields__, *PredictedFigures.__struct_fields__))
         raise BadInput(f"{where}: {str(error).rstrip('.')}. The keys are {keys}.") from None
     if policy not in POLICIES:
         raise BadInput(f"{where} names no known policy. Set policy to {', '.join(POLICIES)}.")
-    if claims == Claims():
+    if claims == PredictedFigures():
         raise BadInput(f'{where} claims nothing. Add verdict = "stable", or mean_jct = [1.5, 2].')
     for bounds in (claims.mean_jct, claims.worst_class_jct, claims.growth):
         if bounds and not bounds[0] <= bounds[1]:

@@ -8,26 +8,28 @@ from typing import NamedTuple
 from tenure.projections.flow import SECOND_HORIZON, STARVING_BELOW, Stability, by_growth, is_starved
 from tenure.schemas.frozen import Frozen
 from tenure.services.simulator.stability.cell import Cell
-from tenure.services.simulator.stability.trial import Figures, Trial
+from tenure.services.simulator.stability.cell_runs import CellFigures, CellRun
 
 LEVEL_BALANCE = 0.995  # Below it, a second horizon decides.
 LONGER_SEEDS = 2
 
-RunTrials = Callable[[Sequence[Trial]], list[Figures]]
+RunTrials = Callable[[Sequence[CellRun]], list[CellFigures]]
 
 
 class Case(NamedTuple):
     policy: str
     cell: Cell
 
-    def trials(self) -> list[Trial]:
-        return [Trial(*self, seed) for seed in self.cell.seed_range]
+    def trials(self) -> list[CellRun]:
+        return [CellRun(*self, seed) for seed in self.cell.seed_range]
 
-    def longer_trials(self) -> list[Trial]:
-        return [Trial(*self, seed, SECOND_HORIZON) for seed in self.cell.seed_range[:LONGER_SEEDS]]
+    def longer_trials(self) -> list[CellRun]:
+        return [
+            CellRun(*self, seed, SECOND_HORIZON) for seed in self.cell.seed_range[:LONGER_SEEDS]
+        ]
 
 
-class Result(Frozen, frozen=True):
+class CaseResult(Frozen, frozen=True):
     """Means over the seeds, in mean durations. A JCT is null if no job completed."""
 
     policy: str
@@ -41,18 +43,18 @@ class Result(Frozen, frozen=True):
     growth: float | None  # of the mean JCT over the second horizon, if that was needed
 
 
-def survey(cases: Sequence[Case], run_trials: RunTrials) -> list[Result]:
+def survey(cases: Sequence[Case], run_trials: RunTrials) -> list[CaseResult]:
     first = _run({case: case.trials() for case in cases}, run_trials)
     doubtful = [case for case, seeds in first.items() if _by_balance(seeds) is None]
     second = _run({case: case.longer_trials() for case in doubtful}, run_trials)
     return [conclude(case, first[case], second.get(case, [])) for case in cases]
 
 
-def conclude(case: Case, seeds: Sequence[Figures], longer: Sequence[Figures]) -> Result:
+def conclude(case: Case, seeds: Sequence[CellFigures], longer: Sequence[CellFigures]) -> CaseResult:
     before, after = (_mean(seed.jct for seed in each[: len(longer)]) for each in (seeds, longer))
     growth = round(after / before, 4) if before and after else None
     balances = _mean_by_width([seed.balance_by_width for seed in seeds])
-    return Result(
+    return CaseResult(
         policy=case.policy,
         cell=case.cell,
         verdict=_by_balance(seeds) or (by_growth(growth) if growth else Stability.UNDECIDED),
@@ -65,7 +67,7 @@ def conclude(case: Case, seeds: Sequence[Figures], longer: Sequence[Figures]) ->
     )
 
 
-def _by_balance(seeds: Sequence[Figures]) -> Stability | None:
+def _by_balance(seeds: Sequence[CellFigures]) -> Stability | None:
     balances = [seed.balance_by_width.values() for seed in seeds]
     if not all(seed.complete and seed.balance_by_width for seed in seeds):
         return Stability.UNMEASURABLE
@@ -74,7 +76,7 @@ def _by_balance(seeds: Sequence[Figures]) -> Stability | None:
     return Stability.STABLE if min(map(min, balances)) >= LEVEL_BALANCE else None
 
 
-def _run(plan: dict[Case, list[Trial]], run_trials: RunTrials) -> dict[Case, list[Figures]]:
+def _run(plan: dict[Case, list[CellRun]], run_trials: RunTrials) -> dict[Case, list[CellFigures]]:
     """All at once, so that every core has work."""
     trials = [trial for each in plan.values() for trial in each]
     figures = iter(run_trials(trials) if trials else ())

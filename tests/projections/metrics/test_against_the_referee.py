@@ -13,9 +13,8 @@ from tenure.projections.processor import Processor
 from tenure.schemas.api import Role
 from tenure.schemas.cluster_file import read_cluster_file
 from tenure.schemas.units import DAY, SECOND, seconds
-from tenure.services.simulator.schedule import Costs
-from tenure.services.simulator.schedule_files import write_schedule
-from tenure.services.simulator.scoring.summarizing import summarize
+from tenure.services.simulator.schedule import Costs, write_schedule
+from tenure.services.simulator.scoring.summary import summarize
 from tenure.services.simulator.trace import read_trace
 from tenure.services.simulator.workload import Lab, write_lab
 from tests.support import api

@@ -8,7 +8,7 @@ from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.config import Budget, Config
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import HOUR, MINUTE, SECOND
-from tenure.services.simulator.engine import simulate
+from tenure.services.simulator.engine.simulation import simulate
 from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.trace import TraceJob
 

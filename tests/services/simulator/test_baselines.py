@@ -14,10 +14,13 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import HOUR, SECOND
 from tenure.services.cli.main import main
-from tenure.services.simulator.baselines.estimates import EstimateError
-from tenure.services.simulator.baselines.play import BASELINES, simulate_baseline
-from tenure.services.simulator.engine import simulate
-from tenure.services.simulator.faults import Fault
+from tenure.services.simulator.baselines.simulation import (
+    BASELINES,
+    EstimateError,
+    simulate_baseline,
+)
+from tenure.services.simulator.engine.simulation import simulate
+from tenure.services.simulator.faults import HostFault
 from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.trace import TraceJob
 from tests.support.referee import judge
@@ -156,7 +159,7 @@ def test_on_unequal_hosts_with_faults_all_work_is_done_on_well_hosts(policy, see
     ]
     kinds = (Condition.DEGRADED, Condition.DEAD)
     faults = [
-        Fault(pick(times) * SECOND, pick(hosts.hosts).name, pick(kinds), pick((0, HOUR)))
+        HostFault(pick(times) * SECOND, pick(hosts.hosts).name, pick(kinds), pick((0, HOUR)))
         for _ in range(60)
     ]
     costs = Costs(pick((0, 600, 900)) * SECOND, pick((0, 120)) * SECOND)

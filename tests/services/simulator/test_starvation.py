@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from tenure.schemas.config import Budget, Config
 from tenure.schemas.units import DAY, HOUR, MINUTE
-from tenure.services.simulator.baselines.estimates import EstimateError
-from tenure.services.simulator.baselines.play import simulate_baseline
+from tenure.services.simulator.baselines.simulation import EstimateError, simulate_baseline
 from tenure.services.simulator.schedule import Costs, JobRecord, RunRecord, Schedule
 from tenure.services.simulator.scoring.starvation import judge_schedule
 from tenure.services.simulator.stability.cell import Cell, draw
-from tenure.services.simulator.stability.on_hosts import CLUSTER, as_trace
+from tenure.services.simulator.stability.cell_runs import CLUSTER, as_trace
 from tenure.services.simulator.trace import TraceJob
 
 MONTH = 30 * DAY

@@ -4,16 +4,18 @@ from statistics import fmean, median
 
 import pytest
 
-from tenure.services.simulator.stability import model, trial
+from tenure.services.simulator.stability import cell_runs, model
 from tenure.services.simulator.stability.cell import Cell, Jobs, draw
-from tenure.services.simulator.stability.disciplines import DISCIPLINES
+from tenure.services.simulator.stability.model import DISCIPLINES
 from tenure.services.simulator.stability.study import Case, conclude, survey
 
 ONE_SERVER = ((64, 1),)
 
 
 def result_of(policy, **cell):
-    (result,) = survey([Case(policy, Cell(**cell))], lambda trials: list(map(trial.run, trials)))
+    (result,) = survey(
+        [Case(policy, Cell(**cell))], lambda trials: list(map(cell_runs.run, trials))
+    )
     return result
 
 
@@ -36,7 +38,7 @@ def test_the_published_figures_come_back(policy, theta, load, verdict, mean, wor
 
 def test_easy_counts_every_overdue_run_as_ending_now():
     case = Case("easy", Cell(sigma=2, match="mean"))
-    result = conclude(case, list(map(trial.run, case.trials())), [])
+    result = conclude(case, list(map(cell_runs.run, case.trials())), [])
     assert round(result.mean_jct, 3) == 3.880
 
 
@@ -60,25 +62,27 @@ def test_estimates_are_right_in_the_chosen_sense(match, centre):
 def test_each_later_run_pays_the_restart_in_full(policy):
     """The long job is preempted at 1, and again at 2.25, halfway through its restart."""
     jobs = Jobs([0, 1, 2.25, 20], [64] * 4, [5, 1, 1, 1], [5, 1, 1, 1])
-    assert model.play(jobs, DISCIPLINES[policy], 0.5, 10) == [7.75, 2, 3.25, 21]
+    assert model.simulate_model(jobs, DISCIPLINES[policy], 0.5, 10) == [7.75, 2, 3.25, 21]
 
 
 def test_the_core_serves_wide_jobs_sooner_than_easy_does():
     cell = Cell(theta=0.6, jobs=2000)
-    ours, easy = (trial.run(trial.Trial(policy, cell, 201)) for policy in ("tenure", "easy"))
+    ours, easy = (
+        cell_runs.run(cell_runs.CellRun(policy, cell, 201)) for policy in ("tenure", "easy")
+    )
     assert ours.complete and ours.jct < easy.jct
     assert max(ours.jct_by_width.values()) < max(easy.jct_by_width.values())
 
 
 def test_the_core_gives_up_on_a_queue_that_runs_away(monkeypatch):
-    monkeypatch.setattr(trial, "MOST_PRESENT", 50)
+    monkeypatch.setattr(cell_runs, "MOST_PRESENT", 50)
     result = result_of("tenure", load=5, jobs=500, seeds=1)
     assert (result.verdict, result.mean_jct) == ("unmeasurable", None)
 
 
 @pytest.mark.parametrize(("policy", "jobs"), [("tenure", 600), ("quota", 6000)])
 def test_a_run_on_hosts_that_gives_up_keeps_the_jobs_that_completed(monkeypatch, policy, jobs):
-    monkeypatch.setattr(trial, "MOST_PRESENT", jobs // 3)
+    monkeypatch.setattr(cell_runs, "MOST_PRESENT", jobs // 3)
     result = result_of(policy, theta=2, load=2, jobs=jobs, seeds=1)
     assert result.verdict == "unmeasurable" and result.mean_jct > 1
     assert 0 < result.balance_by_width[64] < 0.5

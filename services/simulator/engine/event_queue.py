@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from tenure.schemas.events import HostEvent
 from tenure.schemas.units import Millis
-from tenure.services.simulator.faults import Fault, TierFault
-from tenure.services.simulator.schedule import JobRecord, Outage
+from tenure.services.simulator.faults import HostFault, TierFault
+from tenure.services.simulator.schedule import HostOutage, JobRecord
 from tenure.services.simulator.trace import TraceJob
 
 
-class Kind(IntEnum):
+class EventKind(IntEnum):
     """In the order in which the core hears of them within one instant."""
 
     RECLAIM = 0  # The provider picks the hosts to give notice for.
@@ -24,37 +24,44 @@ class Kind(IntEnum):
     WITHDRAWAL = 7
 
 
-Subject = TraceJob | JobRecord | Fault | Outage | TierFault | HostEvent
+Subject = TraceJob | JobRecord | HostFault | HostOutage | TierFault | HostEvent
 
 
-class Entry(NamedTuple):
+class PendingEvent(NamedTuple):
     time: Millis
-    kind: Kind
+    kind: EventKind
     serial: int  # settles ties, so that jobs are never compared
     subject: Subject
     run: int  # how many runs the job had had when this was planned
     rank: int  # which member of the run exits
 
 
-class Agenda:
+class EventQueue:
     def __init__(self) -> None:
-        self._heap: list[Entry] = []
+        self._heap: list[PendingEvent] = []
         self._serial = 0
-        self._later: list[Entry] = []  # submissions, the last first. They would slow the heap.
+        self._later: list[
+            PendingEvent
+        ] = []  # submissions, the last first. They would slow the heap.
 
-    def add(self, time: Millis, kind: Kind, subject: Subject, run: int = 0, rank: int = 0) -> None:
+    def add(
+        self, time: Millis, kind: EventKind, subject: Subject, run: int = 0, rank: int = 0
+    ) -> None:
         self._serial += 1
-        heappush(self._heap, Entry(time, kind, self._serial, subject, run, rank))
+        heappush(self._heap, PendingEvent(time, kind, self._serial, subject, run, rank))
 
     def add_submissions(self, rows: list[TraceJob]) -> None:
-        entries = (Entry(row.submit, Kind.SUBMISSION, n, row, 0, 0) for n, row in enumerate(rows))
+        entries = (
+            PendingEvent(row.submit, EventKind.SUBMISSION, n, row, 0, 0)
+            for n, row in enumerate(rows)
+        )
         self._later = sorted(entries, reverse=True)
 
-    def put_back(self, entries: list[Entry]) -> None:
+    def put_back(self, entries: list[PendingEvent]) -> None:
         for entry in entries:
             heappush(self._heap, entry)
 
-    def first(self) -> Entry | None:
+    def first(self) -> PendingEvent | None:
         heap, later = self._heap, self._later
         while heap or later:
             if later and (not heap or later[-1] < heap[0]):
@@ -64,11 +71,11 @@ class Agenda:
             heappop(heap)
         return None
 
-    def take(self, now: Millis, last_kind: Kind, most: int) -> list[Entry]:
+    def take(self, now: Millis, last_kind: EventKind, most: int) -> list[PendingEvent]:
         """Remove what is due now, up to and including this kind."""
-        taken: list[Entry] = []
+        taken: list[PendingEvent] = []
         while (entry := self.first()) and entry.time == now and entry.kind <= last_kind:
-            if taken and entry.kind is Kind.RETURN and taken[-1].kind is Kind.FAULT:
+            if taken and entry.kind is EventKind.RETURN and taken[-1].kind is EventKind.FAULT:
                 break  # Such a fault may put the return off.
             taken.append(heappop(self._heap))
             if len(taken) == most:
@@ -76,11 +83,11 @@ class Agenda:
         return taken
 
 
-def _still_holds(entry: Entry) -> bool:
+def _still_holds(entry: PendingEvent) -> bool:
     """A start overtakes a withdrawal, a preemption an exit, and another fault a return."""
     subject = entry.subject
     if not isinstance(subject, JobRecord):
-        return not isinstance(subject, Outage) or subject.back == entry.time
+        return not isinstance(subject, HostOutage) or subject.back == entry.time
     if len(subject.runs) != entry.run:
         return False
-    return entry.kind is not Kind.EXIT or subject.runs[-1].end == entry.time
+    return entry.kind is not EventKind.EXIT or subject.runs[-1].end == entry.time

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from tenure.projections.flow import Stability
 from tenure.schemas.config import is_within
 from tenure.schemas.units import format_seconds, plural
-from tenure.services.simulator.baselines.estimates import EstimateError
+from tenure.services.simulator.baselines.simulation import EstimateError
 from tenure.services.simulator.history import AS_IT_HAPPENED
 from tenure.services.simulator.report import figures as f
 from tenure.services.simulator.scoring.summary import Summary

@@ -24,22 +24,20 @@ from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.units import Millis, amount_of
 from tenure.services.policy.core import decide
 from tenure.services.policy.explain import Explainer
-from tenure.services.simulator.agenda import Agenda, Entry, Kind
-from tenure.services.simulator.capping import CapWatch, has_caps
-from tenure.services.simulator.faults import Fault, TierFault
-from tenure.services.simulator.provider import Provider
+from tenure.services.simulator.engine.event_queue import EventKind, EventQueue, PendingEvent
+from tenure.services.simulator.engine.hosts import ProviderModel, RepairModel, simulated_health
+from tenure.services.simulator.engine.stalls import CapWatch, StallWatch, has_caps
+from tenure.services.simulator.faults import HostFault, TierFault
 from tenure.services.simulator.schedule import (
     Costs,
+    HostOutage,
     JobRecord,
-    Outage,
     Promise,
-    Refused,
+    RefusedJob,
     RunRecord,
     Schedule,
 )
-from tenure.services.simulator.stall import StallWatch
 from tenure.services.simulator.trace import TraceJob
-from tenure.services.simulator.workshop import Workshop, simulated_health
 
 STEPS_BETWEEN_REPORTS = 256
 OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Most are kept, so a search for cycles finds little.
@@ -50,7 +48,7 @@ _FOR_THE_PROVIDER = (d.Grow, d.AddHost, d.Shrink)
 OnProgress = Callable[[int, Millis], None]  # jobs that are over, and time since the first came
 
 
-class GiveUp(Exception):
+class StopSimulation(Exception):
     """`on_progress` may raise this to get the schedule so far."""
 
 
@@ -59,7 +57,7 @@ def simulate(
     trace: Sequence[TraceJob],
     costs: Costs,
     on_progress: OnProgress = lambda jobs, time: None,
-    faults: Sequence[Fault] = (),
+    faults: Sequence[HostFault] = (),
     tier_faults: Sequence[TierFault] = (),
 ) -> Schedule:
     """Go on until every job has ended, or until those that are left never can."""
@@ -67,7 +65,7 @@ def simulate(
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
         world = _World(cluster_file, trace, faults, tier_faults, costs)
-        with suppress(GiveUp):
+        with suppress(StopSimulation):
             world.play(on_progress)
         return world.schedule()
     finally:
@@ -79,30 +77,30 @@ class _World:
         self,
         cluster_file: ClusterFile,
         trace: Sequence[TraceJob],
-        faults: Sequence[Fault],
+        faults: Sequence[HostFault],
         tier_faults: Sequence[TierFault],
         costs: Costs,
     ) -> None:
-        self.costs, self.cluster, self.agenda = costs, Cluster(), Agenda()
-        self.workshop = Workshop(self.cluster, self.agenda)
+        self.costs, self.cluster, self.agenda = costs, Cluster(), EventQueue()
+        self.workshop = RepairModel(self.cluster, self.agenda)
         self.jobs: dict[int, JobRecord] = {}
         self.caps = CapWatch(self.cluster, self.jobs) if has_caps(cluster_file.config) else None
         self.running: dict[int, JobRecord] = {}
-        self.refused: list[Refused] = []
+        self.refused: list[RefusedJob] = []
         self.total, self.over = len(trace), 0
         starts = chain((row.submit for row in trace), (fault.start for fault in faults))
         self.origin = self.now = min(starts, default=0)
-        self.provider = Provider(self.cluster, self.agenda, tier_faults, costs.boot_delay)
+        self.provider = ProviderModel(self.cluster, self.agenda, tier_faults, costs.boot_delay)
         self.wake_at: Millis | None = None
         self.stall = StallWatch(cluster_file.config, costs, self.origin)
         self._set_up(cluster_file)
         for notice in tier_faults:
             self.stall.expect(notice.until)
             if notice.count and notice.start >= self.origin:
-                self.agenda.add(notice.start, Kind.RECLAIM, notice)
+                self.agenda.add(notice.start, EventKind.RECLAIM, notice)
         self._plan_submissions(trace)
         for fault in faults:
-            self.agenda.add(fault.start, Kind.FAULT, fault)
+            self.agenda.add(fault.start, EventKind.FAULT, fault)
 
     def play(self, on_progress: OnProgress) -> None:
         steps = 0
@@ -154,26 +152,26 @@ class _World:
                 sound.append(row)
         self.agenda.add_submissions(sound)
 
-    def _advance(self) -> list[Entry] | None:
+    def _advance(self) -> list[PendingEvent] | None:
         """Move to the next instant and give what happens then; None if nothing ever will."""
         first, wake_at = self.agenda.first(), self.wake_at
         if first is not None and (wake_at is None or first.time < wake_at):
             self.now = first.time
             # Withdrawals wait for all else of their instant: a start at the last moment counts.
-            last_kind = max(first.kind, Kind.SUBMISSION)
+            last_kind = max(first.kind, EventKind.SUBMISSION)
         elif wake_at is not None:
-            self.now, last_kind = wake_at, Kind.SUBMISSION
+            self.now, last_kind = wake_at, EventKind.SUBMISSION
         else:
             return None
         return self.agenda.take(self.now, last_kind, MAX_ENTRIES_PER_STEP)
 
-    def _step(self, entries: list[Entry]) -> None:
+    def _step(self, entries: list[PendingEvent]) -> None:
         verdict = decide(self.cluster, self.now - self.origin, list(map(self._event, entries)))
         self.wake_at = None if verdict.wake_at is None else verdict.wake_at + self.origin
         for entry, answer in zip(entries, verdict.answers, strict=False):
             if isinstance(entry.subject, TraceJob):
                 self._submitted(entry.subject, answer[0])
-            elif entry.kind is Kind.WITHDRAWAL and isinstance(entry.subject, JobRecord):
+            elif entry.kind is EventKind.WITHDRAWAL and isinstance(entry.subject, JobRecord):
                 self._withdrawn(entry.subject)
             self._obey(answer)
         self._obey(verdict.cycle)
@@ -189,15 +187,15 @@ class _World:
         if self.wake_at > self.now and all(self.jobs[id].capped for id in self.cluster.live):
             self.wake_at = max(self.wake_at, self.stall.next_look_at_caps(self.now))
 
-    def _event(self, entry: Entry) -> e.Event:
+    def _event(self, entry: PendingEvent) -> e.Event:
         subject = entry.subject
         if isinstance(subject, TraceJob):
             return e.JobSubmitted(subject.request())
         if isinstance(subject, JobRecord):
             return _job_event(subject, entry)
-        if isinstance(subject, Fault):
+        if isinstance(subject, HostFault):
             return self.workshop.strike(subject)
-        if isinstance(subject, Outage):
+        if isinstance(subject, HostOutage):
             self.stall.expect(self.now)
             return self.workshop.finish(subject)
         assert not isinstance(subject, TierFault)
@@ -211,10 +209,10 @@ class _World:
         job = self.jobs[answer.job] = JobRecord(row, answer.job, gpus, row.duration)
         job.pool = answer.pools[0]
         if row.patience is not None:
-            self.agenda.add(row.submit + row.patience, Kind.WITHDRAWAL, job)
+            self.agenda.add(row.submit + row.patience, EventKind.WITHDRAWAL, job)
 
     def _refuse(self, row: TraceJob, reason: str) -> None:
-        self.refused.append(Refused(row.name, reason))
+        self.refused.append(RefusedJob(row.name, reason))
         self.over += 1
 
     def _withdrawn(self, job: JobRecord) -> None:
@@ -243,7 +241,7 @@ class _World:
                 self._unreserved(self.jobs[decision.job])
             elif type(decision) is d.Hold:
                 job = self.jobs[decision.job]
-                self.agenda.add(self.now, Kind.RESUMPTION, job, len(job.runs))
+                self.agenda.add(self.now, EventKind.RESUMPTION, job, len(job.runs))
             elif type(decision) is d.Repair or type(decision) is d.EndRepair:
                 self.workshop.obey(decision, self.now)
             elif type(decision) is d.Stop and decision.outcome is Outcome.PREEMPTED:
@@ -290,7 +288,7 @@ class _World:
 
     def _plan_exit(self, job: JobRecord) -> None:
         for rank in range(len(job.runs[-1].members)):
-            self.agenda.add(job.runs[-1].end, Kind.EXIT, job, len(job.runs), rank)
+            self.agenda.add(job.runs[-1].end, EventKind.EXIT, job, len(job.runs), rank)
 
     def _release(self, job: JobRecord) -> None:
         if (work := job.runs[-1].work) and job.keeps_work_of(job.runs[-1]):
@@ -301,10 +299,10 @@ class _World:
         return not self.workshop.is_busy and self.stall.has_stalled(self.now, self.running.values())
 
 
-def _job_event(job: JobRecord, entry: Entry) -> e.Event:
-    if entry.kind is Kind.WITHDRAWAL:
+def _job_event(job: JobRecord, entry: PendingEvent) -> e.Event:
+    if entry.kind is EventKind.WITHDRAWAL:
         return e.CancelRequested(job.id, job.row.user)
-    if entry.kind is Kind.RESUMPTION:
+    if entry.kind is EventKind.RESUMPTION:
         return e.ReleaseRequested(job.id, BY)
     run = job.runs[-1]
     ending = Ending.EXITED if run.outcome is Outcome.FINISHED else Ending.STOPPED

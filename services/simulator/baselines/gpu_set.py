@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 Mask = int  # a bit for each GPU of a host, or for each host
-Place = tuple[tuple[int, Mask], ...]  # hosts by number, each with some of its GPUs
+HostGpus = tuple[tuple[int, Mask], ...]  # hosts by number, each with some of its GPUs
 Liking = Callable[[int], Mask]  # the GPUs of a host to take first
 
 
-class Room:
+class GpuSet:
     """A closed host keeps its GPUs in the books, and offers none."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
@@ -21,18 +21,18 @@ class Room:
         self._of_size = {size: self._offering[size] for size in sorted(set(sizes))[::-1] if size}
         self._closed: set[int] = set()
 
-    def copy(self) -> "Room":
-        other = Room.__new__(Room)
+    def copy(self) -> "GpuSet":
+        other = GpuSet.__new__(GpuSet)
         other.total, other._largest, other._of_size = self.total, self._largest, self._of_size
         other.masks, other._offers = self.masks[:], self._offers[:]
         other._offering, other._closed = self._offering[:], set(self._closed)
         return other
 
-    def add(self, place: Place) -> None:
+    def add(self, place: HostGpus) -> None:
         for host, mask in place:
             self._set(host, self.masks[host] | mask)
 
-    def remove(self, place: Place) -> None:
+    def remove(self, place: HostGpus) -> None:
         for host, mask in place:
             self._set(host, self.masks[host] & ~mask)
 
@@ -51,7 +51,7 @@ class Room:
             return any(self._offering[width:])
         return self._gang_size(width) is not None
 
-    def find(self, width: int, liking: Liking = lambda host: 0) -> Place:
+    def find(self, width: int, liking: Liking = lambda host: 0) -> HostGpus:
         """For a width that fits: the fullest host that has room, or enough empty ones."""
         if width <= self._largest:
             host = next(bits(next(filter(None, self._offering[width:]))))

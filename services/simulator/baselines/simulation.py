@@ -1,27 +1,23 @@
 """Plays a trace under a baseline, and gives the same kind of schedule as the core's simulation."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from random import Random
+from typing import Literal
 
 from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import Member
-from tenure.services.simulator.baselines.admission import admit_whole
-from tenure.services.simulator.baselines.baseline import Baseline
-from tenure.services.simulator.baselines.blindness import as_one_pool
-from tenure.services.simulator.baselines.easy import Easy
-from tenure.services.simulator.baselines.estimates import EstimateError
-from tenure.services.simulator.baselines.fifo import Fifo
-from tenure.services.simulator.baselines.outages import RunsWithOutages
-from tenure.services.simulator.baselines.priority import Priority
-from tenure.services.simulator.baselines.quota import Quota
-from tenure.services.simulator.baselines.runs import Runs
-from tenure.services.simulator.baselines.server_filling import ServerFilling
-from tenure.services.simulator.baselines.srpt import Srpt
-from tenure.services.simulator.baselines.task import Task
-from tenure.services.simulator.baselines.timetable import Turn
-from tenure.services.simulator.engine import GiveUp, OnProgress
-from tenure.services.simulator.faults import Fault
-from tenure.services.simulator.schedule import Costs, JobRecord, Refused, RunRecord, Schedule
+from tenure.schemas.units import Millis
+from tenure.services.simulator.baselines.admission import admit_whole, as_one_pool
+from tenure.services.simulator.baselines.by_arrival import Easy, Fifo, Priority, Quota
+from tenure.services.simulator.baselines.by_duration import ServerFilling, Srpt
+from tenure.services.simulator.baselines.executor import Phase, Runs, RunsWithOutages
+from tenure.services.simulator.baselines.interface import Baseline, BaselineJob
+from tenure.services.simulator.engine.simulation import OnProgress, StopSimulation
+from tenure.services.simulator.faults import HostFault
+from tenure.services.simulator.schedule import Costs, JobRecord, RefusedJob, RunRecord, Schedule
 from tenure.services.simulator.trace import TraceJob
 
 BASELINES: dict[str, type[Baseline]] = {
@@ -44,24 +40,24 @@ def simulate_baseline(
     costs: Costs,
     error: EstimateError,
     on_progress: OnProgress = lambda jobs, time: None,
-    faults: Sequence[Fault] = (),
+    faults: Sequence[HostFault] = (),
 ) -> Schedule:
     runs = RunsWithOutages(as_one_pool(cluster), costs, BASELINES[name])
     jobs, refused, tasks = [], [], []
     for job, estimate in zip(admit_whole(cluster, trace), error.estimates(trace), strict=True):
-        if isinstance(job, Refused):
+        if isinstance(job, RefusedJob):
             refused.append(job)
             continue
         jobs.append(job)
         if job.gpus:
-            tasks.append(Task(job, job.id, int(job.gpus), estimate))
+            tasks.append(BaselineJob(job, job.id, int(job.gpus), estimate))
         else:
             _run_at_once(job, cluster.hosts[0].name)
     for fault in faults:
-        runs.timetable.add(fault.start, Turn.FAULT, runs.strike, fault)
+        runs.timetable.add(fault.start, Phase.FAULT, runs.strike, fault)
     aside = len(trace) - len(tasks)
     if tasks:
-        with suppress(GiveUp):
+        with suppress(StopSimulation):
             _play(runs, tasks, lambda over, time: on_progress(aside + over, time))
     for task in tasks:
         if task.hosts:
@@ -76,7 +72,7 @@ def _run_at_once(job: JobRecord, host: str) -> None:
     job.runs.append(RunRecord((Member(host),), start, start, job.ended))
 
 
-def _play(runs: Runs, tasks: list[Task], on_progress: OnProgress) -> None:
+def _play(runs: Runs, tasks: list[BaselineJob], on_progress: OnProgress) -> None:
     _submit_in_turn(runs, tasks)
     first, last = tasks[0].job.row.submit, tasks[-1].job.row.submit
     fruitless = 0
@@ -93,16 +89,35 @@ def _play(runs: Runs, tasks: list[Task], on_progress: OnProgress) -> None:
         )
 
 
-def _submit_in_turn(runs: Runs, tasks: Iterable[Task]) -> None:
+def _submit_in_turn(runs: Runs, tasks: Iterable[BaselineJob]) -> None:
     """Each submission plans the next, which keeps the timetable short."""
     coming = iter(tasks)
 
     def plan_next() -> None:
         if task := next(coming, None):
-            runs.timetable.add(task.job.row.submit, Turn.SUBMISSION, submit, task)
+            runs.timetable.add(task.job.row.submit, Phase.SUBMISSION, submit, task)
 
-    def submit(task: Task) -> None:
+    def submit(task: BaselineJob) -> None:
         runs.enqueue(task)
         plan_next()
 
     plan_next()
+
+
+# MERGED: The guesses at each job's duration that `easy`, `srpt` and `server-filling` are given.
+
+Match = Literal["median", "mean"]
+
+
+class EstimateError(Frozen, frozen=True):
+    """A lognormal factor, whose median or whose mean is 1. A sigma of 0 makes estimates exact."""
+
+    sigma: float = 0.0
+    match: Match = "median"
+    seed: int = 1
+
+    def estimates(self, trace: Sequence[TraceJob]) -> Iterator[Millis]:
+        chance = Random(f"estimates {self.seed}")
+        shift = self.sigma**2 / 2 if self.match == "mean" else 0
+        for row in trace:
+            yield round(row.duration * math.exp(self.sigma * chance.gauss() - shift))

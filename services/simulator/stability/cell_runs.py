@@ -1,0 +1,144 @@
+"""One policy on one seed of one cell, and the figures that the study takes from it."""
+
+import math
+import sys
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tenure.projections.flow import FEWEST_JOBS
+from tenure.schemas.cluster_file import DEFAULT_CPUS, ClusterFile
+from tenure.schemas.config import Config, Policy
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.units import HOUR, MINUTE, Millis
+from tenure.services.simulator.baselines.simulation import EstimateError, simulate_baseline
+from tenure.services.simulator.engine.simulation import OnProgress, StopSimulation, simulate
+from tenure.services.simulator.parallel import Simulation, run_all
+from tenure.services.simulator.progress import Progress
+from tenure.services.simulator.schedule import Costs, Schedule
+from tenure.services.simulator.scoring.starvation import WARM_UP
+from tenure.services.simulator.stability import model
+from tenure.services.simulator.stability.cell import GPUS_PER_HOST, HOSTS, Cell, Jobs, draw
+from tenure.services.simulator.stability.model import DISCIPLINES, Ends, deadline
+from tenure.services.simulator.trace import TraceJob
+from tenure.services.simulator.trial import TENURE
+
+MOST_PRESENT, MOST_PRESENT_WHEN_LONGER = 6_000, 40_000
+
+
+class CellRun(NamedTuple):
+    policy: str
+    cell: Cell
+    seed: int
+    horizon: int = 1  # how many times the cell's jobs
+
+    @property
+    def jobs(self) -> int:
+        return self.horizon * self.cell.jobs
+
+
+class CellFigures(NamedTuple):
+    """A JCT is the time from arrival to completion, as a mean of the jobs that completed."""
+
+    complete: bool  # whether it did not give up
+    jct: float | None
+    jct_by_width: dict[int, float]
+    balance_by_width: dict[int, float]  # the part that had completed by the last arrival
+
+
+def run(trial: CellRun, on_progress: OnProgress = lambda jobs, time: None) -> CellFigures:
+    jobs, cost = draw(trial.cell, trial.seed, trial.horizon), trial.cell.restart_cost
+    most = MOST_PRESENT if trial.horizon == 1 else MOST_PRESENT_WHEN_LONGER
+    if trial.policy in DISCIPLINES:
+        return measure(jobs, model.simulate_model(jobs, DISCIPLINES[trial.policy], cost, most))
+    return measure(jobs, simulate_on_hosts(trial.policy, jobs, cost, most, on_progress))
+
+
+def measure(jobs: Jobs, all_ends: model.Ends) -> CellFigures:
+    first = int(WARM_UP * len(all_ends))
+    arrivals, widths, ends = (np.array(x[first:]) for x in (jobs.arrivals, jobs.widths, all_ends))
+    times, done = ends - arrivals, np.isfinite(ends)
+    classes = {int(width): widths == width for width in np.unique(widths)}
+    return CellFigures(
+        complete=bool(np.isfinite(all_ends).all()),
+        jct=float(times[done].mean()) if done.any() else None,
+        jct_by_width={
+            width: float(times[among & done].mean())
+            for width, among in classes.items()
+            if done[among].any()
+        },
+        balance_by_width={
+            width: float((ends[among] <= arrivals[-1]).mean())
+            for width, among in classes.items()
+            if among.sum() >= FEWEST_JOBS
+        },
+    )
+
+
+# MERGED: Plays a cell on hosts, as `tenure simulate` would: through the real core, or a baseline.
+
+MEAN_DURATION = HOUR
+MIN_RUNTIME = 15 * MINUTE
+CLUSTER = ClusterFile(
+    Config(policy=Policy(debug_lane=False)),
+    tuple(HostSpec(f"host-{n}", GPUS_PER_HOST, DEFAULT_CPUS) for n in range(1, HOSTS + 1)),
+)
+
+
+def simulate_on_hosts(
+    policy: str, jobs: Jobs, restart_cost: float, most_present: int, on_progress: OnProgress
+) -> Ends:
+    """It gives up at the first report of progress after the lean model would have."""
+    ends, last_chance = [math.inf] * len(jobs.arrivals), deadline(jobs)
+
+    def watch(ended: int, elapsed: Millis) -> None:
+        on_progress(ended, elapsed)
+        now = jobs.arrivals[0] + elapsed / MEAN_DURATION
+        if bisect_right(jobs.arrivals, now) - ended > most_present or now > last_chance:
+            raise StopSimulation
+
+    for job in schedule_of(policy, jobs, restart_cost, watch).jobs:
+        if job.ended is not None:
+            ends[int(job.row.name)] = job.ended / MEAN_DURATION
+    return ends
+
+
+def schedule_of(policy: str, jobs: Jobs, restart_cost: float, watch: OnProgress) -> Schedule:
+    trace, costs = as_trace(jobs), Costs(restart_cost=_millis(restart_cost))
+    if policy == TENURE:
+        return simulate(CLUSTER, trace, costs, watch)
+    return simulate_baseline(policy, CLUSTER, trace, costs, EstimateError(), watch)
+
+
+def as_trace(jobs: Jobs) -> list[TraceJob]:
+    """One user in one budget."""
+    (budget,) = CLUSTER.config.leaves()
+    rows = enumerate(zip(jobs.arrivals, jobs.widths, jobs.durations, strict=True))
+    return [
+        TraceJob(str(job), _millis(arrival), budget, "user", width, _millis(work), MIN_RUNTIME)
+        for job, (arrival, width, work) in rows
+    ]
+
+
+def _millis(time: float) -> Millis:
+    return math.ceil(time * MEAN_DURATION)
+
+
+# MERGED: Runs trials on several cores, and shows how far they are.
+
+
+def run_trials(trials: Sequence[CellRun], processes: int | None) -> list[CellFigures]:
+    progress, over = Progress(sum(trial.jobs for trial in trials), sys.stderr), dict[int, int]()
+    gaps = [trial.cell.mean_gap() for trial in trials]
+
+    def tell(number: int, jobs: int | None) -> None:
+        over[number] = trials[number].jobs if jobs is None else jobs
+        hours = sum(count * gaps[each] for each, count in over.items())
+        progress.update(sum(over.values()), round(hours * HOUR))
+
+    simulations = [Simulation(trial.policy, partial(run, trial)) for trial in trials]
+    with progress:
+        return run_all(simulations, processes, tell)
