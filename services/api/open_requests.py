@@ -10,7 +10,7 @@ from litestar.types import ASGIApp, Message, Receive, Scope, Send
 from tenure.projections.sql.store import Tokens
 from tenure.schemas.api import TokenView
 from tenure.schemas.errors import Unavailable
-from tenure.services.api import authentication
+from tenure.services.api.authentication import CACHED_SECONDS, UNKNOWN_TOKEN
 from tenure.services.api.errors import Unauthenticated
 
 _DEADLINE = "token deadline"
@@ -45,7 +45,7 @@ class OpenRequests:
 
     async def follow_other_apis(self) -> None:
         while True:
-            await asyncio.sleep(authentication.CACHED_SECONDS)
+            await asyncio.sleep(CACHED_SECONDS)
             if self._open:
                 with suppress(Unavailable):
                     self.cut(await self._tokens.revoked_among(set(self._open.values())))
@@ -66,6 +66,6 @@ class OpenRequests:
             if not deadline.expired():
                 raise
             if not has_begun:
-                raise Unauthenticated(authentication.UNKNOWN_TOKEN) from None
+                raise Unauthenticated(UNKNOWN_TOKEN) from None
         finally:
             self._open.pop(deadline, None)

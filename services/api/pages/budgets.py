@@ -67,6 +67,3 @@ async def budget_history_part(request: Call, name: FromQuery[str] = ROOT) -> str
 
 async def _planned(request: Call, budget: str) -> list[PlannedChange]:
     return (await Delegate.of(request.backend, request.user)).planned(budget)
-
-
-handlers = [budgets_page, budget_page, budget_use_part, budget_history_part]

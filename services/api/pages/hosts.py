@@ -34,6 +34,3 @@ async def host_page(request: Call, name: FromQuery[str], at: FromQuery[float | N
         tile=tile_of(cluster, host_view(cluster, name, now), now),
         without_gpus=[job for job in cluster.running_on(name) if not job.request.gpus],
     )
-
-
-handlers = [hosts_page, host_page]

@@ -10,7 +10,7 @@ from tenure.services.api.pages.scene import present, scene_at
 from tenure.services.api.views import Views
 from tenure.services.web.queue import Filter, Show, page_of
 
-DECISIONS_SHOWN = 200
+JOB_DECISIONS_SHOWN = 200
 
 
 @get("/queue", media_type=MediaType.HTML)
@@ -42,7 +42,7 @@ async def job_page(request: Call, id: FromQuery[str]) -> str:
     backend = request.backend
     named = await backend.lookup.named(id)
     history = await backend.lookup.history()
-    decisions = await history.latest_decisions(DECISIONS_SHOWN, job=named.first.id)
+    decisions = await history.latest_decisions(JOB_DECISIONS_SHOWN, job=named.first.id)
     usages = UsageHistory(backend.database, backend.follower.now(), DEFAULT_DAYS)
     usage, *_ = await usages.of_job(named.first.id, len(named.jobs))
     job = await backend.view(named, request.user)
@@ -54,6 +54,3 @@ async def job_page(request: Call, id: FromQuery[str]) -> str:
         usage=usage,
         decisions=decisions,
     )
-
-
-handlers = [queue_page, job_page]

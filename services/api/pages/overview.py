@@ -61,6 +61,3 @@ async def report_on_last(
     interval = max(SECOND, length // POINTS)
     question = Question(now - length, now, pool, budget, None, Grouping.BUDGET, interval)
     return await backend.reports.answer(question)
-
-
-handlers = [overview_page, metrics_part, decisions_part]

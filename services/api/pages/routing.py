@@ -8,7 +8,15 @@ from litestar.middleware.compression import CompressionMiddleware
 from tenure.services.api.call import Call, guard
 from tenure.services.api.checks import Wait, Whole
 from tenure.services.api.follower import EVERY_STEP
-from tenure.services.api.pages import budgets, hosts, jobs, overview
+from tenure.services.api.pages.budgets import (
+    budget_history_part,
+    budget_page,
+    budget_use_part,
+    budgets_page,
+)
+from tenure.services.api.pages.hosts import host_page, hosts_page
+from tenure.services.api.pages.jobs import job_page, queue_page
+from tenure.services.api.pages.overview import decisions_part, metrics_part, overview_page
 from tenure.services.api.pages.scene import present
 from tenure.services.api.rights import Action
 
@@ -36,7 +44,9 @@ router = Router(
     "/pages",
     route_handlers=[
         *(viewer_part, past_page, await_news),
-        *(*overview.handlers, *budgets.handlers, *hosts.handlers, *jobs.handlers),
+        *(overview_page, metrics_part, decisions_part),
+        *(budgets_page, budget_page, budget_use_part, budget_history_part),
+        *(hosts_page, host_page, queue_page, job_page),
     ],
     guards=[guard],
     opt={"action": Action.LOOK},

@@ -19,12 +19,12 @@ from tenure.schemas.events import (
     UndrainRequested,
 )
 from tenure.schemas.units import seconds_or_none
-from tenure.services.api import seeding
 from tenure.services.api.budget_views import budget_views
 from tenure.services.api.call import Call
 from tenure.services.api.checks import check_text, duration, unix_time
 from tenure.services.api.host_views import host_view, pool_views
 from tenure.services.api.rights import Action
+from tenure.services.api.seeding import seed
 
 
 @get("/hosts", action=Action.LOOK)
@@ -97,7 +97,7 @@ async def list_budgets(request: Call, pool: FromQuery[str | None] = None) -> lis
 @post("/budgets/seed", action=Action.SEED, status_code=200)
 async def seed_usage(request: Call, data: JSONBody[SeedRequest]) -> SeedResult:
     """Count use from before this cluster. A user who has usage in a budget is skipped there."""
-    return await seeding.seed(request.backend, data, request.user.user)
+    return await seed(request.backend, data, request.user.user)
 
 
 def _host(request: Call, name: str) -> HostView:

@@ -20,21 +20,23 @@ from tenure.schemas.api import (
 from tenure.schemas.config import ROOT
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.jobs import JobState
-from tenure.services.api import checks, listing, submissions
+from tenure.services.api import checks
 from tenure.services.api.arrays import as_whole
 from tenure.services.api.backend import Backend
 from tenure.services.api.bell import deadline_in
 from tenure.services.api.call import Call
 from tenure.services.api.checks import Wait, Whole
+from tenure.services.api.listing import page, summaries
 from tenure.services.api.rights import Action
+from tenure.services.api.submissions import prepare, prepare_all, rehearse, submit
 
 
 @post("/", action=Action.SUBMIT, status_code=200)
 async def submit_job(request: Call, data: JSONBody[Submission]) -> JobView:
     """Answers once the job is in the journal. The same key and request give the same job."""
     backend = request.backend
-    prepared = await submissions.prepare(data, request.user, backend)
-    (outcome,) = await submissions.submit(backend, [prepared])
+    prepared = await prepare(data, request.user, backend)
+    (outcome,) = await submit(backend, [prepared])
     if isinstance(outcome, TenureError):
         raise outcome
     return await backend.view(await backend.lookup.with_tasks(outcome), request.user)
@@ -46,9 +48,9 @@ async def submit_batch(request: Call, data: JSONBody[list[Submission]]) -> list[
     if len(data) > MAX_BATCH_JOBS:
         raise BadInput(f"the batch has {len(data):,} jobs. Send at most {MAX_BATCH_JOBS:,}.")
     backend = request.backend
-    prepared = await submissions.prepare_all(data, request.user, backend)
+    prepared = await prepare_all(data, request.user, backend)
     sound = [each for each in prepared if not isinstance(each, TenureError)]
-    asked = iter(await submissions.submit(backend, sound))
+    asked = iter(await submit(backend, sound))
     outcomes = [each if isinstance(each, TenureError) else next(asked) for each in prepared]
     jobs = iter(await _wholes(backend, [each for each in outcomes if isinstance(each, Job)]))
     return [
@@ -60,8 +62,8 @@ async def submit_batch(request: Call, data: JSONBody[list[Submission]]) -> list[
 @post("/dry-run", action=Action.SUBMIT, status_code=200)
 async def dry_run(request: Call, data: JSONBody[Submission]) -> Why:
     """What would become of the job if it were submitted now. Changes nothing."""
-    prepared = await submissions.prepare(data, request.user, request.backend)
-    return await submissions.rehearse(request.backend, prepared.request)
+    prepared = await prepare(data, request.user, request.backend)
+    return await rehearse(request.backend, prepared.request)
 
 
 @get("/", action=Action.LOOK)
@@ -90,7 +92,7 @@ async def list_jobs(
     start = checks.unix_time("since", since or 0)
     wanted = JobFilter(ended_too, user, budget, chosen, pool, name, host, array, start)
     reader = request.user if options else None
-    return await listing.page(request.backend, wanted, after, limit, fold, reader)
+    return await page(request.backend, wanted, after, limit, fold, reader)
 
 
 @get("/{id:str}", action=Action.LOOK)
@@ -119,7 +121,7 @@ async def explain_job(request: Call, id: FromPath[str]) -> Why:
 async def _wholes(backend: Backend, jobs: list[Job]) -> list[JobSummary]:
     """The summaries of jobs, in which an array's first task gives way to the array."""
     made = [await backend.lookup.with_tasks(job) for job in jobs]
-    found = await listing.summaries(backend, [each.telling for each in made])
+    found = await summaries(backend, [each.telling for each in made])
     return [
         as_whole(summary, each.jobs) if each.is_array else summary
         for summary, each in zip(found, made, strict=True)

@@ -1,6 +1,6 @@
 """Links that sign a browser in to the dashboard."""
 
-from litestar import Router, post
+from litestar import post
 from litestar.params import FromQuery
 
 from tenure.schemas.api import Role, TokenView
@@ -30,6 +30,3 @@ async def _newest(request: Call, user: str) -> TokenView:
         if token.user == user and token.role is not Role.AGENT:
             return token
     raise NotFound(f"{user} has no token. Make one first: `tenure token create {user}`.")
-
-
-router = Router("/", route_handlers=[make_link], tags=["tokens"])

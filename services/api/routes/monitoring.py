@@ -7,6 +7,7 @@ from tenure.schemas.monitoring import Service, SetUp, Vitals
 from tenure.services.api.call import Call, guard
 from tenure.services.api.monitoring.metrics import CONTENT_TYPE
 from tenure.services.api.rights import Action
+from tenure.services.api.routes.starvation import list_starved
 from tenure.services.api.site_commands import shown_command
 
 
@@ -34,4 +35,4 @@ async def set_up(request: Call) -> SetUp:
     return SetUp(checks, repairs, health.min_free_disk_mib, people, tuple(sorted(users)))
 
 
-router = Router("/", route_handlers=[set_up], tags=["cluster"])
+router = Router("/", route_handlers=[set_up, list_starved], tags=["cluster"])

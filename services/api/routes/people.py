@@ -8,11 +8,11 @@ from litestar.params import FromQuery, JSONBody
 from tenure.schemas.api import Role
 from tenure.schemas.config import ROOT, is_within, parent_of
 from tenure.schemas.delegation_views import Departure, Me, PeopleRequest, PeopleResult, PersonView
-from tenure.services.api import roster
 from tenure.services.api.call import Call
 from tenure.services.api.checks import check_text, check_user
 from tenure.services.api.people import person_view
 from tenure.services.api.rights import RIGHTS, Action, subtrees_of
+from tenure.services.api.roster import bring_in, see_off
 from tenure.services.policy.people import open_leaves, person_named
 
 
@@ -58,7 +58,7 @@ async def list_people(request: Call, budget: FromQuery[str] = ROOT) -> list[Pers
 @post("/people", action=Action.CHANGE_PEOPLE, status_code=200)
 async def import_people(request: Call, data: JSONBody[PeopleRequest]) -> PeopleResult:
     """Bring people in, or change what is known of them: all of them, or none."""
-    return await roster.bring_in(request.backend, request.user, data)
+    return await bring_in(request.backend, request.user, data)
 
 
 @post("/people/remove", action=Action.CHANGE_PEOPLE, status_code=200)
@@ -72,7 +72,7 @@ async def remove_person(
     check_user(name)
     check_text("reason", reason)
     keep_jobs = None if jobs is None else jobs == "keep"
-    return await roster.see_off(request.backend, request.user, name, keep_jobs, reason)
+    return await see_off(request.backend, request.user, name, keep_jobs, reason)
 
 
 router = Router(

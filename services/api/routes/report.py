@@ -10,6 +10,7 @@ from tenure.schemas.report import Grouping, Report
 from tenure.services.api import checks
 from tenure.services.api.call import Call
 from tenure.services.api.rights import Action
+from tenure.services.api.routes.usage import get_usage
 
 
 @get("/report", action=Action.LOOK)
@@ -45,4 +46,4 @@ async def get_report(
     return await backend.reports.answer(question)
 
 
-router = Router("/", route_handlers=[get_report], tags=["cluster"])
+router = Router("/", route_handlers=[get_report, get_usage], tags=["cluster"])

@@ -1,6 +1,6 @@
 """Whether some class of job is left waiting."""
 
-from litestar import Router, get
+from litestar import get
 
 from tenure.schemas.starvation import Starved
 from tenure.services.api.call import Call
@@ -11,6 +11,3 @@ from tenure.services.api.rights import Action
 async def list_starved(request: Call) -> list[Starved]:
     """The widths and budgets that fall behind over the window, worst first. Usually none."""
     return await request.backend.starvation.starved()
-
-
-router = Router("/", route_handlers=[list_starved], tags=["cluster"])

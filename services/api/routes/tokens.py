@@ -16,12 +16,13 @@ from tenure.services.api.errors import NotFound
 from tenure.services.api.people import PERSONAL_ROLES, as_of_now
 from tenure.services.api.rights import RIGHTS, Action, reaches, require_reach
 from tenure.services.api.roster import merged
+from tenure.services.api.routes.links import make_link
 from tenure.services.policy.people import person_named
 
 BUDGETS_LISTED = 20
 
 
-@post("/", action=Action.MAKE_TOKENS, status_code=200)
+@post("/tokens", action=Action.MAKE_TOKENS, status_code=200)
 async def create_token(request: Call, data: JSONBody[TokenRequest]) -> TokenView:
     """The `secret` is given this once. Where only one budget takes jobs, that is the default."""
     backend = request.backend
@@ -35,7 +36,7 @@ async def create_token(request: Call, data: JSONBody[TokenRequest]) -> TokenView
     return as_of_now(await backend.tokens.create(data), backend.cluster)
 
 
-@get("/", action=Action.LIST_TOKENS)
+@get("/tokens", action=Action.LIST_TOKENS)
 async def list_tokens(request: Call) -> list[TokenView]:
     """The tokens in force, without their secrets: everybody's, or the caller's own."""
     tokens = await request.backend.tokens.all()
@@ -43,13 +44,13 @@ async def list_tokens(request: Call) -> list[TokenView]:
     return [as_of_now(each, request.backend.cluster) for each in seen]
 
 
-@get("/self", action=Action.IDENTIFY)
+@get("/tokens/self", action=Action.IDENTIFY)
 async def own_token(request: Call) -> TokenView:
     """Whose token this request carries."""
     return request.user
 
 
-@delete("/{id:int}", action=Action.REVOKE_TOKENS, status_code=200)
+@delete("/tokens/{id:int}", action=Action.REVOKE_TOKENS, status_code=200)
 async def revoke_token(request: Call, id: FromPath[int]) -> TokenView:
     """This API refuses it at once, open requests too, and any other within 5 seconds."""
     token = await request.backend.tokens.with_id(id) if 0 < id <= LARGEST_ID else None
@@ -88,5 +89,7 @@ def _person(asked: TokenRequest, budgets: tuple[str, ...], cluster: Cluster) -> 
 
 
 router = Router(
-    "/tokens", route_handlers=[create_token, list_tokens, own_token, revoke_token], tags=["tokens"]
+    "/",
+    route_handlers=[create_token, list_tokens, own_token, revoke_token, make_link],
+    tags=["tokens"],
 )

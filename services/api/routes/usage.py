@@ -1,6 +1,6 @@
 """What jobs, users and budgets really use."""
 
-from litestar import Router, get
+from litestar import get
 from litestar.params import FromQuery
 
 from tenure.projections.folds.utilization import Totals
@@ -45,6 +45,3 @@ async def get_usage(
     if budget not in (each.name for each in backend.cluster.config.budgets):
         raise NotFound(f"there is no budget {budget!r}. `tenure budgets` lists them.")
     return [Totals().view(Scope.BUDGET, budget)]
-
-
-router = Router("/", route_handlers=[get_usage], tags=["cluster"])
