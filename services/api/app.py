@@ -1,35 +1,29 @@
 """The routes put together as one ASGI application, with its OpenAPI document."""
 
 from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 from litestar import Litestar, Router, get
 from litestar.datastructures import State
+from litestar.openapi import OpenAPIConfig, spec
 from litestar.types import Message, Scope
 
 from tenure.schemas.api import MAX_BODY_BYTES, STEP_HEADER
 from tenure.services.api.backend import Backend
-from tenure.services.api.call import Call, guard
+from tenure.services.api.budgets import routes as delegation
 from tenure.services.api.errors import problem_response
-from tenure.services.api.in_flight import InFlight
-from tenure.services.api.openapi import describe
-from tenure.services.api.pages import entrance, routing
-from tenure.services.api.routes import (
-    agents,
-    cluster,
-    controls,
-    delegation,
-    history,
-    jobs,
-    monitoring,
-    output,
-    people,
-    relay,
-    report,
-    shells,
-    tokens,
-)
-from tenure.services.api.write_quota import WriteQuotas
+from tenure.services.api.exec import relay, shells
+from tenure.services.api.hosts import agents
+from tenure.services.api.hosts import routes as cluster
+from tenure.services.api.jobs import controls, listing, output
+from tenure.services.api.limits import InFlight, WriteQuotas
+from tenure.services.api.monitoring import journal, reports
+from tenure.services.api.monitoring import routes as monitoring
+from tenure.services.api.pages import public
+from tenure.services.api.pages import routes as routing
+from tenure.services.api.request import Call, guard
+from tenure.services.api.users import people, tokens
 from tenure.services.web.assets import CONTENT_SECURITY_POLICY
 
 _FOR_BROWSERS = (
@@ -42,15 +36,15 @@ _FOR_BROWSERS = (
 
 def _routes() -> list[Any]:
     parts = (
-        jobs,
+        listing,
         controls,
         output,
         cluster,
         delegation,
         people,
-        report,
+        reports,
         monitoring,
-        history,
+        journal,
         tokens,
         agents,
         relay,
@@ -67,7 +61,7 @@ def _routes() -> list[Any]:
 
 def build_app(backend: Backend) -> Litestar:
     return Litestar(
-        [*_routes(), entrance.router, routing.router],
+        [*_routes(), public.router, routing.router],
         state=State({"backend": backend, "write_quotas": WriteQuotas()}),
         request_class=Call,
         middleware=[InFlight().middleware, backend.open_requests.middleware],
@@ -97,3 +91,32 @@ async def _add_headers(message: Message, scope: Scope) -> None:
         is_asset = any(name == b"cache-control" for name, _ in own)
         fresh = [] if is_asset else [(b"cache-control", b"no-store")]
         message["headers"] = [*own, *fresh, (STEP_HEADER.encode(), b"%d" % step), *_FOR_BROWSERS]
+
+
+# MERGED: The OpenAPI document, drawn from the routes' own types and docstrings.
+
+_PROBLEM = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+_ERROR = {
+    "description": "An error, with its cause and its remedy.",
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
+
+
+def describe(routes: list[Any]) -> dict[str, Any]:
+    bearer = spec.SecurityScheme(type="http", scheme="bearer")
+    config = OpenAPIConfig(
+        title="Tenure",
+        version=version("tenure"),
+        description="Times and durations are in seconds, but for milliseconds under /v1/agent.",
+        use_handler_docstrings=True,
+        operation_id_creator=lambda route, method, path: route.handler_name,
+        components=spec.Components(security_schemes={"token": bearer}),
+    )
+    app = Litestar(routes, request_class=Call, openapi_config=config, logging_config=None)
+    document = app.openapi_schema.to_schema()
+    document["components"]["schemas"]["Problem"] = _PROBLEM
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            operation["responses"].pop("400", None)  # Litestar's form, which is never sent
+            operation["responses"]["default"] = _ERROR
+    return document

@@ -9,26 +9,22 @@ from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store import Environments, Output, Sessions, Shells, Tokens
 from tenure.schemas.api import JobView, TokenView
-from tenure.services.api.arrays import Named, as_whole
-from tenure.services.api.asking import Asker
-from tenure.services.api.authentication import Authenticator
-from tenure.services.api.bell import Bell
-from tenure.services.api.follower import Follower
-from tenure.services.api.hindsight import Hindsight
-from tenure.services.api.late_output import LateOutputs
-from tenure.services.api.lookup import Lookup
+from tenure.services.api.auth.authentication import Authenticator, OpenRequests
+from tenure.services.api.auth.credentials import RunTokens, SignIns
+from tenure.services.api.auth.roles import Action, reaches
+from tenure.services.api.exec.relay import Relay
+from tenure.services.api.jobs.views import Views, as_whole
+from tenure.services.api.limits import Throttle
 from tenure.services.api.monitoring.lag import LagWatch
 from tenure.services.api.monitoring.metrics import Metrics
-from tenure.services.api.open_requests import OpenRequests
-from tenure.services.api.relay import Relay
-from tenure.services.api.reports import Reports
-from tenure.services.api.rights import Action, reaches
-from tenure.services.api.run_tokens import RunTokens
-from tenure.services.api.sign_in import SignIns
-from tenure.services.api.starvation import StarvationWatch
-from tenure.services.api.throttle import Throttle
-from tenure.services.api.usage_batches import UsageBatches
-from tenure.services.api.views import Views
+from tenure.services.api.monitoring.reports import Reports
+from tenure.services.api.monitoring.starvation import StarvationWatch
+from tenure.services.api.replica.follower import Follower
+from tenure.services.api.replica.late_output import LateOutputs
+from tenure.services.api.replica.lookup import Lookup, Named
+from tenure.services.api.replica.notifier import Bell
+from tenure.services.api.replica.point_in_time import Hindsight
+from tenure.services.api.replica.write_path import Asker, UsageBatches
 
 
 class Backend:

@@ -1,6 +1,8 @@
 """The API's errors, and how any error becomes a status and a `Problem`."""
 
 import logging
+from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import Any
 
 from litestar import Request, Response
@@ -80,3 +82,7 @@ def _described(request: Request[Any, Any, Any], error: Exception) -> tuple[int, 
         return error.status_code, f"{route}: {error.detail}. See /openapi.json."
     logger.error("%s failed", route, exc_info=error)
     return 500, f"{route} met a fault in the API. Its log has the details."
+
+
+def close_to(name: str, known: Iterable[str]) -> str:
+    return "".join(f" Did you mean {each!r}?" for each in get_close_matches(name, list(known), 1))

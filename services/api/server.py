@@ -1,29 +1,32 @@
 """Serves the API on a socket, inside the caller's event loop."""
 
 import asyncio
+import logging
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import uvicorn
 
+from tenure.projections.folds.assignment import heartbeat_gap
 from tenure.projections.replica import Replica
 from tenure.projections.retrying import retrying
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
-from tenure.schemas.errors import BadInput
+from tenure.schemas.codec import USAGE_EVENTS
+from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.events import API_HEARTBEAT
 from tenure.schemas.line import MAX_FRAME_BYTES
+from tenure.schemas.units import SECOND, Millis, seconds
 from tenure.services.api.app import build_app
 from tenure.services.api.backend import Backend
-from tenure.services.api.expiry import expire_for_ever
-from tenure.services.api.follower import Follower
-from tenure.services.api.heartbeat import send_heartbeats
-from tenure.services.api.metering import App, metered
-from tenure.services.api.request_heads import BoundedHeads
+from tenure.services.api.replica.follower import Follower
+from tenure.services.api.transport import App, BoundedHeads, metered
 from tenure.streams.log import Log
+from tenure.streams.topics import Topic
 
 KEEP_ALIVE_SECONDS = 75
 
@@ -131,3 +134,54 @@ def _config(app: App, tls: Tls | None) -> uvicorn.Config:
             "Give a certificate and its own key, both in PEM."
         ) from error
     return config
+
+
+# MERGED: Deletes from the store what has been kept for its stated time.
+
+INTERVAL_SECONDS = 3600
+
+logger = logging.getLogger(__name__)
+
+
+async def expire_for_ever(backend: Backend) -> None:
+    with suppress(Unavailable):  # After a restore, SQL must first learn whose each job is.
+        await backend.lookup.history()
+    while True:
+        try:
+            await expire(backend, backend.follower.now())
+        except Unavailable as fault:
+            logger.warning("old output and environments are kept for now: %s", fault)
+        kept_for = seconds(backend.cluster.config.jobs.keep_output)
+        await asyncio.sleep(min(INTERVAL_SECONDS, kept_for))
+
+
+async def expire(backend: Backend, now: Millis) -> None:
+    await backend.output.space.expire(now, backend.cluster.config.jobs.keep_output)
+    await backend.shells.expire(set(backend.live_shells()), now)
+    if await _is_behind(backend):
+        return  # A submission that no step has taken in may need any environment.
+    commands = (job.request.command for job in backend.cluster.live.values())
+    needed = {each.environment for each in commands if each and each.environment}
+    await backend.environments.expire(needed, now)
+
+
+async def _is_behind(backend: Backend) -> bool:
+    follower = backend.follower
+    untaken = follower.log.read(Topic.JOBS, follower.replica.inputs.get(Topic.JOBS, 0))
+    async with aclosing(untaken) as batches:
+        return await anext(batches, None) is not None
+
+
+# MERGED: Tells the leader that an API can serve agents. While none can, no host is blamed for silence.
+
+LONGEST_GAP = 5 * SECOND  # so that a shorter `host_lost_after` soon takes effect
+
+
+async def send_heartbeats(follower: Follower, read_tokens: Callable[[], Awaitable[object]]) -> None:
+    """An API that cannot read the tokens turns agents away, sooner or later."""
+    while True:
+        with suppress(Unavailable):
+            await read_tokens()
+            await follower.log.append(Topic.USAGE, [USAGE_EVENTS.encode(API_HEARTBEAT)])
+        gap = heartbeat_gap(follower.cluster.config.policy)
+        await asyncio.sleep(seconds(min(gap, LONGEST_GAP)))

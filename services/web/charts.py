@@ -7,7 +7,7 @@ import msgspec
 from tenure.schemas.config import parent_of
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.report import Series
-from tenure.services.web.teams import Teams
+from tenure.services.web.budgets import Teams
 
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash")  # for those who cannot tell the colours
 MOST_LINES = 12

@@ -1,12 +1,24 @@
 """Fills the templates. They escape all that they are given, so users' text stays text."""
 
 import shlex
+from collections.abc import Sequence
 from functools import cache
+from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
-from tenure.schemas.units import first_few, format_size, plural, seconds
-from tenure.services.web import assets, phrases
+from tenure.schemas.notation import format_indices
+from tenure.schemas.units import (
+    MINUTE,
+    SECOND,
+    first_few,
+    format_duration,
+    format_size,
+    plural,
+    seconds,
+)
+from tenure.services.web import assets
 
 
 def render(template: str, **facts: object) -> str:
@@ -23,20 +35,68 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals |= {"address": phrases.address, "static": f"static/{assets.version()}"}
+    environment.globals |= {"address": address, "static": f"static/{assets.version()}"}
     environment.filters |= {
-        "byte_size": phrases.byte_size,
-        "clock": phrases.clock,
+        "byte_size": byte_size,
+        "clock": clock,
         "first_few": first_few,
-        "number": phrases.number,
-        "percent": phrases.percent,
+        "number": number,
+        "percent": percent,
         "plural": plural,
-        "ranges": phrases.ranges,
-        "ratio": phrases.ratio,
+        "ranges": ranges,
+        "ratio": ratio,
         "seconds": seconds,
         "shell_line": shlex.join,
         "size": format_size,
-        "span": phrases.span,
-        "words": phrases.words,
+        "span": span,
+        "words": words,
     }
     return environment
+
+
+# MERGED: How the pages write times, numbers and their own addresses. What is unknown is a dash.
+
+UNKNOWN = "\N{EN DASH}"
+
+
+def address(page: str, /, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{page}?{urlencode(given, quote_via=quote, safe='/')}" if given else page
+
+
+def clock(moment: float | None) -> str:
+    """The browser writes it out, since only it knows the reader's zone."""
+    return UNKNOWN if moment is None else Markup('<time data-unix="{}"></time>').format(moment)
+
+
+def span(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    duration = max(0, round(seconds)) * SECOND
+    return format_duration(duration - duration % MINUTE if duration > 10 * MINUTE else duration)
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:,.0f}" if value >= 100 else f"{value:.2f}".rstrip("0").rstrip(".")
+
+
+def ratio(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.2f}"
+
+
+def percent(part: float | None, decimals: int = 0) -> str:
+    return UNKNOWN if part is None else f"{part:.{decimals}%}"
+
+
+def byte_size(count: int | None) -> str:
+    return UNKNOWN if count is None else format_size(round(count / 2**20))
+
+
+def ranges(indices: Sequence[int]) -> str:
+    return format_indices(sorted(indices))
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ")

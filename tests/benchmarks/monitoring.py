@@ -13,8 +13,9 @@ from tenure.projections.sql.database import Database
 from tenure.schemas.api import Role, TokenView
 from tenure.schemas.events import HostJoined
 from tenure.schemas.hosts import HostSpec
-from tenure.services.api import follower, throttle
-from tenure.services.api.metering import PAYER, metered
+from tenure.services.api import limits
+from tenure.services.api.replica import follower
+from tenure.services.api.transport import PAYER, metered
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.events import send
 from tests.support.api import running_lab
@@ -39,7 +40,7 @@ async def measure_scrapes(lab):
 
 
 async def measure_metering(backend):
-    throttle.REQUESTS_IN_A_BURST = REQUESTS
+    limits.REQUESTS_IN_A_BURST = REQUESTS
     for id, method in enumerate(("POST", "GET"), 1000):
         token = TokenView(id, "someone", Role.RESEARCHER, (), 0)
         scope = {"type": "http", "method": method, "query_string": b"", "headers": [], "state": {}}

@@ -10,7 +10,7 @@ from tenure.services.agent.host import HostAgent
 from tenure.services.agent.link import Rejected, first_fault
 from tenure.services.agent.log_link import LogLink
 from tenure.services.agent.run import Means
-from tenure.services.api.assigning import assignment_after
+from tenure.services.api.hosts.agents import assignment_after
 from tests.faults.log import SimulatedLog
 from tests.faults.machine import SlowDisk
 from tests.faults.network import LATEST_SECONDS

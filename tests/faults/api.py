@@ -7,9 +7,9 @@ from types import SimpleNamespace
 from tenure.projections.replica import Replica
 from tenure.projections.retrying import retrying
 from tenure.schemas.errors import TenureError, Unavailable
-from tenure.services.api.asking import Asker
-from tenure.services.api.follower import Follower
-from tenure.services.api.heartbeat import send_heartbeats
+from tenure.services.api.replica.follower import Follower
+from tenure.services.api.replica.write_path import Asker
+from tenure.services.api.server import send_heartbeats
 from tests.faults import network
 from tests.faults.log import SimulatedLog
 from tests.faults.world import Node

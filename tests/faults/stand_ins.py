@@ -14,7 +14,7 @@ from tenure.schemas.codec import CODECS, USAGE_EVENTS
 from tenure.schemas.retry import jitter_source
 from tenure.services.agent import fencing, heartbeat, host, run
 from tenure.services.agent.supervision.fence import POLL_SECONDS
-from tenure.services.api import asking
+from tenure.services.api.replica import write_path
 from tenure.services.decision import caller
 from tests.faults.loop import OrderedEvent
 from tests.faults.storage import MemorySnapshots, write_rows
@@ -41,7 +41,7 @@ def _replacements(world):
     yield heartbeat, "boot_seconds", world.loop.time
     yield run, "boot_seconds", world.loop.time
     yield asyncio, "Event", OrderedEvent
-    yield asking._Inbox, "__hash__", lambda inbox: hash(inbox.news)  # It is kept in a set too.
+    yield write_path._Inbox, "__hash__", lambda inbox: hash(inbox.news)  # It is kept in a set too.
     yield database, "_write_rows", write_rows
     yield replica, "Snapshots", MemorySnapshots
     yield host, "HostFolder", lambda folder, name: folder

@@ -14,7 +14,7 @@ from tests.support.waiting import wait_until
 CONFIG = pretend_config()
 IMPATIENT = (
     "import tenure.services.api.monitoring.lag as l; l.LIMIT_SECONDS = 2",
-    "import tenure.services.api.follower as f; f.PATIENCE_SECONDS = 2",
+    "import tenure.services.api.replica.follower as f; f.PATIENCE_SECONDS = 2",
 )
 # It fails for as long as the file `bug` is there.
 BUG = """

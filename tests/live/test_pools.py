@@ -7,7 +7,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.events import UsageSeeded
 from tenure.schemas.limits import MAX_EVENT_BYTES, MAX_TEXT_LENGTH
 from tenure.schemas.usage import PastUse
-from tenure.services.api.seeding import MAX_GPU_SECONDS
+from tenure.services.api.budgets.routes import MAX_GPU_SECONDS
 from tenure.streams.events import encode_event
 from tests.support.live import LiveCluster
 

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tenure.schemas.limits import MAX_BUDGETS, MAX_TEXT_LENGTH
-from tenure.services.api.roster import MAX_PEOPLE_AT_ONCE
+from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE
 from tests.support.live import LiveCluster
 
 HOSTS = '[[hosts]]\nname = "h"\ngpus = 8\n'

@@ -14,7 +14,7 @@ from tenure.projections.image import image_of
 from tenure.projections.processor import Processor
 from tenure.projections.replica import Replica
 from tenure.schemas.formats import Format
-from tenure.services.api.follower import Follower
+from tenure.services.api.replica.follower import Follower
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.journal import BrokenJournal
 from tenure.streams.topics import Topic

@@ -5,7 +5,7 @@ import json
 from litestar import Litestar
 
 from tenure.services.api import app
-from tenure.services.api.call import Call
+from tenure.services.api.request import Call
 
 
 def describe():

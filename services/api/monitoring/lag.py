@@ -19,7 +19,7 @@ from tenure.schemas.codec import Undecodable
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.monitoring import PULSE_SECONDS, Pulse, Service, Vitals
 from tenure.schemas.units import seconds
-from tenure.services.api.follower import Follower, patiently
+from tenure.services.api.replica.follower import Follower, patiently
 from tenure.streams.events import decode_usage
 from tenure.streams.log import Record
 from tenure.streams.topics import Topic

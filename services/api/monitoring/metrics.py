@@ -1,20 +1,35 @@
 """All of one API's metrics, in Prometheus's text format."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, chain
+from operator import attrgetter
+from typing import TypeVar
 
 import prometheus_client as prometheus
-from prometheus_client.core import HistogramMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.jobs import Job
+from tenure.projections.folds.pool import Pool
+from tenure.schemas import decisions as d
+from tenure.schemas.config import ROOT
 from tenure.schemas.errors import Unavailable
+from tenure.schemas.health import Condition
+from tenure.schemas.hosts import HostState
+from tenure.schemas.jobs import Outcome
 from tenure.schemas.monitoring import STEP_BOUNDS_SECONDS, Pulse
-from tenure.services.api.follower import Follower, patiently
-from tenure.services.api.monitoring.gauges import cluster_gauges, gauge
+from tenure.schemas.steps import Step
+from tenure.schemas.units import WHOLE, Millis, seconds
 from tenure.services.api.monitoring.lag import LagWatch
-from tenure.services.api.monitoring.tally import Tally
-from tenure.services.api.starvation import StarvationWatch
+from tenure.services.api.monitoring.starvation import StarvationWatch
+from tenure.services.api.replica.follower import Follower, patiently
 
 CONTENT_TYPE = "text/plain; version=0.0.4"  # which every Prometheus reads
 
@@ -73,3 +88,164 @@ def _step_times(pulse: Pulse | None) -> Metric:
         buckets=list(zip(bounds, accumulate(counts), strict=True)),
         sum_value=pulse.step_seconds if pulse else 0,
     )
+
+
+# MERGED: The cluster as gauges, read from the fold at each scrape. No label is a job, user or host.
+
+Labels = TypeVar("Labels", bound=tuple[str, ...])
+
+
+def gauge(name: str, meaning: str, labels: str, values: Mapping[Labels, float]) -> Metric:
+    family = GaugeMetricFamily(f"tenure_{name}", meaning, labels=labels.split())
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family
+
+
+def cluster_gauges(cluster: Cluster, now: Millis) -> Iterator[Metric]:
+    for part in (_capacity, _queues, _budgets, _tiers):
+        yield from part(cluster, now)
+
+
+def _capacity(cluster: Cluster, now: Millis) -> Iterator[Metric]:
+    pools = cluster.pools_for(gpus=1)
+    owned, healthy, held = ({(pool.name,): 0.0 for pool in pools} for _ in range(3))
+    hosts = {(pool.name, state): 0 for pool in pools for state in HostState}
+    for pool in pools:
+        for name, slots in pool.hosts.items():
+            host, members = cluster.hosts[name], (s.member for s in slots.holders.values())
+            is_healthy = host.lost is None and host.condition is Condition.WELL
+            hosts[pool.name, cluster.host_state(name)] += 1
+            owned[pool.name,] += slots.size
+            healthy[pool.name,] += slots.size * is_healthy
+            held[pool.name,] += sum(len(each.gpus) * each.gpu_part for each in members) / WHOLE
+    ready = {(pool.name,): pool.ledger.capacity for pool in pools}
+    yield gauge("gpus", "GPUs of all hosts.", "pool", owned)
+    yield gauge("gpus_healthy", "GPUs of hosts that are heard and pass checks.", "pool", healthy)
+    yield gauge("gpus_ready", "GPUs of hosts that take runs.", "pool", ready)
+    yield gauge("gpus_held", "GPUs that runs hold.", "pool", held)
+    yield gauge("hosts", "Hosts in each state.", "pool state", hosts)
+
+
+def _queues(cluster: Cluster, now: Millis) -> Iterator[Metric]:
+    pools = {(p.name, p.unit.lower()): p for p in cluster.pools.values() if p.exists}
+    depth, age = {}, {}
+    for key, pool in pools.items():
+        for kind, jobs in _lines(pool).items():
+            since = list(map(attrgetter("queued_since"), jobs))
+            depth[*key, kind] = len(since)
+            age[*key, kind] = seconds(now - min(since, default=now))
+    overdue = {
+        key: seconds(now - min([now, *(job.promise.start_by for job in pool.reserved.values())]))
+        for key, pool in pools.items()
+    }
+    running = {key: pool.runs for key, pool in pools.items()}
+    yield gauge("jobs_queued", "Jobs that wait for room.", "pool unit class", depth)
+    yield gauge("queue_age_seconds", "The longest that one has waited.", "pool unit class", age)
+    yield gauge("jobs_running", "Jobs that have a run.", "pool unit", running)
+    yield gauge("promise_overdue_seconds", "How late the latest promise is.", "pool unit", overdue)
+
+
+def _lines(pool: Pool) -> dict[str, Iterable[Job]]:
+    return {
+        "budgeted": pool.budgeted,
+        "unallocated": pool.unallocated,
+        "reserved": pool.reserved.values(),
+    }
+
+
+def _budgets(cluster: Cluster, now: Millis) -> Iterator[Metric]:
+    accounts = {
+        (pool.name, pool.unit.lower(), name): account
+        for pool in cluster.pools.values()
+        if pool.ledger.capacity or pool.runs
+        for name, account in pool.ledger.accounts.items()
+        if name != ROOT
+    }
+    shares = {key: float(each.share) for key, each in accounts.items()}
+    held = {key: each.held for key, each in accounts.items()}
+    standings = {key: each.standing(now) for key, each in accounts.items() if each.due.rate}
+    waiting = {(name,): cluster.waiting[name] for name in cluster.leaves}
+    labels = "pool unit budget"
+    yield gauge("budget_share", "A budget's fraction of the pool.", labels, shares)
+    yield gauge("budget_held", "GPUs or CPUs that its subtree is charged for now.", labels, held)
+    yield gauge("budget_standing", "Use over due. Lower goes first.", labels, standings)
+    yield gauge("budget_jobs_waiting", "Its waiting jobs, held ones too.", "budget", waiting)
+
+
+def _tiers(cluster: Cluster, now: Millis) -> Iterator[Metric]:
+    fleet, pools = cluster.fleet, [pool for pool in cluster.config.pools if pool.tiers]
+    tiers = {(pool.name, tier.name): tier for pool in pools for tier in pool.tiers}
+    counts = Counter(
+        (each.pool, each.tier, "joined" if each.name in cluster.hosts else "coming")
+        for each in fleet.machines.values()
+    )
+    keys = chain.from_iterable(((*key, "joined"), (*key, "coming")) for key in tiers)
+    paused = {key: fleet.pause_of(*key, now) is not None for key in tiers}
+    most = {key: tier.max_hosts for key, tier in tiers.items()}
+    spent = {(pool.name,): fleet.spent(pool.name, now) for pool in pools}
+    caps = {(pool.name,): pool.spending_cap for pool in pools if pool.spending_cap is not None}
+    yield gauge("tier_hosts", "A tier's hosts.", "pool tier state", {k: counts[k] for k in keys})
+    yield gauge("tier_max_hosts", "The most that it may have.", "pool tier", most)
+    yield gauge("tier_paused", "1 while no host is asked of it.", "pool tier", paused)
+    yield gauge("pool_spent", "What a pool's tiers cost in its spending period.", "pool", spent)
+    yield gauge("pool_spending_cap", "The most that they may cost.", "pool", caps)
+
+
+# MERGED: Counts the decisions that this API has followed since it started.
+
+
+class Tally:
+    """Each count starts at 0, or Prometheus would not see its first rise."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._submitted = self._calls = 0
+        self._runs = _zeros(*Outcome)
+        self._preemptions = _zeros("job", "host")
+        self._promises = _zeros("kept", "late", "ended")
+        self._repairs = _zeros(*Condition)
+        reserved = (job for pool in cluster.pools.values() for job in pool.reserved.values())
+        self._promised = {job.id: job.promise.start_by for job in reserved}
+
+    def count(self, step: Step) -> None:
+        for decision in step.decisions():
+            self._count(decision, step.time)
+
+    def collect(self) -> Iterator[Metric]:
+        yield CounterMetricFamily("tenure_jobs_admitted", "Jobs admitted.", self._submitted)
+        yield CounterMetricFamily("tenure_calls", "Calls for a person.", self._calls)
+        yield _counter("runs", "Runs that ended.", "outcome", self._runs)
+        yield _counter("preemptions", "Runs told to leave.", "for", self._preemptions)
+        yield _counter("promises", "Promises that are over.", "outcome", self._promises)
+        yield _counter("repairs", "Repairs, by how they left the host.", "condition", self._repairs)
+
+    def _count(self, decision: d.Decision, now: Millis) -> None:
+        match decision:
+            case d.Admit():
+                self._submitted += decision.request.size
+            case d.Place(job) if job in self._promised:
+                self._promises["kept" if now <= self._promised.pop(job) else "late"] += 1
+            case d.EndRun():
+                self._runs[decision.outcome] += 1
+            case d.Reserve(job):
+                self._promised[job] = decision.start_by
+            case d.Unreserve(job) | d.Finish(job) | d.Hold(job) if job in self._promised:
+                del self._promised[job]
+                self._promises["ended"] += 1
+            case d.Preempt():
+                self._preemptions["host" if decision.for_job is None else "job"] += 1
+            case d.EndRepair():
+                self._repairs[decision.condition] += 1
+            case d.CallPerson():
+                self._calls += 1
+
+
+def _zeros(*labels: str) -> Counter[str]:
+    return Counter(dict.fromkeys(labels, 0))
+
+
+def _counter(name: str, meaning: str, label: str, counts: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(f"tenure_{name}", meaning, labels=[label])
+    for value, count in counts.items():
+        family.add_metric([value], count)
+    return family

@@ -7,9 +7,9 @@ from tenure.schemas.cluster_views import BudgetView, HostView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import first_few, seconds
-from tenure.services.api.budget_views import budget_views
-from tenure.services.api.host_views import host_view
-from tenure.services.api.views import Views
+from tenure.services.api.budgets.views import budget_views
+from tenure.services.api.hosts.views import host_view
+from tenure.services.api.jobs.views import Views
 from tenure.services.audit.chain import up_to
 from tenure.services.audit.moments import iso_time, parse_time
 from tenure.services.audit.past import Past, cluster_at

@@ -8,9 +8,9 @@ from tenure.schemas.events import AgentReport
 from tenure.schemas.hosts import Assignment
 from tenure.services.agent.api_link import ApiLink
 from tenure.services.agent.link import Rejected
-from tenure.services.api.assigning import assignment_after, launch_for
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import NotFound
+from tenure.services.api.hosts.agents import assignment_after, launch_for
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
 

@@ -3,8 +3,7 @@
 import asyncio
 import base64
 
-from tenure.services.api import controls
-from tenure.services.api.routes import output
+from tenure.services.api.jobs import controls, output
 from tests.support.api import submission
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tenure.schemas.api import Why
-from tenure.services.api import listing
+from tenure.services.api.jobs import listing
 from tenure.services.policy.explain import Explainer
 from tests.support.api import submission
 

@@ -7,8 +7,8 @@ from tenure.projections.processor import Processor
 from tenure.schemas.api import STEP_HEADER
 from tenure.schemas.decision_json import from_json
 from tenure.schemas.units import DAY
-from tenure.services.api.expiry import expire
-from tenure.services.api.routes import history
+from tenure.services.api.monitoring import journal as history
+from tenure.services.api.server import expire
 from tenure.streams.journal import Head, is_barrier, read_step
 from tenure.streams.topics import Topic
 from tests.support.api import stop, submission

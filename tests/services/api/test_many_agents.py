@@ -7,7 +7,7 @@ import pytest
 from tenure.schemas.api import Role
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import Heartbeat
-from tenure.services.api import authentication
+from tenure.services.api.auth import authentication
 from tenure.streams.events import decode_usage
 from tenure.streams.topics import Topic
 

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from tenure.schemas.codec import USAGE_EVENTS
 from tenure.schemas.events import ConfigChanged, Heartbeat, HostSilent
 from tenure.schemas.units import DAY, SECOND
-from tenure.services.api import late_output
-from tenure.services.api.expiry import expire
-from tenure.services.api.routes import output
+from tenure.services.api.jobs import output
+from tenure.services.api.replica import late_output
+from tenure.services.api.server import expire
 from tenure.streams.topics import Topic
 from tests.support.api import CONFIG
 from tests.support.records import values_in

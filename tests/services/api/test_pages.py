@@ -9,8 +9,8 @@ from tenure.schemas.api import Role
 from tenure.schemas.events import ConfigChanged
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.pools import PoolConfig, Tier
-from tenure.services.api import sign_in
-from tenure.services.api.pages import routing
+from tenure.services.api.auth import credentials
+from tenure.services.api.pages import routes
 from tests.support.api import CONFIG, Caller
 from tests.support.waiting import until
 
@@ -48,7 +48,7 @@ async def test_every_page_with_every_role(lab):
     await lab.admin.submit(budget="vision")
     callers = {role: await lab.caller(f"some-{role}", role) for role in Role}
     callers[None] = stranger(lab)
-    paths = [route.path for route in routing.router.routes]
+    paths = [route.path for route in routes.router.routes]
     assert len(paths) > 10
     for path in paths:
         for role, caller in callers.items():
@@ -89,8 +89,8 @@ async def test_a_session_holds_at_any_api_and_ends_with_its_token(either_lab):
 
 
 async def test_links_and_sessions_expire(lab, monkeypatch):
-    monkeypatch.setattr(sign_in, "LINK_LIFETIME", 0)
-    monkeypatch.setattr(sign_in, "SESSION_LIFETIME", 0)
+    monkeypatch.setattr(credentials, "LINK_LIFETIME", 0)
+    monkeypatch.setattr(credentials, "SESSION_LIFETIME", 0)
     assert (await try_to_sign_in(lab, (await lab.admin.post("links"))["code"]))[0] == 401
     status, session = await try_to_sign_in(lab, lab.admin.secret)
     assert (status, await user_of(lab, session)) == (200, None)

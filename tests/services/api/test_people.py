@@ -7,7 +7,7 @@ import pytest
 
 from tenure.schemas.api import Role
 from tenure.schemas.line import Frame, Kind
-from tenure.services.api import authentication
+from tenure.services.api.auth import authentication
 from tests.support.api import Caller
 from tests.support.waiting import until
 

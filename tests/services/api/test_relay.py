@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from tenure.schemas.line import Frame, Kind
-from tenure.services.api import relay
+from tenure.services.api.exec import relay
 
 
 async def test_a_ticket_admits_one_socket_and_a_client_that_leaves_hangs_up(lab):

@@ -9,9 +9,9 @@ from litestar.routes import HTTPRoute
 
 from tenure.schemas.api import Role
 from tenure.schemas.entering import RUN_TOKEN
-from tenure.services.api import authentication
 from tenure.services.api.app import build_app
-from tenure.services.api.pages import routing
+from tenure.services.api.auth import authentication
+from tenure.services.api.pages import routes
 from tests.support.api import Caller, submission
 from tests.support.waiting import until
 
@@ -112,7 +112,7 @@ BESIDE_V1 = {
     **dict.fromkeys(("GET /", "GET /static/1/none", "DELETE /session"), ANYONE),
     "POST /session": PEOPLE,
     "GET /metrics": PEOPLE,
-    **{f"GET {route.path}": PEOPLE for route in routing.router.routes},  # test_pages.py reads them.
+    **{f"GET {route.path}": PEOPLE for route in routes.router.routes},  # test_pages.py reads them.
 }
 
 

@@ -13,8 +13,8 @@ from tenure.projections.sql.position import WrongDatabase
 from tenure.schemas.api import Role
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import DAY
-from tenure.services.api import authentication
-from tenure.services.api.expiry import expire
+from tenure.services.api.auth import authentication
+from tenure.services.api.server import expire
 from tenure.services.decision.service import DecisionService
 from tests.support.api import Caller, running_lab, stop, submission
 from tests.support.servers import LocalPostgres

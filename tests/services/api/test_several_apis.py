@@ -6,7 +6,7 @@ import pytest
 
 from tenure import AsyncClient, Client
 from tenure.schemas.api import STEP_HEADER
-from tenure.services.api.follower import EVERY_STEP
+from tenure.services.api.replica.follower import EVERY_STEP
 from tests.support.api import stop
 from tests.support.waiting import until
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tenure.schemas.units import DAY, HOUR
-from tenure.services.api.starvation import FRESH_FOR
+from tenure.services.api.monitoring.starvation import FRESH_FOR
 
 
 @pytest.fixture

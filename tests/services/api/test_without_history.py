@@ -1,7 +1,7 @@
 """With no processor, the API still takes jobs, and shows and controls those of the present."""
 
 from tenure.projections.folds import transitions
-from tenure.services.api import follower
+from tenure.services.api.replica import follower
 from tenure.services.client.submission import prepare
 from tests.support.api import stop, submission
 

@@ -12,8 +12,8 @@ from tenure.projections.folds.jobs import admitted
 from tenure.schemas.decisions import Admit
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.needs import Needs
-from tenure.services.api.terms import with_terms
-from tenure.services.api.views import Views
+from tenure.services.api.jobs.terms import with_terms
+from tenure.services.api.jobs.views import Views
 from tenure.services.cli import submitting
 from tenure.services.cli.commands import job as job_command
 from tests.support.scenario_terms import NEEDS
@@ -51,7 +51,7 @@ def flags_shown(request):
 def test_a_flag_asks_for_it_and_tenure_job_shows_it(need):
     assert need.name in FLAGS, "Give it a flag in cli/job_flags.py, and an example here."
     request = request_from(["--gpus", "2", *FLAGS[need.name].split()])
-    assert getattr(request.needs, need.name) != need.default, "Read it in api/terms.py."
+    assert getattr(request.needs, need.name) != need.default, "Read it in api/jobs/terms.py."
     assert request_from(flags_shown(request)) == request, "Show it in cli/commands/job.py."
 
 

@@ -1,0 +1,175 @@
+"""Who may do what. Every route names one action, and this table is all that grants it."""
+
+import shlex
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.schemas.api import Role, TokenView
+from tenure.schemas.config import ROOT, is_within
+from tenure.schemas.health import program_of
+from tenure.services.api.errors import Forbidden
+from tenure.services.policy.people import person_named
+
+
+class Action(Enum):
+    """Each value ends the sentence "this token may not ..."."""
+
+    IDENTIFY = "ask whose it is"
+    LOOK = "look at jobs, hosts, budgets or decisions"
+    SUBMIT = "submit jobs"
+    CANCEL = "cancel jobs"
+    READ_PRIVATE = "read jobs' commands or output"
+    DELETE_OUTPUT = "delete jobs' output"
+    ENTER = "enter jobs or keep shells"
+    DRAIN = "drain hosts"
+    HOLD = "hold or release jobs"
+    OVERRULE = "release jobs that others hold"
+    REQUEUE = "requeue jobs"
+    CHANGE = "change jobs"
+    RECLAIM = "reclaim hosts"
+    REMOVE_HOSTS = "remove hosts"
+    SEED = "seed usage"
+    READ_JOURNAL = "read the journal"
+    LIST_TOKENS = "list tokens"
+    MAKE_TOKENS = "make tokens"
+    REVOKE_TOKENS = "revoke tokens"
+    DELEGATE = "change budgets"
+    CONFIGURE = "apply a configuration"
+    CHANGE_PEOPLE = "bring people in or remove them"
+    BE_AGENT = "act as a host's agent"
+
+
+class Reach(Enum):
+    ALL = auto()
+    SUBTREE = auto()  # its own, and whatever is within the budgets that its person manages
+    OWN = auto()  # its user's jobs and tokens or, for an agent, its host
+
+
+ALL, SUBTREE, OWN = Reach
+
+_EVERY_PERSON = {
+    shown_command.LOOK: ALL,
+    shown_command.LIST_TOKENS: OWN,
+    shown_command.REVOKE_TOKENS: OWN,
+}
+
+shown_command: dict[Role, dict[shown_command, Reach]] = {
+    Role.ADMIN: dict.fromkeys(shown_command, ALL)
+    | {shown_command.ENTER: OWN},  # It is to be that person.
+    Role.MANAGER: {
+        **_EVERY_PERSON,
+        shown_command.DELEGATE: SUBTREE,
+        shown_command.SUBMIT: OWN,
+        shown_command.CANCEL: SUBTREE,
+        shown_command.HOLD: SUBTREE,
+        shown_command.REQUEUE: SUBTREE,
+        shown_command.CHANGE: OWN,
+        shown_command.READ_PRIVATE: OWN,
+        shown_command.DELETE_OUTPUT: OWN,
+        shown_command.ENTER: OWN,
+    },
+    Role.RESEARCHER: {
+        **_EVERY_PERSON,
+        shown_command.SUBMIT: OWN,
+        shown_command.CANCEL: OWN,
+        shown_command.HOLD: OWN,
+        shown_command.REQUEUE: OWN,
+        shown_command.CHANGE: OWN,
+        shown_command.READ_PRIVATE: OWN,
+        shown_command.DELETE_OUTPUT: OWN,
+        shown_command.ENTER: OWN,
+    },
+    Role.OPERATOR: {
+        **_EVERY_PERSON,
+        shown_command.DRAIN: ALL,
+        shown_command.RECLAIM: ALL,
+        shown_command.REMOVE_HOSTS: ALL,
+        shown_command.HOLD: ALL,
+        shown_command.OVERRULE: ALL,
+    },
+    Role.AUDITOR: {
+        **_EVERY_PERSON,
+        shown_command.READ_PRIVATE: ALL,
+        shown_command.READ_JOURNAL: ALL,
+        shown_command.LIST_TOKENS: ALL,
+    },
+    Role.AGENT: {
+        shown_command.BE_AGENT: OWN,
+        shown_command.RECLAIM: OWN,
+    },
+}
+
+
+def require_role(token: TokenView, action: shown_command) -> None:
+    if action is not shown_command.IDENTIFY and action not in shown_command[token.role]:
+        roles = ", ".join(role for role, rights in shown_command.items() if action in rights)
+        raise Forbidden(
+            f"this token's role is {token.role}, which may not {action.value}. "
+            f"Use one whose role is: {roles}."
+        )
+
+
+def reaches(token: TokenView, action: shown_command, owner: str, budget: str | None = None) -> bool:
+    """Whether the token may do this to what `owner` has in `budget`."""
+    reach = shown_command[token.role].get(action)
+    if reach is SUBTREE and budget is not None and _is_in(budget, token.manages):
+        return True
+    return reach is ALL or (reach is not None and owner == token.user)
+
+
+def require_reach(
+    token: TokenView, action: shown_command, owner: str, budget: str | None = None
+) -> None:
+    if not reaches(token, action, owner, budget):
+        raise Forbidden(
+            f"this token is {token.user}'s, and may not {action.value} for {owner[:130]!r}. "
+            "Use their token or an administrator's."
+        )
+
+
+def require_owner(token: TokenView, owner: str) -> None:
+    if not reaches(token, shown_command.ENTER, owner):
+        raise Forbidden(
+            f"this token is {token.user}'s, and the job is {owner}'s. Only its owner may enter a "
+            "job or read its workspace: use their token."
+        )
+
+
+def is_member(token: TokenView, budget: str) -> bool:
+    return _is_in(budget, (*token.budgets, *token.manages))
+
+
+def subtrees_of(token: TokenView) -> tuple[str, ...]:
+    """Those in which it may change budgets."""
+    return (
+        (ROOT,) if shown_command[token.role].get(shown_command.DELEGATE) is ALL else token.manages
+    )
+
+
+def _is_in(budget: str, subtrees: tuple[str, ...]) -> bool:
+    return any(is_within(budget, subtree) for subtree in subtrees)
+
+
+# MERGED: What the journal says of a person, which is all that gives their tokens a budget or a subtree.
+
+PERSONAL_ROLES = (Role.RESEARCHER, Role.MANAGER)  # Which of them it is follows from the person.
+
+
+def as_of_now(token: TokenView, cluster: Cluster) -> TokenView:
+    """A host and a run are no people, whatever their names."""
+    if token.role is Role.AGENT or token.job is not None:
+        return token
+    person = person_named(cluster, token.user)
+    if token.role not in PERSONAL_ROLES:
+        return replace(token, budgets=person.budgets if token.role is Role.ADMIN else ())
+    role = Role.MANAGER if person.manages else Role.RESEARCHER
+    return replace(token, role=role, budgets=person.budgets, manages=person.manages)
+
+
+def shown_command(token: TokenView, command: str) -> str:
+    if shown_command.READ_JOURNAL in shown_command[token.role]:
+        return command
+    program = program_of(command)
+    return shlex.quote(program) if program else ""

@@ -1,0 +1,162 @@
+"""Changing budgets, one at a time or from a file, and what is planned and past."""
+
+from litestar import Router, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
+from msgspec.structs import replace
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.pool import Unit
+from tenure.schemas.cluster_file import config_text, parse_cluster_file
+from tenure.schemas.cluster_views import MAX_SEEDED_HOURS, MAX_SEEDED_USES, SeedRequest, SeedResult
+from tenure.schemas.config import ROOT
+from tenure.schemas.decisions import Refuse
+from tenure.schemas.delegation_views import (
+    ApplyRequest,
+    ChangeRequest,
+    ChangeResult,
+    ConfigView,
+    EditView,
+    PastChange,
+    PlannedChange,
+)
+from tenure.schemas.errors import BadInput
+from tenure.schemas.events import ConfigChanged, PeopleChanged, UsageSeeded
+from tenure.schemas.hosts import DEFAULT_POOL
+from tenure.schemas.limits import MAX_TEXT_LENGTH
+from tenure.schemas.units import seconds
+from tenure.schemas.usage import PastUse
+from tenure.services.api import checks
+from tenure.services.api.auth.roles import Action
+from tenure.services.api.backend import Backend
+from tenure.services.api.budgets import history as budget_history
+from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, Delegate, event_of
+from tenure.services.api.budgets.views import has_gpus, no_such_pool
+from tenure.services.api.checks import Whole, check_range, check_text
+from tenure.services.api.request import Call
+from tenure.services.policy.admission import budget_fault
+from tenure.services.policy.people import person_named
+
+
+@post("/budgets/changes", action=Action.DELEGATE, status_code=200)
+async def change_budget(request: Call, data: JSONBody[ChangeRequest]) -> ChangeResult:
+    """A manager acts inside their own subtree, and not against a change planned from above."""
+    event = event_of(data, request.user.user)
+    return await (await Delegate.of(request.backend, request.user)).change(event)
+
+
+@get("/budgets/changes", action=Action.LOOK)
+async def list_changes(request: Call, budget: FromQuery[str] = ROOT) -> list[PlannedChange]:
+    """The changes in a subtree that are still to come, or still to end, by their start."""
+    return (await Delegate.of(request.backend, request.user)).planned(budget)
+
+
+@post("/budgets/changes/{number:int}/call-off", action=Action.DELEGATE, status_code=200)
+async def call_off_change(
+    request: Call, number: FromPath[int], reason: FromQuery[str] = ""
+) -> ChangeResult:
+    """Take back a change that is to come, or end one early."""
+    check_text("reason", reason)
+    return await (await Delegate.of(request.backend, request.user)).call_off(number, reason)
+
+
+@get("/budgets/history", action=Action.LOOK)
+async def list_past_changes(
+    request: Call, budget: FromQuery[str] = ROOT, limit: Whole = 200
+) -> list[PastChange]:
+    """The changes in a subtree with their authors and reasons, newest first."""
+    history = await request.backend.lookup.history()
+    return (await budget_history.changes_within(history, budget))[:limit]
+
+
+@get("/config", action=Action.READ_JOURNAL)
+async def get_config(request: Call) -> ConfigView:
+    """What a file is compared with. It holds providers' commands, and webhooks."""
+    charter = request.backend.cluster.charter
+    edits = {name: EditView(e.by, e.reason, seconds(e.time)) for name, e in charter.edits.items()}
+    return ConfigView(
+        config_text(charter.applied), config_text(charter.lasting), charter.version, edits
+    )
+
+
+@post("/config", action=Action.CONFIGURE, status_code=200)
+async def apply_config(request: Call, data: JSONBody[ApplyRequest]) -> ChangeResult:
+    """Replace the lasting configuration, unless someone has changed it since it was read."""
+    check_text("reason", data.reason)
+    check_range("version", data.version)
+    config = parse_cluster_file(data.config, "`config`").config
+    file = parse_cluster_file(data.file, "`file`").config
+    event = ConfigChanged(config, request.user.user, data.reason, version=data.version)
+    delegate = await Delegate.of(request.backend, request.user)
+    answer, notes = await delegate.ask(event if file == config else replace(event, file=file))
+    notes += await _forget_budgets_gone(request, delegate)
+    return ChangeResult("apply the file", not isinstance(answer, Refuse), notes=notes)
+
+
+async def _forget_budgets_gone(request: Call, delegate: Delegate) -> tuple[str, ...]:
+    """Or a later budget of the same name would come with the members and managers of this one."""
+    cluster = request.backend.cluster
+    known = cluster.charter.people
+    people = tuple(now for name in known if (now := person_named(cluster, name)) != known[name])
+    if not people:
+        return ()
+    for start in range(0, len(people), MAX_PEOPLE_AT_ONCE):
+        some = people[start : start + MAX_PEOPLE_AT_ONCE]
+        await delegate.ask(PeopleChanged(some, request.user.user, reason="their budgets are gone"))
+    return (f"people who lost a budget: {', '.join(person.name for person in people)}.",)
+
+
+router = Router(
+    "/",
+    route_handlers=[
+        *(change_budget, list_changes, call_off_change, list_past_changes),
+        *(get_config, apply_config),
+    ],
+    tags=["delegation"],
+)
+
+
+# MERGED: Gives a new cluster the usage from before it. Sending the same again changes nothing.
+
+MAX_GPU_SECONDS = 2**33  # in an hour
+
+
+async def seed(backend: Backend, asked: SeedRequest, by: str) -> SeedResult:
+    await backend.follower.level()
+    _check(backend.cluster, asked.uses)
+    pool = _pool(backend.cluster, asked.pool)
+    known = backend.cluster.pools[pool, Unit.GPU].ledger.turns
+    skipped = tuple(turn for turn in map(_turn, asked.uses) if turn in known)
+    new = tuple(use for use in asked.uses if _turn(use) not in known)
+    if new:
+        await backend.asker.ask(UsageSeeded(pool, new, by))
+    return SeedResult(pool, tuple(map(_turn, new)), skipped)
+
+
+def _check(cluster: Cluster, uses: tuple[PastUse, ...]) -> None:
+    if len(uses) > MAX_SEEDED_USES:
+        raise BadInput(f"there are {len(uses):,} `uses`. Send at most {MAX_SEEDED_USES} at once.")
+    if len(set(map(_turn, uses))) < len(uses):
+        raise BadInput("`uses` has a budget and user twice. Add their hours up into one.")
+    for use in uses:
+        checks.check_user(use.user)
+        if use.budget not in cluster.leaves:
+            raise BadInput(budget_fault(cluster, use.budget[:MAX_TEXT_LENGTH]))
+        if len(use.gpu_seconds) > MAX_SEEDED_HOURS:
+            raise BadInput(f"`gpu_seconds` is too long. Give at most {MAX_SEEDED_HOURS:,} hours.")
+        for amount in use.gpu_seconds:
+            checks.check_range("gpu_seconds", amount, most=MAX_GPU_SECONDS)
+
+
+def _pool(cluster: Cluster, name: str | None) -> str:
+    if name is not None:
+        if (name, Unit.GPU) not in cluster.pools:
+            raise no_such_pool(cluster, name)
+        return name
+    names = [pool.name for pool in cluster.pools_for(gpus=1) if has_gpus(pool)]
+    if len(names) > 1:
+        raise BadInput(f"several pools have GPUs. Name the pool to seed: {', '.join(names)}.")
+    return names[0] if names else DEFAULT_POOL
+
+
+def _turn(use: PastUse) -> tuple[str, str]:
+    return use.budget, use.user

@@ -1,0 +1,119 @@
+"""One's own shells, and what their keepers save and restore. Nobody else may read a workspace."""
+
+import re
+
+from litestar import Router, delete, get, post, put
+from litestar.params import FromPath, FromQuery, JSONBody
+from msgspec.structs import replace
+
+from tenure.schemas.entering import (
+    ARCHIVE_PIECE_BYTES,
+    MAX_SESSION_BYTES,
+    Piece,
+    SavedShell,
+    ShellView,
+)
+from tenure.schemas.errors import BadInput
+from tenure.services.api import checks
+from tenure.services.api.auth.roles import Action, require_owner
+from tenure.services.api.errors import Conflict, Forbidden, NotFound
+from tenure.services.api.request import Call
+
+SPARE_PIECES = 2  # What does not compress grows a little.
+
+
+@get("/shells", action=Action.ENTER)
+async def list_shells(request: Call) -> list[ShellView]:
+    """The caller's shells that are saved, queued or running."""
+    return await _shells(request)
+
+
+@delete("/shells/{name:str}", action=Action.ENTER, status_code=200)
+async def forget_shell(request: Call, name: FromPath[str]) -> ShellView:
+    """Delete all that is saved of one of the caller's shells."""
+    shell = next((each for each in await _shells(request) if each.name == name), None)
+    if shell is None:
+        raise NotFound(f"you have no shell {name[:70]!r}. `tenure shell --list` shows yours.")
+    if shell.job is not None:
+        raise Conflict(f"the shell {name} is job {shell.job}. Exit or cancel it first.")
+    await request.backend.shells.forget(request.user.user, name)
+    return shell
+
+
+@get("/jobs/{id:str}/workspace", action=Action.ENTER)
+async def get_workspace(request: Call, id: FromPath[str]) -> SavedShell | None:
+    """What was last saved of the shell that this job is, or null."""
+    return await request.backend.shells.find(*await _shell_of(request, id))
+
+
+@get("/jobs/{id:str}/workspace/pieces", action=Action.ENTER)
+async def get_piece(
+    request: Call, id: FromPath[str], archive: FromQuery[str], number: FromQuery[int]
+) -> Piece:
+    """A piece of a saved archive, which is a tar file in gzip."""
+    user, name = await _shell_of(request, id)
+    _check_archive(archive)
+    checks.check_range("number", number)
+    if piece := await request.backend.shells.piece(user, name, archive, number):
+        return piece
+    raise NotFound(f"the archive has no piece {number}. Fetch the workspace again.")
+
+
+@post("/jobs/{id:str}/workspace/pieces", action=Action.ENTER, status_code=200)
+async def add_piece(request: Call, id: FromPath[str], data: JSONBody[Piece]) -> int:
+    """Store a piece of a new archive, and give its number. Only the run itself may."""
+    backend, (user, name) = request.backend, await _shell_to_save(request, id)
+    _check_archive(data.archive)
+    limit = backend.cluster.config.jobs.max_workspace_mib
+    if not 0 <= data.number < limit + SPARE_PIECES or len(data.data) > ARCHIVE_PIECE_BYTES:
+        raise BadInput(f"a workspace may take {limit} MB, in pieces of 1 MB. Send less.")
+    await backend.shells.add_piece(user, name, data, backend.follower.now())
+    return data.number
+
+
+@put("/jobs/{id:str}/workspace", action=Action.ENTER)
+async def save_workspace(request: Call, id: FromPath[str], data: JSONBody[SavedShell]) -> int:
+    """Replace the last save, and give the number of its pieces. Only the run itself may."""
+    backend, (user, name) = request.backend, await _shell_to_save(request, id)
+    _check_archive(data.archive)
+    if len(data.session) > MAX_SESSION_BYTES:
+        raise BadInput(f"`session` is over {MAX_SESSION_BYTES:,} bytes. Export less.")
+    if not await backend.shells.save(user, name, data, backend.follower.now()):
+        raise Conflict("the store lacks pieces of the archive. Send them all first.")
+    return data.pieces
+
+
+async def _shells(request: Call) -> list[ShellView]:
+    user = request.user.user
+    found = {each.name: each for each in await request.backend.shells.of_user(user)}
+    for (owner, name), job in request.backend.live_shells().items():
+        if owner == user:
+            found[name] = replace(found.get(name) or ShellView(name), job=job)
+    return [found[name] for name in sorted(found)]
+
+
+async def _shell_of(request: Call, id: str) -> tuple[str, str]:
+    asked = (await request.backend.lookup.one(id)).request
+    require_owner(request.user, asked.user)
+    if asked.command is None or asked.command.shell is None:
+        raise NotFound(f"job {id} is no shell. `tenure shell --list` shows yours.")
+    return asked.user, asked.command.shell
+
+
+async def _shell_to_save(request: Call, id: str) -> tuple[str, str]:
+    """A run's credential ends with it, so one on a lost host cannot undo its successor's saves."""
+    if request.user.job is None:
+        raise Forbidden("only a shell's own run may save it. Use `tenure shell`.")
+    return await _shell_of(request, id)
+
+
+def _check_archive(archive: str) -> None:
+    if not re.fullmatch("[0-9a-f]{1,64}", archive):
+        raise BadInput("`archive` is no name of an archive. Use up to 64 hexadecimal digits.")
+
+
+router = Router(
+    "/",
+    route_handlers=[list_shells, forget_shell, get_workspace, save_workspace, get_piece, add_piece],
+    tags=["shells"],
+)

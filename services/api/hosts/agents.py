@@ -1,0 +1,228 @@
+"""What a host's agent asks and reports. The guard has checked that the token is for that host."""
+
+from itertools import chain
+
+from litestar import Router, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
+from msgspec.structs import replace
+
+from tenure.projections.folds.assignment import assignment_of
+from tenure.schemas.api import MAX_CHUNK_BYTES, Launch
+from tenure.schemas.entering import RUN_TOKEN
+from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
+from tenure.schemas.health import MAX_COMMANDS, Condition
+from tenure.schemas.hosts import Assignment, HostSpec
+from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GPUS_PER_HOST
+from tenure.schemas.output import MAX_STDERR_RANGES, OutputUpload
+from tenure.schemas.units import plural, seconds_or_none
+from tenure.schemas.usage import UsageSampled, find_sample_fault
+from tenure.services.api import checks
+from tenure.services.api.auth.roles import Action
+from tenure.services.api.backend import Backend
+from tenure.services.api.checks import Wait
+from tenure.services.api.errors import Forbidden, NotFound
+from tenure.services.api.request import Call
+from tenure.streams.events import encode_event
+from tenure.streams.topics import Topic
+
+MAX_DETAIL_LENGTH = 4096
+
+
+@post("/join", action=Action.BE_AGENT, status_code=200)
+async def join(
+    request: Call,
+    host: FromPath[str],
+    data: JSONBody[HostSpec],
+    condition: FromQuery[Condition] = Condition.WELL,
+    detail: FromQuery[str] = "",
+    site_checks: FromQuery[list[int] | None] = None,
+) -> Assignment:
+    """Offer a host: for the first time, changed, or after it was lost.
+
+    The query has what its checks found.
+    """
+    _check_host("name", data.name, host)
+    checks.check_range("gpus", data.gpus, most=MAX_GPUS_PER_HOST)
+    checks.check_range("cpus", data.cpus, most=MAX_CPUS_PER_HOST)
+    checks.check_text("gpu_model", data.gpu_model)
+    checks.check_text("agent", data.agent)
+    checks.check_text("detail", detail, MAX_DETAIL_LENGTH)
+    failing = tuple(site_checks or ())
+    _check_site_checks(failing)
+    await request.backend.asker.ask(HostJoined(data, condition, detail, failing))
+    return assignment_now(request.backend, host)
+
+
+@get("/assignment", action=Action.BE_AGENT)
+async def get_assignment(
+    request: Call, host: FromPath[str], after: FromQuery[int | None] = None, wait: Wait = 0
+) -> Assignment:
+    """The runs that the host should hold. With `after`, once they have changed since that step."""
+    checks.check_range("after", after or 0, most=checks.LARGEST_ID)
+    return await assignment_after(request.backend, host, after, wait)
+
+
+@post("/heartbeat", action=Action.BE_AGENT, status_code=204)
+async def heartbeat(request: Call, host: FromPath[str]) -> None:
+    """The agent is alive."""
+    await request.backend.usage.tell(Heartbeat(host))
+
+
+@get("/jobs/{id:int}/launch", action=Action.BE_AGENT)
+async def get_launch(request: Call, host: FromPath[str], id: FromPath[int]) -> Launch:
+    """A job's command and environment, for a host on which it is placed."""
+    return await launch_for(request.backend, host, id)
+
+
+@post("/jobs/{id:int}/output", action=Action.BE_AGENT, status_code=204)
+async def add_output(
+    request: Call, host: FromPath[str], id: FromPath[int], data: JSONBody[OutputUpload]
+) -> None:
+    """Store bytes of a run's output. Those before the last stored offset are dropped.
+
+    So are those past a quota. That is no error: the job's readers are told of it.
+    """
+    backend = request.backend
+    _check_host("host", data.host, host)
+    checks.check_range("run", data.run, least=1)
+    checks.check_range("offset", data.offset, most=checks.LARGEST_ID)
+    checks.check_text("cut", data.cut)
+    edges = [data.offset, *chain.from_iterable(data.stderr), data.offset + len(data.data)]
+    if len(data.stderr) > MAX_STDERR_RANGES or edges != sorted(edges):
+        raise BadInput(
+            f"`stderr` is not up to {MAX_STDERR_RANGES:,} ranges within `data`, in order."
+        )
+    if len(data.data) > MAX_CHUNK_BYTES:
+        raise BadInput(f"`data` has {len(data.data):,} bytes. Send at most {MAX_CHUNK_BYTES:,}.")
+    if await _gpus_of_part(backend, id, data.run, host) is None:
+        raise NotFound(f"job {id} had no run {data.run} on {host}. Drop its output.")
+    owner = (await backend.lookup.job(id)).request.user
+    await backend.output.add(id, owner, data, backend.cluster.config)
+    backend.bell.ring(id)
+
+
+@post("/reports", action=Action.BE_AGENT, status_code=204)
+async def add_reports(
+    request: Call, host: FromPath[str], data: JSONBody[list[AgentReport]]
+) -> None:
+    """Answers once the reports are in the log. Repeat each until the assignment reflects it."""
+    if len(data) > MAX_EVENTS_PER_STEP:
+        raise BadInput(f"there are {len(data):,} reports. Send at most {MAX_EVENTS_PER_STEP:,}.")
+    for report in data:
+        _check_host("host", report.host, host)
+        checks.check_text("detail", getattr(report, "detail", ""), MAX_DETAIL_LENGTH)
+        _check_site_checks(getattr(report, "site_checks", ()))
+        if isinstance(report, RunExited | RunIdle):
+            checks.check_range("job", report.job, 1, checks.LARGEST_ID)
+            checks.check_range("run", report.run, least=1)
+        if isinstance(report, RunExited):
+            checks.check_range("exit_code", report.exit_code or 0, least=-checks.LARGEST)
+    await request.backend.asker.tell(Topic.HOSTS, list(map(encode_event, data)))
+
+
+@post("/usage", action=Action.BE_AGENT, status_code=204)
+async def add_sample(request: Call, host: FromPath[str], data: JSONBody[UsageSampled]) -> None:
+    """What the host's runs use, with times in milliseconds. A repeated sample counts once."""
+    backend = request.backend
+    _check_host("host", data.host, host)
+    if fault := find_sample_fault(data):
+        raise BadInput(fault)
+    for each in data.runs:
+        gpus = await _gpus_of_part(backend, each.job, each.run, host)
+        if gpus is None:
+            raise NotFound(f"job {each.job} had no run {each.run} on {host}. Drop its sample.")
+        if len(each.loads) != len(gpus):
+            raise BadInput(f"job {each.job} has {plural(len(gpus), 'GPU')}. Give a load for each.")
+    await backend.usage.tell(data)
+
+
+async def _gpus_of_part(backend: Backend, id: int, run: int, host: str) -> tuple[int, ...] | None:
+    """None if the job had no such run on that host."""
+    job = await backend.lookup.job(id)
+    if run > job.runs:
+        await backend.follower.level()
+    stories = await backend.lookup.runs(id, range(run, min(run, job.runs) + 1))
+    return next((m.gpus for story in stories for m in story.members if m.host == host), None)
+
+
+def _check_site_checks(numbers: tuple[int, ...]) -> None:
+    if list(numbers) != [n for n in range(1, MAX_COMMANDS + 1) if n in numbers]:
+        raise BadInput(f"`site_checks` is wrong. List numbers from 1 to {MAX_COMMANDS}, in order.")
+
+
+def _check_host(field: str, named: str, host: str) -> None:
+    if named != host:
+        raise Forbidden(f"`{field}` is {named[:130]!r}, and this route speaks for {host} alone.")
+
+
+router = Router(
+    "/agent/{host:str}",
+    route_handlers=[
+        join,
+        get_assignment,
+        heartbeat,
+        get_launch,
+        add_output,
+        add_reports,
+        add_sample,
+    ],
+    tags=["agents"],
+)
+
+
+# MERGED: What a host is to hold, and how to launch it: for agents that call, and for the built-in one.
+
+
+def assignment_now(backend: Backend, host: str) -> Assignment:
+    replica = backend.follower.replica
+    assignment = assignment_of(backend.cluster, host, replica.head.origin, replica.head.step)
+    return replace(assignment, log=replica.log_id)
+
+
+async def assignment_after(
+    backend: Backend, host: str, after: int | None, wait: float
+) -> Assignment:
+    """Once it has changed since that step. With no step, as of the journal's end."""
+    follower = backend.follower
+    if after is None or after > follower.step:
+        await follower.level()
+    if after is not None:
+        if after > follower.step:
+            raise Unavailable(
+                f"the journal ends at step {follower.step}, before step {after}: this is another "
+                "cluster, or one restored from a backup. Ask again with no `after`."
+            )
+        await follower.bell.until(host, lambda: follower.reassigned_at(host) > after, wait)
+    return assignment_now(backend, host)
+
+
+async def launch_for(backend: Backend, host: str, id: int) -> Launch:
+    job = await backend.lookup.job(id)
+    # The agent may have read the decision from Kafka.
+    await backend.follower.expect(lambda: job.run and host in job.run.hosts)
+    if not (job.run and host in job.run.hosts):
+        raise NotFound(f"job {id} is not assigned to {host}. Fetch the assignment again.")
+    # So a host that has been silent since before a placement is known not to have launched it.
+    backend.usage.tell_soon(Heartbeat(host))
+    credential = await backend.run_tokens.issue(id, job.run.number)
+    if (command := job.request.command) is None:
+        raise BadInput(f"job {id} was submitted with no command. Submit it again with one.")
+    environment = None
+    if command.environment is not None:
+        environment = await backend.environments.find(command.environment)
+        if environment is None:
+            raise BadInput(f"job {id}'s environment is not in the store. Submit it again.")
+    return Launch(
+        user=backend.cluster.charter.account_of(job.request.user),
+        command=command,
+        environment=environment,
+        name=job.request.name,
+        budget=job.budget,
+        time_limit=seconds_or_none(job.request.time_limit),
+        array=job.array,
+        array_index=job.index,
+        site=backend.cluster.config.jobs,
+        access={RUN_TOKEN: credential},
+        min_free_disk_mib=backend.cluster.config.health.min_free_disk_mib,
+    )

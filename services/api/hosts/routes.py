@@ -1,0 +1,114 @@
+"""Hosts, pools and budgets."""
+
+from litestar import Router, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
+
+from tenure.schemas.cluster_views import (
+    BudgetView,
+    HostView,
+    NoticeView,
+    PoolView,
+    SeedRequest,
+    SeedResult,
+)
+from tenure.schemas.events import (
+    DrainRequested,
+    MaintenanceRequested,
+    ReclaimNoticed,
+    RemovalRequested,
+    UndrainRequested,
+)
+from tenure.schemas.units import seconds_or_none
+from tenure.services.api.auth.roles import Action
+from tenure.services.api.budgets.routes import seed
+from tenure.services.api.budgets.views import budget_views
+from tenure.services.api.checks import check_text, duration, unix_time
+from tenure.services.api.hosts.views import host_view, pool_views
+from tenure.services.api.request import Call
+
+
+@get("/hosts", action=Action.LOOK)
+async def list_hosts(request: Call) -> list[HostView]:
+    """Every host, in the order in which they first joined."""
+    return [_host(request, name) for name in request.backend.cluster.hosts]
+
+
+@post("/hosts/{host:str}/drain", action=Action.DRAIN, status_code=200)
+async def drain_host(request: Call, host: FromPath[str], reason: FromQuery[str] = "") -> HostView:
+    """The host takes no new run, and loses each run as its protection ends."""
+    check_text("reason", reason)
+    await request.backend.asker.ask(DrainRequested(host, request.user.user, reason))
+    return _host(request, host)
+
+
+@post("/hosts/{host:str}/maintenance", action=Action.DRAIN, status_code=200)
+async def plan_maintenance(
+    request: Call,
+    host: FromPath[str],
+    empty_by: FromQuery[float],
+    until: FromQuery[float | None] = None,
+    reason: FromQuery[str] = "",
+) -> HostView:
+    """The host is useful until `empty_by`, then empty if protections allow, and out `until`."""
+    check_text("reason", reason)
+    window = unix_time("empty_by", empty_by), None if until is None else unix_time("until", until)
+    await request.backend.asker.ask(MaintenanceRequested(host, request.user.user, *window, reason))
+    return _host(request, host)
+
+
+@post("/hosts/{host:str}/undrain", action=Action.DRAIN, status_code=200)
+async def undrain_host(request: Call, host: FromPath[str]) -> HostView:
+    """End a drain or maintenance, call off one that is planned, or give back a broken host."""
+    await request.backend.asker.ask(UndrainRequested(host, request.user.user))
+    return _host(request, host)
+
+
+@post("/hosts/{host:str}/reclaim", action=Action.RECLAIM, status_code=200)
+async def reclaim_host(request: Call, host: FromPath[str], notice: FromQuery[float]) -> NoticeView:
+    """Its provider takes the host in `notice` seconds. Every run there is preempted at once."""
+    cluster = request.backend.cluster
+    jobs = tuple(job.id for job in cluster.running_on(host)) if host in cluster.hosts else ()
+    await request.backend.asker.ask(ReclaimNoticed(host, duration("notice", notice) or 0))
+    until = cluster.hosts[host].reclaimed_at if host in cluster.hosts else None
+    return NoticeView(host, seconds_or_none(until), jobs)
+
+
+@post("/hosts/{host:str}/remove", action=Action.REMOVE_HOSTS, status_code=200)
+async def remove_host(request: Call, host: FromPath[str], reason: FromQuery[str] = "") -> HostView:
+    """Take a lost host out of the cluster. The answer is the host as it last stood."""
+    check_text("reason", reason)
+    last = _host(request, host)
+    await request.backend.asker.ask(RemovalRequested(host, request.user.user, reason))
+    return last
+
+
+@get("/pools", action=Action.LOOK)
+async def list_pools(request: Call) -> list[PoolView]:
+    """Every pool that has hosts or can grow some, with its tiers and what they have cost."""
+    return pool_views(request.backend.cluster, request.backend.follower.now())
+
+
+@get("/budgets", action=Action.LOOK)
+async def list_budgets(request: Call, pool: FromQuery[str | None] = None) -> list[BudgetView]:
+    """Every budget's share and use over the window, with its subtree's, in one pool or in all."""
+    return budget_views(request.backend.cluster, request.backend.follower.now(), pool)
+
+
+@post("/budgets/seed", action=Action.SEED, status_code=200)
+async def seed_usage(request: Call, data: JSONBody[SeedRequest]) -> SeedResult:
+    """Count use from before this cluster. A user who has usage in a budget is skipped there."""
+    return await seed(request.backend, data, request.user.user)
+
+
+def _host(request: Call, name: str) -> HostView:
+    return host_view(request.backend.cluster, name, request.backend.follower.now())
+
+
+router = Router(
+    "/",
+    route_handlers=[
+        *(list_hosts, drain_host, plan_maintenance, undrain_host, reclaim_host, remove_host),
+        *(list_pools, list_budgets, seed_usage),
+    ],
+    tags=["cluster"],
+)

@@ -1,0 +1,249 @@
+"""Submitting jobs, and looking at them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
+from functools import partial
+from itertools import islice
+from operator import attrgetter
+from typing import Annotated
+
+from litestar import Router, get, post
+from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
+
+from tenure.projections.folds.jobs import Job
+from tenure.projections.sql.history import JobFilter
+from tenure.schemas.api import (
+    MAX_BATCH_JOBS,
+    MAX_PAGE_JOBS,
+    BatchResult,
+    JobSummary,
+    JobView,
+    Submission,
+    TokenView,
+    Why,
+)
+from tenure.schemas.config import ROOT, is_within
+from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.jobs import JobState
+from tenure.services.api import checks
+from tenure.services.api.auth.roles import Action, reaches
+from tenure.services.api.backend import Backend
+from tenure.services.api.checks import Wait, Whole
+from tenure.services.api.jobs.submissions import prepare, prepare_all, rehearse, submit
+from tenure.services.api.jobs.views import as_several, as_whole, waiting_alike
+from tenure.services.api.replica.notifier import deadline_in
+from tenure.services.api.request import Call
+
+
+@post("/", action=Action.SUBMIT, status_code=200)
+async def submit_job(request: Call, data: JSONBody[Submission]) -> JobView:
+    """Answers once the job is in the journal. The same key and request give the same job."""
+    backend = request.backend
+    prepared = await prepare(data, request.user, backend)
+    (outcome,) = await submit(backend, [prepared])
+    if isinstance(outcome, TenureError):
+        raise outcome
+    return await backend.view(await backend.lookup.with_tasks(outcome), request.user)
+
+
+@post("/batch", action=Action.SUBMIT, status_code=200)
+async def submit_batch(request: Call, data: JSONBody[list[Submission]]) -> list[BatchResult]:
+    """Each submission gets a job or an error, in order."""
+    if len(data) > MAX_BATCH_JOBS:
+        raise BadInput(f"the batch has {len(data):,} jobs. Send at most {MAX_BATCH_JOBS:,}.")
+    backend = request.backend
+    prepared = await prepare_all(data, request.user, backend)
+    sound = [each for each in prepared if not isinstance(each, TenureError)]
+    asked = iter(await submit(backend, sound))
+    outcomes = [each if isinstance(each, TenureError) else next(asked) for each in prepared]
+    jobs = iter(await _wholes(backend, [each for each in outcomes if isinstance(each, Job)]))
+    return [
+        BatchResult(next(jobs)) if isinstance(each, Job) else BatchResult(error=str(each))
+        for each in outcomes
+    ]
+
+
+@post("/dry-run", action=Action.SUBMIT, status_code=200)
+async def dry_run(request: Call, data: JSONBody[Submission]) -> Why:
+    """What would become of the job if it were submitted now. Changes nothing."""
+    prepared = await prepare(data, request.user, request.backend)
+    return await rehearse(request.backend, prepared.request)
+
+
+@get("/", action=Action.LOOK)
+async def list_jobs(
+    request: Call,
+    all: Annotated[bool, QueryParameter(description="Include jobs that have ended.")] = False,
+    user: FromQuery[str | None] = None,
+    budget: Annotated[str, QueryParameter(description="Stands for its whole subtree.")] = ROOT,
+    states: Annotated[str, QueryParameter(description="With commas between them.")] = "",
+    pool: FromQuery[str | None] = None,
+    name: Annotated[str | None, QueryParameter(description="May hold * and ?.")] = None,
+    host: Annotated[str | None, QueryParameter(description="With `all`, in any run.")] = None,
+    array: Annotated[int | None, QueryParameter(ge=0, le=checks.LARGEST_ID)] = None,
+    since: Annotated[float | None, QueryParameter(description="None that ended before.")] = None,
+    fold: Annotated[bool, QueryParameter(description="One entry for tasks that wait.")] = False,
+    options: Annotated[bool, QueryParameter(description="Include your own `options`.")] = False,
+    after: Whole = 0,
+    limit: Annotated[int, QueryParameter(ge=1, le=MAX_PAGE_JOBS)] = MAX_PAGE_JOBS,
+) -> list[JobSummary]:
+    """Jobs by rising id, from those `after` an id. A page shorter than `limit` is the last.
+
+    `since`, or a state in which jobs have ended, implies `all`.
+    """
+    chosen = _states(states)
+    ended_too = all or since is not None or not chosen <= {JobState.QUEUED, JobState.RUNNING}
+    start = checks.unix_time("since", since or 0)
+    wanted = JobFilter(ended_too, user, budget, chosen, pool, name, host, array, start)
+    reader = request.user if options else None
+    return await page(request.backend, wanted, after, limit, fold, reader)
+
+
+@get("/{id:str}", action=Action.LOOK)
+async def get_job(request: Call, id: FromPath[str], wait: Wait = 0) -> JobView:
+    """A job with its runs, or a whole array. With `wait`, as soon as it has ended."""
+    backend, deadline = request.backend, deadline_in(wait)
+    named = await backend.lookup.named(id)
+    for job in reversed(named.live):
+        if not await backend.bell.until(
+            job.id, partial(_has_ended, job), deadline - deadline_in(0)
+        ):
+            break
+    return await backend.view(named, request.user)
+
+
+@get("/{id:str}/why", action=Action.LOOK)
+async def explain_job(request: Call, id: FromPath[str]) -> Why:
+    """The reason that binds, the promised start if there is one, and what would start sooner.
+
+    An array is explained by its first task that waits.
+    """
+    named = await request.backend.lookup.named(id)
+    return request.backend.views().why(next(iter(named.waiting), named.telling))
+
+
+async def _wholes(backend: Backend, jobs: list[Job]) -> list[JobSummary]:
+    """The summaries of jobs, in which an array's first task gives way to the array."""
+    made = [await backend.lookup.with_tasks(job) for job in jobs]
+    found = await summaries(backend, [each.telling for each in made])
+    return [
+        as_whole(summary, each.jobs) if each.is_array else summary
+        for summary, each in zip(found, made, strict=True)
+    ]
+
+
+def _has_ended(job: Job) -> bool:
+    return job.ended is not None
+
+
+def _states(listed: str) -> frozenset[JobState]:
+    try:
+        return frozenset(JobState(word) for word in listed.split(",") if word)
+    except ValueError:
+        raise BadInput(
+            f"{listed[:64]!r} is no list of states. Use {', '.join(JobState)}."
+        ) from None
+
+
+router = Router(
+    "/jobs",
+    route_handlers=[submit_job, submit_batch, dry_run, list_jobs, get_job, explain_job],
+    tags=["jobs"],
+)
+
+
+# MERGED: Chooses the jobs of a listing, and summarises them in slices, so as to hold up no request.
+
+SLICE_SECONDS = 0.01
+# A request needs several turns of the event loop, and would wait out a slice for each.
+PAUSE_SECONDS = 0.001
+
+
+async def page(
+    backend: Backend,
+    wanted: JobFilter,
+    after: int,
+    limit: int,
+    fold: bool,
+    reader: TokenView | None,
+) -> list[JobSummary]:
+    """With `fold`, the first of an array's waiting tasks stands for those that are like it."""
+    matches = await _matcher(backend, wanted)
+    tasks = (job for job in backend.cluster.live.values() if job.index is not None)
+    groups = waiting_alike(filter(matches, tasks)) if fold else []
+    hidden = {job.id for group in groups for job in group[1:]}
+    jobs = await _first(backend, wanted, lambda j: j.id not in hidden and matches(j), after, limit)
+    several = {group[0].id: group for group in groups}
+    return [
+        as_several(summary, several[summary.id]) if summary.id in several else summary
+        for summary in await summaries(backend, jobs, reader)
+    ]
+
+
+async def summaries(
+    backend: Backend, jobs: Iterable[Job], reader: TokenView | None = None
+) -> list[JobSummary]:
+    """Each job as it is when its turn comes, which may be some steps after the first's.
+
+    Those whose commands the `reader` may see come with their options.
+    """
+    found: list[JobSummary] = []
+    views, step, pause_at = backend.views(), backend.follower.step, None
+    async for job, last_run in backend.lookup.with_last_runs(jobs):
+        if backend.follower.step != step:
+            views, step = backend.views(), backend.follower.step
+        private = reader is not None and reaches(reader, Action.READ_PRIVATE, job.request.user)
+        found.append(views.summary(job, last_run, private))
+        # Timed from its first job, so that a slice gets work done however long that one takes.
+        pause_at = pause_at or time.monotonic() + SLICE_SECONDS
+        if time.monotonic() >= pause_at:
+            await asyncio.sleep(PAUSE_SECONDS)
+            pause_at = None
+    return found
+
+
+async def _first(
+    backend: Backend, wanted: JobFilter, matches: Callable[[Job], bool], after: int, limit: int
+) -> list[Job]:
+    def among(jobs: dict[int, Job]) -> Iterator[Job]:
+        return (job for id, job in jobs.items() if id > after and matches(job))
+
+    cluster = backend.cluster
+    if not wanted.ended_too:
+        return list(islice(among(cluster.live), limit))
+    forgotten = await backend.lookup.forgotten_jobs(wanted, matches, after, limit)
+    found = [*among(cluster.jobs), *(job for job in forgotten if job.id not in cluster.jobs)]
+    return sorted(found, key=attrgetter("id"))[:limit]
+
+
+async def _matcher(backend: Backend, wanted: JobFilter) -> Callable[[Job], bool]:
+    ran_there: set[int] = set()
+    if wanted.host is not None and wanted.ended_too:
+        ran_there = await (await backend.lookup.history()).jobs_that_ran_on(wanted.host)
+
+    def is_on_host(job: Job) -> bool:
+        return job.id in ran_there or (job.run is not None and wanted.host in job.run.hosts)
+
+    def matches(job: Job) -> bool:
+        return (
+            wanted.user in (None, job.request.user)
+            and (wanted.budget == ROOT or is_within(job.budget, wanted.budget))
+            and (not wanted.states or job.state in wanted.states)
+            and (wanted.array is None or job.array == wanted.array)
+            and (wanted.pool is None or wanted.pool in _pools_of(job))
+            and (wanted.name is None or _is_named(job, wanted.name))
+            and (wanted.host is None or is_on_host(job))
+            and (job.ended is None or job.ended >= wanted.since)
+        )
+
+    return matches
+
+
+def _pools_of(job: Job) -> tuple[str, ...]:
+    return job.pools if job.state is JobState.QUEUED else (job.pool,)
+
+
+def _is_named(job: Job, pattern: str) -> bool:
+    return job.request.name == pattern or fnmatchcase(job.request.name, pattern)

@@ -1,0 +1,200 @@
+"""Jobs as the API shows them. Nothing here waits, so each view is of one moment."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from typing import TypeVar
+
+from msgspec.structs import asdict, astuple, replace
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.projections.folds.jobs import Job
+from tenure.projections.runs import RunStory
+from tenure.schemas.api import JobSummary, JobView, NeedsView, OptionsView, RunView, WaitsFor, Why
+from tenure.schemas.commands import Command, Container
+from tenure.schemas.jobs import JobState, Member
+from tenure.schemas.needs import Needs
+from tenure.schemas.notation import format_device, format_indices
+from tenure.schemas.units import MiB, Millis, amount_of, plural, seconds, seconds_or_none
+from tenure.services.policy.explain import Explainer
+from tenure.services.policy.news import restart_warning
+
+
+class Views:
+    def __init__(self, cluster: Cluster, now: Millis) -> None:
+        self._cluster = cluster
+        self._now = now
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self._cluster, self._now)
+
+    def summary(self, job: Job, last: RunStory | None = None, private: bool = False) -> JobSummary:
+        """`last` is its latest run. With `private`, for one who may see its command."""
+        request, is_held = job.request, job.held and job.ended is None
+        granted = _least_granted(last.members) if last else None
+        return JobSummary(
+            id=job.id,
+            name=request.name,
+            state=job.state,
+            user=request.user,
+            budget=job.budget,
+            gpus=job.gpus,
+            min_runtime=seconds(job.min_runtime),
+            submitted=seconds(job.submitted),
+            run=job.runs,
+            hosts=job.run.hosts if job.run else (),
+            exit_code=job.exit_code,
+            reason=self.explainer.brief(job) if job.state is JobState.QUEUED else job.reason,
+            start_by=seconds(job.reservation.start_by) if job.reservation else None,
+            started=seconds(last.start) if last else None,
+            ended=seconds_or_none(job.ended),
+            time_limit=seconds_or_none(request.time_limit),
+            last_hosts=tuple(member.host for member in last.members) if last else (),
+            cpus=granted[0] if granted else None,
+            memory_mib=granted[1] if granted else None,
+            gpu_count=request.gpus,
+            needs=_needs_view(request.needs),
+            pool=job.pool,
+            pools=job.pools,
+            priority=request.priority,
+            comment=request.comment,
+            after=request.after,
+            retries=request.retries,
+            held=is_held,
+            held_by=job.held_by if is_held else None,
+            waits_for=self._waits_for(job),
+            warning=restart_warning(job) if job.ended is None else "",
+            array=job.array,
+            array_index=job.index,
+            array_limit=request.array.limit if request.array else 0,
+            indices=None,
+            tasks=None,
+            options=_options_view(request.command) if private and request.command else None,
+            requeue=request.requeue,
+            outcome=job.run.stopping_as if job.run else last.outcome if last else None,
+        )
+
+    def job(self, job: Job, runs: Sequence[RunStory], private: bool) -> JobView:
+        command = job.request.command if private else None
+        return JobView(  # type: ignore[misc]
+            *astuple(self.summary(job, runs[-1] if runs else None, private)),
+            grace=seconds(job.grace),
+            key=job.request.key,
+            runs=tuple(map(_run_view, runs)),
+            command=command.argv if command else None,
+            folder=command.folder if command else None,
+            lease=job.request.lease,
+        )
+
+    def why(self, job: Job) -> Why:
+        if job.id in self._cluster.jobs:
+            return self.explainer.why(job)
+        return Why(f"job {job.id} has ended as {job.state}: {job.reason}")
+
+    def _waits_for(self, job: Job) -> WaitsFor | None:
+        if not job.gated or job.ended is not None:
+            return None
+        return WaitsFor.JOBS if self._cluster.gates.of(job).awaits else WaitsFor.ARRAY_LIMIT
+
+
+@lru_cache(maxsize=256)  # Most jobs of a long list are alike.
+def _needs_view(needs: Needs) -> NeedsView:
+    fields = asdict(needs)
+    fields["gpu_part"] = amount_of(needs.gpu_part)
+    fields["cpus"] = amount_of(fields.pop("millicpus"))
+    fields["devices"] = tuple(map(format_device, needs.devices))
+    return NeedsView(**fields)
+
+
+def _options_view(command: Command) -> OptionsView:
+    container = command.container or Container("")
+    return OptionsView(
+        command=command.argv,
+        folder=command.folder,
+        stop_signal=command.stop_signal,
+        warn_before=seconds_or_none(command.warn_before),
+        per_gpu=command.per_gpu,
+        first_host_only=command.first_host_only,
+        output=command.output,
+        errors=command.errors,
+        image=container.image,
+        runtime=container.runtime,
+        mounts=container.mounts,
+        webhook=command.webhook,
+        shell=command.shell,
+        slurm=command.slurm,
+    )
+
+
+def _run_view(story: RunStory) -> RunView:
+    cpus, memory_mib = _least_granted(story.members)
+    return RunView(
+        run=story.run,
+        start=seconds(story.start),
+        protected_until=seconds(story.protected_until),
+        notice=seconds_or_none(story.notice),
+        end=seconds_or_none(story.end),
+        outcome=story.outcome,
+        exit_code=story.exit_code,
+        hosts={member.host: member.gpus for member in story.members},
+        gpu_part=amount_of(story.members[0].gpu_part),
+        cpus=cpus,
+        memory_mib=memory_mib,
+    )
+
+
+def _least_granted(members: Sequence[Member]) -> tuple[float, MiB]:
+    """CPUs and memory. Defaults go by each host's size, so a gang's members may differ."""
+    return amount_of(min(m.millicpus for m in members)), min(m.memory_mib for m in members)
+
+
+# MERGED: An array as one thing. The core knows its tasks only as jobs, each with an id of its own.
+
+Summary = TypeVar("Summary", bound=JobSummary)
+
+# An array is in the first of these states that any of its tasks is in.
+_TELLING = (
+    JobState.RUNNING,
+    JobState.QUEUED,
+    JobState.FAILED,
+    JobState.CANCELLED,
+    JobState.SUCCEEDED,
+)
+
+
+def as_whole(telling: Summary, tasks: Sequence[Job]) -> Summary:
+    """The summary of an array, from that of its telling task."""
+    counts, ends = _counts(tasks), [task.ended for task in tasks if task.ended is not None]
+    reason = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+    reason = f"of {plural(len(tasks), 'task')}, {reason}"
+    whole = as_several(telling, tasks)
+    if telling.state not in (JobState.RUNNING, JobState.SUCCEEDED):
+        reason += f". Task {telling.array_index}: {whole.reason}"
+    return replace(
+        whole,
+        reason=reason,
+        ended=seconds(max(ends)) if len(ends) == len(tasks) else None,
+        hosts=tuple(dict.fromkeys(host for task in tasks if task.run for host in task.run.hosts)),
+    )
+
+
+def as_several(one: Summary, tasks: Sequence[Job]) -> Summary:
+    indices = format_indices(task.index or 0 for task in tasks)
+    one = replace(one, id=tasks[0].id, array_index=None, indices=indices, tasks=_counts(tasks))
+    # A hold's own reason says how to release just the one task.
+    return replace(one, reason=f"held by {one.held_by}") if one.held_by else one
+
+
+def waiting_alike(jobs: Iterable[Job]) -> list[list[Job]]:
+    """Each set of one array's waiting tasks that a single row can stand for."""
+    groups = defaultdict(list)
+    for job in jobs:
+        if job.index is not None and job.run is None and not job.reservation:
+            groups[job.gate, job.held, job.budget, job.parts, job.request.name].append(job)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _counts(tasks: Sequence[Job]) -> dict[JobState, int]:
+    counts = Counter(task.state for task in tasks)
+    return {state: counts[state] for state in JobState}

@@ -1,0 +1,83 @@
+"""Decisions for everyone, and the journal itself for auditors."""
+
+import re
+from contextlib import aclosing
+from typing import Any
+
+from litestar import Router, get
+from litestar.params import FromQuery
+
+from tenure.schemas.api import DecisionPage, JournalPage, JournalRecord, TokenView
+from tenure.schemas.errors import BadInput
+from tenure.services.api.auth.roles import Action, shown_command
+from tenure.services.api.checks import Wait, Whole
+from tenure.services.api.replica.follower import EVERY_STEP, THE_LOG, patiently
+from tenure.services.api.replica.notifier import deadline_in, heard
+from tenure.services.api.request import Call
+from tenure.streams.journal import is_barrier
+from tenure.streams.topics import Topic
+
+PAGE_DECISIONS = 1000
+PAGE_JOURNAL_BYTES = 2 * 1024 * 1024  # The step that crosses it is still given.
+
+
+@get("/decisions", action=Action.LOOK)
+async def list_decisions(
+    request: Call, cursor: FromQuery[str] = "", job: FromQuery[int | None] = None, wait: Wait = 0
+) -> DecisionPage:
+    """Decisions in order, after a `cursor`: the `STEP.INDEX` of the last one that was read."""
+    backend, (step, index), deadline = request.backend, _place(cursor), deadline_in(wait)
+    if job is not None:
+        await backend.lookup.job(job)
+    with backend.bell.listening(EVERY_STEP if job is None else job) as news:
+        while True:
+            history = await backend.lookup.history()
+            if found := await history.decisions_after(step, index, job, PAGE_DECISIONS):
+                for decision in found:
+                    hide_arguments(request.user, decision)
+                return DecisionPage(tuple(found), "{step}.{index}".format_map(found[-1]))
+            if not await heard(news, deadline):
+                return DecisionPage((), f"{step}.{index}")
+
+
+@get("/journal", action=Action.READ_JOURNAL)
+async def read_journal(request: Call, start: Whole = 0) -> JournalPage:
+    """Steps as they are stored, from an offset. They hold every job's command."""
+    page, size = [], 0
+    reading = request.backend.follower.log.read(Topic.JOURNAL, start)
+    async with patiently(THE_LOG), aclosing(reading) as batches:
+        async for records in batches:
+            for record in records:
+                if not is_barrier(record) and size < PAGE_JOURNAL_BYTES:
+                    page.append(JournalRecord(record.offset, record.key, record.value))
+                    size += len(record.value)
+            if size >= PAGE_JOURNAL_BYTES:
+                break
+    return JournalPage(tuple(page), page[-1].offset + 1 if page else start)
+
+
+def _place(cursor: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([0-9]{1,16})\.([0-9]{1,9})", cursor or "0.0")):
+        raise BadInput("`cursor` is not a decision's place. Write STEP.INDEX, such as 12.0.")
+    return int(match[1]), int(match[2])
+
+
+router = Router("/", route_handlers=[list_decisions, read_journal], tags=["history"])
+
+
+# MERGED: Hides the arguments of the site's checks, repairs and scripts, which may hold a password.
+# MERGED:
+# MERGED: Only a token that may read the configuration gets them. Any other sees each command's program.
+
+
+def hide_arguments(token: TokenView, decision: dict[str, Any]) -> None:
+    """Changes a decision's JSON in place."""
+    if decision["type"] == "repair":
+        decision["command"] = shown_command(token, decision["command"])
+    elif decision["type"] == "configure":
+        for config in filter(None, (decision["config"], decision["file"])):
+            health, jobs = config["health"], config["jobs"]
+            for key in ("checks", "repairs"):
+                health[key] = [shown_command(token, each) for each in health[key]]
+            for key in ("before", "after"):
+                jobs[key] = shown_command(token, jobs[key])

@@ -1,0 +1,161 @@
+"""The four metrics, for any period, pool, budget and user."""
+
+import asyncio
+import math
+
+from litestar import Router, get
+from litestar.params import FromQuery
+from msgspec.structs import replace
+
+from tenure.projections.folds.utilization import Totals
+from tenure.projections.metrics.books import Question
+from tenure.projections.sql.database import Database
+from tenure.projections.sql.reports import Reporter, first_time, has_known
+from tenure.projections.sql.usage_history import UsageHistory
+from tenure.schemas.config import ROOT, is_within
+from tenure.schemas.errors import BadInput
+from tenure.schemas.report import LONGEST_PERIOD, MAX_POINTS, MAX_POINTS_IN_ALL, Grouping, Report
+from tenure.schemas.units import DAY, HOUR, SECOND, Millis, format_duration
+from tenure.schemas.usage import DAYS_KEPT, DEFAULT_DAYS, Scope, UsageView
+from tenure.services.api import checks
+from tenure.services.api.auth.roles import Action
+from tenure.services.api.errors import NotFound
+from tenure.services.api.replica.follower import Follower
+from tenure.services.api.replica.lookup import Lookup
+from tenure.services.api.request import Call
+
+
+@get("/report", action=Action.LOOK)
+async def get_report(
+    request: Call,
+    since: FromQuery[float | None] = None,
+    until: FromQuery[float | None] = None,
+    pool: FromQuery[str | None] = None,
+    budget: FromQuery[str | None] = None,
+    user: FromQuery[str | None] = None,
+    by: FromQuery[Grouping] = Grouping.BUDGET,
+    interval: FromQuery[float | None] = None,
+) -> Report:
+    """Availability, occupancy, impact and utilization between two Unix times.
+
+    By default the period is the policy's window, up to now. A `budget` stands for its subtree.
+    With an `interval` in seconds there are series too. It is rounded up to divide an hour, or to
+    whole hours.
+    """
+    backend = request.backend
+    checks.check_text("pool", pool)
+    checks.check_text("budget", budget)
+    if user is not None:
+        checks.check_user(user)
+    now = backend.follower.now()
+    end = now if until is None else checks.unix_time("until", until)
+    window = backend.cluster.config.policy.window
+    start = min(end, now) - window if since is None else checks.unix_time("since", since)
+    if start >= min(end, now):
+        raise BadInput("`since` is not before `until`, or is yet to come. Give an earlier one.")
+    spacing = checks.duration("interval", interval)
+    question = Question(start, end, pool, budget or ROOT, user, by, spacing)
+    return await backend.reports.answer(question)
+
+
+router = Router("/", route_handlers=[get_report, get_usage], tags=["cluster"])
+
+
+# MERGED: What jobs, users and budgets really use.
+
+
+@get("/usage", action=Action.LOOK)
+async def get_usage(
+    request: Call,
+    job: FromQuery[str | None] = None,
+    user: FromQuery[str | None] = None,
+    budget: FromQuery[str | None] = None,
+    days: FromQuery[int] = DEFAULT_DAYS,
+) -> list[UsageView]:
+    """The job, user or budget that is named, then its largest parts. Else all budgets and users.
+
+    Users and budgets are summed over the last `days` days of UTC, and a job over its whole life.
+    An array is the sum of its tasks.
+    """
+    backend = request.backend
+    if sum(each is not None for each in (job, user, budget)) > 1:
+        raise BadInput("more than one of `job`, `user` and `budget` is given. Keep one.")
+    checks.check_range("days", days, 1, DAYS_KEPT)
+    history = UsageHistory(backend.database, backend.follower.now(), days)
+    if job is not None:
+        named = await backend.lookup.named(job)
+        return await history.of_job(named.first.id, len(named.jobs))
+    if user is not None:
+        checks.check_user(user)
+        return await history.of_user(user)
+    if budget is None:
+        return await history.of_everyone()
+    checks.check_text("budget", budget)
+    if budget and (views := await history.of_budget(budget)):  # It may have been removed since.
+        return views
+    if budget not in (each.name for each in backend.cluster.config.budgets):
+        raise NotFound(f"there is no budget {budget!r}. `tenure budgets` lists them.")
+    return [Totals().view(Scope.BUDGET, budget)]
+
+
+# MERGED: Checks what a report is asked for, and makes few at a time.
+
+AT_ONCE = 2  # Each holds a connection, and the other routes need theirs.
+
+
+class Reports:
+    def __init__(self, follower: Follower, lookup: Lookup, database: Database) -> None:
+        self._follower, self._lookup, self._database = follower, lookup, database
+        self._turns = asyncio.Semaphore(AT_ONCE)
+
+    async def answer(self, question: Question) -> Report:
+        async with self._turns:
+            await self._lookup.history(past=question.until)
+            await self._check_names(question)
+            budgets = self._follower.cluster.config.budgets
+            drawn = sum(is_within(budget.name, question.budget) for budget in budgets)
+            question = _with_even_interval(await self._as_lived(question), drawn)
+            purposes = {budget.name: budget.purpose for budget in budgets}
+            return await Reporter(self._database, question).report(purposes)
+
+    async def _check_names(self, question: Question) -> None:
+        """One that is gone still has a past."""
+        cluster, pool, budget = self._follower.cluster, question.pool, question.budget
+        if pool is not None and not await has_known(self._database, "pool", pool):
+            raise NotFound(f"there is no pool {pool!r}. `tenure pools` lists them.")
+        is_known = not budget or budget in (each.name for each in cluster.config.budgets)
+        if not (is_known or await has_known(self._database, "budget", budget)):
+            raise NotFound(f"there is no budget {budget!r}. `tenure budgets` lists them.")
+
+    async def _as_lived(self, question: Question) -> Question:
+        until = min(question.until, self._follower.now())
+        born = await first_time(self._database)
+        since = min(until, max(question.since, until if born is None else born))
+        if until - since > LONGEST_PERIOD:
+            raise BadInput(
+                f"the period is {(until - since) / DAY:,.0f} days long. "
+                f"Ask for at most {LONGEST_PERIOD // DAY} days at a time."
+            )
+        return replace(question, since=since, until=until)
+
+
+def _with_even_interval(question: Question, budgets: int) -> Question:
+    if question.interval is None:
+        return question
+    interval, length = _even(question.interval), question.until - question.since
+    most = min(MAX_POINTS, MAX_POINTS_IN_ALL // max(1, budgets))
+    if length > most * interval:
+        raise BadInput(
+            f"an `interval` of {format_duration(interval)} gives over {most:,} points here. "
+            f"Use {_even(math.ceil(length / most)) // SECOND:,} seconds or more."
+        )
+    return replace(question, interval=interval)
+
+
+def _even(interval: Millis) -> Millis:
+    """What is owed is settled by the hour, so intervals must line up with hours."""
+    if interval >= HOUR:
+        return interval + -interval % HOUR
+    return next(
+        each for each in range(SECOND, HOUR + 1, SECOND) if each >= interval and not HOUR % each
+    )

@@ -1,0 +1,46 @@
+"""For load balancers, Prometheus and `tenure doctor`."""
+
+from litestar import Response, Router, get
+from litestar.params import FromQuery
+
+from tenure.schemas.monitoring import Service, SetUp, Vitals
+from tenure.schemas.starvation import Starved
+from tenure.services.api.auth.roles import Action, shown_command
+from tenure.services.api.monitoring.metrics import CONTENT_TYPE
+from tenure.services.api.request import Call, guard
+
+
+@get("/healthz", tags=["cluster"])
+async def health(request: Call, service: FromQuery[Service | None] = None) -> Response[Vitals]:
+    """503 if any service, or the one named, lags or is gone. It needs no token."""
+    vitals = request.backend.lag.vitals()
+    is_sick = service in vitals.faults if service else bool(vitals.faults)
+    return Response(vitals, status_code=503 if is_sick else 200)
+
+
+@get("/metrics", action=Action.LOOK, guards=[guard], include_in_schema=False)
+async def metrics(request: Call) -> Response[bytes]:
+    return Response(await request.backend.metrics.text(), media_type=CONTENT_TYPE)
+
+
+@get("/set-up", action=Action.LOOK)
+async def set_up(request: Call) -> SetUp:
+    """The commands, room and accounts that each host must have."""
+    cluster = request.backend.cluster
+    health, users = cluster.config.health, {job.request.user for job in cluster.jobs.values()}
+    people = tuple(cluster.charter.people.values())
+    checks = tuple(shown_command(request.user, each) for each in health.checks)
+    repairs = tuple(shown_command(request.user, each) for each in health.repairs)
+    return SetUp(checks, repairs, health.min_free_disk_mib, people, tuple(sorted(users)))
+
+
+router = Router("/", route_handlers=[set_up, list_starved], tags=["cluster"])
+
+
+# MERGED: Whether some class of job is left waiting.
+
+
+@get("/starvation", action=Action.LOOK)
+async def list_starved(request: Call) -> list[Starved]:
+    """The widths and budgets that fall behind over the window, worst first. Usually none."""
+    return await request.backend.starvation.starved()

@@ -1,0 +1,65 @@
+"""Finds the widths and budgets that a live cluster leaves waiting while it serves others."""
+
+import asyncio
+from collections.abc import Iterator
+
+from tenure.projections.flow import SHARE_RECEIVED, Gap, Stay, count_flows, find_gaps
+from tenure.projections.folds.pool import Pool
+from tenure.projections.sql.database import Database
+from tenure.projections.sql.stays import ended_stays, time_run
+from tenure.schemas.config import ROOT
+from tenure.schemas.starvation import Starved
+from tenure.schemas.units import MINUTE, Millis
+from tenure.services.api.replica.follower import Follower
+
+FRESH_FOR = MINUTE  # for a window of 7 days
+
+
+class StarvationWatch:
+    """Every listing of jobs asks, so all callers share one reckoning while it is fresh."""
+
+    def __init__(self, follower: Follower, database: Database) -> None:
+        self._follower, self._database = follower, database
+        self._lock = asyncio.Lock()
+        self._starved: list[Starved] = []
+        self._stale_at: Millis = 0
+
+    async def starved(self) -> list[Starved]:
+        async with self._lock:
+            if self._follower.now() >= self._stale_at:
+                self._starved = await self._reckon()
+                policy = self._follower.cluster.config.policy
+                self._stale_at = self._follower.now() + policy.scaled(FRESH_FOR)
+            return self._starved
+
+    async def _reckon(self) -> list[Starved]:
+        """It does not wait for SQL to catch up: the last few steps hardly move a balance."""
+        cluster = self._follower.cluster
+        window = cluster.config.policy.window
+        stays = await ended_stays(self._database, self._follower.now() - window)
+        ran = await time_run(self._database)
+        now = self._follower.now()
+        pools = cluster.pools_for(gpus=1)
+        for pool in pools:
+            stays.update(_present(pool, ran, now))
+        accounts = (each for pool in pools for each in pool.ledger.accounts.items())
+        sated = {name for name, each in accounts if each.use_in_window(now) >= SHARE_RECEIVED}
+        gaps = find_gaps(count_flows(stays, window), sated)
+        return [_view(gap) for gap in gaps if gap.worst.overdue]  # Else none waits any more.
+
+
+def _present(pool: Pool, ran: dict[int, Millis], now: Millis) -> Iterator[Stay]:
+    """A job that is held, or otherwise kept out of the queue, does not wait for the policy."""
+    for budget, running in pool.running.items():
+        if budget != ROOT:
+            yield from (Stay(job.width, job.budget) for job in running.values())
+    for job in (*pool.budgeted, *pool.reserved.values()):
+        if job.min_runtime:
+            since, worked = job.submitted if job.runs else job.queued_since, ran.get(job.id, 0)
+            yield Stay(job.width, job.budget, now - since - worked, worked, waiting=True)
+
+
+def _view(gap: Gap) -> Starved:
+    flow = gap.worst
+    figures = flow.jobs, flow.overdue, flow.balance, flow.longest_wait
+    return Starved(flow.by, flow.name, *figures, sentence=f"{gap}.")

@@ -1,0 +1,92 @@
+"""The cluster that a page shows, now or in the past, and who is looking."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.schemas.api import JobSummary, TokenView
+from tenure.schemas.config import ROOT, Config, is_within
+from tenure.schemas.errors import BadInput
+from tenure.schemas.jobs import JobState
+from tenure.schemas.units import Millis, seconds
+from tenure.services.api.auth.roles import RIGHTS, Action, reaches, subtrees_of
+from tenure.services.api.checks import unix_time
+from tenure.services.api.request import Call
+from tenure.services.web.budgets import Teams
+from tenure.services.web.rendering import render
+
+
+class Scene(NamedTuple):
+    cluster: Cluster
+    now: Millis
+    step: int
+    token: TokenView
+    at: float | None = None  # the past moment, as it was asked for
+
+    @property
+    def pools(self) -> list[str]:
+        return [pool.name for pool in self.cluster.pools_for(gpus=1)]
+
+    def render(self, template: str, **facts: object) -> str:
+        config = self.cluster.config
+        return render(
+            template,
+            at=self.at,
+            now=seconds(self.now),
+            step=self.step,
+            window=seconds(config.policy.window),
+            teams=Teams(config),
+            powers=Powers(self.token, config, in_the_past=self.at is not None),
+            **facts,
+        )
+
+
+def present(request: Call) -> Scene:
+    follower = request.backend.follower
+    return Scene(follower.cluster, follower.now(), follower.step, request.user)
+
+
+async def scene_at(request: Call, at: float | None) -> Scene:
+    if at is None:
+        return present(request)
+    if (time := unix_time("at", at)) > request.backend.follower.now():
+        raise BadInput("that time is still to come. Choose an earlier one.")
+    past = await request.backend.hindsight.at(time)
+    return Scene(past.cluster, past.time, past.head.step, request.user, at)
+
+
+# MERGED: Which controls a page offers. The routes that they call check again.
+
+
+class Powers:
+    def __init__(self, token: TokenView, config: Config, in_the_past: bool) -> None:
+        self.user = token.user
+        self.may_drain = not in_the_past and Action.DRAIN in RIGHTS[token.role]
+        self._token, self._config, self._in_the_past = token, config, in_the_past
+
+    @cached_property
+    def parents(self) -> list[str]:
+        """The budgets inside which the caller decides, perhaps with the root."""
+        subtrees = () if self._in_the_past else subtrees_of(self._token)
+        names = (ROOT, *(budget.name for budget in self._config.budgets))
+        return sorted(name for name in names if any(is_within(name, each) for each in subtrees))
+
+    def over_job(self, job: JobSummary) -> dict[str, str]:
+        """Each verb, and what the job is after it."""
+        if self._in_the_past or job.state not in (JobState.QUEUED, JobState.RUNNING):
+            return {}
+        verbs = {}
+        if self._reaches(Action.HOLD, job) and job.state is JobState.QUEUED:
+            if not job.held:
+                verbs["hold"] = "held"
+            elif job.held_by in (job.user, self.user) or self._reaches(Action.OVERRULE, job):
+                verbs["release"] = "released"
+        if self._reaches(Action.CANCEL, job):
+            verbs["cancel"] = "cancelled" if job.state is JobState.QUEUED else "told to stop"
+        return verbs
+
+    def may_read(self, job: JobSummary) -> bool:
+        return reaches(self._token, Action.READ_PRIVATE, job.user)
+
+    def _reaches(self, action: Action, job: JobSummary) -> bool:
+        return reaches(self._token, action, job.user, job.budget)

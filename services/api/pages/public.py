@@ -1,0 +1,86 @@
+"""What needs no token: the empty shell, its files, and signing in and out."""
+
+import asyncio
+
+from litestar import MediaType, Response, Router, delete, get, post
+from litestar.datastructures import Cookie
+from litestar.params import FromPath, JSONBody
+
+from tenure.schemas.sign_in import Credential, Proof
+from tenure.schemas.units import SECOND
+from tenure.services.api.auth.credentials import (
+    LINK_PREFIX,
+    PROOF_HEADER,
+    SESSION_LIFETIME,
+    SESSION_PREFIX,
+)
+from tenure.services.api.auth.roles import Action, require_role
+from tenure.services.api.errors import Forbidden, NotFound
+from tenure.services.api.request import Call, cookie_name, session_of
+from tenure.services.web import assets
+from tenure.services.web.rendering import render
+
+FOR_EVER = "public, max-age=31536000, immutable"
+MAX_SIGN_IN_BYTES = 64 * 1024  # Its body is read before anyone is known.
+
+
+@get("/", media_type=MediaType.HTML)
+async def shell() -> str:
+    return render("shell")
+
+
+@get("/static/{version:str}/{name:str}")
+async def asset(request: Call, version: FromPath[str], name: FromPath[str]) -> Response[bytes]:
+    if not assets.exists(name):
+        raise NotFound(f"the dashboard has no file {name[:64]!r}. Load the page again.")
+    file, headers = await asyncio.to_thread(assets.load, name), {"vary": "accept-encoding"}
+    if version == assets.version():  # Else the page is from an API of another release.
+        headers["cache-control"] = FOR_EVER
+    if "gzip" not in request.headers.get("accept-encoding", ""):
+        return Response(file.plain, media_type=file.media_type, headers=headers)
+    headers["content-encoding"] = "gzip"
+    return Response(file.compressed, media_type=file.media_type, headers=headers)
+
+
+@post("/session", status_code=200, request_max_body_size=MAX_SIGN_IN_BYTES)
+async def sign_in(request: Call, data: JSONBody[Credential]) -> Response[Proof]:
+    _require_own_origin(request)
+    backend = request.backend
+    if data.secret.startswith(LINK_PREFIX):
+        token = await backend.sign_ins.follow(data.secret)
+    else:
+        token = await backend.authenticator.identify(f"Bearer {data.secret}")
+    require_role(token, Action.LOOK)
+    if token.job is not None or data.secret.strip().startswith(SESSION_PREFIX):
+        raise Forbidden("only a person's token signs in. Use your own.")
+    await _end_session(request)
+    cookie, proof = await backend.sign_ins.begin(token)
+    return Response(Proof(proof), cookies=[_cookie(request, cookie, SESSION_LIFETIME // SECOND)])
+
+
+@delete("/session")
+async def sign_out(request: Call) -> Response[None]:
+    _require_own_origin(request)
+    await _end_session(request)
+    return Response(None, status_code=204, cookies=[_cookie(request, "", 0)])
+
+
+def _require_own_origin(request: Call) -> None:
+    """No browser lets another origin add a header, unless we agree to it. We never do."""
+    if PROOF_HEADER not in request.headers:
+        raise Forbidden("only the dashboard signs in and out. Open it at /.")
+
+
+async def _end_session(request: Call) -> None:
+    if secret := session_of(request):
+        await request.backend.sign_ins.end(secret)
+        request.backend.authenticator.forget(secret)
+
+
+def _cookie(request: Call, value: str, seconds: int) -> Cookie:
+    is_secure = "https" in (request.url.scheme, request.headers.get("origin", "").partition(":")[0])
+    name = cookie_name(request)
+    return Cookie(name, "/", value, seconds, secure=is_secure, httponly=True, samesite="strict")
+
+
+router = Router("/", route_handlers=[shell, asset, sign_in, sign_out], include_in_schema=False)

@@ -1,0 +1,247 @@
+"""The first page, with its metrics and its latest decisions."""
+
+from litestar import MediaType, Router, get
+from litestar.config.compression import CompressionConfig
+from litestar.middleware import DefineMiddleware
+from litestar.middleware.compression import CompressionMiddleware
+from litestar.params import FromQuery
+
+from tenure.projections.metrics.books import Question
+from tenure.projections.sql.reports import first_time
+from tenure.projections.sql.usage_history import UsageHistory
+from tenure.schemas.config import ROOT, is_within
+from tenure.schemas.delegation_views import PlannedChange
+from tenure.schemas.report import Grouping, Report
+from tenure.schemas.units import SECOND, Millis, parse_duration
+from tenure.schemas.usage import DEFAULT_DAYS
+from tenure.services.api.auth.roles import Action
+from tenure.services.api.budgets import history as budget_history
+from tenure.services.api.budgets.changes import Delegate
+from tenure.services.api.budgets.views import budget_views
+from tenure.services.api.checks import Wait, Whole, check_text
+from tenure.services.api.errors import NotFound
+from tenure.services.api.hosts.views import host_view, pool_views
+from tenure.services.api.jobs.views import Views
+from tenure.services.api.pages.context import present, scene_at
+from tenure.services.api.replica.follower import EVERY_STEP
+from tenure.services.api.request import Call, guard
+from tenure.services.web import charts, queue
+from tenure.services.web.budgets import Teams, rows_of, scale_of
+from tenure.services.web.host_map import by_pool_and_tier, needs_attention, tile_of
+from tenure.services.web.queue import Filter, Show, page_of
+
+POINTS = 168  # of a chart: an hour each, in a week
+NEWSWORTHY = ("place", "preempt", "reserve", "drain", "undrain", "lose_host", "repair", "condemn")
+DECISIONS_SHOWN = 10
+
+
+@get("/overview", media_type=MediaType.HTML)
+async def overview_page(
+    request: Call, period: FromQuery[str] = "", pool: FromQuery[str] = ""
+) -> str:
+    scene = present(request)
+    jobs = queue.page_of(scene.cluster, queue.Filter(pool=pool), queue.Show.LIVE, 1)
+    pools = pool_views(scene.cluster, scene.now)
+    return scene.render("overview", period=period, pool=pool, pools=pools, counts=jobs.counts)
+
+
+@get("/metrics", media_type=MediaType.HTML)
+async def metrics_part(
+    request: Call, period: FromQuery[str] = "", pool: FromQuery[str] = ""
+) -> str:
+    check_text("pool", pool)
+    config = request.backend.cluster.config
+    length = parse_duration(period) if period else config.policy.window
+    report = await report_on_last(request, length, pool or None)
+    assert report.series is not None
+    held = charts.held_by_team(report.series, Teams(config))
+    supply = charts.supply(report.series)
+    return present(request).render("metrics", report=report, supply=supply, held=held)
+
+
+@get("/decisions", media_type=MediaType.HTML)
+async def decisions_part(request: Call) -> str:
+    history = await request.backend.lookup.history()
+    decisions = await history.latest_decisions(DECISIONS_SHOWN, types=NEWSWORTHY)
+    return present(request).render("decisions", decisions=decisions)
+
+
+async def report_on_last(
+    request: Call, length: Millis, pool: str | None = None, budget: str = ROOT
+) -> Report:
+    """A young cluster's series are spread over its life, and not over the whole period."""
+    backend = request.backend
+    now, birth = backend.follower.now(), await first_time(backend.database)
+    length = max(SECOND, min(length, now - (birth or 0)))
+    interval = max(SECOND, length // POINTS)
+    question = Question(now - length, now, pool, budget, None, Grouping.BUDGET, interval)
+    return await backend.reports.answer(question)
+
+
+# MERGED: The budget tree, and one budget with the forms that change it.
+
+CHANGES_SHOWN = 10
+
+
+@get("/budgets", media_type=MediaType.HTML)
+async def budgets_page(
+    request: Call, pool: FromQuery[str | None] = None, at: FromQuery[float | None] = None
+) -> str:
+    planned = await _planned(request, ROOT) if at is None else []
+    scene = await scene_at(request, at)
+    rows = rows_of(scene.cluster.config, budget_views(scene.cluster, scene.now, pool))
+    return scene.render(
+        "budgets", rows=rows, scale=scale_of(rows), pools=scene.pools, pool=pool, planned=planned
+    )
+
+
+@get("/budget", media_type=MediaType.HTML)
+async def budget_page(request: Call, name: FromQuery[str]) -> str:
+    planned, scene = await _planned(request, name), present(request)
+    tree = rows_of(scene.cluster.config, budget_views(scene.cluster, scene.now))
+    if not (name and (rows := [row for row in tree if is_within(row.budget.name, name)])):
+        raise NotFound(f"there is no budget {name[:130]!r}. It may have been moved or closed.")
+    people = sorted(scene.cluster.charter.people.items())
+    return scene.render(
+        "budget",
+        rows=rows,
+        scale=scale_of(rows),
+        pools=scene.pools,
+        members=[who for who, person in people if name in person.budgets],
+        managers=[who for who, person in people if name in person.manages],
+        planned=planned,
+    )
+
+
+@get("/budget-use", media_type=MediaType.HTML)
+async def budget_use_part(request: Call, name: FromQuery[str]) -> str:
+    config = request.backend.cluster.config
+    series = (await report_on_last(request, config.policy.window, budget=name)).series
+    assert series is not None
+    use = charts.share_against_use(series, name, Teams(config))
+    return present(request).render("budget_use", use=use)
+
+
+@get("/budget-history", media_type=MediaType.HTML)
+async def budget_history_part(request: Call, name: FromQuery[str] = ROOT) -> str:
+    history = await request.backend.lookup.history()
+    own = await budget_history.changes_within(history, name)
+    return present(request).render("budget_history", history=own[:CHANGES_SHOWN])
+
+
+async def _planned(request: Call, budget: str) -> list[PlannedChange]:
+    return (await Delegate.of(request.backend, request.user)).planned(budget)
+
+
+# MERGED: The map of hosts and GPUs, and one host.
+
+
+@get("/hosts", media_type=MediaType.HTML)
+async def hosts_page(request: Call, at: FromQuery[float | None] = None) -> str:
+    scene = await scene_at(request, at)
+    cluster, now = scene.cluster, scene.now
+    hosts = [host_view(cluster, name, now) for name in cluster.hosts]
+    return scene.render(
+        "hosts",
+        pools=pool_views(cluster, now),
+        tiles=by_pool_and_tier(tile_of(cluster, host, now) for host in hosts),
+        troubled=list(filter(needs_attention, hosts)),
+    )
+
+
+@get("/host", media_type=MediaType.HTML)
+async def host_page(request: Call, name: FromQuery[str], at: FromQuery[float | None] = None) -> str:
+    scene = await scene_at(request, at)
+    cluster, now = scene.cluster, scene.now
+    if name not in cluster.hosts:
+        raise NotFound(f"there is no host {name[:130]!r}. The map shows them all.")
+    return scene.render(
+        "host",
+        tile=tile_of(cluster, host_view(cluster, name, now), now),
+        without_gpus=[job for job in cluster.running_on(name) if not job.request.gpus],
+    )
+
+
+# MERGED: The queue, and one job.
+
+JOB_DECISIONS_SHOWN = 200
+
+
+@get("/queue", media_type=MediaType.HTML)
+async def queue_page(
+    request: Call,
+    show: FromQuery[Show] = Show.LIVE,
+    text: FromQuery[str] = "",
+    user: FromQuery[str] = "",
+    budget: FromQuery[str] = "",
+    pool: FromQuery[str] = "",
+    page: FromQuery[int] = 1,
+    at: FromQuery[float | None] = None,
+) -> str:
+    scene, wanted = await scene_at(request, at), Filter(text, user, budget, pool)
+    chosen, views = page_of(scene.cluster, wanted, show, page), Views(scene.cluster, scene.now)
+    return scene.render(
+        "queue",
+        show=show,
+        wanted=wanted,
+        page=chosen,
+        jobs=[views.summary(job) for job in chosen.jobs],
+        budgets=sorted(budget.name for budget in scene.cluster.config.budgets),
+        pools=scene.pools,
+    )
+
+
+@get("/job", media_type=MediaType.HTML)
+async def job_page(request: Call, id: FromQuery[str]) -> str:
+    backend = request.backend
+    named = await backend.lookup.named(id)
+    history = await backend.lookup.history()
+    decisions = await history.latest_decisions(JOB_DECISIONS_SHOWN, job=named.first.id)
+    usages = UsageHistory(backend.database, backend.follower.now(), DEFAULT_DAYS)
+    usage, *_ = await usages.of_job(named.first.id, len(named.jobs))
+    job = await backend.view(named, request.user)
+    return present(request).render(
+        "job",
+        job=job,
+        reference=job.id if named.is_array else job.reference,
+        why=backend.views().why(next(iter(named.waiting), named.telling)),
+        usage=usage,
+        decisions=decisions,
+    )
+
+
+# MERGED: All the pages behind the one guard, with the small ones that frame the rest.
+
+_GZIP = CompressionConfig("gzip", gzip_compress_level=2)
+
+
+@get("/viewer", media_type=MediaType.HTML)
+async def viewer_part(request: Call) -> str:
+    return present(request).render("viewer", token=request.user)
+
+
+@get("/past", media_type=MediaType.HTML)
+async def past_page(request: Call) -> str:
+    return present(request).render("past")
+
+
+@get("/news", status_code=204)
+async def await_news(request: Call, after: Whole = 0, wait: Wait = 0) -> None:
+    """Answers once there is a step after that one, or the wait is over."""
+    follower = request.backend.follower
+    await follower.bell.until(EVERY_STEP, lambda: follower.step > after, wait)
+
+
+router = Router(
+    "/pages",
+    route_handlers=[
+        *(viewer_part, past_page, await_news),
+        *(overview_page, metrics_part, decisions_part),
+        *(budgets_page, budget_page, budget_use_part, budget_history_part),
+        *(hosts_page, host_page, queue_page, job_page),
+    ],
+    guards=[guard],
+    opt={"action": Action.LOOK},
+    middleware=[DefineMiddleware(CompressionMiddleware, config=_GZIP)],
+    include_in_schema=False,
+)

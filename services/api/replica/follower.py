@@ -1,0 +1,146 @@
+"""The API's own replica, kept at the journal's end, and the requests that wait on it.
+
+The bell's subjects are a job's id, a host's name, and `EVERY_STEP`.
+"""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager
+from typing import assert_never
+
+from tenure.projections.replica import Replica
+from tenure.projections.runs import OpenRuns, RunStory
+from tenure.schemas import decisions as d
+from tenure.schemas.errors import Unavailable
+from tenure.schemas.steps import Step
+from tenure.schemas.units import Millis
+from tenure.schemas.wall_clock import wall_clock
+from tenure.services.api.replica.notifier import Bell
+from tenure.streams.journal import is_barrier
+from tenure.streams.log import Log
+from tenure.streams.topics import Topic
+
+PATIENCE_SECONDS = 5.0  # with the log, the decision service or the processor
+USUAL_LAG_SECONDS = 0.1  # Waiting so long costs less than asking Kafka where the journal ends.
+ENDED_RUNS_KEPT = 10_000  # SQL has the rest
+EVERY_STEP = object()
+_UNSEEN_BY_AGENTS = d.Drain | d.Undrain
+THE_LOG = "the log (Kafka, or the embedded log's disk)"
+
+logger = logging.getLogger(__name__)
+
+
+class Follower:
+    def __init__(self, log: Log, replica: Replica) -> None:
+        self.log = log
+        self.replica = replica
+        self.cluster = replica.cluster
+        self.bell = Bell()
+        self.on_step: list[Callable[[Step], None]] = []
+        self._open_runs = OpenRuns(replica.cluster)
+        self._ended_runs: OrderedDict[tuple[int, int], RunStory] = OrderedDict()
+        self._first_step = replica.head.step
+        self._reassigned: dict[str, int] = {}
+
+    @property
+    def step(self) -> int:
+        return self.replica.head.step
+
+    def now(self) -> Millis:
+        return max(self.cluster.time, wall_clock())
+
+    def run_story(self, job: int, run: int) -> RunStory | None:
+        """A run that is going on, or that ended lately."""
+        story = self._open_runs.by_job.get(job)
+        return story if story and story.run == run else self._ended_runs.get((job, run))
+
+    def reassigned_at(self, host: str) -> int:
+        """A step since which the host's assignment has not changed."""
+        return self._reassigned.get(host, self._first_step)
+
+    async def catch_up(self) -> None:
+        async with aclosing(self.log.read(Topic.JOURNAL, self.replica.offset + 1)) as batches:
+            async for records in batches:
+                for record in records:
+                    if step := self.replica.fold(record):
+                        self._note(step)
+
+    async def follow(self) -> None:
+        async with aclosing(self.replica.follow(self.log)) as steps:
+            async for step in steps:
+                self._note(step)
+                await self.replica.keep_snapshot()  # for an API on a machine of its own
+
+    async def reach(self, step: int) -> None:
+        """Wait for a step that a caller has seen, unless the journal ends before it."""
+        await self.expect(lambda: self.step >= step)
+
+    async def expect(self, probe: Callable[[], object]) -> None:
+        """Wait for what a caller knows to be in the journal, unless that ends without it."""
+        if not await self.bell.until(EVERY_STEP, probe, USUAL_LAG_SECONDS):
+            await self.level()
+
+    async def level(self) -> None:
+        """Wait for what the journal holds now. Another API may have told the caller of it."""
+        last = -1
+        reading = self.log.read(Topic.JOURNAL, self.replica.offset + 1)
+        async with patiently(THE_LOG), aclosing(reading) as batches:
+            async for records in batches:
+                last = max([last, *(each.offset for each in records if not is_barrier(each))])
+            await self.bell.until(EVERY_STEP, lambda: self.replica.offset >= last, float("inf"))
+
+    def _note(self, step: Step) -> None:
+        stories = self._open_runs.fold(step)
+        for story in stories:
+            if story.end is not None:
+                self._ended_runs[story.job, story.run] = story
+        while len(self._ended_runs) > ENDED_RUNS_KEPT:
+            self._ended_runs.popitem(last=False)
+        for host in self._hosts_concerned(step, stories):
+            self._reassigned[host] = step.number
+            self.bell.ring(host)
+        for decision in step.decisions():
+            if isinstance(decision, d.AboutJob):
+                self.bell.ring(decision.job)
+        for listener in self.on_step:
+            try:
+                listener(step)
+            except Exception:  # The view of the present must go on.
+                logger.exception("the API could not take note of step %d", step.number)
+        self.bell.ring(EVERY_STEP)
+
+    def _hosts_concerned(self, step: Step, stories: list[RunStory]) -> Iterator[str]:
+        yield from (member.host for story in stories for member in story.members)
+        for decision in step.decisions():
+            if isinstance(decision, d.AboutRun):
+                yield from _hosts_beyond_stories(decision)
+            elif isinstance(decision, d.AboutHost) and not isinstance(decision, _UNSEEN_BY_AGENTS):
+                yield d.host_of(decision)
+                job = isinstance(decision, d.ConfirmGone) and self.cluster.live.get(decision.job)
+                yield from job.run.hosts if job and job.run else ()
+            elif isinstance(decision, d.Configure):  # It holds the checks and the heartbeat's pace.
+                yield from self.cluster.hosts
+
+
+def _hosts_beyond_stories(decision: d.AboutRun) -> tuple[str, ...]:
+    """A run's story tells of its start, its notice and its end."""
+    match decision:
+        case d.Place() | d.Preempt() | d.Stop() | d.EndRun() | d.Demote() | d.Blame():
+            return ()
+        case d.Leave() | d.NoteIdle():
+            return (decision.host,)
+    assert_never(decision)
+
+
+@asynccontextmanager
+async def patiently(what: str, times: int = 1) -> AsyncIterator[None]:
+    seconds = times * PATIENCE_SECONDS
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise Unavailable(
+            f"{what} did not answer within {seconds:g} s. See that it is running."
+        ) from None

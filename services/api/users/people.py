@@ -1,0 +1,220 @@
+"""Who the caller is, who else there is, and people who come and go."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from litestar import Router, get, post
+from litestar.params import FromQuery, JSONBody
+from msgspec.structs import replace
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.schemas.api import Role, TokenRequest, TokenView
+from tenure.schemas.config import ROOT, is_within, parent_of
+from tenure.schemas.delegation import Person, is_name
+from tenure.schemas.delegation_views import (
+    Departure,
+    Me,
+    PeopleRequest,
+    PeopleResult,
+    PersonEntry,
+    PersonView,
+)
+from tenure.schemas.errors import BadInput
+from tenure.schemas.events import CancelRequested, PeopleChanged
+from tenure.services.api import checks
+from tenure.services.api.auth.roles import RIGHTS, Action, subtrees_of
+from tenure.services.api.backend import Backend
+from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, Delegate
+from tenure.services.api.checks import check_text, check_user
+from tenure.services.api.errors import Conflict, NotFound, close_to
+from tenure.services.api.replica.write_path import EVENTS_AT_ONCE, SAFE_TO_REPEAT
+from tenure.services.api.request import Call
+from tenure.services.policy.people import default_budget, open_leaves, person_named
+from tenure.streams.events import encode_event
+from tenure.streams.topics import Topic
+
+
+@get("/me", action=Action.LOOK)
+async def who_am_i(request: Call) -> Me:
+    """The caller, and what they may do."""
+    cluster, token = request.backend.cluster, request.user
+    person, subtrees = person_view(cluster, person_named(cluster, token.user)), subtrees_of(token)
+    own = (ROOT,) if token.role is Role.ADMIN else (*token.budgets, *token.manages)
+    names = [budget.name for budget in cluster.config.budgets]
+
+    def is_managed(budget: str) -> bool:
+        return any(is_within(budget, subtree) for subtree in subtrees)
+
+    return Me(
+        *(person.name, person.account, token.budgets, token.manages, person.default),
+        role=token.role,
+        token=token.id,
+        expires=token.expires,
+        may={act.name.lower(): reach.name.lower() for act, reach in RIGHTS[token.role].items()},
+        may_submit_to=tuple(dict.fromkeys(open_leaves(cluster, own))),
+        may_manage=tuple(filter(is_managed, names)),
+        may_change=tuple(name for name in names if is_managed(parent_of(name))),
+    )
+
+
+@get("/people", action=Action.LOOK)
+async def list_people(request: Call, budget: FromQuery[str] = ROOT) -> list[PersonView]:
+    """By name. With a `budget`, those who belong to it or manage it, or anything in it."""
+    cluster = request.backend.cluster
+    people = (person_named(cluster, name) for name in sorted(cluster.charter.people))
+    return [
+        person_view(cluster, person)
+        for person in people
+        if budget == ROOT
+        or any(
+            is_within(own, budget) or is_within(budget, own)
+            for own in (*person.budgets, *person.manages)
+        )
+    ]
+
+
+@post("/people", action=Action.CHANGE_PEOPLE, status_code=200)
+async def import_people(request: Call, data: JSONBody[PeopleRequest]) -> PeopleResult:
+    """Bring people in, or change what is known of them: all of them, or none."""
+    return await bring_in(request.backend, request.user, data)
+
+
+@post("/people/remove", action=Action.CHANGE_PEOPLE, status_code=200)
+async def remove_person(
+    request: Call,
+    name: FromQuery[str],
+    jobs: FromQuery[Literal["cancel", "keep"] | None] = None,
+    reason: FromQuery[str] = "",
+) -> Departure:
+    """Revoke their tokens, and delete their saved shells. If they have jobs, `jobs` is needed."""
+    check_user(name)
+    check_text("reason", reason)
+    keep_jobs = None if jobs is None else jobs == "keep"
+    return await see_off(request.backend, request.user, name, keep_jobs, reason)
+
+
+router = Router(
+    "/", route_handlers=[who_am_i, list_people, import_people, remove_person], tags=["people"]
+)
+
+
+# MERGED: Bringing people in, and seeing off someone who leaves.
+
+FAULTS_LISTED = 10
+
+
+def merged(cluster: Cluster, entry: PersonEntry, replacing: bool = False) -> Person:
+    known = person_named(cluster, entry.name)
+    kept = Person(entry.name) if replacing else known
+    budgets = filter(None, (entry.default, *kept.budgets, *entry.budgets))
+    manages = tuple(dict.fromkeys((*kept.manages, *entry.manages)))
+    account = entry.account or known.account
+    return Person(entry.name, account, tuple(dict.fromkeys(budgets)), manages)
+
+
+async def bring_in(backend: Backend, token: TokenView, asked: PeopleRequest) -> PeopleResult:
+    """Tokens come last, and only for those who have none, so it is safe to ask again."""
+    cluster, known = backend.cluster, backend.cluster.charter.people
+    _check(cluster, asked)
+    people = [merged(cluster, entry, asked.replace) for entry in asked.people]
+    changing = tuple(each for each in people if known.get(each.name) != each)
+    holders = {each.user for each in await backend.tokens.all() if each.role is not Role.AGENT}
+    result = PeopleResult(
+        added=tuple(person_view(cluster, each) for each in changing if each.name not in known),
+        changed=tuple(person_view(cluster, each) for each in changing if each.name in known),
+        unchanged=tuple(each.name for each in people if known.get(each.name) == each),
+        tokenless=tuple(each.name for each in people if each.name not in holders),
+    )
+    if asked.dry_run:
+        return result
+    event = PeopleChanged(changing, token.user, reason=asked.reason)
+    _, notes = await (await Delegate.of(backend, token)).ask(event)
+    wanted = [TokenRequest(name, lifetime=asked.lifetime) for name in result.tokenless]
+    tokens = await backend.tokens.create_all(wanted) if asked.tokens else []
+    return replace(result, tokens=tuple(tokens), notes=notes)
+
+
+async def see_off(
+    backend: Backend, token: TokenView, name: str, keep_jobs: bool | None, reason: str
+) -> Departure:
+    """The person goes last, so that a removal which was cut short can be asked for again."""
+    cluster = backend.cluster
+    held = [t.id for t in await backend.tokens.all() if t.user == name and t.role is not Role.AGENT]
+    _check_departure(cluster, token, name, bool(held), keep_jobs)
+    delegate = await Delegate.of(backend, token)
+    await backend.revoke(held)
+    jobs = _jobs_of(cluster, name)
+    kept = jobs if keep_jobs else []
+    await _cancel(backend, [] if keep_jobs else jobs, token.user)
+    shells = tuple(shell.name for shell in await backend.shells.of_user(name))
+    for shell in shells:
+        await backend.shells.forget(name, shell)
+    # A job that waits, or is preempted, must still start under its owner's account.
+    account = person_named(cluster, name).account
+    stays = (Person(name, account),) if kept and account else ()
+    _, notes = await delegate.ask(
+        PeopleChanged(stays, token.user, () if stays else (name,), reason)
+    )
+    if stays:
+        notes += (f"{name} stays listed, for their jobs' account. Remove them once those end.",)
+    return Departure(name, len(held), len(jobs) - len(kept), len(kept), shells, notes)
+
+
+def _check(cluster: Cluster, asked: PeopleRequest) -> None:
+    checks.check_text("reason", asked.reason)
+    checks.check_lifetime(asked.lifetime)
+    if len(asked.people) > MAX_PEOPLE_AT_ONCE:
+        raise BadInput(f"that is over {MAX_PEOPLE_AT_ONCE:,} people. Bring them in by parts.")
+    if faults := list(_faults(cluster, asked.people)):
+        more = [f"and {len(faults) - FAULTS_LISTED:,} more."] if faults[FAULTS_LISTED:] else []
+        raise BadInput(" ".join(["nobody was brought in.", *faults[:FAULTS_LISTED], *more]))
+
+
+def _faults(cluster: Cluster, entries: Sequence[PersonEntry]) -> Iterator[str]:
+    strays: dict[str, str] = {}
+    for entry in entries:
+        for text in {entry.name, entry.account or entry.name}:
+            if not is_name(text):
+                yield f"{text[:40]!r} is no name of a person or an account."
+        for budget in (*entry.budgets, *entry.manages, *filter(None, [entry.default])):
+            if not budget or budget not in cluster.queue_orders:
+                strays.setdefault(budget[:300], entry.name[:40])
+    for number, (budget, name) in enumerate(strays.items()):
+        hint = close_to(budget, cluster.queue_orders) if number < FAULTS_LISTED else ""
+        yield f"{name} is given {budget!r}, which is no budget.{hint}"
+    counts = Counter(entry.name for entry in entries)
+    yield from (f"{name[:40]} is listed twice." for name, count in counts.items() if count > 1)
+
+
+def _check_departure(
+    cluster: Cluster, token: TokenView, name: str, has_tokens: bool, keep_jobs: bool | None
+) -> None:
+    jobs, known = _jobs_of(cluster, name), cluster.charter.people
+    if not (name in known or has_tokens or jobs):
+        raise NotFound(
+            f"nobody is called {name!r}.{close_to(name, known)} See `tenure people list`."
+        )
+    if name == token.user:
+        raise Conflict(f"this token is {name}'s own. Have another administrator remove them.")
+    if jobs and keep_jobs is None:
+        raise Conflict(
+            f"{name} has jobs that wait or run ({len(jobs):,}). Add --jobs cancel, or --jobs keep."
+        )
+
+
+def _jobs_of(cluster: Cluster, name: str) -> list[int]:
+    """Those that wait come first, so that none starts in the room that another leaves."""
+    jobs = [job for job in reversed(cluster.live.values()) if job.request.user == name]
+    return [job.id for job in sorted(jobs, key=lambda job: job.run is not None)]
+
+
+async def _cancel(backend: Backend, jobs: list[int], by: str) -> None:
+    for start in range(0, len(jobs), EVENTS_AT_ONCE):
+        events = [encode_event(CancelRequested(id, by)) for id in jobs[start:][:EVENTS_AT_ONCE]]
+        await backend.asker.ask_all(Topic.JOBS, events, SAFE_TO_REPEAT)
+
+
+def person_view(cluster: Cluster, person: Person) -> PersonView:
+    account, default = person.account or person.name, default_budget(cluster, person)
+    return PersonView(person.name, account, person.budgets, person.manages, default)

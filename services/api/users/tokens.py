@@ -1,0 +1,125 @@
+"""Making, listing and revoking tokens."""
+
+from litestar import Router, delete, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
+
+from tenure.projections.folds.cluster import Cluster
+from tenure.schemas.api import Role, TokenRequest, TokenView
+from tenure.schemas.delegation import Person
+from tenure.schemas.delegation_views import PersonEntry
+from tenure.schemas.errors import BadInput
+from tenure.schemas.events import PeopleChanged
+from tenure.schemas.hosts import find_name_fault
+from tenure.schemas.sign_in import Link
+from tenure.services.api.auth.roles import (
+    PERSONAL_ROLES,
+    RIGHTS,
+    Action,
+    as_of_now,
+    reaches,
+    require_reach,
+)
+from tenure.services.api.checks import LARGEST_ID, check_lifetime, check_user
+from tenure.services.api.errors import Forbidden, NotFound
+from tenure.services.api.request import Call
+from tenure.services.api.users.people import merged
+from tenure.services.policy.people import person_named
+
+BUDGETS_LISTED = 20
+
+
+@post("/tokens", action=Action.MAKE_TOKENS, status_code=200)
+async def create_token(request: Call, data: JSONBody[TokenRequest]) -> TokenView:
+    """The `secret` is given this once. Where only one budget takes jobs, that is the default."""
+    backend = request.backend
+    check_user(data.user)
+    check_lifetime(data.lifetime)
+    if data.role is Role.AGENT and (fault := find_name_fault(data.user)):
+        raise BadInput(f"an agent's `user` is its host, and {fault}")
+    if budgets := _budgets(data, backend.cluster):
+        person = _person(data, budgets, backend.cluster)
+        await backend.asker.ask(PeopleChanged((person,), request.user.user, reason="a new token"))
+    return as_of_now(await backend.tokens.create(data), backend.cluster)
+
+
+@get("/tokens", action=Action.LIST_TOKENS)
+async def list_tokens(request: Call) -> list[TokenView]:
+    """The tokens in force, without their secrets: everybody's, or the caller's own."""
+    tokens = await request.backend.tokens.all()
+    seen = (each for each in tokens if reaches(request.user, Action.LIST_TOKENS, _owner(each)))
+    return [as_of_now(each, request.backend.cluster) for each in seen]
+
+
+@get("/tokens/self", action=Action.IDENTIFY)
+async def own_token(request: Call) -> TokenView:
+    """Whose token this request carries."""
+    return request.user
+
+
+@delete("/tokens/{id:int}", action=Action.REVOKE_TOKENS, status_code=200)
+async def revoke_token(request: Call, id: FromPath[int]) -> TokenView:
+    """This API refuses it at once, open requests too, and any other within 5 seconds."""
+    token = await request.backend.tokens.with_id(id) if 0 < id <= LARGEST_ID else None
+    if token is None:
+        raise NotFound(f"there is no token {id}. `tenure token list` shows their ids.")
+    require_reach(request.user, Action.REVOKE_TOKENS, _owner(token))
+    await request.backend.revoke([id])
+    return as_of_now(token, request.backend.cluster)
+
+
+def _owner(token: TokenView) -> str:
+    """A person may be called as a host is. No name ends in a space."""
+    return f"host {token.user} " if token.role is Role.AGENT else token.user
+
+
+def _budgets(asked: TokenRequest, cluster: Cluster) -> tuple[str, ...]:
+    if Action.SUBMIT not in RIGHTS[asked.role] and asked.budgets:
+        raise BadInput(f"an {asked.role}'s token submits no jobs. Leave out `budgets`.")
+    known = [budget.name for budget in cluster.config.budgets]
+    choices = ", ".join(known[:BUDGETS_LISTED]) + (", ..." if len(known) > BUDGETS_LISTED else "")
+    if unknown := set(asked.budgets).difference(known):
+        raise BadInput(f"there is no budget {min(unknown)[:300]!r}. Use one of: {choices}.")
+    person = person_named(cluster, asked.user)
+    has_some = person.manages or (person.budgets and asked.role is Role.RESEARCHER)
+    if asked.budgets or has_some or asked.role not in PERSONAL_ROLES:
+        return asked.budgets
+    if len(cluster.leaves) > 1:
+        raise BadInput(f"a {asked.role}'s token needs a budget. Name one of: {choices}.")
+    return tuple(cluster.leaves)
+
+
+def _person(asked: TokenRequest, budgets: tuple[str, ...], cluster: Cluster) -> Person:
+    if asked.role is Role.MANAGER:
+        return merged(cluster, PersonEntry(asked.user, manages=budgets))
+    return merged(cluster, PersonEntry(asked.user, budgets=budgets, default=budgets[0]))
+
+
+router = Router(
+    "/",
+    route_handlers=[create_token, list_tokens, own_token, revoke_token, make_link],
+    tags=["tokens"],
+)
+
+
+# MERGED: Links that sign a browser in to the dashboard.
+
+
+@post("/links", action=Action.LOOK, status_code=200)
+async def make_link(request: Call, user: FromQuery[str | None] = None) -> Link:
+    """It signs a browser in with this token or, for an administrator, with `user`'s newest."""
+    if "authorization" not in request.headers:
+        raise Forbidden("a session may not prolong itself with a link. Use a token.")
+    token = (
+        request.user if user in (None, request.user.user) else await _newest(request, user or "")
+    )
+    return await request.backend.sign_ins.link(token)
+
+
+async def _newest(request: Call, user: str) -> TokenView:
+    check_user(user)
+    if not reaches(request.user, Action.MAKE_TOKENS, user):
+        raise Forbidden("only an administrator makes a link for someone else. Name no user.")
+    for token in reversed(await request.backend.tokens.all()):
+        if token.user == user and token.role is not Role.AGENT:
+            return token
+    raise NotFound(f"{user} has no token. Make one first: `tenure token create {user}`.")
