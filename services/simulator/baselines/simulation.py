@@ -31,6 +31,21 @@ BASELINES: dict[str, type[Baseline]] = {
 TOLD_DURATIONS = ("easy", "srpt", "server-filling")
 EVENTS_BETWEEN_REPORTS = 4096
 MOST_FRUITLESS_REPORTS = 64  # With no job to come and no work kept for this long, none will be.
+Match = Literal["median", "mean"]
+
+
+class EstimateError(Frozen, frozen=True):
+    """A lognormal factor, whose median or whose mean is 1. A sigma of 0 makes estimates exact."""
+
+    sigma: float = 0.0
+    match: Match = "median"
+    seed: int = 1
+
+    def estimates(self, trace: Sequence[TraceJob]) -> Iterator[Millis]:
+        chance = Random(f"estimates {self.seed}")
+        shift = self.sigma**2 / 2 if self.match == "mean" else 0
+        for row in trace:
+            yield round(row.duration * math.exp(self.sigma * chance.gauss() - shift))
 
 
 def simulate_baseline(
@@ -102,22 +117,3 @@ def _submit_in_turn(runs: Runs, tasks: Iterable[BaselineJob]) -> None:
         plan_next()
 
     plan_next()
-
-
-# MERGED: The guesses at each job's duration that `easy`, `srpt` and `server-filling` are given.
-
-Match = Literal["median", "mean"]
-
-
-class EstimateError(Frozen, frozen=True):
-    """A lognormal factor, whose median or whose mean is 1. A sigma of 0 makes estimates exact."""
-
-    sigma: float = 0.0
-    match: Match = "median"
-    seed: int = 1
-
-    def estimates(self, trace: Sequence[TraceJob]) -> Iterator[Millis]:
-        chance = Random(f"estimates {self.seed}")
-        shift = self.sigma**2 / 2 if self.match == "mean" else 0
-        for row in trace:
-            yield round(row.duration * math.exp(self.sigma * chance.gauss() - shift))
