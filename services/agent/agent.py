@@ -1,6 +1,7 @@
 """Runs the agents of this machine, or of many pretend hosts, on one link and one launcher."""
 
 import asyncio
+import resource
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,20 +9,24 @@ from pathlib import Path
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.hosts import HostSpec, find_name_fault
 from tenure.services.agent.account_mode import AccountMode
-from tenure.services.agent.api_link import ApiLink
-from tenure.services.agent.cgroups.tree import find_cgroups
-from tenure.services.agent.disk import Disk
-from tenure.services.agent.former_hosts import let_go
+from tenure.services.agent.blocking_call import IoThreads
+from tenure.services.agent.discovery.machine import (
+    LocalMachine,
+    discover_machine,
+    machine_name,
+    pretended,
+)
+from tenure.services.agent.former_hosts import retire_former_host
 from tenure.services.agent.host import HostAgent
-from tenure.services.agent.launcher_handle import LauncherHandle
-from tenure.services.agent.link import Link, first_fault
-from tenure.services.agent.locked_memory import raise_locked_memory
-from tenure.services.agent.log_link import LogLink
-from tenure.services.agent.machine import Machine, machine_name, pretended, this_machine
+from tenure.services.agent.links.api_link import ApiLink
+from tenure.services.agent.links.link import ControlLink, unwrap_task_error
+from tenure.services.agent.links.log_link import LogLink
+from tenure.services.agent.linux.cgroups import find_cgroups
+from tenure.services.agent.linux.systemd import Lingering
 from tenure.services.agent.porter import Porter
-from tenure.services.agent.run import Means
+from tenure.services.agent.runs.handles import LauncherHandle
+from tenure.services.agent.runs.run import AgentContext
 from tenure.services.agent.state_folder import LAUNCHER_LOG, host_names, locked
-from tenure.services.agent.systemd.lingering import Lingering
 from tenure.streams.log import Log
 
 
@@ -35,7 +40,7 @@ async def run_agents(
     log: Log | None = None,
     joined: asyncio.Event | None = None,
     accounts: AccountMode = AccountMode.SHARED,
-    machine: Machine | None = None,
+    machine: LocalMachine | None = None,
     connect: Callable[[str, str, Path | None], ApiLink] = ApiLink,
 ) -> None:
     """Serve these hosts, or with None this machine, for ever. Cancelling leaves jobs running.
@@ -46,7 +51,9 @@ async def run_agents(
     api = connect(url, token, ca_file)
     try:
         if hosts is None:
-            spec, machine = await this_machine(HostSpec(machine_name(), 0, 0), url, find_cgroups())
+            spec, machine = await discover_machine(
+                HostSpec(machine_name(), 0, 0), url, find_cgroups()
+            )
             hosts = [spec]
         specs = hosts if machine else [pretended(host) for host in hosts]
         link = api if log is None else LogLink(log, api)
@@ -59,11 +66,11 @@ async def run_agents(
 
 async def serve(
     hosts: Sequence[HostSpec],
-    link: Link,
+    link: ControlLink,
     folder: Path,
     joined: asyncio.Event,
     accounts: AccountMode,
-    machine: Machine | None = None,
+    machine: LocalMachine | None = None,
     relay: ApiLink | None = None,
 ) -> None:
     for host in hosts:
@@ -72,8 +79,10 @@ async def serve(
     raise_locked_memory()
     launcher = LauncherHandle(folder / LAUNCHER_LOG)
     lingering = Lingering(folder / "lingering")
-    is_real, machine = machine is not None, machine or Machine()
-    means = Means(link, Disk(), launcher, accounts, is_real, machine, lingering=lingering)
+    is_real, machine = machine is not None, machine or LocalMachine()
+    means = AgentContext(
+        link, IoThreads(), launcher, accounts, is_real, machine, lingering=lingering
+    )
     agents = {host.name: HostAgent(accounts.declared_in(host), folder, means) for host in hosts}
     with ExitStack() as stack:
         stack.enter_context(locked(folder))
@@ -82,7 +91,7 @@ async def serve(
         stack.callback(means.launcher.close)
         stack.callback(means.disk.close)  # Its work must end before anything else is closed.
         await means.disk.do(_open, list(agents.values()), means.launcher, folder)
-        with first_fault():
+        with unwrap_task_error():
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(lingering.run())
                 for agent in agents.values():
@@ -96,7 +105,7 @@ async def serve(
                     await agent.joined.wait()
                 joined.set()
                 for name in await means.disk.do(host_names, folder) - agents.keys():
-                    tasks.create_task(let_go(name, folder, means))
+                    tasks.create_task(retire_former_host(name, folder, means))
                 await asyncio.Future()
 
 
@@ -110,3 +119,15 @@ def _open(agents: Sequence[HostAgent], launcher: LauncherHandle, folder: Path) -
             f"cannot start the agent in {folder}: {error}. "
             "See that this user owns all of that folder, and that its disk has free space."
         ) from error
+
+
+# MERGED: Lets jobs lock as much memory as the agent may grant. RDMA pins memory, far more than 8 MiB.
+
+
+def raise_locked_memory() -> None:
+    """For this process and all that it starts. Only CAP_SYS_RESOURCE can raise the hard limit."""
+    try:
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
+    except (ValueError, OSError):
+        _, hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))

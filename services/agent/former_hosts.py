@@ -11,16 +11,16 @@ from pathlib import Path
 
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import Assignment
-from tenure.services.agent.disk import Disk
-from tenure.services.agent.link import Rejected
-from tenure.services.agent.process import RunProcess
+from tenure.services.agent.blocking_call import IoThreads
+from tenure.services.agent.links.link import Rejected
 from tenure.services.agent.reconciler import RunId
-from tenure.services.agent.run import Means
+from tenure.services.agent.runs.handles import SupervisorHandle
+from tenure.services.agent.runs.run import AgentContext
 from tenure.services.agent.state_folder import LAUNCHER_LOG, HostFolder, host_names, locked
 from tenure.services.agent.supervision.run_folder import Control
 
 
-async def let_go(host: str, state_folder: Path, means: Means) -> None:
+async def retire_former_host(host: str, state_folder: Path, means: AgentContext) -> None:
     processes = await means.disk.do(_adopt, HostFolder(state_folder, host), means.disk)
 
     def kill_all_but(assigned: set[RunId]) -> None:
@@ -42,7 +42,7 @@ async def let_go(host: str, state_folder: Path, means: Means) -> None:
 
 async def kill_runs(host: str, state_folder: Path) -> None:
     """For a host that is gone for good, and whose agent has ended."""
-    with closing(Disk()) as disk:
+    with closing(IoThreads()) as disk:
         for process in (await disk.do(_adopt, HostFolder(state_folder, host), disk)).values():
             process.tell(Control.KILL)
             await process.wait()
@@ -72,8 +72,8 @@ def _folders_of_supervisors() -> set[Path]:
     return folders
 
 
-def _adopt(folder: HostFolder, disk: Disk) -> dict[RunId, RunProcess]:
-    processes = {id: RunProcess(folder.folder_of(id), disk) for id in folder.runs()}
+def _adopt(folder: HostFolder, disk: IoThreads) -> dict[RunId, SupervisorHandle]:
+    processes = {id: SupervisorHandle(folder.folder_of(id), disk) for id in folder.runs()}
     for process in processes.values():
         with suppress(OSError):
             process.adopt()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import assert_never
 
@@ -10,13 +11,15 @@ from msgspec.structs import replace
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.hosts import Assignment, HostSpec, Order
 from tenure.services.agent import reconciler as r
-from tenure.services.agent.confinement.grant import Grant, grant_for
-from tenure.services.agent.fencing import contact_until
-from tenure.services.agent.health.doctor import Doctor
-from tenure.services.agent.heartbeat import Heart
-from tenure.services.agent.leases import heartbeat_pace, renewable, still_held
-from tenure.services.agent.outbox import Outbox
-from tenure.services.agent.run import Means, Run
+from tenure.services.agent.blocking_call import wait_for_event
+from tenure.services.agent.health.monitor import HealthMonitor
+from tenure.services.agent.heartbeat import Heartbeater, heartbeat_pace, renewable, still_held
+from tenure.services.agent.links.link import ControlLink, Rejected
+from tenure.services.agent.patience import pauses
+from tenure.services.agent.reconciler import Action, SendJoin, SendReport
+from tenure.services.agent.runs.fencing import contact_until
+from tenure.services.agent.runs.grant import Grant, grant_for
+from tenure.services.agent.runs.run import AgentContext, LocalRun
 from tenure.services.agent.state_folder import HostFolder
 from tenure.services.agent.supervision.fence import Fence
 from tenure.services.agent.supervision.run_folder import Control, RunFolder
@@ -29,16 +32,16 @@ logger = logging.getLogger(__name__)
 
 
 class HostAgent:
-    def __init__(self, spec: HostSpec, state_folder: Path, means: Means) -> None:
+    def __init__(self, spec: HostSpec, state_folder: Path, means: AgentContext) -> None:
         self.spec = spec
         self.joined = asyncio.Event()
         self.busy = asyncio.Event()  # while it is assigned any run
         self._folder = HostFolder(state_folder, spec.name)
         self._means = means
-        self._heart = Heart(spec.name, means.link, self._note_heartbeat)
+        self._heart = Heartbeater(spec.name, means.link, self._note_heartbeat)
         self._contact_until = 0.0
-        self._floor = r.Floor()
-        self._runs: dict[r.RunId, Run] = {}
+        self._floor = r.Watermark()
+        self._runs: dict[r.RunId, LocalRun] = {}
         self._lives: dict[r.RunId, asyncio.Task[None]] = {}
         self._forgotten: list[r.RunId] = []  # Their records are yet to be deleted.
         self._assignment: Assignment | None = None
@@ -47,7 +50,9 @@ class HostAgent:
         self._writing = asyncio.Lock()  # Floors reach the disk in the order they were raised.
         self._tasks = asyncio.TaskGroup()
         self._outbox = Outbox(means.link, self._tasks)
-        self._doctor = Doctor(spec.name, self._folder.path, self._runs, means, self._changed.set)
+        self._doctor = HealthMonitor(
+            spec.name, self._folder.path, self._runs, means, self._changed.set
+        )
         self._watchers = (
             self._doctor,
             Sampler(spec.name, self._runs, means, self._changed.set),
@@ -119,14 +124,16 @@ class HostAgent:
         now = r.Situation(self.spec, self._floor, runs, assignment, self.joined.is_set(), checks)
         actions = r.reconcile(now)
         if assignment.cluster == self._floor.cluster and assignment.joined == self.spec:
-            actions += [r.Report(each) for w in self._watchers for each in w.reports(assignment)]
+            actions += [
+                r.SendReport(each) for w in self._watchers for each in w.reports(assignment)
+            ]
         self._outbox.hold(actions)
         for action in actions:
             await self._act(action)
 
     async def _act(self, action: r.Action) -> None:
         match action:
-            case r.Launch(assigned):
+            case r.LaunchRun(assigned):
                 id = r.RunId(assigned.job, assigned.run)
                 others = (run.grant for run in self._runs.values() if run.local.alive)
                 grant = grant_for(assigned, self.spec, self._means.machine, others)
@@ -136,37 +143,37 @@ class HostAgent:
                 self._lives[id] = self._tasks.create_task(run.launch(assigned, self._may_ship))
                 if assigned.lease_term:
                     self._heart.hurry()  # It waits for its lease.
-            case r.Withdraw(id):
+            case r.WithdrawRun(id):
                 run = self._runs[id] = self._new_run(id)
                 self._lives[id] = self._tasks.create_task(run.give_back(self._may_ship))
-            case r.Tell(id, order):
+            case r.StopRun(id, order):
                 self._runs[id].tell(_CONTROLS[order])
-            case r.Kill(id):
+            case r.KillRun(id):
                 self._runs[id].tell(Control.KILL)
             case r.CheckHost(id):
                 self._doctor.check_after(self._runs[id])
             case r.RemoveMarkers(id):
                 self._runs[id].fencing.remove_own_markers()
-            case r.Forget(ids, floor):
+            case r.ForgetRuns(ids, floor):
                 self._floor = floor
                 for id in ids:
                     del self._runs[id], self._lives[id]
                 if not self._forgotten:
                     self._tasks.create_task(self._forget())
                 self._forgotten += ids
-            case r.Enter(floor):
+            case r.SwitchCluster(floor):
                 await self._enter(floor)
-            case r.Retire():
+            case r.ExitGivenBack():
                 raise TenureError(
                     f"{self.spec.name} was given back to its provider, or its pool never asked "
                     "for it, so its agent ends. To keep the machine, join under another name."
                 )
-            case r.GiveUp():
+            case r.ExitNameTaken():
                 raise TenureError(
                     f"another agent has joined as {self.spec.name}, so this one has killed its "
                     "runs. Give each machine a name and a token of its own."
                 )
-            case r.Join() | r.Report():
+            case r.SendJoin() | r.SendReport():
                 pass  # The outbox sends these.
             case _:
                 assert_never(action)
@@ -183,8 +190,8 @@ class HostAgent:
             for id in self._runs.keys() & renewable(fresh, self.spec.agent, self._floor):
                 self._runs[id].renew(heartbeat_sent)
 
-    def _new_run(self, id: r.RunId) -> Run:
-        return Run(self.spec, id, self._folder.folder_of(id), self._means, self._changed.set)
+    def _new_run(self, id: r.RunId) -> LocalRun:
+        return LocalRun(self.spec, id, self._folder.folder_of(id), self._means, self._changed.set)
 
     async def _forget(self) -> None:
         await asyncio.sleep(FORGET_AFTER_SECONDS)
@@ -195,7 +202,7 @@ class HostAgent:
         except Unavailable as fault:  # The records stay, and the next agent forgets them.
             logger.warning("%s", fault, extra={"host": self.spec.name})
 
-    async def _enter(self, floor: r.Floor) -> None:
+    async def _enter(self, floor: r.Watermark) -> None:
         if self._floor.cluster:
             logger.warning(
                 "%s has killed its runs, since this is another cluster or a restored one",
@@ -213,3 +220,45 @@ class HostAgent:
             self.spec, self._floor = replace(self.spec, agent=agent), floor
         self.joined.clear()
         self._changed.set()
+
+
+# MERGED: Sends a host's joins and reports, again and again, until the reconciler no longer asks.
+
+FIRST_REPEAT_SECONDS = 4.0  # of a message that was taken, and has had no effect yet
+LONGEST_REPEAT_SECONDS = 60.0
+
+
+class Outbox:
+    def __init__(self, link: ControlLink, tasks: asyncio.TaskGroup) -> None:
+        self._link = link
+        self._tasks = tasks
+        self._settled: dict[SendJoin | SendReport, asyncio.Event] = {}
+
+    def hold(self, actions: Sequence[Action]) -> None:
+        """Send the messages among these actions, and no others."""
+        messages = [action for action in actions if isinstance(action, SendJoin | SendReport)]
+        for message in self._settled.keys() - messages:
+            self._settled.pop(message).set()
+        for message in messages:
+            if message not in self._settled:
+                settled = self._settled[message] = asyncio.Event()
+                self._tasks.create_task(self._repeat(message, settled))
+
+    async def _repeat(self, message: SendJoin | SendReport, settled: asyncio.Event) -> None:
+        retries, repeats = pauses(), pauses(FIRST_REPEAT_SECONDS, LONGEST_REPEAT_SECONDS)
+        while not settled.is_set():
+            try:
+                await self._send(message)
+            except Unavailable:
+                await wait_for_event(settled, next(retries))
+            else:
+                await wait_for_event(settled, next(repeats))
+
+    async def _send(self, message: SendJoin | SendReport) -> None:
+        try:
+            if isinstance(message, SendJoin):
+                await self._link.join(message.event)
+            else:
+                await self._link.report(message.event)
+        except Rejected as fault:
+            logger.warning("%s", fault)

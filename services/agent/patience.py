@@ -30,9 +30,3 @@ async def patiently(call: Callable[[], Awaitable[T]]) -> T:
         with suppress(Unavailable):
             return await call()
         await asyncio.sleep(next(waits))
-
-
-async def wait_for(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

@@ -10,9 +10,9 @@ import aiohttp
 from tenure.schemas.entering import Ticket
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.line import PIECE_BYTES, Frame, Kind
-from tenure.services.agent.api_link import ApiLink
 from tenure.services.agent.host import HostAgent
-from tenure.services.agent.link import Rejected
+from tenure.services.agent.links.api_link import ApiLink
+from tenure.services.agent.links.link import Rejected
 from tenure.services.agent.patience import pauses
 from tenure.services.agent.reconciler import RunId
 

@@ -19,7 +19,7 @@ class RunId(NamedTuple):
     run: int
 
 
-class Floor(Frozen, frozen=True):
+class Watermark(Frozen, frozen=True):
     """The cluster and log that the records belong to, and the oldest step that may be acted on."""
 
     cluster: str = ""
@@ -27,7 +27,7 @@ class Floor(Frozen, frozen=True):
     log: str = ""  # 0.1.0 kept none.
 
 
-class LocalRun(Frozen, frozen=True):
+class RunStatus(Frozen, frozen=True):
     """A run on record. `exit` is set once nothing of it is alive.
 
     While it `is_shipping`, its folder has output that the store lacks.
@@ -41,7 +41,7 @@ class LocalRun(Frozen, frozen=True):
     is_shipping: bool = False
 
 
-class Checks(Frozen, frozen=True):
+class CheckStatus(Frozen, frozen=True):
     """What the host's checks have found, as in `HostChecked`.
 
     `has_result` once each has passed once or is failing. They have looked again since the exit of
@@ -59,33 +59,33 @@ class Situation(Frozen, frozen=True):
     """`was_joined` is whether this agent has held the host since it started."""
 
     spec: HostSpec
-    floor: Floor
-    runs: Mapping[RunId, LocalRun]
+    floor: Watermark
+    runs: Mapping[RunId, RunStatus]
     assignment: Assignment
     was_joined: bool = False
-    checks: Checks = Checks()
+    checks: CheckStatus = CheckStatus()
 
 
-class Launch(Frozen, frozen=True):
+class LaunchRun(Frozen, frozen=True):
     """Record the run, and then start it."""
 
     run: AssignedRun
 
 
-class Withdraw(Frozen, frozen=True):
+class WithdrawRun(Frozen, frozen=True):
     """Record as ended a run that was not launched: it was told to leave, or its host is sick."""
 
     id: RunId
 
 
-class Tell(Frozen, frozen=True):
+class StopRun(Frozen, frozen=True):
     """Pass an order on to a run's supervisor."""
 
     id: RunId
     order: Order
 
 
-class Kill(Frozen, frozen=True):
+class KillRun(Frozen, frozen=True):
     """End a stale run with no grace: its job and its GPUs may be in use again."""
 
     id: RunId
@@ -103,37 +103,39 @@ class RemoveMarkers(Frozen, frozen=True):
     id: RunId
 
 
-class Report(Frozen, frozen=True):
+class SendReport(Frozen, frozen=True):
     event: AgentReport
 
 
-class Forget(Frozen, frozen=True):
+class ForgetRuns(Frozen, frozen=True):
     """Store the floor, and only then delete these records: no older step can now launch them."""
 
     ids: tuple[RunId, ...]
-    floor: Floor
+    floor: Watermark
 
 
-class Enter(Frozen, frozen=True):
+class SwitchCluster(Frozen, frozen=True):
     """Delete all records, and take up a cluster whose job ids and steps mean something else."""
 
-    floor: Floor
+    floor: Watermark
 
 
-class Join(Frozen, frozen=True):
+class SendJoin(Frozen, frozen=True):
     event: HostJoined
 
 
-class GiveUp(Frozen, frozen=True):
+class ExitNameTaken(Frozen, frozen=True):
     """Another agent has taken the host's name. To join again would start a tug of war."""
 
 
-class Retire(Frozen, frozen=True):
+class ExitGivenBack(Frozen, frozen=True):
     """The host was given back to its provider, and its name will never be used again."""
 
 
-_AboutRun = Launch | Withdraw | Tell | Kill | CheckHost | RemoveMarkers
-Action = _AboutRun | Report | Forget | Enter | Join | GiveUp | Retire
+_AboutRun = LaunchRun | WithdrawRun | StopRun | KillRun | CheckHost | RemoveMarkers
+Action = (
+    _AboutRun | SendReport | ForgetRuns | SwitchCluster | SendJoin | ExitNameTaken | ExitGivenBack
+)
 
 
 def reconcile(now: Situation) -> list[Action]:
@@ -141,15 +143,15 @@ def reconcile(now: Situation) -> list[Action]:
     if not assignment.cluster:  # The journal is empty, or the API has not read it yet.
         return list(_offer(now))
     if are_records_void(now.floor, now.spec.agent, assignment):
-        kills: list[Action] = [Kill(id) for id, run in now.runs.items() if run.alive]
-        return kills or [Enter(_floor_of(assignment))]
+        kills: list[Action] = [KillRun(id) for id, run in now.runs.items() if run.alive]
+        return kills or [SwitchCluster(_floor_of(assignment))]
     if assignment.step < now.floor.step:
         return []
     assigned = _assigned_to_this_agent(now)
     stale = {id: run for id, run in now.runs.items() if id not in assigned}
     dying = {id: run for id, run in stale.items() if run.alive}
     return [
-        *(Kill(id) for id in dying),
+        *(KillRun(id) for id in dying),
         *_carry_out(now, assigned, dying),
         *_confirm_gone(now),
         *_forget(now, stale),
@@ -157,7 +159,7 @@ def reconcile(now: Situation) -> list[Action]:
     ]
 
 
-def are_records_void(floor: Floor, agent: str, assignment: Assignment) -> bool:
+def are_records_void(floor: Watermark, agent: str, assignment: Assignment) -> bool:
     """Whether this is another cluster, or a restored one, which gives job ids and steps again.
 
     A restore and a move both change the log, but only a restore marks every host as lost.
@@ -170,8 +172,8 @@ def are_records_void(floor: Floor, agent: str, assignment: Assignment) -> bool:
     return assignment.step < floor.step or bool(floor.log and not is_joined)
 
 
-def _floor_of(assignment: Assignment) -> Floor:
-    return Floor(assignment.cluster, assignment.step, assignment.log)
+def _floor_of(assignment: Assignment) -> Watermark:
+    return Watermark(assignment.cluster, assignment.step, assignment.log)
 
 
 def _assigned_to_this_agent(now: Situation) -> dict[RunId, AssignedRun]:
@@ -186,7 +188,7 @@ def _assigned_to_this_agent(now: Situation) -> dict[RunId, AssignedRun]:
 
 
 def _carry_out(
-    now: Situation, assigned: Mapping[RunId, AssignedRun], dying: Mapping[RunId, LocalRun]
+    now: Situation, assigned: Mapping[RunId, AssignedRun], dying: Mapping[RunId, RunStatus]
 ) -> Iterator[Action]:
     may_launch = now.assignment.joined == now.spec and now.checks.has_result
     is_sick_unreported = _is_sick_unreported(now)
@@ -194,18 +196,18 @@ def _carry_out(
         local = now.runs.get(id)
         if local is None:
             if run.order is not Order.RUN or is_sick_unreported:
-                yield Withdraw(id)
+                yield WithdrawRun(id)
             elif may_launch and not _in_the_way(dying, assigned, run):
-                yield Launch(run)
+                yield LaunchRun(run)
         elif local.exit is not None:
             if not _may_be_hosts_fault(local.exit, run):
-                yield Report(local.exit)
+                yield SendReport(local.exit)
             elif id not in now.checks.done_after:
                 yield CheckHost(id)
             elif not is_sick_unreported:  # The scheduler blames the host only if it knows already.
-                yield Report(local.exit)
+                yield SendReport(local.exit)
         elif local.alive and run.order is not Order.RUN:
-            yield Tell(id, run.order)
+            yield StopRun(id, run.order)
 
 
 def _is_sick_unreported(now: Situation) -> bool:
@@ -222,13 +224,13 @@ def _may_be_hosts_fault(exit: RunExited, run: AssignedRun) -> bool:
 
 
 def _in_the_way(
-    dying: Mapping[RunId, LocalRun], assigned: Mapping[RunId, AssignedRun], run: AssignedRun
+    dying: Mapping[RunId, RunStatus], assigned: Mapping[RunId, AssignedRun], run: AssignedRun
 ) -> bool:
     """A stale share holds up a neighbour only if their GPU has no room for all of them."""
     if any(id.job == run.job or set(old.devices) & set(run.devices) for id, old in dying.items()):
         return True
     contested = {gpu for old in dying.values() for gpu in old.gpus}.intersection(run.gpus)
-    holders: list[LocalRun | AssignedRun] = [*dying.values(), *assigned.values()] if dying else []
+    holders: list[RunStatus | AssignedRun] = [*dying.values(), *assigned.values()] if dying else []
     return any(sum(h.gpu_part for h in holders if gpu in h.gpus) > WHOLE for gpu in contested)
 
 
@@ -237,25 +239,25 @@ def _confirm_gone(now: Situation) -> Iterator[Action]:
         ids = [id for id in now.runs if id.job == lost.job and id.run <= lost.run]
         if not any(now.runs[id].alive for id in ids):
             yield from map(RemoveMarkers, ids)
-            yield Report(RunExited(lost.job, lost.run, now.spec.name, Ending.VANISHED))
+            yield SendReport(RunExited(lost.job, lost.run, now.spec.name, Ending.VANISHED))
 
 
-def _forget(now: Situation, stale: Mapping[RunId, LocalRun]) -> Iterator[Action]:
+def _forget(now: Situation, stale: Mapping[RunId, RunStatus]) -> Iterator[Action]:
     done = tuple(id for id, run in stale.items() if run.exit and not run.is_shipping)
     if done or now.assignment.log != now.floor.log:
-        yield Forget(done, _floor_of(now.assignment))
+        yield ForgetRuns(done, _floor_of(now.assignment))
 
 
 def _join(now: Situation) -> Iterator[Action]:
     joined = now.assignment.joined
     if now.assignment.given_back:
-        yield Retire()
+        yield ExitGivenBack()
     elif joined is not None and joined.agent != now.spec.agent and now.was_joined:
-        yield GiveUp()
+        yield ExitNameTaken()
     elif joined != now.spec:
         yield from _offer(now)
 
 
 def _offer(now: Situation) -> Iterator[Action]:
     if (checks := now.checks).has_result:
-        yield Join(HostJoined(now.spec, checks.condition, checks.detail, checks.site_checks))
+        yield SendJoin(HostJoined(now.spec, checks.condition, checks.detail, checks.site_checks))

@@ -20,7 +20,7 @@ from pathlib import Path
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
-from tenure.services.agent.reconciler import Floor, RunId
+from tenure.services.agent.reconciler import RunId, Watermark
 from tenure.services.agent.supervision.run_folder import RunFolder
 from tenure.services.agent.supervision.slot import read_slot, sync_folders, write_slot
 
@@ -29,7 +29,7 @@ LAUNCHER_LOG = "launcher.log"
 
 class _State(Frozen, frozen=True):
     agent: str
-    floor: Floor
+    floor: Watermark
 
 
 @contextmanager
@@ -67,13 +67,13 @@ class HostFolder:
         self.path = folder / "hosts" / host
         self._runs = self.path / "runs"
 
-    def open(self) -> tuple[str, Floor]:
+    def open(self) -> tuple[str, Watermark]:
         """The agent's id and floor. Without its folder of runs, it is a new agent."""
         with _usable(self.path):
             state = self._read() if self._runs.exists() else None
             if state is None:
                 self.path.mkdir(exist_ok=True)
-                state = self._write(_State(uuid.uuid4().hex, Floor()))
+                state = self._write(_State(uuid.uuid4().hex, Watermark()))
                 self._runs.mkdir(exist_ok=True)
                 sync_folders(self.path, self.path.parent, self.path.parent.parent)
             return state.agent, state.floor
@@ -85,17 +85,17 @@ class HostFolder:
     def folder_of(self, id: RunId) -> RunFolder:
         return RunFolder(self._runs / f"{id.job}.{id.run}")
 
-    def forget(self, agent: str, floor: Floor, ids: Iterable[RunId]) -> None:
+    def forget(self, agent: str, floor: Watermark, ids: Iterable[RunId]) -> None:
         with _usable(self.path):
             self._write(_State(agent, floor))
             for id in ids:
                 self.folder_of(id).delete()
 
-    def enter(self, agent: str, old: Floor, new: Floor) -> str:
+    def enter(self, agent: str, old: Watermark, new: Watermark) -> str:
         """Give the id from now on. A cluster that it leaves must not know it if it comes back."""
         if old.cluster:
             agent = uuid.uuid4().hex
-        self.forget(agent, Floor(), self.runs())
+        self.forget(agent, Watermark(), self.runs())
         with _usable(self.path):
             sync_folders(self._runs)
             if old.cluster:  # A restored cluster numbers its repairs again.

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import DEFAULT_POOL, Device, HostSpec, host_faults
 from tenure.schemas.units import MiB, parse_size
-from tenure.services.agent.cgroups.device_filter import number_of
-from tenure.services.agent.cgroups.tree import demand_cgroups, find_cgroups
-from tenure.services.agent.machine import Machine, machine_name, this_machine
+from tenure.services.agent.discovery.machine import LocalMachine, discover_machine, machine_name
+from tenure.services.agent.linux.cgroups import find_cgroups, open_cgroups
+from tenure.services.agent.linux.device_filter import device_number
 
 PRETEND_FLAGS = ("gpus", "cpus", "gpu_model", "gpu_memory")
 _DEVICE_EXAMPLE = "Write it like fpga:0,path=/dev/xdma0,model=u250."
@@ -48,7 +48,7 @@ def add_host_flags(parser: ArgumentParser) -> None:
     add("--gpu-memory", metavar="SIZE", help="of each GPU, such as 80G")
 
 
-async def host_from(args: Namespace) -> tuple[HostSpec, Machine | None]:
+async def host_from(args: Namespace) -> tuple[HostSpec, LocalMachine | None]:
     """There is no machine for a pretend host."""
     spec, machine = _declared(args), None
     if args.pretend:
@@ -101,18 +101,18 @@ def _check_real(spec: HostSpec, args: Namespace) -> None:
             flag = f"--{name.replace('_', '-')}"
             raise BadInput(f"{flag} describes a pretend host. Add --pretend, or leave it out.")
     for device in spec.devices:
-        if device.path and not (Path(device.path).is_absolute() and number_of(device.path)):
+        if device.path and not (Path(device.path).is_absolute() and device_number(device.path)):
             raise BadInput(
                 f"{device.path} is no device file, so {device.name}:{device.id} cannot be offered. "
                 "Give its full path, and see that its driver is loaded."
             )
 
 
-async def _discovered(spec: HostSpec, args: Namespace) -> tuple[HostSpec, Machine]:
+async def _discovered(spec: HostSpec, args: Namespace) -> tuple[HostSpec, LocalMachine]:
     if args.cgroup is None:
-        return await this_machine(spec, args.url, find_cgroups())
-    cgroups = None if args.cgroup == "none" else demand_cgroups(Path(args.cgroup))
-    return await this_machine(spec, args.url, cgroups)
+        return await discover_machine(spec, args.url, find_cgroups())
+    cgroups = None if args.cgroup == "none" else open_cgroups(Path(args.cgroup))
+    return await discover_machine(spec, args.url, cgroups)
 
 
 def _device(text: str) -> Device:

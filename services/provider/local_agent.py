@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from tenure.schemas.errors import TenureError
 from tenure.services.agent.agent import run_agents
-from tenure.services.agent.link import first_fault
+from tenure.services.agent.links.link import unwrap_task_error
 from tenure.services.provider.local_folder import LocalFolder, Posting
 
 LOOK_SECONDS = 0.25
@@ -36,7 +36,7 @@ async def serve(folder: LocalFolder) -> None:
         ca_file=ca_file,
         accounts=posting.accounts,
     )
-    with first_fault():
+    with unwrap_task_error():
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(agent)
             tasks.create_task(_end_when_dismissed(folder, posting))

@@ -16,10 +16,10 @@ from tenure.schemas.events import HostJoined
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import seconds
 from tenure.schemas.usage import RunUsage
-from tenure.services.agent.api_link import ApiLink
-from tenure.services.agent.heartbeat import Heart
+from tenure.services.agent.heartbeat import Heartbeater
+from tenure.services.agent.links.api_link import ApiLink
 from tenure.services.agent.patience import patiently
-from tenure.services.agent.usage.sender import Sender
+from tenure.services.agent.usage.sampler import SampleSender
 from tenure.services.client.async_client import AsyncClient
 from tenure.services.client.home import Home
 from tests.support.waiting import POLL_SECONDS, wait_until
@@ -34,8 +34,8 @@ class SimulatedAgent:
     def __init__(self, name, link):
         self.has_sampled = asyncio.Event()
         self._name, self._link = name, link
-        self._heart = Heart(name, link, taken=lambda sent: asyncio.sleep(0))
-        self._sender = Sender(name, link)
+        self._heart = Heartbeater(name, link, taken=lambda sent: asyncio.sleep(0))
+        self._sender = SampleSender(name, link)
 
     async def join(self):
         spec = HostSpec(self._name, 8, 64, agent=self._name, labels=(LABEL,))

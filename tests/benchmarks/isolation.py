@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import median
 
 from tenure.schemas.health import Health
-from tenure.services.agent.cgroups.tree import demand_cgroups
 from tenure.services.agent.discovery.accelerators import Accelerators, Gpu
-from tenure.services.agent.discovery.processors import find_cores
+from tenure.services.agent.discovery.machine import find_cores
+from tenure.services.agent.linux.cgroups import open_cgroups
 from tests.support.agent_rig import Rig, kill_processes_in
 from tests.support.machines import host_with
 
@@ -68,7 +68,7 @@ async def measure(folder, cgroups):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            cgroups = demand_cgroups(Path(sys.argv[1])) if sys.argv[1:] else None
+            cgroups = open_cgroups(Path(sys.argv[1])) if sys.argv[1:] else None
             asyncio.run(measure(Path(scratch), cgroups))
         finally:
             kill_processes_in(Path(scratch))

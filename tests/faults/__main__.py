@@ -10,7 +10,7 @@ from collections import Counter
 from functools import partial
 
 from tests.faults.bugs import BUGS, planted
-from tests.faults.story import play
+from tests.faults.simulation import play
 
 SEEDS_PER_WORD = 1000
 SEEDS_PER_BATCH = 10

@@ -5,18 +5,18 @@ import asyncio
 from tenure.schemas.api import Launch
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.services.agent.account_mode import AccountMode
-from tenure.services.agent.api_link import ApiLink
 from tenure.services.agent.host import HostAgent
-from tenure.services.agent.link import Rejected, first_fault
-from tenure.services.agent.log_link import LogLink
-from tenure.services.agent.run import Means
+from tenure.services.agent.links.api_link import ApiLink
+from tenure.services.agent.links.link import Rejected, unwrap_task_error
+from tenure.services.agent.links.log_link import LogLink
+from tenure.services.agent.runs.run import AgentContext
 from tenure.services.api.hosts.agents import assignment_after
 from tests.faults.log import SimulatedLog
-from tests.faults.machine import SlowDisk
+from tests.faults.machine import SlowIoThreads
 from tests.faults.network import LATEST_SECONDS
 
 
-class ThroughTheApi(ApiLink):
+class SimulatedApiLink(ApiLink):
     """The real long poll. What the API only passes on to the log goes straight there."""
 
     refusal = ""
@@ -64,10 +64,10 @@ async def _launch(backend, host, id):
 async def run_agent(machine, broker, api, through_the_log):
     world, node = machine.world, machine.node
     log = SimulatedLog(broker, node)
-    link = ThroughTheApi(machine, log, api)
+    link = SimulatedApiLink(machine, log, api)
     if through_the_log:
         link = LogLink(log, link)
-    means = Means(link, SlowDisk(world), machine, AccountMode.SHARED)
+    means = AgentContext(link, SlowIoThreads(world), machine, AccountMode.SHARED)
     agent = HostAgent(machine.spec, machine.folder, means)
     agent.open()
 
@@ -79,7 +79,7 @@ async def run_agent(machine, broker, api, through_the_log):
         agent.assign(assignment)
 
     try:
-        with first_fault():
+        with unwrap_task_error():
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(agent.run())
                 tasks.create_task(link.follow({machine.name: deliver}))

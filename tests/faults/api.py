@@ -35,7 +35,7 @@ class Api:
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
                 answer = await reply
-                await network.news_arrives(caller)
+                await network.delivery_delay(caller)
                 if isinstance(answer, TenureError):
                     raise answer
                 return answer

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from tenure.projections.folds import transitions
 from tenure.projections.sql.changes import Changes
 from tenure.services.agent import reconciler
-from tenure.services.agent.fencing import Fencing
 from tenure.services.agent.host import HostAgent
+from tenure.services.agent.runs.fencing import Fencing
 from tenure.services.decision.service import DecisionService
 from tenure.services.policy import core, endings
 from tests.faults.log import Broker

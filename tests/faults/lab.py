@@ -8,8 +8,8 @@ from tests.faults.agents import run_agent
 from tests.faults.api import Api
 from tests.faults.log import Broker, SimulatedLog
 from tests.faults.machine import Machine
+from tests.faults.oracle import Oracle
 from tests.faults.storage import SimulatedDatabase, Tables
-from tests.faults.truth import Truth
 from tests.faults.world import Node
 
 
@@ -18,7 +18,7 @@ class Lab:
         self.world = world
         self.broker = Broker(world)
         self.tables = Tables(world)
-        self.truth = Truth(world, followed_host="h1")
+        self.truth = Oracle(world, followed_host="h1")
         self.broker.on_commit.append(self.truth.committed)
         self._snapshots = [] if world.chance(0.7) else None
         self.api = Api(world, self.broker, self._snapshots)

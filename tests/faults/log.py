@@ -131,7 +131,7 @@ class SimulatedLog:
                 continue
             if world.chance(world.noise):  # A batch may end anywhere, in mid-step too.
                 del records[world.dice.randint(1, len(records)) :]
-            await network.news_arrives(self._node)
+            await network.delivery_delay(self._node)
             if world.chance(world.noise / 8):
                 world.note("reader dropped", self._node.name)
                 raise LogUnavailable("the connection was lost")

@@ -10,7 +10,7 @@ TICK = 1e-5  # Work takes time, so code that spins on the clock gets somewhere.
 MAX_CALLBACKS = 500_000
 
 
-class Life:
+class Incarnation:
     """One start of a program. A kill is a pause with no end, so no `finally` block runs."""
 
     def __init__(self):
@@ -64,7 +64,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
     def __init__(self):
         self.now = 0.0
         self.numbers = count()
-        self.outside = Life()  # the world itself, which never pauses
+        self.outside = Incarnation()  # the world itself, which never pauses
         self._lives = []
         self._ready = deque()
         self._timers = []
@@ -104,7 +104,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return self.call_at(self.now + delay, function, *arguments, context=self.outside.context)
 
     def new_life(self):
-        self._lives.append(life := Life())
+        self._lives.append(life := Incarnation())
         return life
 
     def resume(self, life):

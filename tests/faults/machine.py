@@ -1,6 +1,6 @@
 """A host as it really is: its processes, its disk and its health. They outlive its agent.
 
-`Process` is a model of the supervisor, and `RunOnDisk` and `Folder` of the agent's files.
+`Process` is a model of the supervisor, and `SimulatedSupervisorHandle` and `SimulatedHostFolder` of the agent's files.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ from pathlib import Path
 from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending
-from tenure.services.agent.reconciler import Floor
+from tenure.services.agent.reconciler import Watermark
 from tenure.services.agent.supervision.fence import POLL_SECONDS
 from tenure.services.agent.supervision.run_folder import Control
 
@@ -27,7 +27,7 @@ class Machine:
         self.node = None
         self.assignment = None  # the newest that its agent was given
         self.processes = {}  # the live ones, by run
-        self.folder = Folder(self)
+        self.folder = SimulatedHostFolder(self)
         self.condition = Condition.WELL
         self.fails_site_check = False  # and no built-in one, when it is not well
         self.busy_gpus = ()
@@ -40,7 +40,7 @@ class Machine:
 
     def reinstall(self, down_for):
         self.reboot(down_for)
-        self.folder = Folder(self)
+        self.folder = SimulatedHostFolder(self)
 
 
 class Process:
@@ -138,7 +138,7 @@ class Process:
             self._after(self._lease.kill_at - now, self._exit, None)
 
 
-class RunOnDisk:
+class SimulatedSupervisorHandle:
     """Stands in for `RunProcess`, and for its folder."""
 
     path = grant = fence = Path("run")
@@ -184,7 +184,7 @@ class RunOnDisk:
         pass
 
 
-class Folder:
+class SimulatedHostFolder:
     """Stands in for `HostFolder`."""
 
     path = Path("host")
@@ -193,7 +193,7 @@ class Folder:
         self.records = {}
         self.repair_begun = 0
         self._machine = machine
-        self._agent, self._floor = f"agent-{next(machine.truth.agent_numbers)}", Floor()
+        self._agent, self._floor = f"agent-{next(machine.truth.agent_numbers)}", Watermark()
 
     def open(self):
         return self._agent, self._floor
@@ -202,7 +202,7 @@ class Folder:
         return sorted(self.records)
 
     def folder_of(self, id):
-        return RunOnDisk(self._machine, id)
+        return SimulatedSupervisorHandle(self._machine, id)
 
     def forget(self, agent, floor, ids):
         self._floor = floor
@@ -214,7 +214,7 @@ class Folder:
         return agent
 
 
-class SlowDisk:
+class SlowIoThreads:
     def __init__(self, world):
         self._world = world
 

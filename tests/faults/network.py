@@ -31,7 +31,7 @@ async def call(node, effect, error, *, repeats=True):
     raise error("it did not answer in time")
 
 
-async def news_arrives(node):
+async def delivery_delay(node):
     """What a node follows is held up by a partition, and never lost."""
     world = node.world
     await asyncio.sleep(latency(world))

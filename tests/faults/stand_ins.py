@@ -12,13 +12,14 @@ from tenure.projections import processor, replica
 from tenure.projections.sql import database
 from tenure.schemas.codec import CODECS, USAGE_EVENTS
 from tenure.schemas.retry import jitter_source
-from tenure.services.agent import fencing, heartbeat, host, run
+from tenure.services.agent import heartbeat, host
+from tenure.services.agent.runs import fencing, run
 from tenure.services.agent.supervision.fence import POLL_SECONDS
 from tenure.services.api.replica import write_path
 from tenure.services.decision import caller
 from tests.faults.loop import OrderedEvent
+from tests.faults.monitor import NoOp, SimulatedMonitor
 from tests.faults.storage import MemorySnapshots, write_rows
-from tests.faults.watchers import Nothing, Watcher
 
 RECORDS_REMEMBERED = 1024
 
@@ -37,7 +38,7 @@ def _replacements(world):
         world.markers.pop((fence.job, name), None)
 
     yield caller, "post", post
-    yield processor, "UsageProcessor", Nothing
+    yield processor, "UsageProcessor", NoOp
     yield heartbeat, "boot_seconds", world.loop.time
     yield run, "boot_seconds", world.loop.time
     yield asyncio, "Event", OrderedEvent
@@ -45,10 +46,10 @@ def _replacements(world):
     yield database, "_write_rows", write_rows
     yield replica, "Snapshots", MemorySnapshots
     yield host, "HostFolder", lambda folder, name: folder
-    yield host, "Doctor", Watcher
-    yield host, "Sampler", Nothing
+    yield host, "Doctor", SimulatedMonitor
+    yield host, "Sampler", NoOp
     yield run, "RunProcess", lambda folder, disk: folder
-    yield run, "Shipper", Nothing
+    yield run, "Shipper", NoOp
     yield fencing, "boot_seconds", world.loop.time
     yield fencing, "WAIT_SECONDS", POLL_SECONDS + 0.1  # Here a look takes no time.
     yield fencing, "write_markers", write_markers

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.faults.bugs import BUGS, planted
-from tests.faults.story import play
+from tests.faults.simulation import play
 
 SEEDS = range(40)
 SEEDS_TO_FIND_A_BUG = range(1500)

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from tenure.schemas.hosts import Order
-from tenure.services.agent.cgroups.tree import TREE, demand_cgroups
 from tenure.services.agent.discovery.accelerators import Accelerators
-from tenure.services.agent.systemd import lingering
-from tenure.services.agent.systemd.scope import UNIT, delegated_cgroup
+from tenure.services.agent.linux import systemd
+from tenure.services.agent.linux.cgroups import TREE, open_cgroups
+from tenure.services.agent.linux.systemd import UNIT, delegated_cgroup
 from tests.support.agent_rig import Rig, alive, kill_processes_in
 from tests.support.machines import host_with
 from tests.support.waiting import until
@@ -27,10 +27,10 @@ def run(line):
 
 @pytest.fixture
 async def rig(tmp_path, monkeypatch):
-    monkeypatch.setattr(lingering, "IDLE_SECONDS", 2)
-    monkeypatch.setattr(lingering, "SWEEP_SECONDS", 0.2)
+    monkeypatch.setattr(systemd, "IDLE_SECONDS", 2)
+    monkeypatch.setattr(systemd, "SWEEP_SECONDS", 0.2)
     rig = Rig(tmp_path)
-    spec, machine = host_with(Accelerators(), cgroups=demand_cgroups(delegated_cgroup(TREE)))
+    spec, machine = host_with(Accelerators(), cgroups=open_cgroups(delegated_cgroup(TREE)))
     await rig.start(spec, as_owner=True, machine=machine)
     yield rig
     await rig.stop()

@@ -16,7 +16,7 @@ from tenure.schemas.events import RunExited
 from tenure.schemas.hosts import AssignedRun, Assignment, HostSpec
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.agent import serve
-from tenure.services.agent.link import Rejected
+from tenure.services.agent.links.link import Rejected
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.state_folder import HostFolder
 from tests.support.waiting import until, wait_until

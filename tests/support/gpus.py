@@ -2,11 +2,11 @@
 
 import threading
 
-from tenure.services.agent.usage.probe import Reading
+from tenure.services.agent.usage.probe import GpuReading
 
 GIB = 1024**3
-UNUSED = Reading(0, 0)
-TRAINING = Reading(90, 40 * GIB)
+UNUSED = GpuReading(0, 0)
+TRAINING = GpuReading(90, 40 * GIB)
 
 
 class FakeProbe:

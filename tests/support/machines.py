@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tenure.services.agent.machine import Machine
+from tenure.services.agent.discovery.machine import LocalMachine
 from tests.support.agent_rig import HOST
 
 GIB = 1024**3
@@ -31,5 +31,5 @@ def write_amd_gpus(sys, links):
 
 
 def host_with(accelerators, devices=(), **parts):
-    machine = Machine(**parts)
+    machine = LocalMachine(**parts)
     return machine.refit(replace(HOST, devices=devices), accelerators), machine

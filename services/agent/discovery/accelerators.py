@@ -21,7 +21,7 @@ class Gpu(NamedTuple):
     node: int | None = None
 
 
-class Slice(NamedTuple):
+class MigSlice(NamedTuple):
     """A MIG slice. `paths` are its GPU's device file, and those of its own capabilities."""
 
     name: str
@@ -41,7 +41,7 @@ class Accelerators(NamedTuple):
     gpus: tuple[Gpu, ...] = ()
     links: Links = ()
     divided: tuple[Gpu, ...] = ()
-    slices: tuple[Slice, ...] = ()
+    slices: tuple[MigSlice, ...] = ()
     indices_hold: bool = True
     shared_paths: tuple[str, ...] = ()
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tenure.schemas.hosts import NVLINK
 from tenure.schemas.units import MIB
 from tenure.services.agent.discovery.accelerators import AMD, Accelerators, Gpu, links_of
-from tenure.services.agent.discovery.kernel_files import SYS, number_in, table_in, text_of
+from tenure.services.agent.linux.kernel_files import SYS, read_number, read_table, read_text
 
 KFD = "class/kfd/kfd"
 _VIDEO_MEMORY = (1, 2)  # the heap types of its public and private parts
@@ -24,7 +24,7 @@ class KfdGpu(NamedTuple):
 def kfd_gpus(sys: Path = SYS) -> list[KfdGpu]:
     """In ROCm's order. The properties of a GPU that is forbidden to us cannot be read."""
     nodes = sorted(sys.glob(f"{KFD}/topology/nodes/[0-9]*"), key=lambda node: int(node.name))
-    tables = ((node, table_in(node / "properties")) for node in nodes)
+    tables = ((node, read_table(node / "properties")) for node in nodes)
     return [
         KfdGpu(node, sys / f"class/drm/renderD{table['drm_render_minor']}/device", table)
         for node, table in tables
@@ -45,17 +45,17 @@ def find_amd(sys: Path = SYS) -> Accelerators:
 
 
 def _describe(gpu: KfdGpu) -> Gpu:
-    banks = map(table_in, gpu.folder.glob("mem_banks/*/properties"))
+    banks = map(read_table, gpu.folder.glob("mem_banks/*/properties"))
     sizes = [each["size_in_bytes"] for each in banks if each.get("heap_type") in _VIDEO_MEMORY]
     return Gpu(
-        model=text_of(gpu.card / "product_name") or f"AMD {text_of(gpu.folder / 'name')}",
+        model=read_text(gpu.card / "product_name") or f"AMD {read_text(gpu.folder / 'name')}",
         uuid=f"GPU-{gpu.properties.get('unique_id', 0):016x}",
         memory_mib=sum(sizes) // MIB,
         path=f"/dev/dri/renderD{gpu.properties['drm_render_minor']}",
-        node=number_in(gpu.card / "numa_node"),
+        node=read_number(gpu.card / "numa_node"),
     )
 
 
 def _peers(gpu: KfdGpu) -> set[int]:
-    links = map(table_in, gpu.folder.glob("io_links/*/properties"))
+    links = map(read_table, gpu.folder.glob("io_links/*/properties"))
     return {link["node_to"] for link in links if link.get("type") == _XGMI}

@@ -3,16 +3,17 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pynvml
 
 from tenure.schemas.hosts import NVLINK, Links
 from tenure.schemas.units import MIB
-from tenure.services.agent.discovery.accelerators import Accelerators, Gpu, Slice, links_of
-from tenure.services.agent.discovery.kernel_files import PROC, table_in
-from tenure.services.agent.discovery.nvml import Handle, if_known, is_divided, opened
+from tenure.services.agent.discovery.accelerators import Accelerators, Gpu, MigSlice, links_of
+from tenure.services.agent.linux.kernel_files import PROC, read_table
 
 SHARED_PATHS = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 _SWITCH = "a switch"  # at the far end of a link, in place of a bus id
@@ -29,8 +30,8 @@ logger = logging.getLogger(__name__)
 
 def find_nvidia(proc: Path = PROC) -> Accelerators:
     try:
-        with opened():
-            return _survey(table_in(proc / "driver/nvidia-caps/mig-minors"))
+        with nvml_session():
+            return _survey(read_table(proc / "driver/nvidia-caps/mig-minors"))
     except pynvml.NVMLError as error:
         if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
             logger.warning("no GPU is offered, since NVIDIA's driver says: %s", error)
@@ -44,7 +45,7 @@ def _survey(capabilities: dict[str, int]) -> Accelerators:
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            (divided if is_divided(handle) else whole).append((handle, _describe(handle)))
+            (divided if is_in_mig_mode(handle) else whole).append((handle, _describe(handle)))
         except pynvml.NVMLError as error:
             logger.warning("GPU %d is not offered, since it cannot be opened: %s", index, error)
             # CUDA skips one that is forbidden, as in a container. It may count one that is sick.
@@ -104,7 +105,7 @@ def _bus(pci: "pynvml.nvmlPciInfo_t | None") -> str:
     return f"{pci.domain}:{pci.bus}:{pci.device}" if pci else ""
 
 
-def _slices(handle: Handle, gpu: Gpu, capabilities: dict[str, int]) -> Iterator[Slice]:
+def _slices(handle: Handle, gpu: Gpu, capabilities: dict[str, int]) -> Iterator[MigSlice]:
     for index in range(if_known(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
         try:
             part = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
@@ -113,7 +114,7 @@ def _slices(handle: Handle, gpu: Gpu, capabilities: dict[str, int]) -> Iterator[
             continue
         minors = [capabilities[key] for key in _capabilities(gpu, part) if key in capabilities]
         paths = gpu.path, *(f"/dev/nvidia-caps/nvidia-cap{minor}" for minor in minors)
-        yield Slice(_slice_name(name), uuid, tuple(filter(None, paths)), gpu.node)
+        yield MigSlice(_slice_name(name), uuid, tuple(filter(None, paths)), gpu.node)
 
 
 def _slice_name(model: str) -> str:
@@ -126,3 +127,31 @@ def _capabilities(gpu: Gpu, part: Handle) -> tuple[str, str]:
     compute = if_known(pynvml.nvmlDeviceGetComputeInstanceId, part)
     folder = f"gpu{gpu.path.removeprefix('/dev/nvidia')}/gi{instance}"
     return f"{folder}/access", f"{folder}/ci{compute}/access"
+
+
+# MERGED: What every short use of NVML shares. Each call blocks, and on a sick GPU may never return.
+
+Handle = Any
+
+
+@contextmanager
+def nvml_session() -> Iterator[None]:
+    """Not for longer than needed: a GPU that is held open cannot be reset."""
+    pynvml.nvmlInit()
+    try:
+        yield
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def if_known(ask: Callable[..., Any], *arguments: object) -> Any:
+    """None if this GPU or this driver cannot say."""
+    try:
+        return ask(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+def is_in_mig_mode(gpu: Handle) -> bool:
+    current, _pending = if_known(pynvml.nvmlDeviceGetMigMode, gpu) or (None, None)
+    return bool(current == pynvml.NVML_DEVICE_MIG_ENABLE)

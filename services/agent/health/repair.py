@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import psutil
 
-from tenure.schemas.units import Millis, format_duration, seconds
-from tenure.services.agent.disk import Disk
+from tenure.schemas.units import SECOND, Millis, format_duration, seconds
+from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.health import shell
-from tenure.services.agent.health.shutdown import wait_while_going_down
+from tenure.services.agent.health.checks import CheckCommand
 from tenure.services.agent.supervision import process_tree
 from tenure.services.agent.supervision.run_folder import boot_id
 from tenure.services.agent.supervision.scripts import TAIL_BYTES, ending, last_line
@@ -29,13 +29,13 @@ WHEN_TOLD = 'read -r go && exec /bin/sh -c "$0" </dev/null'
 logger = logging.getLogger(__name__)
 
 
-class Order(NamedTuple):
+class RepairOrder(NamedTuple):
     cluster: str
     number: int
     command: str
 
 
-class Attempt(NamedTuple):
+class RepairResult(NamedTuple):
     """`deadline` is the monotonic time at which `repair_timeout` ends."""
 
     deadline: float
@@ -60,7 +60,7 @@ class _Record(NamedTuple):
 
 
 class Repairer:
-    def __init__(self, host: str, folder: Path, disk: Disk, is_real: bool) -> None:
+    def __init__(self, host: str, folder: Path, disk: IoThreads, is_real: bool) -> None:
         self._host = host
         self._slot = folder / "repair"
         self._log = folder / "repair.log"
@@ -73,13 +73,13 @@ class Repairer:
             if not self._slot.exists():
                 write_slot(self._slot, {}, durable=False)
 
-    async def carry_out(self, order: Order, timeout: Millis) -> Attempt:
+    async def carry_out(self, order: RepairOrder, timeout: Millis) -> RepairResult:
         record, limit = await self._disk.do(self._read), seconds(timeout)
         is_begun = record.cluster == order.cluster and record.number >= order.number
         spent = min(max(time.time() - record.unix_time, 0), limit) if is_begun else 0
         deadline = time.monotonic() + limit - spent
         if is_begun and record.boot != boot_id():
-            return Attempt(deadline, has_rebooted=True)
+            return RepairResult(deadline, has_rebooted=True)
         try:
             async with asyncio.timeout(limit - spent):
                 if is_begun:
@@ -91,10 +91,10 @@ class Repairer:
             record = await self._disk.do(self._read)
             if record.boot == boot_id() and record.is_running():
                 shell.kill(record.pid)
-            return Attempt(deadline, f"the repair did not end in {format_duration(timeout)}")
-        return Attempt(deadline, fault)
+            return RepairResult(deadline, f"the repair did not end in {format_duration(timeout)}")
+        return RepairResult(deadline, fault)
 
-    async def _run(self, order: Order) -> str:
+    async def _run(self, order: RepairOrder) -> str:
         """What went wrong, if anything."""
         logger.info("%s runs a repair", self._host, extra={"host": self._host})
         try:
@@ -108,7 +108,7 @@ class Repairer:
         line = await self._disk.do(self._last_line)
         return f"{what}: {line}" if line else what
 
-    async def _start(self, order: Order) -> shell.Child:
+    async def _start(self, order: RepairOrder) -> shell.Child:
         output = await self._disk.do(self._open_log)
         try:
             child = await shell.start(
@@ -129,7 +129,7 @@ class Repairer:
             logger.warning("cannot read %s, so a repair may run again: %s", self._slot, error)
             return _Record()
 
-    def _write(self, order: Order, pid: int) -> None:
+    def _write(self, order: RepairOrder, pid: int) -> None:
         process = process_tree.inspect(pid)
         ticks = process.start if process else 0
         record = _Record(order.cluster, order.number, time.time(), boot_id(), pid, ticks)
@@ -148,3 +148,27 @@ class Repairer:
             log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
             return last_line(log.read(TAIL_BYTES))
         return ""
+
+
+# MERGED: Notices a reboot that is under way: `systemctl reboot` returns before the machine goes down.
+# MERGED:
+# MERGED: Checks that ran in that gap would blame the reboot for not helping, or give a dying host new runs.
+
+SHUTDOWN_POLL_SECONDS = 2.0
+
+# In turn: a shutdown that is scheduled, has begun, or is delayed by an inhibitor.
+IS_GOING_DOWN = """
+[ -e /run/systemd/shutdown/scheduled ] ||
+[ "$(systemctl is-system-running)" = stopping ] ||
+[ "$(busctl get-property org.freedesktop.login1 /org/freedesktop/login1 \
+     org.freedesktop.login1.Manager PreparingForShutdown)" = "b true" ]
+"""
+
+
+async def wait_while_going_down(host: str) -> None:
+    """If the machine does go down, the agent ends in here."""
+    probe = CheckCommand(host, IS_GOING_DOWN)
+    while True:
+        await asyncio.sleep(SHUTDOWN_POLL_SECONDS)
+        if (await probe.run("the test for a shutdown", 10 * SECOND)).code != 0:
+            return

@@ -7,13 +7,16 @@ from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple, Protocol
 
 import pynvml
 
-from tenure.services.agent.discovery.nvml import Handle, if_known, is_divided, opened
-from tenure.services.agent.errands import Errands
+from tenure.services.agent.blocking_call import BlockingCaller
+from tenure.services.agent.discovery.amd import KFD, KfdGpu, kfd_gpus
+from tenure.services.agent.discovery.nvidia import Handle, if_known, is_in_mig_mode, nvml_session
+from tenure.services.agent.linux.kernel_files import SYS, read_number, read_text
 from tenure.services.agent.reconciler import RunId
 
 READ_SECONDS = 10.0
@@ -22,7 +25,7 @@ RECENT_SECONDS = 2.0  # A process's load is the mean of the driver's samples in 
 logger = logging.getLogger(__name__)
 
 
-class Tenant(NamedTuple):
+class GpuProcess(NamedTuple):
     """A process on a GPU. `load` is in percent of the whole GPU. None is unknown."""
 
     pid: int
@@ -31,28 +34,28 @@ class Tenant(NamedTuple):
     run: RunId | None = None
 
 
-class Reading(NamedTuple):
+class GpuReading(NamedTuple):
     """Of one GPU. `load` is in percent. None is unknown."""
 
     load: int | None = None
     memory_bytes: int | None = None
-    tenants: tuple[Tenant, ...] | None = None
+    tenants: tuple[GpuProcess, ...] | None = None
 
 
 class Probe(Protocol):
-    def read(self, shared: Collection[int]) -> list[Reading]:
+    def read(self, shared: Collection[int]) -> list[GpuReading]:
         """Each GPU that is offered, with the tenants of the `shared`. It may never return."""
 
 
 class NvmlProbe:
-    def read(self, shared: Collection[int]) -> list[Reading]:
-        found: list[Reading] = []
-        with suppress(pynvml.NVMLError), opened():  # The health checks tell of a sick driver.
+    def read(self, shared: Collection[int]) -> list[GpuReading]:
+        found: list[GpuReading] = []
+        with suppress(pynvml.NVMLError), nvml_session():  # The health checks tell of a sick driver.
             for index in range(pynvml.nvmlDeviceGetCount()):
                 gpu = if_known(pynvml.nvmlDeviceGetHandleByIndex, index)
-                if gpu is not None and not is_divided(gpu):
+                if gpu is not None and not is_in_mig_mode(gpu):
                     tenants = if_known(_tenants, gpu) if len(found) in shared else None
-                    found.append(Reading(if_known(_load, gpu), _memory(gpu), tenants))
+                    found.append(GpuReading(if_known(_load, gpu), _memory(gpu), tenants))
         return found
 
 
@@ -80,10 +83,10 @@ def _memory_by_pid(gpu: Handle) -> dict[int, int | None]:
     return {process.pid: process.usedGpuMemory for process in (*drawing, *computing)}
 
 
-def _tenants(gpu: Handle) -> tuple[Tenant, ...]:
+def _tenants(gpu: Handle) -> tuple[GpuProcess, ...]:
     memory, loads = _memory_by_pid(gpu), _loads_by_pid(gpu)
     return tuple(
-        Tenant(pid, None if loads is None else loads.get(pid, 0), used)
+        GpuProcess(pid, None if loads is None else loads.get(pid, 0), used)
         for pid, used in memory.items()
     )
 
@@ -100,16 +103,16 @@ def _loads_by_pid(gpu: Handle) -> dict[int, int] | None:
     return {pid: round(fmean(each)) for pid, each in loads.items()}
 
 
-class Gauge:
+class ProbeReader:
     """Reads a probe off the loop. While one read hangs, it starts no other."""
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
-        self._errands = Errands()
+        self._errands = BlockingCaller()
         self._turn = asyncio.Lock()
         self._hangs = False
 
-    async def read(self, gpus: int, shared: Collection[int] = ()) -> list[Reading]:
+    async def read(self, gpus: int, shared: Collection[int] = ()) -> list[GpuReading]:
         try:
             async with self._turn:
                 found = await self._errands.do(partial(self._probe.read, shared), READ_SECONDS)
@@ -119,4 +122,28 @@ class Gauge:
                 logger.warning("the GPUs' driver does not answer. Until it does, load is unknown.")
             found, self._hangs = [], True
         # With a GPU missing, nobody can say which reading is of which.
-        return found if len(found) == gpus else [Reading()] * gpus
+        return found if len(found) == gpus else [GpuReading()] * gpus
+
+
+# MERGED: Reads the load and the memory of AMD's GPUs from the kernel.
+
+
+class AmdProbe:
+    def __init__(self, sys: Path = SYS) -> None:
+        self._sys = sys
+
+    def read(self, shared: Collection[int]) -> list[GpuReading]:
+        return [
+            GpuReading(
+                read_number(gpu.card / "gpu_busy_percent"),
+                read_number(gpu.card / "mem_info_vram_used"),
+                self._tenants(gpu) if index in shared else None,
+            )
+            for index, gpu in enumerate(kfd_gpus(self._sys))
+        ]
+
+    def _tenants(self, gpu: KfdGpu) -> tuple[GpuProcess, ...]:
+        """The kernel gives each one's memory, but not its load."""
+        files = self._sys.glob(f"{KFD}/proc/[0-9]*/vram_{read_text(gpu.folder / 'gpu_id')}")
+        sizes = {int(file.parent.name): read_number(file) for file in files}
+        return tuple(GpuProcess(pid, None, size) for pid, size in sorted(sizes.items()) if size)

@@ -4,29 +4,36 @@ It also ends a run that has taken more than its share of a GPU's memory.
 """
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+import logging
+import uuid
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from tenure.schemas.events import AgentReport, GpusBusy, RunIdle
 from tenure.schemas.hosts import Assignment, Order
 from tenure.schemas.units import SECOND, WHOLE, Millis, seconds
-from tenure.schemas.usage import RunUsage
-from tenure.services.agent.census import Footprint
+from tenure.schemas.usage import MAX_RUNS_PER_SAMPLE, RunUsage, UsageSampled
+from tenure.services.agent.blocking_call import IoThreads, wait_for_event
 from tenure.services.agent.discovery.accelerators import AMD
-from tenure.services.agent.patience import wait_for
+from tenure.services.agent.links.link import ControlLink, Rejected
+from tenure.services.agent.linux.process_stats import ProcessUsage
+from tenure.services.agent.patience import patiently
 from tenure.services.agent.reconciler import RunId
-from tenure.services.agent.run import Means, Run
-from tenure.services.agent.usage.amd_probe import AmdProbe
-from tenure.services.agent.usage.meter import Meter
-from tenure.services.agent.usage.outsiders import Outsiders
-from tenure.services.agent.usage.owners import Owners
-from tenure.services.agent.usage.probe import Gauge, NvmlProbe, Probe, Reading
-from tenure.services.agent.usage.sender import Sender
-from tenure.services.agent.usage.shares import find_excess
+from tenure.services.agent.runs.run import AgentContext, LocalRun
+from tenure.services.agent.supervision import process_tree
+from tenure.services.agent.supervision.run_folder import TAG_VARIABLE, Record
+from tenure.services.agent.usage.meter import BusyGpuDetector, RunMeter, find_excess
+from tenure.services.agent.usage.probe import AmdProbe, GpuReading, NvmlProbe, Probe, ProbeReader
 
 SHARES_EVERY_SECONDS = 2.0
 
 
-def probe_for(means: Means) -> Probe | None:
+def probe_for(means: AgentContext) -> Probe | None:
     if not means.is_real:
         return None
     return AmdProbe() if means.machine.accelerators.vendor == AMD else NvmlProbe()
@@ -37,20 +44,24 @@ class Sampler:
     """There once `_cluster` is."""
 
     def __init__(
-        self, host: str, runs: Mapping[RunId, Run], means: Means, changed: Callable[[], None]
+        self,
+        host: str,
+        runs: Mapping[RunId, LocalRun],
+        means: AgentContext,
+        changed: Callable[[], None],
     ) -> None:
         self._host = host
         self._runs = runs
         self._means = means
         self._changed = changed
-        self._gauge = Gauge(probe) if (probe := probe_for(means)) else None
-        self._owners = Owners(runs, means.disk)
-        self._sender = Sender(host, means.link)
+        self._gauge = ProbeReader(probe) if (probe := probe_for(means)) else None
+        self._owners = ProcessOwners(runs, means.disk)
+        self._sender = SampleSender(host, means.link)
         self._cluster: str | None = None
-        self._meters: dict[RunId, Meter] = {}
+        self._meters: dict[RunId, RunMeter] = {}
         self._ended: list[RunUsage] = []  # the time that runs held after their last sample
         self._held: set[int] = set()  # by any run since the last sample
-        self._outsiders = Outsiders()
+        self._outsiders = BusyGpuDetector()
         self._news = asyncio.Event()
         self._has_shares = asyncio.Event()
 
@@ -81,7 +92,7 @@ class Sampler:
     def _enter(self, assignment: Assignment) -> None:
         """Another cluster's job ids mean something else."""
         self._cluster, self._meters, self._ended = assignment.cluster, {}, []
-        self._outsiders = Outsiders(assignment.care.avoided if self._gauge else ())
+        self._outsiders = BusyGpuDetector(assignment.care.avoided if self._gauge else ())
         self._sender.clear()
 
     def _track(self, adopting: bool = False) -> None:
@@ -93,7 +104,7 @@ class Sampler:
                 self._meters.pop(id).sample(_now(), (), None, self._assignment.usage)
             )
         for id in assigned.keys() - over - self._meters.keys():
-            self._meters[id] = Meter(assigned[id], _now(), adopting and id in self._runs)
+            self._meters[id] = RunMeter(assigned[id], _now(), adopting and id in self._runs)
         self._note_held()
 
     def _note_held(self) -> None:
@@ -128,7 +139,7 @@ class Sampler:
             if (left := (began // interval + 1) * interval - _now()) <= 0:
                 return
             self._news.clear()
-            await wait_for(self._news, seconds(left))
+            await wait_for_event(self._news, seconds(left))
 
     async def _sample(self) -> None:
         footprints = await self._footprints()
@@ -155,7 +166,7 @@ class Sampler:
                 if reason := find_excess(gpus, id, run.grant):
                     run.process.kill_for(reason)
 
-    async def _read_gpus(self) -> list[Reading]:
+    async def _read_gpus(self) -> list[GpuReading]:
         if not self._gauge or not (gpus := self._gpus_to_read()):
             return []
         shared = {
@@ -163,7 +174,7 @@ class Sampler:
         }
         return await self._owners.named_in(await self._gauge.read(gpus, shared))
 
-    async def _footprints(self) -> dict[RunId, Footprint | None]:
+    async def _footprints(self) -> dict[RunId, ProcessUsage | None]:
         if not any(run.process.is_supervised for run in self._runs.values()):
             return {}
         try:
@@ -176,3 +187,88 @@ class Sampler:
 
 def _now() -> Millis:
     return int(asyncio.get_running_loop().time() * SECOND)
+
+
+# MERGED: Finds which run each process on a GPU belongs to.
+
+
+class ProcessOwners:
+    def __init__(self, runs: Mapping[RunId, LocalRun], disk: IoThreads) -> None:
+        self._runs = runs
+        self._disk = disk
+        self._started: WeakKeyDictionary[LocalRun, Record] = WeakKeyDictionary()
+
+    async def records(self) -> dict[RunId, Record]:
+        """Of the runs that have a supervisor now."""
+        supervised = {id: run for id, run in self._runs.items() if run.process.is_supervised}
+        for run in [run for run in supervised.values() if run not in self._started]:
+            if (record := await self._disk.do(run.process.folder.read)).supervisor:
+                self._started[run] = record
+        return {id: self._started[run] for id, run in supervised.items() if run in self._started}
+
+    async def named_in(self, gpus: list[GpuReading]) -> list[GpuReading]:
+        owners: dict[int, RunId | None] = {}
+        if pids := {tenant.pid for gpu in gpus for tenant in gpu.tenants or ()}:
+            with suppress(OSError):  # The agent may be out of open files.
+                owners = await self._disk.do(_owners_of, pids, await self.records())
+        return [
+            gpu._replace(tenants=tuple(t._replace(run=owners.get(t.pid)) for t in gpu.tenants))
+            if gpu.tenants
+            else gpu
+            for gpu in gpus
+        ]
+
+
+def _owners_of(pids: Collection[int], records: Mapping[RunId, Record]) -> dict[int, RunId | None]:
+    """By descent, or else by its tag: a container's daemon starts its processes elsewhere."""
+    by_supervisor = {record.supervisor: id for id, record in records.items()}
+    by_tag = {f"{TAG_VARIABLE}={record.tag}".encode(): id for id, record in records.items()}
+
+    def candidates(pid: int) -> Iterator[RunId | None]:
+        yield from map(by_supervisor.get, _ancestors(pid))
+        with suppress(OSError):
+            yield from map(by_tag.get, Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"))
+
+    return {pid: next(filter(None, candidates(pid)), None) for pid in pids}
+
+
+def _ancestors(pid: int) -> Iterator[int]:
+    while process := process_tree.inspect(pid):
+        yield (pid := process.parent)
+
+
+# MERGED: Sends a host's samples in order. Each keeps its number, so one that is repeated counts once.
+
+SAMPLES_KEPT = 240  # through an outage: an hour's, at the default interval
+
+logger = logging.getLogger(__name__)
+
+
+class SampleSender:
+    def __init__(self, host: str, link: ControlLink) -> None:
+        self._host = host
+        self._link = link
+        self._series = uuid.uuid4().hex
+        self._numbers = count(1)
+        self._waiting: deque[UsageSampled] = deque(maxlen=SAMPLES_KEPT)
+        self._news = asyncio.Event()
+
+    def add(self, runs: Sequence[RunUsage]) -> None:
+        for at in range(0, len(runs), MAX_RUNS_PER_SAMPLE):
+            some = tuple(runs[at : at + MAX_RUNS_PER_SAMPLE])
+            self._waiting.append(UsageSampled(self._host, self._series, next(self._numbers), some))
+            self._news.set()
+
+    def clear(self) -> None:
+        self._waiting.clear()
+
+    async def run(self) -> None:
+        logged = ""
+        while await self._news.wait():
+            self._news.clear()
+            while self._waiting:
+                try:
+                    await patiently(partial(self._link.sample, self._waiting.popleft()))
+                except Rejected as fault:
+                    if str(fault) != logged:
+                        logger.warning("a sample of usage is dropped: %s", logged := str(fault))

@@ -11,7 +11,7 @@ import psutil
 
 from tenure.schemas.monitoring import SetUp
 from tenure.schemas.own_account import account_name
-from tenure.services.agent.discovery.kernel_files import SYS, text_of
+from tenure.services.agent.linux.kernel_files import SYS, read_text
 from tenure.services.agent.supervision.accounts import account_of
 from tenure.services.agent.supervision.cannot_start import CannotStart
 from tenure.services.cli.doctor.findings import Findings, fault, ok, some, warning
@@ -33,7 +33,7 @@ def find_agents(home: Home, or_this_process: bool) -> list[Agent]:
     if not os.access(home.agent_state, os.F_OK):
         agents = [each for each in found if each.command == "agent"]
         return agents or [Agent(os.getpid(), os.geteuid())] * or_this_process
-    own = [each for each in found if str(each.pid) == text_of(home.path / "lock")]
+    own = [each for each in found if str(each.pid) == read_text(home.path / "lock")]
     return own or [Agent(os.getpid(), os.geteuid(), "up")]
 
 
@@ -66,7 +66,7 @@ def check_accounts(set_up: SetUp, agent: Agent) -> Findings:
 
 def check_locked_memory(agent: Agent, sys: Path = SYS) -> Findings:
     """An agent raises its limit as far as it may, and its jobs inherit that."""
-    limits = text_of(Path(f"/proc/{agent.pid}/limits"))
+    limits = read_text(Path(f"/proc/{agent.pid}/limits"))
     if not (found := re.search(r"Max locked memory +\S+ +(\d+)", limits)):
         yield ok("locked memory", "jobs can lock any amount")
         return

@@ -10,9 +10,9 @@ import pynvml
 from tenure.schemas.health import program_of
 from tenure.schemas.monitoring import SetUp
 from tenure.schemas.units import plural
-from tenure.services.agent.discovery import nvml
-from tenure.services.agent.discovery.kernel_files import SYS, text_of
-from tenure.services.agent.errands import Errands
+from tenure.services.agent.blocking_call import BlockingCaller
+from tenure.services.agent.discovery import nvidia
+from tenure.services.agent.linux.kernel_files import SYS, read_text
 from tenure.services.cli.doctor.findings import Findings, fault, ok, or_else
 
 DRIVER_PATIENCE_SECONDS = 20
@@ -22,7 +22,7 @@ NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
 def check_driver(sys: Path = SYS) -> Findings:
     remedy = "Install NVIDIA's driver, or reboot after an upgrade, until `nvidia-smi` works."
     try:
-        gpus = asyncio.run(Errands().do(_count_gpus, DRIVER_PATIENCE_SECONDS))
+        gpus = asyncio.run(BlockingCaller().do(_count_gpus, DRIVER_PATIENCE_SECONDS))
     except TimeoutError:
         yield fault("driver", "NVIDIA's driver does not answer. Reboot this machine.")
     except pynvml.NVMLError as error:
@@ -51,14 +51,14 @@ def check_commands(set_up: SetUp) -> Findings:
 
 
 def _count_gpus() -> int:
-    with nvml.opened():
+    with nvidia.nvml_session():
         return int(pynvml.nvmlDeviceGetCount())
 
 
 def _has_nvidia_card(sys: Path) -> bool:
     return any(
-        text_of(device / "vendor").startswith(NVIDIA_VENDOR)
-        and text_of(device / "class").startswith(DISPLAY_CLASS)
+        read_text(device / "vendor").startswith(NVIDIA_VENDOR)
+        and read_text(device / "class").startswith(DISPLAY_CLASS)
         for device in sys.glob("bus/pci/devices/*")
     )
 

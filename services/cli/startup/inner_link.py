@@ -6,8 +6,8 @@ from tenure.schemas.api import Launch
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import AgentReport
 from tenure.schemas.hosts import Assignment
-from tenure.services.agent.api_link import ApiLink
-from tenure.services.agent.link import Rejected
+from tenure.services.agent.links.api_link import ApiLink
+from tenure.services.agent.links.link import Rejected
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import NotFound
 from tenure.services.api.hosts.agents import assignment_after, launch_for

@@ -12,7 +12,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.pools import Provider
 from tenure.services.agent.account_mode import AccountMode
-from tenure.services.agent.machine import machine_name
+from tenure.services.agent.discovery.machine import machine_name
 from tenure.services.agent.supervision.accounts import account_of
 from tenure.services.agent.supervision.cannot_start import CannotStart
 

@@ -10,8 +10,8 @@ from tenure.projections.replica import Replica
 from tenure.schemas.events import HostSilent
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import first_few, format_duration
+from tenure.services.agent.discovery.machine import machine_name
 from tenure.services.agent.former_hosts import kill_runs_left_behind
-from tenure.services.agent.machine import machine_name
 from tenure.services.cli.private_files import write_private, writing
 from tenure.services.client.home import Home
 from tenure.streams.events import send

@@ -11,8 +11,8 @@ import pytest
 
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
-from tenure.services.agent.census import Processes
-from tenure.services.agent.link import Rejected
+from tenure.services.agent.links.link import Rejected
+from tenure.services.agent.linux.process_stats import ProcessTable
 from tests.support.agent_rig import HOUR, alive, processes_in, python
 from tests.support.waiting import until
 
@@ -223,7 +223,7 @@ async def test_a_run_is_not_charged_the_cpu_time_of_its_supervisors_last(rig):
     await rig.pids(job)
     record = rig.folder_of(job).read()
     assert record.supervisor == first.pid and record.earlier_cpu_ms >= 280
-    assert Processes().below(first.pid, record.earlier_cpu_ms).cpu_time < 280
+    assert ProcessTable().below(first.pid, record.earlier_cpu_ms).cpu_time < 280
 
 
 async def test_a_supervisor_serves_one_account(rig):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tenure.schemas.api import Launch
 from tenure.schemas.commands import Command
 from tenure.schemas.hosts import AssignedRun, Order
-from tenure.services.agent.output_paths import output_path
+from tenure.services.agent.runs.request import output_path
 from tests.support.launches import place
 
 BOTH = "echo out; echo err > /dev/stderr"

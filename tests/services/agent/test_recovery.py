@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
-from tenure.services.agent import launcher_handle, outbox
+from tenure.services.agent import host
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.agent import serve
-from tenure.services.agent.disk import THREADS
-from tenure.services.agent.process import RunProcess
+from tenure.services.agent.blocking_call import IO_THREADS
+from tenure.services.agent.runs import handles
+from tenure.services.agent.runs.handles import SupervisorHandle
 from tenure.services.agent.supervision import run_folder
 from tenure.services.agent.supervision.slot import read_slot, write_slot
 from tests.support.agent_rig import HOST, HOUR, alive
@@ -29,7 +30,7 @@ UNTIL_GO = "echo pid $$; until [ -e go ]; do sleep 0.02; done"
 async def restart_with(rig, monkeypatch, code):
     """Have the next launcher, and so its supervisors, run this code first."""
     await rig.stop()
-    monkeypatch.setattr(launcher_handle, "_BOOTSTRAP", f"{code}\n{launcher_handle._BOOTSTRAP}")
+    monkeypatch.setattr(handles, "_BOOTSTRAP", f"{code}\n{handles._BOOTSTRAP}")
     await rig.start()
 
 
@@ -63,7 +64,7 @@ async def test_torque_324_a_step_of_the_clock_costs_no_protection_or_lease(rig, 
 
 
 async def test_a_report_is_repeated_until_the_assignment_reflects_it(rig, monkeypatch):
-    monkeypatch.setattr(outbox, "FIRST_REPEAT_SECONDS", 0.01)
+    monkeypatch.setattr(host, "FIRST_REPEAT_SECONDS", 0.01)
     job = rig.place("true")
     await until(lambda: len(rig.exits) >= 3)
     assert len(set(rig.exits)) == 1 and rig.folder_of(job).path.exists()
@@ -157,11 +158,11 @@ async def test_a_disk_that_is_full_fails_the_launch_and_not_the_agent(rig, monke
 
 async def test_heartbeats_go_on_while_the_disk_hangs(rig, monkeypatch):
     hung, mended = [], threading.Event()
-    monkeypatch.setattr(RunProcess, "launch", lambda *_: hung.append(1) or mended.wait())
+    monkeypatch.setattr(SupervisorHandle, "launch", lambda *_: hung.append(1) or mended.wait())
     try:
-        for _ in range(THREADS + 1):
+        for _ in range(IO_THREADS + 1):
             rig.place("true")
-        await until(lambda: len(hung) == THREADS)
+        await until(lambda: len(hung) == IO_THREADS)
         await rig.idles()
     finally:
         mended.set()

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tenure.schemas.jobs import Ending
-from tenure.services.agent import launcher_handle
+from tenure.services.agent.runs import handles
 from tenure.services.agent.supervision.host_shutdown import SHUTTING_DOWN
 from tests.support.agent_rig import alive
 from tests.support.waiting import until
@@ -43,8 +43,8 @@ async def test_an_exit_just_before_the_supervisors_own_signal_does_not_count(rig
     patient = "from tenure.services.agent.supervision import host_shutdown as h; "
     patient += "h.SETTLE_PART = h.LONGEST_SETTLE_SECONDS = 1000; "
     await rig.stop()
-    bootstrap = launcher_handle._BOOTSTRAP.replace("from tenure", f"{patient}from tenure")
-    monkeypatch.setattr(launcher_handle, "_BOOTSTRAP", bootstrap)
+    bootstrap = handles._BOOTSTRAP.replace("from tenure", f"{patient}from tenure")
+    monkeypatch.setattr(handles, "_BOOTSTRAP", bootstrap)
     await rig.start()
     job, main, supervisor = await polite_run(rig, age=0.1)
     main.terminate()

@@ -20,7 +20,7 @@ from tenure.schemas.events import ConfigChanged, HostSilent
 from tenure.schemas.health import Health
 from tenure.schemas.hosts import HostSpec
 from tenure.services.agent.agent import run_agents
-from tenure.services.agent.api_link import ApiLink
+from tenure.services.agent.links.api_link import ApiLink
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.events import send
 from tests.support.agent_rig import alive, kill_processes_in

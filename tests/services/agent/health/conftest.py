@@ -1,14 +1,14 @@
 import pytest
 
 from tests.support.agent_rig import kill_processes_in
-from tests.support.clinic import Clinic
 from tests.support.fake_driver import FakeDriver
+from tests.support.health_rig import HealthRig
 
 
 @pytest.fixture
 async def clinic(tmp_path, monkeypatch):
     """It is not started yet."""
-    clinic = Clinic(tmp_path)
+    clinic = HealthRig(tmp_path)
     monkeypatch.chdir(clinic.work)
     try:
         yield clinic

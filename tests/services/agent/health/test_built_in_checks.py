@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from tenure.schemas.health import Health
 from tenure.services.agent import health as package
-from tenure.services.agent import machine
+from tenure.services.agent.discovery import machine
 from tenure.services.agent.discovery.accelerators import Accelerators
-from tenure.services.agent.health import shutdown
-from tenure.services.agent.health.checkup import Check
+from tenure.services.agent.health import repair
+from tenure.services.agent.health.checks import SiteCheck
 from tenure.services.agent.health.gpu_check import GpuCheck
-from tenure.services.agent.health.site_check import SiteCheck
-from tenure.services.agent.health.verdict import WELL
+from tenure.services.agent.health.results import WELL
+from tenure.services.agent.health.runner import HealthCheck
 from tests.support.agent_rig import HOST
 from tests.support.fake_driver import FakeGpu
 from tests.support.waiting import until
@@ -146,7 +146,7 @@ async def test_a_hung_driver_is_a_finding_and_takes_one_thread(driver, check):
 async def test_a_machine_whose_driver_hangs_can_still_join(driver, monkeypatch):
     monkeypatch.setattr(machine, "DRIVER_PATIENCE_SECONDS", 0.02)
     driver.awake.clear()
-    assert (await machine.this_machine(HOST, "http://127.0.0.1", None))[0].gpus == 0
+    assert (await machine.discover_machine(HOST, "http://127.0.0.1", None))[0].gpus == 0
     driver.awake.set()
     await until(lambda: driver.readings and not driver.opened, "the call to end")
 
@@ -154,7 +154,7 @@ async def test_a_machine_whose_driver_hangs_can_still_join(driver, monkeypatch):
 async def test_nvml_is_closed_for_a_repair_and_only_one_that_works_clears_an_xid(
     clinic, driver, monkeypatch
 ):
-    monkeypatch.setattr(shutdown, "PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(repair, "PAUSE_SECONDS", 0.01)
     clinic.change(usage=replace(clinic.assignment.usage, interval=20))
     await clinic.start(replace(HOST, gpus=2), is_real=True)
     await until((clinic.host_folder / "gpus").exists, "the first look")
@@ -185,14 +185,14 @@ async def test_gpus_that_come_back_are_offered(clinic, driver):
 async def test_a_recount_offers_what_a_fresh_start_would(clinic, driver):
     driver.gpus[0].slices = ["1g.10gb"]
     driver.gpus[1].error = pynvml.NVML_ERROR_NO_PERMISSION
-    before, _ = await machine.this_machine(HOST, "http://127.0.0.1", None)
+    before, _ = await machine.discover_machine(HOST, "http://127.0.0.1", None)
     await clinic.start(before, is_real=True)
     await until((clinic.host_folder / "gpus").exists, "the first look")
     await clinic.idles()
     assert len(clinic.joins) == 1  # The GPU in MIG mode answers, but has not come back.
     driver.gpus[1].error = 0
     await until(lambda: clinic.assignment.joined.gpus, "the host to join again")
-    fresh, _ = await machine.this_machine(HOST, "http://127.0.0.1", None)
+    fresh, _ = await machine.discover_machine(HOST, "http://127.0.0.1", None)
     assert replace(clinic.assignment.joined, agent="") == fresh
 
 
@@ -210,7 +210,9 @@ async def test_only_a_real_host_minds_its_disk_and_its_gpus(clinic, driver, is_r
 def built_in_checks():
     names = (each.name for each in iter_modules(package.__path__, f"{package.__name__}."))
     kinds = {kind for name in names for _, kind in getmembers(import_module(name), isclass)}
-    return sorted({kind for kind in kinds if hasattr(kind, "look")} - {Check, SiteCheck}, key=repr)
+    return sorted(
+        {kind for kind in kinds if hasattr(kind, "look")} - {HealthCheck, SiteCheck}, key=repr
+    )
 
 
 @pytest.mark.parametrize("kind", built_in_checks())

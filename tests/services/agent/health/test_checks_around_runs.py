@@ -6,7 +6,7 @@ from tenure.schemas.events import HostJoined
 from tenure.schemas.health import Condition
 from tenure.schemas.hosts import Care, Order
 from tenure.schemas.jobs import Ending
-from tenure.services.agent.health import checkup, doctor, verdict
+from tenure.services.agent.health import monitor, results, runner
 from tests.support.agent_rig import HOST, HOUR
 from tests.support.waiting import until
 
@@ -19,16 +19,16 @@ SICK = Care(Condition.DEGRADED, site_checks=(1,))
 @pytest.fixture(autouse=True)
 def rare_checks(clinic, monkeypatch):
     """After the first, only a look that is asked for comes within a test's time."""
-    monkeypatch.setattr(verdict, "PAUSE_AFTER_A_FAILURE", 20)
-    monkeypatch.setattr(verdict, "PAUSE_WHILE_UNSETTLED", 20)
-    monkeypatch.setattr(checkup, "LEAST_REST_SECONDS", 0.02)
+    monkeypatch.setattr(results, "PAUSE_AFTER_A_FAILURE", 20)
+    monkeypatch.setattr(results, "PAUSE_WHILE_UNSETTLED", 20)
+    monkeypatch.setattr(runner, "LEAST_REST_SECONDS", 0.02)
     clinic.configure(checks=(CHECK,), interval=HOUR)
 
 
 @pytest.fixture
 async def settled(clinic):
     await clinic.start()
-    await clinic.has_lines("looks", verdict.PASSES_TO_IMPROVE)
+    await clinic.has_lines("looks", results.PASSES_TO_IMPROVE)
     await clinic.idles()
     (clinic.work / "looks").unlink()
     return clinic
@@ -90,7 +90,7 @@ async def test_broken_jobs_fail_and_share_a_look_that_began_after_their_exits(se
 
 
 async def test_a_check_rests_between_looks_that_failures_ask_for(settled, monkeypatch):
-    monkeypatch.setattr(checkup, "LEAST_REST_SECONDS", 1000)
+    monkeypatch.setattr(runner, "LEAST_REST_SECONDS", 1000)
     await settled.exit_of(settled.place("exit 1"))
     job = settled.place("exit 1")
     await until(lambda: settled.folder_of(job).read().ending, "the run to end")
@@ -102,7 +102,7 @@ async def test_a_check_that_fails_already_does_not_stand_in_for_the_others(clini
     clinic.configure(checks=("false", CHECK))
     await clinic.start()
     assert (await clinic.next_report()).site_checks == (1,)
-    await clinic.has_lines("looks", verdict.PASSES_TO_IMPROVE)
+    await clinic.has_lines("looks", results.PASSES_TO_IMPROVE)
     await clinic.idles()
     await clinic.exit_of(clinic.place("touch sick; exit 1"))
     assert clinic.assignment.care.site_checks == (1, 2)
@@ -118,7 +118,7 @@ async def test_no_site_check_is_named_once_a_built_in_one_fails(clinic, driver):
 
 
 async def test_a_host_joins_with_what_its_checks_found_and_not_before(clinic, monkeypatch, caplog):
-    monkeypatch.setattr(doctor, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(monitor, "QUIET_SECONDS", 0)
     for name in ("pause", "sick"):
         (clinic.work / name).touch()
     await clinic.start(wait=False)

@@ -9,8 +9,8 @@ import pytest
 from tenure.schemas.health import Health
 from tenure.services.agent.discovery.accelerators import AMD, Accelerators, Gpu
 from tenure.services.agent.health import fabric_probe
-from tenure.services.agent.health.fabric_check import FabricCheck
-from tenure.services.agent.health.verdict import WELL
+from tenure.services.agent.health.checks import FabricCheck
+from tenure.services.agent.health.results import WELL
 from tests.support.agent_rig import HOST
 from tests.support.fake_driver import FILE_VARIABLE, DriverFile
 

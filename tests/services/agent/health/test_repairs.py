@@ -5,8 +5,8 @@ import pytest
 from tenure.schemas.events import RepairEnded
 from tenure.schemas.health import Condition
 from tenure.schemas.hosts import Care
-from tenure.services.agent.health import repair, shutdown
-from tenure.services.agent.run import Run
+from tenure.services.agent.health import repair
+from tenure.services.agent.runs.run import LocalRun
 from tests.support.agent_rig import alive
 from tests.support.waiting import until
 
@@ -34,7 +34,7 @@ async def test_each_repair_runs_once_and_the_checks_have_the_last_word(sick):
 async def test_a_repair_waits_until_nothing_of_a_run_is_alive(sick, monkeypatch):
     job = sick.place("echo pid $$; until test -e go; do sleep 0.02; done")
     (pid,) = await sick.pids(job)
-    monkeypatch.setattr(Run, "tell", lambda run, order: None)  # as if it were slow to die
+    monkeypatch.setattr(LocalRun, "tell", lambda run, order: None)  # as if it were slow to die
     sick.release(job)
     sick.order_repair(f"echo >> repairs; kill -0 {pid} || touch mended")
     await sick.idles()
@@ -103,7 +103,7 @@ async def test_a_repair_that_cannot_be_recorded_is_not_run(sick):
 async def test_nothing_is_reported_while_the_machine_goes_down(
     clinic, driver, monkeypatch, program, answer
 ):
-    monkeypatch.setattr(shutdown, "PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(repair, "PAUSE_SECONDS", 0.01)
     monkeypatch.setenv("PATH", f"{clinic.work}:{os.environ['PATH']}")
     for name in ("systemctl", "busctl"):
         (clinic.work / name).write_text(f"#!/bin/sh\necho >> asked; cat {name}.says\n")

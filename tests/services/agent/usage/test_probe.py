@@ -4,8 +4,8 @@ import pynvml
 import pytest
 
 from tenure.services.agent.usage import probe
-from tenure.services.agent.usage.outsiders import Outsiders
-from tenure.services.agent.usage.probe import Gauge, NvmlProbe, Reading
+from tenure.services.agent.usage.meter import BusyGpuDetector
+from tenure.services.agent.usage.probe import GpuReading, NvmlProbe, ProbeReader
 from tests.support.fake_driver import FakeDriver
 from tests.support.gpus import GIB, UNUSED, FakeProbe
 from tests.support.waiting import until
@@ -62,19 +62,23 @@ def library(monkeypatch):
 
 
 def test_what_a_gpu_cannot_say_is_unknown_and_nvml_is_left_closed(library):
-    assert NvmlProbe().read(()) == [Reading(70, 1000), Reading(None, 1000), Reading(73, 1600)]
+    assert NvmlProbe().read(()) == [
+        GpuReading(70, 1000),
+        GpuReading(None, 1000),
+        GpuReading(73, 1600),
+    ]
     assert library.opened == 0
 
 
 async def test_with_a_gpu_or_the_driver_missing_all_is_unknown(library):
-    assert await Gauge(NvmlProbe()).read(4) == [Reading()] * 4
+    assert await ProbeReader(NvmlProbe()).read(4) == [GpuReading()] * 4
     library.init_result = pynvml.NVML_ERROR_DRIVER_NOT_LOADED
-    assert await Gauge(NvmlProbe()).read(3) == [Reading()] * 3
+    assert await ProbeReader(NvmlProbe()).read(3) == [GpuReading()] * 3
     assert library.opened == 0
 
 
 def test_pages_that_outlive_their_process_on_a_numa_gpu_do_not_make_it_busy(monkeypatch):
-    driver, outsiders = FakeDriver(monkeypatch, gpus=3), Outsiders()
+    driver, outsiders = FakeDriver(monkeypatch, gpus=3), BusyGpuDetector()
     plain, left, in_use = driver.gpus
     plain.unowned_bytes = left.unowned_bytes = in_use.unowned_bytes = 30 * GIB
     left.is_numa_node = in_use.is_numa_node = True
@@ -86,11 +90,11 @@ def test_pages_that_outlive_their_process_on_a_numa_gpu_do_not_make_it_busy(monk
 
 
 async def test_a_hung_driver_takes_one_thread_and_one_warning(monkeypatch, caplog):
-    gauge = Gauge(gpus := FakeProbe(1))
+    gauge = ProbeReader(gpus := FakeProbe(1))
     gpus.answers.clear()
     with monkeypatch.context() as patch:
         patch.setattr(probe, "READ_SECONDS", 0.01)
-        assert [await gauge.read(1) for _ in range(3)] == [[Reading()]] * 3
+        assert [await gauge.read(1) for _ in range(3)] == [[GpuReading()]] * 3
     assert (await until(lambda: gpus.reads), len(caplog.messages)) == (1, 1)
     gpus.answers.set()
     assert await gauge.read(1) == [UNUSED]

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from tenure.schemas.events import GpusBusy, RunIdle
 from tenure.schemas.health import Usage
 from tenure.schemas.hosts import Care
-from tenure.services.agent import census
-from tenure.services.agent.disk import Disk
+from tenure.services.agent.blocking_call import IoThreads
+from tenure.services.agent.linux import process_stats
 from tenure.services.agent.usage import probe, sampler
 from tests.support.agent_rig import HOUR, python
 from tests.support.gpus import GIB, TRAINING, FakeProbe
@@ -79,7 +79,7 @@ async def test_a_host_with_no_run_does_nothing(rig, monkeypatch):
 
 
 async def test_the_hosts_of_a_process_share_one_pass():
-    shared, disk = census.Census(), Disk()
+    shared, disk = process_stats.ProcessScanner(), IoThreads()
     passes = await asyncio.gather(*(shared.take(disk) for _ in range(128)))
     assert len(set(passes)) == 1 and await shared.take(disk) is not passes[0]
     disk.close()
@@ -118,7 +118,7 @@ async def test_a_gpu_that_is_busy_outside_any_run_is_reported_until_it_is_free(g
     await until(lambda: rig.reports, "a report")
     assert rig.reports[0] == GpusBusy("h-1", (5,), "90% load and 40,960 MiB")
     rig.change(care=Care(avoided=(5,)))
-    gpus.gpus[5] = probe.Reading(3, GIB // 2)
+    gpus.gpus[5] = probe.GpuReading(3, GIB // 2)
     await until(lambda: GpusBusy("h-1", ()) in rig.reports, "it to be free")
 
 

@@ -1,0 +1,110 @@
+"""What a job is told about itself, and what it does not inherit from its submitter."""
+
+import math
+
+from tenure.schemas.api import Launch
+from tenure.schemas.hosts import AssignedRun
+from tenure.schemas.jobs import Rendezvous
+from tenure.schemas.units import SECOND, seconds
+from tenure.services.agent.runs.grant import GRANT_VARIABLES
+from tenure.services.agent.supervision.run_folder import TAG_VARIABLE
+
+Variables = dict[str, str]
+
+# Only some jobs are given these, so nothing would overwrite a submitter's.
+NEVER_INHERITED = ("TENURE_ARRAY_", "TENURE_RENDEZVOUS_", "TENURE_CONTAINER")
+# These describe the submitter's own place, if that is in a job.
+PLACE_PREFIXES = ("PET_", "TORCHELASTIC_", "TORCH_ELASTIC_", "ROLE_")
+PLACE_NAMES = {
+    *("MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS", "NODE_RANK", "RANK", "WORLD_SIZE"),
+    *("LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "GROUP_WORLD_SIZE"),
+}
+
+
+def inherited(launch: Launch) -> Variables | None:
+    """Slurm's commands see to the SLURM_ variables of the jobs that they submit."""
+    given = launch.environment
+    if given is None:
+        return None
+    given = {name: value for name, value in given.items() if not GRANT_VARIABLES.fullmatch(name)}
+    prefixes: tuple[str, ...] = NEVER_INHERITED
+    if "TENURE_JOB_ID" in given:
+        prefixes += PLACE_PREFIXES if launch.command.slurm else (*PLACE_PREFIXES, "SLURM_")
+        given = {name: value for name, value in given.items() if name not in PLACE_NAMES}
+    return {name: value for name, value in given.items() if not name.startswith(prefixes)}
+
+
+def unless_set(launch: Launch) -> Variables:
+    """Python holds back what it prints to a pipe, and loses it when a signal ends the program."""
+    return {} if "PYTHONUNBUFFERED" in (launch.environment or {}) else {"PYTHONUNBUFFERED": "1"}
+
+
+def facts_of(run: AssignedRun, launch: Launch, host: str, tag: str, unix_time: float) -> Variables:
+    """The site's scripts get these too."""
+    facts = {
+        "TENURE_JOB_ID": run.job,
+        "TENURE_JOB_NAME": launch.name,
+        "TENURE_JOB_USER": launch.user,
+        "TENURE_JOB_BUDGET": launch.budget,
+        "TENURE_ARRAY_ID": launch.array,
+        "TENURE_ARRAY_INDEX": launch.array_index,
+        "TENURE_RUN": run.run,
+        "TENURE_HOST": host,
+        "TENURE_HOSTS": ",".join(run.hosts),
+        "TENURE_HOST_RANK": run.hosts.index(host),
+        "TENURE_HOST_COUNT": len(run.hosts),
+        "TENURE_RENDEZVOUS_ADDRESS": run.rendezvous and run.rendezvous.address,
+        "TENURE_RENDEZVOUS_PORT": run.rendezvous and run.rendezvous.port,
+        # Whole seconds suit a shell's arithmetic, and rounding down promises nothing false.
+        "TENURE_PROTECTED_UNTIL": int(unix_time + seconds(run.min_runtime)),
+        "TENURE_GRACE": seconds(run.grace) if run.grace % SECOND else run.grace // SECOND,
+        "TENURE_STOP_SIGNAL": launch.command.stop_signal.removeprefix("SIG"),
+        TAG_VARIABLE: tag,
+    }
+    return {name: str(value) for name, value in facts.items() if value is not None}
+
+
+def for_frameworks(run: AssignedRun, launch: Launch, host: str) -> Variables:
+    """What torchrun, Lightning and JAX read. A script written for Slurm sets its own."""
+    if run.rendezvous is None or launch.command.slurm:
+        return {}
+    address, port, rank = run.rendezvous.address, run.rendezvous.port, run.hosts.index(host)
+    variables = {
+        "MASTER_ADDR": address,
+        "MASTER_PORT": port,
+        "NODE_RANK": rank,
+        "JAX_COORDINATOR_ADDRESS": _endpoint(run.rendezvous),
+        # torchrun takes the defaults of its flags from these alone.
+        "PET_MASTER_ADDR": address,
+        "PET_MASTER_PORT": port,
+        "PET_NNODES": len(run.hosts),
+        "PET_NODE_RANK": rank,
+        "PET_NPROC_PER_NODE": len(run.gpus) or 1,
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": math.ceil(seconds(run.grace)),
+    }
+    return {name: str(value) for name, value in variables.items()}
+
+
+def for_each_process(run: AssignedRun, launch: Launch, host: str) -> tuple[Variables, ...]:
+    """A lone process has no LOCAL_RANK, which tells Lightning and accelerate to start no more."""
+    host_rank, count = run.hosts.index(host), len(run.gpus) or 1
+    if launch.command.first_host_only and host_rank:
+        return ()
+    if not launch.command.per_gpu:
+        return ({},)
+    hosts = 1 if launch.command.first_host_only else len(run.hosts)
+    return tuple(
+        {
+            "RANK": str(host_rank * count + local_rank),
+            "WORLD_SIZE": str(hosts * count),
+            "LOCAL_RANK": str(local_rank),
+            "LOCAL_WORLD_SIZE": str(count),
+            "GROUP_RANK": str(host_rank),
+        }
+        for local_rank in range(count)
+    )
+
+
+def _endpoint(rendezvous: Rendezvous) -> str:
+    address = f"[{rendezvous.address}]" if ":" in rendezvous.address else rendezvous.address
+    return f"{address}:{rendezvous.port}"
