@@ -1,1 +1,0 @@
-"""Gives each run its part of a host, and keeps it to that."""

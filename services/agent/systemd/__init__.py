@@ -1,1 +1,0 @@
-"""What the agent asks of systemd, on a machine that runs it."""
