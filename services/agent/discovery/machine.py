@@ -1,5 +1,7 @@
 """This machine: what it has, how it can confine a run, and the host that it is offered as."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import os

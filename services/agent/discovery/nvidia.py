@@ -1,5 +1,7 @@
 """Finds NVIDIA's GPUs, their links and their MIG slices, through NVML."""
 
+from __future__ import annotations
+
 import logging
 import re
 from collections import Counter

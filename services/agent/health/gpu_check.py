@@ -3,6 +3,8 @@
 It never says "dead": runs on the other GPUs keep their protection.
 """
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -1,5 +1,7 @@
 """One run's processes, as the agent sees them through the run's folder."""
 
+from __future__ import annotations
+
 import asyncio
 import errno
 import json
