@@ -16,6 +16,7 @@ from tenure.services.agent.discovery.machine import (
     machine_name,
     pretended,
 )
+from tenure.services.agent.exec.tunnel import ExecTunnel
 from tenure.services.agent.former_hosts import retire_former_host
 from tenure.services.agent.host import HostAgent
 from tenure.services.agent.links.api_link import ApiLink
@@ -23,7 +24,6 @@ from tenure.services.agent.links.link import ControlLink, unwrap_task_error
 from tenure.services.agent.links.log_link import LogLink
 from tenure.services.agent.linux.cgroups import find_cgroups
 from tenure.services.agent.linux.systemd import Lingering
-from tenure.services.agent.porter import Porter
 from tenure.services.agent.runs.handles import LauncherHandle
 from tenure.services.agent.runs.run import AgentContext
 from tenure.services.agent.state_folder import LAUNCHER_LOG, host_names, locked
@@ -97,7 +97,7 @@ async def serve(
                 for agent in agents.values():
                     tasks.create_task(agent.run())
                     if relay is not None:
-                        tasks.create_task(Porter(agent, relay).run())
+                        tasks.create_task(ExecTunnel(agent, relay).run())
                 if relay is not None and relay is not link:
                     tasks.create_task(relay.ask_whether_served(hosts[0].name))
                 tasks.create_task(link.follow({name: a.assign for name, a in agents.items()}))

@@ -11,7 +11,7 @@ from tenure.schemas.units import SECOND, Millis, seconds
 from tenure.services.agent.blocking_call import wait_for_event
 from tenure.services.agent.links.link import ControlLink
 from tenure.services.agent.reconciler import RunId, Watermark
-from tenure.services.agent.supervision.kernel import boot_seconds
+from tenure.services.agent.supervisor.linux import boot_seconds
 
 FIRST_PACE: Millis = SECOND  # until an assignment gives the cluster's
 FASTEST_PACE: Millis = 20

@@ -21,8 +21,12 @@ from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 from tenure.services.agent.reconciler import RunId, Watermark
-from tenure.services.agent.supervision.run_folder import RunFolder
-from tenure.services.agent.supervision.slot import read_slot, sync_folders, write_slot
+from tenure.services.agent.supervisor.run_folder import (
+    RunFolder,
+    read_slot,
+    sync_folders,
+    write_slot,
+)
 
 LAUNCHER_LOG = "launcher.log"
 

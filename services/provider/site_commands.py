@@ -19,7 +19,7 @@ from tenure.schemas.errors import TenureError
 from tenure.schemas.pools import TierHost
 from tenure.schemas.units import seconds
 from tenure.services.agent.health import shell
-from tenure.services.agent.supervision import scripts
+from tenure.services.agent.supervisor import scripts
 from tenure.services.provider.joining import Address, HostTokens
 
 LEAST_SHRINK_SECONDS = 60.0
@@ -76,7 +76,7 @@ async def _run(command: str, environment: dict[str, str], limit: float) -> str:
         if child.returncode == 0:
             return ""
         said = _last_words(output, environment.get("TENURE_TOKEN"))
-        return scripts.ending(child.returncode) + (said and f": {said}")
+        return scripts.describe_exit(child.returncode) + (said and f": {said}")
 
 
 def _last_words(output: IO[bytes], token: str | None) -> str:

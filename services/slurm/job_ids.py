@@ -1,24 +1,85 @@
-"""A job's id as Slurm's commands give it: Tenure's, except for the first task of an array.
+"""The jobs, arrays and tasks that ids on a command line name."""
 
-In Tenure that task and its array have one id. A script must be able to name either, as
-`$SLURM_JOB_ID` and `$SLURM_ARRAY_JOB_ID`, so here the task has a number of its own.
-"""
-
+import getpass
 import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-FIRST_TASKS = 1_000_000_000  # The first task of array 812 is 1000000812.
+from tenure.schemas.errors import BadInput
+from tenure.schemas.limits import MAX_ARRAY_TASKS
+from tenure.schemas.notation import parse_array, parse_reference
+from tenure.services.client.client import Client
+from tenure.services.client.errors import NotFound
+from tenure.services.client.own_job import own_reference
+from tenure.services.slurm.notation import own_slurm_id, tenure_id
 
 
-def slurm_id(job: int, array: int | None) -> int:
-    return job + FIRST_TASKS if job == array else job
+class JobSelector(NamedTuple):
+    """A job, a whole array, or some of its tasks."""
+
+    id: int
+    tasks: frozenset[int] | None = None
+
+    def references(self) -> list[str]:
+        if self.tasks:
+            return [f"{self.id}_{index}" for index in sorted(self.tasks)]
+        # Inside an array's first task, the client would take the bare number for that task.
+        is_own_array = str(self.id) == os.environ.get("TENURE_ARRAY_ID")
+        return [f"{self.id}_*" if is_own_array else str(self.id)]
 
 
-def tenure_id(slurm_id: int) -> int:
-    return slurm_id - FIRST_TASKS if slurm_id > FIRST_TASKS else slurm_id
+def parse_job_ids(text: str) -> list[JobSelector]:
+    """`12`, `12_3`, `12_[3-5,9]` or `12.0`, with commas or spaces between them."""
+    return list(map(_name, re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)))
 
 
-def own_slurm_id() -> int | None:
-    """That of the job that this process is in, if any."""
-    if job := os.environ.get("TENURE_JOB_ID"):
-        return slurm_id(int(job), int(os.environ.get("TENURE_ARRAY_ID") or 0))
-    return None
+def references_of(names: Sequence[JobSelector]) -> list[str]:
+    return [reference for name in names for reference in name.references()]
+
+
+def parse_indices(text: str) -> list[int]:
+    array = parse_array(text)
+    if not all(span.step for span in array.spans) or not 0 < array.size <= MAX_ARRAY_TASKS:
+        raise BadInput(f"{text!r} is no range of an array's tasks. Write it like 3-5.")
+    return array.indices()
+
+
+def _name(word: str) -> JobSelector:
+    found = re.fullmatch(r"([0-9]{1,16})(?:_(?:([0-9]+)|\[(.+)\]|\*))?(?:\.\w+)?", word)
+    if not found:
+        raise BadInput(f"Invalid job id {word}. Write 12, or 12_3 or 12_[3-5] for tasks.")
+    number, tasks = int(found[1]), found[2] or found[3]
+    return JobSelector(number, frozenset(parse_indices(tasks))) if tasks else _numbered(number)
+
+
+def _numbered(number: int) -> JobSelector:
+    if number == own_slurm_id():
+        id, task = parse_reference(own_reference() or number)
+        return JobSelector(id, None if task is None else frozenset([task]))
+    if (id := tenure_id(number)) != number:
+        with suppress(NotFound):
+            if indices := Client().job(id).indices:
+                return JobSelector(id, frozenset(parse_indices(indices)[:1]))
+    return JobSelector(number)
+
+
+# MERGED: Finds the cluster, from inside a job as well as from outside.
+
+
+def client_for(*references: str) -> Client:
+    """A job acts on itself with its run's credential, so it needs no token of its owner's."""
+    if references != (own_reference(),):
+        return Client()
+    from tenure.services.client.entering import EnteringClient
+
+    return EnteringClient.for_job(*references)
+
+
+def tenure_users(client: Client, names: list[str], me: bool = False) -> list[str]:
+    """`-u $USER` means the caller, even if their token has another name."""
+    login = getpass.getuser()
+    if not (me or login in names):
+        return names
+    return [client.whoami().user, *(name for name in names if name != login)]

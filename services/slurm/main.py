@@ -6,8 +6,8 @@ import sys
 
 from tenure.schemas.errors import TenureError
 from tenure.services.client.loading import load_command
-from tenure.services.slurm.options import Answered
-from tenure.services.slurm.voice import Voice
+from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.options import HelpRequested
 
 COMMANDS = ("sbatch", "srun", "squeue", "sacct", "scancel", "scontrol", "sinfo", "sacctmgr")
 
@@ -17,7 +17,7 @@ def main(name: str, words: list[str]) -> int:
     try:
         code: int | None = load_command(f"tenure.services.slurm.commands.{name}").run(words, voice)
         sys.stdout.flush()
-    except Answered as answer:
+    except HelpRequested as answer:
         print(answer)
         return 0
     except TenureError as error:

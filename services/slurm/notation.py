@@ -1,5 +1,6 @@
 """How Slurm writes lengths of time, moments, sizes, counts and signals."""
 
+import os
 import re
 import signal
 import time
@@ -11,7 +12,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.units import MiB, parse_size
 
 # The signals that srun takes to its tasks.
-PASSED_ON = tuple(
+FORWARDED_SIGNALS = tuple(
     signal.Signals[f"SIG{name}"]
     for name in ("INT", "QUIT", "TERM", "USR1", "USR2", "URG", "XCPU", "CONT", "WINCH")
 )
@@ -22,7 +23,7 @@ _DATES = ("%Y-%m-%d", "%m/%d/%y", "%m/%d", "%m%d%y", "%m%d", "%m.%d.%y", "%m.%d"
 _CLOCKS = ("%H:%M:%S", "%H:%M")
 
 
-def parse_limit(text: str) -> int | None:
+def parse_time_limit(text: str) -> int | None:
     """Seconds, or None for no limit. A bare number is minutes, and after `days-` it is hours."""
     if text.upper() in ("INFINITE", "UNLIMITED", "-1"):
         return None
@@ -34,7 +35,7 @@ def parse_limit(text: str) -> int | None:
     return int(found[1] or 0) * 86400 + seconds or None
 
 
-def length(seconds: float, *, short: bool = False) -> str:
+def format_elapsed(seconds: float, *, short: bool = False) -> str:
     """`1-02:03:04`, `02:03:04`, and if `short`, as in squeue, `2:03:04` or `3:04`."""
     days, rest = divmod(max(0, int(seconds)), 86400)
     hours, minutes, left = rest // 3600, rest // 60 % 60, rest % 60
@@ -43,13 +44,13 @@ def length(seconds: float, *, short: bool = False) -> str:
     return f"{hours}:{minutes:02}:{left:02}" if hours else f"{minutes}:{left:02}"
 
 
-def moment(unix_time: float | None, unknown: str = "Unknown") -> str:
+def format_timestamp(unix_time: float | None, unknown: str = "Unknown") -> str:
     if unix_time is None:
         return unknown
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(unix_time))
 
 
-def parse_moment(text: str, now: float) -> float:
+def parse_timestamp(text: str, now: float) -> float:
     today = time.localtime(now)
     if found := re.fullmatch(r"now(?:([-+][0-9]{1,9}) ?([a-z]*?)s?)?", text.lower()):
         with suppress(KeyError):
@@ -73,7 +74,7 @@ def parse_memory(text: str) -> MiB:
     return parse_size(f"{text}M" if text.isdigit() else text)
 
 
-def size(mib: MiB) -> str:
+def format_memory(mib: MiB) -> str:
     for unit, each in (("T", 1 << 20), ("G", 1 << 10)):
         if mib and mib % each == 0:
             return f"{mib // each}{unit}"
@@ -86,15 +87,38 @@ def parse_count(flag: str, text: str, least: int = 1) -> int:
     return int(text)
 
 
-def counts(numbers: Iterable[int]) -> str:
+def format_counts(numbers: Iterable[int]) -> str:
     """`4(x2),3`"""
     runs = ((number, len(list(group))) for number, group in groupby(numbers))
     return ",".join(f"{number}(x{times})" if times > 1 else str(number) for number, times in runs)
 
 
 def parse_signal(text: str) -> signal.Signals:
-    for each in (*PASSED_ON, signal.SIGKILL):
+    for each in (*FORWARDED_SIGNALS, signal.SIGKILL):
         if text.upper().removeprefix("SIG") in (each.name.removeprefix("SIG"), str(each.value)):
             return each
-    names = ", ".join(each.name.removeprefix("SIG") for each in PASSED_ON)
+    names = ", ".join(each.name.removeprefix("SIG") for each in FORWARDED_SIGNALS)
     raise BadInput(f"the signal {text!r} cannot be sent to a job. Use {names} or KILL.")
+
+
+# MERGED: A job's id as Slurm's commands give it: Tenure's, except for the first task of an array.
+# MERGED:
+# MERGED: In Tenure that task and its array have one id. A script must be able to name either, as
+# MERGED: `$SLURM_JOB_ID` and `$SLURM_ARRAY_JOB_ID`, so here the task has a number of its own.
+
+FIRST_TASKS = 1_000_000_000  # The first task of array 812 is 1000000812.
+
+
+def slurm_id(job: int, array: int | None) -> int:
+    return job + FIRST_TASKS if job == array else job
+
+
+def tenure_id(slurm_id: int) -> int:
+    return slurm_id - FIRST_TASKS if slurm_id > FIRST_TASKS else slurm_id
+
+
+def own_slurm_id() -> int | None:
+    """That of the job that this process is in, if any."""
+    if job := os.environ.get("TENURE_JOB_ID"):
+        return slurm_id(int(job), int(os.environ.get("TENURE_ARRAY_ID") or 0))
+    return None

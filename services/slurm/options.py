@@ -6,20 +6,20 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput
-from tenure.services.slurm.voice import Voice
+from tenure.services.slurm.messages import Voice
 
 # The release whose output the tests compare with. Tools parse this line to choose their flags.
 VERSION = "slurm 22.05.8"
 CLUSTER = "tenure"
 
-Given = dict[str, str]  # by long name; a flag with no value has ""
+Flags = dict[str, str]  # by long name; a flag with no value has ""
 
 
-class Answered(Exception):
+class HelpRequested(Exception):
     """The flags asked only for this text."""
 
 
-class Flag(NamedTuple):
+class SlurmFlag(NamedTuple):
     name: str
     letter: str
     value: str  # "=" if it needs one, "?" if it may have one
@@ -28,42 +28,49 @@ class Flag(NamedTuple):
     unless: tuple[str, ...] = ()  # values that ask for what happens anyway
 
 
-def flags(specs: str, *, ignored: str = "", refused: str = "", unless: str = "") -> list[Flag]:
+def define_flags(
+    specs: str, *, ignored: str = "", refused: str = "", unless: str = ""
+) -> list[SlurmFlag]:
     """`t/time=` is -t or --time with a value; `K/kill?` may have one; `hold` has none."""
     found = []
     for spec in specs.split():
         letter, _, name = spec.rstrip("=?").rpartition("/")
         value = spec[-1] if spec[-1] in "=?" else ""
-        found.append(Flag(name, letter, value, ignored, refused, tuple(unless.split())))
+        found.append(SlurmFlag(name, letter, value, ignored, refused, tuple(unless.split())))
     return found
 
 
-ONE_CLUSTER = flags("M/clusters=", ignored="there is one cluster", unless=f"all {CLUSTER} -1")
+ONE_CLUSTER = define_flags(
+    "M/clusters=", ignored="there is one cluster", unless=f"all {CLUSTER} -1"
+)
 
 
-class Options:
+class FlagParser:
     """Of a flag given twice the last counts, but the values of `lists` are joined by commas.
 
     With `same="uid=user"`, --uid is read as --user.
     """
 
     def __init__(
-        self, usage: str, *tables: Sequence[Flag], lists: str = "", same: str = ""
+        self, usage: str, *tables: Sequence[SlurmFlag], lists: str = "", same: str = ""
     ) -> None:
         self._usage, self._lists = usage, lists.split()
         self._same = dict(pair.split("=") for pair in same.split())
-        every = [*flags("help usage V/version"), *(flag for table in tables for flag in table)]
+        every = [
+            *define_flags("help usage V/version"),
+            *(flag for table in tables for flag in table),
+        ]
         self._by_name = {flag.name: flag for flag in every}
         self._by_letter = {flag.letter: flag for flag in every if flag.letter}
 
-    def read(self, words: Sequence[str], voice: Voice) -> tuple[Given, list[str]]:
+    def read(self, words: Sequence[str], voice: Voice) -> tuple[Flags, list[str]]:
         """Flags may stand anywhere among the other words."""
         given, others = self.parse(words, anywhere=True)
         self.vet(given, voice)
         return given, others
 
-    def parse(self, words: Sequence[str], anywhere: bool = False) -> tuple[Given, list[str]]:
-        given: Given = {}
+    def parse(self, words: Sequence[str], anywhere: bool = False) -> tuple[Flags, list[str]]:
+        given: Flags = {}
         others: list[str] = []
         rest = iter(words)
         for word in rest:
@@ -77,12 +84,12 @@ class Options:
             else:
                 others += [word] if anywhere else [word, *rest]
         if "version" in given:
-            raise Answered(VERSION)
+            raise HelpRequested(VERSION)
         if "help" in given or "usage" in given:
-            raise Answered(self._help())
+            raise HelpRequested(self._help())
         return given, others
 
-    def vet(self, given: Given, voice: Voice) -> None:
+    def vet(self, given: Flags, voice: Voice) -> None:
         for flag in (self._by_name[name] for name in given):
             if given[flag.name].lower() in flag.unless:
                 continue
@@ -108,7 +115,7 @@ class Options:
                 return
             yield flag.name, ""
 
-    def _abbreviated(self, start: str) -> Flag:
+    def _abbreviated(self, start: str) -> SlurmFlag:
         names = [name for name in self._by_name if name.startswith(start)]
         if len({self._same.get(name, name) for name in names}) == 1:
             return self._by_name[names[0]]
@@ -131,7 +138,7 @@ class Options:
         return "\n".join([f"Usage: {self._usage}", "This is Tenure's, not Slurm's own.\n", *lists])
 
 
-def from_variables(prefix: str, names: str) -> Given:
+def flags_from_environment(prefix: str, names: str) -> Flags:
     """`TIMELIMIT=time` reads --time from that variable; `mem-per-cpu` is from MEM_PER_CPU."""
     pairs = (name.rpartition("=")[::2] for name in names.split())
     values = {
@@ -141,11 +148,11 @@ def from_variables(prefix: str, names: str) -> Given:
     return {flag: value for flag, value in values.items() if value}
 
 
-def listed(given: Given, name: str) -> list[str]:
+def list_flag(given: Flags, name: str) -> list[str]:
     return [each.strip() for each in given.get(name, "").split(",") if each.strip()]
 
 
-def _next_word(flag: Flag, rest: Iterator[str]) -> str:
+def _next_word(flag: SlurmFlag, rest: Iterator[str]) -> str:
     if (word := next(rest, None)) is None:
         raise BadInput(f"--{flag.name} needs a value. Write --{flag.name}=VALUE.")
     return word

@@ -3,6 +3,7 @@
 import base64
 import os
 import signal
+import sys
 import zlib
 from collections.abc import Mapping
 
@@ -22,7 +23,7 @@ PIECE_BYTES = 100_000  # Linux takes no variable over 128 KiB,
 MAX_PIECES = 10  # and by default no environment over 2 MiB.
 
 
-class Layout(Frozen, frozen=True):
+class TaskLayout(Frozen, frozen=True):
     """`tasks` are those of each node. `cpus` and `gpus` are on every node."""
 
     tasks: tuple[int, ...]
@@ -33,7 +34,7 @@ class Layout(Frozen, frozen=True):
     tasks_per_gpu: int = 0
 
 
-class Notice(Frozen, frozen=True):
+class SignalOption(Frozen, frozen=True):
     """What --signal asks for. It goes to the script's shell, or else to srun's tasks."""
 
     number: int
@@ -41,10 +42,10 @@ class Notice(Frozen, frozen=True):
     to_shell: bool
 
 
-class Notes(Frozen, frozen=True, omit_defaults=True):
+class SlurmNotes(Frozen, frozen=True, omit_defaults=True):
     """What only Slurm's commands know of a job, and show to its owner."""
 
-    layout: Layout
+    layout: TaskLayout
     is_batch: bool
     command: str = ""
     input: str = os.devnull
@@ -56,21 +57,21 @@ class Notes(Frozen, frozen=True, omit_defaults=True):
         return msgspec.json.encode(Format.SLURM_NOTES.stamped(self)).decode()
 
     @classmethod
-    def read(cls, text: str, job: int) -> "Notes | None":
+    def read(cls, text: str, job: int) -> "SlurmNotes | None":
         try:
             return Format.SLURM_NOTES.read(msgspec.json.decode(text), cls, f"job {job}'s notes")
         except (msgspec.DecodeError, RecursionError):  # Any client may write anything there.
             return None
 
 
-class Plan(Frozen, frozen=True):
+class BatchPlan(Frozen, frozen=True):
     """With no `script`, the job waits for the `srun` that submitted it."""
 
-    notes: Notes
+    notes: SlurmNotes
     variables: dict[str, str]  # those that are known at submission
     script: bytes = b""
     arguments: tuple[str, ...] = ()
-    notice: Notice | None = None
+    notice: SignalOption | None = None
 
     def as_variables(self) -> dict[str, str]:
         """A script may hold keys, so it goes with the environment, and not in the journal."""
@@ -84,7 +85,15 @@ class Plan(Frozen, frozen=True):
         return {f"{PREFIX}{number}": piece for number, piece in enumerate(pieces)}
 
     @classmethod
-    def from_variables(cls, variables: Mapping[str, str]) -> "Plan":
+    def from_variables(cls, variables: Mapping[str, str]) -> "BatchPlan":
         text = "".join(variables.get(f"{PREFIX}{number}", "") for number in range(MAX_PIECES))
         fields = msgspec.msgpack.decode(zlib.decompress(base64.b64decode(text)))
         return Format.SLURM_PLAN.read(fields, cls, "this job's plan")
+
+
+# MERGED: How this package's programs are started, here and on a job's hosts.
+
+
+def module_command(module: str = "") -> list[str]:
+    """This very Python, which neither the user's PYTHONPATH nor their folder may reach into."""
+    return [sys.executable, "-E", "-P", "-m", f"tenure.services.slurm.{module}".rstrip(".")]

@@ -11,8 +11,8 @@ from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.reconciler import Watermark
-from tenure.services.agent.supervision.fence import POLL_SECONDS
-from tenure.services.agent.supervision.run_folder import Control
+from tenure.services.agent.supervisor.fence import POLL_SECONDS
+from tenure.services.agent.supervisor.run_folder import Control
 
 GPUS = 4
 CPUS = 2

@@ -14,7 +14,7 @@ from tenure.schemas.codec import CODECS, USAGE_EVENTS
 from tenure.schemas.retry import jitter_source
 from tenure.services.agent import heartbeat, host
 from tenure.services.agent.runs import fencing, run
-from tenure.services.agent.supervision.fence import POLL_SECONDS
+from tenure.services.agent.supervisor.fence import POLL_SECONDS
 from tenure.services.api.replica import write_path
 from tenure.services.decision import caller
 from tests.faults.loop import OrderedEvent

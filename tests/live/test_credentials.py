@@ -8,7 +8,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 
 from tenure.services.client.shells import ShellClient
-from tenure.services.keeper.session import Session
+from tenure.services.shell.saved_state import ShellState
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.slurm import run_shell
 from tests.support.terminal import Terminal
@@ -81,7 +81,7 @@ def test_those_that_an_earlier_release_stored_are_not_handed_to_a_run(new_cluste
 def test_a_shell_saves_none_that_were_typed_or_shown(cluster, tmp_path):
     def saved():
         shell = ShellClient(cluster.url, cluster.token).saved_shell(job)
-        session = Session.decode(shell.session) if shell else Session()
+        session = ShellState.decode(shell.session) if shell else ShellState()
         return b"LAST" in session.variables and repr(session)
 
     env = {"TMPDIR": str(tmp_path), "TENURE_SHELL_SAVE_SECONDS": "0.2"}

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from tenure.schemas.socket_owners import client_uid
-from tenure.services.agent.supervision.entering.guests import Port
+from tenure.services.agent.exec.targets import PortTarget
 from tenure.services.cli.interactive.forwarding import Forwarder, Ports
 from tenure.services.client.entering import EnteringClient
 from tests.support.live import pretend_config
@@ -65,7 +65,7 @@ def test_a_caller_that_has_hung_up_is_nobodys():
 
 def test_nothing_is_forwarded_to_another_accounts_server(disown):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        Port(server.getsockname()[1]).hang_up()
+        PortTarget(server.getsockname()[1]).hang_up()
         disown(server)
         with pytest.raises(PermissionError):
-            Port(server.getsockname()[1])
+            PortTarget(server.getsockname()[1])

@@ -11,7 +11,7 @@ import pytest
 
 from tenure.services.client.errors import Denied
 from tenure.services.client.shells import ShellClient
-from tenure.services.keeper.session import Session
+from tenure.services.shell.saved_state import ShellState
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.terminal import DETACH, Terminal
 from tests.support.waiting import wait_until
@@ -43,7 +43,7 @@ def started(terminal):
 
 def saved_session(cluster, job):
     saved = ShellClient(cluster.url, cluster.token).saved_shell(job)
-    return Session.decode(saved.session) if saved else Session()
+    return ShellState.decode(saved.session) if saved else ShellState()
 
 
 def test_a_preempted_shell_comes_back_on_another_host(cluster):

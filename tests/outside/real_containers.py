@@ -17,8 +17,8 @@ import pytest
 from tenure.schemas.commands import Container
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending, Rendezvous
-from tenure.services.agent.supervision.containers.container import MARK_VARIABLE
-from tenure.services.agent.supervision.process_tree import all_processes
+from tenure.services.agent.supervisor.containers import MARK_VARIABLE
+from tenure.services.agent.supervisor.process_tree import all_processes
 from tests.support.agent_rig import Rig, kill_processes_in
 from tests.support.launches import place
 from tests.support.waiting import until

@@ -17,11 +17,10 @@ from tenure.services.agent.state_folder import HostFolder
 from tenure.services.cli.backends import Backends, remember, remembered
 from tenure.services.cli.main import main
 from tenure.services.client.home import Home
-from tenure.services.keeper.session import Session
 from tenure.services.provider.joining import Address
 from tenure.services.provider.local_folder import LocalFolder, Posting
-from tenure.services.slurm.plan import Layout, Notes, Plan
-from tenure.services.slurm.programs import program
+from tenure.services.shell.saved_state import ShellState
+from tenure.services.slurm.plan import BatchPlan, SlurmNotes, TaskLayout, module_command
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.other_releases import altered
 from tests.support.terminal import Terminal
@@ -150,7 +149,7 @@ def test_a_saved_shell(cluster):
         terminal.end()
     cluster.client.wait(job)
     with newer(Format.SHELL):
-        session = Session().encode()
+        session = ShellState().encode()
     sql(cluster.home / "tenure.db", "UPDATE shells SET session = ?", session)
     with Terminal(cluster, "shell", "work") as terminal:
         terminal.expect(f"{refusal_of(Format.SHELL)}.*Its save is unchanged")
@@ -160,9 +159,11 @@ def test_a_saved_shell(cluster):
 
 def test_a_slurm_plan(tmp_path):
     with newer(Format.SLURM_PLAN):
-        plan = Plan(Notes(Layout((1,), 1), True), {}, b"#!/bin/sh\ntouch ran\n").as_variables()
+        plan = BatchPlan(
+            SlurmNotes(TaskLayout((1,), 1), True), {}, b"#!/bin/sh\ntouch ran\n"
+        ).as_variables()
     done = subprocess.run(
-        program("running.batch"),
+        module_command("running.batch"),
         env=plan,
         cwd=tmp_path,
         capture_output=True,
@@ -186,7 +187,7 @@ def test_slurm_notes_are_left_out_and_their_job_is_still_listed(cluster):
     entry.write_text("import runpy; runpy.run_module('tenure.services.slurm', run_name='__main__')")
     sbatch = "sbatch", "--parsable", "--hold", "--wckey=mine", "--wrap=true"
     job = slurm(*with_newer(Format.SLURM_NOTES), entry, *sbatch).stdout.strip()
-    listed = slurm(*program(), "squeue", "--noheader", "--format=%i %w")
+    listed = slurm(*module_command(), "squeue", "--noheader", "--format=%i %w")
     assert listed.stdout == f"{job} (null)\n"
     assert f"job {job}'s notes: {refusal_of(Format.SLURM_NOTES)}" in listed.stderr
 

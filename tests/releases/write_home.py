@@ -16,7 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tenure import Client
-from tenure.services.agent.supervision.run_folder import RunFolder, boot_id
+from tenure.services.agent.supervisor.run_folder import RunFolder, boot_id
 from tests.releases.versions import write_versions
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.other_releases import altered

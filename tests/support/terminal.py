@@ -7,7 +7,7 @@ import termios
 import threading
 from contextlib import suppress
 
-from tenure.services.agent.supervision.entering.terminals import take_terminal
+from tenure.services.agent.exec.terminals import take_terminal
 from tests.support.live import TENURE
 from tests.support.waiting import PATIENCE_SECONDS, wait_until
 

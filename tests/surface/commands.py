@@ -5,7 +5,7 @@ from importlib import import_module
 
 from tenure.services.slurm.commands import sacct, scontrol, sinfo, squeue
 from tenure.services.slurm.main import COMMANDS as SLURM_COMMANDS
-from tenure.services.slurm.options import Options
+from tenure.services.slurm.options import FlagParser
 from tests.docs.parsers import PARSERS, runs_alone, subcommands
 
 
@@ -30,7 +30,7 @@ def describe_slurm():
     for name in SLURM_COMMANDS:
         module = vars(import_module(f"tenure.services.slurm.commands.{name}"))
         options = module.get("OPTIONS") or module[name.upper()]
-        assert isinstance(options, Options)
+        assert isinstance(options, FlagParser)
         for flag in (each for each in options._by_name.values() if not each.refused):
             value = {"": "", "=": "=VALUE", "?": "[=VALUE]"}[flag.value]
             yield f"{name} --{flag.name}{value}"

@@ -18,8 +18,8 @@ from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery.accelerators import NVIDIA, Accelerators
 from tenure.services.agent.health import fabric_probe, shell
 from tenure.services.agent.health.results import WELL, CheckResult, degraded
-from tenure.services.agent.supervision.kernel import read_ready
-from tenure.services.agent.supervision.scripts import TAIL_BYTES, ending, last_line
+from tenure.services.agent.supervisor.linux import read_ready
+from tenure.services.agent.supervisor.scripts import TAIL_BYTES, describe_exit, last_line
 
 LARGEST_PIPE_BYTES = 1024 * 1024
 
@@ -43,7 +43,7 @@ class CheckCommand:
         try:
             async with asyncio.timeout(seconds(timeout)):
                 code = await self._run(tail)
-            what = f"{name} {ending(code)}"
+            what = f"{name} {describe_exit(code)}"
         except TimeoutError:
             what = f"{name} did not end in {format_duration(timeout)}"
         except OSError as error:

@@ -18,10 +18,9 @@ from tenure.schemas.units import SECOND, Millis, format_duration, seconds
 from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.health import shell
 from tenure.services.agent.health.checks import CheckCommand
-from tenure.services.agent.supervision import process_tree
-from tenure.services.agent.supervision.run_folder import boot_id
-from tenure.services.agent.supervision.scripts import TAIL_BYTES, ending, last_line
-from tenure.services.agent.supervision.slot import read_slot, sync_folders, write_slot
+from tenure.services.agent.supervisor import process_tree
+from tenure.services.agent.supervisor.run_folder import boot_id, read_slot, sync_folders, write_slot
+from tenure.services.agent.supervisor.scripts import TAIL_BYTES, describe_exit, last_line
 
 # The shell is started first, so that its pid is on record before the command can do anything.
 WHEN_TOLD = 'read -r go && exec /bin/sh -c "$0" </dev/null'
@@ -104,7 +103,7 @@ class Repairer:
         await shell.until(lambda: child.poll() is not None)
         if not child.returncode:
             return ""
-        what = f"the repair {ending(child.returncode)}"
+        what = f"the repair {describe_exit(child.returncode)}"
         line = await self._disk.do(self._last_line)
         return f"{what}: {line}" if line else what
 

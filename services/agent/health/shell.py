@@ -11,7 +11,7 @@ from functools import partial
 
 from tenure.schemas.credentials import without_credentials
 from tenure.services.agent.patience import pauses
-from tenure.services.agent.supervision import process_tree
+from tenure.services.agent.supervisor import process_tree
 
 FIRST_POLL_SECONDS = 0.01
 LONGEST_POLL_SECONDS = 0.25
@@ -63,7 +63,7 @@ def _spawn(script: tuple[str, ...], host: str, stdin: int, output: int) -> Child
 def _kill(leader: int) -> None:
     below = process_tree.descendants([leader])
     kill_group(leader)
-    process_tree.send(below, signal.SIGKILL)
+    process_tree.send_signal(below, signal.SIGKILL)
 
 
 def _abandon(starting: Future[Child]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tenure.services.agent.supervision.system_calls import system_call
+from tenure.services.agent.supervisor.linux import system_call
 
 BLOCK, CHARACTER = 1, 2
 

@@ -15,8 +15,8 @@ import psutil
 
 from tenure.schemas.own_account import own_account
 from tenure.services.agent.linux.kernel_files import read_text
-from tenure.services.agent.supervision.accounts import PLAIN_PATH
-from tenure.services.agent.supervision.scripts import last_line
+from tenure.services.agent.supervisor.accounts import PLAIN_PATH
+from tenure.services.agent.supervisor.scripts import last_line
 
 BOOTED_MARK = Path("/run/systemd/system")  # as sd_booted(3) tests it
 ANSWER_SECONDS = 20

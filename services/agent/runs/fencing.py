@@ -17,10 +17,10 @@ from tenure.schemas.hosts import AssignedRun, Assignment
 from tenure.schemas.limits import CONTACT_HEARTBEATS
 from tenure.schemas.units import seconds
 from tenure.services.agent.blocking_call import BlockingCaller, wait_for_event
-from tenure.services.agent.supervision.cannot_start import CannotStart
-from tenure.services.agent.supervision.fence import WAIT_SECONDS, Fence
-from tenure.services.agent.supervision.kernel import boot_seconds
-from tenure.services.agent.supervision.run_folder import Request
+from tenure.services.agent.supervisor.fence import WAIT_SECONDS, Fence
+from tenure.services.agent.supervisor.linux import boot_seconds
+from tenure.services.agent.supervisor.run_folder import RunRequest
+from tenure.services.agent.supervisor.start_errors import CannotStart
 
 FOLDER_PATIENCE_SECONDS = 60.0
 # The job cannot write there either, or cannot start at all.
@@ -73,7 +73,7 @@ class Fencing:
             await wait_for_event(self._all_gone, seconds(run.fence_delay) + WAIT_SECONDS)
             self._waited_seconds = boot_seconds() - began
 
-    def added_to(self, request: Request) -> Request:
+    def added_to(self, request: RunRequest) -> RunRequest:
         """The time limit has run through the wait, so its warning is that much sooner."""
         if warn_after := request.warn_after_seconds:
             warn_after = max(warn_after - self._waited_seconds, warn_after / 2)

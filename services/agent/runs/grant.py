@@ -23,7 +23,7 @@ from tenure.services.agent.discovery.nvidia import nvml_session
 from tenure.services.agent.linux.cgroups import remove_cgroup
 from tenure.services.agent.linux.device_filter import DeviceNumber, device_number
 from tenure.services.agent.linux.kernel_files import read_text
-from tenure.services.agent.supervision.limits import Limits
+from tenure.services.agent.supervisor.limits import RunLimits
 
 # No job inherits these: they describe another place, and one vendor's would hide the other's GPUs.
 GRANT_VARIABLES = re.compile(
@@ -202,13 +202,13 @@ NO_SUCH_FEATURE = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NOT_S
 logger = logging.getLogger(__name__)
 
 
-def apply_limits(grant: Grant, machine: LocalMachine) -> Limits:
+def apply_limits(grant: Grant, machine: LocalMachine) -> RunLimits:
     """Give what is left for the run's supervisor to do. This blocks."""
     if machine.cgroups is not None:
         amounts = grant.millicpus, grant.cores, grant.memory_mib
         machine.cgroups.create(Path(grant.cgroup), *amounts, grant.denied)
     has_hard_limit = machine.cgroups is not None and "memory" in machine.cgroups.controllers
-    return Limits(grant.cgroup, grant.cores, grant.node, grant.memory_mib, not has_hard_limit)
+    return RunLimits(grant.cgroup, grant.cores, grant.node, grant.memory_mib, not has_hard_limit)
 
 
 async def take_down(grant: Grant, disk: IoThreads) -> None:

@@ -16,20 +16,20 @@ from pathlib import Path
 
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.blocking_call import IoThreads
-from tenure.services.agent.supervision import aftermath, process_tree
-from tenure.services.agent.supervision.run_folder import (
+from tenure.services.agent.supervisor import cleanup, process_tree
+from tenure.services.agent.supervisor.run_folder import (
     TAG_VARIABLE,
     Contact,
     Control,
-    Record,
-    Request,
     RunFolder,
+    RunRecord,
+    RunRequest,
     boot_id,
-    renewal,
-    verdict,
+    encode_over_limit,
+    encode_renewal,
+    sync_folders,
 )
-from tenure.services.agent.supervision.slot import sync_folders
-from tenure.services.agent.supervision.supervisor import KILL_ROUND_SECONDS
+from tenure.services.agent.supervisor.supervisor import KILL_ROUND_SECONDS
 
 
 class SupervisorHandle:
@@ -42,7 +42,7 @@ class SupervisorHandle:
     def is_supervised(self) -> bool:
         return self._control is not None
 
-    def adopt(self) -> Record | None:
+    def adopt(self) -> RunRecord | None:
         """Take over from an earlier agent. None if that died before it could launch the run."""
         try:
             self._control = os.open(self.folder.control, os.O_WRONLY | os.O_NONBLOCK)
@@ -55,7 +55,7 @@ class SupervisorHandle:
             return None
         return record
 
-    def launch(self, launcher: LauncherHandle, record: Record, request: Request) -> None:
+    def launch(self, launcher: LauncherHandle, record: RunRecord, request: RunRequest) -> None:
         self.folder.path.mkdir()
         self.folder.write(record, durable=False)  # This takes the room for the exit status.
         os.mkfifo(self.folder.control, 0o600)
@@ -66,7 +66,7 @@ class SupervisorHandle:
         finally:
             os.close(reader)
 
-    def record_unlaunched(self, record: Record) -> None:
+    def record_unlaunched(self, record: RunRecord) -> None:
         """Keep a later agent from launching a run that this one is about to report as over."""
         with suppress(OSError):  # A full disk must be reported too.
             self.folder.path.mkdir(exist_ok=True)
@@ -77,15 +77,15 @@ class SupervisorHandle:
         self._send(order.value)
 
     def renew(self, since: float) -> None:
-        self._send(renewal(since))
+        self._send(encode_renewal(since))
 
     def note_contact(self, until: float) -> None:
         self._send(Contact(until).encode())
 
     def kill_for(self, reason: str) -> None:
-        self._send(verdict(reason))
+        self._send(encode_over_limit(reason))
 
-    async def wait(self) -> Record:
+    async def wait(self) -> RunRecord:
         """How the run ended, once nothing of it is left."""
         await self._unread()
         record = await self._disk.do(self.folder.read)
@@ -123,22 +123,24 @@ class SupervisorHandle:
             loop.remove_reader(self._control)
             self.close()
 
-    async def _see_to_aftermath(self, record: Record) -> Record:
+    async def _see_to_aftermath(self, record: RunRecord) -> RunRecord:
         """If the agent stops meanwhile, the next one starts it again."""
-        if not (duties := await self._disk.do(aftermath.left_undone, self.folder)):
+        if not (duties := await self._disk.do(cleanup.pending_cleanup, self.folder)):
             return record
         called_off = threading.Event()
         try:
             return await asyncio.to_thread(
-                aftermath.carry_out, self.folder, duties, record, called_off.is_set
+                cleanup.run_cleanup, self.folder, duties, record, called_off.is_set
             )
         finally:
             called_off.set()
 
     async def _kill_orphans(self, tag: str) -> None:
         """The launcher has done this already, unless it was killed too."""
-        while tag and (orphans := await self._disk.do(process_tree.carrying, TAG_VARIABLE, tag)):
-            process_tree.send(orphans, signal.SIGKILL)
+        while tag and (
+            orphans := await self._disk.do(process_tree.with_variable, TAG_VARIABLE, tag)
+        ):
+            process_tree.send_signal(orphans, signal.SIGKILL)
             await asyncio.sleep(KILL_ROUND_SECONDS)
 
 
@@ -146,7 +148,7 @@ class SupervisorHandle:
 
 _BOOTSTRAP = (
     "import sys; sys.path.append(sys.argv[1]); "
-    "from tenure.services.agent.supervision.launcher import main; main(int(sys.argv[2]))"
+    "from tenure.services.agent.supervisor.launcher import main; main(int(sys.argv[2]))"
 )
 
 
@@ -160,7 +162,7 @@ class LauncherHandle:
         with self._lock:
             self._connected()
 
-    def send(self, request: Request, control: int) -> None:
+    def send(self, request: RunRequest, control: int) -> None:
         """From here on the run's FIFO has a reader, whatever becomes of the agent."""
         account = [json.dumps(request.account).encode()]
         file = os.memfd_create("request")

@@ -15,9 +15,8 @@ from tenure.services.agent.blocking_call import IoThreads, wait_for_event
 from tenure.services.agent.links.link import ControlLink, Rejected
 from tenure.services.agent.patience import patiently, pauses
 from tenure.services.agent.reconciler import RunId
-from tenure.services.agent.supervision.output import DISK_FULL, Kind, frames_in
-from tenure.services.agent.supervision.run_folder import RunFolder
-from tenure.services.agent.supervision.slot import read_slot, write_slot
+from tenure.services.agent.supervisor.output import DISK_FULL, OutputKind, frames_in
+from tenure.services.agent.supervisor.run_folder import RunFolder, read_slot, write_slot
 
 UPLOADS_AT_ONCE = 16  # In an outage the output of thousands of ended runs may be waiting.
 FIRST_LOOK_SECONDS = 0.05
@@ -105,14 +104,17 @@ class LogUploader:
         offset, size, cut, is_last = self._sent_until, 0, None, False
         data, stderr = bytearray(), list[tuple[int, int]]()
         for frame in frames_in(block):
-            if len(stderr) == MAX_STDERR_RANGES or (frame.kind == Kind.END and not has_ended):
+            if len(stderr) == MAX_STDERR_RANGES or (frame.kind == OutputKind.END and not has_ended):
                 break
             offset, size = offset if size else frame.offset, size + frame.size
-            if frame.kind in (Kind.CUT, Kind.END):
-                cut, is_last = frame.data.decode(errors="replace") or None, frame.kind == Kind.END
+            if frame.kind in (OutputKind.CUT, OutputKind.END):
+                cut, is_last = (
+                    frame.data.decode(errors="replace") or None,
+                    frame.kind == OutputKind.END,
+                )
                 break
             data += frame.data
-            if frame.kind == Kind.STDERR:
+            if frame.kind == OutputKind.STDERR:
                 goes_on = stderr and stderr[-1][1] == frame.offset
                 stderr.append((stderr.pop()[0] if goes_on else frame.offset, offset + len(data)))
         run, host = self._nothing.run, self._nothing.host

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import sys
 import time
 from functools import cache
 from pathlib import Path
@@ -16,12 +17,16 @@ from tenure.schemas.output import PATH_FIELD, is_one_file
 from tenure.schemas.units import seconds
 from tenure.services.agent.runs import variables
 from tenure.services.agent.runs.grant import Grant
-from tenure.services.agent.shell_request import under_keeper
-from tenure.services.agent.supervision.accounts import PLAIN_PATH
-from tenure.services.agent.supervision.containers.container import RUNTIME_UMASK, Container
-from tenure.services.agent.supervision.containers.runtimes import RUNTIMES, is_local, removal
-from tenure.services.agent.supervision.run_folder import TAG_VARIABLE, Request, RunFolder
-from tenure.services.agent.supervision.scripts import Script
+from tenure.services.agent.supervisor.accounts import PLAIN_PATH
+from tenure.services.agent.supervisor.containers import (
+    RUNTIME_UMASK,
+    RUNTIMES,
+    ContainerSpec,
+    is_local_image,
+    removal_command,
+)
+from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunFolder, RunRequest
+from tenure.services.agent.supervisor.scripts import Script
 
 
 def request_for(
@@ -32,12 +37,12 @@ def request_for(
     tag: str,
     account: str | None,
     grant: Grant,
-) -> Request:
+) -> RunRequest:
     command = launch.command
     facts = variables.facts_of(run, launch, host, tag, time.time()) | grant.variables
     after = _site_script("after", launch.site.after, launch, facts)
     told = variables.unless_set(launch) | facts | launch.access
-    request = Request(
+    request = RunRequest(
         run_folder=str(folder.path),
         argv=list(command.argv),
         folder=command.folder,
@@ -135,11 +140,11 @@ def is_shared_by_tasks(launch: Launch) -> bool:
 REMOVAL_SECONDS = 120.0
 
 
-def contained(request: Request, wanted: commands.Container, grant: Grant) -> Request:
+def contained(request: RunRequest, wanted: commands.Container, grant: Grant) -> RunRequest:
     """The runtime is sought on the agent's PATH: the site chooses it, and never a job."""
     search_path, facts = os.environ.get("PATH", PLAIN_PATH), request.variables
     runtime, program = _find_runtime(wanted, search_path)
-    container = Container(
+    container = ContainerSpec(
         runtime=runtime,
         program=program,
         search_path=search_path,
@@ -155,7 +160,7 @@ def contained(request: Request, wanted: commands.Container, grant: Grant) -> Req
         umask=RUNTIME_UMASK if request.umask is None else request.umask,
     )
     after = list(request.after)
-    if argv := removal(container, len(request.ranks)):
+    if argv := removal_command(container, len(request.ranks)):
         title, path = "the removal of its container", {"PATH": search_path}
         after.insert(0, Script(title, argv, path, REMOVAL_SECONDS, request.account))
     return request._replace(container=container, after=after)
@@ -163,9 +168,23 @@ def contained(request: Request, wanted: commands.Container, grant: Grant) -> Req
 
 def _find_runtime(wanted: commands.Container, search_path: str) -> tuple[str, str]:
     """Its name and its program. The program is empty if there is none."""
-    is_apptainers = is_local(wanted.image) or "://" in wanted.image
+    is_apptainers = is_local_image(wanted.image) or "://" in wanted.image
     named = wanted.runtime or ("apptainer" if is_apptainers else "")
     for runtime in RUNTIMES:
         if named in ("", runtime) and (program := shutil.which(runtime, path=search_path)):
             return runtime, program
     return named, ""
+
+
+# MERGED: A job that is a shell runs under a keeper, which holds its terminal and saves its state.
+
+# The job's PYTHON variables and its folder are for the shell, and must not affect the keeper.
+KEEPER = (sys.executable, "-E", "-P", "-m", "tenure.services.shell")
+
+
+def under_keeper(request: RunRequest, launch: Launch) -> RunRequest:
+    """It starts in /, since the shell must come back on a host that lacks its folder too."""
+    if launch.command.shell is None:
+        return request
+    settings = launch.command.shell, str(launch.site.max_workspace_mib), request.folder
+    return request._replace(argv=[*KEEPER, *settings, *request.argv], folder="/")

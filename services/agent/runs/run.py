@@ -26,9 +26,9 @@ from tenure.services.agent.runs.grant import Grant, apply_limits, limit_gpu_memo
 from tenure.services.agent.runs.handles import LauncherHandle, SupervisorHandle
 from tenure.services.agent.runs.log_upload import UPLOADS_AT_ONCE, LogUploader
 from tenure.services.agent.runs.request import request_for
-from tenure.services.agent.supervision.kernel import boot_seconds
-from tenure.services.agent.supervision.lease import Lease
-from tenure.services.agent.supervision.run_folder import Control, Record, RunFolder
+from tenure.services.agent.supervisor.control import Lease
+from tenure.services.agent.supervisor.linux import boot_seconds
+from tenure.services.agent.supervisor.run_folder import Control, RunFolder, RunRecord
 
 DETAILS_TRIES = 20  # about half a minute, for an API that is behind the journal
 OUTPUT_SECONDS = 1.0  # that an exit waits for the last of its run's output to be stored
@@ -127,11 +127,11 @@ class LocalRun:
     ) -> None:
         """End a run of which nothing was started."""
         self.process.close()
-        record = Record(ending=ending, detail=detail)
+        record = RunRecord(ending=ending, detail=detail)
         await self._means.disk.do(self.process.record_unlaunched, record)
         await self.watch(may_ship, record)
 
-    async def watch(self, may_ship: asyncio.Event, record: Record | None = None) -> None:
+    async def watch(self, may_ship: asyncio.Event, record: RunRecord | None = None) -> None:
         """With a `record`, it has ended already."""
         async with asyncio.TaskGroup() as tasks:
             shipping = tasks.create_task(self._ship(may_ship))
@@ -192,7 +192,7 @@ class LocalRun:
         await limit_gpu_memory(self.grant)
 
     def _start(self, run: AssignedRun, details: Launch) -> None:
-        record = Record(tag=uuid.uuid4().hex, gpu_mask=sum(1 << gpu for gpu in run.gpus))
+        record = RunRecord(tag=uuid.uuid4().hex, gpu_mask=sum(1 << gpu for gpu in run.gpus))
         folder, account = self.process.folder, self._means.accounts.switch_for(details.user)
         request = request_for(run, details, self._host, folder, record.tag, account, self.grant)
         if run.lease_term:
@@ -203,7 +203,7 @@ class LocalRun:
         if self.fencing.fence:
             self.fencing.fence.save(folder.fence)
 
-    def _may_be_lost(self, record: Record) -> bool:
+    def _may_be_lost(self, record: RunRecord) -> bool:
         """A lost run's readers are told of a gap unless its end is sent, even with no output.
 
         A failure waits for the host's checks, which may find the host dead.
@@ -216,7 +216,7 @@ class LocalRun:
         shipper = LogUploader(self._host, self._id, folder, means.link, means.disk, means.uploads)
         await shipper.run(self._ended)
 
-    def _finish(self, record: Record) -> None:
+    def _finish(self, record: RunRecord) -> None:
         ending = Ending(record.ending or Ending.VANISHED)
         held_by = self._agent if self._is_shipping else ""
         self._exit = RunExited(

@@ -7,7 +7,7 @@ from tenure.schemas.hosts import AssignedRun
 from tenure.schemas.jobs import Rendezvous
 from tenure.schemas.units import SECOND, seconds
 from tenure.services.agent.runs.grant import GRANT_VARIABLES
-from tenure.services.agent.supervision.run_folder import TAG_VARIABLE
+from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 
 Variables = dict[str, str]
 

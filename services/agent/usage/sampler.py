@@ -25,8 +25,8 @@ from tenure.services.agent.linux.process_stats import ProcessUsage
 from tenure.services.agent.patience import patiently
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.runs.run import AgentContext, LocalRun
-from tenure.services.agent.supervision import process_tree
-from tenure.services.agent.supervision.run_folder import TAG_VARIABLE, Record
+from tenure.services.agent.supervisor import process_tree
+from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunRecord
 from tenure.services.agent.usage.meter import BusyGpuDetector, RunMeter, find_excess
 from tenure.services.agent.usage.probe import AmdProbe, GpuReading, NvmlProbe, Probe, ProbeReader
 
@@ -196,9 +196,9 @@ class ProcessOwners:
     def __init__(self, runs: Mapping[RunId, LocalRun], disk: IoThreads) -> None:
         self._runs = runs
         self._disk = disk
-        self._started: WeakKeyDictionary[LocalRun, Record] = WeakKeyDictionary()
+        self._started: WeakKeyDictionary[LocalRun, RunRecord] = WeakKeyDictionary()
 
-    async def records(self) -> dict[RunId, Record]:
+    async def records(self) -> dict[RunId, RunRecord]:
         """Of the runs that have a supervisor now."""
         supervised = {id: run for id, run in self._runs.items() if run.process.is_supervised}
         for run in [run for run in supervised.values() if run not in self._started]:
@@ -219,7 +219,9 @@ class ProcessOwners:
         ]
 
 
-def _owners_of(pids: Collection[int], records: Mapping[RunId, Record]) -> dict[int, RunId | None]:
+def _owners_of(
+    pids: Collection[int], records: Mapping[RunId, RunRecord]
+) -> dict[int, RunId | None]:
     """By descent, or else by its tag: a container's daemon starts its processes elsewhere."""
     by_supervisor = {record.supervisor: id for id, record in records.items()}
     by_tag = {f"{TAG_VARIABLE}={record.tag}".encode(): id for id, record in records.items()}

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from tenure.services.cli.terminal import note, plain
-from tenure.services.slurm.installing import install
+from tenure.services.slurm.install import install
 
 
 def configure(parser: ArgumentParser) -> None:

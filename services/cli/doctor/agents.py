@@ -12,8 +12,8 @@ import psutil
 from tenure.schemas.monitoring import SetUp
 from tenure.schemas.own_account import account_name
 from tenure.services.agent.linux.kernel_files import SYS, read_text
-from tenure.services.agent.supervision.accounts import account_of
-from tenure.services.agent.supervision.cannot_start import CannotStart
+from tenure.services.agent.supervisor.accounts import account_of
+from tenure.services.agent.supervisor.start_errors import CannotStart
 from tenure.services.cli.doctor.findings import Findings, fault, ok, some, warning
 from tenure.services.client.home import Home
 

@@ -13,8 +13,8 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.pools import Provider
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.discovery.machine import machine_name
-from tenure.services.agent.supervision.accounts import account_of
-from tenure.services.agent.supervision.cannot_start import CannotStart
+from tenure.services.agent.supervisor.accounts import account_of
+from tenure.services.agent.supervisor.start_errors import CannotStart
 
 
 class LocalAccounts:

@@ -4,14 +4,14 @@ from tenure.schemas.api import Role
 from tenure.schemas.config import is_within
 from tenure.schemas.errors import BadInput
 from tenure.services.client.client import Client
-from tenure.services.slurm.connecting import tenure_users
-from tenure.services.slurm.listing.sheet import Heading, print_sheet, sized
-from tenure.services.slurm.options import CLUSTER, Options, flags, listed
-from tenure.services.slurm.voice import Voice
+from tenure.services.slurm.job_ids import tenure_users
+from tenure.services.slurm.listing.tables import Heading, print_accounting_table, with_width
+from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.options import CLUSTER, FlagParser, define_flags, list_flag
 
-OPTIONS = Options(
+OPTIONS = FlagParser(
     "sacctmgr [FLAGS] list|show user|associations [USER] [format=Cluster,Account,User]",
-    flags("n/noheader p/parsable P/parsable2 s/associations Q/quiet"),
+    define_flags("n/noheader p/parsable P/parsable2 s/associations Q/quiet"),
 )
 WIDTH = 10
 
@@ -25,14 +25,16 @@ def run(words: list[str], voice: Voice) -> None:
         raise BadInput("only `list user` is supported. See `tenure budgets` and `tenure token`.")
     client = Client()
     token = client.whoami()
-    if set(tenure_users(client, [*users, *listed(given, "user")])) - {token.user}:
+    if set(tenure_users(client, [*users, *list_flag(given, "user")])) - {token.user}:
         raise BadInput("only your own accounts can be listed. See `tenure token list`.")
     budgets = [budget.name for budget in client.budgets()]
     leaves = [b for b in budgets if not any(other.startswith(f"{b}/") for other in budgets)]
     is_admin = token.role == Role.ADMIN
     subtrees = (*token.budgets, *token.manages)
     mine = [b for b in leaves if is_admin or any(is_within(b, own) for own in subtrees)]
-    items = listed(given, "format") or ["Cluster", "Account", "User"]
-    headings = [sized(Heading(item.split("%")[0].capitalize(), WIDTH), item) for item in items]
+    items = list_flag(given, "format") or ["Cluster", "Account", "User"]
+    headings = [with_width(Heading(item.split("%")[0].capitalize(), WIDTH), item) for item in items]
     rows = ({"Cluster": CLUSTER, "Account": budget, "User": token.user} for budget in mine)
-    print_sheet(headings, ([row.get(h.title, "") for h in headings] for row in rows), given)
+    print_accounting_table(
+        headings, ([row.get(h.title, "") for h in headings] for row in rows), given
+    )

@@ -6,10 +6,16 @@ from pathlib import Path
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobState
 from tenure.services.client.client import Client
-from tenure.services.slurm.submitting.flags import SBATCH, merged, sbatch_variables
-from tenure.services.slurm.submitting.script import directives, read_script, wrapped
-from tenure.services.slurm.submitting.submission import rehearse, submission_from, submit
-from tenure.services.slurm.voice import Voice
+from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.submitting.flags import (
+    SBATCH,
+    directives,
+    merged,
+    read_script,
+    sbatch_variables,
+    wrapped,
+)
+from tenure.services.slurm.submitting.submission import prepare_submission, print_dry_run, submit
 
 
 def run(words: list[str], voice: Voice) -> int:
@@ -27,9 +33,9 @@ def run(words: list[str], voice: Voice) -> int:
     command[:1] = map(os.path.abspath, command[:1])
 
     client = Client()
-    submission = submission_from(given, script, command, client, voice)
+    submission = prepare_submission(given, script, command, client, voice)
     if "test-only" in given:
-        rehearse(submission, client, voice)
+        print_dry_run(submission, client, voice)
         return 0
     job = submit(submission, client)
     if "parsable" in given:

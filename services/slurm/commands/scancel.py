@@ -5,21 +5,19 @@ import signal
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.jobs import JobState
 from tenure.services.client.errors import NotFound
-from tenure.services.slurm.connecting import client_for
-from tenure.services.slurm.listing.entry import Entry
-from tenure.services.slurm.listing.selection import select, states_in
-from tenure.services.slurm.names import Name, names_in, references_of
+from tenure.services.slurm.job_ids import JobSelector, client_for, parse_job_ids, references_of
+from tenure.services.slurm.listing.jobs import SlurmJob, parse_states, select_jobs
+from tenure.services.slurm.messages import Voice
 from tenure.services.slurm.notation import parse_signal
-from tenure.services.slurm.options import ONE_CLUSTER, Given, Options, flags, listed
-from tenure.services.slurm.voice import Voice
+from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, define_flags, list_flag
 
-OPTIONS = Options(
+OPTIONS = FlagParser(
     "scancel [FLAGS] [ID...]",
-    flags("u/user= me n/name= jobname= A/account= p/partition= w/nodelist= t/state="),
-    flags("s/signal= b/batch f/full Q/quiet v/verbose ctld H/hurry"),
+    define_flags("u/user= me n/name= jobname= A/account= p/partition= w/nodelist= t/state="),
+    define_flags("s/signal= b/batch f/full Q/quiet v/verbose ctld H/hurry"),
     ONE_CLUSTER,
-    flags("q/qos= R/reservation= wckey=", refused="jobs cannot be chosen by it"),
-    flags("i/interactive", refused="look with `squeue` first, and give the ids"),
+    define_flags("q/qos= R/reservation= wckey=", refused="jobs cannot be chosen by it"),
+    define_flags("i/interactive", refused="look with `squeue` first, and give the ids"),
     same="jobname=name",
 )
 FILTERS = ("user", "name", "account", "partition", "nodelist", "state")
@@ -29,11 +27,11 @@ def run(words: list[str], voice: Voice) -> int:
     given, others = OPTIONS.read(words, voice)
     ids = " ".join(others)
     # An empty filter, as from a variable that is not set, must not come to mean every job.
-    if empty := [flag for flag in FILTERS if flag in given and not listed(given, flag)]:
+    if empty := [flag for flag in FILTERS if flag in given and not list_flag(given, flag)]:
         raise BadInput(f"--{empty[0]} is empty. Give it a value, or leave it out.")
     if "." in ids:
         raise BadInput("a step cannot be named. Signal its srun, or the job with --signal.")
-    names, is_filtered = names_in(ids), any(flag in given for flag in (*FILTERS, "me"))
+    names, is_filtered = parse_job_ids(ids), any(flag in given for flag in (*FILTERS, "me"))
     if not (names or is_filtered):
         raise BadInput("No job identification provided. Give ids, --me, --user or --name.")
     number = parse_signal(given.get("signal", "KILL"))
@@ -50,15 +48,15 @@ def run(words: list[str], voice: Voice) -> int:
     return 0
 
 
-def _chosen(given: Given, names: list[Name]) -> list[Entry]:
+def _chosen(given: Flags, names: list[JobSelector]) -> list[SlurmJob]:
     """Even an administrator must name the users or the ids of other people's jobs."""
-    states = states_in(listed(given, "state"))
+    states = parse_states(list_flag(given, "state"))
     given = given if names or "user" in given else given | {"me": ""}
-    entries = select(given, names, None, fold=False)
+    entries = select_jobs(given, names, None, fold=False)
     return [e for e in entries if e.job.ended is None and e.state in (states or {e.state})]
 
 
-def _cancel(references: list[str], given: Given, voice: Voice) -> int:
+def _cancel(references: list[str], given: Flags, voice: Voice) -> int:
     """Last first, so that no task starts in the room that another leaves."""
     code = 0
     for reference in reversed(references):
@@ -73,13 +71,13 @@ def _cancel(references: list[str], given: Given, voice: Voice) -> int:
     return code
 
 
-def _signal(entry: Entry, number: int, given: Given) -> None:
+def _signal(entry: SlurmJob, number: int, given: Flags) -> None:
     from tenure.services.client.entering import EnteringClient
-    from tenure.services.slurm.running.desk import Signal, deliver
+    from tenure.services.slurm.running.step_server import SendSignal, send_from_outside
 
     client, job = EnteringClient.for_job(entry.job.id), entry.job.id
     if entry.notes is None:  # It has no steps, and no shell of ours.
         client.signal(job, number)
         return
-    asked = Signal(int(number), "batch" in given or "full" in given, "batch" not in given)
-    deliver(client, job, asked)
+    asked = SendSignal(int(number), "batch" in given or "full" in given, "batch" not in given)
+    send_from_outside(client, job, asked)

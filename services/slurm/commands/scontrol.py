@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterator
 
 from tenure.schemas.errors import BadInput
 from tenure.services.slurm import hostlist
-from tenure.services.slurm.options import ONE_CLUSTER, Options, flags
-from tenure.services.slurm.voice import Voice
+from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, define_flags
 
-OPTIONS = Options(
+OPTIONS = FlagParser(
     "scontrol show job|partition|node|config|hostnames|hostlist [NAME]\n"
     "       scontrol hold|release|requeue ID...\n"
     "       scontrol update JobId=ID KEY=VALUE...\n"
     "       scontrol ping",
-    flags("o/oneliner d/details a/all Q/quiet v/verbose"),
+    define_flags("o/oneliner d/details a/all Q/quiet v/verbose"),
     ONE_CLUSTER,
-    flags("json yaml", refused="use `tenure job ID --json` or `tenure hosts --json`"),
+    define_flags("json yaml", refused="use `tenure job ID --json` or `tenure hosts --json`"),
 )
 HOST_LISTS: dict[str, Callable[[list[str]], list[str]]] = {
     "hostnames": lambda hosts: hosts,
@@ -36,9 +36,9 @@ def run(words: list[str], voice: Voice) -> None:
         for line in _show([*rest[0].split("=", 1), *rest[1:]], "oneliner" in given):
             print(line)
     elif verb.lower() in (*VERBS, "ping"):
-        from tenure.services.slurm import controls
+        from tenure.services.slurm import job_control
 
-        controls.carry_out(verb.lower(), rest, voice)
+        job_control.carry_out(verb.lower(), rest, voice)
     else:
         raise BadInput(
             f"`scontrol {' '.join(others[:1])}` is not supported. Use show, ping or "

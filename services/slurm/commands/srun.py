@@ -12,19 +12,18 @@ from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.jobs import JobState, Outcome
-from tenure.services.slurm.job_ids import own_slurm_id, tenure_id
-from tenure.services.slurm.notation import parse_count, parse_limit
-from tenure.services.slurm.options import Given
-from tenure.services.slurm.programs import program
-from tenure.services.slurm.running.desk import DISMISS, Ask
-from tenure.services.slurm.running.ledger import Manner
-from tenure.services.slurm.running.legs import Attendant, RemoteLeg
-from tenure.services.slurm.running.step import REQUEST, Request, run_step
+from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.notation import own_slurm_id, parse_count, parse_time_limit, tenure_id
+from tenure.services.slurm.options import Flags
+from tenure.services.slurm.plan import module_command
+from tenure.services.slurm.resources import ResourceRequest, requested_resources
+from tenure.services.slurm.running.allocator import SharingOptions
+from tenure.services.slurm.running.remote_task import RemoteTask, TaskMonitor
+from tenure.services.slurm.running.step import STEP_VARIABLE, StepRequest, run_step
+from tenure.services.slurm.running.step_server import DISMISS, PlaceStep
 from tenure.services.slurm.running.variables import is_of_the_host
-from tenure.services.slurm.submitting import exports
+from tenure.services.slurm.submitting import environment
 from tenure.services.slurm.submitting.flags import SRUN, merged, open_mode, srun_variables
-from tenure.services.slurm.voice import Voice
-from tenure.services.slurm.wish import Wish, wish_from
 
 if TYPE_CHECKING:
     from tenure.services.client.client import Job
@@ -52,22 +51,22 @@ def run(words: list[str], voice: Voice) -> int:
     return _from_afar(_steppable(job) if "jobid" in given else int(job), request, voice)
 
 
-def _request(given: Given, command: list[str]) -> Request:
-    exported = {k: v for k, v in exports.exported(given).items() if not is_of_the_host(k)}
+def _request(given: Flags, command: list[str]) -> StepRequest:
+    exported = {k: v for k, v in environment.exported(given).items() if not is_of_the_host(k)}
     changed = {name: value for name, value in exported.items() if os.environ.get(name) != value}
-    manner = Manner(
+    manner = SharingOptions(
         exact="exact" in given or "exclusive" in given,
         overlap="overlap" in given or "SLURM_STEP_ID" in os.environ,  # Its own step holds the room.
         binds_gpus=given.get("gpu-bind") != "none",
         skip=parse_count("relative", given.get("relative", "0"), least=0),
     )
     source, output = given.get("input", "all"), given.get("output", "")
-    return Request(
-        ask=Ask(_wish(given), manner),
+    return StepRequest(
+        ask=PlaceStep(_wish(given), manner),
         command=command,
         folder=str(Path(given.get("chdir", ".")).absolute()),
         names=list(exported),
-        variables=changed | exports.echoes(given),
+        variables=changed | environment.echoes(given),
         input={"all": "", "none": os.devnull}.get(source, source),
         files=(output, given.get("error", output)),
         open_mode=open_mode(given),
@@ -75,14 +74,14 @@ def _request(given: Given, command: list[str]) -> Request:
         buffered="unbuffered" not in given,
         has_terminal="pty" in given,
         one_fails_all=given.get("kill-on-bad-exit", "0") != "0",
-        time_limit=parse_limit(given.get("time", "0")),
+        time_limit=parse_time_limit(given.get("time", "0")),
     )
 
 
-def _wish(given: Given) -> Wish:
-    wish = wish_from(given)
+def _wish(given: Flags) -> ResourceRequest:
+    wish = requested_resources(given)
     if "pty" in given:  # Only the first task would have the terminal.
-        return Wish(tasks=1, on=wish.on[:1], not_on=wish.not_on)
+        return ResourceRequest(tasks=1, on=wish.on[:1], not_on=wish.not_on)
     if "SLURM_STEP_ID" in os.environ and not (wish.tasks_on(1) or wish.nodes_implied()):
         return replace(wish, tasks=parse_count("ntasks", os.environ.get("SLURM_NTASKS", "1")))
     return wish
@@ -90,7 +89,7 @@ def _wish(given: Given) -> Wish:
 
 def _steppable(reference: str) -> int:
     from tenure.services.client.own_job import as_meant
-    from tenure.services.slurm.connecting import client_for
+    from tenure.services.slurm.job_ids import client_for
 
     job = client_for(as_meant(reference)).job(reference)
     if job.options and not job.options.slurm:
@@ -98,30 +97,34 @@ def _steppable(reference: str) -> int:
     return job.id
 
 
-def _from_afar(job: int, request: Request, voice: Voice) -> int:
+def _from_afar(job: int, request: StepRequest, voice: Voice) -> int:
     told = {name: os.environ[name] for name in request.names if name in os.environ}
-    told[REQUEST] = msgspec.json.encode(request).decode()
-    attendant = Attendant(voice)
-    leg = RemoteLeg(job, None, program("running.step"), told, (1, 2), request.has_terminal)
+    told[STEP_VARIABLE] = msgspec.json.encode(request).decode()
+    attendant = TaskMonitor(voice)
+    leg = RemoteTask(job, None, module_command("running.step"), told, (1, 2), request.has_terminal)
     return attendant.attend([leg], 0)
 
 
-def _in_a_new_job(given: Given, request: Request, voice: Voice) -> int:
+def _in_a_new_job(given: Flags, request: StepRequest, voice: Voice) -> int:
     # A step in its own job loads none of these.
     from tenure.services.client.entering import EnteringClient
-    from tenure.services.slurm.submitting.submission import rehearse, submission_from, submit
+    from tenure.services.slurm.submitting.submission import (
+        prepare_submission,
+        print_dry_run,
+        submit,
+    )
 
     client = EnteringClient()
-    submission = submission_from(given, b"", request.command, client, voice)
+    submission = prepare_submission(given, b"", request.command, client, voice)
     if "test-only" in given:
-        rehearse(submission, client, voice)
+        print_dry_run(submission, client, voice)
         return 0
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     job = submit(submission, client)
     # The job was made to measure, so its one step takes all of it and has no limit of its own.
-    whole = Wish(tasks=1) if request.has_terminal else Wish()
-    ask = Ask(whole, Manner(overlap=True, binds_gpus=request.ask.manner.binds_gpus))
+    whole = ResourceRequest(tasks=1) if request.has_terminal else ResourceRequest()
+    ask = PlaceStep(whole, SharingOptions(overlap=True, binds_gpus=request.ask.manner.binds_gpus))
     try:
         _await_start(job, None if "quiet" in given else voice)
         code = _from_afar(job.id, replace(request, ask=ask, time_limit=None), voice)

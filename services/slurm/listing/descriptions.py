@@ -9,14 +9,13 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.services.client.client import Client
 from tenure.services.slurm.hostlist import compress, expand, in_order
+from tenure.services.slurm.job_ids import parse_job_ids
 from tenure.services.slurm.listing import nodes
-from tenure.services.slurm.listing.entry import Entry, uid_of
-from tenure.services.slurm.listing.selection import MIN_JOB_AGE_SECONDS, select
-from tenure.services.slurm.names import names_in
-from tenure.services.slurm.notation import length, moment, size
+from tenure.services.slurm.listing.jobs import MIN_JOB_AGE_SECONDS, SlurmJob, select_jobs, uid_of
+from tenure.services.slurm.messages import printable
+from tenure.services.slurm.notation import format_elapsed, format_memory, format_timestamp
 from tenure.services.slurm.options import CLUSTER, VERSION
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS
-from tenure.services.slurm.voice import printable
 
 CONFIG = {
     "ClusterName": CLUSTER,
@@ -47,7 +46,7 @@ def show(thing: str, name: str, on_one_line: bool) -> Iterator[str]:
 
 def _jobs(ids: str) -> list[list[str]]:
     since = time.time() - MIN_JOB_AGE_SECONDS
-    return [of_job(entry) for entry in select({}, names_in(ids), since, fold=True)]
+    return [of_job(entry) for entry in select_jobs({}, parse_job_ids(ids), since, fold=True)]
 
 
 def _nodes(names: str) -> list[list[str]]:
@@ -67,15 +66,15 @@ def _pools(name: str) -> list[list[str]]:
 
 
 def of_config() -> list[str]:
-    heading = f"Configuration data as of {moment(time.time())}"
+    heading = f"Configuration data as of {format_timestamp(time.time())}"
     return [heading, *(f"{key:<23} = {value}" for key, value in CONFIG.items())]
 
 
-def of_job(entry: Entry) -> list[str]:
+def of_job(entry: SlurmJob) -> list[str]:
     job, notes = entry.job, entry.notes
     array = f"ArrayJobId={job.array} ArrayTaskId={entry.task} " if job.array else ""
     array += f"ArrayTaskThrottle={job.array_limit} " if job.array_limit else ""
-    limit = "UNLIMITED" if job.time_limit is None else length(job.time_limit)
+    limit = "UNLIMITED" if job.time_limit is None else format_elapsed(job.time_limit)
     requeue = f"Requeue={int(job.requeue)} " if isinstance(job, JobView) else ""
     tasks, each = (sum(notes.layout.tasks), notes.layout.cpus_per_task) if notes else (1, 1)
     optional = {
@@ -94,15 +93,15 @@ def of_job(entry: Entry) -> list[str]:
         f"JobState={entry.state} Reason={entry.reason} Dependency={entry.dependency}",
         f"{requeue}Restarts={entry.restarts} BatchFlag={int(not notes or notes.is_batch)} "
         f"ExitCode={entry.exit_code}",
-        f"RunTime={length(entry.elapsed)} TimeLimit={limit}",
-        f"SubmitTime={moment(job.submitted)}",
-        f"StartTime={moment(entry.started or job.start_by)} EndTime={moment(entry.end)}",
+        f"RunTime={format_elapsed(entry.elapsed)} TimeLimit={limit}",
+        f"SubmitTime={format_timestamp(job.submitted)}",
+        f"StartTime={format_timestamp(entry.started or job.start_by)} EndTime={format_timestamp(entry.end)}",
         f"Partition={entry.partition}",
         f"NodeList={entry.nodelist}",
         *(f"BatchHost={host}" for host in entry.hosts[:1]),
         f"NumNodes={entry.nodes} NumCPUs={entry.cpus} NumTasks={tasks} CPUs/Task={each}",
         f"TRES={entry.tres('cpu mem node billing gres/gpu')}",
-        f"MinCPUsNode={entry.cpus_per_node} MinMemoryNode={size(entry.memory_per_node)}",
+        f"MinCPUsNode={entry.cpus_per_node} MinMemoryNode={format_memory(entry.memory_per_node)}",
         *(f"{key}={value}" for key, value in optional.items() if value),
     ]
 
@@ -125,7 +124,7 @@ def of_node(host: HostView) -> list[str]:
     state = nodes.state_of(host)
     held = {
         "cpu": nodes.cpus_held(host),
-        "mem": host.memory_held_mib and size(host.memory_held_mib),
+        "mem": host.memory_held_mib and format_memory(host.memory_held_mib),
     }
     held |= {"gres/gpu": nodes.gpus_held(host)}
     return [

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tenure.schemas.cluster_views import HostView, PoolView
 from tenure.schemas.hosts import HostState
-from tenure.services.slurm.notation import size
+from tenure.services.slurm.notation import format_memory
 
 SHORT_STATES = {
     "allocated": "alloc",
@@ -51,7 +51,7 @@ def features_of(host: HostView) -> str:
 
 def tres_of(hosts: Sequence[HostView], nodes: bool = False) -> str:
     cpus, memory = sum(host.cpus for host in hosts), sum(host.memory_mib for host in hosts)
-    amounts = {"cpu": cpus, "mem": memory and size(memory), "node": nodes and len(hosts)}
+    amounts = {"cpu": cpus, "mem": memory and format_memory(memory), "node": nodes and len(hosts)}
     amounts |= {"billing": cpus, "gres/gpu": sum(host.gpus for host in hosts)}
     return ",".join(f"{name}={amount}" for name, amount in amounts.items() if amount)
 

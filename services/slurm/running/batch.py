@@ -15,17 +15,22 @@ from tenure.schemas.api import JobView
 from tenure.schemas.errors import TenureError
 from tenure.schemas.formats import NewerFormat
 from tenure.schemas.jobs import Outcome
-from tenure.services.agent.supervision import process_tree, stop_signal
+from tenure.services.agent.supervisor import process_tree
 from tenure.services.client.own_job import own_reference
-from tenure.services.slurm.connecting import client_for
-from tenure.services.slurm.job_ids import own_slurm_id
-from tenure.services.slurm.notation import moment
-from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, Plan
+from tenure.services.slurm.job_ids import client_for
+from tenure.services.slurm.notation import format_timestamp, own_slurm_id
+from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, BatchPlan
 from tenure.services.slurm.running import variables
-from tenure.services.slurm.running.desk import DISMISS, Desk, Ended, Event, Requeued, Signal
-from tenure.services.slurm.running.filenames import appends, filename, open_output
-from tenure.services.slurm.running.ledger import Ledger
-from tenure.services.slurm.running.streams import shell_code
+from tenure.services.slurm.running.allocator import StepAllocator
+from tenure.services.slurm.running.stdio import appends, expand_filename, open_output, shell_code
+from tenure.services.slurm.running.step_server import (
+    DISMISS,
+    Event,
+    Requeued,
+    SendSignal,
+    StepEnded,
+    StepServer,
+)
 
 SUBMITTER_SECONDS = 120  # for the srun that submitted the job to come, and again to leave
 LAST_STEPS_SECONDS = 5
@@ -42,14 +47,14 @@ _DUE_TO = {
 
 
 class Batch:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: BatchPlan) -> None:
         self._plan = plan
         self._variables = plan.variables | variables.of_job() | _from_the_cluster()
         self._events: queue.SimpleQueue[Event | Outcome | int] = queue.SimpleQueue()
         for number in (STOP, signal.SIGTERM, DISMISS):
             signal.signal(number, lambda number, _: self._events.put(number))
-        ledger = Ledger(plan.notes.layout, os.environ["TENURE_HOSTS"].split(","))
-        self._desk = Desk(ledger, self._variables, self._events.put)
+        ledger = StepAllocator(plan.notes.layout, os.environ["TENURE_HOSTS"].split(","))
+        self._desk = StepServer(ledger, self._variables, self._events.put)
         self._shell: process_tree.Process | None = None
         self._awaited: list[process_tree.Process] = []
         self._errors = sys.stderr.fileno()
@@ -63,7 +68,7 @@ class Batch:
         self._shell = process_tree.inspect(script.pid)
 
         def watch() -> None:
-            self._events.put(Ended(SCRIPT, shell_code(script.wait())))
+            self._events.put(StepEnded(SCRIPT, shell_code(script.wait())))
 
         threading.Thread(target=watch, daemon=True).start()
         while self._has_time() and (self._code is None or self._is_still_stopping()):
@@ -83,7 +88,9 @@ class Batch:
     def _start(self, path: Path) -> subprocess.Popen[bytes]:
         plan, notes = self._plan, self._plan.notes
         told = self._variables | variables.of_task(0, [0], 0, None)
-        names = [filename(pattern, told) for pattern in (notes.input, notes.output, notes.errors)]
+        names = [
+            expand_filename(pattern, told) for pattern in (notes.input, notes.output, notes.errors)
+        ]
         output, self._errors = (open_output(name, appends("", told)) for name in names[1:])
         print(f"The script's output is in {Path(names[1]).absolute()}", flush=True)
         path.write_bytes(plan.script)
@@ -104,9 +111,9 @@ class Batch:
         is_watching = self._is_stopping or not self._plan.script
         with suppress(queue.Empty):
             match self._events.get(timeout=POLL_SECONDS if is_watching else None):
-                case Signal() as asked:
+                case SendSignal() as asked:
                     self._pass_on(asked)
-                case Ended(step, code) if step == (SCRIPT if self._plan.script else 0):
+                case StepEnded(step, code) if step == (SCRIPT if self._plan.script else 0):
                     self._code = code
                     if step != SCRIPT:
                         self._end_within(SUBMITTER_SECONDS)
@@ -123,7 +130,7 @@ class Batch:
         """The same signal says that the time limit is near, and that the run must stop."""
         notice, outcome = self._plan.notice, job.outcome if job else None
         if notice and outcome is None:
-            return self._pass_on(Signal(notice.number, notice.to_shell, not notice.to_shell))
+            return self._pass_on(SendSignal(notice.number, notice.to_shell, not notice.to_shell))
         self._is_stopping = True
         self._write_epitaph(outcome)
         if outcome not in (Outcome.PREEMPTED, None):
@@ -133,14 +140,16 @@ class Batch:
             self._is_term_owed = True
             threading.Thread(target=self._watch_for_cancel, daemon=True).start()
         if notice and notice.to_shell:  # Its trap sees to the rest, and may start steps.
-            return self._pass_on(Signal(notice.number, to_shell=True, to_steps=False))
+            return self._pass_on(SendSignal(notice.number, to_shell=True, to_steps=False))
         return self._stop_all(notice.number if notice else signal.SIGTERM)
 
     def _stop_all(self, number_for_steps: int) -> None:
         self._desk.close()
         self._desk.signal_steps(number_for_steps)
         if self._shell and self._shell.exists():
-            (told,) = stop_signal.stop([self._shell], signal.SIGTERM, shells_last=False)
+            (told,) = process_tree.send_stop_signal(
+                [self._shell], signal.SIGTERM, shells_last=False
+            )
             self._awaited += told
 
     def _watch_for_cancel(self) -> None:
@@ -149,16 +158,16 @@ class Batch:
             time.sleep(ASK_AGAIN_SECONDS)
         self._events.put(job.outcome)
 
-    def _pass_on(self, asked: Signal) -> None:
+    def _pass_on(self, asked: SendSignal) -> None:
         if asked.to_steps:
             self._desk.signal_steps(asked.number)
         if asked.to_shell and self._shell and self._shell.exists():
-            process_tree.send([self._shell.pid], asked.number)
+            process_tree.send_signal([self._shell.pid], asked.number)
 
     def _write_epitaph(self, outcome: Outcome | None) -> None:
         job, host = own_slurm_id(), os.environ["TENURE_HOST"]
         cause = _DUE_TO.get(outcome, "") if outcome else ""
-        line = f"*** JOB {job} ON {host} CANCELLED AT {moment(time.time())}{cause} ***"
+        line = f"*** JOB {job} ON {host} CANCELLED AT {format_timestamp(time.time())}{cause} ***"
         with suppress(OSError):
             os.write(self._errors, f"slurmstepd: error: {line}\n".encode())
 
@@ -200,7 +209,7 @@ def _from_the_cluster() -> dict[str, str]:
 
 def main() -> int:
     try:
-        plan = Plan.from_variables(os.environ)
+        plan = BatchPlan.from_variables(os.environ)
     except NewerFormat as fault:
         print(f"The script cannot start on this host: {fault}", file=sys.stderr)
         return 1

@@ -13,22 +13,32 @@ import msgspec
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.frozen import Frozen
 from tenure.services.client.submission import own_umask
-from tenure.services.slurm.plan import PREFIX
-from tenure.services.slurm.programs import program
-from tenure.services.slurm.running import desk, variables
-from tenure.services.slurm.running.filenames import appends, filename, open_output, varies_by_host
-from tenure.services.slurm.running.legs import Attendant, Files, Leg, LocalLeg, RemoteLeg
-from tenure.services.slurm.running.tasks import ORDERS, Orders
-from tenure.services.slurm.voice import Voice
+from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.plan import PREFIX, module_command
+from tenure.services.slurm.running import step_server, variables
+from tenure.services.slurm.running.remote_task import (
+    Files,
+    LocalTask,
+    RemoteTask,
+    TaskHandle,
+    TaskMonitor,
+)
+from tenure.services.slurm.running.stdio import (
+    appends,
+    expand_filename,
+    open_output,
+    varies_by_host,
+)
+from tenure.services.slurm.running.tasks import SPEC_VARIABLE, TaskSpec
 
-REQUEST = f"{PREFIX}STEP"
+STEP_VARIABLE = f"{PREFIX}STEP"
 HOSTS_AT_ONCE = 32
 
 
-class Request(Frozen, frozen=True):
+class StepRequest(Frozen, frozen=True):
     """`names` are those of the variables that the tasks inherit, and `variables` come on top."""
 
-    ask: desk.Ask
+    ask: step_server.PlaceStep
     command: list[str]
     folder: str
     names: list[str]
@@ -43,14 +53,18 @@ class Request(Frozen, frozen=True):
     time_limit: int | None = None
 
 
-def run_step(request: Request, voice: Voice) -> int:
-    line = desk.call()
+def run_step(request: StepRequest, voice: Voice) -> int:
+    line = step_server.connect()
     messages = iter(line)
     line.send(request.ask)
     placed = next(messages, None)
-    if not isinstance(placed, desk.Placed):
-        raise BadInput(placed.reason if isinstance(placed, desk.Refused) else "the job has ended.")
-    attendant = Attendant(voice, on_term=lambda: line.send(desk.Signal(signal.SIGTERM)))
+    if not isinstance(placed, step_server.StepPlaced):
+        raise BadInput(
+            placed.reason if isinstance(placed, step_server.StepRefused) else "the job has ended."
+        )
+    attendant = TaskMonitor(
+        voice, on_term=lambda: line.send(step_server.SendSignal(signal.SIGTERM))
+    )
     threading.Thread(target=_listen, args=(messages, attendant), daemon=True).start()
     if request.time_limit:
         timer = threading.Timer(request.time_limit, attendant.signal, [signal.SIGTERM])
@@ -60,19 +74,19 @@ def run_step(request: Request, voice: Voice) -> int:
         code = _Step(request, placed).run(attendant)
     except OSError as error:
         raise BadInput(f"cannot open {error.filename}: {error.strerror}.") from error
-    line.send(desk.Ended(placed.number, code))
+    line.send(step_server.StepEnded(placed.number, code))
     return code
 
 
-def _listen(messages: Iterator[desk.Message], attendant: Attendant) -> None:
+def _listen(messages: Iterator[step_server.Message], attendant: TaskMonitor) -> None:
     for message in messages:
-        if isinstance(message, desk.Signal):
+        if isinstance(message, step_server.SendSignal):
             attendant.signal(message.number)
     attendant.signal(signal.SIGKILL)
 
 
 class _Step:
-    def __init__(self, request: Request, placed: desk.Placed) -> None:
+    def __init__(self, request: StepRequest, placed: step_server.StepPlaced) -> None:
         self._request, self._portions = request, placed.portions
         counts = [len(portion.gpus_of_tasks) for portion in placed.portions]
         self._first_ranks = [0, *accumulate(counts)]
@@ -83,10 +97,10 @@ class _Step:
         self._variables = inherited | placed.variables | of_step | request.variables
         self._append = appends(request.open_mode, placed.variables)
 
-    def run(self, attendant: Attendant) -> int:
+    def run(self, attendant: TaskMonitor) -> int:
         request = self._request
         os.chdir(request.folder)
-        source = os.open(filename(request.input, self._variables), 0) if request.input else 0
+        source = os.open(expand_filename(request.input, self._variables), 0) if request.input else 0
         files = self._shared_file(0), self._shared_file(1)
         with ThreadPoolExecutor(HOSTS_AT_ONCE) as pool:
             starts = [pool.submit(self._start, node, files) for node in range(len(self._portions))]
@@ -95,29 +109,29 @@ class _Step:
             attendant.signal(signal.SIGKILL)
             attendant.attend(legs, None) if legs else None
             raise Unavailable(f"the step could not start on all its hosts: {faults[0]}")
-        reads_its_own = request.has_terminal and isinstance(legs[0], LocalLeg)
+        reads_its_own = request.has_terminal and isinstance(legs[0], LocalTask)
         return attendant.attend(legs, None if reads_its_own else source, request.one_fails_all)
 
     def _shared_file(self, place: int) -> int:
         pattern = self._request.files[place]
         if not pattern or varies_by_host(pattern):
             return place + 1
-        return open_output(filename(pattern, self._variables), self._append)
+        return open_output(expand_filename(pattern, self._variables), self._append)
 
-    def _start(self, node: int, files: Files) -> Leg:
+    def _start(self, node: int, files: Files) -> TaskHandle:
         request, host = self._request, self._portions[node].host
         orders = self._orders(node)
-        told = self._variables | {ORDERS: msgspec.json.encode(orders).decode()}
-        command = program("running.tasks")
+        told = self._variables | {SPEC_VARIABLE: msgspec.json.encode(orders).decode()}
+        command = module_command("running.tasks")
         if host == os.environ["TENURE_HOST"]:
-            return LocalLeg(command, told, files, request.has_terminal)
+            return LocalTask(command, told, files, request.has_terminal)
         job = int(os.environ["TENURE_JOB_ID"])
-        return RemoteLeg(job, host, command, told, files, request.has_terminal, orders.buffered)
+        return RemoteTask(job, host, command, told, files, request.has_terminal, orders.buffered)
 
-    def _orders(self, node: int) -> Orders:
+    def _orders(self, node: int) -> TaskSpec:
         request, tasks = self._request, self._first_ranks[-1]
         output, errors = (pattern if varies_by_host(pattern) else "" for pattern in request.files)
-        return Orders(
+        return TaskSpec(
             command=request.command,
             names=list(self._variables),
             node=node,
@@ -136,7 +150,7 @@ class _Step:
 def main() -> int:
     voice = Voice("srun")
     try:
-        return run_step(msgspec.json.decode(os.environ[REQUEST], type=Request), voice)
+        return run_step(msgspec.json.decode(os.environ[STEP_VARIABLE], type=StepRequest), voice)
     except TenureError as error:
         voice.error(str(error))
         return 1

@@ -15,27 +15,28 @@ from contextlib import suppress
 import msgspec
 
 from tenure.schemas.frozen import Frozen
-from tenure.services.agent.supervision import process_tree, stop_signal
-from tenure.services.slurm.notation import PASSED_ON
+from tenure.services.agent.supervisor import process_tree
+from tenure.services.slurm.notation import FORWARDED_SIGNALS
 from tenure.services.slurm.plan import PREFIX, STOP
 from tenure.services.slurm.running import variables
-from tenure.services.slurm.running.filenames import filename, open_output
-from tenure.services.slurm.running.streams import (
+from tenure.services.slurm.running.stdio import (
     CHUNK_BYTES,
-    Lines,
+    LineWriter,
+    expand_filename,
     fan_out,
     input_pipe,
+    open_output,
     shell_code,
 )
 
-ORDERS = f"{PREFIX}ORDERS"
+SPEC_VARIABLE = f"{PREFIX}ORDERS"
 KILL = signal.SIGHUP
 FROM_A_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
 WATCH_SECONDS = 0.2
 MAX_PIPE_BYTES = 1024 * 1024
 
 
-class Orders(Frozen, frozen=True):
+class TaskSpec(Frozen, frozen=True):
     """`names` are those of the variables that srun sent. `files` are patterns, or empty."""
 
     command: list[str]
@@ -52,8 +53,8 @@ class Orders(Frozen, frozen=True):
     umask: int = -1  # that of srun; -1 leaves the job's
 
 
-class Tasks:
-    def __init__(self, orders: Orders) -> None:
+class TaskRunner:
+    def __init__(self, orders: TaskSpec) -> None:
         self._orders = orders
         self._ranks = range(orders.first_rank, orders.first_rank + len(orders.gpus_of_tasks))
         self._events: queue.SimpleQueue[int | tuple[int, int]] = queue.SimpleQueue()
@@ -66,7 +67,7 @@ class Tasks:
 
     def run(self) -> int:
         signal.signal(STOP, lambda *_: None)  # The desk says what it means for the tasks.
-        for number in (*PASSED_ON, KILL):
+        for number in (*FORWARDED_SIGNALS, KILL):
             signal.signal(number, lambda number, _: self._events.put(number))
         if self._orders.umask >= 0:
             os.umask(self._orders.umask)
@@ -126,19 +127,19 @@ class Tasks:
         """What the task is to write to."""
         orders, file = self._orders, stream
         if pattern := orders.files[stream - 1]:
-            if (name := filename(pattern, told)) not in self._files:
+            if (name := expand_filename(pattern, told)) not in self._files:
                 self._files[name] = open_output(name, orders.append)
             file = self._files[name]
         if not (orders.label_width or orders.buffered):
             return os.dup(file)
         label = f"{rank:{orders.label_width}}: ".encode() if orders.label_width else b""
         reader, writer = os.pipe()
-        lines = Lines(file, label, orders.buffered)
+        lines = LineWriter(file, label, orders.buffered)
         self._copiers.append(threading.Thread(target=self._copy, args=(reader, lines)))
         self._copiers[-1].start()
         return writer
 
-    def _copy(self, reader: int, lines: Lines) -> None:
+    def _copy(self, reader: int, lines: LineWriter) -> None:
         """A daemon that a task left may hold the pipe open, so this does not wait for its end."""
         pipe = select.poll()
         pipe.register(reader, select.POLLIN)
@@ -165,10 +166,10 @@ class Tasks:
     def _signal(self, rank: int, number: int) -> None:
         """If the task was a shell that died of an earlier signal, what it ran gets this one too."""
         task = None if rank in self._codes else process_tree.inspect(self._pids[rank])
-        (told,) = stop_signal.stop([task] if task else [], number, shells_last=False)
+        (told,) = process_tree.send_stop_signal([task] if task else [], number, shells_last=False)
         pids = {each.pid for each in told}
         left = [e for e in self._awaited.get(rank, ()) if e.pid not in pids and e.exists()]
-        process_tree.send([each.pid for each in left], number)
+        process_tree.send_signal([each.pid for each in left], number)
         self._awaited[rank] = told + left
 
     def _running(self) -> dict[int, int]:
@@ -191,7 +192,7 @@ class Tasks:
     def _kill(self) -> None:
         below = process_tree.descendants([os.getpid()]) if self._running() else []
         groups = [] if self._orders.has_terminal else [-pid for pid in self._pids.values()]
-        process_tree.send([*below, *groups], signal.SIGKILL)
+        process_tree.send_signal([*below, *groups], signal.SIGKILL)
         self._awaited.clear()
 
 
@@ -201,4 +202,4 @@ def _say(line: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(Tasks(msgspec.json.decode(os.environ[ORDERS], type=Orders)).run())
+    sys.exit(TaskRunner(msgspec.json.decode(os.environ[SPEC_VARIABLE], type=TaskSpec)).run())

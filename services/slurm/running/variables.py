@@ -4,8 +4,7 @@ import os
 from collections.abc import Sequence
 
 from tenure.services.slurm.hostlist import compress
-from tenure.services.slurm.job_ids import own_slurm_id
-from tenure.services.slurm.notation import counts
+from tenure.services.slurm.notation import format_counts, own_slurm_id
 
 Variables = dict[str, str]
 
@@ -41,8 +40,8 @@ def of_step(number: int, hosts: Sequence[str], tasks: Sequence[int]) -> Variable
         STEP_NUM_TASKS=sum(tasks),
         NTASKS=sum(tasks),
         NPROCS=sum(tasks),
-        STEP_TASKS_PER_NODE=counts(tasks),
-        TASKS_PER_NODE=counts(tasks),
+        STEP_TASKS_PER_NODE=format_counts(tasks),
+        TASKS_PER_NODE=format_counts(tasks),
     )
 
 

@@ -1,74 +1,106 @@
 """Every flag of `sbatch` and `srun`, and what becomes of it."""
 
+import codecs
+import os
+import re
+import shlex
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
 from tenure.schemas.errors import BadInput
+from tenure.schemas.text_file import BYTE_ORDER_MARK, MAX_WHOLE_LENGTH
+from tenure.services.slurm.messages import Voice
 from tenure.services.slurm.options import (
     ONE_CLUSTER,
-    Given,
-    Options,
-    flags,
-    from_variables,
+    FlagParser,
+    Flags,
+    define_flags,
+    flags_from_environment,
 )
 
 _NO_PINNING = "tasks are not pinned to cores, sockets or memory"
 _JOB = [
-    *flags("J/job-name= A/account= p/partition= t/time= time-min= comment= wckey= D/chdir="),
-    *flags("N/nodes= n/ntasks= ntasks-per-node= tasks-per-node= ntasks-per-gpu= mincpus="),
-    *flags("c/cpus-per-task= cpus-per-gpu= mem= mem-per-cpu= mem-per-gpu= exclusive?"),
-    *flags("G/gpus= gpus-per-node= gpus-per-task= gres= C/constraint= w/nodelist= x/exclude="),
-    *flags("i/input= o/output= e/error= open-mode= export= signal= d/dependency= H/hold"),
-    *flags("nice? priority= test-only Q/quiet v/verbose"),
-    *flags("q/qos=", ignored="budgets decide who goes first", unless="normal"),
-    *flags("mail-type= mail-user=", ignored="Tenure sends no mail", unless="none"),
+    *define_flags("J/job-name= A/account= p/partition= t/time= time-min= comment= wckey= D/chdir="),
+    *define_flags("N/nodes= n/ntasks= ntasks-per-node= tasks-per-node= ntasks-per-gpu= mincpus="),
+    *define_flags("c/cpus-per-task= cpus-per-gpu= mem= mem-per-cpu= mem-per-gpu= exclusive?"),
+    *define_flags(
+        "G/gpus= gpus-per-node= gpus-per-task= gres= C/constraint= w/nodelist= x/exclude="
+    ),
+    *define_flags("i/input= o/output= e/error= open-mode= export= signal= d/dependency= H/hold"),
+    *define_flags("nice? priority= test-only Q/quiet v/verbose"),
+    *define_flags("q/qos=", ignored="budgets decide who goes first", unless="normal"),
+    *define_flags("mail-type= mail-user=", ignored="Tenure sends no mail", unless="none"),
     *ONE_CLUSTER,
-    *flags("m/distribution=", ignored="tasks fill each node in turn", unless="block block:block"),
-    *flags("gpu-bind=", ignored="only --gpus-per-task or --ntasks-per-gpu binds", unless="none"),
-    *flags("hint= threads-per-core= ntasks-per-core= ntasks-per-socket=", ignored=_NO_PINNING),
-    *flags("sockets-per-node= cores-per-socket= B/extra-node-info= mem-bind=", ignored=_NO_PINNING),
-    *flags("S/core-spec= thread-spec= gres-flags=", ignored=_NO_PINNING),
-    *flags("switches= contiguous spread-job network= prefer=", ignored="Tenure places the job"),
-    *flags("use-min-nodes", ignored="a job always gets the fewest nodes that it asks for"),
-    *flags("s/oversubscribe O/overcommit", ignored="no CPU is given to two jobs"),
-    *flags("tmp=", ignored="disk space is not scheduled"),
-    *flags("cpu-freq= gpu-freq= power= reboot delay-boot=", ignored="hosts are left as they are"),
-    *flags("acctg-freq= profile=", ignored="`tenure usage` shows what a job used"),
-    *flags("propagate?", ignored="a job has its host's ulimits"),
-    *flags("k/no-kill?", ignored="a gang stops if it loses a host", unless="off"),
-    *flags("b/begin= deadline=", refused="jobs have no dates. Use --hold, or cron", unless="now"),
-    *flags("reservation=", refused="reservations are the scheduler's own. Leave it out"),
-    *flags("L/licenses= bb= bbf=", refused="only hosts' resources are scheduled. Leave it out"),
-    *flags("gpus-per-socket=", refused="sockets are not scheduled. Use --gpus-per-node"),
-    *flags("F/nodefile=", refused="files of nodes are not read. Use --nodelist"),
-    *flags("uid= gid=", refused="a job runs as its token's user. Use that user's token"),
-    *flags(
+    *define_flags(
+        "m/distribution=", ignored="tasks fill each node in turn", unless="block block:block"
+    ),
+    *define_flags(
+        "gpu-bind=", ignored="only --gpus-per-task or --ntasks-per-gpu binds", unless="none"
+    ),
+    *define_flags(
+        "hint= threads-per-core= ntasks-per-core= ntasks-per-socket=", ignored=_NO_PINNING
+    ),
+    *define_flags(
+        "sockets-per-node= cores-per-socket= B/extra-node-info= mem-bind=", ignored=_NO_PINNING
+    ),
+    *define_flags("S/core-spec= thread-spec= gres-flags=", ignored=_NO_PINNING),
+    *define_flags(
+        "switches= contiguous spread-job network= prefer=", ignored="Tenure places the job"
+    ),
+    *define_flags("use-min-nodes", ignored="a job always gets the fewest nodes that it asks for"),
+    *define_flags("s/oversubscribe O/overcommit", ignored="no CPU is given to two jobs"),
+    *define_flags("tmp=", ignored="disk space is not scheduled"),
+    *define_flags(
+        "cpu-freq= gpu-freq= power= reboot delay-boot=", ignored="hosts are left as they are"
+    ),
+    *define_flags("acctg-freq= profile=", ignored="`tenure usage` shows what a job used"),
+    *define_flags("propagate?", ignored="a job has its host's ulimits"),
+    *define_flags("k/no-kill?", ignored="a gang stops if it loses a host", unless="off"),
+    *define_flags(
+        "b/begin= deadline=", refused="jobs have no dates. Use --hold, or cron", unless="now"
+    ),
+    *define_flags("reservation=", refused="reservations are the scheduler's own. Leave it out"),
+    *define_flags(
+        "L/licenses= bb= bbf=", refused="only hosts' resources are scheduled. Leave it out"
+    ),
+    *define_flags("gpus-per-socket=", refused="sockets are not scheduled. Use --gpus-per-node"),
+    *define_flags("F/nodefile=", refused="files of nodes are not read. Use --nodelist"),
+    *define_flags("uid= gid=", refused="a job runs as its token's user. Use that user's token"),
+    *define_flags(
         "container= container-image= container-mounts= container-workdir= container-name=",
         refused="use `tenure submit --image`, or call the container's runtime in the script",
     ),
 ]
 
-SBATCH = Options(
+SBATCH = FlagParser(
     "sbatch [FLAGS] [SCRIPT [ARGUMENT...]]",
     _JOB,
-    flags("a/array= wrap= parsable W/wait requeue no-requeue ignore-pbs"),
-    flags("kill-on-invalid-dep=", ignored="such a job is always cancelled", unless="yes"),
-    flags("wait-all-nodes=", ignored="srun waits for each node as it needs it", unless="0"),
-    flags("get-user-env?", ignored="use --export, or #!/bin/bash -l"),
-    flags("export-file=", refused="files of variables are not read. Use --export"),
+    define_flags("a/array= wrap= parsable W/wait requeue no-requeue ignore-pbs"),
+    define_flags("kill-on-invalid-dep=", ignored="such a job is always cancelled", unless="yes"),
+    define_flags("wait-all-nodes=", ignored="srun waits for each node as it needs it", unless="0"),
+    define_flags("get-user-env?", ignored="use --export, or #!/bin/bash -l"),
+    define_flags("export-file=", refused="files of variables are not read. Use --export"),
     same="tasks-per-node=ntasks-per-node",
 )
 
-SRUN = Options(
+SRUN = FlagParser(
     "srun [FLAGS] COMMAND [ARGUMENT...]",
     _JOB,
-    flags("l/label u/unbuffered pty jobid= overlap exact whole r/relative= K/kill-on-bad-exit?"),
-    flags("cpu-bind= cpu_bind= accel-bind=", ignored=_NO_PINNING, unless="q quiet no none"),
-    flags("mpi=", ignored="there is no PMI server, so MPI's ranks will not meet", unless="none"),
-    flags("W/wait=", ignored="it waits for all tasks. See --kill-on-bad-exit", unless="0"),
-    flags("X/disable-status quit-on-interrupt", ignored="Ctrl-C always goes to the tasks"),
-    flags("E/preserve-env", ignored="tasks are told of their own step"),
-    flags("I/immediate?", refused="a job waits for its turn. See --test-only"),
-    flags("x11?", refused="X11 is not forwarded. `tenure shell` forwards ports"),
-    flags("multi-prog het-group= bcast?", refused="use one command that reads SLURM_PROCID"),
-    flags("prolog= epilog= task-prolog= task-epilog=", refused="put it in the command"),
+    define_flags(
+        "l/label u/unbuffered pty jobid= overlap exact whole r/relative= K/kill-on-bad-exit?"
+    ),
+    define_flags("cpu-bind= cpu_bind= accel-bind=", ignored=_NO_PINNING, unless="q quiet no none"),
+    define_flags(
+        "mpi=", ignored="there is no PMI server, so MPI's ranks will not meet", unless="none"
+    ),
+    define_flags("W/wait=", ignored="it waits for all tasks. See --kill-on-bad-exit", unless="0"),
+    define_flags("X/disable-status quit-on-interrupt", ignored="Ctrl-C always goes to the tasks"),
+    define_flags("E/preserve-env", ignored="tasks are told of their own step"),
+    define_flags("I/immediate?", refused="a job waits for its turn. See --test-only"),
+    define_flags("x11?", refused="X11 is not forwarded. `tenure shell` forwards ports"),
+    define_flags("multi-prog het-group= bcast?", refused="use one command that reads SLURM_PROCID"),
+    define_flags("prolog= epilog= task-prolog= task-epilog=", refused="put it in the command"),
     same="tasks-per-node=ntasks-per-node cpu_bind=cpu-bind",
 )
 
@@ -81,25 +113,103 @@ _VARIABLES = (
 _RIVALS = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"requeue", "no-requeue"})
 
 
-def sbatch_variables() -> Given:
-    return from_variables("SBATCH_", _VARIABLES)
+def sbatch_variables() -> Flags:
+    return flags_from_environment("SBATCH_", _VARIABLES)
 
 
-def srun_variables() -> Given:
-    return from_variables("SLURM_", "account partition qos TIMELIMIT=time")
+def srun_variables() -> Flags:
+    return flags_from_environment("SLURM_", "account partition qos TIMELIMIT=time")
 
 
-def open_mode(given: Given) -> str:
+def open_mode(given: Flags) -> str:
     if (mode := given.get("open-mode", "")) not in ("", "append", "truncate"):
         raise BadInput(f"--open-mode is {mode!r}. Use append or truncate.")
     return mode
 
 
-def merged(*layers: Given) -> Given:
+def merged(*layers: Flags) -> Flags:
     """Each layer overrules those before it."""
-    result: Given = {}
+    result: Flags = {}
     for name, value in (pair for layer in layers for pair in layer.items()):
         for rival in next((rivals for rivals in _RIVALS if name in rivals), ()):
             result.pop(rival, None)
         result[name] = value
     return result
+
+
+# MERGED: A batch script, and the flags in its `#SBATCH` lines.
+
+DIRECTIVE = "#SBATCH"
+
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+
+
+def read_script(path: str | None) -> bytes:
+    """With no path, from standard input."""
+    try:
+        with nullcontext(sys.stdin.buffer) if path is None else Path(path).open("rb") as file:
+            script = file.read(MAX_WHOLE_LENGTH + 1)
+    except OSError as error:
+        raise BadInput(f"Unable to open file {path}: {error.strerror}.") from error
+    if len(script) > MAX_WHOLE_LENGTH:
+        raise BadInput(
+            f"the script is over the limit of {MAX_WHOLE_LENGTH:,} bytes. Move its data to a file."
+        )
+    if not script.strip():
+        raise BadInput("Batch script is empty! Give a file, or use --wrap='COMMAND'.")
+    if script.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise BadInput("the script starts with a byte order mark. Save it as plain UTF-8.")
+    if not script.startswith(b"#!") or not script[2:].partition(b"\n")[0].strip():
+        raise BadInput("This does not look like a batch script. Start it with #!/bin/bash.")
+    if b"\r" in script.partition(b"\n")[0] or b"\r\n" in script or b"\r#SBATCH" in script:
+        raise BadInput("Batch script contains DOS line breaks (\\r\\n). Run dos2unix on it.")
+    if b"\0" in script:
+        raise BadInput("the script holds a NUL character. Move its data to a file.")
+    return script
+
+
+def wrapped(command: str) -> bytes:
+    return os.fsencode(f"#!/bin/sh\n{command}\n")
+
+
+def directives(script: bytes, voice: Voice) -> Flags:
+    """Those before the first command. Slurm passes over the others in silence."""
+    given: Flags = {}
+    is_past_them = False
+    for number, line in enumerate(script.decode(errors="surrogateescape").split("\n"), 1):
+        text = line.removeprefix(BYTE_ORDER_MARK).strip()
+        is_past_them = is_past_them or text[:1] not in ("", "#")
+        if line.startswith(DIRECTIVE) and not is_past_them:
+            given = merged(given, _flags_in(line.removeprefix(DIRECTIVE), number))
+        elif text.startswith(DIRECTIVE):
+            fault = "comes after a command" if is_past_them else "is indented"
+            voice.warn(f"the {DIRECTIVE} on line {number} {fault}, so it is ignored.")
+            if is_past_them:
+                break
+        elif re.match(rf"{DIRECTIVE}\s+-", text, re.IGNORECASE) and not is_past_them:
+            voice.warn(f"the {DIRECTIVE} on line {number} is not in capitals, so it is ignored.")
+    return given
+
+
+def _flags_in(text: str, line: int) -> Flags:
+    try:
+        given, others = SBATCH.parse(_words(text))
+    except BadInput as error:
+        raise BadInput(f"on line {line}, {error}") from error
+    except ValueError as error:
+        raise BadInput(f"on line {line}, a quote or \\ is left open. Close it.") from error
+    if others[:1] in (["hetjob"], ["packjob"]):
+        raise BadInput(f"on line {line}, {others[0]} is not supported. Submit a job for each part.")
+    if others:
+        raise BadInput(f"on line {line}, {others[0]!r} is no flag. Quote a value that has spaces.")
+    return given
+
+
+def _words(text: str) -> list[str]:
+    """A comment after them may hold anything."""
+    words = shlex.split(text, comments=True)
+    if any(map(_NOT_UTF8.search, words)):
+        raise BadInput("the text is not UTF-8. Save the script as plain UTF-8.")
+    if any("\N{NO-BREAK SPACE}-" in word for word in words):
+        raise BadInput("a no-break space stands before a flag. Type a plain space there.")
+    return words

@@ -1,16 +1,20 @@
 """Lays a wish out on nodes that are all alike, as a gang's are."""
 
+from functools import cached_property
+
+from tenure.schemas.cluster_views import HostView, PoolView
 from tenure.schemas.errors import BadInput
+from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.units import plural
-from tenure.services.slurm.plan import Layout
-from tenure.services.slurm.submitting.site import Site, cpus_for
-from tenure.services.slurm.voice import Voice
-from tenure.services.slurm.wish import Wish, spread
+from tenure.services.client.client import Client
+from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.plan import TaskLayout
+from tenure.services.slurm.resources import ResourceRequest, spread
 
 MAX_NODES = 10_000
 
 
-def lay_out(wish: Wish, site: Site, voice: Voice) -> Layout:
+def lay_out(wish: ResourceRequest, site: Partitions, voice: Voice) -> TaskLayout:
     layout = _on(wish, min(wish.nodes_implied(), MAX_NODES) or _fewest_nodes(wish, site))
     nodes = len(layout.tasks)
     if nodes < wish.nodes:
@@ -30,11 +34,11 @@ def lay_out(wish: Wish, site: Site, voice: Voice) -> Layout:
     return layout
 
 
-def _on(wish: Wish, nodes: int) -> Layout:
+def _on(wish: ResourceRequest, nodes: int) -> TaskLayout:
     count = wish.tasks_on(nodes) or nodes
     tasks = spread(count, min(nodes, count))
     gpus, each = wish.gpus_on_each(tasks), wish.cpus_per_task or 1
-    return Layout(
+    return TaskLayout(
         tasks=tasks,
         cpus=max(tasks[0] * each, gpus * wish.cpus_per_gpu, wish.cpus_per_node),
         gpus=gpus,
@@ -44,7 +48,7 @@ def _on(wish: Wish, nodes: int) -> Layout:
     )
 
 
-def _fewest_nodes(wish: Wish, site: Site) -> int:
+def _fewest_nodes(wish: ResourceRequest, site: Partitions) -> int:
     """Or 1 if no number will do, so that the refusal speaks of what was asked."""
     if max(wish.tasks, wish.gpus) > 1:
         kinds = {(host.gpus, host.cpus, host.cpus_aside): host for host in site.hosts}.values()
@@ -56,7 +60,7 @@ def _fewest_nodes(wish: Wish, site: Site) -> int:
     return 1
 
 
-def _check_cpus(layout: Layout, site: Site) -> None:
+def _check_cpus(layout: TaskLayout, site: Partitions) -> None:
     """In Slurm a job may take all of a node's CPUs, so this refusal comes as a surprise."""
     with_gpus = layout.gpus > 0
     hosts = [host for host in site.hosts if host.gpus >= layout.gpus]
@@ -74,3 +78,55 @@ def _check_cpus(layout: Layout, site: Site) -> None:
         f"{' or '.join(pool.name for pool in site.pools)} set aside at most {most} for jobs with "
         f"{'GPUs' if with_gpus else 'no GPU'}. {', or '.join(remedies)}."
     )
+
+
+# MERGED: The pools and hosts that a job may use, asked of the cluster only when they matter.
+
+
+class Partitions:
+    def __init__(self, client: Client, partitions: list[str], voice: Voice) -> None:
+        self.client = client
+        every = {pool.name: pool for pool in client.pools()}
+        if not every:
+            raise BadInput("no host has joined the cluster yet. Start `tenure agent` on one.")
+        self.partitions = _known(partitions, list(every), voice)
+        unasked = [pool for pool in every.values() if not pool.by_request]
+        self.pools: list[PoolView] = [every[name] for name in self.partitions] or unasked
+        self.max_min_runtime = next(iter(every.values())).max_min_runtime
+
+    @cached_property
+    def all_hosts(self) -> list[HostView]:
+        return self.client.hosts()
+
+    @cached_property
+    def hosts(self) -> list[HostView]:
+        names = {pool.name for pool in self.pools}
+        return [host for host in self.all_hosts if host.pool in names]
+
+    @property
+    def can_grow(self) -> bool:
+        """If so, it may come to have hosts unlike any that it has now."""
+        return any(pool.tiers for pool in self.pools)
+
+    @property
+    def knows_gpu_models(self) -> bool:
+        """Pretend hosts have none, unless their table gives one."""
+        return self.can_grow or any(host.gpu_model for host in self.hosts)
+
+
+def _known(partitions: list[str], pools: list[str], voice: Voice) -> list[str]:
+    """Where nobody has set up pools, any partition that a script names can mean only one thing."""
+    unknown = [name for name in partitions if name not in pools]
+    if not unknown:
+        return partitions
+    if pools != [DEFAULT_POOL]:
+        raise BadInput(
+            f"invalid partition specified: {unknown[0]}. A partition is a pool, and here "
+            f"they are: {', '.join(pools)}. Give --partition one, or leave it out to take any."
+        )
+    voice.warn(f"--partition={unknown[0]} is ignored: all hosts are in the pool {DEFAULT_POOL}.")
+    return pools
+
+
+def cpus_for(host: HostView, with_gpus: bool) -> int:
+    return max(1, host.cpus - host.cpus_aside) if with_gpus else host.cpus_aside

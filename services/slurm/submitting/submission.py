@@ -1,37 +1,49 @@
 """Puts a job's terms, environment and plan together, and submits them."""
 
+import math
 import os
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from tenure.schemas.api import Submission
 from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.limits import MAX_TEXT_LENGTH
+from tenure.schemas.units import MiB, format_seconds
 from tenure.services.client.client import Client, Job
 from tenure.services.client.errors import Unconfirmed
-from tenure.services.slurm.notation import parse_signal
-from tenure.services.slurm.options import Given, listed
-from tenure.services.slurm.plan import STOP, Notes, Notice, Plan
-from tenure.services.slurm.programs import program
-from tenure.services.slurm.submitting import exports, terms
-from tenure.services.slurm.submitting.layout import lay_out
-from tenure.services.slurm.submitting.site import Site
-from tenure.services.slurm.voice import Voice
-from tenure.services.slurm.wish import wish_from
+from tenure.services.slurm.job_ids import parse_job_ids, references_of
+from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.notation import parse_memory, parse_signal, parse_time_limit
+from tenure.services.slurm.options import Flags, list_flag
+from tenure.services.slurm.plan import (
+    STOP,
+    BatchPlan,
+    SignalOption,
+    SlurmNotes,
+    TaskLayout,
+    module_command,
+)
+from tenure.services.slurm.resources import ResourceRequest, requested_resources
+from tenure.services.slurm.submitting import environment
+from tenure.services.slurm.submitting.layout import Partitions, lay_out
 
 DEFAULT_NOTICE_SECONDS = 60
 
 
-def submission_from(
-    given: Given, script: bytes, command: Sequence[str], client: Client, voice: Voice
+def prepare_submission(
+    given: Flags, script: bytes, command: Sequence[str], client: Client, voice: Voice
 ) -> Submission:
     """`command` is what lists show: the script's path and its arguments, or what srun runs."""
-    wish, notice = wish_from(given), _notice(given)
-    site = Site(client, listed(given, "partition"), voice)
+    wish, notice = requested_resources(given), _notice(given)
+    site = Partitions(client, list_flag(given, "partition"), voice)
     layout = lay_out(wish, site, voice)
     output = given.get("output") or ("slurm-%A_%a.out" if "array" in given else "slurm-%j.out")
-    notes = Notes(
+    notes = SlurmNotes(
         layout,
         is_batch=bool(script),
         command=" ".join(command)[:1000],
@@ -40,15 +52,15 @@ def submission_from(
         errors=given.get("error") or output,
         wckey=given.get("wckey", ""),
     )
-    variables = exports.known_at_submission(given, wish, layout)
-    plan = Plan(notes, variables, script, tuple(command[1:]), notice)
-    timing = terms.timing(given, site, voice)
+    variables = environment.known_at_submission(given, wish, layout)
+    plan = BatchPlan(notes, variables, script, tuple(command[1:]), notice)
+    timing = time_keywords(given, site, voice)
     with warnings.catch_warnings(record=True, action="always") as unsent:
         submission = client.prepare(
-            program("running.batch"),
-            **terms.naming(given, site, voice),
-            **terms.resources(given, wish, layout, site, voice),
-            **terms.dependencies(given, client, voice),
+            module_command("running.batch"),
+            **identity_keywords(given, site, voice),
+            **resource_keywords(given, wish, layout, site, voice),
+            **dependency_keywords(given, client, voice),
             **timing,
             array=given.get("array"),
             hold="hold" in given,
@@ -57,7 +69,7 @@ def submission_from(
             warn_before=notice.seconds or None if notice and timing["time_limit"] else None,
             first_host_only=True,
             folder=Path(given.get("chdir", ".")),
-            environment=exports.for_a_new_job(given) | plan.as_variables(),
+            environment=environment.for_a_new_job(given) | plan.as_variables(),
             slurm=notes.text(),
         )
     for warning in unsent or ():
@@ -72,15 +84,158 @@ def submit(submission: Submission, client: Client) -> Job:
         raise Unavailable(f"{error.cause} The job may be queued: look before you retry.") from error
 
 
-def rehearse(submission: Submission, client: Client, voice: Voice) -> None:
+def print_dry_run(submission: Submission, client: Client, voice: Voice) -> None:
     voice.say(client.dry_run_prepared(submission).reason)
 
 
-def _notice(given: Given) -> Notice | None:
+def _notice(given: Flags) -> SignalOption | None:
     if "signal" not in given:
         return None
     found = re.fullmatch(r"(?:([BR]{1,2}):)?(\w+)(?:@([0-9]{1,5}))?", given["signal"].upper())
     if not found:
         raise BadInput(f"--signal is {given['signal']!r}. Write it like USR1@90 or B:USR1@90.")
     seconds = int(found[3] or DEFAULT_NOTICE_SECONDS)
-    return Notice(parse_signal(found[2]), seconds, to_shell="B" in (found[1] or ""))
+    return SignalOption(parse_signal(found[2]), seconds, to_shell="B" in (found[1] or ""))
+
+
+# MERGED: Slurm's flags as the keywords of `Client.submit`. `scontrol update` shares some.
+
+Keywords = dict[str, Any]
+
+DEFAULT_NICE = "100"
+_AWAITED = {
+    "afterok": "after_ok",
+    "aftercorr": "after_ok",
+    "afterany": "after_any",
+    "afternotok": "after_not_ok",
+}
+
+
+def identity_keywords(given: Flags, site: Partitions, voice: Voice) -> Keywords:
+    comment = given.get("comment")
+    if comment and len(comment) > MAX_TEXT_LENGTH:  # Tools make long ones, and no user can help it.
+        voice.warn(f"--comment is cut to {MAX_TEXT_LENGTH} characters.")
+    return {
+        "name": given.get("job-name"),
+        "comment": comment and comment[:MAX_TEXT_LENGTH],
+        "budget": given.get("account") or None,
+        "pools": site.partitions or None,
+        "priority": _priority(given),
+    }
+
+
+def time_keywords(given: Flags, site: Partitions, voice: Voice) -> Keywords:
+    limit, least = (_whole_minutes(given.get(flag, "0")) for flag in ("time", "time-min"))
+    wanted, cap = least or limit, site.max_min_runtime
+    if wanted and wanted > cap:
+        voice.warn(
+            f"--{'time-min' if least else 'time'} is over the "
+            f"{format_seconds(cap)} for which a job can be protected. "
+            "After that it may be preempted, so have it save checkpoints."
+        )
+    return {"time_limit": limit, "min_runtime": wanted and min(wanted, cap)}
+
+
+def resource_keywords(
+    given: Flags, wish: ResourceRequest, layout: TaskLayout, site: Partitions, voice: Voice
+) -> Keywords:
+    """A job with GPUs that names no CPUs or memory gets its GPUs' share of the host's."""
+    nodes, memory = len(layout.tasks), _memory(given, layout, voice)
+    names_cpus = wish.cpus_per_task or wish.cpus_per_gpu or wish.cpus_per_node or not layout.gpus
+    if "exclusive" in given and not any(0 < host.gpus == layout.gpus for host in site.hosts):
+        voice.warn("--exclusive is ignored: to have a host's GPUs alone, ask for all of them.")
+    models, labels = _constraints(given.get("constraint", ""), site)
+    labels += [f"host={'|'.join(wish.on)}"] if wish.on else []
+    labels += [f"host!={'|'.join(part)}" for part in _short_enough(wish.not_on)]
+    if len(wish.on) not in (0, nodes):
+        voice.warn(f"--nodelist is taken as a choice: the job gets {nodes} of those.")
+    models = [*(wish.gpu_models or models)] if layout.gpus else []
+    if models and not site.knows_gpu_models:
+        voice.warn(f"the model {models[0]} in --gres or --gpus is ignored: no host names its own.")
+        models = []
+    return {
+        "gpus": layout.gpus * nodes,
+        "hosts": nodes if nodes > 1 else None,
+        "cpus": layout.cpus if names_cpus else None,
+        "memory": f"{memory}M" if memory else None,
+        "gpu_models": models,
+        "devices": wish.devices,
+        "labels": labels,
+    }
+
+
+def dependency_keywords(given: Flags, client: Client, voice: Voice) -> Keywords:
+    if "?" in given.get("dependency", ""):
+        raise BadInput("--dependency with ? is not supported: a job waits for all. Use commas.")
+    awaited: dict[str, list[str]] = defaultdict(list)
+    for each in list_flag(given, "dependency"):
+        kind, *jobs = (f"afterany:{each}" if each[0].isdigit() else each).split(":")
+        if kind == "singleton":
+            mine = client.jobs(user=client.whoami().user)
+            awaited["after_any"] += [j.reference for j in mine if j.name == given["job-name"]]
+        elif kind in _AWAITED and jobs:
+            awaited[_AWAITED[kind]] += _awaitable(jobs)
+        else:
+            raise BadInput(
+                f"--dependency={each} is not supported. "
+                "Use afterok:ID, afterany:ID, afternotok:ID or singleton."
+            )
+        if kind == "aftercorr":
+            voice.warn("--dependency=aftercorr is taken as afterok: each task waits for all.")
+    return awaited
+
+
+def _awaitable(ids: list[str]) -> list[str]:
+    """Here an array's bare id is the whole array, wherever it is written."""
+    references = (references_of(parse_job_ids(id)) if id.isdecimal() else [id] for id in ids)
+    return [each.removesuffix("_*") for each in chain.from_iterable(references)]
+
+
+def _whole_minutes(text: str) -> int | None:
+    seconds = parse_time_limit(text)
+    return seconds and math.ceil(seconds / 60) * 60
+
+
+def _priority(given: Flags) -> int | None:
+    for flag, sign in (("priority", 1), ("nice", -1)):
+        if flag in given:
+            if not re.fullmatch("[-+]?[0-9]{1,9}", text := given[flag] or DEFAULT_NICE):
+                raise BadInput(f"--{flag} is {text!r}. Use a whole number.")
+            return sign * int(text)
+    return None
+
+
+def _memory(given: Flags, layout: TaskLayout, voice: Voice) -> MiB:
+    for flag, times in (("mem", 1), ("mem-per-cpu", layout.cpus), ("mem-per-gpu", layout.gpus)):
+        if flag in given:
+            if not (memory := parse_memory(given[flag]) * times):
+                voice.warn(f"--{flag}={given[flag]} is ignored: it gets its share of the host's.")
+            return memory
+    return 0
+
+
+def _constraints(text: str, site: Partitions) -> tuple[list[str], list[str]]:
+    """A feature is a label, such as `ib` or `rack=r7`, or else a model of GPU."""
+    if re.search(r"[][*]", text):
+        raise BadInput(f"--constraint={text} is not supported. Use only names, & and |.")
+    models: list[str] = []
+    labels: list[str] = []
+    for feature in filter(None, (each.strip("() ") for each in re.split("[&,]", text))):
+        choices = feature.split("|")
+        is_label = any(label in choices for host in site.hosts for label in host.labels)
+        in_models = (c.lower() in host.gpu_model.lower() for c in choices for host in site.hosts)
+        if not is_label and any(in_models):
+            models += choices
+        elif len(choices) == 1 or "=" in feature:
+            labels.append(feature)
+        else:
+            raise BadInput(
+                f"--constraint={feature} is not supported: | chooses among GPU models, "
+                "or among one label's values, as in rack=r1|r2."
+            )
+    return models, labels
+
+
+def _short_enough(hosts: tuple[str, ...]) -> list[tuple[str, ...]]:
+    size = max(1, (MAX_TEXT_LENGTH - len("host!=")) // (1 + max(map(len, hosts), default=0)))
+    return [hosts[start : start + size] for start in range(0, len(hosts), size)]

@@ -256,7 +256,7 @@ async def test_no_process_is_left_once_the_agent_and_its_last_run_are_gone(rig, 
 
 def test_the_launcher_loads_only_the_standard_library():
     code = (
-        "import sys; before = set(sys.modules); import tenure.services.agent.supervision.launcher;"
+        "import sys; before = set(sys.modules); import tenure.services.agent.supervisor.launcher;"
         "print(*{name.split('.')[0] for name in set(sys.modules) - before})"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

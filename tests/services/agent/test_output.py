@@ -5,16 +5,15 @@ from contextlib import contextmanager
 import pytest
 
 from tenure.schemas.hosts import Order
-from tenure.services.agent.supervision.output import (
+from tenure.services.agent.supervisor.output import (
     DISK_FULL,
     FRAME_BYTES,
     TAIL_BYTES,
-    Kind,
     OutputFile,
+    OutputKind,
     frames_in,
 )
-from tenure.services.agent.supervision.run_folder import Record
-from tenure.services.agent.supervision.slot import write_slot
+from tenure.services.agent.supervisor.run_folder import RunRecord, write_slot
 from tests.support.waiting import until
 
 LIMIT = 1024 * 1024
@@ -23,13 +22,13 @@ LIMIT = 1024 * 1024
 def kept(path, data, piece):
     output = OutputFile(path, limit_mib=1, min_free_mib=0)
     for start in range(0, len(data), piece):
-        output.write(Kind.STDOUT, data[start : start + piece])
+        output.write(OutputKind.STDOUT, data[start : start + piece])
     output.close()
     return [] if output.is_empty else list(frames_in(path.read_bytes()))
 
 
 def data_of(frames):
-    return b"".join(frame.data for frame in frames if frame.kind == Kind.STDOUT)
+    return b"".join(frame.data for frame in frames if frame.kind == OutputKind.STDOUT)
 
 
 @contextmanager
@@ -47,14 +46,14 @@ def files_limited_to(size):
 def test_output_within_the_limit_and_the_tail_is_kept_to_the_byte(tmp_path, size, piece):
     data = random.Random(size).randbytes(size)
     frames = kept(tmp_path / "output", data, piece)
-    assert data_of(frames) == data and Kind.CUT not in {frame.kind for frame in frames}
+    assert data_of(frames) == data and OutputKind.CUT not in {frame.kind for frame in frames}
 
 
 @pytest.mark.parametrize("piece", [777, 3_000_000])
 def test_over_the_limit_the_head_and_tail_are_kept_with_one_cut_between(tmp_path, piece):
     data = random.Random(1).randbytes(5 * LIMIT)
     frames = kept(tmp_path / "output", data, piece)
-    (cut,) = (place for place, frame in enumerate(frames) if frame.kind == Kind.CUT)
+    (cut,) = (place for place, frame in enumerate(frames) if frame.kind == OutputKind.CUT)
     head, tail = data_of(frames[:cut]), data_of(frames[cut:])
     assert LIMIT / 2 < len(head) <= LIMIT + FRAME_BYTES and TAIL_BYTES / 2 < len(tail) <= TAIL_BYTES
     assert (head, tail) == (data[: frames[cut].offset], data[frames[cut + 1].offset :])
@@ -63,13 +62,13 @@ def test_over_the_limit_the_head_and_tail_are_kept_with_one_cut_between(tmp_path
 def test_output_resumes_once_a_full_disk_has_room(tmp_path):
     output = OutputFile(tmp_path / "output", limit_mib=100, min_free_mib=0)
     with files_limited_to(30):
-        output.write(Kind.STDOUT, b"first")
-        output.write(Kind.STDOUT, bytes(2 * TAIL_BYTES))
-    output.write(Kind.STDERR, b"end")
+        output.write(OutputKind.STDOUT, b"first")
+        output.write(OutputKind.STDOUT, bytes(2 * TAIL_BYTES))
+    output.write(OutputKind.STDERR, b"end")
     output.close()
     first, cut, *_, last, end = frames_in((tmp_path / "output").read_bytes())
     assert (first.data, cut.data.decode(), last.data) == (b"first", DISK_FULL, b"end")
-    assert (end.kind, end.offset) == (Kind.END, 2 * TAIL_BYTES + 8)
+    assert (end.kind, end.offset) == (OutputKind.END, 2 * TAIL_BYTES + 8)
 
 
 async def test_output_that_a_supervisor_of_0_1_0_left_is_sent_from_where_it_had_got_to(rig):
@@ -77,7 +76,7 @@ async def test_output_that_a_supervisor_of_0_1_0_left_is_sent_from_where_it_had_
     job = rig.place("false")
     folder = rig.folder_of(job)
     folder.path.mkdir()
-    folder.write(Record(started=True, ending="exited", exit_code=0), durable=False)
+    folder.write(RunRecord(started=True, ending="exited", exit_code=0), durable=False)
     (folder.path / "output").write_bytes(b"sent\nunsent\n")
     write_slot(folder.shipped, {"offset": 5}, durable=False)
     rig.outputs[job] += b"SENT\n"

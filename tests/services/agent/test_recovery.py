@@ -18,8 +18,8 @@ from tenure.services.agent.agent import serve
 from tenure.services.agent.blocking_call import IO_THREADS
 from tenure.services.agent.runs import handles
 from tenure.services.agent.runs.handles import SupervisorHandle
-from tenure.services.agent.supervision import run_folder
-from tenure.services.agent.supervision.slot import read_slot, write_slot
+from tenure.services.agent.supervisor import run_folder
+from tenure.services.agent.supervisor.run_folder import read_slot, write_slot
 from tests.support.agent_rig import HOST, HOUR, alive
 from tests.support.waiting import until
 
@@ -130,7 +130,7 @@ async def test_a_run_that_may_have_started_before_a_reboot_is_not_started_again(
     job = rig.place("touch ran")
     folder = rig.folder_of(job)
     folder.path.mkdir()
-    folder.write(run_folder.Record(started=True, boot="earlier"), durable=False)
+    folder.write(run_folder.RunRecord(started=True, boot="earlier"), durable=False)
     if record == "damaged":
         (folder.path / "record").write_bytes(bytes(512))
     await rig.start()

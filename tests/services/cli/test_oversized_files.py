@@ -13,7 +13,7 @@ import pytest
 from tenure.schemas.avro.schema import schema_of
 from tenure.schemas.errors import BadInput
 from tenure.services.audit.archive import Entry
-from tenure.services.slurm.submitting.script import read_script
+from tenure.services.slurm.submitting.flags import read_script
 from tests.support.live import TENURE
 from tests.support.waiting import PATIENCE_SECONDS
 

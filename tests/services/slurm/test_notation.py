@@ -4,8 +4,13 @@ import time
 import pytest
 
 from tenure.services.slurm.hostlist import compress, expand
-from tenure.services.slurm.notation import length, moment, parse_limit, parse_moment
-from tenure.services.slurm.running.filenames import filename
+from tenure.services.slurm.notation import (
+    format_elapsed,
+    format_timestamp,
+    parse_time_limit,
+    parse_timestamp,
+)
+from tenure.services.slurm.running.stdio import expand_filename
 
 
 def test_a_list_of_hosts_keeps_its_names_and_their_order():
@@ -27,7 +32,7 @@ def test_a_list_of_hosts_keeps_its_names_and_their_order():
     ],
 )
 def test_each_form_of_a_time_limit(text, written):
-    assert length(parse_limit(text)) == written
+    assert format_elapsed(parse_time_limit(text)) == written
 
 
 @pytest.mark.parametrize(
@@ -43,9 +48,14 @@ def test_each_form_of_a_time_limit(text, written):
     ],
 )
 def test_each_form_of_a_moment(text, meant):
-    assert moment(parse_moment(text, time.mktime((2026, 7, 10, 12, 0, 0, 0, 0, -1)))) == meant
+    assert (
+        format_timestamp(parse_timestamp(text, time.mktime((2026, 7, 10, 12, 0, 0, 0, 0, -1))))
+        == meant
+    )
 
 
 def test_a_files_pattern_is_filled_once():
     told = {"SLURM_JOB_ID": "18", "SLURM_JOB_NAME": "%j"}
-    assert filename("%4j-%x-%s-%a-%A-%J-%%-%z", told) == "0018-%j-batch-4294967294-18-18-%-%z"
+    assert (
+        expand_filename("%4j-%x-%s-%a-%A-%J-%%-%z", told) == "0018-%j-batch-4294967294-18-18-%-%z"
+    )

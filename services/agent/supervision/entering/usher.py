@@ -12,14 +12,13 @@ from functools import partial
 from typing import Any
 
 from tenure.schemas.line import Frame, Kind, frames
-from tenure.services.agent.supervision import main_process, process_tree
-from tenure.services.agent.supervision.cannot_start import CannotStart
-from tenure.services.agent.supervision.entering.guests import Port, Program
-from tenure.services.agent.supervision.entering.handover import SHELL, Counter, hand_over
-from tenure.services.agent.supervision.entering.tasks import USHER, USHER_OF_A_TASK, tasks_of
-from tenure.services.agent.supervision.entering.visit import Visit
-from tenure.services.agent.supervision.kernel import close_all_but, set_name
-from tenure.services.agent.supervision.run_folder import TAG_VARIABLE, Request
+from tenure.services.agent.exec.session import SHELL, ExecSession, HandoverSocket, hand_over
+from tenure.services.agent.exec.targets import PortTarget, ProcessTarget
+from tenure.services.agent.supervisor import main_process, process_tree
+from tenure.services.agent.supervisor.exec_socket import USHER, USHER_OF_A_TASK, tasks_of
+from tenure.services.agent.supervisor.linux import close_all_but, set_name
+from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunRequest
+from tenure.services.agent.supervisor.start_errors import CannotStart
 
 KEEPER_SECONDS = 30  # for a shell's keeper to load
 KEEPER_LOOK_SECONDS = 0.05
@@ -29,7 +28,7 @@ class Refusal(Exception):
     """Its message follows "on HOST, "."""
 
 
-def usher(request: Request, connection: socket.socket, main: Collection[int]) -> None:
+def usher(request: RunRequest, connection: socket.socket, main: Collection[int]) -> None:
     _leave_supervisor(connection.fileno())
     try:
         main_process.join_run(request)
@@ -57,33 +56,35 @@ def _leave_supervisor(kept: int) -> None:
         os.dup2(os.memfd_create("unused"), stream)
 
 
-def _grant(wish: Any, request: Request, connection: socket.socket, main: Collection[int]) -> None:
+def _grant(
+    wish: Any, request: RunRequest, connection: socket.socket, main: Collection[int]
+) -> None:
     tag = request.variables[TAG_VARIABLE]
     match wish:
         case {"wish": "execute"}:
             program, session = _start(wish, request), os.urandom(8).hex()
-            Visit(program, {"session": session}, Counter(tag, session)).run(connection)
+            ExecSession(program, {"session": session}, HandoverSocket(tag, session)).run(connection)
         case {"wish": "resume", "session": str(session)}:
             _resume(connection, tag, session)
         case {"wish": "attach"}:
             _attach(connection, wish, tag)
         case {"wish": "connect", "port": int(port)} if 0 < port < 65536:
-            Visit(_connect(port), {}, None).run(connection)
+            ExecSession(_connect(port), {}, None).run(connection)
         case {"wish": "signal", "number": int(number)} if 0 <= number < signal.NSIG:
             tasks = [task.pid for task in tasks_of(os.getppid())] if wish.get("tasks") else []
-            process_tree.send([*(main if wish.get("main") else ()), *tasks], number)
+            process_tree.send_signal([*(main if wish.get("main") else ()), *tasks], number)
             connection.sendall(Frame.of(Kind.OPENED, {}).encode())
         case _:
             raise Refusal("there is no such request, port or signal. Check its number.")
 
 
-def _start(wish: dict[str, Any], request: Request) -> Program:
+def _start(wish: dict[str, Any], request: RunRequest) -> ProcessTarget:
     folder = os.path.join(request.folder, wish.get("folder") or "")  # noqa: PTH118
     request = request._replace(argv=list(wish.get("argv", ())), folder=os.path.normpath(folder))
     if is_task := bool(wish.get("stop_with_run")):
         set_name(USHER_OF_A_TASK)
     become = partial(main_process.become_guest, request, dict(wish.get("variables", {})), is_task)
-    return Program(become, wish.get("terminal"))
+    return ProcessTarget(become, wish.get("terminal"))
 
 
 def _resume(connection: socket.socket, tag: str, session: str) -> None:
@@ -101,9 +102,9 @@ def _attach(connection: socket.socket, wish: Any, tag: str) -> None:
     raise Refusal("the job has no shell to attach to. Use `tenure exec`.")
 
 
-def _connect(port: int) -> Port:
+def _connect(port: int) -> PortTarget:
     try:
-        return Port(port)
+        return PortTarget(port)
     except PermissionError:
         raise Refusal(
             f"port {port} belongs to another account. Start your server on another port."

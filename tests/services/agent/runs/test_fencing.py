@@ -15,8 +15,7 @@ from tenure.schemas.events import RunExited
 from tenure.schemas.hosts import LostRun, Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.runs import fencing, handles
-from tenure.services.agent.supervision.fence import Fence
-from tenure.services.agent.supervision.fence_watch import REPLACED
+from tenure.services.agent.supervisor.fence import REPLACED, Fence
 from tests.support.agent_rig import HOST, alive
 from tests.support.waiting import until
 

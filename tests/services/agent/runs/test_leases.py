@@ -13,9 +13,8 @@ from tenure.services.agent.heartbeat import heartbeat_pace, renewable
 from tenure.services.agent.reconciler import Watermark
 from tenure.services.agent.runs import handles
 from tenure.services.agent.runs import run as run_module
-from tenure.services.agent.supervision.kernel import boot_seconds
-from tenure.services.agent.supervision.lease import RAN_OUT, Lease
-from tenure.services.agent.supervision.orders import STUCK_SECONDS
+from tenure.services.agent.supervisor.control import LEASE_RAN_OUT, STUCK_SECONDS, Lease
+from tenure.services.agent.supervisor.linux import boot_seconds
 from tests.support.agent_rig import HOST, HOUR, alive
 from tests.support.launches import place
 from tests.support.waiting import until
@@ -30,7 +29,7 @@ async def unavailable(host):
 
 async def ran_out(rig, job):
     exit = await rig.exit_of(job)
-    return (exit.ending, exit.detail) == (Ending.VANISHED, RAN_OUT)
+    return (exit.ending, exit.detail) == (Ending.VANISHED, LEASE_RAN_OUT)
 
 
 @pytest.mark.parametrize("grace", [0, 10, 3600])
@@ -132,7 +131,7 @@ async def test_a_lease_that_lapses_on_the_way_to_the_supervisor_starts_nothing(r
     monkeypatch.setattr(run_module, "boot_seconds", lambda: 0)
     monkeypatch.setattr("tenure.services.agent.heartbeat.boot_seconds", lambda: 0)
     exit = await rig.exit_of(rig.place("touch ran", lease_term=TERM))
-    assert (exit.ending, exit.detail) == (Ending.WITHDRAWN, RAN_OUT)
+    assert (exit.ending, exit.detail) == (Ending.WITHDRAWN, LEASE_RAN_OUT)
     assert not list(rig.work.iterdir())
 
 

@@ -1,0 +1,145 @@
+"""What an usher can put at the end of a line: a new process, or a connection to a local port."""
+
+import os
+import select
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NoReturn, Protocol
+
+from tenure.schemas.line import PIECE_BYTES, Kind
+from tenure.schemas.socket_owners import server_uid
+from tenure.services.agent.exec import terminals
+from tenure.services.agent.supervisor.start_errors import CANNOT_RUN
+
+HANG_UP_SECONDS = 5.0
+LAST_PIECES = 16  # all that a pipe can hold
+END_OF_FILE = b"\x04"
+
+
+class Target(Protocol):
+    def output(self) -> Iterator[tuple[Kind, bytes]]:
+        """It ends with the exit code."""
+
+    def write(self, data: bytes) -> None:
+        """Empty at the input's end."""
+
+    def signal(self, number: int) -> None: ...
+
+    def resize(self, rows: int, columns: int) -> None: ...
+
+    def hang_up(self) -> None: ...
+
+
+class ProcessTarget:
+    """Made before any thread is, since it forks."""
+
+    def __init__(self, become: Callable[[], NoReturn], size: tuple[int, int] | None) -> None:
+        self._has_terminal = size is not None
+        if size is not None:
+            self._input, its = terminals.open_terminal(*size)
+            self._outputs, files = {self._input: Kind.OUTPUT}, (its, its, its)
+        else:
+            (its_input, self._input), output, errors = os.pipe(), os.pipe(), os.pipe()
+            self._outputs = {output[0]: Kind.OUTPUT, errors[0]: Kind.ERRORS}
+            files = its_input, output[1], errors[1]
+        self._pid = os.fork() or self._start(become, files)
+        for file in set(files):
+            os.close(file)
+        self._code = 0
+        self._exited, self._exit_bell = os.pipe()
+        self._waiter = threading.Thread(target=self._wait, daemon=True)
+        self._waiter.start()
+
+    def output(self) -> Iterator[tuple[Kind, bytes]]:
+        """What it leaves in the background may keep its pipes open, and is not waited for."""
+        poll = select.poll()
+        for file in (*self._outputs, self._exited):
+            os.set_blocking(file, False)
+            poll.register(file, select.POLLIN)
+        while self._exited not in (ready := dict(poll.poll())):
+            for file in ready:
+                if data := terminals.read_some(file):
+                    yield self._outputs[file], data
+                elif data is not None:
+                    poll.unregister(file)
+        for file, kind in self._outputs.items():
+            left = LAST_PIECES * PIECE_BYTES
+            while left > 0 and (data := terminals.read_some(file)):
+                left -= len(data)
+                yield kind, data
+        yield Kind.EXIT, b"%d" % self._code
+
+    def write(self, data: bytes) -> None:
+        if data or self._has_terminal:
+            terminals.write_all(self._input, data or END_OF_FILE)
+        else:
+            os.dup2(self._exited, self._input)  # closes the pipe, and leaves no number to reuse
+
+    def signal(self, number: int) -> None:
+        with suppress(OSError, OverflowError):
+            if self._waiter.is_alive():
+                send = os.killpg if os.getpgid(self._pid) == self._pid else os.kill
+                send(self._pid, number)
+
+    def resize(self, rows: int, columns: int) -> None:
+        terminals.resize(self._input, rows, columns)
+
+    def hang_up(self) -> None:
+        self.signal(signal.SIGHUP)
+        self._waiter.join(HANG_UP_SECONDS)
+        self.signal(signal.SIGKILL)
+
+    def _start(self, become: Callable[[], NoReturn], files: tuple[int, int, int]) -> NoReturn:
+        try:
+            os.setsid()
+            for number, file in enumerate(files):
+                os.dup2(file, number)
+            if self._has_terminal:
+                terminals.take_terminal()
+            become()
+        finally:
+            os._exit(CANNOT_RUN)
+
+    def _wait(self) -> None:
+        code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        self._code = code if code >= 0 else 128 - code
+        os.write(self._exit_bell, b".")
+
+
+class PortTarget:
+    """Raises PermissionError if another account listens there: it would get the client's data."""
+
+    def __init__(self, port: int) -> None:
+        self._socket = socket.socket()
+        if self._socket.connect_ex(("127.0.0.1", port)):  # "localhost" may have meant the other.
+            self._socket = socket.socket(socket.AF_INET6)
+            self._socket.connect(("::1", port))
+        if server_uid(self._socket) != os.geteuid():
+            self._socket.close()
+            raise PermissionError
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def output(self) -> Iterator[tuple[Kind, bytes]]:
+        with suppress(OSError):
+            while data := self._socket.recv(PIECE_BYTES):
+                yield Kind.OUTPUT, data
+        yield Kind.EXIT, b"0"
+
+    def write(self, data: bytes) -> None:
+        with suppress(OSError):
+            if data:
+                self._socket.sendall(data)
+            else:
+                self._socket.shutdown(socket.SHUT_WR)
+
+    def signal(self, number: int) -> None:
+        pass
+
+    def resize(self, rows: int, columns: int) -> None:
+        pass
+
+    def hang_up(self) -> None:
+        self._socket.close()

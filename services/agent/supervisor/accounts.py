@@ -1,0 +1,60 @@
+"""Makes a forked process its job owner's. Nothing that a user named is opened before that."""
+
+import os
+import pwd
+
+from tenure.services.agent.supervisor.start_errors import CannotStart, StartBlame
+
+PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+def switch_account(user: str | None) -> None:
+    """With None, stay the agent's account."""
+    if user is None:
+        return
+    account = account_of(user)
+    try:
+        for stream in (1, 2):  # or it could not open /dev/stdout
+            os.fchown(stream, account.pw_uid, account.pw_gid)
+        os.initgroups(user, account.pw_gid)
+        os.setgid(account.pw_gid)
+        os.setuid(account.pw_uid)
+    except OSError as error:
+        raise CannotStart(
+            "the agent cannot switch to its owner's account",
+            f"the agent cannot become {user!r}: {error.strerror}. "
+            "Ask an administrator to start it as root, or with --shared-account.",
+            blame=StartBlame.EITHER,
+        ) from error
+
+
+def account_of(user: str) -> pwd.struct_passwd:
+    try:
+        account = pwd.getpwnam(user)
+    except (KeyError, ValueError):
+        raise CannotStart(
+            "its owner has no account on the host",
+            f"there is no account {user!r}, and jobs there run as their owners. "
+            "Ask an administrator to create it, or to name your account with `tenure people`.",
+            blame=StartBlame.EITHER,  # The host's directory service may be down.
+        ) from None
+    if account.pw_uid == 0:
+        raise CannotStart(
+            "no job may run as root",
+            f"the account {user!r} is root, and no job may run as root. "
+            "Submit with the token of an ordinary user.",
+            blame=StartBlame.EITHER,  # The host inside `tenure up` does run it.
+        )
+    return account
+
+
+def plain_environment(uid: int) -> dict[str, str]:
+    return {"PATH": PLAIN_PATH, "LANG": "C.UTF-8"} | identity_variables(uid)
+
+
+def identity_variables(uid: int) -> dict[str, str]:
+    try:
+        account = pwd.getpwuid(uid)
+    except KeyError:  # as in a container
+        return {}
+    return {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}

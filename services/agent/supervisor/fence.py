@@ -1,0 +1,245 @@
+"""The markers in a job's folder, by which a new run ends an old one that no agent can reach.
+
+    .tenure-fence-CLUSTER-JOB-HOST/RUN    "run RUN has replaced the earlier runs on HOST"
+
+Each lost host has its own, so each can be removed alone. The number is an empty file's name, so a
+late writer cannot lower it. Any call here may hang, as on NFS, and belongs on a thread of its own.
+"""
+
+import ctypes
+import errno
+import json
+import os
+import signal
+import stat
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from tenure.services.agent.supervisor import process_tree
+from tenure.services.agent.supervisor.accounts import account_of
+from tenure.services.agent.supervisor.linux import (
+    boot_seconds,
+    leave_signals_to_main_thread,
+    system_call,
+)
+from tenure.services.agent.supervisor.start_errors import CannotStart
+
+# Supervisors of different releases rely on each other's keeping to these.
+POLL_SECONDS = 2.0
+TRUST_SECONDS = 6.0  # An old run executes for at most this long after a look that found no marker.
+WAIT_SECONDS = 8.0  # A new run starts this long after it wrote its markers.
+
+_AT_FDCWD = -100
+_AT_STATX_FORCE_SYNC = 0x2000
+_STATX_BASIC_STATS = 0x7FF
+_STATX_BYTES = 256
+
+
+class Fence(NamedTuple):
+    """One run's part. `account` is None for the agent's own. It marks the hosts in `lost_on`.
+
+    A shell also runs on a host that lacks its folder, so for it that `may_be_missing`.
+    """
+
+    folder: str
+    cluster: str
+    job: int
+    run: int
+    account: str | None
+    lost_on: Sequence[str] = ()
+    may_be_missing: bool = False
+
+    def save(self, path: Path) -> None:
+        with suppress(OSError):  # Without it, a later agent only leaves markers behind.
+            path.write_text(json.dumps(self))
+
+    @classmethod
+    def load(cls, path: Path) -> "Fence | None":
+        try:
+            return cls(*json.loads(path.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def take_account(self) -> None:
+        """From here on, this thread alone reaches files as the job's owner."""
+        if self.account is None:
+            return
+        account = account_of(self.account)
+        groups = os.getgrouplist(self.account, account.pw_gid)
+        # The C library's `setgroups` would change every thread.
+        system_call("setgroups", len(groups), struct.pack(f"{len(groups)}I", *groups))
+        for name, number in (("setfsgid", account.pw_gid), ("setfsuid", account.pw_uid)):
+            system_call(name, number)
+            if system_call(name, number) != number:  # It gives the old id, and never an error.
+                raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
+
+    def write_markers(self) -> None:
+        for host in self.lost_on:
+            markers = self._markers(host)
+            markers.mkdir(mode=0o755, exist_ok=True)
+            # It fails only if the folder was removed just now, as the old run is gone.
+            with suppress(FileNotFoundError):
+                (markers / str(self.run)).touch(mode=0o644)
+
+    def is_replaced(self, host: str) -> bool:
+        """Raises OSError if the folder cannot be read."""
+        try:
+            _refresh(Path(self.folder))
+        except FileNotFoundError:
+            if self.may_be_missing:
+                return False
+            raise
+        return any(run > self.run for run in self._marked_runs(host))
+
+    def remove_markers(self, host: str, deadline: float) -> None:
+        """A listing that ends after the deadline may hold the marker of a later loss."""
+        _refresh(Path(self.folder))
+        runs = self._marked_runs(host)
+        if boot_seconds() < deadline:
+            for run in runs:
+                (self._markers(host) / str(run)).unlink(missing_ok=True)
+            self._markers(host).rmdir()
+
+    def _markers(self, host: str) -> Path:
+        return Path(self.folder, f".tenure-fence-{self.cluster[:12]}-{self.job}-{host}")
+
+    def _marked_runs(self, host: str) -> list[int]:
+        markers = self._markers(host)
+        try:
+            _refresh(markers)
+            # Where anyone may add a file, as in /tmp, only the owner's markers count.
+            is_public = Path(self.folder).stat().st_mode & stat.S_ISVTX
+            if is_public and markers.lstat().st_uid != self._owner():
+                return []
+            names = [path.name for path in markers.iterdir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [int(name) for name in names if name.isascii() and name.isdigit()]
+
+    def _owner(self) -> int:
+        return os.geteuid() if self.account is None else account_of(self.account).pw_uid
+
+
+def _refresh(folder: Path) -> None:
+    """Ask the server about a folder. NFS otherwise remembers for a minute that a name is absent."""
+    answer = ctypes.create_string_buffer(_STATX_BYTES)
+    flags = _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS
+    try:
+        system_call("statx", _AT_FDCWD, os.fsencode(folder), *flags, answer)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.EPERM):  # an old kernel, or a sandbox
+            raise
+        os.close(os.open(folder, os.O_RDONLY))  # This asks too, unless it is mounted `nocto`.
+
+
+# MERGED: Keeps a run that is out of contact from executing beside the run that replaces it.
+# MERGED:
+# MERGED: One thread polls for a marker, and may hang in doing so. Another kills the run on a marker, and
+# MERGED: freezes it while the polls fail or hang. Neither waits for the supervisor, which may be stuck too.
+
+REPLACED = "a later run has replaced it"
+FIRST_SECONDS = 0.5  # A run that ends this soon is spared the cost of the threads.
+ROUND_SECONDS = 1.0  # while the run is frozen
+
+
+class FenceWatcher:
+    def __init__(
+        self,
+        fence: Fence | None,
+        host: str,
+        contact_until: Callable[[], float],
+        processes: Callable[[], list[int]],
+    ) -> None:
+        """Until `contact_until`, no marker can exist. `processes` lists parents first."""
+        self.is_replaced = False
+        self._fence = fence
+        self._host = host
+        self._contact_until = contact_until
+        self._processes = processes
+        self._looked_at = 0.0  # when the last look that found no marker began
+        self._frozen: list[process_tree.Process] = []
+        self._starts_at = boot_seconds() + FIRST_SECONDS
+        self._enforcer: threading.Thread | None = None
+        self._news = threading.Event()
+        self._closed = threading.Event()
+
+    @property
+    def must_pause(self) -> bool:
+        """Whether a later run may be executing, so that this one must not be started or woken."""
+        return self._fence is not None and boot_seconds() >= self._clear_at + TRUST_SECONDS
+
+    def start_if_due(self) -> None:
+        if self._fence and not self._enforcer and boot_seconds() >= self._starts_at:
+            threading.Thread(target=self._poll, args=[self._fence], daemon=True).start()
+            self._enforcer = threading.Thread(target=self._enforce, daemon=True)
+            self._enforcer.start()
+
+    def close(self) -> None:
+        self._fence = None
+        self._closed.set()
+        self._news.set()
+        if self._enforcer:
+            self._enforcer.join()
+
+    @property
+    def _clear_at(self) -> float:
+        """The latest time at which there is known to be no marker."""
+        return max(self._contact_until(), self._looked_at)
+
+    def _poll(self, fence: Fence) -> None:
+        leave_signals_to_main_thread()
+        while not self._take_account(fence):
+            if self._closed.wait(POLL_SECONDS):
+                return
+        began = 0.0
+        while not (self.is_replaced or self._closed.is_set()):
+            if (left := max(self._clear_at, began) + POLL_SECONDS - boot_seconds()) > 0:
+                self._closed.wait(left)
+                continue
+            began = boot_seconds()
+            with suppress(OSError, ValueError, CannotStart):
+                if fence.is_replaced(self._host):
+                    self.is_replaced = True
+                else:
+                    self._looked_at = began
+                self._news.set()
+
+    def _take_account(self, fence: Fence) -> bool:
+        with suppress(OSError, CannotStart):
+            fence.take_account()
+            return True
+        return False
+
+    def _enforce(self) -> None:
+        leave_signals_to_main_thread()
+        while not self._closed.is_set():
+            pause = ROUND_SECONDS
+            if self.is_replaced:
+                process_tree.send_signal(self._processes(), signal.SIGKILL)
+            elif self.must_pause:
+                self._freeze()
+            else:
+                self._thaw()
+                pause = self._clear_at + TRUST_SECONDS - boot_seconds()
+            if self._news.wait(max(0, pause)):
+                self._news.clear()
+
+    def _freeze(self) -> None:
+        """What was stopped already is left alone. It goes round again for what forked meanwhile."""
+        seen: set[int] = set()
+        while new := [pid for pid in self._processes() if pid not in seen]:
+            seen.update(new)
+            for process in filter(None, map(process_tree.inspect, new)):
+                if not process.is_stopped():
+                    process_tree.send_signal([process.pid], signal.SIGSTOP)
+                    self._frozen += [] if process in self._frozen else [process]
+
+    def _thaw(self) -> None:
+        """Children first, so that a shell never sees its command stopped."""
+        while self._frozen:
+            if (process := self._frozen.pop()).exists():
+                process_tree.send_signal([process.pid], signal.SIGCONT)

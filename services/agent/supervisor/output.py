@@ -1,0 +1,188 @@
+"""Keeps a run's output in a file on its host: both streams in order, and where any was cut.
+
+The file is a series of frames, and only grows. Nothing here ever makes the job wait or fail.
+"""
+
+import os
+import select
+import struct
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from tenure.schemas.disk_room import has_room_for_output
+from tenure.schemas.units import MIB, MiB, format_size
+from tenure.services.agent.supervisor.linux import read_ready
+
+TAIL_BYTES = MIB
+FRAME_BYTES = 65536  # the most data in one
+DISK_FULL = "the host's disk was nearly full"
+
+_HEADER = struct.Struct("<BQI")  # the kind, the offset, and the length of the data
+
+
+class OutputKind(IntEnum):
+    STDOUT = 1
+    STDERR = 2
+    CUT = 3  # Its data says why.
+    END = 4
+
+
+class OutputFrame(NamedTuple):
+    """`offset` counts all that the run wrote before it, to both streams, kept or not."""
+
+    kind: int
+    offset: int
+    data: bytes = b""
+
+    @property
+    def size(self) -> int:
+        return _HEADER.size + len(self.data)
+
+
+def frames_in(block: bytes) -> Iterator[OutputFrame]:
+    """Up to the first that is not whole: it is being written, or the power failed."""
+    position = 0
+    while position + _HEADER.size <= len(block):
+        kind, offset, length = _HEADER.unpack_from(block, position)
+        position += _HEADER.size + length
+        if not OutputKind.STDOUT <= kind <= OutputKind.END or position > len(block):
+            return
+        yield OutputFrame(kind, offset, block[position - length : position])
+
+
+class OutputFile:
+    """Past the limit, or with no room on the disk, it holds the tail in memory for later."""
+
+    def __init__(self, path: Path, limit_mib: MiB, min_free_mib: MiB) -> None:
+        self._path = path
+        self._limit_mib = limit_mib
+        self._min_free_mib = min_free_mib
+        self._file: int | None = None  # until there is something to keep
+        self._size = 0  # of the file
+        self._offset = 0
+        self._stored_until = 0
+        self._held: deque[OutputFrame] = deque()
+        self._held_bytes = 0
+        self._is_cut_told = False
+        self._has_lost_end = False
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._offset or self._has_lost_end)
+
+    def write(self, kind: OutputKind, data: bytes) -> None:
+        """With no data, it only tries again to store what it holds."""
+        for start in range(0, len(data), FRAME_BYTES):
+            frame = OutputFrame(kind, self._offset, data[start : start + FRAME_BYTES])
+            self._offset += len(frame.data)
+            self._held.append(frame)
+            self._held_bytes += frame.size
+        with suppress(OSError):
+            while self._held and not self._is_at_limit() and self._has_room():
+                self._store_one()
+        while self._held_bytes > TAIL_BYTES:
+            self._held_bytes -= self._held.popleft().size
+        with suppress(OSError):
+            self._tell_of_cut()
+
+    def close(self, lost: str = "") -> None:
+        """`lost` says why the end is missing, if it is.
+
+        The tail often says why a job failed, so it may take half of the disk's reserve.
+        """
+        self._has_lost_end = bool(lost)
+        with suppress(OSError):  # A file with no end is reported as cut.
+            while self._held and self._has_room(share=0.5):
+                self._store_one()
+            self._held.clear()
+            self._tell_of_cut()
+            if lost:
+                self._append(OutputFrame(OutputKind.CUT, self._offset, lost.encode()))
+            if not self.is_empty:
+                self._append(OutputFrame(OutputKind.END, self._offset))
+        if self._file is not None:
+            os.close(self._file)
+
+    def _is_at_limit(self) -> bool:
+        return self._size >= self._limit_mib * MIB
+
+    def _has_room(self, share: float = 1) -> bool:
+        return has_room_for_output(self._path.parent, self._min_free_mib, share)
+
+    def _store_one(self) -> None:
+        self._tell_of_cut()
+        self._append(frame := self._held[0])
+        self._held_bytes -= self._held.popleft().size
+        self._stored_until, self._is_cut_told = frame.offset + len(frame.data), False
+
+    def _tell_of_cut(self) -> None:
+        resumes_at = self._held[0].offset if self._held else self._offset
+        if resumes_at > self._stored_until and not self._is_cut_told:
+            over_limit = (
+                f"the run wrote over {format_size(self._limit_mib)} (max_output_per_run), so only "
+                "its start and its end are kept. To keep all of it, use --output"
+            )
+            reason = over_limit if self._is_at_limit() else DISK_FULL
+            self._append(OutputFrame(OutputKind.CUT, self._stored_until, reason.encode()))
+            self._is_cut_told = True
+
+    def _append(self, frame: OutputFrame) -> None:
+        if self._file is None:
+            self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        rest = _HEADER.pack(frame.kind, frame.offset, len(frame.data)) + frame.data
+        try:
+            while rest:
+                rest = rest[os.write(self._file, rest) :]
+        except OSError:
+            os.ftruncate(self._file, self._size)
+            raise
+        self._size += frame.size
+
+
+# MERGED: The pipes that a run's two streams are written to, and their way into its output file.
+
+MAX_PIPE_BYTES = 1024 * 1024  # the most that a job can make a pipe hold
+SCRIBE_KILLED = "the copy to its --output file was killed, or its disk hung, before the end"
+
+
+class OutputCapture:
+    """`writers` are for standard output and standard error. Whoever takes them closes them."""
+
+    def __init__(self, output: OutputFile, poll: "select.poll") -> None:
+        self._output = output
+        self._poll = poll
+        (out, out_writer), (errors, errors_writer) = os.pipe(), os.pipe()
+        self.writers = out_writer, errors_writer
+        self._readers = {out: OutputKind.STDOUT, errors: OutputKind.STDERR}
+        for reader in self._readers:
+            os.set_blocking(reader, False)
+            poll.register(reader, select.POLLIN)
+
+    def take(self) -> None:
+        # Standard error is read first and kept last, so that a traceback follows what was printed.
+        read = [(kind, self._read(reader)) for reader, kind in reversed(self._readers.items())]
+        for kind, data in reversed(read):
+            self._output.write(kind, data)
+
+    def finish(self, killed_for: str | None, was_scribe_killed: bool) -> None:
+        """Call it once nothing of the run is left. Like a shell, it tells of a kill."""
+        self.take()
+        if killed_for:
+            note = f"\n[tenure: the run was killed: {killed_for}.]\n"
+            self._output.write(OutputKind.STDERR, note.encode())
+        self._output.close(SCRIBE_KILLED if was_scribe_killed else "")
+
+    def close(self) -> None:
+        for reader in self._readers:
+            os.close(reader)
+
+    def _read(self, reader: int) -> bytes:
+        data = read_ready(reader, MAX_PIPE_BYTES)
+        if data == b"":
+            with suppress(KeyError):
+                self._poll.unregister(reader)
+        return data or b""

@@ -1,0 +1,118 @@
+"""All that is saved of a shell beside its files. Paths and variables need not be UTF-8."""
+
+import io
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tenure.schemas.credentials import redacted
+from tenure.schemas.entering import ARCHIVE_PIECE_BYTES, Piece, SavedShell
+from tenure.schemas.formats import Format
+from tenure.schemas.frozen import Frozen
+from tenure.services.client.shells import ShellClient
+from tenure.services.shell import workspace
+
+Changes = dict[bytes, bytes | None]  # None for a variable that was unset
+
+
+class ShellState(Frozen, frozen=True):
+    """`den` is the folder that held the workspace, and `tag` is that of the run that saved it."""
+
+    den: bytes = b""
+    tag: str = ""
+    host: str = ""
+    folder: bytes = b""
+    variables: Changes = msgspec.field(default_factory=dict)
+    history: bytes = b""
+    scrollback: bytes = b""
+    left_out: str = ""
+
+    def encode(self) -> bytes:
+        clean = msgspec.structs.replace(
+            self, history=redacted(self.history), scrollback=redacted(self.scrollback)
+        )
+        return zlib.compress(msgspec.msgpack.encode(Format.SHELL.stamped(clean)), 1)
+
+    @classmethod
+    def decode(cls, data: bytes) -> "ShellState":
+        return Format.SHELL.read(msgspec.msgpack.decode(zlib.decompress(data)), cls, "its save")
+
+    def moved_to(self, den: bytes) -> "ShellState":
+        def moved(text: bytes) -> bytes:
+            return text.replace(self.den, den) if self.den else text
+
+        variables = {name: value and moved(value) for name, value in self.variables.items()}
+        return msgspec.structs.replace(
+            self, den=den, folder=moved(self.folder), variables=variables
+        )
+
+
+# MERGED: A shell's place in the cluster's store. Files are sent only if any has changed.
+
+
+class ShellStore:
+    def __init__(self, client: ShellClient, job: int) -> None:
+        self._client = client
+        self._job = job
+        self._saved: SavedShell | None = None
+        self._entries: list[workspace.WorkspaceFile] | None = None  # those of the saved archive
+
+    def session(self) -> ShellState | None:
+        self._saved = self._client.saved_shell(self._job)
+        return ShellState.decode(self._saved.session) if self._saved else None
+
+    def fetch_files(self, root: Path) -> None:
+        if self._saved:
+            workspace.unpack(
+                io.BufferedReader(_Download(self._client, self._job, self._saved)), root
+            )
+
+    def save(self, session: ShellState, root: Path, entries: list[workspace.WorkspaceFile]) -> None:
+        if self._saved is None or entries != self._entries:
+            upload = _Upload(self._client, self._job)
+            workspace.pack(root, entries, upload)
+            upload.send()
+            shell = SavedShell(upload.archive, upload.pieces, session.encode())
+        else:
+            shell = SavedShell(self._saved.archive, self._saved.pieces, session.encode())
+        if shell != self._saved:
+            self._entries = None  # If this save fails, the next sends everything.
+            self._client.save_shell(self._job, shell)
+        self._saved, self._entries = shell, entries
+
+
+class _Upload(io.BytesIO):
+    def __init__(self, client: ShellClient, job: int) -> None:
+        self.archive, self.pieces = os.urandom(8).hex(), 0
+        self._client, self._job = client, job
+        self._unsent = bytearray()
+
+    def write(self, data: Any, /) -> int:
+        self._unsent += data
+        while len(self._unsent) > ARCHIVE_PIECE_BYTES:
+            self.send()
+        return len(data)
+
+    def send(self) -> None:
+        data = bytes(self._unsent[:ARCHIVE_PIECE_BYTES])
+        self._client.add_piece(self._job, Piece(self.archive, self.pieces, data))
+        del self._unsent[:ARCHIVE_PIECE_BYTES]
+        self.pieces += 1
+
+
+class _Download(io.RawIOBase):
+    def __init__(self, client: ShellClient, job: int, saved: SavedShell) -> None:
+        self._pieces = (client.piece(job, saved.archive, each) for each in range(saved.pieces))
+        self._piece = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any, /) -> int:
+        if count := self._piece.readinto(buffer):
+            return count
+        self._piece = io.BytesIO(next(self._pieces, b""))
+        return self._piece.readinto(buffer)

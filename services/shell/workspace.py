@@ -1,0 +1,174 @@
+"""A shell's den: a private folder on its host, which holds the workspace and bash's notes.
+
+It has the same path on every host, since a virtual environment works only where it was made.
+"""
+
+import gzip
+import io
+import os
+import shutil
+import stat
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import IO, NamedTuple
+
+from tenure.services.shell.saved_state import ShellState
+
+
+class ShellFolder(NamedTuple):
+    """It `is_current` if the run that last saved the shell left it here: it is no older."""
+
+    path: Path
+    is_current: bool = False
+    set_aside: Path | None = None
+
+    @property
+    def workspace(self) -> Path:
+        return self.path / "workspace"
+
+    def sign(self, tag: str) -> None:
+        (self.path / "tag").write_text(tag)
+
+
+def open_shell_folder(name: str, session: ShellState) -> ShellFolder:
+    path, aside = Path(os.fsdecode(session.den)), None
+    if session.den:
+        with suppress(OSError):
+            if _is_ours(path):
+                if _tag_in(path) == session.tag and ShellFolder(path).workspace.is_dir():
+                    return ShellFolder(path, is_current=True)
+                aside = path.rename(tempfile.mkdtemp(prefix=f"{path.name}.old-", dir=path.parent))
+            path.mkdir(0o700)
+            return _furnished(ShellFolder(path, set_aside=aside))
+    return _furnished(ShellFolder(Path(tempfile.mkdtemp(prefix=f"tenure-{name}-"))))
+
+
+def _furnished(den: ShellFolder) -> ShellFolder:
+    den.workspace.mkdir(0o700)
+    return den
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        found = path.lstat()
+    except OSError:
+        return False
+    return (found.st_uid, found.st_mode) == (os.getuid(), stat.S_IFDIR | 0o700)
+
+
+def _tag_in(path: Path) -> str | None:
+    with suppress(OSError, ValueError):
+        return (path / "tag").read_text()
+    return None
+
+
+# MERGED: A workspace as a tar file in gzip: folders, files and links, which are never followed.
+
+ENTRY_BYTES = 256  # more than its header takes once it is compressed
+MODE_BITS = 0o777  # never set-user-id
+
+
+class WorkspaceFile(NamedTuple):
+    name: str
+    mode: int
+    size: int
+    changed: int
+
+    @property
+    def cost(self) -> int:
+        return self.size + len(self.name) + ENTRY_BYTES
+
+
+class FileSelection(NamedTuple):
+    kept: list[WorkspaceFile]
+    left_out: list[WorkspaceFile]
+
+
+def select_files(root: Path, limit_bytes: int) -> FileSelection:
+    """The smallest go first: they are the most, and the likeliest to be somebody's own work."""
+    choice, room = FileSelection([], []), limit_bytes
+    for entry in sorted(_entries(root), key=lambda e: (not stat.S_ISDIR(e.mode), e.cost)):
+        # A folder that did not fit has no room below it either: its files cost more.
+        fits = entry.cost <= room and _is_readable(root, entry)
+        (choice.kept if fits else choice.left_out).append(entry)
+        room -= entry.cost if fits else 0
+    return choice
+
+
+def pack(root: Path, entries: Iterable[WorkspaceFile], sink: IO[bytes]) -> None:
+    with (
+        gzip.GzipFile("", "wb", compresslevel=1, fileobj=sink) as zipped,
+        tarfile.open(fileobj=zipped, mode="w|") as archive,
+    ):
+        for entry in entries:
+            with suppress(FileNotFoundError):
+                _add(archive, root / entry.name, entry)
+
+
+def unpack(source: IO[bytes], root: Path) -> None:
+    """Into an empty folder. It writes only new names, in folders that it has made itself."""
+    folders = {PurePosixPath(): 0o700}
+    with tarfile.open(fileobj=source, mode="r|gz") as archive:
+        for member in archive:
+            name = PurePosixPath(member.name)
+            if name.parent not in folders or name.name in ("", ".."):
+                raise tarfile.TarError(f"{member.name!r} is outside the workspace")
+            if member.isdir():
+                (root / name).mkdir(0o700)
+                folders[name] = member.mode & MODE_BITS
+            elif member.issym():
+                (root / name).symlink_to(member.linkname)
+            elif member.isfile() and (content := archive.extractfile(member)):
+                _write(root / name, content, member)
+    for name, mode in reversed(folders.items()):
+        (root / name).chmod(mode)
+
+
+def _entries(root: Path) -> Iterator[WorkspaceFile]:
+    unseen = [""]
+    while unseen:
+        folder = unseen.pop()
+        with suppress(OSError), os.scandir(root / folder) as listing:
+            for each in listing:
+                with suppress(OSError):  # It has just been deleted.
+                    found, name = each.stat(follow_symlinks=False), folder + each.name
+                    if stat.S_ISDIR(found.st_mode):
+                        unseen.append(f"{name}/")
+                        yield WorkspaceFile(name, found.st_mode, 0, 0)
+                    elif stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode):
+                        yield WorkspaceFile(name, found.st_mode, found.st_size, found.st_ctime_ns)
+
+
+def _is_readable(root: Path, entry: WorkspaceFile) -> bool:
+    return not stat.S_ISREG(entry.mode) or os.access(root / entry.name, os.R_OK)
+
+
+def _add(archive: tarfile.TarFile, path: Path, entry: WorkspaceFile) -> None:
+    member = tarfile.TarInfo(entry.name)
+    member.mode = entry.mode & MODE_BITS
+    if stat.S_ISDIR(entry.mode):
+        member.type = tarfile.DIRTYPE
+        return archive.addfile(member)
+    if stat.S_ISLNK(entry.mode):
+        member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)  # noqa: PTH115
+        return archive.addfile(member)
+    with _Padded(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as content:
+        member.size, member.mtime = entry.size, os.fstat(content.fileno()).st_mtime
+        return archive.addfile(member, content)
+
+
+class _Padded(io.FileIO):
+    """A file that shrinks while it is read must not spoil the archive. The next save mends it."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size).ljust(size or 0, b"\0")
+
+
+def _write(path: Path, content: IO[bytes], member: tarfile.TarInfo) -> None:
+    with path.open("xb") as file:
+        shutil.copyfileobj(content, file)
+    path.chmod(member.mode & MODE_BITS)
+    os.utime(path, (member.mtime, member.mtime))

@@ -1,0 +1,303 @@
+"""One job, or the waiting tasks of an array, in Slurm's words."""
+
+import math
+import pwd
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tenure.schemas.api import JobSummary, WaitsFor
+from tenure.schemas.config import is_within
+from tenure.schemas.errors import BadInput
+from tenure.schemas.formats import NewerFormat
+from tenure.schemas.jobs import Awaited, JobState, Outcome
+from tenure.schemas.notation import format_indices
+from tenure.schemas.out_of_memory import is_out_of_memory
+from tenure.schemas.units import MiB
+from tenure.services.client.client import Client
+from tenure.services.client.errors import NotFound
+from tenure.services.slurm.hostlist import compress, expand
+from tenure.services.slurm.job_ids import (
+    JobSelector,
+    client_for,
+    parse_indices,
+    references_of,
+    tenure_users,
+)
+from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.notation import format_memory, slurm_id
+from tenure.services.slurm.options import Flags, list_flag
+from tenure.services.slurm.plan import SlurmNotes
+from tenure.services.slurm.running.stdio import expand_filename
+
+# PREEMPTED is left out, as tools wait for ever on a job that ends so.
+STATE_CODES = {
+    "COMPLETING": "CG",
+    "PENDING": "PD",
+    "RUNNING": "R",
+    "COMPLETED": "CD",
+    "CANCELLED": "CA",
+    "FAILED": "F",
+    "TIMEOUT": "TO",
+    "NODE_FAIL": "NF",
+    "OUT_OF_MEMORY": "OOM",
+}
+_FAILURES = {
+    Outcome.TIMED_OUT: "TIMEOUT",
+    Outcome.LOST: "NODE_FAIL",
+    Outcome.LAUNCH_FAILED: "NODE_FAIL",
+}
+_AFTER = {Awaited.OK: "afterok", Awaited.ANY: "afterany", Awaited.NOT_OK: "afternotok"}
+_BY_SIGNAL = range(129, 129 + 31)
+
+
+class SlurmJob:
+    def __init__(self, job: JobSummary, now: float) -> None:
+        self.job, self._now = job, now
+        self.raw_id = job.id if job.indices else slurm_id(job.id, job.array)
+
+    def for_its_array(self) -> "SlurmJob":
+        entry = SlurmJob(self.job, self._now)
+        entry.raw_id = self.job.array or self.raw_id
+        return entry
+
+    @property
+    def id(self) -> str:
+        job = self.job
+        return f"{job.array}_[{self.task}]" if job.indices else job.reference
+
+    @property
+    def task(self) -> str:
+        job = self.job
+        if job.indices:
+            return job.indices + (f"%{job.array_limit}" if job.array_limit else "")
+        return "N/A" if job.array_index is None else str(job.array_index)
+
+    @property
+    def state(self) -> str:
+        job = self.job
+        match job.state:
+            case JobState.QUEUED:
+                return "PENDING"
+            case JobState.RUNNING:
+                return "RUNNING" if job.outcome in (None, Outcome.PREEMPTED) else "COMPLETING"
+            case JobState.SUCCEEDED:
+                return "COMPLETED"
+            case JobState.CANCELLED if job.requeue or job.outcome is not Outcome.LOST:
+                return "CANCELLED"
+        if is_out_of_memory(job.reason):
+            return "OUT_OF_MEMORY"
+        return _FAILURES.get(job.outcome or Outcome.FINISHED, "FAILED")
+
+    @property
+    def reason(self) -> str:
+        """`tenure why` says more."""
+        job = self.job
+        if job.state != JobState.QUEUED:
+            return {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit"}.get(self.state, "None")
+        if job.held:
+            return "JobHeldUser" if job.held_by == job.user else "JobHeldAdmin"
+        if job.waits_for:
+            return "Dependency" if job.waits_for is WaitsFor.JOBS else "JobArrayTaskLimit"
+        return "Resources" if job.start_by else "Priority"
+
+    @property
+    def dependency(self) -> str:
+        awaited = self.job.after if self.job.waits_for is WaitsFor.JOBS else ()
+        return ",".join(f"{_AFTER[a.awaited]}:{a.job}(unfulfilled)" for a in awaited) or "(null)"
+
+    @property
+    def partition(self) -> str:
+        return self.job.pool if self.started else ",".join(self.job.pools)
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return self.job.last_hosts if self.started else ()
+
+    @property
+    def nodelist(self) -> str:
+        return compress(self.hosts)
+
+    @property
+    def nodes(self) -> int:
+        return len(self.hosts) or self.job.needs.hosts or 1
+
+    @property
+    def cpus_per_node(self) -> int:
+        """What it asked for, as in Slurm, though its GPUs may bring it more."""
+        if self.notes:
+            return self.notes.layout.cpus
+        return math.ceil(self.job.needs.cpus or self.job.cpus or 1)
+
+    @property
+    def cpus(self) -> int:
+        return self.cpus_per_node * self.nodes
+
+    @property
+    def memory_per_node(self) -> MiB:
+        return self.job.needs.memory_mib or self.job.memory_mib or 0
+
+    @property
+    def gres(self) -> str:
+        job = self.job
+        kind = ":".join(("gres:gpu", *job.needs.gpu_models[:1]))
+        return f"{kind}:{job.gpu_count // self.nodes}" if job.gpu_count else "N/A"
+
+    def tres(self, names: str) -> str:
+        """Each command has an order of its own."""
+        memory = self.memory_per_node * self.nodes
+        amounts = {"cpu": self.cpus, "billing": self.cpus, "node": self.nodes}
+        every = {**amounts, "mem": memory and format_memory(memory), "gres/gpu": self.job.gpu_count}
+        return ",".join(f"{name}={every[name]}" for name in names.split() if every[name])
+
+    @property
+    def started(self) -> float | None:
+        """A job that is queued again has yet to start."""
+        return None if self.job.state == JobState.QUEUED else self.job.started
+
+    @property
+    def end(self) -> float | None:
+        """When it ended, or else must."""
+        job = self.job
+        return job.ended or (self.started and job.time_limit and self.started + job.time_limit)
+
+    @property
+    def elapsed(self) -> int:
+        return max(0, int((self.job.ended or self._now) - self.started)) if self.started else 0
+
+    @property
+    def restarts(self) -> int:
+        return self.job.run - bool(self.started)
+
+    @property
+    def exit_code(self) -> str:
+        """The code and the signal. A job that was stopped has neither of its own."""
+        return self.script_exit_code if self.job.outcome == Outcome.FINISHED else "0:0"
+
+    @property
+    def script_exit_code(self) -> str:
+        code = self.job.exit_code or 0
+        return f"0:{code - 128}" if code in _BY_SIGNAL else f"{code}:0"
+
+    @cached_property
+    def notes(self) -> SlurmNotes | None:
+        try:
+            return (
+                SlurmNotes.read(self.job.options.slurm, self.job.id) if self.job.options else None
+            )
+        except NewerFormat as fault:  # One job must not hide all the others.
+            Voice("tenure").warn(str(fault))
+            return None
+
+    @property
+    def folder(self) -> str:
+        return self.job.options.folder if self.job.options else ""
+
+    @property
+    def command(self) -> str:
+        options = self.job.options
+        return self.notes.command if self.notes else " ".join(options.command if options else ())
+
+    def file(self, stream: str) -> str:
+        """The path of the script's `input`, `output` or `errors`."""
+        if not (self.notes and self.notes.is_batch):
+            return ""
+        job = self.job
+        told = {"JOB_ID": self.raw_id, "JOB_NAME": job.name, "JOB_USER": job.user}
+        told |= {"ARRAY_JOB_ID": job.array or job.id}
+        told |= {} if job.array_index is None else {"ARRAY_TASK_ID": job.array_index}
+        variables = {f"SLURM_{name}": str(value) for name, value in told.items()}
+        variables |= {"SLURMD_NODENAME": self.hosts[0]} if self.hosts else {}
+        return str(Path(self.folder, expand_filename(getattr(self.notes, stream), variables)))
+
+
+def uid_of(user: str) -> str:
+    """Empty if this machine has no such account."""
+    with suppress(KeyError, ValueError):
+        return str(pwd.getpwnam(user).pw_uid)
+    return ""
+
+
+# MERGED: Finds the jobs that ids and filters name.
+
+MIN_JOB_AGE_SECONDS = 300  # squeue knows of an ended job for this long
+MOST_ASKED_SINGLY = 20
+_NEVER_USED = (
+    "SUSPENDED S PREEMPTED PR BOOT_FAIL BF DEADLINE DL CONFIGURING CF RESIZING RS REQUEUED RQ "
+    "REQUEUE_HOLD RH REQUEUE_FED RF REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST"
+)
+
+
+def parse_states(words: Sequence[str]) -> set[str]:
+    by_word = {word: state for state, code in STATE_CODES.items() for word in (state, code)}
+    for word in words:
+        if word.upper() not in (*by_word, "ALL", *_NEVER_USED.split()):
+            raise BadInput(
+                f"Invalid job state specified: {word}. Use {', '.join(STATE_CODES)} or all."
+            )
+    named = {by_word.get(word.upper(), word.upper()) for word in words}
+    return set(STATE_CODES) if "ALL" in named else named
+
+
+def select_jobs(
+    given: Flags, names: Sequence[JobSelector], since: float | None, fold: bool
+) -> list[SlurmJob]:
+    """Live jobs and those that ended `since`. Jobs that have `names` are found at any age."""
+    client = client_for(*references_of(names))
+    users = tenure_users(client, list_flag(given, "user"), me="me" in given)
+    titles = list_flag(given, "name")
+    if names:
+        jobs = list(_named(client, names, fold))
+    else:
+        user, title = (each[0] if len(each) == 1 else None for each in (users, titles))
+        jobs = client.jobs(user=user, name=title, since=since, fold=fold, options=True)
+    budgets, pools = list_flag(given, "account"), set(list_flag(given, "partition"))
+    hosts, now = set(expand(given.get("nodelist", ""))), time.time()
+    return [
+        entry
+        for entry in (SlurmJob(job, now) for job in jobs)
+        if entry.job.user in (users or [entry.job.user])
+        and entry.job.name in (titles or [entry.job.name])
+        and (not budgets or any(is_within(entry.job.budget, each) for each in budgets))
+        and (not pools or pools.intersection(entry.partition.split(",")))
+        and (not hosts or hosts.intersection(entry.hosts))
+    ]
+
+
+def _named(client: Client, names: Sequence[JobSelector], fold: bool) -> Iterator[JobSummary]:
+    if len(names) == len(names[0].tasks or ()) == 1:  # as a task may ask of itself
+        with suppress(NotFound):
+            yield client.job(names[0].references()[0])
+        return
+    wanted: dict[int, frozenset[int] | None] = {}
+    for id, tasks in names:
+        earlier = wanted.get(id, frozenset())
+        wanted[id] = None if tasks is None or earlier is None else earlier | tasks
+    for job in _candidates(client, sorted(wanted), fold):
+        tasks = wanted.get(job.array or job.id, frozenset())
+        if tasks is None or job.array_index in tasks or (job.id != job.array and job.id in wanted):
+            yield job
+        elif job.indices and (some := sorted(tasks.intersection(parse_indices(job.indices)))):
+            one = {"indices": None, "array_index": some[0]}
+            yield replace(job, **(one if len(some) == 1 else {"indices": format_indices(some)}))
+
+
+def _candidates(client: Client, ids: list[int], fold: bool) -> Iterator[JobSummary]:
+    """A tool may poll thousands of its jobs, and those come quicker as one list."""
+    if len(ids) > MOST_ASKED_SINGLY:
+        with suppress(NotFound):
+            since = client.job(ids[0]).submitted
+            yield from client.jobs(since=since, fold=fold, options=True)
+            return
+    arrays = set()
+    for id in ids:
+        with suppress(NotFound):
+            if (job := client.job(id)).indices:
+                arrays.add(id)
+                yield from client.jobs(all=True, array=id, fold=fold, options=True)
+            elif job.array not in arrays:
+                yield job

@@ -1,0 +1,138 @@
+"""The format strings of `squeue` and `sinfo`: `-o '%.8i %j'`, and `-O jobid:.8,name`."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from tenure.schemas.errors import BadInput
+from tenure.services.slurm.messages import Voice, printable
+from tenure.services.slurm.options import Flags
+
+T = TypeVar("T")
+LONG_FORM_WIDTH = 20
+
+
+class FormatField(NamedTuple, Generic[T]):
+    """A `letter` is for -o, and `names` are for -O."""
+
+    letter: str
+    names: str
+    title: str
+    value: Callable[[T], object]
+    is_never_cut: bool = False
+
+
+class FormatColumn(NamedTuple, Generic[T]):
+    field: FormatField[T]
+    width: int = 0
+    is_right: bool = False
+    suffix: str = ""
+
+    def cell(self, text: str, is_title: bool = False) -> str:
+        if self.width and (is_title or not self.field.is_never_cut):
+            text = text[: self.width]
+        return (text.rjust if self.is_right else text.ljust)(self.width) + self.suffix
+
+
+class TableFormat(Generic[T]):
+    def __init__(
+        self, fields: Sequence[FormatField[T]], given: Flags, default: str, voice: Voice
+    ) -> None:
+        self._fields, self._voice = fields, voice
+        if "Format" in given:
+            self.columns = [self._long(item) for item in given["TableFormat"].split(",") if item]
+        else:
+            self.columns = self._short(given.get("format", default))
+
+    def lines(self, rows: Iterable[T], header: bool) -> Iterable[str]:
+        if header:
+            yield "".join(c.cell(c.field.title, is_title=True) for c in self.columns)
+        for row in rows:
+            yield "".join(c.cell(printable(str(c.field.value(row)))) for c in self.columns)
+
+    def sort(self, rows: list[T], order: str) -> None:
+        """By letters with commas between them. A minus reverses one."""
+        for key in reversed([each for each in order.split(",") if each]):
+            field = self._lettered(key.lstrip("+-#"))
+            rows.sort(key=lambda row: _natural(str(field.value(row))), reverse=key[0] == "-")
+
+    def _short(self, text: str) -> list[FormatColumn[T]]:
+        if text == "%all":
+            text = "|".join(f"%{field.letter}" for field in self._fields if field.letter)
+        start, *parts = re.split(r"%(\.?)([0-9]{0,4})([A-Za-z])", text.replace("%%", "\0"))
+        columns: list[FormatColumn[T]] = [
+            FormatColumn(FormatField("", "", "", lambda _: ""), suffix=start)
+        ]
+        for dot, width, letter, suffix in zip(*[iter(parts)] * 4, strict=True):
+            columns.append(FormatColumn(self._lettered(letter), int(width or 0), bool(dot), suffix))
+        return [each._replace(suffix=each.suffix.replace("\0", "%")) for each in columns]
+
+    def _long(self, item: str) -> FormatColumn[T]:
+        name, colon, rest = item.partition(":")
+        found = re.fullmatch(r"(\.?)([0-9]{0,4})(.*)", rest, re.DOTALL)
+        assert found
+        named = (field for field in self._fields if name.lower() in field.names.split())
+        width = int(found[2] or 0) if colon else LONG_FORM_WIDTH
+        return FormatColumn(
+            next(named, None) or self._absent(name), width, bool(found[1]), found[3]
+        )
+
+    def _lettered(self, letter: str) -> FormatField[T]:
+        if not letter:
+            raise BadInput("--sort has an empty key. Write it like P,-t.")
+        lettered = (field for field in self._fields if field.letter == letter)
+        return next(lettered, None) or self._absent(f"%{letter}")
+
+    def _absent(self, name: str) -> FormatField[T]:
+        self._voice.warn(f"the field {name} is not known here, so it shows N/A.")
+        return FormatField("", "", name.upper(), lambda _: "N/A")
+
+
+def _natural(text: str) -> tuple[int, list[tuple[int, str]]]:
+    """Numbers by their value. A longer time, as in 1:00:00 and 59:00, is greater."""
+    words = re.findall(r"[0-9]+|[^0-9]+", text)
+    is_a_time = re.fullmatch("[0-9-]+(:[0-9]+)+", text)
+    key = [(int(word), "") if word.isascii() and word.isdigit() else (-1, word) for word in words]
+    return len(words) if is_a_time else 0, key
+
+
+# MERGED: The tables of `sacct` and `sacctmgr`: in columns of fixed width, or with | between.
+
+
+class Heading(NamedTuple):
+    title: str
+    width: int  # negative to align left
+
+    def padded(self, text: str) -> str:
+        return f"{text:{'<' if self.width < 0 else '>'}{abs(self.width)}} "
+
+    def cell(self, text: str) -> str:
+        room = abs(self.width)
+        return self.padded(text if len(text) <= room else f"{text[: room - 1]}+")
+
+
+def with_width(heading: Heading, item: str) -> Heading:
+    """With the width in an item such as `JobName%-30`, if it has one."""
+    _, mark, width = item.partition("%")
+    if mark and not re.fullmatch("-?[0-9]{1,4}", width):
+        raise BadInput(f"{item!r} has no width after its %. Write it like JobName%30.")
+    return heading._replace(width=int(width or 0) or heading.width)
+
+
+def print_accounting_table(
+    headings: Sequence[Heading], rows: Iterable[Sequence[object]], given: Flags
+) -> None:
+    texts = ([printable(str(value)) for value in row] for row in rows)
+    if "parsable" in given or "parsable2" in given:
+        between = given.get("delimiter", "|")
+        titles = [] if "noheader" in given else [[heading.title for heading in headings]]
+        for row in (*titles, *texts):
+            # A name must not be able to forge a column.
+            cells = (text.replace("|", "?") if between == "|" else text for text in row)
+            print(between.join(cells) + ("" if "parsable2" in given else between))
+        return
+    if "noheader" not in given:
+        print("".join(each.padded(each.title[: abs(each.width)]) for each in headings))
+        print("".join(each.padded("-" * abs(each.width)) for each in headings))
+    for row in texts:
+        print("".join(each.cell(text) for each, text in zip(headings, row, strict=True)))

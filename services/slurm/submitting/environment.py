@@ -1,0 +1,85 @@
+"""The variables that a job or a step starts with: what --export lets through, and Slurm's own."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.jobs import Span
+from tenure.schemas.notation import parse_array
+from tenure.services.slurm.notation import format_counts, parse_memory
+from tenure.services.slurm.options import CLUSTER, Flags, list_flag
+from tenure.services.slurm.plan import TaskLayout
+from tenure.services.slurm.resources import ResourceRequest
+from tenure.services.slurm.submitting.flags import open_mode
+
+PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
+ALWAYS = ("HOME", "USER", "LOGNAME", "SHELL", "TENURE_HOME", "TENURE_URL", "TENURE_CA_FILE")
+_AS_GIVEN = (
+    *("ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu"),
+    *("gpus", "gpus-per-node", "gpus-per-task"),
+)
+_MEMORY = {"mem": "NODE", "mem-per-cpu": "CPU", "mem-per-gpu": "GPU"}
+
+
+def exported(given: Flags) -> dict[str, str]:
+    items = list_flag(given, "export") or ["ALL"]
+    if "ALL" in map(str.upper, items):
+        variables = dict(os.environ)
+    else:
+        kept = {name: os.environ[name] for name in (*ALWAYS, *items) if name in os.environ}
+        srun = shutil.which("srun")
+        variables = {"PATH": f"{Path(srun).parent}:{PLAIN_PATH}" if srun else PLAIN_PATH} | kept
+    return variables | dict(item.split("=", 1) for item in items if "=" in item[1:])
+
+
+def for_a_new_job(given: Flags) -> dict[str, str]:
+    """Without those that describe the job that the caller is in."""
+    stale = ("SLURM_", "SLURMD_") if "SLURM_JOB_ID" in os.environ else ()
+    return {name: value for name, value in exported(given).items() if not name.startswith(stale)}
+
+
+def echoes(given: Flags) -> dict[str, str]:
+    """Those that repeat a flag, and are unset without it."""
+    variables = {f.upper().replace("-", "_"): given[f] for f in _AS_GIVEN if f in given}
+    variables |= {
+        f"MEM_PER_{_MEMORY[f]}": str(parse_memory(given[f])) for f in _MEMORY if f in given
+    }
+    return {f"SLURM_{name}": value for name, value in variables.items()}
+
+
+def known_at_submission(given: Flags, wish: ResourceRequest, layout: TaskLayout) -> dict[str, str]:
+    nodes = len(layout.tasks)
+    variables: dict[str, object] = {
+        "CLUSTER_NAME": CLUSTER,
+        "SUBMIT_DIR": Path.cwd(),
+        "SUBMIT_HOST": socket.gethostname(),
+        "JOB_QOS": "normal",
+        "NNODES": nodes,
+        "JOB_NUM_NODES": nodes,
+        "TASKS_PER_NODE": format_counts(layout.tasks),
+        "CPUS_ON_NODE": layout.cpus,
+        "JOB_CPUS_PER_NODE": format_counts([layout.cpus] * nodes),
+    }
+    if wish.tasks_on(nodes):  # Lightning takes this one as a sign that srun starts its workers.
+        variables["NTASKS"] = variables["NPROCS"] = sum(layout.tasks)
+    if mode := open_mode(given):
+        variables["OPEN_MODE"] = mode[0]
+    if "array" in given:
+        array = parse_array(given["array"])
+        if not all(span.step for span in array.spans):
+            raise BadInput(f"--array={given['array']} has a step of 0. Write it like 0-98:2.")
+        indices = [end for span in array.spans for end in _ends(span)]
+        variables |= {
+            "ARRAY_TASK_COUNT": array.size,
+            "ARRAY_TASK_MIN": min(indices, default=0),
+            "ARRAY_TASK_MAX": max(indices, default=0),
+            "ARRAY_TASK_STEP": array.spans[0].step if len(array.spans) == 1 else 1,
+        }
+    return echoes(given) | {f"SLURM_{name}": str(value) for name, value in variables.items()}
+
+
+def _ends(span: Span) -> list[int]:
+    indices = range(span.first, span.last + 1, span.step)
+    return [*indices[:1], *indices[-1:]]

@@ -1,0 +1,71 @@
+"""A run that a shutdown ends has vanished, whatever its exit code."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+from tenure.schemas.jobs import Ending
+from tenure.services.agent.runs import handles
+from tenure.services.agent.supervisor.supervisor import SHUTTING_DOWN
+from tests.support.agent_rig import alive
+from tests.support.waiting import until
+
+# As Lightning does, it exits with 0 on SIGTERM.
+POLITE = "trap 'exit 0' TERM; sleep {}; echo pid $$; sleep 1000 & wait"
+
+
+async def polite_run(rig, age=0):
+    job = rig.place(POLITE.format(age))
+    (pid,) = await rig.pids(job)
+    return job, psutil.Process(pid), psutil.Process(rig.folder_of(job).read().supervisor)
+
+
+@pytest.mark.parametrize("first_to_go_on", ["job", "supervisor"])
+async def test_the_last_sweep_of_a_shutdown_ends_no_run_with_success(rig, first_to_go_on):
+    job, main, supervisor = await polite_run(rig)
+    launcher = supervisor.parent()
+    await rig.stop()
+    for number in (signal.SIGSTOP, signal.SIGTERM):
+        for process in (launcher, supervisor, main):
+            process.send_signal(number)
+    launcher.resume()
+    if first_to_go_on == "job":
+        main.resume()
+        await until(lambda: not alive(main.pid), "the job to exit")
+    supervisor.resume()  # It sends the job its own SIGCONT, if that is still stopped.
+    await rig.start()
+    assert (await rig.exit_of(job)).ending is Ending.VANISHED
+
+
+async def test_an_exit_just_before_the_supervisors_own_signal_does_not_count(rig, monkeypatch):
+    patient = "from tenure.services.agent.supervision import host_shutdown as h; "
+    patient += "h.SETTLE_PART = h.LONGEST_SETTLE_SECONDS = 1000; "
+    await rig.stop()
+    bootstrap = handles._BOOTSTRAP.replace("from tenure", f"{patient}from tenure")
+    monkeypatch.setattr(handles, "_BOOTSTRAP", bootstrap)
+    await rig.start()
+    job, main, supervisor = await polite_run(rig, age=0.1)
+    main.terminate()
+    await until(lambda: not supervisor.children(), "the supervisor to see the exit")
+    supervisor.terminate()
+    assert (await rig.exit_of(job)).ending is Ending.VANISHED
+
+
+@pytest.mark.parametrize(
+    ("state", "expected"),
+    [("stopping", (Ending.VANISHED, SHUTTING_DOWN)), ("degraded", (Ending.EXITED, ""))],
+)
+async def test_an_exit_while_systemd_stops_its_units_does_not_count(
+    rig, tmp_path, monkeypatch, state, expected
+):
+    systemctl = tmp_path / "bin" / "systemctl"
+    systemctl.parent.mkdir()
+    systemctl.write_text(f"#!/bin/sh\n[ $1 = is-system-running ] && echo {state}; exit 1\n")
+    systemctl.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{systemctl.parent}:{os.environ['PATH']}")
+    job, main, _ = await polite_run(rig, age=1)
+    main.terminate()
+    exit = await rig.exit_of(job)
+    assert (exit.ending, exit.detail) == expected

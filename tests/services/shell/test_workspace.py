@@ -1,0 +1,105 @@
+"""Packing and unpacking a workspace, and finding its place on a host."""
+
+import io
+import os
+import tarfile
+
+import pytest
+
+from tenure.services.shell import workspace
+from tenure.services.shell.saved_state import ShellState
+from tenure.services.shell.workspace import open_shell_folder
+
+
+@pytest.fixture
+def folders(tmp_path):
+    for name in ("from", "to"):
+        (tmp_path / name).mkdir()
+    return tmp_path / "from", tmp_path / "to"
+
+
+def move(source, entries, target):
+    packed = io.BytesIO()
+    workspace.pack(source, entries, packed)
+    workspace.unpack(io.BytesIO(packed.getvalue()), target)
+
+
+def test_odd_names_modes_times_and_links_survive(folders):
+    source, target = folders
+    name = os.fsdecode(b"a\n\xff" + b"x" * 200)
+    (source / "closed/empty").mkdir(parents=True)
+    (source / "closed" / name).write_text("odd")
+    (source / "closed" / name).chmod(0o4755)
+    os.utime(source / "closed" / name, (5, 5))
+    (source / "closed").chmod(0o500)
+    (source / "link").symlink_to(source.parent)
+    os.mkfifo(source / "pipe")
+    move(source, workspace.select_files(source, 10_000).kept, target)
+    file = target / "closed" / name
+    assert (file.read_text(), file.stat().st_mode & 0o7777, file.stat().st_mtime) == (
+        "odd",
+        0o755,
+        5,
+    )
+    assert (target / "link").readlink() == source.parent
+    assert (target / "closed/empty").is_dir() and not (target / "pipe").exists()
+
+
+def test_past_the_limit_the_largest_files_are_left_out(folders):
+    source, _ = folders
+    for name, size in {"large": 9000, "small": 10, "middling": 2000}.items():
+        (source / name).write_bytes(bytes(size))
+    kept, left_out = workspace.select_files(source, 10_000)
+    assert ([e.name for e in kept], [e.name for e in left_out]) == (
+        ["small", "middling"],
+        ["large"],
+    )
+
+
+def test_files_that_change_while_they_are_packed_spoil_no_other(folders):
+    source, target = folders
+    for name in ("deleted", "grows", "shrinks", "stays the same"):
+        (source / name).write_text("1234")
+    entries = workspace.select_files(source, 10_000).kept
+    (source / "deleted").unlink()
+    (source / "grows").write_text("123456")
+    (source / "shrinks").write_text("1")
+    move(source, entries, target)
+    assert (target / "stays the same").read_text() == "1234"
+    assert (
+        workspace.select_files(source, 10_000).kept != entries
+    )  # So the next save sends them again.
+
+
+@pytest.mark.parametrize("name", ["../outside", "{parent}/outside", "link/outside", "link", ".."])
+def test_nothing_is_unpacked_outside_the_workspace(folders, name):
+    _, target = folders
+    packed, link = io.BytesIO(), tarfile.TarInfo("link")
+    link.type, link.linkname = tarfile.SYMTYPE, "../outside" if name == "link" else ".."
+    with tarfile.open(fileobj=packed, mode="w:gz") as made:
+        made.addfile(link)
+        made.addfile(tarfile.TarInfo(name.format(parent=target.parent)))
+    with pytest.raises((tarfile.TarError, FileExistsError)):
+        workspace.unpack(io.BytesIO(packed.getvalue()), target)
+    assert not (target.parent / "outside").exists()
+
+
+def test_what_a_run_left_on_a_host_is_used_if_current_and_else_set_aside(tmp_path):
+    session = ShellState(bytes(tmp_path / "den"), tag="first")
+    den = open_shell_folder("work", session)
+    den.sign("first")
+    (den.workspace / "unsaved").touch()
+    assert open_shell_folder("work", session).is_current
+
+    later = open_shell_folder("work", ShellState(session.den, tag="from another host"))
+    assert (later.path, list(later.workspace.iterdir())) == (den.path, [])
+    assert (later.set_aside / "workspace/unsaved").exists()
+
+
+def test_a_path_that_is_taken_is_left_alone_and_the_session_moves(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (taken := tmp_path / "den").symlink_to(tmp_path)
+    session = ShellState(bytes(taken), folder=bytes(taken / "workspace"))
+    den = open_shell_folder("work", session)
+    assert den.path != taken and taken.is_symlink()
+    assert session.moved_to(bytes(den.path)).folder == bytes(den.workspace)
