@@ -6,10 +6,10 @@ from contextlib import aclosing, contextmanager
 from pathlib import Path
 from typing import Self
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.transitions import apply_step
-from tenure.projections.image import cluster_from, image_of
 from tenure.projections.snapshots import Snapshot, Snapshots
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.snapshot_state import cluster_from, snapshot_state_of
+from tenure.projections.state.transitions import apply_step
 from tenure.schemas.steps import Step
 from tenure.streams.journal import Head, is_barrier, read_step
 from tenure.streams.log import Log, Record
@@ -45,7 +45,7 @@ class Replica:
         if self._snapshots is not None and self._snapshots.due:
             self._snapshots.journal_bytes = 0  # One that fails is not tried again at each step.
             with _survived("make a snapshot"):
-                image = image_of(self.cluster)
+                image = snapshot_state_of(self.cluster)
                 await self._snapshots.write(
                     Snapshot(self.log_id, self.head, self.offset, self.inputs, image)
                 )

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas.decisions import EndRun, Place, Preempt, Stop
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import Member, Outcome

@@ -17,8 +17,8 @@ from weakref import WeakSet
 
 import msgspec
 
-from tenure.projections.folds.meter import BUCKETS
-from tenure.projections.image import Image
+from tenure.projections.fair_share.meter import BUCKETS
+from tenure.projections.state.snapshot_state import SnapshotState
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.whole_file import PARTIAL_SUFFIX, replacing
@@ -43,7 +43,7 @@ class Snapshot(Frozen, frozen=True):
     head: Head
     offset: int
     inputs: dict[str, int]
-    cluster: Image
+    cluster: SnapshotState
 
 
 class _Useless(Exception):

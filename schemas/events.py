@@ -247,9 +247,9 @@ API_HEARTBEAT = Heartbeat("(api)")  # which is no host's name
 
 JobControl = CancelRequested | HoldRequested | ReleaseRequested | RequeueRequested | ChangeRequested
 JobEvent = JobSubmitted | JobControl
-CharterEvent = ConfigChanged | BudgetChanged | ChangeCalledOff | PeopleChanged
+ConfigEvent = ConfigChanged | BudgetChanged | ChangeCalledOff | PeopleChanged
 HostControl = DrainRequested | UndrainRequested | MaintenanceRequested | RemovalRequested
-AdminEvent = CharterEvent | HostControl | UsageSeeded
+AdminEvent = ConfigEvent | HostControl | UsageSeeded
 AgentReport = RunExited | HostChecked | RepairEnded | RunIdle | GpusBusy | ReclaimNoticed
 HostEvent = HostJoined | HostSilent | AgentReport | CallEnded | OrderCarriedOut
 Event = JobEvent | AdminEvent | HostEvent | Unreadable

@@ -2,7 +2,7 @@
 
 import json
 
-from tenure.schemas.codec import CODECS, MARKER, SCHEMA_FOLDER
+from tenure.schemas.avro.codec import CODECS, MARKER, SCHEMA_FOLDER
 
 
 def publish() -> None:

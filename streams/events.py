@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from tenure.schemas.codec import (
+from tenure.schemas.avro.codec import (
     ADMIN_EVENTS,
     HOST_EVENTS,
     JOB_EVENTS,

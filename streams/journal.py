@@ -3,7 +3,7 @@
 import hashlib
 from contextlib import aclosing
 
-from tenure.schemas.codec import DECISIONS, STEPS, Undecodable, UnknownSchema
+from tenure.schemas.avro.codec import DECISIONS, STEPS, Undecodable, UnknownSchema
 from tenure.schemas.errors import TenureError
 from tenure.schemas.formats import NewerFormat
 from tenure.schemas.frozen import Frozen

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.pool import Unit
 from tenure.projections.metrics.entries import Gpus, Owner, Page, RepairEnd, Shift, Wait
 from tenure.projections.metrics.protection import protection_of
 from tenure.projections.runs import RunStory
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
+from tenure.projections.state.pool import Unit
 from tenure.schemas.config import ROOT
 from tenure.schemas.decisions import Condemn, Undrain
 from tenure.schemas.hosts import Cause

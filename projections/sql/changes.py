@@ -6,9 +6,6 @@ from msgspec.structs import asdict
 from sqlalchemy import delete, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.transitions import apply
 from tenure.projections.late_output import late_output_in
 from tenure.projections.metrics.chronicle import Chronicle
 from tenure.projections.metrics.entries import Page
@@ -17,6 +14,9 @@ from tenure.projections.sql import rows, tables
 from tenure.projections.sql.database import insert_all, upsert
 from tenure.projections.sql.pages import write_pages
 from tenure.projections.sql.position import Position
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
+from tenure.projections.state.transitions import apply
 from tenure.schemas.config import is_within
 from tenure.schemas.decisions import AboutHost, AboutJob, ChangeBudget, Decision, host_of, jobs_of
 from tenure.schemas.steps import Step

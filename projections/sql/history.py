@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, func, select, tuple_
 
-from tenure.projections.folds.jobs import Job
 from tenure.projections.late_output import LateOutput
 from tenure.projections.runs import RunStory
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.rows import ended_job_from, json_text, request_from, run_from
 from tenure.projections.sql.tables import decisions, jobs, late_output, output, runs
+from tenure.projections.state.jobs import Job
 from tenure.schemas.config import ROOT
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import JobState

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job, width_of
-from tenure.projections.folds.pool import Pool
 from tenure.projections.runs import RunStory
-from tenure.projections.shared_requests import completed, own_part
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job, width_of
+from tenure.projections.state.pool import Pool
+from tenure.projections.state.snapshot_state import completed, own_part
 from tenure.schemas.decision_json import as_json
 from tenure.schemas.decisions import Published
 from tenure.schemas.jobs import JobRequest, JobState

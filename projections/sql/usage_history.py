@@ -4,11 +4,11 @@ from collections import defaultdict
 
 from sqlalchemy import ColumnElement, select
 
-from tenure.projections.folds.utilization import Totals
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.history import in_subtree
 from tenure.projections.sql.store.roll_ups import totals_in
 from tenure.projections.sql.tables import daily_usage, job_usage, jobs
+from tenure.projections.state.utilization import Totals
 from tenure.schemas.config import ROOT, is_within, parent_of
 from tenure.schemas.units import DAY, Millis
 from tenure.schemas.usage import Scope, UsageView

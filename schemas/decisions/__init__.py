@@ -6,10 +6,9 @@ A module holds one subject's decisions, and ends with their union. Import them a
 # ruff: noqa: F403
 
 from tenure.schemas.decisions.calls import *
-from tenure.schemas.decisions.charter import *
+from tenure.schemas.decisions.config import *
 from tenure.schemas.decisions.hosts import *
 from tenure.schemas.decisions.jobs import *
 from tenure.schemas.decisions.published import *
-from tenure.schemas.decisions.refusals import *
 from tenure.schemas.decisions.runs import *
 from tenure.schemas.decisions.tiers import *

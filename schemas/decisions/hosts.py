@@ -130,8 +130,8 @@ class ConfirmGone(Tagged, frozen=True):
     reason: str
 
 
-AboutCare = NoteHealth | NoteLaunches | Repair | EndRepair | Condemn | AvoidGpus | PlanMaintenance
-AboutHost = AddHost | LoseHost | RemoveHost | Drain | Undrain | LoseRun | ConfirmGone | AboutCare
+AboutHealth = NoteHealth | NoteLaunches | Repair | EndRepair | Condemn | AvoidGpus | PlanMaintenance
+AboutHost = AddHost | LoseHost | RemoveHost | Drain | Undrain | LoseRun | ConfirmGone | AboutHealth
 
 
 def host_of(decision: AboutHost) -> str:

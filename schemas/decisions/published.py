@@ -2,16 +2,15 @@
 
 from msgspec.structs import replace
 
-from tenure.schemas.decisions.calls import Call, EndCall
-from tenure.schemas.decisions.charter import AboutCharter, Configure, SeedUsage
+from tenure.schemas.decisions.calls import Call, EndCall, Refuse
+from tenure.schemas.decisions.config import AboutConfig, Configure, SeedUsage
 from tenure.schemas.decisions.hosts import AboutHost
 from tenure.schemas.decisions.jobs import AboutJob, Admit
-from tenure.schemas.decisions.refusals import Refuse
 from tenure.schemas.decisions.tiers import AboutTier
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis
 
-Decision = AboutJob | AboutHost | AboutTier | Call | EndCall | SeedUsage | AboutCharter | Refuse
+Decision = AboutJob | AboutHost | AboutTier | Call | EndCall | SeedUsage | AboutConfig | Refuse
 
 
 class Published(Frozen, frozen=True):

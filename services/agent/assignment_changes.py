@@ -4,8 +4,8 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.assignment import heartbeat_gap, part_of
-from tenure.projections.folds.host_transitions import with_lost_run
+from tenure.projections.state.assignment import heartbeat_gap, part_of
+from tenure.projections.state.host_transitions import with_lost_run
 from tenure.schemas import decisions as d
 from tenure.schemas.hosts import AssignedRun, Assignment, Care, LostRun, Order
 
@@ -67,7 +67,7 @@ def _runs_after(runs: Runs, host: str, decision: d.AboutRun) -> Runs:
     assert_never(decision)
 
 
-def _care_after(care: Care, decision: d.AboutCare) -> Care:
+def _care_after(care: Care, decision: d.AboutHealth) -> Care:
     match decision:
         case d.NoteHealth():
             return replace(care, condition=decision.condition, site_checks=decision.site_checks)

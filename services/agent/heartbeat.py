@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from tenure.projections.folds.assignment import HEARTBEATS_PER_LIMIT
+from tenure.projections.state.assignment import HEARTBEATS_PER_LIMIT
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import AssignedRun, Assignment
 from tenure.schemas.units import SECOND, Millis, seconds

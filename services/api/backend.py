@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable, Collection
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store import Environments, Output, Sessions, Shells, Tokens
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
 from tenure.schemas.api import JobView, TokenView
 from tenure.services.api.auth.authentication import Authenticator, OpenRequests
 from tenure.services.api.auth.credentials import RunTokens, SignIns

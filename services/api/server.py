@@ -11,12 +11,12 @@ from typing import Any
 
 import uvicorn
 
-from tenure.projections.folds.assignment import heartbeat_gap
 from tenure.projections.replica import Replica
 from tenure.projections.retrying import retrying
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
-from tenure.schemas.codec import USAGE_EVENTS
+from tenure.projections.state.assignment import heartbeat_gap
+from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import API_HEARTBEAT
 from tenure.schemas.line import MAX_FRAME_BYTES

@@ -15,8 +15,8 @@ from typing import Any, BinaryIO, get_args
 from fastavro.write import Writer
 from msgspec.structs import asdict
 
+from tenure.schemas.avro.codec import MARKER, STEPS, header_of
 from tenure.schemas.avro.schema import full_name, schema_of
-from tenure.schemas.codec import MARKER, STEPS, header_of
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Tagged

@@ -21,7 +21,7 @@ from tenure.services.audit.bookings import Bookings
 _Unruled = (
     (d.Refuse | d.NoteIdle | d.Demote | d.Blame | d.Condemn | d.AvoidGpus | d.PlanMaintenance)
     | (d.LoseRun | d.ConfirmGone | d.NoteLaunches)
-    | (d.Call | d.EndCall | d.AboutTier | d.AboutCharter | d.SeedUsage)
+    | (d.Call | d.EndCall | d.AboutTier | d.AboutConfig | d.SeedUsage)
 )
 
 

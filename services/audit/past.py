@@ -3,8 +3,8 @@
 from contextlib import aclosing
 from typing import NamedTuple
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.transitions import apply_step
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.transitions import apply_step
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import Millis
 from tenure.services.audit.chain import Chain

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import aclosing
 from itertools import count
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.transitions import apply
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.delegation import BudgetChange, renamed
@@ -85,7 +85,7 @@ class _Teller:
     def _belongs(self, decision: d.Decision) -> bool:
         if isinstance(decision, d.ChangeBudget):
             return self._is_moved_by(decision.change)
-        if isinstance(decision, d.AboutCharter | d.EndCall | d.AboutTier | d.SeedUsage):
+        if isinstance(decision, d.AboutConfig | d.EndCall | d.AboutTier | d.SeedUsage):
             return False
         if isinstance(decision, d.LoseRun | d.ConfirmGone):
             return decision.job == self._job

@@ -7,8 +7,8 @@ from collections import Counter
 from contextlib import aclosing
 from itertools import zip_longest
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.transitions import apply_step
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.transitions import apply_step
 from tenure.schemas.decisions import Decision, Refusal, Refuse
 from tenure.schemas.errors import TenureError
 from tenure.schemas.frozen import Frozen

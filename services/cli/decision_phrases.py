@@ -32,7 +32,7 @@ def subject_of(decision: d.Decision) -> str:
             return f"tier {tier} of {pool}, until {clock_at(until)}"
         case d.SeedUsage(pool=pool):
             return f"pool {pool}"
-    if isinstance(decision, d.AboutCharter):
+    if isinstance(decision, d.AboutConfig):
         return _charter_subject(decision)
     if isinstance(decision, d.AboutHost):
         return d.host_of(decision)
@@ -70,7 +70,7 @@ def terms_of(decision: d.Decision, now: Millis) -> str:
             return f"{state}{with_exit(code)}"
         case d.PlanMaintenance(host, empty_by):
             return f"{host}, to be empty by {clock_at(empty_by)}"
-    if isinstance(decision, d.AboutCharter):
+    if isinstance(decision, d.AboutConfig):
         return _charter_subject(decision)
     return d.host_of(decision) if isinstance(decision, d.AboutHost) else ""
 
@@ -87,7 +87,7 @@ def _where(members: tuple[Member, ...]) -> str:
     return first_few([host_and_gpus(each.host, each.gpus) for each in members], MOST_HOSTS_LISTED)
 
 
-def _charter_subject(decision: d.AboutCharter) -> str:
+def _charter_subject(decision: d.AboutConfig) -> str:
     match decision:
         case d.ChangeBudget(change, by):
             return describe_change(change) + (by and f", by {by}")

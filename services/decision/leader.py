@@ -3,7 +3,7 @@
 import asyncio
 
 from tenure.projections.replica import Replica
-from tenure.schemas.codec import STEPS
+from tenure.schemas.avro.codec import STEPS
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import Millis, seconds
 from tenure.services.decision.buyer import Buyer, Supplier

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from tenure.projections.folds.jobs import Job
+from tenure.projections.state.jobs import Job
 from tenure.schemas.decisions import News, TellOwner
 
 POSTS_TO_AN_ADDRESS = 4

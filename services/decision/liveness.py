@@ -4,8 +4,8 @@ import asyncio
 import logging
 from contextlib import aclosing
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.schemas.codec import USAGE_EVENTS, Undecodable
+from tenure.projections.state.cluster import Cluster
+from tenure.schemas.avro.codec import USAGE_EVENTS, Undecodable
 from tenure.schemas.events import API_HEARTBEAT, Heartbeat, HostSilent
 from tenure.schemas.units import MINUTE, SECOND, Millis, seconds
 from tenure.services.decision.clocks import steady_clock

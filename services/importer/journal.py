@@ -4,9 +4,9 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.transitions import apply
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
+from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.config import Budget, is_within

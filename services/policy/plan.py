@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.transitions import apply
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
+from tenure.projections.state.transitions import apply
 from tenure.schemas.config import Policy
 from tenure.schemas.decisions import (
     Admit,
@@ -24,10 +24,10 @@ from tenure.schemas.decisions import (
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.units import Millis
 from tenure.services.policy import tuning
-from tenure.services.policy.news import news_of
+from tenure.services.policy.notifications import news_of
 
 
-def review_after(policy: Policy, time: Millis) -> Millis:
+def next_full_pass(policy: Policy, time: Millis) -> Millis:
     period = max(policy.scaled(tuning.REVIEW_PERIOD), tuning.SHORTEST_REVIEW)
     return (time // period + 1) * period
 
@@ -43,9 +43,9 @@ class Plan:
 
         # Standings cross with no event, so the whole queue is reviewed by the clock.
         policy = cluster.config.policy
-        self.next_review = review_after(policy, now)
+        self.next_review = next_full_pass(policy, now)
         was_cut_short = cluster.burst >= MAX_DECISIONS_PER_STEP
-        self.is_review = was_cut_short or review_after(policy, cluster.time) < self.next_review
+        self.is_review = was_cut_short or next_full_pass(policy, cluster.time) < self.next_review
         self.is_stirred = self.is_review  # A job that did not fit before may fit now.
 
     def make(self, decision: Decision) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from tenure.projections.folds.fair_share import Account
-from tenure.projections.folds.jobs import Job
+from tenure.projections.fair_share.ledger import BudgetAccount
+from tenure.projections.state.jobs import Job
 from tenure.schemas.units import SECOND, Millis, format_duration
-from tenure.services.policy.rights import Rights
-from tenure.services.policy.view import View
+from tenure.services.policy.pool_snapshot import PoolSnapshot
+from tenure.services.policy.preemption.eligibility import Eligibility
 
 HOSTS_NAMED = 3
 
@@ -29,18 +29,18 @@ def some(hosts: Sequence[str]) -> str:
     return f"{', '.join(hosts[:-1])} and {hosts[-1]}" if len(hosts) > 1 else hosts[0]
 
 
-def standing_of(view: View, account: Account) -> str:
+def standing_of(view: PoolSnapshot, account: BudgetAccount) -> str:
     if not account.due.rate:
         return f"{account.name} has no share"
     standing = view.gauge(account).standing(account.held)
     return f"{account.name} stands at {standing:.0%} of its share"
 
 
-def for_starting(view: View, job: Job) -> str:
+def for_starting(view: PoolSnapshot, job: Job) -> str:
     return f"its turn: {standing_of(view, view.account_of(job))}"
 
 
-def for_keeping(view: View, job: Job) -> str:
+def for_keeping(view: PoolSnapshot, job: Job) -> str:
     late = view.now - job.promise.start_by
     if late <= 0:
         return "as promised"
@@ -55,11 +55,11 @@ def for_breaking(overdue: Job | None) -> str:
     return f"{ended} job {overdue.id} was past its grace and had not left {hosts[0]}"
 
 
-def for_preempting(view: View, victim: Job, claimant: Job) -> str:
+def for_preempting(view: PoolSnapshot, victim: Job, claimant: Job) -> str:
     return f"preempted for job {claimant.id}: {_ground(view, victim, claimant)}"
 
 
-def _ground(view: View, victim: Job, claimant: Job) -> str:
+def _ground(view: PoolSnapshot, victim: Job, claimant: Job) -> str:
     if victim.running.demoted:
         return "it had left its GPUs idle"
     if not victim.min_runtime:
@@ -68,7 +68,7 @@ def _ground(view: View, victim: Job, claimant: Job) -> str:
         return "it was lent what that job had been promised"
     if claimant.reason == IN_LANE:
         return "a debug job may take any run whose protection is over"
-    rights = Rights(view, claimant)
+    rights = Eligibility(view, claimant)
     waited = format_wait(view.now - claimant.queued_since)
     if victim.budget == claimant.budget:
         return f"that job has waited {waited} for its turn in {victim.budget}"

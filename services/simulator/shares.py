@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.fair_share import Ledger
+from tenure.projections.fair_share.ledger import FairShareLedger
 from tenure.schemas.config import Budget, Config, parent_of
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import DEFAULT_POOL
@@ -13,7 +13,7 @@ MAX_BUDGETS_LISTED = 12
 
 
 def leaf_shares(config: Config, pool: str = DEFAULT_POOL) -> dict[str, float]:
-    accounts = Ledger(config.budgets_in(pool), config.policy.window).accounts
+    accounts = FairShareLedger(config.budgets_in(pool), config.policy.window).accounts
     return {name: float(accounts[name].share) for name in config.leaves()}
 
 

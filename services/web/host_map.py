@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
 from tenure.schemas.cluster_views import HostView
 from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostState

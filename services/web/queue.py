@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
 from tenure.schemas.config import is_within
 
 PAGE_JOBS = 50

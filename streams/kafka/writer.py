@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import IllegalOperation, ProducerFenced
 from aiokafka.producer import sender
 
-from tenure.schemas.codec import DECISIONS
+from tenure.schemas.avro.codec import DECISIONS
 from tenure.schemas.decision_json import as_json
 from tenure.streams.kafka import clients
 from tenure.streams.kafka.broker import any_broker

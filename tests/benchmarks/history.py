@@ -6,11 +6,11 @@ No process is run for them, and of the log's topics only the journal is written.
 import time
 from itertools import count
 
-from tenure.projections.folds.cluster import Cluster
 from tenure.projections.processor import Processor
 from tenure.projections.sql.database import Database
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
-from tenure.schemas.codec import STEPS
+from tenure.schemas.avro.codec import STEPS
 from tenure.schemas.commands import Command
 from tenure.schemas.jobs import Ending, JobRequest
 from tenure.schemas.steps import Intake, Step

@@ -16,9 +16,9 @@ from statistics import mean, quantiles
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import admitted
-from tenure.projections.folds.transitions import apply
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import admitted
+from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas.cluster_file import read_cluster_file
 from tenure.schemas.config import Config, Policy
@@ -26,9 +26,9 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.needs import Needs
 from tenure.schemas.units import HOUR, WHOLE
-from tenure.services.policy.admission import judge
+from tenure.services.policy.handlers.admission import admit as judge
 from tenure.services.policy.placement.search import Search
-from tenure.services.policy.view import View
+from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.simulator.engine.simulation import simulate
 from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.trace import read_trace
@@ -88,7 +88,7 @@ def fill_by_tenure(nodes, pods):
     for pod in pods:
         admit = judge(cluster, pod)
         job = admitted(admit, 0)
-        if spot := Search(View(cluster, cluster.pool_of(job), 0), job).free():
+        if spot := Search(PoolSnapshot(cluster, cluster.pool_of(job), 0), job).free():
             apply(cluster, admit, 0)
             apply(cluster, d.Place(job.id, 1, spot.members, HOUR, 0, ""), 0)
         yield spot is not None

@@ -20,7 +20,7 @@ from tenure.schemas.cluster_file import read_cluster_file
 from tenure.schemas.config import Policy
 from tenure.schemas.units import HOUR, MINUTE, SECOND
 from tenure.services.policy.core import decide
-from tenure.services.policy.lane import is_debug_job
+from tenure.services.policy.queue.debug_lane import is_debug_job
 from tenure.services.simulator.engine import simulation
 from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.workload import GPUS_PER_HOST, PROGRAMMES, Lab, lab_trace

@@ -6,7 +6,7 @@ import uuid
 from contextlib import ExitStack, aclosing, suppress
 
 from tenure.projections.sql import tables
-from tenure.schemas.codec import STEPS
+from tenure.schemas.avro.codec import STEPS
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import CancelRequested
 from tenure.streams.events import encode_event

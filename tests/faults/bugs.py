@@ -5,13 +5,14 @@ import textwrap
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from tenure.projections.folds import transitions
 from tenure.projections.sql.changes import Changes
+from tenure.projections.state import transitions
 from tenure.services.agent import reconciler
 from tenure.services.agent.host import HostAgent
 from tenure.services.agent.runs.fencing import Fencing
 from tenure.services.decision.service import DecisionService
-from tenure.services.policy import core, endings
+from tenure.services.policy import core
+from tenure.services.policy.runs import run_exit
 from tests.faults.log import Broker
 
 
@@ -45,7 +46,7 @@ BUGS = {
     "lease-not-waited-out": _bug(
         7,
         "a leased job overlaps itself",
-        (endings._run_gone, "now + run.lease_term", "now"),
+        (run_exit._run_gone, "now + run.lease_term", "now"),
     ),
     "wall-clock-trusted": _bug(
         38,

@@ -4,8 +4,8 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.assignment import assignment_of
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.state.assignment import assignment_of
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas import decisions as d
 from tenure.schemas.errors import TenureError
 from tenure.schemas.jobs import Outcome

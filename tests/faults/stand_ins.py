@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from tenure.projections import processor, replica
 from tenure.projections.sql import database
-from tenure.schemas.codec import CODECS, USAGE_EVENTS
+from tenure.schemas.avro.codec import CODECS, USAGE_EVENTS
 from tenure.schemas.retry import jitter_source
 from tenure.services.agent import heartbeat, host
 from tenure.services.agent.runs import fencing, run

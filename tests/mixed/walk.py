@@ -7,15 +7,15 @@ from pathlib import Path
 import msgspec
 from sqlalchemy import select
 
-from tenure.projections.image import Image, cluster_from, image_of
 from tenure.projections.processor import Processor
 from tenure.projections.replica import Replica
 from tenure.projections.snapshots import Snapshot, Snapshots
 from tenure.projections.sql import tables
 from tenure.projections.sql.database import Database
+from tenure.projections.state.snapshot_state import SnapshotState, cluster_from, snapshot_state_of
 from tenure.services.audit.chain import chain_of
 from tenure.services.audit.verify import verify
-from tenure.services.policy.explain import Explainer
+from tenure.services.policy.explain.explainer import Explainer
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.topics import Topic
 from tests.support.journals import commit_steps
@@ -27,7 +27,9 @@ JOBS_EXPLAINED = 3
 
 
 def restored(cluster):
-    return cluster_from(msgspec.json.decode(msgspec.json.encode(image_of(cluster)), type=Image))
+    return cluster_from(
+        msgspec.json.decode(msgspec.json.encode(snapshot_state_of(cluster)), type=SnapshotState)
+    )
 
 
 def play(lab, count):
@@ -45,7 +47,7 @@ def play(lab, count):
 async def write_snapshot(log, folder):
     await (replica := Replica(log.id)).catch_up(log)
     place = replica.head, replica.offset, replica.inputs
-    await Snapshots(folder).write(Snapshot(log.id, *place, image_of(replica.cluster)))
+    await Snapshots(folder).write(Snapshot(log.id, *place, snapshot_state_of(replica.cluster)))
 
 
 async def walk(seed, count=STEPS):

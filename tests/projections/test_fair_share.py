@@ -1,6 +1,6 @@
 """The books of a pool, across a change of weights."""
 
-from tenure.projections.folds.fair_share import Ledger
+from tenure.projections.fair_share.ledger import FairShareLedger
 from tenure.schemas.config import Budget
 from tenure.schemas.units import DAY, HOUR
 
@@ -10,7 +10,7 @@ def tree(x, y):
 
 
 def test_an_inherited_past_counts_in_the_standing_and_not_in_what_was_due():
-    ledger = Ledger(tree(1.0, 0.0), 7 * DAY)
+    ledger = FairShareLedger(tree(1.0, 0.0), 7 * DAY)
     ledger.set_capacity(1, 0)
     ledger.configure(tree(0.0, 1.0), 7 * DAY, 2 * HOUR)
     team, old, new = (ledger.accounts[name] for name in ("a", "a/x", "a/y"))

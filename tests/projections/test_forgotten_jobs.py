@@ -3,10 +3,10 @@
 import pytest
 from sqlalchemy import select
 
-from tenure.projections.folds import transitions
-from tenure.projections.folds.cluster import Cluster
 from tenure.projections.processor import Processor
 from tenure.projections.sql import tables
+from tenure.projections.state import transitions
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
 from tenure.schemas.config import Budget, Config
 from tenure.schemas.hosts import HostSpec

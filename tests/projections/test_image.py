@@ -5,9 +5,9 @@ from fractions import Fraction
 import msgspec
 import pytest
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.transitions import apply_step
-from tenure.projections.image import Image, cluster_from, image_of
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.snapshot_state import SnapshotState, cluster_from, snapshot_state_of
+from tenure.projections.state.transitions import apply_step
 from tenure.services.policy.core import decide
 from tests.support.random_lab import random_steps
 from tests.support.varied_lab import any_lab
@@ -22,7 +22,9 @@ ORDERED |= {"Cluster.pools", "Fleet.machines"}
 
 
 def restored(cluster):
-    return cluster_from(msgspec.json.decode(msgspec.json.encode(image_of(cluster)), type=Image))
+    return cluster_from(
+        msgspec.json.decode(msgspec.json.encode(snapshot_state_of(cluster)), type=SnapshotState)
+    )
 
 
 def state_of(value, path="cluster", field="", above=()):

@@ -10,9 +10,9 @@ import pytest
 from msgspec.structs import replace
 
 from tenure.projections import snapshots
-from tenure.projections.image import image_of
 from tenure.projections.processor import Processor
 from tenure.projections.replica import Replica
+from tenure.projections.state.snapshot_state import snapshot_state_of
 from tenure.schemas.formats import Format
 from tenure.services.api.replica.follower import Follower
 from tenure.streams.embedded import EmbeddedLog
@@ -55,7 +55,7 @@ async def follow_to_the_end(log, folder, after_each=lambda: None):
 
 
 def state(replica):
-    image = msgspec.json.encode(image_of(replica.cluster))
+    image = msgspec.json.encode(snapshot_state_of(replica.cluster))
     return image, replica.head, replica.offset, replica.inputs
 
 

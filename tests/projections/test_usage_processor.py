@@ -14,7 +14,7 @@ from tenure.projections.sql.store import roll_ups
 from tenure.projections.sql.store.roll_ups import RollUps
 from tenure.projections.sql.usage_history import UsageHistory
 from tenure.projections.usage_processor import UsageProcessor
-from tenure.schemas.codec import USAGE_EVENTS
+from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.events import Heartbeat
 from tenure.schemas.report import LONGEST_PERIOD
 from tenure.schemas.units import DAY

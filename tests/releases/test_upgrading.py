@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from tenure.schemas.agent_protocol import OLDEST_PROTOCOL, PROTOCOL
-from tenure.schemas.codec import MARKER
+from tenure.schemas.avro.codec import MARKER
 from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.topics import Topic
 from tests.support.live import LiveCluster

@@ -4,7 +4,7 @@ import asyncio
 import json
 
 from tenure.schemas.agent_protocol import PROTOCOL
-from tenure.schemas.codec import HOST_EVENTS, USAGE_EVENTS
+from tenure.schemas.avro.codec import HOST_EVENTS, USAGE_EVENTS
 from tenure.services.audit.archive import write_archive
 from tests.support.journals import chain_from, records_of
 from tests.support.varied_lab import any_lab

@@ -14,7 +14,7 @@ from msgspec import inspect as types
 
 from tenure.schemas import decisions, events, steps
 from tenure.schemas.avro.binary import wire_of
-from tenure.schemas.codec import (
+from tenure.schemas.avro.codec import (
     CODECS,
     HEADER_BYTES,
     JOB_EVENTS,
@@ -126,7 +126,7 @@ def test_two_readers_share_a_step_unless_too_much_was_read_between(monkeypatch):
     codec = SharingCodec("step", steps.Step)
     first, second = map(codec.encode, samples(codec, 2))
     assert codec.decode(first) is codec.decode(first)
-    monkeypatch.setattr("tenure.schemas.codec.SHARED_BYTES", len(first) + len(second) - 1)
+    monkeypatch.setattr("tenure.schemas.avro.codec.SHARED_BYTES", len(first) + len(second) - 1)
     early, _, late = map(codec.decode, (first, second, first))
     assert early == late and early is not late
 

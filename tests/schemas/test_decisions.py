@@ -2,10 +2,10 @@
 
 from typing import get_args
 
-from tenure.projections.folds.transitions import _TRANSITIONS
+from tenure.projections.state.transitions import _TRANSITIONS
 from tenure.schemas import decisions, events
 from tenure.schemas.frozen import Tagged
-from tenure.services.policy.answers import _ANSWERS
+from tenure.services.policy.handlers.dispatch import _HANDLERS
 
 KINDS = get_args(decisions.Decision)
 
@@ -26,4 +26,4 @@ def test_the_core_answers_each_kind_of_event():
     defined = {kind for kind in Tagged.__subclasses__() if kind.__module__ == events.__name__}
     history = defined - set(get_args(events.UsageEvent))
     assert history == set(get_args(events.Event)), "Add it to its topic's union."
-    assert history - _ANSWERS.keys() == set(), "Answer it in policy/answers.py."
+    assert history - _HANDLERS.keys() == set(), "Answer it in policy/handlers/dispatch.py."

@@ -8,7 +8,7 @@ import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 
-from tenure.schemas.codec import DECISIONS
+from tenure.schemas.avro.codec import DECISIONS
 from tenure.schemas.decision_json import from_json
 from tenure.schemas.decisions import Drain, Published
 from tenure.schemas.errors import BadInput, TenureError

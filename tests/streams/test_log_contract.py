@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, aclosing
 
 import pytest
 
-from tenure.schemas.codec import DECISIONS
+from tenure.schemas.avro.codec import DECISIONS
 from tenure.schemas.decisions import Drain, Published
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.kafka.log import KafkaLog

@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from tenure.schemas.codec import STEPS
+from tenure.schemas.avro.codec import STEPS
 from tenure.services.audit.chain import chain_of
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.journal import BARRIER, messages_of, stored_form

@@ -2,9 +2,9 @@
 
 import random
 
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
-from tenure.schemas.codec import STEPS
+from tenure.schemas.avro.codec import STEPS
 from tenure.schemas.config import Budget, Config, Policy
 from tenure.schemas.health import Condition, Health, Usage
 from tenure.schemas.hosts import HostSpec

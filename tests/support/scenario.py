@@ -13,9 +13,9 @@ import re
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.transitions import apply
-from tenure.projections.image import image_of
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.snapshot_state import snapshot_state_of
+from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.config import Budget, Caps, Config, JobSettings, Policy, QueueOrder
@@ -26,7 +26,7 @@ from tenure.schemas.pools import Tier, Weight
 from tenure.schemas.units import SECOND, parse_duration
 from tenure.schemas.usage import PastUse
 from tenure.services.policy.core import decide
-from tenure.services.policy.explain import Explainer
+from tenure.services.policy.explain.explainer import Explainer
 from tests.support.scenario_terms import (
     WEBHOOK,
     listed,
@@ -47,7 +47,9 @@ def play(text):
             lines.append(line)
             if line and not line.startswith("#"):
                 lines += [ARROW + told for told in stage.play(line)]
-    assert image_of(stage.replica) == image_of(stage.cluster), "a replay ends elsewhere"
+    assert snapshot_state_of(stage.replica) == snapshot_state_of(stage.cluster), (
+        "a replay ends elsewhere"
+    )
     return "\n".join(lines) + "\n"
 
 

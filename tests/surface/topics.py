@@ -3,7 +3,7 @@
 import json
 from typing import get_args
 
-from tenure.schemas.codec import CODECS
+from tenure.schemas.avro.codec import CODECS
 from tenure.schemas.decision_json import TIMED_FIELDS
 from tenure.schemas.decisions import Decision
 from tenure.schemas.events import Event, Unreadable

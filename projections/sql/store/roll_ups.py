@@ -12,7 +12,6 @@ from msgspec.structs import asdict
 from sqlalchemy import Column, Row, Select, Table, delete, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tenure.projections.folds.utilization import Totals, totals_of
 from tenure.projections.metrics.entries import Owner
 from tenure.projections.sql.database import Database, upsert
 from tenure.projections.sql.tables import (
@@ -24,6 +23,7 @@ from tenure.projections.sql.tables import (
     usage_position,
     usage_series,
 )
+from tenure.projections.state.utilization import Totals, totals_of
 from tenure.schemas.report import LONGEST_PERIOD
 from tenure.schemas.units import DAY, HOUR, Millis
 from tenure.schemas.usage import DAYS_KEPT, Scope, UsageSampled

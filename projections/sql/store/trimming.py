@@ -8,12 +8,12 @@ import logging
 
 from sqlalchemy import ColumnElement, Table, delete, func, literal, select
 
-from tenure.projections.folds.cluster import Cluster
 from tenure.projections.replica import Replica
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.projections.sql.store.keys import FOUND_EMPTY, LAST_UNDATED_RUN, shared_key
 from tenure.projections.sql.tables import STORE, output, sessions, shell_pieces, shells, tokens
+from tenure.projections.state.cluster import Cluster
 from tenure.streams.log import Log
 
 logger = logging.getLogger(__name__)

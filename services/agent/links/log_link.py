@@ -12,7 +12,7 @@ from contextlib import aclosing
 from functools import partial
 
 from tenure.schemas.api import Launch
-from tenure.schemas.codec import DECISIONS, USAGE_EVENTS, Undecodable, UnknownSchema
+from tenure.schemas.avro.codec import DECISIONS, USAGE_EVENTS, Undecodable, UnknownSchema
 from tenure.schemas.decisions import Published
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined

@@ -5,12 +5,12 @@ from enum import Enum, auto
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas.api import Role, TokenView
 from tenure.schemas.config import ROOT, is_within
 from tenure.schemas.health import program_of
 from tenure.services.api.errors import Forbidden
-from tenure.services.policy.people import person_named
+from tenure.services.policy.handlers.people import person_named
 
 
 class Action(Enum):

@@ -6,7 +6,7 @@ inside it is its managers' to decide.
 
 from collections.abc import Collection, Iterator
 
-from tenure.projections.folds.charter import Charter
+from tenure.projections.state.config import ConfigState
 from tenure.schemas.config import ROOT, is_within, parent_of
 from tenure.schemas.decisions import PlanChange
 from tenure.schemas.delegation import BudgetChange, Verb
@@ -40,7 +40,9 @@ def settings_in_common(one: BudgetChange, other: BudgetChange) -> list[str]:
 class Authority:
     """One caller's, among everybody's. An administrator's subtree is the root."""
 
-    def __init__(self, charter: Charter, admins: Collection[str], name: str, own: Subtrees) -> None:
+    def __init__(
+        self, charter: ConfigState, admins: Collection[str], name: str, own: Subtrees
+    ) -> None:
         self._charter, self._admins, self._name, self._own = charter, admins, name, own
 
     def refusal(self, asked: PlanChange) -> str | None:

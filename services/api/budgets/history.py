@@ -5,8 +5,8 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.charter import Charter
 from tenure.projections.sql.history import History
+from tenure.projections.state.config import ConfigState
 from tenure.schemas import decisions as d
 from tenure.schemas.config import Config, is_within
 from tenure.schemas.decision_json import from_json
@@ -15,7 +15,7 @@ from tenure.schemas.delegation_views import PastChange
 from tenure.schemas.delegation_words import describe_budget, describe_change
 from tenure.schemas.units import seconds
 
-_TYPES = [k.__struct_config__.tag for k in get_args(d.AboutCharter) if k is not d.SetPeople]
+_TYPES = [k.__struct_config__.tag for k in get_args(d.AboutConfig) if k is not d.SetPeople]
 
 
 async def changes_within(history: History, subtree: str) -> list[PastChange]:
@@ -26,10 +26,10 @@ async def changes_within(history: History, subtree: str) -> list[PastChange]:
 
 def _past_changes(decisions: Iterable[d.Published]) -> list[PastChange]:
     """Oldest first. A budget that moves takes its past along."""
-    charter, past = Charter(lasting=Config(budgets=())), list[PastChange]()
+    charter, past = ConfigState(lasting=Config(budgets=())), list[PastChange]()
     for published in decisions:
         decision = published.decision
-        assert isinstance(decision, d.AboutCharter)
+        assert isinstance(decision, d.AboutConfig)
         past += (PastChange(seconds(published.time), *each) for each in _told(charter, decision))
         if isinstance(decision, d.ChangeBudget) and decision.change.verb is Verb.MOVE:
             past = [replace(each, budget=renamed(each.budget, decision.change)) for each in past]
@@ -37,7 +37,7 @@ def _past_changes(decisions: Iterable[d.Published]) -> list[PastChange]:
     return past
 
 
-def _told(charter: Charter, decision: d.AboutCharter) -> Iterator[tuple[str, str, str, str]]:
+def _told(charter: ConfigState, decision: d.AboutConfig) -> Iterator[tuple[str, str, str, str]]:
     def line(prefix: str, change: BudgetChange, by: str, reason: str) -> tuple[str, str, str, str]:
         return change.budget, prefix + describe_change(change), by, reason
 

@@ -4,8 +4,8 @@ from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.pool import Unit
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.pool import Unit
 from tenure.schemas.cluster_file import config_text, parse_cluster_file
 from tenure.schemas.cluster_views import MAX_SEEDED_HOURS, MAX_SEEDED_USES, SeedRequest, SeedResult
 from tenure.schemas.config import ROOT
@@ -33,8 +33,8 @@ from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, Delegate, ev
 from tenure.services.api.budgets.views import has_gpus, no_such_pool
 from tenure.services.api.checks import Whole, check_range, check_text
 from tenure.services.api.request import Call
-from tenure.services.policy.admission import budget_fault
-from tenure.services.policy.people import person_named
+from tenure.services.policy.handlers.admission import budget_fault
+from tenure.services.policy.handlers.people import person_named
 
 
 @post("/budgets/changes", action=Action.DELEGATE, status_code=200)

@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.fair_share import Account, Ledger
-from tenure.projections.folds.pool import Pool, Unit
+from tenure.projections.fair_share.ledger import BudgetAccount, FairShareLedger
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.pool import Pool, Unit
 from tenure.schemas.cluster_views import BudgetView, CapsRequest, CapsView
 from tenure.schemas.config import Budget, Caps, Config, is_within
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.units import Millis, amount_of, seconds
 from tenure.services.api.errors import NotFound
-from tenure.services.policy.caps import GPU_HOUR
+from tenure.services.policy.queue.caps import GPU_HOUR
 
 POOLS_LISTED = 20
 
@@ -95,14 +95,14 @@ def _main_side(cluster: Cluster, name: str) -> Pool:
     return cluster.pools[name, Unit.CPU] if pool.exists and not has_gpus(pool) else pool
 
 
-def _share(ledgers: list[Ledger], budget: str) -> float:
+def _share(ledgers: list[FairShareLedger], budget: str) -> float:
     """Of all that the pools have now. With nothing, it is the first's."""
     if not (capacity := sum(ledger.capacity for ledger in ledgers)):
         return float(ledgers[0].accounts[budget].share)
     return float(sum(each.accounts[budget].share * each.capacity for each in ledgers) / capacity)
 
 
-def _standing(accounts: Iterable[Account], now: Millis) -> float | None:
+def _standing(accounts: Iterable[BudgetAccount], now: Millis) -> float | None:
     """Each pool counts by what is due there, which makes this all use over all that was due."""
     dues = {each: 1 / each.gauge(now).per_gpu for each in accounts if each.due.rate}
     whole = sum(dues.values())

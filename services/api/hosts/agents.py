@@ -6,7 +6,7 @@ from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
-from tenure.projections.folds.assignment import assignment_of
+from tenure.projections.state.assignment import assignment_of
 from tenure.schemas.api import MAX_CHUNK_BYTES, Launch
 from tenure.schemas.entering import RUN_TOKEN
 from tenure.schemas.errors import BadInput, Unavailable

@@ -1,7 +1,7 @@
 """Hosts and pools as the API shows them. Nothing here waits, so each view is of one moment."""
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.pool import Pool, Unit
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.pool import Pool, Unit
 from tenure.schemas.cluster_views import HostView, PoolView, TierView
 from tenure.schemas.decisions import Shrink
 from tenure.schemas.hosts import HostState

@@ -7,7 +7,7 @@ from litestar import Router, post
 from litestar.params import FromPath, JSONBody, QueryParameter
 from msgspec.structs import replace
 
-from tenure.projections.folds.jobs import Job
+from tenure.projections.state.jobs import Job
 from tenure.schemas import events as e
 from tenure.schemas.api import Changed, JobView, Terms, TokenView
 from tenure.schemas.decisions import Amend, Decision, Reserve, Unreserve

@@ -12,8 +12,8 @@ from typing import Annotated
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
-from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.history import JobFilter
+from tenure.projections.state.jobs import Job
 from tenure.schemas.api import (
     MAX_BATCH_JOBS,
     MAX_PAGE_JOBS,

@@ -8,10 +8,10 @@ from litestar import Router, delete, get
 from litestar.params import FromPath, FromQuery
 from msgspec.structs import replace
 
-from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.history import History
 from tenure.projections.sql.store.output import PAGE_BYTES, PAGE_ROWS, Stored
 from tenure.projections.sql.store.output_space import expiry_reason
+from tenure.projections.state.jobs import Job
 from tenure.schemas.api import OutputChunk, OutputPage
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.notation import parse_reference

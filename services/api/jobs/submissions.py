@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
 from tenure.projections.sql.store.environments import Environment
 from tenure.projections.sql.store.shells import require_room
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
 from tenure.schemas.api import Role, Submission, TokenView, Why
 from tenure.schemas.decisions import Admit, Refuse
 from tenure.schemas.errors import BadInput, TenureError
@@ -25,8 +25,8 @@ from tenure.services.api.jobs.commands import command_of, environment_of
 from tenure.services.api.jobs.terms import with_terms
 from tenure.services.api.limits import charge
 from tenure.services.api.replica.write_path import Answer, error_in
-from tenure.services.policy.admission import judge
-from tenure.services.policy.people import default_budget, person_named
+from tenure.services.policy.handlers.admission import admit
+from tenure.services.policy.handlers.people import default_budget, person_named
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
 
@@ -121,7 +121,7 @@ async def submit(backend: Backend, batch: Sequence[Prepared]) -> list[Job | Tenu
 
 async def rehearse(backend: Backend, request: JobRequest) -> Why:
     """What `submit` would lead to. It raises what `submit` would give as an error."""
-    answer = (await _repeats(backend, [request])).get(0) or (judge(backend.cluster, request),)
+    answer = (await _repeats(backend, [request])).get(0) or (admit(backend.cluster, request),)
     if error := error_in(answer):
         raise error
     if isinstance(answer[0], Admit):
@@ -147,7 +147,7 @@ async def _repeats(backend: Backend, requests: Sequence[JobRequest]) -> dict[int
     remembering = Cluster()  # so that the policy's own rule says what counts as the same request
     remembering.keys = earlier
     return {
-        number: (judge(remembering, request),)
+        number: (admit(remembering, request),)
         for number, request in enumerate(requests)
         if (request.user, request.key) in earlier
     }

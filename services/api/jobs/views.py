@@ -7,17 +7,17 @@ from typing import TypeVar
 
 from msgspec.structs import asdict, astuple, replace
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
 from tenure.projections.runs import RunStory
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
 from tenure.schemas.api import JobSummary, JobView, NeedsView, OptionsView, RunView, WaitsFor, Why
 from tenure.schemas.commands import Command, Container
 from tenure.schemas.jobs import JobState, Member
 from tenure.schemas.needs import Needs
 from tenure.schemas.notation import format_device, format_indices
 from tenure.schemas.units import MiB, Millis, amount_of, plural, seconds, seconds_or_none
-from tenure.services.policy.explain import Explainer
-from tenure.services.policy.news import restart_warning
+from tenure.services.policy.explain.explainer import Explainer
+from tenure.services.policy.notifications import restart_warning
 
 
 class Views:

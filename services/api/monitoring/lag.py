@@ -15,7 +15,7 @@ from tenure.projections.retrying import retrying
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import read_position
 from tenure.projections.sql.store.roll_ups import RollUps
-from tenure.schemas.codec import Undecodable
+from tenure.schemas.avro.codec import Undecodable
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.monitoring import PULSE_SECONDS, Pulse, Service, Vitals
 from tenure.schemas.units import seconds

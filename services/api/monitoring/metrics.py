@@ -15,9 +15,9 @@ from prometheus_client.core import (
     Metric,
 )
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.pool import Pool
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
+from tenure.projections.state.pool import Pool
 from tenure.schemas import decisions as d
 from tenure.schemas.config import ROOT
 from tenure.schemas.errors import Unavailable

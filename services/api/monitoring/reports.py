@@ -7,11 +7,11 @@ from litestar import Router, get
 from litestar.params import FromQuery
 from msgspec.structs import replace
 
-from tenure.projections.folds.utilization import Totals
 from tenure.projections.metrics.books import Question
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.reports import Reporter, first_time, has_known
 from tenure.projections.sql.usage_history import UsageHistory
+from tenure.projections.state.utilization import Totals
 from tenure.schemas.config import ROOT, is_within
 from tenure.schemas.errors import BadInput
 from tenure.schemas.report import LONGEST_PERIOD, MAX_POINTS, MAX_POINTS_IN_ALL, Grouping, Report

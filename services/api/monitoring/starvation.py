@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterator
 
 from tenure.projections.flow import SHARE_RECEIVED, Gap, Stay, count_flows, find_gaps
-from tenure.projections.folds.pool import Pool
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.stays import ended_stays, time_run
+from tenure.projections.state.pool import Pool
 from tenure.schemas.config import ROOT
 from tenure.schemas.starvation import Starved
 from tenure.schemas.units import MINUTE, Millis

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas.api import JobSummary, TokenView
 from tenure.schemas.config import ROOT, Config, is_within
 from tenure.schemas.errors import BadInput

@@ -12,11 +12,11 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from tenure.projections.folds.jobs import Job
 from tenure.projections.runs import RunStory
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.history import History, JobFilter
 from tenure.projections.sql.position import check_origin, read_position
+from tenure.projections.state.jobs import Job
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.notation import (

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
-from tenure.projections.folds.assignment import heartbeat_gap
-from tenure.projections.folds.cluster import Cluster
-from tenure.schemas.codec import USAGE_EVENTS
+from tenure.projections.state.assignment import heartbeat_gap
+from tenure.projections.state.cluster import Cluster
+from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.decisions import Decision, Refusal, Refuse
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.events import Event, UsageEvent

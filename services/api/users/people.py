@@ -8,7 +8,7 @@ from litestar import Router, get, post
 from litestar.params import FromQuery, JSONBody
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas.api import Role, TokenRequest, TokenView
 from tenure.schemas.config import ROOT, is_within, parent_of
 from tenure.schemas.delegation import Person, is_name
@@ -30,7 +30,7 @@ from tenure.services.api.checks import check_text, check_user
 from tenure.services.api.errors import Conflict, NotFound, close_to
 from tenure.services.api.replica.write_path import EVENTS_AT_ONCE, SAFE_TO_REPEAT
 from tenure.services.api.request import Call
-from tenure.services.policy.people import default_budget, open_leaves, person_named
+from tenure.services.policy.handlers.people import default_budget, open_leaves, person_named
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
 

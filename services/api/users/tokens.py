@@ -3,7 +3,7 @@
 from litestar import Router, delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas.api import Role, TokenRequest, TokenView
 from tenure.schemas.delegation import Person
 from tenure.schemas.delegation_views import PersonEntry
@@ -23,7 +23,7 @@ from tenure.services.api.checks import LARGEST_ID, check_lifetime, check_user
 from tenure.services.api.errors import Forbidden, NotFound
 from tenure.services.api.request import Call
 from tenure.services.api.users.people import merged
-from tenure.services.policy.people import person_named
+from tenure.services.policy.handlers.people import person_named
 
 BUDGETS_LISTED = 20
 

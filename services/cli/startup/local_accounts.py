@@ -7,7 +7,7 @@ nothing of a local tier's agents before one is started.
 import asyncio
 from collections.abc import Sequence
 
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.pools import Provider

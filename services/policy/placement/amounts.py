@@ -1,23 +1,34 @@
 """Completes an offer of slots with what is counted: parts of GPUs, CPUs, memory and devices."""
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
-from tenure.projections.folds.pool import Unit
-from tenure.projections.folds.slots import Slots
-from tenure.projections.folds.stakes import CPUS, DEVICE, GPU, MEMORY, Load, Stake, peak_load
-from tenure.schemas.units import WHOLE
-from tenure.services.policy.placement.grants import devices_for, grant
-from tenure.services.policy.placement.terms import Offer, Terms
+from tenure.projections.state.allocations import (
+    CPUS,
+    DEVICE,
+    GPU,
+    MEMORY,
+    Allocation,
+    Load,
+    peak_load,
+)
+from tenure.projections.state.pool import Unit
+from tenure.projections.state.slots import Slots, indices_of, mask_of
+from tenure.schemas.units import WHOLE, Millis, Parts
+from tenure.services.policy.placement.offers import Offer, SearchScope, devices_for, grant
+from tenure.services.policy.placement.topology import best_connected
+from tenure.services.policy.placement.victims import Eviction, cheapest_cover
 
 
-def completed(terms: Terms, offer: Offer) -> Offer | None:
+def completed(terms: SearchScope, offer: Offer) -> Offer | None:
     """With as few more victims as make up what it lacks, the soonest first."""
     slots, job = offer.slots, terms.job
     if not (job.has_amounts or slots.has_amounts):
         return offer
     if (devices := _devices(terms, slots)) is None:
         return None
-    new = Stake(job, offer.mask, grant(job.request, slots, offer.mask, devices))
+    new = Allocation(job, offer.mask, grant(job.request, slots, offer.mask, devices))
     if terms.victims is None:
         return None if shortage(slots, new, set()) else replace(offer, devices=devices)
     clashing = {id for id, holder in slots.holders.items() if holder.clashes_with(new)}
@@ -41,7 +52,7 @@ def completed(terms: Terms, offer: Offer) -> Offer | None:
     return Offer(slots, offer.mask, ready, cost, not going, victims, devices)
 
 
-def is_exhausted(terms: Terms, slots: Slots) -> bool:
+def is_exhausted(terms: SearchScope, slots: Slots) -> bool:
     """A quick test for a search that may preempt nobody. Most busy hosts fail it."""
     cpus, memory = terms.needs.millicpus, terms.needs.memory_mib
     for holder in slots.holders.values():
@@ -49,7 +60,7 @@ def is_exhausted(terms: Terms, slots: Slots) -> bool:
     return cpus > slots.supply.cpus * WHOLE or memory > slots.supply.memory_mib
 
 
-def shortage(slots: Slots, new: Stake, going: set[int]) -> Load:
+def shortage(slots: Slots, new: Allocation, going: set[int]) -> Load:
     """What the host would lack of the things that `new` needs."""
     capacity = {(GPU, index): WHOLE for index in new.member.gpus if new.is_shared}
     capacity |= {CPUS: slots.supply.cpus * WHOLE, MEMORY: slots.supply.memory_mib}
@@ -58,7 +69,7 @@ def shortage(slots: Slots, new: Stake, going: set[int]) -> Load:
     return {what: peak[what] - most for what, most in capacity.items() if peak[what] > most}
 
 
-def _devices(terms: Terms, slots: Slots) -> tuple[int, ...] | None:
+def _devices(terms: SearchScope, slots: Slots) -> tuple[int, ...] | None:
     """Free ones first. Jobs with GPUs and with none share them, and never preempt each other."""
     if not terms.needs.devices:
         return ()
@@ -80,3 +91,65 @@ def _devices(terms: Terms, slots: Slots) -> tuple[int, ...] | None:
             return None
         chosen += sorted(usable, key=lambda index: prices.get(index, (0, 0, 0.0)))[: need.count]
     return tuple(chosen)
+
+
+# MERGED: Which GPUs of a host a job should have a part of.
+
+
+class _Option(NamedTuple):
+    """One GPU. Options sort from the best to the worst."""
+
+    ready: Millis
+    has_victims: bool
+    cost: float
+    is_lent: bool
+    misfit: Parts
+    gpu: int
+    victims: tuple[int, ...]
+
+
+def shared_offer(terms: SearchScope, slots: Slots, count: int, part: Parts) -> Offer | None:
+    usable = (1 << slots.size) - 1 & ~terms.barred(slots, shares=True)
+    if terms.victims is None:
+        usable &= slots.free | mask_of(gpu for gpu, left in slots.room.items() if left >= part)
+    options = sorted(filter(None, (_option(terms, slots, g, part) for g in indices_of(usable))))
+    if len(options) < count:
+        return None
+    chosen = options[:count]
+    if count > 1 and slots.links:
+        as_soon = [each for each in options if each[:2] <= chosen[-1][:2]]
+        choices = best_connected(slots.links, mask_of(each.gpu for each in as_soon), count)
+        chosen = min([each for each in as_soon if choice >> each.gpu & 1] for choice in choices)
+    victims = tuple(sorted({id for each in chosen for id in each.victims}))
+    return Offer(slots, mask_of(each.gpu for each in chosen), chosen[-1].ready, victims=victims)
+
+
+def _option(terms: SearchScope, slots: Slots, gpu: int, part: Parts) -> _Option | None:
+    now, bit = terms.view.now, 1 << gpu
+    claims = [c for c in slots.claims.values() if c.mask & bit and c.job is not terms.job]
+    holders = [slots.holders[id] for id in sorted(slots.holders) if slots.holders[id].mask & bit]
+    room = WHOLE - sum(holder.member.gpu_part for holder in holders)
+    for claim in (claim for claim in claims if claim.is_shared):
+        leaving = [holder for holder in holders if holder.is_in_way_of(claim)]
+        room -= max(0, claim.member.gpu_part - sum(each.member.gpu_part for each in leaving))
+        holders = [holder for holder in holders if not holder.is_in_way_of(claim)]
+    chosen: list[Eviction[int]] | None = []
+    if room < part:
+        parts = [
+            Eviction(holder.job.gone_by(now), cost, holder.member.gpu_part, holder.job.id)
+            for holder in holders
+            if (cost := terms.cost_of(holder.job)) is not None
+        ]
+        chosen = cheapest_cover(parts, part - room)
+    if chosen is None:
+        return None
+    left = room + sum(each.size for each in chosen) - part
+    return _Option(
+        ready=max((each.ready for each in chosen), default=now),
+        has_victims=bool(chosen),
+        cost=sum(each.cost for each in chosen),
+        is_lent=any(not claim.is_shared for claim in claims),
+        misfit=-left if terms.spreads_gpus else left,
+        gpu=gpu,
+        victims=tuple(each.what for each in chosen),
+    )

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tenure.projections.folds.jobs import Constraints
-from tenure.projections.folds.pool import Unit
+from tenure.projections.state.jobs import Constraints
+from tenure.projections.state.pool import Unit
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.needs import DeviceNeed, Needs, label_value, selector_parts, selects
 from tenure.schemas.units import WHOLE, first_few, format_size, plural
-from tenure.services.policy.placement.grants import devices_for
+from tenure.services.policy.placement.offers import devices_for
 
 VALUES_LISTED = 8
 

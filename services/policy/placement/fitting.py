@@ -2,19 +2,17 @@
 
 from collections import defaultdict
 
-from tenure.projections.folds.slots import Slots, indices_of, lowest
-from tenure.projections.folds.stakes import Mask
+from tenure.projections.state.allocations import Mask
+from tenure.projections.state.slots import Slots, indices_of, lowest
 from tenure.schemas.units import NEVER, WHOLE
-from tenure.services.policy.placement import room
-from tenure.services.policy.placement.amounts import completed, is_exhausted
-from tenure.services.policy.placement.cover import Part, cover
-from tenure.services.policy.placement.grants import gpu_part_on
-from tenure.services.policy.placement.links import best_connected, closeness
-from tenure.services.policy.placement.sharing import shared_offer
-from tenure.services.policy.placement.terms import Offer, Terms
+from tenure.services.policy.placement import headroom
+from tenure.services.policy.placement.amounts import completed, is_exhausted, shared_offer
+from tenure.services.policy.placement.offers import Offer, SearchScope, gpu_part_on
+from tenure.services.policy.placement.topology import best_connected, closeness
+from tenure.services.policy.placement.victims import Eviction, cheapest_cover
 
 
-def offer_of(terms: Terms, slots: Slots, count: int) -> Offer | None:
+def offer_of(terms: SearchScope, slots: Slots, count: int) -> Offer | None:
     if terms.job.has_amounts and terms.victims is None and is_exhausted(terms, slots):
         return None
     if (part := gpu_part_on(slots.spec, terms.needs)) < WHOLE:
@@ -31,7 +29,7 @@ def offer_of(terms: Terms, slots: Slots, count: int) -> Offer | None:
     return offer if offer and terms.view.is_open(slots, terms.job, offer.ready) else None
 
 
-def _free_offer(terms: Terms, slots: Slots, count: int) -> Offer | None:
+def _free_offer(terms: SearchScope, slots: Slots, count: int) -> Offer | None:
     usable = slots.free & ~terms.barred(slots)
     if usable.bit_count() < count:
         return None
@@ -39,14 +37,14 @@ def _free_offer(terms: Terms, slots: Slots, count: int) -> Offer | None:
     return Offer(slots, taken, terms.view.now) if _leaves_room(terms, slots, taken, count) else None
 
 
-def _offer_with_victims(terms: Terms, slots: Slots, count: int) -> Offer | None:
+def _offer_with_victims(terms: SearchScope, slots: Slots, count: int) -> Offer | None:
     usable = ~terms.barred(slots)
     free = slots.free & usable
     if free and not _leaves_room(terms, slots, _pick(slots, free, count), count):
         free = 0
-    parts = [Part(terms.view.now, 0.0, free.bit_count(), free)] if free else []
+    parts = [Eviction(terms.view.now, 0.0, free.bit_count(), free)] if free else []
     parts += _evictions(terms, slots, usable)
-    if not (chosen := cover(parts, count)):
+    if not (chosen := cheapest_cover(parts, count)):
         return None
     taken = lowest(sum(part.what for part in chosen) & ~free, count)
     taken |= _pick(slots, free, count - taken.bit_count())
@@ -59,7 +57,7 @@ def _offer_with_victims(terms: Terms, slots: Slots, count: int) -> Offer | None:
     return Offer(slots, taken, ready, cost, slots.free & taken == taken)
 
 
-def _in_place_of_victims(terms: Terms, offer: Offer, count: int) -> Offer:
+def _in_place_of_victims(terms: SearchScope, offer: Offer, count: int) -> Offer:
     """Runs that must go for their memory, CPUs or devices leave slots, which may spare others."""
     slots, staying = offer.slots, 0
     for id, holder in slots.holders.items():
@@ -75,25 +73,27 @@ def _in_place_of_victims(terms: Terms, offer: Offer, count: int) -> Offer:
     return other if other and other.cost < offer.cost and other.ready <= offer.ready else offer
 
 
-def _evictions(terms: Terms, slots: Slots, usable: Mask) -> list[Part[Mask]]:
+def _evictions(terms: SearchScope, slots: Slots, usable: Mask) -> list[Eviction[Mask]]:
     """Slots that could be emptied. Those with the same holders come together, at one cost."""
     holders, parts = [slots.holders[id] for id in sorted(slots.holders)], []
     if not slots.room:
         for holder in holders:
             job, mask = holder.job, holder.mask & usable
             if mask and (cost := terms.cost_of(job)) is not None:
-                parts.append(Part(job.gone_by(terms.view.now), cost, mask.bit_count(), mask))
+                parts.append(Eviction(job.gone_by(terms.view.now), cost, mask.bit_count(), mask))
         return parts
     held: dict[tuple[int, ...], Mask] = defaultdict(int)
     for gpu in indices_of((1 << slots.size) - 1 & ~slots.free & usable):
         held[tuple(each.job.id for each in holders if each.mask >> gpu & 1)] |= 1 << gpu
     for ids, mask in held.items():
         if eviction := terms.eviction(slots.holders[id].job for id in ids):
-            parts.append(Part(*eviction, mask.bit_count(), mask))
+            parts.append(Eviction(*eviction, mask.bit_count(), mask))
     return parts
 
 
-def _best_connected_as_soon(slots: Slots, parts: list[Part[Mask]], ready: int, count: int) -> Mask:
+def _best_connected_as_soon(
+    slots: Slots, parts: list[Eviction[Mask]], ready: int, count: int
+) -> Mask:
     parts = [part for part in parts if part.ready <= ready]
     choices = best_connected(slots.links, sum(part.what for part in parts), count)
     return min(choices, key=lambda mask: sum(part.cost for part in parts if part.what & mask))
@@ -110,7 +110,7 @@ def _pick(slots: Slots, usable: Mask, count: int) -> Mask:
     return taken | lowest(usable & slots.claimed, count - taken.bit_count())
 
 
-def _leaves_room(terms: Terms, slots: Slots, taken: Mask, count: int) -> bool:
+def _leaves_room(terms: SearchScope, slots: Slots, taken: Mask, count: int) -> bool:
     job = terms.job
     may_use_room = terms.in_lane or count < job.width or job.reservation is not None
-    return may_use_room or room.is_left(terms.view, job, slots, taken)
+    return may_use_room or headroom.is_left(terms.view, job, slots, taken)

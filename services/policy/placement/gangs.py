@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain, islice
 
-from tenure.projections.folds.slots import Slots
+from tenure.projections.state.slots import Slots
 from tenure.schemas.units import Millis
 from tenure.services.policy import tuning
-from tenure.services.policy.placement import racks
+from tenure.services.policy.placement import topology
 from tenure.services.policy.placement.amounts import completed
-from tenure.services.policy.placement.cover import Part, cover
 from tenure.services.policy.placement.fitting import offer_of
 from tenure.services.policy.placement.layouts import Layout
-from tenure.services.policy.placement.terms import Offer, Spot, Terms
+from tenure.services.policy.placement.offers import Offer, Placement, SearchScope
+from tenure.services.policy.placement.victims import Eviction, cheapest_cover
 
 Offers = list[Offer]
 
 
-def gang_on(terms: Terms, layout: Layout, hosts: Iterable[Slots]) -> Spot | None:
+def gang_on(terms: SearchScope, layout: Layout, hosts: Iterable[Slots]) -> Placement | None:
     view, job = terms.view, terms.job
     ordered = sorted(hosts, key=lambda slots: slots.tier)
     if len(ordered) < layout.members:
@@ -25,7 +25,7 @@ def gang_on(terms: Terms, layout: Layout, hosts: Iterable[Slots]) -> Spot | None
     start = view.now
     open_now = (slots for slots in ordered if view.is_open(slots, job, start))
     found = filter(None, (_offer(terms, layout, slots) for slots in open_now))
-    if terms.victims is None and not (terms.needs.within or racks.levels_of(view.pool)):
+    if terms.victims is None and not (terms.needs.within or topology.levels_of(view.pool)):
         first = list(islice(found, layout.members))  # All are free, and none is nearer.
         return terms.spot_across(first, start, 0.0) if len(first) == layout.members else None
     offers = list(found)
@@ -39,7 +39,7 @@ def gang_on(terms: Terms, layout: Layout, hosts: Iterable[Slots]) -> Spot | None
     return None
 
 
-def _offer(terms: Terms, layout: Layout, slots: Slots) -> Offer | None:
+def _offer(terms: SearchScope, layout: Layout, slots: Slots) -> Offer | None:
     if not layout.is_whole:
         return offer_of(terms, slots, layout.each)
     holders = [slots.holders[id].job for id in sorted(slots.holders)]
@@ -48,28 +48,30 @@ def _offer(terms: Terms, layout: Layout, slots: Slots) -> Offer | None:
     return completed(terms, Offer(slots, (1 << slots.size) - 1, *eviction, not holders))
 
 
-def _best(terms: Terms, layout: Layout, offers: Offers) -> list[Part[Offers]] | None:
-    by_host, levels = {offer.slots: offer for offer in offers}, racks.levels_of(terms.view.pool)
+def _best(terms: SearchScope, layout: Layout, offers: Offers) -> list[Eviction[Offers]] | None:
+    by_host, levels = {offer.slots: offer for offer in offers}, topology.levels_of(terms.view.pool)
     within = terms.needs.within
     found = []
-    for hosts in sorted(racks.grouped(by_host, within), key=len) if within else [list(by_host)]:
+    for hosts in sorted(topology.grouped(by_host, within), key=len) if within else [list(by_host)]:
         if not (soonest := _cheapest(layout, [by_host[slots] for slots in hosts])):
             continue
         if not levels:
             found.append(soonest)
             continue
         as_soon = [slots for slots in hosts if by_host[slots].ready <= _ready(soonest)]
-        for near in islice(racks.narrowest(as_soon, layout.members, levels), tuning.RACKS_RANKED):
+        for near in islice(
+            topology.narrowest(as_soon, layout.members, levels), tuning.RACKS_RANKED
+        ):
             found += filter(None, [_cheapest(layout, [by_host[slots] for slots in near])])
 
-    def rank(parts: list[Part[Offers]]) -> tuple[Millis, list[int], float]:
+    def rank(parts: list[Eviction[Offers]]) -> tuple[Millis, list[int], float]:
         hosts = [offer.slots for offer in _first(parts, layout)]
-        return _ready(parts) if within else 0, racks.span(hosts, levels), _cost(parts)
+        return _ready(parts) if within else 0, topology.span(hosts, levels), _cost(parts)
 
     return min(found, key=rank, default=None)
 
 
-def _cheapest(layout: Layout, offers: Offers) -> list[Part[Offers]] | None:
+def _cheapest(layout: Layout, offers: Offers) -> list[Eviction[Offers]] | None:
     """Whole hosts under one gang come together, at one cost."""
     if len(offers) < layout.members:
         return None
@@ -77,17 +79,19 @@ def _cheapest(layout: Layout, offers: Offers) -> list[Part[Offers]] | None:
     for offer in offers:
         holders = tuple(sorted(offer.slots.holders)) if layout.is_whole else ()
         groups[holders or (-offer.slots.number,)].append(offer)
-    parts = [Part(group[0].ready, group[0].cost, len(group), group) for group in groups.values()]
-    return cover(parts, layout.members)
+    parts = [
+        Eviction(group[0].ready, group[0].cost, len(group), group) for group in groups.values()
+    ]
+    return cheapest_cover(parts, layout.members)
 
 
-def _first(parts: list[Part[Offers]], layout: Layout) -> Offers:
+def _first(parts: list[Eviction[Offers]], layout: Layout) -> Offers:
     return list(islice(chain.from_iterable(part.what for part in parts), layout.members))
 
 
-def _ready(parts: list[Part[Offers]]) -> Millis:
+def _ready(parts: list[Eviction[Offers]]) -> Millis:
     return max(part.ready for part in parts)
 
 
-def _cost(parts: list[Part[Offers]]) -> float:
+def _cost(parts: list[Eviction[Offers]]) -> float:
     return sum(part.cost for part in parts)

@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tenure.projections.folds.jobs import Job, Shape
-from tenure.projections.folds.pool import Pool, Unit
-from tenure.projections.folds.slots import Slots, indices_of, mask_of
-from tenure.projections.folds.stakes import Mask
+from tenure.projections.state.allocations import Mask
+from tenure.projections.state.jobs import Job, Shape
+from tenure.projections.state.pool import Pool, Unit
+from tenure.projections.state.slots import Slots, indices_of, mask_of
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.needs import Needs, label_value
 from tenure.schemas.units import Parts, plural
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.filters import filters_for
-from tenure.services.policy.placement.grants import gpu_part_on
-from tenure.services.policy.placement.racks import grouped
+from tenure.services.policy.placement.offers import gpu_part_on
+from tenure.services.policy.placement.topology import grouped
 
 
 class Layout(NamedTuple):

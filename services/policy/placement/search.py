@@ -8,25 +8,24 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 
-from tenure.projections.folds.jobs import Job
-from tenure.projections.folds.slots import Kind, Slots, indices_of, mask_of
-from tenure.projections.folds.stakes import Mask
+from tenure.projections.state.allocations import Mask
+from tenure.projections.state.jobs import Job, Shape
+from tenure.projections.state.slots import SlotIndex, Slots, indices_of, mask_of
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
-from tenure.schemas.units import NEVER, Millis
+from tenure.schemas.units import NEVER, WHOLE, Millis, Parts
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.fitting import offer_of
 from tenure.services.policy.placement.gangs import gang_on
 from tenure.services.policy.placement.layouts import Layout, layouts_of
-from tenure.services.policy.placement.ranking import rank_of_free, rank_of_taken
-from tenure.services.policy.placement.reach import might_fit
-from tenure.services.policy.placement.terms import Offer, Spot, Terms
-from tenure.services.policy.view import View
+from tenure.services.policy.placement.offers import Offer, Placement, SearchScope, grant
+from tenure.services.policy.placement.topology import closeness
+from tenure.services.policy.pool_snapshot import PoolSnapshot
 
 Sources = list[Iterable[int]]  # of host numbers; a few offers are ranked from each
 
 
-def find_room(view: View, job: Job) -> Spot | None:
+def find_room(view: PoolSnapshot, job: Job) -> Placement | None:
     """A spot that costs no budgeted run. A job with no share, or unallocated, costs none at all."""
     search = Search(view, job)
     if not job.min_runtime or not view.account_of(job).due.rate:
@@ -35,11 +34,11 @@ def find_room(view: View, job: Job) -> Spot | None:
 
 
 class Search(Frozen, frozen=True):
-    view: View
+    view: PoolSnapshot
     job: Job
     in_lane: bool = False
 
-    def free(self) -> Spot | None:
+    def free(self) -> Placement | None:
         view, job = self.view, self.job
         if not might_fit(view, view.pool.free, job.shape):
             return None
@@ -48,7 +47,7 @@ class Search(Frozen, frozen=True):
         ranked = tuning.HOSTS_RANKED_BY_AMOUNTS if job.has_amounts else tuning.HOSTS_RANKED
         return _best(terms, _free_hosts, 1 if is_hasty else ranked)
 
-    def spare(self) -> Spot | None:
+    def spare(self) -> Placement | None:
         view = self.view
         if not might_fit(view, view.pool.spare, self.job.shape):
             return None
@@ -57,22 +56,24 @@ class Search(Frozen, frozen=True):
             ready = spot.ready  # A run keeps its grace when the policy's is lowered.
         return spot
 
-    def taking(self, victims: Mapping[int, Job]) -> Spot | None:
+    def taking(self, victims: Mapping[int, Job]) -> Placement | None:
         """The best spot if these budgeted runs may be preempted too."""
         return _best(self._terms(NEVER, victims), _hosts_with_victims, None)
 
-    def _spare_by(self, ready: Millis) -> Spot | None:
+    def _spare_by(self, ready: Millis) -> Placement | None:
         until = ready + LAUNCH_ALLOWANCE + self.view.stay_of(self.job)
         return _best(self._terms(until, {}), _spare_hosts, tuning.HOSTS_RANKED)
 
-    def _terms(self, until: Millis, victims: Mapping[int, Job] | None) -> Terms:
-        return Terms(self.view, self.job, self.job.request.needs, self.in_lane, until, victims)
+    def _terms(self, until: Millis, victims: Mapping[int, Job] | None) -> SearchScope:
+        return SearchScope(
+            self.view, self.job, self.job.request.needs, self.in_lane, until, victims
+        )
 
 
 def _best(
-    terms: Terms, sources: Callable[[Terms, Layout], Sources], ranked: int | None
-) -> Spot | None:
-    spots: list[Spot] = []
+    terms: SearchScope, sources: Callable[[SearchScope, Layout], Sources], ranked: int | None
+) -> Placement | None:
+    spots: list[Placement] = []
     for layout in layouts_of(terms.view.pool, terms.job.shape):
         if layout.members == 1:
             return _best_host(terms, layout, sources(terms, layout), ranked)
@@ -83,7 +84,9 @@ def _best(
     return min(spots, key=lambda spot: (spot.ready, spot.cost), default=None)
 
 
-def _best_host(terms: Terms, layout: Layout, sources: Sources, ranked: int | None) -> Spot | None:
+def _best_host(
+    terms: SearchScope, layout: Layout, sources: Sources, ranked: int | None
+) -> Placement | None:
     hosts = terms.view.pool.numbered
     offers: list[Offer] = []
     for numbers in sources:
@@ -100,11 +103,11 @@ def _best_host(terms: Terms, layout: Layout, sources: Sources, ranked: int | Non
     return terms.spot_on(min(offers, key=partial(rank, terms)))
 
 
-def _free_hosts(terms: Terms, layout: Layout) -> Sources:
+def _free_hosts(terms: SearchScope, layout: Layout) -> Sources:
     return _hosts_of(terms, terms.view.pool.free, layout)
 
 
-def _spare_hosts(terms: Terms, layout: Layout) -> Sources:
+def _spare_hosts(terms: SearchScope, layout: Layout) -> Sources:
     pool = terms.view.pool
     sources = _hosts_of(terms, pool.spare, layout)
     if pool.idle and layout.members == 1:
@@ -114,7 +117,7 @@ def _spare_hosts(terms: Terms, layout: Layout) -> Sources:
     return sources
 
 
-def _hosts_with_victims(terms: Terms, layout: Layout) -> Sources:
+def _hosts_with_victims(terms: SearchScope, layout: Layout) -> Sources:
     pool, spare = terms.view.pool, terms.view.pool.spare
     takeable: dict[Slots, Mask] = {}
     for id, victim in (terms.victims or {}).items():
@@ -128,15 +131,98 @@ def _hosts_with_victims(terms: Terms, layout: Layout) -> Sources:
     return [indices_of(numbers)] if numbers.bit_count() >= layout.members else []
 
 
-def _hosts_of(terms: Terms, kind: Kind, layout: Layout) -> Sources:
+def _hosts_of(terms: SearchScope, kind: SlotIndex, layout: Layout) -> Sources:
     sources: Sources = [_hosts_with_whole(terms, kind, layout.each)]
     if kind.shared.total and terms.needs.shares_gpus:
         sources.append(kind.shared.at_least(layout.gpu_parts[0], terms.spreads_gpus))
     return sources
 
 
-def _hosts_with_whole(terms: Terms, kind: Kind, least: int) -> Iterator[int]:
+def _hosts_with_whole(terms: SearchScope, kind: SlotIndex, least: int) -> Iterator[int]:
     """Hosts with enough of the kind: those where it is unreserved, then those that lend it."""
     yield from kind.open.at_least(least, terms.spreads_hosts)
     if lent := kind.lent.hosts_from(least) & ~kind.open.hosts_from(least):
         yield from indices_of(lent & terms.view.lenders(terms.job, terms.until))
+
+
+# MERGED: Which of several hosts' offers is best. In each key, lower is better.
+
+
+def rank_of_free(terms: SearchScope, offer: Offer) -> tuple[int, ...]:
+    """The cheapest tier and the best links. Then the fullest, so that whole hosts stay whole."""
+    slots = offer.slots
+    waste = _waste(terms, offer) if terms.job.has_amounts and terms.job.request.gpus else 0
+    nearness = closeness(slots.links, offer.mask) if slots.links else 0
+    return slots.tier, -nearness, slots.claimed > 0, waste, _looseness(terms, offer)
+
+
+def rank_of_taken(terms: SearchScope, offer: Offer) -> tuple[float, int]:
+    """A sooner offer may cost more, but only so much."""
+    slots, worth = offer.slots, terms.view.policy.scaled(tuning.WAIT_PER_COST)
+    cost = offer.cost + tuning.COST_OF_SPARE_LEFT * _looseness(terms, offer)
+    badness = offer.ready + worth * (cost + (tuning.COST_OF_LENT_HOST if slots.claimed else 0))
+    return badness, -closeness(slots.links, offer.mask)
+
+
+def _looseness(terms: SearchScope, offer: Offer) -> int:
+    """Least for the fullest host or, for a job that spreads, the emptiest."""
+    spare = offer.slots.spare.bit_count()
+    return -spare if terms.spreads_hosts else spare
+
+
+def _waste(terms: SearchScope, offer: Offer) -> Parts:
+    """What it would leave hard to use: the rest of a GPU, and GPUs with no CPUs or memory left."""
+    slots = offer.slots
+    member = grant(terms.job.request, slots, offer.mask)
+    rests = sum(slots.room.get(gpu, WHOLE) - member.gpu_part for gpu in indices_of(offer.mask))
+    if terms.spreads_gpus and terms.needs.shares_gpus:
+        return -rests
+    if terms.spreads_hosts:
+        return 0
+    supply, held = slots.supply, [s.member for s in slots.holders.values()]
+
+    def stranded() -> Parts:
+        cpus = sum(each.millicpus for each in held) * slots.size // supply.cpus
+        memory = sum(m.memory_mib for m in held) * slots.size * WHOLE // (supply.memory_mib or 1)
+        return max(0, max(cpus, memory) - sum(each.parts for each in held))
+
+    before = stranded()
+    held.append(member)
+    return rests + stranded() - before
+
+
+# MERGED: Quick tests from the pool's indexes. Each says no only where a search must fail too.
+
+
+def might_fit(view: PoolSnapshot, kind: SlotIndex, shape: Shape) -> bool:
+    width, needs = shape
+    if kind.shared.total and needs.shares_gpus:
+        return True
+    if kind.open.total + kind.lent.total < width:
+        return False
+    for layout in layouts_of(view.pool, shape):
+        hosts = kind.open.hosts_from(layout.each)
+        if kind.lent.total:
+            hosts |= kind.lent.hosts_from(layout.each)
+        if (hosts & layout.hosts).bit_count() >= layout.members:
+            return True
+    return False
+
+
+def longest_stay(view: PoolSnapshot, kind: SlotIndex, shape: Shape) -> Millis:
+    """How long a job from the queue could stay on slots of this kind, at the very most."""
+    if not might_fit(view, kind, shape):
+        return 0
+    pool, (width, needs) = view.pool, shape
+    if needs.shares_gpus:
+        return NEVER
+    layout = layouts_of(pool, shape)[-1]
+    if layout.members > 1:
+        if kind.open.total >= width:
+            return NEVER
+    elif kind.open.hosts_from(width) and kind.open.total - width >= view.room:
+        return NEVER
+    lent = kind.lent.hosts_from(layout.each)
+    if not lent:
+        return 0
+    return max([each.lent_until for each in pool.outlooks() if each.hosts & lent]) - view.now

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.config import Budget
@@ -13,8 +13,8 @@ from tenure.schemas.decisions import Admit, Refuse
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.units import amount_of
-from tenure.services.policy.admission import judge
 from tenure.services.policy.core import decide
+from tenure.services.policy.handlers.admission import admit as judge
 from tenure.services.simulator.schedule import JobRecord, RefusedJob
 from tenure.services.simulator.trace import TraceJob
 from tenure.services.simulator.wishes import COLUMNS, NO_WISHES, cells_of

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.cluster_file import ClusterFile

@@ -14,7 +14,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.cluster_file import ClusterFile
@@ -23,7 +23,7 @@ from tenure.schemas.jobs import Ending, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.units import Millis, amount_of
 from tenure.services.policy.core import decide
-from tenure.services.policy.explain import Explainer
+from tenure.services.policy.explain.explainer import Explainer
 from tenure.services.simulator.engine.event_queue import EventKind, EventQueue, PendingEvent
 from tenure.services.simulator.engine.hosts import ProviderModel, RepairModel, simulated_health
 from tenure.services.simulator.engine.stalls import CapWatch, StallWatch, has_caps

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import Job
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
 from tenure.schemas.config import Config
 from tenure.schemas.units import MINUTE, Millis
-from tenure.services.policy import caps
-from tenure.services.policy.elastic import tiers
+from tenure.services.policy.autoscaling import purchases
 from tenure.services.policy.placement.layouts import layouts_of
+from tenure.services.policy.queue import caps
 from tenure.services.simulator.schedule import Costs, JobRecord
 
 BETWEEN_LOOKS = 10 * MINUTE  # under a window of 7 days
@@ -48,14 +48,18 @@ class CapWatch:
 
     def _bars(self, job: Job, now: Millis) -> Iterator[str]:
         cluster = self._cluster
-        if bar := caps.find_bar(cluster, job, now):
+        if bar := caps.why_blocked(cluster, job, now):
             yield bar
         for pool in cluster.choices_of(job):
             uncapped = replace(pool.config, spending_cap=None)
             for layout in layouts_of(pool, job.shape):
                 for tier in (tier for tier in pool.config.tiers if tier.name in layout.tiers):
-                    bar = tiers.find_bar(cluster, pool.config, tier, layout.members, now)
-                    if bar and not tiers.find_bar(cluster, uncapped, tier, layout.members, now):
+                    bar = purchases.why_tier_blocked(
+                        cluster, pool.config, tier, layout.members, now
+                    )
+                    if bar and not purchases.why_tier_blocked(
+                        cluster, uncapped, tier, layout.members, now
+                    ):
                         yield bar
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tenure.projections.folds.cluster import Cluster
 from tenure.projections.metrics.books import Question
 from tenure.projections.processor import Processor
 from tenure.projections.sql.reports import Reporter
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
 from tenure.schemas.config import Budget, Config, Policy
 from tenure.schemas.delegation import BudgetChange, Verb

@@ -5,15 +5,15 @@ from itertools import pairwise
 
 import pytest
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.transitions import apply_step
-from tenure.projections.image import cluster_from, image_of
 from tenure.projections.metrics.books import Question
 from tenure.projections.metrics.chronicle import Chronicle
 from tenure.projections.processor import Processor
 from tenure.projections.runs import OpenRuns
 from tenure.projections.sql.changes import Changes
 from tenure.projections.sql.reports import Reporter
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.snapshot_state import cluster_from, snapshot_state_of
+from tenure.projections.state.transitions import apply_step
 from tenure.schemas.report import Grouping
 from tenure.schemas.units import DAY, HOUR
 from tests.support.journals import commit_steps
@@ -75,7 +75,7 @@ def pages_of(cluster, steps):
 def test_a_start_from_any_snapshot_makes_the_same_pages(steps):
     whole, cluster, resumed = pages_of(Cluster(), steps), Cluster(), []
     for first in range(0, len(steps), 7):
-        cluster = cluster_from(image_of(cluster))
+        cluster = cluster_from(snapshot_state_of(cluster))
         resumed += pages_of(cluster, steps[first : first + 7])
     assert resumed == whole
     assert all(any(getattr(page, part) for page in whole) for part in whole[0]._fields)

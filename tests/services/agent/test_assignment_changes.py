@@ -1,9 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from tenure.projections.folds.assignment import assignment_of
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.transitions import apply_step
+from tenure.projections.state.assignment import assignment_of
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.transitions import apply_step
 from tenure.services.agent.assignment_changes import changed
 from tests.support.random_lab import random_steps
 

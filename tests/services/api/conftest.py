@@ -1,6 +1,6 @@
 import pytest
 
-from tenure.projections.folds import transitions
+from tenure.projections.state import transitions
 from tenure.services.api.replica import follower
 from tests.support.api import running_lab
 from tests.support.waiting import PATIENCE_SECONDS

@@ -6,7 +6,7 @@ import pytest
 
 from tenure.schemas.api import Why
 from tenure.services.api.jobs import listing
-from tenure.services.policy.explain import Explainer
+from tenure.services.policy.explain.explainer import Explainer
 from tests.support.api import submission
 
 ANSWER = {"reason": "it waits", "start_by": 1.5, "place_in_line": 3, "sooner": ["4 GPUs", "15m"]}

@@ -3,8 +3,8 @@
 import msgspec
 from sqlalchemy import func, select
 
-from tenure.projections.image import Image, cluster_from, image_of
 from tenure.projections.sql import tables
+from tenure.projections.state.snapshot_state import SnapshotState, cluster_from, snapshot_state_of
 from tenure.schemas.limits import MAX_ARRAY_TASKS, MAX_GPUS_PER_HOST
 from tests.support.api import submission
 
@@ -29,9 +29,9 @@ async def test_an_arrays_command_is_stored_once_and_every_task_still_has_it(eith
     await lab.admin.submit(budget="vision", array="0-99", command=command, hold=True)
     await lab.admin.post("jobs/1_50/change", {"priority": 5})
 
-    snapshot = msgspec.json.encode(image_of(lab.backend.cluster))
+    snapshot = msgspec.json.encode(snapshot_state_of(lab.backend.cluster))
     assert len(snapshot) < 300_000
-    restored = cluster_from(msgspec.json.decode(snapshot, type=Image))
+    restored = cluster_from(msgspec.json.decode(snapshot, type=SnapshotState))
     assert restored.jobs == lab.backend.cluster.jobs
 
     await lab.admin.post("jobs/1/cancel")

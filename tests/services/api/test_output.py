@@ -5,7 +5,7 @@ import base64
 import pytest
 from msgspec.structs import replace
 
-from tenure.schemas.codec import USAGE_EVENTS
+from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.events import ConfigChanged, Heartbeat, HostSilent
 from tenure.schemas.units import DAY, SECOND
 from tenure.services.api.jobs import output

@@ -1,6 +1,6 @@
 """With no processor, the API still takes jobs, and shows and controls those of the present."""
 
-from tenure.projections.folds import transitions
+from tenure.projections.state import transitions
 from tenure.services.api.replica import follower
 from tenure.services.client.submission import prepare
 from tests.support.api import stop, submission

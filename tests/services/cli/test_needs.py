@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import fields
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.jobs import admitted
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import admitted
 from tenure.schemas.decisions import Admit
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.needs import Needs

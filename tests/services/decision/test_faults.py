@@ -10,7 +10,8 @@ from tenure.services.audit.chain import chain_of
 from tenure.services.audit.verify import verify
 from tenure.services.decision import faults
 from tenure.services.decision.service import DecisionService
-from tenure.services.policy import answers, core
+from tenure.services.policy import core
+from tenure.services.policy.handlers import dispatch
 from tenure.streams.topics import Topic
 from tests.services.decision.test_service import ask, made
 from tests.support.waiting import until
@@ -48,14 +49,14 @@ async def check_only_the_poison_is_refused(log):
 
 
 async def test_an_event_whose_answer_fails_half_way_is_refused(log, monkeypatch, caplog):
-    submit = answers._ANSWERS[JobSubmitted]
+    submit = dispatch._HANDLERS[JobSubmitted]
 
     def broken(cluster, now, event):
         yield from submit(cluster, now, event)
         if event.request.name == "poison":
             raise ZeroDivisionError
 
-    monkeypatch.setitem(answers._ANSWERS, JobSubmitted, broken)
+    monkeypatch.setitem(dispatch._HANDLERS, JobSubmitted, broken)
     await check_only_the_poison_is_refused(log)
     assert "ZeroDivisionError" in caplog.text
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import pytest
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.transitions import apply
-from tenure.schemas.codec import HOST_EVENTS, USAGE_EVENTS
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.transitions import apply
+from tenure.schemas.avro.codec import HOST_EVENTS, USAGE_EVENTS
 from tenure.schemas.config import Config, Policy
 from tenure.schemas.decisions import AddHost, Configure
 from tenure.schemas.events import API_HEARTBEAT, Heartbeat, HostSilent

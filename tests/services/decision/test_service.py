@@ -7,9 +7,9 @@ from itertools import groupby
 import pytest
 from msgspec.structs import replace
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.transitions import apply
-from tenure.schemas.codec import DECISIONS, STEPS
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.transitions import apply
+from tenure.schemas.avro.codec import DECISIONS, STEPS
 from tenure.schemas.commands import Command
 from tenure.schemas.decisions import Admit, Finish, Refusal, Stop
 from tenure.schemas.events import CancelRequested, HostJoined, JobSubmitted, RunExited

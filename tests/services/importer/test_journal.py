@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from tenure.projections.folds.cluster import Cluster
 from tenure.projections.runs import OpenRuns
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
 from tenure.schemas.cluster_file import read_cluster_file
 from tenure.schemas.config import Budget, Caps, Config, Policy

@@ -7,9 +7,10 @@ from tenure.schemas.events import ChangeRequested, HostJoined, JobSubmitted
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Array, JobRequest, JobState, Span
 from tenure.schemas.limits import MAX_ARRAY_TASKS
-from tenure.services.policy import admission, news
+from tenure.services.policy import notifications
 from tenure.services.policy.core import decide
-from tenure.services.policy.endings import MAX_WARNED_RUNS
+from tenure.services.policy.handlers import admission
+from tenure.services.policy.runs.run_exit import MAX_WARNED_RUNS
 from tests.support.scenario import Stage
 
 
@@ -49,7 +50,7 @@ def test_a_job_that_always_leaves_at_its_warning_fails_in_the_end():
 
 
 def test_one_persons_dead_webhook_holds_a_bounded_number_of_calls(monkeypatch):
-    monkeypatch.setattr(news, "MAX_WAITING_CALLS_PER_USER", 3)
+    monkeypatch.setattr(notifications, "MAX_WAITING_CALLS_PER_USER", 3)
     stage = stage_with("hosts 1x8; budgets a=1; submit 1-5 user=u1 gpus=1 webhook=yes")
     stage.play("0:01  submit 6 user=u2 gpus=1 webhook=yes")
     calls = [call for call in stage.cluster.calls.values() if isinstance(call, d.TellOwner)]

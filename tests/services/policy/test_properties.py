@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from tenure.projections.folds.cluster import Cluster
-from tenure.projections.folds.transitions import apply_step
-from tenure.projections.image import image_of
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.snapshot_state import snapshot_state_of
+from tenure.projections.state.transitions import apply_step
 from tenure.schemas import decisions as d
-from tenure.schemas.codec import STEPS
+from tenure.schemas.avro.codec import STEPS
 from tenure.services.audit.invariants import Invariants
 from tenure.services.policy.core import decide
-from tenure.services.policy.explain import Explainer
+from tenure.services.policy.explain.explainer import Explainer
 from tests.support.varied_lab import any_lab
 
 SEEDS = range(16)
@@ -37,7 +37,7 @@ def test_the_fold_of_the_journal_equals_the_live_state(seed):
     lab, folded = any_lab(seed), Cluster()
     for step in lab.steps(STEPS_PER_SEED):
         apply_step(folded, STEPS.decode(STEPS.encode(step)))
-        assert image_of(folded) == image_of(lab.cluster)
+        assert snapshot_state_of(folded) == snapshot_state_of(lab.cluster)
 
 
 @pytest.mark.parametrize("seed", SEEDS[:4])

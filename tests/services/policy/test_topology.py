@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 
-from tenure.projections.folds.cluster import Cluster
+from tenure.projections.state.cluster import Cluster
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.hosts import NVLINK, HostSpec

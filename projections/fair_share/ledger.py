@@ -1,0 +1,239 @@
+"""Fair share: what each budget and user has used of a pool, against what was due."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from itertools import zip_longest
+from math import ceil
+
+from tenure.projections.fair_share.meter import BUCKETS, FRESH_USE_WEIGHT, Meter
+from tenure.projections.state.jobs import Job
+from tenure.schemas.config import ROOT, Budget, parent_of
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import HOUR, SECOND, WHOLE, Millis, Parts, seconds
+from tenure.schemas.usage import PastUse
+
+DUE_UNITS = 10**9  # to a GPU, so that the smallest share is still a whole number
+DUE_PER_PART = DUE_UNITS // WHOLE
+ENOUGH_PAST = Fraction(9, 10)  # of a share's. Every reweighting nudges every sibling's share.
+NOTHING_DUE = 1e12  # the least standing of a budget with no share: behind every other
+
+
+class StandingCurve(Frozen, frozen=True):
+    """A budget's past at one moment, ready to say how it would stand with any number of GPUs."""
+
+    idle: float  # its standing with none
+    per_gpu: float
+    past: float  # use over due, with no regard to what is held now
+    per_gpu_time: float  # the part of a window's due that a millisecond of one GPU is
+
+    def standing(self, held: float) -> float:
+        return self.idle + held * self.per_gpu
+
+    def past_after(self, gpu_time: float, most: float) -> float:
+        """`past` with this use added, which counts as at most that part of a window's due."""
+        return self.past + FRESH_USE_WEIGHT * min(most, gpu_time * self.per_gpu_time)
+
+
+class BudgetAccount:
+    """One budget's books in one pool. It counts the jobs of its whole subtree."""
+
+    __slots__ = (
+        "due",
+        "inherited",
+        "inherited_due",
+        "name",
+        "path",
+        "promised",
+        "share",
+        "stopping",
+        "used",
+    )
+
+    def __init__(self, name: str, parent: "BudgetAccount | None", window: Millis) -> None:
+        self.name = name
+        self.path: tuple[BudgetAccount, ...] = (*parent.path, self) if parent else (self,)
+        self.share = Fraction(1)
+        self.used = Meter(window)  # in thousandths of a GPU
+        self.due = Meter(window)
+        self.inherited = Meter(window)  # the part of `used` that it took over from its parent
+        self.inherited_due = Meter(window)  # and of `due`
+        self.promised: Parts = 0  # reserved for its waiting jobs
+        self.stopping: Parts = 0  # that its runs hold, and have been told to leave
+
+    @property
+    def held(self) -> float:
+        return self.used.rate / WHOLE
+
+    @property
+    def committed(self) -> float:
+        """The GPUs that it will hold once its promises and notices have come true."""
+        return (self.used.rate + self.promised - self.stopping) / WHOLE
+
+    @property
+    def gpus_due(self) -> float:
+        return self.due.rate / DUE_UNITS
+
+    def inherit(self, parent: "BudgetAccount", fraction: Fraction, now: Millis) -> None:
+        """With that part of its parent's past, a new share starts neither ahead nor behind."""
+        used, due = (m.part(now, *fraction.as_integer_ratio()) for m in (parent.used, parent.due))
+        self.used.include(used)
+        self.inherited.include(used)
+        self.due.include(due)
+        self.inherited_due.include(due)
+
+    def standing(self, now: Millis) -> float:
+        """Use over due. Lower goes first."""
+        return self.gauge(now).standing(self.held)
+
+    def gauge(self, now: Millis) -> StandingCurve:
+        used, due, window = self.used, self.due, self.used.window
+        parts = used.history(now)
+        history = parts / WHOLE
+        if not due.rate:
+            return StandingCurve(
+                NOTHING_DUE + history / window, 1.0, NOTHING_DUE + history / window, 0.0
+            )
+        owed = due.history(now)
+        whole = (owed + due.rate * window) / DUE_UNITS
+        # One more millisecond gives a ratio even at the very start.
+        past = (parts + used.rate) * DUE_PER_PART / (owed + due.rate)
+        return StandingCurve(history / whole, window / whole, past, DUE_UNITS / (due.rate * window))
+
+    def use_in_window(self, now: Millis) -> float:
+        """Use over due, with no more weight on the last day."""
+        return self.used.in_window(now) * DUE_PER_PART / max(1, self.due.in_window(now))
+
+    def used_seconds(self, now: Millis) -> float:
+        return seconds(self.used.in_window(now) - self.inherited.in_window(now)) / WHOLE
+
+    def due_seconds(self, now: Millis) -> float:
+        return seconds((self.due.in_window(now) - self.inherited_due.in_window(now)) // DUE_UNITS)
+
+
+class _Forecasts(dict[UserKey, tuple[int, UserKey]]):
+    """A pass sorts every user who waits, and few of them have changed since the last."""
+
+    def __init__(self, turns: Mapping[UserKey, Meter], now: Millis) -> None:
+        self.turns, self.now = turns, now
+
+    def __missing__(self, turn: UserKey) -> tuple[int, UserKey]:
+        self[turn] = self.turns[turn].forecast(self.now) if turn in self.turns else 0, turn
+        return self[turn]
+
+
+class FairShareLedger:
+    """The books of one pool."""
+
+    def __init__(self, budgets: tuple[Budget, ...], window: Millis) -> None:
+        self.window = window
+        self.capacity = 0
+        self.accounts = {ROOT: BudgetAccount(ROOT, None, self.window)}
+        self.turns: dict[UserKey, Meter] = {}  # by budget and user; ROOT is unallocated use
+        self.lane: dict[UserKey, Meter] = {}  # debug runs, by (ROOT, user) and by (budget, "")
+        self._forecasts = _Forecasts(self.turns, 0)
+        self.configure(budgets, window, 0)
+
+    def charge(self, job: Job, now: Millis, change: Parts) -> None:
+        """A job holds this much more from now on, or less."""
+        turn = job.turn
+        if turn not in self.turns:
+            self.turns[turn] = Meter(self.window)
+        self.turns[turn].add(now, change)
+        self._forecasts.pop(turn, None)
+        if job.debug:
+            for key in ((ROOT, job.request.user), (job.budget, "")):
+                if key not in self.lane:
+                    self.lane[key] = Meter(self.window)
+                self.lane[key].add(now, change)
+        for account in self.payers(job):
+            account.used.add(now, change)
+
+    def turn_keys(self, now: Millis) -> Mapping[UserKey, tuple[int, UserKey]]:
+        """What users take turns by: their GPU time. Lower goes first."""
+        kept = self._forecasts
+        is_same_bucket = kept.now * BUCKETS // self.window == now * BUCKETS // self.window
+        if kept.turns is not self.turns or not is_same_bucket:
+            kept = self._forecasts = _Forecasts(self.turns, now)
+        kept.now = now
+        return kept
+
+    def seed(self, uses: Sequence[PastUse], now: Millis) -> None:
+        """Whatever was used was due to someone, so each budget is owed its share of it."""
+        self._forecasts.clear()
+        totals: dict[BudgetAccount, list[int]] = defaultdict(list)
+        for use in uses:
+            turn = self.turns.setdefault((use.budget, use.user), Meter(self.window))
+            turn.backdate(now, HOUR, [each * SECOND * WHOLE for each in use.gpu_seconds])
+            for account in self.accounts[use.budget].path:
+                totals[account] = [
+                    *map(sum, zip_longest(totals[account], use.gpu_seconds, fillvalue=0))
+                ]
+        for account in self.accounts.values():
+            due = ceil(account.share * SECOND * DUE_UNITS)
+            account.used.backdate(now, HOUR, [each * SECOND * WHOLE for each in totals[account]])
+            account.due.backdate(now, HOUR, [each * due for each in totals[self.accounts[ROOT]]])
+
+    def payers(self, job: Job) -> tuple[BudgetAccount, ...]:
+        return self.accounts[job.budget].path if job.min_runtime else ()
+
+    def set_capacity(self, capacity: int, now: Millis) -> None:
+        self.capacity = capacity
+        for account in self.accounts.values():
+            account.due.add(now, ceil(account.share * capacity * DUE_UNITS) - account.due.rate)
+
+    def configure(self, budgets: tuple[Budget, ...], window: Millis, now: Millis) -> None:
+        if window != self.window:
+            self._set_window(window, now)
+        kept = {ROOT: self.accounts[ROOT]}
+        for name, fraction in _fractions_of_parents(budgets):
+            parent = kept[parent_of(name)]
+            account = kept[name] = self.accounts.get(name) or BudgetAccount(name, parent, window)
+            if name not in self.accounts:
+                account.inherit(parent, fraction, now)
+            elif parent.name != ROOT and parent.share * fraction > account.share:
+                _make_up_past(account, parent, fraction, now)
+            account.path, account.share = (*parent.path, account), parent.share * fraction
+        self.accounts = kept
+        self.turns = {turn: meter for turn, meter in self.turns.items() if turn[0] in kept}
+        self.lane = {key: meter for key, meter in self.lane.items() if key[0] in kept}
+        self.set_capacity(self.capacity, now)
+
+    def rename(self, new_name: Callable[[str], str]) -> None:
+        """`configure` must follow, with the new tree."""
+        for account in self.accounts.values():
+            account.name = new_name(account.name)
+        self.accounts = {account.name: account for account in self.accounts.values()}
+        self.turns = {(new_name(b), user): meter for (b, user), meter in self.turns.items()}
+        self.lane = {(new_name(b), user): meter for (b, user), meter in self.lane.items()}
+
+    def _set_window(self, window: Millis, now: Millis) -> None:
+        self.window = window
+        self.turns = {turn: meter.rewindowed(now, window) for turn, meter in self.turns.items()}
+        self.lane = {key: meter.rewindowed(now, window) for key, meter in self.lane.items()}
+        for account in self.accounts.values():
+            account.used = account.used.rewindowed(now, window)
+            account.due = account.due.rewindowed(now, window)
+            account.inherited = account.inherited.rewindowed(now, window)
+            account.inherited_due = account.inherited_due.rewindowed(now, window)
+
+
+def _fractions_of_parents(budgets: tuple[Budget, ...]) -> Iterator[tuple[str, Fraction]]:
+    """Each budget's part of its parent, parents first."""
+    totals: dict[str, Fraction] = defaultdict(Fraction)
+    for budget in budgets:
+        totals[parent_of(budget.name)] += Fraction(budget.weight)
+    for budget in sorted(budgets, key=lambda budget: budget.name.split("/")):
+        yield budget.name, Fraction(budget.weight) / (totals[parent_of(budget.name)] or 1)
+
+
+def _make_up_past(
+    account: BudgetAccount, parent: BudgetAccount, fraction: Fraction, now: Millis
+) -> None:
+    """Else a manager could shed a team's past, by handing its share to a part that has none."""
+    own, whole = account.due.history(now), parent.due.history(now)
+    if own < whole * fraction * ENOUGH_PAST:
+        account.inherit(parent, fraction - Fraction(own, whole), now)
+
+
+UserKey = tuple[str, str]  # a budget and a user

@@ -1,0 +1,151 @@
+"""The whole state of a cluster. Only `transitions.apply` changes it."""
+
+from bisect import bisect_left, insort
+from collections import Counter, deque
+from collections.abc import Iterator
+
+from tenure.projections.fair_share.caps import CapsInForce
+from tenure.projections.state.config import ConfigState
+from tenure.projections.state.dependencies import Gates
+from tenure.projections.state.fleet import Fleet
+from tenure.projections.state.hosts import Host
+from tenure.projections.state.jobs import Job
+from tenure.projections.state.pool import Pool, Unit
+from tenure.projections.state.queue import count_down
+from tenure.projections.state.slots import Slots
+from tenure.schemas.config import Config
+from tenure.schemas.decisions import Call
+from tenure.schemas.hosts import DEFAULT_POOL, Cause, HostState
+from tenure.schemas.jobs import JobState
+from tenure.schemas.units import Millis, Parts
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.time: Millis = 0  # of the last decision
+        self.burst = 0  # how many decisions were made at that time; a flood of submissions is one
+        self.charter = ConfigState()
+        self.config = Config()  # in force
+        self.hosts: dict[str, Host] = {}
+        self.jobs: dict[int, Job] = {}  # the live ones, and those that ended lately
+        self.last_job = 0
+        self.calls: dict[int, Call] = {}  # that are still to be made
+        self.calls_by_user: Counter[str] = Counter()
+        self.last_call = 0
+        self.pools: dict[tuple[str, Unit], Pool] = {}  # in order of name; each has both units
+        self.gates = Gates(self.jobs)
+        self.caps = CapsInForce()
+        self.fleet = Fleet()
+
+        self.leaves = dict.fromkeys(self.config.leaves())
+        self.queue_orders = self.config.orders()
+        self.host_numbers = 0  # a bit for each that is taken
+        self.closed: list[str] = []  # budgets
+        self.live: dict[int, Job] = {}  # queued or running, by rising id
+        self.ended: deque[Job] = deque()
+        self.waiting: Counter[str] = Counter()  # jobs, by budget
+        self.live_by_user: Counter[str] = Counter()
+        self.keys: dict[tuple[str, str], Job] = {}  # by user and key
+        self.ports: Counter[int] = Counter()  # that runs have been given
+        self.in_care: set[str] = set()  # hosts that are sick, drained, or due for maintenance
+        self.alarms: list[tuple[Millis, int]] = []  # when a time limit or deferral ends; sorted
+        self.open_pool(DEFAULT_POOL)
+
+    def open_pool(self, name: str) -> None:
+        if (name, Unit.GPU) not in self.pools:
+            pools = self.pools | {(name, unit): Pool(name, unit, self.config) for unit in Unit}
+            self.pools = dict(sorted(pools.items(), key=lambda item: item[0][0]))
+
+    def pools_for(self, gpus: int) -> list[Pool]:
+        """Those that have hosts, or can grow some."""
+        unit = Unit.of(gpus)
+        return [pool for pool in self.pools.values() if pool.unit is unit and pool.exists]
+
+    def pool_of(self, job: Job) -> Pool:
+        """Where it runs or is promised a start, or else its first choice."""
+        return self.pools[job.pool, Unit.of(job.request.gpus)]
+
+    def choices_of(self, job: Job) -> list[Pool]:
+        unit = Unit.of(job.request.gpus)
+        return [self.pools[name, unit] for name in job.pools]
+
+    def slots_of(self, host: str, unit: Unit) -> Slots:
+        return self.pools[self.hosts[host].spec.pool, unit].hosts[host]
+
+    def charge(self, job: Job, change: Parts) -> None:
+        self.pool_of(job).ledger.charge(job, self.time, change)
+        if self.caps.meters and job.min_runtime and job.request.gpus:
+            self.caps.charge(job.budget, self.time, change)
+
+    def gpus_held_by(self, budget: str, or_promised: bool = False) -> Parts:
+        pools = (pool for pool in self.pools.values() if pool.unit is Unit.GPU)
+        accounts = (pool.ledger.accounts[budget] for pool in pools)
+        return sum(each.used.rate + (each.promised if or_promised else 0) for each in accounts)
+
+    def running_on(self, host: str) -> list[Job]:
+        return [self.jobs[id] for id in sorted(id for s in self._sides(host) for id in s.holders)]
+
+    def reserved_on(self, host: str) -> list[Job]:
+        return [self.jobs[id] for id in sorted(id for s in self._sides(host) for id in s.claims)]
+
+    def host_state(self, name: str) -> HostState:
+        host = self.hosts[name]
+        if host.broken is not None:
+            return HostState.BROKEN
+        if host.repair is not None:  # It may be silent, as in a reboot.
+            return HostState.REPAIRING
+        if host.lost is not None:
+            return HostState.LOST
+        if host.ready:
+            return HostState.READY
+        return HostState.DRAINING if self.running_on(name) else HostState.DRAINED
+
+    def is_being_emptied(self, host: Host) -> bool:
+        causes = host.drains.keys() - {Cause.SUSPECT}
+        may_wait = self.config.health.wait_for_jobs and causes == {Cause.FAULT}
+        return bool(causes) and not may_wait
+
+    def empty_by(self, host: str, now: Millis) -> Millis | None:
+        """When the last run will be gone from a host that is being emptied."""
+        known, ends = self.hosts[host], [job.gone_by(now) for job in self.running_on(host)]
+        if self.is_being_emptied(known):
+            return max(ends, default=None)
+        return max([known.maintenance.empty_by, *ends]) if known.maintenance else None
+
+    def _sides(self, host: str) -> Iterator[Slots]:
+        return (self.slots_of(host, unit) for unit in Unit)
+
+
+# MERGED: Where a job waits: with the reserved, with the deferred, held or gated, or in the queues.
+
+
+def start_waiting(cluster: Cluster, job: Job) -> None:
+    cluster.waiting[job.budget] += 1
+    if job.reservation is not None:
+        cluster.pool_of(job).claim(job)
+        return
+    job.pool = job.pools[0]
+    set_timer(cluster, job)
+    for pool in cluster.choices_of(job) if job.is_in_line else ():
+        pool.enqueue(job)
+
+
+def stop_waiting(cluster: Cluster, job: Job) -> None:
+    if job.state is not JobState.QUEUED:
+        return  # Its run has just been released.
+    count_down(cluster.waiting, job.budget)
+    if job.reservation is not None:
+        cluster.pool_of(job).unclaim(job)
+    clear_timer(cluster, job)
+    for pool in cluster.choices_of(job) if job.is_in_line else ():
+        pool.dequeue(job)
+
+
+def set_timer(cluster: Cluster, job: Job) -> None:
+    if (time := job.alarm) is not None:
+        insort(cluster.alarms, (time, job.id))
+
+
+def clear_timer(cluster: Cluster, job: Job) -> None:
+    if (time := job.alarm) is not None:
+        del cluster.alarms[bisect_left(cluster.alarms, (time, job.id))]

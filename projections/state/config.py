@@ -1,0 +1,72 @@
+"""How the configuration in force comes about, and who belongs where.
+
+the file, as last applied -> managers' changes -> `lasting` -> changes with an end -> in force
+"""
+
+from typing import assert_never
+
+import msgspec
+from msgspec.structs import replace
+
+from tenure.schemas import decisions as d
+from tenure.schemas.config import Config
+from tenure.schemas.delegation import BudgetChange, Person, changed, overlaid, person_after, renamed
+from tenure.schemas.units import Millis
+
+
+class Edit(msgspec.Struct, gc=False):
+    by: str
+    reason: str
+    time: Millis
+
+
+class ConfigState(msgspec.Struct):
+    applied: Config = Config()
+    lasting: Config = Config()
+    version: int = 0  # of `lasting`
+    edits: dict[str, Edit] = {}  # by budget, the last since `lasting` was as the file says
+    plans: dict[int, d.PlanChange] = {}  # that have not begun, or not ended
+    begun: list[int] = []  # those of them that are in force, in order
+    last_plan: int = 0
+    people: dict[str, Person] = {}
+
+    def in_force(self) -> Config:
+        return overlaid(self.lasting, (self.plans[number].change for number in self.begun))
+
+    def account_of(self, user: str) -> str:
+        person = self.people.get(user)
+        return person.account if person and person.account else user
+
+    def apply(self, decision: d.AboutConfig, now: Millis) -> None:
+        match decision:
+            case d.Configure(config):
+                self.applied, self.lasting = decision.file or config, config
+                self.edits = {} if self.applied == config else self.edits
+                self.version += 1
+            case d.ChangeBudget(change):
+                self._change(change, Edit(decision.by, decision.reason, now))
+            case d.PlanChange(number):
+                self.plans[number], self.last_plan = decision, number
+            case d.BeginChange(number):
+                self.begun.append(number)
+            case d.EndChange(number):
+                del self.plans[number]
+                self.begun = [each for each in self.begun if each != number]
+            case d.SetPeople(people, removed):
+                self.people |= {person.name: person for person in people}
+                for name in removed:
+                    del self.people[name]
+            case _:
+                assert_never(decision)
+
+    def _change(self, change: BudgetChange, edit: Edit) -> None:
+        if (lasting := changed(self.lasting, change)) != self.lasting:
+            self.lasting, self.version = lasting, self.version + 1
+            self.edits |= dict.fromkeys(filter(None, (change.budget, change.to)), edit)
+        for name in (*change.members, *change.managers):
+            self.people.setdefault(name, Person(name))
+        self.people = {name: person_after(each, change) for name, each in self.people.items()}
+        for number, plan in self.plans.items():
+            budget, to = renamed(plan.change.budget, change), renamed(plan.change.to, change)
+            moved = replace(plan.change, budget=budget, to=to)
+            self.plans[number] = replace(plan, change=moved)

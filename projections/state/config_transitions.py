@@ -1,0 +1,61 @@
+"""What each decision about the configuration does to the pools, their books and their jobs."""
+
+from msgspec.structs import replace
+
+from tenure.projections.state.cluster import Cluster, start_waiting, stop_waiting
+from tenure.projections.state.jobs import Job
+from tenure.schemas import decisions as d
+from tenure.schemas.config import is_within
+from tenure.schemas.delegation import BudgetChange, Verb, renamed
+
+
+def change_config(cluster: Cluster, decision: d.AboutConfig) -> None:
+    cluster.charter.apply(decision, cluster.time)
+    if isinstance(decision, d.ChangeBudget) and decision.change.verb is Verb.MOVE:
+        _move(cluster, decision.change)
+    elif cluster.charter.in_force() != cluster.config:
+        put_in_force(cluster)
+
+
+def put_in_force(cluster: Cluster) -> None:
+    config, now = cluster.charter.in_force(), cluster.time
+    cluster.config = config
+    cluster.leaves, cluster.queue_orders = dict.fromkeys(config.leaves()), config.orders()
+    cluster.closed = [budget.name for budget in config.budgets if budget.closed]
+    for settings in config.pools:
+        cluster.open_pool(settings.name)
+    for pool in cluster.pools.values():
+        pool.configure(config, now)
+    cluster.caps.configure(config, now, cluster.gpus_held_by)
+    cluster.fleet.configure(config, now)
+
+
+def _move(cluster: Cluster, move: BudgetChange) -> None:
+    """It takes its own past along. What its old parents used stays theirs."""
+    jobs = [job for job in cluster.live.values() if is_within(job.budget, move.budget)]
+    for job in jobs:
+        _strike_from_books(cluster, job)
+    for pool in cluster.pools.values():
+        pool.ledger.rename(lambda name: renamed(name, move))
+    cluster.caps.meters = {renamed(b, move): meter for b, meter in cluster.caps.meters.items()}
+    put_in_force(cluster)
+    for job in jobs:
+        job.budget = renamed(job.budget, move)
+        job.request = replace(job.request, budget=job.request.budget and job.budget)
+        _enter_in_books(cluster, job)
+
+
+def _strike_from_books(cluster: Cluster, job: Job) -> None:
+    if job.run is None:
+        stop_waiting(cluster, job)
+    else:
+        cluster.pool_of(job).unfile_run(job)
+        cluster.charge(job, -job.parts)
+
+
+def _enter_in_books(cluster: Cluster, job: Job) -> None:
+    if job.run is None:
+        start_waiting(cluster, job)
+    else:
+        cluster.pool_of(job).file_run(job)
+        cluster.charge(job, job.parts)

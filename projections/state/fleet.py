@@ -1,0 +1,75 @@
+"""The hosts that pools have asked of providers, the orders under way, and what it all costs."""
+
+from typing import assert_never
+
+import msgspec
+
+from tenure.projections.fair_share.meter import Meter
+from tenure.schemas import decisions as d
+from tenure.schemas.config import Config
+from tenure.schemas.units import HOUR, Millis
+
+PRICE_UNITS = 10**6  # to one of the currency, so that a price is a whole number
+
+
+class GrownHost(msgspec.Struct, gc=False):
+    """A host of a tier, from the grow that asks for it to the shrink that gives it back."""
+
+    name: str
+    pool: str
+    tier: str
+    price: int
+    join_by: Millis
+    used: Millis  # when it joined, or a budgeted run last left it
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.machines: dict[str, GrownHost] = {}  # oldest first
+        self.orders: dict[int, d.Grow | d.Shrink] = {}  # that a provider has yet to carry out
+        self.pauses: dict[tuple[str, str], d.PauseTier] = {}  # the last, by pool and tier
+        self.spending: dict[str, Meter] = {}  # by pool
+        self.last_order = 0
+        self.last_machine = 0
+
+    def machines_of(self, pool: str, tier: str | None = None) -> list[GrownHost]:
+        machines = self.machines.values()
+        return [each for each in machines if each.pool == pool and tier in (None, each.tier)]
+
+    def pause_of(self, pool: str, tier: str, now: Millis) -> d.PauseTier | None:
+        pause = self.pauses.get((pool, tier))
+        return pause if pause and pause.until > now else None
+
+    def spent(self, pool: str, now: Millis, ahead: Millis = 0) -> float:
+        """In the pool's spending period, and for so much longer at today's rate."""
+        meter = self.spending.get(pool)
+        return (meter.in_window(now) + meter.rate * ahead) / HOUR / PRICE_UNITS if meter else 0.0
+
+    def configure(self, config: Config, now: Millis) -> None:
+        for pool in (pool for pool in config.pools if pool.tiers):
+            meter = self.spending.setdefault(pool.name, Meter(pool.spending_period))
+            if meter.window != pool.spending_period:
+                self.spending[pool.name] = meter.rewindowed(now, pool.spending_period)
+
+    def apply(self, decision: d.AboutTier, now: Millis) -> None:
+        match decision:
+            case d.Grow(number, pool, tier, hosts):
+                price = round(decision.price * PRICE_UNITS)
+                for name in hosts:
+                    self.machines[name] = GrownHost(name, pool, tier, price, decision.until, now)
+                self.spending[pool].add(now, price * len(hosts))
+                self.orders[number], self.last_order = decision, number
+                self.last_machine += len(hosts)
+            case d.Shrink(number, pool, _, host):
+                self.spending[pool].add(now, -self.machines.pop(host).price)
+                self.orders[number], self.last_order = decision, number
+            case d.EndOrder(number):
+                del self.orders[number]
+            case d.PauseTier(pool, tier):
+                self.pauses[pool, tier] = decision
+            case _:
+                assert_never(decision)
+
+    def note_use(self, host: str, now: Millis) -> None:
+        if machine := self.machines.get(host):
+            machine.used = now

@@ -1,0 +1,144 @@
+"""What each decision about a host does to it."""
+
+from typing import assert_never
+
+from tenure.projections.state.assignment import heartbeat_gap
+from tenure.projections.state.cluster import Cluster, start_waiting, stop_waiting
+from tenure.projections.state.hosts import Host
+from tenure.projections.state.jobs import constraints_of
+from tenure.projections.state.pool import Unit
+from tenure.schemas import decisions as d
+from tenure.schemas.hosts import Cause, HostSpec, LostRun
+from tenure.schemas.limits import CONTACT_HEARTBEATS
+
+
+def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
+    if isinstance(decision, d.RemoveHost):
+        gone = cluster.hosts.pop(decision.host)
+        _leave_pool(cluster, gone)
+        cluster.host_numbers &= ~(1 << gone.number)
+        cluster.in_care.discard(decision.host)
+        return
+    if isinstance(decision, d.AddHost):
+        host = cluster.hosts.get(decision.host.name) or _new_host(cluster, decision.host)
+    else:
+        host = cluster.hosts[decision.host]
+    match decision:
+        case d.AddHost():
+            if host.spec.pool != decision.host.pool:
+                _leave_pool(cluster, host)
+            host.spec, host.lost = decision.host, None
+            _note_refused_accounts(cluster, host.spec)
+        case d.LoseHost():
+            host.lost = decision.reason
+        case d.Drain():
+            _drain(cluster, host, decision)
+        case d.Undrain():
+            _undrain(host, decision.cause)
+        case d.PlanMaintenance():
+            host.maintenance = decision
+        case d.NoteHealth():
+            host.sick_since = host.sick_since if host.fails_checks else cluster.time
+            host.condition, host.finding = decision.condition, decision.reason
+            host.site_checks, host.is_ignored = decision.site_checks, decision.ignored
+        case d.NoteLaunches():
+            host.failed_launches, host.launch_fault = decision.failed, decision.reason
+            host.launches_noted = cluster.time
+            host.was_closed = (host.was_closed or host.cannot_launch) and not decision.cleared
+        case d.LoseRun():
+            host.lost_runs = with_lost_run(host.lost_runs, decision)
+            job = cluster.jobs[decision.job]
+            job.lost_on = tuple(sorted({*job.lost_on, decision.host}))
+            if host.lost is None:  # A silent host has been out of contact for longer already.
+                contact = CONTACT_HEARTBEATS * heartbeat_gap(cluster.config.policy)
+                job.in_contact_until = cluster.time + contact
+        case d.ConfirmGone():
+            _confirm_gone(cluster, host, LostRun(decision.job, decision.run))
+        case d.Repair():
+            host.repair, host.repairs = decision, decision.number
+            host.repairs_tried += 1
+        case d.EndRepair():
+            host.repair, host.condition, host.finding = None, decision.condition, decision.reason
+            host.failed_launches, host.site_checks, host.is_ignored = (), (), False
+        case d.Condemn():
+            host.repair, host.broken, host.sickened = None, decision.reason, ()
+        case d.AvoidGpus():
+            host.avoided, host.avoided_for = decision.gpus, decision.reason
+        case _:
+            assert_never(decision)
+    index_host(cluster, host)
+
+
+def index_host(cluster: Cluster, host: Host) -> None:
+    name = host.spec.name
+    cluster.hosts[name] = host
+    cluster.host_numbers |= 1 << host.number
+    cluster.open_pool(host.spec.pool)
+    for unit in Unit:
+        cluster.pools[host.spec.pool, unit].set_host(host, cluster.time)
+    if host.needs_care:
+        cluster.in_care.add(name)
+    else:
+        cluster.in_care.discard(name)
+
+
+def _new_host(cluster: Cluster, spec: HostSpec) -> Host:
+    taken = cluster.host_numbers
+    number = (~taken & taken + 1).bit_length() - 1  # the lowest free one: a removal leaves a gap
+    if (machine := cluster.fleet.machines.get(spec.name)) is None:
+        return Host(spec, number)
+    cluster.fleet.note_use(spec.name, cluster.time)
+    tiers = [tier.name for tier in cluster.config.pool(machine.pool).tiers]
+    return Host(spec, number, tiers.index(machine.tier) + 1)
+
+
+def _note_refused_accounts(cluster: Cluster, spec: HostSpec) -> None:
+    """Jobs that were admitted while every host would run them must now keep off this one."""
+    users = cluster.live_by_user if spec.only_account or spec.refuses_root else ()
+    accounts = {user: cluster.charter.account_of(user) for user in users}
+    refused = {user: name for user, name in accounts.items() if not spec.runs_jobs_of(name)}
+    for job in cluster.live.values() if refused else ():
+        if account := refused.get(job.request.user):
+            stop_waiting(cluster, job)
+            job.constraints = constraints_of(job.request.needs, account, job.avoided_hosts)
+            if job.run is None:
+                start_waiting(cluster, job)
+
+
+def _leave_pool(cluster: Cluster, host: Host) -> None:
+    for unit in Unit:
+        cluster.pools[host.spec.pool, unit].drop_host(host.spec.name, cluster.time)
+
+
+def with_lost_run(runs: tuple[LostRun, ...], lost: d.LoseRun) -> tuple[LostRun, ...]:
+    """Only a job's latest is kept: an agent confirms it once no run up to it is left."""
+    return (*(run for run in runs if run.job != lost.job), LostRun(lost.job, lost.run))
+
+
+def _confirm_gone(cluster: Cluster, host: Host, gone: LostRun) -> None:
+    host.lost_runs = tuple(run for run in host.lost_runs if run != gone)
+    if job := cluster.jobs.get(gone.job):
+        job.lost_on = tuple(name for name in job.lost_on if name != host.spec.name)
+        if run := job.run:
+            run.lost_on = tuple(name for name in run.lost_on if name != host.spec.name)
+
+
+def _drain(cluster: Cluster, host: Host, drain: d.Drain) -> None:
+    host.drains[drain.cause] = drain.reason
+    if drain.cause is Cause.RECLAIM:
+        host.reclaimed_at = drain.until
+    if drain.cause is Cause.SUSPECT:
+        host.suspect_until = drain.until or 0
+    if drain.cause is Cause.FAULT:
+        long_ago = cluster.time - cluster.config.health.relapse_window
+        host.sickened = (*(time for time in host.sickened if time > long_ago), cluster.time)
+
+
+def _undrain(host: Host, cause: Cause) -> None:
+    host.drains.pop(cause, None)
+    if cause is Cause.MAINTENANCE:
+        host.maintenance = None
+    elif cause is Cause.RECLAIM:
+        host.reclaimed_at = None
+    elif cause is Cause.FAULT:
+        host.broken, host.repairs_tried, host.failed_launches = None, 0, ()

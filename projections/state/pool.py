@@ -1,0 +1,237 @@
+"""A pool's GPUs, or its CPUs: slots that are shared as one, with their queue and their books.
+
+Each method keeps the indexes true for one change to a job or host. The ledger aside, all of it
+can be rebuilt from the jobs and hosts alone.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from enum import StrEnum
+from operator import attrgetter
+from typing import Any
+
+from tenure.projections.fair_share.ledger import FairShareLedger
+from tenure.projections.state.allocations import Allocation, Mask
+from tenure.projections.state.hosts import Host
+from tenure.projections.state.jobs import Job
+from tenure.projections.state.queue import Queue
+from tenure.projections.state.slots import HostsByCount, SlotIndex, Slots, mask_of
+from tenure.schemas.config import ROOT, Config
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.jobs import Member
+from tenure.schemas.limits import LAUNCH_ALLOWANCE
+from tenure.schemas.units import NEVER, Millis
+
+
+class Unit(StrEnum):
+    GPU = "GPU"
+    CPU = "CPU"  # for jobs that ask for no GPU
+
+    @staticmethod
+    def of(gpus: int) -> "Unit":
+        return _GPU if gpus else _CPU
+
+    def count_on(self, spec: HostSpec) -> int:
+        return spec.gpus if self is Unit.GPU else spec.supply(with_gpus=False).cpus
+
+
+_GPU, _CPU = Unit.GPU, Unit.CPU  # An enum is slow to look a member up in.
+
+
+class Pool:
+    def __init__(self, name: str, unit: Unit, config: Config) -> None:
+        self.name = name
+        self.unit = unit
+        self.config = config.pool(name)
+        self.ledger = FairShareLedger(config.budgets_in(name), config.policy.window)
+        self.hosts: dict[str, Slots] = {}
+        self.numbered: dict[int, Slots] = {}
+        self.by_size = HostsByCount()  # these three hold ready hosts only
+        self.free = SlotIndex(attrgetter("free"))
+        self.spare = SlotIndex(attrgetter("spare"))
+
+        self.budgeted = Queue()
+        self.debug = Queue()  # these are in `budgeted` too
+        self.unallocated = Queue()
+        self.reserved: dict[int, Job] = {}  # waiting, but out of the queue
+        self.running: dict[str, dict[int, Job]] = {ROOT: {}}  # by the budget of their turn
+        self.runs = 0  # all that hold slots
+        self.stopping: dict[int, Job] = {}  # told to leave, and no longer in `running`
+        self.idle: dict[int, Job] = {}  # those of `running` that are idle on all their hosts
+        self.memo: dict[object, Any] = {}  # answers that rest on `config` and hosts' specs alone
+        self._outlooks: dict[int, ReservationStatus] = {}
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.numbered or self.config.tiers)
+
+    def configure(self, config: Config, now: Millis) -> None:
+        self.config, self.memo = config.pool(self.name), {}
+        self.ledger.configure(config.budgets_in(self.name), config.policy.window, now)
+
+    def set_host(self, host: Host, now: Millis) -> None:
+        spec, slots = host.spec, self.hosts.get(host.spec.name)
+        if slots is None or slots.spec != spec:
+            self.memo = {}
+        slots = self.hosts[spec.name] = self.numbered[host.number] = slots or Slots(host)
+        slots.spec, slots.size, slots.ready = spec, self.unit.count_on(spec), host.ready
+        slots.avoided = mask_of(host.avoided) if self.unit is Unit.GPU else 0
+        slots.supply = spec.supply(with_gpus=self.unit is Unit.GPU)
+        slots.links = spec.links if self.unit is Unit.GPU else ()
+        slots.closes = host.maintenance.empty_by if host.maintenance else NEVER
+        self._resize(slots, now)
+
+    def drop_host(self, name: str, now: Millis) -> None:
+        slots, self.memo = self.hosts[name], {}
+        slots.ready = False
+        self._resize(slots, now)
+        del self.numbered[slots.number], self.hosts[name]
+
+    def is_in_demand(self) -> bool:
+        queued = self.budgeted.by_shape or self.unallocated.by_shape
+        return bool(queued or self.reserved or self.running[ROOT])
+
+    def enqueue(self, job: Job) -> None:
+        (self.budgeted if job.min_runtime else self.unallocated).add(job)
+        if job.debug:
+            self.debug.add(job)
+
+    def dequeue(self, job: Job) -> None:
+        (self.budgeted if job.min_runtime else self.unallocated).remove(job)
+        if job.debug:
+            self.debug.remove(job)
+
+    def claim(self, job: Job) -> None:
+        self.reserved[job.id] = job
+        for slots, stake in self.stakes(job, job.promise.members):
+            # Searches read these in order, which must be the same after a snapshot.
+            slots.claims = dict(sorted((slots.claims | {job.id: stake}).items()))
+            self._refile(slots)
+        for account in self.ledger.payers(job):
+            account.promised += job.parts
+
+    def unclaim(self, job: Job) -> None:
+        del self.reserved[job.id]
+        self._outlooks.pop(job.id, None)
+        for member in job.promise.members:
+            slots = self.hosts[member.host]
+            del slots.claims[job.id]
+            self._refile(slots)
+        for account in self.ledger.payers(job):
+            account.promised -= job.parts
+
+    def hold(self, job: Job) -> None:
+        self.runs += 1
+        self.file_run(job)
+        for slots, stake in self.stakes(job, job.running.members):
+            slots.holders[job.id] = stake
+        self.note_run(job)
+
+    def note_run(self, job: Job) -> None:
+        """It may have become idle, or have been demoted or told to leave."""
+        run = job.running
+        self.idle.pop(job.id, None)
+        if run.idle_on and run.notice is None and run.is_idle:
+            self.idle[job.id] = job
+        for member in run.members:
+            self._refile(self.hosts[member.host])
+
+    def release(self, job: Job) -> None:
+        self.runs -= 1
+        self.unfile_run(job)
+        self.idle.pop(job.id, None)
+        for member in job.running.members:
+            slots = self.hosts[member.host]
+            del slots.holders[job.id]
+            for promise in (claim.job.promise for claim in slots.claims.values()):
+                promise.victims = tuple(id for id in promise.victims if id != job.id)
+            self._refile(slots)
+
+    def file_run(self, job: Job) -> None:
+        if job.running.notice is None:
+            self.running.setdefault(job.turn[0], {})[job.id] = job
+            return
+        self.stopping[job.id] = job
+        for account in self.ledger.payers(job):
+            account.stopping += job.parts
+
+    def unfile_run(self, job: Job) -> None:
+        if job.running.notice is None:
+            del self.running[job.turn[0]][job.id]
+            return
+        del self.stopping[job.id]
+        for account in self.ledger.payers(job):
+            account.stopping -= job.parts
+
+    def outlook(self, job: Job) -> ReservationStatus:
+        """What stands between a job and the slots that it has reserved."""
+        found = self._outlooks.get(job.id)
+        if found is None:
+            found = self._outlooks[job.id] = _reservation_status(job, self.hosts)
+        return found
+
+    def outlooks(self) -> Iterable[ReservationStatus]:
+        """Those of all reservations, in no order. They hold until the next decision."""
+        if len(self._outlooks) < len(self.reserved):
+            for id in self.reserved.keys() - self._outlooks.keys():
+                self.outlook(self.reserved[id])
+        return self._outlooks.values()
+
+    def stakes(self, job: Job, members: tuple[Member, ...]) -> Iterator[tuple[Slots, Allocation]]:
+        for member in members:
+            yield (
+                self.hosts[member.host],
+                Allocation(job, mask_of(member.gpus or member.cpus), member),
+            )
+
+    def _resize(self, slots: Slots, now: Millis) -> None:
+        self.by_size.file(slots.number, slots.size if slots.ready else 0)
+        self._refile(slots)
+        if self.by_size.total != self.ledger.capacity:
+            self.ledger.set_capacity(self.by_size.total, now)
+
+    def _refile(self, slots: Slots) -> None:
+        slots.recount()
+        for id in slots.claims:
+            self._outlooks.pop(id, None)
+        self.free.file(slots, slots.room)
+        self.spare.file(slots, slots.spare_room)
+
+
+# MERGED: The outlook of a reservation: who is still in its way, and until when.
+
+
+class ReservationStatus(Frozen, frozen=True):
+    job: Job
+    start_by: Millis
+    hosts: Mask
+    clear: bool  # nobody is in the way
+    clear_by: Millis  # when the last protection in the way will have ended, and its grace
+    holders: list[Job]  # the runs in the way that have not been told to leave, by id
+    grace: Millis  # the longest among those
+    is_clearing: bool  # some run in the way has been told to leave
+    lent_until: Millis  # Others may use its slots if they can be gone by then.
+
+
+def _reservation_status(job: Job, hosts: Mapping[str, Slots]) -> ReservationStatus:
+    numbers, runs, ends = 0, {}, []
+    for member in job.promise.members:
+        slots = hosts[member.host]
+        numbers |= 1 << slots.number
+        claim, is_plain = slots.claims[job.id], not (slots.has_amounts or job.promise.victims)
+        for holder in slots.holders.values():
+            if holder.mask & claim.mask if is_plain else holder.is_in_way_of(claim):
+                runs[holder.job.id] = holder.job
+        for other in slots.claims.values() if len(slots.claims) > 1 else ():
+            # A backfilled job that waits for its own victims goes first.
+            start_by = other.job.promise.start_by
+            if start_by < job.promise.start_by and other.clashes_with(claim):
+                ends.append(start_by + other.job.min_runtime + other.job.grace)
+    ends += [run.gone_by(0) for run in runs.values()]
+    holders = [runs[id] for id in sorted(runs) if runs[id].running.notice is None]
+    grace = max((holder.grace for holder in holders), default=0)
+    start_by, clear_by = job.promise.start_by, max(ends, default=0)
+    is_clearing, lent_until = len(holders) < len(runs), min(start_by - LAUNCH_ALLOWANCE, clear_by)
+    return ReservationStatus(
+        job, start_by, numbers, not ends, clear_by, holders, grace, is_clearing, lent_until
+    )

@@ -1,0 +1,306 @@
+"""What each decision does to the cluster: the one path for the core, recovery and the audit."""
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+from msgspec.structs import replace
+
+from tenure.projections.state.cluster import (
+    Cluster,
+    clear_timer,
+    set_timer,
+    start_waiting,
+    stop_waiting,
+)
+from tenure.projections.state.config_transitions import change_config
+from tenure.projections.state.dependencies import Gate
+from tenure.projections.state.host_transitions import change_host
+from tenure.projections.state.jobs import Job, Reservation, Run, admitted
+from tenure.projections.state.pool import Unit
+from tenure.projections.state.queue import count_down
+from tenure.schemas import decisions as d
+from tenure.schemas.hosts import Order
+from tenure.schemas.jobs import JobState, Member, Outcome
+from tenure.schemas.limits import ENDED_JOBS_KEPT, ENDED_JOBS_KEPT_FOR
+from tenure.schemas.steps import Step
+from tenure.schemas.units import Millis
+
+
+def apply(cluster: Cluster, decision: d.Decision, now: Millis) -> None:
+    kind = type(decision)
+    if now != cluster.time:
+        cluster.time, cluster.burst = now, 1
+    elif kind is not d.Admit and kind is not d.Refuse:
+        cluster.burst += 1
+    _TRANSITIONS[kind](cluster, decision)
+
+
+def apply_step(cluster: Cluster, step: Step) -> None:
+    for decision in step.decisions():
+        apply(cluster, decision, step.time)
+
+
+def index_job(cluster: Cluster, job: Job) -> None:
+    """Enter a job in the cluster and its indexes, in whatever state it is."""
+    cluster.jobs[job.id] = job
+    if job.key is not None:
+        cluster.keys[job.request.user, job.key] = job
+    if job.ended is not None:
+        cluster.ended.append(job)
+        return
+    cluster.live[job.id] = job
+    cluster.live_by_user[job.request.user] += 1
+    if job.run is None:
+        start_waiting(cluster, job)
+        return
+    _occupy(cluster, job)
+    if job.run.notice is not None:
+        clear_timer(cluster, job)
+
+
+def _occupy(cluster: Cluster, job: Job) -> None:
+    cluster.pool_of(job).hold(job)
+    set_timer(cluster, job)
+    if rendezvous := job.running.rendezvous:
+        cluster.ports[rendezvous.port] += 1
+
+
+def _admit(cluster: Cluster, admit: d.Admit) -> None:
+    request, job = admit.request, admitted(admit, cluster.time)
+    if request.hold:
+        job.held, job.held_by = True, request.user
+    array, size = request.array, request.size
+    cluster.last_job = admit.job + size - 1
+    if not (array or request.after):
+        index_job(cluster, job)
+        return
+    for id, index in enumerate(array.indices() if array else [None], job.id):
+        index_job(cluster, replace(job, id=id, index=index, gate=job.id, gated=True))
+    limit = array.limit if array else 0
+    cluster.gates.add(Gate(job.id, size, bool(array), limit, request.after, size, size))
+
+
+def _amend(cluster: Cluster, amend: d.Amend) -> None:
+    job, new = cluster.jobs[amend.job], admitted(amend.terms, cluster.time)
+    stop_waiting(cluster, job)
+    job.reason = job.reason if job.held or job.deferred_until else amend.reason
+    job.first_request = job.first_request or (job.request if job.key else None)
+    old = job.request
+    job.request = replace(new.request, command=old.command, array=old.array, after=old.after)
+    job.budget, job.min_runtime, job.grace = new.budget, new.min_runtime, new.grace
+    job.width, job.pools, job.has_amounts = new.width, new.pools, new.has_amounts
+    job.parts = job.parts if job.reservation else new.parts
+    job.debug, job.queued_since = new.debug and not job.runs, amend.since
+    job.constraints, job.avoids_until = new.constraints, None
+    start_waiting(cluster, job)
+
+
+def _let_in(cluster: Cluster, let_in: d.LetIn) -> None:
+    for job in filter(None, map(cluster.live.get, d.jobs_of(let_in))):
+        stop_waiting(cluster, job)
+        job.gated, job.queued_since = False, cluster.time
+        job.reason = job.reason if job.held else let_in.reason
+        cluster.gates.let_in(job)
+        start_waiting(cluster, job)
+
+
+def _reserve(cluster: Cluster, reserve: d.Reserve) -> None:
+    job = _taken_out(cluster, reserve)
+    job.reservation = Reservation(reserve.members, cluster.time, reserve.start_by, reserve.victims)
+    _settle_in(cluster, job, reserve.members)
+    start_waiting(cluster, job)
+
+
+def _unreserve(cluster: Cluster, unreserve: d.Unreserve) -> None:
+    job = _taken_out(cluster, unreserve)
+    job.lost_promise = unreserve.reason
+    start_waiting(cluster, job)
+
+
+def _place(cluster: Cluster, place: d.Place) -> None:
+    job, now = _taken_out(cluster, place), cluster.time
+    job.state, job.runs, job.lost_promise = JobState.RUNNING, place.run, ""
+    job.avoid((), now)
+    hosts = tuple([member.host for member in place.members])
+    job.run = Run(place.run, place.members, hosts, now, now + place.min_runtime)
+    job.run.lease_term, job.run.rendezvous = place.lease_term, place.rendezvous
+    job.run.lost_on, job.run.fence_delay = place.lost_on, place.fence_delay
+    _settle_in(cluster, job, place.members)
+    _occupy(cluster, job)
+    cluster.charge(job, job.parts)
+
+
+def _preempt(cluster: Cluster, preempt: d.Preempt) -> None:
+    _give_notice(cluster, _noted(cluster, preempt), Order.PREEMPT, Outcome.PREEMPTED)
+
+
+def _stop(cluster: Cluster, stop: d.Stop) -> None:
+    _give_notice(cluster, _noted(cluster, stop), Order.STOP, stop.outcome)
+
+
+def _leave(cluster: Cluster, leave: d.Leave) -> None:
+    job = cluster.jobs[leave.job]
+    job.running.left[leave.host] = leave
+    if job.running.idle_on:
+        cluster.pool_of(job).note_run(job)
+
+
+def _end_run(cluster: Cluster, end: d.EndRun) -> None:
+    job = _noted(cluster, end)
+    if job.running.notice is None:
+        clear_timer(cluster, job)
+    if rendezvous := job.running.rendezvous:
+        count_down(cluster.ports, rendezvous.port)
+    for member in job.running.members if job.min_runtime and cluster.fleet.machines else ():
+        cluster.fleet.note_use(member.host, cluster.time)
+    cluster.pool_of(job).release(job)
+    cluster.charge(job, -job.parts)
+    job.blamed_for = job.blamed_for if job.running.blamed else ()
+    job.run, job.debug = None, False
+    job.warned_runs += end.outcome is Outcome.WARNED
+    if end.is_failure:
+        job.failures, job.failed_on = job.failures + 1, (*job.failed_on, end.host)
+    if end.outcome is Outcome.LAUNCH_FAILED:
+        job.not_launched_on += (end.host,)
+    elif end.outcome is not Outcome.LOST:
+        job.not_launched_on = ()
+
+
+def _requeue(cluster: Cluster, requeue: d.Requeue) -> None:
+    job = _taken_out(cluster, requeue)
+    job.state, job.queued_since = JobState.QUEUED, requeue.since
+    job.avoid(requeue.avoid, cluster.time)
+    start_waiting(cluster, job)
+
+
+def _defer(cluster: Cluster, defer: d.Defer) -> None:
+    job = _taken_out(cluster, defer)
+    job.state, job.deferred_until = JobState.QUEUED, defer.until
+    job.avoid(defer.avoid, defer.until)
+    start_waiting(cluster, job)
+
+
+def _finish(cluster: Cluster, finish: d.Finish) -> None:
+    job = _taken_out(cluster, finish)
+    job.state, job.exit_code, job.ended = finish.state, finish.exit_code, cluster.time
+    del cluster.live[job.id]
+    count_down(cluster.live_by_user, job.request.user)
+    cluster.ended.append(job)
+    cluster.gates.note_end(job)
+    _forget_old_jobs(cluster)
+
+
+def _hold(cluster: Cluster, hold: d.Hold) -> None:
+    job = _taken_out(cluster, hold)
+    job.state, job.held, job.blamed_for = JobState.QUEUED, True, ()
+    job.held_by, job.not_launched_on = hold.by, ()
+    start_waiting(cluster, job)
+
+
+def _blame(cluster: Cluster, blame: d.Blame) -> None:
+    job = cluster.jobs[blame.job]
+    job.running.blamed, job.blamed_for = True, (*job.blamed_for, blame.host)
+
+
+def _note_idle(cluster: Cluster, note: d.NoteIdle) -> None:
+    job = _noted(cluster, note)
+    run = job.running
+    others = tuple(host for host in run.idle_on if host != note.host)
+    run.idle_on, run.demoted = (*others, note.host) if note.idle else others, False
+    cluster.pool_of(job).note_run(job)
+
+
+def _demote(cluster: Cluster, demote: d.Demote) -> None:
+    job = _noted(cluster, demote)
+    job.running.demoted = True
+    cluster.pool_of(job).note_run(job)
+
+
+def add_call(cluster: Cluster, call: d.Call) -> None:
+    cluster.calls[call.number], cluster.last_call = call, call.number
+    if isinstance(call, d.TellOwner):
+        cluster.calls_by_user[call.user] += 1
+
+
+def _end_call(cluster: Cluster, end: d.EndCall) -> None:
+    if isinstance(call := cluster.calls.pop(end.number), d.TellOwner):
+        count_down(cluster.calls_by_user, call.user)
+
+
+def _change_fleet(cluster: Cluster, decision: d.AboutTier) -> None:
+    cluster.fleet.apply(decision, cluster.time)
+
+
+def _seed_usage(cluster: Cluster, seed: d.SeedUsage) -> None:
+    cluster.pools[seed.pool, Unit.GPU].ledger.seed(seed.uses, cluster.time)
+
+
+_TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
+    d.Admit: _admit,
+    d.Amend: _amend,
+    d.LetIn: _let_in,
+    d.Refuse: lambda cluster, refuse: None,
+    d.Reserve: _reserve,
+    d.Unreserve: _unreserve,
+    d.Place: _place,
+    d.Preempt: _preempt,
+    d.Stop: _stop,
+    d.Leave: _leave,
+    d.EndRun: _end_run,
+    d.Requeue: _requeue,
+    d.Defer: _defer,
+    d.Finish: _finish,
+    d.Hold: _hold,
+    d.Blame: _blame,
+    d.NoteIdle: _note_idle,
+    d.Demote: _demote,
+    d.CallPerson: add_call,
+    d.TellOwner: add_call,
+    d.EndCall: _end_call,
+    **dict.fromkeys(get_args(d.AboutHost), change_host),
+    **dict.fromkeys(get_args(d.AboutTier), _change_fleet),
+    d.SeedUsage: _seed_usage,
+    **dict.fromkeys(get_args(d.AboutConfig), change_config),
+}
+
+
+def _noted(cluster: Cluster, decision: d.AboutJob) -> Job:
+    job = cluster.jobs[decision.job]
+    job.reason = decision.reason
+    return job
+
+
+def _taken_out(cluster: Cluster, decision: d.AboutJob) -> Job:
+    """The job, from wherever it waited. Only a gate outlasts that."""
+    job = _noted(cluster, decision)
+    stop_waiting(cluster, job)
+    job.reservation, job.deferred_until, job.held, job.held_by = None, None, False, ""
+    return job
+
+
+def _settle_in(cluster: Cluster, job: Job, members: tuple[Member, ...]) -> None:
+    """Only now is it known which pool it is in, and what part of a GPU its memory is."""
+    job.pool = cluster.hosts[members[0].host].spec.pool
+    job.parts = members[0].parts * len(members)
+
+
+def _give_notice(cluster: Cluster, job: Job, order: Order, outcome: Outcome) -> None:
+    run = job.running
+    run.order, run.stopping_as = order, outcome
+    if run.notice is None:
+        pool = cluster.pool_of(job)
+        pool.unfile_run(job)
+        run.notice = cluster.time
+        pool.file_run(job)
+        pool.note_run(job)
+        clear_timer(cluster, job)
+
+
+def _forget_old_jobs(cluster: Cluster) -> None:
+    ended, too_old = cluster.ended, cluster.time - ENDED_JOBS_KEPT_FOR
+    while len(ended) > ENDED_JOBS_KEPT or (ended[0].ended or 0) < too_old:
+        job = ended.popleft()
+        del cluster.jobs[job.id]
+        cluster.gates.forget(job)
+        if job.key is not None:
+            del cluster.keys[job.request.user, job.key]

@@ -1,0 +1,21 @@
+"""The step of the cycle that resizes each pool that has tiers."""
+
+from tenure.projections.state.pool import Unit
+from tenure.services.policy.autoscaling import growth, shrinking
+from tenure.services.policy.plan import Plan
+
+
+def resize_pools(plan: Plan) -> None:
+    cluster = plan.cluster
+    if not (pools := [pool for pool in cluster.config.pools if pool.tiers]):
+        return
+    for pool in pools:
+        shrinking.give_back_hosts(plan, pool)
+        shrinking.drain_what_may_not_stay(plan, pool)
+        growth.grow_to_minimum(plan, pool)
+    sides = [cluster.pools[pool.name, unit] for pool in pools for unit in Unit]
+    wanted = growth.grow_for_waiting_jobs(plan, sides)
+    for pool in pools:
+        shrinking.drain_surplus(plan, pool, wanted)
+    for pause in cluster.fleet.pauses.values():
+        plan.is_due(pause.until)

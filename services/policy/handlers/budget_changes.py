@@ -1,0 +1,173 @@
+"""A manager's changes to budgets: at once, or from a start to an end. The API checks the right."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from tenure.projections.state.cluster import Cluster
+from tenure.schemas import decisions as d
+from tenure.schemas.config import ROOT, find_fault, is_within, parent_of
+from tenure.schemas.delegation import BudgetChange, Verb, changed, is_name, person_after
+from tenure.schemas.events import BudgetChanged, ChangeCalledOff
+from tenure.schemas.limits import MAX_PEOPLE, MAX_PLANNED_CHANGES, MAX_TEXT_LENGTH
+from tenure.schemas.units import LONGEST_DURATION, Millis
+from tenure.services.policy.details import with_detail
+from tenure.services.policy.plan import Plan
+
+_UNDONE_BY = {
+    Verb.CREATE: Verb.CLOSE,
+    Verb.ADD_PEOPLE: Verb.REMOVE_PEOPLE,
+    Verb.REMOVE_PEOPLE: Verb.ADD_PEOPLE,
+}
+
+
+def change_budget(cluster: Cluster, now: Millis, event: BudgetChanged) -> Iterator[d.Decision]:
+    change, start = event.change, max(now, event.start or now)
+    is_planned = start > now or event.until is not None
+    if fault := next(_faults(cluster, change), None) or _time_fault(cluster, now, event):
+        yield d.Refuse(d.Refusal.INVALID, fault)
+    elif _is_repeated(cluster, event) if is_planned else _is_in_vain(cluster, change):
+        yield d.Refuse(d.Refusal.REPEATED, "that is so already")
+    elif is_planned:
+        number = cluster.charter.last_plan + 1
+        yield d.PlanChange(number, change, start, event.until, event.by, event.reason)
+    else:
+        yield d.ChangeBudget(change, event.by, event.reason)
+
+
+def call_off(cluster: Cluster, now: Millis, event: ChangeCalledOff) -> Iterator[d.Decision]:
+    if event.number in cluster.charter.plans:
+        yield d.EndChange(event.number, with_detail(f"called off by {event.by}", event.reason))
+    elif 0 < event.number <= cluster.charter.last_plan:
+        yield d.Refuse(d.Refusal.REPEATED, f"change {event.number} is over already")
+    else:
+        yield d.Refuse(d.Refusal.UNKNOWN, f"there is no change {event.number}")
+
+
+def keep_planned_changes(plan: Plan) -> None:
+    charter = plan.cluster.charter
+    if not charter.plans:
+        return
+    for _, number in sorted([(each.start, number) for number, each in charter.plans.items()]):
+        planned = charter.plans[number]
+        if plan.is_full():
+            return
+        if number not in charter.begun and plan.is_due(planned.start):
+            plan.make_all(_begin(plan.cluster, planned))
+            if planned.until is not None:
+                plan.wake(planned.until)
+        elif number in charter.begun and plan.is_due(planned.until or 0):
+            plan.make(d.EndChange(number, "its time is over"))
+
+
+def remove_closed_budgets(plan: Plan) -> None:
+    cluster = plan.cluster
+    for name in sorted(cluster.closed):
+        is_there = name in cluster.queue_orders
+        if is_there and not _has_jobs(cluster, name) and not plan.is_full():
+            plan.make(d.ChangeBudget(BudgetChange(Verb.REMOVE, name), "", "closed, and empty"))
+
+
+def _begin(cluster: Cluster, planned: d.PlanChange) -> Iterator[d.Decision]:
+    """A setting with an end lies over the lasting one. Anything else is undone at its end."""
+    number, change = planned.number, planned.change
+    if fault := next(_faults(cluster, change), None):
+        yield d.EndChange(number, f"it can no longer be made: {fault}")
+    elif planned.until is not None and change.verb is Verb.SET:
+        yield d.BeginChange(number, "its time has come")
+    else:
+        undoing = _undoing(cluster, change) if planned.until is not None else None
+        yield d.ChangeBudget(change, planned.by, planned.reason)
+        yield d.EndChange(number, "made as planned")
+        if undoing and planned.until is not None:
+            later = cluster.charter.last_plan + 1
+            yield d.PlanChange(later, undoing, planned.until, None, planned.by, planned.reason)
+
+
+def _undoing(cluster: Cluster, change: BudgetChange) -> BudgetChange:
+    """Those whom the change leaves as they were are left so at its end too."""
+    people = cluster.charter.people
+
+    def touched(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(
+            n for n in names if n not in people or person_after(people[n], change) != people[n]
+        )
+
+    undoing = BudgetChange(_UNDONE_BY[change.verb], change.budget)
+    if change.verb is Verb.CREATE:
+        return undoing
+    return replace(undoing, members=touched(change.members), managers=touched(change.managers))
+
+
+def _faults(cluster: Cluster, change: BudgetChange) -> Iterator[str]:
+    name, verb, known = change.budget, change.verb, cluster.queue_orders.keys() - {ROOT}
+    new = name if verb is Verb.CREATE else change.to
+    if verb is not Verb.CREATE and name not in known:
+        yield f"there is no budget {name[:MAX_TEXT_LENGTH]!r}. See `tenure budgets`."
+    if verb is Verb.REMOVE:
+        yield "a budget is not removed but closed. It goes by itself once it has no jobs."
+    if verb is Verb.MOVE and is_within(new, name):
+        yield f"{name} cannot move into itself. Choose a parent outside it."
+    if verb in (Verb.CREATE, Verb.MOVE):
+        yield from _place_faults(cluster, new)
+    if verb is Verb.REOPEN and parent_of(name) in cluster.closed:
+        yield f"{parent_of(name)} is closed. Reopen that."
+    if change.pool is not None and all(change.pool != pool for pool, _ in cluster.pools):
+        yield f"there is no pool {change.pool[:MAX_TEXT_LENGTH]!r}. See `tenure pools`."
+    named = {*change.members, *change.managers}
+    if not all(map(is_name, named)) or len(named | cluster.charter.people.keys()) > MAX_PEOPLE:
+        yield "a name is empty, unprintable or too long, or there are too many people."
+    after = changed(cluster.charter.lasting, change)
+    if fault := find_fault(after):
+        yield fault
+
+
+def _place_faults(cluster: Cluster, new: str) -> Iterator[str]:
+    parent = parent_of(new)
+    if new in cluster.queue_orders:
+        yield f"there is a budget {new!r} already. Choose another name."
+    if parent in cluster.closed:
+        yield f"{parent} is closed. Reopen it first."
+    if parent in cluster.leaves and _has_jobs(cluster, parent):
+        yield f"{parent} has jobs, and a budget with parts takes none. Wait for them to end."
+
+
+def _time_fault(cluster: Cluster, now: Millis, event: BudgetChanged) -> str | None:
+    start, until, verb = event.start or now, event.until, event.change.verb
+    if until is not None and verb is not Verb.SET and verb not in _UNDONE_BY:
+        return f"to {verb} a budget cannot have an end. Plan a second change."
+    if until is not None and until <= max(now, start):
+        return "the change would end before it starts, or is over already. Give a later end."
+    if max(start, until or 0) > now + LONGEST_DURATION:
+        return "the change is over 100 years away. Give times in seconds since 1970."
+    if (start > now or until) and len(cluster.charter.plans) >= MAX_PLANNED_CHANGES:
+        return f"{MAX_PLANNED_CHANGES:,} changes are planned already. Call some off."
+    changes = (event.change, *(plan.change for plan in cluster.charter.plans.values()))
+    if (start > now or until) and sum(len(c.members + c.managers) for c in changes) > MAX_PEOPLE:
+        return f"the planned changes would name over {MAX_PEOPLE:,} people. Call some off."
+    return None
+
+
+def _is_repeated(cluster: Cluster, event: BudgetChanged) -> bool:
+    return any(
+        (plan.change, plan.until) == (event.change, event.until)
+        and event.start in (None, plan.start)
+        for plan in cluster.charter.plans.values()
+    )
+
+
+def _is_in_vain(cluster: Cluster, change: BudgetChange) -> bool:
+    charter = cluster.charter
+    if changed(charter.lasting, change) != charter.lasting:
+        return False
+    are_known = {*change.members, *change.managers} <= charter.people.keys()
+    if not are_known and change.verb is not Verb.REMOVE_PEOPLE:
+        return False
+    return all(person_after(person, change) == person for person in charter.people.values())
+
+
+def _has_jobs(cluster: Cluster, budget: str) -> bool:
+    if any(is_within(leaf, budget) for leaf in cluster.waiting):
+        return True
+    groups = (runs for p in cluster.pools.values() for runs in (*p.running.values(), p.stopping))
+    return any(is_within(job.budget, budget) for runs in groups for job in runs.values())

@@ -1,0 +1,82 @@
+"""What an administrator sets: the whole configuration, the people, and a new cluster's past."""
+
+from collections.abc import Iterator
+
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.pool import Unit
+from tenure.schemas import decisions as d
+from tenure.schemas import events as e
+from tenure.schemas.config import Config, find_fault
+from tenure.schemas.delegation import Person, is_name
+from tenure.schemas.limits import MAX_PEOPLE, MAX_TEXT_LENGTH
+from tenure.schemas.units import Millis
+from tenure.services.policy.autoscaling import orders
+from tenure.services.policy.details import with_detail
+from tenure.services.policy.handlers import admission
+
+
+def configure(cluster: Cluster, now: Millis, event: e.ConfigChanged) -> Iterator[d.Decision]:
+    charter, config = cluster.charter, event.config
+    is_same = (config, event.file or config) == (charter.lasting, charter.applied)
+    if fault := find_fault(config):
+        yield d.Refuse(d.Refusal.INVALID, fault)
+    elif is_same and cluster.burst:  # The first is always recorded.
+        yield d.Refuse(d.Refusal.REPEATED, "this configuration is in force already")
+    elif event.version not in (None, charter.version):
+        reason = "someone has changed the configuration meanwhile. Look at the difference again."
+        yield d.Refuse(d.Refusal.CONFLICT, reason)
+    elif conflict := find_homeless_job(cluster, config) or orders.find_orphan(cluster, config):
+        yield d.Refuse(d.Refusal.CONFLICT, conflict)
+    else:
+        reason = with_detail(f"configured by {event.by}", event.reason)
+        yield d.Configure(config, reason, event.file)
+
+
+def find_homeless_job(cluster: Cluster, config: Config) -> str | None:
+    leaves = set(config.leaves())
+    for job in cluster.live.values():
+        if job.budget not in leaves:
+            return (
+                f"budget {job.budget!r} would take no jobs, and job {job.id} is in it. "
+                "Keep it as it is, with a weight of 0 if you like, until its jobs have ended."
+            )
+    return None
+
+
+def set_people(cluster: Cluster, now: Millis, event: e.PeopleChanged) -> Iterator[d.Decision]:
+    known = cluster.charter.people
+    people = tuple(person for person in event.people if known.get(person.name) != person)
+    removed = tuple(name for name in dict.fromkeys(event.removed) if name in known)
+    if fault := next((each for person in people for each in _faults(cluster, person)), None):
+        yield d.Refuse(d.Refusal.INVALID, fault)
+    elif len(known.keys() | {person.name for person in people}) > MAX_PEOPLE:
+        yield d.Refuse(d.Refusal.INVALID, f"there would be over {MAX_PEOPLE:,} people")
+    elif not (people or removed):
+        yield d.Refuse(d.Refusal.REPEATED, "that is known of these people already")
+    else:
+        yield d.SetPeople(people, removed, with_detail(f"set by {event.by}", event.reason))
+
+
+def seed(cluster: Cluster, now: Millis, event: e.UsageSeeded) -> Iterator[d.Decision]:
+    pool, uses = cluster.pools.get((event.pool, Unit.GPU)), event.uses
+    if pool is None:
+        yield d.Refuse(d.Refusal.UNKNOWN, f"there is no pool {event.pool!r}. See `tenure pools`.")
+    elif use := next((use for use in uses if use.budget not in cluster.leaves), None):
+        fault = admission.budget_fault(cluster, use.budget[:MAX_TEXT_LENGTH])
+        yield d.Refuse(d.Refusal.UNKNOWN, fault)
+    elif any(not is_name(use.user) or min(use.gpu_seconds, default=0) < 0 for use in uses):
+        yield d.Refuse(d.Refusal.INVALID, "a past use is negative, or its user's name is unfit")
+    elif use := next((use for use in uses if (use.budget, use.user) in pool.ledger.turns), None):
+        reason = f"{use.user} has usage in {use.budget} already, which would count twice"
+        yield d.Refuse(d.Refusal.CONFLICT, reason)
+    else:
+        yield d.SeedUsage(event.pool, uses, f"seeded by {event.by}")
+
+
+def _faults(cluster: Cluster, person: Person) -> Iterator[str]:
+    for name in (person.name, person.account or person.name):
+        if not is_name(name):
+            yield f"{name[:40]!r} is no name of a person or an account"
+    for budget in (*person.budgets, *person.manages):
+        if budget not in cluster.queue_orders:
+            yield f"{person.name} is given {budget[:MAX_TEXT_LENGTH]!r}, which is no budget"

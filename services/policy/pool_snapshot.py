@@ -1,0 +1,75 @@
+"""One pool at one moment: the questions that the cycle and its explanations both ask of it."""
+
+from tenure.projections.fair_share.ledger import BudgetAccount, StandingCurve
+from tenure.projections.state.allocations import Mask
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
+from tenure.projections.state.pool import Pool, Unit
+from tenure.projections.state.slots import Slots
+from tenure.schemas.limits import LAUNCH_ALLOWANCE
+from tenure.schemas.units import NEVER, Millis
+from tenure.services.policy import tuning
+
+
+class PoolSnapshot:
+    def __init__(self, cluster: Cluster, pool: Pool, now: Millis) -> None:
+        self.cluster = cluster
+        self.pool = pool
+        self.now = now
+        self.policy = cluster.config.policy
+        self.room = self._lane_room()
+        self.shortest_run = self.policy.scaled(tuning.SHORTEST_USEFUL_RUN)
+        self._accounts = pool.ledger.accounts
+        self._gauges: dict[BudgetAccount, StandingCurve] = {}  # No decision changes the past.
+
+    def gauge(self, account: BudgetAccount) -> StandingCurve:
+        found = self._gauges.get(account)
+        if found is None:
+            found = self._gauges[account] = account.gauge(self.now)
+        return found
+
+    def standing(self, account: BudgetAccount) -> float:
+        """As it will be once what is promised has started, and what was told to leave has left."""
+        return self.gauge(account).standing(account.committed)
+
+    def account_of(self, job: Job) -> BudgetAccount:
+        return self._accounts[job.budget]
+
+    def has_waited(self, job: Job, delay: Millis) -> bool:
+        return self.now - job.queued_since >= self.policy.scaled(delay)
+
+    def is_busy(self) -> bool:
+        return self.pool.runs >= tuning.BUSY_POOL_RUNS
+
+    def is_overdue(self, job: Job) -> bool:
+        """Its run should be gone by now, so nothing can be planned on its slots."""
+        notice = job.running.notice
+        return notice is not None and self.now > notice + job.grace + LAUNCH_ALLOWANCE
+
+    def stay_of(self, job: Job) -> Millis:
+        """How long after its start a job could be gone again."""
+        return max(job.min_runtime, self.shortest_run) + job.grace
+
+    def is_open(self, slots: Slots, job: Job, start: Millis) -> bool:
+        """Whether a job that started then could be gone before the host's maintenance."""
+        if slots.closes == NEVER:
+            return True
+        latest = slots.closes - 2 * LAUNCH_ALLOWANCE  # one for its start, one for its end
+        return start + self.stay_of(job) <= latest
+
+    def lenders(self, job: Job, until: Millis) -> Mask:
+        """The hosts with reserved slots that this job might use until then."""
+        hosts = 0
+        for outlook in self.pool.outlooks():
+            if outlook.lent_until >= until or outlook.job is job:
+                hosts |= outlook.hosts
+        return hosts
+
+    def _lane_room(self) -> int:
+        """The GPUs kept free for debug jobs. It takes two hosts, so no one job can need them."""
+        pool = self.pool
+        if pool.unit is not Unit.GPU or not self.policy.debug_lane:
+            return 0
+        if pool.by_size.hosts_from(tuning.DEBUG_GPUS).bit_count() < 2:
+            return 0
+        return pool.ledger.capacity * tuning.LANE_ROOM_PER_MILLE // 1000

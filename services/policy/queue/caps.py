@@ -1,0 +1,103 @@
+"""A budget's caps: on GPUs at once, on waiting jobs, and on GPU-hours in a period.
+
+Unallocated jobs are charged nothing, so only the cap on waiting jobs binds them.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
+from tenure.projections.state.pool import Pool, Unit
+from tenure.schemas.config import ROOT, Caps, is_within
+from tenure.schemas.units import HOUR, WHOLE, Millis, amount_of, format_duration, plural
+from tenure.services.policy.plan import Plan
+from tenure.services.policy.preemption.reservations import preempt
+
+GPU_HOUR = WHOLE * HOUR
+
+
+def why_blocked(cluster: Cluster, job: Job, now: Millis, beside: Sequence[Job] = ()) -> str | None:
+    """Why a cap keeps a job from starting now, beside these others that wait."""
+    if not (cluster.caps.by_budget and job.min_runtime and job.request.gpus):
+        return None
+    for name, caps in cluster.caps.over(job.budget):
+        others = [each for each in beside if each.request.gpus and is_within(each.budget, name)]
+        held = cluster.gpus_held_by(name, or_promised=True) + sum(each.parts for each in others)
+        if caps.max_gpus is not None and held + job.parts > caps.max_gpus * WHOLE:
+            return f"{name} has {plural(amount_of(held), 'GPU')}, and its cap is {caps.max_gpus:,}"
+        if caps.max_gpu_hours is None:
+            continue
+        used = cluster.caps.meters[name].in_window(now)
+        left = caps.max_gpu_hours * GPU_HOUR - used - job.parts * job.min_runtime
+        if left >= held * cluster.config.policy.max_min_runtime:
+            continue
+        owed = _protection_left(cluster, name, now, others)
+        if owed > left:
+            promised = f" and is promised {owed / GPU_HOUR:,.1f} more" if owed else ""
+            use = _use(name, caps, used) + promised
+            return f"{use}, which leaves too little for its minimum runtime"
+    return None
+
+
+def admission_faults(cluster: Cluster, job: Job, more_waiting: int) -> Iterator[str]:
+    for name, caps in cluster.caps.over(job.budget):
+        waiting = sum(count for leaf, count in cluster.waiting.items() if is_within(leaf, name))
+        if (
+            caps.max_queued is not None
+            and more_waiting
+            and waiting + more_waiting > caps.max_queued
+        ):
+            yield (
+                f"{name} has {plural(waiting, 'job')} waiting, and {more_waiting:,} more would "
+                f"pass its cap of {caps.max_queued:,}. Submit again once some have started."
+            )
+        if not (job.min_runtime and job.request.gpus):
+            continue
+        if caps.max_gpus is not None and job.parts > caps.max_gpus * WHOLE:
+            yield f"{name} may hold at most {plural(caps.max_gpus, 'GPU')} at once. Ask for fewer."
+        if (
+            caps.max_gpu_hours is not None
+            and job.parts * job.min_runtime > caps.max_gpu_hours * GPU_HOUR
+        ):
+            yield (
+                f"its minimum runtime alone would pass {name}'s cap of "
+                f"{plural(caps.max_gpu_hours, 'GPU-hour')}. Ask for a shorter one, or fewer GPUs."
+            )
+
+
+def preempt_runs_past_their_cap(plan: Plan) -> None:
+    """Else an endless job would never be bound by GPU-hours. Its protection still holds."""
+    in_force = plan.cluster.caps
+    for name, meter in sorted(in_force.meters.items()):
+        caps, used = in_force.by_budget[name], meter.in_window(plan.now)
+        left = (caps.max_gpu_hours or 0) * GPU_HOUR - used
+        if not meter.rate or not plan.is_due(plan.now - -left // meter.rate):
+            continue
+        for job in sorted(_runs_of(plan.cluster, name), key=lambda job: job.id):
+            if plan.is_due(job.running.protected_until) and not plan.is_full():
+                preempt(plan, job, None, f"preempted because {_use(name, caps, used)}")
+
+
+def _protection_left(cluster: Cluster, budget: str, now: Millis, waiting: list[Job]) -> int:
+    """The GPU time that nothing can take from its runs, its promises and these jobs."""
+    promised = (job for pool in _gpu_pools(cluster) for job in pool.reserved.values())
+    coming = (*waiting, *(job for job in promised if is_within(job.budget, budget)))
+    runs = _runs_of(cluster, budget)
+    of_runs = sum(job.parts * max(0, job.running.protected_until - now) for job in runs)
+    return of_runs + sum(job.parts * job.min_runtime for job in coming)
+
+
+def _runs_of(cluster: Cluster, budget: str) -> Iterator[Job]:
+    for pool in _gpu_pools(cluster):
+        for leaf, runs in pool.running.items():
+            if leaf != ROOT and is_within(leaf, budget):
+                yield from runs.values()
+
+
+def _gpu_pools(cluster: Cluster) -> Iterator[Pool]:
+    return (pool for pool in cluster.pools.values() if pool.unit is Unit.GPU)
+
+
+def _use(budget: str, caps: Caps, used: int) -> str:
+    cap, period = plural(caps.max_gpu_hours or 0, "GPU-hour"), format_duration(caps.period)
+    return f"{budget} has used {used / GPU_HOUR:,.1f} of its {cap} in {period}"

@@ -1,0 +1,89 @@
+"""Jobs that wait for other jobs: dependencies, and the tasks of an array beyond its limit."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.dependencies import Gate
+from tenure.projections.state.jobs import Job
+from tenure.schemas.decisions import Finish, LetIn
+from tenure.schemas.jobs import After, Array, Awaited, JobRequest, JobState
+from tenure.schemas.limits import MAX_ARRAY_TASKS, MAX_DEPENDENCIES
+from tenure.schemas.units import plural
+from tenure.services.policy.plan import Plan
+
+LARGEST_INDEX = 2**31 - 1
+_VERBS = {Awaited.OK: "succeed", Awaited.ANY: "end", Awaited.NOT_OK: "fail"}
+
+
+def open_gates(plan: Plan) -> None:
+    """A cancellation may settle other gates, so this goes on until none is due."""
+    gates = plan.cluster.gates
+    while gates.due and not plan.is_full():
+        for gate in [gates.by_id[id] for id in sorted(gates.due)]:
+            if plan.is_full():
+                return
+            if gate.unmet:
+                _cancel(plan, gate, gate.unmet)
+            else:
+                _let_in(plan, gate)
+
+
+def describe_wait(cluster: Cluster, job: Job) -> str:
+    gate = cluster.gates.of(job)
+    if not gate.awaits:
+        return f"its array lets {plural(gate.limit or gate.size, 'task')} in at once"
+    first, others = gate.awaits[0], len(gate.awaits) - 1
+    rest = f", and for {plural(others, 'other')}" if others else ""
+    return f"it waits for {_named(cluster, first)} to {_VERBS[first.awaited]}{rest}"
+
+
+def gate_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
+    if request.array:
+        yield from islice(_array_faults(request.array), 1)
+    if len(request.after) > MAX_DEPENDENCIES:
+        yield f"it waits for over {MAX_DEPENDENCIES:,} jobs. Make those an array, and name that."
+    for after in request.after:
+        is_known = after.job in cluster.jobs or cluster.gates.array(after)
+        if not 0 < after.job <= cluster.last_job:
+            yield f"it is to wait for job {after.job}, and there is none. See `tenure jobs --all`."
+        elif not is_known and after.awaited is not Awaited.ANY:
+            yield f"job {after.job} ended too long ago to wait for. See `tenure job {after.job}`."
+
+
+def _array_faults(array: Array) -> Iterator[str]:
+    if not array.spans or array.limit < 0:
+        yield "the array has no index, or a negative limit. Write it like 0-9 or 0-99%10."
+    for span in array.spans:
+        if not (0 <= span.first <= span.last <= LARGEST_INDEX and span.step > 0):
+            yield f"{span.first}-{span.last}:{span.step} is no range of indices. Write it like 0-9."
+    if array.size > MAX_ARRAY_TASKS:
+        yield f"the array has {array.size:,} tasks. Use at most {MAX_ARRAY_TASKS:,} in each."
+    if len(set(array.indices())) < array.size:
+        yield "the array has an index twice. Give each once."
+
+
+def _let_in(plan: Plan, gate: Gate) -> None:
+    room = gate.limit - gate.active if gate.limit else None
+    first, *_, last = 2 * list(islice(_gated(plan.cluster, gate), room))
+    reason = "its turn in its array" if gate.is_array else "the jobs before it have ended"
+    plan.make(LetIn(first, last - first + 1, reason))
+
+
+def _cancel(plan: Plan, gate: Gate, unmet: After) -> None:
+    awaited, cluster = _VERBS[unmet.awaited], plan.cluster
+    reason = f"it waited for {_named(cluster, unmet)} to {awaited}, which it did not"
+    if (array := cluster.gates.array(unmet)) and array.failed:
+        reason += f": see job {array.failed}"
+    for id in _gated(cluster, gate):
+        if plan.is_full():
+            return
+        plan.make(Finish(id, JobState.CANCELLED, None, reason))
+
+
+def _gated(cluster: Cluster, gate: Gate) -> Iterator[int]:
+    return (id for id in range(gate.id + gate.passed, gate.id + gate.size) if id in cluster.live)
+
+
+def _named(cluster: Cluster, after: After) -> str:
+    return f"{'array' if cluster.gates.array(after) else 'job'} {after.job}"

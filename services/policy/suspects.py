@@ -1,0 +1,45 @@
+"""Which hosts are sick, and which only seem so because one of the site's checks is wrong."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.hosts import Host
+from tenure.schemas import decisions as d
+from tenure.schemas.hosts import Cause
+from tenure.schemas.units import SECOND, Millis
+from tenure.services.policy.preemption.reservations import end_reservations
+
+NEARLY_ALL = 3 / 4
+LEAST_HOSTS_TO_COMPARE = 2
+REPORT_ALLOWANCE = 2 * SECOND
+
+
+def wrong_checks(cluster: Cluster) -> set[int]:
+    """The site's checks that fail on nearly all hosts. Lost and broken hosts do not count."""
+    unwell = (cluster.hosts[name] for name in cluster.in_care)
+    failing = Counter(check for host in unwell if _is_compared(host) for check in host.site_checks)
+    if max(failing.values(), default=0) < LEAST_HOSTS_TO_COMPARE:
+        return set()
+    nearly_all = NEARLY_ALL * sum(map(_is_compared, cluster.hosts.values()))
+    least = max(LEAST_HOSTS_TO_COMPARE, nearly_all)
+    return {check for check, count in failing.items() if count >= least}
+
+
+def time_to_compare(cluster: Cluster, host: Host) -> Millis:
+    """How long until all other hosts have reported, if this host's failing check is wrong."""
+    if not host.site_checks or len(cluster.hosts) < LEAST_HOSTS_TO_COMPARE:
+        return 0
+    return 2 * cluster.config.health.interval + REPORT_ALLOWANCE
+
+
+def suspect(cluster: Cluster, host: Host, until: Millis) -> Iterator[d.Decision]:
+    """Close a sick host to new runs. Its own runs go on, and it is not drained before `until`."""
+    if not host.drains.keys() & {Cause.SUSPECT, Cause.FAULT}:
+        name, reason = host.spec.name, f"found {host.fault}"
+        yield d.Drain(name, reason, Cause.SUSPECT, until)
+        yield from end_reservations(cluster.reserved_on(name), f"{name} was {reason}")
+
+
+def _is_compared(host: Host) -> bool:
+    return host.lost is None and host.broken is None
