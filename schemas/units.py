@@ -113,3 +113,10 @@ def first_few(names: Collection[object], most: int = 3) -> str:
 def plural(count: float, noun: str) -> str:
     number = f"{count:,}" if isinstance(count, int) else f"{count:,.3f}".rstrip("0").rstrip(".")
     return f"{number} {noun}" if count == 1 else f"{number} {noun}s"
+
+
+def printable(text: str) -> str:
+    """Escapes, line breaks and other controls are spelled out, so that none of them acts."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

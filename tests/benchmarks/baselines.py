@@ -16,7 +16,7 @@ import msgspec
 from tenure.services.simulator.report.tables import side_by_side
 from tenure.services.simulator.scoring.summary import Summary
 from tests.benchmarks.policy import COSTS, TENURE, timed
-from tests.support import referee
+from tests.support.policy import referee
 
 
 def main():

@@ -1,6 +1,6 @@
 """How quick the dashboard is, on the cluster that TENURE_HOME names. It adds jobs, so use a toy.
 
-python -m tests.support.lab_journal lab --hosts 128 --days 8
+python -m tests.support.policy.lab_journal lab --hosts 128 --days 8
 TENURE_HOME=lab tenure up --no-local-host &
 TENURE_HOME=lab python -m tests.benchmarks.dashboard
 """

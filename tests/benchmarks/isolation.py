@@ -12,8 +12,8 @@ from tenure.schemas.health import Health
 from tenure.services.agent.discovery.accelerators import Accelerators, Gpu
 from tenure.services.agent.discovery.machine import find_cores
 from tenure.services.agent.linux.cgroups import open_cgroups
-from tests.support.agent_rig import Rig, kill_processes_in
-from tests.support.machines import host_with
+from tests.support.agent.machines import host_with
+from tests.support.agent.rig import AgentRig, kill_processes_in
 
 LAUNCHES = 100
 IDLE_SECONDS = 30
@@ -23,7 +23,7 @@ GPUS = Accelerators(gpus=(Gpu("", "a", path="/dev/zero"), Gpu("", "b", path="/de
 
 async def started(folder, cgroups):
     folder.mkdir()
-    rig, cores = Rig(folder), find_cores(os.sched_getaffinity(0))
+    rig, cores = AgentRig(folder), find_cores(os.sched_getaffinity(0))
     rig.change(health=Health(min_free_disk_mib=0), heartbeat_every=10_000)
     spec, machine = host_with(GPUS, cores=cores, cgroups=cgroups)
     await rig.start(spec, machine=machine)

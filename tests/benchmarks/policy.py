@@ -16,7 +16,7 @@ from pathlib import Path
 
 from tenure.services.simulator.workload import HOUR, MINUTE, Lab
 from tests.benchmarks.policy_table import table
-from tests.support import referee
+from tests.support.policy import referee
 
 COSTS = ("--stop-delay", "30", "--restart-cost", "120")
 CASES = {"default": "Default lab", "8h": "Minimum runtimes of 8 h", "load2": "Load 2"}

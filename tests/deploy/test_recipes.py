@@ -17,7 +17,7 @@ import pytest
 import yaml
 
 from tests.support.live import TENURE, LiveCluster
-from tests.support.server_rig import OWNER
+from tests.support.production_cluster import OWNER
 from tests.support.servers import SCRIPTS, free_ports
 from tests.support.waiting import wait_until
 

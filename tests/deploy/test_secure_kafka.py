@@ -13,9 +13,9 @@ from tenure.streams.kafka.settings import KafkaSettings
 from tenure.streams.log import LogUnavailable
 from tenure.streams.topics import Topic
 from tests.support.examples import launch, subscribe
-from tests.support.records import read_all
-from tests.support.server_rig import OWNER, Rig
+from tests.support.production_cluster import OWNER, ProductionCluster
 from tests.support.servers import SCRIPTS, LocalKafka
+from tests.support.storage.records import read_all
 from tests.support.waiting import wait_until
 
 ROLES = ("decision", "api", "processor", "agent", "auditor", "launcher", "subscriber")
@@ -101,7 +101,9 @@ async def use(settings, action=None):
 
 
 def test_each_role_can_do_its_work(broker, postgres, tmp_path):
-    with Rig(tmp_path, broker.secure_address, postgres, copies=1, login=broker.login) as rig:
+    with ProductionCluster(
+        tmp_path, broker.secure_address, postgres, copies=1, login=broker.login
+    ) as rig:
         assert rig.tenure("run", "--", "echo", "hello").stdout == "hello\n"
 
         env = rig.cluster.env | broker.login("launcher")

@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from tenure.schemas.cluster_file import read_cluster_file
-from tenure.services.cli.job_file import read_job_file
+from tenure.services.cli.commands.jobs.job_file import read_job_file
 from tenure.services.importer.sacct_table import SACCT_COMMAND
 from tenure.services.simulator.stability.predictions import read_predictions
 from tests.docs.manual import PAGES, ROOT, quoted

@@ -14,7 +14,7 @@ from tenure.streams.journal import is_barrier
 from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.topics import Topic
 from tests.failover.traffic import Traffic
-from tests.support.server_rig import Rig
+from tests.support.production_cluster import ProductionCluster
 from tests.support.servers import LocalKafka, LocalPostgres
 from tests.support.waiting import PATIENCE_SECONDS, until, wait_until
 
@@ -29,7 +29,9 @@ class Drill:
         with ExitStack() as stack:
             self.postgres = stack.enter_context(LocalPostgres())
             self.kafka = stack.enter_context(LocalKafka(brokers=3))
-            rig = Rig(self._folder, self.kafka.address, self.postgres.address, copies=2)
+            rig = ProductionCluster(
+                self._folder, self.kafka.address, self.postgres.address, copies=2
+            )
             self.rig = stack.enter_context(rig)
             self.traffic = stack.enter_context(Traffic(self.rig))
             self._stack = stack.pop_all()

@@ -12,7 +12,7 @@ from tenure.streams.topics import Topic
 from tests.failover.drill import Drill
 from tests.failover.faults import FAULTS, kafka_down, survive
 from tests.failover.traffic import SHORT
-from tests.support.records import read_all
+from tests.support.storage.records import read_all
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.timeout(900)

@@ -8,7 +8,7 @@ import pytest
 from tenure.schemas.decisions import Decision
 from tenure.services.audit.invariants import Invariants
 from tests.mixed.walk import STEPS, walk
-from tests.support.mixed_lab import MixedLab
+from tests.support.policy.mixed_lab import MixedLab
 
 SEEDS = range(8)
 

@@ -18,8 +18,8 @@ from tenure.services.audit.verify import verify
 from tenure.services.policy.explain.explainer import Explainer
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.topics import Topic
-from tests.support.journals import commit_steps
-from tests.support.mixed_lab import MixedLab
+from tests.support.policy.mixed_lab import MixedLab
+from tests.support.storage.journals import commit_steps
 
 STEPS = 120
 STEPS_PER_SNAPSHOT = 25

@@ -19,8 +19,8 @@ from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending, Rendezvous
 from tenure.services.agent.supervisor.containers import MARK_VARIABLE
 from tenure.services.agent.supervisor.process_tree import all_processes
-from tests.support.agent_rig import Rig, kill_processes_in
-from tests.support.launches import place
+from tests.support.agent.launches import place
+from tests.support.agent.rig import AgentRig, kill_processes_in
 from tests.support.waiting import until
 
 ACCOUNT = pwd.getpwnam(os.environ["TEST_ACCOUNT"])
@@ -72,7 +72,7 @@ def image(request, root_folder):
 @pytest.fixture
 async def rig(tmp_path, image):
     """After each test, nothing may be left of its containers."""
-    rig = Rig(tmp_path)
+    rig = AgentRig(tmp_path)
     await rig.start(as_owner=True)
     with tempfile.TemporaryDirectory(prefix="a, b ") as name:
         rig.work = Path(name)

@@ -13,8 +13,8 @@ from tenure.services.agent.discovery.accelerators import Accelerators
 from tenure.services.agent.linux import systemd
 from tenure.services.agent.linux.cgroups import TREE, open_cgroups
 from tenure.services.agent.linux.systemd import UNIT, delegated_cgroup
-from tests.support.agent_rig import Rig, alive, kill_processes_in
-from tests.support.machines import host_with
+from tests.support.agent.machines import host_with
+from tests.support.agent.rig import AgentRig, alive, kill_processes_in
 from tests.support.waiting import until
 
 ACCOUNT = pwd.getpwnam(os.environ["TEST_ACCOUNT"])
@@ -29,7 +29,7 @@ def run(line):
 async def rig(tmp_path, monkeypatch):
     monkeypatch.setattr(systemd, "IDLE_SECONDS", 2)
     monkeypatch.setattr(systemd, "SWEEP_SECONDS", 0.2)
-    rig = Rig(tmp_path)
+    rig = AgentRig(tmp_path)
     spec, machine = host_with(Accelerators(), cgroups=open_cgroups(delegated_cgroup(TREE)))
     await rig.start(spec, as_owner=True, machine=machine)
     yield rig

@@ -18,9 +18,9 @@ from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.kafka.writer import fenced_writer
 from tenure.streams.log import Message
 from tenure.streams.topics import Topic
-from tests.support.journals import rechained
-from tests.support.random_lab import RandomLab
-from tests.support.records import members
+from tests.support.policy.random_lab import RandomLab
+from tests.support.storage.journals import rechained
+from tests.support.storage.records import members
 from tests.support.waiting import until
 
 

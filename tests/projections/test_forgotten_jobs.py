@@ -14,7 +14,7 @@ from tenure.schemas.jobs import After, Array, Awaited, Ending, JobRequest, Span
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import DAY
 from tenure.services.policy.core import POLICY_VERSION, decide
-from tests.support.journals import commit_steps, rechained
+from tests.support.storage.journals import commit_steps, rechained
 
 SET_UP = [
     e.ConfigChanged(Config((Budget("a", 1.0),)), "admin"),

@@ -9,8 +9,8 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.snapshot_state import SnapshotState, cluster_from, snapshot_state_of
 from tenure.projections.state.transitions import apply_step
 from tenure.services.policy.core import decide
-from tests.support.random_lab import random_steps
-from tests.support.varied_lab import any_lab
+from tests.support.policy.random_lab import random_steps
+from tests.support.policy.varied_lab import any_lab
 
 # What only remembers an answer, and so need not come back.
 CACHES = {"Meter._faded", "Ledger._forecasts", "Pool._outlooks", "Pool.memo"}

@@ -23,10 +23,10 @@ from tenure.schemas.decisions import EndRun, Place
 from tenure.streams.journal import is_barrier
 from tenure.streams.topics import Topic
 from tests.support.api import stop
-from tests.support.journals import commit_steps, rechained
-from tests.support.random_lab import random_steps
-from tests.support.records import read_all
+from tests.support.policy.random_lab import random_steps
 from tests.support.servers import LocalPostgres, query
+from tests.support.storage.journals import commit_steps, rechained
+from tests.support.storage.records import read_all
 from tests.support.waiting import until
 
 COUNT = 120

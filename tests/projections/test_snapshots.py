@@ -18,9 +18,9 @@ from tenure.services.api.replica.follower import Follower
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.journal import BrokenJournal
 from tenure.streams.topics import Topic
-from tests.support.journals import commit_steps, rechained
-from tests.support.random_lab import random_steps
-from tests.support.records import read_all
+from tests.support.policy.random_lab import random_steps
+from tests.support.storage.journals import commit_steps, rechained
+from tests.support.storage.records import read_all
 from tests.support.waiting import until
 
 STEPS = 240

@@ -25,8 +25,8 @@ from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.log import Record
 from tenure.streams.topics import Topic
 from tests.support.api import stop
-from tests.support.journals import rechained
-from tests.support.random_lab import random_steps
+from tests.support.policy.random_lab import random_steps
+from tests.support.storage.journals import rechained
 from tests.support.waiting import until
 
 # Three GPUs for a second: one at 80%, one idle, and one unknown.

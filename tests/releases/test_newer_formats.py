@@ -14,11 +14,11 @@ from tenure.projections.sql import migrations
 from tenure.schemas.formats import Format, NewerFormat
 from tenure.schemas.hosts import HostSpec
 from tenure.services.agent.state_folder import HostFolder
-from tenure.services.cli.backends import Backends, remember, remembered
 from tenure.services.cli.main import main
 from tenure.services.client.home import Home
 from tenure.services.provider.joining import Address
 from tenure.services.provider.local_folder import LocalFolder, Posting
+from tenure.services.runtime.storage import Backends, load_backends, save_backends
 from tenure.services.shell.saved_state import ShellState
 from tenure.services.slurm.plan import BatchPlan, SlurmNotes, TaskLayout, module_command
 from tests.support.live import LiveCluster, pretend_config
@@ -84,7 +84,7 @@ WRITERS = {
         "UPDATE alembic_version SET version_num = ?",
         f"{Format.DATABASE.version:04}",
     ),
-    Format.HOME: lambda home: remember(home, remembered(home)),
+    Format.HOME: lambda home: save_backends(home, load_backends(home)),
     Format.STATE_FOLDER: lambda home: HostFolder(home.agent_state, "former").open(),
     Format.POSTING: lambda home: LocalFolder(home.local_hosts / "spot-1").write(
         Posting(HostSpec("spot-1", 8, 64), Address(home.url_file.read_text().strip()), "token")

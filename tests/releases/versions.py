@@ -6,8 +6,8 @@ import json
 from tenure.schemas.agent_protocol import PROTOCOL
 from tenure.schemas.avro.codec import HOST_EVENTS, USAGE_EVENTS
 from tenure.services.audit.archive import write_archive
-from tests.support.journals import chain_from, records_of
-from tests.support.varied_lab import any_lab
+from tests.support.policy.varied_lab import any_lab
+from tests.support.storage.journals import chain_from, records_of
 
 SEEDS = (1, 2, 3, 6)  # two varied labs, a small plain one and a large one
 STEPS = 300

@@ -11,7 +11,7 @@ from tenure.schemas.decision_json import TIMED_FIELDS, as_json, from_json
 from tenure.schemas.decisions import Decision, Published, Reserve
 from tenure.schemas.events import Event
 from tenure.schemas.jobs import Member
-from tests.support.random_lab import random_steps
+from tests.support.policy.random_lab import random_steps
 
 
 def structs_in(annotation):

@@ -12,8 +12,8 @@ from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.kafka.settings import KafkaSettings
 from tenure.streams.log import LogUnavailable, Message
 from tenure.streams.topics import Topic
-from tests.support.records import members, read_all, take, values_in
 from tests.support.servers import LocalKafka
+from tests.support.storage.records import members, read_all, take, values_in
 from tests.support.waiting import until
 
 

@@ -21,7 +21,7 @@ from tenure.streams.kafka.provision import TOPICS, config_for, find_faults
 from tenure.streams.kafka.writer import fenced_writer
 from tenure.streams.log import Deposed, LogUnavailable, Message
 from tenure.streams.topics import DECISIONS_JSON, Topic
-from tests.support.records import read_all, take, values_in
+from tests.support.storage.records import read_all, take, values_in
 from tests.support.waiting import until
 
 PUBLISHED = Published(3, 0, 1500, Drain("h-1", "a fan is loud"))

@@ -13,7 +13,7 @@ from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.log import Deposed, Message, Record
 from tenure.streams.topics import Topic
-from tests.support.records import read_all, take, values_in
+from tests.support.storage.records import read_all, take, values_in
 
 DECISION = DECISIONS.encode(Published(1, 0, 0, Drain("h-1", "a fan is loud")))
 

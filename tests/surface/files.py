@@ -10,7 +10,8 @@ from tenure.schemas.cluster_file import parse_cluster_file
 from tenure.schemas.config import DURATION_FIELDS, Caps
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import format_duration, format_size
-from tenure.services.cli import job_file, people_sources
+from tenure.services.cli.commands.budgets import people_sources
+from tenure.services.cli.commands.jobs import job_file
 from tenure.services.importer import usage_file
 from tenure.services.simulator import faults, history, trace
 from tenure.services.simulator.stability.cell import Cell

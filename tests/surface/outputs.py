@@ -9,8 +9,8 @@ from tenure import types as t
 from tenure.schemas.entering import ShellView
 from tenure.services.api.app import _document
 from tenure.services.audit.verify import Report
-from tenure.services.cli.auditing.at import Moment
-from tenure.services.cli.doctor.findings import Finding
+from tenure.services.cli.commands.doctor.findings import DoctorFinding
+from tenure.services.cli.commands.journal.history import PastCluster
 from tenure.services.importer.importing import Imported
 from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.stability.predictions import CheckedClaim
@@ -80,9 +80,9 @@ OUTPUTS = [
     ("reclaim", "old --notice 0", list[t.NoticeView]),
     ("hosts remove", "old", list[t.HostView]),
     ("decisions", "", Record),
-    ("doctor", "", list[Finding]),
+    ("doctor", "", list[DoctorFinding]),
     ("audit verify", "", Report),
-    ("audit at", "now", Moment),
+    ("audit at", "now", PastCluster),
     ("audit job", "1", list[Record]),
     ("audit export", "archive", Exported),
     ("audit import", "archive", Restored),

@@ -18,9 +18,9 @@ from tenure.services.simulator.scoring.summary import summarize
 from tenure.services.simulator.trace import read_trace
 from tenure.services.simulator.workload import Lab, write_lab
 from tests.support import api
-from tests.support.journals import commit_steps
-from tests.support.lab_journal import Recorder, daily_faults
-from tests.support.referee import judge
+from tests.support.policy.lab_journal import Recorder, daily_faults
+from tests.support.policy.referee import judge
+from tests.support.storage.journals import commit_steps
 
 LAB = Lab(hosts=2, days=9, load=1.0)
 COSTS = Costs(stop_delay=60 * SECOND, restart_cost=120 * SECOND)

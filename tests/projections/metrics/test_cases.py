@@ -17,7 +17,7 @@ from tenure.schemas.report import Grouping, Repairs, Spread
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import DAY, HOUR, MINUTE
 from tenure.services.policy.core import POLICY_VERSION, decide
-from tests.support.journals import commit_steps, rechained
+from tests.support.storage.journals import commit_steps, rechained
 
 ZERO = 20_000 * DAY + 22 * HOUR + 7 * MINUTE  # so that each history crosses a midnight
 CONFIG = Config(

@@ -16,8 +16,8 @@ from tenure.projections.state.snapshot_state import cluster_from, snapshot_state
 from tenure.projections.state.transitions import apply_step
 from tenure.schemas.report import Grouping
 from tenure.schemas.units import DAY, HOUR
-from tests.support.journals import commit_steps
-from tests.support.varied_lab import VariedLab
+from tests.support.policy.varied_lab import VariedLab
+from tests.support.storage.journals import commit_steps
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ from tenure.projections.sql.store.trimming import trim_store
 from tenure.schemas.api import TokenRequest
 from tenure.schemas.entering import Piece, SavedShell
 from tenure.schemas.units import DAY
-from tests.support.journals import commit_steps
-from tests.support.random_lab import random_steps
+from tests.support.policy.random_lab import random_steps
+from tests.support.storage.journals import commit_steps
 
 BY_JOB = [table for table in tables.STORE if "job" in table.c]
 

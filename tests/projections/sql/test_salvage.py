@@ -10,7 +10,7 @@ from tenure.projections.sql.salvage import find_damage, salvage
 from tenure.projections.sql.store.output import Output
 from tenure.schemas.config import Config
 from tenure.schemas.output import OutputUpload
-from tests.support.damage import spoil_page
+from tests.support.storage.damage import corrupt_page
 
 ROWS = [{"digest": f"d{n}", "variables": f"<{n:04}>" * 20, "needed": n} for n in range(1000)]
 
@@ -32,7 +32,7 @@ async def rows_in(database):
 
 @pytest.mark.parametrize("row", [100, 500, 999])
 async def test_only_the_rows_on_the_damaged_page_are_lost(file, open_database, row):
-    lost = spoil_page(file, holding=ROWS[row]["variables"].encode())
+    lost = corrupt_page(file, holding=ROWS[row]["variables"].encode())
     assert find_damage(file)
     damaged = file.read_bytes()
     old_file, incomplete = await salvage(file)
@@ -46,7 +46,7 @@ async def test_only_the_rows_on_the_damaged_page_are_lost(file, open_database, r
 
 @pytest.mark.parametrize("tree", ["sqlite_autoindex_environments_1", "alembic_version", "position"])
 async def test_a_damaged_index_or_other_table_costs_no_row(file, open_database, tree):
-    spoil_page(file, tree)
+    corrupt_page(file, tree)
     assert find_damage(file) and (await salvage(file)).incomplete == []
     assert await rows_in(await open_database(file)) == ROWS
 
@@ -59,7 +59,7 @@ async def test_the_readers_of_a_job_that_lost_output_are_told(file, open_databas
     for n, piece in enumerate(pieces):
         await output.add(2, "ada", OutputUpload(1, "h", 3000 * n, piece), Config())
     await database.close()
-    spoil_page(file, holding=pieces[row])
+    corrupt_page(file, holding=pieces[row])
     assert (await salvage(file)).incomplete == ["output"]
     output = Output(await open_database(file))
     assert (await output.page(1, 0)).gaps == []

@@ -1,11 +1,11 @@
 import pytest
 
-from tests.support.agent_rig import Rig, kill_processes_in
+from tests.support.agent.rig import AgentRig, kill_processes_in
 
 
 @pytest.fixture
 async def rig(tmp_path):
-    rig = Rig(tmp_path)
+    rig = AgentRig(tmp_path)
     await rig.start()
     try:
         yield rig
@@ -19,7 +19,7 @@ async def rig(tmp_path):
 @pytest.fixture
 async def idle_rig(tmp_path):
     """It is not started yet."""
-    rig = Rig(tmp_path)
+    rig = AgentRig(tmp_path)
     try:
         yield rig
         await rig.stop()

@@ -5,7 +5,7 @@ from tenure.projections.state.assignment import assignment_of
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.transitions import apply_step
 from tenure.services.agent.assignment_changes import changed
-from tests.support.random_lab import random_steps
+from tests.support.policy.random_lab import random_steps
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -9,7 +9,7 @@ import pytest
 
 from tenure import Client
 from tenure.services.cli.main import main
-from tests.support.agent_rig import alive, kill_processes_in
+from tests.support.agent.rig import alive, kill_processes_in
 from tests.support.live import LiveCluster
 from tests.support.waiting import wait_until
 

@@ -13,7 +13,7 @@ from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.links.link import Rejected
 from tenure.services.agent.linux.process_stats import ProcessTable
-from tests.support.agent_rig import HOUR, alive, processes_in, python
+from tests.support.agent.rig import HOUR, alive, processes_in, python
 from tests.support.waiting import until
 
 PRINT_ENVIRONMENT = python("import json, os; print(json.dumps(dict(os.environ)))")

@@ -20,7 +20,7 @@ from tenure.services.agent.runs import handles
 from tenure.services.agent.runs.handles import SupervisorHandle
 from tenure.services.agent.supervisor import run_folder
 from tenure.services.agent.supervisor.run_folder import read_slot, write_slot
-from tests.support.agent_rig import HOST, HOUR, alive
+from tests.support.agent.rig import HOST, HOUR, alive
 from tests.support.waiting import until
 
 FOR_EVER = "echo pid $$; sleep 1000"

@@ -23,7 +23,7 @@ from tenure.services.agent.agent import run_agents
 from tenure.services.agent.links.api_link import ApiLink
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.events import send
-from tests.support.agent_rig import alive, kill_processes_in
+from tests.support.agent.rig import alive, kill_processes_in
 from tests.support.api import CONFIG, running_lab, stop
 from tests.support.waiting import until
 

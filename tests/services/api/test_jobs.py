@@ -12,7 +12,7 @@ from tenure.services.api.server import expire
 from tenure.streams.journal import Head, is_barrier, read_step
 from tenure.streams.topics import Topic
 from tests.support.api import stop, submission
-from tests.support.records import read_all
+from tests.support.storage.records import read_all
 from tests.support.waiting import until
 
 

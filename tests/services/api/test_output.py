@@ -13,7 +13,7 @@ from tenure.services.api.replica import late_output
 from tenure.services.api.server import expire
 from tenure.streams.topics import Topic
 from tests.support.api import CONFIG
-from tests.support.records import values_in
+from tests.support.storage.records import values_in
 
 
 async def upload(lab, job, data, offset=0, **fields):

@@ -5,8 +5,8 @@ import pytest
 
 from tenure.schemas.units import SECOND
 from tenure.services.cli.main import main
-from tests.support.journals import store_in_home
-from tests.support.random_lab import RandomLab
+from tests.support.policy.random_lab import RandomLab
+from tests.support.storage.journals import store_in_home
 
 
 class Audit:

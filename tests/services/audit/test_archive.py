@@ -22,9 +22,9 @@ from tenure.services.cli.main import main
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.log import Message
 from tenure.streams.topics import Topic
-from tests.support.journals import hash_of, rechained
-from tests.support.random_lab import random_steps
-from tests.support.records import values_in
+from tests.support.policy.random_lab import random_steps
+from tests.support.storage.journals import hash_of, rechained
+from tests.support.storage.records import values_in
 
 COUNT = 120
 FILE = Path("journal.avro")

@@ -7,8 +7,8 @@ from tenure.services.audit.invariants import BrokenRule
 from tenure.services.audit.verify import HeadNotFound, verify
 from tenure.services.policy.core import POLICY_VERSION
 from tenure.streams.journal import BrokenJournal, stored_form
-from tests.support.journals import chain_from, hash_of, rechained, records_of
-from tests.support.random_lab import random_steps
+from tests.support.policy.random_lab import random_steps
+from tests.support.storage.journals import chain_from, hash_of, rechained, records_of
 
 COUNT = 80
 

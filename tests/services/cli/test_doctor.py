@@ -8,10 +8,10 @@ import pytest
 
 from tenure.schemas.delegation import Person
 from tenure.schemas.monitoring import Service, SetUp, Vitals
-from tenure.services.cli.doctor import cluster as cluster_checks
-from tenure.services.cli.doctor import connection, host, storage
-from tenure.services.cli.doctor.agents import Agent, check_accounts
-from tests.support.fake_driver import FakeDriver
+from tenure.services.cli.commands.doctor import cluster as cluster_checks
+from tenure.services.cli.commands.doctor import connection, host, storage
+from tenure.services.cli.commands.doctor.host import AgentProcess, check_accounts
+from tests.support.agent.fake_driver import FakeDriver
 from tests.support.live import LiveCluster, pretend_config
 
 
@@ -85,10 +85,12 @@ def test_people_with_no_budget_no_account_or_one_account_for_all():
     people = set_up(people=(Person("guest", "nobody"), Person("no-such-account")), users=("root",))
     assert "jobs of guest, no-such-account." in said(cluster_checks.check_people(people, []))
     for agent, says in {
-        Agent(1, 0): "fault: no job of no-such-account, root can",
-        Agent(1, 0, "up"): "fault: no job of no-such-account can",
-        Agent(1, pwd.getpwnam("nobody").pw_uid): "warning: no job of no-such-account, root can",
-        Agent(1, 0, words=("--shared-account",)): "warning: the jobs of 3 people",
+        AgentProcess(1, 0): "fault: no job of no-such-account, root can",
+        AgentProcess(1, 0, "up"): "fault: no job of no-such-account can",
+        AgentProcess(
+            1, pwd.getpwnam("nobody").pw_uid
+        ): "warning: no job of no-such-account, root can",
+        AgentProcess(1, 0, words=("--shared-account",)): "warning: the jobs of 3 people",
     }.items():
         assert says in said(check_accounts(people, agent))
 

@@ -21,7 +21,7 @@ from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.log import LogUnavailable
 from tenure.streams.topics import Topic
-from tests.support.records import values_in
+from tests.support.storage.records import values_in
 from tests.support.waiting import until
 
 LIMIT_SECONDS = 0.4

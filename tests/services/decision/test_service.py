@@ -24,8 +24,8 @@ from tenure.streams.journal import BARRIER, BrokenJournal, Head, is_barrier, rea
 from tenure.streams.log import LogUnavailable, Message
 from tenure.streams.topics import Topic
 from tests.support.api import stop
-from tests.support.journals import commit_steps
-from tests.support.records import read_all, values_in
+from tests.support.storage.journals import commit_steps
+from tests.support.storage.records import read_all, values_in
 from tests.support.waiting import until
 
 

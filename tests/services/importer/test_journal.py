@@ -19,8 +19,8 @@ from tenure.services.cli.main import main
 from tenure.services.importer.importing import import_file
 from tenure.services.importer.usage_file import read_usage
 from tenure.services.simulator.trace import read_trace
-from tests.support.journals import store_in_home
-from tests.support.random_lab import RandomLab
+from tests.support.policy.random_lab import RandomLab
+from tests.support.storage.journals import store_in_home
 
 ZERO = 1_700_000_000 * SECOND
 

@@ -11,11 +11,11 @@ from tenure.services.policy import notifications
 from tenure.services.policy.core import decide
 from tenure.services.policy.handlers import admission
 from tenure.services.policy.runs.run_exit import MAX_WARNED_RUNS
-from tests.support.scenario import Stage
+from tests.support.policy.scenario import ScenarioPlayer
 
 
 def stage_with(line):
-    stage = Stage()
+    stage = ScenarioPlayer()
     stage.play(line)
     return stage
 
@@ -33,7 +33,7 @@ def test_live_jobs_are_limited_for_each_person_and_in_all(monkeypatch):
 
 
 def test_a_step_ends_after_a_large_array():
-    stage = Stage()
+    stage = ScenarioPlayer()
     array = JobRequest("u1", array=Array((Span(1, MAX_ARRAY_TASKS),)), hold=True)
     events = [HostJoined(HostSpec("h", 8, 8)), JobSubmitted(array), JobSubmitted(array)]
     verdict = decide(stage.cluster, 1, events)

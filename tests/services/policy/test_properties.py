@@ -16,7 +16,7 @@ from tenure.schemas.avro.codec import STEPS
 from tenure.services.audit.invariants import Invariants
 from tenure.services.policy.core import decide
 from tenure.services.policy.explain.explainer import Explainer
-from tests.support.varied_lab import any_lab
+from tests.support.policy.varied_lab import any_lab
 
 SEEDS = range(16)
 STEPS_PER_SEED = 300
@@ -76,7 +76,7 @@ def test_the_random_lab_reaches_every_kind_of_decision():
 
 def test_decisions_do_not_depend_on_the_hash_seed():
     program = (
-        "from tests.support.varied_lab import any_lab\n"
+        "from tests.support.policy.varied_lab import any_lab\n"
         "for seed in range(4): print(list(any_lab(seed).steps(300))[-1].previous)"
     )
     heads = {

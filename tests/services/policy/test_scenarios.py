@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tenure.services.policy import tuning
-from tests.support.scenario import play
+from tests.support.policy.scenario import play
 
 FILES = sorted(Path(__file__).parent.glob("scenarios/*.txt"))
 

@@ -23,7 +23,7 @@ from tenure.services.simulator.engine.simulation import simulate
 from tenure.services.simulator.faults import HostFault
 from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.trace import TraceJob
-from tests.support.referee import judge
+from tests.support.policy.referee import judge
 
 EXACT, FREE = EstimateError(), Costs()
 

@@ -8,7 +8,7 @@ import random
 import pytest
 
 from tenure.services.cli.main import main
-from tests.support.referee import judge
+from tests.support.policy.referee import judge
 
 HEADER = ["job", "submit", "budget", "user", "gpus", "duration", "min_runtime", "patience"]
 CLUSTER = '[[hosts]]\nname = "h"\ncount = 2\ngpus = 8\n[budgets]\na = 3\nb = 1\n'

@@ -14,8 +14,8 @@ import pytest
 from tenure.projections.flow import by_growth
 from tenure.services.cli.main import main
 from tenure.services.simulator.trial import FILES, POLICIES
-from tests.support.journals import store_in_home
-from tests.support.random_lab import RandomLab
+from tests.support.policy.random_lab import RandomLab
+from tests.support.storage.journals import store_in_home
 
 HEADER = "job,submit,budget,user,gpus,duration,min_runtime"
 INPUTS = ("cluster.toml", "trace.csv", "--out", "out")

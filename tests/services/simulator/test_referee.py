@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.referee import judge
+from tests.support.policy.referee import judge
 
 FILES = {
     "cluster.toml": '[[hosts]]\nname = "h"\ncount = 2\ngpus = 2\n[budgets]\na = 1\n',

@@ -17,8 +17,8 @@ from tenure.services.agent.discovery.machine import (
 )
 from tenure.services.agent.discovery.nvidia import find_nvidia
 from tenure.services.agent.usage.probe import AmdProbe, GpuProcess, GpuReading, NvmlProbe
-from tests.support.fake_driver import SWITCH, FakeDriver
-from tests.support.machines import GIB, write_amd_gpus, write_files
+from tests.support.agent.fake_driver import SWITCH, FakeDriver
+from tests.support.agent.machines import GIB, write_amd_gpus, write_files
 
 
 @pytest.fixture

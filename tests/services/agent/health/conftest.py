@@ -1,8 +1,8 @@
 import pytest
 
-from tests.support.agent_rig import kill_processes_in
-from tests.support.fake_driver import FakeDriver
-from tests.support.health_rig import HealthRig
+from tests.support.agent.fake_driver import FakeDriver
+from tests.support.agent.health_rig import HealthRig
+from tests.support.agent.rig import kill_processes_in
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ from tenure.services.agent.health.checks import SiteCheck
 from tenure.services.agent.health.gpu_check import GpuCheck
 from tenure.services.agent.health.results import WELL
 from tenure.services.agent.health.runner import HealthCheck
-from tests.support.agent_rig import HOST
-from tests.support.fake_driver import FakeGpu
+from tests.support.agent.fake_driver import FakeGpu
+from tests.support.agent.rig import HOST
 from tests.support.waiting import until
 
 HEALTH = Health()

@@ -7,7 +7,7 @@ from tenure.schemas.health import Condition
 from tenure.schemas.hosts import Care, Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.health import monitor, results, runner
-from tests.support.agent_rig import HOST, HOUR
+from tests.support.agent.rig import HOST, HOUR
 from tests.support.waiting import until
 
 CHECK = (

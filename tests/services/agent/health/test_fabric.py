@@ -11,8 +11,8 @@ from tenure.services.agent.discovery.accelerators import AMD, Accelerators, Gpu
 from tenure.services.agent.health import fabric_probe
 from tenure.services.agent.health.checks import FabricCheck
 from tenure.services.agent.health.results import WELL
-from tests.support.agent_rig import HOST
-from tests.support.fake_driver import FILE_VARIABLE, DriverFile
+from tests.support.agent.fake_driver import FILE_VARIABLE, DriverFile
+from tests.support.agent.rig import HOST
 
 GPUS = (Gpu("H100", "GPU-0"),)
 UP = {"fabric": (pynvml.NVML_GPU_FABRIC_STATE_COMPLETED, pynvml.NVML_SUCCESS)}

@@ -7,7 +7,7 @@ from tenure.schemas.health import Condition
 from tenure.schemas.hosts import Care
 from tenure.services.agent.health import repair
 from tenure.services.agent.runs.run import LocalRun
-from tests.support.agent_rig import alive
+from tests.support.agent.rig import alive
 from tests.support.waiting import until
 
 UNTIL_GO = "echo $$ >> repairs; until test -e go; do sleep 0.02; done; echo bye; touch mended"

@@ -6,7 +6,7 @@ from tenure.schemas.health import Condition, Health
 from tenure.schemas.hosts import Care
 from tenure.services.agent.health import shell
 from tenure.services.agent.health.checks import SiteCheck
-from tests.support.agent_rig import alive
+from tests.support.agent.rig import alive
 from tests.support.waiting import until
 
 

@@ -10,8 +10,8 @@ from tenure.schemas.hosts import Order
 from tenure.services.agent.discovery.accelerators import Accelerators, Gpu
 from tenure.services.agent.discovery.machine import find_cores
 from tenure.services.agent.linux.cgroups import TREE, find_cgroups
-from tests.support.agent_rig import alive
-from tests.support.machines import host_with
+from tests.support.agent.machines import host_with
+from tests.support.agent.rig import alive
 
 WAITS = "echo pid $$; exec sleep 1000"
 

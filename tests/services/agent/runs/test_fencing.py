@@ -16,7 +16,7 @@ from tenure.schemas.hosts import LostRun, Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.runs import fencing, handles
 from tenure.services.agent.supervisor.fence import REPLACED, Fence
-from tests.support.agent_rig import HOST, alive
+from tests.support.agent.rig import HOST, alive
 from tests.support.waiting import until
 
 STUBBORN = "trap '' TERM; echo pid $$; (setsid sh -c 'echo pid $$; exec sleep 1000' &); sleep 1000"

@@ -10,8 +10,8 @@ from tenure.services.agent.linux import device_filter
 from tenure.services.agent.linux.cgroups import CONTROLLERS, Cgroups, find_cgroups
 from tenure.services.agent.linux.device_filter import device_number
 from tenure.services.agent.runs.grant import Grant, apply_limits, grant_for, limit_gpu_memory
-from tests.support.fake_driver import FakeDriver
-from tests.support.machines import GIB, host_with, write_files
+from tests.support.agent.fake_driver import FakeDriver
+from tests.support.agent.machines import GIB, host_with, write_files
 
 PATHS = "/dev/zero", "/dev/full", "/dev/random"  # as any machine has them
 GPUS = tuple(Gpu("H100", f"GPU-{n}", 81920, path, n // 2) for n, path in enumerate(PATHS))

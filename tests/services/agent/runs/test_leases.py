@@ -15,8 +15,8 @@ from tenure.services.agent.runs import handles
 from tenure.services.agent.runs import run as run_module
 from tenure.services.agent.supervisor.control import LEASE_RAN_OUT, STUCK_SECONDS, Lease
 from tenure.services.agent.supervisor.linux import boot_seconds
-from tests.support.agent_rig import HOST, HOUR, alive
-from tests.support.launches import place
+from tests.support.agent.launches import place
+from tests.support.agent.rig import HOST, HOUR, alive
 from tests.support.waiting import until
 
 TERM = 1500

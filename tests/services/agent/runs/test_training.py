@@ -7,8 +7,8 @@ import pytest
 
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending, Rendezvous
-from tests.support.agent_rig import alive, python
-from tests.support.launches import TRAIN, TRAINER, place
+from tests.support.agent.launches import TRAIN, TRAINER, place
+from tests.support.agent.rig import alive, python
 
 PRINT_ENVIRONMENT = python("import json, os; print(json.dumps(dict(os.environ)))")
 SECOND_OF_TWO = {"hosts": ("h-0", "h-1"), "rendezvous": Rendezvous("127.0.0.1", 20001)}

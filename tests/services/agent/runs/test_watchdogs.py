@@ -13,9 +13,9 @@ from tenure.services.agent.discovery.accelerators import Accelerators
 from tenure.services.agent.discovery.machine import find_cores
 from tenure.services.agent.discovery.nvidia import find_nvidia
 from tenure.services.agent.usage import sampler
-from tests.support.agent_rig import alive, python
-from tests.support.fake_driver import FakeDriver
-from tests.support.machines import GIB, host_with
+from tests.support.agent.fake_driver import FakeDriver
+from tests.support.agent.machines import GIB, host_with
+from tests.support.agent.rig import alive, python
 from tests.support.waiting import until
 
 WAITS = "echo pid $$; exec sleep 1000"

@@ -20,8 +20,8 @@ from tenure.services.agent.supervisor.containers import (
     run_invocation,
 )
 from tenure.services.agent.supervisor.start_errors import CannotStart
-from tests.support.agent_rig import alive
-from tests.support.launches import TRAIN, place
+from tests.support.agent.launches import TRAIN, place
+from tests.support.agent.rig import alive
 
 ENVIRONMENT = {"SECRET": "hunter2", "CUDA_VISIBLE_DEVICES": "4,5", "LD_PRELOAD": "x", "PATH": "/x"}
 TWO_GPUS = {"gpu_uuids": ("GPU-a", "GPU-b"), "devices": ("/dev/nvidia4", "/dev/fpga0")}

@@ -11,7 +11,7 @@ from tenure.schemas.api import Launch
 from tenure.schemas.commands import Command
 from tenure.schemas.hosts import AssignedRun, Order
 from tenure.services.agent.runs.request import output_path
-from tests.support.launches import place
+from tests.support.agent.launches import place
 
 BOTH = "echo out; echo err > /dev/stderr"
 

@@ -9,7 +9,7 @@ import pytest
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.runs import handles
 from tenure.services.agent.supervisor.supervisor import SHUTTING_DOWN
-from tests.support.agent_rig import alive
+from tests.support.agent.rig import alive
 from tests.support.waiting import until
 
 # As Lightning does, it exits with 0 on SIGTERM.

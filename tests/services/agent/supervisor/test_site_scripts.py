@@ -6,8 +6,8 @@ import pytest
 from tenure.schemas.config import JobSettings
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
-from tests.support.agent_rig import alive
-from tests.support.launches import place
+from tests.support.agent.launches import place
+from tests.support.agent.rig import alive
 from tests.support.waiting import until
 
 HANG = "echo $$ > pid.draft; mv pid.draft pid; exec sleep 1000"

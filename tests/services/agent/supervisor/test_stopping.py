@@ -9,7 +9,7 @@ import pytest
 
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
-from tests.support.agent_rig import HOUR, alive, python
+from tests.support.agent.rig import HOUR, alive, python
 from tests.support.waiting import until
 
 # It has a data loader, and on its signal saves only when the test lets it.

@@ -9,7 +9,7 @@ from tenure.schemas.usage import RunUsage, Scope
 from tenure.services.agent.linux.process_stats import ProcessUsage
 from tenure.services.agent.usage.meter import BusyGpuDetector, IdleDetector, RunMeter
 from tenure.services.agent.usage.probe import GpuReading
-from tests.support.gpus import GIB, TRAINING, UNUSED
+from tests.support.agent.machines import GIB, TRAINING, UNUSED
 
 SETTINGS = Usage(idle_after=20, idle_percent=2)
 RUN = AssignedRun(7, 1, (1, 2), ("h-1",), 0, 0)

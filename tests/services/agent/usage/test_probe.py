@@ -6,8 +6,8 @@ import pytest
 from tenure.services.agent.usage import probe
 from tenure.services.agent.usage.meter import BusyGpuDetector
 from tenure.services.agent.usage.probe import GpuReading, NvmlProbe, ProbeReader
-from tests.support.fake_driver import FakeDriver
-from tests.support.gpus import GIB, UNUSED, FakeProbe
+from tests.support.agent.fake_driver import FakeDriver
+from tests.support.agent.machines import GIB, UNUSED, FakeProbe
 from tests.support.waiting import until
 
 

@@ -11,8 +11,8 @@ from tenure.schemas.hosts import Care
 from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.linux import process_stats
 from tenure.services.agent.usage import probe, sampler
-from tests.support.agent_rig import HOUR, python
-from tests.support.gpus import GIB, TRAINING, FakeProbe
+from tests.support.agent.machines import GIB, TRAINING, FakeProbe
+from tests.support.agent.rig import HOUR, python
 from tests.support.waiting import until
 
 OFTEN = Usage(interval=20, idle_after=60)

@@ -1,0 +1,150 @@
+"""`tenure demo`: two teams compete on a throwaway cluster, and then all of it is removed."""
+
+import asyncio
+import logging
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import uuid
+from argparse import ArgumentParser, Namespace
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import asyncpg
+from aiokafka.admin import AIOKafkaAdminClient
+
+from tenure.schemas.errors import BadInput, TenureError, Unavailable
+from tenure.services.cli.commands.demo.story import CONFIG, HOSTS, Story, audit
+from tenure.services.client.async_client import AsyncClient
+from tenure.services.client.errors import Conflict
+from tenure.services.client.home import Home
+from tenure.services.runtime import listener as listening
+from tenure.services.runtime import storage
+from tenure.services.runtime.all_in_one import all_services
+from tenure.services.runtime.process import run_until_stopped
+from tenure.streams.kafka.clients import connection
+from tenure.streams.kafka.faults import answered
+from tenure.streams.kafka.settings import KafkaSettings
+
+STORY_SECONDS = 120  # It takes about ten.
+CLEAN_UP_SECONDS = 15
+
+NEXT_STEPS = """
+The demo's cluster is gone. To run your own jobs on this machine:
+{activate}
+    tenure up &                           # keeps its data in ~/.tenure; wait for `ready`
+    tenure run -- python -c 'print(6*7)'  # streams the output, and exits with the job's code
+    tenure hosts                          # shows the GPUs that it found
+    tenure submit --gpus 1 --min-runtime 1h -- python your_training.py  # with no GPU: --gpus 0
+    tenure jobs
+
+For jobs, see docs/researchers.md. For pretend hosts or a whole lab, see docs/operators.md."""
+
+
+def configure_demo(parser: ArgumentParser) -> None:
+    storage.add_storage_flags(parser)
+    parser.epilog = "On Kafka and PostgreSQL it makes topics and a database, and removes them."
+    # Its teams have no accounts, and nobody else has a token.
+    parser.set_defaults(config=None, pretend=True, shared_account=True)
+
+
+def run_demo(args: Namespace) -> None:
+    with tempfile.TemporaryDirectory(prefix="tenure-demo-", ignore_cleanup_errors=True) as folder:
+        os.environ["TENURE_HOME"] = folder
+        if run_until_stopped(_show(args, Home.find()), logging.WARNING):
+            raise KeyboardInterrupt
+    print(NEXT_STEPS.format(activate=_activation()))
+
+
+async def _show(args: Namespace, home: Home) -> None:
+    log = f"Kafka at {args.kafka}" if args.kafka else "a file"
+    tables = "PostgreSQL" if args.database else "SQLite"
+    print(
+        f"Starting a cluster with its journal in {log}, and its tables in {tables}.\n"
+        "It has 2 pretend hosts of 8 GPUs. The teams language and vision each own half.\n"
+        "The GPUs are make-believe, and the jobs are real processes.",
+        flush=True,
+    )
+    listener = listening.on_loopback()
+    async with (
+        scratch_backends(args),
+        all_services(args, home, listener, CONFIG, HOSTS) as token,
+        AsyncClient(listener.url, token) as client,
+    ):
+        try:
+            await asyncio.wait_for(Story(client, home.path).tell(), STORY_SECONDS)
+        except TimeoutError:
+            raise TenureError(
+                f"the demo did not end within {STORY_SECONDS}s. The lines above show how far it "
+                "came. If this machine is very busy, try again when it is not."
+            ) from None
+        finally:
+            await _end_jobs(client)
+        await audit()
+
+
+async def _end_jobs(client: AsyncClient) -> None:
+    """Jobs outlive their cluster. Should this fail, they end when their folder is removed."""
+    with suppress(TenureError, TimeoutError):
+        async with asyncio.timeout(CLEAN_UP_SECONDS):
+            while jobs := await client.jobs():
+                with suppress(Conflict):  # It has just ended.
+                    await client.cancel(jobs[-1].id)
+                await client.wait(jobs[-1].id)
+
+
+def _activation() -> str:
+    script = Path(sys.prefix, "bin", "activate")
+    if shutil.which("tenure") or not script.exists():
+        return ""
+    return f"\n    . {shlex.quote(str(script))}"
+
+
+# MERGED: Gives the demo topics and a database of its own, so that it cannot touch a real cluster's.
+
+CONNECT_SECONDS = 10
+
+
+@asynccontextmanager
+async def scratch_backends(args: Namespace) -> AsyncIterator[None]:
+    """Inside the block, `args` and this process's variables name them."""
+    name = f"tenure_demo_{uuid.uuid4().hex[:8]}"
+    async with AsyncExitStack() as undo:
+        if args.kafka:
+            os.environ["TENURE_KAFKA_PREFIX"] = f"{name}."
+            undo.push_async_callback(_delete_topics, KafkaSettings.from_environment(args.kafka))
+        if args.database:
+            await _execute(args.database, f"CREATE DATABASE {name}")
+            undo.push_async_callback(_execute, args.database, f"DROP DATABASE {name} WITH (FORCE)")
+            args.database = urlsplit(args.database)._replace(path=f"/{name}").geturl()
+        yield
+
+
+async def _execute(url: str, statement: str) -> None:
+    try:
+        server = await asyncpg.connect(url, timeout=CONNECT_SECONDS)
+        try:
+            await server.execute(statement)
+        finally:
+            await server.close()
+    except (OSError, ValueError, asyncpg.PostgresError) as error:
+        raise BadInput(
+            f"the demo uses a database of its own, and `{statement}` failed: {error}. Give "
+            "--database a postgresql:// URL whose user may make one, or leave the flag out."
+        ) from error
+
+
+async def _delete_topics(settings: KafkaSettings) -> None:
+    admin = AIOKafkaAdminClient(bootstrap_servers=settings.bootstrap, **connection(settings))
+    try:
+        with suppress(Unavailable):  # Kafka is down, and that error is already on its way.
+            async with answered(settings, "delete the demo's topics"):
+                await admin.start()
+                topics = await admin.list_topics()
+                await admin.delete_topics([t for t in topics if t.startswith(settings.prefix)])
+    finally:
+        await admin.close()

@@ -1,0 +1,183 @@
+"""Two teams compete for two hosts. Whatever the story claims, it checks against the cluster."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+import textwrap
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from tenure.schemas import decisions as d
+from tenure.schemas.api import JobView
+from tenure.schemas.config import Budget, Config, Policy
+from tenure.schemas.errors import TenureError
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.jobs import JobState, Outcome
+from tenure.schemas.units import MINUTE
+from tenure.services.cli.commands.demo import trainer
+from tenure.services.cli.output.phrases import host_and_gpus, preemption_clause
+from tenure.services.client.async_client import AsyncClient
+
+HOSTS = (HostSpec("h100-1", gpus=8, cpus=64), HostSpec("h100-2", gpus=8, cpus=64))
+# The policy's own delays scale with its window, so this shows in seconds what takes hours.
+CONFIG = Config((Budget("language", 50), Budget("vision", 50)), Policy(window=5 * MINUTE))
+
+MIN_RUNTIME_SECONDS = 5
+EVALUATION_STEPS = 20
+STEPS_AFTER_RESUMING = 10
+POLL_SECONDS = 0.05
+OUTRANK_THE_HOME = {"TENURE_URL", "TENURE_KAFKA", "TENURE_DATABASE"}  # and may name a real cluster
+
+
+class Story:
+    def __init__(self, client: AsyncClient, folder: Path) -> None:
+        self._client = client
+        self._folder = folder
+        self._narrator = Narrator(client)
+        self._output: dict[int, list[str]] = {}
+        self._listeners = asyncio.TaskGroup()
+
+    async def tell(self) -> None:
+        decisions = asyncio.create_task(self._narrator.tell_decisions())
+        try:
+            async with self._listeners:
+                await self._compete()
+        finally:
+            decisions.cancel()
+        await self._check()
+
+    async def _compete(self) -> None:
+        (self._folder / "more").touch()
+        self._narrator.chapter(
+            "1. Vision is idle, so language borrows its half and trains on all 16 GPUs.\n"
+            f"   Each job is safe for the minimum runtime that it declares: {MIN_RUNTIME_SECONDS}s."
+        )
+        for _ in HOSTS:
+            await self._submit("language", MIN_RUNTIME_SECONDS)
+        await _until(lambda: all(self._output.values()))
+
+        self._narrator.chapter(
+            "2. Vision wants 8 GPUs. It gets them when a minimum runtime is over."
+        )
+        await self._client.wait(await self._submit("vision", "1h", str(EVALUATION_STEPS)))
+
+        await _until(lambda: any(self._steps(job, "resuming") for job in self._output))
+        await asyncio.sleep(STEPS_AFTER_RESUMING * trainer.STEP_SECONDS)
+        (self._folder / "more").unlink()
+
+    async def _submit(self, budget: str, min_runtime: float | str, *steps: str) -> int:
+        job = await self._client.submit(
+            [sys.executable, "-I", trainer.__file__, str(self._folder), *steps],
+            gpus=8,
+            budget=budget,
+            user=f"{budget}0",
+            min_runtime=min_runtime,
+            folder=self._folder,
+        )
+        if job.accepted.state is JobState.QUEUED:
+            self._narrator.aside((await job.why()).reason)
+        heard = self._output[job.id] = []
+        self._listeners.create_task(self._narrator.tell_output(job.id, heard))
+        return job.id
+
+    async def _check(self) -> None:
+        self._narrator.chapter("3. What happened, checked against the cluster's records:")
+        jobs = [await self._client.job(job) for job in self._output]
+        preempted = [job for job in jobs if job.runs[0].outcome is Outcome.PREEMPTED]
+        _claim(len(preempted) == 1, "one job was preempted, and no more")
+        self._check_contract(preempted[0])
+        _claim(all(job.state is JobState.SUCCEEDED for job in jobs), "every job succeeded")
+
+    def _check_contract(self, job: JobView) -> None:
+        lasted = (job.runs[0].notice or 0) - job.runs[0].start
+        _claim(
+            round(lasted, 3) >= MIN_RUNTIME_SECONDS,
+            f"job {job.id} got its notice after {lasted:.1f}s, "
+            f"so it had its minimum runtime of {MIN_RUNTIME_SECONDS}s",
+        )
+        saved, resumed = self._steps(job.id, "got SIGTERM"), self._steps(job.id, "resuming")
+        _claim(
+            saved == resumed != [],
+            "it came back under the same id, "
+            f"and resumed at step {', '.join(resumed)}, where it stopped",
+        )
+
+    def _steps(self, job: int, news: str) -> list[str]:
+        """The steps at which a job reported this."""
+        return re.findall(rf"^{news}.* at step (\d+)", "\n".join(self._output[job]), re.MULTILINE)
+
+
+async def audit() -> None:
+    """By the real command, which finds the cluster through this process's TENURE_HOME."""
+    print("\n4. The audit checks the journal's hashes and rules, and decides every step again:")
+    print("   $ tenure audit verify", flush=True)
+    command = (sys.executable, "-m", "tenure.services.cli", "audit", "verify")
+    env = {name: value for name, value in os.environ.items() if name not in OUTRANK_THE_HOME}
+    process = await asyncio.create_subprocess_exec(*command, env=env, stdout=subprocess.PIPE)
+    report, _ = await process.communicate()
+    print(textwrap.indent(report.decode(), "   "), end="")
+    _claim(process.returncode == 0, "the audit passed")
+
+
+def _claim(holds: bool, claim: str) -> None:
+    if not holds:
+        raise TenureError(f"the demo cannot say that {claim}. That is a bug: please report it.")
+    print(f"   ok: {claim}", flush=True)
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    while not condition():
+        await asyncio.sleep(POLL_SECONDS)
+
+
+# MERGED: Tells what the scheduler decides and what jobs write, as it happens.
+
+
+class Narrator:
+    def __init__(self, client: AsyncClient) -> None:
+        self._client = client
+        self._began = time.monotonic()
+        self._last_told = (0, 0)  # a decision's step and index
+
+    def chapter(self, text: str) -> None:
+        print(f"\n{text}", flush=True)
+
+    def aside(self, line: str) -> None:
+        self._tell("scheduler", line)
+
+    async def tell_decisions(self, follow: bool = True) -> None:
+        async for published in self._client.decisions(follow=follow):
+            if (place := (published.step, published.index)) > self._last_told:
+                self._last_told = place
+                if line := _line(published.decision):
+                    self._tell("scheduler", line)
+
+    async def tell_output(self, job: int, heard: list[str]) -> None:
+        """Until the job ends. Each line is added to `heard` once it is told."""
+        unfinished = ""
+        async for chunk in self._client.logs(job, follow=True):
+            await self.tell_decisions(follow=False)  # Output can outrun the decision behind it.
+            *lines, unfinished = (unfinished + chunk.data.decode(errors="replace")).split("\n")
+            for line in lines:
+                self._tell(f"job {job}", line)
+                heard.append(line)
+
+    def _tell(self, speaker: str, line: str) -> None:
+        print(f"{time.monotonic() - self._began:6.1f}s  {speaker:<9}  {line}", flush=True)
+
+
+def _line(decision: d.Decision) -> str | None:
+    match decision:
+        case d.Place(job=job, run=run, members=members):
+            where = " ".join(host_and_gpus(member.host, member.gpus) for member in members)
+            return f"place job {job}, run {run}, on {where}: {decision.reason}"
+        case d.Reserve(job=job):
+            return f"reserve GPUs for job {job}: {decision.reason}"
+        case d.Preempt(job=job):
+            return f"preempt job {job} {preemption_clause(decision.reason)}"
+        case d.Requeue(job=job):
+            return f"requeue job {job}"
+    return None

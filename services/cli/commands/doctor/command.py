@@ -1,0 +1,118 @@
+"""`tenure doctor`: finds the usual set-up mistakes, and says how to mend each."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Generator
+
+from tenure.schemas.api import Role
+from tenure.schemas.errors import TenureError
+from tenure.schemas.health import Health
+from tenure.schemas.monitoring import SetUp
+from tenure.services.cli.commands.arguments import add_json
+from tenure.services.cli.commands.doctor import cluster, connection, host, storage
+from tenure.services.cli.commands.doctor.findings import (
+    DoctorFinding,
+    Findings,
+    Severity,
+    fault,
+    ok,
+    warning,
+)
+from tenure.services.cli.output.tables import print_json, print_table
+from tenure.services.client.client import Client
+from tenure.services.client.endpoint import Locator
+from tenure.services.client.home import Home
+from tenure.services.runtime import storage as backends
+from tenure.services.runtime.home_files import ROOT_AGENT_FOLDER
+
+
+def configure_doctor(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--host",
+        action="store_true",
+        help="check this machine as a host, even if no agent runs here yet",
+    )
+    backends.add_storage_flags(parser)
+    add_json(parser)
+
+
+def run_doctor(args: Namespace) -> int:
+    findings = list(examine(args))
+    if args.json:
+        print_json(findings)
+    else:
+        rows = ((each.level, each.check, each.message) for each in findings)
+        print_table(("STATE", "CHECK", "FINDING"), rows)
+    return 1 if any(each.level is Severity.FAULT for each in findings) else 0
+
+
+# MERGED: The checks in order. One that rests on another is left out if that has failed.
+
+
+def examine(args: Namespace) -> Findings:
+    is_reached = yield from _reach_api()
+    set_up = (yield from _ask_cluster()) if is_reached else None
+    yield from _look_at_storage(args, set_up)
+    yield from _look_at_host(args, set_up)
+
+
+def _reach_api() -> Generator[DoctorFinding, None, bool]:
+    try:
+        endpoint = Locator(None, None, None).endpoint()
+        vitals, skew = connection.read_vitals(endpoint)
+        yield ok("address", f"the API answers at {endpoint.address}")
+        if endpoint.address.secure:
+            yield from connection.check_certificate_expiry(endpoint)
+    except (TenureError, OSError) as error:
+        yield fault("address", str(error))
+        return False
+    yield from connection.check_vitals(vitals, skew)
+    return True
+
+
+def _ask_cluster() -> Generator[DoctorFinding, None, SetUp | None]:
+    with Client() as client:
+        try:
+            token = client.whoami()
+            if token.role is Role.AGENT or token.job is not None:
+                yield warning("token", "it is not a person's, and sees little. Set TENURE_TOKEN.")
+                return None
+            yield ok("token", f"{token.user}'s, as {token.role}")
+            pools, budgets, set_up = client.pools(), client.budgets(), client.set_up()
+            in_pools = (each for pool in pools for each in client.budgets(pool.name))
+            with_share = {each.name for each in (*budgets, *in_pools) if each.share}
+            yield from cluster.check_hosts(client.hosts(), any(pool.tiers for pool in pools))
+        except TenureError as error:
+            yield fault("token", str(error))
+            return None
+    yield from cluster.check_budgets(budgets, with_share)
+    yield from cluster.check_people(set_up, budgets)
+    return set_up
+
+
+def _look_at_storage(args: Namespace, set_up: SetUp | None) -> Findings:
+    home, least_mib = Home.find(), (set_up or Health()).min_free_disk_mib
+    if os.access(home.path, os.X_OK) and home.path.is_dir():
+        yield from storage.check_files(home)
+    states = (home.log_file, home.snapshots, home.path / "agents")
+    if any(os.access(state, os.F_OK) for state in states):  # A token may lie on any disk.
+        yield from storage.check_disk(home.path, least_mib)
+    if ROOT_AGENT_FOLDER.exists():
+        yield from storage.check_disk(ROOT_AGENT_FOLDER, least_mib)
+    kafka = list(storage.check_kafka(args, home))
+    yield from kafka
+    if all(finding.level is Severity.OK for finding in kafka):
+        yield from storage.check_journal(args, home)
+    yield from storage.check_database(args, home)
+
+
+def _look_at_host(args: Namespace, set_up: SetUp | None) -> Findings:
+    found = host.find_agents(Home.find(), args.host)
+    if found:
+        yield from host.check_driver()
+    for agent in found:
+        yield from host.check_locked_memory(agent)
+        if set_up:
+            yield from host.check_accounts(set_up, agent)
+    if found and set_up:
+        yield from host.check_commands(set_up)

@@ -1,0 +1,169 @@
+"""How the agents on this machine were started, and what that means for the jobs that they run."""
+
+import asyncio
+import os
+import re
+import subprocess
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+import pynvml
+
+from tenure.schemas.health import program_of
+from tenure.schemas.monitoring import SetUp
+from tenure.schemas.own_account import account_name
+from tenure.schemas.units import plural
+from tenure.services.agent.blocking_call import BlockingCaller
+from tenure.services.agent.discovery import nvidia
+from tenure.services.agent.linux.kernel_files import SYS, read_text
+from tenure.services.agent.supervisor.accounts import account_of
+from tenure.services.agent.supervisor.start_errors import CannotStart
+from tenure.services.cli.commands.doctor.findings import (
+    Findings,
+    fault,
+    ok,
+    or_else,
+    some_names,
+    warning,
+)
+from tenure.services.client.home import Home
+
+
+class AgentProcess(NamedTuple):
+    """`command` is `up` or `agent`, and `words` is the whole of its command line."""
+
+    pid: int
+    uid: int
+    command: str = "agent"
+    words: tuple[str, ...] = ()
+
+
+def find_agents(home: Home, or_this_process: bool) -> list[AgentProcess]:
+    """Each `tenure agent`, or else this home's `tenure up` if that has a host."""
+    found = [each for process in psutil.process_iter() if (each := _as_agent(process))]
+    if not os.access(home.agent_state, os.F_OK):
+        agents = [each for each in found if each.command == "agent"]
+        return agents or [AgentProcess(os.getpid(), os.geteuid())] * or_this_process
+    own = [each for each in found if str(each.pid) == read_text(home.path / "lock")]
+    return own or [AgentProcess(os.getpid(), os.geteuid(), "up")]
+
+
+def check_accounts(set_up: SetUp, agent: AgentProcess) -> Findings:
+    accounts = {name: name for name in set_up.users}
+    accounts |= {person.name: person.account or person.name for person in set_up.people}
+    unfit = sorted(name for name, account in accounts.items() if not _can_run(account, agent))
+    if "--shared-account" in agent.words:
+        if len(accounts) > 1:
+            yield warning(
+                "accounts",
+                f"the jobs of {len(accounts):,} people run here by --shared-account, and can read "
+                "each other's files. Unless they trust each other, run as root without it.",
+            )
+    elif not unfit:
+        yield ok("accounts", "everyone has one here")
+    elif agent.uid:
+        yield warning(
+            "accounts",
+            f"no job of {some_names(unfit)} can start here, since `tenure {agent.command}` is not root. "
+            "Start it as root or, if all trust each other, with --shared-account.",
+        )
+    else:
+        yield fault(
+            "accounts",
+            f"no job of {some_names(unfit)} can start here: their account is missing, or is root. "
+            "Create it, or name another with `tenure people`.",
+        )
+
+
+def check_locked_memory(agent: AgentProcess, sys: Path = SYS) -> Findings:
+    """An agent raises its limit as far as it may, and its jobs inherit that."""
+    limits = read_text(Path(f"/proc/{agent.pid}/limits"))
+    if not (found := re.search(r"Max locked memory +\S+ +(\d+)", limits)):
+        yield ok("locked memory", "jobs can lock any amount")
+        return
+    lack = (
+        f"jobs can lock only {int(found[1]) // 1024:,} KiB, which is too little for RDMA, "
+        "and the agent cannot raise that limit"
+    )
+    if agent.uid == 0 or any(sys.glob("class/infiniband/*")):
+        remedy = "Start it under `ulimit -l unlimited`, or with LimitMEMLOCK=infinity in its unit."
+        yield warning("locked memory", f"{lack}. {remedy}")
+    else:
+        yield ok("locked memory", f"{lack}, but there is no RDMA device here")
+
+
+def _as_agent(process: psutil.Process) -> AgentProcess | None:
+    with suppress(psutil.Error):
+        words = tuple(process.cmdline())
+        for program, command in pairwise(words[:3]):
+            if Path(program).name == "tenure" and command in ("up", "agent"):
+                return AgentProcess(process.pid, process.uids().effective, command, words)
+    return None
+
+
+def _can_run(account: str, agent: AgentProcess) -> bool:
+    if agent.uid or (agent.command, account) == ("up", "root"):
+        return account == account_name(agent.uid)
+    with suppress(CannotStart):
+        return bool(account_of(account))
+    return False
+
+
+# MERGED: Is this machine fit to run jobs? It is asked only where an agent runs, or with --host.
+
+DRIVER_PATIENCE_SECONDS = 20
+NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
+
+
+def check_driver(sys: Path = SYS) -> Findings:
+    remedy = "Install NVIDIA's driver, or reboot after an upgrade, until `nvidia-smi` works."
+    try:
+        gpus = asyncio.run(BlockingCaller().do(_count_gpus, DRIVER_PATIENCE_SECONDS))
+    except TimeoutError:
+        yield fault("driver", "NVIDIA's driver does not answer. Reboot this machine.")
+    except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND and not _has_nvidia_card(sys):
+            yield ok("driver", "there is no NVIDIA GPU here")
+        else:
+            yield fault("driver", f"NVIDIA's driver does not load: {error}. {remedy}")
+    else:
+        yield ok("driver", f"NVIDIA's driver has {plural(gpus, 'GPU')}")
+
+
+def check_commands(set_up: SetUp) -> Findings:
+    """They are looked for, and never run."""
+    missing = (
+        fault(
+            "commands",
+            f"{kind} {number} starts with {program!r}, which is not found here or cannot be run. "
+            "Install it, or give its whole path in [health].",
+        )
+        for kind, commands in (("check", set_up.checks), ("repair", set_up.repairs))
+        for number, command in enumerate(commands, 1)
+        if (program := program_of(command)) and not _is_found(program)
+    )
+    counts = f"{plural(len(set_up.checks), 'check')} and {plural(len(set_up.repairs), 'repair')}"
+    yield from or_else(missing, ok("commands", f"{counts}, none missing"))
+
+
+def _count_gpus() -> int:
+    with nvidia.nvml_session():
+        return int(pynvml.nvmlDeviceGetCount())
+
+
+def _has_nvidia_card(sys: Path) -> bool:
+    return any(
+        read_text(device / "vendor").startswith(NVIDIA_VENDOR)
+        and read_text(device / "class").startswith(DISPLAY_CLASS)
+        for device in sys.glob("bus/pci/devices/*")
+    )
+
+
+def _is_found(program: str) -> bool:
+    if "/" in program:
+        return Path(program).is_file() and os.access(program, os.X_OK)
+    asking = ["/bin/sh", "-c", 'command -v -- "$0"', program]  # It knows its own words too.
+    return subprocess.run(asking, capture_output=True, check=False).returncode == 0

@@ -1,0 +1,161 @@
+"""`tenure cancel`: one bad id does not spare the other jobs."""
+
+import time
+from argparse import ArgumentParser, Namespace
+
+from tenure.schemas.api import Changed, JobView, Terms
+from tenure.schemas.errors import BadInput
+from tenure.schemas.jobs import JobState
+from tenure.services.cli.commands.arguments import (
+    RESTART_SECONDS,
+    add_jobs,
+    add_json,
+    connect,
+    duration,
+)
+from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
+from tenure.services.cli.output.phrases import job_label, span, status_line
+from tenure.services.cli.output.results import for_each
+from tenure.services.cli.output.tables import print_json
+from tenure.services.cli.output.terminal import note
+from tenure.services.client.client import Client
+from tenure.services.client.errors import WaitTimeout
+from tenure.services.client.job_calls import has_ended
+
+
+def configure_cancel(parser: ArgumentParser) -> None:
+    add_jobs(parser)
+    add_json(parser)
+
+
+def run_cancel(args: Namespace) -> int:
+    return for_each(args.jobs, connect().cancel, _describe_cancelled, args.json)
+
+
+def _describe_cancelled(job: JobView) -> str:
+    if job.state == JobState.RUNNING:
+        return f"{job_label(job)} was told to stop, and has {span(job.grace)} to do so"
+    if job.tasks and job.tasks[JobState.CANCELLED]:
+        return f"{job_label(job)} has ended: {job.reason}"
+    if job.state in (JobState.SUCCEEDED, JobState.FAILED):
+        return f"{job_label(job)} had already {job.state}"
+    return f"{job_label(job)} is cancelled"
+
+
+# MERGED: `tenure hold`: keeps waiting jobs out of the queue.
+
+
+def configure_hold(parser: ArgumentParser) -> None:
+    parser.epilog = "A held job loses its age, and any start that it was promised."
+    add_jobs(parser)
+    add_json(parser)
+
+
+def run_hold(args: Namespace) -> int:
+    return for_each(args.jobs, connect().hold, _describe_held, args.json)
+
+
+def _describe_held(job: JobView) -> str:
+    held = f"array {job.id}'s waiting tasks are" if job.tasks else f"job {job.reference} is"
+    return f"{held} held, until `tenure release {job.reference}`"
+
+
+# MERGED: `tenure release`: lets held jobs run again.
+
+
+def configure_release(parser: ArgumentParser) -> None:
+    add_jobs(parser)
+    add_json(parser)
+
+
+def run_release(args: Namespace) -> int:
+    client = connect()
+
+    def release(id: str) -> JobView:
+        job = client.job(id)
+        if not (job.held or job.tasks):
+            note(f"job {id} is not held, so nothing changes.")
+        return client.release(id)
+
+    return for_each(args.jobs, release, status_line, args.json)
+
+
+# MERGED: `tenure requeue`: stops jobs' runs, and queues the jobs again.
+
+
+def configure_requeue(parser: ArgumentParser) -> None:
+    add_jobs(parser)
+    add_json(parser)
+
+
+def run_requeue(args: Namespace) -> int:
+    return for_each(args.jobs, connect().requeue, _describe_requeued, args.json)
+
+
+def _describe_requeued(job: JobView) -> str:
+    return f"{job_label(job)} has {span(job.grace)} to stop, and is then queued again"
+
+
+# MERGED: `tenure change`: new terms for jobs that wait, and what they cost.
+
+
+def configure_change(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s ID... FLAGS"
+    parser.epilog = (
+        "To ask for more, or for another budget, costs a job its age and any promised start. "
+        f"--time-limit 0 removes the limit, and --label '' the labels. {NOTATION}"
+    )
+    add_jobs(parser)
+    add_job_flags(parser, only=Terms.__struct_fields__)
+    add_json(parser)
+
+
+def run_change(args: Namespace) -> int:
+    if not (terms := given_in(args)):
+        raise BadInput("there is nothing to change. Give a flag, as in --time-limit 2h.")
+    client = connect()
+    return for_each(args.jobs, lambda id: client.change(id, **terms), _describe_changed, args.json)
+
+
+def _describe_changed(changed: Changed) -> str:
+    costs = {"its age in the queue": changed.lost_age, "its promised start": changed.lost_promise}
+    lost = " and ".join(cost for cost, is_lost in costs.items() if is_lost)
+    cost = f"has lost {lost}" if lost else "keeps its age"
+    return f"{job_label(changed.job)} is changed, and {cost}"
+
+
+# MERGED: `tenure wait`: exits 0 if every job succeeded, 1 if one did not, and 124 at the timeout.
+
+EXIT_TIMED_OUT = 124  # as from timeout(1)
+
+
+def configure_wait(parser: ArgumentParser) -> None:
+    add_jobs(parser)
+    parser.add_argument("--timeout", type=duration, metavar="D", help="give up, and exit 124")
+    add_json(parser, "print the jobs as JSON at the end")
+
+
+def run_wait(args: Namespace) -> int:
+    deadline = None if args.timeout is None else time.monotonic() + args.timeout
+    client = connect()
+    client.whoami(patience=RESTART_SECONDS if args.timeout is None else args.timeout)
+    # All are looked up first, so that a mistyped id is not found out hours from now.
+    jobs = [client.job(job) for job in dict.fromkeys(args.jobs)]
+    jobs = [_await_end(client, job, deadline) for job in jobs]
+    if args.json:
+        print_json(jobs)
+    if not all(map(has_ended, jobs)):
+        note(f"timed out after {span(args.timeout)}. The jobs go on.")
+        return EXIT_TIMED_OUT
+    return int(any(job.state != JobState.SUCCEEDED for job in jobs))
+
+
+def _await_end(client: Client, job: JobView, deadline: float | None) -> JobView:
+    if not has_ended(job):
+        try:
+            job = client.wait(job.reference, deadline and max(0, deadline - time.monotonic()))
+        except WaitTimeout:
+            job = client.job(job.reference)
+    if job.state != JobState.SUCCEEDED:
+        note(status_line(job))
+    return job

@@ -1,0 +1,123 @@
+"""`tenure logs`: a job's two streams, each on its own. Tenure's notes go to standard error."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+
+from tenure.schemas.api import JobView, OutputChunk
+from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.jobs import JobState
+from tenure.schemas.output import OutputGap, OutputSize, Stream, describe_gap
+from tenure.schemas.units import MIB, first_few, format_size, plural
+from tenure.services.cli.commands.arguments import connect, identifier, job_id
+from tenure.services.cli.output.phrases import status_line
+from tenure.services.cli.output.terminal import note
+from tenure.services.client.job_calls import has_ended
+
+GAPS_TOLD = 10  # An array may have one for each of its tasks.
+
+
+def configure_logs(parser: ArgumentParser) -> None:
+    parser.epilog = "If any of the output is missing, it says why on standard error, and fails."
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("job", nargs="?", type=job_id, metavar="ID")
+    which.add_argument("--sizes", action="store_true", help="list the jobs with the most output")
+    parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    parser.add_argument("--run", type=identifier, metavar="N", help="only this run, from 1")
+    parser.add_argument("--host", metavar="HOST", help="only this host")
+    parser.add_argument(
+        "--delete",
+        action="store_true",
+        help="delete all of its stored output for good; a job that goes on stores no more",
+    )
+
+
+def run_logs(args: Namespace) -> None:
+    filters = args.follow or args.run is not None or args.host is not None
+    if (args.sizes and args.delete) or ((args.sizes or args.delete) and filters):
+        raise BadInput("--sizes and --delete take no other flag. Give either one alone.")
+    if args.sizes:
+        _list_sizes()
+    elif args.delete:
+        deleted = connect().delete_output(args.job)
+        print(f"deleted {_size(deleted)} of output of job {args.job}")
+    else:
+        _print_output(args)
+
+
+class OutputCopy:
+    """Writes a job's output as the job did, and remembers whether any was missing."""
+
+    def __init__(self, job: JobView) -> None:
+        self._job = job
+        self._gaps: set[OutputGap] = set()
+
+    def write(self, chunks: Iterable[OutputChunk]) -> None:
+        """Headings appear only once there is more than one task, run or host to tell apart."""
+        job = self._job
+        several = job.tasks or sum(len(run.hosts) for run in job.runs) > 1
+        previous = None
+        for chunk in chunks:
+            source = chunk.task, chunk.run, chunk.host
+            if source != previous and (several or previous):
+                task = "" if chunk.task is None else f"job {job.id}_{chunk.task}, "
+                note(f"==> {task}run {chunk.run} on {chunk.host} <==")
+            previous = source
+            if file := sys.stderr if chunk.stream == Stream.STDERR else sys.stdout:
+                file.buffer.write(chunk.data)
+                file.buffer.flush()
+
+    def tell_of_gap(self, gap: OutputGap) -> None:
+        if gap not in self._gaps and len(self._gaps) < GAPS_TOLD:
+            name = self._job.id if self._job.tasks else self._job.reference
+            note(f"warning: {describe_gap(name, gap)}")
+        self._gaps.add(gap)
+
+    def require_whole(self, remark: str = "") -> None:
+        if self._gaps:
+            gaps = plural(len(self._gaps), "gap")
+            raise TenureError(f"the output is not whole: it has {gaps}. {remark}".strip())
+
+
+def _print_output(args: Namespace) -> None:
+    client = connect(patient=args.follow)
+    job = client.job(args.job)
+    if not job.tasks and (has_ended(job) or not args.follow):
+        _check_filters(job, args.run, args.host)
+    if not (job.runs or job.tasks) or (args.follow and job.state == JobState.QUEUED):
+        note(status_line(job))
+    copy = OutputCopy(job)
+
+    def is_wanted(part: OutputChunk | OutputGap) -> bool:
+        return part.run is None or (args.run in (None, part.run) and args.host in (None, part.host))
+
+    def on_gap(gap: OutputGap) -> None:
+        if is_wanted(gap):
+            copy.tell_of_gap(gap)
+
+    copy.write(filter(is_wanted, client.logs(job.reference, follow=args.follow, on_gap=on_gap)))
+    copy.require_whole()
+
+
+def _list_sizes() -> None:
+    from tenure.services.cli.output.tables import print_table  # `run` starts sooner without it.
+
+    rows = (
+        (f"{each.array}_{each.array_index}" if each.array else each.job, each.user, _size(each))
+        for each in connect().output_sizes()
+    )
+    print_table((">JOB", "USER", "SIZE"), rows)
+
+
+def _size(output: OutputSize) -> str:
+    return format_size(output.size // MIB) if output.size >= MIB else plural(output.size, "byte")
+
+
+def _check_filters(job: JobView, run: int | None, host: str | None) -> None:
+    if run is not None and not 1 <= run <= job.run:
+        raise BadInput(f"job {job.id} has had {plural(job.run, 'run')}, so there is no run {run}.")
+    hosts = sorted({name for each in job.runs for name in each.hosts})
+    if host is not None and host not in hosts:
+        raise BadInput(
+            f"job {job.id} has not run on {host!r}. Its hosts: {first_few(hosts) or 'none'}."
+        )

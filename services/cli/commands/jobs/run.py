@@ -1,0 +1,160 @@
+"""`tenure run`: a job that behaves like a local command, in its output, exit code and Ctrl-C."""
+
+import fcntl
+import os
+import signal
+import termios
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+from threading import Thread
+
+from tenure.schemas.api import JobView
+from tenure.schemas.decisions import (
+    Amend,
+    Decision,
+    Defer,
+    Hold,
+    LetIn,
+    Place,
+    Preempt,
+    Requeue,
+    Reserve,
+    Stop,
+    Unreserve,
+)
+from tenure.schemas.errors import TenureError, Unavailable
+from tenure.schemas.jobs import JobState, Outcome
+from tenure.schemas.units import first_few, seconds
+from tenure.services.cli.commands.arguments import connect
+from tenure.services.cli.commands.jobs import submitting
+from tenure.services.cli.commands.jobs.logs import OutputCopy
+from tenure.services.cli.output.phrases import format_deadline, preemption_clause, status_line
+from tenure.services.cli.output.terminal import note
+from tenure.services.client.client import Client, Job
+
+SIGNALS_THAT_CANCEL = (signal.SIGINT, signal.SIGTERM)
+EXIT_BY_SIGNAL = 128  # plus its number, as a shell reports it
+LAST_NOTES_SECONDS = 5
+
+
+def configure_run(parser: ArgumentParser) -> None:
+    submitting.add_flags(parser)
+
+
+def run_run(args: Namespace) -> int:
+    submission = submitting.submission_from(args)
+    if _has_input():
+        note("warning: a job's standard input is empty. To give it a file, use sh -c 'CMD < FILE'.")
+    interruption = _Interruption()
+    job = Job(connect(), submitting.submit(submission))
+    interruption.watch(job)
+    narrator = Thread(target=_narrate, args=(job.accepted,), daemon=True)
+    narrator.start()
+    copy = OutputCopy(job.accepted)
+    try:
+        copy.write(job.logs(follow=True, on_gap=copy.tell_of_gap))
+    except BrokenPipeError:
+        _cancel(job)  # A local command would end here too.
+        raise
+    except OSError:
+        note(f"job {job.id} is not cancelled, and `tenure logs {job.id} --follow` has its output.")
+        raise
+    ended = job.wait()
+    narrator.join(LAST_NOTES_SECONDS)
+    if ended.state != JobState.SUCCEEDED:
+        note(status_line(ended))
+    if code := interruption.exit_code or _exit_code(ended):
+        return code
+    copy.require_whole("The job itself succeeded.")
+    return 0
+
+
+def _has_input() -> bool:
+    """Whether data waits in a pipe or a file. It stays unread, since a loop may be reading it."""
+    with suppress(OSError):
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
+
+
+class _Interruption:
+    """The first signal cancels the job, as soon as there is one. A second ends this command."""
+
+    def __init__(self) -> None:
+        self.exit_code = 0
+        self._job: Job | None = None
+        for number in SIGNALS_THAT_CANCEL:
+            signal.signal(number, self._handle)
+
+    def watch(self, job: Job) -> None:
+        self._job = job
+        if self.exit_code:
+            _cancel(job)
+
+    def _handle(self, number: int, _: object) -> None:
+        if self.exit_code:
+            raise KeyboardInterrupt
+        self.exit_code = EXIT_BY_SIGNAL + number
+        if self._job is not None:
+            _cancel(self._job)
+
+
+def _cancel(job: Job) -> None:
+    try:
+        state = job.cancel().state
+    except Unavailable as error:
+        remedy = f"Job {job.id} may go on: end it with `tenure cancel {job.id}`."
+        raise Unavailable(f"{error} {remedy}") from error
+    if state == JobState.RUNNING:
+        note(f"job {job.id} was told to stop, and has its grace. Ctrl-C now leaves it to that.")
+
+
+def _narrate(job: JobView) -> None:
+    """Say what the scheduler does to the job, unless it simply starts it."""
+    if job.state == JobState.QUEUED:
+        note(status_line(job))
+    if job.tasks:  # There would be a story for each.
+        return
+    # The main thread meets the same outages and errors, and reports them.
+    client, warned = Client(on_outage=lambda _: None), False
+    with suppress(TenureError):
+        for published in client.decisions(job=job.id, follow=True):
+            if news := _news(published.decision, job):
+                note(f"job {job.id} {news}")
+            is_restart = isinstance(published.decision, Place) and published.decision.run > 1
+            if is_restart and not warned and (warning := client.job(job.id).warning):
+                note(f"warning: job {job.id} keeps being restarted. {warning}")
+                warned = True
+
+
+def _news(decision: Decision, accepted: JobView) -> str | None:
+    waited = accepted.state == JobState.QUEUED
+    match decision:
+        case Place(run=run, members=members) if waited or run_run > 1:
+            return f"starts run {run_run} on {first_few([member.host for member in members])}"
+        case Reserve(start_by=start_by) if seconds(start_by) != accepted.start_by:
+            return f"starts by {format_deadline(seconds(start_by))}"
+        case Unreserve(reason=reason):
+            return f"has lost its reservation: {reason}"
+        case Preempt(reason=reason):
+            return f"is preempted {preemption_clause(reason)}"
+        case Stop(outcome=Outcome.PREEMPTED | Outcome.REQUEUED, reason=reason):
+            return f"is told to stop: {reason}"
+        case LetIn(reason=reason) if waited:
+            return f"joins the queue: {reason}"
+        case Hold(reason=reason):
+            return f"is {reason}" if reason.startswith("held") else f"is held: {reason}"
+        case Amend(reason=reason):
+            return f"was {reason}"
+        case Requeue(reason=reason) if reason.startswith(("preempted", "requeued")):
+            return "is queued again"
+        case Requeue(reason=reason) | Defer(reason=reason):
+            return f"is queued again: {reason}"
+    return None
+
+
+def _exit_code(job: JobView) -> int:
+    """A job that was stopped has not succeeded, even if it left with 0."""
+    if job.state == JobState.SUCCEEDED:
+        return 0
+    code = job.exit_code or 1
+    return EXIT_BY_SIGNAL - code if code < 0 else code

@@ -1,0 +1,256 @@
+"""`tenure job`: one job's terms, and a row for each of its runs."""
+
+import shlex
+import time
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
+
+from tenure.schemas.api import JobSummary, JobView, NeedsView, OptionsView, RunView, Why
+from tenure.schemas.errors import BadInput
+from tenure.schemas.jobs import JobState
+from tenure.schemas.times import parse_time_past
+from tenure.schemas.units import SECOND, first_few, format_seconds, format_size, plural, seconds
+from tenure.services.cli.commands.arguments import add_json, connect, identifier, job_id
+from tenure.services.cli.output.cluster import warn_of_starvation
+from tenure.services.cli.output.phrases import (
+    format_deadline,
+    format_elapsed,
+    format_time,
+    host_and_gpus,
+    job_detail,
+    span,
+)
+from tenure.services.cli.output.tables import print_fields, print_json, print_table
+from tenure.services.cli.output.terminal import note
+from tenure.services.client.client import Client
+
+MOST_LISTED = 8
+
+
+def configure_job(parser: ArgumentParser) -> None:
+    parser.add_argument("job", type=job_id, metavar="ID")
+    add_json(parser)
+
+
+def run_job(args: Namespace) -> None:
+    job = connect().job(args.job)
+    if args.json:
+        print_json(job)
+        return
+    _print_terms(job)
+    if job.runs:
+        print()
+        print_table(
+            (">RUN", "START", ">LASTED", "OUTCOME", "HOSTS AND GPUS"), map(_run_row, job.runs)
+        )
+
+
+def _print_terms(job: JobView) -> None:
+    print_fields(
+        ("array" if job.tasks else "job", job.reference),
+        ("id", None if job.array_index is None else job.id),
+        ("tasks", job.indices),
+        ("at once", job.array_limit or None),
+        ("name", job.name),
+        ("state", job.state),
+        ("reason", job_detail(job)),
+        ("warning", job.warning),
+        ("exit code", job.exit_code),
+        ("user", job.user),
+        ("budget", job.budget),
+        ("pool", ", ".join(job.pools if job.state == JobState.QUEUED else [job.pool])),
+        ("gpus", job.gpus),
+        ("asked", shlex.join(_needs(job))),
+        ("granted", _granted(job.runs[-1]) if job.runs else None),
+        ("after", first_few([f"{each.job} ({each.awaited})" for each in job.after], MOST_LISTED)),
+        ("min runtime", span(job.min_runtime) if job.min_runtime else "0 (unallocated)"),
+        ("protected", _protection(job)),
+        ("time limit", job.time_limit and span(job.time_limit)),
+        ("grace", span(job.grace)),
+        ("requeue", None if job.requeue else "no"),
+        ("retries", job.retries or None),
+        ("lease", "yes" if job.lease else None),
+        ("priority", job.priority or None),
+        ("submitted", format_time(job.submitted)),
+        ("ended", job.ended and format_time(job.ended)),
+        ("command", job.command and shlex.join(job.command)),
+        ("folder", job.folder),
+        ("options", job.options and shlex.join(_options(job.options))),
+        ("comment", job.comment),
+    )
+
+
+def _needs(job: JobView) -> Iterator[str]:
+    needs = job.needs
+    if needs == NeedsView():  # The line for its GPUs has said it all.
+        return
+    yield from _flags(
+        gpus=job.gpu_count,
+        gpu_part=needs.gpu_part < 1 and f"{needs.gpu_part:g}",
+        gpu_memory=needs.gpu_memory_mib and format_size(needs.gpu_memory_mib),
+        cpus=needs.cpus and f"{needs.cpus:.10g}",
+        memory=needs.memory_mib and format_size(needs.memory_mib),
+        hosts=needs.hosts,
+        device=needs.devices,
+        gpu_model=",".join(needs.gpu_models),
+        label=needs.labels,
+        within=needs.within,
+        host_packing=needs.host_packing,
+        gpu_packing=needs.gpu_packing,
+    )
+
+
+def _options(options: OptionsView) -> Iterator[str]:
+    return _flags(
+        per_gpu=options.per_gpu,
+        stop_signal=options.stop_signal != "TERM" and options.stop_signal,
+        warn_before=options.warn_before and format_seconds(options.warn_before),
+        output=options.output,
+        errors=options.errors,
+        image=options.image,
+        runtime=options.runtime,
+        mount=options.mounts,
+        webhook=options.webhook,
+    )
+
+
+def _flags(**values: object) -> Iterator[str]:
+    """As they would be typed. What is empty is left out."""
+    for name, value in values.items():
+        for each in filter(None, value if isinstance(value, tuple) else [value]):
+            yield f"--{name.replace('_', '-')}"
+            yield from [] if each is True else [str(each)]
+
+
+def _granted(run: RunView) -> str:
+    gpus = len(next(iter(run.hosts.values())))
+    part = f"{run.gpu_part:g} of " if run.gpu_part < 1 else ""
+    amounts = (
+        gpus and part + ("each of " if part and gpus > 1 else "") + plural(gpus, "GPU"),
+        run.cpus and plural(run.cpus, "CPU"),
+        run.memory_mib and f"{format_size(run.memory_mib)} of memory",
+    )
+    where = f" on each of {len(run.hosts)} hosts" if len(run.hosts) > 1 else ""
+    return ", ".join(str(amount) for amount in amounts if amount) + where
+
+
+def _protection(job: JobView) -> str | None:
+    if not job.runs or (run := job.runs[-1]).end is not None or run.notice is not None:
+        return None
+    if run.protected_until <= time.time():
+        return "no, so it may be preempted"
+    return f"until {format_deadline(run.protected_until)}"
+
+
+def _run_row(run: RunView) -> tuple[object, ...]:
+    hosts = [host_and_gpus(host, gpus) for host, gpus in run.hosts.items()]
+    outcome = run.outcome or ("running" if run.notice is None else "stopping")
+    if run.exit_code is not None:
+        outcome = f"{outcome}, exit {run.exit_code}"
+    lasted = format_elapsed((run.end or time.time()) - run.start)
+    return run.run, format_time(run.start), lasted, outcome, first_few(hosts, MOST_LISTED)
+
+
+# MERGED: `tenure jobs`: a row for each job, with the short reason for its state.
+
+LONGEST_INDICES = 14
+_FILTERS = ("budget", "states", "pool", "name", "host", "array", "since")
+
+
+def configure_jobs(parser: ArgumentParser) -> None:
+    parser.add_argument("-a", "--all", action="store_true", help="include jobs that have ended")
+    add_json(parser)
+    only = parser.add_argument_group("only some jobs")
+    whose = only.add_mutually_exclusive_group()
+    whose.add_argument("--mine", action="store_true", help="your own")
+    whose.add_argument("--user", metavar="USER", help="this user's")
+    add = only.add_argument
+    add("--budget", metavar="B", help="those in this budget, or under it")
+    add("--state", dest="states", default="", metavar="S,...", help=", ".join(JobState))
+    add("--pool", metavar="P", help="those that run in this pool, or wait for it")
+    add("--name", metavar="TEXT", help="those of this name, which may hold * and ?")
+    add("--host", metavar="HOST", help="those on this host or, with --all, that ever ran there")
+    add("--array", type=identifier, metavar="ID", help="this array's tasks, with a row for each")
+    add(
+        "--since",
+        type=_past,
+        metavar="TIME",
+        help="add those that ended since 14:30, or since 2h ago",
+    )
+
+
+def run_jobs(args: Namespace) -> None:
+    client = connect()
+    user = client.whoami().user if args.mine else args.user
+    filters = {name: getattr(args, name) for name in _FILTERS}
+    jobs = client.jobs(all=args.all, user=user, fold=not (args.json or args.array), **filters)
+    if not jobs:
+        _check_names(client, args)
+    if args.json:
+        print_json(jobs)
+    elif jobs:
+        print_table(
+            (">ID", "NAME", "USER", "BUDGET", ">GPUS", "STATE", "REASON"), map(_job_row, jobs)
+        )
+        warn_of_starvation(client)
+    elif user or any(filters.values()):
+        note("no jobs match." if args.all else "no jobs match. --all includes ended ones.")
+    else:
+        note("no jobs." if args.all else "no jobs are queued or running. --all lists ended ones.")
+
+
+def _job_row(job: JobSummary) -> tuple[object, ...]:
+    id, reason = job.reference, job_detail(job)
+    if job.tasks and job.indices:
+        id = f"{job.array}_[{_shortened(job.indices)}]"
+        reason = f"{plural(sum(job.tasks.values()), 'task')}: {reason}"
+    if job.warning:
+        reason = f"{reason.rstrip('.')}. {job.warning}"
+    return id, job.name or None, job.user, job.budget, job.gpus, job.state, reason
+
+
+def _shortened(indices: str) -> str:
+    spans = indices.split(",")
+    return indices if len(indices) <= LONGEST_INDICES else f"{spans[0]},..,{spans[-1]}"
+
+
+def _check_names(client: Client, args: Namespace) -> None:
+    """An empty list must not hide a slip of the keyboard."""
+    if args.budget and args.budget not in [each.name for each in client.budgets()]:
+        raise BadInput(f"there is no budget {args.budget!r}. `tenure budgets` lists them.")
+    if args.host and not args.all and args.host not in [each.name for each in client.hosts()]:
+        raise BadInput(f"there is no host {args.host!r}. `tenure hosts` lists them.")
+    if args.array is not None and client.job(args.array).tasks is None:
+        raise BadInput(f"job {args.array} is not an array. See `tenure job {args.array}`.")
+
+
+def _past(text: str) -> float:
+    try:
+        return seconds(parse_time_past(text, round(time.time() * SECOND)))
+    except BadInput as error:
+        raise ArgumentTypeError(str(error)) from error
+
+
+# MERGED: `tenure why`: the reason that binds, the promise, and what would start sooner.
+
+
+def configure_why(parser: ArgumentParser) -> None:
+    parser.add_argument("job", type=job_id, metavar="ID")
+    add_json(parser)
+
+
+def run_why(args: Namespace) -> None:
+    why = connect().why(args.job)
+    if args.json:
+        print_json(why)
+    else:
+        print_why(why)
+
+
+def print_why(why: Why) -> None:
+    print_fields(
+        ("reason", why.reason),
+        ("place in line", why.place_in_line),
+        ("starts by", None if why.start_by is None else format_deadline(why.start_by)),
+        *(("sooner", change) for change in why.sooner),
+    )

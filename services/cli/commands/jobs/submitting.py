@@ -1,0 +1,110 @@
+"""What `submit` and `run` share: a job's flags, and what its owner is told on submitting."""
+
+import os
+import shlex
+import shutil
+import warnings
+from argparse import REMAINDER, ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tenure.schemas.api import JobView, Submission
+from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.output import is_one_file
+from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
+from tenure.services.cli.output.phrases import span
+from tenure.services.cli.output.terminal import note
+from tenure.services.client.errors import Unconfirmed
+from tenure.services.client.submission import prepare
+from tenure.services.client.submitter import Submitter
+
+_MISPLACED = ("--gpus", "--budget", "--dry-run", "--min-runtime", "--time-limit", "--grace")
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [FLAGS] -- COMMAND..."
+    parser.epilog = NOTATION
+    add = parser.add_argument
+    add("--file", type=Path, metavar="FILE", help="flags and a command in TOML; these flags win")
+    add("command", nargs=REMAINDER, metavar="COMMAND", help="the program and its arguments")
+    add_job_flags(parser)
+
+
+def submission_from(args: Namespace) -> Submission:
+    given = (_from_file(args.file) if args.file else {}) | given_in(args)
+    if command := args.command[1:] if args.command[:1] == ["--"] else args.command:
+        given["command"] = command
+    if not given.get("command"):
+        where = f"in {args.file} as `command`, or last" if args.file else "last"
+        raise BadInput(f"there is no command to run. Put it {where}: --gpus 1 -- python train.py")
+    if "mounts" in given:
+        given["mounts"] = [_absolute_mount(mount) for mount in given["mounts"]]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        submission = prepare(**given)
+    unsent = (each.message for each in caught or ())
+    for warning in (*unsent, *_missing_here(submission), *_misplaced_flags(args.command)):
+        note(f"warning: {warning}")
+    return submission
+
+
+def submit(submission: Submission) -> JobView:
+    try:
+        job = Submitter(on_outage=note).submit(submission)
+    except Unconfirmed as error:
+        retry = f"To retry with no risk of two jobs, use --key={shlex.quote(error.key)}"
+        raise Unavailable(f"{error.cause} {retry}") from error
+    _warn_if_cut(submission, job)
+    _warn_of_more_files(submission, job)
+    return job
+
+
+def _warn_if_cut(submission: Submission, job: JobView) -> None:
+    if submission.min_runtime is not None and job.min_runtime < submission.min_runtime:
+        note(
+            f"warning: the minimum runtime was cut from {span(submission.min_runtime)} "
+            f"to the time limit, {span(job.min_runtime)}."
+        )
+
+
+def _warn_of_more_files(submission: Submission, job: JobView) -> None:
+    """A job that waits, and names only its GPUs, may be a gang too. `--help` has the rule."""
+    is_gang = (not job.tasks and len(job.hosts) > 1) or (submission.hosts or 0) > 1
+    for pattern in dict.fromkeys((submission.output, submission.errors)):
+        if is_gang and is_one_file(pattern, unless="Nn"):
+            note(
+                f"warning: only the first host writes to {pattern}, and the others to "
+                f"{pattern}.%N: on NFS, hosts that add to one file lose lines."
+            )
+
+
+def _missing_here(submission: Submission) -> Iterator[str]:
+    """Only a warning: the hosts may have what this machine lacks."""
+    folder, program = submission.folder, submission.command[0]
+    unless = "The job will fail unless its host has it."
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path's raises where it may not look)
+        yield f"there is no folder {folder!r} here. {unless}"
+    elif not submission.image and not shutil.which(
+        Path(folder, program) if "/" in program else program
+    ):
+        shell = " For a line of shell, write -- sh -c 'LINE'." if " " in program else ""
+        yield f"there is no program {program!r} that can be run here. {unless}{shell}"
+
+
+def _misplaced_flags(words: list[str]) -> Iterator[str]:
+    """After `--` nothing is in doubt: a trainer may have a --gpus of its own."""
+    for word in words if words[:1] != ["--"] else ():
+        if (flag := word.partition("=")[0]) in _MISPLACED:
+            yield f"{flag} goes to {words[0]!r}, as it comes after it. Put Tenure's flags first."
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    from tenure.services.cli.commands.jobs.job_file import read_job_file
+
+    given = read_job_file(path)
+    return given | {"environment": os.environ | given.get("environment", {})}
+
+
+def _absolute_mount(mount: str) -> str:
+    source, colon, rest = mount.partition(":")
+    return f"{os.path.abspath(source)}{colon}{rest}" if source else mount  # noqa: PTH100

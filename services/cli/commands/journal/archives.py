@@ -1,0 +1,223 @@
+"""`tenure audit verify`: check every step, and print the head hash to keep elsewhere."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import AsyncExitStack, aclosing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tenure.projections.replica import Replica
+from tenure.projections.sql import store
+from tenure.projections.sql.database import Database
+from tenure.projections.sql.position import check_origin, read_position
+from tenure.projections.sql.store.trimming import trim_store
+from tenure.schemas.errors import BadInput
+from tenure.schemas.units import plural
+from tenure.services.audit import restore
+from tenure.services.audit.archive import Archive, End, write_archive
+from tenure.services.audit.chain import Chain, head_of, up_to
+from tenure.services.audit.verify import Report, verify
+from tenure.services.cli.commands.journal import source
+from tenure.services.cli.commands.journal.source import with_progress
+from tenure.services.cli.output.tables import print_json
+from tenure.services.cli.output.terminal import note
+from tenure.services.client.home import Home
+from tenure.services.runtime import storage
+from tenure.services.runtime.home_files import locked, write_private
+from tenure.streams.embedded import EmbeddedLog
+
+
+def configure_audit_verify(parser: ArgumentParser) -> None:
+    _add_head(parser)
+    source.add_source_flags(parser)
+
+
+def _add_head(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--head",
+        type=_hash,
+        metavar="HASH",
+        help="a head hash that an earlier audit printed; fail unless the journal still holds it",
+    )
+
+
+async def run_audit_verify(args: Namespace) -> None:
+    async with source.open_chain(args, "checking") as chain:
+        report = await verify(chain, args.head)
+    _warn(report)
+    if args.json:
+        print_json(report)
+    else:
+        _print_report(report)
+
+
+def _warn(report: Report) -> None:
+    for warning in report.warnings:
+        note(f"warning: {warning}")
+
+
+def _print_report(report: Report) -> None:
+    print(f"steps checked: {report.steps}")
+    print(f"steps decided again: {report.decided_again}")
+    for version, count in report.other_policies.items():
+        print(f"not decided again: {plural(count, 'step')} of policy version {version}")
+    print(f"head: {report.head}")
+    kept = f" The hash given is step {report.kept_head_step}." if report.kept_head_step else ""
+    print(f"The audit passes.{kept}")
+
+
+def _hash(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{64}", digest := text.strip().lower()):
+        raise ArgumentTypeError(
+            f"{text!r} is not a head hash. Give all 64 characters of one that an audit printed."
+        )
+    return digest
+
+
+# MERGED: `tenure audit export`: write the journal to an archive, and with the store, a backup.
+
+
+def configure_audit_export(parser: ArgumentParser) -> None:
+    parser.add_argument("archive", type=Path, metavar="FILE", help="the Avro file to write")
+    parser.add_argument(
+        "--store",
+        action="store_true",
+        help="add tokens, environments, output and usage: a backup, which holds secrets",
+    )
+    source.add_step(parser, "stop after this step; the journal may be broken beyond it")
+    source.add_source_flags(parser)
+
+
+async def run_audit_export(args: Namespace) -> None:
+    async with AsyncExitStack() as stack:
+        chain = await stack.enter_async_context(source.open_chain(args, "exporting"))
+        chain, rows = up_to(chain, args.step) if args.step else chain, None
+        if args.store:
+            _check_there_is_a_store(args)
+            database = await stack.enter_async_context(storage.opened_database(args))
+            chain = _matching(chain, database)
+            rows = await stack.enter_async_context(aclosing(store.dump(database)))
+        end = await write_archive(args.archive, chain, rows)
+    if args.json:
+        print_json({"steps": end.steps, "head": end.head, "store": args.store})
+        return
+    what = f"{plural(end.steps, 'step')}{' and the store' if args.store else ''}"
+    print(f"Wrote {what} to {args.archive}.\nhead: {end.head}")
+    if not args.store:
+        print("It has no tokens, environments or output. For a backup, add --store.")
+
+
+def _check_there_is_a_store(args: Namespace) -> None:
+    home = Home.find()
+    where = storage.chosen(args, home).database or str(home.database_file)
+    if "://" not in where and not Path(where).exists():
+        raise BadInput(
+            f"--store reads the cluster's database, and there is none at {where}. "
+            "Run this with the cluster's TENURE_HOME, or give --database."
+        )
+
+
+async def _matching(chain: Chain, database: Database) -> Chain:
+    """The same chain, if the database is this journal's."""
+    position = await read_position(database)
+    async with aclosing(chain):
+        async for link in chain:
+            check_origin(database, position, link.head.origin)
+            yield link
+
+
+# MERGED: `tenure audit import`: restore a backup, or move a cluster to other back ends.
+
+
+def configure_audit_import(parser: ArgumentParser) -> None:
+    parser.add_argument("archive", type=Path, metavar="FILE", help="what `export` wrote")
+    _add_head(parser)
+    parser.add_argument(
+        "--no-store", action="store_true", help="leave the database alone, and import only steps"
+    )
+    parser.add_argument(
+        "--chain-only",
+        action="store_true",
+        help="check only the hashes first: for a journal that is whole, but fails its audit",
+    )
+    storage.add_storage_flags(parser)
+
+
+async def run_audit_import(args: Namespace) -> None:
+    home = Home.find()
+    with Archive.open(args.archive) as archive:
+        chain = with_progress(archive.batches(), "checking")
+        _warn(await verify(chain, args.head, chain_only=args.chain_only))
+        end = archive.end
+        with_store = end.store is not None and not args.no_store
+        with locked(home):
+            is_move = await _check_home(args, home, end)
+            found = await _copy(args, home, archive, with_store, is_move)
+    if args.json:
+        print_json({"steps": end.steps, "found": found, "head": end.head, "store": with_store})
+    else:
+        _print_imported(end, found, with_store, is_move)
+
+
+async def _check_home(args: Namespace, home: Home, end: End) -> bool:
+    """Whether the home moves its cluster to Kafka. Then it must leave no step behind."""
+    before = storage.load_backends(home)
+    if before.cluster not in ("", end.origin):
+        raise BadInput(
+            f"{home.path} is not empty: it is another cluster's home. "
+            "Set TENURE_HOME to a new folder."
+        )
+    if storage.chosen(args, home).kafka and not before.kafka and home.log_file.exists():
+        log = await EmbeddedLog.open(home.log_file)
+        try:
+            head = await head_of(log)
+        finally:
+            await log.close()
+        if head.step > end.steps:
+            raise BadInput(
+                f"the cluster in {home.path} has gone on to step {head.step}, and the archive "
+                f"ends at step {end.steps}. Export it again, now that it is stopped."
+            )
+        return head.hash == end.head
+    return False
+
+
+async def _copy(
+    args: Namespace, home: Home, archive: Archive, with_store: bool, is_move: bool
+) -> int:
+    """Give the number of steps that an earlier attempt had copied."""
+    async with storage.opened_log(args, create=True) as log:
+        head = await restore.imported_so_far(archive, log)
+        if not home.import_file.exists():
+            restore.refuse_if_whole(head, archive.end)
+        if with_store:
+            async with storage.opened_database(args) as database:
+                await restore.load_store(archive, database, home.import_file.exists())
+        # While this file is there, no service starts on the half of a journal.
+        write_private(home.import_file, b"")
+        async with aclosing(with_progress(archive.batches(), "importing")) as chain:
+            await restore.append_steps(chain, log, head)
+        replica = Replica(log.id)
+        if with_store:
+            async with storage.opened_database(args) as database:
+                await trim_store(database, log, replica)
+        if not is_move:
+            await restore.lose_hosts(log, replica)
+    now = storage.chosen(args, home)
+    if not with_store:  # `tenure up` will see whether another database has this cluster's store.
+        now = replace(now, database=storage.load_backends(home).database)
+    storage.save_backends(home, replace(now, cluster=archive.end.origin))
+    home.import_file.unlink()
+    return min(head.step, archive.end.steps)
+
+
+def _print_imported(end: End, found: int, with_store: bool, is_move: bool) -> None:
+    what = f"{plural(end.steps, 'step')}{' and the store' if with_store else ''}"
+    resumed = f", going on after step {found:,}" if found else ""
+    print(f"Imported {what}{resumed}.\nhead: {end.head}")
+    if end.store is None:
+        print("The archive has no tokens, environments or output: `export --store` adds them.")
+    if not is_move:
+        print("Each host is lost until its agent has ended its runs and joined again.")
+    print("Start the cluster with `tenure up` and its usual flags, or with `tenure serve`.")

@@ -1,0 +1,195 @@
+"""`tenure audit at`: the hosts, jobs and budgets as they stood at a past moment."""
+
+import shlex
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+import msgspec
+
+from tenure.schemas import events as e
+from tenure.schemas.api import JobSummary
+from tenure.schemas.cluster_views import BudgetView, HostView
+from tenure.schemas.decision_json import as_json, in_json_units
+from tenure.schemas.errors import BadInput
+from tenure.schemas.frozen import Frozen, snake_case
+from tenure.schemas.jobs import JobRequest
+from tenure.schemas.units import amount_of, first_few, format_duration, plural, seconds
+from tenure.services.api.budgets.views import budget_views
+from tenure.services.api.hosts.views import host_view
+from tenure.services.api.jobs.views import Views
+from tenure.services.audit.chain import up_to
+from tenure.services.audit.moments import iso_time, parse_time
+from tenure.services.audit.past import Past, cluster_at
+from tenure.services.audit.story import Entry, Heard, story_of
+from tenure.services.cli.commands.arguments import job_id
+from tenure.services.cli.commands.journal import source
+from tenure.services.cli.output.cluster import print_budgets, print_hosts
+from tenure.services.cli.output.decisions import decision_details, exit_suffix, format_millis
+from tenure.services.cli.output.phrases import host_and_gpus, job_detail
+from tenure.services.cli.output.tables import print_json, print_table
+
+
+class PastCluster(Frozen, frozen=True):
+    """The cluster after `step`, whose hash is `head`. `held` is each running job's GPUs by host."""
+
+    time: float
+    step: int
+    head: str
+    hosts: list[HostView]
+    jobs: list[JobSummary]
+    held: dict[int, dict[str, tuple[int, ...]]]
+    budgets: list[BudgetView]
+
+
+def configure_audit_at(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "time",
+        nargs="*",
+        metavar="TIME",
+        help="2026-03-01T14:30 (local unless it has a zone), a Unix time, 2h ago, or now",
+    )
+    source.add_step(parser, "just after this step, and not at a time")
+    source.add_source_flags(parser)
+
+
+async def run_audit_at(args: Namespace) -> None:
+    if bool(args.time) == bool(args.step):
+        raise BadInput("give either a time or --step, as in `tenure audit at 2h ago`.")
+    when = parse_time(" ".join(args.time)) if args.time else None
+    async with source.open_chain(args, "reading") as chain:
+        past = await cluster_at(up_to(chain, args.step) if args.step else chain, when)
+    moment = _past_cluster(past)
+    if args.json:
+        print_json(moment)
+    else:
+        print(f"At {iso_time(past.time)}, after step {moment.step}:")
+        _print_past(moment)
+
+
+def _past_cluster(past: Past) -> PastCluster:
+    cluster, views = past.cluster, Views(past.cluster, past.time)
+    return PastCluster(
+        time=seconds(past.time),
+        step=past.head.step,
+        head=past.head.hash,
+        hosts=[host_view(cluster, name, past.time) for name in cluster.hosts],
+        jobs=[views.summary(job) for job in cluster.live.values()],
+        held={
+            job.id: {member.host: member.gpus for member in job.run.members}
+            for job in cluster.live.values()
+            if job.run is not None
+        },
+        budgets=budget_views(cluster, past.time),
+    )
+
+
+def _print_past(moment: PastCluster) -> None:
+    print()
+    if moment.hosts:
+        print_hosts(moment.hosts)
+    else:
+        print("No host had joined.")
+    print()
+    if moment.jobs:
+        headings = (">ID", "NAME", "USER", "BUDGET", ">GPUS", "STATE", "WHERE, OR WHY NOT")
+        print_table(headings, (_past_job_row(job, moment.held.get(job.id)) for job in moment.jobs))
+    else:
+        print("No job was running or waiting.")
+    print()
+    print_budgets(moment.budgets)
+
+
+def _past_job_row(job: JobSummary, held: dict[str, tuple[int, ...]] | None) -> tuple[object, ...]:
+    where = first_few([host_and_gpus(*each) for each in held.items()]) if held else job_detail(job)
+    return job.id, job.name or None, job.user, job.budget, job.gpus, job.state, where
+
+
+# MERGED: `tenure audit job`: one job's story, with a row for each event and decision.
+
+
+def configure_audit_job(parser: ArgumentParser) -> None:
+    parser.add_argument("job", type=job_id, metavar="ID", help="a job, or a task such as 12_3")
+    source.add_source_flags(parser)
+
+
+async def run_audit_job(args: Namespace) -> None:
+    async with source.open_chain(args, "reading") as chain:
+        story = await story_of(chain, args.job)
+    if args.json:
+        print_json([_entry_as_json(entry) for entry in story])
+    else:
+        headings = ("TIME", ">STEP", "WHAT", ">JOB", "DETAIL")
+        print_table(
+            headings, ((format_millis(each.time), each.step, *_entry_row(each)) for each in story)
+        )
+
+
+def _entry_as_json(entry: Entry) -> dict[str, Any]:
+    if not isinstance(entry, Heard):
+        return {"kind": "decision", **as_json(entry), "standings": entry.standings}
+    event = msgspec.to_builtins(entry.event)
+    return {"kind": "event", **in_json_units({"step": entry.step, "time": entry.time, **event})}
+
+
+def _entry_row(entry: Entry) -> tuple[str, object, str]:
+    """An event's name stands in brackets."""
+    if isinstance(entry, Heard):
+        event = entry.event
+        return (
+            f"({snake_case(type(event).__name__)})",
+            getattr(event, "job", None),
+            _describe_event(event),
+        )
+    decision = entry.decision
+    detail = ": ".join(filter(None, (decision_details(decision, entry.time), decision.reason)))
+    if entry.standings:
+        standings = (f"{budget} {value:.2f}" for budget, value in entry.standings.items())
+        detail += f" [standing: {', '.join(standings)}]"
+    return snake_case(type(decision).__name__), getattr(decision, "job", None), detail
+
+
+def _describe_event(event: e.Event) -> str:
+    match event:
+        case e.JobSubmitted(request):
+            return _describe_request(request)
+        case e.CancelRequested(by=by) | e.ReleaseRequested(by=by):
+            return f"by {by}"
+        case e.HoldRequested(by=by) | e.BudgetChanged(by=by):
+            return f"by {by}"
+        case e.RequeueRequested(run=run, by=by):
+            return f"run {run_audit_job}, by {by}"
+        case e.ChangeRequested(request=request, by=by):
+            return f"by {by}, to {_gpus(request)}"
+        case e.ReclaimNoticed(host, notice):
+            return f"{host} is taken away in {format_duration(notice)}"
+        case e.CallEnded(number, fault):
+            return f"call {number}{fault and f': {fault}'}"
+        case (
+            e.DrainRequested()
+            | e.UndrainRequested()
+            | e.MaintenanceRequested()
+            | e.RemovalRequested()
+        ):
+            return f"{event.host}, by {event.by}"
+        case e.HostChecked() | e.RepairEnded():
+            return f"{event.host} is {event.condition}"
+        case e.RunIdle(run=run, host=host, idle=idle):
+            return f"run {run_audit_job} on {host} is {'idle' if idle else 'at work'}"
+        case e.HostJoined(spec):
+            return f"{spec.name} with {plural(spec.gpus, 'GPU')}"
+        case e.HostSilent(host) | e.GpusBusy(host):
+            return host
+        case e.RunExited(run=run, host=host, ending=ending, exit_code=code, detail=detail):
+            return f"run {run_audit_job} on {host}, {ending}{exit_suffix(code)}{detail and f': {detail}'}"
+    return ""
+
+
+def _describe_request(request: JobRequest) -> str:
+    asks = f"{request.user} asks for {_gpus(request)}"
+    if request.array:
+        asks += f" for each of {plural(request.size, 'task')}"
+    return f"{asks}: {shlex.join(request.command.argv)}" if request.command else asks
+
+
+def _gpus(request: JobRequest) -> str:
+    return plural(amount_of(request.gpus * request.needs.gpu_part), "GPU")

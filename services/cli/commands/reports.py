@@ -1,0 +1,109 @@
+"""`tenure report`: the four metrics for a period, as a table, JSON or CSV."""
+
+from argparse import ArgumentParser, Namespace
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.periods import FORMS
+from tenure.schemas.report import Grouping
+from tenure.schemas.units import HOUR, MIB, SECOND, plural
+from tenure.schemas.usage import DAYS_KEPT, DEFAULT_DAYS, UsageView
+from tenure.services.cli.commands.arguments import add_json, connect, duration, job_id
+from tenure.services.cli.output.report import print_report, print_rows_as_csv, print_series_as_csv
+from tenure.services.cli.output.tables import print_json, print_table
+from tenure.services.cli.output.terminal import note
+
+
+def configure_report(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("period", nargs="?", metavar="PERIOD", help=f"{FORMS} (default: the policy's window)")
+    add("--since", metavar="TIME", help="start at 2026-03-01T14:30, or 2h ago")
+    add("--until", metavar="TIME", help="end then (default: now)")
+    add("--pool", metavar="P", help="only this pool")
+    add("--budget", metavar="B", help="only this budget and its subtree")
+    add("--user", metavar="USER", help="only this user's jobs")
+    meaning = "what each row is (default: budget)"
+    add("--by", choices=[each.value for each in Grouping], default="budget", help=meaning)
+    add("--interval", type=duration, metavar="D", help="with --json or --csv: add series")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--csv", action="store_true", help="print the rows, or else the series")
+    form.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+
+
+def run_report(args: Namespace) -> None:
+    if args.interval is not None and not (args.json or args.csv):
+        raise BadInput("the table has no room for series. Add --csv or --json to --interval.")
+    terms = ("since", "until", "pool", "budget", "user", "by", "interval")
+    report = connect().report(args.period, **{name: getattr(args, name) for name in terms})
+    if args.json:
+        print_json(report)
+    elif report.series:
+        print_series_as_csv(report.series)
+    elif args.csv:
+        print_rows_as_csv(report)
+    else:
+        print_report(report)
+
+
+# MERGED: `tenure usage`: the GPU time that jobs, users and budgets held, and what they did with it.
+
+USAGE_HEADINGS = ("OF", "NAME", ">GPU-HOURS", ">LOAD", ">IDLE", ">GPU MEM", ">CPU-HOURS", ">RAM")
+GIB = 1024**3
+
+
+def configure_usage(parser: ArgumentParser) -> None:
+    whose = parser.add_mutually_exclusive_group()
+    whose.add_argument(
+        "--job", type=job_id, metavar="ID", help="a job, array or task, over all runs"
+    )
+    whose.add_argument("--user", metavar="USER", help="a user, and their largest jobs")
+    whose.add_argument("--budget", metavar="B", help="a budget, its subtree and its largest jobs")
+    parser.add_argument(
+        "--days",
+        type=int,
+        default=DEFAULT_DAYS,
+        metavar="N",
+        help=f"sum users and budgets over 1 to {DAYS_KEPT} days (default {DEFAULT_DAYS})",
+    )
+    add_json(parser)
+
+
+def run_usage(args: Namespace) -> None:
+    views = connect().usage(job=args.job, user=args.user, budget=args.budget, days=args.days)
+    if args.json:
+        print_json(views)
+    elif not any(view.gpu_seconds or view.peak_memory_bytes for view in views):
+        of = f" of {views[0].scope} {views[0].name}" if views else ""
+        within = "" if args.job else f" in the last {plural(args.days, 'day')}"
+        note(f"there is no sample{of}{within}. Running jobs are sampled every [usage] interval.")
+    else:
+        print_table(USAGE_HEADINGS, map(_usage_row, views))
+        if any(view.gpu_seconds and view.mean_load is None for view in views):
+            note("a dash is unknown: pretend GPUs, MIG and runs between two samples give no load.")
+
+
+def _usage_row(view: UsageView) -> tuple[object, ...]:
+    return (
+        view.scope,
+        view.name,
+        _hours(view.gpu_seconds),
+        _percent(view.mean_load),
+        _percent(view.idle_part),
+        _size(view.peak_gpu_memory_bytes),
+        _hours(view.cpu_seconds),
+        _size(view.peak_memory_bytes),
+    )
+
+
+def _hours(seconds: float) -> str:
+    hours = seconds * SECOND / HOUR
+    return "<0.01" if 0 < hours < 0.01 else f"{hours:,.2f}"
+
+
+def _percent(part: float | None) -> str | None:
+    return None if part is None else f"{part:.0%}"
+
+
+def _size(size: int | None) -> str | None:
+    if size is None:
+        return None
+    return f"{size / MIB:.0f} MiB" if size < GIB else f"{size / GIB:,.1f} GiB"

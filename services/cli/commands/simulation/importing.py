@@ -1,0 +1,132 @@
+"""`tenure import`: turn a lab's own history into a cluster file and a trace."""
+
+import asyncio
+import shlex
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from pathlib import Path
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.units import Millis, parse_duration, plural, printable
+from tenure.services.audit.moments import parse_time
+from tenure.services.cli.commands.arguments import add_json, duration
+from tenure.services.cli.commands.journal.source import open_chain
+from tenure.services.cli.output.phrases import format_elapsed, format_time
+from tenure.services.cli.output.tables import print_json, print_table
+from tenure.services.importer import journal, sacct, swf
+from tenure.services.importer.choices import Choices
+from tenure.services.importer.history import History
+from tenure.services.importer.importing import FILES, Imported, import_file, write_import
+from tenure.services.importer.sacct_table import REDUMP
+from tenure.services.runtime import storage
+
+SOURCES = {
+    "sacct": ("Slurm's accounting, from sacct --parsable2", sacct.BUDGET_FIELDS),
+    "swf": ("a log in the Standard Workload Format", swf.BUDGET_FIELDS),
+    "journal": ("Tenure's own journal, live or in an archive", journal.BUDGET_FIELDS),
+}
+
+
+def configure_import(parser: ArgumentParser) -> None:
+    parser.epilog, parser.formatter_class = f"On Slurm? {REDUMP}", RawDescriptionHelpFormatter
+    parser.set_defaults(partition=None, eligible=False, dates=None)
+    sources = parser.add_subparsers(metavar="SOURCE", dest="source", required=True)
+    parsers = {
+        name: sources.add_parser(name, help=what, description=f"Import {what}.", allow_abbrev=False)
+        for name, (what, _) in SOURCES.items()
+    }
+    for name, (_, budget_fields) in SOURCES.items():
+        _add_common_flags(parsers[name], budget_fields)
+    for name in ("sacct", "swf"):
+        parsers[name].add_argument("file", metavar="FILE", type=Path, help="plain or gzipped")
+    _add_sacct_flags(parsers["sacct"])
+    meaning = "from `tenure audit export` (default: the live cluster's journal)"
+    parsers["journal"].add_argument("file", metavar="FILE", type=Path, nargs="?", help=meaning)
+    storage.add_storage_flags(parsers["journal"])
+
+
+def _add_common_flags(parser: ArgumentParser, budget_fields: tuple[str, ...]) -> None:
+    add, fields = parser.add_argument, ", ".join(budget_fields)
+    add("--out", metavar="DIR", type=Path, required=True, help=f"gets {', '.join(FILES)}")
+    add("--hosts", metavar="N", type=int, help="how many hosts (default: as the history shows)")
+    add("--host-gpus", metavar="N", type=int, help="GPUs in a host (default: as the history shows)")
+    add("--min-runtime", metavar="D", type=duration, help="give each job this minimum runtime")
+    add("--budget-by", metavar="FIELD", help=f"{fields}, or a path: {budget_fields[0]}/user")
+    add("--since", metavar="TIME", help="start here: 2026-03-01, 2026-03-01T14:30 or '30d ago'")
+    add("--until", metavar="TIME", help="stop here")
+    add("--force", action="store_true", help="replace files that no import wrote")
+    add_json(parser)
+
+
+def _add_sacct_flags(parser: ArgumentParser) -> None:
+    parser.epilog, parser.formatter_class = REDUMP, RawDescriptionHelpFormatter
+    add = parser.add_argument
+    add("--partition", metavar="A,B", help="only the jobs of these partitions")
+    add("--eligible", action="store_true", help="leave holds and dependencies out of the waits")
+    add("--dates", choices=("dmy", "mdy"), help="how to read 01/02/2026 if no other date tells")
+
+
+def run_import(args: Namespace) -> None:
+    choices = _choices(args)
+    _check_replaceable(args)
+    if args.source == "journal":
+        imported = write_import(asyncio.run(_read_journal(args, choices)), args.out, choices)
+    else:
+        imported = import_file(args.source, args.file, args.out, choices)
+    if args.json:
+        print_json(imported)
+    else:
+        _show(imported, args.out)
+
+
+def _choices(args: Namespace) -> Choices:
+    return Choices(
+        hosts=args.hosts,
+        host_gpus=args.host_gpus,
+        min_runtime=None if args.min_runtime is None else parse_duration(args.min_runtime),
+        budget_by=args.budget_by,
+        since=_time(args.since),
+        until=_time(args.until),
+        partitions=tuple(map(str.strip, args.partition.split(","))) if args.partition else (),
+        eligible=args.eligible,
+        dates=args.dates,
+    )
+
+
+def _time(text: str | None) -> Millis | None:
+    return None if text is None else parse_time(text)
+
+
+def _check_replaceable(args: Namespace) -> None:
+    there = [args.out / name for name in FILES if (args.out / name).exists()]
+    if args.file and args.file.exists() and any(map(args.file.samefile, there)):
+        raise BadInput(f"the import would replace {args.file}. Name another folder with --out.")
+    if 0 < len(there) < len(FILES) and not args.force:  # With all four, it is an earlier import.
+        raise BadInput(f"{there[0]} exists. Name another folder, or add --force.")
+
+
+async def _read_journal(args: Namespace, choices: Choices) -> History:
+    async with open_chain(args, "reading") as chain:
+        return await journal.read_journal(chain, choices)
+
+
+def _show(imported: Imported, out: Path) -> None:
+    print(
+        f"Imported {plural(imported.jobs, 'job')} of {plural(imported.users, 'user')}, "
+        f"over {format_elapsed(imported.end - imported.start)} from {format_time(imported.start)}."
+    )
+    print(
+        f"The cluster has {plural(imported.budgets, 'budget')} and "
+        f"{plural(imported.hosts, 'host')} with {plural(imported.gpus, 'GPU')} in all, "
+        f"which these jobs fill to {imported.load:.0%}. If yours differs, give --hosts and "
+        "--host-gpus."
+    )
+    for line in imported.notes:
+        print(line)
+    for heading, counts in ((">SKIPPED", imported.skipped), (">ADJUSTED", imported.adjusted)):
+        if counts:
+            print()
+            rows = ((f"{each.count:,}", f"{each.reason} (first: {each.first})") for each in counts)
+            print_table((heading, "WHY"), rows)
+    cluster, trace, results = (shlex.quote(str(out / name)) for name in (*FILES[:2], "out"))
+    print()
+    print(printable(f"Next: tenure compare {cluster} {trace} --out {results}"))

@@ -1,0 +1,124 @@
+"""The tables of budgets and of hosts, whether of now or of a time past."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tenure.schemas.cluster_views import BudgetView, CapsView, HostView
+from tenure.schemas.config import ROOT, QueueOrder, parent_of
+from tenure.schemas.errors import TenureError
+from tenure.schemas.hosts import DEFAULT_POOL
+from tenure.schemas.units import format_size, natural_key
+from tenure.services.cli.output.phrases import format_time, host_detail, span
+from tenure.services.cli.output.tables import print_table
+from tenure.services.cli.output.terminal import note
+from tenure.services.client.client import Client
+
+TIME_UNITS = {"hours": 3600, "minutes": 60, "seconds": 1}
+
+Row = dict[str, object]  # by heading
+
+
+def print_budgets(budgets: list[BudgetView]) -> None:
+    most = max((max(b.used_gpu_seconds, b.due_gpu_seconds) for b in budgets), default=0)
+    time = next((time for time, size in TIME_UNITS.items() if most >= size), "seconds")
+    rows = [_budget_row(each, TIME_UNITS[time]) for each in _tree(budgets, ROOT)]
+    _print(rows, {"ORDER", "CAPS", "ABOUT"})
+    unit = budgets[0].unit.upper()
+    note(f"USED and DUE are {unit}-{time} in the window. A lower standing goes first.")
+
+
+def _tree(budgets: list[BudgetView], parent: str) -> Iterator[BudgetView]:
+    for budget in budgets:
+        if budget.name != ROOT and parent_of(budget.name) == parent:
+            yield budget
+            yield from _tree(budgets, budget.name)
+
+
+def _budget_row(budget: BudgetView, time_unit: int) -> Row:
+    *ancestors, name = budget.name.split("/")
+    return {
+        "BUDGET": "  " * len(ancestors) + name,
+        ">SHARE": f"{budget.share:.1%}",
+        ">USED": f"{budget.used_gpu_seconds / time_unit:,.1f}",
+        ">DUE": f"{budget.due_gpu_seconds / time_unit:,.1f}",
+        ">STANDING": None if budget.standing is None else f"{budget.standing:.2f}",
+        f">{budget.unit.upper()}S": f"{budget.gpus_held:g}",
+        ">RUNNING": budget.jobs_running,
+        ">QUEUED": budget.jobs_queued,
+        ">WEIGHT": f"{budget.weight:g}",
+        "ORDER": None if budget.order is QueueOrder.TURNS else budget.order,
+        "CAPS": ", ".join(_caps(budget.caps)) if budget.caps else None,
+        "ABOUT": "; ".join(_about(budget)) or None,
+    }
+
+
+def _about(budget: BudgetView) -> Iterator[str]:
+    if budget.closed:
+        yield "closed"
+    if budget.weight_until is not None:
+        yield f"weight {budget.lasting_weight:g} again at {format_time(budget.weight_until)}"
+    if budget.purpose:
+        yield budget.purpose
+
+
+def _caps(caps: CapsView) -> Iterator[str]:
+    if caps.max_gpus is not None:
+        yield f"{caps.gpus:,g}/{caps.max_gpus:,} GPUs"
+    if caps.max_queued is not None:
+        yield f"{caps.queued:,}/{caps.max_queued:,} queued"
+    if caps.max_gpu_hours is not None:
+        yield f"{caps.gpu_hours:,.1f}/{caps.max_gpu_hours:,} GPU-hours in {span(caps.period)}"
+
+
+def print_hosts(hosts: list[HostView]) -> None:
+    rows = [_host_row(host) for host in sorted(hosts, key=lambda host: natural_key(host.name))]
+    optional = {"SHARED", ">MEMORY", "DEVICES", "LABELS", "ISOLATION"}
+    if all(host.pool == DEFAULT_POOL for host in hosts):
+        rows = [row | {"POOL": None} for row in rows]
+    _print(rows, {"POOL", *optional})
+
+
+def _host_row(host: HostView) -> Row:
+    return {
+        "HOST": host.name,
+        "STATE": host.state,
+        "POOL": host.pool,
+        ">GPUS": host.gpus,
+        ">FREE": host.free_gpus,
+        "SHARED": ",".join(f"{gpu}:{part:.0%}" for gpu, part in host.shared_gpus.items()) or None,
+        "MODEL": host.gpu_model or None,
+        ">CPUS": host.cpus,
+        ">MEMORY": format_size(host.memory_mib) if host.memory_mib else None,
+        "DEVICES": _devices(host) or None,
+        "LABELS": ",".join(host.labels) or None,
+        "ISOLATION": host.isolation or None,
+        ">JOBS": len(host.jobs),
+        "REASON": host_detail(host),
+    }
+
+
+def _devices(host: HostView) -> str:
+    """`fpga:1/2` has one of two in use."""
+    held = Counter(host.devices[index].name for index in host.devices_held)
+    counts = Counter(device.name for device in host.devices)
+    return ",".join(f"{name}:{held[name]}/{count}" for name, count in counts.items())
+
+
+def _print(rows: list[Row], optional: set[str]) -> None:
+    """An optional column is left out if nothing is in it."""
+    headings = [h for h in rows[0] if h not in optional or any(row[h] for row in rows)]
+    print_table(headings, ([row[heading] for heading in headings] for row in rows))
+
+
+# MERGED: The warning under a listing, when some class of job is left waiting.
+
+
+def warn_of_starvation(client: Client) -> None:
+    sys.stdout.flush()
+    with suppress(TenureError):  # The listing that was asked for has succeeded.
+        if starved := client.starvation():
+            others = ", ".join(f"{each.by} {each.name}" for each in starved[1:])
+            also = f" Also starved: {others}." if others else ""
+            note(f"warning: {starved[0].sentence}{also} `tenure why ID` says what holds a job up.")

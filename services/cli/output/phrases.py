@@ -1,0 +1,86 @@
+"""How times, durations and a job's situation are put to a person."""
+
+import time
+from typing import TYPE_CHECKING
+
+from tenure.schemas.api import JobSummary
+from tenure.schemas.jobs import JobState
+from tenure.schemas.notation import format_indices
+from tenure.schemas.units import first_few, format_seconds
+
+if TYPE_CHECKING:
+    from tenure.schemas.cluster_views import HostView
+
+
+def format_time(moment: float) -> str:
+    """Local time, with the date unless it is today."""
+    local = time.localtime(moment)
+    today = local[:3] == time.localtime()[:3]
+    return time.strftime("%H:%M:%S" if today else "%Y-%m-%d %H:%M:%S", local)
+
+
+def span(seconds: float) -> str:
+    """A duration that was set, such as a minimum runtime."""
+    return format_seconds(seconds)
+
+
+def format_elapsed(seconds: float) -> str:
+    """A duration that was measured, to the second."""
+    return span(max(0, round(seconds)))
+
+
+def format_deadline(moment: float) -> str:
+    left = moment - time.time()
+    return (
+        f"{format_time(moment)} (in {format_elapsed(left)})" if left >= 1 else format_time(moment)
+    )
+
+
+def host_and_gpus(host: str, gpus: tuple[int, ...]) -> str:
+    """`h100-1:0-3,6`"""
+    return f"{host}:{format_indices(sorted(gpus))}" if gpus else host
+
+
+def preemption_clause(reason: str) -> str:
+    """A preemption's reason, for a sentence that has the verb already."""
+    rest = reason.removeprefix("preempted ")
+    return rest if rest != reason else f"({reason})"
+
+
+def job_detail(job: JobSummary) -> str:
+    """The short reason, with the hosts or the promised start if there are any."""
+    if job.hosts:
+        return f"on {first_few(job.hosts)} ({job.reason})"
+    if job.start_by is not None:
+        return f"{job.reason.rstrip('.')}; starts by {format_time(job.start_by)}"
+    return job.reason
+
+
+def host_detail(host: "HostView") -> str:
+    """All that is out of the ordinary, with the times at which it will be empty and back."""
+    start, end = host.maintenance_empty_by, host.maintenance_until
+    parts = [host.reason.rstrip(".")]
+    if start is not None and start != host.empty_by and start > time.time():
+        parts.append(f"maintenance starts at {format_time(start)}")
+    if host.empty_by is not None:
+        parts.append(f"empty by {format_deadline(host.empty_by)}")
+    if end is not None:
+        parts.append(f"maintenance ends at {format_time(end)}")
+    return "; ".join(filter(None, parts))
+
+
+def job_label(job: JobSummary) -> str:
+    return f"{'array' if job.tasks else 'job'} {job.reference}"
+
+
+def status_line(job: JobSummary) -> str:
+    match job.state:
+        case JobState.RUNNING:
+            return f"{job_label(job)} is running {job_detail(job)}"
+        case JobState.QUEUED:
+            return f"{job_label(job)} is queued: {job_detail(job)}"
+        case JobState.CANCELLED if job.reason.startswith("cancelled"):
+            return f"{job_label(job)} was {job.reason}"
+        case JobState.CANCELLED:
+            return f"{job_label(job)} was cancelled: {job.reason}"
+    return f"{job_label(job)} {job.state}: {job.reason}"

@@ -1,0 +1,150 @@
+"""A report for people: the four metrics, then its rows, then the waits."""
+
+import csv
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from msgspec.structs import astuple
+
+from tenure.schemas.report import Figures, Grouping, Repairs, Report, Series, Waits
+from tenure.schemas.units import format_seconds, plural, printable
+from tenure.services.cli.output.tables import print_fields, print_table
+from tenure.services.cli.output.terminal import spreadsheet_safe
+
+_USE = (">GPU-HOURS", ">OWED", ">DELIVERED", ">UNALLOC", ">BUSY", ">PREEMPTED")
+_WAITS = ("WAIT OF", ">STARTED", ">MEDIAN", ">P90", ">P99", ">LONGEST", ">NOT STARTED")
+
+
+def print_report(report: Report) -> None:
+    print_fields(
+        ("period", f"{_local(report.since)} to {_local(report.until)}"),
+        ("pool", report.pool),
+        ("budget", report.budget),
+        ("user", report.user),
+        *_metrics(report.total),
+        ("repairs", _repairs(report.repairs)),
+    )
+    if report.rows:
+        print()
+        _print_rows(report)
+    if waits := [each for each in report.waits if each.all.jobs]:
+        print()
+        print_table(_WAITS, map(_wait_row, waits))
+
+
+def _metrics(total: Figures) -> list[tuple[str, str]]:
+    held, protected = total.held_gpu_hours, total.protection_declared_gpu_hours
+    healthy, owed = total.healthy_gpu_hours, total.owed_gpu_hours
+    return [
+        ("availability", _of(total.availability, total.owned_gpu_hours, "owned", "healthy")),
+        ("occupancy", _of(total.occupancy, healthy, "healthy", "held")),
+        ("impact", _of(total.delivery, owed, "owed", "delivered")),
+        ("utilization", _utilization(total)),
+        ("unallocated", _of(total.unallocated_part, held, "held", "unallocated")),
+        (
+            "protection",
+            _of(protected and total.protection_used_gpu_hours / protected, protected, "declared"),
+        ),
+        ("preemptions", f"{total.preemptions:,} of {plural(total.runs, 'run')} that ended"),
+    ]
+
+
+def _of(part: float | None, whole: float, were: str, became: str = "used") -> str:
+    if part is None or not whole:
+        return f"no GPU time was {were}"
+    return f"{_percent(part)} {became}, of {_hours(whole)} GPU-hours {were}"
+
+
+def _utilization(total: Figures) -> str:
+    if total.utilization is None:
+        return "unmeasured: no GPU's load was sampled"
+    measured = _percent(total.measured_part)
+    return f"{_percent(total.utilization)} busy, over the {measured} of held time that was measured"
+
+
+def _repairs(repairs: Repairs) -> str:
+    if repairs == Repairs():
+        return "none"
+    broken = f"; {plural(repairs.broken, 'host')} found broken" if repairs.broken else ""
+    return f"{repairs.without_person:,} with no person, {repairs.with_person:,} with one{broken}"
+
+
+def _print_rows(report: Report) -> None:
+    rows = report.rows
+    if report.by is Grouping.BUDGET:
+        headings = ("BUDGET", ">SHARE", *_USE, "PURPOSE")
+        print_table(headings, ((r.name, _percent(r.share), *_use(r), r.purpose) for r in rows))
+    elif report.by is Grouping.POOL:
+        print_table(
+            ("POOL", ">AVAILABLE", ">OCCUPIED", *_USE),
+            ((r.name, _percent(r.availability), _percent(r.occupancy), *_use(r)) for r in rows),
+        )
+    else:
+        print_table(("USER", *_USE), ((row.name, *_use(row)) for row in rows))
+
+
+def _use(row: Figures) -> tuple[str | None, ...]:
+    parts = map(_percent, (row.delivery, row.unallocated_part, row.utilization))
+    return _hours(row.held_gpu_hours), _hours(row.owed_gpu_hours), *parts, f"{row.preemptions:,}"
+
+
+def _wait_row(waits: Waits) -> tuple[str | None, ...]:
+    started = waits.started
+    name = f"{waits.name} GPUs" if waits.name[0].isdigit() else waits.name
+    spans = map(_duration, (started.p50, started.p90, started.p99, started.max))
+    return name, f"{started.jobs:,}", *spans, f"{waits.all.jobs - started.jobs:,}"
+
+
+def _duration(seconds: float | None) -> str | None:
+    return None if seconds is None else format_seconds(seconds)
+
+
+def _percent(part: float | None) -> str | None:
+    return None if part is None else f"{part:.1%}"
+
+
+def _hours(hours: float) -> str:
+    if 0 < hours < 0.01:
+        return "<0.01"
+    return f"{hours:,.2f}" if 0 < hours < 100 else f"{hours:,.0f}"
+
+
+def _local(time: float) -> str:
+    return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M}"
+
+
+# MERGED: A report as CSV, in which no name can become a spreadsheet's formula.
+
+
+def print_rows_as_csv(report: Report) -> None:
+    """The last row, whose name is empty, is the total."""
+    period = _iso(report.since), _iso(report.until)
+    rows = [*map(astuple, report.rows), ("", *astuple(report.total)[1:])]
+    headings = (report.by.value, *Figures.__struct_fields__[1:], "since", "until")
+    _print_csv(headings, ((*row, *period) for row in rows))
+
+
+def print_series_as_csv(series: Series) -> None:
+    columns: dict[str, Sequence[object]] = {
+        "time": list(map(_iso, series.times)),
+        "availability": series.availability,
+        "occupancy": series.occupancy,
+        "unallocated": series.unallocated,
+    }
+    for budget in series.budgets:
+        columns |= {f"{f} {budget.name}": getattr(budget, f) for f in ("share", "held", "owed")}
+    _print_csv(list(columns), zip(*columns.values(), strict=True))
+
+
+def _print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    sheet = csv.writer(sys.stdout, lineterminator="\n")
+    sheet.writerows(map(_csv_cell, row) for row in (headings, *rows))
+
+
+def _csv_cell(value: object) -> object:
+    return spreadsheet_safe(printable(value)) if isinstance(value, str) else value
+
+
+def _iso(time: float) -> str:
+    return datetime.fromtimestamp(time).astimezone().isoformat(timespec="seconds")

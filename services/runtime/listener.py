@@ -1,0 +1,162 @@
+"""Where the API listens: its flags, its socket, and the address that it leaves in the home."""
+
+import errno
+import ipaddress
+import logging
+import os
+import socket
+import zlib
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.loopback import LOOPBACK
+from tenure.services.client.home import Home
+from tenure.services.runtime.certificate import Certificate, check_certificate
+from tenure.services.runtime.home_files import write_private, writing
+
+logger = logging.getLogger(__name__)
+
+# Below the ports that runs are given, and those that Linux gives to outgoing connections. A run
+# cannot launch on ours, and either could take it between two starts.
+DEFAULT_PORTS = range(10_000, 20_000)
+BACKLOG = 2048
+
+
+class Listener(NamedTuple):
+    socket: socket.socket
+    url: str
+    certificate: Certificate | None
+
+    @property
+    def tls(self) -> tuple[Path, Path] | None:
+        return self.certificate and (self.certificate.chain, self.certificate.key)
+
+    @property
+    def ca_file(self) -> Path | None:
+        return self.certificate and self.certificate.authority
+
+
+def add_listen_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the API's address").add_argument
+    add("--port", type=_port, metavar="N", help="default: this home's last port, or a free one")
+    add("--listen", default=LOOPBACK, metavar="ADDRESS", help="off loopback it needs TLS")
+    add("--tls-cert", type=Path, metavar="FILE", help="the server's certificate chain, in PEM")
+    add("--tls-key", type=Path, metavar="FILE", help="its private key, in PEM")
+    add("--tls-ca", type=Path, metavar="FILE", help="its authority, if that is your own")
+    add(
+        "--advertise",
+        metavar="NAME",
+        help="what clients call this machine (default: as --tls-cert)",
+    )
+
+
+def listen(args: Namespace, home: Home) -> Listener:
+    family, address = _resolve(args.listen)
+    is_loopback = ipaddress.ip_address(address).is_loopback
+    certificate = _certificate(args, is_loopback)
+    last_port, was_secure = _last_address(home)
+    port = last_port if args.port is None else args.port
+    # Other machines know a lab's port, so only a cluster on loopback may move by itself.
+    may_move = args.port is None and is_loopback
+    sock = _bind(family, address, port) if port is not None else None
+    if sock is None and port is not None and not may_move:
+        raise BadInput(
+            f"port {port} on {args.listen} is already in use. "
+            "Stop what listens there, or choose another with --port."
+        )
+    if sock is None:
+        sock = _bind_any(family, address, home)
+        if port is not None:
+            logger.warning("this home's last port, %d, is in use, so it takes another", port)
+    if was_secure and not certificate:
+        logger.warning(
+            "this home last served TLS, and now serves only this machine. Other hosts will be "
+            "lost, and their jobs requeued, unless you start again with --listen, --tls-cert and "
+            "--tls-key as before"
+        )
+    name = certificate.name if certificate else address
+    host = f"[{name}]" if ":" in name else name
+    url = f"{'https' if certificate else 'http'}://{host}:{sock.getsockname()[1]}"
+    return Listener(sock, url, certificate)
+
+
+def on_loopback() -> Listener:
+    """At any free port."""
+    sock = socket.create_server((LOOPBACK, 0))
+    return Listener(sock, f"http://{LOOPBACK}:{sock.getsockname()[1]}", None)
+
+
+def save_address(listener: Listener, home: Home) -> None:
+    """Let the other commands find the API, and trust its certificate."""
+    with writing(home.ca_file):
+        if listener.ca_file is not None:
+            write_private(home.ca_file, listener.ca_file.read_bytes())
+        else:
+            home.ca_file.unlink(missing_ok=True)
+    write_private(home.url_file, f"{listener.url}\n".encode())
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65_535:
+        raise ArgumentTypeError(f"{text!r} is no port. Use a number up to 65535, or 0 for any.")
+    return int(text)
+
+
+def _resolve(name: str) -> tuple[socket.AddressFamily, str]:
+    try:
+        found = socket.getaddrinfo(name.strip("[]"), None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise BadInput(
+            f"--listen {name!r} is no address. Give one of this machine's, or 0.0.0.0 for all of "
+            "them. The port goes in --port."
+        ) from None
+    family, *_, address = min(found, key=lambda each: each[0])  # IPv4 first
+    return family, str(address[0])
+
+
+def _certificate(args: Namespace, is_loopback: bool) -> Certificate | None:
+    if args.tls_cert and args.tls_key:
+        likely = (args.listen, socket.gethostname())
+        return check_certificate(args.tls_cert, args.tls_key, args.tls_ca, args.advertise, likely)
+    if args.tls_cert or args.tls_key or args.tls_ca or args.advertise:
+        raise BadInput("TLS needs a certificate and its key. Give both --tls-cert and --tls-key.")
+    if not is_loopback:
+        raise BadInput(
+            f"--listen {args.listen} is off loopback, where tokens need TLS. "
+            "Add --tls-cert and --tls-key."
+        )
+    return None
+
+
+def _last_address(home: Home) -> tuple[int | None, bool]:
+    """Its port, and whether it had TLS."""
+    try:
+        last = urlsplit(home.url_file.read_text().strip())
+        return last.port, last.scheme == "https"
+    except (OSError, ValueError):
+        return None, False
+
+
+def _bind_any(family: socket.AddressFamily, address: str, home: Home) -> socket.socket:
+    """Each home starts its search elsewhere, so it seldom takes the port of one that is down."""
+    first = zlib.crc32(bytes(home.path)) % len(DEFAULT_PORTS)
+    for port in (*DEFAULT_PORTS[first:], *DEFAULT_PORTS[:first]):
+        if (sock := _bind(family, address, port)) is not None:
+            return sock
+    raise BadInput(f"every default port on {address} is in use. Choose one with --port.")
+
+
+def _bind(family: socket.AddressFamily, address: str, port: int) -> socket.socket | None:
+    """None if the port is in use."""
+    try:
+        return socket.create_server((address, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            return None
+        raise BadInput(
+            f"cannot listen on {address}, port {port}: {os.strerror(error.errno or 0)}. "
+            "Give --listen an address of this machine, and --port a number from 1024 up."
+        ) from error

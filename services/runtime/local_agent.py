@@ -1,0 +1,125 @@
+"""The link of the agent inside `tenure up`. It asks for what every job needs with no HTTP."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from tenure.projections.replica import Replica
+from tenure.projections.state.cluster import Cluster
+from tenure.schemas.api import Launch
+from tenure.schemas.errors import BadInput
+from tenure.schemas.events import AgentReport, HostSilent
+from tenure.schemas.hosts import Assignment, HostSpec
+from tenure.schemas.pools import Provider
+from tenure.schemas.units import first_few, format_duration
+from tenure.services.agent.account_mode import AccountMode
+from tenure.services.agent.discovery.machine import machine_name
+from tenure.services.agent.former_hosts import kill_runs_left_behind
+from tenure.services.agent.links.api_link import ApiLink
+from tenure.services.agent.links.link import Rejected
+from tenure.services.agent.supervisor.accounts import account_of
+from tenure.services.agent.supervisor.start_errors import CannotStart
+from tenure.services.api.backend import Backend
+from tenure.services.api.errors import NotFound
+from tenure.services.api.hosts.agents import assignment_after, launch_for
+from tenure.services.client.home import Home
+from tenure.services.runtime.home_files import write_private, writing
+from tenure.streams.events import encode_event, send
+from tenure.streams.log import Log
+from tenure.streams.topics import Topic
+
+
+class InProcessLink(ApiLink):
+    def __init__(self, backend: Backend, url: str, token: str, ca_file: Path | None) -> None:
+        super().__init__(url, token, ca_file)
+        self._backend = backend
+
+    async def assignment(self, host: str, after: int | None = None, wait: int = 0) -> Assignment:
+        return await assignment_after(self._backend, host, after, wait)
+
+    async def report(self, report: AgentReport) -> None:
+        await self._backend.asker.tell(Topic.HOSTS, [encode_event(report)])
+
+    async def _launch(self, host: str, job: int) -> Launch:
+        try:
+            return await launch_for(self._backend, host, job)
+        except (NotFound, BadInput) as fault:
+            raise Rejected(str(fault), may_pass=isinstance(fault, NotFound)) from fault
+
+
+# MERGED: Refuses a job at submission if every host is on this machine, and its owner cannot run here.
+# MERGED:
+# MERGED: The scheduler knows which hosts take which accounts, but not which accounts exist. It also knows
+# MERGED: nothing of a local tier's agents before one is started.
+
+
+class LocalAccounts:
+    """`hosts` are those inside `tenure up`, and None is this machine."""
+
+    def __init__(
+        self, mode: AccountMode, hosts: Sequence[HostSpec] | None, is_pretend: bool
+    ) -> None:
+        self._mode = mode
+        self._names = {machine_name()} if hosts is None else {host.name for host in hosts}
+        self._is_pretend = is_pretend
+        self._found: set[str] = set()  # A directory service may be slow, so each is sought once.
+
+    async def require(self, cluster: Cluster, account: str) -> None:
+        needs_no_switch = self._mode.switch_for(account) is None
+        if needs_no_switch or account in self._found or not self._is_all_local(cluster):
+            return
+        if self._mode.only_account:
+            raise BadInput(
+                f"no job can run as the account {account!r}: `tenure up` is not root, so it runs "
+                f"only the jobs of {self._mode.only_account}. Have it started as root or, if all "
+                "trust each other, with --shared-account."
+            )
+        try:
+            await asyncio.to_thread(account_of, account)
+        except CannotStart as fault:
+            raise BadInput(
+                f"on {machine_name()}, {fault} A team that trusts each other can instead start "
+                "`tenure up` with --shared-account."
+            ) from None
+        self._found.add(account)
+
+    def _is_all_local(self, cluster: Cluster) -> bool:
+        tiers = [tier for pool in cluster.config.pools for tier in pool.tiers]
+        return (
+            bool(self._names or tiers)
+            and all(self._is_pretend or tier.provider is Provider.LOCAL for tier in tiers)
+            and all(host.tier or name in self._names for name, host in cluster.hosts.items())
+        )
+
+
+# MERGED: Notices when a home no longer runs a host that it ran before, such as a pretend one.
+# MERGED:
+# MERGED: The scheduler would else place jobs there until it found the host silent.
+
+logger = logging.getLogger(__name__)
+
+
+async def drop_former_hosts(
+    log: Log, replica: Replica, home: Home, hosts: Sequence[HostSpec] | None
+) -> None:
+    cluster = replica.cluster
+    names = [machine_name()] if hosts is None else [host.name for host in hosts]
+    file = home.path / "own-hosts"
+    with writing(file):
+        before = file.read_text(errors="replace").split() if file.exists() else []
+    alive = {name for name, host in cluster.hosts.items() if host.lost is None}
+    # After a restore into a new home, the old home's runs still execute on this machine.
+    await kill_runs_left_behind(replica.head.origin, alive, home.agent_state)
+    former = sorted(alive.intersection(before).difference(names))
+    if idle := [name for name in former if not cluster.running_on(name)]:
+        await send(log, [HostSilent(name) for name in idle])
+    # A busy host gets its time, since this start may be the mistake.
+    if busy := [name for name in former if cluster.running_on(name)]:
+        logger.warning(
+            "jobs still run on %s, which this start leaves out. Start again as before within %s, "
+            "or those hosts are lost and their jobs requeued",
+            first_few(busy),
+            format_duration(cluster.config.policy.host_lost_after),
+        )
+    write_private(file, "".join(f"{name}\n" for name in names).encode())

@@ -1,0 +1,70 @@
+"""A service's log, on standard error: plain lines for people, or a JSON object a line."""
+
+import json
+import logging
+import os
+import re
+import traceback
+from collections.abc import Collection
+from datetime import UTC, datetime
+from typing import Any
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.units import printable
+
+FORMATS = ("plain", "json")
+LEVELS = ("debug", "info", "warning", "error")
+FIELDS = ("job", "run", "host", "step")  # Whoever logs gives them as `extra`.
+
+# Nothing logs these on purpose, but a library's error may quote a header or a URL.
+_SECRET = re.compile(r"tenure_\w+\.[\w.-]+|tenure_[\w-]{32,}|(?<=://)[^\s/@:]*:[^\s/@]+(?=@)")
+
+
+def start_logging(level: int, form: str) -> None:
+    """The environment may ask for another level or form."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        JsonLines() if _chosen("TENURE_LOG_FORMAT", FORMATS, form) == "json" else PlainLines()
+    )
+    logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
+    logging.getLogger("tenure").setLevel(_chosen("TENURE_LOG_LEVEL", LEVELS, "").upper() or level)
+
+
+class PlainLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"{self.formatTime(record)} {record.levelname} {record.name}: {_message(record)}"
+        return "\n".join(filter(None, (printable(line), _trace(record))))
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry: dict[str, Any] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": _message(record),
+            **{name: getattr(record, name, None) for name in FIELDS},
+            "traceback": _trace(record),
+        }
+        return json.dumps({key: value for key, value in entry.items() if value is not None})
+
+
+def _message(record: logging.LogRecord) -> str:
+    return _SECRET.sub("***", record.getMessage())
+
+
+def _trace(record: logging.LogRecord) -> str | None:
+    """Without the errors' own text, which may quote a job's command or environment."""
+    error, parts, seen = record.exc_info[1] if record.exc_info else None, [], set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        parts.append("".join(traceback.format_tb(error.__traceback__)) + type(error).__name__)
+        error = error.__cause__ or error.__context__
+    return "Traceback:\n" + "\nwhich led to:\n".join(reversed(parts)) if parts else None
+
+
+def _chosen(variable: str, choices: Collection[str], default: str) -> str:
+    if (value := os.environ.get(variable, "").strip().lower()) and value not in choices:
+        raise BadInput(f"{variable} is {value[:40]!r}. Use one of: {', '.join(choices)}.")
+    return value or default

@@ -1,0 +1,67 @@
+"""A real agent whose checks and repairs a test orders by hand."""
+
+from msgspec.structs import replace
+
+from tenure.schemas.events import HostChecked, RepairEnded, RunExited
+from tenure.schemas.health import Condition, Health
+from tenure.schemas.hosts import Care
+from tenure.services.agent.discovery.machine import LocalMachine, find_accelerators
+from tests.support.agent.rig import HOST, AgentRig
+from tests.support.waiting import until
+
+
+class HealthRig(AgentRig):
+    """It believes each report on health, as the scheduler would. Commands run in `work`."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.told = []
+        self.believes = True
+        self.host_folder = self.state / "hosts" / HOST.name
+        self.change(health=Health(interval=20, min_free_disk_mib=0))
+
+    async def start(self, host=HOST, is_real=False, wait=True):
+        machine = LocalMachine(find_accelerators()) if is_real else None
+        await super().start(host, wait=wait, machine=machine)
+
+    def configure(self, **settings):
+        self.change(health=replace(self.assignment.health, **settings))
+
+    def order_repair(self, command):
+        care = self.assignment.care
+        self.change(care=replace(care, repairs=care.repairs + 1, repairing=command))
+
+    async def next_report(self):
+        await until(lambda: self.told or self.task.done(), "a report on health")
+        return self.told.pop(0) if self.told else self.task.result()
+
+    async def finding(self):
+        report = await self.next_report()
+        return f"{report.condition}: {report.detail}".removesuffix(": ")
+
+    def lines(self, name):
+        file = self.work / name
+        return file.read_text().splitlines() if file.exists() else []
+
+    async def has_lines(self, name, count=1):
+        await until(lambda: len(self.lines(name)) >= count, f"{count} lines in {name}")
+        return self.lines(name)
+
+    async def join(self, offer):
+        care = self.assignment.care
+        if (offer.condition, offer.site_checks) != (care.condition, care.site_checks):
+            self._believe(offer)
+        await super().join(offer)
+
+    async def report(self, report):
+        if isinstance(report, RunExited):
+            await super().report(report)
+        elif isinstance(report, HostChecked | RepairEnded):
+            self._believe(report)
+
+    def _believe(self, report):
+        self.told.append(report)
+        if self.believes:
+            care, is_well = self.assignment.care, report.condition is Condition.WELL
+            failing = getattr(report, "site_checks", () if is_well else care.site_checks)
+            self.change(care=Care(report.condition, care.repairs, site_checks=failing))
