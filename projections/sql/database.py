@@ -19,7 +19,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from tenure.projections.sql.migrations import migrate
-from tenure.projections.sql.postgres import Server, remedy_for
+from tenure.projections.sql.postgres import PostgresUrl, remedy_for
 from tenure.projections.sql.tables import without_nul
 from tenure.schemas.errors import Unavailable
 from tenure.streams.wal import switch_to_wal
@@ -29,8 +29,10 @@ SILENT_WRITER_SECONDS = 20  # how long PostgreSQL lets an idle transaction keep 
 LOCKED_SECONDS = 30  # how long SQLite waits for another process's write
 CONNECTIONS = 10
 
-MEND_SQLITE = "Stop the services, run `tenure rebuild`, and start them again. Running jobs go on"
-MEND_POSTGRES = "Run `tenure rebuild`. If the damage is in the store, restore a backup"
+SQLITE_DAMAGE_REMEDY = (
+    "Stop the services, run `tenure rebuild`, and start them again. Running jobs go on"
+)
+POSTGRES_DAMAGE_REMEDY = "Run `tenure rebuild`. If the damage is in the store, restore a backup"
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -39,7 +41,7 @@ class DatabaseUnavailable(Unavailable):
     """The database did not answer, or could not store. A write may or may not have happened."""
 
 
-class Trouble(NamedTuple):
+class DatabaseFault(NamedTuple):
     """A fault's cause and remedy, and its monotonic time. Only a damaged file's lasts."""
 
     text: str
@@ -50,7 +52,7 @@ class Trouble(NamedTuple):
 class Database:
     def __init__(self, engine: AsyncEngine, name: str) -> None:
         self.name = name  # holds no password
-        self.trouble: Trouble | None = None  # the latest
+        self.trouble: DatabaseFault | None = None  # the latest
         self._engine = engine
         self._is_sqlite = engine.dialect.name == "sqlite"
         self.file = Path(name) if self._is_sqlite else None
@@ -108,7 +110,9 @@ class Database:
             cause = getattr(error, "orig", error)
             text = _described(cause, self._is_sqlite)
             if not (self.trouble and self.trouble.is_lasting):
-                self.trouble = Trouble(text, time.monotonic(), self._is_sqlite and is_damage(cause))
+                self.trouble = DatabaseFault(
+                    text, time.monotonic(), self._is_sqlite and is_damage(cause)
+                )
             raise _unavailable(self.name, text) from error
 
 
@@ -122,7 +126,7 @@ def is_damage(error: BaseException) -> bool:
 def _described(cause: BaseException, is_sqlite: bool) -> str:
     text = str(cause).partition("\n")[0].rstrip(".") or "it did not answer"
     if is_damage(cause):
-        return f"it is damaged ({text}). {MEND_SQLITE if is_sqlite else MEND_POSTGRES}."
+        return f"it is damaged ({text}). {SQLITE_DAMAGE_REMEDY if is_sqlite else POSTGRES_DAMAGE_REMEDY}."
     remedy = "See that its disk has free space and can be written"
     return f"{text}. {remedy if is_sqlite else remedy_for(cause)}, then try again."
 
@@ -185,7 +189,7 @@ def _engine(url: URL, **connect_args: Any) -> AsyncEngine:
 
 
 def _server(url: str) -> tuple[AsyncEngine, str]:
-    server = Server(url)
+    server = PostgresUrl(url)
 
     def connect(dialect: Dialect, _: object, arguments: Any, keywords: Any) -> Any:
         try:

@@ -1,13 +1,14 @@
 """Questions about the past, answered from the projections."""
 
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, func, select, tuple_
+from sqlalchemy import ColumnElement, case, func, select, tuple_
 
-from tenure.projections.late_output import LateOutput
-from tenure.projections.runs import RunStory
+from tenure.projections.accounting.flow_balance import JobProgress
+from tenure.projections.runs import LateOutput, RunSummary
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.rows import ended_job_from, json_text, request_from, run_from
 from tenure.projections.sql.tables import decisions, jobs, late_output, output, runs
@@ -40,7 +41,7 @@ def in_subtree(budget: str, column: ColumnElement[str] = jobs.c.budget) -> Colum
     return (column == budget) | (below == f"{budget}/")
 
 
-class History:
+class JobHistory:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -78,11 +79,11 @@ class History:
     async def ended_jobs_with_keys(self, user: str, keys: Collection[str]) -> list[Job]:
         return await self._ended(jobs.c.user == user, jobs.c.key.in_(keys))
 
-    async def ended_runs(self, job: int) -> list[RunStory]:
+    async def ended_runs(self, job: int) -> list[RunSummary]:
         query = select(runs).where(runs.c.job == job, runs.c.end.is_not(None))
         return [run_from(row) for row in await self._database.read(query)]
 
-    async def last_runs(self, ids: Collection[int]) -> dict[int, RunStory]:
+    async def last_runs(self, ids: Collection[int]) -> dict[int, RunSummary]:
         query = select(runs).where(runs.c.job.in_(ids)).order_by(runs.c.job, runs.c.run)
         return {row.job: run_from(row) for row in await self._database.read(query)}
 
@@ -122,3 +123,32 @@ class History:
             rows = await self._database.read(select(jobs.c.id, jobs.c.request).where(wanted))
             firsts.update({row.id: request_from(row) for row in rows})
         return [ended_job_from(row, firsts.get(row.array)) for row in found]
+
+
+# MERGED: The past's part of a flow balance: the jobs that ended, and how long the others have run.
+
+
+async def progress_of_ended_jobs(database: Database, since: Millis) -> Counter[JobProgress]:
+    """Of budgeted GPU jobs. Those that ran are all alike, so millions come back as a few rows."""
+    waited = case((jobs.c.runs == 0, jobs.c.ended - jobs.c.submitted)).label("waited")
+    ended = (
+        select(jobs.c.gpus, jobs.c.budget, waited)
+        .where(jobs.c.ended >= since, jobs.c.min_runtime > 0, jobs.c.gpus > 0)
+        .subquery()
+    )
+    stays = Counter[JobProgress]()
+    for row in await database.read(select(*ended.c, func.count().label("jobs")).group_by(*ended.c)):
+        withdrawn = row.waited is not None
+        stays[JobProgress(row.gpus, row.budget, row.waited or 0, withdrawn=withdrawn)] = row.jobs
+    return stays
+
+
+async def runtime_of_live_jobs(database: Database) -> dict[int, Millis]:
+    """The length of the ended runs of each job that has some, and has not ended itself."""
+    query = (
+        select(runs.c.job, func.sum(runs.c.end - runs.c.start).label("length"))
+        .join(jobs, jobs.c.id == runs.c.job)
+        .where(jobs.c.ended.is_(None), runs.c.end.is_not(None))
+        .group_by(runs.c.job)
+    )
+    return {row.job: int(row.length) for row in await database.read(query)}

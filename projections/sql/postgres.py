@@ -42,7 +42,7 @@ _UNSUPPORTED = {
 }
 
 
-class Server:
+class PostgresUrl:
     """What a `postgresql://` URL says."""
 
     def __init__(self, url: str) -> None:

@@ -11,13 +11,17 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Double, Select, Table, cast, func, literal, select
 
-from tenure.projections.metrics.books import EVERYONE, Books, Question, SlotChange
-from tenure.projections.metrics.delivery import Demand
-from tenure.projections.metrics.entries import Owner
-from tenure.projections.metrics.figures import Reading
-from tenure.projections.metrics.supply import Supply
-from tenure.projections.metrics.tally import Grid
-from tenure.projections.metrics.waits import CLASSES, NEVER_STARTED, spread_of
+from tenure.projections.accounting.entries import Owner
+from tenure.projections.accounting.gpu_time import Demand, Grid
+from tenure.projections.accounting.report import ReportBuilder
+from tenure.projections.accounting.usage_ledger import (
+    ALL_USERS,
+    PoolSupply,
+    ReportQuery,
+    SlotChange,
+    UsageLedger,
+)
+from tenure.projections.accounting.waits import CLASSES, NEVER_STARTED, spread_of
 from tenure.projections.sql import tables
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.history import in_subtree
@@ -44,11 +48,11 @@ async def has_known(database: Database, column: str, name: str) -> bool:
 
 
 class Reporter:
-    def __init__(self, database: Database, question: Question) -> None:
+    def __init__(self, database: Database, question: ReportQuery) -> None:
         self._database, self._question = database, question
 
     async def report(self, purposes: Mapping[str, str]) -> Report:
-        books = Books(self._question, await self._supply())
+        books = UsageLedger(self._question, await self._supply())
         await self._open(books)
         for day in self._question.days():
             rows = await self._database.read(self._by_slot(day))
@@ -57,8 +61,8 @@ class Reporter:
         waits, repairs = await self._waits(), await self._repairs()
         return await asyncio.to_thread(_written, books, purposes, waits, repairs)
 
-    async def _supply(self) -> dict[str, Supply]:
-        pools: dict[str, Supply] = defaultdict(Supply)
+    async def _supply(self) -> dict[str, PoolSupply]:
+        pools: dict[str, PoolSupply] = defaultdict(PoolSupply)
         for row in await self._settings(tables.supply, "pool"):
             pools[row.pool].owned.set(row.time, row.owned)
             pools[row.pool].healthy.set(row.time, row.healthy)
@@ -77,7 +81,7 @@ class Reporter:
         read = self._database.read
         return [*await read(earlier), *await read(within.order_by(table.c.step))]
 
-    async def _open(self, books: Books) -> None:
+    async def _open(self, books: UsageLedger) -> None:
         """The demand at the start is the last opening before it, and the shifts since."""
         since = self._question.since
         latest = select(func.max(openings.c.time)).where(openings.c.time <= since)
@@ -98,7 +102,7 @@ class Reporter:
         sums = self._sums(shifts, (*_LEVELS, *_ENDS), *within)
         return sums.add_columns(*late, slot).group_by("slot")
 
-    async def _count_load(self, books: Books) -> None:
+    async def _count_load(self, books: UsageLedger) -> None:
         hour, question = hourly_load.c.hour, self._question
         within = hour >= question.since // HOUR, hour < -(-question.until // HOUR)
         for row in await self._database.read(self._sums(hourly_load, _LOADS, *within)):
@@ -127,7 +131,7 @@ class Reporter:
         keys = [table.c.pool, table.c.budget]
         user = table.c.user if self._question.tells_users_apart else None
         sums = (func.sum(table.c[name]).label(name) for name in names)
-        query = select(*keys, literal(EVERYONE) if user is None else user, *sums)
+        query = select(*keys, literal(ALL_USERS) if user is None else user, *sums)
         query = query.where(*where, *self._scope(table)).group_by(*keys)
         return query if user is None else query.group_by(user)
 
@@ -143,7 +147,7 @@ def _owner_in(row: _Row) -> Owner:
     return Owner(*row[:3])
 
 
-def _enter_day(books: Books, day: Grid, rows: Sequence[_Row]) -> None:
+def _enter_day(books: UsageLedger, day: Grid, rows: Sequence[_Row]) -> None:
     changes: list[SlotChange] = []
     ended: dict[Owner, Counter[str]] = defaultdict(Counter)
     for row in rows:
@@ -170,9 +174,9 @@ def _waits_in(rows: Sequence[_Row]) -> list[Waits]:
 
 
 def _written(
-    books: Books, purposes: Mapping[str, str], waits: list[Waits], repairs: Repairs
+    books: UsageLedger, purposes: Mapping[str, str], waits: list[Waits], repairs: Repairs
 ) -> Report:
-    question, reading = books.question, Reading(books, purposes)
+    question, reading = books.question, ReportBuilder(books, purposes)
     return Report(
         since=seconds(question.since),
         until=seconds(question.until),

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from tenure.projections.runs import RunStory
+from tenure.projections.runs import RunSummary
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job, width_of
 from tenure.projections.state.pool import Pool
@@ -82,13 +82,15 @@ def ended_job_from(row: Any, first_task: JobRequest | None) -> Job:
     )
 
 
-def run_row(story: RunStory) -> Values:
+def run_row(story: RunSummary) -> Values:
     outcome = story.outcome and story.outcome.value
     return asdict(story) | {"members": json_text(story.members), "outcome": outcome}
 
 
-def run_from(row: Any) -> RunStory:
-    return msgspec.convert(values_of(row) | {"members": msgspec.json.decode(row.members)}, RunStory)
+def run_from(row: Any) -> RunSummary:
+    return msgspec.convert(
+        values_of(row) | {"members": msgspec.json.decode(row.members)}, RunSummary
+    )
 
 
 def host_row(cluster: Cluster, name: str) -> Values:

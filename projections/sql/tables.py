@@ -81,7 +81,7 @@ runs = Table(
     *_optional(AnyText, "outcome"),
 )
 
-# `projections/late_output.py` says what a row means.
+# `projections/runs.py` says what a row means.
 late_output = Table(
     "late_output",
     metadata,

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tenure.projections.processor import Processor
+from tenure.projections.processors.journal import Processor
 from tenure.projections.sql.database import Database
 from tenure.schemas.errors import TenureError, first_of
 from tenure.services.audit.chain import with_remedy
@@ -15,7 +15,7 @@ from tenure.streams.journal import BrokenJournal
 from tenure.streams.log import Log
 
 if TYPE_CHECKING:
-    from tenure.projections.faust_processor import FaustProcessor
+    from tenure.projections.processors.faust_app import FaustProcessor
 
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 60.0  # Each start folds the journal from a snapshot.
@@ -29,7 +29,7 @@ def processor_for(
 ) -> "Processor | FaustProcessor":
     if not backends.kafka:
         return Processor(log, database, snapshots)
-    from tenure.projections.faust_processor import FaustProcessor  # slow to load
+    from tenure.projections.processors.faust_app import FaustProcessor  # slow to load
 
     return FaustProcessor(kafka_settings(backends), log, database, snapshots)
 

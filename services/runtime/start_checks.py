@@ -11,8 +11,8 @@ import psutil
 from tenure.projections.replica import Replica
 from tenure.projections.sql.database import Database, DatabaseUnavailable
 from tenure.projections.sql.position import check_origin, read_position
+from tenure.projections.sql.store.backup import trim_store
 from tenure.projections.sql.store.tokens import Tokens
-from tenure.projections.sql.store.trimming import trim_store
 from tenure.schemas.config import Config
 from tenure.schemas.decisions import Admit, Finish
 from tenure.schemas.errors import BadInput, TenureError

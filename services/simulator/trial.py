@@ -7,7 +7,7 @@ from random import Random
 import msgspec
 from msgspec.structs import replace
 
-from tenure.projections.flow import SECOND_HORIZON, Stability
+from tenure.projections.accounting.flow_balance import SECOND_HORIZON, Stability
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen

@@ -6,7 +6,7 @@ No process is run for them, and of the log's topics only the journal is written.
 import time
 from itertools import count
 
-from tenure.projections.processor import Processor
+from tenure.projections.processors.journal import Processor
 from tenure.projections.sql.database import Database
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e

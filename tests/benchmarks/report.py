@@ -13,10 +13,16 @@ import time
 from pathlib import Path
 from random import Random
 
-from tenure.projections.metrics.books import Question
-from tenure.projections.metrics.entries import Gpus, Owner, Page, Shift, Wait
+from tenure.projections.accounting.entries import (
+    DemandChange,
+    FirstWait,
+    GpuCount,
+    Owner,
+    StepEntries,
+)
+from tenure.projections.accounting.usage_ledger import ReportQuery
+from tenure.projections.sql.changes import write_entries
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.pages import write_pages
 from tenure.projections.sql.reports import Reporter
 from tenure.schemas.report import Grouping
 from tenure.schemas.units import DAY, HOUR, MINUTE, WHOLE
@@ -29,25 +35,25 @@ JOBS_AT_ONCE = 2000
 def pages_of(job, submitted, dice):
     owner, waited = dice.choice(OWNERS), int(dice.expovariate(1 / HOUR))
     ended = submitted + waited + int(dice.expovariate(1 / (40 * MINUTE)))
-    waits = {job: Wait(owner, 1, HOUR, submitted, waited)}
+    waits = {job: FirstWait(owner, 1, HOUR, submitted, waited)}
     for number, (when, shift) in enumerate(
         (
-            (submitted, Shift(asked=WHOLE)),
-            (submitted + waited, Shift(held=WHOLE)),
-            (ended, Shift(-WHOLE, -WHOLE, runs=1)),
+            (submitted, DemandChange(asked=WHOLE)),
+            (submitted + waited, DemandChange(held=WHOLE)),
+            (ended, DemandChange(-WHOLE, -WHOLE, runs=1)),
         )
     ):
-        yield Page(3 * job + number, when, {}, {owner: shift}, {}, {}, waits, [])
+        yield StepEntries(3 * job + number, when, {}, {owner: shift}, {}, {}, waits, [])
 
 
 async def fill(database, jobs):
     dice, shares = Random(1), {owner[:2]: 1 / 15 for owner in OWNERS}
-    pages = [Page(0, START, {}, {}, {"default": Gpus(1024, 1024)}, shares, {}, [])]
+    pages = [StepEntries(0, START, {}, {}, {"default": GpuCount(1024, 1024)}, shares, {}, [])]
     for job in range(1, jobs + 1):
         pages += pages_of(job, START + MONTH * job // jobs, dice)
         if job % JOBS_AT_ONCE == 0 or job == jobs:
             async with database.write("projections") as transaction:
-                await write_pages(transaction, sorted(pages, key=lambda page: page.time))
+                await write_entries(transaction, sorted(pages, key=lambda page: page.time))
             pages = []
 
 
@@ -70,7 +76,7 @@ async def main(jobs, url):
     try:
         await fill(database, jobs)
         for days, by in ((7, Grouping.BUDGET), (30, Grouping.BUDGET), (30, Grouping.USER)):
-            await measure(database, Question(START, START + days * DAY, by=by, interval=HOUR))
+            await measure(database, ReportQuery(START, START + days * DAY, by=by, interval=HOUR))
     finally:
         await database.close()
 

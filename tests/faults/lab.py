@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tenure.projections.processor import Processor
+from tenure.projections.processors.journal import Processor
 from tenure.services.decision.service import DecisionService
 from tests.faults.agents import run_agent
 from tests.faults.api import Api

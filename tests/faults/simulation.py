@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tenure.projections.processor import Processor
+from tenure.projections.processors.journal import Processor
 from tenure.schemas.events import ConfigChanged
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic

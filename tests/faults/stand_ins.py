@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from unittest.mock import patch
 
-from tenure.projections import processor, replica
+from tenure.projections import replica
+from tenure.projections.processors import journal
 from tenure.projections.sql import database
 from tenure.schemas.avro.codec import CODECS, USAGE_EVENTS
 from tenure.schemas.retry import jitter_source
@@ -38,7 +39,7 @@ def _replacements(world):
         world.markers.pop((fence.job, name), None)
 
     yield caller, "post", post
-    yield processor, "UsageProcessor", NoOp
+    yield journal, "UsageProcessor", NoOp
     yield heartbeat, "boot_seconds", world.loop.time
     yield run, "boot_seconds", world.loop.time
     yield asyncio, "Event", OrderedEvent

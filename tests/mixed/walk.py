@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from sqlalchemy import select
 
-from tenure.projections.processor import Processor
+from tenure.projections.processors.journal import Processor
 from tenure.projections.replica import Replica
 from tenure.projections.snapshots import Snapshot, Snapshots
 from tenure.projections.sql import tables

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from tenure.projections import snapshots
-from tenure.projections.processor import Processor
+from tenure.projections.processors.journal import Processor
 from tenure.projections.replica import Replica
 from tenure.projections.state.snapshot_state import snapshot_state_of
 from tenure.schemas.formats import Format

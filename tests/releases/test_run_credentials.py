@@ -3,8 +3,8 @@
 import hmac
 
 from tenure.projections.replica import Replica
+from tenure.projections.sql.store.backup import trim_store
 from tenure.projections.sql.store.keys import shared_key
-from tenure.projections.sql.store.trimming import trim_store
 from tests.support.api import Caller, running_lab
 
 

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from tenure.projections.faust_processor import FaustProcessor
+from tenure.projections.processors.faust_app import FaustProcessor
 from tenure.projections.sql.database import Database
 from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.kafka.settings import KafkaSettings

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import aiohttp
 
-from tenure.projections.processor import Processor
+from tenure.projections.processors.journal import Processor
 from tenure.projections.sql.store import Tokens
 from tenure.schemas.api import Role, TokenRequest
 from tenure.schemas.config import Budget, Config

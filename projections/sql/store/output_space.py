@@ -1,18 +1,22 @@
 """The room that stored output takes: its quotas, and its removal by age or on request."""
 
 import asyncio
+import logging
 import math
+import shutil
+import sqlite3
 import time
 from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from itertools import accumulate
+from pathlib import Path
 
 from sqlalchemy import ColumnElement, delete, exists, func, insert, select, tuple_, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.shrinking import shrink
 from tenure.projections.sql.store.keys import FOUND_EMPTY
 from tenure.projections.sql.tables import jobs, keys, output
 from tenure.projections.sql.tables import output_sizes as sizes
@@ -162,3 +166,38 @@ async def add_to_size(transaction: AsyncConnection, job: int, size: int) -> None
 
 def _among(ids: range) -> ColumnElement[bool]:
     return sizes.c.job.between(ids.start, ids.stop - 1)
+
+
+# MERGED: Gives a SQLite file's free pages back to its disk. Deleting rows alone never does.
+
+PAGES_AT_ONCE = 1024  # so that the write-ahead log stays small, and other writers get their turns
+LOCKED_SECONDS = 5
+_INCREMENTAL = 2
+
+logger = logging.getLogger(__name__)
+
+
+def shrink(path: Path) -> None:
+    """It blocks. If it fails, the pages are still used again for new rows."""
+    try:
+        with closing(sqlite3.connect(path, LOCKED_SECONDS, isolation_level=None)) as connection:
+            _shrink(connection, path)
+    except (sqlite3.Error, OSError) as error:
+        logger.warning("%s keeps its size for now: %s", path, error)
+
+
+def _shrink(connection: sqlite3.Connection, path: Path) -> None:
+    def pragma(name: str) -> int:
+        return int(connection.execute(f"PRAGMA {name}").fetchall()[0][0])
+
+    free = pragma("freelist_count")
+    if pragma("auto_vacuum") == _INCREMENTAL:
+        for _ in range(0, free, PAGES_AT_ONCE):
+            # `execute` would stop after the first page.
+            connection.executescript(f"PRAGMA incremental_vacuum({PAGES_AT_ONCE})")
+    else:  # A file that 0.1.0 made must be rewritten once, by way of two copies.
+        needed = 2 * (pragma("page_count") - free) * pragma("page_size")
+        if shutil.disk_usage(path).free < needed:
+            raise OSError(f"its disk needs {needed:,} bytes free to rewrite it")
+        connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+    pragma("wal_checkpoint(TRUNCATE)")

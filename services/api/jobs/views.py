@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import asdict, astuple, replace
 
-from tenure.projections.runs import RunStory
+from tenure.projections.runs import RunSummary
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.schemas.api import JobSummary, JobView, NeedsView, OptionsView, RunView, WaitsFor, Why
@@ -29,7 +29,9 @@ class Views:
     def explainer(self) -> Explainer:
         return Explainer(self._cluster, self._now)
 
-    def summary(self, job: Job, last: RunStory | None = None, private: bool = False) -> JobSummary:
+    def summary(
+        self, job: Job, last: RunSummary | None = None, private: bool = False
+    ) -> JobSummary:
         """`last` is its latest run. With `private`, for one who may see its command."""
         request, is_held = job.request, job.held and job.ended is None
         granted = _least_granted(last.members) if last else None
@@ -75,7 +77,7 @@ class Views:
             outcome=job.run.stopping_as if job.run else last.outcome if last else None,
         )
 
-    def job(self, job: Job, runs: Sequence[RunStory], private: bool) -> JobView:
+    def job(self, job: Job, runs: Sequence[RunSummary], private: bool) -> JobView:
         command = job.request.command if private else None
         return JobView(  # type: ignore[misc]
             *astuple(self.summary(job, runs[-1] if runs else None, private)),
@@ -127,7 +129,7 @@ def _options_view(command: Command) -> OptionsView:
     )
 
 
-def _run_view(story: RunStory) -> RunView:
+def _run_view(story: RunSummary) -> RunView:
     cpus, memory_mib = _least_granted(story.members)
     return RunView(
         run=story.run,

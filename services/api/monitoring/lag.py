@@ -14,7 +14,7 @@ from importlib.metadata import version
 from tenure.projections.retrying import retrying
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import read_position
-from tenure.projections.sql.store.roll_ups import RollUps
+from tenure.projections.sql.store.usage import RollUps
 from tenure.schemas.avro.codec import Undecodable
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.monitoring import PULSE_SECONDS, Pulse, Service, Vitals

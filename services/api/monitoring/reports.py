@@ -7,10 +7,10 @@ from litestar import Router, get
 from litestar.params import FromQuery
 from msgspec.structs import replace
 
-from tenure.projections.metrics.books import Question
+from tenure.projections.accounting.usage_ledger import ReportQuery
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.reports import Reporter, first_time, has_known
-from tenure.projections.sql.usage_history import UsageHistory
+from tenure.projections.sql.store.usage import UsageHistory
 from tenure.projections.state.utilization import Totals
 from tenure.schemas.config import ROOT, is_within
 from tenure.schemas.errors import BadInput
@@ -54,7 +54,7 @@ async def get_report(
     if start >= min(end, now):
         raise BadInput("`since` is not before `until`, or is yet to come. Give an earlier one.")
     spacing = checks.duration("interval", interval)
-    question = Question(start, end, pool, budget or ROOT, user, by, spacing)
+    question = ReportQuery(start, end, pool, budget or ROOT, user, by, spacing)
     return await backend.reports.answer(question)
 
 
@@ -108,7 +108,7 @@ class Reports:
         self._follower, self._lookup, self._database = follower, lookup, database
         self._turns = asyncio.Semaphore(AT_ONCE)
 
-    async def answer(self, question: Question) -> Report:
+    async def answer(self, question: ReportQuery) -> Report:
         async with self._turns:
             await self._lookup.history(past=question.until)
             await self._check_names(question)
@@ -118,7 +118,7 @@ class Reports:
             purposes = {budget.name: budget.purpose for budget in budgets}
             return await Reporter(self._database, question).report(purposes)
 
-    async def _check_names(self, question: Question) -> None:
+    async def _check_names(self, question: ReportQuery) -> None:
         """One that is gone still has a past."""
         cluster, pool, budget = self._follower.cluster, question.pool, question.budget
         if pool is not None and not await has_known(self._database, "pool", pool):
@@ -127,7 +127,7 @@ class Reports:
         if not (is_known or await has_known(self._database, "budget", budget)):
             raise NotFound(f"there is no budget {budget!r}. `tenure budgets` lists them.")
 
-    async def _as_lived(self, question: Question) -> Question:
+    async def _as_lived(self, question: ReportQuery) -> ReportQuery:
         until = min(question.until, self._follower.now())
         born = await first_time(self._database)
         since = min(until, max(question.since, until if born is None else born))
@@ -139,7 +139,7 @@ class Reports:
         return replace(question, since=since, until=until)
 
 
-def _with_even_interval(question: Question, budgets: int) -> Question:
+def _with_even_interval(question: ReportQuery, budgets: int) -> ReportQuery:
     if question.interval is None:
         return question
     interval, length = _even(question.interval), question.until - question.since

@@ -3,9 +3,15 @@
 import asyncio
 from collections.abc import Iterator
 
-from tenure.projections.flow import SHARE_RECEIVED, Gap, Stay, count_flows, find_gaps
+from tenure.projections.accounting.flow_balance import (
+    SHARE_RECEIVED,
+    JobProgress,
+    StarvedClass,
+    count_flows,
+    find_starved,
+)
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.stays import ended_stays, time_run
+from tenure.projections.sql.history import progress_of_ended_jobs, runtime_of_live_jobs
 from tenure.projections.state.pool import Pool
 from tenure.schemas.config import ROOT
 from tenure.schemas.starvation import Starved
@@ -36,30 +42,30 @@ class StarvationWatch:
         """It does not wait for SQL to catch up: the last few steps hardly move a balance."""
         cluster = self._follower.cluster
         window = cluster.config.policy.window
-        stays = await ended_stays(self._database, self._follower.now() - window)
-        ran = await time_run(self._database)
+        stays = await progress_of_ended_jobs(self._database, self._follower.now() - window)
+        ran = await runtime_of_live_jobs(self._database)
         now = self._follower.now()
         pools = cluster.pools_for(gpus=1)
         for pool in pools:
             stays.update(_present(pool, ran, now))
         accounts = (each for pool in pools for each in pool.ledger.accounts.items())
         sated = {name for name, each in accounts if each.use_in_window(now) >= SHARE_RECEIVED}
-        gaps = find_gaps(count_flows(stays, window), sated)
+        gaps = find_starved(count_flows(stays, window), sated)
         return [_view(gap) for gap in gaps if gap.worst.overdue]  # Else none waits any more.
 
 
-def _present(pool: Pool, ran: dict[int, Millis], now: Millis) -> Iterator[Stay]:
+def _present(pool: Pool, ran: dict[int, Millis], now: Millis) -> Iterator[JobProgress]:
     """A job that is held, or otherwise kept out of the queue, does not wait for the policy."""
     for budget, running in pool.running.items():
         if budget != ROOT:
-            yield from (Stay(job.width, job.budget) for job in running.values())
+            yield from (JobProgress(job.width, job.budget) for job in running.values())
     for job in (*pool.budgeted, *pool.reserved.values()):
         if job.min_runtime:
             since, worked = job.submitted if job.runs else job.queued_since, ran.get(job.id, 0)
-            yield Stay(job.width, job.budget, now - since - worked, worked, waiting=True)
+            yield JobProgress(job.width, job.budget, now - since - worked, worked, waiting=True)
 
 
-def _view(gap: Gap) -> Starved:
+def _view(gap: StarvedClass) -> Starved:
     flow = gap.worst
     figures = flow.jobs, flow.overdue, flow.balance, flow.longest_wait
     return Starved(flow.by, flow.name, *figures, sentence=f"{gap}.")

@@ -6,9 +6,9 @@ from litestar.middleware import DefineMiddleware
 from litestar.middleware.compression import CompressionMiddleware
 from litestar.params import FromQuery
 
-from tenure.projections.metrics.books import Question
+from tenure.projections.accounting.usage_ledger import ReportQuery
 from tenure.projections.sql.reports import first_time
-from tenure.projections.sql.usage_history import UsageHistory
+from tenure.projections.sql.store.usage import UsageHistory
 from tenure.schemas.config import ROOT, is_within
 from tenure.schemas.delegation_views import PlannedChange
 from tenure.schemas.report import Grouping, Report
@@ -74,7 +74,7 @@ async def report_on_last(
     now, birth = backend.follower.now(), await first_time(backend.database)
     length = max(SECOND, min(length, now - (birth or 0)))
     interval = max(SECOND, length // POINTS)
-    question = Question(now - length, now, pool, budget, None, Grouping.BUDGET, interval)
+    question = ReportQuery(now - length, now, pool, budget, None, Grouping.BUDGET, interval)
     return await backend.reports.answer(question)
 
 

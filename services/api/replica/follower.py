@@ -11,7 +11,7 @@ from contextlib import aclosing, asynccontextmanager
 from typing import assert_never
 
 from tenure.projections.replica import Replica
-from tenure.projections.runs import OpenRuns, RunStory
+from tenure.projections.runs import OpenRuns, RunSummary
 from tenure.schemas import decisions as d
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.steps import Step
@@ -40,7 +40,7 @@ class Follower:
         self.bell = Bell()
         self.on_step: list[Callable[[Step], None]] = []
         self._open_runs = OpenRuns(replica.cluster)
-        self._ended_runs: OrderedDict[tuple[int, int], RunStory] = OrderedDict()
+        self._ended_runs: OrderedDict[tuple[int, int], RunSummary] = OrderedDict()
         self._first_step = replica.head.step
         self._reassigned: dict[str, int] = {}
 
@@ -51,7 +51,7 @@ class Follower:
     def now(self) -> Millis:
         return max(self.cluster.time, wall_clock())
 
-    def run_story(self, job: int, run: int) -> RunStory | None:
+    def run_story(self, job: int, run: int) -> RunSummary | None:
         """A run that is going on, or that ended lately."""
         story = self._open_runs.by_job.get(job)
         return story if story and story.run == run else self._ended_runs.get((job, run))
@@ -111,7 +111,7 @@ class Follower:
                 logger.exception("the API could not take note of step %d", step.number)
         self.bell.ring(EVERY_STEP)
 
-    def _hosts_concerned(self, step: Step, stories: list[RunStory]) -> Iterator[str]:
+    def _hosts_concerned(self, step: Step, stories: list[RunSummary]) -> Iterator[str]:
         yield from (member.host for story in stories for member in story.members)
         for decision in step.decisions():
             if isinstance(decision, d.AboutRun):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tenure.projections.late_output import LateOutput, late_output_in
+from tenure.projections.runs import LateOutput, late_output_in
 from tenure.projections.state.jobs import Job
 from tenure.schemas.steps import Step
 from tenure.services.api.replica.follower import Follower

@@ -12,9 +12,9 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from tenure.projections.runs import RunStory
+from tenure.projections.runs import RunSummary
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.history import History, JobFilter
+from tenure.projections.sql.history import JobFilter, JobHistory
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.projections.state.jobs import Job
 from tenure.schemas.errors import Unavailable
@@ -42,10 +42,10 @@ class Lookup:
         self._follower = follower
         self._cluster = follower.cluster
         self._database = database
-        self._history = History(database)
+        self._history = JobHistory(database)
         self._no_wait_until = 0.0
 
-    async def history(self, past: Millis | None = None) -> History:
+    async def history(self, past: Millis | None = None) -> JobHistory:
         """SQL, once it holds every step that the fold does, or else all up to the time `past`."""
         step = self._follower.step
         async with patiently("the processor, which keeps the history in SQL,"):
@@ -119,22 +119,22 @@ class Lookup:
         unknown = [key for key in keys if (user, key) not in self._cluster.keys]
         if not (unknown and self._has_forgotten()):
             return found
-        ask = partial(History.ended_jobs_with_keys, user=user, keys=unknown)
+        ask = partial(JobHistory.ended_jobs_with_keys, user=user, keys=unknown)
         if all(key.startswith(RANDOM_KEY_PREFIX) for key in unknown):
             # Such a key is repeated only by a prompt retry, whose job the fold still has.
             return found + (await self._if_possible(ask, self._cluster.ended[0].ended) or [])
         return found + await ask(await self._forgotten())
 
-    async def runs(self, job: int, numbers: range, *, or_fewer: bool = False) -> list[RunStory]:
+    async def runs(self, job: int, numbers: range, *, or_fewer: bool = False) -> list[RunSummary]:
         """The fold's part is as of the call. What SQL adds has ended, and cannot change."""
         stories = {n: story for n in numbers if (story := self._follower.run_story(job, n))}
         if len(stories) < len(numbers):
-            ask = partial(History.ended_runs, job=job)
+            ask = partial(JobHistory.ended_runs, job=job)
             ended = await (self._if_possible(ask) if or_fewer else ask(await self.history()))
             stories = {story.run: story for story in ended or ()} | stories
         return [stories[number] for number in numbers if number in stories]
 
-    async def runs_until_now(self, job: Job) -> list[RunStory]:
+    async def runs_until_now(self, job: Job) -> list[RunSummary]:
         """They agree with the job as it is on return."""
         stories = await self.runs(job.id, range(1, job.runs + 1), or_fewer=True)
         while stories and stories[-1] != (self._recent_run(job) or stories[-1]):
@@ -143,16 +143,16 @@ class Lookup:
 
     async def with_last_runs(
         self, jobs: Iterable[Job]
-    ) -> AsyncIterator[tuple[Job, RunStory | None]]:
+    ) -> AsyncIterator[tuple[Job, RunSummary | None]]:
         remaining = iter(jobs)
         while batch := list(islice(remaining, JOBS_PER_QUERY)):
             ids = [job.id for job in batch if job.runs and not self._recent_run(job)]
-            older = await self._if_possible(partial(History.last_runs, ids=ids)) if ids else None
+            older = await self._if_possible(partial(JobHistory.last_runs, ids=ids)) if ids else None
             for job in batch:
                 yield job, self._recent_run(job) or (older or {}).get(job.id)
 
     async def _if_possible(
-        self, ask: Callable[[History], Awaitable[T]], past: Millis | None = None
+        self, ask: Callable[[JobHistory], Awaitable[T]], past: Millis | None = None
     ) -> T | None:
         """If the processor lags, it is what SQL has so far. One wait in vain serves for a while."""
         if time.monotonic() >= self._no_wait_until:
@@ -165,14 +165,14 @@ class Lookup:
                 return await ask(self._history)
         return None
 
-    def _recent_run(self, job: Job) -> RunStory | None:
+    def _recent_run(self, job: Job) -> RunSummary | None:
         """Its last, if that is going on or ended lately."""
         return self._follower.run_story(job.id, job.runs)
 
     def _has_forgotten(self) -> bool:
         return len(self._cluster.jobs) < self._cluster.last_job
 
-    async def _forgotten(self) -> History:
+    async def _forgotten(self) -> JobHistory:
         """The fold forgets the oldest first, so there is seldom any need to wait."""
         return await self.history(past=self._cluster.ended[0].ended)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tenure.projections.flow import SECOND_HORIZON, Stability
+from tenure.projections.accounting.flow_balance import SECOND_HORIZON, Stability
 from tenure.services.cli.output.tables import print_fields, print_table
 from tenure.services.simulator.stability.map_page import describe, figure
 from tenure.services.simulator.stability.predictions import Bounds, CheckedClaim

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from tenure.projections.flow import FEWEST_JOBS, Flow
+from tenure.projections.accounting.flow_balance import FEWEST_JOBS, Flow
 from tenure.services.simulator import out_folder
 from tenure.services.simulator.history import AS_IT_HAPPENED
 from tenure.services.simulator.report import figures, plots, sentences, tables

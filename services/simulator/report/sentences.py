@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tenure.projections.flow import Stability
+from tenure.projections.accounting.flow_balance import Stability
 from tenure.schemas.config import is_within
 from tenure.schemas.units import format_seconds, plural
 from tenure.services.simulator.baselines.simulation import EstimateError

@@ -2,8 +2,8 @@
 
 import math
 
-from tenure.projections.metrics.ratios import gpu_hours
-from tenure.projections.metrics.waits import spread
+from tenure.projections.accounting.ratios import gpu_hours
+from tenure.projections.accounting.waits import spread
 from tenure.schemas.config import Config
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Condition

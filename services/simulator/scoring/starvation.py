@@ -10,8 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from statistics import fmean
 
-from tenure.projections import flow as f
-from tenure.projections.flow import Flow, Stability, Stay
+from tenure.projections.accounting import flow_balance as f
+from tenure.projections.accounting.flow_balance import Flow, JobProgress, Stability
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis, plural
@@ -73,7 +73,7 @@ def _too_little(flows: Sequence[Flow], period: Millis) -> Finding | None:
 
 
 def _starved(flows: Sequence[Flow], sated: Collection[str]) -> Finding | None:
-    if not (gaps := f.find_gaps(flows, sated)):
+    if not (gaps := f.find_starved(flows, sated)):
         return None
     others = ", ".join(gap.worst.label for gap in gaps[1:])
     return Stability.STARVED, f"{gaps[0]}." + (f" Also starved: {others}." if others else "")
@@ -119,7 +119,7 @@ def _doubtful(flows: Sequence[Flow], growth: float | None) -> Finding:
     facts = f"{_lowest(worst)}, and {_queued(flows):.1%} of jobs were still queued"
     if growth is None:
         return Stability.UNDECIDED, f"{_suspicion(worst)}, but {facts}. A longer trace would tell."
-    return f.by_growth(growth), (
+    return f.stability_from_growth(growth), (
         f"Over the longer horizon, jobs took {growth:.2f} times as long; {facts}."
     )
 
@@ -177,13 +177,15 @@ def _is_present(job: JobRecord, start: Millis, end: Millis) -> bool:
     return job.row.submit <= end and (job.ended is None or job.ended >= start)
 
 
-def _stay(job: JobRecord, end: Millis) -> Stay:
+def _stay(job: JobRecord, end: Millis) -> JobProgress:
     over = job.ended is not None and job.ended <= end
     until = min(end, end if job.ended is None else job.ended)
     ran = sum(max(0, min(run.works_until, end) - run.works_from) for run in job.runs)
     working = any(run.works_from <= end < run.works_until for run in job.runs)
     waited = until - job.row.submit - ran
-    return Stay(job.gpus, job.row.budget, waited, ran, not (over or working), over and not job.runs)
+    return JobProgress(
+        job.gpus, job.row.budget, waited, ran, not (over or working), over and not job.runs
+    )
 
 
 def _sated(cluster: ClusterFile, schedule: Schedule, start: Millis, end: Millis) -> set[str]:

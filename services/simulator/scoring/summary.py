@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tenure.projections.flow import Stability
-from tenure.projections.metrics.delivery import total
-from tenure.projections.metrics.protection import protection_of
-from tenure.projections.metrics.ratios import gpu_hours, part
-from tenure.projections.metrics.waits import WIDTHS, spread, width_class
+from tenure.projections.accounting.flow_balance import Stability
+from tenure.projections.accounting.gpu_time import protection_of, total
+from tenure.projections.accounting.ratios import gpu_hours, ratio
+from tenure.projections.accounting.waits import WIDTHS, spread, width_class
 from tenure.schemas.cluster_file import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import Outcome
@@ -152,7 +151,7 @@ def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
         pools=[score_pool(pool, by_pool[pool.name], period) for pool in with_gpus if with_gpus[1:]],
         tiers=bills(cluster.config, schedule),
         boot_delay=seconds(schedule.costs.boot_delay),
-        faults=score_faults(schedule, part(out, offered)) if schedule.outages else None,
+        faults=score_faults(schedule, ratio(out, offered)) if schedule.outages else None,
     )
 
 
@@ -193,8 +192,8 @@ def _waits(scored: list[JobRecord], widest_host: int) -> dict[str, Any]:
     wide = (job for job in scored if job.gpus > widest_host or job.row.wishes.needs.hosts > 1)
     gangs = [job for job in wide if w.waited(job)]
     return {
-        "preemptions_per_job": part(_preemptions(scored), len(scored), digits=3),
-        "waiting_gangs_promised": part(sum(map(was_promised, gangs)), len(gangs)),
+        "preemptions_per_job": ratio(_preemptions(scored), len(scored), digits=3),
+        "waiting_gangs_promised": ratio(sum(map(was_promised, gangs)), len(gangs)),
         "wait": w.first_waits(scored),
         "wait_debug": w.first_waits(filter(w.is_debug, scored)),
         "wait_by_width": {name: w.first_waits(by_width[name]) for name in WIDTHS},

@@ -4,11 +4,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tenure.projections.metrics import ratios
-from tenure.projections.metrics.delivery import Demand, GpuTime, owed_for, owed_parts, settle, total
-from tenure.projections.metrics.ratios import gpu_hours, part
-from tenure.projections.metrics.tally import Grid, Tally
-from tenure.projections.metrics.waits import DEBUG, NEVER_STARTED, classes_of, spread
+from tenure.projections.accounting import ratios
+from tenure.projections.accounting.gpu_time import (
+    Demand,
+    GpuTime,
+    GpuTimeSlots,
+    Grid,
+    gpu_time_of,
+    owed_for,
+    owed_fractions,
+    total,
+)
+from tenure.projections.accounting.ratios import gpu_hours, ratio
+from tenure.projections.accounting.waits import DEBUG, NEVER_STARTED, classes_of, spread
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.report import Spread
 from tenure.schemas.units import HOUR, seconds
@@ -78,9 +86,9 @@ def use_figures(
     whole = total(times)
     return {
         "availability": ratios.availability(healthy, owned),
-        "demand_over_capacity": part(whole.wanted, owned, digits=2),
+        "demand_over_capacity": ratio(whole.wanted, owned, digits=2),
         "occupancy": ratios.occupancy(whole, healthy),
-        "goodput": part(sum(useful_time(pool.stints, period) for pool in pools), owned),
+        "goodput": ratio(sum(useful_time(pool.stints, period) for pool in pools), owned),
         "unallocated_part": ratios.unallocated_part(whole),
         "delivery": ratios.delivery(whole),
         "delivery_worst_budget": _least(map(ratios.delivery, times)),
@@ -118,7 +126,7 @@ def _least(figures: Iterable[float | None]) -> float | None:
 
 def gpu_times(pool: PoolRecord, period: ScoredPeriod) -> dict[str, GpuTime]:
     """By budget."""
-    healthy, jobs = Tally(Grid(period.start, period.end)), defaultdict(list)
+    healthy, jobs = GpuTimeSlots(Grid(period.start, period.end)), defaultdict(list)
     for span in pool.healthy:
         healthy.add(*span)
     for job in pool.stints:
@@ -133,7 +141,7 @@ def useful_time(jobs: Iterable[JobRecord], period: ScoredPeriod) -> float:
     return gpu_time_in(spans, period.start, period.end)
 
 
-def _gpu_time(jobs: list[JobRecord], share: float, healthy: Tally) -> GpuTime:
+def _gpu_time(jobs: list[JobRecord], share: float, healthy: GpuTimeSlots) -> GpuTime:
     grid = healthy.grid
     demand = asked, held, asked_free, held_free = Demand.none(grid)
     for job in jobs:
@@ -141,8 +149,10 @@ def _gpu_time(jobs: list[JobRecord], share: float, healthy: Tally) -> GpuTime:
         asks.add(job.row.submit, grid.end if job.ended is None else job.ended, job.gpus)
         for run in job.runs:
             holds.add(run.start, run.end, job.gpus)
-    parts = owed_parts(asked, lambda start, _: share * healthy.slots[(start - grid.start) // HOUR])
-    return settle(demand, owed_for(asked, parts))
+    parts = owed_fractions(
+        asked, lambda start, _: share * healthy.slots[(start - grid.start) // HOUR]
+    )
+    return gpu_time_of(demand, owed_for(asked, parts))
 
 
 # MERGED: How long a class of jobs waited. Figures are in seconds.

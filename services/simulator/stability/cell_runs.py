@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenure.projections.flow import FEWEST_JOBS
+from tenure.projections.accounting.flow_balance import FEWEST_JOBS
 from tenure.schemas.cluster_file import DEFAULT_CPUS, ClusterFile
 from tenure.schemas.config import Config, Policy
 from tenure.schemas.hosts import HostSpec

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from tenure.projections.flow import Stability
+from tenure.projections.accounting.flow_balance import Stability
 from tenure.services.simulator.stability.cell import Cell
 from tenure.services.simulator.stability.study import CaseResult
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from tenure.projections.flow import Stability
+from tenure.projections.accounting.flow_balance import Stability
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.text_file import read_text

@@ -5,7 +5,13 @@ from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
-from tenure.projections.flow import SECOND_HORIZON, STARVING_BELOW, Stability, by_growth, is_starved
+from tenure.projections.accounting.flow_balance import (
+    SECOND_HORIZON,
+    STARVING_BELOW,
+    Stability,
+    is_starved,
+    stability_from_growth,
+)
 from tenure.schemas.frozen import Frozen
 from tenure.services.simulator.stability.cell import Cell
 from tenure.services.simulator.stability.cell_runs import CellFigures, CellRun
@@ -57,7 +63,8 @@ def conclude(case: Case, seeds: Sequence[CellFigures], longer: Sequence[CellFigu
     return CaseResult(
         policy=case.policy,
         cell=case.cell,
-        verdict=_by_balance(seeds) or (by_growth(growth) if growth else Stability.UNDECIDED),
+        verdict=_by_balance(seeds)
+        or (stability_from_growth(growth) if growth else Stability.UNDECIDED),
         mean_jct=_mean(seed.jct for seed in seeds),
         worst_class_jct=_mean(max(seed.jct_by_width.values(), default=None) for seed in seeds),
         jct_by_width=_mean_by_width([seed.jct_by_width for seed in seeds]),

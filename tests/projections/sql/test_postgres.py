@@ -115,7 +115,7 @@ async def test_a_bad_option_is_named(postgres, option, error, says):
     ],
 )
 def test_tls_is_verified_by_default_for_any_host_off_loopback(url, is_verified):
-    dsn = reaching.Server(url).connect_arguments()["dsn"]
+    dsn = reaching.PostgresUrl(url).connect_arguments()["dsn"]
     assert ("sslmode=verify-full" in dsn) == is_verified
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 
-from tenure.projections.processor import Processor
+from tenure.projections.processors.journal import Processor
 from tenure.schemas.api import STEP_HEADER
 from tenure.schemas.decision_json import from_json
 from tenure.schemas.units import DAY

@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from tenure import AsyncClient, Client
 from tenure.projections.sql import tables
-from tenure.projections.sql.store import sessions, shells
+from tenure.projections.sql.store import shells, tokens
 from tenure.schemas.api import MAX_BODY_BYTES, Role
 from tenure.schemas.entering import Piece
 from tenure.schemas.limits import MAX_ARRAY_TASKS
@@ -202,7 +202,7 @@ async def test_a_shell_past_the_limit_is_refused_before_it_starts(lab, monkeypat
 
 
 async def test_a_token_keeps_only_its_latest_sessions_and_links(either_lab, monkeypatch):
-    monkeypatch.setattr(sessions, "MAX_PER_TOKEN", 3)
+    monkeypatch.setattr(tokens, "MAX_PER_TOKEN", 3)
     lab = either_lab
     other = await (await lab.caller("a", Role.RESEARCHER, "vision")).post("links")
     links = [await lab.admin.post("links") for _ in range(5)]

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tenure.projections.flow import by_growth
+from tenure.projections.accounting.flow_balance import stability_from_growth
 from tenure.services.cli.main import main
 from tenure.services.simulator.trial import FILES, POLICIES
 from tests.support.policy.random_lab import RandomLab
@@ -185,7 +185,7 @@ def test_a_second_horizon_judges_an_undecided_lab_by_its_growth(capsys):
     assert "--second-horizon may settle" in capsys.readouterr().out
     summary = run("simulate", "--policy=fifo", "--second-horizon")
     assert (growth := summary["starvation"]["growth"]) > 1
-    assert summary["verdict"] == by_growth(growth)
+    assert summary["verdict"] == stability_from_growth(growth)
 
 
 def test_names_stay_text_in_a_page_that_loads_nothing():

@@ -20,9 +20,9 @@ from unittest.mock import patch
 from msgspec.structs import replace
 from sqlalchemy import select
 
-from tenure.projections.metrics.entries import Owner
-from tenure.projections.metrics.tally import Grid, Tally
-from tenure.projections.processor import Processor
+from tenure.projections.accounting.entries import Owner
+from tenure.projections.accounting.gpu_time import GpuTimeSlots, Grid
+from tenure.projections.processors.journal import Processor
 from tenure.projections.sql import tables
 from tenure.projections.sql.database import Database, upsert
 from tenure.schemas.cluster_file import read_cluster_file
@@ -108,7 +108,7 @@ def daily_faults(hosts, days):
 
 async def _make_up_loads(database, now):
     """Each user keeps their GPUs about equally busy throughout."""
-    jobs, runs, held = tables.jobs.c, tables.runs.c, defaultdict(lambda: Tally(Grid(0, now)))
+    jobs, runs, held = tables.jobs.c, tables.runs.c, defaultdict(lambda: GpuTimeSlots(Grid(0, now)))
     query = select(jobs.pool, jobs.budget, jobs.user, runs.start, runs.end, jobs.gpus)
     for *owner, start, end, gpus in await database.read(query.where(jobs.id == runs.job)):
         held[Owner(*owner)].add(start, end or now, gpus)

@@ -73,13 +73,13 @@ def check_journal(args: Namespace, home: Home) -> Findings:
 
 
 def check_database(args: Namespace, home: Home) -> Findings:
-    from tenure.projections.sql.database import MEND_SQLITE  # slow to load
+    from tenure.projections.sql.database import SQLITE_DAMAGE_REMEDY  # slow to load
     from tenure.projections.sql.salvage import find_damage
 
     try:
         if file := storage.sqlite_file(storage.chosen(args, home), home):
             if damage := find_damage(file):
-                yield fault("database", f"{file} is damaged: {damage}. {MEND_SQLITE}.")
+                yield fault("database", f"{file} is damaged: {damage}. {SQLITE_DAMAGE_REMEDY}.")
             else:
                 yield ok("database", f"every page of {file} reads")
     except TenureError as error:

@@ -11,7 +11,7 @@ from tenure.projections.replica import Replica
 from tenure.projections.sql import store
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
-from tenure.projections.sql.store.trimming import trim_store
+from tenure.projections.sql.store.backup import trim_store
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import plural
 from tenure.services.audit import restore

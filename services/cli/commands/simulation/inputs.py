@@ -7,7 +7,7 @@ from typing import get_args
 
 import msgspec
 
-from tenure.projections.flow import Stability
+from tenure.projections.accounting.flow_balance import Stability
 from tenure.schemas.cluster_file import ClusterFile, read_cluster_file
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import Format

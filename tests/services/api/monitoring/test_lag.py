@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tenure.projections.processor import Processor
+from tenure.projections.processors.journal import Processor
 from tenure.schemas.events import DrainRequested
 from tenure.services.api.monitoring import lag
 from tenure.services.decision import leader, pulse

@@ -3,11 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from tenure.projections.metrics import ratios
-from tenure.projections.metrics.books import EVERYONE, Account, Books
-from tenure.projections.metrics.delivery import GpuTime, total
-from tenure.projections.metrics.entries import Owner
-from tenure.projections.metrics.supply import Supply
+from tenure.projections.accounting import ratios
+from tenure.projections.accounting.entries import Owner
+from tenure.projections.accounting.gpu_time import GpuTime, total
+from tenure.projections.accounting.usage_ledger import (
+    ALL_USERS,
+    OwnerUsage,
+    PoolSupply,
+    UsageLedger,
+)
 from tenure.schemas.config import ROOT, is_within, parent_of
 from tenure.schemas.report import BudgetSeries, Figures, Grouping, Series
 from tenure.schemas.units import Millis, seconds
@@ -16,13 +20,13 @@ HOURS_DIGITS = 4  # A second of one GPU still shows.
 FULL_LOAD = 100  # percent
 
 
-class Reading:
+class ReportBuilder:
     """`purposes` has every budget that there is now."""
 
-    def __init__(self, books: Books, purposes: Mapping[str, str]) -> None:
+    def __init__(self, books: UsageLedger, purposes: Mapping[str, str]) -> None:
         self._books, self._question, self._purposes = books, books.question, purposes
         self._pools = list(books.supply.values())
-        whose = self._question.user or EVERYONE
+        whose = self._question.user or ALL_USERS
         self._accounts = {o: each for o, each in books.accounts.items() if o.user == whose}
         self._subtrees = self._by_subtree()
 
@@ -52,7 +56,7 @@ class Reading:
             times=[seconds(start) for start, _ in intervals],
             availability=list(map(ratios.availability, healthy, owned)),
             occupancy=list(map(ratios.occupancy, times, healthy)),
-            unallocated=list(map(ratios.part, free, healthy)),
+            unallocated=list(map(ratios.ratio, free, healthy)),
             budgets=[self._budget_series(name, intervals) for name in self._subtrees],
         )
 
@@ -68,10 +72,10 @@ class Reading:
             owed=means(_drawn(self._subtrees[name], "owed", len(intervals))),
         )
 
-    def _by_subtree(self) -> dict[str, list[Account]]:
+    def _by_subtree(self) -> dict[str, list[OwnerUsage]]:
         """In the order of the tree. For one user, only the budgets that they used."""
         question = self._question
-        found: dict[str, list[Account]] = defaultdict(list)
+        found: dict[str, list[OwnerUsage]] = defaultdict(list)
         for owner, account in self._accounts.items():
             for name in _path_of(owner):
                 found[name].append(account)
@@ -82,7 +86,7 @@ class Reading:
     def _users(self) -> Iterator[Figures]:
         by_user = defaultdict(list)
         for owner, account in self._books.accounts.items():
-            if owner.user != EVERYONE and self._question.user in (None, owner.user):
+            if owner.user != ALL_USERS and self._question.user in (None, owner.user):
                 by_user[owner.user].append(account)
         return (self._figures(user, each, self._pools, None) for user, each in by_user.items())
 
@@ -93,7 +97,11 @@ class Reading:
                 yield self._figures(name, accounts, [pool], self._question.budget or None)
 
     def _figures(
-        self, name: str, accounts: Collection[Account], pools: list[Supply], budget: str | None
+        self,
+        name: str,
+        accounts: Collection[OwnerUsage],
+        pools: list[PoolSupply],
+        budget: str | None,
     ) -> Figures:
         period = self._question.since, self._question.until
         owned = sum(pool.owned.sum_between(*period) for pool in pools)
@@ -105,7 +113,7 @@ class Reading:
         return Figures(
             name=name,
             purpose=self._purposes.get(budget, "") if budget else "",
-            share=ratios.part(_due(pools, budget, *period), healthy) if budget else None,
+            share=ratios.ratio(_due(pools, budget, *period), healthy) if budget else None,
             availability=ratios.availability(healthy, owned),
             occupancy=ratios.occupancy(time, healthy),
             delivery=ratios.delivery(time),
@@ -113,7 +121,7 @@ class Reading:
             utilization=ratios.utilization(
                 counts["load"] / FULL_LOAD, counts["measured"] if measured else 0
             ),
-            measured_part=ratios.part(measured, time.occupied),
+            measured_part=ratios.ratio(measured, time.occupied),
             unallocated_part=ratios.unallocated_part(time),
             owned_gpu_hours=_hours(owned),
             healthy_gpu_hours=_hours(healthy),
@@ -135,11 +143,11 @@ def _path_of(owner: Owner) -> Iterator[str]:
         name = parent_of(name)
 
 
-def _due(pools: list[Supply], budget: str, start: Millis, end: Millis) -> float:
+def _due(pools: list[PoolSupply], budget: str, start: Millis, end: Millis) -> float:
     return sum(pool.due(budget, start, end) for pool in pools)
 
 
-def _drawn(accounts: Iterable[Account], name: str, length: int) -> list[float]:
+def _drawn(accounts: Iterable[OwnerUsage], name: str, length: int) -> list[float]:
     sums = [0.0] * length
     for account in accounts:
         for index, amount in account.series[name].items():

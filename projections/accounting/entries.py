@@ -1,45 +1,106 @@
-"""Tells what reports need of each step: demand, supply, shares, waits and repairs.
-
-A page rests on the cluster before and after its step alone. So a fold that starts from a
-snapshot makes the same pages as one from the first step.
-"""
+"""The entries of the chronicle. Amounts of demand are thousandths of a GPU."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from enum import StrEnum
 from typing import NamedTuple
 
-from tenure.projections.metrics.entries import Gpus, Owner, Page, RepairEnd, Shift, Wait
-from tenure.projections.metrics.protection import protection_of
-from tenure.projections.runs import RunStory
+import msgspec
+
+from tenure.projections.accounting.gpu_time import protection_of
+from tenure.projections.runs import RunSummary
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Unit
 from tenure.schemas.config import ROOT
 from tenure.schemas.decisions import Condemn, Undrain
+from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Cause
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.steps import Step
-from tenure.schemas.units import DAY, Parts
-
-_NO_CHANGE = Shift()
+from tenure.schemas.units import DAY, Millis, Parts
 
 
-class _Claim(NamedTuple):
+class Owner(NamedTuple):
+    pool: str
+    budget: str
+    user: str
+
+
+class DemandChange(msgspec.Struct, gc=False):
+    """How a step changed an owner's `Demand`, and its runs that ended in the step.
+
+    The protection that they `declared` and `used` is in GPU-milliseconds.
+    """
+
+    asked: Parts = 0
+    held: Parts = 0
+    asked_free: Parts = 0
+    held_free: Parts = 0
+    runs: int = 0
+    preemptions: int = 0
+    declared: int = 0
+    used: int = 0
+
+
+class GpuCount(NamedTuple):
+    owned: int = 0
+    healthy: int = 0
+
+
+class FirstWait(Frozen, frozen=True):
+    """A job has asked for its first run `since` then. `waited` is null until it has got one."""
+
+    owner: Owner
+    gpus: float
+    min_runtime: Millis
+    since: Millis
+    waited: Millis | None
+
+
+class RepairEnd(StrEnum):
+    WITHOUT_PERSON = "without_person"
+    WITH_PERSON = "with_person"
+    BROKEN = "broken"
+
+
+class StepEntries(NamedTuple):
+    """What one step changed. The first of each day has an `opening`: all demand before it."""
+
+    step: int
+    time: Millis
+    opening: dict[Owner, DemandChange]
+    shifts: dict[Owner, DemandChange]
+    supply: dict[str, GpuCount]  # by pool
+    shares: dict[tuple[str, str], float]  # by pool and budget
+    waits: dict[int, FirstWait]  # by job
+    repairs: list[tuple[str, RepairEnd]]  # with the pool
+
+
+# MERGED: Tells what reports need of each step: demand, supply, shares, waits and repairs.
+# MERGED:
+# MERGED: A page rests on the cluster before and after its step alone. So a fold that starts from a
+# MERGED: snapshot makes the same pages as one from the first step.
+
+_NO_CHANGE = DemandChange()
+
+
+class _JobDemand(NamedTuple):
     owner: Owner
     is_budgeted: bool
     asked: Parts
     held: Parts
 
 
-class Chronicle:
+class EntryRecorder:
     """Give it each step that the cluster folds from now on."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._day = cluster.time // DAY
         self._claims = {id: claim for id, job in cluster.live.items() if (claim := _claim_of(job))}
-        self._hosts: dict[str, tuple[str, Gpus]] = {}
-        self._supply: dict[str, Gpus] = defaultdict(Gpus)
+        self._hosts: dict[str, tuple[str, GpuCount]] = {}
+        self._supply: dict[str, GpuCount] = defaultdict(GpuCount)
         self._shares: dict[tuple[str, str], float] = {}
         self._shared_out: object = None  # what `_shares` rests on
         self._recount(cluster.hosts)
@@ -47,12 +108,12 @@ class Chronicle:
             self._reshare()
 
     def fold(
-        self, step: Step, jobs: Mapping[int, Job], hosts: Collection[str], runs: list[RunStory]
-    ) -> Page:
+        self, step: Step, jobs: Mapping[int, Job], hosts: Collection[str], runs: list[RunSummary]
+    ) -> StepEntries:
         """`jobs`, `hosts` and `runs` are those that the step may have changed."""
         ended = [run for run in runs if run.end is not None]
         left = (m.host for run in ended for m in run.members if not self._is_ready(m.host))
-        return Page(
+        return StepEntries(
             step.number,
             step.time,
             opening=self._opening(),
@@ -63,16 +124,18 @@ class Chronicle:
             repairs=list(self._repairs(step)) if hosts else [],
         )
 
-    def _opening(self) -> dict[Owner, Shift]:
-        levels: dict[Owner, Shift] = defaultdict(Shift)
+    def _opening(self) -> dict[Owner, DemandChange]:
+        levels: dict[Owner, DemandChange] = defaultdict(DemandChange)
         if self._day != self._cluster.time // DAY:
             self._day = self._cluster.time // DAY
             for claim in self._claims.values():
                 _count(levels, claim, 1)
         return levels
 
-    def _shifts(self, jobs: Mapping[int, Job], ended: list[RunStory]) -> dict[Owner, Shift]:
-        shifts: dict[Owner, Shift] = defaultdict(Shift)
+    def _shifts(
+        self, jobs: Mapping[int, Job], ended: list[RunSummary]
+    ) -> dict[Owner, DemandChange]:
+        shifts: dict[Owner, DemandChange] = defaultdict(DemandChange)
         for run in ended:
             job = jobs[run.job]
             if job.request.gpus:
@@ -86,9 +149,9 @@ class Chronicle:
                 _count(shifts, after, 1)
         return {owner: shift for owner, shift in shifts.items() if shift != _NO_CHANGE}
 
-    def _recount(self, hosts: Iterable[str]) -> dict[str, Gpus]:
+    def _recount(self, hosts: Iterable[str]) -> dict[str, GpuCount]:
         """Gives the pools whose GPUs these hosts have changed."""
-        before: dict[str, Gpus] = {}
+        before: dict[str, GpuCount] = {}
         for name in hosts:
             old, new = self._hosts.pop(name, None), self._gpus_of(name)
             if new:
@@ -98,22 +161,24 @@ class Chronicle:
                 self._resupply(new, 1, before)
         return {pool: self._supply[pool] for pool in before if self._supply[pool] != before[pool]}
 
-    def _resupply(self, host: tuple[str, Gpus] | None, sign: int, before: dict[str, Gpus]) -> None:
+    def _resupply(
+        self, host: tuple[str, GpuCount] | None, sign: int, before: dict[str, GpuCount]
+    ) -> None:
         if host:
             pool, gpus = host
             owned, healthy = self._supply[pool]
             before.setdefault(pool, self._supply[pool])
-            self._supply[pool] = Gpus(owned + sign * gpus.owned, healthy + sign * gpus.healthy)
+            self._supply[pool] = GpuCount(owned + sign * gpus.owned, healthy + sign * gpus.healthy)
 
     def _is_ready(self, name: str) -> bool:
         return name in self._cluster.hosts and self._cluster.hosts[name].ready
 
-    def _gpus_of(self, name: str) -> tuple[str, Gpus] | None:
+    def _gpus_of(self, name: str) -> tuple[str, GpuCount] | None:
         """A host that is being emptied serves until it is empty, so no more is held than serves."""
         if (host := self._cluster.hosts.get(name)) is None:
             return None
         serves = host.ready or self._cluster.running_on(name)
-        return host.spec.pool, Gpus(host.spec.gpus, host.spec.gpus if serves else 0)
+        return host.spec.pool, GpuCount(host.spec.gpus, host.spec.gpus if serves else 0)
 
     def _reshare(self) -> dict[tuple[str, str], float]:
         """Gives the shares that have changed. That of a budget that is gone is 0."""
@@ -154,13 +219,13 @@ def _asks(job: Job) -> bool:
     return bool(job.run or job.reservation or job.is_in_line)
 
 
-def _claim_of(job: Job) -> _Claim | None:
+def _claim_of(job: Job) -> _JobDemand | None:
     if not _asks(job):
         return None
-    return _Claim(_owner_of(job), job.min_runtime > 0, job.parts, job.parts if job.run else 0)
+    return _JobDemand(_owner_of(job), job.min_runtime > 0, job.parts, job.parts if job.run else 0)
 
 
-def _count(shifts: dict[Owner, Shift], claim: _Claim, sign: int) -> None:
+def _count(shifts: dict[Owner, DemandChange], claim: _JobDemand, sign: int) -> None:
     shift = shifts[claim.owner]
     if claim.is_budgeted:
         shift.asked += sign * claim.asked
@@ -170,7 +235,7 @@ def _count(shifts: dict[Owner, Shift], claim: _Claim, sign: int) -> None:
         shift.held_free += sign * claim.held
 
 
-def _count_end(shift: Shift, run: RunStory) -> None:
+def _count_end(shift: DemandChange, run: RunSummary) -> None:
     assert run.end is not None
     protection = protection_of(run.members, run.protected_until - run.start, run.end - run.start)
     shift.runs += 1
@@ -179,9 +244,9 @@ def _count_end(shift: Shift, run: RunStory) -> None:
     shift.used += protection.used
 
 
-def _wait_of(job: Job, step: Step) -> Wait | None:
+def _wait_of(job: Job, step: Step) -> FirstWait | None:
     starts = job.runs == 1 and job.run is not None and job.run.start == step.time
     if not (_asks(job) and (starts or not job.runs)):
         return None
     waited = step.time - job.queued_since if starts else None
-    return Wait(_owner_of(job), job.gpus, job.min_runtime, job.queued_since, waited)
+    return FirstWait(_owner_of(job), job.gpus, job.min_runtime, job.queued_since, waited)

@@ -18,8 +18,8 @@ WIDEST_GAP = 0.30  # between the balances of the best class and the worst
 STARVING_BELOW = 0.5
 SECOND_HORIZON = 4  # times as long as the first
 STEADY_GROWTH, RUNAWAY_GROWTH = 1.3, 2.0  # of the mean completion time, over the second horizon
-OVERDUE_PART = 0.1  # of the period
-EARNEST_WAIT = HOUR  # Who gives up sooner may have just changed their mind.
+OVERDUE_FRACTION = 0.1  # of the period
+ABANDONED_AFTER = HOUR  # Who gives up sooner may have just changed their mind.
 SHARE_RECEIVED = 0.8  # A budget that held this part of its due is not starved: it asks for more.
 
 
@@ -31,7 +31,7 @@ class Stability(StrEnum):
     UNDECIDED = "undecided"
 
 
-class Fate(StrEnum):
+class FlowOutcome(StrEnum):
     SERVED = "served"  # It ended, or runs, or has run for at least as long as it has waited.
     QUEUED = "queued"
     OVERDUE = "overdue"
@@ -39,10 +39,10 @@ class Fate(StrEnum):
     WITHDRAWN = "withdrawn"  # The same, too soon to blame the scheduler.
 
 
-BEHIND = (Fate.OVERDUE, Fate.ABANDONED)
+BEHIND = (FlowOutcome.OVERDUE, FlowOutcome.ABANDONED)
 
 
-class Stay(NamedTuple):
+class JobProgress(NamedTuple):
     """A job as of the end of the period. No duration is needed, so a live cluster can tell it."""
 
     gpus: float
@@ -84,7 +84,7 @@ class Flow(Frozen, frozen=True):
         )
 
 
-class Gap(NamedTuple):
+class StarvedClass(NamedTuple):
     """A class that falls behind, and the one that shows that it need not."""
 
     worst: Flow
@@ -101,16 +101,16 @@ def is_starved(balances: Collection[float]) -> bool:
     return bool(balances) and max(balances) - min(balances) > WIDEST_GAP
 
 
-def by_growth(growth: float) -> Stability:
+def stability_from_growth(growth: float) -> Stability:
     """A stable queue forgets how long it has run. An overloaded one grows with the horizon."""
     if growth >= RUNAWAY_GROWTH:
         return Stability.OVERLOADED
     return Stability.STABLE if growth <= STEADY_GROWTH else Stability.UNDECIDED
 
 
-def count_flows(stays: Counter[Stay], period: Millis) -> list[Flow]:
+def count_flows(stays: Counter[JobProgress], period: Millis) -> list[Flow]:
     """The classes by width, narrowest first, and then by budget."""
-    widths, budgets = (defaultdict[str, Counter[Stay]](Counter) for _ in range(2))
+    widths, budgets = (defaultdict[str, Counter[JobProgress]](Counter) for _ in range(2))
     for stay in sorted(stays):
         widths[_width_band(stay.gpus)][stay] = budgets[stay.budget][stay] = stays[stay]
     return [
@@ -119,7 +119,7 @@ def count_flows(stays: Counter[Stay], period: Millis) -> list[Flow]:
     ]
 
 
-def find_gaps(flows: Sequence[Flow], sated: Collection[str] = ()) -> list[Gap]:
+def find_starved(flows: Sequence[Flow], sated: Collection[str] = ()) -> list[StarvedClass]:
     """The starved classes, worst first. `sated` budgets received their share, so are not."""
     gaps = []
     for by in ("width", "budget"):
@@ -128,31 +128,35 @@ def find_gaps(flows: Sequence[Flow], sated: Collection[str] = ()) -> list[Gap]:
             best = max(peers, key=lambda peer: peer.kept_up)
             excused = by == "budget" and flow.name in sated
             if is_starved((flow.kept_up, best.kept_up)) and not excused:
-                gaps.append(Gap(flow, best))
+                gaps.append(StarvedClass(flow, best))
     return sorted(gaps, key=lambda gap: gap.worst.kept_up)
 
 
-def fate(stay: Stay, period: Millis) -> Fate:
-    overdue = OVERDUE_PART * period
+def outcome_of(stay: JobProgress, period: Millis) -> FlowOutcome:
+    overdue = OVERDUE_FRACTION * period
     if stay.withdrawn:
-        return Fate.ABANDONED if stay.waited >= min(EARNEST_WAIT, overdue) else Fate.WITHDRAWN
+        return (
+            FlowOutcome.ABANDONED
+            if stay.waited >= min(ABANDONED_AFTER, overdue)
+            else FlowOutcome.WITHDRAWN
+        )
     if not stay.waiting or stay.ran >= stay.waited:
-        return Fate.SERVED
-    return Fate.OVERDUE if stay.waited > overdue else Fate.QUEUED
+        return FlowOutcome.SERVED
+    return FlowOutcome.OVERDUE if stay.waited > overdue else FlowOutcome.QUEUED
 
 
-def _flow(by: str, name: str, stays: Counter[Stay], period: Millis) -> Flow:
-    fates, longest = Counter[Fate](), 0
+def _flow(by: str, name: str, stays: Counter[JobProgress], period: Millis) -> Flow:
+    fates, longest = Counter[FlowOutcome](), 0
     for stay, count in stays.items():
-        fates[its_fate := fate(stay, period)] += count
+        fates[its_fate := outcome_of(stay, period)] += count
         if its_fate in BEHIND:
             longest = max(longest, stay.waited)
-    jobs, behind = fates.total() - fates[Fate.WITHDRAWN], sum(fates[each] for each in BEHIND)
+    jobs, behind = fates.total() - fates[FlowOutcome.WITHDRAWN], sum(fates[each] for each in BEHIND)
     return Flow(
         by,
         name,
         jobs,
-        **{each.value: fates[each] for each in Fate},
+        **{each.value: fates[each] for each in FlowOutcome},
         balance=round(1 - behind / jobs, 4) if jobs else None,
         longest_wait=seconds(longest),
     )

@@ -6,7 +6,7 @@ from sqlalchemy import select
 from tenure.projections.replica import Replica
 from tenure.projections.sql import tables
 from tenure.projections.sql.store import Sessions, Shells, Tokens, dump, load
-from tenure.projections.sql.store.trimming import trim_store
+from tenure.projections.sql.store.backup import trim_store
 from tenure.schemas.api import TokenRequest
 from tenure.schemas.entering import Piece, SavedShell
 from tenure.schemas.units import DAY

@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from tenure.projections.retrying import retrying
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.store.roll_ups import RollUps
+from tenure.projections.sql.store.usage import RollUps
 from tenure.schemas.avro.codec import Undecodable
 from tenure.schemas.events import UsageEvent
 from tenure.schemas.monitoring import Pulse

@@ -1,35 +1,35 @@
 """The metrics that are one GPU time over another. Each is null if it has no basis."""
 
-from tenure.projections.metrics.delivery import GpuTime
+from tenure.projections.accounting.gpu_time import GpuTime
 from tenure.schemas.units import HOUR
 
 
 def availability(healthy: float, owned: float) -> float | None:
-    return part(healthy, owned)
+    return ratio(healthy, owned)
 
 
 def occupancy(time: GpuTime, healthy: float) -> float | None:
-    return part(time.occupied, healthy)
+    return ratio(time.occupied, healthy)
 
 
 def delivery(time: GpuTime) -> float | None:
-    return part(time.delivered, time.owed)
+    return ratio(time.delivered, time.owed)
 
 
 def daily_delivery(time: GpuTime) -> float | None:
-    return part(time.delivered_daily, time.owed)
+    return ratio(time.delivered_daily, time.owed)
 
 
 def unallocated_part(time: GpuTime) -> float | None:
-    return part(time.unallocated, time.occupied)
+    return ratio(time.unallocated, time.occupied)
 
 
 def utilization(busy: float, measured: float) -> float | None:
     """Time whose load is unknown counts neither as busy nor as idle."""
-    return part(busy, measured)
+    return ratio(busy, measured)
 
 
-def part(some: float, whole: float, digits: int = 4) -> float | None:
+def ratio(some: float, whole: float, digits: int = 4) -> float | None:
     return round(some / whole, digits) if whole else None
 
 

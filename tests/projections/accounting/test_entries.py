@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import pytest
 
-from tenure.projections.metrics.books import Question
-from tenure.projections.metrics.chronicle import Chronicle
-from tenure.projections.processor import Processor
+from tenure.projections.accounting.entries import EntryRecorder
+from tenure.projections.accounting.usage_ledger import ReportQuery
+from tenure.projections.processors.journal import Processor
 from tenure.projections.runs import OpenRuns
 from tenure.projections.sql.changes import Changes
 from tenure.projections.sql.reports import Reporter
@@ -53,7 +53,7 @@ async def test_gpu_time_is_the_folds_own(steps, open_log, either_database):
 
     found, totals = Counter(), []
     for by in Grouping:
-        report = await Reporter(either_database, Question(since, until, by=by)).report({})
+        report = await Reporter(either_database, ReportQuery(since, until, by=by)).report({})
         totals.append(report.total)
         kinds = ("held", "unallocated", *(("owned", "healthy") if by is Grouping.POOL else ()))
         for row in (row for row in report.rows if "/" not in row.name):
@@ -66,7 +66,7 @@ async def test_gpu_time_is_the_folds_own(steps, open_log, either_database):
 
 
 def pages_of(cluster, steps):
-    runs, changes = OpenRuns(cluster), Changes(cluster, Chronicle(cluster))
+    runs, changes = OpenRuns(cluster), Changes(cluster, EntryRecorder(cluster))
     for step in steps:
         changes.fold(step, runs)
     return changes.pages

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 from sqlalchemy import select
 
-from tenure.projections.faust_processor import FaustProcessor
-from tenure.projections.processor import rebuild
+from tenure.projections.processors.faust_app import FaustProcessor
+from tenure.projections.processors.journal import rebuild
 from tenure.projections.sql import tables
 from tenure.projections.sql.changes import clear_projections
 from tenure.projections.sql.position import read_position

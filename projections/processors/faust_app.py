@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tenure.projections import usage_processor
-from tenure.projections.faust_app import JournalApp
-from tenure.projections.processor import (
+from tenure.projections.processors import usage as usage_processor
+from tenure.projections.processors.faust_driver import JournalApp
+from tenure.projections.processors.journal import (
     LINGER_SECONDS,
     STEPS_PER_TRANSACTION,
     Processor,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tenure.projections.metrics.books import Question
-from tenure.projections.processor import Processor
+from tenure.projections.accounting.usage_ledger import ReportQuery
+from tenure.projections.processors.journal import Processor
 from tenure.projections.sql.reports import Reporter
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
@@ -43,7 +43,7 @@ class History:
             await commit_steps(self._log, rechained(self._steps))
             await Processor(self._log, self._database).handle([])
             self._steps.clear()
-        question = Question(ZERO + round(since * HOUR), ZERO + round(until * HOUR), **terms)
+        question = ReportQuery(ZERO + round(since * HOUR), ZERO + round(until * HOUR), **terms)
         return await Reporter(self._database, question).report({"a": "to learn"})
 
 

@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 from msgspec.structs import asdict
 
-from tenure.projections.processor import Processor
+from tenure.projections.processors.journal import Processor
 from tenure.schemas.api import Role
 from tenure.schemas.cluster_file import read_cluster_file
 from tenure.schemas.units import DAY, SECOND, seconds

@@ -9,11 +9,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import asdict
-from sqlalchemy import Column, Row, Select, Table, delete, select
+from sqlalchemy import Column, ColumnElement, Row, Select, Table, delete, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tenure.projections.metrics.entries import Owner
+from tenure.projections.accounting.entries import Owner
 from tenure.projections.sql.database import Database, upsert
+from tenure.projections.sql.history import in_subtree
 from tenure.projections.sql.tables import (
     daily_usage,
     hourly_load,
@@ -24,9 +25,10 @@ from tenure.projections.sql.tables import (
     usage_series,
 )
 from tenure.projections.state.utilization import Totals, totals_of
+from tenure.schemas.config import ROOT, is_within, parent_of
 from tenure.schemas.report import LONGEST_PERIOD
 from tenure.schemas.units import DAY, HOUR, Millis
-from tenure.schemas.usage import DAYS_KEPT, Scope, UsageSampled
+from tenure.schemas.usage import DAYS_KEPT, Scope, UsageSampled, UsageView
 
 LOCK = "usage"
 JOBS_KEPT = 100_000
@@ -168,3 +170,62 @@ async def _among(
 
 def _in_parts(keys: list[Any]) -> list[list[Any]]:
     return [keys[at : at + KEYS_PER_QUERY] for at in range(0, len(keys), KEYS_PER_QUERY)]
+
+
+# MERGED: What jobs, users and budgets have used, answered from the roll-ups.
+
+JOBS_LISTED = 20
+
+
+class UsageHistory:
+    """Over the last `days` days of UTC, today among them. A job's row covers its whole life."""
+
+    def __init__(self, database: Database, now: Millis, days: int) -> None:
+        self._database = database
+        self._first_day = now // DAY - days + 1
+
+    async def of_job(self, job: int, tasks: int = 1) -> list[UsageView]:
+        query = select(job_usage).where(job_usage.c.job.between(job, job + tasks - 1))
+        rows = await self._database.read(query)
+        return [sum(map(totals_in, rows), Totals()).view(Scope.JOB, str(job))]
+
+    async def of_user(self, user: str) -> list[UsageView]:
+        totals = (await self._by_name(Scope.USER, daily_usage.c.name == user))[user]
+        return [totals.view(Scope.USER, user), *await self._largest_jobs(jobs.c.user == user)]
+
+    async def of_budget(self, budget: str) -> list[UsageView]:
+        views = [view for view in await self._budgets() if is_within(view.name, budget)]
+        return views and [*views, *await self._largest_jobs(in_subtree(budget))]
+
+    async def of_everyone(self) -> list[UsageView]:
+        users = sorted((await self._by_name(Scope.USER)).items(), key=lambda u: (-u[1].held, u[0]))
+        return [*await self._budgets(), *(totals.view(Scope.USER, name) for name, totals in users)]
+
+    async def _budgets(self) -> list[UsageView]:
+        """In the order of the tree. Each counts its subtree."""
+        tree: dict[str, Totals] = defaultdict(Totals)
+        for name, totals in (await self._by_name(Scope.BUDGET)).items():
+            while name != ROOT:
+                tree[name] += totals
+                name = parent_of(name)
+        names = sorted(tree, key=lambda name: name.split("/"))
+        return [tree[name].view(Scope.BUDGET, name) for name in names]
+
+    async def _by_name(self, scope: Scope, *conditions: ColumnElement[bool]) -> dict[str, Totals]:
+        query = select(daily_usage).where(
+            daily_usage.c.scope == scope.value, daily_usage.c.day >= self._first_day, *conditions
+        )
+        found: dict[str, Totals] = defaultdict(Totals)
+        for row in await self._database.read(query):
+            found[row.name] += totals_in(row)
+        return found
+
+    async def _largest_jobs(self, whose: ColumnElement[bool]) -> list[UsageView]:
+        query = (
+            select(job_usage)
+            .join(jobs, jobs.c.id == job_usage.c.job)
+            .where(whose, job_usage.c.seen >= self._first_day * DAY)
+            .order_by(job_usage.c.held.desc(), job_usage.c.cpu_time.desc(), job_usage.c.job)
+        )
+        rows = await self._database.read(query.limit(JOBS_LISTED))
+        return [totals_in(row).view(Scope.JOB, str(row.job)) for row in rows]

@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import select
 
-from tenure.projections.processor import Processor
+from tenure.projections.processors.journal import Processor
 from tenure.projections.sql import tables
 from tenure.projections.state import transitions
 from tenure.projections.state.cluster import Cluster

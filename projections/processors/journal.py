@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from pathlib import Path
 
-from tenure.projections.metrics.chronicle import Chronicle
+from tenure.projections.accounting.entries import EntryRecorder
+from tenure.projections.processors.usage import UsageProcessor
 from tenure.projections.replica import Replica
 from tenure.projections.retrying import retrying
 from tenure.projections.runs import OpenRuns
@@ -24,7 +25,6 @@ from tenure.projections.sql.position import (
     position_in,
     read_position,
 )
-from tenure.projections.usage_processor import UsageProcessor
 from tenure.schemas.errors import first_of
 from tenure.streams.journal import BrokenJournal, Head, is_barrier, read_step
 from tenure.streams.log import Log, Record
@@ -106,7 +106,7 @@ class Processor:
     def _start_from(self, replica: Replica) -> None:
         self._replica = replica
         self._runs = OpenRuns(replica.cluster)
-        self._chronicle = Chronicle(replica.cluster)
+        self._chronicle = EntryRecorder(replica.cluster)
         self._begin_batch()
 
     def _begin_batch(self) -> None:

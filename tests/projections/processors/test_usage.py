@@ -7,13 +7,12 @@ import pytest
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
-from tenure.projections.faust_processor import FaustProcessor
-from tenure.projections.processor import Processor, rebuild
+from tenure.projections.processors.faust_app import FaustProcessor
+from tenure.projections.processors.journal import Processor, rebuild
+from tenure.projections.processors.usage import UsageProcessor
 from tenure.projections.sql import store, tables
-from tenure.projections.sql.store import roll_ups
-from tenure.projections.sql.store.roll_ups import RollUps
-from tenure.projections.sql.usage_history import UsageHistory
-from tenure.projections.usage_processor import UsageProcessor
+from tenure.projections.sql.store import usage
+from tenure.projections.sql.store.usage import RollUps, UsageHistory
 from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.events import Heartbeat
 from tenure.schemas.report import LONGEST_PERIOD
@@ -99,7 +98,7 @@ async def test_rival_and_restarted_processors_count_repeated_samples_once(log, d
 
 async def test_a_write_that_is_cut_off_counts_nothing(log, database, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr(roll_ups, "_pass_to_owners", None)
+        patch.setattr(usage, "_pass_to_owners", None)
         await UsageProcessor(log, database).handle(records(sample(1)))
     assert await held(database) == (0, 0, 0)
     await UsageProcessor(log, database).handle(records(sample(1)))
@@ -112,7 +111,7 @@ async def test_garbage_is_skipped_and_no_sum_overflows(log, database):
     garbage += [sample(9, host="\0"), sample(9, series="\0"), sample(9, job=2**62)]
     await UsageProcessor(log, database).handle(records(*garbage, sample(1)))
     assert await held(database) == (3, 3, 3)
-    most = roll_ups.Totals(load=2**63 - 2) + roll_ups.totals_of(huge)
+    most = usage.Totals(load=2**63 - 2) + usage.totals_of(huge)
     assert most.load == 2**63 - 1
 
 
@@ -140,8 +139,8 @@ async def test_every_table_is_bounded(database, monkeypatch):
         counts = [select(func.count()).select_from(table) for table in tables.USAGE]
         return [(await database.read(count))[0][0] for count in counts]
 
-    monkeypatch.setattr(roll_ups, "JOBS_KEPT", 2)
-    monkeypatch.setattr(roll_ups, "KEYS_PER_QUERY", 1)
+    monkeypatch.setattr(usage, "JOBS_KEPT", 2)
+    monkeypatch.setattr(usage, "KEYS_PER_QUERY", 1)
     kept = RollUps(database)
     for day in (0, 1, 2, DAYS_KEPT):
         both = [sample(1, series=str(day)), sample(2, series=str(day), job=1000 + day)]
