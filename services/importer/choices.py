@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from tenure.schemas.cluster_file import MAX_HOSTS
+from tenure.schemas.cluster_file.host_tables import MAX_HOSTS
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.limits import MAX_BUDGET_DEPTH, MAX_GPUS_PER_HOST

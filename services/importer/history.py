@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.cluster_file.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis
 from tenure.services.simulator.wishes import NO_WISHES, Wishes

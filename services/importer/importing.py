@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from pathlib import Path
 
-from tenure.schemas.cluster_file import cluster_lines
+from tenure.schemas.cluster_file.writing import cluster_lines
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import SECOND, Millis, seconds

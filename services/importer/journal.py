@@ -8,7 +8,7 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
-from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.cluster_file.reading import ClusterFile
 from tenure.schemas.config import Budget, is_within
 from tenure.schemas.delegation import BudgetChange, Verb, renamed
 from tenure.schemas.hosts import HostSpec

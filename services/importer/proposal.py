@@ -7,7 +7,8 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from tenure.schemas.cluster_file import MAX_HOSTS, ClusterFile, usual_host
+from tenure.schemas.cluster_file.host_tables import MAX_HOSTS, usual_host
+from tenure.schemas.cluster_file.reading import ClusterFile
 from tenure.schemas.config import Budget, Config, find_fault, parent_of
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostSpec

@@ -4,7 +4,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.cluster_file.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.health import Condition
 from tenure.schemas.pools import MAX_TIER_HOSTS, PoolConfig, Tier

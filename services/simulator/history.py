@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.cluster_file.reading import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import SECOND
 from tenure.services.simulator.baselines.admission import admit

@@ -20,7 +20,7 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import admitted
 from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
-from tenure.schemas.cluster_file import read_cluster_file
+from tenure.schemas.cluster_file.reading import read_cluster_file
 from tenure.schemas.config import Config, Policy
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import JobRequest

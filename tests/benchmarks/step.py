@@ -16,7 +16,7 @@ from unittest.mock import patch
 import numpy
 from msgspec.structs import replace
 
-from tenure.schemas.cluster_file import read_cluster_file
+from tenure.schemas.cluster_file.reading import read_cluster_file
 from tenure.schemas.config import Policy
 from tenure.schemas.units import HOUR, MINUTE, SECOND
 from tenure.services.policy.core import decide

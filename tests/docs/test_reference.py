@@ -10,7 +10,7 @@ import tenure
 from tenure import Client, Job
 from tenure.schemas import decisions
 from tenure.schemas.agent_protocol import OLDEST_PROTOCOL, PROTOCOL
-from tenure.schemas.cluster_file import read_cluster_file
+from tenure.schemas.cluster_file.reading import read_cluster_file
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import Format
 from tenure.services.api.app import openapi

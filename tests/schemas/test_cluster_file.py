@@ -1,6 +1,6 @@
 import pytest
 
-from tenure.schemas.cluster_file import read_cluster_file
+from tenure.schemas.cluster_file.reading import read_cluster_file
 from tenure.schemas.config import Budget, Config, Policy
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostSpec

@@ -5,8 +5,11 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from tenure.schemas.cluster_file import ClusterFile, cluster_lines, read_cluster_file, usual_host
-from tenure.schemas.config import Budget, Caps, Config, JobSettings, QueueOrder
+from tenure.schemas.cluster_file.host_tables import usual_host
+from tenure.schemas.cluster_file.reading import ClusterFile, read_cluster_file
+from tenure.schemas.cluster_file.writing import cluster_lines
+from tenure.schemas.commands import JobSettings
+from tenure.schemas.config import Budget, Caps, Config, QueueOrder
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import Device, HostSpec
 from tenure.schemas.needs import Packing

@@ -6,8 +6,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from tenure.schemas.commands import Command
-from tenure.schemas.config import Config, JobSettings
+from tenure.schemas.commands import Command, JobSettings
+from tenure.schemas.config import Config
 from tenure.schemas.decisions import AddHost, EndCall, Finish
 from tenure.schemas.events import (
     ConfigChanged,

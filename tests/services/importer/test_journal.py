@@ -7,7 +7,7 @@ import pytest
 from tenure.projections.runs import OpenRuns
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
-from tenure.schemas.cluster_file import read_cluster_file
+from tenure.schemas.cluster_file.reading import read_cluster_file
 from tenure.schemas.config import Budget, Caps, Config, Policy
 from tenure.schemas.delegation import BudgetChange, Verb
 from tenure.schemas.hosts import Device, HostSpec

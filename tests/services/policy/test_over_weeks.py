@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.cluster_file.reading import ClusterFile
 from tenure.schemas.config import Budget, Config
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import HOUR, MINUTE, SECOND

@@ -7,7 +7,7 @@ import statistics
 
 import pytest
 
-from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.cluster_file.reading import ClusterFile
 from tenure.schemas.config import Budget, Config
 from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostSpec

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tenure.schemas.cluster_file import ClusterFile
+from tenure.schemas.cluster_file.reading import ClusterFile
 from tenure.schemas.config import Budget, Config
 from tenure.schemas.hosts import HostSpec
 from tenure.services.simulator.engine.simulation import simulate

@@ -18,7 +18,8 @@ from tenure.projections.state.snapshot_state import snapshot_state_of
 from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.config import Budget, Caps, Config, JobSettings, Policy, QueueOrder
+from tenure.schemas.commands import JobSettings
+from tenure.schemas.config import Budget, Caps, Config, Policy, QueueOrder
 from tenure.schemas.delegation import BudgetChange, Person, Verb
 from tenure.schemas.health import Condition, Health, Usage
 from tenure.schemas.jobs import Ending

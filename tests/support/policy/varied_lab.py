@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.commands import Command
-from tenure.schemas.config import Caps, JobSettings, QueueOrder
+from tenure.schemas.commands import Command, JobSettings
+from tenure.schemas.config import Caps, QueueOrder
 from tenure.schemas.delegation import BudgetChange, Person, Verb
 from tenure.schemas.hosts import NVLINK, Device, HostSpec
 from tenure.schemas.jobs import After, Array, Awaited, Span

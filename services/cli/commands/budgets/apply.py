@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from tenure.schemas.cluster_file import config_text, parse_cluster_file, read_cluster_file
 from tenure.schemas.cluster_file.merging import Difference, Merge
+from tenure.schemas.cluster_file.reading import parse_cluster_file, read_cluster_file
+from tenure.schemas.cluster_file.writing import config_text
 from tenure.schemas.config import Config, is_within
 from tenure.schemas.delegation_views import ConfigView, EditView
 from tenure.schemas.errors import BadInput

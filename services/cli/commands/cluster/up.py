@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tenure.schemas.cluster_file import ClusterFile, read_cluster_file
+from tenure.schemas.cluster_file.reading import ClusterFile, read_cluster_file
 from tenure.schemas.config import Config
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.hosts import HostSpec
