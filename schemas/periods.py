@@ -1,7 +1,7 @@
 """How people name a period. Days, weeks and months are local, and weeks start on Monday."""
 
 import re
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import SECOND, Millis, parse_duration, seconds
@@ -52,4 +52,4 @@ def _months(year: int, first: int, count: int) -> tuple[date, date]:
 
 
 def _midnight(day: date) -> Millis:
-    return max(0, round(datetime.combine(day, time()).timestamp() * SECOND))
+    return max(0, round(datetime(day.year, day.month, day.day).timestamp() * SECOND))

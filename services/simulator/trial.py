@@ -1,35 +1,31 @@
 """One policy and configuration on one workload: simulate it, judge it, and write its files."""
 
 from collections.abc import Sequence
-from msgspec.structs import replace
 from pathlib import Path
 from random import Random
-from tenure.projections.accounting.flow_balance import SECOND_HORIZON
-from tenure.projections.accounting.flow_balance import Stability
+
+import msgspec
+from msgspec.structs import replace
+
+from tenure.projections.accounting.flow_balance import SECOND_HORIZON, Stability
 from tenure.schemas.cluster_file.reading import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.services.simulator import out_folder
-from tenure.services.simulator.baselines.admission import as_one_pool
-from tenure.services.simulator.baselines.admission import ignored
-from tenure.services.simulator.baselines.simulation import BASELINES
-from tenure.services.simulator.baselines.simulation import EstimateError
-from tenure.services.simulator.baselines.simulation import TOLD_DURATIONS
-from tenure.services.simulator.baselines.simulation import simulate_baseline
-from tenure.services.simulator.engine.simulation import OnProgress
-from tenure.services.simulator.engine.simulation import simulate
-from tenure.services.simulator.faults import HostFault
-from tenure.services.simulator.faults import TierFault
-from tenure.services.simulator.schedule import Costs
-from tenure.services.simulator.schedule import Schedule
-from tenure.services.simulator.schedule import write_schedule
+from tenure.services.simulator.baselines.admission import as_one_pool, ignored
+from tenure.services.simulator.baselines.simulation import (
+    BASELINES,
+    TOLD_DURATIONS,
+    EstimateError,
+    simulate_baseline,
+)
+from tenure.services.simulator.engine.simulation import OnProgress, simulate
+from tenure.services.simulator.faults import HostFault, TierFault
+from tenure.services.simulator.schedule import Costs, Schedule, write_schedule
 from tenure.services.simulator.scoring.starvation import judge_schedule
-from tenure.services.simulator.scoring.summary import Summary
-from tenure.services.simulator.scoring.summary import summarize
+from tenure.services.simulator.scoring.summary import Summary, summarize
 from tenure.services.simulator.trace import TraceJob
-from tenure.services.simulator.workload import Lab
-from tenure.services.simulator.workload import lab_trace
-import msgspec
+from tenure.services.simulator.workload import Lab, lab_trace
 
 TENURE = "tenure"
 POLICIES = (TENURE, *BASELINES)

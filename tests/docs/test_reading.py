@@ -1,19 +1,17 @@
 """What does not run is read by the real parsers, and what a page points to exists."""
 
+import ast
+import re
+import shlex
+
+import pytest
+
 from tenure.schemas.cluster_file.reading import read_cluster_file
 from tenure.services.cli.commands.jobs.job_file import read_job_file
 from tenure.services.importer.sacct_table import SACCT_COMMAND
 from tenure.services.simulator.stability.predictions import read_predictions
-from tests.docs.manual import PAGES
-from tests.docs.manual import ROOT
-from tests.docs.manual import quoted
-from tests.docs.parsers import PARSERS
-from tests.docs.parsers import flags
-from tests.docs.parsers import subcommands
-import ast
-import pytest
-import re
-import shlex
+from tests.docs.manual import PAGES, ROOT, quoted
+from tests.docs.parsers import PARSERS, flags, subcommands
 
 TOML_READERS = {"job.toml": read_job_file, "predictions.toml": read_predictions}
 # These also name the flags of Slurm, of pytest or of benchmarks.

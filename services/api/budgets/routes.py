@@ -1,33 +1,27 @@
 """Changing budgets, one at a time or from a file, and what is planned and past."""
 
-from litestar import Router
-from litestar import get
-from litestar import post
-from litestar.params import FromPath
-from litestar.params import FromQuery
-from litestar.params import JSONBody
+from litestar import Router, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
+
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Unit
 from tenure.schemas.cluster_file.reading import parse_cluster_file
 from tenure.schemas.cluster_file.writing import config_text
-from tenure.schemas.cluster_views import MAX_SEEDED_HOURS
-from tenure.schemas.cluster_views import MAX_SEEDED_USES
-from tenure.schemas.cluster_views import SeedRequest
-from tenure.schemas.cluster_views import SeedResult
+from tenure.schemas.cluster_views import MAX_SEEDED_HOURS, MAX_SEEDED_USES, SeedRequest, SeedResult
 from tenure.schemas.config import ROOT
 from tenure.schemas.decisions import Refuse
-from tenure.schemas.delegation_views import ApplyRequest
-from tenure.schemas.delegation_views import ChangeRequest
-from tenure.schemas.delegation_views import ChangeResult
-from tenure.schemas.delegation_views import ConfigView
-from tenure.schemas.delegation_views import EditView
-from tenure.schemas.delegation_views import PastChange
-from tenure.schemas.delegation_views import PlannedChange
+from tenure.schemas.delegation_views import (
+    ApplyRequest,
+    ChangeRequest,
+    ChangeResult,
+    ConfigView,
+    EditView,
+    PastChange,
+    PlannedChange,
+)
 from tenure.schemas.errors import BadInput
-from tenure.schemas.events import ConfigChanged
-from tenure.schemas.events import PeopleChanged
-from tenure.schemas.events import UsageSeeded
+from tenure.schemas.events import ConfigChanged, PeopleChanged, UsageSeeded
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import seconds
@@ -36,14 +30,9 @@ from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.backend import Backend
 from tenure.services.api.budgets import history as budget_history
-from tenure.services.api.budgets.changes import Delegate
-from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE
-from tenure.services.api.budgets.changes import event_of
-from tenure.services.api.budgets.views import has_gpus
-from tenure.services.api.budgets.views import no_such_pool
-from tenure.services.api.checks import Whole
-from tenure.services.api.checks import check_range
-from tenure.services.api.checks import check_text
+from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, Delegate, event_of
+from tenure.services.api.budgets.views import has_gpus, no_such_pool
+from tenure.services.api.checks import Whole, check_range, check_text
 from tenure.services.api.request import Call
 from tenure.services.policy.handlers.admission import budget_fault
 from tenure.services.policy.handlers.people import person_named

@@ -6,24 +6,17 @@ A simulation drains once its trace ends, and then even a starved job runs. So th
 while others still arrive.
 """
 
-from collections import Counter
-from collections import defaultdict
-from collections.abc import Collection
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from statistics import fmean
+
 from tenure.projections.accounting import flow_balance as f
-from tenure.projections.accounting.flow_balance import Flow
-from tenure.projections.accounting.flow_balance import JobProgress
-from tenure.projections.accounting.flow_balance import Stability
+from tenure.projections.accounting.flow_balance import Flow, JobProgress, Stability
 from tenure.schemas.cluster_file.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import Millis
-from tenure.schemas.units import plural
-from tenure.services.simulator.schedule import JobRecord
-from tenure.services.simulator.schedule import Schedule
-from tenure.services.simulator.scoring.capacity import GpuSpan
-from tenure.services.simulator.scoring.capacity import gpu_time_in
-from tenure.services.simulator.scoring.capacity import pools_of
+from tenure.schemas.units import Millis, plural
+from tenure.services.simulator.schedule import JobRecord, Schedule
+from tenure.services.simulator.scoring.capacity import GpuSpan, gpu_time_in, pools_of
 
 WARM_UP = 0.2  # of the jobs
 STRAGGLERS = 0.01  # of the jobs. A few late ones would give the queue time to drain.

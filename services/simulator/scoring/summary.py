@@ -1,51 +1,50 @@
 """A schedule's figures, as summary.json holds them. Times are seconds; a null has no basis."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
+
 from tenure.projections.accounting.flow_balance import Stability
-from tenure.projections.accounting.gpu_time import protection_of
-from tenure.projections.accounting.gpu_time import total
-from tenure.projections.accounting.ratios import gpu_hours
-from tenure.projections.accounting.ratios import ratio
-from tenure.projections.accounting.waits import WIDTHS
-from tenure.projections.accounting.waits import spread
-from tenure.projections.accounting.waits import width_class
+from tenure.projections.accounting.gpu_time import protection_of, total
+from tenure.projections.accounting.ratios import gpu_hours, ratio
+from tenure.projections.accounting.waits import WIDTHS, spread, width_class
 from tenure.schemas.cluster_file.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import Outcome
-from tenure.schemas.report import Repairs
-from tenure.schemas.report import Spread
+from tenure.schemas.report import Repairs, Spread
 from tenure.schemas.units import seconds
 from tenure.services.simulator.baselines.simulation import EstimateError
-from tenure.services.simulator.schedule import JobRecord
-from tenure.services.simulator.schedule import RefusedJob
-from tenure.services.simulator.schedule import Schedule
+from tenure.services.simulator.schedule import JobRecord, RefusedJob, Schedule
 from tenure.services.simulator.scoring import use as w
-from tenure.services.simulator.scoring.capacity import ScoredPeriod
-from tenure.services.simulator.scoring.capacity import Timeline
-from tenure.services.simulator.scoring.capacity import gpu_time_in
-from tenure.services.simulator.scoring.capacity import most_at_once
-from tenure.services.simulator.scoring.capacity import pools_of
-from tenure.services.simulator.scoring.capacity import scored_jobs
-from tenure.services.simulator.scoring.capacity import scored_period
-from tenure.services.simulator.scoring.capacity import timeline
-from tenure.services.simulator.scoring.costs import Bill
-from tenure.services.simulator.scoring.costs import FaultScore
-from tenure.services.simulator.scoring.costs import LostWork
-from tenure.services.simulator.scoring.costs import bills
-from tenure.services.simulator.scoring.costs import count_repairs
-from tenure.services.simulator.scoring.costs import lost_work
-from tenure.services.simulator.scoring.costs import score_faults
-from tenure.services.simulator.scoring.starvation import Judgement
-from tenure.services.simulator.scoring.starvation import judge_schedule
-from tenure.services.simulator.scoring.use import PoolScore
-from tenure.services.simulator.scoring.use import UseScore
-from tenure.services.simulator.scoring.use import gpu_times
-from tenure.services.simulator.scoring.use import mean_shares
-from tenure.services.simulator.scoring.use import score_budget
-from tenure.services.simulator.scoring.use import score_pool
-from tenure.services.simulator.scoring.use import use_figures
-from typing import Any
-import math
+from tenure.services.simulator.scoring.capacity import (
+    ScoredPeriod,
+    Timeline,
+    gpu_time_in,
+    most_at_once,
+    pools_of,
+    scored_jobs,
+    scored_period,
+    timeline,
+)
+from tenure.services.simulator.scoring.costs import (
+    Bill,
+    FaultScore,
+    LostWork,
+    bills,
+    count_repairs,
+    lost_work,
+    score_faults,
+)
+from tenure.services.simulator.scoring.starvation import Judgement, judge_schedule
+from tenure.services.simulator.scoring.use import (
+    PoolScore,
+    UseScore,
+    gpu_times,
+    mean_shares,
+    score_budget,
+    score_pool,
+    use_figures,
+)
 
 
 class Capped(Frozen, frozen=True):

@@ -1,43 +1,31 @@
 """One policy on one seed of one cell, and the figures that the study takes from it."""
 
+import math
+import sys
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
 from tenure.projections.accounting.flow_balance import FEWEST_JOBS
 from tenure.schemas.cluster_file.host_tables import DEFAULT_CPUS
 from tenure.schemas.cluster_file.reading import ClusterFile
-from tenure.schemas.config import Config
-from tenure.schemas.config import Policy
+from tenure.schemas.config import Config, Policy
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.units import HOUR
-from tenure.schemas.units import MINUTE
-from tenure.schemas.units import Millis
-from tenure.services.simulator.baselines.simulation import EstimateError
-from tenure.services.simulator.baselines.simulation import simulate_baseline
-from tenure.services.simulator.engine.simulation import OnProgress
-from tenure.services.simulator.engine.simulation import StopSimulation
-from tenure.services.simulator.engine.simulation import simulate
-from tenure.services.simulator.parallel import Simulation
-from tenure.services.simulator.parallel import run_all
+from tenure.schemas.units import HOUR, MINUTE, Millis
+from tenure.services.simulator.baselines.simulation import EstimateError, simulate_baseline
+from tenure.services.simulator.engine.simulation import OnProgress, StopSimulation, simulate
+from tenure.services.simulator.parallel import Simulation, run_all
 from tenure.services.simulator.progress import Progress
-from tenure.services.simulator.schedule import Costs
-from tenure.services.simulator.schedule import Schedule
+from tenure.services.simulator.schedule import Costs, Schedule
 from tenure.services.simulator.scoring.starvation import WARM_UP
 from tenure.services.simulator.stability import model
-from tenure.services.simulator.stability.cell import Cell
-from tenure.services.simulator.stability.cell import GPUS_PER_HOST
-from tenure.services.simulator.stability.cell import HOSTS
-from tenure.services.simulator.stability.cell import Jobs
-from tenure.services.simulator.stability.cell import draw
-from tenure.services.simulator.stability.model import DISCIPLINES
-from tenure.services.simulator.stability.model import Ends
-from tenure.services.simulator.stability.model import deadline
+from tenure.services.simulator.stability.cell import GPUS_PER_HOST, HOSTS, Cell, Jobs, draw
+from tenure.services.simulator.stability.model import DISCIPLINES, Ends, deadline
 from tenure.services.simulator.trace import TraceJob
 from tenure.services.simulator.trial import TENURE
-from typing import NamedTuple
-import math
-import numpy as np
-import sys
 
 MOST_PRESENT, MOST_PRESENT_WHEN_LONGER = 6_000, 40_000
 

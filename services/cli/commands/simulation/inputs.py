@@ -1,35 +1,29 @@
 """The flags and inputs that `simulate` and `compare` share."""
 
-from argparse import ArgumentParser
-from argparse import ArgumentTypeError
-from argparse import Namespace
+import math
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
+from typing import get_args
+
+import msgspec
+
 from tenure.projections.accounting.flow_balance import Stability
-from tenure.schemas.cluster_file.reading import ClusterFile
-from tenure.schemas.cluster_file.reading import read_cluster_file
+from tenure.schemas.cluster_file.reading import ClusterFile, read_cluster_file
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import Format
 from tenure.schemas.units import parse_duration
 from tenure.services.cli.commands.arguments import duration
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import note
-from tenure.services.simulator import history
-from tenure.services.simulator import workload
+from tenure.services.simulator import history, workload
 from tenure.services.simulator.baselines.admission import as_one_pool
-from tenure.services.simulator.baselines.simulation import EstimateError
-from tenure.services.simulator.baselines.simulation import Match
-from tenure.services.simulator.faults import FaultPlan
-from tenure.services.simulator.faults import read_faults
+from tenure.services.simulator.baselines.simulation import EstimateError, Match
+from tenure.services.simulator.faults import FaultPlan, read_faults
 from tenure.services.simulator.report.tables import Table
 from tenure.services.simulator.schedule import Costs
-from tenure.services.simulator.scoring.summary import Summary
-from tenure.services.simulator.scoring.summary import summarize
-from tenure.services.simulator.trace import TraceJob
-from tenure.services.simulator.trace import read_trace
+from tenure.services.simulator.scoring.summary import Summary, summarize
+from tenure.services.simulator.trace import TraceJob, read_trace
 from tenure.services.simulator.trial import Conditions
-from typing import get_args
-import math
-import msgspec
 
 MAX_SIGMA = 10
 
