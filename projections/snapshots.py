@@ -21,8 +21,8 @@ from tenure.projections.fair_share.meter import BUCKETS
 from tenure.projections.state.snapshot_state import SnapshotState
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.whole_file import PARTIAL_SUFFIX, replacing
-from tenure.streams.journal import Head, stored_form
+from tenure.schemas.system.disk import PARTIAL_SUFFIX, atomic_write
+from tenure.streams.journal import Head, journal_message
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
 
@@ -117,7 +117,7 @@ class Snapshots:
 
     def _store(self, step: int, body: bytes) -> None:
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        with replacing(self._path_of(step)) as file:
+        with atomic_write(self._path_of(step)) as file:
             file.writelines((_layout_line(), _digest_line(body), body))
         for path in self._outdated():
             path.unlink(missing_ok=True)
@@ -147,7 +147,7 @@ async def _check_place(snapshot: Snapshot, log: Log) -> None:
         raise _Useless("it belongs to another log")
     async with aclosing(log.read(Topic.JOURNAL, snapshot.offset)) as batches:
         records: list[Record] = await anext(batches, [])
-    found = [(record.offset, stored_form(record.value).key) for record in records[:1]]
+    found = [(record.offset, journal_message(record.value).key) for record in records[:1]]
     if found != [(snapshot.offset, snapshot.head.hash.encode())]:
         raise _Useless(f"the journal does not hold its step {snapshot.head.step}")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tenure.schemas.config import DURATION_FIELDS
+from tenure.schemas.config.cluster import DURATION_FIELDS
 from tenure.schemas.decisions import Decision, Published
 from tenure.schemas.units import SECOND, amount_of, parts_of, seconds
 

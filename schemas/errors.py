@@ -13,7 +13,7 @@ class Unavailable(TenureError):
     """A disk, server or network is at fault, and the same call may work later."""
 
 
-def first_of(error: Exception) -> Exception:
+def first_error(error: Exception) -> Exception:
     """The first that a task raised, however deep in task groups."""
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]

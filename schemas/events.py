@@ -1,12 +1,12 @@
 """Events: what the world tells the scheduler. An event changes nothing until it is answered."""
 
-from tenure.schemas.config import Config
-from tenure.schemas.delegation import BudgetChange, Person
+from tenure.schemas.config.changes import BudgetChange, Person
+from tenure.schemas.config.cluster import Config
+from tenure.schemas.config.health import Condition
 from tenure.schemas.frozen import Tagged
-from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.http.monitoring import Pulse
 from tenure.schemas.jobs import Ending, JobRequest
-from tenure.schemas.monitoring import Pulse
 from tenure.schemas.units import Millis
 from tenure.schemas.usage import PastUse, UsageSampled
 

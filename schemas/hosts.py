@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
+from tenure.schemas.config.health import Condition, Health, Usage
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.health import Condition, Health, Usage
 from tenure.schemas.jobs import Rendezvous
 from tenure.schemas.limits import (
     MAX_CPUS_PER_HOST,
@@ -31,7 +31,7 @@ class Device(Frozen, frozen=True):
     path: str = ""
 
 
-class Supply(NamedTuple):
+class CpusAndMemory(NamedTuple):
     cpus: int
     memory_mib: MiB
 
@@ -65,13 +65,13 @@ class HostSpec(Frozen, frozen=True):
     def runs_jobs_of(self, account: str) -> bool:
         return self.only_account in ("", account) and not (self.refuses_root and account == "root")
 
-    def supply(self, with_gpus: bool) -> Supply:
+    def supply(self, with_gpus: bool) -> CpusAndMemory:
         """CPUs and memory are divided, so that no job without a GPU can leave one stranded."""
         aside = self.cpus_aside if self.gpus else self.cpus
         if aside is None:
             aside = max(1, min(self.cpus // 2, max(8, self.cpus // 8)))
         cpus = max(1, self.cpus - aside) if with_gpus else aside
-        return Supply(cpus, self.memory_mib * cpus // self.cpus)
+        return CpusAndMemory(cpus, self.memory_mib * cpus // self.cpus)
 
 
 class HostState(StrEnum):
@@ -171,7 +171,7 @@ class Assignment(Frozen, frozen=True):
     log: str = ""
 
 
-def find_name_fault(host: str) -> str | None:
+def find_host_name_fault(host: str) -> str | None:
     if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", host):
         return None
     return f"{host[:130]!r} is no host name. Use up to 128 letters, digits, '.', '_' and '-'."
@@ -188,7 +188,7 @@ def host_faults(spec: HostSpec) -> Iterator[str]:
         yield f"it sets {spec.cpus_aside} CPUs aside. Use 0 to {spec.cpus}, which is all it has."
     if not all(0 <= size <= LARGEST_SIZE for size in (spec.memory_mib, spec.gpu_memory_mib)):
         yield "its memory is out of range."
-    if find_name_fault(spec.pool):
+    if find_host_name_fault(spec.pool):
         yield f"{spec.pool[:130]!r} is no pool's name. Use letters, digits, '.', '_' and '-'."
     if spec.links and {len(spec.links), *map(len, spec.links)} != {spec.gpus}:
         yield f"its links are not {spec.gpus} rows of {spec.gpus}, one for each pair of GPUs."
@@ -199,5 +199,5 @@ def host_faults(spec: HostSpec) -> Iterator[str]:
     for labels in (spec.labels, *(device.labels for device in spec.devices)):
         yield from label_faults(labels)
     for device in spec.devices:
-        if find_name_fault(device.name) or not (device.id and device.id.isprintable()):
+        if find_host_name_fault(device.name) or not (device.id and device.id.isprintable()):
             yield f"a device is named {device.name[:40]!r}. Use one word, and give it an id."

@@ -1,7 +1,8 @@
 """How people write a moment. One with no zone is local."""
 
 import re
-from datetime import datetime
+import time
+from datetime import date, datetime, timedelta
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import SECOND, Millis, parse_duration, seconds
@@ -48,3 +49,65 @@ def _moment(words: str, now: Millis, direction: int) -> Millis:
     if ":" in words or "-" in words:
         return _calendar_time(words, now)
     return now + direction * parse_duration(_LONG_UNIT.sub(lambda unit: unit[0][0], words))
+
+
+# MERGED: How people name a period. Days, weeks and months are local, and weeks start on Monday.
+
+PERIOD_FORMS = (
+    "today, yesterday, this-week, last-month, 2026-03-01, 2026-03, 2026-Q1, or 7d up to now"
+)
+_MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
+_OTHER_NAMES = {"today": "this-day", "yesterday": "last-day"}
+
+
+def parse_period(text: str, now: Millis) -> tuple[Millis, Millis]:
+    """Its start and its end, which may be yet to come."""
+    words = re.sub(r"[ _]+", "-", text.strip().lower())
+    try:
+        today = datetime.fromtimestamp(seconds(now)).date()
+        if days := _named(_OTHER_NAMES.get(words, words), today) or _numbered(words):
+            return _midnight(days[0]), _midnight(days[1])
+        if not words.isdigit():  # A count of seconds is no way to ask for a report.
+            return max(0, now - parse_duration(text.strip().removeprefix("last "))), now
+    except (BadInput, ValueError, OverflowError):
+        pass
+    raise BadInput(f"{text[:80]!r} is not a period. Write {PERIOD_FORMS}.")
+
+
+def _named(words: str, today: date) -> tuple[date, date] | None:
+    if not (found := re.fullmatch(r"(this|last)-(day|week|month|quarter|year)", words)):
+        return None
+    back, unit = found[1] == "last", found[2]
+    if length := _MONTHS_IN.get(unit):
+        return _months(today.year, ((today.month - 1) // length - back) * length, length)
+    days = timedelta(7 if unit == "week" else 1)
+    start = today - timedelta(today.weekday() % days.days) - back * days
+    return start, start + days
+
+
+def _numbered(words: str) -> tuple[date, date] | None:
+    if found := re.fullmatch(r"(2[0-9]{3})(?:-q([1-4])|-(0?[1-9]|1[0-2]))?", words):
+        length = 3 if found[2] else 1 if found[3] else 12
+        return _months(int(found[1]), (int(found[2] or found[3] or 1) - 1) * length, length)
+    if re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", words):
+        return (day := date.fromisoformat(words)), day + timedelta(1)
+    return None
+
+
+def _months(year: int, first: int, count: int) -> tuple[date, date]:
+    """`first` counts from 0 in that year."""
+    start, end = (date(year + each // 12, each % 12 + 1, 1) for each in (first, first + count))
+    return start, end
+
+
+def _midnight(day: date) -> Millis:
+    return max(0, round(datetime(day.year, day.month, day.day).timestamp() * SECOND))
+
+
+# MERGED: The time of day, in the journal's unit. The core and the folds never read it.
+
+NANOSECONDS_PER_MILLI = 1_000_000
+
+
+def wall_clock() -> Millis:
+    return time.time_ns() // NANOSECONDS_PER_MILLI

@@ -9,8 +9,8 @@ from tenure.schemas.units import DAY, WHOLE, Millis, Parts
 
 MAX_RUNS_PER_SAMPLE = 500
 LONGEST_SPAN: Millis = 7 * DAY
-DEFAULT_DAYS = 7
-DAYS_KEPT = 90
+DEFAULT_USAGE_DAYS = 7
+USAGE_DAYS_KEPT = 90
 
 _LARGEST = 2**53  # Any reader of JSON can hold it.
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from tenure.schemas.errors import TenureError
-from tenure.streams.log import Deposed, LogUnavailable, Message, Record, Writer
+from tenure.streams.log import LeadershipLost, LogUnavailable, Message, Record, Writer
 from tenure.streams.log_file import BATCH_RECORDS, LogFile, Write
 from tenure.streams.topics import Topic
 
@@ -98,7 +98,7 @@ class EmbeddedLog:
                 continue
             for offsets, records in zip(group, stored, strict=True):
                 if records is None:
-                    _settle(offsets, Deposed("another decision service has taken the lead"))
+                    _settle(offsets, LeadershipLost("another decision service has taken the lead"))
                     continue
                 _settle(offsets, [record.offset for record in records])
                 for follower in self._followers:

@@ -27,7 +27,7 @@ from tenure.schemas.events import (
     Unreadable,
     UsageEvent,
 )
-from tenure.schemas.hosts import find_name_fault
+from tenure.schemas.hosts import find_host_name_fault
 from tenure.schemas.limits import MAX_EVENT_BYTES
 from tenure.schemas.usage import UsageSampled, find_sample_fault
 from tenure.streams.log import Log, Record
@@ -103,7 +103,7 @@ def _decode_bounded(codec: Codec[T], value: bytes) -> T:
 def decode_usage(record: Record) -> UsageEvent:
     event = _decode_bounded(USAGE_EVENTS, record.value)
     if isinstance(event, UsageSampled) and (
-        fault := find_name_fault(event.host) or find_sample_fault(event)
+        fault := find_host_name_fault(event.host) or find_sample_fault(event)
     ):
         raise Undecodable(fault)
     return event

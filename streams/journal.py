@@ -39,7 +39,7 @@ def is_barrier(record: Record) -> bool:
     return (record.key, record.value) == (BARRIER.key, BARRIER.value)
 
 
-def stored_form(value: bytes) -> Message:
+def journal_message(value: bytes) -> Message:
     """A step's bytes, keyed by their hash, so that a change to the last step shows too."""
     return Message(Topic.JOURNAL, value, hashlib.sha256(value).hexdigest().encode())
 
@@ -50,13 +50,13 @@ def messages_of(step: Step, stored: bytes | None = None) -> list[Message]:
     A step that is copied from another log keeps the bytes that were `stored` there.
     """
     published = [Message(Topic.DECISIONS, DECISIONS.encode(each)) for each in step.published()]
-    return [stored_form(stored or STEPS.encode(step)), *published]
+    return [journal_message(stored or STEPS.encode(step)), *published]
 
 
 def read_step(record: Record, head: Head) -> Step:
     """The step in a record, once it is shown to follow from `head`."""
     expected = head.step + 1
-    if stored_form(record.value).key != record.key:
+    if journal_message(record.value).key != record.key:
         raise BrokenJournal(expected, "was altered: its bytes do not match its hash")
     try:
         step = STEPS.decode(record.value)

@@ -27,7 +27,7 @@ class LogUnavailable(Unavailable):
     """The log did not answer, or could not store. A write may or may not have happened."""
 
 
-class Deposed(TenureError):
+class LeadershipLost(TenureError):
     """Another leader has fenced this one, which can write no more."""
 
 
@@ -59,7 +59,7 @@ class Log(Protocol):
         """Wait to be elected, then fence every earlier writer.
 
         An election is advice, and only the fencing is safe. A leader that loses its seat learns
-        so from `Deposed`, raised out of the block or by its next commit.
+        so from `LeadershipLost`, raised out of the block or by its next commit.
         """
 
     async def close(self) -> None: ...

@@ -12,7 +12,7 @@ from tenure.projections.runs import RunSummary
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Unit
-from tenure.schemas.config import ROOT
+from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.decisions import Condemn, Undrain
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Cause

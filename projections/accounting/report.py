@@ -12,8 +12,8 @@ from tenure.projections.accounting.usage_ledger import (
     PoolSupply,
     UsageLedger,
 )
-from tenure.schemas.config import ROOT, is_within, parent_of
-from tenure.schemas.report import BudgetSeries, Figures, Grouping, Series
+from tenure.schemas.config.cluster import ROOT, is_within, parent_of
+from tenure.schemas.http.reports import BudgetSeries, Figures, Grouping, Series
 from tenure.schemas.units import Millis, seconds
 
 HOURS_DIGITS = 4  # A second of one GPU still shows.

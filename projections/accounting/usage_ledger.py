@@ -16,9 +16,9 @@ from tenure.projections.accounting.gpu_time import (
     owed_for,
     owed_fractions,
 )
-from tenure.schemas.config import ROOT
+from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.report import Grouping
+from tenure.schemas.http.reports import Grouping
 from tenure.schemas.units import DAY, HOUR, WHOLE, Millis, Parts
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
 
-from tenure.schemas.report import Spread
+from tenure.schemas.http.reports import Spread
 from tenure.schemas.units import MINUTE, Millis
 
 DEBUG, UNALLOCATED = "debug", "unallocated"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tenure.projections.fair_share.meter import Meter
-from tenure.schemas.config import Caps, Config, is_within
+from tenure.schemas.config.cluster import Caps, Config, is_within
 from tenure.schemas.units import Millis, Parts
 
 

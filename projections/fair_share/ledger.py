@@ -8,7 +8,7 @@ from math import ceil
 
 from tenure.projections.fair_share.meter import BUCKETS, FRESH_USE_WEIGHT, Meter
 from tenure.projections.state.jobs import Job
-from tenure.schemas.config import ROOT, Budget, parent_of
+from tenure.schemas.config.cluster import ROOT, Budget, parent_of
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import HOUR, SECOND, WHOLE, Millis, Parts, seconds
 from tenure.schemas.usage import PastUse

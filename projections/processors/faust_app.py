@@ -19,7 +19,7 @@ from tenure.projections.processors.journal import (
 )
 from tenure.projections.retrying import retrying
 from tenure.projections.sql.database import Database
-from tenure.streams.kafka.faults import answered
+from tenure.streams.kafka.faults import with_timeout
 from tenure.streams.kafka.parts import Joiner
 from tenure.streams.kafka.settings import KafkaSettings
 from tenure.streams.log import Log, Record
@@ -78,7 +78,7 @@ class FaustProcessor:
             await deliver(samples.noack_take(most, linger), Topic.USAGE, usage.handle)
 
         try:
-            async with answered(self._settings, "process the journal", 4):
+            async with with_timeout(self._settings, "process the journal", 4):
                 await app.start()
             while not failure.done():
                 await app.check()

@@ -16,7 +16,7 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
 from tenure.streams.kafka import clients
-from tenure.streams.kafka.faults import explained
+from tenure.streams.kafka.faults import translating_errors
 from tenure.streams.kafka.settings import KafkaSettings
 from tenure.streams.topics import Topic
 
@@ -30,7 +30,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
     app: "JournalApp"
 
     def _create_consumer(self, loop: Any) -> AIOKafkaConsumer:
-        return clients.member(
+        return clients.group_member(
             self.app.kafka, GROUP, max_poll_records=self.app.conf.stream_buffer_maxsize
         )
 
@@ -102,7 +102,7 @@ class JournalApp(faust.App):
 
     async def check(self) -> None:
         """Raise whatever has broken the app."""
-        with explained(self.kafka, "process the journal"):
+        with translating_errors(self.kafka, "process the journal"):
             if self.crash_reason is not None:
                 raise self.crash_reason
             await cast(_Consumer, self.consumer)._thread.check()

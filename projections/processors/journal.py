@@ -25,7 +25,7 @@ from tenure.projections.sql.position import (
     position_in,
     read_position,
 )
-from tenure.schemas.errors import first_of
+from tenure.schemas.errors import first_error
 from tenure.streams.journal import BrokenJournal, Head, is_barrier, read_step
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
@@ -66,7 +66,7 @@ class Processor:
                 tasks.create_task(retrying(self._follow))
                 tasks.create_task(usage.run())
         except ExceptionGroup as group:
-            first = first_of(group)
+            first = first_error(group)
             raise first from first.__cause__
 
     async def handle(self, records: Sequence[Record]) -> None:

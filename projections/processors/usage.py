@@ -9,10 +9,10 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.usage import RollUps
 from tenure.schemas.avro.codec import Undecodable
 from tenure.schemas.events import UsageEvent
-from tenure.schemas.monitoring import Pulse
+from tenure.schemas.http.monitoring import Pulse
+from tenure.schemas.times import wall_clock
 from tenure.schemas.units import HOUR, Millis
 from tenure.schemas.usage import UsageSampled
-from tenure.schemas.wall_clock import wall_clock
 from tenure.streams.events import decode_usage
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic

@@ -17,7 +17,7 @@ from tenure.projections.sql.rows import Values
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.transitions import apply
-from tenure.schemas.config import is_within
+from tenure.schemas.config.cluster import is_within
 from tenure.schemas.decisions import AboutHost, AboutJob, ChangeBudget, Decision, host_of, jobs_of
 from tenure.schemas.steps import Step
 from tenure.schemas.units import DAY

@@ -13,7 +13,7 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.rows import ended_job_from, json_text, request_from, run_from
 from tenure.projections.sql.tables import decisions, jobs, late_output, output, runs
 from tenure.projections.state.jobs import Job
-from tenure.schemas.config import ROOT
+from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import JobState
 from tenure.schemas.units import Millis

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import unquote, urlencode, urlsplit
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.loopback import is_loopback
+from tenure.schemas.system.loopback import is_loopback
 
 CONNECT_SECONDS = 4
 STATEMENT_SECONDS = 60

@@ -26,7 +26,7 @@ from tenure.projections.sql import tables
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.history import in_subtree
 from tenure.projections.sql.tables import hourly_load, openings, shifts
-from tenure.schemas.report import Repairs, Report, Waits
+from tenure.schemas.http.reports import Repairs, Report, Waits
 from tenure.schemas.units import HOUR, Millis, seconds
 
 _Row = Any  # Its columns are chosen as the query is built.

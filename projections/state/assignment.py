@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.hosts import Host
 from tenure.projections.state.jobs import Job
-from tenure.schemas.config import Policy
+from tenure.schemas.config.cluster import Policy
 from tenure.schemas.decisions import Place
 from tenure.schemas.hosts import AssignedRun, Assignment, Care
 from tenure.schemas.units import SECOND, Millis

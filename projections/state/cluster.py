@@ -13,7 +13,7 @@ from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool, Unit
 from tenure.projections.state.queue import count_down
 from tenure.projections.state.slots import Slots
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
 from tenure.schemas.decisions import Call
 from tenure.schemas.hosts import DEFAULT_POOL, Cause, HostState
 from tenure.schemas.jobs import JobState

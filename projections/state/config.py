@@ -9,8 +9,15 @@ import msgspec
 from msgspec.structs import replace
 
 from tenure.schemas import decisions as d
-from tenure.schemas.config import Config
-from tenure.schemas.delegation import BudgetChange, Person, changed, overlaid, person_after, renamed
+from tenure.schemas.config.changes import (
+    BudgetChange,
+    Person,
+    budget_name_after,
+    config_after,
+    config_with_settings,
+    person_after,
+)
+from tenure.schemas.config.cluster import Config
 from tenure.schemas.units import Millis
 
 
@@ -31,7 +38,9 @@ class ConfigState(msgspec.Struct):
     people: dict[str, Person] = {}
 
     def in_force(self) -> Config:
-        return overlaid(self.lasting, (self.plans[number].change for number in self.begun))
+        return config_with_settings(
+            self.lasting, (self.plans[number].change for number in self.begun)
+        )
 
     def account_of(self, user: str) -> str:
         person = self.people.get(user)
@@ -60,13 +69,16 @@ class ConfigState(msgspec.Struct):
                 assert_never(decision)
 
     def _change(self, change: BudgetChange, edit: Edit) -> None:
-        if (lasting := changed(self.lasting, change)) != self.lasting:
+        if (lasting := config_after(self.lasting, change)) != self.lasting:
             self.lasting, self.version = lasting, self.version + 1
             self.edits |= dict.fromkeys(filter(None, (change.budget, change.to)), edit)
         for name in (*change.members, *change.managers):
             self.people.setdefault(name, Person(name))
         self.people = {name: person_after(each, change) for name, each in self.people.items()}
         for number, plan in self.plans.items():
-            budget, to = renamed(plan.change.budget, change), renamed(plan.change.to, change)
+            budget, to = (
+                budget_name_after(plan.change.budget, change),
+                budget_name_after(plan.change.to, change),
+            )
             moved = replace(plan.change, budget=budget, to=to)
             self.plans[number] = replace(plan, change=moved)

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from tenure.projections.state.cluster import Cluster, start_waiting, stop_waiting
 from tenure.projections.state.jobs import Job
 from tenure.schemas import decisions as d
-from tenure.schemas.config import is_within
-from tenure.schemas.delegation import BudgetChange, Verb, renamed
+from tenure.schemas.config.changes import BudgetChange, Verb, budget_name_after
+from tenure.schemas.config.cluster import is_within
 
 
 def change_config(cluster: Cluster, decision: d.AboutConfig) -> None:
@@ -36,11 +36,13 @@ def _move(cluster: Cluster, move: BudgetChange) -> None:
     for job in jobs:
         _strike_from_books(cluster, job)
     for pool in cluster.pools.values():
-        pool.ledger.rename(lambda name: renamed(name, move))
-    cluster.caps.meters = {renamed(b, move): meter for b, meter in cluster.caps.meters.items()}
+        pool.ledger.rename(lambda name: budget_name_after(name, move))
+    cluster.caps.meters = {
+        budget_name_after(b, move): meter for b, meter in cluster.caps.meters.items()
+    }
     put_in_force(cluster)
     for job in jobs:
-        job.budget = renamed(job.budget, move)
+        job.budget = budget_name_after(job.budget, move)
         job.request = replace(job.request, budget=job.request.budget and job.budget)
         _enter_in_books(cluster, job)
 

@@ -6,7 +6,7 @@ import msgspec
 
 from tenure.projections.fair_share.meter import Meter
 from tenure.schemas import decisions as d
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
 from tenure.schemas.units import HOUR, Millis
 
 PRICE_UNITS = 10**6  # to one of the currency, so that a price is a whole number

@@ -2,8 +2,8 @@
 
 import msgspec
 
+from tenure.schemas.config.health import Condition
 from tenure.schemas.decisions import PlanMaintenance, Repair
-from tenure.schemas.health import Condition
 from tenure.schemas.hosts import Cause, HostSpec, LostRun
 from tenure.schemas.units import Millis
 

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import asdict
 
-from tenure.schemas.config import ROOT
+from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.decisions import Admit, Leave
 from tenure.schemas.hosts import DEFAULT_POOL, Order
 from tenure.schemas.jobs import JobRequest, JobState, Member, Outcome, Rendezvous

@@ -15,7 +15,7 @@ from tenure.projections.state.hosts import Host
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.queue import Queue
 from tenure.projections.state.slots import HostsByCount, SlotIndex, Slots, mask_of
-from tenure.schemas.config import ROOT, Config
+from tenure.schemas.config.cluster import ROOT, Config
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Member

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from tenure.projections.state.allocations import Allocation, Mask
 from tenure.projections.state.hosts import Host
-from tenure.schemas.hosts import Supply
+from tenure.schemas.hosts import CpusAndMemory
 from tenure.schemas.units import NEVER, WHOLE, Parts, natural_key
 
 Rooms = dict[int, Parts]  # what is left of each GPU that is shared
@@ -49,7 +49,7 @@ class Slots:
         self.number = host.number
         self.tier = host.tier
         self.size = 0
-        self.supply = Supply(0, 0)
+        self.supply = CpusAndMemory(0, 0)
         self.ready = False
         self.closes = NEVER  # when it is to be empty for maintenance
         self.avoided: Mask = 0  # busy outside any run

@@ -1,7 +1,7 @@
 """Decisions about who is due what: the configuration, budgets, people and past use."""
 
-from tenure.schemas.config import Config
-from tenure.schemas.delegation import BudgetChange, Person
+from tenure.schemas.config.changes import BudgetChange, Person
+from tenure.schemas.config.cluster import Config
 from tenure.schemas.frozen import Tagged
 from tenure.schemas.units import Millis
 from tenure.schemas.usage import PastUse

@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec.structs import replace
 
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.own_account import own_account
+from tenure.schemas.system.accounts import own_account
 
 
 class AccountMode(StrEnum):

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.hosts import HostSpec, find_name_fault
+from tenure.schemas.hosts import HostSpec, find_host_name_fault
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.discovery.machine import (
@@ -74,7 +74,7 @@ async def serve(
     relay: ApiLink | None = None,
 ) -> None:
     for host in hosts:
-        if fault := find_name_fault(host.name):
+        if fault := find_host_name_fault(host.name):
             raise BadInput(fault)
     raise_locked_memory()
     launcher = LauncherHandle(folder / LAUNCHER_LOG)

@@ -6,9 +6,9 @@ The answer depends on the situation alone: an action is asked for again until it
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from tenure.schemas.config.health import Condition
 from tenure.schemas.events import AgentReport, HostJoined, RunExited
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.health import Condition
 from tenure.schemas.hosts import AssignedRun, Assignment, HostSpec, Order
 from tenure.schemas.jobs import Ending
 from tenure.schemas.units import WHOLE, Parts

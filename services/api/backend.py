@@ -8,7 +8,7 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.store import Environments, Output, Sessions, Shells, Tokens
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
-from tenure.schemas.api import JobView, TokenView
+from tenure.schemas.http.jobs import JobView, TokenView
 from tenure.services.api.auth.authentication import Authenticator, OpenRequests
 from tenure.services.api.auth.credentials import RunTokens, SignIns
 from tenure.services.api.auth.roles import Action, reaches

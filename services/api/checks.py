@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import msgspec
 from litestar.params import QueryParameter
 
-from tenure.schemas.api import MAX_WAIT_SECONDS
-from tenure.schemas.delegation import is_name
+from tenure.schemas.config.changes import is_valid_name
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.jobs import MAX_WAIT_SECONDS
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import LONGEST_DURATION, SECOND, Millis, parse_duration, seconds
 
@@ -55,7 +55,7 @@ def check_text(field: str, text: str | None, most: int = MAX_TEXT_LENGTH) -> Non
 
 def check_user(user: str) -> None:
     check_text("user", user)
-    if not is_name(user):
+    if not is_valid_name(user):
         raise BadInput(f"`user` is {user!r}, which is no name. Use the person's account name.")
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
 
-from tenure.schemas.agent_protocol import UNSERVED_STATUS
-from tenure.schemas.api import MAX_BODY_BYTES, Problem
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
+from tenure.schemas.formats import PROTOCOL_MISMATCH_STATUS
+from tenure.schemas.http.jobs import MAX_BODY_BYTES, Problem
 
 TOO_LARGE = f"the body is over the limit of {MAX_BODY_BYTES:,} bytes. Send less."
 
@@ -51,7 +51,7 @@ _STATUSES = {
     Forbidden: 403,
     NotFound: 404,
     Conflict: 409,
-    Unserved: UNSERVED_STATUS,
+    Unserved: PROTOCOL_MISMATCH_STATUS,
     Throttled: 429,
     Unavailable: 503,
 }

@@ -12,7 +12,7 @@ from typing import Any
 
 from litestar.types import ASGIApp
 
-from tenure.schemas.api import MAX_BODY_BYTES, Role, TokenView
+from tenure.schemas.http.jobs import MAX_BODY_BYTES, Role, TokenView
 from tenure.services.api.errors import Throttled
 
 REQUESTS_PER_SECOND = 5000

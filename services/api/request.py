@@ -7,10 +7,10 @@ from litestar import Request
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 
-from tenure.schemas.agent_protocol import PROTOCOL_HEADER, find_protocol_fault
-from tenure.schemas.api import STEP_HEADER, TokenView, step_in
 from tenure.schemas.errors import BadInput
-from tenure.schemas.hosts import find_name_fault
+from tenure.schemas.formats import PROTOCOL_HEADER, find_protocol_fault
+from tenure.schemas.hosts import find_host_name_fault
+from tenure.schemas.http.jobs import STEP_HEADER, TokenView, step_in
 from tenure.services.api import checks, limits
 from tenure.services.api.auth.credentials import PROOF_HEADER, session_secret
 from tenure.services.api.auth.roles import Action, as_of_now, require_reach, require_role
@@ -49,7 +49,7 @@ async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandle
     require_role(token, action)
     backend.run_tokens.require_own_job(token, action, call.path_params.get("id"))
     if (host := call.path_params.get("host")) is not None:
-        if fault := find_name_fault(host):
+        if fault := find_host_name_fault(host):
             raise BadInput(fault)
         require_reach(token, action, host)
     payer = backend.throttle.admit(token, host, str(call.scope.get("method")))

@@ -19,7 +19,7 @@ from tenure.projections.state.assignment import heartbeat_gap
 from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import API_HEARTBEAT
-from tenure.schemas.line import MAX_FRAME_BYTES
+from tenure.schemas.http.exec_stream import MAX_FRAME_BYTES
 from tenure.schemas.units import SECOND, Millis, seconds
 from tenure.services.api.app import build_app
 from tenure.services.api.backend import Backend

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from tenure.schemas.api import MAX_BODY_BYTES, Problem
+from tenure.schemas.http.jobs import MAX_BODY_BYTES, Problem
 from tenure.services.api.errors import TOO_LARGE
 from tenure.services.api.monitoring.metrics import Metrics
 

@@ -20,7 +20,7 @@ from tenure.schemas.avro.schema import full_name, schema_of
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Tagged
-from tenure.schemas.whole_file import replacing
+from tenure.schemas.system.disk import atomic_write
 from tenure.services.audit.chain import Batches, Chain
 from tenure.services.audit.container import MAX_BLOCK_BYTES, BlockTooLarge, Container
 from tenure.streams.log import Record
@@ -64,7 +64,7 @@ async def write_archive(path: Path, chain: Chain, store: AsyncIterable[bytes] | 
     """It replaces only an older archive, and only once it is whole."""
     try:
         _check_replaceable(path)
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             metadata = _metadata(with_store=store is not None)
             writer = Writer(file, schema_of(Entry), codec="deflate", metadata=metadata)
             async with aclosing(chain):

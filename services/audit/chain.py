@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.steps import Step
-from tenure.streams.journal import BrokenJournal, Head, is_barrier, read_step, stored_form
+from tenure.streams.journal import BrokenJournal, Head, is_barrier, journal_message, read_step
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
 
@@ -71,7 +71,7 @@ async def check_links(log: Log) -> int:
         async for records in batches:
             for record in filterfalse(is_barrier, records):
                 is_linked = head.step and head.hash.encode() in record.value
-                if not is_linked or stored_form(record.value).key != record.key:
+                if not is_linked or journal_message(record.value).key != record.key:
                     try:
                         read_step(record, head)
                     except BrokenJournal as fault:

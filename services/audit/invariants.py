@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import assert_never
 
 from tenure.schemas import decisions as d
+from tenure.schemas.config.health import Condition
 from tenure.schemas.errors import TenureError
-from tenure.schemas.health import Condition
 from tenure.schemas.hosts import Cause, HostSpec
 from tenure.schemas.jobs import Member, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP

@@ -17,7 +17,7 @@ from tenure.projections.sql.position import check_origin, read_position
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import HostSilent
 from tenure.schemas.steps import Intake, Step
-from tenure.schemas.wall_clock import wall_clock
+from tenure.schemas.times import wall_clock
 from tenure.services.audit.archive import Archive, End
 from tenure.services.audit.chain import Chain, chain_of, head_of
 from tenure.services.policy.core import POLICY_VERSION, decide

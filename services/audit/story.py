@@ -8,7 +8,7 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.delegation import BudgetChange, renamed
+from tenure.schemas.config.changes import BudgetChange, budget_name_after
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.notation import JobId, Reference, parse_reference
@@ -99,7 +99,7 @@ class _Teller:
 
     def _is_moved_by(self, change: BudgetChange) -> bool:
         job = self.cluster.live.get(self._job)
-        return job is not None and renamed(job.budget, change) != job.budget
+        return job is not None and budget_name_after(job.budget, change) != job.budget
 
     def _is_on(self, host: str) -> bool:
         job = self.cluster.live.get(self._job)

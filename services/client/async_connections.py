@@ -2,8 +2,8 @@
 
 import aiohttp
 
-from tenure.schemas.api import STEP_HEADER, step_in
-from tenure.schemas.socket_owners import listener_uid
+from tenure.schemas.http.jobs import STEP_HEADER, step_in
+from tenure.schemas.system.loopback import listener_uid
 from tenure.services.client.dialogue import (
     CONNECT_SECONDS,
     Reply,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
-from tenure.schemas.api import JobView, OutputChunk, Why
+from tenure.schemas.http.jobs import JobView, OutputChunk, Why
 from tenure.schemas.notation import JobId
 from tenure.services.client import (
     cluster_calls,

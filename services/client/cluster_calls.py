@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from tenure.schemas.api import JournalPage, Role, TokenRequest, TokenView
-from tenure.schemas.cluster_views import (
+from tenure.schemas.errors import BadInput
+from tenure.schemas.hosts import find_host_name_fault
+from tenure.schemas.http.hosts import (
     MAX_SEEDED_USES,
     BudgetView,
     HostView,
@@ -14,15 +15,13 @@ from tenure.schemas.cluster_views import (
     SeedRequest,
     SeedResult,
 )
-from tenure.schemas.errors import BadInput
-from tenure.schemas.hosts import find_name_fault
-from tenure.schemas.monitoring import SetUp
+from tenure.schemas.http.jobs import JournalPage, Role, TokenRequest, TokenView
+from tenure.schemas.http.monitoring import SetUp, Starved
+from tenure.schemas.http.people import Link
 from tenure.schemas.notation import JobId
-from tenure.schemas.sign_in import Link
-from tenure.schemas.starvation import Starved
 from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
 from tenure.schemas.units import SECOND, seconds
-from tenure.schemas.usage import DEFAULT_DAYS, PastUse, UsageView
+from tenure.schemas.usage import DEFAULT_USAGE_DAYS, PastUse, UsageView
 from tenure.services.client.dialogue import Dialogue, ask, request
 from tenure.services.client.submission import Duration, in_seconds
 
@@ -104,7 +103,7 @@ def usage(
     job: JobId | None = None,
     user: str | None = None,
     budget: str | None = None,
-    days: int = DEFAULT_DAYS,
+    days: int = DEFAULT_USAGE_DAYS,
 ) -> Dialogue[list[UsageView]]:
     """What a job, user or budget really used, then its largest parts. With none, everyone's."""
     asked = request("GET", "usage", job=job, user=user, budget=budget, days=days)
@@ -156,6 +155,6 @@ def unix_time(moment: Moment) -> float:
 
 
 def _path(host: str) -> str:
-    if fault := find_name_fault(host):
+    if fault := find_host_name_fault(host):
         raise BadInput(fault)
     return f"hosts/{host}"

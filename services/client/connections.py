@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from tenure.schemas.api import STEP_HEADER, step_in
-from tenure.schemas.socket_owners import server_uid
+from tenure.schemas.http.jobs import STEP_HEADER, step_in
+from tenure.schemas.system.loopback import server_uid
 from tenure.services.client.dialogue import (
     CONNECT_SECONDS,
     Reply,

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from tenure.schemas import delegation_views as v
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http import budgets as v
 from tenure.services.client.cluster_calls import Moment, unix_time
 from tenure.services.client.dialogue import Dialogue, ask, request
 from tenure.services.client.submission import Duration, in_seconds

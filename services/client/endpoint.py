@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from tenure.schemas.entering import RUN_CA_FILE, RUN_TOKEN, RUN_URL
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.loopback import is_loopback
-from tenure.schemas.text_file import read_text
+from tenure.schemas.http.exec import RUN_CA_FILE, RUN_TOKEN, RUN_URL
+from tenure.schemas.system.loopback import is_loopback
+from tenure.schemas.system.text_files import read_text
 from tenure.services.client.errors import NoCluster
 from tenure.services.client.home import Home
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
-from tenure.schemas.line import RESUME_SECONDS, Frame, Kind, Line, frames
+from tenure.schemas.http.exec_stream import RESUME_SECONDS, Frame, Kind, Line, frames
 from tenure.services.client.relay import Connection
 
 STDOUT, STDERR = 1, 2

@@ -11,7 +11,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from tenure.schemas.entering import RUN_CA_FILE, RUN_TOKEN, RUN_URL, Ticket
+from tenure.schemas.http.exec import RUN_CA_FILE, RUN_TOKEN, RUN_URL, Ticket
 from tenure.schemas.notation import JobId, parse_reference
 from tenure.services.client.client import Client
 from tenure.services.client.dialogue import ask, request

@@ -7,7 +7,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import msgspec
 
-from tenure.schemas.api import (
+from tenure.schemas.errors import Unavailable
+from tenure.schemas.http.jobs import (
     MAX_BATCH_JOBS,
     MAX_BODY_BYTES,
     MAX_PAGE_JOBS,
@@ -19,7 +20,6 @@ from tenure.schemas.api import (
     Submission,
     Why,
 )
-from tenure.schemas.errors import Unavailable
 from tenure.schemas.jobs import JobState
 from tenure.schemas.notation import JobId, parse_reference
 from tenure.services.client.dialogue import (

@@ -7,9 +7,9 @@ from io import BytesIO
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
-from tenure.schemas.entering import Ticket
 from tenure.schemas.errors import Unavailable
-from tenure.schemas.line import Frame, frames
+from tenure.schemas.http.exec import Ticket
+from tenure.schemas.http.exec_stream import Frame, frames
 from tenure.services.client.connections import socket_to
 from tenure.services.client.endpoint import Endpoint
 

@@ -6,9 +6,8 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.periods import parse_period
-from tenure.schemas.report import Grouping, Report
-from tenure.schemas.times import parse_time_past
+from tenure.schemas.http.reports import Grouping, Report
+from tenure.schemas.times import parse_period, parse_time_past
 from tenure.schemas.units import SECOND, seconds
 from tenure.services.client.dialogue import Dialogue, ask, request
 from tenure.services.client.submission import Duration, in_seconds

@@ -3,7 +3,7 @@
 from typing import TypeVar
 from urllib.parse import quote
 
-from tenure.schemas.entering import Piece, SavedShell, ShellView
+from tenure.schemas.http.exec import Piece, SavedShell, ShellView
 from tenure.services.client.dialogue import FOR_EVER, Request, ask, request
 from tenure.services.client.entering import EnteringClient
 

@@ -14,9 +14,9 @@ from typing import Any, SupportsIndex
 
 import msgspec
 
-from tenure.schemas.api import Submission, Terms
-from tenure.schemas.credentials import without_credentials
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.credentials import without_credentials
+from tenure.schemas.http.jobs import Submission, Terms
 from tenure.schemas.notation import RANDOM_KEY_PREFIX, JobId, format_indices, parse_reference
 from tenure.schemas.units import parse_duration, seconds
 

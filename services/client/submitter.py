@@ -1,6 +1,6 @@
 """A client that only submits, for the commands whose start-up is on every job's path."""
 
-from tenure.schemas.api import JobView, Submission
+from tenure.schemas.http.jobs import JobView, Submission
 from tenure.services.client import job_calls
 from tenure.services.client.caller import Caller
 

@@ -1,8 +1,8 @@
 """Reads decisions in order, each once, from the first or from a cursor."""
 
-from tenure.schemas.api import DecisionPage
 from tenure.schemas.decision_json import from_json
 from tenure.schemas.decisions import Finish, Published
+from tenure.schemas.http.jobs import DecisionPage
 from tenure.services.client import job_calls
 from tenure.services.client.dialogue import Feed, read_page
 

@@ -10,10 +10,10 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from tenure.projections.replica import Replica
+from tenure.schemas.config.pools import Tier, TierHost
 from tenure.schemas.decisions import Grow, Shrink
 from tenure.schemas.errors import TenureError
 from tenure.schemas.events import OrderCarriedOut
-from tenure.schemas.pools import Tier, TierHost
 from tenure.schemas.units import seconds
 from tenure.services.decision.clocks import Clock
 from tenure.services.decision.outcomes import tell_core, told_already

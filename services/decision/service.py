@@ -6,14 +6,14 @@ from contextlib import aclosing
 from pathlib import Path
 
 from tenure.projections.replica import Replica
-from tenure.schemas.errors import first_of
-from tenure.schemas.wall_clock import wall_clock
+from tenure.schemas.errors import first_error
+from tenure.schemas.times import wall_clock
 from tenure.services.decision.buyer import Supplier
 from tenure.services.decision.clocks import Clock
 from tenure.services.decision.faults import Faults, StepFailed
 from tenure.services.decision.leader import Leader
 from tenure.streams.journal import BARRIER, refuse_lost_journal
-from tenure.streams.log import Deposed, Log, LogUnavailable, Writer
+from tenure.streams.log import LeadershipLost, Log, LogUnavailable, Writer
 from tenure.streams.topics import Topic
 
 logger = logging.getLogger(__name__)
@@ -42,8 +42,8 @@ class DecisionService:
                 # A task of its own, so that its task groups never count as cancelling this one.
                 await asyncio.create_task(self._stand())
             except ExceptionGroup as group:
-                self._survive(first_of(group))
-            except (Deposed, LogUnavailable) as error:
+                self._survive(first_error(group))
+            except (LeadershipLost, LogUnavailable) as error:
                 self._survive(error)
             finally:
                 self.leading.clear()
@@ -75,7 +75,7 @@ class DecisionService:
             try:
                 await asyncio.create_task(leader.run(self._supplier))
             except* StepFailed as group:
-                failure = first_of(group)
+                failure = first_error(group)
                 logger.error("%s", failure, exc_info=failure.__cause__)
             replica = await Replica.restore(self._log, self._snapshots)
             epoch = await self._fold_to_barrier(replica, writer)
@@ -97,7 +97,7 @@ class DecisionService:
         raise LogUnavailable("the journal ended before this leader's barrier")
 
     def _survive(self, error: Exception) -> None:
-        if not isinstance(error, Deposed | LogUnavailable):
+        if not isinstance(error, LeadershipLost | LogUnavailable):
             raise error
         if (task := asyncio.current_task()) and task.cancelling():
             raise asyncio.CancelledError  # A task group that fails as it is cancelled drops that.

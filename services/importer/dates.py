@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import DAY, SECOND, Millis
-from tenure.services.importer.choices import DateOrder
-from tenure.services.importer.dump_file import Unreadable, dump_lines
+from tenure.services.importer.dump_file import UnreadableRow, dump_lines
+from tenure.services.importer.options import DateOrder
 
 NO_TIME = frozenset(("", "unknown", "none", "n/a", "na", "nan", "nat", "null", "-", "0"))
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -24,7 +24,7 @@ _YEAR_LAST = re.compile(r"\b([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})
 _YEAR_LAST_IN_A_LINE = re.compile(_YEAR_LAST.pattern + r",? +[0-9]{1,2}:")
 
 
-class Dates:
+class DateReader:
     """A time with no zone is local. Whether 01/02 is in January is never guessed."""
 
     def __init__(self, path: Path, order: DateOrder | None) -> None:
@@ -38,7 +38,7 @@ class Dates:
         try:
             time = round(self._seconds(text) * SECOND)
         except (ValueError, OverflowError):
-            raise Unreadable(
+            raise UnreadableRow(
                 f"{column} is {cell[:40]!r}, and not a time such as 2026-03-01T14:30:00"
             ) from None
         return None if abs(time) < DAY else time  # Slurm's time 0, printed as a date
@@ -72,10 +72,10 @@ class Dates:
             for date in _YEAR_LAST_IN_A_LINE.finditer(line):
                 if order := _order_shown_by(date):
                     return order
-        raise DoubtfulDate(doubtful)
+        raise AmbiguousDate(doubtful)
 
 
-class DoubtfulDate(Exception):
+class AmbiguousDate(Exception):
     def fault(self, path: Path, line: int) -> BadInput:
         return BadInput(
             f"{path}, line {line}: the date {self} may start with its day or its month, "

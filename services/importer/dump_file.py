@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.text_file import BYTE_ORDER_MARK, MAX_LINE_LENGTH
-from tenure.services.importer.history import History
+from tenure.schemas.system.text_files import BYTE_ORDER_MARK, MAX_LINE_LENGTH
+from tenure.services.importer.history import ImportedHistory
 
 GZIP_MARK = b"\x1f\x8b"
 # A dump's text is some 10 to 30 times the size of its gzip. Deflate reaches 1,000.
@@ -23,7 +23,7 @@ UNREADABLE = "could not be read"
 MOST_UNREADABLE = 0.05  # Past this part of the rows, it is the file's form that is at fault.
 
 
-class Unreadable(Exception):
+class UnreadableRow(Exception):
     """What is wrong with one row."""
 
 
@@ -79,11 +79,11 @@ def _encoding(path: Path, start: bytes) -> str:
     return "utf-8-sig"
 
 
-def skip_unreadable(history: History, line: int, fault: Unreadable) -> None:
+def skip_unreadable(history: ImportedHistory, line: int, fault: UnreadableRow) -> None:
     history.skipped.add(UNREADABLE, f"line {line}: {fault}")
 
 
-def check_mostly_readable(history: History, path: Path, remedy: str) -> None:
+def check_mostly_readable(history: ImportedHistory, path: Path, remedy: str) -> None:
     unreadable = history.skipped.counts[UNREADABLE]
     rows = len(history.runs) + history.skipped.counts.total()
     if unreadable > MOST_UNREADABLE * rows:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from pathlib import Path
 
-from tenure.schemas.cluster_file.writing import cluster_lines
+from tenure.schemas.config.writing import cluster_lines
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import SECOND, Millis, seconds
@@ -17,10 +17,16 @@ from tenure.services.audit.archive import Archive
 from tenure.services.audit.chain import chain_of
 from tenure.services.audit.moments import iso_time
 from tenure.services.importer import usage_file
-from tenure.services.importer.choices import Choices
-from tenure.services.importer.history import History, PastRun, Tally
-from tenure.services.importer.jobs import cut_to_period, drop_repeats, jobs_of
+from tenure.services.importer.history import (
+    ImportedHistory,
+    PastRun,
+    ReasonCounts,
+    cut_to_period,
+    drop_repeats,
+    jobs_of,
+)
 from tenure.services.importer.journal import read_journal
+from tenure.services.importer.options import ImportOptions
 from tenure.services.importer.proposal import Proposal
 from tenure.services.importer.sacct import read_sacct
 from tenure.services.importer.swf import read_swf
@@ -31,13 +37,13 @@ from tenure.services.simulator.wishes import COLUMNS, cells_of
 FILES = ("cluster.toml", "trace.csv", "history.csv", "usage.csv")
 
 
-class Counted(Frozen, frozen=True):
+class CountedReason(Frozen, frozen=True):
     count: int
     reason: str
     first: str
 
 
-class Imported(Frozen, frozen=True):
+class ImportSummary(Frozen, frozen=True):
     """`start` is the Unix time of the trace's second 0. `load` is its work over the capacity."""
 
     jobs: int
@@ -48,12 +54,12 @@ class Imported(Frozen, frozen=True):
     start: float
     end: float
     load: float
-    skipped: list[Counted]
-    adjusted: list[Counted]
+    skipped: list[CountedReason]
+    adjusted: list[CountedReason]
     notes: list[str]
 
 
-def _read_archive(path: Path, choices: Choices) -> History:
+def _read_archive(path: Path, choices: ImportOptions) -> ImportedHistory:
     with Archive.open(path) as archive:
         return asyncio.run(read_journal(chain_of(archive.batches()), choices))
 
@@ -62,16 +68,16 @@ READERS = {"sacct": read_sacct, "swf": read_swf, "journal": _read_archive}
 
 
 def import_file(
-    source: str, path: Path | str, out: Path | str, choices: Choices | None = None
-) -> Imported:
+    source: str, path: Path | str, out: Path | str, choices: ImportOptions | None = None
+) -> ImportSummary:
     """A live journal has no file: give `read_journal`'s history to `write_import`."""
     if source not in READERS:
         raise BadInput(f"{source!r} is no source. Use one of {', '.join(READERS)}.")
-    choices = choices or Choices()
+    choices = choices or ImportOptions()
     return write_import(READERS[source](Path(path), choices), Path(out), choices)
 
 
-def write_import(history: History, out: Path, choices: Choices) -> Imported:
+def write_import(history: ImportedHistory, out: Path, choices: ImportOptions) -> ImportSummary:
     drop_repeats(history)
     cut_to_period(history, choices)
     _check_some_left(history.runs, history)
@@ -89,7 +95,7 @@ def write_import(history: History, out: Path, choices: Choices) -> Imported:
     return _summary(history, jobs, proposal)
 
 
-def _check_some_left(jobs: list[PastRun], history: History) -> None:
+def _check_some_left(jobs: list[PastRun], history: ImportedHistory) -> None:
     if not jobs:
         why = "".join(
             f"\n  {each.count:,} {each.reason} (first: {each.first})"
@@ -150,11 +156,11 @@ def _seconds(time: Millis) -> float:
     return seconds(time) if time % SECOND else time // SECOND
 
 
-def _summary(history: History, jobs: list[PastRun], proposal: Proposal) -> Imported:
+def _summary(history: ImportedHistory, jobs: list[PastRun], proposal: Proposal) -> ImportSummary:
     cluster, start = proposal.cluster, jobs[0].submit
     gpus = proposal.capacity
     work = sum((proposal.gpus(job) or 0) * job.work for job in jobs)
-    return Imported(
+    return ImportSummary(
         jobs=len(jobs),
         users=len({job.user for job in jobs}),
         budgets=len(cluster.config.leaves()),
@@ -169,5 +175,7 @@ def _summary(history: History, jobs: list[PastRun], proposal: Proposal) -> Impor
     )
 
 
-def _counted(tally: Tally) -> list[Counted]:
-    return [Counted(count, why, tally.firsts[why]) for why, count in tally.counts.most_common()]
+def _counted(tally: ReasonCounts) -> list[CountedReason]:
+    return [
+        CountedReason(count, why, tally.firsts[why]) for why, count in tally.counts.most_common()
+    ]

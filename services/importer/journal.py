@@ -8,24 +8,29 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
-from tenure.schemas.cluster_file.reading import ClusterFile
-from tenure.schemas.config import Budget, is_within
-from tenure.schemas.delegation import BudgetChange, Verb, renamed
+from tenure.schemas.config.changes import BudgetChange, Verb, budget_name_after
+from tenure.schemas.config.cluster import Budget, is_within
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import JobRequest, Outcome
 from tenure.schemas.needs import Needs
 from tenure.schemas.steps import Step
 from tenure.schemas.units import Millis
 from tenure.services.audit.chain import Chain
-from tenure.services.importer.choices import Choices
-from tenure.services.importer.history import NEVER_STARTED, STILL_RUNNING, History, PastRun
-from tenure.services.importer.names import as_name
+from tenure.services.importer.history import (
+    NEVER_STARTED,
+    STILL_RUNNING,
+    ImportedHistory,
+    PastRun,
+    as_name,
+)
+from tenure.services.importer.options import ImportOptions
 from tenure.services.simulator.wishes import Wishes
 
 BUDGET_FIELDS = ("budget", "user")
 
 
-async def read_journal(chain: Chain, choices: Choices) -> History:
+async def read_journal(chain: Chain, choices: ImportOptions) -> ImportedHistory:
     reading = _Reading(choices)
     async with aclosing(chain):
         async for step, _, _ in chain:
@@ -37,8 +42,8 @@ async def read_journal(chain: Chain, choices: Choices) -> History:
 
 
 class _Reading:
-    def __init__(self, choices: Choices) -> None:
-        self.history, self._cluster = History(), Cluster()
+    def __init__(self, choices: ImportOptions) -> None:
+        self.history, self._cluster = ImportedHistory(), Cluster()
         self._fields, self._since = choices.budget_fields(BUDGET_FIELDS), choices.since or 0
         self._keeps_hosts = choices.keeps_hosts
         self._known: dict[Wishes, Wishes] = {}  # so that like jobs share one
@@ -62,7 +67,7 @@ class _Reading:
         if hosts_changed:
             self._note_hosts(step.time)
 
-    def finish(self) -> History:
+    def finish(self) -> ImportedHistory:
         for job in self._cluster.live.values():
             self._skip_if_unstarted(job)
             if job.run is not None:
@@ -75,10 +80,13 @@ class _Reading:
 
     def _follow(self, move: BudgetChange) -> None:
         """As on the cluster, a budget takes its past along."""
-        self._ran_in = [renamed(name, move) for name in self._ran_in]
+        self._ran_in = [budget_name_after(name, move) for name in self._ran_in]
         pairs = zip(self.history.runs, self._ran_in, strict=True)
         self.history.runs[:] = [replace(r, budget=self._path(name, r.user)) for r, name in pairs]
-        moved = (replace(each, name=renamed(each.name, move)) for each in self._budgets.values())
+        moved = (
+            replace(each, name=budget_name_after(each.name, move))
+            for each in self._budgets.values()
+        )
         self._budgets = {each.name: each for each in moved}
 
     def _path(self, budget: str, user: str) -> str:

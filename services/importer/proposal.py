@@ -7,15 +7,15 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from tenure.schemas.cluster_file.host_tables import MAX_HOSTS, usual_host
-from tenure.schemas.cluster_file.reading import ClusterFile
-from tenure.schemas.config import Budget, Config, find_fault, parent_of
+from tenure.schemas.config.cluster import Budget, Config, find_config_fault, parent_of
+from tenure.schemas.config.host_tables import MAX_HOSTS, default_host
+from tenure.schemas.config.pools import PoolConfig
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.pools import PoolConfig
 from tenure.schemas.units import HOUR, Millis
-from tenure.services.importer.choices import Choices
-from tenure.services.importer.history import History, PastRun
+from tenure.services.importer.history import ImportedHistory, PastRun
+from tenure.services.importer.options import ImportOptions
 
 DEFAULT_HOST_GPUS = 8
 WIDEST_SMALL_JOB = 8
@@ -30,7 +30,7 @@ Pools = tuple[PoolConfig, ...]
 
 
 class Proposal:
-    def __init__(self, history: History, choices: Choices) -> None:
+    def __init__(self, history: ImportedHistory, choices: ImportOptions) -> None:
         self._history, self._choices = history, choices
         hosts, pools = _fleet(history, choices)
         self._sizes = Counter(host.gpus for host in hosts if host.gpus)
@@ -81,12 +81,12 @@ class Proposal:
         )
         policy = replace(policy, max_min_runtime=longest)
         config = Config((*budgets, *own_parts), policy, pools=weighed)
-        if fault := find_fault(config):
+        if fault := find_config_fault(config):
             raise BadInput(f"{fault} Another --budget-by may do.")
         return config
 
 
-def _fleet(history: History, choices: Choices) -> tuple[tuple[HostSpec, ...], Pools]:
+def _fleet(history: ImportedHistory, choices: ImportOptions) -> tuple[tuple[HostSpec, ...], Pools]:
     """The journal's own unless others are asked for. Its tiers will grow their hosts again."""
     if history.cluster and choices.keeps_hosts:
         config = history.cluster.config.without_secrets()
@@ -96,7 +96,7 @@ def _fleet(history: History, choices: Choices) -> tuple[tuple[HostSpec, ...], Po
     return _equal_hosts(history, choices), ()
 
 
-def _equal_hosts(history: History, choices: Choices) -> tuple[HostSpec, ...]:
+def _equal_hosts(history: ImportedHistory, choices: ImportOptions) -> tuple[HostSpec, ...]:
     known = history.cluster.hosts if history.cluster else ()
     largest = max((host.gpus for host in known), default=0)
     size = choices.host_gpus or history.host_gpus or largest or DEFAULT_HOST_GPUS
@@ -107,7 +107,7 @@ def _equal_hosts(history: History, choices: Choices) -> tuple[HostSpec, ...]:
             f"{capacity:,.0f} GPUs take over {MAX_HOSTS:,} hosts of {size}. "
             "Raise --host-gpus, or give --hosts."
         )
-    return tuple(usual_host(f"gpu-{number}", size) for number in range(1, count + 1))
+    return tuple(default_host(f"gpu-{number}", size) for number in range(1, count + 1))
 
 
 def _most_at_once(runs: list[PastRun]) -> float:
@@ -124,7 +124,7 @@ def _most_at_once(runs: list[PastRun]) -> float:
     return most
 
 
-def _budgets(history: History, choices: Choices) -> tuple[Budget, ...]:
+def _budgets(history: ImportedHistory, choices: ImportOptions) -> tuple[Budget, ...]:
     """The journal's own, or else each with its percent of the GPU time that was used."""
     if history.cluster and (choices.budget_by or "budget").lower() == "budget":
         return history.cluster.config.budgets

@@ -1,22 +1,91 @@
-"""Reads Slurm's accounting into a history."""
+"""Reads Slurm's spellings of durations, counts and resources."""
 
 import re
 from collections import Counter
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_GPUS_PER_HOST
-from tenure.schemas.units import MINUTE, NEVER, SECOND, Millis
-from tenure.services.importer.choices import Choices
-from tenure.services.importer.dates import Dates, DoubtfulDate
-from tenure.services.importer.dump_file import Unreadable, check_mostly_readable, skip_unreadable
-from tenure.services.importer.history import NEVER_STARTED, NO_WORK, STILL_RUNNING, History, PastRun
-from tenure.services.importer.names import as_name, as_path
-from tenure.services.importer.sacct_cells import Resources, read_duration, read_resources
-from tenure.services.importer.sacct_table import REDUMP, Row, SacctTable
+from tenure.schemas.units import DAY, HOUR, MINUTE, NEVER, SECOND, Millis
+from tenure.services.importer.dates import AmbiguousDate, DateReader
+from tenure.services.importer.dump_file import UnreadableRow, check_mostly_readable, skip_unreadable
+from tenure.services.importer.history import (
+    NEVER_STARTED,
+    NO_WORK,
+    STILL_RUNNING,
+    ImportedHistory,
+    PastRun,
+    as_name,
+    as_path,
+)
+from tenure.services.importer.options import ImportOptions
+from tenure.services.importer.sacct_rows import REDUMP, SacctDump, SacctRow
+
+NO_DURATION = frozenset(("", "unlimited", "partition_limit", "invalid", "unknown", "none"))
+
+_DURATION = re.compile(r"(?:(?:([0-9]{1,4})-)?([0-9]{1,5}):)?([0-9]{1,2}):([0-9]{2})(?:\.[0-9]+)?")
+_COUNT = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,2})?)(k?)")
+_OLD_GRES = re.compile(r"(?:gres[:/])?gpu(?::[^:(]*[a-z][^:(]*)?(?:[:=]([0-9]{1,6}))?(?:\(.*)?")
+
+
+class Resources(NamedTuple):
+    """In all, over a job's hosts. Each is 0 where the row does not say."""
+
+    gpus: int
+    cpus: int
+    hosts: int
+
+
+@lru_cache(maxsize=1 << 16)
+def read_duration(column: str, cell: str, raw: str, raw_unit: Millis) -> Millis | None:
+    """From `[days-]hours:minutes:seconds`, or from the plain number of the column's Raw twin."""
+    if raw.lower() not in NO_DURATION:
+        return _count(f"{column}Raw", raw.lower()) * raw_unit
+    if cell.lower() in NO_DURATION:
+        return None
+    if not (parts := _DURATION.fullmatch(cell)):
+        raise UnreadableRow(f"{column} is {cell[:40]!r}, and not a duration such as 1-02:30:00")
+    units = (DAY, HOUR, MINUTE, SECOND)
+    return sum(int(part or 0) * unit for part, unit in zip(parts.groups(), units, strict=True))
+
+
+@lru_cache(maxsize=1 << 12)
+def read_resources(tres: str, all_gres: str, host_gres: str, cpus: str, hosts: str) -> Resources:
+    """Slurm before 20.11 may have the GPUs only in its GRES columns, for the job or for a host."""
+    pairs = (each.strip().partition("=") for each in tres.lower().split(",") if each)
+    amounts = {name: amount for name, _, amount in pairs}
+    host_count = _count("the count of nodes", amounts.get("node", hosts.lower()))
+    return Resources(
+        _tres_gpus(amounts) or _gres_gpus(all_gres) or _gres_gpus(host_gres) * (host_count or 1),
+        _count("the count of CPUs", amounts.get("cpu", cpus.lower())),
+        host_count,
+    )
+
+
+def _tres_gpus(amounts: dict[str, str]) -> int:
+    """`gres/gpu` is the total. Without it, the models such as `gres/gpu:h100` add up to that."""
+    typed = [name for name in amounts if name.startswith("gres/gpu:")]
+    names = ["gres/gpu"] if "gres/gpu" in amounts else typed
+    return sum(_count(name[:40], amounts[name]) for name in names)
+
+
+def _gres_gpus(gres: str) -> int:
+    matches = (_OLD_GRES.fullmatch(each) for each in gres.lower().split(","))
+    return sum(int(match[1] or 1) for match in matches if match)
+
+
+def _count(what: str, text: str) -> int:
+    if not (count := _COUNT.fullmatch(text or "0")):
+        raise UnreadableRow(f"{what} is {text[:40]!r}, and not a whole number")
+    return round(float(count[1]) * (1024 if count[2] else 1))
+
+
+# MERGED: Reads Slurm's accounting into a history.
 
 BUDGET_FIELDS = ("account", "group", "partition", "qos", "wckey", "user")
 NEEDED_COLUMNS = (  # one of each
@@ -36,22 +105,22 @@ OTHER_PARTITION = "ran in another partition"
 _JOB_NAME = re.compile(r"\w[\w+:-]{0,200}(?:\[[0-9,:%.+-]*\]?)?")
 
 
-def read_sacct(path: Path, choices: Choices) -> History:
-    table = SacctTable(path)
+def read_sacct(path: Path, choices: ImportOptions) -> ImportedHistory:
+    table = SacctDump(path)
     reading = _Reading(path, choices, _checked_budget_fields(table, choices))
     for line, cells in table:
         try:
             reading.take(table.row(cells), line)
-        except Unreadable as fault:
+        except UnreadableRow as fault:
             skip_unreadable(reading.history, line, fault)
-        except DoubtfulDate as date:
+        except AmbiguousDate as date:
             raise date.fault(path, line) from None
     history = reading.finish()
     check_mostly_readable(history, path, REDUMP)
     return history
 
 
-def _checked_budget_fields(table: SacctTable, choices: Choices) -> list[str]:
+def _checked_budget_fields(table: SacctDump, choices: ImportOptions) -> list[str]:
     """By default, the first of `BUDGET_FIELDS` that the dump has."""
     present = [name for name in BUDGET_FIELDS if name in table.header]
     fields = choices.budget_fields(BUDGET_FIELDS) if choices.budget_by else present[:1]
@@ -90,17 +159,17 @@ class _Kind:
 
 
 class _Reading:
-    def __init__(self, path: Path, choices: Choices, budget_fields: list[str]) -> None:
-        self.history = History()
-        self._choices, self._dates = choices, Dates(path, choices.dates)
-        self._budget_places = [Row._fields.index(name) for name in budget_fields]
+    def __init__(self, path: Path, choices: ImportOptions, budget_fields: list[str]) -> None:
+        self.history = ImportedHistory()
+        self._choices, self._dates = choices, DateReader(path, choices.dates)
+        self._budget_places = [SacctRow._fields.index(name) for name in budget_fields]
         self._on_gpus, self._on_cpus = _Kind(), _Kind()
 
-    def take(self, row: Row, line: int) -> None:
+    def take(self, row: SacctRow, line: int) -> None:
         if reason := self._reason_to_skip(row) or self._add_run(row, line):
             self.history.skipped.add(reason, f"line {line}")
 
-    def finish(self) -> History:
+    def finish(self) -> ImportedHistory:
         history, kind = self.history, self._on_gpus if self._on_gpus.runs else self._on_cpus
         if kind is self._on_cpus:
             history.notes.append(
@@ -118,17 +187,17 @@ class _Reading:
         work = run.work or self.history.end - run.start
         return replace(run, end=run.start + work, work=work)
 
-    def _reason_to_skip(self, row: Row) -> str | None:
+    def _reason_to_skip(self, row: SacctRow) -> str | None:
         job = row.jobid or row.jobidraw
         if "." in job.partition("[")[0]:
             return STEP
         if not _JOB_NAME.fullmatch(job):
-            raise Unreadable(f"JobID is {job[:40]!r}, and not an id such as 12 or 12_3")
+            raise UnreadableRow(f"JobID is {job[:40]!r}, and not an id such as 12 or 12_3")
         if self._choices.partitions and row.partition not in self._choices.partitions:
             return OTHER_PARTITION
         return None
 
-    def _add_run(self, row: Row, line: int) -> str | None:
+    def _add_run(self, row: SacctRow, line: int) -> str | None:
         """Or say why the row is none."""
         submit, start = self._submit(row), self._dates.read("Start", row.start)
         self.history.end = max(self.history.end, submit)
@@ -155,24 +224,24 @@ class _Reading:
         (self._on_gpus if gpus else self._on_cpus).add(run, hosts, line)
         return None
 
-    def _submit(self, row: Row) -> Millis:
+    def _submit(self, row: SacctRow) -> Millis:
         if (submit := self._dates.read("Submit", row.submit)) is None:
-            raise Unreadable(f"Submit is {row.submit!r}, and every job has one")
+            raise UnreadableRow(f"Submit is {row.submit!r}, and every job has one")
         eligible = self._dates.read("Eligible", row.eligible) if self._choices.eligible else None
         return max(submit, eligible or submit)
 
-    def _end_and_work(self, row: Row, start: Millis) -> tuple[Millis, Millis]:
+    def _end_and_work(self, row: SacctRow, start: Millis) -> tuple[Millis, Millis]:
         """Elapsed is trusted over the times: it is right across a suspension or summer time."""
         end = self._dates.read("End", row.end)
         work = read_duration("Elapsed", row.elapsed, row.elapsedraw, SECOND)
         if end is None:
             return NEVER if row.end or work is None else start + work, work or 0
         if work is None and end < start:
-            raise Unreadable("End is before Start")
+            raise UnreadableRow("End is before Start")
         work = end - start if work is None else work
         return max(end, start + work), work
 
 
-def _resources(row: Row) -> Resources:
+def _resources(row: SacctRow) -> Resources:
     cpus, hosts = row.alloccpus or row.ncpus or row.reqcpus, row.allocnodes or row.nnodes
     return read_resources(row.alloctres or row.reqtres, row.allocgres, row.reqgres, cpus, hosts)

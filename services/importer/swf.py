@@ -7,15 +7,21 @@ from typing import NamedTuple
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_GPUS_PER_HOST
 from tenure.schemas.units import SECOND
-from tenure.services.importer.choices import Choices
 from tenure.services.importer.dump_file import (
-    Unreadable,
+    UnreadableRow,
     check_mostly_readable,
     dump_lines,
     skip_unreadable,
 )
-from tenure.services.importer.history import NO_WORK, History, PastRun
-from tenure.services.importer.names import UNKNOWN, as_name, as_path
+from tenure.services.importer.history import (
+    NO_WORK,
+    UNKNOWN,
+    ImportedHistory,
+    PastRun,
+    as_name,
+    as_path,
+)
+from tenure.services.importer.options import ImportOptions
 
 BUDGET_FIELDS = ("group", "queue", "partition", "user")
 PARTS_OF_A_JOB = (2, 3, 4)  # statuses of lines that another line sums up
@@ -32,7 +38,7 @@ _HEADER = re.compile(
 )
 
 
-class Line(NamedTuple):
+class SwfRow(NamedTuple):
     """Times are in seconds, and -1 means unknown."""
 
     job: float
@@ -59,8 +65,8 @@ class Line(NamedTuple):
         return round(self.processors if self.processors > 0 else self.asked_processors)
 
 
-def read_swf(path: Path, choices: Choices) -> History:
-    history, header = History(), dict[str, int]()
+def read_swf(path: Path, choices: ImportOptions) -> ImportedHistory:
+    history, header = ImportedHistory(), dict[str, int]()
     fields = choices.budget_fields(BUDGET_FIELDS)
     for number, text in enumerate(map(str.strip, dump_lines(path)), 1):
         if setting := _HEADER.match(text):
@@ -68,7 +74,7 @@ def read_swf(path: Path, choices: Choices) -> History:
         elif text and not text.startswith((";", "#")):
             try:
                 _take(history, _line(text), number, fields, header.get("unixstarttime", 0))
-            except Unreadable as fault:
+            except UnreadableRow as fault:
                 skip_unreadable(history, number, fault)
     check_mostly_readable(history, path, REMEDY)
     history.end = max((run.end for run in history.runs), default=0)
@@ -85,30 +91,32 @@ def _setting(name: str, value: str, where: str) -> int:
     return int(value)
 
 
-def _nodes_as_processors(history: History, header: dict[str, int]) -> int | None:
+def _nodes_as_processors(history: ImportedHistory, header: dict[str, int]) -> int | None:
     """A wider job shows that a node has several, and then the header does not tell how many."""
     nodes = header.get("maxnodes")
     return nodes if nodes and all(run.gpus <= nodes for run in history.runs) else None
 
 
-def _line(text: str) -> Line:
+def _line(text: str) -> SwfRow:
     cells = text.partition(";")[0].split()
-    if len(cells) != len(Line._fields):
-        raise Unreadable(f"the line has {len(cells)} fields")
+    if len(cells) != len(SwfRow._fields):
+        raise UnreadableRow(f"the line has {len(cells)} fields")
     try:
-        line = Line._make(map(float, cells))
+        line = SwfRow._make(map(float, cells))
     except ValueError:
-        raise Unreadable("a field is not a number") from None
+        raise UnreadableRow("a field is not a number") from None
     sizes = (line.job, line.submit, line.wait, line.run_time, line.asked_time)
     if not all(abs(n) < LARGEST_NUMBER for n in (*sizes, line.processors, line.asked_processors)):
-        raise Unreadable("a time or a width is out of range")
+        raise UnreadableRow("a time or a width is out of range")
     names = (line.status, *(getattr(line, field) for field in BUDGET_FIELDS))
     if not all(abs(name) < LARGEST_ID for name in names):
-        raise Unreadable("a status or an id is out of range")
+        raise UnreadableRow("a status or an id is out of range")
     return line
 
 
-def _take(history: History, line: Line, number: int, fields: list[str], origin: int) -> None:
+def _take(
+    history: ImportedHistory, line: SwfRow, number: int, fields: list[str], origin: int
+) -> None:
     if reason := _reason_to_skip(line):
         history.skipped.add(reason, f"line {number}")
         return
@@ -124,7 +132,7 @@ def _take(history: History, line: Line, number: int, fields: list[str], origin: 
     history.runs.append(run)
 
 
-def _reason_to_skip(line: Line) -> str | None:
+def _reason_to_skip(line: SwfRow) -> str | None:
     if line.status in PARTS_OF_A_JOB:
         return PART
     if line.submit < 0 or line.run_time < 0 or line.width <= 0:
@@ -132,6 +140,6 @@ def _reason_to_skip(line: Line) -> str | None:
     return None if line.run_time else NO_WORK
 
 
-def _label(line: Line, field: str) -> str:
+def _label(line: SwfRow, field: str) -> str:
     number = getattr(line, field)
     return f"{field}{number:.0f}" if number >= 0 else UNKNOWN

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from tenure.schemas.cluster_views import MAX_SEEDED_HOURS
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.http.hosts import MAX_SEEDED_HOURS
+from tenure.schemas.system.table_files import TableFile
 from tenure.schemas.units import DAY, HOUR, LONGEST_DURATION, Millis, seconds
 from tenure.schemas.usage import PastUse
 from tenure.services.importer.history import PastRun
-from tenure.services.simulator.table_file import TableFile
 from tenure.services.simulator.trace import MAX_GPUS
 
 COLUMNS = ("budget", "user", "hours_ago", "gpu_hours")

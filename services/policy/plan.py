@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.transitions import apply
-from tenure.schemas.config import Policy
+from tenure.schemas.config.cluster import Policy
 from tenure.schemas.decisions import (
     Admit,
     Amend,

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tenure.schemas.credentials import without_credentials
+from tenure.schemas.config.pools import TierHost
 from tenure.schemas.errors import TenureError
-from tenure.schemas.pools import TierHost
+from tenure.schemas.http.credentials import without_credentials
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.former_hosts import kill_runs
 from tenure.services.agent.health.shell import until

@@ -16,7 +16,7 @@ import msgspec
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.whole_file import replacing
+from tenure.schemas.system.disk import atomic_write
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.provider.joining import Address
 
@@ -44,7 +44,7 @@ class LocalFolder:
 
     def write(self, posting: Posting) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replacing(self.posting_file) as file:
+        with atomic_write(self.posting_file) as file:
             file.write(msgspec.json.encode(Format.POSTING.stamped(posting)))
 
     @contextmanager

@@ -14,9 +14,9 @@ import time
 from collections.abc import Callable
 from typing import IO
 
-from tenure.schemas.credentials import without_credentials
+from tenure.schemas.config.pools import TierHost
 from tenure.schemas.errors import TenureError
-from tenure.schemas.pools import TierHost
+from tenure.schemas.http.credentials import without_credentials
 from tenure.schemas.units import seconds
 from tenure.services.agent.health import shell
 from tenure.services.agent.supervisor import scripts

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tenure.schemas.pools import Provider, TierHost
+from tenure.schemas.config.pools import Provider, TierHost
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.provider.joining import Address, HostTokens, OpenDatabase
 from tenure.services.provider.local_agents import LocalAgents

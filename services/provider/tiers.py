@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
+from tenure.schemas.config.pools import Provider, Tier
 from tenure.schemas.errors import BadInput
-from tenure.schemas.pools import Provider, Tier
 
 
 def check_providers(config: Config) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from tenure.projections.sql.position import check_not_ahead, read_position
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
 from tenure.schemas.hosts import HostSpec
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.agent import run_agents

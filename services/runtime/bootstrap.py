@@ -8,12 +8,12 @@ from pathlib import Path
 from tenure.projections.replica import Replica
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.tokens import Tokens
-from tenure.schemas.api import Role, TokenRequest
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
 from tenure.schemas.decisions import Decision, Refusal, Refuse
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import ConfigChanged
-from tenure.schemas.own_account import own_account
+from tenure.schemas.http.jobs import Role, TokenRequest
+from tenure.schemas.system.accounts import own_account
 from tenure.services.client.home import Home
 from tenure.services.runtime.home_files import make_private_folder, write_private
 from tenure.streams.events import send

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.whole_file import replacing
+from tenure.schemas.system.disk import atomic_write
 from tenure.services.client.home import Home
 
 
@@ -33,7 +33,7 @@ def write_private(path: Path, content: bytes) -> None:
     """Replace a file whole or not at all. One that is right already needs no free space."""
     with writing(path):
         if not path.exists() or path.read_bytes() != content:
-            with replacing(path) as file:
+            with atomic_write(path) as file:
                 file.write(content)
 
 

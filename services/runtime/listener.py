@@ -12,7 +12,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.loopback import LOOPBACK
+from tenure.schemas.system.loopback import LOOPBACK
 from tenure.services.client.home import Home
 from tenure.services.runtime.certificate import Certificate, check_certificate
 from tenure.services.runtime.home_files import write_private, writing

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from tenure.projections.replica import Replica
 from tenure.projections.state.cluster import Cluster
-from tenure.schemas.api import Launch
+from tenure.schemas.config.pools import Provider
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import AgentReport, HostSilent
 from tenure.schemas.hosts import Assignment, HostSpec
-from tenure.schemas.pools import Provider
+from tenure.schemas.http.jobs import Launch
 from tenure.schemas.units import first_few, format_duration
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.discovery.machine import machine_name

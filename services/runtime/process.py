@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from tenure.schemas.errors import TenureError, first_of
+from tenure.schemas.errors import TenureError, first_error
 from tenure.services.runtime.log_format import start_logging
 
 Work = Coroutine[Any, Any, object]
@@ -31,7 +31,7 @@ def run_until_stopped(work: Work, log_level: int = logging.INFO, log_form: str =
     try:
         return asyncio.run(_cancel_on_signal(work))
     except ExceptionGroup as failures:
-        first = first_of(failures)
+        first = first_error(failures)
         raise first from first.__cause__
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tenure.projections.processors.journal import Processor
 from tenure.projections.sql.database import Database
-from tenure.schemas.errors import TenureError, first_of
+from tenure.schemas.errors import TenureError, first_error
 from tenure.services.audit.chain import with_remedy
 from tenure.services.runtime.storage import Backends, kafka_settings
 from tenure.streams.journal import BrokenJournal
@@ -52,7 +52,7 @@ class RestartingProcessor:
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError from error
                 pause = min(2 * pause, LONGEST_PAUSE_SECONDS) if self.fault else FIRST_PAUSE_SECONDS
-                self._note(first_of(error))
+                self._note(first_error(error))
             finally:
                 recovery.cancel()
             await asyncio.sleep(pause)

@@ -13,7 +13,7 @@ from tenure.projections.sql.database import Database, DatabaseUnavailable
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.projections.sql.store.backup import trim_store
 from tenure.projections.sql.store.tokens import Tokens
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
 from tenure.schemas.decisions import Admit, Finish
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.limits import MAX_LIVE_JOBS

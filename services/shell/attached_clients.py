@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from tenure.schemas.line import Kind
+from tenure.schemas.http.exec_stream import Kind
 from tenure.services.agent.exec import terminals
 from tenure.services.agent.exec.session import SHELL, ExecSession, HandoverSocket
 from tenure.services.shell.screen import SCROLLBACK_BYTES, Screen

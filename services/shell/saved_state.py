@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from tenure.schemas.credentials import redacted
-from tenure.schemas.entering import ARCHIVE_PIECE_BYTES, Piece, SavedShell
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.http.credentials import redacted
+from tenure.schemas.http.exec import ARCHIVE_PIECE_BYTES, Piece, SavedShell
 from tenure.services.client.shells import ShellClient
 from tenure.services.shell import workspace
 

@@ -5,8 +5,8 @@ import select
 import threading
 from collections.abc import Iterator
 
-from tenure.schemas.entering import PLAIN_TERMINAL
-from tenure.schemas.line import PIECE_BYTES
+from tenure.schemas.http.exec import PLAIN_TERMINAL
+from tenure.schemas.http.exec_stream import PIECE_BYTES
 from tenure.services.agent.exec import terminals
 
 SCROLLBACK_BYTES = 1024 * 1024

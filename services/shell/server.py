@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tenure.schemas.entering import SAVE_EVERY
 from tenure.schemas.errors import TenureError
+from tenure.schemas.http.exec import SAVE_EVERY
 from tenure.schemas.units import MIB, SECOND, format_duration, plural
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tenure.schemas.cluster_file.reading import ClusterFile
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.services.simulator.report import sentences
 from tenure.services.simulator.scoring.summary import Summary

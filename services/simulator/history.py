@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from tenure.schemas.cluster_file.reading import ClusterFile
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
+from tenure.schemas.system.table_files import TableFile
 from tenure.schemas.units import SECOND
 from tenure.services.simulator.baselines.admission import admit
 from tenure.services.simulator.schedule import Costs, JobRecord, RunRecord, Schedule
-from tenure.services.simulator.table_file import TableFile
 from tenure.services.simulator.trace import TraceJob, read_time
 
 FILE = "history.csv"

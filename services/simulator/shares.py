@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from tenure.projections.fair_share.ledger import FairShareLedger
-from tenure.schemas.config import Budget, Config, parent_of
+from tenure.schemas.config.cluster import Budget, Config, parent_of
+from tenure.schemas.config.pools import PoolConfig, Weight
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import DEFAULT_POOL
-from tenure.schemas.pools import PoolConfig, Weight
 from tenure.schemas.units import first_few
 
 MAX_BUDGETS_LISTED = 12

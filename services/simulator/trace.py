@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import JobRequest
+from tenure.schemas.system.table_files import TableFile
 from tenure.schemas.units import LONGEST_DURATION, SECOND, WHOLE, Millis, natural_key, parts_of
-from tenure.services.simulator.table_file import TableFile
 from tenure.services.simulator.wishes import ALIASES, COLUMNS, NO_WISHES, Wishes, read_wishes
 
 REQUIRED_COLUMNS = ("job", "submit", "budget", "user", "gpus", "duration", "min_runtime")

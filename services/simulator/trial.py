@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tenure.projections.accounting.flow_balance import SECOND_HORIZON, Stability
-from tenure.schemas.cluster_file.reading import ClusterFile
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.services.simulator import out_folder

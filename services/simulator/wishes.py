@@ -9,8 +9,8 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.limits import MAX_CPUS_PER_HOST
 from tenure.schemas.needs import DeviceNeed, Needs, need_faults
 from tenure.schemas.notation import format_device, parse_device
+from tenure.schemas.system.table_files import TableFile
 from tenure.schemas.units import MiB, Parts, amount_of, exact_size, parse_size, parts_of
-from tenure.services.simulator.table_file import TableFile
 
 LARGEST_COUNT = 2**53
 ALIASES = {"pool": "pools", "gpu_models": "gpu_model"}  # as the CLI and the client spell them

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from tenure.schemas.cluster_file.host_tables import MAX_HOSTS
+from tenure.schemas.config.host_tables import MAX_HOSTS
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen

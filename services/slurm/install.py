@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.whole_file import replacing
+from tenure.schemas.system.disk import atomic_write
 from tenure.services.slurm.main import COMMANDS
 from tenure.services.slurm.plan import module_command
 
@@ -21,7 +21,7 @@ def install(folder: Path, force: bool = False) -> list[Path]:
             )
         folder.mkdir(parents=True, exist_ok=True)
         for path in paths:
-            with replacing(path) as file:
+            with atomic_write(path) as file:
                 file.write(
                     f'{HEAD}exec {shlex.join([*module_command(), path.name])} "$@"\n'.encode()
                 )

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tenure.schemas.cluster_views import BudgetView
-from tenure.schemas.config import Budget, Config, parent_of
+from tenure.schemas.config.cluster import Budget, Config, parent_of
+from tenure.schemas.http.hosts import BudgetView
 
 COLOURS = 8  # as many as the style sheet has
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tenure.schemas.config import parent_of
+from tenure.schemas.config.cluster import parent_of
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.report import Series
+from tenure.schemas.http.reports import Series
 from tenure.services.web.budgets import Teams
 
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash")  # for those who cannot tell the colours

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
-from tenure.schemas.cluster_views import HostView
-from tenure.schemas.health import Condition
+from tenure.schemas.config.health import Condition
 from tenure.schemas.hosts import HostState
+from tenure.schemas.http.hosts import HostView
 from tenure.schemas.jobs import Member
 from tenure.schemas.units import Millis, natural_key
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
-from tenure.schemas.config import is_within
+from tenure.schemas.config.cluster import is_within
 
 PAGE_JOBS = 50
 

@@ -1,6 +1,35 @@
 """What the client takes and gives, and what decisions hold. Read their fields by name."""
 
-from tenure.schemas.api import (
+from tenure.schemas.commands import Command, Container, JobSettings
+from tenure.schemas.config.changes import BudgetChange, Person, Verb
+from tenure.schemas.config.cluster import Budget, Caps, Config, Policy, QueueOrder
+from tenure.schemas.config.health import Condition, Health, Usage
+from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
+from tenure.schemas.decisions import News, Refusal
+from tenure.schemas.hosts import Cause, Device, HostSpec, HostState
+from tenure.schemas.http.budgets import (
+    ChangeResult,
+    ConfigView,
+    Departure,
+    EditView,
+    Me,
+    PastChange,
+    PeopleResult,
+    PersonEntry,
+    PersonView,
+    PlannedChange,
+)
+from tenure.schemas.http.hosts import (
+    BudgetView,
+    CapsRequest,
+    CapsView,
+    HostView,
+    NoticeView,
+    PoolView,
+    SeedResult,
+    TierView,
+)
+from tenure.schemas.http.jobs import (
     BatchResult,
     Changed,
     JobSummary,
@@ -17,34 +46,19 @@ from tenure.schemas.api import (
     WaitsFor,
     Why,
 )
-from tenure.schemas.cluster_views import (
-    BudgetView,
-    CapsRequest,
-    CapsView,
-    HostView,
-    NoticeView,
-    PoolView,
-    SeedResult,
-    TierView,
+from tenure.schemas.http.monitoring import SetUp, Starved
+from tenure.schemas.http.output import OutputGap, OutputSize, Stream
+from tenure.schemas.http.people import Link
+from tenure.schemas.http.reports import (
+    BudgetSeries,
+    Figures,
+    Grouping,
+    Repairs,
+    Report,
+    Series,
+    Spread,
+    Waits,
 )
-from tenure.schemas.commands import Command, Container, JobSettings
-from tenure.schemas.config import Budget, Caps, Config, Policy, QueueOrder
-from tenure.schemas.decisions import News, Refusal
-from tenure.schemas.delegation import BudgetChange, Person, Verb
-from tenure.schemas.delegation_views import (
-    ChangeResult,
-    ConfigView,
-    Departure,
-    EditView,
-    Me,
-    PastChange,
-    PeopleResult,
-    PersonEntry,
-    PersonView,
-    PlannedChange,
-)
-from tenure.schemas.health import Condition, Health, Usage
-from tenure.schemas.hosts import Cause, Device, HostSpec, HostState
 from tenure.schemas.jobs import (
     After,
     Array,
@@ -57,22 +71,7 @@ from tenure.schemas.jobs import (
     Rendezvous,
     Span,
 )
-from tenure.schemas.monitoring import SetUp
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
-from tenure.schemas.output import OutputGap, OutputSize, Stream
-from tenure.schemas.pools import PoolConfig, Provider, Tier, Weight
-from tenure.schemas.report import (
-    BudgetSeries,
-    Figures,
-    Grouping,
-    Repairs,
-    Report,
-    Series,
-    Spread,
-    Waits,
-)
-from tenure.schemas.sign_in import Link
-from tenure.schemas.starvation import Starved
 from tenure.schemas.usage import PastUse, Scope, UsageView
 
 __all__ = [

@@ -14,7 +14,7 @@ from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.admin import DescribeConfigsRequest
 
 from tenure.schemas.errors import BadInput
-from tenure.streams.kafka.clients import connection
+from tenure.streams.kafka.clients import connection_options
 from tenure.streams.kafka.faults import unavailable
 from tenure.streams.kafka.metadata import Metadata
 from tenure.streams.kafka.settings import KafkaSettings
@@ -28,7 +28,7 @@ _LOGIN_FAULTS = (
 )
 
 
-class Layout(NamedTuple):
+class TopicLayout(NamedTuple):
     """`id` is Kafka's own. A topic that is deleted and made again gets another."""
 
     id: str
@@ -44,7 +44,7 @@ class Broker:
         """Where each live broker tells clients to reach it."""
         return [host for _, host, *_ in (await self._link.send(Metadata([]))).brokers]
 
-    async def layouts(self, names: Sequence[str]) -> dict[str, Layout]:
+    async def layouts(self, names: Sequence[str]) -> dict[str, TopicLayout]:
         """Of those topics that exist."""
         found = {}
         response = await self._link.send(Metadata(names))
@@ -53,7 +53,7 @@ class Broker:
                 continue
             raise_for(code, name)
             _, _, _, _, replicas, *_ = partitions[0]
-            found[name] = Layout(topic_id, len(partitions), len(replicas))
+            found[name] = TopicLayout(topic_id, len(partitions), len(replicas))
         return found
 
     async def configs(self, names: Sequence[str]) -> dict[str, dict[str, str]]:
@@ -84,7 +84,7 @@ async def _connect(settings: KafkaSettings) -> Any:
     cause = ""
     for host, port, _ in collect_hosts(settings.bootstrap):
         try:
-            link = await create_conn(host, port, **connection(settings))
+            link = await create_conn(host, port, **connection_options(settings))
             await link.send(Metadata([]))  # A broker that wants a login hangs up only now.
             return link
         except _LOGIN_FAULTS as error:

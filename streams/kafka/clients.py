@@ -11,7 +11,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
 
-from tenure.streams.kafka.faults import answered
+from tenure.streams.kafka.faults import with_timeout
 from tenure.streams.kafka.settings import KafkaSettings
 
 MAX_RECORD_BYTES = 8 * 1024 * 1024
@@ -32,7 +32,7 @@ logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 logging.getLogger("asyncio").addFilter(_is_news)
 
 
-def connection(settings: KafkaSettings) -> dict[str, Any]:
+def connection_options(settings: KafkaSettings) -> dict[str, Any]:
     """What every client is told. A request times out early enough to try a second broker."""
     return {
         "client_id": f"tenure-{socket.gethostname()}-{os.getpid()}",
@@ -48,7 +48,7 @@ def producer(settings: KafkaSettings, **options: Any) -> AIOKafkaProducer:
         enable_idempotence=True,
         max_batch_size=BATCH_BYTES,
         max_request_size=MAX_RECORD_BYTES,
-        **connection(settings) | options,
+        **connection_options(settings) | options,
     )
 
 
@@ -58,11 +58,11 @@ def consumer(settings: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
     return AIOKafkaConsumer(
         bootstrap_servers=settings.bootstrap,
         enable_auto_commit=False,
-        **connection(settings) | safe | options,
+        **connection_options(settings) | safe | options,
     )
 
 
-def member(settings: KafkaSettings, group: str, **options: Any) -> AIOKafkaConsumer:
+def group_member(settings: KafkaSettings, group: str, **options: Any) -> AIOKafkaConsumer:
     """A consumer in a group that misses it as soon as brokers allow, and only if it is silent."""
     return consumer(
         settings,
@@ -114,7 +114,7 @@ def _runs_in(task: "asyncio.Task[Any]", parts: list[Any]) -> bool:
     return owner is not None and any(owner is part for part in parts)
 
 
-class Shared:
+class SharedClient:
     """A client for many callers. It starts on first use, and is replaced after any failure."""
 
     def __init__(self, settings: KafkaSettings, make: Callable[[], Any]) -> None:
@@ -127,7 +127,7 @@ class Shared:
     async def use(self, doing: str) -> AsyncIterator[Any]:
         client = None
         try:
-            async with answered(self._settings, doing):
+            async with with_timeout(self._settings, doing):
                 client = await self._started()
                 yield client
         except Exception:

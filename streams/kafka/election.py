@@ -17,9 +17,9 @@ from aiokafka.coordinator.protocol import (
 )
 
 from tenure.streams.kafka import clients
-from tenure.streams.kafka.faults import answered, explained
+from tenure.streams.kafka.faults import translating_errors, with_timeout
 from tenure.streams.kafka.settings import KafkaSettings
-from tenure.streams.log import Deposed
+from tenure.streams.log import LeadershipLost
 from tenure.streams.topics import Topic
 
 GROUP = "tenure.leader"
@@ -28,7 +28,7 @@ LOOK_EVERY_MS = 100
 _CLAIM = struct.Struct(">?q")  # whether the member has the seat, and the last term that it saw
 
 
-class Ballot:
+class LeaderAssignor:
     """The group's assignor. It leaves the seat where it is, so a new follower deposes nobody."""
 
     name = "tenure-seat"
@@ -62,10 +62,10 @@ class Ballot:
 @asynccontextmanager
 async def elected(settings: KafkaSettings) -> AsyncIterator[None]:
     """Enter once this process has the seat. When it loses the seat, the block raises Deposed."""
-    ballot = Ballot(settings.name(Topic.JOURNAL))
-    consumer = clients.member(settings, GROUP, partition_assignment_strategy=[ballot])
+    ballot = LeaderAssignor(settings.name(Topic.JOURNAL))
+    consumer = clients.group_member(settings, GROUP, partition_assignment_strategy=[ballot])
     try:
-        async with answered(settings, "stand for election"):
+        async with with_timeout(settings, "stand for election"):
             await consumer.start()
         consumer.subscribe([settings.name(Topic.JOURNAL)])
         await _attend(settings, consumer, ballot, until_seated=True)
@@ -76,9 +76,9 @@ async def elected(settings: KafkaSettings) -> AsyncIterator[None]:
 
 
 async def _attend(
-    settings: KafkaSettings, consumer: AIOKafkaConsumer, ballot: Ballot, until_seated: bool
+    settings: KafkaSettings, consumer: AIOKafkaConsumer, ballot: LeaderAssignor, until_seated: bool
 ) -> None:
-    with explained(settings, "stand for election"):
+    with translating_errors(settings, "stand for election"):
         while ballot.seated != until_seated:
             consumer.pause(*consumer.assignment())
             await consumer.getmany(timeout_ms=LOOK_EVERY_MS)  # It raises the group's errors.
@@ -97,7 +97,7 @@ async def _interrupted_by(loss: Coroutine[Any, Any, None]) -> AsyncIterator[None
         if not term.expired():
             raise
         watcher.result()
-        raise Deposed("another decision service has been elected") from None
+        raise LeadershipLost("another decision service has been elected") from None
     finally:
         inside = False
         watcher.cancel()

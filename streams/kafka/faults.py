@@ -8,7 +8,7 @@ from aiokafka import errors
 
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.streams.kafka.settings import KafkaSettings
-from tenure.streams.log import Deposed, LogUnavailable
+from tenure.streams.log import LeadershipLost, LogUnavailable
 
 _FORBIDDEN = (
     errors.ClusterAuthorizationFailedError,
@@ -21,15 +21,17 @@ _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
 
 @asynccontextmanager
-async def answered(settings: KafkaSettings, doing: str, patience: int = 1) -> AsyncIterator[None]:
+async def with_timeout(
+    settings: KafkaSettings, doing: str, patience: int = 1
+) -> AsyncIterator[None]:
     """While a broker is down aiokafka retries for ever, whatever its own time-outs say."""
-    with explained(settings, doing):
+    with translating_errors(settings, doing):
         async with asyncio.timeout(patience * settings.timeout_seconds):
             yield
 
 
 @contextmanager
-def explained(settings: KafkaSettings, doing: str) -> Iterator[None]:
+def translating_errors(settings: KafkaSettings, doing: str) -> Iterator[None]:
     try:
         yield
     except (errors.KafkaError, OSError) as error:
@@ -45,7 +47,9 @@ def unavailable(settings: KafkaSettings, doing: str, cause: str) -> LogUnavailab
 
 def _translated(settings: KafkaSettings, doing: str, error: Exception) -> TenureError:
     if isinstance(error, _FENCED):
-        return Deposed("another decision service has taken the lead, or a commit took too long")
+        return LeadershipLost(
+            "another decision service has taken the lead, or a commit took too long"
+        )
     if isinstance(error, _FORBIDDEN):
         who = f"user {settings.user}" if settings.user else "this client"
         return TenureError(

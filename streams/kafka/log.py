@@ -13,7 +13,7 @@ from tenure.streams.kafka.parts import Outgoing
 from tenure.streams.kafka.provision import provision
 from tenure.streams.kafka.reader import reading
 from tenure.streams.kafka.settings import KafkaSettings
-from tenure.streams.kafka.writer import fenced_writer, store
+from tenure.streams.kafka.writer import fenced_writer, send_records
 from tenure.streams.log import LogUnavailable, Record, Writer
 from tenure.streams.topics import Topic
 
@@ -31,14 +31,15 @@ class KafkaLog:
         self._settings = settings
         # A producer for each topic, so that a broker's death fails only the topics that it led.
         self._producers = {
-            topic: clients.Shared(settings, lambda: clients.producer(settings)) for topic in Topic
+            topic: clients.SharedClient(settings, lambda: clients.producer(settings))
+            for topic in Topic
         }
         # A large configuration repeats its names, and so fits in a topic of Kafka's default size.
-        self._producers[Topic.ADMIN] = clients.Shared(
+        self._producers[Topic.ADMIN] = clients.SharedClient(
             settings, lambda: clients.producer(settings, compression_type="zstd")
         )
         # The committed end lags behind a commit until its markers are written. This end does not.
-        self._ends = clients.Shared(
+        self._ends = clients.SharedClient(
             settings, lambda: clients.consumer(settings, isolation_level="read_uncommitted")
         )
 
@@ -55,7 +56,9 @@ class KafkaLog:
     async def append(self, topic: Topic, values: Sequence[bytes]) -> list[int]:
         """Calls made while a request is on its way share the next one."""
         async with self._producers[topic].use(f"write to {self._settings.name(topic)}") as producer:
-            return await store(self._settings, producer, [Outgoing(topic, each) for each in values])
+            return await send_records(
+                self._settings, producer, [Outgoing(topic, each) for each in values]
+            )
 
     async def follow(self, start: Mapping[Topic, int]) -> AsyncGenerator[list[Record], None]:
         positions, waiting = dict(start), False

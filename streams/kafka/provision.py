@@ -7,11 +7,11 @@ from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from tenure.schemas.errors import TenureError
-from tenure.schemas.loopback import is_loopback
+from tenure.schemas.system.loopback import is_loopback
 from tenure.schemas.units import HOUR
-from tenure.streams.kafka.broker import Broker, Layout, any_broker, raise_for
-from tenure.streams.kafka.clients import BATCH_BYTES, MAX_RECORD_BYTES, connection
-from tenure.streams.kafka.faults import answered
+from tenure.streams.kafka.broker import Broker, TopicLayout, any_broker, raise_for
+from tenure.streams.kafka.clients import BATCH_BYTES, MAX_RECORD_BYTES, connection_options
+from tenure.streams.kafka.faults import with_timeout
 from tenure.streams.kafka.parts import SPLIT_TOPICS
 from tenure.streams.kafka.settings import KafkaSettings
 from tenure.streams.topics import DECISIONS_JSON, Topic
@@ -49,7 +49,10 @@ async def provision(
 ) -> str:
     """Gives the log's id, which is Kafka's id for the journal's topic."""
     names = [settings.name(topic) for topic in TOPICS]
-    async with answered(settings, "make and check the topics", 4), any_broker(settings) as broker:
+    async with (
+        with_timeout(settings, "make and check the topics", 4),
+        any_broker(settings) as broker,
+    ):
         hosts = await broker.hosts()
         _refuse_leaving_loopback(settings, hosts)
         layouts = await broker.layouts(names)
@@ -81,7 +84,7 @@ def config_for(topic: str, replicas: int) -> dict[str, str]:
     return config
 
 
-def find_faults(topic: str, layout: Layout, config: Mapping[str, str]) -> Iterator[str]:
+def find_faults(topic: str, layout: TopicLayout, config: Mapping[str, str]) -> Iterator[str]:
     if layout.partitions != 1:
         yield f"has {layout.partitions} partitions and so no one order: delete it, or use a prefix"
     if not _is_history(topic):
@@ -99,7 +102,7 @@ def find_faults(topic: str, layout: Layout, config: Mapping[str, str]) -> Iterat
         yield f"cannot hold a large step: set max.message.bytes={MAX_RECORD_BYTES}"
 
 
-def _is_durable(layout: Layout, config: Mapping[str, str]) -> bool:
+def _is_durable(layout: TopicLayout, config: Mapping[str, str]) -> bool:
     """Redpanda has neither of Kafka's settings. It waits for a majority, and syncs by default."""
     majority = layout.replicas // 2 + 1
     copies = min(layout.replicas, int(config.get("min.insync.replicas", majority)))
@@ -123,7 +126,9 @@ def _is_history(topic: str) -> bool:
 
 
 def _refuse_unsafe(
-    settings: KafkaSettings, layouts: Mapping[str, Layout], configs: Mapping[str, Mapping[str, str]]
+    settings: KafkaSettings,
+    layouts: Mapping[str, TopicLayout],
+    configs: Mapping[str, Mapping[str, str]],
 ) -> None:
     faults = [
         f"\n  {name} {fault}"
@@ -155,7 +160,9 @@ async def _refuse_remnants(
 
 async def _create(settings: KafkaSettings, topics: Sequence[str], replicas: int) -> None:
     wanted = {settings.name(topic): config_for(topic, replicas) for topic in topics}
-    admin = AIOKafkaAdminClient(bootstrap_servers=settings.bootstrap, **connection(settings))
+    admin = AIOKafkaAdminClient(
+        bootstrap_servers=settings.bootstrap, **connection_options(settings)
+    )
     try:
         await admin.start()
         for left_out in _LEFT_OUT:

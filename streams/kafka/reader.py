@@ -9,7 +9,7 @@ from aiokafka.errors import OffsetOutOfRangeError
 
 from tenure.schemas.errors import BadInput
 from tenure.streams.kafka import clients
-from tenure.streams.kafka.faults import answered
+from tenure.streams.kafka.faults import with_timeout
 from tenure.streams.kafka.parts import Joiner
 from tenure.streams.kafka.settings import KafkaSettings
 from tenure.streams.log import Record
@@ -22,18 +22,20 @@ SHARED_FETCH_WAIT_MS = 100
 
 
 @asynccontextmanager
-async def reading(settings: KafkaSettings, start: Mapping[Topic, int]) -> AsyncIterator["Reader"]:
+async def reading(
+    settings: KafkaSettings, start: Mapping[Topic, int]
+) -> AsyncIterator["TopicReader"]:
     wait_ms = FETCH_WAIT_MS if len(start) == 1 else SHARED_FETCH_WAIT_MS
     consumer = clients.consumer(settings, fetch_max_wait_ms=wait_ms)
     try:
-        reader = Reader(settings, consumer, start)
+        reader = TopicReader(settings, consumer, start)
         await reader.start()
         yield reader
     finally:
         await clients.discard(consumer)
 
 
-class Reader:
+class TopicReader:
     def __init__(
         self, settings: KafkaSettings, consumer: AIOKafkaConsumer, start: Mapping[Topic, int]
     ) -> None:
@@ -45,7 +47,7 @@ class Reader:
         self._doing = f"read {' and '.join(map(settings.name, start))}"
 
     async def start(self) -> None:
-        async with answered(self._settings, self._doing):
+        async with with_timeout(self._settings, self._doing):
             await self._consumer.start()
         self._consumer.assign(list(self._topics))
         for partition, topic in self._topics.items():
@@ -53,7 +55,7 @@ class Reader:
 
     async def poll(self, look_every_ms: int = FETCH_WAIT_MS) -> list[Record]:
         """The next records, or none once every topic's broker has said that it has none."""
-        async with answered(self._settings, self._doing):
+        async with with_timeout(self._settings, self._doing):
             before = await self._progress()
             while True:
                 records = await self._fetched(look_every_ms)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.loopback import is_loopback
-from tenure.schemas.text_file import read_lines
+from tenure.schemas.system.loopback import is_loopback
+from tenure.schemas.system.text_files import read_lines
 from tenure.schemas.units import SECOND, parse_duration
 
 MECHANISMS = ("SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN")

@@ -14,10 +14,10 @@ from tenure.schemas.avro.codec import DECISIONS
 from tenure.schemas.decision_json import as_json
 from tenure.streams.kafka import clients
 from tenure.streams.kafka.broker import any_broker
-from tenure.streams.kafka.faults import answered
+from tenure.streams.kafka.faults import with_timeout
 from tenure.streams.kafka.parts import SPLIT_TOPICS, Outgoing, split
 from tenure.streams.kafka.settings import KafkaSettings
-from tenure.streams.log import Deposed, Message
+from tenure.streams.log import LeadershipLost, Message
 from tenure.streams.topics import DECISIONS_JSON, Topic
 
 TRANSACTIONAL_ID = "tenure.leader"
@@ -29,7 +29,7 @@ LONGEST_REST_SECONDS = 0.02
 sender.BACKOFF_OVERRIDE = 0.002
 
 
-async def store(
+async def send_records(
     settings: KafkaSettings, producer: AIOKafkaProducer, records: Iterable[Outgoing]
 ) -> list[int]:
     """Send records in order, and give their offsets once Kafka has taken every one."""
@@ -50,7 +50,7 @@ def json_copies(messages: Sequence[Message]) -> Iterator[Outgoing]:
 async def _record_limits(settings: KafkaSettings) -> dict[str, int]:
     """The largest record that each of the leader's own topics takes."""
     names = {settings.name(topic): topic for topic in SPLIT_TOPICS}
-    async with answered(settings, "read the topics' settings"), any_broker(settings) as broker:
+    async with with_timeout(settings, "read the topics' settings"), any_broker(settings) as broker:
         configs = await broker.configs(list(names))
     return {
         names[name]: min(
@@ -72,7 +72,7 @@ async def fenced_writer(settings: KafkaSettings) -> AsyncIterator["TransactionWr
     )
     writer = TransactionWriter(settings, producer, limits)
     try:
-        async with answered(settings, "fence earlier leaders", 2):
+        async with with_timeout(settings, "fence earlier leaders", 2):
             await producer.start()
         yield writer
     finally:
@@ -91,7 +91,7 @@ class TransactionWriter:
 
     async def commit(self, messages: Sequence[Message]) -> list[int]:
         if self._spent:
-            raise Deposed("this leader's last commit failed, or its term is over")
+            raise LeadershipLost("this leader's last commit failed, or its term is over")
         self._spent, began = True, time.monotonic()
         records: list[Outgoing] = []
         firsts = []  # the place of each message's first part
@@ -119,11 +119,11 @@ class TransactionWriter:
             await clients.discard(self._producer, goodbye_seconds=0)
 
     async def _transact(self, records: Sequence[Outgoing]) -> list[int]:
-        async with answered(self._settings, "commit a step"):
+        async with with_timeout(self._settings, "commit a step"):
             try:
                 await self._producer.begin_transaction()
                 # A commit succeeds even if a send was rejected, and shows half of the step.
-                offsets = await store(self._settings, self._producer, records)
+                offsets = await send_records(self._settings, self._producer, records)
                 await self._producer.commit_transaction()
             except (IllegalOperation, AssertionError) as error:  # from a producer that has failed
                 raise ProducerFenced from error

@@ -11,9 +11,9 @@ from functools import partial
 
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store import Tokens
-from tenure.schemas.api import Role, TokenRequest
 from tenure.schemas.events import HostJoined
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.http.jobs import Role, TokenRequest
 from tenure.schemas.units import seconds
 from tenure.schemas.usage import RunUsage
 from tenure.services.agent.heartbeat import Heartbeater

@@ -18,7 +18,7 @@ from tenure.schemas.units import DAY, SECOND
 from tenure.services.policy.core import POLICY_VERSION, decide
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.events import topic_of
-from tenure.streams.journal import stored_form
+from tenure.streams.journal import journal_message
 
 JOBS_PER_DAY = 10_000
 USERS = 4
@@ -51,7 +51,7 @@ class Past:
             for event, answer in zip(events, answers, strict=True)
         )
         head = next(self._numbers), self._previous, 0, self._now, POLICY_VERSION, "past"
-        stored = stored_form(STEPS.encode(Step(*head, intakes, cycle)))
+        stored = journal_message(STEPS.encode(Step(*head, intakes, cycle)))
         self._previous = stored.key.decode()
         return stored
 

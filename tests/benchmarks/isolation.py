@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from tenure.schemas.health import Health
+from tenure.schemas.config.health import Health
 from tenure.services.agent.discovery.accelerators import Accelerators, Gpu
 from tenure.services.agent.discovery.machine import find_cores
 from tenure.services.agent.linux.cgroups import open_cgroups

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 
 from tenure.projections.sql.database import Database
-from tenure.schemas.api import Role, TokenView
 from tenure.schemas.events import HostJoined
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.http.jobs import Role, TokenView
 from tenure.services.api import limits
 from tenure.services.api.replica import follower
 from tenure.services.api.transport import PAYER, metered

@@ -20,8 +20,8 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import admitted
 from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
-from tenure.schemas.cluster_file.reading import read_cluster_file
-from tenure.schemas.config import Config, Policy
+from tenure.schemas.config.cluster import Config, Policy
+from tenure.schemas.config.reading import read_cluster_file
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.needs import Needs

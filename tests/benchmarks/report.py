@@ -24,7 +24,7 @@ from tenure.projections.accounting.usage_ledger import ReportQuery
 from tenure.projections.sql.changes import write_entries
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.reports import Reporter
-from tenure.schemas.report import Grouping
+from tenure.schemas.http.reports import Grouping
 from tenure.schemas.units import DAY, HOUR, MINUTE, WHOLE
 
 START, MONTH = 20_000 * DAY, 30 * DAY

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tenure.schemas.cluster_file.reading import read_cluster_file
+from tenure.schemas.config.reading import read_cluster_file
 from tenure.services.client.home import Home
 from tests.benchmarks.growth import print_table, verdict
 from tests.benchmarks.history import project, write_journal

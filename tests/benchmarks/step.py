@@ -16,8 +16,8 @@ from unittest.mock import patch
 import numpy
 from msgspec.structs import replace
 
-from tenure.schemas.cluster_file.reading import read_cluster_file
-from tenure.schemas.config import Policy
+from tenure.schemas.config.cluster import Policy
+from tenure.schemas.config.reading import read_cluster_file
 from tenure.schemas.units import HOUR, MINUTE, SECOND
 from tenure.services.policy.core import decide
 from tenure.services.policy.queue.debug_lane import is_debug_job

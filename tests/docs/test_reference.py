@@ -9,10 +9,9 @@ import pytest
 import tenure
 from tenure import Client, Job
 from tenure.schemas import decisions
-from tenure.schemas.agent_protocol import OLDEST_PROTOCOL, PROTOCOL
-from tenure.schemas.cluster_file.reading import read_cluster_file
+from tenure.schemas.config.reading import read_cluster_file
 from tenure.schemas.errors import BadInput
-from tenure.schemas.formats import Format
+from tenure.schemas.formats import OLDEST_PROTOCOL, PROTOCOL, Format
 from tenure.services.api.app import openapi
 from tenure.streams.topics import DECISIONS_JSON, Topic
 from tests.docs.manual import PAGES, first_column, quoted

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from contextlib import asynccontextmanager
 from operator import attrgetter
 
-from tenure.streams.log import Deposed, LogUnavailable, Record
+from tenure.streams.log import LeadershipLost, LogUnavailable, Record
 from tenure.streams.topics import Topic
 from tests.faults import network
 
@@ -99,7 +99,7 @@ class SimulatedWriter:
             self.node.world.note("commit in doubt", self.node.name)
             raise
         if offsets is None:
-            raise Deposed("another leader has fenced this one")
+            raise LeadershipLost("another leader has fenced this one")
         return offsets
 
 

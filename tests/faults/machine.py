@@ -7,7 +7,7 @@ import asyncio
 import errno
 from pathlib import Path
 
-from tenure.schemas.health import Condition
+from tenure.schemas.config.health import Condition
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.reconciler import Watermark

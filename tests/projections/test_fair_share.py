@@ -1,7 +1,7 @@
 """The books of a pool, across a change of weights."""
 
 from tenure.projections.fair_share.ledger import FairShareLedger
-from tenure.schemas.config import Budget
+from tenure.schemas.config.cluster import Budget
 from tenure.schemas.units import DAY, HOUR
 
 

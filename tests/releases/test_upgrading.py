@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tenure.schemas.agent_protocol import OLDEST_PROTOCOL, PROTOCOL
 from tenure.schemas.avro.codec import MARKER
+from tenure.schemas.formats import OLDEST_PROTOCOL, PROTOCOL
 from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.topics import Topic
 from tests.support.live import LiveCluster

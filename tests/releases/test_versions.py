@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tenure.schemas.agent_protocol import PROTOCOL
+from tenure.schemas.formats import PROTOCOL
 from tenure.services.audit.archive import Archive
 from tenure.services.audit.chain import chain_of
 from tenure.services.audit.verify import verify

@@ -3,8 +3,8 @@
 import asyncio
 import json
 
-from tenure.schemas.agent_protocol import PROTOCOL
 from tenure.schemas.avro.codec import HOST_EVENTS, USAGE_EVENTS
+from tenure.schemas.formats import PROTOCOL
 from tenure.services.audit.archive import write_archive
 from tests.support.policy.varied_lab import any_lab
 from tests.support.storage.journals import chain_from, records_of

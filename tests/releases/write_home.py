@@ -25,7 +25,7 @@ from tests.support.waiting import wait_until
 HOMES = Path(__file__).with_name("homes")
 CONFIG = pretend_config(3, {"language": 3, "language/eval": 1, "vision": 1}, grace="20s")
 ANONYMOUS = altered(
-    "import tenure.schemas.own_account as a; a.own_account = lambda: 'keeper'",
+    "import tenure.schemas.system.accounts as a; a.own_account = lambda: 'keeper'",
     "import tenure.projections.snapshots as s; s.LEAST_JOURNAL_BYTES = 4096",
 )
 ENVIRONMENT = {"PATH": "/usr/bin:/bin", "WORD": "remembered"}

@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.periods import parse_period
+from tenure.schemas.times import parse_period
 
 
 def millis(text):

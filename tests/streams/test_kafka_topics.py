@@ -15,11 +15,11 @@ from tenure.schemas.errors import BadInput, TenureError
 from tenure.services.decision.service import DecisionService
 from tenure.streams.kafka import provision
 from tenure.streams.kafka import settings as kafka_settings
-from tenure.streams.kafka.broker import Layout, any_broker
+from tenure.streams.kafka.broker import TopicLayout, any_broker
 from tenure.streams.kafka.clients import partition
 from tenure.streams.kafka.provision import TOPICS, config_for, find_faults
 from tenure.streams.kafka.writer import fenced_writer
-from tenure.streams.log import Deposed, LogUnavailable, Message
+from tenure.streams.log import LeadershipLost, LogUnavailable, Message
 from tenure.streams.topics import DECISIONS_JSON, Topic
 from tests.support.storage.records import read_all, take, values_in
 from tests.support.waiting import until
@@ -79,8 +79,10 @@ async def test_a_topic_that_could_lose_history_is_refused(
 
 def test_three_replicas_need_no_sync_only_while_two_must_have_each_record():
     config = config_for(Topic.JOBS, 3) | {"flush.messages": str(2**63 - 1)}
-    assert not list(find_faults(Topic.JOBS, Layout("id", 1, 3), config))
-    assert list(find_faults(Topic.JOBS, Layout("id", 1, 3), config | {"min.insync.replicas": "1"}))
+    assert not list(find_faults(Topic.JOBS, TopicLayout("id", 1, 3), config))
+    assert list(
+        find_faults(Topic.JOBS, TopicLayout("id", 1, 3), config | {"min.insync.replicas": "1"})
+    )
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,7 @@ def test_three_replicas_need_no_sync_only_while_two_must_have_each_record():
 def test_a_topic_is_judged_by_the_settings_that_redpanda_lists(replicas, caching, is_safe):
     config = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
     config |= {"max.message.bytes": "1048576", "write.caching": caching}
-    assert any(find_faults(Topic.JOBS, Layout("id", 1, replicas), config)) != is_safe
+    assert any(find_faults(Topic.JOBS, TopicLayout("id", 1, replicas), config)) != is_safe
 
 
 @pytest.fixture
@@ -228,7 +230,7 @@ async def test_nothing_shows_of_a_step_with_one_rejected_record(kafka, log):
     async with fenced_writer(kafka) as writer:
         with pytest.raises(BadInput):
             await writer.commit([DECISION, Message(Topic.JOBS, bytes(2_000_000))])
-        with pytest.raises(Deposed):
+        with pytest.raises(LeadershipLost):
             await writer.commit([DECISION])
     async with fenced_writer(kafka):
         assert await read_all(log, Topic.DECISIONS) == []
@@ -238,7 +240,7 @@ async def test_a_leader_that_has_not_heard_of_the_election_cannot_write(kafka, l
     async with fenced_writer(kafka) as frozen:
         await frozen.commit([Message(Topic.JOURNAL, b"before")])
         async with log.lead() as elected:
-            with pytest.raises(Deposed):
+            with pytest.raises(LeadershipLost):
                 await frozen.commit([Message(Topic.JOURNAL, b"late"), DECISION])
             await elected.commit([Message(Topic.JOURNAL, b"after")])
     assert await values_in(log, Topic.JOURNAL) == [b"before", b"after"]

@@ -11,7 +11,7 @@ from tenure.schemas.avro.codec import DECISIONS
 from tenure.schemas.decisions import Drain, Published
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.kafka.log import KafkaLog
-from tenure.streams.log import Deposed, Message, Record
+from tenure.streams.log import LeadershipLost, Message, Record
 from tenure.streams.topics import Topic
 from tests.support.storage.records import read_all, take, values_in
 
@@ -116,7 +116,7 @@ async def test_a_fenced_commit_fails_alone(log):
             log.append(Topic.JOBS, [b"kept"]),
             return_exceptions=True,
         )
-    assert isinstance(late, Deposed) and offsets == [0]
+    assert isinstance(late, LeadershipLost) and offsets == [0]
     assert await values_in(log, Topic.JOURNAL) == []
 
 
@@ -164,7 +164,7 @@ async def test_one_leads_at_a_time_and_the_next_fences_it(log):
         assert not waiting.done()
     await waiting
 
-    with pytest.raises(Deposed):
+    with pytest.raises(LeadershipLost):
         await first.commit([Message(Topic.JOURNAL, b"late")])
     assert await values_in(log, Topic.JOURNAL) == [b"first"] * 20 + [b"second"]
 

@@ -8,10 +8,10 @@ import aiohttp
 
 from tenure.projections.processors.journal import Processor
 from tenure.projections.sql.store import Tokens
-from tenure.schemas.api import Role, TokenRequest
-from tenure.schemas.config import Budget, Config
-from tenure.schemas.delegation import Person
+from tenure.schemas.config.changes import Person
+from tenure.schemas.config.cluster import Budget, Config
 from tenure.schemas.events import ConfigChanged, PeopleChanged
+from tenure.schemas.http.jobs import Role, TokenRequest
 from tenure.services.api.server import ApiServer
 from tenure.services.decision.service import DecisionService
 

@@ -12,7 +12,7 @@ def altered(*statements):
 def speaking(protocol, *statements):
     """A release that speaks this protocol of agents, and serves no other."""
     setting = f"p.PROTOCOL = p.OLDEST_PROTOCOL = {protocol}"
-    return altered("import tenure.schemas.agent_protocol as p", setting, *statements)
+    return altered("import tenure.schemas.formats as p", setting, *statements)
 
 
 def ahead_by(seconds):

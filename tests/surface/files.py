@@ -6,8 +6,8 @@ import re
 import pytest
 from msgspec.structs import fields
 
-from tenure.schemas.cluster_file.reading import parse_cluster_file
-from tenure.schemas.config import DURATION_FIELDS, Caps
+from tenure.schemas.config.cluster import DURATION_FIELDS, Caps
+from tenure.schemas.config.reading import parse_cluster_file
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import format_duration, format_size
 from tenure.services.cli.commands.budgets import people_sources

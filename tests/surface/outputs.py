@@ -6,12 +6,12 @@ import msgspec
 from msgspec import inspect
 
 from tenure import types as t
-from tenure.schemas.entering import ShellView
+from tenure.schemas.http.exec import ShellView
 from tenure.services.api.app import _document
 from tenure.services.audit.verify import Report
 from tenure.services.cli.commands.doctor.findings import DoctorFinding
 from tenure.services.cli.commands.journal.history import PastCluster
-from tenure.services.importer.importing import Imported
+from tenure.services.importer.importing import ImportSummary
 from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.stability.predictions import CheckedClaim
 from tenure.services.simulator.stability.study import CaseResult
@@ -86,9 +86,9 @@ OUTPUTS = [
     ("audit job", "1", list[Record]),
     ("audit export", "archive", Exported),
     ("audit import", "archive", Restored),
-    ("import journal", "archive --out from-journal", Imported),
-    ("import sacct", "dump.txt --out from-sacct", Imported),
-    ("import swf", "log.swf --out lab", Imported),
+    ("import journal", "archive --out from-journal", ImportSummary),
+    ("import sacct", "dump.txt --out from-sacct", ImportSummary),
+    ("import swf", "log.swf --out lab", ImportSummary),
     ("simulate", "lab/cluster.toml lab/trace.csv --out one", Summary),
     ("compare", "lab/cluster.toml lab/trace.csv --out all --parallel 1", list[Summary]),
     ("stability", "--policy fifo --jobs 1000 --seeds 1 --parallel 1", CaseResult),

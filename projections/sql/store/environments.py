@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, delete, select, update
 
 from tenure.projections.sql.database import Database, upsert
 from tenure.projections.sql.tables import environments
-from tenure.schemas.credentials import without_credentials
+from tenure.schemas.http.credentials import without_credentials
 from tenure.schemas.units import DAY, MINUTE, Millis
 
 KEPT_FOR = DAY  # after a job was last seen to need it

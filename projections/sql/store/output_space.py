@@ -20,8 +20,8 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.keys import FOUND_EMPTY
 from tenure.projections.sql.tables import jobs, keys, output
 from tenure.projections.sql.tables import output_sizes as sizes
-from tenure.schemas.config import Config
-from tenure.schemas.disk_room import has_room_for_output
+from tenure.schemas.config.cluster import Config
+from tenure.schemas.system.disk import has_room_for_output
 from tenure.schemas.units import MIB, Millis, format_duration, format_size
 
 ROW_BYTES = 128  # what a row costs beside its data

@@ -7,8 +7,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tenure.projections.sql.database import Database, upsert
 from tenure.projections.sql.tables import shell_pieces, shells
-from tenure.schemas.entering import Piece, SavedShell, ShellView
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.exec import Piece, SavedShell, ShellView
 from tenure.schemas.units import DAY, Millis, seconds
 
 KEPT_FOR = 30 * DAY  # after its last save

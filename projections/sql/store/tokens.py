@@ -14,9 +14,9 @@ from sqlalchemy import Executable, bindparam, delete, func, insert, select, upda
 
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.tables import sessions, tokens
-from tenure.schemas.api import Role, TokenRequest, TokenView
+from tenure.schemas.http.jobs import Role, TokenRequest, TokenView
+from tenure.schemas.times import wall_clock
 from tenure.schemas.units import SECOND, Millis, seconds, seconds_or_none
-from tenure.schemas.wall_clock import wall_clock
 
 PREFIX = "tenure_"  # so that a scanner for leaked secrets can know one
 SECRET_BYTES = 32

@@ -25,10 +25,10 @@ from tenure.projections.sql.tables import (
     usage_series,
 )
 from tenure.projections.state.utilization import Totals, totals_of
-from tenure.schemas.config import ROOT, is_within, parent_of
-from tenure.schemas.report import LONGEST_PERIOD
+from tenure.schemas.config.cluster import ROOT, is_within, parent_of
+from tenure.schemas.http.reports import LONGEST_PERIOD
 from tenure.schemas.units import DAY, HOUR, Millis
-from tenure.schemas.usage import DAYS_KEPT, Scope, UsageSampled, UsageView
+from tenure.schemas.usage import USAGE_DAYS_KEPT, Scope, UsageSampled, UsageView
 
 LOCK = "usage"
 JOBS_KEPT = 100_000
@@ -79,9 +79,9 @@ class RollUps:
             job_usage.c.seen.desc(), job_usage.c.job.desc()
         )
         expired: Sequence[tuple[Table, Any]] = (
-            (job_usage, job_usage.c.seen < now - DAYS_KEPT * DAY),
+            (job_usage, job_usage.c.seen < now - USAGE_DAYS_KEPT * DAY),
             (job_usage, job_usage.c.job.in_(newest_first.offset(JOBS_KEPT))),
-            (daily_usage, daily_usage.c.day <= now // DAY - DAYS_KEPT),
+            (daily_usage, daily_usage.c.day <= now // DAY - USAGE_DAYS_KEPT),
             (hourly_load, hourly_load.c.hour < (now - LONGEST_PERIOD) // HOUR),
             (unowned_usage, unowned_usage.c.seen < now - UNOWNED_KEPT_FOR),
             (usage_series, usage_series.c.seen < now - SERIES_KEPT_FOR),

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from tenure.schemas.hosts import Device, HostSpec
-from tenure.schemas.loopback import LOOPBACK
+from tenure.schemas.system.loopback import LOOPBACK
 from tenure.schemas.units import MIB, MiB
 from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery.accelerators import Accelerators

@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any
 
-from tenure.schemas.line import RESUME_SECONDS, Frame, Kind, Line, frames
+from tenure.schemas.http.exec_stream import RESUME_SECONDS, Frame, Kind, Line, frames
 from tenure.services.agent.exec.targets import Target
 
 SHELL = "shell"

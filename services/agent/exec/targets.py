@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NoReturn, Protocol
 
-from tenure.schemas.line import PIECE_BYTES, Kind
-from tenure.schemas.socket_owners import server_uid
+from tenure.schemas.http.exec_stream import PIECE_BYTES, Kind
+from tenure.schemas.system.loopback import server_uid
 from tenure.services.agent.exec import terminals
 from tenure.services.agent.supervisor.start_errors import CANNOT_RUN
 

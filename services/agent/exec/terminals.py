@@ -6,7 +6,7 @@ import select
 import termios
 from contextlib import suppress
 
-from tenure.schemas.line import PIECE_BYTES
+from tenure.schemas.http.exec_stream import PIECE_BYTES
 
 _IUTF8 = 0o40000  # so that a backspace erases a whole character
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import aiohttp
 
-from tenure.schemas.entering import Ticket
 from tenure.schemas.errors import Unavailable
-from tenure.schemas.line import PIECE_BYTES, Frame, Kind
+from tenure.schemas.http.exec import Ticket
+from tenure.schemas.http.exec_stream import PIECE_BYTES, Frame, Kind
 from tenure.services.agent.host import HostAgent
 from tenure.services.agent.links.api_link import ApiLink
 from tenure.services.agent.links.link import Rejected

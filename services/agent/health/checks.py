@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from tenure.schemas.health import Condition, Health
+from tenure.schemas.config.health import Condition, Health
 from tenure.schemas.units import MIB, Millis, format_duration, seconds
 from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery.accelerators import NVIDIA, Accelerators

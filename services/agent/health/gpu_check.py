@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import msgspec
 import pynvml
 
-from tenure.schemas.health import Health
+from tenure.schemas.config.health import Health
+from tenure.schemas.system.disk import atomic_write
 from tenure.schemas.units import format_duration, plural, seconds
-from tenure.schemas.whole_file import replacing
 from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery.accelerators import Accelerators
 from tenure.services.agent.discovery.nvidia import find_nvidia
@@ -288,7 +288,7 @@ class GpuInventory:
     def _save(self, known: LinksByUuid) -> None:
         if known != self._saved:
             with suppress(OSError):  # The disk has a check of its own, and this is tried again.
-                with replacing(self._file) as file:
+                with atomic_write(self._file) as file:
                     file.write(msgspec.json.encode(known, order="sorted"))
                 self._saved = known
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from tenure.schemas.config.health import Health
 from tenure.schemas.events import AgentReport, HostChecked, RepairEnded
-from tenure.schemas.health import Health
 from tenure.schemas.hosts import Assignment, Care, HostSpec
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import format_duration, seconds

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tenure.schemas.health import Health
+from tenure.schemas.config.health import Health
 from tenure.schemas.units import seconds
 from tenure.services.agent.blocking_call import wait_for_event
 from tenure.services.agent.health.checks import SiteCheck

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from tenure.schemas.credentials import without_credentials
+from tenure.schemas.http.credentials import without_credentials
 from tenure.services.agent.patience import pauses
 from tenure.services.agent.supervisor import process_tree
 

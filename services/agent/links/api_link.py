@@ -14,14 +14,14 @@ from urllib.parse import urlencode, urlsplit
 import aiohttp
 import msgspec
 
-from tenure.schemas.agent_protocol import PROTOCOL, PROTOCOL_HEADER, UNSERVED_STATUS
-from tenure.schemas.api import MAX_WAIT_SECONDS, Launch, Problem
-from tenure.schemas.entering import RUN_CA_FILE, RUN_URL, Knocks, Ticket
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.events import AgentReport, HostJoined
+from tenure.schemas.formats import PROTOCOL, PROTOCOL_HEADER, PROTOCOL_MISMATCH_STATUS
 from tenure.schemas.hosts import Assignment
-from tenure.schemas.loopback import is_loopback
-from tenure.schemas.output import OutputUpload
+from tenure.schemas.http.exec import RUN_CA_FILE, RUN_URL, Knocks, Ticket
+from tenure.schemas.http.jobs import MAX_WAIT_SECONDS, Launch, Problem
+from tenure.schemas.http.output import OutputUpload
+from tenure.schemas.system.loopback import is_loopback
 from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.links.link import Listener, OutageLog, Rejected, unwrap_task_error
 from tenure.services.agent.patience import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, patiently
@@ -147,7 +147,7 @@ class ApiLink:
                     "and name the certificate of the cluster's authority with --ca-file."
                 ) from error
             raise self._outages.failed(str(error) or "it did not answer in time") from error
-        if status == UNSERVED_STATUS:
+        if status == PROTOCOL_MISMATCH_STATUS:
             raise self._outages.refused(self._problem(status, reply))
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _NOT_NOW:
             raise self._outages.failed(self._problem(status, reply))

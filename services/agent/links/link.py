@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol
 
-from tenure.schemas.api import Launch
-from tenure.schemas.errors import TenureError, Unavailable, first_of
+from tenure.schemas.errors import TenureError, Unavailable, first_error
 from tenure.schemas.events import AgentReport, HostJoined
 from tenure.schemas.hosts import Assignment
-from tenure.schemas.output import OutputUpload
+from tenure.schemas.http.jobs import Launch
+from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.usage import UsageSampled
 
 Listener = Callable[[Assignment], None]
@@ -82,5 +82,5 @@ def unwrap_task_error() -> Iterator[None]:
     except ExceptionGroup as group:
         if group.split(TenureError)[1] is not None:
             raise
-        fault = first_of(group)
+        fault = first_error(group)
         raise fault from fault.__cause__

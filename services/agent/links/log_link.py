@@ -11,13 +11,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 
-from tenure.schemas.api import Launch
 from tenure.schemas.avro.codec import DECISIONS, USAGE_EVENTS, Undecodable, UnknownSchema
 from tenure.schemas.decisions import Published
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined
 from tenure.schemas.hosts import Assignment
-from tenure.schemas.output import OutputUpload
+from tenure.schemas.http.jobs import Launch
+from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.assignment_changes import changed
 from tenure.services.agent.links.api_link import ApiLink

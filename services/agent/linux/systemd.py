@@ -13,7 +13,7 @@ from tempfile import TemporaryFile
 
 import psutil
 
-from tenure.schemas.own_account import own_account
+from tenure.schemas.system.accounts import own_account
 from tenure.services.agent.linux.kernel_files import read_text
 from tenure.services.agent.supervisor.accounts import PLAIN_PATH
 from tenure.services.agent.supervisor.scripts import last_line

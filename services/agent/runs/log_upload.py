@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tenure.schemas.api import MAX_CHUNK_BYTES
+from tenure.schemas.http.jobs import MAX_CHUNK_BYTES
+from tenure.schemas.http.output import MAX_STDERR_RANGES, OutputUpload
 from tenure.schemas.jobs import Ending
-from tenure.schemas.output import MAX_STDERR_RANGES, OutputUpload
 from tenure.services.agent.blocking_call import IoThreads, wait_for_event
 from tenure.services.agent.links.link import ControlLink, Rejected
 from tenure.services.agent.patience import patiently, pauses

@@ -11,9 +11,9 @@ from functools import cache
 from pathlib import Path
 
 from tenure.schemas import commands
-from tenure.schemas.api import Launch
 from tenure.schemas.hosts import AssignedRun
-from tenure.schemas.output import PATH_FIELD, is_one_file
+from tenure.schemas.http.jobs import Launch
+from tenure.schemas.http.output import PATH_FIELD, is_one_file
 from tenure.schemas.units import seconds
 from tenure.services.agent.runs import variables
 from tenure.services.agent.runs.grant import Grant

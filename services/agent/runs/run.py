@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from tenure.schemas.api import Launch
 from tenure.schemas.events import RunExited
 from tenure.schemas.hosts import AssignedRun, HostSpec
+from tenure.schemas.http.jobs import Launch
 from tenure.schemas.jobs import Ending
 from tenure.schemas.units import seconds
 from tenure.services.agent.account_mode import AccountMode

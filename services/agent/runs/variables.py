@@ -2,8 +2,8 @@
 
 import math
 
-from tenure.schemas.api import Launch
 from tenure.schemas.hosts import AssignedRun
+from tenure.schemas.http.jobs import Launch
 from tenure.schemas.jobs import Rendezvous
 from tenure.schemas.units import SECOND, seconds
 from tenure.services.agent.runs.grant import GRANT_VARIABLES

@@ -13,7 +13,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from tenure.schemas.disk_room import has_room_for_output
+from tenure.schemas.system.disk import has_room_for_output
 from tenure.schemas.units import MIB, MiB, format_size
 from tenure.services.agent.supervisor.linux import read_ready
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from tenure.schemas.health import Usage
+from tenure.schemas.config.health import Usage
 from tenure.schemas.hosts import AssignedRun
 from tenure.schemas.units import MIB, WHOLE, Millis, Parts
 from tenure.schemas.usage import LONGEST_SPAN, RunUsage

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
 from tenure.projections.sql.store import Tokens
-from tenure.schemas.api import TokenView
 from tenure.schemas.errors import Unavailable
+from tenure.schemas.http.jobs import TokenView
 from tenure.services.api.auth.credentials import PREFIX, SESSION_PREFIX, RunTokens, SignIns
 from tenure.services.api.errors import Unauthenticated
 

@@ -7,8 +7,8 @@ import secrets
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store import Sessions, Tokens
 from tenure.projections.sql.store.keys import LAST_UNDATED_RUN, shared_key
-from tenure.schemas.api import Role, TokenView
-from tenure.schemas.sign_in import LINK_LIFETIME, Link
+from tenure.schemas.http.jobs import Role, TokenView
+from tenure.schemas.http.people import LINK_LIFETIME, Link
 from tenure.schemas.units import DAY, format_duration, seconds
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.errors import Forbidden, Unauthenticated

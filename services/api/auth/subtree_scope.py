@@ -7,10 +7,9 @@ inside it is its managers' to decide.
 from collections.abc import Collection, Iterator
 
 from tenure.projections.state.config import ConfigState
-from tenure.schemas.config import ROOT, is_within, parent_of
+from tenure.schemas.config.changes import BudgetChange, Verb, describe_change
+from tenure.schemas.config.cluster import ROOT, is_within, parent_of
 from tenure.schemas.decisions import PlanChange
-from tenure.schemas.delegation import BudgetChange, Verb
-from tenure.schemas.delegation_words import describe_change
 from tenure.schemas.units import Millis
 
 Subtrees = Collection[str]

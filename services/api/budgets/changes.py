@@ -6,19 +6,14 @@ from msgspec.structs import replace
 
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.api import TokenView
-from tenure.schemas.cluster_file.values import LARGEST_NUMBER, LARGEST_SETTING
-from tenure.schemas.cluster_views import CapsRequest
-from tenure.schemas.config import Caps, is_within
-from tenure.schemas.delegation import BudgetChange, Verb
-from tenure.schemas.delegation_views import (
-    ChangeRequest,
-    ChangeResult,
-    PlannedChange,
-)
-from tenure.schemas.delegation_words import describe_change
+from tenure.schemas.config.changes import BudgetChange, Verb, describe_change
+from tenure.schemas.config.cluster import Caps, is_within
+from tenure.schemas.config.values import LARGEST_NUMBER, LARGEST_SETTING
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import BudgetChanged
+from tenure.schemas.http.budgets import ChangeRequest, ChangeResult, PlannedChange
+from tenure.schemas.http.hosts import CapsRequest
+from tenure.schemas.http.jobs import TokenView
 from tenure.schemas.units import seconds, seconds_or_none
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, reaches, subtrees_of

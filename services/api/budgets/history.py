@@ -8,11 +8,16 @@ from msgspec.structs import replace
 from tenure.projections.sql.history import JobHistory
 from tenure.projections.state.config import ConfigState
 from tenure.schemas import decisions as d
-from tenure.schemas.config import Config, is_within
+from tenure.schemas.config.changes import (
+    BudgetChange,
+    Verb,
+    budget_name_after,
+    describe_budget,
+    describe_change,
+)
+from tenure.schemas.config.cluster import Config, is_within
 from tenure.schemas.decision_json import from_json
-from tenure.schemas.delegation import BudgetChange, Verb, renamed
-from tenure.schemas.delegation_views import PastChange
-from tenure.schemas.delegation_words import describe_budget, describe_change
+from tenure.schemas.http.budgets import PastChange
 from tenure.schemas.units import seconds
 
 _TYPES = [k.__struct_config__.tag for k in get_args(d.AboutConfig) if k is not d.SetPeople]
@@ -32,7 +37,10 @@ def _past_changes(decisions: Iterable[d.Published]) -> list[PastChange]:
         assert isinstance(decision, d.AboutConfig)
         past += (PastChange(seconds(published.time), *each) for each in _told(charter, decision))
         if isinstance(decision, d.ChangeBudget) and decision.change.verb is Verb.MOVE:
-            past = [replace(each, budget=renamed(each.budget, decision.change)) for each in past]
+            past = [
+                replace(each, budget=budget_name_after(each.budget, decision.change))
+                for each in past
+            ]
         charter.apply(decision, published.time)
     return past
 

@@ -6,12 +6,14 @@ from msgspec.structs import replace
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Unit
-from tenure.schemas.cluster_file.reading import parse_cluster_file
-from tenure.schemas.cluster_file.writing import config_text
-from tenure.schemas.cluster_views import MAX_SEEDED_HOURS, MAX_SEEDED_USES, SeedRequest, SeedResult
-from tenure.schemas.config import ROOT
+from tenure.schemas.config.cluster import ROOT
+from tenure.schemas.config.reading import parse_cluster_file
+from tenure.schemas.config.writing import config_text
 from tenure.schemas.decisions import Refuse
-from tenure.schemas.delegation_views import (
+from tenure.schemas.errors import BadInput
+from tenure.schemas.events import ConfigChanged, PeopleChanged, UsageSeeded
+from tenure.schemas.hosts import DEFAULT_POOL
+from tenure.schemas.http.budgets import (
     ApplyRequest,
     ChangeRequest,
     ChangeResult,
@@ -20,9 +22,7 @@ from tenure.schemas.delegation_views import (
     PastChange,
     PlannedChange,
 )
-from tenure.schemas.errors import BadInput
-from tenure.schemas.events import ConfigChanged, PeopleChanged, UsageSeeded
-from tenure.schemas.hosts import DEFAULT_POOL
+from tenure.schemas.http.hosts import MAX_SEEDED_HOURS, MAX_SEEDED_USES, SeedRequest, SeedResult
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import seconds
 from tenure.schemas.usage import PastUse

@@ -12,9 +12,9 @@ from litestar import Router, WebSocket, get, post, websocket
 from litestar.exceptions import WebSocketDisconnect
 from litestar.params import FromPath, FromQuery
 
-from tenure.schemas.entering import Knocks, Ticket
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.line import Frame, Kind
+from tenure.schemas.http.exec import Knocks, Ticket
+from tenure.schemas.http.exec_stream import Frame, Kind
 from tenure.services.api.auth.roles import Action, require_owner
 from tenure.services.api.checks import Wait
 from tenure.services.api.errors import Conflict

@@ -6,14 +6,14 @@ from litestar import Router, delete, get, post, put
 from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
-from tenure.schemas.entering import (
+from tenure.schemas.errors import BadInput
+from tenure.schemas.http.exec import (
     ARCHIVE_PIECE_BYTES,
     MAX_SESSION_BYTES,
     Piece,
     SavedShell,
     ShellView,
 )
-from tenure.schemas.errors import BadInput
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, require_owner
 from tenure.services.api.errors import Conflict, Forbidden, NotFound

@@ -3,20 +3,20 @@
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from tenure.schemas.cluster_views import (
-    BudgetView,
-    HostView,
-    NoticeView,
-    PoolView,
-    SeedRequest,
-    SeedResult,
-)
 from tenure.schemas.events import (
     DrainRequested,
     MaintenanceRequested,
     ReclaimNoticed,
     RemovalRequested,
     UndrainRequested,
+)
+from tenure.schemas.http.hosts import (
+    BudgetView,
+    HostView,
+    NoticeView,
+    PoolView,
+    SeedRequest,
+    SeedResult,
 )
 from tenure.schemas.units import seconds_or_none
 from tenure.services.api.auth.roles import Action

@@ -14,7 +14,9 @@ from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
 from tenure.projections.sql.history import JobFilter
 from tenure.projections.state.jobs import Job
-from tenure.schemas.api import (
+from tenure.schemas.config.cluster import ROOT, is_within
+from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.http.jobs import (
     MAX_BATCH_JOBS,
     MAX_PAGE_JOBS,
     BatchResult,
@@ -24,8 +26,6 @@ from tenure.schemas.api import (
     TokenView,
     Why,
 )
-from tenure.schemas.config import ROOT, is_within
-from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.jobs import JobState
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, reaches

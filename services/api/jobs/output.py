@@ -12,10 +12,10 @@ from tenure.projections.sql.history import JobHistory
 from tenure.projections.sql.store.output import PAGE_BYTES, PAGE_ROWS, Stored
 from tenure.projections.sql.store.output_space import expiry_reason
 from tenure.projections.state.jobs import Job
-from tenure.schemas.api import OutputChunk, OutputPage
 from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.http.jobs import OutputChunk, OutputPage
+from tenure.schemas.http.output import OutputGap, OutputSize
 from tenure.schemas.notation import parse_reference
-from tenure.schemas.output import OutputGap, OutputSize
 from tenure.services.api.auth.roles import ALL, RIGHTS, Action, require_reach
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait

@@ -10,10 +10,10 @@ from tenure.projections.sql.store.environments import Environment
 from tenure.projections.sql.store.shells import require_room
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
-from tenure.schemas.api import Role, Submission, TokenView, Why
 from tenure.schemas.decisions import Admit, Refuse
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.events import JobSubmitted
+from tenure.schemas.http.jobs import Role, Submission, TokenView, Why
 from tenure.schemas.jobs import After, Awaited, JobRequest, JobState
 from tenure.schemas.limits import MAX_DEPENDENCIES, MAX_LIVE_JOBS_PER_USER
 from tenure.schemas.notation import parse_array, parse_reference

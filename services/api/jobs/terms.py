@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tenure.schemas.api import Terms
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.jobs import Terms
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_LABELS, MAX_RETRIES
 from tenure.schemas.needs import DeviceNeed, Needs

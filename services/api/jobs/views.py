@@ -10,8 +10,16 @@ from msgspec.structs import asdict, astuple, replace
 from tenure.projections.runs import RunSummary
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
-from tenure.schemas.api import JobSummary, JobView, NeedsView, OptionsView, RunView, WaitsFor, Why
 from tenure.schemas.commands import Command, Container
+from tenure.schemas.http.jobs import (
+    JobSummary,
+    JobView,
+    NeedsView,
+    OptionsView,
+    RunView,
+    WaitsFor,
+    Why,
+)
 from tenure.schemas.jobs import JobState, Member
 from tenure.schemas.needs import Needs
 from tenure.schemas.notation import format_device, format_indices

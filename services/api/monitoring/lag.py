@@ -17,7 +17,7 @@ from tenure.projections.sql.position import read_position
 from tenure.projections.sql.store.usage import RollUps
 from tenure.schemas.avro.codec import Undecodable
 from tenure.schemas.errors import Unavailable
-from tenure.schemas.monitoring import PULSE_SECONDS, Pulse, Service, Vitals
+from tenure.schemas.http.monitoring import PULSE_SECONDS, Pulse, Service, ServiceHealth
 from tenure.schemas.units import seconds
 from tenure.services.api.replica.follower import Follower, patiently
 from tenure.streams.events import decode_usage
@@ -72,9 +72,9 @@ class LagWatch:
             tasks.create_task(retrying(self._listen))
             tasks.create_task(self._watch_sql())
 
-    def vitals(self) -> Vitals:
+    def vitals(self) -> ServiceHealth:
         lags = self.lags()
-        return Vitals(
+        return ServiceHealth(
             step=self._follower.step,
             time=time.time(),
             version=self._version,

@@ -19,12 +19,12 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool
 from tenure.schemas import decisions as d
-from tenure.schemas.config import ROOT
+from tenure.schemas.config.cluster import ROOT
+from tenure.schemas.config.health import Condition
 from tenure.schemas.errors import Unavailable
-from tenure.schemas.health import Condition
 from tenure.schemas.hosts import HostState
+from tenure.schemas.http.monitoring import STEP_BOUNDS_SECONDS, Pulse
 from tenure.schemas.jobs import Outcome
-from tenure.schemas.monitoring import STEP_BOUNDS_SECONDS, Pulse
 from tenure.schemas.steps import Step
 from tenure.schemas.units import WHOLE, Millis, seconds
 from tenure.services.api.monitoring.lag import LagWatch

@@ -12,11 +12,17 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.reports import Reporter, first_time, has_known
 from tenure.projections.sql.store.usage import UsageHistory
 from tenure.projections.state.utilization import Totals
-from tenure.schemas.config import ROOT, is_within
+from tenure.schemas.config.cluster import ROOT, is_within
 from tenure.schemas.errors import BadInput
-from tenure.schemas.report import LONGEST_PERIOD, MAX_POINTS, MAX_POINTS_IN_ALL, Grouping, Report
+from tenure.schemas.http.reports import (
+    LONGEST_PERIOD,
+    MAX_POINTS,
+    MAX_POINTS_IN_ALL,
+    Grouping,
+    Report,
+)
 from tenure.schemas.units import DAY, HOUR, SECOND, Millis, format_duration
-from tenure.schemas.usage import DAYS_KEPT, DEFAULT_DAYS, Scope, UsageView
+from tenure.schemas.usage import DEFAULT_USAGE_DAYS, USAGE_DAYS_KEPT, Scope, UsageView
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.errors import NotFound
@@ -70,7 +76,7 @@ async def get_usage(
     job: FromQuery[str | None] = None,
     user: FromQuery[str | None] = None,
     budget: FromQuery[str | None] = None,
-    days: FromQuery[int] = DEFAULT_DAYS,
+    days: FromQuery[int] = DEFAULT_USAGE_DAYS,
 ) -> list[UsageView]:
     """The job, user or budget that is named, then its largest parts. Else all budgets and users.
 
@@ -80,7 +86,7 @@ async def get_usage(
     backend = request.backend
     if sum(each is not None for each in (job, user, budget)) > 1:
         raise BadInput("more than one of `job`, `user` and `budget` is given. Keep one.")
-    checks.check_range("days", days, 1, DAYS_KEPT)
+    checks.check_range("days", days, 1, USAGE_DAYS_KEPT)
     history = UsageHistory(backend.database, backend.follower.now(), days)
     if job is not None:
         named = await backend.lookup.named(job)

@@ -3,15 +3,16 @@
 from litestar import Response, Router, get
 from litestar.params import FromQuery
 
-from tenure.schemas.monitoring import Service, SetUp, Vitals
-from tenure.schemas.starvation import Starved
+from tenure.schemas.http.monitoring import Service, ServiceHealth, SetUp, Starved
 from tenure.services.api.auth.roles import Action, shown_command
 from tenure.services.api.monitoring.metrics import CONTENT_TYPE
 from tenure.services.api.request import Call, guard
 
 
 @get("/healthz", tags=["cluster"])
-async def health(request: Call, service: FromQuery[Service | None] = None) -> Response[Vitals]:
+async def health(
+    request: Call, service: FromQuery[Service | None] = None
+) -> Response[ServiceHealth]:
     """503 if any service, or the one named, lags or is gone. It needs no token."""
     vitals = request.backend.lag.vitals()
     is_sick = service in vitals.faults if service else bool(vitals.faults)

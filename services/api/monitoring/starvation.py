@@ -13,8 +13,8 @@ from tenure.projections.accounting.flow_balance import (
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.history import progress_of_ended_jobs, runtime_of_live_jobs
 from tenure.projections.state.pool import Pool
-from tenure.schemas.config import ROOT
-from tenure.schemas.starvation import Starved
+from tenure.schemas.config.cluster import ROOT
+from tenure.schemas.http.monitoring import Starved
 from tenure.schemas.units import MINUTE, Millis
 from tenure.services.api.replica.follower import Follower
 

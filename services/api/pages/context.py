@@ -4,9 +4,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tenure.projections.state.cluster import Cluster
-from tenure.schemas.api import JobSummary, TokenView
-from tenure.schemas.config import ROOT, Config, is_within
+from tenure.schemas.config.cluster import ROOT, Config, is_within
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.jobs import JobSummary, TokenView
 from tenure.schemas.jobs import JobState
 from tenure.schemas.units import Millis, seconds
 from tenure.services.api.auth.roles import RIGHTS, Action, reaches, subtrees_of

@@ -6,7 +6,7 @@ from litestar import MediaType, Response, Router, delete, get, post
 from litestar.datastructures import Cookie
 from litestar.params import FromPath, JSONBody
 
-from tenure.schemas.sign_in import Credential, Proof
+from tenure.schemas.http.people import SessionProof, SignInRequest
 from tenure.schemas.units import SECOND
 from tenure.services.api.auth.credentials import (
     LINK_PREFIX,
@@ -43,7 +43,7 @@ async def asset(request: Call, version: FromPath[str], name: FromPath[str]) -> R
 
 
 @post("/session", status_code=200, request_max_body_size=MAX_SIGN_IN_BYTES)
-async def sign_in(request: Call, data: JSONBody[Credential]) -> Response[Proof]:
+async def sign_in(request: Call, data: JSONBody[SignInRequest]) -> Response[SessionProof]:
     _require_own_origin(request)
     backend = request.backend
     if data.secret.startswith(LINK_PREFIX):
@@ -55,7 +55,9 @@ async def sign_in(request: Call, data: JSONBody[Credential]) -> Response[Proof]:
         raise Forbidden("only a person's token signs in. Use your own.")
     await _end_session(request)
     cookie, proof = await backend.sign_ins.begin(token)
-    return Response(Proof(proof), cookies=[_cookie(request, cookie, SESSION_LIFETIME // SECOND)])
+    return Response(
+        SessionProof(proof), cookies=[_cookie(request, cookie, SESSION_LIFETIME // SECOND)]
+    )
 
 
 @delete("/session")

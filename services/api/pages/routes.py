@@ -9,11 +9,11 @@ from litestar.params import FromQuery
 from tenure.projections.accounting.usage_ledger import ReportQuery
 from tenure.projections.sql.reports import first_time
 from tenure.projections.sql.store.usage import UsageHistory
-from tenure.schemas.config import ROOT, is_within
-from tenure.schemas.delegation_views import PlannedChange
-from tenure.schemas.report import Grouping, Report
+from tenure.schemas.config.cluster import ROOT, is_within
+from tenure.schemas.http.budgets import PlannedChange
+from tenure.schemas.http.reports import Grouping, Report
 from tenure.schemas.units import SECOND, Millis, parse_duration
-from tenure.schemas.usage import DEFAULT_DAYS
+from tenure.schemas.usage import DEFAULT_USAGE_DAYS
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.budgets import history as budget_history
 from tenure.services.api.budgets.changes import Delegate
@@ -197,7 +197,7 @@ async def job_page(request: Call, id: FromQuery[str]) -> str:
     named = await backend.lookup.named(id)
     history = await backend.lookup.history()
     decisions = await history.latest_decisions(JOB_DECISIONS_SHOWN, job=named.first.id)
-    usages = UsageHistory(backend.database, backend.follower.now(), DEFAULT_DAYS)
+    usages = UsageHistory(backend.database, backend.follower.now(), DEFAULT_USAGE_DAYS)
     usage, *_ = await usages.of_job(named.first.id, len(named.jobs))
     job = await backend.view(named, request.user)
     return present(request).render(

@@ -15,8 +15,8 @@ from tenure.projections.runs import OpenRuns, RunSummary
 from tenure.schemas import decisions as d
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.steps import Step
+from tenure.schemas.times import wall_clock
 from tenure.schemas.units import Millis
-from tenure.schemas.wall_clock import wall_clock
 from tenure.services.api.replica.notifier import Bell
 from tenure.streams.journal import is_barrier
 from tenure.streams.log import Log

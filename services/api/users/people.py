@@ -9,10 +9,11 @@ from litestar.params import FromQuery, JSONBody
 from msgspec.structs import replace
 
 from tenure.projections.state.cluster import Cluster
-from tenure.schemas.api import Role, TokenRequest, TokenView
-from tenure.schemas.config import ROOT, is_within, parent_of
-from tenure.schemas.delegation import Person, is_name
-from tenure.schemas.delegation_views import (
+from tenure.schemas.config.changes import Person, is_valid_name
+from tenure.schemas.config.cluster import ROOT, is_within, parent_of
+from tenure.schemas.errors import BadInput
+from tenure.schemas.events import CancelRequested, PeopleChanged
+from tenure.schemas.http.budgets import (
     Departure,
     Me,
     PeopleRequest,
@@ -20,8 +21,7 @@ from tenure.schemas.delegation_views import (
     PersonEntry,
     PersonView,
 )
-from tenure.schemas.errors import BadInput
-from tenure.schemas.events import CancelRequested, PeopleChanged
+from tenure.schemas.http.jobs import Role, TokenRequest, TokenView
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import RIGHTS, Action, subtrees_of
 from tenure.services.api.backend import Backend
@@ -175,7 +175,7 @@ def _faults(cluster: Cluster, entries: Sequence[PersonEntry]) -> Iterator[str]:
     strays: dict[str, str] = {}
     for entry in entries:
         for text in {entry.name, entry.account or entry.name}:
-            if not is_name(text):
+            if not is_valid_name(text):
                 yield f"{text[:40]!r} is no name of a person or an account."
         for budget in (*entry.budgets, *entry.manages, *filter(None, [entry.default])):
             if not budget or budget not in cluster.queue_orders:

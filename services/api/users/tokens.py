@@ -4,13 +4,13 @@ from litestar import Router, delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from tenure.projections.state.cluster import Cluster
-from tenure.schemas.api import Role, TokenRequest, TokenView
-from tenure.schemas.delegation import Person
-from tenure.schemas.delegation_views import PersonEntry
+from tenure.schemas.config.changes import Person
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import PeopleChanged
-from tenure.schemas.hosts import find_name_fault
-from tenure.schemas.sign_in import Link
+from tenure.schemas.hosts import find_host_name_fault
+from tenure.schemas.http.budgets import PersonEntry
+from tenure.schemas.http.jobs import Role, TokenRequest, TokenView
+from tenure.schemas.http.people import Link
 from tenure.services.api.auth.roles import (
     PERSONAL_ROLES,
     RIGHTS,
@@ -34,7 +34,7 @@ async def create_token(request: Call, data: JSONBody[TokenRequest]) -> TokenView
     backend = request.backend
     check_user(data.user)
     check_lifetime(data.lifetime)
-    if data.role is Role.AGENT and (fault := find_name_fault(data.user)):
+    if data.role is Role.AGENT and (fault := find_host_name_fault(data.user)):
         raise BadInput(f"an agent's `user` is its host, and {fault}")
     if budgets := _budgets(data, backend.cluster):
         person = _person(data, budgets, backend.cluster)

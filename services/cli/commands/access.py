@@ -7,11 +7,11 @@ from contextlib import suppress
 from getpass import getpass
 from pathlib import Path
 
-from tenure.schemas.api import Role, TokenView
 from tenure.schemas.errors import BadInput
-from tenure.schemas.sign_in import LINK_LIFETIME
-from tenure.schemas.socket_owners import server_uid
-from tenure.schemas.text_file import read_text
+from tenure.schemas.http.jobs import Role, TokenView
+from tenure.schemas.http.people import LINK_LIFETIME
+from tenure.schemas.system.loopback import server_uid
+from tenure.schemas.system.text_files import read_text
 from tenure.schemas.units import format_duration, printable
 from tenure.services.cli.commands.arguments import add_json, connect, duration, identifier
 from tenure.services.cli.output.phrases import format_time

@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from functools import partial
 
-from tenure.schemas.cluster_views import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostState
+from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.times import parse_time_ahead
 from tenure.schemas.units import SECOND, first_few, plural, seconds
 from tenure.services.cli.commands.arguments import add_json, connect, duration

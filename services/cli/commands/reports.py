@@ -3,10 +3,10 @@
 from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.periods import FORMS
-from tenure.schemas.report import Grouping
+from tenure.schemas.http.reports import Grouping
+from tenure.schemas.times import PERIOD_FORMS
 from tenure.schemas.units import HOUR, MIB, SECOND, plural
-from tenure.schemas.usage import DAYS_KEPT, DEFAULT_DAYS, UsageView
+from tenure.schemas.usage import DEFAULT_USAGE_DAYS, USAGE_DAYS_KEPT, UsageView
 from tenure.services.cli.commands.arguments import add_json, connect, duration, job_id
 from tenure.services.cli.output.report import print_report, print_rows_as_csv, print_series_as_csv
 from tenure.services.cli.output.tables import print_json, print_table
@@ -15,7 +15,9 @@ from tenure.services.cli.output.terminal import note
 
 def configure_report(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("period", nargs="?", metavar="PERIOD", help=f"{FORMS} (default: the policy's window)")
+    add(
+        "period", nargs="?", metavar="PERIOD", help=f"{PERIOD_FORMS} (default: the policy's window)"
+    )
     add("--since", metavar="TIME", help="start at 2026-03-01T14:30, or 2h ago")
     add("--until", metavar="TIME", help="end then (default: now)")
     add("--pool", metavar="P", help="only this pool")
@@ -60,9 +62,9 @@ def configure_usage(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--days",
         type=int,
-        default=DEFAULT_DAYS,
+        default=DEFAULT_USAGE_DAYS,
         metavar="N",
-        help=f"sum users and budgets over 1 to {DAYS_KEPT} days (default {DEFAULT_DAYS})",
+        help=f"sum users and budgets over 1 to {USAGE_DAYS_KEPT} days (default {DEFAULT_USAGE_DAYS})",
     )
     add_json(parser)
 

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tenure.schemas.cluster_views import BudgetView, CapsView, HostView
-from tenure.schemas.config import ROOT, QueueOrder, parent_of
+from tenure.schemas.config.cluster import ROOT, QueueOrder, parent_of
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import DEFAULT_POOL
+from tenure.schemas.http.hosts import BudgetView, CapsView, HostView
 from tenure.schemas.units import format_size, natural_key
 from tenure.services.cli.output.phrases import format_time, host_detail, span
 from tenure.services.cli.output.tables import print_table

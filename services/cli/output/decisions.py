@@ -1,7 +1,7 @@
 """How a decision is put to a person. One with no case of its own shows its job or its host."""
 
 from tenure.schemas import decisions as d
-from tenure.schemas.delegation_words import describe_change
+from tenure.schemas.config.changes import describe_change
 from tenure.schemas.jobs import Member
 from tenure.schemas.units import Millis, first_few, format_duration, plural, seconds
 from tenure.services.cli.output.phrases import format_time, host_and_gpus

@@ -3,13 +3,13 @@
 import time
 from typing import TYPE_CHECKING
 
-from tenure.schemas.api import JobSummary
+from tenure.schemas.http.jobs import JobSummary
 from tenure.schemas.jobs import JobState
 from tenure.schemas.notation import format_indices
 from tenure.schemas.units import first_few, format_seconds
 
 if TYPE_CHECKING:
-    from tenure.schemas.cluster_views import HostView
+    from tenure.schemas.http.hosts import HostView
 
 
 def format_time(moment: float) -> str:

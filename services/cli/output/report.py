@@ -7,7 +7,7 @@ from datetime import datetime
 
 from msgspec.structs import astuple
 
-from tenure.schemas.report import Figures, Grouping, Repairs, Report, Series, Waits
+from tenure.schemas.http.reports import Figures, Grouping, Repairs, Report, Series, Waits
 from tenure.schemas.units import format_seconds, plural, printable
 from tenure.services.cli.output.tables import print_fields, print_table
 from tenure.services.cli.output.terminal import spreadsheet_safe

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool
 from tenure.projections.state.slots import Slots
+from tenure.schemas.config.pools import PoolConfig, Tier
 from tenure.schemas.decisions import Grow
-from tenure.schemas.pools import PoolConfig, Tier
 from tenure.schemas.units import plural
 from tenure.services.policy import tuning
 from tenure.services.policy.autoscaling import purchases as tiers

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.fleet import GrownHost
 from tenure.schemas import decisions as d
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
 from tenure.schemas.events import OrderCarriedOut, ReclaimNoticed
 from tenure.schemas.hosts import Cause
 from tenure.schemas.jobs import Outcome

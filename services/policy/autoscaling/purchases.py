@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
-from tenure.schemas.pools import PoolConfig, Tier
+from tenure.schemas.config.pools import PoolConfig, Tier
 from tenure.schemas.units import HOUR, Millis, format_duration, plural
 from tenure.services.policy.autoscaling.vacancies import Vacancies, group_of
 from tenure.services.policy.placement.layouts import Layout, fits_ready_hosts, layouts_of

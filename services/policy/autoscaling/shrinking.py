@@ -4,8 +4,8 @@ from collections.abc import Container
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.fleet import PRICE_UNITS, GrownHost
+from tenure.schemas.config.pools import PoolConfig, Tier
 from tenure.schemas.hosts import Cause
-from tenure.schemas.pools import PoolConfig, Tier
 from tenure.schemas.units import HOUR, Millis, format_duration, plural
 from tenure.services.policy.autoscaling import purchases
 from tenure.services.policy.autoscaling.orders import give_back, give_up

@@ -3,9 +3,9 @@
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job, admitted
 from tenure.projections.state.pool import Unit
-from tenure.schemas.api import Why
 from tenure.schemas.decisions import Refuse
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.jobs import Why
 from tenure.schemas.jobs import JobRequest, JobState
 from tenure.schemas.units import WHOLE, Millis, format_size, plural, seconds
 from tenure.services.policy.explain.dry_run import DryRun, Feasibility

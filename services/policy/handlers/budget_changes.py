@@ -6,8 +6,14 @@ from msgspec.structs import replace
 
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import decisions as d
-from tenure.schemas.config import ROOT, find_fault, is_within, parent_of
-from tenure.schemas.delegation import BudgetChange, Verb, changed, is_name, person_after
+from tenure.schemas.config.changes import (
+    BudgetChange,
+    Verb,
+    config_after,
+    is_valid_name,
+    person_after,
+)
+from tenure.schemas.config.cluster import ROOT, find_config_fault, is_within, parent_of
 from tenure.schemas.events import BudgetChanged, ChangeCalledOff
 from tenure.schemas.limits import MAX_PEOPLE, MAX_PLANNED_CHANGES, MAX_TEXT_LENGTH
 from tenure.schemas.units import LONGEST_DURATION, Millis
@@ -115,10 +121,13 @@ def _faults(cluster: Cluster, change: BudgetChange) -> Iterator[str]:
     if change.pool is not None and all(change.pool != pool for pool, _ in cluster.pools):
         yield f"there is no pool {change.pool[:MAX_TEXT_LENGTH]!r}. See `tenure pools`."
     named = {*change.members, *change.managers}
-    if not all(map(is_name, named)) or len(named | cluster.charter.people.keys()) > MAX_PEOPLE:
+    if (
+        not all(map(is_valid_name, named))
+        or len(named | cluster.charter.people.keys()) > MAX_PEOPLE
+    ):
         yield "a name is empty, unprintable or too long, or there are too many people."
-    after = changed(cluster.charter.lasting, change)
-    if fault := find_fault(after):
+    after = config_after(cluster.charter.lasting, change)
+    if fault := find_config_fault(after):
         yield fault
 
 
@@ -158,7 +167,7 @@ def _is_repeated(cluster: Cluster, event: BudgetChanged) -> bool:
 
 def _is_in_vain(cluster: Cluster, change: BudgetChange) -> bool:
     charter = cluster.charter
-    if changed(charter.lasting, change) != charter.lasting:
+    if config_after(charter.lasting, change) != charter.lasting:
         return False
     are_known = {*change.members, *change.managers} <= charter.people.keys()
     if not are_known and change.verb is not Verb.REMOVE_PEOPLE:

@@ -6,8 +6,8 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Unit
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.config import Config, find_fault
-from tenure.schemas.delegation import Person, is_name
+from tenure.schemas.config.changes import Person, is_valid_name
+from tenure.schemas.config.cluster import Config, find_config_fault
 from tenure.schemas.limits import MAX_PEOPLE, MAX_TEXT_LENGTH
 from tenure.schemas.units import Millis
 from tenure.services.policy.autoscaling import orders
@@ -18,7 +18,7 @@ from tenure.services.policy.handlers import admission
 def configure(cluster: Cluster, now: Millis, event: e.ConfigChanged) -> Iterator[d.Decision]:
     charter, config = cluster.charter, event.config
     is_same = (config, event.file or config) == (charter.lasting, charter.applied)
-    if fault := find_fault(config):
+    if fault := find_config_fault(config):
         yield d.Refuse(d.Refusal.INVALID, fault)
     elif is_same and cluster.burst:  # The first is always recorded.
         yield d.Refuse(d.Refusal.REPEATED, "this configuration is in force already")
@@ -64,7 +64,7 @@ def seed(cluster: Cluster, now: Millis, event: e.UsageSeeded) -> Iterator[d.Deci
     elif use := next((use for use in uses if use.budget not in cluster.leaves), None):
         fault = admission.budget_fault(cluster, use.budget[:MAX_TEXT_LENGTH])
         yield d.Refuse(d.Refusal.UNKNOWN, fault)
-    elif any(not is_name(use.user) or min(use.gpu_seconds, default=0) < 0 for use in uses):
+    elif any(not is_valid_name(use.user) or min(use.gpu_seconds, default=0) < 0 for use in uses):
         yield d.Refuse(d.Refusal.INVALID, "a past use is negative, or its user's name is unfit")
     elif use := next((use for use in uses if (use.budget, use.user) in pool.ledger.turns), None):
         reason = f"{use.user} has usage in {use.budget} already, which would count twice"
@@ -75,7 +75,7 @@ def seed(cluster: Cluster, now: Millis, event: e.UsageSeeded) -> Iterator[d.Deci
 
 def _faults(cluster: Cluster, person: Person) -> Iterator[str]:
     for name in (person.name, person.account or person.name):
-        if not is_name(name):
+        if not is_valid_name(name):
             yield f"{name[:40]!r} is no name of a person or an account"
     for budget in (*person.budgets, *person.manages):
         if budget not in cluster.queue_orders:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from tenure.projections.state.cluster import Cluster
-from tenure.schemas.config import is_within
-from tenure.schemas.delegation import Person
+from tenure.schemas.config.changes import Person
+from tenure.schemas.config.cluster import is_within
 
 
 def person_named(cluster: Cluster, name: str) -> Person:

@@ -9,7 +9,7 @@ from tenure.projections.state.pool import Unit
 from tenure.projections.state.slots import mask_of
 from tenure.schemas import decisions as d
 from tenure.schemas.events import GpusBusy, HostJoined, HostSilent, RemovalRequested
-from tenure.schemas.hosts import HostSpec, find_name_fault, host_faults
+from tenure.schemas.hosts import HostSpec, find_host_name_fault, host_faults
 from tenure.schemas.units import Millis, format_duration, plural
 from tenure.services.policy.details import with_detail
 from tenure.services.policy.hosts.remediation import joined_sick
@@ -95,7 +95,7 @@ def _resources(spec: HostSpec) -> HostSpec:
 
 
 def _find_fault(cluster: Cluster, spec: HostSpec) -> str | None:
-    if fault := find_name_fault(spec.name):
+    if fault := find_host_name_fault(spec.name):
         return fault
     if fault := next(host_faults(spec), None):
         return f"{spec.name} cannot join: {fault}"

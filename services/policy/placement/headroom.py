@@ -5,7 +5,7 @@ from itertools import islice
 from tenure.projections.state.allocations import Mask
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.slots import SlotIndex, Slots
-from tenure.schemas.config import ROOT
+from tenure.schemas.config.cluster import ROOT
 from tenure.services.policy import tuning
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from tenure.projections.state.jobs import Job
-from tenure.schemas.config import ROOT
+from tenure.schemas.config.cluster import ROOT
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.layouts import is_gang
 from tenure.services.policy.placement.offers import Placement

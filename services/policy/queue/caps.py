@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool, Unit
-from tenure.schemas.config import ROOT, Caps, is_within
+from tenure.schemas.config.cluster import ROOT, Caps, is_within
 from tenure.schemas.units import HOUR, WHOLE, Millis, amount_of, format_duration, plural
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.preemption.reservations import preempt

@@ -10,7 +10,7 @@ from typing import TypeVar
 from tenure.projections.fair_share.ledger import NOTHING_DUE, UserKey
 from tenure.projections.state.jobs import Job, Shape
 from tenure.projections.state.queue import QueuesByShape, UserQueue
-from tenure.schemas.config import ROOT, QueueOrder
+from tenure.schemas.config.cluster import ROOT, QueueOrder
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.layouts import is_gang
 from tenure.services.policy.plan import Plan

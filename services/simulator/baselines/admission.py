@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
-from tenure.schemas.cluster_file.reading import ClusterFile
-from tenure.schemas.config import Budget
+from tenure.schemas.config.cluster import Budget
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.decisions import Admit, Refuse
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.jobs import JobRequest

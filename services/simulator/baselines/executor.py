@@ -7,8 +7,8 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import Any
 
-from tenure.schemas.cluster_file.reading import ClusterFile
-from tenure.schemas.health import Condition
+from tenure.schemas.config.health import Condition
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.jobs import Member, Outcome
 from tenure.schemas.units import Millis
 from tenure.services.simulator.baselines.gpu_set import GpuSet, HostGpus, Mask, bits

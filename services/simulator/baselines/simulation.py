@@ -6,7 +6,7 @@ from contextlib import suppress
 from random import Random
 from typing import Literal
 
-from tenure.schemas.cluster_file.reading import ClusterFile
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import Member
 from tenure.schemas.units import Millis

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.cluster_file.reading import ClusterFile
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Ending, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP

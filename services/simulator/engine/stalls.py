@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
 from tenure.schemas.units import MINUTE, Millis
 from tenure.services.policy.autoscaling import purchases
 from tenure.services.policy.placement.layouts import layouts_of

@@ -1,6 +1,6 @@
 """How a figure is written. Times are seconds."""
 
-from tenure.schemas.report import Spread
+from tenure.schemas.http.reports import Spread
 from tenure.schemas.units import format_seconds
 
 NO_FIGURE = "-"

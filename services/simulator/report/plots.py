@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tenure.schemas.report import Spread
+from tenure.schemas.http.reports import Spread
 from tenure.schemas.units import HOUR, format_seconds, parse_duration, seconds
 from tenure.services.simulator.report.tables import wait_classes
 from tenure.services.simulator.scoring.summary import Summary

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from tenure.schemas.report import Spread
+from tenure.schemas.http.reports import Spread
 from tenure.schemas.units import plural
 from tenure.services.simulator.history import AS_IT_HAPPENED
 from tenure.services.simulator.report import figures as f

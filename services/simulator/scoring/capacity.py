@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tenure.schemas.cluster_file.reading import ClusterFile
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import DAY, HOUR, NEVER, SECOND, Millis, amount_of, seconds
 from tenure.services.simulator.schedule import JobRecord, RunRecord, Schedule

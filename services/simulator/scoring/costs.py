@@ -4,12 +4,12 @@ import math
 
 from tenure.projections.accounting.ratios import gpu_hours
 from tenure.projections.accounting.waits import spread
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
+from tenure.schemas.config.health import Condition
+from tenure.schemas.config.pools import Tier
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.health import Condition
+from tenure.schemas.http.reports import Repairs, Spread
 from tenure.schemas.jobs import Outcome
-from tenure.schemas.pools import Tier
-from tenure.schemas.report import Repairs, Spread
 from tenure.schemas.units import HOUR, seconds
 from tenure.services.simulator.schedule import JobRecord, Schedule
 from tenure.services.simulator.scoring.capacity import GpuSpan, ScoredPeriod, most_at_once

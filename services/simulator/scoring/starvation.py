@@ -12,7 +12,7 @@ from statistics import fmean
 
 from tenure.projections.accounting import flow_balance as f
 from tenure.projections.accounting.flow_balance import Flow, JobProgress, Stability
-from tenure.schemas.cluster_file.reading import ClusterFile
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis, plural
 from tenure.services.simulator.schedule import JobRecord, Schedule

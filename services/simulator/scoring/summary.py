@@ -8,10 +8,10 @@ from tenure.projections.accounting.flow_balance import Stability
 from tenure.projections.accounting.gpu_time import protection_of, total
 from tenure.projections.accounting.ratios import gpu_hours, ratio
 from tenure.projections.accounting.waits import WIDTHS, spread, width_class
-from tenure.schemas.cluster_file.reading import ClusterFile
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.http.reports import Repairs, Spread
 from tenure.schemas.jobs import Outcome
-from tenure.schemas.report import Repairs, Spread
 from tenure.schemas.units import seconds
 from tenure.services.simulator.baselines.simulation import EstimateError
 from tenure.services.simulator.schedule import JobRecord, RefusedJob, Schedule

@@ -18,7 +18,7 @@ from tenure.projections.accounting.gpu_time import (
 from tenure.projections.accounting.ratios import gpu_hours, ratio
 from tenure.projections.accounting.waits import DEBUG, NEVER_STARTED, classes_of, spread
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.report import Spread
+from tenure.schemas.http.reports import Spread
 from tenure.schemas.units import HOUR, seconds
 from tenure.services.simulator.schedule import JobRecord
 from tenure.services.simulator.scoring.capacity import (

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tenure.projections.accounting.flow_balance import FEWEST_JOBS
-from tenure.schemas.cluster_file.host_tables import DEFAULT_CPUS
-from tenure.schemas.cluster_file.reading import ClusterFile
-from tenure.schemas.config import Config, Policy
+from tenure.schemas.config.cluster import Config, Policy
+from tenure.schemas.config.host_tables import DEFAULT_CPUS
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import HOUR, MINUTE, Millis
 from tenure.services.simulator.baselines.simulation import EstimateError, simulate_baseline

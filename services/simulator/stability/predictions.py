@@ -13,8 +13,8 @@ import msgspec
 from tenure.projections.accounting.flow_balance import Stability
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.text_file import read_text
-from tenure.schemas.toml_file import parse_toml
+from tenure.schemas.system.text_files import read_text
+from tenure.schemas.system.toml_files import parse_toml
 from tenure.services.simulator.stability.cell import Cell
 from tenure.services.simulator.stability.study import Case, CaseResult
 from tenure.services.simulator.trial import POLICIES

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tenure.schemas.cluster_views import HostView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostState
+from tenure.schemas.http.hosts import HostView
 from tenure.services.client.client import Client
 from tenure.services.slurm.hostlist import compress, expand, in_order
 from tenure.services.slurm.listing import nodes

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from tenure.schemas.api import JobView
-from tenure.schemas.cluster_views import HostView
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.hosts import HostView
+from tenure.schemas.http.jobs import JobView
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.services.client.client import Client
 from tenure.services.slurm.hostlist import compress, expand, in_order

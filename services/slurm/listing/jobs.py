@@ -10,10 +10,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tenure.schemas.api import JobSummary, WaitsFor
-from tenure.schemas.config import is_within
+from tenure.schemas.config.cluster import is_within
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import NewerFormat
+from tenure.schemas.http.jobs import JobSummary, WaitsFor
 from tenure.schemas.jobs import Awaited, JobState, Outcome
 from tenure.schemas.notation import format_indices
 from tenure.schemas.out_of_memory import is_out_of_memory

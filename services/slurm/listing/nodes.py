@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from tenure.schemas.cluster_views import HostView, PoolView
 from tenure.schemas.hosts import HostState
+from tenure.schemas.http.hosts import HostView, PoolView
 from tenure.services.slurm.notation import format_memory
 
 SHORT_STATES = {

@@ -11,9 +11,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tenure.schemas.api import JobView
 from tenure.schemas.errors import TenureError
 from tenure.schemas.formats import NewerFormat
+from tenure.schemas.http.jobs import JobView
 from tenure.schemas.jobs import Outcome
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.client.own_job import own_reference

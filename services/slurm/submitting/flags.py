@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.text_file import BYTE_ORDER_MARK, MAX_WHOLE_LENGTH
+from tenure.schemas.system.text_files import BYTE_ORDER_MARK, MAX_WHOLE_LENGTH
 from tenure.services.slurm.messages import Voice
 from tenure.services.slurm.options import (
     ONE_CLUSTER,

@@ -2,9 +2,9 @@
 
 from functools import cached_property
 
-from tenure.schemas.cluster_views import HostView, PoolView
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import DEFAULT_POOL
+from tenure.schemas.http.hosts import HostView, PoolView
 from tenure.schemas.units import plural
 from tenure.services.client.client import Client
 from tenure.services.slurm.messages import Voice

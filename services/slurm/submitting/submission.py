@@ -10,8 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from tenure.schemas.api import Submission
 from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.http.jobs import Submission
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import MiB, format_seconds
 from tenure.services.client.client import Client, Job

@@ -9,9 +9,9 @@ import pytest
 from msgspec.structs import replace
 
 from tenure import AsyncClient
-from tenure.schemas.config import Policy
+from tenure.schemas.config.cluster import Policy
+from tenure.schemas.config.health import Usage
 from tenure.schemas.events import ConfigChanged
-from tenure.schemas.health import Usage
 from tenure.schemas.hosts import HostSpec
 from tenure.services.agent.agent import run_agents
 from tenure.services.agent.usage import sampler

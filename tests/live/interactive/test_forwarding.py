@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from tenure.schemas.socket_owners import client_uid
+from tenure.schemas.system.loopback import client_uid
 from tenure.services.agent.exec.targets import PortTarget
 from tenure.services.cli.commands.interactive.forwarding import Forwarder, Ports
 from tenure.services.client.entering import EnteringClient

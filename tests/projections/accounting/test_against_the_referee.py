@@ -10,8 +10,8 @@ import pytest
 from msgspec.structs import asdict
 
 from tenure.projections.processors.journal import Processor
-from tenure.schemas.api import Role
-from tenure.schemas.cluster_file.reading import read_cluster_file
+from tenure.schemas.config.reading import read_cluster_file
+from tenure.schemas.http.jobs import Role
 from tenure.schemas.units import DAY, SECOND, seconds
 from tenure.services.simulator.schedule import Costs, write_schedule
 from tenure.services.simulator.scoring.summary import summarize

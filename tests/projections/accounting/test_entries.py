@@ -14,7 +14,7 @@ from tenure.projections.sql.reports import Reporter
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.snapshot_state import cluster_from, snapshot_state_of
 from tenure.projections.state.transitions import apply_step
-from tenure.schemas.report import Grouping
+from tenure.schemas.http.reports import Grouping
 from tenure.schemas.units import DAY, HOUR
 from tests.support.policy.varied_lab import VariedLab
 from tests.support.storage.journals import commit_steps

@@ -7,13 +7,13 @@ from tenure.projections.processors.journal import Processor
 from tenure.projections.sql.reports import Reporter
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
-from tenure.schemas.config import Budget, Config, Policy
-from tenure.schemas.delegation import BudgetChange, Verb
-from tenure.schemas.health import Condition, Health
+from tenure.schemas.config.changes import BudgetChange, Verb
+from tenure.schemas.config.cluster import Budget, Config, Policy
+from tenure.schemas.config.health import Condition, Health
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.http.reports import Grouping, Repairs, Spread
 from tenure.schemas.jobs import After, Ending, JobRequest
 from tenure.schemas.needs import Needs
-from tenure.schemas.report import Grouping, Repairs, Spread
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import DAY, HOUR, MINUTE
 from tenure.services.policy.core import POLICY_VERSION, decide

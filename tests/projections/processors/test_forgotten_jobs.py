@@ -8,7 +8,7 @@ from tenure.projections.sql import tables
 from tenure.projections.state import transitions
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
-from tenure.schemas.config import Budget, Config
+from tenure.schemas.config.cluster import Budget, Config
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import After, Array, Awaited, Ending, JobRequest, Span
 from tenure.schemas.steps import Intake, Step

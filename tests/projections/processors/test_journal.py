@@ -17,9 +17,9 @@ from tenure.projections.sql.database import DatabaseUnavailable
 from tenure.projections.sql.history import JobHistory
 from tenure.projections.sql.position import WrongDatabase, read_position
 from tenure.projections.sql.store import Tokens
-from tenure.schemas.api import TokenRequest
 from tenure.schemas.decision_json import from_json
 from tenure.schemas.decisions import EndRun, Place
+from tenure.schemas.http.jobs import TokenRequest
 from tenure.streams.journal import is_barrier
 from tenure.streams.topics import Topic
 from tests.support.api import stop

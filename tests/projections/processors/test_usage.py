@@ -15,9 +15,16 @@ from tenure.projections.sql.store import usage
 from tenure.projections.sql.store.usage import RollUps, UsageHistory
 from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.events import Heartbeat
-from tenure.schemas.report import LONGEST_PERIOD
+from tenure.schemas.http.reports import LONGEST_PERIOD
 from tenure.schemas.units import DAY
-from tenure.schemas.usage import DAYS_KEPT, LONGEST_SPAN, RunUsage, Scope, UsageSampled, UsageView
+from tenure.schemas.usage import (
+    LONGEST_SPAN,
+    USAGE_DAYS_KEPT,
+    RunUsage,
+    Scope,
+    UsageSampled,
+    UsageView,
+)
 from tenure.streams import log_file
 from tenure.streams.journal import messages_of
 from tenure.streams.kafka.log import KafkaLog
@@ -142,12 +149,14 @@ async def test_every_table_is_bounded(database, monkeypatch):
     monkeypatch.setattr(usage, "JOBS_KEPT", 2)
     monkeypatch.setattr(usage, "KEYS_PER_QUERY", 1)
     kept = RollUps(database)
-    for day in (0, 1, 2, DAYS_KEPT):
+    for day in (0, 1, 2, USAGE_DAYS_KEPT):
         both = [sample(1, series=str(day)), sample(2, series=str(day), job=1000 + day)]
         await kept.add(both, "log", day, day * DAY)
-    await kept.expire(DAYS_KEPT * DAY)
+    await kept.expire(USAGE_DAYS_KEPT * DAY)
     assert await sizes() == [2, 6, 4, 1, 1, 1]
-    users = await UsageHistory(database, DAYS_KEPT * DAY, days=DAYS_KEPT - 1).of_everyone()
+    users = await UsageHistory(
+        database, USAGE_DAYS_KEPT * DAY, days=USAGE_DAYS_KEPT - 1
+    ).of_everyone()
     assert users[-1].gpu_seconds == 6
     await kept.expire(2 * LONGEST_PERIOD)
     assert await sizes() == [0, 0, 0, 0, 0, 1]

@@ -8,8 +8,8 @@ from tenure.projections.sql.database import Database, insert_all
 from tenure.projections.sql.position import read_position
 from tenure.projections.sql.salvage import find_damage, salvage
 from tenure.projections.sql.store.output import Output
-from tenure.schemas.config import Config
-from tenure.schemas.output import OutputUpload
+from tenure.schemas.config.cluster import Config
+from tenure.schemas.http.output import OutputUpload
 from tests.support.storage.damage import corrupt_page
 
 ROWS = [{"digest": f"d{n}", "variables": f"<{n:04}>" * 20, "needed": n} for n in range(1000)]

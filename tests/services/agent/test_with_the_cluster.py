@@ -13,12 +13,12 @@ import pytest
 from msgspec.structs import replace
 
 from tenure.projections.sql.database import Database
-from tenure.schemas.api import Role
-from tenure.schemas.config import Policy
+from tenure.schemas.config.cluster import Policy
+from tenure.schemas.config.health import Health
 from tenure.schemas.errors import TenureError
 from tenure.schemas.events import ConfigChanged, HostSilent
-from tenure.schemas.health import Health
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.http.jobs import Role
 from tenure.services.agent.agent import run_agents
 from tenure.services.agent.links.api_link import ApiLink
 from tenure.streams.embedded import EmbeddedLog

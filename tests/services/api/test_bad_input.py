@@ -2,8 +2,8 @@
 
 import json
 
-from tenure.schemas.agent_protocol import PROTOCOL, PROTOCOL_HEADER
-from tenure.schemas.api import MAX_BATCH_JOBS, MAX_BODY_BYTES
+from tenure.schemas.formats import PROTOCOL, PROTOCOL_HEADER
+from tenure.schemas.http.jobs import MAX_BATCH_JOBS, MAX_BODY_BYTES
 from tests.support.api import submission
 
 BAD_FIELDS = {

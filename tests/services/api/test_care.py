@@ -5,9 +5,9 @@ import time
 
 from msgspec.structs import replace
 
-from tenure.schemas.api import Role
+from tenure.schemas.config.health import Health
 from tenure.schemas.events import ConfigChanged
-from tenure.schemas.health import Health
+from tenure.schemas.http.jobs import Role
 from tests.support.api import CONFIG
 from tests.support.waiting import until
 

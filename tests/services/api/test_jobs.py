@@ -4,8 +4,8 @@ import asyncio
 import base64
 
 from tenure.projections.processors.journal import Processor
-from tenure.schemas.api import STEP_HEADER
 from tenure.schemas.decision_json import from_json
+from tenure.schemas.http.jobs import STEP_HEADER
 from tenure.schemas.units import DAY
 from tenure.services.api.monitoring import journal as history
 from tenure.services.api.server import expire

@@ -9,8 +9,8 @@ from sqlalchemy import select
 from tenure import AsyncClient, Client
 from tenure.projections.sql import tables
 from tenure.projections.sql.store import shells, tokens
-from tenure.schemas.api import MAX_BODY_BYTES, Role
-from tenure.schemas.entering import Piece
+from tenure.schemas.http.exec import Piece
+from tenure.schemas.http.jobs import MAX_BODY_BYTES, Role
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.services.api import limits as throttle
 from tenure.services.api import transport

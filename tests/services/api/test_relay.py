@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 import pytest
 
-from tenure.schemas.line import Frame, Kind
+from tenure.schemas.http.exec_stream import Frame, Kind
 from tenure.services.api.exec import relay
 
 

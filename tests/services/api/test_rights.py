@@ -7,8 +7,8 @@ import aiohttp
 import pytest
 from litestar.routes import HTTPRoute
 
-from tenure.schemas.api import Role
-from tenure.schemas.entering import RUN_TOKEN
+from tenure.schemas.http.exec import RUN_TOKEN
+from tenure.schemas.http.jobs import Role
 from tenure.services.api.app import build_app
 from tenure.services.api.auth import authentication
 from tenure.services.api.pages import routes

@@ -10,8 +10,8 @@ import aiohttp
 import pytest
 
 from tenure.projections.sql.position import WrongDatabase
-from tenure.schemas.api import Role
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.jobs import Role
 from tenure.schemas.units import DAY
 from tenure.services.api.auth import authentication
 from tenure.services.api.server import expire

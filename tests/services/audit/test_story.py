@@ -4,7 +4,7 @@ import pytest
 
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.config import Budget, Config
+from tenure.schemas.config.cluster import Budget, Config
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.units import HOUR

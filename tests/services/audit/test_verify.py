@@ -6,7 +6,7 @@ from tenure.schemas.errors import BadInput
 from tenure.services.audit.invariants import BrokenRule
 from tenure.services.audit.verify import HeadNotFound, verify
 from tenure.services.policy.core import POLICY_VERSION
-from tenure.streams.journal import BrokenJournal, stored_form
+from tenure.streams.journal import BrokenJournal, journal_message
 from tests.support.policy.random_lab import random_steps
 from tests.support.storage.journals import chain_from, hash_of, rechained, records_of
 
@@ -65,7 +65,7 @@ async def test_a_missing_step_is_named(steps, number):
 
 async def test_a_record_that_is_no_step_is_named(steps):
     records = records_of(steps)
-    records[9] = records[9]._replace(value=b"junk", key=stored_form(b"junk").key)
+    records[9] = records[9]._replace(value=b"junk", key=journal_message(b"junk").key)
     with pytest.raises(BrokenJournal, match=r"^step 10 of the journal cannot be read"):
         await verify(chain_from(records))
 

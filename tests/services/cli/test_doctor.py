@@ -6,8 +6,8 @@ from importlib.metadata import version
 import pynvml
 import pytest
 
-from tenure.schemas.delegation import Person
-from tenure.schemas.monitoring import Service, SetUp, Vitals
+from tenure.schemas.config.changes import Person
+from tenure.schemas.http.monitoring import Service, ServiceHealth, SetUp
 from tenure.services.cli.commands.doctor import cluster as cluster_checks
 from tenure.services.cli.commands.doctor import connection, host, storage
 from tenure.services.cli.commands.doctor.host import AgentProcess, check_accounts
@@ -70,7 +70,7 @@ def test_an_open_token_and_a_drained_cluster(cluster):
 
 
 def test_lag_versions_and_clocks():
-    vitals = Vitals(1, 0, version("tenure"), "0.0.1", {}, {Service.PROCESSOR: "it lags"})
+    vitals = ServiceHealth(1, 0, version("tenure"), "0.0.1", {}, {Service.PROCESSOR: "it lags"})
     text = said(connection.check_vitals(vitals, skew=-90))
     assert text.count("fault") == 3
     assert "the decision service is 0.0.1" in text and "90 s behind" in text

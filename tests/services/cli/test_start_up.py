@@ -11,7 +11,7 @@ SLOW = {
     *("aiohttp", "aiokafka", "asyncio", "fastavro", "faust", "litestar", "logging", "psutil"),
     *("rich", "sqlalchemy", "sqlite3", "subprocess", "ssl", "http.client"),
     *("tenure.projections", "tenure.streams", "tenure.schemas.decisions"),
-    *("tenure.schemas.config", "tenure.services.client.client"),
+    *("tenure.schemas.config.cluster", "tenure.services.client.client"),
 }
 
 

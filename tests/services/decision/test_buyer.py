@@ -6,12 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from tenure.projections.replica import Replica
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
+from tenure.schemas.config.pools import PoolConfig, Tier
 from tenure.schemas.errors import TenureError
 from tenure.schemas.events import ConfigChanged, OrderCarriedOut
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.limits import MAX_EVENTS_PER_STEP
-from tenure.schemas.pools import PoolConfig, Tier
 from tenure.services.decision import buyer
 from tenure.services.decision.service import DecisionService
 from tenure.streams.events import send

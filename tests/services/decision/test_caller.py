@@ -7,10 +7,10 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from tenure.projections.replica import Replica
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
+from tenure.schemas.config.health import Condition, Health
 from tenure.schemas.decisions import CallPerson, EndCall
 from tenure.schemas.events import CallEnded, ConfigChanged, HostChecked, HostJoined
-from tenure.schemas.health import Condition, Health
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.limits import MAX_EVENTS_PER_STEP
 from tenure.services.decision import caller

@@ -7,7 +7,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from tenure.schemas.commands import Command, JobSettings
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
+from tenure.schemas.config.health import Health
 from tenure.schemas.decisions import AddHost, EndCall, Finish
 from tenure.schemas.events import (
     ConfigChanged,
@@ -15,7 +16,6 @@ from tenure.schemas.events import (
     JobSubmitted,
     RunExited,
 )
-from tenure.schemas.health import Health
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Array, Ending, JobRequest, Span
 from tenure.services.decision import caller

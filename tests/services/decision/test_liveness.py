@@ -9,7 +9,7 @@ import pytest
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.transitions import apply
 from tenure.schemas.avro.codec import HOST_EVENTS, USAGE_EVENTS
-from tenure.schemas.config import Config, Policy
+from tenure.schemas.config.cluster import Config, Policy
 from tenure.schemas.decisions import AddHost, Configure
 from tenure.schemas.events import API_HEARTBEAT, Heartbeat, HostSilent
 from tenure.schemas.hosts import HostSpec

@@ -7,13 +7,13 @@ import pytest
 from tenure.projections.runs import OpenRuns
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
-from tenure.schemas.cluster_file.reading import read_cluster_file
-from tenure.schemas.config import Budget, Caps, Config, Policy
-from tenure.schemas.delegation import BudgetChange, Verb
+from tenure.schemas.config.changes import BudgetChange, Verb
+from tenure.schemas.config.cluster import Budget, Caps, Config, Policy
+from tenure.schemas.config.pools import PoolConfig, Tier
+from tenure.schemas.config.reading import read_cluster_file
 from tenure.schemas.hosts import Device, HostSpec
 from tenure.schemas.jobs import JobRequest, Outcome
 from tenure.schemas.needs import DeviceNeed, Needs
-from tenure.schemas.pools import PoolConfig, Tier
 from tenure.schemas.units import DAY, HOUR, SECOND
 from tenure.services.cli.main import main
 from tenure.services.importer.importing import import_file

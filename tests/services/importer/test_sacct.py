@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tenure.services.importer.choices import Choices
 from tenure.services.importer.importing import import_file
-from tenure.services.importer.sacct_table import SACCT_COMMAND
+from tenure.services.importer.options import ImportOptions
+from tenure.services.importer.sacct_rows import SACCT_COMMAND
 from tenure.services.importer.usage_file import UsageRow, read_usage
 
 HEADER = re.search(r"--format (\S+)", SACCT_COMMAND)[1].split(",")
@@ -195,7 +195,7 @@ def test_the_last_week_is_kept_by_the_hour(importer):
 
 def test_python_imports_as_the_command_does(importer):
     importer("sacct", dump(row(1, gpus=6)), "--host-gpus", 4)
-    assert import_file("sacct", "dump", "other", Choices(host_gpus=4)).gpus == 8
+    assert import_file("sacct", "dump", "other", ImportOptions(host_gpus=4)).gpus == 8
     assert Path("other/trace.csv").read_text() == importer.files()["trace.csv"]
 
 

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from tenure.schemas.cluster_file.reading import ClusterFile
-from tenure.schemas.config import Budget, Config
+from tenure.schemas.config.cluster import Budget, Config
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import HOUR, MINUTE, SECOND
 from tenure.services.simulator.engine.simulation import simulate

@@ -8,9 +8,9 @@ import pytest
 
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store import Tokens
+from tenure.schemas.config.pools import Tier, TierHost
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.pools import Tier, TierHost
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.provider import local_agent
 from tenure.services.provider.joining import Address

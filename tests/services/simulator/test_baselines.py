@@ -7,9 +7,9 @@ import statistics
 
 import pytest
 
-from tenure.schemas.cluster_file.reading import ClusterFile
-from tenure.schemas.config import Budget, Config
-from tenure.schemas.health import Condition
+from tenure.schemas.config.cluster import Budget, Config
+from tenure.schemas.config.health import Condition
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import HOUR, SECOND

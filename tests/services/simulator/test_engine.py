@@ -2,8 +2,8 @@
 
 import pytest
 
-from tenure.schemas.cluster_file.reading import ClusterFile
-from tenure.schemas.config import Budget, Config
+from tenure.schemas.config.cluster import Budget, Config
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.hosts import HostSpec
 from tenure.services.simulator.engine.simulation import simulate
 from tenure.services.simulator.schedule import Costs

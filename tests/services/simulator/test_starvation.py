@@ -5,7 +5,7 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from tenure.schemas.config import Budget, Config
+from tenure.schemas.config.cluster import Budget, Config
 from tenure.schemas.units import DAY, HOUR, MINUTE
 from tenure.services.simulator.baselines.simulation import EstimateError, simulate_baseline
 from tenure.services.simulator.schedule import Costs, JobRecord, RunRecord, Schedule

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from tenure.schemas.config.health import Condition, Health
 from tenure.schemas.events import HostChecked, RepairEnded, RunExited
-from tenure.schemas.health import Condition, Health
 from tenure.schemas.hosts import Care
 from tenure.services.agent.discovery.machine import LocalMachine, find_accelerators
 from tests.support.agent.rig import HOST, AgentRig

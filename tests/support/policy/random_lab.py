@@ -5,15 +5,15 @@ import random
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
 from tenure.schemas.avro.codec import STEPS
-from tenure.schemas.config import Budget, Config, Policy
-from tenure.schemas.health import Condition, Health, Usage
+from tenure.schemas.config.cluster import Budget, Config, Policy
+from tenure.schemas.config.health import Condition, Health, Usage
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending, JobRequest
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import DAY, HOUR, MINUTE, SECOND
 from tenure.services.policy.core import POLICY_VERSION, decide
 from tenure.streams.events import topic_of
-from tenure.streams.journal import stored_form
+from tenure.streams.journal import journal_message
 
 BUDGETS = ("a", "a/x", "a/y", "b", "c")
 GAPS = (0, 1, SECOND, 20 * SECOND, MINUTE, 5 * MINUTE, 20 * MINUTE, HOUR)
@@ -72,7 +72,7 @@ class RandomLab:
         step = Step(
             self.number, self.previous, 0, self.now, POLICY_VERSION, "lab", intakes, verdict.cycle
         )
-        self.previous = stored_form(STEPS.encode(step)).key.decode()
+        self.previous = journal_message(STEPS.encode(step)).key.decode()
         return step
 
     def _intake(self, event, answer):

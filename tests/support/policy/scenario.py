@@ -19,11 +19,11 @@ from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.commands import JobSettings
-from tenure.schemas.config import Budget, Caps, Config, Policy, QueueOrder
-from tenure.schemas.delegation import BudgetChange, Person, Verb
-from tenure.schemas.health import Condition, Health, Usage
+from tenure.schemas.config.changes import BudgetChange, Person, Verb
+from tenure.schemas.config.cluster import Budget, Caps, Config, Policy, QueueOrder
+from tenure.schemas.config.health import Condition, Health, Usage
+from tenure.schemas.config.pools import Tier, Weight
 from tenure.schemas.jobs import Ending
-from tenure.schemas.pools import Tier, Weight
 from tenure.schemas.units import SECOND, parse_duration
 from tenure.schemas.usage import PastUse
 from tenure.services.policy.core import decide

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tenure.schemas.avro.codec import STEPS
 from tenure.services.audit.chain import chain_of
 from tenure.streams.embedded import EmbeddedLog
-from tenure.streams.journal import BARRIER, messages_of, stored_form
+from tenure.streams.journal import BARRIER, journal_message, messages_of
 from tenure.streams.log import Record
 
 
@@ -21,11 +21,11 @@ def rechained(steps):
 
 
 def hash_of(step):
-    return stored_form(STEPS.encode(step)).key.decode()
+    return journal_message(STEPS.encode(step)).key.decode()
 
 
 def records_of(steps):
-    forms = (stored_form(STEPS.encode(step)) for step in steps)
+    forms = (journal_message(STEPS.encode(step)) for step in steps)
     return [Record(topic, offset, value, key) for offset, (topic, value, key) in enumerate(forms)]
 
 

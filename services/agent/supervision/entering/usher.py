@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from tenure.schemas.line import Frame, Kind, frames
+from tenure.schemas.http.exec_stream import Frame, Kind, frames
 from tenure.services.agent.exec.session import SHELL, ExecSession, HandoverSocket, hand_over
 from tenure.services.agent.exec.targets import PortTarget, ProcessTarget
 from tenure.services.agent.supervisor import main_process, process_tree

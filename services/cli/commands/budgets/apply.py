@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from tenure.schemas.cluster_file.merging import Difference, Merge
-from tenure.schemas.cluster_file.reading import parse_cluster_file, read_cluster_file
-from tenure.schemas.cluster_file.writing import config_text
-from tenure.schemas.config import Config, is_within
-from tenure.schemas.delegation_views import ConfigView, EditView
+from tenure.schemas.config.cluster import Config, is_within
+from tenure.schemas.config.merging import Difference, Merge
+from tenure.schemas.config.reading import parse_cluster_file, read_cluster_file
+from tenure.schemas.config.writing import config_text
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.budgets import ConfigView, EditView
 from tenure.schemas.units import plural, printable
 from tenure.services.cli.commands.arguments import connect
 from tenure.services.cli.output.phrases import format_time

@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any
 
-from tenure.schemas.cluster_views import CapsRequest
-from tenure.schemas.config import QueueOrder
-from tenure.schemas.delegation import Verb
-from tenure.schemas.delegation_views import ChangeResult, PlannedChange
+from tenure.schemas.config.changes import Verb
+from tenure.schemas.config.cluster import QueueOrder
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.budgets import ChangeResult, PlannedChange
+from tenure.schemas.http.hosts import CapsRequest
 from tenure.schemas.units import first_few, printable
 from tenure.services.cli.commands.arguments import add_json, connect, duration, identifier
 from tenure.services.cli.output.cluster import print_budgets, warn_of_starvation

@@ -6,10 +6,10 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from tenure.schemas.cluster_file.values import did_you_mean
-from tenure.schemas.delegation_views import PersonEntry
+from tenure.schemas.config.values import did_you_mean
 from tenure.schemas.errors import BadInput
-from tenure.services.simulator.table_file import TableFile
+from tenure.schemas.http.budgets import PersonEntry
+from tenure.schemas.system.table_files import TableFile
 
 COLUMNS = ("user", "budgets")
 OPTIONAL_COLUMNS = ("account", "default", "manages")

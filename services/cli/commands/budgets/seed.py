@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tenure.schemas.cluster_views import BudgetView, SeedResult
-from tenure.schemas.config import parent_of
+from tenure.schemas.config.cluster import parent_of
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.hosts import BudgetView, SeedResult
 from tenure.schemas.units import first_few, plural, printable
 from tenure.schemas.usage import PastUse
 from tenure.services.cli.commands.arguments import add_json, connect

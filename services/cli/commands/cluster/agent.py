@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.text_file import read_lines
+from tenure.schemas.system.text_files import read_lines
 from tenure.schemas.units import plural
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.agent import run_agents

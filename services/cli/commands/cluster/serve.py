@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from tenure.projections.replica import Replica
-from tenure.schemas.cluster_file.reading import read_cluster_file
+from tenure.schemas.config.reading import read_cluster_file
 from tenure.services.api.server import ApiServer
 from tenure.services.client.home import Home
 from tenure.services.decision.service import DecisionService

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from tenure.schemas.cluster_file.reading import ClusterFile, read_cluster_file
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
+from tenure.schemas.config.reading import ClusterFile, read_cluster_file
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import plural

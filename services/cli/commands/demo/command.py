@@ -26,8 +26,8 @@ from tenure.services.runtime import listener as listening
 from tenure.services.runtime import storage
 from tenure.services.runtime.all_in_one import all_services
 from tenure.services.runtime.process import run_until_stopped
-from tenure.streams.kafka.clients import connection
-from tenure.streams.kafka.faults import answered
+from tenure.streams.kafka.clients import connection_options
+from tenure.streams.kafka.faults import with_timeout
 from tenure.streams.kafka.settings import KafkaSettings
 
 STORY_SECONDS = 120  # It takes about ten.
@@ -139,10 +139,12 @@ async def _execute(url: str, statement: str) -> None:
 
 
 async def _delete_topics(settings: KafkaSettings) -> None:
-    admin = AIOKafkaAdminClient(bootstrap_servers=settings.bootstrap, **connection(settings))
+    admin = AIOKafkaAdminClient(
+        bootstrap_servers=settings.bootstrap, **connection_options(settings)
+    )
     try:
         with suppress(Unavailable):  # Kafka is down, and that error is already on its way.
-            async with answered(settings, "delete the demo's topics"):
+            async with with_timeout(settings, "delete the demo's topics"):
                 await admin.start()
                 topics = await admin.list_topics()
                 await admin.delete_topics([t for t in topics if t.startswith(settings.prefix)])

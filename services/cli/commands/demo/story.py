@@ -11,10 +11,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tenure.schemas import decisions as d
-from tenure.schemas.api import JobView
-from tenure.schemas.config import Budget, Config, Policy
+from tenure.schemas.config.cluster import Budget, Config, Policy
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.http.jobs import JobView
 from tenure.schemas.jobs import JobState, Outcome
 from tenure.schemas.units import MINUTE
 from tenure.services.cli.commands.demo import trainer

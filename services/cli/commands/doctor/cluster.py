@@ -1,8 +1,8 @@
 """Can the cluster's people run jobs? It is judged from what the API says, on any machine."""
 
-from tenure.schemas.cluster_views import BudgetView, HostView
 from tenure.schemas.hosts import HostState
-from tenure.schemas.monitoring import SetUp
+from tenure.schemas.http.hosts import BudgetView, HostView
+from tenure.schemas.http.monitoring import SetUp
 from tenure.schemas.units import plural
 from tenure.services.cli.commands.doctor.findings import (
     Findings,

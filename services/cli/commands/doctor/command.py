@@ -4,10 +4,10 @@ import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Generator
 
-from tenure.schemas.api import Role
+from tenure.schemas.config.health import Health
 from tenure.schemas.errors import TenureError
-from tenure.schemas.health import Health
-from tenure.schemas.monitoring import SetUp
+from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.monitoring import SetUp
 from tenure.services.cli.commands.arguments import add_json
 from tenure.services.cli.commands.doctor import cluster, connection, host, storage
 from tenure.services.cli.commands.doctor.findings import (

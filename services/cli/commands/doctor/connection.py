@@ -8,7 +8,7 @@ from importlib.metadata import version
 import msgspec
 
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.monitoring import Vitals
+from tenure.schemas.http.monitoring import ServiceHealth
 from tenure.services.cli.commands.doctor.findings import Findings, fault, ok, or_else, warning
 from tenure.services.client.connections import Connections
 from tenure.services.client.dialogue import CONNECT_SECONDS, REPLY_SECONDS, Outage, Request
@@ -18,14 +18,14 @@ MOST_SKEW_SECONDS = 5.0
 RENEW_DAYS = 30
 
 
-def read_vitals(endpoint: Endpoint) -> tuple[Vitals, float]:
+def read_vitals(endpoint: Endpoint) -> tuple[ServiceHealth, float]:
     """Also how far this machine's clock is ahead of the API's, at the least."""
     sent = time.time()
     reply = Connections().exchange(endpoint, Request("GET", "/healthz", None, REPLY_SECONDS))
     if isinstance(reply, Outage):
         raise Unavailable(reply.message)
     try:
-        vitals = msgspec.json.decode(reply.body, type=Vitals)
+        vitals = msgspec.json.decode(reply.body, type=ServiceHealth)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadInput(
             f"{endpoint.address} answers HTTP {reply.status}, but not as this version of Tenure "
@@ -34,7 +34,7 @@ def read_vitals(endpoint: Endpoint) -> tuple[Vitals, float]:
     return vitals, min(max(vitals.time, sent), time.time()) - vitals.time
 
 
-def check_vitals(vitals: Vitals, skew: float) -> Findings:
+def check_vitals(vitals: ServiceHealth, skew: float) -> Findings:
     lagging = (fault("services", sentence) for sentence in vitals.faults.values())
     yield from or_else(lagging, ok("services", f"none lags, as of step {vitals.step:,}"))
     yield from _check_versions(vitals)
@@ -63,7 +63,7 @@ def check_certificate_expiry(endpoint: Endpoint) -> Findings:
         yield ok("certificate", f"trusted for {days:,.0f} more days")
 
 
-def _check_versions(vitals: Vitals) -> Findings:
+def _check_versions(vitals: ServiceHealth) -> Findings:
     own = version("tenure")
     others = {"the API": vitals.version, "the decision service": vitals.leader_version or own}
     differing = (

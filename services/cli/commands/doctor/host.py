@@ -12,9 +12,9 @@ from typing import NamedTuple
 import psutil
 import pynvml
 
-from tenure.schemas.health import program_of
-from tenure.schemas.monitoring import SetUp
-from tenure.schemas.own_account import account_name
+from tenure.schemas.config.health import program_of
+from tenure.schemas.http.monitoring import SetUp
+from tenure.schemas.system.accounts import account_name
 from tenure.schemas.units import plural
 from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery import nvidia

@@ -10,7 +10,7 @@ from functools import partial
 from queue import SimpleQueue
 from threading import Thread
 
-from tenure.schemas.line import PIECE_BYTES
+from tenure.schemas.http.exec_stream import PIECE_BYTES
 from tenure.services.client.entered import Entered
 from tenure.services.client.entering import Terminal
 from tenure.services.client.local_terminal import raw_terminal, write_all

@@ -11,9 +11,8 @@ from threading import Thread
 from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput, TenureError
-from tenure.schemas.line import PIECE_BYTES
-from tenure.schemas.loopback import LOOPBACK
-from tenure.schemas.socket_owners import client_uid
+from tenure.schemas.http.exec_stream import PIECE_BYTES
+from tenure.schemas.system.loopback import LOOPBACK, client_uid
 from tenure.schemas.units import printable
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.entered import Entered

@@ -5,9 +5,9 @@ import time
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
-from tenure.schemas.api import JobView
-from tenure.schemas.entering import PLAIN_TERMINAL, SAVE_EVERY, ShellView, find_shell_name_fault
 from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.http.exec import PLAIN_TERMINAL, SAVE_EVERY, ShellView, find_shell_name_fault
+from tenure.schemas.http.jobs import JobView
 from tenure.schemas.jobs import JobState
 from tenure.services.cli.commands.arguments import add_json, duration
 from tenure.services.cli.commands.interactive.console import Console, has_terminal, terminal_size

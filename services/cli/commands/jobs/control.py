@@ -3,8 +3,8 @@
 import time
 from argparse import ArgumentParser, Namespace
 
-from tenure.schemas.api import Changed, JobView, Terms
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.jobs import Changed, JobView, Terms
 from tenure.schemas.jobs import JobState
 from tenure.services.cli.commands.arguments import (
     RESTART_SECONDS,

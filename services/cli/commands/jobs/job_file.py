@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.toml_file import read_toml
+from tenure.schemas.system.toml_files import read_toml
 from tenure.services.cli.commands.jobs.job_flags import FLAGS, Flag
 
 # A key is a flag's name, or its keyword in Python.

@@ -4,10 +4,10 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 
-from tenure.schemas.api import JobView, OutputChunk
 from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.http.jobs import JobView, OutputChunk
+from tenure.schemas.http.output import OutputGap, OutputSize, Stream, describe_gap
 from tenure.schemas.jobs import JobState
-from tenure.schemas.output import OutputGap, OutputSize, Stream, describe_gap
 from tenure.schemas.units import MIB, first_few, format_size, plural
 from tenure.services.cli.commands.arguments import connect, identifier, job_id
 from tenure.services.cli.output.phrases import status_line

@@ -8,7 +8,6 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from threading import Thread
 
-from tenure.schemas.api import JobView
 from tenure.schemas.decisions import (
     Amend,
     Decision,
@@ -23,6 +22,7 @@ from tenure.schemas.decisions import (
     Unreserve,
 )
 from tenure.schemas.errors import TenureError, Unavailable
+from tenure.schemas.http.jobs import JobView
 from tenure.schemas.jobs import JobState, Outcome
 from tenure.schemas.units import first_few, seconds
 from tenure.services.cli.commands.arguments import connect

@@ -5,8 +5,8 @@ import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 
-from tenure.schemas.api import JobSummary, JobView, NeedsView, OptionsView, RunView, Why
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.jobs import JobSummary, JobView, NeedsView, OptionsView, RunView, Why
 from tenure.schemas.jobs import JobState
 from tenure.schemas.times import parse_time_past
 from tenure.schemas.units import SECOND, first_few, format_seconds, format_size, plural, seconds

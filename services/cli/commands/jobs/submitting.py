@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tenure.schemas.api import JobView, Submission
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.output import is_one_file
+from tenure.schemas.http.jobs import JobView, Submission
+from tenure.schemas.http.output import is_one_file
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
 from tenure.services.cli.output.phrases import span
 from tenure.services.cli.output.terminal import note

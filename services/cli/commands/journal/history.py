@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from tenure.schemas import events as e
-from tenure.schemas.api import JobSummary
-from tenure.schemas.cluster_views import BudgetView, HostView
 from tenure.schemas.decision_json import as_json, in_json_units
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen, snake_case
+from tenure.schemas.http.hosts import BudgetView, HostView
+from tenure.schemas.http.jobs import JobSummary
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.units import amount_of, first_few, format_duration, plural, seconds
 from tenure.services.api.budgets.views import budget_views

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from functools import partial
 from pathlib import Path
 
-from tenure.schemas.cluster_file.reading import ClusterFile
+from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import printable
 from tenure.services.cli.commands.arguments import add_json
@@ -89,12 +89,12 @@ def _check_source(args: Namespace) -> None:
 def _import_journal(args: Namespace) -> None:
     from tenure.services.audit.moments import parse_time  # Only this path reads a log.
     from tenure.services.cli.commands.journal.source import open_chain
-    from tenure.services.importer.choices import Choices
     from tenure.services.importer.importing import write_import
     from tenure.services.importer.journal import read_journal
+    from tenure.services.importer.options import ImportOptions
 
     since = parse_time(args.since) if args.since else None
-    choices, folder = Choices(since=since), args.out / IMPORTED
+    choices, folder = ImportOptions(since=since), args.out / IMPORTED
     args.file = None if args.journal == LIVE else Path(args.journal)
 
     async def import_it() -> None:

@@ -13,10 +13,10 @@ from tenure.services.cli.commands.journal.source import open_chain
 from tenure.services.cli.output.phrases import format_elapsed, format_time
 from tenure.services.cli.output.tables import print_json, print_table
 from tenure.services.importer import journal, sacct, swf
-from tenure.services.importer.choices import Choices
-from tenure.services.importer.history import History
-from tenure.services.importer.importing import FILES, Imported, import_file, write_import
-from tenure.services.importer.sacct_table import REDUMP
+from tenure.services.importer.history import ImportedHistory
+from tenure.services.importer.importing import FILES, ImportSummary, import_file, write_import
+from tenure.services.importer.options import ImportOptions
+from tenure.services.importer.sacct_rows import REDUMP
 from tenure.services.runtime import storage
 
 SOURCES = {
@@ -78,8 +78,8 @@ def run_import(args: Namespace) -> None:
         _show(imported, args.out)
 
 
-def _choices(args: Namespace) -> Choices:
-    return Choices(
+def _choices(args: Namespace) -> ImportOptions:
+    return ImportOptions(
         hosts=args.hosts,
         host_gpus=args.host_gpus,
         min_runtime=None if args.min_runtime is None else parse_duration(args.min_runtime),
@@ -104,12 +104,12 @@ def _check_replaceable(args: Namespace) -> None:
         raise BadInput(f"{there[0]} exists. Name another folder, or add --force.")
 
 
-async def _read_journal(args: Namespace, choices: Choices) -> History:
+async def _read_journal(args: Namespace, choices: ImportOptions) -> ImportedHistory:
     async with open_chain(args, "reading") as chain:
         return await journal.read_journal(chain, choices)
 
 
-def _show(imported: Imported, out: Path) -> None:
+def _show(imported: ImportSummary, out: Path) -> None:
     print(
         f"Imported {plural(imported.jobs, 'job')} of {plural(imported.users, 'user')}, "
         f"over {format_elapsed(imported.end - imported.start)} from {format_time(imported.start)}."

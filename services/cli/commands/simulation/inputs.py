@@ -8,7 +8,7 @@ from typing import get_args
 import msgspec
 
 from tenure.projections.accounting.flow_balance import Stability
-from tenure.schemas.cluster_file.reading import ClusterFile, read_cluster_file
+from tenure.schemas.config.reading import ClusterFile, read_cluster_file
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import Format
 from tenure.schemas.units import parse_duration

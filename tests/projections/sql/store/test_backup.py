@@ -7,8 +7,8 @@ from tenure.projections.replica import Replica
 from tenure.projections.sql import tables
 from tenure.projections.sql.store import Sessions, Shells, Tokens, dump, load
 from tenure.projections.sql.store.backup import trim_store
-from tenure.schemas.api import TokenRequest
-from tenure.schemas.entering import Piece, SavedShell
+from tenure.schemas.http.exec import Piece, SavedShell
+from tenure.schemas.http.jobs import TokenRequest
 from tenure.schemas.units import DAY
 from tests.support.policy.random_lab import random_steps
 from tests.support.storage.journals import commit_steps

@@ -4,8 +4,8 @@ import pytest
 
 from tenure.projections.sql.store import Shells, dump, load
 from tenure.projections.sql.store.shells import KEPT_FOR, MAX_SHELLS
-from tenure.schemas.entering import Piece, SavedShell
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.exec import Piece, SavedShell
 
 
 async def save(shells, name, archive, now=0):

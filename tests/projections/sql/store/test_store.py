@@ -12,10 +12,10 @@ from tenure.projections.sql import tables
 from tenure.projections.sql.store import Environments, Output, Tokens, backup, dump, load, output
 from tenure.projections.sql.store.environments import KEPT_FOR, Environment
 from tenure.projections.sql.store.output_space import ROW_BYTES
-from tenure.schemas.api import OutputChunk, Role, TokenRequest
-from tenure.schemas.config import Config
+from tenure.schemas.config.cluster import Config
 from tenure.schemas.errors import BadInput
-from tenure.schemas.output import OutputUpload
+from tenure.schemas.http.jobs import OutputChunk, Role, TokenRequest
+from tenure.schemas.http.output import OutputUpload
 
 VARIABLES = {"HOME": "/home/ada", "GREETING": "blé 学習"}
 

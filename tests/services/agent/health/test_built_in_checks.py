@@ -8,7 +8,7 @@ import pynvml
 import pytest
 from msgspec.structs import replace
 
-from tenure.schemas.health import Health
+from tenure.schemas.config.health import Health
 from tenure.services.agent import health as package
 from tenure.services.agent.discovery import machine
 from tenure.services.agent.discovery.accelerators import Accelerators

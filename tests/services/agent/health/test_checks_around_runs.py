@@ -2,8 +2,8 @@
 
 import pytest
 
+from tenure.schemas.config.health import Condition
 from tenure.schemas.events import HostJoined
-from tenure.schemas.health import Condition
 from tenure.schemas.hosts import Care, Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.health import monitor, results, runner

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from tenure.schemas.health import Health
+from tenure.schemas.config.health import Health
 from tenure.services.agent.discovery.accelerators import AMD, Accelerators, Gpu
 from tenure.services.agent.health import fabric_probe
 from tenure.services.agent.health.checks import FabricCheck

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from tenure.schemas.config.health import Condition
 from tenure.schemas.events import RepairEnded
-from tenure.schemas.health import Condition
 from tenure.schemas.hosts import Care
 from tenure.services.agent.health import repair
 from tenure.services.agent.runs.run import LocalRun

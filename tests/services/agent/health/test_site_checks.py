@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tenure.schemas.health import Condition, Health
+from tenure.schemas.config.health import Condition, Health
 from tenure.schemas.hosts import Care
 from tenure.services.agent.health import shell
 from tenure.services.agent.health.checks import SiteCheck

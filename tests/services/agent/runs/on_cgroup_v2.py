@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tenure.schemas.health import Health
+from tenure.schemas.config.health import Health
 from tenure.schemas.hosts import Order
 from tenure.services.agent.discovery.accelerators import Accelerators, Gpu
 from tenure.services.agent.discovery.machine import find_cores

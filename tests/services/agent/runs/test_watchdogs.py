@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.events import GpusBusy
-from tenure.schemas.health import Health, Usage
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.discovery.accelerators import Accelerators

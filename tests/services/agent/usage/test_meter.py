@@ -3,7 +3,7 @@
 import pytest
 
 from tenure.projections.state.utilization import totals_of
-from tenure.schemas.health import Usage
+from tenure.schemas.config.health import Usage
 from tenure.schemas.hosts import AssignedRun
 from tenure.schemas.usage import RunUsage, Scope
 from tenure.services.agent.linux.process_stats import ProcessUsage

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from tenure.schemas.config.health import Usage
 from tenure.schemas.events import GpusBusy, RunIdle
-from tenure.schemas.health import Usage
 from tenure.schemas.hosts import Care
 from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.linux import process_stats

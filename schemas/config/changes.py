@@ -1,0 +1,192 @@
+"""What managers change: one budget at a time, and the people in it."""
+
+from collections.abc import Container, Iterable, Iterator
+from enum import StrEnum
+
+from msgspec.structs import replace
+
+from tenure.schemas.config.cluster import Budget, Caps, Config, QueueOrder, is_within
+from tenure.schemas.config.pools import PoolConfig, Weight
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.limits import MAX_TEXT_LENGTH
+from tenure.schemas.units import format_duration
+
+
+class Person(Frozen, frozen=True):
+    """A budget stands for its subtree, and the first is the default. With no `account`, jobs run
+    under the person's name."""
+
+    name: str
+    account: str = ""
+    budgets: tuple[str, ...] = ()
+    manages: tuple[str, ...] = ()
+
+
+def is_valid_name(text: str) -> bool:
+    """Of a person or an account."""
+    return 0 < len(text) <= MAX_TEXT_LENGTH and text.isprintable() and text == text.strip()
+
+
+class Verb(StrEnum):
+    CREATE = "create"
+    SET = "set"
+    MOVE = "move"  # with its subtree, its jobs and its past use
+    CLOSE = "close"  # It takes no new job, and is removed once it has none.
+    REOPEN = "reopen"
+    REMOVE = "remove"
+    ADD_PEOPLE = "add_people"
+    REMOVE_PEOPLE = "remove_people"
+
+
+class BudgetChange(Frozen, frozen=True):
+    """A null leaves a setting as it is. With a `pool`, the weight is for that pool alone.
+
+    `to` is the whole new path of a budget that moves.
+    """
+
+    verb: Verb
+    budget: str
+    weight: float | None = None
+    pool: str | None = None
+    purpose: str | None = None
+    order: QueueOrder | None = None
+    caps: Caps | None = None
+    to: str = ""
+    members: tuple[str, ...] = ()
+    managers: tuple[str, ...] = ()
+
+
+def budget_name_after(name: str, change: BudgetChange) -> str:
+    is_moved = change.verb is Verb.MOVE and is_within(name, change.budget)
+    return change.to + name[len(change.budget) :] if is_moved else name
+
+
+def config_after(config: Config, change: BudgetChange) -> Config:
+    """It does not check that the result is sound."""
+    budgets, target = config.budgets, change.budget
+    if change.verb is Verb.CREATE:
+        budgets = (*budgets, Budget(target, 1.0))
+    elif change.verb is Verb.REMOVE:
+        budgets = tuple(each for each in budgets if not is_within(each.name, target))
+    elif change.verb in (Verb.CLOSE, Verb.REOPEN):
+        closed = change.verb is Verb.CLOSE
+        budgets = tuple(
+            replace(each, closed=closed) if is_within(each.name, target) else each
+            for each in budgets
+        )
+    budgets = tuple(_set(each, change) if each.name == target else each for each in budgets)
+    return replace(
+        config,
+        budgets=tuple(replace(each, name=budget_name_after(each.name, change)) for each in budgets),
+        pools=_pools_after(config.pools, change, {each.name for each in budgets}),
+    )
+
+
+def config_with_settings(config: Config, settings: Iterable[BudgetChange]) -> Config:
+    """With each of these `set` in turn, in one pass. Those for a budget that is gone do nothing."""
+    budgets, pools = {each.name: each for each in config.budgets}, config.pools
+    for change in (each for each in settings if each.budget in budgets):
+        budgets[change.budget] = _set(budgets[change.budget], change)
+        pools = pools if change.pool is None else _pools_after(pools, change, budgets)
+    return replace(config, budgets=tuple(budgets.values()), pools=pools)
+
+
+def person_after(person: Person, change: BudgetChange) -> Person:
+    def after(budgets: tuple[str, ...], named: tuple[str, ...]) -> tuple[str, ...]:
+        if change.verb is Verb.REMOVE or (
+            person.name in named and change.verb is Verb.REMOVE_PEOPLE
+        ):
+            return tuple(name for name in budgets if not is_within(name, change.budget))
+        added = (change.budget,) if person.name in named else ()
+        return tuple(dict.fromkeys(budget_name_after(name, change) for name in (*budgets, *added)))
+
+    budgets, manages = after(person.budgets, change.members), after(person.manages, change.managers)
+    return replace(person, budgets=budgets, manages=manages)
+
+
+def _set(budget: Budget, change: BudgetChange) -> Budget:
+    weight = change.weight if change.pool is None else None
+    given = {
+        "weight": weight,
+        "purpose": change.purpose,
+        "order": change.order,
+        "caps": change.caps,
+    }
+    budget = replace(budget, **{name: value for name, value in given.items() if value is not None})
+    is_uncapped = budget.caps and budget.caps == Caps(period=budget.caps.period)
+    return replace(budget, caps=None) if is_uncapped else budget
+
+
+def _pools_after(
+    pools: tuple[PoolConfig, ...], change: BudgetChange, names: Container[str]
+) -> tuple[PoolConfig, ...]:
+    if change.pool is not None and all(pool.name != change.pool for pool in pools):
+        pools = (*pools, PoolConfig(change.pool))
+    return tuple(_reweighted(pool, change, names) for pool in pools)
+
+
+def _reweighted(pool: PoolConfig, change: BudgetChange, names: Container[str]) -> PoolConfig:
+    weights = {each.budget: each.weight for each in pool.weights if each.budget in names}
+    if change.pool == pool.name and change.weight is not None:
+        weights[change.budget] = change.weight
+    return replace(
+        pool, weights=tuple(Weight(budget_name_after(b, change), w) for b, w in weights.items())
+    )
+
+
+# MERGED: A change to a budget in words, as the API, the CLI and the audit all tell it.
+
+
+def describe_change(change: BudgetChange) -> str:
+    name, settings, people = change.budget, ", ".join(_settings(change)), _people(change)
+    match change.verb:
+        case Verb.CREATE:
+            details = ", ".join(filter(None, (settings, people)))
+            return f"create {name} with {details}" if details else f"create {name}"
+        case Verb.SET:
+            return f"give {name} {settings}"
+        case Verb.MOVE:
+            return f"move {name} to {change.to}"
+        case Verb.ADD_PEOPLE:
+            return f"add {people} to {name}"
+        case Verb.REMOVE_PEOPLE:
+            return f"remove {people} from {name}"
+        case _:
+            return f"{change.verb} {name}"
+
+
+def describe_caps(caps: Caps | None) -> str:
+    caps = caps or Caps()
+    units = {
+        "GPUs": caps.max_gpus,
+        "queued jobs": caps.max_queued,
+        f"GPU-hours in {format_duration(caps.period)}": caps.max_gpu_hours,
+    }
+    said = [f"{cap:,} {unit}" for unit, cap in units.items() if cap is not None]
+    return f"at most {' and '.join(said)}" if said else "no caps"
+
+
+def describe_budget(budget: Budget) -> str:
+    purpose = budget.purpose or None
+    change = BudgetChange(Verb.SET, "", budget.weight, None, purpose, budget.order, budget.caps)
+    return ", ".join((*_settings(change), *(["closed"] if budget.closed else [])))
+
+
+def _settings(change: BudgetChange) -> Iterator[str]:
+    if change.weight is not None:
+        yield f"weight {change.weight:g}" + (f" in pool {change.pool}" if change.pool else "")
+    if change.purpose is not None:
+        yield f'purpose "{change.purpose}"' if change.purpose else "no purpose"
+    if change.order is not None:
+        yield f"order by {change.order}"
+    if change.caps is not None:
+        yield describe_caps(change.caps)
+
+
+def _people(change: BudgetChange) -> str:
+    groups = {"member": change.members, "manager": change.managers}
+    return " and ".join(
+        f"{kind}{'s' if names[1:] else ''} {', '.join(names)}"
+        for kind, names in groups.items()
+        if names
+    )

@@ -1,0 +1,218 @@
+"""A cluster's configuration: its budget tree, its policy, its pools, and the care of its hosts."""
+
+import math
+import re
+from collections.abc import Iterator
+from enum import StrEnum
+from itertools import chain
+from string import digits
+
+from msgspec.structs import replace
+
+from tenure.schemas.commands import JobSettings
+from tenure.schemas.config.health import Health, Usage, health_faults
+from tenure.schemas.config.pools import PoolConfig, pool_faults
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.limits import MAX_BUDGET_DEPTH, MAX_BUDGETS, MAX_TEXT_LENGTH
+from tenure.schemas.units import (
+    DAY,
+    HOUR,
+    LONGEST_DURATION,
+    MINUTE,
+    SECOND,
+    Millis,
+    format_duration,
+)
+
+ROOT = ""
+DEFAULT_WINDOW = 7 * DAY
+DURATION_FIELDS = frozenset(
+    {
+        *("window", "max_min_runtime", "default_min_runtime", "grace", "host_lost_after"),
+        *("interval", "check_timeout", "repair_timeout", "relapse_window", "idle_after"),
+        *("period", "spending_period", "join_timeout", "retry_after", "script_timeout"),
+        "keep_output",
+    }
+)
+
+
+class QueueOrder(StrEnum):
+    """Which of a budget's jobs goes first."""
+
+    TURNS = "turns"  # users by GPU time, and each user's jobs by priority and age
+    AGE = "age"
+    PRIORITY = "priority"
+    SMALLEST = "smallest"
+
+
+class Caps(Frozen, frozen=True):
+    """The most that a budget's whole subtree may have, in all pools. A null is no cap."""
+
+    max_gpus: int | None = None
+    max_queued: int | None = None
+    max_gpu_hours: int | None = None  # in any `period`
+    period: Millis = 30 * DAY
+
+
+class Budget(Frozen, frozen=True):
+    """A node of the tree, named by its path. Its weight is relative to its siblings'.
+
+    With no `order`, it has its parent's. A `closed` one takes no new job.
+    """
+
+    name: str
+    weight: float
+    order: QueueOrder | None = None
+    caps: Caps | None = None
+    purpose: str = ""
+    closed: bool = False
+
+
+class Policy(Frozen, frozen=True):
+    """The settings of the scheduling policy. Durations are in milliseconds."""
+
+    window: Millis = DEFAULT_WINDOW
+    max_min_runtime: Millis = 8 * HOUR
+    default_min_runtime: Millis = HOUR
+    grace: Millis = 5 * MINUTE
+    host_lost_after: Millis = 5 * MINUTE
+    debug_lane: bool = True
+
+    def scaled(self, delay: Millis) -> Millis:
+        """One of the policy's own delays, stated for a window of 7 days, under this window."""
+        return max(1, delay * self.window // DEFAULT_WINDOW)
+
+
+class Config(Frozen, frozen=True):
+    """Everything that people set and that decisions depend on."""
+
+    budgets: tuple[Budget, ...] = (Budget("default", 1.0),)
+    policy: Policy = Policy()
+    health: Health = Health()
+    usage: Usage = Usage()
+    pools: tuple[PoolConfig, ...] = ()
+    jobs: JobSettings = JobSettings()
+
+    def pool(self, name: str) -> PoolConfig:
+        """A pool needs no settings: it is there once a host joins it."""
+        return next((pool for pool in self.pools if pool.name == name), PoolConfig(name))
+
+    def is_tiers_name(self, host: str) -> bool:
+        """Such a name is for a host that its pool has asked for, and for no other."""
+        prefixes = (pool.host_prefix(tier) for pool in self.pools for tier in pool.tiers)
+        return host.rstrip(digits) in prefixes
+
+    def budgets_in(self, pool: str) -> tuple[Budget, ...]:
+        own = {each.budget: each.weight for each in self.pool(pool).weights}
+        return tuple(replace(b, weight=own.get(b.name, b.weight)) for b in self.budgets)
+
+    def orders(self) -> dict[str, QueueOrder]:
+        found = {ROOT: QueueOrder.TURNS}
+        for budget in sorted(self.budgets, key=lambda budget: budget.name.split("/")):
+            found[budget.name] = budget.order or found[parent_of(budget.name)]
+        return found
+
+    def without_secrets(self) -> "Config":
+        """A webhook's address is all that it takes to use it, and a provider's may hold a key."""
+        pools = tuple(
+            replace(pool, tiers=tuple(replace(tier, grow="", shrink="") for tier in pool.tiers))
+            for pool in self.pools
+        )
+        return replace(self, health=self.health.without_webhook(), pools=pools)
+
+    def leaves(self) -> list[str]:
+        """The budgets that take jobs, in the order written."""
+        parents = {parent_of(budget.name) for budget in self.budgets}
+        return [budget.name for budget in self.budgets if budget.name not in parents]
+
+
+def parent_of(budget: str) -> str:
+    return budget.rpartition("/")[0]
+
+
+def is_within(budget: str, subtree: str) -> bool:
+    return subtree in (ROOT, budget) or budget.startswith(subtree + "/")
+
+
+def find_config_fault(config: Config) -> str | None:
+    """What is wrong with a configuration, and how to mend it."""
+    faults = chain(
+        _budget_faults(config.budgets),
+        _policy_faults(config.policy),
+        health_faults(config.health, config.usage),
+        pool_faults(config.pools, {budget.name for budget in config.budgets}),
+        _job_faults(config.jobs),
+    )
+    return next(faults, None)
+
+
+def _budget_faults(budgets: tuple[Budget, ...]) -> Iterator[str]:
+    parents = {parent_of(budget.name) for budget in budgets}
+    if all(budget.closed or budget.name in parents for budget in budgets):
+        yield "there is no budget that takes jobs. Add one, such as default = 1."
+    if len(budgets) > MAX_BUDGETS:
+        yield f"there are {len(budgets):,} budgets. Use at most {MAX_BUDGETS:,}."
+    known, seen = {budget.name for budget in budgets} | {ROOT}, set()
+    closed = {budget.name for budget in budgets if budget.closed}
+    for budget in budgets:
+        name, parts = budget.name, budget.name.split("/")
+        if len(name) > MAX_TEXT_LENGTH or len(parts) > MAX_BUDGET_DEPTH:
+            yield (
+                f"budget {name[:40]!r}... is too long. "
+                f"Use at most {MAX_TEXT_LENGTH} characters and {MAX_BUDGET_DEPTH} levels."
+            )
+        if not name.isprintable() or any(not part or part != part.strip() for part in parts):
+            yield f'budget {name!r} is not a path of names. Write it like "language/eval".'
+        if name in seen:
+            yield f"budget {name!r} is listed twice. Keep one."
+        if parent_of(name) not in known:
+            yield f'budget {name!r} has no parent. Add "{parent_of(name)}" with a weight.'
+        if parent_of(name) in closed and not budget.closed:
+            yield f"budget {name!r} is open, and its parent is closed. Close both, or neither."
+        if not math.isfinite(budget.weight) or budget.weight < 0:
+            yield f"budget {name!r} has the weight {budget.weight:g}. Use a number from 0 up."
+        if len(budget.purpose) > MAX_TEXT_LENGTH or not budget.purpose.isprintable():
+            yield f"the purpose of {name!r} is not a line of up to {MAX_TEXT_LENGTH} characters."
+        if caps := budget.caps:
+            if min(caps.max_gpus or 0, caps.max_queued or 0, caps.max_gpu_hours or 0) < 0:
+                yield f"budget {name!r} has a negative cap. Use a number from 0 up."
+            if not SECOND <= caps.period <= LONGEST_DURATION:
+                yield f"budget {name!r} has a period out of range. Use 1s to 100 years."
+        seen.add(name)
+
+
+def _job_faults(jobs: JobSettings) -> Iterator[str]:
+    if not 1024 <= jobs.first_port <= jobs.last_port <= 65535:
+        yield "first_port and last_port are out of order or range. Use 1024 to 65535."
+    if not 0 < jobs.script_timeout <= LONGEST_DURATION or jobs.max_workspace_mib < 0:
+        yield "script_timeout or max_workspace is out of range. Use more than 0."
+    if min(jobs.max_output_per_run_mib, jobs.max_output_per_person_mib, jobs.max_output_mib) < 1:
+        yield "max_output, max_output_per_person or max_output_per_run is too low. Use 1M or more."
+    if not SECOND <= jobs.keep_output <= LONGEST_DURATION:
+        yield "keep_output is out of range. Use 1s to 100 years."
+    if "\0" in jobs.before + jobs.after:
+        yield "before or after holds a NUL character. Remove it."
+    for prefix in jobs.webhooks:
+        if not re.fullmatch(r"https?://[^\s/@\\?#]+/\S*", prefix):
+            yield (
+                f"{prefix[:80]!r} in webhooks is no start of a URL with a path. "
+                "Write it like https://hooks.example/, with the slash."
+            )
+
+
+def _policy_faults(policy: Policy) -> Iterator[str]:
+    least = {
+        "window": SECOND,
+        "max_min_runtime": 0,
+        "default_min_runtime": 0,
+        "grace": 0,
+        "host_lost_after": SECOND,
+    }
+    for name, shortest in least.items():
+        if not shortest <= getattr(policy, name) <= LONGEST_DURATION:
+            yield f"{name} is out of range. Use {format_duration(shortest)} to 100 years."
+    if policy.default_min_runtime > policy.max_min_runtime:
+        yield (
+            f"default_min_runtime ({format_duration(policy.default_min_runtime)}) is over "
+            f"max_min_runtime ({format_duration(policy.max_min_runtime)}). Lower it."
+        )
