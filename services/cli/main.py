@@ -9,60 +9,85 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from tenure.schemas.errors import TenureError
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.loading import load_command
 
-# Each command's module in `commands`, and its line of help.
-COMMANDS = {
-    "submit": ("submit", "queue a job and print its id"),
-    "run": ("run", "queue a job, show its output and exit with its code"),
-    "shell": ("shell", "open a shell on a host, which comes back after a preemption"),
-    "exec": ("exec", "run a command inside your running job"),
-    "forward": ("forward", "reach ports of your running job from this machine"),
-    "wait": ("wait", "wait for jobs to end; exit 0 if all succeeded"),
-    "logs": ("logs", "show a job's output"),
-    "cancel": ("cancel", "cancel jobs"),
-    "hold": ("hold", "keep waiting jobs out of the queue"),
-    "release": ("release", "queue held jobs again"),
-    "requeue": ("requeue", "stop running jobs and queue them again"),
-    "change": ("change", "give waiting jobs new terms"),
-    "job": ("job", "show one job and its runs"),
-    "jobs": ("jobs", "list queued and running jobs"),
-    "why": ("why", "say why a job waits, and what would start sooner"),
-    "budgets": ("budgets", "show each budget's share and use"),
-    "budget": ("budget", "create, change, move and close budgets, and name their people"),
-    "usage": ("usage", "show what jobs, users and budgets did with their GPUs"),
-    "report": ("report", "show availability, occupancy, impact and utilization for a period"),
-    "hosts": ("hosts", "list the hosts, or remove retired ones"),
-    "pools": ("pools", "list the pools, with their tiers and spending"),
-    "drain": ("drain", "empty hosts as their runs' protection ends, or by a set time"),
-    "undrain": ("undrain", "end a drain or maintenance, or give back a broken host"),
-    "reclaim": ("reclaim", "pass on a provider's notice that it takes a host back"),
-    "decisions": ("decisions", "show what the scheduler decided, and why"),
-    "apply": ("apply", "show what an edited cluster.toml would change, and apply it"),
-    "people": ("people", "bring people in, list them, and remove someone who leaves"),
-    "login": ("login", "keep a cluster's address and your token on this machine"),
-    "logout": ("logout", "forget that address and token"),
-    "dashboard": ("dashboard", "print a link that signs in to the dashboard"),
-    "token": ("token", "create, list and revoke tokens"),
-    "slurm": ("slurm", "install sbatch, srun, squeue and the rest of Slurm's commands"),
-    "completion": ("completion", "print a completion script for bash or zsh"),
-    "up": ("up", "run a whole cluster in the foreground"),
-    "demo": ("demo", "watch two teams compete on a pretend cluster"),
-    "serve": ("serve", "run one service of a cluster"),
-    "agent": ("agent", "join this machine to a cluster"),
-    "doctor": ("doctor", "find set-up mistakes and damage, and say how to mend them"),
-    "rebuild": ("rebuild", "rebuild the SQL tables from the journal, and mend a damaged database"),
-    "audit": ("audit", "verify, read, export and import the journal"),
-    "import": ("importing", "turn a Slurm dump or another history into a trace"),
-    "seed": ("seed", "give a new cluster the usage from before it"),
-    "simulate": ("simulate", "run a trace of jobs through the scheduler"),
-    "stability": ("stability", "see whether a policy starves any width of job"),
-    "compare": ("compare", "run a trace under several policies or budgets, side by side"),
-    "workload": ("workload", "write a synthetic lab to simulate"),
+
+class Subcommand(NamedTuple):
+    module: str  # in `commands`; it defines `configure_NAME(parser)` and `run_NAME(args)`
+    summary: str
+
+
+# fmt: off
+SECTIONS = {
+    "Jobs": {
+        "submit":     Subcommand("jobs.submit", "queue a job and print its id"),
+        "run":        Subcommand("jobs.run", "queue a job, show its output and exit with its code"),
+        "jobs":       Subcommand("jobs.status", "list queued and running jobs"),
+        "job":        Subcommand("jobs.status", "show one job and its runs"),
+        "why":        Subcommand("jobs.status", "say why a job waits, and what would start sooner"),
+        "logs":       Subcommand("jobs.logs", "show a job's output"),
+        "wait":       Subcommand("jobs.control", "wait for jobs to end; exit 0 if all succeeded"),
+        "cancel":     Subcommand("jobs.control", "cancel jobs"),
+        "hold":       Subcommand("jobs.control", "keep waiting jobs from starting"),
+        "release":    Subcommand("jobs.control", "let held jobs start again"),
+        "requeue":    Subcommand("jobs.control", "stop running jobs and queue them again"),
+        "change":     Subcommand("jobs.control", "change the options of waiting jobs"),
+    },
+    "Interactive work": {
+        "shell":      Subcommand("interactive.shell", "open a shell that survives preemption"),
+        "exec":       Subcommand("interactive.exec", "run a command inside your running job"),
+        "forward":    Subcommand("interactive.exec", "forward local ports to your running job"),
+    },
+    "Budgets and reports": {
+        "budgets":    Subcommand("budgets.budget", "show each budget's share and use"),
+        "budget":     Subcommand("budgets.budget", "create, change, move and close budgets"),
+        "people":     Subcommand("budgets.people", "import, list and remove people"),
+        "apply":      Subcommand("budgets.apply", "preview and apply an edited cluster.toml"),
+        "seed":       Subcommand("budgets.seed", "load past usage into a new cluster"),
+        "usage":      Subcommand("reports", "show how jobs, users and budgets used their GPUs"),
+        "report":     Subcommand("reports", "show availability, occupancy, impact and utilization"),
+    },
+    "Hosts": {
+        "hosts":      Subcommand("hosts", "list the hosts, or remove retired ones"),
+        "pools":      Subcommand("hosts", "list the pools, with their tiers and spending"),
+        "drain":      Subcommand("hosts", "empty hosts as their runs' protection ends"),
+        "undrain":    Subcommand("hosts", "return drained or broken hosts to service"),
+        "reclaim":    Subcommand("hosts", "report that a cloud provider is taking hosts back"),
+    },
+    "Access and set-up": {
+        "login":      Subcommand("access", "save a cluster's address and your token"),
+        "logout":     Subcommand("access", "forget the saved address and token"),
+        "token":      Subcommand("access", "create, list and revoke tokens"),
+        "dashboard":  Subcommand("access", "print a link that signs in to the dashboard"),
+        "slurm":      Subcommand("install", "install sbatch, srun and Slurm's other commands"),
+        "completion": Subcommand("install", "print a completion script for bash or zsh"),
+    },
+    "Running a cluster": {
+        "demo":       Subcommand("demo.command", "watch two teams compete on a pretend cluster"),
+        "up":         Subcommand("cluster.up", "run a whole cluster in the foreground"),
+        "serve":      Subcommand("cluster.serve", "run one service of a cluster"),
+        "agent":      Subcommand("cluster.agent", "join this machine to a cluster"),
+        "doctor":     Subcommand("doctor.command", "find set-up mistakes and damage"),
+        "rebuild":    Subcommand("cluster.rebuild", "rebuild the SQL tables from the journal"),
+    },
+    "The journal": {
+        "decisions":  Subcommand("journal.decisions", "show what the scheduler decided, and why"),
+        "audit":      Subcommand("journal.audit", "verify, read, export and import the journal"),
+    },
+    "Simulation": {
+        "workload":   Subcommand("simulation.simulate", "write a synthetic lab to simulate"),
+        "import":     Subcommand("simulation.importing", "turn a job history into a trace"),
+        "simulate":   Subcommand("simulation.simulate", "run a trace through the scheduler"),
+        "compare":    Subcommand("simulation.compare", "compare policies or budgets on one trace"),
+        "stability":  Subcommand("simulation.stability", "test if a policy starves any job width"),
+    },
 }
+# fmt: on
+COMMANDS = {name: command for section in SECTIONS.values() for name, command in section.items()}
 
 # As a shell reports a death by SIGINT and by SIGPIPE.
 EXIT_INTERRUPTED = 130
@@ -123,18 +148,22 @@ def _discard_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+def configure_command(name: str, parser: argparse.ArgumentParser) -> None:
+    """Loads the command's module, adds its arguments, and sets `run_command` to its function."""
+    module = load_command(f"tenure.services.cli.commands.{COMMANDS[name].module}")
+    parser.set_defaults(run_command=getattr(module, f"run_{name}"))
+    getattr(module, f"configure_{name}")(parser)
+
+
 def _dispatch(words: list[str]) -> int:
     if not words or words[0] not in COMMANDS:
         return _without_a_command(words)
-    name, summary = COMMANDS[words[0]]
-    command = load_command(f"tenure.services.cli.commands.{name}")
-    parser = argparse.ArgumentParser(
-        prog=f"tenure {words[0]}",
-        description=f"{summary[0].upper()}{summary[1:]}.",
-        allow_abbrev=False,
-    )
-    command.configure(parser)
-    return command.run(parser.parse_args(words[1:])) or 0
+    name, summary = words[0], COMMANDS[words[0]].summary
+    description = f"{summary[0].upper()}{summary[1:]}."
+    parser = argparse.ArgumentParser(f"tenure {name}", description=description, allow_abbrev=False)
+    configure_command(name, parser)
+    args = parser.parse_args(words[1:])
+    return args.run_command(args) or 0
 
 
 def _without_a_command(words: list[str]) -> int:
@@ -158,13 +187,15 @@ def _without_a_command(words: list[str]) -> int:
 
 
 def _overview() -> str:
-    lines = "\n".join(f"  {name:<11}{summary}" for name, (_, summary) in COMMANDS.items())
-    return (
-        "usage: tenure COMMAND [FLAGS]\n\n"
-        "A GPU cluster scheduler with budgets of GPU time.\n\n"
-        f"{lines}\n\n"
-        "`tenure COMMAND --help` lists a command's flags. To see it work, try `tenure demo`."
-    )
+    lines = [
+        "usage: tenure COMMAND [FLAGS]",
+        "",
+        "A GPU cluster scheduler with budgets of GPU time.",
+    ]
+    for title, commands in SECTIONS.items():
+        lines += ["", f"{title}:", *(f"  {name:<12}{c.summary}" for name, c in commands.items())]
+    hint = "`tenure COMMAND --help` lists a command's flags. To see it work, try `tenure demo`."
+    return "\n".join([*lines, "", hint])
 
 
 # MERGED: Hides secrets in this process's command line, which `ps` shows to every account.

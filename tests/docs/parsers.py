@@ -1,14 +1,13 @@
 """The real argument parser of every command, by its words."""
 
 from argparse import ArgumentParser
-from importlib import import_module
 
-from tenure.services.cli.main import COMMANDS
+from tenure.services.cli.main import COMMANDS, configure_command
 
 
 def _parser_of(word):
     parser = ArgumentParser(prog=f"tenure {word}", allow_abbrev=False)
-    import_module(f"tenure.services.cli.commands.{COMMANDS[word][0]}").configure(parser)
+    configure_command(word, parser)
     return parser
 
 

@@ -3,13 +3,12 @@
 import shlex
 import shutil
 from argparse import ArgumentParser, Namespace
-from importlib import import_module
 from pathlib import Path
 
 import shtab
 
 from tenure.schemas.units import printable
-from tenure.services.cli.main import COMMANDS
+from tenure.services.cli.main import COMMANDS, configure_command
 from tenure.services.cli.output.terminal import note
 from tenure.services.slurm.install import install
 
@@ -46,9 +45,8 @@ def configure_completion(parser: ArgumentParser) -> None:
 def run_completion(args: Namespace) -> None:
     root = ArgumentParser(prog="tenure")
     commands = root.add_subparsers()
-    for word, (module, summary) in COMMANDS.items():
-        parser = commands.add_parser(word, help=summary, description=summary)
-        import_module(f"tenure.services.cli.commands.{module}").configure(parser)
+    for name, (_, summary) in COMMANDS.items():
+        configure_command(name, commands.add_parser(name, help=summary, description=summary))
     _mark_paths(root)
     print(shtab.complete(root, args.shell))
 

@@ -129,8 +129,8 @@ def _narrate(job: JobView) -> None:
 def _news(decision: Decision, accepted: JobView) -> str | None:
     waited = accepted.state == JobState.QUEUED
     match decision:
-        case Place(run=run, members=members) if waited or run_run > 1:
-            return f"starts run {run_run} on {first_few([member.host for member in members])}"
+        case Place(run=run, members=members) if waited or run > 1:
+            return f"starts run {run} on {first_few([member.host for member in members])}"
         case Reserve(start_by=start_by) if seconds(start_by) != accepted.start_by:
             return f"starts by {format_deadline(seconds(start_by))}"
         case Unreserve(reason=reason):

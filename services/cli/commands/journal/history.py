@@ -157,7 +157,7 @@ def _describe_event(event: e.Event) -> str:
         case e.HoldRequested(by=by) | e.BudgetChanged(by=by):
             return f"by {by}"
         case e.RequeueRequested(run=run, by=by):
-            return f"run {run_audit_job}, by {by}"
+            return f"run {run}, by {by}"
         case e.ChangeRequested(request=request, by=by):
             return f"by {by}, to {_gpus(request)}"
         case e.ReclaimNoticed(host, notice):
@@ -174,13 +174,13 @@ def _describe_event(event: e.Event) -> str:
         case e.HostChecked() | e.RepairEnded():
             return f"{event.host} is {event.condition}"
         case e.RunIdle(run=run, host=host, idle=idle):
-            return f"run {run_audit_job} on {host} is {'idle' if idle else 'at work'}"
+            return f"run {run} on {host} is {'idle' if idle else 'at work'}"
         case e.HostJoined(spec):
             return f"{spec.name} with {plural(spec.gpus, 'GPU')}"
         case e.HostSilent(host) | e.GpusBusy(host):
             return host
         case e.RunExited(run=run, host=host, ending=ending, exit_code=code, detail=detail):
-            return f"run {run_audit_job} on {host}, {ending}{exit_suffix(code)}{detail and f': {detail}'}"
+            return f"run {run} on {host}, {ending}{exit_suffix(code)}{detail and f': {detail}'}"
     return ""
 
 

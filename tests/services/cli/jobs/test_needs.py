@@ -31,7 +31,7 @@ FLAGS = {
     "host_packing": "--host-packing spread",
     "gpu_packing": "--gpu-packing spread",
 }
-SCENARIOS = Path(__file__).parents[1] / "policy" / "scenarios"
+SCENARIOS = Path(__file__).parents[2] / "policy" / "scenarios"
 each_need = pytest.mark.parametrize("need", fields(Needs), ids=lambda need: need.name)
 
 
