@@ -106,8 +106,8 @@ async def write_entries(transaction: AsyncConnection, pages: Sequence[StepEntrie
     for page in pages:
         for table, row in _entry_rows(page):
             added.setdefault(table, []).append(row)
-    for table, rows in added.items():
-        await insert_all(transaction, table, rows)
+    for table, values in added.items():
+        await insert_all(transaction, table, values)
     waits = {job: wait for page in pages for job, wait in page.waits.items()}
     await upsert(transaction, tables.waits, [_wait_row(*each) for each in waits.items()])
 

@@ -5,7 +5,10 @@ from collections.abc import Awaitable, Callable, Collection
 from msgspec.structs import replace
 
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.store import Environments, Output, Sessions, Shells, Tokens
+from tenure.projections.sql.store.environments import Environments
+from tenure.projections.sql.store.output import Output
+from tenure.projections.sql.store.shells import Shells
+from tenure.projections.sql.store.tokens import Sessions, Tokens
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.schemas.http.jobs import JobView, TokenView

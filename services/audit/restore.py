@@ -11,9 +11,10 @@ from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 
 from tenure.projections.replica import Replica
-from tenure.projections.sql import store
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
+from tenure.projections.sql.store.backup import dump_store, restore_store
+from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import HostSilent
 from tenure.schemas.steps import Intake, Step
@@ -75,14 +76,14 @@ def refuse_if_whole(head: Head, end: End) -> None:
 async def load_store(archive: Archive, database: Database, is_resumed: bool) -> None:
     """Load it, unless an earlier attempt did."""
     check_origin(database, await read_position(database), archive.end.origin)
-    if is_resumed and await store.Tokens(database).version():
+    if is_resumed and await Tokens(database).version():
         return  # Its rows may have been trimmed since, or have gained this release's columns.
     held = hashlib.sha256()
-    async for rows in store.dump(database):
+    async for rows in dump_store(database):
         held.update(rows)
     if held.hexdigest() != archive.end.store:
         try:
-            await store.load(database, archive.store())
+            await restore_store(database, archive.store())
         except BadInput as error:
             raise BadInput(f"{error} To keep the store that it has, add --no-store.") from error
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.store import Tokens
+from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.events import HostJoined
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.http.jobs import Role, TokenRequest

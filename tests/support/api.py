@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import aiohttp
 
 from tenure.projections.processors.journal import Processor
-from tenure.projections.sql.store import Tokens
+from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.config.changes import Person
 from tenure.schemas.config.cluster import Budget, Config
 from tenure.schemas.events import ConfigChanged, PeopleChanged

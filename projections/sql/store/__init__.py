@@ -1,9 +1,5 @@
-"""The store: what is not history. A rebuild never touches it, and a backup includes it."""
+"""The store: tables whose rows are not in the journal. A rebuild keeps them, and a backup has them.
 
-from tenure.projections.sql.store.backup import dump_store, load_store_rows
-from tenure.projections.sql.store.environments import Environments
-from tenure.projections.sql.store.output import Output
-from tenure.projections.sql.store.shells import Shells
-from tenure.projections.sql.store.tokens import Sessions, Tokens
-
-__all__ = ["Environments", "Output", "Sessions", "Shells", "Tokens", "dump", "load"]
+There is a module for each kind of data: tokens, keys, environments, output, shells and usage.
+`backup` copies all of them, and trims them to match a restored journal.
+"""

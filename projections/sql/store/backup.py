@@ -40,7 +40,7 @@ async def dump_store(database: Database) -> AsyncGenerator[bytes, None]:
                 query = first.where(tuple_(*table.primary_key) > last)
 
 
-async def load_store_rows(database: Database, records: Iterable[bytes]) -> int:
+async def restore_store(database: Database, records: Iterable[bytes]) -> int:
     """Fill an empty store with all of the records or none, and give the number of rows."""
     count, rest = 0, iter(records)
     first = list(islice(rest, 1))  # It lies behind a whole journal, and a transaction may not idle.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
-from tenure.projections.sql.store import Tokens
+from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.http.jobs import TokenView
 from tenure.services.api.auth.credentials import PREFIX, SESSION_PREFIX, RunTokens, SignIns

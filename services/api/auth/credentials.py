@@ -5,8 +5,8 @@ import re
 import secrets
 
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.store import Sessions, Tokens
 from tenure.projections.sql.store.keys import LAST_UNDATED_RUN, shared_key
+from tenure.projections.sql.store.tokens import Sessions, Tokens
 from tenure.schemas.http.jobs import Role, TokenView
 from tenure.schemas.http.people import LINK_LIFETIME, Link
 from tenure.schemas.units import DAY, format_duration, seconds

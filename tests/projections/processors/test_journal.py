@@ -16,7 +16,7 @@ from tenure.projections.sql.changes import Changes
 from tenure.projections.sql.database import DatabaseUnavailable
 from tenure.projections.sql.history import JobHistory
 from tenure.projections.sql.position import WrongDatabase, read_position
-from tenure.projections.sql.store import Tokens
+from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.decision_json import from_json
 from tenure.schemas.decisions import EndRun, Place
 from tenure.schemas.http.jobs import TokenRequest

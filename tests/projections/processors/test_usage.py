@@ -10,8 +10,9 @@ from sqlalchemy import func, select
 from tenure.projections.processors.faust_app import FaustProcessor
 from tenure.projections.processors.journal import Processor, rebuild
 from tenure.projections.processors.usage import UsageProcessor
-from tenure.projections.sql import store, tables
+from tenure.projections.sql import tables
 from tenure.projections.sql.store import usage
+from tenure.projections.sql.store.backup import dump_store, restore_store
 from tenure.projections.sql.store.usage import RollUps, UsageHistory
 from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.events import Heartbeat
@@ -136,7 +137,7 @@ async def test_a_rebuild_leaves_them_and_a_backup_carries_them(
     await UsageProcessor(log, database).handle(records(sample(1)))
     await rebuild(log, database)
     restored = await open_database(tmp_path / "restored.db")
-    await store.load(restored, [record async for record in store.dump(database)])
+    await restore_store(restored, [record async for record in dump_store(database)])
     await UsageProcessor(log, restored).handle(records(sample(1)))
     assert await held(restored) == await held(database) == (3, 3, 3)
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.store import Tokens
+from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.config.pools import Tier, TierHost
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import HostSpec

@@ -8,10 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tenure.projections.replica import Replica
-from tenure.projections.sql import store
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
-from tenure.projections.sql.store.backup import trim_store
+from tenure.projections.sql.store.backup import dump_store, trim_store
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import plural
 from tenure.services.audit import restore
@@ -97,7 +96,7 @@ async def run_audit_export(args: Namespace) -> None:
             _check_there_is_a_store(args)
             database = await stack.enter_async_context(storage.opened_database(args))
             chain = _matching(chain, database)
-            rows = await stack.enter_async_context(aclosing(store.dump(database)))
+            rows = await stack.enter_async_context(aclosing(dump_store(database)))
         end = await write_archive(args.archive, chain, rows)
     if args.json:
         print_json({"steps": end.steps, "head": end.head, "store": args.store})

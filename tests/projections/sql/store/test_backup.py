@@ -5,8 +5,9 @@ from sqlalchemy import select
 
 from tenure.projections.replica import Replica
 from tenure.projections.sql import tables
-from tenure.projections.sql.store import Sessions, Shells, Tokens, dump, load
-from tenure.projections.sql.store.backup import trim_store
+from tenure.projections.sql.store.backup import dump_store, restore_store, trim_store
+from tenure.projections.sql.store.shells import Shells
+from tenure.projections.sql.store.tokens import Sessions, Tokens
 from tenure.schemas.http.exec import Piece, SavedShell
 from tenure.schemas.http.jobs import TokenRequest
 from tenure.schemas.units import DAY
@@ -31,10 +32,10 @@ async def journal(open_log):
 
 async def test_what_changes_during_a_dump_is_not_in_it(either_database, open_database, tmp_path):
     await save_shell(either_database, "work", "old")
-    records = [await anext(dumping := dump(either_database))]
+    records = [await anext(dumping := dump_store(either_database))]
     await save_shell(either_database, "work", "new")
     records += [record async for record in dumping]
-    await load(restored := await open_database(tmp_path / "restored.db"), records)
+    await restore_store(restored := await open_database(tmp_path / "restored.db"), records)
     archive = (await Shells(restored).find("ada", "work")).archive
     assert (await Shells(restored).piece("ada", "work", archive, 0)).data == b"old"
 

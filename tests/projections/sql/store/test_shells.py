@@ -2,8 +2,8 @@
 
 import pytest
 
-from tenure.projections.sql.store import Shells, dump, load
-from tenure.projections.sql.store.shells import KEPT_FOR, MAX_SHELLS
+from tenure.projections.sql.store.backup import dump_store, restore_store
+from tenure.projections.sql.store.shells import KEPT_FOR, MAX_SHELLS, Shells
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.exec import Piece, SavedShell
 
@@ -34,7 +34,9 @@ async def test_a_shell_expires_unless_it_is_live_and_is_in_a_backup(
     await shells.add_piece("ada", "never saved", Piece("a", 0, b"half"), 0)
     await shells.expire({("ada", "live")}, KEPT_FOR + 1)
     restored = await open_database(tmp_path / "restored.db")
-    assert await load(restored, [record async for record in dump(either_database)]) == 4
+    assert (
+        await restore_store(restored, [record async for record in dump_store(either_database)]) == 4
+    )
     assert {each.name for each in await Shells(restored).of_user("ada")} == {"live", "new"}
 
 

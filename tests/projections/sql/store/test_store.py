@@ -9,9 +9,12 @@ from msgspec.structs import replace
 from sqlalchemy import insert, select
 
 from tenure.projections.sql import tables
-from tenure.projections.sql.store import Environments, Output, Tokens, backup, dump, load, output
-from tenure.projections.sql.store.environments import KEPT_FOR, Environment
+from tenure.projections.sql.store import backup, output
+from tenure.projections.sql.store.backup import dump_store, restore_store
+from tenure.projections.sql.store.environments import KEPT_FOR, Environment, Environments
+from tenure.projections.sql.store.output import Output
 from tenure.projections.sql.store.output_space import ROW_BYTES
+from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.config.cluster import Config
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.jobs import OutputChunk, Role, TokenRequest
@@ -137,17 +140,19 @@ async def filled(tmp_path, open_database, monkeypatch):
 
 
 async def test_a_backup_moves_between_the_kinds(filled, either_database, open_database, tmp_path):
-    assert await load(either_database, [record async for record in dump(filled)]) == 9
+    assert (
+        await restore_store(either_database, [record async for record in dump_store(filled)]) == 9
+    )
     back = await open_database(tmp_path / "back.db")
-    await load(back, [record async for record in dump(either_database)])
+    await restore_store(back, [record async for record in dump_store(either_database)])
     assert await contents(back) == await contents(either_database) == await contents(filled)
 
 
 async def test_a_backup_is_loaded_whole_and_only_into_an_empty_store(filled, either_database):
-    records = [record async for record in dump(filled)]
+    records = [record async for record in dump_store(filled)]
     for damage in (records[0], records[-1][:-1]):
         with pytest.raises(BadInput, match="damaged"):
-            await load(either_database, [*records, damage])
+            await restore_store(either_database, [*records, damage])
         assert not any(await contents(either_database))
     with pytest.raises(BadInput, match="already holds tokens"):
-        await load(filled, records)
+        await restore_store(filled, records)
