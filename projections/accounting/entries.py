@@ -104,7 +104,9 @@ class EntryRecorder:
         self._shares: dict[tuple[str, str], float] = {}
         self._shared_out: object = None  # what `_shares` rests on
         self._recount(cluster.hosts)
-        if cluster.burst:  # Before any decision, no page has told of the default shares.
+        if (
+            cluster.decisions_at_time
+        ):  # Before any decision, no page has told of the default shares.
             self._reshare()
 
     def fold(
@@ -203,7 +205,7 @@ class EntryRecorder:
                 case Condemn(name) if name in hosts:
                     yield hosts[name].spec.pool, RepairEnd.BROKEN
                 case Undrain(name, cause=Cause.FAULT) if name in hosts:
-                    alone = decision in step.cycle and not hosts[name].is_with_person
+                    alone = decision in step.cycle and not hosts[name].is_held_by_operator
                     end = RepairEnd.WITHOUT_PERSON if alone else RepairEnd.WITH_PERSON
                     yield hosts[name].spec.pool, end
 
@@ -216,7 +218,7 @@ def _asks(job: Job) -> bool:
     """One that is held, deferred or behind a gate could not use a GPU if it got one."""
     if not job.request.gpus or job.ended is not None:
         return False
-    return bool(job.run or job.reservation or job.is_in_line)
+    return bool(job.run or job.reservation or job.is_in_queue)
 
 
 def _claim_of(job: Job) -> _JobDemand | None:

@@ -13,6 +13,8 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import HOUR, SECOND, WHOLE, Millis, Parts, seconds
 from tenure.schemas.usage import PastUse
 
+UserKey = tuple[str, str]  # a budget and a user
+
 DUE_UNITS = 10**9  # to a GPU, so that the smallest share is still a whole number
 DUE_PER_PART = DUE_UNITS // WHOLE
 ENOUGH_PAST = Fraction(9, 10)  # of a share's. Every reweighting nudges every sibling's share.
@@ -84,9 +86,9 @@ class BudgetAccount:
 
     def standing(self, now: Millis) -> float:
         """Use over due. Lower goes first."""
-        return self.gauge(now).standing(self.held)
+        return self.standing_curve(now).standing(self.held)
 
-    def gauge(self, now: Millis) -> StandingCurve:
+    def standing_curve(self, now: Millis) -> StandingCurve:
         used, due, window = self.used, self.due, self.used.window
         parts = used.history(now)
         history = parts / WHOLE
@@ -115,10 +117,10 @@ class _Forecasts(dict[UserKey, tuple[int, UserKey]]):
     """A pass sorts every user who waits, and few of them have changed since the last."""
 
     def __init__(self, turns: Mapping[UserKey, Meter], now: Millis) -> None:
-        self.turns, self.now = turns, now
+        self.users, self.now = turns, now
 
     def __missing__(self, turn: UserKey) -> tuple[int, UserKey]:
-        self[turn] = self.turns[turn].forecast(self.now) if turn in self.turns else 0, turn
+        self[turn] = self.users[turn].forecast(self.now) if turn in self.users else 0, turn
         return self[turn]
 
 
@@ -129,17 +131,17 @@ class FairShareLedger:
         self.window = window
         self.capacity = 0
         self.accounts = {ROOT: BudgetAccount(ROOT, None, self.window)}
-        self.turns: dict[UserKey, Meter] = {}  # by budget and user; ROOT is unallocated use
+        self.users: dict[UserKey, Meter] = {}  # by budget and user; ROOT is unallocated use
         self.lane: dict[UserKey, Meter] = {}  # debug runs, by (ROOT, user) and by (budget, "")
-        self._forecasts = _Forecasts(self.turns, 0)
+        self._forecasts = _Forecasts(self.users, 0)
         self.configure(budgets, window, 0)
 
     def charge(self, job: Job, now: Millis, change: Parts) -> None:
         """A job holds this much more from now on, or less."""
-        turn = job.turn
-        if turn not in self.turns:
-            self.turns[turn] = Meter(self.window)
-        self.turns[turn].add(now, change)
+        turn = job.user_key
+        if turn not in self.users:
+            self.users[turn] = Meter(self.window)
+        self.users[turn].add(now, change)
         self._forecasts.pop(turn, None)
         if job.debug:
             for key in ((ROOT, job.request.user), (job.budget, "")):
@@ -149,12 +151,12 @@ class FairShareLedger:
         for account in self.payers(job):
             account.used.add(now, change)
 
-    def turn_keys(self, now: Millis) -> Mapping[UserKey, tuple[int, UserKey]]:
+    def user_order(self, now: Millis) -> Mapping[UserKey, tuple[int, UserKey]]:
         """What users take turns by: their GPU time. Lower goes first."""
         kept = self._forecasts
         is_same_bucket = kept.now * BUCKETS // self.window == now * BUCKETS // self.window
-        if kept.turns is not self.turns or not is_same_bucket:
-            kept = self._forecasts = _Forecasts(self.turns, now)
+        if kept.users is not self.users or not is_same_bucket:
+            kept = self._forecasts = _Forecasts(self.users, now)
         kept.now = now
         return kept
 
@@ -163,7 +165,7 @@ class FairShareLedger:
         self._forecasts.clear()
         totals: dict[BudgetAccount, list[int]] = defaultdict(list)
         for use in uses:
-            turn = self.turns.setdefault((use.budget, use.user), Meter(self.window))
+            turn = self.users.setdefault((use.budget, use.user), Meter(self.window))
             turn.backdate(now, HOUR, [each * SECOND * WHOLE for each in use.gpu_seconds])
             for account in self.accounts[use.budget].path:
                 totals[account] = [
@@ -195,7 +197,7 @@ class FairShareLedger:
                 _make_up_past(account, parent, fraction, now)
             account.path, account.share = (*parent.path, account), parent.share * fraction
         self.accounts = kept
-        self.turns = {turn: meter for turn, meter in self.turns.items() if turn[0] in kept}
+        self.users = {turn: meter for turn, meter in self.users.items() if turn[0] in kept}
         self.lane = {key: meter for key, meter in self.lane.items() if key[0] in kept}
         self.set_capacity(self.capacity, now)
 
@@ -204,12 +206,12 @@ class FairShareLedger:
         for account in self.accounts.values():
             account.name = new_name(account.name)
         self.accounts = {account.name: account for account in self.accounts.values()}
-        self.turns = {(new_name(b), user): meter for (b, user), meter in self.turns.items()}
+        self.users = {(new_name(b), user): meter for (b, user), meter in self.users.items()}
         self.lane = {(new_name(b), user): meter for (b, user), meter in self.lane.items()}
 
     def _set_window(self, window: Millis, now: Millis) -> None:
         self.window = window
-        self.turns = {turn: meter.rewindowed(now, window) for turn, meter in self.turns.items()}
+        self.users = {turn: meter.rewindowed(now, window) for turn, meter in self.users.items()}
         self.lane = {key: meter.rewindowed(now, window) for key, meter in self.lane.items()}
         for account in self.accounts.values():
             account.used = account.used.rewindowed(now, window)
@@ -234,6 +236,3 @@ def _make_up_past(
     own, whole = account.due.history(now), parent.due.history(now)
     if own < whole * fraction * ENOUGH_PAST:
         account.inherit(parent, fraction - Fraction(own, whole), now)
-
-
-UserKey = tuple[str, str]  # a budget and a user

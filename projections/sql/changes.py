@@ -60,7 +60,9 @@ class Changes:
     async def write(self, transaction: AsyncConnection, old: Position, new: Position) -> None:
         """Take the tables from `old`, which is just before these steps or among them, to `new`."""
         cluster = self._cluster
-        hosts = self._hosts | cluster.in_care  # One becomes drained with no decision about it.
+        hosts = (
+            self._hosts | cluster.unhealthy_or_draining
+        )  # One becomes drained with no decision about it.
         await upsert(transaction, tables.jobs, [rows.job_row(job) for job in self._jobs.values()])
         await upsert(transaction, tables.runs, [rows.run_row(run) for run in self._runs.values()])
         late = [part._asdict() for step in self.steps for part in late_output_in(step)]

@@ -31,7 +31,7 @@ class Allocation(Frozen, frozen=True):
         return whole and self.mask & other.mask != 0
 
     def is_in_way_of(self, claim: "Allocation") -> bool:
-        return self.clashes_with(claim) or self.job.id in claim.job.promise.victims
+        return self.clashes_with(claim) or self.job.id in claim.job.reserved.victims
 
     def load(self) -> Load:
         member = self.member

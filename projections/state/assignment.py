@@ -16,7 +16,7 @@ LONGEST_HEARTBEAT_GAP = 15 * SECOND
 
 def assignment_of(cluster: Cluster, host: str, origin: str, step: int) -> Assignment:
     known = cluster.hosts.get(host)
-    is_awaited = host in cluster.fleet.machines
+    is_awaited = host in cluster.fleet.grown_hosts
     running = cluster.running_on(host) if known else []
     return Assignment(
         cluster=origin,

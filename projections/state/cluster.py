@@ -23,8 +23,10 @@ from tenure.schemas.units import Millis, Parts
 class Cluster:
     def __init__(self) -> None:
         self.time: Millis = 0  # of the last decision
-        self.burst = 0  # how many decisions were made at that time; a flood of submissions is one
-        self.charter = ConfigState()
+        self.decisions_at_time = (
+            0  # how many decisions were made at that time; a flood of submissions is one
+        )
+        self.config_state = ConfigState()
         self.config = Config()  # in force
         self.hosts: dict[str, Host] = {}
         self.jobs: dict[int, Job] = {}  # the live ones, and those that ended lately
@@ -47,8 +49,10 @@ class Cluster:
         self.live_by_user: Counter[str] = Counter()
         self.keys: dict[tuple[str, str], Job] = {}  # by user and key
         self.ports: Counter[int] = Counter()  # that runs have been given
-        self.in_care: set[str] = set()  # hosts that are sick, drained, or due for maintenance
-        self.alarms: list[tuple[Millis, int]] = []  # when a time limit or deferral ends; sorted
+        self.unhealthy_or_draining: set[str] = (
+            set()
+        )  # hosts that are sick, drained, or due for maintenance
+        self.timers: list[tuple[Millis, int]] = []  # when a time limit or deferral ends; sorted
         self.open_pool(DEFAULT_POOL)
 
     def open_pool(self, name: str) -> None:
@@ -83,10 +87,10 @@ class Cluster:
         return sum(each.used.rate + (each.promised if or_promised else 0) for each in accounts)
 
     def running_on(self, host: str) -> list[Job]:
-        return [self.jobs[id] for id in sorted(id for s in self._sides(host) for id in s.holders)]
+        return [self.jobs[id] for id in sorted(id for s in self._sides(host) for id in s.running)]
 
     def reserved_on(self, host: str) -> list[Job]:
-        return [self.jobs[id] for id in sorted(id for s in self._sides(host) for id in s.claims)]
+        return [self.jobs[id] for id in sorted(id for s in self._sides(host) for id in s.reserved)]
 
     def host_state(self, name: str) -> HostState:
         host = self.hosts[name]
@@ -122,11 +126,11 @@ class Cluster:
 def start_waiting(cluster: Cluster, job: Job) -> None:
     cluster.waiting[job.budget] += 1
     if job.reservation is not None:
-        cluster.pool_of(job).claim(job)
+        cluster.pool_of(job).reserve(job)
         return
     job.pool = job.pools[0]
     set_timer(cluster, job)
-    for pool in cluster.choices_of(job) if job.is_in_line else ():
+    for pool in cluster.choices_of(job) if job.is_in_queue else ():
         pool.enqueue(job)
 
 
@@ -135,17 +139,17 @@ def stop_waiting(cluster: Cluster, job: Job) -> None:
         return  # Its run has just been released.
     count_down(cluster.waiting, job.budget)
     if job.reservation is not None:
-        cluster.pool_of(job).unclaim(job)
+        cluster.pool_of(job).unreserve(job)
     clear_timer(cluster, job)
-    for pool in cluster.choices_of(job) if job.is_in_line else ():
+    for pool in cluster.choices_of(job) if job.is_in_queue else ():
         pool.dequeue(job)
 
 
 def set_timer(cluster: Cluster, job: Job) -> None:
-    if (time := job.alarm) is not None:
-        insort(cluster.alarms, (time, job.id))
+    if (time := job.timer) is not None:
+        insort(cluster.timers, (time, job.id))
 
 
 def clear_timer(cluster: Cluster, job: Job) -> None:
-    if (time := job.alarm) is not None:
-        del cluster.alarms[bisect_left(cluster.alarms, (time, job.id))]
+    if (time := job.timer) is not None:
+        del cluster.timers[bisect_left(cluster.timers, (time, job.id))]

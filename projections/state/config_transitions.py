@@ -10,15 +10,15 @@ from tenure.schemas.config.cluster import is_within
 
 
 def change_config(cluster: Cluster, decision: d.AboutConfig) -> None:
-    cluster.charter.apply(decision, cluster.time)
+    cluster.config_state.apply(decision, cluster.time)
     if isinstance(decision, d.ChangeBudget) and decision.change.verb is Verb.MOVE:
         _move(cluster, decision.change)
-    elif cluster.charter.in_force() != cluster.config:
+    elif cluster.config_state.in_force() != cluster.config:
         put_in_force(cluster)
 
 
 def put_in_force(cluster: Cluster) -> None:
-    config, now = cluster.charter.in_force(), cluster.time
+    config, now = cluster.config_state.in_force(), cluster.time
     cluster.config = config
     cluster.leaves, cluster.queue_orders = dict.fromkeys(config.leaves()), config.orders()
     cluster.closed = [budget.name for budget in config.budgets if budget.closed]
@@ -51,7 +51,7 @@ def _strike_from_books(cluster: Cluster, job: Job) -> None:
     if job.run is None:
         stop_waiting(cluster, job)
     else:
-        cluster.pool_of(job).unfile_run(job)
+        cluster.pool_of(job).remove_run(job)
         cluster.charge(job, -job.parts)
 
 
@@ -59,5 +59,5 @@ def _enter_in_books(cluster: Cluster, job: Job) -> None:
     if job.run is None:
         start_waiting(cluster, job)
     else:
-        cluster.pool_of(job).file_run(job)
+        cluster.pool_of(job).add_run(job)
         cluster.charge(job, job.parts)

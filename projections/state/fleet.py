@@ -25,15 +25,15 @@ class GrownHost(msgspec.Struct, gc=False):
 
 class Fleet:
     def __init__(self) -> None:
-        self.machines: dict[str, GrownHost] = {}  # oldest first
+        self.grown_hosts: dict[str, GrownHost] = {}  # oldest first
         self.orders: dict[int, d.Grow | d.Shrink] = {}  # that a provider has yet to carry out
         self.pauses: dict[tuple[str, str], d.PauseTier] = {}  # the last, by pool and tier
         self.spending: dict[str, Meter] = {}  # by pool
         self.last_order = 0
         self.last_machine = 0
 
-    def machines_of(self, pool: str, tier: str | None = None) -> list[GrownHost]:
-        machines = self.machines.values()
+    def grown_hosts_of(self, pool: str, tier: str | None = None) -> list[GrownHost]:
+        machines = self.grown_hosts.values()
         return [each for each in machines if each.pool == pool and tier in (None, each.tier)]
 
     def pause_of(self, pool: str, tier: str, now: Millis) -> d.PauseTier | None:
@@ -56,12 +56,12 @@ class Fleet:
             case d.Grow(number, pool, tier, hosts):
                 price = round(decision.price * PRICE_UNITS)
                 for name in hosts:
-                    self.machines[name] = GrownHost(name, pool, tier, price, decision.until, now)
+                    self.grown_hosts[name] = GrownHost(name, pool, tier, price, decision.until, now)
                 self.spending[pool].add(now, price * len(hosts))
                 self.orders[number], self.last_order = decision, number
                 self.last_machine += len(hosts)
             case d.Shrink(number, pool, _, host):
-                self.spending[pool].add(now, -self.machines.pop(host).price)
+                self.spending[pool].add(now, -self.grown_hosts.pop(host).price)
                 self.orders[number], self.last_order = decision, number
             case d.EndOrder(number):
                 del self.orders[number]
@@ -71,5 +71,5 @@ class Fleet:
                 assert_never(decision)
 
     def note_use(self, host: str, now: Millis) -> None:
-        if machine := self.machines.get(host):
+        if machine := self.grown_hosts.get(host):
             machine.used = now

@@ -17,7 +17,7 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
         gone = cluster.hosts.pop(decision.host)
         _leave_pool(cluster, gone)
         cluster.host_numbers &= ~(1 << gone.number)
-        cluster.in_care.discard(decision.host)
+        cluster.unhealthy_or_draining.discard(decision.host)
         return
     if isinstance(decision, d.AddHost):
         host = cluster.hosts.get(decision.host.name) or _new_host(cluster, decision.host)
@@ -61,7 +61,7 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
             host.repair, host.condition, host.finding = None, decision.condition, decision.reason
             host.failed_launches, host.site_checks, host.is_ignored = (), (), False
         case d.Condemn():
-            host.repair, host.broken, host.sickened = None, decision.reason, ()
+            host.repair, host.broken, host.fault_drains = None, decision.reason, ()
         case d.AvoidGpus():
             host.avoided, host.avoided_for = decision.gpus, decision.reason
         case _:
@@ -76,16 +76,16 @@ def index_host(cluster: Cluster, host: Host) -> None:
     cluster.open_pool(host.spec.pool)
     for unit in Unit:
         cluster.pools[host.spec.pool, unit].set_host(host, cluster.time)
-    if host.needs_care:
-        cluster.in_care.add(name)
+    if host.is_unhealthy_or_draining:
+        cluster.unhealthy_or_draining.add(name)
     else:
-        cluster.in_care.discard(name)
+        cluster.unhealthy_or_draining.discard(name)
 
 
 def _new_host(cluster: Cluster, spec: HostSpec) -> Host:
     taken = cluster.host_numbers
     number = (~taken & taken + 1).bit_length() - 1  # the lowest free one: a removal leaves a gap
-    if (machine := cluster.fleet.machines.get(spec.name)) is None:
+    if (machine := cluster.fleet.grown_hosts.get(spec.name)) is None:
         return Host(spec, number)
     cluster.fleet.note_use(spec.name, cluster.time)
     tiers = [tier.name for tier in cluster.config.pool(machine.pool).tiers]
@@ -95,7 +95,7 @@ def _new_host(cluster: Cluster, spec: HostSpec) -> Host:
 def _note_refused_accounts(cluster: Cluster, spec: HostSpec) -> None:
     """Jobs that were admitted while every host would run them must now keep off this one."""
     users = cluster.live_by_user if spec.only_account or spec.refuses_root else ()
-    accounts = {user: cluster.charter.account_of(user) for user in users}
+    accounts = {user: cluster.config_state.account_of(user) for user in users}
     refused = {user: name for user, name in accounts.items() if not spec.runs_jobs_of(name)}
     for job in cluster.live.values() if refused else ():
         if account := refused.get(job.request.user):
@@ -131,7 +131,7 @@ def _drain(cluster: Cluster, host: Host, drain: d.Drain) -> None:
         host.suspect_until = drain.until or 0
     if drain.cause is Cause.FAULT:
         long_ago = cluster.time - cluster.config.health.relapse_window
-        host.sickened = (*(time for time in host.sickened if time > long_ago), cluster.time)
+        host.fault_drains = (*(time for time in host.fault_drains if time > long_ago), cluster.time)
 
 
 def _undrain(host: Host, cause: Cause) -> None:

@@ -28,7 +28,7 @@ class Host(msgspec.Struct, gc=False):
     was_closed: bool = False  # for those, and has launched nothing since
     sick_since: Millis = 0  # by its checks
     suspect_until: Millis = 0
-    sickened: tuple[Millis, ...] = ()  # when it was drained for a fault, of late
+    fault_drains: tuple[Millis, ...] = ()  # when it was drained for a fault, of late
     repairs: int = 0  # ever ordered
     repairs_tried: int = 0  # since it last fell sick
     repair: Repair | None = None
@@ -65,11 +65,11 @@ class Host(msgspec.Struct, gc=False):
         return f"unable to launch several jobs ({self.launch_fault})"
 
     @property
-    def needs_care(self) -> bool:
+    def is_unhealthy_or_draining(self) -> bool:
         return bool(self.drains or self.maintenance) or self.condition is not Condition.WELL
 
     @property
-    def is_with_person(self) -> bool:
+    def is_held_by_operator(self) -> bool:
         """Someone may be working on it, so it is not repaired under their hands."""
         return Cause.OPERATOR in self.drains or Cause.MAINTENANCE in self.drains
 

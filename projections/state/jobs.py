@@ -117,7 +117,7 @@ class Job(msgspec.Struct, gc=False):
         return amount_of(self.parts) if self.request.gpus else 0
 
     @property
-    def is_in_line(self) -> bool:
+    def is_in_queue(self) -> bool:
         """Whether, waiting, it is in a queue."""
         return not (self.reservation or self.held or self.gated) and self.deferred_until is None
 
@@ -128,7 +128,7 @@ class Job(msgspec.Struct, gc=False):
         return not self.min_runtime or run is None or run.notice is not None or run.demoted
 
     @property
-    def turn(self) -> tuple[str, str]:
+    def user_key(self) -> tuple[str, str]:
         """Whose turn it uses: its owner's in its budget or, if unallocated, in the whole pool."""
         return self.budget if self.min_runtime else ROOT, self.request.user
 
@@ -144,16 +144,16 @@ class Job(msgspec.Struct, gc=False):
         return self.run
 
     @property
-    def promise(self) -> Reservation:
+    def reserved(self) -> Reservation:
         """The reservation of a job that is known to have one."""
         assert self.reservation is not None
         return self.reservation
 
     @property
-    def alarm(self) -> Millis | None:
+    def timer(self) -> Millis | None:
         """When its deferral or its avoiding of hosts ends, or its run reaches the time limit."""
         if self.run is None:
-            return self.avoids_until if self.is_in_line else self.deferred_until
+            return self.avoids_until if self.is_in_queue else self.deferred_until
         limit = self.request.time_limit
         return None if limit is None else self.run.start + limit
 

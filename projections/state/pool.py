@@ -38,6 +38,53 @@ class Unit(StrEnum):
 _GPU, _CPU = Unit.GPU, Unit.CPU  # An enum is slow to look a member up in.
 
 
+class ReservationStatus(Frozen, frozen=True):
+    job: Job
+    start_by: Millis
+    hosts: Mask
+    clear: bool  # nobody is in the way
+    clear_by: Millis  # when the last protection in the way will have ended, and its grace
+    holders: list[Job]  # the runs in the way that have not been told to leave, by id
+    grace: Millis  # the longest among those
+    has_stopping_victims: bool  # some run in the way has been told to leave
+    backfill_until: Millis  # Others may use its slots if they can be gone by then.
+
+
+def _reservation_status(job: Job, hosts: Mapping[str, Slots]) -> ReservationStatus:
+    numbers, runs, ends = 0, {}, []
+    for member in job.reserved.members:
+        slots = hosts[member.host]
+        numbers |= 1 << slots.number
+        claim, is_plain = slots.reserved[job.id], not (slots.has_amounts or job.reserved.victims)
+        for holder in slots.running.values():
+            if holder.mask & claim.mask if is_plain else holder.is_in_way_of(claim):
+                runs[holder.job.id] = holder.job
+        for other in slots.reserved.values() if len(slots.reserved) > 1 else ():
+            # A backfilled job that waits for its own victims goes first.
+            start_by = other.job.reserved.start_by
+            if start_by < job.reserved.start_by and other.clashes_with(claim):
+                ends.append(start_by + other.job.min_runtime + other.job.grace)
+    ends += [run.gone_by(0) for run in runs.values()]
+    holders = [runs[id] for id in sorted(runs) if runs[id].running.notice is None]
+    grace = max((holder.grace for holder in holders), default=0)
+    start_by, clear_by = job.reserved.start_by, max(ends, default=0)
+    has_stopping_victims, backfill_until = (
+        len(holders) < len(runs),
+        min(start_by - LAUNCH_ALLOWANCE, clear_by),
+    )
+    return ReservationStatus(
+        job,
+        start_by,
+        numbers,
+        not ends,
+        clear_by,
+        holders,
+        grace,
+        has_stopping_victims,
+        backfill_until,
+    )
+
+
 class Pool:
     def __init__(self, name: str, unit: Unit, config: Config) -> None:
         self.name = name
@@ -59,7 +106,7 @@ class Pool:
         self.stopping: dict[int, Job] = {}  # told to leave, and no longer in `running`
         self.idle: dict[int, Job] = {}  # those of `running` that are idle on all their hosts
         self.memo: dict[object, Any] = {}  # answers that rest on `config` and hosts' specs alone
-        self._outlooks: dict[int, ReservationStatus] = {}
+        self._statuses: dict[int, ReservationStatus] = {}
 
     @property
     def exists(self) -> bool:
@@ -78,7 +125,7 @@ class Pool:
         slots.avoided = mask_of(host.avoided) if self.unit is Unit.GPU else 0
         slots.supply = spec.supply(with_gpus=self.unit is Unit.GPU)
         slots.links = spec.links if self.unit is Unit.GPU else ()
-        slots.closes = host.maintenance.empty_by if host.maintenance else NEVER
+        slots.maintenance_at = host.maintenance.empty_by if host.maintenance else NEVER
         self._resize(slots, now)
 
     def drop_host(self, name: str, now: Millis) -> None:
@@ -101,83 +148,85 @@ class Pool:
         if job.debug:
             self.debug.remove(job)
 
-    def claim(self, job: Job) -> None:
+    def reserve(self, job: Job) -> None:
         self.reserved[job.id] = job
-        for slots, stake in self.stakes(job, job.promise.members):
+        for slots, stake in self.allocations(job, job.reserved.members):
             # Searches read these in order, which must be the same after a snapshot.
-            slots.claims = dict(sorted((slots.claims | {job.id: stake}).items()))
-            self._refile(slots)
+            slots.reserved = dict(sorted((slots.reserved | {job.id: stake}).items()))
+            self._reindex(slots)
         for account in self.ledger.payers(job):
             account.promised += job.parts
 
-    def unclaim(self, job: Job) -> None:
+    def unreserve(self, job: Job) -> None:
         del self.reserved[job.id]
-        self._outlooks.pop(job.id, None)
-        for member in job.promise.members:
+        self._statuses.pop(job.id, None)
+        for member in job.reserved.members:
             slots = self.hosts[member.host]
-            del slots.claims[job.id]
-            self._refile(slots)
+            del slots.reserved[job.id]
+            self._reindex(slots)
         for account in self.ledger.payers(job):
             account.promised -= job.parts
 
-    def hold(self, job: Job) -> None:
+    def occupy(self, job: Job) -> None:
         self.runs += 1
-        self.file_run(job)
-        for slots, stake in self.stakes(job, job.running.members):
-            slots.holders[job.id] = stake
-        self.note_run(job)
+        self.add_run(job)
+        for slots, stake in self.allocations(job, job.running.members):
+            slots.running[job.id] = stake
+        self.update_run(job)
 
-    def note_run(self, job: Job) -> None:
+    def update_run(self, job: Job) -> None:
         """It may have become idle, or have been demoted or told to leave."""
         run = job.running
         self.idle.pop(job.id, None)
         if run.idle_on and run.notice is None and run.is_idle:
             self.idle[job.id] = job
         for member in run.members:
-            self._refile(self.hosts[member.host])
+            self._reindex(self.hosts[member.host])
 
     def release(self, job: Job) -> None:
         self.runs -= 1
-        self.unfile_run(job)
+        self.remove_run(job)
         self.idle.pop(job.id, None)
         for member in job.running.members:
             slots = self.hosts[member.host]
-            del slots.holders[job.id]
-            for promise in (claim.job.promise for claim in slots.claims.values()):
+            del slots.running[job.id]
+            for promise in (claim.job.reserved for claim in slots.reserved.values()):
                 promise.victims = tuple(id for id in promise.victims if id != job.id)
-            self._refile(slots)
+            self._reindex(slots)
 
-    def file_run(self, job: Job) -> None:
+    def add_run(self, job: Job) -> None:
         if job.running.notice is None:
-            self.running.setdefault(job.turn[0], {})[job.id] = job
+            self.running.setdefault(job.user_key[0], {})[job.id] = job
             return
         self.stopping[job.id] = job
         for account in self.ledger.payers(job):
             account.stopping += job.parts
 
-    def unfile_run(self, job: Job) -> None:
+    def remove_run(self, job: Job) -> None:
         if job.running.notice is None:
-            del self.running[job.turn[0]][job.id]
+            del self.running[job.user_key[0]][job.id]
             return
         del self.stopping[job.id]
         for account in self.ledger.payers(job):
             account.stopping -= job.parts
 
-    def outlook(self, job: Job) -> ReservationStatus:
+    def reservation_status(self, job: Job) -> ReservationStatus:
         """What stands between a job and the slots that it has reserved."""
-        found = self._outlooks.get(job.id)
+        found = self._statuses.get(job.id)
         if found is None:
-            found = self._outlooks[job.id] = _reservation_status(job, self.hosts)
+            found = self._statuses[job.id] = _reservation_status(job, self.hosts)
         return found
 
-    def outlooks(self) -> Iterable[ReservationStatus]:
+    def reservation_statuses(self) -> Iterable[ReservationStatus]:
         """Those of all reservations, in no order. They hold until the next decision."""
-        if len(self._outlooks) < len(self.reserved):
-            for id in self.reserved.keys() - self._outlooks.keys():
-                self.outlook(self.reserved[id])
-        return self._outlooks.values()
+        if len(self._statuses) < len(self.reserved):
+            for id in self.reserved.keys() - self._statuses.keys():
+                self.reservation_status(self.reserved[id])
+        return self._statuses.values()
 
-    def stakes(self, job: Job, members: tuple[Member, ...]) -> Iterator[tuple[Slots, Allocation]]:
+    def allocations(
+        self, job: Job, members: tuple[Member, ...]
+    ) -> Iterator[tuple[Slots, Allocation]]:
         for member in members:
             yield (
                 self.hosts[member.host],
@@ -186,52 +235,13 @@ class Pool:
 
     def _resize(self, slots: Slots, now: Millis) -> None:
         self.by_size.file(slots.number, slots.size if slots.ready else 0)
-        self._refile(slots)
+        self._reindex(slots)
         if self.by_size.total != self.ledger.capacity:
             self.ledger.set_capacity(self.by_size.total, now)
 
-    def _refile(self, slots: Slots) -> None:
+    def _reindex(self, slots: Slots) -> None:
         slots.recount()
-        for id in slots.claims:
-            self._outlooks.pop(id, None)
+        for id in slots.reserved:
+            self._statuses.pop(id, None)
         self.free.file(slots, slots.room)
         self.spare.file(slots, slots.spare_room)
-
-
-# MERGED: The outlook of a reservation: who is still in its way, and until when.
-
-
-class ReservationStatus(Frozen, frozen=True):
-    job: Job
-    start_by: Millis
-    hosts: Mask
-    clear: bool  # nobody is in the way
-    clear_by: Millis  # when the last protection in the way will have ended, and its grace
-    holders: list[Job]  # the runs in the way that have not been told to leave, by id
-    grace: Millis  # the longest among those
-    is_clearing: bool  # some run in the way has been told to leave
-    lent_until: Millis  # Others may use its slots if they can be gone by then.
-
-
-def _reservation_status(job: Job, hosts: Mapping[str, Slots]) -> ReservationStatus:
-    numbers, runs, ends = 0, {}, []
-    for member in job.promise.members:
-        slots = hosts[member.host]
-        numbers |= 1 << slots.number
-        claim, is_plain = slots.claims[job.id], not (slots.has_amounts or job.promise.victims)
-        for holder in slots.holders.values():
-            if holder.mask & claim.mask if is_plain else holder.is_in_way_of(claim):
-                runs[holder.job.id] = holder.job
-        for other in slots.claims.values() if len(slots.claims) > 1 else ():
-            # A backfilled job that waits for its own victims goes first.
-            start_by = other.job.promise.start_by
-            if start_by < job.promise.start_by and other.clashes_with(claim):
-                ends.append(start_by + other.job.min_runtime + other.job.grace)
-    ends += [run.gone_by(0) for run in runs.values()]
-    holders = [runs[id] for id in sorted(runs) if runs[id].running.notice is None]
-    grace = max((holder.grace for holder in holders), default=0)
-    start_by, clear_by = job.promise.start_by, max(ends, default=0)
-    is_clearing, lent_until = len(holders) < len(runs), min(start_by - LAUNCH_ALLOWANCE, clear_by)
-    return ReservationStatus(
-        job, start_by, numbers, not ends, clear_by, holders, grace, is_clearing, lent_until
-    )

@@ -46,7 +46,7 @@ class Queue:
                 yield from lines.items()
 
     def add(self, job: Job) -> None:
-        shape, turn = job.shape, job.turn
+        shape, turn = job.shape, job.user_key
         if shape not in self.by_shape:
             self.by_shape[shape], self.terms[shape] = {}, {}
         lines = self.by_shape[shape].setdefault(turn[0], {})
@@ -57,7 +57,7 @@ class Queue:
         count_up(self.terms[shape], (job.min_runtime, job.grace))
 
     def remove(self, job: Job) -> None:
-        shape, turn = job.shape, job.turn
+        shape, turn = job.shape, job.user_key
         shelf = self.by_shape[shape]
         lines = shelf[turn[0]]
         count_down(self.terms[shape], (job.min_runtime, job.grace))
@@ -83,8 +83,8 @@ def queues_of(jobs: Iterable[Job], shelves: QueuesByShape) -> QueuesByShape:
     """The part of the shelves that holds these jobs' shapes in their budgets."""
     found: QueuesByShape = {}
     for job in jobs:
-        if lines := shelves.get(job.shape, {}).get(job.turn[0]):
-            found.setdefault(job.shape, {})[job.turn[0]] = lines
+        if lines := shelves.get(job.shape, {}).get(job.user_key[0]):
+            found.setdefault(job.shape, {})[job.user_key[0]] = lines
     return found
 
 

@@ -36,7 +36,16 @@ class Slots:
     """What one host gives to one pool. A slot is a GPU or, for jobs with none, a CPU."""
 
     __slots__ = (
-        *("avoided", "claimed", "claims", "closes", "free", "has_amounts", "holders", "host"),
+        *(
+            "avoided",
+            "reserved_mask",
+            "reserved",
+            "maintenance_at",
+            "free",
+            "has_amounts",
+            "running",
+            "host",
+        ),
         *("links", "number", "ready", "room", "size", "spare", "spare_room", "spec", "supply"),
         *("sort_key", "tier"),
     )
@@ -51,34 +60,39 @@ class Slots:
         self.size = 0
         self.supply = CpusAndMemory(0, 0)
         self.ready = False
-        self.closes = NEVER  # when it is to be empty for maintenance
+        self.maintenance_at = NEVER  # when it is to be empty for maintenance
         self.avoided: Mask = 0  # busy outside any run
-        self.holders: dict[int, Allocation] = {}
-        self.claims: dict[int, Allocation] = {}  # of jobs with a reservation here
+        self.running: dict[int, Allocation] = {}
+        self.reserved: dict[int, Allocation] = {}  # of jobs with a reservation here
 
         self.free: Mask = 0
         self.spare: Mask = 0  # free, or held by runs that yield
-        self.claimed: Mask = 0
+        self.reserved_mask: Mask = 0
         self.room: Rooms = {}
         self.spare_room: Rooms = {}  # once the runs that yield are gone
         self.has_amounts = False  # Someone here asked for more, or less, than comes with a slot.
 
     def recount(self) -> None:
         free = spare = (1 << self.size) - 1 & ~self.avoided
-        claimed, has_amounts = 0, False
-        for holder in self.holders.values():
+        reserved_mask, has_amounts = 0, False
+        for holder in self.running.values():
             free &= ~holder.mask
             has_amounts = has_amounts or holder.job.has_amounts
             if not holder.job.yields:
                 spare &= ~holder.mask
-        for claim in self.claims.values():
-            claimed |= claim.mask
+        for claim in self.reserved.values():
+            reserved_mask |= claim.mask
             has_amounts = has_amounts or claim.job.has_amounts
         if has_amounts or self.has_amounts:
-            shared = [stake for stake in self.holders.values() if stake.is_shared]
+            shared = [stake for stake in self.running.values() if stake.is_shared]
             self.room = _rooms(shared)
             self.spare_room = _rooms(stake for stake in shared if not stake.job.yields)
-        self.free, self.spare, self.claimed, self.has_amounts = free, spare, claimed, has_amounts
+        self.free, self.spare, self.reserved_mask, self.has_amounts = (
+            free,
+            spare,
+            reserved_mask,
+            has_amounts,
+        )
 
 
 def _rooms(stakes: Iterable[Allocation]) -> Rooms:
@@ -129,14 +143,16 @@ class SlotIndex:
 
     def __init__(self, mask_of_kind: Callable[[Slots], Mask]) -> None:
         self.on = mask_of_kind
-        self.open = HostsByCount()  # counts those that no job has reserved
-        self.lent = HostsByCount()  # counts them all, on hosts where some are reserved
+        self.unreserved = HostsByCount()  # counts those that no job has reserved
+        self.with_reserved = HostsByCount()  # counts them all, on hosts where some are reserved
         self.shared = HostsByCount()  # the most that is left of any one shared GPU
 
     def file(self, slots: Slots, rooms: Rooms) -> None:
         mask = self.on(slots) if slots.ready else 0
-        self.open.file(slots.number, (mask & ~slots.claimed).bit_count())
-        if slots.claimed or self.lent.total:
-            self.lent.file(slots.number, mask.bit_count() if mask & slots.claimed else 0)
+        self.unreserved.file(slots.number, (mask & ~slots.reserved_mask).bit_count())
+        if slots.reserved_mask or self.with_reserved.total:
+            self.with_reserved.file(
+                slots.number, mask.bit_count() if mask & slots.reserved_mask else 0
+            )
         if rooms or self.shared.total:
             self.shared.file(slots.number, max(rooms.values(), default=0) if slots.ready else 0)

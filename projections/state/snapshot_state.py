@@ -1,4 +1,4 @@
-"""An image of a cluster: the part of its state that cannot be worked out from the rest."""
+"""An state of a cluster: the part of its state that cannot be worked out from the rest."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -33,12 +33,12 @@ class MeterState(Frozen, frozen=True, array_like=True):
 
 class LedgerState(Frozen, frozen=True):
     accounts: dict[str, tuple[MeterState, ...]]  # used and due, then what of each is inherited
-    turns: list[tuple[tuple[str, str], MeterState]]
+    users: list[tuple[tuple[str, str], MeterState]]
     lane: list[tuple[tuple[str, str], MeterState]]
 
 
 class FleetState(Frozen, frozen=True):
-    machines: list[GrownHost]
+    grown_hosts: list[GrownHost]
     orders: list[Grow | Shrink]
     pauses: list[PauseTier]
     spending: dict[str, MeterState]
@@ -48,8 +48,8 @@ class FleetState(Frozen, frozen=True):
 
 class SnapshotState(Frozen, frozen=True):
     time: Millis
-    burst: int
-    charter: ConfigState
+    decisions_at_time: int
+    config_state: ConfigState
     last_job: int
     hosts: list[Host]  # in order of joining
     jobs: list[Job]
@@ -66,93 +66,97 @@ def snapshot_state_of(cluster: Cluster) -> SnapshotState:
     """It shares jobs and hosts with the cluster, so encode it before the next decision."""
     return SnapshotState(
         time=cluster.time,
-        burst=cluster.burst,
-        charter=cluster.charter,
+        decisions_at_time=cluster.decisions_at_time,
+        config_state=cluster.config_state,
         last_job=cluster.last_job,
         hosts=list(cluster.hosts.values()),
         jobs=list(packed(cluster.jobs.values())),
         ended=[job.id for job in cluster.ended],
         gates=list(cluster.gates.by_id.values()),
-        ledgers=[(*key, _ledger_image(pool.ledger)) for key, pool in cluster.pools.items()],
-        caps=_meter_images(cluster.caps.meters),
-        fleet=_fleet_image(cluster.fleet),
+        ledgers=[(*key, _ledger_state(pool.ledger)) for key, pool in cluster.pools.items()],
+        caps=_meter_states(cluster.caps.meters),
+        fleet=_fleet_state(cluster.fleet),
         calls=list(cluster.calls.values()),
         last_call=cluster.last_call,
     )
 
 
-def cluster_from(image: SnapshotState) -> Cluster:
+def cluster_from(state: SnapshotState) -> Cluster:
     cluster = Cluster()
-    for name, _, _ in image.ledgers:
+    for name, _, _ in state.ledgers:
         cluster.open_pool(name)
-    for host in image.hosts:  # Before the budgets, each of which would note every new host.
+    for host in state.hosts:  # Before the budgets, each of which would note every new host.
         index_host(cluster, host)
-    cluster.charter, cluster.time = image.charter, image.time
+    cluster.config_state, cluster.time = state.config_state, state.time
     put_in_force(cluster)
-    for job in unpacked(image.jobs):
+    for job in unpacked(state.jobs):
         index_job(cluster, job)
-    for gate in image.gates:
+    for gate in state.gates:
         cluster.gates.add(gate)
-    cluster.burst, cluster.last_job = image.burst, image.last_job
-    for call in image.calls:
+    cluster.decisions_at_time, cluster.last_job = state.decisions_at_time, state.last_job
+    for call in state.calls:
         add_call(cluster, call)
-    cluster.last_call = image.last_call
-    cluster.ended = deque(cluster.jobs[id] for id in image.ended)
-    for name, unit, ledger in image.ledgers:
+    cluster.last_call = state.last_call
+    cluster.ended = deque(cluster.jobs[id] for id in state.ended)
+    for name, unit, ledger in state.ledgers:
         _restore_meters(cluster.pools[name, unit].ledger, ledger)
-    cluster.caps.meters, cluster.fleet = _meters(image.caps), _fleet(image.fleet)
+    cluster.caps.meters, cluster.fleet = _meters(state.caps), _fleet(state.fleet)
     return cluster
 
 
-def _fleet_image(fleet: Fleet) -> FleetState:
-    lists = list(fleet.machines.values()), list(fleet.orders.values()), list(fleet.pauses.values())
-    return FleetState(*lists, _meter_images(fleet.spending), fleet.last_order, fleet.last_machine)
+def _fleet_state(fleet: Fleet) -> FleetState:
+    lists = (
+        list(fleet.grown_hosts.values()),
+        list(fleet.orders.values()),
+        list(fleet.pauses.values()),
+    )
+    return FleetState(*lists, _meter_states(fleet.spending), fleet.last_order, fleet.last_machine)
 
 
-def _fleet(image: FleetState) -> Fleet:
+def _fleet(state: FleetState) -> Fleet:
     fleet = Fleet()
-    fleet.machines = {machine.name: machine for machine in image.machines}
-    fleet.orders = {order.number: order for order in image.orders}
-    fleet.pauses = {(pause.pool, pause.tier): pause for pause in image.pauses}
-    fleet.spending = _meters(image.spending)
-    fleet.last_order, fleet.last_machine = image.last_order, image.last_machine
+    fleet.grown_hosts = {machine.name: machine for machine in state.grown_hosts}
+    fleet.orders = {order.number: order for order in state.orders}
+    fleet.pauses = {(pause.pool, pause.tier): pause for pause in state.pauses}
+    fleet.spending = _meters(state.spending)
+    fleet.last_order, fleet.last_machine = state.last_order, state.last_machine
     return fleet
 
 
-def _ledger_image(ledger: FairShareLedger) -> LedgerState:
+def _ledger_state(ledger: FairShareLedger) -> LedgerState:
     accounts = {
-        name: tuple(map(_meter_image, (each.used, each.due, each.inherited, each.inherited_due)))
+        name: tuple(map(_meter_state, (each.used, each.due, each.inherited, each.inherited_due)))
         for name, each in ledger.accounts.items()
     }
-    turns = [(turn, _meter_image(meter)) for turn, meter in ledger.turns.items()]
-    lane = [(key, _meter_image(meter)) for key, meter in ledger.lane.items()]
-    return LedgerState(accounts, turns, lane)
+    users = [(turn, _meter_state(meter)) for turn, meter in ledger.users.items()]
+    lane = [(key, _meter_state(meter)) for key, meter in ledger.lane.items()]
+    return LedgerState(accounts, users, lane)
 
 
-def _restore_meters(ledger: FairShareLedger, image: LedgerState) -> None:
-    for name, meters in image.accounts.items():
+def _restore_meters(ledger: FairShareLedger, state: LedgerState) -> None:
+    for name, meters in state.accounts.items():
         account = ledger.accounts[name]
         account.used, account.due, account.inherited, account.inherited_due = map(_meter, meters)
-    ledger.turns = {turn: _meter(meter) for turn, meter in image.turns}
-    ledger.lane = {key: _meter(meter) for key, meter in image.lane}
+    ledger.users = {turn: _meter(meter) for turn, meter in state.users}
+    ledger.lane = {key: _meter(meter) for key, meter in state.lane}
 
 
-def _meter_images(meters: dict[str, Meter]) -> dict[str, MeterState]:
-    return {name: _meter_image(meter) for name, meter in meters.items()}
+def _meter_states(meters: dict[str, Meter]) -> dict[str, MeterState]:
+    return {name: _meter_state(meter) for name, meter in meters.items()}
 
 
-def _meters(images: dict[str, MeterState]) -> dict[str, Meter]:
-    return {name: _meter(image) for name, image in images.items()}
+def _meters(states: dict[str, MeterState]) -> dict[str, Meter]:
+    return {name: _meter(state) for name, state in states.items()}
 
 
-def _meter_image(meter: Meter) -> MeterState:
+def _meter_state(meter: Meter) -> MeterState:
     return MeterState(meter.window, meter.rate, meter.since, meter.total, meter.marks)
 
 
-def _meter(image: MeterState) -> Meter:
-    meter = Meter(image.window)
-    meter.rate, meter.since = image.rate, image.since
-    meter.total, meter.marks = image.total, image.marks
+def _meter(state: MeterState) -> Meter:
+    meter = Meter(state.window)
+    meter.rate, meter.since = state.rate, state.since
+    meter.total, meter.marks = state.total, state.marks
     return meter
 
 

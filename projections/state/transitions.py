@@ -29,9 +29,9 @@ from tenure.schemas.units import Millis
 def apply(cluster: Cluster, decision: d.Decision, now: Millis) -> None:
     kind = type(decision)
     if now != cluster.time:
-        cluster.time, cluster.burst = now, 1
+        cluster.time, cluster.decisions_at_time = now, 1
     elif kind is not d.Admit and kind is not d.Refuse:
-        cluster.burst += 1
+        cluster.decisions_at_time += 1
     _TRANSITIONS[kind](cluster, decision)
 
 
@@ -59,7 +59,7 @@ def index_job(cluster: Cluster, job: Job) -> None:
 
 
 def _occupy(cluster: Cluster, job: Job) -> None:
-    cluster.pool_of(job).hold(job)
+    cluster.pool_of(job).occupy(job)
     set_timer(cluster, job)
     if rendezvous := job.running.rendezvous:
         cluster.ports[rendezvous.port] += 1
@@ -142,7 +142,7 @@ def _leave(cluster: Cluster, leave: d.Leave) -> None:
     job = cluster.jobs[leave.job]
     job.running.left[leave.host] = leave
     if job.running.idle_on:
-        cluster.pool_of(job).note_run(job)
+        cluster.pool_of(job).update_run(job)
 
 
 def _end_run(cluster: Cluster, end: d.EndRun) -> None:
@@ -151,7 +151,7 @@ def _end_run(cluster: Cluster, end: d.EndRun) -> None:
         clear_timer(cluster, job)
     if rendezvous := job.running.rendezvous:
         count_down(cluster.ports, rendezvous.port)
-    for member in job.running.members if job.min_runtime and cluster.fleet.machines else ():
+    for member in job.running.members if job.min_runtime and cluster.fleet.grown_hosts else ():
         cluster.fleet.note_use(member.host, cluster.time)
     cluster.pool_of(job).release(job)
     cluster.charge(job, -job.parts)
@@ -207,13 +207,13 @@ def _note_idle(cluster: Cluster, note: d.NoteIdle) -> None:
     run = job.running
     others = tuple(host for host in run.idle_on if host != note.host)
     run.idle_on, run.demoted = (*others, note.host) if note.idle else others, False
-    cluster.pool_of(job).note_run(job)
+    cluster.pool_of(job).update_run(job)
 
 
 def _demote(cluster: Cluster, demote: d.Demote) -> None:
     job = _noted(cluster, demote)
     job.running.demoted = True
-    cluster.pool_of(job).note_run(job)
+    cluster.pool_of(job).update_run(job)
 
 
 def add_call(cluster: Cluster, call: d.Call) -> None:
@@ -289,10 +289,10 @@ def _give_notice(cluster: Cluster, job: Job, order: Order, outcome: Outcome) -> 
     run.order, run.stopping_as = order, outcome
     if run.notice is None:
         pool = cluster.pool_of(job)
-        pool.unfile_run(job)
+        pool.remove_run(job)
         run.notice = cluster.time
-        pool.file_run(job)
-        pool.note_run(job)
+        pool.add_run(job)
+        pool.update_run(job)
         clear_timer(cluster, job)
 
 

@@ -23,7 +23,7 @@ from tenure.schemas.steps import Step
 
 T = TypeVar("T")
 
-SCHEMA_FOLDER = Path(__file__).parent / "avro"
+SCHEMA_FOLDER = Path(__file__).parent
 MARKER = b"\xc3\x01"
 HEADER_BYTES = 10
 SHARED_BYTES = 1024 * 1024  # of records that are kept for later readers

@@ -51,7 +51,7 @@ class Buyer:
         self._now = now
         self._unread = replica.inputs.get(Topic.HOSTS, 0)
         self._config = self._cluster.config
-        self._inherited = list(self._cluster.fleet.machines.values())
+        self._inherited = list(self._cluster.fleet.grown_hosts.values())
         self._last_taken = 0
         self._waiting: asyncio.Queue[tuple[Grow | Shrink, Tier]] = asyncio.Queue()
         self._turns = WeakValueDictionary[str, asyncio.Lock]()
@@ -101,7 +101,7 @@ class Buyer:
 
     async def _grow(self, order: Grow, host: TierHost) -> str:
         async with self._growing:
-            if host.name in self._cluster.hosts or host.name not in self._cluster.fleet.machines:
+            if host.name in self._cluster.hosts or host.name not in self._cluster.fleet.grown_hosts:
                 return ""  # It has joined, or has been given up.
             if (left := order.until - self._now()) <= 0:
                 return "the time to join had passed before it could be asked for"

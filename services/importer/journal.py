@@ -62,7 +62,9 @@ class _Reading:
             if isinstance(decision, d.ChangeBudget) and decision.change.verb is Verb.MOVE:
                 self._follow(decision.change)
             if isinstance(decision, d.Configure | d.ChangeBudget):
-                self._budgets |= {each.name: each for each in self._cluster.charter.lasting.budgets}
+                self._budgets |= {
+                    each.name: each for each in self._cluster.config_state.lasting.budgets
+                }
             hosts_changed |= isinstance(decision, d.AddHost | d.LoseHost)
         if hosts_changed:
             self._note_hosts(step.time)
@@ -74,7 +76,7 @@ class _Reading:
                 self._add_run(job, self.history.end)
             if job.runs:
                 self.history.adjusted.add(STILL_RUNNING, f"job {job.id}")
-        config = replace(self._cluster.charter.lasting, budgets=self._budgets_in_use())
+        config = replace(self._cluster.config_state.lasting, budgets=self._budgets_in_use())
         self.history.cluster = ClusterFile(config, self._hosts)
         return self.history
 
@@ -125,7 +127,7 @@ class _Reading:
 
         None is closed, or the jobs that it had would be refused.
         """
-        today = {budget.name: budget for budget in self._cluster.charter.lasting.budgets}
+        today = {budget.name: budget for budget in self._cluster.config_state.lasting.budgets}
         used = {run.budget for run in self.history.runs}
         removed = (
             budget

@@ -98,7 +98,7 @@ def decide(
 def cycle(plan: Plan) -> None:
     fire_timers(plan)
     keep_planned_changes(plan)
-    if plan.cluster.in_care:
+    if plan.cluster.unhealthy_or_draining:
         maintain_hosts(plan)
     demote_idle_runs(plan)
     open_gates(plan)

@@ -28,7 +28,7 @@ from tenure.services.policy.notifications import news_of
 
 
 def next_full_pass(policy: Policy, time: Millis) -> Millis:
-    period = max(policy.scaled(tuning.REVIEW_PERIOD), tuning.SHORTEST_REVIEW)
+    period = max(policy.scaled(tuning.FULL_PASS_PERIOD), tuning.SHORTEST_FULL_PASS_PERIOD)
     return (time // period + 1) * period
 
 
@@ -43,18 +43,20 @@ class Plan:
 
         # Standings cross with no event, so the whole queue is reviewed by the clock.
         policy = cluster.config.policy
-        self.next_review = next_full_pass(policy, now)
-        was_cut_short = cluster.burst >= MAX_DECISIONS_PER_STEP
-        self.is_review = was_cut_short or next_full_pass(policy, cluster.time) < self.next_review
-        self.is_stirred = self.is_review  # A job that did not fit before may fit now.
+        self.next_full_pass = next_full_pass(policy, now)
+        was_cut_short = cluster.decisions_at_time >= MAX_DECISIONS_PER_STEP
+        self.is_full_pass = (
+            was_cut_short or next_full_pass(policy, cluster.time) < self.next_full_pass
+        )
+        self.capacity_changed = self.is_full_pass  # A job that did not fit before may fit now.
 
     def make(self, decision: Decision) -> None:
-        self.is_stirred = self.is_stirred or self._may_give_room(decision)
+        self.capacity_changed = self.capacity_changed or self._may_give_room(decision)
         apply(self.cluster, decision, self.now)
         self.decisions.append(decision)
         if isinstance(decision, (Admit, Amend, LetIn, Requeue, Unreserve)):
             jobs = filter(None, map(self.cluster.live.get, jobs_of(decision)))
-            self.arrivals.update({job.id: job for job in jobs if job.is_in_line})
+            self.arrivals.update({job.id: job for job in jobs if job.is_in_queue})
         elif self.arrivals and isinstance(decision, (Place, Reserve, Finish, Hold, Defer)):
             self.arrivals.pop(decision.job, None)
         for news in news_of(self.cluster, decision) if self.cluster.config.jobs.webhooks else ():

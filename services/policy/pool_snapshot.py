@@ -20,17 +20,17 @@ class PoolSnapshot:
         self.room = self._lane_room()
         self.shortest_run = self.policy.scaled(tuning.SHORTEST_USEFUL_RUN)
         self._accounts = pool.ledger.accounts
-        self._gauges: dict[BudgetAccount, StandingCurve] = {}  # No decision changes the past.
+        self._curves: dict[BudgetAccount, StandingCurve] = {}  # No decision changes the past.
 
-    def gauge(self, account: BudgetAccount) -> StandingCurve:
-        found = self._gauges.get(account)
+    def standing_curve(self, account: BudgetAccount) -> StandingCurve:
+        found = self._curves.get(account)
         if found is None:
-            found = self._gauges[account] = account.gauge(self.now)
+            found = self._curves[account] = account.standing_curve(self.now)
         return found
 
     def standing(self, account: BudgetAccount) -> float:
         """As it will be once what is promised has started, and what was told to leave has left."""
-        return self.gauge(account).standing(account.committed)
+        return self.standing_curve(account).standing(account.committed)
 
     def account_of(self, job: Job) -> BudgetAccount:
         return self._accounts[job.budget]
@@ -46,23 +46,23 @@ class PoolSnapshot:
         notice = job.running.notice
         return notice is not None and self.now > notice + job.grace + LAUNCH_ALLOWANCE
 
-    def stay_of(self, job: Job) -> Millis:
+    def shortest_stay_of(self, job: Job) -> Millis:
         """How long after its start a job could be gone again."""
         return max(job.min_runtime, self.shortest_run) + job.grace
 
     def is_open(self, slots: Slots, job: Job, start: Millis) -> bool:
         """Whether a job that started then could be gone before the host's maintenance."""
-        if slots.closes == NEVER:
+        if slots.maintenance_at == NEVER:
             return True
-        latest = slots.closes - 2 * LAUNCH_ALLOWANCE  # one for its start, one for its end
-        return start + self.stay_of(job) <= latest
+        latest = slots.maintenance_at - 2 * LAUNCH_ALLOWANCE  # one for its start, one for its end
+        return start + self.shortest_stay_of(job) <= latest
 
-    def lenders(self, job: Job, until: Millis) -> Mask:
+    def backfill_hosts(self, job: Job, until: Millis) -> Mask:
         """The hosts with reserved slots that this job might use until then."""
         hosts = 0
-        for outlook in self.pool.outlooks():
-            if outlook.lent_until >= until or outlook.job is job:
-                hosts |= outlook.hosts
+        for status in self.pool.reservation_statuses():
+            if status.backfill_until >= until or status.job is job:
+                hosts |= status.hosts
         return hosts
 
     def _lane_room(self) -> int:
@@ -72,4 +72,4 @@ class PoolSnapshot:
             return 0
         if pool.by_size.hosts_from(tuning.DEBUG_GPUS).bit_count() < 2:
             return 0
-        return pool.ledger.capacity * tuning.LANE_ROOM_PER_MILLE // 1000
+        return pool.ledger.capacity * tuning.LANE_HEADROOM_PER_MILLE // 1000

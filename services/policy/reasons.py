@@ -32,7 +32,7 @@ def some(hosts: Sequence[str]) -> str:
 def standing_of(view: PoolSnapshot, account: BudgetAccount) -> str:
     if not account.due.rate:
         return f"{account.name} has no share"
-    standing = view.gauge(account).standing(account.held)
+    standing = view.standing_curve(account).standing(account.held)
     return f"{account.name} stands at {standing:.0%} of its share"
 
 
@@ -41,7 +41,7 @@ def for_starting(view: PoolSnapshot, job: Job) -> str:
 
 
 def for_keeping(view: PoolSnapshot, job: Job) -> str:
-    late = view.now - job.promise.start_by
+    late = view.now - job.reserved.start_by
     if late <= 0:
         return "as promised"
     return f"{format_duration(late)} after its promise: the scheduler or a host was held up"
@@ -64,7 +64,7 @@ def _ground(view: PoolSnapshot, victim: Job, claimant: Job) -> str:
         return "it had left its GPUs idle"
     if not victim.min_runtime:
         return "unallocated runs give way at once"
-    if victim.running.start >= claimant.promise.made:
+    if victim.running.start >= claimant.reserved.made:
         return "it was lent what that job had been promised"
     if claimant.reason == IN_LANE:
         return "a debug job may take any run whose protection is over"
@@ -76,6 +76,6 @@ def _ground(view: PoolSnapshot, victim: Job, claimant: Job) -> str:
         return f"that job has waited {waited}, and {standing_of(view, rights.account)}"
     other = view.account_of(victim)
     ours, _, theirs, _ = rights.rivals(other, rights.is_wide or victim.size > other.gpus_due)
-    age = view.now - claimant.promise.made
+    age = view.now - claimant.reserved.made
     promised = f"as promised {format_wait(age)} ago; now " if age else ""
     return f"{promised}{standing_of(view, theirs)}, and {standing_of(view, ours)}"

@@ -17,7 +17,7 @@ REPORT_ALLOWANCE = 2 * SECOND
 
 def wrong_checks(cluster: Cluster) -> set[int]:
     """The site's checks that fail on nearly all hosts. Lost and broken hosts do not count."""
-    unwell = (cluster.hosts[name] for name in cluster.in_care)
+    unwell = (cluster.hosts[name] for name in cluster.unhealthy_or_draining)
     failing = Counter(check for host in unwell if _is_compared(host) for check in host.site_checks)
     if max(failing.values(), default=0) < LEAST_HOSTS_TO_COMPARE:
         return set()

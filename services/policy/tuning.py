@@ -2,9 +2,9 @@
 
 from tenure.schemas.units import HOUR, MINUTE
 
-SHORTEST_REVIEW = 50  # a fact about machines, which does not scale
+SHORTEST_FULL_PASS_PERIOD = 50  # a fact about machines, which does not scale
 
-REVIEW_PERIOD = 10 * MINUTE
+FULL_PASS_PERIOD = 10 * MINUTE
 SHORTEST_USEFUL_RUN = 5 * MINUTE  # nothing is backfilled into a shorter gap
 LONG_WAIT = 4 * HOUR
 STARVED_AFTER = 48 * HOUR
@@ -21,37 +21,37 @@ MOST_GAIN = 0.1  # of a window's due
 
 # In a busy pool some run ends every few minutes, so a job for one host is slower to preempt.
 BUSY_POOL_RUNS = 16
-PATIENCE = 5 * MINUTE
-PATIENT_MARGIN = 0.15  # until its long wait
+PREEMPTION_DELAY = 5 * MINUTE
+EARLY_MARGIN = 0.15  # until its long wait
 
 # What a victim costs, in GPUs.
 COST_OF_RUN = 16.0
 COST_OF_UNALLOCATED = 0.05  # as a part of a budgeted run's
 COST_OF_IDLE = 0.001
 COST_OF_SPARE_LEFT = 0.1  # for each spare GPU of the host, so that whole hosts stay whole
-COST_OF_LENT_HOST = 2.0
+COST_OF_RESERVED_HOST = 2.0
 STANDINGS_COSTED = (0.5, 2.0)  # a run costs less, the more its budget has had
 WAIT_PER_COST = 1 * MINUTE
 
 # The debug lane.
 DEBUG_GPUS = 2
 DEBUG_MIN_RUNTIME = 15 * MINUTE
-LANE_ROOM_PER_MILLE = 4
+LANE_HEADROOM_PER_MILLE = 4
 LANE_GPUS_PER_USER = 6
 LANE_GPU_TIME_PER_USER = 12 * HOUR  # in a day
 LANE_PART_OF_BUDGET = 0.1  # of a day's due, once over its share; and at least one user's time
 
 # Bounds on the search.
-MAX_PROMISES = 5  # that wait for a protection to end
-PROMISES_FOR_ANY = 4  # With this many out, the rest are kept for gangs.
-JOBS_PER_LINE = 4
-JOBS_PER_TURN = 128  # over all its lines
-BARRED_JOBS_PASSED = 64  # in the debug lane, between reviews
+MAX_RESERVATIONS = 5  # that wait for a protection to end
+MAX_SINGLE_HOST_RESERVATIONS = 4  # With this many out, the rest are kept for gangs.
+JOBS_PER_QUEUE = 4
+JOBS_PER_USER = 128  # over all its lines
+BLOCKED_DEBUG_JOBS_SKIPPED = 64  # in the debug lane, between reviews
 BUDGETS_ASKED = 24  # for victims, in a row and in vain, of those under their share
-SLOTS_AT_STAKE = 1024  # in a claim's first search
+SLOTS_IN_FIRST_SEARCH = 1024  # in a claim's first search
 HOSTS_RANKED = 8
 HOSTS_RANKED_BY_AMOUNTS = 24
-HOSTS_YIELDING = 128  # that are looked at to make room in the debug lane
+HOSTS_SEARCHED_FOR_HEADROOM = 128  # that are looked at to make room in the debug lane
 RACKS_RANKED = 32
 GPU_SETS_TRIED = 2000  # All are, on a host of up to 13 GPUs; past that, a greedy few.
 SHAPES_REMEMBERED = 4096

@@ -49,7 +49,7 @@ logger = logging.getLogger(__name__)
 async def seed_config(log: Log, replica: Replica, config: Config | None, file: Path | None) -> None:
     """A decision service must be running."""
     await _settle(log, replica)
-    charter = replica.cluster.charter
+    charter = replica.cluster.config_state
     if not charter.version:  # Even the defaults are written: a first step is a cluster's identity.
         await _seed(log, replica, config or Config(), file)
     if config not in (None, charter.applied):
@@ -67,7 +67,7 @@ async def _seed(log: Log, replica: Replica, config: Config, file: Path | None) -
     if not isinstance(decision, Refuse):
         if file is not None:
             logger.info("applied the budgets and policy in %s", file)
-    elif decision.refusal is not Refusal.REPEATED and not replica.cluster.charter.version:
+    elif decision.refusal is not Refusal.REPEATED and not replica.cluster.config_state.version:
         raise BadInput(f"{file} was refused: {decision.reason.rstrip('.')}. Mend the file.")
 
 

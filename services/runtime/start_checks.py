@@ -95,7 +95,7 @@ async def check_config(home: Home, backends: Backends, log: Log, config: Config 
         return
     found = await Replica.restore(log, None)
     await found.catch_up(log)
-    if config != found.cluster.charter.applied:
+    if config != found.cluster.config_state.applied:
         raise BadInput(
             f"{_log_name(backends, home)} holds a cluster already, whose budgets and policy "
             "are not --config's. For a new cluster, set TENURE_KAFKA_PREFIX. To join that one, "

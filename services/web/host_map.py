@@ -57,7 +57,7 @@ def needs_attention(host: HostView) -> bool:
 
 def tile_of(cluster: Cluster, host: HostView, now: Millis) -> Tile:
     holders = _by_gpu(host, ((job, job.running.members) for job in cluster.running_on(host.name)))
-    claims = _by_gpu(host, ((job, job.promise.members) for job in cluster.reserved_on(host.name)))
+    claims = _by_gpu(host, ((job, job.reserved.members) for job in cluster.reserved_on(host.name)))
 
     def gpu(index: int) -> Gpu:
         jobs = sorted(holders[index], key=lambda job: _RANKS[use_by(job, now)])

@@ -59,7 +59,7 @@ class Page(NamedTuple):
 def page_of(cluster: Cluster, wanted: Filter, show: Show, number: int) -> Page:
     """Promised jobs come first, by their start, and then the newest."""
     live = wanted.applied_to(reversed(cluster.live.values()))
-    promised = sorted((job for job in live if job.reservation), key=lambda j: j.promise.start_by)
+    promised = sorted((job for job in live if job.reservation), key=lambda j: j.reserved.start_by)
     live = promised + [job for job in live if not job.reservation]
     lists = {kind: list(filter(belongs, live)) for kind, belongs in _LIVE.items()}
     lists[Show.ENDED] = wanted.applied_to(reversed(cluster.ended))

@@ -26,7 +26,7 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.needs import Needs
 from tenure.schemas.units import HOUR, WHOLE
-from tenure.services.policy.handlers.admission import admit as judge
+from tenure.services.policy.handlers.admission import admit as admit_job
 from tenure.services.policy.placement.search import Search
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.simulator.engine.simulation import simulate
@@ -86,7 +86,7 @@ def fill_by_tenure(nodes, pods):
     for node in nodes:
         apply(cluster, d.AddHost(node, ""), 0)
     for pod in pods:
-        admit = judge(cluster, pod)
+        admit = admit_job(cluster, pod)
         job = admitted(admit, 0)
         if spot := Search(PoolSnapshot(cluster, cluster.pool_of(job), 0), job).free():
             apply(cluster, admit, 0)

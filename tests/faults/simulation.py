@@ -115,7 +115,7 @@ class Simulation:
             name, known = machine.name, truth.cluster.hosts.get(machine.name)
             if machine.processes or machine.folder.records:
                 yield f"{name} still holds {sorted(machine.folder.records)}"
-            if not known or not known.ready or known.needs_care or known.avoided:
+            if not known or not known.ready or known.is_unhealthy_or_draining or known.avoided:
                 yield f"{name} is not ready: {known and known.reason}"
             seen = machine.assignment and replace(machine.assignment, cluster="", step=0, log="")
             if seen != truth.assignment(name):

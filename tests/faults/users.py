@@ -125,7 +125,7 @@ class Users:
             if not any(pool.exists for pool in self._truth.cluster.choices_of(job)):
                 self.ask(e.CancelRequested(job.id, "olga"))  # All its pool's hosts have moved.
         for name, host in self._truth.cluster.hosts.items():
-            if host.broken or host.is_with_person or host.maintenance:
+            if host.broken or host.is_held_by_operator or host.maintenance:
                 self.ask(e.UndrainRequested(name, "olga"))
 
     async def _insist(self, event):

@@ -27,7 +27,7 @@ _MAY_END_ANOTHER = (Verb.CLOSE, Verb.ADD_PEOPLE, Verb.REMOVE_PEOPLE)
 
 class Delegate:
     def __init__(self, backend: Backend, token: TokenView, admins: set[str]) -> None:
-        self._backend, self._token, self._charter = backend, token, backend.cluster.charter
+        self._backend, self._token, self._charter = backend, token, backend.cluster.config_state
         self._authority = Authority(self._charter, admins, token.user, subtrees_of(token))
 
     @classmethod

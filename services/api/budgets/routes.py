@@ -72,7 +72,7 @@ async def list_past_changes(
 @get("/config", action=Action.READ_JOURNAL)
 async def get_config(request: Call) -> ConfigView:
     """What a file is compared with. It holds providers' commands, and webhooks."""
-    charter = request.backend.cluster.charter
+    charter = request.backend.cluster.config_state
     edits = {name: EditView(e.by, e.reason, seconds(e.time)) for name, e in charter.edits.items()}
     return ConfigView(
         config_text(charter.applied), config_text(charter.lasting), charter.version, edits
@@ -96,7 +96,7 @@ async def apply_config(request: Call, data: JSONBody[ApplyRequest]) -> ChangeRes
 async def _forget_budgets_gone(request: Call, delegate: Delegate) -> tuple[str, ...]:
     """Or a later budget of the same name would come with the members and managers of this one."""
     cluster = request.backend.cluster
-    known = cluster.charter.people
+    known = cluster.config_state.people
     people = tuple(now for name in known if (now := person_named(cluster, name)) != known[name])
     if not people:
         return ()
@@ -125,7 +125,7 @@ async def seed(backend: Backend, asked: SeedRequest, by: str) -> SeedResult:
     await backend.follower.level()
     _check(backend.cluster, asked.uses)
     pool = _pool(backend.cluster, asked.pool)
-    known = backend.cluster.pools[pool, Unit.GPU].ledger.turns
+    known = backend.cluster.pools[pool, Unit.GPU].ledger.users
     skipped = tuple(turn for turn in map(_turn, asked.uses) if turn in known)
     new = tuple(use for use in asked.uses if _turn(use) not in known)
     if new:

@@ -22,7 +22,7 @@ def budget_views(cluster: Cluster, now: Millis, pool: str | None = None) -> list
     jobs = cluster.live.values()
     queued = Counter(j.budget for j in jobs if j.run is None and pool in (None, *j.pools))
     running = Counter(j.budget for j in jobs if j.run is not None and pool in (None, j.pool))
-    lasting = {each.name: each for each in _budgets_of(cluster.charter.lasting, pool)}
+    lasting = {each.name: each for each in _budgets_of(cluster.config_state.lasting, pool)}
     ends = _weight_ends(cluster, pool)
 
     def view(budget: Budget) -> BudgetView:
@@ -74,7 +74,7 @@ def _as_asked(caps: Caps | None) -> CapsRequest | None:
 def _weight_ends(cluster: Cluster, pool: str | None) -> dict[str, float]:
     """The change that began last lies on top. A pool's own weight hides the common one."""
     own = {each.budget for each in cluster.config.pool(pool).weights} if pool else set()
-    plans = (cluster.charter.plans[number] for number in cluster.charter.begun)
+    plans = (cluster.config_state.plans[number] for number in cluster.config_state.begun)
     return {
         plan.change.budget: seconds(plan.until or 0)
         for plan in plans
@@ -104,7 +104,7 @@ def _share(ledgers: list[FairShareLedger], budget: str) -> float:
 
 def _standing(accounts: Iterable[BudgetAccount], now: Millis) -> float | None:
     """Each pool counts by what is due there, which makes this all use over all that was due."""
-    dues = {each: 1 / each.gauge(now).per_gpu for each in accounts if each.due.rate}
+    dues = {each: 1 / each.standing_curve(now).per_gpu for each in accounts if each.due.rate}
     whole = sum(dues.values())
     return sum(each.standing(now) * (due / whole) for each, due in dues.items()) if dues else None
 

@@ -214,7 +214,7 @@ async def launch_for(backend: Backend, host: str, id: int) -> Launch:
         if environment is None:
             raise BadInput(f"job {id}'s environment is not in the store. Submit it again.")
     return Launch(
-        user=backend.cluster.charter.account_of(job.request.user),
+        user=backend.cluster.config_state.account_of(job.request.user),
         command=command,
         environment=environment,
         name=job.request.name,

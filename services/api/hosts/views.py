@@ -15,7 +15,7 @@ def host_view(cluster: Cluster, name: str, now: Millis) -> HostView:
     if (host := cluster.hosts.get(name)) is None:
         raise NotFound(f"there is no host {name[:130]!r}, or no longer. See `tenure hosts`.")
     spec, state, window = host.spec, cluster.host_state(name), host.maintenance
-    gpus, machine = cluster.slots_of(name, Unit.GPU), cluster.fleet.machines.get(name)
+    gpus, machine = cluster.slots_of(name, Unit.GPU), cluster.fleet.grown_hosts.get(name)
     members = _members_on(cluster, name)
     return HostView(
         name=name,
@@ -74,7 +74,7 @@ def _pool_view(cluster: Cluster, pool: Pool, now: Millis) -> PoolView:
 
 
 def _tier_view(cluster: Cluster, pool: str, tier: Tier, now: Millis) -> TierView:
-    names = [machine.name for machine in cluster.fleet.machines_of(pool, tier.name)]
+    names = [machine.name for machine in cluster.fleet.grown_hosts_of(pool, tier.name)]
     shrinks = (order for order in cluster.fleet.orders.values() if isinstance(order, Shrink))
     pause = cluster.fleet.pause_of(pool, tier.name, now)
     return TierView(
@@ -92,7 +92,7 @@ def _tier_view(cluster: Cluster, pool: str, tier: Tier, now: Millis) -> TierView
 
 def _members_on(cluster: Cluster, host: str) -> list[Member]:
     sides = (cluster.slots_of(host, unit) for unit in Unit)
-    return [stake.member for slots in sides for stake in slots.holders.values()]
+    return [stake.member for slots in sides for stake in slots.running.values()]
 
 
 def _cpus_held(members: list[Member]) -> float:

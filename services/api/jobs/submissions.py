@@ -88,7 +88,7 @@ async def _prepare(
     require_budget(request.budget, token)
     if backend.require_account:
         await backend.require_account(
-            backend.cluster, backend.cluster.charter.account_of(request.user)
+            backend.cluster, backend.cluster.config_state.account_of(request.user)
         )
     if submission.shell is not None:  # It is refused now, and not when there is work to save.
         require_room(submission.shell, await _shells_of(request.user, backend))

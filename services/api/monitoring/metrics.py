@@ -113,7 +113,7 @@ def _capacity(cluster: Cluster, now: Millis) -> Iterator[Metric]:
     hosts = {(pool.name, state): 0 for pool in pools for state in HostState}
     for pool in pools:
         for name, slots in pool.hosts.items():
-            host, members = cluster.hosts[name], (s.member for s in slots.holders.values())
+            host, members = cluster.hosts[name], (s.member for s in slots.running.values())
             is_healthy = host.lost is None and host.condition is Condition.WELL
             hosts[pool.name, cluster.host_state(name)] += 1
             owned[pool.name,] += slots.size
@@ -136,7 +136,7 @@ def _queues(cluster: Cluster, now: Millis) -> Iterator[Metric]:
             depth[*key, kind] = len(since)
             age[*key, kind] = seconds(now - min(since, default=now))
     overdue = {
-        key: seconds(now - min([now, *(job.promise.start_by for job in pool.reserved.values())]))
+        key: seconds(now - min([now, *(job.reserved.start_by for job in pool.reserved.values())]))
         for key, pool in pools.items()
     }
     running = {key: pool.runs for key, pool in pools.items()}
@@ -178,7 +178,7 @@ def _tiers(cluster: Cluster, now: Millis) -> Iterator[Metric]:
     tiers = {(pool.name, tier.name): tier for pool in pools for tier in pool.tiers}
     counts = Counter(
         (each.pool, each.tier, "joined" if each.name in cluster.hosts else "coming")
-        for each in fleet.machines.values()
+        for each in fleet.grown_hosts.values()
     )
     keys = chain.from_iterable(((*key, "joined"), (*key, "coming")) for key in tiers)
     paused = {key: fleet.pause_of(*key, now) is not None for key in tiers}
@@ -205,7 +205,7 @@ class Tally:
         self._promises = _zeros("kept", "late", "ended")
         self._repairs = _zeros(*Condition)
         reserved = (job for pool in cluster.pools.values() for job in pool.reserved.values())
-        self._promised = {job.id: job.promise.start_by for job in reserved}
+        self._promised = {job.id: job.reserved.start_by for job in reserved}
 
     def count(self, step: Step) -> None:
         for decision in step.decisions():

@@ -29,7 +29,7 @@ async def set_up(request: Call) -> SetUp:
     """The commands, room and accounts that each host must have."""
     cluster = request.backend.cluster
     health, users = cluster.config.health, {job.request.user for job in cluster.jobs.values()}
-    people = tuple(cluster.charter.people.values())
+    people = tuple(cluster.config_state.people.values())
     checks = tuple(shown_command(request.user, each) for each in health.checks)
     repairs = tuple(shown_command(request.user, each) for each in health.repairs)
     return SetUp(checks, repairs, health.min_free_disk_mib, people, tuple(sorted(users)))

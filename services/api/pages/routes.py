@@ -101,7 +101,7 @@ async def budget_page(request: Call, name: FromQuery[str]) -> str:
     tree = rows_of(scene.cluster.config, budget_views(scene.cluster, scene.now))
     if not (name and (rows := [row for row in tree if is_within(row.budget.name, name)])):
         raise NotFound(f"there is no budget {name[:130]!r}. It may have been moved or closed.")
-    people = sorted(scene.cluster.charter.people.items())
+    people = sorted(scene.cluster.config_state.people.items())
     return scene.render(
         "budget",
         rows=rows,

@@ -62,7 +62,7 @@ async def who_am_i(request: Call) -> Me:
 async def list_people(request: Call, budget: FromQuery[str] = ROOT) -> list[PersonView]:
     """By name. With a `budget`, those who belong to it or manage it, or anything in it."""
     cluster = request.backend.cluster
-    people = (person_named(cluster, name) for name in sorted(cluster.charter.people))
+    people = (person_named(cluster, name) for name in sorted(cluster.config_state.people))
     return [
         person_view(cluster, person)
         for person in people
@@ -115,7 +115,7 @@ def merged(cluster: Cluster, entry: PersonEntry, replacing: bool = False) -> Per
 
 async def bring_in(backend: Backend, token: TokenView, asked: PeopleRequest) -> PeopleResult:
     """Tokens come last, and only for those who have none, so it is safe to ask again."""
-    cluster, known = backend.cluster, backend.cluster.charter.people
+    cluster, known = backend.cluster, backend.cluster.config_state.people
     _check(cluster, asked)
     people = [merged(cluster, entry, asked.replace) for entry in asked.people]
     changing = tuple(each for each in people if known.get(each.name) != each)
@@ -190,7 +190,7 @@ def _faults(cluster: Cluster, entries: Sequence[PersonEntry]) -> Iterator[str]:
 def _check_departure(
     cluster: Cluster, token: TokenView, name: str, has_tokens: bool, keep_jobs: bool | None
 ) -> None:
-    jobs, known = _jobs_of(cluster, name), cluster.charter.people
+    jobs, known = _jobs_of(cluster, name), cluster.config_state.people
     if not (name in known or has_tokens or jobs):
         raise NotFound(
             f"nobody is called {name!r}.{close_to(name, known)} See `tenure people list`."

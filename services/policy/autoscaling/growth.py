@@ -30,11 +30,11 @@ class _Berth(NamedTuple):
 
 def grow_to_minimum(plan: Plan, pool: PoolConfig) -> None:
     for tier in pool.tiers:
-        lack = tier.min_hosts - len(plan.cluster.fleet.machines_of(pool.name, tier.name))
+        lack = tier.min_hosts - len(plan.cluster.fleet.grown_hosts_of(pool.name, tier.name))
         if lack > 0 and not tiers.why_tier_blocked(plan.cluster, pool, tier, lack, plan.now):
             _grow(plan, pool, tier, lack, f"{tier.name} keeps {plural(tier.min_hosts, 'host')}")
         elif lack > 0:
-            plan.wake(plan.next_review)
+            plan.wake(plan.next_full_pass)
 
 
 def grow_for_waiting_jobs(plan: Plan, pools: Sequence[Pool]) -> set[str]:
@@ -70,7 +70,7 @@ def _serve(plan: Plan, vacancies: Vacancies, berths: dict[int, _Berth], may_grow
                 vacancies.fill(job) or (may_grow and _provide_for(plan, vacancies, job))
             ):
                 berths[job.id], served = _Berth(job, pool), served + 1
-            elif (misses := misses + 1) == tuning.JOBS_PER_LINE:
+            elif (misses := misses + 1) == tuning.JOBS_PER_QUEUE:
                 break
 
 
@@ -78,10 +78,10 @@ def _lines(view: PoolSnapshot) -> Iterator[Sequence[Job]]:
     """A promise counts if a new host would be there well before it."""
     pool = view.pool
     soon = view.now + min(tier.join_timeout for tier in pool.config.tiers)
-    yield from ([job] for _, job in sorted(pool.reserved.items()) if job.promise.start_by > soon)
+    yield from ([job] for _, job in sorted(pool.reserved.items()) if job.reserved.start_by > soon)
     for first in first_of_each_line(view):
         if view.account_of(first).share:
-            yield pool.budgeted.by_shape[first.shape][first.budget][first.turn].by_rank
+            yield pool.budgeted.by_shape[first.shape][first.budget][first.user_key].by_rank
 
 
 def _prefers(job: Job, pool: Pool, other: Pool) -> bool:
@@ -116,8 +116,8 @@ def _takeable_hosts(view: PoolSnapshot, job: Job) -> list[Slots]:
     return [
         slots
         for slots in suited_hosts(view.pool, job)
-        if slots.ready and not (slots.claimed or slots.avoided)
-        if (kept := {id for id, holder in slots.holders.items() if not holder.job.yields})
+        if slots.ready and not (slots.reserved_mask or slots.avoided)
+        if (kept := {id for id, holder in slots.running.items() if not holder.job.yields})
         if kept <= victims.keys()
     ]
 
@@ -135,7 +135,7 @@ def _grow_for(plan: Plan, vacancies: Vacancies, job: Job) -> bool:
 
 def _has_earlier_choice(plan: Plan, pool: Pool, job: Job) -> bool:
     """Whether a pool that it prefers can grow for it."""
-    earlier = plan.cluster.choices_of(job)[: job.pools.index(pool.name)] if job.is_in_line else []
+    earlier = plan.cluster.choices_of(job)[: job.pools.index(pool.name)] if job.is_in_queue else []
     views = (PoolSnapshot(plan.cluster, other, plan.now) for other in earlier if other.config.tiers)
     return any(view.account_of(job).share and purchases_for(Vacancies(view), job) for view in views)
 

@@ -30,7 +30,7 @@ def carried_out(cluster: Cluster, now: Millis, event: OrderCarriedOut) -> Iterat
         yield from call_person(cluster, words, host=order.host)
     elif event.fault and isinstance(order, d.Grow):
         # Some may have been made, so each is given back.
-        absent = (cluster.fleet.machines.get(h) for h in order.hosts if h not in cluster.hosts)
+        absent = (cluster.fleet.grown_hosts.get(h) for h in order.hosts if h not in cluster.hosts)
         for machine in filter(None, absent):
             yield from give_up(cluster, now, machine, with_detail("it gave no host", event.fault))
 
@@ -59,14 +59,14 @@ def reclaim(cluster: Cluster, now: Millis, event: ReclaimNoticed) -> Iterator[d.
     for job in cluster.running_on(name):
         if job.running.stopping_as in (None, Outcome.PREEMPTED):
             yield stop(job, Outcome.PREEMPTED, f"preempted because {name} was {reason}")
-    if machine := cluster.fleet.machines.get(name):
+    if machine := cluster.fleet.grown_hosts.get(name):
         yield from _pause(cluster, now, machine, f"it took {name} back")
 
 
 def lose_reclaimed_hosts(plan: Plan) -> None:
     """One that no pool grew may join again, as after any loss."""
     cluster = plan.cluster
-    for name in sorted(cluster.in_care):
+    for name in sorted(cluster.unhealthy_or_draining):
         host = cluster.hosts[name]
         if host.reclaimed_at is None or not plan.is_due(host.reclaimed_at) or plan.is_full():
             continue
@@ -78,7 +78,7 @@ def lose_reclaimed_hosts(plan: Plan) -> None:
 
 def find_orphan(cluster: Cluster, config: Config) -> str | None:
     """A tier's commands are needed until its last host has been given back."""
-    for each in (*cluster.fleet.machines.values(), *cluster.fleet.orders.values()):
+    for each in (*cluster.fleet.grown_hosts.values(), *cluster.fleet.orders.values()):
         assert isinstance(each, GrownHost | d.Grow | d.Shrink)
         if config.pool(each.pool).tier(each.tier) is None:
             return (

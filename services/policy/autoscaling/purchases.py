@@ -92,19 +92,19 @@ def _find_bar(
 def _find_unlike(view: PoolSnapshot, job: Job, layout: Layout, tier: Tier) -> str | None:
     """An unused host of the tier that does not suit the job. The next would be no better."""
     group = group_of(tier.host, job)
-    for machine in view.cluster.fleet.machines_of(view.pool.name, tier.name):
+    for machine in view.cluster.fleet.grown_hosts_of(view.pool.name, tier.name):
         if (slots := view.pool.hosts.get(machine.name)) is None:
             continue
         is_beside = group is None or group_of(slots.spec, job) == group
         if is_beside and layout.hosts >> slots.number & 1:
             continue
-        if all(holder.job.yields for holder in slots.holders.values()):
+        if all(holder.job.yields for holder in slots.running.values()):
             return machine.name
     return None
 
 
 def _most_of(view: PoolSnapshot, tier: Tier, lack: int) -> int:
-    has = len(view.cluster.fleet.machines_of(view.pool.name, tier.name))
+    has = len(view.cluster.fleet.grown_hosts_of(view.pool.name, tier.name))
     return max(0, min(lack, tier.max_hosts - has))
 
 
@@ -121,7 +121,7 @@ def why_tier_blocked(
     cluster: Cluster, pool: PoolConfig, tier: Tier, count: int, now: Millis, beside: float = 0.0
 ) -> str | None:
     """Why the tier cannot grow by so many hosts now, beside others of that price in all."""
-    has = len(cluster.fleet.machines_of(pool.name, tier.name))
+    has = len(cluster.fleet.grown_hosts_of(pool.name, tier.name))
     if has + count > tier.max_hosts:
         return f"{tier.name} has {has} of at most {plural(tier.max_hosts, 'host')}"
     if pause := cluster.fleet.pause_of(pool.name, tier.name, now):

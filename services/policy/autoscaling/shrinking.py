@@ -29,7 +29,9 @@ def give_back_hosts(plan: Plan, pool: PoolConfig) -> None:
                 plan.make_all(give_up(cluster, plan.now, machine, f"{machine.name} never joined"))
         elif not cluster.running_on(machine.name):
             leaving = host.drains.get(Cause.SHRINK) or host.drains.get(Cause.RECLAIM)
-            failed = not host.is_with_person and (host.broken or (not host.repair and host.lost))
+            failed = not host.is_held_by_operator and (
+                host.broken or (not host.repair and host.lost)
+            )
             is_paused = cluster.fleet.pause_of(pool.name, machine.tier, plan.now)
             if failed and not (leaving or is_paused):
                 plan.make_all(give_up(cluster, plan.now, machine, failed))  # The next may fail too.
@@ -65,7 +67,7 @@ def drain_surplus(plan: Plan, pool: PoolConfig, wanted: Container[str]) -> None:
     relieved: set[str] = set()
 
     def may_go(machine: GrownHost) -> bool:
-        if machine.name in wanted or cluster.hosts[machine.name].is_with_person:
+        if machine.name in wanted or cluster.hosts[machine.name].is_held_by_operator:
             return False
         return _is_leaving(cluster, machine) or surplus[machine.tier] > 0
 
@@ -91,13 +93,13 @@ def drain_surplus(plan: Plan, pool: PoolConfig, wanted: Container[str]) -> None:
 
 def _first_to_go(cluster: Cluster, pool: PoolConfig) -> list[GrownHost]:
     """The newest of a tier go first."""
-    order, machines = pool.first_to_go(), cluster.fleet.machines_of(pool.name)
+    order, machines = pool.first_to_go(), cluster.fleet.grown_hosts_of(pool.name)
     machines.reverse()
     return sorted(machines, key=lambda machine: order.index(machine.tier))
 
 
 def _staying(cluster: Cluster, pool: PoolConfig, tier: Tier) -> list[GrownHost]:
-    machines = cluster.fleet.machines_of(pool.name, tier.name)
+    machines = cluster.fleet.grown_hosts_of(pool.name, tier.name)
     joined = (each for each in machines if each.name in cluster.hosts)
     return [each for each in joined if not _is_leaving(cluster, each)]
 

@@ -44,11 +44,11 @@ class Vacancies:
             slots
             for slots in view.pool.numbered.values()
             if slots.ready and slots.size and slots.spare.bit_count() == slots.size
-            if not slots.claimed
+            if not slots.reserved_mask
         ]
         empty.sort(key=lambda slots: (slots.tier, slots.number))
         self.hosts = [Vacancy(slots.host, slots.spec, slots=slots) for slots in empty]
-        for machine in view.cluster.fleet.machines_of(view.pool.name):
+        for machine in view.cluster.fleet.grown_hosts_of(view.pool.name):
             if machine.name not in view.cluster.hosts:
                 self.expect(machine.name, machine.tier)
 
@@ -101,7 +101,7 @@ class Vacancies:
 
     def _is_open(self, slots: Slots, job: Job, layout: Layout) -> bool:
         """Maintenance, the debug lane or a device in use may keep a job from an empty host."""
-        view, kind = self.view, (job.shape, self.view.stay_of(job))
+        view, kind = self.view, (job.shape, self.view.shortest_stay_of(job))
         if not view.is_open(slots, job, view.now):
             return False
         if layout.members == 1 and not job.reservation and kind not in self._has_room:

@@ -36,7 +36,7 @@ class Explainer:
         """The reason that binds, in a few words. Jobs in line that are alike share theirs."""
         if job.state is not JobState.QUEUED:
             return job.reason
-        key = self._likeness(job) if job.is_in_line else job.id
+        key = self._likeness(job) if job.is_in_queue else job.id
         if key not in self._briefs:
             self._briefs[key] = self._obstacles(job)[0][1].brief
         return self._briefs[key]
@@ -77,7 +77,7 @@ class Explainer:
             sentences.append(f"For now it avoids {some(hosts)}, where it has failed.")
         sentences += [job.lost_promise and f"Earlier, {job.lost_promise}.", restart_warning(job)]
         reason, promise = " ".join(filter(None, sentences)), job.reservation
-        if not (promise or job.is_in_line):
+        if not (promise or job.is_in_queue):
             return Why(reason)
         return Why(
             reason=reason,
@@ -97,7 +97,7 @@ class Explainer:
     def _obstacles(self, job: Job) -> list[tuple[DryRun, PendingReason]]:
         """For each pool that it waits in, from the one where it could start first."""
         cluster = self._cluster
-        pools = cluster.choices_of(job) if job.is_in_line else [cluster.pool_of(job)]
+        pools = cluster.choices_of(job) if job.is_in_queue else [cluster.pool_of(job)]
         choices = [self._prospects[pool] for pool in pools]
         if len(choices) == 1 or choices[0].of(job).way is Feasibility.CAPPED:
             return [(choices[0], pending_reason(choices[0], job))]

@@ -60,8 +60,8 @@ def _in_line(prospects: DryRun, job: Job) -> PendingReason:
 
 
 def _reserved(view: PoolSnapshot, job: Job) -> PendingReason:
-    brief = f"reserved on {some([member.host for member in job.promise.members])}"
-    holders = view.pool.outlook(job).holders
+    brief = f"reserved on {some([member.host for member in job.reserved.members])}"
+    holders = view.pool.reservation_status(job).victims
     last = max(holders, key=lambda holder: holder.running.protected_until, default=None)
     if last is None or last.running.protected_until <= view.now:
         return PendingReason(brief, "The runs in its way are leaving.")

@@ -32,7 +32,9 @@ def shortfall(view: PoolSnapshot, job: Job) -> str:
     if not large:
         most = max(_usable(slots, job).bit_count() for slots in hosts)
         return f"no host has more than {plural(most, unit)} free{where}"
-    unreserved = [s for s in large if (_usable(s, job) & ~s.claimed).bit_count() >= layout.each]
+    unreserved = [
+        s for s in large if (_usable(s, job) & ~s.reserved_mask).bit_count() >= layout.each
+    ]
     if not unreserved:
         return f"the free {unit}s are promised to another job before it could be gone"
     for slots in unreserved:
@@ -50,7 +52,7 @@ def _usable(slots: Slots, job: Job) -> int:
 
 def _lack_of_hosts(job: Job, layout: Layout, large: list[Slots]) -> str | None:
     within = job.request.needs.within
-    free = [s for s in large if not s.claimed and layout.hosts >> s.number & 1]
+    free = [s for s in large if not s.reserved_mask and layout.hosts >> s.number & 1]
     most = max(map(len, topology.grouped(free, within)), default=0)
     if most >= layout.members:
         return None
@@ -60,7 +62,7 @@ def _lack_of_hosts(job: Job, layout: Layout, large: list[Slots]) -> str | None:
 
 
 def _lack_of_amounts(slots: Slots, job: Job, layout: Layout) -> str | None:
-    mask = lowest(_usable(slots, job) & ~slots.claimed, layout.each)
+    mask = lowest(_usable(slots, job) & ~slots.reserved_mask, layout.each)
     lack = shortage(slots, Allocation(job, mask, grant(job.request, slots, mask)), set())
     if MEMORY in lack:
         return f"is {format_size(lack[MEMORY])} short of memory"

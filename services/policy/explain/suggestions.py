@@ -59,7 +59,11 @@ def _other_min_runtimes(view: PoolSnapshot, job: Job) -> list[Millis]:
             if 0 < time <= policy.max_min_runtime
         ]
     spent = view.now + job.grace + policy.grace + LAUNCH_ALLOWANCE
-    gaps = (each.lent_until - spent for each in view.pool.outlooks() if each.job is not job)
+    gaps = (
+        each.backfill_until - spent
+        for each in view.pool.reservation_statuses()
+        if each.job is not job
+    )
     halves = (job.min_runtime >> count for count in range(1, HALVINGS + 1))
     times = {debug, *halves, *(gap - gap % view.shortest_run for gap in gaps)}
     return sorted((time for time in times if 0 < time < job.min_runtime), reverse=True)

@@ -80,7 +80,7 @@ def _terms(
     if isinstance(pools := _pools(cluster, request, shape), str):
         return pools
     layouts = (each for pool in pools for each in layouts_of(pool, shape))
-    admit = Admit(
+    terms = Admit(
         job=id,
         request=request,
         budget=budget,
@@ -94,8 +94,8 @@ def _terms(
         account=account,
     )
     if not cluster.caps.by_budget:
-        return admit
-    return next(caps.admission_faults(cluster, admitted(admit, 0), more_waiting), admit)
+        return terms
+    return next(caps.admission_faults(cluster, admitted(terms, 0), more_waiting), terms)
 
 
 def _budget_of(cluster: Cluster, request: JobRequest) -> str:
@@ -108,7 +108,7 @@ def _budget_of(cluster: Cluster, request: JobRequest) -> str:
 
 def _owner_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
     """A cluster with no people takes any name."""
-    user, people = request.user, cluster.charter.people
+    user, people = request.user, cluster.config_state.people
     if people and user not in people:
         yield f"nobody is called {user!r}. Use a name from `tenure people list`, or add this one."
     elif people and request.budget is None:
@@ -165,7 +165,7 @@ def _restricted_account(cluster: Cluster, request: JobRequest) -> str:
 
     Otherwise it is left out, so that different people's jobs can share a shape in the queue.
     """
-    account = cluster.charter.account_of(request.user)
+    account = cluster.config_state.account_of(request.user)
     for pool in cluster.pools_for(request.gpus):
         if _RESTRICTIONS not in pool.memo:
             specs = (slots.spec for slots in pool.numbered.values())

@@ -35,34 +35,34 @@ def change_budget(cluster: Cluster, now: Millis, event: BudgetChanged) -> Iterat
     elif _is_repeated(cluster, event) if is_planned else _is_in_vain(cluster, change):
         yield d.Refuse(d.Refusal.REPEATED, "that is so already")
     elif is_planned:
-        number = cluster.charter.last_plan + 1
+        number = cluster.config_state.last_plan + 1
         yield d.PlanChange(number, change, start, event.until, event.by, event.reason)
     else:
         yield d.ChangeBudget(change, event.by, event.reason)
 
 
 def call_off(cluster: Cluster, now: Millis, event: ChangeCalledOff) -> Iterator[d.Decision]:
-    if event.number in cluster.charter.plans:
+    if event.number in cluster.config_state.plans:
         yield d.EndChange(event.number, with_detail(f"called off by {event.by}", event.reason))
-    elif 0 < event.number <= cluster.charter.last_plan:
+    elif 0 < event.number <= cluster.config_state.last_plan:
         yield d.Refuse(d.Refusal.REPEATED, f"change {event.number} is over already")
     else:
         yield d.Refuse(d.Refusal.UNKNOWN, f"there is no change {event.number}")
 
 
 def keep_planned_changes(plan: Plan) -> None:
-    charter = plan.cluster.charter
-    if not charter.plans:
+    config_state = plan.cluster.config_state
+    if not config_state.plans:
         return
-    for _, number in sorted([(each.start, number) for number, each in charter.plans.items()]):
-        planned = charter.plans[number]
+    for _, number in sorted([(each.start, number) for number, each in config_state.plans.items()]):
+        planned = config_state.plans[number]
         if plan.is_full():
             return
-        if number not in charter.begun and plan.is_due(planned.start):
+        if number not in config_state.begun and plan.is_due(planned.start):
             plan.make_all(_begin(plan.cluster, planned))
             if planned.until is not None:
                 plan.wake(planned.until)
-        elif number in charter.begun and plan.is_due(planned.until or 0):
+        elif number in config_state.begun and plan.is_due(planned.until or 0):
             plan.make(d.EndChange(number, "its time is over"))
 
 
@@ -86,13 +86,13 @@ def _begin(cluster: Cluster, planned: d.PlanChange) -> Iterator[d.Decision]:
         yield d.ChangeBudget(change, planned.by, planned.reason)
         yield d.EndChange(number, "made as planned")
         if undoing and planned.until is not None:
-            later = cluster.charter.last_plan + 1
+            later = cluster.config_state.last_plan + 1
             yield d.PlanChange(later, undoing, planned.until, None, planned.by, planned.reason)
 
 
 def _undoing(cluster: Cluster, change: BudgetChange) -> BudgetChange:
     """Those whom the change leaves as they were are left so at its end too."""
-    people = cluster.charter.people
+    people = cluster.config_state.people
 
     def touched(names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(
@@ -123,10 +123,10 @@ def _faults(cluster: Cluster, change: BudgetChange) -> Iterator[str]:
     named = {*change.members, *change.managers}
     if (
         not all(map(is_valid_name, named))
-        or len(named | cluster.charter.people.keys()) > MAX_PEOPLE
+        or len(named | cluster.config_state.people.keys()) > MAX_PEOPLE
     ):
         yield "a name is empty, unprintable or too long, or there are too many people."
-    after = config_after(cluster.charter.lasting, change)
+    after = config_after(cluster.config_state.lasting, change)
     if fault := find_config_fault(after):
         yield fault
 
@@ -149,9 +149,9 @@ def _time_fault(cluster: Cluster, now: Millis, event: BudgetChanged) -> str | No
         return "the change would end before it starts, or is over already. Give a later end."
     if max(start, until or 0) > now + LONGEST_DURATION:
         return "the change is over 100 years away. Give times in seconds since 1970."
-    if (start > now or until) and len(cluster.charter.plans) >= MAX_PLANNED_CHANGES:
+    if (start > now or until) and len(cluster.config_state.plans) >= MAX_PLANNED_CHANGES:
         return f"{MAX_PLANNED_CHANGES:,} changes are planned already. Call some off."
-    changes = (event.change, *(plan.change for plan in cluster.charter.plans.values()))
+    changes = (event.change, *(plan.change for plan in cluster.config_state.plans.values()))
     if (start > now or until) and sum(len(c.members + c.managers) for c in changes) > MAX_PEOPLE:
         return f"the planned changes would name over {MAX_PEOPLE:,} people. Call some off."
     return None
@@ -161,18 +161,18 @@ def _is_repeated(cluster: Cluster, event: BudgetChanged) -> bool:
     return any(
         (plan.change, plan.until) == (event.change, event.until)
         and event.start in (None, plan.start)
-        for plan in cluster.charter.plans.values()
+        for plan in cluster.config_state.plans.values()
     )
 
 
 def _is_in_vain(cluster: Cluster, change: BudgetChange) -> bool:
-    charter = cluster.charter
-    if config_after(charter.lasting, change) != charter.lasting:
+    config_state = cluster.config_state
+    if config_after(config_state.lasting, change) != config_state.lasting:
         return False
-    are_known = {*change.members, *change.managers} <= charter.people.keys()
+    are_known = {*change.members, *change.managers} <= config_state.people.keys()
     if not are_known and change.verb is not Verb.REMOVE_PEOPLE:
         return False
-    return all(person_after(person, change) == person for person in charter.people.values())
+    return all(person_after(person, change) == person for person in config_state.people.values())
 
 
 def _has_jobs(cluster: Cluster, budget: str) -> bool:

@@ -16,13 +16,13 @@ from tenure.services.policy.handlers import admission
 
 
 def configure(cluster: Cluster, now: Millis, event: e.ConfigChanged) -> Iterator[d.Decision]:
-    charter, config = cluster.charter, event.config
-    is_same = (config, event.file or config) == (charter.lasting, charter.applied)
+    config_state, config = cluster.config_state, event.config
+    is_same = (config, event.file or config) == (config_state.lasting, config_state.applied)
     if fault := find_config_fault(config):
         yield d.Refuse(d.Refusal.INVALID, fault)
-    elif is_same and cluster.burst:  # The first is always recorded.
+    elif is_same and cluster.decisions_at_time:  # The first is always recorded.
         yield d.Refuse(d.Refusal.REPEATED, "this configuration is in force already")
-    elif event.version not in (None, charter.version):
+    elif event.version not in (None, config_state.version):
         reason = "someone has changed the configuration meanwhile. Look at the difference again."
         yield d.Refuse(d.Refusal.CONFLICT, reason)
     elif conflict := find_homeless_job(cluster, config) or orders.find_orphan(cluster, config):
@@ -44,7 +44,7 @@ def find_homeless_job(cluster: Cluster, config: Config) -> str | None:
 
 
 def set_people(cluster: Cluster, now: Millis, event: e.PeopleChanged) -> Iterator[d.Decision]:
-    known = cluster.charter.people
+    known = cluster.config_state.people
     people = tuple(person for person in event.people if known.get(person.name) != person)
     removed = tuple(name for name in dict.fromkeys(event.removed) if name in known)
     if fault := next((each for person in people for each in _faults(cluster, person)), None):
@@ -66,7 +66,7 @@ def seed(cluster: Cluster, now: Millis, event: e.UsageSeeded) -> Iterator[d.Deci
         yield d.Refuse(d.Refusal.UNKNOWN, fault)
     elif any(not is_valid_name(use.user) or min(use.gpu_seconds, default=0) < 0 for use in uses):
         yield d.Refuse(d.Refusal.INVALID, "a past use is negative, or its user's name is unfit")
-    elif use := next((use for use in uses if (use.budget, use.user) in pool.ledger.turns), None):
+    elif use := next((use for use in uses if (use.budget, use.user) in pool.ledger.users), None):
         reason = f"{use.user} has usage in {use.budget} already, which would count twice"
         yield d.Refuse(d.Refusal.CONFLICT, reason)
     else:

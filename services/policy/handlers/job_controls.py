@@ -105,12 +105,12 @@ def _keeping_promise(
     cluster: Cluster, now: Millis, job: Job, amend: d.Amend
 ) -> Iterator[d.Decision]:
     """A job that asks for less keeps its right to the runs in its way, and so its start."""
-    new, pool, start_by = admitted(amend.terms, now), cluster.pool_of(job), job.promise.start_by
+    new, pool, start_by = admitted(amend.terms, now), cluster.pool_of(job), job.reserved.start_by
     may_stay = pool.name in new.pools and new.min_runtime
     if may_stay and new.shape == job.shape:
         yield amend
         return
-    victims = {run.id: run for run in pool.outlook(job).holders}
+    victims = {run.id: run for run in pool.reservation_status(job).victims}
     yield from end_reservations([job], f"it was {amend.reason}")
     yield amend
     spot = Search(PoolSnapshot(cluster, pool, now), job).taking(victims) if may_stay else None

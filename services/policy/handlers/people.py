@@ -9,7 +9,7 @@ from tenure.schemas.config.cluster import is_within
 
 def person_named(cluster: Cluster, name: str) -> Person:
     """Without any budget that is gone. A stranger has none."""
-    person, known = cluster.charter.people.get(name) or Person(name), cluster.queue_orders
+    person, known = cluster.config_state.people.get(name) or Person(name), cluster.queue_orders
     budgets = tuple(each for each in person.budgets if each in known)
     manages = tuple(each for each in person.manages if each in known)
     return Person(name, person.account, budgets, manages)

@@ -72,12 +72,12 @@ def plan_maintenance(
         yield d.PlanMaintenance(name, start, end, reason)
         latest = start - LAUNCH_ALLOWANCE
         promised = cluster.reserved_on(name)
-        too_late = [j for j in promised if j.promise.start_by + j.min_runtime + j.grace > latest]
+        too_late = [j for j in promised if j.reserved.start_by + j.min_runtime + j.grace > latest]
         yield from end_reservations(too_late, f"{name} has {reason}")
 
 
 def keep_maintenance_windows(plan: Plan) -> None:
-    for name in sorted(plan.cluster.in_care):
+    for name in sorted(plan.cluster.unhealthy_or_draining):
         host = plan.cluster.hosts[name]
         if not (window := host.maintenance) or plan.is_full():
             continue
@@ -89,7 +89,7 @@ def keep_maintenance_windows(plan: Plan) -> None:
 
 
 def empty_draining_hosts(plan: Plan) -> None:
-    for name in sorted(plan.cluster.in_care):
+    for name in sorted(plan.cluster.unhealthy_or_draining):
         host = plan.cluster.hosts[name]
         if plan.cluster.is_being_emptied(host):
             _empty(plan, host, plan.now, f"was {host.drain}")

@@ -47,7 +47,7 @@ def lose(cluster: Cluster, now: Millis, event: HostSilent) -> Iterator[d.Decisio
 
 def remove(cluster: Cluster, now: Millis, event: RemovalRequested) -> Iterator[d.Decision]:
     name = event.host
-    if name in cluster.fleet.machines:
+    if name in cluster.fleet.grown_hosts:
         reason = f"{name} belongs to a tier, which gives it back. See `tenure reclaim`."
         yield d.Refuse(d.Refusal.CONFLICT, reason)
     elif cluster.hosts[name].lost is None:  # Its agent would join again at once, undrained.
@@ -74,7 +74,7 @@ def avoid_gpus(cluster: Cluster, now: Millis, event: GpusBusy) -> Iterator[d.Dec
         yield d.AvoidGpus(
             event.host, gpus, with_detail(f"{which} busy outside any run", event.detail)
         )
-        claims = cluster.slots_of(event.host, Unit.GPU).claims
+        claims = cluster.slots_of(event.host, Unit.GPU).reserved
         crossed = [claims[id].job for id in sorted(claims) if claims[id].mask & mask_of(gpus)]
         yield from end_reservations(crossed, f"on {event.host}, {which} busy outside any run")
 
@@ -99,7 +99,7 @@ def _find_fault(cluster: Cluster, spec: HostSpec) -> str | None:
         return fault
     if fault := next(host_faults(spec), None):
         return f"{spec.name} cannot join: {fault}"
-    if machine := cluster.fleet.machines.get(spec.name):
+    if machine := cluster.fleet.grown_hosts.get(spec.name):
         is_astray = spec.pool != machine.pool
         return f"{spec.name} was grown for pool {machine.pool}. Join that." if is_astray else None
     if spec.name not in cluster.hosts and cluster.config.is_tiers_name(spec.name):

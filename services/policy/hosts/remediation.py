@@ -40,7 +40,9 @@ def checked(cluster: Cluster, now: Millis, event: HostChecked) -> Iterator[d.Dec
     elif (event.condition, site_checks) == (host.condition, host.site_checks):
         yield d.Refuse(d.Refusal.REPEATED, f"{name} is known to be {host.condition}")
     else:
-        was_anyone_waiting = any(_is_sick_in_use(cluster.hosts[other]) for other in cluster.in_care)
+        was_anyone_waiting = any(
+            _is_sick_in_use(cluster.hosts[other]) for other in cluster.unhealthy_or_draining
+        )
         note = d.NoteHealth(name, event.condition, _finding(event), site_checks)
         yield from _note_health(cluster, now, note)
         yield from _take_out(cluster, now, host)
@@ -71,7 +73,7 @@ def repair_ended(cluster: Cluster, now: Millis, event: RepairEnded) -> Iterator[
 def remediate_sick_hosts(plan: Plan) -> None:
     cluster = plan.cluster
     plan.make_all(_ignore_wrong_checks(cluster, plan.now))
-    hosts = [cluster.hosts[name] for name in sorted(cluster.in_care)]
+    hosts = [cluster.hosts[name] for name in sorted(cluster.unhealthy_or_draining)]
     for host in hosts:
         if Cause.SUSPECT in host.drains and not plan.is_full():
             plan.make_all(_review_suspect(plan, host))
@@ -98,7 +100,7 @@ def _note_health(
 
 def _ignore_wrong_checks(cluster: Cluster, now: Millis) -> Iterator[d.Decision]:
     wrong = wrong_checks(cluster)
-    hosts = [cluster.hosts[name] for name in sorted(cluster.in_care)]
+    hosts = [cluster.hosts[name] for name in sorted(cluster.unhealthy_or_draining)]
     was_any_ignored = any(host.is_ignored for host in hosts)
     for host in hosts:
         note = d.NoteHealth(host.spec.name, host.condition, host.finding, host.site_checks)
@@ -163,13 +165,13 @@ def _treat(plan: Plan, host: Host) -> Iterator[d.Decision]:
     if host.repair:
         if plan.is_due(host.repair.until):
             yield from _condemn(cluster, host, f"it never came back from {host.repair.reason}")
-    elif len(host.sickened) > health.max_relapses + 1:
+    elif len(host.fault_drains) > health.max_relapses + 1:
         if is_empty:
-            often = f"{len(host.sickened)} times in {format_duration(health.relapse_window)}"
+            often = f"{len(host.fault_drains)} times in {format_duration(health.relapse_window)}"
             yield from _condemn(cluster, host, f"it fell sick {often}")
     elif not host.is_sick:
         yield d.Undrain(name, _why_well(host), Cause.FAULT)
-    elif is_empty and not host.is_with_person:
+    elif is_empty and not host.is_held_by_operator:
         if host.repairs_tried < len(health.repairs):
             yield _next_repair(plan, host)
         elif host.repairs_tried:
@@ -229,5 +231,7 @@ def _cap_is_reached(cluster: Cluster, host: Host) -> str | None:
     if cap is None:
         cap = max(LEAST_CAP, len(cluster.hosts) // HOSTS_PER_DRAIN)
     causes = {Cause.FAULT} if Cause.SUSPECT in host.drains else {Cause.FAULT, Cause.SUSPECT}
-    out = sum(not causes.isdisjoint(cluster.hosts[name].drains) for name in cluster.in_care)
+    out = sum(
+        not causes.isdisjoint(cluster.hosts[name].drains) for name in cluster.unhealthy_or_draining
+    )
     return f"faults keep {plural(out, 'host')} out, and max_drains is {cap}" if out >= cap else None

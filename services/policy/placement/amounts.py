@@ -31,14 +31,14 @@ def completed(terms: SearchScope, offer: Offer) -> Offer | None:
     new = Allocation(job, offer.mask, grant(job.request, slots, offer.mask, devices))
     if terms.victims is None:
         return None if shortage(slots, new, set()) else replace(offer, devices=devices)
-    clashing = {id for id, holder in slots.holders.items() if holder.clashes_with(new)}
+    clashing = {id for id, holder in slots.running.items() if holder.clashes_with(new)}
     going = clashing | set(offer.victims)
-    costs = {id: terms.cost_of(holder.job) for id, holder in slots.holders.items()}
-    ends = {id: holder.job.gone_by(terms.view.now) for id, holder in slots.holders.items()}
+    costs = {id: terms.cost_of(holder.job) for id, holder in slots.running.items()}
+    ends = {id: holder.job.gone_by(terms.view.now) for id, holder in slots.running.items()}
     takeable = sorted((ends[id], cost, id) for id, cost in costs.items() if cost is not None)
     lack = shortage(slots, new, going)
     for _, _, id in takeable:
-        if lack and id not in going and lack.keys() & slots.holders[id].load().keys():
+        if lack and id not in going and lack.keys() & slots.running[id].load().keys():
             going.add(id)
             lack = shortage(slots, new, going)
     if lack:
@@ -55,7 +55,7 @@ def completed(terms: SearchScope, offer: Offer) -> Offer | None:
 def is_exhausted(terms: SearchScope, slots: Slots) -> bool:
     """A quick test for a search that may preempt nobody. Most busy hosts fail it."""
     cpus, memory = terms.needs.millicpus, terms.needs.memory_mib
-    for holder in slots.holders.values():
+    for holder in slots.running.values():
         cpus, memory = cpus + holder.member.millicpus, memory + holder.member.memory_mib
     return cpus > slots.supply.cpus * WHOLE or memory > slots.supply.memory_mib
 
@@ -65,7 +65,7 @@ def shortage(slots: Slots, new: Allocation, going: set[int]) -> Load:
     capacity = {(GPU, index): WHOLE for index in new.member.gpus if new.is_shared}
     capacity |= {CPUS: slots.supply.cpus * WHOLE, MEMORY: slots.supply.memory_mib}
     capacity |= {(DEVICE, index): 1 for index in new.member.devices}
-    peak = peak_load(slots.holders.values(), slots.claims.values(), new, going)
+    peak = peak_load(slots.running.values(), slots.reserved.values(), new, going)
     return {what: peak[what] - most for what, most in capacity.items() if peak[what] > most}
 
 
@@ -75,10 +75,10 @@ def _devices(terms: SearchScope, slots: Slots) -> tuple[int, ...] | None:
         return ()
     view = terms.view
     twin = view.cluster.slots_of(slots.host, Unit.CPU if view.pool.unit is Unit.GPU else Unit.GPU)
-    others = (*twin.holders.values(), *twin.claims.values(), *slots.claims.values())
+    others = (*twin.running.values(), *twin.reserved.values(), *slots.reserved.values())
     barred = {i for stake in others if stake.job is not terms.job for i in stake.member.devices}
     prices = {}
-    for holder in slots.holders.values():
+    for holder in slots.running.values():
         job, member = holder.job, holder.member
         if (cost := terms.cost_of(job)) is None:
             barred.update(member.devices)
@@ -126,8 +126,8 @@ def shared_offer(terms: SearchScope, slots: Slots, count: int, part: Parts) -> O
 
 def _option(terms: SearchScope, slots: Slots, gpu: int, part: Parts) -> _Option | None:
     now, bit = terms.view.now, 1 << gpu
-    claims = [c for c in slots.claims.values() if c.mask & bit and c.job is not terms.job]
-    holders = [slots.holders[id] for id in sorted(slots.holders) if slots.holders[id].mask & bit]
+    claims = [c for c in slots.reserved.values() if c.mask & bit and c.job is not terms.job]
+    holders = [slots.running[id] for id in sorted(slots.running) if slots.running[id].mask & bit]
     room = WHOLE - sum(holder.member.gpu_part for holder in holders)
     for claim in (claim for claim in claims if claim.is_shared):
         leaving = [holder for holder in holders if holder.is_in_way_of(claim)]

@@ -60,7 +60,7 @@ def _offer_with_victims(terms: SearchScope, slots: Slots, count: int) -> Offer |
 def _in_place_of_victims(terms: SearchScope, offer: Offer, count: int) -> Offer:
     """Runs that must go for their memory, CPUs or devices leave slots, which may spare others."""
     slots, staying = offer.slots, 0
-    for id, holder in slots.holders.items():
+    for id, holder in slots.running.items():
         staying |= 0 if id in offer.victims else holder.mask
     left = (offer.mask | (1 << slots.size) - 1 & ~slots.free) & ~staying & ~terms.barred(slots)
     taken = _pick(slots, left, count)
@@ -75,7 +75,7 @@ def _in_place_of_victims(terms: SearchScope, offer: Offer, count: int) -> Offer:
 
 def _evictions(terms: SearchScope, slots: Slots, usable: Mask) -> list[Eviction[Mask]]:
     """Slots that could be emptied. Those with the same holders come together, at one cost."""
-    holders, parts = [slots.holders[id] for id in sorted(slots.holders)], []
+    holders, parts = [slots.running[id] for id in sorted(slots.running)], []
     if not slots.room:
         for holder in holders:
             job, mask = holder.job, holder.mask & usable
@@ -86,7 +86,7 @@ def _evictions(terms: SearchScope, slots: Slots, usable: Mask) -> list[Eviction[
     for gpu in indices_of((1 << slots.size) - 1 & ~slots.free & usable):
         held[tuple(each.job.id for each in holders if each.mask >> gpu & 1)] |= 1 << gpu
     for ids, mask in held.items():
-        if eviction := terms.eviction(slots.holders[id].job for id in ids):
+        if eviction := terms.eviction(slots.running[id].job for id in ids):
             parts.append(Eviction(*eviction, mask.bit_count(), mask))
     return parts
 
@@ -103,11 +103,11 @@ def _pick(slots: Slots, usable: Mask, count: int) -> Mask:
     """The best connected, and of those the unreserved first."""
     if slots.links and 0 < count <= usable.bit_count():
         choices = best_connected(slots.links, usable, count)
-        return min(choices, key=lambda mask: (mask & slots.claimed).bit_count())
-    if not usable & slots.claimed:
+        return min(choices, key=lambda mask: (mask & slots.reserved_mask).bit_count())
+    if not usable & slots.reserved_mask:
         return lowest(usable, count)
-    taken = lowest(usable & ~slots.claimed, count)
-    return taken | lowest(usable & slots.claimed, count - taken.bit_count())
+    taken = lowest(usable & ~slots.reserved_mask, count)
+    return taken | lowest(usable & slots.reserved_mask, count - taken.bit_count())
 
 
 def _leaves_room(terms: SearchScope, slots: Slots, taken: Mask, count: int) -> bool:

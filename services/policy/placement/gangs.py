@@ -27,7 +27,7 @@ def gang_on(terms: SearchScope, layout: Layout, hosts: Iterable[Slots]) -> Place
     found = filter(None, (_offer(terms, layout, slots) for slots in open_now))
     if terms.victims is None and not (terms.needs.within or topology.levels_of(view.pool)):
         first = list(islice(found, layout.members))  # All are free, and none is nearer.
-        return terms.spot_across(first, start, 0.0) if len(first) == layout.members else None
+        return terms.placement_across(first, start, 0.0) if len(first) == layout.members else None
     offers = list(found)
     while len(offers) >= layout.members:
         offers = [offer for offer in offers if view.is_open(offer.slots, job, start)]
@@ -35,14 +35,14 @@ def gang_on(terms: SearchScope, layout: Layout, hosts: Iterable[Slots]) -> Place
             return None
         start = _ready(chosen)  # If that is too late for some, the next round has fewer hosts.
         if all(view.is_open(offer.slots, job, start) for offer in _first(chosen, layout)):
-            return terms.spot_across(_first(chosen, layout), start, _cost(chosen))
+            return terms.placement_across(_first(chosen, layout), start, _cost(chosen))
     return None
 
 
 def _offer(terms: SearchScope, layout: Layout, slots: Slots) -> Offer | None:
     if not layout.is_whole:
         return offer_of(terms, slots, layout.each)
-    holders = [slots.holders[id].job for id in sorted(slots.holders)]
+    holders = [slots.running[id].job for id in sorted(slots.running)]
     if terms.barred(slots) or not (eviction := terms.eviction(holders)):
         return None
     return completed(terms, Offer(slots, (1 << slots.size) - 1, *eviction, not holders))
@@ -77,7 +77,7 @@ def _cheapest(layout: Layout, offers: Offers) -> list[Eviction[Offers]] | None:
         return None
     groups: dict[tuple[int, ...], Offers] = defaultdict(list)
     for offer in offers:
-        holders = tuple(sorted(offer.slots.holders)) if layout.is_whole else ()
+        holders = tuple(sorted(offer.slots.running)) if layout.is_whole else ()
         groups[holders or (-offer.slots.number,)].append(offer)
     parts = [
         Eviction(group[0].ready, group[0].cost, len(group), group) for group in groups.values()

@@ -76,18 +76,21 @@ class SearchScope(Frozen, frozen=True):
     def barred(self, slots: Slots, shares: bool = False) -> Mask:
         """The slots that are avoided, or promised to others before the job could be gone."""
         mask = slots.avoided
-        for claim in slots.claims.values():
+        for claim in slots.reserved.values():
             if claim.job is self.job or (shares and claim.is_shared):
                 continue
-            if self.until == NEVER or self.view.pool.outlook(claim.job).lent_until < self.until:
+            if (
+                self.until == NEVER
+                or self.view.pool.reservation_status(claim.job).backfill_until < self.until
+            ):
                 mask |= claim.mask
         return mask
 
-    def spot_on(self, offer: Offer) -> Placement:
+    def placement_on(self, offer: Offer) -> Placement:
         member = grant(self.job.request, offer.slots, offer.mask, offer.devices)
         return Placement((member,), offer.ready, offer.cost, offer.is_free, offer.victims)
 
-    def spot_across(self, offers: Iterable[Offer], ready: Millis, cost: float) -> Placement:
+    def placement_across(self, offers: Iterable[Offer], ready: Millis, cost: float) -> Placement:
         offers = sorted(offers, key=lambda offer: offer.slots.sort_key)
         return Placement(
             tuple(grant(self.job.request, each.slots, each.mask, each.devices) for each in offers),

@@ -42,7 +42,7 @@ class Search(Frozen, frozen=True):
         view, job = self.view, self.job
         if not might_fit(view, view.pool.free, job.shape):
             return None
-        terms = self._terms(view.now + view.stay_of(job), None)
+        terms = self._terms(view.now + view.shortest_stay_of(job), None)
         is_hasty = not (job.min_runtime or job.has_amounts)
         ranked = tuning.HOSTS_RANKED_BY_AMOUNTS if job.has_amounts else tuning.HOSTS_RANKED
         return _best(terms, _free_hosts, 1 if is_hasty else ranked)
@@ -61,7 +61,7 @@ class Search(Frozen, frozen=True):
         return _best(self._terms(NEVER, victims), _hosts_with_victims, None)
 
     def _spare_by(self, ready: Millis) -> Placement | None:
-        until = ready + LAUNCH_ALLOWANCE + self.view.stay_of(self.job)
+        until = ready + LAUNCH_ALLOWANCE + self.view.shortest_stay_of(self.job)
         return _best(self._terms(until, {}), _spare_hosts, tuning.HOSTS_RANKED)
 
     def _terms(self, until: Millis, victims: Mapping[int, Job] | None) -> SearchScope:
@@ -98,9 +98,9 @@ def _best_host(
                 if len(offers) == enough:
                     break
     if len(offers) < 2:
-        return terms.spot_on(offers[0]) if offers else None
+        return terms.placement_on(offers[0]) if offers else None
     rank = rank_of_free if terms.victims is None else rank_of_taken
-    return terms.spot_on(min(offers, key=partial(rank, terms)))
+    return terms.placement_on(min(offers, key=partial(rank, terms)))
 
 
 def _free_hosts(terms: SearchScope, layout: Layout) -> Sources:
@@ -123,9 +123,9 @@ def _hosts_with_victims(terms: SearchScope, layout: Layout) -> Sources:
     for id, victim in (terms.victims or {}).items():
         for host in victim.running.hosts:
             slots = pool.hosts[host]
-            takeable[slots] = takeable.get(slots, slots.spare) | slots.holders[id].mask
+            takeable[slots] = takeable.get(slots, slots.spare) | slots.running[id].mask
     least = 1 if terms.needs.shares_gpus else layout.each
-    numbers = spare.open.hosts_from(least) | spare.lent.hosts_from(least)
+    numbers = spare.unreserved.hosts_from(least) | spare.with_reserved.hosts_from(least)
     numbers |= mask_of([s.number for s, mask in takeable.items() if mask.bit_count() >= least])
     numbers |= spare.shared.hosts_from(1)
     return [indices_of(numbers)] if numbers.bit_count() >= layout.members else []
@@ -140,9 +140,9 @@ def _hosts_of(terms: SearchScope, kind: SlotIndex, layout: Layout) -> Sources:
 
 def _hosts_with_whole(terms: SearchScope, kind: SlotIndex, least: int) -> Iterator[int]:
     """Hosts with enough of the kind: those where it is unreserved, then those that lend it."""
-    yield from kind.open.at_least(least, terms.spreads_hosts)
-    if lent := kind.lent.hosts_from(least) & ~kind.open.hosts_from(least):
-        yield from indices_of(lent & terms.view.lenders(terms.job, terms.until))
+    yield from kind.unreserved.at_least(least, terms.spreads_hosts)
+    if lent := kind.with_reserved.hosts_from(least) & ~kind.unreserved.hosts_from(least):
+        yield from indices_of(lent & terms.view.backfill_hosts(terms.job, terms.until))
 
 
 # MERGED: Which of several hosts' offers is best. In each key, lower is better.
@@ -153,14 +153,16 @@ def rank_of_free(terms: SearchScope, offer: Offer) -> tuple[int, ...]:
     slots = offer.slots
     waste = _waste(terms, offer) if terms.job.has_amounts and terms.job.request.gpus else 0
     nearness = closeness(slots.links, offer.mask) if slots.links else 0
-    return slots.tier, -nearness, slots.claimed > 0, waste, _looseness(terms, offer)
+    return slots.tier, -nearness, slots.reserved_mask > 0, waste, _looseness(terms, offer)
 
 
 def rank_of_taken(terms: SearchScope, offer: Offer) -> tuple[float, int]:
     """A sooner offer may cost more, but only so much."""
     slots, worth = offer.slots, terms.view.policy.scaled(tuning.WAIT_PER_COST)
     cost = offer.cost + tuning.COST_OF_SPARE_LEFT * _looseness(terms, offer)
-    badness = offer.ready + worth * (cost + (tuning.COST_OF_LENT_HOST if slots.claimed else 0))
+    badness = offer.ready + worth * (
+        cost + (tuning.COST_OF_RESERVED_HOST if slots.reserved_mask else 0)
+    )
     return badness, -closeness(slots.links, offer.mask)
 
 
@@ -179,7 +181,7 @@ def _waste(terms: SearchScope, offer: Offer) -> Parts:
         return -rests
     if terms.spreads_hosts:
         return 0
-    supply, held = slots.supply, [s.member for s in slots.holders.values()]
+    supply, held = slots.supply, [s.member for s in slots.running.values()]
 
     def stranded() -> Parts:
         cpus = sum(each.millicpus for each in held) * slots.size // supply.cpus
@@ -198,12 +200,12 @@ def might_fit(view: PoolSnapshot, kind: SlotIndex, shape: Shape) -> bool:
     width, needs = shape
     if kind.shared.total and needs.shares_gpus:
         return True
-    if kind.open.total + kind.lent.total < width:
+    if kind.unreserved.total + kind.with_reserved.total < width:
         return False
     for layout in layouts_of(view.pool, shape):
-        hosts = kind.open.hosts_from(layout.each)
-        if kind.lent.total:
-            hosts |= kind.lent.hosts_from(layout.each)
+        hosts = kind.unreserved.hosts_from(layout.each)
+        if kind.with_reserved.total:
+            hosts |= kind.with_reserved.hosts_from(layout.each)
         if (hosts & layout.hosts).bit_count() >= layout.members:
             return True
     return False
@@ -218,11 +220,14 @@ def longest_stay(view: PoolSnapshot, kind: SlotIndex, shape: Shape) -> Millis:
         return NEVER
     layout = layouts_of(pool, shape)[-1]
     if layout.members > 1:
-        if kind.open.total >= width:
+        if kind.unreserved.total >= width:
             return NEVER
-    elif kind.open.hosts_from(width) and kind.open.total - width >= view.room:
+    elif kind.unreserved.hosts_from(width) and kind.unreserved.total - width >= view.room:
         return NEVER
-    lent = kind.lent.hosts_from(layout.each)
+    lent = kind.with_reserved.hosts_from(layout.each)
     if not lent:
         return 0
-    return max([each.lent_until for each in pool.outlooks() if each.hosts & lent]) - view.now
+    return (
+        max([each.backfill_until for each in pool.reservation_statuses() if each.hosts & lent])
+        - view.now
+    )

@@ -43,7 +43,9 @@ class Candidates:
     def may_promise(self, job: Job) -> bool:
         """A promise ties up GPUs on the standings of hours ago, so only a few are out at once."""
         most = (
-            tuning.MAX_PROMISES if is_gang(self.view.pool, job.shape) else tuning.PROMISES_FOR_ANY
+            tuning.MAX_RESERVATIONS
+            if is_gang(self.view.pool, job.shape)
+            else tuning.MAX_SINGLE_HOST_RESERVATIONS
         )
         return self._promises_out < most
 
@@ -90,13 +92,13 @@ class Candidates:
 
     @cached_property
     def _promises_out(self) -> int:
-        return len([outlook for outlook in self.view.pool.outlooks() if outlook.holders])
+        return len([status for status in self.view.pool.reservation_statuses() if status.victims])
 
 
 def _taking(search: Search, by_budget: Iterator[Runs], beside: Runs) -> Placement | None:
     """In a large pool the first few budgets mostly do. If not, twice as much is put at stake."""
     victims, at_stake = dict(beside), 0
-    enough = max(tuning.SLOTS_AT_STAKE, 2 * search.job.width)
+    enough = max(tuning.SLOTS_IN_FIRST_SEARCH, 2 * search.job.width)
     for runs in by_budget:
         if at_stake > enough:
             if spot := search.taking(victims):

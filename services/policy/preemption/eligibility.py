@@ -20,7 +20,7 @@ def preemption_delay_left(view: PoolSnapshot, job: Job) -> Millis:
     """In a busy pool some run ends every few minutes, and waiting for that spares a victim."""
     if not _is_small_in_a_crowd(view, job):
         return 0
-    return max(0, job.queued_since + view.policy.scaled(tuning.PATIENCE) - view.now)
+    return max(0, job.queued_since + view.policy.scaled(tuning.PREEMPTION_DELAY) - view.now)
 
 
 def equivalence_class(view: PoolSnapshot, job: Job) -> tuple[object, ...]:
@@ -51,7 +51,7 @@ class Eligibility:
         self.account = view.account_of(job)
         self.has_waited_long = view.has_waited(job, tuning.LONG_WAIT)
         is_patient = _is_small_in_a_crowd(view, job) and not self.has_waited_long
-        self.margin = tuning.PATIENT_MARGIN if is_patient else tuning.MARGIN
+        self.margin = tuning.EARLY_MARGIN if is_patient else tuning.MARGIN
         self.is_wide = job.size > self.account.gpus_due  # Such a job can only take turns.
         self.is_neglected = _is_neglected(view, job, tuning.LONG_WAIT)
         self.is_starved = _is_starved(view, job)
@@ -106,7 +106,7 @@ class Eligibility:
     def _has_the_turn(self, other: BudgetAccount) -> bool:
         """Two wide jobs take turns that may be days long, and a standing forgets those too soon."""
         now, job = self.view.now, self.job
-        gain = job.size * job.min_runtime * self.view.gauge(self.account).per_gpu_time
+        gain = job.size * job.min_runtime * self.view.standing_curve(self.account).per_gpu_time
         ours = self.account.use_in_window(now) + min(gain, tuning.MOST_GAIN)
         return ours <= max(1.0, other.use_in_window(now))
 
@@ -122,7 +122,7 @@ class Eligibility:
         So there each side is judged by the use that it would have had by the end of the
         claimant's minimum runtime.
         """
-        gauge, held = self.view.gauge(account), account.committed + gain
+        gauge, held = self.view.standing_curve(account), account.committed + gain
         if is_wide:
             return gauge.past_after(held * self.job.min_runtime, tuning.MOST_GAIN)
         return gauge.standing(held)
@@ -134,7 +134,7 @@ def _is_small_in_a_crowd(view: PoolSnapshot, job: Job) -> bool:
 
 def _is_neglected(view: PoolSnapshot, job: Job, delay: Millis) -> bool:
     """Whether it has waited that long, and its owner has had nothing all the while."""
-    meter = view.pool.ledger.turns.get(job.turn)
+    meter = view.pool.ledger.users.get(job.user_key)
     if meter and (meter.rate or view.now - meter.since < view.policy.scaled(delay)):
         return False
     return view.has_waited(job, delay)
@@ -143,7 +143,7 @@ def _is_neglected(view: PoolSnapshot, job: Job, delay: Millis) -> bool:
 def _is_starved(view: PoolSnapshot, job: Job) -> bool:
     """Where no standing would ever clear the way for a job, time does."""
     if view.has_waited(job, tuning.STARVED_AFTER):
-        past = view.gauge(view.account_of(job)).past
+        past = view.standing_curve(view.account_of(job)).past
         if past < 1 and is_gang(view.pool, job.shape):
             return True
         if past < tuning.FAR_OVER and _is_neglected(view, job, tuning.STARVED_AFTER):

@@ -25,7 +25,7 @@ def place(plan: Plan, job: Job, members: tuple[Member, ...], reason: str) -> Non
     fence_delay = max(0, job.in_contact_until - plan.now) if job.lost_on else 0
     terms = job.min_runtime, job.grace, reason, lease_term, rendezvous, job.lost_on, fence_delay
     plan.make(Place(job.id, job.runs + 1, members, *terms))
-    if any(member.host in plan.cluster.in_care for member in members):
+    if any(member.host in plan.cluster.unhealthy_or_draining for member in members):
         plan.wake(plan.now)  # to plan its way out before the host's maintenance
 
 
@@ -48,9 +48,9 @@ def place_or_reserve(
 
 def preempt_victims(plan: Plan, view: PoolSnapshot, job: Job) -> None:
     """Tell each run in the way to leave, as late as lets them all be gone together."""
-    outlook = view.pool.outlook(job)
-    ready = max(outlook.clear_by, plan.now + outlook.grace)
-    for holder in outlook.holders:
+    status = view.pool.reservation_status(job)
+    ready = max(status.clear_by, plan.now + status.grace)
+    for holder in status.victims:
         if plan.now + holder.grace >= ready:
             preempt(plan, holder, job, reasons.for_preempting(view, holder, job))
 
@@ -58,7 +58,7 @@ def preempt_victims(plan: Plan, view: PoolSnapshot, job: Job) -> None:
 def _rendezvous(cluster: Cluster, now: Millis, host: str) -> Rendezvous:
     """A port that no other run has, if one is near. The time makes each try start elsewhere."""
     ports = range(cluster.config.jobs.first_port, cluster.config.jobs.last_port + 1)
-    start = now + cluster.burst if now == cluster.time else now
+    start = now + cluster.decisions_at_time if now == cluster.time else now
     tried = (ports[(start + step) % len(ports)] for step in range(tuning.PORTS_TRIED))
     return Rendezvous(
         cluster.hosts[host].spec.address or host, min(tried, key=cluster.ports.__getitem__)
@@ -69,32 +69,34 @@ def _rendezvous(cluster: Cluster, now: Millis, host: str) -> Rendezvous:
 
 
 def keep_reservations(plan: Plan, view: PoolSnapshot) -> None:
-    for _, _, job in sorted([(o.start_by, o.job.id, o.job) for o in view.pool.outlooks()]):
+    for _, _, job in sorted(
+        [(o.start_by, o.job.id, o.job) for o in view.pool.reservation_statuses()]
+    ):
         if plan.is_full():
             return
-        outlook = view.pool.outlook(job)
-        if outlook.clear:
-            place(plan, job, job.promise.members, reasons.for_keeping(view, job))
-        elif plan.now > outlook.start_by:
+        status = view.pool.reservation_status(job)
+        if status.clear:
+            place(plan, job, job.reserved.members, reasons.for_keeping(view, job))
+        elif plan.now > status.start_by:
             _promise_again(plan, view, job)
-        elif not outlook.holders:
+        elif not status.victims:
             continue
-        elif not outlook.is_clearing and (spot := _better_spot(plan, view, job)):
+        elif not status.has_stopping_victims and (spot := _better_spot(plan, view, job)):
             place_or_reserve(
                 plan, view, job, spot, reasons.SOONER if spot.is_free else reasons.MOVED
             )
-        elif plan.now + outlook.grace >= outlook.clear_by:
+        elif plan.now + status.grace >= status.clear_by:
             preempt_victims(plan, view, job)
 
 
 def wake_for_reservations(plan: Plan, view: PoolSnapshot) -> None:
-    for outlook in view.pool.outlooks():
-        if outlook.clear:
+    for status in view.pool.reservation_statuses():
+        if status.clear:
             plan.wake(plan.now)
-        elif outlook.holders:
-            plan.wake(min(outlook.clear_by - outlook.grace, outlook.start_by + 1))
+        elif status.victims:
+            plan.wake(min(status.clear_by - status.grace, status.start_by + 1))
         else:
-            plan.wake(outlook.start_by + 1)
+            plan.wake(status.start_by + 1)
 
 
 def end_reservations(jobs: Iterable[Job], because: str) -> Iterator[Unreserve]:
@@ -104,11 +106,11 @@ def end_reservations(jobs: Iterable[Job], because: str) -> Iterator[Unreserve]:
 
 def _promise_again(plan: Plan, view: PoolSnapshot, job: Job) -> None:
     """A fault has broken the promise. The job keeps its right to the runs that were in its way."""
-    pool, victims = view.pool, {run.id: run for run in view.pool.outlook(job).holders}
+    pool, victims = view.pool, {run.id: run for run in view.pool.reservation_status(job).victims}
     in_the_way = (
         holder.job
-        for slots, claim in pool.stakes(job, job.promise.members)
-        for holder in slots.holders.values()
+        for slots, claim in pool.allocations(job, job.reserved.members)
+        for holder in slots.running.values()
         if holder.is_in_way_of(claim) and view.is_overdue(holder.job)
     )
     overdue = min(in_the_way, key=lambda holder: holder.id, default=None)
@@ -119,21 +121,21 @@ def _promise_again(plan: Plan, view: PoolSnapshot, job: Job) -> None:
 
 def _better_spot(plan: Plan, view: PoolSnapshot, job: Job) -> Placement | None:
     """A promise can only get earlier. Just before victims are told, cheaper ones are looked for."""
-    outlook = view.pool.outlook(job)
-    is_due = plan.now + outlook.grace >= outlook.clear_by
-    if not (is_due or plan.is_stirred):
+    status = view.pool.reservation_status(job)
+    is_due = plan.now + status.grace >= status.clear_by
+    if not (is_due or plan.capacity_changed):
         return None
     search = Search(view, job)
     if spot := search.free():
         return spot
     if is_due:
-        claims, in_its_way = Candidates(view), {run.id: run for run in outlook.holders}
+        claims, in_its_way = Candidates(view), {run.id: run for run in status.victims}
         spot = claims.find_among(job, claims.unprotected, beside=in_its_way)
     else:
         spot = search.spare()
-    ready = max(outlook.clear_by, plan.now + outlook.grace)
-    if not spot or spot.ready > min(ready, job.promise.start_by - LAUNCH_ALLOWANCE):
+    ready = max(status.clear_by, plan.now + status.grace)
+    if not spot or spot.ready > min(ready, job.reserved.start_by - LAUNCH_ALLOWANCE):
         return None
-    saving = sum(cost_of(view, run) for run in outlook.holders) - spot.cost
+    saving = sum(cost_of(view, run) for run in status.victims) - spot.cost
     gain = ready - spot.ready + saving * view.policy.scaled(tuning.WAIT_PER_COST)
-    return spot if gain > 0 and spot.members != job.promise.members else None
+    return spot if gain > 0 and spot.members != job.reserved.members else None

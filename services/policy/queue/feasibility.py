@@ -28,11 +28,11 @@ class FeasibilityCache:
     def survey(self) -> QueuesByShape:
         """Call it again after each decision."""
         found, kind = self._queue.by_shape, self._kind
-        if kind and not self._plan.is_stirred:  # With no new room, only an arrival can start.
+        if kind and not self._plan.capacity_changed:  # With no new room, only an arrival can start.
             shapes = {job.shape for job in self._plan.arrivals.values()}
             found = {shape: found[shape] for shape in shapes if shape in found}
         if kind:
-            most = NEVER if kind.shared.total else kind.open.total + kind.lent.total
+            most = NEVER if kind.shared.total else kind.unreserved.total + kind.with_reserved.total
             found = {s: found[s] for s in found if s[0] <= most and self._might_fit(kind, s)}
         self._shapes, self._too_long = set(found), {}
         return found
@@ -41,7 +41,7 @@ class FeasibilityCache:
         self, job: Job, find: Callable[[PoolSnapshot, Job], Placement | None]
     ) -> Placement | None:
         """Where a job found no room, one of its shape that would stay as long finds none either."""
-        shape, stay = job.shape, self._view.stay_of(job)
+        shape, stay = job.shape, self._view.shortest_stay_of(job)
         if stay >= self._too_long.get(shape, NEVER):
             return None
         if (spot := find(self._view, job)) is None:

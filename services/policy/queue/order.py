@@ -60,17 +60,17 @@ def first_of_each_line(view: PoolSnapshot) -> Iterable[Job]:
 
 def place_in_line(view: PoolSnapshot, job: Job) -> int:
     """One more than the jobs ahead of it, as standings are now. The job need not be queued."""
-    pool, own, turn_keys = view.pool, job.turn, view.pool.ledger.turn_keys(view.now)
+    pool, own, user_order = view.pool, job.user_key, view.pool.ledger.user_order(view.now)
     in_order = _by_standing(view, [(name, 0.0) for name in view.cluster.leaves])
     budgets = {name: place for place, (name, _) in enumerate([*in_order, (ROOT, 0.0)])}
-    ours = budgets[own[0]], turn_keys[own]
+    ours = budgets[own[0]], user_order[own]
     order, ahead = view.cluster.queue_orders[own[0]], 0
     for turn, line in chain(pool.budgeted.lines(), pool.unallocated.lines()):
         if turn[0] == own[0] and order is not QueueOrder.TURNS:
             ahead += sum(_KEYS[order](other) < _KEYS[order](job) for other in line.by_rank)
         elif turn == own:
             ahead += bisect_left(line.by_rank, job.rank, key=_rank)
-        elif (budgets[turn[0]], turn_keys[turn]) < ours:
+        elif (budgets[turn[0]], user_order[turn]) < ours:
             ahead += len(line.by_rank)
     return ahead + 1
 
@@ -129,12 +129,12 @@ def _jobs_of(
         for lines, is_deep in own:
             if turn in lines:
                 jobs += _heads(lines[turn], is_deep, order)
-        return sorted(jobs, key=_KEYS[order])[: tuning.JOBS_PER_TURN] if len(jobs) > 1 else jobs
+        return sorted(jobs, key=_KEYS[order])[: tuning.JOBS_PER_USER] if len(jobs) > 1 else jobs
 
     if order is not QueueOrder.TURNS:
         yield from merge(*map(heads, turns), key=_KEYS[order])
         return
-    heapify(keys := list(map(view.pool.ledger.turn_keys(view.now).__getitem__, turns)))
+    heapify(keys := list(map(view.pool.ledger.user_order(view.now).__getitem__, turns)))
     while keys:
         yield from heads(heappop(keys)[1])
 
@@ -145,7 +145,7 @@ def _keys_of(mappings: Iterable[Mapping[K, object]]) -> set[K]:
 
 
 def _heads(line: UserQueue, is_deep: bool, order: QueueOrder) -> list[Job]:
-    jobs, count = line.by_rank, tuning.JOBS_PER_LINE if is_deep else 1
+    jobs, count = line.by_rank, tuning.JOBS_PER_QUEUE if is_deep else 1
     if jobs[0].request.priority != jobs[-1].request.priority and order is QueueOrder.AGE:
         heads = nsmallest(count, jobs, key=_KEYS[order])
     else:
@@ -159,15 +159,15 @@ def _gangs_with_head_start(view: PoolSnapshot, budget: str, gangs: QueuesByShape
         return []
     lines = (line for shelf in gangs.values() if budget in shelf for line in shelf[budget].values())
     firsts = [line.by_rank[0] for line in lines if _has_head_start(view, line.by_rank[0])]
-    turn_keys = view.pool.ledger.turn_keys(view.now)
-    return sorted(firsts, key=lambda job: (turn_keys[job.turn], job.rank))
+    user_order = view.pool.ledger.user_order(view.now)
+    return sorted(firsts, key=lambda job: (user_order[job.user_key], job.rank))
 
 
 def _has_head_start(view: PoolSnapshot, gang: Job) -> bool:
     if gang.runs:
         return False
-    turn = gang.turn
-    meter = view.pool.ledger.turns.get(turn)
+    turn = gang.user_key
+    meter = view.pool.ledger.users.get(turn)
     if meter and meter.recent(view.now) > gang.parts * view.policy.scaled(tuning.HEAD_START_USE):
         return False
     for shelf in view.pool.budgeted.by_shape.values():

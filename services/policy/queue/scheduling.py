@@ -24,7 +24,7 @@ def start_debug_jobs(plan: Plan, view: PoolSnapshot) -> None:
     if not queue:
         return
     openings = FeasibilityCache(plan, view, queue)
-    if not _start_in_lane(plan, view, openings, openings.survey, may_give_up=not plan.is_review):
+    if not _start_in_lane(plan, view, openings, openings.survey, may_give_up=not plan.is_full_pass):
         arrivals = plan.arrivals.values()
         _start_in_lane(plan, view, openings, lambda: queues_of(arrivals, openings.survey()))
 
@@ -39,7 +39,7 @@ def _start_in_lane(
     barred = 0
     for job in _candidates(plan, view, wanted):
         if debug_lane.why_blocked(view, job):
-            if may_give_up and (barred := barred + 1) == tuning.BARRED_JOBS_PASSED:
+            if may_give_up and (barred := barred + 1) == tuning.BLOCKED_DEBUG_JOBS_SKIPPED:
                 return False
         elif spot := openings.fit(job, lambda view, job: Candidates(view).find_in_lane(job)):
             place_or_reserve(plan, view, job, spot, reasons.IN_LANE)
@@ -50,8 +50,8 @@ def _start_in_lane(
 
 def start_by_standing(plan: Plan, view: PoolSnapshot) -> None:
     """Any job may take what is free or spare. It claims more on arrival, and at each review."""
-    queue, is_review = view.pool.budgeted, plan.is_review or not view.is_busy()
-    if not (queue and (is_review or plan.is_stirred or plan.arrivals)):
+    queue, is_full_pass = view.pool.budgeted, plan.is_full_pass or not view.is_busy()
+    if not (queue and (is_full_pass or plan.capacity_changed or plan.arrivals)):
         return
     arrivals = plan.arrivals.values()
     eager = [job for job in arrivals if job.min_runtime and not preemption_delay_left(view, job)]
@@ -61,11 +61,11 @@ def start_by_standing(plan: Plan, view: PoolSnapshot) -> None:
     def wanted() -> QueuesByShape:
         return queues_of(eager, queue.by_shape) | openings.survey() if eager else openings.survey()
 
-    for job in _candidates(plan, view, wanted, queue.by_shape if is_review else None):
+    for job in _candidates(plan, view, wanted, queue.by_shape if is_full_pass else None):
         if not view.account_of(job).due.rate:
             spot = Search(view, job).free()
         elif not (spot := openings.fit(job, find_room)):
-            may_claim = (is_review or job.id in plan.arrivals) and not preemption_delay_left(
+            may_claim = (is_full_pass or job.id in plan.arrivals) and not preemption_delay_left(
                 view, job
             )
             if may_claim and prefers_another_pool(plan, view, job, to_preempt=True):
@@ -77,7 +77,7 @@ def start_by_standing(plan: Plan, view: PoolSnapshot) -> None:
         if spot:
             place_or_reserve(plan, view, job, spot, reasons.for_starting(view, job))
             claims = Candidates(view)
-        elif not (is_review or openings or eager):
+        elif not (is_full_pass or openings or eager):
             return
 
 
@@ -88,7 +88,7 @@ def refill_debug_lane(plan: Plan, view: PoolSnapshot) -> None:
 
 def fill_with_unallocated(plan: Plan, view: PoolSnapshot) -> None:
     pool = view.pool
-    if not pool.unallocated or not (plan.is_stirred or plan.arrivals):
+    if not pool.unallocated or not (plan.capacity_changed or plan.arrivals):
         return
     openings = FeasibilityCache(plan, view, pool.unallocated, pool.free)
     for job in _candidates(plan, view, openings.survey):
@@ -102,12 +102,12 @@ def wake_for_full_pass(plan: Plan, view: PoolSnapshot) -> None:
     """In a quiet pool, where each step is a review, the end of a protection is worth one."""
     pool = view.pool
     if pool.budgeted:
-        plan.wake(plan.next_review)
+        plan.wake(plan.next_full_pass)
     if pool.budgeted and not view.is_busy():
         ends = (
             job.running.protected_until for runs in pool.running.values() for job in runs.values()
         )
-        plan.wake(min((end for end in ends if end > plan.now), default=plan.next_review))
+        plan.wake(min((end for end in ends if end > plan.now), default=plan.next_full_pass))
 
 
 def _candidates(

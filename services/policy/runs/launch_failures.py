@@ -72,7 +72,9 @@ def after_failure(
     avoid = hosts_to_avoid(cluster, job, failed_on)
     # While an untried host could run it, a second failure on one host says nothing new.
     tries = len(set(failed_on)) if avoid else len(failed_on)
-    if not cluster.hosts[end.host].spec.runs_jobs_of(cluster.charter.account_of(job.request.user)):
+    if not cluster.hosts[end.host].spec.runs_jobs_of(
+        cluster.config_state.account_of(job.request.user)
+    ):
         return d.Defer(job.id, now + BACK_OFFS[1], f"{reason}; it waits for a host that can run it")
     if end.exit_code is not None:
         if avoid and tries < MAX_TRIES:

@@ -10,7 +10,7 @@ from tenure.services.policy.runs.run_exit import stop
 
 def lease_waits(cluster: Cluster) -> dict[int, Millis]:
     """By job, when its wait for a lease ends."""
-    jobs = (cluster.jobs[id] for _, id in cluster.alarms)
+    jobs = (cluster.jobs[id] for _, id in cluster.timers)
     return {job.id: job.deferred_until for job in jobs if job.request.lease and job.deferred_until}
 
 
@@ -26,9 +26,9 @@ def keep_lease_waits(plan: Plan, waits: dict[int, Millis], last_decision: Millis
 
 def fire_timers(plan: Plan) -> None:
     """Stop the runs that are past their time limit, and requeue the jobs whose back-off is over."""
-    alarms = plan.cluster.alarms
-    while alarms and alarms[0][0] <= plan.now and not plan.is_full():
-        job = plan.cluster.jobs[alarms[0][1]]
+    timers = plan.cluster.timers
+    while timers and timers[0][0] <= plan.now and not plan.is_full():
+        job = plan.cluster.jobs[timers[0][1]]
         if job.run is not None:
             limit = format_duration(job.request.time_limit or 0)
             plan.make(stop(job, Outcome.TIMED_OUT, f"reached its time limit of {limit}"))
@@ -40,5 +40,5 @@ def fire_timers(plan: Plan) -> None:
 
 
 def wake_for_timers(plan: Plan) -> None:
-    if plan.cluster.alarms:
-        plan.wake(plan.cluster.alarms[0][0])
+    if plan.cluster.timers:
+        plan.wake(plan.cluster.timers[0][0])

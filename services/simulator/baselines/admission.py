@@ -14,7 +14,7 @@ from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.units import amount_of
 from tenure.services.policy.core import decide
-from tenure.services.policy.handlers.admission import admit as judge
+from tenure.services.policy.handlers.admission import admit as admit_job
 from tenure.services.simulator.schedule import JobRecord, RefusedJob
 from tenure.services.simulator.trace import TraceJob
 from tenure.services.simulator.wishes import COLUMNS, NO_WISHES, cells_of
@@ -24,7 +24,7 @@ def admit(cluster: ClusterFile, trace: Sequence[TraceJob]) -> Iterator[JobRecord
     """An answer for each row, as if nothing else were queued."""
     door = _Door(cluster)
     for number, row in enumerate(trace, 1):
-        if isinstance(answer := door.judge(row), str):
+        if isinstance(answer := door.admit_job(row), str):
             yield RefusedJob(row.name, answer)
         else:
             gpus = amount_of(answer.request.gpus * answer.gpu_part)
@@ -40,7 +40,9 @@ def admit_whole(
     for job in admit(cluster, trace):
         if isinstance(job, JobRecord):
             job.gpus, fits = math.ceil(job.row.gpus), is_plain and job.row.wishes is NO_WISHES
-            if not fits and isinstance(why := door.judge(replace(job.row, wishes=NO_WISHES)), str):
+            if not fits and isinstance(
+                why := door.admit_job(replace(job.row, wishes=NO_WISHES)), str
+            ):
                 job = RefusedJob(job.row.name, f"a baseline knows no tiers or needs, and so {why}")
         yield job
 
@@ -53,11 +55,11 @@ class _Door:
         while events:
             events = events[len(decide(self._cluster, 0, events).answers) :]
 
-    def judge(self, row: TraceJob) -> Admit | str:
+    def admit_job(self, row: TraceJob) -> Admit | str:
         if fault := row.find_fault():
             return fault
         if (answer := self._answers.get(request := row.request())) is None:
-            answer = self._answers[request] = judge(self._cluster, request)
+            answer = self._answers[request] = admit_job(self._cluster, request)
         return answer if isinstance(answer, Admit) else answer.reason
 
 

@@ -117,7 +117,7 @@ async def test_a_removed_manager_s_plans_are_called_off_or_marked(lab, lead):
     await make(lead, "set", "language/eval", weight=7, start=LATER)
     await make(lead, "set", "language/pretrain", weight=7, until=LATER)
     await make(lead, "add_people", "language/pretrain", members=["ann"], until=LATER)
-    await until(lambda: 4 in lab.backend.cluster.charter.plans)
+    await until(lambda: 4 in lab.backend.cluster.config_state.plans)
     notes = (await make(lab.admin, "remove_people", "language", managers=["lead"]))["notes"]
     assert ["called off" in note for note in notes] == [True, False, False]
     left = await lead.get("budgets/changes")
@@ -139,7 +139,7 @@ async def test_whoever_decides_from_above_is_told_of_plans_from_below(lab, lead)
 async def test_a_deputy_s_changes_do_not_outlast_their_time(lab, lead):
     deputy = await lab.caller("deputy", Role.RESEARCHER, "vision")
     await make(lab.admin, "add_people", "language", managers=["deputy"], until=LATER)
-    await until(lambda: 2 in lab.backend.cluster.charter.plans)
+    await until(lambda: 2 in lab.backend.cluster.config_state.plans)
     await make(deputy, "set", "language/eval", weight=3, until=LATER - 1)
     assert "time as a manager" in await refusal(deputy, "close", "language/eval", start=MUCH_LATER)
     await refusal(deputy, "add_people", "language/eval", managers=["deputy"])
@@ -169,7 +169,7 @@ async def test_a_budget_that_is_to_leave_takes_no_new_weight_or_plan_along(lab, 
 
 async def test_a_weight_for_a_time_comes_back_by_itself(lab, lead):
     await make(lead, "set", "language/eval", weight=9, until=time.time() + 1.5)
-    await until(lambda: not lab.backend.cluster.charter.plans)
+    await until(lambda: not lab.backend.cluster.config_state.plans)
     assert (await budgets(lab))["language/eval"]["weight"] == 1
     verbs = [each["text"].split()[0] for each in await lead.get("budgets/history", limit=3)]
     assert verbs == ["end", "begin", "plan"]
@@ -177,7 +177,7 @@ async def test_a_weight_for_a_time_comes_back_by_itself(lab, lead):
 
 async def test_a_planned_move_is_told_by_its_old_name_and_its_new(lab, lead):
     await make(lead, "move", "language/eval", to="language/tests", start=time.time() + 1)
-    await until(lambda: not lab.backend.cluster.charter.plans)
+    await until(lambda: not lab.backend.cluster.config_state.plans)
     last, *_ = await lead.get("budgets/history")
     assert last["text"] == "move language/eval to language/tests"
 

@@ -105,7 +105,11 @@ class RandomLab:
 
     def _mend_all(self):
         held = [e.ReleaseRequested(j.id, "operator") for j in self.cluster.live.values() if j.held]
-        return held + [event for name in sorted(self.cluster.in_care) for event in self._mend(name)]
+        return held + [
+            event
+            for name in sorted(self.cluster.unhealthy_or_draining)
+            for event in self._mend(name)
+        ]
 
     def _mend(self, name):
         return [self._verdict(name, Condition.WELL), e.UndrainRequested(name, "operator")]

@@ -102,8 +102,10 @@ class VariedLab(RandomLab):
         return events
 
     def _mend_all(self):
-        uncapped = tuple(replace(each, caps=None) for each in self.cluster.charter.lasting.budgets)
-        config = replace(self.cluster.charter.lasting, budgets=uncapped)
+        uncapped = tuple(
+            replace(each, caps=None) for each in self.cluster.config_state.lasting.budgets
+        )
+        config = replace(self.cluster.config_state.lasting, budgets=uncapped)
         lost = [e.HostJoined(host.spec) for host in self.cluster.hosts.values() if host.lost]
         # No host is grown for unallocated work, so its gangs may never fit.
         gangs = [j for j in self.cluster.live.values() if not j.min_runtime and j.width > 1]
@@ -149,7 +151,7 @@ class VariedLab(RandomLab):
         )
         times = pick((None, None, self.now + HOUR)), pick((None, self.now + 3 * HOUR))
         people = e.PeopleChanged((Person("u3", budgets=(budget,)),), "admin", ("u1",))
-        other = pick((people, e.ChangeCalledOff(self.cluster.charter.last_plan, "u1")))
+        other = pick((people, e.ChangeCalledOff(self.cluster.config_state.last_plan, "u1")))
         return [other, e.BudgetChanged(change, "u1", "", *times)][pick((0, 1, 1)) :]
 
     def _seldom(self):
