@@ -41,7 +41,7 @@ def in_subtree(budget: str, column: ColumnElement[str] = jobs.c.budget) -> Colum
     return (column == budget) | (below == f"{budget}/")
 
 
-class JobHistory:
+class History:
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -13,6 +13,7 @@ from sqlalchemy import Column, ColumnElement, Row, Select, Table, delete, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tenure.projections.accounting.entries import Owner
+from tenure.projections.accounting.utilization import UsageTotals, totals_of
 from tenure.projections.sql.database import Database, upsert
 from tenure.projections.sql.history import in_subtree
 from tenure.projections.sql.tables import (
@@ -24,7 +25,6 @@ from tenure.projections.sql.tables import (
     usage_position,
     usage_series,
 )
-from tenure.projections.state.utilization import Totals, totals_of
 from tenure.schemas.config.cluster import ROOT, is_within, parent_of
 from tenure.schemas.http.reports import LONGEST_PERIOD
 from tenure.schemas.units import DAY, HOUR, Millis
@@ -58,7 +58,7 @@ class RollUps:
         self, samples: Sequence[UsageSampled], log: str, offset: int, now: Millis
     ) -> None:
         async with self._database.write(LOCK) as transaction:
-            by_job: dict[int, Totals] = defaultdict(Totals)
+            by_job: dict[int, UsageTotals] = defaultdict(UsageTotals)
             for sample in await _take_new(transaction, samples, now):
                 for run in sample.runs:
                     by_job[run.job] += totals_of(run)
@@ -91,8 +91,8 @@ class RollUps:
                 await transaction.execute(delete(table).where(condition))
 
 
-def totals_in(row: Any) -> Totals:
-    return Totals(*(getattr(row, name) for name in Totals.__struct_fields__))
+def totals_in(row: Any) -> UsageTotals:
+    return UsageTotals(*(getattr(row, name) for name in UsageTotals.__struct_fields__))
 
 
 async def _take_new(
@@ -118,7 +118,7 @@ async def _pass_to_owners(transaction: AsyncConnection, now: Millis) -> None:
     """The table of jobs may trail the samples, or be empty for a rebuild. Nothing waits for it."""
     rows = (await transaction.execute(_NOW_OWNED)).all()
     for scope in (Scope.USER, Scope.BUDGET):
-        by_name: dict[str, Totals] = defaultdict(Totals)
+        by_name: dict[str, UsageTotals] = defaultdict(UsageTotals)
         for row in rows:
             by_name[getattr(row, scope)] += totals_in(row)
         await _add(transaction, daily_usage.c.name, by_name, scope=scope.value, day=now // DAY)
@@ -128,7 +128,7 @@ async def _pass_to_owners(transaction: AsyncConnection, now: Millis) -> None:
 
 
 async def _add_load(transaction: AsyncConnection, rows: Sequence[Row[Any]], hour: int) -> None:
-    by_owner: dict[Owner, Totals] = defaultdict(Totals)
+    by_owner: dict[Owner, UsageTotals] = defaultdict(UsageTotals)
     for row in rows:
         if row.measured:
             by_owner[Owner(row.pool, row.budget, row.user)] += totals_in(row)
@@ -136,7 +136,7 @@ async def _add_load(transaction: AsyncConnection, rows: Sequence[Row[Any]], hour
         return
     for row in await transaction.execute(select(hourly_load).where(hourly_load.c.hour == hour)):
         if (owner := Owner(row.pool, row.budget, row.user)) in by_owner:
-            by_owner[owner] += Totals(measured=row.measured, load=row.load)
+            by_owner[owner] += UsageTotals(measured=row.measured, load=row.load)
     sums = [
         owner._asdict() | {"hour": hour, "measured": totals.measured, "load": totals.load}
         for owner, totals in by_owner.items()
@@ -145,7 +145,7 @@ async def _add_load(transaction: AsyncConnection, rows: Sequence[Row[Any]], hour
 
 
 async def _add(
-    transaction: AsyncConnection, key: Column[Any], more: Mapping[Any, Totals], **shared: Any
+    transaction: AsyncConnection, key: Column[Any], more: Mapping[Any, UsageTotals], **shared: Any
 ) -> None:
     """`shared` holds the rest of each row: the rest of its key too."""
     table = key.table
@@ -153,7 +153,7 @@ async def _add(
     found = await _among(transaction, select(table).where(*rest_of_key), key, more)
     before = {getattr(row, key.name): totals_in(row) for row in found}
     rows = [
-        {key.name: name} | shared | asdict(before.get(name, Totals()) + totals)
+        {key.name: name} | shared | asdict(before.get(name, UsageTotals()) + totals)
         for name, totals in more.items()
     ]
     await upsert(transaction, table, rows)
@@ -187,7 +187,7 @@ class UsageHistory:
     async def of_job(self, job: int, tasks: int = 1) -> list[UsageView]:
         query = select(job_usage).where(job_usage.c.job.between(job, job + tasks - 1))
         rows = await self._database.read(query)
-        return [sum(map(totals_in, rows), Totals()).view(Scope.JOB, str(job))]
+        return [sum(map(totals_in, rows), UsageTotals()).view(Scope.JOB, str(job))]
 
     async def of_user(self, user: str) -> list[UsageView]:
         totals = (await self._by_name(Scope.USER, daily_usage.c.name == user))[user]
@@ -203,7 +203,7 @@ class UsageHistory:
 
     async def _budgets(self) -> list[UsageView]:
         """In the order of the tree. Each counts its subtree."""
-        tree: dict[str, Totals] = defaultdict(Totals)
+        tree: dict[str, UsageTotals] = defaultdict(UsageTotals)
         for name, totals in (await self._by_name(Scope.BUDGET)).items():
             while name != ROOT:
                 tree[name] += totals
@@ -211,11 +211,13 @@ class UsageHistory:
         names = sorted(tree, key=lambda name: name.split("/"))
         return [tree[name].view(Scope.BUDGET, name) for name in names]
 
-    async def _by_name(self, scope: Scope, *conditions: ColumnElement[bool]) -> dict[str, Totals]:
+    async def _by_name(
+        self, scope: Scope, *conditions: ColumnElement[bool]
+    ) -> dict[str, UsageTotals]:
         query = select(daily_usage).where(
             daily_usage.c.scope == scope.value, daily_usage.c.day >= self._first_day, *conditions
         )
-        found: dict[str, Totals] = defaultdict(Totals)
+        found: dict[str, UsageTotals] = defaultdict(UsageTotals)
         for row in await self._database.read(query):
             found[row.name] += totals_in(row)
         return found

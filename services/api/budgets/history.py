@@ -5,7 +5,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from tenure.projections.sql.history import JobHistory
+from tenure.projections.sql.history import History
 from tenure.projections.state.config import ConfigState
 from tenure.schemas import decisions as d
 from tenure.schemas.config.changes import (
@@ -23,7 +23,7 @@ from tenure.schemas.units import seconds
 _TYPES = [k.__struct_config__.tag for k in get_args(d.AboutConfig) if k is not d.SetPeople]
 
 
-async def changes_within(history: JobHistory, subtree: str) -> list[PastChange]:
+async def changes_within(history: History, subtree: str) -> list[PastChange]:
     """Newest first."""
     past = _past_changes(map(from_json, await history.decisions_of(_TYPES)))
     return [each for each in reversed(past) if is_within(each.budget, subtree)]

@@ -8,7 +8,7 @@ from litestar import Router, delete, get
 from litestar.params import FromPath, FromQuery
 from msgspec.structs import replace
 
-from tenure.projections.sql.history import JobHistory
+from tenure.projections.sql.history import History
 from tenure.projections.sql.store.output import PAGE_BYTES, PAGE_ROWS, Stored
 from tenure.projections.sql.store.output_space import expiry_reason
 from tenure.projections.state.jobs import Job
@@ -158,7 +158,7 @@ async def _worth_reading(backend: Backend, tasks: Sequence[Job], live_too: bool)
     ids = range(tasks[0].id, tasks[-1].id + 1)
     worth = {task.id for task in tasks if live_too and task.ended is None}
     worth |= (await backend.late_output.of(tasks)).keys()
-    worth |= await JobHistory(backend.database).jobs_with_output(ids.start, ids.stop - 1)
+    worth |= await History(backend.database).jobs_with_output(ids.start, ids.stop - 1)
     worth |= (await _gone(backend, tasks)).keys()
     return [task for task in tasks if task.id in worth]
 

@@ -8,10 +8,10 @@ from litestar.params import FromQuery
 from msgspec.structs import replace
 
 from tenure.projections.accounting.usage_ledger import ReportQuery
+from tenure.projections.accounting.utilization import UsageTotals
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.reports import Reporter, first_time, has_known
 from tenure.projections.sql.store.usage import UsageHistory
-from tenure.projections.state.utilization import Totals
 from tenure.schemas.config.cluster import ROOT, is_within
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.reports import (
@@ -101,7 +101,7 @@ async def get_usage(
         return views
     if budget not in (each.name for each in backend.cluster.config.budgets):
         raise NotFound(f"there is no budget {budget!r}. `tenure budgets` lists them.")
-    return [Totals().view(Scope.BUDGET, budget)]
+    return [UsageTotals().view(Scope.BUDGET, budget)]
 
 
 # MERGED: Checks what a report is asked for, and makes few at a time.

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 
 from tenure.projections.runs import RunSummary
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.history import JobFilter, JobHistory
+from tenure.projections.sql.history import History, JobFilter
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.projections.state.jobs import Job
 from tenure.schemas.errors import Unavailable
@@ -42,10 +42,10 @@ class Lookup:
         self._follower = follower
         self._cluster = follower.cluster
         self._database = database
-        self._history = JobHistory(database)
+        self._history = History(database)
         self._no_wait_until = 0.0
 
-    async def history(self, past: Millis | None = None) -> JobHistory:
+    async def history(self, past: Millis | None = None) -> History:
         """SQL, once it holds every step that the fold does, or else all up to the time `past`."""
         step = self._follower.step
         async with patiently("the processor, which keeps the history in SQL,"):
@@ -119,7 +119,7 @@ class Lookup:
         unknown = [key for key in keys if (user, key) not in self._cluster.keys]
         if not (unknown and self._has_forgotten()):
             return found
-        ask = partial(JobHistory.ended_jobs_with_keys, user=user, keys=unknown)
+        ask = partial(History.ended_jobs_with_keys, user=user, keys=unknown)
         if all(key.startswith(RANDOM_KEY_PREFIX) for key in unknown):
             # Such a key is repeated only by a prompt retry, whose job the fold still has.
             return found + (await self._if_possible(ask, self._cluster.ended[0].ended) or [])
@@ -129,7 +129,7 @@ class Lookup:
         """The fold's part is as of the call. What SQL adds has ended, and cannot change."""
         stories = {n: story for n in numbers if (story := self._follower.run_story(job, n))}
         if len(stories) < len(numbers):
-            ask = partial(JobHistory.ended_runs, job=job)
+            ask = partial(History.ended_runs, job=job)
             ended = await (self._if_possible(ask) if or_fewer else ask(await self.history()))
             stories = {story.run: story for story in ended or ()} | stories
         return [stories[number] for number in numbers if number in stories]
@@ -147,12 +147,12 @@ class Lookup:
         remaining = iter(jobs)
         while batch := list(islice(remaining, JOBS_PER_QUERY)):
             ids = [job.id for job in batch if job.runs and not self._recent_run(job)]
-            older = await self._if_possible(partial(JobHistory.last_runs, ids=ids)) if ids else None
+            older = await self._if_possible(partial(History.last_runs, ids=ids)) if ids else None
             for job in batch:
                 yield job, self._recent_run(job) or (older or {}).get(job.id)
 
     async def _if_possible(
-        self, ask: Callable[[JobHistory], Awaitable[T]], past: Millis | None = None
+        self, ask: Callable[[History], Awaitable[T]], past: Millis | None = None
     ) -> T | None:
         """If the processor lags, it is what SQL has so far. One wait in vain serves for a while."""
         if time.monotonic() >= self._no_wait_until:
@@ -172,7 +172,7 @@ class Lookup:
     def _has_forgotten(self) -> bool:
         return len(self._cluster.jobs) < self._cluster.last_job
 
-    async def _forgotten(self) -> JobHistory:
+    async def _forgotten(self) -> History:
         """The fold forgets the oldest first, so there is seldom any need to wait."""
         return await self.history(past=self._cluster.ended[0].ended)
 

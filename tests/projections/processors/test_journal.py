@@ -14,7 +14,7 @@ from tenure.projections.replica import Replica
 from tenure.projections.sql import tables
 from tenure.projections.sql.changes import Changes
 from tenure.projections.sql.database import DatabaseUnavailable
-from tenure.projections.sql.history import JobHistory
+from tenure.projections.sql.history import History
 from tenure.projections.sql.position import WrongDatabase, read_position
 from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.decision_json import from_json
@@ -52,7 +52,7 @@ def assert_holds(log, database, open_database, tmp_path):
     """SQL has each decision of these steps once, and the rows that one pass over them gives."""
 
     async def check(steps):
-        stored = await JobHistory(database).decisions_after(0, 0, None, 10**6)
+        stored = await History(database).decisions_after(0, 0, None, 10**6)
         assert list(map(from_json, stored)) == [each for s in steps for each in s.published()]
         reference = await open_database(tmp_path / "reference.db")
         assert await rebuild(log, reference) == len(steps)

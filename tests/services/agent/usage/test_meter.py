@@ -2,7 +2,7 @@
 
 import pytest
 
-from tenure.projections.state.utilization import totals_of
+from tenure.projections.accounting.utilization import totals_of
 from tenure.schemas.config.health import Usage
 from tenure.schemas.hosts import AssignedRun
 from tenure.schemas.usage import RunUsage, Scope

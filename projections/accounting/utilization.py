@@ -7,7 +7,7 @@ from tenure.schemas.usage import RunUsage, Scope, UsageView
 _LARGEST_SUM = 2**63 - 1  # what SQL holds: no series of samples may stop the processor
 
 
-class Totals(Frozen, frozen=True):
+class UsageTotals(Frozen, frozen=True):
     """GPU time that was `held`; of that, `measured`; and of that, `idle`."""
 
     held: Millis = 0
@@ -18,8 +18,8 @@ class Totals(Frozen, frozen=True):
     peak_gpu_memory: int | None = None
     peak_ram: int | None = None
 
-    def __add__(self, other: "Totals") -> "Totals":
-        return Totals(
+    def __add__(self, other: "UsageTotals") -> "UsageTotals":
+        return UsageTotals(
             _sum(self.held, other.held),
             _sum(self.measured, other.measured),
             _sum(self.idle, other.idle),
@@ -43,10 +43,10 @@ class Totals(Frozen, frozen=True):
         )
 
 
-def totals_of(run: RunUsage) -> Totals:
+def totals_of(run: RunUsage) -> UsageTotals:
     known = [load for load in run.loads if load is not None]
     span = (run.span * run.gpu_part + WHOLE // 2) // WHOLE  # as the time of a whole GPU
-    return Totals(
+    return UsageTotals(
         held=len(run.loads) * span,
         measured=len(known) * span,
         idle=run.idle_gpus * span,
