@@ -1,12 +1,10 @@
-"""What the client takes and gives, and what decisions hold. Read their fields by name."""
+"""The types that the client takes and returns, and the enums and members that decisions hold."""
 
-from tenure.schemas.commands import Command, Container, JobSettings
-from tenure.schemas.config.changes import BudgetChange, Person, Verb
-from tenure.schemas.config.cluster import Budget, Caps, Config, Policy, QueueOrder
-from tenure.schemas.config.health import Condition, Health, Usage
-from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
+from tenure.schemas.config.changes import Person, Verb
+from tenure.schemas.config.cluster import QueueOrder
+from tenure.schemas.config.health import Condition
 from tenure.schemas.decisions import News, Refusal
-from tenure.schemas.hosts import Cause, Device, HostSpec, HostState
+from tenure.schemas.hosts import Cause, Device, HostState
 from tenure.schemas.http.budgets import (
     ChangeResult,
     ConfigView,
@@ -59,54 +57,31 @@ from tenure.schemas.http.reports import (
     Spread,
     Waits,
 )
-from tenure.schemas.jobs import (
-    After,
-    Array,
-    Awaited,
-    Ending,
-    JobRequest,
-    JobState,
-    Member,
-    Outcome,
-    Rendezvous,
-    Span,
-)
-from tenure.schemas.needs import DeviceNeed, Needs, Packing
+from tenure.schemas.jobs import After, Awaited, Ending, JobState, Member, Outcome
+from tenure.schemas.needs import Packing
 from tenure.schemas.usage import PastUse, Scope, UsageView
 
 __all__ = [
     "After",
-    "Array",
     "Awaited",
     "BatchResult",
-    "Budget",
-    "BudgetChange",
     "BudgetSeries",
     "BudgetView",
-    "Caps",
     "CapsRequest",
     "CapsView",
     "Cause",
     "ChangeResult",
     "Changed",
-    "Command",
     "Condition",
-    "Config",
     "ConfigView",
-    "Container",
     "Departure",
     "Device",
-    "DeviceNeed",
     "EditView",
     "Ending",
     "Figures",
     "Grouping",
-    "Health",
-    "HostSpec",
     "HostState",
     "HostView",
-    "JobRequest",
-    "JobSettings",
     "JobState",
     "JobSummary",
     "JobView",
@@ -115,7 +90,6 @@ __all__ = [
     "Link",
     "Me",
     "Member",
-    "Needs",
     "NeedsView",
     "News",
     "NoticeView",
@@ -132,13 +106,9 @@ __all__ = [
     "PersonEntry",
     "PersonView",
     "PlannedChange",
-    "Policy",
-    "PoolConfig",
     "PoolView",
-    "Provider",
     "QueueOrder",
     "Refusal",
-    "Rendezvous",
     "Repairs",
     "Report",
     "Role",
@@ -147,19 +117,15 @@ __all__ = [
     "SeedResult",
     "Series",
     "SetUp",
-    "Span",
     "Spread",
     "Starved",
     "Stream",
     "Submission",
-    "Tier",
     "TierView",
     "TokenView",
-    "Usage",
     "UsageView",
     "Verb",
     "Waits",
     "WaitsFor",
-    "Weight",
     "Why",
 ]
