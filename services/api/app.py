@@ -11,17 +11,17 @@ from litestar.types import Message, Scope
 
 from tenure.schemas.http.jobs import MAX_BODY_BYTES, STEP_HEADER
 from tenure.services.api.backend import Backend
-from tenure.services.api.budgets import routes as delegation
+from tenure.services.api.budgets import routes as budgets
 from tenure.services.api.errors import problem_response
 from tenure.services.api.exec import relay, shells
 from tenure.services.api.hosts import agents
-from tenure.services.api.hosts import routes as cluster
-from tenure.services.api.jobs import controls, listing, output
-from tenure.services.api.limits import InFlight, WriteQuotas
+from tenure.services.api.hosts import routes as hosts
+from tenure.services.api.jobs import controls, listing, output, submissions
+from tenure.services.api.limits import InFlight
 from tenure.services.api.monitoring import journal, reports
 from tenure.services.api.monitoring import routes as monitoring
 from tenure.services.api.pages import public
-from tenure.services.api.pages import routes as routing
+from tenure.services.api.pages import routes as pages
 from tenure.services.api.request import Call, guard
 from tenure.services.api.users import people, tokens
 from tenure.services.web.assets import CONTENT_SECURITY_POLICY
@@ -32,37 +32,17 @@ _FOR_BROWSERS = (
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"x-content-type-options", b"nosniff"),
 )
+_PROBLEM = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+_ERROR = {
+    "description": "An error, with its cause and its remedy.",
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
 
 
-def _routes() -> list[Any]:
-    parts = (
-        listing,
-        controls,
-        output,
-        cluster,
-        delegation,
-        people,
-        reports,
-        monitoring,
-        journal,
-        tokens,
-        agents,
-        relay,
-        shells,
-    )
-    v1 = Router(
-        "/v1",
-        route_handlers=[each.router for each in parts],
-        guards=[guard],
-        security=[{"token": []}],
-    )
-    return [v1, monitoring.health, monitoring.metrics, openapi]
-
-
-def build_app(backend: Backend) -> Litestar:
+def build_app(backend: Backend, monitors: monitoring.Monitoring) -> Litestar:
     return Litestar(
-        [*_routes(), public.router, routing.router],
-        state=State({"backend": backend, "write_quotas": WriteQuotas()}),
+        [*_routes(), public.router, pages.router],
+        state=State({"backend": backend, "monitoring": monitors, "relay": relay.Relay()}),
         request_class=Call,
         middleware=[InFlight().middleware, backend.open_requests.middleware],
         request_max_body_size=MAX_BODY_BYTES,
@@ -74,14 +54,19 @@ def build_app(backend: Backend) -> Litestar:
     )
 
 
-@get("/openapi.json", include_in_schema=False)
-async def openapi() -> dict[str, Any]:
-    return _document()
-
-
-@cache
-def _document() -> dict[str, Any]:
-    return describe(_routes())
+def _routes() -> list[Any]:
+    modules = (
+        *(submissions, listing, controls, output),
+        *(budgets, hosts, agents, relay, shells),
+        *(people, tokens, monitoring, reports, journal),
+    )
+    v1 = Router(
+        "/v1",
+        route_handlers=[each.router for each in modules],
+        guards=[guard],
+        security=[{"token": []}],
+    )
+    return [v1, monitoring.health, monitoring.metrics, openapi]
 
 
 async def _add_headers(message: Message, scope: Scope) -> None:
@@ -93,16 +78,13 @@ async def _add_headers(message: Message, scope: Scope) -> None:
         message["headers"] = [*own, *fresh, (STEP_HEADER.encode(), b"%d" % step), *_FOR_BROWSERS]
 
 
-# MERGED: The OpenAPI document, drawn from the routes' own types and docstrings.
-
-_PROBLEM = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
-_ERROR = {
-    "description": "An error, with its cause and its remedy.",
-    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}},
-}
+@get("/openapi.json", include_in_schema=False)
+async def openapi() -> dict[str, Any]:
+    return _document()
 
 
-def describe(routes: list[Any]) -> dict[str, Any]:
+@cache
+def _document() -> dict[str, Any]:
     bearer = spec.SecurityScheme(type="http", scheme="bearer")
     config = OpenAPIConfig(
         title="Tenure",
@@ -112,7 +94,7 @@ def describe(routes: list[Any]) -> dict[str, Any]:
         operation_id_creator=lambda route, method, path: route.handler_name,
         components=spec.Components(security_schemes={"token": bearer}),
     )
-    app = Litestar(routes, request_class=Call, openapi_config=config, logging_config=None)
+    app = Litestar(_routes(), request_class=Call, openapi_config=config, logging_config=None)
     document = app.openapi_schema.to_schema()
     document["components"]["schemas"]["Problem"] = _PROBLEM
     for operations in document["paths"].values():

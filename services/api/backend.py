@@ -1,8 +1,7 @@
 """All that the routes of one API share."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection
-
-from msgspec.structs import replace
 
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.environments import Environments
@@ -10,24 +9,17 @@ from tenure.projections.sql.store.output import Output
 from tenure.projections.sql.store.shells import Shells
 from tenure.projections.sql.store.tokens import Sessions, Tokens
 from tenure.projections.state.cluster import Cluster
-from tenure.projections.state.jobs import Job
-from tenure.schemas.http.jobs import JobView, TokenView
 from tenure.services.api.auth.authentication import Authenticator, OpenRequests
 from tenure.services.api.auth.credentials import RunTokens, SignIns
-from tenure.services.api.auth.roles import Action, reaches
-from tenure.services.api.exec.relay import Relay
-from tenure.services.api.jobs.views import Views, as_whole
-from tenure.services.api.limits import Throttle
-from tenure.services.api.monitoring.lag import LagWatch
-from tenure.services.api.monitoring.metrics import Metrics
-from tenure.services.api.monitoring.reports import Reports
-from tenure.services.api.monitoring.starvation import StarvationWatch
+from tenure.services.api.limits import Throttle, WriteQuotas
 from tenure.services.api.replica.follower import Follower
 from tenure.services.api.replica.late_output import LateOutputs
-from tenure.services.api.replica.lookup import Lookup, Named
+from tenure.services.api.replica.lookup import Lookup
 from tenure.services.api.replica.notifier import Bell
 from tenure.services.api.replica.point_in_time import Hindsight
 from tenure.services.api.replica.write_path import Asker, UsageBatches
+
+REPORTS_AT_ONCE = 2  # Each holds a database connection, and other routes need theirs.
 
 
 class Backend:
@@ -39,18 +31,15 @@ class Backend:
         self.asker = Asker(follower)
         self.usage = UsageBatches(self.asker, follower.cluster)
         self.lookup = Lookup(follower, database)
-        self.reports = Reports(follower, self.lookup, database)
         self.hindsight = Hindsight(follower.log)
-        self.starvation = StarvationWatch(follower, database)
-        self.lag = LagWatch(follower, database)
-        self.metrics = Metrics(follower, self.lag, self.starvation)
         self.throttle = Throttle()
+        self.write_quotas = WriteQuotas()
+        self.report_slots = asyncio.Semaphore(REPORTS_AT_ONCE)
         self.tokens = Tokens(database)
         self.environments = Environments(database)
         self.output = Output(database)
         self.late_output = LateOutputs(follower, self.lookup)
         self.shells = Shells(database)
-        self.relay = Relay()
         # `tenure up` sets this, since it can look up the accounts of its own hosts.
         self.require_account: Callable[[Cluster, str], Awaitable[None]] | None = None
         self.run_tokens = RunTokens(follower, database)
@@ -63,16 +52,6 @@ class Backend:
         self.authenticator.forget_all()
         self.open_requests.cut(tokens)
 
-    def views(self) -> Views:
-        """Of this moment: do not use them once the follower has moved on."""
-        return Views(self.cluster, self.follower.now())
-
-    async def view(self, named: Named, token: TokenView) -> JobView:
-        if not named.is_array:
-            return await self.job_view(named.first, token)
-        private = reaches(token, Action.READ_PRIVATE, named.first.request.user)
-        return as_whole(replace(self.views().job(named.telling, (), private), run=0), named.jobs)
-
     def live_shells(self) -> dict[tuple[str, str], int]:
         """The jobs that are shells, by user and name."""
         return {
@@ -80,7 +59,3 @@ class Backend:
             for job in self.cluster.live.values()
             if (command := job.request.command) and command.shell
         }
-
-    async def job_view(self, job: Job, token: TokenView) -> JobView:
-        runs = await self.lookup.runs_until_now(job)
-        return self.views().job(job, runs, reaches(token, Action.READ_PRIVATE, job.request.user))

@@ -21,6 +21,17 @@ READING_PER_SECOND = 0.5  # in seconds of the API's time
 READING_IN_A_BURST = 5.0
 LEAST_SWEEP = 10_000
 
+BYTES_PER_DAY = 1024**3
+BYTES_IN_A_BURST = 512 * 1024**2
+BYTES_PER_RECORD = 256  # besides its own: its framing, and the decision that answers it
+
+MAX_OPEN_REQUESTS = 4096
+MAX_HELD_BYTES = 8 * MAX_BODY_BYTES
+BUFFERED_BYTES = 64 * 1024  # A smaller response goes into the socket's buffer at once.
+
+PAYER = "tenure.payer"  # in a request's state: the allowance that its work is taken from
+_REQUEST = "tenure.in_flight"  # in a request's state
+
 
 class Allowance:
     """A token bucket. It keeps only the time at which it will be full again."""
@@ -79,14 +90,7 @@ def _refusal(excess: str, wait: float) -> Throttled:
     )
 
 
-# MERGED: Limits the bytes that one caller adds to the log and to the stored environments.
-# MERGED:
-# MERGED: The journal keeps every event for ever, refused ones too, so a limit on the number of requests
-# MERGED: would still let one script fill the disk in minutes.
-
-BYTES_PER_DAY = 1024**3
-BYTES_IN_A_BURST = 512 * 1024**2
-BYTES_PER_RECORD = 256  # besides its own: its framing, and the decision that answers it
+_quota: ContextVar[Allowance | None] = ContextVar("quota", default=None)
 
 
 class WriteQuotas:
@@ -107,9 +111,6 @@ class WriteQuotas:
         _quota.set(None if token.role is Role.ADMIN else self._quotas[key])
 
 
-_quota: ContextVar[Allowance | None] = ContextVar("quota", default=None)
-
-
 def charge(records: Collection[bytes]) -> None:
     """Call it before writing them. It raises `Throttled` once the quota is used up."""
     if (quota := _quota.get()) is None or not records:
@@ -123,17 +124,6 @@ def charge(records: Collection[bytes]) -> None:
             wait,
         )
     quota.spend(sum(map(len, records)) + BYTES_PER_RECORD * len(records), now)
-
-
-# MERGED: Limits what one caller's open requests hold of an API: connections, and bodies in memory.
-# MERGED:
-# MERGED: The throttle limits how often requests begin. This limits those that have not ended.
-
-MAX_OPEN_REQUESTS = 4096
-MAX_HELD_BYTES = 8 * MAX_BODY_BYTES
-BUFFERED_BYTES = 64 * 1024  # A smaller response goes into the socket's buffer at once.
-
-_REQUEST = "tenure.in_flight"  # in a request's state
 
 
 @dataclass(slots=True)

@@ -16,7 +16,7 @@ from tenure.services.api.auth.credentials import PROOF_HEADER, session_secret
 from tenure.services.api.auth.roles import Action, as_of_now, require_reach, require_role
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import Unserved
-from tenure.services.api.transport import PAYER
+from tenure.services.api.limits import PAYER
 
 _NOT_IN_QUERY = frozenset({"request", "data"})
 
@@ -57,7 +57,7 @@ async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandle
     limits.admit(call.scope, token, host)
     # Each of an agent's routes has its own quota, so that no flood of reports stops heartbeats.
     kind = call.scope["path_template"] if action is Action.BE_AGENT else action
-    call.app.state.write_quotas.charge_to(token, kind)
+    backend.write_quotas.charge_to(token, kind)
 
     known = route.parsed_fn_signature.parameters.keys() - _NOT_IN_QUERY - call.path_params.keys()
     if unknown := call.query_params.keys() - known:

@@ -3,13 +3,9 @@
 import asyncio
 import logging
 import socket
-import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Any
-
-import uvicorn
 
 from tenure.projections.replica import Replica
 from tenure.projections.retrying import retrying
@@ -17,24 +13,26 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.projections.state.assignment import heartbeat_gap
 from tenure.schemas.avro.codec import USAGE_EVENTS
-from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import API_HEARTBEAT
-from tenure.schemas.http.exec_stream import MAX_FRAME_BYTES
 from tenure.schemas.units import SECOND, Millis, seconds
 from tenure.services.api.app import build_app
 from tenure.services.api.backend import Backend
+from tenure.services.api.monitoring.routes import Monitoring
 from tenure.services.api.replica.follower import Follower
-from tenure.services.api.transport import App, BoundedHeads, metered
+from tenure.services.api.transport import Tls, metered, serving
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
-KEEP_ALIVE_SECONDS = 75
+INTERVAL_SECONDS = 3600
+LONGEST_GAP = 5 * SECOND  # so that a shorter `host_lost_after` soon takes effect
 
-Tls = tuple[str | Path, str | Path]  # a certificate and its key
+logger = logging.getLogger(__name__)
 
 
 class ApiServer:
     backend: Backend
+    monitoring: Monitoring
     """There once `ready` is set."""
 
     def __init__(
@@ -59,12 +57,13 @@ class ApiServer:
         """Catch up with the journal, then serve for ever. The socket stays the caller's."""
         follower = await retrying(self._caught_up)
         self.backend = Backend(follower, self._database)
-        self.backend.lag.processor_fault = self._processor_fault
-        app = metered(build_app(self.backend), self.backend.metrics)
-        async with _serving(app, self._socket, self._tls):
+        self.monitoring = Monitoring(self.backend)
+        self.monitoring.lag.processor_fault = self._processor_fault
+        app = metered(build_app(self.backend, self.monitoring), self.monitoring.metrics)
+        async with serving(app, self._socket, self._tls):
             chores = [
                 asyncio.create_task(expire_for_ever(self.backend)),
-                asyncio.create_task(self.backend.lag.run()),
+                asyncio.create_task(self.monitoring.lag.run()),
                 asyncio.create_task(send_heartbeats(follower, self.backend.tokens.version)),
                 asyncio.create_task(self.backend.open_requests.follow_other_apis()),
             ]
@@ -85,62 +84,14 @@ class ApiServer:
         return follower
 
 
-@asynccontextmanager
-async def _serving(app: App, sock: socket.socket, tls: Tls | None) -> AsyncIterator[None]:
-    """Uvicorn without its main loop, which takes over signals and wakes ten times a second."""
-    server = uvicorn.Server(config := _config(app, tls))
-    server.lifespan = config.lifespan_class(config)
-    # Connections inherit this. Without it, a body waits 40 ms behind its headers.
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    await server.startup([sock.dup()])
-    try:
-        yield
-    finally:
-        for listener in server.servers:
-            listener.close()
-        for connection in list(server.server_state.connections):
-            connection.transport.abort()  # A client retries, at another API if there is one.
-        await asyncio.sleep(0)  # Requests learn that they are cut off, and then end quietly.
-        for request in server.server_state.tasks:
-            request.cancel()
-        await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
-
-
-def _config(app: App, tls: Tls | None) -> uvicorn.Config:
-    async def cancellable(scope: Any, receive: Any, send: Any) -> None:
-        with suppress(asyncio.CancelledError):  # Uvicorn would log each as a fault.
-            await app(scope, receive, send)
-
-    certificate, key = tls or (None, None)
-    config = uvicorn.Config(
-        cancellable,
-        http=BoundedHeads,
-        ws="websockets-sansio",
-        ws_per_message_deflate=False,
-        ws_max_size=MAX_FRAME_BYTES,
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        ssl_certfile=certificate,
-        ssl_keyfile=key,
-    )
-    try:
-        config.load()
-    except (ssl.SSLError, OSError) as error:
-        raise BadInput(
-            f"cannot serve TLS with {certificate} and {key}: {error}. "
-            "Give a certificate and its own key, both in PEM."
-        ) from error
-    return config
-
-
-# MERGED: Deletes from the store what has been kept for its stated time.
-
-INTERVAL_SECONDS = 3600
-
-logger = logging.getLogger(__name__)
+async def send_heartbeats(follower: Follower, read_tokens: Callable[[], Awaitable[object]]) -> None:
+    """An API that cannot read the tokens turns agents away, sooner or later."""
+    while True:
+        with suppress(Unavailable):
+            await read_tokens()
+            await follower.log.append(Topic.USAGE, [USAGE_EVENTS.encode(API_HEARTBEAT)])
+        gap = heartbeat_gap(follower.cluster.config.policy)
+        await asyncio.sleep(seconds(min(gap, LONGEST_GAP)))
 
 
 async def expire_for_ever(backend: Backend) -> None:
@@ -170,18 +121,3 @@ async def _is_behind(backend: Backend) -> bool:
     untaken = follower.log.read(Topic.JOBS, follower.replica.inputs.get(Topic.JOBS, 0))
     async with aclosing(untaken) as batches:
         return await anext(batches, None) is not None
-
-
-# MERGED: Tells the leader that an API can serve agents. While none can, no host is blamed for silence.
-
-LONGEST_GAP = 5 * SECOND  # so that a shorter `host_lost_after` soon takes effect
-
-
-async def send_heartbeats(follower: Follower, read_tokens: Callable[[], Awaitable[object]]) -> None:
-    """An API that cannot read the tokens turns agents away, sooner or later."""
-    while True:
-        with suppress(Unavailable):
-            await read_tokens()
-            await follower.log.append(Topic.USAGE, [USAGE_EVENTS.encode(API_HEARTBEAT)])
-        gap = heartbeat_gap(follower.cluster.config.policy)
-        await asyncio.sleep(seconds(min(gap, LONGEST_GAP)))

@@ -1,21 +1,125 @@
 """Wraps every HTTP request: refuses a body that is too large, times it, and bills its work."""
 
 import asyncio
+import socket
+import ssl
 import time
 import types
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
+import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from tenure.schemas.errors import BadInput
+from tenure.schemas.http.exec_stream import MAX_FRAME_BYTES
 from tenure.schemas.http.jobs import MAX_BODY_BYTES, Problem
 from tenure.services.api.errors import TOO_LARGE
+from tenure.services.api.limits import PAYER
 from tenure.services.api.monitoring.metrics import Metrics
 
-PAYER = "tenure.payer"  # in a request's state: the allowance that its work is taken from
+KEEP_ALIVE_SECONDS = 75
+MAX_HEAD_BYTES = 128 * 1024
+HEAD_SECONDS = 75
+
 
 App = Callable[[Any, Any, Any], Coroutine[Any, Any, None]]
+Tls = tuple[str | Path, str | Path]  # a certificate and its key
+
+
+@asynccontextmanager
+async def serving(app: App, sock: socket.socket, tls: Tls | None) -> AsyncIterator[None]:
+    """Uvicorn without its main loop, which takes over signals and wakes ten times a second."""
+    server = uvicorn.Server(config := _config(app, tls))
+    server.lifespan = config.lifespan_class(config)
+    # Connections inherit this. Without it, a body waits 40 ms behind its headers.
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    await server.startup([sock.dup()])
+    try:
+        yield
+    finally:
+        for listener in server.servers:
+            listener.close()
+        for connection in list(server.server_state.connections):
+            connection.transport.abort()  # A client retries, at another API if there is one.
+        await asyncio.sleep(0)  # Requests learn that they are cut off, and then end quietly.
+        for request in server.server_state.tasks:
+            request.cancel()
+        await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
+
+
+def _config(app: App, tls: Tls | None) -> uvicorn.Config:
+    async def cancellable(scope: Any, receive: Any, send: Any) -> None:
+        with suppress(asyncio.CancelledError):  # Uvicorn would log each as a fault.
+            await app(scope, receive, send)
+
+    certificate, key = tls or (None, None)
+    config = uvicorn.Config(
+        cancellable,
+        http=BoundedHeads,
+        ws="websockets-sansio",
+        ws_per_message_deflate=False,
+        ws_max_size=MAX_FRAME_BYTES,
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+    )
+    try:
+        config.load()
+    except (ssl.SSLError, OSError) as error:
+        raise BadInput(
+            f"cannot serve TLS with {certificate} and {key}: {error}. "
+            "Give a certificate and its own key, both in PEM."
+        ) from error
+    return config
+
+
+class BoundedHeads(HttpToolsProtocol):
+    _head_bytes: int | None = 0  # None once the head is whole, and until its body is too
+    _head_deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._set_deadline()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._clear_deadline()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+        super().data_received(data)
+        if not self._head_bytes:
+            return
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self.send_400_response(f"the headers are over {MAX_HEAD_BYTES:,} bytes. Send less.")
+        elif self._head_deadline is None:
+            self._set_deadline()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        self._clear_deadline()
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
+
+    def _set_deadline(self) -> None:
+        self._head_deadline = self.loop.call_later(HEAD_SECONDS, self.transport.abort)
+
+    def _clear_deadline(self) -> None:
+        if self._head_deadline is not None:
+            self._head_deadline.cancel()
+            self._head_deadline = None
 
 
 def metered(app: App, metrics: Metrics) -> App:
@@ -71,52 +175,3 @@ def _billed(work: Coroutine[Any, Any, None], scope: Any) -> Generator[Any, None,
             error = yield awaited
         except BaseException as thrown:  # A cancellation is the work's to handle.
             error = thrown
-
-
-# MERGED: Limits the size of a request's line and headers, and the time that they take to come.
-# MERGED:
-# MERGED: Uvicorn limits neither, and both come before any token can be checked.
-
-MAX_HEAD_BYTES = 128 * 1024
-HEAD_SECONDS = 75
-
-
-class BoundedHeads(HttpToolsProtocol):
-    _head_bytes: int | None = 0  # None once the head is whole, and until its body is too
-    _head_deadline: asyncio.TimerHandle | None = None
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._set_deadline()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._clear_deadline()
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-        super().data_received(data)
-        if not self._head_bytes:
-            return
-        if self._head_bytes > MAX_HEAD_BYTES:
-            self.send_400_response(f"the headers are over {MAX_HEAD_BYTES:,} bytes. Send less.")
-        elif self._head_deadline is None:
-            self._set_deadline()
-
-    def on_headers_complete(self) -> None:
-        self._head_bytes = None
-        self._clear_deadline()
-        super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        self._head_bytes = 0
-        super().on_message_complete()
-
-    def _set_deadline(self) -> None:
-        self._head_deadline = self.loop.call_later(HEAD_SECONDS, self.transport.abort)
-
-    def _clear_deadline(self) -> None:
-        if self._head_deadline is not None:
-            self._head_deadline.cancel()
-            self._head_deadline = None

@@ -33,9 +33,6 @@ class Teams(dict[str, Team]):
         return self.get(name) or Team(name, name[:1].upper(), "gone")
 
 
-# MERGED: Budgets in the order of their tree, each with its use as a part of what all were due.
-
-
 class Row(NamedTuple):
     """`used` and `due` are parts of the pool's time in the window."""
 

@@ -54,8 +54,6 @@ def _environment() -> Environment:
     return environment
 
 
-# MERGED: How the pages write times, numbers and their own addresses. What is unknown is a dash.
-
 UNKNOWN = "\N{EN DASH}"
 
 

@@ -14,8 +14,9 @@ from tenure.schemas.events import HostJoined
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.http.jobs import Role, TokenView
 from tenure.services.api import limits
+from tenure.services.api.limits import PAYER
 from tenure.services.api.replica import follower
-from tenure.services.api.transport import PAYER, metered
+from tenure.services.api.transport import metered
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.events import send
 from tests.support.api import running_lab
@@ -35,11 +36,11 @@ async def measure_scrapes(lab):
     for _ in range(JOBS // ARRAY):
         await lab.admin.submit(budget="vision", gpus=4, array=f"1-{ARRAY}")
     await lab.admin.get("decisions")  # The processor shares this thread, and must be done.
-    print(f"a scrape that reckons starvation: {await cpu_seconds(lab.backend.metrics.text):.3f} s")
-    print(f"any other: {await cpu_seconds(lab.backend.metrics.text, 10):.3f} s")
+    print(f"a first scrape: {await cpu_seconds(lab.server.monitoring.metrics.text):.3f} s")
+    print(f"any other: {await cpu_seconds(lab.server.monitoring.metrics.text, 10):.3f} s")
 
 
-async def measure_metering(backend):
+async def measure_metering(backend, metrics):
     limits.REQUESTS_IN_A_BURST = REQUESTS
     for id, method in enumerate(("POST", "GET"), 1000):
         token = TokenView(id, "someone", Role.RESEARCHER, (), 0)
@@ -49,7 +50,7 @@ async def measure_metering(backend):
             scope["state"][PAYER] = backend.throttle.admit(token, None, scope["method"])
             await send({"type": "http.response.start", "status": 200})
 
-        request = partial(metered(app, backend.metrics), scope, None, discard)
+        request = partial(metered(app, metrics), scope, None, discard)
         print(f"metering a {method}: {await cpu_seconds(request, REQUESTS) * 1e6:.1f} microseconds")
 
 
@@ -61,7 +62,7 @@ async def main(folder):
     follower.PATIENCE_SECONDS = 600
     log, database = await EmbeddedLog.open(folder / "log"), await Database.open(f"{folder}/sql")
     async with running_lab(log, database) as lab:
-        await measure_metering(lab.backend)
+        await measure_metering(lab.backend, lab.server.monitoring.metrics)
         await measure_scrapes(lab)
     await database.close()
     await log.close()

@@ -28,6 +28,9 @@ UNKNOWN_TOKEN = (
 )
 
 
+_DEADLINE = "token deadline"
+
+
 class _Seen(NamedTuple):
     token: TokenView
     confirmed: float
@@ -101,11 +104,6 @@ class Authenticator:
         if self._version is None or now - self._version.asked >= CACHED_SECONDS:
             self._version = _Version(asyncio.create_task(self._tokens.version()), now)
         return self._version
-
-
-# MERGED: Ends a long poll or a relayed line as soon as its token expires or is revoked.
-
-_DEADLINE = "token deadline"
 
 
 class OpenRequests:

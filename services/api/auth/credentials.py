@@ -15,6 +15,12 @@ from tenure.services.api.errors import Forbidden, Unauthenticated
 from tenure.services.api.replica.follower import Follower
 
 PREFIX = "tenure_run."  # No person's token holds a dot.
+LINK_PREFIX = "tenure_link."  # No person's token holds a dot.
+SESSION_PREFIX = "tenure_session."
+
+SESSION_LIFETIME = 7 * DAY
+PROOF_HEADER = "tenure-proof"
+
 _FORM = re.compile(
     r"(?P<claim>(?P<job>[0-9]{1,18})\.(?P<run>[0-9]{1,9})(\.(?P<start>[0-9]{1,18}))?)\.[0-9a-f]+"
 )
@@ -73,18 +79,6 @@ class RunTokens:
         if job is None or job.run is None or job.run.number != run or job.run.start not in starts:
             return None
         return TokenView(0, job.request.user, Role.RESEARCHER, (), seconds(job.run.start), job=id)
-
-
-# MERGED: How a browser comes to stand for a token without keeping it.
-# MERGED:
-# MERGED: A browser sends a cookie to every port of its host, and users run their own servers on localhost.
-# MERGED: So a session has two halves, and each is useless alone: a cookie, which no script can read, and a
-# MERGED: proof, which only scripts of the dashboard's own origin can read, and which they send as a header.
-
-SESSION_LIFETIME = 7 * DAY
-PROOF_HEADER = "tenure-proof"
-LINK_PREFIX = "tenure_link."  # No person's token holds a dot.
-SESSION_PREFIX = "tenure_session."
 
 
 def session_secret(cookie: str, proof: str) -> str:

@@ -49,110 +49,53 @@ class Reach(Enum):
 
 ALL, SUBTREE, OWN = Reach
 
-_EVERY_PERSON = {
-    shown_command.LOOK: ALL,
-    shown_command.LIST_TOKENS: OWN,
-    shown_command.REVOKE_TOKENS: OWN,
-}
+_EVERY_PERSON = {Action.LOOK: ALL, Action.LIST_TOKENS: OWN, Action.REVOKE_TOKENS: OWN}
 
-shown_command: dict[Role, dict[shown_command, Reach]] = {
-    Role.ADMIN: dict.fromkeys(shown_command, ALL)
-    | {shown_command.ENTER: OWN},  # It is to be that person.
+RIGHTS: dict[Role, dict[Action, Reach]] = {
+    Role.ADMIN: dict.fromkeys(Action, ALL) | {Action.ENTER: OWN},  # It is to be that person.
     Role.MANAGER: {
         **_EVERY_PERSON,
-        shown_command.DELEGATE: SUBTREE,
-        shown_command.SUBMIT: OWN,
-        shown_command.CANCEL: SUBTREE,
-        shown_command.HOLD: SUBTREE,
-        shown_command.REQUEUE: SUBTREE,
-        shown_command.CHANGE: OWN,
-        shown_command.READ_PRIVATE: OWN,
-        shown_command.DELETE_OUTPUT: OWN,
-        shown_command.ENTER: OWN,
+        Action.DELEGATE: SUBTREE,
+        Action.SUBMIT: OWN,
+        Action.CANCEL: SUBTREE,
+        Action.HOLD: SUBTREE,
+        Action.REQUEUE: SUBTREE,
+        Action.CHANGE: OWN,
+        Action.READ_PRIVATE: OWN,
+        Action.DELETE_OUTPUT: OWN,
+        Action.ENTER: OWN,
     },
     Role.RESEARCHER: {
         **_EVERY_PERSON,
-        shown_command.SUBMIT: OWN,
-        shown_command.CANCEL: OWN,
-        shown_command.HOLD: OWN,
-        shown_command.REQUEUE: OWN,
-        shown_command.CHANGE: OWN,
-        shown_command.READ_PRIVATE: OWN,
-        shown_command.DELETE_OUTPUT: OWN,
-        shown_command.ENTER: OWN,
+        Action.SUBMIT: OWN,
+        Action.CANCEL: OWN,
+        Action.HOLD: OWN,
+        Action.REQUEUE: OWN,
+        Action.CHANGE: OWN,
+        Action.READ_PRIVATE: OWN,
+        Action.DELETE_OUTPUT: OWN,
+        Action.ENTER: OWN,
     },
     Role.OPERATOR: {
         **_EVERY_PERSON,
-        shown_command.DRAIN: ALL,
-        shown_command.RECLAIM: ALL,
-        shown_command.REMOVE_HOSTS: ALL,
-        shown_command.HOLD: ALL,
-        shown_command.OVERRULE: ALL,
+        Action.DRAIN: ALL,
+        Action.RECLAIM: ALL,
+        Action.REMOVE_HOSTS: ALL,
+        Action.HOLD: ALL,
+        Action.OVERRULE: ALL,
     },
     Role.AUDITOR: {
         **_EVERY_PERSON,
-        shown_command.READ_PRIVATE: ALL,
-        shown_command.READ_JOURNAL: ALL,
-        shown_command.LIST_TOKENS: ALL,
+        Action.READ_PRIVATE: ALL,
+        Action.READ_JOURNAL: ALL,
+        Action.LIST_TOKENS: ALL,
     },
     Role.AGENT: {
-        shown_command.BE_AGENT: OWN,
-        shown_command.RECLAIM: OWN,
+        Action.BE_AGENT: OWN,
+        Action.RECLAIM: OWN,
     },
 }
 
-
-def require_role(token: TokenView, action: shown_command) -> None:
-    if action is not shown_command.IDENTIFY and action not in shown_command[token.role]:
-        roles = ", ".join(role for role, rights in shown_command.items() if action in rights)
-        raise Forbidden(
-            f"this token's role is {token.role}, which may not {action.value}. "
-            f"Use one whose role is: {roles}."
-        )
-
-
-def reaches(token: TokenView, action: shown_command, owner: str, budget: str | None = None) -> bool:
-    """Whether the token may do this to what `owner` has in `budget`."""
-    reach = shown_command[token.role].get(action)
-    if reach is SUBTREE and budget is not None and _is_in(budget, token.manages):
-        return True
-    return reach is ALL or (reach is not None and owner == token.user)
-
-
-def require_reach(
-    token: TokenView, action: shown_command, owner: str, budget: str | None = None
-) -> None:
-    if not reaches(token, action, owner, budget):
-        raise Forbidden(
-            f"this token is {token.user}'s, and may not {action.value} for {owner[:130]!r}. "
-            "Use their token or an administrator's."
-        )
-
-
-def require_owner(token: TokenView, owner: str) -> None:
-    if not reaches(token, shown_command.ENTER, owner):
-        raise Forbidden(
-            f"this token is {token.user}'s, and the job is {owner}'s. Only its owner may enter a "
-            "job or read its workspace: use their token."
-        )
-
-
-def is_member(token: TokenView, budget: str) -> bool:
-    return _is_in(budget, (*token.budgets, *token.manages))
-
-
-def subtrees_of(token: TokenView) -> tuple[str, ...]:
-    """Those in which it may change budgets."""
-    return (
-        (ROOT,) if shown_command[token.role].get(shown_command.DELEGATE) is ALL else token.manages
-    )
-
-
-def _is_in(budget: str, subtrees: tuple[str, ...]) -> bool:
-    return any(is_within(budget, subtree) for subtree in subtrees)
-
-
-# MERGED: What the journal says of a person, which is all that gives their tokens a budget or a subtree.
 
 PERSONAL_ROLES = (Role.RESEARCHER, Role.MANAGER)  # Which of them it is follows from the person.
 
@@ -168,8 +111,54 @@ def as_of_now(token: TokenView, cluster: Cluster) -> TokenView:
     return replace(token, role=role, budgets=person.budgets, manages=person.manages)
 
 
+def require_role(token: TokenView, action: Action) -> None:
+    if action is not Action.IDENTIFY and action not in RIGHTS[token.role]:
+        roles = ", ".join(role for role, rights in RIGHTS.items() if action in rights)
+        raise Forbidden(
+            f"this token's role is {token.role}, which may not {action.value}. "
+            f"Use one whose role is: {roles}."
+        )
+
+
+def reaches(token: TokenView, action: Action, owner: str, budget: str | None = None) -> bool:
+    """Whether the token may do this to what `owner` has in `budget`."""
+    reach = RIGHTS[token.role].get(action)
+    if reach is SUBTREE and budget is not None and _is_in(budget, token.manages):
+        return True
+    return reach is ALL or (reach is not None and owner == token.user)
+
+
+def require_reach(token: TokenView, action: Action, owner: str, budget: str | None = None) -> None:
+    if not reaches(token, action, owner, budget):
+        raise Forbidden(
+            f"this token is {token.user}'s, and may not {action.value} for {owner[:130]!r}. "
+            "Use their token or an administrator's."
+        )
+
+
+def require_owner(token: TokenView, owner: str) -> None:
+    if not reaches(token, Action.ENTER, owner):
+        raise Forbidden(
+            f"this token is {token.user}'s, and the job is {owner}'s. Only its owner may enter a "
+            "job or read its workspace: use their token."
+        )
+
+
+def is_member(token: TokenView, budget: str) -> bool:
+    return _is_in(budget, (*token.budgets, *token.manages))
+
+
+def subtrees_of(token: TokenView) -> tuple[str, ...]:
+    """Those in which it may change budgets."""
+    return (ROOT,) if RIGHTS[token.role].get(Action.DELEGATE) is ALL else token.manages
+
+
 def shown_command(token: TokenView, command: str) -> str:
-    if shown_command.READ_JOURNAL in shown_command[token.role]:
+    if Action.READ_JOURNAL in RIGHTS[token.role]:
         return command
     program = program_of(command)
     return shlex.quote(program) if program else ""
+
+
+def _is_in(budget: str, subtrees: tuple[str, ...]) -> bool:
+    return any(is_within(budget, subtree) for subtree in subtrees)

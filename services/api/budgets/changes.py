@@ -21,8 +21,65 @@ from tenure.services.api.auth.subtree_scope import Authority, settings_in_common
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import Forbidden, NotFound, close_to
 
+MAX_PEOPLE_AT_ONCE = 1000  # They are one event, so that all are brought in or none.
+
+_SETTINGS = ("weight", "pool", "purpose", "order", "caps")
+_PEOPLE = ("members", "managers")
+_TAKES: dict[Verb, tuple[str, ...]] = {
+    Verb.CREATE: (*_SETTINGS, *_PEOPLE),
+    Verb.SET: _SETTINGS,
+    Verb.MOVE: ("to",),
+    Verb.ADD_PEOPLE: _PEOPLE,
+    Verb.REMOVE_PEOPLE: _PEOPLE,
+}
+
 # A change with an end leaves one of these behind. Calling that off would make it last for ever.
 _MAY_END_ANOTHER = (Verb.CLOSE, Verb.ADD_PEOPLE, Verb.REMOVE_PEOPLE)
+
+
+def event_of(asked: ChangeRequest, by: str) -> BudgetChanged:
+    _check_fields(asked)
+    change = BudgetChange(
+        verb=asked.verb,
+        budget=asked.budget,
+        weight=asked.weight,
+        pool=asked.pool,
+        purpose=asked.purpose,
+        order=asked.order,
+        caps=None if asked.caps is None else _caps(asked.caps),
+        to=asked.to,
+        members=tuple(dict.fromkeys(asked.members)),
+        managers=tuple(dict.fromkeys(asked.managers)),
+    )
+    start = None if asked.start is None else checks.unix_time("start", asked.start)
+    until = None if asked.until is None else checks.unix_time("until", asked.until)
+    return BudgetChanged(change, by, asked.reason, start, until)
+
+
+def _check_fields(asked: ChangeRequest) -> None:
+    for field in ("budget", "pool", "purpose", "to", "reason"):
+        checks.check_text(field, getattr(asked, field))
+    for name in (*asked.members, *asked.managers):
+        checks.check_user(name)
+    if not asked.budget:
+        raise BadInput("`budget` is empty. Name one, such as language/eval.")
+    takes, bare = _TAKES.get(asked.verb, ()), ChangeRequest(asked.verb, asked.budget)
+    given = [f for f in (*_SETTINGS, *_PEOPLE, "to") if getattr(asked, f) != getattr(bare, f)]
+    if stray := next((field for field in given if field not in takes), None):
+        raise BadInput(f"`{asked.verb}` takes no `{stray}`. Make that a change of its own.")
+    if takes and not given and asked.verb is not Verb.CREATE:
+        raise BadInput(f"that would change nothing. Give one of: {', '.join(takes)}.")
+    if (asked.weight or 0) > LARGEST_NUMBER:  # No cluster.toml could hold it.
+        raise BadInput(f"`weight` is {asked.weight:g}. Use a plain number, such as 50.")
+    if asked.pool is not None and asked.weight is None:
+        raise BadInput("`pool` says where a weight holds. Give a `weight` too.")
+
+
+def _caps(asked: CapsRequest) -> Caps:
+    for field in ("max_gpus", "max_queued", "max_gpu_hours"):
+        checks.check_range(field, getattr(asked, field) or 0, most=LARGEST_SETTING)
+    caps, period = Caps(asked.max_gpus, asked.max_queued, asked.max_gpu_hours), asked.period
+    return caps if period is None else replace(caps, period=checks.duration("period", period) or 0)
 
 
 class Delegate:
@@ -31,7 +88,7 @@ class Delegate:
         self._authority = Authority(self._charter, admins, token.user, subtrees_of(token))
 
     @classmethod
-    async def of(cls, backend: Backend, token: TokenView) -> "MAX_PEOPLE_AT_ONCE":
+    async def of(cls, backend: Backend, token: TokenView) -> "Delegate":
         return cls(backend, token, await backend.tokens.administrators())
 
     def planned(self, subtree: str) -> list[PlannedChange]:
@@ -144,64 +201,3 @@ def _outlasts_author(plan: d.PlanChange, ending: d.PlanChange) -> bool:
 
 def _named(plan: d.PlanChange) -> str:
     return f"change {plan.number} ({describe_change(plan.change)})"
-
-
-# MERGED: From a request to change a budget to its event. The policy says whether the result is sound.
-
-_SETTINGS = ("weight", "pool", "purpose", "order", "caps")
-_PEOPLE = ("members", "managers")
-_TAKES: dict[Verb, tuple[str, ...]] = {
-    Verb.CREATE: (*_SETTINGS, *_PEOPLE),
-    Verb.SET: _SETTINGS,
-    Verb.MOVE: ("to",),
-    Verb.ADD_PEOPLE: _PEOPLE,
-    Verb.REMOVE_PEOPLE: _PEOPLE,
-}
-
-
-def event_of(asked: ChangeRequest, by: str) -> BudgetChanged:
-    _check_fields(asked)
-    change = BudgetChange(
-        verb=asked.verb,
-        budget=asked.budget,
-        weight=asked.weight,
-        pool=asked.pool,
-        purpose=asked.purpose,
-        order=asked.order,
-        caps=None if asked.caps is None else _caps(asked.caps),
-        to=asked.to,
-        members=tuple(dict.fromkeys(asked.members)),
-        managers=tuple(dict.fromkeys(asked.managers)),
-    )
-    start = None if asked.start is None else checks.unix_time("start", asked.start)
-    until = None if asked.until is None else checks.unix_time("until", asked.until)
-    return BudgetChanged(change, by, asked.reason, start, until)
-
-
-def _check_fields(asked: ChangeRequest) -> None:
-    for field in ("budget", "pool", "purpose", "to", "reason"):
-        checks.check_text(field, getattr(asked, field))
-    for name in (*asked.members, *asked.managers):
-        checks.check_user(name)
-    if not asked.budget:
-        raise BadInput("`budget` is empty. Name one, such as language/eval.")
-    takes, bare = _TAKES.get(asked.verb, ()), ChangeRequest(asked.verb, asked.budget)
-    given = [f for f in (*_SETTINGS, *_PEOPLE, "to") if getattr(asked, f) != getattr(bare, f)]
-    if stray := next((field for field in given if field not in takes), None):
-        raise BadInput(f"`{asked.verb}` takes no `{stray}`. Make that a change of its own.")
-    if takes and not given and asked.verb is not Verb.CREATE:
-        raise BadInput(f"that would change nothing. Give one of: {', '.join(takes)}.")
-    if (asked.weight or 0) > LARGEST_NUMBER:  # No cluster.toml could hold it.
-        raise BadInput(f"`weight` is {asked.weight:g}. Use a plain number, such as 50.")
-    if asked.pool is not None and asked.weight is None:
-        raise BadInput("`pool` says where a weight holds. Give a `weight` too.")
-
-
-def _caps(asked: CapsRequest) -> Caps:
-    for field in ("max_gpus", "max_queued", "max_gpu_hours"):
-        checks.check_range(field, getattr(asked, field) or 0, most=LARGEST_SETTING)
-    caps, period = Caps(asked.max_gpus, asked.max_queued, asked.max_gpu_hours), asked.period
-    return caps if period is None else replace(caps, period=checks.duration("period", period) or 0)
-
-
-MAX_PEOPLE_AT_ONCE = 1000  # They are one event, so that all are brought in or none.

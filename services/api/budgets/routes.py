@@ -22,7 +22,13 @@ from tenure.schemas.http.budgets import (
     PastChange,
     PlannedChange,
 )
-from tenure.schemas.http.hosts import MAX_SEEDED_HOURS, MAX_SEEDED_USES, SeedRequest, SeedResult
+from tenure.schemas.http.hosts import (
+    MAX_SEEDED_HOURS,
+    MAX_SEEDED_USES,
+    BudgetView,
+    SeedRequest,
+    SeedResult,
+)
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import seconds
 from tenure.schemas.usage import PastUse
@@ -31,11 +37,19 @@ from tenure.services.api.auth.roles import Action
 from tenure.services.api.backend import Backend
 from tenure.services.api.budgets import history as budget_history
 from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, Delegate, event_of
-from tenure.services.api.budgets.views import has_gpus, no_such_pool
+from tenure.services.api.budgets.views import budget_views, has_gpus, no_such_pool
 from tenure.services.api.checks import Whole, check_range, check_text
 from tenure.services.api.request import Call
 from tenure.services.policy.handlers.admission import budget_fault
 from tenure.services.policy.handlers.people import person_named
+
+MAX_GPU_SECONDS = 2**33  # in an hour
+
+
+@get("/budgets", action=Action.LOOK)
+async def list_budgets(request: Call, pool: FromQuery[str | None] = None) -> list[BudgetView]:
+    """Every budget's share and use over the window, with its subtree's, in one pool or in all."""
+    return budget_views(request.backend.cluster, request.backend.follower.now(), pool)
 
 
 @post("/budgets/changes", action=Action.DELEGATE, status_code=200)
@@ -106,19 +120,10 @@ async def _forget_budgets_gone(request: Call, delegate: Delegate) -> tuple[str, 
     return (f"people who lost a budget: {', '.join(person.name for person in people)}.",)
 
 
-router = Router(
-    "/",
-    route_handlers=[
-        *(change_budget, list_changes, call_off_change, list_past_changes),
-        *(get_config, apply_config),
-    ],
-    tags=["delegation"],
-)
-
-
-# MERGED: Gives a new cluster the usage from before it. Sending the same again changes nothing.
-
-MAX_GPU_SECONDS = 2**33  # in an hour
+@post("/budgets/seed", action=Action.SEED, status_code=200)
+async def seed_usage(request: Call, data: JSONBody[SeedRequest]) -> SeedResult:
+    """Count use from before this cluster. A user who has usage in a budget is skipped there."""
+    return await seed(request.backend, data, request.user.user)
 
 
 async def seed(backend: Backend, asked: SeedRequest, by: str) -> SeedResult:
@@ -161,3 +166,13 @@ def _pool(cluster: Cluster, name: str | None) -> str:
 
 def _turn(use: PastUse) -> tuple[str, str]:
     return use.budget, use.user
+
+
+router = Router(
+    "/",
+    route_handlers=[
+        *(list_budgets, change_budget, list_changes, call_off_change, list_past_changes),
+        *(get_config, apply_config, seed_usage),
+    ],
+    tags=["budgets"],
+)

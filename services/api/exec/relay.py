@@ -21,7 +21,14 @@ from tenure.services.api.errors import Conflict
 from tenure.services.api.replica.notifier import Bell
 from tenure.services.api.request import Call
 
+ANSWER_SECONDS = 10.0  # for either end to dial
+LINES_PER_PART = 512  # Each is a process on the host.
 HOSTS_LISTED = 8
+
+Socket = WebSocket[Any, Any, Any]
+
+# The server tells of a socket that has closed in several ways.
+_CLOSED = (WebSocketDisconnect, OSError, RuntimeError)
 
 
 @post("/jobs/{id:str}/enter", action=Action.ENTER, status_code=200)
@@ -43,7 +50,7 @@ async def enter_job(
     if host not in hosts:
         listed = ", ".join(hosts[:HOSTS_LISTED]) + (", ..." if hosts[HOSTS_LISTED:] else "")
         raise BadInput(f"job {id} does not run on {host[:130]!r}. Name one of: {listed}.")
-    return await request.backend.relay.knock(job.id, job.run.number, host)
+    return await _relay(request).knock(job.id, job.run.number, host)
 
 
 @get("/agent/{host:str}/knocks", action=Action.BE_AGENT)
@@ -51,23 +58,12 @@ async def get_knocks(
     request: Call, host: FromPath[str], after: FromQuery[int] = 0, wait: Wait = 0
 ) -> Knocks:
     """The agent's tickets for clients that wait to enter the host's runs."""
-    return await request.backend.relay.knocks(host, after, wait)
+    return await _relay(request).knocks(host, after, wait)
 
 
 @websocket("/lines/{secret:str}", action=Action.IDENTIFY)
 async def join_line(socket: WebSocket[Any, Any, Any], secret: FromPath[str]) -> None:
-    await socket.app.state.backend.relay.join(secret, socket)
-
-
-router = Router("/relay", route_handlers=[enter_job, get_knocks, join_line], tags=["relay"])
-
-
-# MERGED: Brings a client and a host's agent together. Both dial in, and must reach this same process.
-
-ANSWER_SECONDS = 10.0  # for either end to dial
-LINES_PER_PART = 512  # Each is a process on the host.
-
-Socket = WebSocket[Any, Any, Any]
+    await _relay(socket).join(secret, socket)
 
 
 @dataclass
@@ -154,6 +150,11 @@ class Relay:
             self._lines -= Counter([(ticket.job, ticket.host)])
 
 
+def _relay(connection: Call | Socket) -> Relay:
+    relay: Relay = connection.app.state.relay
+    return relay
+
+
 async def _copy(source: Socket, sink: Socket) -> None:
     while data := await _receive(source):
         await _send(sink, data)
@@ -166,10 +167,6 @@ async def _receive(socket: Socket) -> bytes:
         return b""
 
 
-# The server tells of a socket that has closed in several ways.
-_CLOSED = (WebSocketDisconnect, OSError, RuntimeError)
-
-
 async def _send(socket: Socket, data: bytes) -> None:
     with suppress(*_CLOSED):
         await socket.send_bytes(data)
@@ -178,3 +175,6 @@ async def _send(socket: Socket, data: bytes) -> None:
 async def _close(socket: Socket) -> None:
     with suppress(*_CLOSED):
         await socket.close()
+
+
+router = Router("/relay", route_handlers=[enter_job, get_knocks, join_line], tags=["relay"])

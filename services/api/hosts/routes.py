@@ -1,7 +1,7 @@
 """Hosts, pools and budgets."""
 
 from litestar import Router, get, post
-from litestar.params import FromPath, FromQuery, JSONBody
+from litestar.params import FromPath, FromQuery
 
 from tenure.schemas.events import (
     DrainRequested,
@@ -11,17 +11,12 @@ from tenure.schemas.events import (
     UndrainRequested,
 )
 from tenure.schemas.http.hosts import (
-    BudgetView,
     HostView,
     NoticeView,
     PoolView,
-    SeedRequest,
-    SeedResult,
 )
 from tenure.schemas.units import seconds_or_none
 from tenure.services.api.auth.roles import Action
-from tenure.services.api.budgets.routes import seed
-from tenure.services.api.budgets.views import budget_views
 from tenure.services.api.checks import check_text, duration, unix_time
 from tenure.services.api.hosts.views import host_view, pool_views
 from tenure.services.api.request import Call
@@ -88,18 +83,6 @@ async def list_pools(request: Call) -> list[PoolView]:
     return pool_views(request.backend.cluster, request.backend.follower.now())
 
 
-@get("/budgets", action=Action.LOOK)
-async def list_budgets(request: Call, pool: FromQuery[str | None] = None) -> list[BudgetView]:
-    """Every budget's share and use over the window, with its subtree's, in one pool or in all."""
-    return budget_views(request.backend.cluster, request.backend.follower.now(), pool)
-
-
-@post("/budgets/seed", action=Action.SEED, status_code=200)
-async def seed_usage(request: Call, data: JSONBody[SeedRequest]) -> SeedResult:
-    """Count use from before this cluster. A user who has usage in a budget is skipped there."""
-    return await seed(request.backend, data, request.user.user)
-
-
 def _host(request: Call, name: str) -> HostView:
     return host_view(request.backend.cluster, name, request.backend.follower.now())
 
@@ -107,8 +90,8 @@ def _host(request: Call, name: str) -> HostView:
 router = Router(
     "/",
     route_handlers=[
-        *(list_hosts, drain_host, plan_maintenance, undrain_host, reclaim_host, remove_host),
-        *(list_pools, list_budgets, seed_usage),
+        *(list_hosts, list_pools),
+        *(drain_host, plan_maintenance, undrain_host, reclaim_host, remove_host),
     ],
-    tags=["cluster"],
+    tags=["hosts"],
 )

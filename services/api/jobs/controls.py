@@ -18,6 +18,7 @@ from tenure.services.api.checks import LARGEST
 from tenure.services.api.errors import Conflict, Forbidden, NotFound
 from tenure.services.api.jobs.submissions import require_budget
 from tenure.services.api.jobs.terms import with_terms
+from tenure.services.api.jobs.views import job_view
 from tenure.services.api.replica.lookup import Named
 from tenure.services.api.replica.write_path import EVENTS_AT_ONCE, SAFE_TO_REPEAT, Answer, error_in
 from tenure.services.api.request import Call
@@ -35,7 +36,7 @@ async def cancel_job(request: Call, id: FromPath[str]) -> JobView:
     """A running job has its grace before it ends. One that has ended stays as it is."""
     named = await request.backend.lookup.named(id)
     await Controls(request.backend, request.user, named).cancel()
-    return await request.backend.view(named, request.user)
+    return await job_view(request.backend, named, request.user)
 
 
 @post("/{id:str}/hold", action=Action.HOLD, status_code=200)
@@ -43,7 +44,7 @@ async def hold_job(request: Call, id: FromPath[str]) -> JobView:
     """Keep a waiting job out of the queue. It loses its age and any promised start."""
     named = await request.backend.lookup.named(id)
     await Controls(request.backend, request.user, named).hold()
-    return await request.backend.view(named, request.user)
+    return await job_view(request.backend, named, request.user)
 
 
 @post("/{id:str}/release", action=Action.HOLD, status_code=200)
@@ -51,7 +52,7 @@ async def release_job(request: Call, id: FromPath[str]) -> JobView:
     """Queue a held job again. Its owner may not undo another's hold, or the scheduler's."""
     named = await request.backend.lookup.named(id)
     await Controls(request.backend, request.user, named).release()
-    return await request.backend.view(named, request.user)
+    return await job_view(request.backend, named, request.user)
 
 
 @post("/{id:str}/requeue", action=Action.REQUEUE, status_code=200)
@@ -59,7 +60,7 @@ async def requeue_job(request: Call, id: FromPath[str], run: Run = None) -> JobV
     """Stop a job's run, with its grace, and queue the job again."""
     named = await request.backend.lookup.named(id)
     await Controls(request.backend, request.user, named).requeue(run)
-    return await request.backend.view(named, request.user)
+    return await job_view(request.backend, named, request.user)
 
 
 @post("/{id:str}/change", action=Action.CHANGE, status_code=200)
@@ -67,20 +68,7 @@ async def change_job(request: Call, id: FromPath[str], data: JSONBody[Terms]) ->
     """Give a waiting job the terms that are not null. A `time_limit` of 0 removes the limit."""
     named = await request.backend.lookup.named(id)
     costs = await Controls(request.backend, request.user, named).change(data)
-    return Changed(await request.backend.view(named, request.user), *costs)
-
-
-router = Router(
-    "/jobs",
-    route_handlers=[cancel_job, hold_job, release_job, requeue_job, change_job],
-    tags=["jobs"],
-)
-
-
-# MERGED: Cancelling, holding, releasing, requeueing and changing a job, or all of an array.
-# MERGED:
-# MERGED: The core's events are for single jobs. An array's go last task first, and the waiting before the
-# MERGED: running, so that no task starts in the room that another leaves.
+    return Changed(await job_view(request.backend, named, request.user), *costs)
 
 
 class Controls:
@@ -172,3 +160,10 @@ def _changed(request: JobRequest, terms: Terms) -> JobRequest:
 
 def _has(answer: Answer, kind: type[Decision]) -> bool:
     return any(isinstance(decision, kind) for decision in answer)
+
+
+router = Router(
+    "/jobs",
+    route_handlers=[cancel_job, hold_job, release_job, requeue_job, change_job],
+    tags=["jobs"],
+)

@@ -9,20 +9,17 @@ from itertools import islice
 from operator import attrgetter
 from typing import Annotated
 
-from litestar import Router, get, post
-from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
+from litestar import Router, get
+from litestar.params import FromPath, FromQuery, QueryParameter
 
 from tenure.projections.sql.history import JobFilter
 from tenure.projections.state.jobs import Job
 from tenure.schemas.config.cluster import ROOT, is_within
-from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.errors import BadInput
 from tenure.schemas.http.jobs import (
-    MAX_BATCH_JOBS,
     MAX_PAGE_JOBS,
-    BatchResult,
     JobSummary,
     JobView,
-    Submission,
     TokenView,
     Why,
 )
@@ -31,45 +28,13 @@ from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, reaches
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait, Whole
-from tenure.services.api.jobs.submissions import prepare, prepare_all, rehearse, submit
-from tenure.services.api.jobs.views import as_several, as_whole, waiting_alike
+from tenure.services.api.jobs.views import as_several, current_views, job_view, waiting_alike
 from tenure.services.api.replica.notifier import deadline_in
 from tenure.services.api.request import Call
 
-
-@post("/", action=Action.SUBMIT, status_code=200)
-async def submit_job(request: Call, data: JSONBody[Submission]) -> JobView:
-    """Answers once the job is in the journal. The same key and request give the same job."""
-    backend = request.backend
-    prepared = await prepare(data, request.user, backend)
-    (outcome,) = await submit(backend, [prepared])
-    if isinstance(outcome, TenureError):
-        raise outcome
-    return await backend.view(await backend.lookup.with_tasks(outcome), request.user)
-
-
-@post("/batch", action=Action.SUBMIT, status_code=200)
-async def submit_batch(request: Call, data: JSONBody[list[Submission]]) -> list[BatchResult]:
-    """Each submission gets a job or an error, in order."""
-    if len(data) > MAX_BATCH_JOBS:
-        raise BadInput(f"the batch has {len(data):,} jobs. Send at most {MAX_BATCH_JOBS:,}.")
-    backend = request.backend
-    prepared = await prepare_all(data, request.user, backend)
-    sound = [each for each in prepared if not isinstance(each, TenureError)]
-    asked = iter(await submit(backend, sound))
-    outcomes = [each if isinstance(each, TenureError) else next(asked) for each in prepared]
-    jobs = iter(await _wholes(backend, [each for each in outcomes if isinstance(each, Job)]))
-    return [
-        BatchResult(next(jobs)) if isinstance(each, Job) else BatchResult(error=str(each))
-        for each in outcomes
-    ]
-
-
-@post("/dry-run", action=Action.SUBMIT, status_code=200)
-async def dry_run(request: Call, data: JSONBody[Submission]) -> Why:
-    """What would become of the job if it were submitted now. Changes nothing."""
-    prepared = await prepare(data, request.user, request.backend)
-    return await rehearse(request.backend, prepared.request)
+SLICE_SECONDS = 0.01
+# A request needs several turns of the event loop, and would wait out a slice for each.
+PAUSE_SECONDS = 0.001
 
 
 @get("/", action=Action.LOOK)
@@ -111,7 +76,7 @@ async def get_job(request: Call, id: FromPath[str], wait: Wait = 0) -> JobView:
             job.id, partial(_has_ended, job), deadline - deadline_in(0)
         ):
             break
-    return await backend.view(named, request.user)
+    return await job_view(backend, named, request.user)
 
 
 @get("/{id:str}/why", action=Action.LOOK)
@@ -121,44 +86,7 @@ async def explain_job(request: Call, id: FromPath[str]) -> Why:
     An array is explained by its first task that waits.
     """
     named = await request.backend.lookup.named(id)
-    return request.backend.views().why(next(iter(named.waiting), named.telling))
-
-
-async def _wholes(backend: Backend, jobs: list[Job]) -> list[JobSummary]:
-    """The summaries of jobs, in which an array's first task gives way to the array."""
-    made = [await backend.lookup.with_tasks(job) for job in jobs]
-    found = await summaries(backend, [each.telling for each in made])
-    return [
-        as_whole(summary, each.jobs) if each.is_array else summary
-        for summary, each in zip(found, made, strict=True)
-    ]
-
-
-def _has_ended(job: Job) -> bool:
-    return job.ended is not None
-
-
-def _states(listed: str) -> frozenset[JobState]:
-    try:
-        return frozenset(JobState(word) for word in listed.split(",") if word)
-    except ValueError:
-        raise BadInput(
-            f"{listed[:64]!r} is no list of states. Use {', '.join(JobState)}."
-        ) from None
-
-
-router = Router(
-    "/jobs",
-    route_handlers=[submit_job, submit_batch, dry_run, list_jobs, get_job, explain_job],
-    tags=["jobs"],
-)
-
-
-# MERGED: Chooses the jobs of a listing, and summarises them in slices, so as to hold up no request.
-
-SLICE_SECONDS = 0.01
-# A request needs several turns of the event loop, and would wait out a slice for each.
-PAUSE_SECONDS = 0.001
+    return current_views(request.backend).why(next(iter(named.waiting), named.telling))
 
 
 async def page(
@@ -190,10 +118,10 @@ async def summaries(
     Those whose commands the `reader` may see come with their options.
     """
     found: list[JobSummary] = []
-    views, step, pause_at = backend.views(), backend.follower.step, None
+    views, step, pause_at = current_views(backend), backend.follower.step, None
     async for job, last_run in backend.lookup.with_last_runs(jobs):
         if backend.follower.step != step:
-            views, step = backend.views(), backend.follower.step
+            views, step = current_views(backend), backend.follower.step
         private = reader is not None and reaches(reader, Action.READ_PRIVATE, job.request.user)
         found.append(views.summary(job, last_run, private))
         # Timed from its first job, so that a slice gets work done however long that one takes.
@@ -247,3 +175,23 @@ def _pools_of(job: Job) -> tuple[str, ...]:
 
 def _is_named(job: Job, pattern: str) -> bool:
     return job.request.name == pattern or fnmatchcase(job.request.name, pattern)
+
+
+def _has_ended(job: Job) -> bool:
+    return job.ended is not None
+
+
+def _states(listed: str) -> frozenset[JobState]:
+    try:
+        return frozenset(JobState(word) for word in listed.split(",") if word)
+    except ValueError:
+        raise BadInput(
+            f"{listed[:64]!r} is no list of states. Use {', '.join(JobState)}."
+        ) from None
+
+
+router = Router(
+    "/jobs",
+    route_handlers=[list_jobs, get_job, explain_job],
+    tags=["jobs"],
+)

@@ -17,6 +17,7 @@ from tenure.schemas.http.jobs import (
     NeedsView,
     OptionsView,
     RunView,
+    TokenView,
     WaitsFor,
     Why,
 )
@@ -24,8 +25,13 @@ from tenure.schemas.jobs import JobState, Member
 from tenure.schemas.needs import Needs
 from tenure.schemas.notation import format_device, format_indices
 from tenure.schemas.units import MiB, Millis, amount_of, plural, seconds, seconds_or_none
+from tenure.services.api.auth.roles import Action, reaches
+from tenure.services.api.backend import Backend
+from tenure.services.api.replica.lookup import Named
 from tenure.services.policy.explain.explainer import Explainer
 from tenure.services.policy.notifications import restart_warning
+
+Summary = TypeVar("Summary", bound=JobSummary)
 
 
 class Views:
@@ -108,6 +114,58 @@ class Views:
         return WaitsFor.JOBS if self._cluster.gates.of(job).awaits else WaitsFor.ARRAY_LIMIT
 
 
+def current_views(backend: Backend) -> Views:
+    """Views of the present. Make new ones after any `await`, since a step may have been folded."""
+    return Views(backend.cluster, backend.follower.now())
+
+
+async def job_view(backend: Backend, named: Named, reader: TokenView) -> JobView:
+    """The full view of a job with its runs, or of a whole array."""
+    private = reaches(reader, Action.READ_PRIVATE, named.first.request.user)
+    if named.is_array:
+        task = current_views(backend).job(named.telling, (), private)
+        return as_whole(replace(task, run=0), named.jobs)
+    runs = await backend.lookup.runs_until_now(named.first)
+    return current_views(backend).job(named.first, runs, private)
+
+
+def as_whole(telling: Summary, tasks: Sequence[Job]) -> Summary:
+    """The summary of an array, from that of its telling task."""
+    counts, ends = _counts(tasks), [task.ended for task in tasks if task.ended is not None]
+    reason = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+    reason = f"of {plural(len(tasks), 'task')}, {reason}"
+    whole = as_several(telling, tasks)
+    if telling.state not in (JobState.RUNNING, JobState.SUCCEEDED):
+        reason += f". Task {telling.array_index}: {whole.reason}"
+    return replace(
+        whole,
+        reason=reason,
+        ended=seconds(max(ends)) if len(ends) == len(tasks) else None,
+        hosts=tuple(dict.fromkeys(host for task in tasks if task.run for host in task.run.hosts)),
+    )
+
+
+def as_several(one: Summary, tasks: Sequence[Job]) -> Summary:
+    indices = format_indices(task.index or 0 for task in tasks)
+    one = replace(one, id=tasks[0].id, array_index=None, indices=indices, tasks=_counts(tasks))
+    # A hold's own reason says how to release just the one task.
+    return replace(one, reason=f"held by {one.held_by}") if one.held_by else one
+
+
+def waiting_alike(jobs: Iterable[Job]) -> list[list[Job]]:
+    """Each set of one array's waiting tasks that a single row can stand for."""
+    groups = defaultdict(list)
+    for job in jobs:
+        if job.index is not None and job.run is None and not job.reservation:
+            groups[job.gate, job.held, job.budget, job.parts, job.request.name].append(job)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _counts(tasks: Sequence[Job]) -> dict[JobState, int]:
+    counts = Counter(task.state for task in tasks)
+    return {state: counts[state] for state in JobState}
+
+
 @lru_cache(maxsize=256)  # Most jobs of a long list are alike.
 def _needs_view(needs: Needs) -> NeedsView:
     fields = asdict(needs)
@@ -157,54 +215,3 @@ def _run_view(story: RunSummary) -> RunView:
 def _least_granted(members: Sequence[Member]) -> tuple[float, MiB]:
     """CPUs and memory. Defaults go by each host's size, so a gang's members may differ."""
     return amount_of(min(m.millicpus for m in members)), min(m.memory_mib for m in members)
-
-
-# MERGED: An array as one thing. The core knows its tasks only as jobs, each with an id of its own.
-
-Summary = TypeVar("Summary", bound=JobSummary)
-
-# An array is in the first of these states that any of its tasks is in.
-_TELLING = (
-    JobState.RUNNING,
-    JobState.QUEUED,
-    JobState.FAILED,
-    JobState.CANCELLED,
-    JobState.SUCCEEDED,
-)
-
-
-def as_whole(telling: Summary, tasks: Sequence[Job]) -> Summary:
-    """The summary of an array, from that of its telling task."""
-    counts, ends = _counts(tasks), [task.ended for task in tasks if task.ended is not None]
-    reason = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
-    reason = f"of {plural(len(tasks), 'task')}, {reason}"
-    whole = as_several(telling, tasks)
-    if telling.state not in (JobState.RUNNING, JobState.SUCCEEDED):
-        reason += f". Task {telling.array_index}: {whole.reason}"
-    return replace(
-        whole,
-        reason=reason,
-        ended=seconds(max(ends)) if len(ends) == len(tasks) else None,
-        hosts=tuple(dict.fromkeys(host for task in tasks if task.run for host in task.run.hosts)),
-    )
-
-
-def as_several(one: Summary, tasks: Sequence[Job]) -> Summary:
-    indices = format_indices(task.index or 0 for task in tasks)
-    one = replace(one, id=tasks[0].id, array_index=None, indices=indices, tasks=_counts(tasks))
-    # A hold's own reason says how to release just the one task.
-    return replace(one, reason=f"held by {one.held_by}") if one.held_by else one
-
-
-def waiting_alike(jobs: Iterable[Job]) -> list[list[Job]]:
-    """Each set of one array's waiting tasks that a single row can stand for."""
-    groups = defaultdict(list)
-    for job in jobs:
-        if job.index is not None and job.run is None and not job.reservation:
-            groups[job.gate, job.held, job.budget, job.parts, job.request.name].append(job)
-    return [group for group in groups.values() if len(group) > 1]
-
-
-def _counts(tasks: Sequence[Job]) -> dict[JobState, int]:
-    counts = Counter(task.state for task in tasks)
-    return {state: counts[state] for state in JobState}

@@ -62,14 +62,6 @@ def _place(cursor: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-router = Router("/", route_handlers=[list_decisions, read_journal], tags=["history"])
-
-
-# MERGED: Hides the arguments of the site's checks, repairs and scripts, which may hold a password.
-# MERGED:
-# MERGED: Only a token that may read the configuration gets them. Any other sees each command's program.
-
-
 def hide_arguments(token: TokenView, decision: dict[str, Any]) -> None:
     """Changes a decision's JSON in place."""
     if decision["type"] == "repair":
@@ -81,3 +73,6 @@ def hide_arguments(token: TokenView, decision: dict[str, Any]) -> None:
                 health[key] = [shown_command(token, each) for each in health[key]]
             for key in ("before", "after"):
                 jobs[key] = shown_command(token, jobs[key])
+
+
+router = Router("/", route_handlers=[list_decisions, read_journal], tags=["history"])

@@ -36,6 +36,9 @@ CONTENT_TYPE = "text/plain; version=0.0.4"  # which every Prometheus reads
 prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
+Labels = TypeVar("Labels", bound=tuple[str, ...])
+
+
 class Metrics:
     def __init__(self, follower: Follower, lag: LagWatch, starvation: StarvationWatch) -> None:
         self._follower, self._lag, self._starvation = follower, lag, starvation
@@ -88,11 +91,6 @@ def _step_times(pulse: Pulse | None) -> Metric:
         buckets=list(zip(bounds, accumulate(counts), strict=True)),
         sum_value=pulse.step_seconds if pulse else 0,
     )
-
-
-# MERGED: The cluster as gauges, read from the fold at each scrape. No label is a job, user or host.
-
-Labels = TypeVar("Labels", bound=tuple[str, ...])
 
 
 def gauge(name: str, meaning: str, labels: str, values: Mapping[Labels, float]) -> Metric:
@@ -190,9 +188,6 @@ def _tiers(cluster: Cluster, now: Millis) -> Iterator[Metric]:
     yield gauge("tier_paused", "1 while no host is asked of it.", "pool tier", paused)
     yield gauge("pool_spent", "What a pool's tiers cost in its spending period.", "pool", spent)
     yield gauge("pool_spending_cap", "The most that they may cost.", "pool", caps)
-
-
-# MERGED: Counts the decisions that this API has followed since it started.
 
 
 class Tally:

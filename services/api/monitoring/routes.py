@@ -5,23 +5,46 @@ from litestar.params import FromQuery
 
 from tenure.schemas.http.monitoring import Service, ServiceHealth, SetUp, Starved
 from tenure.services.api.auth.roles import Action, shown_command
-from tenure.services.api.monitoring.metrics import CONTENT_TYPE
+from tenure.services.api.backend import Backend
+from tenure.services.api.monitoring.lag import LagWatch
+from tenure.services.api.monitoring.metrics import CONTENT_TYPE, Metrics
+from tenure.services.api.monitoring.starvation import StarvationWatch
 from tenure.services.api.request import Call, guard
 
 
-@get("/healthz", tags=["cluster"])
+class Monitoring:
+    """The monitors of one API process."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.lag = LagWatch(backend.follower, backend.database)
+        self.starvation = StarvationWatch(backend.follower, backend.database)
+        self.metrics = Metrics(backend.follower, self.lag, self.starvation)
+
+
+def _monitoring(request: Call) -> Monitoring:
+    monitoring: Monitoring = request.app.state.monitoring
+    return monitoring
+
+
+@get("/healthz", tags=["monitoring"])
 async def health(
     request: Call, service: FromQuery[Service | None] = None
 ) -> Response[ServiceHealth]:
     """503 if any service, or the one named, lags or is gone. It needs no token."""
-    vitals = request.backend.lag.vitals()
+    vitals = _monitoring(request).lag.vitals()
     is_sick = service in vitals.faults if service else bool(vitals.faults)
     return Response(vitals, status_code=503 if is_sick else 200)
 
 
 @get("/metrics", action=Action.LOOK, guards=[guard], include_in_schema=False)
 async def metrics(request: Call) -> Response[bytes]:
-    return Response(await request.backend.metrics.text(), media_type=CONTENT_TYPE)
+    return Response(await _monitoring(request).metrics.text(), media_type=CONTENT_TYPE)
+
+
+@get("/starvation", action=Action.LOOK)
+async def list_starved(request: Call) -> list[Starved]:
+    """The widths and budgets that fall behind over the window, worst first. Usually none."""
+    return await _monitoring(request).starvation.starved()
 
 
 @get("/set-up", action=Action.LOOK)
@@ -35,13 +58,4 @@ async def set_up(request: Call) -> SetUp:
     return SetUp(checks, repairs, health.min_free_disk_mib, people, tuple(sorted(users)))
 
 
-router = Router("/", route_handlers=[set_up, list_starved], tags=["cluster"])
-
-
-# MERGED: Whether some class of job is left waiting.
-
-
-@get("/starvation", action=Action.LOOK)
-async def list_starved(request: Call) -> list[Starved]:
-    """The widths and budgets that fall behind over the window, worst first. Usually none."""
-    return await request.backend.starvation.starved()
+router = Router("/", route_handlers=[set_up, list_starved], tags=["monitoring"])

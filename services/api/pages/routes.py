@@ -21,7 +21,8 @@ from tenure.services.api.budgets.views import budget_views
 from tenure.services.api.checks import Wait, Whole, check_text
 from tenure.services.api.errors import NotFound
 from tenure.services.api.hosts.views import host_view, pool_views
-from tenure.services.api.jobs.views import Views
+from tenure.services.api.jobs.views import Views, current_views, job_view
+from tenure.services.api.monitoring.reports import make_report
 from tenure.services.api.pages.context import present, scene_at
 from tenure.services.api.replica.follower import EVERY_STEP
 from tenure.services.api.request import Call, guard
@@ -33,6 +34,10 @@ from tenure.services.web.queue import Filter, Show, page_of
 POINTS = 168  # of a chart: an hour each, in a week
 NEWSWORTHY = ("place", "preempt", "reserve", "drain", "undrain", "lose_host", "repair", "condemn")
 DECISIONS_SHOWN = 10
+JOB_DECISIONS_SHOWN = 200
+CHANGES_SHOWN = 10
+
+_GZIP = CompressionConfig("gzip", gzip_compress_level=2)
 
 
 @get("/overview", media_type=MediaType.HTML)
@@ -75,12 +80,7 @@ async def report_on_last(
     length = max(SECOND, min(length, now - (birth or 0)))
     interval = max(SECOND, length // POINTS)
     question = ReportQuery(now - length, now, pool, budget, None, Grouping.BUDGET, interval)
-    return await backend.reports.answer(question)
-
-
-# MERGED: The budget tree, and one budget with the forms that change it.
-
-CHANGES_SHOWN = 10
+    return await make_report(backend, question)
 
 
 @get("/budgets", media_type=MediaType.HTML)
@@ -133,9 +133,6 @@ async def _planned(request: Call, budget: str) -> list[PlannedChange]:
     return (await Delegate.of(request.backend, request.user)).planned(budget)
 
 
-# MERGED: The map of hosts and GPUs, and one host.
-
-
 @get("/hosts", media_type=MediaType.HTML)
 async def hosts_page(request: Call, at: FromQuery[float | None] = None) -> str:
     scene = await scene_at(request, at)
@@ -160,11 +157,6 @@ async def host_page(request: Call, name: FromQuery[str], at: FromQuery[float | N
         tile=tile_of(cluster, host_view(cluster, name, now), now),
         without_gpus=[job for job in cluster.running_on(name) if not job.request.gpus],
     )
-
-
-# MERGED: The queue, and one job.
-
-JOB_DECISIONS_SHOWN = 200
 
 
 @get("/queue", media_type=MediaType.HTML)
@@ -199,20 +191,15 @@ async def job_page(request: Call, id: FromQuery[str]) -> str:
     decisions = await history.latest_decisions(JOB_DECISIONS_SHOWN, job=named.first.id)
     usages = UsageHistory(backend.database, backend.follower.now(), DEFAULT_USAGE_DAYS)
     usage, *_ = await usages.of_job(named.first.id, len(named.jobs))
-    job = await backend.view(named, request.user)
+    job = await job_view(backend, named, request.user)
     return present(request).render(
         "job",
         job=job,
         reference=job.id if named.is_array else job.reference,
-        why=backend.views().why(next(iter(named.waiting), named.telling)),
+        why=current_views(backend).why(next(iter(named.waiting), named.telling)),
         usage=usage,
         decisions=decisions,
     )
-
-
-# MERGED: All the pages behind the one guard, with the small ones that frame the rest.
-
-_GZIP = CompressionConfig("gzip", gzip_compress_level=2)
 
 
 @get("/viewer", media_type=MediaType.HTML)

@@ -18,6 +18,7 @@ from tenure.projections.sql.history import History, JobFilter
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.projections.state.jobs import Job
 from tenure.schemas.errors import Unavailable
+from tenure.schemas.jobs import JobState
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.notation import (
     RANDOM_KEY_PREFIX,
@@ -27,7 +28,6 @@ from tenure.schemas.notation import (
 )
 from tenure.schemas.units import Millis
 from tenure.services.api.errors import NotFound
-from tenure.services.api.jobs.views import _TELLING
 from tenure.services.api.replica.follower import Follower, patiently
 
 POLL_SECONDS = 0.02
@@ -35,6 +35,44 @@ JOBS_PER_QUERY = 1000
 NO_WAIT_SECONDS = 30.0
 
 T = TypeVar("T")
+
+
+# An array is in the first of these states that any of its tasks is in.
+_TELLING = (
+    JobState.RUNNING,
+    JobState.QUEUED,
+    JobState.FAILED,
+    JobState.CANCELLED,
+    JobState.SUCCEEDED,
+)
+
+
+class Named(NamedTuple):
+    """What a request names: one job, or all the tasks of an array."""
+
+    jobs: Sequence[Job]
+    is_array: bool = False
+
+    @property
+    def first(self) -> Job:
+        return self.jobs[0]
+
+    @property
+    def telling(self) -> Job:
+        """The task whose state, exit code and reason speak for all."""
+        return min(self.jobs, key=lambda job: (_TELLING.index(job.state), job.held))
+
+    @property
+    def live(self) -> list[Job]:
+        return [job for job in self.jobs if job.ended is None]
+
+    @property
+    def waiting(self) -> list[Job]:
+        return [job for job in self.live if job.run is None]
+
+    @property
+    def running(self) -> list[Job]:
+        return [job for job in self.jobs if job.run is not None]
 
 
 class Lookup:
@@ -175,31 +213,3 @@ class Lookup:
     async def _forgotten(self) -> History:
         """The fold forgets the oldest first, so there is seldom any need to wait."""
         return await self.history(past=self._cluster.ended[0].ended)
-
-
-class Named(NamedTuple):
-    """What a request names: one job, or all the tasks of an array."""
-
-    jobs: Sequence[Job]
-    is_array: bool = False
-
-    @property
-    def first(self) -> Job:
-        return self.jobs[0]
-
-    @property
-    def telling(self) -> Job:
-        """The task whose state, exit code and reason speak for all."""
-        return min(self.jobs, key=lambda job: (_TELLING.index(job.state), job.held))
-
-    @property
-    def live(self) -> list[Job]:
-        return [job for job in self.jobs if job.ended is None]
-
-    @property
-    def waiting(self) -> list[Job]:
-        return [job for job in self.live if job.run is None]
-
-    @property
-    def running(self) -> list[Job]:
-        return [job for job in self.jobs if job.run is not None]

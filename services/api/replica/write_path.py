@@ -17,9 +17,11 @@ from tenure.services.api.replica.follower import THE_LOG, Follower, patiently
 from tenure.streams.events import encode_event, topic_of
 from tenure.streams.topics import Topic
 
-EVENTS_AT_ONCE = tuple[Decision, ...]
+Answer = tuple[Decision, ...]
 
-EVENTS_AT_ONCE = "The request may still take effect, and it is safe to send it again."
+SAFE_TO_REPEAT = "The request may still take effect, and it is safe to send it again."
+EVENTS_AT_ONCE = 1000  # so that other people's events get between them
+BATCHES_PER_INTERVAL = 100  # between two of one host's heartbeats, or of its samples
 
 
 class _Inbox:
@@ -27,7 +29,7 @@ class _Inbox:
 
     def __init__(self, topic: Topic) -> None:
         self.topic = topic
-        self.answers: dict[int, EVENTS_AT_ONCE] = {}
+        self.answers: dict[int, Answer] = {}
         self.news = asyncio.Event()
 
 
@@ -37,16 +39,14 @@ class Asker:
         self._inboxes: set[_Inbox] = set()
         follower.on_step.append(self._deliver)
 
-    async def ask(self, event: Event) -> EVENTS_AT_ONCE:
+    async def ask(self, event: Event) -> Answer:
         """Return once the replica shows the event's effect. Raise if it was refused."""
-        (answer,) = await self.ask_all(topic_of(event), [encode_event(event)], EVENTS_AT_ONCE)
-        if error := EVENTS_AT_ONCE(answer):
+        (answer,) = await self.ask_all(topic_of(event), [encode_event(event)], SAFE_TO_REPEAT)
+        if error := error_in(answer):
             raise error
         return answer
 
-    async def ask_all(
-        self, topic: Topic, events: Sequence[bytes], advice: str
-    ) -> list[EVENTS_AT_ONCE]:
+    async def ask_all(self, topic: Topic, events: Sequence[bytes], advice: str) -> list[Answer]:
         """Each encoded event's answer. `advice` tells the caller how to retry."""
         inbox = _Inbox(topic)
         self._inboxes.add(inbox)
@@ -73,7 +73,7 @@ class Asker:
     def _deliver(self, step: Step) -> None:
         if not self._inboxes or step.log != self._log.id:
             return
-        by_topic: dict[str, dict[int, EVENTS_AT_ONCE]] = {}
+        by_topic: dict[str, dict[int, Answer]] = {}
         for intake in step.intakes:
             by_topic.setdefault(intake.topic, {})[intake.offset] = intake.answer
         for inbox in self._inboxes:
@@ -82,18 +82,13 @@ class Asker:
                 inbox.news.set()
 
 
-def error_in(answer: EVENTS_AT_ONCE) -> TenureError | None:
+def error_in(answer: Answer) -> TenureError | None:
     """Asking for what is so already is no error: that is what makes a retry safe."""
     first = answer[0]
     if not isinstance(first, Refuse) or first.refusal is Refusal.REPEATED:
         return None
     kinds = {Refusal.UNKNOWN: NotFound, Refusal.CONFLICT: Conflict, Refusal.FAULT: TenureError}
     return kinds.get(first.refusal, BadInput)(first.reason)
-
-
-# MERGED: Appends heartbeats and samples in batches: a commit for each would hold up the journal's.
-
-BATCHES_PER_INTERVAL = 100  # between two of one host's heartbeats, or of its samples
 
 
 class UsageBatches:
@@ -128,6 +123,3 @@ class UsageBatches:
         self._next_at = now() + seconds(interval) / BATCHES_PER_INTERVAL
         values, self._values, self._appending = self._values, [], None
         await self._asker.tell(Topic.USAGE, values)
-
-
-EVENTS_AT_ONCE = 1000  # so that other people's events get between them

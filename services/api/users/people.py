@@ -34,6 +34,8 @@ from tenure.services.policy.handlers.people import default_budget, open_leaves, 
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
 
+FAULTS_LISTED = 10
+
 
 @get("/me", action=Action.LOOK)
 async def who_am_i(request: Call) -> Me:
@@ -74,43 +76,15 @@ async def list_people(request: Call, budget: FromQuery[str] = ROOT) -> list[Pers
     ]
 
 
+def person_view(cluster: Cluster, person: Person) -> PersonView:
+    account, default = person.account or person.name, default_budget(cluster, person)
+    return PersonView(person.name, account, person.budgets, person.manages, default)
+
+
 @post("/people", action=Action.CHANGE_PEOPLE, status_code=200)
 async def import_people(request: Call, data: JSONBody[PeopleRequest]) -> PeopleResult:
     """Bring people in, or change what is known of them: all of them, or none."""
     return await bring_in(request.backend, request.user, data)
-
-
-@post("/people/remove", action=Action.CHANGE_PEOPLE, status_code=200)
-async def remove_person(
-    request: Call,
-    name: FromQuery[str],
-    jobs: FromQuery[Literal["cancel", "keep"] | None] = None,
-    reason: FromQuery[str] = "",
-) -> Departure:
-    """Revoke their tokens, and delete their saved shells. If they have jobs, `jobs` is needed."""
-    check_user(name)
-    check_text("reason", reason)
-    keep_jobs = None if jobs is None else jobs == "keep"
-    return await see_off(request.backend, request.user, name, keep_jobs, reason)
-
-
-router = Router(
-    "/", route_handlers=[who_am_i, list_people, import_people, remove_person], tags=["people"]
-)
-
-
-# MERGED: Bringing people in, and seeing off someone who leaves.
-
-FAULTS_LISTED = 10
-
-
-def merged(cluster: Cluster, entry: PersonEntry, replacing: bool = False) -> Person:
-    known = person_named(cluster, entry.name)
-    kept = Person(entry.name) if replacing else known
-    budgets = filter(None, (entry.default, *kept.budgets, *entry.budgets))
-    manages = tuple(dict.fromkeys((*kept.manages, *entry.manages)))
-    account = entry.account or known.account
-    return Person(entry.name, account, tuple(dict.fromkeys(budgets)), manages)
 
 
 async def bring_in(backend: Backend, token: TokenView, asked: PeopleRequest) -> PeopleResult:
@@ -135,30 +109,13 @@ async def bring_in(backend: Backend, token: TokenView, asked: PeopleRequest) -> 
     return replace(result, tokens=tuple(tokens), notes=notes)
 
 
-async def see_off(
-    backend: Backend, token: TokenView, name: str, keep_jobs: bool | None, reason: str
-) -> Departure:
-    """The person goes last, so that a removal which was cut short can be asked for again."""
-    cluster = backend.cluster
-    held = [t.id for t in await backend.tokens.all() if t.user == name and t.role is not Role.AGENT]
-    _check_departure(cluster, token, name, bool(held), keep_jobs)
-    delegate = await Delegate.of(backend, token)
-    await backend.revoke(held)
-    jobs = _jobs_of(cluster, name)
-    kept = jobs if keep_jobs else []
-    await _cancel(backend, [] if keep_jobs else jobs, token.user)
-    shells = tuple(shell.name for shell in await backend.shells.of_user(name))
-    for shell in shells:
-        await backend.shells.forget(name, shell)
-    # A job that waits, or is preempted, must still start under its owner's account.
-    account = person_named(cluster, name).account
-    stays = (Person(name, account),) if kept and account else ()
-    _, notes = await delegate.ask(
-        PeopleChanged(stays, token.user, () if stays else (name,), reason)
-    )
-    if stays:
-        notes += (f"{name} stays listed, for their jobs' account. Remove them once those end.",)
-    return Departure(name, len(held), len(jobs) - len(kept), len(kept), shells, notes)
+def merged(cluster: Cluster, entry: PersonEntry, replacing: bool = False) -> Person:
+    known = person_named(cluster, entry.name)
+    kept = Person(entry.name) if replacing else known
+    budgets = filter(None, (entry.default, *kept.budgets, *entry.budgets))
+    manages = tuple(dict.fromkeys((*kept.manages, *entry.manages)))
+    account = entry.account or known.account
+    return Person(entry.name, account, tuple(dict.fromkeys(budgets)), manages)
 
 
 def _check(cluster: Cluster, asked: PeopleRequest) -> None:
@@ -185,6 +142,46 @@ def _faults(cluster: Cluster, entries: Sequence[PersonEntry]) -> Iterator[str]:
         yield f"{name} is given {budget!r}, which is no budget.{hint}"
     counts = Counter(entry.name for entry in entries)
     yield from (f"{name[:40]} is listed twice." for name, count in counts.items() if count > 1)
+
+
+@post("/people/remove", action=Action.CHANGE_PEOPLE, status_code=200)
+async def remove_person(
+    request: Call,
+    name: FromQuery[str],
+    jobs: FromQuery[Literal["cancel", "keep"] | None] = None,
+    reason: FromQuery[str] = "",
+) -> Departure:
+    """Revoke their tokens, and delete their saved shells. If they have jobs, `jobs` is needed."""
+    check_user(name)
+    check_text("reason", reason)
+    keep_jobs = None if jobs is None else jobs == "keep"
+    return await see_off(request.backend, request.user, name, keep_jobs, reason)
+
+
+async def see_off(
+    backend: Backend, token: TokenView, name: str, keep_jobs: bool | None, reason: str
+) -> Departure:
+    """The person goes last, so that a removal which was cut short can be asked for again."""
+    cluster = backend.cluster
+    held = [t.id for t in await backend.tokens.all() if t.user == name and t.role is not Role.AGENT]
+    _check_departure(cluster, token, name, bool(held), keep_jobs)
+    delegate = await Delegate.of(backend, token)
+    await backend.revoke(held)
+    jobs = _jobs_of(cluster, name)
+    kept = jobs if keep_jobs else []
+    await _cancel(backend, [] if keep_jobs else jobs, token.user)
+    shells = tuple(shell.name for shell in await backend.shells.of_user(name))
+    for shell in shells:
+        await backend.shells.forget(name, shell)
+    # A job that waits, or is preempted, must still start under its owner's account.
+    account = person_named(cluster, name).account
+    stays = (Person(name, account),) if kept and account else ()
+    _, notes = await delegate.ask(
+        PeopleChanged(stays, token.user, () if stays else (name,), reason)
+    )
+    if stays:
+        notes += (f"{name} stays listed, for their jobs' account. Remove them once those end.",)
+    return Departure(name, len(held), len(jobs) - len(kept), len(kept), shells, notes)
 
 
 def _check_departure(
@@ -215,6 +212,6 @@ async def _cancel(backend: Backend, jobs: list[int], by: str) -> None:
         await backend.asker.ask_all(Topic.JOBS, events, SAFE_TO_REPEAT)
 
 
-def person_view(cluster: Cluster, person: Person) -> PersonView:
-    account, default = person.account or person.name, default_budget(cluster, person)
-    return PersonView(person.name, account, person.budgets, person.manages, default)
+router = Router(
+    "/", route_handlers=[who_am_i, list_people, import_people, remove_person], tags=["people"]
+)

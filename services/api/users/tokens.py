@@ -67,6 +67,27 @@ async def revoke_token(request: Call, id: FromPath[int]) -> TokenView:
     return as_of_now(token, request.backend.cluster)
 
 
+@post("/links", action=Action.LOOK, status_code=200)
+async def make_link(request: Call, user: FromQuery[str | None] = None) -> Link:
+    """It signs a browser in with this token or, for an administrator, with `user`'s newest."""
+    if "authorization" not in request.headers:
+        raise Forbidden("a session may not prolong itself with a link. Use a token.")
+    token = (
+        request.user if user in (None, request.user.user) else await _newest(request, user or "")
+    )
+    return await request.backend.sign_ins.link(token)
+
+
+async def _newest(request: Call, user: str) -> TokenView:
+    check_user(user)
+    if not reaches(request.user, Action.MAKE_TOKENS, user):
+        raise Forbidden("only an administrator makes a link for someone else. Name no user.")
+    for token in reversed(await request.backend.tokens.all()):
+        if token.user == user and token.role is not Role.AGENT:
+            return token
+    raise NotFound(f"{user} has no token. Make one first: `tenure token create {user}`.")
+
+
 def _owner(token: TokenView) -> str:
     """A person may be called as a host is. No name ends in a space."""
     return f"host {token.user} " if token.role is Role.AGENT else token.user
@@ -99,27 +120,3 @@ router = Router(
     route_handlers=[create_token, list_tokens, own_token, revoke_token, make_link],
     tags=["tokens"],
 )
-
-
-# MERGED: Links that sign a browser in to the dashboard.
-
-
-@post("/links", action=Action.LOOK, status_code=200)
-async def make_link(request: Call, user: FromQuery[str | None] = None) -> Link:
-    """It signs a browser in with this token or, for an administrator, with `user`'s newest."""
-    if "authorization" not in request.headers:
-        raise Forbidden("a session may not prolong itself with a link. Use a token.")
-    token = (
-        request.user if user in (None, request.user.user) else await _newest(request, user or "")
-    )
-    return await request.backend.sign_ins.link(token)
-
-
-async def _newest(request: Call, user: str) -> TokenView:
-    check_user(user)
-    if not reaches(request.user, Action.MAKE_TOKENS, user):
-        raise Forbidden("only an administrator makes a link for someone else. Name no user.")
-    for token in reversed(await request.backend.tokens.all()):
-        if token.user == user and token.role is not Role.AGENT:
-            return token
-    raise NotFound(f"{user} has no token. Make one first: `tenure token create {user}`.")

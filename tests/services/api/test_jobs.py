@@ -7,6 +7,7 @@ from tenure.projections.processors.journal import Processor
 from tenure.schemas.decision_json import from_json
 from tenure.schemas.http.jobs import STEP_HEADER
 from tenure.schemas.units import DAY
+from tenure.services.api.jobs.views import current_views
 from tenure.services.api.monitoring import journal as history
 from tenure.services.api.server import expire
 from tenure.streams.journal import Head, is_barrier, read_step
@@ -134,7 +135,7 @@ async def test_a_job_shows_every_run(either_lab, forgetful):
 async def test_a_waiting_job_says_why_and_a_dry_run_changes_nothing(lab):
     await lab.admin.submit(gpus=8)
     waiting = await lab.admin.submit(gpus=8)
-    explainer, job = lab.backend.views().explainer, lab.backend.cluster.jobs[2]
+    explainer, job = current_views(lab.backend).explainer, lab.backend.cluster.jobs[2]
     assert (waiting["state"], waiting["reason"][:12]) == ("queued", explainer.brief(job)[:12])
     assert (await lab.admin.get("jobs/2/why"))["reason"]
     assert (await lab.admin.post("jobs/dry-run", submission(gpus=8)))["reason"]

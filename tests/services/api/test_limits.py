@@ -12,8 +12,7 @@ from tenure.projections.sql.store import shells, tokens
 from tenure.schemas.http.exec import Piece
 from tenure.schemas.http.jobs import MAX_BODY_BYTES, Role
 from tenure.schemas.limits import MAX_ARRAY_TASKS
-from tenure.services.api import limits as throttle
-from tenure.services.api import transport
+from tenure.services.api import limits, transport
 from tenure.services.api.errors import Throttled
 from tests.support.api import submission
 from tests.support.waiting import PATIENCE_SECONDS, until
@@ -30,7 +29,7 @@ class RefusingOnce:
 
 def allow(monkeypatch, **limits):
     for name, limit in limits.items():
-        monkeypatch.setattr(throttle, name.upper(), limit)
+        monkeypatch.setattr(limits, name.upper(), limit)
 
 
 async def test_a_large_body_is_refused_before_any_of_it_is_sent(lab):
@@ -105,7 +104,7 @@ async def until_status(status, caller, method, path, body=None):
 
 
 async def test_a_persons_long_polls_are_limited_over_all_their_tokens(lab, monkeypatch):
-    monkeypatch.setattr(throttle, "MAX_OPEN_REQUESTS", 3)
+    monkeypatch.setattr(limits, "MAX_OPEN_REQUESTS", 3)
     one, same, other = [await lab.caller(name, Role.RESEARCHER, "vision") for name in "aab"]
     await one.submit(hold=True)
     with ExitStack() as polls:
@@ -123,7 +122,7 @@ async def test_a_persons_long_polls_are_limited_over_all_their_tokens(lab, monke
 async def test_bodies_that_are_on_their_way_are_limited(lab, size):
     caller = await lab.caller("a", Role.RESEARCHER, "vision")
     with ExitStack() as uploads:
-        for _ in range(throttle.MAX_HELD_BYTES // MAX_BODY_BYTES):
+        for _ in range(limits.MAX_HELD_BYTES // MAX_BODY_BYTES):
             uploads.enter_context(begun(caller, "POST /v1/jobs", f"{size}\r\n"))
         refusal = await until_status(429, caller, "POST", "jobs/dry-run", submission())
         assert "134,217,728" in refusal["error"]
@@ -133,7 +132,7 @@ async def test_bodies_that_are_on_their_way_are_limited(lab, size):
 
 async def test_responses_that_nobody_reads_are_limited(lab, monkeypatch):
     await lab.admin.post("jobs/batch", [submission(command=["x" * 100_000], hold=True)] * 5)
-    monkeypatch.setattr(throttle, "MAX_HELD_BYTES", 1_000_000)
+    monkeypatch.setattr(limits, "MAX_HELD_BYTES", 1_000_000)
     lab.server._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     caller = await lab.caller("a", Role.AUDITOR)
     with begun(caller, "GET /v1/journal"):
@@ -159,8 +158,8 @@ async def test_a_requests_head_must_be_short_and_come_in_time(lab, monkeypatch, 
 
 @pytest.mark.parametrize("field", ["command", "environment", "refused"])
 async def test_what_a_person_makes_the_head_store_is_limited(lab, monkeypatch, field):
-    monkeypatch.setattr(throttle, "BYTES_PER_DAY", 1)
-    monkeypatch.setattr(throttle, "BYTES_IN_A_BURST", 250_000)
+    monkeypatch.setattr(limits, "BYTES_PER_DAY", 1)
+    monkeypatch.setattr(limits, "BYTES_IN_A_BURST", 250_000)
     one, same, other = [await lab.caller(name, Role.RESEARCHER, "vision") for name in "aab"]
     await one.submit()
 
@@ -180,8 +179,8 @@ async def test_what_a_person_makes_the_head_store_is_limited(lab, monkeypatch, f
 
 
 async def test_an_agent_that_floods_the_log_is_stopped_and_its_heartbeats_are_not(lab, monkeypatch):
-    monkeypatch.setattr(throttle, "BYTES_PER_DAY", 1)
-    monkeypatch.setattr(throttle, "BYTES_IN_A_BURST", 1000)
+    monkeypatch.setattr(limits, "BYTES_PER_DAY", 1)
+    monkeypatch.setattr(limits, "BYTES_IN_A_BURST", 1000)
     agent = await lab.caller("h-1", Role.AGENT)
     report = [{"type": "gpus_busy", "host": "h-1", "gpus": []}]
     sample = {"type": "usage_sampled", "host": "h-1", "series": "s", "number": 1, "runs": []}

@@ -158,7 +158,7 @@ async def test_no_route_is_left_out_of_the_walk(lab):
     """The list is the running application's own, with what /openapi.json does not show."""
     served = {
         f"{method} {spelled(route.path)}"
-        for route in build_app(lab.backend).routes
+        for route in build_app(lab.backend, lab.server.monitoring).routes
         for method in (
             route.methods if isinstance(route, HTTPRoute) else [route.scope_type.upper()]
         )

@@ -62,7 +62,7 @@ async def test_so_is_a_leader_that_lives_and_answers_nothing(lab, monkeypatch):
     monkeypatch.setattr(leader.Leader, "_step", lambda _: asyncio.Future())
     await send(lab.log, [DrainRequested("h-1", "admin", "")])
     await until_faults_are(lab, "decision")
-    assert lab.backend.lag.pulse.waited > 0
+    assert lab.server.monitoring.lag.pulse.waited > 0
 
 
 async def test_so_is_a_processor_that_is_gone_with_nothing_to_do(lab):

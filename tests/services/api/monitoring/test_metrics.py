@@ -54,7 +54,7 @@ async def test_no_job_user_host_or_stray_path_makes_a_series(lab):
 
 async def test_the_rules_the_dashboard_and_the_manual_name_only_metrics_that_exist(lab):
     await lab.admin.get("hosts")
-    families = list(lab.backend.metrics.collect())  # Some have no sample without a tier.
+    families = list(lab.server.monitoring.metrics.collect())  # Some have no sample without a tier.
     names = {key[0] for key in await scrape(lab.admin)} | {family.name for family in families}
     assert all(name.startswith("tenure_") for name in names)
     queries = [*dashboard_queries(), *(rule["expr"] for rule in alerts())]
