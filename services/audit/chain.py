@@ -14,13 +14,13 @@ from tenure.streams.topics import Topic
 Batches = AsyncGenerator[list[Record], None]  # from a log, the API or an archive
 
 
-class Link(NamedTuple):
+class ChainLink(NamedTuple):
     step: Step
     stored: bytes
     head: Head  # of the chain that ends with this step
 
 
-Chain = AsyncGenerator[Link, None]
+Chain = AsyncGenerator[ChainLink, None]
 
 
 async def chain_of(batches: Batches) -> Chain:
@@ -31,7 +31,7 @@ async def chain_of(batches: Batches) -> Chain:
             for record in records:
                 if not is_barrier(record):
                     step, head = read_step(record, head), head.after(record)
-                    yield Link(step, record.value, head)
+                    yield ChainLink(step, record.value, head)
     if not head.step:
         raise BadInput(
             "the journal holds no step: no cluster has run on this log, or it was emptied. "

@@ -21,7 +21,7 @@ from tenure.streams.journal import BrokenJournal, Head
 MAX_QUOTED_LENGTH = 600  # of a decision in a message; a wide gang's runs to pages
 
 
-class Report(Frozen, frozen=True):
+class AuditReport(Frozen, frozen=True):
     """An audit that passed. `other_policies` counts, by version, steps that were only applied."""
 
     steps: int
@@ -36,7 +36,9 @@ class HeadNotFound(TenureError):
     """The chain is whole in itself, but is not the one that the kept head came from."""
 
 
-async def verify(chain: Chain, kept_head: str | None = None, *, chain_only: bool = False) -> Report:
+async def verify(
+    chain: Chain, kept_head: str | None = None, *, chain_only: bool = False
+) -> AuditReport:
     """Raises for the first step at fault, or if no step has the hash `kept_head`."""
     invariants, cluster, head = Invariants(), Cluster(), Head()
     versions: Counter[int] = Counter()
@@ -57,7 +59,9 @@ async def verify(chain: Chain, kept_head: str | None = None, *, chain_only: bool
         )
     decided_again = versions.pop(POLICY_VERSION, 0)
     warnings = tuple(invariants.warnings)
-    return Report(head.step, decided_again, dict(versions), head.hash, kept_head_step, warnings)
+    return AuditReport(
+        head.step, decided_again, dict(versions), head.hash, kept_head_step, warnings
+    )
 
 
 def replay(cluster: Cluster, step: Step, before: Step | None) -> None:

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 from tenure.schemas.http.jobs import JobView, OutputChunk, Why
 from tenure.schemas.notation import JobId
 from tenure.services.client import (
+    budget_calls,
     cluster_calls,
-    delegation_calls,
     job_calls,
     output_calls,
     report_calls,
 )
-from tenure.services.client.async_connections import AsyncConnections
+from tenure.services.client.async_transport import AsyncTransport
 from tenure.services.client.bookmark import Bookmark
 from tenure.services.client.dialogue import Dialogue, Feed, Reply, Request, log_notice
-from tenure.services.client.endpoint import Locator
+from tenure.services.client.endpoint import EndpointFinder
 from tenure.services.client.output_calls import OnGap
 from tenure.services.client.signatures import described_as
 from tenure.services.client.submission import Duration, prepare
@@ -60,8 +60,8 @@ class AsyncClient:
         ca_file: str | Path | None = None,
         on_outage: Callable[[str], None] = log_notice,
     ) -> None:
-        self._locator = Locator(url, token, ca_file)
-        self._connections = AsyncConnections()
+        self._locator = EndpointFinder(url, token, ca_file)
+        self._connections = AsyncTransport()
         self._bookmark = Bookmark()
         self._on_outage = on_outage
 
@@ -102,16 +102,16 @@ class AsyncClient:
     revoke_token = _method(cluster_calls.revoke_token)
     sign_in_link = _method(cluster_calls.sign_in_link)
     journal = _method(cluster_calls.journal)
-    me = _method(delegation_calls.me)
-    change_budget = _method(delegation_calls.change_budget)
-    planned_changes = _method(delegation_calls.planned_changes)
-    call_off = _method(delegation_calls.call_off)
-    past_changes = _method(delegation_calls.past_changes)
-    configuration = _method(delegation_calls.configuration)
-    apply = _method(delegation_calls.apply)
-    people = _method(delegation_calls.people)
-    import_people = _method(delegation_calls.import_people)
-    remove_person = _method(delegation_calls.remove_person)
+    me = _method(budget_calls.me)
+    change_budget = _method(budget_calls.change_budget)
+    planned_changes = _method(budget_calls.planned_changes)
+    call_off = _method(budget_calls.call_off)
+    past_changes = _method(budget_calls.past_changes)
+    configuration = _method(budget_calls.configuration)
+    apply = _method(budget_calls.apply)
+    people = _method(budget_calls.people)
+    import_people = _method(budget_calls.import_people)
+    remove_person = _method(budget_calls.remove_person)
 
     def logs(
         self, job: JobId, *, follow: bool = False, on_gap: OnGap | None = None

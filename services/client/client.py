@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 from tenure.schemas.http.jobs import JobView, OutputChunk, Why
 from tenure.schemas.notation import JobId
 from tenure.services.client import (
+    budget_calls,
     cluster_calls,
-    delegation_calls,
     job_calls,
     output_calls,
     report_calls,
 )
-from tenure.services.client.caller import Caller
+from tenure.services.client.base import BlockingClient
 from tenure.services.client.dialogue import Dialogue
 from tenure.services.client.output_calls import OnGap
 from tenure.services.client.signatures import described_as
@@ -43,7 +43,7 @@ def _giving_a_job(
     return method
 
 
-class Client(Caller):
+class Client(BlockingClient):
     """Talks to a cluster. Threads may share one.
 
     What is not given comes from TENURE_URL, TENURE_TOKEN and TENURE_CA_FILE, else from the home.
@@ -87,16 +87,16 @@ class Client(Caller):
     revoke_token = _method(cluster_calls.revoke_token)
     sign_in_link = _method(cluster_calls.sign_in_link)
     journal = _method(cluster_calls.journal)
-    me = _method(delegation_calls.me)
-    change_budget = _method(delegation_calls.change_budget)
-    planned_changes = _method(delegation_calls.planned_changes)
-    call_off = _method(delegation_calls.call_off)
-    past_changes = _method(delegation_calls.past_changes)
-    configuration = _method(delegation_calls.configuration)
-    apply = _method(delegation_calls.apply)
-    people = _method(delegation_calls.people)
-    import_people = _method(delegation_calls.import_people)
-    remove_person = _method(delegation_calls.remove_person)
+    me = _method(budget_calls.me)
+    change_budget = _method(budget_calls.change_budget)
+    planned_changes = _method(budget_calls.planned_changes)
+    call_off = _method(budget_calls.call_off)
+    past_changes = _method(budget_calls.past_changes)
+    configuration = _method(budget_calls.configuration)
+    apply = _method(budget_calls.apply)
+    people = _method(budget_calls.people)
+    import_people = _method(budget_calls.import_people)
+    remove_person = _method(budget_calls.remove_person)
 
     def logs(
         self, job: JobId, *, follow: bool = False, on_gap: OnGap | None = None

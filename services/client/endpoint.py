@@ -73,7 +73,7 @@ class Endpoint(Frozen, frozen=True):
             ) from error
 
 
-class Locator:
+class EndpointFinder:
     """Finds the endpoint, and finds it again after an outage: a restart may change the port."""
 
     def __init__(self, url: str | None, token: str | None, ca_file: str | Path | None) -> None:

@@ -31,7 +31,7 @@ from tenure.services.client.dialogue import (
     request,
 )
 from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
-from tenure.services.client.own_job import as_meant
+from tenure.services.client.own_job import resolve_own_id
 from tenure.services.client.submission import Duration, in_seconds, keyed, prepare, terms_of
 
 P = ParamSpec("P")
@@ -172,7 +172,7 @@ def has_ended(job: JobSummary) -> bool:
 
 
 def _control(job: JobId, verb: str, body: object = None, run: int | None = None) -> Request:
-    question = request("POST", f"{_path(as_meant(job))}/{verb}", body, run=run)
+    question = request("POST", f"{_path(resolve_own_id(job))}/{verb}", body, run=run)
     return msgspec.structs.replace(question, timeout=CONTROL_SECONDS)
 
 

@@ -12,6 +12,6 @@ def own_reference() -> str | None:
     return os.environ.get("TENURE_JOB_ID")
 
 
-def as_meant(job: JobId) -> str:
+def resolve_own_id(job: JobId) -> str:
     """An array has its first task's id. In that task it means the task, and `12_*` the array."""
     return (str(job) == os.environ.get("TENURE_JOB_ID") and own_reference()) or str(job)

@@ -2,9 +2,9 @@
 
 from tenure.schemas.http.jobs import JobView, Submission
 from tenure.services.client import job_calls
-from tenure.services.client.caller import Caller
+from tenure.services.client.base import BlockingClient
 
 
-class Submitter(Caller):
+class Submitter(BlockingClient):
     def submit(self, submission: Submission) -> JobView:
         return self._finish(job_calls.submit_prepared(submission))

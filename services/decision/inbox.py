@@ -8,7 +8,7 @@ from itertools import islice
 
 from tenure.schemas.limits import MAX_EVENT_BYTES_PER_STEP, MAX_EVENTS_PER_STEP
 from tenure.schemas.units import Millis
-from tenure.services.decision.clocks import steady_clock
+from tenure.services.decision.clock import steady_clock
 from tenure.streams.events import INPUT_CODECS
 from tenure.streams.log import Log, Record
 

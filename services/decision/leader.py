@@ -1,19 +1,20 @@
 """The leader's loop: take in events, call the core, and commit what it decided as one step."""
 
 import asyncio
+import logging
 
 from tenure.projections.replica import Replica
+from tenure.schemas import decisions as d
 from tenure.schemas.avro.codec import STEPS
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import Millis, seconds
-from tenure.services.decision.buyer import Buyer, Supplier
-from tenure.services.decision.caller import Caller
-from tenure.services.decision.clocks import steady_clock
-from tenure.services.decision.faults import Faults
+from tenure.services.decision.autoscaler import Autoscaler, HostProvider
+from tenure.services.decision.clock import steady_clock
+from tenure.services.decision.core_faults import FaultIsolator
+from tenure.services.decision.failure_detector import FailureDetector
 from tenure.services.decision.inbox import Inbox
-from tenure.services.decision.liveness import Liveness
-from tenure.services.decision.narration import narrate
-from tenure.services.decision.pulse import Pulser
+from tenure.services.decision.leader_heartbeat import LeaderHeartbeatSender
+from tenure.services.decision.webhooks import WebhookSender
 from tenure.services.policy.core import CYCLE, POLICY_VERSION, CoreFault, decide
 from tenure.streams.events import decode_event
 from tenure.streams.journal import messages_of
@@ -24,7 +25,13 @@ BACKLOG_SECONDS = 0.5  # Let exits that came during an outage arrive before anyt
 
 class Leader:
     def __init__(
-        self, log: Log, writer: Writer, replica: Replica, epoch: int, wall: Millis, faults: Faults
+        self,
+        log: Log,
+        writer: Writer,
+        replica: Replica,
+        epoch: int,
+        wall: Millis,
+        faults: FaultIsolator,
     ) -> None:
         self._log = log
         self._writer = writer
@@ -32,16 +39,16 @@ class Leader:
         self._epoch = epoch
         self._faults = faults
         self._inbox = Inbox()
-        self._pulser = Pulser(log, replica, self._inbox)
+        self._pulser = LeaderHeartbeatSender(log, replica, self._inbox)
         self._is_new = True  # until its first step
         # The wall clock is read once, so that setting it moves no protection and no promise.
         self._clock_offset = max(wall, replica.cluster.time) - steady_clock()
 
-    async def run(self, supplier: Supplier | None = None) -> None:
+    async def run(self, supplier: HostProvider | None = None) -> None:
         """With no `supplier`, orders to grow and shrink are left for another leader."""
-        liveness = Liveness(self._log, self._replica.cluster)
-        caller = Caller(self._log, self._replica)
-        buyer = supplier and Buyer(self._log, self._replica, supplier, self._now)
+        liveness = FailureDetector(self._log, self._replica.cluster)
+        caller = WebhookSender(self._log, self._replica)
+        buyer = supplier and Autoscaler(self._log, self._replica, supplier, self._now)
         async with asyncio.TaskGroup() as tasks:
             if buyer:
                 tasks.create_task(buyer.run())
@@ -105,8 +112,33 @@ class Leader:
         offsets = await self._writer.commit(messages)
         self._is_new = False
         self._replica.pass_over(step, Record(topic, offsets[0], value, key))
-        narrate(step)
+        log_decisions(step)
 
 
 def _loop_time() -> float:
     return asyncio.get_running_loop().time()
+
+
+# MERGED: Puts a step's decisions in the service's log: a host's troubles always, and the rest to debug.
+
+logger = logging.getLogger(__name__)
+
+_NOTABLE = frozenset({d.LoseHost, d.Drain, d.Undrain, d.EndRepair, d.Condemn})
+
+
+def log_decisions(step: Step) -> None:
+    tells_all = logger.isEnabledFor(logging.DEBUG)
+    for decision in step.decisions():
+        if type(decision) in _NOTABLE:
+            _tell(logging.INFO, step, decision)
+        elif tells_all:
+            _tell(logging.DEBUG, step, decision)
+
+
+def _tell(level: int, step: Step, decision: d.Decision) -> None:
+    host = d.host_of(decision) if isinstance(decision, d.AboutHost) else None
+    fields = {"step": step.number, "job": getattr(decision, "job", None), "host": host}
+    what = (decision.__struct_config__.tag, host or fields["job"])
+    logger.log(
+        level, "%s: %s", " ".join(map(str, filter(None, what))), decision.reason, extra=fields
+    )

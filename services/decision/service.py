@@ -8,9 +8,9 @@ from pathlib import Path
 from tenure.projections.replica import Replica
 from tenure.schemas.errors import first_error
 from tenure.schemas.times import wall_clock
-from tenure.services.decision.buyer import Supplier
-from tenure.services.decision.clocks import Clock
-from tenure.services.decision.faults import Faults, StepFailed
+from tenure.services.decision.autoscaler import HostProvider
+from tenure.services.decision.clock import Clock
+from tenure.services.decision.core_faults import FaultIsolator, StepFailed
 from tenure.services.decision.leader import Leader
 from tenure.streams.journal import BARRIER, refuse_lost_journal
 from tenure.streams.log import LeadershipLost, Log, LogUnavailable, Writer
@@ -27,7 +27,7 @@ class DecisionService:
         log: Log,
         snapshots: Path | None = None,
         wall: Clock = wall_clock,
-        supplier: Supplier | None = None,
+        supplier: HostProvider | None = None,
     ) -> None:
         self.leading = asyncio.Event()
         self._log = log
@@ -69,7 +69,7 @@ class DecisionService:
 
     async def _lead(self, writer: Writer, replica: Replica, epoch: int) -> None:
         """After a fault of the core's, it folds the state again and goes on in a new epoch."""
-        faults = Faults()
+        faults = FaultIsolator()
         while True:
             leader = Leader(self._log, writer, replica, epoch, self._wall(), faults)
             try:

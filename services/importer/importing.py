@@ -15,7 +15,7 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import SECOND, Millis, seconds
 from tenure.services.audit.archive import Archive
 from tenure.services.audit.chain import chain_of
-from tenure.services.audit.moments import iso_time
+from tenure.services.audit.past import iso_time
 from tenure.services.importer import usage_file
 from tenure.services.importer.history import (
     ImportedHistory,

@@ -13,7 +13,7 @@ from tenure.schemas.http.jobs import Role, TokenRequest
 OpenDatabase = Callable[[], AbstractAsyncContextManager[Database]]
 
 
-class Address(Frozen, frozen=True):
+class ApiAddress(Frozen, frozen=True):
     """Where new hosts find the API. `ca_file` is a path on this machine."""
 
     url: str

@@ -15,14 +15,14 @@ from urllib.parse import urlsplit
 from tenure.schemas.errors import TenureError
 from tenure.services.agent.agent import run_agents
 from tenure.services.agent.links.link import unwrap_task_error
-from tenure.services.provider.local_folder import LocalFolder, Posting
+from tenure.services.provider.local import LocalAgentFolder, Posting
 
 LOOK_SECONDS = 0.25
 KNOCK_SECONDS = 5.0
 DESERTED_SECONDS = 600.0
 
 
-async def serve(folder: LocalFolder) -> None:
+async def serve(folder: LocalAgentFolder) -> None:
     """Ends only by a `TenureError`, which says why."""
     if (posting := folder.posting()) is None:
         raise TenureError(f"{folder.posting_file} is gone or damaged, so this agent ends.")
@@ -43,7 +43,7 @@ async def serve(folder: LocalFolder) -> None:
             tasks.create_task(_end_when_deserted(api.url))
 
 
-async def _end_when_dismissed(folder: LocalFolder, posting: Posting) -> None:
+async def _end_when_dismissed(folder: LocalAgentFolder, posting: Posting) -> None:
     while folder.posting() == posting:
         await asyncio.sleep(LOOK_SECONDS)
     raise TenureError(f"{folder.posting_file} has changed or is gone, so this agent ends.")
@@ -65,6 +65,6 @@ async def _end_when_deserted(url: str) -> None:
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     try:
-        asyncio.run(serve(LocalFolder(Path(sys.argv[1]))))
+        asyncio.run(serve(LocalAgentFolder(Path(sys.argv[1]))))
     except TenureError as reason:
         sys.exit(str(reason))

@@ -18,7 +18,7 @@ from tenure.services.api.server import ApiServer
 from tenure.services.cli.commands.runtime_flags import account_mode
 from tenure.services.client.home import Home
 from tenure.services.decision.service import DecisionService
-from tenure.services.provider.supplier import Providers
+from tenure.services.provider.providers import Providers
 from tenure.services.runtime import storage
 from tenure.services.runtime.bootstrap import admin_token, seed_config
 from tenure.services.runtime.home_files import make_private_folder

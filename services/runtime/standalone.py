@@ -9,8 +9,8 @@ from tenure.schemas.errors import Unavailable
 from tenure.services.cli.commands.runtime_flags import account_mode, add_account_flag
 from tenure.services.client.endpoint import parse_address
 from tenure.services.client.home import Home
-from tenure.services.provider.joining import Address
-from tenure.services.provider.supplier import Providers
+from tenure.services.provider.joining import ApiAddress
+from tenure.services.provider.providers import Providers
 from tenure.services.runtime import storage
 
 
@@ -38,11 +38,11 @@ def providers(args: Namespace, home: Home) -> Providers:
     return Providers(home.local_hosts, database, partial(_api, args, home), account_mode(args))
 
 
-def address(url: str, ca_file: Path | None) -> Address:
-    return Address(url, str(ca_file.absolute()) if ca_file else "")
+def address(url: str, ca_file: Path | None) -> ApiAddress:
+    return ApiAddress(url, str(ca_file.absolute()) if ca_file else "")
 
 
-def _api(args: Namespace, home: Home) -> Address:
+def _api(args: Namespace, home: Home) -> ApiAddress:
     """Looked for at each use, since the API may start after this service."""
     if args.url:
         return address(args.url, args.ca_file)

@@ -20,7 +20,7 @@ from tenure.schemas.limits import MAX_LIVE_JOBS
 from tenure.schemas.steps import Step
 from tenure.services.agent.state_folder import refuse_newer
 from tenure.services.client.home import Home
-from tenure.services.provider.local_folder import LocalFolder
+from tenure.services.provider.local import LocalAgentFolder
 from tenure.services.runtime.bootstrap import saved_admin_token
 from tenure.services.runtime.storage import Backends, load_backends
 from tenure.streams.journal import is_barrier, read_step
@@ -125,7 +125,7 @@ def _log_name(backends: Backends, home: Home) -> str:
 def refuse_newer_hosts(home: Home) -> None:
     """The log, the database and backends.json are checked as they are opened."""
     refuse_newer(home.agent_state)
-    for folder in map(LocalFolder, home.local_hosts.glob("*/")):
+    for folder in map(LocalAgentFolder, home.local_hosts.glob("*/")):
         folder.posting()
         refuse_newer(folder.state)
 

@@ -20,7 +20,7 @@ from tenure.schemas.http.exec import SAVE_EVERY
 from tenure.schemas.units import MIB, SECOND, format_duration, plural
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
-from tenure.services.client.shells import ShellClient
+from tenure.services.client.exec.client import ShellClient
 from tenure.services.shell import workspace
 from tenure.services.shell.attached_clients import AttachedClients
 from tenure.services.shell.bash import Bash

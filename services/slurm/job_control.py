@@ -5,7 +5,7 @@ import os
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Outcome
 from tenure.services.client.client import Client
-from tenure.services.client.entering import EnteringClient
+from tenure.services.client.exec.client import ExecClient
 from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.job_ids import parse_job_ids, references_of
 from tenure.services.slurm.messages import Voice
@@ -54,7 +54,7 @@ def _requeue(reference: str) -> None:
 
 def _requeue_own_job(reference: str) -> None:
     """A job that is being preempted gets no second order to stop, so its main process is told."""
-    client = EnteringClient.for_job(reference)
+    client = ExecClient.for_job(reference)
     job = client.requeue(reference, run=int(os.environ["TENURE_RUN"]))
     if job.outcome is not Outcome.PREEMPTED or not (job.options and job.options.slurm):
         return

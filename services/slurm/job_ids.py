@@ -72,9 +72,9 @@ def client_for(*references: str) -> Client:
     """A job acts on itself with its run's credential, so it needs no token of its owner's."""
     if references != (own_reference(),):
         return Client()
-    from tenure.services.client.entering import EnteringClient
+    from tenure.services.client.exec.client import ExecClient
 
-    return EnteringClient.for_job(*references)
+    return ExecClient.for_job(*references)
 
 
 def tenure_users(client: Client, names: list[str], me: bool = False) -> list[str]:

@@ -17,7 +17,7 @@ from tenure.services.agent import heartbeat, host
 from tenure.services.agent.runs import fencing, run
 from tenure.services.agent.supervisor.fence import POLL_SECONDS
 from tenure.services.api.replica import write_path
-from tenure.services.decision import caller
+from tenure.services.decision import webhooks
 from tests.faults.loop import OrderedEvent
 from tests.faults.monitor import NoOp, SimulatedMonitor
 from tests.faults.storage import MemorySnapshots, write_rows
@@ -38,7 +38,7 @@ def _replacements(world):
     def remove_markers(fence, name):
         world.markers.pop((fence.job, name), None)
 
-    yield caller, "post", post
+    yield webhooks, "post", post
     yield journal, "UsageProcessor", NoOp
     yield heartbeat, "boot_seconds", world.loop.time
     yield run, "boot_seconds", world.loop.time

@@ -16,8 +16,8 @@ from tenure.schemas.hosts import HostSpec
 from tenure.services.agent.state_folder import HostFolder
 from tenure.services.cli.main import main
 from tenure.services.client.home import Home
-from tenure.services.provider.joining import Address
-from tenure.services.provider.local_folder import LocalFolder, Posting
+from tenure.services.provider.joining import ApiAddress
+from tenure.services.provider.local import LocalAgentFolder, Posting
 from tenure.services.runtime.storage import Backends, load_backends, save_backends
 from tenure.services.shell.saved_state import ShellState
 from tenure.services.slurm.plan import BatchPlan, SlurmNotes, TaskLayout, module_command
@@ -86,8 +86,8 @@ WRITERS = {
     ),
     Format.HOME: lambda home: save_backends(home, load_backends(home)),
     Format.STATE_FOLDER: lambda home: HostFolder(home.agent_state, "former").open(),
-    Format.POSTING: lambda home: LocalFolder(home.local_hosts / "spot-1").write(
-        Posting(HostSpec("spot-1", 8, 64), Address(home.url_file.read_text().strip()), "token")
+    Format.POSTING: lambda home: LocalAgentFolder(home.local_hosts / "spot-1").write(
+        Posting(HostSpec("spot-1", 8, 64), ApiAddress(home.url_file.read_text().strip()), "token")
     ),
 }
 

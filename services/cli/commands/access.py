@@ -18,10 +18,10 @@ from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.tables import print_json, print_table
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.client import Client
-from tenure.services.client.connections import socket_to
-from tenure.services.client.endpoint import Endpoint, Locator, parse_address
+from tenure.services.client.endpoint import Endpoint, EndpointFinder, parse_address
 from tenure.services.client.errors import Denied
 from tenure.services.client.home import Home
+from tenure.services.client.transport import open_socket
 from tenure.services.runtime.home_files import make_private_folder, write_private, writing
 
 
@@ -68,7 +68,7 @@ def _server_account(url: str) -> int | None:
     """Plain HTTP is on loopback, where another account could later take the port."""
     if (address := parse_address(url)).secure:
         return None
-    with suppress(OSError), socket_to(Endpoint(address, "", None)) as connection:
+    with suppress(OSError), open_socket(Endpoint(address, "", None)) as connection:
         return server_uid(connection)
     return None
 
@@ -130,7 +130,7 @@ def configure_dashboard(parser: ArgumentParser) -> None:
 
 def run_dashboard(args: Namespace) -> None:
     link = connect().sign_in_link(args.user)
-    print(link.at(str(Locator(None, None, None).endpoint().address)), flush=True)
+    print(link.at(str(EndpointFinder(None, None, None).endpoint().address)), flush=True)
     note(f"It signs in as {link.user}, once, within {format_duration(LINK_LIFETIME)}.")
 
 

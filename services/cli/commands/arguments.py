@@ -7,7 +7,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.notation import parse_reference
 from tenure.schemas.units import parse_duration, seconds
 from tenure.services.cli.output.terminal import note
-from tenure.services.client.own_job import as_meant
+from tenure.services.client.own_job import resolve_own_id
 
 if TYPE_CHECKING:
     from tenure.services.client.client import Client
@@ -36,7 +36,7 @@ def add_jobs(parser: ArgumentParser) -> None:
 
 
 def job_id(text: str) -> str:
-    return as_meant(reference(text))
+    return resolve_own_id(reference(text))
 
 
 def reference(text: str) -> str:

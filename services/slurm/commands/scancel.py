@@ -72,10 +72,10 @@ def _cancel(references: list[str], given: Flags, voice: Voice) -> int:
 
 
 def _signal(entry: SlurmJob, number: int, given: Flags) -> None:
-    from tenure.services.client.entering import EnteringClient
+    from tenure.services.client.exec.client import ExecClient
     from tenure.services.slurm.running.step_server import SendSignal, send_from_outside
 
-    client, job = EnteringClient.for_job(entry.job.id), entry.job.id
+    client, job = ExecClient.for_job(entry.job.id), entry.job.id
     if entry.notes is None:  # It has no steps, and no shell of ours.
         client.signal(job, number)
         return

@@ -88,10 +88,10 @@ def _wish(given: Flags) -> ResourceRequest:
 
 
 def _steppable(reference: str) -> int:
-    from tenure.services.client.own_job import as_meant
+    from tenure.services.client.own_job import resolve_own_id
     from tenure.services.slurm.job_ids import client_for
 
-    job = client_for(as_meant(reference)).job(reference)
+    job = client_for(resolve_own_id(reference)).job(reference)
     if job.options and not job.options.slurm:
         raise BadInput(f"job {job.id} came from neither sbatch nor srun. Use `tenure exec`.")
     return job.id
@@ -107,14 +107,14 @@ def _from_afar(job: int, request: StepRequest, voice: Voice) -> int:
 
 def _in_a_new_job(given: Flags, request: StepRequest, voice: Voice) -> int:
     # A step in its own job loads none of these.
-    from tenure.services.client.entering import EnteringClient
+    from tenure.services.client.exec.client import ExecClient
     from tenure.services.slurm.submitting.submission import (
         prepare_submission,
         print_dry_run,
         submit,
     )
 
-    client = EnteringClient()
+    client = ExecClient()
     submission = prepare_submission(given, b"", request.command, client, voice)
     if "test-only" in given:
         print_dry_run(submission, client, voice)

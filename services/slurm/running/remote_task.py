@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
 from tenure.schemas.errors import TenureError
-from tenure.services.client.local_terminal import raw_terminal
+from tenure.services.client.exec.terminal import raw_terminal
 from tenure.services.slurm.messages import Voice
 from tenure.services.slurm.notation import FORWARDED_SIGNALS
 from tenure.services.slurm.running.stdio import LineWriter, fan_out, input_pipe, shell_code
@@ -18,7 +18,7 @@ from tenure.services.slurm.running.tasks import KILL
 from tenure.services.slurm.running.variables import is_of_the_host
 
 if TYPE_CHECKING:
-    from tenure.services.client.entering import Terminal
+    pass
 
 Files = tuple[int, int]  # for output and errors
 
@@ -70,11 +70,11 @@ class RemoteTask:
         has_terminal: bool,
         buffered: bool = False,
     ) -> None:
-        from tenure.services.client.entering import EnteringClient
+        from tenure.services.client.exec.client import ExecClient
 
         self._has_terminal = has_terminal
         self._streams = [LineWriter(file, buffered=buffered) for file in files]
-        self._entered = EnteringClient.for_job(job).enter(
+        self._entered = ExecClient.for_job(job).enter(
             job,
             command,
             host=host,
@@ -151,9 +151,9 @@ class TaskMonitor:
 
 
 def _terminal() -> "Terminal":
-    from tenure.services.client.entering import Terminal
+    from tenure.services.client.exec.client import TerminalSize
 
     with suppress(OSError):
         columns, rows = os.get_terminal_size(0)
-        return Terminal(rows or 24, columns or 80)
-    return Terminal(24, 80)
+        return TerminalSize(rows or 24, columns or 80)
+    return TerminalSize(24, 80)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from tenure.services.client.local_terminal import write_all
+from tenure.services.client.exec.terminal import write_all
 
 CHUNK_BYTES = 65536
 _WRITING = threading.Lock()

@@ -26,7 +26,7 @@ from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.running.allocator import HostAllocation, SharingOptions, StepAllocator
 
 if TYPE_CHECKING:
-    from tenure.services.client.entering import EnteringClient
+    pass
 
 DISMISS = SIGHUP  # from the srun that submitted a job, once it has all its output
 OPENING_SECONDS = 60  # A step may come before the main process is ready.

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tenure.services.provider.local_agents import ENTRY_POINT
+from tenure.services.provider.local import ENTRY_POINT
 from tests.support.live import TENURE, LiveCluster
 from tests.support.waiting import PATIENCE_SECONDS, wait_until
 

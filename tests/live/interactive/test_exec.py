@@ -9,9 +9,9 @@ from threading import Thread
 import psutil
 import pytest
 
-from tenure.services.client.entered import STDERR, STDOUT, Cut
-from tenure.services.client.entering import EnteringClient
 from tenure.services.client.errors import Denied
+from tenure.services.client.exec.client import ExecClient
+from tenure.services.client.exec.process import STDERR, STDOUT, Disconnected
 from tests.support.live import TENURE, LiveCluster, pretend_config
 from tests.support.terminal import Terminal
 from tests.support.waiting import wait_until
@@ -27,7 +27,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(cluster):
-    return EnteringClient(cluster.url, cluster.token)
+    return ExecClient(cluster.url, cluster.token)
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +104,7 @@ def test_a_task_gets_the_stop_signal_and_the_rest_just_die(cluster, client):
     assert next(task.output()) == next(other.output()) == (STDOUT, b"ready\n")
     client.cancel(job)
     assert (printed(task), task.wait()) == ("saved\n", 5)
-    with pytest.raises(Cut):
+    with pytest.raises(Disconnected):
         next(other.output())
 
 
@@ -137,12 +137,12 @@ def test_a_run_has_a_credential_for_itself_alone_while_it_lasts(cluster, client,
     assert inside(TENURE, "exec", job, "--", "echo", "nested") == "nested\n"
     assert "good for that job alone" in inside(TENURE, "cancel", gang)
     secret = inside("printenv", "TENURE_RUN_TOKEN").strip()
-    own = EnteringClient(cluster.url, secret)
+    own = ExecClient(cluster.url, secret)
     for call in (own.jobs, lambda: own.submit(["true"]), lambda: own.enter(gang, ["true"])):
         with pytest.raises(Denied, match="that job alone"):
             call()
     with pytest.raises(Denied, match="gave no run"):
-        EnteringClient(cluster.url, secret.replace(f".{job}.", f".{gang}.")).job(gang)
+        ExecClient(cluster.url, secret.replace(f".{job}.", f".{gang}.")).job(gang)
     assert client.prepare(["true"], environment={"TENURE_RUN_TOKEN": secret}).environment == {}
 
     own.requeue(job)

@@ -10,7 +10,7 @@ import pytest
 from tenure.schemas.system.loopback import client_uid
 from tenure.services.agent.exec.targets import PortTarget
 from tenure.services.cli.commands.interactive.forwarding import Forwarder, Ports
-from tenure.services.client.entering import EnteringClient
+from tenure.services.client.exec.client import ExecClient
 from tests.support.live import pretend_config
 from tests.support.waiting import PATIENCE_SECONDS
 
@@ -35,7 +35,7 @@ def test_only_the_owner_gets_through_the_local_port(new_cluster, disown, capfd):
     job = cluster.submit("--", "sleep", 1000)
     cluster.await_state(job, "running")
     with socket.create_server(("127.0.0.1", 0)) as server:
-        connect = partial(EnteringClient(cluster.url, cluster.token).connect, job)
+        connect = partial(ExecClient(cluster.url, cluster.token).connect, job)
         Forwarder(Ports(0, server.getsockname()[1])).start(connect)
         local = "127.0.0.1", int(capfd.readouterr().err.split()[1].split(":")[1])
         with socket.create_connection(local) as owner, server.accept()[0] as served:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tenure.services.client.endpoint import Locator
+from tenure.services.client.endpoint import EndpointFinder
 from tests.support.live import LiveCluster, pretend_config
 
 IS_ROOT = os.geteuid() == 0
@@ -78,6 +78,6 @@ def test_a_login_on_loopback_remembers_whose_server_may_get_its_token(new_cluste
     cluster = new_cluster(pretend_config()).start()
     personal = {"TENURE_HOME": str(empty_home)}
     cluster.tenure("login", cluster.url, env=personal, typed=cluster.token)
-    assert Locator(None, None, None).endpoint().server_uid == os.geteuid()
+    assert EndpointFinder(None, None, None).endpoint().server_uid == os.geteuid()
     cluster.tenure("logout", env=personal)
     assert not any(each.is_file() for each in empty_home.iterdir())

@@ -7,7 +7,7 @@ import pytest
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import HOUR, MINUTE, SECOND
-from tenure.services.audit.moments import iso_time, parse_time
+from tenure.services.audit.past import iso_time, parse_time
 from tests.support.storage.journals import hash_of
 
 NOW = 1_700_000_000 * SECOND  # 2023-11-14T22:13:20Z

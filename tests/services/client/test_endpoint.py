@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from tenure import AsyncClient, BadInput, Client, Unavailable
-from tenure.services.client.endpoint import Locator, parse_address
+from tenure.services.client.endpoint import EndpointFinder, parse_address
 
 OWN = "https://127.0.0.1:7001"
 
@@ -20,7 +20,7 @@ def home(empty_home):
 
 
 def find(url=None, token=None):
-    return Locator(url, token, None).endpoint()
+    return EndpointFinder(url, token, None).endpoint()
 
 
 def test_the_home_gives_the_address_token_and_certificate(home):
@@ -86,7 +86,7 @@ def test_with_no_cluster_it_says_how_to_start_one(empty_home):
 
 
 def test_after_an_outage_the_home_is_read_again(home):
-    locator = Locator(None, None, None)
+    locator = EndpointFinder(None, None, None)
     locator.endpoint()
     (home / "url").unlink()
     locator.doubt()
@@ -111,7 +111,7 @@ def test_the_homes_token_is_not_sent_to_another_account_that_took_its_port(home,
         if os.geteuid() == 0:
             os.fchown(server.fileno(), 54321, -1)
         else:  # Only root can give a socket away, so the home passes for another account's.
-            monkeypatch.setattr(Locator, "_home_server_uid", lambda *_: 54321)
+            monkeypatch.setattr(EndpointFinder, "_home_server_uid", lambda *_: 54321)
             monkeypatch.setattr(os, "geteuid", lambda: 54321)
         with pytest.raises(Unavailable, match="another account"):
             ask()

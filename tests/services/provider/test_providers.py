@@ -13,13 +13,13 @@ from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import HostSpec
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.provider import local_agent
-from tenure.services.provider.joining import Address
-from tenure.services.provider.local_folder import LocalFolder, Posting
-from tenure.services.provider.supplier import Providers
+from tenure.services.provider.joining import ApiAddress
+from tenure.services.provider.local import LocalAgentFolder, Posting
+from tenure.services.provider.providers import Providers
 from tests.support.servers import free_ports
 from tests.support.waiting import until
 
-API = Address("https://head.example/$(touch spliced)")
+API = ApiAddress("https://head.example/$(touch spliced)")
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ async def test_a_command_past_its_limit_is_killed_with_its_children(providers, t
 async def test_a_local_agent_ends_once_its_cluster_has_long_been_away(tmp_path, monkeypatch):
     monkeypatch.setattr(local_agent, "KNOCK_SECONDS", 0.05)
     monkeypatch.setattr(local_agent, "DESERTED_SECONDS", 0.2)
-    folder, port = LocalFolder(tmp_path / "h"), free_ports(1)
-    folder.write(Posting(HostSpec("h", 8, 64), Address(f"http://127.0.0.1:{port}"), "token"))
+    folder, port = LocalAgentFolder(tmp_path / "h"), free_ports(1)
+    folder.write(Posting(HostSpec("h", 8, 64), ApiAddress(f"http://127.0.0.1:{port}"), "token"))
     with pytest.raises(TenureError, match="nothing has listened"):
         await local_agent.serve(folder)

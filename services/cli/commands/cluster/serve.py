@@ -10,7 +10,7 @@ from tenure.schemas.config.reading import read_cluster_file
 from tenure.services.api.server import ApiServer
 from tenure.services.client.home import Home
 from tenure.services.decision.service import DecisionService
-from tenure.services.provider.tiers import check_providers
+from tenure.services.provider.providers import check_providers
 from tenure.services.runtime import listener as listening
 from tenure.services.runtime import standalone, storage
 from tenure.services.runtime.bootstrap import admin_token, seed_config

@@ -12,7 +12,7 @@ from tenure.services.cli.commands.runtime_flags import account_mode, add_account
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.async_client import AsyncClient
 from tenure.services.client.home import Home
-from tenure.services.provider.tiers import check_providers, with_local_tiers
+from tenure.services.provider.providers import check_providers, with_local_tiers
 from tenure.services.runtime import listener as listening
 from tenure.services.runtime import storage
 from tenure.services.runtime.home_files import is_output_shared, locked

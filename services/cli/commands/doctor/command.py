@@ -20,7 +20,7 @@ from tenure.services.cli.commands.doctor.findings import (
 )
 from tenure.services.cli.output.tables import print_json, print_table
 from tenure.services.client.client import Client
-from tenure.services.client.endpoint import Locator
+from tenure.services.client.endpoint import EndpointFinder
 from tenure.services.client.home import Home
 from tenure.services.runtime import storage as backends
 from tenure.services.runtime.home_files import ROOT_AGENT_FOLDER
@@ -58,7 +58,7 @@ def examine(args: Namespace) -> Findings:
 
 def _reach_api() -> Generator[DoctorFinding, None, bool]:
     try:
-        endpoint = Locator(None, None, None).endpoint()
+        endpoint = EndpointFinder(None, None, None).endpoint()
         vitals, skew = connection.read_vitals(endpoint)
         yield ok("address", f"the API answers at {endpoint.address}")
         if endpoint.address.secure:

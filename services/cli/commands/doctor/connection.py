@@ -10,9 +10,9 @@ import msgspec
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.monitoring import ServiceHealth
 from tenure.services.cli.commands.doctor.findings import Findings, fault, ok, or_else, warning
-from tenure.services.client.connections import Connections
 from tenure.services.client.dialogue import CONNECT_SECONDS, REPLY_SECONDS, Outage, Request
 from tenure.services.client.endpoint import Endpoint
+from tenure.services.client.transport import BlockingTransport
 
 MOST_SKEW_SECONDS = 5.0
 RENEW_DAYS = 30
@@ -21,7 +21,7 @@ RENEW_DAYS = 30
 def read_vitals(endpoint: Endpoint) -> tuple[ServiceHealth, float]:
     """Also how far this machine's clock is ahead of the API's, at the least."""
     sent = time.time()
-    reply = Connections().exchange(endpoint, Request("GET", "/healthz", None, REPLY_SECONDS))
+    reply = BlockingTransport().exchange(endpoint, Request("GET", "/healthz", None, REPLY_SECONDS))
     if isinstance(reply, Outage):
         raise Unavailable(reply.message)
     try:

@@ -11,12 +11,12 @@ from queue import SimpleQueue
 from threading import Thread
 
 from tenure.schemas.http.exec_stream import PIECE_BYTES
-from tenure.services.client.entered import Entered
-from tenure.services.client.entering import Terminal
-from tenure.services.client.local_terminal import raw_terminal, write_all
+from tenure.services.client.exec.client import TerminalSize
+from tenure.services.client.exec.process import RemoteProcess
+from tenure.services.client.exec.terminal import raw_terminal, write_all
 
 PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-USUAL_TERMINAL = Terminal(24, 80)
+USUAL_TERMINAL = TerminalSize(24, 80)
 
 Reaction = Callable[[], None]
 
@@ -25,17 +25,19 @@ def has_terminal() -> bool:
     return os.isatty(0) and os.isatty(1)
 
 
-def terminal_size() -> Terminal:
+def terminal_size() -> TerminalSize:
     with suppress(termios.error):
         if all(size := termios.tcgetwinsize(1)):
-            return Terminal(*size)
+            return TerminalSize(*size)
     return USUAL_TERMINAL
 
 
 class Console:
     """Typing the `detach_key` closes the line."""
 
-    def __init__(self, entered: Entered, *, raw: bool, detach_key: bytes | None = None) -> None:
+    def __init__(
+        self, entered: RemoteProcess, *, raw: bool, detach_key: bytes | None = None
+    ) -> None:
         self.shown = 0  # bytes
         self.has_detached = False
         self._entered = entered

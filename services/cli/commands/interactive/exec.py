@@ -15,7 +15,7 @@ from tenure.services.cli.commands.interactive.forwarding import (
 )
 from tenure.services.cli.output.phrases import status_line
 from tenure.services.cli.output.terminal import note
-from tenure.services.client.entering import EnteringClient
+from tenure.services.client.exec.client import ExecClient
 
 
 def configure_exec(parser: ArgumentParser) -> None:
@@ -76,8 +76,8 @@ def run_forward(args: Namespace) -> None:
 # MERGED: Finds the one job that an id on the command line means.
 
 
-def client_and_job(reference: str) -> tuple[EnteringClient, int]:
-    client = EnteringClient.for_job(reference)
+def client_and_job(reference: str) -> tuple[ExecClient, int]:
+    client = ExecClient.for_job(reference)
     job = client.job(reference)
     if job.tasks:
         raise BadInput(f"{job.id} is an array. Name one of its tasks, as in {job.id}_0.")

@@ -15,7 +15,7 @@ from tenure.schemas.http.exec_stream import PIECE_BYTES
 from tenure.schemas.system.loopback import LOOPBACK, client_uid
 from tenure.schemas.units import printable
 from tenure.services.cli.output.terminal import note
-from tenure.services.client.entered import Entered
+from tenure.services.client.exec.process import RemoteProcess
 
 METAVAR = "[LOCAL:]PORT"
 
@@ -55,18 +55,18 @@ class Forwarder:
                 f"Write LOCAL:{pair.remote} for another, or 0:{pair.remote} for any that is free."
             ) from error
 
-    def start(self, connect: Callable[[int], Entered]) -> None:
+    def start(self, connect: Callable[[int], RemoteProcess]) -> None:
         local = self._listener.getsockname()[1]
         note(f"forwarding {LOOPBACK}:{local} to port {self._remote} of the job's host")
         Thread(target=self._accept, args=(connect,), daemon=True).start()
 
-    def _accept(self, connect: Callable[[int], Entered]) -> None:
+    def _accept(self, connect: Callable[[int], RemoteProcess]) -> None:
         while True:
             with suppress(ConnectionError):
                 caller, _ = self._listener.accept()
                 Thread(target=self._serve, args=(caller, connect), daemon=True).start()
 
-    def _serve(self, caller: socket.socket, connect: Callable[[int], Entered]) -> None:
+    def _serve(self, caller: socket.socket, connect: Callable[[int], RemoteProcess]) -> None:
         with caller, suppress(OSError):
             if client_uid(caller) != os.geteuid():
                 self._tell_of(
@@ -91,7 +91,7 @@ class Forwarder:
             sys.stderr.write(f"cannot forward port {self._remote}: {printable(fault)}\r\n")
 
 
-def _pass_input(caller: socket.socket, entered: Entered) -> None:
+def _pass_input(caller: socket.socket, entered: RemoteProcess) -> None:
     with suppress(OSError):
         while data := caller.recv(PIECE_BYTES):
             entered.write(data)

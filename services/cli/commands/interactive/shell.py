@@ -17,9 +17,8 @@ from tenure.services.cli.commands.jobs.job_flags import FLAGS, NOTATION, add_job
 from tenure.services.cli.output.phrases import format_time, status_line
 from tenure.services.cli.output.tables import print_json, print_table
 from tenure.services.cli.output.terminal import note
-from tenure.services.client.entered import Cut
-from tenure.services.client.entering import EnteringClient
-from tenure.services.client.shells import ShellClient
+from tenure.services.client.exec.client import ExecClient, ShellClient
+from tenure.services.client.exec.process import Disconnected
 from tenure.services.client.submission import prepare
 
 USUAL_NAME = "main"
@@ -131,7 +130,7 @@ REASON_SECONDS = 10  # A reason holds times and places, which change by the seco
 
 
 class ShellAttacher:
-    def __init__(self, client: EnteringClient, job: int) -> None:
+    def __init__(self, client: ExecClient, job: int) -> None:
         self.seen: tuple[int, int] | None = None  # the run, and the offset in its output
         self._client = client
         self._job = job
@@ -168,7 +167,7 @@ class ShellAttacher:
         try:
             console.run()
             self._closed_run = entered.run
-        except Cut:
+        except Disconnected:
             os.write(1, b"\r\n")
         self.seen = entered.run, entered.opened["offset"] + console.shown
         if console.has_detached or self._closed_run == entered.run:

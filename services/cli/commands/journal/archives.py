@@ -16,7 +16,7 @@ from tenure.schemas.units import plural
 from tenure.services.audit import restore
 from tenure.services.audit.archive import Archive, End, write_archive
 from tenure.services.audit.chain import Chain, head_of, up_to
-from tenure.services.audit.verify import Report, verify
+from tenure.services.audit.verify import AuditReport, verify
 from tenure.services.cli.commands.journal import source
 from tenure.services.cli.commands.journal.source import with_progress
 from tenure.services.cli.output.tables import print_json
@@ -51,12 +51,12 @@ async def run_audit_verify(args: Namespace) -> None:
         _print_report(report)
 
 
-def _warn(report: Report) -> None:
+def _warn(report: AuditReport) -> None:
     for warning in report.warnings:
         note(f"warning: {warning}")
 
 
-def _print_report(report: Report) -> None:
+def _print_report(report: AuditReport) -> None:
     print(f"steps checked: {report.steps}")
     print(f"steps decided again: {report.decided_again}")
     for version, count in report.other_policies.items():

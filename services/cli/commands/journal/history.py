@@ -18,9 +18,8 @@ from tenure.services.api.budgets.views import budget_views
 from tenure.services.api.hosts.views import host_view
 from tenure.services.api.jobs.views import Views
 from tenure.services.audit.chain import up_to
-from tenure.services.audit.moments import iso_time, parse_time
-from tenure.services.audit.past import Past, cluster_at
-from tenure.services.audit.story import Entry, Heard, story_of
+from tenure.services.audit.job_history import EventEntry, HistoryEntry, job_history
+from tenure.services.audit.past import Past, cluster_at, iso_time, parse_time
 from tenure.services.cli.commands.arguments import job_id
 from tenure.services.cli.commands.journal import source
 from tenure.services.cli.output.cluster import print_budgets, print_hosts
@@ -114,7 +113,7 @@ def configure_audit_job(parser: ArgumentParser) -> None:
 
 async def run_audit_job(args: Namespace) -> None:
     async with source.open_chain(args, "reading") as chain:
-        story = await story_of(chain, args.job)
+        story = await job_history(chain, args.job)
     if args.json:
         print_json([_entry_as_json(entry) for entry in story])
     else:
@@ -124,16 +123,16 @@ async def run_audit_job(args: Namespace) -> None:
         )
 
 
-def _entry_as_json(entry: Entry) -> dict[str, Any]:
-    if not isinstance(entry, Heard):
+def _entry_as_json(entry: HistoryEntry) -> dict[str, Any]:
+    if not isinstance(entry, EventEntry):
         return {"kind": "decision", **as_json(entry), "standings": entry.standings}
     event = msgspec.to_builtins(entry.event)
     return {"kind": "event", **in_json_units({"step": entry.step, "time": entry.time, **event})}
 
 
-def _entry_row(entry: Entry) -> tuple[str, object, str]:
+def _entry_row(entry: HistoryEntry) -> tuple[str, object, str]:
     """An event's name stands in brackets."""
-    if isinstance(entry, Heard):
+    if isinstance(entry, EventEntry):
         event = entry.event
         return (
             f"({snake_case(type(event).__name__)})",

@@ -87,7 +87,7 @@ def _check_source(args: Namespace) -> None:
 
 
 def _import_journal(args: Namespace) -> None:
-    from tenure.services.audit.moments import parse_time  # Only this path reads a log.
+    from tenure.services.audit.past import parse_time  # Only this path reads a log.
     from tenure.services.cli.commands.journal.source import open_chain
     from tenure.services.importer.importing import write_import
     from tenure.services.importer.journal import read_journal

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import Millis, parse_duration, plural, printable
-from tenure.services.audit.moments import parse_time
+from tenure.services.audit.past import parse_time
 from tenure.services.cli.commands.arguments import add_json, duration
 from tenure.services.cli.commands.journal.source import open_chain
 from tenure.services.cli.output.phrases import format_elapsed, format_time

@@ -5,7 +5,7 @@ import pytest
 from tenure.projections.processors.journal import Processor
 from tenure.schemas.events import DrainRequested
 from tenure.services.api.monitoring import lag
-from tenure.services.decision import leader, pulse
+from tenure.services.decision import leader, leader_heartbeat
 from tenure.services.decision.service import DecisionService
 from tenure.streams.events import send
 from tenure.streams.topics import Topic
@@ -16,7 +16,7 @@ from tests.support.waiting import until
 
 @pytest.fixture(autouse=True)
 def quick_pulse(monkeypatch):
-    monkeypatch.setattr(pulse, "PULSE_SECONDS", 0.1)
+    monkeypatch.setattr(leader_heartbeat, "PULSE_SECONDS", 0.1)
     monkeypatch.setattr(lag, "PULSE_SECONDS", 0.1)
     monkeypatch.setattr(lag, "LINGER_SECONDS", 0)
     monkeypatch.setattr(lag, "LIMIT_SECONDS", 1.5)

@@ -9,23 +9,31 @@ with EnteringClient.for_job(812).enter(812, ["nvidia-smi"], host="h100-4") as pr
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
+from urllib.parse import quote
 
-from tenure.schemas.http.exec import RUN_CA_FILE, RUN_TOKEN, RUN_URL, Ticket
+from tenure.schemas.http.exec import (
+    RUN_CA_FILE,
+    RUN_TOKEN,
+    RUN_URL,
+    Piece,
+    SavedShell,
+    ShellView,
+    Ticket,
+)
 from tenure.schemas.notation import JobId, parse_reference
 from tenure.services.client.client import Client
-from tenure.services.client.dialogue import ask, request
-from tenure.services.client.entered import Entered
-from tenure.services.client.own_job import as_meant, own_reference
-from tenure.services.client.relay import Connection
+from tenure.services.client.dialogue import FOR_EVER, Request, ask, request
+from tenure.services.client.exec.process import RelaySocket, RemoteProcess
+from tenure.services.client.own_job import own_reference, resolve_own_id
 
 
-class Terminal(NamedTuple):
+class TerminalSize(NamedTuple):
     rows: int
     columns: int
 
 
-class EnteringClient(Client):
+class ExecClient(Client):
     """A client that can also reach into runs. `host` is by default a run's first.
 
     Its calls raise `Denied` unless the job is the caller's, `Conflict` if it is not running,
@@ -36,7 +44,7 @@ class EnteringClient(Client):
     def for_job(cls, job: JobId) -> Self:
         """Inside that job it uses the run's own credential, whatever token its home holds."""
         variables = os.environ
-        if as_meant(job) != own_reference() or RUN_TOKEN not in variables:
+        if resolve_own_id(job) != own_reference() or RUN_TOKEN not in variables:
             return cls()
         return cls(variables[RUN_URL], variables[RUN_TOKEN], ca_file=variables.get(RUN_CA_FILE))
 
@@ -48,9 +56,9 @@ class EnteringClient(Client):
         host: str | None = None,
         variables: Mapping[str, str | None] | None = None,
         folder: str | None = None,
-        terminal: Terminal | None = None,
+        terminal: TerminalSize | None = None,
         stop_with_run: bool = False,
-    ) -> Entered:
+    ) -> RemoteProcess:
         """Start a process with the job's account, environment, folder and confinement.
 
         `variables` are set on top of the job's, and None unsets one. With a `terminal` all its
@@ -81,20 +89,51 @@ class EnteringClient(Client):
         wish = {"wish": "signal", "number": int(number), "main": main, "tasks": tasks}
         self._open(job, host, wish).close()
 
-    def connect(self, job: JobId, port: int, *, host: str | None = None) -> Entered:
+    def connect(self, job: JobId, port: int, *, host: str | None = None) -> RemoteProcess:
         """A TCP connection to a port on the host's loopback, as input and output."""
         return self._open(job, host, {"wish": "connect", "port": port})
 
     def attach(
-        self, job: JobId, terminal: Terminal, seen: tuple[int, int] | None = None
-    ) -> Entered:
+        self, job: JobId, terminal: TerminalSize, seen: tuple[int, int] | None = None
+    ) -> RemoteProcess:
         """A shell's terminal, with its scrollback or what follows a run and offset `seen`."""
         return self._open(job, None, {"wish": "attach", "terminal": terminal, "seen": seen})
 
-    def _open(self, job: JobId, host: str | None, wish: dict[str, Any]) -> Entered:
-        def dial(run: int | None = None) -> Connection:
+    def _open(self, job: JobId, host: str | None, wish: dict[str, Any]) -> RemoteProcess:
+        def dial(run: int | None = None) -> RelaySocket:
             knock = request("POST", f"relay/jobs/{parse_reference(job)}/enter", host=host, run=run)
             ticket = self._finish(ask(knock, Ticket))
-            return Connection(self._locator.endpoint(), ticket)
+            return RelaySocket(self._locator.endpoint(), ticket)
 
-        return Entered(dial, wish)
+        return RemoteProcess(dial, wish)
+
+
+# MERGED: One's own shells, and the calls by which a shell's keeper saves and restores it.
+
+T = TypeVar("T")
+
+
+class ShellClient(ExecClient):
+    def shells(self) -> list[ShellView]:
+        return self._finish(ask(request("GET", "shells"), list[ShellView]))
+
+    def forget_shell(self, name: str) -> ShellView:
+        forget = request("DELETE", f"shells/{quote(name, safe='')}")
+        return self._finish(ask(forget, ShellView, once=True))
+
+    def saved_shell(self, job: int) -> SavedShell | None:
+        question = request("GET", f"jobs/{job}/workspace")
+        return self._patiently(question, SavedShell | None)  # type: ignore[arg-type]
+
+    def piece(self, job: int, archive: str, number: int) -> bytes:
+        question = request("GET", f"jobs/{job}/workspace/pieces", archive=archive, number=number)
+        return self._patiently(question, Piece).data
+
+    def add_piece(self, job: int, piece: Piece) -> None:
+        self._patiently(request("POST", f"jobs/{job}/workspace/pieces", piece), int)
+
+    def save_shell(self, job: int, shell: SavedShell) -> None:
+        self._patiently(request("PUT", f"jobs/{job}/workspace", shell), int)
+
+    def _patiently(self, question: Request, answer: type[T]) -> T:
+        return self._finish(ask(question, answer, patience=FOR_EVER))

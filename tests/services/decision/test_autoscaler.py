@@ -12,7 +12,7 @@ from tenure.schemas.errors import TenureError
 from tenure.schemas.events import ConfigChanged, OrderCarriedOut
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.limits import MAX_EVENTS_PER_STEP
-from tenure.services.decision import buyer
+from tenure.services.decision import autoscaler
 from tenure.services.decision.service import DecisionService
 from tenure.streams.events import send
 from tests.support.api import stop
@@ -41,7 +41,7 @@ class Supplier:
 
 @pytest.fixture
 def supplier(monkeypatch):
-    monkeypatch.setattr(buyer, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(autoscaler, "FIRST_PAUSE_SECONDS", 0)
     return Supplier()
 
 
@@ -70,7 +70,7 @@ async def test_a_shrink_waits_for_the_grow_of_its_host(log, start, supplier):
     assert supplier.calls == ["grow p-t-1", "grown p-t-1", "shrink p-t-1"]
 
 
-@pytest.mark.parametrize(("failures", "tries"), [(2, 3), (99, buyer.SHRINK_TRIES)])
+@pytest.mark.parametrize(("failures", "tries"), [(2, 3), (99, autoscaler.SHRINK_TRIES)])
 async def test_a_shrink_is_tried_again_before_it_is_reported(log, start, supplier, failures, tries):
     supplier.failing_shrinks = failures
     supplier.stocked.set()

@@ -13,7 +13,7 @@ from tenure.schemas.decisions import CallPerson, EndCall
 from tenure.schemas.events import CallEnded, ConfigChanged, HostChecked, HostJoined
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.limits import MAX_EVENTS_PER_STEP
-from tenure.services.decision import caller
+from tenure.services.decision import webhooks
 from tenure.services.decision.service import DecisionService
 from tenure.streams.events import send
 from tenure.streams.topics import Topic
@@ -41,8 +41,8 @@ class Hook:
 
 @pytest.fixture
 async def hook(stack, monkeypatch):
-    monkeypatch.setattr(caller, "FIRST_PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr(caller, "TRIES", 4)
+    monkeypatch.setattr(webhooks, "FIRST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(webhooks, "TRIES", 4)
     hook = Hook()
     server = await stack.enter_async_context(RawTestServer(hook.handle))
     hook.url = str(server.make_url(f"/{SECRET}"))
@@ -148,7 +148,7 @@ async def test_it_gives_up_in_the_end_and_never_quotes_the_address(
 
 
 async def test_a_call_ends_when_the_webhook_is_taken_away(log, start, hook, monkeypatch):
-    monkeypatch.setattr(caller, "TRIES", 10_000)
+    monkeypatch.setattr(webhooks, "TRIES", 10_000)
     hook.statuses = [503] * 10_000
     start(DecisionService(log).run())
     await configure(log, hook.url)

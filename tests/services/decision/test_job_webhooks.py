@@ -18,10 +18,10 @@ from tenure.schemas.events import (
 )
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Array, Ending, JobRequest, Span
-from tenure.services.decision import caller
+from tenure.services.decision import webhooks
 from tenure.services.decision.service import DecisionService
 from tenure.streams.events import send
-from tests.services.decision.test_caller import break_host, is_configured, made
+from tests.services.decision.test_operator_webhook import break_host, is_configured, made
 from tests.support.waiting import until
 
 
@@ -47,7 +47,7 @@ class Hooks:
 
 @pytest.fixture
 async def hooks(log, start, stack, monkeypatch):
-    monkeypatch.setattr(caller, "FIRST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(webhooks, "FIRST_PAUSE_SECONDS", 0.01)
     hooks = Hooks()
     hooks.url = str((await stack.enter_async_context(RawTestServer(hooks.handle))).make_url("/"))
     config = Config(
@@ -86,12 +86,12 @@ async def test_a_silent_address_holds_up_neither_other_jobs_nor_a_call_for_a_per
 
 
 async def test_an_address_that_was_given_up_on_gets_one_try_for_what_waits(log, hooks, monkeypatch):
-    monkeypatch.setattr(caller, "TRIES_FOR_A_JOB", 10_000)
+    monkeypatch.setattr(webhooks, "TRIES_FOR_A_JOB", 10_000)
     await send(log, [hooks.submission("broken")])
     await until(lambda: hooks.failures)
     await send(log, [RunExited(1, 1, "h-1", Ending.EXITED, 0)])
     await until(lambda: made(log, Finish))
-    monkeypatch.setattr(caller, "TRIES_FOR_A_JOB", 2)
+    monkeypatch.setattr(webhooks, "TRIES_FOR_A_JOB", 2)
 
     async def both_ended():
         ends = await made(log, EndCall)

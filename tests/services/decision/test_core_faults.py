@@ -8,7 +8,7 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import JobRequest
 from tenure.services.audit.chain import chain_of
 from tenure.services.audit.verify import verify
-from tenure.services.decision import faults
+from tenure.services.decision import core_faults
 from tenure.services.decision.service import DecisionService
 from tenure.services.policy import core
 from tenure.services.policy.handlers import dispatch
@@ -67,7 +67,7 @@ async def test_an_event_that_breaks_the_cycle_is_found_and_refused(log, monkeypa
 
 
 async def test_a_job_that_breaks_the_cycle_only_later_can_be_cancelled(log, monkeypatch):
-    monkeypatch.setattr(faults, "CYCLE_RETRY", 300)
+    monkeypatch.setattr(core_faults, "CYCLE_RETRY", 300)
     poisoned = set()
     break_the_cycle(monkeypatch, lambda job: job.id in poisoned)
     await ask(log, [job("poison", hold=True)])

@@ -20,15 +20,15 @@ from tenure.schemas.http.credentials import without_credentials
 from tenure.schemas.units import seconds
 from tenure.services.agent.health import shell
 from tenure.services.agent.supervisor import scripts
-from tenure.services.provider.joining import Address, HostTokens
+from tenure.services.provider.joining import ApiAddress, HostTokens
 
 LEAST_SHRINK_SECONDS = 60.0
 
 logger = logging.getLogger(__name__)
 
 
-class SiteCommands:
-    def __init__(self, tokens: HostTokens, api: Callable[[], Address]) -> None:
+class CommandProvider:
+    def __init__(self, tokens: HostTokens, api: Callable[[], ApiAddress]) -> None:
         self._tokens = tokens
         self._api = api
 

@@ -15,8 +15,8 @@ from tenure.schemas.decisions import Grow, Shrink
 from tenure.schemas.errors import TenureError
 from tenure.schemas.events import OrderCarriedOut
 from tenure.schemas.units import seconds
-from tenure.services.decision.clocks import Clock
-from tenure.services.decision.outcomes import tell_core, told_already
+from tenure.services.decision.clock import Clock
+from tenure.services.decision.results import report_result, reported_numbers
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
@@ -30,7 +30,7 @@ SHRINKS_AT_ONCE = 16
 logger = logging.getLogger(__name__)
 
 
-class Supplier(Protocol):
+class HostProvider(Protocol):
     """A call that fails raises a `TenureError`. A later leader may repeat any call."""
 
     async def grow(self, host: TierHost, seconds: float) -> None:
@@ -43,8 +43,8 @@ class Supplier(Protocol):
         """The host may never have been made."""
 
 
-class Buyer:
-    def __init__(self, log: Log, replica: Replica, supplier: Supplier, now: Clock) -> None:
+class Autoscaler:
+    def __init__(self, log: Log, replica: Replica, supplier: HostProvider, now: Clock) -> None:
         self._log = log
         self._cluster = replica.cluster
         self._supplier = supplier
@@ -70,7 +70,11 @@ class Buyer:
     async def run(self) -> None:
         kept = [TierHost(m.name, m.pool, self._tier(m.pool, m.tier)) for m in self._inherited]
         has_orders = bool(self._cluster.fleet.orders)
-        done = await told_already(self._log, self._unread, OrderCarriedOut) if has_orders else set()
+        done = (
+            await reported_numbers(self._log, self._unread, OrderCarriedOut)
+            if has_orders
+            else set()
+        )
         for host in kept:
             if fault := await _fault_of(self._supplier.keep(host)):
                 logger.warning("%s may be lost: %s", host.name, fault, extra={"host": host.name})
@@ -91,7 +95,7 @@ class Buyer:
         faults = await asyncio.gather(*(self._in_turn(order, host) for host in hosts))
         if fault := next(filter(None, faults), ""):
             logger.warning("order %d, for %s, failed: %s", order.number, ", ".join(names), fault)
-        await tell_core(self._log, OrderCarriedOut(order.number, fault))
+        await report_result(self._log, OrderCarriedOut(order.number, fault))
 
     async def _in_turn(self, order: Grow | Shrink, host: TierHost) -> str:
         async with self._turns.setdefault(host.name, asyncio.Lock()):

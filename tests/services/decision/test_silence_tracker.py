@@ -2,14 +2,14 @@
 
 import pytest
 
-from tenure.services.decision.silence import LIMITS_FOR_MANY, Silence
+from tenure.services.decision.failure_detector import LIMITS_FOR_MANY, SilenceTracker
 
 LIMIT = 1000
 
 
 def cluster(hosts, silent, now):
     """All were tracked from time 0, and all but the first `silent` have just been heard."""
-    silence, names = Silence(), [f"h-{number}" for number in range(hosts)]
+    silence, names = SilenceTracker(), [f"h-{number}" for number in range(hosts)]
     silence.track(names, 0)
     for name in names[silent:]:
         silence.hear(name, now)
@@ -39,7 +39,7 @@ def test_a_strangers_heartbeat_does_not_tip_the_count():
     assert silence.lost(2 * LIMIT, LIMIT) == []
 
 
-@pytest.mark.parametrize("forget", [Silence.forgive, lambda silence: silence.track([], 0)])
+@pytest.mark.parametrize("forget", [SilenceTracker.forgive, lambda silence: silence.track([], 0)])
 def test_a_host_that_is_forgiven_or_back_gets_a_whole_limit(forget):
     silence = cluster(1, silent=1, now=0)
     forget(silence)

@@ -17,7 +17,7 @@ from tenure.schemas.units import Millis
 from tenure.services.audit.chain import Chain
 
 
-class Heard(Frozen, frozen=True):
+class EventEntry(Frozen, frozen=True):
     """An event in a story. Those of its answers that belong in the story come next."""
 
     step: int
@@ -25,18 +25,18 @@ class Heard(Frozen, frozen=True):
     event: e.Event
 
 
-class Decided(d.Published, frozen=True):
+class DecisionEntry(d.Published, frozen=True):
     """A decision in a story, with the standings of the budgets at stake just before it."""
 
     standings: dict[str, float]
 
 
-Entry = Heard | Decided
+HistoryEntry = EventEntry | DecisionEntry
 
 
-async def story_of(chain: Chain, job: JobId) -> list[Entry]:
+async def job_history(chain: Chain, job: JobId) -> list[HistoryEntry]:
     reference = parse_reference(job)
-    teller, story = _Teller(reference), list[Entry]()
+    teller, story = _Teller(reference), list[HistoryEntry]()
     async with aclosing(chain):
         async for link in chain:
             story.extend(teller.entries_in(link.step))
@@ -55,25 +55,25 @@ class _Teller:
         self._job = reference.id if reference.task is None else 0  # A task's comes with its array.
         self._victims: set[int] = set()  # preempted for it, and not yet requeued or ended
 
-    def entries_in(self, step: Step) -> Iterator[Entry]:
+    def entries_in(self, step: Step) -> Iterator[HistoryEntry]:
         indices = count()
         for intake in step.intakes:
             event = intake.event
             named = isinstance(event, e.CancelRequested | e.RunExited) and event.job == self._job
             if answer := list(self._fold(step, indices, intake.answer, tell_all=named)):
-                yield Heard(step.number, step.time, event)
+                yield EventEntry(step.number, step.time, event)
                 yield from answer
         yield from self._fold(step, indices, step.cycle, tell_all=False)
 
     def _fold(
         self, step: Step, indices: Iterator[int], decisions: tuple[d.Decision, ...], tell_all: bool
-    ) -> Iterator[Decided]:
+    ) -> Iterator[DecisionEntry]:
         for decision, index in zip(decisions, indices, strict=False):
             if isinstance(decision, d.Admit):
                 self._find_task(decision)
             if self._belongs(decision) or tell_all:
                 standings = self._standings(decision, step.time)
-                yield Decided(step.number, index, step.time, decision, standings)
+                yield DecisionEntry(step.number, index, step.time, decision, standings)
             apply(self.cluster, decision, step.time)
 
     def _find_task(self, admit: d.Admit) -> None:

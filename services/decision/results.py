@@ -13,7 +13,7 @@ PAUSE_SECONDS = 1.0
 Outcome = CallEnded | OrderCarriedOut
 
 
-async def tell_core(log: Log, outcome: Outcome) -> None:
+async def report_result(log: Log, outcome: Outcome) -> None:
     while True:
         with suppress(LogUnavailable):
             await send(log, [outcome])
@@ -21,7 +21,7 @@ async def tell_core(log: Log, outcome: Outcome) -> None:
         await asyncio.sleep(PAUSE_SECONDS)
 
 
-async def told_already(log: Log, unread: int, kind: type[Outcome]) -> set[int]:
+async def reported_numbers(log: Log, unread: int, kind: type[Outcome]) -> set[int]:
     """The numbers whose outcome an earlier leader left in the log, for no step to take in."""
     numbers: set[int] = set()
     async with aclosing(log.read(Topic.HOSTS, unread)) as batches:

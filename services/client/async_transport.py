@@ -15,7 +15,7 @@ from tenure.services.client.dialogue import (
 from tenure.services.client.endpoint import Endpoint
 
 
-class AsyncConnections:
+class AsyncTransport:
     """Opened by the first request, in that request's event loop."""
 
     def __init__(self) -> None:

@@ -1,18 +1,51 @@
-"""Listens to heartbeats, and tells the core, by an event, of a host that has fallen silent."""
+"""When a host's silence is the host's fault. Pure: its caller brings the time."""
 
 import asyncio
 import logging
+from collections.abc import Collection
 from contextlib import aclosing
 
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.avro.codec import USAGE_EVENTS, Undecodable
 from tenure.schemas.events import API_HEARTBEAT, Heartbeat, HostSilent
 from tenure.schemas.units import MINUTE, SECOND, Millis, seconds
-from tenure.services.decision.clocks import steady_clock
-from tenure.services.decision.silence import Silence
+from tenure.services.decision.clock import steady_clock
 from tenure.streams.events import decode_usage, send
 from tenure.streams.log import Log, LogUnavailable, Record
 from tenure.streams.topics import Topic
+
+MANY_HOSTS = 3  # This many silent at once, if they are also most hosts, point to the network.
+LIMITS_FOR_MANY = 12  # Then they are lost only after this many times the usual limit.
+
+
+class SilenceTracker:
+    def __init__(self) -> None:
+        self._heard: dict[str, Millis] = {}
+
+    def hear(self, host: str, now: Millis) -> None:
+        """Anyone may send a heartbeat. A stranger's must not count towards "most hosts"."""
+        if host in self._heard:
+            self._heard[host] = now
+
+    def forgive(self) -> None:
+        """Nobody could have been heard lately, so every host gets a whole limit again."""
+        self._heard.clear()
+
+    def track(self, hosts: Collection[str], now: Millis) -> None:
+        """These hosts should be heard. The limit of one that is new or back starts now."""
+        self._heard = {host: self._heard.get(host, now) for host in hosts}
+
+    def suspects(self, now: Millis, limit: Millis) -> list[str]:
+        return [host for host, heard in self._heard.items() if now - heard > limit // 2]
+
+    def lost(self, now: Millis, limit: Millis) -> list[str]:
+        suspects = self.suspects(now, limit)
+        if len(suspects) >= MANY_HOSTS and 2 * len(suspects) > len(self._heard):
+            limit *= LIMITS_FOR_MANY
+        return [host for host in suspects if now - self._heard[host] > limit]
+
+
+# MERGED: Listens to heartbeats, and tells the core, by an event, of a host that has fallen silent.
 
 CHECKS_PER_LIMIT = 10
 LONGEST_CHECK_GAP = SECOND
@@ -22,11 +55,11 @@ PROBE = Heartbeat("")  # of no host: it only shows that heartbeats can be writte
 logger = logging.getLogger(__name__)
 
 
-class Liveness:
+class FailureDetector:
     def __init__(self, log: Log, cluster: Cluster) -> None:
         self._log = log
         self._cluster = cluster
-        self._silence = Silence()
+        self._silence = SilenceTracker()
         self._api_heard = steady_clock()
         self._offset = -1  # of the last record that was read
         self._news = asyncio.Event()

@@ -1,27 +1,90 @@
-"""The caller's end of a process, a terminal or a connection inside a run."""
+"""One WebSocket to the API's relay, as a stream of bytes."""
 
 import json
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from io import BytesIO
 from typing import Any, Self
 
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import connect
+
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
+from tenure.schemas.http.exec import Ticket
 from tenure.schemas.http.exec_stream import RESUME_SECONDS, Frame, Kind, Line, frames
-from tenure.services.client.relay import Connection
+from tenure.services.client.endpoint import Endpoint
+from tenure.services.client.transport import open_socket
+
+CLOSE_SECONDS = 1.0
+
+
+class RelaySocket:
+    def __init__(self, endpoint: Endpoint, ticket: Ticket) -> None:
+        self.ticket = ticket
+        self._unread = BytesIO()
+        address = endpoint.address
+        try:
+            # With a socket of its own, the token follows no redirect and passes no proxy.
+            self._socket = connect(
+                f"ws{str(address).removeprefix('http')}/v1/relay/lines/{ticket.secret}",
+                sock=_blocking_socket_to(endpoint),
+                ssl=endpoint.tls() if address.secure else None,
+                additional_headers=endpoint.headers(),
+                compression=None,
+                max_queue=None,  # The line bounds it, and pings must be read.
+                close_timeout=CLOSE_SECONDS,
+            ).__enter__()
+        except (OSError, WebSocketException) as error:
+            raise Unavailable(
+                f"cannot open a WebSocket to {address}: {error}. A proxy in front of the API must "
+                "let WebSockets through, and send all of /v1/relay/ to one API."
+            ) from error
+
+    def ask(self, frame: Frame) -> Frame | None:
+        with suppress(OSError):  # A refusal may have come first.
+            self.write(frame.encode())
+        return next(frames(self.read), None)
+
+    def read(self, most: int) -> bytes:
+        with suppress(WebSocketException):
+            while not (data := self._unread.read(most)):
+                self._unread = BytesIO(self._socket.recv(decode=False))
+            return data
+        return b""
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._socket.send(data)
+        except WebSocketException as error:
+            raise BrokenPipeError from error
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def _blocking_socket_to(endpoint: Endpoint) -> socket.socket:
+    made = open_socket(endpoint)
+    made.settimeout(None)
+    return made
+
+
+# MERGED: The caller's end of a process, a terminal or a connection inside a run.
 
 STDOUT, STDERR = 1, 2
 REDIAL_SECONDS = 0.5
 
 
-class Cut(Unavailable):
+class Disconnected(Unavailable):
     """The line ended with no exit code: the run is over, or the host is out of reach."""
 
 
-class Entered:
+class RemoteProcess:
     """Any thread may write, signal or close, but no signal handler. One thread reads the output."""
 
-    def __init__(self, dial: Callable[[int | None], Connection], wish: dict[str, Any]) -> None:
+    def __init__(self, dial: Callable[[int | None], RelaySocket], wish: dict[str, Any]) -> None:
         self._dial = dial
         self._line = Line()
         self._connection = dial(None)
@@ -49,7 +112,7 @@ class Entered:
     def output(self) -> Iterator[tuple[int, bytes]]:
         """`STDOUT` or `STDERR` with some bytes, until the exit. Unread, it holds the process up.
 
-        Raises `Cut` if there is no exit, as when the run ends first.
+        Raises `Disconnected` if there is no exit, as when the run ends first.
         """
         for frame in self._line.receive():
             if frame.kind is Kind.EXIT:
@@ -58,7 +121,7 @@ class Entered:
             else:
                 yield (STDERR if frame.kind is Kind.ERRORS else STDOUT), frame.data
         if self.exit_code is None:
-            raise Cut(f"the line to {self.host} has ended: {self._fault}")
+            raise Disconnected(f"the line to {self.host} has ended: {self._fault}")
 
     def wait(self) -> int:
         """The exit code, or 128 plus the signal that killed it. Unread output is dropped."""
@@ -85,7 +148,9 @@ class Entered:
         if answer is None or answer.kind is not Kind.OPENED:
             self._connection.close()
             if answer is None:
-                raise Cut(f"{self.host} did not answer. The run may have ended: see `tenure job`.")
+                raise Disconnected(
+                    f"{self.host} did not answer. The run may have ended: see `tenure job`."
+                )
             raise BadInput(f"on {self.host}, {answer.data.decode(errors='replace')}")
         self._line.connect(self._connection.write)
         opened: dict[str, Any] = json.loads(answer.data)
@@ -106,7 +171,7 @@ class Entered:
 
     def _resume(self) -> bool:
         if "session" not in self.opened:
-            raise Cut("the connection was lost.")
+            raise Disconnected("the connection was lost.")
         deadline = time.monotonic() + RESUME_SECONDS
         while not self._line.closed.wait(REDIAL_SECONDS):
             try:

@@ -15,8 +15,8 @@ from tenure.schemas.events import API_HEARTBEAT, Heartbeat, HostSilent
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.limits import MAX_EVENT_BYTES
 from tenure.schemas.usage import UsageSampled
-from tenure.services.decision import liveness
-from tenure.services.decision.liveness import Liveness
+from tenure.services.decision import failure_detector
+from tenure.services.decision.failure_detector import FailureDetector
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.log import LogUnavailable
@@ -65,7 +65,7 @@ def watch(start):
         apply(cluster, Configure(Config(policy=policy), ""), 0)
         for host in hosts:
             apply(cluster, AddHost(HostSpec(host, 8, 8), ""), 0)
-        listener = Liveness(log, cluster)
+        listener = FailureDetector(log, cluster)
         start(listener.listen())
         start(listener.watch())
         if with_api:
@@ -122,10 +122,10 @@ async def test_records_that_are_no_heartbeats_get_one_line_with_the_reason(log, 
 
 
 async def test_on_kafka_each_bad_heartbeat_has_its_reason(kafka, stack, start, caplog, monkeypatch):
-    monkeypatch.setattr(liveness, "COMPLAINT_GAP", 0)
+    monkeypatch.setattr(failure_detector, "COMPLAINT_GAP", 0)
     log = await KafkaLog.open(kafka)
     stack.push_async_callback(log.close)
-    start(Liveness(log, Cluster()).listen())
+    start(FailureDetector(log, Cluster()).listen())
 
     good = USAGE_EVENTS.encode(Heartbeat("h-1"))
     bad = {

@@ -1,31 +1,88 @@
-"""The provider that starts an agent on this machine for each host, whose GPUs are make-believe."""
+"""The folder of one local agent, through which any leader on this machine finds it again.
+
+posting.json   what the agent is to be; it ends when this changes or goes
+running        locked from before the agent starts until it has ended
+agent.log      what it prints
+state/         its state folder
+"""
 
 import asyncio
+import fcntl
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from tenure.schemas.config.pools import TierHost
 from tenure.schemas.errors import TenureError
+from tenure.schemas.formats import Format
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.hosts import HostSpec
 from tenure.schemas.http.credentials import without_credentials
+from tenure.schemas.system.disk import atomic_write
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.former_hosts import kill_runs
 from tenure.services.agent.health.shell import until
-from tenure.services.provider.joining import Address, HostTokens
-from tenure.services.provider.local_folder import LocalFolder, Posting
+from tenure.services.provider.joining import ApiAddress, HostTokens
+
+
+class Posting(Frozen, frozen=True):
+    host: HostSpec
+    api: ApiAddress
+    token: str
+    accounts: AccountMode = AccountMode.SHARED
+
+
+class LocalAgentFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.posting_file = path / "posting.json"
+        self.log_file = path / "agent.log"
+        self.state = path / "state"
+
+    def posting(self) -> Posting | None:
+        try:
+            fields = msgspec.json.decode(self.posting_file.read_bytes())
+            return Format.POSTING.read(fields, Posting, self.posting_file)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def write(self, posting: Posting) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with atomic_write(self.posting_file) as file:
+            file.write(msgspec.json.encode(Format.POSTING.stamped(posting)))
+
+    @contextmanager
+    def claim(self) -> Iterator[int | None]:
+        """None if an agent runs. Else the lock, which lasts in a child that inherits it."""
+        with (self.path / "running").open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield None
+            else:
+                yield file.fileno()
+
+    def is_vacant(self) -> bool:
+        with self.claim() as lock:
+            return lock is not None
+
+
+# MERGED: The provider that starts an agent on this machine for each host, whose GPUs are make-believe.
 
 ENTRY_POINT = "tenure.services.provider.local_agent"
 ENDING_SECONDS = 30
 
 
-class LocalAgents:
+class LocalProvider:
     def __init__(
-        self, folder: Path, tokens: HostTokens, api: Callable[[], Address], accounts: AccountMode
+        self, folder: Path, tokens: HostTokens, api: Callable[[], ApiAddress], accounts: AccountMode
     ) -> None:
         self._folder = folder
         self._tokens = tokens
@@ -38,7 +95,7 @@ class LocalAgents:
 
     async def grow(self, host: TierHost) -> None:
         """An agent that runs already is left alone, unless the API or the accounts have changed."""
-        folder, api = LocalFolder(self._folder / host.name), self._api()
+        folder, api = LocalAgentFolder(self._folder / host.name), self._api()
         if (posting := folder.posting()) is None:
             await self._tokens.revoke(host.name)  # A leader may have died with one in hand.
             token = await self._tokens.issue_first(host.name)
@@ -53,7 +110,7 @@ class LocalAgents:
                 self._children[host.name] = _start(folder, lock)
 
     async def shrink(self, host: TierHost) -> None:
-        folder = LocalFolder(self._folder / host.name)
+        folder = LocalAgentFolder(self._folder / host.name)
         if self.has(host):
             folder.posting_file.unlink(missing_ok=True)
             await _until_ended(folder)
@@ -64,7 +121,7 @@ class LocalAgents:
             await until(lambda: child.poll() is not None)
 
 
-def _start(folder: LocalFolder, lock: int) -> subprocess.Popen[bytes]:
+def _start(folder: LocalAgentFolder, lock: int) -> subprocess.Popen[bytes]:
     with folder.log_file.open("ab") as log:
         return subprocess.Popen(
             [sys.executable, "-m", ENTRY_POINT, str(folder.path)],
@@ -78,7 +135,7 @@ def _start(folder: LocalFolder, lock: int) -> subprocess.Popen[bytes]:
         )
 
 
-async def _until_ended(folder: LocalFolder) -> None:
+async def _until_ended(folder: LocalAgentFolder) -> None:
     try:
         async with asyncio.timeout(ENDING_SECONDS):
             await until(folder.is_vacant)

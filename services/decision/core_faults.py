@@ -21,7 +21,7 @@ class StepFailed(Exception):
     """The leader's state holds decisions that will never be committed."""
 
 
-class Faults:
+class FaultIsolator:
     def __init__(self) -> None:
         self._refused: set[Position] = set()
         self._suspects: set[Position] = set()  # of a step whose cycle failed

@@ -25,7 +25,7 @@ from tenure.services.client.endpoint import Endpoint
 READ_BYTES = 256 * 1024
 
 
-class Connections:
+class BlockingTransport:
     """A request has its connection to itself, so threads and signal handlers may share these."""
 
     def __init__(self) -> None:
@@ -98,7 +98,7 @@ class _Incoming:
         return self.parser.get_status_code() >= 200
 
 
-def socket_to(endpoint: Endpoint) -> socket.socket:
+def open_socket(endpoint: Endpoint) -> socket.socket:
     """With no TLS yet."""
     address = endpoint.address
     # The host is ASCII. Given as text, it would load the IDNA codec.
@@ -114,7 +114,7 @@ def socket_to(endpoint: Endpoint) -> socket.socket:
 
 def _connect(endpoint: Endpoint) -> socket.socket:
     tls = endpoint.tls() if endpoint.address.secure else None
-    connection = socket_to(endpoint)
+    connection = open_socket(endpoint)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return tls.wrap_socket(connection, server_hostname=endpoint.address.host) if tls else connection
 

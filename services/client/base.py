@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from tenure.services.client.bookmark import Bookmark
-from tenure.services.client.connections import Connections
 from tenure.services.client.dialogue import Dialogue, Feed, Reply, Request, log_notice
-from tenure.services.client.endpoint import Locator
+from tenure.services.client.endpoint import EndpointFinder
+from tenure.services.client.transport import BlockingTransport
 
 T = TypeVar("T")
 
 
-class Caller:
+class BlockingClient:
     def __init__(
         self,
         url: str | None = None,
@@ -22,8 +22,8 @@ class Caller:
         ca_file: str | Path | None = None,
         on_outage: Callable[[str], None] = log_notice,
     ) -> None:
-        self._locator = Locator(url, token, ca_file)
-        self._connections = Connections()
+        self._locator = EndpointFinder(url, token, ca_file)
+        self._connections = BlockingTransport()
         self._bookmark = Bookmark()
         self._on_outage = on_outage
 

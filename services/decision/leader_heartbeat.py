@@ -13,7 +13,7 @@ from tenure.streams.log import Log, LogUnavailable
 from tenure.streams.topics import Topic
 
 
-class Pulser:
+class LeaderHeartbeatSender:
     def __init__(self, log: Log, replica: Replica, inbox: Inbox) -> None:
         self._log = log
         self._replica = replica
