@@ -44,7 +44,7 @@ class ReservationStatus(Frozen, frozen=True):
     hosts: Mask
     clear: bool  # nobody is in the way
     clear_by: Millis  # when the last protection in the way will have ended, and its grace
-    holders: list[Job]  # the runs in the way that have not been told to leave, by id
+    victims: list[Job]  # the runs in the way that have not been told to leave, by id
     grace: Millis  # the longest among those
     has_stopping_victims: bool  # some run in the way has been told to leave
     backfill_until: Millis  # Others may use its slots if they can be gone by then.
