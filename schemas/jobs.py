@@ -2,7 +2,6 @@
 
 from enum import StrEnum
 
-from tenure.schemas.commands import Command
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.needs import Needs
 from tenure.schemas.units import WHOLE, MiB, Millis, Parts
@@ -145,3 +144,48 @@ class Ending(StrEnum):
     LAUNCH_FAILED = "launch_failed"  # for a cause that may pass, such as a full disk
     VANISHED = "vanished"  # with no exit status, as in a reboot
     WARNED = "warned"  # by itself, but after the warning that its time limit is near
+
+
+class Why(Frozen, frozen=True):
+    """The reason that binds. `sooner` lists changes to the job that would start it earlier."""
+
+    reason: str
+    start_by: float | None = None
+    place_in_line: int | None = None
+    sooner: tuple[str, ...] = ()
+
+
+# MERGED: What a job runs and how, which is private to its owner, and what the site does around it.
+
+
+class Container(Frozen, frozen=True):
+    """An image to run in. With no `runtime` the host chooses. A mount is `FROM[:TO[:ro]]`."""
+
+    image: str
+    runtime: str = ""
+    mounts: tuple[str, ...] = ()
+
+
+class Command(Frozen, frozen=True):
+    """`environment` names an entry of the store. `output` and `errors` are patterns of paths.
+
+    `warn_before` sends the stop signal that long before the time limit too. With `per_gpu` each
+    GPU gets a process. With `first_host_only` the others are only held, until that one ends.
+    `shell` names the interactive shell that the job is. `slurm` is what Slurm's commands note of
+    a job that they submitted. With no `umask` it has its agent's.
+    """
+
+    argv: tuple[str, ...]
+    folder: str
+    environment: str | None = None
+    stop_signal: str = "TERM"
+    warn_before: Millis | None = None
+    per_gpu: bool = False
+    first_host_only: bool = False
+    output: str = ""
+    errors: str = ""
+    container: Container | None = None
+    webhook: str | None = None
+    shell: str | None = None
+    slurm: str = ""
+    umask: int | None = None

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tenure.schemas.commands import JobSettings
 from tenure.schemas.config import values
 from tenure.schemas.config.cluster import (
     Budget,
     Caps,
     Config,
+    JobSettings,
     Policy,
     QueueOrder,
     find_config_fault,

@@ -4,7 +4,7 @@ from tenure.schemas.config.changes import Verb
 from tenure.schemas.config.cluster import QueueOrder
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.http.hosts import CapsRequest
-from tenure.schemas.http.jobs import Role, TokenView
+from tenure.schemas.http.people import Role, TokenView
 
 
 class ChangeRequest(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -1,9 +1,12 @@
 """What the HTTP API says of hosts, pools and budgets. Times and durations are in seconds."""
 
-from tenure.schemas.config.cluster import QueueOrder
+from msgspec import field
+
+from tenure.schemas.config.cluster import JobSettings, QueueOrder
 from tenure.schemas.config.health import Condition
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Device, HostState
+from tenure.schemas.jobs import Command
 from tenure.schemas.units import MiB
 from tenure.schemas.usage import PastUse
 
@@ -153,3 +156,22 @@ class SeedResult(Frozen, frozen=True):
     pool: str
     seeded: tuple[tuple[str, str], ...]
     skipped: tuple[tuple[str, str], ...]
+
+
+class Launch(Frozen, frozen=True):
+    """What an agent needs to start a job. With no `environment`, it provides a plain one.
+
+    `user` is the account of the job's owner.
+    """
+
+    user: str
+    command: Command
+    environment: dict[str, str] | None
+    name: str = ""
+    budget: str = ""
+    time_limit: float | None = None
+    array: int | None = None
+    array_index: int | None = None
+    site: JobSettings = JobSettings()
+    access: dict[str, str] = field(default_factory=dict)  # the run's credential, as variables
+    min_free_disk_mib: int = 0  # which its output is to leave on the host

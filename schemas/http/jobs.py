@@ -1,39 +1,13 @@
 """What the HTTP API takes and gives, as JSON. Times and durations here are in seconds."""
 
-import re
 from enum import StrEnum
-from typing import Any
 
-from msgspec import field
-
-from tenure.schemas.commands import Command, JobSettings
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.http.output import OutputGap, Stream
 from tenure.schemas.jobs import After, JobState, Outcome
 from tenure.schemas.needs import Packing
 
-MAX_WAIT_SECONDS = 30  # of one long poll
 MAX_BATCH_JOBS = 1000
 MAX_PAGE_JOBS = 10_000
-MAX_CHUNK_BYTES = 1024 * 1024  # of output in one request
-MAX_BODY_BYTES = 16 * 1024 * 1024
-
-# Each response gives the step that it is as of. Sent back, it keeps any API from answering as of
-# an earlier one.
-STEP_HEADER = "tenure-step"
-
-
-def step_in(header: str | None) -> int | None:
-    return int(header) if header and re.fullmatch("[0-9]{1,18}", header) else None
-
-
-class Role(StrEnum):
-    ADMIN = "admin"
-    MANAGER = "manager"
-    RESEARCHER = "researcher"
-    OPERATOR = "operator"
-    AUDITOR = "auditor"
-    AGENT = "agent"
 
 
 class Terms(Frozen, frozen=True, forbid_unknown_fields=True, kw_only=True, omit_defaults=True):
@@ -99,15 +73,6 @@ class Submission(Terms, frozen=True):
     shell: str | None = None
     slurm: str = ""
     umask: int | None = None
-
-
-class Why(Frozen, frozen=True):
-    """The reason that binds. `sooner` lists changes to the job that would start it earlier."""
-
-    reason: str
-    start_by: float | None = None
-    place_in_line: int | None = None
-    sooner: tuple[str, ...] = ()
 
 
 class WaitsFor(StrEnum):
@@ -252,106 +217,3 @@ class BatchResult(Frozen, frozen=True):
 
     job: JobSummary | None = None
     error: str | None = None
-
-
-class TokenRequest(Frozen, frozen=True, forbid_unknown_fields=True):
-    """Who a new token is for, and for how many seconds. An agent's `user` is its host.
-
-    The person joins `budgets`, of which the first becomes their default. A manager manages them.
-    """
-
-    user: str
-    role: Role = Role.RESEARCHER
-    budgets: tuple[str, ...] = ()
-    lifetime: float | None = None
-
-
-class TokenView(Frozen, frozen=True):
-    """A token. `secret` is given once, when it is made. A run's own is for one `job` alone.
-
-    `budgets` and `manages` are its person's, as of now. Whoever manages any is a manager.
-    """
-
-    id: int
-    user: str
-    role: Role
-    budgets: tuple[str, ...]
-    created: float
-    secret: str | None = None
-    job: int | None = None
-    manages: tuple[str, ...] = ()
-    expires: float | None = None
-
-
-class Launch(Frozen, frozen=True):
-    """What an agent needs to start a job. With no `environment`, it provides a plain one.
-
-    `user` is the account of the job's owner.
-    """
-
-    user: str
-    command: Command
-    environment: dict[str, str] | None
-    name: str = ""
-    budget: str = ""
-    time_limit: float | None = None
-    array: int | None = None
-    array_index: int | None = None
-    site: JobSettings = JobSettings()
-    access: dict[str, str] = field(default_factory=dict)  # the run's credential, as variables
-    min_free_disk_mib: int = 0  # which its output is to leave on the host
-
-
-class OutputChunk(Frozen, frozen=True):
-    """Bytes that one host's part of a run wrote, from `offset` on. JSON holds them in base64.
-
-    `offset` counts the bytes of both streams. In the output of a whole array, `task` is the index
-    of the one that wrote them.
-    """
-
-    run: int
-    host: str
-    offset: int
-    data: bytes
-    task: int | None = None
-    stream: Stream = Stream.STDOUT
-
-
-class OutputPage(Frozen, frozen=True):
-    """Output after a cursor. `complete` means that the job has ended and nothing follows.
-
-    The output is whole if no page up to that one has `gaps`.
-    """
-
-    chunks: tuple[OutputChunk, ...]
-    cursor: str
-    complete: bool
-    gaps: tuple[OutputGap, ...] = ()
-
-
-class DecisionPage(Frozen, frozen=True):
-    """Decisions after a cursor, as `decision_json` writes them. An empty page is the end."""
-
-    decisions: tuple[dict[str, Any], ...]
-    cursor: str
-
-
-class JournalRecord(Frozen, frozen=True):
-    """A step as it is stored. `key` is the hash of `value`. JSON holds both in base64."""
-
-    offset: int
-    key: bytes
-    value: bytes
-
-
-class JournalPage(Frozen, frozen=True):
-    """Steps in order, and the `start` of the next page. An empty page is the end."""
-
-    records: tuple[JournalRecord, ...]
-    next: int
-
-
-class Problem(Frozen, frozen=True):
-    """The body of every error: the cause and the remedy."""
-
-    error: str

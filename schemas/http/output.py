@@ -59,3 +59,33 @@ def is_one_file(pattern: str, unless: str) -> bool:
     """Whether it names a file, with none of these fields. What is under /dev is a host's own."""
     fields = {found[2] for found in PATH_FIELD.finditer(pattern)}
     return bool(pattern) and not pattern.startswith("/dev/") and fields.isdisjoint(unless)
+
+
+MAX_CHUNK_BYTES = 1024 * 1024  # of output in one request
+
+
+class OutputChunk(Frozen, frozen=True):
+    """Bytes that one host's part of a run wrote, from `offset` on. JSON holds them in base64.
+
+    `offset` counts the bytes of both streams. In the output of a whole array, `task` is the index
+    of the one that wrote them.
+    """
+
+    run: int
+    host: str
+    offset: int
+    data: bytes
+    task: int | None = None
+    stream: Stream = Stream.STDOUT
+
+
+class OutputPage(Frozen, frozen=True):
+    """Output after a cursor. `complete` means that the job has ended and nothing follows.
+
+    The output is whole if no page up to that one has `gaps`.
+    """
+
+    chunks: tuple[OutputChunk, ...]
+    cursor: str
+    complete: bool
+    gaps: tuple[OutputGap, ...] = ()

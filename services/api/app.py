@@ -9,7 +9,7 @@ from litestar.datastructures import State
 from litestar.openapi import OpenAPIConfig, spec
 from litestar.types import Message, Scope
 
-from tenure.schemas.http.jobs import MAX_BODY_BYTES, STEP_HEADER
+from tenure.schemas.http.protocol import MAX_BODY_BYTES, STEP_HEADER
 from tenure.services.api.backend import Backend
 from tenure.services.api.budgets import routes as budgets
 from tenure.services.api.errors import problem_response

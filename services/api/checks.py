@@ -8,7 +8,7 @@ from litestar.params import QueryParameter
 
 from tenure.schemas.config.changes import is_valid_name
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.jobs import MAX_WAIT_SECONDS
+from tenure.schemas.http.protocol import MAX_WAIT_SECONDS
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import LONGEST_DURATION, SECOND, Millis, parse_duration, seconds
 

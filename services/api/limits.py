@@ -12,7 +12,8 @@ from typing import Any
 
 from litestar.types import ASGIApp
 
-from tenure.schemas.http.jobs import MAX_BODY_BYTES, Role, TokenView
+from tenure.schemas.http.people import Role, TokenView
+from tenure.schemas.http.protocol import MAX_BODY_BYTES
 from tenure.services.api.errors import Throttled
 
 REQUESTS_PER_SECOND = 5000

@@ -10,7 +10,8 @@ from litestar.handlers import BaseRouteHandler
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import PROTOCOL_HEADER, find_protocol_fault
 from tenure.schemas.hosts import find_host_name_fault
-from tenure.schemas.http.jobs import STEP_HEADER, TokenView, step_in
+from tenure.schemas.http.people import TokenView
+from tenure.schemas.http.protocol import STEP_HEADER, step_in
 from tenure.services.api import checks, limits
 from tenure.services.api.auth.credentials import PROOF_HEADER, session_secret
 from tenure.services.api.auth.roles import Action, as_of_now, require_reach, require_role

@@ -16,7 +16,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.exec_stream import MAX_FRAME_BYTES
-from tenure.schemas.http.jobs import MAX_BODY_BYTES, Problem
+from tenure.schemas.http.protocol import MAX_BODY_BYTES, Problem
 from tenure.services.api.errors import TOO_LARGE
 from tenure.services.api.limits import PAYER
 from tenure.services.api.monitoring.metrics import Metrics

@@ -5,7 +5,9 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
-from tenure.schemas.http.jobs import JobView, OutputChunk, Why
+from tenure.schemas.http.jobs import JobView
+from tenure.schemas.http.output import OutputChunk
+from tenure.schemas.jobs import Why
 from tenure.schemas.notation import JobId
 from tenure.services.client import (
     budget_calls,

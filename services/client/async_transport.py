@@ -2,7 +2,7 @@
 
 import aiohttp
 
-from tenure.schemas.http.jobs import STEP_HEADER, step_in
+from tenure.schemas.http.protocol import STEP_HEADER, step_in
 from tenure.schemas.system.loopback import listener_uid
 from tenure.services.client.dialogue import (
     CONNECT_SECONDS,

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
-from tenure.schemas.http.jobs import JobView, OutputChunk, Why
+from tenure.schemas.http.jobs import JobView
+from tenure.schemas.http.output import OutputChunk
+from tenure.schemas.jobs import Why
 from tenure.schemas.notation import JobId
 from tenure.services.client import (
     budget_calls,

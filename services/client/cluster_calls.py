@@ -15,9 +15,8 @@ from tenure.schemas.http.hosts import (
     SeedRequest,
     SeedResult,
 )
-from tenure.schemas.http.jobs import JournalPage, Role, TokenRequest, TokenView
-from tenure.schemas.http.monitoring import SetUp, Starved
-from tenure.schemas.http.people import Link
+from tenure.schemas.http.monitoring import JournalPage, SetUp, Starved
+from tenure.schemas.http.people import Link, Role, TokenRequest, TokenView
 from tenure.schemas.notation import JobId
 from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
 from tenure.schemas.units import SECOND, seconds

@@ -15,7 +15,7 @@ import msgspec
 
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.http.jobs import MAX_WAIT_SECONDS, STEP_HEADER, Problem
+from tenure.schemas.http.protocol import MAX_WAIT_SECONDS, STEP_HEADER, Problem
 from tenure.services.client.endpoint import HOW_TO_START, Address
 from tenure.services.client.errors import Conflict, Denied, NotFound
 

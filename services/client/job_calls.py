@@ -10,17 +10,15 @@ import msgspec
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.http.jobs import (
     MAX_BATCH_JOBS,
-    MAX_BODY_BYTES,
     MAX_PAGE_JOBS,
-    MAX_WAIT_SECONDS,
     BatchResult,
     Changed,
     JobSummary,
     JobView,
     Submission,
-    Why,
 )
-from tenure.schemas.jobs import JobState
+from tenure.schemas.http.protocol import MAX_BODY_BYTES, MAX_WAIT_SECONDS
+from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.notation import JobId, parse_reference
 from tenure.services.client.dialogue import (
     FOR_EVER,

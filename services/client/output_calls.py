@@ -5,8 +5,14 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.jobs import OutputChunk, OutputPage
-from tenure.schemas.http.output import OutputGap, OutputSize, Stream, describe_gap
+from tenure.schemas.http.output import (
+    OutputChunk,
+    OutputGap,
+    OutputPage,
+    OutputSize,
+    Stream,
+    describe_gap,
+)
 from tenure.schemas.notation import JobId, parse_reference
 from tenure.services.client.dialogue import Dialogue, Feed, ask, log_notice, read_page, request
 from tenure.services.client.job_calls import CONTROL_SECONDS

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from tenure.schemas.http.jobs import STEP_HEADER, step_in
+from tenure.schemas.http.protocol import STEP_HEADER, step_in
 from tenure.schemas.system.loopback import server_uid
 from tenure.services.client.dialogue import (
     CONNECT_SECONDS,

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.http.jobs import Role, TokenRequest
+from tenure.schemas.http.people import Role, TokenRequest
 
 # A decision service with no tiers needs no database, so it is opened only for each use.
 OpenDatabase = Callable[[], AbstractAsyncContextManager[Database]]

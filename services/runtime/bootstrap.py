@@ -12,7 +12,7 @@ from tenure.schemas.config.cluster import Config
 from tenure.schemas.decisions import Decision, Refusal, Refuse
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import ConfigChanged
-from tenure.schemas.http.jobs import Role, TokenRequest
+from tenure.schemas.http.people import Role, TokenRequest
 from tenure.schemas.system.accounts import own_account
 from tenure.services.client.home import Home
 from tenure.services.runtime.home_files import make_private_folder, write_private

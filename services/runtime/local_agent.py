@@ -11,7 +11,7 @@ from tenure.schemas.config.pools import Provider
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import AgentReport, HostSilent
 from tenure.schemas.hosts import Assignment, HostSpec
-from tenure.schemas.http.jobs import Launch
+from tenure.schemas.http.hosts import Launch
 from tenure.schemas.units import first_few, format_duration
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.discovery.machine import machine_name

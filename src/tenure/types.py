@@ -32,21 +32,15 @@ from tenure.schemas.http.jobs import (
     Changed,
     JobSummary,
     JobView,
-    JournalPage,
-    JournalRecord,
     NeedsView,
     OptionsView,
-    OutputChunk,
-    Role,
     RunView,
     Submission,
-    TokenView,
     WaitsFor,
-    Why,
 )
-from tenure.schemas.http.monitoring import SetUp, Starved
-from tenure.schemas.http.output import OutputGap, OutputSize, Stream
-from tenure.schemas.http.people import Link
+from tenure.schemas.http.monitoring import JournalPage, JournalRecord, SetUp, Starved
+from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Stream
+from tenure.schemas.http.people import Link, Role, TokenView
 from tenure.schemas.http.reports import (
     BudgetSeries,
     Figures,
@@ -57,7 +51,7 @@ from tenure.schemas.http.reports import (
     Spread,
     Waits,
 )
-from tenure.schemas.jobs import After, Awaited, Ending, JobState, Member, Outcome
+from tenure.schemas.jobs import After, Awaited, Ending, JobState, Member, Outcome, Why
 from tenure.schemas.needs import Packing
 from tenure.schemas.usage import PastUse, Scope, UsageView
 

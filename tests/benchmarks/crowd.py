@@ -13,7 +13,7 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.events import HostJoined
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.http.jobs import Role, TokenRequest
+from tenure.schemas.http.people import Role, TokenRequest
 from tenure.schemas.units import seconds
 from tenure.schemas.usage import RunUsage
 from tenure.services.agent.heartbeat import Heartbeater

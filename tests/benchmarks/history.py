@@ -11,8 +11,7 @@ from tenure.projections.sql.database import Database
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
 from tenure.schemas.avro.codec import STEPS
-from tenure.schemas.commands import Command
-from tenure.schemas.jobs import Ending, JobRequest
+from tenure.schemas.jobs import Command, Ending, JobRequest
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import DAY, SECOND
 from tenure.services.policy.core import POLICY_VERSION, decide

@@ -12,7 +12,7 @@ from pathlib import Path
 from tenure.projections.sql.database import Database
 from tenure.schemas.events import HostJoined
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.http.jobs import Role, TokenView
+from tenure.schemas.http.people import Role, TokenView
 from tenure.services.api import limits
 from tenure.services.api.limits import PAYER
 from tenure.services.api.replica import follower

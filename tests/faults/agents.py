@@ -3,7 +3,7 @@
 import asyncio
 
 from tenure.schemas.errors import TenureError, Unavailable
-from tenure.schemas.http.jobs import Launch
+from tenure.schemas.http.hosts import Launch
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.host import HostAgent
 from tenure.services.agent.links.api_link import ApiLink

@@ -4,12 +4,11 @@ import asyncio
 
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.commands import Command
 from tenure.schemas.config.changes import BudgetChange, Verb
 from tenure.schemas.config.cluster import Budget, Caps, Config, Policy
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.errors import Unavailable
-from tenure.schemas.jobs import After, Array, Awaited, JobRequest, Span
+from tenure.schemas.jobs import After, Array, Awaited, Command, JobRequest, Span
 from tenure.schemas.needs import Needs
 from tenure.schemas.units import HOUR, SECOND, WHOLE
 from tenure.streams.events import encode_event, topic_of

@@ -14,9 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tenure.schemas.commands import Container
 from tenure.schemas.hosts import Order
-from tenure.schemas.jobs import Ending, Rendezvous
+from tenure.schemas.jobs import Container, Ending, Rendezvous
 from tenure.services.agent.supervisor.containers import MARK_VARIABLE
 from tenure.services.agent.supervisor.process_tree import all_processes
 from tests.support.agent.launches import place

@@ -11,7 +11,7 @@ from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.config.changes import Person
 from tenure.schemas.config.cluster import Budget, Config
 from tenure.schemas.events import ConfigChanged, PeopleChanged
-from tenure.schemas.http.jobs import Role, TokenRequest
+from tenure.schemas.http.people import Role, TokenRequest
 from tenure.services.api.server import ApiServer
 from tenure.services.decision.service import DecisionService
 

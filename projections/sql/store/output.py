@@ -16,8 +16,7 @@ from tenure.projections.sql.store.output_space import (
 )
 from tenure.projections.sql.tables import output
 from tenure.schemas.config.cluster import Config
-from tenure.schemas.http.jobs import OutputChunk
-from tenure.schemas.http.output import OutputGap, OutputUpload, Stream
+from tenure.schemas.http.output import OutputChunk, OutputGap, OutputUpload, Stream
 
 PAGE_ROWS = 1000
 PAGE_BYTES = 2 * 1024 * 1024  # The row that crosses it is still given.

@@ -14,7 +14,7 @@ from sqlalchemy import Executable, bindparam, delete, func, insert, select, upda
 
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.tables import sessions, tokens
-from tenure.schemas.http.jobs import Role, TokenRequest, TokenView
+from tenure.schemas.http.people import Role, TokenRequest, TokenView
 from tenure.schemas.times import wall_clock
 from tenure.schemas.units import SECOND, Millis, seconds, seconds_or_none
 

@@ -19,8 +19,9 @@ from tenure.schemas.events import AgentReport, HostJoined
 from tenure.schemas.formats import PROTOCOL, PROTOCOL_HEADER, PROTOCOL_MISMATCH_STATUS
 from tenure.schemas.hosts import Assignment
 from tenure.schemas.http.exec import RUN_CA_FILE, RUN_URL, Knocks, Ticket
-from tenure.schemas.http.jobs import MAX_WAIT_SECONDS, Launch, Problem
+from tenure.schemas.http.hosts import Launch
 from tenure.schemas.http.output import OutputUpload
+from tenure.schemas.http.protocol import MAX_WAIT_SECONDS, Problem
 from tenure.schemas.system.loopback import is_loopback
 from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.links.link import Listener, OutageLog, Rejected, unwrap_task_error

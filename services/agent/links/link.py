@@ -8,7 +8,7 @@ from typing import Protocol
 from tenure.schemas.errors import TenureError, Unavailable, first_error
 from tenure.schemas.events import AgentReport, HostJoined
 from tenure.schemas.hosts import Assignment
-from tenure.schemas.http.jobs import Launch
+from tenure.schemas.http.hosts import Launch
 from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.usage import UsageSampled
 

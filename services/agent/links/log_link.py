@@ -16,7 +16,7 @@ from tenure.schemas.decisions import Published
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined
 from tenure.schemas.hosts import Assignment
-from tenure.schemas.http.jobs import Launch
+from tenure.schemas.http.hosts import Launch
 from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.assignment_changes import changed

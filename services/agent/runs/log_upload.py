@@ -8,8 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tenure.schemas.http.jobs import MAX_CHUNK_BYTES
-from tenure.schemas.http.output import MAX_STDERR_RANGES, OutputUpload
+from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, OutputUpload
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.blocking_call import IoThreads, wait_for_event
 from tenure.services.agent.links.link import ControlLink, Rejected

@@ -10,9 +10,9 @@ import time
 from functools import cache
 from pathlib import Path
 
-from tenure.schemas import commands
+from tenure.schemas import jobs
 from tenure.schemas.hosts import AssignedRun
-from tenure.schemas.http.jobs import Launch
+from tenure.schemas.http.hosts import Launch
 from tenure.schemas.http.output import PATH_FIELD, is_one_file
 from tenure.schemas.units import seconds
 from tenure.services.agent.runs import variables
@@ -140,7 +140,7 @@ def is_shared_by_tasks(launch: Launch) -> bool:
 REMOVAL_SECONDS = 120.0
 
 
-def contained(request: RunRequest, wanted: commands.Container, grant: Grant) -> RunRequest:
+def contained(request: RunRequest, wanted: jobs.Container, grant: Grant) -> RunRequest:
     """The runtime is sought on the agent's PATH: the site chooses it, and never a job."""
     search_path, facts = os.environ.get("PATH", PLAIN_PATH), request.variables
     runtime, program = _find_runtime(wanted, search_path)
@@ -166,7 +166,7 @@ def contained(request: RunRequest, wanted: commands.Container, grant: Grant) -> 
     return request._replace(container=container, after=after)
 
 
-def _find_runtime(wanted: commands.Container, search_path: str) -> tuple[str, str]:
+def _find_runtime(wanted: jobs.Container, search_path: str) -> tuple[str, str]:
     """Its name and its program. The program is empty if there is none."""
     is_apptainers = is_local_image(wanted.image) or "://" in wanted.image
     named = wanted.runtime or ("apptainer" if is_apptainers else "")

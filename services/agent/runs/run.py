@@ -10,7 +10,7 @@ from functools import partial
 
 from tenure.schemas.events import RunExited
 from tenure.schemas.hosts import AssignedRun, HostSpec
-from tenure.schemas.http.jobs import Launch
+from tenure.schemas.http.hosts import Launch
 from tenure.schemas.jobs import Ending
 from tenure.schemas.units import seconds
 from tenure.services.agent.account_mode import AccountMode

@@ -13,7 +13,7 @@ from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
 from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.errors import Unavailable
-from tenure.schemas.http.jobs import TokenView
+from tenure.schemas.http.people import TokenView
 from tenure.services.api.auth.credentials import PREFIX, SESSION_PREFIX, RunTokens, SignIns
 from tenure.services.api.errors import Unauthenticated
 

@@ -7,8 +7,7 @@ import secrets
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.keys import LAST_UNDATED_RUN, shared_key
 from tenure.projections.sql.store.tokens import Sessions, Tokens
-from tenure.schemas.http.jobs import Role, TokenView
-from tenure.schemas.http.people import LINK_LIFETIME, Link
+from tenure.schemas.http.people import LINK_LIFETIME, Link, Role, TokenView
 from tenure.schemas.units import DAY, format_duration, seconds
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.errors import Forbidden, Unauthenticated

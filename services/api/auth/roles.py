@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.config.cluster import ROOT, is_within
 from tenure.schemas.config.health import program_of
-from tenure.schemas.http.jobs import Role, TokenView
+from tenure.schemas.http.people import Role, TokenView
 from tenure.services.api.errors import Forbidden
 from tenure.services.policy.handlers.people import person_named
 

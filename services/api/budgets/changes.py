@@ -13,7 +13,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.events import BudgetChanged
 from tenure.schemas.http.budgets import ChangeRequest, ChangeResult, PlannedChange
 from tenure.schemas.http.hosts import CapsRequest
-from tenure.schemas.http.jobs import TokenView
+from tenure.schemas.http.people import TokenView
 from tenure.schemas.units import seconds, seconds_or_none
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, reaches, subtrees_of

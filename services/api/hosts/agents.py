@@ -12,8 +12,8 @@ from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
 from tenure.schemas.hosts import Assignment, HostSpec
 from tenure.schemas.http.exec import RUN_TOKEN
-from tenure.schemas.http.jobs import MAX_CHUNK_BYTES, Launch
-from tenure.schemas.http.output import MAX_STDERR_RANGES, OutputUpload
+from tenure.schemas.http.hosts import Launch
+from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, OutputUpload
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GPUS_PER_HOST
 from tenure.schemas.units import plural, seconds_or_none
 from tenure.schemas.usage import UsageSampled, find_sample_fault

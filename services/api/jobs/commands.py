@@ -3,10 +3,10 @@
 import re
 
 from tenure.projections.sql.store.environments import Environment
-from tenure.schemas.commands import Command, Container
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.exec import find_shell_name_fault
 from tenure.schemas.http.jobs import Submission
+from tenure.schemas.jobs import Command, Container
 from tenure.schemas.notation import parse_signal
 from tenure.services.api import checks
 

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from tenure.projections.state.jobs import Job
 from tenure.schemas import events as e
 from tenure.schemas.decisions import Amend, Decision, Reserve, Unreserve
-from tenure.schemas.http.jobs import Changed, JobView, Terms, TokenView
+from tenure.schemas.http.jobs import Changed, JobView, Terms
+from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import JobRequest
 from tenure.services.api.auth.roles import Action, reaches, require_reach
 from tenure.services.api.backend import Backend

@@ -16,14 +16,9 @@ from tenure.projections.sql.history import JobFilter
 from tenure.projections.state.jobs import Job
 from tenure.schemas.config.cluster import ROOT, is_within
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.jobs import (
-    MAX_PAGE_JOBS,
-    JobSummary,
-    JobView,
-    TokenView,
-    Why,
-)
-from tenure.schemas.jobs import JobState
+from tenure.schemas.http.jobs import MAX_PAGE_JOBS, JobSummary, JobView
+from tenure.schemas.http.people import TokenView
+from tenure.schemas.jobs import JobState, Why
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, reaches
 from tenure.services.api.backend import Backend

@@ -13,8 +13,7 @@ from tenure.projections.sql.store.output import PAGE_BYTES, PAGE_ROWS, Stored
 from tenure.projections.sql.store.output_space import expiry_reason
 from tenure.projections.state.jobs import Job
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.http.jobs import OutputChunk, OutputPage
-from tenure.schemas.http.output import OutputGap, OutputSize
+from tenure.schemas.http.output import OutputChunk, OutputGap, OutputPage, OutputSize
 from tenure.schemas.notation import parse_reference
 from tenure.services.api.auth.roles import ALL, RIGHTS, Action, require_reach
 from tenure.services.api.backend import Backend

@@ -15,17 +15,9 @@ from tenure.projections.state.jobs import Job
 from tenure.schemas.decisions import Admit, Refuse
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.events import JobSubmitted
-from tenure.schemas.http.jobs import (
-    MAX_BATCH_JOBS,
-    BatchResult,
-    JobSummary,
-    JobView,
-    Role,
-    Submission,
-    TokenView,
-    Why,
-)
-from tenure.schemas.jobs import After, Awaited, JobRequest, JobState
+from tenure.schemas.http.jobs import MAX_BATCH_JOBS, BatchResult, JobSummary, JobView, Submission
+from tenure.schemas.http.people import Role, TokenView
+from tenure.schemas.jobs import After, Awaited, JobRequest, JobState, Why
 from tenure.schemas.limits import MAX_DEPENDENCIES, MAX_LIVE_JOBS_PER_USER
 from tenure.schemas.notation import parse_array, parse_reference
 from tenure.services.api import checks

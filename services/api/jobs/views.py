@@ -10,18 +10,9 @@ from msgspec.structs import asdict, astuple, replace
 from tenure.projections.runs import RunSummary
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
-from tenure.schemas.commands import Command, Container
-from tenure.schemas.http.jobs import (
-    JobSummary,
-    JobView,
-    NeedsView,
-    OptionsView,
-    RunView,
-    TokenView,
-    WaitsFor,
-    Why,
-)
-from tenure.schemas.jobs import JobState, Member
+from tenure.schemas.http.jobs import JobSummary, JobView, NeedsView, OptionsView, RunView, WaitsFor
+from tenure.schemas.http.people import TokenView
+from tenure.schemas.jobs import Command, Container, JobState, Member, Why
 from tenure.schemas.needs import Needs
 from tenure.schemas.notation import format_device, format_indices
 from tenure.schemas.units import MiB, Millis, amount_of, plural, seconds, seconds_or_none

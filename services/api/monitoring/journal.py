@@ -8,7 +8,8 @@ from litestar import Router, get
 from litestar.params import FromQuery
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.jobs import DecisionPage, JournalPage, JournalRecord, TokenView
+from tenure.schemas.http.monitoring import DecisionPage, JournalPage, JournalRecord
+from tenure.schemas.http.people import TokenView
 from tenure.services.api.auth.roles import Action, shown_command
 from tenure.services.api.checks import Wait, Whole
 from tenure.services.api.replica.follower import EVERY_STEP, THE_LOG, patiently

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.config.cluster import ROOT, Config, is_within
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.jobs import JobSummary, TokenView
+from tenure.schemas.http.jobs import JobSummary
+from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import JobState
 from tenure.schemas.units import Millis, seconds
 from tenure.services.api.auth.roles import RIGHTS, Action, reaches, subtrees_of

@@ -21,7 +21,7 @@ from tenure.schemas.http.budgets import (
     PersonEntry,
     PersonView,
 )
-from tenure.schemas.http.jobs import Role, TokenRequest, TokenView
+from tenure.schemas.http.people import Role, TokenRequest, TokenView
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import RIGHTS, Action, subtrees_of
 from tenure.services.api.backend import Backend

@@ -9,8 +9,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.events import PeopleChanged
 from tenure.schemas.hosts import find_host_name_fault
 from tenure.schemas.http.budgets import PersonEntry
-from tenure.schemas.http.jobs import Role, TokenRequest, TokenView
-from tenure.schemas.http.people import Link
+from tenure.schemas.http.people import Link, Role, TokenRequest, TokenView
 from tenure.services.api.auth.roles import (
     PERSONAL_ROLES,
     RIGHTS,

@@ -8,8 +8,7 @@ from getpass import getpass
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.jobs import Role, TokenView
-from tenure.schemas.http.people import LINK_LIFETIME
+from tenure.schemas.http.people import LINK_LIFETIME, Role, TokenView
 from tenure.schemas.system.loopback import server_uid
 from tenure.schemas.system.text_files import read_text
 from tenure.schemas.units import format_duration, printable

@@ -5,8 +5,7 @@ from tenure.projections.state.jobs import Job, admitted
 from tenure.projections.state.pool import Unit
 from tenure.schemas.decisions import Refuse
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.jobs import Why
-from tenure.schemas.jobs import JobRequest, JobState
+from tenure.schemas.jobs import JobRequest, JobState, Why
 from tenure.schemas.units import WHOLE, Millis, format_size, plural, seconds
 from tenure.services.policy.explain.dry_run import DryRun, Feasibility
 from tenure.services.policy.explain.pending_reason import PendingReason, pending_reason

@@ -2,7 +2,7 @@
 
 from tenure.schemas.config.cluster import is_within
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tenure.services.client.client import Client
 from tenure.services.slurm.job_ids import tenure_users
 from tenure.services.slurm.listing.tables import Heading, print_accounting_table, with_width

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from tenure.schemas.commands import JobSettings
+from tenure.schemas.config.cluster import JobSettings
 from tenure.services.runtime.listener import DEFAULT_PORTS
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.waiting import PATIENCE_SECONDS, wait_until

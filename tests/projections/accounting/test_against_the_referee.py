@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from tenure.projections.processors.journal import Processor
 from tenure.schemas.config.reading import read_cluster_file
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tenure.schemas.units import DAY, SECOND, seconds
 from tenure.services.simulator.schedule import Costs, write_schedule
 from tenure.services.simulator.scoring.summary import summarize

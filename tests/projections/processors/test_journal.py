@@ -19,7 +19,7 @@ from tenure.projections.sql.position import WrongDatabase, read_position
 from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.decision_json import from_json
 from tenure.schemas.decisions import EndRun, Place
-from tenure.schemas.http.jobs import TokenRequest
+from tenure.schemas.http.people import TokenRequest
 from tenure.streams.journal import is_barrier
 from tenure.streams.topics import Topic
 from tests.support.api import stop

@@ -5,8 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from tenure.schemas.commands import JobSettings
-from tenure.schemas.config.cluster import Budget, Caps, Config, QueueOrder
+from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, QueueOrder
 from tenure.schemas.config.host_tables import default_host
 from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
 from tenure.schemas.config.reading import ClusterFile, read_cluster_file

@@ -18,7 +18,7 @@ from tenure.schemas.config.health import Health
 from tenure.schemas.errors import TenureError
 from tenure.schemas.events import ConfigChanged, HostSilent
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tenure.services.agent.agent import run_agents
 from tenure.services.agent.links.api_link import ApiLink
 from tenure.streams.embedded import EmbeddedLog

@@ -3,7 +3,8 @@
 import json
 
 from tenure.schemas.formats import PROTOCOL, PROTOCOL_HEADER
-from tenure.schemas.http.jobs import MAX_BATCH_JOBS, MAX_BODY_BYTES
+from tenure.schemas.http.jobs import MAX_BATCH_JOBS
+from tenure.schemas.http.protocol import MAX_BODY_BYTES
 from tests.support.api import submission
 
 BAD_FIELDS = {

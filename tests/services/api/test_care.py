@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.config.health import Health
 from tenure.schemas.events import ConfigChanged
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tests.support.api import CONFIG
 from tests.support.waiting import until
 

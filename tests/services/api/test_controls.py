@@ -1,6 +1,6 @@
 """Holding, releasing, requeueing and changing jobs, and who may."""
 
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tests.support.api import submission
 from tests.support.waiting import until
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tests.support.api import submission
 from tests.support.waiting import until
 

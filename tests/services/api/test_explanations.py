@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tenure.schemas.http.jobs import Why
+from tenure.schemas.jobs import Why
 from tenure.services.api.jobs import listing
 from tenure.services.policy.explain.explainer import Explainer
 from tests.support.api import submission

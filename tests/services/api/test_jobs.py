@@ -5,7 +5,7 @@ import base64
 
 from tenure.projections.processors.journal import Processor
 from tenure.schemas.decision_json import from_json
-from tenure.schemas.http.jobs import STEP_HEADER
+from tenure.schemas.http.protocol import STEP_HEADER
 from tenure.schemas.units import DAY
 from tenure.services.api.jobs.views import current_views
 from tenure.services.api.monitoring import journal as history

@@ -10,7 +10,8 @@ from tenure import AsyncClient, Client
 from tenure.projections.sql import tables
 from tenure.projections.sql.store import shells, tokens
 from tenure.schemas.http.exec import Piece
-from tenure.schemas.http.jobs import MAX_BODY_BYTES, Role
+from tenure.schemas.http.people import Role
+from tenure.schemas.http.protocol import MAX_BODY_BYTES
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.services.api import limits, transport
 from tenure.services.api.errors import Throttled

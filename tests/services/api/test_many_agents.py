@@ -6,7 +6,7 @@ import pytest
 
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import Heartbeat
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tenure.services.api.auth import authentication
 from tenure.streams.events import decode_usage
 from tenure.streams.topics import Topic

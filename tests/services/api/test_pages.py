@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tenure.schemas.config.pools import PoolConfig, Tier
 from tenure.schemas.events import ConfigChanged
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tenure.services.api.auth import credentials
 from tenure.services.api.pages import routes
 from tests.support.api import CONFIG, Caller

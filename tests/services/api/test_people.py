@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from tenure.schemas.http.exec_stream import Frame, Kind
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tenure.services.api.auth import authentication
 from tests.support.api import Caller
 from tests.support.waiting import until

@@ -8,7 +8,7 @@ import pytest
 from litestar.routes import HTTPRoute
 
 from tenure.schemas.http.exec import RUN_TOKEN
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tenure.services.api.app import build_app
 from tenure.services.api.auth import authentication
 from tenure.services.api.pages import routes

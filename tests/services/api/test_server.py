@@ -11,7 +11,7 @@ import pytest
 
 from tenure.projections.sql.position import WrongDatabase
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tenure.schemas.units import DAY
 from tenure.services.api.auth import authentication
 from tenure.services.api.server import expire

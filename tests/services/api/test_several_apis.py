@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tenure import AsyncClient, Client
-from tenure.schemas.http.jobs import STEP_HEADER
+from tenure.schemas.http.protocol import STEP_HEADER
 from tenure.services.api.replica.follower import EVERY_STEP
 from tests.support.api import stop
 from tests.support.waiting import until

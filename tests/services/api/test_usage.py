@@ -1,6 +1,6 @@
 """Samples go in by an agent's route, and come out summed by job, user and budget."""
 
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tests.support.waiting import until
 
 

@@ -11,7 +11,7 @@ from threading import Thread
 import pytest
 
 from tenure import BadInput, TenureError, Unavailable, Unconfirmed
-from tenure.schemas.http.jobs import STEP_HEADER
+from tenure.schemas.http.protocol import STEP_HEADER
 from tenure.services.client import dialogue, job_calls
 
 HANG_UP = None

@@ -6,8 +6,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from tenure.schemas.commands import Command, JobSettings
-from tenure.schemas.config.cluster import Config
+from tenure.schemas.config.cluster import Config, JobSettings
 from tenure.schemas.config.health import Health
 from tenure.schemas.decisions import AddHost, EndCall, Finish
 from tenure.schemas.events import (
@@ -17,7 +16,7 @@ from tenure.schemas.events import (
     RunExited,
 )
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.jobs import Array, Ending, JobRequest, Span
+from tenure.schemas.jobs import Array, Command, Ending, JobRequest, Span
 from tenure.services.decision import webhooks
 from tenure.services.decision.service import DecisionService
 from tenure.streams.events import send

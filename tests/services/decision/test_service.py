@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.transitions import apply
 from tenure.schemas.avro.codec import DECISIONS, STEPS
-from tenure.schemas.commands import Command
 from tenure.schemas.decisions import Admit, Finish, Refusal, Stop
 from tenure.schemas.events import CancelRequested, HostJoined, JobSubmitted, RunExited
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.jobs import Ending, JobRequest
+from tenure.schemas.jobs import Command, Ending, JobRequest
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP, MAX_EVENTS_PER_STEP
 from tenure.schemas.units import DAY
 from tenure.services.decision.service import DecisionService

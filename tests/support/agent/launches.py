@@ -4,8 +4,8 @@ import shlex
 
 from msgspec.structs import replace
 
-from tenure.schemas.commands import Command
 from tenure.schemas.hosts import AssignedRun
+from tenure.schemas.jobs import Command
 from tests.support.agent.rig import python
 
 # It goes on after its signal, until the test lets it end.

@@ -9,11 +9,11 @@ from contextlib import suppress
 import psutil
 from msgspec.structs import replace
 
-from tenure.schemas.commands import Command
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import RunExited
 from tenure.schemas.hosts import AssignedRun, Assignment, HostSpec
-from tenure.schemas.http.jobs import Launch
+from tenure.schemas.http.hosts import Launch
+from tenure.schemas.jobs import Command
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.agent import serve
 from tenure.services.agent.links.link import Rejected

@@ -18,9 +18,8 @@ from tenure.projections.state.snapshot_state import snapshot_state_of
 from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.commands import JobSettings
 from tenure.schemas.config.changes import BudgetChange, Person, Verb
-from tenure.schemas.config.cluster import Budget, Caps, Config, Policy, QueueOrder
+from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Policy, QueueOrder
 from tenure.schemas.config.health import Condition, Health, Usage
 from tenure.schemas.config.pools import Tier, Weight
 from tenure.schemas.jobs import Ending

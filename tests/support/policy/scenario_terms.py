@@ -1,8 +1,7 @@
 """Reads the `name=value` terms of a scenario's commands. In a label, `:` stands for `=`."""
 
-from tenure.schemas.commands import Command
 from tenure.schemas.hosts import NVLINK, Device, HostSpec
-from tenure.schemas.jobs import After, Array, Awaited, JobRequest, Span
+from tenure.schemas.jobs import After, Array, Awaited, Command, JobRequest, Span
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
 from tenure.schemas.units import HOUR, MINUTE, SECOND, parse_duration, parse_size, parts_of
 

@@ -4,12 +4,11 @@ from msgspec.structs import replace
 
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.commands import Command, JobSettings
 from tenure.schemas.config.changes import BudgetChange, Person, Verb
-from tenure.schemas.config.cluster import Caps, QueueOrder
+from tenure.schemas.config.cluster import Caps, JobSettings, QueueOrder
 from tenure.schemas.config.pools import PoolConfig, Tier, Weight
 from tenure.schemas.hosts import NVLINK, Device, HostSpec
-from tenure.schemas.jobs import After, Array, Awaited, Span
+from tenure.schemas.jobs import After, Array, Awaited, Command, Span
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
 from tenure.schemas.units import DAY, HOUR, MINUTE
 from tenure.schemas.usage import PastUse

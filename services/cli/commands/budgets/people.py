@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.budgets import PeopleResult, PersonView
-from tenure.schemas.http.jobs import TokenView
+from tenure.schemas.http.people import TokenView
 from tenure.schemas.units import first_few, plural, printable
 from tenure.services.cli.commands.arguments import add_json, connect, duration
 from tenure.services.cli.commands.budgets.people_sources import people_in_groups, read_people

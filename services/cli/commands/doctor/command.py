@@ -6,8 +6,8 @@ from collections.abc import Generator
 
 from tenure.schemas.config.health import Health
 from tenure.schemas.errors import TenureError
-from tenure.schemas.http.jobs import Role
 from tenure.schemas.http.monitoring import SetUp
+from tenure.schemas.http.people import Role
 from tenure.services.cli.commands.arguments import add_json
 from tenure.services.cli.commands.doctor import cluster, connection, host, storage
 from tenure.services.cli.commands.doctor.findings import (

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 
 from tenure.schemas.errors import BadInput, TenureError
-from tenure.schemas.http.jobs import JobView, OutputChunk
-from tenure.schemas.http.output import OutputGap, OutputSize, Stream, describe_gap
+from tenure.schemas.http.jobs import JobView
+from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Stream, describe_gap
 from tenure.schemas.jobs import JobState
 from tenure.schemas.units import MIB, first_few, format_size, plural
 from tenure.services.cli.commands.arguments import connect, identifier, job_id

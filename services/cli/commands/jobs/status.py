@@ -6,8 +6,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.jobs import JobSummary, JobView, NeedsView, OptionsView, RunView, Why
-from tenure.schemas.jobs import JobState
+from tenure.schemas.http.jobs import JobSummary, JobView, NeedsView, OptionsView, RunView
+from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.times import parse_time_past
 from tenure.schemas.units import SECOND, first_few, format_seconds, format_size, plural, seconds
 from tenure.services.cli.commands.arguments import add_json, connect, identifier, job_id

@@ -9,7 +9,7 @@ from tenure.projections.sql.store.backup import dump_store, restore_store, trim_
 from tenure.projections.sql.store.shells import Shells
 from tenure.projections.sql.store.tokens import Sessions, Tokens
 from tenure.schemas.http.exec import Piece, SavedShell
-from tenure.schemas.http.jobs import TokenRequest
+from tenure.schemas.http.people import TokenRequest
 from tenure.schemas.units import DAY
 from tests.support.policy.random_lab import random_steps
 from tests.support.storage.journals import commit_steps

@@ -17,8 +17,8 @@ from tenure.projections.sql.store.output_space import ROW_BYTES
 from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.config.cluster import Config
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.jobs import OutputChunk, Role, TokenRequest
-from tenure.schemas.http.output import OutputUpload
+from tenure.schemas.http.output import OutputChunk, OutputUpload
+from tenure.schemas.http.people import Role, TokenRequest
 
 VARIABLES = {"HOME": "/home/ada", "GREETING": "blé 学習"}
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from tenure.schemas.commands import JobSettings
+from tenure.schemas.config.cluster import JobSettings
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.hosts import AssignedRun, Assignment, Order
 from tenure.schemas.jobs import Ending

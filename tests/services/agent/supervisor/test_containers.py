@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from tenure.schemas import commands
+from tenure.schemas import jobs
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.supervisor.containers import (
@@ -121,7 +121,7 @@ def test_what_is_no_image_or_mount_is_refused(fields, says):
 
 
 @pytest.mark.parametrize(
-    "container", [commands.Container("image", "podman"), commands.Container("train.sif")]
+    "container", [jobs.Container("image", "podman"), jobs.Container("train.sif")]
 )
 async def test_a_runtime_that_the_host_lacks_is_a_failed_launch(rig, calls, container):
     job = place(rig, ["true"], container=container)
@@ -151,18 +151,18 @@ async def test_a_runtimes_own_failure_is_told_from_the_jobs(
     rig, calls, tmp_path, runtime, ending, code
 ):
     (tmp_path / "bin" / "docker").write_text(runtime)
-    exit = await rig.exit_of(place(rig, ["true"], container=commands.Container("image")))
+    exit = await rig.exit_of(place(rig, ["true"], container=jobs.Container("image")))
     assert (exit.ending, exit.exit_code) == (ending, code)
 
 
 async def test_a_container_that_exits_as_dockers_daemon_stops_has_vanished(rig, calls, tmp_path):
     (tmp_path / "bin" / "docker").write_text("#!/bin/sh\n[ $1 = run ]\n")
-    exit = await rig.exit_of(place(rig, ["true"], container=commands.Container("image")))
+    exit = await rig.exit_of(place(rig, ["true"], container=jobs.Container("image")))
     assert exit.ending is Ending.VANISHED
 
 
 async def test_a_script_in_a_container_outlives_its_trainers_grace(rig, calls):
-    job = place(rig, f"{TRAIN}; echo next", container=commands.Container("image"))
+    job = place(rig, f"{TRAIN}; echo next", container=jobs.Container("image"))
     (trainer,) = await rig.pids(job)
     rig.order(job, Order.PREEMPT)
     await rig.says(job, "got 15")
@@ -174,7 +174,7 @@ async def test_a_script_in_a_container_outlives_its_trainers_grace(rig, calls):
 
 
 async def test_a_container_is_removed_even_if_its_supervisor_was_killed(rig, calls):
-    job = place(rig, "echo pid $$; sleep 1000", container=commands.Container("image"))
+    job = place(rig, "echo pid $$; sleep 1000", container=jobs.Container("image"))
     await rig.pids(job)
     os.kill(rig.folder_of(job).read().supervisor, signal.SIGKILL)
     await rig.exit_of(job)
@@ -183,7 +183,7 @@ async def test_a_container_is_removed_even_if_its_supervisor_was_killed(rig, cal
 
 
 async def test_what_a_daemon_started_for_a_run_is_killed_with_it(rig, calls):
-    job = place(rig, "echo pid $$; sleep 1000", container=commands.Container("image"))
+    job = place(rig, "echo pid $$; sleep 1000", container=jobs.Container("image"))
     await rig.pids(job)
     tagged = {"TENURE_RUN_TAG": rig.folder_of(job).read().tag}
     with subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, env=tagged) as daemons_child:
@@ -197,7 +197,7 @@ async def test_a_container_is_given_the_jobs_umask(rig, calls):
     inside = call("docker", umask=0o027).argv
     command = [*inside[inside.index("ubuntu") + 1 : -2], "/bin/sh", "-c", "umask"]
     assert subprocess.run(command, capture_output=True, umask=0o022).stdout == b"0027\n"
-    container = commands.Container("image")
+    container = jobs.Container("image")
     await rig.exit_of(place(rig, ["/bin/true"], container=container, umask=0o077))
     assert any("umask 077" in word for words in calls() for word in words)
 

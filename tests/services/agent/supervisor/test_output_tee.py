@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from tenure.schemas.commands import Command
 from tenure.schemas.hosts import AssignedRun, Order
-from tenure.schemas.http.jobs import Launch
+from tenure.schemas.http.hosts import Launch
+from tenure.schemas.jobs import Command
 from tenure.services.agent.runs.request import output_path
 from tests.support.agent.launches import place
 

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tenure.schemas.commands import JobSettings
+from tenure.schemas.config.cluster import JobSettings
 from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
 from tests.support.agent.launches import place

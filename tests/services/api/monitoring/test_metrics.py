@@ -2,7 +2,7 @@ import re
 
 import yaml
 
-from tenure.schemas.http.jobs import Role
+from tenure.schemas.http.people import Role
 from tests.docs.manual import PAGES
 from tests.support.api import Caller
 from tests.support.monitoring import MONITORING, alerts, dashboard_queries, scrape

@@ -4,7 +4,7 @@ import json
 import re
 import time
 
-from tenure.schemas.http.jobs import Why
+from tenure.schemas.jobs import Why
 from tenure.services.cli.commands.jobs.status import print_why
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.waiting import wait_until
