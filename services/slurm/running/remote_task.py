@@ -150,7 +150,7 @@ class TaskMonitor:
             self._events.put(("exit", code))
 
 
-def _terminal() -> "Terminal":
+def _terminal() -> "TerminalSize":
     from tenure.services.client.exec.client import TerminalSize
 
     with suppress(OSError):

@@ -171,7 +171,7 @@ def connect() -> StepConnection:
     raise Unavailable("the job's main process does not answer. See `tenure logs`.")
 
 
-def send_from_outside(client: "EnteringClient", job: int, message: SendSignal | Requeued) -> None:
+def send_from_outside(client: "ExecClient", job: int, message: SendSignal | Requeued) -> None:
     """From anywhere, by entering the job on its first host."""
     words = [*module_command("running.desk"), msgspec.json.encode(message).decode()]
     with client.enter(job, words) as courier:
