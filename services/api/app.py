@@ -17,12 +17,12 @@ from tenure.services.api.exec import relay, shells
 from tenure.services.api.hosts import agents
 from tenure.services.api.hosts import routes as hosts
 from tenure.services.api.jobs import controls, listing, output, submissions
-from tenure.services.api.limits import InFlight
+from tenure.services.api.limits import InFlightLimiter
 from tenure.services.api.monitoring import journal, reports
 from tenure.services.api.monitoring import routes as monitoring
 from tenure.services.api.pages import public
 from tenure.services.api.pages import routes as pages
-from tenure.services.api.request import Call, guard
+from tenure.services.api.request import ApiRequest, guard
 from tenure.services.api.users import people, tokens
 from tenure.services.web.assets import CONTENT_SECURITY_POLICY
 
@@ -43,8 +43,8 @@ def build_app(backend: Backend, monitors: monitoring.Monitoring) -> Litestar:
     return Litestar(
         [*_routes(), public.router, pages.router],
         state=State({"backend": backend, "monitoring": monitors, "relay": relay.Relay()}),
-        request_class=Call,
-        middleware=[InFlight().middleware, backend.open_requests.middleware],
+        request_class=ApiRequest,
+        middleware=[InFlightLimiter().middleware, backend.open_requests.middleware],
         request_max_body_size=MAX_BODY_BYTES,
         exception_handlers={Exception: problem_response},
         before_send=[_add_headers],
@@ -94,7 +94,7 @@ def _document() -> dict[str, Any]:
         operation_id_creator=lambda route, method, path: route.handler_name,
         components=spec.Components(security_schemes={"token": bearer}),
     )
-    app = Litestar(_routes(), request_class=Call, openapi_config=config, logging_config=None)
+    app = Litestar(_routes(), request_class=ApiRequest, openapi_config=config, logging_config=None)
     document = app.openapi_schema.to_schema()
     document["components"]["schemas"]["Problem"] = _PROBLEM
     for operations in document["paths"].values():

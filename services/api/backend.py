@@ -10,14 +10,14 @@ from tenure.projections.sql.store.shells import Shells
 from tenure.projections.sql.store.tokens import Sessions, Tokens
 from tenure.projections.state.cluster import Cluster
 from tenure.services.api.auth.authentication import Authenticator, OpenRequests
-from tenure.services.api.auth.credentials import RunTokens, SignIns
-from tenure.services.api.limits import Throttle, WriteQuotas
+from tenure.services.api.auth.credentials import BrowserSessions, RunTokens
+from tenure.services.api.limits import RateLimiter, WriteQuotas
 from tenure.services.api.replica.follower import Follower
-from tenure.services.api.replica.late_output import LateOutputs
+from tenure.services.api.replica.late_output import LateOutputIndex
 from tenure.services.api.replica.lookup import Lookup
-from tenure.services.api.replica.notifier import Bell
-from tenure.services.api.replica.point_in_time import Hindsight
-from tenure.services.api.replica.write_path import Asker, UsageBatches
+from tenure.services.api.replica.notifier import Notifier
+from tenure.services.api.replica.point_in_time import PointInTime
+from tenure.services.api.replica.write_path import EventWriter, UsageWriter
 
 REPORTS_AT_ONCE = 2  # Each holds a database connection, and other routes need theirs.
 
@@ -27,23 +27,23 @@ class Backend:
         self.follower = follower
         self.database = database
         self.cluster = follower.cluster
-        self.bell: Bell = follower.bell
-        self.asker = Asker(follower)
-        self.usage = UsageBatches(self.asker, follower.cluster)
+        self.bell: Notifier = follower.bell
+        self.asker = EventWriter(follower)
+        self.usage = UsageWriter(self.asker, follower.cluster)
         self.lookup = Lookup(follower, database)
-        self.hindsight = Hindsight(follower.log)
-        self.throttle = Throttle()
+        self.hindsight = PointInTime(follower.log)
+        self.throttle = RateLimiter()
         self.write_quotas = WriteQuotas()
         self.report_slots = asyncio.Semaphore(REPORTS_AT_ONCE)
         self.tokens = Tokens(database)
         self.environments = Environments(database)
         self.output = Output(database)
-        self.late_output = LateOutputs(follower, self.lookup)
+        self.late_output = LateOutputIndex(follower, self.lookup)
         self.shells = Shells(database)
         # `tenure up` sets this, since it can look up the accounts of its own hosts.
         self.require_account: Callable[[Cluster, str], Awaitable[None]] | None = None
         self.run_tokens = RunTokens(follower, database)
-        self.sign_ins = SignIns(Sessions(database), self.tokens)
+        self.sign_ins = BrowserSessions(Sessions(database), self.tokens)
         self.authenticator = Authenticator(self.tokens, self.run_tokens, self.sign_ins)
         self.open_requests = OpenRequests(self.tokens)
 

@@ -33,7 +33,7 @@ class Conflict(TenureError):
     """The request is well formed, and is at odds with what has happened."""
 
 
-class Unserved(TenureError):
+class ProtocolMismatch(TenureError):
     """The agent speaks a protocol that this API does not serve. Nothing was done."""
 
 
@@ -51,7 +51,7 @@ _STATUSES = {
     Forbidden: 403,
     NotFound: 404,
     Conflict: 409,
-    Unserved: PROTOCOL_MISMATCH_STATUS,
+    ProtocolMismatch: PROTOCOL_MISMATCH_STATUS,
     Throttled: 429,
     Unavailable: 503,
 }
@@ -84,5 +84,5 @@ def _described(request: Request[Any, Any, Any], error: Exception) -> tuple[int, 
     return 500, f"{route} met a fault in the API. Its log has the details."
 
 
-def close_to(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str]) -> str:
     return "".join(f" Did you mean {each!r}?" for each in get_close_matches(name, list(known), 1))

@@ -30,11 +30,11 @@ MAX_OPEN_REQUESTS = 4096
 MAX_HELD_BYTES = 8 * MAX_BODY_BYTES
 BUFFERED_BYTES = 64 * 1024  # A smaller response goes into the socket's buffer at once.
 
-PAYER = "tenure.payer"  # in a request's state: the allowance that its work is taken from
+READ_TIME_BUCKET = "tenure.payer"  # in a request's state: the allowance that its work is taken from
 _REQUEST = "tenure.in_flight"  # in a request's state
 
 
-class Allowance:
+class TokenBucket:
     """A token bucket. It keeps only the time at which it will be full again."""
 
     __slots__ = ("_burst_seconds", "_rate", "full_at")
@@ -51,12 +51,12 @@ class Allowance:
         return self.full_at - self._burst_seconds - now
 
 
-class Throttle:
+class RateLimiter:
     def __init__(self) -> None:
-        self._callers: dict[Hashable, tuple[Allowance, Allowance]] = {}
+        self._callers: dict[Hashable, tuple[TokenBucket, TokenBucket]] = {}
         self._sweep_at = LEAST_SWEEP
 
-    def admit(self, token: TokenView, host: str | None, method: str) -> Allowance | None:
+    def admit(self, token: TokenView, host: str | None, method: str) -> TokenBucket | None:
         """Raise `Throttled`, or give the allowance that is to pay for the request's time.
 
         Each run's credential counts apart, and so does each host that one token speaks for.
@@ -71,14 +71,14 @@ class Throttle:
         requests.spend(1, now)
         return reading if is_reading else None
 
-    def _open(self, caller: Hashable, now: float) -> tuple[Allowance, Allowance]:
+    def _open(self, caller: Hashable, now: float) -> tuple[TokenBucket, TokenBucket]:
         if len(self._callers) >= self._sweep_at:  # A full allowance is as good as a new one.
             known = self._callers.items()
             self._callers = {k: both for k, both in known if any(a.full_at > now for a in both)}
             self._sweep_at = max(LEAST_SWEEP, 2 * len(self._callers))
         both = self._callers[caller] = (
-            Allowance(REQUESTS_PER_SECOND, REQUESTS_IN_A_BURST),
-            Allowance(READING_PER_SECOND, READING_IN_A_BURST),
+            TokenBucket(REQUESTS_PER_SECOND, REQUESTS_IN_A_BURST),
+            TokenBucket(READING_PER_SECOND, READING_IN_A_BURST),
         )
         return both
 
@@ -91,14 +91,14 @@ def _refusal(excess: str, wait: float) -> Throttled:
     )
 
 
-_quota: ContextVar[Allowance | None] = ContextVar("quota", default=None)
+_quota: ContextVar[TokenBucket | None] = ContextVar("quota", default=None)
 
 
 class WriteQuotas:
     """There are only so many people and hosts, so no quota is ever dropped."""
 
     def __init__(self) -> None:
-        self._quotas: dict[Hashable, Allowance] = {}
+        self._quotas: dict[Hashable, TokenBucket] = {}
 
     def charge_to(self, token: TokenView, kind: Hashable) -> None:
         """What the current request writes is taken from its caller's quota for this kind.
@@ -108,11 +108,11 @@ class WriteQuotas:
         """
         key = token.user, kind
         if token.role is not Role.ADMIN and key not in self._quotas:
-            self._quotas[key] = Allowance(BYTES_PER_DAY / 86_400, BYTES_IN_A_BURST)
+            self._quotas[key] = TokenBucket(BYTES_PER_DAY / 86_400, BYTES_IN_A_BURST)
         _quota.set(None if token.role is Role.ADMIN else self._quotas[key])
 
 
-def charge(records: Collection[bytes]) -> None:
+def charge_write_quota(records: Collection[bytes]) -> None:
     """Call it before writing them. It raises `Throttled` once the quota is used up."""
     if (quota := _quota.get()) is None or not records:
         return
@@ -171,7 +171,7 @@ class _Request:
                 del self._loads[self._caller]
 
 
-class InFlight:
+class InFlightLimiter:
     def __init__(self) -> None:
         self._loads: dict[Hashable, _Load] = {}
 
@@ -195,7 +195,7 @@ class InFlight:
         return counted
 
 
-def admit(scope: Any, token: TokenView, host: str | None) -> None:
+def admit_in_flight(scope: Any, token: TokenView, host: str | None) -> None:
     """Raise `Throttled`, or count the request until it ends.
 
     All of a person's tokens count together, and so do all of their runs. Reads count apart from

@@ -14,15 +14,20 @@ from tenure.schemas.http.people import TokenView
 from tenure.schemas.http.protocol import STEP_HEADER, step_in
 from tenure.services.api import checks, limits
 from tenure.services.api.auth.credentials import PROOF_HEADER, session_secret
-from tenure.services.api.auth.roles import Action, as_of_now, require_reach, require_role
+from tenure.services.api.auth.roles import (
+    Action,
+    require_allowed,
+    require_role,
+    with_current_rights,
+)
 from tenure.services.api.backend import Backend
-from tenure.services.api.errors import Unserved
-from tenure.services.api.limits import PAYER
+from tenure.services.api.errors import ProtocolMismatch
+from tenure.services.api.limits import READ_TIME_BUCKET
 
 _NOT_IN_QUERY = frozenset({"request", "data"})
 
 
-class Call(Request[TokenView, None, Any]):
+class ApiRequest(Request[TokenView, None, Any]):
     """Its `user` is the caller's token."""
 
     @property
@@ -45,17 +50,17 @@ async def guard(call: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandle
     if (protocol := call.headers.get(PROTOCOL_HEADER)) is not None:
         _require_served(protocol)
     await backend.follower.reach(step_in(call.headers.get(STEP_HEADER)) or 0)
-    token = call.scope["user"] = as_of_now(token, backend.cluster)
+    token = call.scope["user"] = with_current_rights(token, backend.cluster)
     backend.open_requests.watch(call.scope, token)
     require_role(token, action)
     backend.run_tokens.require_own_job(token, action, call.path_params.get("id"))
     if (host := call.path_params.get("host")) is not None:
         if fault := find_host_name_fault(host):
             raise BadInput(fault)
-        require_reach(token, action, host)
+        require_allowed(token, action, host)
     payer = backend.throttle.admit(token, host, str(call.scope.get("method")))
-    call.scope["state"][PAYER] = payer
-    limits.admit(call.scope, token, host)
+    call.scope["state"][READ_TIME_BUCKET] = payer
+    limits.admit_in_flight(call.scope, token, host)
     # Each of an agent's routes has its own quota, so that no flood of reports stops heartbeats.
     kind = call.scope["path_template"] if action is Action.BE_AGENT else action
     backend.write_quotas.charge_to(token, kind)
@@ -71,7 +76,7 @@ def cookie_name(call: ASGIConnection[Any, Any, Any, Any]) -> str:
     return f"tenure-{call.app.state.backend.follower.replica.head.origin[:12]}"
 
 
-def session_of(call: ASGIConnection[Any, Any, Any, Any]) -> str | None:
+def session_secret_of(call: ASGIConnection[Any, Any, Any, Any]) -> str | None:
     """Its secret, if the request carries both halves."""
     cookie, proof = call.cookies.get(cookie_name(call)), call.headers.get(PROOF_HEADER)
     return session_secret(cookie, proof) if cookie and proof else None
@@ -81,9 +86,9 @@ def _require_served(protocol: str) -> None:
     if not re.fullmatch(r"[0-9]{1,9}", protocol):
         raise BadInput(f"{PROTOCOL_HEADER} is {protocol[:40]!r}. Send a whole number.")
     if fault := find_protocol_fault(int(protocol)):
-        raise Unserved(fault)
+        raise ProtocolMismatch(fault)
 
 
 def _authorization(call: ASGIConnection[Any, Any, Any, Any]) -> str:
     """A session is presented as a token would be."""
-    return call.headers.get("authorization") or f"Bearer {session_of(call) or ''}"
+    return call.headers.get("authorization") or f"Bearer {session_secret_of(call) or ''}"

@@ -62,7 +62,7 @@ class ApiServer:
         app = metered(build_app(self.backend, self.monitoring), self.monitoring.metrics)
         async with serving(app, self._socket, self._tls):
             chores = [
-                asyncio.create_task(expire_for_ever(self.backend)),
+                asyncio.create_task(expire_periodically(self.backend)),
                 asyncio.create_task(self.monitoring.lag.run()),
                 asyncio.create_task(send_heartbeats(follower, self.backend.tokens.version)),
                 asyncio.create_task(self.backend.open_requests.follow_other_apis()),
@@ -94,7 +94,7 @@ async def send_heartbeats(follower: Follower, read_tokens: Callable[[], Awaitabl
         await asyncio.sleep(seconds(min(gap, LONGEST_GAP)))
 
 
-async def expire_for_ever(backend: Backend) -> None:
+async def expire_periodically(backend: Backend) -> None:
     with suppress(Unavailable):  # After a restore, SQL must first learn whose each job is.
         await backend.lookup.history()
     while True:

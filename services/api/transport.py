@@ -18,7 +18,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.exec_stream import MAX_FRAME_BYTES
 from tenure.schemas.http.protocol import MAX_BODY_BYTES, Problem
 from tenure.services.api.errors import TOO_LARGE
-from tenure.services.api.limits import PAYER
+from tenure.services.api.limits import READ_TIME_BUCKET
 from tenure.services.api.monitoring.metrics import Metrics
 
 KEEP_ALIVE_SECONDS = 75
@@ -59,7 +59,7 @@ def _config(app: App, tls: Tls | None) -> uvicorn.Config:
     certificate, key = tls or (None, None)
     config = uvicorn.Config(
         cancellable,
-        http=BoundedHeads,
+        http=HeaderLimitedProtocol,
         ws="websockets-sansio",
         ws_per_message_deflate=False,
         ws_max_size=MAX_FRAME_BYTES,
@@ -81,7 +81,7 @@ def _config(app: App, tls: Tls | None) -> uvicorn.Config:
     return config
 
 
-class BoundedHeads(HttpToolsProtocol):
+class HeaderLimitedProtocol(HttpToolsProtocol):
     _head_bytes: int | None = 0  # None once the head is whole, and until its body is too
     _head_deadline: asyncio.TimerHandle | None = None
 
@@ -168,7 +168,7 @@ def _billed(work: Coroutine[Any, Any, None], scope: Any) -> Generator[Any, None,
         except StopIteration:
             return
         finally:
-            if payer := scope["state"].get(PAYER):
+            if payer := scope["state"].get(READ_TIME_BUCKET):
                 now = time.monotonic()
                 payer.spend(now - began, now)
         try:

@@ -22,7 +22,7 @@ from tenure.services.agent.supervisor.accounts import account_of
 from tenure.services.agent.supervisor.start_errors import CannotStart
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import NotFound
-from tenure.services.api.hosts.agents import assignment_after, launch_for
+from tenure.services.api.hosts.agents import assignment_after, launch_details
 from tenure.services.client.home import Home
 from tenure.services.runtime.home_files import write_private, writing
 from tenure.streams.events import encode_event, send
@@ -43,7 +43,7 @@ class InProcessLink(ApiLink):
 
     async def _launch(self, host: str, job: int) -> Launch:
         try:
-            return await launch_for(self._backend, host, job)
+            return await launch_details(self._backend, host, job)
         except (NotFound, BadInput) as fault:
             raise Rejected(str(fault), may_pass=isinstance(fault, NotFound)) from fault
 

@@ -33,7 +33,7 @@ class Teams(dict[str, Team]):
         return self.get(name) or Team(name, name[:1].upper(), "gone")
 
 
-class Row(NamedTuple):
+class BudgetRow(NamedTuple):
     """`used` and `due` are parts of the pool's time in the window."""
 
     budget: Budget
@@ -54,15 +54,17 @@ class Row(NamedTuple):
         return parent_of(self.budget.name)
 
 
-def rows_of(config: Config, views: Sequence[BudgetView]) -> list[Row]:
+def rows_of(config: Config, views: Sequence[BudgetView]) -> list[BudgetRow]:
     budgets = {budget.name: budget for budget in config.budgets}
     whole = sum(view.due_gpu_seconds for view in views if not parent_of(view.name)) or 1
     return [
-        Row(budgets[view.name], view, view.used_gpu_seconds / whole, view.due_gpu_seconds / whole)
+        BudgetRow(
+            budgets[view.name], view, view.used_gpu_seconds / whole, view.due_gpu_seconds / whole
+        )
         for view in sorted(views, key=lambda view: view.name.split("/"))
     ]
 
 
-def scale_of(rows: Sequence[Row]) -> float:
+def scale_of(rows: Sequence[BudgetRow]) -> float:
     """What a full bar stands for."""
     return max((max(row.used, row.due) for row in rows), default=0) * 1.03 or 1

@@ -13,7 +13,7 @@ DASHES = ("solid", "dash", "dot", "dashdot", "longdash")  # for those who cannot
 MOST_LINES = 12
 
 
-class Line(Frozen, frozen=True):
+class ChartLine(Frozen, frozen=True):
     name: str
     values: Sequence[float | None]
     colour: str  # a variable of the style sheet
@@ -21,9 +21,9 @@ class Line(Frozen, frozen=True):
     filled: bool = False
 
 
-class Figure(Frozen, frozen=True):
+class Chart(Frozen, frozen=True):
     times: Sequence[float]
-    lines: Sequence[Line]
+    lines: Sequence[ChartLine]
     is_percent: bool = False
 
     @property
@@ -31,31 +31,31 @@ class Figure(Frozen, frozen=True):
         return msgspec.json.encode(self).decode()
 
 
-def supply(series: Series) -> Figure:
+def supply(series: Series) -> Chart:
     lines = (
-        Line("Occupancy", series.occupancy, "c0", filled=True),
-        Line("Availability", series.availability, "c2", "dash"),
-        Line("Unallocated", series.unallocated, "c1", "dot"),
+        ChartLine("Occupancy", series.occupancy, "c0", filled=True),
+        ChartLine("Availability", series.availability, "c2", "dash"),
+        ChartLine("Unallocated", series.unallocated, "c1", "dot"),
     )
-    return Figure(series.times, lines, is_percent=True)
+    return Chart(series.times, lines, is_percent=True)
 
 
-def held_by_team(series: Series, teams: Teams) -> Figure:
+def held_by_team(series: Series, teams: Teams) -> Chart:
     tops = (each for each in series.budgets if not parent_of(each.name))
     largest = sorted(tops, key=lambda each: -sum(each.held))[:MOST_LINES]
     lines = [
-        Line(each.name, each.held, teams.of(each.name).colour, DASHES[number % len(DASHES)])
+        ChartLine(each.name, each.held, teams.of(each.name).colour, DASHES[number % len(DASHES)])
         for number, each in enumerate(largest)
     ]
-    return Figure(series.times, lines)
+    return Chart(series.times, lines)
 
 
-def share_against_use(series: Series, budget: str, teams: Teams) -> Figure | None:
+def share_against_use(series: Series, budget: str, teams: Teams) -> Chart | None:
     if (own := next((each for each in series.budgets if each.name == budget), None)) is None:
         return None
     lines = (
-        Line("Held", own.held, teams.of(budget).colour, filled=True),
-        Line("Share", own.share, "ink", "dash"),
-        Line("Owed", own.owed, "soft", "dot"),
+        ChartLine("Held", own.held, teams.of(budget).colour, filled=True),
+        ChartLine("Share", own.share, "ink", "dash"),
+        ChartLine("Owed", own.owed, "soft", "dot"),
     )
-    return Figure(series.times, lines)
+    return Chart(series.times, lines)

@@ -14,7 +14,7 @@ from tenure.schemas.jobs import Member
 from tenure.schemas.units import Millis, natural_key
 
 
-class Use(StrEnum):
+class GpuState(StrEnum):
     """A GPU that several jobs share has the first that is true of any."""
 
     PROTECTED = "protected"
@@ -26,20 +26,20 @@ class Use(StrEnum):
     OUT = "out"
 
 
-_RANKS = {use: rank for rank, use in enumerate(Use)}
+_RANKS = {use: rank for rank, use in enumerate(GpuState)}
 
 
-class Gpu(NamedTuple):
+class GpuCell(NamedTuple):
     index: int  # type: ignore[assignment]
-    use: Use
+    use: GpuState
     jobs: list[Job]
     reserved_for: list[Job]
     shared: float | None  # the part that is in use
 
 
-class Tile(NamedTuple):
+class HostTile(NamedTuple):
     host: HostView
-    gpus: list[Gpu]
+    gpus: list[GpuCell]
 
     @property
     def caption(self) -> str:
@@ -55,37 +55,37 @@ def needs_attention(host: HostView) -> bool:
     return not is_ordinary or bool(host.reason)
 
 
-def tile_of(cluster: Cluster, host: HostView, now: Millis) -> Tile:
+def tile_of(cluster: Cluster, host: HostView, now: Millis) -> HostTile:
     holders = _by_gpu(host, ((job, job.running.members) for job in cluster.running_on(host.name)))
     claims = _by_gpu(host, ((job, job.reserved.members) for job in cluster.reserved_on(host.name)))
 
-    def gpu(index: int) -> Gpu:
+    def gpu(index: int) -> GpuCell:
         jobs = sorted(holders[index], key=lambda job: _RANKS[use_by(job, now)])
         use = use_by(jobs[0], now) if jobs else _vacant(host, index)
-        return Gpu(index, use, jobs, claims[index], host.shared_gpus.get(index))
+        return GpuCell(index, use, jobs, claims[index], host.shared_gpus.get(index))
 
-    return Tile(host, [gpu(index) for index in range(host.gpus)])
+    return HostTile(host, [gpu(index) for index in range(host.gpus)])
 
 
-def by_pool_and_tier(tiles: Iterable[Tile]) -> dict[str, dict[str | None, list[Tile]]]:
-    groups: dict[str, dict[str | None, list[Tile]]] = {}
+def by_pool_and_tier(tiles: Iterable[HostTile]) -> dict[str, dict[str | None, list[HostTile]]]:
+    groups: dict[str, dict[str | None, list[HostTile]]] = {}
     for tile in sorted(tiles, key=lambda tile: natural_key(tile.host.name)):
         groups.setdefault(tile.host.pool, {}).setdefault(tile.host.tier, []).append(tile)
     return groups
 
 
-def use_by(job: Job, now: Millis) -> Use:
+def use_by(job: Job, now: Millis) -> GpuState:
     if job.running.notice is not None:
-        return Use.STOPPING
+        return GpuState.STOPPING
     if job.yields:
-        return Use.UNALLOCATED
-    return Use.PROTECTED if now < job.running.protected_until else Use.PREEMPTIBLE
+        return GpuState.UNALLOCATED
+    return GpuState.PROTECTED if now < job.running.protected_until else GpuState.PREEMPTIBLE
 
 
-def _vacant(host: HostView, index: int) -> Use:
+def _vacant(host: HostView, index: int) -> GpuState:
     if index in host.avoided_gpus:
-        return Use.AVOIDED
-    return Use.FREE if host.state is HostState.READY else Use.OUT
+        return GpuState.AVOIDED
+    return GpuState.FREE if host.state is HostState.READY else GpuState.OUT
 
 
 def _by_gpu(

@@ -11,7 +11,7 @@ from tenure.schemas.config.cluster import is_within
 PAGE_JOBS = 50
 
 
-class Show(StrEnum):
+class QueueTab(StrEnum):
     LIVE = "live"
     WAITING = "waiting"
     PROMISED = "promised"
@@ -20,16 +20,16 @@ class Show(StrEnum):
     ENDED = "ended"
 
 
-_LIVE: dict[Show, Callable[[Job], object]] = {
-    Show.LIVE: lambda job: True,
-    Show.WAITING: lambda job: job.run is None,
-    Show.PROMISED: lambda job: job.reservation,
-    Show.HELD: lambda job: job.held,
-    Show.RUNNING: lambda job: job.run,
+_LIVE: dict[QueueTab, Callable[[Job], object]] = {
+    QueueTab.LIVE: lambda job: True,
+    QueueTab.WAITING: lambda job: job.run is None,
+    QueueTab.PROMISED: lambda job: job.reservation,
+    QueueTab.HELD: lambda job: job.held,
+    QueueTab.RUNNING: lambda job: job.run,
 }
 
 
-class Filter(NamedTuple):
+class QueueFilter(NamedTuple):
     """An empty field lets every job through. `text` is a job's id, or is in its name or user."""
 
     text: str = ""
@@ -49,24 +49,24 @@ class Filter(NamedTuple):
         return list(jobs)
 
 
-class Page(NamedTuple):
+class QueuePage(NamedTuple):
     jobs: list[Job]
     number: int
     last: int
-    counts: dict[Show, int]
+    counts: dict[QueueTab, int]
 
 
-def page_of(cluster: Cluster, wanted: Filter, show: Show, number: int) -> Page:
+def select_page(cluster: Cluster, wanted: QueueFilter, show: QueueTab, number: int) -> QueuePage:
     """Promised jobs come first, by their start, and then the newest."""
     live = wanted.applied_to(reversed(cluster.live.values()))
     promised = sorted((job for job in live if job.reservation), key=lambda j: j.reserved.start_by)
     live = promised + [job for job in live if not job.reservation]
     lists = {kind: list(filter(belongs, live)) for kind, belongs in _LIVE.items()}
-    lists[Show.ENDED] = wanted.applied_to(reversed(cluster.ended))
+    lists[QueueTab.ENDED] = wanted.applied_to(reversed(cluster.ended))
     last = max(1, -(-len(lists[show]) // PAGE_JOBS))
     number = min(max(1, number), last)
     jobs = lists[show][(number - 1) * PAGE_JOBS : number * PAGE_JOBS]
-    return Page(jobs, number, last, {kind: len(each) for kind, each in lists.items()})
+    return QueuePage(jobs, number, last, {kind: len(each) for kind, each in lists.items()})
 
 
 def _mentions(job: Job, text: str) -> bool:

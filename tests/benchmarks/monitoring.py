@@ -14,7 +14,7 @@ from tenure.schemas.events import HostJoined
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.http.people import Role, TokenView
 from tenure.services.api import limits
-from tenure.services.api.limits import PAYER
+from tenure.services.api.limits import READ_TIME_BUCKET
 from tenure.services.api.replica import follower
 from tenure.services.api.transport import metered
 from tenure.streams.embedded import EmbeddedLog
@@ -47,7 +47,7 @@ async def measure_metering(backend, metrics):
         scope = {"type": "http", "method": method, "query_string": b"", "headers": [], "state": {}}
 
         async def app(scope, _, send, token=token):
-            scope["state"][PAYER] = backend.throttle.admit(token, None, scope["method"])
+            scope["state"][READ_TIME_BUCKET] = backend.throttle.admit(token, None, scope["method"])
             await send({"type": "http.response.start", "status": 200})
 
         request = partial(metered(app, metrics), scope, None, discard)

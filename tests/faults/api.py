@@ -8,7 +8,7 @@ from tenure.projections.replica import Replica
 from tenure.projections.retrying import retrying
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.services.api.replica.follower import Follower
-from tenure.services.api.replica.write_path import Asker
+from tenure.services.api.replica.write_path import EventWriter
 from tenure.services.api.server import send_heartbeats
 from tests.faults import network
 from tests.faults.log import SimulatedLog
@@ -63,7 +63,7 @@ class Api:
         follower = Follower(self._log, replica)
         await retrying(follower.catch_up)
         self._backend = SimpleNamespace(
-            life=node.life, follower=follower, cluster=replica.cluster, asker=Asker(follower)
+            life=node.life, follower=follower, cluster=replica.cluster, asker=EventWriter(follower)
         )
         node.spawn(send_heartbeats(follower, lambda: asyncio.sleep(0)))
         await retrying(follower.follow)

@@ -14,7 +14,12 @@ from litestar.types import ASGIApp, Message, Receive, Scope, Send
 from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.http.people import TokenView
-from tenure.services.api.auth.credentials import PREFIX, SESSION_PREFIX, RunTokens, SignIns
+from tenure.services.api.auth.credentials import (
+    RUN_PREFIX,
+    SESSION_PREFIX,
+    BrowserSessions,
+    RunTokens,
+)
 from tenure.services.api.errors import Unauthenticated
 
 CACHED_SECONDS = 5.0  # so long may a token live on here, after another API revoked it
@@ -44,7 +49,7 @@ class _Version(NamedTuple):
 
 
 class Authenticator:
-    def __init__(self, tokens: Tokens, run_tokens: RunTokens, sign_ins: SignIns) -> None:
+    def __init__(self, tokens: Tokens, run_tokens: RunTokens, sign_ins: BrowserSessions) -> None:
         self._sign_ins = sign_ins
         self._run_tokens = run_tokens
         self._tokens = tokens
@@ -57,7 +62,7 @@ class Authenticator:
             raise Unauthenticated(
                 "the request has no token. Send the header `Authorization: Bearer TOKEN`."
             )
-        if secret.startswith(PREFIX):
+        if secret.startswith(RUN_PREFIX):
             return await self._run_tokens.identify(secret)
         seen = self._seen.get(secret)
         is_fresh = seen and time.monotonic() - seen.asked < CACHED_SECONDS

@@ -13,7 +13,7 @@ from tenure.services.api.auth.roles import Action
 from tenure.services.api.errors import Forbidden, Unauthenticated
 from tenure.services.api.replica.follower import Follower
 
-PREFIX = "tenure_run."  # No person's token holds a dot.
+RUN_PREFIX = "tenure_run."  # No person's token holds a dot.
 LINK_PREFIX = "tenure_link."  # No person's token holds a dot.
 SESSION_PREFIX = "tenure_session."
 
@@ -36,7 +36,7 @@ class RunTokens:
         return await self._signed(f"{job}.{run}.{self._follower.cluster.live[job].running.start}")
 
     async def identify(self, secret: str) -> TokenView:
-        parts = _FORM.fullmatch(secret.removeprefix(PREFIX))
+        parts = _FORM.fullmatch(secret.removeprefix(RUN_PREFIX))
         if not (parts and hmac.compare_digest(secret, await self._signed(parts["claim"]))):
             raise Unauthenticated("this cluster gave no run that credential. Set TENURE_TOKEN.")
         id, run = int(parts["job"]), int(parts["run"])
@@ -66,7 +66,7 @@ class RunTokens:
     async def _signed(self, claim: str) -> str:
         self._key = self._key or await shared_key(self._database, "runs")
         signed = f"{self._follower.replica.head.origin}.{claim}".encode()
-        return f"{PREFIX}{claim}.{hmac.new(self._key, signed, 'sha256').hexdigest()}"
+        return f"{RUN_PREFIX}{claim}.{hmac.new(self._key, signed, 'sha256').hexdigest()}"
 
     async def _starts_meant_by(self, start: str | None) -> range:
         if start is not None:
@@ -84,7 +84,7 @@ def session_secret(cookie: str, proof: str) -> str:
     return f"{SESSION_PREFIX}{cookie}.{proof}"
 
 
-class SignIns:
+class BrowserSessions:
     def __init__(self, sessions: Sessions, tokens: Tokens) -> None:
         self._sessions = sessions
         self._tokens = tokens

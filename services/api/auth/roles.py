@@ -100,7 +100,7 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
 PERSONAL_ROLES = (Role.RESEARCHER, Role.MANAGER)  # Which of them it is follows from the person.
 
 
-def as_of_now(token: TokenView, cluster: Cluster) -> TokenView:
+def with_current_rights(token: TokenView, cluster: Cluster) -> TokenView:
     """A host and a run are no people, whatever their names."""
     if token.role is Role.AGENT or token.job is not None:
         return token
@@ -120,7 +120,7 @@ def require_role(token: TokenView, action: Action) -> None:
         )
 
 
-def reaches(token: TokenView, action: Action, owner: str, budget: str | None = None) -> bool:
+def is_allowed(token: TokenView, action: Action, owner: str, budget: str | None = None) -> bool:
     """Whether the token may do this to what `owner` has in `budget`."""
     reach = RIGHTS[token.role].get(action)
     if reach is SUBTREE and budget is not None and _is_in(budget, token.manages):
@@ -128,8 +128,10 @@ def reaches(token: TokenView, action: Action, owner: str, budget: str | None = N
     return reach is ALL or (reach is not None and owner == token.user)
 
 
-def require_reach(token: TokenView, action: Action, owner: str, budget: str | None = None) -> None:
-    if not reaches(token, action, owner, budget):
+def require_allowed(
+    token: TokenView, action: Action, owner: str, budget: str | None = None
+) -> None:
+    if not is_allowed(token, action, owner, budget):
         raise Forbidden(
             f"this token is {token.user}'s, and may not {action.value} for {owner[:130]!r}. "
             "Use their token or an administrator's."
@@ -137,7 +139,7 @@ def require_reach(token: TokenView, action: Action, owner: str, budget: str | No
 
 
 def require_owner(token: TokenView, owner: str) -> None:
-    if not reaches(token, Action.ENTER, owner):
+    if not is_allowed(token, Action.ENTER, owner):
         raise Forbidden(
             f"this token is {token.user}'s, and the job is {owner}'s. Only its owner may enter a "
             "job or read its workspace: use their token."
@@ -148,12 +150,12 @@ def is_member(token: TokenView, budget: str) -> bool:
     return _is_in(budget, (*token.budgets, *token.manages))
 
 
-def subtrees_of(token: TokenView) -> tuple[str, ...]:
+def managed_subtrees(token: TokenView) -> tuple[str, ...]:
     """Those in which it may change budgets."""
     return (ROOT,) if RIGHTS[token.role].get(Action.DELEGATE) is ALL else token.manages
 
 
-def shown_command(token: TokenView, command: str) -> str:
+def redacted_command(token: TokenView, command: str) -> str:
     if Action.READ_JOURNAL in RIGHTS[token.role]:
         return command
     program = program_of(command)

@@ -23,7 +23,7 @@ def is_decided_above(change: BudgetChange) -> bool:
     return not is_inward or is_about_its_part or bool(change.managers)
 
 
-def rank(subtrees: Subtrees, change: BudgetChange) -> str | None:
+def covering_subtree(subtrees: Subtrees, change: BudgetChange) -> str | None:
     """The largest of these subtrees that the whole change lies inside."""
     names = filter(None, (change.budget, change.to))
     places = [parent_of(name) if is_decided_above(change) else name for name in names]
@@ -36,7 +36,7 @@ def settings_in_common(one: BudgetChange, other: BudgetChange) -> list[str]:
     return list(both) if one.budget == other.budget else []
 
 
-class Authority:
+class SubtreeScope:
     """One caller's, among everybody's. An administrator's subtree is the root."""
 
     def __init__(
@@ -58,13 +58,13 @@ class Authority:
         return None
 
     def is_orphaned(self, plan: PlanChange) -> bool:
-        return rank(self._subtrees_of(plan.by), plan.change) is None
+        return covering_subtree(self._subtrees_of(plan.by), plan.change) is None
 
     def is_carried_off(self, plan: PlanChange, move: PlanChange) -> bool:
         return _is_carried_off(self._subtrees_of(plan.by), plan, move)
 
     def _trespass(self, change: BudgetChange) -> str | None:
-        if rank(self._own, change) is not None:
+        if covering_subtree(self._own, change) is not None:
             return None
         who = f"{self._name} manages {', '.join(self._own) or 'no budget'}"
         if change.budget in self._own:
@@ -109,10 +109,13 @@ class Authority:
         if ending.verb is not Verb.REMOVE_PEOPLE or self._name not in ending.managers:
             return False
         left = [each for each in self._own if not is_within(each, ending.budget)]
-        return _end(asked) > plan.start and rank(left, asked.change) is None
+        return _end(asked) > plan.start and covering_subtree(left, asked.change) is None
 
     def _is_from_above(self, author: str, change: BudgetChange) -> bool:
-        own, theirs = rank(self._own, change), rank(self._subtrees_of(author), change)
+        own, theirs = (
+            covering_subtree(self._own, change),
+            covering_subtree(self._subtrees_of(author), change),
+        )
         return own is not None and theirs is not None and len(theirs) < len(own)
 
     def _subtrees_of(self, name: str) -> Subtrees:
@@ -136,8 +139,12 @@ def _undoes(asked: PlanChange, plan: PlanChange) -> bool:
 def _is_carried_off(subtrees: Subtrees, asked: PlanChange, plan: PlanChange) -> bool:
     """A budget that leaves a subtree takes its weight, caps, managers and plans along."""
     mine, move = asked.change, plan.change
-    is_theirs_now = rank(subtrees, BudgetChange(Verb.CLOSE, move.budget)) is not None
-    if move.verb is not Verb.MOVE or not is_theirs_now or rank(subtrees, move) is not None:
+    is_theirs_now = covering_subtree(subtrees, BudgetChange(Verb.CLOSE, move.budget)) is not None
+    if (
+        move.verb is not Verb.MOVE
+        or not is_theirs_now
+        or covering_subtree(subtrees, move) is not None
+    ):
         return False
     is_inside = is_within(mine.budget, move.budget) or is_within(_place(mine), move.budget)
     is_late = is_inside and _end(asked) >= plan.start

@@ -16,10 +16,10 @@ from tenure.schemas.http.hosts import CapsRequest
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.units import seconds, seconds_or_none
 from tenure.services.api import checks
-from tenure.services.api.auth.roles import Action, reaches, subtrees_of
-from tenure.services.api.auth.subtree_scope import Authority, settings_in_common
+from tenure.services.api.auth.roles import Action, is_allowed, managed_subtrees
+from tenure.services.api.auth.subtree_scope import SubtreeScope, settings_in_common
 from tenure.services.api.backend import Backend
-from tenure.services.api.errors import Forbidden, NotFound, close_to
+from tenure.services.api.errors import Forbidden, NotFound, did_you_mean
 
 MAX_PEOPLE_AT_ONCE = 1000  # They are one event, so that all are brought in or none.
 
@@ -37,7 +37,7 @@ _TAKES: dict[Verb, tuple[str, ...]] = {
 _MAY_END_ANOTHER = (Verb.CLOSE, Verb.ADD_PEOPLE, Verb.REMOVE_PEOPLE)
 
 
-def event_of(asked: ChangeRequest, by: str) -> BudgetChanged:
+def change_event(asked: ChangeRequest, by: str) -> BudgetChanged:
     _check_fields(asked)
     change = BudgetChange(
         verb=asked.verb,
@@ -82,13 +82,13 @@ def _caps(asked: CapsRequest) -> Caps:
     return caps if period is None else replace(caps, period=checks.duration("period", period) or 0)
 
 
-class Delegate:
+class BudgetEditor:
     def __init__(self, backend: Backend, token: TokenView, admins: set[str]) -> None:
         self._backend, self._token, self._charter = backend, token, backend.cluster.config_state
-        self._authority = Authority(self._charter, admins, token.user, subtrees_of(token))
+        self._authority = SubtreeScope(self._charter, admins, token.user, managed_subtrees(token))
 
     @classmethod
-    async def of(cls, backend: Backend, token: TokenView) -> "Delegate":
+    async def of(cls, backend: Backend, token: TokenView) -> "BudgetEditor":
         return cls(backend, token, await backend.tokens.administrators())
 
     def planned(self, subtree: str) -> list[PlannedChange]:
@@ -148,13 +148,13 @@ class Delegate:
 
     def _require_known_people(self, change: BudgetChange) -> None:
         """Only an administrator's word brings in someone new."""
-        may_bring_in = reaches(self._token, Action.CHANGE_PEOPLE, self._token.user)
+        may_bring_in = is_allowed(self._token, Action.CHANGE_PEOPLE, self._token.user)
         if may_bring_in and change.verb is not Verb.REMOVE_PEOPLE:
             return
         for name in (*change.members, *change.managers):
             if name not in self._charter.people:
                 raise BadInput(
-                    f"nobody is called {name!r}.{close_to(name, self._charter.people)} "
+                    f"nobody is called {name!r}.{did_you_mean(name, self._charter.people)} "
                     "See `tenure people list`. An administrator brings people in."
                 )
 

@@ -36,10 +36,10 @@ from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.backend import Backend
 from tenure.services.api.budgets import history as budget_history
-from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, Delegate, event_of
+from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, BudgetEditor, change_event
 from tenure.services.api.budgets.views import budget_views, has_gpus, no_such_pool
 from tenure.services.api.checks import Whole, check_range, check_text
-from tenure.services.api.request import Call
+from tenure.services.api.request import ApiRequest
 from tenure.services.policy.handlers.admission import budget_fault
 from tenure.services.policy.handlers.people import person_named
 
@@ -47,36 +47,36 @@ MAX_GPU_SECONDS = 2**33  # in an hour
 
 
 @get("/budgets", action=Action.LOOK)
-async def list_budgets(request: Call, pool: FromQuery[str | None] = None) -> list[BudgetView]:
+async def list_budgets(request: ApiRequest, pool: FromQuery[str | None] = None) -> list[BudgetView]:
     """Every budget's share and use over the window, with its subtree's, in one pool or in all."""
     return budget_views(request.backend.cluster, request.backend.follower.now(), pool)
 
 
 @post("/budgets/changes", action=Action.DELEGATE, status_code=200)
-async def change_budget(request: Call, data: JSONBody[ChangeRequest]) -> ChangeResult:
+async def change_budget(request: ApiRequest, data: JSONBody[ChangeRequest]) -> ChangeResult:
     """A manager acts inside their own subtree, and not against a change planned from above."""
-    event = event_of(data, request.user.user)
-    return await (await Delegate.of(request.backend, request.user)).change(event)
+    event = change_event(data, request.user.user)
+    return await (await BudgetEditor.of(request.backend, request.user)).change(event)
 
 
 @get("/budgets/changes", action=Action.LOOK)
-async def list_changes(request: Call, budget: FromQuery[str] = ROOT) -> list[PlannedChange]:
+async def list_changes(request: ApiRequest, budget: FromQuery[str] = ROOT) -> list[PlannedChange]:
     """The changes in a subtree that are still to come, or still to end, by their start."""
-    return (await Delegate.of(request.backend, request.user)).planned(budget)
+    return (await BudgetEditor.of(request.backend, request.user)).planned(budget)
 
 
 @post("/budgets/changes/{number:int}/call-off", action=Action.DELEGATE, status_code=200)
 async def call_off_change(
-    request: Call, number: FromPath[int], reason: FromQuery[str] = ""
+    request: ApiRequest, number: FromPath[int], reason: FromQuery[str] = ""
 ) -> ChangeResult:
     """Take back a change that is to come, or end one early."""
     check_text("reason", reason)
-    return await (await Delegate.of(request.backend, request.user)).call_off(number, reason)
+    return await (await BudgetEditor.of(request.backend, request.user)).call_off(number, reason)
 
 
 @get("/budgets/history", action=Action.LOOK)
 async def list_past_changes(
-    request: Call, budget: FromQuery[str] = ROOT, limit: Whole = 200
+    request: ApiRequest, budget: FromQuery[str] = ROOT, limit: Whole = 200
 ) -> list[PastChange]:
     """The changes in a subtree with their authors and reasons, newest first."""
     history = await request.backend.lookup.history()
@@ -84,7 +84,7 @@ async def list_past_changes(
 
 
 @get("/config", action=Action.READ_JOURNAL)
-async def get_config(request: Call) -> ConfigView:
+async def get_config(request: ApiRequest) -> ConfigView:
     """What a file is compared with. It holds providers' commands, and webhooks."""
     charter = request.backend.cluster.config_state
     edits = {name: EditView(e.by, e.reason, seconds(e.time)) for name, e in charter.edits.items()}
@@ -94,20 +94,20 @@ async def get_config(request: Call) -> ConfigView:
 
 
 @post("/config", action=Action.CONFIGURE, status_code=200)
-async def apply_config(request: Call, data: JSONBody[ApplyRequest]) -> ChangeResult:
+async def apply_config(request: ApiRequest, data: JSONBody[ApplyRequest]) -> ChangeResult:
     """Replace the lasting configuration, unless someone has changed it since it was read."""
     check_text("reason", data.reason)
     check_range("version", data.version)
     config = parse_cluster_file(data.config, "`config`").config
     file = parse_cluster_file(data.file, "`file`").config
     event = ConfigChanged(config, request.user.user, data.reason, version=data.version)
-    delegate = await Delegate.of(request.backend, request.user)
+    delegate = await BudgetEditor.of(request.backend, request.user)
     answer, notes = await delegate.ask(event if file == config else replace(event, file=file))
     notes += await _forget_budgets_gone(request, delegate)
     return ChangeResult("apply the file", not isinstance(answer, Refuse), notes=notes)
 
 
-async def _forget_budgets_gone(request: Call, delegate: Delegate) -> tuple[str, ...]:
+async def _forget_budgets_gone(request: ApiRequest, delegate: BudgetEditor) -> tuple[str, ...]:
     """Or a later budget of the same name would come with the members and managers of this one."""
     cluster = request.backend.cluster
     known = cluster.config_state.people
@@ -121,7 +121,7 @@ async def _forget_budgets_gone(request: Call, delegate: Delegate) -> tuple[str, 
 
 
 @post("/budgets/seed", action=Action.SEED, status_code=200)
-async def seed_usage(request: Call, data: JSONBody[SeedRequest]) -> SeedResult:
+async def seed_usage(request: ApiRequest, data: JSONBody[SeedRequest]) -> SeedResult:
     """Count use from before this cluster. A user who has usage in a budget is skipped there."""
     return await seed(request.backend, data, request.user.user)
 

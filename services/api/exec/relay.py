@@ -18,8 +18,8 @@ from tenure.schemas.http.exec_stream import Frame, Kind
 from tenure.services.api.auth.roles import Action, require_owner
 from tenure.services.api.checks import Wait
 from tenure.services.api.errors import Conflict
-from tenure.services.api.replica.notifier import Bell
-from tenure.services.api.request import Call
+from tenure.services.api.replica.notifier import Notifier
+from tenure.services.api.request import ApiRequest
 
 ANSWER_SECONDS = 10.0  # for either end to dial
 LINES_PER_PART = 512  # Each is a process on the host.
@@ -33,7 +33,7 @@ _CLOSED = (WebSocketDisconnect, OSError, RuntimeError)
 
 @post("/jobs/{id:str}/enter", action=Action.ENTER, status_code=200)
 async def enter_job(
-    request: Call,
+    request: ApiRequest,
     id: FromPath[str],
     host: FromQuery[str | None] = None,
     run: FromQuery[int | None] = None,
@@ -55,7 +55,7 @@ async def enter_job(
 
 @get("/agent/{host:str}/knocks", action=Action.BE_AGENT)
 async def get_knocks(
-    request: Call, host: FromPath[str], after: FromQuery[int] = 0, wait: Wait = 0
+    request: ApiRequest, host: FromPath[str], after: FromQuery[int] = 0, wait: Wait = 0
 ) -> Knocks:
     """The agent's tickets for clients that wait to enter the host's runs."""
     return await _relay(request).knocks(host, after, wait)
@@ -81,7 +81,7 @@ class _Meeting:
 
 class Relay:
     def __init__(self) -> None:
-        self._bell = Bell()
+        self._bell = Notifier()
         self._knocking: dict[int, _Meeting] = {}
         self._expected: dict[str, _Meeting] = {}  # by the secret of each end that is yet to dial
         self._lines: Counter[tuple[int, str]] = Counter()
@@ -150,7 +150,7 @@ class Relay:
             self._lines -= Counter([(ticket.job, ticket.host)])
 
 
-def _relay(connection: Call | Socket) -> Relay:
+def _relay(connection: ApiRequest | Socket) -> Relay:
     relay: Relay = connection.app.state.relay
     return relay
 

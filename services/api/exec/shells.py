@@ -17,19 +17,19 @@ from tenure.schemas.http.exec import (
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, require_owner
 from tenure.services.api.errors import Conflict, Forbidden, NotFound
-from tenure.services.api.request import Call
+from tenure.services.api.request import ApiRequest
 
 SPARE_PIECES = 2  # What does not compress grows a little.
 
 
 @get("/shells", action=Action.ENTER)
-async def list_shells(request: Call) -> list[ShellView]:
+async def list_shells(request: ApiRequest) -> list[ShellView]:
     """The caller's shells that are saved, queued or running."""
     return await _shells(request)
 
 
 @delete("/shells/{name:str}", action=Action.ENTER, status_code=200)
-async def forget_shell(request: Call, name: FromPath[str]) -> ShellView:
+async def forget_shell(request: ApiRequest, name: FromPath[str]) -> ShellView:
     """Delete all that is saved of one of the caller's shells."""
     shell = next((each for each in await _shells(request) if each.name == name), None)
     if shell is None:
@@ -41,14 +41,14 @@ async def forget_shell(request: Call, name: FromPath[str]) -> ShellView:
 
 
 @get("/jobs/{id:str}/workspace", action=Action.ENTER)
-async def get_workspace(request: Call, id: FromPath[str]) -> SavedShell | None:
+async def get_workspace(request: ApiRequest, id: FromPath[str]) -> SavedShell | None:
     """What was last saved of the shell that this job is, or null."""
     return await request.backend.shells.find(*await _shell_of(request, id))
 
 
 @get("/jobs/{id:str}/workspace/pieces", action=Action.ENTER)
 async def get_piece(
-    request: Call, id: FromPath[str], archive: FromQuery[str], number: FromQuery[int]
+    request: ApiRequest, id: FromPath[str], archive: FromQuery[str], number: FromQuery[int]
 ) -> Piece:
     """A piece of a saved archive, which is a tar file in gzip."""
     user, name = await _shell_of(request, id)
@@ -60,7 +60,7 @@ async def get_piece(
 
 
 @post("/jobs/{id:str}/workspace/pieces", action=Action.ENTER, status_code=200)
-async def add_piece(request: Call, id: FromPath[str], data: JSONBody[Piece]) -> int:
+async def add_piece(request: ApiRequest, id: FromPath[str], data: JSONBody[Piece]) -> int:
     """Store a piece of a new archive, and give its number. Only the run itself may."""
     backend, (user, name) = request.backend, await _shell_to_save(request, id)
     _check_archive(data.archive)
@@ -72,7 +72,7 @@ async def add_piece(request: Call, id: FromPath[str], data: JSONBody[Piece]) -> 
 
 
 @put("/jobs/{id:str}/workspace", action=Action.ENTER)
-async def save_workspace(request: Call, id: FromPath[str], data: JSONBody[SavedShell]) -> int:
+async def save_workspace(request: ApiRequest, id: FromPath[str], data: JSONBody[SavedShell]) -> int:
     """Replace the last save, and give the number of its pieces. Only the run itself may."""
     backend, (user, name) = request.backend, await _shell_to_save(request, id)
     _check_archive(data.archive)
@@ -83,7 +83,7 @@ async def save_workspace(request: Call, id: FromPath[str], data: JSONBody[SavedS
     return data.pieces
 
 
-async def _shells(request: Call) -> list[ShellView]:
+async def _shells(request: ApiRequest) -> list[ShellView]:
     user = request.user.user
     found = {each.name: each for each in await request.backend.shells.of_user(user)}
     for (owner, name), job in request.backend.live_shells().items():
@@ -92,7 +92,7 @@ async def _shells(request: Call) -> list[ShellView]:
     return [found[name] for name in sorted(found)]
 
 
-async def _shell_of(request: Call, id: str) -> tuple[str, str]:
+async def _shell_of(request: ApiRequest, id: str) -> tuple[str, str]:
     asked = (await request.backend.lookup.one(id)).request
     require_owner(request.user, asked.user)
     if asked.command is None or asked.command.shell is None:
@@ -100,7 +100,7 @@ async def _shell_of(request: Call, id: str) -> tuple[str, str]:
     return asked.user, asked.command.shell
 
 
-async def _shell_to_save(request: Call, id: str) -> tuple[str, str]:
+async def _shell_to_save(request: ApiRequest, id: str) -> tuple[str, str]:
     """A run's credential ends with it, so one on a lost host cannot undo its successor's saves."""
     if request.user.job is None:
         raise Forbidden("only a shell's own run may save it. Use `tenure shell`.")

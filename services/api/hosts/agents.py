@@ -22,7 +22,7 @@ from tenure.services.api.auth.roles import Action
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait
 from tenure.services.api.errors import Forbidden, NotFound
-from tenure.services.api.request import Call
+from tenure.services.api.request import ApiRequest
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
 
@@ -31,7 +31,7 @@ MAX_DETAIL_LENGTH = 4096
 
 @post("/join", action=Action.BE_AGENT, status_code=200)
 async def join(
-    request: Call,
+    request: ApiRequest,
     host: FromPath[str],
     data: JSONBody[HostSpec],
     condition: FromQuery[Condition] = Condition.WELL,
@@ -56,7 +56,7 @@ async def join(
 
 @get("/assignment", action=Action.BE_AGENT)
 async def get_assignment(
-    request: Call, host: FromPath[str], after: FromQuery[int | None] = None, wait: Wait = 0
+    request: ApiRequest, host: FromPath[str], after: FromQuery[int | None] = None, wait: Wait = 0
 ) -> Assignment:
     """The runs that the host should hold. With `after`, once they have changed since that step."""
     checks.check_range("after", after or 0, most=checks.LARGEST_ID)
@@ -64,20 +64,20 @@ async def get_assignment(
 
 
 @post("/heartbeat", action=Action.BE_AGENT, status_code=204)
-async def heartbeat(request: Call, host: FromPath[str]) -> None:
+async def heartbeat(request: ApiRequest, host: FromPath[str]) -> None:
     """The agent is alive."""
     await request.backend.usage.tell(Heartbeat(host))
 
 
 @get("/jobs/{id:int}/launch", action=Action.BE_AGENT)
-async def get_launch(request: Call, host: FromPath[str], id: FromPath[int]) -> Launch:
+async def get_launch(request: ApiRequest, host: FromPath[str], id: FromPath[int]) -> Launch:
     """A job's command and environment, for a host on which it is placed."""
-    return await launch_for(request.backend, host, id)
+    return await launch_details(request.backend, host, id)
 
 
 @post("/jobs/{id:int}/output", action=Action.BE_AGENT, status_code=204)
 async def add_output(
-    request: Call, host: FromPath[str], id: FromPath[int], data: JSONBody[OutputUpload]
+    request: ApiRequest, host: FromPath[str], id: FromPath[int], data: JSONBody[OutputUpload]
 ) -> None:
     """Store bytes of a run's output. Those before the last stored offset are dropped.
 
@@ -104,7 +104,7 @@ async def add_output(
 
 @post("/reports", action=Action.BE_AGENT, status_code=204)
 async def add_reports(
-    request: Call, host: FromPath[str], data: JSONBody[list[AgentReport]]
+    request: ApiRequest, host: FromPath[str], data: JSONBody[list[AgentReport]]
 ) -> None:
     """Answers once the reports are in the log. Repeat each until the assignment reflects it."""
     if len(data) > MAX_EVENTS_PER_STEP:
@@ -122,7 +122,9 @@ async def add_reports(
 
 
 @post("/usage", action=Action.BE_AGENT, status_code=204)
-async def add_sample(request: Call, host: FromPath[str], data: JSONBody[UsageSampled]) -> None:
+async def add_sample(
+    request: ApiRequest, host: FromPath[str], data: JSONBody[UsageSampled]
+) -> None:
     """What the host's runs use, with times in milliseconds. A repeated sample counts once."""
     backend = request.backend
     _check_host("host", data.host, host)
@@ -197,7 +199,7 @@ async def assignment_after(
     return assignment_now(backend, host)
 
 
-async def launch_for(backend: Backend, host: str, id: int) -> Launch:
+async def launch_details(backend: Backend, host: str, id: int) -> Launch:
     job = await backend.lookup.job(id)
     # The agent may have read the decision from Kafka.
     await backend.follower.expect(lambda: job.run and host in job.run.hosts)

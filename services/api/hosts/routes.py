@@ -19,17 +19,19 @@ from tenure.schemas.units import seconds_or_none
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.checks import check_text, duration, unix_time
 from tenure.services.api.hosts.views import host_view, pool_views
-from tenure.services.api.request import Call
+from tenure.services.api.request import ApiRequest
 
 
 @get("/hosts", action=Action.LOOK)
-async def list_hosts(request: Call) -> list[HostView]:
+async def list_hosts(request: ApiRequest) -> list[HostView]:
     """Every host, in the order in which they first joined."""
     return [_host(request, name) for name in request.backend.cluster.hosts]
 
 
 @post("/hosts/{host:str}/drain", action=Action.DRAIN, status_code=200)
-async def drain_host(request: Call, host: FromPath[str], reason: FromQuery[str] = "") -> HostView:
+async def drain_host(
+    request: ApiRequest, host: FromPath[str], reason: FromQuery[str] = ""
+) -> HostView:
     """The host takes no new run, and loses each run as its protection ends."""
     check_text("reason", reason)
     await request.backend.asker.ask(DrainRequested(host, request.user.user, reason))
@@ -38,7 +40,7 @@ async def drain_host(request: Call, host: FromPath[str], reason: FromQuery[str] 
 
 @post("/hosts/{host:str}/maintenance", action=Action.DRAIN, status_code=200)
 async def plan_maintenance(
-    request: Call,
+    request: ApiRequest,
     host: FromPath[str],
     empty_by: FromQuery[float],
     until: FromQuery[float | None] = None,
@@ -52,14 +54,16 @@ async def plan_maintenance(
 
 
 @post("/hosts/{host:str}/undrain", action=Action.DRAIN, status_code=200)
-async def undrain_host(request: Call, host: FromPath[str]) -> HostView:
+async def undrain_host(request: ApiRequest, host: FromPath[str]) -> HostView:
     """End a drain or maintenance, call off one that is planned, or give back a broken host."""
     await request.backend.asker.ask(UndrainRequested(host, request.user.user))
     return _host(request, host)
 
 
 @post("/hosts/{host:str}/reclaim", action=Action.RECLAIM, status_code=200)
-async def reclaim_host(request: Call, host: FromPath[str], notice: FromQuery[float]) -> NoticeView:
+async def reclaim_host(
+    request: ApiRequest, host: FromPath[str], notice: FromQuery[float]
+) -> NoticeView:
     """Its provider takes the host in `notice` seconds. Every run there is preempted at once."""
     cluster = request.backend.cluster
     jobs = tuple(job.id for job in cluster.running_on(host)) if host in cluster.hosts else ()
@@ -69,7 +73,9 @@ async def reclaim_host(request: Call, host: FromPath[str], notice: FromQuery[flo
 
 
 @post("/hosts/{host:str}/remove", action=Action.REMOVE_HOSTS, status_code=200)
-async def remove_host(request: Call, host: FromPath[str], reason: FromQuery[str] = "") -> HostView:
+async def remove_host(
+    request: ApiRequest, host: FromPath[str], reason: FromQuery[str] = ""
+) -> HostView:
     """Take a lost host out of the cluster. The answer is the host as it last stood."""
     check_text("reason", reason)
     last = _host(request, host)
@@ -78,12 +84,12 @@ async def remove_host(request: Call, host: FromPath[str], reason: FromQuery[str]
 
 
 @get("/pools", action=Action.LOOK)
-async def list_pools(request: Call) -> list[PoolView]:
+async def list_pools(request: ApiRequest) -> list[PoolView]:
     """Every pool that has hosts or can grow some, with its tiers and what they have cost."""
     return pool_views(request.backend.cluster, request.backend.follower.now())
 
 
-def _host(request: Call, name: str) -> HostView:
+def _host(request: ApiRequest, name: str) -> HostView:
     return host_view(request.backend.cluster, name, request.backend.follower.now())
 
 

@@ -13,16 +13,21 @@ from tenure.schemas.decisions import Amend, Decision, Reserve, Unreserve
 from tenure.schemas.http.jobs import Changed, JobView, Terms
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import JobRequest
-from tenure.services.api.auth.roles import Action, reaches, require_reach
+from tenure.services.api.auth.roles import Action, is_allowed, require_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import LARGEST
 from tenure.services.api.errors import Conflict, Forbidden, NotFound
 from tenure.services.api.jobs.submissions import require_budget
 from tenure.services.api.jobs.terms import with_terms
 from tenure.services.api.jobs.views import job_view
-from tenure.services.api.replica.lookup import Named
-from tenure.services.api.replica.write_path import EVENTS_AT_ONCE, SAFE_TO_REPEAT, Answer, error_in
-from tenure.services.api.request import Call
+from tenure.services.api.replica.lookup import JobSelection
+from tenure.services.api.replica.write_path import (
+    EVENTS_AT_ONCE,
+    SAFE_TO_REPEAT,
+    Decisions,
+    error_in,
+)
+from tenure.services.api.request import ApiRequest
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
 
@@ -33,47 +38,47 @@ Run = Annotated[
 
 
 @post("/{id:str}/cancel", action=Action.CANCEL, status_code=200)
-async def cancel_job(request: Call, id: FromPath[str]) -> JobView:
+async def cancel_job(request: ApiRequest, id: FromPath[str]) -> JobView:
     """A running job has its grace before it ends. One that has ended stays as it is."""
     named = await request.backend.lookup.named(id)
-    await Controls(request.backend, request.user, named).cancel()
+    await JobControls(request.backend, request.user, named).cancel()
     return await job_view(request.backend, named, request.user)
 
 
 @post("/{id:str}/hold", action=Action.HOLD, status_code=200)
-async def hold_job(request: Call, id: FromPath[str]) -> JobView:
+async def hold_job(request: ApiRequest, id: FromPath[str]) -> JobView:
     """Keep a waiting job out of the queue. It loses its age and any promised start."""
     named = await request.backend.lookup.named(id)
-    await Controls(request.backend, request.user, named).hold()
+    await JobControls(request.backend, request.user, named).hold()
     return await job_view(request.backend, named, request.user)
 
 
 @post("/{id:str}/release", action=Action.HOLD, status_code=200)
-async def release_job(request: Call, id: FromPath[str]) -> JobView:
+async def release_job(request: ApiRequest, id: FromPath[str]) -> JobView:
     """Queue a held job again. Its owner may not undo another's hold, or the scheduler's."""
     named = await request.backend.lookup.named(id)
-    await Controls(request.backend, request.user, named).release()
+    await JobControls(request.backend, request.user, named).release()
     return await job_view(request.backend, named, request.user)
 
 
 @post("/{id:str}/requeue", action=Action.REQUEUE, status_code=200)
-async def requeue_job(request: Call, id: FromPath[str], run: Run = None) -> JobView:
+async def requeue_job(request: ApiRequest, id: FromPath[str], run: Run = None) -> JobView:
     """Stop a job's run, with its grace, and queue the job again."""
     named = await request.backend.lookup.named(id)
-    await Controls(request.backend, request.user, named).requeue(run)
+    await JobControls(request.backend, request.user, named).requeue(run)
     return await job_view(request.backend, named, request.user)
 
 
 @post("/{id:str}/change", action=Action.CHANGE, status_code=200)
-async def change_job(request: Call, id: FromPath[str], data: JSONBody[Terms]) -> Changed:
+async def change_job(request: ApiRequest, id: FromPath[str], data: JSONBody[Terms]) -> Changed:
     """Give a waiting job the terms that are not null. A `time_limit` of 0 removes the limit."""
     named = await request.backend.lookup.named(id)
-    costs = await Controls(request.backend, request.user, named).change(data)
+    costs = await JobControls(request.backend, request.user, named).change(data)
     return Changed(await job_view(request.backend, named, request.user), *costs)
 
 
-class Controls:
-    def __init__(self, backend: Backend, token: TokenView, named: Named) -> None:
+class JobControls:
+    def __init__(self, backend: Backend, token: TokenView, named: JobSelection) -> None:
         self._backend, self._token, self._named = backend, token, named
         self._by = token.user
         self._subject = f"{'array' if named.is_array else 'job'} {named.first.id}"
@@ -122,11 +127,11 @@ class Controls:
 
     def _require(self, action: Action) -> None:
         for budget in {job.budget for job in self._named.jobs}:
-            require_reach(self._token, action, self._named.first.request.user, budget)
+            require_allowed(self._token, action, self._named.first.request.user, budget)
 
     def _require_right_to_release(self, job: Job) -> None:
         owner = job.request.user
-        if job.held_by not in (owner, self._by) and not reaches(
+        if job.held_by not in (owner, self._by) and not is_allowed(
             self._token, Action.OVERRULE, owner
         ):
             raise Forbidden(
@@ -140,9 +145,9 @@ class Controls:
             raise Conflict(f"{self._subject} {state}. Only a job that waits can {in_order_to}.")
         return jobs
 
-    async def _ask(self, events: Sequence[e.JobControl]) -> list[Answer]:
+    async def _ask(self, events: Sequence[e.JobControl]) -> list[Decisions]:
         """In an array, a task that has started or ended meanwhile is no error."""
-        answers: list[Answer] = []
+        answers: list[Decisions] = []
         for start in range(0, len(events), EVENTS_AT_ONCE):
             encoded = [encode_event(event) for event in events[start : start + EVENTS_AT_ONCE]]
             latest = await self._backend.asker.ask_all(Topic.JOBS, encoded, SAFE_TO_REPEAT)
@@ -159,7 +164,7 @@ def _changed(request: JobRequest, terms: Terms) -> JobRequest:
     return replace(changed, time_limit=changed.time_limit or None)
 
 
-def _has(answer: Answer, kind: type[Decision]) -> bool:
+def _has(answer: Decisions, kind: type[Decision]) -> bool:
     return any(isinstance(decision, kind) for decision in answer)
 
 

@@ -20,12 +20,17 @@ from tenure.schemas.http.jobs import MAX_PAGE_JOBS, JobSummary, JobView
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import JobState, Why
 from tenure.services.api import checks
-from tenure.services.api.auth.roles import Action, reaches
+from tenure.services.api.auth.roles import Action, is_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait, Whole
-from tenure.services.api.jobs.views import as_several, current_views, job_view, waiting_alike
+from tenure.services.api.jobs.views import (
+    current_views,
+    group_waiting_tasks,
+    job_view,
+    task_group_summary,
+)
 from tenure.services.api.replica.notifier import deadline_in
-from tenure.services.api.request import Call
+from tenure.services.api.request import ApiRequest
 
 SLICE_SECONDS = 0.01
 # A request needs several turns of the event loop, and would wait out a slice for each.
@@ -34,7 +39,7 @@ PAUSE_SECONDS = 0.001
 
 @get("/", action=Action.LOOK)
 async def list_jobs(
-    request: Call,
+    request: ApiRequest,
     all: Annotated[bool, QueryParameter(description="Include jobs that have ended.")] = False,
     user: FromQuery[str | None] = None,
     budget: Annotated[str, QueryParameter(description="Stands for its whole subtree.")] = ROOT,
@@ -62,7 +67,7 @@ async def list_jobs(
 
 
 @get("/{id:str}", action=Action.LOOK)
-async def get_job(request: Call, id: FromPath[str], wait: Wait = 0) -> JobView:
+async def get_job(request: ApiRequest, id: FromPath[str], wait: Wait = 0) -> JobView:
     """A job with its runs, or a whole array. With `wait`, as soon as it has ended."""
     backend, deadline = request.backend, deadline_in(wait)
     named = await backend.lookup.named(id)
@@ -75,7 +80,7 @@ async def get_job(request: Call, id: FromPath[str], wait: Wait = 0) -> JobView:
 
 
 @get("/{id:str}/why", action=Action.LOOK)
-async def explain_job(request: Call, id: FromPath[str]) -> Why:
+async def explain_job(request: ApiRequest, id: FromPath[str]) -> Why:
     """The reason that binds, the promised start if there is one, and what would start sooner.
 
     An array is explained by its first task that waits.
@@ -95,12 +100,12 @@ async def page(
     """With `fold`, the first of an array's waiting tasks stands for those that are like it."""
     matches = await _matcher(backend, wanted)
     tasks = (job for job in backend.cluster.live.values() if job.index is not None)
-    groups = waiting_alike(filter(matches, tasks)) if fold else []
+    groups = group_waiting_tasks(filter(matches, tasks)) if fold else []
     hidden = {job.id for group in groups for job in group[1:]}
     jobs = await _first(backend, wanted, lambda j: j.id not in hidden and matches(j), after, limit)
     several = {group[0].id: group for group in groups}
     return [
-        as_several(summary, several[summary.id]) if summary.id in several else summary
+        task_group_summary(summary, several[summary.id]) if summary.id in several else summary
         for summary in await summaries(backend, jobs, reader)
     ]
 
@@ -117,7 +122,7 @@ async def summaries(
     async for job, last_run in backend.lookup.with_last_runs(jobs):
         if backend.follower.step != step:
             views, step = current_views(backend), backend.follower.step
-        private = reader is not None and reaches(reader, Action.READ_PRIVATE, job.request.user)
+        private = reader is not None and is_allowed(reader, Action.READ_PRIVATE, job.request.user)
         found.append(views.summary(job, last_run, private))
         # Timed from its first job, so that a slice gets work done however long that one takes.
         pause_at = pause_at or time.monotonic() + SLICE_SECONDS

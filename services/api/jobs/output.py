@@ -15,12 +15,12 @@ from tenure.projections.state.jobs import Job
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputPage, OutputSize
 from tenure.schemas.notation import parse_reference
-from tenure.services.api.auth.roles import ALL, RIGHTS, Action, require_reach
+from tenure.services.api.auth.roles import ALL, RIGHTS, Action, require_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait
 from tenure.services.api.errors import NotFound
-from tenure.services.api.replica.notifier import deadline_in, heard
-from tenure.services.api.request import Call
+from tenure.services.api.replica.notifier import deadline_in, notified
+from tenure.services.api.request import ApiRequest
 
 POLL_SECONDS = 1.0  # Output that another API stores rings no bell here.
 LATE_SECONDS = 10.0  # that a request with no `wait` waits for the rest of an ended job's output
@@ -39,7 +39,7 @@ class _Part(NamedTuple):
 
 @get("/jobs/{id:str}/output", action=Action.READ_PRIVATE)
 async def read_output(
-    request: Call, id: FromPath[str], cursor: FromQuery[str] = "", wait: Wait = 0
+    request: ApiRequest, id: FromPath[str], cursor: FromQuery[str] = "", wait: Wait = 0
 ) -> OutputPage:
     """Output of every run and host, as it arrived. Pass a page's `cursor` for what follows.
 
@@ -48,25 +48,25 @@ async def read_output(
     """
     backend, reference, (done, after) = request.backend, parse_reference(id), _place(cursor)
     job = await backend.lookup.one(id)
-    require_reach(request.user, Action.READ_PRIVATE, job.request.user)
+    require_allowed(request.user, Action.READ_PRIVATE, job.request.user)
     if job.array == job.id and reference.task is None:
         return await _of_array(backend, job, done, after, wait)
     return (await _of_job(backend, job, after, wait > 0, deadline_in(wait or LATE_SECONDS))).page
 
 
 @delete("/jobs/{id:str}/output", action=Action.DELETE_OUTPUT, status_code=200)
-async def delete_output(request: Call, id: FromPath[str]) -> OutputSize:
+async def delete_output(request: ApiRequest, id: FromPath[str]) -> OutputSize:
     """Delete what a job, or each task of an array, has stored. A live one then stores no more."""
     jobs = (await request.backend.lookup.named(id)).jobs
     first, ids = jobs[0], range(jobs[0].id, jobs[-1].id + 1)
-    require_reach(request.user, Action.DELETE_OUTPUT, first.request.user)
+    require_allowed(request.user, Action.DELETE_OUTPUT, first.request.user)
     size = await request.backend.output.space.delete(ids, request.user.user)
     index = first.index if len(jobs) == 1 else None
     return OutputSize(first.id, first.request.user, size, first.array, index)
 
 
 @get("/output", action=Action.READ_PRIVATE)
-async def list_output_sizes(request: Call) -> list[OutputSize]:
+async def list_output_sizes(request: ApiRequest) -> list[OutputSize]:
     """The 100 jobs with the most stored output, of those whose output this token may read."""
     token, lookup = request.user, request.backend.lookup
     user = None if RIGHTS[token.role][Action.READ_PRIVATE] is ALL else token.user
@@ -101,7 +101,7 @@ async def _of_job(backend: Backend, job: Job, after: int, follow: bool, deadline
                         "output. Try again, or follow it."
                     )
                 return _Part(page, is_caught_up)
-            await heard(news, min(deadline, deadline_in(POLL_SECONDS)) if job.runs else deadline)
+            await notified(news, min(deadline, deadline_in(POLL_SECONDS)) if job.runs else deadline)
 
 
 async def _lacking(backend: Backend, job: Job) -> tuple[list[str], list[OutputGap]]:

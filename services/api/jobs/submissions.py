@@ -21,16 +21,16 @@ from tenure.schemas.jobs import After, Awaited, JobRequest, JobState, Why
 from tenure.schemas.limits import MAX_DEPENDENCIES, MAX_LIVE_JOBS_PER_USER
 from tenure.schemas.notation import parse_array, parse_reference
 from tenure.services.api import checks
-from tenure.services.api.auth.roles import Action, is_member, require_reach
+from tenure.services.api.auth.roles import Action, is_member, require_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import Forbidden, NotFound
 from tenure.services.api.jobs.commands import command_of, environment_of
 from tenure.services.api.jobs.listing import summaries
 from tenure.services.api.jobs.terms import with_terms
-from tenure.services.api.jobs.views import as_whole, current_views, job_view
-from tenure.services.api.limits import charge
-from tenure.services.api.replica.write_path import Answer, error_in
-from tenure.services.api.request import Call
+from tenure.services.api.jobs.views import array_summary, current_views, job_view
+from tenure.services.api.limits import charge_write_quota
+from tenure.services.api.replica.write_path import Decisions, error_in
+from tenure.services.api.request import ApiRequest
 from tenure.services.policy.handlers.admission import admit
 from tenure.services.policy.handlers.people import default_budget, person_named
 from tenure.streams.events import encode_event
@@ -50,7 +50,7 @@ class Prepared(NamedTuple):
 
 
 @post("/", action=Action.SUBMIT, status_code=200)
-async def submit_job(request: Call, data: JSONBody[Submission]) -> JobView:
+async def submit_job(request: ApiRequest, data: JSONBody[Submission]) -> JobView:
     """Answers once the job is in the journal. The same key and request give the same job."""
     backend = request.backend
     prepared = await prepare(data, request.user, backend)
@@ -61,7 +61,7 @@ async def submit_job(request: Call, data: JSONBody[Submission]) -> JobView:
 
 
 @post("/batch", action=Action.SUBMIT, status_code=200)
-async def submit_batch(request: Call, data: JSONBody[list[Submission]]) -> list[BatchResult]:
+async def submit_batch(request: ApiRequest, data: JSONBody[list[Submission]]) -> list[BatchResult]:
     """Each submission gets a job or an error, in order."""
     if len(data) > MAX_BATCH_JOBS:
         raise BadInput(f"the batch has {len(data):,} jobs. Send at most {MAX_BATCH_JOBS:,}.")
@@ -78,7 +78,7 @@ async def submit_batch(request: Call, data: JSONBody[list[Submission]]) -> list[
 
 
 @post("/dry-run", action=Action.SUBMIT, status_code=200)
-async def dry_run(request: Call, data: JSONBody[Submission]) -> Why:
+async def dry_run(request: ApiRequest, data: JSONBody[Submission]) -> Why:
     """What would become of the job if it were submitted now. Changes nothing."""
     prepared = await prepare(data, request.user, request.backend)
     return await rehearse(request.backend, prepared.request)
@@ -121,7 +121,7 @@ async def _prepare(
         hold=submission.hold,
     )
     request = await with_past_settled(with_terms(bare, submission), backend)
-    require_reach(token, Action.SUBMIT, request.user)
+    require_allowed(token, Action.SUBMIT, request.user)
     refuse_the_hopeless(request, backend.cluster)
     if request.budget is None:
         owner = person_named(backend.cluster, request.user)
@@ -216,7 +216,7 @@ async def submit(backend: Backend, batch: Sequence[Prepared]) -> list[Job | Tenu
             f"{MAX_LIVE_JOBS_PER_USER:,}. None was made. Send fewer, and the rest as those end."
         )
     environments = [each.environment for each in new if each.environment]
-    charge(backend.environments.unsaved(environments, backend.follower.now()).values())
+    charge_write_quota(backend.environments.unsaved(environments, backend.follower.now()).values())
     await backend.environments.save(environments, backend.follower.now())
 
     advice = _WITH_KEY if all(each.request.key for each in new) else _WITH_NO_KEY
@@ -237,7 +237,7 @@ async def rehearse(backend: Backend, request: JobRequest) -> Why:
     return replace(why, reason=f"the key has made job {earlier.id} already. {why.reason}")
 
 
-async def _repeats(backend: Backend, requests: Sequence[JobRequest]) -> dict[int, Answer]:
+async def _repeats(backend: Backend, requests: Sequence[JobRequest]) -> dict[int, Decisions]:
     """By place in the batch, answers to keys used before. The decision service forgets old ones."""
     keys = defaultdict(list)
     for request in requests:
@@ -264,7 +264,7 @@ async def _as_submitted(job: Job, backend: Backend) -> Job:
     return replace(job, first_request=request)
 
 
-def _job_in(answer: Answer) -> int:
+def _job_in(answer: Decisions) -> int:
     first = answer[0]
     assert isinstance(first, Admit | Refuse) and first.job is not None
     return first.job
@@ -275,7 +275,7 @@ async def _wholes(backend: Backend, jobs: list[Job]) -> list[JobSummary]:
     made = [await backend.lookup.with_tasks(job) for job in jobs]
     found = await summaries(backend, [each.telling for each in made])
     return [
-        as_whole(summary, each.jobs) if each.is_array else summary
+        array_summary(summary, each.jobs) if each.is_array else summary
         for summary, each in zip(found, made, strict=True)
     ]
 

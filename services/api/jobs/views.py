@@ -16,16 +16,16 @@ from tenure.schemas.jobs import Command, Container, JobState, Member, Why
 from tenure.schemas.needs import Needs
 from tenure.schemas.notation import format_device, format_indices
 from tenure.schemas.units import MiB, Millis, amount_of, plural, seconds, seconds_or_none
-from tenure.services.api.auth.roles import Action, reaches
+from tenure.services.api.auth.roles import Action, is_allowed
 from tenure.services.api.backend import Backend
-from tenure.services.api.replica.lookup import Named
+from tenure.services.api.replica.lookup import JobSelection
 from tenure.services.policy.explain.explainer import Explainer
 from tenure.services.policy.notifications import restart_warning
 
 Summary = TypeVar("Summary", bound=JobSummary)
 
 
-class Views:
+class JobViews:
     def __init__(self, cluster: Cluster, now: Millis) -> None:
         self._cluster = cluster
         self._now = now
@@ -105,27 +105,27 @@ class Views:
         return WaitsFor.JOBS if self._cluster.gates.of(job).awaits else WaitsFor.ARRAY_LIMIT
 
 
-def current_views(backend: Backend) -> Views:
+def current_views(backend: Backend) -> JobViews:
     """Views of the present. Make new ones after any `await`, since a step may have been folded."""
-    return Views(backend.cluster, backend.follower.now())
+    return JobViews(backend.cluster, backend.follower.now())
 
 
-async def job_view(backend: Backend, named: Named, reader: TokenView) -> JobView:
+async def job_view(backend: Backend, named: JobSelection, reader: TokenView) -> JobView:
     """The full view of a job with its runs, or of a whole array."""
-    private = reaches(reader, Action.READ_PRIVATE, named.first.request.user)
+    private = is_allowed(reader, Action.READ_PRIVATE, named.first.request.user)
     if named.is_array:
         task = current_views(backend).job(named.telling, (), private)
-        return as_whole(replace(task, run=0), named.jobs)
+        return array_summary(replace(task, run=0), named.jobs)
     runs = await backend.lookup.runs_until_now(named.first)
     return current_views(backend).job(named.first, runs, private)
 
 
-def as_whole(telling: Summary, tasks: Sequence[Job]) -> Summary:
+def array_summary(telling: Summary, tasks: Sequence[Job]) -> Summary:
     """The summary of an array, from that of its telling task."""
     counts, ends = _counts(tasks), [task.ended for task in tasks if task.ended is not None]
     reason = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
     reason = f"of {plural(len(tasks), 'task')}, {reason}"
-    whole = as_several(telling, tasks)
+    whole = task_group_summary(telling, tasks)
     if telling.state not in (JobState.RUNNING, JobState.SUCCEEDED):
         reason += f". Task {telling.array_index}: {whole.reason}"
     return replace(
@@ -136,14 +136,14 @@ def as_whole(telling: Summary, tasks: Sequence[Job]) -> Summary:
     )
 
 
-def as_several(one: Summary, tasks: Sequence[Job]) -> Summary:
+def task_group_summary(one: Summary, tasks: Sequence[Job]) -> Summary:
     indices = format_indices(task.index or 0 for task in tasks)
     one = replace(one, id=tasks[0].id, array_index=None, indices=indices, tasks=_counts(tasks))
     # A hold's own reason says how to release just the one task.
     return replace(one, reason=f"held by {one.held_by}") if one.held_by else one
 
 
-def waiting_alike(jobs: Iterable[Job]) -> list[list[Job]]:
+def group_waiting_tasks(jobs: Iterable[Job]) -> list[list[Job]]:
     """Each set of one array's waiting tasks that a single row can stand for."""
     groups = defaultdict(list)
     for job in jobs:

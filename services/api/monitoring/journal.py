@@ -10,11 +10,11 @@ from litestar.params import FromQuery
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.monitoring import DecisionPage, JournalPage, JournalRecord
 from tenure.schemas.http.people import TokenView
-from tenure.services.api.auth.roles import Action, shown_command
+from tenure.services.api.auth.roles import Action, redacted_command
 from tenure.services.api.checks import Wait, Whole
-from tenure.services.api.replica.follower import EVERY_STEP, THE_LOG, patiently
-from tenure.services.api.replica.notifier import deadline_in, heard
-from tenure.services.api.request import Call
+from tenure.services.api.replica.follower import EVERY_STEP, THE_LOG, with_timeout
+from tenure.services.api.replica.notifier import deadline_in, notified
+from tenure.services.api.request import ApiRequest
 from tenure.streams.journal import is_barrier
 from tenure.streams.topics import Topic
 
@@ -24,7 +24,10 @@ PAGE_JOURNAL_BYTES = 2 * 1024 * 1024  # The step that crosses it is still given.
 
 @get("/decisions", action=Action.LOOK)
 async def list_decisions(
-    request: Call, cursor: FromQuery[str] = "", job: FromQuery[int | None] = None, wait: Wait = 0
+    request: ApiRequest,
+    cursor: FromQuery[str] = "",
+    job: FromQuery[int | None] = None,
+    wait: Wait = 0,
 ) -> DecisionPage:
     """Decisions in order, after a `cursor`: the `STEP.INDEX` of the last one that was read."""
     backend, (step, index), deadline = request.backend, _place(cursor), deadline_in(wait)
@@ -37,16 +40,16 @@ async def list_decisions(
                 for decision in found:
                     hide_arguments(request.user, decision)
                 return DecisionPage(tuple(found), "{step}.{index}".format_map(found[-1]))
-            if not await heard(news, deadline):
+            if not await notified(news, deadline):
                 return DecisionPage((), f"{step}.{index}")
 
 
 @get("/journal", action=Action.READ_JOURNAL)
-async def read_journal(request: Call, start: Whole = 0) -> JournalPage:
+async def read_journal(request: ApiRequest, start: Whole = 0) -> JournalPage:
     """Steps as they are stored, from an offset. They hold every job's command."""
     page, size = [], 0
     reading = request.backend.follower.log.read(Topic.JOURNAL, start)
-    async with patiently(THE_LOG), aclosing(reading) as batches:
+    async with with_timeout(THE_LOG), aclosing(reading) as batches:
         async for records in batches:
             for record in records:
                 if not is_barrier(record) and size < PAGE_JOURNAL_BYTES:
@@ -66,14 +69,14 @@ def _place(cursor: str) -> tuple[int, int]:
 def hide_arguments(token: TokenView, decision: dict[str, Any]) -> None:
     """Changes a decision's JSON in place."""
     if decision["type"] == "repair":
-        decision["command"] = shown_command(token, decision["command"])
+        decision["command"] = redacted_command(token, decision["command"])
     elif decision["type"] == "configure":
         for config in filter(None, (decision["config"], decision["file"])):
             health, jobs = config["health"], config["jobs"]
             for key in ("checks", "repairs"):
-                health[key] = [shown_command(token, each) for each in health[key]]
+                health[key] = [redacted_command(token, each) for each in health[key]]
             for key in ("before", "after"):
-                jobs[key] = shown_command(token, jobs[key])
+                jobs[key] = redacted_command(token, jobs[key])
 
 
 router = Router("/", route_handlers=[list_decisions, read_journal], tags=["history"])

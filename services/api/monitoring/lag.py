@@ -19,7 +19,7 @@ from tenure.schemas.avro.codec import Undecodable
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.http.monitoring import PULSE_SECONDS, Pulse, Service, ServiceHealth
 from tenure.schemas.units import seconds
-from tenure.services.api.replica.follower import Follower, patiently
+from tenure.services.api.replica.follower import Follower, with_timeout
 from tenure.streams.events import decode_usage
 from tenure.streams.log import Record
 from tenure.streams.topics import Topic
@@ -57,7 +57,7 @@ class Trail:
         return time.monotonic() - self._marks[0][1] if self._marks else 0.0
 
 
-class LagWatch:
+class LagMonitor:
     def __init__(self, follower: Follower, database: Database) -> None:
         self.pulse: Pulse | None = None
         self.processor_fault: Callable[[], str] = str
@@ -130,7 +130,7 @@ class LagWatch:
             await asyncio.sleep(PULSE_SECONDS)
             self._sql_steps.mark(self._follower.step)
             with suppress(Unavailable):
-                async with patiently("the database"):
+                async with with_timeout("the database"):
                     self._sql_steps.reach((await read_position(self._database)).step)
                     self._sql_pulses.reach(await roll_ups.next_offset(self._follower.log.id))
                 self._database_heard = time.monotonic()

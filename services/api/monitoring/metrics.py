@@ -27,9 +27,9 @@ from tenure.schemas.http.monitoring import STEP_BOUNDS_SECONDS, Pulse
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.steps import Step
 from tenure.schemas.units import WHOLE, Millis, seconds
-from tenure.services.api.monitoring.lag import LagWatch
-from tenure.services.api.monitoring.starvation import StarvationWatch
-from tenure.services.api.replica.follower import Follower, patiently
+from tenure.services.api.monitoring.lag import LagMonitor
+from tenure.services.api.monitoring.starvation import StarvationMonitor
+from tenure.services.api.replica.follower import Follower, with_timeout
 
 CONTENT_TYPE = "text/plain; version=0.0.4"  # which every Prometheus reads
 
@@ -40,10 +40,10 @@ Labels = TypeVar("Labels", bound=tuple[str, ...])
 
 
 class Metrics:
-    def __init__(self, follower: Follower, lag: LagWatch, starvation: StarvationWatch) -> None:
+    def __init__(self, follower: Follower, lag: LagMonitor, starvation: StarvationMonitor) -> None:
         self._follower, self._lag, self._starvation = follower, lag, starvation
         self._starved: Counter[str] = Counter()
-        self._tally = Tally(follower.cluster)
+        self._tally = DecisionCounters(follower.cluster)
         follower.on_step.append(self._tally.count)
         self._registry = prometheus.CollectorRegistry()
         self._registry.register(self)
@@ -67,7 +67,7 @@ class Metrics:
 
     async def text(self) -> bytes:
         with suppress(Unavailable):  # With the database down, the rest matters all the more.
-            async with patiently("the database"):
+            async with with_timeout("the database"):
                 self._starved = Counter(each.by for each in await self._starvation.starved())
         return prometheus.generate_latest(self._registry)
 
@@ -190,7 +190,7 @@ def _tiers(cluster: Cluster, now: Millis) -> Iterator[Metric]:
     yield gauge("pool_spending_cap", "The most that they may cost.", "pool", caps)
 
 
-class Tally:
+class DecisionCounters:
     """Each count starts at 0, or Prometheus would not see its first rise."""
 
     def __init__(self, cluster: Cluster) -> None:

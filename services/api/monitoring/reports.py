@@ -25,12 +25,12 @@ from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import NotFound
-from tenure.services.api.request import Call
+from tenure.services.api.request import ApiRequest
 
 
 @get("/report", action=Action.LOOK)
 async def get_report(
-    request: Call,
+    request: ApiRequest,
     since: FromQuery[float | None] = None,
     until: FromQuery[float | None] = None,
     pool: FromQuery[str | None] = None,
@@ -118,7 +118,7 @@ def _even(interval: Millis) -> Millis:
 
 @get("/usage", action=Action.LOOK)
 async def get_usage(
-    request: Call,
+    request: ApiRequest,
     job: FromQuery[str | None] = None,
     user: FromQuery[str | None] = None,
     budget: FromQuery[str | None] = None,

@@ -4,31 +4,31 @@ from litestar import Response, Router, get
 from litestar.params import FromQuery
 
 from tenure.schemas.http.monitoring import Service, ServiceHealth, SetUp, Starved
-from tenure.services.api.auth.roles import Action, shown_command
+from tenure.services.api.auth.roles import Action, redacted_command
 from tenure.services.api.backend import Backend
-from tenure.services.api.monitoring.lag import LagWatch
+from tenure.services.api.monitoring.lag import LagMonitor
 from tenure.services.api.monitoring.metrics import CONTENT_TYPE, Metrics
-from tenure.services.api.monitoring.starvation import StarvationWatch
-from tenure.services.api.request import Call, guard
+from tenure.services.api.monitoring.starvation import StarvationMonitor
+from tenure.services.api.request import ApiRequest, guard
 
 
 class Monitoring:
     """The monitors of one API process."""
 
     def __init__(self, backend: Backend) -> None:
-        self.lag = LagWatch(backend.follower, backend.database)
-        self.starvation = StarvationWatch(backend.follower, backend.database)
+        self.lag = LagMonitor(backend.follower, backend.database)
+        self.starvation = StarvationMonitor(backend.follower, backend.database)
         self.metrics = Metrics(backend.follower, self.lag, self.starvation)
 
 
-def _monitoring(request: Call) -> Monitoring:
+def _monitoring(request: ApiRequest) -> Monitoring:
     monitoring: Monitoring = request.app.state.monitoring
     return monitoring
 
 
 @get("/healthz", tags=["monitoring"])
 async def health(
-    request: Call, service: FromQuery[Service | None] = None
+    request: ApiRequest, service: FromQuery[Service | None] = None
 ) -> Response[ServiceHealth]:
     """503 if any service, or the one named, lags or is gone. It needs no token."""
     vitals = _monitoring(request).lag.vitals()
@@ -37,24 +37,24 @@ async def health(
 
 
 @get("/metrics", action=Action.LOOK, guards=[guard], include_in_schema=False)
-async def metrics(request: Call) -> Response[bytes]:
+async def metrics(request: ApiRequest) -> Response[bytes]:
     return Response(await _monitoring(request).metrics.text(), media_type=CONTENT_TYPE)
 
 
 @get("/starvation", action=Action.LOOK)
-async def list_starved(request: Call) -> list[Starved]:
+async def list_starved(request: ApiRequest) -> list[Starved]:
     """The widths and budgets that fall behind over the window, worst first. Usually none."""
     return await _monitoring(request).starvation.starved()
 
 
 @get("/set-up", action=Action.LOOK)
-async def set_up(request: Call) -> SetUp:
+async def set_up(request: ApiRequest) -> SetUp:
     """The commands, room and accounts that each host must have."""
     cluster = request.backend.cluster
     health, users = cluster.config.health, {job.request.user for job in cluster.jobs.values()}
     people = tuple(cluster.config_state.people.values())
-    checks = tuple(shown_command(request.user, each) for each in health.checks)
-    repairs = tuple(shown_command(request.user, each) for each in health.repairs)
+    checks = tuple(redacted_command(request.user, each) for each in health.checks)
+    repairs = tuple(redacted_command(request.user, each) for each in health.repairs)
     return SetUp(checks, repairs, health.min_free_disk_mib, people, tuple(sorted(users)))
 
 

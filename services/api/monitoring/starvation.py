@@ -21,7 +21,7 @@ from tenure.services.api.replica.follower import Follower
 FRESH_FOR = MINUTE  # for a window of 7 days
 
 
-class StarvationWatch:
+class StarvationMonitor:
     """Every listing of jobs asks, so all callers share one reckoning while it is fresh."""
 
     def __init__(self, follower: Follower, database: Database) -> None:

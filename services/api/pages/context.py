@@ -10,14 +10,14 @@ from tenure.schemas.http.jobs import JobSummary
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import JobState
 from tenure.schemas.units import Millis, seconds
-from tenure.services.api.auth.roles import RIGHTS, Action, reaches, subtrees_of
+from tenure.services.api.auth.roles import RIGHTS, Action, is_allowed, managed_subtrees
 from tenure.services.api.checks import unix_time
-from tenure.services.api.request import Call
+from tenure.services.api.request import ApiRequest
 from tenure.services.web.budgets import Teams
 from tenure.services.web.rendering import render
 
 
-class Powers:
+class Permissions:
     def __init__(self, token: TokenView, config: Config, in_the_past: bool) -> None:
         self.user = token.user
         self.may_drain = not in_the_past and Action.DRAIN in RIGHTS[token.role]
@@ -26,7 +26,7 @@ class Powers:
     @cached_property
     def parents(self) -> list[str]:
         """The budgets inside which the caller decides, perhaps with the root."""
-        subtrees = () if self._in_the_past else subtrees_of(self._token)
+        subtrees = () if self._in_the_past else managed_subtrees(self._token)
         names = (ROOT, *(budget.name for budget in self._config.budgets))
         return sorted(name for name in names if any(is_within(name, each) for each in subtrees))
 
@@ -45,13 +45,13 @@ class Powers:
         return verbs
 
     def may_read(self, job: JobSummary) -> bool:
-        return reaches(self._token, Action.READ_PRIVATE, job.user)
+        return is_allowed(self._token, Action.READ_PRIVATE, job.user)
 
     def _reaches(self, action: Action, job: JobSummary) -> bool:
-        return reaches(self._token, action, job.user, job.budget)
+        return is_allowed(self._token, action, job.user, job.budget)
 
 
-class Scene(NamedTuple):
+class PageContext(NamedTuple):
     cluster: Cluster
     now: Millis
     step: int
@@ -71,20 +71,20 @@ class Scene(NamedTuple):
             step=self.step,
             window=seconds(config.policy.window),
             teams=Teams(config),
-            powers=Powers(self.token, config, in_the_past=self.at is not None),
+            powers=Permissions(self.token, config, in_the_past=self.at is not None),
             **facts,
         )
 
 
-def present(request: Call) -> Scene:
+def current_context(request: ApiRequest) -> PageContext:
     follower = request.backend.follower
-    return Scene(follower.cluster, follower.now(), follower.step, request.user)
+    return PageContext(follower.cluster, follower.now(), follower.step, request.user)
 
 
-async def scene_at(request: Call, at: float | None) -> Scene:
+async def context_at(request: ApiRequest, at: float | None) -> PageContext:
     if at is None:
-        return present(request)
+        return current_context(request)
     if (time := unix_time("at", at)) > request.backend.follower.now():
         raise BadInput("that time is still to come. Choose an earlier one.")
     past = await request.backend.hindsight.at(time)
-    return Scene(past.cluster, past.time, past.head.step, request.user, at)
+    return PageContext(past.cluster, past.time, past.head.step, request.user, at)

@@ -16,7 +16,7 @@ from tenure.services.api.auth.credentials import (
 )
 from tenure.services.api.auth.roles import Action, require_role
 from tenure.services.api.errors import Forbidden, NotFound
-from tenure.services.api.request import Call, cookie_name, session_of
+from tenure.services.api.request import ApiRequest, cookie_name, session_secret_of
 from tenure.services.web import assets
 from tenure.services.web.rendering import render
 
@@ -30,7 +30,9 @@ async def shell() -> str:
 
 
 @get("/static/{version:str}/{name:str}")
-async def asset(request: Call, version: FromPath[str], name: FromPath[str]) -> Response[bytes]:
+async def asset(
+    request: ApiRequest, version: FromPath[str], name: FromPath[str]
+) -> Response[bytes]:
     if not assets.exists(name):
         raise NotFound(f"the dashboard has no file {name[:64]!r}. Load the page again.")
     file, headers = await asyncio.to_thread(assets.load, name), {"vary": "accept-encoding"}
@@ -43,7 +45,7 @@ async def asset(request: Call, version: FromPath[str], name: FromPath[str]) -> R
 
 
 @post("/session", status_code=200, request_max_body_size=MAX_SIGN_IN_BYTES)
-async def sign_in(request: Call, data: JSONBody[SignInRequest]) -> Response[SessionProof]:
+async def sign_in(request: ApiRequest, data: JSONBody[SignInRequest]) -> Response[SessionProof]:
     _require_own_origin(request)
     backend = request.backend
     if data.secret.startswith(LINK_PREFIX):
@@ -61,25 +63,25 @@ async def sign_in(request: Call, data: JSONBody[SignInRequest]) -> Response[Sess
 
 
 @delete("/session")
-async def sign_out(request: Call) -> Response[None]:
+async def sign_out(request: ApiRequest) -> Response[None]:
     _require_own_origin(request)
     await _end_session(request)
     return Response(None, status_code=204, cookies=[_cookie(request, "", 0)])
 
 
-def _require_own_origin(request: Call) -> None:
+def _require_own_origin(request: ApiRequest) -> None:
     """No browser lets another origin add a header, unless we agree to it. We never do."""
     if PROOF_HEADER not in request.headers:
         raise Forbidden("only the dashboard signs in and out. Open it at /.")
 
 
-async def _end_session(request: Call) -> None:
-    if secret := session_of(request):
+async def _end_session(request: ApiRequest) -> None:
+    if secret := session_secret_of(request):
         await request.backend.sign_ins.end(secret)
         request.backend.authenticator.forget(secret)
 
 
-def _cookie(request: Call, value: str, seconds: int) -> Cookie:
+def _cookie(request: ApiRequest, value: str, seconds: int) -> Cookie:
     is_secure = "https" in (request.url.scheme, request.headers.get("origin", "").partition(":")[0])
     name = cookie_name(request)
     return Cookie(name, "/", value, seconds, secure=is_secure, httponly=True, samesite="strict")

@@ -16,20 +16,20 @@ from tenure.schemas.units import SECOND, Millis, parse_duration
 from tenure.schemas.usage import DEFAULT_USAGE_DAYS
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.budgets import history as budget_history
-from tenure.services.api.budgets.changes import Delegate
+from tenure.services.api.budgets.changes import BudgetEditor
 from tenure.services.api.budgets.views import budget_views
 from tenure.services.api.checks import Wait, Whole, check_text
 from tenure.services.api.errors import NotFound
 from tenure.services.api.hosts.views import host_view, pool_views
-from tenure.services.api.jobs.views import Views, current_views, job_view
+from tenure.services.api.jobs.views import JobViews, current_views, job_view
 from tenure.services.api.monitoring.reports import make_report
-from tenure.services.api.pages.context import present, scene_at
+from tenure.services.api.pages.context import context_at, current_context
 from tenure.services.api.replica.follower import EVERY_STEP
-from tenure.services.api.request import Call, guard
+from tenure.services.api.request import ApiRequest, guard
 from tenure.services.web import charts, queue
 from tenure.services.web.budgets import Teams, rows_of, scale_of
 from tenure.services.web.host_map import by_pool_and_tier, needs_attention, tile_of
-from tenure.services.web.queue import Filter, Show, page_of
+from tenure.services.web.queue import QueueFilter, QueueTab, select_page
 
 POINTS = 168  # of a chart: an hour each, in a week
 NEWSWORTHY = ("place", "preempt", "reserve", "drain", "undrain", "lose_host", "repair", "condemn")
@@ -42,17 +42,17 @@ _GZIP = CompressionConfig("gzip", gzip_compress_level=2)
 
 @get("/overview", media_type=MediaType.HTML)
 async def overview_page(
-    request: Call, period: FromQuery[str] = "", pool: FromQuery[str] = ""
+    request: ApiRequest, period: FromQuery[str] = "", pool: FromQuery[str] = ""
 ) -> str:
-    scene = present(request)
-    jobs = queue.page_of(scene.cluster, queue.Filter(pool=pool), queue.Show.LIVE, 1)
+    scene = current_context(request)
+    jobs = queue.select_page(scene.cluster, queue.QueueFilter(pool=pool), queue.QueueTab.LIVE, 1)
     pools = pool_views(scene.cluster, scene.now)
     return scene.render("overview", period=period, pool=pool, pools=pools, counts=jobs.counts)
 
 
 @get("/metrics", media_type=MediaType.HTML)
 async def metrics_part(
-    request: Call, period: FromQuery[str] = "", pool: FromQuery[str] = ""
+    request: ApiRequest, period: FromQuery[str] = "", pool: FromQuery[str] = ""
 ) -> str:
     check_text("pool", pool)
     config = request.backend.cluster.config
@@ -61,18 +61,18 @@ async def metrics_part(
     assert report.series is not None
     held = charts.held_by_team(report.series, Teams(config))
     supply = charts.supply(report.series)
-    return present(request).render("metrics", report=report, supply=supply, held=held)
+    return current_context(request).render("metrics", report=report, supply=supply, held=held)
 
 
 @get("/decisions", media_type=MediaType.HTML)
-async def decisions_part(request: Call) -> str:
+async def decisions_part(request: ApiRequest) -> str:
     history = await request.backend.lookup.history()
     decisions = await history.latest_decisions(DECISIONS_SHOWN, types=NEWSWORTHY)
-    return present(request).render("decisions", decisions=decisions)
+    return current_context(request).render("decisions", decisions=decisions)
 
 
 async def report_on_last(
-    request: Call, length: Millis, pool: str | None = None, budget: str = ROOT
+    request: ApiRequest, length: Millis, pool: str | None = None, budget: str = ROOT
 ) -> Report:
     """A young cluster's series are spread over its life, and not over the whole period."""
     backend = request.backend
@@ -85,10 +85,10 @@ async def report_on_last(
 
 @get("/budgets", media_type=MediaType.HTML)
 async def budgets_page(
-    request: Call, pool: FromQuery[str | None] = None, at: FromQuery[float | None] = None
+    request: ApiRequest, pool: FromQuery[str | None] = None, at: FromQuery[float | None] = None
 ) -> str:
     planned = await _planned(request, ROOT) if at is None else []
-    scene = await scene_at(request, at)
+    scene = await context_at(request, at)
     rows = rows_of(scene.cluster.config, budget_views(scene.cluster, scene.now, pool))
     return scene.render(
         "budgets", rows=rows, scale=scale_of(rows), pools=scene.pools, pool=pool, planned=planned
@@ -96,8 +96,8 @@ async def budgets_page(
 
 
 @get("/budget", media_type=MediaType.HTML)
-async def budget_page(request: Call, name: FromQuery[str]) -> str:
-    planned, scene = await _planned(request, name), present(request)
+async def budget_page(request: ApiRequest, name: FromQuery[str]) -> str:
+    planned, scene = await _planned(request, name), current_context(request)
     tree = rows_of(scene.cluster.config, budget_views(scene.cluster, scene.now))
     if not (name and (rows := [row for row in tree if is_within(row.budget.name, name)])):
         raise NotFound(f"there is no budget {name[:130]!r}. It may have been moved or closed.")
@@ -114,28 +114,28 @@ async def budget_page(request: Call, name: FromQuery[str]) -> str:
 
 
 @get("/budget-use", media_type=MediaType.HTML)
-async def budget_use_part(request: Call, name: FromQuery[str]) -> str:
+async def budget_use_part(request: ApiRequest, name: FromQuery[str]) -> str:
     config = request.backend.cluster.config
     series = (await report_on_last(request, config.policy.window, budget=name)).series
     assert series is not None
     use = charts.share_against_use(series, name, Teams(config))
-    return present(request).render("budget_use", use=use)
+    return current_context(request).render("budget_use", use=use)
 
 
 @get("/budget-history", media_type=MediaType.HTML)
-async def budget_history_part(request: Call, name: FromQuery[str] = ROOT) -> str:
+async def budget_history_part(request: ApiRequest, name: FromQuery[str] = ROOT) -> str:
     history = await request.backend.lookup.history()
     own = await budget_history.changes_within(history, name)
-    return present(request).render("budget_history", history=own[:CHANGES_SHOWN])
+    return current_context(request).render("budget_history", history=own[:CHANGES_SHOWN])
 
 
-async def _planned(request: Call, budget: str) -> list[PlannedChange]:
-    return (await Delegate.of(request.backend, request.user)).planned(budget)
+async def _planned(request: ApiRequest, budget: str) -> list[PlannedChange]:
+    return (await BudgetEditor.of(request.backend, request.user)).planned(budget)
 
 
 @get("/hosts", media_type=MediaType.HTML)
-async def hosts_page(request: Call, at: FromQuery[float | None] = None) -> str:
-    scene = await scene_at(request, at)
+async def hosts_page(request: ApiRequest, at: FromQuery[float | None] = None) -> str:
+    scene = await context_at(request, at)
     cluster, now = scene.cluster, scene.now
     hosts = [host_view(cluster, name, now) for name in cluster.hosts]
     return scene.render(
@@ -147,8 +147,10 @@ async def hosts_page(request: Call, at: FromQuery[float | None] = None) -> str:
 
 
 @get("/host", media_type=MediaType.HTML)
-async def host_page(request: Call, name: FromQuery[str], at: FromQuery[float | None] = None) -> str:
-    scene = await scene_at(request, at)
+async def host_page(
+    request: ApiRequest, name: FromQuery[str], at: FromQuery[float | None] = None
+) -> str:
+    scene = await context_at(request, at)
     cluster, now = scene.cluster, scene.now
     if name not in cluster.hosts:
         raise NotFound(f"there is no host {name[:130]!r}. The map shows them all.")
@@ -161,8 +163,8 @@ async def host_page(request: Call, name: FromQuery[str], at: FromQuery[float | N
 
 @get("/queue", media_type=MediaType.HTML)
 async def queue_page(
-    request: Call,
-    show: FromQuery[Show] = Show.LIVE,
+    request: ApiRequest,
+    show: FromQuery[QueueTab] = QueueTab.LIVE,
     text: FromQuery[str] = "",
     user: FromQuery[str] = "",
     budget: FromQuery[str] = "",
@@ -170,8 +172,11 @@ async def queue_page(
     page: FromQuery[int] = 1,
     at: FromQuery[float | None] = None,
 ) -> str:
-    scene, wanted = await scene_at(request, at), Filter(text, user, budget, pool)
-    chosen, views = page_of(scene.cluster, wanted, show, page), Views(scene.cluster, scene.now)
+    scene, wanted = await context_at(request, at), QueueFilter(text, user, budget, pool)
+    chosen, views = (
+        select_page(scene.cluster, wanted, show, page),
+        JobViews(scene.cluster, scene.now),
+    )
     return scene.render(
         "queue",
         show=show,
@@ -184,7 +189,7 @@ async def queue_page(
 
 
 @get("/job", media_type=MediaType.HTML)
-async def job_page(request: Call, id: FromQuery[str]) -> str:
+async def job_page(request: ApiRequest, id: FromQuery[str]) -> str:
     backend = request.backend
     named = await backend.lookup.named(id)
     history = await backend.lookup.history()
@@ -192,7 +197,7 @@ async def job_page(request: Call, id: FromQuery[str]) -> str:
     usages = UsageHistory(backend.database, backend.follower.now(), DEFAULT_USAGE_DAYS)
     usage, *_ = await usages.of_job(named.first.id, len(named.jobs))
     job = await job_view(backend, named, request.user)
-    return present(request).render(
+    return current_context(request).render(
         "job",
         job=job,
         reference=job.id if named.is_array else job.reference,
@@ -203,17 +208,17 @@ async def job_page(request: Call, id: FromQuery[str]) -> str:
 
 
 @get("/viewer", media_type=MediaType.HTML)
-async def viewer_part(request: Call) -> str:
-    return present(request).render("viewer", token=request.user)
+async def viewer_part(request: ApiRequest) -> str:
+    return current_context(request).render("viewer", token=request.user)
 
 
 @get("/past", media_type=MediaType.HTML)
-async def past_page(request: Call) -> str:
-    return present(request).render("past")
+async def past_page(request: ApiRequest) -> str:
+    return current_context(request).render("past")
 
 
 @get("/news", status_code=204)
-async def await_news(request: Call, after: Whole = 0, wait: Wait = 0) -> None:
+async def await_news(request: ApiRequest, after: Whole = 0, wait: Wait = 0) -> None:
     """Answers once there is a step after that one, or the wait is over."""
     follower = request.backend.follower
     await follower.bell.until(EVERY_STEP, lambda: follower.step > after, wait)

@@ -17,7 +17,7 @@ from tenure.schemas.errors import Unavailable
 from tenure.schemas.steps import Step
 from tenure.schemas.times import wall_clock
 from tenure.schemas.units import Millis
-from tenure.services.api.replica.notifier import Bell
+from tenure.services.api.replica.notifier import Notifier
 from tenure.streams.journal import is_barrier
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
@@ -37,7 +37,7 @@ class Follower:
         self.log = log
         self.replica = replica
         self.cluster = replica.cluster
-        self.bell = Bell()
+        self.bell = Notifier()
         self.on_step: list[Callable[[Step], None]] = []
         self._open_runs = OpenRuns(replica.cluster)
         self._ended_runs: OrderedDict[tuple[int, int], RunSummary] = OrderedDict()
@@ -86,7 +86,7 @@ class Follower:
         """Wait for what the journal holds now. Another API may have told the caller of it."""
         last = -1
         reading = self.log.read(Topic.JOURNAL, self.replica.offset + 1)
-        async with patiently(THE_LOG), aclosing(reading) as batches:
+        async with with_timeout(THE_LOG), aclosing(reading) as batches:
             async for records in batches:
                 last = max([last, *(each.offset for each in records if not is_barrier(each))])
             await self.bell.until(EVERY_STEP, lambda: self.replica.offset >= last, float("inf"))
@@ -135,7 +135,7 @@ def _hosts_beyond_stories(decision: d.AboutRun) -> tuple[str, ...]:
 
 
 @asynccontextmanager
-async def patiently(what: str, times: int = 1) -> AsyncIterator[None]:
+async def with_timeout(what: str, times: int = 1) -> AsyncIterator[None]:
     seconds = times * PATIENCE_SECONDS
     try:
         async with asyncio.timeout(seconds):

@@ -12,7 +12,7 @@ from tenure.services.api.replica.lookup import Lookup
 JOBS_KEPT = 10_000  # SQL has the rest
 
 
-class LateOutputs:
+class LateOutputIndex:
     """Recent steps are kept here, so that reading a new job's output waits for no processor."""
 
     def __init__(self, follower: Follower, lookup: Lookup) -> None:

@@ -28,7 +28,7 @@ from tenure.schemas.notation import (
 )
 from tenure.schemas.units import Millis
 from tenure.services.api.errors import NotFound
-from tenure.services.api.replica.follower import Follower, patiently
+from tenure.services.api.replica.follower import Follower, with_timeout
 
 POLL_SECONDS = 0.02
 JOBS_PER_QUERY = 1000
@@ -47,7 +47,7 @@ _TELLING = (
 )
 
 
-class Named(NamedTuple):
+class JobSelection(NamedTuple):
     """What a request names: one job, or all the tasks of an array."""
 
     jobs: Sequence[Job]
@@ -86,7 +86,7 @@ class Lookup:
     async def history(self, past: Millis | None = None) -> History:
         """SQL, once it holds every step that the fold does, or else all up to the time `past`."""
         step = self._follower.step
-        async with patiently("the processor, which keeps the history in SQL,"):
+        async with with_timeout("the processor, which keeps the history in SQL,"):
             while True:
                 position = await read_position(self._database)
                 if position.step >= step or (past is not None and position.time > past):
@@ -119,15 +119,19 @@ class Lookup:
             raise NotFound(f"array {job.id} has no task {reference.task}. It has {indices}.")
         return await self.job(job.id + place)
 
-    async def named(self, id: JobId) -> Named:
+    async def named(self, id: JobId) -> JobSelection:
         job = await self.one(id)
-        return await self.with_tasks(job) if parse_reference(id).task is None else Named([job])
+        return (
+            await self.with_tasks(job) if parse_reference(id).task is None else JobSelection([job])
+        )
 
-    async def with_tasks(self, job: Job) -> Named:
+    async def with_tasks(self, job: Job) -> JobSelection:
         """All that its id stands for."""
         if job.array != job.id:
-            return Named([job])
-        return Named(await self.jobs(range(job.id, job.id + job.request.size)), is_array=True)
+            return JobSelection([job])
+        return JobSelection(
+            await self.jobs(range(job.id, job.id + job.request.size)), is_array=True
+        )
 
     async def jobs(self, ids: range) -> list[Job]:
         """They must exist."""
@@ -199,7 +203,7 @@ class Lookup:
             except Unavailable:
                 self._no_wait_until = time.monotonic() + NO_WAIT_SECONDS
         with suppress(Unavailable):
-            async with patiently("the database"):
+            async with with_timeout("the database"):
                 return await ask(self._history)
         return None
 

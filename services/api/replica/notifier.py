@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 
 
-class Bell:
+class Notifier:
     def __init__(self) -> None:
         self._listeners: dict[Hashable, set[asyncio.Event]] = {}
 
@@ -30,7 +30,7 @@ class Bell:
         if not probe() and seconds > 0:
             deadline = deadline_in(seconds)
             with self.listening(subject) as news:
-                while not probe() and await heard(news, deadline):
+                while not probe() and await notified(news, deadline):
                     pass
         return bool(probe())
 
@@ -39,7 +39,7 @@ def deadline_in(seconds: float) -> float:
     return asyncio.get_running_loop().time() + seconds
 
 
-async def heard(news: asyncio.Event, deadline: float) -> bool:
+async def notified(news: asyncio.Event, deadline: float) -> bool:
     """Sleep until the bell rings, and say whether it did before the deadline."""
     with suppress(TimeoutError):
         async with asyncio.timeout_at(deadline):

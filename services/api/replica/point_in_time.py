@@ -15,7 +15,7 @@ SLICE_SECONDS = 0.005
 PAUSE_SECONDS = 0.002  # A request needs several turns of the loop, not one.
 
 
-class Hindsight:
+class PointInTime:
     """It folds one moment at a time, and keeps the last for all the pages that show it."""
 
     def __init__(self, log: Log) -> None:

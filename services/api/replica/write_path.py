@@ -12,12 +12,12 @@ from tenure.schemas.events import Event, UsageEvent
 from tenure.schemas.steps import Step
 from tenure.schemas.units import seconds
 from tenure.services.api.errors import Conflict, NotFound
-from tenure.services.api.limits import charge
-from tenure.services.api.replica.follower import THE_LOG, Follower, patiently
+from tenure.services.api.limits import charge_write_quota
+from tenure.services.api.replica.follower import THE_LOG, Follower, with_timeout
 from tenure.streams.events import encode_event, topic_of
 from tenure.streams.topics import Topic
 
-Answer = tuple[Decision, ...]
+Decisions = tuple[Decision, ...]
 
 SAFE_TO_REPEAT = "The request may still take effect, and it is safe to send it again."
 EVENTS_AT_ONCE = 1000  # so that other people's events get between them
@@ -29,24 +29,24 @@ class _Inbox:
 
     def __init__(self, topic: Topic) -> None:
         self.topic = topic
-        self.answers: dict[int, Answer] = {}
+        self.answers: dict[int, Decisions] = {}
         self.news = asyncio.Event()
 
 
-class Asker:
+class EventWriter:
     def __init__(self, follower: Follower) -> None:
         self._log = follower.log
         self._inboxes: set[_Inbox] = set()
         follower.on_step.append(self._deliver)
 
-    async def ask(self, event: Event) -> Answer:
+    async def ask(self, event: Event) -> Decisions:
         """Return once the replica shows the event's effect. Raise if it was refused."""
         (answer,) = await self.ask_all(topic_of(event), [encode_event(event)], SAFE_TO_REPEAT)
         if error := error_in(answer):
             raise error
         return answer
 
-    async def ask_all(self, topic: Topic, events: Sequence[bytes], advice: str) -> list[Answer]:
+    async def ask_all(self, topic: Topic, events: Sequence[bytes], advice: str) -> list[Decisions]:
         """Each encoded event's answer. `advice` tells the caller how to retry."""
         inbox = _Inbox(topic)
         self._inboxes.add(inbox)
@@ -55,7 +55,7 @@ class Asker:
             while offsets and offsets[-1] not in inbox.answers:
                 inbox.news.clear()
                 # Long enough for a follower to take over, and anew while a backlog shrinks.
-                async with patiently("the decision service", times=2):
+                async with with_timeout("the decision service", times=2):
                     await inbox.news.wait()
         except Unavailable as fault:
             raise Unavailable(f"{fault} {advice}") from fault
@@ -66,14 +66,14 @@ class Asker:
     async def tell(self, topic: Topic, events: Sequence[bytes]) -> list[int]:
         """Return once the events are in the log."""
         if topic is not Topic.USAGE:  # Those come in batches, and each sender has been charged.
-            charge(events)
-        async with patiently(THE_LOG):
+            charge_write_quota(events)
+        async with with_timeout(THE_LOG):
             return await self._log.append(topic, events) if events else []
 
     def _deliver(self, step: Step) -> None:
         if not self._inboxes or step.log != self._log.id:
             return
-        by_topic: dict[str, dict[int, Answer]] = {}
+        by_topic: dict[str, dict[int, Decisions]] = {}
         for intake in step.intakes:
             by_topic.setdefault(intake.topic, {})[intake.offset] = intake.answer
         for inbox in self._inboxes:
@@ -82,7 +82,7 @@ class Asker:
                 inbox.news.set()
 
 
-def error_in(answer: Answer) -> TenureError | None:
+def error_in(answer: Decisions) -> TenureError | None:
     """Asking for what is so already is no error: that is what makes a retry safe."""
     first = answer[0]
     if not isinstance(first, Refuse) or first.refusal is Refusal.REPEATED:
@@ -91,10 +91,10 @@ def error_in(answer: Answer) -> TenureError | None:
     return kinds.get(first.refusal, BadInput)(first.reason)
 
 
-class UsageBatches:
+class UsageWriter:
     """After a quiet spell an event goes at once. Any other waits for the next batch."""
 
-    def __init__(self, asker: Asker, cluster: Cluster) -> None:
+    def __init__(self, asker: EventWriter, cluster: Cluster) -> None:
         self._asker = asker
         self._cluster = cluster
         self._values: list[bytes] = []
@@ -103,7 +103,7 @@ class UsageBatches:
 
     async def tell(self, event: UsageEvent) -> None:
         """Return once it is in the log."""
-        charge([value := USAGE_EVENTS.encode(event)])
+        charge_write_quota([value := USAGE_EVENTS.encode(event)])
         await asyncio.shield(self._add(value))
 
     def tell_soon(self, event: UsageEvent) -> None:

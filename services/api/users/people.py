@@ -23,13 +23,13 @@ from tenure.schemas.http.budgets import (
 )
 from tenure.schemas.http.people import Role, TokenRequest, TokenView
 from tenure.services.api import checks
-from tenure.services.api.auth.roles import RIGHTS, Action, subtrees_of
+from tenure.services.api.auth.roles import RIGHTS, Action, managed_subtrees
 from tenure.services.api.backend import Backend
-from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, Delegate
+from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, BudgetEditor
 from tenure.services.api.checks import check_text, check_user
-from tenure.services.api.errors import Conflict, NotFound, close_to
+from tenure.services.api.errors import Conflict, NotFound, did_you_mean
 from tenure.services.api.replica.write_path import EVENTS_AT_ONCE, SAFE_TO_REPEAT
-from tenure.services.api.request import Call
+from tenure.services.api.request import ApiRequest
 from tenure.services.policy.handlers.people import default_budget, open_leaves, person_named
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
@@ -38,10 +38,13 @@ FAULTS_LISTED = 10
 
 
 @get("/me", action=Action.LOOK)
-async def who_am_i(request: Call) -> Me:
+async def who_am_i(request: ApiRequest) -> Me:
     """The caller, and what they may do."""
     cluster, token = request.backend.cluster, request.user
-    person, subtrees = person_view(cluster, person_named(cluster, token.user)), subtrees_of(token)
+    person, subtrees = (
+        person_view(cluster, person_named(cluster, token.user)),
+        managed_subtrees(token),
+    )
     own = (ROOT,) if token.role is Role.ADMIN else (*token.budgets, *token.manages)
     names = [budget.name for budget in cluster.config.budgets]
 
@@ -61,7 +64,7 @@ async def who_am_i(request: Call) -> Me:
 
 
 @get("/people", action=Action.LOOK)
-async def list_people(request: Call, budget: FromQuery[str] = ROOT) -> list[PersonView]:
+async def list_people(request: ApiRequest, budget: FromQuery[str] = ROOT) -> list[PersonView]:
     """By name. With a `budget`, those who belong to it or manage it, or anything in it."""
     cluster = request.backend.cluster
     people = (person_named(cluster, name) for name in sorted(cluster.config_state.people))
@@ -82,7 +85,7 @@ def person_view(cluster: Cluster, person: Person) -> PersonView:
 
 
 @post("/people", action=Action.CHANGE_PEOPLE, status_code=200)
-async def import_people(request: Call, data: JSONBody[PeopleRequest]) -> PeopleResult:
+async def import_people(request: ApiRequest, data: JSONBody[PeopleRequest]) -> PeopleResult:
     """Bring people in, or change what is known of them: all of them, or none."""
     return await bring_in(request.backend, request.user, data)
 
@@ -91,7 +94,7 @@ async def bring_in(backend: Backend, token: TokenView, asked: PeopleRequest) -> 
     """Tokens come last, and only for those who have none, so it is safe to ask again."""
     cluster, known = backend.cluster, backend.cluster.config_state.people
     _check(cluster, asked)
-    people = [merged(cluster, entry, asked.replace) for entry in asked.people]
+    people = [merged_person(cluster, entry, asked.replace) for entry in asked.people]
     changing = tuple(each for each in people if known.get(each.name) != each)
     holders = {each.user for each in await backend.tokens.all() if each.role is not Role.AGENT}
     result = PeopleResult(
@@ -103,13 +106,13 @@ async def bring_in(backend: Backend, token: TokenView, asked: PeopleRequest) -> 
     if asked.dry_run:
         return result
     event = PeopleChanged(changing, token.user, reason=asked.reason)
-    _, notes = await (await Delegate.of(backend, token)).ask(event)
+    _, notes = await (await BudgetEditor.of(backend, token)).ask(event)
     wanted = [TokenRequest(name, lifetime=asked.lifetime) for name in result.tokenless]
     tokens = await backend.tokens.create_all(wanted) if asked.tokens else []
     return replace(result, tokens=tuple(tokens), notes=notes)
 
 
-def merged(cluster: Cluster, entry: PersonEntry, replacing: bool = False) -> Person:
+def merged_person(cluster: Cluster, entry: PersonEntry, replacing: bool = False) -> Person:
     known = person_named(cluster, entry.name)
     kept = Person(entry.name) if replacing else known
     budgets = filter(None, (entry.default, *kept.budgets, *entry.budgets))
@@ -138,7 +141,7 @@ def _faults(cluster: Cluster, entries: Sequence[PersonEntry]) -> Iterator[str]:
             if not budget or budget not in cluster.queue_orders:
                 strays.setdefault(budget[:300], entry.name[:40])
     for number, (budget, name) in enumerate(strays.items()):
-        hint = close_to(budget, cluster.queue_orders) if number < FAULTS_LISTED else ""
+        hint = did_you_mean(budget, cluster.queue_orders) if number < FAULTS_LISTED else ""
         yield f"{name} is given {budget!r}, which is no budget.{hint}"
     counts = Counter(entry.name for entry in entries)
     yield from (f"{name[:40]} is listed twice." for name, count in counts.items() if count > 1)
@@ -146,7 +149,7 @@ def _faults(cluster: Cluster, entries: Sequence[PersonEntry]) -> Iterator[str]:
 
 @post("/people/remove", action=Action.CHANGE_PEOPLE, status_code=200)
 async def remove_person(
-    request: Call,
+    request: ApiRequest,
     name: FromQuery[str],
     jobs: FromQuery[Literal["cancel", "keep"] | None] = None,
     reason: FromQuery[str] = "",
@@ -165,7 +168,7 @@ async def see_off(
     cluster = backend.cluster
     held = [t.id for t in await backend.tokens.all() if t.user == name and t.role is not Role.AGENT]
     _check_departure(cluster, token, name, bool(held), keep_jobs)
-    delegate = await Delegate.of(backend, token)
+    delegate = await BudgetEditor.of(backend, token)
     await backend.revoke(held)
     jobs = _jobs_of(cluster, name)
     kept = jobs if keep_jobs else []
@@ -190,7 +193,7 @@ def _check_departure(
     jobs, known = _jobs_of(cluster, name), cluster.config_state.people
     if not (name in known or has_tokens or jobs):
         raise NotFound(
-            f"nobody is called {name!r}.{close_to(name, known)} See `tenure people list`."
+            f"nobody is called {name!r}.{did_you_mean(name, known)} See `tenure people list`."
         )
     if name == token.user:
         raise Conflict(f"this token is {name}'s own. Have another administrator remove them.")

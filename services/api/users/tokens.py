@@ -14,21 +14,21 @@ from tenure.services.api.auth.roles import (
     PERSONAL_ROLES,
     RIGHTS,
     Action,
-    as_of_now,
-    reaches,
-    require_reach,
+    is_allowed,
+    require_allowed,
+    with_current_rights,
 )
 from tenure.services.api.checks import LARGEST_ID, check_lifetime, check_user
 from tenure.services.api.errors import Forbidden, NotFound
-from tenure.services.api.request import Call
-from tenure.services.api.users.people import merged
+from tenure.services.api.request import ApiRequest
+from tenure.services.api.users.people import merged_person
 from tenure.services.policy.handlers.people import person_named
 
 BUDGETS_LISTED = 20
 
 
 @post("/tokens", action=Action.MAKE_TOKENS, status_code=200)
-async def create_token(request: Call, data: JSONBody[TokenRequest]) -> TokenView:
+async def create_token(request: ApiRequest, data: JSONBody[TokenRequest]) -> TokenView:
     """The `secret` is given this once. Where only one budget takes jobs, that is the default."""
     backend = request.backend
     check_user(data.user)
@@ -38,36 +38,36 @@ async def create_token(request: Call, data: JSONBody[TokenRequest]) -> TokenView
     if budgets := _budgets(data, backend.cluster):
         person = _person(data, budgets, backend.cluster)
         await backend.asker.ask(PeopleChanged((person,), request.user.user, reason="a new token"))
-    return as_of_now(await backend.tokens.create(data), backend.cluster)
+    return with_current_rights(await backend.tokens.create(data), backend.cluster)
 
 
 @get("/tokens", action=Action.LIST_TOKENS)
-async def list_tokens(request: Call) -> list[TokenView]:
+async def list_tokens(request: ApiRequest) -> list[TokenView]:
     """The tokens in force, without their secrets: everybody's, or the caller's own."""
     tokens = await request.backend.tokens.all()
-    seen = (each for each in tokens if reaches(request.user, Action.LIST_TOKENS, _owner(each)))
-    return [as_of_now(each, request.backend.cluster) for each in seen]
+    seen = (each for each in tokens if is_allowed(request.user, Action.LIST_TOKENS, _owner(each)))
+    return [with_current_rights(each, request.backend.cluster) for each in seen]
 
 
 @get("/tokens/self", action=Action.IDENTIFY)
-async def own_token(request: Call) -> TokenView:
+async def own_token(request: ApiRequest) -> TokenView:
     """Whose token this request carries."""
     return request.user
 
 
 @delete("/tokens/{id:int}", action=Action.REVOKE_TOKENS, status_code=200)
-async def revoke_token(request: Call, id: FromPath[int]) -> TokenView:
+async def revoke_token(request: ApiRequest, id: FromPath[int]) -> TokenView:
     """This API refuses it at once, open requests too, and any other within 5 seconds."""
     token = await request.backend.tokens.with_id(id) if 0 < id <= LARGEST_ID else None
     if token is None:
         raise NotFound(f"there is no token {id}. `tenure token list` shows their ids.")
-    require_reach(request.user, Action.REVOKE_TOKENS, _owner(token))
+    require_allowed(request.user, Action.REVOKE_TOKENS, _owner(token))
     await request.backend.revoke([id])
-    return as_of_now(token, request.backend.cluster)
+    return with_current_rights(token, request.backend.cluster)
 
 
 @post("/links", action=Action.LOOK, status_code=200)
-async def make_link(request: Call, user: FromQuery[str | None] = None) -> Link:
+async def make_link(request: ApiRequest, user: FromQuery[str | None] = None) -> Link:
     """It signs a browser in with this token or, for an administrator, with `user`'s newest."""
     if "authorization" not in request.headers:
         raise Forbidden("a session may not prolong itself with a link. Use a token.")
@@ -77,9 +77,9 @@ async def make_link(request: Call, user: FromQuery[str | None] = None) -> Link:
     return await request.backend.sign_ins.link(token)
 
 
-async def _newest(request: Call, user: str) -> TokenView:
+async def _newest(request: ApiRequest, user: str) -> TokenView:
     check_user(user)
-    if not reaches(request.user, Action.MAKE_TOKENS, user):
+    if not is_allowed(request.user, Action.MAKE_TOKENS, user):
         raise Forbidden("only an administrator makes a link for someone else. Name no user.")
     for token in reversed(await request.backend.tokens.all()):
         if token.user == user and token.role is not Role.AGENT:
@@ -110,8 +110,8 @@ def _budgets(asked: TokenRequest, cluster: Cluster) -> tuple[str, ...]:
 
 def _person(asked: TokenRequest, budgets: tuple[str, ...], cluster: Cluster) -> Person:
     if asked.role is Role.MANAGER:
-        return merged(cluster, PersonEntry(asked.user, manages=budgets))
-    return merged(cluster, PersonEntry(asked.user, budgets=budgets, default=budgets[0]))
+        return merged_person(cluster, PersonEntry(asked.user, manages=budgets))
+    return merged_person(cluster, PersonEntry(asked.user, budgets=budgets, default=budgets[0]))
 
 
 router = Router(

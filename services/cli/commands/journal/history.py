@@ -16,7 +16,7 @@ from tenure.schemas.jobs import JobRequest
 from tenure.schemas.units import amount_of, first_few, format_duration, plural, seconds
 from tenure.services.api.budgets.views import budget_views
 from tenure.services.api.hosts.views import host_view
-from tenure.services.api.jobs.views import Views
+from tenure.services.api.jobs.views import JobViews
 from tenure.services.audit.chain import up_to
 from tenure.services.audit.job_history import EventEntry, HistoryEntry, job_history
 from tenure.services.audit.past import Past, cluster_at, iso_time, parse_time
@@ -66,7 +66,7 @@ async def run_audit_at(args: Namespace) -> None:
 
 
 def _past_cluster(past: Past) -> PastCluster:
-    cluster, views = past.cluster, Views(past.cluster, past.time)
+    cluster, views = past.cluster, JobViews(past.cluster, past.time)
     return PastCluster(
         time=seconds(past.time),
         step=past.head.step,

@@ -13,7 +13,7 @@ from tenure.schemas.decisions import Admit
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.needs import Needs
 from tenure.services.api.jobs.terms import with_terms
-from tenure.services.api.jobs.views import Views
+from tenure.services.api.jobs.views import JobViews
 from tenure.services.cli.commands.jobs import status as job_command
 from tenure.services.cli.commands.jobs import submitting
 from tests.support.policy.scenario_terms import NEEDS
@@ -44,7 +44,7 @@ def request_from(flags):
 def flags_shown(request):
     job = admitted(Admit(1, request, "default", 0, 0, ""), 0)
     job.held = True  # so that its reason asks nothing of a cluster
-    return list(job_command._needs(Views(Cluster(), 0).job(job, (), private=False)))
+    return list(job_command._needs(JobViews(Cluster(), 0).job(job, (), private=False)))
 
 
 @each_need
