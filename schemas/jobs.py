@@ -55,6 +55,39 @@ class After(Frozen, frozen=True):
     task: bool = False
 
 
+class Container(Frozen, frozen=True):
+    """An image to run in. With no `runtime` the host chooses. A mount is `FROM[:TO[:ro]]`."""
+
+    image: str
+    runtime: str = ""
+    mounts: tuple[str, ...] = ()
+
+
+class Command(Frozen, frozen=True):
+    """`environment` names an entry of the store. `output` and `errors` are patterns of paths.
+
+    `warn_before` sends the stop signal that long before the time limit too. With `per_gpu` each
+    GPU gets a process. With `first_host_only` the others are only held, until that one ends.
+    `shell` names the interactive shell that the job is. `slurm` is what Slurm's commands note of
+    a job that they submitted. With no `umask` it has its agent's.
+    """
+
+    argv: tuple[str, ...]
+    folder: str
+    environment: str | None = None
+    stop_signal: str = "TERM"
+    warn_before: Millis | None = None
+    per_gpu: bool = False
+    first_host_only: bool = False
+    output: str = ""
+    errors: str = ""
+    container: Container | None = None
+    webhook: str | None = None
+    shell: str | None = None
+    slurm: str = ""
+    umask: int | None = None
+
+
 class JobRequest(Frozen, frozen=True):
     """A job as submitted. Durations are in milliseconds, and a null takes the default.
 
@@ -153,39 +186,3 @@ class Why(Frozen, frozen=True):
     start_by: float | None = None
     place_in_line: int | None = None
     sooner: tuple[str, ...] = ()
-
-
-# MERGED: What a job runs and how, which is private to its owner, and what the site does around it.
-
-
-class Container(Frozen, frozen=True):
-    """An image to run in. With no `runtime` the host chooses. A mount is `FROM[:TO[:ro]]`."""
-
-    image: str
-    runtime: str = ""
-    mounts: tuple[str, ...] = ()
-
-
-class Command(Frozen, frozen=True):
-    """`environment` names an entry of the store. `output` and `errors` are patterns of paths.
-
-    `warn_before` sends the stop signal that long before the time limit too. With `per_gpu` each
-    GPU gets a process. With `first_host_only` the others are only held, until that one ends.
-    `shell` names the interactive shell that the job is. `slurm` is what Slurm's commands note of
-    a job that they submitted. With no `umask` it has its agent's.
-    """
-
-    argv: tuple[str, ...]
-    folder: str
-    environment: str | None = None
-    stop_signal: str = "TERM"
-    warn_before: Millis | None = None
-    per_gpu: bool = False
-    first_host_only: bool = False
-    output: str = ""
-    errors: str = ""
-    container: Container | None = None
-    webhook: str | None = None
-    shell: str | None = None
-    slurm: str = ""
-    umask: int | None = None

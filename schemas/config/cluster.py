@@ -83,6 +83,27 @@ class Policy(Frozen, frozen=True):
         return max(1, delay * self.window // DEFAULT_WINDOW)
 
 
+class JobSettings(Frozen, frozen=True):
+    """What the site does around every job.
+
+    `before` and `after` are shell commands that each host runs for each run. A job's webhook
+    must start with one of `webhooks`. Each run gets a port from `first_port` to `last_port`.
+    A run's limit on output holds on each of its hosts, and the other two in the store.
+    """
+
+    before: str = ""
+    after: str = ""
+    script_timeout: Millis = 5 * MINUTE
+    webhooks: tuple[str, ...] = ()
+    first_port: int = 20000
+    last_port: int = 29999
+    max_workspace_mib: MiB = 256
+    max_output_per_run_mib: MiB = 1024
+    max_output_per_person_mib: MiB = 20 * 1024
+    max_output_mib: MiB = 200 * 1024
+    keep_output: Millis = 30 * DAY  # after the job has ended
+
+
 class Config(Frozen, frozen=True):
     """Everything that people set and that decisions depend on."""
 
@@ -216,24 +237,3 @@ def _policy_faults(policy: Policy) -> Iterator[str]:
             f"default_min_runtime ({format_duration(policy.default_min_runtime)}) is over "
             f"max_min_runtime ({format_duration(policy.max_min_runtime)}). Lower it."
         )
-
-
-class JobSettings(Frozen, frozen=True):
-    """What the site does around every job.
-
-    `before` and `after` are shell commands that each host runs for each run. A job's webhook
-    must start with one of `webhooks`. Each run gets a port from `first_port` to `last_port`.
-    A run's limit on output holds on each of its hosts, and the other two in the store.
-    """
-
-    before: str = ""
-    after: str = ""
-    script_timeout: Millis = 5 * MINUTE
-    webhooks: tuple[str, ...] = ()
-    first_port: int = 20000
-    last_port: int = 29999
-    max_workspace_mib: MiB = 256
-    max_output_per_run_mib: MiB = 1024
-    max_output_per_person_mib: MiB = 20 * 1024
-    max_output_mib: MiB = 200 * 1024
-    keep_output: Millis = 30 * DAY  # after the job has ended

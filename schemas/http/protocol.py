@@ -1,3 +1,5 @@
+"""What all requests to the HTTP API share: limits, the step header, and the body of an error."""
+
 import re
 
 from tenure.schemas.frozen import Frozen
