@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from tenure.projections.snapshots import Snapshot, Snapshots
+from tenure.projections.state.assignment import Assignments
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.snapshot_state import cluster_from, snapshot_state_of
 from tenure.projections.state.transitions import apply_step
@@ -22,6 +23,7 @@ class Replica:
     def __init__(self, log_id: str) -> None:
         self.log_id = log_id
         self.cluster = Cluster()
+        self.assignments = Assignments()
         self.head = Head()
         self.offset = -1  # of the head's record
         self.inputs: dict[str, int] = {}  # by topic, the first offset that no step has taken in
@@ -36,6 +38,8 @@ class Replica:
             if (found := await replica._snapshots.newest(log, up_to)) is not None:
                 with _survived(f"use the snapshot of step {found.head.step}"):
                     replica.cluster = cluster_from(found.cluster)
+                    config = replica.cluster.config
+                    replica.assignments = Assignments(found.assignments, config, found.head.step)
                     replica.head, replica.offset = found.head, found.offset
                     replica.inputs = found.inputs
         return replica
@@ -45,10 +49,13 @@ class Replica:
         if self._snapshots is not None and self._snapshots.due:
             self._snapshots.journal_bytes = 0  # One that fails is not tried again at each step.
             with _survived("make a snapshot"):
-                image = snapshot_state_of(self.cluster)
-                await self._snapshots.write(
-                    Snapshot(self.log_id, self.head, self.offset, self.inputs, image)
-                )
+                await self._snapshots.write(self.snapshot())
+
+    def snapshot(self) -> Snapshot:
+        position = self.head, self.offset, self.inputs
+        return Snapshot(
+            self.log_id, *position, snapshot_state_of(self.cluster), self.assignments.by_host
+        )
 
     def fold(self, record: Record) -> Step | None:
         """Apply the journal's next record, which may be a barrier and no step."""
@@ -61,6 +68,7 @@ class Replica:
 
     def pass_over(self, step: Step, record: Record) -> None:
         """Move on past a step whose decisions the cluster already holds."""
+        self.assignments.apply(step.number, step.decisions())
         self.head, self.offset = self.head.after(record), record.offset
         if step.log == self.log_id:  # An imported step's offsets are another log's.
             self.inputs.update((intake.topic, intake.offset + 1) for intake in step.intakes)

@@ -21,6 +21,7 @@ from tenure.projections.fair_share.meter import BUCKETS
 from tenure.projections.state.snapshot_state import SnapshotState
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.hosts import Assignment
 from tenure.schemas.system.disk import PARTIAL_SUFFIX, atomic_write
 from tenure.streams.journal import Head, journal_message
 from tenure.streams.log import Log, Record
@@ -44,6 +45,7 @@ class Snapshot(Frozen, frozen=True):
     offset: int
     inputs: dict[str, int]
     cluster: SnapshotState
+    assignments: dict[str, Assignment]
 
 
 class _Useless(Exception):

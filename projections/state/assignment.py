@@ -1,46 +1,185 @@
-"""A host's view of the cluster: the runs that it should hold."""
+"""Each host's assignment: the runs that it should hold, and what else its agent must know.
+
+This is the only place that says what a decision means to an agent. A replica folds the assignments
+of all hosts, and the API serves those. An agent on Kafka folds its own from `tenure.decisions`,
+with this same code, starting from the one that the API gave it.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import assert_never
 
 from msgspec.structs import replace
 
-from tenure.projections.state.cluster import Cluster
-from tenure.projections.state.hosts import Host
-from tenure.projections.state.jobs import Job
-from tenure.schemas.config.cluster import Policy
-from tenure.schemas.decisions import Place
-from tenure.schemas.hosts import AssignedRun, Assignment, Care
+from tenure.schemas import decisions as d
+from tenure.schemas.config.cluster import Config, Policy
+from tenure.schemas.hosts import AssignedRun, Assignment, Care, LostRun, Order
 from tenure.schemas.units import SECOND, Millis
 
-HEARTBEATS_PER_LIMIT = 5
+HEARTBEATS_PER_LIMIT = 5  # A host sends this many within `host_lost_after`.
 LONGEST_HEARTBEAT_GAP = 15 * SECOND
-
-
-def assignment_of(cluster: Cluster, host: str, origin: str, step: int) -> Assignment:
-    known = cluster.hosts.get(host)
-    is_awaited = host in cluster.fleet.grown_hosts
-    running = cluster.running_on(host) if known else []
-    return Assignment(
-        cluster=origin,
-        step=step,
-        joined=known.spec if known and known.lost is None else None,
-        runs=tuple(_part(job, host) for job in running if host not in job.running.left),
-        heartbeat_every=heartbeat_gap(cluster.config.policy),
-        health=cluster.config.health.without_webhook(),
-        usage=cluster.config.usage,
-        care=_care(known) if known else Care(),
-        given_back=not known and cluster.config.is_tiers_name(host) and not is_awaited,
-        lost_runs=known.lost_runs if known else (),
-    )
 
 
 def heartbeat_gap(policy: Policy) -> Millis:
     return min(policy.host_lost_after // HEARTBEATS_PER_LIMIT, LONGEST_HEARTBEAT_GAP)
 
 
-def part_of(place: Place, host: str) -> AssignedRun:
-    hosts = tuple(member.host for member in place.members)
-    member = place.members[hosts.index(host)]
+def with_lost_run(runs: tuple[LostRun, ...], lost: d.LoseRun) -> tuple[LostRun, ...]:
+    """Keeps only a job's latest lost run, since confirming it confirms the earlier ones too."""
+    return (*(run for run in runs if run.job != lost.job), LostRun(lost.job, lost.run))
+
+
+class Assignments:
+    """Assignments by host. The `step` of each is that of its last change.
+
+    The arguments are the state to start from. With `only`, every other host is ignored.
+    """
+
+    def __init__(
+        self,
+        by_host: Mapping[str, Assignment] | None = None,
+        config: Config | None = None,
+        step: int = 0,
+        only: str | None = None,
+    ) -> None:
+        self.by_host = dict(by_host or {})
+        self.changed_hosts: set[str] = set()  # by the last call of `apply`
+        self._config = config or Config()
+        self._step = step
+        self._only = only
+        self._default = replace(Assignment("", step, None, (), 0), **_settings(self._config))
+        self._hosts_of_job = {
+            run.job: run.hosts for each in self.by_host.values() for run in each.runs
+        }
+
+    def of(self, host: str) -> Assignment:
+        return self.by_host.get(host) or self._of_unknown(host)
+
+    def apply(self, step: int, decisions: Iterable[d.Decision]) -> None:
+        self._step, self.changed_hosts = step, set()
+        for decision in decisions:
+            if isinstance(decision, d.AboutRun):
+                self._apply_to_run(decision)
+            elif isinstance(decision, d.AboutHost):
+                self._apply_to_host(d.host_of(decision), decision)
+            elif isinstance(decision, d.Grow):
+                for host in decision.hosts:
+                    self._set(host, given_back=False)
+            elif isinstance(decision, d.Shrink):
+                self._set(decision.host, given_back=True)
+                self._forget_if_unknown(decision.host)
+            elif isinstance(decision, d.Configure):
+                self._config, settings = decision.config, _settings(decision.config)
+                self._default = replace(self._default, step=step, **settings)
+                for host in self.by_host:
+                    self._set(host, **settings)
+
+    def _apply_to_run(self, decision: d.AboutRun) -> None:
+        job = decision.job
+        match decision:
+            case d.Place():
+                hosts = self._hosts_of_job[job] = tuple(each.host for each in decision.members)
+                for rank, host in enumerate(hosts):
+                    runs = *self.of(host).runs, _assigned_run(decision, hosts, rank)
+                    self._set(host, runs=tuple(sorted(runs, key=lambda run: run.job)))
+            case d.Preempt() | d.Stop():
+                order = Order.PREEMPT if isinstance(decision, d.Preempt) else Order.STOP
+                for host in self._hosts_of_job.get(job, ()):
+                    self._set_run(host, job, order=order)
+            case d.NoteIdle():
+                self._set_run(decision.host, job, idle=decision.idle)
+            case d.Leave():
+                self._remove_run(decision.host, job)
+            case d.EndRun():
+                for host in self._hosts_of_job.pop(job, ()):
+                    self._remove_run(host, job)
+            case d.Demote() | d.Blame():
+                pass
+            case _:
+                assert_never(decision)
+
+    def _apply_to_host(self, host: str, decision: d.AboutHost) -> None:
+        match decision:
+            case d.AddHost():
+                self._set(host, joined=decision.host, given_back=False)
+            case d.LoseHost():
+                self._set(host, joined=None)
+            case d.RemoveHost():
+                self._set(host, joined=None, care=Care(), lost_runs=())
+                self._forget_if_unknown(host)
+            case d.LoseRun():
+                self._set(host, lost_runs=with_lost_run(self.of(host).lost_runs, decision))
+            case d.ConfirmGone():
+                self._confirm_gone(host, LostRun(decision.job, decision.run))
+            case d.NoteHealth():
+                self._set_care(host, condition=decision.condition, site_checks=decision.site_checks)
+            case d.Repair():
+                self._set_care(host, repairs=decision.number, repairing=decision.command)
+            case d.EndRepair():
+                self._set_care(host, condition=decision.condition, repairing=None, site_checks=())
+            case d.Condemn():
+                self._set_care(host, repairing=None)
+            case d.AvoidGpus():
+                self._set_care(host, avoided=decision.gpus)
+            case d.Drain() | d.Undrain() | d.PlanMaintenance() | d.NoteLaunches():
+                pass
+            case _:
+                assert_never(decision)
+
+    def _confirm_gone(self, host: str, gone: LostRun) -> None:
+        """The job's current run, wherever it is, need no longer wait for this host."""
+        self._set(host, lost_runs=tuple(run for run in self.of(host).lost_runs if run != gone))
+        for other in self._hosts_of_job.get(gone.job, ()):
+            for run in self.of(other).runs:
+                if run.job == gone.job:
+                    lost_on = tuple(name for name in run.lost_on if name != host)
+                    self._set_run(other, run.job, lost_on=lost_on)
+
+    def _set(self, host: str, **changes: object) -> None:
+        if self._only in (None, host):
+            before = self.of(host)
+            if replace(before, **changes) != before:
+                self.by_host[host] = replace(before, step=self._step, **changes)
+                self.changed_hosts.add(host)
+
+    def _set_care(self, host: str, **changes: object) -> None:
+        self._set(host, care=replace(self.of(host).care, **changes))
+
+    def _set_run(self, host: str, job: int, **changes: object) -> None:
+        runs = (replace(run, **changes) if run.job == job else run for run in self.of(host).runs)
+        self._set(host, runs=tuple(runs))
+
+    def _remove_run(self, host: str, job: int) -> None:
+        self._set(host, runs=tuple(run for run in self.of(host).runs if run.job != job))
+
+    def _of_unknown(self, host: str) -> Assignment:
+        """A name that is reserved for an elastic tier may join only after a `Grow` asks for it."""
+        return replace(self._default, given_back=self._config.is_tiers_name(host))
+
+    def _forget_if_unknown(self, host: str) -> None:
+        """Elastic pools never reuse a name, so hosts that are gone must not pile up here."""
+        self._default = replace(self._default, step=self._step)
+        if replace(self.of(host), step=self._step) == self._of_unknown(host):
+            self.by_host.pop(host, None)
+
+
+def _settings(config: Config) -> dict[str, object]:
+    """The fields of an assignment that come from the configuration."""
+    return {
+        "heartbeat_every": heartbeat_gap(config.policy),
+        "health": config.health.without_webhook(),
+        "usage": config.usage,
+    }
+
+
+def _assigned_run(place: d.Place, hosts: tuple[str, ...], rank: int) -> AssignedRun:
+    member = place.members[rank]
     return AssignedRun(
-        *(place.job, place.run, member.gpus, hosts, place.min_runtime, place.grace),
+        job=place.job,
+        run=place.run,
+        gpus=member.gpus,
+        hosts=hosts,
+        min_runtime=place.min_runtime,
+        grace=place.grace,
         lease_term=place.lease_term,
         gpu_part=member.gpu_part,
         millicpus=member.millicpus,
@@ -50,23 +189,3 @@ def part_of(place: Place, host: str) -> AssignedRun:
         lost_on=place.lost_on,
         fence_delay=place.fence_delay,
     )
-
-
-def _care(host: Host) -> Care:
-    repairing = host.repair.command if host.repair else None
-    return Care(host.condition, host.repairs, repairing, host.avoided, host.site_checks)
-
-
-def _part(job: Job, host: str) -> AssignedRun:
-    run = job.running
-    terms = (
-        job.min_runtime,
-        job.grace,
-        "",
-        run.lease_term,
-        run.rendezvous,
-        run.lost_on,
-        run.fence_delay,
-    )
-    placed = part_of(Place(job.id, run.number, run.members, *terms), host)
-    return replace(placed, order=run.order, idle=host in run.idle_on)

@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from tenure.projections.state.assignment import heartbeat_gap
+from tenure.projections.state.assignment import heartbeat_gap, with_lost_run
 from tenure.projections.state.cluster import Cluster, start_waiting, stop_waiting
 from tenure.projections.state.hosts import Host
 from tenure.projections.state.jobs import constraints_of
@@ -108,11 +108,6 @@ def _note_refused_accounts(cluster: Cluster, spec: HostSpec) -> None:
 def _leave_pool(cluster: Cluster, host: Host) -> None:
     for unit in Unit:
         cluster.pools[host.spec.pool, unit].drop_host(host.spec.name, cluster.time)
-
-
-def with_lost_run(runs: tuple[LostRun, ...], lost: d.LoseRun) -> tuple[LostRun, ...]:
-    """Only a job's latest is kept: an agent confirms it once no run up to it is left."""
-    return (*(run for run in runs if run.job != lost.job), LostRun(lost.job, lost.run))
 
 
 def _confirm_gone(cluster: Cluster, host: Host, gone: LostRun) -> None:

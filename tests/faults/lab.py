@@ -18,7 +18,7 @@ class Lab:
         self.world = world
         self.broker = Broker(world)
         self.tables = Tables(world)
-        self.truth = Oracle(world, followed_host="h1")
+        self.truth = Oracle(world)
         self.broker.on_commit.append(self.truth.committed)
         self._snapshots = [] if world.chance(0.7) else None
         self.api = Api(world, self.broker, self._snapshots)

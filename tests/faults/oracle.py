@@ -4,21 +4,21 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from tenure.projections.state.assignment import assignment_of
+from tenure.projections.state.assignment import Assignments
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import decisions as d
 from tenure.schemas.errors import TenureError
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import WHOLE, seconds
-from tenure.services.agent.assignment_changes import changed
 from tenure.services.audit.invariants import Invariants
 from tenure.services.audit.verify import replay
 from tenure.streams.journal import Head, is_barrier, read_step
 from tests.faults.machine import GPUS
+from tests.support.expected_assignment import expected_assignment
 
 
 class Oracle:
-    def __init__(self, world, followed_host):
+    def __init__(self, world):
         self.cluster = Cluster()
         self.head = Head()
         self.machines = []
@@ -31,11 +31,10 @@ class Oracle:
         self._placements = {}
         self._stopped = set()  # runs that may be signalled while protected
         self._launches = set()
-        self._followed_host = followed_host
-        self._followed = self.assignment(followed_host)
+        self._assignments = Assignments()
 
     def assignment(self, host):
-        return assignment_of(self.cluster, host, "", 0)
+        return expected_assignment(self.cluster, host)
 
     def placement(self, id):
         return self._placements[id]
@@ -55,7 +54,7 @@ class Oracle:
             self._note(decision)
             for listener in self.on_decision:
                 listener(decision)
-        return self._check_changes(step)
+        return self._check_assignments(step)
 
     def launched(self, process):
         world, id, host = self._world, process.id, process.machine.name
@@ -116,14 +115,12 @@ class Oracle:
             case d.Stop(job, run) if decision.outcome is not Outcome.PREEMPTED:
                 self._stopped.add((job, run))
 
-    def _check_changes(self, step):
-        """An agent that follows decisions must come to the assignment that the API would give."""
-        host = self._followed_host
-        for published in step.published():
-            self._followed = changed(self._followed, host, published)
-        followed, folded = replace(self._followed, step=0), self.assignment(host)
-        if followed != folded:
-            self._world.demand(False, f"decisions lead {host} to {followed}, not to {folded}")
+    def _check_assignments(self, step):
+        self._assignments.apply(step.number, step.decisions())
+        for host in self.cluster.hosts:
+            folded, expected = replace(self._assignments.of(host), step=0), self.assignment(host)
+            if folded != expected:
+                self._world.demand(False, f"decisions lead {host} to {folded}, not to {expected}")
 
     def _tell(self, step):
         if self._world.trace:

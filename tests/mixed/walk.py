@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from tenure.projections.processors.journal import Processor
 from tenure.projections.replica import Replica
-from tenure.projections.snapshots import Snapshot, Snapshots
+from tenure.projections.snapshots import Snapshots
 from tenure.projections.sql import tables
 from tenure.projections.sql.database import Database
 from tenure.projections.state.snapshot_state import SnapshotState, cluster_from, snapshot_state_of
@@ -46,8 +46,7 @@ def play(lab, count):
 
 async def write_snapshot(log, folder):
     await (replica := Replica(log.id)).catch_up(log)
-    place = replica.head, replica.offset, replica.inputs
-    await Snapshots(folder).write(Snapshot(log.id, *place, snapshot_state_of(replica.cluster)))
+    await Snapshots(folder).write(replica.snapshot())
 
 
 async def walk(seed, count=STEPS):

@@ -7,19 +7,18 @@ It also says whether the cluster serves this agent's release, which the log cann
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import aclosing
 from functools import partial
 
+from tenure.projections.state.assignment import Assignments
 from tenure.schemas.avro.codec import DECISIONS, USAGE_EVENTS, Undecodable, UnknownSchema
-from tenure.schemas.decisions import Published
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined
 from tenure.schemas.hosts import Assignment
 from tenure.schemas.http.hosts import Launch
 from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.usage import UsageSampled
-from tenure.services.agent.assignment_changes import changed
 from tenure.services.agent.links.api_link import ApiLink
 from tenure.services.agent.links.link import Listener, OutageLog
 from tenure.services.agent.patience import LONGEST_RETRY_SECONDS, patiently
@@ -94,19 +93,21 @@ class LogLink:
         fetched = {
             host: await patiently(partial(self._api.assignment, host, step)) for host in listeners
         }
-        current = dict(fetched)
+        folds = {host: Assignments({host: fetched[host]}, only=host) for host in listeners}
         for host, listener in listeners.items():
-            listener(current[host])
+            listener(fetched[host])
         async with aclosing(self._log.follow({Topic.DECISIONS: end})) as batches:
             async for records in batches:
-                news = [DECISIONS.decode(record.value) for record in records]
+                batch = [DECISIONS.decode(record.value) for record in records]
                 if step is None:
                     return  # No decision holds the cluster's id.
-                for host, listener in listeners.items():
-                    before = current[host]
-                    current[host] = _after(before, host, news, since=fetched[host].step)
-                    if current[host] is not before:
-                        listener(current[host])
+                for host, fold in folds.items():
+                    before = fold.of(host)
+                    for published in batch:
+                        if published.step > fetched[host].step:
+                            fold.apply(published.step, [published.decision])
+                    if fold.of(host) is not before:
+                        listeners[host](fold.of(host))
 
     async def _last_step(self, end: int) -> int | None:
         step, start, reach = None, end, FIRST_LOOK_BACK
@@ -116,10 +117,3 @@ class LogLink:
                 async for records in batches:
                     step = DECISIONS.decode(records[-1].value).step
         return step
-
-
-def _after(assignment: Assignment, host: str, news: Sequence[Published], since: int) -> Assignment:
-    for published in news:
-        if published.step > since:
-            assignment = changed(assignment, host, published)
-    return assignment

@@ -6,7 +6,6 @@ from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
-from tenure.projections.state.assignment import assignment_of
 from tenure.schemas.config.health import MAX_COMMANDS, Condition
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
@@ -178,8 +177,8 @@ router = Router(
 
 def assignment_now(backend: Backend, host: str) -> Assignment:
     replica = backend.follower.replica
-    assignment = assignment_of(backend.cluster, host, replica.head.origin, replica.head.step)
-    return replace(assignment, log=replica.log_id)
+    head, assignment = replica.head, replica.assignments.of(host)
+    return replace(assignment, cluster=head.origin, step=head.step, log=replica.log_id)
 
 
 async def assignment_after(
@@ -195,7 +194,8 @@ async def assignment_after(
                 f"the journal ends at step {follower.step}, before step {after}: this is another "
                 "cluster, or one restored from a backup. Ask again with no `after`."
             )
-        await follower.bell.until(host, lambda: follower.reassigned_at(host) > after, wait)
+        assignments = follower.replica.assignments
+        await follower.bell.until(host, lambda: assignments.of(host).step > after, wait)
     return assignment_now(backend, host)
 
 

@@ -6,9 +6,8 @@ The bell's subjects are a job's id, a host's name, and `EVERY_STEP`.
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
-from typing import assert_never
 
 from tenure.projections.replica import Replica
 from tenure.projections.runs import OpenRuns, RunSummary
@@ -26,7 +25,6 @@ PATIENCE_SECONDS = 5.0  # with the log, the decision service or the processor
 USUAL_LAG_SECONDS = 0.1  # Waiting so long costs less than asking Kafka where the journal ends.
 ENDED_RUNS_KEPT = 10_000  # SQL has the rest
 EVERY_STEP = object()
-_UNSEEN_BY_AGENTS = d.Drain | d.Undrain
 THE_LOG = "the log (Kafka, or the embedded log's disk)"
 
 logger = logging.getLogger(__name__)
@@ -41,8 +39,6 @@ class Follower:
         self.on_step: list[Callable[[Step], None]] = []
         self._open_runs = OpenRuns(replica.cluster)
         self._ended_runs: OrderedDict[tuple[int, int], RunSummary] = OrderedDict()
-        self._first_step = replica.head.step
-        self._reassigned: dict[str, int] = {}
 
     @property
     def step(self) -> int:
@@ -55,10 +51,6 @@ class Follower:
         """A run that is going on, or that ended lately."""
         story = self._open_runs.by_job.get(job)
         return story if story and story.run == run else self._ended_runs.get((job, run))
-
-    def reassigned_at(self, host: str) -> int:
-        """A step since which the host's assignment has not changed."""
-        return self._reassigned.get(host, self._first_step)
 
     async def catch_up(self) -> None:
         async with aclosing(self.log.read(Topic.JOURNAL, self.replica.offset + 1)) as batches:
@@ -92,14 +84,12 @@ class Follower:
             await self.bell.until(EVERY_STEP, lambda: self.replica.offset >= last, float("inf"))
 
     def _note(self, step: Step) -> None:
-        stories = self._open_runs.fold(step)
-        for story in stories:
+        for story in self._open_runs.fold(step):
             if story.end is not None:
                 self._ended_runs[story.job, story.run] = story
         while len(self._ended_runs) > ENDED_RUNS_KEPT:
             self._ended_runs.popitem(last=False)
-        for host in self._hosts_concerned(step, stories):
-            self._reassigned[host] = step.number
+        for host in self.replica.assignments.changed_hosts:
             self.bell.ring(host)
         for decision in step.decisions():
             if isinstance(decision, d.AboutJob):
@@ -110,28 +100,6 @@ class Follower:
             except Exception:  # The view of the present must go on.
                 logger.exception("the API could not take note of step %d", step.number)
         self.bell.ring(EVERY_STEP)
-
-    def _hosts_concerned(self, step: Step, stories: list[RunSummary]) -> Iterator[str]:
-        yield from (member.host for story in stories for member in story.members)
-        for decision in step.decisions():
-            if isinstance(decision, d.AboutRun):
-                yield from _hosts_beyond_stories(decision)
-            elif isinstance(decision, d.AboutHost) and not isinstance(decision, _UNSEEN_BY_AGENTS):
-                yield d.host_of(decision)
-                job = isinstance(decision, d.ConfirmGone) and self.cluster.live.get(decision.job)
-                yield from job.run.hosts if job and job.run else ()
-            elif isinstance(decision, d.Configure):  # It holds the checks and the heartbeat's pace.
-                yield from self.cluster.hosts
-
-
-def _hosts_beyond_stories(decision: d.AboutRun) -> tuple[str, ...]:
-    """A run's story tells of its start, its notice and its end."""
-    match decision:
-        case d.Place() | d.Preempt() | d.Stop() | d.EndRun() | d.Demote() | d.Blame():
-            return ()
-        case d.Leave() | d.NoteIdle():
-            return (decision.host,)
-    assert_never(decision)
 
 
 @asynccontextmanager

@@ -29,7 +29,7 @@ async def test_each_change_to_an_assignment_ends_its_long_poll(lab):
         before = await lab.admin.get("agent/h-1/assignment")
         poll = lab.admin.get("agent/h-1/assignment", after=before["step"], wait=30)
         after, _ = await asyncio.gather(poll, change)
-        assert lab.backend.follower.reassigned_at("h-1") > before["step"]
+        assert lab.backend.follower.replica.assignments.of("h-1").step > before["step"]
         return after
 
     report = lab.admin.report

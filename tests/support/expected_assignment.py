@@ -1,0 +1,49 @@
+"""What a host's assignment must be, read off the cluster's state and not folded from decisions."""
+
+from tenure.projections.state.assignment import heartbeat_gap
+from tenure.schemas.hosts import AssignedRun, Assignment, Care
+
+
+def expected_assignment(cluster, host):
+    """It has no cluster id and no step."""
+    known, config = cluster.hosts.get(host), cluster.config
+    running = cluster.running_on(host) if known else []
+    return Assignment(
+        cluster="",
+        step=0,
+        joined=known.spec if known and known.lost is None else None,
+        runs=tuple(_run_on(host, job) for job in running if host not in job.running.left),
+        heartbeat_every=heartbeat_gap(config.policy),
+        health=config.health.without_webhook(),
+        usage=config.usage,
+        care=_care(known) if known else Care(),
+        given_back=not known
+        and config.is_tiers_name(host)
+        and host not in cluster.fleet.grown_hosts,
+        lost_runs=known.lost_runs if known else (),
+    )
+
+
+def _care(host):
+    repairing = host.repair.command if host.repair else None
+    return Care(host.condition, host.repairs, repairing, host.avoided, host.site_checks)
+
+
+def _run_on(host, job):
+    run = job.running
+    member = run.members[run.hosts.index(host)]
+    amounts = "gpus", "gpu_part", "millicpus", "memory_mib", "devices"
+    return AssignedRun(
+        job=job.id,
+        run=run.number,
+        hosts=run.hosts,
+        min_runtime=job.min_runtime,
+        grace=job.grace,
+        order=run.order,
+        lease_term=run.lease_term,
+        idle=host in run.idle_on,
+        rendezvous=run.rendezvous,
+        lost_on=run.lost_on,
+        fence_delay=run.fence_delay,
+        **{name: getattr(member, name) for name in amounts},
+    )
