@@ -19,9 +19,9 @@ import msgspec
 
 from tenure.projections.fair_share.meter import BUCKETS
 from tenure.projections.state.snapshot_state import SnapshotState
+from tenure.schemas.assignment import Assignment
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.hosts import Assignment
 from tenure.schemas.system.disk import PARTIAL_SUFFIX, atomic_write
 from tenure.streams.journal import Head, journal_message
 from tenure.streams.log import Log, Record

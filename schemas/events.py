@@ -2,9 +2,8 @@
 
 from tenure.schemas.config.changes import BudgetChange, Person
 from tenure.schemas.config.cluster import Config
-from tenure.schemas.config.health import Condition
 from tenure.schemas.frozen import Tagged
-from tenure.schemas.hosts import HostSpec
+from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.http.monitoring import Pulse
 from tenure.schemas.jobs import Ending, JobRequest
 from tenure.schemas.units import Millis

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from tenure.schemas.config.health import Condition, Health, Usage
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.jobs import Rendezvous
 from tenure.schemas.limits import (
     MAX_CPUS_PER_HOST,
     MAX_DEVICES_PER_HOST,
@@ -15,7 +13,10 @@ from tenure.schemas.limits import (
     MAX_TEXT_LENGTH,
 )
 from tenure.schemas.needs import label_faults
-from tenure.schemas.units import LARGEST_SIZE, WHOLE, MiB, Millis, Parts
+from tenure.schemas.units import (
+    LARGEST_SIZE,
+    MiB,
+)
 
 DEFAULT_POOL = "default"
 NVLINK = 1000  # What each NVLink adds to a pair's closeness. Nearness on PCIe adds 0 to 5.
@@ -94,83 +95,6 @@ class Cause(StrEnum):
     SUSPECT = "suspect"  # It seems sick. It takes no new run, and keeps those that it has.
 
 
-class Order(StrEnum):
-    """What an agent is to do with a run."""
-
-    RUN = "run"
-    PREEMPT = "preempt"  # signal it once it has really had its minimum runtime
-    STOP = "stop"  # signal it now
-
-
-class AssignedRun(Frozen, frozen=True):
-    """One host's part of a run, with its `Member`'s amounts. `hosts` is the gang, by rank.
-
-    `lost_on` are the hosts on which an earlier run of the job may still be executing. It may
-    not look for a marker until `fence_delay` after this run was placed.
-    """
-
-    job: int
-    run: int
-    gpus: tuple[int, ...]
-    hosts: tuple[str, ...]
-    min_runtime: Millis
-    grace: Millis
-    order: Order = Order.RUN
-    lease_term: Millis | None = None  # It must be gone this long after the host was last heard.
-    idle: bool = False  # as the scheduler believes of this part
-    gpu_part: Parts = WHOLE
-    millicpus: Parts = 0
-    memory_mib: MiB = 0
-    devices: tuple[int, ...] = ()
-    rendezvous: Rendezvous | None = None
-    lost_on: tuple[str, ...] = ()
-    fence_delay: Millis = 0
-
-
-class LostRun(Frozen, frozen=True):
-    """A run that the scheduler gave up on, with no word from its host that it has ended."""
-
-    job: int
-    run: int
-
-
-class Care(Frozen, frozen=True):
-    """What the scheduler believes of a host's health, and what it wants done about it.
-
-    `repairs` counts every repair ever ordered for the host. `repairing` is the command of the
-    last, until its end is known. `avoided` are GPUs that something outside any run keeps busy.
-    """
-
-    condition: Condition = Condition.WELL
-    repairs: int = 0
-    repairing: str | None = None
-    avoided: tuple[int, ...] = ()
-    site_checks: tuple[int, ...] = ()  # as `HostChecked` last gave them
-
-
-class Assignment(Frozen, frozen=True):
-    """The runs that a host should hold as of a step. A run leaves it once its exit is known.
-
-    `cluster` is the hash of the journal's first step. `joined` is the host as the scheduler
-    knows it, and null if it has never joined or is lost. A host that was `given_back` to its
-    provider can never join again. The agent reports each of `lost_runs` as vanished, once nothing
-    of it is left on the host. `log` is the id of the log that holds the journal, and is another
-    after a restore or a move.
-    """
-
-    cluster: str
-    step: int
-    joined: HostSpec | None
-    runs: tuple[AssignedRun, ...]
-    heartbeat_every: Millis
-    health: Health = Health()
-    usage: Usage = Usage()
-    care: Care = Care()
-    given_back: bool = False
-    lost_runs: tuple[LostRun, ...] = ()
-    log: str = ""
-
-
 def find_host_name_fault(host: str) -> str | None:
     if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", host):
         return None
@@ -201,3 +125,11 @@ def host_faults(spec: HostSpec) -> Iterator[str]:
     for device in spec.devices:
         if find_host_name_fault(device.name) or not (device.id and device.id.isprintable()):
             yield f"a device is named {device.name[:40]!r}. Use one word, and give it an id."
+
+
+class Condition(StrEnum):
+    """What a host's checks say of it, from best to worst."""
+
+    WELL = "well"
+    DEGRADED = "degraded"  # its runs may work on, but it should take no more
+    DEAD = "dead"  # its runs are doing no good

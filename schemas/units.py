@@ -2,9 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
 from functools import lru_cache
-from itertools import islice
 
 from tenure.schemas.errors import BadInput
 
@@ -98,25 +96,3 @@ def parts_of(amount: float) -> Parts:
 def amount_of(parts: Parts) -> float:
     """An int where it is whole, so that it prints as one."""
     return parts / WHOLE if parts % WHOLE else parts // WHOLE
-
-
-def natural_key(name: str) -> str:
-    """A key by which h-9 comes before h-10."""
-    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name)
-
-
-def first_few(names: Collection[object], most: int = 3) -> str:
-    named = ", ".join(map(str, islice(names, most)))
-    return named if len(names) <= most else f"{named} and {len(names) - most:,} more"
-
-
-def plural(count: float, noun: str) -> str:
-    number = f"{count:,}" if isinstance(count, int) else f"{count:,.3f}".rstrip("0").rstrip(".")
-    return f"{number} {noun}" if count == 1 else f"{number} {noun}s"
-
-
-def printable(text: str) -> str:
-    """Escapes, line breaks and other controls are spelled out, so that none of them acts."""
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,7 +1,6 @@
 """What runs really use: as an agent samples it, and as the API sums it up."""
 
 from collections.abc import Iterator
-from enum import StrEnum
 
 from tenure.schemas.frozen import Frozen, Tagged
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_GPUS_PER_HOST, MAX_TEXT_LENGTH
@@ -43,30 +42,6 @@ class UsageSampled(Tagged, frozen=True):
     series: str
     number: int
     runs: tuple[RunUsage, ...]
-
-
-class Scope(StrEnum):
-    JOB = "job"
-    USER = "user"
-    BUDGET = "budget"
-
-
-class UsageView(Frozen, frozen=True):
-    """What a job, a user or a budget used. Null is unknown.
-
-    `mean_load` and `idle_part` are from 0 to 1, over the `measured_gpu_seconds` whose load is
-    known. The peaks are of one GPU, and of one run on one host.
-    """
-
-    scope: Scope
-    name: str
-    gpu_seconds: float
-    measured_gpu_seconds: float
-    mean_load: float | None
-    idle_part: float | None
-    peak_gpu_memory_bytes: int | None
-    cpu_seconds: float
-    peak_memory_bytes: int | None
 
 
 def find_sample_fault(sample: UsageSampled) -> str | None:

@@ -11,7 +11,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import HOUR, Millis, format_seconds, plural, seconds
+from tenure.schemas.units import HOUR, Millis, format_seconds, seconds
+from tenure.schemas.wording import plural
 
 FEWEST_JOBS = 8  # A smaller class has no balance to speak of.
 WIDEST_GAP = 0.30  # between the balances of the best class and the worst

@@ -1,8 +1,9 @@
 """Sums of usage samples. They add up in any order and any grouping."""
 
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.http.reports import Scope, UsageView
 from tenure.schemas.units import WHOLE, Millis, seconds
-from tenure.schemas.usage import RunUsage, Scope, UsageView
+from tenure.schemas.usage import RunUsage
 
 _LARGEST_SUM = 2**63 - 1  # what SQL holds: no series of samples may stop the processor
 

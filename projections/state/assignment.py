@@ -11,8 +11,8 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from tenure.schemas import decisions as d
+from tenure.schemas.assignment import AssignedRun, Assignment, HealthAssignment, LostRun, Order
 from tenure.schemas.config.cluster import Config, Policy
-from tenure.schemas.hosts import AssignedRun, Assignment, Care, LostRun, Order
 from tenure.schemas.units import SECOND, Millis
 
 HEARTBEATS_PER_LIMIT = 5  # A host sends this many within `host_lost_after`.
@@ -104,7 +104,7 @@ class Assignments:
             case d.LoseHost():
                 self._set(host, joined=None)
             case d.RemoveHost():
-                self._set(host, joined=None, care=Care(), lost_runs=())
+                self._set(host, joined=None, care=HealthAssignment(), lost_runs=())
                 self._forget_if_unknown(host)
             case d.LoseRun():
                 self._set(host, lost_runs=with_lost_run(self.of(host).lost_runs, decision))

@@ -8,7 +8,8 @@ from tenure.projections.state.hosts import Host
 from tenure.projections.state.jobs import constraints_of
 from tenure.projections.state.pool import Unit
 from tenure.schemas import decisions as d
-from tenure.schemas.hosts import Cause, HostSpec, LostRun
+from tenure.schemas.assignment import LostRun
+from tenure.schemas.hosts import Cause, HostSpec
 from tenure.schemas.limits import CONTACT_HEARTBEATS
 
 

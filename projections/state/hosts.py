@@ -2,9 +2,9 @@
 
 import msgspec
 
-from tenure.schemas.config.health import Condition
+from tenure.schemas.assignment import LostRun
 from tenure.schemas.decisions import PlanMaintenance, Repair
-from tenure.schemas.hosts import Cause, HostSpec, LostRun
+from tenure.schemas.hosts import Cause, Condition, HostSpec
 from tenure.schemas.units import Millis
 
 FAILED_LAUNCHES_OF_A_SICK_HOST = 3

@@ -3,9 +3,10 @@
 import msgspec
 from msgspec.structs import asdict
 
+from tenure.schemas.assignment import Order
 from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.decisions import Admit, Leave
-from tenure.schemas.hosts import DEFAULT_POOL, Order
+from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.jobs import JobRequest, JobState, Member, Outcome, Rendezvous
 from tenure.schemas.needs import Needs
 from tenure.schemas.units import MINUTE, WHOLE, Millis, Parts, amount_of

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from tenure.projections.state.allocations import Allocation, Mask
 from tenure.projections.state.hosts import Host
 from tenure.schemas.hosts import CpusAndMemory
-from tenure.schemas.units import NEVER, WHOLE, Parts, natural_key
+from tenure.schemas.units import NEVER, WHOLE, Parts
+from tenure.schemas.wording import natural_key
 
 Rooms = dict[int, Parts]  # what is left of each GPU that is shared
 

@@ -19,7 +19,7 @@ from tenure.projections.state.jobs import Job, Reservation, Run, admitted
 from tenure.projections.state.pool import Unit
 from tenure.projections.state.queue import count_down
 from tenure.schemas import decisions as d
-from tenure.schemas.hosts import Order
+from tenure.schemas.assignment import Order
 from tenure.schemas.jobs import JobState, Member, Outcome
 from tenure.schemas.limits import ENDED_JOBS_KEPT, ENDED_JOBS_KEPT_FOR
 from tenure.schemas.steps import Step

@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from enum import StrEnum
 
 from msgspec.structs import replace
 
@@ -14,14 +13,6 @@ from tenure.schemas.units import DAY, LONGEST_DURATION, MINUTE, SECOND, MiB, Mil
 MAX_COMMANDS = 32
 MAX_COMMAND_LENGTH = 2048
 SHORTEST_PERIOD: Millis = 20
-
-
-class Condition(StrEnum):
-    """What a host's checks say of it, from best to worst."""
-
-    WELL = "well"
-    DEGRADED = "degraded"  # its runs may work on, but it should take no more
-    DEAD = "dead"  # its runs are doing no good
 
 
 class Health(Frozen, frozen=True):

@@ -24,6 +24,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.system.toml_files import parse_toml, read_toml
+from tenure.schemas.wording import did_you_mean
 
 _TABLES = ("hosts", "budgets", "queues", "pools", "policy", "jobs", "health", "usage")
 _HOW_TO_WRITE = (
@@ -99,7 +100,7 @@ def read_budgets(document: TomlTable) -> tuple[Budget, ...]:
         if name not in names:
             raise BadInput(
                 f"[queues] names {name!r}, which is not in [budgets]. "
-                f'{values.did_you_mean(name, names)}Write a heading like [queues."{names[-1]}"].'
+                f'{did_you_mean(name, names)}Write a heading like [queues."{names[-1]}"].'
             )
     read = [_with_queue(budget, queues) for budget in budgets]
     closed = [budget.name for budget in read if budget.closed]  # each with all that is in it

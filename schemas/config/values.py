@@ -1,7 +1,6 @@
 """Turns what TOML holds into settings. `what` and `where` say, for an error, which it was."""
 
 from collections.abc import Collection, Mapping
-from difflib import get_close_matches
 from enum import StrEnum
 from types import UnionType
 from typing import Any, get_args, get_origin
@@ -12,6 +11,7 @@ from tenure.schemas.config.cluster import DURATION_FIELDS
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import MiB, Millis, parse_duration, parse_size
+from tenure.schemas.wording import did_you_mean
 
 LARGEST_SETTING = 10**9
 LARGEST_NUMBER = 1e300  # so that a sum of weights is still a number
@@ -73,11 +73,6 @@ def check_keys(table: TomlTable, known: Collection[str], where: str) -> None:
         if key not in known:
             guess = did_you_mean(key, known)
             raise BadInput(f"{key!r} is no key {where}. {guess}The keys are {', '.join(known)}.")
-
-
-def did_you_mean(word: str, known: Collection[str]) -> str:
-    nearest = get_close_matches(word.lower(), known, n=1)
-    return f"Did you mean {nearest[0]}? " if nearest else ""
 
 
 def require(table: TomlTable, where: str, **examples: str) -> None:

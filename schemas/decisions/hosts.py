@@ -1,8 +1,7 @@
 """Decisions about a host: its coming and going, its drains and its repairs."""
 
-from tenure.schemas.config.health import Condition
 from tenure.schemas.frozen import Tagged
-from tenure.schemas.hosts import Cause, HostSpec
+from tenure.schemas.hosts import Cause, Condition, HostSpec
 from tenure.schemas.units import Millis
 
 

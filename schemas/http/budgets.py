@@ -3,8 +3,7 @@
 from tenure.schemas.config.changes import Verb
 from tenure.schemas.config.cluster import QueueOrder
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.http.hosts import CapsRequest
-from tenure.schemas.http.people import Role, TokenView
+from tenure.schemas.http.budget_views import CapsRequest
 
 
 class ChangeRequest(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -69,79 +68,6 @@ class PastChange(Frozen, frozen=True):
     text: str
     by: str
     reason: str
-
-
-class PersonView(Frozen, frozen=True):
-    """Each budget stands for its subtree. `default` takes their jobs that name none."""
-
-    name: str
-    account: str
-    budgets: tuple[str, ...]
-    manages: tuple[str, ...]
-    default: str | None
-
-
-class Me(PersonView, frozen=True):
-    """The caller, and what they may do.
-
-    `may` gives each action's reach: all, subtree or own. They may create, reweight, cap, move and
-    close the budgets in `may_change`, and set the purpose, order and members of those in
-    `may_manage`, and create budgets inside them.
-    """
-
-    role: Role
-    token: int
-    expires: float | None
-    may: dict[str, str]
-    may_submit_to: tuple[str, ...]
-    may_manage: tuple[str, ...]
-    may_change: tuple[str, ...]
-
-
-class PersonEntry(Frozen, frozen=True, forbid_unknown_fields=True):
-    """Someone to bring in. An empty `account` or `default` leaves what is known."""
-
-    name: str
-    account: str = ""
-    budgets: tuple[str, ...] = ()
-    manages: tuple[str, ...] = ()
-    default: str = ""
-
-
-class PeopleRequest(Frozen, frozen=True, forbid_unknown_fields=True):
-    """All are brought in, or none. Budgets are added to a person's own, unless they `replace` them.
-
-    With `tokens`, each who has none gets one, which lasts `lifetime` seconds or for ever.
-    """
-
-    people: tuple[PersonEntry, ...]
-    replace: bool = False
-    tokens: bool = False
-    lifetime: float | None = None
-    dry_run: bool = False
-    reason: str = ""
-
-
-class PeopleResult(Frozen, frozen=True):
-    """`tokenless` had no token before. `tokens` are the new ones, with their secrets."""
-
-    added: tuple[PersonView, ...]
-    changed: tuple[PersonView, ...]
-    unchanged: tuple[str, ...]
-    tokenless: tuple[str, ...]
-    tokens: tuple[TokenView, ...] = ()
-    notes: tuple[str, ...] = ()
-
-
-class Departure(Frozen, frozen=True):
-    """What went with someone who left, and the jobs that stay."""
-
-    name: str
-    tokens_revoked: int
-    jobs_cancelled: int
-    jobs_kept: int
-    shells_deleted: tuple[str, ...]
-    notes: tuple[str, ...]
 
 
 class EditView(Frozen, frozen=True):

@@ -1,17 +1,8 @@
 """What the HTTP API says of hosts, pools and budgets. Times and durations are in seconds."""
 
-from msgspec import field
-
-from tenure.schemas.config.cluster import JobSettings, QueueOrder
-from tenure.schemas.config.health import Condition
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.hosts import Device, HostState
-from tenure.schemas.jobs import Command
+from tenure.schemas.hosts import Condition, Device, HostState
 from tenure.schemas.units import MiB
-from tenure.schemas.usage import PastUse
-
-MAX_SEEDED_USES = 8  # in one request, which at its longest still fits one event
-MAX_SEEDED_HOURS = 90 * 24
 
 
 class HostView(Frozen, frozen=True):
@@ -94,84 +85,3 @@ class PoolView(Frozen, frozen=True):
     spending_cap: float | None
     spending_period: float
     max_min_runtime: float
-
-
-class CapsRequest(Frozen, frozen=True, forbid_unknown_fields=True):
-    """All of a budget's caps. A null is no cap, and a null `period` is 30 days."""
-
-    max_gpus: int | None = None
-    max_queued: int | None = None
-    max_gpu_hours: int | None = None
-    period: float | None = None
-
-
-class CapsView(Frozen, frozen=True):
-    """A budget's caps, which hold over all pools, each beside its use. A null is no cap."""
-
-    max_gpus: int | None
-    gpus: float
-    max_queued: int | None
-    queued: int
-    max_gpu_hours: int | None
-    gpu_hours: float | None
-    period: float
-
-
-class BudgetView(Frozen, frozen=True):
-    """A budget over the window. `standing` is null while nothing is due to it.
-
-    `unit` is what the figures count: "gpu", or "cpu" in a pool that has no GPUs. A weight that is
-    for a time has `weight_until`, when the `lasting_weight` comes back.
-    """
-
-    name: str
-    weight: float
-    share: float
-    used_gpu_seconds: float
-    due_gpu_seconds: float
-    gpus_held: float
-    standing: float | None
-    jobs_queued: int
-    jobs_running: int
-    unit: str = "gpu"
-    order: QueueOrder = QueueOrder.TURNS
-    caps: CapsView | None = None
-    purpose: str = ""
-    closed: bool = False
-    lasting_weight: float | None = None
-    weight_until: float | None = None
-    lasting_caps: CapsRequest | None = None
-
-
-class SeedRequest(Frozen, frozen=True, forbid_unknown_fields=True):
-    """What was used before this cluster. `pool` is needed if several have GPUs."""
-
-    uses: tuple[PastUse, ...]
-    pool: str | None = None
-
-
-class SeedResult(Frozen, frozen=True):
-    """Each a budget and a user. Those `skipped` had usage already, seeded or real."""
-
-    pool: str
-    seeded: tuple[tuple[str, str], ...]
-    skipped: tuple[tuple[str, str], ...]
-
-
-class Launch(Frozen, frozen=True):
-    """What an agent needs to start a job. With no `environment`, it provides a plain one.
-
-    `user` is the account of the job's owner.
-    """
-
-    user: str
-    command: Command
-    environment: dict[str, str] | None
-    name: str = ""
-    budget: str = ""
-    time_limit: float | None = None
-    array: int | None = None
-    array_index: int | None = None
-    site: JobSettings = JobSettings()
-    access: dict[str, str] = field(default_factory=dict)  # the run's credential, as variables
-    min_free_disk_mib: int = 0  # which its output is to leave on the host

@@ -1,7 +1,6 @@
 """How the services say that they are well, and what `tenure doctor` is told of a cluster."""
 
 from enum import StrEnum
-from typing import Any
 
 from tenure.schemas.config.changes import Person
 from tenure.schemas.frozen import Frozen, Tagged
@@ -69,25 +68,3 @@ class Starved(Frozen, frozen=True):
     balance: float | None
     longest_wait: float
     sentence: str
-
-
-class DecisionPage(Frozen, frozen=True):
-    """Decisions after a cursor, as `decision_json` writes them. An empty page is the end."""
-
-    decisions: tuple[dict[str, Any], ...]
-    cursor: str
-
-
-class JournalRecord(Frozen, frozen=True):
-    """A step as it is stored. `key` is the hash of `value`. JSON holds both in base64."""
-
-    offset: int
-    key: bytes
-    value: bytes
-
-
-class JournalPage(Frozen, frozen=True):
-    """Steps in order, and the `start` of the next page. An empty page is the end."""
-
-    records: tuple[JournalRecord, ...]
-    next: int

@@ -1,6 +1,7 @@
 """What all requests to the HTTP API share: limits, the step header, and the body of an error."""
 
 import re
+from typing import Any
 
 from tenure.schemas.frozen import Frozen
 
@@ -23,3 +24,25 @@ class Problem(Frozen, frozen=True):
     """The body of every error: the cause and the remedy."""
 
     error: str
+
+
+class DecisionPage(Frozen, frozen=True):
+    """Decisions after a cursor, as `decision_json` writes them. An empty page is the end."""
+
+    decisions: tuple[dict[str, Any], ...]
+    cursor: str
+
+
+class JournalRecord(Frozen, frozen=True):
+    """A step as it is stored. `key` is the hash of `value`. JSON holds both in base64."""
+
+    offset: int
+    key: bytes
+    value: bytes
+
+
+class JournalPage(Frozen, frozen=True):
+    """Steps in order, and the `start` of the next page. An empty page is the end."""
+
+    records: tuple[JournalRecord, ...]
+    next: int

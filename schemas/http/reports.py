@@ -119,3 +119,27 @@ class Report(Frozen, frozen=True):
     waits: list[Waits]
     repairs: Repairs
     series: Series | None = None
+
+
+class Scope(StrEnum):
+    JOB = "job"
+    USER = "user"
+    BUDGET = "budget"
+
+
+class UsageView(Frozen, frozen=True):
+    """What a job, a user or a budget used. Null is unknown.
+
+    `mean_load` and `idle_part` are from 0 to 1, over the `measured_gpu_seconds` whose load is
+    known. The peaks are of one GPU, and of one run on one host.
+    """
+
+    scope: Scope
+    name: str
+    gpu_seconds: float
+    measured_gpu_seconds: float
+    mean_load: float | None
+    idle_part: float | None
+    peak_gpu_memory_bytes: int | None
+    cpu_seconds: float
+    peak_memory_bytes: int | None

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
-from tenure.schemas.config.values import did_you_mean
 from tenure.schemas.errors import BadInput
 from tenure.schemas.system.text_files import read_lines
+from tenure.schemas.wording import did_you_mean
 
 logger = logging.getLogger(__name__)
 

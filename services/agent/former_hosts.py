@@ -9,8 +9,8 @@ from collections.abc import Container
 from contextlib import closing, suppress
 from pathlib import Path
 
+from tenure.schemas.assignment import Assignment
 from tenure.schemas.errors import TenureError
-from tenure.schemas.hosts import Assignment
 from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.links.link import Rejected
 from tenure.services.agent.reconciler import RunId

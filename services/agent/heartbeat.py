@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from tenure.projections.state.assignment import HEARTBEATS_PER_LIMIT
+from tenure.schemas.assignment import AssignedRun, Assignment
 from tenure.schemas.errors import TenureError
-from tenure.schemas.hosts import AssignedRun, Assignment
 from tenure.schemas.units import SECOND, Millis, seconds
 from tenure.services.agent.blocking_call import wait_for_event
 from tenure.services.agent.links.link import ControlLink

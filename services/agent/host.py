@@ -8,8 +8,9 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
+from tenure.schemas.assignment import Assignment, Order
 from tenure.schemas.errors import TenureError, Unavailable
-from tenure.schemas.hosts import Assignment, HostSpec, Order
+from tenure.schemas.hosts import HostSpec
 from tenure.services.agent import reconciler as r
 from tenure.services.agent.blocking_call import wait_for_event
 from tenure.services.agent.health.monitor import HealthMonitor

@@ -6,10 +6,10 @@ The answer depends on the situation alone: an action is asked for again until it
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tenure.schemas.config.health import Condition
+from tenure.schemas.assignment import AssignedRun, Assignment, Order
 from tenure.schemas.events import AgentReport, HostJoined, RunExited
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.hosts import AssignedRun, Assignment, HostSpec, Order
+from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.jobs import Ending
 from tenure.schemas.units import WHOLE, Parts
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import assert_never
 
 from tenure.schemas import decisions as d
-from tenure.schemas.config.health import Condition
 from tenure.schemas.errors import TenureError
-from tenure.schemas.hosts import Cause, HostSpec
+from tenure.schemas.hosts import Cause, Condition, HostSpec
 from tenure.schemas.jobs import Member, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.steps import Step
-from tenure.schemas.units import WHOLE, Millis, format_duration, plural
+from tenure.schemas.units import WHOLE, Millis, format_duration
+from tenure.schemas.wording import plural
 
 # No rule rests on these. A new kind of decision needs a rule, or a place here.
 _Unruled = (

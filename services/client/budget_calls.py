@@ -7,14 +7,22 @@ import msgspec
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http import budgets as v
+from tenure.schemas.http.people import (
+    Departure,
+    Me,
+    PeopleRequest,
+    PeopleResult,
+    PersonEntry,
+    PersonView,
+)
 from tenure.services.client.cluster_calls import Moment, unix_time
 from tenure.services.client.dialogue import Dialogue, ask, request
 from tenure.services.client.submission import Duration, in_seconds
 
 
-def me() -> Dialogue[v.Me]:
+def me() -> Dialogue[Me]:
     """The caller's budgets and default, and what they may do."""
-    return ask(request("GET", "me"), v.Me)
+    return ask(request("GET", "me"), Me)
 
 
 def change_budget(
@@ -73,28 +81,28 @@ def apply(config: str, file: str, version: int, reason: str = "") -> Dialogue[v.
     return ask(request("POST", "config", asked), v.ChangeResult)
 
 
-def people(budget: str | None = None) -> Dialogue[list[v.PersonView]]:
+def people(budget: str | None = None) -> Dialogue[list[PersonView]]:
     """Everybody, or those who have a part in one budget."""
-    return ask(request("GET", "people", budget=budget), list[v.PersonView])
+    return ask(request("GET", "people", budget=budget), list[PersonView])
 
 
 def import_people(
-    people: Sequence[v.PersonEntry],
+    people: Sequence[PersonEntry],
     *,
     replace: bool = False,
     tokens: bool = False,
     lifetime: Duration | None = None,
     dry_run: bool = False,
     reason: str = "",
-) -> Dialogue[v.PeopleResult]:
+) -> Dialogue[PeopleResult]:
     """Bring in all of these, or none. With `tokens`, each who has none gets one."""
-    asked = v.PeopleRequest(tuple(people), replace, tokens, in_seconds(lifetime), dry_run, reason)
-    return ask(request("POST", "people", asked), v.PeopleResult, once=tokens)
+    asked = PeopleRequest(tuple(people), replace, tokens, in_seconds(lifetime), dry_run, reason)
+    return ask(request("POST", "people", asked), PeopleResult, once=tokens)
 
 
 def remove_person(
     name: str, *, jobs: Literal["cancel", "keep"] | None = None, reason: str = ""
-) -> Dialogue[v.Departure]:
+) -> Dialogue[Departure]:
     """Revoke their tokens and delete their saved shells. If they have jobs, `jobs` is needed."""
     asked = request("POST", "people/remove", name=name, jobs=jobs, reason=reason or None)
-    return ask(asked, v.Departure, once=True)
+    return ask(asked, Departure, once=True)

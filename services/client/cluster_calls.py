@@ -6,21 +6,16 @@ from datetime import datetime, timedelta
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_host_name_fault
-from tenure.schemas.http.hosts import (
-    MAX_SEEDED_USES,
-    BudgetView,
-    HostView,
-    NoticeView,
-    PoolView,
-    SeedRequest,
-    SeedResult,
-)
-from tenure.schemas.http.monitoring import JournalPage, SetUp, Starved
+from tenure.schemas.http.budget_views import MAX_SEEDED_USES, BudgetView, SeedRequest, SeedResult
+from tenure.schemas.http.hosts import HostView, NoticeView, PoolView
+from tenure.schemas.http.monitoring import SetUp, Starved
 from tenure.schemas.http.people import Link, Role, TokenRequest, TokenView
+from tenure.schemas.http.protocol import JournalPage
+from tenure.schemas.http.reports import UsageView
 from tenure.schemas.notation import JobId
 from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
 from tenure.schemas.units import SECOND, seconds
-from tenure.schemas.usage import DEFAULT_USAGE_DAYS, PastUse, UsageView
+from tenure.schemas.usage import DEFAULT_USAGE_DAYS, PastUse
 from tenure.services.client.dialogue import Dialogue, ask, request
 from tenure.services.client.submission import Duration, in_seconds
 

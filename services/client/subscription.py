@@ -2,7 +2,7 @@
 
 from tenure.schemas.decision_json import from_json
 from tenure.schemas.decisions import Finish, Published
-from tenure.schemas.http.monitoring import DecisionPage
+from tenure.schemas.http.protocol import DecisionPage
 from tenure.services.client import job_calls
 from tenure.services.client.dialogue import Feed, read_page
 

@@ -21,7 +21,7 @@ from tenure.projections.replica import Replica
 from tenure.projections.state.jobs import Job
 from tenure.schemas.decisions import CallPerson, News, TellOwner
 from tenure.schemas.events import CallEnded
-from tenure.schemas.units import plural
+from tenure.schemas.wording import plural
 from tenure.services.decision.results import report_result, reported_numbers
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import DAY, SECOND, Millis
-from tenure.services.importer.dump_file import UnreadableRow, dump_lines
+from tenure.services.importer.dump_file import dump_lines
+from tenure.services.importer.history import UnreadableRow
 from tenure.services.importer.options import DateOrder
 
 NO_TIME = frozenset(("", "unknown", "none", "n/a", "na", "nan", "nat", "null", "-", "0"))

@@ -14,17 +14,10 @@ from typing import Any, TextIO
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.system.text_files import BYTE_ORDER_MARK, MAX_LINE_LENGTH
-from tenure.services.importer.history import ImportedHistory
 
 GZIP_MARK = b"\x1f\x8b"
 # A dump's text is some 10 to 30 times the size of its gzip. Deflate reaches 1,000.
 MAX_EXPANSION = 200
-UNREADABLE = "could not be read"
-MOST_UNREADABLE = 0.05  # Past this part of the rows, it is the file's form that is at fault.
-
-
-class UnreadableRow(Exception):
-    """What is wrong with one row."""
 
 
 class _CountingFile(io.FileIO):
@@ -77,17 +70,3 @@ def _encoding(path: Path, start: bytes) -> str:
     if b"\0" in start[:512]:
         raise BadInput(f"{path} is not text. Give it as plain text in UTF-8, or gzipped.")
     return "utf-8-sig"
-
-
-def skip_unreadable(history: ImportedHistory, line: int, fault: UnreadableRow) -> None:
-    history.skipped.add(UNREADABLE, f"line {line}: {fault}")
-
-
-def check_mostly_readable(history: ImportedHistory, path: Path, remedy: str) -> None:
-    unreadable = history.skipped.counts[UNREADABLE]
-    rows = len(history.runs) + history.skipped.counts.total()
-    if unreadable > MOST_UNREADABLE * rows:
-        raise BadInput(
-            f"{path}, {history.skipped.firsts[UNREADABLE]}. "
-            f"In all, {unreadable:,} of {rows:,} rows cannot be read. {remedy}"
-        )

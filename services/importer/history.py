@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from tenure.schemas.config.reading import ClusterFile
+from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import HOUR, NEVER, Millis
 from tenure.services.importer.options import ImportOptions
@@ -156,3 +158,27 @@ def _joined(history: ImportedHistory, runs: list[PastRun]) -> PastRun:
     history.adjusted.add(REQUEUED, f"job {first.job}")
     longest = max(runs, key=attrgetter("work"))  # Slurm gives a resized job a row for each size.
     return replace(first, end=last.end, work=sum(run.work for run in runs), gpus=longest.gpus)
+
+
+UNREADABLE = "could not be read"
+
+
+MOST_UNREADABLE = 0.05  # Past this part of the rows, it is the file's form that is at fault.
+
+
+class UnreadableRow(Exception):
+    """What is wrong with one row."""
+
+
+def skip_unreadable(history: ImportedHistory, line: int, fault: UnreadableRow) -> None:
+    history.skipped.add(UNREADABLE, f"line {line}: {fault}")
+
+
+def check_mostly_readable(history: ImportedHistory, path: Path, remedy: str) -> None:
+    unreadable = history.skipped.counts[UNREADABLE]
+    rows = len(history.runs) + history.skipped.counts.total()
+    if unreadable > MOST_UNREADABLE * rows:
+        raise BadInput(
+            f"{path}, {history.skipped.firsts[UNREADABLE]}. "
+            f"In all, {unreadable:,} of {rows:,} rows cannot be read. {remedy}"
+        )

@@ -13,15 +13,17 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_GPUS_PER_HOST
 from tenure.schemas.units import DAY, HOUR, MINUTE, NEVER, SECOND, Millis
 from tenure.services.importer.dates import AmbiguousDate, DateReader
-from tenure.services.importer.dump_file import UnreadableRow, check_mostly_readable, skip_unreadable
 from tenure.services.importer.history import (
     NEVER_STARTED,
     NO_WORK,
     STILL_RUNNING,
     ImportedHistory,
     PastRun,
+    UnreadableRow,
     as_name,
     as_path,
+    check_mostly_readable,
+    skip_unreadable,
 )
 from tenure.services.importer.options import ImportOptions
 from tenure.services.importer.sacct_rows import REDUMP, SacctDump, SacctRow

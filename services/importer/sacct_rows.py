@@ -16,7 +16,8 @@ from typing import NamedTuple
 from tenure.schemas.errors import BadInput
 from tenure.schemas.system.text_files import MAX_LINE_LENGTH
 from tenure.services.importer.dates import NO_TIME
-from tenure.services.importer.dump_file import UnreadableRow, dump_lines
+from tenure.services.importer.dump_file import dump_lines
+from tenure.services.importer.history import UnreadableRow
 
 SACCT_COMMAND = (
     "SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates --parsable2 "

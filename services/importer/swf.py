@@ -7,19 +7,17 @@ from typing import NamedTuple
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_GPUS_PER_HOST
 from tenure.schemas.units import SECOND
-from tenure.services.importer.dump_file import (
-    UnreadableRow,
-    check_mostly_readable,
-    dump_lines,
-    skip_unreadable,
-)
+from tenure.services.importer.dump_file import dump_lines
 from tenure.services.importer.history import (
     NO_WORK,
     UNKNOWN,
     ImportedHistory,
     PastRun,
+    UnreadableRow,
     as_name,
     as_path,
+    check_mostly_readable,
+    skip_unreadable,
 )
 from tenure.services.importer.options import ImportOptions
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from tenure.projections.replica import Replica
 from tenure.projections.state.cluster import Cluster
+from tenure.schemas.assignment import Assignment, Launch
 from tenure.schemas.config.pools import Provider
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import AgentReport, HostSilent
-from tenure.schemas.hosts import Assignment, HostSpec
-from tenure.schemas.http.hosts import Launch
-from tenure.schemas.units import first_few, format_duration
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.units import format_duration
+from tenure.schemas.wording import first_few
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.discovery.machine import machine_name
 from tenure.services.agent.former_hosts import kill_runs_left_behind

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.units import printable
+from tenure.schemas.wording import printable
 
 FORMATS = ("plain", "json")
 LEVELS = ("debug", "info", "warning", "error")

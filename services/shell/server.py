@@ -17,7 +17,8 @@ from msgspec.structs import replace
 
 from tenure.schemas.errors import TenureError
 from tenure.schemas.http.exec import SAVE_EVERY
-from tenure.schemas.units import MIB, SECOND, format_duration, plural
+from tenure.schemas.units import MIB, SECOND, format_duration
+from tenure.schemas.wording import plural
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 from tenure.services.client.exec.client import ShellClient

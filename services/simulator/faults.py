@@ -4,10 +4,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from tenure.schemas.config.health import Condition
 from tenure.schemas.config.pools import MAX_TIER_HOSTS, PoolConfig, Tier
 from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.hosts import Condition
 from tenure.schemas.system.table_files import TableFile
 from tenure.schemas.units import MINUTE, Millis
 from tenure.services.simulator.trace import read_duration, read_time

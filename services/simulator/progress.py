@@ -5,7 +5,8 @@ import time
 from collections.abc import Sequence
 from typing import Self, TextIO
 
-from tenure.schemas.units import Millis, format_duration, plural
+from tenure.schemas.units import Millis, format_duration
+from tenure.schemas.wording import plural
 
 TERMINAL_SECONDS = 0.2
 LOG_SECONDS = 2.0  # at first; each pause is then half as long again

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from tenure.schemas.config.health import Condition
 from tenure.schemas.config.pools import Tier
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.hosts import DEFAULT_POOL
+from tenure.schemas.hosts import DEFAULT_POOL, Condition
 from tenure.schemas.jobs import Member, Outcome
 from tenure.schemas.units import SECOND, Millis
 from tenure.services.simulator.trace import TraceJob

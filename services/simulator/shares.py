@@ -7,7 +7,7 @@ from tenure.schemas.config.cluster import Budget, Config, parent_of
 from tenure.schemas.config.pools import PoolConfig, Weight
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import DEFAULT_POOL
-from tenure.schemas.units import first_few
+from tenure.schemas.wording import first_few
 
 MAX_BUDGETS_LISTED = 12
 

@@ -11,7 +11,8 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.system.table_files import TableFile
-from tenure.schemas.units import LONGEST_DURATION, SECOND, WHOLE, Millis, natural_key, parts_of
+from tenure.schemas.units import LONGEST_DURATION, SECOND, WHOLE, Millis, parts_of
+from tenure.schemas.wording import natural_key
 from tenure.services.simulator.wishes import ALIASES, COLUMNS, NO_WISHES, Wishes, read_wishes
 
 REQUIRED_COLUMNS = ("job", "submit", "budget", "user", "gpus", "duration", "min_runtime")

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
-from tenure.schemas.config.health import Condition
-from tenure.schemas.hosts import HostState
+from tenure.schemas.hosts import Condition, HostState
 from tenure.schemas.http.hosts import HostView
 from tenure.schemas.jobs import Member
-from tenure.schemas.units import Millis, natural_key
+from tenure.schemas.units import Millis
+from tenure.schemas.wording import natural_key
 
 
 class GpuState(StrEnum):

@@ -9,15 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from tenure.schemas.notation import format_indices
-from tenure.schemas.units import (
-    MINUTE,
-    SECOND,
-    first_few,
-    format_duration,
-    format_size,
-    plural,
-    seconds,
-)
+from tenure.schemas.units import MINUTE, SECOND, format_duration, format_size, seconds
+from tenure.schemas.wording import first_few, plural
 from tenure.services.web import assets
 
 

@@ -2,31 +2,17 @@
 
 from tenure.schemas.config.changes import Person, Verb
 from tenure.schemas.config.cluster import QueueOrder
-from tenure.schemas.config.health import Condition
 from tenure.schemas.decisions import News, Refusal
-from tenure.schemas.hosts import Cause, Device, HostState
+from tenure.schemas.hosts import Cause, Condition, Device, HostState
+from tenure.schemas.http.budget_views import BudgetView, CapsRequest, CapsView, SeedResult
 from tenure.schemas.http.budgets import (
     ChangeResult,
     ConfigView,
-    Departure,
     EditView,
-    Me,
     PastChange,
-    PeopleResult,
-    PersonEntry,
-    PersonView,
     PlannedChange,
 )
-from tenure.schemas.http.hosts import (
-    BudgetView,
-    CapsRequest,
-    CapsView,
-    HostView,
-    NoticeView,
-    PoolView,
-    SeedResult,
-    TierView,
-)
+from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.http.jobs import (
     BatchResult,
     Changed,
@@ -38,22 +24,34 @@ from tenure.schemas.http.jobs import (
     Submission,
     WaitsFor,
 )
-from tenure.schemas.http.monitoring import JournalPage, JournalRecord, SetUp, Starved
+from tenure.schemas.http.monitoring import SetUp, Starved
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Stream
-from tenure.schemas.http.people import Link, Role, TokenView
+from tenure.schemas.http.people import (
+    Departure,
+    Link,
+    Me,
+    PeopleResult,
+    PersonEntry,
+    PersonView,
+    Role,
+    TokenView,
+)
+from tenure.schemas.http.protocol import JournalPage, JournalRecord
 from tenure.schemas.http.reports import (
     BudgetSeries,
     Figures,
     Grouping,
     Repairs,
     Report,
+    Scope,
     Series,
     Spread,
+    UsageView,
     Waits,
 )
 from tenure.schemas.jobs import After, Awaited, Ending, JobState, Member, Outcome, Why
 from tenure.schemas.needs import Packing
-from tenure.schemas.usage import PastUse, Scope, UsageView
+from tenure.schemas.usage import PastUse
 
 __all__ = [
     "After",

@@ -2,8 +2,8 @@
 
 import asyncio
 
+from tenure.schemas.assignment import Launch
 from tenure.schemas.errors import TenureError, Unavailable
-from tenure.schemas.http.hosts import Launch
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.host import HostAgent
 from tenure.services.agent.links.api_link import ApiLink

@@ -7,8 +7,7 @@ import asyncio
 import errno
 from pathlib import Path
 
-from tenure.schemas.config.health import Condition
-from tenure.schemas.hosts import HostSpec
+from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.reconciler import Watermark
 from tenure.services.agent.supervisor.fence import POLL_SECONDS

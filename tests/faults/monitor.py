@@ -2,8 +2,8 @@
 
 import asyncio
 
-from tenure.schemas.config.health import Condition
 from tenure.schemas.events import GpusBusy, HostChecked, RepairEnded, RunIdle
+from tenure.schemas.hosts import Condition
 from tenure.services.agent.reconciler import CheckStatus
 
 REPAIRS = ("reset", "reboot")

@@ -3,8 +3,7 @@
 from msgspec.structs import replace
 
 from tenure.schemas import decisions as d
-from tenure.schemas.config.health import Condition
-from tenure.schemas.hosts import HostSpec
+from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.units import DAY, HOUR, SECOND
 from tests.faults.machine import CPUS, GPUS
 

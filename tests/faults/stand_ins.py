@@ -12,7 +12,7 @@ from tenure.projections import replica
 from tenure.projections.processors import journal
 from tenure.projections.sql import database
 from tenure.schemas.avro.codec import CODECS, USAGE_EVENTS
-from tenure.schemas.retry import jitter_source
+from tenure.schemas.system.retry import jitter_source
 from tenure.services.agent import heartbeat, host
 from tenure.services.agent.runs import fencing, run
 from tenure.services.agent.supervisor.fence import POLL_SECONDS

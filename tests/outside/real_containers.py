@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tenure.schemas.hosts import Order
+from tenure.schemas.assignment import Order
 from tenure.schemas.jobs import Container, Ending, Rendezvous
 from tenure.services.agent.supervisor.containers import MARK_VARIABLE
 from tenure.services.agent.supervisor.process_tree import all_processes

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tenure.schemas.hosts import Order
+from tenure.schemas.assignment import Order
 from tenure.services.agent.discovery.accelerators import Accelerators
 from tenure.services.agent.linux import systemd
 from tenure.services.agent.linux.cgroups import TREE, open_cgroups

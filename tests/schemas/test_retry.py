@@ -5,7 +5,7 @@ from itertools import islice
 import pytest
 
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.retry import backoff, jitter_source, retry
+from tenure.schemas.system.retry import backoff, jitter_source, retry
 
 
 def failing(*errors):

@@ -1,7 +1,7 @@
 """What a host's assignment must be, read off the cluster's state and not folded from decisions."""
 
 from tenure.projections.state.assignment import heartbeat_gap
-from tenure.schemas.hosts import AssignedRun, Assignment, Care
+from tenure.schemas.assignment import AssignedRun, Assignment, HealthAssignment
 
 
 def expected_assignment(cluster, host):
@@ -16,7 +16,7 @@ def expected_assignment(cluster, host):
         heartbeat_every=heartbeat_gap(config.policy),
         health=config.health.without_webhook(),
         usage=config.usage,
-        care=_care(known) if known else Care(),
+        care=_care(known) if known else HealthAssignment(),
         given_back=not known
         and config.is_tiers_name(host)
         and host not in cluster.fleet.grown_hosts,
@@ -26,7 +26,7 @@ def expected_assignment(cluster, host):
 
 def _care(host):
     repairing = host.repair.command if host.repair else None
-    return Care(host.condition, host.repairs, repairing, host.avoided, host.site_checks)
+    return HealthAssignment(host.condition, host.repairs, repairing, host.avoided, host.site_checks)
 
 
 def _run_on(host, job):

@@ -26,9 +26,9 @@ from tenure.projections.sql.tables import (
     usage_series,
 )
 from tenure.schemas.config.cluster import ROOT, is_within, parent_of
-from tenure.schemas.http.reports import LONGEST_PERIOD
+from tenure.schemas.http.reports import LONGEST_PERIOD, Scope, UsageView
 from tenure.schemas.units import DAY, HOUR, Millis
-from tenure.schemas.usage import USAGE_DAYS_KEPT, Scope, UsageSampled, UsageView
+from tenure.schemas.usage import USAGE_DAYS_KEPT, UsageSampled
 
 LOCK = "usage"
 JOBS_KEPT = 100_000

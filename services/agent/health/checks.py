@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from tenure.schemas.config.health import Condition, Health
+from tenure.schemas.config.health import Health
+from tenure.schemas.hosts import Condition
 from tenure.schemas.units import MIB, Millis, format_duration, seconds
 from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery.accelerators import NVIDIA, Accelerators

@@ -18,7 +18,8 @@ import pynvml
 
 from tenure.schemas.config.health import Health
 from tenure.schemas.system.disk import atomic_write
-from tenure.schemas.units import format_duration, plural, seconds
+from tenure.schemas.units import format_duration, seconds
+from tenure.schemas.wording import plural
 from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery.accelerators import Accelerators
 from tenure.services.agent.discovery.nvidia import find_nvidia

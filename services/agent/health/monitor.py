@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from tenure.schemas.assignment import Assignment, HealthAssignment
 from tenure.schemas.config.health import Health
 from tenure.schemas.events import AgentReport, HostChecked, RepairEnded
-from tenure.schemas.hosts import Assignment, Care, HostSpec
+from tenure.schemas.hosts import HostSpec
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import format_duration, seconds
 from tenure.services.agent.blocking_call import wait_for_event
@@ -159,7 +160,9 @@ class HealthMonitor:
         self._changed()
 
 
-def _is_worse(found: CheckResult, failing_site_checks: tuple[int, ...], care: Care) -> bool:
+def _is_worse(
+    found: CheckResult, failing_site_checks: tuple[int, ...], care: HealthAssignment
+) -> bool:
     """Another check that fails counts too: the scheduler may be ignoring those that it knows of."""
     if found.severity > CheckResult(care.condition).severity:
         return True

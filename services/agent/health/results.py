@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tenure.schemas.config.health import Condition
+from tenure.schemas.hosts import Condition
 from tenure.schemas.units import SECOND, Millis
 
 FAILURES_TO_WORSEN = 2

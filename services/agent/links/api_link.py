@@ -14,12 +14,11 @@ from urllib.parse import urlencode, urlsplit
 import aiohttp
 import msgspec
 
+from tenure.schemas.assignment import Assignment, Launch
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.events import AgentReport, HostJoined
 from tenure.schemas.formats import PROTOCOL, PROTOCOL_HEADER, PROTOCOL_MISMATCH_STATUS
-from tenure.schemas.hosts import Assignment
 from tenure.schemas.http.exec import RUN_CA_FILE, RUN_URL, Knocks, Ticket
-from tenure.schemas.http.hosts import Launch
 from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.http.protocol import MAX_WAIT_SECONDS, Problem
 from tenure.schemas.system.loopback import is_loopback

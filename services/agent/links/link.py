@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol
 
+from tenure.schemas.assignment import Assignment, Launch
 from tenure.schemas.errors import TenureError, Unavailable, first_error
 from tenure.schemas.events import AgentReport, HostJoined
-from tenure.schemas.hosts import Assignment
-from tenure.schemas.http.hosts import Launch
 from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.usage import UsageSampled
 

@@ -12,11 +12,10 @@ from contextlib import aclosing
 from functools import partial
 
 from tenure.projections.state.assignment import Assignments
+from tenure.schemas.assignment import Assignment, Launch
 from tenure.schemas.avro.codec import DECISIONS, USAGE_EVENTS, Undecodable, UnknownSchema
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined
-from tenure.schemas.hosts import Assignment
-from tenure.schemas.http.hosts import Launch
 from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.links.api_link import ApiLink

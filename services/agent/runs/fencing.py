@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from tenure.schemas.hosts import AssignedRun, Assignment
-from tenure.schemas.http.hosts import Launch
+from tenure.schemas.assignment import AssignedRun, Assignment, Launch
 from tenure.schemas.limits import CONTACT_HEARTBEATS
 from tenure.schemas.units import seconds
 from tenure.services.agent.blocking_call import BlockingCaller, wait_for_event

@@ -13,8 +13,9 @@ from pathlib import Path
 import msgspec
 import pynvml
 
+from tenure.schemas.assignment import AssignedRun
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.hosts import AssignedRun, Device, HostSpec
+from tenure.schemas.hosts import Device, HostSpec
 from tenure.schemas.units import MIB, WHOLE, MiB, Parts
 from tenure.services.agent.blocking_call import BlockingCaller, IoThreads
 from tenure.services.agent.discovery.accelerators import AMD, NVIDIA, Accelerators, Gpu, MigSlice

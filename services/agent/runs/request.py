@@ -11,8 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from tenure.schemas import jobs
-from tenure.schemas.hosts import AssignedRun
-from tenure.schemas.http.hosts import Launch
+from tenure.schemas.assignment import AssignedRun, Launch
 from tenure.schemas.http.output import PATH_FIELD, is_one_file
 from tenure.schemas.units import seconds
 from tenure.services.agent.runs import variables

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from tenure.schemas.assignment import AssignedRun, Launch
 from tenure.schemas.events import RunExited
-from tenure.schemas.hosts import AssignedRun, HostSpec
-from tenure.schemas.http.hosts import Launch
+from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending
 from tenure.schemas.units import seconds
 from tenure.services.agent.account_mode import AccountMode

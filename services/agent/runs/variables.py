@@ -2,8 +2,7 @@
 
 import math
 
-from tenure.schemas.hosts import AssignedRun
-from tenure.schemas.http.hosts import Launch
+from tenure.schemas.assignment import AssignedRun, Launch
 from tenure.schemas.jobs import Rendezvous
 from tenure.schemas.units import SECOND, seconds
 from tenure.services.agent.runs.grant import GRANT_VARIABLES

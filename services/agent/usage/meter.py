@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
+from tenure.schemas.assignment import AssignedRun
 from tenure.schemas.config.health import Usage
-from tenure.schemas.hosts import AssignedRun
 from tenure.schemas.units import MIB, WHOLE, Millis, Parts
 from tenure.schemas.usage import LONGEST_SPAN, RunUsage
 from tenure.services.agent.linux.process_stats import ProcessUsage

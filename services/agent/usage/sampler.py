@@ -14,8 +14,8 @@ from itertools import count
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from tenure.schemas.assignment import Assignment, Order
 from tenure.schemas.events import AgentReport, GpusBusy, RunIdle
-from tenure.schemas.hosts import Assignment, Order
 from tenure.schemas.units import SECOND, WHOLE, Millis, seconds
 from tenure.schemas.usage import MAX_RUNS_PER_SAMPLE, RunUsage, UsageSampled
 from tenure.services.agent.blocking_call import IoThreads, wait_for_event

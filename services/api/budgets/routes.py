@@ -13,6 +13,13 @@ from tenure.schemas.decisions import Refuse
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import ConfigChanged, PeopleChanged, UsageSeeded
 from tenure.schemas.hosts import DEFAULT_POOL
+from tenure.schemas.http.budget_views import (
+    MAX_SEEDED_HOURS,
+    MAX_SEEDED_USES,
+    BudgetView,
+    SeedRequest,
+    SeedResult,
+)
 from tenure.schemas.http.budgets import (
     ApplyRequest,
     ChangeRequest,
@@ -21,13 +28,6 @@ from tenure.schemas.http.budgets import (
     EditView,
     PastChange,
     PlannedChange,
-)
-from tenure.schemas.http.hosts import (
-    MAX_SEEDED_HOURS,
-    MAX_SEEDED_USES,
-    BudgetView,
-    SeedRequest,
-    SeedResult,
 )
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import seconds

@@ -6,16 +6,17 @@ from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
-from tenure.schemas.config.health import MAX_COMMANDS, Condition
+from tenure.schemas.assignment import Assignment, Launch
+from tenure.schemas.config.health import MAX_COMMANDS
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
-from tenure.schemas.hosts import Assignment, HostSpec
+from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.http.exec import RUN_TOKEN
-from tenure.schemas.http.hosts import Launch
 from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, OutputUpload
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GPUS_PER_HOST
-from tenure.schemas.units import plural, seconds_or_none
+from tenure.schemas.units import seconds_or_none
 from tenure.schemas.usage import UsageSampled, find_sample_fault
+from tenure.schemas.wording import plural
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.backend import Backend

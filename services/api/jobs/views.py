@@ -15,7 +15,8 @@ from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import Command, Container, JobState, Member, Why
 from tenure.schemas.needs import Needs
 from tenure.schemas.notation import format_device, format_indices
-from tenure.schemas.units import MiB, Millis, amount_of, plural, seconds, seconds_or_none
+from tenure.schemas.units import MiB, Millis, amount_of, seconds, seconds_or_none
+from tenure.schemas.wording import plural
 from tenure.services.api.auth.roles import Action, is_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.replica.lookup import JobSelection

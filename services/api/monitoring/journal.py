@@ -8,8 +8,8 @@ from litestar import Router, get
 from litestar.params import FromQuery
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.monitoring import DecisionPage, JournalPage, JournalRecord
 from tenure.schemas.http.people import TokenView
+from tenure.schemas.http.protocol import DecisionPage, JournalPage, JournalRecord
 from tenure.services.api.auth.roles import Action, redacted_command
 from tenure.services.api.checks import Wait, Whole
 from tenure.services.api.replica.follower import EVERY_STEP, THE_LOG, with_timeout

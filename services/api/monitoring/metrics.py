@@ -20,9 +20,8 @@ from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool
 from tenure.schemas import decisions as d
 from tenure.schemas.config.cluster import ROOT
-from tenure.schemas.config.health import Condition
 from tenure.schemas.errors import Unavailable
-from tenure.schemas.hosts import HostState
+from tenure.schemas.hosts import Condition, HostState
 from tenure.schemas.http.monitoring import STEP_BOUNDS_SECONDS, Pulse
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.steps import Step

@@ -18,9 +18,11 @@ from tenure.schemas.http.reports import (
     MAX_POINTS_IN_ALL,
     Grouping,
     Report,
+    Scope,
+    UsageView,
 )
 from tenure.schemas.units import DAY, HOUR, SECOND, Millis, format_duration
-from tenure.schemas.usage import DEFAULT_USAGE_DAYS, USAGE_DAYS_KEPT, Scope, UsageView
+from tenure.schemas.usage import DEFAULT_USAGE_DAYS, USAGE_DAYS_KEPT
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.backend import Backend

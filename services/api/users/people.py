@@ -13,15 +13,17 @@ from tenure.schemas.config.changes import Person, is_valid_name
 from tenure.schemas.config.cluster import ROOT, is_within, parent_of
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import CancelRequested, PeopleChanged
-from tenure.schemas.http.budgets import (
+from tenure.schemas.http.people import (
     Departure,
     Me,
     PeopleRequest,
     PeopleResult,
     PersonEntry,
     PersonView,
+    Role,
+    TokenRequest,
+    TokenView,
 )
-from tenure.schemas.http.people import Role, TokenRequest, TokenView
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import RIGHTS, Action, managed_subtrees
 from tenure.services.api.backend import Backend

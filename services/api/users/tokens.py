@@ -8,8 +8,7 @@ from tenure.schemas.config.changes import Person
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import PeopleChanged
 from tenure.schemas.hosts import find_host_name_fault
-from tenure.schemas.http.budgets import PersonEntry
-from tenure.schemas.http.people import Link, Role, TokenRequest, TokenView
+from tenure.schemas.http.people import Link, PersonEntry, Role, TokenRequest, TokenView
 from tenure.services.api.auth.roles import (
     PERSONAL_ROLES,
     RIGHTS,

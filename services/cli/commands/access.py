@@ -11,7 +11,8 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.people import LINK_LIFETIME, Role, TokenView
 from tenure.schemas.system.loopback import server_uid
 from tenure.schemas.system.text_files import read_text
-from tenure.schemas.units import format_duration, printable
+from tenure.schemas.units import format_duration
+from tenure.schemas.wording import printable
 from tenure.services.cli.commands.arguments import add_json, connect, duration, identifier
 from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.tables import print_json, print_table

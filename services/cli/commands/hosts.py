@@ -9,7 +9,8 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostState
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.times import parse_time_ahead
-from tenure.schemas.units import SECOND, first_few, plural, seconds
+from tenure.schemas.units import SECOND, seconds
+from tenure.schemas.wording import first_few, plural
 from tenure.services.cli.commands.arguments import add_json, connect, duration
 from tenure.services.cli.output.cluster import print_hosts
 from tenure.services.cli.output.phrases import (

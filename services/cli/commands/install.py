@@ -7,7 +7,7 @@ from pathlib import Path
 
 import shtab
 
-from tenure.schemas.units import printable
+from tenure.schemas.wording import printable
 from tenure.services.cli.main import COMMANDS, configure_command
 from tenure.services.cli.output.terminal import note
 from tenure.services.slurm.install import install

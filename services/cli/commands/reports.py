@@ -3,10 +3,11 @@
 from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.reports import Grouping
+from tenure.schemas.http.reports import Grouping, UsageView
 from tenure.schemas.times import PERIOD_FORMS
-from tenure.schemas.units import HOUR, MIB, SECOND, plural
-from tenure.schemas.usage import DEFAULT_USAGE_DAYS, USAGE_DAYS_KEPT, UsageView
+from tenure.schemas.units import HOUR, MIB, SECOND
+from tenure.schemas.usage import DEFAULT_USAGE_DAYS, USAGE_DAYS_KEPT
+from tenure.schemas.wording import plural
 from tenure.services.cli.commands.arguments import add_json, connect, duration, job_id
 from tenure.services.cli.output.report import print_report, print_rows_as_csv, print_series_as_csv
 from tenure.services.cli.output.tables import print_json, print_table

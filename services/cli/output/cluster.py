@@ -8,8 +8,10 @@ from contextlib import suppress
 from tenure.schemas.config.cluster import ROOT, QueueOrder, parent_of
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import DEFAULT_POOL
-from tenure.schemas.http.hosts import BudgetView, CapsView, HostView
-from tenure.schemas.units import format_size, natural_key
+from tenure.schemas.http.budget_views import BudgetView, CapsView
+from tenure.schemas.http.hosts import HostView
+from tenure.schemas.units import format_size
+from tenure.schemas.wording import natural_key
 from tenure.services.cli.output.phrases import format_time, host_detail, span
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import note

@@ -3,7 +3,8 @@
 from tenure.schemas import decisions as d
 from tenure.schemas.config.changes import describe_change
 from tenure.schemas.jobs import Member
-from tenure.schemas.units import Millis, first_few, format_duration, plural, seconds
+from tenure.schemas.units import Millis, format_duration, seconds
+from tenure.schemas.wording import first_few, plural
 from tenure.services.cli.output.phrases import format_time, host_and_gpus
 
 MOST_HOSTS_LISTED = 8

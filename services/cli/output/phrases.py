@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from tenure.schemas.http.jobs import JobSummary
 from tenure.schemas.jobs import JobState
 from tenure.schemas.notation import format_indices
-from tenure.schemas.units import first_few, format_seconds
+from tenure.schemas.units import format_seconds
+from tenure.schemas.wording import first_few
 
 if TYPE_CHECKING:
     from tenure.schemas.http.hosts import HostView

@@ -8,7 +8,8 @@ from datetime import datetime
 from msgspec.structs import astuple
 
 from tenure.schemas.http.reports import Figures, Grouping, Repairs, Report, Series, Waits
-from tenure.schemas.units import format_seconds, plural, printable
+from tenure.schemas.units import format_seconds
+from tenure.schemas.wording import plural, printable
 from tenure.services.cli.output.tables import print_fields, print_table
 from tenure.services.cli.output.terminal import spreadsheet_safe
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.units import printable
+from tenure.schemas.wording import printable
 from tenure.services.cli.output.tables import print_json
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.errors import Denied

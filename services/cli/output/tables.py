@@ -13,7 +13,7 @@ from unicodedata import combining, east_asian_width
 
 import msgspec
 
-from tenure.schemas.units import printable
+from tenure.schemas.wording import printable
 
 GAP = "  "
 WIDEST_CELL = 24  # on a terminal, in every column but the last

@@ -2,7 +2,7 @@
 
 import sys
 
-from tenure.schemas.units import printable
+from tenure.schemas.wording import printable
 
 
 def spreadsheet_safe(cell: str) -> str:

@@ -8,7 +8,7 @@ from tenure.projections.state.pool import Pool
 from tenure.projections.state.slots import Slots
 from tenure.schemas.config.pools import PoolConfig, Tier
 from tenure.schemas.decisions import Grow
-from tenure.schemas.units import plural
+from tenure.schemas.wording import plural
 from tenure.services.policy import tuning
 from tenure.services.policy.autoscaling import purchases as tiers
 from tenure.services.policy.autoscaling.purchases import purchases_for

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.schemas.config.pools import PoolConfig, Tier
-from tenure.schemas.units import HOUR, Millis, format_duration, plural
+from tenure.schemas.units import HOUR, Millis, format_duration
+from tenure.schemas.wording import plural
 from tenure.services.policy.autoscaling.vacancies import Vacancies, group_of
 from tenure.services.policy.placement.layouts import Layout, fits_ready_hosts, layouts_of
 from tenure.services.policy.pool_snapshot import PoolSnapshot

@@ -6,7 +6,8 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.fleet import PRICE_UNITS, GrownHost
 from tenure.schemas.config.pools import PoolConfig, Tier
 from tenure.schemas.hosts import Cause
-from tenure.schemas.units import HOUR, Millis, format_duration, plural
+from tenure.schemas.units import HOUR, Millis, format_duration
+from tenure.schemas.wording import plural
 from tenure.services.policy.autoscaling import purchases
 from tenure.services.policy.autoscaling.orders import give_back, give_up
 from tenure.services.policy.hosts.drains import begin_drain

@@ -6,7 +6,8 @@ from tenure.projections.state.pool import Unit
 from tenure.schemas.decisions import Refuse
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobRequest, JobState, Why
-from tenure.schemas.units import WHOLE, Millis, format_size, plural, seconds
+from tenure.schemas.units import WHOLE, Millis, format_size, seconds
+from tenure.schemas.wording import plural
 from tenure.services.policy.explain.dry_run import DryRun, Feasibility
 from tenure.services.policy.explain.pending_reason import PendingReason, pending_reason
 from tenure.services.policy.explain.suggestions import suggestions

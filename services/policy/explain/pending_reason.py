@@ -4,7 +4,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from tenure.projections.state.jobs import Job
-from tenure.schemas.units import Millis, format_duration, plural
+from tenure.schemas.units import Millis, format_duration
+from tenure.schemas.wording import plural
 from tenure.services.policy import tuning
 from tenure.services.policy.autoscaling.purchases import describe_growth
 from tenure.services.policy.explain.dry_run import DryRun, Feasibility

@@ -3,7 +3,8 @@
 from tenure.projections.state.allocations import CPUS, MEMORY, Allocation
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.slots import Slots, lowest
-from tenure.schemas.units import WHOLE, format_size, plural
+from tenure.schemas.units import WHOLE, format_size
+from tenure.schemas.wording import plural
 from tenure.services.policy.placement import topology
 from tenure.services.policy.placement.amounts import shortage
 from tenure.services.policy.placement.layouts import Layout, layouts_of, suited_hosts

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from tenure.projections.state.jobs import Job
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
-from tenure.schemas.units import Millis, format_duration, plural
+from tenure.schemas.units import Millis, format_duration
+from tenure.schemas.wording import plural
 from tenure.services.policy import tuning
 from tenure.services.policy.explain.dry_run import DryRun
 from tenure.services.policy.placement.layouts import layouts_of

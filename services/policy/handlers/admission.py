@@ -18,7 +18,8 @@ from tenure.schemas.limits import (
     MAX_TEXT_LENGTH,
 )
 from tenure.schemas.needs import Needs, need_faults
-from tenure.schemas.units import LONGEST_DURATION, format_duration, plural
+from tenure.schemas.units import LONGEST_DURATION, format_duration
+from tenure.schemas.wording import plural
 from tenure.services.policy.handlers.people import default_budget, person_named
 from tenure.services.policy.placement.layouts import find_misfit, layouts_of
 from tenure.services.policy.queue import caps, debug_lane

@@ -10,7 +10,8 @@ from tenure.projections.state.slots import mask_of
 from tenure.schemas import decisions as d
 from tenure.schemas.events import GpusBusy, HostJoined, HostSilent, RemovalRequested
 from tenure.schemas.hosts import HostSpec, find_host_name_fault, host_faults
-from tenure.schemas.units import Millis, format_duration, plural
+from tenure.schemas.units import Millis, format_duration
+from tenure.schemas.wording import plural
 from tenure.services.policy.details import with_detail
 from tenure.services.policy.hosts.remediation import joined_sick
 from tenure.services.policy.preemption.reservations import end_reservations

@@ -15,10 +15,11 @@ from msgspec.structs import replace
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.hosts import Host
 from tenure.schemas import decisions as d
-from tenure.schemas.config.health import MAX_COMMANDS, Condition
+from tenure.schemas.config.health import MAX_COMMANDS
 from tenure.schemas.events import HostChecked, HostJoined, RepairEnded
-from tenure.schemas.hosts import Cause
-from tenure.schemas.units import HOUR, Millis, format_duration, plural
+from tenure.schemas.hosts import Cause, Condition
+from tenure.schemas.units import HOUR, Millis, format_duration
+from tenure.schemas.wording import plural
 from tenure.services.policy.details import with_detail
 from tenure.services.policy.hosts.drains import begin_drain
 from tenure.services.policy.notifications import call_person

@@ -7,7 +7,8 @@ from tenure.projections.state.jobs import Constraints
 from tenure.projections.state.pool import Unit
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.needs import DeviceNeed, Needs, label_value, selector_parts, selects
-from tenure.schemas.units import WHOLE, first_few, format_size, plural
+from tenure.schemas.units import WHOLE, format_size
+from tenure.schemas.wording import first_few, plural
 from tenure.services.policy.placement.offers import devices_for
 
 VALUES_LISTED = 8

@@ -10,7 +10,8 @@ from tenure.projections.state.pool import Pool, Unit
 from tenure.projections.state.slots import Slots, indices_of, mask_of
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.needs import Needs, label_value
-from tenure.schemas.units import Parts, plural
+from tenure.schemas.units import Parts
+from tenure.schemas.wording import plural
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.filters import filters_for
 from tenure.services.policy.placement.offers import gpu_part_on

@@ -9,7 +9,8 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool, Unit
 from tenure.schemas.config.cluster import ROOT, Caps, is_within
-from tenure.schemas.units import HOUR, WHOLE, Millis, amount_of, format_duration, plural
+from tenure.schemas.units import HOUR, WHOLE, Millis, amount_of, format_duration
+from tenure.schemas.wording import plural
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.preemption.reservations import preempt
 

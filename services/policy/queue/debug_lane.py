@@ -5,7 +5,8 @@ from collections.abc import Callable
 from tenure.projections.fair_share.ledger import UserKey
 from tenure.projections.state.jobs import Job
 from tenure.schemas.config.cluster import ROOT, Policy
-from tenure.schemas.units import DAY, WHOLE, Millis, format_duration, plural
+from tenure.schemas.units import DAY, WHOLE, Millis, format_duration
+from tenure.schemas.wording import plural
 from tenure.services.policy import tuning
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 

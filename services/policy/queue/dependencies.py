@@ -9,7 +9,7 @@ from tenure.projections.state.jobs import Job
 from tenure.schemas.decisions import Finish, LetIn
 from tenure.schemas.jobs import After, Array, Awaited, JobRequest, JobState
 from tenure.schemas.limits import MAX_ARRAY_TASKS, MAX_DEPENDENCIES
-from tenure.schemas.units import plural
+from tenure.schemas.wording import plural
 from tenure.services.policy.plan import Plan
 
 LARGEST_INDEX = 2**31 - 1

@@ -9,8 +9,8 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.hosts import Host
 from tenure.projections.state.jobs import Job
 from tenure.schemas import decisions as d
+from tenure.schemas.assignment import LostRun
 from tenure.schemas.events import RunExited
-from tenure.schemas.hosts import LostRun
 from tenure.schemas.jobs import Ending, JobState, Outcome
 from tenure.schemas.units import MINUTE, SECOND, Millis, format_duration
 from tenure.services.policy.details import with_detail

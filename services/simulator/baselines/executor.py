@@ -7,8 +7,8 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import Any
 
-from tenure.schemas.config.health import Condition
 from tenure.schemas.config.reading import ClusterFile
+from tenure.schemas.hosts import Condition
 from tenure.schemas.jobs import Member, Outcome
 from tenure.schemas.units import Millis
 from tenure.services.simulator.baselines.gpu_set import GpuSet, HostGpus, Mask, bits

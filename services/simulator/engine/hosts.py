@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.config.health import Condition, Health
+from tenure.schemas.config.health import Health
 from tenure.schemas.config.reading import ClusterFile
+from tenure.schemas.hosts import Condition
 from tenure.schemas.units import LONGEST_DURATION, Millis
 from tenure.services.simulator.engine.event_queue import EventKind, EventQueue
 from tenure.services.simulator.faults import HostFault, TierFault, full_name

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from tenure.projections.accounting.flow_balance import Stability
 from tenure.schemas.config.cluster import is_within
-from tenure.schemas.units import format_seconds, plural
+from tenure.schemas.units import format_seconds
+from tenure.schemas.wording import plural
 from tenure.services.simulator.baselines.simulation import EstimateError
 from tenure.services.simulator.history import AS_IT_HAPPENED
 from tenure.services.simulator.report import figures as f

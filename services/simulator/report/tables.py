@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tenure.schemas.http.reports import Spread
-from tenure.schemas.units import plural
+from tenure.schemas.wording import plural
 from tenure.services.simulator.history import AS_IT_HAPPENED
 from tenure.services.simulator.report import figures as f
 from tenure.services.simulator.scoring.costs import FaultScore

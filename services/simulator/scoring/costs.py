@@ -5,9 +5,9 @@ import math
 from tenure.projections.accounting.ratios import gpu_hours
 from tenure.projections.accounting.waits import spread
 from tenure.schemas.config.cluster import Config
-from tenure.schemas.config.health import Condition
 from tenure.schemas.config.pools import Tier
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.hosts import Condition
 from tenure.schemas.http.reports import Repairs, Spread
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import HOUR, seconds

@@ -14,7 +14,8 @@ from tenure.projections.accounting import flow_balance as f
 from tenure.projections.accounting.flow_balance import Flow, JobProgress, Stability
 from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import Millis, plural
+from tenure.schemas.units import Millis
+from tenure.schemas.wording import plural
 from tenure.services.simulator.schedule import JobRecord, Schedule
 from tenure.services.simulator.scoring.capacity import GpuSpan, gpu_time_in, pools_of
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import plural
+from tenure.schemas.wording import plural
 from tenure.services.slurm.plan import TaskLayout
 from tenure.services.slurm.resources import ResourceRequest, spread
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.http.hosts import HostView, PoolView
-from tenure.schemas.units import plural
+from tenure.schemas.wording import plural
 from tenure.services.client.client import Client
 from tenure.services.slurm.messages import Voice
 from tenure.services.slurm.plan import TaskLayout

@@ -9,8 +9,8 @@ from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
 from tenure.schemas.config.changes import BudgetChange, Verb
 from tenure.schemas.config.cluster import Budget, Config, Policy
-from tenure.schemas.config.health import Condition, Health
-from tenure.schemas.hosts import HostSpec
+from tenure.schemas.config.health import Health
+from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.http.reports import Grouping, Repairs, Spread
 from tenure.schemas.jobs import After, Ending, JobRequest
 from tenure.schemas.needs import Needs

@@ -16,16 +16,9 @@ from tenure.projections.sql.store.backup import dump_store, restore_store
 from tenure.projections.sql.store.usage import RollUps, UsageHistory
 from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.events import Heartbeat
-from tenure.schemas.http.reports import LONGEST_PERIOD
+from tenure.schemas.http.reports import LONGEST_PERIOD, Scope, UsageView
 from tenure.schemas.units import DAY
-from tenure.schemas.usage import (
-    LONGEST_SPAN,
-    USAGE_DAYS_KEPT,
-    RunUsage,
-    Scope,
-    UsageSampled,
-    UsageView,
-)
+from tenure.schemas.usage import LONGEST_SPAN, USAGE_DAYS_KEPT, RunUsage, UsageSampled
 from tenure.streams import log_file
 from tenure.streams.journal import messages_of
 from tenure.streams.kafka.log import KafkaLog

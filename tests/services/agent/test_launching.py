@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from tenure.schemas.hosts import Order
+from tenure.schemas.assignment import Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.links.link import Rejected
 from tenure.services.agent.linux.process_stats import ProcessTable

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tenure.schemas.hosts import Order
+from tenure.schemas.assignment import Order
 from tenure.services.agent.supervisor.output import (
     DISK_FULL,
     FRAME_BYTES,

@@ -1,7 +1,8 @@
 from msgspec.structs import replace
 
+from tenure.schemas.assignment import AssignedRun, Assignment, Order
 from tenure.schemas.events import HostJoined, RunExited
-from tenure.schemas.hosts import AssignedRun, Assignment, HostSpec, Order
+from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending
 from tenure.services.agent import reconciler as r
 

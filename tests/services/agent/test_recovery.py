@@ -9,8 +9,8 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from tenure.schemas.assignment import Order
 from tenure.schemas.errors import TenureError
-from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent import host
 from tenure.services.agent.account_mode import AccountMode

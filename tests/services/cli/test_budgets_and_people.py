@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.budgets import PersonEntry
+from tenure.schemas.http.people import PersonEntry
 from tenure.services.cli.commands.budgets.people_sources import people_in_groups, read_people
 from tests.support.live import TENURE
 

@@ -8,10 +8,10 @@ from aiohttp.test_utils import RawTestServer
 
 from tenure.projections.replica import Replica
 from tenure.schemas.config.cluster import Config
-from tenure.schemas.config.health import Condition, Health
+from tenure.schemas.config.health import Health
 from tenure.schemas.decisions import CallPerson, EndCall
 from tenure.schemas.events import CallEnded, ConfigChanged, HostChecked, HostJoined
-from tenure.schemas.hosts import HostSpec
+from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.limits import MAX_EVENTS_PER_STEP
 from tenure.services.decision import webhooks
 from tenure.services.decision.service import DecisionService

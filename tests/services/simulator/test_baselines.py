@@ -8,9 +8,8 @@ import statistics
 import pytest
 
 from tenure.schemas.config.cluster import Budget, Config
-from tenure.schemas.config.health import Condition
 from tenure.schemas.config.reading import ClusterFile
-from tenure.schemas.hosts import HostSpec
+from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import HOUR, SECOND
 from tenure.services.cli.main import main

@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from tenure.schemas.config.health import Condition, Health
+from tenure.schemas.assignment import HealthAssignment
+from tenure.schemas.config.health import Health
 from tenure.schemas.events import HostChecked, RepairEnded, RunExited
-from tenure.schemas.hosts import Care
+from tenure.schemas.hosts import Condition
 from tenure.services.agent.discovery.machine import LocalMachine, find_accelerators
 from tests.support.agent.rig import HOST, AgentRig
 from tests.support.waiting import until
@@ -64,4 +65,4 @@ class HealthRig(AgentRig):
         if self.believes:
             care, is_well = self.assignment.care, report.condition is Condition.WELL
             failing = getattr(report, "site_checks", () if is_well else care.site_checks)
-            self.change(care=Care(report.condition, care.repairs, site_checks=failing))
+            self.change(care=HealthAssignment(report.condition, care.repairs, site_checks=failing))

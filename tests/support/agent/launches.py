@@ -4,7 +4,7 @@ import shlex
 
 from msgspec.structs import replace
 
-from tenure.schemas.hosts import AssignedRun
+from tenure.schemas.assignment import AssignedRun
 from tenure.schemas.jobs import Command
 from tests.support.agent.rig import python
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 import psutil
 from msgspec.structs import replace
 
+from tenure.schemas.assignment import AssignedRun, Assignment, Launch
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import RunExited
-from tenure.schemas.hosts import AssignedRun, Assignment, HostSpec
-from tenure.schemas.http.hosts import Launch
+from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Command
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.agent import serve

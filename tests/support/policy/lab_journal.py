@@ -25,9 +25,9 @@ from tenure.projections.accounting.gpu_time import GpuTimeSlots, Grid
 from tenure.projections.processors.journal import Processor
 from tenure.projections.sql import tables
 from tenure.projections.sql.database import Database, upsert
-from tenure.schemas.config.health import Condition
 from tenure.schemas.config.reading import read_cluster_file
 from tenure.schemas.events import JobSubmitted
+from tenure.schemas.hosts import Condition
 from tenure.schemas.jobs import Command
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import DAY, HOUR, MINUTE, NEVER, SECOND

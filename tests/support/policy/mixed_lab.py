@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tenure.schemas import events as e
 from tenure.schemas.config.changes import BudgetChange, Verb
 from tenure.schemas.config.cluster import Caps
-from tenure.schemas.config.health import Condition
+from tenure.schemas.hosts import Condition
 from tenure.schemas.jobs import After, Array, Awaited, Ending, Span
 from tenure.schemas.units import DAY, HOUR, MINUTE
 from tests.support.policy.varied_lab import HOSTS, VariedLab

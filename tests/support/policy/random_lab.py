@@ -6,8 +6,8 @@ from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
 from tenure.schemas.avro.codec import STEPS
 from tenure.schemas.config.cluster import Budget, Config, Policy
-from tenure.schemas.config.health import Condition, Health, Usage
-from tenure.schemas.hosts import HostSpec
+from tenure.schemas.config.health import Health, Usage
+from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.jobs import Ending, JobRequest
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import DAY, HOUR, MINUTE, SECOND

@@ -20,8 +20,9 @@ from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.config.changes import BudgetChange, Person, Verb
 from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Policy, QueueOrder
-from tenure.schemas.config.health import Condition, Health, Usage
+from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.pools import Tier, Weight
+from tenure.schemas.hosts import Condition
 from tenure.schemas.jobs import Ending
 from tenure.schemas.units import SECOND, parse_duration
 from tenure.schemas.usage import PastUse

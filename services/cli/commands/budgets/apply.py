@@ -12,7 +12,7 @@ from tenure.schemas.config.reading import parse_cluster_file, read_cluster_file
 from tenure.schemas.config.writing import config_text
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.budgets import ConfigView, EditView
-from tenure.schemas.units import plural, printable
+from tenure.schemas.wording import plural, printable
 from tenure.services.cli.commands.arguments import connect
 from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.terminal import note

@@ -11,9 +11,8 @@ from typing import TextIO
 from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.budgets import PeopleResult, PersonView
-from tenure.schemas.http.people import TokenView
-from tenure.schemas.units import first_few, plural, printable
+from tenure.schemas.http.people import PeopleResult, PersonView, TokenView
+from tenure.schemas.wording import first_few, plural, printable
 from tenure.services.cli.commands.arguments import add_json, connect, duration
 from tenure.services.cli.commands.budgets.people_sources import people_in_groups, read_people
 from tenure.services.cli.output.tables import print_json, print_table

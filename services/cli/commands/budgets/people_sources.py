@@ -6,10 +6,10 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from tenure.schemas.config.values import did_you_mean
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.budgets import PersonEntry
+from tenure.schemas.http.people import PersonEntry
 from tenure.schemas.system.table_files import TableFile
+from tenure.schemas.wording import did_you_mean
 
 COLUMNS = ("user", "budgets")
 OPTIONAL_COLUMNS = ("account", "default", "manages")

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from tenure.schemas.config.cluster import parent_of
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.hosts import BudgetView, SeedResult
-from tenure.schemas.units import first_few, plural, printable
+from tenure.schemas.http.budget_views import BudgetView, SeedResult
 from tenure.schemas.usage import PastUse
+from tenure.schemas.wording import first_few, plural, printable
 from tenure.services.cli.commands.arguments import add_json, connect
 from tenure.services.cli.output.tables import print_json
 from tenure.services.cli.output.terminal import note

@@ -11,7 +11,7 @@ from pathlib import Path
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.system.text_files import read_lines
-from tenure.schemas.units import plural
+from tenure.schemas.wording import plural
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.agent import run_agents
 from tenure.services.cli.commands.cluster.host_flags import add_host_flags, host_from

@@ -7,7 +7,7 @@ from tenure.projections.processors.journal import rebuild
 from tenure.projections.replica import Replica
 from tenure.projections.sql.salvage import find_damage, salvage
 from tenure.projections.sql.store.backup import trim_store
-from tenure.schemas.units import plural
+from tenure.schemas.wording import plural
 from tenure.services.audit.chain import check_links
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.home import Home

@@ -7,7 +7,7 @@ from tenure.schemas.config.cluster import Config
 from tenure.schemas.config.reading import ClusterFile, read_cluster_file
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.units import plural
+from tenure.schemas.wording import plural
 from tenure.services.cli.commands.runtime_flags import account_mode, add_account_flag
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.async_client import AsyncClient

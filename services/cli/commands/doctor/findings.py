@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import first_few
+from tenure.schemas.wording import first_few
 
 NAMES_LISTED = 5
 

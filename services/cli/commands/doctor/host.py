@@ -15,7 +15,7 @@ import pynvml
 from tenure.schemas.config.health import program_of
 from tenure.schemas.http.monitoring import SetUp
 from tenure.schemas.system.accounts import account_name
-from tenure.schemas.units import plural
+from tenure.schemas.wording import plural
 from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery import nvidia
 from tenure.services.agent.linux.kernel_files import SYS, read_text

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.http.exec_stream import PIECE_BYTES
 from tenure.schemas.system.loopback import LOOPBACK, client_uid
-from tenure.schemas.units import printable
+from tenure.schemas.wording import printable
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.exec.process import RemoteProcess
 

@@ -8,7 +8,8 @@ from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Stream, describe_gap
 from tenure.schemas.jobs import JobState
-from tenure.schemas.units import MIB, first_few, format_size, plural
+from tenure.schemas.units import MIB, format_size
+from tenure.schemas.wording import first_few, plural
 from tenure.services.cli.commands.arguments import connect, identifier, job_id
 from tenure.services.cli.output.phrases import status_line
 from tenure.services.cli.output.terminal import note

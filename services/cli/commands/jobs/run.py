@@ -24,7 +24,8 @@ from tenure.schemas.decisions import (
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.jobs import JobState, Outcome
-from tenure.schemas.units import first_few, seconds
+from tenure.schemas.units import seconds
+from tenure.schemas.wording import first_few
 from tenure.services.cli.commands.arguments import connect
 from tenure.services.cli.commands.jobs import submitting
 from tenure.services.cli.commands.jobs.logs import OutputCopy

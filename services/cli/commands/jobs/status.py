@@ -9,7 +9,8 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.jobs import JobSummary, JobView, NeedsView, OptionsView, RunView
 from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.times import parse_time_past
-from tenure.schemas.units import SECOND, first_few, format_seconds, format_size, plural, seconds
+from tenure.schemas.units import SECOND, format_seconds, format_size, seconds
+from tenure.schemas.wording import first_few, plural
 from tenure.services.cli.commands.arguments import add_json, connect, identifier, job_id
 from tenure.services.cli.output.cluster import warn_of_starvation
 from tenure.services.cli.output.phrases import (

@@ -12,7 +12,7 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.projections.sql.store.backup import dump_store, trim_store
 from tenure.schemas.errors import BadInput
-from tenure.schemas.units import plural
+from tenure.schemas.wording import plural
 from tenure.services.audit import restore
 from tenure.services.audit.archive import Archive, End, write_archive
 from tenure.services.audit.chain import Chain, head_of, up_to

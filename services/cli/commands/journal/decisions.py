@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from tenure.schemas import decisions as d
 from tenure.schemas.decision_json import as_json
 from tenure.schemas.frozen import snake_case
-from tenure.schemas.units import printable
+from tenure.schemas.wording import printable
 from tenure.services.cli.commands.arguments import add_json, connect, job_id
 from tenure.services.cli.output.decisions import decision_subject, format_millis
 from tenure.services.cli.output.tables import print_json

@@ -10,10 +10,12 @@ from tenure.schemas import events as e
 from tenure.schemas.decision_json import as_json, in_json_units
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen, snake_case
-from tenure.schemas.http.hosts import BudgetView, HostView
+from tenure.schemas.http.budget_views import BudgetView
+from tenure.schemas.http.hosts import HostView
 from tenure.schemas.http.jobs import JobSummary
 from tenure.schemas.jobs import JobRequest
-from tenure.schemas.units import amount_of, first_few, format_duration, plural, seconds
+from tenure.schemas.units import amount_of, format_duration, seconds
+from tenure.schemas.wording import first_few, plural
 from tenure.services.api.budgets.views import budget_views
 from tenure.services.api.hosts.views import host_view
 from tenure.services.api.jobs.views import JobViews

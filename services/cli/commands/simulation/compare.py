@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
-from tenure.schemas.units import printable
+from tenure.schemas.wording import printable
 from tenure.services.cli.commands.arguments import add_json
 from tenure.services.cli.commands.simulation import inputs
 from tenure.services.cli.output.terminal import note

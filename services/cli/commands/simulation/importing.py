@@ -6,7 +6,8 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.units import Millis, parse_duration, plural, printable
+from tenure.schemas.units import Millis, parse_duration
+from tenure.schemas.wording import plural, printable
 from tenure.services.audit.past import parse_time
 from tenure.services.cli.commands.arguments import add_json, duration
 from tenure.services.cli.commands.journal.source import open_chain

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput, TenureError
-from tenure.schemas.units import plural, printable
+from tenure.schemas.wording import plural, printable
 from tenure.services.cli.commands.arguments import add_json
 from tenure.services.cli.commands.simulation import inputs
 from tenure.services.cli.output.tables import print_fields

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from tenure.schemas.errors import BadInput, TenureError
-from tenure.schemas.units import plural
+from tenure.schemas.wording import plural
 from tenure.services.cli.commands.arguments import add_json
 from tenure.services.cli.output.stability import print_checks, print_results
 from tenure.services.cli.output.tables import print_json

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tenure.schemas.config.health import Condition
+from tenure.schemas.assignment import HealthAssignment, Order
 from tenure.schemas.events import HostJoined
-from tenure.schemas.hosts import Care, Order
+from tenure.schemas.hosts import Condition
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.health import monitor, results, runner
 from tests.support.agent.rig import HOST, HOUR
@@ -13,7 +13,7 @@ from tests.support.waiting import until
 CHECK = (
     "echo >> looks; while test -e pause; do sleep 0.02; done; test ! -e sick || ! echo it is hot"
 )
-SICK = Care(Condition.DEGRADED, site_checks=(1,))
+SICK = HealthAssignment(Condition.DEGRADED, site_checks=(1,))
 
 
 @pytest.fixture(autouse=True)
@@ -114,7 +114,7 @@ async def test_no_site_check_is_named_once_a_built_in_one_fails(clinic, driver):
     assert (await clinic.next_report()).site_checks == (1,)
     driver.gpus[0].ecc_errors = 1
     await clinic.exit_of(clinic.place("exit 1"))
-    assert clinic.assignment.care == Care(Condition.DEGRADED)
+    assert clinic.assignment.care == HealthAssignment(Condition.DEGRADED)
 
 
 async def test_a_host_joins_with_what_its_checks_found_and_not_before(clinic, monkeypatch, caplog):

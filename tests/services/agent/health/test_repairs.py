@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from tenure.schemas.config.health import Condition
+from tenure.schemas.assignment import HealthAssignment
 from tenure.schemas.events import RepairEnded
-from tenure.schemas.hosts import Care
+from tenure.schemas.hosts import Condition
 from tenure.services.agent.health import repair
 from tenure.services.agent.runs.run import LocalRun
 from tests.support.agent.rig import alive
@@ -86,7 +86,7 @@ async def test_after_a_reboot_only_the_checks_run_and_they_may_fail_at_first(sic
 async def test_another_clusters_repair_of_the_same_number_is_run(sick):
     sick.order_repair("echo a >> repairs")
     await sick.next_report()
-    sick.change(cluster="cluster-b", joined=None, care=Care())
+    sick.change(cluster="cluster-b", joined=None, care=HealthAssignment())
     sick.order_repair("echo b >> repairs")
     await sick.next_report()
     assert sick.lines("repairs") == ["a", "b"]

@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from tenure.schemas.config.health import Condition
+from tenure.schemas.hosts import Condition
 from tenure.services.agent.health.results import (
     RESULTS_TO_SETTLE,
     WELL,

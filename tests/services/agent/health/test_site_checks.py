@@ -2,8 +2,9 @@ import asyncio
 
 import pytest
 
-from tenure.schemas.config.health import Condition, Health
-from tenure.schemas.hosts import Care
+from tenure.schemas.assignment import HealthAssignment
+from tenure.schemas.config.health import Health
+from tenure.schemas.hosts import Condition
 from tenure.services.agent.health import shell
 from tenure.services.agent.health.checks import SiteCheck
 from tests.support.agent.rig import alive
@@ -100,7 +101,7 @@ async def test_checks_follow_the_configuration(clinic):
 async def test_a_new_agent_calls_its_host_no_better_until_every_check_has_answered(clinic):
     slow = "until test -e go; do sleep 0.02; done"
     clinic.configure(checks=("echo >> looks; test -e go", slow))
-    clinic.change(care=Care(Condition.DEAD, repairs=4))
+    clinic.change(care=HealthAssignment(Condition.DEAD, repairs=4))
     await clinic.start(wait=False)
     await clinic.has_lines("looks", 5)
     assert clinic.told == []

@@ -6,8 +6,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from tenure.schemas.assignment import Assignment
 from tenure.schemas.errors import BadInput
-from tenure.schemas.hosts import Assignment
 from tenure.services.agent.links.api_link import ApiLink
 from tenure.services.agent.links.link import Rejected
 from tests.support.api import stop

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tenure.schemas.assignment import Order
 from tenure.schemas.config.health import Health
-from tenure.schemas.hosts import Order
 from tenure.services.agent.discovery.accelerators import Accelerators, Gpu
 from tenure.services.agent.discovery.machine import find_cores
 from tenure.services.agent.linux.cgroups import TREE, find_cgroups

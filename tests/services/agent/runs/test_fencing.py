@@ -11,8 +11,8 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
+from tenure.schemas.assignment import LostRun, Order
 from tenure.schemas.events import RunExited
-from tenure.schemas.hosts import LostRun, Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.runs import fencing, handles
 from tenure.services.agent.supervisor.fence import REPLACED, Fence

@@ -3,7 +3,8 @@
 import pynvml
 import pytest
 
-from tenure.schemas.hosts import AssignedRun, Device
+from tenure.schemas.assignment import AssignedRun
+from tenure.schemas.hosts import Device
 from tenure.services.agent.discovery.accelerators import Accelerators, Gpu, MigSlice
 from tenure.services.agent.discovery.machine import Core
 from tenure.services.agent.linux import device_filter

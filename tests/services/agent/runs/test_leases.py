@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from tenure.schemas.assignment import AssignedRun, Assignment, Order
 from tenure.schemas.config.cluster import JobSettings
 from tenure.schemas.errors import Unavailable
-from tenure.schemas.hosts import AssignedRun, Assignment, Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.heartbeat import heartbeat_pace, renewable
 from tenure.services.agent.reconciler import Watermark

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from tenure.schemas.hosts import Order
+from tenure.schemas.assignment import Order
 from tenure.schemas.jobs import Ending, Rendezvous
 from tests.support.agent.launches import TRAIN, TRAINER, place
 from tests.support.agent.rig import alive, python

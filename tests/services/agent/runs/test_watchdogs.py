@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from tenure.schemas.assignment import Order
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.events import GpusBusy
-from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.discovery.accelerators import Accelerators
 from tenure.services.agent.discovery.machine import find_cores

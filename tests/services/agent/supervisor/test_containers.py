@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from tenure.schemas import jobs
-from tenure.schemas.hosts import Order
+from tenure.schemas.assignment import Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.supervisor.containers import (
     ContainerSpec,

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from tenure.schemas.hosts import AssignedRun, Order
-from tenure.schemas.http.hosts import Launch
+from tenure.schemas.assignment import AssignedRun, Launch, Order
 from tenure.schemas.jobs import Command
 from tenure.services.agent.runs.request import output_path
 from tests.support.agent.launches import place

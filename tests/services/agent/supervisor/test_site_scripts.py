@@ -3,8 +3,8 @@ import signal
 
 import pytest
 
+from tenure.schemas.assignment import Order
 from tenure.schemas.config.cluster import JobSettings
-from tenure.schemas.hosts import Order
 from tenure.schemas.jobs import Ending
 from tests.support.agent.launches import place
 from tests.support.agent.rig import alive

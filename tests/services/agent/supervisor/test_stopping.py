@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from tenure.schemas.hosts import Order
+from tenure.schemas.assignment import Order
 from tenure.schemas.jobs import Ending
 from tests.support.agent.rig import HOUR, alive, python
 from tests.support.waiting import until

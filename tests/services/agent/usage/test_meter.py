@@ -3,9 +3,10 @@
 import pytest
 
 from tenure.projections.accounting.utilization import totals_of
+from tenure.schemas.assignment import AssignedRun
 from tenure.schemas.config.health import Usage
-from tenure.schemas.hosts import AssignedRun
-from tenure.schemas.usage import RunUsage, Scope
+from tenure.schemas.http.reports import Scope
+from tenure.schemas.usage import RunUsage
 from tenure.services.agent.linux.process_stats import ProcessUsage
 from tenure.services.agent.usage.meter import BusyGpuDetector, IdleDetector, RunMeter
 from tenure.services.agent.usage.probe import GpuReading

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from tenure.schemas.assignment import HealthAssignment
 from tenure.schemas.config.health import Usage
 from tenure.schemas.events import GpusBusy, RunIdle
-from tenure.schemas.hosts import Care
 from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.linux import process_stats
 from tenure.services.agent.usage import probe, sampler
@@ -117,14 +117,14 @@ async def test_a_gpu_that_is_busy_outside_any_run_is_reported_until_it_is_free(g
     rig.change(usage=OFTEN)
     await until(lambda: rig.reports, "a report")
     assert rig.reports[0] == GpusBusy("h-1", (5,), "90% load and 40,960 MiB")
-    rig.change(care=Care(avoided=(5,)))
+    rig.change(care=HealthAssignment(avoided=(5,)))
     gpus.gpus[5] = probe.GpuReading(3, GIB // 2)
     await until(lambda: GpusBusy("h-1", ()) in rig.reports, "it to be free")
 
 
 async def test_no_gpu_is_touched_during_a_repair(gpus, idle_rig):
     rig = idle_rig  # An agent that started first could sample before it heard of the repair.
-    rig.change(usage=OFTEN, care=Care(repairs=1, repairing="sleep 1000"))
+    rig.change(usage=OFTEN, care=HealthAssignment(repairs=1, repairing="sleep 1000"))
     await rig.start()
     rig.place("sleep 1000", gpus=(0,))
     await more_samples(rig)

@@ -1,6 +1,6 @@
 import pytest
 
-from tenure.schemas.units import printable
+from tenure.schemas.wording import printable
 from tenure.services.cli.output import tables
 
 LONG = "waits for 16 GPUs, which are reserved for it on h100-4 and on h100-9 until it starts"
