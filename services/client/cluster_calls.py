@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_host_name_fault
-from tenure.schemas.http.budget_views import MAX_SEEDED_USES, BudgetView, SeedRequest, SeedResult
+from tenure.schemas.http.budgets import MAX_SEEDED_USES, BudgetView, SeedRequest, SeedResult
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView
 from tenure.schemas.http.monitoring import SetUp, Starved
 from tenure.schemas.http.people import Link, Role, TokenRequest, TokenView

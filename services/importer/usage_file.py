@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.http.budget_views import MAX_SEEDED_HOURS
+from tenure.schemas.http.budgets import MAX_SEEDED_HOURS
 from tenure.schemas.system.table_files import TableFile
 from tenure.schemas.units import DAY, HOUR, LONGEST_DURATION, Millis, seconds
 from tenure.schemas.usage import PastUse

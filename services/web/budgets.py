@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tenure.schemas.config.cluster import Budget, Config, parent_of
-from tenure.schemas.http.budget_views import BudgetView
+from tenure.schemas.http.budgets import BudgetView
 
 COLOURS = 8  # as many as the style sheet has
 

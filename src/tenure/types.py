@@ -4,13 +4,16 @@ from tenure.schemas.config.changes import Person, Verb
 from tenure.schemas.config.cluster import QueueOrder
 from tenure.schemas.decisions import News, Refusal
 from tenure.schemas.hosts import Cause, Condition, Device, HostState
-from tenure.schemas.http.budget_views import BudgetView, CapsRequest, CapsView, SeedResult
 from tenure.schemas.http.budgets import (
+    BudgetView,
+    CapsRequest,
+    CapsView,
     ChangeResult,
     ConfigView,
     EditView,
     PastChange,
     PlannedChange,
+    SeedResult,
 )
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.http.jobs import (

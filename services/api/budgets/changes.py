@@ -11,8 +11,7 @@ from tenure.schemas.config.cluster import Caps, is_within
 from tenure.schemas.config.values import LARGEST_NUMBER, LARGEST_SETTING
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import BudgetChanged
-from tenure.schemas.http.budget_views import CapsRequest
-from tenure.schemas.http.budgets import ChangeRequest, ChangeResult, PlannedChange
+from tenure.schemas.http.budgets import CapsRequest, ChangeRequest, ChangeResult, PlannedChange
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.units import seconds, seconds_or_none
 from tenure.services.api import checks

@@ -13,21 +13,19 @@ from tenure.schemas.decisions import Refuse
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import ConfigChanged, PeopleChanged, UsageSeeded
 from tenure.schemas.hosts import DEFAULT_POOL
-from tenure.schemas.http.budget_views import (
+from tenure.schemas.http.budgets import (
     MAX_SEEDED_HOURS,
     MAX_SEEDED_USES,
-    BudgetView,
-    SeedRequest,
-    SeedResult,
-)
-from tenure.schemas.http.budgets import (
     ApplyRequest,
+    BudgetView,
     ChangeRequest,
     ChangeResult,
     ConfigView,
     EditView,
     PastChange,
     PlannedChange,
+    SeedRequest,
+    SeedResult,
 )
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import seconds

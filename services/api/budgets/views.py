@@ -8,7 +8,7 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Pool, Unit
 from tenure.schemas.config.cluster import Budget, Caps, Config, is_within
 from tenure.schemas.hosts import DEFAULT_POOL
-from tenure.schemas.http.budget_views import BudgetView, CapsRequest, CapsView
+from tenure.schemas.http.budgets import BudgetView, CapsRequest, CapsView
 from tenure.schemas.units import Millis, amount_of, seconds
 from tenure.services.api.errors import NotFound
 from tenure.services.policy.queue.caps import GPU_HOUR

@@ -8,7 +8,7 @@ from contextlib import suppress
 from tenure.schemas.config.cluster import ROOT, QueueOrder, parent_of
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import DEFAULT_POOL
-from tenure.schemas.http.budget_views import BudgetView, CapsView
+from tenure.schemas.http.budgets import BudgetView, CapsView
 from tenure.schemas.http.hosts import HostView
 from tenure.schemas.units import format_size
 from tenure.schemas.wording import natural_key

@@ -4,7 +4,7 @@ import pytest
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import UsageSeeded
-from tenure.schemas.http.budget_views import MAX_SEEDED_HOURS, MAX_SEEDED_USES
+from tenure.schemas.http.budgets import MAX_SEEDED_HOURS, MAX_SEEDED_USES
 from tenure.schemas.limits import MAX_EVENT_BYTES, MAX_TEXT_LENGTH
 from tenure.schemas.usage import PastUse
 from tenure.services.api.budgets.routes import MAX_GPU_SECONDS

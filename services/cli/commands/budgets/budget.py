@@ -7,8 +7,7 @@ from typing import Any
 from tenure.schemas.config.changes import Verb
 from tenure.schemas.config.cluster import QueueOrder
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.budget_views import CapsRequest
-from tenure.schemas.http.budgets import ChangeResult, PlannedChange
+from tenure.schemas.http.budgets import CapsRequest, ChangeResult, PlannedChange
 from tenure.schemas.wording import first_few, printable
 from tenure.services.cli.commands.arguments import add_json, connect, duration, identifier
 from tenure.services.cli.output.cluster import print_budgets, warn_of_starvation

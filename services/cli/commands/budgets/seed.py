@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tenure.schemas.config.cluster import parent_of
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.budget_views import BudgetView, SeedResult
+from tenure.schemas.http.budgets import BudgetView, SeedResult
 from tenure.schemas.usage import PastUse
 from tenure.schemas.wording import first_few, plural, printable
 from tenure.services.cli.commands.arguments import add_json, connect

@@ -1,7 +1,7 @@
 """Can the cluster's people run jobs? It is judged from what the API says, on any machine."""
 
 from tenure.schemas.hosts import HostState
-from tenure.schemas.http.budget_views import BudgetView
+from tenure.schemas.http.budgets import BudgetView
 from tenure.schemas.http.hosts import HostView
 from tenure.schemas.http.monitoring import SetUp
 from tenure.schemas.wording import plural

@@ -10,7 +10,7 @@ from tenure.schemas import events as e
 from tenure.schemas.decision_json import as_json, in_json_units
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen, snake_case
-from tenure.schemas.http.budget_views import BudgetView
+from tenure.schemas.http.budgets import BudgetView
 from tenure.schemas.http.hosts import HostView
 from tenure.schemas.http.jobs import JobSummary
 from tenure.schemas.jobs import JobRequest
