@@ -24,9 +24,9 @@ from tenure.services.runtime.bootstrap import admin_token, seed_config
 from tenure.services.runtime.home_files import make_private_folder
 from tenure.services.runtime.listener import Listener, save_address
 from tenure.services.runtime.local_agent import InProcessLink, LocalAccounts, drop_former_hosts
-from tenure.services.runtime.process import Start, service_group
+from tenure.services.runtime.process import StartService, service_group
 from tenure.services.runtime.processor import RestartingProcessor
-from tenure.services.runtime.standalone import address
+from tenure.services.runtime.standalone import api_address
 from tenure.services.runtime.start_checks import (
     check_config,
     check_database,
@@ -60,7 +60,7 @@ async def all_services(
         replica = await trim_store_to_journal(home, log, database)
         check_not_ahead(database, position, replica.head.step)
         token = await admin_token(home, database)
-        own_api = partial(address, listener.url, listener.ca_file)
+        own_api = partial(api_address, listener.url, listener.ca_file)
         accounts = account_mode(args)
         providers = Providers(
             home.local_hosts,
@@ -99,7 +99,7 @@ async def all_services(
 
 
 async def _start_deciding(
-    start: Start, log: Log, home: Home, providers: Providers, has_rivals: bool
+    start: StartService, log: Log, home: Home, providers: Providers, has_rivals: bool
 ) -> None:
     if not has_rivals:
         # A trial write: the service would wait out a full disk, and never be ready.
@@ -114,7 +114,7 @@ async def _start_deciding(
 
 
 async def _start_agents(
-    start: Start,
+    start: StartService,
     hosts: Sequence[HostSpec] | None,
     home: Home,
     listener: Listener,

@@ -13,7 +13,7 @@ from tenure.services.client.home import Home
 
 
 def make_private_folder(folder: Path) -> None:
-    with writing(folder):
+    with reporting_write_errors(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         mode = folder.stat().st_mode
         # Closing a folder such as /tmp or /var would lock others out. Our files are private too.
@@ -25,13 +25,13 @@ def make_private_folder(folder: Path) -> None:
 def make_private_file(path: Path) -> None:
     """Make it empty, before a library that would let everyone read it does."""
     make_private_folder(path.parent)
-    with writing(path):
+    with reporting_write_errors(path):
         path.touch(mode=0o600)
 
 
 def write_private(path: Path, content: bytes) -> None:
     """Replace a file whole or not at all. One that is right already needs no free space."""
-    with writing(path):
+    with reporting_write_errors(path):
         if not path.exists() or path.read_bytes() != content:
             with atomic_write(path) as file:
                 file.write(content)
@@ -52,7 +52,7 @@ def is_output_shared() -> bool:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def reporting_write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -67,13 +67,13 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def locked(home: Home) -> Iterator[None]:
+def lock_home(home: Home) -> Iterator[None]:
     make_private_folder(home.path)
     path = home.path / "lock"
-    with writing(path):
+    with reporting_write_errors(path):
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        with writing(path):
+        with reporting_write_errors(path):
             _take(descriptor, home)
         yield
     finally:

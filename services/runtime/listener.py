@@ -6,7 +6,7 @@ import logging
 import os
 import socket
 import zlib
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import Namespace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -15,7 +15,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.system.loopback import LOOPBACK
 from tenure.services.client.home import Home
 from tenure.services.runtime.certificate import Certificate, check_certificate
-from tenure.services.runtime.home_files import write_private, writing
+from tenure.services.runtime.home_files import reporting_write_errors, write_private
 
 logger = logging.getLogger(__name__)
 
@@ -37,20 +37,6 @@ class Listener(NamedTuple):
     @property
     def ca_file(self) -> Path | None:
         return self.certificate and self.certificate.authority
-
-
-def add_listen_flags(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("the API's address").add_argument
-    add("--port", type=_port, metavar="N", help="default: this home's last port, or a free one")
-    add("--listen", default=LOOPBACK, metavar="ADDRESS", help="off loopback it needs TLS")
-    add("--tls-cert", type=Path, metavar="FILE", help="the server's certificate chain, in PEM")
-    add("--tls-key", type=Path, metavar="FILE", help="its private key, in PEM")
-    add("--tls-ca", type=Path, metavar="FILE", help="its authority, if that is your own")
-    add(
-        "--advertise",
-        metavar="NAME",
-        help="what clients call this machine (default: as --tls-cert)",
-    )
 
 
 def listen(args: Namespace, home: Home) -> Listener:
@@ -91,18 +77,12 @@ def on_loopback() -> Listener:
 
 def save_address(listener: Listener, home: Home) -> None:
     """Let the other commands find the API, and trust its certificate."""
-    with writing(home.ca_file):
+    with reporting_write_errors(home.ca_file):
         if listener.ca_file is not None:
             write_private(home.ca_file, listener.ca_file.read_bytes())
         else:
             home.ca_file.unlink(missing_ok=True)
     write_private(home.url_file, f"{listener.url}\n".encode())
-
-
-def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65_535:
-        raise ArgumentTypeError(f"{text!r} is no port. Use a number up to 65535, or 0 for any.")
-    return int(text)
 
 
 def _resolve(name: str) -> tuple[socket.AddressFamily, str]:

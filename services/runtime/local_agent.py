@@ -25,7 +25,7 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.errors import NotFound
 from tenure.services.api.hosts.agents import assignment_after, launch_details
 from tenure.services.client.home import Home
-from tenure.services.runtime.home_files import write_private, writing
+from tenure.services.runtime.home_files import reporting_write_errors, write_private
 from tenure.streams.events import encode_event, send
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
@@ -107,7 +107,7 @@ async def drop_former_hosts(
     cluster = replica.cluster
     names = [machine_name()] if hosts is None else [host.name for host in hosts]
     file = home.path / "own-hosts"
-    with writing(file):
+    with reporting_write_errors(file):
         before = file.read_text(errors="replace").split() if file.exists() else []
     alive = {name for name, host in cluster.hosts.items() if host.lost is None}
     # After a restore into a new home, the old home's runs still execute on this machine.

@@ -24,20 +24,22 @@ def start_logging(level: int, form: str) -> None:
     """The environment may ask for another level or form."""
     handler = logging.StreamHandler()
     handler.setFormatter(
-        JsonLines() if _chosen("TENURE_LOG_FORMAT", FORMATS, form) == "json" else PlainLines()
+        JsonFormatter()
+        if _chosen("TENURE_LOG_FORMAT", FORMATS, form) == "json"
+        else PlainFormatter()
     )
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("tenure").setLevel(_chosen("TENURE_LOG_LEVEL", LEVELS, "").upper() or level)
 
 
-class PlainLines(logging.Formatter):
+class PlainFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = f"{self.formatTime(record)} {record.levelname} {record.name}: {_message(record)}"
         return "\n".join(filter(None, (printable(line), _trace(record))))
 
 
-class JsonLines(logging.Formatter):
+class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry: dict[str, Any] = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),

@@ -14,7 +14,7 @@ from tenure.schemas.errors import TenureError, first_error
 from tenure.services.runtime.log_format import start_logging
 
 Work = Coroutine[Any, Any, object]
-Start = Callable[[str, Callable[[], Work]], None]  # takes a service's name and its `run`
+StartService = Callable[[str, Callable[[], Work]], None]  # takes a service's name and its `run`
 
 OPEN_FILES = 65536  # An agent needs one for each run, and an API up to four for each agent.
 
@@ -36,7 +36,7 @@ def run_until_stopped(work: Work, log_level: int = logging.INFO, log_form: str =
 
 
 @asynccontextmanager
-async def service_group() -> AsyncIterator[Start]:
+async def service_group() -> AsyncIterator[StartService]:
     """Services run until the block ends. One that ends first fails it, so that someone sees."""
     tasks = []
 

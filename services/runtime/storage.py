@@ -4,7 +4,7 @@ Each comes from its flag, else its variable, else what the home remembers, else 
 """
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -32,21 +32,6 @@ class Backends(Frozen, frozen=True):
     kafka_variables: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
     database: str = ""
     cluster: str = ""
-
-
-def add_storage_flags(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--kafka",
-        metavar="HOST:PORT",
-        default=os.environ.get("TENURE_KAFKA"),
-        help="keep the log in Kafka (default: $TENURE_KAFKA, else as this home last did)",
-    )
-    parser.add_argument(
-        "--database",
-        metavar="URL",
-        default=os.environ.get("TENURE_DATABASE"),
-        help="keep SQL in postgresql://... (default: $TENURE_DATABASE, else as this home last did)",
-    )
 
 
 def load_backends(home: Home) -> Backends:

@@ -15,14 +15,18 @@ from tenure.schemas.units import format_duration
 from tenure.schemas.wording import printable
 from tenure.services.cli.commands.arguments import add_json, connect, duration, identifier
 from tenure.services.cli.output.phrases import format_time
-from tenure.services.cli.output.tables import print_json, print_table
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.tables import print_table
+from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.client.client import Client
 from tenure.services.client.endpoint import Endpoint, EndpointFinder, parse_address
 from tenure.services.client.errors import Denied
 from tenure.services.client.home import Home
 from tenure.services.client.transport import open_socket
-from tenure.services.runtime.home_files import make_private_folder, write_private, writing
+from tenure.services.runtime.home_files import (
+    make_private_folder,
+    reporting_write_errors,
+    write_private,
+)
 
 
 def configure_login(parser: ArgumentParser) -> None:
@@ -77,7 +81,7 @@ def _save_login(
     home: Home, url: str, secret: str, certificate: bytes | None, uid: int | None
 ) -> None:
     make_private_folder(home.path)
-    with writing(home.token_file):
+    with reporting_write_errors(home.token_file):
         home.token_file.unlink(missing_ok=True)  # first, so that it never goes to the new address
         home.server_uid_file.unlink(missing_ok=True)
     if uid is not None:
@@ -111,7 +115,7 @@ def run_logout(args: Namespace) -> None:
         with suppress(Denied):  # It has ended already.
             client.revoke_token(client.whoami().id)
     for file in (home.token_file, home.url_file, home.ca_file, home.server_uid_file):
-        with writing(file):
+        with reporting_write_errors(file):
             file.unlink(missing_ok=True)
     print(f"You are logged out{', and the token is revoked' if args.revoke else ''}.")
 

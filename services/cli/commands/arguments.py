@@ -1,12 +1,15 @@
 """Flags and argument types that several commands share, and the client that they all use."""
 
 from argparse import ArgumentParser, ArgumentTypeError
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.notation import parse_reference
 from tenure.schemas.units import parse_duration, seconds
-from tenure.services.cli.output.terminal import note
+from tenure.schemas.wording import printable
+from tenure.services.cli.output.terminal import note, print_json
+from tenure.services.client.errors import Denied
 from tenure.services.client.own_job import resolve_own_id
 
 if TYPE_CHECKING:
@@ -59,3 +62,30 @@ def duration(text: str) -> float:
         return seconds(parse_duration(text))
     except BadInput as error:
         raise ArgumentTypeError(str(error)) from error
+
+
+# MERGED: Does one thing to several jobs or hosts. A bad one does not spare the others.
+
+Name = TypeVar("Name")
+View = TypeVar("View")
+
+
+def for_each(
+    names: Sequence[Name],
+    act: Callable[[Name], View],
+    outcome: Callable[[View], str],
+    as_json: bool,
+) -> int:
+    """Print a line for each, or a JSON list, and give the command's exit code."""
+    done = []
+    for name in names:
+        try:
+            done.append(act(name))
+        except (BadInput, Denied) as error:
+            note(f"error: {error}")
+        else:
+            if not as_json:
+                print(printable(outcome(done[-1])))
+    if as_json:
+        print_json(done)
+    return int(len(done) < len(names))

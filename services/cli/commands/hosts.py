@@ -11,7 +11,7 @@ from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.times import parse_time_ahead
 from tenure.schemas.units import SECOND, seconds
 from tenure.schemas.wording import first_few, plural
-from tenure.services.cli.commands.arguments import add_json, connect, duration
+from tenure.services.cli.commands.arguments import add_json, connect, duration, for_each
 from tenure.services.cli.output.cluster import print_hosts
 from tenure.services.cli.output.phrases import (
     format_deadline,
@@ -20,9 +20,8 @@ from tenure.services.cli.output.phrases import (
     host_detail,
     span,
 )
-from tenure.services.cli.output.results import for_each
-from tenure.services.cli.output.tables import print_json, print_table
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.tables import print_table
+from tenure.services.cli.output.terminal import note, print_json
 
 
 def configure_hosts(parser: ArgumentParser) -> None:

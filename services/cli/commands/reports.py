@@ -10,8 +10,8 @@ from tenure.schemas.usage import DEFAULT_USAGE_DAYS, USAGE_DAYS_KEPT
 from tenure.schemas.wording import plural
 from tenure.services.cli.commands.arguments import add_json, connect, duration, job_id
 from tenure.services.cli.output.report import print_report, print_rows_as_csv, print_series_as_csv
-from tenure.services.cli.output.tables import print_json, print_table
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.tables import print_table
+from tenure.services.cli.output.terminal import note, print_json
 
 
 def configure_report(parser: ArgumentParser) -> None:

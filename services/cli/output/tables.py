@@ -11,8 +11,6 @@ from itertools import chain, repeat
 from operator import add
 from unicodedata import combining, east_asian_width
 
-import msgspec
-
 from tenure.schemas.wording import printable
 
 GAP = "  "
@@ -20,10 +18,6 @@ WIDEST_CELL = 24  # on a terminal, in every column but the last
 NARROWEST_CELL = 10
 NARROWEST_TEXT = 28  # with less room than this, the last column goes under its row
 UNDER_ITS_ROW = "    "
-
-
-def print_json(value: object) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -2,6 +2,8 @@
 
 import sys
 
+import msgspec
+
 from tenure.schemas.wording import printable
 
 
@@ -14,3 +16,7 @@ def note(text: str) -> None:
     """Say something to the person, and keep it out of what a script reads."""
     if sys.stderr is not None:
         sys.stderr.write(f"{printable(text)}\n")
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")

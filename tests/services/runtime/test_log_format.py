@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from tenure.services.runtime.log_format import JsonLines, PlainLines
+from tenure.services.runtime.log_format import JsonFormatter, PlainFormatter
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.waiting import wait_until
 
@@ -35,7 +35,7 @@ def test_serve_writes_json_unless_told_otherwise(tmp_path):
         cluster.close()
 
 
-@pytest.mark.parametrize("form", [JsonLines, PlainLines])
+@pytest.mark.parametrize("form", [JsonFormatter, PlainFormatter])
 def test_what_a_library_quotes_is_left_out(form):
     error = ValueError("INSERT failed with {'KEY': 'hush'}")
     text = f"tenure_{'hush' * 11} at postgresql://lab:hush@db/x\nforged \x1b[2J"

@@ -12,8 +12,8 @@ from tenure.schemas.wording import first_few, printable
 from tenure.services.cli.commands.arguments import add_json, connect, duration, identifier
 from tenure.services.cli.output.cluster import print_budgets, warn_of_starvation
 from tenure.services.cli.output.phrases import format_time
-from tenure.services.cli.output.tables import print_json, print_table
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.tables import print_table
+from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.client.client import Client
 
 

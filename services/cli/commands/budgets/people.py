@@ -15,8 +15,8 @@ from tenure.schemas.http.people import PeopleResult, PersonView, TokenView
 from tenure.schemas.wording import first_few, plural, printable
 from tenure.services.cli.commands.arguments import add_json, connect, duration
 from tenure.services.cli.commands.budgets.people_sources import people_in_groups, read_people
-from tenure.services.cli.output.tables import print_json, print_table
-from tenure.services.cli.output.terminal import note, spreadsheet_safe
+from tenure.services.cli.output.tables import print_table
+from tenure.services.cli.output.terminal import note, print_json, spreadsheet_safe
 
 
 def configure_people(parser: ArgumentParser) -> None:

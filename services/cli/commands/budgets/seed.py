@@ -9,8 +9,7 @@ from tenure.schemas.http.budgets import BudgetView, SeedResult
 from tenure.schemas.usage import PastUse
 from tenure.schemas.wording import first_few, plural, printable
 from tenure.services.cli.commands.arguments import add_json, connect
-from tenure.services.cli.output.tables import print_json
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.importer.usage_file import by_user, read_usage
 
 

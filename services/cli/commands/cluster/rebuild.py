@@ -9,6 +9,7 @@ from tenure.projections.sql.salvage import find_damage, salvage
 from tenure.projections.sql.store.backup import trim_store
 from tenure.schemas.wording import plural
 from tenure.services.audit.chain import check_links
+from tenure.services.cli.commands.runtime_flags import add_storage_flags
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.home import Home
 from tenure.services.runtime import storage
@@ -16,7 +17,7 @@ from tenure.services.runtime.start_checks import check_log
 
 
 def configure_rebuild(parser: ArgumentParser) -> None:
-    storage.add_storage_flags(parser)
+    add_storage_flags(parser)
 
 
 def run_rebuild(args: Namespace) -> None:

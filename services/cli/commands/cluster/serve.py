@@ -8,13 +8,18 @@ from pathlib import Path
 from tenure.projections.replica import Replica
 from tenure.schemas.config.reading import read_cluster_file
 from tenure.services.api.server import ApiServer
+from tenure.services.cli.commands.runtime_flags import (
+    add_account_flag,
+    add_listen_flags,
+    add_storage_flags,
+)
 from tenure.services.client.home import Home
 from tenure.services.decision.service import DecisionService
 from tenure.services.provider.providers import check_providers
 from tenure.services.runtime import listener as listening
 from tenure.services.runtime import standalone, storage
 from tenure.services.runtime.bootstrap import admin_token, seed_config
-from tenure.services.runtime.home_files import locked, make_private_folder
+from tenure.services.runtime.home_files import lock_home, make_private_folder
 from tenure.services.runtime.process import announce_and_wait, run_until_stopped, service_group
 from tenure.services.runtime.processor import processor_for
 from tenure.services.runtime.start_checks import (
@@ -35,12 +40,12 @@ def configure_serve(parser: ArgumentParser) -> None:
     ):
         parsers[name] = services.add_parser(name, help=summary, allow_abbrev=False)
         parsers[name].set_defaults(serve=serve)
-        storage.add_storage_flags(parsers[name])
+        add_storage_flags(parsers[name])
     parsers["decision"].add_argument(
         "--config", type=Path, metavar="FILE", help="the cluster.toml that seeds a new cluster"
     )
-    standalone.add_provider_flags(parsers["decision"])
-    listening.add_listen_flags(parsers["api"])
+    add_provider_flags(parsers["decision"])
+    add_listen_flags(parsers["api"])
 
 
 def run_serve(args: Namespace) -> None:
@@ -57,7 +62,7 @@ async def _decide(args: Namespace, home: Home) -> None:
     refuse_newer_hosts(home)
     make_private_folder(home.path)
     # Only Kafka holds elections. Two deciders on one file would depose each other for ever.
-    with nullcontext() if chosen.kafka else locked(home):
+    with nullcontext() if chosen.kafka else lock_home(home):
         async with storage.opened_log(args, create=True) as log, service_group() as start:
             await check_log(home, chosen, log)
             decider = DecisionService(log, home.snapshots, supplier=providers)
@@ -96,3 +101,20 @@ async def _answer(args: Namespace, home: Home) -> None:
 async def _print_token(args: Namespace, home: Home) -> None:
     async with storage.opened_database(args) as database:
         print(await admin_token(home, database))
+
+
+def add_provider_flags(parser: ArgumentParser) -> None:
+    add_account_flag(parser, "every job of a tier whose provider is local")
+    add = parser.add_argument_group("for the new hosts of elastic pools").add_argument
+    add(
+        "--url",
+        default=os.environ.get("TENURE_URL"),
+        help="where they find the API (default: $TENURE_URL, else that of an API on this home)",
+    )
+    add(
+        "--ca-file",
+        type=Path,
+        metavar="FILE",
+        default=os.environ.get("TENURE_CA_FILE") or None,
+        help="the certificate that they trust for it (default: $TENURE_CA_FILE)",
+    )

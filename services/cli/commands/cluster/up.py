@@ -8,14 +8,18 @@ from tenure.schemas.config.reading import ClusterFile, read_cluster_file
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.wording import plural
-from tenure.services.cli.commands.runtime_flags import account_mode, add_account_flag
+from tenure.services.cli.commands.runtime_flags import (
+    account_mode,
+    add_account_flag,
+    add_listen_flags,
+    add_storage_flags,
+)
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.async_client import AsyncClient
 from tenure.services.client.home import Home
 from tenure.services.provider.providers import check_providers, with_local_tiers
 from tenure.services.runtime import listener as listening
-from tenure.services.runtime import storage
-from tenure.services.runtime.home_files import is_output_shared, locked
+from tenure.services.runtime.home_files import is_output_shared, lock_home
 from tenure.services.runtime.process import announce, announce_and_wait, run_until_stopped
 
 OwnHosts = tuple[HostSpec, ...] | None  # None is this machine, as its agent finds it
@@ -40,8 +44,8 @@ def configure_up(parser: ArgumentParser) -> None:
         help="run no jobs here; hosts join with `tenure agent`",
     )
     add_account_flag(parser, "every job on this machine")
-    storage.add_storage_flags(parser)
-    listening.add_listen_flags(parser)
+    add_storage_flags(parser)
+    add_listen_flags(parser)
 
 
 def run_up(args: Namespace) -> None:
@@ -51,7 +55,7 @@ def run_up(args: Namespace) -> None:
     if file and file.hosts and not args.pretend:
         note(f"note: the [[hosts]] in {args.config} are left out. To run them, add --pretend.")
     config = _config(args, file) if file else None
-    with locked(home):
+    with lock_home(home):
         run_until_stopped(_serve(args, home, config, hosts))
     announce("Stopped. Running jobs go on, and the next `tenure up` on this home takes them back.")
 

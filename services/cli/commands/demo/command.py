@@ -19,11 +19,11 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.services.cli.commands.demo.story import CONFIG, HOSTS, Story, audit
+from tenure.services.cli.commands.runtime_flags import add_storage_flags
 from tenure.services.client.async_client import AsyncClient
 from tenure.services.client.errors import Conflict
 from tenure.services.client.home import Home
 from tenure.services.runtime import listener as listening
-from tenure.services.runtime import storage
 from tenure.services.runtime.all_in_one import all_services
 from tenure.services.runtime.process import run_until_stopped
 from tenure.streams.kafka.clients import connection_options
@@ -46,7 +46,7 @@ For jobs, see docs/researchers.md. For pretend hosts or a whole lab, see docs/op
 
 
 def configure_demo(parser: ArgumentParser) -> None:
-    storage.add_storage_flags(parser)
+    add_storage_flags(parser)
     parser.epilog = "On Kafka and PostgreSQL it makes topics and a database, and removes them."
     # Its teams have no accounts, and nobody else has a token.
     parser.set_defaults(config=None, pretend=True, shared_account=True)

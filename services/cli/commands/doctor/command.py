@@ -18,11 +18,12 @@ from tenure.services.cli.commands.doctor.findings import (
     ok,
     warning,
 )
-from tenure.services.cli.output.tables import print_json, print_table
+from tenure.services.cli.commands.runtime_flags import add_storage_flags
+from tenure.services.cli.output.tables import print_table
+from tenure.services.cli.output.terminal import print_json
 from tenure.services.client.client import Client
 from tenure.services.client.endpoint import EndpointFinder
 from tenure.services.client.home import Home
-from tenure.services.runtime import storage as backends
 from tenure.services.runtime.home_files import ROOT_AGENT_FOLDER
 
 
@@ -32,7 +33,7 @@ def configure_doctor(parser: ArgumentParser) -> None:
         action="store_true",
         help="check this machine as a host, even if no agent runs here yet",
     )
-    backends.add_storage_flags(parser)
+    add_storage_flags(parser)
     add_json(parser)
 
 

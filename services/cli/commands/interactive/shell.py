@@ -15,8 +15,8 @@ from tenure.services.cli.commands.interactive.forwarding import Forwarder, add_f
 from tenure.services.cli.commands.jobs import submitting
 from tenure.services.cli.commands.jobs.job_flags import FLAGS, NOTATION, add_job_flags, given_in
 from tenure.services.cli.output.phrases import format_time, status_line
-from tenure.services.cli.output.tables import print_json, print_table
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.tables import print_table
+from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.client.exec.client import ExecClient, ShellClient
 from tenure.services.client.exec.process import Disconnected
 from tenure.services.client.submission import prepare

@@ -21,8 +21,8 @@ from tenure.services.cli.output.phrases import (
     job_detail,
     span,
 )
-from tenure.services.cli.output.tables import print_fields, print_json, print_table
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.tables import print_fields, print_table
+from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.client.client import Client
 
 MOST_LISTED = 8

@@ -7,8 +7,7 @@ from tenure.schemas.jobs import JobState
 from tenure.services.cli.commands.arguments import add_json, connect
 from tenure.services.cli.commands.jobs import submitting
 from tenure.services.cli.output.phrases import status_line
-from tenure.services.cli.output.tables import print_json
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.terminal import note, print_json
 
 
 def configure_submit(parser: ArgumentParser) -> None:

@@ -19,11 +19,11 @@ from tenure.services.audit.chain import Chain, head_of, up_to
 from tenure.services.audit.verify import AuditReport, verify
 from tenure.services.cli.commands.journal import source
 from tenure.services.cli.commands.journal.source import with_progress
-from tenure.services.cli.output.tables import print_json
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.commands.runtime_flags import add_storage_flags
+from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.client.home import Home
 from tenure.services.runtime import storage
-from tenure.services.runtime.home_files import locked, write_private
+from tenure.services.runtime.home_files import lock_home, write_private
 from tenure.streams.embedded import EmbeddedLog
 
 
@@ -140,7 +140,7 @@ def configure_audit_import(parser: ArgumentParser) -> None:
         action="store_true",
         help="check only the hashes first: for a journal that is whole, but fails its audit",
     )
-    storage.add_storage_flags(parser)
+    add_storage_flags(parser)
 
 
 async def run_audit_import(args: Namespace) -> None:
@@ -150,7 +150,7 @@ async def run_audit_import(args: Namespace) -> None:
         _warn(await verify(chain, args.head, chain_only=args.chain_only))
         end = archive.end
         with_store = end.store is not None and not args.no_store
-        with locked(home):
+        with lock_home(home):
             is_move = await _check_home(args, home, end)
             found = await _copy(args, home, archive, with_store, is_move)
     if args.json:

@@ -9,7 +9,7 @@ from tenure.schemas.frozen import snake_case
 from tenure.schemas.wording import printable
 from tenure.services.cli.commands.arguments import add_json, connect, job_id
 from tenure.services.cli.output.decisions import decision_subject, format_millis
-from tenure.services.cli.output.tables import print_json
+from tenure.services.cli.output.terminal import print_json
 
 KIND_WIDTH = 11  # All but the rarest fit.
 

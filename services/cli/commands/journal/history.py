@@ -27,7 +27,8 @@ from tenure.services.cli.commands.journal import source
 from tenure.services.cli.output.cluster import print_budgets, print_hosts
 from tenure.services.cli.output.decisions import decision_details, exit_suffix, format_millis
 from tenure.services.cli.output.phrases import host_and_gpus, job_detail
-from tenure.services.cli.output.tables import print_json, print_table
+from tenure.services.cli.output.tables import print_table
+from tenure.services.cli.output.terminal import print_json
 
 
 class PastCluster(Frozen, frozen=True):

@@ -15,6 +15,7 @@ from pathlib import Path
 from tenure.schemas.units import seconds
 from tenure.services.audit.archive import Archive
 from tenure.services.audit.chain import Batches, Chain, chain_of
+from tenure.services.cli.commands.runtime_flags import add_storage_flags
 from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.home import Home
@@ -32,7 +33,7 @@ def add_source_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--file", type=Path, metavar="FILE", help="read this archive, and no cluster"
     )
-    storage.add_storage_flags(parser)
+    add_storage_flags(parser)
 
 
 def add_step(parser: ArgumentParser, help: str) -> None:

@@ -10,9 +10,9 @@ from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.wording import printable
 from tenure.services.cli.commands.arguments import add_json
+from tenure.services.cli.commands.runtime_flags import add_storage_flags
 from tenure.services.cli.commands.simulation import inputs
 from tenure.services.cli.output.terminal import note
-from tenure.services.runtime import storage
 from tenure.services.simulator import out_folder
 from tenure.services.simulator.comparison import Comparison, Variant, what_if
 from tenure.services.simulator.faults import read_faults
@@ -45,7 +45,7 @@ def configure_compare(parser: ArgumentParser) -> None:
     meaning = "take the cluster and the jobs from the journal: the live one, or an archive"
     add("--journal", metavar="FILE", nargs="?", const=LIVE, help=meaning)
     add("--since", metavar="TIME", help="start the journal here: 2026-03-01 or '30d ago'")
-    storage.add_storage_flags(parser)
+    add_storage_flags(parser)
     inputs.add_conditions(parser)
 
 

@@ -11,14 +11,15 @@ from tenure.schemas.wording import plural, printable
 from tenure.services.audit.past import parse_time
 from tenure.services.cli.commands.arguments import add_json, duration
 from tenure.services.cli.commands.journal.source import open_chain
+from tenure.services.cli.commands.runtime_flags import add_storage_flags
 from tenure.services.cli.output.phrases import format_elapsed, format_time
-from tenure.services.cli.output.tables import print_json, print_table
+from tenure.services.cli.output.tables import print_table
+from tenure.services.cli.output.terminal import print_json
 from tenure.services.importer import journal, sacct, swf
 from tenure.services.importer.history import ImportedHistory
 from tenure.services.importer.importing import FILES, ImportSummary, import_file, write_import
 from tenure.services.importer.options import ImportOptions
 from tenure.services.importer.sacct_rows import REDUMP
-from tenure.services.runtime import storage
 
 SOURCES = {
     "sacct": ("Slurm's accounting, from sacct --parsable2", sacct.BUDGET_FIELDS),
@@ -42,7 +43,7 @@ def configure_import(parser: ArgumentParser) -> None:
     _add_sacct_flags(parsers["sacct"])
     meaning = "from `tenure audit export` (default: the live cluster's journal)"
     parsers["journal"].add_argument("file", metavar="FILE", type=Path, nargs="?", help=meaning)
-    storage.add_storage_flags(parsers["journal"])
+    add_storage_flags(parsers["journal"])
 
 
 def _add_common_flags(parser: ArgumentParser, budget_fields: tuple[str, ...]) -> None:

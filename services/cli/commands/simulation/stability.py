@@ -10,8 +10,7 @@ from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.wording import plural
 from tenure.services.cli.commands.arguments import add_json
 from tenure.services.cli.output.stability import print_checks, print_results
-from tenure.services.cli.output.tables import print_json
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.simulator import out_folder
 from tenure.services.simulator.baselines.simulation import Match
 from tenure.services.simulator.stability import cell as c
