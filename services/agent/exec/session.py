@@ -1,4 +1,8 @@
-"""Passes a client's connection to another process of the same run and account."""
+"""An exec session: joins a target inside the run to its client, across broken connections.
+
+Every connection gets a new helper. If it resumes a session, or attaches to a shell, the helper
+passes the socket to the process that holds that session or shell, through a `HandoverSocket`.
+"""
 
 import json
 import os
@@ -13,13 +17,16 @@ from typing import Any
 from tenure.schemas.http.exec_stream import RESUME_SECONDS, Frame, Kind, Line, frames
 from tenure.services.agent.exec.targets import Target
 
-SHELL = "shell"
-WISH_BYTES = 4096
-_CREDENTIALS = struct.Struct("iII")
+SHELL = "shell"  # the name of a shell server's handover socket; a session's is its id
+MAX_REQUEST_BYTES = 4096
+_UCRED = struct.Struct("iII")  # pid, uid, gid
 
 
 class HandoverSocket:
-    """Where connections are handed in. It has no file, and is gone with its process."""
+    """Receives clients' connections from other processes of the same run and account.
+
+    It is an abstract Unix socket, so it has no file, and vanishes with its process.
+    """
 
     def __init__(self, tag: str, name: str) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
@@ -27,85 +34,89 @@ class HandoverSocket:
         self._socket.listen()
 
     def connections(self) -> Iterator[tuple[socket.socket, Any]]:
-        """Each with its client's wish."""
+        """Each comes with the request that its client opened it with."""
         while True:
-            with self._socket.accept()[0] as giver, suppress(OSError, ValueError):
-                _check_account(giver)
-                wish, files, _, _ = socket.recv_fds(giver, WISH_BYTES, 1)
+            with self._socket.accept()[0] as sender, suppress(OSError, ValueError):
+                _check_account(sender)
+                request, files, _, _ = socket.recv_fds(sender, MAX_REQUEST_BYTES, 1)
                 for file in files:
                     os.set_inheritable(file, False)
-                    yield socket.socket(fileno=file), json.loads(wish)
+                    yield socket.socket(fileno=file), json.loads(request)
 
 
-def hand_over(connection: socket.socket, wish: Any, tag: str, name: str) -> None:
-    """Raises ConnectionRefusedError if there is no such counter."""
-    with socket.socket(socket.AF_UNIX) as taker:
-        taker.connect(_address(tag, name))
-        _check_account(taker)
-        socket.send_fds(taker, [json.dumps(wish).encode()], [connection.fileno()])
+def hand_over(connection: socket.socket, request: Any, tag: str, name: str) -> None:
+    """Raises ConnectionRefusedError if the run has no `HandoverSocket` of that name."""
+    with socket.socket(socket.AF_UNIX) as receiver:
+        receiver.connect(_address(tag, name))
+        _check_account(receiver)
+        socket.send_fds(receiver, [json.dumps(request).encode()], [connection.fileno()])
+
+
+def is_own_account(connection: socket.socket) -> bool:
+    """Whether the other end of a Unix socket has our uid. Any account can use an abstract one."""
+    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
+    uid: int = _UCRED.unpack(peer)[1]
+    return uid == os.getuid()
+
+
+def _check_account(connection: socket.socket) -> None:
+    if not is_own_account(connection):
+        raise PermissionError("another account is at the other end")
 
 
 def _address(tag: str, name: str) -> str:
     return f"\0tenure/{tag}/{name}"
 
 
-def _check_account(peer: socket.socket) -> None:
-    found = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    if _CREDENTIALS.unpack(found)[1] != os.getuid():
-        raise PermissionError("another account is at the other end")
-
-
-# MERGED: Joins a guest to its client, over one connection after another, until the client hangs up.
-
-
 class ExecSession:
-    """`opened` is what the client is told. A connection that resumes comes by the `counter`."""
+    """The client is sent `opened` on each connection. With a `handover`, it can reconnect."""
 
     def __init__(
-        self, guest: Target, opened: dict[str, Any], counter: HandoverSocket | None
+        self, target: Target, opened: dict[str, Any], handover: HandoverSocket | None = None
     ) -> None:
-        self._guest = guest
+        self._target = target
         self._opened = Frame.of(Kind.OPENED, opened)
-        self._counter = counter
-        self._line = Line()
-        self._next: SimpleQueue[socket.socket] = SimpleQueue()
+        self._handover = handover
+        self._stream = Line()
+        self._reconnections: SimpleQueue[socket.socket] = SimpleQueue()
 
     def run(self, connection: socket.socket) -> None:
-        for errand in (self._pass_output, self._pass_input):
-            Thread(target=errand, daemon=True).start()
-        if self._counter:
-            Thread(target=self._await_others, args=(self._counter, connection), daemon=True).start()
+        """Return once the client has hung up, or has been gone for too long."""
+        for copy in (self._copy_output, self._copy_input):
+            Thread(target=copy, daemon=True).start()
+        if handover := self._handover:
+            Thread(target=self._accept, args=(handover, connection), daemon=True).start()
         with suppress(Empty):
-            while not self._hangs_up(connection):
-                connection = self._next.get(timeout=RESUME_SECONDS if self._counter else 0)
-        self._line.close()
-        self._guest.hang_up()
+            while not self._serve(connection):
+                connection = self._reconnections.get(timeout=RESUME_SECONDS if handover else 0)
+        self._stream.close()
+        self._target.hang_up()
 
-    def _hangs_up(self, connection: socket.socket) -> bool:
-        """Serve a connection to its end. False if it merely broke."""
+    def _serve(self, connection: socket.socket) -> bool:
+        """Gives True if the client hung up, and False if the connection broke."""
         with connection, suppress(OSError):
             connection.sendall(self._opened.encode())
-            self._line.connect(connection.sendall)
-            for frame in self._line.sort(frames(connection.recv)):
+            self._stream.connect(connection.sendall)
+            for frame in self._stream.sort(frames(connection.recv)):
                 match frame.kind:
                     case Kind.SIGNAL:
-                        self._guest.signal(frame.value)
+                        self._target.signal(frame.value)
                     case Kind.RESIZE:
-                        self._guest.resize(*frame.value)
+                        self._target.resize(*frame.value)
                     case Kind.HANG_UP:
                         return True
         return False
 
-    def _pass_output(self) -> None:
-        for kind, data in self._guest.output():
-            self._line.send(kind, data)
+    def _copy_output(self) -> None:
+        for kind, data in self._target.output():
+            self._stream.send(kind, data)
 
-    def _pass_input(self) -> None:
-        for frame in self._line.receive():
-            self._guest.write(frame.data)
+    def _copy_input(self) -> None:
+        for frame in self._stream.receive():
+            self._target.write(frame.data)
 
-    def _await_others(self, counter: HandoverSocket, last: socket.socket) -> None:
-        for connection, _ in counter.connections():
-            with suppress(OSError):  # The client may learn of a break before this host does.
+    def _accept(self, handover: HandoverSocket, last: socket.socket) -> None:
+        for connection, _ in handover.connections():
+            with suppress(OSError):  # The client may notice a break before this host does.
                 last.shutdown(socket.SHUT_RDWR)
-            self._next.put(last := connection)
+            self._reconnections.put(last := connection)

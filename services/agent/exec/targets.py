@@ -1,4 +1,4 @@
-"""What an usher can put at the end of a line: a new process, or a connection to a local port."""
+"""What a client can be connected to inside a run: a new process, or a local TCP port."""
 
 import os
 import select
@@ -12,19 +12,20 @@ from typing import NoReturn, Protocol
 from tenure.schemas.http.exec_stream import PIECE_BYTES, Kind
 from tenure.schemas.system.loopback import server_uid
 from tenure.services.agent.exec import terminals
+from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.agent.supervisor.start_errors import CANNOT_RUN
 
 HANG_UP_SECONDS = 5.0
-LAST_PIECES = 16  # all that a pipe can hold
-END_OF_FILE = b"\x04"
+MAX_PIPE_BYTES = 1024 * 1024
+END_OF_FILE = b"\x04"  # Ctrl-D
 
 
 class Target(Protocol):
     def output(self) -> Iterator[tuple[Kind, bytes]]:
-        """It ends with the exit code."""
+        """What to send to the client. The last item is the exit code."""
 
     def write(self, data: bytes) -> None:
-        """Empty at the input's end."""
+        """Take input from the client. Empty data means that the input has ended."""
 
     def signal(self, number: int) -> None: ...
 
@@ -34,9 +35,9 @@ class Target(Protocol):
 
 
 class ProcessTarget:
-    """Made before any thread is, since it forks."""
+    """Forks a child that calls `execute`, so make it before any thread. A `size` gives a pty."""
 
-    def __init__(self, become: Callable[[], NoReturn], size: tuple[int, int] | None) -> None:
+    def __init__(self, execute: Callable[[], NoReturn], size: tuple[int, int] | None) -> None:
         self._has_terminal = size is not None
         if size is not None:
             self._input, its = terminals.open_terminal(*size)
@@ -45,16 +46,16 @@ class ProcessTarget:
             (its_input, self._input), output, errors = os.pipe(), os.pipe(), os.pipe()
             self._outputs = {output[0]: Kind.OUTPUT, errors[0]: Kind.ERRORS}
             files = its_input, output[1], errors[1]
-        self._pid = os.fork() or self._start(become, files)
+        self._pid = os.fork() or self._start(execute, files)
         for file in set(files):
             os.close(file)
         self._code = 0
-        self._exited, self._exit_bell = os.pipe()
+        self._exited, self._exit_writer = os.pipe()
         self._waiter = threading.Thread(target=self._wait, daemon=True)
         self._waiter.start()
 
     def output(self) -> Iterator[tuple[Kind, bytes]]:
-        """What it leaves in the background may keep its pipes open, and is not waited for."""
+        """This ends when the process does, even if a background child keeps its pipes open."""
         poll = select.poll()
         for file in (*self._outputs, self._exited):
             os.set_blocking(file, False)
@@ -66,7 +67,7 @@ class ProcessTarget:
                 elif data is not None:
                     poll.unregister(file)
         for file, kind in self._outputs.items():
-            left = LAST_PIECES * PIECE_BYTES
+            left = MAX_PIPE_BYTES
             while left > 0 and (data := terminals.read_some(file)):
                 left -= len(data)
                 yield kind, data
@@ -76,7 +77,8 @@ class ProcessTarget:
         if data or self._has_terminal:
             terminals.write_all(self._input, data or END_OF_FILE)
         else:
-            os.dup2(self._exited, self._input)  # closes the pipe, and leaves no number to reuse
+            # This closes the pipe, but keeps its descriptor from being reused for another file.
+            os.dup2(self._exited, self._input)
 
     def signal(self, number: int) -> None:
         with suppress(OSError, OverflowError):
@@ -92,29 +94,28 @@ class ProcessTarget:
         self._waiter.join(HANG_UP_SECONDS)
         self.signal(signal.SIGKILL)
 
-    def _start(self, become: Callable[[], NoReturn], files: tuple[int, int, int]) -> NoReturn:
+    def _start(self, execute: Callable[[], NoReturn], files: tuple[int, int, int]) -> NoReturn:
         try:
             os.setsid()
             for number, file in enumerate(files):
                 os.dup2(file, number)
             if self._has_terminal:
                 terminals.take_terminal()
-            become()
+            execute()
         finally:
             os._exit(CANNOT_RUN)
 
     def _wait(self) -> None:
-        code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-        self._code = code if code >= 0 else 128 - code
-        os.write(self._exit_bell, b".")
+        self._code = shell_exit_code(os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1]))
+        os.write(self._exit_writer, b".")
 
 
 class PortTarget:
-    """Raises PermissionError if another account listens there: it would get the client's data."""
+    """Raises PermissionError if another account listens there, as it would get the data."""
 
     def __init__(self, port: int) -> None:
         self._socket = socket.socket()
-        if self._socket.connect_ex(("127.0.0.1", port)):  # "localhost" may have meant the other.
+        if self._socket.connect_ex(("127.0.0.1", port)):  # The server may listen only on IPv6.
             self._socket = socket.socket(socket.AF_INET6)
             self._socket.connect(("::1", port))
         if server_uid(self._socket) != os.geteuid():

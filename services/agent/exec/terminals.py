@@ -1,4 +1,4 @@
-"""Pseudo-terminals, as an usher and a shell's keeper both use them."""
+"""Pseudo-terminals, for `tenure exec` and for shells."""
 
 import fcntl
 import os
@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from tenure.schemas.http.exec_stream import PIECE_BYTES
 
-_IUTF8 = 0o40000  # so that a backspace erases a whole character
+_IUTF8 = 0o40000  # With this, a backspace erases a whole character.
 
 
 def open_terminal(rows: int, columns: int) -> tuple[int, int]:
-    """Our end, which does not block, and the process's."""
+    """Gives our end, which does not block, and the end for the process."""
     ours, its = os.openpty()
     input_modes, *others = termios.tcgetattr(its)
     termios.tcsetattr(its, termios.TCSANOW, [input_modes | _IUTF8, *others])
@@ -32,7 +32,7 @@ def take_terminal() -> None:
 
 
 def read_some(file: int) -> bytes | None:
-    """None if there is nothing yet, and empty at the end, which a terminal gives as an error."""
+    """Gives None if there is no data yet, and b"" at the end, which a pty reports as an error."""
     try:
         return os.read(file, PIECE_BYTES)
     except BlockingIOError:
@@ -42,7 +42,7 @@ def read_some(file: int) -> bytes | None:
 
 
 def write_all(file: int, data: bytes) -> None:
-    """What nobody is left to read is dropped."""
+    """If the other end has closed, the rest of the data is dropped."""
     poll = select.poll()
     poll.register(file, select.POLLOUT)
     with suppress(OSError):

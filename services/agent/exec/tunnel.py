@@ -68,7 +68,10 @@ class ExecTunnel:
         )
         while (folder := self._host.folder_of(id)) or time.monotonic() < due:
             if folder:
-                with suppress(FileNotFoundError, ConnectionRefusedError), folder.door() as door:
+                with (
+                    suppress(FileNotFoundError, ConnectionRefusedError),
+                    folder.exec_socket() as door,
+                ):
                     return await asyncio.open_unix_connection(door)
             await asyncio.sleep(next(looks))
         return None

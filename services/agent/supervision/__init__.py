@@ -1,4 +1,1 @@
-"""The processes that outlive the agent: a launcher, and the supervisors that it forks.
-
-Each live run has a supervisor to itself, so this package loads only the standard library.
-"""
+"""Holds only entering/usher.py, which running supervisors of 0.1.0 load by this path."""

@@ -1,0 +1,23 @@
+"""The processes that start and watch runs. They outlive the agent, so it can restart at any time.
+
+    agent ──request──> launcher ──fork──> supervisor ──┬──> ranks: the job's command
+      │                                     ↑    │     ├──> output tee, for --output
+      ├────────── the control FIFO ─────────┘    │     └──> a helper for each `tenure exec`
+      └───<────── the record, and output ────────┘
+
+Start reading at `supervise` in supervisor.py.
+
+    launcher, supervisor          the two programs
+    run_folder, control           what they share with the agent: the request, the files, the FIFO
+    ranks, main_process           start the job's command, or raise one of the start_errors
+    accounts, limits, containers  what that command runs as, under, and in
+    output, output_tee            keep its output
+    process_tree                  finds its processes, and signals them
+    fence                         ends a lost run that a later one has replaced
+    scripts, cleanup              the site's scripts, before and after a run
+    exec_socket                   accepts the connections of `tenure exec`
+    linux                         the system calls beneath all this
+
+Every live run has its own supervisor, so this package imports only the standard library, and
+nothing else of the agent.
+"""

@@ -1,4 +1,4 @@
-"""Makes a forked process its job owner's. Nothing that a user named is opened before that."""
+"""Switches a forked process to the job owner's account, before it opens anything of the job's."""
 
 import os
 import pwd
@@ -9,12 +9,12 @@ PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 def switch_account(user: str | None) -> None:
-    """With None, stay the agent's account."""
+    """With None, the process keeps the agent's account."""
     if user is None:
         return
     account = account_of(user)
     try:
-        for stream in (1, 2):  # or it could not open /dev/stdout
+        for stream in (1, 2):  # Otherwise the job could not open /dev/stdout.
             os.fchown(stream, account.pw_uid, account.pw_gid)
         os.initgroups(user, account.pw_gid)
         os.setgid(account.pw_gid)
@@ -43,7 +43,7 @@ def account_of(user: str) -> pwd.struct_passwd:
             "no job may run as root",
             f"the account {user!r} is root, and no job may run as root. "
             "Submit with the token of an ordinary user.",
-            blame=StartBlame.EITHER,  # The host inside `tenure up` does run it.
+            blame=StartBlame.EITHER,  # The host inside `tenure up` would run it.
         )
     return account
 
@@ -55,6 +55,6 @@ def plain_environment(uid: int) -> dict[str, str]:
 def identity_variables(uid: int) -> dict[str, str]:
     try:
         account = pwd.getpwuid(uid)
-    except KeyError:  # as in a container
+    except KeyError:  # An account need not be listed, as in a container.
         return {}
     return {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}

@@ -1,4 +1,9 @@
-"""A run's container as plain data, and what of the host goes into it."""
+"""Runs a job in an image: the command lines for Docker, Podman and Apptainer, and why one failed.
+
+The runtime's command is started as the job's owner, like any other job's. So an image or a mount
+can do only what that account could do at a prompt, and Tenure needs no list of what is allowed.
+Variables are passed by name only, because `ps` shows a command line to everyone.
+"""
 
 import csv
 import io
@@ -14,6 +19,7 @@ from typing import NamedTuple
 from tenure.services.agent.supervisor import process_tree, scripts
 from tenure.services.agent.supervisor.accounts import identity_variables
 from tenure.services.agent.supervisor.process_tree import Process
+from tenure.services.agent.supervisor.scripts import IsCancelled
 from tenure.services.agent.supervisor.start_errors import (
     NOT_FOUND,
     CannotStart,
@@ -23,10 +29,19 @@ from tenure.services.agent.supervisor.start_errors import (
     cause_of,
 )
 
-MARK_VARIABLE = "TENURE_CONTAINER"  # Only processes inside have it, and it holds their container.
-RUNTIME_UMASK = 0o022  # What Docker and Podman set, whatever their caller has.
+RUNTIMES = ("podman", "docker", "apptainer")  # in order of preference
+MARK_VARIABLE = "TENURE_CONTAINER"  # Processes inside a container have its name in this.
+RUNTIME_UMASK = 0o022  # Docker and Podman set this, whatever their caller has.
+INIT_NAMES = {"docker-init", "podman-init", "catatonit", "tini", "init"}
+NVIDIA_FILES = "/dev/nvidia"
+NVIDIA_FILES_ON_DEMAND = "/dev/nvidia-uvm"  # They exist only once their module has been loaded.
 
-# These name the host's programs and folders, or steer the runtime. The image has its own.
+QUERY_SECONDS = 30.0
+NOT_STARTED_CODES = (125, 126, 127)  # Docker and Podman exit so if a container did not start.
+STOPPED_CODES = (0, 75, 137, 143)  # A container that was stopped may exit with any of these.
+DOCKER_PID_FILE = Path("/run/docker.pid")
+
+# These variables describe the host or configure the runtime, so they stay out of the container.
 HOST_NAMES = {
     *("PATH", "HOME", "SHELL", "TMPDIR", "HOSTNAME", "MANPATH", "BASH_ENV", "ENV", "_"),
     *("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "CUDA_HOME", "CUDA_PATH", "STORAGE_DRIVER"),
@@ -38,10 +53,10 @@ HOST_PREFIXES = (
 
 
 class ContainerSpec(NamedTuple):
-    """`program` is the runtime's, or empty if the host has none. A limit of 0 is none."""
+    """A run's container, as plain data. A limit of 0 means that there is none."""
 
     runtime: str
-    program: str
+    program: str  # the runtime's executable, or "" if the host has none
     search_path: str
     name: str
     image: str
@@ -72,47 +87,6 @@ class Mount(NamedTuple):
         return "--mount=" + line.getvalue().removesuffix("\r\n")
 
 
-def mounts_of(container: ContainerSpec, folder: str) -> list[Mount]:
-    """The job's folder is among them, unless a mount takes its place."""
-    mounts = [_read_mount(text, folder) for text in container.mounts]
-    own = Mount(os.path.normpath(folder), os.path.normpath(folder))
-    is_needless = own.target in ("/", *(mount.target for mount in mounts))
-    return mounts if is_needless else [own, *mounts]
-
-
-def for_inside(environment: dict[str, str]) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in environment.items()
-        if name.isidentifier() and name not in HOST_NAMES and not name.startswith(HOST_PREFIXES)
-    }
-
-
-def _read_mount(text: str, folder: str) -> Mount:
-    source, target, mode = (*text.split(":", 2), "", "")[:3]
-    path = os.path.normpath(Path(folder, source))
-    if not source or mode not in ("", "ro", "rw") or not (target or path).startswith("/"):
-        raise CannotStart(
-            "one of its mounts is not understood",
-            f"{text!r} is no mount. Write FROM, FROM:/TO or FROM:/TO:ro.",
-        )
-    try:
-        Path(path).stat()
-    except (OSError, ValueError) as error:
-        raise CannotStart(
-            "one of its mounts is missing or closed to it",
-            f"{path!r} cannot be mounted: {cause_of(error)}. "
-            "Mount what exists on every host, and what the job's account may reach.",
-            blame=blame_for(error, StartBlame.EITHER),
-        ) from error
-    return Mount(path, os.path.normpath(target or path), mode == "ro")
-
-
-# MERGED: Each runtime's command line. Variables go by name only, since `ps` shows it to everyone.
-
-RUNTIMES = ("podman", "docker", "apptainer")  # in order of choice
-NVIDIA_FILES = "/dev/nvidia"
-NVIDIA_FILES_ON_DEMAND = "/dev/nvidia-uvm"  # They exist only once their module has been loaded.
 SHARED_MEMORY = Mount("/dev/shm", "/dev/shm")  # The default of 64 MB is too small for data loaders.
 
 
@@ -122,27 +96,51 @@ class Invocation(NamedTuple):
 
 
 def run_invocation(container: ContainerSpec, rank: int, folder: str, job: Invocation) -> Invocation:
-    """The call that makes the job's call in a container. Ask for it as the job's account."""
+    """Wrap the job's command so that it runs in a new container. Call it as the job's account."""
     _check(container)
-    name, mounts = container.name_of(rank), mounts_of(container, folder)
-    inside = for_inside(job.environment)
+    name, mounts = container.name_of(rank), _mounts(container, folder)
+    inside = _variables_inside(job.environment)
     if container.runtime == "apptainer":
         flags = list(_apptainer_flags(container, folder, mounts))
         inside[MARK_VARIABLE] = name
-        handed = {f"APPTAINERENV_{variable}": value for variable, value in inside.items()}
-        handed |= {k: v for k, v in job.environment.items() if _steers_apptainer(k)}
+        passed = {f"APPTAINERENV_{variable}": value for variable, value in inside.items()}
+        passed |= {k: v for k, v in job.environment.items() if _configures_apptainer(k)}
         image = container.image if is_local_image(container.image) else _uri(container.image)
     else:
-        handed, image = inside | _gpus_inside(container), container.image
+        passed, image = inside | _gpus_inside(container), container.image
         own_flags = _docker_flags if container.runtime == "docker" else _podman_flags
         flags = [*own_flags(container), *_shared_flags(container, name, folder, mounts)]
-        flags += (f"--env={variable}" for variable in handed)
+        flags += (f"--env={variable}" for variable in passed)
     outside = identity_variables(os.getuid()) | {"PATH": container.search_path}
-    argv = command_inside(container, job.argv)
-    return Invocation([container.program, *flags, image, *argv], handed | outside)
+    argv = _command_inside(container, job.argv)
+    return Invocation([container.program, *flags, image, *argv], passed | outside)
 
 
-def command_inside(container: ContainerSpec, argv: list[str]) -> list[str]:
+def exec_invocation(
+    container: ContainerSpec, folder: str, command: Invocation, own_container: bool
+) -> Invocation:
+    """Wrap a command of `tenure exec`, so that it runs in the run's container or its own.
+
+    A runtime's `exec` does not forward signals, so a task needs its own container.
+    """
+    wrapped = run_invocation(container, os.getpid(), folder, command)  # No rank has this number.
+    if container.runtime == "apptainer":
+        return wrapped
+    streams = ["--interactive", "--tty"] if os.isatty(0) else ["--interactive"]
+    verb = wrapped.argv.index("run")
+    if own_container:
+        flags = ["run", "--rm", *streams, *wrapped.argv[verb + 1 :]]
+    else:
+        passed = (
+            name for name in _variables_inside(command.environment) if "VISIBLE_DEVICES" not in name
+        )
+        variables = (f"--env={name}" for name in passed)
+        flags = ["exec", *streams, f"--workdir={folder}", *variables, container.name_of(0)]
+        flags += _command_inside(container, command.argv)
+    return Invocation([*wrapped.argv[:verb], *flags], wrapped.environment)
+
+
+def _command_inside(container: ContainerSpec, argv: list[str]) -> list[str]:
     """Docker has no flag for the umask before 29.8, so the image's shell sets it."""
     if container.runtime != "docker" or container.umask == RUNTIME_UMASK:
         return argv
@@ -150,7 +148,7 @@ def command_inside(container: ContainerSpec, argv: list[str]) -> list[str]:
 
 
 def removal_command(container: ContainerSpec, ranks: int) -> list[str]:
-    """The command that removes whatever a runtime still keeps of a run. Apptainer keeps nothing."""
+    """The command that removes a run's containers, or [] if there can be none to remove."""
     if container.runtime == "apptainer" or not (container.program and ranks):
         return []
     flags = ["--ignore", "--time=0"] if container.runtime == "podman" else []
@@ -159,7 +157,7 @@ def removal_command(container: ContainerSpec, ranks: int) -> list[str]:
 
 
 def is_local_image(image: str) -> bool:
-    """Whether it is a file or a folder. It goes by the name alone, and so opens nothing."""
+    """Whether the name is that of a file or a folder. The disk is not consulted."""
     return "://" not in image and (image.startswith(("/", ".")) or image.endswith(".sif"))
 
 
@@ -176,14 +174,50 @@ def _check(container: ContainerSpec) -> None:
     if container.image.startswith("-") or not container.image:
         raise CannotStart(
             "its image is not understood",
-            f"{container.image!r} is no image. Name one such as ubuntu:24.04 or ./train.sif.",
+            f"{container.image!r} is not an image. Name one such as ubuntu:24.04 or ./train.sif.",
         )
+
+
+def _mounts(container: ContainerSpec, folder: str) -> list[Mount]:
+    """The job's folder is mounted too, unless one of its own mounts has that target."""
+    mounts = [_parse_mount(text, folder) for text in container.mounts]
+    own = Mount(os.path.normpath(folder), os.path.normpath(folder))
+    is_needless = own.target in ("/", *(mount.target for mount in mounts))
+    return mounts if is_needless else [own, *mounts]
+
+
+def _variables_inside(environment: dict[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in environment.items()
+        if name.isidentifier() and name not in HOST_NAMES and not name.startswith(HOST_PREFIXES)
+    }
+
+
+def _parse_mount(text: str, folder: str) -> Mount:
+    source, target, mode = (*text.split(":", 2), "", "")[:3]
+    path = os.path.normpath(Path(folder, source))
+    if not source or mode not in ("", "ro", "rw") or not (target or path).startswith("/"):
+        raise CannotStart(
+            "one of its mounts is not understood",
+            f"{text!r} is not a mount. Write FROM, FROM:/TO or FROM:/TO:ro.",
+        )
+    try:
+        Path(path).stat()
+    except (OSError, ValueError) as error:
+        raise CannotStart(
+            "one of its mounts is missing or closed to it",
+            f"{path!r} cannot be mounted: {cause_of(error)}. "
+            "Mount what exists on every host, and what the job's account may reach.",
+            blame=blame_for(error, StartBlame.EITHER),
+        ) from error
+    return Mount(path, os.path.normpath(target or path), mode == "ro")
 
 
 def _shared_flags(
     container: ContainerSpec, name: str, folder: str, mounts: list[Mount]
 ) -> list[str]:
-    """The init keeps the command from being process 1, which signals have no effect on."""
+    """For Docker and Podman. Without --init the command would be pid 1, and ignore signals."""
     home = Path(identity_variables(os.getuid()).get("HOME", "/tmp"))
     has_home = any(home.is_relative_to(mount.target) for mount in mounts)
     has_shm = any(mount.target == SHARED_MEMORY.target for mount in mounts)
@@ -192,15 +226,15 @@ def _shared_flags(
         *("--network=host", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
         f"--workdir={folder}",
         *(mount.flag for mount in (mounts if has_shm else [SHARED_MEMORY, *mounts])),
-        *(f"--device={path}" for path in container.devices if _is_named(container, path)),
+        *(f"--device={path}" for path in container.devices if _needs_device_flag(container, path)),
         f"--env={MARK_VARIABLE}={name}",
         f"--env=HOME={home if has_home else '/tmp'}",
     ]
 
 
-def _is_named(container: ContainerSpec, device: str) -> bool:
-    """Podman gets NVIDIA's files by CDI. Under Docker a hook adds them unknown to systemd, whose
-    next `daemon-reload` closes them to the container, unless they are also named as devices.
+def _needs_device_flag(container: ContainerSpec, device: str) -> bool:
+    """Podman gets NVIDIA's device files through CDI. Under Docker a hook adds them without telling
+    systemd, so its next `daemon-reload` takes them away unless --device names them too.
     """
     if container.runtime == "podman":
         return not device.startswith(NVIDIA_FILES)
@@ -208,7 +242,7 @@ def _is_named(container: ContainerSpec, device: str) -> bool:
 
 
 def _docker_flags(container: ContainerSpec) -> Iterator[str]:
-    """Its containers are children of its daemon, so the run's limits must be said again."""
+    """Docker's containers are children of its daemon, and so inherit none of the run's limits."""
     yield from ("run", f"--user={os.getuid()}:{os.getgid()}")
     # RDMA pins memory. Docker writes "no limit" as -1, and Python from 3.15 on does not.
     locked, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
@@ -235,7 +269,7 @@ def _podman_flags(container: ContainerSpec) -> Iterator[str]:
 
 
 def _apptainer_flags(container: ContainerSpec, folder: str, mounts: list[Mount]) -> Iterator[str]:
-    """It shares the host's network, devices and cgroup, so the GPUs keep their numbers."""
+    """Apptainer shares the host's network, devices and cgroup, so GPUs keep their numbers."""
     yield from ("exec", "--cleanenv", "--no-eval", f"--pwd={folder}")
     yield from (mount.flag for mount in mounts)
     if container.gpu_uuids:
@@ -253,12 +287,12 @@ def _gpus_inside(container: ContainerSpec) -> dict[str, str]:
     listed = ",".join(map(str, names))
     if _nvidia_gpus(container):
         return {"CUDA_VISIBLE_DEVICES": listed}
-    none = {"NVIDIA_VISIBLE_DEVICES": "void"}  # CUDA's images ask for all.
+    none = {"NVIDIA_VISIBLE_DEVICES": "void"}  # CUDA's images ask for all GPUs.
     return none | ({"ROCR_VISIBLE_DEVICES": listed} if uuids else {})
 
 
-def _steers_apptainer(variable: str) -> bool:
-    """Such as its cache's folder and a registry's password, or a proxy to pull through."""
+def _configures_apptainer(variable: str) -> bool:
+    """Such a variable names its cache's folder, a registry's password, or a proxy."""
     return variable.startswith("APPTAINER_") or variable.upper().endswith("_PROXY")
 
 
@@ -266,53 +300,16 @@ def _uri(image: str) -> str:
     return image if "://" in image else f"docker://{image}"
 
 
-# MERGED: The call by which a process that enters a run gets into the run's container.
+def find_command(name: str, run_pids: Iterable[int]) -> Process | None:
+    """The job's command in a container, seen from the host, or None if it has not started.
 
-
-def exec_invocation(
-    container: ContainerSpec, folder: str, guest: Invocation, own_container: bool
-) -> Invocation:
-    """A runtime's `exec` passes on no signal, so a task takes its `own_container` of the image."""
-    call = run_invocation(container, os.getpid(), folder, guest)  # No rank has that number.
-    if container.runtime == "apptainer":
-        return call
-    streams = ["--interactive", "--tty"] if os.isatty(0) else ["--interactive"]
-    verb = call.argv.index("run")
-    if own_container:
-        flags = ["run", "--rm", *streams, *call.argv[verb + 1 :]]
-    else:
-        handed = (name for name in for_inside(guest.environment) if "VISIBLE_DEVICES" not in name)
-        variables = (f"--env={name}" for name in handed)
-        flags = ["exec", *streams, f"--workdir={folder}", *variables, container.name_of(0)]
-        flags += command_inside(container, guest.argv)
-    return Invocation([*call.argv[:verb], *flags], call.environment)
-
-
-# MERGED: Finds a container's processes from the host. They need not descend from the runtime's command.
-
-INITS = {"docker-init", "podman-init", "catatonit", "tini", "init"}
-
-
-def main_of(name: str, of_the_run: Iterable[int]) -> Process | None:
-    """The job's command, once it runs. Anyone can read the name, so that alone proves nothing."""
-    pids = set(process_tree.with_variable(MARK_VARIABLE, name)).intersection(of_the_run)
+    Anyone could set the variable with the container's name, so only the run's processes count.
+    """
+    pids = set(process_tree.with_variable(MARK_VARIABLE, name)).intersection(run_pids)
     inside = filter(None, map(process_tree.inspect, pids))
-    commands = {process.pid: process for process in inside if process.name not in INITS}
+    commands = {process.pid: process for process in inside if process.name not in INIT_NAMES}
     tops = (process for process in commands.values() if process.parent not in commands)
     return min(tops, key=lambda process: (process.start, process.pid), default=None)
-
-
-# MERGED: Asks a runtime whose command has failed whether the job, or the runtime itself, is at fault.
-# MERGED:
-# MERGED: The exit code cannot tell. Docker and Podman give 125 for a dead daemon and for an unknown image
-# MERGED: alike, and a job may exit with any code.
-
-QUESTION_SECONDS = 30.0
-RUNTIME_CODES = (125, 126, 127)  # what Docker and Podman give for a container that did not start
-STOPPED_CODES = (0, 75, 137, 143)  # what a container gives that was stopped
-DOCKER_PID_FILE = Path("/run/docker.pid")
-
-_Ask = Callable[..., str | None]
 
 
 def diagnose(
@@ -320,21 +317,25 @@ def diagnose(
     rank: int,
     code: int,
     account: str | None,
-    is_called_off: Callable[[], bool],
+    is_cancelled: IsCancelled,
 ) -> StartFailure | None:
-    """None if the failure is that of the job's own command."""
-    ask = partial(_ask, container, is_called_off)
+    """Ask the runtime why its command failed. Gives None if the job's own command did.
+
+    The exit code cannot tell. Docker and Podman give 125 both for a dead daemon and for an unknown
+    image, and a job may exit with any code.
+    """
+    query = partial(_query, container, is_cancelled)
     if container.runtime == "apptainer":  # It has no daemon, and keeps no record of a container.
-        return _runtime_fault(ask, "version", account)
+        return _runtime_failure(query, "version", account)
     name = container.name_of(rank)
-    started = ask(account, "container", "inspect", "--format={{.State.StartedAt}}", name)
-    if started and not started.startswith("0001-"):  # That year stands for never.
+    started = query(account, "container", "inspect", "--format={{.State.StartedAt}}", name)
+    if started and not started.startswith("0001-"):  # The year 1 means never.
         return None
-    if fault := _runtime_fault(ask, "info", account):
-        return fault
-    if code not in RUNTIME_CODES:
+    if failure := _runtime_failure(query, "info", account):
+        return failure
+    if code not in NOT_STARTED_CODES:
         return None
-    if ask(account, "image", "inspect", container.image) is None:
+    if query(account, "image", "inspect", container.image) is None:
         # Its name may be wrong, or this host may have a full disk or no route to the registry.
         return StartFailure(StartBlame.EITHER, "the host's runtime cannot fetch its image")
     # NVIDIA's toolkit may be missing here, or the job's mounts may not fit its image.
@@ -344,28 +345,30 @@ def diagnose(
 def was_stopped_with_daemon(
     container: ContainerSpec, code: int | None, account: str | None
 ) -> bool:
-    """Ask as soon as it has exited. Docker's daemon stops answering, and then stops containers."""
+    """Call it right after the exit. A stopping daemon goes silent, and then stops containers."""
     if container.runtime != "docker" or code not in STOPPED_CODES:
         return False
     asked_at = time.time()
-    if _ask(container, lambda: False, account, "version") is None:
+    if _query(container, lambda: False, account, "version") is None:
         return True
-    with suppress(OSError):  # systemd holds the question until a new daemon can answer it.
+    with suppress(OSError):  # systemd may have held our query until a new daemon answered.
         return DOCKER_PID_FILE.stat().st_mtime > asked_at
     return False
 
 
-def _runtime_fault(ask: _Ask, question: str, account: str | None) -> StartFailure | None:
-    if ask(account, question) is not None:
+def _runtime_failure(
+    query: Callable[..., str | None], subcommand: str, account: str | None
+) -> StartFailure | None:
+    if query(account, subcommand) is not None:
         return None
-    if account is not None and ask(None, question) is not None:
+    if account is not None and query(None, subcommand) is not None:
         return StartFailure(StartBlame.EITHER, "its owner's account cannot use the host's runtime")
     return StartFailure(StartBlame.HOST, "the host's container runtime does not work")
 
 
-def _ask(
-    container: ContainerSpec, is_called_off: Callable[[], bool], account: str | None, *words: str
+def _query(
+    container: ContainerSpec, is_cancelled: IsCancelled, account: str | None, *words: str
 ) -> str | None:
     argv, path = [container.program, *words], {"PATH": container.search_path}
-    script = scripts.Script(container.runtime, argv, path, QUESTION_SECONDS, account)
-    return scripts.query(script, is_called_off)
+    script = scripts.Script(container.runtime, argv, path, QUERY_SECONDS, account)
+    return scripts.query(script, is_cancelled)

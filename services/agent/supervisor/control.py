@@ -1,125 +1,60 @@
-"""When a run is to get its stop signal and its kill: by the agent's orders, or by its lease."""
+"""What the agent tells a supervisor through the run's FIFO, and when the run must therefore stop.
+
+A message is one byte, and for some kinds a payload. The kernel never splits a short write to a
+FIFO, so each read gives whole messages. All times are on the boot clock, which both ends share and
+nobody can set.
+"""
 
 import math
 import os
 import select
 import signal
+import struct
+from collections.abc import Iterator
+from enum import Enum
+from io import BytesIO
 from typing import NamedTuple
 
 from tenure.services.agent.supervisor.linux import SignalPipe, boot_seconds, read_ready
-from tenure.services.agent.supervisor.run_folder import Contact, Control, decode_messages
 
-STUCK_SECONDS = 1.0  # past the end of a lease
-
-
-class StopSchedule:
-    """Its times are on the boot clock."""
-
-    def __init__(self, control: int, lease: Lease | None, contact_until: float) -> None:
-        self.contact_until = contact_until
-        self.protected_until = 0.0
-        self.signal_at = math.inf
-        self.kill_at = math.inf
-        self.abandoned = ""  # why it is ended, if that was no order of the scheduler's
-        self.is_shutting_down = False  # Then no exit of the run's is its own doing.
-        self.overstepped = ""  # the limit that it is killed for
-        self._control = control
-        self._signals = SignalPipe(signal.SIGCHLD, signal.SIGTERM)
-        self._lease: Lease | None = None  # until it lapses
-        if lease:
-            self._hold(lease)
-
-    @property
-    def sources(self) -> tuple[int, int]:
-        """Files that turn readable with an order, and with the end of a child."""
-        return self._control, self._signals.fileno()
-
-    @property
-    def lapses_at(self) -> float:
-        return self._lease.lapses_at if self._lease else math.inf
-
-    @property
-    def is_time_to_stop(self) -> bool:
-        return boot_seconds() >= self.signal_at
-
-    def take(self, has_ended: bool = False) -> None:
-        if self._lease and boot_seconds() >= self._lease.lapses_at:
-            self._lapse(self._lease, has_ended)
-        for message in decode_messages(read_ready(self._control) or b""):
-            if isinstance(message, Control):
-                self._obey(message)
-            elif isinstance(message, Contact):
-                self.contact_until = max(self.contact_until, message.until)
-            elif isinstance(message, str):
-                self.kill_for(message, has_ended)
-            elif self._lease and message > self._lease.since:
-                self._hold(self._lease._replace(since=message))
-        if signal.SIGTERM in self._signals.take():
-            self._obey(Control.STOP)
-            self.is_shutting_down = True
-            self.abandoned = "its supervisor was told to stop, as when a host shuts down"
-        if os.fstat(self._control).st_nlink == 0 and not self.abandoned:
-            self._obey(Control.KILL)  # Its folder was deleted, so no agent could ever stop it.
-
-    def wait(self, until: float) -> None:
-        """Return sooner if there is anything to take."""
-        select.select(self.sources, (), (), max(0, until - boot_seconds()))
-
-    def kill_within(self, seconds: float) -> None:
-        self.kill_at = min(self.kill_at, boot_seconds() + seconds)
-
-    def kill_for(self, limit: str, has_ended: bool) -> None:
-        """With no grace, since its neighbours are short of what it has taken."""
-        self.signal_at = self.kill_at = 0
-        if not has_ended:
-            self.overstepped = self.overstepped or limit
-
-    def abandon(self, reason: str) -> None:
-        """With no signal and no grace: a save could overwrite that of a later run."""
-        self.signal_at = self.kill_at = 0
-        self.abandoned = reason
-
-    def end_lease(self) -> None:
-        """For good: a late renewal would set the alarm again, and so kill the next run."""
-        self._lease = None
-        signal.setitimer(signal.ITIMER_REAL, 0)
-
-    def close(self) -> None:
-        self._signals.close()
-
-    def _hold(self, lease: Lease) -> None:
-        """If this process is stuck, as on a disk, the alarm kills it, and the launcher the run."""
-        self._lease = lease
-        left = max(0, lease.since + lease.term - boot_seconds())
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_REAL, left + STUCK_SECONDS)
-
-    def _lapse(self, lease: Lease, has_ended: bool) -> None:
-        self._lease = None
-        self.signal_at = 0
-        self.kill_at = min(self.kill_at, lease.kill_at)
-        if not has_ended:
-            self.abandoned = LEASE_RAN_OUT
-
-    def _obey(self, order: Control) -> None:
-        due = self.protected_until if order is Control.PREEMPT else 0
-        self.signal_at = min(self.signal_at, due)
-        if order is Control.KILL:
-            self.abandon("its agent had it killed")
-
-
-# MERGED: A lease: how long a run may go on since the scheduler was last known to count on it.
-# MERGED:
-# MERGED: Its times are on the boot clock, which the agent and the supervisor share and nobody can set.
-
-# Parts of the term. What follows the kill is for processes to die in, and for clocks that drift.
+# These are fractions of a lease's term. The last tenth lets processes die, and clocks drift.
 KILL_AFTER = 0.9
-LONGEST_GRACE = 0.25  # This leaves the time for two heartbeats in a row to fail.
-
+LONGEST_GRACE = 0.25  # A longer grace would stop the run after two missed heartbeats.
+STUCK_SECONDS = 1.0  # A supervisor that is still alive this long after its lease's term is killed.
 LEASE_RAN_OUT = "its lease ran out"
+
+_RENEWAL, _CONTACT, _OVER_LIMIT = b"r", b"c", b"v"
+_BOOT_TIME = struct.Struct("d")
+
+
+class Control(Enum):
+    PREEMPT = b"p"  # Send the stop signal once the minimum runtime has passed.
+    STOP = b"s"  # Send the stop signal now.
+    KILL = b"k"  # Kill the run, with no signal and no grace.
+
+
+class Contact(NamedTuple):
+    """The scheduler heard from this host, and so will not count it as lost before this time."""
+
+    until: float
+
+    def encode(self) -> bytes:
+        return _CONTACT + _BOOT_TIME.pack(self.until)
+
+
+def encode_renewal(since: float) -> bytes:
+    """A lease is renewed through the FIFO, so that a full or hung disk cannot end it."""
+    return _RENEWAL + _BOOT_TIME.pack(since)
+
+
+def encode_over_limit(reason: str) -> bytes:
+    """Fail the run for passing a limit that only the agent can measure, such as GPU memory."""
+    return _OVER_LIMIT + reason.encode() + b"\n"
 
 
 class Lease(NamedTuple):
+    """How long a run may go on after `since`, when the scheduler last confirmed it."""
+
     term: float
     grace: float
     since: float
@@ -132,3 +67,112 @@ class Lease(NamedTuple):
     def lapses_at(self) -> float:
         """When the run gets its stop signal."""
         return self.kill_at - min(self.grace, LONGEST_GRACE * self.term)
+
+
+class StopSchedule:
+    """When a run gets its stop signal and when it is killed, by the agent's word or its lease."""
+
+    def __init__(self, control: int, lease: Lease | None, contact_until: float) -> None:
+        self.contact_until = contact_until
+        self.protected_until = 0.0
+        self.signal_at = math.inf
+        self.kill_at = math.inf
+        self.abort_reason = ""  # why the run is ended, unless the scheduler asked for that
+        self.limit_passed = ""  # describes the limit for which the run is killed
+        self.is_out_of_memory = False
+        self.is_shutting_down = False
+        self._control = control
+        self._signals = SignalPipe(signal.SIGCHLD, signal.SIGTERM)
+        self._lease: Lease | None = None  # None again once it has lapsed
+        if lease:
+            self._set_lease(lease)
+
+    @property
+    def sources(self) -> tuple[int, int]:
+        """The files that become readable on a message, a SIGTERM or a child's exit."""
+        return self._control, self._signals.fileno()
+
+    @property
+    def lapses_at(self) -> float:
+        return self._lease.lapses_at if self._lease else math.inf
+
+    @property
+    def is_time_to_stop(self) -> bool:
+        return boot_seconds() >= self.signal_at
+
+    def update(self, has_exited: bool = False) -> None:
+        """Read what has arrived, without blocking. A run that `has_exited` keeps its own ending."""
+        if self._lease and boot_seconds() >= self._lease.lapses_at:
+            self._lapse(self._lease, has_exited)
+        for message in _decode(read_ready(self._control) or b""):
+            if isinstance(message, Control):
+                self._apply(message)
+            elif isinstance(message, Contact):
+                self.contact_until = max(self.contact_until, message.until)
+            elif isinstance(message, str):
+                self.kill_for_limit(message, has_exited)
+            elif self._lease and message > self._lease.since:
+                self._set_lease(self._lease._replace(since=message))
+        if signal.SIGTERM in self._signals.drain():
+            self._apply(Control.STOP)
+            self.is_shutting_down = True
+            self.abort_reason = "its supervisor was told to stop, as when a host shuts down"
+        if os.fstat(self._control).st_nlink == 0 and not self.abort_reason:
+            self._apply(Control.KILL)  # Its folder was deleted, so no agent could ever stop it.
+
+    def wait(self, until: float) -> None:
+        """Sleep until then, or until there is something for `update` to read."""
+        select.select(self.sources, (), (), max(0, until - boot_seconds()))
+
+    def kill_within(self, seconds: float) -> None:
+        self.kill_at = min(self.kill_at, boot_seconds() + seconds)
+
+    def kill_for_limit(self, reason: str, has_exited: bool, out_of_memory: bool = False) -> None:
+        """There is no grace, because other runs on the host need what this one has taken."""
+        self.signal_at = self.kill_at = 0
+        if not (has_exited or self.limit_passed):
+            self.limit_passed, self.is_out_of_memory = reason, out_of_memory
+
+    def abort(self, reason: str) -> None:
+        """There is no signal and no grace, because a checkpoint could overwrite a later run's."""
+        self.signal_at = self.kill_at = 0
+        self.abort_reason = reason
+
+    def end_lease(self) -> None:
+        """Also ignore later renewals, which would set the alarm again and kill the next run."""
+        self._lease = None
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def close(self) -> None:
+        self._signals.close()
+
+    def _set_lease(self, lease: Lease) -> None:
+        """If this process hangs past the term, SIGALRM kills it, and the launcher kills the run."""
+        self._lease = lease
+        left = max(0, lease.since + lease.term - boot_seconds())
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, left + STUCK_SECONDS)
+
+    def _lapse(self, lease: Lease, has_exited: bool) -> None:
+        self._lease = None
+        self.signal_at = 0
+        self.kill_at = min(self.kill_at, lease.kill_at)
+        if not has_exited:
+            self.abort_reason = LEASE_RAN_OUT
+
+    def _apply(self, order: Control) -> None:
+        due = self.protected_until if order is Control.PREEMPT else 0
+        self.signal_at = min(self.signal_at, due)
+        if order is Control.KILL:
+            self.abort("its agent had it killed")
+
+
+def _decode(data: bytes) -> Iterator[Control | Contact | float | str]:
+    """A renewal comes out as its time, and a passed limit as its reason."""
+    stream = BytesIO(data)
+    while kind := stream.read(1):
+        if kind in (_RENEWAL, _CONTACT):
+            (time,) = _BOOT_TIME.unpack(stream.read(_BOOT_TIME.size))
+            yield time if kind == _RENEWAL else Contact(time)
+        else:
+            yield stream.readline().decode().strip() if kind == _OVER_LIMIT else Control(kind)

@@ -1,9 +1,12 @@
-"""The markers in a job's folder, by which a new run ends an old one that no agent can reach.
+"""Keeps two runs of a job from executing together when the first one's host is lost.
+
+Before the new run starts, its agent writes a marker in the job's folder for each lost host:
 
     .tenure-fence-CLUSTER-JOB-HOST/RUN    "run RUN has replaced the earlier runs on HOST"
 
-Each lost host has its own, so each can be removed alone. The number is an empty file's name, so a
-late writer cannot lower it. Any call here may hang, as on NFS, and belongs on a thread of its own.
+A supervisor that is out of contact with the scheduler polls for a marker, and kills its run if it
+finds one. Each host has its own folder of markers, so each can be removed alone. The run's number
+is the name of an empty file, so a late writer cannot lower it.
 """
 
 import ctypes
@@ -28,10 +31,14 @@ from tenure.services.agent.supervisor.linux import (
 )
 from tenure.services.agent.supervisor.start_errors import CannotStart
 
-# Supervisors of different releases rely on each other's keeping to these.
+# Hosts of different releases rely on each other to keep these three times.
 POLL_SECONDS = 2.0
-TRUST_SECONDS = 6.0  # An old run executes for at most this long after a look that found no marker.
+TRUST_SECONDS = 6.0  # An old run executes for at most this long after a poll that found no marker.
 WAIT_SECONDS = 8.0  # A new run starts this long after it wrote its markers.
+
+START_AFTER_SECONDS = 0.5  # A run that ends sooner does not pay for the watcher's threads.
+ENFORCE_EVERY_SECONDS = 1.0  # while the run is being frozen or killed
+REPLACED = "a later run has replaced it"
 
 _AT_FDCWD = -100
 _AT_STATX_FORCE_SYNC = 0x2000
@@ -40,21 +47,18 @@ _STATX_BYTES = 256
 
 
 class Fence(NamedTuple):
-    """One run's part. `account` is None for the agent's own. It marks the hosts in `lost_on`.
-
-    A shell also runs on a host that lacks its folder, so for it that `may_be_missing`.
-    """
+    """One run's markers. Any use of the job's folder may hang, as on NFS, so use a thread."""
 
     folder: str
     cluster: str
     job: int
     run: int
-    account: str | None
-    lost_on: Sequence[str] = ()
-    may_be_missing: bool = False
+    account: str | None  # None is the agent's own.
+    lost_on: Sequence[str] = ()  # the hosts for which this run writes markers
+    may_be_missing: bool = False  # A shell also runs on a host that lacks its folder.
 
     def save(self, path: Path) -> None:
-        with suppress(OSError):  # Without it, a later agent only leaves markers behind.
+        with suppress(OSError):  # The only harm is that a later agent leaves markers behind.
             path.write_text(json.dumps(self))
 
     @classmethod
@@ -65,7 +69,7 @@ class Fence(NamedTuple):
             return None
 
     def take_account(self) -> None:
-        """From here on, this thread alone reaches files as the job's owner."""
+        """Make this thread, and no other, access files as the job's owner."""
         if self.account is None:
             return
         account = account_of(self.account)
@@ -74,14 +78,14 @@ class Fence(NamedTuple):
         system_call("setgroups", len(groups), struct.pack(f"{len(groups)}I", *groups))
         for name, number in (("setfsgid", account.pw_gid), ("setfsuid", account.pw_uid)):
             system_call(name, number)
-            if system_call(name, number) != number:  # It gives the old id, and never an error.
+            if system_call(name, number) != number:  # It never fails, but gives the old id.
                 raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
 
     def write_markers(self) -> None:
         for host in self.lost_on:
             markers = self._markers(host)
             markers.mkdir(mode=0o755, exist_ok=True)
-            # It fails only if the folder was removed just now, as the old run is gone.
+            # The lost host may just have removed the folder, which means that its run is gone.
             with suppress(FileNotFoundError):
                 (markers / str(self.run)).touch(mode=0o644)
 
@@ -96,7 +100,7 @@ class Fence(NamedTuple):
         return any(run > self.run for run in self._marked_runs(host))
 
     def remove_markers(self, host: str, deadline: float) -> None:
-        """A listing that ends after the deadline may hold the marker of a later loss."""
+        """After the deadline it removes nothing, as the listing might show a later loss's marker."""
         _refresh(Path(self.folder))
         runs = self._marked_runs(host)
         if boot_seconds() < deadline:
@@ -125,28 +129,24 @@ class Fence(NamedTuple):
 
 
 def _refresh(folder: Path) -> None:
-    """Ask the server about a folder. NFS otherwise remembers for a minute that a name is absent."""
-    answer = ctypes.create_string_buffer(_STATX_BYTES)
+    """Make NFS ask its server. Otherwise it remembers for a minute that a name was absent."""
+    result = ctypes.create_string_buffer(_STATX_BYTES)
     flags = _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS
     try:
-        system_call("statx", _AT_FDCWD, os.fsencode(folder), *flags, answer)
+        system_call("statx", _AT_FDCWD, os.fsencode(folder), *flags, result)
     except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.EPERM):  # an old kernel, or a sandbox
+        if error.errno not in (errno.ENOSYS, errno.EPERM):  # Old kernels and sandboxes lack statx.
             raise
-        os.close(os.open(folder, os.O_RDONLY))  # This asks too, unless it is mounted `nocto`.
-
-
-# MERGED: Keeps a run that is out of contact from executing beside the run that replaces it.
-# MERGED:
-# MERGED: One thread polls for a marker, and may hang in doing so. Another kills the run on a marker, and
-# MERGED: freezes it while the polls fail or hang. Neither waits for the supervisor, which may be stuck too.
-
-REPLACED = "a later run has replaced it"
-FIRST_SECONDS = 0.5  # A run that ends this soon is spared the cost of the threads.
-ROUND_SECONDS = 1.0  # while the run is frozen
+        os.close(os.open(folder, os.O_RDONLY))  # This asks too, unless the mount is `nocto`.
 
 
 class FenceWatcher:
+    """Watches for a marker from two threads, which do not depend on the supervisor's own.
+
+    One polls the folder, and may hang there. The other kills the run if there is a marker, and
+    freezes it while the polls fail or hang.
+    """
+
     def __init__(
         self,
         fence: Fence | None,
@@ -154,17 +154,17 @@ class FenceWatcher:
         contact_until: Callable[[], float],
         processes: Callable[[], list[int]],
     ) -> None:
-        """Until `contact_until`, no marker can exist. `processes` lists parents first."""
+        """No marker can exist before `contact_until`. `processes` lists parents first."""
         self.is_replaced = False
         self._fence = fence
         self._host = host
         self._contact_until = contact_until
         self._processes = processes
-        self._looked_at = 0.0  # when the last look that found no marker began
+        self._polled_at = 0.0  # when the last poll that found no marker began
         self._frozen: list[process_tree.Process] = []
-        self._starts_at = boot_seconds() + FIRST_SECONDS
+        self._starts_at = boot_seconds() + START_AFTER_SECONDS
         self._enforcer: threading.Thread | None = None
-        self._news = threading.Event()
+        self._polled = threading.Event()
         self._closed = threading.Event()
 
     @property
@@ -181,14 +181,14 @@ class FenceWatcher:
     def close(self) -> None:
         self._fence = None
         self._closed.set()
-        self._news.set()
+        self._polled.set()
         if self._enforcer:
             self._enforcer.join()
 
     @property
     def _clear_at(self) -> float:
-        """The latest time at which there is known to be no marker."""
-        return max(self._contact_until(), self._looked_at)
+        """The latest time at which we know that there was no marker."""
+        return max(self._contact_until(), self._polled_at)
 
     def _poll(self, fence: Fence) -> None:
         leave_signals_to_main_thread()
@@ -205,8 +205,8 @@ class FenceWatcher:
                 if fence.is_replaced(self._host):
                     self.is_replaced = True
                 else:
-                    self._looked_at = began
-                self._news.set()
+                    self._polled_at = began
+                self._polled.set()
 
     def _take_account(self, fence: Fence) -> bool:
         with suppress(OSError, CannotStart):
@@ -217,7 +217,7 @@ class FenceWatcher:
     def _enforce(self) -> None:
         leave_signals_to_main_thread()
         while not self._closed.is_set():
-            pause = ROUND_SECONDS
+            pause = ENFORCE_EVERY_SECONDS
             if self.is_replaced:
                 process_tree.send_signal(self._processes(), signal.SIGKILL)
             elif self.must_pause:
@@ -225,11 +225,11 @@ class FenceWatcher:
             else:
                 self._thaw()
                 pause = self._clear_at + TRUST_SECONDS - boot_seconds()
-            if self._news.wait(max(0, pause)):
-                self._news.clear()
+            if self._polled.wait(max(0, pause)):
+                self._polled.clear()
 
     def _freeze(self) -> None:
-        """What was stopped already is left alone. It goes round again for what forked meanwhile."""
+        """Repeat until no new child appears. A process that was stopped already stays stopped."""
         seen: set[int] = set()
         while new := [pid for pid in self._processes() if pid not in seen]:
             seen.update(new)

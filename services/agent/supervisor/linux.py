@@ -1,4 +1,4 @@
-"""What the launcher and the supervisors both ask of Linux: orphans, signals and a steady clock."""
+"""The parts of Linux that the launcher and supervisors use: orphans, signals, a clock, syscalls."""
 
 import ctypes
 import errno
@@ -13,25 +13,46 @@ from itertools import pairwise
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _SETTABLE_SIGNALS = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
-_LIMITS = sorted({number for name, number in vars(resource).items() if name.startswith("RLIMIT_")})
+_RLIMITS = sorted({number for name, number in vars(resource).items() if name.startswith("RLIMIT_")})
 
-_prctl = ctypes.CDLL(None, use_errno=True).prctl
+_SYSCALL_NAMES = ("bpf", "set_mempolicy", "statx", "setgroups", "setfsuid", "setfsgid")
+_SYSCALL_NUMBERS = {
+    "x86_64": (321, 238, 332, 116, 122, 123),
+    "aarch64": (280, 237, 291, 159, 151, 152),
+    "ppc64le": (361, 261, 383, 81, 138, 139),
+}
+_SYSCALLS = dict(zip(_SYSCALL_NAMES, _SYSCALL_NUMBERS.get(os.uname().machine, ()), strict=False))
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_prctl, _syscall = _libc.prctl, _libc.syscall
+_syscall.restype = ctypes.c_long
+
+
+def system_call(name: str, *arguments: "int | bytes | ctypes.Array[ctypes.c_char]") -> int:
+    """Make a system call for which neither Python nor the C library has a suitable function."""
+    if name not in _SYSCALLS:
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
+    result: int = _syscall(ctypes.c_long(_SYSCALLS[name]), *words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 def boot_seconds() -> float:
-    """A clock that nobody can set."""
+    """A clock that nobody can set, and that goes on while the machine is suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
-def lead_session(name: str) -> None:
-    """Leave the parent's session, and inherit every orphan below, however it was detached."""
+def become_subreaper(name: str) -> None:
+    """Start a new session, and become the parent of every descendant that loses its own."""
     os.setsid()
-    set_name(name)
+    set_process_name(name)
     if _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
 
 
-def set_name(name: str) -> None:
+def set_process_name(name: str) -> None:
     _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
@@ -43,14 +64,19 @@ def set_all_signals(action: signal.Handlers) -> None:
 
 
 def leave_signals_to_main_thread() -> None:
-    """A signal that another thread took might be noted only after the main thread had looked."""
+    """If another thread received a signal, the main thread might check for it too early."""
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGCHLD})
 
 
 def close_all_but(files: Iterable[int]) -> None:
-    """The standard three stay open too."""
+    """Standard input, output and error stay open too."""
     for kept, next_kept in pairwise([2, *sorted(files), os.sysconf("SC_OPEN_MAX")]):
         os.closerange(kept + 1, next_kept)
+
+
+def shell_exit_code(returncode: int) -> int:
+    """Python gives -N for a death by signal N, and a shell gives 128 + N."""
+    return returncode if returncode >= 0 else 128 - returncode
 
 
 def reap() -> tuple[dict[int, int], bool]:
@@ -61,23 +87,22 @@ def reap() -> tuple[dict[int, int], bool]:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if not pid:
                 return ended, True
-            code = os.waitstatus_to_exitcode(status)
-            ended[pid] = code if code >= 0 else 128 - code
+            ended[pid] = shell_exit_code(os.waitstatus_to_exitcode(status))
     return ended, False
 
 
 def reaped_cpu_ms() -> int:
-    """What all the children that were ever reaped have used."""
+    """The CPU time of all the children that this process has ever reaped."""
     times = os.times()
     return round(1000 * (times.children_user + times.children_system))
 
 
 def inherited_settings() -> tuple[object, ...]:
-    """What a child takes from this process, and any other of its account may change."""
+    """The settings that children inherit, and that any process of this account can change."""
     with open("/proc/self/oom_score_adj", "rb", buffering=0) as file:  # noqa: PTH123
         oom_score = file.read()
     scheduling = os.getpriority(os.PRIO_PROCESS, 0), os.sched_getscheduler(0)
-    return oom_score, scheduling, os.sched_getaffinity(0), *map(resource.getrlimit, _LIMITS)
+    return oom_score, scheduling, os.sched_getaffinity(0), *map(resource.getrlimit, _RLIMITS)
 
 
 class SignalPipe:
@@ -93,7 +118,8 @@ class SignalPipe:
     def fileno(self) -> int:
         return self._reader
 
-    def take(self) -> bytes:
+    def drain(self) -> bytes:
+        """The numbers of the signals that have arrived since the last call."""
         return read_ready(self._reader) or b""
 
     def close(self) -> None:
@@ -103,32 +129,8 @@ class SignalPipe:
 
 
 def read_ready(pipe: int, most: int = 65536) -> bytes | None:
-    """What a non-blocking pipe holds: None if nothing yet, and empty at its end."""
+    """Read a non-blocking pipe. Gives None if it has no data yet, and b"" at its end."""
     try:
         return os.read(pipe, most)
     except BlockingIOError:
         return None
-
-
-# MERGED: The calls of Linux that neither Python nor the C library has a function for.
-
-_NAMES = ("bpf", "set_mempolicy", "statx", "setgroups", "setfsuid", "setfsgid")
-_BY_MACHINE = {
-    "x86_64": (321, 238, 332, 116, 122, 123),
-    "aarch64": (280, 237, 291, 159, 151, 152),
-    "ppc64le": (361, 261, 383, 81, 138, 139),
-}
-_NUMBERS = dict(zip(_NAMES, _BY_MACHINE.get(os.uname().machine, ()), strict=False))
-
-_syscall = ctypes.CDLL(None, use_errno=True).syscall
-_syscall.restype = ctypes.c_long
-
-
-def system_call(name: str, *arguments: "int | bytes | ctypes.Array[ctypes.c_char]") -> int:
-    if name not in _NUMBERS:
-        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
-    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
-    result: int = _syscall(ctypes.c_long(_NUMBERS[name]), *words)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result

@@ -1,4 +1,8 @@
-"""Starts a run's main process: as the right account, in its folder and its environment."""
+"""Starts a process of a run: under its limits, as its account, in its folder and environment.
+
+`fork` works for every run, and can say why a start failed. `Spawn` uses vfork, which costs a
+quarter as much, but runs no Python in the child, and so suits only the plainest runs.
+"""
 
 import errno
 import os
@@ -7,7 +11,6 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import NamedTuple, NoReturn
@@ -16,7 +19,7 @@ from tenure.services.agent.supervisor import accounts, output_tee, process_tree
 from tenure.services.agent.supervisor.containers import Invocation, exec_invocation, run_invocation
 from tenure.services.agent.supervisor.linux import leave_signals_to_main_thread, set_all_signals
 from tenure.services.agent.supervisor.run_folder import RunRequest
-from tenure.services.agent.supervisor.scripts import LOOK_SECONDS
+from tenure.services.agent.supervisor.scripts import CANCEL_CHECK_SECONDS, IsCancelled
 from tenure.services.agent.supervisor.start_errors import (
     CANNOT_RUN,
     NOT_FOUND,
@@ -26,90 +29,96 @@ from tenure.services.agent.supervisor.start_errors import (
     cause_of,
 )
 
+# Older Pythons, such as Debian 12's, hold the GIL during a vfork. A program on a hung disk would
+# then freeze its supervisor, so on those `subprocess` must fork.
+if sys.version_info < (3, 11, 6):
+    vars(subprocess)["_USE_VFORK"] = False
 
-class Streams(NamedTuple):
-    """Pipes that a process writes. If it cannot become the job it says why on `details`."""
+_EXEC_REMEDIES = {
+    errno.EACCES: "See that it is a file, and make it executable with chmod +x.",
+    errno.ENOEXEC: "If it is a script, start it with a line such as #!/bin/sh.",
+    errno.ENOENT: "Its #! line names a missing interpreter, or ends in a Windows line break.",
+    errno.E2BIG: "Shorten the command or the environment.",
+}
 
+
+class ChildPipes(NamedTuple):
     output: int
     errors: int
-    details: int
+    failures: int  # A child that cannot start the job's command writes "BLAME DETAIL" here.
 
 
-def start(request: RunRequest, rank: int, streams: Streams) -> int:
-    """Fork one of the host's processes, and give its pid."""
-    # A stop signal that comes before the exec must wait, or the supervisor's handler would eat it.
+def fork(request: RunRequest, rank: int, pipes: ChildPipes) -> int:
+    """Start one rank, and give its pid."""
+    # The child has the supervisor's handlers at first, and those would swallow a stop signal.
     signal.pthread_sigmask(signal.SIG_BLOCK, {request.stop_signal})
     try:
-        return os.fork() or _become_job(request, rank, streams)
+        return os.fork() or _become_rank(request, rank, pipes)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
-def environment_of(request: RunRequest) -> dict[str, str]:
-    """Call it as the job's account."""
-    given = request.environment
-    if given is None:
-        given = accounts.plain_environment(os.getuid())
-    elif request.account and given.get("USER", request.account) != request.account:
-        given = given | accounts.identity_variables(
-            os.getuid()
-        )  # It was submitted under another name.
-    return given | {"PWD": request.folder} | request.variables
-
-
-def join_run(request: RunRequest) -> None:
-    """Take on what every process of the run has."""
-    request.limits.enter()
-    accounts.switch_account(request.account)
-    request.take_umask()
-
-
-def become_guest(request: RunRequest, variables: dict[str, str | None], is_task: bool) -> NoReturn:
-    """For a process that enters the run, and has joined it. None unsets a variable."""
-    try:
-        set_all_signals(signal.SIG_DFL)
-        _enter(request.folder)
-        merged = environment_of(request) | variables
-        call = Invocation(
-            request.argv, {name: text for name, text in merged.items() if text is not None}
-        )
-        if request.container:
-            call = exec_invocation(
-                request.container, request.folder, call, is_task or not request.ranks
-            )
-        _execute(*call)
-    except CannotStart as fault:
-        os.write(2, f"tenure: on {request.host}, {fault}\n".encode(errors="backslashreplace"))
-        os._exit(fault.code)
-
-
-def _become_job(request: RunRequest, rank: int, streams: Streams) -> NoReturn:
+def _become_rank(request: RunRequest, rank: int, pipes: ChildPipes) -> NoReturn:
     code = CANNOT_RUN
     try:
-        _detach(streams)
+        os.setsid()  # Otherwise the job's own `kill 0` would reach its supervisor.
+        os.dup2(pipes.output, 1)
+        os.dup2(pipes.errors, 2)
+        set_all_signals(signal.SIG_DFL)  # An ignored signal would stay ignored after the exec.
         join_run(request)
-        _enter(request.folder)
+        _change_folder(request.folder)
         output_tee.check_files(request)
-        call = Invocation(request.argv, environment_of(request) | request.ranks[rank])
+        command = Invocation(request.argv, _environment(request) | request.ranks[rank])
         if request.container:
-            call = run_invocation(request.container, rank, request.folder, call)
-        _execute(*call, StartBlame.HOST if request.container else StartBlame.JOB)
-    except CannotStart as fault:
-        code = fault.code
-        os.write(2, f"tenure: on {request.host}, {fault}\n".encode(errors="backslashreplace"))
-        os.write(streams.details, f"{fault.blame} {fault.detail}\n".encode())
+            command = run_invocation(request.container, rank, request.folder, command)
+        _execute(command, StartBlame.HOST if request.container else StartBlame.JOB)
+    except CannotStart as error:
+        code = error.code
+        _print_error(request, error)
+        os.write(pipes.failures, f"{error.blame} {error.detail}\n".encode())
     finally:
         os._exit(code)
 
 
-def _detach(streams: Streams) -> None:
-    os.setsid()  # so that the job's own `kill 0` cannot reach its supervisor
-    os.dup2(streams.output, 1)
-    os.dup2(streams.errors, 2)
-    set_all_signals(signal.SIG_DFL)  # An ignored signal would stay ignored over the exec.
+def join_run(request: RunRequest) -> None:
+    """Give this process the run's limits, account and umask."""
+    request.limits.enter()
+    accounts.switch_account(request.account)
+    request.set_umask()
 
 
-def _enter(folder: str) -> None:
+def exec_in_run(request: RunRequest, variables: dict[str, str | None], is_task: bool) -> NoReturn:
+    """Become a command of `tenure exec`, after `join_run`. A variable of None is unset."""
+    try:
+        set_all_signals(signal.SIG_DFL)
+        _change_folder(request.folder)
+        merged = (_environment(request) | variables).items()
+        command = Invocation(request.argv, {name: v for name, v in merged if v is not None})
+        if request.container:
+            own_container = is_task or not request.ranks
+            command = exec_invocation(request.container, request.folder, command, own_container)
+        _execute(command, StartBlame.JOB)
+    except CannotStart as error:
+        _print_error(request, error)
+        os._exit(error.code)
+
+
+def _print_error(request: RunRequest, error: CannotStart) -> None:
+    os.write(2, f"tenure: on {request.host}, {error}\n".encode(errors="backslashreplace"))
+
+
+def _environment(request: RunRequest) -> dict[str, str]:
+    """Call it as the job's account."""
+    inherited = request.environment
+    if inherited is None:
+        inherited = accounts.plain_environment(os.getuid())
+    elif request.account and inherited.get("USER", request.account) != request.account:
+        # It was submitted from another account, whose HOME and USER would be wrong here.
+        inherited = inherited | accounts.identity_variables(os.getuid())
+    return inherited | {"PWD": request.folder} | request.variables
+
+
+def _change_folder(folder: str) -> None:
     try:
         os.chdir(folder)
     except (OSError, ValueError) as error:
@@ -121,15 +130,13 @@ def _enter(folder: str) -> None:
         ) from error
 
 
-def _execute(
-    argv: list[str], environment: dict[str, str], blame: StartBlame = StartBlame.JOB
-) -> NoReturn:
-    """`blame` goes to whoever chose the program. The host chooses a container's runtime."""
-    program = argv[0] if argv else ""
-    path = environment.get("PATH", accounts.PLAIN_PATH)
+def _execute(command: Invocation, blame: StartBlame) -> NoReturn:
+    """`blame` is whoever chose the program: the job, or the host for a container's runtime."""
+    program = command.argv[0] if command.argv else ""
+    path = command.environment.get("PATH", accounts.PLAIN_PATH)
     found = program if "/" in program else shutil.which(program, path=path)
     if not found or not os.path.exists(found):  # noqa: PTH110 (pathlib would drop a last "/")
-        _check_reachable([program] if "/" in program else path.split(os.pathsep))
+        _check_mounts([program] if "/" in program else path.split(os.pathsep))
         raise CannotStart(
             "its program was not found",
             f"the program {program!r} was not found. "
@@ -138,104 +145,81 @@ def _execute(
             blame,
         )
     try:
-        os.execve(found, argv, environment)
+        os.execve(found, *command)
     except (OSError, ValueError) as error:
-        is_too_long = getattr(error, "errno", 0) == errno.E2BIG
+        number = getattr(error, "errno", 0)
+        remedy = _EXEC_REMEDIES.get(number, "Check the command and the environment.")
         raise CannotStart(
             "its program cannot be run",
-            f"the program {program!r} cannot be run: {cause_of(error)}. {_remedy(error)}",
-            blame=StartBlame.JOB if is_too_long else blame_for(error, blame),
+            f"the program {program!r} cannot be run: {cause_of(error)}. {remedy}",
+            blame=StartBlame.JOB if number == errno.E2BIG else blame_for(error, blame),
         ) from error
 
 
-def _check_reachable(places: list[str]) -> None:
-    """A program that seems to be missing may be on a mount that has died."""
-    for place in places:
+def _check_mounts(paths: list[str]) -> None:
+    """A program that seems to be missing may be on a dead mount, which is the host's fault."""
+    for path in paths:
         try:
-            os.stat(place)  # noqa: PTH116
+            os.stat(path)  # noqa: PTH116
         except (OSError, ValueError) as error:
             if blame_for(error, StartBlame.JOB) is StartBlame.HOST:
                 raise CannotStart(
                     "the host cannot read the disk of its program",
-                    f"{place!r} cannot be read: {cause_of(error)}. Tell an administrator.",
+                    f"{path!r} cannot be read: {cause_of(error)}. Tell an administrator.",
                     blame=StartBlame.HOST,
                 ) from error
 
 
-def _remedy(error: Exception) -> str:
-    return {
-        errno.EACCES: "See that it is a file, and make it executable with chmod +x.",
-        errno.ENOEXEC: "If it is a script, start it with a line such as #!/bin/sh.",
-        errno.ENOENT: "Its #! line names a missing interpreter, or ends in a Windows line break.",
-        errno.E2BIG: "Shorten the command or the environment.",
-    }.get(getattr(error, "errno", 0), "Check the command and the environment.")
-
-
-# MERGED: Starts a run's main process with no copy of its supervisor, at a quarter of the cost of a fork.
-# MERGED:
-# MERGED: No Python runs in such a process before its program does. So it suits only a run that needs no
-# MERGED: other account, cgroup, container or output file, and it cannot say why a start has failed.
-
-# Older Pythons, such as Debian 12's, hold the GIL through a vfork. A program on a disk that hangs
-# would then freeze its supervisor, so these make the copy after all.
-if sys.version_info < (3, 11, 6):
-    vars(subprocess)["_USE_VFORK"] = False
-
-
 def can_spawn(request: RunRequest) -> bool:
     has_path = request.environment is None or "PATH" in request.environment
-    is_set_apart = request.account or request.limits.cgroup or request.container
-    names_files = request.output or request.errors
-    return bool(request.argv) and has_path and not (is_set_apart or names_files)
+    is_confined = request.account or request.limits.cgroup or request.container
+    has_files = request.output or request.errors
+    return bool(request.argv) and has_path and not (is_confined or has_files)
 
 
 class Spawn:
-    """A thread of its own takes on the run's cores, and waits out a shared disk that hangs."""
+    """Starts one rank from a thread, which can take on the run's cores, and can block safely."""
 
-    def __init__(self, request: RunRequest, rank: int, streams: Streams) -> None:
-        self._pids: SimpleQueue[int | None] = SimpleQueue()
+    def __init__(self, request: RunRequest, rank: int, pipes: ChildPipes) -> None:
+        self._result: SimpleQueue[int | None] = SimpleQueue()
         self._closed = threading.Event()
-        threading.Thread(target=self._run, args=(request, rank, streams)).start()
+        threading.Thread(target=self._run, args=(request, rank, pipes)).start()
 
-    def pid(self, is_called_off: Callable[[], bool]) -> int | None:
-        """None if the program did not start."""
+    def pid(self, is_cancelled: IsCancelled) -> int | None:
+        """Wait for the program to load, which may hang on a shared disk. None if it failed."""
         while True:
             with suppress(Empty):
-                return self._pids.get(timeout=LOOK_SECONDS)
-            if is_called_off():
-                process_tree.send_signal(_not_yet_loaded(), signal.SIGKILL)
+                return self._result.get(timeout=CANCEL_CHECK_SECONDS)
+            if is_cancelled():
+                process_tree.send_signal(_children_before_exec(), signal.SIGKILL)
 
     def close(self) -> None:
         self._closed.set()
 
-    def _run(self, request: RunRequest, rank: int, streams: Streams) -> None:
+    def _run(self, request: RunRequest, rank: int, pipes: ChildPipes) -> None:
         pid = None
         try:
             with suppress(OSError, ValueError):
                 request.limits.enter()
-                pid = _spawn(request, rank, streams)
+                child = subprocess.Popen(
+                    request.argv,
+                    stdout=pipes.output,
+                    stderr=pipes.errors,
+                    cwd=request.folder,
+                    env=_environment(request) | request.ranks[rank],
+                    start_new_session=True,
+                    umask=-1 if request.umask is None else request.umask,
+                )
+                child.returncode = 0  # The supervisor reaps it, so `subprocess` must not.
+                pid = child.pid
         finally:
             leave_signals_to_main_thread()
-            self._pids.put(pid)
-        self._closed.wait()  # A program that asked to die with its parent would die with this.
+            self._result.put(pid)
+        self._closed.wait()  # A program that sets PR_SET_PDEATHSIG dies when this thread ends.
 
 
-def _spawn(request: RunRequest, rank: int, streams: Streams) -> int:
-    child = subprocess.Popen(
-        request.argv,
-        stdout=streams.output,
-        stderr=streams.errors,
-        cwd=request.folder,
-        env=environment_of(request) | request.ranks[rank],
-        start_new_session=True,
-        umask=-1 if request.umask is None else request.umask,
-    )
-    child.returncode = 0  # The supervisor reaps it, and `subprocess` must not.
-    return child.pid
-
-
-def _not_yet_loaded() -> list[int]:
-    """A child has its parent's name until it has a program of its own."""
-    processes, own = process_tree.all_processes(), os.getpid()
-    names = {each.name for each in processes if each.pid == own}
-    return [each.pid for each in processes if each.parent == own and each.name in names]
+def _children_before_exec() -> list[int]:
+    """A child has its parent's name until its exec."""
+    own = process_tree.inspect(os.getpid())
+    children = process_tree.children_of(os.getpid())
+    return [child.pid for child in children if own and child.name == own.name]

@@ -1,6 +1,7 @@
-"""Keeps a run's output in a file on its host: both streams in order, and where any was cut.
+"""Captures a run's output, and keeps it in a file on its host for the agent to upload.
 
-The file is a series of frames, and only grows. Nothing here ever makes the job wait or fail.
+The file is an append-only series of frames. It holds both streams in order, and marks where output
+was dropped. Nothing here ever makes the job wait or fail.
 """
 
 import os
@@ -18,7 +19,9 @@ from tenure.schemas.units import MIB, MiB, format_size
 from tenure.services.agent.supervisor.linux import read_ready
 
 TAIL_BYTES = MIB
-FRAME_BYTES = 65536  # the most data in one
+FRAME_BYTES = 65536  # the most data in one frame
+MAX_PIPE_BYTES = MIB  # the most that a job can make a pipe hold
+TEE_KILLED = "the copy to its --output file was killed, or its disk hung, before the end"
 DISK_FULL = "the host's disk was nearly full"
 
 _HEADER = struct.Struct("<BQI")  # the kind, the offset, and the length of the data
@@ -27,12 +30,12 @@ _HEADER = struct.Struct("<BQI")  # the kind, the offset, and the length of the d
 class OutputKind(IntEnum):
     STDOUT = 1
     STDERR = 2
-    CUT = 3  # Its data says why.
+    CUT = 3  # Output was dropped here, and the frame's data says why.
     END = 4
 
 
 class OutputFrame(NamedTuple):
-    """`offset` counts all that the run wrote before it, to both streams, kept or not."""
+    """`offset` counts the bytes that the run wrote before it, to both streams, kept or not."""
 
     kind: int
     offset: int
@@ -44,7 +47,7 @@ class OutputFrame(NamedTuple):
 
 
 def frames_in(block: bytes) -> Iterator[OutputFrame]:
-    """Up to the first that is not whole: it is being written, or the power failed."""
+    """Stops at an incomplete frame, which is still being written, or was cut by a power loss."""
     position = 0
     while position + _HEADER.size <= len(block):
         kind, offset, length = _HEADER.unpack_from(block, position)
@@ -55,19 +58,19 @@ def frames_in(block: bytes) -> Iterator[OutputFrame]:
 
 
 class OutputFile:
-    """Past the limit, or with no room on the disk, it holds the tail in memory for later."""
+    """Past its limit, or while the disk is nearly full, it buffers only the latest output."""
 
     def __init__(self, path: Path, limit_mib: MiB, min_free_mib: MiB) -> None:
         self._path = path
         self._limit_mib = limit_mib
         self._min_free_mib = min_free_mib
-        self._file: int | None = None  # until there is something to keep
+        self._file: int | None = None  # opened when there is something to store
         self._size = 0  # of the file
         self._offset = 0
         self._stored_until = 0
-        self._held: deque[OutputFrame] = deque()
-        self._held_bytes = 0
-        self._is_cut_told = False
+        self._buffered: deque[OutputFrame] = deque()
+        self._buffered_bytes = 0
+        self._is_cut_marked = False
         self._has_lost_end = False
 
     @property
@@ -75,31 +78,31 @@ class OutputFile:
         return not (self._offset or self._has_lost_end)
 
     def write(self, kind: OutputKind, data: bytes) -> None:
-        """With no data, it only tries again to store what it holds."""
+        """With no data, it only tries again to store what is buffered."""
         for start in range(0, len(data), FRAME_BYTES):
             frame = OutputFrame(kind, self._offset, data[start : start + FRAME_BYTES])
             self._offset += len(frame.data)
-            self._held.append(frame)
-            self._held_bytes += frame.size
+            self._buffered.append(frame)
+            self._buffered_bytes += frame.size
         with suppress(OSError):
-            while self._held and not self._is_at_limit() and self._has_room():
+            while self._buffered and not self._is_at_limit() and self._has_room():
                 self._store_one()
-        while self._held_bytes > TAIL_BYTES:
-            self._held_bytes -= self._held.popleft().size
+        while self._buffered_bytes > TAIL_BYTES:
+            self._buffered_bytes -= self._buffered.popleft().size
         with suppress(OSError):
-            self._tell_of_cut()
+            self._mark_cut()
 
     def close(self, lost: str = "") -> None:
-        """`lost` says why the end is missing, if it is.
+        """Store the buffered tail. `lost` says why the end of the output is missing, if it is.
 
-        The tail often says why a job failed, so it may take half of the disk's reserve.
+        The tail often shows why a job failed, so it may use half of the disk's reserve.
         """
         self._has_lost_end = bool(lost)
-        with suppress(OSError):  # A file with no end is reported as cut.
-            while self._held and self._has_room(share=0.5):
+        with suppress(OSError):  # The agent reports a file with no END frame as cut.
+            while self._buffered and self._has_room(share=0.5):
                 self._store_one()
-            self._held.clear()
-            self._tell_of_cut()
+            self._buffered.clear()
+            self._mark_cut()
             if lost:
                 self._append(OutputFrame(OutputKind.CUT, self._offset, lost.encode()))
             if not self.is_empty:
@@ -114,21 +117,21 @@ class OutputFile:
         return has_room_for_output(self._path.parent, self._min_free_mib, share)
 
     def _store_one(self) -> None:
-        self._tell_of_cut()
-        self._append(frame := self._held[0])
-        self._held_bytes -= self._held.popleft().size
-        self._stored_until, self._is_cut_told = frame.offset + len(frame.data), False
+        self._mark_cut()
+        self._append(frame := self._buffered[0])
+        self._buffered_bytes -= self._buffered.popleft().size
+        self._stored_until, self._is_cut_marked = frame.offset + len(frame.data), False
 
-    def _tell_of_cut(self) -> None:
-        resumes_at = self._held[0].offset if self._held else self._offset
-        if resumes_at > self._stored_until and not self._is_cut_told:
+    def _mark_cut(self) -> None:
+        resumes_at = self._buffered[0].offset if self._buffered else self._offset
+        if resumes_at > self._stored_until and not self._is_cut_marked:
             over_limit = (
                 f"the run wrote over {format_size(self._limit_mib)} (max_output_per_run), so only "
                 "its start and its end are kept. To keep all of it, use --output"
             )
             reason = over_limit if self._is_at_limit() else DISK_FULL
             self._append(OutputFrame(OutputKind.CUT, self._stored_until, reason.encode()))
-            self._is_cut_told = True
+            self._is_cut_marked = True
 
     def _append(self, frame: OutputFrame) -> None:
         if self._file is None:
@@ -143,14 +146,8 @@ class OutputFile:
         self._size += frame.size
 
 
-# MERGED: The pipes that a run's two streams are written to, and their way into its output file.
-
-MAX_PIPE_BYTES = 1024 * 1024  # the most that a job can make a pipe hold
-SCRIBE_KILLED = "the copy to its --output file was killed, or its disk hung, before the end"
-
-
 class OutputCapture:
-    """`writers` are for standard output and standard error. Whoever takes them closes them."""
+    """The pipes for a run's standard output and error. The caller must close the `writers`."""
 
     def __init__(self, output: OutputFile, poll: "select.poll") -> None:
         self._output = output
@@ -162,19 +159,19 @@ class OutputCapture:
             os.set_blocking(reader, False)
             poll.register(reader, select.POLLIN)
 
-    def take(self) -> None:
-        # Standard error is read first and kept last, so that a traceback follows what was printed.
+    def copy(self) -> None:
+        # Standard error is read first and stored last, so a traceback follows what was printed.
         read = [(kind, self._read(reader)) for reader, kind in reversed(self._readers.items())]
         for kind, data in reversed(read):
             self._output.write(kind, data)
 
-    def finish(self, killed_for: str | None, was_scribe_killed: bool) -> None:
-        """Call it once nothing of the run is left. Like a shell, it tells of a kill."""
-        self.take()
+    def finish(self, killed_for: str, was_tee_killed: bool) -> None:
+        """Call it once no process of the run is left. The output says why it was killed, if so."""
+        self.copy()
         if killed_for:
             note = f"\n[tenure: the run was killed: {killed_for}.]\n"
             self._output.write(OutputKind.STDERR, note.encode())
-        self._output.close(SCRIBE_KILLED if was_scribe_killed else "")
+        self._output.close(TEE_KILLED if was_tee_killed else "")
 
     def close(self) -> None:
         for reader in self._readers:

@@ -1,7 +1,7 @@
-"""The scribe: copies a run's output to the files that its job named, and on to the supervisor.
+"""The output tee: copies a run's output to its --output and --errors files, and to the supervisor.
 
-It is a process of its own so that the files are opened and written as the job's owner, under that
-account's quota, and so that a slow shared disk holds up the job and never its supervisor.
+It is a separate process for two reasons. The files are opened and written as the job's owner, under
+that account's quota. And a slow shared disk holds up only the job, never its supervisor.
 """
 
 import fcntl
@@ -11,10 +11,10 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from tenure.services.agent.supervisor import accounts
-from tenure.services.agent.supervisor.linux import close_all_but, set_all_signals, set_name
+from tenure.services.agent.supervisor.linux import close_all_but, set_all_signals, set_process_name
 from tenure.services.agent.supervisor.run_folder import RunRequest
 from tenure.services.agent.supervisor.start_errors import (
     CannotStart,
@@ -24,34 +24,30 @@ from tenure.services.agent.supervisor.start_errors import (
 )
 
 CHUNK_BYTES = 65536
-FILE_CUT = os.EX_IOERR  # its exit code if a file lacks any of the output
+FILE_INCOMPLETE_CODE = os.EX_IOERR  # the tee's exit code if a file lacks some of the output
 
 
-class Scribe(NamedTuple):
-    """`output` and `errors` are the pipes for the job to write. With no files, `pid` is None."""
+def start(request: RunRequest, capture: tuple[int, int]) -> tuple[int | None, int, int]:
+    """Gives the tee's pid, and the pipes for the job's standard output and error.
 
-    pid: int | None
-    output: int
-    errors: int
-
-
-def start(request: RunRequest, supervisor: tuple[int, int]) -> Scribe:
-    """It ends once all who write to it have. `supervisor` has the pipes of the two streams."""
+    `capture` has the supervisor's two pipes. A job that names no file writes straight to those, and
+    has no tee. A tee exits once all its writers have.
+    """
     if not (request.output or request.errors):
-        return Scribe(None, *supervisor)
-    writers, copies = list(supervisor), {}
+        return None, *capture
+    writers, copies = list(capture), {}
     for stream, path in enumerate((request.output, request.errors or request.output), 1):
         if path:
             reader, writers[stream - 1] = os.pipe()
-            copies[reader] = _Copy(stream, path, request.locks_files)
-    pid = os.fork() or _become_scribe(request, copies, supervisor)
+            copies[reader] = _FileCopy(stream, path, request.locks_files)
+    pid = os.fork() or _become_tee(request, copies, capture)
     for reader in copies:
         os.close(reader)
-    return Scribe(pid, *writers)
+    return pid, writers[0], writers[1]
 
 
 def check_files(request: RunRequest) -> None:
-    """A job whose output would be lost must not start."""
+    """A job must not start if its output would be lost."""
     for path in filter(None, (request.output, request.errors)):
         try:
             os.close(_open(path))
@@ -64,36 +60,43 @@ def check_files(request: RunRequest) -> None:
             ) from error
 
 
-def _open(path: str) -> int:
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
-    file = os.open(path, flags | os.O_NONBLOCK, 0o666)  # A FIFO with no reader would hang it.
-    os.set_blocking(file, True)
-    return file
-
-
-def _become_scribe(
-    request: RunRequest, copies: dict[int, "_Copy"], supervisor: tuple[int, int]
+def _become_tee(
+    request: RunRequest, copies: dict[int, "_FileCopy"], capture: tuple[int, int]
 ) -> NoReturn:
     code = 1
     try:
-        set_name("tenure-output")
+        set_process_name("tenure-output")
         set_all_signals(signal.SIG_IGN)  # The job may signal all of its account's processes.
-        os.dup2(supervisor[0], 1)
-        os.dup2(supervisor[1], 2)
+        os.dup2(capture[0], 1)
+        os.dup2(capture[1], 2)
         close_all_but(copies)
-        with suppress(CannotStart, OSError, ValueError):  # The main process tells of these.
+        with suppress(CannotStart, OSError, ValueError):  # The main process reports these.
             accounts.switch_account(request.account)
-            request.take_umask()
+            request.set_umask()
             for copy in copies.values():
                 copy.open()
-        _copy_to_the_end(dict(copies))
-        code = FILE_CUT if any(copy.has_failed for copy in copies.values()) else 0
+        _copy_until_closed(dict(copies))
+        code = FILE_INCOMPLETE_CODE if any(copy.has_failed for copy in copies.values()) else 0
     finally:
         os._exit(code)
 
 
-class _Copy:
+def _copy_until_closed(copies: dict[int, "_FileCopy"]) -> None:
+    poll = select.poll()
+    for reader in copies:
+        poll.register(reader, select.POLLIN)
+    while copies:
+        for reader, _ in poll.poll():
+            if data := os.read(reader, CHUNK_BYTES):
+                copies[reader].write(data)
+            else:
+                poll.unregister(reader)
+                copies.pop(reader).close()
+
+
+class _FileCopy:
+    """Writes one of the job's streams both to the tee's own `stream` and to a file."""
+
     def __init__(self, stream: int, path: str, locks: bool) -> None:
         self._stream = stream
         self._locks = locks
@@ -109,17 +112,16 @@ class _Copy:
         if self._file is None:
             self.has_failed = True
             return
-        with self._noting_faults(), _locked(self._file) if self._locks else nullcontext():
+        with self._reporting_errors(), _locked(self._file) if self._locks else nullcontext():
             _write_all(self._file, data)
 
     def close(self) -> None:
-        """NFS may tell of a full disk or quota only now."""
         if self._file is not None:
-            with self._noting_faults():
+            with self._reporting_errors():  # NFS may report a full disk or quota only on close.
                 os.close(self._file)
 
     @contextmanager
-    def _noting_faults(self) -> Iterator[None]:
+    def _reporting_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -129,9 +131,17 @@ class _Copy:
             self.has_failed = True
 
 
+def _open(path: str) -> int:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
+    file = os.open(path, flags | os.O_NONBLOCK, 0o666)  # A FIFO with no reader would block it.
+    os.set_blocking(file, True)
+    return file
+
+
 @contextmanager
 def _locked(file: int) -> Iterator[None]:
-    """An NFS client asks for the file's size as it takes a lock, and flushes as it gives it up."""
+    """Makes appends safe on NFS, which refreshes the size on a lock, and flushes on an unlock."""
     with suppress(OSError):  # Some file systems have no locks.
         fcntl.lockf(file, fcntl.LOCK_EX)
     try:
@@ -139,19 +149,6 @@ def _locked(file: int) -> Iterator[None]:
     finally:
         with suppress(OSError):
             fcntl.lockf(file, fcntl.LOCK_UN)
-
-
-def _copy_to_the_end(copies: dict[int, _Copy]) -> None:
-    poll = select.poll()
-    for reader in copies:
-        poll.register(reader, select.POLLIN)
-    while copies:
-        for reader, _ in poll.poll():
-            if data := os.read(reader, CHUNK_BYTES):
-                copies[reader].write(data)
-            else:
-                poll.unregister(reader)
-                copies.pop(reader).close()
 
 
 def _write_all(file: int, data: bytes) -> None:

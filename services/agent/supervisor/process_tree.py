@@ -1,4 +1,8 @@
-"""Finds a run's processes in /proc, and signals them."""
+"""Finds a run's processes in /proc, and sends a stop signal to those that should get it.
+
+A stop signal goes past shells and torchrun to the programs that they started. It never goes to the
+whole tree, because a trainer needs its data loaders until it has saved.
+"""
 
 import os
 import signal
@@ -8,15 +12,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-_PROC = Path("/proc")
+SHELLS = {"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
+# These get no stop signal. In `train | tee log`, the trainer would die of SIGPIPE while it saves.
+FILTERS = {"awk", "cat", "cut", "gawk", "grep", "gzip", "logger", "mawk", "sed", "tee", "tr", "ts"}
+TORCHRUN = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
 
 
 class Process(NamedTuple):
-    """`start` is in ticks since boot, and tells this process from a later one with its pid."""
-
     pid: int
     parent: int
-    start: int
+    start: int  # in ticks since boot. It tells this process from a later one with the same pid.
     name: str
 
     def exists(self) -> bool:
@@ -24,18 +29,18 @@ class Process(NamedTuple):
         return now is not None and now.start == self.start
 
     def has_ended(self) -> bool:
-        """A frozen parent leaves it a zombie."""
-        return _read(self.pid, "stat").rpartition(b")")[2].startswith(b" Z") or not self.exists()
+        """A zombie counts, because a frozen parent cannot reap it."""
+        return self._state() == b"Z" or not self.exists()
 
     def is_stopped(self) -> bool:
-        return _read(self.pid, "stat").rpartition(b")")[2].startswith(b" T")
+        return self._state() == b"T"
 
     def argv(self) -> list[str]:
-        return os.fsdecode(_read(self.pid, "cmdline")).split("\0")[:-1]
+        return os.fsdecode(read_proc(self.pid, "cmdline")).split("\0")[:-1]
 
-    def link(self, name: str) -> str:
+    def readlink(self, name: str) -> str:
         try:
-            return str(Path(f"{_PROC}/{self.pid}/{name}").readlink())
+            return str(Path(f"/proc/{self.pid}/{name}").readlink())
         except OSError:
             return ""
 
@@ -45,13 +50,25 @@ class Process(NamedTuple):
     def ignores(self, number: int) -> bool:
         return self._is_in_mask(b"\nSigIgn:", number)
 
+    def _state(self) -> bytes:
+        return read_proc(self.pid, "stat").rpartition(b")")[2][1:2]
+
     def _is_in_mask(self, field: bytes, number: int) -> bool:
-        mask = _read(self.pid, "status").partition(field)[2].partition(b"\n")[0]
+        mask = read_proc(self.pid, "status").partition(field)[2].partition(b"\n")[0]
         return bool(int(mask or b"0", 16) >> number - 1 & 1)
 
 
+def read_proc(pid: int, name: str) -> bytes:
+    """A file of /proc/PID. It is empty if the process has ended, or belongs to another user."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read()
+    except OSError:
+        return b""
+
+
 def inspect(pid: int) -> Process | None:
-    head, _, tail = _read(pid, "stat").rpartition(b")")  # The name may hold a ")" itself.
+    head, _, tail = read_proc(pid, "stat").rpartition(b")")  # The name may hold a ")" itself.
     if not tail:
         return None
     fields = tail.split()
@@ -59,12 +76,16 @@ def inspect(pid: int) -> Process | None:
 
 
 def all_processes() -> list[Process]:
-    found = (inspect(int(entry.name)) for entry in os.scandir(_PROC) if entry.name.isdigit())
+    found = (inspect(int(entry.name)) for entry in os.scandir("/proc") if entry.name.isdigit())
     return [process for process in found if process]
 
 
+def children_of(pid: int) -> list[Process]:
+    return [process for process in all_processes() if process.parent == pid]
+
+
 def descendants(roots: Iterable[int], sparing: Collection[int] = ()) -> list[int]:
-    """Everything below the roots, but for the spared processes and what is below them."""
+    """Everything below the roots, parents first, but for the spared processes and their own."""
     children = defaultdict(list)
     for process in all_processes():
         if process.pid not in sparing:
@@ -75,11 +96,11 @@ def descendants(roots: Iterable[int], sparing: Collection[int] = ()) -> list[int
     return found
 
 
-def with_variable(variable: str, value: str) -> list[int]:
+def with_variable(name: str, value: str) -> list[int]:
     """The processes that were started with this in their environment, and their descendants."""
-    entry = f"{variable}={value}".encode()
+    entry = f"{name}={value}".encode()
     pids = (process.pid for process in all_processes())
-    marked = [pid for pid in pids if entry in _read(pid, "environ").split(b"\0")]
+    marked = [pid for pid in pids if entry in read_proc(pid, "environ").split(b"\0")]
     return marked + descendants(marked)
 
 
@@ -89,30 +110,14 @@ def send_signal(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def _read(pid: int, name: str) -> bytes:
-    try:
-        return Path(f"{_PROC}/{pid}/{name}").read_bytes()
-    except OSError:  # It has ended, or is another user's.
-        return b""
-
-
-# MERGED: Takes a stop signal to those that should have it: past shells and torchrun, to the trainers.
-# MERGED:
-# MERGED: Never to the whole tree: a trainer needs its data loaders until it has saved.
-
-SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
-# In `train | tee log`, a stopped filter would kill the trainer by SIGPIPE while it saves.
-FILTERS = {"awk", "cat", "cut", "gawk", "grep", "gzip", "logger", "mawk", "sed", "tee", "tr", "ts"}
-TORCHRUN = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
-
-
 def send_stop_signal(
-    mains: Iterable[Process], number: int, shells_last: bool
+    mains: Iterable[Process], number: int, shells_last: bool = False
 ) -> Iterator[list[Process]]:
-    """Signal in waves. Take the next only when all of this one have ended.
+    """Signal in waves, and yield each. Let a wave's processes end before asking for the next.
 
-    A shell gets the signal too, so that it starts no next command. Where its end would be the end
-    of all below it, as in a container, it stays frozen until its turn.
+    A shell gets the signal too, so that it does not start its next command. In a container, a
+    shell's exit kills all below it, so with `shells_last` it stays frozen until those have ended.
+    Otherwise there is only one wave.
     """
     recipients = [each for main in mains for each in _recipients(main)]
     shells = [each for each in recipients if shells_last and _is_shell(each)]
@@ -125,9 +130,9 @@ def send_stop_signal(
 
 
 def send_warning(main: Process, number: int) -> bool:
-    """Whether the signal reached any process that does not ignore it.
+    """Send the signal of --warn-before. Gives whether it reached a process that heeds it.
 
-    The run is to go on, so a shell that would die of the signal is passed over.
+    The run is meant to go on, so a shell that would die of the signal does not get it.
     """
     reached = False
     for process in _recipients(main):
@@ -139,29 +144,27 @@ def send_warning(main: Process, number: int) -> bool:
 
 
 def _recipients(process: Process) -> Iterator[Process]:
-    """Each comes after those below it. Shells are left frozen."""
+    """The processes to signal, children first. It leaves the shells among them frozen."""
     is_shell = _is_shell(process)
     if not (is_shell or _is_torchrun(process)):
         yield process
         return
-    send_signal([process.pid], signal.SIGSTOP)  # so that it starts nothing behind our back
-    children = [each for each in all_processes() if each.parent == process.pid]
+    send_signal([process.pid], signal.SIGSTOP)  # Or it could start a child that we would miss.
+    children = children_of(process.pid)
     for child in children:
-        if not _is_filter(child):
+        if not (child.name in FILTERS and child.readlink("fd/0").startswith("pipe:")):
             yield from _recipients(child)
     if is_shell or not children:
         yield process
-    else:  # torchrun would pass it on to the data loaders too, and kill all 30 seconds later.
+    else:  # torchrun would signal the data loaders too, and kill everything 30 seconds later.
         send_signal([process.pid], signal.SIGCONT)
 
 
 def _is_shell(process: Process) -> bool:
-    program = Path(process.link("exe").removesuffix(" (deleted)")).name
-    return program in SHELLS and (program != "busybox" or _is_busybox_shell(process))
-
-
-def _is_busybox_shell(process: Process) -> bool:
-    return any(Path(word).name in ("sh", "ash") for word in process.argv()[:2])
+    program = Path(process.readlink("exe").removesuffix(" (deleted)")).name
+    if program == "busybox":
+        return any(Path(word).name in ("sh", "ash") for word in process.argv()[:2])
+    return program in SHELLS
 
 
 def _is_torchrun(process: Process) -> bool:
@@ -170,10 +173,6 @@ def _is_torchrun(process: Process) -> bool:
     return Path(program).name.startswith("python") and Path(script).name in TORCHRUN
 
 
-def _is_filter(process: Process) -> bool:
-    return process.name in FILTERS and process.link("fd/0").startswith("pipe:")
-
-
 def _has_trap(shell: Process, number: int) -> bool:
-    """With a trap on EXIT, bash catches every fatal signal, and whether it then dies is unknown."""
+    """With a trap on EXIT, bash catches every fatal signal, SIGSYS too, and may then still die."""
     return shell.catches(number) and not shell.catches(signal.SIGSYS)

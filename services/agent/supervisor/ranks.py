@@ -1,33 +1,34 @@
 """A run's main processes on a host: one, one for each GPU, or none if the host is only held."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from tenure.services.agent.supervisor import containers, main_process, output_tee, process_tree
 from tenure.services.agent.supervisor.exec_socket import tasks_of
 from tenure.services.agent.supervisor.linux import read_ready
+from tenure.services.agent.supervisor.main_process import ChildPipes, Spawn
 from tenure.services.agent.supervisor.process_tree import Process
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunRequest
+from tenure.services.agent.supervisor.scripts import IsCancelled
 from tenure.services.agent.supervisor.start_errors import StartBlame, StartFailure
 
 
 class Ranks:
     def __init__(self, request: RunRequest) -> None:
-        self.scribe: int | None = None  # its pid, while it lives
-        self.scribe_code = 0
+        self.tee_pid: int | None = None  # None unless the output tee is running
+        self.tee_exit_code = 0
         self._request = request
-        self._tag = request.variables[TAG_VARIABLE]
         self._running: dict[int, int] = {}  # ranks, by pid
-        self._codes: list[int] = []  # in the order that they ended
-        self._first_to_fail: int | None = None  # a rank
-        self._details: int | None = None
-        self._spawns: list[main_process.Spawn] = []
+        self._exit_codes: list[int] = []  # in the order of their exits
+        self._first_failed_rank: int | None = None
+        self._failures: int | None = None  # the reading end of `ChildPipes.failures`
+        self._spawns: list[Spawn] = []
 
     @property
     def exit_code(self) -> int | None:
-        """That of the first to fail, or 0 once all have succeeded."""
-        failure = next(filter(None, self._codes), None)
-        return failure or (0 if self._codes and not self._running else None)
+        """That of the first rank to fail, or 0 once all have succeeded, or else None."""
+        failure = next(filter(None, self._exit_codes), None)
+        return failure or (0 if self._exit_codes and not self._running else None)
 
     @property
     def any_running(self) -> bool:
@@ -37,87 +38,82 @@ class Ranks:
     def pids(self) -> Collection[int]:
         return self._running.keys()
 
-    def start(self, output: tuple[int, int], is_called_off: Callable[[], bool]) -> None:
-        """`output` has the pipes of the run's two streams. They are closed here."""
-        writers = set(output)
+    def start(self, capture: tuple[int, int], is_cancelled: IsCancelled) -> None:
+        """`capture` has the pipes for standard output and error. This closes our copies of them."""
+        writers = set(capture)
         try:
             if self._request.ranks:
-                self._details, details = os.pipe()
-                os.set_blocking(self._details, False)
-                self.scribe, out, errors = output_tee.start(self._request, output)
-                writers |= {out, errors, details}
-                streams = main_process.Streams(out, errors, details)
+                self._failures, failures = os.pipe()
+                os.set_blocking(self._failures, False)
+                self.tee_pid, output, errors = output_tee.start(self._request, capture)
+                pipes = ChildPipes(output, errors, failures)
+                writers.update(pipes)
                 for rank in range(len(self._request.ranks)):
-                    self._running[self._start_one(rank, streams, is_called_off)] = rank
+                    self._running[self._start_one(rank, pipes, is_cancelled)] = rank
         finally:
             for writer in writers:
                 os.close(writer)
 
-    def note_ended(self, codes: Mapping[int, int]) -> None:
-        for pid, code in codes.items():
-            if pid == self.scribe:
-                self.scribe, self.scribe_code = None, code
+    def record_exits(self, exit_codes: Mapping[int, int]) -> None:
+        for pid, code in exit_codes.items():
+            if pid == self.tee_pid:
+                self.tee_pid, self.tee_exit_code = None, code
             elif (rank := self._running.pop(pid, None)) is not None:
-                if code and self._first_to_fail is None:
-                    self._first_to_fail = rank
-                self._codes.append(code)
+                if code and self._first_failed_rank is None:
+                    self._first_failed_rank = rank
+                self._exit_codes.append(code)
 
     def warn(self) -> bool:
-        """Whether the signal reached any process that it can affect."""
-        reached = [
-            process_tree.send_warning(main, self._request.stop_signal) for main in self._mains()
-        ]
+        """Send the signal of --warn-before. Gives whether it reached a process that heeds it."""
+        number = self._request.stop_signal
+        reached = [process_tree.send_warning(main, number) for main in self._mains()]
         return any(reached)
 
     def stop(self) -> Iterator[list[Process]]:
-        """Give, in turn, those to wait for: a shell may die of the signal at once."""
-        is_contained = self._request.container is not None
-        yield from process_tree.send_stop_signal(
-            self._mains(), self._request.stop_signal, is_contained
-        )
-        if is_contained:  # The runtime's command has yet to pass on the exit code.
+        """Send the stop signal, and yield each wave of processes that the caller must wait for."""
+        number, in_container = self._request.stop_signal, self._request.container is not None
+        yield from process_tree.send_stop_signal(self._mains(), number, shells_last=in_container)
+        if in_container:  # The runtime's command has yet to pass on the exit code.
             yield list(filter(None, map(process_tree.inspect, self._running)))
 
-    def tagged(self) -> list[int]:
-        """A container's processes: those that a daemon started are no descendants of ours."""
-        return (
-            process_tree.with_variable(TAG_VARIABLE, self._tag) if self._request.container else []
-        )
+    def in_containers(self) -> list[int]:
+        """A daemon's containers are not our descendants, so they are found by the run's tag."""
+        request = self._request
+        return process_tree.with_variable(TAG_VARIABLE, request.tag) if request.container else []
 
-    def start_fault(self, is_called_off: Callable[[], bool]) -> StartFailure | None:
-        """Why they could not start, if so. Ask once, when they have ended."""
-        if self._details is not None and (said := read_ready(self._details)):
-            blame, _, detail = said.decode().partition("\n")[0].partition(" ")
+    def start_failure(self, is_cancelled: IsCancelled) -> StartFailure | None:
+        """Why the job's command never started, if so. Call it once, after the ranks have exited."""
+        if self._failures is not None and (lines := read_ready(self._failures)):
+            blame, _, detail = lines.decode().partition("\n")[0].partition(" ")
             return StartFailure(StartBlame(blame), detail)
-        container, rank, code = self._request.container, self._first_to_fail, self.exit_code
-        if container is None or rank is None or not code or is_called_off():
+        container, rank, code = self._request.container, self._first_failed_rank, self.exit_code
+        if container is None or rank is None or not code or is_cancelled():
             return None
-        fault = containers.diagnose(container, rank, code, self._request.account, is_called_off)
-        return None if is_called_off() else fault  # A question that was cut short proves nothing.
+        failure = containers.diagnose(container, rank, code, self._request.account, is_cancelled)
+        return None if is_cancelled() else failure  # A cancelled query proves nothing.
 
     def close(self) -> None:
         for spawn in self._spawns:
             spawn.close()
-        if self._details is not None:
-            os.close(self._details)
+        if self._failures is not None:
+            os.close(self._failures)
 
-    def _start_one(
-        self, rank: int, streams: main_process.Streams, is_called_off: Callable[[], bool]
-    ) -> int:
-        """If the quick way fails, a forked process tries again, and says what is wrong."""
+    def _start_one(self, rank: int, pipes: ChildPipes, is_cancelled: IsCancelled) -> int:
+        """If a spawn fails, a fork tries again, because that can report what is wrong."""
         if main_process.can_spawn(self._request):
-            self._spawns.append(spawn := main_process.Spawn(self._request, rank, streams))
-            if pid := spawn.pid(is_called_off):
+            self._spawns.append(spawn := Spawn(self._request, rank, pipes))
+            if pid := spawn.pid(is_cancelled):
                 return pid
-        return main_process.start(self._request, rank, streams)
+        return main_process.fork(self._request, rank, pipes)
 
     def _mains(self) -> Iterator[Process]:
-        """With the tasks that have entered the run, and stop with it."""
-        return filter(None, [*map(self._main_of, self._running), *tasks_of(os.getpid())])
+        """The ranks' commands, and the exec tasks that are to stop with the run."""
+        return filter(None, [*map(self._command_of, self._running), *tasks_of(os.getpid())])
 
-    def _main_of(self, pid: int) -> Process | None:
-        """While an image is being fetched, the runtime's own command stands in for the job's."""
-        contained = None
+    def _command_of(self, pid: int) -> Process | None:
+        """Until a container has started, the runtime's own command takes the place of the job's."""
+        inside = None
         if container := self._request.container:
-            contained = containers.main_of(container.name_of(self._running[pid]), self.tagged())
-        return contained or process_tree.inspect(pid)
+            name = container.name_of(self._running[pid])
+            inside = containers.find_command(name, self.in_containers())
+        return inside or process_tree.inspect(pid)

@@ -1,4 +1,4 @@
-"""Runs a command that serves a run and is no part of it, such as the site's scripts. It blocks."""
+"""Runs a command on a run's behalf, such as a site script or `docker rm`, and waits for it."""
 
 import os
 import re
@@ -13,46 +13,31 @@ from tenure.services.agent.supervisor import accounts, process_tree
 from tenure.services.agent.supervisor.linux import boot_seconds
 from tenure.services.agent.supervisor.start_errors import CannotStart, cause_of
 
-LOOK_SECONDS = 0.05
+CANCEL_CHECK_SECONDS = 0.05
 TAIL_BYTES = 4096
 MAX_LINE_LENGTH = 200
 
+IsCancelled = Callable[[], bool]  # A long wait asks this, and gives up once it is true.
+
 
 class Script(NamedTuple):
-    """`variables` are added to a plain environment. `account` is None for the agent's own."""
-
-    title: str
+    title: str  # what messages call it
     argv: list[str]
-    variables: dict[str, str]
-    seconds: float
-    account: str | None = None
+    variables: dict[str, str]  # These are added to a plain environment.
+    seconds: float  # It is killed after this long.
+    account: str | None = None  # None is the agent's own.
 
 
-def run(script: Script, is_called_off: Callable[[], bool]) -> str:
-    """What went wrong, or nothing. It returns only once the script's process has ended."""
-    fault, said = _outcome(script, is_called_off)
-    return fault and f"{script.title} {fault}{said and ': '}{said}"
+def run(script: Script, is_cancelled: IsCancelled) -> str:
+    """Gives what went wrong, or "". It returns only after the script's process has ended."""
+    failure, last = _execute(script, is_cancelled)
+    return failure and f"{script.title} {failure}{last and ': '}{last}"
 
 
-def query(script: Script, is_called_off: Callable[[], bool]) -> str | None:
-    """The last line that it printed, or None if it failed."""
-    fault, said = _outcome(script, is_called_off)
-    return None if fault else said
-
-
-def _outcome(script: Script, is_called_off: Callable[[], bool]) -> tuple[str, str]:
-    try:
-        with TemporaryFile() as output:
-            child = _spawn(script, output)
-            try:
-                fault = _wait(child, script.seconds, is_called_off)
-            finally:
-                _kill(child)
-            output.seek(max(0, output.seek(0, os.SEEK_END) - TAIL_BYTES))
-            said = last_line(output.read())
-    except (OSError, ValueError, CannotStart) as error:
-        fault, said = "could not be started", cause_of(error)
-    return fault, said
+def query(script: Script, is_cancelled: IsCancelled) -> str | None:
+    """Gives the last line that the script printed, or None if it failed."""
+    failure, last = _execute(script, is_cancelled)
+    return None if failure else last
 
 
 def describe_exit(code: int) -> str:
@@ -60,44 +45,58 @@ def describe_exit(code: int) -> str:
 
 
 def last_line(output: bytes) -> str:
-    """It is shown on other people's terminals, so it loses its colours and control codes."""
+    """Colours and control codes are removed, because other people's terminals will show it."""
     text = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", output.decode(errors="replace"))
     line = "".join(text.strip().splitlines()[-1:])
     return "".join(c if c.isprintable() else " " for c in line).strip()[:MAX_LINE_LENGTH]
 
 
+def _execute(script: Script, is_cancelled: IsCancelled) -> tuple[str, str]:
+    """Gives how it failed, or "", and the last line of its output."""
+    try:
+        with TemporaryFile() as output:
+            child = _spawn(script, output)
+            try:
+                failure = _wait(child, script.seconds, is_cancelled)
+            finally:
+                _kill(child)
+            output.seek(max(0, output.seek(0, os.SEEK_END) - TAIL_BYTES))
+            return failure, last_line(output.read())
+    except (OSError, ValueError, CannotStart) as error:
+        return "could not be started", cause_of(error)
+
+
 def _spawn(script: Script, output: IO[bytes]) -> subprocess.Popen[bytes]:
-    switch: dict[str, Any] = {}
+    ids: dict[str, Any] = {}
     if script.account is not None:
         account = accounts.account_of(script.account)
         groups = os.getgrouplist(script.account, account.pw_gid)
-        switch = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
+        ids = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
     return subprocess.Popen(
         script.argv,
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,
         cwd="/",
-        env=accounts.plain_environment(switch.get("user", os.getuid())) | script.variables,
+        env=accounts.plain_environment(ids.get("user", os.getuid())) | script.variables,
         start_new_session=True,
-        **switch,
+        **ids,
     )
 
 
-def _wait(child: subprocess.Popen[bytes], seconds: float, is_called_off: Callable[[], bool]) -> str:
+def _wait(child: subprocess.Popen[bytes], seconds: float, is_cancelled: IsCancelled) -> str:
     deadline = boot_seconds() + seconds
     while boot_seconds() < deadline:
         with suppress(subprocess.TimeoutExpired):
-            code = child.wait(LOOK_SECONDS)
+            code = child.wait(CANCEL_CHECK_SECONDS)
             return describe_exit(code) if code else ""
-        if is_called_off():
-            return "was called off"
+        if is_cancelled():
+            return "was cancelled"
     return f"did not end in {seconds:g}s"
 
 
 def _kill(child: subprocess.Popen[bytes]) -> None:
     if child.poll() is None:
-        process_tree.send_signal(
-            [-child.pid, *process_tree.descendants([child.pid])], signal.SIGKILL
-        )
+        group_and_descendants = [-child.pid, *process_tree.descendants([child.pid])]
+        process_tree.send_signal(group_and_descendants, signal.SIGKILL)
         child.wait()

@@ -1,17 +1,12 @@
-"""Why a job's process did not start, and whose fault that is.
-
-It is said twice: in full in the run's output, which is private, and as a detail that quotes
-nothing, which everyone may read.
-"""
+"""Why a job's process did not start, and whether the job or the host is to blame."""
 
 import errno
 from enum import StrEnum
 from typing import NamedTuple
 
-NOT_FOUND = 127  # as in a shell
-CANNOT_RUN = 126
+NOT_FOUND, CANNOT_RUN = 127, 126  # the exit codes that a shell gives
 
-# A dead mount or disk, or a kernel that has run out of something. No job's own mistake gives these.
+# These mean a dead mount or disk, or an exhausted kernel. A mistake in a job never causes them.
 _HOST_ERRORS = {
     *(errno.ESTALE, errno.EIO, errno.ETIMEDOUT, errno.EHOSTDOWN, errno.EHOSTUNREACH),
     *(errno.ENOMEM, errno.ENFILE),
@@ -21,7 +16,7 @@ _HOST_ERRORS = {
 class StartBlame(StrEnum):
     JOB = "job"  # It would fail on any host.
     HOST = "host"
-    EITHER = "either"  # This host lacks something. Only a try on another shows whether all do.
+    EITHER = "either"  # This host lacks something, and only a try on another shows if all do.
 
 
 class StartFailure(NamedTuple):
@@ -30,6 +25,11 @@ class StartFailure(NamedTuple):
 
 
 class CannotStart(Exception):
+    """Everyone can read the `detail`, so it quotes nothing of the job's.
+
+    The `message` has the names and the remedy. It goes to the run's output, which is private.
+    """
+
     def __init__(
         self, detail: str, message: str, code: int = CANNOT_RUN, blame: StartBlame = StartBlame.JOB
     ) -> None:
@@ -40,7 +40,7 @@ class CannotStart(Exception):
 
 
 def blame_for(error: Exception, otherwise: StartBlame) -> StartBlame:
-    """For an error with a path that the job named."""
+    """Who is to blame for an error in opening a path that the job named."""
     if not isinstance(error, OSError):
         return StartBlame.JOB
     return StartBlame.HOST if error.errno in _HOST_ERRORS else otherwise

@@ -1,7 +1,7 @@
 """A supervisor: starts one run, keeps its output, stops it when told, and records how it ended.
 
-It needs nothing of the agent, which may die and come back at any time. A leased run it ends by
-itself, unless the agent keeps renewing the lease. Any other it ends if a later run replaces it.
+It does not depend on the agent, which may die and restart at any time. Without one, it ends a
+leased run when the lease lapses, and any other run when a later run of the job has replaced it.
 """
 
 import errno
@@ -15,15 +15,16 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tenure.services.agent.supervisor import cleanup, process_tree, scripts
+from tenure.services.agent.supervisor import process_tree, scripts
+from tenure.services.agent.supervisor.cleanup import run_cleanup, save_cleanup
 from tenure.services.agent.supervisor.containers import was_stopped_with_daemon
 from tenure.services.agent.supervisor.control import LEASE_RAN_OUT, StopSchedule
 from tenure.services.agent.supervisor.exec_socket import ExecSocket
 from tenure.services.agent.supervisor.fence import REPLACED, FenceWatcher
-from tenure.services.agent.supervisor.limits import OVERSTEPPED, MemoryWatchdog
+from tenure.services.agent.supervisor.limits import OVER_LIMIT_CODE, MemoryWatchdog
 from tenure.services.agent.supervisor.linux import boot_seconds, reap, reaped_cpu_ms
 from tenure.services.agent.supervisor.output import OutputCapture, OutputFile
-from tenure.services.agent.supervisor.output_tee import FILE_CUT
+from tenure.services.agent.supervisor.output_tee import FILE_INCOMPLETE_CODE
 from tenure.services.agent.supervisor.ranks import Ranks
 from tenure.services.agent.supervisor.run_folder import (
     RunFolder,
@@ -34,44 +35,55 @@ from tenure.services.agent.supervisor.run_folder import (
 )
 from tenure.services.agent.supervisor.start_errors import StartBlame
 
-START_UP_SECONDS = 0.1  # Loading the program is not counted in its minimum runtime.
-LINGER_SECONDS = 0.5  # for what outlasts the main process, such as a `tee`, to end by itself
-SCRIBE_SECONDS = 30.0  # for the last of the output to reach a slow disk
+START_UP_SECONDS = 0.1  # The time to load the program is not counted in its minimum runtime.
+LINGER_SECONDS = 0.5  # A process that outlives the main one, such as `tee`, has this long to end.
+TEE_SECONDS = 30.0  # The last of the output has this long to reach an --output file on a slow disk.
 KILL_ROUND_SECONDS = 0.1
 LONGEST_WAIT_SECONDS = 2.0
-FILE_NOT_WHOLE = "its command succeeded, but its output file could not be written whole"
+
+# After an exit, a supervisor waits to see whether the host is shutting down. The wait is a fraction
+# of the run's length, so that short runs lose no speed to it.
+SETTLE_FRACTION = 0.02
+SHORTEST_SETTLE_SECONDS = 0.002
+LONGEST_SETTLE_SECONDS = 1.0
+ASK_SYSTEMD_AFTER_SECONDS = 1.0  # For a shorter run, asking would cost more than the launch did.
+SYSTEMD_TIMEOUT_SECONDS = 5.0
+
+SHUTTING_DOWN = "its host or its container runtime was shutting down"
+FILE_INCOMPLETE = "its command succeeded, but its output file could not be written whole"
 
 
 def supervise(request: RunRequest, control: int) -> bool:
-    """Whether this process is as it was before, and so fit for another run."""
+    """Take one run from start to end. Gives whether this process may be reused for another."""
     folder = RunFolder(Path(request.run_folder))
     record = folder.read()._replace(
         started=True, boot=boot_id(), supervisor=os.getpid(), earlier_cpu_ms=reaped_cpu_ms()
     )
     try:
-        # On the disk before the start: a run that may have started is never started again.
+        # Record the start before making it, so that a run is never started twice.
         folder.write(record, durable=True)
         sync_folders(folder.path, folder.path.parent)
         output = OutputFile(folder.output, request.max_output_mib, request.min_free_disk_mib)
         if request.lease and boot_seconds() >= request.lease.lapses_at:
-            _keep(folder, record._replace(ending="withdrawn", detail=LEASE_RAN_OUT))
+            _record_ending(folder, record._replace(ending="withdrawn", detail=LEASE_RAN_OUT))
             return False
         supervisor = Supervisor(request, control, output)
-        cleanup.save_cleanup(folder, request.after)
+        save_cleanup(folder, request.after)
     except OSError as error:
-        _keep(folder, record._replace(ending="launch_failed", detail=error.strerror or ""))
+        _record_ending(folder, record._replace(ending="launch_failed", detail=error.strerror or ""))
         return False
-    record = cleanup.run_cleanup(folder, request.after, supervisor.see_out(record))
+    record = run_cleanup(folder, request.after, supervisor.run(record))
     if request.after:
-        supervisor.kill_what_is_left()  # of those scripts
-    _keep(folder, record._replace(is_silent=output.is_empty))
+        supervisor.kill_remaining()  # The cleanup scripts may have left processes behind.
+    _record_ending(folder, record._replace(is_silent=output.is_empty))
     supervisor.close()
     return record.ending == "exited" and not record.detail
 
 
-def _keep(folder: RunFolder, record: RunRecord) -> None:
+def _record_ending(folder: RunFolder, record: RunRecord) -> None:
+    """Keep trying, because a full copy-on-write disk refuses even a rewrite in place."""
     while True:
-        with suppress(OSError):  # A full copy-on-write disk refuses even a rewrite in place.
+        with suppress(OSError):
             return folder.write(record, durable=True)
         if not folder.path.exists():
             return None
@@ -81,168 +93,179 @@ def _keep(folder: RunFolder, record: RunRecord) -> None:
 class Supervisor:
     def __init__(self, request: RunRequest, control: int, output: OutputFile) -> None:
         self._request = request
-        self._orders = StopSchedule(control, request.lease, request.contact_until)
+        self._stop = StopSchedule(control, request.lease, request.contact_until)
         self._ranks = Ranks(request)
         self._watchdog = MemoryWatchdog(request.limits)
         self._fence = FenceWatcher(
-            request.fence, request.host, lambda: self._orders.contact_until, self._processes
+            request.fence, request.host, lambda: self._stop.contact_until, self._processes
         )
-        self._door = ExecSocket(request)
+        self._exec_socket = ExecSocket(request)
         self._poll = select.poll()
         self._capture = OutputCapture(output, self._poll)
-        for source in (*self._orders.sources, self._door):
+        for source in (*self._stop.sources, self._exec_socket):
             self._poll.register(source, select.POLLIN)
         warn_after = request.warn_after_seconds
         self._warn_at = math.inf if warn_after is None else boot_seconds() + warn_after
         self._was_warned = False
         self._started_at = boot_seconds()
-        self._anything_left = True
+        self._has_children = True
 
-    def see_out(self, record: RunRecord) -> RunRecord:
-        """Return once nothing of the run is left."""
-        fault = self._prepare_host()
-        while self._fence.must_pause and not self._orders.is_time_to_stop:
-            self._attend(until=boot_seconds() + LINGER_SECONDS)
-        was_called_off = self._orders.is_time_to_stop
-        fault = "" if was_called_off else fault or self._start()
-        stopped = not (fault or was_called_off) and self._run_to_its_end()
-        self.kill_what_is_left()
+    def run(self, record: RunRecord) -> RunRecord:
+        """Give the record with the run's ending, once none of its processes is left."""
+        stop = self._stop
+        failure = self._prepare_host()
+        while self._fence.must_pause and not stop.is_time_to_stop:
+            self._wait(until=boot_seconds() + LINGER_SECONDS)
+        is_withdrawn = stop.is_time_to_stop
+        failure = "" if is_withdrawn else failure or self._start()
+        was_stopped = not (failure or is_withdrawn) and self._run_until_exit_or_stop()
+        self.kill_remaining()
         self._fence.close()
-        self._orders.end_lease()
-        overstepped = self._orders.overstepped or self._request.limits.killed_for_memory()
-        self._capture.finish(overstepped, self._ranks.scribe_code not in (0, FILE_CUT))
-        if overstepped:
-            return record._replace(ending="exited", exit_code=OVERSTEPPED, detail=overstepped)
-        if was_called_off:
-            return record._replace(ending="withdrawn", detail=self._orders.abandoned)
-        if fault:
-            return record._replace(ending="launch_failed", detail=fault)
-        return self._with_ending(record, stopped)
+        stop.end_lease()
+        if not stop.limit_passed and (oom_kill := self._request.limits.describe_oom_kill()):
+            stop.limit_passed, stop.is_out_of_memory = oom_kill, True
+        was_tee_killed = self._ranks.tee_exit_code not in (0, FILE_INCOMPLETE_CODE)
+        self._capture.finish(stop.limit_passed, was_tee_killed)
+        if stop.limit_passed:
+            record = record._replace(ending="exited", exit_code=OVER_LIMIT_CODE)
+            return record._replace(detail=stop.limit_passed, out_of_memory=stop.is_out_of_memory)
+        if is_withdrawn:
+            return record._replace(ending="withdrawn", detail=stop.abort_reason)
+        if failure:
+            return record._replace(ending="launch_failed", detail=failure)
+        return self._with_ending(record, was_stopped)
 
-    def kill_what_is_left(self) -> None:
-        orders = self._orders
-        self._door.close(self._poll)
-        orders.kill_within(LINGER_SECONDS)
-        scribe_until = boot_seconds() + SCRIBE_SECONDS
+    def kill_remaining(self) -> None:
+        """Give the processes that are left a moment to end, and then kill until there are none."""
+        stop = self._stop
+        self._exec_socket.close(self._poll)
+        stop.kill_within(LINGER_SECONDS)
+        spare_tee_until = boot_seconds() + TEE_SECONDS
         self._reap()
-        while (strays := self._ranks.tagged()) or self._anything_left:
-            if boot_seconds() >= orders.kill_at:
-                spared = self._ranks.scribe if boot_seconds() < scribe_until else None
+        while (in_containers := self._ranks.in_containers()) or self._has_children:
+            if boot_seconds() >= stop.kill_at:
+                spared = self._ranks.tee_pid if boot_seconds() < spare_tee_until else None
                 left = process_tree.descendants([os.getpid()], sparing={spared or 0})
-                process_tree.send_signal(left + strays, signal.SIGKILL)
-                orders.kill_at = boot_seconds() + KILL_ROUND_SECONDS
-            self._attend(until=orders.kill_at)
+                process_tree.send_signal(left + in_containers, signal.SIGKILL)
+                stop.kill_at = boot_seconds() + KILL_ROUND_SECONDS
+            self._wait(until=stop.kill_at)
 
     def close(self) -> None:
-        self._orders.close()
+        self._stop.close()
         self._ranks.close()
         self._capture.close()
 
-    def _processes(self) -> list[int]:
-        """All but the scribe, which only copies what the run has printed already."""
-        below = process_tree.descendants([os.getpid()], sparing={self._ranks.scribe or 0})
-        return below + self._ranks.tagged()
-
-    def _is_called_off(self) -> bool:
-        self._orders.take()
-        return self._orders.is_time_to_stop
-
     def _prepare_host(self) -> str:
-        """What went wrong, or nothing. Any order to leave calls the site's script off."""
+        """Run the site's `before` script, and check the port. Gives what went wrong, or ""."""
         before, port = self._request.before, self._request.port
-        if before and (fault := scripts.run(before, self._is_called_off)):
-            return fault
-        return f"its port {port} is in use" if port and _is_busy(port) else ""
+        if before and (failure := scripts.run(before, self._is_cancelled)):
+            return failure
+        return f"its port {port} is in use" if port and _is_port_in_use(port) else ""
 
     def _start(self) -> str:
-        self._protect()  # An order may be taken while the program loads.
+        """Start the main processes. Gives what went wrong, or ""."""
+        self._start_protection()  # A preemption may arrive while the program is loading.
         try:
-            self._ranks.start(self._capture.writers, self._is_called_off)
+            self._ranks.start(self._capture.writers, self._is_cancelled)
         except OSError as error:
             return error.strerror or "its processes could not be started"
-        self._protect()
+        self._start_protection()
         return ""
 
-    def _protect(self) -> None:
+    def _start_protection(self) -> None:
         if protection := self._request.min_runtime_seconds:
-            self._orders.protected_until = boot_seconds() + protection + START_UP_SECONDS
+            self._stop.protected_until = boot_seconds() + protection + START_UP_SECONDS
 
-    def _run_to_its_end(self) -> bool:
-        """Whether it was stopped. When one rank fails by itself, the others are stopped too."""
+    def _run_until_exit_or_stop(self) -> bool:
+        """Gives whether the run was stopped. If one rank fails, the others are stopped too."""
         while self._ranks.exit_code is None:
-            if self._fence.must_pause and boot_seconds() < self._orders.kill_at:
-                self._attend(until=boot_seconds() + LINGER_SECONDS)  # A signal would wake it.
+            if self._fence.must_pause and boot_seconds() < self._stop.kill_at:
+                # The run is frozen, and sending it any signal would wake it.
+                self._wait(until=boot_seconds() + LINGER_SECONDS)
                 continue
-            if self._orders.is_time_to_stop:
+            if self._stop.is_time_to_stop:
                 break
             if boot_seconds() >= self._warn_at:
                 self._warn_at = math.inf
                 self._was_warned = self._ranks.warn() and self._request.reports_warning
-            self._attend(until=min(self._orders.signal_at, self._warn_at))
-        stopped = self._ranks.exit_code is None
-        if (stopped or self._ranks.any_running) and boot_seconds() < self._orders.kill_at:
-            self._give_grace()
-        return stopped
+            self._wait(until=min(self._stop.signal_at, self._warn_at))
+        was_stopped = self._ranks.exit_code is None
+        if (was_stopped or self._ranks.any_running) and boot_seconds() < self._stop.kill_at:
+            self._stop_with_grace()
+        return was_stopped
 
-    def _give_grace(self) -> None:
-        orders = self._orders
-        orders.kill_within(self._request.grace_seconds)
+    def _stop_with_grace(self) -> None:
+        stop = self._stop
+        stop.kill_within(self._request.grace_seconds)
         for wave in self._ranks.stop():
             while not all(each.has_ended() for each in wave):
-                if boot_seconds() >= orders.kill_at:
+                if boot_seconds() >= stop.kill_at:
                     return
-                self._attend(until=min(orders.kill_at, boot_seconds() + LINGER_SECONDS))
+                self._wait(until=min(stop.kill_at, boot_seconds() + LINGER_SECONDS))
 
-    def _with_ending(self, record: RunRecord, stopped: bool) -> RunRecord:
-        is_shutdown = not stopped and self._was_ended_by_shutdown()
-        code, abandoned = self._ranks.exit_code, self._orders.abandoned
-        if is_shutdown or (abandoned and (stopped or code)):
-            detail = abandoned or SHUTTING_DOWN
-            return record._replace(ending="vanished", detail=detail)
-        ending = "stopped" if stopped else "warned" if self._was_warned else "exited"
-        if (ending, code) == ("exited", 0) and self._ranks.scribe_code:
-            return record._replace(ending=ending, exit_code=FILE_CUT, detail=FILE_NOT_WHOLE)
-        fault = self._ranks.start_fault(self._is_called_off)
-        if fault and fault.blame is not StartBlame.JOB and not stopped:
-            # A code says that the job may be at fault: it fails with that, if no host starts it.
-            ending, code = "launch_failed", code if fault.blame is StartBlame.EITHER else None
-        return record._replace(ending=ending, exit_code=code, detail=fault.detail if fault else "")
+    def _with_ending(self, record: RunRecord, was_stopped: bool) -> RunRecord:
+        is_shutdown = not was_stopped and self._was_ended_by_shutdown()
+        code, abort_reason = self._ranks.exit_code, self._stop.abort_reason
+        if is_shutdown or (abort_reason and (was_stopped or code)):
+            return record._replace(ending="vanished", detail=abort_reason or SHUTTING_DOWN)
+        ending = "stopped" if was_stopped else "warned" if self._was_warned else "exited"
+        if (ending, code) == ("exited", 0) and self._ranks.tee_exit_code:
+            code, detail = FILE_INCOMPLETE_CODE, FILE_INCOMPLETE
+            return record._replace(ending=ending, exit_code=code, detail=detail)
+        blame, detail = self._ranks.start_failure(self._is_cancelled) or (StartBlame.JOB, "")
+        if blame is not StartBlame.JOB and not was_stopped:
+            # The code is kept if the job may be to blame. It fails with it if no host can start it.
+            ending, code = "launch_failed", code if blame is StartBlame.EITHER else None
+        return record._replace(ending=ending, exit_code=code, detail=detail)
 
     def _was_ended_by_shutdown(self) -> bool:
-        orders, ran_seconds = self._orders, boot_seconds() - self._started_at
-        until = boot_seconds() + settle_seconds(ran_seconds)
-        request, code = self._request, self._ranks.exit_code
+        """A shutdown sends SIGTERM to a run and to its supervisor in any order, and many programs
+        exit with 0 on it. So an exit counts only if no sign of a shutdown follows it.
+        """
+        stop, request, code = self._stop, self._request, self._ranks.exit_code
+        ran_seconds = boot_seconds() - self._started_at
+        settle = min(SETTLE_FRACTION * ran_seconds, LONGEST_SETTLE_SECONDS)
+        until = boot_seconds() + (settle if settle >= SHORTEST_SETTLE_SECONDS else 0)
         if request.container and was_stopped_with_daemon(request.container, code, request.account):
             return True
-        if is_under_way(request.systemctl, ran_seconds):
+        if ran_seconds >= ASK_SYSTEMD_AFTER_SECONDS and _is_systemd_stopping(request.systemctl):
             return True
-        while not orders.is_shutting_down and boot_seconds() < until:
-            orders.wait(until)
-            orders.take(has_ended=True)
-        orders.take(has_ended=True)
-        return orders.is_shutting_down
+        while not stop.is_shutting_down and boot_seconds() < until:
+            stop.wait(until)
+            stop.update(has_exited=True)
+        stop.update(has_exited=True)
+        return stop.is_shutting_down
 
-    def _attend(self, until: float) -> None:
-        """Wait for anything to happen, and take note of it."""
-        until = min(until, self._orders.lapses_at, self._watchdog.due)
+    def _wait(self, until: float) -> None:
+        """One turn of the event loop: sleep until then or until anything happens, and handle it."""
+        until = min(until, self._stop.lapses_at, self._watchdog.due)
         self._poll.poll(1000 * max(0, min(until - boot_seconds(), LONGEST_WAIT_SECONDS)))
-        self._capture.take()
-        has_ended = self._ranks.exit_code is not None
-        self._door.answer(self._ranks.pids)
-        self._orders.take(has_ended)
-        if limit := self._watchdog.look():
-            self._orders.kill_for(limit, has_ended)
+        self._capture.copy()
+        has_exited = self._ranks.exit_code is not None
+        self._exec_socket.accept(self._ranks.pids)
+        self._stop.update(has_exited)
+        if excess := self._watchdog.check():
+            self._stop.kill_for_limit(excess, has_exited, out_of_memory=True)
         self._reap()
         self._fence.start_if_due()
-        if self._fence.is_replaced and self._orders.abandoned != REPLACED:
-            self._orders.abandon(REPLACED)
+        if self._fence.is_replaced and self._stop.abort_reason != REPLACED:
+            self._stop.abort(REPLACED)
 
     def _reap(self) -> None:
-        ended, self._anything_left = reap()
-        self._ranks.note_ended(ended)
+        exit_codes, self._has_children = reap()
+        self._ranks.record_exits(exit_codes)
+
+    def _is_cancelled(self) -> bool:
+        self._stop.update()
+        return self._stop.is_time_to_stop
+
+    def _processes(self) -> list[int]:
+        """The run's processes but for the tee, which only copies what was printed already."""
+        below = process_tree.descendants([os.getpid()], sparing={self._ranks.tee_pid or 0})
+        return below + self._ranks.in_containers()
 
 
-def _is_busy(port: int) -> bool:
+def _is_port_in_use(port: int) -> bool:
     try:
         socket.create_server(("", port)).close()
     except OSError as error:
@@ -250,32 +273,11 @@ def _is_busy(port: int) -> bool:
     return False
 
 
-# MERGED: Tells an exit that a shutdown caused from the end of a job's work.
-# MERGED:
-# MERGED: A shutdown sends SIGTERM to a run's processes and to their supervisor in any order, and many
-# MERGED: programs exit with 0 on it. So an exit counts only if no sign of a shutdown follows it.
-
-SHUTTING_DOWN = "its host or its container runtime was shutting down"
-
-# The wait is a part of the run's length, so that short runs lose no speed to it.
-SETTLE_PART = 0.02
-SHORTEST_SETTLE_SECONDS = 0.002
-LONGEST_SETTLE_SECONDS = 1.0
-ASK_AFTER_SECONDS = 1.0  # For a shorter run, asking systemd would cost more than its launch.
-ANSWER_SECONDS = 5.0
-
-
-def settle_seconds(ran_seconds: float) -> float:
-    """How long a supervisor waits for a SIGTERM of its own, once its run has exited."""
-    wait = min(SETTLE_PART * ran_seconds, LONGEST_SETTLE_SECONDS)
-    return wait if wait >= SHORTEST_SETTLE_SECONDS else 0
-
-
-def is_under_way(systemctl: str, ran_seconds: float) -> bool:
-    """systemd stops scopes, Docker and the network long before it signals what is left."""
-    if systemctl and ran_seconds >= ASK_AFTER_SECONDS:
+def _is_systemd_stopping(systemctl: str) -> bool:
+    """systemd stops scopes, Docker and the network long before it signals the other processes."""
+    if systemctl:
         with suppress(OSError, subprocess.TimeoutExpired):
-            asked = [systemctl, "is-system-running"]
-            answer = subprocess.run(asked, capture_output=True, timeout=ANSWER_SECONDS)
-            return answer.stdout.strip() == b"stopping"
+            argv = [systemctl, "is-system-running"]
+            result = subprocess.run(argv, capture_output=True, timeout=SYSTEMD_TIMEOUT_SECONDS)
+            return result.stdout.strip() == b"stopping"
     return False

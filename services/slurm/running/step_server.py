@@ -33,32 +33,32 @@ OPENING_SECONDS = 60  # A step may come before the main process is ready.
 RETRY_SECONDS = 0.02
 
 
-class PlaceStep(Frozen, frozen=True, tag=True):
+class PlaceStep(Frozen, frozen=True, tag="Ask"):
     wish: ResourceRequest
     manner: SharingOptions
 
 
-class StepPlaced(Frozen, frozen=True, tag=True):
+class StepPlaced(Frozen, frozen=True, tag="Placed"):
     number: int
     portions: list[HostAllocation]
     variables: dict[str, str]  # of the job
 
 
-class StepRefused(Frozen, frozen=True, tag=True):
+class StepRefused(Frozen, frozen=True, tag="Refused"):
     reason: str
 
 
-class SendSignal(Frozen, frozen=True, tag=True):
+class SendSignal(Frozen, frozen=True, tag="Signal"):
     number: int
     to_shell: bool = False
     to_steps: bool = True
 
 
-class Requeued(Frozen, frozen=True, tag=True):
+class Requeued(Frozen, frozen=True, tag="Requeued"):
     """The job has asked for its own requeue, so whatever it had to save is saved."""
 
 
-class StepEnded(Frozen, frozen=True, tag=True):
+class StepEnded(Frozen, frozen=True, tag="Ended"):
     step: int
     code: int
 

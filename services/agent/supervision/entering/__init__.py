@@ -1,1 +1,1 @@
-"""How a client gets into a run: by its door, where an usher is forked for each line."""
+"""Holds only usher.py, the helper of `tenure exec`. The rest of that is in agent/exec."""

@@ -1,6 +1,15 @@
-"""An usher: takes on the run's account and confinement, and only then hears a client's wish."""
+"""The exec helper: the process that a supervisor forks for each connection to its exec socket.
+
+It takes on the run's limits and account, and only then reads what the client asks for.
+`tenure.services.agent.exec` shows the whole path of a connection.
+
+This file belongs in that package, but a supervisor of 0.1.0 that runs through an upgrade imports it
+from here, and calls `usher`. Such a process still holds 0.1.0's `errors`, `limits`, `units` and
+`out_of_memory` of `tenure.schemas`, so nothing that this file imports may need newer ones.
+"""
 
 import gc
+import json
 import os
 import signal
 import socket
@@ -15,27 +24,29 @@ from tenure.schemas.http.exec_stream import Frame, Kind, frames
 from tenure.services.agent.exec.session import SHELL, ExecSession, HandoverSocket, hand_over
 from tenure.services.agent.exec.targets import PortTarget, ProcessTarget
 from tenure.services.agent.supervisor import main_process, process_tree
-from tenure.services.agent.supervisor.exec_socket import USHER, USHER_OF_A_TASK, tasks_of
-from tenure.services.agent.supervisor.linux import close_all_but, set_name
-from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunRequest
+from tenure.services.agent.supervisor.exec_socket import HELPER_NAME, TASK_HELPER_NAME, tasks_of
+from tenure.services.agent.supervisor.linux import close_all_but, set_process_name
+from tenure.services.agent.supervisor.run_folder import RunRequest
 from tenure.services.agent.supervisor.start_errors import CannotStart
 
-KEEPER_SECONDS = 30  # for a shell's keeper to load
-KEEPER_LOOK_SECONDS = 0.05
+SHELL_START_SECONDS = 30  # how long a client waits for a shell's server to start
+SHELL_RETRY_SECONDS = 0.05
 
 
-class Refusal(Exception):
-    """Its message follows "on HOST, "."""
+class ExecRefused(Exception):
+    """The client shows its message after "on HOST, "."""
 
 
-def usher(request: RunRequest, connection: socket.socket, main: Collection[int]) -> None:
-    _leave_supervisor(connection.fileno())
+def usher(run: RunRequest, connection: socket.socket, main_pids: Collection[int]) -> None:
+    """Serve one connection, in a fresh fork of the run's supervisor."""
+    run = RunRequest.from_json(json.dumps(run))  # An older supervisor's lacks the newer fields.
+    _detach_from_supervisor(connection.fileno())
     try:
-        main_process.join_run(request)
+        main_process.join_run(run)
         opening = next(frames(connection.recv), None)
         if opening is not None and opening.kind is Kind.OPEN:
-            _grant(opening.value, request, connection, main)
-    except (Refusal, CannotStart) as refusal:
+            _serve(opening.value, run, connection, main_pids)
+    except (ExecRefused, CannotStart) as refusal:
         _refuse(connection, str(refusal))
     except OSError as error:
         _refuse(connection, f"the run cannot be entered: {error.strerror or error}. Try again.")
@@ -43,74 +54,74 @@ def usher(request: RunRequest, connection: socket.socket, main: Collection[int])
         _refuse(connection, "the request cannot be read. Use a client of the cluster's version.")
 
 
-def _leave_supervisor(kept: int) -> None:
+def _detach_from_supervisor(connection: int) -> None:
     os.setsid()
-    set_name(USHER)
+    set_process_name(HELPER_NAME)
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    gc.freeze()  # None of the supervisor's objects may close a number that has a new use.
-    close_all_but([kept])
-    # The owner is given the standard streams, and must not get the launcher's log with them.
+    gc.freeze()  # Collecting one of the supervisor's sockets would close a reused descriptor.
+    close_all_but([connection])
+    # `join_run` gives standard output and error to the job's owner, but here they are the launcher's
+    # log. So that log moves to another descriptor first.
     sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
     for stream in (1, 2):
         os.dup2(os.memfd_create("unused"), stream)
 
 
-def _grant(
-    wish: Any, request: RunRequest, connection: socket.socket, main: Collection[int]
+def _serve(
+    request: Any, run: RunRequest, connection: socket.socket, main_pids: Collection[int]
 ) -> None:
-    tag = request.variables[TAG_VARIABLE]
-    match wish:
+    match request:
         case {"wish": "execute"}:
-            program, session = _start(wish, request), os.urandom(8).hex()
-            ExecSession(program, {"session": session}, HandoverSocket(tag, session)).run(connection)
+            process, session = _start(request, run), os.urandom(8).hex()
+            handover = HandoverSocket(run.tag, session)
+            ExecSession(process, {"session": session}, handover).run(connection)
         case {"wish": "resume", "session": str(session)}:
-            _resume(connection, tag, session)
+            _resume(connection, run.tag, session)
         case {"wish": "attach"}:
-            _attach(connection, wish, tag)
+            _attach_to_shell(connection, request, run.tag)
         case {"wish": "connect", "port": int(port)} if 0 < port < 65536:
-            ExecSession(_connect(port), {}, None).run(connection)
+            ExecSession(_connect(port), {}).run(connection)
         case {"wish": "signal", "number": int(number)} if 0 <= number < signal.NSIG:
-            tasks = [task.pid for task in tasks_of(os.getppid())] if wish.get("tasks") else []
-            process_tree.send_signal([*(main if wish.get("main") else ()), *tasks], number)
+            tasks = [task.pid for task in tasks_of(os.getppid())] if request.get("tasks") else []
+            process_tree.send_signal([*(main_pids if request.get("main") else ()), *tasks], number)
             connection.sendall(Frame.of(Kind.OPENED, {}).encode())
         case _:
-            raise Refusal("there is no such request, port or signal. Check its number.")
+            raise ExecRefused("there is no such request, port or signal. Check its number.")
 
 
-def _start(wish: dict[str, Any], request: RunRequest) -> ProcessTarget:
-    folder = os.path.join(request.folder, wish.get("folder") or "")  # noqa: PTH118
-    request = request._replace(argv=list(wish.get("argv", ())), folder=os.path.normpath(folder))
-    if is_task := bool(wish.get("stop_with_run")):
-        set_name(USHER_OF_A_TASK)
-    become = partial(main_process.become_guest, request, dict(wish.get("variables", {})), is_task)
-    return ProcessTarget(become, wish.get("terminal"))
+def _start(request: dict[str, Any], run: RunRequest) -> ProcessTarget:
+    folder = os.path.join(run.folder, request.get("folder") or "")  # noqa: PTH118
+    run = run._replace(argv=list(request.get("argv", ())), folder=os.path.normpath(folder))
+    if is_task := bool(request.get("stop_with_run")):
+        set_process_name(TASK_HELPER_NAME)
+    execute = partial(main_process.exec_in_run, run, dict(request.get("variables", {})), is_task)
+    return ProcessTarget(execute, request.get("terminal"))
 
 
 def _resume(connection: socket.socket, tag: str, session: str) -> None:
     try:
         hand_over(connection, None, tag, session)
     except ConnectionRefusedError:
-        raise Refusal("the process was ended when its connection was lost.") from None
+        raise ExecRefused("the process was ended when its connection was lost.") from None
 
 
-def _attach(connection: socket.socket, wish: Any, tag: str) -> None:
-    for _ in range(round(KEEPER_SECONDS / KEEPER_LOOK_SECONDS)):
+def _attach_to_shell(connection: socket.socket, request: Any, tag: str) -> None:
+    for _ in range(round(SHELL_START_SECONDS / SHELL_RETRY_SECONDS)):
         with suppress(ConnectionRefusedError):
-            return hand_over(connection, wish, tag, SHELL)
-        time.sleep(KEEPER_LOOK_SECONDS)
-    raise Refusal("the job has no shell to attach to. Use `tenure exec`.")
+            return hand_over(connection, request, tag, SHELL)
+        time.sleep(SHELL_RETRY_SECONDS)
+    raise ExecRefused("the job has no shell to attach to. Use `tenure exec`.")
 
 
 def _connect(port: int) -> PortTarget:
     try:
         return PortTarget(port)
     except PermissionError:
-        raise Refusal(
-            f"port {port} belongs to another account. Start your server on another port."
-        ) from None
+        reason = f"port {port} belongs to another account. Start your server on another port."
     except OSError:
-        raise Refusal(f"nothing listens on port {port}. Start the server there first.") from None
+        reason = f"nothing listens on port {port}. Start the server there first."
+    raise ExecRefused(reason)
 
 
 def _refuse(connection: socket.socket, reason: str) -> None:
