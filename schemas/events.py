@@ -180,6 +180,7 @@ class RunExited(Tagged, frozen=True):
     exit_code: int | None = None
     detail: str = ""
     output_held_by: str = ""  # the id of the agent, if it has yet to send some of the output
+    out_of_memory: bool = False  # whether it was killed for its own or the host's lack of memory
 
 
 class HostChecked(Tagged, frozen=True):

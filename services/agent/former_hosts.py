@@ -17,7 +17,7 @@ from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.runs.handles import SupervisorHandle
 from tenure.services.agent.runs.run import AgentContext
 from tenure.services.agent.state_folder import LAUNCHER_LOG, HostFolder, host_names, locked
-from tenure.services.agent.supervisor.run_folder import Control
+from tenure.services.agent.supervisor.control import Control
 
 
 async def retire_former_host(host: str, state_folder: Path, means: AgentContext) -> None:

@@ -22,8 +22,9 @@ from tenure.services.agent.runs.fencing import contact_until
 from tenure.services.agent.runs.grant import Grant, grant_for
 from tenure.services.agent.runs.run import AgentContext, LocalRun
 from tenure.services.agent.state_folder import HostFolder
+from tenure.services.agent.supervisor.control import Control
 from tenure.services.agent.supervisor.fence import Fence
-from tenure.services.agent.supervisor.run_folder import Control, RunFolder
+from tenure.services.agent.supervisor.run_folder import RunFolder
 from tenure.services.agent.usage.sampler import Sampler
 
 FORGET_AFTER_SECONDS = 0.1  # Records gather for one sync, and the next launch has the disk first.

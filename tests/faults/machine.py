@@ -10,8 +10,8 @@ from pathlib import Path
 from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.reconciler import Watermark
+from tenure.services.agent.supervisor.control import Control
 from tenure.services.agent.supervisor.fence import POLL_SECONDS
-from tenure.services.agent.supervisor.run_folder import Control
 
 GPUS = 4
 CPUS = 2

@@ -17,16 +17,18 @@ from pathlib import Path
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.supervisor import cleanup, process_tree
-from tenure.services.agent.supervisor.run_folder import (
-    TAG_VARIABLE,
+from tenure.services.agent.supervisor.control import (
     Contact,
     Control,
+    encode_over_limit,
+    encode_renewal,
+)
+from tenure.services.agent.supervisor.run_folder import (
+    TAG_VARIABLE,
     RunFolder,
     RunRecord,
     RunRequest,
     boot_id,
-    encode_over_limit,
-    encode_renewal,
     sync_folders,
 )
 from tenure.services.agent.supervisor.supervisor import KILL_ROUND_SECONDS

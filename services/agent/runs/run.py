@@ -26,9 +26,9 @@ from tenure.services.agent.runs.grant import Grant, apply_limits, limit_gpu_memo
 from tenure.services.agent.runs.handles import LauncherHandle, SupervisorHandle
 from tenure.services.agent.runs.log_upload import UPLOADS_AT_ONCE, LogUploader
 from tenure.services.agent.runs.request import request_for
-from tenure.services.agent.supervisor.control import Lease
+from tenure.services.agent.supervisor.control import Control, Lease
 from tenure.services.agent.supervisor.linux import boot_seconds
-from tenure.services.agent.supervisor.run_folder import Control, RunFolder, RunRecord
+from tenure.services.agent.supervisor.run_folder import RunFolder, RunRecord
 
 DETAILS_TRIES = 20  # about half a minute, for an API that is behind the journal
 OUTPUT_SECONDS = 1.0  # that an exit waits for the last of its run's output to be stored
@@ -220,7 +220,13 @@ class LocalRun:
         ending = Ending(record.ending or Ending.VANISHED)
         held_by = self._agent if self._is_shipping else ""
         self._exit = RunExited(
-            *self._id, self._host, ending, record.exit_code, record.detail, held_by
+            *self._id,
+            self._host,
+            ending,
+            record.exit_code,
+            record.detail,
+            held_by,
+            record.out_of_memory,
         )
         about = self._id._asdict() | {"host": self._host}
         logger.debug("job %d, run %d on %s: %s", *self._id, self._host, ending, extra=about)

@@ -100,7 +100,7 @@ class Fence(NamedTuple):
         return any(run > self.run for run in self._marked_runs(host))
 
     def remove_markers(self, host: str, deadline: float) -> None:
-        """After the deadline it removes nothing, as the listing might show a later loss's marker."""
+        """Past the deadline it removes nothing, as it might find the marker of a later loss."""
         _refresh(Path(self.folder))
         runs = self._marked_runs(host)
         if boot_seconds() < deadline:

@@ -111,7 +111,7 @@ class MemoryWatchdog:
         return f"it used {used:,} MiB of memory, over its {self._limit_mib:,} MiB; {MEMORY_REMEDY}"
 
     def _kib_by_pid(self) -> dict[int, int]:
-        """RSS is quick to read but counts shared pages repeatedly, so PSS must confirm an excess."""
+        """RSS is cheap but counts shared pages repeatedly, so PSS must confirm an excess."""
         resident = {pid: _kib(pid, "status", _RESIDENT) or 0 for pid in _descendants(os.getpid())}
         if sum(resident.values()) // 1024 <= self._limit_mib:
             return resident

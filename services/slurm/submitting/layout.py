@@ -14,6 +14,37 @@ from tenure.services.slurm.resources import ResourceRequest, spread
 MAX_NODES = 10_000
 
 
+class Partitions:
+    def __init__(self, client: Client, partitions: list[str], voice: Voice) -> None:
+        self.client = client
+        every = {pool.name: pool for pool in client.pools()}
+        if not every:
+            raise BadInput("no host has joined the cluster yet. Start `tenure agent` on one.")
+        self.partitions = _known(partitions, list(every), voice)
+        unasked = [pool for pool in every.values() if not pool.by_request]
+        self.pools: list[PoolView] = [every[name] for name in self.partitions] or unasked
+        self.max_min_runtime = next(iter(every.values())).max_min_runtime
+
+    @cached_property
+    def all_hosts(self) -> list[HostView]:
+        return self.client.hosts()
+
+    @cached_property
+    def hosts(self) -> list[HostView]:
+        names = {pool.name for pool in self.pools}
+        return [host for host in self.all_hosts if host.pool in names]
+
+    @property
+    def can_grow(self) -> bool:
+        """If so, it may come to have hosts unlike any that it has now."""
+        return any(pool.tiers for pool in self.pools)
+
+    @property
+    def knows_gpu_models(self) -> bool:
+        """Pretend hosts have none, unless their table gives one."""
+        return self.can_grow or any(host.gpu_model for host in self.hosts)
+
+
 def lay_out(wish: ResourceRequest, site: Partitions, voice: Voice) -> TaskLayout:
     layout = _on(wish, min(wish.nodes_implied(), MAX_NODES) or _fewest_nodes(wish, site))
     nodes = len(layout.tasks)
@@ -81,37 +112,6 @@ def _check_cpus(layout: TaskLayout, site: Partitions) -> None:
 
 
 # MERGED: The pools and hosts that a job may use, asked of the cluster only when they matter.
-
-
-class Partitions:
-    def __init__(self, client: Client, partitions: list[str], voice: Voice) -> None:
-        self.client = client
-        every = {pool.name: pool for pool in client.pools()}
-        if not every:
-            raise BadInput("no host has joined the cluster yet. Start `tenure agent` on one.")
-        self.partitions = _known(partitions, list(every), voice)
-        unasked = [pool for pool in every.values() if not pool.by_request]
-        self.pools: list[PoolView] = [every[name] for name in self.partitions] or unasked
-        self.max_min_runtime = next(iter(every.values())).max_min_runtime
-
-    @cached_property
-    def all_hosts(self) -> list[HostView]:
-        return self.client.hosts()
-
-    @cached_property
-    def hosts(self) -> list[HostView]:
-        names = {pool.name for pool in self.pools}
-        return [host for host in self.all_hosts if host.pool in names]
-
-    @property
-    def can_grow(self) -> bool:
-        """If so, it may come to have hosts unlike any that it has now."""
-        return any(pool.tiers for pool in self.pools)
-
-    @property
-    def knows_gpu_models(self) -> bool:
-        """Pretend hosts have none, unless their table gives one."""
-        return self.can_grow or any(host.gpu_model for host in self.hosts)
 
 
 def _known(partitions: list[str], pools: list[str], voice: Voice) -> list[str]:

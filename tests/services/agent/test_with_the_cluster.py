@@ -254,7 +254,7 @@ async def test_a_hosts_token_serves_that_host_alone(lab):
 @pytest.mark.parametrize(
     ("when", "call"),
     [
-        ("after", f"{AGENT}.supervision.run_folder:RunFolder.write"),
+        ("after", f"{AGENT}.supervisor.run_folder:RunFolder.write"),
         ("before", "socket.send_fds"),
         ("after", "socket.send_fds"),
         ("after", f"{AGENT}.api_link:ApiLink.ship"),

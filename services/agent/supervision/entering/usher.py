@@ -61,8 +61,8 @@ def _detach_from_supervisor(connection: int) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     gc.freeze()  # Collecting one of the supervisor's sockets would close a reused descriptor.
     close_all_but([connection])
-    # `join_run` gives standard output and error to the job's owner, but here they are the launcher's
-    # log. So that log moves to another descriptor first.
+    # `join_run` makes the job's owner the owner of standard output and error. Those are still the
+    # launcher's log, so that moves to another descriptor first.
     sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
     for stream in (1, 2):
         os.dup2(os.memfd_create("unused"), stream)

@@ -57,6 +57,6 @@ async def test_a_run_out_of_memory_dies_whole_with_that_reason_and_its_neighbour
     job = rig.place("head -c 200M /dev/zero | tail; sleep 1000", gpus=(1,), memory_mib=32)
     exit = await rig.exit_of(job)
     assert (exit.ending, exit.exit_code) == ("exited", 137) and alive(neighbour)
-    assert exit.detail.startswith("it ran out of its 32 MiB of memory")
+    assert exit.detail.startswith("it ran out of its 32 MiB of memory") and exit.out_of_memory
     rig.order(1, Order.STOP)
     await rig.exit_of(1)

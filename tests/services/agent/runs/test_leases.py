@@ -105,7 +105,7 @@ async def test_a_lease_cuts_a_long_grace_short(rig):
 
 
 async def test_a_supervisor_that_is_stuck_does_not_keep_its_run_alive(rig, monkeypatch):
-    stick = "import time; from tenure.services.agent.supervision import output as o; "
+    stick = "import time; from tenure.services.agent.supervisor import output as o; "
     stick += "o.OutputFile.write = lambda *_: time.sleep(1000); "
     await rig.stop()
     bootstrap = handles._BOOTSTRAP.replace("from tenure", f"{stick}from tenure")

@@ -74,6 +74,7 @@ async def test_a_tree_over_its_memory_fails_with_the_agent_away_and_shared_pages
     exit = await rig.exit_of(grows)
     assert (exit.ending, exit.exit_code) == (Ending.EXITED, 137)
     assert re.match(r"it used 1\d\d MiB of memory, over its 100 MiB", exit.detail)
+    assert exit.out_of_memory
     assert exit.detail in rig.output(grows) and all(map(alive, workers))
 
 
@@ -102,6 +103,7 @@ async def test_a_run_over_its_gpu_memory_fails_and_its_neighbour_lives(sharing):
     exit = await rig.exit_of(1)
     assert (exit.ending, exit.exit_code) == (Ending.EXITED, 137)
     assert exit.detail.startswith("it used 22,528 MiB of GPU 1's memory, over its 20,480 MiB")
+    assert not exit.out_of_memory
     await rig.idles()
     rig.order(2, Order.STOP)
     assert (await rig.exit_of(2)).ending is Ending.STOPPED

@@ -40,8 +40,8 @@ async def test_the_last_sweep_of_a_shutdown_ends_no_run_with_success(rig, first_
 
 
 async def test_an_exit_just_before_the_supervisors_own_signal_does_not_count(rig, monkeypatch):
-    patient = "from tenure.services.agent.supervision import host_shutdown as h; "
-    patient += "h.SETTLE_PART = h.LONGEST_SETTLE_SECONDS = 1000; "
+    patient = "from tenure.services.agent.supervisor import supervisor as h; "
+    patient += "h.SETTLE_FRACTION = h.LONGEST_SETTLE_SECONDS = 1000; "
     await rig.stop()
     bootstrap = handles._BOOTSTRAP.replace("from tenure", f"{patient}from tenure")
     monkeypatch.setattr(handles, "_BOOTSTRAP", bootstrap)
