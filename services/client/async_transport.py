@@ -1,53 +1,54 @@
-"""Carries requests over aiohttp."""
+"""Carries the async client's requests, with aiohttp."""
+
+import asyncio
 
 import aiohttp
 
-from tenure.schemas.http.protocol import STEP_HEADER, step_in
 from tenure.schemas.system.loopback import listener_uid
-from tenure.services.client.dialogue import (
+from tenure.services.client.endpoint import Endpoint
+from tenure.services.client.transport import (
     CONNECT_SECONDS,
-    Reply,
     Request,
     Response,
     unanswered,
     unreachable,
 )
-from tenure.services.client.endpoint import Endpoint
 
 
 class AsyncTransport:
-    """Opened by the first request, in that request's event loop."""
+    """Its connections belong to the event loop of the first request."""
 
     def __init__(self) -> None:
         self._sessions: dict[Endpoint, aiohttp.ClientSession] = {}
 
-    async def exchange(self, endpoint: Endpoint, request: Request) -> Reply:
+    async def send(self, endpoint: Endpoint, request: Request) -> Response:
         address = endpoint.address
         try:
             if endpoint.server_uid is not None:
                 endpoint.check_server(listener_uid((address.host, address.port)))
         except OSError as error:
-            return unreachable(address, error)
+            raise unreachable(address, error) from error
         try:
             async with self._session(endpoint).request(
                 request.method,
                 f"{address}{request.path}",
                 data=request.body,
-                headers=request.headers(),
+                headers=request.headers(endpoint),
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=request.timeout),
             ) as response:
-                step = step_in(response.headers.get(STEP_HEADER))
-                retry_after = response.headers.get("Retry-After")
-                return Response(response.status, await response.read(), step, retry_after)
+                return Response(response.status, await response.read(), response.headers.get)
         except aiohttp.ClientConnectorCertificateError as error:
-            return unreachable(address, error.certificate_error)
+            raise unreachable(address, error.certificate_error) from error
         except aiohttp.ClientConnectorError as error:
-            return unreachable(address, error.os_error)
+            raise unreachable(address, error.os_error) from error
         except aiohttp.ConnectionTimeoutError as error:
-            return unreachable(address, error)
+            raise unreachable(address, error) from error
         except (aiohttp.ClientError, OSError) as error:
-            return unanswered(address, error)
+            raise unanswered(address, error) from error
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
 
     async def close(self) -> None:
         while self._sessions:
@@ -56,10 +57,6 @@ class AsyncTransport:
     def _session(self, endpoint: Endpoint) -> aiohttp.ClientSession:
         if endpoint not in self._sessions:
             # With a limit on connections, a hundred long polls would hold up every other call.
-            connector = aiohttp.TCPConnector(
-                limit=0, ssl=endpoint.tls() if endpoint.address.secure else True
-            )
-            self._sessions[endpoint] = aiohttp.ClientSession(
-                connector=connector, headers=endpoint.headers(), trust_env=False
-            )
+            connector = aiohttp.TCPConnector(limit=0, ssl=endpoint.tls() or True)
+            self._sessions[endpoint] = aiohttp.ClientSession(connector=connector, trust_env=False)
         return self._sessions[endpoint]

@@ -39,23 +39,23 @@ class CheckpointTimer:
         self._every = math.inf if every is None else _seconds("every", every)
         self._agree = agree
         self._periodic_at: float | None = time.monotonic() + self._every
-        self._exposed_at = _end_of_protection(_seconds("lead", lead))
+        self._lead_at = _time_before_protection_ends(_seconds("lead", lead))
         self._is_signalled = False
         self._earlier_handler = _catch_stop_signal(self._note_signal)
 
     def due(self) -> bool:
-        """Ask once a step, and save if it says so."""
+        """Whether to save now. Call it once in each step."""
         now = time.monotonic()
         if self._periodic_at is None:  # The interval counts from the end of the last save.
             self._periodic_at = now + self._every
-        is_time = now >= min(self._periodic_at, self._exposed_at)
-        wish = _SAVE_AND_STOP if self._is_signalled else _SAVE if is_time else _GO_ON
-        verdict = wish if self._agree is None else int(self._agree(wish))
-        if verdict != _GO_ON:
+        is_time = now >= min(self._periodic_at, self._lead_at)
+        wanted = _SAVE_AND_STOP if self._is_signalled else _SAVE if is_time else _GO_ON
+        agreed = wanted if self._agree is None else int(self._agree(wanted))
+        if agreed != _GO_ON:
             self._periodic_at = None
-            self._exposed_at = math.inf if now >= self._exposed_at else self._exposed_at
-        self.stopping = verdict == _SAVE_AND_STOP
-        return verdict != _GO_ON
+            self._lead_at = math.inf if now >= self._lead_at else self._lead_at
+        self.stopping = agreed == _SAVE_AND_STOP
+        return agreed != _GO_ON
 
     def _note_signal(self, number: int, frame: FrameType | None) -> None:
         self._is_signalled = True
@@ -64,7 +64,7 @@ class CheckpointTimer:
 
 
 def _catch_stop_signal(handler: Callable[[int, FrameType | None], None]) -> object:
-    """Give the program's own handler, if it had one."""
+    """Install the handler, and return the program's earlier one, if it had any."""
     name = os.environ.get("TENURE_STOP_SIGNAL", "TERM")
     try:
         earlier = signal.signal(signal.Signals[f"SIG{name}"], handler)
@@ -79,8 +79,8 @@ def _catch_stop_signal(handler: Callable[[int, FrameType | None], None]) -> obje
     return None if earlier is signal.default_int_handler else earlier
 
 
-def _end_of_protection(lead: float) -> float:
-    """On the monotonic clock. If it is that near already, there is nothing to save yet."""
+def _time_before_protection_ends(lead: float) -> float:
+    """On the monotonic clock. Infinity if it has passed already: there is nothing to save yet."""
     left = float(os.environ.get("TENURE_PROTECTED_UNTIL") or 0) - lead - time.time()
     return time.monotonic() + left if left > 0 else math.inf
 

@@ -3,9 +3,9 @@
 import errno
 import os
 import re
+import ssl
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from tenure.schemas.errors import BadInput, TenureError
@@ -15,9 +15,6 @@ from tenure.schemas.system.loopback import is_loopback
 from tenure.schemas.system.text_files import read_text
 from tenure.services.client.errors import NoCluster
 from tenure.services.client.home import Home
-
-if TYPE_CHECKING:
-    from ssl import SSLContext
 
 HOW_TO_START = (
     "Start one with `tenure up`. To use another, run `tenure login URL`, "
@@ -34,16 +31,13 @@ class Address(Frozen, frozen=True):
     port: int
     prefix: str
 
-    @property
-    def authority(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
     def __str__(self) -> str:
-        return f"{'https' if self.secure else 'http'}://{self.authority}{self.prefix}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if self.secure else 'http'}://{host}:{self.port}{self.prefix}"
 
 
 class Endpoint(Frozen, frozen=True):
-    """`server_uid` is the account that must be listening, where no certificate proves who is."""
+    """An API and its token. Without TLS, `server_uid` is the account that must be listening."""
 
     address: Address
     token: str
@@ -57,15 +51,13 @@ class Endpoint(Frozen, frozen=True):
         return {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
 
     def check_server(self, uid: int | None) -> None:
-        """While a cluster is down, any account can take its port and wait for the token."""
+        """While a cluster is down, another account could take its port and wait for the token."""
         if uid not in (None, 0, os.geteuid(), self.server_uid):
             raise PermissionError(errno.EPERM, f"another account (uid {uid}) listens there")
 
-    def tls(self) -> "SSLContext":
-        import ssl
-
+    def tls(self) -> ssl.SSLContext | None:
         try:
-            return ssl.create_default_context(cafile=self.ca_file)
+            return ssl.create_default_context(cafile=self.ca_file) if self.address.secure else None
         except OSError as error:
             raise BadInput(
                 f"cannot read a certificate from {self.ca_file}: {error.strerror}. "
@@ -83,24 +75,25 @@ class EndpointFinder:
         self._ca_file = str(ca_file) if ca_file else os.environ.get("TENURE_CA_FILE") or None
         self._home = Home.find()
         self._found: Endpoint | None = None
-        self._in_doubt = False
+        self._is_stale = False
 
     def endpoint(self) -> Endpoint:
         if self._found is None:
             self._found = self._find()
-        elif self._in_doubt:
-            self._in_doubt = False
+        elif self._is_stale:
+            self._is_stale = False
             with suppress(TenureError):  # A home in the middle of a restart may lack a file.
                 self._found = self._find()
         return self._found
 
-    def doubt(self) -> None:
-        self._in_doubt = True
+    def invalidate(self) -> None:
+        """Look again before the next request."""
+        self._is_stale = True
 
     def _find(self) -> Endpoint:
         if not self._has_token_for(self._address) and (of_run := self._endpoint_of_run()):
             return of_run
-        address = self._address or self._own_address()
+        address = self._address or self._home_address()
         if address is None:
             raise NoCluster(f"there is no cluster in {self._home.path}. {HOW_TO_START}")
         token = (self._token or self._home_token(address)).strip()
@@ -115,22 +108,22 @@ class EndpointFinder:
     def _has_token_for(self, address: Address | None) -> bool:
         if self._token or not os.access(self._home.token_file, os.R_OK):
             return bool(self._token)
-        return address in (None, self._own_address())
+        return address in (None, self._home_address())
 
     def _endpoint_of_run(self) -> Endpoint | None:
-        """Inside a job: its own credential, which goes only to the API that its agent uses."""
+        """Inside a job, the run's own token, which goes only to the API that its agent uses."""
         url, token = os.environ.get(RUN_URL), os.environ.get(RUN_TOKEN)
         if not (url and token):
             return None
         return Endpoint(parse_address(url), token, os.environ.get(RUN_CA_FILE) or self._ca_file)
 
-    def _own_address(self) -> Address | None:
+    def _home_address(self) -> Address | None:
         url = _read(self._home.url_file)
         return parse_address(url) if url else None
 
     def _home_token(self, address: Address) -> str:
-        # It is an administrator's, so it goes to no server but the home's own.
-        if address == self._own_address() and (token := _read(self._home.token_file)):
+        # The home's token may be an administrator's, so it goes only to the home's own address.
+        if address == self._home_address() and (token := _read(self._home.token_file)):
             return token
         raise BadInput(
             f"there is no token for {address}. Set TENURE_TOKEN. "
@@ -138,9 +131,9 @@ class EndpointFinder:
         )
 
     def _home_server_uid(self, address: Address) -> int | None:
-        """The account that left its cluster's address in the home, or that served the login."""
+        """The account that runs the home's cluster, or that answered its `tenure login`."""
         with suppress(OSError, BadInput, ValueError):
-            if not address.secure and address == self._own_address():
+            if not address.secure and address == self._home_address():
                 if self._home.has_cluster():
                     return self._home.url_file.stat().st_uid
                 return int(_read(self._home.server_uid_file))
@@ -148,7 +141,7 @@ class EndpointFinder:
 
     def _home_ca_file(self, address: Address) -> str | None:
         file = self._home.ca_file
-        trusted = address.secure and os.access(file, os.R_OK) and address == self._own_address()
+        trusted = address.secure and os.access(file, os.R_OK) and address == self._home_address()
         return str(file) if trusted else None
 
 
@@ -174,7 +167,7 @@ def parse_address(url: str) -> Address:
 
 
 def _read(file: Path) -> str:
-    """People save their own address and token in a home too, with any editor."""
+    """Empty if there is no such file. A person may have saved it by hand, with any editor."""
     try:
         return read_text(file).strip()
     except BadInput as error:

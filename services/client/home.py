@@ -12,7 +12,7 @@ class Home:
         self.url_file = path / "url"
         self.token_file = path / "token"
         self.ca_file = path / "ca.pem"
-        self.server_uid_file = path / "server-uid"  # who listened, at a login with no TLS
+        self.server_uid_file = path / "server-uid"  # the API's account, at a login with no TLS
         self.log_file = path / "log.db"
         self.database_file = path / "tenure.db"
         self.snapshots = path / "snapshots"
@@ -22,7 +22,7 @@ class Home:
         self.import_file = path / "importing"  # there while an import is unfinished
 
     def has_cluster(self) -> bool:
-        """Otherwise it holds at most a login to one that is elsewhere."""
+        """Whether a cluster keeps its data here. If not, the home holds at most a login."""
         return any(map(os.path.exists, (self.log_file, self.backends_file)))
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Loads a command's module quickly, as its start-up is on every job's path."""
+"""Imports a command's module quickly, since every submitted job waits for that."""
 
 import gc
 from importlib import import_module
@@ -6,7 +6,7 @@ from types import ModuleType
 
 
 def load_command(module: str) -> ModuleType:
-    """Modules are never garbage, and searching them, now and at exit, adds a tenth to `submit`."""
+    """Keeps the garbage collector away from modules: scanning them adds a tenth to `submit`."""
     gc.disable()
     try:
         return import_module(module)

@@ -6,12 +6,15 @@ from tenure.schemas.notation import JobId
 
 
 def own_reference() -> str | None:
-    """What names that job, and no other task of its array."""
+    """Its id, or for a task of an array ARRAY_INDEX, which names that task alone."""
     if index := os.environ.get("TENURE_ARRAY_INDEX"):
         return f"{os.environ['TENURE_ARRAY_ID']}_{index}"
     return os.environ.get("TENURE_JOB_ID")
 
 
 def resolve_own_id(job: JobId) -> str:
-    """An array has its first task's id. In that task it means the task, and `12_*` the array."""
+    """An array shares its id with its first task. Inside that task, the id means the task alone.
+
+    So a task that cancels $TENURE_JOB_ID does not cancel its siblings. `12_*` names the array.
+    """
     return (str(job) == os.environ.get("TENURE_JOB_ID") and own_reference()) or str(job)

@@ -1,54 +1,83 @@
-"""Carries requests over HTTP/1.1, on connections that are kept for the next one.
+"""One HTTP round trip: the request, its response, and how a blocking client carries them.
 
-`http.client` is not used: with the modules that it loads, it took a fifth of `tenure submit`.
+It uses `http.client` because every `tenure submit` pays for the import. urllib3 takes about three
+times as long to load, and httpx four times. Like the async transport, it uses no proxy and follows
+no redirect, so the token goes only to the endpoint.
 """
 
 import os
 import select
-import socket
+import ssl
+import time
+from collections.abc import Callable
 from contextlib import suppress
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from typing import NamedTuple, Protocol
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
-
-from tenure.schemas.http.protocol import STEP_HEADER, step_in
+from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.http.protocol import STEP_HEADER
 from tenure.schemas.system.loopback import server_uid
-from tenure.services.client.dialogue import (
-    CONNECT_SECONDS,
-    Reply,
-    Request,
-    Response,
-    unanswered,
-    unreachable,
-)
-from tenure.services.client.endpoint import Endpoint
+from tenure.services.client.endpoint import HOW_TO_START, Address, Endpoint
 
-READ_BYTES = 256 * 1024
+CONNECT_SECONDS = 5.0
+REPLY_SECONDS = 15.0
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    body: bytes | None = None
+    timeout: float = REPLY_SECONDS
+    step: int = 0  # The API must answer as of this step of the journal, or a later one.
+
+    def headers(self, endpoint: Endpoint) -> dict[str, str]:
+        return endpoint.headers() | ({STEP_HEADER: str(self.step)} if self.step else {})
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    header: Callable[[str], str | None]
+
+
+class Outage(Unavailable):
+    """A request failed in a way that may pass. If it `was_sent`, it may have taken effect."""
+
+    was_sent = True
+
+
+class Transport(Protocol):
+    async def send(self, endpoint: Endpoint, request: Request) -> Response:
+        """Raises `Outage` if there is no response."""
+
+    async def sleep(self, seconds: float) -> None: ...
 
 
 class BlockingTransport:
-    """A request has its connection to itself, so threads and signal handlers may share these."""
+    """Keeps connections for reuse. It has no lock, so signal handlers may use it, and threads."""
 
     def __init__(self) -> None:
-        self._idle: list[tuple[int, Endpoint, socket.socket]] = []  # with the process that made it
+        # Each is kept with the process that opened it, since a forked child must not share one.
+        self._idle: list[tuple[int, Endpoint, HTTPConnection]] = []
 
-    def exchange(self, endpoint: Endpoint, request: Request) -> Reply:
+    async def send(self, endpoint: Endpoint, request: Request) -> Response:
         try:
-            connection = self._take_idle(endpoint) or _connect(endpoint)
+            connection = self._take_idle(endpoint) or connect(endpoint, endpoint.tls())
         except OSError as error:
-            return unreachable(endpoint.address, error)
+            raise unreachable(endpoint.address, error) from error
         try:
-            _send(connection, endpoint, request)
-            incoming = _receive(connection)
+            response = _round_trip(connection, endpoint, request)
         except BaseException as error:
             connection.close()
-            if isinstance(error, OSError | HttpParserError | HttpParserUpgrade):
-                return unanswered(endpoint.address, error)
+            if isinstance(error, OSError | HTTPException):
+                raise unanswered(endpoint.address, error) from error
             raise
-        if incoming.keeps_alive:
+        if connection.sock:
             self._idle.append((os.getpid(), endpoint, connection))
-        else:
-            connection.close()
-        return incoming.response()
+        return response
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def close(self) -> None:
         while self._idle:
@@ -57,91 +86,69 @@ class BlockingTransport:
     def __del__(self) -> None:
         self.close()
 
-    def _take_idle(self, endpoint: Endpoint) -> socket.socket | None:
+    def _take_idle(self, endpoint: Endpoint) -> HTTPConnection | None:
         with suppress(IndexError):
             while True:
-                process, made_for, connection = self._idle.pop()
-                if (process, made_for) == (os.getpid(), endpoint) and _is_open(connection):
+                process, opened_for, connection = self._idle.pop()
+                if (process, opened_for) == (os.getpid(), endpoint) and _is_open(connection):
                     return connection
                 connection.close()
         return None
 
 
-class _Incoming:
-    """A response as it arrives. The parser calls the methods that start with `on_`."""
-
-    def __init__(self) -> None:
-        self.parser = HttpResponseParser(self)
-        self.is_whole = self.keeps_alive = self.ends_at_close = False
-        self._headers: dict[str, str] = {}
-        self._body: list[bytes] = []
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.decode("latin-1").lower()] = value.decode("latin-1")
-
-    def on_headers_complete(self) -> None:
-        is_sized = self._headers.keys() & {"content-length", "transfer-encoding"}
-        self.ends_at_close = not is_sized and self._is_final()
-
-    def on_body(self, part: bytes) -> None:
-        self._body.append(part)
-
-    def on_message_complete(self) -> None:
-        self.is_whole, self.keeps_alive = self._is_final(), self.parser.should_keep_alive()
-
-    def response(self) -> Response:
-        body, self._body = b"".join(self._body), []  # The parser's cycle outlives this call.
-        step, pause = step_in(self._headers.get(STEP_HEADER)), self._headers.get("retry-after")
-        return Response(self.parser.get_status_code(), body, step, pause)
-
-    def _is_final(self) -> bool:
-        return self.parser.get_status_code() >= 200
-
-
-def open_socket(endpoint: Endpoint) -> socket.socket:
-    """With no TLS yet."""
-    address = endpoint.address
-    # The host is ASCII. Given as text, it would load the IDNA codec.
-    connection = socket.create_connection((address.host.encode(), address.port), CONNECT_SECONDS)  # type: ignore[arg-type]
+def connect(endpoint: Endpoint, tls: ssl.SSLContext | None) -> HTTPConnection:
+    """Connect now, so that whoever listens is checked before anything is sent."""
+    host, port = endpoint.address.host, endpoint.address.port
+    connection = HTTPSConnection(host, port, context=tls) if tls else HTTPConnection(host, port)
+    connection.timeout = CONNECT_SECONDS
     try:
+        connection.connect()
         if endpoint.server_uid is not None:
-            endpoint.check_server(server_uid(connection))
+            endpoint.check_server(server_uid(connection.sock))
     except OSError:
         connection.close()
         raise
     return connection
 
 
-def _connect(endpoint: Endpoint) -> socket.socket:
-    tls = endpoint.tls() if endpoint.address.secure else None
-    connection = open_socket(endpoint)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return tls.wrap_socket(connection, server_hostname=endpoint.address.host) if tls else connection
+def unreachable(address: Address, error: Exception) -> Outage | BadInput:
+    """The error for a failure to connect. A fault of TLS is no outage: waiting will not mend it."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return BadInput(
+            f"the certificate of {address} is not trusted: {error.verify_message.rstrip('.')}. "
+            "Set TENURE_CA_FILE to the cluster's certificate, and use a name that is in it."
+        )
+    if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+        return BadInput(f"{address} does not speak TLS. Check TENURE_URL.")
+    outage = Outage(f"no cluster answers at {address}: {_cause(error)}. {HOW_TO_START}")
+    outage.was_sent = False
+    return outage
 
 
-def _send(connection: socket.socket, endpoint: Endpoint, request: Request) -> None:
-    address, body = endpoint.address, request.body or b""
-    headers = {"Host": address.authority, "Content-Length": str(len(body))}
-    headers |= endpoint.headers() | request.headers()
-    head = [f"{request.method} {address.prefix}{request.path} HTTP/1.1"]
-    head += (f"{name}: {value}" for name, value in headers.items())
-    connection.settimeout(request.timeout)
+def unanswered(address: Address, error: Exception) -> Outage:
+    return Outage(f"the cluster at {address} did not answer: {_cause(error)}.")
+
+
+def _round_trip(connection: HTTPConnection, endpoint: Endpoint, request: Request) -> Response:
+    connection.sock.settimeout(request.timeout)
+    path = endpoint.address.prefix + request.path
     # A server that refuses a large body may hang up before it has all of it, and still say why.
     with suppress(BrokenPipeError, ConnectionResetError):
-        connection.sendall("\r\n".join([*head, "", ""]).encode() + body)
+        connection.request(request.method, path, request.body, request.headers(endpoint))
+    with connection.getresponse() as response:
+        return Response(response.status, response.read(), response.getheader)
 
 
-def _receive(connection: socket.socket) -> _Incoming:
-    incoming = _Incoming()
-    while not incoming.is_whole and (data := connection.recv(READ_BYTES)):
-        incoming.parser.feed_data(data)
-    if not (incoming.is_whole or incoming.ends_at_close):
-        raise ConnectionError
-    return incoming
-
-
-def _is_open(connection: socket.socket) -> bool:
+def _is_open(connection: HTTPConnection) -> bool:
     """An idle connection has nothing to read, unless the server has closed it."""
     poll = select.poll()
-    poll.register(connection, select.POLLIN)
+    poll.register(connection.sock, select.POLLIN)
     return not poll.poll(0)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "timed out"
+    if isinstance(error, ConnectionRefusedError):
+        return "connection refused"
+    return (isinstance(error, OSError) and error.strerror) or "the connection was closed"

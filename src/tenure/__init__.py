@@ -10,9 +10,10 @@ TYPE_CHECKING = False  # `typing` is slow to load
 
 if TYPE_CHECKING:
     from tenure.schemas.errors import BadInput, TenureError, Unavailable
-    from tenure.services.client.async_client import AsyncClient, AsyncJob, AsyncSubscription
+    from tenure.services.client.calls.history import AsyncSubscription, Subscription
+    from tenure.services.client.calls.jobs import AsyncJob, Job
     from tenure.services.client.checkpoints import CheckpointTimer
-    from tenure.services.client.client import Client, Job, Subscription
+    from tenure.services.client.client import AsyncClient, Client
     from tenure.services.client.errors import Conflict, Denied, NotFound, Unconfirmed, WaitTimeout
 
 __all__ = [
@@ -34,17 +35,12 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "tenure.schemas.errors": ("BadInput", "TenureError", "Unavailable"),
-    "tenure.services.client.async_client": ("AsyncClient", "AsyncJob", "AsyncSubscription"),
-    "tenure.services.client.checkpoints": ("CheckpointTimer",),
-    "tenure.services.client.client": ("Client", "Job", "Subscription"),
-    "tenure.services.client.errors": (
-        "Conflict",
-        "Denied",
-        "NotFound",
-        "Unconfirmed",
-        "WaitTimeout",
-    ),
+    "tenure.schemas.errors": "BadInput TenureError Unavailable",
+    "tenure.services.client.calls.history": "AsyncSubscription Subscription",
+    "tenure.services.client.calls.jobs": "AsyncJob Job",
+    "tenure.services.client.checkpoints": "CheckpointTimer",
+    "tenure.services.client.client": "AsyncClient Client",
+    "tenure.services.client.errors": "Conflict Denied NotFound Unconfirmed WaitTimeout",
 }
 
 
@@ -54,7 +50,7 @@ def __getattr__(name: str) -> object:
     if name in ("decisions", "types"):
         return import_module(f"tenure.{name}")
     for module, names in _NAMES_BY_MODULE.items():
-        if name in names:
+        if name in names.split():
             return getattr(import_module(module), name)
     raise AttributeError(f"module 'tenure' has no attribute {name!r}")
 

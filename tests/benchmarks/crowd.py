@@ -20,7 +20,7 @@ from tenure.services.agent.heartbeat import Heartbeater
 from tenure.services.agent.links.api_link import ApiLink
 from tenure.services.agent.patience import patiently
 from tenure.services.agent.usage.sampler import SampleSender
-from tenure.services.client.async_client import AsyncClient
+from tenure.services.client.client import AsyncClient
 from tenure.services.client.home import Home
 from tests.support.waiting import POLL_SECONDS, wait_until
 

@@ -17,11 +17,11 @@ from tenure.services.cli.commands.arguments import add_json, connect, duration, 
 from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import note, print_json
+from tenure.services.client import transport
 from tenure.services.client.client import Client
 from tenure.services.client.endpoint import Endpoint, EndpointFinder, parse_address
 from tenure.services.client.errors import Denied
 from tenure.services.client.home import Home
-from tenure.services.client.transport import open_socket
 from tenure.services.runtime.home_files import (
     make_private_folder,
     reporting_write_errors,
@@ -72,7 +72,7 @@ def _server_account(url: str) -> int | None:
     """Plain HTTP is on loopback, where another account could later take the port."""
     if (address := parse_address(url)).secure:
         return None
-    with suppress(OSError), open_socket(Endpoint(address, "", None)) as connection:
+    with suppress(OSError), transport.connect(Endpoint(address, "", None), None).sock as connection:
         return server_uid(connection)
     return None
 

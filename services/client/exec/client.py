@@ -1,6 +1,6 @@
-"""Entering one's own running job, on any of its hosts, through the API.
+"""A client that also runs commands inside the caller's running jobs, and keeps their shells.
 
-with EnteringClient.for_job(812).enter(812, ["nvidia-smi"], host="h100-4") as process:
+with ExecClient.for_job(812).enter(812, ["nvidia-smi"], host="h100-4") as process:
     process.end_input()
     for stream, data in process.output():
         os.write(stream, data)
@@ -22,10 +22,15 @@ from tenure.schemas.http.exec import (
     Ticket,
 )
 from tenure.schemas.notation import JobId, parse_reference
+from tenure.services.client import blocking
+from tenure.services.client.base import FOR_EVER, request
+from tenure.services.client.blocking import call
 from tenure.services.client.client import Client
-from tenure.services.client.dialogue import FOR_EVER, Request, ask, request
 from tenure.services.client.exec.process import RelaySocket, RemoteProcess
 from tenure.services.client.own_job import own_reference, resolve_own_id
+from tenure.services.client.transport import Request
+
+T = TypeVar("T")
 
 
 class TerminalSize(NamedTuple):
@@ -34,7 +39,7 @@ class TerminalSize(NamedTuple):
 
 
 class ExecClient(Client):
-    """A client that can also reach into runs. `host` is by default a run's first.
+    """In each call, `host` is one of the run's hosts, and by default its first.
 
     Its calls raise `Denied` unless the job is the caller's, `Conflict` if it is not running,
     `BadInput` if the host refuses, and `Unavailable` if the host cannot be reached.
@@ -42,7 +47,7 @@ class ExecClient(Client):
 
     @classmethod
     def for_job(cls, job: JobId) -> Self:
-        """Inside that job it uses the run's own credential, whatever token its home holds."""
+        """A client for that job. Inside the job it uses the run's token, and not the home's."""
         variables = os.environ
         if resolve_own_id(job) != own_reference() or RUN_TOKEN not in variables:
             return cls()
@@ -66,7 +71,7 @@ class ExecClient(Client):
         Either way it dies with the run. A program that cannot be started says why on its standard
         error, and exits with 126 or 127. It outlasts a restart of the API or the agent.
         """
-        wish = {
+        opening = {
             "wish": "execute",
             "argv": list(command),
             "variables": dict(variables or {}),
@@ -74,7 +79,7 @@ class ExecClient(Client):
             "terminal": terminal,
             "stop_with_run": stop_with_run,
         }
-        return self._open(job, host, wish)
+        return self._open(job, host, opening)
 
     def signal(
         self,
@@ -85,9 +90,9 @@ class ExecClient(Client):
         main: bool = True,
         tasks: bool = False,
     ) -> None:
-        """Signal, on one host, a run's `main` process and its `tasks` that stop with the run."""
-        wish = {"wish": "signal", "number": int(number), "main": main, "tasks": tasks}
-        self._open(job, host, wish).close()
+        """Signal the run's `main` process on a host, or its `tasks`: those with `stop_with_run`."""
+        opening = {"wish": "signal", "number": int(number), "main": main, "tasks": tasks}
+        self._open(job, host, opening).close()
 
     def connect(self, job: JobId, port: int, *, host: str | None = None) -> RemoteProcess:
         """A TCP connection to a port on the host's loopback, as input and output."""
@@ -96,44 +101,42 @@ class ExecClient(Client):
     def attach(
         self, job: JobId, terminal: TerminalSize, seen: tuple[int, int] | None = None
     ) -> RemoteProcess:
-        """A shell's terminal, with its scrollback or what follows a run and offset `seen`."""
+        """A shell's terminal. It replays the scrollback, or what follows `seen`: (run, offset)."""
         return self._open(job, None, {"wish": "attach", "terminal": terminal, "seen": seen})
 
-    def _open(self, job: JobId, host: str | None, wish: dict[str, Any]) -> RemoteProcess:
-        def dial(run: int | None = None) -> RelaySocket:
-            knock = request("POST", f"relay/jobs/{parse_reference(job)}/enter", host=host, run=run)
-            ticket = self._finish(ask(knock, Ticket))
-            return RelaySocket(self._locator.endpoint(), ticket)
+    def _open(self, job: JobId, host: str | None, opening: dict[str, Any]) -> RemoteProcess:
+        def connect(run: int | None = None) -> RelaySocket:
+            path = f"relay/jobs/{parse_reference(job)}/enter"
+            ticket = blocking.run(self._ask(request("POST", path, host=host, run=run), Ticket))
+            return RelaySocket(self._finder.endpoint(), ticket)
 
-        return RemoteProcess(dial, wish)
-
-
-# MERGED: One's own shells, and the calls by which a shell's keeper saves and restores it.
-
-T = TypeVar("T")
+        return RemoteProcess(connect, opening)
 
 
 class ShellClient(ExecClient):
-    def shells(self) -> list[ShellView]:
-        return self._finish(ask(request("GET", "shells"), list[ShellView]))
+    """Adds the caller's shells, and the calls by which a shell saves and restores itself."""
 
-    def forget_shell(self, name: str) -> ShellView:
-        forget = request("DELETE", f"shells/{quote(name, safe='')}")
-        return self._finish(ask(forget, ShellView, once=True))
+    @call
+    async def shells(self) -> list[ShellView]:
+        return await self._ask(request("GET", "shells"), list[ShellView])
+
+    @call
+    async def forget_shell(self, name: str) -> ShellView:
+        asked = request("DELETE", f"shells/{quote(name, safe='')}")
+        return await self._ask(asked, ShellView, once=True)
 
     def saved_shell(self, job: int) -> SavedShell | None:
-        question = request("GET", f"jobs/{job}/workspace")
-        return self._patiently(question, SavedShell | None)  # type: ignore[arg-type]
+        return self._ask_until_answered(request("GET", f"jobs/{job}/workspace"), SavedShell | None)  # type: ignore[arg-type]
 
     def piece(self, job: int, archive: str, number: int) -> bytes:
-        question = request("GET", f"jobs/{job}/workspace/pieces", archive=archive, number=number)
-        return self._patiently(question, Piece).data
+        asked = request("GET", f"jobs/{job}/workspace/pieces", archive=archive, number=number)
+        return self._ask_until_answered(asked, Piece).data
 
     def add_piece(self, job: int, piece: Piece) -> None:
-        self._patiently(request("POST", f"jobs/{job}/workspace/pieces", piece), int)
+        self._ask_until_answered(request("POST", f"jobs/{job}/workspace/pieces", piece), int)
 
     def save_shell(self, job: int, shell: SavedShell) -> None:
-        self._patiently(request("PUT", f"jobs/{job}/workspace", shell), int)
+        self._ask_until_answered(request("PUT", f"jobs/{job}/workspace", shell), int)
 
-    def _patiently(self, question: Request, answer: type[T]) -> T:
-        return self._finish(ask(question, answer, patience=FOR_EVER))
+    def _ask_until_answered(self, asked: Request, result: type[T]) -> T:
+        return blocking.run(self._ask(asked, result, retry_for=FOR_EVER))

@@ -1,7 +1,10 @@
-"""One WebSocket to the API's relay, as a stream of bytes."""
+"""The client's end of a process, a terminal or a TCP connection inside a run.
+
+The client opens a WebSocket to the API, which joins it to one from the run's host. If that breaks,
+the client opens another and resumes the same stream.
+"""
 
 import json
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,26 +18,31 @@ from websockets.sync.client import connect
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.http.exec import Ticket
 from tenure.schemas.http.exec_stream import RESUME_SECONDS, Frame, Kind, Line, frames
+from tenure.services.client import transport
 from tenure.services.client.endpoint import Endpoint
-from tenure.services.client.transport import open_socket
 
+STDOUT, STDERR = 1, 2
 CLOSE_SECONDS = 1.0
+RECONNECT_SECONDS = 0.5
 
 
 class RelaySocket:
+    """One WebSocket to the API's relay, as a stream of bytes."""
+
     def __init__(self, endpoint: Endpoint, ticket: Ticket) -> None:
         self.ticket = ticket
         self._unread = BytesIO()
         address = endpoint.address
         try:
             # With a socket of its own, the token follows no redirect and passes no proxy.
+            (sock := transport.connect(endpoint, tls=None).sock).settimeout(None)
             self._socket = connect(
                 f"ws{str(address).removeprefix('http')}/v1/relay/lines/{ticket.secret}",
-                sock=_blocking_socket_to(endpoint),
-                ssl=endpoint.tls() if address.secure else None,
+                sock=sock,
+                ssl=endpoint.tls(),
                 additional_headers=endpoint.headers(),
                 compression=None,
-                max_queue=None,  # The line bounds it, and pings must be read.
+                max_queue=None,  # Flow control bounds the queue, and pings must be read.
                 close_timeout=CLOSE_SECONDS,
             ).__enter__()
         except (OSError, WebSocketException) as error:
@@ -44,7 +52,7 @@ class RelaySocket:
             ) from error
 
     def ask(self, frame: Frame) -> Frame | None:
-        with suppress(OSError):  # A refusal may have come first.
+        with suppress(OSError):  # The host may have refused and hung up already.
             self.write(frame.encode())
         return next(frames(self.read), None)
 
@@ -65,63 +73,54 @@ class RelaySocket:
         self._socket.close()
 
 
-def _blocking_socket_to(endpoint: Endpoint) -> socket.socket:
-    made = open_socket(endpoint)
-    made.settimeout(None)
-    return made
-
-
-# MERGED: The caller's end of a process, a terminal or a connection inside a run.
-
-STDOUT, STDERR = 1, 2
-REDIAL_SECONDS = 0.5
-
-
 class Disconnected(Unavailable):
-    """The line ended with no exit code: the run is over, or the host is out of reach."""
+    """The connection ended with no exit code: the run is over, or the host is out of reach."""
 
 
 class RemoteProcess:
-    """Any thread may write, signal or close, but no signal handler. One thread reads the output."""
+    """One thread reads the output. Any may write, signal or close, but not in a signal handler."""
 
-    def __init__(self, dial: Callable[[int | None], RelaySocket], wish: dict[str, Any]) -> None:
-        self._dial = dial
-        self._line = Line()
-        self._connection = dial(None)
-        self._fault = "it was closed"
-        self.host, self.run = self._connection.ticket.host, self._connection.ticket.run
+    def __init__(
+        self, connect: Callable[[int | None], RelaySocket], opening: dict[str, Any]
+    ) -> None:
+        self._connect = connect
+        self._stream = Line()
+        self._relay = connect(None)
+        self._why_ended = "it was closed"
+        self.host, self.run = self._relay.ticket.host, self._relay.ticket.run
         self.exit_code: int | None = None
-        self.opened: dict[str, Any] = self._open(wish)
+        self.opened: dict[str, Any] = self._open(opening)
         threading.Thread(target=self._listen, daemon=True).start()
 
     def write(self, data: bytes) -> None:
-        """Send input. It blocks while the process is far behind, and drops it after the end."""
+        """Send input. This blocks while the process is far behind. After its end, input is lost."""
         if data:
-            self._line.send(Kind.INPUT, data)
+            self._stream.send(Kind.INPUT, data)
 
     def end_input(self) -> None:
-        self._line.send(Kind.INPUT, b"")
+        self._stream.send(Kind.INPUT, b"")
 
     def signal(self, number: int) -> None:
         """Signal the process's group, ahead of any unread input."""
-        self._line.tell(Frame.of(Kind.SIGNAL, int(number)))
+        self._stream.tell(Frame.of(Kind.SIGNAL, int(number)))
 
     def resize(self, rows: int, columns: int) -> None:
-        self._line.tell(Frame.of(Kind.RESIZE, (rows, columns)))
+        self._stream.tell(Frame.of(Kind.RESIZE, (rows, columns)))
 
     def output(self) -> Iterator[tuple[int, bytes]]:
-        """`STDOUT` or `STDERR` with some bytes, until the exit. Unread, it holds the process up.
+        """`STDOUT` or `STDERR` with some bytes, until the process exits.
 
-        Raises `Disconnected` if there is no exit, as when the run ends first.
+        The process blocks while its output is not read. This raises `Disconnected` if no exit code
+        comes, as when the run ends first.
         """
-        for frame in self._line.receive():
+        for frame in self._stream.receive():
             if frame.kind is Kind.EXIT:
                 self.exit_code = int(frame.data)
                 self.close()
             else:
                 yield (STDERR if frame.kind is Kind.ERRORS else STDOUT), frame.data
         if self.exit_code is None:
-            raise Disconnected(f"the line to {self.host} has ended: {self._fault}")
+            raise Disconnected(f"the connection to {self.host} has ended: {self._why_ended}")
 
     def wait(self) -> int:
         """The exit code, or 128 plus the signal that killed it. Unread output is dropped."""
@@ -132,10 +131,10 @@ class RemoteProcess:
 
     def close(self) -> None:
         """Hang up. A process that still runs gets SIGHUP, and soon after SIGKILL."""
-        if not self._line.closed.is_set():
-            self._line.close()
-            self._line.tell(Frame(Kind.HANG_UP))
-        self._connection.close()
+        if not self._stream.closed.is_set():
+            self._stream.close()
+            self._stream.tell(Frame(Kind.HANG_UP))
+        self._relay.close()
 
     def __enter__(self) -> Self:
         return self
@@ -143,39 +142,39 @@ class RemoteProcess:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open(self, wish: dict[str, Any]) -> dict[str, Any]:
-        answer = self._connection.ask(Frame.of(Kind.OPEN, wish))
+    def _open(self, opening: dict[str, Any]) -> dict[str, Any]:
+        answer = self._relay.ask(Frame.of(Kind.OPEN, opening))
         if answer is None or answer.kind is not Kind.OPENED:
-            self._connection.close()
+            self._relay.close()
             if answer is None:
                 raise Disconnected(
                     f"{self.host} did not answer. The run may have ended: see `tenure job`."
                 )
             raise BadInput(f"on {self.host}, {answer.data.decode(errors='replace')}")
-        self._line.connect(self._connection.write)
+        self._stream.connect(self._relay.write)
         opened: dict[str, Any] = json.loads(answer.data)
         return opened
 
     def _listen(self) -> None:
         try:
             while True:
-                for _ in self._line.sort(frames(self._connection.read)):
+                for _ in self._stream.sort(frames(self._relay.read)):
                     pass
-                self._connection.close()
+                self._relay.close()
                 if not self._resume():
                     return
         except TenureError as fault:
-            self._fault = str(fault)
+            self._why_ended = str(fault)
         finally:
-            self._line.close()
+            self._stream.close()
 
     def _resume(self) -> bool:
         if "session" not in self.opened:
             raise Disconnected("the connection was lost.")
         deadline = time.monotonic() + RESUME_SECONDS
-        while not self._line.closed.wait(REDIAL_SECONDS):
+        while not self._stream.closed.wait(RECONNECT_SECONDS):
             try:
-                self._connection = self._dial(self.run)
+                self._relay = self._connect(self.run)
                 self._open({"wish": "resume", "session": self.opened["session"]})
                 return True
             except Unavailable:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 @contextmanager
 def raw_terminal(is_wanted: bool) -> Iterator[None]:
-    """Each key then goes to the run as it is typed, if the input is a terminal."""
+    """If standard input is a terminal, pass on each key as it is typed."""
     if not (is_wanted and os.isatty(0)):
         yield
         return
@@ -27,5 +27,5 @@ def write_all(file: int, data: bytes) -> None:
     while data:
         try:
             data = data[os.write(file, data) :]
-        except BlockingIOError:  # Whoever shares the file may have made it so.
+        except BlockingIOError:  # A process that shares the file has made it non-blocking.
             select.select([], [file], [])

@@ -26,7 +26,7 @@ from tenure.services.slurm.submitting import environment
 from tenure.services.slurm.submitting.flags import SRUN, merged, open_mode, srun_variables
 
 if TYPE_CHECKING:
-    from tenure.services.client.client import Job
+    from tenure.services.client.calls.jobs import Job
 
 FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.05, 1.0
 

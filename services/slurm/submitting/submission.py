@@ -14,7 +14,8 @@ from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.jobs import Submission
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import MiB, format_seconds
-from tenure.services.client.client import Client, Job
+from tenure.services.client.calls.jobs import Job
+from tenure.services.client.client import Client
 from tenure.services.client.errors import Unconfirmed
 from tenure.services.slurm.job_ids import parse_job_ids, references_of
 from tenure.services.slurm.messages import Voice

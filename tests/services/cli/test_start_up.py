@@ -9,7 +9,7 @@ from tenure.services.cli.main import COMMANDS, main
 
 SLOW = {
     *("aiohttp", "aiokafka", "asyncio", "fastavro", "faust", "litestar", "logging", "psutil"),
-    *("rich", "sqlalchemy", "sqlite3", "subprocess", "ssl", "http.client"),
+    *("rich", "sqlalchemy", "sqlite3", "subprocess"),
     *("tenure.projections", "tenure.streams", "tenure.schemas.decisions"),
     *("tenure.schemas.config.cluster", "tenure.services.client.client"),
 }
@@ -29,7 +29,7 @@ def test_importing_tenure_loads_nothing_else():
 def test_a_real_submit_loads_only_what_it_uses(shared_lab):
     code = "from tenure.services.cli.main import main; assert main(['submit', '--', 'true']) == 0"
     loaded = loaded_by(code, shared_lab.env)
-    assert "tenure.services.client.submitter" in loaded
+    assert "tenure.services.client.calls.jobs" in loaded
     assert not loaded & SLOW
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from tenure import AsyncClient, BadInput, Conflict, Denied, NotFound, WaitTimeout
 from tenure.schemas.decisions import Admit, EndRun, Finish, Place
-from tenure.services.client import job_calls
+from tenure.services.client.calls import jobs as job_calls
 
 ENDLESS = ["sleep", "1000"]
 

@@ -86,14 +86,14 @@ def test_with_no_cluster_it_says_how_to_start_one(empty_home):
 
 
 def test_after_an_outage_the_home_is_read_again(home):
-    locator = EndpointFinder(None, None, None)
-    locator.endpoint()
+    finder = EndpointFinder(None, None, None)
+    finder.endpoint()
     (home / "url").unlink()
-    locator.doubt()
-    assert locator.endpoint().address.port == 7001
+    finder.invalidate()
+    assert finder.endpoint().address.port == 7001
     (home / "url").write_text("https://127.0.0.1:7002")
-    locator.doubt()
-    assert locator.endpoint().address.port == 7002
+    finder.invalidate()
+    assert finder.endpoint().address.port == 7002
 
 
 async def ask_asynchronously():

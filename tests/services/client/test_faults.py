@@ -12,7 +12,8 @@ import pytest
 
 from tenure import BadInput, TenureError, Unavailable, Unconfirmed
 from tenure.schemas.http.protocol import STEP_HEADER
-from tenure.services.client import dialogue, job_calls
+from tenure.services.client import base
+from tenure.services.client.calls import jobs
 
 HANG_UP = None
 EMPTY_LIST = (200, b"[]")
@@ -122,7 +123,7 @@ def test_a_closed_port_says_how_to_start_a_cluster(make_client, closed_port):
 
 
 def test_a_server_that_never_answers_is_given_up(make_client, monkeypatch):
-    monkeypatch.setattr(dialogue, "REPLY_SECONDS", 0.05)
+    monkeypatch.setattr(base, "REPLY_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         client = make_client(f"http://127.0.0.1:{silent.getsockname()[1]}", "token")
         with pytest.raises(Unavailable, match="timed out"):
@@ -130,7 +131,7 @@ def test_a_server_that_never_answers_is_given_up(make_client, monkeypatch):
 
 
 def test_a_follow_resumes_at_its_cursor_and_tells_of_the_outage_once(make_client, monkeypatch):
-    monkeypatch.setattr(dialogue, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(base, "RETRY_SECONDS", 0)
 
     def page(data, cursor, complete):
         chunks = [{"run": 1, "host": "h", "offset": 0, "data": data}]
@@ -186,8 +187,8 @@ def test_half_an_answer_or_another_protocol_is_no_answer(make_client, raw):
 
 
 def test_a_batch_is_split_by_count_and_by_size(make_client, monkeypatch):
-    monkeypatch.setattr(job_calls, "MAX_BATCH_JOBS", 3)
-    monkeypatch.setattr(job_calls, "MAX_BATCH_BYTES", 5000)
+    monkeypatch.setattr(jobs, "MAX_BATCH_JOBS", 3)
+    monkeypatch.setattr(jobs, "MAX_BATCH_BYTES", 5000)
     with serving(EMPTY_LIST) as server:
         client = make_client(server.url, "token")
         sizes = [1, 1, 1, 1, 3000, 3000, 9000]

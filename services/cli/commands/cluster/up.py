@@ -15,7 +15,7 @@ from tenure.services.cli.commands.runtime_flags import (
     add_storage_flags,
 )
 from tenure.services.cli.output.terminal import note
-from tenure.services.client.async_client import AsyncClient
+from tenure.services.client.client import AsyncClient
 from tenure.services.client.home import Home
 from tenure.services.provider.providers import check_providers, with_local_tiers
 from tenure.services.runtime import listener as listening

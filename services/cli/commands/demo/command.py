@@ -20,7 +20,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.services.cli.commands.demo.story import CONFIG, HOSTS, Story, audit
 from tenure.services.cli.commands.runtime_flags import add_storage_flags
-from tenure.services.client.async_client import AsyncClient
+from tenure.services.client.client import AsyncClient
 from tenure.services.client.errors import Conflict
 from tenure.services.client.home import Home
 from tenure.services.runtime import listener as listening

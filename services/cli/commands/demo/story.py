@@ -19,7 +19,7 @@ from tenure.schemas.jobs import JobState, Outcome
 from tenure.schemas.units import MINUTE
 from tenure.services.cli.commands.demo import trainer
 from tenure.services.cli.output.phrases import host_and_gpus, preemption_clause
-from tenure.services.client.async_client import AsyncClient
+from tenure.services.client.client import AsyncClient
 
 HOSTS = (HostSpec("h100-1", gpus=8, cpus=64), HostSpec("h100-2", gpus=8, cpus=64))
 # The policy's own delays scale with its window, so this shows in seconds what takes hours.

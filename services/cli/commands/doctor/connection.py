@@ -1,18 +1,18 @@
 """Is there an API at the address, is it well, and does this machine agree with it?"""
 
-import socket
 import ssl
 import time
+from contextlib import closing
 from importlib.metadata import version
 
 import msgspec
 
-from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.errors import BadInput
 from tenure.schemas.http.monitoring import ServiceHealth
 from tenure.services.cli.commands.doctor.findings import Findings, fault, ok, or_else, warning
-from tenure.services.client.dialogue import CONNECT_SECONDS, REPLY_SECONDS, Outage, Request
+from tenure.services.client import blocking
 from tenure.services.client.endpoint import Endpoint
-from tenure.services.client.transport import BlockingTransport
+from tenure.services.client.transport import BlockingTransport, Request, connect
 
 MOST_SKEW_SECONDS = 5.0
 RENEW_DAYS = 30
@@ -21,9 +21,7 @@ RENEW_DAYS = 30
 def read_vitals(endpoint: Endpoint) -> tuple[ServiceHealth, float]:
     """Also how far this machine's clock is ahead of the API's, at the least."""
     sent = time.time()
-    reply = BlockingTransport().exchange(endpoint, Request("GET", "/healthz", None, REPLY_SECONDS))
-    if isinstance(reply, Outage):
-        raise Unavailable(reply.message)
+    reply = blocking.run(BlockingTransport().send(endpoint, Request("GET", "/healthz")))
     try:
         vitals = msgspec.json.decode(reply.body, type=ServiceHealth)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -50,12 +48,8 @@ def check_vitals(vitals: ServiceHealth, skew: float) -> Findings:
 
 def check_certificate_expiry(endpoint: Endpoint) -> Findings:
     """For one that is trusted today."""
-    address = endpoint.address
-    with (
-        socket.create_connection((address.host, address.port), CONNECT_SECONDS) as plain,
-        endpoint.tls().wrap_socket(plain, server_hostname=address.host) as secure,
-    ):
-        ends = ssl.cert_time_to_seconds(str((secure.getpeercert() or {})["notAfter"]))
+    with closing(connect(endpoint, endpoint.tls())) as connection:
+        ends = ssl.cert_time_to_seconds(connection.sock.getpeercert()["notAfter"])
     days = (ends - time.time()) / 86400
     if days < RENEW_DAYS:
         yield warning("certificate", f"it ends in {days:.0f} days. Renew it, and restart the API.")

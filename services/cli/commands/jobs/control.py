@@ -17,9 +17,9 @@ from tenure.services.cli.commands.arguments import (
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
 from tenure.services.cli.output.phrases import job_label, span, status_line
 from tenure.services.cli.output.terminal import note, print_json
+from tenure.services.client.calls.jobs import has_ended
 from tenure.services.client.client import Client
 from tenure.services.client.errors import WaitTimeout
-from tenure.services.client.job_calls import has_ended
 
 
 def configure_cancel(parser: ArgumentParser) -> None:

@@ -13,7 +13,7 @@ from tenure.schemas.wording import first_few, plural
 from tenure.services.cli.commands.arguments import connect, identifier, job_id
 from tenure.services.cli.output.phrases import status_line
 from tenure.services.cli.output.terminal import note
-from tenure.services.client.job_calls import has_ended
+from tenure.services.client.calls.jobs import has_ended
 
 GAPS_TOLD = 10  # An array may have one for each of its tasks.
 

@@ -31,7 +31,8 @@ from tenure.services.cli.commands.jobs import submitting
 from tenure.services.cli.commands.jobs.logs import OutputCopy
 from tenure.services.cli.output.phrases import format_deadline, preemption_clause, status_line
 from tenure.services.cli.output.terminal import note
-from tenure.services.client.client import Client, Job
+from tenure.services.client.calls.jobs import Job
+from tenure.services.client.client import Client
 
 SIGNALS_THAT_CANCEL = (signal.SIGINT, signal.SIGTERM)
 EXIT_BY_SIGNAL = 128  # plus its number, as a shell reports it

@@ -15,9 +15,9 @@ from tenure.schemas.http.output import is_one_file
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
 from tenure.services.cli.output.phrases import span
 from tenure.services.cli.output.terminal import note
+from tenure.services.client.calls.jobs import JobClient
 from tenure.services.client.errors import Unconfirmed
 from tenure.services.client.submission import prepare
-from tenure.services.client.submitter import Submitter
 
 _MISPLACED = ("--gpus", "--budget", "--dry-run", "--min-runtime", "--time-limit", "--grace")
 
@@ -50,7 +50,7 @@ def submission_from(args: Namespace) -> Submission:
 
 def submit(submission: Submission) -> JobView:
     try:
-        job = Submitter(on_outage=note).submit(submission)
+        job = JobClient(on_outage=note).submit_prepared(submission).accepted
     except Unconfirmed as error:
         retry = f"To retry with no risk of two jobs, use --key={shlex.quote(error.key)}"
         raise Unavailable(f"{error.cause} {retry}") from error

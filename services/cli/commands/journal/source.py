@@ -18,6 +18,7 @@ from tenure.services.audit.chain import Batches, Chain, chain_of
 from tenure.services.cli.commands.runtime_flags import add_storage_flags
 from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.terminal import note
+from tenure.services.client.client import AsyncClient
 from tenure.services.client.home import Home
 from tenure.services.runtime import storage
 from tenure.streams.log import Log, Record
@@ -87,8 +88,6 @@ async def _to_the_present(log: Log) -> Batches:
 
 
 async def _from_the_api() -> Batches:
-    from tenure.services.client.async_client import AsyncClient  # aiohttp is slow to load
-
     async with AsyncClient(on_outage=note) as client:
         page = await client.journal()
         while page.records:

@@ -1,0 +1,328 @@
+"""The calls that submit and control jobs and read their output, and the handle on one job."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from functools import wraps
+from inspect import Parameter, signature
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+import msgspec
+
+from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.http.jobs import (
+    MAX_BATCH_JOBS,
+    MAX_PAGE_JOBS,
+    BatchResult,
+    Changed,
+    JobSummary,
+    JobView,
+    Submission,
+)
+from tenure.schemas.http.output import (
+    OutputChunk,
+    OutputGap,
+    OutputPage,
+    OutputSize,
+    Stream,
+    describe_gap,
+)
+from tenure.schemas.http.protocol import MAX_BODY_BYTES, MAX_WAIT_SECONDS
+from tenure.schemas.jobs import JobState, Why
+from tenure.schemas.notation import JobId, parse_reference
+from tenure.services.client import blocking
+from tenure.services.client.base import (
+    FOR_EVER,
+    BaseClient,
+    BlockingClient,
+    encode,
+    log_warning,
+    request,
+)
+from tenure.services.client.blocking import Blocking, call
+from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
+from tenure.services.client.own_job import resolve_own_id
+from tenure.services.client.submission import Duration, in_seconds, keyed, prepare, terms_of
+from tenure.services.client.transport import Request
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Handle = TypeVar("Handle")
+OnGap = Callable[[OutputGap], object]
+
+MAX_BATCH_BYTES = MAX_BODY_BYTES // 2
+
+
+def _prepared_by(
+    prepare: Callable[P, Submission],
+) -> Callable[
+    [Callable[[Any, Submission], Coroutine[Any, Any, T]]],
+    Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+]:
+    """Makes a method take the arguments of `prepare` in place of the submission that it returns."""
+
+    def decorate(
+        method: Callable[[Any, Submission], Coroutine[Any, Any, T]],
+    ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+        @wraps(method)
+        async def prepared(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+            return await method(self, prepare(*args, **kwargs))
+
+        # This is what `help` and mocks see.
+        own = Parameter("self", Parameter.POSITIONAL_ONLY)
+        parameters = [own, *signature(prepare).parameters.values()]
+        vars(prepared)["__signature__"] = signature(method).replace(parameters=parameters)
+        return prepared
+
+    return decorate
+
+
+class JobCalls(BaseClient, Generic[Handle]):
+    _job_class: Callable[..., Handle]
+
+    prepare = staticmethod(prepare)
+
+    @call
+    @_prepared_by(prepare)
+    async def submit(self, submission: Submission) -> Handle:
+        """Submit a job, and return once it is in the journal."""
+        return self._job_class(self, await self._submit(submission))
+
+    @call
+    async def submit_prepared(self, submission: Submission) -> Handle:
+        """Submit a job from `prepare`, and return once it is in the journal."""
+        return self._job_class(self, await self._submit(submission))
+
+    @call
+    async def submit_batch(self, submissions: Iterable[Submission]) -> list[BatchResult]:
+        """Submit any number of jobs from `prepare`. Each gets a job or an error, in order.
+
+        If this raises `Unavailable`, pass the same submissions again: none is made twice.
+        """
+        results: list[BatchResult] = []
+        for batch in _batches(submissions):
+            results += await self._ask(request("POST", "jobs/batch", batch), list[BatchResult])
+        return results
+
+    @call
+    @_prepared_by(prepare)
+    async def dry_run(self, submission: Submission) -> Why:
+        """What would become of a job if it were submitted now."""
+        return await JobCalls.dry_run_prepared(self, submission)
+
+    @call
+    async def dry_run_prepared(self, submission: Submission) -> Why:
+        """What would become of a job from `prepare` if it were submitted now."""
+        return await self._ask(request("POST", "jobs/dry-run", submission), Why)
+
+    @call
+    async def job(self, job: JobId) -> JobView:
+        """A job as it is now, with its runs. An array's id gives all of it, and "12_3" one task."""
+        return await self._ask(request("GET", _path(job)), JobView)
+
+    @call
+    async def jobs(
+        self,
+        *,
+        all: bool = False,
+        user: str | None = None,
+        budget: str | None = None,
+        states: str | Iterable[str] = (),
+        pool: str | None = None,
+        name: str | None = None,
+        host: str | None = None,
+        array: int | None = None,
+        since: float | None = None,
+        fold: bool = False,
+        options: bool = False,
+    ) -> list[JobSummary]:
+        """Queued and running jobs by rising id, and with `all` those that have ended too.
+
+        `name` may hold * and ?. `since`, a Unix time, adds the jobs that have ended since then.
+        With `fold`, one entry stands for all of an array's waiting tasks. With `options`, the
+        caller's own jobs come with their commands and options.
+        """
+        switches = {"all": all, "fold": fold, "options": options}
+        filters: dict[str, Any] = {switch: "true" for switch, is_on in switches.items() if is_on}
+        filters |= {"user": user, "budget": budget, "pool": pool, "name": name, "host": host}
+        filters |= {"array": array, "since": since, "limit": MAX_PAGE_JOBS}
+        filters["states"] = (states if isinstance(states, str) else ",".join(states)) or None
+        found: list[JobSummary] = []
+        while True:
+            asked = request("GET", "jobs", **filters, after=found[-1].id if found else None)
+            found += (page := await self._ask(asked, list[JobSummary]))
+            if len(page) < MAX_PAGE_JOBS:
+                return found
+
+    @call
+    async def why(self, job: JobId) -> Why:
+        """Why a job waits, its promised start if it has one, and what would start sooner."""
+        return await self._ask(request("GET", f"{_path(job)}/why"), Why)
+
+    @call
+    async def cancel(self, job: JobId) -> JobView:
+        """Cancel a job. If it is running, it has its grace before it ends."""
+        return await self._ask(_control(job, "cancel"), JobView)
+
+    @call
+    async def hold(self, job: JobId) -> JobView:
+        """Keep a waiting job out of the queue. It loses its age and any promised start."""
+        return await self._ask(_control(job, "hold"), JobView)
+
+    @call
+    async def release(self, job: JobId) -> JobView:
+        """Queue a held job again. A job that is not held stays as it is."""
+        return await self._ask(_control(job, "release"), JobView)
+
+    @call
+    async def requeue(self, job: JobId, run: int | None = None) -> JobView:
+        """Stop a job's run, with its grace, and queue the job again. With `run`, only that run."""
+        return await self._ask(_control(job, "requeue", run=run), JobView, once=run is None)
+
+    @call
+    async def change(self, job: JobId, **terms: object) -> Changed:
+        """Give a waiting job new terms, named as in `submit`. `time_limit=0` removes the limit."""
+        return await self._ask(_control(job, "change", terms_of(terms)), Changed)
+
+    @call
+    async def wait(self, job: JobId, timeout: Duration | None = None) -> JobView:
+        """Wait for a job to end, through any outage. After `timeout` this raises `WaitTimeout`."""
+        left = FOR_EVER if timeout is None else in_seconds(timeout) or 0
+        deadline = time.monotonic() + left
+        while True:
+            asked = request("GET", _path(job), wait=round(min(left, MAX_WAIT_SECONDS), 3))
+            if has_ended(view := await self._ask(asked, JobView, retry_for=left)):
+                return view
+            if (left := deadline - time.monotonic()) <= 0:
+                raise WaitTimeout(f"job {job} is still {view.state} at the timeout. It goes on.")
+
+    @blocking.stream
+    async def logs(
+        self, job: JobId, *, follow: bool = False, on_gap: OnGap | None = None
+    ) -> AsyncIterator[OutputChunk]:
+        """A job's output, marked by run, host and stream. With `follow`, until the job ends.
+
+        Where some is missing, `on_gap` is called. By default a warning is logged.
+        """
+        on_gap = on_gap or (lambda gap: log_warning(describe_gap(job, gap)))
+        cursor = None
+        while True:
+            page = await self._page(f"{_path(job)}/output", OutputPage, follow, cursor=cursor)
+            for gap in page.gaps:
+                on_gap(gap)
+            for chunk in page.chunks:
+                yield chunk
+            if page.complete or not (follow or page.chunks or page.gaps):
+                return
+            cursor = page.cursor
+
+    @call
+    async def output(
+        self, job: JobId, *, stream: str | None = None, on_gap: OnGap | None = None
+    ) -> str:
+        """What a job has written so far, as text: task by task, run by run, then host by host.
+
+        `stream` is "stdout" or "stderr", or both by default. `on_gap` is as in `logs`.
+        """
+        if stream not in (None, *Stream):
+            raise BadInput(f'there is no stream {stream!r}. Use "stdout" or "stderr".')
+        parts: dict[tuple[int, int, str], bytearray] = {}
+        async for chunk in JobCalls.logs(self, job, on_gap=on_gap):
+            if stream in (None, chunk.stream):
+                source = chunk.task or 0, chunk.run, chunk.host
+                parts.setdefault(source, bytearray()).extend(chunk.data)
+        return "".join(parts[source].decode(errors="replace") for source in sorted(parts))
+
+    @call
+    async def delete_output(self, job: JobId) -> OutputSize:
+        """Delete a job's or an array's output, and return its size. A live job stores no more."""
+        return await self._ask(request("DELETE", f"{_path(job)}/output", slow=True), OutputSize)
+
+    @call
+    async def output_sizes(self) -> list[OutputSize]:
+        """The 100 jobs with the most stored output, of those whose output the caller may read."""
+        return await self._ask(request("GET", "output"), list[OutputSize])
+
+    async def _submit(self, submission: Submission) -> JobView:
+        submission = keyed(submission)
+        try:
+            return await self._ask(request("POST", "jobs", submission), JobView)
+        except NoCluster:
+            raise
+        except Unavailable as error:
+            raise Unconfirmed(str(error), submission.key or "") from error
+
+
+class JobHandle:
+    """A job that was submitted. `accepted` is how it stood at that moment."""
+
+    def __init__(self, client: JobCalls[Any], accepted: JobView) -> None:
+        self._client, self.accepted, self.id = client, accepted, accepted.id
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}>"
+
+    @call
+    async def status(self) -> JobView:
+        return await JobCalls.job(self._client, self.id)
+
+    @call
+    async def wait(self, timeout: Duration | None = None) -> JobView:
+        return await JobCalls.wait(self._client, self.id, timeout)
+
+    @call
+    async def cancel(self) -> JobView:
+        return await JobCalls.cancel(self._client, self.id)
+
+    @call
+    async def why(self) -> Why:
+        return await JobCalls.why(self._client, self.id)
+
+    @call
+    async def output(self, *, stream: str | None = None, on_gap: OnGap | None = None) -> str:
+        return await JobCalls.output(self._client, self.id, stream=stream, on_gap=on_gap)
+
+    @blocking.stream
+    def logs(
+        self, *, follow: bool = False, on_gap: OnGap | None = None
+    ) -> AsyncIterator[OutputChunk]:
+        return JobCalls.logs(self._client, self.id, follow=follow, on_gap=on_gap)
+
+
+class Job(Blocking, JobHandle):
+    """What `Client.submit` returns."""
+
+
+class AsyncJob(JobHandle):
+    """What `AsyncClient.submit` returns."""
+
+
+class JobClient(BlockingClient, JobCalls[Job]):
+    """A `Client` with only these calls. It loads faster, which matters to `tenure submit`."""
+
+    _job_class = Job
+
+
+def has_ended(job: JobSummary) -> bool:
+    return job.state not in (JobState.QUEUED, JobState.RUNNING)
+
+
+def _control(job: JobId, verb: str, body: object = None, run: int | None = None) -> Request:
+    return request("POST", f"{_path(resolve_own_id(job))}/{verb}", body, slow=True, run=run)
+
+
+def _path(job: JobId) -> str:
+    return f"jobs/{parse_reference(job)}"
+
+
+def _batches(submissions: Iterable[Submission]) -> Iterator[list[msgspec.Raw]]:
+    batch: list[msgspec.Raw] = []
+    size = 0
+    for submission in submissions:
+        encoded = encode(keyed(submission))
+        if len(batch) == MAX_BATCH_JOBS or (batch and size + len(encoded) > MAX_BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(msgspec.Raw(encoded))
+        size += len(encoded)
+    if batch:
+        yield batch
