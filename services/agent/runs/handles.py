@@ -192,7 +192,7 @@ class LauncherHandle:
 
     def _start(self) -> socket.socket:
         ours, its = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        packages = Path(__file__).absolute().parents[3]  # the folder that holds `tenure`
+        packages = Path(__file__).absolute().parents[4]  # the folder that holds `tenure`
         # It gets none of the agent's environment, terminal or pipes: not its token, nor its fate.
         python = [sys.executable, "-I", "-S", "-X", "utf8"]
         with ours, its, self._log_file.open("ab") as log:
