@@ -25,14 +25,14 @@ class Ticket(Frozen, frozen=True):
     host: str
 
 
-class Knocks(Frozen, frozen=True):
+class AttachRequests(Frozen, frozen=True):
     """An agent's tickets for the clients that wait, and the `after` of its next request."""
 
     tickets: tuple[Ticket, ...]
     cursor: int
 
 
-class Piece(Frozen, frozen=True):
+class ArchivePiece(Frozen, frozen=True):
     """Part of an archive of a workspace, numbered from 0. JSON holds `data` in base64."""
 
     archive: str

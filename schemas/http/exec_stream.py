@@ -15,15 +15,15 @@ from enum import IntEnum
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-PIECE_BYTES = 64 * 1024
-WINDOW_BYTES = 8 * PIECE_BYTES
+CHUNK_BYTES = 64 * 1024
+WINDOW_BYTES = 8 * CHUNK_BYTES
 MAX_FRAME_BYTES = 2 * 1024 * 1024  # An opening holds a command and its variables.
 RESUME_SECONDS = 3600  # how long both ends wait for a new connection
 
 _HEAD = struct.Struct("!BQI")
 
 
-class Kind(IntEnum):
+class FrameKind(IntEnum):
     OPEN = 1  # JSON, with the `wish` that the host is to grant
     OPENED = 2  # JSON
     REFUSED = 3  # the cause and the remedy
@@ -40,12 +40,12 @@ class Kind(IntEnum):
 class Frame(NamedTuple):
     """Only data has a `number`, from 1."""
 
-    kind: Kind
+    kind: FrameKind
     data: bytes = b""
     number: int = 0
 
     @classmethod
-    def of(cls, kind: Kind, value: Any) -> "Frame":
+    def of(cls, kind: FrameKind, value: Any) -> "Frame":
         return cls(kind, json.dumps(value).encode())
 
     @property
@@ -60,7 +60,7 @@ class Frame(NamedTuple):
         return _HEAD.pack(self.kind, self.number, len(self.data)) + self.data
 
 
-def frames(read: Callable[[int], bytes]) -> Iterator[Frame]:
+def read_frames(read: Callable[[int], bytes]) -> Iterator[Frame]:
     """Until the connection ends or breaks. No byte is read ahead, so it can be handed on."""
 
     def exactly(count: int) -> bytes:
@@ -76,10 +76,10 @@ def frames(read: Callable[[int], bytes]) -> Iterator[Frame]:
             kind, number, length = _HEAD.unpack(exactly(_HEAD.size))
             if length > MAX_FRAME_BYTES:
                 return
-            yield Frame(Kind(kind), exactly(length), number)
+            yield Frame(FrameKind(kind), exactly(length), number)
 
 
-class Line:
+class ExecStream:
     """One end. Any thread may send, one reads the connection, and one receives."""
 
     def __init__(self) -> None:
@@ -98,7 +98,7 @@ class Line:
             self._write = write
             with self._room:
                 unused = list(self._unused)
-            for frame in (Frame(Kind.USED, number=self._used), *unused):
+            for frame in (Frame(FrameKind.USED, number=self._used), *unused):
                 self.tell(frame)
 
     def tell(self, frame: Frame) -> None:
@@ -106,16 +106,16 @@ class Line:
         with self._writing, suppress(OSError):
             self._write(frame.encode())
 
-    def send(self, kind: Kind, data: bytes) -> None:
+    def send(self, kind: FrameKind, data: bytes) -> None:
         """Send data, once the other end has room for it. A closed line drops it."""
-        for start in range(0, len(data) or 1, PIECE_BYTES):
+        for start in range(0, len(data) or 1, CHUNK_BYTES):
             with self._room:
                 self._room.wait_for(self._has_room)
             if self.closed.is_set():
                 return
             with self._writing:
                 self._sent += 1
-                frame = Frame(kind, data[start : start + PIECE_BYTES], self._sent)
+                frame = Frame(kind, data[start : start + CHUNK_BYTES], self._sent)
                 with self._room:
                     self._unused.append(frame)
                     self._unused_bytes += frame.size
@@ -124,7 +124,7 @@ class Line:
     def sort(self, arriving: Iterator[Frame]) -> Iterator[Frame]:
         """Keep the data for `receive`, and give the other frames."""
         for frame in arriving:
-            if frame.kind is Kind.USED:
+            if frame.kind is FrameKind.USED:
                 self._forget(frame.number)
             elif not frame.number:
                 yield frame
@@ -138,7 +138,7 @@ class Line:
             self._used, self._untold_bytes = frame.number, self._untold_bytes + frame.size
             if self._untold_bytes >= WINDOW_BYTES // 4:
                 self._untold_bytes = 0
-                self.tell(Frame(Kind.USED, number=self._used))
+                self.tell(Frame(FrameKind.USED, number=self._used))
             yield frame
         self._inbox.put(None)
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from tenure.schemas.http.exec_stream import Kind
+from tenure.schemas.http.exec_stream import FrameKind
 from tenure.services.agent.exec import terminals
 from tenure.services.agent.exec.session import SHELL, ExecSession, HandoverSocket
 from tenure.services.shell.screen import SCROLLBACK_BYTES, Screen
@@ -56,11 +56,11 @@ class TerminalTarget:
         self._offset = offset
         self._gone = threading.Event()
 
-    def output(self) -> Iterator[tuple[Kind, bytes]]:
-        yield Kind.OUTPUT, self._replay
+    def output(self) -> Iterator[tuple[FrameKind, bytes]]:
+        yield FrameKind.OUTPUT, self._replay
         for data in self._screen.follow(self._offset, self._gone):
-            yield Kind.OUTPUT, data
-        yield Kind.EXIT, b"%d" % (self._screen.exit_code or 0)
+            yield FrameKind.OUTPUT, data
+        yield FrameKind.EXIT, b"%d" % (self._screen.exit_code or 0)
 
     def write(self, data: bytes) -> None:
         terminals.write_all(self._screen.terminal, data)

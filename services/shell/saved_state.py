@@ -11,7 +11,7 @@ import msgspec
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.http.credentials import redacted
-from tenure.schemas.http.exec import ARCHIVE_PIECE_BYTES, Piece, SavedShell
+from tenure.schemas.http.exec import ARCHIVE_PIECE_BYTES, ArchivePiece, SavedShell
 from tenure.services.client.exec.client import ShellClient
 from tenure.services.shell import workspace
 
@@ -98,7 +98,7 @@ class _Upload(io.BytesIO):
 
     def send(self) -> None:
         data = bytes(self._unsent[:ARCHIVE_PIECE_BYTES])
-        self._client.add_piece(self._job, Piece(self.archive, self.pieces, data))
+        self._client.add_piece(self._job, ArchivePiece(self.archive, self.pieces, data))
         del self._unsent[:ARCHIVE_PIECE_BYTES]
         self.pieces += 1
 

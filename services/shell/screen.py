@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 
 from tenure.schemas.http.exec import PLAIN_TERMINAL
-from tenure.schemas.http.exec_stream import PIECE_BYTES
+from tenure.schemas.http.exec_stream import CHUNK_BYTES
 from tenure.services.agent.exec import terminals
 
 SCROLLBACK_BYTES = 1024 * 1024
@@ -64,7 +64,7 @@ class Screen:
                     self.changed.wait()
                 first = self.end - len(self._recent)
                 offset = max(offset, first)
-                data = bytes(self._recent[offset - first : offset - first + PIECE_BYTES])
+                data = bytes(self._recent[offset - first : offset - first + CHUNK_BYTES])
             if not data or stop.is_set():
                 return
             offset += len(data)

@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tenure.projections.sql.database import Database, upsert
 from tenure.projections.sql.tables import shell_pieces, shells
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.exec import Piece, SavedShell, ShellView
+from tenure.schemas.http.exec import ArchivePiece, SavedShell, ShellView
 from tenure.schemas.units import DAY, Millis, seconds
 
 KEPT_FOR = 30 * DAY  # after its last save
@@ -41,13 +41,13 @@ class Shells:
         found = await self._database.read(select(shells).where(_of(shells, user, name)))
         return SavedShell(found[0].archive, found[0].pieces, found[0].session) if found else None
 
-    async def piece(self, user: str, name: str, archive: str, number: int) -> Piece | None:
+    async def piece(self, user: str, name: str, archive: str, number: int) -> ArchivePiece | None:
         wanted = shell_pieces.c.archive == archive, shell_pieces.c.number == number
         query = select(shell_pieces.c.data).where(_of(shell_pieces, user, name), *wanted)
         found = await self._database.read(query)
-        return Piece(archive, number, found[0].data) if found else None
+        return ArchivePiece(archive, number, found[0].data) if found else None
 
-    async def add_piece(self, user: str, name: str, piece: Piece, now: Millis) -> None:
+    async def add_piece(self, user: str, name: str, piece: ArchivePiece, now: Millis) -> None:
         """A shell has room for two archives: the one that is saved, and this one."""
         saved = select(shells.c.archive).where(_of(shells, user, name))
         abandoned = shell_pieces.c.archive != piece.archive, shell_pieces.c.archive.not_in(saved)

@@ -14,7 +14,13 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any
 
-from tenure.schemas.http.exec_stream import RESUME_SECONDS, Frame, Kind, Line, frames
+from tenure.schemas.http.exec_stream import (
+    RESUME_SECONDS,
+    ExecStream,
+    Frame,
+    FrameKind,
+    read_frames,
+)
 from tenure.services.agent.exec.targets import Target
 
 SHELL = "shell"  # the name of a shell server's handover socket; a session's is its id
@@ -75,9 +81,9 @@ class ExecSession:
         self, target: Target, opened: dict[str, Any], handover: HandoverSocket | None = None
     ) -> None:
         self._target = target
-        self._opened = Frame.of(Kind.OPENED, opened)
+        self._opened = Frame.of(FrameKind.OPENED, opened)
         self._handover = handover
-        self._stream = Line()
+        self._stream = ExecStream()
         self._reconnections: SimpleQueue[socket.socket] = SimpleQueue()
 
     def run(self, connection: socket.socket) -> None:
@@ -97,13 +103,13 @@ class ExecSession:
         with connection, suppress(OSError):
             connection.sendall(self._opened.encode())
             self._stream.connect(connection.sendall)
-            for frame in self._stream.sort(frames(connection.recv)):
+            for frame in self._stream.sort(read_frames(connection.recv)):
                 match frame.kind:
-                    case Kind.SIGNAL:
+                    case FrameKind.SIGNAL:
                         self._target.signal(frame.value)
-                    case Kind.RESIZE:
+                    case FrameKind.RESIZE:
                         self._target.resize(*frame.value)
-                    case Kind.HANG_UP:
+                    case FrameKind.HANG_UP:
                         return True
         return False
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NoReturn, Protocol
 
-from tenure.schemas.http.exec_stream import PIECE_BYTES, Kind
+from tenure.schemas.http.exec_stream import CHUNK_BYTES, FrameKind
 from tenure.schemas.system.loopback import server_uid
 from tenure.services.agent.exec import terminals
 from tenure.services.agent.supervisor.linux import shell_exit_code
@@ -21,7 +21,7 @@ END_OF_FILE = b"\x04"  # Ctrl-D
 
 
 class Target(Protocol):
-    def output(self) -> Iterator[tuple[Kind, bytes]]:
+    def output(self) -> Iterator[tuple[FrameKind, bytes]]:
         """What to send to the client. The last item is the exit code."""
 
     def write(self, data: bytes) -> None:
@@ -41,10 +41,10 @@ class ProcessTarget:
         self._has_terminal = size is not None
         if size is not None:
             self._input, its = terminals.open_terminal(*size)
-            self._outputs, files = {self._input: Kind.OUTPUT}, (its, its, its)
+            self._outputs, files = {self._input: FrameKind.OUTPUT}, (its, its, its)
         else:
             (its_input, self._input), output, errors = os.pipe(), os.pipe(), os.pipe()
-            self._outputs = {output[0]: Kind.OUTPUT, errors[0]: Kind.ERRORS}
+            self._outputs = {output[0]: FrameKind.OUTPUT, errors[0]: FrameKind.ERRORS}
             files = its_input, output[1], errors[1]
         self._pid = os.fork() or self._start(execute, files)
         for file in set(files):
@@ -54,7 +54,7 @@ class ProcessTarget:
         self._waiter = threading.Thread(target=self._wait, daemon=True)
         self._waiter.start()
 
-    def output(self) -> Iterator[tuple[Kind, bytes]]:
+    def output(self) -> Iterator[tuple[FrameKind, bytes]]:
         """This ends when the process does, even if a background child keeps its pipes open."""
         poll = select.poll()
         for file in (*self._outputs, self._exited):
@@ -71,7 +71,7 @@ class ProcessTarget:
             while left > 0 and (data := terminals.read_some(file)):
                 left -= len(data)
                 yield kind, data
-        yield Kind.EXIT, b"%d" % self._code
+        yield FrameKind.EXIT, b"%d" % self._code
 
     def write(self, data: bytes) -> None:
         if data or self._has_terminal:
@@ -123,11 +123,11 @@ class PortTarget:
             raise PermissionError
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def output(self) -> Iterator[tuple[Kind, bytes]]:
+    def output(self) -> Iterator[tuple[FrameKind, bytes]]:
         with suppress(OSError):
-            while data := self._socket.recv(PIECE_BYTES):
-                yield Kind.OUTPUT, data
-        yield Kind.EXIT, b"0"
+            while data := self._socket.recv(CHUNK_BYTES):
+                yield FrameKind.OUTPUT, data
+        yield FrameKind.EXIT, b"0"
 
     def write(self, data: bytes) -> None:
         with suppress(OSError):

@@ -6,7 +6,7 @@ import select
 import termios
 from contextlib import suppress
 
-from tenure.schemas.http.exec_stream import PIECE_BYTES
+from tenure.schemas.http.exec_stream import CHUNK_BYTES
 
 _IUTF8 = 0o40000  # With this, a backspace erases a whole character.
 
@@ -34,7 +34,7 @@ def take_terminal() -> None:
 def read_some(file: int) -> bytes | None:
     """Gives None if there is no data yet, and b"" at the end, which a pty reports as an error."""
     try:
-        return os.read(file, PIECE_BYTES)
+        return os.read(file, CHUNK_BYTES)
     except BlockingIOError:
         return None
     except OSError:

@@ -9,7 +9,7 @@ import aiohttp
 
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.http.exec import Ticket
-from tenure.schemas.http.exec_stream import PIECE_BYTES, Frame, Kind
+from tenure.schemas.http.exec_stream import CHUNK_BYTES, Frame, FrameKind
 from tenure.services.agent.host import HostAgent
 from tenure.services.agent.links.api_link import ApiLink
 from tenure.services.agent.links.link import Rejected
@@ -51,7 +51,7 @@ class ExecTunnel:
                 if door := await self._door(RunId(ticket.job, ticket.run)):
                     await _carry(line, *door)
                 else:
-                    await line.send_bytes(Frame(Kind.REFUSED, b"the run is over.").encode())
+                    await line.send_bytes(Frame(FrameKind.REFUSED, b"the run is over.").encode())
         except (aiohttp.ClientError, OSError) as fault:
             logger.info(
                 "a line to job %d has broken: %s",
@@ -84,7 +84,7 @@ async def _carry(
 ) -> None:
     async def outwards() -> None:
         with suppress(OSError, aiohttp.ClientError):
-            while data := await reader.read(2 * PIECE_BYTES):
+            while data := await reader.read(2 * CHUNK_BYTES):
                 await line.send_bytes(data)
         await line.close()
 

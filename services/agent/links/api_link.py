@@ -18,7 +18,7 @@ from tenure.schemas.assignment import Assignment, Launch
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.events import AgentReport, HostJoined
 from tenure.schemas.formats import PROTOCOL, PROTOCOL_HEADER, PROTOCOL_MISMATCH_STATUS
-from tenure.schemas.http.exec import RUN_CA_FILE, RUN_URL, Knocks, Ticket
+from tenure.schemas.http.exec import RUN_CA_FILE, RUN_URL, AttachRequests, Ticket
 from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.http.protocol import MAX_WAIT_SECONDS, Problem
 from tenure.schemas.system.loopback import is_loopback
@@ -107,9 +107,9 @@ class ApiLink:
         launch = await self._launch(host, job)
         return msgspec.structs.replace(launch, access=launch.access | self._whereabouts)
 
-    async def knocks(self, host: str, after: int) -> Knocks:
+    async def knocks(self, host: str, after: int) -> AttachRequests:
         route = f"{host}/knocks?after={after}&wait={MAX_WAIT_SECONDS}"
-        return self._decode(await self._call("GET", route, under="relay/agent"), Knocks)
+        return self._decode(await self._call("GET", route, under="relay/agent"), AttachRequests)
 
     async def line(self, ticket: Ticket) -> aiohttp.ClientWebSocketResponse:
         url = f"{self._url}/v1/relay/lines/{ticket.secret}"

@@ -13,8 +13,8 @@ from litestar.exceptions import WebSocketDisconnect
 from litestar.params import FromPath, FromQuery
 
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.http.exec import Knocks, Ticket
-from tenure.schemas.http.exec_stream import Frame, Kind
+from tenure.schemas.http.exec import AttachRequests, Ticket
+from tenure.schemas.http.exec_stream import Frame, FrameKind
 from tenure.services.api.auth.roles import Action, require_owner
 from tenure.services.api.checks import Wait
 from tenure.services.api.errors import Conflict
@@ -56,7 +56,7 @@ async def enter_job(
 @get("/agent/{host:str}/knocks", action=Action.BE_AGENT)
 async def get_knocks(
     request: ApiRequest, host: FromPath[str], after: FromQuery[int] = 0, wait: Wait = 0
-) -> Knocks:
+) -> AttachRequests:
     """The agent's tickets for clients that wait to enter the host's runs."""
     return await _relay(request).knocks(host, after, wait)
 
@@ -109,7 +109,7 @@ class Relay:
         self._expected[client.ticket.secret] = meeting
         return client.ticket
 
-    async def knocks(self, host: str, after: int, wait: float) -> Knocks:
+    async def knocks(self, host: str, after: int, wait: float) -> AttachRequests:
         def waiting() -> dict[int, Ticket]:
             tickets = ((number, each.agent.ticket) for number, each in self._knocking.items())
             return {
@@ -118,7 +118,7 @@ class Relay:
 
         await self._bell.until(host, waiting, wait)
         found = waiting()
-        return Knocks(tuple(found.values()), max(found, default=after))
+        return AttachRequests(tuple(found.values()), max(found, default=after))
 
     async def join(self, secret: str, socket: Socket) -> None:
         """Pass what this end says to the other, until either is gone. A ticket works once."""
@@ -133,7 +133,7 @@ class Relay:
             return await _copy(socket, agent)
         finally:  # also when its token ends
             # The process must not wait for a client that is gone, as for an API or an agent.
-            await _send(agent, Frame(Kind.HANG_UP).encode())
+            await _send(agent, Frame(FrameKind.HANG_UP).encode())
             await _close(agent)
 
     async def _serve_agent(self, meeting: _Meeting, socket: Socket) -> None:

@@ -10,7 +10,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.exec import (
     ARCHIVE_PIECE_BYTES,
     MAX_SESSION_BYTES,
-    Piece,
+    ArchivePiece,
     SavedShell,
     ShellView,
 )
@@ -49,7 +49,7 @@ async def get_workspace(request: ApiRequest, id: FromPath[str]) -> SavedShell | 
 @get("/jobs/{id:str}/workspace/pieces", action=Action.ENTER)
 async def get_piece(
     request: ApiRequest, id: FromPath[str], archive: FromQuery[str], number: FromQuery[int]
-) -> Piece:
+) -> ArchivePiece:
     """A piece of a saved archive, which is a tar file in gzip."""
     user, name = await _shell_of(request, id)
     _check_archive(archive)
@@ -60,7 +60,7 @@ async def get_piece(
 
 
 @post("/jobs/{id:str}/workspace/pieces", action=Action.ENTER, status_code=200)
-async def add_piece(request: ApiRequest, id: FromPath[str], data: JSONBody[Piece]) -> int:
+async def add_piece(request: ApiRequest, id: FromPath[str], data: JSONBody[ArchivePiece]) -> int:
     """Store a piece of a new archive, and give its number. Only the run itself may."""
     backend, (user, name) = request.backend, await _shell_to_save(request, id)
     _check_archive(data.archive)

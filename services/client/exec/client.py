@@ -16,7 +16,7 @@ from tenure.schemas.http.exec import (
     RUN_CA_FILE,
     RUN_TOKEN,
     RUN_URL,
-    Piece,
+    ArchivePiece,
     SavedShell,
     ShellView,
     Ticket,
@@ -130,9 +130,9 @@ class ShellClient(ExecClient):
 
     def piece(self, job: int, archive: str, number: int) -> bytes:
         asked = request("GET", f"jobs/{job}/workspace/pieces", archive=archive, number=number)
-        return self._ask_until_answered(asked, Piece).data
+        return self._ask_until_answered(asked, ArchivePiece).data
 
-    def add_piece(self, job: int, piece: Piece) -> None:
+    def add_piece(self, job: int, piece: ArchivePiece) -> None:
         self._ask_until_answered(request("POST", f"jobs/{job}/workspace/pieces", piece), int)
 
     def save_shell(self, job: int, shell: SavedShell) -> None:

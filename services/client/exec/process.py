@@ -17,7 +17,13 @@ from websockets.sync.client import connect
 
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.http.exec import Ticket
-from tenure.schemas.http.exec_stream import RESUME_SECONDS, Frame, Kind, Line, frames
+from tenure.schemas.http.exec_stream import (
+    RESUME_SECONDS,
+    ExecStream,
+    Frame,
+    FrameKind,
+    read_frames,
+)
 from tenure.services.client import transport
 from tenure.services.client.endpoint import Endpoint
 
@@ -54,7 +60,7 @@ class RelaySocket:
     def ask(self, frame: Frame) -> Frame | None:
         with suppress(OSError):  # The host may have refused and hung up already.
             self.write(frame.encode())
-        return next(frames(self.read), None)
+        return next(read_frames(self.read), None)
 
     def read(self, most: int) -> bytes:
         with suppress(WebSocketException):
@@ -84,7 +90,7 @@ class RemoteProcess:
         self, connect: Callable[[int | None], RelaySocket], opening: dict[str, Any]
     ) -> None:
         self._connect = connect
-        self._stream = Line()
+        self._stream = ExecStream()
         self._relay = connect(None)
         self._why_ended = "it was closed"
         self.host, self.run = self._relay.ticket.host, self._relay.ticket.run
@@ -95,17 +101,17 @@ class RemoteProcess:
     def write(self, data: bytes) -> None:
         """Send input. This blocks while the process is far behind. After its end, input is lost."""
         if data:
-            self._stream.send(Kind.INPUT, data)
+            self._stream.send(FrameKind.INPUT, data)
 
     def end_input(self) -> None:
-        self._stream.send(Kind.INPUT, b"")
+        self._stream.send(FrameKind.INPUT, b"")
 
     def signal(self, number: int) -> None:
         """Signal the process's group, ahead of any unread input."""
-        self._stream.tell(Frame.of(Kind.SIGNAL, int(number)))
+        self._stream.tell(Frame.of(FrameKind.SIGNAL, int(number)))
 
     def resize(self, rows: int, columns: int) -> None:
-        self._stream.tell(Frame.of(Kind.RESIZE, (rows, columns)))
+        self._stream.tell(Frame.of(FrameKind.RESIZE, (rows, columns)))
 
     def output(self) -> Iterator[tuple[int, bytes]]:
         """`STDOUT` or `STDERR` with some bytes, until the process exits.
@@ -114,11 +120,11 @@ class RemoteProcess:
         comes, as when the run ends first.
         """
         for frame in self._stream.receive():
-            if frame.kind is Kind.EXIT:
+            if frame.kind is FrameKind.EXIT:
                 self.exit_code = int(frame.data)
                 self.close()
             else:
-                yield (STDERR if frame.kind is Kind.ERRORS else STDOUT), frame.data
+                yield (STDERR if frame.kind is FrameKind.ERRORS else STDOUT), frame.data
         if self.exit_code is None:
             raise Disconnected(f"the connection to {self.host} has ended: {self._why_ended}")
 
@@ -133,7 +139,7 @@ class RemoteProcess:
         """Hang up. A process that still runs gets SIGHUP, and soon after SIGKILL."""
         if not self._stream.closed.is_set():
             self._stream.close()
-            self._stream.tell(Frame(Kind.HANG_UP))
+            self._stream.tell(Frame(FrameKind.HANG_UP))
         self._relay.close()
 
     def __enter__(self) -> Self:
@@ -143,8 +149,8 @@ class RemoteProcess:
         self.close()
 
     def _open(self, opening: dict[str, Any]) -> dict[str, Any]:
-        answer = self._relay.ask(Frame.of(Kind.OPEN, opening))
-        if answer is None or answer.kind is not Kind.OPENED:
+        answer = self._relay.ask(Frame.of(FrameKind.OPEN, opening))
+        if answer is None or answer.kind is not FrameKind.OPENED:
             self._relay.close()
             if answer is None:
                 raise Disconnected(
@@ -158,7 +164,7 @@ class RemoteProcess:
     def _listen(self) -> None:
         try:
             while True:
-                for _ in self._stream.sort(frames(self._relay.read)):
+                for _ in self._stream.sort(read_frames(self._relay.read)):
                     pass
                 self._relay.close()
                 if not self._resume():

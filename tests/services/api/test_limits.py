@@ -9,7 +9,7 @@ from sqlalchemy import select
 from tenure import AsyncClient, Client
 from tenure.projections.sql import tables
 from tenure.projections.sql.store import shells, tokens
-from tenure.schemas.http.exec import Piece
+from tenure.schemas.http.exec import ArchivePiece
 from tenure.schemas.http.people import Role
 from tenure.schemas.http.protocol import MAX_BODY_BYTES
 from tenure.schemas.limits import MAX_ARRAY_TASKS
@@ -194,7 +194,7 @@ async def test_an_agent_that_floods_the_log_is_stopped_and_its_heartbeats_are_no
 async def test_a_shell_past_the_limit_is_refused_before_it_starts(lab, monkeypatch):
     monkeypatch.setattr(shells, "MAX_SHELLS", 2)
     caller = await lab.caller("a", Role.RESEARCHER, "vision")
-    await lab.backend.shells.add_piece("a", "half-saved", Piece("a", 0, b"half"), 0)
+    await lab.backend.shells.add_piece("a", "half-saved", ArchivePiece("a", 0, b"half"), 0)
     await caller.submit(shell="live")
     assert "limit is 2" in await caller.refusal(400, "POST", "jobs", submission(shell="third"))
     await caller.ok("DELETE", "shells/half-saved")

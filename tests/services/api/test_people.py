@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 import pytest
 
-from tenure.schemas.http.exec_stream import Frame, Kind
+from tenure.schemas.http.exec_stream import Frame, FrameKind
 from tenure.schemas.http.people import Role
 from tenure.services.api.auth import authentication
 from tests.support.api import Caller
@@ -96,5 +96,5 @@ async def test_a_line_is_hung_up_when_its_token_is_revoked(lab):
         await client.send_bytes(b"hello")
         assert await agent.receive_bytes() == b"hello"
         await lab.admin.ok("DELETE", "tokens/2")
-        assert await agent.receive_bytes() == Frame(Kind.HANG_UP).encode()
+        assert await agent.receive_bytes() == Frame(FrameKind.HANG_UP).encode()
         assert (await client.receive()).type in (aiohttp.WSMsgType.CLOSE, aiohttp.WSMsgType.CLOSED)

@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 import pytest
 
-from tenure.schemas.http.exec_stream import Frame, Kind
+from tenure.schemas.http.exec_stream import Frame, FrameKind
 from tenure.services.api.exec import relay
 
 
@@ -26,7 +26,7 @@ async def test_a_ticket_admits_one_socket_and_a_client_that_leaves_hangs_up(lab)
             assert await agent.receive_bytes() == b"hello"
             with pytest.raises(aiohttp.WSServerHandshakeError):
                 await dial(ticket)
-        assert await agent.receive_bytes() == Frame(Kind.HANG_UP).encode()
+        assert await agent.receive_bytes() == Frame(FrameKind.HANG_UP).encode()
 
 
 async def test_a_line_needs_a_token_too(lab):

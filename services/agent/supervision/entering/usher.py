@@ -20,7 +20,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from tenure.schemas.http.exec_stream import Frame, Kind, frames
+from tenure.schemas.http.exec_stream import Frame, FrameKind, read_frames
 from tenure.services.agent.exec.session import SHELL, ExecSession, HandoverSocket, hand_over
 from tenure.services.agent.exec.targets import PortTarget, ProcessTarget
 from tenure.services.agent.supervisor import main_process, process_tree
@@ -43,8 +43,8 @@ def usher(run: RunRequest, connection: socket.socket, main_pids: Collection[int]
     _detach_from_supervisor(connection.fileno())
     try:
         main_process.join_run(run)
-        opening = next(frames(connection.recv), None)
-        if opening is not None and opening.kind is Kind.OPEN:
+        opening = next(read_frames(connection.recv), None)
+        if opening is not None and opening.kind is FrameKind.OPEN:
             _serve(opening.value, run, connection, main_pids)
     except (ExecRefused, CannotStart) as refusal:
         _refuse(connection, str(refusal))
@@ -85,7 +85,7 @@ def _serve(
         case {"wish": "signal", "number": int(number)} if 0 <= number < signal.NSIG:
             tasks = [task.pid for task in tasks_of(os.getppid())] if request.get("tasks") else []
             process_tree.send_signal([*(main_pids if request.get("main") else ()), *tasks], number)
-            connection.sendall(Frame.of(Kind.OPENED, {}).encode())
+            connection.sendall(Frame.of(FrameKind.OPENED, {}).encode())
         case _:
             raise ExecRefused("there is no such request, port or signal. Check its number.")
 
@@ -126,4 +126,4 @@ def _connect(port: int) -> PortTarget:
 
 def _refuse(connection: socket.socket, reason: str) -> None:
     with suppress(OSError):
-        connection.sendall(Frame(Kind.REFUSED, reason.encode(errors="replace")).encode())
+        connection.sendall(Frame(FrameKind.REFUSED, reason.encode(errors="replace")).encode())

@@ -10,7 +10,7 @@ from functools import partial
 from queue import SimpleQueue
 from threading import Thread
 
-from tenure.schemas.http.exec_stream import PIECE_BYTES
+from tenure.schemas.http.exec_stream import CHUNK_BYTES
 from tenure.services.client.exec.client import TerminalSize
 from tenure.services.client.exec.process import RemoteProcess
 from tenure.services.client.exec.terminal import raw_terminal, write_all
@@ -69,7 +69,7 @@ class Console:
     def _pass_input(self, over: int) -> None:
         with os.fdopen(over), suppress(OSError):
             while over not in select.select([0, over], [], [])[0]:
-                if not (data := os.read(0, PIECE_BYTES)):
+                if not (data := os.read(0, CHUNK_BYTES)):
                     break
                 if self._detach_key and self._detach_key in data:
                     self._entered.write(data.partition(self._detach_key)[0])

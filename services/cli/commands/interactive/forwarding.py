@@ -11,7 +11,7 @@ from threading import Thread
 from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput, TenureError
-from tenure.schemas.http.exec_stream import PIECE_BYTES
+from tenure.schemas.http.exec_stream import CHUNK_BYTES
 from tenure.schemas.system.loopback import LOOPBACK, client_uid
 from tenure.schemas.wording import printable
 from tenure.services.cli.output.terminal import note
@@ -93,6 +93,6 @@ class Forwarder:
 
 def _pass_input(caller: socket.socket, entered: RemoteProcess) -> None:
     with suppress(OSError):
-        while data := caller.recv(PIECE_BYTES):
+        while data := caller.recv(CHUNK_BYTES):
             entered.write(data)
     entered.end_input()

@@ -8,7 +8,7 @@ from tenure.projections.sql import tables
 from tenure.projections.sql.store.backup import dump_store, restore_store, trim_store
 from tenure.projections.sql.store.shells import Shells
 from tenure.projections.sql.store.tokens import Sessions, Tokens
-from tenure.schemas.http.exec import Piece, SavedShell
+from tenure.schemas.http.exec import ArchivePiece, SavedShell
 from tenure.schemas.http.people import TokenRequest
 from tenure.schemas.units import DAY
 from tests.support.policy.random_lab import random_steps
@@ -18,7 +18,7 @@ BY_JOB = [table for table in tables.STORE if "job" in table.c]
 
 
 async def save_shell(database, name, archive):
-    await Shells(database).add_piece("ada", name, Piece(archive, 0, archive.encode()), 0)
+    await Shells(database).add_piece("ada", name, ArchivePiece(archive, 0, archive.encode()), 0)
     assert await Shells(database).save("ada", name, SavedShell(archive, 1, b"session"), 0)
 
 
