@@ -26,14 +26,6 @@ from tenure.schemas.units import (
 
 ROOT = ""
 DEFAULT_WINDOW = 7 * DAY
-DURATION_FIELDS = frozenset(
-    {
-        *("window", "max_min_runtime", "default_min_runtime", "grace", "host_lost_after"),
-        *("interval", "check_timeout", "repair_timeout", "relapse_window", "idle_after"),
-        *("period", "spending_period", "join_timeout", "retry_after", "script_timeout"),
-        "keep_output",
-    }
-)
 
 
 class QueueOrder(StrEnum):

@@ -7,7 +7,6 @@ from typing import Any, get_args, get_origin
 
 from msgspec.structs import fields
 
-from tenure.schemas.config.cluster import DURATION_FIELDS
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import MiB, Millis, parse_duration, parse_size
@@ -16,6 +15,14 @@ from tenure.schemas.wording import did_you_mean
 LARGEST_SETTING = 10**9
 LARGEST_NUMBER = 1e300  # so that a sum of weights is still a number
 SIZE_SUFFIX = "_mib"  # The field `max_workspace_mib` is written `max_workspace = "256M"`.
+DURATION_FIELDS = frozenset(
+    {
+        *("window", "max_min_runtime", "default_min_runtime", "grace", "host_lost_after"),
+        *("interval", "check_timeout", "repair_timeout", "relapse_window", "idle_after"),
+        *("period", "spending_period", "join_timeout", "retry_after", "script_timeout"),
+        "keep_output",
+    }
+)
 
 TomlTable = dict[str, Any]
 

@@ -1,1 +1,7 @@
-"""Turns a lab's own history into a cluster file and a trace. Start reading at `importing.py`."""
+"""Turns a lab's own history into a cluster file and a trace. Start reading at `importing.py`.
+
+    sacct.py, swf.py or journal.py -> history.py -> proposal.py -> importing.py
+    read one source                   the runs      the cluster    writes the files
+
+`sacct_rows.py` and `dates.py` parse a Slurm dump, and `usage_file.py` is the format of usage.csv.
+"""

@@ -6,9 +6,8 @@ from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
-from tenure.schemas.errors import BadInput
+from tenure.schemas.system.text_files import read_lines
 from tenure.schemas.units import DAY, SECOND, Millis
-from tenure.services.importer.dump_file import dump_lines
 from tenure.services.importer.history import UnreadableRow
 from tenure.services.importer.options import DateOrder
 
@@ -25,8 +24,16 @@ _YEAR_LAST = re.compile(r"\b([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})
 _YEAR_LAST_IN_A_LINE = re.compile(_YEAR_LAST.pattern + r",? +[0-9]{1,2}:")
 
 
+class AmbiguousDate(Exception):
+    """A date such as 01/02/2026, in a file where no other date shows which part is the month."""
+
+
 class DateReader:
-    """A time with no zone is local. Whether 01/02 is in January is never guessed."""
+    """Reads one file's times. A time with no zone is local.
+
+    Whether the day or the month comes first is taken from `order`, or else from any date in the
+    file that shows it. It is never guessed.
+    """
 
     def __init__(self, path: Path, order: DateOrder | None) -> None:
         self._path, self._order = path, order
@@ -40,9 +47,9 @@ class DateReader:
             time = round(self._seconds(text) * SECOND)
         except (ValueError, OverflowError):
             raise UnreadableRow(
-                f"{column} is {cell[:40]!r}, and not a time such as 2026-03-01T14:30:00"
+                f"{column} is {cell[:40]!r}, which is not a time such as 2026-03-01T14:30:00"
             ) from None
-        return None if abs(time) < DAY else time  # Slurm's time 0, printed as a date
+        return None if abs(time) < DAY else time  # Slurm prints no time as 1970-01-01.
 
     def _seconds(self, text: str) -> float:
         if _UNIX.fullmatch(text):
@@ -52,11 +59,13 @@ class DateReader:
                 return datetime.fromisoformat(text).timestamp()
         if not (clock := _CLOCK.search(text)):
             raise ValueError(text)
-        year, month, day = self._day(f"{text[: clock.start()]} {text[clock.end() :]}".strip())
+        year, month, day = self._date(f"{text[: clock.start()]} {text[clock.end() :]}".strip())
         year += 2000 if year < 100 else 0
-        return datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}T{_iso(clock)}").timestamp()
+        return datetime.fromisoformat(
+            f"{year:04}-{month:02}-{day:02}T{_iso_clock(clock)}"
+        ).timestamp()
 
-    def _day(self, text: str) -> tuple[int, int, int]:
+    def _date(self, text: str) -> tuple[int, int, int]:
         if date := _YEAR_FIRST.fullmatch(text):
             return int(date[1]), int(date[2]), int(date[3])
         if date := _YEAR_LAST.fullmatch(text):
@@ -67,21 +76,14 @@ class DateReader:
         day, year = map(int, re.findall("[0-9]+", text))
         return (day, month + 1, year) if day > 31 else (year, month + 1, day)
 
-    def _order_of_the_file(self, doubtful: str) -> DateOrder:
-        lines = dump_lines(self._path) if self._path.is_file() else ()  # A pipe is read once.
+    def _order_of_the_file(self, ambiguous: str) -> DateOrder:
+        # A pipe cannot be read a second time.
+        lines = read_lines(self._path, lenient=True) if self._path.is_file() else ()
         for line in lines:
             for date in _YEAR_LAST_IN_A_LINE.finditer(line):
                 if order := _order_shown_by(date):
                     return order
-        raise AmbiguousDate(doubtful)
-
-
-class AmbiguousDate(Exception):
-    def fault(self, path: Path, line: int) -> BadInput:
-        return BadInput(
-            f"{path}, line {line}: the date {self} may start with its day or its month, "
-            "and no other date tells which. Add --dates dmy or --dates mdy."
-        )
+        raise AmbiguousDate(ambiguous)
 
 
 def _order_shown_by(date: re.Match[str]) -> DateOrder | None:
@@ -90,7 +92,7 @@ def _order_shown_by(date: re.Match[str]) -> DateOrder | None:
     return "mdy" if int(date[3]) > len(MONTHS) else None
 
 
-def _iso(clock: re.Match[str]) -> str:
+def _iso_clock(clock: re.Match[str]) -> str:
     hour, zone = int(clock["hour"]), clock["zone"] or ""
     if clock["half"]:
         hour = hour % 12 + (12 if clock["half"] == "pm" else 0)

@@ -1,7 +1,4 @@
-"""An import from end to end: read a history, propose a cluster, and write the four files.
-
-imported = import_file("sacct", "jobs.txt", "lab", Choices(host_gpus=8))
-"""
+"""An import from end to end: read a history, propose a cluster, and write the four files."""
 
 import asyncio
 import csv
@@ -9,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from pathlib import Path
 
-from tenure.schemas.config.writing import cluster_lines
+from tenure.schemas.config.writing import config_text
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import SECOND, Millis, seconds
@@ -22,8 +19,8 @@ from tenure.services.importer.history import (
     PastRun,
     ReasonCounts,
     cut_to_period,
-    drop_repeats,
-    jobs_of,
+    drop_duplicates,
+    merge_runs,
 )
 from tenure.services.importer.journal import read_journal
 from tenure.services.importer.options import ImportOptions
@@ -59,31 +56,31 @@ class ImportSummary(Frozen, frozen=True):
     notes: list[str]
 
 
-def _read_archive(path: Path, choices: ImportOptions) -> ImportedHistory:
+def _read_archive(path: Path, options: ImportOptions) -> ImportedHistory:
     with Archive.open(path) as archive:
-        return asyncio.run(read_journal(chain_of(archive.batches()), choices))
+        return asyncio.run(read_journal(chain_of(archive.batches()), options))
 
 
 READERS = {"sacct": read_sacct, "swf": read_swf, "journal": _read_archive}
 
 
 def import_file(
-    source: str, path: Path | str, out: Path | str, choices: ImportOptions | None = None
+    source: str, path: Path | str, out: Path | str, options: ImportOptions | None = None
 ) -> ImportSummary:
-    """A live journal has no file: give `read_journal`'s history to `write_import`."""
+    """For a live journal, which has no file, call `read_journal` and `write_import` instead."""
     if source not in READERS:
         raise BadInput(f"{source!r} is no source. Use one of {', '.join(READERS)}.")
-    choices = choices or ImportOptions()
-    return write_import(READERS[source](Path(path), choices), Path(out), choices)
+    options = options or ImportOptions()
+    return write_import(READERS[source](Path(path), options), Path(out), options)
 
 
-def write_import(history: ImportedHistory, out: Path, choices: ImportOptions) -> ImportSummary:
-    drop_repeats(history)
-    cut_to_period(history, choices)
-    _check_some_left(history.runs, history)
-    proposal = Proposal(history, choices)
-    jobs = list(proposal.fitting(jobs_of(history)))
-    _check_some_left(jobs, history)
+def write_import(history: ImportedHistory, out: Path, options: ImportOptions) -> ImportSummary:
+    drop_duplicates(history)
+    cut_to_period(history, options)
+    _require_jobs(history.runs, history)
+    proposal = Proposal(history, options)
+    jobs = list(proposal.jobs_that_fit(merge_runs(history)))
+    _require_jobs(jobs, history)
     out_folder.prepare(out, FILES)
     with out_folder.writing_to(out):
         _write_cluster(out / "cluster.toml", proposal, jobs[0].submit)
@@ -95,29 +92,29 @@ def write_import(history: ImportedHistory, out: Path, choices: ImportOptions) ->
     return _summary(history, jobs, proposal)
 
 
-def _check_some_left(jobs: list[PastRun], history: ImportedHistory) -> None:
+def _require_jobs(jobs: list[PastRun], history: ImportedHistory) -> None:
     if not jobs:
         why = "".join(
             f"\n  {each.count:,} {each.reason} (first: {each.first})"
             for each in _counted(history.skipped)
         )
         raise BadInput(
-            "there is no job to import. Give a history, and a period of it, in which jobs ran."
+            "there is no job to import. Give a history and a period in which jobs ran."
             + (why and f" Skipped:{why}")
         )
 
 
 def _write_cluster(path: Path, proposal: Proposal, origin: Millis) -> None:
-    lines = (
-        "# Proposed by `tenure import`. Edit it freely; another import to this folder replaces it.",
-        f"# The trace's second 0 is {iso_time(origin)}.",
-        *cluster_lines(proposal.cluster),
+    comment = (
+        "# Proposed by `tenure import`. Edit it freely; another import to this folder replaces it."
+        f"\n# The trace's second 0 is {iso_time(origin)}.\n\n"
     )
-    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    text = config_text(proposal.cluster.config, proposal.cluster.hosts)
+    path.write_text(comment + text, encoding="utf-8")
 
 
 def _write_trace(path: Path, jobs: list[PastRun], proposal: Proposal) -> None:
-    """It has only those optional columns that some job fills."""
+    """An optional column is written only if some job has a value for it."""
     origin, cells = jobs[0].submit, {each: cells_of(each) for each in {job.wishes for job in jobs}}
     columns = [name for name in COLUMNS if any(name in each for each in cells.values())]
     trace = (
@@ -132,7 +129,7 @@ def _write_trace(path: Path, jobs: list[PastRun], proposal: Proposal) -> None:
 
 
 def _gpus(job: PastRun, proposal: Proposal) -> float | None:
-    """Beside `gpu_part` or `gpu_memory`, the column counts the GPUs that it has a part of."""
+    """With `gpu_part` or `gpu_memory`, the `gpus` column counts the GPUs that the job shares."""
     return job.gpus_used if job.wishes.needs.shares_gpus else proposal.gpus(job)
 
 

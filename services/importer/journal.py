@@ -22,7 +22,7 @@ from tenure.services.importer.history import (
     STILL_RUNNING,
     ImportedHistory,
     PastRun,
-    as_name,
+    clean_name,
 )
 from tenure.services.importer.options import ImportOptions
 from tenure.services.simulator.wishes import Wishes
@@ -30,26 +30,26 @@ from tenure.services.simulator.wishes import Wishes
 BUDGET_FIELDS = ("budget", "user")
 
 
-async def read_journal(chain: Chain, choices: ImportOptions) -> ImportedHistory:
-    reading = _Reading(choices)
+async def read_journal(chain: Chain, options: ImportOptions) -> ImportedHistory:
+    reader = _JournalReader(options)
     async with aclosing(chain):
         async for step, _, _ in chain:
-            if choices.until is not None and step.time > choices.until:
-                reading.history.end = choices.until
+            if options.until is not None and step.time > options.until:
+                reader.history.end = options.until
                 break
-            reading.fold(step)
-    return reading.finish()
+            reader.fold(step)
+    return reader.finish()
 
 
-class _Reading:
-    def __init__(self, choices: ImportOptions) -> None:
+class _JournalReader:
+    def __init__(self, options: ImportOptions) -> None:
         self.history, self._cluster = ImportedHistory(), Cluster()
-        self._fields, self._since = choices.budget_fields(BUDGET_FIELDS), choices.since or 0
-        self._keeps_hosts = choices.keeps_hosts
-        self._known: dict[Wishes, Wishes] = {}  # so that like jobs share one
+        self._fields, self._since = options.budget_fields(BUDGET_FIELDS), options.since or 0
+        self._keeps_hosts = options.keeps_hosts
+        self._known: dict[Wishes, Wishes] = {}  # Equal jobs share one object, to save memory.
         self._hosts: tuple[HostSpec, ...] = ()
-        self._budgets: dict[str, Budget] = {}  # each that there ever was, as it last stood
-        self._ran_in: list[str] = []  # the budget of each run of the history
+        self._budgets: dict[str, Budget] = {}  # every budget so far, with its last settings
+        self._run_budgets: list[str] = []  # the cluster's budget for each of `history.runs`
 
     def fold(self, step: Step) -> None:
         self.history.end, hosts_changed = step.time, False
@@ -60,14 +60,14 @@ class _Reading:
                 self._skip_if_unstarted(self._cluster.jobs[decision.job])
             apply(self._cluster, decision, step.time)
             if isinstance(decision, d.ChangeBudget) and decision.change.verb is Verb.MOVE:
-                self._follow(decision.change)
+                self._rename_budgets(decision.change)
             if isinstance(decision, d.Configure | d.ChangeBudget):
                 self._budgets |= {
                     each.name: each for each in self._cluster.config_state.lasting.budgets
                 }
             hosts_changed |= isinstance(decision, d.AddHost | d.LoseHost)
         if hosts_changed:
-            self._note_hosts(step.time)
+            self._record_hosts(step.time)
 
     def finish(self) -> ImportedHistory:
         for job in self._cluster.live.values():
@@ -80,10 +80,10 @@ class _Reading:
         self.history.cluster = ClusterFile(config, self._hosts)
         return self.history
 
-    def _follow(self, move: BudgetChange) -> None:
-        """As on the cluster, a budget takes its past along."""
-        self._ran_in = [budget_name_after(name, move) for name in self._ran_in]
-        pairs = zip(self.history.runs, self._ran_in, strict=True)
+    def _rename_budgets(self, move: BudgetChange) -> None:
+        """A budget that moves takes its past runs along, as it does on the cluster."""
+        self._run_budgets = [budget_name_after(name, move) for name in self._run_budgets]
+        pairs = zip(self.history.runs, self._run_budgets, strict=True)
         self.history.runs[:] = [replace(r, budget=self._path(name, r.user)) for r, name in pairs]
         moved = (
             replace(each, name=budget_name_after(each.name, move))
@@ -97,15 +97,15 @@ class _Reading:
     def _add_run(self, job: Job, end: Millis) -> None:
         if end <= self._since:
             return
-        start, user = job.running.start, as_name(job.request.user)
+        start, user = job.running.start, clean_name(job.request.user)
         budget = self._path(job.budget, user)
-        self._ran_in.append(job.budget)
+        self._run_budgets.append(job.budget)
         times, wishes = (job.submitted, start, end, end - start), self._wishes(job.request)
         run = PastRun(str(job.id), *times, job.gpus, budget, user, job.min_runtime, wishes)
         self.history.runs.append(replace(run, gpus_used=job.request.gpus))
 
     def _wishes(self, request: JobRequest) -> Wishes:
-        """Hosts that the importer makes up have no pools, labels or devices to wish for."""
+        """On hosts that the importer proposes, there are no pools, labels or devices to ask for."""
         needs = request.needs
         if not self._keeps_hosts:
             return Wishes(Needs(needs.gpu_part, needs.gpu_memory_mib), priority=request.priority)
@@ -116,25 +116,25 @@ class _Reading:
         if not job.runs:
             self.history.skipped.add(NEVER_STARTED, f"job {job.id}")
 
-    def _note_hosts(self, now: Millis) -> None:
-        """A simulation's hosts do not come and go. It gets the most that there were at once."""
+    def _record_hosts(self, now: Millis) -> None:
+        """A simulation's hosts are fixed, so keep the largest set that was present at once."""
         present = tuple(host.spec for host in self._cluster.hosts.values() if host.lost is None)
         if now <= self._since or _size(present) >= _size(self._hosts):
             self._hosts = present
 
     def _budgets_in_use(self) -> tuple[Budget, ...]:
-        """Those of today, and any that has been removed since one of these jobs ran in it.
+        """The current budgets, and each removed one in which an imported job ran.
 
-        None is closed, or the jobs that it had would be refused.
+        All are open, since the simulation would refuse the jobs of a closed one.
         """
-        today = {budget.name: budget for budget in self._cluster.config_state.lasting.budgets}
+        current = {budget.name: budget for budget in self._cluster.config_state.lasting.budgets}
         used = {run.budget for run in self.history.runs}
         removed = (
             budget
             for name, budget in self._budgets.items()
-            if name not in today and any(is_within(each, name) for each in used)
+            if name not in current and any(is_within(each, name) for each in used)
         )
-        return tuple(replace(each, closed=False) for each in (*today.values(), *removed))
+        return tuple(replace(each, closed=False) for each in (*current.values(), *removed))
 
 
 def _size(hosts: tuple[HostSpec, ...]) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""What a person may decide about an import. Whatever is left open is proposed from the history."""
+"""The options of `tenure import`. For any that is not given, the history suggests a value."""
 
 from typing import Literal
 
@@ -36,11 +36,11 @@ class ImportOptions(Frozen, frozen=True, kw_only=True):
 
     @property
     def keeps_hosts(self) -> bool:
-        """Whether a journal's own hosts stay."""
+        """Whether the proposal has a journal's own hosts, since no flag asks for others."""
         return self.hosts is None and self.host_gpus is None
 
     def budget_fields(self, known: tuple[str, ...]) -> list[str]:
-        """The fields that make a budget's path, as in `account/user`; the first known if open."""
+        """The fields that make a budget's path, as in `account/user`. The default is `known[0]`."""
         fields = [part.strip() for part in (self.budget_by or known[0]).lower().split("/")]
         if not set(fields) <= set(known) or len(fields) > MAX_BUDGET_DEPTH:
             raise BadInput(

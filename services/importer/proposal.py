@@ -1,4 +1,4 @@
-"""Proposes the cluster that a history ran on, and the terms that its jobs would have had."""
+"""Proposes the cluster that a history ran on, and each job's GPUs, budget and minimum runtime."""
 
 import math
 from collections import Counter
@@ -21,7 +21,7 @@ DEFAULT_HOST_GPUS = 8
 WIDEST_SMALL_JOB = 8
 SMALL_MIN_RUNTIME, WIDE_MIN_RUNTIME = HOUR, 4 * HOUR
 LEAST_PERCENT = 0.01
-OWN_PART = "own"  # the leaf for jobs that ran in a budget before it was divided
+OWN_LEAF = "own"  # Jobs that ran in a budget before it had children go to this child of it.
 
 ROUNDED_UP = "took parts of several hosts: rounded up to whole ones"
 TOO_WIDE = "wider than the cluster"
@@ -30,20 +30,19 @@ Pools = tuple[PoolConfig, ...]
 
 
 class Proposal:
-    def __init__(self, history: ImportedHistory, choices: ImportOptions) -> None:
-        self._history, self._choices = history, choices
-        hosts, pools = _fleet(history, choices)
-        self._sizes = Counter(host.gpus for host in hosts if host.gpus)
+    def __init__(self, history: ImportedHistory, options: ImportOptions) -> None:
+        self._history, self._options = history, options
+        hosts, pools = _hosts_and_pools(history, options)
+        self._hosts_by_size = Counter(host.gpus for host in hosts if host.gpus)
         for tier in (tier for pool in pools for tier in pool.tiers if tier.host.gpus):
-            self._sizes[tier.host.gpus] += tier.max_hosts
-        self.capacity = sum(size * count for size, count in self._sizes.items())
-        self._largest = max(self._sizes, default=0)
-        budgets = _budgets(history, choices)
-        self._divided = {parent_of(budget.name) for budget in budgets}
+            self._hosts_by_size[tier.host.gpus] += tier.max_hosts
+        self.capacity = sum(size * count for size, count in self._hosts_by_size.items())
+        self._largest = max(self._hosts_by_size, default=0)
+        budgets = _budgets(history, options)
+        self._parents = {parent_of(budget.name) for budget in budgets}
         self.cluster = ClusterFile(self._config(budgets, pools), hosts)
 
-    def fitting(self, jobs: Iterable[PastRun]) -> Iterator[PastRun]:
-        """The jobs that these hosts can run."""
+    def jobs_that_fit(self, jobs: Iterable[PastRun]) -> Iterator[PastRun]:
         for job in jobs:
             if (gpus := self.gpus(job)) is None:
                 self._history.skipped.add(TOO_WIDE, f"job {job.job}")
@@ -53,55 +52,60 @@ class Proposal:
             yield job
 
     def gpus(self, job: PastRun) -> float | None:
+        """A gang's GPUs are rounded up to whole hosts. None if the job is too wide to run."""
         if job.gpus <= self._largest or job.wishes.needs.hosts:
             return job.gpus
-        big_enough = (size for size, count in self._sizes.items() if size * count >= job.gpus)
+        big_enough = (
+            size for size, count in self._hosts_by_size.items() if size * count >= job.gpus
+        )
         return min((math.ceil(job.gpus / size) * size for size in big_enough), default=None)
 
     def budget(self, job: PastRun) -> str:
-        return f"{job.budget}/{OWN_PART}" if job.budget in self._divided else job.budget
+        return f"{job.budget}/{OWN_LEAF}" if job.budget in self._parents else job.budget
 
     def min_runtime(self, job: PastRun) -> Millis:
-        if self._history.cluster and (self._choices.min_runtime is None or not job.min_runtime):
+        if self._history.cluster and (self._options.min_runtime is None or not job.min_runtime):
             return job.min_runtime or 0
-        if self._choices.min_runtime is not None:
-            return self._choices.min_runtime
-        usual = SMALL_MIN_RUNTIME if job.gpus <= WIDEST_SMALL_JOB else WIDE_MIN_RUNTIME
-        return min(usual, job.min_runtime or usual)
+        if self._options.min_runtime is not None:
+            return self._options.min_runtime
+        default = SMALL_MIN_RUNTIME if job.gpus <= WIDEST_SMALL_JOB else WIDE_MIN_RUNTIME
+        return min(default, job.min_runtime or default)
 
     def _config(self, budgets: tuple[Budget, ...], pools: Pools) -> Config:
         runs, known = self._history.runs, self._history.cluster
         policy = known.config.policy if known else Config().policy
         longest = max(policy.max_min_runtime, max(map(self.min_runtime, runs)))
         listed = {budget.name for budget in budgets}
-        own_parts = (Budget(name, 1.0) for name in sorted(set(map(self.budget, runs)) - listed))
-        weighed = tuple(
+        own_leaves = (Budget(name, 1.0) for name in sorted(set(map(self.budget, runs)) - listed))
+        kept_pools = tuple(
             replace(pool, weights=tuple(each for each in pool.weights if each.budget in listed))
             for pool in pools
         )
         policy = replace(policy, max_min_runtime=longest)
-        config = Config((*budgets, *own_parts), policy, pools=weighed)
+        config = Config((*budgets, *own_leaves), policy, pools=kept_pools)
         if fault := find_config_fault(config):
-            raise BadInput(f"{fault} Another --budget-by may do.")
+            raise BadInput(f"{fault} Try another --budget-by.")
         return config
 
 
-def _fleet(history: ImportedHistory, choices: ImportOptions) -> tuple[tuple[HostSpec, ...], Pools]:
-    """The journal's own unless others are asked for. Its tiers will grow their hosts again."""
-    if history.cluster and choices.keeps_hosts:
+def _hosts_and_pools(
+    history: ImportedHistory, options: ImportOptions
+) -> tuple[tuple[HostSpec, ...], Pools]:
+    """A journal's own, unless a flag asks for others. The simulation grows a tier's hosts anew."""
+    if history.cluster and options.keeps_hosts:
         config = history.cluster.config.without_secrets()
         hosts = tuple(h for h in history.cluster.hosts if not config.is_tiers_name(h.name))
         if hosts or any(pool.tiers for pool in config.pools):
             return hosts, config.pools
-    return _equal_hosts(history, choices), ()
+    return _identical_hosts(history, options), ()
 
 
-def _equal_hosts(history: ImportedHistory, choices: ImportOptions) -> tuple[HostSpec, ...]:
+def _identical_hosts(history: ImportedHistory, options: ImportOptions) -> tuple[HostSpec, ...]:
     known = history.cluster.hosts if history.cluster else ()
     largest = max((host.gpus for host in known), default=0)
-    size = choices.host_gpus or history.host_gpus or largest or DEFAULT_HOST_GPUS
-    capacity = history.capacity or sum(host.gpus for host in known) or _most_at_once(history.runs)
-    count = choices.hosts or max(1, math.ceil(capacity / size))
+    size = options.host_gpus or history.host_gpus or largest or DEFAULT_HOST_GPUS
+    capacity = history.capacity or sum(host.gpus for host in known) or _peak_gpus(history.runs)
+    count = options.hosts or max(1, math.ceil(capacity / size))
     if count > MAX_HOSTS:
         raise BadInput(
             f"{capacity:,.0f} GPUs take over {MAX_HOSTS:,} hosts of {size}. "
@@ -110,8 +114,8 @@ def _equal_hosts(history: ImportedHistory, choices: ImportOptions) -> tuple[Host
     return tuple(default_host(f"gpu-{number}", size) for number in range(1, count + 1))
 
 
-def _most_at_once(runs: list[PastRun]) -> float:
-    """A busy lab has filled its cluster at some time."""
+def _peak_gpus(runs: list[PastRun]) -> float:
+    """The most GPUs that were held at once. A busy lab has filled its cluster at some time."""
     ending = iter(sorted(runs, key=attrgetter("end")))
     next_to_end = next(ending, None)
     most = held = 0.0
@@ -124,9 +128,9 @@ def _most_at_once(runs: list[PastRun]) -> float:
     return most
 
 
-def _budgets(history: ImportedHistory, choices: ImportOptions) -> tuple[Budget, ...]:
-    """The journal's own, or else each with its percent of the GPU time that was used."""
-    if history.cluster and (choices.budget_by or "budget").lower() == "budget":
+def _budgets(history: ImportedHistory, options: ImportOptions) -> tuple[Budget, ...]:
+    """A journal's own budgets. For other sources, each weighs its percent of the GPU time."""
+    if history.cluster and (options.budget_by or "budget").lower() == "budget":
         return history.cluster.config.budgets
     by_leaf, used = dict[str, float](), dict[str, float]()
     for run in history.runs:

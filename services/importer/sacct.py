@@ -1,5 +1,6 @@
-"""Reads Slurm's spellings of durations, counts and resources."""
+"""Reads Slurm's accounting into a history: which rows are runs, with what times and GPUs."""
 
+import math
 import re
 from collections import Counter
 from functools import lru_cache
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_GPUS_PER_HOST
+from tenure.schemas.system.table_files import TableFile
 from tenure.schemas.units import DAY, HOUR, MINUTE, NEVER, SECOND, Millis
 from tenure.services.importer.dates import AmbiguousDate, DateReader
 from tenure.services.importer.history import (
@@ -20,123 +22,74 @@ from tenure.services.importer.history import (
     ImportedHistory,
     PastRun,
     UnreadableRow,
-    as_name,
-    as_path,
-    check_mostly_readable,
-    skip_unreadable,
+    clean_name,
+    clean_path,
 )
 from tenure.services.importer.options import ImportOptions
-from tenure.services.importer.sacct_rows import REDUMP, SacctDump, SacctRow
-
-NO_DURATION = frozenset(("", "unlimited", "partition_limit", "invalid", "unknown", "none"))
-
-_DURATION = re.compile(r"(?:(?:([0-9]{1,4})-)?([0-9]{1,5}):)?([0-9]{1,2}):([0-9]{2})(?:\.[0-9]+)?")
-_COUNT = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,2})?)(k?)")
-_OLD_GRES = re.compile(r"(?:gres[:/])?gpu(?::[^:(]*[a-z][^:(]*)?(?:[:=]([0-9]{1,6}))?(?:\(.*)?")
-
-
-class Resources(NamedTuple):
-    """In all, over a job's hosts. Each is 0 where the row does not say."""
-
-    gpus: int
-    cpus: int
-    hosts: int
-
-
-@lru_cache(maxsize=1 << 16)
-def read_duration(column: str, cell: str, raw: str, raw_unit: Millis) -> Millis | None:
-    """From `[days-]hours:minutes:seconds`, or from the plain number of the column's Raw twin."""
-    if raw.lower() not in NO_DURATION:
-        return _count(f"{column}Raw", raw.lower()) * raw_unit
-    if cell.lower() in NO_DURATION:
-        return None
-    if not (parts := _DURATION.fullmatch(cell)):
-        raise UnreadableRow(f"{column} is {cell[:40]!r}, and not a duration such as 1-02:30:00")
-    units = (DAY, HOUR, MINUTE, SECOND)
-    return sum(int(part or 0) * unit for part, unit in zip(parts.groups(), units, strict=True))
-
-
-@lru_cache(maxsize=1 << 12)
-def read_resources(tres: str, all_gres: str, host_gres: str, cpus: str, hosts: str) -> Resources:
-    """Slurm before 20.11 may have the GPUs only in its GRES columns, for the job or for a host."""
-    pairs = (each.strip().partition("=") for each in tres.lower().split(",") if each)
-    amounts = {name: amount for name, _, amount in pairs}
-    host_count = _count("the count of nodes", amounts.get("node", hosts.lower()))
-    return Resources(
-        _tres_gpus(amounts) or _gres_gpus(all_gres) or _gres_gpus(host_gres) * (host_count or 1),
-        _count("the count of CPUs", amounts.get("cpu", cpus.lower())),
-        host_count,
-    )
-
-
-def _tres_gpus(amounts: dict[str, str]) -> int:
-    """`gres/gpu` is the total. Without it, the models such as `gres/gpu:h100` add up to that."""
-    typed = [name for name in amounts if name.startswith("gres/gpu:")]
-    names = ["gres/gpu"] if "gres/gpu" in amounts else typed
-    return sum(_count(name[:40], amounts[name]) for name in names)
-
-
-def _gres_gpus(gres: str) -> int:
-    matches = (_OLD_GRES.fullmatch(each) for each in gres.lower().split(","))
-    return sum(int(match[1] or 1) for match in matches if match)
-
-
-def _count(what: str, text: str) -> int:
-    if not (count := _COUNT.fullmatch(text or "0")):
-        raise UnreadableRow(f"{what} is {text[:40]!r}, and not a whole number")
-    return round(float(count[1]) * (1024 if count[2] else 1))
-
-
-# MERGED: Reads Slurm's accounting into a history.
+from tenure.services.importer.sacct_rows import HOW_TO_DUMP, SacctDump, SacctRow
 
 BUDGET_FIELDS = ("account", "group", "partition", "qos", "wckey", "user")
-NEEDED_COLUMNS = (  # one of each
+NEEDED_COLUMNS = (  # A dump must have one column from each line.
     ("JobID", "JobIDRaw"),
     ("Submit",),
     ("Start",),
     ("End", "Elapsed", "ElapsedRaw"),
     ("AllocTRES", "ReqTRES", "AllocGRES", "ReqGRES", "AllocCPUS", "NCPUS", "ReqCPUS"),
 )
-WORK_THAT_FITS_A_HOST = 0.95  # so that one odd host does not set the size of all
+NO_DURATION = frozenset(("", "unlimited", "partition_limit", "invalid", "unknown", "none"))
+# The proposed host is big enough for this much of the work, so one odd host does not size them all.
+WORK_THAT_FITS_A_HOST = 0.95
 
-STEP = "a step of a job, and no job of its own"
+STEP = "a step of a job, not a job"
 NO_GPU = "used no GPU"
 OTHER_PARTITION = "ran in another partition"
 
 # An array's waiting tasks share one row. Their list may be long, or cut short with dots.
 _JOB_NAME = re.compile(r"\w[\w+:-]{0,200}(?:\[[0-9,:%.+-]*\]?)?")
+_DURATION = re.compile(r"(?:(?:([0-9]{1,4})-)?([0-9]{1,5}):)?([0-9]{1,2}):([0-9]{2})(?:\.[0-9]+)?")
+_COUNT = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,2})?)(k?)")
+_GRES = re.compile(r"(?:gres[:/])?gpu(?::[^:(]*[a-z][^:(]*)?(?:[:=]([0-9]{1,6}))?(?:\(.*)?")
 
 
-def read_sacct(path: Path, choices: ImportOptions) -> ImportedHistory:
-    table = SacctDump(path)
-    reading = _Reading(path, choices, _checked_budget_fields(table, choices))
-    for line, cells in table:
+class _Resources(NamedTuple):
+    """Totals over a job's hosts. Each is 0 if the row does not say."""
+
+    gpus: int
+    cpus: int
+    hosts: int
+
+
+def read_sacct(path: Path, options: ImportOptions) -> ImportedHistory:
+    dump = SacctDump(path)
+    reader = _SacctReader(path, options, _check_columns(dump.table, options))
+    for line, cells in dump:
         try:
-            reading.take(table.row(cells), line)
+            reader.add_row(dump.parse(cells), line)
         except UnreadableRow as fault:
-            skip_unreadable(reading.history, line, fault)
+            reader.history.skip_unreadable(line, fault)
         except AmbiguousDate as date:
-            raise date.fault(path, line) from None
-    history = reading.finish()
-    check_mostly_readable(history, path, REDUMP)
+            raise BadInput(
+                f"{path}, line {line}: the date {date} may start with its day or its month, "
+                "and no other date tells which. Add --dates dmy or --dates mdy."
+            ) from None
+    history = reader.finish()
+    history.check_mostly_readable(path, HOW_TO_DUMP)
     return history
 
 
-def _checked_budget_fields(table: SacctDump, choices: ImportOptions) -> list[str]:
-    """By default, the first of `BUDGET_FIELDS` that the dump has."""
+def _check_columns(table: TableFile, options: ImportOptions) -> list[str]:
+    """Refuse a dump that lacks a column, and give the columns that name a budget."""
     present = [name for name in BUDGET_FIELDS if name in table.header]
-    fields = choices.budget_fields(BUDGET_FIELDS) if choices.budget_by else present[:1]
+    fields = options.budget_fields(BUDGET_FIELDS) if options.budget_by else present[:1]
     needed = [*NEEDED_COLUMNS, *((name.title(),) for name in fields)]
-    needed += [("Partition",)] * bool(choices.partitions) + [("Eligible",)] * choices.eligible
-    lacking = [each[0] for each in needed if not any(n.lower() in table.header for n in each)]
-    where = f"{table.path}, line {table.header_line}"
-    if lacking:
-        raise BadInput(f"{where}: the header lacks {', '.join(lacking)}. {REDUMP}")
+    needed += [("Partition",)] * bool(options.partitions) + [("Eligible",)] * options.eligible
+    if missing := [each[0] for each in needed if not any(n.lower() in table.header for n in each)]:
+        raise table.fault(f"the header lacks {', '.join(missing)}. {HOW_TO_DUMP}")
     return fields or ["account"]
 
 
-class _Kind:
-    """The runs with GPUs, or those without, and their work by how much of each host they took."""
+class _RunGroup:
+    """Either the runs with GPUs or those without. It infers the size of a host from their work."""
 
     def __init__(self) -> None:
         self.runs: list[PastRun] = []
@@ -147,7 +100,7 @@ class _Kind:
         self.runs.append(run)
         self.first_line = self.first_line or line
         if hosts:
-            self._work_by_size[-int(-run.gpus // hosts)] += int(run.gpus) * run.work
+            self._work_by_size[math.ceil(run.gpus / hosts)] += int(run.gpus) * run.work
 
     def host_size(self) -> int | None:
         if not (sizes := sorted(self._work_by_size)):
@@ -155,36 +108,38 @@ class _Kind:
         enough = WORK_THAT_FITS_A_HOST * self._work_by_size.total()
         covered = accumulate(self._work_by_size[size] for size in sizes)
         size = next(size for size, work in zip(sizes, covered, strict=True) if work >= enough)
-        # Jobs of 3 GPUs beside jobs of 4 or 8 are no sign of hosts with 3.
+        # If some jobs had 4 or 8 GPUs on a host, many jobs of 3 do not mean that hosts have 3.
         power_of_two = 1 << (size - 1).bit_length()
         return min(power_of_two if power_of_two <= sizes[-1] else size, MAX_GPUS_PER_HOST)
 
 
-class _Reading:
-    def __init__(self, path: Path, choices: ImportOptions, budget_fields: list[str]) -> None:
+class _SacctReader:
+    def __init__(self, path: Path, options: ImportOptions, budget_fields: list[str]) -> None:
         self.history = ImportedHistory()
-        self._choices, self._dates = choices, DateReader(path, choices.dates)
-        self._budget_places = [SacctRow._fields.index(name) for name in budget_fields]
-        self._on_gpus, self._on_cpus = _Kind(), _Kind()
+        self._options, self._dates = options, DateReader(path, options.dates)
+        self._budget_indices = [SacctRow._fields.index(name) for name in budget_fields]
+        self._on_gpus, self._on_cpus = _RunGroup(), _RunGroup()
 
-    def take(self, row: SacctRow, line: int) -> None:
+    def add_row(self, row: SacctRow, line: int) -> None:
         if reason := self._reason_to_skip(row) or self._add_run(row, line):
             self.history.skipped.add(reason, f"line {line}")
 
     def finish(self) -> ImportedHistory:
-        history, kind = self.history, self._on_gpus if self._on_gpus.runs else self._on_cpus
-        if kind is self._on_cpus:
+        history, group = self.history, self._on_gpus if self._on_gpus.runs else self._on_cpus
+        if group is self._on_cpus:
             history.notes.append(
                 "No job shows a GPU, so each CPU stands for one. If there are GPUs, see that the "
                 "dump has AllocTRES, and that slurm.conf has AccountingStorageTRES=gres/gpu."
             )
         elif others := len(self._on_cpus.runs):
             history.skipped.add(NO_GPU, f"line {self._on_cpus.first_line}", others)
-        history.runs = [self._ended(run) if run.end == NEVER else run for run in kind.runs]
-        history.host_gpus = kind.host_size()
+        history.runs = [
+            self._ended_with_dump(run) if run.end == NEVER else run for run in group.runs
+        ]
+        history.host_gpus = group.host_size()
         return history
 
-    def _ended(self, run: PastRun) -> PastRun:
+    def _ended_with_dump(self, run: PastRun) -> PastRun:
         self.history.adjusted.add(STILL_RUNNING, f"job {run.job}")
         work = run.work or self.history.end - run.start
         return replace(run, end=run.start + work, work=work)
@@ -195,12 +150,12 @@ class _Reading:
             return STEP
         if not _JOB_NAME.fullmatch(job):
             raise UnreadableRow(f"JobID is {job[:40]!r}, and not an id such as 12 or 12_3")
-        if self._choices.partitions and row.partition not in self._choices.partitions:
+        if self._options.partitions and row.partition not in self._options.partitions:
             return OTHER_PARTITION
         return None
 
     def _add_run(self, row: SacctRow, line: int) -> str | None:
-        """Or say why the row is none."""
+        """Add the row's run, or give the reason why it has none."""
         submit, start = self._submit(row), self._dates.read("Start", row.start)
         self.history.end = max(self.history.end, submit)
         if start is None:
@@ -219,23 +174,24 @@ class _Reading:
             end=end,
             work=work,
             gpus=gpus or cpus,
-            budget=as_path(*[row[place] for place in self._budget_places]),
-            user=as_name(row.user),
-            min_runtime=read_duration("Timelimit", row.timelimit, row.timelimitraw, MINUTE) or None,
+            budget=clean_path(*[row[index] for index in self._budget_indices]),
+            user=clean_name(row.user),
+            min_runtime=_parse_duration("Timelimit", row.timelimit, row.timelimitraw, MINUTE)
+            or None,
         )
         (self._on_gpus if gpus else self._on_cpus).add(run, hosts, line)
         return None
 
     def _submit(self, row: SacctRow) -> Millis:
         if (submit := self._dates.read("Submit", row.submit)) is None:
-            raise UnreadableRow(f"Submit is {row.submit!r}, and every job has one")
-        eligible = self._dates.read("Eligible", row.eligible) if self._choices.eligible else None
+            raise UnreadableRow(f"Submit is {row.submit!r}, but every job has a submit time")
+        eligible = self._dates.read("Eligible", row.eligible) if self._options.eligible else None
         return max(submit, eligible or submit)
 
     def _end_and_work(self, row: SacctRow, start: Millis) -> tuple[Millis, Millis]:
-        """Elapsed is trusted over the times: it is right across a suspension or summer time."""
+        """Elapsed overrides the times, since it is right across a suspension or a clock change."""
         end = self._dates.read("End", row.end)
-        work = read_duration("Elapsed", row.elapsed, row.elapsedraw, SECOND)
+        work = _parse_duration("Elapsed", row.elapsed, row.elapsedraw, SECOND)
         if end is None:
             return NEVER if row.end or work is None else start + work, work or 0
         if work is None and end < start:
@@ -244,6 +200,50 @@ class _Reading:
         return max(end, start + work), work
 
 
-def _resources(row: SacctRow) -> Resources:
+def _resources(row: SacctRow) -> _Resources:
     cpus, hosts = row.alloccpus or row.ncpus or row.reqcpus, row.allocnodes or row.nnodes
-    return read_resources(row.alloctres or row.reqtres, row.allocgres, row.reqgres, cpus, hosts)
+    return _parse_resources(row.alloctres or row.reqtres, row.allocgres, row.reqgres, cpus, hosts)
+
+
+@lru_cache(maxsize=1 << 16)
+def _parse_duration(column: str, cell: str, raw: str, raw_unit: Millis) -> Millis | None:
+    """Read `[days-]hours:minutes:seconds`, or the number in a column such as ElapsedRaw."""
+    if raw.lower() not in NO_DURATION:
+        return _count(f"{column}Raw", raw.lower()) * raw_unit
+    if cell.lower() in NO_DURATION:
+        return None
+    if not (parts := _DURATION.fullmatch(cell)):
+        raise UnreadableRow(f"{column} is {cell[:40]!r}, and not a duration such as 1-02:30:00")
+    units = (DAY, HOUR, MINUTE, SECOND)
+    return sum(int(part or 0) * unit for part, unit in zip(parts.groups(), units, strict=True))
+
+
+@lru_cache(maxsize=1 << 12)
+def _parse_resources(tres: str, all_gres: str, host_gres: str, cpus: str, hosts: str) -> _Resources:
+    """Slurm before 20.11 may have the GPUs only in its GRES columns, for the job or for a host."""
+    pairs = (each.strip().partition("=") for each in tres.lower().split(",") if each)
+    amounts = {name: amount for name, _, amount in pairs}
+    host_count = _count("the count of nodes", amounts.get("node", hosts.lower()))
+    return _Resources(
+        _tres_gpus(amounts) or _gres_gpus(all_gres) or _gres_gpus(host_gres) * (host_count or 1),
+        _count("the count of CPUs", amounts.get("cpu", cpus.lower())),
+        host_count,
+    )
+
+
+def _tres_gpus(amounts: dict[str, str]) -> int:
+    """`gres/gpu` is the total. Without it, the models such as `gres/gpu:h100` add up to that."""
+    typed = [name for name in amounts if name.startswith("gres/gpu:")]
+    names = ["gres/gpu"] if "gres/gpu" in amounts else typed
+    return sum(_count(name[:40], amounts[name]) for name in names)
+
+
+def _gres_gpus(gres: str) -> int:
+    matches = (_GRES.fullmatch(each) for each in gres.lower().split(","))
+    return sum(int(match[1] or 1) for match in matches if match)
+
+
+def _count(what: str, text: str) -> int:
+    if not (count := _COUNT.fullmatch(text or "0")):
+        raise UnreadableRow(f"{what} is {text[:40]!r}, and not a whole number")
+    return round(float(count[1]) * (1024 if count[2] else 1))

@@ -27,30 +27,30 @@ class UsageRow(Frozen, frozen=True):
 def read_usage(path: Path | str) -> list[UsageRow]:
     """In the order of the rows. A file with only its header is a week with no use."""
     table = TableFile(Path(path), COLUMNS)
-    return [_use(table, *cells) for cells in table]
+    return [_row(table, *cells) for cells in table]
 
 
-def _use(table: TableFile, budget: str, user: str, hours_ago: str, gpu_hours: str) -> UsageRow:
+def _row(table: TableFile, budget: str, user: str, hours_ago: str, gpu_hours: str) -> UsageRow:
     hours = table.whole_number("hours_ago", hours_ago, 0, LONGEST_DURATION // HOUR, "hours")
     used = table.number("gpu_hours", gpu_hours, 0, MAX_GPUS, "GPU-hours")
     return UsageRow(table.text("budget", budget), table.text("user", user), hours, used)
 
 
 def by_user(rows: Iterable[UsageRow]) -> list[PastUse]:
-    """Rows for the same hour add up. Those older than any cluster can take are left out."""
+    """Rows for the same hour add up. Those that are too old to seed a cluster are left out."""
     used: dict[tuple[str, str], list[float]] = {}
     for row in rows:
         if row.gpu_hours and row.hours_ago < MAX_SEEDED_HOURS:
             hours = used.setdefault((row.budget, row.user), [])
             hours += [0] * (row.hours_ago + 1 - len(hours))
             hours[row.hours_ago] += row.gpu_hours * seconds(HOUR)
-    return [PastUse(*turn, tuple(map(round, hours))) for turn, hours in used.items()]
+    return [PastUse(*key, tuple(map(round, hours))) for key, hours in used.items()]
 
 
 def last_week(
     runs: Iterable[PastRun], end: Millis, budget_of: Callable[[PastRun], str]
 ) -> list[UsageRow]:
-    """Unallocated runs are left out, as they are never charged."""
+    """The use in each of the last hours. Unallocated runs are never charged, so are left out."""
     used: dict[tuple[str, str, int], float] = {}
     for run in runs:
         if run.min_runtime == 0 or not run.gpus * run.work:

@@ -14,7 +14,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from tenure.schemas.config.host_tables import MAX_HOSTS
+from tenure.schemas.config.cluster import Budget, Config
+from tenure.schemas.config.host_tables import MAX_HOSTS, default_host
+from tenure.schemas.config.writing import config_text
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
@@ -101,7 +103,7 @@ def check(lab: Lab) -> None:
 def write_lab(lab: Lab, folder: Path) -> int:
     """Write cluster.toml, trace.csv and the recipe, and give the number of jobs."""
     rows = _rows(lab)
-    (folder / "cluster.toml").write_text("\n".join(_cluster_lines(lab)) + "\n")
+    (folder / "cluster.toml").write_text(_cluster_text(lab), encoding="utf-8")
     (folder / RECIPE).write_bytes(msgspec.json.encode(Format.RECIPE.stamped(lab)) + b"\n")
     with (folder / "trace.csv").open("w", newline="") as file:
         out = csv.writer(file, lineterminator="\n")
@@ -122,12 +124,13 @@ def lab_trace(lab: Lab) -> list[TraceJob]:
     ]
 
 
-def _cluster_lines(lab: Lab) -> Iterator[str]:
-    yield from ("[[hosts]]", 'name = "h100"', f"count = {lab.hosts}", f"gpus = {GPUS_PER_HOST}")
-    yield from ("", "[budgets]")
+def _cluster_text(lab: Lab) -> str:
+    budgets = []
     for programme, (percent, teams) in PROGRAMMES.items():
-        yield f'"{programme}" = {percent}'
-        yield from (f'"{programme}/{team}" = {weight}' for team, weight in teams.items())
+        budgets.append(Budget(programme, percent))
+        budgets += (Budget(f"{programme}/{team}", weight) for team, weight in teams.items())
+    hosts = [default_host(f"h100-{number}", GPUS_PER_HOST) for number in range(1, lab.hosts + 1)]
+    return config_text(Config(tuple(budgets)), hosts)
 
 
 def _rows(lab: Lab) -> list[LabJob]:

@@ -1,6 +1,6 @@
 """Every flag of `sbatch` and `srun`, and what becomes of it."""
 
-import codecs
+import json
 import os
 import re
 import shlex
@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.system.text_files import BYTE_ORDER_MARK, MAX_WHOLE_LENGTH
+from tenure.schemas.system.text_files import BYTE_ORDER_MARK, MAX_FILE_LENGTH
 from tenure.services.slurm.messages import Voice
 from tenure.services.slurm.options import (
     ONE_CLUSTER,
@@ -148,17 +148,17 @@ def read_script(path: str | None) -> bytes:
     """With no path, from standard input."""
     try:
         with nullcontext(sys.stdin.buffer) if path is None else Path(path).open("rb") as file:
-            script = file.read(MAX_WHOLE_LENGTH + 1)
+            script = file.read(MAX_FILE_LENGTH + 1)
     except OSError as error:
         raise BadInput(f"Unable to open file {path}: {error.strerror}.") from error
-    if len(script) > MAX_WHOLE_LENGTH:
+    if len(script) > MAX_FILE_LENGTH:
         raise BadInput(
-            f"the script is over the limit of {MAX_WHOLE_LENGTH:,} bytes. Move its data to a file."
+            f"the script is over the limit of {MAX_FILE_LENGTH:,} bytes. Move its data to a file."
         )
     if not script.strip():
         raise BadInput("Batch script is empty! Give a file, or use --wrap='COMMAND'.")
-    if script.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise BadInput("the script starts with a byte order mark. Save it as plain UTF-8.")
+    if (encoding := json.detect_encoding(script)) != "utf-8":  # The kernel would not see the #!.
+        raise BadInput(f"the script is in {encoding}. Save it as UTF-8 with no byte order mark.")
     if not script.startswith(b"#!") or not script[2:].partition(b"\n")[0].strip():
         raise BadInput("This does not look like a batch script. Start it with #!/bin/bash.")
     if b"\r" in script.partition(b"\n")[0] or b"\r\n" in script or b"\r#SBATCH" in script:

@@ -9,7 +9,7 @@ from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Que
 from tenure.schemas.config.host_tables import default_host
 from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
 from tenure.schemas.config.reading import ClusterFile, read_cluster_file
-from tenure.schemas.config.writing import cluster_lines
+from tenure.schemas.config.writing import config_text
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import Device, HostSpec
 from tenure.schemas.needs import Packing
@@ -173,7 +173,7 @@ def test_a_fault_is_named(read, content, message):
 @pytest.mark.parametrize("content", ["", LAB, "[pools.'a.b']", '[queues.default]\nperiod = "30d"'])
 def test_what_is_written_reads_back_equal(read, content):
     cluster = read(content)
-    assert read("\n".join(cluster_lines(cluster))) == cluster
+    assert read(config_text(cluster.config, cluster.hosts)) == cluster
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -187,4 +187,4 @@ def test_any_names_sizes_and_text_read_back_equal(read, seed):
     text = "".join(chance.choices("a\"'\\\n\r\t\x7f\x1b\x85\u2028é😀#", k=12))
     jobs = JobSettings(before=text, script_timeout=chance.randrange(1, 400 * DAY))
     cluster = ClusterFile(Config((Budget('é "x"', chance.random()),), jobs=jobs), tuple(hosts))
-    assert read("\n".join(cluster_lines(cluster))) == cluster
+    assert read(config_text(cluster.config, cluster.hosts)) == cluster

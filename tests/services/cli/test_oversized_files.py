@@ -49,7 +49,7 @@ def archive_of_endless_nulls():
 IMPORT_SACCT, IMPORT_SWF = "import sacct FILE --out out", "import swf FILE --out out"
 START, VERIFY = "up --config FILE", "audit verify --file FILE"
 CASES = {
-    "one line of 2 GB": (IMPORT_SACCT, lambda: gzipped(b"x", b"x", 2048), "never ends"),
+    "one line of 2 GB": (IMPORT_SACCT, lambda: gzipped(b"x", b"x", 2048), "the line has over"),
     "2 GB of blank lines": (IMPORT_SWF, lambda: gzipped(b"\n", b"\n", 2048), "times its size"),
     "a job name of endless lines": (
         IMPORT_SACCT,

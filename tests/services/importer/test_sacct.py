@@ -73,7 +73,7 @@ def test_every_row_is_a_job_or_is_counted_with_its_reason(importer):
     imported = importer("sacct", dump(*rows))
     assert list(importer.column("job")) == ["7_1", "10+1"]
     assert counts(imported["skipped"]) == {
-        "a step of a job, and no job of its own": 2,
+        "a step of a job, not a job": 2,
         "never started, so the work is unknown": 1,
         "ran for no time": 1,
         "used no GPU": 1,

@@ -65,7 +65,7 @@ SAME = {
     "month's name": dated("%d-%b-%Y %H:%M:%S"),
     "ctime": dated("%a %b %e %H:%M:%S %Y"),
 }
-DOUBTFUL = dated("%d/%m/%Y %H:%M").replace("14/03", "04/03")
+AMBIGUOUS = dated("%d/%m/%Y %H:%M").replace("14/03", "04/03")
 REFUSED = {
     "empty": ("", "there is no header"),
     "no header": ("".join(ROWS), "sacct --allusers"),
@@ -73,12 +73,15 @@ REFUSED = {
     "no submit": (CLEAN.replace("Submit|", "Other|"), "line 1: the header lacks Submit"),
     "two users": (CLEAN.replace("JobName", "User"), "line 2: the two columns called user disagree"),
     "no jobs": (HEADER, "there is no job to import"),
-    "doubtful date": (DOUBTFUL, "line 2: the date 01/03/2024 may start with its day or its month"),
+    "ambiguous date": (
+        AMBIGUOUS,
+        "line 2: the date 01/03/2024 may start with its day or its month",
+    ),
     "no time of day": (dated("%Y-%m-%d"), "line 2: Submit is '2024-03-01'"),
     "bad count": (CLEAN.replace("gpu=2", "gpu=two"), "line 3: gres/gpu is 'two'"),
     "cut row": (CLEAN + "12|x|u1|nlp|2024-03-0", "line 5: the row has 5 cells and the header 10"),
-    "cut gzip": (gzip.compress(CLEAN.encode())[:-12], "cut short or damaged"),
-    "not text": (b"PK\x03\x04\0\0", "is not text"),
+    "cut gzip": (gzip.compress(CLEAN.encode())[:-12], "damaged or cut short"),
+    "not text": (b"PK\x03\x04\0\0", "is not UTF-8 text"),
 }
 
 
@@ -97,8 +100,8 @@ def test_it_is_refused_with_the_cause(importer, form):
     assert not importer.out.exists()
 
 
-def test_a_flag_settles_a_doubtful_date(importer):
-    importer("sacct", DOUBTFUL, "--dates", "dmy")
+def test_a_flag_settles_an_ambiguous_date(importer):
+    importer("sacct", AMBIGUOUS, "--dates", "dmy")
     assert importer.column("duration")["10"] == str(44 * 3600)
 
 

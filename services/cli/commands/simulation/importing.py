@@ -19,7 +19,7 @@ from tenure.services.importer import journal, sacct, swf
 from tenure.services.importer.history import ImportedHistory
 from tenure.services.importer.importing import FILES, ImportSummary, import_file, write_import
 from tenure.services.importer.options import ImportOptions
-from tenure.services.importer.sacct_rows import REDUMP
+from tenure.services.importer.sacct_rows import HOW_TO_DUMP
 
 SOURCES = {
     "sacct": ("Slurm's accounting, from sacct --parsable2", sacct.BUDGET_FIELDS),
@@ -29,7 +29,7 @@ SOURCES = {
 
 
 def configure_import(parser: ArgumentParser) -> None:
-    parser.epilog, parser.formatter_class = f"On Slurm? {REDUMP}", RawDescriptionHelpFormatter
+    parser.epilog, parser.formatter_class = f"On Slurm? {HOW_TO_DUMP}", RawDescriptionHelpFormatter
     parser.set_defaults(partition=None, eligible=False, dates=None)
     sources = parser.add_subparsers(metavar="SOURCE", dest="source", required=True)
     parsers = {
@@ -60,7 +60,7 @@ def _add_common_flags(parser: ArgumentParser, budget_fields: tuple[str, ...]) ->
 
 
 def _add_sacct_flags(parser: ArgumentParser) -> None:
-    parser.epilog, parser.formatter_class = REDUMP, RawDescriptionHelpFormatter
+    parser.epilog, parser.formatter_class = HOW_TO_DUMP, RawDescriptionHelpFormatter
     add = parser.add_argument
     add("--partition", metavar="A,B", help="only the jobs of these partitions")
     add("--eligible", action="store_true", help="leave holds and dependencies out of the waits")
