@@ -1,10 +1,10 @@
-"""What the API takes and gives for entering runs and for keeping shells, as JSON."""
+"""The API's JSON for `tenure exec` and for saved shells. The frames are in exec_stream.py."""
 
 import re
 
 from tenure.schemas.frozen import Frozen
 
-# What a run needs to call the API about itself.
+# With these variables, a run can call the API about itself.
 RUN_TOKEN, RUN_URL, RUN_CA_FILE = "TENURE_RUN_TOKEN", "TENURE_RUN_URL", "TENURE_RUN_CA_FILE"
 
 SAVE_EVERY = "TENURE_SHELL_SAVE_SECONDS"
@@ -17,7 +17,7 @@ PLAIN_TERMINAL = b"\x1b[?1047l\x1b[?25h\x1b[0m\x1b[?1;1000;1002;1003;1004;1006;2
 
 
 class Ticket(Frozen, frozen=True):
-    """Admits one WebSocket, at /v1/relay/lines/SECRET, to one host's part of a run."""
+    """Lets its holder open one WebSocket, at /v1/relay/lines/SECRET, to a run on one host."""
 
     secret: str
     job: int
@@ -26,14 +26,14 @@ class Ticket(Frozen, frozen=True):
 
 
 class AttachRequests(Frozen, frozen=True):
-    """An agent's tickets for the clients that wait, and the `after` of its next request."""
+    """An agent's ticket for each waiting client. Its next poll passes `cursor` as `after`."""
 
     tickets: tuple[Ticket, ...]
     cursor: int
 
 
 class ArchivePiece(Frozen, frozen=True):
-    """Part of an archive of a workspace, numbered from 0. JSON holds `data` in base64."""
+    """One piece of a workspace's archive, numbered from 0. JSON holds `data` in base64."""
 
     archive: str
     number: int
@@ -41,7 +41,7 @@ class ArchivePiece(Frozen, frozen=True):
 
 
 class SavedShell(Frozen, frozen=True):
-    """A shell's files, as an archive in `pieces`, and the rest, which only its keeper reads."""
+    """Names the archive of a shell's files. `session` is its other state, opaque to the API."""
 
     archive: str
     pieces: int
@@ -61,4 +61,4 @@ class ShellView(Frozen, frozen=True):
 def find_shell_name_fault(name: str) -> str | None:
     if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
         return None
-    return f"{name[:70]!r} is no name for a shell. Use up to 64 letters, digits, '.', '_' and '-'."
+    return f"{name[:70]!r} cannot name a shell. Use up to 64 letters, digits, '.', '_' and '-'."

@@ -1,8 +1,14 @@
-"""A line: what a client and a process inside a run say to each other. API and agent only relay it.
+"""The exec protocol: the frames between a client and a run. The API and the agent only relay them.
 
-Data is numbered and kept until the other end has used it. That bounds what is under way, so a
-signal never waits behind unread input, and it lets a new connection carry on from a broken one.
-Supervisors load this, so it needs only the standard library.
+    client ── OPEN {"wish": "execute", "argv": [...]} ──> helper
+           <─ OPENED {"session": ...}, or REFUSED ───────
+           ── INPUT, SIGNAL, RESIZE ────────────────────>
+           <─ OUTPUT, ERRORS, and at last EXIT ──────────
+           ── HANG_UP ──────────────────────────────────>
+
+Data frames are numbered, and the sender keeps them until they are acknowledged. That bounds the
+data in flight, so a signal never waits behind unread input. It also lets a new connection resume
+where a broken one stopped. Supervisors load this module, so it imports only the standard library.
 """
 
 import json
@@ -15,34 +21,32 @@ from enum import IntEnum
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-CHUNK_BYTES = 64 * 1024
-WINDOW_BYTES = 8 * CHUNK_BYTES
-MAX_FRAME_BYTES = 2 * 1024 * 1024  # An opening holds a command and its variables.
+CHUNK_BYTES = 64 * 1024  # the most in one data frame
+WINDOW_BYTES = 8 * CHUNK_BYTES  # the most that may be unacknowledged
+MAX_FRAME_BYTES = 2 * 1024 * 1024  # An OPEN frame holds a command and its variables.
 RESUME_SECONDS = 3600  # how long both ends wait for a new connection
 
-_HEAD = struct.Struct("!BQI")
+_HEADER = struct.Struct("!BQI")  # the kind, the number, and the length of the data
 
 
 class FrameKind(IntEnum):
-    OPEN = 1  # JSON, with the `wish` that the host is to grant
+    OPEN = 1  # JSON, whose "wish" is one of execute, resume, attach, connect and signal
     OPENED = 2  # JSON
-    REFUSED = 3  # the cause and the remedy
-    INPUT = 4  # empty at its end
-    OUTPUT = 5
-    ERRORS = 6
-    EXIT = 7  # the code, in digits
+    REFUSED = 3  # text: the cause and the remedy
+    INPUT = 4  # data; an empty frame ends the input
+    OUTPUT = 5  # data
+    ERRORS = 6  # data
+    EXIT = 7  # data: the exit code, in digits
     SIGNAL = 8  # its number, in digits
     RESIZE = 9  # JSON: rows and columns
-    USED = 10  # all data up to the frame's number
+    ACK = 10  # All data up to this frame's number has been consumed.
     HANG_UP = 11
 
 
 class Frame(NamedTuple):
-    """Only data has a `number`, from 1."""
-
     kind: FrameKind
     data: bytes = b""
-    number: int = 0
+    number: int = 0  # Data frames count from 1.
 
     @classmethod
     def of(cls, kind: FrameKind, value: Any) -> "Frame":
@@ -54,14 +58,14 @@ class Frame(NamedTuple):
 
     @property
     def size(self) -> int:
-        return _HEAD.size + len(self.data)
+        return _HEADER.size + len(self.data)
 
     def encode(self) -> bytes:
-        return _HEAD.pack(self.kind, self.number, len(self.data)) + self.data
+        return _HEADER.pack(self.kind, self.number, len(self.data)) + self.data
 
 
 def read_frames(read: Callable[[int], bytes]) -> Iterator[Frame]:
-    """Until the connection ends or breaks. No byte is read ahead, so it can be handed on."""
+    """Until the connection ends or breaks. It never reads ahead, so a socket can be handed over."""
 
     def exactly(count: int) -> bytes:
         data = bytearray()
@@ -73,86 +77,87 @@ def read_frames(read: Callable[[int], bytes]) -> Iterator[Frame]:
 
     with suppress(EOFError, OSError, ValueError):
         while True:
-            kind, number, length = _HEAD.unpack(exactly(_HEAD.size))
+            kind, number, length = _HEADER.unpack(exactly(_HEADER.size))
             if length > MAX_FRAME_BYTES:
                 return
             yield Frame(FrameKind(kind), exactly(length), number)
 
 
 class ExecStream:
-    """One end. Any thread may send, one reads the connection, and one receives."""
+    """One end of a session. Any thread may send, one runs `demultiplex`, and one runs `receive`."""
 
     def __init__(self) -> None:
         self.closed = threading.Event()
         self._write: Callable[[bytes], object] = lambda _: None
         self._writing = threading.RLock()
-        self._room = threading.Condition()
-        self._unused: deque[Frame] = deque()
+        self._window = threading.Condition()
+        self._in_flight: deque[Frame] = deque()
         self._inbox: SimpleQueue[Frame | None] = SimpleQueue()
-        self._sent = self._arrived = self._used = 0
-        self._unused_bytes = self._untold_bytes = 0
+        self._last_sent = self._last_arrived = self._last_consumed = 0
+        self._in_flight_bytes = self._bytes_since_ack = 0
 
     def connect(self, write: Callable[[bytes], object]) -> None:
-        """Use this connection from now on, and repeat what the last may have lost."""
+        """Use this connection from now on, and resend what the previous one may have lost."""
         with self._writing:
             self._write = write
-            with self._room:
-                unused = list(self._unused)
-            for frame in (Frame(FrameKind.USED, number=self._used), *unused):
-                self.tell(frame)
+            with self._window:
+                in_flight = list(self._in_flight)
+            for frame in (Frame(FrameKind.ACK, number=self._last_consumed), *in_flight):
+                self.send_now(frame)
 
-    def tell(self, frame: Frame) -> None:
-        """Send at once. What has no number is lost if the connection is down."""
+    def send_now(self, frame: Frame) -> None:
+        """Send a frame without waiting for the window. It is lost if the connection is down."""
         with self._writing, suppress(OSError):
             self._write(frame.encode())
 
     def send(self, kind: FrameKind, data: bytes) -> None:
-        """Send data, once the other end has room for it. A closed line drops it."""
+        """Send data reliably, and block while the window is full. A closed stream drops it."""
         for start in range(0, len(data) or 1, CHUNK_BYTES):
-            with self._room:
-                self._room.wait_for(self._has_room)
+            with self._window:
+                self._window.wait_for(self._can_send)
             if self.closed.is_set():
                 return
             with self._writing:
-                self._sent += 1
-                frame = Frame(kind, data[start : start + CHUNK_BYTES], self._sent)
-                with self._room:
-                    self._unused.append(frame)
-                    self._unused_bytes += frame.size
-                self.tell(frame)
+                self._last_sent += 1
+                frame = Frame(kind, data[start : start + CHUNK_BYTES], self._last_sent)
+                with self._window:
+                    self._in_flight.append(frame)
+                    self._in_flight_bytes += frame.size
+                self.send_now(frame)
 
-    def sort(self, arriving: Iterator[Frame]) -> Iterator[Frame]:
-        """Keep the data for `receive`, and give the other frames."""
+    def demultiplex(self, arriving: Iterator[Frame]) -> Iterator[Frame]:
+        """Handle acknowledgements, queue data for `receive`, and yield the other frames."""
         for frame in arriving:
-            if frame.kind is FrameKind.USED:
-                self._forget(frame.number)
+            if frame.kind is FrameKind.ACK:
+                self._drop_acknowledged(frame.number)
             elif not frame.number:
                 yield frame
-            elif frame.number == self._arrived + 1:
-                self._arrived += 1
+            elif frame.number == self._last_arrived + 1:
+                self._last_arrived += 1
                 self._inbox.put(frame)
 
     def receive(self) -> Iterator[Frame]:
-        """Data in order and once each, until the line is closed."""
+        """The data frames, in order and once each, until the stream is closed."""
         while frame := self._inbox.get():
-            self._used, self._untold_bytes = frame.number, self._untold_bytes + frame.size
-            if self._untold_bytes >= WINDOW_BYTES // 4:
-                self._untold_bytes = 0
-                self.tell(Frame(FrameKind.USED, number=self._used))
+            self._last_consumed = frame.number
+            self._bytes_since_ack += frame.size
+            if self._bytes_since_ack >= WINDOW_BYTES // 4:
+                self._bytes_since_ack = 0
+                self.send_now(Frame(FrameKind.ACK, number=frame.number))
             yield frame
         self._inbox.put(None)
 
     def close(self) -> None:
         self.closed.set()
         self._inbox.put(None)
-        with self._room:
-            self._room.notify_all()
+        with self._window:
+            self._window.notify_all()
 
-    def _has_room(self) -> bool:
-        return self._unused_bytes < WINDOW_BYTES or self.closed.is_set()
+    def _can_send(self) -> bool:
+        return self._in_flight_bytes < WINDOW_BYTES or self.closed.is_set()
 
-    def _forget(self, used: int) -> None:
-        with self._room:
-            while self._unused and self._unused[0].number <= used:
-                self._unused_bytes -= self._unused.popleft().size
-            self._room.notify_all()
+    def _drop_acknowledged(self, number: int) -> None:
+        with self._window:
+            while self._in_flight and self._in_flight[0].number <= number:
+                self._in_flight_bytes -= self._in_flight.popleft().size
+            self._window.notify_all()

@@ -103,7 +103,7 @@ class ExecSession:
         with connection, suppress(OSError):
             connection.sendall(self._opened.encode())
             self._stream.connect(connection.sendall)
-            for frame in self._stream.sort(read_frames(connection.recv)):
+            for frame in self._stream.demultiplex(read_frames(connection.recv)):
                 match frame.kind:
                     case FrameKind.SIGNAL:
                         self._target.signal(frame.value)

@@ -108,10 +108,10 @@ class RemoteProcess:
 
     def signal(self, number: int) -> None:
         """Signal the process's group, ahead of any unread input."""
-        self._stream.tell(Frame.of(FrameKind.SIGNAL, int(number)))
+        self._stream.send_now(Frame.of(FrameKind.SIGNAL, int(number)))
 
     def resize(self, rows: int, columns: int) -> None:
-        self._stream.tell(Frame.of(FrameKind.RESIZE, (rows, columns)))
+        self._stream.send_now(Frame.of(FrameKind.RESIZE, (rows, columns)))
 
     def output(self) -> Iterator[tuple[int, bytes]]:
         """`STDOUT` or `STDERR` with some bytes, until the process exits.
@@ -139,7 +139,7 @@ class RemoteProcess:
         """Hang up. A process that still runs gets SIGHUP, and soon after SIGKILL."""
         if not self._stream.closed.is_set():
             self._stream.close()
-            self._stream.tell(Frame(FrameKind.HANG_UP))
+            self._stream.send_now(Frame(FrameKind.HANG_UP))
         self._relay.close()
 
     def __enter__(self) -> Self:
@@ -164,7 +164,7 @@ class RemoteProcess:
     def _listen(self) -> None:
         try:
             while True:
-                for _ in self._stream.sort(read_frames(self._relay.read)):
+                for _ in self._stream.demultiplex(read_frames(self._relay.read)):
                     pass
                 self._relay.close()
                 if not self._resume():
