@@ -1,0 +1,232 @@
+"""Every option of a job. The flags, job files, the client, the API and trace.csv follow from these.
+
+A declaration is one line of a `TypedDict`, so that type checkers know the client's keywords:
+
+    name: Annotated[what Python may pass, Option(kind, where it is stored, help, ...)]
+
+Its class decides its heading in `--help`, and whether `tenure change` can change it.
+"""
+
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from math import inf
+from os import PathLike
+from typing import Annotated, TypedDict
+
+from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_RETRIES
+from tenure.schemas.needs import Packing
+from tenure.schemas.notation import JobId, format_device, parse_device, parse_signal
+from tenure.schemas.options.kinds import (
+    LARGEST,
+    MAX_PATH_LENGTH,
+    Amount,
+    ArrayIndices,
+    Choice,
+    Folder,
+    GpuCount,
+    GpuPart,
+    JobReference,
+    ListOf,
+    Matching,
+    Mount,
+    Notation,
+    OptionalText,
+    Seconds,
+    Size,
+    Switch,
+    Text,
+    Variables,
+    WholeNumber,
+)
+from tenure.schemas.options.option import Option, options_of
+
+Duration = float | str | timedelta
+Texts = str | Iterable[str]
+JobIds = JobId | Iterable[JobId]
+AnyPath = str | PathLike[str]
+
+_NAMES = ListOf(Text(), commas=True)
+_JOBS = ListOf(JobReference(), commas=True)
+_OUTPUT_PATH = Matching(
+    "(?:[^%]|%[0-9]{0,2}[jAarNnxu%])*",
+    "a path in which each % stands for something. Use %j job, %A array, %a index, %r run, "
+    "%N host, %n host rank, %x name, %u user, or %% for itself.",
+)
+_IMAGE = Matching(r"[^-\0-\x1f][^\0-\x1f]*", "an image. Give a name like ubuntu:24.04, or a path.")
+_RUNTIME = Matching("docker|podman|apptainer", "a runtime. Use docker, podman or apptainer.")
+
+
+# fmt: off
+class ResourceOptions(TypedDict, total=False):
+    gpus: Annotated[float | None, Option(
+        GpuCount(), "gpus", "GPUs in all, or a part of one such as 0.25 (default: 0)")]
+    gpu_part: Annotated[float | None, Option(
+        GpuPart(), "needs.gpu_part", "only this part of each GPU, such as 0.5", column="gpu_part")]
+    gpu_memory: Annotated[str | None, Option(
+        Size(), "needs.gpu_memory_mib", "only this much of each GPU's memory", column="gpu_memory")]
+    cpus: Annotated[float | None, Option(
+        Amount(most=MAX_CPUS_PER_HOST), "needs.millicpus",
+        "CPUs on each host (default: in proportion to its GPUs)", column="cpus")]
+    memory: Annotated[str | None, Option(
+        Size(), "needs.memory_mib",
+        "memory on each host (default: in proportion to its GPUs)", column="memory")]
+    hosts: Annotated[int | None, Option(
+        WholeNumber(), "needs.hosts",
+        "exactly this many hosts, with its GPUs spread evenly", column="hosts")]
+    devices: Annotated[Texts | None, Option(
+        ListOf(Notation(parse_device, format_device)), "needs.devices",
+        "another device on each host, as in fpga:2,model=u250",
+        flag="device", metavar="NAME[:N]", column="devices")]
+
+
+class PlacementOptions(TypedDict, total=False):
+    pools: Annotated[Texts | None, Option(
+        _NAMES, "pools", "the pools that it accepts, best first",
+        flag="pool", metavar="P,...", column="pools")]
+    gpu_models: Annotated[Texts | None, Option(
+        _NAMES, "needs.gpu_models", "the models of GPU that it accepts",
+        flag="gpu-model", metavar="M,...", column="gpu_model")]
+    labels: Annotated[Texts | None, Option(
+        ListOf(Text()), "needs.labels", "only on hosts with rack=r7, rack=r7|r8, rack!=r7 or ssd",
+        flag="label", metavar="L", column="labels")]
+    within: Annotated[str | None, Option(
+        Text(), "needs.within", "all its hosts have the same value of this label, such as rack",
+        metavar="KEY", column="within")]
+    host_packing: Annotated[str | None, Option(
+        Choice(Packing), "needs.host_packing", "prefer the fullest hosts, or the emptiest")]
+    gpu_packing: Annotated[str | None, Option(
+        Choice(Packing), "needs.gpu_packing",
+        "for a part of a GPU, prefer the fullest GPUs, or the emptiest")]
+
+
+class SchedulingOptions(TypedDict, total=False):
+    budget: Annotated[str | None, Option(
+        Text(), "budget", "the budget to charge (default: your first)", metavar="B")]
+    min_runtime: Annotated[Duration | None, Option(
+        Seconds(), "min_runtime",
+        "how long each run is safe from preemption; with 0 it is never safe, and is not charged")]
+    time_limit: Annotated[Duration | None, Option(
+        Seconds(), "time_limit", "stop a run after this long, which counts as a failure")]
+    grace: Annotated[Duration | None, Option(
+        Seconds(), "grace",
+        "the time from the stop signal to the kill, if less than the cluster's")]
+    requeue: Annotated[bool, Option(
+        Switch(), "requeue",
+        "without requeueing, the job is cancelled if it is preempted, "
+        "or if its host fails and it has no retry left", flag="no-requeue")]
+    retries: Annotated[int | None, Option(
+        WholeNumber(most=MAX_RETRIES), "retries",
+        "run it again up to this many times if it fails or passes its time limit; "
+        "a preemption or a host's fault uses no retry", for_shells=False)]
+    priority: Annotated[int | None, Option(
+        WholeNumber(least=-LARGEST), "priority",
+        "higher goes first among your own jobs", column="priority")]
+
+
+class NamingOptions(TypedDict, total=False):
+    name: Annotated[str | None, Option(Text(), "name", "its name in lists", for_shells=False)]
+    comment: Annotated[str | None, Option(Text(), "comment", "a note that everyone can read")]
+
+
+class StartOptions(TypedDict, total=False):
+    array: Annotated[str | Iterable[int] | None, Option(
+        ArrayIndices(), "array",
+        "a task for each index: 0-9, or 1,5,7, or 0-98:2, or 0-99%10 to run ten at once",
+        metavar="0-9", for_shells=False)]
+    after_ok: Annotated[JobIds, Option(
+        _JOBS, None, "start once these jobs have succeeded", metavar="ID,...")]
+    after_any: Annotated[JobIds, Option(
+        _JOBS, None, "start once these jobs have ended", metavar="ID,...")]
+    after_not_ok: Annotated[JobIds, Option(
+        _JOBS, None, "start once these jobs have failed or been cancelled", metavar="ID,...")]
+    hold: Annotated[bool, Option(Switch(), "hold", "do not start until `tenure release`")]
+
+
+class RunOptions(TypedDict, total=False):
+    folder: Annotated[AnyPath, Option(
+        Folder(), "command.folder", "where it runs (default: here)", metavar="DIR")]
+    per_gpu: Annotated[bool, Option(
+        Switch(), "command.per_gpu", "start a process for each GPU, in place of one on each host",
+        requires=("gpus", "gpu_part", "gpu_memory"), for_shells=False)]
+    stop_signal: Annotated[str, Option(
+        Notation(parse_signal), "command.stop_signal",
+        "the signal that tells a run to stop, such as USR1 (default: TERM)",
+        metavar="SIG", for_shells=False)]
+    warn_before: Annotated[Duration | None, Option(
+        Seconds(), "command.warn_before",
+        "send the stop signal this long before the time limit; "
+        "a run that then exits with 0 or 75, or dies of it, is queued again",
+        requires=("time_limit",), for_shells=False)]
+    lease: Annotated[bool, Option(
+        Switch(), "lease",
+        "stop a run whose host is cut off, so that two runs never overlap; "
+        "needed only if the hosts do not share its folder, or you cannot write it")]
+    output: Annotated[AnyPath, Option(
+        _OUTPUT_PATH, "command.output",
+        "write its output here too: %j is the job, %A the array, %a the index, %r the run, "
+        "%N the host, %n its rank, %x the name, %u the user. "
+        "With no %N or %n, each host of a gang but the first adds .%N",
+        metavar="PATH", for_shells=False)]
+    errors: Annotated[AnyPath, Option(
+        _OUTPUT_PATH, "command.errors", "write its standard error here (default: with its output)",
+        metavar="PATH", for_shells=False)]
+    image: Annotated[str, Option(
+        _IMAGE, "command.container.image", "run it in this container image",
+        metavar="IMAGE", for_shells=False)]
+    runtime: Annotated[str, Option(
+        _RUNTIME, "command.container.runtime", "docker, podman or apptainer (default: the host's)",
+        metavar="NAME", requires=("image",), for_shells=False)]
+    mounts: Annotated[Texts, Option(
+        ListOf(Mount(), most=inf), "command.container.mounts", "a folder for the container",
+        flag="mount", metavar="FROM[:TO[:ro]]", requires=("image",), for_shells=False)]
+
+
+class TrackingOptions(TypedDict, total=False):
+    key: Annotated[str | None, Option(
+        OptionalText(), "key", "submitting the same key and request again gives the same job",
+        for_shells=False)]
+    webhook: Annotated[str | None, Option(
+        OptionalText(MAX_PATH_LENGTH), "command.webhook",
+        "a URL that is told when it starts, is preempted or ends", metavar="URL")]
+
+
+class KeywordOptions(TypedDict, total=False):
+    """These have no flag."""
+
+    environment: Annotated[Mapping[str, str] | None, Option(
+        Variables(), None, "its whole environment (the client's default: this process's)")]
+    umask: Annotated[int | None, Option(
+        WholeNumber(most=0o777), "command.umask",
+        "a number such as 0o077 (the client's default: this process's)")]
+    first_host_only: Annotated[bool, Option(
+        Switch(), "command.first_host_only",
+        "run the command on the first host, and only hold the others")]
+    user: Annotated[str | None, Option(
+        Text(), "user", "its owner; only an administrator may name another")]
+    shell: Annotated[str | None, Option(
+        Text(), "command.shell", "set by `tenure shell`, to the shell's name")]
+    slurm: Annotated[str, Option(
+        Text(most=inf), "command.slurm", "set by Slurm's commands, for their own use")]
+# fmt: on
+
+
+class ChangeableOptions(ResourceOptions, PlacementOptions, SchedulingOptions, NamingOptions):
+    """What a job may change while it waits."""
+
+
+class JobOptions(ChangeableOptions, StartOptions, RunOptions, TrackingOptions, KeywordOptions):
+    """The keywords of `Client.submit`."""
+
+
+OPTIONS = options_of(JobOptions)
+CHANGEABLE = ChangeableOptions.__optional_keys__
+FLAG_GROUPS = {
+    "what it needs": ResourceOptions,
+    "where it runs": PlacementOptions,
+    "how it is scheduled": SchedulingOptions,
+    "what it is called": NamingOptions,
+    "when it starts": StartOptions,
+    "how it runs": RunOptions,
+    "keeping track of it": TrackingOptions,
+}
+FLAGS = {name: OPTIONS[name] for group in FLAG_GROUPS.values() for name in group.__annotations__}
