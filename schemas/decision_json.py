@@ -7,13 +7,15 @@ import msgspec
 
 from tenure.schemas.config.cluster import DURATION_FIELDS
 from tenure.schemas.decisions import Decision, Published
+from tenure.schemas.options.declarations import OPTIONS
+from tenure.schemas.options.kinds import Seconds
 from tenure.schemas.units import SECOND, amount_of, parts_of, seconds
 
 # Every field of type Millis that a decision or an event holds, at any depth.
 TIMED_FIELDS = DURATION_FIELDS | {
     *("time", "start", "start_by", "since", "until", "empty_by"),
-    *("min_runtime", "grace", "time_limit", "lease_term", "warn_before", "notice"),
-    "fence_delay",
+    *("lease_term", "notice", "fence_delay"),
+    *(option.name for option in OPTIONS.values() if isinstance(option.kind, Seconds)),
 }
 
 Converters = Mapping[str, Callable[[Any], float]]

@@ -52,7 +52,7 @@ _OUTPUT_PATH = Matching(
     "a path in which each % stands for something. Use %j job, %A array, %a index, %r run, "
     "%N host, %n host rank, %x name, %u user, or %% for itself.",
 )
-_IMAGE = Matching(r"[^-\0-\x1f][^\0-\x1f]*", "an image. Give a name like ubuntu:24.04, or a path.")
+_IMAGE = Matching(r"(?!-)[^\0-\x1f\x7f]+", "an image. Give a name such as ubuntu:24.04, or a path.")
 _RUNTIME = Matching("docker|podman|apptainer", "a runtime. Use docker, podman or apptainer.")
 
 

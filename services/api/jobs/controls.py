@@ -18,7 +18,7 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.checks import LARGEST
 from tenure.services.api.errors import Conflict, Forbidden, NotFound
 from tenure.services.api.jobs.submissions import require_budget
-from tenure.services.api.jobs.terms import with_terms
+from tenure.services.api.jobs.requests import with_terms
 from tenure.services.api.jobs.views import job_view
 from tenure.services.api.replica.lookup import JobSelection
 from tenure.services.api.replica.write_path import (

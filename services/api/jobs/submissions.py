@@ -24,9 +24,8 @@ from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, is_member, require_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import Forbidden, NotFound
-from tenure.services.api.jobs.commands import command_of, environment_of
+from tenure.services.api.jobs.requests import environment_of, request_of
 from tenure.services.api.jobs.listing import summaries
-from tenure.services.api.jobs.terms import with_terms
 from tenure.services.api.jobs.views import array_summary, current_views, job_view
 from tenure.services.api.limits import charge_write_quota
 from tenure.services.api.replica.write_path import Decisions, error_in
@@ -108,19 +107,9 @@ async def prepare_all(
 async def _prepare(
     submission: Submission, environment: Environment | None, token: TokenView, backend: Backend
 ) -> Prepared:
-    checks.check_text("key", submission.key)
-    if submission.user is not None:
-        checks.check_user(submission.user)
-    bare = JobRequest(
-        user=token.user if submission.user is None else submission.user,
-        command=command_of(submission, environment),
-        key=submission.key or None,
-        lease=submission.lease,
-        array=None if submission.array is None else parse_array(submission.array),
-        after=await awaited_by(submission, backend),
-        hold=submission.hold,
-    )
-    request = await with_past_settled(with_terms(bare, submission), backend)
+    request = request_of(submission, token.user, environment)
+    request = replace(request, after=await awaited_by(submission, backend))
+    request = await with_past_settled(request, backend)
     require_allowed(token, Action.SUBMIT, request.user)
     refuse_the_hopeless(request, backend.cluster)
     if request.budget is None:

@@ -10,6 +10,7 @@ from msgspec.structs import asdict, astuple, replace
 from tenure.projections.runs import RunSummary
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
+from tenure.schemas.http.job_options import needs_view, options_view
 from tenure.schemas.http.jobs import JobSummary, JobView, NeedsView, OptionsView, RunView, WaitsFor
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import Command, Container, JobState, Member, Why
@@ -62,7 +63,7 @@ class JobViews:
             cpus=granted[0] if granted else None,
             memory_mib=granted[1] if granted else None,
             gpu_count=request.gpus,
-            needs=_needs_view(request.needs),
+            needs=needs_view(request.needs),
             pool=job.pool,
             pools=job.pools,
             priority=request.priority,
@@ -78,7 +79,7 @@ class JobViews:
             array_limit=request.array.limit if request.array else 0,
             indices=None,
             tasks=None,
-            options=_options_view(request.command) if private and request.command else None,
+            options=options_view(request) if private else None,
             requeue=request.requeue,
             outcome=job.run.stopping_as if job.run else last.outcome if last else None,
         )
@@ -158,33 +159,8 @@ def _counts(tasks: Sequence[Job]) -> dict[JobState, int]:
     return {state: counts[state] for state in JobState}
 
 
-@lru_cache(maxsize=256)  # Most jobs of a long list are alike.
-def _needs_view(needs: Needs) -> NeedsView:
-    fields = asdict(needs)
-    fields["gpu_part"] = amount_of(needs.gpu_part)
-    fields["cpus"] = amount_of(fields.pop("millicpus"))
-    fields["devices"] = tuple(map(format_device, needs.devices))
-    return NeedsView(**fields)
 
 
-def _options_view(command: Command) -> OptionsView:
-    container = command.container or Container("")
-    return OptionsView(
-        command=command.argv,
-        folder=command.folder,
-        stop_signal=command.stop_signal,
-        warn_before=seconds_or_none(command.warn_before),
-        per_gpu=command.per_gpu,
-        first_host_only=command.first_host_only,
-        output=command.output,
-        errors=command.errors,
-        image=container.image,
-        runtime=container.runtime,
-        mounts=container.mounts,
-        webhook=command.webhook,
-        shell=command.shell,
-        slurm=command.slurm,
-    )
 
 
 def _run_view(story: RunSummary) -> RunView:

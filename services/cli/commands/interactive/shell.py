@@ -13,7 +13,7 @@ from tenure.services.cli.commands.arguments import add_json, duration
 from tenure.services.cli.commands.interactive.console import Console, has_terminal, terminal_size
 from tenure.services.cli.commands.interactive.forwarding import Forwarder, add_forwarding
 from tenure.services.cli.commands.jobs import submitting
-from tenure.services.cli.commands.jobs.job_flags import FLAGS, NOTATION, add_job_flags, given_in
+from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
 from tenure.services.cli.output.phrases import format_time, status_line
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import note, print_json
@@ -22,10 +22,6 @@ from tenure.services.client.exec.process import Disconnected
 from tenure.services.client.submission import prepare
 
 USUAL_NAME = "main"
-NOT_FOR_SHELLS = {
-    *("array", "per_gpu", "stop_signal", "warn_before", "output", "errors", "name", "key"),
-    *("retries", "image", "runtime", "mounts"),
-}
 
 
 def configure_shell(parser: ArgumentParser) -> None:
@@ -44,7 +40,7 @@ def configure_shell(parser: ArgumentParser) -> None:
     instead("--list", action="store_true", help="list your shells")
     instead("--forget", action="store_true", help="delete what is saved of it")
     add_json(parser, "with --list, print JSON")
-    add_job_flags(parser, only={flag.keyword for flag in FLAGS} - NOT_FOR_SHELLS)
+    add_job_flags(parser, only={name for name, option in FLAGS.items() if option.for_shells})
 
 
 def run_shell(args: Namespace) -> int:
@@ -122,7 +118,6 @@ def _row(shell: ShellView) -> list[object]:
     return [shell.name, shell.job, saved, until, f"{shell.stored_bytes / 2**20:.1f}"]
 
 
-# MERGED: Keeps a terminal attached to a shell: through waits, outages, and moves to other hosts.
 
 DETACH_KEY = b"\x1c"  # Ctrl-\
 FIRST_LOOK_SECONDS, LONGEST_LOOK_SECONDS = 0.05, 1.0

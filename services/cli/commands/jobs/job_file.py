@@ -1,36 +1,36 @@
-"""A job file: a job's flags and its command, written down in TOML."""
+"""Reads a job file: a job's flags, command and extra environment, written down in TOML."""
 
-from argparse import ArgumentTypeError
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.options.declarations import FLAGS
+from tenure.schemas.options.kinds import ArrayIndices, ListOf, Switch, ValueKind
 from tenure.schemas.system.toml_files import read_toml
-from tenure.services.cli.commands.jobs.job_flags import FLAGS, Flag
 
-# A key is a flag's name, or its keyword in Python.
-_BY_KEY = {key.replace("_", "-"): flag for flag in FLAGS for key in (flag.name, flag.keyword)}
+# A key is an option's flag or its keyword in Python, with dashes or underscores.
+_BY_KEY = {key.replace("_", "-"): o for o in FLAGS.values() for key in (o.flag, o.name)}
 KEYS = (*_BY_KEY, "command", "environment")
 
 
 def read_job_file(path: Path) -> dict[str, Any]:
-    """As keywords of `prepare`. Its `environment` holds only what the file adds."""
-    table = read_toml(path, 'Write lines such as gpus = 8 and time-limit = "2h".', _as_typed)
+    """The file as keywords for the client. Its `environment` has only what the file adds."""
+    table = read_toml(path, 'Write lines such as gpus = 8 and time-limit = "2h".', _float_as_typed)
     given: dict[str, Any] = {}
     for key, value in table.items():
         try:
-            keyword, value = _entry(key.replace("_", "-"), value)
-            if keyword in given:
-                raise ArgumentTypeError("it is given twice. Keep one.")
-        except ArgumentTypeError as error:
+            name, value = _entry(key.replace("_", "-"), value)
+            if name in given:
+                raise BadInput("it is given twice. Keep one.")
+        except BadInput as error:
             raise BadInput(f"{path}, `{key}`: {error}") from error
-        given[keyword] = value
+        given[name] = value
     return given
 
 
-def _as_typed(number: str) -> str:
-    """As a float, version 3.10 would reach the job as 3.1."""
+def _float_as_typed(number: str) -> str:
+    """A float stays text, or else version 3.10 would reach the job as 3.1."""
     return number.replace("_", "")
 
 
@@ -42,43 +42,42 @@ def _entry(key: str, value: object) -> tuple[str, object]:
     if key not in _BY_KEY:
         close = get_close_matches(key, KEYS, n=1)
         remedy = f"Did you mean `{close[0]}`?" if close else "See `tenure submit --help`."
-        raise ArgumentTypeError(f"a job has no such flag. {remedy}")
-    return _BY_KEY[key].keyword, _value(_BY_KEY[key], key, value)
+        raise BadInput(f"a job has no such flag. {remedy}")
+    return _BY_KEY[key].name, _value(_BY_KEY[key].kind, key, value)
 
 
-def _value(flag: Flag, key: str, value: object) -> object:
-    if flag.read is None:
+def _value(kind: ValueKind, key: str, value: object) -> object:
+    if isinstance(kind, Switch):
         if not isinstance(value, bool):
-            raise ArgumentTypeError(f"{value!r} is not true or false. Write one, with no quotes.")
+            raise BadInput(f"{value!r} is not true or false. Write one, with no quotes.")
         return value != key.startswith("no-")
     if not isinstance(value, list):
-        return flag.read(_text(value))
-    if flag.lists:
-        lists: list[Any] = [flag.read(_text(each)) for each in value]
-        return [entry for each in lists for entry in each]
-    if flag.name == "array":
-        return flag.read(",".join(map(_text, value)))
-    raise ArgumentTypeError("it takes one value, not a list.")
+        return kind.from_text(_text(value))
+    if isinstance(kind, ListOf):
+        return [item for each in value for item in kind.from_text(_text(each))]
+    if isinstance(kind, ArrayIndices):
+        return kind.from_text(",".join(map(_text, value)))
+    raise BadInput("it takes one value, not a list.")
 
 
 def _command(value: object) -> list[str]:
     if isinstance(value, list):
         return [_text(word) for word in value]
     if not isinstance(value, str):
-        raise ArgumentTypeError('write a list of words, such as ["python", "train.py"].')
+        raise BadInput('write a list of words, such as ["python", "train.py"].')
     return ["sh", "-c", value] if value.strip() else []
 
 
 def _environment(value: object) -> dict[str, str]:
     if not isinstance(value, dict):
-        raise ArgumentTypeError('this is a table. Write [environment], then NAME = "value".')
+        raise BadInput('this is a table. Write [environment], then NAME = "value".')
     for name in value:  # A line that is added at the file's end falls into this table.
         if name.replace("_", "-") in (*_BY_KEY, "command"):
-            raise ArgumentTypeError(f"`{name}` would be a variable. Move it above [environment].")
+            raise BadInput(f"`{name}` would be a variable. Move it above [environment].")
     return {name: _text(each) for name, each in value.items()}
 
 
 def _text(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int):
-        raise ArgumentTypeError(f"{str(value)[:64]} is not text or a number. Put it in quotes.")
+        raise BadInput(f"{str(value)[:64]} is not text or a number. Put it in quotes.")
     return str(value)

@@ -6,6 +6,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.job_options import options_shown
+from tenure.services.cli.commands.jobs.job_flags import as_flags
 from tenure.schemas.http.jobs import JobSummary, JobView, NeedsView, OptionsView, RunView
 from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.times import parse_time_past
@@ -82,45 +84,18 @@ def _print_terms(job: JobView) -> None:
 
 
 def _needs(job: JobView) -> Iterator[str]:
-    needs = job.needs
-    if needs == NeedsView():  # The line for its GPUs has said it all.
-        return
-    yield from _flags(
-        gpus=job.gpu_count,
-        gpu_part=needs.gpu_part < 1 and f"{needs.gpu_part:g}",
-        gpu_memory=needs.gpu_memory_mib and format_size(needs.gpu_memory_mib),
-        cpus=needs.cpus and f"{needs.cpus:.10g}",
-        memory=needs.memory_mib and format_size(needs.memory_mib),
-        hosts=needs.hosts,
-        device=needs.devices,
-        gpu_model=",".join(needs.gpu_models),
-        label=needs.labels,
-        within=needs.within,
-        host_packing=needs.host_packing,
-        gpu_packing=needs.gpu_packing,
-    )
+    """Nothing if it asked only for GPUs, which have a line of their own."""
+    needs = options_shown(job.needs)
+    return as_flags({"gpus": job.gpu_count} | needs if needs and job.gpu_count else needs)
 
 
 def _options(options: OptionsView) -> Iterator[str]:
-    return _flags(
-        per_gpu=options.per_gpu,
-        stop_signal=options.stop_signal != "TERM" and options.stop_signal,
-        warn_before=options.warn_before and format_seconds(options.warn_before),
-        output=options.output,
-        errors=options.errors,
-        image=options.image,
-        runtime=options.runtime,
-        mount=options.mounts,
-        webhook=options.webhook,
-    )
+    shown = options_shown(options)
+    return as_flags({name: shown[name] for name in shown if name != "folder"})
 
 
-def _flags(**values: object) -> Iterator[str]:
-    """As they would be typed. What is empty is left out."""
-    for name, value in values.items():
-        for each in filter(None, value if isinstance(value, tuple) else [value]):
-            yield f"--{name.replace('_', '-')}"
-            yield from [] if each is True else [str(each)]
+
+
 
 
 def _granted(run: RunView) -> str:
@@ -152,7 +127,6 @@ def _run_row(run: RunView) -> tuple[object, ...]:
     return run.run, format_time(run.start), lasted, outcome, first_few(hosts, MOST_LISTED)
 
 
-# MERGED: `tenure jobs`: a row for each job, with the short reason for its state.
 
 LONGEST_INDICES = 14
 _FILTERS = ("budget", "states", "pool", "name", "host", "array", "since")
@@ -232,7 +206,6 @@ def _past(text: str) -> float:
         raise ArgumentTypeError(str(error)) from error
 
 
-# MERGED: `tenure why`: the reason that binds, the promise, and what would start sooner.
 
 
 def configure_why(parser: ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""What `submit` and `run` share: a job's flags, and what its owner is told on submitting."""
+"""What `submit`, `run` and `shell` share: from the command line to a job, with any warnings."""
 
 import os
 import shlex
@@ -19,14 +19,14 @@ from tenure.services.client.calls.jobs import JobClient
 from tenure.services.client.errors import Unconfirmed
 from tenure.services.client.submission import prepare
 
-_MISPLACED = ("--gpus", "--budget", "--dry-run", "--min-runtime", "--time-limit", "--grace")
+_OFTEN_MISPLACED = ("--gpus", "--budget", "--dry-run", "--min-runtime", "--time-limit", "--grace")
 
 
 def add_flags(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [FLAGS] -- COMMAND..."
     parser.epilog = NOTATION
     add = parser.add_argument
-    add("--file", type=Path, metavar="FILE", help="flags and a command in TOML; these flags win")
+    add("--file", type=Path, metavar="FILE", help="flags and a command in TOML; other flags override it")
     add("command", nargs=REMAINDER, metavar="COMMAND", help="the program and its arguments")
     add_job_flags(parser)
 
@@ -38,12 +38,11 @@ def submission_from(args: Namespace) -> Submission:
     if not given.get("command"):
         where = f"in {args.file} as `command`, or last" if args.file else "last"
         raise BadInput(f"there is no command to run. Put it {where}: --gpus 1 -- python train.py")
-    if "mounts" in given:
-        given["mounts"] = [_absolute_mount(mount) for mount in given["mounts"]]
     with warnings.catch_warnings(record=True, action="always") as caught:
         submission = prepare(**given)
     unsent = (each.message for each in caught or ())
-    for warning in (*unsent, *_missing_here(submission), *_misplaced_flags(args.command)):
+    missing = _missing_folder_or_program(submission)
+    for warning in (*unsent, *missing, *_misplaced_flags(args.command)):
         note(f"warning: {warning}")
     return submission
 
@@ -54,12 +53,12 @@ def submit(submission: Submission) -> JobView:
     except Unconfirmed as error:
         retry = f"To retry with no risk of two jobs, use --key={shlex.quote(error.key)}"
         raise Unavailable(f"{error.cause} {retry}") from error
-    _warn_if_cut(submission, job)
-    _warn_of_more_files(submission, job)
+    _warn_if_min_runtime_cut(submission, job)
+    _warn_of_file_per_host(submission, job)
     return job
 
 
-def _warn_if_cut(submission: Submission, job: JobView) -> None:
+def _warn_if_min_runtime_cut(submission: Submission, job: JobView) -> None:
     if submission.min_runtime is not None and job.min_runtime < submission.min_runtime:
         note(
             f"warning: the minimum runtime was cut from {span(submission.min_runtime)} "
@@ -67,8 +66,8 @@ def _warn_if_cut(submission: Submission, job: JobView) -> None:
         )
 
 
-def _warn_of_more_files(submission: Submission, job: JobView) -> None:
-    """A job that waits, and names only its GPUs, may be a gang too. `--help` has the rule."""
+def _warn_of_file_per_host(submission: Submission, job: JobView) -> None:
+    """A queued job that names only its GPUs may turn out to be a gang, and gets no warning."""
     is_gang = (not job.tasks and len(job.hosts) > 1) or (submission.hosts or 0) > 1
     for pattern in dict.fromkeys((submission.output, submission.errors)):
         if is_gang and is_one_file(pattern, unless="Nn"):
@@ -78,11 +77,11 @@ def _warn_of_more_files(submission: Submission, job: JobView) -> None:
             )
 
 
-def _missing_here(submission: Submission) -> Iterator[str]:
-    """Only a warning: the hosts may have what this machine lacks."""
+def _missing_folder_or_program(submission: Submission) -> Iterator[str]:
+    """These are only warnings, since the hosts may have what this machine lacks."""
     folder, program = submission.folder, submission.command[0]
     unless = "The job will fail unless its host has it."
-    if not os.path.isdir(folder):  # noqa: PTH112 (Path's raises where it may not look)
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises without permission)
         yield f"there is no folder {folder!r} here. {unless}"
     elif not submission.image and not shutil.which(
         Path(folder, program) if "/" in program else program
@@ -92,19 +91,17 @@ def _missing_here(submission: Submission) -> Iterator[str]:
 
 
 def _misplaced_flags(words: list[str]) -> Iterator[str]:
-    """After `--` nothing is in doubt: a trainer may have a --gpus of its own."""
+    """There is no warning after `--`, since the program may have a --gpus of its own."""
     for word in words if words[:1] != ["--"] else ():
-        if (flag := word.partition("=")[0]) in _MISPLACED:
+        if (flag := word.partition("=")[0]) in _OFTEN_MISPLACED:
             yield f"{flag} goes to {words[0]!r}, as it comes after it. Put Tenure's flags first."
 
 
 def _from_file(path: Path) -> dict[str, Any]:
+    """Reading TOML is imported here, so that a plain `tenure submit` starts sooner."""
     from tenure.services.cli.commands.jobs.job_file import read_job_file
 
     given = read_job_file(path)
     return given | {"environment": os.environ | given.get("environment", {})}
 
 
-def _absolute_mount(mount: str) -> str:
-    source, colon, rest = mount.partition(":")
-    return f"{os.path.abspath(source)}{colon}{rest}" if source else mount  # noqa: PTH100

@@ -1,0 +1,123 @@
+"""A job's options in the API's requests and responses. Their fields come from the declarations."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Annotated, Any
+
+import msgspec
+
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.jobs import JobRequest
+from tenure.schemas.needs import Needs
+from tenure.schemas.options.declarations import CHANGEABLE, OPTIONS
+from tenure.schemas.options.kinds import Size
+from tenure.schemas.options.option import EMPTY_REQUEST, Option
+
+# In a request, a field with this value is not given. `folder` is absent, as it is required.
+_NOT_GIVEN = {
+    name: None if name in CHANGEABLE else option.default
+    for name, option in OPTIONS.items()
+    if name != "folder"
+}
+# `JobView` has a field of its own for each of these, except for the umask, which it never shows.
+_NOT_IN_OPTIONS_VIEW = {
+    *("gpus", "pools", "budget", "min_runtime", "time_limit", "grace", "requeue", "retries"),
+    *("priority", "name", "comment", "array", "hold", "lease", "key", "user", "umask"),
+}
+_STORED = [option for option in OPTIONS.values() if option.path]
+_NEEDS = [option for option in _STORED if str(option.path).startswith("needs.")]
+_OTHERS = [o for o in _STORED if o not in _NEEDS and o.name not in _NOT_IN_OPTIONS_VIEW]
+
+
+def _field(option: Option, name: str, json_type: Any, default: object) -> tuple[str, Any, object]:
+    json_type = json_type | None if default is None else json_type
+    return name, Annotated[json_type, msgspec.Meta(description=option.help)], default
+
+
+def _request_fields(names: Iterable[str], base: type) -> Any:
+    options = (OPTIONS[name] for name in names)
+    fields = [_field(o, o.name, o.kind.json_type, _NOT_GIVEN[o.name]) for o in options]
+    return msgspec.defstruct("Fields", fields, bases=(base,), kw_only=True)
+
+
+def _view_fields(options: Iterable[Option]) -> Any:
+    fields = [
+        _field(o, _name_in_view(o), _type_in_view(o), _value_in_view(o, EMPTY_REQUEST))
+        for o in options
+    ]
+    return msgspec.defstruct("Fields", fields, bases=(Frozen,), kw_only=True)
+
+
+# A view has each option in its JSON form, except that a size is a number, as in `memory_mib`.
+def _name_in_view(option: Option) -> str:
+    return f"{option.name}_mib" if isinstance(option.kind, Size) else option.name
+
+
+def _type_in_view(option: Option) -> Any:
+    return int if isinstance(option.kind, Size) else option.kind.json_type
+
+
+def _value_in_view(option: Option, request: JobRequest) -> Any:
+    return (option.stored_in if isinstance(option.kind, Size) else option.value_in)(request)
+
+
+class Terms(
+    _request_fields((name for name in OPTIONS if name in CHANGEABLE), Frozen),  # type: ignore[misc]
+    forbid_unknown_fields=True,
+    omit_defaults=True,
+):
+    """What a job asks for, and may change while it waits. A null is the default, or no change."""
+
+
+class Submission(
+    _request_fields((name for name in _NOT_GIVEN if name not in CHANGEABLE), Terms)  # type: ignore[misc]
+):
+    """A command to run, and the absolute path of the folder to run it in.
+
+    In `after_*`, an array's id stands for all its tasks, and `"12_3"` for one of them.
+    """
+
+    command: tuple[str, ...]
+    folder: str
+
+
+class NeedsView(_view_fields(_NEEDS)):  # type: ignore[misc]
+    """What a job asked of its hosts. A 0 stands for the default."""
+
+
+class OptionsView(_view_fields(_OTHERS)):  # type: ignore[misc]
+    """What a job runs, and its options that only its owner may see."""
+
+    command: tuple[str, ...]
+
+
+def options_given(terms: Terms) -> dict[str, Any]:
+    """The options that a change or a submission gives, by name."""
+    fields = msgspec.structs.asdict(terms).items()
+    return {n: value for n, value in fields if n in OPTIONS and value != _NOT_GIVEN.get(n)}
+
+
+@lru_cache(maxsize=256)  # Most jobs of a long list are alike.
+def needs_view(needs: Needs) -> NeedsView:
+    return NeedsView(**_values_in_view(_NEEDS, JobRequest("", needs=needs)))
+
+
+def options_view(request: JobRequest) -> OptionsView | None:
+    """None for a job with no command, as in a simulation."""
+    command = request.command
+    return command and OptionsView(command.argv, **_values_in_view(_OTHERS, request))
+
+
+def options_shown(view: NeedsView | OptionsView) -> dict[str, Any]:
+    """The options in a view that differ from their defaults, in the form that `submit` takes."""
+    shown = {}
+    for option in _NEEDS if isinstance(view, NeedsView) else _OTHERS:
+        value = getattr(view, _name_in_view(option))
+        value = option.kind.from_stored(value) if isinstance(option.kind, Size) else value
+        if value != option.default:
+            shown[option.name] = value
+    return shown
+
+
+def _values_in_view(options: list[Option], request: JobRequest) -> dict[str, Any]:
+    return {_name_in_view(option): _value_in_view(option, request) for option in options}
