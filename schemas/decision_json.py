@@ -15,7 +15,7 @@ from tenure.schemas.units import SECOND, amount_of, parts_of, seconds
 TIMED_FIELDS = DURATION_FIELDS | {
     *("time", "start", "start_by", "since", "until", "empty_by"),
     *("lease_term", "notice", "fence_delay"),
-    *(option.name for option in OPTIONS.values() if isinstance(option.kind, Seconds)),
+    *(o.path.split(".")[-1] for o in OPTIONS.values() if o.path and isinstance(o.kind, Seconds)),
 }
 
 Converters = Mapping[str, Callable[[Any], float]]

@@ -3,15 +3,11 @@
 from enum import StrEnum
 
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.jobs import After, JobState, Outcome
 from tenure.schemas.http.job_options import NeedsView, OptionsView
+from tenure.schemas.jobs import After, JobState, Outcome
 
 MAX_BATCH_JOBS = 1000
 MAX_PAGE_JOBS = 10_000
-
-
-
-
 
 
 class WaitsFor(StrEnum):
@@ -19,10 +15,6 @@ class WaitsFor(StrEnum):
 
     JOBS = "jobs"
     ARRAY_LIMIT = "array_limit"
-
-
-
-
 
 
 class JobSummary(Frozen, frozen=True):

@@ -12,7 +12,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.protocol import MAX_WAIT_SECONDS
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.options.kinds import LARGEST, Seconds, Text, WholeNumber, convert_named
-from tenure.schemas.units import LONGEST_DURATION, SECOND, Millis, parse_duration, seconds
+from tenure.schemas.units import SECOND, Millis, seconds
 
 LARGEST_ID = 2**53  # Every reader of JSON holds integers up to this exactly.
 
@@ -64,7 +64,9 @@ def check_lifetime(lifetime: float | None) -> None:
 
 def unix_time(field: str, value: float) -> Millis:
     if not 0 <= value <= seconds(LARGEST_ID):
-        raise BadInput(f"`{field}` is {value:g}, which is not a Unix time. Give seconds since 1970.")
+        raise BadInput(
+            f"`{field}` is {value:g}, which is not a Unix time. Give seconds since 1970."
+        )
     return round(value * SECOND)
 
 

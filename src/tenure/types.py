@@ -16,17 +16,8 @@ from tenure.schemas.http.budgets import (
     SeedResult,
 )
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
-from tenure.schemas.http.jobs import (
-    BatchResult,
-    Changed,
-    JobSummary,
-    JobView,
-    NeedsView,
-    OptionsView,
-    RunView,
-    Submission,
-    WaitsFor,
-)
+from tenure.schemas.http.job_options import NeedsView, OptionsView, Submission
+from tenure.schemas.http.jobs import BatchResult, Changed, JobSummary, JobView, RunView, WaitsFor
 from tenure.schemas.http.monitoring import SetUp, Starved
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Stream
 from tenure.schemas.http.people import (

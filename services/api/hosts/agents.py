@@ -14,6 +14,7 @@ from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.http.exec import RUN_TOKEN
 from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, OutputUpload
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GPUS_PER_HOST
+from tenure.schemas.options.kinds import LARGEST
 from tenure.schemas.units import seconds_or_none
 from tenure.schemas.usage import UsageSampled, find_sample_fault
 from tenure.schemas.wording import plural
@@ -117,7 +118,7 @@ async def add_reports(
             checks.check_range("job", report.job, 1, checks.LARGEST_ID)
             checks.check_range("run", report.run, least=1)
         if isinstance(report, RunExited):
-            checks.check_range("exit_code", report.exit_code or 0, least=-checks.LARGEST)
+            checks.check_range("exit_code", report.exit_code or 0, least=-LARGEST)
     await request.backend.asker.tell(Topic.HOSTS, list(map(encode_event, data)))
 
 
@@ -171,9 +172,6 @@ router = Router(
     ],
     tags=["agents"],
 )
-
-
-# MERGED: What a host is to hold, and how to launch it: for agents that call, and for the built-in one.
 
 
 def assignment_now(backend: Backend, host: str) -> Assignment:

@@ -10,15 +10,16 @@ from msgspec.structs import replace
 from tenure.projections.state.jobs import Job
 from tenure.schemas import events as e
 from tenure.schemas.decisions import Amend, Decision, Reserve, Unreserve
-from tenure.schemas.http.jobs import Changed, JobView, Terms
+from tenure.schemas.http.job_options import Terms
+from tenure.schemas.http.jobs import Changed, JobView
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import JobRequest
+from tenure.schemas.options.kinds import LARGEST
 from tenure.services.api.auth.roles import Action, is_allowed, require_allowed
 from tenure.services.api.backend import Backend
-from tenure.services.api.checks import LARGEST
 from tenure.services.api.errors import Conflict, Forbidden, NotFound
-from tenure.services.api.jobs.submissions import require_budget
 from tenure.services.api.jobs.requests import with_terms
+from tenure.services.api.jobs.submissions import require_budget
 from tenure.services.api.jobs.views import job_view
 from tenure.services.api.replica.lookup import JobSelection
 from tenure.services.api.replica.write_path import (

@@ -2,20 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TypeVar
 
-from msgspec.structs import asdict, astuple, replace
+from msgspec.structs import astuple, replace
 
 from tenure.projections.runs import RunSummary
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.schemas.http.job_options import needs_view, options_view
-from tenure.schemas.http.jobs import JobSummary, JobView, NeedsView, OptionsView, RunView, WaitsFor
+from tenure.schemas.http.jobs import JobSummary, JobView, RunView, WaitsFor
 from tenure.schemas.http.people import TokenView
-from tenure.schemas.jobs import Command, Container, JobState, Member, Why
-from tenure.schemas.needs import Needs
-from tenure.schemas.notation import format_device, format_indices
+from tenure.schemas.jobs import JobState, Member, Why
+from tenure.schemas.notation import format_indices
 from tenure.schemas.units import MiB, Millis, amount_of, seconds, seconds_or_none
 from tenure.schemas.wording import plural
 from tenure.services.api.auth.roles import Action, is_allowed
@@ -157,10 +156,6 @@ def group_waiting_tasks(jobs: Iterable[Job]) -> list[list[Job]]:
 def _counts(tasks: Sequence[Job]) -> dict[JobState, int]:
     counts = Counter(task.state for task in tasks)
     return {state: counts[state] for state in JobState}
-
-
-
-
 
 
 def _run_view(story: RunSummary) -> RunView:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.http.jobs import Submission
+from tenure.schemas.http.job_options import Submission
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import MiB, format_seconds
 from tenure.services.client.calls.jobs import Job

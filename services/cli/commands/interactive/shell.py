@@ -9,6 +9,7 @@ from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.exec import PLAIN_TERMINAL, SAVE_EVERY, ShellView, find_shell_name_fault
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.jobs import JobState
+from tenure.schemas.options.declarations import FLAGS
 from tenure.services.cli.commands.arguments import add_json, duration
 from tenure.services.cli.commands.interactive.console import Console, has_terminal, terminal_size
 from tenure.services.cli.commands.interactive.forwarding import Forwarder, add_forwarding
@@ -116,7 +117,6 @@ def _print_shells(shells: list[ShellView]) -> None:
 def _row(shell: ShellView) -> list[object]:
     saved, until = (moment and format_time(moment) for moment in (shell.saved, shell.kept_until))
     return [shell.name, shell.job, saved, until, f"{shell.stored_bytes / 2**20:.1f}"]
-
 
 
 DETACH_KEY = b"\x1c"  # Ctrl-\

@@ -4,7 +4,8 @@ import time
 from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.jobs import Changed, JobView, Terms
+from tenure.schemas.http.job_options import Terms
+from tenure.schemas.http.jobs import Changed, JobView
 from tenure.schemas.jobs import JobState
 from tenure.services.cli.commands.arguments import (
     RESTART_SECONDS,

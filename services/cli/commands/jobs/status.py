@@ -6,14 +6,14 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.job_options import options_shown
-from tenure.services.cli.commands.jobs.job_flags import as_flags
-from tenure.schemas.http.jobs import JobSummary, JobView, NeedsView, OptionsView, RunView
+from tenure.schemas.http.job_options import OptionsView, options_shown
+from tenure.schemas.http.jobs import JobSummary, JobView, RunView
 from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.times import parse_time_past
-from tenure.schemas.units import SECOND, format_seconds, format_size, seconds
+from tenure.schemas.units import SECOND, format_size, seconds
 from tenure.schemas.wording import first_few, plural
 from tenure.services.cli.commands.arguments import add_json, connect, identifier, job_id
+from tenure.services.cli.commands.jobs.job_flags import as_flags
 from tenure.services.cli.output.cluster import warn_of_starvation
 from tenure.services.cli.output.phrases import (
     format_deadline,
@@ -94,10 +94,6 @@ def _options(options: OptionsView) -> Iterator[str]:
     return as_flags({name: shown[name] for name in shown if name != "folder"})
 
 
-
-
-
-
 def _granted(run: RunView) -> str:
     gpus = len(next(iter(run.hosts.values())))
     part = f"{run.gpu_part:g} of " if run.gpu_part < 1 else ""
@@ -125,7 +121,6 @@ def _run_row(run: RunView) -> tuple[object, ...]:
         outcome = f"{outcome}, exit {run.exit_code}"
     lasted = format_elapsed((run.end or time.time()) - run.start)
     return run.run, format_time(run.start), lasted, outcome, first_few(hosts, MOST_LISTED)
-
 
 
 LONGEST_INDICES = 14
@@ -204,8 +199,6 @@ def _past(text: str) -> float:
         return seconds(parse_time_past(text, round(time.time() * SECOND)))
     except BadInput as error:
         raise ArgumentTypeError(str(error)) from error
-
-
 
 
 def configure_why(parser: ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from tenure.schemas.http.jobs import Submission
+from tenure.schemas.http.job_options import Submission
 from tenure.schemas.jobs import JobState
 from tenure.services.cli.commands.arguments import add_json, connect
 from tenure.services.cli.commands.jobs import submitting

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.http.jobs import JobView, Submission
+from tenure.schemas.http.job_options import Submission
+from tenure.schemas.http.jobs import JobView
 from tenure.schemas.http.output import is_one_file
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
 from tenure.services.cli.output.phrases import span
@@ -26,7 +27,12 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [FLAGS] -- COMMAND..."
     parser.epilog = NOTATION
     add = parser.add_argument
-    add("--file", type=Path, metavar="FILE", help="flags and a command in TOML; other flags override it")
+    add(
+        "--file",
+        type=Path,
+        metavar="FILE",
+        help="flags and a command in TOML; other flags override it",
+    )
     add("command", nargs=REMAINDER, metavar="COMMAND", help="the program and its arguments")
     add_job_flags(parser)
 
@@ -103,5 +109,3 @@ def _from_file(path: Path) -> dict[str, Any]:
 
     given = read_job_file(path)
     return given | {"environment": os.environ | given.get("environment", {})}
-
-

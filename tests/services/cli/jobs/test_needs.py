@@ -12,7 +12,7 @@ from tenure.projections.state.jobs import admitted
 from tenure.schemas.decisions import Admit
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.needs import Needs
-from tenure.services.api.jobs.terms import with_terms
+from tenure.services.api.jobs.requests import with_terms
 from tenure.services.api.jobs.views import JobViews
 from tenure.services.cli.commands.jobs import status as job_command
 from tenure.services.cli.commands.jobs import submitting
