@@ -22,7 +22,7 @@ _NOT_GIVEN = {
 # `JobView` has a field of its own for each of these, except for the umask, which it never shows.
 _NOT_IN_OPTIONS_VIEW = {
     *("gpus", "pools", "budget", "min_runtime", "time_limit", "grace", "requeue", "retries"),
-    *("priority", "name", "comment", "array", "hold", "lease", "key", "user", "umask"),
+    *("priority", "name", "comment", "array", "hold", "lease", "key", "umask"),
 }
 _STORED = [option for option in OPTIONS.values() if option.path]
 _NEEDS = [option for option in _STORED if str(option.path).startswith("needs.")]

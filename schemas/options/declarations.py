@@ -202,7 +202,7 @@ class KeywordOptions(TypedDict, total=False):
         Switch(), "command.first_host_only",
         "run the command on the first host, and only hold the others")]
     user: Annotated[str | None, Option(
-        Text(), "user", "its owner; only an administrator may name another")]
+        Text(), None, "its owner; only an administrator may name another")]
     shell: Annotated[str | None, Option(
         Text(), "command.shell", "set by `tenure shell`, to the shell's name")]
     slurm: Annotated[str, Option(

@@ -64,9 +64,7 @@ def check_lifetime(lifetime: float | None) -> None:
 
 def unix_time(field: str, value: float) -> Millis:
     if not 0 <= value <= seconds(LARGEST_ID):
-        raise BadInput(
-            f"`{field}` is {value:g}, which is not a Unix time. Give seconds since 1970."
-        )
+        raise BadInput(f"`{field}` is {value:g}, not a Unix time. Give seconds since 1970.")
     return round(value * SECOND)
 
 

@@ -27,7 +27,7 @@ def request_of(submission: Submission, user: str, environment: Environment | Non
         raise BadInput("`command` is empty. Name a program to run.")
     checks.check_no_nul("command", *submission.command)
     if submission.user is not None:
-        checks.check_user(submission.user)
+        checks.check_user(user := submission.user)
     if submission.shell is not None:
         _check_shell(submission)
     given = options_given(submission)
