@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tenure.schemas.config.cluster import DURATION_FIELDS
+from tenure.schemas.config.values import DURATION_FIELDS
 from tenure.schemas.decisions import Decision, Published
 from tenure.schemas.options.declarations import OPTIONS
 from tenure.schemas.options.kinds import Seconds

@@ -1,18 +1,13 @@
 """`Client` and `AsyncClient`. They have the same calls, and differ only in how they wait."""
 
-from tenure.schemas.options.declarations import Duration
+from typing import TYPE_CHECKING, Self
+
 from tenure.services.client.base import BlockingClient
 from tenure.services.client.calls.budgets import BudgetCalls
-from tenure.services.client.calls.history import AsyncSubscription
-from tenure.services.client.calls.history import HistoryCalls
-from tenure.services.client.calls.history import Subscription
+from tenure.services.client.calls.history import AsyncSubscription, HistoryCalls, Subscription
 from tenure.services.client.calls.hosts import HostCalls
-from tenure.services.client.calls.jobs import AsyncJob
-from tenure.services.client.calls.jobs import Job
-from tenure.services.client.calls.jobs import JobCalls
+from tenure.services.client.calls.jobs import AsyncJob, Job, JobCalls
 from tenure.services.client.calls.people import PeopleCalls
-from typing import Self
-from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tenure.services.client.async_transport import AsyncTransport

@@ -10,13 +10,14 @@ from tenure.schemas.http.monitoring import Starved
 from tenure.schemas.http.protocol import DecisionPage, JournalPage
 from tenure.schemas.http.reports import Grouping, Report, UsageView
 from tenure.schemas.notation import JobId
+from tenure.schemas.options.declarations import Duration
 from tenure.schemas.times import parse_period, parse_time_past
 from tenure.schemas.units import SECOND, seconds
 from tenure.schemas.usage import DEFAULT_USAGE_DAYS
 from tenure.services.client.base import BaseClient, request
 from tenure.services.client.blocking import call, iterate
 from tenure.services.client.calls.jobs import JobCalls, has_ended
-from tenure.services.client.submission import Duration, in_seconds
+from tenure.services.client.submission import in_seconds
 
 if TYPE_CHECKING:
     from tenure.schemas.decisions import Published

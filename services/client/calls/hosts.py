@@ -7,11 +7,12 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import find_host_name_fault
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView
 from tenure.schemas.http.monitoring import SetUp
+from tenure.schemas.options.declarations import Duration
 from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
 from tenure.schemas.units import SECOND, seconds
 from tenure.services.client.base import BaseClient, request
 from tenure.services.client.blocking import call
-from tenure.services.client.submission import Duration, in_seconds
+from tenure.services.client.submission import in_seconds
 
 Moment = datetime | Duration  # A duration counts from now. A number may also be a Unix time.
 

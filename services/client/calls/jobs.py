@@ -9,6 +9,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 import msgspec
 
 from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.http.job_options import Submission
 from tenure.schemas.http.jobs import (
     MAX_BATCH_JOBS,
     MAX_PAGE_JOBS,
@@ -16,7 +17,6 @@ from tenure.schemas.http.jobs import (
     Changed,
     JobSummary,
     JobView,
-    Submission,
 )
 from tenure.schemas.http.output import (
     OutputChunk,
@@ -29,6 +29,7 @@ from tenure.schemas.http.output import (
 from tenure.schemas.http.protocol import MAX_BODY_BYTES, MAX_WAIT_SECONDS
 from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.notation import JobId, parse_reference
+from tenure.schemas.options.declarations import Duration
 from tenure.services.client import blocking
 from tenure.services.client.base import (
     FOR_EVER,
@@ -41,7 +42,7 @@ from tenure.services.client.base import (
 from tenure.services.client.blocking import Blocking, call
 from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
 from tenure.services.client.own_job import resolve_own_id
-from tenure.services.client.submission import Duration, in_seconds, keyed, prepare, terms_of
+from tenure.services.client.submission import in_seconds, keyed, prepare, terms_of
 from tenure.services.client.transport import Request
 
 P = ParamSpec("P")

@@ -16,9 +16,10 @@ from tenure.schemas.http.people import (
     TokenRequest,
     TokenView,
 )
+from tenure.schemas.options.declarations import Duration
 from tenure.services.client.base import BaseClient, request
 from tenure.services.client.blocking import call
-from tenure.services.client.submission import Duration, in_seconds
+from tenure.services.client.submission import in_seconds
 
 
 class PeopleCalls(BaseClient):
