@@ -1,1 +1,12 @@
-"""The keeper: the main process of a shell's job. It runs as the job's account, like the shell."""
+"""The shell server: the main process of a `tenure shell` job. It runs as the job's account.
+
+It starts bash on a terminal of its own, so that clients can come and go. It saves the shell's files
+and state to the cluster's store, so that the job's next run can restore them on any host.
+
+    server            the run from start to end. Start reading here
+    bash              starts bash, and reads its folder, variables and history
+    screen            the terminal and its scrollback
+    attached_clients  serves the connections that the exec helper hands over
+    workspace         the shell's folder on a host, and the archive of its files
+    saved_state       what is saved beside the files, and the calls that save and fetch both
+"""

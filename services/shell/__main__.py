@@ -1,4 +1,4 @@
-"""An agent starts it with: NAME WORKSPACE_MB FOLDER PROGRAM..."""
+"""An agent runs `python -m tenure.services.shell NAME WORKSPACE_MB FOLDER PROGRAM...`."""
 
 import os
 import sys

@@ -9,37 +9,41 @@ from tenure.schemas.http.exec_stream import FrameKind
 from tenure.services.agent.exec import terminals
 from tenure.services.agent.exec.session import SHELL, ExecSession, HandoverSocket
 from tenure.services.shell.screen import SCROLLBACK_BYTES, Screen
-from tenure.services.shell.server import ShellSettings
 
 
 class AttachedClients:
-    def __init__(self, terms: ShellSettings, screen: Screen) -> None:
-        self._run = terms.run
+    """It is true while any client is attached."""
+
+    def __init__(self, run: int, tag: str, screen: Screen) -> None:
+        self._run = run
         self._screen = screen
-        self._counter = HandoverSocket(terms.tag, SHELL)
-        self._viewers: set[TerminalTarget] = set()
+        self._handover = HandoverSocket(tag, SHELL)
+        self._targets: set[TerminalTarget] = set()
 
     def __bool__(self) -> bool:
-        return bool(self._viewers)
+        return bool(self._targets)
 
-    def admit(self) -> None:
-        for arrival in self._counter.connections():
+    def accept(self) -> None:
+        for arrival in self._handover.connections():
             threading.Thread(target=self._serve, args=arrival, daemon=True).start()
 
-    def _serve(self, connection: socket.socket, wish: dict[str, Any]) -> None:
-        replay, offset = self._missed(wish.get("seen"))
-        viewer = TerminalTarget(self._screen, replay, offset)
-        rows, columns = wish["terminal"]
-        viewer.resize(rows + 1, columns)  # A change makes a full-screen program draw itself anew.
-        viewer.resize(rows, columns)
-        self._viewers.add(viewer)
+    def _serve(self, connection: socket.socket, request: dict[str, Any]) -> None:
+        replay, offset = self._replay_for(request.get("seen"))
+        target = TerminalTarget(self._screen, replay, offset)
+        rows, columns = request["terminal"]
+        target.resize(rows + 1, columns)  # A change makes a full-screen program redraw.
+        target.resize(rows, columns)
+        self._targets.add(target)
         try:
-            ExecSession(viewer, {"offset": offset - len(replay)}, None).run(connection)
+            ExecSession(target, {"offset": offset - len(replay)}).run(connection)
         finally:
-            self._viewers.discard(viewer)
+            self._targets.discard(target)
 
-    def _missed(self, seen: tuple[int, int] | None) -> tuple[bytes, int]:
-        """What to show first, and the offset to go on from."""
+    def _replay_for(self, seen: tuple[int, int] | None) -> tuple[bytes, int]:
+        """Gives what to show first, and the offset to go on from.
+
+        A client that reconnects sends the run and the offset up to which it has `seen` the screen.
+        """
         screen = self._screen
         with screen.changed:
             if seen is None:
@@ -50,6 +54,8 @@ class AttachedClients:
 
 
 class TerminalTarget:
+    """One client's view of the screen, as the `Target` of its exec session."""
+
     def __init__(self, screen: Screen, replay: bytes, offset: int) -> None:
         self._screen = screen
         self._replay = replay
@@ -66,7 +72,7 @@ class TerminalTarget:
         terminals.write_all(self._screen.terminal, data)
 
     def signal(self, number: int) -> None:
-        pass  # The terminal makes signals of keys.
+        pass  # The terminal itself turns keys such as Ctrl-C into signals.
 
     def resize(self, rows: int, columns: int) -> None:
         terminals.resize(self._screen.terminal, rows, columns)

@@ -1,4 +1,4 @@
-"""All that is saved of a shell beside its files. Paths and variables need not be UTF-8."""
+"""A shell's saved state, and the calls that save it and its files to the cluster's store."""
 
 import io
 import os
@@ -19,16 +19,16 @@ Changes = dict[bytes, bytes | None]  # None for a variable that was unset
 
 
 class ShellState(Frozen, frozen=True):
-    """`den` is the folder that held the workspace, and `tag` is that of the run that saved it."""
+    """All that is saved beside the files. Paths and variables are bytes, as in Linux."""
 
-    den: bytes = b""
-    tag: str = ""
+    shell_folder: bytes = msgspec.field(default=b"", name="den")
+    tag: str = ""  # of the run that saved it
     host: str = ""
-    folder: bytes = b""
+    folder: bytes = b""  # bash's working directory
     variables: Changes = msgspec.field(default_factory=dict)
     history: bytes = b""
     scrollback: bytes = b""
-    left_out: str = ""
+    left_out: str = ""  # describes the files that were not saved
 
     def encode(self) -> bytes:
         clean = msgspec.structs.replace(
@@ -40,27 +40,28 @@ class ShellState(Frozen, frozen=True):
     def decode(cls, data: bytes) -> "ShellState":
         return Format.SHELL.read(msgspec.msgpack.decode(zlib.decompress(data)), cls, "its save")
 
-    def moved_to(self, den: bytes) -> "ShellState":
+    def moved_to(self, shell_folder: bytes) -> "ShellState":
+        """Rewrite the paths in it, for a shell that had to take another folder on this host."""
+
         def moved(text: bytes) -> bytes:
-            return text.replace(self.den, den) if self.den else text
+            return text.replace(self.shell_folder, shell_folder) if self.shell_folder else text
 
         variables = {name: value and moved(value) for name, value in self.variables.items()}
         return msgspec.structs.replace(
-            self, den=den, folder=moved(self.folder), variables=variables
+            self, shell_folder=shell_folder, folder=moved(self.folder), variables=variables
         )
 
 
-# MERGED: A shell's place in the cluster's store. Files are sent only if any has changed.
-
-
 class ShellStore:
+    """Saves and fetches one shell. Its files are uploaded only if one has changed."""
+
     def __init__(self, client: ShellClient, job: int) -> None:
         self._client = client
         self._job = job
         self._saved: SavedShell | None = None
         self._entries: list[workspace.WorkspaceFile] | None = None  # those of the saved archive
 
-    def session(self) -> ShellState | None:
+    def fetch_state(self) -> ShellState | None:
         self._saved = self._client.saved_shell(self._job)
         return ShellState.decode(self._saved.session) if self._saved else None
 
@@ -70,14 +71,14 @@ class ShellStore:
                 io.BufferedReader(_Download(self._client, self._job, self._saved)), root
             )
 
-    def save(self, session: ShellState, root: Path, entries: list[workspace.WorkspaceFile]) -> None:
+    def save(self, state: ShellState, root: Path, entries: list[workspace.WorkspaceFile]) -> None:
         if self._saved is None or entries != self._entries:
             upload = _Upload(self._client, self._job)
             workspace.pack(root, entries, upload)
-            upload.send()
-            shell = SavedShell(upload.archive, upload.pieces, session.encode())
+            upload.send_piece()
+            shell = SavedShell(upload.archive, upload.pieces, state.encode())
         else:
-            shell = SavedShell(self._saved.archive, self._saved.pieces, session.encode())
+            shell = SavedShell(self._saved.archive, self._saved.pieces, state.encode())
         if shell != self._saved:
             self._entries = None  # If this save fails, the next sends everything.
             self._client.save_shell(self._job, shell)
@@ -93,10 +94,10 @@ class _Upload(io.BytesIO):
     def write(self, data: Any, /) -> int:
         self._unsent += data
         while len(self._unsent) > ARCHIVE_PIECE_BYTES:
-            self.send()
+            self.send_piece()
         return len(data)
 
-    def send(self) -> None:
+    def send_piece(self) -> None:
         data = bytes(self._unsent[:ARCHIVE_PIECE_BYTES])
         self._client.add_piece(self._job, ArchivePiece(self.archive, self.pieces, data))
         del self._unsent[:ARCHIVE_PIECE_BYTES]

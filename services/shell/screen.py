@@ -1,4 +1,4 @@
-"""A shell's terminal, and its scrollback. No client can hold the shell up: a slow one skips."""
+"""A shell's terminal and its scrollback. A slow client skips output, and never blocks it."""
 
 import re
 import select
@@ -12,30 +12,30 @@ from tenure.services.agent.exec import terminals
 SCROLLBACK_BYTES = 1024 * 1024
 FIRST_SIZE = 24, 80
 
-# A terminal answers these, and its answer to an old one would be typed into the shell.
-_QUESTIONS = re.compile(rb"\x1b\[[?>=]?[\d;]*(?:[cn]|\$p)|\x1b\[>\d*q|\x1b\][\d;]+\?(?:\a|\x1b\\)")
+# A terminal replies to these. If one were replayed, the reply would be typed into the shell.
+_QUERIES = re.compile(rb"\x1b\[[?>=]?[\d;]*(?:[cn]|\$p)|\x1b\[>\d*q|\x1b\][\d;]+\?(?:\a|\x1b\\)")
 
 
 class Screen:
-    """An offset counts the bytes of this run. `earlier` is what the runs before it showed."""
+    """Offsets count the bytes that this run has shown, and `end` is the latest."""
 
     def __init__(self) -> None:
-        self.terminal, self.its_end = terminals.open_terminal(*FIRST_SIZE)
-        self.earlier = b""
+        self.terminal, self.shell_end = terminals.open_terminal(*FIRST_SIZE)
+        self._earlier = b""  # the scrollback of earlier runs
         self.end = 0
         self.exit_code: int | None = None
         self.changed = threading.Condition()
         self._recent = bytearray()
 
     def record(self) -> None:
-        """Until no process has the terminal."""
+        """Copy the terminal's output into the scrollback, until no process has it open."""
         while select.select([self.terminal], [], []):
             if (data := terminals.read_some(self.terminal)) == b"":
                 return
             self._add(data or b"")
 
     def say(self, text: str) -> None:
-        """Tell whoever is attached or attaches later, and the job's output."""
+        """Show a message on the screen, and in the job's output."""
         text = "".join(each if each.isprintable() else "?" for each in text)
         print(text, flush=True)
         start = b"\r\n" if self._recent and not self._recent.endswith(b"\n") else b""
@@ -48,16 +48,16 @@ class Screen:
 
     def scrollback(self) -> bytes:
         with self.changed:
-            whole = self.earlier + self._recent
-        if len(whole) > SCROLLBACK_BYTES:  # A line's start is not inside an escape sequence.
+            whole = self._earlier + self._recent
+        if len(whole) > SCROLLBACK_BYTES:  # Cut at a line break, not inside an escape sequence.
             whole = whole[whole.find(b"\n", -SCROLLBACK_BYTES) + 1 :][-SCROLLBACK_BYTES:]
-        return _QUESTIONS.sub(b"", whole)
+        return _QUERIES.sub(b"", whole)
 
-    def carry_on_from(self, scrollback: bytes) -> None:
-        self.earlier = scrollback + PLAIN_TERMINAL + b"\r\n"
+    def restore(self, scrollback: bytes) -> None:
+        self._earlier = scrollback + PLAIN_TERMINAL + b"\r\n"
 
     def follow(self, offset: int, stop: threading.Event) -> Iterator[bytes]:
-        """All from an offset on, until the screen is closed."""
+        """Yield the output from an offset on, until the screen is closed or `stop` is set."""
         while True:
             with self.changed:
                 while offset >= self.end and self.exit_code is None and not stop.is_set():

@@ -1,4 +1,4 @@
-"""What a keeper is told of its shell and its run."""
+"""A shell's run: restore the shell, save it as it goes, warn, and close it within the grace."""
 
 import os
 import shutil
@@ -20,6 +20,7 @@ from tenure.schemas.http.exec import SAVE_EVERY
 from tenure.schemas.units import MIB, SECOND, format_duration
 from tenure.schemas.wording import plural
 from tenure.services.agent.supervisor import process_tree
+from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 from tenure.services.client.exec.client import ShellClient
 from tenure.services.shell import workspace
@@ -31,9 +32,21 @@ from tenure.services.shell.workspace import open_shell_folder
 
 USUAL_SAVE_SECONDS = 60.0
 LEAST_SAVE_SECONDS, MOST_SAVE_SECONDS = 0.2, 86400.0
+REST_PER_SAVE = 10  # Saving takes at most about a tenth of the time.
+WARNING_SECONDS = 300  # before protection ends
+# An attached user has the first half of the grace, and the shell's programs have the next quarter.
+# The rest is for the last save.
+USER_UNTIL, PROGRAMS_UNTIL = 0.5, 0.75
+SLOW_SAVE_SECONDS = 2.0
+DETACH_SECONDS = 1.0  # for clients to receive the last of the output
+POLL_SECONDS = 0.05
+
+SAVE_ERRORS = (TenureError, OSError, EOFError, ValueError, tarfile.TarError, zlib.error)
 
 
 class ShellSettings(NamedTuple):
+    """What the agent tells the server, on its command line and in its environment."""
+
     name: str
     max_workspace_mib: int
     folder: str
@@ -67,216 +80,208 @@ def _save_seconds(text: str) -> float:
     return USUAL_SAVE_SECONDS
 
 
-# MERGED: A restorable shell: brought back from its last save, and saved again.
-
-FAULTS = (TenureError, OSError, EOFError, ValueError, tarfile.TarError, zlib.error)
-
-
 class RestorableShell:
-    """Making one raises any of `FAULTS`, and then the last save stays as it is."""
+    """Restores bash from its last save. If that raises one of `SAVE_ERRORS`, the save is kept."""
 
     def __init__(
-        self, terms: ShellSettings, screen: Screen, vault: ShellStore, saved: ShellState | None
+        self, settings: ShellSettings, screen: Screen, store: ShellStore, saved: ShellState | None
     ) -> None:
-        self._terms = terms
+        self._settings = settings
         self._screen = screen
-        self._vault = vault
+        self._store = store
         self._saving = threading.Lock()
         self._is_over = False
-        self._left_out = self._fault = ""
-        session = saved or ShellState(folder=os.fsencode(terms.folder))
-        self._den = open_shell_folder(terms.name, session)
-        if not self._den.is_current:
+        self._left_out = self._last_error = ""
+        state = saved or ShellState(folder=os.fsencode(settings.folder))
+        self._folder = open_shell_folder(settings.name, state.shell_folder, state.tag)
+        if not self._folder.is_current:
             self._fetch_files()
-        self._den.sign(terms.tag)
+        self._folder.write_tag(settings.tag)
         self._greet(saved)
-        session = self._in_a_folder(session.moved_to(bytes(self._den.path)))
-        self.bash = Bash(terms.program, self._den.path, session, screen.its_end)
+        state = self._with_usable_folder(state.moved_to(bytes(self._folder.path)))
+        self.bash = Bash(settings.program, self._folder.path, state, screen.shell_end)
 
     def save(self, *, last: bool = False) -> None:
-        """The `last` save also clears the host, unless something would be lost with it."""
+        """The `last` save also deletes the shell's folder, unless it holds anything unsaved."""
         with self._saving:
             if self._is_over:
                 return
             self._is_over = last
             try:
                 self._save()
-                self._fault = ""
-            except FAULTS as fault:
-                if str(fault) != self._fault:
-                    self._screen.say(f"The shell could not be saved: {fault}")
-                self._fault = str(fault)
-            if last and not (self._fault or self._left_out):
-                shutil.rmtree(self._den.path, ignore_errors=True)
+                self._last_error = ""
+            except SAVE_ERRORS as error:
+                if str(error) != self._last_error:
+                    self._screen.say(f"The shell could not be saved: {error}")
+                self._last_error = str(error)
+            if last and not (self._last_error or self._left_out):
+                shutil.rmtree(self._folder.path, ignore_errors=True)
 
     def _fetch_files(self) -> None:
         try:
-            self._vault.fetch_files(self._den.workspace)
-        except FAULTS:
-            shutil.rmtree(self._den.path, ignore_errors=True)
+            self._store.fetch_files(self._folder.workspace)
+        except SAVE_ERRORS:
+            shutil.rmtree(self._folder.path, ignore_errors=True)
             raise
 
     def _greet(self, saved: ShellState | None) -> None:
-        terms, den, say = self._terms, self._den, self._screen.say
-        where = f"job {terms.job} on {terms.host}"
+        settings, folder, say = self._settings, self._folder, self._screen.say
+        where = f"job {settings.job} on {settings.host}"
         if saved is None:
-            say(f"Shell {terms.name} is {where}. Ctrl-\\ detaches, and leaves it running.")
-            say(f"Up to {terms.max_workspace_mib} MB of files in $TENURE_WORKSPACE move with it.")
+            say(f"Shell {settings.name} is {where}. Ctrl-\\ detaches, and leaves it running.")
+            say(
+                f"Up to {settings.max_workspace_mib} MB of files in $TENURE_WORKSPACE move with it."
+            )
             return
-        say(f"Shell {terms.name} is back, as {where}, with its workspace, folder and variables.")
+        say(f"Shell {settings.name} is back, as {where}, with its workspace, folder and variables.")
         say("Programs that ran in it have ended, and their memory is not kept.")
-        if saved.left_out and not den.is_current:
-            there = Path(os.fsdecode(saved.den), "workspace")
+        if saved.left_out and not folder.is_current:
+            there = Path(os.fsdecode(saved.shell_folder), "workspace")
             say(f"Not restored: {saved.left_out}. Look on {saved.host}, in {there}.")
-        if den.set_aside:
-            say(f"Files that an earlier run left on this host are now in {den.set_aside}.")
+        if folder.set_aside:
+            say(f"Files that an earlier run left on this host are now in {folder.set_aside}.")
 
-    def _in_a_folder(self, session: ShellState) -> ShellState:
-        if os.access(session.folder + b"/.", os.X_OK):
-            return session
-        missing = os.fsdecode(session.folder)
+    def _with_usable_folder(self, state: ShellState) -> ShellState:
+        if os.access(state.folder + b"/.", os.X_OK):
+            return state
+        missing = os.fsdecode(state.folder)
         self._screen.say(f"This host has no folder {missing}, so it starts in its workspace.")
-        return replace(session, folder=bytes(self._den.workspace))
+        return replace(state, folder=bytes(self._folder.workspace))
 
     def _save(self) -> None:
-        terms, bash, den = self._terms, self.bash, self._den
-        kept, left_out = workspace.select_files(den.workspace, terms.max_workspace_mib * MIB)
-        self._note(left_out)
-        session = ShellState(
-            den=bytes(den.path),
-            tag=terms.tag,
-            host=terms.host,
+        settings, bash, folder = self._settings, self.bash, self._folder
+        kept, left_out = workspace.select_files(folder.workspace, settings.max_workspace_mib * MIB)
+        self._report_left_out(left_out)
+        state = ShellState(
+            shell_folder=bytes(folder.path),
+            tag=settings.tag,
+            host=settings.host,
             folder=bash.folder(),
             variables=bash.changes(),
             history=bash.history(),
             scrollback=self._screen.scrollback(),
             left_out=self._left_out,
         )
-        self._vault.save(session, den.workspace, kept)
+        self._store.save(state, folder.workspace, kept)
 
-    def _note(self, left_out: list[workspace.WorkspaceFile]) -> None:
-        was_whole, self._left_out = not self._left_out, _described(left_out) if left_out else ""
+    def _report_left_out(self, left_out: list[workspace.WorkspaceFile]) -> None:
+        was_whole, self._left_out = not self._left_out, _describe(left_out) if left_out else ""
         if was_whole and left_out:
             self._screen.say(
-                f"A workspace keeps {self._terms.max_workspace_mib} MB of readable files, smallest "
-                f"first. Not saved: {self._left_out}. Put such files on a shared disk."
+                f"A workspace keeps {self._settings.max_workspace_mib} MB of readable files, "
+                f"smallest first. Not saved: {self._left_out}. Put such files on a shared disk."
             )
         elif not (was_whole or left_out):
             self._screen.say("All of the workspace is saved again.")
 
 
-def _described(entries: list[workspace.WorkspaceFile]) -> str:
+def _describe(entries: list[workspace.WorkspaceFile]) -> str:
     name, size = max(entries, key=lambda each: each.size).name, sum(e.size for e in entries) / MIB
     others = f" and {plural(len(entries) - 1, 'other file')}" if entries[1:] else ""
     return f"{name!r}{others} ({size:,.1f} MB)"
 
 
-# MERGED: A shell's run from start to end: restore, save as it goes, warn, and close within the grace.
-
-WARNING_SECONDS = 300  # before protection ends
-# Parts of the grace: first for whoever is attached, then for the shell's programs, then to save.
-PERSON_UNTIL, PROGRAMS_UNTIL = 0.5, 0.75
-REST_PER_SAVE = 10  # Saving takes at most about a tenth of the time.
-QUIET_SECONDS = 2.0
-LAST_WORDS_SECONDS = 1.0
-LOOK_SECONDS = 0.05
-
-
 class ShellServer:
-    def __init__(self, terms: ShellSettings) -> None:
-        self._terms = terms
-        self._client = ShellClient.for_job(terms.job)
+    def __init__(self, settings: ShellSettings) -> None:
+        self._settings = settings
+        self._client = ShellClient.for_job(settings.job)
         self._screen = Screen()
-        self._audience = AttachedClients(terms, self._screen)
-        self._endings: SimpleQueue[float | None] = SimpleQueue()  # a stop's time, or an exit
+        self._clients = AttachedClients(settings.run, settings.tag, self._screen)
+        self._endings: SimpleQueue[float | None] = (
+            SimpleQueue()
+        )  # SIGTERM's time; None if bash exits
 
     def run(self) -> int:
         signal.signal(signal.SIGTERM, lambda *_: self._endings.put(time.monotonic()))
         try:
             shell = self._restore()
-        except FAULTS as fault:
-            name = self._terms.name
-            self._screen.say(f"The shell cannot start on {self._terms.host}: {fault}")
+        except SAVE_ERRORS as error:
+            name = self._settings.name
+            self._screen.say(f"The shell cannot start on {self._settings.host}: {error}")
             self._screen.say(f"Its save is unchanged. `tenure shell --forget {name}` deletes it.")
             code = 1
         else:
-            code = self._keep(shell)
+            code = self._serve(shell)
         self._screen.close(code)
-        _wait_while(lambda: self._audience, time.monotonic() + LAST_WORDS_SECONDS)
+        _wait_while(lambda: self._clients, time.monotonic() + DETACH_SECONDS)
         return code
 
     def _restore(self) -> RestorableShell:
-        vault = ShellStore(self._client, self._terms.job)
+        store = ShellStore(self._client, self._settings.job)
         try:
-            if saved := vault.session():
-                self._screen.carry_on_from(saved.scrollback)
+            if saved := store.fetch_state():
+                self._screen.restore(saved.scrollback)
         finally:
-            _start(self._audience.admit)  # Whoever waits must also hear why it cannot start.
-        return RestorableShell(self._terms, self._screen, vault, saved)
+            _start_thread(self._clients.accept)  # A waiting client must also see a failure.
+        return RestorableShell(self._settings, self._screen, store, saved)
 
-    def _keep(self, shell: RestorableShell) -> int:
-        os.close(self._screen.its_end)
-        recording = _start(self._screen.record)
-        _start(lambda: self._await_exit(shell))
-        _start(lambda: self._save_now_and_then(shell))
-        _start(self._warn_of_protection)
+    def _serve(self, shell: RestorableShell) -> int:
+        os.close(self._screen.shell_end)
+        recording = _start_thread(self._screen.record)
+        _start_thread(lambda: self._await_exit(shell))
+        _start_thread(lambda: self._save_periodically(shell))
+        _start_thread(self._warn_when_unprotected)
         if (stopped := self._endings.get()) is not None:
             self._close(shell, stopped)
-        recording.join(4 * LOOK_SECONDS)  # What it left running may keep the terminal open.
-        saving = _start(lambda: shell.save(last=True))
-        saving.join(QUIET_SECONDS)
+        recording.join(4 * POLL_SECONDS)  # A background process may keep the terminal open.
+        saving = _start_thread(lambda: shell.save(last=True))
+        saving.join(SLOW_SAVE_SECONDS)
         if saving.is_alive():
             self._screen.say("Saving the workspace. This goes on if you detach.")
         saving.join()
-        code = shell.bash.process.wait()
-        return 0 if stopped else code if code >= 0 else 128 - code
+        code = shell_exit_code(shell.bash.process.wait())
+        return 0 if stopped else code
 
     def _await_exit(self, shell: RestorableShell) -> None:
         shell.bash.process.wait()
         self._endings.put(None)
 
-    def _save_now_and_then(self, shell: RestorableShell) -> None:
+    def _save_periodically(self, shell: RestorableShell) -> None:
         while True:
             began = time.monotonic()
             shell.save()
             # A save that waited out an outage must not put the next one off for long.
-            rest = min(time.monotonic() - began, self._terms.save_seconds) * REST_PER_SAVE
-            time.sleep(max(self._terms.save_seconds, rest))
+            rest = min(time.monotonic() - began, self._settings.save_seconds) * REST_PER_SAVE
+            time.sleep(max(self._settings.save_seconds, rest))
 
-    def _warn_of_protection(self) -> None:
-        until = self._terms.protected_until
+    def _warn_when_unprotected(self) -> None:
+        until = self._settings.protected_until
         if (left := until - time.time()) > 0:
             lead = min(WARNING_SECONDS, left / 2)
             time.sleep(left - lead)
-            self._screen.say(f"Protection ends in {_span(lead)}. Then it may be preempted.")
+            self._screen.say(
+                f"Protection ends in {_format_seconds(lead)}. Then it may be preempted."
+            )
         else:
             self._screen.say("This shell is not protected, and may be preempted at any time.")
 
     def _close(self, shell: RestorableShell, stopped: float) -> None:
-        grace, bash = self._terms.grace_seconds, shell.bash.process
-        _start(shell.save)
+        grace, bash = self._settings.grace_seconds, shell.bash.process
+        _start_thread(shell.save)
         reason = self._reason()
-        if self._audience and not reason.startswith("cancelled"):
-            until = stopped + PERSON_UNTIL * grace
-            left = _span(until - time.monotonic())
+        if self._clients and not reason.startswith("cancelled"):
+            until = stopped + USER_UNTIL * grace
+            left = _format_seconds(until - time.monotonic())
             self._screen.say(f"This shell closes in {left}, or when you exit or detach: {reason}.")
-            _wait_while(lambda: self._audience and bash.returncode is None, until)
+            _wait_while(lambda: self._clients and bash.returncode is None, until)
         else:
             self._screen.say(f"This shell closes: {reason}.")
-        programs = [each for each in process_tree.all_processes() if each.parent == bash.pid]
-        told = next(process_tree.send_stop_signal(programs, signal.SIGTERM, shells_last=False))
-        _wait_while(lambda: any(each.exists() for each in told), stopped + PROGRAMS_UNTIL * grace)
+        programs = process_tree.children_of(bash.pid)
+        signalled = next(process_tree.send_stop_signal(programs, signal.SIGTERM))
+        _wait_while(
+            lambda: any(each.exists() for each in signalled), stopped + PROGRAMS_UNTIL * grace
+        )
         shell.bash.hang_up()
 
     def _reason(self) -> str:
         with suppress(TenureError):
-            job = self._client.job(self._terms.job)
+            job = self._client.job(self._settings.job)
             if job.runs[-1].notice is not None:
                 return job.reason.rstrip(".")
         return "it was told to stop"
 
 
-def _start(work: Callable[[], None]) -> threading.Thread:
+def _start_thread(work: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     return thread
@@ -284,8 +289,8 @@ def _start(work: Callable[[], None]) -> threading.Thread:
 
 def _wait_while(condition: Callable[[], object], until: float) -> None:
     while condition() and time.monotonic() < until:
-        time.sleep(LOOK_SECONDS)
+        time.sleep(POLL_SECONDS)
 
 
-def _span(seconds: float) -> str:
+def _format_seconds(seconds: float) -> str:
     return format_duration(max(1, round(seconds)) * SECOND)

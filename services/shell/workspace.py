@@ -1,6 +1,7 @@
-"""A shell's den: a private folder on its host, which holds the workspace and bash's notes.
+"""A shell's files: their folder on a host, and the .tar.gz in which they move to the next.
 
-It has the same path on every host, since a virtual environment works only where it was made.
+The folder is private, and holds the workspace and the files through which bash reports its state.
+It gets the same path on every host, since a virtual environment works only where it was made.
 """
 
 import gzip
@@ -15,40 +16,40 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from tenure.services.shell.saved_state import ShellState
+HEADER_BYTES = 256  # A file's tar header takes less than this once it is compressed.
+MODE_BITS = 0o777  # Set-user-id and the like are dropped.
 
 
 class ShellFolder(NamedTuple):
-    """It `is_current` if the run that last saved the shell left it here: it is no older."""
-
     path: Path
-    is_current: bool = False
-    set_aside: Path | None = None
+    is_current: bool = False  # The run that made the last save left it, so it needs no download.
+    set_aside: Path | None = None  # where an older run's folder at this path was moved to
 
     @property
     def workspace(self) -> Path:
         return self.path / "workspace"
 
-    def sign(self, tag: str) -> None:
+    def write_tag(self, tag: str) -> None:
         (self.path / "tag").write_text(tag)
 
 
-def open_shell_folder(name: str, session: ShellState) -> ShellFolder:
-    path, aside = Path(os.fsdecode(session.den)), None
-    if session.den:
+def open_shell_folder(name: str, saved_path: bytes, saved_tag: str) -> ShellFolder:
+    """Use the path of the last save. If there is none, or it is taken, make a new folder."""
+    path, aside = Path(os.fsdecode(saved_path)), None
+    if saved_path:
         with suppress(OSError):
             if _is_ours(path):
-                if _tag_in(path) == session.tag and ShellFolder(path).workspace.is_dir():
+                if _read_tag(path) == saved_tag and ShellFolder(path).workspace.is_dir():
                     return ShellFolder(path, is_current=True)
                 aside = path.rename(tempfile.mkdtemp(prefix=f"{path.name}.old-", dir=path.parent))
             path.mkdir(0o700)
-            return _furnished(ShellFolder(path, set_aside=aside))
-    return _furnished(ShellFolder(Path(tempfile.mkdtemp(prefix=f"tenure-{name}-"))))
+            return _with_workspace(ShellFolder(path, set_aside=aside))
+    return _with_workspace(ShellFolder(Path(tempfile.mkdtemp(prefix=f"tenure-{name}-"))))
 
 
-def _furnished(den: ShellFolder) -> ShellFolder:
-    den.workspace.mkdir(0o700)
-    return den
+def _with_workspace(folder: ShellFolder) -> ShellFolder:
+    folder.workspace.mkdir(0o700)
+    return folder
 
 
 def _is_ours(path: Path) -> bool:
@@ -59,16 +60,10 @@ def _is_ours(path: Path) -> bool:
     return (found.st_uid, found.st_mode) == (os.getuid(), stat.S_IFDIR | 0o700)
 
 
-def _tag_in(path: Path) -> str | None:
+def _read_tag(path: Path) -> str | None:
     with suppress(OSError, ValueError):
         return (path / "tag").read_text()
     return None
-
-
-# MERGED: A workspace as a tar file in gzip: folders, files and links, which are never followed.
-
-ENTRY_BYTES = 256  # more than its header takes once it is compressed
-MODE_BITS = 0o777  # never set-user-id
 
 
 class WorkspaceFile(NamedTuple):
@@ -79,7 +74,7 @@ class WorkspaceFile(NamedTuple):
 
     @property
     def cost(self) -> int:
-        return self.size + len(self.name) + ENTRY_BYTES
+        return self.size + len(self.name) + HEADER_BYTES
 
 
 class FileSelection(NamedTuple):
@@ -88,14 +83,14 @@ class FileSelection(NamedTuple):
 
 
 def select_files(root: Path, limit_bytes: int) -> FileSelection:
-    """The smallest go first: they are the most, and the likeliest to be somebody's own work."""
-    choice, room = FileSelection([], []), limit_bytes
-    for entry in sorted(_entries(root), key=lambda e: (not stat.S_ISDIR(e.mode), e.cost)):
-        # A folder that did not fit has no room below it either: its files cost more.
+    """Keep the smallest files first, since they are the likeliest to be the user's own work."""
+    selection, room = FileSelection([], []), limit_bytes
+    for entry in sorted(_walk(root), key=lambda e: (not stat.S_ISDIR(e.mode), e.cost)):
+        # If a folder does not fit, neither do its files, whose names are longer.
         fits = entry.cost <= room and _is_readable(root, entry)
-        (choice.kept if fits else choice.left_out).append(entry)
+        (selection.kept if fits else selection.left_out).append(entry)
         room -= entry.cost if fits else 0
-    return choice
+    return selection
 
 
 def pack(root: Path, entries: Iterable[WorkspaceFile], sink: IO[bytes]) -> None:
@@ -109,7 +104,7 @@ def pack(root: Path, entries: Iterable[WorkspaceFile], sink: IO[bytes]) -> None:
 
 
 def unpack(source: IO[bytes], root: Path) -> None:
-    """Into an empty folder. It writes only new names, in folders that it has made itself."""
+    """`root` must be empty. Only new files in new folders are written, so no link is followed."""
     folders = {PurePosixPath(): 0o700}
     with tarfile.open(fileobj=source, mode="r|gz") as archive:
         for member in archive:
@@ -127,7 +122,7 @@ def unpack(source: IO[bytes], root: Path) -> None:
         (root / name).chmod(mode)
 
 
-def _entries(root: Path) -> Iterator[WorkspaceFile]:
+def _walk(root: Path) -> Iterator[WorkspaceFile]:
     unseen = [""]
     while unseen:
         folder = unseen.pop()
@@ -155,13 +150,13 @@ def _add(archive: tarfile.TarFile, path: Path, entry: WorkspaceFile) -> None:
     if stat.S_ISLNK(entry.mode):
         member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)  # noqa: PTH115
         return archive.addfile(member)
-    with _Padded(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as content:
+    with _PaddedFile(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as content:
         member.size, member.mtime = entry.size, os.fstat(content.fileno()).st_mtime
         return archive.addfile(member, content)
 
 
-class _Padded(io.FileIO):
-    """A file that shrinks while it is read must not spoil the archive. The next save mends it."""
+class _PaddedFile(io.FileIO):
+    """Pads a file that shrinks while it is read, so the archive stays valid until the next save."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         return super().read(size).ljust(size or 0, b"\0")

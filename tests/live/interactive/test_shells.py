@@ -134,10 +134,10 @@ def test_a_run_that_is_killed_outright_loses_only_what_followed_its_last_save(cl
         t.expect(r"keeps 3 MB.*Not saved: 'big' \(3.8 MB\)")
         t.type("export DONE=1\r")
         wait_until(lambda: b"DONE" in saved_session(cluster, job).variables)
-        workspace, keeper = t.ask("pwd"), psutil.Process(int(t.ask("echo $PPID")))
-        keeper.suspend()
+        workspace, server = t.ask("pwd"), psutil.Process(int(t.ask("echo $PPID")))
+        server.suspend()
         shutil.rmtree(Path(workspace).parent)
-        keeper.parent().kill()  # its supervisor
+        server.parent().kill()  # its supervisor
         t.expect("is back.*Not restored: 'big'")
         assert t.ask("ls; cat a; echo $DONE").split() == ["a", "small", "1"]
 

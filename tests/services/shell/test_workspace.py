@@ -3,7 +3,9 @@
 import io
 import os
 import tarfile
+import zlib
 
+import msgspec
 import pytest
 
 from tenure.services.shell import workspace
@@ -66,9 +68,8 @@ def test_files_that_change_while_they_are_packed_spoil_no_other(folders):
     (source / "shrinks").write_text("1")
     move(source, entries, target)
     assert (target / "stays the same").read_text() == "1234"
-    assert (
-        workspace.select_files(source, 10_000).kept != entries
-    )  # So the next save sends them again.
+    # So the next save sends them again.
+    assert workspace.select_files(source, 10_000).kept != entries
 
 
 @pytest.mark.parametrize("name", ["../outside", "{parent}/outside", "link/outside", "link", ".."])
@@ -85,21 +86,26 @@ def test_nothing_is_unpacked_outside_the_workspace(folders, name):
 
 
 def test_what_a_run_left_on_a_host_is_used_if_current_and_else_set_aside(tmp_path):
-    session = ShellState(bytes(tmp_path / "den"), tag="first")
-    den = open_shell_folder("work", session)
-    den.sign("first")
-    (den.workspace / "unsaved").touch()
-    assert open_shell_folder("work", session).is_current
+    path = bytes(tmp_path / "folder")
+    folder = open_shell_folder("work", path, "first")
+    folder.write_tag("first")
+    (folder.workspace / "unsaved").touch()
+    assert open_shell_folder("work", path, "first").is_current
 
-    later = open_shell_folder("work", ShellState(session.den, tag="from another host"))
-    assert (later.path, list(later.workspace.iterdir())) == (den.path, [])
+    later = open_shell_folder("work", path, "from another host")
+    assert (later.path, list(later.workspace.iterdir())) == (folder.path, [])
     assert (later.set_aside / "workspace/unsaved").exists()
 
 
-def test_a_path_that_is_taken_is_left_alone_and_the_session_moves(tmp_path, monkeypatch):
+def test_a_path_that_is_taken_is_left_alone_and_the_saved_paths_move(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    (taken := tmp_path / "den").symlink_to(tmp_path)
-    session = ShellState(bytes(taken), folder=bytes(taken / "workspace"))
-    den = open_shell_folder("work", session)
-    assert den.path != taken and taken.is_symlink()
-    assert session.moved_to(bytes(den.path)).folder == bytes(den.workspace)
+    (taken := tmp_path / "folder").symlink_to(tmp_path)
+    state = ShellState(bytes(taken), folder=bytes(taken / "workspace"))
+    folder = open_shell_folder("work", state.shell_folder, state.tag)
+    assert folder.path != taken and taken.is_symlink()
+    assert state.moved_to(bytes(folder.path)).folder == bytes(folder.workspace)
+
+
+def test_a_state_that_0_1_0_saved_names_its_folder():
+    saved = zlib.compress(msgspec.msgpack.encode({"version": 1, "den": b"/tmp/work"}))
+    assert ShellState.decode(saved).shell_folder == b"/tmp/work"

@@ -108,14 +108,14 @@ def test_a_path_cannot_add_options_to_its_mount(tmp_path):
 @pytest.mark.parametrize(
     ("fields", "says"),
     [
-        ({"image": "--privileged"}, "is no image"),
-        ({"mounts": ["/tmp:relative"]}, "is no mount"),
-        ({"mounts": ["/tmp:/data:ro,suid"]}, "is no mount"),
-        ({"mounts": [":/data"]}, "is no mount"),
+        ({"image": "--privileged"}, "is not an image"),
+        ({"mounts": ["/tmp:relative"]}, "is not a mount"),
+        ({"mounts": ["/tmp:/data:ro,suid"]}, "is not a mount"),
+        ({"mounts": [":/data"]}, "is not a mount"),
         ({"mounts": ["/no/such/folder"]}, "cannot be mounted: No such file"),
     ],
 )
-def test_what_is_no_image_or_mount_is_refused(fields, says):
+def test_a_malformed_image_or_mount_is_refused(fields, says):
     with pytest.raises(CannotStart, match=says):
         call("docker", **fields)
 
