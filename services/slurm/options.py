@@ -28,9 +28,7 @@ class SlurmFlag(NamedTuple):
     unless: tuple[str, ...] = ()  # values that ask for what happens anyway
 
 
-def define_flags(
-    specs: str, *, ignored: str = "", refused: str = "", unless: str = ""
-) -> list[SlurmFlag]:
+def flags(specs: str, *, ignored: str = "", refused: str = "", unless: str = "") -> list[SlurmFlag]:
     """`t/time=` is -t or --time with a value; `K/kill?` may have one; `hold` has none."""
     found = []
     for spec in specs.split():
@@ -40,9 +38,7 @@ def define_flags(
     return found
 
 
-ONE_CLUSTER = define_flags(
-    "M/clusters=", ignored="there is one cluster", unless=f"all {CLUSTER} -1"
-)
+ONE_CLUSTER = flags("M/clusters=", ignored="there is one cluster", unless=f"all {CLUSTER} -1")
 
 
 class FlagParser:
@@ -57,7 +53,7 @@ class FlagParser:
         self._usage, self._lists = usage, lists.split()
         self._same = dict(pair.split("=") for pair in same.split())
         every = [
-            *define_flags("help usage V/version"),
+            *flags("help usage V/version"),
             *(flag for table in tables for flag in table),
         ]
         self._by_name = {flag.name: flag for flag in every}

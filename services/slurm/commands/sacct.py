@@ -19,30 +19,21 @@ from tenure.services.slurm.notation import (
     format_timestamp,
     parse_timestamp,
 )
-from tenure.services.slurm.options import (
-    CLUSTER,
-    ONE_CLUSTER,
-    FlagParser,
-    Flags,
-    define_flags,
-    list_flag,
-)
+from tenure.services.slurm.options import CLUSTER, ONE_CLUSTER, FlagParser, Flags, flags, list_flag
 
 OPTIONS = FlagParser(
     "sacct [FLAGS]",
-    define_flags("j/jobs= u/user= uid= a/allusers name= A/account= accounts= r/partition="),
-    define_flags("N/nodelist= s/state="),
-    define_flags("S/starttime= E/endtime= X/allocations array L/allclusters v/verbose"),
-    define_flags("o/format= fields= b/brief l/long e/helpformat n/noheader p/parsable P/parsable2"),
-    define_flags("delimiter="),
+    flags("j/jobs= u/user= uid= a/allusers name= A/account= accounts= r/partition="),
+    flags("N/nodelist= s/state="),
+    flags("S/starttime= E/endtime= X/allocations array L/allclusters v/verbose"),
+    flags("o/format= fields= b/brief l/long e/helpformat n/noheader p/parsable P/parsable2"),
+    flags("delimiter="),
     ONE_CLUSTER,
-    define_flags("D/duplicates", ignored="it shows each job's last run. `tenure job` shows all"),
-    define_flags("T/truncate", ignored="times are whole"),
-    define_flags("units= noconvert", ignored="each size has the largest unit that divides it"),
-    define_flags(
-        "q/qos= g/group= W/wckeys=", refused="jobs cannot be chosen by it", unless="normal"
-    ),
-    define_flags("json yaml", refused="use `tenure jobs --all --json`"),
+    flags("D/duplicates", ignored="it shows each job's last run. `tenure job` shows all"),
+    flags("T/truncate", ignored="times are whole"),
+    flags("units= noconvert", ignored="each size has the largest unit that divides it"),
+    flags("q/qos= g/group= W/wckeys=", refused="jobs cannot be chosen by it", unless="normal"),
+    flags("json yaml", refused="use `tenure jobs --all --json`"),
     lists="jobs format user",
     same="uid=user fields=format accounts=account",
 )

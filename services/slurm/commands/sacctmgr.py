@@ -7,11 +7,11 @@ from tenure.services.client.client import Client
 from tenure.services.slurm.job_ids import tenure_users
 from tenure.services.slurm.listing.tables import Heading, print_accounting_table, with_width
 from tenure.services.slurm.messages import Voice
-from tenure.services.slurm.options import CLUSTER, FlagParser, define_flags, list_flag
+from tenure.services.slurm.options import CLUSTER, FlagParser, flags, list_flag
 
 OPTIONS = FlagParser(
     "sacctmgr [FLAGS] list|show user|associations [USER] [format=Cluster,Account,User]",
-    define_flags("n/noheader p/parsable P/parsable2 s/associations Q/quiet"),
+    flags("n/noheader p/parsable P/parsable2 s/associations Q/quiet"),
 )
 WIDTH = 10
 

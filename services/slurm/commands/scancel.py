@@ -9,15 +9,15 @@ from tenure.services.slurm.job_ids import JobSelector, client_for, parse_job_ids
 from tenure.services.slurm.listing.jobs import SlurmJob, parse_states, select_jobs
 from tenure.services.slurm.messages import Voice
 from tenure.services.slurm.notation import parse_signal
-from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, define_flags, list_flag
+from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, flags, list_flag
 
 OPTIONS = FlagParser(
     "scancel [FLAGS] [ID...]",
-    define_flags("u/user= me n/name= jobname= A/account= p/partition= w/nodelist= t/state="),
-    define_flags("s/signal= b/batch f/full Q/quiet v/verbose ctld H/hurry"),
+    flags("u/user= me n/name= jobname= A/account= p/partition= w/nodelist= t/state="),
+    flags("s/signal= b/batch f/full Q/quiet v/verbose ctld H/hurry"),
     ONE_CLUSTER,
-    define_flags("q/qos= R/reservation= wckey=", refused="jobs cannot be chosen by it"),
-    define_flags("i/interactive", refused="look with `squeue` first, and give the ids"),
+    flags("q/qos= R/reservation= wckey=", refused="jobs cannot be chosen by it"),
+    flags("i/interactive", refused="look with `squeue` first, and give the ids"),
     same="jobname=name",
 )
 FILTERS = ("user", "name", "account", "partition", "nodelist", "state")

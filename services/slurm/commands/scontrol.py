@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterator
 from tenure.schemas.errors import BadInput
 from tenure.services.slurm import hostlist
 from tenure.services.slurm.messages import Voice
-from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, define_flags
+from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, flags
 
 OPTIONS = FlagParser(
     "scontrol show job|partition|node|config|hostnames|hostlist [NAME]\n"
     "       scontrol hold|release|requeue ID...\n"
     "       scontrol update JobId=ID KEY=VALUE...\n"
     "       scontrol ping",
-    define_flags("o/oneliner d/details a/all Q/quiet v/verbose"),
+    flags("o/oneliner d/details a/all Q/quiet v/verbose"),
     ONE_CLUSTER,
-    define_flags("json yaml", refused="use `tenure job ID --json` or `tenure hosts --json`"),
+    flags("json yaml", refused="use `tenure job ID --json` or `tenure hosts --json`"),
 )
 HOST_LISTS: dict[str, Callable[[list[str]], list[str]]] = {
     "hostnames": lambda hosts: hosts,

@@ -17,10 +17,10 @@ from tenure.services.slurm.options import (
     ONE_CLUSTER,
     FlagParser,
     Flags,
-    define_flags,
     flags_from_environment,
     list_flag,
 )
+from tenure.services.slurm.options import flags as define_flags
 
 OPTIONS = FlagParser(
     "sinfo [FLAGS]",

@@ -21,25 +21,21 @@ from tenure.services.slurm.options import (
     ONE_CLUSTER,
     FlagParser,
     Flags,
-    define_flags,
+    flags,
     flags_from_environment,
     list_flag,
 )
 
 OPTIONS = FlagParser(
     "squeue [FLAGS]",
-    define_flags(
-        "j/jobs= job= u/user= users= me n/name= A/account= p/partition= w/nodelist= t/states="
-    ),
-    define_flags(
-        "o/format= O/Format= l/long start h/noheader r/array S/sort= a/all only-job-state"
-    ),
-    define_flags("noconvert local hide v/verbose P/priority"),
+    flags("j/jobs= job= u/user= users= me n/name= A/account= p/partition= w/nodelist= t/states="),
+    flags("o/format= O/Format= l/long start h/noheader r/array S/sort= a/all only-job-state"),
+    flags("noconvert local hide v/verbose P/priority"),
     ONE_CLUSTER,
-    define_flags("q/qos= R/reservation= L/licenses=", refused="no job has one", unless="normal"),
-    define_flags("i/iterate=", refused="use `watch squeue`"),
-    define_flags("s/steps?", refused="steps are not recorded"),
-    define_flags("json yaml", refused="use `tenure jobs --json`"),
+    flags("q/qos= R/reservation= L/licenses=", refused="no job has one", unless="normal"),
+    flags("i/iterate=", refused="use `watch squeue`"),
+    flags("s/steps?", refused="steps are not recorded"),
+    flags("json yaml", refused="use `tenure jobs --json`"),
     same="job=jobs users=user",
 )
 FORMATS = {
