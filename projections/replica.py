@@ -1,4 +1,4 @@
-"""A replica: a cluster folded from the journal, and how far into the journal it is."""
+"""A cluster's state folded from the journal, with the place that it has reached."""
 
 import logging
 from collections.abc import AsyncGenerator, Iterator
@@ -25,18 +25,18 @@ class Replica:
         self.cluster = Cluster()
         self.assignments = Assignments()
         self.head = Head()
-        self.offset = -1  # of the head's record
-        self.inputs: dict[str, int] = {}  # by topic, the first offset that no step has taken in
+        self.offset = -1  # of the last step's record
+        self.inputs: dict[str, int] = {}  # by topic, the first offset that no step has consumed
         self._snapshots: Snapshots | None = None
 
     @classmethod
     async def restore(cls, log: Log, snapshots: Path | None, up_to: int | None = None) -> Self:
-        """As of the newest good snapshot in that folder, or else empty. Catch up next."""
+        """Start from the newest good snapshot in that folder, or empty. Call `catch_up` next."""
         replica = cls(log.id)
         if snapshots is not None:
             replica._snapshots = Snapshots(snapshots)
             if (found := await replica._snapshots.newest(log, up_to)) is not None:
-                with _survived(f"use the snapshot of step {found.head.step}"):
+                with _logging_errors(f"use the snapshot of step {found.head.step}"):
                     replica.cluster = cluster_from(found.cluster)
                     config = replica.cluster.config
                     replica.assignments = Assignments(found.assignments, config, found.head.step)
@@ -45,10 +45,10 @@ class Replica:
         return replica
 
     async def keep_snapshot(self) -> None:
-        """Write one if it is due. Call it only while the cluster holds no uncommitted decision."""
+        """Write a snapshot if one is due. The cluster must hold no uncommitted decision."""
         if self._snapshots is not None and self._snapshots.due:
-            self._snapshots.journal_bytes = 0  # One that fails is not tried again at each step.
-            with _survived("make a snapshot"):
+            self._snapshots.journal_bytes = 0  # A failure must not be retried at every step.
+            with _logging_errors("make a snapshot"):
                 await self._snapshots.write(self.snapshot())
 
     def snapshot(self) -> Snapshot:
@@ -58,7 +58,7 @@ class Replica:
         )
 
     def fold(self, record: Record) -> Step | None:
-        """Apply the journal's next record, which may be a barrier and no step."""
+        """Apply the journal's next record, and return its step, or None for a barrier."""
         if is_barrier(record):
             return None
         step = read_step(record, self.head)
@@ -67,10 +67,10 @@ class Replica:
         return step
 
     def pass_over(self, step: Step, record: Record) -> None:
-        """Move on past a step whose decisions the cluster already holds."""
+        """Advance past a step whose decisions the caller has already applied."""
         self.assignments.apply(step.number, step.decisions())
         self.head, self.offset = self.head.after(record), record.offset
-        if step.log == self.log_id:  # An imported step's offsets are another log's.
+        if step.log == self.log_id:  # An imported step has the offsets of another log.
             self.inputs.update((intake.topic, intake.offset + 1) for intake in step.intakes)
         if self._snapshots is not None:
             self._snapshots.journal_bytes += len(record.value)
@@ -82,7 +82,7 @@ class Replica:
                     self.fold(record)
 
     async def follow(self, log: Log) -> AsyncGenerator[Step, None]:
-        """Each new step, just after it was folded, for ever."""
+        """Fold each new step and then yield it, for ever."""
         async with aclosing(log.follow({Topic.JOURNAL: self.offset + 1})) as batches:
             async for records in batches:
                 for record in records:
@@ -91,8 +91,8 @@ class Replica:
 
 
 @contextmanager
-def _survived(doing: str) -> Iterator[None]:
-    """Snapshots only save time, so not even a bug in them may stop a service."""
+def _logging_errors(doing: str) -> Iterator[None]:
+    """Snapshots only save time, so even a bug in them must not stop a service."""
     try:
         yield
     except Exception:

@@ -1,4 +1,8 @@
-"""The story of each run. The cluster forgets a run as it ends; this fold tells how it went."""
+"""What the journal says of each run, which the cluster's state forgets as soon as the run ends.
+
+`RunSummary` is a run from start to end. `LateOutput` marks the hosts whose output of an ended run
+may be incomplete in the store. Any other host sent all of it before it reported the exit.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -37,7 +41,7 @@ class RunSummary(Frozen, frozen=True):
 
 
 class OpenRuns:
-    """The runs that have not ended. Give it each step that the cluster folds from now on."""
+    """Tracks the runs that have not ended. Call `fold` with each step that the cluster folds."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.by_job = {
@@ -47,33 +51,33 @@ class OpenRuns:
         }
 
     def fold(self, step: Step) -> list[RunSummary]:
-        """Each run that the step starts, gives notice or ends, as it then stands."""
+        """The new summary of each run that the step starts, tells to stop, or ends."""
         changed, now = [], step.time
         for decision in step.decisions():
             match decision:
                 case Place(job, run, members, min_runtime):
-                    self.by_job[job] = story = RunSummary(job, run, members, now, now + min_runtime)
+                    self.by_job[job] = summary = RunSummary(
+                        job, run, members, now, now + min_runtime
+                    )
                 case Preempt(job) | Stop(job):
-                    story = self.by_job[job]
-                    if story.notice is None:
-                        self.by_job[job] = story = replace(story, notice=now)
+                    summary = self.by_job[job]
+                    if summary.notice is None:
+                        self.by_job[job] = summary = replace(summary, notice=now)
                 case EndRun(job, _, outcome, code):
-                    story = replace(self.by_job.pop(job), end=now, outcome=outcome, exit_code=code)
+                    summary = replace(
+                        self.by_job.pop(job), end=now, outcome=outcome, exit_code=code
+                    )
                 case _:
                     continue
-            changed.append(story)
+            changed.append(summary)
         return changed
 
 
-# MERGED: The parts of runs that ended before all of their output was stored.
-# MERGED:
-# MERGED: Every other part's output is whole in the store, since its agent sent it before the exit.
-
-
 class LateOutput(NamedTuple):
-    """`agent` is the id of the agent that has the rest. It is empty if the run was lost.
+    """One host's part of a run that ended before all of its output was stored.
 
-    `silent_at` is when its host was given up for its silence, if that is how it was lost.
+    `agent` is the id of the agent that has the rest, or empty if the run was lost. `silent_at` is
+    when the host was declared lost, if the cause was its silence.
     """
 
     job: int
@@ -84,7 +88,7 @@ class LateOutput(NamedTuple):
 
 
 def late_output_in(step: Step) -> Iterator[LateOutput]:
-    """A later one takes the place of an earlier one for the same part."""
+    """A later result replaces an earlier one for the same job, run and host."""
     for intake in step.intakes:
         match intake.event, intake.answer:
             case _, [Refuse()]:
@@ -101,7 +105,7 @@ def late_output_in(step: Step) -> Iterator[LateOutput]:
 
 
 def _lost_in(decisions: Iterable[Decision]) -> Iterator[LateOutput]:
-    """With no exit, a part ends only with its host, which a decision just before it names."""
+    """Without an exit, a part ends only when it is lost. The decision before names its host."""
     host = None
     for decision in decisions:
         if isinstance(decision, LoseHost | LoseRun):

@@ -1,7 +1,7 @@
 """Snapshots: a replica's state in a file, so that a restart need not fold the whole journal.
 
-They only save time, so nothing that goes wrong with one is an error. A file holds a line with
-its layout, a line with the SHA-256 of the rest, and JSON. Several processes may share a folder.
+They only save time, so a bad one is dropped and is never an error. A file has a line with a hash of
+its layout, a line with the SHA-256 of the rest, and then JSON. Processes may share a folder.
 """
 
 import asyncio
@@ -28,13 +28,13 @@ from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
 
 SNAPSHOTS_KEPT = 2
-# A processor must start from before its place in SQL, however far it lagged. So the last snapshot
-# of each of a few eras is kept too.
+# A processor that lags needs a snapshot from before its position in SQL. So the journal is cut into
+# eras, and the last snapshot of each of the latest few is kept too.
 ERAS_KEPT, STEPS_PER_ERA = 3, 10_000
 LEAST_JOURNAL_BYTES = 256 * 1024  # between two snapshots
-SNAPSHOT_BYTES_PER_JOURNAL_BYTE = 8  # so a large state is written no oftener than it is worth
+SNAPSHOT_BYTES_PER_JOURNAL_BYTE = 8  # The larger the state, the less often it is written.
 STEP_DIGITS = 15  # in a file's name
-ABANDONED_AFTER_SECONDS = 3600  # a file whose writer was killed
+ABANDONED_AFTER_SECONDS = 3600  # A partial file this old has lost its writer.
 
 logger = logging.getLogger(__name__)
 
@@ -48,19 +48,19 @@ class Snapshot(Frozen, frozen=True):
     assignments: dict[str, Assignment]
 
 
-class _Useless(Exception):
-    """Says why a snapshot is dropped."""
+class _Unusable(Exception):
+    """Its message says why the snapshot is dropped."""
 
 
 class Snapshots:
-    """A folder of snapshots, and when the next is due. One replica's serves all in its process."""
+    """A folder of snapshots, and when the next is due. A process's replicas share that count."""
 
     _of_this_process: ClassVar[WeakSet["Snapshots"]] = WeakSet()
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._last_bytes = 0
-        self.journal_bytes = 0  # since the last one
+        self.journal_bytes = 0  # folded since the last snapshot
         self._of_this_process.add(self)
 
     @property
@@ -69,7 +69,7 @@ class Snapshots:
         return self.journal_bytes >= max(LEAST_JOURNAL_BYTES, in_proportion)
 
     async def write(self, snapshot: Snapshot) -> None:
-        # JSON, since a meter outgrows 64 bits. Encode before any await: the cluster moves on.
+        # JSON, because a meter outgrows 64 bits. Encode before any await can change the cluster.
         body = msgspec.json.encode(snapshot)
         for each in self._of_this_process:
             if each._folder == self._folder:
@@ -84,19 +84,19 @@ class Snapshots:
             )
 
     async def newest(self, log: Log, up_to: int | None = None) -> Snapshot | None:
-        """The newest that is whole and stands on this log's journal. Newer ones are dropped.
+        """The newest intact snapshot of this log's journal. Newer, unusable ones are deleted.
 
-        Those past the step `up_to` are passed over, and kept.
+        Snapshots after the step `up_to` are skipped, and kept.
         """
         for path in self._newest_first():
             if up_to is not None and path > self._path_of(up_to):
                 continue
             try:
                 snapshot = await asyncio.to_thread(self._load, path)
-                await _check_place(snapshot, log)
+                await _check_in_journal(snapshot, log)
             except FileNotFoundError:
                 continue  # Another process has just pruned it.
-            except (_Useless, OSError) as fault:
+            except (_Unusable, OSError) as fault:
                 logger.warning("dropped the snapshot %s: %s", path, fault)
                 with suppress(OSError):
                     path.unlink()
@@ -108,14 +108,14 @@ class Snapshots:
         with path.open("rb") as file:
             layout, checksum, body = file.readline(), file.readline(), file.read()
         if checksum != _digest_line(body):
-            raise _Useless("it is damaged")
+            raise _Unusable("it is damaged")
         if layout != _layout_line():
-            raise _Useless("another version of Tenure wrote it")
+            raise _Unusable("another version of Tenure wrote it")
         self._last_bytes = len(body)
         try:
             return msgspec.json.decode(body, type=Snapshot)
         except msgspec.DecodeError as error:
-            raise _Useless(f"it cannot be read: {error}") from error
+            raise _Unusable(f"it cannot be read: {error}") from error
 
     def _store(self, step: int, body: bytes) -> None:
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -144,19 +144,19 @@ class Snapshots:
             return []
 
 
-async def _check_place(snapshot: Snapshot, log: Log) -> None:
+async def _check_in_journal(snapshot: Snapshot, log: Log) -> None:
     if snapshot.log_id != log.id:
-        raise _Useless("it belongs to another log")
+        raise _Unusable("it belongs to another log")
     async with aclosing(log.read(Topic.JOURNAL, snapshot.offset)) as batches:
         records: list[Record] = await anext(batches, [])
     found = [(record.offset, journal_message(record.value).key) for record in records[:1]]
     if found != [(snapshot.offset, snapshot.head.hash.encode())]:
-        raise _Useless(f"the journal does not hold its step {snapshot.head.step}")
+        raise _Unusable(f"the journal does not hold its step {snapshot.head.step}")
 
 
 @cache
 def _layout_line() -> bytes:
-    """Changes by itself with any type that a snapshot holds."""
+    """A hash that changes whenever any type in a snapshot does."""
     layout = Format.SNAPSHOT.version, BUCKETS, msgspec.json.schema(Snapshot)
     return _digest_line(msgspec.json.encode(layout))
 

@@ -4,6 +4,9 @@ from enum import StrEnum
 
 # Only Kafka has this copy of the decisions, for tools that read no Avro. Tenure never reads it.
 DECISIONS_JSON = "tenure.decisions.json"
+# Only Kafka has this compacted topic of each budget's current values. It is for other tools too,
+# so a cluster runs without it if it cannot be made or written.
+BUDGETS_TOPIC = "tenure.budgets"
 
 
 class Topic(StrEnum):

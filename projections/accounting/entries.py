@@ -1,4 +1,8 @@
-"""The entries of the chronicle. Amounts of demand are thousandths of a GPU."""
+"""What reports need of each step: changes of demand, supply and shares, waits, and repairs.
+
+A step's entries depend only on the cluster before and after that step. So a processor that starts
+from a snapshot records the same entries as one that starts from the first step.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -22,15 +26,17 @@ from tenure.schemas.units import DAY, Millis, Parts
 
 
 class Owner(NamedTuple):
+    """Whom GPU time is charged to."""
+
     pool: str
     budget: str
     user: str
 
 
 class DemandChange(msgspec.Struct, gc=False):
-    """How a step changed an owner's `Demand`, and its runs that ended in the step.
+    """How a step changed an owner's `Demand`, and totals of the owner's runs that it ended.
 
-    The protection that they `declared` and `used` is in GPU-milliseconds.
+    Demand is in thousandths of a GPU, and the protection `declared` and `used` in GPU-milliseconds.
     """
 
     asked: Parts = 0
@@ -49,7 +55,7 @@ class GpuCount(NamedTuple):
 
 
 class FirstWait(Frozen, frozen=True):
-    """A job has asked for its first run `since` then. `waited` is null until it has got one."""
+    """A job's wait for its first run, from `since`. `waited` is None while it lasts."""
 
     owner: Owner
     gpus: float
@@ -65,22 +71,17 @@ class RepairEnd(StrEnum):
 
 
 class StepEntries(NamedTuple):
-    """What one step changed. The first of each day has an `opening`: all demand before it."""
+    """What one step changed. A day's first step also has the `opening`: all demand before it."""
 
     step: int
     time: Millis
     opening: dict[Owner, DemandChange]
-    shifts: dict[Owner, DemandChange]
+    demand: dict[Owner, DemandChange]
     supply: dict[str, GpuCount]  # by pool
     shares: dict[tuple[str, str], float]  # by pool and budget
     waits: dict[int, FirstWait]  # by job
-    repairs: list[tuple[str, RepairEnd]]  # with the pool
+    repairs: list[tuple[str, RepairEnd]]  # each with its pool
 
-
-# MERGED: Tells what reports need of each step: demand, supply, shares, waits and repairs.
-# MERGED:
-# MERGED: A page rests on the cluster before and after its step alone. So a fold that starts from a
-# MERGED: snapshot makes the same pages as one from the first step.
 
 _NO_CHANGE = DemandChange()
 
@@ -93,36 +94,35 @@ class _JobDemand(NamedTuple):
 
 
 class EntryRecorder:
-    """Give it each step that the cluster folds from now on."""
+    """Makes the entries of a cluster's steps. Call `fold` after each step is applied."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._day = cluster.time // DAY
-        self._claims = {id: claim for id, job in cluster.live.items() if (claim := _claim_of(job))}
+        self._by_job = {id: each for id, job in cluster.live.items() if (each := _demand_of(job))}
         self._hosts: dict[str, tuple[str, GpuCount]] = {}
         self._supply: dict[str, GpuCount] = defaultdict(GpuCount)
         self._shares: dict[tuple[str, str], float] = {}
-        self._shared_out: object = None  # what `_shares` rests on
-        self._recount(cluster.hosts)
-        if (
-            cluster.decisions_at_time
-        ):  # Before any decision, no page has told of the default shares.
-            self._reshare()
+        self._share_inputs: object = None  # what `_shares` was computed from
+        self._supply_changes(cluster.hosts)
+        # Before the first decision, even the default shares have yet to be recorded.
+        if cluster.decisions_at_time:
+            self._share_changes()
 
     def fold(
         self, step: Step, jobs: Mapping[int, Job], hosts: Collection[str], runs: list[RunSummary]
     ) -> StepEntries:
         """`jobs`, `hosts` and `runs` are those that the step may have changed."""
         ended = [run for run in runs if run.end is not None]
-        left = (m.host for run in ended for m in run.members if not self._is_ready(m.host))
+        emptied = (m.host for run in ended for m in run.members if not self._is_ready(m.host))
         return StepEntries(
             step.number,
             step.time,
             opening=self._opening(),
-            shifts=self._shifts(jobs, ended),
-            supply=self._recount({*hosts, *left}),
-            shares=self._reshare() if self._cluster.burst else {},
-            waits={job.id: wait for job in jobs.values() if (wait := _wait_of(job, step))},
+            demand=self._demand_changes(jobs, ended),
+            supply=self._supply_changes({*hosts, *emptied}),
+            shares=self._share_changes() if self._cluster.decisions_at_time else {},
+            waits={job.id: wait for job in jobs.values() if (wait := _first_wait_of(job, step))},
             repairs=list(self._repairs(step)) if hosts else [],
         )
 
@@ -130,40 +130,40 @@ class EntryRecorder:
         levels: dict[Owner, DemandChange] = defaultdict(DemandChange)
         if self._day != self._cluster.time // DAY:
             self._day = self._cluster.time // DAY
-            for claim in self._claims.values():
-                _count(levels, claim, 1)
+            for demand in self._by_job.values():
+                _add_demand(levels, demand, 1)
         return levels
 
-    def _shifts(
+    def _demand_changes(
         self, jobs: Mapping[int, Job], ended: list[RunSummary]
     ) -> dict[Owner, DemandChange]:
-        shifts: dict[Owner, DemandChange] = defaultdict(DemandChange)
+        changes: dict[Owner, DemandChange] = defaultdict(DemandChange)
         for run in ended:
             job = jobs[run.job]
             if job.request.gpus:
-                before = self._claims.get(job.id)
-                _count_end(shifts[before.owner if before else _owner_of(job)], run)
+                before = self._by_job.get(job.id)
+                _add_ended_run(changes[before.owner if before else _owner_of(job)], run)
         for job in jobs.values():
-            if before := self._claims.pop(job.id, None):
-                _count(shifts, before, -1)
-            if after := _claim_of(job):
-                self._claims[job.id] = after
-                _count(shifts, after, 1)
-        return {owner: shift for owner, shift in shifts.items() if shift != _NO_CHANGE}
+            if before := self._by_job.pop(job.id, None):
+                _add_demand(changes, before, -1)
+            if after := _demand_of(job):
+                self._by_job[job.id] = after
+                _add_demand(changes, after, 1)
+        return {owner: change for owner, change in changes.items() if change != _NO_CHANGE}
 
-    def _recount(self, hosts: Iterable[str]) -> dict[str, GpuCount]:
-        """Gives the pools whose GPUs these hosts have changed."""
+    def _supply_changes(self, hosts: Iterable[str]) -> dict[str, GpuCount]:
+        """Recount these hosts' GPUs, and return the new totals of the pools that changed."""
         before: dict[str, GpuCount] = {}
         for name in hosts:
             old, new = self._hosts.pop(name, None), self._gpus_of(name)
             if new:
                 self._hosts[name] = new
             if old != new:
-                self._resupply(old, -1, before)
-                self._resupply(new, 1, before)
+                self._add_supply(old, -1, before)
+                self._add_supply(new, 1, before)
         return {pool: self._supply[pool] for pool in before if self._supply[pool] != before[pool]}
 
-    def _resupply(
+    def _add_supply(
         self, host: tuple[str, GpuCount] | None, sign: int, before: dict[str, GpuCount]
     ) -> None:
         if host:
@@ -176,18 +176,18 @@ class EntryRecorder:
         return name in self._cluster.hosts and self._cluster.hosts[name].ready
 
     def _gpus_of(self, name: str) -> tuple[str, GpuCount] | None:
-        """A host that is being emptied serves until it is empty, so no more is held than serves."""
+        """A draining host counts as healthy until it is empty, so occupancy never exceeds 1."""
         if (host := self._cluster.hosts.get(name)) is None:
             return None
-        serves = host.ready or self._cluster.running_on(name)
-        return host.spec.pool, GpuCount(host.spec.gpus, host.spec.gpus if serves else 0)
+        is_healthy = host.ready or self._cluster.running_on(name)
+        return host.spec.pool, GpuCount(host.spec.gpus, host.spec.gpus if is_healthy else 0)
 
-    def _reshare(self) -> dict[tuple[str, str], float]:
-        """Gives the shares that have changed. That of a budget that is gone is 0."""
+    def _share_changes(self) -> dict[tuple[str, str], float]:
+        """The shares that have changed. A budget that is gone gets a share of 0."""
         cluster, before = self._cluster, self._shares
-        if self._shared_out == (grounds := (cluster.config, len(cluster.pools))):
+        if self._share_inputs == (inputs := (cluster.config, len(cluster.pools))):
             return {}
-        self._shared_out = grounds
+        self._share_inputs = inputs
         self._shares = {
             (pool.name, name): float(account.share)
             for pool in cluster.pools.values()
@@ -198,15 +198,15 @@ class EntryRecorder:
         return {key: share for key, share in now.items() if share != before.get(key, 0.0)}
 
     def _repairs(self, step: Step) -> Iterator[tuple[str, RepairEnd]]:
-        """The cycle gives back a host that passes its checks. A person gives back a broken one."""
+        """A sick host returns by itself once it passes its checks. A broken one needs a person."""
         hosts = self._cluster.hosts
         for decision in step.decisions():
             match decision:
                 case Condemn(name) if name in hosts:
                     yield hosts[name].spec.pool, RepairEnd.BROKEN
                 case Undrain(name, cause=Cause.FAULT) if name in hosts:
-                    alone = decision in step.cycle and not hosts[name].is_held_by_operator
-                    end = RepairEnd.WITHOUT_PERSON if alone else RepairEnd.WITH_PERSON
+                    is_automatic = decision in step.cycle and not hosts[name].is_held_by_operator
+                    end = RepairEnd.WITHOUT_PERSON if is_automatic else RepairEnd.WITH_PERSON
                     yield hosts[name].spec.pool, end
 
 
@@ -214,41 +214,41 @@ def _owner_of(job: Job) -> Owner:
     return Owner(job.pool, job.budget, job.request.user)
 
 
-def _asks(job: Job) -> bool:
-    """One that is held, deferred or behind a gate could not use a GPU if it got one."""
+def _asks_for_gpus(job: Job) -> bool:
+    """A job that is held, deferred or waiting for a dependency could not use a GPU."""
     if not job.request.gpus or job.ended is not None:
         return False
     return bool(job.run or job.reservation or job.is_in_queue)
 
 
-def _claim_of(job: Job) -> _JobDemand | None:
-    if not _asks(job):
+def _demand_of(job: Job) -> _JobDemand | None:
+    if not _asks_for_gpus(job):
         return None
     return _JobDemand(_owner_of(job), job.min_runtime > 0, job.parts, job.parts if job.run else 0)
 
 
-def _count(shifts: dict[Owner, DemandChange], claim: _JobDemand, sign: int) -> None:
-    shift = shifts[claim.owner]
-    if claim.is_budgeted:
-        shift.asked += sign * claim.asked
-        shift.held += sign * claim.held
+def _add_demand(changes: dict[Owner, DemandChange], demand: _JobDemand, sign: int) -> None:
+    change = changes[demand.owner]
+    if demand.is_budgeted:
+        change.asked += sign * demand.asked
+        change.held += sign * demand.held
     else:
-        shift.asked_free += sign * claim.asked
-        shift.held_free += sign * claim.held
+        change.asked_free += sign * demand.asked
+        change.held_free += sign * demand.held
 
 
-def _count_end(shift: DemandChange, run: RunSummary) -> None:
+def _add_ended_run(change: DemandChange, run: RunSummary) -> None:
     assert run.end is not None
     protection = protection_of(run.members, run.protected_until - run.start, run.end - run.start)
-    shift.runs += 1
-    shift.preemptions += run.outcome is Outcome.PREEMPTED
-    shift.declared += protection.declared
-    shift.used += protection.used
+    change.runs += 1
+    change.preemptions += run.outcome is Outcome.PREEMPTED
+    change.declared += protection.declared
+    change.used += protection.used
 
 
-def _wait_of(job: Job, step: Step) -> FirstWait | None:
+def _first_wait_of(job: Job, step: Step) -> FirstWait | None:
     starts = job.runs == 1 and job.run is not None and job.run.start == step.time
-    if not (_asks(job) and (starts or not job.runs)):
+    if not (_asks_for_gpus(job) and (starts or not job.runs)):
         return None
     waited = step.time - job.queued_since if starts else None
     return FirstWait(_owner_of(job), job.gpus, job.min_runtime, job.queued_since, waited)

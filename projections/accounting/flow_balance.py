@@ -1,7 +1,7 @@
 """Flow balance: whether each class of job leaves the queue as fast as it joins it.
 
-A mean hides a class that never runs, since that class is small and its jobs never end. Counting
-each class's jobs in and out shows it. Simulations and a live cluster share this rule.
+A mean wait hides a class that never runs, because that class is small and its jobs never end.
+Counting each class's jobs by outcome shows it. Simulations and live clusters use the same rule.
 """
 
 import math
@@ -14,20 +14,20 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import HOUR, Millis, format_seconds, seconds
 from tenure.schemas.wording import plural
 
-FEWEST_JOBS = 8  # A smaller class has no balance to speak of.
+FEWEST_JOBS = 8  # The balance of a smaller class says too little.
 WIDEST_GAP = 0.30  # between the balances of the best class and the worst
 STARVING_BELOW = 0.5
-SECOND_HORIZON = 4  # times as long as the first
+SECOND_HORIZON = 4  # A longer simulation, to test for growth, runs this many times as long.
 STEADY_GROWTH, RUNAWAY_GROWTH = 1.3, 2.0  # of the mean completion time, over the second horizon
-OVERDUE_FRACTION = 0.1  # of the period
-ABANDONED_AFTER = HOUR  # Who gives up sooner may have just changed their mind.
-SHARE_RECEIVED = 0.8  # A budget that held this part of its due is not starved: it asks for more.
+OVERDUE_FRACTION = 0.1  # A job is overdue once it has waited this fraction of the period.
+ABANDONED_AFTER = HOUR  # Someone who cancels sooner may have just changed their mind.
+SHARE_RECEIVED = 0.8  # A budget that held this much of its due is not starved, however it queues.
 
 
 class Stability(StrEnum):
     STABLE = "stable"
     STARVED = "starved"  # One class falls behind while another is served.
-    OVERLOADED = "overloaded"  # More work comes than is done.
+    OVERLOADED = "overloaded"  # Work arrives faster than it is done.
     UNMEASURABLE = "unmeasurable"
     UNDECIDED = "undecided"
 
@@ -36,15 +36,15 @@ class FlowOutcome(StrEnum):
     SERVED = "served"  # It ended, or runs, or has run for at least as long as it has waited.
     QUEUED = "queued"
     OVERDUE = "overdue"
-    ABANDONED = "abandoned"  # It was withdrawn unstarted, after an earnest wait.
-    WITHDRAWN = "withdrawn"  # The same, too soon to blame the scheduler.
+    ABANDONED = "abandoned"  # It was cancelled before it started, after a long wait.
+    WITHDRAWN = "withdrawn"  # It was cancelled too soon for the scheduler to be the cause.
 
 
 BEHIND = (FlowOutcome.OVERDUE, FlowOutcome.ABANDONED)
 
 
 class JobProgress(NamedTuple):
-    """A job as of the end of the period. No duration is needed, so a live cluster can tell it."""
+    """A job at the end of the period. It has no true duration, which a live cluster lacks."""
 
     gpus: float
     budget: str
@@ -55,11 +55,11 @@ class JobProgress(NamedTuple):
 
 
 class Flow(Frozen, frozen=True):
-    """One class's jobs by their fate. `balance` is the part that is not overdue or abandoned."""
+    """One class's jobs by outcome. `balance` is the fraction neither overdue nor abandoned."""
 
     by: str  # "width" or "budget"
     name: str
-    jobs: int  # but for the withdrawn
+    jobs: int  # not counting the withdrawn
     served: int
     queued: int
     overdue: int
@@ -86,7 +86,7 @@ class Flow(Frozen, frozen=True):
 
 
 class StarvedClass(NamedTuple):
-    """A class that falls behind, and the one that shows that it need not."""
+    """A class that falls behind, and the class that keeps up best, for comparison."""
 
     worst: Flow
     best: Flow
@@ -103,61 +103,62 @@ def is_starved(balances: Collection[float]) -> bool:
 
 
 def stability_from_growth(growth: float) -> Stability:
-    """A stable queue forgets how long it has run. An overloaded one grows with the horizon."""
+    """A stable queue's completion times do not grow with the horizon. An overloaded one's do."""
     if growth >= RUNAWAY_GROWTH:
         return Stability.OVERLOADED
     return Stability.STABLE if growth <= STEADY_GROWTH else Stability.UNDECIDED
 
 
-def count_flows(stays: Counter[JobProgress], period: Millis) -> list[Flow]:
+def count_flows(progress: Counter[JobProgress], period: Millis) -> list[Flow]:
     """The classes by width, narrowest first, and then by budget."""
     widths, budgets = (defaultdict[str, Counter[JobProgress]](Counter) for _ in range(2))
-    for stay in sorted(stays):
-        widths[_width_band(stay.gpus)][stay] = budgets[stay.budget][stay] = stays[stay]
+    for job in sorted(progress):
+        widths[_width_band(job.gpus)][job] = budgets[job.budget][job] = progress[job]
     return [
         *(_flow("width", name, each, period) for name, each in widths.items()),
         *(_flow("budget", name, budgets[name], period) for name in sorted(budgets)),
     ]
 
 
-def find_starved(flows: Sequence[Flow], sated: Collection[str] = ()) -> list[StarvedClass]:
-    """The starved classes, worst first. `sated` budgets received their share, so are not."""
-    gaps = []
+def find_starved(flows: Sequence[Flow], satisfied: Collection[str] = ()) -> list[StarvedClass]:
+    """The starved classes, worst first. A `satisfied` budget got its share, and is never one."""
+    starved = []
     for by in ("width", "budget"):
         peers = [flow for flow in flows if flow.by == by and flow.jobs >= FEWEST_JOBS]
         for flow in peers:
             best = max(peers, key=lambda peer: peer.kept_up)
-            excused = by == "budget" and flow.name in sated
+            excused = by == "budget" and flow.name in satisfied
             if is_starved((flow.kept_up, best.kept_up)) and not excused:
-                gaps.append(StarvedClass(flow, best))
-    return sorted(gaps, key=lambda gap: gap.worst.kept_up)
+                starved.append(StarvedClass(flow, best))
+    return sorted(starved, key=lambda each: each.worst.kept_up)
 
 
-def outcome_of(stay: JobProgress, period: Millis) -> FlowOutcome:
+def outcome_of(job: JobProgress, period: Millis) -> FlowOutcome:
     overdue = OVERDUE_FRACTION * period
-    if stay.withdrawn:
+    if job.withdrawn:
         return (
             FlowOutcome.ABANDONED
-            if stay.waited >= min(ABANDONED_AFTER, overdue)
+            if job.waited >= min(ABANDONED_AFTER, overdue)
             else FlowOutcome.WITHDRAWN
         )
-    if not stay.waiting or stay.ran >= stay.waited:
+    if not job.waiting or job.ran >= job.waited:
         return FlowOutcome.SERVED
-    return FlowOutcome.OVERDUE if stay.waited > overdue else FlowOutcome.QUEUED
+    return FlowOutcome.OVERDUE if job.waited > overdue else FlowOutcome.QUEUED
 
 
-def _flow(by: str, name: str, stays: Counter[JobProgress], period: Millis) -> Flow:
-    fates, longest = Counter[FlowOutcome](), 0
-    for stay, count in stays.items():
-        fates[its_fate := outcome_of(stay, period)] += count
-        if its_fate in BEHIND:
-            longest = max(longest, stay.waited)
-    jobs, behind = fates.total() - fates[FlowOutcome.WITHDRAWN], sum(fates[each] for each in BEHIND)
+def _flow(by: str, name: str, progress: Counter[JobProgress], period: Millis) -> Flow:
+    outcomes, longest = Counter[FlowOutcome](), 0
+    for job, count in progress.items():
+        outcomes[outcome := outcome_of(job, period)] += count
+        if outcome in BEHIND:
+            longest = max(longest, job.waited)
+    jobs = outcomes.total() - outcomes[FlowOutcome.WITHDRAWN]
+    behind = sum(outcomes[each] for each in BEHIND)
     return Flow(
         by,
         name,
         jobs,
-        **{each.value: fates[each] for each in FlowOutcome},
+        **{each.value: outcomes[each] for each in FlowOutcome},
         balance=round(1 - behind / jobs, 4) if jobs else None,
         longest_wait=seconds(longest),
     )

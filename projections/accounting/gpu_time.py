@@ -1,4 +1,9 @@
-"""GPU time within a period, slot by slot."""
+"""GPU time: what a budget asked for, was owed, and held, over a period.
+
+Hour by hour, a budget is owed the lesser of its share of the healthy GPUs and what its budgeted
+jobs ask for. Holding more at one time makes up for holding less at another, but only within the
+same budget and pool.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -12,26 +17,26 @@ from tenure.schemas.units import DAY, HOUR, WHOLE, Millis
 
 
 class Grid(NamedTuple):
-    """A period in slots that count from its start. The `grain` divides an hour."""
+    """A period, cut into slots from its start. `slot_length` divides an hour."""
 
     start: Millis
     end: Millis
-    grain: Millis = HOUR
+    slot_length: Millis = HOUR
 
 
 class GpuTimeSlots:
-    """GPU-milliseconds in each slot that has any."""
+    """GPU-milliseconds in each slot of a grid. Empty slots are left out."""
 
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
         self.slots: dict[int, float] = defaultdict(float)
 
     def add(self, start: Millis, end: Millis, gpus: float) -> None:
-        origin, last, grain = self.grid
+        origin, last, slot_length = self.grid
         start, end = max(start - origin, 0), min(end, last) - origin
         while start < end:
-            slot = start // grain
-            until = min(end, (slot + 1) * grain)
+            slot = start // slot_length
+            until = min(end, (slot + 1) * slot_length)
             self.slots[slot] += gpus * (until - start)
             start = until
 
@@ -43,24 +48,22 @@ class GpuTimeSlots:
         return sum(self.slots.values())
 
     def by(self, length: Millis, origin: Millis | None = None) -> dict[int, float]:
-        """In longer slots, which count from `origin`, or else from the period's start."""
-        lead = 0 if origin is None else self.grid.start - origin
+        """The sums over longer slots, counted from `origin` or from the grid's start."""
+        offset = 0 if origin is None else self.grid.start - origin
         sums: dict[int, float] = defaultdict(float)
         for slot, amount in self.slots.items():
-            sums[(lead + slot * self.grid.grain) // length] += amount
+            sums[(offset + slot * self.grid.slot_length) // length] += amount
         return sums
 
-
-# MERGED: What a budget was owed of a pool, and how much of that arrived.
-# MERGED:
-# MERGED: It is owed, hour by hour, the lesser of its share of the healthy GPUs and what its budgeted jobs
-# MERGED: asked for. A surplus covers a lack in its own budget and pool alone.
 
 Due = Callable[[Millis, Millis], float]  # a budget's share of the GPU time between two times
 
 
 class Demand(NamedTuple):
-    """What budgeted jobs, and then unallocated ones, asked for and held. A run asks too."""
+    """What budgeted jobs asked for and held, and the same for unallocated (`_free`) jobs.
+
+    A running job counts as asking.
+    """
 
     asked: GpuTimeSlots
     held: GpuTimeSlots
@@ -78,22 +81,22 @@ class GpuTime(Frozen, frozen=True):
     owed: float = 0
     delivered: float = 0  # the part of `owed` that arrived at some time in the period
     delivered_daily: float = 0  # the part that arrived on the same day
-    held: float = 0  # by budgeted runs
-    unallocated: float = 0  # held by the others
-    wanted: float = 0  # by all jobs
+    held: float = 0  # held by budgeted runs
+    unallocated: float = 0  # held by unallocated runs
+    wanted: float = 0  # asked for by all jobs
 
     @property
     def occupied(self) -> float:
         return self.held + self.unallocated
 
     def followed_by(self, later: "GpuTime") -> "GpuTime":
-        """Of one budget in one pool, over two periods that meet at the end of a day."""
+        """The totals of one budget in one pool over two consecutive runs of whole days."""
         both = total((self, later))
         return replace(both, delivered=min(both.owed, both.held))
 
 
 def owed_fractions(asked: GpuTimeSlots, due: Due) -> dict[int, float]:
-    """For each hour, the part of what a budget asked for that it was owed."""
+    """For each hour, the fraction of what a budget asked for that it was owed."""
     start, end, _ = asked.grid
     return {
         hour: min(1.0, due(start + hour * HOUR, min(end, start + (hour + 1) * HOUR)) / amount)
@@ -102,11 +105,11 @@ def owed_fractions(asked: GpuTimeSlots, due: Due) -> dict[int, float]:
     }
 
 
-def owed_for(asked: GpuTimeSlots, parts: dict[int, float]) -> GpuTimeSlots:
-    """`asked` is a budget's, or one user's in it: all that is asked in an hour is owed alike."""
-    owed, grain = GpuTimeSlots(asked.grid), asked.grid.grain
+def owed_for(asked: GpuTimeSlots, fractions: dict[int, float]) -> GpuTimeSlots:
+    """What was owed of `asked`, a budget's or one user's. All its users get the same fraction."""
+    owed, slot_length = GpuTimeSlots(asked.grid), asked.grid.slot_length
     for slot, amount in asked.slots.items():
-        owed.slots[slot] = amount * parts.get(slot * grain // HOUR, 0)
+        owed.slots[slot] = amount * fractions.get(slot * slot_length // HOUR, 0)
     return owed
 
 
@@ -123,15 +126,12 @@ def gpu_time_of(demand: Demand, owed: GpuTimeSlots) -> GpuTime:
 
 
 def total(times: Iterable[GpuTime]) -> GpuTime:
-    """Of several budgets or pools."""
+    """The sum over several budgets or pools."""
     return GpuTime(*map(sum, zip(*map(astuple, times), strict=True)))
 
 
-# MERGED: The protection that a run declared, and the part of it that the run used.
-
-
 class Protection(NamedTuple):
-    """In GPU-milliseconds."""
+    """The protection that a run declared, and how much of it the run used, in GPU-milliseconds."""
 
     declared: int
     used: int

@@ -1,4 +1,4 @@
-"""The metrics that are one GPU time over another. Each is null if it has no basis."""
+"""The metrics that divide one GPU time by another. Each is None if its divisor is 0."""
 
 from tenure.projections.accounting.gpu_time import GpuTime
 from tenure.schemas.units import HOUR
@@ -29,8 +29,8 @@ def utilization(busy: float, measured: float) -> float | None:
     return ratio(busy, measured)
 
 
-def ratio(some: float, whole: float, digits: int = 4) -> float | None:
-    return round(some / whole, digits) if whole else None
+def ratio(part: float, whole: float, digits: int = 4) -> float | None:
+    return round(part / whole, digits) if whole else None
 
 
 def gpu_hours(gpu_millis: float, digits: int = 2) -> float:

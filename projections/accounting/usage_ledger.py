@@ -1,4 +1,7 @@
-"""What a pool had, and whose share of it was what, at each time."""
+"""Sums a period's demand and supply for a report, one day at a time.
+
+Only totals are kept from one day to the next, so memory does not grow with the number of jobs.
+"""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -23,15 +26,15 @@ from tenure.schemas.units import DAY, HOUR, WHOLE, Millis, Parts
 
 
 class StepFunction:
-    """A figure that holds until it is next set. It is 0 before the first time."""
+    """A value that holds until it is next set, and its integral over time. It starts at 0."""
 
     def __init__(self) -> None:
         self._times: list[Millis] = [0]
         self._values: list[float] = [0]
-        self._sums: list[float] = [0]  # up to each time
+        self._sums: list[float] = [0]  # the integral up to each time
 
     def set(self, time: Millis, value: float) -> None:
-        """Times must not fall."""
+        """Call it in order of time."""
         self._sums.append(self._sum_until(time))
         self._times.append(time)
         self._values.append(value)
@@ -51,29 +54,25 @@ class StepFunction:
 
 
 class PoolSupply:
-    """One pool's GPUs, and each budget's share."""
+    """One pool's GPUs, and each budget's share of them, over time."""
 
     def __init__(self) -> None:
         self.owned, self.healthy = StepFunction(), StepFunction()
         self.shares: dict[str, StepFunction] = defaultdict(StepFunction)
 
     def due(self, budget: str, start: Millis, end: Millis) -> float:
-        """Its share of the healthy GPU time."""
+        """The budget's share of the healthy GPU time, in GPU-milliseconds."""
         if budget == ROOT:
             return self.healthy.sum_between(start, end)
         spans = self.shares[budget].spans(start, end)
         return sum(share * self.healthy.sum_between(first, last) for first, last, share in spans)
 
 
-# MERGED: A period's books, which take in a live cluster's demand one day at a time.
-# MERGED:
-# MERGED: Only totals outlast a day, so their size does not grow with the jobs or the period.
-
-ALL_USERS = ""  # in place of a user
+ALL_USERS = ""  # the user name under which a whole budget's usage is kept
 
 
 class ReportQuery(Frozen, frozen=True):
-    """`interval` divides an hour, or is whole hours."""
+    """What a report covers. `interval` divides an hour, or is whole hours."""
 
     since: Millis
     until: Millis
@@ -84,7 +83,7 @@ class ReportQuery(Frozen, frozen=True):
     interval: Millis | None = None
 
     @property
-    def tells_users_apart(self) -> bool:
+    def is_by_user(self) -> bool:
         return self.user is not None or self.by is Grouping.USER
 
     def days(self) -> Iterator[Grid]:
@@ -93,9 +92,10 @@ class ReportQuery(Frozen, frozen=True):
 
 
 class SlotChange(NamedTuple):
-    """An owner's shifts in one slot, summed for each field of `Demand`.
+    """The changes of an owner's demand within one slot, summed for each field of `Demand`.
 
-    A shift is `late` by its size times its time into the slot.
+    `late` is the sum of each change times how far into the slot it came. Counting the changes from
+    the slot's start overstates its GPU time by that much.
     """
 
     owner: Owner
@@ -105,19 +105,19 @@ class SlotChange(NamedTuple):
 
 
 class OwnerUsage:
-    """The series are GPU-milliseconds by interval."""
+    """One owner's totals, and its `series` of GPU-milliseconds by interval."""
 
     def __init__(self) -> None:
         self.time = GpuTime()
-        self.counts: Counter[str] = Counter()  # of ended runs, and of samples of load
+        self.counts: Counter[str] = Counter()  # totals of ended runs, and of load samples
         self.series: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
 
 
 class UsageLedger:
-    """Each user's account is kept beside their budget's, if the question tells users apart."""
+    """Keeps each budget's usage and, if the query is by user, each user's as well."""
 
-    def __init__(self, question: ReportQuery, supply: dict[str, PoolSupply]) -> None:
-        self.question = question
+    def __init__(self, query: ReportQuery, supply: dict[str, PoolSupply]) -> None:
+        self.query = query
         self.supply = defaultdict(PoolSupply, supply)
         self.accounts: dict[Owner, OwnerUsage] = defaultdict(OwnerUsage)
         self.levels: dict[Owner, list[Parts]] = defaultdict(lambda: [0] * len(Demand._fields))
@@ -126,8 +126,8 @@ class UsageLedger:
         for each in {owner, owner._replace(user=ALL_USERS)}:
             self.accounts[each].counts.update(counts)
 
-    def enter_day(self, day: Grid, changes: Iterable[SlotChange]) -> None:
-        """Days come in order, and `levels` is the demand at the start of the first."""
+    def add_day(self, day: Grid, changes: Iterable[SlotChange]) -> None:
+        """Add the days in order, after setting `levels` to the demand at the start of the first."""
         by_owner: dict[Owner, list[SlotChange]] = {
             o: [] for o, at in self.levels.items() if any(at)
         }
@@ -138,42 +138,42 @@ class UsageLedger:
             by_budget[owner._replace(user=ALL_USERS)][owner] = self._demand(day, owner, own)
         for budget, demands in by_budget.items():
             whole = _sum(day, demands.values())
-            parts = owed_fractions(
+            fractions = owed_fractions(
                 whole.asked, partial(self.supply[budget.pool].due, budget.budget)
             )
             for owner, demand in (demands | {budget: whole}).items():
-                self._enter(owner, demand, owed_for(demand.asked, parts))
+                self._add_usage(owner, demand, owed_for(demand.asked, fractions))
 
     def _demand(self, day: Grid, owner: Owner, changes: list[SlotChange]) -> Demand:
         demand, levels = Demand.none(day), self.levels[owner]
-        for field, tally in enumerate(demand):
+        for field, slots in enumerate(demand):
             since = day.start
             for change in changes:
-                start = day.start + change.slot * day.grain
+                start = day.start + change.slot * day.slot_length
                 if levels[field]:
-                    tally.add(since, start, levels[field] / WHOLE)
+                    slots.add(since, start, levels[field] / WHOLE)
                 if change.late[field]:
-                    tally.slots[change.slot] -= change.late[field] / WHOLE
+                    slots.slots[change.slot] -= change.late[field] / WHOLE
                 since, levels[field] = start, levels[field] + change.sizes[field]
             if levels[field]:
-                tally.add(since, day.end, levels[field] / WHOLE)
+                slots.add(since, day.end, levels[field] / WHOLE)
         if not any(levels):
             del self.levels[owner]
         return demand
 
-    def _enter(self, owner: Owner, demand: Demand, owed: GpuTimeSlots) -> None:
-        account, question = self.accounts[owner], self.question
+    def _add_usage(self, owner: Owner, demand: Demand, owed: GpuTimeSlots) -> None:
+        account, query = self.accounts[owner], self.query
         account.time = account.time.followed_by(gpu_time_of(demand, owed))
-        if question.interval and owner.user == (question.user or ALL_USERS):
-            drawn = {"held": demand.held, "unallocated": demand.held_free, "owed": owed}
-            for name, tally in drawn.items():
-                for index, amount in tally.by(question.interval, question.since).items():
+        if query.interval and owner.user == (query.user or ALL_USERS):
+            series = {"held": demand.held, "unallocated": demand.held_free, "owed": owed}
+            for name, slots in series.items():
+                for index, amount in slots.by(query.interval, query.since).items():
                     account.series[name][index] += amount
 
 
 def _sum(day: Grid, demands: Iterable[Demand]) -> Demand:
     whole = Demand.none(day)
     for demand in demands:
-        for tally, part in zip(whole, demand, strict=True):
-            tally.include(part)
+        for slots, part in zip(whole, demand, strict=True):
+            slots.include(part)
     return whole

@@ -1,15 +1,15 @@
-"""Sums of usage samples. They add up in any order and any grouping."""
+"""Totals of usage samples. Adding them gives the same result in any order and grouping."""
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.http.reports import Scope, UsageView
 from tenure.schemas.units import WHOLE, Millis, seconds
 from tenure.schemas.usage import RunUsage
 
-_LARGEST_SUM = 2**63 - 1  # what SQL holds: no series of samples may stop the processor
+_LARGEST_SUM = 2**63 - 1  # Sums stop at SQL's limit, so that no sample can fail the processor.
 
 
 class UsageTotals(Frozen, frozen=True):
-    """GPU time that was `held`; of that, `measured`; and of that, `idle`."""
+    """Of the GPU time `held`, the part `measured` has a known load, and `idle` is part of that."""
 
     held: Millis = 0
     measured: Millis = 0
@@ -46,7 +46,7 @@ class UsageTotals(Frozen, frozen=True):
 
 def totals_of(run: RunUsage) -> UsageTotals:
     known = [load for load in run.loads if load is not None]
-    span = (run.span * run.gpu_part + WHOLE // 2) // WHOLE  # as the time of a whole GPU
+    span = (run.span * run.gpu_part + WHOLE // 2) // WHOLE  # scaled to a whole GPU
     return UsageTotals(
         held=len(run.loads) * span,
         measured=len(known) * span,

@@ -1,4 +1,4 @@
-"""The classes of jobs, and how long each waited for a first start. Figures are in seconds."""
+"""The classes of jobs that waits are reported by, and percentiles of waits, in seconds."""
 
 import math
 from bisect import bisect_left
@@ -21,7 +21,7 @@ def width_class(gpus: float) -> str:
 
 
 def classes_of(gpus: float, min_runtime: Millis) -> tuple[str, ...]:
-    """A debug job counts under its width too."""
+    """A debug job is also in the class of its width."""
     if not min_runtime:
         return (UNALLOCATED,)
     is_debug = gpus <= DEBUG_GPUS and min_runtime <= DEBUG_MIN_RUNTIME
@@ -33,13 +33,13 @@ def spread(values: Iterable[float]) -> Spread:
 
 
 def spread_of(counts: Mapping[float, int]) -> Spread:
-    """From how often each value came."""
+    """The percentiles of values that are given with how often each occurs."""
     values = sorted(counts)
     ranks = list(accumulate(counts[value] for value in values))
     jobs = ranks[-1] if ranks else 0
 
-    def at(part: float) -> float | None:
-        value = values[bisect_left(ranks, math.ceil(part * jobs))] if jobs else NEVER_STARTED
+    def at(quantile: float) -> float | None:
+        value = values[bisect_left(ranks, math.ceil(quantile * jobs))] if jobs else NEVER_STARTED
         return None if value == NEVER_STARTED else round(value, 1)
 
     return Spread(jobs, at(0.5), at(0.9), at(0.99), at(1))

@@ -1,7 +1,7 @@
-"""Questions about the past, answered from the projections."""
+"""Queries about past jobs, runs and decisions, answered from the projections."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -22,7 +22,7 @@ IDS_PER_QUERY = 5000  # Both databases limit a statement's parameters.
 
 
 class JobFilter(Frozen, frozen=True):
-    """`budget` stands for its subtree, and `name` is a pattern. None ended before `since`."""
+    """`budget` includes its subtree, `name` is a pattern, and `since` is the earliest end."""
 
     ended_too: bool = True
     user: str | None = None
@@ -36,7 +36,7 @@ class JobFilter(Frozen, frozen=True):
 
 
 def in_subtree(budget: str, column: ColumnElement[str] = jobs.c.budget) -> ColumnElement[bool]:
-    """LIKE would ignore case on SQLite."""
+    """Matches a budget and its descendants. It avoids LIKE, which ignores case on SQLite."""
     below = func.substr(column, 1, len(budget) + 1, type_=column.type)
     return (column == budget) | (below == f"{budget}/")
 
@@ -45,13 +45,10 @@ class History:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def ended_job(self, id: int) -> Job | None:
-        return next(iter(await self._ended(jobs.c.id == id)), None)
-
     async def ended_jobs(
         self, ids: range, wanted: JobFilter, limit: int | None = None
     ) -> list[Job]:
-        """By rising id. The filter's `name` and `host` are left to the caller."""
+        """In order of id. The caller must apply the filter's `name` and `host`."""
         conditions: list[ColumnElement[bool]] = [jobs.c.id >= ids.start, jobs.c.id < ids.stop]
         exact = {"user": wanted.user, "pool": wanted.pool, "array": wanted.array}
         conditions += (jobs.c[name] == value for name, value in exact.items() if value is not None)
@@ -83,9 +80,11 @@ class History:
         query = select(runs).where(runs.c.job == job, runs.c.end.is_not(None))
         return [run_from(row) for row in await self._database.read(query)]
 
-    async def last_runs(self, ids: Collection[int]) -> dict[int, RunSummary]:
-        query = select(runs).where(runs.c.job.in_(ids)).order_by(runs.c.job, runs.c.run)
-        return {row.job: run_from(row) for row in await self._database.read(query)}
+    async def last_runs(self, numbers: Mapping[int, int]) -> dict[int, RunSummary]:
+        """By job, the run of that number, if SQL has its end. An earlier run never stands in."""
+        query = select(runs).where(runs.c.job.in_(numbers), runs.c.end.is_not(None))
+        found = await self._database.read(query)
+        return {row.job: run_from(row) for row in found if row.run == numbers[row.job]}
 
     async def decisions_after(
         self, step: int, index: int, job: int | None, limit: int
@@ -105,10 +104,10 @@ class History:
     async def latest_decisions(
         self, limit: int, *, job: int | None = None, types: Collection[str] = ()
     ) -> list[dict[str, Any]]:
-        """About a job, or else of some types. The newest is first."""
+        """The decisions about a job, or of the given types, newest first."""
         newest_first = decisions.c.step.desc(), decisions.c["index"].desc()
         query = select(decisions.c.body).order_by(*newest_first).limit(limit)
-        # One query for each type reads a few rows of an index. One for all would sort them all.
+        # A query for each type reads a few rows of an index, where one query would sort them all.
         wanted = [decisions.c.type == each for each in types] or [decisions.c.job == job]
         rows = [row for each in wanted for row in await self._database.read(query.where(each))]
         found = [msgspec.json.decode(row.body) for row in rows]
@@ -125,26 +124,23 @@ class History:
         return [ended_job_from(row, firsts.get(row.array)) for row in found]
 
 
-# MERGED: The past's part of a flow balance: the jobs that ended, and how long the others have run.
-
-
 async def progress_of_ended_jobs(database: Database, since: Millis) -> Counter[JobProgress]:
-    """Of budgeted GPU jobs. Those that ran are all alike, so millions come back as a few rows."""
+    """Budgeted GPU jobs, counted in groups. Those that ran are alike, so the rows are few."""
     waited = case((jobs.c.runs == 0, jobs.c.ended - jobs.c.submitted)).label("waited")
     ended = (
         select(jobs.c.gpus, jobs.c.budget, waited)
         .where(jobs.c.ended >= since, jobs.c.min_runtime > 0, jobs.c.gpus > 0)
         .subquery()
     )
-    stays = Counter[JobProgress]()
+    progress = Counter[JobProgress]()
     for row in await database.read(select(*ended.c, func.count().label("jobs")).group_by(*ended.c)):
         withdrawn = row.waited is not None
-        stays[JobProgress(row.gpus, row.budget, row.waited or 0, withdrawn=withdrawn)] = row.jobs
-    return stays
+        progress[JobProgress(row.gpus, row.budget, row.waited or 0, withdrawn=withdrawn)] = row.jobs
+    return progress
 
 
 async def runtime_of_live_jobs(database: Database) -> dict[int, Millis]:
-    """The length of the ended runs of each job that has some, and has not ended itself."""
+    """For each live job with runs that have ended, their total length."""
     query = (
         select(runs.c.job, func.sum(runs.c.end - runs.c.start).label("length"))
         .join(jobs, jobs.c.id == runs.c.job)

@@ -1,4 +1,4 @@
-"""How far into which journal the projections are."""
+"""The step that the projections have reached, and checks that it is of the right journal."""
 
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -11,14 +11,18 @@ from tenure.schemas.units import Millis
 
 
 class Position(Frozen, frozen=True):
-    """`step` and `hash` hold in any copy of the journal; `offset` only in the log `log`."""
+    """A step's number, time and hash, and the hash of the first step, which names the cluster."""
 
     step: int = 0
     time: Millis = 0
     hash: str = ""
     origin: str = ""
-    log: str = ""
-    offset: int = -1
+    cleared_at: int = 0  # the step that they held when a migration emptied them
+
+    @property
+    def furthest_step(self) -> int:
+        """The journal had at least this many steps, so a shorter log is an older copy."""
+        return max(self.step, self.cleared_at)
 
 
 class WrongDatabase(TenureError):
@@ -37,7 +41,7 @@ async def position_in(transaction: AsyncConnection) -> Position:
 
 
 def check_origin(database: Database, position: Position, origin: str) -> None:
-    """Refuse another cluster's database: its tokens, and its jobs' output, are not this one's."""
+    """Refuse another cluster's database, whose tokens and output would pass for this one's."""
     if position.origin not in ("", origin):
         this = f"starts with {origin[:12]}" if origin else "is empty"
         raise WrongDatabase(
@@ -48,8 +52,8 @@ def check_origin(database: Database, position: Position, origin: str) -> None:
 
 
 def check_not_ahead(database: Database, position: Position, last_step: int) -> None:
-    if position.step > last_step:
-        fault = f"holds step {position.step}, and the journal ends at {last_step}"
+    if position.furthest_step > last_step:
+        fault = f"holds step {position.furthest_step}, and the journal ends at {last_step}"
         raise diverged(database, fault)
 
 

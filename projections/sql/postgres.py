@@ -1,7 +1,7 @@
-"""How to reach PostgreSQL: the options of its URL, TLS, and what to do when connecting fails.
+"""Connecting to PostgreSQL: the options in its URL, TLS, and the remedy for each kind of failure.
 
-asyncpg reads most of libpq's options, and sends any other to the server, which refuses it.
-Those others are carried out here.
+asyncpg understands most of libpq's options, and sends any other to the server, which refuses it.
+Those others are handled here.
 """
 
 import os
@@ -26,7 +26,7 @@ _TCP_OPTIONS = {
     "keepalives_count": "TCP_KEEPCNT",
     "tcp_user_timeout": "TCP_USER_TIMEOUT",
 }
-# What asyncpg cannot do, with the values that ask for none of it.
+# Options that asyncpg lacks, each with the values that are safe to ignore.
 _UNSUPPORTED = {
     "gssdelegation": ("0",),
     "gssencmode": ("disable", "prefer"),
@@ -43,24 +43,24 @@ _UNSUPPORTED = {
 
 
 class PostgresUrl:
-    """What a `postgresql://` URL says."""
+    """A parsed `postgresql://` URL."""
 
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
             if parts.scheme not in ("postgresql", "postgres"):
                 raise ValueError(parts.scheme)
-            place = parts.netloc.rpartition("@")[2]
+            address = parts.netloc.rpartition("@")[2]
             options = _options_in(parts.query)
-            hosts = _hosts_in(place or options.get("host") or os.environ.get("PGHOST", ""))
+            hosts = _hosts_in(address or options.get("host") or os.environ.get("PGHOST", ""))
         except ValueError:
             raise BadInput(
                 "the database's URL is not one that Tenure reads. "
                 "Write postgresql://USER:PASSWORD@HOST:PORT/NAME, or the path of a SQLite file."
             ) from None
-        self.name = f"postgresql://{place}{parts.path}"  # holds no password
+        self.name = f"postgresql://{address}{parts.path}"  # without the password
 
-        _take_unsupported(options)
+        _refuse_unsupported(options)
         _choose_tls(options, is_local="service" not in options and all(map(_is_local, hosts)))
         if fallback := options.pop("fallback_application_name", ""):
             options.setdefault("application_name", fallback)
@@ -73,8 +73,8 @@ class PostgresUrl:
             "dsn": self._url,
             "timeout": self._connect_seconds or None,  # To libpq, 0 is no limit.
             "command_timeout": STATEMENT_SECONDS,
-            # A pooler such as PgBouncer may give each transaction another session, in which a
-            # named statement is missing or is someone else's. So none is named, and none is kept.
+            # A pooler such as PgBouncer may run each transaction in another session, where a
+            # prepared statement is missing or is another client's. So none is named or cached.
             "statement_cache_size": 0,
             "prepared_statement_cache_size": 0,
             "prepared_statement_name_func": lambda: "",
@@ -82,14 +82,14 @@ class PostgresUrl:
 
     def set_socket_options(self, connection: Any) -> None:
         """`connection` is asyncpg's, which has no public way to its socket."""
-        link = connection._transport.get_extra_info("socket")
-        if link.family != socket.AF_UNIX:
+        sock = connection._transport.get_extra_info("socket")
+        if sock.family != socket.AF_UNIX:
             for option in self._socket_options:
-                link.setsockopt(*option)
+                sock.setsockopt(*option)
 
 
 def remedy_for(error: BaseException) -> str:
-    """What to do about an error of the driver's."""
+    """What the operator should do about an error from asyncpg."""
     state = getattr(error, "sqlstate", None) or ""
     if isinstance(error, ssl.SSLCertVerificationError):
         return (
@@ -118,7 +118,7 @@ def remedy_for(error: BaseException) -> str:
 
 
 def _options_in(query: str) -> dict[str, str]:
-    """As libpq reads them: a `+` is no space, and an empty value is as good as none."""
+    """Parses as libpq does: `+` is not a space, and an empty value counts as unset."""
     pairs = (pair.split("=", 1) for pair in query.split("&") if pair)
     return {unquote(name): unquote(value) for name, value in pairs if value}
 
@@ -134,12 +134,12 @@ def _hosts_in(text: str) -> list[str]:
 
 
 def _is_local(host: str) -> bool:
-    """A path names a Unix socket, and so does no host at all."""
+    """A path means a Unix socket, and so does an empty host."""
     return not host or host.startswith("/") or is_loopback(host)
 
 
 def _choose_tls(options: dict[str, str], is_local: bool) -> None:
-    """libpq's default is to trust any certificate, and to go on with no TLS if it is refused."""
+    """Off loopback, require verified TLS. libpq's default trusts any certificate, or none."""
     binding = options.pop("channel_binding", "prefer")
     if binding not in ("disable", "prefer", "require"):
         raise BadInput(
@@ -147,8 +147,8 @@ def _choose_tls(options: dict[str, str], is_local: bool) -> None:
         )
     mode = options.get("sslmode") or os.environ.get("PGSSLMODE")
     authority = options.get("sslrootcert") or os.environ.get("PGSSLROOTCERT")
-    # asyncpg cannot bind a login to its channel. A verified certificate keeps out the same
-    # impostor, so that is demanded in its place.
+    # asyncpg has no channel binding. Verifying the certificate stops the same man-in-the-middle
+    # attack, so that is required instead.
     if binding == "require" or (mode is None and (authority == "system" or not is_local)):
         mode = options["sslmode"] = "verify-full"
     if authority is None and mode == "verify-full" and not _has_own_authority():
@@ -164,7 +164,7 @@ def _has_own_authority() -> bool:
     return False
 
 
-def _take_unsupported(options: dict[str, str]) -> None:
+def _refuse_unsupported(options: dict[str, str]) -> None:
     for name, harmless in _UNSUPPORTED.items():
         if name in options and (value := options.pop(name)) not in harmless:
             raise BadInput(

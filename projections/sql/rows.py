@@ -1,20 +1,17 @@
-"""The folds as rows, and back. A row depends on the journal alone, never on a clock or a batch."""
+"""Converts jobs, runs and decisions to rows and back. A row depends on the journal alone."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec.structs import asdict
 
 from tenure.projections.runs import RunSummary
-from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job, width_of
-from tenure.projections.state.pool import Pool
 from tenure.projections.state.snapshot_state import completed, own_part
 from tenure.schemas.decision_json import as_json
 from tenure.schemas.decisions import Published
 from tenure.schemas.jobs import JobRequest, JobState
-from tenure.schemas.units import Millis, amount_of, parts_of
+from tenure.schemas.units import parts_of
 
 Values = dict[str, Any]
 
@@ -24,16 +21,15 @@ def json_text(value: object) -> str:
 
 
 def values_of(row: Any) -> Values:
-    """SQLAlchemy's own keys are a subclass of `str`, which msgspec refuses."""
+    """A row as a dict. SQLAlchemy's own keys are a subclass of `str`, which msgspec refuses."""
     return {str(name): value for name, value in row._asdict().items()}
 
 
 def job_row(job: Job) -> Values:
-    """What an array's tasks share is in the row of the first alone."""
+    """What an array's tasks have in common is stored only in the first task's row."""
     return {
         "id": job.id,
         "user": job.request.user,
-        "name": job.request.name,
         "key": job.key,
         "gpus": job.gpus,
         "pool": job.pool,
@@ -82,9 +78,9 @@ def ended_job_from(row: Any, first_task: JobRequest | None) -> Job:
     )
 
 
-def run_row(story: RunSummary) -> Values:
-    outcome = story.outcome and story.outcome.value
-    return asdict(story) | {"members": json_text(story.members), "outcome": outcome}
+def run_row(run: RunSummary) -> Values:
+    outcome = run.outcome and run.outcome.value
+    return asdict(run) | {"members": json_text(run.members), "outcome": outcome}
 
 
 def run_from(row: Any) -> RunSummary:
@@ -93,36 +89,7 @@ def run_from(row: Any) -> RunSummary:
     )
 
 
-def host_row(cluster: Cluster, name: str) -> Values:
-    host = cluster.hosts[name]
-    return {
-        "name": name,
-        "state": cluster.host_state(name).value,
-        "reason": host.reason,
-        "pool": host.spec.pool,
-        "gpu_model": host.spec.gpu_model,
-        "gpus": host.spec.gpus,
-        "cpus": host.spec.cpus,
-    }
-
-
-def budget_rows(cluster: Cluster, pool: Pool, now: Millis) -> Iterator[Values]:
-    for budget in cluster.config.budgets_in(pool.name):
-        account = pool.ledger.accounts[budget.name]
-        yield {
-            "pool": pool.name,
-            "unit": pool.unit.value,
-            "name": budget.name,
-            "weight": budget.weight,
-            "share": float(account.share),
-            "used_seconds": account.used_seconds(now),
-            "due_seconds": account.due_seconds(now),
-            "held": amount_of(account.used.rate),
-            "standing": account.standing(now) if account.due.rate else None,
-        }
-
-
 def decision_row(published: Published) -> Values:
     body = as_json(published)
     row = {name: body.get(name) for name in ("step", "index", "type", "job")}
-    return row | {"time": published.time, "body": json_text(body)}
+    return row | {"body": json_text(body)}

@@ -1,6 +1,6 @@
-"""Finds damage in a SQLite file, and puts in its place a new one with all of the store that reads.
+"""Finds damage in a SQLite file, and replaces the file with a copy of the store's readable rows.
 
-SQLite cannot mend a page, nor even drop the table that holds it.
+SQLite cannot repair a page, or even drop the table that holds it.
 """
 
 import os
@@ -20,7 +20,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import Format
 
 LAST_ROWID = 2**63 - 1
-EXACT_ROWS = 1024  # After so many bad rows together, which is several pages, the search speeds up.
+EXACT_ROWS = 1024  # After this many bad rows in a row, several pages, the search takes strides.
 
 _TABLE_NAMES = "SELECT tbl_name FROM sqlite_master"
 # A job's rows are numbered from 1, and add up to its size. 0.1.0 kept no sizes.
@@ -38,43 +38,47 @@ _ADD_GAP = """
 
 
 class Salvage(NamedTuple):
-    """`incomplete` are the store's tables that lost rows."""
+    """Where the damaged file was moved, and the store's tables that lost rows."""
 
     old_file: Path
     incomplete: list[str]
 
 
 def find_damage(path: Path, *, thorough: bool = False) -> str | None:
-    """SQLite's words for the first fault. Only a thorough check compares indexes with rows."""
+    """SQLite's words for the first fault. A thorough check also compares indexes with rows."""
     check = "integrity_check" if thorough else "quick_check"
     try:
         with closing(sqlite3.connect(path)) as connection:
-            verdict: str = connection.execute(f"PRAGMA {check}(1)").fetchone()[0]
+            result: str = connection.execute(f"PRAGMA {check}(1)").fetchone()[0]
     except sqlite3.Error as error:
         if is_damage(error):
             return str(error)
         raise DatabaseUnavailable(
             f"cannot check {path}: {error}. Run this as its owner."
         ) from error
-    return None if verdict == "ok" else verdict.rpartition("\n")[2]
+    return None if result == "ok" else result.rpartition("\n")[2]
 
 
 async def salvage(path: Path) -> Salvage:
-    """The projections are left empty. The damaged file is kept beside the new one."""
+    """Replace the file, and keep the damaged one beside it. The projections are left empty."""
     new, old = path.with_name(f"{path.name}.new"), _unused_name(path)
     try:
         _remove(new)
         await (await Database.open(new)).close()
-        with closing(_alone_with(path)) as source, closing(sqlite3.connect(new)) as target, target:
+        with (
+            closing(_open_exclusively(path)) as source,
+            closing(sqlite3.connect(new)) as target,
+            target,
+        ):
             _copy_identity(source, target, path)
             incomplete = [table.name for table in STORE if not _copy(source, target, table)]
             if output.name in incomplete:
                 _mark_lost_output(target)
-        found = path.stat()
-        os.chown(new, found.st_uid, found.st_gid)
-        new.chmod(found.st_mode)
+        original = path.stat()
+        os.chown(new, original.st_uid, original.st_gid)
+        new.chmod(original.st_mode)
         old.hardlink_to(path)
-        for suffix in ("-wal", "-shm"):  # SQLite would apply an old log to the new file.
+        for suffix in ("-wal", "-shm"):  # SQLite would apply the old write-ahead log to it.
             with suppress(FileNotFoundError):
                 Path(f"{path}{suffix}").replace(f"{old}{suffix}")
         new.replace(path)
@@ -100,10 +104,10 @@ def _remove(path: Path) -> None:
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
-def _alone_with(path: Path) -> sqlite3.Connection:
+def _open_exclusively(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(path, timeout=1, isolation_level=None)
     connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-    connection.execute("PRAGMA writable_schema = ON")  # It then reads past a damaged schema.
+    connection.execute("PRAGMA writable_schema = ON")  # This lets it read past a damaged schema.
     try:
         connection.executescript("BEGIN EXCLUSIVE; COMMIT")
     except sqlite3.Error as error:
@@ -117,7 +121,7 @@ def _alone_with(path: Path) -> sqlite3.Connection:
 
 
 def _copy_identity(source: sqlite3.Connection, target: sqlite3.Connection, path: Path) -> None:
-    """A newer release's database, or another cluster's, must still be refused."""
+    """Refuse a newer release's file, and keep the origin, which says whose database it is."""
     for (version,) in filter(None, _rows(source, "alembic_version", ["version_num"])):
         Format.DATABASE.check(int(version) if str(version).isdecimal() else 0, path)
     for origin in filter(None, _rows(source, "position", ["origin"])):
@@ -125,14 +129,14 @@ def _copy_identity(source: sqlite3.Connection, target: sqlite3.Connection, path:
 
 
 def _copy(source: sqlite3.Connection, target: sqlite3.Connection, table: Table) -> bool:
-    """Whether every row could be read. An earlier release's file lacks some tables and columns."""
+    """Whether all rows were read. An earlier release's file lacks some tables and columns."""
     try:
-        held = {row[1] for row in source.execute(f'PRAGMA table_info("{table.name}")')}
-        if not held:
+        present = {row[1] for row in source.execute(f'PRAGMA table_info("{table.name}")')}
+        if not present:
             return table.name not in {row[0] for row in source.execute(_TABLE_NAMES)}
     except sqlite3.Error:
         return False
-    columns = [column.name for column in table.c if column.name in held]
+    columns = [column.name for column in table.c if column.name in present]
     marks = ", ".join("?" * len(columns))
     insert = f'INSERT OR IGNORE INTO "{table.name}" ({_listed(columns)}) VALUES ({marks})'
     is_whole = True
@@ -142,10 +146,10 @@ def _copy(source: sqlite3.Connection, target: sqlite3.Connection, table: Table) 
 
 
 def _mark_lost_output(target: sqlite3.Connection) -> None:
-    """A gap takes the place of a job's first lost row, so that its readers are told."""
+    """Put a gap in place of each job's first lost row, so that readers are told of the loss."""
     for (job,) in target.execute(_JOBS_THAT_LOST_OUTPUT).fetchall():
-        held = {n for (n,) in target.execute("SELECT number FROM output WHERE job = ?", (job,))}
-        target.execute(_ADD_GAP, (job, next(n for n in count(1) if n not in held)))
+        present = {n for (n,) in target.execute("SELECT number FROM output WHERE job = ?", (job,))}
+        target.execute(_ADD_GAP, (job, next(n for n in count(1) if n not in present)))
 
 
 def _rows(source: sqlite3.Connection, table: str, columns: list[str]) -> Iterator[Any]:

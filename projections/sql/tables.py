@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 
 class AnyText(TypeDecorator[str]):
-    """PostgreSQL refuses NUL, and no step, whoever wrote its events, may stop the processor."""
+    """Text with NUL replaced. PostgreSQL refuses NUL, and no event may stop the processor."""
 
     impl = Text
     cache_ok = True
@@ -46,13 +46,13 @@ def _optional(kind: Any, *names: str) -> list[Column[Any]]:
 
 metadata = MetaData()
 
-# One row: the last step that the projections hold.
+# One row, a `Position`: the last step that the projections hold.
 position = Table(
     "position",
     metadata,
     _key("id"),
-    *_required(BigInteger, "step", "time", "offset"),
-    *_required(AnyText, "hash", "origin", "log"),
+    *_required(BigInteger, "step", "time", "cleared_at"),
+    *_required(AnyText, "hash", "origin"),
 )
 
 # `request` is the whole JobRequest as JSON, with its private command.
@@ -60,7 +60,7 @@ jobs = Table(
     "jobs",
     metadata,
     _key("id"),
-    *_required(AnyText, "user", "name", "budget", "state", "reason", "request", "pool"),
+    *_required(AnyText, "user", "budget", "state", "reason", "request", "pool"),
     *_optional(AnyText, "key", "first_request"),
     *_required(Double, "gpus"),
     *_required(BigInteger, "min_runtime", "grace", "submitted", "runs"),
@@ -81,7 +81,7 @@ runs = Table(
     *_optional(AnyText, "outcome"),
 )
 
-# `projections/runs.py` says what a row means.
+# Each row is a `LateOutput`.
 late_output = Table(
     "late_output",
     metadata,
@@ -92,41 +92,22 @@ late_output = Table(
     *_optional(BigInteger, "silent_at"),
 )
 
-hosts = Table(
-    "hosts",
-    metadata,
-    _key("name", AnyText),
-    *_required(AnyText, "state", "reason", "pool", "gpu_model"),
-    *_required(BigInteger, "gpus", "cpus"),
-)
-
-# Fair share over the window, as of the position's time. `unit` is GPU or CPU.
-budgets = Table(
-    "budgets",
-    metadata,
-    _key("pool", AnyText),
-    _key("unit", AnyText),
-    _key("name", AnyText),
-    *_required(Double, "weight", "share", "used_seconds", "due_seconds", "held"),
-    *_optional(Double, "standing"),
-)
-
-# `body` is the published decision, as `decision_json` writes it.
+# `body` is the published decision as JSON.
 decisions = Table(
     "decisions",
     metadata,
     _key("step"),
     _key("index"),
-    *_required(BigInteger, "time"),
     *_required(AnyText, "type", "body"),
     *_optional(BigInteger, "job"),
     Index("decisions_by_job", "job", "step", "index"),
     Index("decisions_by_type", "type", "step", "index"),
 )
 
-# The chronicle, which reports are made from. `metrics/entries.py` says what the columns mean.
+# Reports are made from the next tables. `accounting/entries.py` explains their columns.
 _OWNER, _DEMAND = ("pool", "budget", "user"), ("asked", "held", "asked_free", "held_free")
 
+# Each row is a `DemandChange`.
 shifts = Table(
     "shifts",
     metadata,
@@ -135,7 +116,7 @@ shifts = Table(
     *_required(BigInteger, *_DEMAND, "runs", "preemptions", "declared", "used"),
 )
 
-# The sum of all shifts before a midnight, so that no report reads further back than a day.
+# The total demand at each midnight, so that a report reads at most a day of earlier changes.
 openings = Table(
     "openings",
     metadata,
@@ -162,7 +143,18 @@ shares = Table(
     *_required(Double, "share"),
 )
 
-# `classes` has spaces between them.
+# Each row is a `StandingSample`. With `shares`, this is the history of each budget.
+standings = Table(
+    "standings",
+    metadata,
+    _key("pool", AnyText),
+    _key("budget", AnyText),
+    _key("time"),
+    *_required(Double, "used_seconds", "due_seconds", "weight"),
+    *_optional(Double, "standing"),
+)
+
+# `classes` are separated by spaces.
 waits = Table(
     "waits",
     metadata,
@@ -180,8 +172,8 @@ repairs = Table(
     *_required(AnyText, "pool", "ending"),
 )
 
-CHRONICLE = (shifts, openings, supply, shares, waits, repairs)
-PROJECTIONS = (jobs, runs, late_output, hosts, budgets, decisions, *CHRONICLE)
+ACCOUNTING = (shifts, openings, supply, shares, standings, waits, repairs)
+PROJECTIONS = (jobs, runs, late_output, decisions, *ACCOUNTING)
 
 # `digest` is the SHA-256 of the secret. A revoked token stays, so its id is never given again.
 tokens = Table(
@@ -194,7 +186,7 @@ tokens = Table(
     UniqueConstraint("digest", name="tokens_by_digest"),
 )
 
-# Browsers' sessions, and the links that begin one. `token` is an id.
+# Dashboard sessions and sign-in links. `token` is the id of the token that one acts as.
 sessions = Table(
     "sessions", metadata, _key("digest", AnyText), *_required(BigInteger, "token", "expires")
 )
@@ -224,7 +216,7 @@ output = Table(
     Index("output_by_host", "job", "run", "host", "end"),
 )
 
-# The bytes that a job's output counts for in the quotas. `removed` says why it is gone.
+# The bytes that a job's output counts against the quotas. `removed` says why it was removed.
 output_sizes = Table(
     "output_sizes",
     metadata,
@@ -273,7 +265,7 @@ daily_usage = Table(
     "daily_usage", metadata, _key("scope", AnyText), _key("name", AnyText), _key("day"), *_totals()
 )
 
-# For reports, which ask by pool, budget and user at once. `hour` counts from 1970.
+# GPU load for reports, which filter by pool, budget and user at once. `hour` counts from 1970.
 hourly_load = Table(
     "hourly_load",
     metadata,
@@ -282,12 +274,12 @@ hourly_load = Table(
     *_required(BigInteger, "measured", "load"),
 )
 
-# What `daily_usage` lacks, because `jobs` does not yet say whose the job is.
+# Usage that is not in `daily_usage` yet, because `jobs` has no row to say whose the job is.
 unowned_usage = Table(
     "unowned_usage", metadata, _key("job"), *_required(BigInteger, "seen"), *_totals()
 )
 
-# The last sample that was counted of each agent's series.
+# The number of the last sample that was counted, for each agent's series of samples.
 usage_series = Table(
     "usage_series",
     metadata,
@@ -296,6 +288,7 @@ usage_series = Table(
     *_required(BigInteger, "number", "seen"),
 )
 
+# The last offset of `tenure.usage` that a processor has handled.
 usage_position = Table(
     "usage_position", metadata, _key("log", AnyText), *_required(BigInteger, "offset")
 )

@@ -3,6 +3,7 @@
 Times are Unix times, and waits are seconds. A ratio is from 0 to 1, and null if it has no basis.
 """
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 from tenure.schemas.frozen import Frozen
@@ -79,13 +80,20 @@ class Repairs(Frozen, frozen=True):
 
 
 class BudgetSeries(Frozen, frozen=True):
-    """Mean GPUs in each interval, of a subtree: its `share` of the healthy ones, and what its
-    budgeted runs `held` and were `owed`."""
+    """A budget with its subtree, in each interval.
+
+    `share`, `held` and `owed` are mean GPUs: its share of the healthy ones, and what its budgeted
+    runs held and were owed. `use` and `standing` are as last sampled by the interval's end: its GPU
+    time over its due within the policy's window, and the standing that the queue is ordered by.
+    Both are null if no GPUs were due to it.
+    """
 
     name: str
     share: list[float]
     held: list[float]
     owed: list[float]
+    use: Sequence[float | None] = ()
+    standing: Sequence[float | None] = ()
 
 
 class Series(Frozen, frozen=True):

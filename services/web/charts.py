@@ -6,7 +6,7 @@ import msgspec
 
 from tenure.schemas.config.cluster import parent_of
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.http.reports import Series
+from tenure.schemas.http.reports import BudgetSeries, Series
 from tenure.services.web.budgets import Teams
 
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash")  # for those who cannot tell the colours
@@ -25,6 +25,7 @@ class Chart(Frozen, frozen=True):
     times: Sequence[float]
     lines: Sequence[ChartLine]
     is_percent: bool = False
+    decimals: int = 1
 
     @property
     def json(self) -> str:
@@ -50,12 +51,19 @@ def held_by_team(series: Series, teams: Teams) -> Chart:
     return Chart(series.times, lines)
 
 
-def share_against_use(series: Series, budget: str, teams: Teams) -> Chart | None:
-    if (own := next((each for each in series.budgets if each.name == budget), None)) is None:
-        return None
+def share_against_use(series: Series, own: BudgetSeries, teams: Teams) -> Chart:
     lines = (
-        ChartLine("Held", own.held, teams.of(budget).colour, filled=True),
+        ChartLine("Held", own.held, teams.of(own.name).colour, filled=True),
         ChartLine("Share", own.share, "ink", "dash"),
         ChartLine("Owed", own.owed, "soft", "dot"),
     )
     return Chart(series.times, lines)
+
+
+def standing(series: Series, own: BudgetSeries, teams: Teams) -> Chart:
+    lines = (
+        ChartLine("Standing", own.standing, teams.of(own.name).colour),
+        ChartLine("Use over due", own.use, "soft", "dot"),
+        ChartLine("At its share", [1] * len(series.times), "ink", "dash"),
+    )
+    return Chart(series.times, lines, decimals=2)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -14,7 +15,7 @@ from tenure.streams.kafka.clients import BATCH_BYTES, MAX_RECORD_BYTES, connecti
 from tenure.streams.kafka.faults import with_timeout
 from tenure.streams.kafka.parts import SPLIT_TOPICS
 from tenure.streams.kafka.settings import KafkaSettings
-from tenure.streams.topics import DECISIONS_JSON, Topic
+from tenure.streams.topics import BUDGETS_TOPIC, DECISIONS_JSON, Topic
 
 TOPICS = (*Topic, DECISIONS_JSON)
 REPLICAS = 3
@@ -27,6 +28,8 @@ _FOR_EVER = {
     "unclean.leader.election.enable": "false",
 }
 _WHILE_FRESH = {"retention.ms": str(HOUR), "segment.ms": str(HOUR), "cleanup.policy": "delete"}
+# Kafka compacts only closed segments, and by default a segment stays open for a week.
+_COMPACTED = {"cleanup.policy": "compact", "segment.ms": str(HOUR), "min.insync.replicas": "1"}
 # Managed brokers refuse some settings, and choose those themselves. Each try to make a topic
 # leaves out more of them, and what the topic then has is checked like any other's.
 _LEFT_OUT = (
@@ -53,8 +56,7 @@ async def provision(
         with_timeout(settings, "make and check the topics", 4),
         any_broker(settings) as broker,
     ):
-        hosts = await broker.hosts()
-        _refuse_leaving_loopback(settings, hosts)
+        _refuse_leaving_loopback(settings, await broker.hosts())
         layouts = await broker.layouts(names)
         if not create and settings.name(Topic.JOURNAL) not in layouts:
             raise TenureError(
@@ -64,14 +66,32 @@ async def provision(
         if len(layouts) < len(names):
             await _refuse_remnants(settings, broker, end)
             missing = [topic for topic in TOPICS if settings.name(topic) not in layouts]
-            await _create(settings, missing, settings.replicas or min(len(hosts), REPLICAS))
-        while len(layouts := await broker.layouts(names)) < len(names):
-            await asyncio.sleep(SPREAD_SECONDS)
+            await _create(settings, broker, missing)
+        layouts = await _wait_for(broker, names)
         _refuse_unsafe(settings, layouts, await broker.configs(names))
+        if create:
+            # An account may lack the right. A processor tries again, and logs what stops it.
+            with suppress(errors.KafkaError, TenureError):
+                await create_if_missing(settings, broker, BUDGETS_TOPIC)
     return layouts[settings.name(Topic.JOURNAL)].id
 
 
+async def create_if_missing(settings: KafkaSettings, broker: Broker, topic: str) -> None:
+    names = [settings.name(topic)]
+    if not await broker.layouts(names):
+        await _create(settings, broker, [topic])
+        await _wait_for(broker, names)
+
+
+async def _wait_for(broker: Broker, names: Sequence[str]) -> dict[str, TopicLayout]:
+    while len(layouts := await broker.layouts(names)) < len(names):
+        await asyncio.sleep(SPREAD_SECONDS)
+    return layouts
+
+
 def config_for(topic: str, replicas: int) -> dict[str, str]:
+    if topic == BUDGETS_TOPIC:
+        return _COMPACTED
     if not _is_history(topic):
         return _WHILE_FRESH | {"min.insync.replicas": "1"}
     # Kafka syncs no write unless told to. It trusts in a second copy.
@@ -158,7 +178,8 @@ async def _refuse_remnants(
         )
 
 
-async def _create(settings: KafkaSettings, topics: Sequence[str], replicas: int) -> None:
+async def _create(settings: KafkaSettings, broker: Broker, topics: Sequence[str]) -> None:
+    replicas = settings.replicas or min(len(await broker.hosts()), REPLICAS)
     wanted = {settings.name(topic): config_for(topic, replicas) for topic in topics}
     admin = AIOKafkaAdminClient(
         bootstrap_servers=settings.bootstrap, **connection_options(settings)

@@ -1,4 +1,4 @@
-"""Alembic's scripts, which take a database from any earlier revision to that of `tables`."""
+"""Alembic's migrations, which bring a database of any earlier release up to `tables`."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from tenure.schemas.formats import Format
 
 
 def migrate(connection: Connection, name: str) -> None:
-    """Run inside the caller's transaction, whose lock keeps other services waiting."""
+    """Runs inside the caller's transaction, whose lock makes other services wait for it."""
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}

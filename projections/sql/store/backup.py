@@ -1,4 +1,8 @@
-"""The store as a series of records for a backup. Either kind of database loads the other's."""
+"""Backing up and restoring the store. A backup from either kind of database loads into the other.
+
+A restored journal may be older than the store, and will then give the same ids to new jobs. So
+`trim_store` removes the rows that the journal knows nothing of, after an import and at each start.
+"""
 
 import logging
 from collections.abc import AsyncGenerator, Iterable
@@ -25,15 +29,14 @@ _RECORD = msgspec.msgpack.Decoder(tuple[str, list[dict[str, Any]]])
 
 
 async def dump_store(database: Database) -> AsyncGenerator[bytes, None]:
-    """Every row, as MessagePack: `[table, [row, ...]]`. They hold secrets.
+    """Every row as of one moment, in MessagePack records `[table, [row, ...]]`. They hold secrets.
 
-    All are as of the moment at which it begins. Begin just after reading the journal to its end:
-    then every environment that the journal names is here.
+    Start just after reading the journal to its end, to include every environment that it names.
     """
-    async with database.read_at_one_moment() as moment:
+    async with database.read_at_one_moment() as snapshot:
         for table in STORE:
             first = query = select(table).order_by(*table.primary_key).limit(ROWS_PER_RECORD)
-            while found := (await moment.execute(query)).all():
+            while found := (await snapshot.execute(query)).all():
                 rows = list(map(values_of, found))
                 yield msgspec.msgpack.encode((str(table.name), rows))
                 last = tuple(rows[-1][column.name] for column in table.primary_key)
@@ -41,9 +44,10 @@ async def dump_store(database: Database) -> AsyncGenerator[bytes, None]:
 
 
 async def restore_store(database: Database, records: Iterable[bytes]) -> int:
-    """Fill an empty store with all of the records or none, and give the number of rows."""
+    """Load all of the records into an empty store, or none, and return the number of rows."""
     count, rest = 0, iter(records)
-    first = list(islice(rest, 1))  # It lies behind a whole journal, and a transaction may not idle.
+    # Reaching the first record means reading past the whole journal, too long to hold a lock.
+    first = list(islice(rest, 1))
     async with database.write("tokens") as transaction:
         for table in STORE:
             if (await transaction.execute(select(table).limit(1))).first():
@@ -61,14 +65,9 @@ async def restore_store(database: Database, records: Iterable[bytes]) -> int:
     return count
 
 
-# MERGED: Removes from the store whatever belongs to a later moment than the journal's end.
-# MERGED:
-# MERGED: A restored journal gives its next ids to new jobs, which must not inherit another job's rows. So
-# MERGED: this runs after an import, and at each start, before anything is decided.
-
 logger = logging.getLogger(__name__)
 
-_WITHOUT_TOKEN = sessions.c.token.not_in(select(tokens.c.id))  # That id would be given again.
+_WITHOUT_TOKEN = sessions.c.token.not_in(select(tokens.c.id))  # A new token would get that id.
 _PIECES_HELD = select(func.count()).where(
     *(shell_pieces.c[name] == shells.c[name] for name in ("user", "name", "archive"))
 )
@@ -76,16 +75,18 @@ _WITHOUT_FILES = _PIECES_HELD.scalar_subquery() != shells.c.pieces
 
 
 async def trim_store(database: Database, log: Log, replica: Replica) -> None:
-    """The replica is brought up to the journal's end."""
+    """Catch the replica up with the journal, and delete the rows of jobs and runs it lacks."""
     await replica.catch_up(log)
     first = next(iter(replica.cluster.live), replica.cluster.last_job + 1)
     position = await read_position(database)
-    held = {table: await _last_runs(database, table, first) for table in STORE if "job" in table.c}
-    await replica.catch_up(log)  # after the store was read, since other services may be running
+    last_runs_by_table = {
+        table: await _last_runs(database, table, first) for table in STORE if "job" in table.c
+    }
+    await replica.catch_up(log)  # Other services may have added steps and rows meanwhile.
     check_origin(database, position, replica.head.origin)
-    if position.step > replica.head.step:
-        return  # This may be the wrong copy of the log. Whoever knows better runs a rebuild.
-    for table, last_runs in held.items():
+    if position.furthest_step > replica.head.step:
+        return  # The log may be an older copy by mistake. If it is meant, a rebuild trims.
+    for table, last_runs in last_runs_by_table.items():
         await _remove(database, table, *_unknown_to(replica.cluster, table, last_runs))
     if await database.read(select(sessions.c.token).where(_WITHOUT_TOKEN)):
         await _remove(database, sessions, _WITHOUT_TOKEN)
@@ -104,7 +105,7 @@ async def _holds_any(database: Database, *tables: Table) -> bool:
 
 
 async def _last_runs(database: Database, table: Table, first: int) -> dict[int, int]:
-    """By job, from the job `first` on. It is 0 in a table whose rows name no run."""
+    """The highest run in the table of each job from `first` on, or 0 if it has no such column."""
     run = func.max(table.c.run) if "run" in table.c else literal(0)
     query = select(table.c.job, run.label("last")).where(table.c.job >= first).group_by(table.c.job)
     return {row.job: row.last for row in await database.read(query)}

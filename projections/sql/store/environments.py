@@ -1,4 +1,4 @@
-"""Jobs' environments, each stored once under its hash. They often hold keys, so they expire."""
+"""Jobs' environments, stored once under their hash. They may hold secrets, so they expire."""
 
 import hashlib
 from collections.abc import Collection, Mapping
@@ -28,7 +28,7 @@ class Environment(NamedTuple):
 
 
 class Environments:
-    """A user's jobs mostly share one environment, so those saved lately cost no SQL."""
+    """A user's jobs mostly share one environment, so recently saved ones are cached."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -40,7 +40,7 @@ class Environments:
         return {digest: variables for digest, variables in needed if digest not in self._saved}
 
     async def save(self, needed: Collection[Environment], now: Millis) -> None:
-        """Make them durable. Do this before an event names them."""
+        """Store them durably. Call this before sending an event that names them."""
         if not (new := self.unsaved(needed, now)):
             return
         rows = [{"digest": d, "variables": each.decode(), "needed": now} for d, each in new.items()]
@@ -61,7 +61,7 @@ class Environments:
         return without_credentials(msgspec.json.decode(found[0].variables, type=dict[str, str]))
 
     async def expire(self, needed: Collection[str], now: Millis) -> None:
-        """Note that live jobs need these digests, and delete what none has needed for long."""
+        """Renew the digests that live jobs need, and delete those unneeded for `KEPT_FOR`."""
         self._forget_stale(now)
         renew = update(environments).where(environments.c.digest == bindparam("each"))
         async with self._database.write("environments") as transaction:

@@ -1,4 +1,4 @@
-"""Jobs' output: for each run and host a series of bytes, stored as the uploads that arrived."""
+"""Jobs' output. Each run has a byte stream for each host, stored as a row for each upload."""
 
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
@@ -19,8 +19,8 @@ from tenure.schemas.config.cluster import Config
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputUpload, Stream
 
 PAGE_ROWS = 1000
-PAGE_BYTES = 2 * 1024 * 1024  # The row that crosses it is still given.
-RANGE_WEIGHT = 10  # Each range of standard error makes two chunks, which are far longer in JSON.
+PAGE_BYTES = 2 * 1024 * 1024  # A page includes the row that crosses this limit.
+RANGE_WEIGHT = 10  # A range of standard error adds two chunks, so it counts this many times over.
 NEVER_ARRIVED = "the store lacks a part that the host had sent, as after a restore"
 
 _OF_JOB = output.c.job == bindparam("job")
@@ -42,11 +42,14 @@ _rows = (
     .limit(PAGE_ROWS)
     .subquery()
 )
-_ahead = func.sum(_rows.c.size).over(order_by=_rows.c.number) - _rows.c.size
-_next = select(_rows.c.number, _ahead.label("ahead")).subquery()
+_bytes_before = func.sum(_rows.c.size).over(order_by=_rows.c.number) - _rows.c.size
+_next = select(_rows.c.number, _bytes_before.label("bytes_before")).subquery()
 _PAGE = (
     select(output, _size.label("size"))
-    .where(_OF_JOB, output.c.number.in_(select(_next.c.number).where(_next.c.ahead < PAGE_BYTES)))
+    .where(
+        _OF_JOB,
+        output.c.number.in_(select(_next.c.number).where(_next.c.bytes_before < PAGE_BYTES)),
+    )
     .order_by(output.c.number)
 )
 
@@ -60,7 +63,7 @@ class Stored(Enum):
 
 
 class StoredPage(NamedTuple):
-    """`last` is the `after` of the next page. Unless it `is_full`, nothing follows as yet."""
+    """Pass `last` as `after` for the next page. Unless it `is_full`, nothing follows it yet."""
 
     chunks: list[OutputChunk]
     gaps: list[OutputGap]
@@ -74,13 +77,13 @@ class Output:
         self._database = database
 
     async def add(self, job: int, user: str, upload: OutputUpload, config: Config) -> None:
-        """Store what is new of an upload or, with no room for it, why it is missing.
+        """Store the new bytes of an upload or, if there is no room, a gap that says why.
 
-        A lack of room is no error, since the output would then pile up on the hosts.
+        A lack of room is not an error, because the output would then pile up on the hosts.
         """
         part = {"job": job, "run": upload.run, "host": upload.host}
         await self.space.refresh()
-        # The lock makes a job's rows commit in the order of their numbers: no reader skips one.
+        # The lock makes a job's rows commit in order of number, so that no reader skips one.
         async with self._database.write(f"output {job}") as transaction:
             if not await ensure_size(transaction, job, user):
                 return
@@ -94,7 +97,7 @@ class Output:
                 await add_to_size(transaction, job, size)
 
     async def page(self, job: int, after: int) -> StoredPage:
-        """What follows the first `after` rows."""
+        """The job's output after its first `after` rows."""
         rows = await self._database.read(_PAGE, job=job, after=after)
         return StoredPage(
             [chunk for row in rows for chunk in _chunks(row)],
@@ -122,7 +125,7 @@ def _new_rows(
     if start > stored and not was_cut:
         yield _row(stored, cut=NEVER_ARRIVED)
     if was_cut and not data:
-        cut = None  # The gap only grows.
+        cut = None  # The last row already records this gap.
     if data or cut or upload.is_last:
         ranges = [(max(begin, start), end) for begin, end in upload.stderr if data and end > start]
         stderr = msgspec.json.encode(ranges).decode() if ranges else None

@@ -1,22 +1,33 @@
-"""Saved shells. An archive's pieces come first, and a save then puts it in place of the last."""
+"""Saved shells. An archive is uploaded in pieces, and `save` then replaces the previous one."""
 
 from collections.abc import Collection
-
-from sqlalchemy import ColumnElement, Executable, Table, and_, delete, func, select, union
+from sqlalchemy import ColumnElement
+from sqlalchemy import Executable
+from sqlalchemy import Table
+from sqlalchemy import and_
+from sqlalchemy import delete
+from sqlalchemy import func
+from sqlalchemy import select
+from sqlalchemy import union
 from sqlalchemy.ext.asyncio import AsyncConnection
-
-from tenure.projections.sql.database import Database, upsert
-from tenure.projections.sql.tables import shell_pieces, shells
+from tenure.projections.sql.database import Database
+from tenure.projections.sql.database import upsert
+from tenure.projections.sql.tables import shell_pieces
+from tenure.projections.sql.tables import shells
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.exec import ArchivePiece, SavedShell, ShellView
-from tenure.schemas.units import DAY, Millis, seconds
+from tenure.schemas.http.exec import ArchivePiece
+from tenure.schemas.http.exec import SavedShell
+from tenure.schemas.http.exec import ShellView
+from tenure.schemas.units import DAY
+from tenure.schemas.units import Millis
+from tenure.schemas.units import seconds
 
 KEPT_FOR = 30 * DAY  # after its last save
 MAX_SHELLS = 32  # of one person
 
 
 def require_room(name: str, held: Collection[str]) -> None:
-    """`held` are the names of the person's shells."""
+    """Refuse a new shell if the user, whose shells are `held`, is at the limit."""
     if name not in held and len(held) >= MAX_SHELLS:
         raise BadInput(
             f"you have {len(held)} shells, and the limit is {MAX_SHELLS}. Use one of those in "
@@ -29,7 +40,7 @@ class Shells:
         self._database = database
 
     async def of_user(self, user: str) -> list[ShellView]:
-        """With those whose first save was cut short, which take room too."""
+        """This includes shells whose first save was interrupted, since they take room too."""
         query = select(shells.c.name, shells.c.saved, shells.c.size).where(shells.c.user == user)
         found = {row.name: ShellView(row.name) for row in await self._database.read(_names(user))}
         for row in await self._database.read(query):
@@ -48,7 +59,7 @@ class Shells:
         return ArchivePiece(archive, number, found[0].data) if found else None
 
     async def add_piece(self, user: str, name: str, piece: ArchivePiece, now: Millis) -> None:
-        """A shell has room for two archives: the one that is saved, and this one."""
+        """Drops the pieces of any archive other than this one and the saved one."""
         saved = select(shells.c.archive).where(_of(shells, user, name))
         abandoned = shell_pieces.c.archive != piece.archive, shell_pieces.c.archive.not_in(saved)
         key = {"user": user, "name": name, "archive": piece.archive, "number": piece.number}
@@ -59,7 +70,7 @@ class Shells:
             await upsert(transaction, shell_pieces, [key | {"added": now, "data": piece.data}])
 
     async def save(self, user: str, name: str, shell: SavedShell, now: Millis) -> bool:
-        """False, and no change, unless all of its archive is here."""
+        """Return False, and change nothing, if a piece of the archive is missing."""
         own, current = _of(shell_pieces, user, name), shell_pieces.c.archive == shell.archive
         totals = select(func.count(), func.sum(func.length(shell_pieces.c.data)))
         async with self._database.write(f"shells {user}") as transaction:

@@ -1,6 +1,7 @@
-"""Tokens. Only the hash of a secret is kept; a secret is random, so a plain hash will do.
+"""API tokens, and the dashboard sessions that act as one.
 
-A token names a person. What budgets they have is in the journal, and not here.
+Only a secret's hash is stored. Secrets are random, so a plain hash is enough. A token names a user
+and a role, and that user's budgets are in the journal.
 """
 
 import hashlib
@@ -18,8 +19,9 @@ from tenure.schemas.http.people import Role, TokenRequest, TokenView
 from tenure.schemas.times import wall_clock
 from tenure.schemas.units import SECOND, Millis, seconds, seconds_or_none
 
-PREFIX = "tenure_"  # so that a scanner for leaked secrets can know one
+PREFIX = "tenure_"  # so that secret scanners can recognize a token
 SECRET_BYTES = 32
+MAX_SESSIONS_PER_TOKEN = 100
 
 _UNEXPIRED = tokens.c.expires.is_(None) | (tokens.c.expires > bindparam("now"))
 _VALID = select(tokens).where(tokens.c.revoked.is_(None), _UNEXPIRED)
@@ -35,25 +37,27 @@ class Tokens:
         return (await self.create_all([request]))[0]
 
     async def create_all(self, requests: Sequence[TokenRequest]) -> list[TokenView]:
-        made = [PREFIX + secrets.token_urlsafe(SECRET_BYTES) for _ in requests]
+        new_secrets = [PREFIX + secrets.token_urlsafe(SECRET_BYTES) for _ in requests]
         async with self._database.write("tokens") as transaction:
             last = await transaction.scalar(select(func.max(tokens.c.id))) or 0
-            if rows := list(map(_row, count(last + 1), requests, made)):
+            if rows := list(map(_row, count(last + 1), requests, new_secrets)):
                 await transaction.execute(insert(tokens), rows)
-        return [replace(_view(row), secret=each) for row, each in zip(rows, made, strict=True)]
+        return [
+            replace(_view(row), secret=each) for row, each in zip(rows, new_secrets, strict=True)
+        ]
 
     async def find(self, secret: str) -> TokenView | None:
         return await self._one(_BY_DIGEST, digest=digest_of(secret), now=wall_clock())
 
     async def version(self) -> int:
-        """It rises with each token that is made or revoked."""
+        """A counter that rises whenever a token is made or revoked."""
         return int((await self._database.read(_VERSION))[0][0])
 
     async def in_force(self, id: int) -> TokenView | None:
         return await self._one(_VALID.where(tokens.c.id == id), now=wall_clock())
 
     async def with_id(self, id: int) -> TokenView | None:
-        """In force or not."""
+        """The token, even if it has expired or was revoked."""
         return await self._one(select(tokens).where(tokens.c.id == id))
 
     async def all(self) -> list[TokenView]:
@@ -99,17 +103,14 @@ def _view(row: Mapping[str, Any]) -> TokenView:
     return TokenView(row["id"], row["user"], Role(row["role"]), (), created, expires=expires)
 
 
-# MERGED: Browsers' sessions, and the links that begin one. Each stands for a token, and ends with it.
-
-MAX_SESSIONS_PER_TOKEN = 100
-
-
 class Sessions:
+    """Dashboard sessions and sign-in links. Each ends when its token does."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def add(self, secret: str, token: int, lifetime: Millis) -> None:
-        """Past the limit, the token loses whichever of its others would have ended soonest."""
+        """If the token has too many, those that would expire soonest are deleted."""
         own = select(sessions.c.digest).where(sessions.c.token == token)
         excess = own.order_by(sessions.c.expires.desc()).offset(MAX_SESSIONS_PER_TOKEN - 1)
         ended = (sessions.c.expires <= wall_clock()) | sessions.c.digest.in_(excess)
@@ -119,14 +120,14 @@ class Sessions:
             await transaction.execute(insert(sessions), row)
 
     async def find(self, secret: str) -> int | None:
-        """The id of its token."""
+        """The id of the session's token."""
         wanted = sessions.c.digest == digest_of(secret), sessions.c.expires > wall_clock()
         found = await self._database.read(select(sessions.c.token).where(*wanted))
         return int(found[0].token) if found else None
 
     async def take(self, secret: str) -> int | None:
-        """As `find`, but it ends there, so only one of many callers gets it."""
-        if await self.find(secret) is None:  # A stranger's guess holds up no writer.
+        """Like `find`, but also ends the session, so that only one caller gets it."""
+        if await self.find(secret) is None:  # A wrong guess must not take the write lock.
             return None
         taking = delete(sessions).where(sessions.c.digest == digest_of(secret))
         async with self._database.write("sessions") as transaction:

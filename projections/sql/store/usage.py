@@ -1,7 +1,7 @@
-"""Adds samples to the roll-ups of jobs, users and budgets, each sample once.
+"""Totals of usage by job, user and budget. `RollUps` adds samples, and `UsageHistory` reads.
 
-A series' last number is stored in the transaction that adds its samples. That alone decides what
-is new, so records may repeat, and several processors may count at once.
+The number of each agent's last sample is stored in the transaction that adds it, and decides which
+samples are new. So records may repeat, and several processors may run at once.
 """
 
 from collections import defaultdict
@@ -15,7 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tenure.projections.accounting.entries import Owner
 from tenure.projections.accounting.utilization import UsageTotals, totals_of
 from tenure.projections.sql.database import Database, upsert
-from tenure.projections.sql.history import in_subtree
+from tenure.projections.sql.history import IDS_PER_QUERY, in_subtree
 from tenure.projections.sql.tables import (
     daily_usage,
     hourly_load,
@@ -32,9 +32,9 @@ from tenure.schemas.usage import USAGE_DAYS_KEPT, UsageSampled
 
 LOCK = "usage"
 JOBS_KEPT = 100_000
-SERIES_KEPT_FOR = 7 * DAY  # far longer than a sample is repeated
+SERIES_KEPT_FOR = 7 * DAY  # far longer than an agent goes on resending a sample
 UNOWNED_KEPT_FOR = DAY
-KEYS_PER_QUERY = 5000  # Both databases limit a statement's parameters.
+JOBS_LISTED = 20
 
 _NOW_OWNED = select(unowned_usage, jobs.c.user, jobs.c.budget, jobs.c.pool).join(
     jobs, jobs.c.id == unowned_usage.c.job
@@ -46,11 +46,11 @@ class RollUps:
         self._database = database
 
     async def next_offset(self, log: str) -> int:
-        """Where to read on. It saves time, and shows that a processor is alive."""
+        """Where to resume reading. Its advance also shows that a processor is alive."""
         query = select(usage_position.c.offset).where(usage_position.c.log == log)
         return next((row.offset + 1 for row in await self._database.read(query)), 0)
 
-    async def note_offset(self, log: str, offset: int) -> None:
+    async def save_offset(self, log: str, offset: int) -> None:
         async with self._database.write(LOCK) as transaction:
             await upsert(transaction, usage_position, [{"log": log, "offset": offset}])
 
@@ -64,14 +64,14 @@ class RollUps:
                     by_job[run.job] += totals_of(run)
             await _add(transaction, job_usage.c.job, by_job, seen=now)
             await _add(transaction, unowned_usage.c.job, by_job, seen=now)
-            await _pass_to_owners(transaction, now)
+            await _add_to_owners(transaction, now)
             await upsert(transaction, usage_position, [{"log": log, "offset": offset}])
 
     async def find_owners(self, now: Millis) -> bool:
-        """Pass on what came before SQL had its job. Gives whether any such is left."""
+        """Credit usage that arrived before its job's row. Return whether any still waits."""
         if await self._database.read(_NOW_OWNED.limit(1)):
             async with self._database.write(LOCK) as transaction:
-                await _pass_to_owners(transaction, now)
+                await _add_to_owners(transaction, now)
         return bool(await self._database.read(select(unowned_usage.c.job).limit(1)))
 
     async def expire(self, now: Millis) -> None:
@@ -114,8 +114,8 @@ async def _take_new(
     return new
 
 
-async def _pass_to_owners(transaction: AsyncConnection, now: Millis) -> None:
-    """The table of jobs may trail the samples, or be empty for a rebuild. Nothing waits for it."""
+async def _add_to_owners(transaction: AsyncConnection, now: Millis) -> None:
+    """Credit users and budgets. A job with no row yet, as in a rebuild, is left for later."""
     rows = (await transaction.execute(_NOW_OWNED)).all()
     for scope in (Scope.USER, Scope.BUDGET):
         by_name: dict[str, UsageTotals] = defaultdict(UsageTotals)
@@ -123,8 +123,8 @@ async def _pass_to_owners(transaction: AsyncConnection, now: Millis) -> None:
             by_name[getattr(row, scope)] += totals_in(row)
         await _add(transaction, daily_usage.c.name, by_name, scope=scope.value, day=now // DAY)
     await _add_load(transaction, rows, now // HOUR)
-    for some in _in_parts([row.job for row in rows]):
-        await transaction.execute(delete(unowned_usage).where(unowned_usage.c.job.in_(some)))
+    for batch in _in_batches([row.job for row in rows]):
+        await transaction.execute(delete(unowned_usage).where(unowned_usage.c.job.in_(batch)))
 
 
 async def _add_load(transaction: AsyncConnection, rows: Sequence[Row[Any]], hour: int) -> None:
@@ -147,7 +147,7 @@ async def _add_load(transaction: AsyncConnection, rows: Sequence[Row[Any]], hour
 async def _add(
     transaction: AsyncConnection, key: Column[Any], more: Mapping[Any, UsageTotals], **shared: Any
 ) -> None:
-    """`shared` holds the rest of each row: the rest of its key too."""
+    """Add `more` to the rows with those keys. `shared` has the other columns, keys included."""
     table = key.table
     rest_of_key = (each == shared[each.name] for each in table.primary_key if each is not key)
     found = await _among(transaction, select(table).where(*rest_of_key), key, more)
@@ -163,22 +163,17 @@ async def _among(
     transaction: AsyncConnection, query: Select[Any], key: Column[Any], wanted: Collection[Any]
 ) -> list[Row[Any]]:
     rows: list[Row[Any]] = []
-    for some in _in_parts(list(wanted)):
-        rows += await transaction.execute(query.where(key.in_(some)))
+    for batch in _in_batches(list(wanted)):
+        rows += await transaction.execute(query.where(key.in_(batch)))
     return rows
 
 
-def _in_parts(keys: list[Any]) -> list[list[Any]]:
-    return [keys[at : at + KEYS_PER_QUERY] for at in range(0, len(keys), KEYS_PER_QUERY)]
-
-
-# MERGED: What jobs, users and budgets have used, answered from the roll-ups.
-
-JOBS_LISTED = 20
+def _in_batches(keys: list[Any]) -> list[list[Any]]:
+    return [keys[at : at + IDS_PER_QUERY] for at in range(0, len(keys), IDS_PER_QUERY)]
 
 
 class UsageHistory:
-    """Over the last `days` days of UTC, today among them. A job's row covers its whole life."""
+    """Usage over the last `days` days of UTC, today included. A job's covers its whole life."""
 
     def __init__(self, database: Database, now: Millis, days: int) -> None:
         self._database = database
@@ -202,7 +197,7 @@ class UsageHistory:
         return [*await self._budgets(), *(totals.view(Scope.USER, name) for name, totals in users)]
 
     async def _budgets(self) -> list[UsageView]:
-        """In the order of the tree. Each counts its subtree."""
+        """In tree order. Each budget includes its subtree."""
         tree: dict[str, UsageTotals] = defaultdict(UsageTotals)
         for name, totals in (await self._by_name(Scope.BUDGET)).items():
             while name != ROOT:

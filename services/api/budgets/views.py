@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from tenure.projections.fair_share.ledger import BudgetAccount, FairShareLedger
+from tenure.projections.accounting.standings import shown_pool
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Pool, Unit
 from tenure.schemas.config.cluster import Budget, Caps, Config, is_within
@@ -17,7 +18,9 @@ POOLS_LISTED = 20
 
 
 def budget_views(cluster: Cluster, now: Millis, pool: str | None = None) -> list[BudgetView]:
-    pools = _all_pools(cluster) if pool is None else [_main_side(cluster, pool)]
+    if pool is not None and (pool, Unit.GPU) not in cluster.pools:
+        raise no_such_pool(cluster, pool)
+    pools = _all_pools(cluster) if pool is None else [shown_pool(cluster, pool)]
     budgets = _budgets_of(cluster.config, pool)
     jobs = cluster.live.values()
     queued = Counter(j.budget for j in jobs if j.run is None and pool in (None, *j.pools))
@@ -48,12 +51,6 @@ def budget_views(cluster: Cluster, now: Millis, pool: str | None = None) -> list
         )
 
     return list(map(view, budgets))
-
-
-def has_gpus(pool: Pool) -> bool:
-    """Now, or once it grows."""
-    tiers = (tier.host for tier in pool.config.tiers)
-    return any(spec.gpus for spec in (*(slots.spec for slots in pool.hosts.values()), *tiers))
 
 
 def no_such_pool(cluster: Cluster, name: str) -> NotFound:
@@ -87,12 +84,6 @@ def _all_pools(cluster: Cluster) -> list[Pool]:
     """The default pool is first. One whose hosts are all gone still has its past."""
     pools = (pool for pool in cluster.pools.values() if pool.unit is Unit.GPU)
     return sorted(pools, key=lambda pool: pool.name != DEFAULT_POOL)
-
-
-def _main_side(cluster: Cluster, name: str) -> Pool:
-    if (pool := cluster.pools.get((name, Unit.GPU))) is None:
-        raise no_such_pool(cluster, name)
-    return cluster.pools[name, Unit.CPU] if pool.exists and not has_gpus(pool) else pool
 
 
 def _share(ledgers: list[FairShareLedger], budget: str) -> float:

@@ -60,7 +60,7 @@ async def delete_output(request: ApiRequest, id: FromPath[str]) -> OutputSize:
     jobs = (await request.backend.lookup.named(id)).jobs
     first, ids = jobs[0], range(jobs[0].id, jobs[-1].id + 1)
     require_allowed(request.user, Action.DELETE_OUTPUT, first.request.user)
-    size = await request.backend.output.space.delete(ids, request.user.user)
+    size = await request.backend.output.space.delete(ids, first.request.user, by=request.user.user)
     index = first.index if len(jobs) == 1 else None
     return OutputSize(first.id, first.request.user, size, first.array, index)
 
@@ -70,6 +70,7 @@ async def list_output_sizes(request: ApiRequest) -> list[OutputSize]:
     """The 100 jobs with the most stored output, of those whose output this token may read."""
     token, lookup = request.user, request.backend.lookup
     user = None if RIGHTS[token.role][Action.READ_PRIVATE] is ALL else token.user
+    await lookup.recent_history()  # The sizes of output from 0.1.0 are found through it.
     sizes = []
     for id, owner, size in await request.backend.output.space.largest(user, SIZES_LISTED):
         job = await lookup.job(id)

@@ -102,7 +102,7 @@ class LagMonitor:
         }
         if Service.PROCESSOR in faults and (cause := self.processor_fault()):
             faults[Service.PROCESSOR] = cause
-        if trouble := self._database.trouble:
+        if trouble := self._database.last_fault:
             is_felt = not faults.keys().isdisjoint((Service.PROCESSOR, Service.DATABASE))
             if trouble.is_lasting or (is_felt and time.monotonic() - trouble.time < LIMIT_SECONDS):
                 faults[Service.DATABASE] = f"cannot use the database: {trouble.text}"

@@ -6,9 +6,10 @@ from litestar import Router, get
 from litestar.params import FromQuery
 from msgspec.structs import replace
 
+from tenure.projections.accounting.standings import samples_since_last_step
 from tenure.projections.accounting.usage_ledger import ReportQuery
 from tenure.projections.accounting.utilization import UsageTotals
-from tenure.projections.sql.reports import Reporter, first_time, has_known
+from tenure.projections.sql.reports import Reporter, first_decision_time, has_existed
 from tenure.projections.sql.store.usage import UsageHistory
 from tenure.schemas.config.cluster import ROOT, is_within
 from tenure.schemas.errors import BadInput
@@ -65,35 +66,38 @@ async def get_report(
 
 async def make_report(backend: Backend, question: ReportQuery) -> Report:
     async with backend.report_slots:
-        await backend.lookup.history(past=question.until)
+        question = replace(question, until=min(question.until, backend.follower.now()))
+        # These are taken before the wait, so that SQL then has every earlier sample.
+        recent = samples_since_last_step(backend.cluster, question.until) if question.interval else []
+        # Even an old period needs all of SQL, since a wait may have ended after it.
+        await backend.lookup.history()
         await _check_names(backend, question)
         budgets = backend.cluster.config.budgets
         drawn = sum(is_within(budget.name, question.budget) for budget in budgets)
         question = _with_even_interval(await _as_lived(backend, question), drawn)
         purposes = {budget.name: budget.purpose for budget in budgets}
-        return await Reporter(backend.database, question).report(purposes)
+        return await Reporter(backend.database, question).report(purposes, recent)
 
 
 async def _check_names(backend: Backend, question: ReportQuery) -> None:
     """One that is gone still has a past."""
     cluster, pool, budget = backend.cluster, question.pool, question.budget
-    if pool is not None and not await has_known(backend.database, "pool", pool):
+    if pool is not None and not await has_existed(backend.database, "pool", pool):
         raise NotFound(f"there is no pool {pool!r}. `tenure pools` lists them.")
     is_known = not budget or budget in (each.name for each in cluster.config.budgets)
-    if not (is_known or await has_known(backend.database, "budget", budget)):
+    if not (is_known or await has_existed(backend.database, "budget", budget)):
         raise NotFound(f"there is no budget {budget!r}. `tenure budgets` lists them.")
 
 
 async def _as_lived(backend: Backend, question: ReportQuery) -> ReportQuery:
-    until = min(question.until, backend.follower.now())
-    born = await first_time(backend.database)
+    until, born = question.until, await first_decision_time(backend.database)
     since = min(until, max(question.since, until if born is None else born))
     if until - since > LONGEST_PERIOD:
         raise BadInput(
             f"the period is {(until - since) / DAY:,.0f} days long. "
             f"Ask for at most {LONGEST_PERIOD // DAY} days at a time."
         )
-    return replace(question, since=since, until=until)
+    return replace(question, since=since)
 
 
 def _with_even_interval(question: ReportQuery, budgets: int) -> ReportQuery:
@@ -139,6 +143,7 @@ async def get_usage(
     if job is not None:
         named = await backend.lookup.named(job)
         return await history.of_job(named.first.id, len(named.jobs))
+    await backend.lookup.recent_history()  # SQL says whose each job is.
     if user is not None:
         checks.check_user(user)
         return await history.of_user(user)

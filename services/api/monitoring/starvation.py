@@ -12,6 +12,7 @@ from tenure.projections.accounting.flow_balance import (
 )
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.history import progress_of_ended_jobs, runtime_of_live_jobs
+from tenure.projections.sql.position import read_position
 from tenure.projections.state.pool import Pool
 from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.http.monitoring import Starved
@@ -32,11 +33,16 @@ class StarvationMonitor:
 
     async def starved(self) -> list[Starved]:
         async with self._lock:
-            if self._follower.now() >= self._stale_at:
+            if self._follower.now() >= self._stale_at and not await self._is_sql_far_behind():
                 self._starved = await self._reckon()
                 policy = self._follower.cluster.config.policy
                 self._stale_at = self._follower.now() + policy.scaled(FRESH_FOR)
             return self._starved
+
+    async def _is_sql_far_behind(self) -> bool:
+        """During a rebuild SQL lacks the jobs that were served, and a class would seem starved."""
+        step, position = self._follower.step, await read_position(self._database)
+        return position.step < step and position.time < self._follower.now() - MINUTE
 
     async def _reckon(self) -> list[Starved]:
         """It does not wait for SQL to catch up: the last few steps hardly move a balance."""

@@ -7,7 +7,7 @@ from litestar.middleware.compression import CompressionMiddleware
 from litestar.params import FromQuery
 
 from tenure.projections.accounting.usage_ledger import ReportQuery
-from tenure.projections.sql.reports import first_time
+from tenure.projections.sql.reports import first_decision_time
 from tenure.projections.sql.store.usage import UsageHistory
 from tenure.schemas.config.cluster import ROOT, is_within
 from tenure.schemas.http.budgets import PlannedChange
@@ -76,7 +76,7 @@ async def report_on_last(
 ) -> Report:
     """A young cluster's series are spread over its life, and not over the whole period."""
     backend = request.backend
-    now, birth = backend.follower.now(), await first_time(backend.database)
+    now, birth = backend.follower.now(), await first_decision_time(backend.database)
     length = max(SECOND, min(length, now - (birth or 0)))
     interval = max(SECOND, length // POINTS)
     question = ReportQuery(now - length, now, pool, budget, None, Grouping.BUDGET, interval)
@@ -118,8 +118,10 @@ async def budget_use_part(request: ApiRequest, name: FromQuery[str]) -> str:
     config = request.backend.cluster.config
     series = (await report_on_last(request, config.policy.window, budget=name)).series
     assert series is not None
-    use = charts.share_against_use(series, name, Teams(config))
-    return current_context(request).render("budget_use", use=use)
+    own, teams = next((each for each in series.budgets if each.name == name), None), Teams(config)
+    gpus = own and charts.share_against_use(series, own, teams)
+    standing = own and charts.standing(series, own, teams)
+    return current_context(request).render("budget_use", gpus=gpus, standing=standing)
 
 
 @get("/budget-history", media_type=MediaType.HTML)

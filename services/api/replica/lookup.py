@@ -13,9 +13,9 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from tenure.projections.runs import RunSummary
-from tenure.projections.sql.database import Database
+from tenure.projections.sql.database import Database, DatabaseUnavailable
 from tenure.projections.sql.history import History, JobFilter
-from tenure.projections.sql.position import check_origin, read_position
+from tenure.projections.sql.position import Position, check_origin, read_position
 from tenure.projections.state.jobs import Job
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.jobs import JobState
@@ -26,7 +26,7 @@ from tenure.schemas.notation import (
     format_array,
     parse_reference,
 )
-from tenure.schemas.units import Millis
+from tenure.schemas.units import MINUTE, Millis
 from tenure.services.api.errors import NotFound
 from tenure.services.api.replica.follower import Follower, with_timeout
 
@@ -86,25 +86,33 @@ class Lookup:
     async def history(self, past: Millis | None = None) -> History:
         """SQL, once it holds every step that the fold does, or else all up to the time `past`."""
         step = self._follower.step
-        async with with_timeout("the processor, which keeps the history in SQL,"):
-            while True:
-                position = await read_position(self._database)
-                if position.step >= step or (past is not None and position.time > past):
-                    break
-                await asyncio.sleep(POLL_SECONDS)
+
+        def is_enough(position: Position) -> bool:
+            return position.step >= step or (past is not None and position.time > past)
+
+        position = None
+        try:
+            async with with_timeout("the database"):
+                while not is_enough(position := await read_position(self._database)):
+                    await asyncio.sleep(POLL_SECONDS)
+        except Unavailable as error:
+            if position is None or isinstance(error, DatabaseUnavailable):
+                raise
+            raise _behind(position.step, step) from None
         if step:
             check_origin(self._database, position, self._follower.replica.head.origin)
         return self._history
 
+    async def recent_history(self) -> History:
+        """SQL, once it lacks at most the last minute. After an upgrade it starts empty."""
+        return await self.history(past=self._follower.now() - MINUTE)
+
     async def job(self, id: int) -> Job:
         if id > self._cluster.last_job:
             await self._follower.level()
-        job = self._cluster.jobs.get(id)
-        if job is None and 0 < id <= self._cluster.last_job:
-            job = await (await self._forgotten()).ended_job(id)
-        if job is None:
+        if not 0 < id <= self._cluster.last_job:
             raise NotFound(f"there is no job {id}. `tenure jobs --all` lists them.")
-        return job
+        return (await self.jobs(range(id, id + 1)))[0]
 
     async def one(self, id: JobId) -> Job:
         """The job or task that is named. An array's id gives its first task."""
@@ -140,6 +148,8 @@ class Lookup:
             span = range(missing[0], missing[-1] + 1)
             forgotten = await (await self._forgotten()).ended_jobs(span, JobFilter())
             found = {job.id: job for job in forgotten} | found
+            if len(found) < len(ids):  # A rebuild emptied the tables after the wait.
+                raise _behind((await read_position(self._database)).step, self._follower.step)
         return [found[id] for id in ids]
 
     async def forgotten_jobs(
@@ -188,8 +198,8 @@ class Lookup:
     ) -> AsyncIterator[tuple[Job, RunSummary | None]]:
         remaining = iter(jobs)
         while batch := list(islice(remaining, JOBS_PER_QUERY)):
-            ids = [job.id for job in batch if job.runs and not self._recent_run(job)]
-            older = await self._if_possible(partial(History.last_runs, ids=ids)) if ids else None
+            last = {job.id: job.runs for job in batch if job.runs and not self._recent_run(job)}
+            older = await self._if_possible(partial(History.last_runs, numbers=last)) if last else None
             for job in batch:
                 yield job, self._recent_run(job) or (older or {}).get(job.id)
 
@@ -217,3 +227,10 @@ class Lookup:
     async def _forgotten(self) -> History:
         """The fold forgets the oldest first, so there is seldom any need to wait."""
         return await self.history(past=self._cluster.ended[0].ended)
+
+
+def _behind(reached: int, step: int) -> Unavailable:
+    return Unavailable(
+        f"the history in SQL has reached step {reached:,} of {step:,}. After an upgrade or a "
+        "rebuild, try again once it has caught up. Otherwise see that the processor is running."
+    )

@@ -133,8 +133,9 @@ def print_series_as_csv(series: Series) -> None:
         "occupancy": series.occupancy,
         "unallocated": series.unallocated,
     }
-    for budget in series.budgets:
-        columns |= {f"{f} {budget.name}": getattr(budget, f) for f in ("share", "held", "owed")}
+    for fields in (("share", "held", "owed"), ("use", "standing")):
+        for budget in series.budgets:
+            columns |= {f"{field} {budget.name}": getattr(budget, field) for field in fields}
     _print_csv(list(columns), zip(*columns.values(), strict=True))
 
 

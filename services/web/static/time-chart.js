@@ -40,13 +40,13 @@ class TimeChart extends HTMLElement {
   async draw() {
     const Plotly = await plotly();
     if (!this.isConnected) return;
-    const { times, lines, is_percent: isPercent } = JSON.parse(this.getAttribute("figure"));
+    const { times, lines, ...format } = JSON.parse(this.getAttribute("figure"));
     const style = getComputedStyle(this);
     const colour = (name) => style.getPropertyValue(`--${name}`).trim();
     const x = times.map(localIso);
     const traces = lines.flatMap((line) => tracesOf(line, x, colour));
     const options = { displayModeBar: false, responsive: true };
-    await Plotly.react(this.#canvas, traces, layout(isPercent, colour, style.fontFamily), options);
+    await Plotly.react(this.#canvas, traces, layout(format, colour, style.fontFamily), options);
   }
 }
 
@@ -60,9 +60,9 @@ function tracesOf({ name, values, colour: own, dash, filled }, x, colour) {
   return [{ ...both, ...fill, y, mode: "none", showlegend: false, hoverinfo: "skip" }, line];
 }
 
-function layout(isPercent, colour, family) {
+function layout({ is_percent: isPercent, decimals }, colour, family) {
   const axis = { gridcolor: colour("line"), zeroline: false, fixedrange: true, automargin: true };
-  const [tickformat, hoverformat] = isPercent ? [".0%", ".1%"] : [",", ",.1f"];
+  const [tickformat, hoverformat] = isPercent ? [".0%", ".1%"] : [",", `,.${decimals}f`];
   const range = isPercent ? { range: [0, 1.04] } : { rangemode: "tozero" };
   return {
     font: { family, size: 12, color: colour("soft") },

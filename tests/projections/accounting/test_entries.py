@@ -66,10 +66,10 @@ async def test_gpu_time_is_the_folds_own(steps, open_log, either_database):
 
 
 def pages_of(cluster, steps):
-    runs, changes = OpenRuns(cluster), Changes(cluster, EntryRecorder(cluster))
+    changes = Changes(cluster)
     for step in steps:
-        changes.fold(step, runs)
-    return changes.pages
+        changes.fold(step)
+    return changes.entries
 
 
 def test_a_start_from_any_snapshot_makes_the_same_pages(steps):

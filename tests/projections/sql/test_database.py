@@ -110,7 +110,7 @@ import asyncio, sys
 from tenure.projections.sql import database, tables
 
 async def write():
-    database.SILENT_WRITER_SECONDS = 1
+    database.IDLE_WRITER_SECONDS = 1
     opened = await database.Database.open(sys.argv[1])
     try:
         async with opened.write("projections") as transaction:

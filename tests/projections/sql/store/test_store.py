@@ -122,7 +122,7 @@ async def test_output_that_0_1_0_stored_is_read_counted_and_deleted(tmp_path, op
     assert (await store.page(1, 0)).chunks == [OutputChunk(1, "h-1", 0, bytes(size))]
     await store.space.expire(now=0, kept_for=1)
     assert await store.space.largest("ada", 1) == [(1, "ada", size + ROW_BYTES)]
-    await store.space.delete(range(1, 2), "ada")
+    await store.space.delete(range(1, 2), "ada", by="ada")
     assert sum(file.stat().st_size for file in tmp_path.glob("old.db*")) < size / 8
 
 

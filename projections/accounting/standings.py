@@ -1,0 +1,124 @@
+"""Samples each budget's use and standing over time, at moments that the journal alone decides.
+
+Both drift while nothing happens, so a sample is due on two occasions:
+
+- At the last step of a minute, for each budget whose GPUs held or due changed in that minute.
+- On the hour, for each budget that has used anything within the window.
+
+Those are the intervals for a window of 7 days, and they scale with it. A sample holds until the
+next, and a budget with no sample has used nothing. Samples are taken when the next step arrives,
+so those after the journal's last step are not in SQL yet, and a report takes them from a replica.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tenure.projections.fair_share.ledger import BudgetAccount
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.pool import Pool, Unit
+from tenure.schemas.config.cluster import ROOT
+from tenure.schemas.units import HOUR, MINUTE, SECOND, Millis
+
+SHORTEST_INTERVAL = SECOND  # however short the window is
+
+
+class StandingSample(NamedTuple):
+    """One budget in one pool. `used_seconds` and `due_seconds` are GPU time within the window.
+
+    `standing` is None if no GPUs are due. `weight` is the pool's weight in the standing over
+    several pools, which is proportional to what was due there.
+    """
+
+    pool: str
+    budget: str
+    time: Millis
+    used_seconds: float
+    due_seconds: float
+    standing: float | None
+    weight: float
+
+
+def samples_due(cluster: Cluster, until: Millis) -> list[StandingSample]:
+    """The samples from the cluster's last decision until the time of its next, `until`."""
+    policy, last = cluster.config.policy, cluster.time
+    minute, hour = (max(SHORTEST_INTERVAL, policy.scaled(each)) for each in (MINUTE, HOUR))
+    # Use is forgotten a bucket after it leaves the window, and one more sample must show that.
+    # From then on every value is constant, which bounds the samples of any gap in the journal.
+    memory = policy.window + 3 * hour
+    hours = range(last + -last % hour, min(until, last + memory), hour)
+    has_minute_ended = until // minute > last // minute
+    if not (hours or has_minute_ended):
+        return []
+
+    pools = _gpu_pools(cluster)
+    minute_start = last - last % minute
+    due: set[tuple[Millis, str]] = set()
+    for pool in pools:
+        for name, account in pool.ledger.accounts.items():
+            idle_from = _idle_from(account, memory, until)
+            if has_minute_ended and (
+                account.used.since >= minute_start
+                or (account.due.since >= minute_start and last < idle_from)
+            ):
+                due.add((last, name))
+            if hours and hours.start < idle_from:
+                due.update((time, name) for time in hours if time < idle_from)
+    # A budget is sampled in all pools at once, since its overall standing weighs each of them.
+    return [
+        _sample(pool, name, time) for time, name in sorted(due) if name != ROOT for pool in pools
+    ]
+
+
+def samples_since_last_step(cluster: Cluster, until: Millis) -> list[StandingSample]:
+    """What SQL lacks for a report that ends at `until`, with a last sample at that very time."""
+    if until < cluster.time:
+        return []
+    pools, budgets = _gpu_pools(cluster), cluster.config.budgets
+    latest = [_sample(pool, budget.name, until) for budget in budgets for pool in pools]
+    return samples_due(cluster, until) + latest
+
+
+def use_and_standing(
+    samples: Sequence[StandingSample], times: Iterable[Millis]
+) -> Iterator[tuple[float, float]]:
+    """One budget's use over its due, and its standing, at each time and over all its pools.
+
+    Both arguments are in order of time.
+    """
+    latest: dict[str, StandingSample] = {}
+    taken = 0
+    for time in times:
+        while taken < len(samples) and samples[taken].time <= time:
+            latest[samples[taken].pool] = samples[taken]
+            taken += 1
+        used = sum(each.used_seconds for each in latest.values())
+        due = sum(each.due_seconds for each in latest.values())
+        weighted = sum((each.standing or 0) * each.weight for each in latest.values())
+        weight = sum(each.weight for each in latest.values())
+        yield used / due if due else 0.0, weighted / weight if weight else 0.0
+
+
+def _gpu_pools(cluster: Cluster) -> list[Pool]:
+    """The pools that have, or once had, GPUs in service."""
+    return [
+        pool
+        for pool in cluster.pools.values()
+        if pool.unit is Unit.GPU and (pool.ledger.capacity or pool.ledger.accounts[ROOT].due.total)
+    ]
+
+
+def _idle_from(account: BudgetAccount, memory: Millis, until: Millis) -> Millis:
+    """The time from which its use and standing stay at 0, or `until` if it holds GPUs."""
+    if account.used.rate:
+        return until
+    return account.used.since + memory if account.used.total else 0
+
+
+def _sample(pool: Pool, budget: str, time: Millis) -> StandingSample:
+    account = pool.ledger.accounts[budget]
+    standing, weight = None, 0.0
+    if account.due.rate:
+        curve = account.standing_curve(time)
+        standing, weight = curve.standing(account.held), 1 / curve.per_gpu
+    used, due = account.used_seconds(time), account.due_seconds(time)
+    return StandingSample(pool.name, budget, time, used, due, standing, weight)
