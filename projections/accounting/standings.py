@@ -98,6 +98,18 @@ def use_and_standing(
         yield used / due if due else 0.0, weighted / weight if weight else 0.0
 
 
+def shown_pool(cluster: Cluster, name: str) -> Pool:
+    """The side of a pool whose fair share people see: its GPUs, or its CPUs if it has no GPUs."""
+    pool = cluster.pools[name, Unit.GPU]
+    return cluster.pools[name, Unit.CPU] if pool.exists and not has_gpus(pool) else pool
+
+
+def has_gpus(pool: Pool) -> bool:
+    """Whether any of its hosts, or of those that it can grow, has a GPU."""
+    tiers = (tier.host for tier in pool.config.tiers)
+    return any(spec.gpus for spec in (*(slots.spec for slots in pool.hosts.values()), *tiers))
+
+
 def _gpu_pools(cluster: Cluster) -> list[Pool]:
     """The pools that have, or once had, GPUs in service."""
     return [

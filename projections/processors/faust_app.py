@@ -1,33 +1,32 @@
-"""The processor on Kafka: Faust agents hand the journal and the samples to their processors.
+"""The processors on Kafka: a Faust agent for the journal, one for usage, and a timer for budgets.
 
-Each step counts once because its rows and its position are one SQL transaction. Faust only
-delivers, and keeps no position of its own.
+Faust shares the topics among the processors that are running, and delivers records in batches.
+Each step counts once because its rows and its position are one SQL transaction.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tenure.projections.processors import usage as usage_processor
-from tenure.projections.processors.faust_driver import JournalApp
-from tenure.projections.processors.journal import (
-    LINGER_SECONDS,
-    STEPS_PER_TRANSACTION,
-    Processor,
-    linger_for,
-)
-from tenure.projections.retrying import retrying
+from tenure.projections.processors import budgets, journal, usage
+from tenure.projections.processors.faust_driver import ProcessorApp
 from tenure.projections.sql.database import Database
+from tenure.schemas.system.retry import retry
+from tenure.streams.kafka.compacted import CompactedTopic
 from tenure.streams.kafka.faults import with_timeout
 from tenure.streams.kafka.parts import Joiner
 from tenure.streams.kafka.settings import KafkaSettings
 from tenure.streams.log import Log, Record
-from tenure.streams.topics import Topic
+from tenure.streams.topics import BUDGETS_TOPIC, Topic
 
 CHECK_EVERY_SECONDS = 1.0
 
 _Handler = Callable[[Sequence[Record]], Awaitable[None]]
+
+logger = logging.getLogger(__name__)
 
 
 class FaustProcessor:
@@ -40,42 +39,59 @@ class FaustProcessor:
         self._snapshots = snapshots
 
     async def run(self) -> None:
-        await retrying(self._run_app)
+        await retry(self._run_app, logger=logger)
 
     async def _run_app(self) -> None:
-        processor = Processor(self._log, self._database, self._snapshots)
-        await processor.handle([])
-        usage = usage_processor.UsageProcessor(self._log, self._database)
-        await usage.start()
-        app = JournalApp(
+        steps = journal.Processor(self._log, self._database, self._snapshots)
+        await steps.handle([])
+        samples = usage.UsageProcessor(self._log, self._database)
+        await samples.start()
+        budgets_topic = CompactedTopic(self._settings, BUDGETS_TOPIC)
+        publisher = budgets.BudgetPublisher(steps, budgets_topic)
+        app = ProcessorApp(
             self._settings,
-            {Topic.JOURNAL: lambda: processor.next_offset, Topic.USAGE: lambda: usage.next_offset},
+            {Topic.JOURNAL: lambda: steps.next_offset, Topic.USAGE: lambda: samples.next_offset},
         )
         failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
 
-        async def deliver(batches: Any, topic: Topic, handle: _Handler) -> None:
-            joiner = Joiner(topic)
+        @contextmanager
+        def stopping_on_error() -> Iterator[None]:
+            """Faust would restart a failed agent, and so skip the records that it failed on."""
             try:
-                async for events in batches:
-                    if records := joiner.join(event.message for event in events):
-                        await handle(records)
-            except Exception as error:  # Faust would start the agent again, past these records.
+                yield
+            except Exception as error:
                 if not failure.done():
                     failure.set_result(error)
 
+        async def deliver(batches: Any, topic: Topic, handle: _Handler) -> None:
+            joiner = Joiner(topic)
+            with stopping_on_error():
+                async for events in batches:
+                    if records := joiner.join(event.message for event in events):
+                        await handle(records)
+
         async def handle_steps(records: Sequence[Record]) -> None:
-            await processor.handle(records)
-            await asyncio.sleep(linger_for(records) - LINGER_SECONDS)  # Faust waits for the rest.
+            await steps.handle(records)
+            # Faust waits the least linger itself, before it delivers the next batch.
+            await asyncio.sleep(max(0, journal.linger_for(records) - journal.LINGER_SECONDS))
 
         @app.agent(app.topic(self._settings.name(Topic.JOURNAL), acks=False))
-        async def keep_projections(journal: Any) -> None:  # Faust's StreamT lacks `noack_take`.
-            batches = journal.noack_take(STEPS_PER_TRANSACTION, LINGER_SECONDS)
+        async def keep_projections(stream: Any) -> None:  # Faust's StreamT lacks `noack_take`.
+            batches = stream.noack_take(journal.STEPS_PER_TRANSACTION, journal.LINGER_SECONDS)
             await deliver(batches, Topic.JOURNAL, handle_steps)
 
         @app.agent(app.topic(self._settings.name(Topic.USAGE), acks=False))
-        async def keep_roll_ups(samples: Any) -> None:
-            most, linger = usage_processor.RECORDS_PER_TRANSACTION, usage_processor.LINGER_SECONDS
-            await deliver(samples.noack_take(most, linger), Topic.USAGE, usage.handle)
+        async def keep_usage(stream: Any) -> None:
+            batches = stream.noack_take(usage.RECORDS_PER_TRANSACTION, usage.LINGER_SECONDS)
+            await deliver(batches, Topic.USAGE, samples.handle)
+
+        @app.timer(budgets.POLL_SECONDS)  # type: ignore[untyped-decorator]
+        async def publish_budgets() -> None:
+            with stopping_on_error():
+                if app.is_assigned(Topic.JOURNAL):
+                    await publisher.publish()
+                else:
+                    publisher.stand_by()
 
         try:
             async with with_timeout(self._settings, "process the journal", 4):
@@ -86,3 +102,4 @@ class FaustProcessor:
             raise failure.result()
         finally:
             await app.stop()
+            await budgets_topic.close()

@@ -1,17 +1,18 @@
-"""A Faust app that reads the journal and `tenure.usage`, and writes nothing to Kafka.
+"""A Faust app whose consumer suits the processors. It keeps no tables, and commits no offsets.
 
-Left to itself Faust reads aborted records, resumes from offsets of its own, which a restored
-database is behind, and cannot stop while Kafka is down. This driver changes those three things.
+By default Faust resumes from its group's offsets, reads aborted records, and cannot stop while
+Kafka is down. The first is changed through its public `Consumer`. The other two need a client of
+our own, and the two underscored overrides here are the only way to give it one: its setting for
+committed reads, `exactly_once`, would also start transactions that a processor may not make.
 """
 
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any
 
 import faust
 from aiokafka import AIOKafkaConsumer
-from faust.app import base
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
@@ -22,63 +23,14 @@ from tenure.streams.topics import Topic
 
 GROUP = "tenure.processor"
 
-for talkative in ("faust", "mode", __name__):  # `JournalApp.check` reports what matters.
-    logging.getLogger(talkative).setLevel(logging.CRITICAL)
+for name in ("faust", "mode", __name__):  # `ProcessorApp.check` raises the errors that matter.
+    logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
-class _ConsumerThread(driver.AIOKafkaConsumerThread):
-    app: "JournalApp"
+class ProcessorApp(faust.App):
+    """Kafka gives each topic to one app of the group, which reads on from `next_offsets`."""
 
-    def _create_consumer(self, loop: Any) -> AIOKafkaConsumer:
-        return clients.group_member(
-            self.app.kafka, GROUP, max_poll_records=self.app.conf.stream_buffer_maxsize
-        )
-
-    async def on_thread_stop(self) -> None:
-        if self._consumer is not None:
-            await clients.discard(self._consumer)
-        await super().on_thread_stop()
-
-    def on_crash(self, msg: str, *fmt: Any, **kwargs: Any) -> None:
-        """Print no traceback."""
-
-    async def seek_to_committed(self) -> Mapping[TP, int]:
-        offsets: dict[TP, int] = await self.call_thread(self._starts)
-        await self.seek_wait(offsets)
-        return offsets
-
-    async def _starts(self) -> dict[TP, int]:
-        consumer, starts = self._ensure_consumer(), {}
-        for partition in consumer.assignment():
-            topic = self.app.topics_by_name[partition.topic]
-            start = self.app.next_offsets[topic]()
-            if not topic.is_history:  # It may have expired, or its topic may be new.
-                first = (await consumer.beginning_offsets([partition]))[partition]
-                end = (await consumer.end_offsets([partition]))[partition]
-                start = start if first <= start <= end else first
-            starts[TP(*partition)] = start
-        return starts
-
-    async def check(self) -> None:
-        # Faust fetches in a way that never shows it the errors of its group.
-        await self.call_thread(self._ensure_consumer()._coordinator.check_errors)
-
-
-class _Consumer(driver.Consumer):
-    _thread: _ConsumerThread
-
-    def _new_consumer_thread(self) -> _ConsumerThread:
-        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
-
-
-class _Transport(driver.Transport):
-    Consumer = _Consumer
-
-
-class JournalApp(faust.App):
-    """Of several, one is given each topic. It reads from that topic's next offset each time."""
-
-    class BootStrategy(base.BootStrategy):
+    class BootStrategy(faust.App.BootStrategy):  # type: ignore[misc,name-defined]
         enable_kafka_producer = False
 
     def __init__(
@@ -97,15 +49,65 @@ class JournalApp(faust.App):
         )
         self.kafka = kafka
         self.next_offsets = next_offsets
-        self.topics_by_name = {kafka.name(topic): topic for topic in next_offsets}
         self.transport = _Transport(self.conf.broker_consumer, self)
 
+    def is_assigned(self, topic: Topic) -> bool:
+        return TP(self.kafka.name(topic), 0) in self.consumer.assignment()
+
     async def check(self) -> None:
-        """Raise whatever has broken the app."""
+        """Raise the error that has broken the app, if one has."""
         with translating_errors(self.kafka, "process the journal"):
             if self.crash_reason is not None:
                 raise self.crash_reason
-            await cast(_Consumer, self.consumer)._thread.check()
+            assert isinstance(self.consumer, _Consumer)
+            await self.consumer.thread.check()
 
-    def _create_directories(self) -> None:
-        """There are no tables to keep."""
+    async def on_first_start(self) -> None:
+        """Faust would make folders for its tables here."""
+
+
+class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    app: ProcessorApp
+    client: Any = None
+
+    def _create_consumer(self, loop: Any) -> AIOKafkaConsumer:
+        batch = self.app.conf.stream_buffer_maxsize
+        self.client = clients.group_member(self.app.kafka, GROUP, max_poll_records=batch)
+        return self.client
+
+    async def on_thread_stop(self) -> None:
+        if self.client is not None:
+            await clients.discard(self.client)
+        await super().on_thread_stop()
+
+    def on_crash(self, msg: str, *fmt: Any, **kwargs: Any) -> None:
+        """Faust would print a traceback here."""
+
+    async def check(self) -> None:
+        # Faust bypasses the call in which aiokafka raises its group's errors, and would just hang.
+        await self.call_thread(self.client._coordinator.check_errors)
+
+
+class _Consumer(driver.Consumer):
+    app: ProcessorApp
+
+    def _new_consumer_thread(self) -> _ConsumerThread:
+        self.thread = _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+        return self.thread
+
+    async def seek_to_committed(self) -> Mapping[TP, int]:
+        """What counts as committed is what SQL holds, which a restored database changes."""
+        offsets = {}
+        for topic in filter(self.app.is_assigned, self.app.next_offsets):
+            partition, offset = TP(self.app.kafka.name(topic), 0), self.app.next_offsets[topic]()
+            if not topic.is_history:  # The offset may have expired, or the topic may be new.
+                first = (await self.earliest_offsets(partition))[partition]
+                end = (await self.highwaters(partition))[partition]
+                offset = offset if first <= offset <= end else first
+            offsets[partition] = offset
+        await self.seek_wait(offsets)
+        return offsets
+
+
+class _Transport(driver.Transport):
+    Consumer = _Consumer

@@ -1,24 +1,23 @@
-"""The processor: keeps the SQL projections level with the journal, each step exactly once.
+"""The journal's processor, which writes each step to the projections in SQL exactly once.
 
-It folds the journal into a replica of its own, and writes what changed together with the
-position, in one transaction. That position alone says what SQL lacks. So records may repeat or be
-skipped, other processors may run, and the database may go back to an older backup.
+It folds the journal into its own replica, and writes the changed rows and the new position in one
+transaction. Only that position says what SQL lacks. So records may be repeated or skipped, several
+processors may run, and the database may be replaced by an older backup.
 """
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from contextlib import aclosing
 from pathlib import Path
 
-from tenure.projections.accounting.entries import EntryRecorder
+from msgspec.structs import replace
+
 from tenure.projections.processors.usage import UsageProcessor
 from tenure.projections.replica import Replica
-from tenure.projections.retrying import retrying
-from tenure.projections.runs import OpenRuns
 from tenure.projections.sql.changes import Changes, clear_projections
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import (
-    Position,
     check_not_ahead,
     check_origin,
     diverged,
@@ -26,22 +25,25 @@ from tenure.projections.sql.position import (
     read_position,
 )
 from tenure.schemas.errors import first_error
+from tenure.schemas.system.retry import retry
 from tenure.streams.journal import BrokenJournal, Head, is_barrier, read_step
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
 
 LOCK = "projections"
 STEPS_PER_TRANSACTION = 500
-DECISIONS_PER_TRANSACTION = 5000  # The step that crosses it is still written whole.
-# Before a write at the journal's end: steps gather, and a job's launch has the processor first.
+DECISIONS_PER_TRANSACTION = 5000  # The step that crosses this limit is still written whole.
+# A short wait before each write lets steps gather, and lets a job's launch use the CPU first.
 LINGER_SECONDS = 0.05
-# A transaction costs as much as dozens of steps, so while they come thick it waits for more.
+# A transaction costs as much as dozens of steps, so it waits longer while many are arriving.
 LINGER_SECONDS_PER_STEP = 0.02
 LONGEST_LINGER_SECONDS = 0.25
 
+logger = logging.getLogger(__name__)
+
 
 class _Behind(Exception):
-    """SQL lacks steps that the replica has already passed."""
+    """SQL lacks steps that the replica has already passed, so the processor must start again."""
 
 
 class Processor:
@@ -50,38 +52,51 @@ class Processor:
         self._database = database
         self._snapshots = snapshots
         self._started = False
+        self._busy = asyncio.Lock()
         self._start_from(Replica(log.id))
 
     @property
     def next_offset(self) -> int:
-        """Where in the journal the records that `handle` has not yet had begin."""
+        """The offset in the journal of the first record that has not been handled."""
         return self._replica.offset + 1
 
     async def run(self) -> None:
-        """Follow the journal, and the samples of usage beside it."""
-        await self.handle([])  # first, since it refuses another cluster's database
+        """Follow the journal, and run a `UsageProcessor` beside it. On Kafka, Faust does this."""
+        await self.handle([])  # This comes first, since it refuses another cluster's database.
         usage = UsageProcessor(self._log, self._database)
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(retrying(self._follow))
+                tasks.create_task(retry(self._follow, logger=logger))
                 tasks.create_task(usage.run())
         except ExceptionGroup as group:
             first = first_error(group)
             raise first from first.__cause__
 
     async def handle(self, records: Sequence[Record]) -> None:
-        """Return once SQL holds these records of the journal and all before, however long it takes.
+        """Return once SQL holds these records and all before them, retrying through any outage.
 
-        The first call also takes in the whole journal so far. Make one call at a time.
+        The first call also catches up with the whole journal.
         """
-        await retrying(lambda: self.handle_once(records))
+        async with self._busy:
+            await retry(lambda: self.handle_once(records), logger=logger)
 
-    async def handle_once(self, records: Sequence[Record]) -> None:
-        """The same, but raise `Unavailable` if the log or the database is. It may be repeated."""
+    async def replica(self, *, catch_up: bool) -> Replica:
+        """The replica as of the last step in SQL. Read it before the next `await`.
+
+        With `catch_up`, the rest of the journal is first written to SQL.
+        """
+        async with self._busy:
+            await retry(lambda: self.handle_once([], catch_up), logger=logger)
+            return self._replica
+
+    async def handle_once(self, records: Sequence[Record], catch_up: bool = False) -> None:
+        """Like `handle`, but raises `Unavailable` in an outage. It is safe to call again."""
         while True:
             try:
                 if not self._started:
                     await self._start()
+                elif catch_up:
+                    await self._catch_up()
                 return await self._take(records)
             except _Behind:
                 self._started = False
@@ -105,19 +120,18 @@ class Processor:
 
     def _start_from(self, replica: Replica) -> None:
         self._replica = replica
-        self._runs = OpenRuns(replica.cluster)
-        self._chronicle = EntryRecorder(replica.cluster)
+        self._changes = Changes(replica.cluster)
         self._begin_batch()
 
     def _begin_batch(self) -> None:
-        self._changes = Changes(self._replica.cluster, self._chronicle)
+        self._changes.clear()
         self._hashes = {self._replica.head.step: self._replica.head.hash}
         self._decisions = 0
 
     async def _take(self, records: Sequence[Record]) -> None:
         try:
             await self._fold(records)
-        except BrokenJournal:  # The caller skipped records, or the log will show the same fault.
+        except BrokenJournal:  # Either the caller skipped records, or the log has the same fault.
             await self._catch_up()
             await self._fold(records)
 
@@ -130,7 +144,7 @@ class Processor:
         for record in records:
             if record.offset > self._replica.offset and not is_barrier(record):
                 step = read_step(record, self._replica.head)
-                self._changes.fold(step, self._runs)
+                self._changes.fold(step)
                 self._replica.pass_over(step, record)
                 self._hashes[step.number] = self._replica.head.hash
                 self._decisions += sum(1 for _ in step.decisions())
@@ -142,19 +156,19 @@ class Processor:
 
     async def _write(self) -> None:
         head, time = self._replica.head, self._changes.steps[-1].time
-        new = Position(head.step, time, head.hash, head.origin, self._log.id, self._replica.offset)
         async with self._database.write(LOCK) as transaction:
             old = await position_in(transaction)
             check_origin(self._database, old, head.origin)
             if old.step < min(self._hashes):
                 raise _Behind
             if old.hash != self._hashes.get(old.step, old.hash):
-                fault = f"holds another step {old.step} than the journal does"
+                fault = f"and the journal differ at step {old.step}"
                 raise diverged(self._database, fault)
-            if old.step <= new.step and old != new:
+            if old.step < head.step:
+                new = replace(old, step=head.step, time=time, hash=head.hash, origin=head.origin)
                 await self._changes.write(transaction, old, new)
         self._begin_batch()
-        await self._replica.keep_snapshot()  # for a processor on a machine of its own
+        await self._replica.keep_snapshot()  # No other service may be writing any on this machine.
 
 
 def linger_for(records: Sequence[Record]) -> float:
@@ -164,7 +178,7 @@ def linger_for(records: Sequence[Record]) -> float:
 
 
 async def rebuild(log: Log, database: Database) -> int:
-    """Make the projections again from the journal, and give the step that they then hold.
+    """Write the projections again from the journal, and return the step that they reach.
 
     The store is not touched. Services may go on running.
     """

@@ -169,7 +169,7 @@ async def test_another_journal_never_writes_here(log, open_log, database, steps)
     journals = {
         "belongs to another cluster": list(random_steps(seed=2, count=40)),
         "the journal ends at 20": steps[:20],
-        "another step 30": rechained([*steps[:20], *[idle] * 20]),
+        "differ at step 30": rechained([*steps[:20], *[idle] * 20]),
     }
     for number, (fault, journal) in enumerate(journals.items()):
         await commit_steps(other := await open_log(f"{number}.db"), journal)
