@@ -25,6 +25,7 @@ from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
 INTERVAL_SECONDS = 3600
+INTERVAL_SECONDS_WHILE_BEHIND = 30
 LONGEST_GAP = 5 * SECOND  # so that a shorter `host_lost_after` soon takes effect
 
 logger = logging.getLogger(__name__)
@@ -95,15 +96,18 @@ async def send_heartbeats(follower: Follower, read_tokens: Callable[[], Awaitabl
 
 
 async def expire_periodically(backend: Backend) -> None:
-    with suppress(Unavailable):  # After a restore, SQL must first learn whose each job is.
-        await backend.lookup.history()
     while True:
+        interval = INTERVAL_SECONDS
+        try:
+            await backend.lookup.recent_history()
+        except Unavailable:  # Output is counted and expired only once SQL has its job.
+            interval = INTERVAL_SECONDS_WHILE_BEHIND
         try:
             await expire(backend, backend.follower.now())
         except Unavailable as fault:
             logger.warning("old output and environments are kept for now: %s", fault)
         kept_for = seconds(backend.cluster.config.jobs.keep_output)
-        await asyncio.sleep(min(INTERVAL_SECONDS, kept_for))
+        await asyncio.sleep(min(interval, kept_for))
 
 
 async def expire(backend: Backend, now: Millis) -> None:

@@ -1,26 +1,15 @@
 """Saved shells. An archive is uploaded in pieces, and `save` then replaces the previous one."""
 
 from collections.abc import Collection
-from sqlalchemy import ColumnElement
-from sqlalchemy import Executable
-from sqlalchemy import Table
-from sqlalchemy import and_
-from sqlalchemy import delete
-from sqlalchemy import func
-from sqlalchemy import select
-from sqlalchemy import union
+
+from sqlalchemy import ColumnElement, Executable, Table, and_, delete, func, select, union
 from sqlalchemy.ext.asyncio import AsyncConnection
-from tenure.projections.sql.database import Database
-from tenure.projections.sql.database import upsert
-from tenure.projections.sql.tables import shell_pieces
-from tenure.projections.sql.tables import shells
+
+from tenure.projections.sql.database import Database, upsert
+from tenure.projections.sql.tables import shell_pieces, shells
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.exec import ArchivePiece
-from tenure.schemas.http.exec import SavedShell
-from tenure.schemas.http.exec import ShellView
-from tenure.schemas.units import DAY
-from tenure.schemas.units import Millis
-from tenure.schemas.units import seconds
+from tenure.schemas.http.exec import ArchivePiece, SavedShell, ShellView
+from tenure.schemas.units import DAY, Millis, seconds
 
 KEPT_FOR = 30 * DAY  # after its last save
 MAX_SHELLS = 32  # of one person

@@ -4,6 +4,7 @@ from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
+from tenure.projections.accounting.standings import has_gpus
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Unit
 from tenure.schemas.config.cluster import ROOT
@@ -36,7 +37,6 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.budgets import history as budget_history
 from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, BudgetEditor, change_event
 from tenure.services.api.budgets.views import budget_views, no_such_pool
-from tenure.projections.accounting.standings import has_gpus
 from tenure.services.api.checks import Whole, check_range, check_text
 from tenure.services.api.request import ApiRequest
 from tenure.services.policy.handlers.admission import budget_fault

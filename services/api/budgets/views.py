@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from tenure.projections.fair_share.ledger import BudgetAccount, FairShareLedger
 from tenure.projections.accounting.standings import shown_pool
+from tenure.projections.fair_share.ledger import BudgetAccount, FairShareLedger
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Pool, Unit
 from tenure.schemas.config.cluster import Budget, Caps, Config, is_within

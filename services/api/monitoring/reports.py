@@ -68,7 +68,9 @@ async def make_report(backend: Backend, question: ReportQuery) -> Report:
     async with backend.report_slots:
         question = replace(question, until=min(question.until, backend.follower.now()))
         # These are taken before the wait, so that SQL then has every earlier sample.
-        recent = samples_since_last_step(backend.cluster, question.until) if question.interval else []
+        recent = (
+            samples_since_last_step(backend.cluster, question.until) if question.interval else []
+        )
         # Even an old period needs all of SQL, since a wait may have ended after it.
         await backend.lookup.history()
         await _check_names(backend, question)

@@ -199,7 +199,9 @@ class Lookup:
         remaining = iter(jobs)
         while batch := list(islice(remaining, JOBS_PER_QUERY)):
             last = {job.id: job.runs for job in batch if job.runs and not self._recent_run(job)}
-            older = await self._if_possible(partial(History.last_runs, numbers=last)) if last else None
+            older = (
+                await self._if_possible(partial(History.last_runs, numbers=last)) if last else None
+            )
             for job in batch:
                 yield job, self._recent_run(job) or (older or {}).get(job.id)
 

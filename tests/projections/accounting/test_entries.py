@@ -5,10 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from tenure.projections.accounting.entries import EntryRecorder
 from tenure.projections.accounting.usage_ledger import ReportQuery
 from tenure.projections.processors.journal import Processor
-from tenure.projections.runs import OpenRuns
 from tenure.projections.sql.changes import Changes
 from tenure.projections.sql.reports import Reporter
 from tenure.projections.state.cluster import Cluster

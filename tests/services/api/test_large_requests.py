@@ -4,6 +4,7 @@ import msgspec
 from sqlalchemy import func, select
 
 from tenure.projections.sql import tables
+from tenure.projections.sql.history import JobFilter
 from tenure.projections.state.snapshot_state import SnapshotState, cluster_from, snapshot_state_of
 from tenure.schemas.limits import MAX_ARRAY_TASKS, MAX_GPUS_PER_HOST
 from tests.support.api import submission
@@ -37,6 +38,7 @@ async def test_an_arrays_command_is_stored_once_and_every_task_still_has_it(eith
     await lab.admin.post("jobs/1/cancel")
     history = await lab.backend.lookup.history()
     for id, job in restored.jobs.items():
-        assert (await history.ended_job(id)).request == job.request
+        (stored,) = await history.ended_jobs(range(id, id + 1), JobFilter())
+        assert stored.request == job.request
     ((stored,),) = await lab.database.read(select(func.sum(func.length(tables.jobs.c.request))))
     assert stored < 300_000
