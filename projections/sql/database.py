@@ -128,7 +128,8 @@ def is_damage(error: BaseException) -> bool:
 def _describe(cause: BaseException, is_sqlite: bool) -> str:
     text = str(cause).partition("\n")[0].rstrip(".") or "it did not answer"
     if is_damage(cause):
-        return f"it is damaged ({text}). {SQLITE_DAMAGE_REMEDY if is_sqlite else POSTGRES_DAMAGE_REMEDY}."
+        remedy = SQLITE_DAMAGE_REMEDY if is_sqlite else POSTGRES_DAMAGE_REMEDY
+        return f"it is damaged ({text}). {remedy}."
     remedy = "See that its disk has free space and can be written"
     return f"{text}. {remedy if is_sqlite else remedy_for(cause)}, then try again."
 

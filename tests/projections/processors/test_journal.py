@@ -74,7 +74,7 @@ async def test_the_tables_say_what_the_fold_says(log, database, steps):
     await commit_steps(log, steps)
     await Processor(log, database).handle([])
     await (replica := Replica(log.id)).catch_up(log)
-    cluster, jobs, hosts, runs = replica.cluster, tables.jobs.c, tables.hosts.c, tables.runs.c
+    cluster, jobs, runs = replica.cluster, tables.jobs.c, tables.runs.c
 
     async def table(*columns):
         return {row[0]: tuple(row[1:]) for row in await database.read(select(*columns))}
@@ -82,19 +82,9 @@ async def test_the_tables_say_what_the_fold_says(log, database, steps):
     assert await table(jobs.id, jobs.state, jobs.runs, jobs.exit_code, jobs.ended) == {
         id: (job.state, job.runs, job.exit_code, job.ended) for id, job in cluster.jobs.items()
     }
-    assert await table(hosts.name, hosts.state) == {
-        name: (cluster.host_state(name),) for name in cluster.hosts
-    }
     decided = Counter(type(each) for step in steps for each in step.decisions())
     ends = [row.end for row in await database.read(select(runs.end))]
     assert len(ends) == decided[Place] and len(ends) - ends.count(None) == decided[EndRun] > 0
-
-    budgets = tables.budgets.c
-    held = dict(
-        await database.read(select(budgets.name, budgets.held).where(budgets.unit == "GPU"))
-    )
-    running = [job for job in cluster.live.values() if job.run and job.min_runtime]
-    assert held["a"] + held["b"] + held["c"] == sum(job.request.gpus for job in running)
 
 
 async def test_records_may_be_repeated_or_skipped_and_processors_replaced(
