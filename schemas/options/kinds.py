@@ -75,30 +75,31 @@ class Switch(ValueKind):
         return text.lower() == "true"
 
 
-class WholeNumber(ValueKind):
-    json_type: Any = int
+class Number(ValueKind):
     metavar = "N"
 
-    def __init__(self, least: float = 0, most: float = LARGEST) -> None:
-        self._least, self._most = least, most
+    def __init__(self, least: int = 0, most: int = LARGEST) -> None:
+        self.least, self.most = least, most
 
-    def from_text(self, text: str) -> float:
-        if not re.fullmatch("-?[0-9]{1,18}", text):
-            raise BadInput(f"{text[:64]!r} is not a whole number. Use one such as 2.")
-        return int(text)
+    def to_stored(self, value: float) -> float:
+        if not self.least <= value <= self.most:
+            raise BadInput(f"{value} is out of range. Use {self.least:,} to {self.most:,}.")
+        return value
 
-    def from_python(self, value: Any) -> float:
+
+class WholeNumber(Number):
+    json_type = int
+
+    def from_text(self, text: str) -> int:
+        return self.from_python(int(text) if re.fullmatch("-?[0-9]{1,18}", text) else text[:64])
+
+    def from_python(self, value: Any) -> int:
         if not _is_integer(value):
             raise BadInput(f"{value!r} is not a whole number. Use one such as 2.")
         return operator.index(value)
 
-    def to_stored(self, value: float) -> float:
-        if not self._least <= value <= self._most:
-            raise BadInput(f"{value} is out of range. Use {self._least:,} to {self._most:,}.")
-        return value
 
-
-class Amount(WholeNumber):
+class Amount(Number):
     """A number of CPUs or GPUs that may have a fraction. It is stored in thousandths."""
 
     json_type = float
@@ -126,6 +127,9 @@ class Amount(WholeNumber):
 class GpuPart(Amount):
     metavar = "F"
 
+    def __init__(self) -> None:
+        super().__init__(most=1)
+
     def to_stored(self, value: float) -> float:
         if not 0 < value <= 1:
             raise BadInput(f"{value:g} is not a part of a GPU. Use a number from 0.001 to 1.")
@@ -136,7 +140,7 @@ class GpuCount(Amount):
     """A whole number, or a fraction below 1. That is stored as one GPU, and a `gpu_part`."""
 
     def to_stored(self, value: float) -> int:
-        if WholeNumber.to_stored(self, value) > 1 and value % 1:
+        if Number.to_stored(self, value) > 1 and value % 1:
             raise BadInput(
                 f"{value:g} is not whole, and a fraction must be below 1. For a part of each of "
                 "several GPUs, give their number and `gpu_part`, as in --gpus 3 --gpu-part 0.5."
@@ -295,7 +299,7 @@ class ArrayIndices(Notation):
             return value
         if not isinstance(value, Iterable):
             raise BadInput(f"{value!r} is not an array. Give its indices, as '0-9' or range(10).")
-        return notation.format_indices(int(WholeNumber().from_python(each)) for each in value)
+        return notation.format_indices(map(WholeNumber().from_python, value))
 
 
 class JobReference(ValueKind):

@@ -92,20 +92,21 @@ class TableFile:
             return text
         raise self.fault(f"{column} is empty. Fill it in, or remove the row.")
 
-    def number(self, column: str, cell: str, least: float, most: float, unit: str) -> float:
+    def number(self, column: str, cell: str, least: float, most: float, unit: str = "") -> float:
         text = self.text(column, cell)
         try:
             number = float(text if text.isdecimal() else self._with_decimal_point(column, text))
         except ValueError:
             raise self.fault(
-                f"{column} is {text[:40]!r}. Write a plain number of {unit}, "
+                f"{column} is {text[:40]!r}. Write a plain number{unit and ' of '}{unit}, "
                 "such as 1500 or 0.5, with no unit and no mark for thousands."
             ) from None
         if not least <= number <= most:
-            raise self.fault(f"{column} is {text[:40]}. Use {least:,.0f} to {most:,.0f} {unit}.")
+            allowed = f"{least:,.0f} to {most:,.0f} {unit}".strip()
+            raise self.fault(f"{column} is {text[:40]}. Use {allowed}.")
         return number
 
-    def whole_number(self, column: str, cell: str, least: int, most: int, unit: str) -> int:
+    def whole_number(self, column: str, cell: str, least: int, most: int, unit: str = "") -> int:
         if (number := self.number(column, cell, least, most, unit)) % 1:
             raise self.fault(f"{column} is {number:g}. Use a whole number.")
         return int(number)

@@ -11,7 +11,7 @@ from tenure.schemas.config.changes import is_valid_name
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.protocol import MAX_WAIT_SECONDS
 from tenure.schemas.limits import MAX_TEXT_LENGTH
-from tenure.schemas.options.kinds import LARGEST, Seconds, Text, WholeNumber, convert_named
+from tenure.schemas.options.kinds import LARGEST, Number, Seconds, Text, convert_named
 from tenure.schemas.units import SECOND, Millis, seconds
 
 LARGEST_ID = 2**53  # Every reader of JSON holds integers up to this exactly.
@@ -40,7 +40,7 @@ def decoded(body: bytes, expected: Any) -> Any:
 
 
 def check_range(field: str, value: float, least: int = 0, most: int = LARGEST) -> None:
-    convert_named(field, WholeNumber(least, most).to_stored, value)
+    convert_named(field, Number(least, most).to_stored, value)
 
 
 def check_no_nul(field: str, *texts: str) -> None:

@@ -16,9 +16,10 @@ from msgspec.structs import replace
 from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.jobs import JobRequest
+from tenure.schemas.options.option import EMPTY_REQUEST
 from tenure.schemas.units import HOUR, NEVER, Millis
 from tenure.services.importer.options import ImportOptions
-from tenure.services.simulator.wishes import NO_WISHES, Wishes
 
 MAX_NAME_LENGTH = 64
 UNKNOWN_NAME = "unknown"
@@ -53,7 +54,7 @@ class PastRun(Frozen, frozen=True):
     budget: str
     user: str
     min_runtime: Millis | None = None  # or its time limit, if the source has no minimum runtimes
-    wishes: Wishes = NO_WISHES
+    options: JobRequest = EMPTY_REQUEST  # as in `TraceJob`
     gpus_used: int = 0  # in whole or in part, if the source tells
     start_known: bool = True
 

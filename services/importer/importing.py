@@ -28,8 +28,7 @@ from tenure.services.importer.proposal import Proposal
 from tenure.services.importer.sacct import read_sacct
 from tenure.services.importer.swf import read_swf
 from tenure.services.simulator import out_folder
-from tenure.services.simulator.trace import REQUIRED_COLUMNS
-from tenure.services.simulator.wishes import COLUMNS, cells_of
+from tenure.services.simulator.trace import OPTION_COLUMNS, REQUIRED_COLUMNS, option_cells
 
 FILES = ("cluster.toml", "trace.csv", "history.csv", "usage.csv")
 
@@ -115,13 +114,14 @@ def _write_cluster(path: Path, proposal: Proposal, origin: Millis) -> None:
 
 def _write_trace(path: Path, jobs: list[PastRun], proposal: Proposal) -> None:
     """An optional column is written only if some job has a value for it."""
-    origin, cells = jobs[0].submit, {each: cells_of(each) for each in {job.wishes for job in jobs}}
-    columns = [name for name in COLUMNS if any(name in each for each in cells.values())]
+    origin = jobs[0].submit
+    cells = {options: option_cells(options) for options in {job.options for job in jobs}}
+    columns = [name for name in OPTION_COLUMNS if any(name in each for each in cells.values())]
     trace = (
         (
             *(job.job, _seconds(job.submit - origin), proposal.budget(job), job.user),
             *(_gpus(job, proposal), _seconds(job.work), _seconds(proposal.min_runtime(job)), ""),
-            *(cells[job.wishes].get(name, "") for name in columns),
+            *(cells[job.options].get(name, "") for name in columns),
         )
         for job in jobs
     )
@@ -130,7 +130,7 @@ def _write_trace(path: Path, jobs: list[PastRun], proposal: Proposal) -> None:
 
 def _gpus(job: PastRun, proposal: Proposal) -> float | None:
     """With `gpu_part` or `gpu_memory`, the `gpus` column counts the GPUs that the job shares."""
-    return job.gpus_used if job.wishes.needs.shares_gpus else proposal.gpus(job)
+    return job.gpus_used if job.options.needs.shares_gpus else proposal.gpus(job)
 
 
 def _write_runs(path: Path, runs: list[PastRun], proposal: Proposal, origin: Millis) -> None:

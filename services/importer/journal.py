@@ -25,7 +25,7 @@ from tenure.services.importer.history import (
     clean_name,
 )
 from tenure.services.importer.options import ImportOptions
-from tenure.services.simulator.wishes import Wishes
+from tenure.services.simulator.trace import options_in_columns
 
 BUDGET_FIELDS = ("budget", "user")
 
@@ -46,7 +46,9 @@ class _JournalReader:
         self.history, self._cluster = ImportedHistory(), Cluster()
         self._fields, self._since = options.budget_fields(BUDGET_FIELDS), options.since or 0
         self._keeps_hosts = options.keeps_hosts
-        self._known: dict[Wishes, Wishes] = {}  # Equal jobs share one object, to save memory.
+        self._known: dict[
+            JobRequest, JobRequest
+        ] = {}  # Equal jobs share one object, to save memory.
         self._hosts: tuple[HostSpec, ...] = ()
         self._budgets: dict[str, Budget] = {}  # every budget so far, with its last settings
         self._run_budgets: list[str] = []  # the cluster's budget for each of `history.runs`
@@ -100,17 +102,17 @@ class _JournalReader:
         start, user = job.running.start, clean_name(job.request.user)
         budget = self._path(job.budget, user)
         self._run_budgets.append(job.budget)
-        times, wishes = (job.submitted, start, end, end - start), self._wishes(job.request)
-        run = PastRun(str(job.id), *times, job.gpus, budget, user, job.min_runtime, wishes)
+        times, options = (job.submitted, start, end, end - start), self._job_options(job.request)
+        run = PastRun(str(job.id), *times, job.gpus, budget, user, job.min_runtime, options)
         self.history.runs.append(replace(run, gpus_used=job.request.gpus))
 
-    def _wishes(self, request: JobRequest) -> Wishes:
+    def _job_options(self, request: JobRequest) -> JobRequest:
         """On hosts that the importer proposes, there are no pools, labels or devices to ask for."""
         needs = request.needs
         if not self._keeps_hosts:
-            return Wishes(Needs(needs.gpu_part, needs.gpu_memory_mib), priority=request.priority)
-        wishes = Wishes(needs, request.pools, request.priority)
-        return self._known.setdefault(wishes, wishes)
+            request = replace(request, needs=Needs(needs.gpu_part, needs.gpu_memory_mib), pools=())
+        options = options_in_columns(request)
+        return self._known.setdefault(options, options)
 
     def _skip_if_unstarted(self, job: Job) -> None:
         if not job.runs:

@@ -53,7 +53,7 @@ class Proposal:
 
     def gpus(self, job: PastRun) -> float | None:
         """A gang's GPUs are rounded up to whole hosts. None if the job is too wide to run."""
-        if job.gpus <= self._largest or job.wishes.needs.hosts:
+        if job.gpus <= self._largest or job.options.needs.hosts:
             return job.gpus
         big_enough = (
             size for size, count in self._hosts_by_size.items() if size * count >= job.gpus

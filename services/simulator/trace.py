@@ -1,24 +1,36 @@
-"""Reads trace.csv: the jobs that a simulation submits."""
+"""Reads trace.csv: the jobs that a simulation submits.
+
+Besides its fixed columns, a trace may have one for each job option that declares a `column`.
+"""
 
 import math
+import re
 import sys
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import JobRequest
+from tenure.schemas.needs import need_faults
+from tenure.schemas.options.declarations import OPTIONS
+from tenure.schemas.options.kinds import Amount, ListOf, ValueKind, WholeNumber
+from tenure.schemas.options.option import EMPTY_REQUEST
 from tenure.schemas.system.table_files import TableFile
 from tenure.schemas.units import LONGEST_DURATION, SECOND, WHOLE, Millis, parts_of
 from tenure.schemas.wording import natural_key
-from tenure.services.simulator.wishes import ALIASES, COLUMNS, NO_WISHES, Wishes, read_wishes
 
+OPTION_COLUMNS = {option.column: option for option in OPTIONS.values() if option.column}
 REQUIRED_COLUMNS = ("job", "submit", "budget", "user", "gpus", "duration", "min_runtime")
-OPTIONAL_COLUMNS = ("patience", *COLUMNS)
-MAX_SECONDS = 1e11  # the year 5138; a Unix time in milliseconds is larger
+OPTIONAL_COLUMNS = ("patience", *OPTION_COLUMNS)
+ALIASES = {"pool": "pools", "gpu_models": "gpu_model"}  # as the flag and the keyword are spelled
+MAX_SECONDS = 1e11  # This is the year 5138, so a Unix time in milliseconds is refused.
 MAX_GPUS = 1e9
+MAX_WHOLE_NUMBER = 2**53  # Another scheduler's priorities may be larger than the API takes.
 
 
 class TraceJob(Frozen, frozen=True):
@@ -31,28 +43,27 @@ class TraceJob(Frozen, frozen=True):
     gpus: float
     duration: Millis
     min_runtime: Millis
-    patience: Millis | None = None
+    patience: Millis | None = None  # It is withdrawn if it has not started after this long.
     checkpoints: bool = True  # Without them, a run that is cut short loses its work.
-    wishes: Wishes = NO_WISHES
+    options: JobRequest = EMPTY_REQUEST  # Only the fields of the options' columns are set.
 
     def find_fault(self) -> str | None:
-        """Why no request can say what the row does."""
+        """Why this row cannot be turned into a request, if it cannot."""
         if self.gpus > 1 and self.gpus % 1:
             return f"{self.gpus:g} GPUs is over one and not whole. Ask for {math.ceil(self.gpus)}."
-        if self.gpus % 1 and self.wishes.needs.gpu_part < WHOLE:
+        if self.gpus % 1 and self.options.needs.gpu_part < WHOLE:
             return "gpus is a fraction, and gpu_part is given too. Give one of them."
         return None
 
     def request(self) -> JobRequest:
-        wishes, terms = self.wishes, (math.ceil(self.gpus), self.budget, self.min_runtime)
-        needs = replace(wishes.needs, gpu_part=parts_of(self.gpus)) if self.gpus % 1 else None
-        return JobRequest(
-            self.user,
-            None,
-            *terms,
-            priority=wishes.priority,
-            needs=needs or wishes.needs,
-            pools=wishes.pools,
+        needs = self.options.needs
+        return replace(
+            self.options,
+            user=self.user,
+            gpus=math.ceil(self.gpus),
+            budget=self.budget,
+            min_runtime=self.min_runtime,
+            needs=replace(needs, gpu_part=parts_of(self.gpus)) if self.gpus % 1 else needs,
         )
 
 
@@ -60,11 +71,11 @@ def read_trace(path: Path | str) -> list[TraceJob]:
     """The jobs in order of submission."""
     table = TableFile(Path(path), REQUIRED_COLUMNS, OPTIONAL_COLUMNS, ALIASES)
     jobs, lines = [], dict[str, int]()
-    known = {("",) * len(COLUMNS): NO_WISHES}  # Many rows wish for the same.
+    known: dict[tuple[str, ...], JobRequest] = {}  # Many rows have the same options.
     for cells in table:
-        if (wished := tuple(cells[-len(COLUMNS) :])) not in known:
-            known[wished] = read_wishes(table, wished)
-        job = _job(table, cells[: -len(COLUMNS)], known[wished])
+        if (options := tuple(cells[-len(OPTION_COLUMNS) :])) not in known:
+            known[options] = _read_options(table, options)
+        job = _read_job(table, cells[: -len(OPTION_COLUMNS)], known[options])
         if lines.setdefault(job.name, table.line) != table.line:
             raise table.fault(
                 f"job {job.name[:40]!r} is also on line {lines[job.name]}. "
@@ -73,7 +84,7 @@ def read_trace(path: Path | str) -> list[TraceJob]:
         jobs.append(job)
     if not jobs:
         raise BadInput(f"{path} has a header and no jobs. Add a row for each job.")
-    # In a sorted file the rows' order settles ties. In any other it means nothing.
+    # In a sorted file the order of the rows breaks ties. In any other it means nothing.
     if any(earlier.submit > later.submit for earlier, later in pairwise(jobs)):
         jobs.sort(key=lambda job: (job.submit, natural_key(job.name), job.name))
     if jobs[-1].submit - jobs[0].submit > LONGEST_DURATION:
@@ -84,23 +95,6 @@ def read_trace(path: Path | str) -> list[TraceJob]:
     return jobs
 
 
-def _job(table: TableFile, cells: list[str], wishes: Wishes) -> TraceJob:
-    name, submit, budget, user, gpus, duration, min_runtime, patience = cells
-    submitted = read_time(table, "submit", submit)
-    patient = patience.strip().lower() in ("", "inf")
-    return TraceJob(
-        name=name or table.text("job", name),
-        submit=submitted,
-        budget=sys.intern(table.text("budget", budget)),
-        user=sys.intern(table.text("user", user)),
-        gpus=table.number("gpus", gpus, 0, MAX_GPUS, "GPUs"),
-        duration=read_duration(table, "duration", duration),
-        min_runtime=read_duration(table, "min_runtime", min_runtime),
-        patience=None if patient else read_duration(table, "patience", patience),
-        wishes=wishes,
-    )
-
-
 def read_time(table: TableFile, column: str, cell: str) -> Millis:
     return round(table.number(column, cell, -MAX_SECONDS, MAX_SECONDS, "seconds") * SECOND)
 
@@ -109,3 +103,73 @@ def read_duration(table: TableFile, column: str, cell: str) -> Millis:
     seconds = table.number(column, cell, 0, LONGEST_DURATION / SECOND, "seconds")
     # Zero has a meaning of its own, so nothing else may round to it.
     return max(1, round(seconds * SECOND)) if seconds else 0
+
+
+def options_in_columns(request: JobRequest) -> JobRequest:
+    """What `TraceJob.options` would hold of this request."""
+    options = EMPTY_REQUEST
+    for option in OPTION_COLUMNS.values():
+        if (stored := option.stored_in(request)) != option.stored_in(options):
+            options = option.store(options, stored)
+    return options
+
+
+def option_cells(options: JobRequest) -> dict[str, str]:
+    """By column, the cells that give these options. Those that would be empty are left out."""
+    return {
+        column: _as_cell(option.kind, value)
+        for column, option in OPTION_COLUMNS.items()
+        if (value := option.value_in(options)) != option.default
+    }
+
+
+def _read_job(table: TableFile, cells: list[str], options: JobRequest) -> TraceJob:
+    name, submit, budget, user, gpus, duration, min_runtime, patience = cells
+    submitted = read_time(table, "submit", submit)
+    waits_for_ever = patience.strip().lower() in ("", "inf")
+    return TraceJob(
+        name=name or table.text("job", name),
+        submit=submitted,
+        budget=sys.intern(table.text("budget", budget)),
+        user=sys.intern(table.text("user", user)),
+        gpus=table.number("gpus", gpus, 0, MAX_GPUS, "GPUs"),
+        duration=read_duration(table, "duration", duration),
+        min_runtime=read_duration(table, "min_runtime", min_runtime),
+        patience=None if waits_for_ever else read_duration(table, "patience", patience),
+        options=options,
+    )
+
+
+def _read_options(table: TableFile, cells: Sequence[str]) -> JobRequest:
+    """A cell that is wrong by itself is an error. If cells disagree, the core refuses that job."""
+    options = EMPTY_REQUEST
+    for (column, option), cell in zip(OPTION_COLUMNS.items(), cells, strict=True):
+        if cell.strip():
+            stored = _read_cell(table, column, option.kind, cell.strip())
+            alone = option.store(EMPTY_REQUEST, stored).needs
+            if fault := next(need_faults(alone, gpus=alone.hosts or 1), None):
+                raise table.fault(f"in {column}, {fault}")
+            options = option.store(options, stored)
+    return options
+
+
+def _read_cell(table: TableFile, column: str, kind: ValueKind, cell: str) -> object:
+    """The table reads the numbers, since it knows whether the file has decimal commas."""
+    if isinstance(kind, WholeNumber):
+        return table.whole_number(column, cell, -MAX_WHOLE_NUMBER, MAX_WHOLE_NUMBER)
+    if isinstance(kind, Amount):
+        cell = repr(table.number(column, cell, kind.least, kind.most))
+    try:
+        if not isinstance(kind, ListOf):
+            return kind.to_stored(kind.from_text(cell))
+        # A comma or a bar has a meaning of its own inside a device or a selector.
+        items = filter(None, map(str.strip, re.split("[,;|]" if kind.commas else ";", cell)))
+        return kind.to_stored(tuple(map(kind.item.from_text, items)))
+    except BadInput as error:
+        raise table.fault(f"in {column}, {error}") from None
+
+
+def _as_cell(kind: ValueKind, value: Any) -> str:
+    if isinstance(kind, ListOf):
+        return ";".join(map(kind.item.to_text, value))
+    return kind.to_text(value)

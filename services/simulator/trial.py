@@ -12,7 +12,7 @@ from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.services.simulator import out_folder
-from tenure.services.simulator.baselines.admission import as_one_pool, ignored
+from tenure.services.simulator.baselines.admission import as_one_pool, ignored_settings
 from tenure.services.simulator.baselines.simulation import (
     BASELINES,
     TOLD_DURATIONS,
@@ -74,7 +74,7 @@ def run_trial(
     summary = replace(
         summary,
         label=trial.label,
-        ignored=list(ignored(trial.cluster, conditions.jobs())) if is_baseline else [],
+        ignored=list(ignored_settings(trial.cluster, conditions.jobs())) if is_baseline else [],
         estimates=conditions.error if trial.policy in TOLD_DURATIONS else None,
     )
     if conditions.lab and summary.starvation.verdict is Stability.UNDECIDED:

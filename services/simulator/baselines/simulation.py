@@ -10,7 +10,7 @@ from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import Member
 from tenure.schemas.units import Millis
-from tenure.services.simulator.baselines.admission import admit_whole, as_one_pool
+from tenure.services.simulator.baselines.admission import admit_for_baseline, as_one_pool
 from tenure.services.simulator.baselines.by_arrival import Easy, Fifo, Priority, Quota
 from tenure.services.simulator.baselines.by_duration import ServerFilling, Srpt
 from tenure.services.simulator.baselines.executor import Phase, Runs, RunsWithOutages
@@ -59,7 +59,9 @@ def simulate_baseline(
 ) -> Schedule:
     runs = RunsWithOutages(as_one_pool(cluster), costs, BASELINES[name])
     jobs, refused, tasks = [], [], []
-    for job, estimate in zip(admit_whole(cluster, trace), error.estimates(trace), strict=True):
+    for job, estimate in zip(
+        admit_for_baseline(cluster, trace), error.estimates(trace), strict=True
+    ):
         if isinstance(job, RefusedJob):
             refused.append(job)
             continue

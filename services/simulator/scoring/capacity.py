@@ -39,7 +39,7 @@ def pools_of(cluster: ClusterFile, schedule: Schedule) -> list[PoolRecord]:
     pool_of = {host.name: host.pool for host in cluster.hosts}
     pool_of |= {rental.host: rental.pool for rental in schedule.rentals}
     for job in schedule.jobs:
-        may_differ = len(capacity) > 1 or job.row.wishes.needs.gpu_memory_mib
+        may_differ = len(capacity) > 1 or job.row.options.needs.gpu_memory_mib
         for stint in _stints(job, pool_of) if may_differ else [job]:
             stints[stint.pool if len(capacity) > 1 else min(capacity)].append(stint)
     out = _outages(cluster, schedule)
@@ -97,8 +97,6 @@ def _stints(job: JobRecord, pool_of: dict[str, str]) -> Iterator[JobRecord]:
         row = replace(row, submit=runs[-1].end)
 
 
-# MERGED: The stretch of time that a schedule is scored on.
-
 WARM_UP = 7 * DAY
 
 
@@ -133,8 +131,6 @@ def scored_jobs(jobs: list[JobRecord], period: ScoredPeriod) -> list[JobRecord]:
     """The jobs whose waits count: budgeted, and submitted after the warm-up."""
     return [job for job in jobs if job.row.min_runtime and job.row.submit >= period.start]
 
-
-# MERGED: Occupancy through the scored period, in few enough steps to draw.
 
 MOST_INTERVALS = 240
 ROUNDING = 1e-6  # of sums of GPUs that come and go

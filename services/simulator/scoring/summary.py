@@ -106,9 +106,6 @@ class Summary(UseScore, frozen=True):
     estimates: EstimateError | None = None  # for a policy that is told durations
 
 
-# MERGED: Puts a schedule's figures together. Those that come as a dict are fields of `Summary`.
-
-
 def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
     jobs, period = schedule.jobs, scored_period(schedule.jobs)
     pools, judgement = pools_of(cluster, schedule), judge_schedule(schedule, cluster=cluster)
@@ -189,7 +186,7 @@ def _protection(jobs: list[JobRecord], period: ScoredPeriod) -> dict[str, Any]:
 
 def _waits(scored: list[JobRecord], widest_host: int) -> dict[str, Any]:
     by_width = w.grouped(scored, lambda job: width_class(job.gpus))
-    wide = (job for job in scored if job.gpus > widest_host or job.row.wishes.needs.hosts > 1)
+    wide = (job for job in scored if job.gpus > widest_host or job.row.options.needs.hosts > 1)
     gangs = [job for job in wide if w.waited(job)]
     return {
         "preemptions_per_job": ratio(_preemptions(scored), len(scored), digits=3),
@@ -209,9 +206,6 @@ def _widest_host(cluster: ClusterFile) -> int:
 
 def _preemptions(jobs: list[JobRecord]) -> int:
     return sum(run.outcome is Outcome.PREEMPTED for job in jobs for run in job.runs)
-
-
-# MERGED: What jobs were promised, and how much of that was kept.
 
 
 def promise_figures(jobs: list[JobRecord]) -> dict[str, Any]:
