@@ -47,17 +47,18 @@ async def retry(
 ) -> T:
     """Call `attempt` until it no longer raises `on`. By default it never gives up.
 
-    If `pauses` runs out, one last attempt is made, and its error is raised. `logger` gets a warning
-    whenever the error differs from the one before.
+    When no pause is left, the error is raised. `logger` gets a warning whenever the error differs
+    from the one before.
     """
     import asyncio  # `tenure submit` uses `backoff`, and starts faster without this.
 
-    logged = ""
-    for pause in backoff() if pauses is None else pauses:
+    pauses, logged = iter(backoff() if pauses is None else pauses), ""
+    while True:
         try:
             return await attempt()
         except on as error:
+            if (pause := next(pauses, None)) is None:
+                raise
             if logger and str(error) != logged:
                 logger.warning("%s (Retrying.)", logged := str(error))
         await asyncio.sleep(pause)
-    return await attempt()

@@ -6,12 +6,16 @@ notice a file that was cut between two blocks, or a changed byte.
 
 import asyncio
 import hashlib
+import io
 import json
+import zlib
 from collections.abc import AsyncIterable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, get_args
+from typing import Any, BinaryIO, cast, get_args
 
+import fastavro
+from fastavro.schema import to_parsing_canonical_form
 from fastavro.write import Writer
 from msgspec.structs import asdict
 
@@ -22,12 +26,15 @@ from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Tagged
 from tenure.schemas.system.disk import atomic_write
 from tenure.services.audit.chain import Batches, Chain
-from tenure.services.audit.container import MAX_BLOCK_BYTES, BlockTooLarge, Container
 from tenure.streams.log import Record
 from tenure.streams.topics import Topic
 
 BATCH_STEPS = 500
 BATCH_BYTES = 1024 * 1024  # The step that crosses it is still in the batch.
+MAX_HEADER_BYTES = 16 * 1024 * 1024
+MAX_BLOCK_BYTES = 272 * 1024 * 1024  # The largest that 0.1.0 wrote has 32 shells' sessions of 8 MB.
+MAX_DEFLATE_RATIO = 1032
+PIECE_BYTES = 16 * 1024  # so a piece unpacks to 17 MB at most
 
 _VERSION_KEY = "tenure.archive"
 _STORE_KEY = "tenure.store"  # the version of the database that the store's rows are from
@@ -61,7 +68,7 @@ _KINDS = {full_name(kind): kind for kind in get_args(Entry)}
 
 
 async def write_archive(path: Path, chain: Chain, store: AsyncIterable[bytes] | None) -> End:
-    """It replaces only an older archive, and only once it is whole."""
+    """It replaces a file only if that is an archive, and only once the new one is whole."""
     try:
         _check_replaceable(path)
         with atomic_write(path) as file:
@@ -95,7 +102,7 @@ def _plain(entry: Entry) -> Any:
 
 
 def _metadata(with_store: bool) -> dict[str, str]:
-    """With every schema of a step by its fingerprint, a reader needs nothing but the file."""
+    """It holds each schema of a step, by fingerprint, so that a reader needs only the file."""
     schemas = [*STEPS.history(), STEPS.schema]
     by_fingerprint = {header_of(schema).removeprefix(MARKER).hex(): schema for schema in schemas}
     metadata = {_VERSION_KEY: str(Format.ARCHIVE.version), _SCHEMAS_KEY: json.dumps(by_fingerprint)}
@@ -113,7 +120,7 @@ def _check_replaceable(path: Path) -> None:
 
 
 class Archive:
-    """An open archive. It can be read any number of times, but once at a time."""
+    """An open archive. It can be read any number of times, by one reader at a time."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path = path
@@ -131,7 +138,7 @@ class Archive:
             raise BadInput(f"cannot read {path}: {error.strerror}. Check the path.") from error
         with file:
             archive = cls(path, file)
-            archive._reader()
+            archive._check_header()
             yield archive
 
     @property
@@ -160,12 +167,12 @@ class Archive:
                     yield batch
                     batch, size = [], 0
         except BadInput:
-            yield batch  # first, since the chain may be able to name the very step at fault
+            yield batch  # These go first, since their hashes may show exactly which step is bad.
             raise
         yield batch
 
     def _checked(self) -> Iterator[Entry]:
-        """Every entry, and then an error unless they are what the `End` says."""
+        """Every entry. Afterwards it raises, unless they match the `End`."""
         steps, origin, head, store, end = 0, "", "", hashlib.sha256(), None
         for entry in self._entries():
             if end is not None:
@@ -186,23 +193,29 @@ class Archive:
         self._end = end
 
     def _entries(self) -> Iterator[Entry]:
-        reader, steps = self._reader(), 0
+        self._check_header()
+        self._file.seek(0)
+        steps = 0
         try:
-            for kind, fields in reader.records(schema_of(Entry)):
+            bounded = cast(BinaryIO, _BoundedFile(self._file))
+            records: Iterator[Any] = fastavro.reader(bounded, return_record_name=True)
+            for kind, fields in records:
                 entry = _KINDS[kind](**fields)
                 steps += isinstance(entry, StoredStep)
                 yield entry
-        except BlockTooLarge:
+        except _BlockTooLarge:
             fault = f"a block after step {steps} unpacks to over {MAX_BLOCK_BYTES:,} bytes"
             raise self._damaged(fault) from None
-        except Exception as error:  # fastavro raises whatever the bad bytes happen to cause
+        except Exception as error:  # fastavro raises whatever the bad bytes happen to cause.
             raise self._damaged(f"what follows step {steps} is cut short or altered") from error
 
-    def _reader(self) -> Container:
+    def _check_header(self) -> None:
+        self._file.seek(0)
         try:
-            reader = Container(self._file)
-            version = int(reader.metadata[_VERSION_KEY])
-            store_version = int(reader.metadata.get(_STORE_KEY, 0))
+            header = fastavro.reader(io.BytesIO(self._file.read(MAX_HEADER_BYTES)))
+            version = int(header.metadata[_VERSION_KEY])
+            store_version = int(header.metadata.get(_STORE_KEY, 0))
+            schema = to_parsing_canonical_form(header.writer_schema)
         except Exception as error:
             raise BadInput(
                 f"{self.path} is no Tenure archive, or its start is damaged. "
@@ -210,7 +223,40 @@ class Archive:
             ) from error
         Format.ARCHIVE.check(version, self.path)
         Format.DATABASE.check(store_version, f"the store in {self.path}")
-        return reader
+        # With another schema or codec, a few bytes could unpack to any size.
+        is_ours = schema == to_parsing_canonical_form(schema_of(Entry))
+        if not is_ours or header.codec not in ("null", "deflate"):
+            raise self._damaged("its schema or its compression is not an archive's")
 
     def _damaged(self, fault: str) -> BadInput:
         return BadInput(f"{self.path} is damaged: {fault}. Copy it again, or use another archive.")
+
+
+class _BlockTooLarge(Exception):
+    pass
+
+
+class _BoundedFile:
+    """Refuses a block that is too large. fastavro reads each in one call, and sets no limit."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= MAX_BLOCK_BYTES:
+            raise _BlockTooLarge
+        data = self._file.read(size)
+        if len(data) * MAX_DEFLATE_RATIO > MAX_BLOCK_BYTES:
+            with suppress(zlib.error):  # It is not compressed, or fastavro will find it damaged.
+                _check_unpacked_size(data)
+        return data
+
+
+def _check_unpacked_size(block: bytes) -> None:
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    for start in range(0, len(block), PIECE_BYTES):
+        size += len(inflater.decompress(block[start : start + PIECE_BYTES]))
+        if size > MAX_BLOCK_BYTES:
+            raise _BlockTooLarge
+        if inflater.eof:
+            break

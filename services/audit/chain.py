@@ -1,4 +1,4 @@
-"""Walks a journal from its first step, wherever its records come from, and checks each link."""
+"""Reads a journal from its first step, and checks that each holds the hash of the one before."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -24,7 +24,7 @@ Chain = AsyncGenerator[ChainLink, None]
 
 
 async def chain_of(batches: Batches) -> Chain:
-    """Raises `BrokenJournal` where a step is altered or missing. No step at all is a fault too."""
+    """Raises `BrokenJournal` at a step that is altered or missing. An empty journal is refused."""
     head = Head()
     async with aclosing(batches):
         async for records in batches:
@@ -51,7 +51,7 @@ async def up_to(chain: Chain, last_step: int) -> Chain:
 
 
 async def head_of(log: Log) -> Head:
-    """Where a log's journal claims to end. This is quick, and checks nothing."""
+    """The last step of a log's journal. This is quick, since it checks no hash."""
     count, first, last = 0, b"", b""
     async with aclosing(log.read(Topic.JOURNAL)) as batches:
         async for records in batches:
@@ -62,9 +62,9 @@ async def head_of(log: Log) -> Head:
 
 
 async def check_links(log: Log) -> int:
-    """Give the number of steps, or raise for the first broken link, with the remedy.
+    """Return the number of steps, or raise for the first broken link, with the remedy.
 
-    It decodes only a step that looks wrong, so it is many times as quick as a walk of the chain.
+    It decodes only a step that looks wrong, so it is many times faster than `chain_of`.
     """
     head = Head()
     async with aclosing(log.read(Topic.JOURNAL)) as batches:

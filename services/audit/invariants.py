@@ -1,7 +1,7 @@
 """The rules that every journal must keep, whichever policy wrote it.
 
-This is a second opinion. It keeps its own small books, from the decisions alone, and shares no
-code with the folds or the policy, so that one mistake cannot pass in both places.
+This is a second opinion. It tracks hosts and jobs by itself, from the decisions alone, and shares
+no code with the state's folds or the policy, so that one mistake cannot pass in both places.
 """
 
 from collections.abc import Iterator
@@ -17,8 +17,8 @@ from tenure.schemas.steps import Step
 from tenure.schemas.units import WHOLE, Millis, format_duration
 from tenure.schemas.wording import plural
 
-# No rule rests on these. A new kind of decision needs a rule, or a place here.
-_Unruled = (
+# No rule depends on these decisions. A new kind of decision needs a rule, or a place here.
+_Unchecked = (
     (d.Refuse | d.NoteIdle | d.Demote | d.Blame | d.Condemn | d.AvoidGpus | d.PlanMaintenance)
     | (d.LoseRun | d.ConfirmGone | d.NoteLaunches)
     | (d.Call | d.EndCall | d.AboutTier | d.AboutConfig | d.SeedUsage)
@@ -32,29 +32,28 @@ class BrokenRule(TenureError):
 
 
 @dataclass(slots=True)
-class _Job:
+class _TrackedJob:
     gpus: int
     min_runtime: Millis
-    gated: bool
+    waits_for_jobs: bool
     runs: int = 0
     members: tuple[Member, ...] = ()  # empty unless it runs
     protected_until: Millis = 0
     left: tuple[str, ...] = ()
 
 
-Thing = tuple[str, str]  # such as ("GPU 3", "h100-1")
-
-
 class Bookings:
+    """How much of each GPU, CPU, device and memory each job holds on each host."""
+
     def __init__(self) -> None:
-        self._held: dict[Thing, dict[int, int]] = {}  # amounts, by job
+        self._held: dict[tuple[str, str], dict[int, int]] = {}  # by ("GPU 3", host), then by job
 
     def is_in_use(self, host: str) -> bool:
         return any(name == host for _, name in self._held)
 
     @staticmethod
     def find_missing(job: int, member: Member, host: HostSpec) -> str | None:
-        """Anything that the job gets, and the host does not have."""
+        """The fault, if the job gets a GPU, CPU or device that the host does not have."""
         slots = host.supply(with_gpus=False).cpus
         counts = ("GPU", member.gpus, host.gpus), ("CPU", member.cpus, slots)
         for kind, indices, count in (*counts, ("device", member.devices, len(host.devices))):
@@ -64,7 +63,7 @@ class Bookings:
         return None
 
     def book(self, job: int, member: Member, host: HostSpec) -> str | None:
-        """Note what the job gets, and give the first thing that is then overbooked, if any."""
+        """Record what the job gets. Returns the fault, if that overbooks anything."""
         fault = None
         for what, amount, most in _amounts(member, host):
             holders = self._held.setdefault((what, host.name), {})
@@ -84,7 +83,7 @@ class Bookings:
 
 
 def _amounts(member: Member, host: HostSpec) -> Iterator[tuple[str, int, int]]:
-    """Each thing that it takes of, how much, and how much there is; 0 if that is unknown."""
+    """Each resource that it uses: its name, the amount, and the capacity, or 0 if unknown."""
     yield from ((f"GPU {index}", member.gpu_part, WHOLE) for index in member.gpus)
     yield from ((f"CPU {index}", 1, 1) for index in member.cpus)
     yield from ((f"device {index}", 1, 1) for index in member.devices)
@@ -95,7 +94,7 @@ def _amounts(member: Member, host: HostSpec) -> Iterator[tuple[str, int, int]]:
 
 @dataclass
 class Invariants:
-    """Give it every step, from the first on. It remembers only hosts and live jobs."""
+    """Must be given every step, from the first on. It remembers only hosts and live jobs."""
 
     warnings: list[str] = field(default_factory=list)  # known faults of an earlier policy
     _step: int = 0
@@ -107,13 +106,11 @@ class Invariants:
     _lost: set[str] = field(default_factory=set)
     _drains: set[tuple[str, Cause]] = field(default_factory=set)
     _dead: set[str] = field(default_factory=set)
-    _changed: set[str] = field(
-        default_factory=set
-    )  # hosts that have joined again with another description
-    _jobs: dict[int, _Job] = field(default_factory=dict)
+    _changed: set[str] = field(default_factory=set)  # hosts that rejoined with other hardware
+    _jobs: dict[int, _TrackedJob] = field(default_factory=dict)
     _bookings: Bookings = field(default_factory=Bookings)
     _promises: dict[int, Millis] = field(default_factory=dict)
-    _released: set[int] = field(default_factory=set)  # and not yet told what comes next
+    _unsettled: set[int] = field(default_factory=set)  # jobs whose run ended in this step
 
     def check(self, step: Step) -> None:
         """Raise `BrokenRule` for the first rule that this step breaks."""
@@ -124,9 +121,9 @@ class Invariants:
         self._check_intakes(step)
         decisions = list(step.decisions())
         for decision in decisions:
-            self._follow(decision)
-        if self._released:
-            job = min(self._released)
+            self._check_decision(decision)
+        if self._unsettled:
+            job = min(self._unsettled)
             raise self._broken(f"job {job} is released, but not requeued, deferred or finished")
         # A full step leaves work for the next, and so does one whose cycle was refused.
         refusals = (each.refusal for each in step.cycle if isinstance(each, d.Refuse))
@@ -149,7 +146,7 @@ class Invariants:
                 late = format_duration(self._now - start_by)
                 raise self._broken(f"job {job} is {late} past its promised start, and is not told")
 
-    def _follow(self, decision: d.Decision) -> None:
+    def _check_decision(self, decision: d.Decision) -> None:
         match decision:
             case d.Admit():
                 self._admit(decision)
@@ -158,7 +155,7 @@ class Invariants:
                 job.gpus, job.min_runtime = terms.request.gpus, terms.min_runtime
             case d.LetIn():
                 for job in filter(None, map(self._jobs.get, d.jobs_of(decision))):
-                    job.gated = False
+                    job.waits_for_jobs = False
             case d.Reserve():
                 self._waiting(decision)
                 self._promises[decision.job] = decision.start_by
@@ -171,7 +168,7 @@ class Invariants:
             case d.EndRun():
                 self._end_run(decision)
             case d.Unreserve() | d.Requeue() | d.Defer() | d.Hold() | d.Finish():
-                self._settle(decision)
+                self._end_promise(decision)
             case d.AddHost():
                 if self._hosts.get(decision.host.name, decision.host) != decision.host:
                     self._changed.add(decision.host.name)
@@ -194,7 +191,7 @@ class Invariants:
             case d.Repair():
                 self._check_out_of_use(decision.host)
             case _:
-                if not isinstance(decision, _Unruled):
+                if not isinstance(decision, _Unchecked):
                     assert_never(decision)
 
     def _check_out_of_use(self, name: str) -> None:
@@ -214,14 +211,17 @@ class Invariants:
             raise self._broken(f"job {admit.job} is admitted after job {self._last_job}")
         request = admit.request
         for id in d.jobs_of(admit):
-            gated = bool(request.array or request.after)
-            self._jobs[id], self._last_job = _Job(request.gpus, admit.min_runtime, gated), id
+            waits_for_jobs = bool(request.array or request.after)
+            self._jobs[id], self._last_job = (
+                _TrackedJob(request.gpus, admit.min_runtime, waits_for_jobs),
+                id,
+            )
 
     def _place(self, place: d.Place) -> None:
         job = self._waiting(place)
-        if place.job in self._released:
+        if place.job in self._unsettled:
             raise self._broken(f"job {place.job} is placed again before it is requeued")
-        if job.gated:
+        if job.waits_for_jobs:
             raise self._broken(f"job {place.job} is placed while it waits for other jobs")
         if place.run != job.runs + 1:
             raise self._broken(f"job {place.job} starts run {place.run} after run {job.runs}")
@@ -264,7 +264,7 @@ class Invariants:
     def _give_notice(self, notice: d.Preempt | d.Stop) -> None:
         job = self._running(notice)
         if any((member.host, Cause.RECLAIM) in self._drains for member in job.members):
-            job.protected_until = min(job.protected_until, self._now)  # The host is taken away.
+            job.protected_until = min(job.protected_until, self._now)  # A reclaim ends protection.
         if isinstance(notice, d.Preempt) or notice.outcome is Outcome.PREEMPTED:
             self._check_unprotected(notice.job)
         gang = {member.host for member in job.members}
@@ -291,31 +291,31 @@ class Invariants:
         for member in job.members:
             self._bookings.free(end.job, member, self._host(member.host))
         job.members = ()
-        self._released.add(end.job)
+        self._unsettled.add(end.job)
 
-    def _settle(self, decision: d.Unreserve | d.Requeue | d.Defer | d.Hold | d.Finish) -> None:
+    def _end_promise(self, decision: d.Unreserve | d.Requeue | d.Defer | d.Hold | d.Finish) -> None:
         self._waiting(decision)
         self._promises.pop(decision.job, None)
         if not isinstance(decision, d.Unreserve):
-            self._released.discard(decision.job)
+            self._unsettled.discard(decision.job)
         if isinstance(decision, d.Finish):
             del self._jobs[decision.job]
 
-    def _waiting(self, decision: d.AboutJob) -> _Job:
+    def _waiting(self, decision: d.AboutJob) -> _TrackedJob:
         job = self._live(decision)
         if job.members:
-            raise self._broken(f"{_naming(decision)}, whose run {job.runs} is not over")
+            raise self._broken(f"{_describe(decision)}, whose run {job.runs} is not over")
         return job
 
-    def _running(self, decision: d.AboutRun) -> _Job:
+    def _running(self, decision: d.AboutRun) -> _TrackedJob:
         job = self._live(decision)
         if not job.members or decision.run != job.runs:
-            raise self._broken(f"{_naming(decision)}, whose run {decision.run} is not running")
+            raise self._broken(f"{_describe(decision)}, whose run {decision.run} is not running")
         return job
 
-    def _live(self, decision: d.AboutJob) -> _Job:
+    def _live(self, decision: d.AboutJob) -> _TrackedJob:
         if decision.job not in self._jobs:
-            raise self._broken(f"{_naming(decision)}, which has ended or was never admitted")
+            raise self._broken(f"{_describe(decision)}, which has ended or was never admitted")
         return self._jobs[decision.job]
 
     def _host(self, name: str) -> HostSpec:
@@ -327,5 +327,5 @@ class Invariants:
         return BrokenRule(self._step, fault)
 
 
-def _naming(decision: d.AboutJob) -> str:
+def _describe(decision: d.AboutJob) -> str:
     return f"{type(decision).__name__} is decided for job {decision.job}"

@@ -1,4 +1,4 @@
-"""One job's story: the events and decisions that touched it, and what it did to other jobs."""
+"""One job's history: the events and decisions that touched it, and the runs that it preempted."""
 
 from collections.abc import Iterator
 from contextlib import aclosing
@@ -18,7 +18,7 @@ from tenure.services.audit.chain import Chain
 
 
 class EventEntry(Frozen, frozen=True):
-    """An event in a story. Those of its answers that belong in the story come next."""
+    """An event. The entries after it are those of its decisions that concern the job."""
 
     step: int
     time: Millis
@@ -26,7 +26,7 @@ class EventEntry(Frozen, frozen=True):
 
 
 class DecisionEntry(d.Published, frozen=True):
-    """A decision in a story, with the standings of the budgets at stake just before it."""
+    """A decision, with the standings of the budgets involved just before it."""
 
     standings: dict[str, float]
 
@@ -36,42 +36,44 @@ HistoryEntry = EventEntry | DecisionEntry
 
 async def job_history(chain: Chain, job: JobId) -> list[HistoryEntry]:
     reference = parse_reference(job)
-    teller, story = _Teller(reference), list[HistoryEntry]()
+    tracer, history = _JobTracer(reference), list[HistoryEntry]()
     async with aclosing(chain):
         async for link in chain:
-            story.extend(teller.entries_in(link.step))
-    if not 1 <= reference.id <= (last := teller.cluster.last_job):
+            history.extend(tracer.entries_in(link.step))
+    if not 1 <= reference.id <= (last := tracer.cluster.last_job):
         known = f"its jobs are 1 to {last}" if last else "it has none yet"
         raise BadInput(f"the journal has no job {job}: {known}. See `tenure jobs --all`.")
-    if not story:
+    if not history:
         raise BadInput(f"job {reference.id} has no task {reference.task}. See `tenure jobs --all`.")
-    return story
+    return history
 
 
-class _Teller:
+class _JobTracer:
     def __init__(self, reference: Reference) -> None:
         self.cluster = Cluster()
         self._reference = reference
-        self._job = reference.id if reference.task is None else 0  # A task's comes with its array.
+        self._job = reference.id if reference.task is None else 0  # A task's id is found later.
         self._victims: set[int] = set()  # preempted for it, and not yet requeued or ended
 
     def entries_in(self, step: Step) -> Iterator[HistoryEntry]:
         indices = count()
         for intake in step.intakes:
             event = intake.event
-            named = isinstance(event, e.CancelRequested | e.RunExited) and event.job == self._job
-            if answer := list(self._fold(step, indices, intake.answer, tell_all=named)):
+            names_job = (
+                isinstance(event, e.CancelRequested | e.RunExited) and event.job == self._job
+            )
+            if answer := list(self._fold(step, indices, intake.answer, keep_all=names_job)):
                 yield EventEntry(step.number, step.time, event)
                 yield from answer
-        yield from self._fold(step, indices, step.cycle, tell_all=False)
+        yield from self._fold(step, indices, step.cycle, keep_all=False)
 
     def _fold(
-        self, step: Step, indices: Iterator[int], decisions: tuple[d.Decision, ...], tell_all: bool
+        self, step: Step, indices: Iterator[int], decisions: tuple[d.Decision, ...], keep_all: bool
     ) -> Iterator[DecisionEntry]:
         for decision, index in zip(decisions, indices, strict=False):
             if isinstance(decision, d.Admit):
                 self._find_task(decision)
-            if self._belongs(decision) or tell_all:
+            if self._concerns_job(decision) or keep_all:
                 standings = self._standings(decision, step.time)
                 yield DecisionEntry(step.number, index, step.time, decision, standings)
             apply(self.cluster, decision, step.time)
@@ -82,7 +84,7 @@ class _Teller:
             place = array.place_of(task)
             self._job = 0 if place is None else id + place
 
-    def _belongs(self, decision: d.Decision) -> bool:
+    def _concerns_job(self, decision: d.Decision) -> bool:
         if isinstance(decision, d.ChangeBudget):
             return self._is_moved_by(decision.change)
         if isinstance(decision, d.AboutConfig | d.EndCall | d.AboutTier | d.SeedUsage):

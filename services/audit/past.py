@@ -1,4 +1,4 @@
-"""The cluster as it stood at a past moment."""
+"""The cluster as it stood at a past moment, and how people write such a moment."""
 
 import time
 from contextlib import aclosing
@@ -21,7 +21,7 @@ class Past(NamedTuple):
 
 
 async def cluster_at(chain: Chain, time: Millis | None = None) -> Past:
-    """After every step up to and including that time; with none, after the chain's last step."""
+    """The state after every step up to and including `time`, or by default after the last."""
     past = Past(Cluster(), 0, Head())
     async with aclosing(chain):
         async for step, _, head in chain:
@@ -37,14 +37,11 @@ async def cluster_at(chain: Chain, time: Millis | None = None) -> Past:
     return past
 
 
-# MERGED: How people name a moment of the journal's past.
-
-
 def parse_time(text: str, now: Millis | None = None) -> Millis:
     """A time that is not after `now`. One with no zone is local."""
     now = round(time.time() * SECOND) if now is None else now
     if (moment := parse_time_past(text, now)) > now:
-        raise BadInput(f"{text!r} is still to come: it is now {iso_time(now)}. Give a past time.")
+        raise BadInput(f"{text!r} is in the future: it is now {iso_time(now)}. Give a past time.")
     return moment
 
 

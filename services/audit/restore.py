@@ -1,7 +1,7 @@
 """Copies a verified archive into an empty log and database. It can be cut off and run again.
 
 The store goes first, in one transaction, and then the steps. Each batch of steps commits with its
-decisions, so at every moment the log holds a whole beginning of the archive's journal. A restore
+decisions, so the log always holds a valid prefix of the archive's journal. A restore
 then adds a step of its own, in which every host is lost.
 """
 
@@ -29,7 +29,7 @@ from tenure.streams.topics import Topic
 
 COMMIT_MESSAGES = 2000
 COMMIT_BYTES = 512 * 1024  # The step that crosses either limit still commits whole.
-ELECTION_SECONDS = 60  # long enough for the seat of a killed import to fall free
+ELECTION_SECONDS = 60  # long enough for a killed import's leadership to expire
 
 _REMEDY = (
     "Import into an empty log: set TENURE_HOME to a new folder, "
@@ -38,7 +38,7 @@ _REMEDY = (
 
 
 async def imported_so_far(archive: Archive, log: Log) -> Head:
-    """The head of a log that is empty, or into which this archive was imported, even in part."""
+    """How far this archive has been imported. Raises if the log holds anything else."""
     head = await head_of(log)
     if not head.step:
         await refuse_lost_journal(log)
@@ -74,7 +74,7 @@ def refuse_if_whole(head: Head, end: End) -> None:
 
 
 async def load_store(archive: Archive, database: Database, is_resumed: bool) -> None:
-    """Load it, unless an earlier attempt did."""
+    """Load the archive's store, unless an earlier attempt did."""
     check_origin(database, await read_position(database), archive.end.origin)
     if is_resumed and await Tokens(database).version():
         return  # Its rows may have been trimmed since, or have gained this release's columns.
@@ -89,7 +89,7 @@ async def load_store(archive: Archive, database: Database, is_resumed: bool) -> 
 
 
 async def append_steps(chain: Chain, log: Log, after: Head) -> None:
-    """Append the steps that follow `after`, as the log's leader, so that no other writes."""
+    """Append the steps that follow `after`, as the log's leader, so that nobody else writes."""
     async with AsyncExitStack() as stack:
         writer = await _take_the_lead(log, stack)
         await writer.commit([BARRIER])
@@ -102,8 +102,8 @@ async def append_steps(chain: Chain, log: Log, after: Head) -> None:
 async def lose_hosts(log: Log, replica: Replica) -> None:
     """Mark every host as lost before any service starts. The replica is brought up to the end.
 
-    The hosts hold runs of a later time, under ids that will be given again. A lost host is given
-    nothing until its agent has ended those and joined again, so no old report can count.
+    The hosts may still run jobs from after the backup, whose ids will be given out again. A lost
+    host gets no work until its agent has killed those and rejoined, so no stale report can count.
     """
     async with AsyncExitStack() as stack:
         writer = await _take_the_lead(log, stack)
@@ -112,9 +112,9 @@ async def lose_hosts(log: Log, replica: Replica) -> None:
         while events := [HostSilent(name) for name, h in cluster.hosts.items() if h.lost is None]:
             (epoch,) = await writer.commit([BARRIER])
             now = max(wall_clock(), cluster.time)
-            verdict = decide(cluster, now, events, new_leader=True)
-            del events[len(verdict.answers) :]  # A full step leaves these for the next.
-            taken = zip(await send(log, events), events, verdict.answers, strict=True)
+            decided = decide(cluster, now, events, new_leader=True)
+            del events[len(decided.answers) :]  # A full step leaves these for the next.
+            taken = zip(await send(log, events), events, decided.answers, strict=True)
             step = Step(
                 number=replica.head.step + 1,
                 previous=replica.head.hash,
@@ -123,7 +123,7 @@ async def lose_hosts(log: Log, replica: Replica) -> None:
                 policy_version=POLICY_VERSION,
                 log=log.id,
                 intakes=tuple(Intake(Topic.HOSTS.value, *each) for each in taken),
-                cycle=verdict.cycle,
+                cycle=decided.cycle,
             )
             messages = messages_of(step)
             topic, value, key = messages[0]

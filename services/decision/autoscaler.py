@@ -1,11 +1,12 @@
-"""Has a supplier carry out each of the core's grows and shrinks, and tells the core how it went.
+"""Carries out the core's orders to grow and shrink pools, and reports each result to the core.
 
-A host's orders are carried out in sequence, and different hosts' side by side.
+One host's orders run in sequence. Different hosts' orders run side by side.
 """
 
 import asyncio
 import logging
 from collections.abc import Awaitable
+from itertools import islice
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -14,6 +15,7 @@ from tenure.schemas.config.pools import Tier, TierHost
 from tenure.schemas.decisions import Grow, Shrink
 from tenure.schemas.errors import TenureError
 from tenure.schemas.events import OrderCarriedOut
+from tenure.schemas.system.retry import backoff, retry
 from tenure.schemas.units import seconds
 from tenure.services.decision.clock import Clock
 from tenure.services.decision.results import report_result, reported_numbers
@@ -23,7 +25,7 @@ from tenure.streams.topics import Topic
 SHRINK_TRIES = 20  # about an hour
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 300.0
-# Each has its own, so that no host costs money behind grows that hang.
+# The limits are separate, so that grows that hang cannot delay a shrink, which saves money.
 GROWS_AT_ONCE = 64
 SHRINKS_AT_ONCE = 16
 
@@ -34,53 +36,50 @@ class HostProvider(Protocol):
     """A call that fails raises a `TenureError`. A later leader may repeat any call."""
 
     async def grow(self, host: TierHost, seconds: float) -> None:
-        """Within this time, and never twice for one name."""
+        """Make the host within this time. A repeated call must not make a second."""
 
     async def keep(self, host: TierHost) -> None:
-        """A new leader has found this host, which was grown before."""
+        """Take over a host that an earlier leader grew."""
 
     async def shrink(self, host: TierHost) -> None:
-        """The host may never have been made."""
+        """Give the host back. Its grow may have failed, so it need not exist."""
 
 
 class Autoscaler:
-    def __init__(self, log: Log, replica: Replica, supplier: HostProvider, now: Clock) -> None:
+    def __init__(self, log: Log, replica: Replica, provider: HostProvider, now: Clock) -> None:
         self._log = log
         self._cluster = replica.cluster
-        self._supplier = supplier
+        self._provider = provider
         self._now = now
-        self._unread = replica.inputs.get(Topic.HOSTS, 0)
+        self._first_unread = replica.inputs.get(Topic.HOSTS, 0)
         self._config = self._cluster.config
         self._inherited = list(self._cluster.fleet.grown_hosts.values())
-        self._last_taken = 0
-        self._waiting: asyncio.Queue[tuple[Grow | Shrink, Tier]] = asyncio.Queue()
-        self._turns = WeakValueDictionary[str, asyncio.Lock]()
-        self._growing = asyncio.Semaphore(GROWS_AT_ONCE)
-        self._shrinking = asyncio.Semaphore(SHRINKS_AT_ONCE)
+        self._last_queued = 0
+        self._queue: asyncio.Queue[tuple[Grow | Shrink, Tier]] = asyncio.Queue()
+        self._host_locks = WeakValueDictionary[str, asyncio.Lock]()
+        self._grow_limit = asyncio.Semaphore(GROWS_AT_ONCE)
+        self._shrink_limit = asyncio.Semaphore(SHRINKS_AT_ONCE)
 
-    def take_up_orders(self) -> None:
-        """Call it only while the cluster holds no uncommitted decision."""
+    def queue_new_orders(self) -> None:
+        """Call this only between steps, so that nothing is bought before it is committed."""
         fleet, self._config = self._cluster.fleet, self._cluster.config
-        if fleet.last_order > self._last_taken:
+        if fleet.last_order > self._last_queued:
             for number, order in sorted(fleet.orders.items()):
-                if number > self._last_taken:
-                    self._waiting.put_nowait((order, self._tier(order.pool, order.tier)))
-            self._last_taken = fleet.last_order
+                if number > self._last_queued:
+                    self._queue.put_nowait((order, self._tier(order.pool, order.tier)))
+            self._last_queued = fleet.last_order
 
     async def run(self) -> None:
         kept = [TierHost(m.name, m.pool, self._tier(m.pool, m.tier)) for m in self._inherited]
-        has_orders = bool(self._cluster.fleet.orders)
-        done = (
-            await reported_numbers(self._log, self._unread, OrderCarriedOut)
-            if has_orders
-            else set()
-        )
+        done: set[int] = set()
+        if self._cluster.fleet.orders:
+            done = await reported_numbers(self._log, self._first_unread, OrderCarriedOut)
         for host in kept:
-            if fault := await _fault_of(self._supplier.keep(host)):
+            if fault := await _fault_of(self._provider.keep(host)):
                 logger.warning("%s may be lost: %s", host.name, fault, extra={"host": host.name})
         async with asyncio.TaskGroup() as orders:
             while True:
-                order, tier = await self._waiting.get()
+                order, tier = await self._queue.get()
                 if order.number not in done:
                     orders.create_task(self._carry_out(order, tier))
 
@@ -92,46 +91,44 @@ class Autoscaler:
     async def _carry_out(self, order: Grow | Shrink, tier: Tier) -> None:
         names = order.hosts if isinstance(order, Grow) else (order.host,)
         hosts = (TierHost(name, order.pool, tier) for name in names)
-        faults = await asyncio.gather(*(self._in_turn(order, host) for host in hosts))
+        faults = await asyncio.gather(*(self._carry_out_on(order, host) for host in hosts))
         if fault := next(filter(None, faults), ""):
             logger.warning("order %d, for %s, failed: %s", order.number, ", ".join(names), fault)
         await report_result(self._log, OrderCarriedOut(order.number, fault))
 
-    async def _in_turn(self, order: Grow | Shrink, host: TierHost) -> str:
-        async with self._turns.setdefault(host.name, asyncio.Lock()):
+    async def _carry_out_on(self, order: Grow | Shrink, host: TierHost) -> str:
+        async with self._host_locks.setdefault(host.name, asyncio.Lock()):
             if isinstance(order, Grow):
                 return await self._grow(order, host)
             return await self._shrink(host)
 
     async def _grow(self, order: Grow, host: TierHost) -> str:
-        async with self._growing:
+        async with self._grow_limit:
             if host.name in self._cluster.hosts or host.name not in self._cluster.fleet.grown_hosts:
                 return ""  # It has joined, or has been given up.
             if (left := order.until - self._now()) <= 0:
-                return "the time to join had passed before it could be asked for"
-            return await _fault_of(self._supplier.grow(host, seconds(left)))
+                return "its join_timeout passed while it waited behind other grows"
+            return await _fault_of(self._provider.grow(host, seconds(left)))
 
     async def _shrink(self, host: TierHost) -> str:
-        pause = FIRST_PAUSE_SECONDS
-        for tries in range(1, SHRINK_TRIES + 1):
-            host = host._replace(tier=self._tier(host.pool, host.tier.name))  # It may be mended.
-            async with self._shrinking:
-                fault = await _fault_of(self._supplier.shrink(host))
-            if not fault or tries == SHRINK_TRIES:
-                break
-            if tries == 1:
-                logger.warning(
-                    "giving %s back failed, and is tried again: %s",
-                    host.name,
-                    fault,
-                    extra={"host": host.name},
-                )
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+        async def attempt() -> None:
+            # The tier is read afresh, since an operator may have mended its `shrink` command.
+            current = host._replace(tier=self._tier(host.pool, host.tier.name))
+            async with self._shrink_limit:
+                fault = await _fault_of(self._provider.shrink(current))
+            if fault:
+                about = {"host": host.name}
+                logger.warning("giving %s back failed: %s", host.name, fault, extra=about)
+                raise TenureError(fault)
+
+        pauses = backoff(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, jitter=0)
+        tries = retry(attempt, on=TenureError, pauses=islice(pauses, SHRINK_TRIES - 1))
+        fault = await _fault_of(tries)
         return fault and f"{fault}, on the last of {SHRINK_TRIES} tries"
 
 
 async def _fault_of(work: Awaitable[None]) -> str:
+    """Why the work failed, or "" if it did not."""
     try:
         await work
     except (TenureError, OSError) as error:

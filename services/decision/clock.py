@@ -9,5 +9,5 @@ Clock = Callable[[], Millis]
 
 
 def steady_clock() -> Millis:
-    """The event loop's own, so that it always agrees with the loop's timers."""
+    """The event loop's monotonic clock, so that it always agrees with the loop's timers."""
     return int(asyncio.get_running_loop().time() * SECOND)

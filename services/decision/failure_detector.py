@@ -1,4 +1,9 @@
-"""When a host's silence is the host's fault. Pure: its caller brings the time."""
+"""Listens to hosts' heartbeats, and reports a host that has fallen silent to the core.
+
+A lost host's jobs start again elsewhere, so a false alarm is costly. Silence counts against a host
+only while its heartbeats could have arrived: this process, the log and an API must all be working.
+`limit` here is the policy's `host_lost_after`.
+"""
 
 import asyncio
 import logging
@@ -14,25 +19,35 @@ from tenure.streams.events import decode_usage, send
 from tenure.streams.log import Log, LogUnavailable, Record
 from tenure.streams.topics import Topic
 
-MANY_HOSTS = 3  # This many silent at once, if they are also most hosts, point to the network.
-LIMITS_FOR_MANY = 12  # Then they are lost only after this many times the usual limit.
+CHECKS_PER_LIMIT = 10
+LONGEST_CHECK_GAP = SECOND
+WARNING_GAP = MINUTE  # between warnings about records that cannot be read
+PROBE = Heartbeat("")  # It names no host, and only shows that heartbeats can be written and read.
+
+# If this many hosts are silent, and they are most of the cluster, the network is the likely cause.
+MANY_HOSTS = 3
+LIMITS_FOR_MANY = 12  # They are then lost only after this many times the usual limit.
+
+logger = logging.getLogger(__name__)
 
 
 class SilenceTracker:
+    """When each host was last heard. It does no I/O, and is given the time."""
+
     def __init__(self) -> None:
         self._heard: dict[str, Millis] = {}
 
     def hear(self, host: str, now: Millis) -> None:
-        """Anyone may send a heartbeat. A stranger's must not count towards "most hosts"."""
+        """A host that is not tracked is ignored, or it would count towards the cluster's size."""
         if host in self._heard:
             self._heard[host] = now
 
-    def forgive(self) -> None:
-        """Nobody could have been heard lately, so every host gets a whole limit again."""
+    def reset(self) -> None:
+        """Start every host's limit again, after a time in which none could have been heard."""
         self._heard.clear()
 
     def track(self, hosts: Collection[str], now: Millis) -> None:
-        """These hosts should be heard. The limit of one that is new or back starts now."""
+        """Expect heartbeats from these hosts. For one that is new or back, the limit starts now."""
         self._heard = {host: self._heard.get(host, now) for host in hosts}
 
     def suspects(self, now: Millis, limit: Millis) -> list[str]:
@@ -45,16 +60,6 @@ class SilenceTracker:
         return [host for host in suspects if now - self._heard[host] > limit]
 
 
-# MERGED: Listens to heartbeats, and tells the core, by an event, of a host that has fallen silent.
-
-CHECKS_PER_LIMIT = 10
-LONGEST_CHECK_GAP = SECOND
-COMPLAINT_GAP = MINUTE  # between two words in the log about records that cannot be read
-PROBE = Heartbeat("")  # of no host: it only shows that heartbeats can be written and read
-
-logger = logging.getLogger(__name__)
-
-
 class FailureDetector:
     def __init__(self, log: Log, cluster: Cluster) -> None:
         self._log = log
@@ -62,7 +67,7 @@ class FailureDetector:
         self._silence = SilenceTracker()
         self._api_heard = steady_clock()
         self._offset = -1  # of the last record that was read
-        self._news = asyncio.Event()
+        self._has_read = asyncio.Event()
         self._quiet_until = steady_clock()
 
     async def listen(self) -> None:
@@ -72,7 +77,7 @@ class FailureDetector:
                 for record in records:
                     self._hear(record)
                 self._offset = records[-1].offset
-                self._news.set()
+                self._has_read.set()
 
     async def watch(self) -> None:
         while True:
@@ -81,7 +86,7 @@ class FailureDetector:
             try:
                 await self._check(limit, began)
             except (LogUnavailable, TimeoutError):
-                self._silence.forgive()
+                self._silence.reset()
 
     def _hear(self, record: Record) -> None:
         try:
@@ -93,7 +98,7 @@ class FailureDetector:
         except Undecodable as fault:
             if steady_clock() >= self._quiet_until:
                 logger.warning("%s offset %d is dropped: %s", record.topic, record.offset, fault)
-                self._quiet_until = steady_clock() + COMPLAINT_GAP
+                self._quiet_until = steady_clock() + WARNING_GAP
 
     async def _check(self, limit: Millis, began: Millis) -> None:
         hosts = self._cluster.hosts
@@ -101,18 +106,18 @@ class FailureDetector:
         if not self._silence.suspects(steady_clock(), limit):
             return
         async with asyncio.timeout(seconds(limit // 2)):
-            await self._hear_all_so_far()
+            await self._catch_up()
         # This process or the log was frozen, or no API has been there to take heartbeats.
         if steady_clock() - min(began, self._api_heard) > limit // 2:
-            self._silence.forgive()
+            self._silence.reset()
         elif lost := self._silence.lost(steady_clock(), limit):
             await send(self._log, [HostSilent(host) for host in lost])
             for host in lost:
-                self._silence.hear(host, steady_clock())  # Once is enough.
+                self._silence.hear(host, steady_clock())  # This keeps it from being reported twice.
 
-    async def _hear_all_so_far(self) -> None:
-        """A reader that lags, or has lost its broker, would take a host that speaks for silent."""
+    async def _catch_up(self) -> None:
+        """Write a probe and read up to it. A reader that lags would think a live host silent."""
         (probe,) = await self._log.append(Topic.USAGE, [USAGE_EVENTS.encode(PROBE)])
         while self._offset < probe:
-            self._news.clear()
-            await self._news.wait()
+            self._has_read.clear()
+            await self._has_read.wait()

@@ -1,4 +1,4 @@
-"""The records of the input topics that no step has taken in yet, in the order they arrived."""
+"""Holds the events that no step has taken yet, from all input topics, in order of arrival."""
 
 import asyncio
 from collections import deque
@@ -12,7 +12,7 @@ from tenure.services.decision.clock import steady_clock
 from tenure.streams.events import INPUT_CODECS
 from tenure.streams.log import Log, Record
 
-# Past either of these, records stay in the log.
+# Past either limit the inbox stops reading, and further records wait in the log.
 MAX_WAITING = 4 * MAX_EVENTS_PER_STEP
 MAX_WAITING_BYTES = 16 * MAX_EVENT_BYTES_PER_STEP
 
@@ -38,7 +38,7 @@ class Inbox:
                     await self._dropped.wait()
 
     async def wait(self, timeout: float | None) -> None:
-        """Until there is a record, or for that many seconds."""
+        """Wait until there is a record, for at most `timeout` seconds."""
         if not self._records:
             self._arrived.clear()
             with suppress(TimeoutError):
@@ -50,7 +50,7 @@ class Inbox:
         return steady_clock() - self._arrivals[0] if self._arrivals else 0
 
     def peek(self) -> list[Record]:
-        """As many as one step may take; always one, however large."""
+        """The oldest records, as many as fit in a step. The first is taken however large it is."""
         taken: list[Record] = []
         size = 0
         for record in islice(self._records, MAX_EVENTS_PER_STEP):

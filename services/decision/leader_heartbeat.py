@@ -1,4 +1,4 @@
-"""Tells the APIs that the leader is alive and how it keeps up, without touching the journal."""
+"""Tells the APIs that the leader is alive and how far it lags. It adds nothing to the journal."""
 
 import asyncio
 from bisect import bisect_left
@@ -18,7 +18,7 @@ class LeaderHeartbeatSender:
         self._log = log
         self._replica = replica
         self._inbox = inbox
-        self._steps = [0] * (len(STEP_BOUNDS_SECONDS) + 1)
+        self._steps = [0] * (len(STEP_BOUNDS_SECONDS) + 1)  # a histogram of their durations
         self._step_seconds = 0.0
 
     def count_step(self, seconds: float) -> None:
@@ -31,5 +31,5 @@ class LeaderHeartbeatSender:
             await asyncio.sleep(PULSE_SECONDS)
             step, waited = self._replica.head.step, self._inbox.waited()
             pulse = Pulse(step, waited, tuple(self._steps), self._step_seconds, own_version)
-            with suppress(LogUnavailable):  # The silence says it.
+            with suppress(LogUnavailable):  # The APIs will report the missing heartbeats.
                 await self._log.append(Topic.USAGE, [USAGE_EVENTS.encode(pulse)])

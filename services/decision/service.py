@@ -1,4 +1,8 @@
-"""The decision service: it follows the journal warm, and leads when it is elected."""
+"""The decision service's outer loop: stand by, win the election, catch up, and lead.
+
+A standby keeps folding the journal, so that it can take over quickly. Whenever leadership or the
+log is lost, the service drops its state and starts over as a standby.
+"""
 
 import asyncio
 import logging
@@ -16,9 +20,9 @@ from tenure.streams.journal import BARRIER, refuse_lost_journal
 from tenure.streams.log import LeadershipLost, Log, LogUnavailable, Writer
 from tenure.streams.topics import Topic
 
-logger = logging.getLogger(__name__)
+PAUSE_SECONDS = 0.5  # before it starts over
 
-PAUSE_SECONDS = 0.5  # before standing again
+logger = logging.getLogger(__name__)
 
 
 class DecisionService:
@@ -27,34 +31,34 @@ class DecisionService:
         log: Log,
         snapshots: Path | None = None,
         wall: Clock = wall_clock,
-        supplier: HostProvider | None = None,
+        provider: HostProvider | None = None,
     ) -> None:
         self.leading = asyncio.Event()
         self._log = log
         self._snapshots = snapshots
         self._wall = wall
-        self._supplier = supplier
-        self._last_trouble = ""
+        self._provider = provider
+        self._last_warning = ""
 
     async def run(self) -> None:
         while True:
             try:
-                # A task of its own, so that its task groups never count as cancelling this one.
-                await asyncio.create_task(self._stand())
+                # A failing task group cancels its parent task, which must not be this one.
+                await asyncio.create_task(self._stand_by_then_lead())
             except ExceptionGroup as group:
-                self._survive(first_error(group))
+                self._warn_or_raise(first_error(group))
             except (LeadershipLost, LogUnavailable) as error:
-                self._survive(error)
+                self._warn_or_raise(error)
             finally:
                 self.leading.clear()
             await asyncio.sleep(PAUSE_SECONDS)
 
-    async def _stand(self) -> None:
-        # The state is always folded afresh: a failed commit leaves decisions in it that never were.
+    async def _stand_by_then_lead(self) -> None:
+        # The state is always folded afresh: after a failed commit it holds uncommitted decisions.
         replica = await Replica.restore(self._log, self._snapshots)
         await replica.catch_up(self._log)
         async with asyncio.TaskGroup() as tasks:
-            standby = tasks.create_task(self._keep_warm(replica))
+            standby = tasks.create_task(self._follow(replica))
             async with self._log.lead() as writer:
                 standby.cancel()
                 await asyncio.wait([standby])
@@ -63,30 +67,33 @@ class DecisionService:
                     await refuse_lost_journal(self._log)
                 first = replica.head.step + 1
                 logger.info("leading from step %d", first, extra={"step": first})
-                self._last_trouble = ""
+                self._last_warning = ""
                 self.leading.set()
                 await self._lead(writer, replica, epoch)
 
     async def _lead(self, writer: Writer, replica: Replica, epoch: int) -> None:
-        """After a fault of the core's, it folds the state again and goes on in a new epoch."""
+        """If the core raises, fold the state again and go on in a new epoch."""
         faults = FaultIsolator()
         while True:
             leader = Leader(self._log, writer, replica, epoch, self._wall(), faults)
             try:
-                await asyncio.create_task(leader.run(self._supplier))
+                await asyncio.create_task(leader.run(self._provider))
             except* StepFailed as group:
                 failure = first_error(group)
                 logger.error("%s", failure, exc_info=failure.__cause__)
             replica = await Replica.restore(self._log, self._snapshots)
             epoch = await self._fold_to_barrier(replica, writer)
 
-    async def _keep_warm(self, replica: Replica) -> None:
+    async def _follow(self, replica: Replica) -> None:
         async with aclosing(replica.follow(self._log)) as steps:
             async for _ in steps:
                 await replica.keep_snapshot()
 
     async def _fold_to_barrier(self, replica: Replica, writer: Writer) -> int:
-        """Whatever an earlier leader committed lies before the barrier. Its offset is the epoch."""
+        """Commit a barrier, and fold up to it: all that earlier leaders committed lies before it.
+
+        Returns the barrier's offset, which is this leader's epoch.
+        """
         (barrier,) = await writer.commit([BARRIER])
         async with aclosing(self._log.follow({Topic.JOURNAL: replica.offset + 1})) as batches:
             async for records in batches:
@@ -96,11 +103,12 @@ class DecisionService:
                     replica.fold(record)
         raise LogUnavailable("the journal ended before this leader's barrier")
 
-    def _survive(self, error: Exception) -> None:
+    def _warn_or_raise(self, error: Exception) -> None:
         if not isinstance(error, LeadershipLost | LogUnavailable):
             raise error
         if (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError  # A task group that fails as it is cancelled drops that.
-        if str(error) != self._last_trouble:
+            # A task group that fails while it is being cancelled swallows the cancellation.
+            raise asyncio.CancelledError
+        if str(error) != self._last_warning:
             logger.warning("not deciding: %s", error)
-        self._last_trouble = str(error)
+        self._last_warning = str(error)

@@ -1,8 +1,8 @@
 """The provider that runs the site's `grow` and `shrink` commands.
 
-A host's token is stored before its `grow` starts, and so marks that it has started: no leader runs
-it a second time. The command outlives a leader that dies. If it then fails unseen, the host never
-joins, and is given back like any such.
+A host's token is stored before its `grow` starts. A later leader that finds the token knows that
+the command has been run, and does not run it again. The command outlives a leader that dies. If it
+then fails, the host never joins, and is given back at its `join_timeout`.
 """
 
 import logging
@@ -22,7 +22,7 @@ from tenure.services.agent.health import shell
 from tenure.services.agent.supervisor import scripts
 from tenure.services.provider.joining import ApiAddress, HostTokens
 
-LEAST_SHRINK_SECONDS = 60.0
+MIN_SHRINK_TIMEOUT_SECONDS = 60.0
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class CommandProvider:
             raise TenureError(f"`grow` {fault}")
 
     async def shrink(self, host: TierHost) -> None:
-        limit = max(LEAST_SHRINK_SECONDS, seconds(host.tier.join_timeout))
+        limit = max(MIN_SHRINK_TIMEOUT_SECONDS, seconds(host.tier.join_timeout))
         if fault := await _run(_command("shrink", host.tier.shrink), _environment(host), limit):
             raise TenureError(f"`shrink` {fault}")
 
@@ -59,7 +59,10 @@ def _environment(host: TierHost) -> dict[str, str]:
 
 
 async def _run(command: str, environment: dict[str, str], limit: float) -> str:
-    """Empty if it succeeded. With `timeout` and a file, nothing of it depends on this process."""
+    """Why the command failed, or "" if it did not.
+
+    It runs under `timeout` and writes to a file, so it keeps its time limit if this process dies.
+    """
     deadline = time.monotonic() + limit
     with tempfile.TemporaryFile() as output:
         child = subprocess.Popen(
@@ -75,12 +78,12 @@ async def _run(command: str, environment: dict[str, str], limit: float) -> str:
             return f"did not end within {limit:.0f} s"
         if child.returncode == 0:
             return ""
-        said = _last_words(output, environment.get("TENURE_TOKEN"))
-        return scripts.describe_exit(child.returncode) + (said and f": {said}")
+        line = _last_line(output, environment.get("TENURE_TOKEN"))
+        return scripts.describe_exit(child.returncode) + (line and f": {line}")
 
 
-def _last_words(output: IO[bytes], token: str | None) -> str:
-    """Everyone can read them, and a script under `set -x` prints its token."""
+def _last_line(output: IO[bytes], token: str | None) -> str:
+    """Everyone can read this in the journal, so hide the token, which `set -x` would print."""
     size = os.fstat(output.fileno()).st_size
     tail = os.pread(output.fileno(), scripts.TAIL_BYTES, max(0, size - scripts.TAIL_BYTES))
     return scripts.last_line(tail.replace(token.encode(), b"[token]") if token else tail)

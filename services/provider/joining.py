@@ -26,7 +26,7 @@ class HostTokens:
         self._in_use = asyncio.Lock()
 
     async def issue_first(self, host: str) -> str | None:
-        """None if the host has had a token already."""
+        """A new token's secret, or None if the host has a token already."""
         async with self._opened() as tokens:
             if await _ids_of(host, tokens):
                 return None

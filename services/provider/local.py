@@ -1,9 +1,11 @@
-"""The folder of one local agent, through which any leader on this machine finds it again.
+"""The local provider, which starts an agent with pretend GPUs on this machine for each host.
 
-posting.json   what the agent is to be; it ends when this changes or goes
-running        locked from before the agent starts until it has ended
-agent.log      what it prints
-state/         its state folder
+An agent outlives the leader that started it. Any later leader finds it again by its folder:
+
+    posting.json   its host, API and token. The agent exits when this changes or is removed
+    running        locked from before the agent starts until it has exited
+    agent.log      what it prints
+    state/         its state folder
 """
 
 import asyncio
@@ -30,6 +32,9 @@ from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.former_hosts import kill_runs
 from tenure.services.agent.health.shell import until
 from tenure.services.provider.joining import ApiAddress, HostTokens
+
+ENTRY_POINT = "tenure.services.provider.local_agent"
+EXIT_SECONDS = 30
 
 
 class Posting(Frozen, frozen=True):
@@ -59,8 +64,8 @@ class LocalAgentFolder:
             file.write(msgspec.json.encode(Format.POSTING.stamped(posting)))
 
     @contextmanager
-    def claim(self) -> Iterator[int | None]:
-        """None if an agent runs. Else the lock, which lasts in a child that inherits it."""
+    def try_lock(self) -> Iterator[int | None]:
+        """The locked file, or None if an agent runs. A child that inherits it keeps the lock."""
         with (self.path / "running").open("a") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -69,15 +74,9 @@ class LocalAgentFolder:
             else:
                 yield file.fileno()
 
-    def is_vacant(self) -> bool:
-        with self.claim() as lock:
+    def is_unlocked(self) -> bool:
+        with self.try_lock() as lock:
             return lock is not None
-
-
-# MERGED: The provider that starts an agent on this machine for each host, whose GPUs are make-believe.
-
-ENTRY_POINT = "tenure.services.provider.local_agent"
-ENDING_SECONDS = 30
 
 
 class LocalProvider:
@@ -97,15 +96,15 @@ class LocalProvider:
         """An agent that runs already is left alone, unless the API or the accounts have changed."""
         folder, api = LocalAgentFolder(self._folder / host.name), self._api()
         if (posting := folder.posting()) is None:
-            await self._tokens.revoke(host.name)  # A leader may have died with one in hand.
+            await self._tokens.revoke(host.name)  # A leader may have died before it saved one.
             token = await self._tokens.issue_first(host.name)
             spec = replace(host.tier.host, name=host.name, pool=host.pool)
             folder.write(Posting(spec, api, token or "", self._accounts))
         elif posting != (wanted := replace(posting, api=api, accounts=self._accounts)):
-            folder.posting_file.unlink()  # An older agent would not notice a field that it lacks.
-            await _until_ended(folder)
+            folder.posting_file.unlink()  # An agent of 0.1.0 would miss a change of `accounts`.
+            await _wait_for_exit(folder)
             folder.write(wanted)
-        with folder.claim() as lock:
+        with folder.try_lock() as lock:
             if lock is not None:
                 self._children[host.name] = _start(folder, lock)
 
@@ -113,7 +112,7 @@ class LocalProvider:
         folder = LocalAgentFolder(self._folder / host.name)
         if self.has(host):
             folder.posting_file.unlink(missing_ok=True)
-            await _until_ended(folder)
+            await _wait_for_exit(folder)
             await kill_runs(host.name, folder.state)
             await asyncio.to_thread(shutil.rmtree, folder.path)
         if child := self._children.pop(host.name, None):
@@ -135,9 +134,11 @@ def _start(folder: LocalAgentFolder, lock: int) -> subprocess.Popen[bytes]:
         )
 
 
-async def _until_ended(folder: LocalAgentFolder) -> None:
+async def _wait_for_exit(folder: LocalAgentFolder) -> None:
     try:
-        async with asyncio.timeout(ENDING_SECONDS):
-            await until(folder.is_vacant)
+        async with asyncio.timeout(EXIT_SECONDS):
+            await until(folder.is_unlocked)
     except TimeoutError:
-        raise TenureError(f"its agent does not end. See {folder.log_file}") from None
+        raise TenureError(
+            f"its agent has not exited after {EXIT_SECONDS} s. See {folder.log_file}"
+        ) from None

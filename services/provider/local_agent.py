@@ -1,7 +1,7 @@
 """The process of one local agent: `python -m tenure.services.provider.local_agent FOLDER`.
 
-It outlives the service that started it, but not for ever. As with any agent, its jobs go on
-without it, and the next leader on its home starts it again.
+It outlives the service that started it, but exits once the API has been gone for ten minutes. Its
+jobs go on without it, and the home's next leader starts it again.
 """
 
 import asyncio
@@ -17,13 +17,13 @@ from tenure.services.agent.agent import run_agents
 from tenure.services.agent.links.link import unwrap_task_error
 from tenure.services.provider.local import LocalAgentFolder, Posting
 
-LOOK_SECONDS = 0.25
-KNOCK_SECONDS = 5.0
-DESERTED_SECONDS = 600.0
+POLL_SECONDS = 0.25
+PROBE_SECONDS = 5.0
+MAX_OUTAGE_SECONDS = 600.0
 
 
 async def serve(folder: LocalAgentFolder) -> None:
-    """Ends only by a `TenureError`, which says why."""
+    """Runs until it raises a `TenureError` that says why it exits."""
     if (posting := folder.posting()) is None:
         raise TenureError(f"{folder.posting_file} is gone or damaged, so this agent ends.")
     api = posting.api
@@ -39,27 +39,29 @@ async def serve(folder: LocalAgentFolder) -> None:
     with unwrap_task_error():
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(agent)
-            tasks.create_task(_end_when_dismissed(folder, posting))
-            tasks.create_task(_end_when_deserted(api.url))
+            tasks.create_task(_exit_when_posting_changes(folder, posting))
+            tasks.create_task(_exit_when_api_is_gone(api.url))
 
 
-async def _end_when_dismissed(folder: LocalAgentFolder, posting: Posting) -> None:
+async def _exit_when_posting_changes(folder: LocalAgentFolder, posting: Posting) -> None:
     while folder.posting() == posting:
-        await asyncio.sleep(LOOK_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)
     raise TenureError(f"{folder.posting_file} has changed or is gone, so this agent ends.")
 
 
-async def _end_when_deserted(url: str) -> None:
-    address, heard = urlsplit(url), time.monotonic()
+async def _exit_when_api_is_gone(url: str) -> None:
+    address, last_reached = urlsplit(url), time.monotonic()
     port = address.port or (443 if address.scheme == "https" else 80)
-    while time.monotonic() - heard < DESERTED_SECONDS:
-        await asyncio.sleep(KNOCK_SECONDS)
-        with suppress(OSError):  # A timeout is one too.
-            async with asyncio.timeout(KNOCK_SECONDS):
+    while time.monotonic() - last_reached < MAX_OUTAGE_SECONDS:
+        await asyncio.sleep(PROBE_SECONDS)
+        with suppress(OSError):  # This covers a timeout too.
+            async with asyncio.timeout(PROBE_SECONDS):
                 _, connection = await asyncio.open_connection(address.hostname, port)
             connection.close()
-            heard = time.monotonic()
-    raise TenureError(f"nothing has listened at {url} for long, so this agent ends.")
+            last_reached = time.monotonic()
+    raise TenureError(
+        f"nothing has listened at {url} for {MAX_OUTAGE_SECONDS:g} s, so this agent ends."
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Sends each host to the provider of its tier."""
+"""Passes each order to the provider that the host's tier names."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -15,9 +15,9 @@ from tenure.services.provider.local import LocalProvider
 
 
 class Providers:
-    """The decision service's `Supplier`. `folder` holds the state of local agents.
+    """The decision service's `HostProvider`. `folder` holds the state of local agents.
 
-    A pretend cluster runs no command of the site's, whatever is applied to it later.
+    A pretend cluster never runs the site's commands, whatever configuration it is given later.
     """
 
     def __init__(
@@ -56,11 +56,8 @@ class Providers:
         return self._is_pretend or host.tier.provider is Provider.LOCAL
 
 
-# MERGED: Readies a configuration's tiers for a live cluster.
-
-
 def check_providers(config: Config) -> None:
-    """A simulation needs no commands, so the file alone cannot demand them."""
+    """A live cluster's tiers need commands. The file's reader allows none, for simulations."""
     for pool in config.pools:
         for tier in pool.tiers:
             if tier.provider is Provider.COMMANDS and not tier.grow.strip():
@@ -71,7 +68,7 @@ def check_providers(config: Config) -> None:
 
 
 def with_local_tiers(config: Config) -> Config:
-    """A pretend cluster must buy no real machine."""
+    """The configuration for a pretend cluster, which must buy no real machine."""
 
     def local(tier: Tier) -> Tier:
         return replace(tier, provider=Provider.LOCAL)

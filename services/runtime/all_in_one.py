@@ -105,7 +105,7 @@ async def _start_deciding(
         # A trial write: the service would wait out a full disk, and never be ready.
         async with log.lead():
             pass
-    decider = DecisionService(log, home.snapshots, supplier=providers)
+    decider = DecisionService(log, home.snapshots, provider=providers)
     start("decision service", decider.run)
     with suppress(TimeoutError):
         await asyncio.wait_for(decider.leading.wait(), ELECTION_SECONDS if has_rivals else None)

@@ -28,7 +28,8 @@ RECORDS_REMEMBERED = 1024
 def _replacements(world):
     async def post(webhook, call, cluster):
         await asyncio.sleep(world.span(0.01, 1))
-        return "the webhook hung up" if world.chance(4 * world.noise) else ""
+        if world.chance(4 * world.noise):
+            raise webhooks.PostFailed("the webhook hung up")
 
     async def write_markers(fence):
         await asyncio.sleep(world.span(0.001, 0.5))

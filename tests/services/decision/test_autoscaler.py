@@ -1,4 +1,4 @@
-"""Orders, from a real decision service to a supplier that the test steers."""
+"""Orders, from a real decision service to a provider that the test steers."""
 
 import asyncio
 
@@ -21,7 +21,7 @@ from tests.support.waiting import until
 TIER = Tier("t", HostSpec("t", 8, 64, pool="p"), max_hosts=1, min_hosts=1)
 
 
-class Supplier:
+class ScriptedProvider:
     def __init__(self):
         self.calls, self.stocked, self.failing_shrinks = [], asyncio.Event(), 0
 
@@ -40,9 +40,9 @@ class Supplier:
 
 
 @pytest.fixture
-def supplier(monkeypatch):
+def provider(monkeypatch):
     monkeypatch.setattr(autoscaler, "FIRST_PAUSE_SECONDS", 0)
-    return Supplier()
+    return ScriptedProvider()
 
 
 async def configure(log, **terms):
@@ -61,37 +61,37 @@ async def await_fleet(log, last_order, under_way=0):
     await until(reached, f"order {last_order}")
 
 
-async def test_a_shrink_waits_for_the_grow_of_its_host(log, start, supplier):
-    start(DecisionService(log, supplier=supplier).run())
+async def test_a_shrink_waits_for_the_grow_of_its_host(log, start, provider):
+    start(DecisionService(log, provider=provider).run())
     await configure(log, join_timeout=2000)
     await await_fleet(log, 2, under_way=2)
-    supplier.stocked.set()
+    provider.stocked.set()
     await await_fleet(log, 2)
-    assert supplier.calls == ["grow p-t-1", "grown p-t-1", "shrink p-t-1"]
+    assert provider.calls == ["grow p-t-1", "grown p-t-1", "shrink p-t-1"]
 
 
 @pytest.mark.parametrize(("failures", "tries"), [(2, 3), (99, autoscaler.SHRINK_TRIES)])
-async def test_a_shrink_is_tried_again_before_it_is_reported(log, start, supplier, failures, tries):
-    supplier.failing_shrinks = failures
-    supplier.stocked.set()
-    start(DecisionService(log, supplier=supplier).run())
+async def test_a_shrink_is_tried_again_before_it_is_reported(log, start, provider, failures, tries):
+    provider.failing_shrinks = failures
+    provider.stocked.set()
+    start(DecisionService(log, provider=provider).run())
     await configure(log, join_timeout=100)
     await await_fleet(log, 2)
-    assert supplier.calls.count("shrink p-t-1") == tries
+    assert provider.calls.count("shrink p-t-1") == tries
 
 
 @pytest.mark.parametrize(("was_answered", "grows"), [(False, 2), (True, 1)])
 async def test_a_new_leader_takes_up_an_order_only_if_its_outcome_is_not_in_the_log(
-    log, start, supplier, was_answered, grows
+    log, start, provider, was_answered, grows
 ):
-    service = start(DecisionService(log, supplier=supplier).run())
+    service = start(DecisionService(log, provider=provider).run())
     await configure(log)
-    await until(lambda: supplier.calls)
+    await until(lambda: provider.calls)
     await stop(service)
     backlog = [OrderCarriedOut(99)] * MAX_EVENTS_PER_STEP  # The first step does not get past it.
     await send(log, [*backlog, *[OrderCarriedOut(1)] * was_answered])
-    supplier.stocked.set()
-    start(DecisionService(log, supplier=supplier).run())
+    provider.stocked.set()
+    start(DecisionService(log, provider=provider).run())
     await configure(log, min_hosts=2, max_hosts=2)
     await await_fleet(log, 2)
-    assert supplier.calls.count("grow p-t-1") == grows and "keep p-t-1" in supplier.calls
+    assert provider.calls.count("grow p-t-1") == grows and "keep p-t-1" in provider.calls

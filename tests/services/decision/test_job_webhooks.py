@@ -20,6 +20,7 @@ from tenure.schemas.jobs import Array, Command, Ending, JobRequest, Span
 from tenure.services.decision import webhooks
 from tenure.services.decision.service import DecisionService
 from tenure.streams.events import send
+from tests.docs.manual import PAGES, quoted
 from tests.services.decision.test_operator_webhook import break_host, is_configured, made
 from tests.support.waiting import until
 
@@ -71,6 +72,9 @@ async def test_a_jobs_news_comes_in_order_though_the_first_post_fails(log, hooks
         ("/flaky", "started", None, None, "sweep"),
         ("/flaky", "ended", "failed", 3, "sweep"),
     ]
+    documented = PAGES["integrators.md"].section("Webhooks")
+    assert set(hooks.taken[0][1]) <= set(quoted(documented))
+    assert {"text", "number", "job", "array", "array_index", "run"} <= set(hooks.taken[0][1])
 
 
 async def test_a_silent_address_holds_up_neither_other_jobs_nor_a_call_for_a_person(log, hooks):

@@ -39,8 +39,8 @@ def test_a_strangers_heartbeat_does_not_tip_the_count():
     assert silence.lost(2 * LIMIT, LIMIT) == []
 
 
-@pytest.mark.parametrize("forget", [SilenceTracker.forgive, lambda silence: silence.track([], 0)])
-def test_a_host_that_is_forgiven_or_back_gets_a_whole_limit(forget):
+@pytest.mark.parametrize("forget", [SilenceTracker.reset, lambda silence: silence.track([], 0)])
+def test_a_host_that_is_reset_or_back_gets_a_whole_limit(forget):
     silence = cluster(1, silent=1, now=0)
     forget(silence)
     silence.track(["h-0"], 5 * LIMIT)

@@ -81,8 +81,8 @@ async def test_a_command_past_its_limit_is_killed_with_its_children(providers, t
 
 
 async def test_a_local_agent_ends_once_its_cluster_has_long_been_away(tmp_path, monkeypatch):
-    monkeypatch.setattr(local_agent, "KNOCK_SECONDS", 0.05)
-    monkeypatch.setattr(local_agent, "DESERTED_SECONDS", 0.2)
+    monkeypatch.setattr(local_agent, "PROBE_SECONDS", 0.05)
+    monkeypatch.setattr(local_agent, "MAX_OUTAGE_SECONDS", 0.2)
     folder, port = LocalAgentFolder(tmp_path / "h"), free_ports(1)
     folder.write(Posting(HostSpec("h", 8, 64), ApiAddress(f"http://127.0.0.1:{port}"), "token"))
     with pytest.raises(TenureError, match="nothing has listened"):

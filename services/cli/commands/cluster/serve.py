@@ -65,7 +65,7 @@ async def _decide(args: Namespace, home: Home) -> None:
     with nullcontext() if chosen.kafka else lock_home(home):
         async with storage.opened_log(args, create=True) as log, service_group() as start:
             await check_log(home, chosen, log)
-            decider = DecisionService(log, home.snapshots, supplier=providers)
+            decider = DecisionService(log, home.snapshots, provider=providers)
             start("decision service", decider.run)
             if config is not None:
                 await seed_config(
