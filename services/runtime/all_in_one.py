@@ -1,84 +1,97 @@
-"""Starts every service in one process, in the order in which each needs the others."""
+"""Starts every service of a cluster in one process, for `tenure up` and `tenure demo`."""
 
-import asyncio
-import logging
-from argparse import Namespace
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator
+from collections.abc import Sequence
+from contextlib import asynccontextmanager
+from contextlib import nullcontext
+from contextlib import suppress
 from functools import partial
-
 from msgspec.structs import replace
-
-from tenure.projections.sql.position import check_not_ahead, read_position
+from pathlib import Path
+from tenure.projections.sql.position import check_not_ahead
+from tenure.projections.sql.position import read_position
 from tenure.schemas.config.cluster import Config
 from tenure.schemas.hosts import HostSpec
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.agent import run_agents
 from tenure.services.api.server import ApiServer
-from tenure.services.cli.commands.runtime_flags import account_mode
 from tenure.services.client.home import Home
 from tenure.services.decision.service import DecisionService
 from tenure.services.provider.providers import Providers
-from tenure.services.runtime import storage
-from tenure.services.runtime.bootstrap import admin_token, seed_config
+from tenure.services.runtime.bootstrap import admin_token
+from tenure.services.runtime.bootstrap import seed_config
 from tenure.services.runtime.home_files import make_private_folder
-from tenure.services.runtime.listener import Listener, save_address
-from tenure.services.runtime.local_agent import InProcessLink, LocalAccounts, drop_former_hosts
-from tenure.services.runtime.process import StartService, service_group
+from tenure.services.runtime.listener import Listener
+from tenure.services.runtime.listener import save_address
+from tenure.services.runtime.local_agent import InProcessLink
+from tenure.services.runtime.local_agent import LocalAccounts
+from tenure.services.runtime.local_agent import drop_former_hosts
+from tenure.services.runtime.process import StartService
+from tenure.services.runtime.process import service_group
 from tenure.services.runtime.processor import RestartingProcessor
 from tenure.services.runtime.standalone import api_address
-from tenure.services.runtime.start_checks import (
-    check_config,
-    check_database,
-    check_log,
-    refuse_newer_hosts,
-    trim_store_to_journal,
-)
+from tenure.services.runtime.start_checks import check_config
+from tenure.services.runtime.start_checks import check_database
+from tenure.services.runtime.start_checks import check_log
+from tenure.services.runtime.start_checks import refuse_newer_hosts
+from tenure.services.runtime.start_checks import trim_store_to_journal
+from tenure.services.runtime.storage import Storage
+from tenure.services.runtime.storage import save_backends
 from tenure.streams.log import Log
+import asyncio
+import logging
 
 logger = logging.getLogger(__name__)
 
-ELECTION_SECONDS = 20  # Kafka takes about 6 to give up on a leader that was killed.
+ELECTION_SECONDS = 20  # Kafka takes about 6 s to give up on a leader that was killed.
 
 
 @asynccontextmanager
 async def all_services(
-    args: Namespace,
-    home: Home,
+    storage: Storage,
     listener: Listener,
+    *,
     config: Config | None,
+    config_file: Path | None = None,
     hosts: Sequence[HostSpec] | None,
+    accounts: AccountMode,
+    is_pretend: bool,
 ) -> AsyncIterator[str]:
-    """Jobs can run inside the block, which gets the administrator's token."""
-    chosen = storage.chosen(args, home)
+    """Run a cluster for the length of the block, and yield the administrator's token.
+
+    `hosts` are the pretend hosts to run, if any. None means this machine as a real host.
+    """
+    home, backends = storage.home, storage.backends
     refuse_newer_hosts(home)
-    async with storage.opened(args, create=True) as (log, database):
-        await check_log(home, chosen, log)
-        if await check_database(home, chosen, log, database):
-            await check_config(home, chosen, log, config)
-        position = await read_position(database)  # first, so that it is not ahead by chance
+    async with storage.open_log(create=True) as log, storage.open_database() as database:
+        await check_log(storage, log)
+        if await check_database(storage, log, database):
+            await check_config(storage, log, config)
+        # The position is read before the journal, or another processor could move it ahead.
+        position = await read_position(database)
         replica = await trim_store_to_journal(home, log, database)
         check_not_ahead(database, position, replica.head.step)
         token = await admin_token(home, database)
         own_api = partial(api_address, listener.url, listener.ca_file)
-        accounts = account_mode(args)
         providers = Providers(
             home.local_hosts,
             lambda: nullcontext(database),
             own_api,
             accounts,
-            is_pretend=args.pretend,
+            is_pretend=is_pretend,
         )
         async with service_group() as start:
-            await _start_deciding(start, log, home, providers, has_rivals=bool(chosen.kafka))
+            await _start_decision_service(
+                start, log, home, providers, has_elections=bool(backends.kafka)
+            )
 
-            # Before the API opens: no job may meet the old budgets, or a host that is gone.
-            await seed_config(log, replica, config, args.config)
+            # These come before the API, so that no job finds budgets missing or a host gone.
+            await seed_config(log, replica, config, config_file)
             await drop_former_hosts(log, replica, home, hosts)
-            storage.save_backends(home, replace(chosen, cluster=replica.head.origin))
-            del replica  # It is as large as the cluster, and this frame lasts.
+            save_backends(home, replace(backends, cluster=replica.head.origin))
+            del replica  # It is as large as the cluster, and this frame lives until shutdown.
 
-            processor = RestartingProcessor(chosen, log, database, home.snapshots)
+            processor = RestartingProcessor(storage, log, database)
             api = ApiServer(
                 log,
                 database,
@@ -90,7 +103,7 @@ async def all_services(
             start("processor", processor.run)
             start("API", api.run)
             await api.ready.wait()
-            api.backend.require_account = LocalAccounts(accounts, hosts, args.pretend).require
+            api.backend.require_account = LocalAccounts(accounts, hosts, is_pretend).require
             save_address(listener, home)
 
             if hosts != ():
@@ -98,18 +111,18 @@ async def all_services(
             yield token
 
 
-async def _start_deciding(
-    start: StartService, log: Log, home: Home, providers: Providers, has_rivals: bool
+async def _start_decision_service(
+    start: StartService, log: Log, home: Home, providers: Providers, has_elections: bool
 ) -> None:
-    if not has_rivals:
-        # A trial write: the service would wait out a full disk, and never be ready.
+    if not has_elections:
+        # Fail now if the disk is full. The service would retry for ever, and never be ready.
         async with log.lead():
             pass
-    decider = DecisionService(log, home.snapshots, provider=providers)
-    start("decision service", decider.run)
+    service = DecisionService(log, home.snapshots, provider=providers)
+    start("decision service", service.run)
     with suppress(TimeoutError):
-        await asyncio.wait_for(decider.leading.wait(), ELECTION_SECONDS if has_rivals else None)
-    if not decider.leading.is_set():
+        await asyncio.wait_for(service.leading.wait(), ELECTION_SECONDS if has_elections else None)
+    if not service.leading.is_set():
         logger.info("another decision service seems to lead, so this one follows")
 
 

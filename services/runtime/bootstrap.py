@@ -1,4 +1,7 @@
-"""The administrator's token that a home keeps, for the account that runs the cluster."""
+"""Gives a new cluster its administrator's token and its first configuration.
+
+From then on the configuration is in the journal, and only `tenure apply` changes it.
+"""
 
 import logging
 import shlex
@@ -20,9 +23,11 @@ from tenure.streams.events import send
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
+logger = logging.getLogger(__name__)
+
 
 async def saved_admin_token(home: Home, database: Database) -> str | None:
-    """The home's token, if this database knows it as an administrator's."""
+    """The token in the home, if this database knows it as an administrator's."""
     try:
         secret = home.token_file.read_text().strip()
     except (OSError, UnicodeError):
@@ -32,7 +37,7 @@ async def saved_admin_token(home: Home, database: Database) -> str | None:
 
 
 async def admin_token(home: Home, database: Database) -> str:
-    """The same at every start, unless it was revoked or its file is gone."""
+    """Return the saved token. Create and save a new one if it was revoked or its file is gone."""
     if (secret := await saved_admin_token(home, database)) is None:
         secret = (await Tokens(database).create(TokenRequest(own_account(), Role.ADMIN))).secret
         assert secret is not None
@@ -41,18 +46,13 @@ async def admin_token(home: Home, database: Database) -> str:
     return secret
 
 
-# MERGED: Gives a new cluster the configuration in its file. From then on the journal has the say.
-
-logger = logging.getLogger(__name__)
-
-
 async def seed_config(log: Log, replica: Replica, config: Config | None, file: Path | None) -> None:
-    """A decision service must be running."""
-    await _settle(log, replica)
-    charter = replica.cluster.config_state
-    if not charter.version:  # Even the defaults are written: a first step is a cluster's identity.
+    """Configure a cluster that has no configuration yet. A decision service must be running."""
+    await _wait_for_pending_events(log, replica)
+    state = replica.cluster.config_state
+    if not state.version:  # Defaults are written too, as the first step identifies the cluster.
         await _seed(log, replica, config or Config(), file)
-    if config not in (None, charter.applied):
+    if config not in (None, state.applied):
         logger.warning(
             "%s differs from what this cluster was last given, and --config only seeds a new one. "
             "To see the difference and apply it: tenure apply %s",
@@ -61,25 +61,25 @@ async def seed_config(log: Log, replica: Replica, config: Config | None, file: P
 
 
 async def _seed(log: Log, replica: Replica, config: Config, file: Path | None) -> None:
-    """Of several services that start together, the first seeds and the others meet a conflict."""
+    """If several services start together, the first one's event wins and the rest are refused."""
     (offset,) = await send(log, [ConfigChanged(config, by=own_account(), version=0)])
-    decision, *_ = await _answer(log, replica, offset)
+    decision, *_ = await _wait_for_decisions(log, replica, offset)
     if not isinstance(decision, Refuse):
         if file is not None:
             logger.info("applied the budgets and policy in %s", file)
     elif decision.refusal is not Refusal.REPEATED and not replica.cluster.config_state.version:
-        raise BadInput(f"{file} was refused: {decision.reason.rstrip('.')}. Mend the file.")
+        raise BadInput(f"{file} was refused: {decision.reason.rstrip('.')}. Correct the file.")
 
 
-async def _settle(log: Log, replica: Replica) -> None:
-    """A start that was killed may have left a change in the log. Compare only after it."""
+async def _wait_for_pending_events(log: Log, replica: Replica) -> None:
+    """An earlier start may have been killed after it sent a configuration, which must count."""
     await replica.catch_up(log)
-    unanswered = log.read(Topic.ADMIN, replica.inputs.get(Topic.ADMIN, 0))
-    if offsets := [records[-1].offset async for records in unanswered]:
-        await _answer(log, replica, offsets[-1])
+    pending = log.read(Topic.ADMIN, replica.inputs.get(Topic.ADMIN, 0))
+    if offsets := [records[-1].offset async for records in pending]:
+        await _wait_for_decisions(log, replica, offsets[-1])
 
 
-async def _answer(log: Log, replica: Replica, offset: int) -> tuple[Decision, ...]:
+async def _wait_for_decisions(log: Log, replica: Replica, offset: int) -> tuple[Decision, ...]:
     async with aclosing(replica.follow(log)) as steps:
         while True:
             for intake in (await anext(steps)).intakes:

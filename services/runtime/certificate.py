@@ -1,7 +1,7 @@
-"""Tries the server's certificate at start, as a client will, by a handshake in memory.
+"""Checks the API's certificate at start-to_server, with a TLS handshake in memory.
 
-That finds a wrong key, an expired certificate or a missing authority before any host does, and
-tells what this machine's own clients must call the server, and whom they must trust.
+That finds a wrong key, an expired certificate or a missing authority before any host does. It also
+shows which name this machine's own clients must use, and which authority they must trust.
 """
 
 import ssl
@@ -18,15 +18,15 @@ MAX_HANDSHAKE_ROUNDS = 10
 class Certificate(NamedTuple):
     chain: Path
     key: Path
-    authority: Path | None  # None if the system's authorities vouch for it
+    authority: Path | None  # None if the system already trusts it
     name: str
 
 
 def check_certificate(
     chain: Path, key: Path, authority: Path | None, name: str | None, likely: Sequence[str]
 ) -> Certificate:
-    """With no `name`, take the first of `likely` that it is for, or else its own first."""
-    server = _server(chain, key)
+    """If `name` is None, use the first of `likely` that the certificate covers, else its first."""
+    server = _server_context(chain, key)
     try:
         authority, fields = _verify(server, [authority] if authority else [None, chain])
         name = name or _choose_name(fields, likely, chain)
@@ -40,7 +40,7 @@ def check_certificate(
     return Certificate(chain, key, authority, name)
 
 
-def _server(chain: Path, key: Path) -> ssl.SSLContext:
+def _server_context(chain: Path, key: Path) -> ssl.SSLContext:
     def refuse_passphrase() -> NoReturn:
         raise BadInput(f"{key} has a passphrase. Write a key without one, with `openssl pkey`.")
 
@@ -60,7 +60,7 @@ def _server(chain: Path, key: Path) -> ssl.SSLContext:
 
 
 def _verify(server: ssl.SSLContext, authorities: Sequence[Path | None]) -> tuple[Path | None, Any]:
-    """The first authority that vouches for the server, and the certificate's fields."""
+    """Return the first authority that signed the certificate, and the certificate's fields."""
     for authority in authorities[:-1]:
         with suppress(ssl.SSLError):
             return authority, _handshake(server, authority)
@@ -87,10 +87,10 @@ def _handshake(server: ssl.SSLContext, authority: Path | None, name: str | None 
             f"cannot read a certificate from {authority}. Give --tls-ca a file in PEM."
         ) from error
     context.check_hostname = name is not None
-    context.verify_flags &= ~ssl.VERIFY_X509_PARTIAL_CHAIN  # Clients before Python 3.13 lack it.
-    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    client = context.wrap_bio(down, up, server_hostname=name)
-    ends = (client, server.wrap_bio(up, down, server_side=True))
+    context.verify_flags &= ~ssl.VERIFY_X509_PARTIAL_CHAIN  # Python before 3.13 does not set it.
+    to_server, to_client = ssl.MemoryBIO(), ssl.MemoryBIO()
+    client = context.wrap_bio(to_client, to_server, server_hostname=name)
+    ends = (client, server.wrap_bio(to_server, to_client, server_side=True))
     for end in ends * MAX_HANDSHAKE_ROUNDS:
         with suppress(ssl.SSLWantReadError):
             end.do_handshake()

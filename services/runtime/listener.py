@@ -1,4 +1,4 @@
-"""Where the API listens: its flags, its socket, and the address that it leaves in the home."""
+"""Opens the socket on which the API listens, and saves its address in the home."""
 
 import errno
 import ipaddress
@@ -6,7 +6,6 @@ import logging
 import os
 import socket
 import zlib
-from argparse import Namespace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -19,10 +18,21 @@ from tenure.services.runtime.home_files import reporting_write_errors, write_pri
 
 logger = logging.getLogger(__name__)
 
-# Below the ports that runs are given, and those that Linux gives to outgoing connections. A run
-# cannot launch on ours, and either could take it between two starts.
+# These lie below the ports that runs are given and those that Linux gives to outgoing connections.
+# Either could otherwise take the API's port between two starts, and a run given it would fail.
 DEFAULT_PORTS = range(10_000, 20_000)
 BACKLOG = 2048
+
+
+class ListenOptions(NamedTuple):
+    """With no `port`, the API uses the home's last port, or else a free one."""
+
+    address: str
+    port: int | None
+    tls_cert: Path | None
+    tls_key: Path | None
+    tls_ca: Path | None
+    advertise: str | None  # the name that clients use for this machine
 
 
 class Listener(NamedTuple):
@@ -39,24 +49,24 @@ class Listener(NamedTuple):
         return self.certificate and self.certificate.authority
 
 
-def listen(args: Namespace, home: Home) -> Listener:
-    family, address = _resolve(args.listen)
+def listen(options: ListenOptions, home: Home) -> Listener:
+    family, address = _resolve(options.address)
     is_loopback = ipaddress.ip_address(address).is_loopback
-    certificate = _certificate(args, is_loopback)
+    certificate = _certificate(options, is_loopback)
     last_port, was_secure = _last_address(home)
-    port = last_port if args.port is None else args.port
-    # Other machines know a lab's port, so only a cluster on loopback may move by itself.
-    may_move = args.port is None and is_loopback
+    port = last_port if options.port is None else options.port
+    # Other machines rely on the port, so only a cluster on loopback may change it unasked.
+    may_move = options.port is None and is_loopback
     sock = _bind(family, address, port) if port is not None else None
     if sock is None and port is not None and not may_move:
         raise BadInput(
-            f"port {port} on {args.listen} is already in use. "
+            f"port {port} on {options.address} is already in use. "
             "Stop what listens there, or choose another with --port."
         )
     if sock is None:
         sock = _bind_any(family, address, home)
         if port is not None:
-            logger.warning("this home's last port, %d, is in use, so it takes another", port)
+            logger.warning("this home's last port, %d, is in use, so another is used", port)
     if was_secure and not certificate:
         logger.warning(
             "this home last served TLS, and now serves only this machine. Other hosts will be "
@@ -69,14 +79,14 @@ def listen(args: Namespace, home: Home) -> Listener:
     return Listener(sock, url, certificate)
 
 
-def on_loopback() -> Listener:
-    """At any free port."""
+def listen_on_loopback() -> Listener:
+    """Listen on any free port, without TLS."""
     sock = socket.create_server((LOOPBACK, 0))
     return Listener(sock, f"http://{LOOPBACK}:{sock.getsockname()[1]}", None)
 
 
 def save_address(listener: Listener, home: Home) -> None:
-    """Let the other commands find the API, and trust its certificate."""
+    """Save the API's URL and authority, by which other commands find it and trust it."""
     with reporting_write_errors(home.ca_file):
         if listener.ca_file is not None:
             write_private(home.ca_file, listener.ca_file.read_bytes())
@@ -90,29 +100,31 @@ def _resolve(name: str) -> tuple[socket.AddressFamily, str]:
         found = socket.getaddrinfo(name.strip("[]"), None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         raise BadInput(
-            f"--listen {name!r} is no address. Give one of this machine's, or 0.0.0.0 for all of "
-            "them. The port goes in --port."
+            f"--listen {name!r} is not an address. Give one of this machine's, or 0.0.0.0 for all "
+            "of them. The port goes in --port."
         ) from None
-    family, *_, address = min(found, key=lambda each: each[0])  # IPv4 first
+    family, *_, address = min(found, key=lambda each: each[0])  # Prefer IPv4.
     return family, str(address[0])
 
 
-def _certificate(args: Namespace, is_loopback: bool) -> Certificate | None:
-    if args.tls_cert and args.tls_key:
-        likely = (args.listen, socket.gethostname())
-        return check_certificate(args.tls_cert, args.tls_key, args.tls_ca, args.advertise, likely)
-    if args.tls_cert or args.tls_key or args.tls_ca or args.advertise:
+def _certificate(options: ListenOptions, is_loopback: bool) -> Certificate | None:
+    if options.tls_cert and options.tls_key:
+        likely = (options.address, socket.gethostname())
+        return check_certificate(
+            options.tls_cert, options.tls_key, options.tls_ca, options.advertise, likely
+        )
+    if options.tls_cert or options.tls_key or options.tls_ca or options.advertise:
         raise BadInput("TLS needs a certificate and its key. Give both --tls-cert and --tls-key.")
     if not is_loopback:
         raise BadInput(
-            f"--listen {args.listen} is off loopback, where tokens need TLS. "
+            f"--listen {options.address} is off loopback, where tokens need TLS. "
             "Add --tls-cert and --tls-key."
         )
     return None
 
 
 def _last_address(home: Home) -> tuple[int | None, bool]:
-    """Its port, and whether it had TLS."""
+    """The port that the home last used, and whether it had TLS."""
     try:
         last = urlsplit(home.url_file.read_text().strip())
         return last.port, last.scheme == "https"
@@ -121,7 +133,7 @@ def _last_address(home: Home) -> tuple[int | None, bool]:
 
 
 def _bind_any(family: socket.AddressFamily, address: str, home: Home) -> socket.socket:
-    """Each home starts its search elsewhere, so it seldom takes the port of one that is down."""
+    """The search starts at a hash of the home's path, so homes seldom take each other's ports."""
     first = zlib.crc32(bytes(home.path)) % len(DEFAULT_PORTS)
     for port in (*DEFAULT_PORTS[first:], *DEFAULT_PORTS[:first]):
         if (sock := _bind(family, address, port)) is not None:
@@ -130,7 +142,7 @@ def _bind_any(family: socket.AddressFamily, address: str, home: Home) -> socket.
 
 
 def _bind(family: socket.AddressFamily, address: str, port: int) -> socket.socket | None:
-    """None if the port is in use."""
+    """Return None if the port is in use."""
     try:
         return socket.create_server((address, port), family=family, backlog=BACKLOG)
     except OSError as error:

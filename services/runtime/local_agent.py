@@ -1,4 +1,7 @@
-"""The link of the agent inside `tenure up`. It asks for what every job needs with no HTTP."""
+"""What is special about the agent that runs inside `tenure up`.
+
+Throughout, `hosts` are the pretend hosts that it runs, and None means this machine.
+"""
 
 import asyncio
 import logging
@@ -30,8 +33,12 @@ from tenure.streams.events import encode_event, send
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
+logger = logging.getLogger(__name__)
+
 
 class InProcessLink(ApiLink):
+    """Calls the API directly, without HTTP, for the requests that are on every job's path."""
+
     def __init__(self, backend: Backend, url: str, token: str, ca_file: Path | None) -> None:
         super().__init__(url, token, ca_file)
         self._backend = backend
@@ -49,14 +56,12 @@ class InProcessLink(ApiLink):
             raise Rejected(str(fault), may_pass=isinstance(fault, NotFound)) from fault
 
 
-# MERGED: Refuses a job at submission if every host is on this machine, and its owner cannot run here.
-# MERGED:
-# MERGED: The scheduler knows which hosts take which accounts, but not which accounts exist. It also knows
-# MERGED: nothing of a local tier's agents before one is started.
-
-
 class LocalAccounts:
-    """`hosts` are those inside `tenure up`, and None is this machine."""
+    """Refuses a job at submission if every host is on this machine and its owner cannot run here.
+
+    The scheduler cannot do this itself. It does not know which accounts exist, and it knows nothing
+    of a local tier's agents until one has started.
+    """
 
     def __init__(
         self, mode: AccountMode, hosts: Sequence[HostSpec] | None, is_pretend: bool
@@ -64,7 +69,7 @@ class LocalAccounts:
         self._mode = mode
         self._names = {machine_name()} if hosts is None else {host.name for host in hosts}
         self._is_pretend = is_pretend
-        self._found: set[str] = set()  # A directory service may be slow, so each is sought once.
+        self._found: set[str] = set()  # A directory service may be slow, so hits are cached.
 
     async def require(self, cluster: Cluster, account: str) -> None:
         needs_no_switch = self._mode.switch_for(account) is None
@@ -94,16 +99,13 @@ class LocalAccounts:
         )
 
 
-# MERGED: Notices when a home no longer runs a host that it ran before, such as a pretend one.
-# MERGED:
-# MERGED: The scheduler would else place jobs there until it found the host silent.
-
-logger = logging.getLogger(__name__)
-
-
 async def drop_former_hosts(
     log: Log, replica: Replica, home: Home, hosts: Sequence[HostSpec] | None
 ) -> None:
+    """Report as lost the hosts that this home ran at its last start and no longer runs.
+
+    The scheduler would otherwise place jobs on them until their heartbeats timed out.
+    """
     cluster = replica.cluster
     names = [machine_name()] if hosts is None else [host.name for host in hosts]
     file = home.path / "own-hosts"
@@ -115,7 +117,7 @@ async def drop_former_hosts(
     former = sorted(alive.intersection(before).difference(names))
     if idle := [name for name in former if not cluster.running_on(name)]:
         await send(log, [HostSilent(name) for name in idle])
-    # A busy host gets its time, since this start may be the mistake.
+    # A host with runs is left to time out, since leaving it out may have been a mistake.
     if busy := [name for name in former if cluster.running_on(name)]:
         logger.warning(
             "jobs still run on %s, which this start leaves out. Start again as before within %s, "

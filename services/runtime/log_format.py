@@ -1,4 +1,4 @@
-"""A service's log, on standard error: plain lines for people, or a JSON object a line."""
+"""Formats a service's log on standard error, as plain lines or as one JSON object a line."""
 
 import json
 import logging
@@ -14,23 +14,20 @@ from tenure.schemas.wording import printable
 
 FORMATS = ("plain", "json")
 LEVELS = ("debug", "info", "warning", "error")
-FIELDS = ("job", "run", "host", "step")  # Whoever logs gives them as `extra`.
+FIELDS = ("job", "run", "host", "step")  # Callers pass them in logging's `extra`.
 
 # Nothing logs these on purpose, but a library's error may quote a header or a URL.
 _SECRET = re.compile(r"tenure_\w+\.[\w.-]+|tenure_[\w-]{32,}|(?<=://)[^\s/@:]*:[^\s/@]+(?=@)")
 
 
-def start_logging(level: int, form: str) -> None:
-    """The environment may ask for another level or form."""
+def start_logging(level: int, log_format: str) -> None:
+    """TENURE_LOG_LEVEL and TENURE_LOG_FORMAT override the arguments."""
+    is_json = (_setting("TENURE_LOG_FORMAT", FORMATS) or log_format) == "json"
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        JsonFormatter()
-        if _chosen("TENURE_LOG_FORMAT", FORMATS, form) == "json"
-        else PlainFormatter()
-    )
+    handler.setFormatter(JsonFormatter() if is_json else PlainFormatter())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
-    logging.getLogger("tenure").setLevel(_chosen("TENURE_LOG_LEVEL", LEVELS, "").upper() or level)
+    logging.getLogger("tenure").setLevel(_setting("TENURE_LOG_LEVEL", LEVELS).upper() or level)
 
 
 class PlainFormatter(logging.Formatter):
@@ -57,7 +54,7 @@ def _message(record: logging.LogRecord) -> str:
 
 
 def _trace(record: logging.LogRecord) -> str | None:
-    """Without the errors' own text, which may quote a job's command or environment."""
+    """The traceback without the errors' messages, which may quote a job's command or secrets."""
     error, parts, seen = record.exc_info[1] if record.exc_info else None, [], set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -66,7 +63,7 @@ def _trace(record: logging.LogRecord) -> str | None:
     return "Traceback:\n" + "\nwhich led to:\n".join(reversed(parts)) if parts else None
 
 
-def _chosen(variable: str, choices: Collection[str], default: str) -> str:
+def _setting(variable: str, choices: Collection[str]) -> str:
     if (value := os.environ.get(variable, "").strip().lower()) and value not in choices:
         raise BadInput(f"{variable} is {value[:40]!r}. Use one of: {', '.join(choices)}.")
-    return value or default
+    return value

@@ -1,33 +1,43 @@
-"""Runs services in the foreground until a signal comes or one of them fails."""
+"""Runs services in the foreground until a signal arrives or one of them fails."""
 
 import asyncio
 import ctypes
 import gc
 import logging
+import os
 import resource
 import signal
+import stat
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from tenure.schemas.errors import TenureError, first_error
 from tenure.services.runtime.log_format import start_logging
 
 Work = Coroutine[Any, Any, object]
-StartService = Callable[[str, Callable[[], Work]], None]  # takes a service's name and its `run`
+StartService = Callable[[str, Callable[[], Work]], None]  # takes a service's name and `run` method
 
 OPEN_FILES = 65536  # An agent needs one for each run, and an API up to four for each agent.
+# At the default of 700, the collector scans the whole cluster every few thousand submissions.
+OBJECTS_BETWEEN_COLLECTIONS = 10_000
+# By default glibc raises both thresholds to the size of the largest block that was freed, such as a
+# snapshot, and from then on never returns that much memory to the system.
+MMAP_THRESHOLD_BYTES = 1024 * 1024
+TRIM_THRESHOLD_BYTES = 2 * MMAP_THRESHOLD_BYTES
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def run_until_stopped(work: Work, log_level: int = logging.INFO, log_form: str = "plain") -> bool:
-    """Whether a signal stopped it. Raises the first failure of `work` or of its services."""
+def run_until_stopped(work: Work, log_level: int = logging.INFO, log_format: str = "plain") -> bool:
+    """Return whether a signal stopped `work`. Raise the first error of it or of its services."""
     try:
-        start_logging(log_level, log_form)
+        start_logging(log_level, log_format)
     except TenureError:
         work.close()
         raise
     _allow_open_files()
-    tune_memory()
+    _tune_memory()
     try:
         return asyncio.run(_cancel_on_signal(work))
     except ExceptionGroup as failures:
@@ -37,12 +47,12 @@ def run_until_stopped(work: Work, log_level: int = logging.INFO, log_form: str =
 
 @asynccontextmanager
 async def service_group() -> AsyncIterator[StartService]:
-    """Services run until the block ends. One that ends first fails it, so that someone sees."""
+    """Run services until the block ends. If one of them ends first, the block fails."""
     tasks = []
 
     async def watch(name: str, service: Callable[[], Work]) -> None:
         await service()
-        raise TenureError(f"the {name} ended by itself. Running jobs go on. Start this again.")
+        raise TenureError(f"the {name} ended unexpectedly. Running jobs go on. Restart it.")
 
     async with asyncio.TaskGroup() as group:
         yield lambda name, service: tasks.append(group.create_task(watch(name, service)))
@@ -50,16 +60,30 @@ async def service_group() -> AsyncIterator[StartService]:
             task.cancel()
 
 
-async def announce_and_wait(news: str) -> None:
-    """Print the line that scripts wait for, and stay until stopped."""
-    announce(f"ready {news}")
+async def announce_and_wait(detail: str) -> None:
+    """Print the `ready` line that scripts wait for, then wait until cancelled."""
+    announce(f"ready {detail}")
     await asyncio.Future()
 
 
 def announce(line: str) -> None:
-    """Tell whoever started this. Their full disk or closed pipe must not stop a cluster."""
+    """Print a line and ignore errors: a full disk or a closed pipe must not stop a cluster."""
     with suppress(OSError):
         print(line, flush=True)
+
+
+def is_output_shared() -> bool:
+    """Whether standard output goes to systemd's journal, or to a file that others can read."""
+    found = os.fstat(1)
+    if os.environ.get("JOURNAL_STREAM") == f"{found.st_dev}:{found.st_ino}":
+        return True
+    if not (stat.S_ISREG(found.st_mode) and found.st_mode & (stat.S_IRGRP | stat.S_IROTH)):
+        return False
+    try:
+        folders = Path("/proc/self/fd/1").readlink().parents
+        return all(each.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH) for each in folders)
+    except OSError:
+        return True
 
 
 def _allow_open_files() -> None:
@@ -70,7 +94,7 @@ def _allow_open_files() -> None:
 async def _cancel_on_signal(work: Work) -> bool:
     loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
     signals = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup leaves it
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup sets it to be ignored.
         signals.append(signal.SIGHUP)
 
     def stop() -> None:
@@ -86,18 +110,9 @@ async def _cancel_on_signal(work: Work) -> bool:
     return task.cancelled()
 
 
-# MERGED: Suits Python's collector and C's allocator to a service that holds a large cluster for long.
-
-# The default of 700 has the whole cluster searched every few thousand submissions.
-OBJECTS_BETWEEN_COLLECTIONS = 10_000
-# Left alone, glibc raises both to the size of a snapshot or a listing, and then never returns one.
-OWN_MAPPING_BYTES = 1024 * 1024
-KEPT_FREE_BYTES = 2 * OWN_MAPPING_BYTES
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def tune_memory() -> None:
+def _tune_memory() -> None:
+    """Tune the garbage collector and malloc for a process that holds a large cluster for long."""
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, OWN_MAPPING_BYTES)
-        mallopt(_M_TRIM_THRESHOLD, KEPT_FREE_BYTES)
+        mallopt(_M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, TRIM_THRESHOLD_BYTES)

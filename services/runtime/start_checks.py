@@ -1,4 +1,8 @@
-"""Keeps a home from starting an empty cluster, or another one, on the wrong back ends."""
+"""The checks that storage must pass saved any service starts on it.
+
+A wrong flag could otherwise start an empty cluster over a home's real one, or join another cluster.
+These also refuse a half-finished import, a newer release's files, and a journal too big for memory.
+"""
 
 import logging
 import resource
@@ -22,88 +26,100 @@ from tenure.services.agent.state_folder import refuse_newer
 from tenure.services.client.home import Home
 from tenure.services.provider.local import LocalAgentFolder
 from tenure.services.runtime.bootstrap import saved_admin_token
-from tenure.services.runtime.storage import Backends, load_backends
+from tenure.services.runtime.storage import Backends, Storage, load_backends
 from tenure.streams.journal import is_barrier, read_step
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
 logger = logging.getLogger(__name__)
 
-_TO_MOVE = (
+_HOW_TO_MOVE = (
     "To move the cluster, use `tenure audit export` and `tenure audit import`. "
     "For a new one, set TENURE_HOME to another folder."
 )
+BYTES_PER_JOB = 1300  # for the leader's, the API's and the processor's copies together
+CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")  # In a container, this is its limit.
 
 
-async def check_log(home: Home, backends: Backends, log: Log) -> None:
+def refuse_newer_hosts(home: Home) -> None:
+    """Refuse agents' folders that a newer release wrote. Other files are checked when opened."""
+    refuse_newer(home.agent_state)
+    for folder in map(LocalAgentFolder, home.local_hosts.glob("*/")):
+        folder.posting()
+        refuse_newer(folder.state)
+
+
+async def check_log(storage: Storage, log: Log) -> None:
+    """Refuse a log that does not hold the home's cluster in full."""
+    home = storage.home
     if home.import_file.exists():
         raise BadInput(
-            f"an import into {home.path} was cut off, so its journal is not whole. Run the same "
-            f"`tenure audit import` again. To give the import up, remove {home.import_file}."
+            f"an import into {home.path} was interrupted, so its journal is partial. Run the same "
+            f"`tenure audit import` again. To abandon the import, remove {home.import_file}."
         )
-    before = load_backends(home)
-    if not before.cluster or (origin := await _origin(log)) == before.cluster:
+    saved = load_backends(home)
+    if not saved.cluster or (origin := await _origin(log)) == saved.cluster:
         return
     found = "holds another cluster" if origin else "is empty"
-    was, now = _log_name(before, home), _log_name(backends, home)
+    was, now = _log_name(saved, home), _log_name(storage.backends, home)
     if was == now:
         cause = f"{now} {found}, and is not the log that {home.path} last ran on. Restore that."
     else:
         cause = f"{home.path} keeps its cluster in {was}, and {now} {found}. Start it as before."
-    raise BadInput(f"{cause} {_TO_MOVE}")
+    raise BadInput(f"{cause} {_HOW_TO_MOVE}")
 
 
-async def check_database(home: Home, backends: Backends, log: Log, database: Database) -> bool:
-    """Another URL is welcome if the store came along, which the home's own token shows.
+async def check_database(storage: Storage, log: Log, database: Database) -> bool:
+    """Refuse a database that is another cluster's, or that lacks this cluster's store.
 
-    Gives whether the log holds a cluster that neither the home nor the database has met.
+    Return whether the log holds a cluster that is new to both the home and the database.
     """
-    before, position, origin = (
-        load_backends(home),
-        await read_position(database),
-        await _origin(log),
-    )
-    moved = before.cluster and backends.database != before.database
+    home, saved = storage.home, load_backends(storage.home)
+    position, origin = await read_position(database), await _origin(log)
+    # A new URL is accepted if the store was copied there. Finding the home's token shows that.
+    moved = saved.cluster and storage.backends.database != saved.database
     if moved and home.token_file.exists() and await saved_admin_token(home, database) is None:
         raise BadInput(
             f"this is not the database that {home.path} last ran on, and it lacks the cluster's "
-            f"tokens, environments and output. Leave out --database to start as before. {_TO_MOVE}"
+            "tokens, environments and output. Leave out --database to start as before. "
+            + _HOW_TO_MOVE
         )
-    check_origin(database, position, origin)  # before this home's token is written there
-    if before.cluster and not position.origin and not await Tokens(database).all():
+    check_origin(database, position, origin)  # Check before this home's token is written there.
+    if saved.cluster and not position.origin and not await Tokens(database).all():
         logger.warning(
             "the database is empty. Jobs and usage come back from the journal, but tokens, "
             "environments and output come back only from a backup"
         )
-    return bool(origin) and not before.cluster and not position.origin
+    return bool(origin) and not saved.cluster and not position.origin
 
 
-async def trim_store_to_journal(home: Home, log: Log, database: Database) -> Replica:
-    """Trim the store to the journal, and give the replica that was folded for it."""
-    replica = await Replica.restore(log, home.snapshots)
-    await refuse_too_many_jobs(log, replica)
-    try:
-        await trim_store(database, log, replica)
-    except DatabaseUnavailable as fault:  # Much can go on without it.
-        logger.warning("%s", fault)
-    return replica
-
-
-async def check_config(home: Home, backends: Backends, log: Log, config: Config | None) -> None:
-    """For a home that is new to a cluster, and most likely meant to start one of its own."""
-    if config is None or not backends.kafka:
+async def check_config(storage: Storage, log: Log, config: Config | None) -> None:
+    """Refuse to join a cluster with another configuration: a new home likely meant to start one."""
+    if config is None or not storage.backends.kafka:
         return
     found = await Replica.restore(log, None)
     await found.catch_up(log)
     if config != found.cluster.config_state.applied:
         raise BadInput(
-            f"{_log_name(backends, home)} holds a cluster already, whose budgets and policy "
-            "are not --config's. For a new cluster, set TENURE_KAFKA_PREFIX. To join that one, "
-            "give its --database."
+            f"{_log_name(storage.backends, storage.home)} holds a cluster already, and its "
+            "budgets and policy differ from --config. For a new cluster, set TENURE_KAFKA_PREFIX. "
+            "To join that one, give its --database."
         )
 
 
+async def trim_store_to_journal(home: Home, log: Log, database: Database) -> Replica:
+    """Drop the store's rows for jobs that the journal lacks. Return the replica used for that."""
+    replica = await Replica.restore(log, home.snapshots)
+    await _refuse_too_many_jobs(log, replica)
+    try:
+        await trim_store(database, log, replica)
+    except DatabaseUnavailable as fault:  # Scheduling can go on without the database.
+        logger.warning("%s", fault)
+    return replica
+
+
 async def _origin(log: Log) -> str:
+    """The hash of the journal's first step, or "" if the journal is empty."""
     async with aclosing(log.read(Topic.JOURNAL)) as batches:
         async for records in batches:
             for record in records:
@@ -119,28 +135,12 @@ def _log_name(backends: Backends, home: Home) -> str:
     return f"Kafka at {backends.kafka}" + (f" under the prefix {prefix!r}" if prefix else "")
 
 
-# MERGED: Refuses a home with a part that a newer release wrote, before any service acts on the rest.
+async def _refuse_too_many_jobs(log: Log, replica: Replica) -> None:
+    """Refuse a journal whose steps after the replica's make more jobs live than memory can hold.
 
-
-def refuse_newer_hosts(home: Home) -> None:
-    """The log, the database and backends.json are checked as they are opened."""
-    refuse_newer(home.agent_state)
-    for folder in map(LocalAgentFolder, home.local_hosts.glob("*/")):
-        folder.posting()
-        refuse_newer(folder.state)
-
-
-# MERGED: Refuses to start on a journal whose live jobs this machine has no memory for.
-# MERGED:
-# MERGED: Policy version 1 admitted any number of jobs. Only those that wait or run are in memory, but a
-# MERGED: service that folds ten million of them is killed before anyone can cancel one.
-
-BYTES_PER_JOB = 1300  # in the folds of the leader, the API and the processor together
-CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")  # a container's own
-
-
-async def refuse_too_many_jobs(log: Log, replica: Replica) -> None:
-    """Looks at the steps that the replica has yet to fold."""
+    Policy version 1 admitted any number of jobs. A service that loads ten million of them is killed
+    before anyone can cancel one.
+    """
     live, head, memory = len(replica.cluster.live), replica.head, _usable_memory()
     async with aclosing(log.read(Topic.JOURNAL, replica.offset + 1)) as batches:
         async for records in batches:
@@ -150,7 +150,7 @@ async def refuse_too_many_jobs(log: Log, replica: Replica) -> None:
                     return
                 live += _jobs_added_by(step)
                 if live > MAX_LIVE_JOBS and live * BYTES_PER_JOB > memory:
-                    raise TenureError(_refusal(step.number, live, memory))
+                    raise TenureError(_too_many_jobs_message(step.number, live, memory))
 
 
 def _jobs_added_by(step: Step) -> int:
@@ -160,12 +160,12 @@ def _jobs_added_by(step: Step) -> int:
 
 def _usable_memory() -> int:
     limits = [resource.getrlimit(each)[0] for each in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    with suppress(OSError, ValueError):  # It says "max" if there is none.
+    with suppress(OSError, ValueError):  # The file says "max" if there is no limit.
         limits.append(int(CGROUP_LIMIT.read_text()))
     return min([psutil.virtual_memory().total, *(each for each in limits if each > 0)])
 
 
-def _refusal(step: int, live: int, memory: int) -> str:
+def _too_many_jobs_message(step: int, live: int, memory: int) -> str:
     return (
         f"step {step} of the journal makes {live:,} jobs live at once. They need over "
         f"{live * BYTES_PER_JOB / 1e9:,.1f} GB of memory, and there is {memory / 1e9:,.1f} GB. "

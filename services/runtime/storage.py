@@ -1,12 +1,13 @@
-"""Chooses and opens the log and the database.
+"""Chooses and opens a cluster's log and database.
 
-Each comes from its flag, else its variable, else what the home remembers, else it is embedded.
+Each is the one that the caller names, else the one that the home last used, else a SQLite file in
+the home. Kafka's and SQLAlchemy's libraries are slow to load, so they are imported when needed.
 """
 
 import os
-from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +27,10 @@ if TYPE_CHECKING:
 
 
 class Backends(Frozen, frozen=True):
-    """Where a cluster's data is; empty means embedded. `cluster` is its first step's hash."""
+    """Where a cluster's data is, as saved in backends.json. An empty field means the home's file.
+
+    `cluster` is the hash of the journal's first step, which identifies the cluster.
+    """
 
     kafka: str = ""
     kafka_variables: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
@@ -57,75 +61,73 @@ def save_backends(home: Home, backends: Backends) -> None:
     write_private(home.backends_file, msgspec.json.encode(fields, order="sorted"))
 
 
-def chosen(args: Namespace, home: Home) -> Backends:
-    before = load_backends(home)
-    kafka = before.kafka if args.kafka is None else args.kafka
-    database = before.database if args.database is None else args.database
-    if database and "://" not in database:
-        database = str(Path(database).absolute())  # The next start may be in another folder.
-    given = {name: value for name, value in os.environ.items() if name.startswith("TENURE_KAFKA_")}
-    # One broker's password is not sent to another.
-    kept = before.kafka_variables if kafka == before.kafka else {}
-    return Backends(kafka, kept | given if kafka else {}, database, before.cluster)
+class Storage:
+    """A home and its back ends. For `kafka` and `database`, None means what the home last used."""
 
+    def __init__(self, home: Home, kafka: str | None = None, database: str | None = None) -> None:
+        self.home = home
+        self._kafka = kafka
+        self._database = database
 
-def sqlite_file(backends: Backends, home: Home) -> Path | None:
-    """The database's, if it is SQLite, and this account can see it."""
-    where = backends.database or str(home.database_file)
-    return Path(where) if "://" not in where and os.access(where, os.F_OK) else None
+    @cached_property
+    def backends(self) -> Backends:
+        saved = load_backends(self.home)
+        kafka = saved.kafka if self._kafka is None else self._kafka
+        database = saved.database if self._database is None else self._database
+        if database and "://" not in database:
+            database = str(Path(database).absolute())  # The next start may be in another folder.
+        given = {key: value for key, value in os.environ.items() if key.startswith("TENURE_KAFKA_")}
+        # The saved variables may hold a password, which must not be sent to another broker.
+        kept = saved.kafka_variables if kafka == saved.kafka else {}
+        return Backends(kafka, kept | given if kafka else {}, database, saved.cluster)
 
+    @property
+    def database_location(self) -> str:
+        """A PostgreSQL URL, or the path of a SQLite file."""
+        return self.backends.database or str(self.home.database_file)
 
-def kafka_settings(backends: Backends) -> "KafkaSettings":
-    from tenure.streams.kafka.settings import KafkaSettings
+    def sqlite_file(self) -> Path | None:
+        """The database's file, if it is SQLite and this account can see it."""
+        where = self.database_location
+        return Path(where) if "://" not in where and os.access(where, os.F_OK) else None
 
-    return KafkaSettings.from_environment(backends.kafka, backends.kafka_variables)
+    def kafka_settings(self) -> "KafkaSettings":
+        from tenure.streams.kafka.settings import KafkaSettings
 
+        return KafkaSettings.from_environment(self.backends.kafka, self.backends.kafka_variables)
 
-@asynccontextmanager
-async def opened(args: Namespace, *, create: bool = False) -> AsyncIterator[tuple[Log, "Database"]]:
-    """Without `create`, the log must exist: a mistyped home is no empty cluster."""
-    async with opened_log(args, create=create) as log, opened_database(args) as database:
-        yield log, database
+    @asynccontextmanager
+    async def open_log(self, *, create: bool = False) -> AsyncIterator[Log]:
+        """Without `create` the log must exist, so that a mistyped home is reported."""
+        log = await (self._open_kafka if self.backends.kafka else self._open_embedded)(create)
+        try:
+            yield log
+        finally:
+            await log.close()
 
+    @asynccontextmanager
+    async def open_database(self) -> AsyncIterator["Database"]:
+        from tenure.projections.sql.database import Database
 
-@asynccontextmanager
-async def opened_log(args: Namespace, *, create: bool = False) -> AsyncIterator[Log]:
-    home = Home.find()
-    backends = chosen(args, home)
-    log = await (_open_kafka(backends, create) if backends.kafka else _open_embedded(home, create))
-    try:
-        yield log
-    finally:
-        await log.close()
+        if not self.backends.database and not self.home.database_file.exists():
+            make_private_file(self.home.database_file)
+        database = await Database.open(self.database_location)
+        try:
+            yield database
+        finally:
+            await database.close()
 
+    async def _open_embedded(self, create: bool) -> Log:
+        if not self.home.log_file.exists():
+            if not create:
+                raise BadInput(
+                    f"there is no cluster in {self.home.path}. Start one with `tenure up`, "
+                    "or name yours with TENURE_HOME or --kafka."
+                )
+            make_private_file(self.home.log_file)
+        return await EmbeddedLog.open(self.home.log_file)
 
-@asynccontextmanager
-async def opened_database(args: Namespace) -> AsyncIterator["Database"]:
-    from tenure.projections.sql.database import Database  # slow to load, and not all need it
+    async def _open_kafka(self, create: bool) -> Log:
+        from tenure.streams.kafka.log import KafkaLog
 
-    home = Home.find()
-    url = chosen(args, home).database
-    if not url and not home.database_file.exists():
-        make_private_file(home.database_file)
-    database = await Database.open(url or str(home.database_file))
-    try:
-        yield database
-    finally:
-        await database.close()
-
-
-async def _open_embedded(home: Home, create: bool) -> Log:
-    if not home.log_file.exists():
-        if not create:
-            raise BadInput(
-                f"there is no cluster in {home.path}. Start one with `tenure up`, "
-                "or name yours with TENURE_HOME or --kafka."
-            )
-        make_private_file(home.log_file)
-    return await EmbeddedLog.open(home.log_file)
-
-
-async def _open_kafka(backends: Backends, create: bool) -> Log:
-    from tenure.streams.kafka.log import KafkaLog
-
-    return await KafkaLog.open(kafka_settings(backends), create=create)
+        return await KafkaLog.open(self.kafka_settings(), create=create)

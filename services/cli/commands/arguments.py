@@ -1,27 +1,30 @@
-"""Flags and argument types that several commands share, and the client that they all use."""
+"""What commands of every subject share: arguments, actions, and the connection to the API."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.notation import parse_reference
 from tenure.schemas.units import parse_duration, seconds
-from tenure.schemas.wording import printable
-from tenure.services.cli.output.terminal import note, print_json
+from tenure.services.cli.output.terminal import as_sentence, note, print_json, print_line
 from tenure.services.client.errors import Denied
 from tenure.services.client.own_job import resolve_own_id
 
 if TYPE_CHECKING:
     from tenure.services.client.client import Client
 
-LONGEST_ID_DIGITS = 18  # SQL holds 64 bits
-RESTART_SECONDS = 15
+LONGEST_ID_DIGITS = 18  # An id must fit in SQL's 64 bits.
+RESTART_SECONDS = 15  # How long a command waits for a cluster that may be restarting.
+Name = TypeVar("Name")
+View = TypeVar("View")
+Run = Callable[[Namespace], int | None]  # returns the exit code; None means 0
+AddAction = Callable[[str, Run, str], ArgumentParser]
 
 
 def connect(*, patient: bool = False) -> "Client":
-    """A `patient` command may have been started in the middle of a restart."""
-    from tenure.services.client.client import Client  # `submit` is quicker without it
+    """With `patient`, first wait for a cluster that may be in the middle of a restart."""
+    from tenure.services.client.client import Client  # `tenure submit` does without it.
 
     client = Client(on_outage=note)
     if patient:
@@ -29,8 +32,26 @@ def connect(*, patient: bool = False) -> "Client":
     return client
 
 
+def actions_of(parser: ArgumentParser, metavar: str = "ACTION", required: bool = True) -> AddAction:
+    """Return a function that adds an action, such as the `create` of `tenure token create`."""
+    actions = parser.add_subparsers(metavar=metavar, required=required)
+
+    def add_action(name: str, run: Run, summary: str) -> ArgumentParser:
+        description = as_sentence(summary)
+        action = actions.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        action.set_defaults(run_command=run)
+        add_json(action)
+        return action
+
+    return add_action
+
+
 def add_json(parser: ArgumentParser, help: str = "print JSON, and nothing else") -> None:
     parser.add_argument("--json", action="store_true", help=help)
+
+
+def add_job(parser: ArgumentParser, help: str = "a job, or a task such as 12_3") -> None:
+    parser.add_argument("job", type=job_id, metavar="ID", help=help)
 
 
 def add_jobs(parser: ArgumentParser) -> None:
@@ -38,12 +59,17 @@ def add_jobs(parser: ArgumentParser) -> None:
     parser.add_argument("jobs", type=job_id, nargs="+", metavar="ID", help=meaning)
 
 
+def add_reason(parser: ArgumentParser, help: str = "why, for the history") -> None:
+    parser.add_argument("--reason", default="", metavar="TEXT", help=help)
+
+
 def job_id(text: str) -> str:
+    """Inside an array's first task, that task's id means the task and not the whole array."""
     return resolve_own_id(reference(text))
 
 
 def reference(text: str) -> str:
-    """The same inside a job as outside."""
+    """A job, array or task as typed, with the same meaning inside a job as outside."""
     try:
         parse_reference(text)
     except BadInput as error:
@@ -57,6 +83,12 @@ def identifier(text: str) -> int:
     return int(text)
 
 
+def positive_int(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text)):
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 1 up.")
+    return int(text)
+
+
 def duration(text: str) -> float:
     try:
         return seconds(parse_duration(text))
@@ -64,19 +96,13 @@ def duration(text: str) -> float:
         raise ArgumentTypeError(str(error)) from error
 
 
-# MERGED: Does one thing to several jobs or hosts. A bad one does not spare the others.
-
-Name = TypeVar("Name")
-View = TypeVar("View")
-
-
 def for_each(
     names: Sequence[Name],
     act: Callable[[Name], View],
-    outcome: Callable[[View], str],
+    describe: Callable[[View], str],
     as_json: bool,
 ) -> int:
-    """Print a line for each, or a JSON list, and give the command's exit code."""
+    """Act on each job or host, going on past errors. Print the results and return the exit code."""
     done = []
     for name in names:
         try:
@@ -85,7 +111,7 @@ def for_each(
             note(f"error: {error}")
         else:
             if not as_json:
-                print(printable(outcome(done[-1])))
+                print_line(describe(done[-1]))
     if as_json:
         print_json(done)
     return int(len(done) < len(names))

@@ -1,4 +1,4 @@
-"""The flag by which a team that trusts each other runs all its jobs as one account."""
+"""The flags that configure `services/runtime`: storage, the API's address, and jobs' accounts."""
 
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -6,6 +6,45 @@ from pathlib import Path
 
 from tenure.schemas.system.loopback import LOOPBACK
 from tenure.services.agent.account_mode import AccountMode
+from tenure.services.client.home import Home
+from tenure.services.runtime.listener import ListenOptions
+from tenure.services.runtime.storage import Storage
+
+
+def add_storage_flags(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--kafka",
+        metavar="HOST:PORT",
+        default=os.environ.get("TENURE_KAFKA"),
+        help="the Kafka that holds the log (default: $TENURE_KAFKA, else what this home last used)",
+    )
+    parser.add_argument(
+        "--database",
+        metavar="URL",
+        default=os.environ.get("TENURE_DATABASE"),
+        help="a postgresql:// URL (default: $TENURE_DATABASE, else what this home last used)",
+    )
+
+
+def storage_from(args: Namespace) -> Storage:
+    return Storage(Home.find(), args.kafka, args.database)
+
+
+def add_listen_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the API's address").add_argument
+    add("--port", type=_port, metavar="N", help="default: this home's last port, or a free one")
+    add("--listen", default=LOOPBACK, metavar="ADDRESS", help="any but loopback needs TLS")
+    add("--tls-cert", type=Path, metavar="FILE", help="the server's certificate chain, in PEM")
+    add("--tls-key", type=Path, metavar="FILE", help="its private key, in PEM")
+    add("--tls-ca", type=Path, metavar="FILE", help="its authority, if the system lacks that one")
+    meaning = "the name that clients use for this machine (default: from the certificate)"
+    add("--advertise", metavar="NAME", help=meaning)
+
+
+def listen_options_from(args: Namespace) -> ListenOptions:
+    return ListenOptions(
+        args.listen, args.port, args.tls_cert, args.tls_key, args.tls_ca, args.advertise
+    )
 
 
 def add_account_flag(parser: ArgumentParser, jobs: str = "every job") -> None:
@@ -23,36 +62,7 @@ def account_mode(
     return AccountMode.SHARED if args.shared_account else default
 
 
-def add_storage_flags(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--kafka",
-        metavar="HOST:PORT",
-        default=os.environ.get("TENURE_KAFKA"),
-        help="keep the log in Kafka (default: $TENURE_KAFKA, else as this home last did)",
-    )
-    parser.add_argument(
-        "--database",
-        metavar="URL",
-        default=os.environ.get("TENURE_DATABASE"),
-        help="keep SQL in postgresql://... (default: $TENURE_DATABASE, else as this home last did)",
-    )
-
-
-def add_listen_flags(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("the API's address").add_argument
-    add("--port", type=_port, metavar="N", help="default: this home's last port, or a free one")
-    add("--listen", default=LOOPBACK, metavar="ADDRESS", help="off loopback it needs TLS")
-    add("--tls-cert", type=Path, metavar="FILE", help="the server's certificate chain, in PEM")
-    add("--tls-key", type=Path, metavar="FILE", help="its private key, in PEM")
-    add("--tls-ca", type=Path, metavar="FILE", help="its authority, if that is your own")
-    add(
-        "--advertise",
-        metavar="NAME",
-        help="what clients call this machine (default: as --tls-cert)",
-    )
-
-
 def _port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65_535:
-        raise ArgumentTypeError(f"{text!r} is no port. Use a number up to 65535, or 0 for any.")
+        raise ArgumentTypeError(f"{text!r} is not a port. Use a number up to 65535, or 0 for any.")
     return int(text)

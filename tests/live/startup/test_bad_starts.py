@@ -29,7 +29,7 @@ def test_a_file_that_cannot_serve(new_cluster, text, cause, remedy):
     [
         ("--pretend", "no --config", "[[hosts]]"),
         ("--config missing.toml", "missing.toml", "Check the path"),
-        ("--port 70000", "is no port", "65535"),
+        ("--port 70000", "is not a port", "65535"),
         ("--listen 0.0.0.0", "off loopback", "--tls-cert"),
         ("--tls-cert cert.pem", "needs a certificate and its key", "--tls-key"),
         ("--tls-cert cert.pem --tls-key key.pem", "No such file", "Check --tls-cert"),

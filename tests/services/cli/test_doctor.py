@@ -41,7 +41,7 @@ def set_up(checks=(), repairs=(), people=(), users=()):
 def test_a_sound_cluster_gets_only_warnings(cluster):
     found = examined(cluster)
     assert found["budgets"].startswith("warning: no share goes to idle,")
-    assert found["cgroups"].startswith("warning: no cgroup holds runs on h-1,")
+    assert found["cgroups"].startswith("warning: no cgroup confines runs on h-1,")
     assert "1 of 1 ready" in cluster.tenure("doctor").stdout
 
 
@@ -116,4 +116,4 @@ def test_a_driver_that_does_not_load(monkeypatch, tmp_path):
 
 
 def test_a_low_disk(tmp_path):
-    assert "Make room" in said(storage.check_disk(tmp_path, least_mib=10**12))
+    assert "Make room" in said(storage.check_disk(tmp_path, min_free_mib=10**12))

@@ -1,4 +1,4 @@
-"""`tenure agent`: joins this machine to a cluster, and runs its share of the jobs."""
+"""`tenure agent`: joins this machine to a cluster as a host, and runs the jobs placed on it."""
 
 import asyncio
 import os
@@ -31,10 +31,10 @@ def configure_agent(parser: ArgumentParser) -> None:
         help="the API, such as https://head.example:8443 (default: $TENURE_URL)",
     )
     token = parser.add_mutually_exclusive_group()
-    token.add_argument("--token-file", type=Path, metavar="FILE", help="holds this host's token")
+    token.add_argument("--token-file", type=Path, metavar="FILE", help="read the token from here")
     token.add_argument(
         "--token",
-        help="the token; `ps` shows it for a moment at the start (default: $TENURE_TOKEN)",
+        help="this host's token; `ps` shows it briefly at start-up (default: $TENURE_TOKEN)",
     )
     parser.add_argument(
         "--ca-file",
@@ -62,7 +62,7 @@ def configure_agent(parser: ArgumentParser) -> None:
 def run_agent(args: Namespace) -> None:
     if not args.url:
         raise BadInput("there is no address. Give the API's with --url, or set TENURE_URL.")
-    run_until_stopped(_serve(args, _token(args)))
+    run_until_stopped(_serve(args, _read_token(args)))
 
 
 async def _serve(args: Namespace, token: str) -> None:
@@ -72,7 +72,7 @@ async def _serve(args: Namespace, token: str) -> None:
         log = await _open_kafka(args.kafka) if args.kafka else None
         if log is not None:
             stack.push_async_callback(log.close)
-        stack.callback(asyncio.create_task(_announce(host, accounts, joined)).cancel)
+        stack.callback(asyncio.create_task(_announce_joining(host, accounts, joined)).cancel)
         await run_agents(
             [host],
             url=args.url,
@@ -86,17 +86,17 @@ async def _serve(args: Namespace, token: str) -> None:
         )
 
 
-async def _announce(host: HostSpec, accounts: AccountMode, joined: asyncio.Event) -> None:
+async def _announce_joining(host: HostSpec, accounts: AccountMode, joined: asyncio.Event) -> None:
     announce(accounts.describe())
     if host.isolation:
-        announce(f"Runs are kept to their part of the host by: {host.isolation}.")
+        announce(f"Runs are isolated by: {host.isolation}.")
     await joined.wait()
     model = f" ({host.gpu_model})" if host.gpu_model else ""
     gpus, cpus = plural(host.gpus, "GPU"), plural(host.cpus, "CPU")
     announce(f"ready: {host.name} has joined with {gpus}{model} and {cpus}")
 
 
-def _token(args: Namespace) -> str:
+def _read_token(args: Namespace) -> str:
     if args.token_file is not None:
         source = str(args.token_file)
         token = "".join(islice(read_lines(args.token_file), MAX_TOKEN_FILE_LINES))
@@ -110,7 +110,7 @@ def _token(args: Namespace) -> str:
 
 
 async def _open_kafka(bootstrap: str) -> Log:
-    from tenure.streams.kafka.log import KafkaLog  # slow to load, and most agents do without
+    from tenure.streams.kafka.log import KafkaLog  # It is slow to load, and seldom needed.
     from tenure.streams.kafka.settings import KafkaSettings
 
     return await KafkaLog.open(KafkaSettings.from_environment(bootstrap), create=False)

@@ -31,25 +31,25 @@ def add_host_flags(parser: ArgumentParser) -> None:
         metavar="NAME:ID[,path=FILE][,LABEL...]",
         help="offer a device, such as fpga:0,path=/dev/xdma0,model=u250; may be repeated",
     )
-    add("--cpus-aside", type=int, metavar="N", help="CPUs that are for jobs with no GPU")
-    add("--memory", metavar="SIZE", help="to offer, such as 900G (default: 95%% of the machine's)")
-    add("--address", help="by which other hosts reach it (default: its own towards the API)")
+    add("--cpus-aside", type=int, metavar="N", help="CPUs to set aside for jobs with no GPU")
+    add("--memory", metavar="SIZE", help="memory to offer, such as 900G (default: 95%% of all)")
+    add("--address", help="where other hosts reach it (default: its address on the API's route)")
     add(
         "--cgroup",
         metavar="FOLDER",
-        help="to confine runs in, or `none` (default for root: the scope tenure-runs.scope, "
-        "or with no systemd /sys/fs/cgroup/tenure)",
+        help="the cgroup that confines runs, or `none` (default for root: tenure-runs.scope, "
+        "or /sys/fs/cgroup/tenure if there is no systemd)",
     )
     add = parser.add_argument_group("a pretend host, whose jobs are real processes").add_argument
-    add("--pretend", action="store_true", help="offer make-believe GPUs and CPUs")
-    add("--gpus", type=int, metavar="N", help="(default: 0)")
-    add("--cpus", type=int, metavar="N", help="(default: 1)")
-    add("--gpu-model", metavar="TEXT")
-    add("--gpu-memory", metavar="SIZE", help="of each GPU, such as 80G")
+    add("--pretend", action="store_true", help="offer simulated GPUs and CPUs")
+    add("--gpus", type=int, metavar="N", help="how many GPUs (default: 0)")
+    add("--cpus", type=int, metavar="N", help="how many CPUs (default: 1)")
+    add("--gpu-model", metavar="TEXT", help="the GPUs' model, such as H100")
+    add("--gpu-memory", metavar="SIZE", help="each GPU's memory, such as 80G")
 
 
 async def host_from(args: Namespace) -> tuple[HostSpec, LocalMachine | None]:
-    """There is no machine for a pretend host."""
+    """Return the host's description, and the machine behind it unless it is a pretend host."""
     spec, machine = _declared(args), None
     if args.pretend:
         spec = _with_pretend_parts(spec, args)
@@ -62,13 +62,13 @@ async def host_from(args: Namespace) -> tuple[HostSpec, LocalMachine | None]:
 
 
 def _declared(args: Namespace) -> HostSpec:
-    """In one order, since a host whose devices have moved loses its runs."""
+    # Devices are sorted because a host loses its runs if their order changes between two starts.
     devices = sorted(map(_device, args.device), key=_natural_order)
-    if twice := _repeated(f"{device.name}:{device.id}" for device in devices):
+    if twice := _first_duplicate(f"{device.name}:{device.id}" for device in devices):
         raise BadInput(f"--device {twice} is given twice. Give each device an id of its own.")
     if args.address is not None and not re.fullmatch(r"[\w.:%-]+", args.address, re.ASCII):
         raise BadInput(
-            f"--address {args.address!r} is no name or IP address. Use one like 10.0.0.7."
+            f"--address {args.address!r} is not a name or IP address. Use one like 10.0.0.7."
         )
     return HostSpec(
         machine_name() if args.name is None else args.name,
@@ -103,8 +103,8 @@ def _check_real(spec: HostSpec, args: Namespace) -> None:
     for device in spec.devices:
         if device.path and not (Path(device.path).is_absolute() and device_number(device.path)):
             raise BadInput(
-                f"{device.path} is no device file, so {device.name}:{device.id} cannot be offered. "
-                "Give its full path, and see that its driver is loaded."
+                f"{device.path} is not a device file, so {device.name}:{device.id} cannot be "
+                "offered. Give its full path, and check that its driver is loaded."
             )
 
 
@@ -133,13 +133,13 @@ def _natural_order(device: Device) -> tuple[str, int, str]:
 def _labels(labels: list[str]) -> tuple[str, ...]:
     for label in labels:
         if label != "=".join(part.strip() for part in label.split("=")) or "," in label:
-            raise BadInput(f"{label!r} is no label. Write each by itself, like --label rack=r7.")
-    if twice := _repeated(label.partition("=")[0] for label in set(labels)):
+            raise BadInput(f"{label!r} is not a label. Give one at a time, like --label rack=r7.")
+    if twice := _first_duplicate(label.partition("=")[0] for label in set(labels)):
         raise BadInput(f"the label {twice!r} is given two values. Give it one.")
     return tuple(sorted(set(labels)))
 
 
-def _repeated(names: Iterable[str]) -> str | None:
+def _first_duplicate(names: Iterable[str]) -> str | None:
     return min((name for name, count in Counter(names).items() if count > 1), default=None)
 
 

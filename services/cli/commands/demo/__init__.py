@@ -1,1 +1,1 @@
-"""The demo: a throwaway cluster, a small trainer, and the story of two teams."""
+"""`tenure demo`: `command` starts a throwaway cluster, on which `story` runs `trainer` jobs."""

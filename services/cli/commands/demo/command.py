@@ -1,4 +1,4 @@
-"""`tenure demo`: two teams compete on a throwaway cluster, and then all of it is removed."""
+"""`tenure demo`: runs the story on a throwaway cluster, and then removes all of it."""
 
 import asyncio
 import logging
@@ -18,19 +18,21 @@ import asyncpg
 from aiokafka.admin import AIOKafkaAdminClient
 
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
+from tenure.services.agent.account_mode import AccountMode
 from tenure.services.cli.commands.demo.story import CONFIG, HOSTS, Story, audit
 from tenure.services.cli.commands.runtime_flags import add_storage_flags
 from tenure.services.client.client import AsyncClient
 from tenure.services.client.errors import Conflict
 from tenure.services.client.home import Home
-from tenure.services.runtime import listener as listening
 from tenure.services.runtime.all_in_one import all_services
+from tenure.services.runtime.listener import listen_on_loopback
 from tenure.services.runtime.process import run_until_stopped
+from tenure.services.runtime.storage import Storage
 from tenure.streams.kafka.clients import connection_options
 from tenure.streams.kafka.faults import with_timeout
 from tenure.streams.kafka.settings import KafkaSettings
 
-STORY_SECONDS = 120  # It takes about ten.
+TIMEOUT_SECONDS = 120  # The story takes about 10.
 CLEAN_UP_SECONDS = 15
 
 NEXT_STEPS = """
@@ -43,52 +45,61 @@ The demo's cluster is gone. To run your own jobs on this machine:
     tenure jobs
 
 For jobs, see docs/researchers.md. For pretend hosts or a whole lab, see docs/operators.md."""
+CONNECT_SECONDS = 10
 
 
 def configure_demo(parser: ArgumentParser) -> None:
     add_storage_flags(parser)
-    parser.epilog = "On Kafka and PostgreSQL it makes topics and a database, and removes them."
-    # Its teams have no accounts, and nobody else has a token.
-    parser.set_defaults(config=None, pretend=True, shared_account=True)
+    parser.epilog = (
+        "On Kafka and PostgreSQL it creates its own topics and database, then removes them."
+    )
 
 
 def run_demo(args: Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="tenure-demo-", ignore_cleanup_errors=True) as folder:
         os.environ["TENURE_HOME"] = folder
-        if run_until_stopped(_show(args, Home.find()), logging.WARNING):
+        if run_until_stopped(_run_story(args, Home.find()), logging.WARNING):
             raise KeyboardInterrupt
-    print(NEXT_STEPS.format(activate=_activation()))
+    print(NEXT_STEPS.format(activate=_activate_line()))
 
 
-async def _show(args: Namespace, home: Home) -> None:
+async def _run_story(args: Namespace, home: Home) -> None:
     log = f"Kafka at {args.kafka}" if args.kafka else "a file"
     tables = "PostgreSQL" if args.database else "SQLite"
     print(
         f"Starting a cluster with its journal in {log}, and its tables in {tables}.\n"
         "It has 2 pretend hosts of 8 GPUs. The teams language and vision each own half.\n"
-        "The GPUs are make-believe, and the jobs are real processes.",
+        "The GPUs are simulated, but the jobs are real processes.",
         flush=True,
     )
-    listener = listening.on_loopback()
+    listener = listen_on_loopback()
     async with (
-        scratch_backends(args),
-        all_services(args, home, listener, CONFIG, HOSTS) as token,
+        _scratch_storage(home, args.kafka, args.database) as storage,
+        # The teams have no Unix accounts. Sharing ours is safe, as nobody else has a token.
+        all_services(
+            storage,
+            listener,
+            config=CONFIG,
+            hosts=HOSTS,
+            accounts=AccountMode.SHARED,
+            is_pretend=True,
+        ) as token,
         AsyncClient(listener.url, token) as client,
     ):
         try:
-            await asyncio.wait_for(Story(client, home.path).tell(), STORY_SECONDS)
+            await asyncio.wait_for(Story(client, home.path).run(), TIMEOUT_SECONDS)
         except TimeoutError:
             raise TenureError(
-                f"the demo did not end within {STORY_SECONDS}s. The lines above show how far it "
+                f"the demo did not end within {TIMEOUT_SECONDS}s. The lines above show how far it "
                 "came. If this machine is very busy, try again when it is not."
             ) from None
         finally:
-            await _end_jobs(client)
+            await _cancel_jobs(client)
         await audit()
 
 
-async def _end_jobs(client: AsyncClient) -> None:
-    """Jobs outlive their cluster. Should this fail, they end when their folder is removed."""
+async def _cancel_jobs(client: AsyncClient) -> None:
+    """Jobs outlive their cluster. If this fails, they end when their folder is removed."""
     with suppress(TenureError, TimeoutError):
         async with asyncio.timeout(CLEAN_UP_SECONDS):
             while jobs := await client.jobs():
@@ -97,31 +108,28 @@ async def _end_jobs(client: AsyncClient) -> None:
                 await client.wait(jobs[-1].id)
 
 
-def _activation() -> str:
+def _activate_line() -> str:
     script = Path(sys.prefix, "bin", "activate")
     if shutil.which("tenure") or not script.exists():
         return ""
     return f"\n    . {shlex.quote(str(script))}"
 
 
-# MERGED: Gives the demo topics and a database of its own, so that it cannot touch a real cluster's.
-
-CONNECT_SECONDS = 10
-
-
 @asynccontextmanager
-async def scratch_backends(args: Namespace) -> AsyncIterator[None]:
-    """Inside the block, `args` and this process's variables name them."""
+async def _scratch_storage(
+    home: Home, kafka: str | None, url: str | None
+) -> AsyncIterator[Storage]:
+    """Topics and a database for the demo alone, so that it cannot touch a real cluster's."""
     name = f"tenure_demo_{uuid.uuid4().hex[:8]}"
     async with AsyncExitStack() as undo:
-        if args.kafka:
+        if kafka:
             os.environ["TENURE_KAFKA_PREFIX"] = f"{name}."
-            undo.push_async_callback(_delete_topics, KafkaSettings.from_environment(args.kafka))
-        if args.database:
-            await _execute(args.database, f"CREATE DATABASE {name}")
-            undo.push_async_callback(_execute, args.database, f"DROP DATABASE {name} WITH (FORCE)")
-            args.database = urlsplit(args.database)._replace(path=f"/{name}").geturl()
-        yield
+            undo.push_async_callback(_delete_topics, KafkaSettings.from_environment(kafka))
+        if url:
+            await _execute(url, f"CREATE DATABASE {name}")
+            undo.push_async_callback(_execute, url, f"DROP DATABASE {name} WITH (FORCE)")
+            url = urlsplit(url)._replace(path=f"/{name}").geturl()
+        yield Storage(home, kafka, url)
 
 
 async def _execute(url: str, statement: str) -> None:
@@ -143,7 +151,7 @@ async def _delete_topics(settings: KafkaSettings) -> None:
         bootstrap_servers=settings.bootstrap, **connection_options(settings)
     )
     try:
-        with suppress(Unavailable):  # Kafka is down, and that error is already on its way.
+        with suppress(Unavailable):  # If Kafka is down, an earlier error has said so.
             async with with_timeout(settings, "delete the demo's topics"):
                 await admin.start()
                 topics = await admin.list_topics()

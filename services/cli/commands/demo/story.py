@@ -1,4 +1,7 @@
-"""Two teams compete for two hosts. Whatever the story claims, it checks against the cluster."""
+"""The demo's story: two teams compete for two hosts.
+
+Each claim that it prints at the end is checked against the cluster's records.
+"""
 
 import asyncio
 import os
@@ -29,7 +32,9 @@ MIN_RUNTIME_SECONDS = 5
 EVALUATION_STEPS = 20
 STEPS_AFTER_RESUMING = 10
 POLL_SECONDS = 0.05
-OUTRANK_THE_HOME = {"TENURE_URL", "TENURE_KAFKA", "TENURE_DATABASE"}  # and may name a real cluster
+
+# These override the home, and may point to the user's real cluster.
+CLUSTER_VARIABLES = {"TENURE_URL", "TENURE_KAFKA", "TENURE_DATABASE"}
 
 
 class Story:
@@ -38,12 +43,12 @@ class Story:
         self._folder = folder
         self._narrator = Narrator(client)
         self._output: dict[int, list[str]] = {}
-        self._listeners = asyncio.TaskGroup()
+        self._output_tasks = asyncio.TaskGroup()
 
-    async def tell(self) -> None:
-        decisions = asyncio.create_task(self._narrator.tell_decisions())
+    async def run(self) -> None:
+        decisions = asyncio.create_task(self._narrator.print_decisions())
         try:
-            async with self._listeners:
+            async with self._output_tasks:
                 await self._compete()
         finally:
             decisions.cancel()
@@ -51,7 +56,7 @@ class Story:
 
     async def _compete(self) -> None:
         (self._folder / "more").touch()
-        self._narrator.chapter(
+        self._narrator.heading(
             "1. Vision is idle, so language borrows its half and trains on all 16 GPUs.\n"
             f"   Each job is safe for the minimum runtime that it declares: {MIN_RUNTIME_SECONDS}s."
         )
@@ -59,7 +64,7 @@ class Story:
             await self._submit("language", MIN_RUNTIME_SECONDS)
         await _until(lambda: all(self._output.values()))
 
-        self._narrator.chapter(
+        self._narrator.heading(
             "2. Vision wants 8 GPUs. It gets them when a minimum runtime is over."
         )
         await self._client.wait(await self._submit("vision", "1h", str(EVALUATION_STEPS)))
@@ -78,53 +83,53 @@ class Story:
             folder=self._folder,
         )
         if job.accepted.state is JobState.QUEUED:
-            self._narrator.aside((await job.why()).reason)
-        heard = self._output[job.id] = []
-        self._listeners.create_task(self._narrator.tell_output(job.id, heard))
+            self._narrator.say_as_scheduler((await job.why()).reason)
+        lines_seen = self._output[job.id] = []
+        self._output_tasks.create_task(self._narrator.print_output(job.id, lines_seen))
         return job.id
 
     async def _check(self) -> None:
-        self._narrator.chapter("3. What happened, checked against the cluster's records:")
+        self._narrator.heading("3. What happened, checked against the cluster's records:")
         jobs = [await self._client.job(job) for job in self._output]
         preempted = [job for job in jobs if job.runs[0].outcome is Outcome.PREEMPTED]
-        _claim(len(preempted) == 1, "one job was preempted, and no more")
-        self._check_contract(preempted[0])
-        _claim(all(job.state is JobState.SUCCEEDED for job in jobs), "every job succeeded")
+        _confirm(len(preempted) == 1, "one job was preempted, and no more")
+        self._check_min_runtime(preempted[0])
+        _confirm(all(job.state is JobState.SUCCEEDED for job in jobs), "every job succeeded")
 
-    def _check_contract(self, job: JobView) -> None:
+    def _check_min_runtime(self, job: JobView) -> None:
         lasted = (job.runs[0].notice or 0) - job.runs[0].start
-        _claim(
+        _confirm(
             round(lasted, 3) >= MIN_RUNTIME_SECONDS,
             f"job {job.id} got its notice after {lasted:.1f}s, "
             f"so it had its minimum runtime of {MIN_RUNTIME_SECONDS}s",
         )
         saved, resumed = self._steps(job.id, "got SIGTERM"), self._steps(job.id, "resuming")
-        _claim(
+        _confirm(
             saved == resumed != [],
             "it came back under the same id, "
             f"and resumed at step {', '.join(resumed)}, where it stopped",
         )
 
-    def _steps(self, job: int, news: str) -> list[str]:
-        """The steps at which a job reported this."""
-        return re.findall(rf"^{news}.* at step (\d+)", "\n".join(self._output[job]), re.MULTILINE)
+    def _steps(self, job: int, prefix: str) -> list[str]:
+        """The training steps in the job's lines that start with `prefix`."""
+        return re.findall(rf"^{prefix}.* at step (\d+)", "\n".join(self._output[job]), re.MULTILINE)
 
 
 async def audit() -> None:
-    """By the real command, which finds the cluster through this process's TENURE_HOME."""
+    """Run the real command, which finds the demo's cluster through TENURE_HOME."""
     print("\n4. The audit checks the journal's hashes and rules, and decides every step again:")
     print("   $ tenure audit verify", flush=True)
     command = (sys.executable, "-m", "tenure.services.cli", "audit", "verify")
-    env = {name: value for name, value in os.environ.items() if name not in OUTRANK_THE_HOME}
+    env = {name: value for name, value in os.environ.items() if name not in CLUSTER_VARIABLES}
     process = await asyncio.create_subprocess_exec(*command, env=env, stdout=subprocess.PIPE)
     report, _ = await process.communicate()
     print(textwrap.indent(report.decode(), "   "), end="")
-    _claim(process.returncode == 0, "the audit passed")
+    _confirm(process.returncode == 0, "the audit passed")
 
 
-def _claim(holds: bool, claim: str) -> None:
+def _confirm(holds: bool, claim: str) -> None:
     if not holds:
-        raise TenureError(f"the demo cannot say that {claim}. That is a bug: please report it.")
+        raise TenureError(f"the demo expected that {claim}. This is a bug: please report it.")
     print(f"   ok: {claim}", flush=True)
 
 
@@ -133,43 +138,42 @@ async def _until(condition: Callable[[], bool]) -> None:
         await asyncio.sleep(POLL_SECONDS)
 
 
-# MERGED: Tells what the scheduler decides and what jobs write, as it happens.
-
-
 class Narrator:
+    """Prints the scheduler's decisions and the jobs' output as they happen."""
+
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
         self._began = time.monotonic()
-        self._last_told = (0, 0)  # a decision's step and index
+        self._last_printed = (0, 0)  # a decision's step and index
 
-    def chapter(self, text: str) -> None:
+    def heading(self, text: str) -> None:
         print(f"\n{text}", flush=True)
 
-    def aside(self, line: str) -> None:
-        self._tell("scheduler", line)
+    def say_as_scheduler(self, line: str) -> None:
+        self._print("scheduler", line)
 
-    async def tell_decisions(self, follow: bool = True) -> None:
+    async def print_decisions(self, follow: bool = True) -> None:
         async for published in self._client.decisions(follow=follow):
-            if (place := (published.step, published.index)) > self._last_told:
-                self._last_told = place
-                if line := _line(published.decision):
-                    self._tell("scheduler", line)
+            if (place := (published.step, published.index)) > self._last_printed:
+                self._last_printed = place
+                if line := _describe_decision(published.decision):
+                    self._print("scheduler", line)
 
-    async def tell_output(self, job: int, heard: list[str]) -> None:
-        """Until the job ends. Each line is added to `heard` once it is told."""
+    async def print_output(self, job: int, lines_seen: list[str]) -> None:
+        """Print the job's lines until it ends, and append each to `lines_seen`."""
         unfinished = ""
         async for chunk in self._client.logs(job, follow=True):
-            await self.tell_decisions(follow=False)  # Output can outrun the decision behind it.
+            await self.print_decisions(follow=False)  # A job's start comes before its output.
             *lines, unfinished = (unfinished + chunk.data.decode(errors="replace")).split("\n")
             for line in lines:
-                self._tell(f"job {job}", line)
-                heard.append(line)
+                self._print(f"job {job}", line)
+                lines_seen.append(line)
 
-    def _tell(self, speaker: str, line: str) -> None:
+    def _print(self, speaker: str, line: str) -> None:
         print(f"{time.monotonic() - self._began:6.1f}s  {speaker:<9}  {line}", flush=True)
 
 
-def _line(decision: d.Decision) -> str | None:
+def _describe_decision(decision: d.Decision) -> str | None:
     match decision:
         case d.Place(job=job, run=run, members=members):
             where = " ".join(host_and_gpus(member.host, member.gpus) for member in members)

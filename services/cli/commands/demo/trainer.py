@@ -36,8 +36,8 @@ def train(folder: Path, steps: int | None) -> None:
     report(f"done at step {step}", weight)
 
 
-def report(news: str, weight: float) -> None:
-    print(f"{news}; loss {(TARGET - weight) ** 2:.3f}", flush=True)
+def report(event: str, weight: float) -> None:
+    print(f"{event}; loss {(TARGET - weight) ** 2:.3f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`tenure doctor`: finds the usual set-up mistakes, and says how to mend each."""
+"""`tenure doctor`: runs the checks in order, and skips those that need one that failed."""
 
 import os
 from argparse import ArgumentParser, Namespace
@@ -18,13 +18,14 @@ from tenure.services.cli.commands.doctor.findings import (
     ok,
     warning,
 )
-from tenure.services.cli.commands.runtime_flags import add_storage_flags
+from tenure.services.cli.commands.runtime_flags import add_storage_flags, storage_from
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import print_json
 from tenure.services.client.client import Client
 from tenure.services.client.endpoint import EndpointFinder
 from tenure.services.client.home import Home
 from tenure.services.runtime.home_files import ROOT_AGENT_FOLDER
+from tenure.services.runtime.storage import Storage
 
 
 def configure_doctor(parser: ArgumentParser) -> None:
@@ -38,7 +39,7 @@ def configure_doctor(parser: ArgumentParser) -> None:
 
 
 def run_doctor(args: Namespace) -> int:
-    findings = list(examine(args))
+    findings = list(_run_checks(args))
     if args.json:
         print_json(findings)
     else:
@@ -47,17 +48,15 @@ def run_doctor(args: Namespace) -> int:
     return 1 if any(each.level is Severity.FAULT for each in findings) else 0
 
 
-# MERGED: The checks in order. One that rests on another is left out if that has failed.
+def _run_checks(args: Namespace) -> Findings:
+    is_reached = yield from _check_api()
+    set_up = (yield from _check_cluster()) if is_reached else None
+    yield from _check_storage(storage_from(args), set_up)
+    yield from _check_host(args, set_up)
 
 
-def examine(args: Namespace) -> Findings:
-    is_reached = yield from _reach_api()
-    set_up = (yield from _ask_cluster()) if is_reached else None
-    yield from _look_at_storage(args, set_up)
-    yield from _look_at_host(args, set_up)
-
-
-def _reach_api() -> Generator[DoctorFinding, None, bool]:
+def _check_api() -> Generator[DoctorFinding, None, bool]:
+    """Return whether the API answered."""
     try:
         endpoint = EndpointFinder(None, None, None).endpoint()
         vitals, skew = connection.read_vitals(endpoint)
@@ -71,12 +70,13 @@ def _reach_api() -> Generator[DoctorFinding, None, bool]:
     return True
 
 
-def _ask_cluster() -> Generator[DoctorFinding, None, SetUp | None]:
+def _check_cluster() -> Generator[DoctorFinding, None, SetUp | None]:
+    """Return the cluster's settings, if this token may read them."""
     with Client() as client:
         try:
             token = client.whoami()
             if token.role is Role.AGENT or token.job is not None:
-                yield warning("token", "it is not a person's, and sees little. Set TENURE_TOKEN.")
+                yield warning("token", "it is an agent's or a job's. Set TENURE_TOKEN to your own.")
                 return None
             yield ok("token", f"{token.user}'s, as {token.role}")
             pools, budgets, set_up = client.pools(), client.budgets(), client.set_up()
@@ -91,29 +91,29 @@ def _ask_cluster() -> Generator[DoctorFinding, None, SetUp | None]:
     return set_up
 
 
-def _look_at_storage(args: Namespace, set_up: SetUp | None) -> Findings:
-    home, least_mib = Home.find(), (set_up or Health()).min_free_disk_mib
+def _check_storage(cluster_storage: Storage, set_up: SetUp | None) -> Findings:
+    home, min_free_mib = cluster_storage.home, (set_up or Health()).min_free_disk_mib
     if os.access(home.path, os.X_OK) and home.path.is_dir():
         yield from storage.check_files(home)
     states = (home.log_file, home.snapshots, home.path / "agents")
-    if any(os.access(state, os.F_OK) for state in states):  # A token may lie on any disk.
-        yield from storage.check_disk(home.path, least_mib)
+    if any(os.access(state, os.F_OK) for state in states):  # A login alone needs no space.
+        yield from storage.check_disk(home.path, min_free_mib)
     if ROOT_AGENT_FOLDER.exists():
-        yield from storage.check_disk(ROOT_AGENT_FOLDER, least_mib)
-    kafka = list(storage.check_kafka(args, home))
+        yield from storage.check_disk(ROOT_AGENT_FOLDER, min_free_mib)
+    kafka = list(storage.check_kafka(cluster_storage))
     yield from kafka
     if all(finding.level is Severity.OK for finding in kafka):
-        yield from storage.check_journal(args, home)
-    yield from storage.check_database(args, home)
+        yield from storage.check_journal(cluster_storage)
+    yield from storage.check_database(cluster_storage)
 
 
-def _look_at_host(args: Namespace, set_up: SetUp | None) -> Findings:
-    found = host.find_agents(Home.find(), args.host)
-    if found:
+def _check_host(args: Namespace, set_up: SetUp | None) -> Findings:
+    agents = host.find_agents(Home.find(), args.host)
+    if agents:
         yield from host.check_driver()
-    for agent in found:
+    for agent in agents:
         yield from host.check_locked_memory(agent)
         if set_up:
             yield from host.check_accounts(set_up, agent)
-    if found and set_up:
+    if agents and set_up:
         yield from host.check_commands(set_up)

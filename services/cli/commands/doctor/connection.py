@@ -1,25 +1,29 @@
-"""Is there an API at the address, is it well, and does this machine agree with it?"""
+"""Checks that the API answers and is healthy, and that its version and clock match ours."""
 
-import ssl
-import time
 from contextlib import closing
 from importlib.metadata import version
-
-import msgspec
-
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.monitoring import ServiceHealth
-from tenure.services.cli.commands.doctor.findings import Findings, fault, ok, or_else, warning
+from tenure.services.cli.commands.doctor.findings import Findings
+from tenure.services.cli.commands.doctor.findings import fault
+from tenure.services.cli.commands.doctor.findings import ok
+from tenure.services.cli.commands.doctor.findings import or_else
+from tenure.services.cli.commands.doctor.findings import warning
 from tenure.services.client import blocking
 from tenure.services.client.endpoint import Endpoint
-from tenure.services.client.transport import BlockingTransport, Request, connect
+from tenure.services.client.transport import BlockingTransport
+from tenure.services.client.transport import Request
+from tenure.services.client.transport import connect
+import msgspec
+import ssl
+import time
 
-MOST_SKEW_SECONDS = 5.0
+MAX_SKEW_SECONDS = 5.0
 RENEW_DAYS = 30
 
 
 def read_vitals(endpoint: Endpoint) -> tuple[ServiceHealth, float]:
-    """Also how far this machine's clock is ahead of the API's, at the least."""
+    """Also return the least by which this machine's clock can be ahead of the API's."""
     sent = time.time()
     reply = blocking.run(BlockingTransport().send(endpoint, Request("GET", "/healthz")))
     try:
@@ -36,23 +40,25 @@ def check_vitals(vitals: ServiceHealth, skew: float) -> Findings:
     lagging = (fault("services", sentence) for sentence in vitals.faults.values())
     yield from or_else(lagging, ok("services", f"none lags, as of step {vitals.step:,}"))
     yield from _check_versions(vitals)
-    if abs(skew) > MOST_SKEW_SECONDS:
+    if abs(skew) > MAX_SKEW_SECONDS:
         yield fault(
             "clock",
             f"this machine is {abs(skew):,.0f} s {'ahead of' if skew > 0 else 'behind'} the API. "
-            "Keep time on both by NTP: `timedatectl set-ntp true`.",
+            "Turn on NTP on both: `timedatectl set-ntp true`.",
         )
     else:
-        yield ok("clock", f"within {MOST_SKEW_SECONDS:g} s of the API's")
+        yield ok("clock", f"within {MAX_SKEW_SECONDS:g} s of the API's")
 
 
 def check_certificate_expiry(endpoint: Endpoint) -> Findings:
-    """For one that is trusted today."""
+    """The certificate must be one that is trusted today."""
     with closing(connect(endpoint, endpoint.tls())) as connection:
         ends = ssl.cert_time_to_seconds(connection.sock.getpeercert()["notAfter"])
     days = (ends - time.time()) / 86400
     if days < RENEW_DAYS:
-        yield warning("certificate", f"it ends in {days:.0f} days. Renew it, and restart the API.")
+        yield warning(
+            "certificate", f"it expires in {days:.0f} days. Renew it, then restart the API."
+        )
     else:
         yield ok("certificate", f"trusted for {days:,.0f} more days")
 
@@ -61,8 +67,8 @@ def _check_versions(vitals: ServiceHealth) -> Findings:
     own = version("tenure")
     others = {"the API": vitals.version, "the decision service": vitals.leader_version or own}
     differing = (
-        fault("version", f"this is Tenure {own}, and {who} is {theirs}. Install the same on both.")
-        for who, theirs in others.items()
-        if theirs != own
+        fault("version", f"this is Tenure {own}, and {who} is {other}. Install the same on both.")
+        for who, other in others.items()
+        if other != own
     )
     yield from or_else(differing, ok("version", own))

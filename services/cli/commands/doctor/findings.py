@@ -1,4 +1,4 @@
-"""What a check says."""
+"""The result of one of the doctor's checks."""
 
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
@@ -11,12 +11,12 @@ NAMES_LISTED = 5
 
 class Severity(StrEnum):
     OK = "ok"
-    WARNING = "warning"  # It works, and may not be what was meant.
+    WARNING = "warning"  # It works, but may not be what was intended.
     FAULT = "fault"
 
 
 class DoctorFinding(Frozen, frozen=True):
-    """Unless it is `ok`, the message ends with the remedy."""
+    """The message of a warning or a fault ends with what to do."""
 
     check: str
     level: Severity
@@ -38,8 +38,8 @@ def fault(check: str, message: str) -> DoctorFinding:
     return DoctorFinding(check, Severity.FAULT, message)
 
 
-def or_else(found: Iterable[DoctorFinding], well: DoctorFinding) -> list[DoctorFinding]:
-    return list(found) or [well]
+def or_else(problems: Iterable[DoctorFinding], if_none: DoctorFinding) -> list[DoctorFinding]:
+    return list(problems) or [if_none]
 
 
 def some_names(names: list[str]) -> str:

@@ -1,4 +1,7 @@
-"""How the agents on this machine were started, and what that means for the jobs that they run."""
+"""Checks that this machine can run jobs: its accounts, limits, GPU driver and health commands.
+
+These run only where an agent does, or with --host.
+"""
 
 import asyncio
 import os
@@ -31,9 +34,12 @@ from tenure.services.cli.commands.doctor.findings import (
 )
 from tenure.services.client.home import Home
 
+DRIVER_TIMEOUT_SECONDS = 20
+NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
+
 
 class AgentProcess(NamedTuple):
-    """`command` is `up` or `agent`, and `words` is the whole of its command line."""
+    """`command` is `up` or `agent`, and `words` is its whole command line."""
 
     pid: int
     uid: int
@@ -42,7 +48,7 @@ class AgentProcess(NamedTuple):
 
 
 def find_agents(home: Home, or_this_process: bool) -> list[AgentProcess]:
-    """Each `tenure agent`, or else this home's `tenure up` if that has a host."""
+    """This home's `tenure up` if it has a local host, else each running `tenure agent`."""
     found = [each for process in psutil.process_iter() if (each := _as_agent(process))]
     if not os.access(home.agent_state, os.F_OK):
         agents = [each for each in found if each.command == "agent"]
@@ -54,7 +60,7 @@ def find_agents(home: Home, or_this_process: bool) -> list[AgentProcess]:
 def check_accounts(set_up: SetUp, agent: AgentProcess) -> Findings:
     accounts = {name: name for name in set_up.users}
     accounts |= {person.name: person.account or person.name for person in set_up.people}
-    unfit = sorted(name for name, account in accounts.items() if not _can_run(account, agent))
+    refused = sorted(name for name, account in accounts.items() if not _can_run(account, agent))
     if "--shared-account" in agent.words:
         if len(accounts) > 1:
             yield warning(
@@ -62,18 +68,18 @@ def check_accounts(set_up: SetUp, agent: AgentProcess) -> Findings:
                 f"the jobs of {len(accounts):,} people run here by --shared-account, and can read "
                 "each other's files. Unless they trust each other, run as root without it.",
             )
-    elif not unfit:
-        yield ok("accounts", "everyone has one here")
+    elif not refused:
+        yield ok("accounts", "everyone has an account here")
     elif agent.uid:
         yield warning(
             "accounts",
-            f"no job of {some_names(unfit)} can start here, since `tenure {agent.command}` is not root. "
-            "Start it as root or, if all trust each other, with --shared-account.",
+            f"no job of {some_names(refused)} can start here, since `tenure {agent.command}` is "
+            "not root. Start it as root or, if all trust each other, with --shared-account.",
         )
     else:
         yield fault(
             "accounts",
-            f"no job of {some_names(unfit)} can start here: their account is missing, or is root. "
+            f"no job of {some_names(refused)} can start here: their account is missing or root. "
             "Create it, or name another with `tenure people`.",
         )
 
@@ -84,15 +90,15 @@ def check_locked_memory(agent: AgentProcess, sys: Path = SYS) -> Findings:
     if not (found := re.search(r"Max locked memory +\S+ +(\d+)", limits)):
         yield ok("locked memory", "jobs can lock any amount")
         return
-    lack = (
+    problem = (
         f"jobs can lock only {int(found[1]) // 1024:,} KiB, which is too little for RDMA, "
         "and the agent cannot raise that limit"
     )
     if agent.uid == 0 or any(sys.glob("class/infiniband/*")):
         remedy = "Start it under `ulimit -l unlimited`, or with LimitMEMLOCK=infinity in its unit."
-        yield warning("locked memory", f"{lack}. {remedy}")
+        yield warning("locked memory", f"{problem}. {remedy}")
     else:
-        yield ok("locked memory", f"{lack}, but there is no RDMA device here")
+        yield ok("locked memory", f"{problem}, but there is no RDMA device here")
 
 
 def _as_agent(process: psutil.Process) -> AgentProcess | None:
@@ -112,16 +118,10 @@ def _can_run(account: str, agent: AgentProcess) -> bool:
     return False
 
 
-# MERGED: Is this machine fit to run jobs? It is asked only where an agent runs, or with --host.
-
-DRIVER_PATIENCE_SECONDS = 20
-NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
-
-
 def check_driver(sys: Path = SYS) -> Findings:
     remedy = "Install NVIDIA's driver, or reboot after an upgrade, until `nvidia-smi` works."
     try:
-        gpus = asyncio.run(BlockingCaller().do(_count_gpus, DRIVER_PATIENCE_SECONDS))
+        gpus = asyncio.run(BlockingCaller().do(_count_gpus, DRIVER_TIMEOUT_SECONDS))
     except TimeoutError:
         yield fault("driver", "NVIDIA's driver does not answer. Reboot this machine.")
     except pynvml.NVMLError as error:
@@ -134,12 +134,12 @@ def check_driver(sys: Path = SYS) -> Findings:
 
 
 def check_commands(set_up: SetUp) -> Findings:
-    """They are looked for, and never run."""
+    """Check that the programs of the site's checks and repairs exist, without running them."""
     missing = (
         fault(
             "commands",
             f"{kind} {number} starts with {program!r}, which is not found here or cannot be run. "
-            "Install it, or give its whole path in [health].",
+            "Install it, or give its full path in [health].",
         )
         for kind, commands in (("check", set_up.checks), ("repair", set_up.repairs))
         for number, command in enumerate(commands, 1)
@@ -165,5 +165,5 @@ def _has_nvidia_card(sys: Path) -> bool:
 def _is_found(program: str) -> bool:
     if "/" in program:
         return Path(program).is_file() and os.access(program, os.X_OK)
-    asking = ["/bin/sh", "-c", 'command -v -- "$0"', program]  # It knows its own words too.
-    return subprocess.run(asking, capture_output=True, check=False).returncode == 0
+    lookup = ["/bin/sh", "-c", 'command -v -- "$0"', program]  # This finds shell builtins too.
+    return subprocess.run(lookup, capture_output=True, check=False).returncode == 0

@@ -1,10 +1,9 @@
-"""Are the files on this machine private and whole, is there room, and does Kafka keep history?"""
+"""Checks that files are private and intact, that disks have room, and that Kafka keeps history."""
 
 import asyncio
 import os
 import shlex
 import shutil
-from argparse import Namespace
 from pathlib import Path
 
 import psutil
@@ -14,10 +13,10 @@ from tenure.schemas.units import MIB
 from tenure.services.audit.chain import check_links
 from tenure.services.cli.commands.doctor.findings import Findings, fault, ok, or_else, warning
 from tenure.services.client.home import Home
-from tenure.services.runtime import storage
+from tenure.services.runtime.storage import Storage
 
-SYSTEM_SETTINGS = Path("/etc/tenure")  # as deploy/systemd has them
-NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.")
+SYSTEM_SETTINGS = Path("/etc/tenure")  # where the units in deploy/systemd keep secrets
+NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.")
 
 
 def check_files(home: Home) -> Findings:
@@ -28,66 +27,66 @@ def check_files(home: Home) -> Findings:
         for path in secrets
         if _is_exposed(path)
     )
-    yield from or_else(exposed, ok("files", "none that holds a secret is open to others"))
+    yield from or_else(exposed, ok("files", "no file with a secret is open to others"))
     if home.import_file.exists():
-        yield fault("files", "an import was cut off. Run the same `tenure audit import` again.")
+        yield fault("files", "an import was interrupted. Run the same `tenure audit import` again.")
 
 
-def check_disk(folder: Path, least_mib: int) -> Findings:
+def check_disk(folder: Path, min_free_mib: int) -> Findings:
     free = shutil.disk_usage(folder).free // MIB
-    if free < least_mib:
-        yield fault("disk", f"{folder} has {free:,} MB free, under {least_mib:,}. Make room.")
-    elif (kind := _file_system(folder)).startswith(NETWORK_DISKS):
+    if free < min_free_mib:
+        yield fault("disk", f"{folder} has {free:,} MB free, under {min_free_mib:,}. Make room.")
+    elif (kind := _file_system(folder)).startswith(NETWORK_FILE_SYSTEMS):
         yield warning("disk", f"{folder} is on {kind}, where locks may fail. Use a local disk.")
     else:
         yield ok("disk", f"{folder} has {free:,} MB free")
 
 
-def check_kafka(args: Namespace, home: Home) -> Findings:
-    """Opening the log tries the login, and refuses any topic that could lose history."""
+def check_kafka(storage: Storage) -> Findings:
+    """Opening the log tests the login, and refuses any topic that is set to delete history."""
 
     async def open_log() -> None:
-        async with storage.opened_log(args):
+        async with storage.open_log():
             pass
 
     try:
-        if address := storage.chosen(args, home).kafka:
+        if address := storage.backends.kafka:
             asyncio.run(open_log())
             yield ok("kafka", f"the topics at {address} are set to keep history")
     except TenureError as error:
         yield fault("kafka", " ".join(str(error).split()))
 
 
-def check_journal(args: Namespace, home: Home) -> Findings:
+def check_journal(storage: Storage) -> Findings:
     """Services start from a snapshot, so none would notice a broken step before it."""
 
     async def count_steps() -> int:
-        async with storage.opened_log(args) as log:
+        async with storage.open_log() as log:
             return await check_links(log)
 
     try:
-        if storage.chosen(args, home).kafka or os.access(home.log_file, os.R_OK | os.W_OK):
+        if storage.backends.kafka or os.access(storage.home.log_file, os.R_OK | os.W_OK):
             yield ok("journal", f"unbroken up to step {asyncio.run(count_steps()):,}")
     except TenureError as error:
         yield fault("journal", " ".join(str(error).split()))
 
 
-def check_database(args: Namespace, home: Home) -> Findings:
-    from tenure.projections.sql.database import SQLITE_DAMAGE_REMEDY  # slow to load
+def check_database(storage: Storage) -> Findings:
+    from tenure.projections.sql.database import SQLITE_DAMAGE_REMEDY  # SQLAlchemy is slow to load.
     from tenure.projections.sql.salvage import find_damage
 
     try:
-        if file := storage.sqlite_file(storage.chosen(args, home), home):
+        if file := storage.sqlite_file():
             if damage := find_damage(file):
                 yield fault("database", f"{file} is damaged: {damage}. {SQLITE_DAMAGE_REMEDY}.")
             else:
-                yield ok("database", f"every page of {file} reads")
+                yield ok("database", f"every page of {file} is readable")
     except TenureError as error:
         yield warning("database", str(error))
 
 
 def _is_exposed(path: Path) -> bool:
-    """A group may share one, as for a service's account. Everyone may not."""
+    """Access for the file's group is allowed, since a service's account may need it."""
     try:
         return bool(path.stat().st_mode & 0o006)
     except OSError:

@@ -1,1 +1,1 @@
-"""The actions of `tenure audit`."""
+"""The commands that read the journal: `tenure decisions`, and the actions of `tenure audit`."""

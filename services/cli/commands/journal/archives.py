@@ -1,4 +1,8 @@
-"""`tenure audit verify`: check every step, and print the head hash to keep elsewhere."""
+"""`tenure audit verify`, `export` and `import`: check the journal, and copy it out and back in.
+
+An archive is an Avro file of the journal's steps. With the store too it is a backup. Importing one
+restores a cluster, or moves it to Kafka and PostgreSQL.
+"""
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -17,17 +21,17 @@ from tenure.services.audit import restore
 from tenure.services.audit.archive import Archive, End, write_archive
 from tenure.services.audit.chain import Chain, head_of, up_to
 from tenure.services.audit.verify import AuditReport, verify
+from tenure.services.cli.commands.arguments import positive_int
 from tenure.services.cli.commands.journal import source
 from tenure.services.cli.commands.journal.source import with_progress
-from tenure.services.cli.commands.runtime_flags import add_storage_flags
+from tenure.services.cli.commands.runtime_flags import add_storage_flags, storage_from
 from tenure.services.cli.output.terminal import note, print_json
-from tenure.services.client.home import Home
-from tenure.services.runtime import storage
 from tenure.services.runtime.home_files import lock_home, write_private
+from tenure.services.runtime.storage import Storage, load_backends, save_backends
 from tenure.streams.embedded import EmbeddedLog
 
 
-def configure_audit_verify(parser: ArgumentParser) -> None:
+def configure_verify(parser: ArgumentParser) -> None:
     _add_head(parser)
     source.add_source_flags(parser)
 
@@ -35,23 +39,23 @@ def configure_audit_verify(parser: ArgumentParser) -> None:
 def _add_head(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--head",
-        type=_hash,
+        type=_head_hash,
         metavar="HASH",
-        help="a head hash that an earlier audit printed; fail unless the journal still holds it",
+        help="fail unless the journal still has this hash, which an earlier audit printed",
     )
 
 
-async def run_audit_verify(args: Namespace) -> None:
+async def run_verify(args: Namespace) -> None:
     async with source.open_chain(args, "checking") as chain:
         report = await verify(chain, args.head)
-    _warn(report)
+    _print_warnings(report)
     if args.json:
         print_json(report)
     else:
         _print_report(report)
 
 
-def _warn(report: AuditReport) -> None:
+def _print_warnings(report: AuditReport) -> None:
     for warning in report.warnings:
         note(f"warning: {warning}")
 
@@ -66,7 +70,7 @@ def _print_report(report: AuditReport) -> None:
     print(f"The audit passes.{kept}")
 
 
-def _hash(text: str) -> str:
+def _head_hash(text: str) -> str:
     if not re.fullmatch(r"[0-9a-f]{64}", digest := text.strip().lower()):
         raise ArgumentTypeError(
             f"{text!r} is not a head hash. Give all 64 characters of one that an audit printed."
@@ -74,28 +78,31 @@ def _hash(text: str) -> str:
     return digest
 
 
-# MERGED: `tenure audit export`: write the journal to an archive, and with the store, a backup.
-
-
-def configure_audit_export(parser: ArgumentParser) -> None:
+def configure_export(parser: ArgumentParser) -> None:
     parser.add_argument("archive", type=Path, metavar="FILE", help="the Avro file to write")
     parser.add_argument(
         "--store",
         action="store_true",
-        help="add tokens, environments, output and usage: a backup, which holds secrets",
+        help="add tokens, environments, output and usage; such a backup holds secrets",
     )
-    source.add_step(parser, "stop after this step; the journal may be broken beyond it")
+    parser.add_argument(
+        "--step",
+        type=positive_int,
+        metavar="N",
+        help="stop after this step, as when later ones are damaged",
+    )
     source.add_source_flags(parser)
 
 
-async def run_audit_export(args: Namespace) -> None:
+async def run_export(args: Namespace) -> None:
     async with AsyncExitStack() as stack:
         chain = await stack.enter_async_context(source.open_chain(args, "exporting"))
         chain, rows = up_to(chain, args.step) if args.step else chain, None
         if args.store:
-            _check_there_is_a_store(args)
-            database = await stack.enter_async_context(storage.opened_database(args))
-            chain = _matching(chain, database)
+            storage = storage_from(args)
+            _require_database(storage)
+            database = await stack.enter_async_context(storage.open_database())
+            chain = _checking_origin(chain, database)
             rows = await stack.enter_async_context(aclosing(dump_store(database)))
         end = await write_archive(args.archive, chain, rows)
     if args.json:
@@ -107,9 +114,8 @@ async def run_audit_export(args: Namespace) -> None:
         print("It has no tokens, environments or output. For a backup, add --store.")
 
 
-def _check_there_is_a_store(args: Namespace) -> None:
-    home = Home.find()
-    where = storage.chosen(args, home).database or str(home.database_file)
+def _require_database(storage: Storage) -> None:
+    where = storage.database_location
     if "://" not in where and not Path(where).exists():
         raise BadInput(
             f"--store reads the cluster's database, and there is none at {where}. "
@@ -117,8 +123,8 @@ def _check_there_is_a_store(args: Namespace) -> None:
         )
 
 
-async def _matching(chain: Chain, database: Database) -> Chain:
-    """The same chain, if the database is this journal's."""
+async def _checking_origin(chain: Chain, database: Database) -> Chain:
+    """Pass the chain on, but fail if the database belongs to another journal."""
     position = await read_position(database)
     async with aclosing(chain):
         async for link in chain:
@@ -126,11 +132,8 @@ async def _matching(chain: Chain, database: Database) -> Chain:
             yield link
 
 
-# MERGED: `tenure audit import`: restore a backup, or move a cluster to other back ends.
-
-
-def configure_audit_import(parser: ArgumentParser) -> None:
-    parser.add_argument("archive", type=Path, metavar="FILE", help="what `export` wrote")
+def configure_import(parser: ArgumentParser) -> None:
+    parser.add_argument("archive", type=Path, metavar="FILE", help="a file that `export` wrote")
     _add_head(parser)
     parser.add_argument(
         "--no-store", action="store_true", help="leave the database alone, and import only steps"
@@ -138,36 +141,36 @@ def configure_audit_import(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--chain-only",
         action="store_true",
-        help="check only the hashes first: for a journal that is whole, but fails its audit",
+        help="check only the hashes, to import a journal that is intact but fails its audit",
     )
     add_storage_flags(parser)
 
 
-async def run_audit_import(args: Namespace) -> None:
-    home = Home.find()
+async def run_import(args: Namespace) -> None:
+    storage = storage_from(args)
     with Archive.open(args.archive) as archive:
         chain = with_progress(archive.batches(), "checking")
-        _warn(await verify(chain, args.head, chain_only=args.chain_only))
+        _print_warnings(await verify(chain, args.head, chain_only=args.chain_only))
         end = archive.end
         with_store = end.store is not None and not args.no_store
-        with lock_home(home):
-            is_move = await _check_home(args, home, end)
-            found = await _copy(args, home, archive, with_store, is_move)
+        with lock_home(storage.home):
+            is_move = await _check_home(storage, end)
+            found = await _copy(storage, archive, with_store, is_move)
     if args.json:
         print_json({"steps": end.steps, "found": found, "head": end.head, "store": with_store})
     else:
         _print_imported(end, found, with_store, is_move)
 
 
-async def _check_home(args: Namespace, home: Home, end: End) -> bool:
-    """Whether the home moves its cluster to Kafka. Then it must leave no step behind."""
-    before = storage.load_backends(home)
-    if before.cluster not in ("", end.origin):
+async def _check_home(storage: Storage, end: End) -> bool:
+    """Refuse an import that would lose data. Return whether it moves the home's cluster to Kafka."""
+    home, saved = storage.home, load_backends(storage.home)
+    if saved.cluster not in ("", end.origin):
         raise BadInput(
             f"{home.path} is not empty: it is another cluster's home. "
             "Set TENURE_HOME to a new folder."
         )
-    if storage.chosen(args, home).kafka and not before.kafka and home.log_file.exists():
+    if storage.backends.kafka and not saved.kafka and home.log_file.exists():
         log = await EmbeddedLog.open(home.log_file)
         try:
             head = await head_of(log)
@@ -182,38 +185,39 @@ async def _check_home(args: Namespace, home: Home, end: End) -> bool:
     return False
 
 
-async def _copy(
-    args: Namespace, home: Home, archive: Archive, with_store: bool, is_move: bool
-) -> int:
-    """Give the number of steps that an earlier attempt had copied."""
-    async with storage.opened_log(args, create=True) as log:
+async def _copy(storage: Storage, archive: Archive, with_store: bool, is_move: bool) -> int:
+    """Return the number of steps that an earlier, interrupted import had already copied."""
+    home = storage.home
+    async with storage.open_log(create=True) as log:
         head = await restore.imported_so_far(archive, log)
         if not home.import_file.exists():
             restore.refuse_if_whole(head, archive.end)
         if with_store:
-            async with storage.opened_database(args) as database:
+            async with storage.open_database() as database:
                 await restore.load_store(archive, database, home.import_file.exists())
-        # While this file is there, no service starts on the half of a journal.
+        # No service starts while this file exists, so none runs on a partial journal.
         write_private(home.import_file, b"")
         async with aclosing(with_progress(archive.batches(), "importing")) as chain:
             await restore.append_steps(chain, log, head)
         replica = Replica(log.id)
         if with_store:
-            async with storage.opened_database(args) as database:
+            async with storage.open_database() as database:
                 await trim_store(database, log, replica)
         if not is_move:
             await restore.lose_hosts(log, replica)
-    now = storage.chosen(args, home)
-    if not with_store:  # `tenure up` will see whether another database has this cluster's store.
-        now = replace(now, database=storage.load_backends(home).database)
-    storage.save_backends(home, replace(now, cluster=archive.end.origin))
+    # If the store was not copied, the old database stays on record. `tenure up` then checks that
+    # any other one has this cluster's store.
+    database_url = (storage.backends if with_store else load_backends(home)).database
+    save_backends(
+        home, replace(storage.backends, database=database_url, cluster=archive.end.origin)
+    )
     home.import_file.unlink()
     return min(head.step, archive.end.steps)
 
 
 def _print_imported(end: End, found: int, with_store: bool, is_move: bool) -> None:
     what = f"{plural(end.steps, 'step')}{' and the store' if with_store else ''}"
-    resumed = f", going on after step {found:,}" if found else ""
+    resumed = f", resuming after step {found:,}" if found else ""
     print(f"Imported {what}{resumed}.\nhead: {end.head}")
     if end.store is None:
         print("The archive has no tokens, environments or output: `export --store` adds them.")

@@ -2,28 +2,28 @@
 
 import asyncio
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Coroutine
+from typing import Any
 
-from tenure.services.cli.commands.arguments import add_json
+from tenure.services.cli.commands.arguments import actions_of
 from tenure.services.cli.commands.journal import archives, history
-
-ACTIONS = {
-    "verify": (archives, "check the hash chain and the rules, and decide every step again"),
-    "at": (history, "show the cluster as it stood at a past time or step"),
-    "job": (history, "show one job's history, with the reason for each decision"),
-    "export": (archives, "write the journal to an Avro file; with --store, a backup"),
-    "import": (archives, "verify an exported file, and copy it into an empty log"),
-}
 
 
 def configure_audit(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(metavar="ACTION", required=True)
-    for name, (module, summary) in ACTIONS.items():
-        description = f"{summary[0].upper()}{summary[1:]}."
-        action = actions.add_parser(name, help=summary, description=description, allow_abbrev=False)
-        getattr(module, f"configure_audit_{name}")(action)
-        add_json(action)
-        action.set_defaults(perform=getattr(module, f"run_audit_{name}"))
+    add_action = actions_of(parser)
 
+    def add(
+        name: str, run: Callable[[Namespace], Coroutine[Any, Any, None]], summary: str
+    ) -> ArgumentParser:
+        return add_action(name, lambda args: asyncio.run(run(args)), summary)
 
-def run_audit(args: Namespace) -> None:
-    asyncio.run(args.perform(args))
+    summary = "check the hash chain and the rules, and decide every step again"
+    archives.configure_verify(add("verify", archives.run_verify, summary))
+    summary = "show the cluster as it was at a past time or step"
+    history.configure_at(add("at", history.run_at, summary))
+    summary = "show one job's history, with the reason for each decision"
+    history.configure_job(add("job", history.run_job, summary))
+    summary = "write the journal to an Avro file; with --store, a full backup"
+    archives.configure_export(add("export", archives.run_export, summary))
+    summary = "verify an exported file, and copy it into an empty log"
+    archives.configure_import(add("import", archives.run_import, summary))

@@ -1,4 +1,4 @@
-"""`tenure decisions`: what the scheduler decided, one a line, from the first on."""
+"""`tenure decisions`: the scheduler's decisions, one on each line, oldest first."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -11,11 +11,11 @@ from tenure.services.cli.commands.arguments import add_json, connect, job_id
 from tenure.services.cli.output.decisions import decision_subject, format_millis
 from tenure.services.cli.output.terminal import print_json
 
-KIND_WIDTH = 11  # All but the rarest fit.
+KIND_WIDTH = 11  # All but the rarest kinds of decision fit in this.
 
 
 def configure_decisions(parser: ArgumentParser) -> None:
-    parser.add_argument("-f", "--follow", action="store_true", help="go on as more are made")
+    parser.add_argument("-f", "--follow", action="store_true", help="keep printing new ones")
     parser.add_argument("--job", type=job_id, metavar="ID", help="only those about this job")
     add_json(parser, "print one JSON object a line")
 

@@ -1,4 +1,4 @@
-"""`tenure audit at`: the hosts, jobs and budgets as they stood at a past moment."""
+"""`tenure audit at` and `tenure audit job`: the past, as the journal records it."""
 
 import shlex
 from argparse import ArgumentParser, Namespace
@@ -22,7 +22,7 @@ from tenure.services.api.jobs.views import JobViews
 from tenure.services.audit.chain import up_to
 from tenure.services.audit.job_history import EventEntry, HistoryEntry, job_history
 from tenure.services.audit.past import Past, cluster_at, iso_time, parse_time
-from tenure.services.cli.commands.arguments import job_id
+from tenure.services.cli.commands.arguments import add_job, positive_int
 from tenure.services.cli.commands.journal import source
 from tenure.services.cli.output.cluster import print_budgets, print_hosts
 from tenure.services.cli.output.decisions import decision_details, exit_suffix, format_millis
@@ -32,7 +32,7 @@ from tenure.services.cli.output.terminal import print_json
 
 
 class PastCluster(Frozen, frozen=True):
-    """The cluster after `step`, whose hash is `head`. `held` is each running job's GPUs by host."""
+    """The cluster after `step`, whose hash is `head`. `held` is running jobs' GPUs by host."""
 
     time: float
     step: int
@@ -43,29 +43,29 @@ class PastCluster(Frozen, frozen=True):
     budgets: list[BudgetView]
 
 
-def configure_audit_at(parser: ArgumentParser) -> None:
+def configure_at(parser: ArgumentParser) -> None:
     parser.add_argument(
         "time",
         nargs="*",
         metavar="TIME",
         help="2026-03-01T14:30 (local unless it has a zone), a Unix time, 2h ago, or now",
     )
-    source.add_step(parser, "just after this step, and not at a time")
+    parser.add_argument("--step", type=positive_int, metavar="N", help="a step, in place of a time")
     source.add_source_flags(parser)
 
 
-async def run_audit_at(args: Namespace) -> None:
+async def run_at(args: Namespace) -> None:
     if bool(args.time) == bool(args.step):
         raise BadInput("give either a time or --step, as in `tenure audit at 2h ago`.")
     when = parse_time(" ".join(args.time)) if args.time else None
     async with source.open_chain(args, "reading") as chain:
         past = await cluster_at(up_to(chain, args.step) if args.step else chain, when)
-    moment = _past_cluster(past)
+    view = _past_cluster(past)
     if args.json:
-        print_json(moment)
+        print_json(view)
     else:
-        print(f"At {iso_time(past.time)}, after step {moment.step}:")
-        _print_past(moment)
+        print(f"At {iso_time(past.time)}, after step {view.step}:")
+        _print_past(view)
 
 
 def _past_cluster(past: Past) -> PastCluster:
@@ -85,20 +85,20 @@ def _past_cluster(past: Past) -> PastCluster:
     )
 
 
-def _print_past(moment: PastCluster) -> None:
+def _print_past(view: PastCluster) -> None:
     print()
-    if moment.hosts:
-        print_hosts(moment.hosts)
+    if view.hosts:
+        print_hosts(view.hosts)
     else:
         print("No host had joined.")
     print()
-    if moment.jobs:
+    if view.jobs:
         headings = (">ID", "NAME", "USER", "BUDGET", ">GPUS", "STATE", "WHERE, OR WHY NOT")
-        print_table(headings, (_past_job_row(job, moment.held.get(job.id)) for job in moment.jobs))
+        print_table(headings, (_past_job_row(job, view.held.get(job.id)) for job in view.jobs))
     else:
         print("No job was running or waiting.")
     print()
-    print_budgets(moment.budgets)
+    print_budgets(view.budgets)
 
 
 def _past_job_row(job: JobSummary, held: dict[str, tuple[int, ...]] | None) -> tuple[object, ...]:
@@ -106,23 +106,20 @@ def _past_job_row(job: JobSummary, held: dict[str, tuple[int, ...]] | None) -> t
     return job.id, job.name or None, job.user, job.budget, job.gpus, job.state, where
 
 
-# MERGED: `tenure audit job`: one job's story, with a row for each event and decision.
-
-
-def configure_audit_job(parser: ArgumentParser) -> None:
-    parser.add_argument("job", type=job_id, metavar="ID", help="a job, or a task such as 12_3")
+def configure_job(parser: ArgumentParser) -> None:
+    add_job(parser)
     source.add_source_flags(parser)
 
 
-async def run_audit_job(args: Namespace) -> None:
+async def run_job(args: Namespace) -> None:
     async with source.open_chain(args, "reading") as chain:
-        story = await job_history(chain, args.job)
+        entries = await job_history(chain, args.job)
     if args.json:
-        print_json([_entry_as_json(entry) for entry in story])
+        print_json([_entry_as_json(entry) for entry in entries])
     else:
         headings = ("TIME", ">STEP", "WHAT", ">JOB", "DETAIL")
         print_table(
-            headings, ((format_millis(each.time), each.step, *_entry_row(each)) for each in story)
+            headings, ((format_millis(each.time), each.step, *_entry_row(each)) for each in entries)
         )
 
 
@@ -134,7 +131,7 @@ def _entry_as_json(entry: HistoryEntry) -> dict[str, Any]:
 
 
 def _entry_row(entry: HistoryEntry) -> tuple[str, object, str]:
-    """An event's name stands in brackets."""
+    """An event's name is in brackets, to tell it from a decision's."""
     if isinstance(entry, EventEntry):
         event = entry.event
         return (
@@ -161,9 +158,9 @@ def _describe_event(event: e.Event) -> str:
         case e.RequeueRequested(run=run, by=by):
             return f"run {run}, by {by}"
         case e.ChangeRequested(request=request, by=by):
-            return f"by {by}, to {_gpus(request)}"
+            return f"by {by}, to {_gpus_of(request)}"
         case e.ReclaimNoticed(host, notice):
-            return f"{host} is taken away in {format_duration(notice)}"
+            return f"{host} will be reclaimed in {format_duration(notice)}"
         case e.CallEnded(number, fault):
             return f"call {number}{fault and f': {fault}'}"
         case (
@@ -176,7 +173,7 @@ def _describe_event(event: e.Event) -> str:
         case e.HostChecked() | e.RepairEnded():
             return f"{event.host} is {event.condition}"
         case e.RunIdle(run=run, host=host, idle=idle):
-            return f"run {run} on {host} is {'idle' if idle else 'at work'}"
+            return f"run {run} on {host} is {'idle' if idle else 'busy'}"
         case e.HostJoined(spec):
             return f"{spec.name} with {plural(spec.gpus, 'GPU')}"
         case e.HostSilent(host) | e.GpusBusy(host):
@@ -187,11 +184,11 @@ def _describe_event(event: e.Event) -> str:
 
 
 def _describe_request(request: JobRequest) -> str:
-    asks = f"{request.user} asks for {_gpus(request)}"
+    text = f"{request.user} text for {_gpus_of(request)}"
     if request.array:
-        asks += f" for each of {plural(request.size, 'task')}"
-    return f"{asks}: {shlex.join(request.command.argv)}" if request.command else asks
+        text += f" for each of {plural(request.size, 'task')}"
+    return f"{text}: {shlex.join(request.command.argv)}" if request.command else text
 
 
-def _gpus(request: JobRequest) -> str:
+def _gpus_of(request: JobRequest) -> str:
     return plural(amount_of(request.gpus * request.needs.gpu_part), "GPU")

@@ -1,101 +1,101 @@
-"""Finds the journal that an audit reads, and shows how far the reading is.
+"""Finds the journal that a command reads, and shows the progress of reading it.
 
-It is in --file, else at --kafka, else behind TENURE_URL, else in the home's own log, else behind
-the address that `tenure login` kept. Only the API needs a running cluster.
+The first of these that is set wins: --file, --kafka, TENURE_URL, the home's own log, and the
+address that `tenure login` saved. Only reading through the API needs a running cluster.
 """
 
-import os
-import sys
-import time
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser
+from argparse import Namespace
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing
+from contextlib import asynccontextmanager
 from pathlib import Path
-
 from tenure.schemas.units import seconds
 from tenure.services.audit.archive import Archive
-from tenure.services.audit.chain import Batches, Chain, chain_of
+from tenure.services.audit.chain import Batches
+from tenure.services.audit.chain import Chain
+from tenure.services.audit.chain import chain_of
 from tenure.services.cli.commands.runtime_flags import add_storage_flags
+from tenure.services.cli.commands.runtime_flags import storage_from
 from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.client import AsyncClient
 from tenure.services.client.home import Home
-from tenure.services.runtime import storage
-from tenure.streams.log import Log, Record
+from tenure.streams.log import Log
+from tenure.streams.log import Record
 from tenure.streams.topics import Topic
+import os
+import sys
+import time
 
-QUIET_SECONDS = 1.0  # A short journal shows no progress at all.
-TERMINAL_SECONDS = 0.2
-LOG_SECONDS = 10.0
-PASSES = 3  # Each reads only what was added during the one before.
+FIRST_PROGRESS_SECONDS = 1.0  # A short journal shows no progress at all.
+TERMINAL_PROGRESS_SECONDS = 0.2
+LOG_PROGRESS_SECONDS = 10.0
+READ_PASSES = 3
 
 
 def add_source_flags(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--file", type=Path, metavar="FILE", help="read this archive, and no cluster"
-    )
+    parser.add_argument("--file", type=Path, metavar="FILE", help="read this exported archive")
     add_storage_flags(parser)
 
 
-def add_step(parser: ArgumentParser, help: str) -> None:
-    parser.add_argument("--step", type=_step_number, metavar="N", help=help)
-
-
 @asynccontextmanager
-async def open_chain(args: Namespace, doing: str) -> AsyncIterator[Chain]:
+async def open_chain(args: Namespace, activity: str) -> AsyncIterator[Chain]:
     if args.file is not None:
         with Archive.open(args.file) as archive:
-            yield with_progress(archive.batches(), doing)
-    elif _is_behind_the_api(args):
-        yield with_progress(_from_the_api(), doing)
+            yield with_progress(archive.batches(), activity)
+    elif _uses_api(args):
+        yield with_progress(_read_api(), activity)
     else:
-        async with storage.opened_log(args) as log:
-            yield with_progress(_to_the_present(log), doing)
+        async with storage_from(args).open_log() as log:
+            yield with_progress(_read_log(log), activity)
 
 
-async def with_progress(batches: Batches, doing: str) -> Chain:
-    """One live line in a terminal, and a line now and then in a log."""
-    live, shown, due = sys.stderr.isatty(), False, time.monotonic() + QUIET_SECONDS
+async def with_progress(batches: Batches, activity: str) -> Chain:
+    """Report progress on one updating line in a terminal, or on an occasional line in a log."""
+    is_terminal, shown, due = sys.stderr.isatty(), False, time.monotonic() + FIRST_PROGRESS_SECONDS
     try:
         async with aclosing(chain_of(batches)) as chain:
             async for link in chain:
                 yield link
                 if time.monotonic() >= due:
-                    line = f"{doing} step {link.step.number:,}, of {format_time(seconds(link.step.time))}"
-                    print(f"\r{line}\x1b[K" if live else f"{line}\n", end="", file=sys.stderr)
+                    when = format_time(seconds(link.step.time))
+                    line = f"{activity} step {link.step.number:,}, from {when}"
+                    print(
+                        f"\r{line}\x1b[K" if is_terminal else f"{line}\n", end="", file=sys.stderr
+                    )
                     shown = True
-                    due = time.monotonic() + (TERMINAL_SECONDS if live else LOG_SECONDS)
+                    due = time.monotonic() + (
+                        TERMINAL_PROGRESS_SECONDS if is_terminal else LOG_PROGRESS_SECONDS
+                    )
     finally:
-        if live and shown:
+        if is_terminal and shown:
             print("\r\x1b[K", end="", file=sys.stderr)
 
 
-def _is_behind_the_api(args: Namespace) -> bool:
+def _uses_api(args: Namespace) -> bool:
     if os.environ.get("TENURE_URL"):
-        return bool(args.kafka == os.environ.get("TENURE_KAFKA"))  # unless the flag names Kafka
+        return bool(args.kafka == os.environ.get("TENURE_KAFKA"))  # An explicit --kafka wins.
     home = Home.find()
     return not args.kafka and os.access(home.url_file, os.F_OK) and not home.has_cluster()
 
 
-async def _to_the_present(log: Log) -> Batches:
-    """A long journal grows while it is read, and a backup's store is read only after it."""
+async def _read_log(log: Log) -> Batches:
+    """Read in several passes, each taking what was added during the one before.
+
+    A long journal grows while it is read, and a backup's store, read afterwards, should match it.
+    """
     start = 0
-    for _ in range(PASSES):
+    for _ in range(READ_PASSES):
         async with aclosing(log.read(Topic.JOURNAL, start)) as batches:
             async for records in batches:
                 yield records
                 start = records[-1].offset + 1
 
 
-async def _from_the_api() -> Batches:
+async def _read_api() -> Batches:
     async with AsyncClient(on_outage=note) as client:
         page = await client.journal()
         while page.records:
             yield [Record(Topic.JOURNAL, r.offset, r.value, r.key) for r in page.records]
             page = await client.journal(page.next)
-
-
-def _step_number(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and int(text)):
-        raise ArgumentTypeError(f"{text!r} is not a step. Steps count from 1.")
-    return int(text)
