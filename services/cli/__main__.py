@@ -1,4 +1,4 @@
-"""`python -m tenure.services.cli` is the `tenure` command, wherever its script was installed."""
+"""`python -m tenure.services.cli` runs the `tenure` command, even if that is not on the PATH."""
 
 from tenure.services.cli.main import main
 

@@ -1,4 +1,4 @@
-"""Finds the command that was asked for, loads it alone, and turns its errors into messages."""
+"""Finds the subcommand, loads only its module, runs it, and turns its errors into messages."""
 
 import argparse
 import errno
@@ -12,12 +12,93 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tenure.schemas.errors import TenureError
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.terminal import as_sentence, note
 from tenure.services.client.loading import load_command
 
 
+def main(argv: Sequence[str] | None = None) -> int:
+    _hide_secrets()
+    _prepare_output()
+    try:
+        code = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except TenureError as error:
+        for line in f"error: {error}".split("\n"):
+            note(line)
+        return 1
+    except MemoryError:
+        note("error: this command ran out of memory. Give it less input, or a larger machine.")
+        return 1
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        return EXIT_BROKEN_PIPE
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _discard_output()
+        note(f"error: cannot write {error.filename or 'the output'}: {error.strerror}. Make room.")
+        return 1
+    return code
+
+
+def configure_command(name: str, parser: argparse.ArgumentParser) -> None:
+    """Load the command's module, add its arguments, and make `run_command` its function."""
+    module = load_command(f"tenure.services.cli.commands.{COMMANDS[name].module}")
+    parser.set_defaults(run_command=getattr(module, f"run_{name}", None))
+    getattr(module, f"configure_{name}")(parser)
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words or words[0] not in COMMANDS:
+        return _help_or_version(words)
+    name, description = words[0], as_sentence(COMMANDS[words[0]].summary)
+    parser = argparse.ArgumentParser(f"tenure {name}", description=description, allow_abbrev=False)
+    configure_command(name, parser)
+    args = parser.parse_args(words[1:])
+    return args.run_command(args) or 0
+
+
+def _help_or_version(words: list[str]) -> int:
+    match words:
+        case ["--version"]:
+            from importlib.metadata import version
+
+            print("tenure", version("tenure"))
+        case ["help", command] if command in COMMANDS:
+            return _dispatch([command, "--help"])
+        case [] | ["help" | "-h" | "--help", *_]:
+            print(_overview())
+        case _:
+            from difflib import get_close_matches
+
+            close = get_close_matches(words[0], COMMANDS, n=1)
+            remedy = f"Did you mean `tenure {close[0]}`?" if close else "See `tenure --help`."
+            note(f"error: {words[0]!r} is not a command. {remedy}")
+            return 2
+    return 0
+
+
+def _overview() -> str:
+    lines = [
+        "usage: tenure COMMAND [FLAGS]",
+        "",
+        "A GPU cluster scheduler with budgets of GPU time.",
+    ]
+    for title, commands in SECTIONS.items():
+        lines += ["", f"{title}:", *(f"  {name:<12}{c.summary}" for name, c in commands.items())]
+    hint = "`tenure COMMAND --help` lists a command's flags. To see it work, try `tenure demo`."
+    return "\n".join([*lines, "", hint])
+
+
 class Subcommand(NamedTuple):
-    module: str  # in `commands`; it defines `configure_NAME(parser)` and `run_NAME(args)`
+    """`module`, in `commands`, defines `configure_NAME(parser)` and `run_NAME(args)`.
+
+    A command that has only actions, such as `tenure token create`, needs no `run_NAME`.
+    """
+
+    module: str
     summary: str
 
 
@@ -89,40 +170,13 @@ SECTIONS = {
 # fmt: on
 COMMANDS = {name: command for section in SECTIONS.values() for name, command in section.items()}
 
-# As a shell reports a death by SIGINT and by SIGPIPE.
+# These are the codes by which a shell reports a death by SIGINT and by SIGPIPE.
 EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    hide_secrets()
-    _prepare_output()
-    try:
-        code = _dispatch(list(sys.argv[1:] if argv is None else argv))
-        sys.stdout.flush()
-    except TenureError as error:
-        for line in f"error: {error}".split("\n"):
-            note(line)
-        return 1
-    except MemoryError:
-        note("error: this command ran out of memory. Give it less input, or a larger machine.")
-        return 1
-    except KeyboardInterrupt:
-        return EXIT_INTERRUPTED
-    except BrokenPipeError:
-        _discard_output()
-        return EXIT_BROKEN_PIPE
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        _discard_output()
-        note(f"error: cannot write {error.filename or 'the output'}: {error.strerror}. Make room.")
-        return 1
-    return code
-
-
 def _prepare_output() -> None:
-    if sys.stdout is None:  # The caller closed it.
+    if sys.stdout is None:  # The caller closed standard output.
         sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
     elif isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout = _buffered(sys.stdout)
@@ -131,16 +185,16 @@ def _prepare_output() -> None:
 
 
 def _buffered(stream: io.TextIOWrapper) -> io.TextIOWrapper:
-    """Under PYTHONUNBUFFERED, the rest of a short write, as to a full disk, is dropped unseen."""
+    """Add a buffer under PYTHONUNBUFFERED, where a short write to a full disk would go unnoticed."""
     if isinstance(stream.buffer, io.FileIO):
-        whole = io.BufferedWriter(io.FileIO(stream.fileno(), "w", closefd=False))
-        stream = io.TextIOWrapper(whole, stream.encoding, line_buffering=True)
-    stream.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
+        buffer = io.BufferedWriter(io.FileIO(stream.fileno(), "w", closefd=False))
+        stream = io.TextIOWrapper(buffer, stream.encoding, line_buffering=True)
+    stream.reconfigure(errors="backslashreplace")  # The locale may lack a name's characters.
     return stream
 
 
 def _discard_output() -> None:
-    """Python flushes once more as it exits, which must not fail again."""
+    """Send failing streams to /dev/null, because Python flushes them once more as it exits."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
@@ -148,67 +202,15 @@ def _discard_output() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def configure_command(name: str, parser: argparse.ArgumentParser) -> None:
-    """Loads the command's module, adds its arguments, and sets `run_command` to its function."""
-    module = load_command(f"tenure.services.cli.commands.{COMMANDS[name].module}")
-    parser.set_defaults(run_command=getattr(module, f"run_{name}"))
-    getattr(module, f"configure_{name}")(parser)
+_SECRET_ARGUMENT = rb"(?:(?<=\0--token[=\0])|(?<=\0--database[=\0]))[^\0]+"
+_ARG_START = 45  # field 48 of /proc/PID/stat, as an index into the fields after the program's name
 
 
-def _dispatch(words: list[str]) -> int:
-    if not words or words[0] not in COMMANDS:
-        return _without_a_command(words)
-    name, summary = words[0], COMMANDS[words[0]].summary
-    description = f"{summary[0].upper()}{summary[1:]}."
-    parser = argparse.ArgumentParser(f"tenure {name}", description=description, allow_abbrev=False)
-    configure_command(name, parser)
-    args = parser.parse_args(words[1:])
-    return args.run_command(args) or 0
-
-
-def _without_a_command(words: list[str]) -> int:
-    match words:
-        case ["--version"]:
-            from importlib.metadata import version
-
-            print("tenure", version("tenure"))
-        case ["help", command] if command in COMMANDS:
-            return _dispatch([command, "--help"])
-        case [] | ["help" | "-h" | "--help", *_]:
-            print(_overview())
-        case _:
-            from difflib import get_close_matches
-
-            close = get_close_matches(words[0], COMMANDS, n=1)
-            remedy = f"Did you mean `tenure {close[0]}`?" if close else "See `tenure --help`."
-            note(f"error: {words[0]!r} is not a command. {remedy}")
-            return 2
-    return 0
-
-
-def _overview() -> str:
-    lines = [
-        "usage: tenure COMMAND [FLAGS]",
-        "",
-        "A GPU cluster scheduler with budgets of GPU time.",
-    ]
-    for title, commands in SECTIONS.items():
-        lines += ["", f"{title}:", *(f"  {name:<12}{c.summary}" for name, c in commands.items())]
-    hint = "`tenure COMMAND --help` lists a command's flags. To see it work, try `tenure demo`."
-    return "\n".join([*lines, "", hint])
-
-
-# MERGED: Hides secrets in this process's command line, which `ps` shows to every account.
-
-_SECRET = rb"(?:(?<=\0--token[=\0])|(?<=\0--database[=\0]))[^\0]+"
-_ARG_START = 45  # field 48 of /proc/PID/stat, counted from the one after the program's name
-
-
-def hide_secrets() -> None:
-    """It overwrites what the kernel shows. Python has made its own copy of the arguments."""
+def _hide_secrets() -> None:
+    """Overwrite secrets in the command line that `ps` shows. Python has its own copy of it."""
     with suppress(OSError):
         line = Path("/proc/self/cmdline").read_bytes()
-        if (hidden := re.sub(_SECRET, lambda found: b"*" * len(found[0]), line)) != line:
+        if (hidden := re.sub(_SECRET_ARGUMENT, lambda found: b"*" * len(found[0]), line)) != line:
             fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
             with Path("/proc/self/mem").open("r+b", buffering=0) as memory:
                 memory.seek(int(fields[_ARG_START]))

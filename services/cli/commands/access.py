@@ -1,4 +1,4 @@
-"""`tenure login`: checks a token, and keeps it and the cluster's address in the home."""
+"""`tenure login`, `logout`, `token` and `dashboard`: who you are to a cluster."""
 
 import os
 import sys
@@ -12,11 +12,10 @@ from tenure.schemas.http.people import LINK_LIFETIME, Role, TokenView
 from tenure.schemas.system.loopback import server_uid
 from tenure.schemas.system.text_files import read_text
 from tenure.schemas.units import format_duration
-from tenure.schemas.wording import printable
-from tenure.services.cli.commands.arguments import add_json, connect, duration, identifier
+from tenure.services.cli.commands.arguments import actions_of, connect, duration, identifier
 from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.tables import print_table
-from tenure.services.cli.output.terminal import note, print_json
+from tenure.services.cli.output.terminal import note, print_json, print_line
 from tenure.services.client import transport
 from tenure.services.client.client import Client
 from tenure.services.client.endpoint import Endpoint, EndpointFinder, parse_address
@@ -30,7 +29,7 @@ from tenure.services.runtime.home_files import (
 
 
 def configure_login(parser: ArgumentParser) -> None:
-    parser.epilog = "It asks for the token, or reads it from standard input."
+    parser.epilog = "It prompts for the token, or reads it from standard input."
     parser.add_argument("url", metavar="URL", help="such as https://head.example:8443")
     parser.add_argument("--ca-file", type=Path, metavar="FILE", help="the certificate to trust")
 
@@ -39,15 +38,16 @@ def run_login(args: Namespace) -> None:
     home, url = _personal_home(), str(parse_address(args.url))
     ca_file = args.ca_file or os.environ.get("TENURE_CA_FILE")
     certificate = read_text(Path(ca_file)).encode() if ca_file else None
-    secret = _ask_for_token()
+    secret = _read_token()
     token = Client(url, secret, ca_file=ca_file).whoami()
-    _save_login(home, url, secret, certificate, _server_account(url))
-    print(printable(f"You are {token.user} ({token.role}) at {url}{_terms(token)}."), flush=True)
+    _save_login(home, url, secret, certificate, _server_uid(url))
+    print_line(f"You are {token.user} ({token.role}) at {url}{_describe_token_scope(token)}.")
     if overriding := [name for name in ("TENURE_URL", "TENURE_TOKEN") if os.environ.get(name)]:
-        note(f"note: unset {' and '.join(overriding)}, which would override this.")
+        note(f"note: unset {' and '.join(overriding)}, which would override this login.")
 
 
 def _personal_home() -> Home:
+    """Refuse a cluster's own home, where a login would replace the administrator's token."""
     home = Home.find()
     if home.has_cluster():
         raise BadInput(
@@ -57,8 +57,8 @@ def _personal_home() -> Home:
     return home
 
 
-def _ask_for_token() -> str:
-    """Never from an argument, which other accounts can see."""
+def _read_token() -> str:
+    """The token is never an argument, since other accounts can see those."""
     try:
         typed = getpass("Token: ") if sys.stdin.isatty() else sys.stdin.readline()
     except (EOFError, UnicodeError):
@@ -68,8 +68,8 @@ def _ask_for_token() -> str:
     raise BadInput("no token was given. Paste the one that an administrator made for you.")
 
 
-def _server_account(url: str) -> int | None:
-    """Plain HTTP is on loopback, where another account could later take the port."""
+def _server_uid(url: str) -> int | None:
+    """The account that serves a plain HTTP address. Another could later take that loopback port."""
     if (address := parse_address(url)).secure:
         return None
     with suppress(OSError), transport.connect(Endpoint(address, "", None), None).sock as connection:
@@ -82,7 +82,8 @@ def _save_login(
 ) -> None:
     make_private_folder(home.path)
     with reporting_write_errors(home.token_file):
-        home.token_file.unlink(missing_ok=True)  # first, so that it never goes to the new address
+        # The old token is removed first, so that it is never sent to the new address.
+        home.token_file.unlink(missing_ok=True)
         home.server_uid_file.unlink(missing_ok=True)
     if uid is not None:
         write_private(home.server_uid_file, f"{uid}\n".encode())
@@ -92,17 +93,14 @@ def _save_login(
     write_private(home.token_file, f"{secret}\n".encode())
 
 
-def _terms(token: TokenView) -> str:
+def _describe_token_scope(token: TokenView) -> str:
     budgets = ", ".join(dict.fromkeys((*token.budgets, *token.manages)))
     until = "" if token.expires is None else f", until {format_time(token.expires)}"
     return f"{budgets and f', in {budgets}'}{until}"
 
 
-# MERGED: `tenure logout`: forgets what `tenure login` kept.
-
-
 def configure_logout(parser: ArgumentParser) -> None:
-    parser.add_argument("--revoke", action="store_true", help="also end the token, everywhere")
+    parser.add_argument("--revoke", action="store_true", help="also revoke the token")
 
 
 def run_logout(args: Namespace) -> None:
@@ -112,7 +110,7 @@ def run_logout(args: Namespace) -> None:
         return
     if args.revoke:
         client = Client(*(read_text(file).strip() for file in (home.url_file, home.token_file)))
-        with suppress(Denied):  # It has ended already.
+        with suppress(Denied):  # The token has expired, or is already revoked.
             client.revoke_token(client.whoami().id)
     for file in (home.token_file, home.url_file, home.ca_file, home.server_uid_file):
         with reporting_write_errors(file):
@@ -120,61 +118,38 @@ def run_logout(args: Namespace) -> None:
     print(f"You are logged out{', and the token is revoked' if args.revoke else ''}.")
 
 
-# MERGED: `tenure dashboard`: prints a link that signs a browser in.
-
-
 def configure_dashboard(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "user",
-        nargs="?",
-        metavar="USER",
-        help="for an administrator: whom it signs in (default: you)",
-    )
+    meaning = "whom the link signs in, if you are an administrator (default: you)"
+    parser.add_argument("user", nargs="?", metavar="USER", help=meaning)
 
 
 def run_dashboard(args: Namespace) -> None:
     link = connect().sign_in_link(args.user)
     print(link.at(str(EndpointFinder(None, None, None).endpoint().address)), flush=True)
-    note(f"It signs in as {link.user}, once, within {format_duration(LINK_LIFETIME)}.")
-
-
-# MERGED: `tenure token`: makes, lists and revokes the tokens of people and of hosts' agents.
+    note(
+        f"The link signs in as {link.user}. It works once, within {format_duration(LINK_LIFETIME)}."
+    )
 
 
 def configure_token(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, metavar="create | list | revoke")
-    create = actions.add_parser("create", help="make a token and print it, this once")
-    whose = create.add_mutually_exclusive_group(required=True)
-    whose.add_argument("user", nargs="?", metavar="USER", help="whose it is")
-    whose.add_argument("--host", metavar="HOST", help="make it for this host's agent")
-    create.add_argument(
-        "--budget",
-        action="append",
-        default=[],
-        metavar="B",
-        help="a budget that they join, or as a manager manage; repeat for more, default first",
+    add_action = actions_of(parser, "create | list | revoke")
+    create = add_action("create", _create_token, "create a token, and print it once")
+    add, add_owner = (
+        create.add_argument,
+        create.add_mutually_exclusive_group(required=True).add_argument,
     )
+    add_owner("user", nargs="?", metavar="USER", help="the person that it is for")
+    add_owner("--host", metavar="HOST", help="the host whose agent it is for")
+    meaning = (
+        "a budget that they join, or manage if a manager. May be repeated; the first is default"
+    )
+    add("--budget", action="append", default=[], metavar="B", help=meaning)
     roles = [role.value for role in Role]
-    create.add_argument(
-        "--role", choices=roles, metavar="ROLE", help=f"{', '.join(roles)} (default: researcher)"
-    )
-    create.add_argument(
-        "--lifetime", type=duration, metavar="D", help="how long it lasts (default: for ever)"
-    )
-    listing = actions.add_parser("list", help="list your tokens, or as an administrator all")
-    revoke = actions.add_parser("revoke", help="end a token")
+    add("--role", choices=roles, metavar="ROLE", help=f"{', '.join(roles)} (default: researcher)")
+    add("--lifetime", type=duration, metavar="D", help="how long it lasts (default: for ever)")
+    add_action("list", _list_tokens, "list your tokens; an administrator sees everyone's")
+    revoke = add_action("revoke", _revoke_token, "revoke a token")
     revoke.add_argument("token", type=identifier, metavar="ID", help="from `tenure token list`")
-    for action, perform in (
-        (create, _create_token),
-        (listing, _list_tokens),
-        (revoke, _revoke_token),
-    ):
-        add_json(action)
-        action.set_defaults(perform=perform)
-
-
-def run_token(args: Namespace) -> None:
-    args.perform(args)
 
 
 def _create_token(args: Namespace) -> None:
@@ -188,7 +163,9 @@ def _create_token(args: Namespace) -> None:
         return
     print(token.secret, flush=True)
     use = "its agent" if token.role is Role.AGENT else "`tenure login` or TENURE_TOKEN"
-    note(f"token {token.id} is for {token.user} ({token.role}), for {use}. It is shown once.")
+    note(
+        f"token {token.id} is for {token.user} ({token.role}). Give it to {use}. It is shown once."
+    )
 
 
 def _list_tokens(args: Namespace) -> None:
@@ -210,4 +187,4 @@ def _revoke_token(args: Namespace) -> None:
     if args.json:
         print_json(token)
     else:
-        print(printable(f"token {token.id} of {token.user} is revoked"))
+        print_line(f"token {token.id} of {token.user} is revoked")

@@ -1,4 +1,4 @@
-"""`tenure slurm install`: Slurm's commands, for the scripts and tools that call them."""
+"""`tenure slurm install` and `tenure completion`: set up the user's shell."""
 
 import shlex
 import shutil
@@ -7,31 +7,27 @@ from pathlib import Path
 
 import shtab
 
-from tenure.schemas.wording import printable
 from tenure.services.cli.main import COMMANDS, configure_command
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.terminal import note, print_line
 from tenure.services.slurm.install import install
+
+_FOLDER_METAVARS = ("DIR", "FOLDER")
+_FILE_METAVARS = ("FILE", "PATH", "COMMAND")
 
 
 def configure_slurm(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="install")
-    installing = actions.add_parser("install", help="put sbatch, srun and the rest in a folder")
-    installing.add_argument("folder", type=Path, metavar="DIR", help="it is made if need be")
-    installing.add_argument("--force", action="store_true", help="replace others of those names")
+    action = actions.add_parser("install", help="put sbatch, srun and the rest in a folder")
+    action.add_argument("folder", type=Path, metavar="DIR", help="created if it does not exist")
+    action.add_argument("--force", action="store_true", help="replace existing files")
 
 
 def run_slurm(args: Namespace) -> None:
     folder = args.folder.expanduser().absolute()
     paths = install(folder, args.force)
-    print(printable(f"{folder} has {', '.join(path.name for path in paths)}"))
+    print_line(f"{folder} has {', '.join(path.name for path in paths)}")
     if shutil.which(paths[0].name) != str(paths[0]):
         note(f'To use them: export PATH={shlex.quote(str(folder))}:"$PATH"')
-
-
-# MERGED: `tenure completion`: a script that the shell keeps, so that pressing Tab starts no Python.
-
-_FOLDERS = ("DIR", "FOLDER")
-_FILES = ("FILE", "PATH", "COMMAND")
 
 
 def configure_completion(parser: ArgumentParser) -> None:
@@ -43,6 +39,7 @@ def configure_completion(parser: ArgumentParser) -> None:
 
 
 def run_completion(args: Namespace) -> None:
+    """The script lists every flag itself, so pressing Tab does not start Python."""
     root = ArgumentParser(prog="tenure")
     commands = root.add_subparsers()
     for name, (_, summary) in COMMANDS.items():
@@ -53,10 +50,10 @@ def run_completion(args: Namespace) -> None:
 
 def _mark_paths(parser: ArgumentParser) -> None:
     for action in parser._actions:
-        if isinstance(action.choices, dict):  # The parsers of its commands.
+        if isinstance(action.choices, dict):  # These are the parsers of subcommands.
             for each in action.choices.values():
                 _mark_paths(each)
-        elif action.metavar in _FOLDERS:
+        elif action.metavar in _FOLDER_METAVARS:
             vars(action)["complete"] = shtab.DIRECTORY
-        elif action.metavar in _FILES or action.type is Path:
+        elif action.metavar in _FILE_METAVARS or action.type is Path:
             vars(action)["complete"] = shtab.FILE

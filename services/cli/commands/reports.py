@@ -1,4 +1,4 @@
-"""`tenure report`: the four metrics for a period, as a table, JSON or CSV."""
+"""`tenure report` and `tenure usage`: how the GPUs were shared, and how well they were used."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -13,6 +13,9 @@ from tenure.services.cli.output.report import print_report, print_rows_as_csv, p
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import note, print_json
 
+USAGE_HEADINGS = ("OF", "NAME", ">GPU-HOURS", ">LOAD", ">IDLE", ">GPU MEM", ">CPU-HOURS", ">RAM")
+GIB = 1024**3
+
 
 def configure_report(parser: ArgumentParser) -> None:
     add = parser.add_argument
@@ -26,17 +29,21 @@ def configure_report(parser: ArgumentParser) -> None:
     add("--user", metavar="USER", help="only this user's jobs")
     meaning = "what each row is (default: budget)"
     add("--by", choices=[each.value for each in Grouping], default="budget", help=meaning)
-    add("--interval", type=duration, metavar="D", help="with --json or --csv: add series")
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument("--csv", action="store_true", help="print the rows, or else the series")
-    form.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+    add("--interval", type=duration, metavar="D", help="with --json or --csv, add a time series")
+    output_format = parser.add_mutually_exclusive_group()
+    output_format.add_argument(
+        "--csv", action="store_true", help="print the rows as CSV, or with --interval the series"
+    )
+    output_format.add_argument("--json", action="store_true", help="print JSON, and nothing else")
 
 
 def run_report(args: Namespace) -> None:
     if args.interval is not None and not (args.json or args.csv):
-        raise BadInput("the table has no room for series. Add --csv or --json to --interval.")
-    terms = ("since", "until", "pool", "budget", "user", "by", "interval")
-    report = connect().report(args.period, **{name: getattr(args, name) for name in terms})
+        raise BadInput(
+            "--interval gives a series, which the table cannot show. Add --csv or --json."
+        )
+    filters = ("since", "until", "pool", "budget", "user", "by", "interval")
+    report = connect().report(args.period, **{name: getattr(args, name) for name in filters})
     if args.json:
         print_json(report)
     elif report.series:
@@ -47,19 +54,13 @@ def run_report(args: Namespace) -> None:
         print_report(report)
 
 
-# MERGED: `tenure usage`: the GPU time that jobs, users and budgets held, and what they did with it.
-
-USAGE_HEADINGS = ("OF", "NAME", ">GPU-HOURS", ">LOAD", ">IDLE", ">GPU MEM", ">CPU-HOURS", ">RAM")
-GIB = 1024**3
-
-
 def configure_usage(parser: ArgumentParser) -> None:
-    whose = parser.add_mutually_exclusive_group()
-    whose.add_argument(
+    scope = parser.add_mutually_exclusive_group()
+    scope.add_argument(
         "--job", type=job_id, metavar="ID", help="a job, array or task, over all runs"
     )
-    whose.add_argument("--user", metavar="USER", help="a user, and their largest jobs")
-    whose.add_argument("--budget", metavar="B", help="a budget, its subtree and its largest jobs")
+    scope.add_argument("--user", metavar="USER", help="a user, and their largest jobs")
+    scope.add_argument("--budget", metavar="B", help="a budget, its subtree and its largest jobs")
     parser.add_argument(
         "--days",
         type=int,
@@ -77,11 +78,11 @@ def run_usage(args: Namespace) -> None:
     elif not any(view.gpu_seconds or view.peak_memory_bytes for view in views):
         of = f" of {views[0].scope} {views[0].name}" if views else ""
         within = "" if args.job else f" in the last {plural(args.days, 'day')}"
-        note(f"there is no sample{of}{within}. Running jobs are sampled every [usage] interval.")
+        note(f"there are no samples{of}{within}. Jobs are sampled every [usage] interval.")
     else:
         print_table(USAGE_HEADINGS, map(_usage_row, views))
         if any(view.gpu_seconds and view.mean_load is None for view in views):
-            note("a dash is unknown: pretend GPUs, MIG and runs between two samples give no load.")
+            note("a dash means unknown: pretend GPUs, MIG slices and very short runs give no load.")
 
 
 def _usage_row(view: UsageView) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""The tables of budgets and of hosts, whether of now or of a time past."""
+"""The tables of budgets, hosts and pools, and the warning that some jobs are starved."""
 
 import sys
 from collections import Counter
@@ -9,33 +9,42 @@ from tenure.schemas.config.cluster import ROOT, QueueOrder, parent_of
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.http.budgets import BudgetView, CapsView
-from tenure.schemas.http.hosts import HostView
-from tenure.schemas.units import format_size
-from tenure.schemas.wording import natural_key
-from tenure.services.cli.output.phrases import format_time, host_detail, span
+from tenure.schemas.http.hosts import HostView, PoolView, TierView
+from tenure.schemas.units import format_seconds, format_size
+from tenure.schemas.wording import first_few, natural_key
+from tenure.services.cli.output.phrases import format_deadline, format_time, host_detail
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.client import Client
 
 TIME_UNITS = {"hours": 3600, "minutes": 60, "seconds": 1}
 
-Row = dict[str, object]  # by heading
+Row = dict[str, object]  # cells by heading
+
+
+def warn_of_starvation(client: Client) -> None:
+    sys.stdout.flush()
+    with suppress(TenureError):  # A missing warning must not fail the listing before it.
+        if starved := client.starvation():
+            others = ", ".join(f"{each.by} {each.name}" for each in starved[1:])
+            also = f" Also starved: {others}." if others else ""
+            note(f"warning: {starved[0].sentence}{also} `tenure why ID` says why a job waits.")
 
 
 def print_budgets(budgets: list[BudgetView]) -> None:
-    most = max((max(b.used_gpu_seconds, b.due_gpu_seconds) for b in budgets), default=0)
-    time = next((time for time, size in TIME_UNITS.items() if most >= size), "seconds")
-    rows = [_budget_row(each, TIME_UNITS[time]) for each in _tree(budgets, ROOT)]
-    _print(rows, {"ORDER", "CAPS", "ABOUT"})
+    largest = max((max(b.used_gpu_seconds, b.due_gpu_seconds) for b in budgets), default=0)
+    time = next((time for time, size in TIME_UNITS.items() if largest >= size), "seconds")
+    rows = [_budget_row(each, TIME_UNITS[time]) for each in _in_tree_order(budgets, ROOT)]
+    _print_rows(rows, {"ORDER", "CAPS", "ABOUT"})
     unit = budgets[0].unit.upper()
     note(f"USED and DUE are {unit}-{time} in the window. A lower standing goes first.")
 
 
-def _tree(budgets: list[BudgetView], parent: str) -> Iterator[BudgetView]:
+def _in_tree_order(budgets: list[BudgetView], parent: str) -> Iterator[BudgetView]:
     for budget in budgets:
         if budget.name != ROOT and parent_of(budget.name) == parent:
             yield budget
-            yield from _tree(budgets, budget.name)
+            yield from _in_tree_order(budgets, budget.name)
 
 
 def _budget_row(budget: BudgetView, time_unit: int) -> Row:
@@ -51,12 +60,12 @@ def _budget_row(budget: BudgetView, time_unit: int) -> Row:
         ">QUEUED": budget.jobs_queued,
         ">WEIGHT": f"{budget.weight:g}",
         "ORDER": None if budget.order is QueueOrder.TURNS else budget.order,
-        "CAPS": ", ".join(_caps(budget.caps)) if budget.caps else None,
-        "ABOUT": "; ".join(_about(budget)) or None,
+        "CAPS": ", ".join(_describe_caps(budget.caps)) if budget.caps else None,
+        "ABOUT": "; ".join(_remarks(budget)) or None,
     }
 
 
-def _about(budget: BudgetView) -> Iterator[str]:
+def _remarks(budget: BudgetView) -> Iterator[str]:
     if budget.closed:
         yield "closed"
     if budget.weight_until is not None:
@@ -65,13 +74,14 @@ def _about(budget: BudgetView) -> Iterator[str]:
         yield budget.purpose
 
 
-def _caps(caps: CapsView) -> Iterator[str]:
+def _describe_caps(caps: CapsView) -> Iterator[str]:
     if caps.max_gpus is not None:
         yield f"{caps.gpus:,g}/{caps.max_gpus:,} GPUs"
     if caps.max_queued is not None:
         yield f"{caps.queued:,}/{caps.max_queued:,} queued"
     if caps.max_gpu_hours is not None:
-        yield f"{caps.gpu_hours:,.1f}/{caps.max_gpu_hours:,} GPU-hours in {span(caps.period)}"
+        period = format_seconds(caps.period)
+        yield f"{caps.gpu_hours:,.1f}/{caps.max_gpu_hours:,} GPU-hours in {period}"
 
 
 def print_hosts(hosts: list[HostView]) -> None:
@@ -79,7 +89,7 @@ def print_hosts(hosts: list[HostView]) -> None:
     optional = {"SHARED", ">MEMORY", "DEVICES", "LABELS", "ISOLATION"}
     if all(host.pool == DEFAULT_POOL for host in hosts):
         rows = [row | {"POOL": None} for row in rows]
-    _print(rows, {"POOL", *optional})
+    _print_rows(rows, {"POOL", *optional})
 
 
 def _host_row(host: HostView) -> Row:
@@ -93,7 +103,7 @@ def _host_row(host: HostView) -> Row:
         "MODEL": host.gpu_model or None,
         ">CPUS": host.cpus,
         ">MEMORY": format_size(host.memory_mib) if host.memory_mib else None,
-        "DEVICES": _devices(host) or None,
+        "DEVICES": _describe_devices(host) or None,
         "LABELS": ",".join(host.labels) or None,
         "ISOLATION": host.isolation or None,
         ">JOBS": len(host.jobs),
@@ -101,26 +111,58 @@ def _host_row(host: HostView) -> Row:
     }
 
 
-def _devices(host: HostView) -> str:
-    """`fpga:1/2` has one of two in use."""
+def _describe_devices(host: HostView) -> str:
+    """`fpga:1/2` means that one of two is in use."""
     held = Counter(host.devices[index].name for index in host.devices_held)
     counts = Counter(device.name for device in host.devices)
     return ",".join(f"{name}:{held[name]}/{count}" for name, count in counts.items())
 
 
-def _print(rows: list[Row], optional: set[str]) -> None:
-    """An optional column is left out if nothing is in it."""
+def _print_rows(rows: list[Row], optional: set[str]) -> None:
+    """An optional column is left out if it is empty."""
     headings = [h for h in rows[0] if h not in optional or any(row[h] for row in rows)]
     print_table(headings, ([row[heading] for heading in headings] for row in rows))
 
 
-# MERGED: The warning under a listing, when some class of job is left waiting.
+def print_pools(pools: list[PoolView]) -> None:
+    headings = "POOL", ">READY", ">GPUS HELD", ">CPUS HELD", ">RUNNING", ">QUEUED", "NOTES"
+    print_table(headings, map(_pool_row, pools))
+    if tiers := [_tier_row(pool, tier) for pool in pools for tier in pool.tiers]:
+        print()
+        print_table(("POOL", "TIER", ">HOSTS", ">MIN", ">MAX", ">PRICE", "NOTES"), tiers)
 
 
-def warn_of_starvation(client: Client) -> None:
-    sys.stdout.flush()
-    with suppress(TenureError):  # The listing that was asked for has succeeded.
-        if starved := client.starvation():
-            others = ", ".join(f"{each.by} {each.name}" for each in starved[1:])
-            also = f" Also starved: {others}." if others else ""
-            note(f"warning: {starved[0].sentence}{also} `tenure why ID` says what holds a job up.")
+def _pool_row(pool: PoolView) -> tuple[object, ...]:
+    return (
+        pool.name,
+        f"{pool.ready_hosts}/{pool.hosts}",
+        f"{pool.gpus_held:g}/{pool.gpus}",
+        f"{pool.cpus_held:.0f}/{pool.cpus}",
+        pool.jobs_running,
+        pool.jobs_queued,
+        "; ".join(_pool_notes(pool)),
+    )
+
+
+def _pool_notes(pool: PoolView) -> Iterator[str]:
+    if pool.by_request:
+        yield "by request only"
+    if pool.tiers:
+        cap = "" if pool.spending_cap is None else f" of {pool.spending_cap:,.2f}"
+        yield f"spent {pool.spent:,.2f}{cap} in {format_seconds(pool.spending_period)}"
+
+
+def _tier_row(pool: PoolView, tier: TierView) -> tuple[object, ...]:
+    sizes = len(tier.hosts), tier.min_hosts, tier.max_hosts
+    return pool.name, tier.name, *sizes, f"{tier.price:,.2f}", "; ".join(_tier_notes(tier))
+
+
+def _tier_notes(tier: TierView) -> Iterator[str]:
+    if tier.hosts:
+        yield first_few(tier.hosts)
+    if tier.coming:
+        yield f"waiting for {first_few(tier.coming)}"
+    if tier.being_given_back:
+        yield f"giving back {first_few(tier.being_given_back)}"
+    if tier.paused_until is not None:
+        yield f"paused until {format_deadline(tier.paused_until)}: {tier.pause_reason}"

@@ -1,4 +1,4 @@
-"""A report for people: the four metrics, then its rows, then the waits."""
+"""The output of `tenure report`, as tables or as CSV."""
 
 import csv
 import sys
@@ -13,13 +13,14 @@ from tenure.schemas.wording import plural, printable
 from tenure.services.cli.output.tables import print_fields, print_table
 from tenure.services.cli.output.terminal import spreadsheet_safe
 
-_USE = (">GPU-HOURS", ">OWED", ">DELIVERED", ">UNALLOC", ">BUSY", ">PREEMPTED")
-_WAITS = ("WAIT OF", ">STARTED", ">MEDIAN", ">P90", ">P99", ">LONGEST", ">NOT STARTED")
+_USE_HEADINGS = (">GPU-HOURS", ">OWED", ">DELIVERED", ">UNALLOC", ">BUSY", ">PREEMPTED")
+_WAIT_HEADINGS = ("WAIT OF", ">STARTED", ">MEDIAN", ">P90", ">P99", ">LONGEST", ">NOT STARTED")
 
 
 def print_report(report: Report) -> None:
+    """Print the metrics of the whole period, then a row for each group, then the waits."""
     print_fields(
-        ("period", f"{_local(report.since)} to {_local(report.until)}"),
+        ("period", f"{_local_time(report.since)} to {_local_time(report.until)}"),
         ("pool", report.pool),
         ("budget", report.budget),
         ("user", report.user),
@@ -31,7 +32,7 @@ def print_report(report: Report) -> None:
         _print_rows(report)
     if waits := [each for each in report.waits if each.all.jobs]:
         print()
-        print_table(_WAITS, map(_wait_row, waits))
+        print_table(_WAIT_HEADINGS, map(_wait_row, waits))
 
 
 def _metrics(total: Figures) -> list[tuple[str, str]]:
@@ -51,10 +52,11 @@ def _metrics(total: Figures) -> list[tuple[str, str]]:
     ]
 
 
-def _of(part: float | None, whole: float, were: str, became: str = "used") -> str:
+def _of(part: float | None, whole: float, whole_is: str, part_is: str = "used") -> str:
+    """Such as `92.0% healthy, of 1,000 GPU-hours owned`."""
     if part is None or not whole:
-        return f"no GPU time was {were}"
-    return f"{_percent(part)} {became}, of {_hours(whole)} GPU-hours {were}"
+        return f"no GPU time was {whole_is}"
+    return f"{_percent(part)} {part_is}, of {_hours(whole)} GPU-hours {whole_is}"
 
 
 def _utilization(total: Figures) -> str:
@@ -68,24 +70,29 @@ def _repairs(repairs: Repairs) -> str:
     if repairs == Repairs():
         return "none"
     broken = f"; {plural(repairs.broken, 'host')} found broken" if repairs.broken else ""
-    return f"{repairs.without_person:,} with no person, {repairs.with_person:,} with one{broken}"
+    return f"{repairs.without_person:,} automatic, {repairs.with_person:,} by a person{broken}"
 
 
 def _print_rows(report: Report) -> None:
     rows = report.rows
     if report.by is Grouping.BUDGET:
-        headings = ("BUDGET", ">SHARE", *_USE, "PURPOSE")
-        print_table(headings, ((r.name, _percent(r.share), *_use(r), r.purpose) for r in rows))
+        headings = ("BUDGET", ">SHARE", *_USE_HEADINGS, "PURPOSE")
+        print_table(
+            headings, ((r.name, _percent(r.share), *_use_cells(r), r.purpose) for r in rows)
+        )
     elif report.by is Grouping.POOL:
         print_table(
-            ("POOL", ">AVAILABLE", ">OCCUPIED", *_USE),
-            ((r.name, _percent(r.availability), _percent(r.occupancy), *_use(r)) for r in rows),
+            ("POOL", ">AVAILABLE", ">OCCUPIED", *_USE_HEADINGS),
+            (
+                (r.name, _percent(r.availability), _percent(r.occupancy), *_use_cells(r))
+                for r in rows
+            ),
         )
     else:
-        print_table(("USER", *_USE), ((row.name, *_use(row)) for row in rows))
+        print_table(("USER", *_USE_HEADINGS), ((row.name, *_use_cells(row)) for row in rows))
 
 
-def _use(row: Figures) -> tuple[str | None, ...]:
+def _use_cells(row: Figures) -> tuple[str | None, ...]:
     parts = map(_percent, (row.delivery, row.unallocated_part, row.utilization))
     return _hours(row.held_gpu_hours), _hours(row.owed_gpu_hours), *parts, f"{row.preemptions:,}"
 
@@ -93,8 +100,8 @@ def _use(row: Figures) -> tuple[str | None, ...]:
 def _wait_row(waits: Waits) -> tuple[str | None, ...]:
     started = waits.started
     name = f"{waits.name} GPUs" if waits.name[0].isdigit() else waits.name
-    spans = map(_duration, (started.p50, started.p90, started.p99, started.max))
-    return name, f"{started.jobs:,}", *spans, f"{waits.all.jobs - started.jobs:,}"
+    durations = map(_duration, (started.p50, started.p90, started.p99, started.max))
+    return name, f"{started.jobs:,}", *durations, f"{waits.all.jobs - started.jobs:,}"
 
 
 def _duration(seconds: float | None) -> str | None:
@@ -111,16 +118,13 @@ def _hours(hours: float) -> str:
     return f"{hours:,.2f}" if 0 < hours < 100 else f"{hours:,.0f}"
 
 
-def _local(time: float) -> str:
+def _local_time(time: float) -> str:
     return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M}"
-
-
-# MERGED: A report as CSV, in which no name can become a spreadsheet's formula.
 
 
 def print_rows_as_csv(report: Report) -> None:
     """The last row, whose name is empty, is the total."""
-    period = _iso(report.since), _iso(report.until)
+    period = _iso_time(report.since), _iso_time(report.until)
     rows = [*map(astuple, report.rows), ("", *astuple(report.total)[1:])]
     headings = (report.by.value, *Figures.__struct_fields__[1:], "since", "until")
     _print_csv(headings, ((*row, *period) for row in rows))
@@ -128,7 +132,7 @@ def print_rows_as_csv(report: Report) -> None:
 
 def print_series_as_csv(series: Series) -> None:
     columns: dict[str, Sequence[object]] = {
-        "time": list(map(_iso, series.times)),
+        "time": list(map(_iso_time, series.times)),
         "availability": series.availability,
         "occupancy": series.occupancy,
         "unallocated": series.unallocated,
@@ -148,5 +152,5 @@ def _csv_cell(value: object) -> object:
     return spreadsheet_safe(printable(value)) if isinstance(value, str) else value
 
 
-def _iso(time: float) -> str:
+def _iso_time(time: float) -> str:
     return datetime.fromtimestamp(time).astimezone().isoformat(timespec="seconds")

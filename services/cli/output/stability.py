@@ -1,4 +1,4 @@
-"""What `tenure stability` prints for people."""
+"""The tables of `tenure stability`."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from tenure.services.simulator.stability.map_page import describe, figure
 from tenure.services.simulator.stability.predictions import Bounds, CheckedClaim
 from tenure.services.simulator.stability.study import CaseResult
 
-CASE = ("POLICY", ">THETA", ">LOAD")
+CASE_HEADINGS = ("POLICY", ">THETA", ">LOAD")
 
 
 def print_results(results: Sequence[CaseResult]) -> None:
@@ -17,16 +17,16 @@ def print_results(results: Sequence[CaseResult]) -> None:
     if len(results) == 1:
         _print_one(results[0])
     else:
-        print_table((*CASE, ">MEAN JCT", ">WORST CLASS", "VERDICT"), map(_row, results))
+        print_table((*CASE_HEADINGS, ">MEAN JCT", ">WORST CLASS", "VERDICT"), map(_row, results))
 
 
 def print_checks(checks: Sequence[CheckedClaim], results: Sequence[CaseResult]) -> None:
     print_table(
-        (*CASE, "FIGURE", "PREDICTED", "MEASURED", "HOLDS"),
+        (*CASE_HEADINGS, "FIGURE", "PREDICTED", "MEASURED", "HOLDS"),
         (
             (
                 *_case(results[check.prediction - 1]),
-                *(check.figure, _claim(check.predicted), check.measured),
+                *(check.figure, _prediction(check.predicted), check.measured),
                 "yes" if check.holds else "NO",
             )
             for check in checks
@@ -69,5 +69,5 @@ def _verdict(result: CaseResult) -> str:
     return result.verdict
 
 
-def _claim(claim: Stability | Bounds) -> str:
-    return claim if isinstance(claim, Stability) else "{:g} to {:g}".format(*claim)
+def _prediction(predicted: Stability | Bounds) -> str:
+    return predicted if isinstance(predicted, Stability) else "{:g} to {:g}".format(*predicted)

@@ -1,6 +1,7 @@
-"""Prints results: as JSON for programs, and as tables for people.
+"""Prints tables.
 
-On a terminal the last column wraps. In a pipe each row is one line, and nothing is cut.
+On a terminal, long cells are shortened and the last column wraps. In a pipe, each row is one line
+and nothing is cut.
 """
 
 import shutil
@@ -14,20 +15,22 @@ from unicodedata import combining, east_asian_width
 from tenure.schemas.wording import printable
 
 GAP = "  "
-WIDEST_CELL = 24  # on a terminal, in every column but the last
-NARROWEST_CELL = 10
-NARROWEST_TEXT = 28  # with less room than this, the last column goes under its row
-UNDER_ITS_ROW = "    "
+# On a terminal, every column but the last is cut to a width between these.
+MAX_CELL_WIDTH = 24
+MIN_CELL_WIDTH = 10
+# With less room than this, the last column is printed under its row, indented.
+MIN_WRAP_WIDTH = 28
+WRAP_INDENT = "    "
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A heading that starts with `>` sets its column to the right. `None` shows as a dash."""
+    """A heading that starts with `>` aligns its column to the right. `None` shows as a dash."""
     right = [heading.startswith(">") for heading in headings]
     _print([[heading.lstrip(">") for heading in headings], *rows], right)
 
 
 def print_fields(*fields: tuple[str, object]) -> None:
-    """A name and its value on each line. Those with no value are left out."""
+    """Print a name and its value on each line. Empty values are left out."""
     given = [(name, value) for name, value in fields if value not in (None, "")]
     _print(given, (False, False))
 
@@ -37,7 +40,7 @@ def terminal_columns() -> int | None:
 
 
 def _print(rows: Sequence[Sequence[object]], right: Sequence[bool]) -> None:
-    """It works a column at a time, as a listing may have a hundred thousand rows."""
+    """This works a column at a time, for speed: a listing may have a hundred thousand rows."""
     if not rows:
         return
     *first, last = map(_texts, zip(*rows, strict=True))
@@ -71,36 +74,37 @@ def _aligned(column: list[str], right: bool) -> list[str]:
 
 
 def _widest_that_fits(widths: list[int], columns: int) -> int:
-    for widest in range(WIDEST_CELL, NARROWEST_CELL, -1):
+    for widest in range(MAX_CELL_WIDTH, MIN_CELL_WIDTH, -1):
         if sum(min(width, widest) + len(GAP) for width in widths) <= columns:
             return widest
-    return NARROWEST_CELL
+    return MIN_CELL_WIDTH
 
 
 def _wrapped(start: str, text: str, columns: int) -> Iterator[str]:
     taken = _width(start)
     if taken + _width(text) <= columns:
         yield start + text
-    elif columns - taken >= NARROWEST_TEXT:
+    elif columns - taken >= MIN_WRAP_WIDTH:
         for number, line in enumerate(_lines(text, columns - taken)):
             yield (" " * taken if number else start) + line
     else:
         yield start
-        room = max(NARROWEST_TEXT, columns - len(UNDER_ITS_ROW))
-        yield from (UNDER_ITS_ROW + line for line in _lines(text, room))
+        room = max(MIN_WRAP_WIDTH, columns - len(WRAP_INDENT))
+        yield from (WRAP_INDENT + line for line in _lines(text, room))
 
 
 def _lines(text: str, room: int) -> list[str]:
-    return textwrap.wrap(text, room, break_on_hyphens=False)  # Hosts' names have hyphens.
+    return textwrap.wrap(text, room, break_on_hyphens=False)  # Do not split a host's name.
 
 
 def _cut(cell: str, width: int) -> str:
-    """Names in a sweep differ at their ends, so it is the middle that goes."""
+    """Cut the middle, because the names in a sweep differ at their ends."""
     keep = (width - 2) // 2
     return cell if len(cell) <= width else f"{cell[:keep]}..{cell[-keep:]}"
 
 
 def _width(text: str) -> int:
+    """The terminal columns that it takes: two for a wide character, none for a combining one."""
     if text.isascii():
         return len(text)
     return sum(2 if east_asian_width(c) in "WF" else not combining(c) for c in text)

@@ -1,0 +1,1 @@
+"""The commands that manage budgets and people: `budgets`, `budget`, `people`, `apply`, `seed`."""

@@ -1,4 +1,8 @@
-"""`tenure apply`: gives a running cluster an edited cluster.toml, and keeps managers' changes."""
+"""`tenure apply`: gives a running cluster an edited cluster.toml.
+
+It is a three-way merge of the file that was last applied, the new file, and the cluster as managers
+have changed it since. Their changes are kept unless a flag says otherwise.
+"""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -12,59 +16,60 @@ from tenure.schemas.config.reading import parse_cluster_file, read_cluster_file
 from tenure.schemas.config.writing import config_text
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.budgets import ConfigView, EditView
-from tenure.schemas.wording import plural, printable
-from tenure.services.cli.commands.arguments import connect
+from tenure.schemas.wording import plural
+from tenure.services.cli.commands.arguments import add_reason, connect
 from tenure.services.cli.output.phrases import format_time
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.terminal import print_line, print_notes
 from tenure.services.client.client import Client
 
 
 def configure_apply(parser: ArgumentParser) -> None:
-    parser.epilog = "[[hosts]] are not applied: real hosts join by their agent."
+    parser.epilog = "[[hosts]] are not applied: a real host joins by running `tenure agent`."
     parser.add_argument("file", type=Path, metavar="cluster.toml")
-    parser.add_argument("--reason", default="", metavar="TEXT", help="why, for the history")
-    asking = parser.add_mutually_exclusive_group()
-    asking.add_argument("-y", "--yes", action="store_true", help="do not ask first")
-    asking.add_argument("--dry-run", action="store_true", help="only show the difference")
+    add_reason(parser)
+    confirmation = parser.add_mutually_exclusive_group()
+    confirmation.add_argument("-y", "--yes", action="store_true", help="do not ask first")
+    confirmation.add_argument("--dry-run", action="store_true", help="only show the difference")
     force = parser.add_mutually_exclusive_group()
     force.add_argument(
-        "--overrule", action="store_true", help="where a manager changed the same thing, undo that"
+        "--overrule", action="store_true", help="undo managers' changes that conflict with the file"
     )
-    force.add_argument("--exact", action="store_true", help="undo every lasting change of managers")
+    force.add_argument(
+        "--exact", action="store_true", help="undo all of managers' permanent changes"
+    )
 
 
 def run_apply(args: Namespace) -> None:
-    # An empty file, as a failed export leaves, would remove every budget.
+    # A failed export can leave an empty file, and applying that would remove every budget.
     file, client = read_cluster_file(args.file, may_be_empty=False).config, connect()
-    charter = client.configuration()
-    applied = parse_cluster_file(charter.applied, "the cluster's last file").config
-    lasting = parse_cluster_file(charter.lasting, "the cluster's configuration").config
+    current = client.configuration()
+    applied = parse_cluster_file(current.applied, "the cluster's last file").config
+    lasting = parse_cluster_file(current.lasting, "the cluster's configuration").config
     merge = Merge(applied, file, lasting)
     config = file if args.exact else merge.config
     for line in _changed_lines(lasting, config):
-        print(printable(line))
-    _print_managers_changes(client, charter, merge, args)
+        print_line(line)
+    _print_managers_changes(client, current, merge, args)
     if merge.conflicts and not (args.overrule or args.exact):
         raise BadInput(
             f"{args.file} would undo {plural(len(merge.conflicts), 'change')} by managers. Nothing "
             "was applied. Make the file agree with the cluster, or add --overrule."
         )
     if (config, file) == (lasting, applied):
-        print(printable(f"{args.file} has nothing new."))
+        print_line(f"{args.file} has nothing new.")
     elif not args.dry_run:
         if not args.yes and config != lasting:
             _confirm()
-        result = client.apply(config_text(config), config_text(file), charter.version, args.reason)
-        print(printable(f"{args.file} is applied."), flush=True)
-        for each in result.notes:
-            note(f"note: {each}")
+        result = client.apply(config_text(config), config_text(file), current.version, args.reason)
+        print_line(f"{args.file} is applied.")
+        print_notes(result.notes)
 
 
 def _changed_lines(before: Config, after: Config) -> Iterator[str]:
-    """As a file would have them, each under its heading."""
+    """A diff of the two as TOML, with each changed line under its table's heading."""
     old, new, shown = _settings(before), _settings(after), ""
-    for kind, *places in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        sides = {"-": old[slice(*places[:2])], "+": new[slice(*places[2:])]}
+    for kind, *ranges in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        sides = {"-": old[slice(*ranges[:2])], "+": new[slice(*ranges[2:])]}
         for sign, lines in sides.items() if kind != "equal" else ():
             for heading, line in lines:
                 if heading != shown:
@@ -83,33 +88,39 @@ def _settings(config: Config) -> list[tuple[str, str]]:
 
 
 def _print_managers_changes(
-    client: Client, charter: ConfigView, merge: Merge, args: Namespace
+    client: Client, current: ConfigView, merge: Merge, args: Namespace
 ) -> None:
-    verdicts = (
+    outcomes = (
         ("undoes" if args.exact else "keeps", merge.kept),
         ("undoes" if args.exact or args.overrule else "CONFLICT", merge.conflicts),
     )
-    for verdict, differences in verdicts:
+    for outcome, differences in outcomes:
         for each in differences:
-            print(printable(f"{verdict} {_told(each, _last_edit(client, charter, each.budget))}"))
+            print_line(
+                f"{outcome} {_describe_difference(each, _last_edit(client, current, each.budget))}"
+            )
     for plan in client.planned_changes():
-        print(printable(f"keeps change {plan.number}, which {plan.by} planned: {plan.text}"))
+        print_line(f"keeps change {plan.number}, which {plan.by} planned: {plan.text}")
     sys.stdout.flush()
 
 
-def _last_edit(client: Client, charter: ConfigView, budget: str) -> EditView | None:
-    """What moves or closes a budget does so to all in it. The scheduler only finishes a closing."""
-    edited = [name for name in charter.edits if is_within(budget, name)]
+def _last_edit(client: Client, current: ConfigView, budget: str) -> EditView | None:
+    """The last edit by a person of this budget, or of its nearest edited ancestor.
+
+    Moving or closing a budget affects its whole subtree. An edit with no author is the scheduler
+    finishing a close, so the person is looked up in the history.
+    """
+    edited = [name for name in current.edits if is_within(budget, name)]
     if not edited:
         return None
     name = max(edited, key=len)
-    if charter.edits[name].by:
-        return charter.edits[name]
+    if current.edits[name].by:
+        return current.edits[name]
     past = (each for each in client.past_changes(name) if each.by)
     return next((EditView(each.by, each.reason, each.time) for each in past), None)
 
 
-def _told(difference: Difference, edit: EditView | None) -> str:
+def _describe_difference(difference: Difference, edit: EditView | None) -> str:
     budget, in_cluster, in_file = difference
     why = f': "{edit.reason}"' if edit and edit.reason else ""
     who = f" (by {edit.by} at {format_time(edit.time)}{why})" if edit else ""
@@ -118,7 +129,7 @@ def _told(difference: Difference, edit: EditView | None) -> str:
 
 def _confirm() -> None:
     if not (sys.stdin and sys.stdin.isatty()):
-        raise BadInput("there is no terminal to ask on, so nothing was applied. Add --yes.")
+        raise BadInput("there is no terminal to confirm on, so nothing was applied. Add --yes.")
     print("Apply? [y/N] ", end="", flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise BadInput("nothing was applied.")

@@ -1,4 +1,4 @@
-"""`tenure people`: brings people in, lists them, and removes someone who leaves."""
+"""`tenure people`: imports and lists people, and removes someone who leaves."""
 
 import csv
 import os
@@ -12,31 +12,33 @@ from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.people import PeopleResult, PersonView, TokenView
-from tenure.schemas.wording import first_few, plural, printable
-from tenure.services.cli.commands.arguments import add_json, connect, duration
+from tenure.schemas.wording import first_few, plural
+from tenure.services.cli.commands.arguments import (
+    actions_of,
+    add_reason,
+    connect,
+    duration,
+)
 from tenure.services.cli.commands.budgets.people_sources import people_in_groups, read_people
 from tenure.services.cli.output.tables import print_table
-from tenure.services.cli.output.terminal import note, print_json, spreadsheet_safe
+from tenure.services.cli.output.terminal import (
+    note,
+    print_json,
+    print_line,
+    print_notes,
+    spreadsheet_safe,
+)
 
 
 def configure_people(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, metavar="import | list | remove")
-    bring = actions.add_parser("import", help="bring in everyone in a CSV file or in Unix groups")
-    _add_import(bring)
-    listing = actions.add_parser("list", help="list people, with their accounts and budgets")
-    listing.add_argument("--budget", metavar="B", help="only those who have a part in this one")
-    remove = actions.add_parser("remove", help="revoke someone's tokens, and delete their shells")
+    add_action = actions_of(parser, "import | list | remove")
+    _add_import(add_action("import", _import, "add everyone in a CSV file or in Unix groups"))
+    listing = add_action("list", _list, "list people, with their accounts and budgets")
+    listing.add_argument("--budget", metavar="B", help="only this budget's members and managers")
+    remove = add_action("remove", _remove, "revoke someone's tokens, and delete their shells")
     remove.add_argument("name", metavar="USER")
-    remove.add_argument("--jobs", choices=("cancel", "keep"), help="needed if they have any")
-    for action in (bring, remove):
-        action.add_argument("--reason", default="", metavar="TEXT", help="why, for the journal")
-    for action, perform in ((bring, _import), (listing, _list), (remove, _remove)):
-        add_json(action)
-        action.set_defaults(perform=perform)
-
-
-def run_people(args: Namespace) -> None:
-    args.perform(args)
+    remove.add_argument("--jobs", choices=("cancel", "keep"), help="required if they have any")
+    add_reason(remove)
 
 
 def _add_import(parser: ArgumentParser) -> None:
@@ -44,10 +46,13 @@ def _add_import(parser: ArgumentParser) -> None:
     source, add = parser.add_mutually_exclusive_group(required=True), parser.add_argument
     source.add_argument("file", nargs="?", type=Path, metavar="people.csv")
     source.add_argument("--group", action="append", metavar="GROUP=BUDGET", help="may be repeated")
-    add("--tokens", type=Path, metavar="FILE", help="write a token for each who has none, as CSV")
-    add("--lifetime", type=duration, metavar="D", help="how long those last (default: for ever)")
-    add("--replace", action="store_true", help="take from each the budgets that are not listed")
+    add(
+        "--tokens", type=Path, metavar="FILE", help="create tokens for those with none, in this CSV"
+    )
+    add("--lifetime", type=duration, metavar="D", help="how long they last (default: for ever)")
+    add("--replace", action="store_true", help="remove these people from any other budgets")
     add("--dry-run", action="store_true", help="only show what would change")
+    add_reason(parser)
 
 
 def _import(args: Namespace) -> None:
@@ -75,11 +80,11 @@ def _import(args: Namespace) -> None:
 
 @contextmanager
 def _new_private_file(path: Path) -> Iterator[TextIO]:
-    """It is made before the tokens, which are shown only once. It stays only if it gets some."""
+    """Create the file before the tokens, which are shown only once. Remove it if it stays empty."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except OSError as error:
-        raise BadInput(f"cannot make {path}: {error.strerror}. Name a new file.") from error
+        raise BadInput(f"cannot create {path}: {error.strerror}. Name a new file.") from error
     try:
         with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
             yield file
@@ -101,12 +106,11 @@ def _print_import(result: PeopleResult, args: Namespace) -> None:
     )
     print(f"{'Would bring' if args.dry_run else 'Brought'} in {counts}.", flush=True)
     if result.tokens:
-        print(printable(f"{args.tokens} has {plural(len(result.tokens), 'token')}."), flush=True)
-        note("Give each their own for `tenure login`, then delete the file.")
+        print_line(f"{args.tokens} has {plural(len(result.tokens), 'token')}.")
+        note("Give each person their token for `tenure login`, then delete the file.")
     elif result.tokenless and not args.tokens:
         note(f"note: no token yet: {first_few(result.tokenless)}. Run it again with --tokens FILE.")
-    for each in result.notes:
-        note(f"note: {each}")
+    print_notes(result.notes)
 
 
 def _list(args: Namespace) -> None:
@@ -126,17 +130,16 @@ def _print_people(people: Sequence[PersonView]) -> None:
 
 
 def _remove(args: Namespace) -> None:
-    gone = connect().remove_person(args.name, jobs=args.jobs, reason=args.reason)
+    removed = connect().remove_person(args.name, jobs=args.jobs, reason=args.reason)
     if args.json:
-        print_json(gone)
+        print_json(removed)
         return
     counts = (
-        (gone.tokens_revoked, "token", "revoked"),
-        (gone.jobs_cancelled, "job", "cancelled"),
-        (gone.jobs_kept, "job", "kept"),
-        (len(gone.shells_deleted), "saved shell", "deleted"),
+        (removed.tokens_revoked, "token", "revoked"),
+        (removed.jobs_cancelled, "job", "cancelled"),
+        (removed.jobs_kept, "job", "kept"),
+        (len(removed.shells_deleted), "saved shell", "deleted"),
     )
-    done = "".join(f", {plural(count, noun)} {fate}" for count, noun, fate in counts if count)
-    print(printable(f"{gone.name} is removed{done}."), flush=True)
-    for each in gone.notes:
-        note(f"note: {each}")
+    done = "".join(f", {plural(count, noun)} {outcome}" for count, noun, outcome in counts if count)
+    print_line(f"{removed.name} is removed{done}.")
+    print_notes(removed.notes)

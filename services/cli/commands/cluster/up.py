@@ -1,32 +1,32 @@
 """`tenure up`: runs every service in one process, with its data in the home."""
 
-from argparse import ArgumentParser
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
+
 from tenure.schemas.config.cluster import Config
-from tenure.schemas.config.reading import ClusterFile
-from tenure.schemas.config.reading import read_cluster_file
-from tenure.schemas.errors import BadInput
-from tenure.schemas.errors import TenureError
+from tenure.schemas.config.reading import ClusterFile, read_cluster_file
+from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.wording import plural
-from tenure.services.cli.commands.runtime_flags import account_mode
-from tenure.services.cli.commands.runtime_flags import add_account_flag
-from tenure.services.cli.commands.runtime_flags import add_listen_flags
-from tenure.services.cli.commands.runtime_flags import add_storage_flags
-from tenure.services.cli.commands.runtime_flags import listen_options_from
-from tenure.services.cli.commands.runtime_flags import storage_from
+from tenure.services.cli.commands.runtime_flags import (
+    account_mode,
+    add_account_flag,
+    add_listen_flags,
+    add_storage_flags,
+    listen_options_from,
+    storage_from,
+)
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.client import AsyncClient
-from tenure.services.provider.providers import check_providers
-from tenure.services.provider.providers import with_local_tiers
+from tenure.services.provider.providers import check_providers, with_local_tiers
 from tenure.services.runtime.home_files import lock_home
-from tenure.services.runtime.listener import Listener
-from tenure.services.runtime.listener import listen
-from tenure.services.runtime.process import announce
-from tenure.services.runtime.process import announce_and_wait
-from tenure.services.runtime.process import is_output_shared
-from tenure.services.runtime.process import run_until_stopped
+from tenure.services.runtime.listener import Listener, listen
+from tenure.services.runtime.process import (
+    announce,
+    announce_and_wait,
+    is_output_shared,
+    run_until_stopped,
+)
 from tenure.services.runtime.storage import Storage
 
 LocalHosts = tuple[HostSpec, ...] | None  # pretend hosts, or None for this machine as a real host

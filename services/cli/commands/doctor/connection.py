@@ -1,22 +1,18 @@
 """Checks that the API answers and is healthy, and that its version and clock match ours."""
 
-from contextlib import closing
-from importlib.metadata import version
-from tenure.schemas.errors import BadInput
-from tenure.schemas.http.monitoring import ServiceHealth
-from tenure.services.cli.commands.doctor.findings import Findings
-from tenure.services.cli.commands.doctor.findings import fault
-from tenure.services.cli.commands.doctor.findings import ok
-from tenure.services.cli.commands.doctor.findings import or_else
-from tenure.services.cli.commands.doctor.findings import warning
-from tenure.services.client import blocking
-from tenure.services.client.endpoint import Endpoint
-from tenure.services.client.transport import BlockingTransport
-from tenure.services.client.transport import Request
-from tenure.services.client.transport import connect
-import msgspec
 import ssl
 import time
+from contextlib import closing
+from importlib.metadata import version
+
+import msgspec
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.http.monitoring import ServiceHealth
+from tenure.services.cli.commands.doctor.findings import Findings, fault, ok, or_else, warning
+from tenure.services.client import blocking
+from tenure.services.client.endpoint import Endpoint
+from tenure.services.client.transport import BlockingTransport, Request, connect
 
 MAX_SKEW_SECONDS = 5.0
 RENEW_DAYS = 30

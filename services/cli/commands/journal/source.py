@@ -4,29 +4,24 @@ The first of these that is set wins: --file, --kafka, TENURE_URL, the home's own
 address that `tenure login` saved. Only reading through the API needs a running cluster.
 """
 
-from argparse import ArgumentParser
-from argparse import Namespace
+import os
+import sys
+import time
+from argparse import ArgumentParser, Namespace
 from collections.abc import AsyncIterator
-from contextlib import aclosing
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
+
 from tenure.schemas.units import seconds
 from tenure.services.audit.archive import Archive
-from tenure.services.audit.chain import Batches
-from tenure.services.audit.chain import Chain
-from tenure.services.audit.chain import chain_of
-from tenure.services.cli.commands.runtime_flags import add_storage_flags
-from tenure.services.cli.commands.runtime_flags import storage_from
+from tenure.services.audit.chain import Batches, Chain, chain_of
+from tenure.services.cli.commands.runtime_flags import add_storage_flags, storage_from
 from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.client import AsyncClient
 from tenure.services.client.home import Home
-from tenure.streams.log import Log
-from tenure.streams.log import Record
+from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
-import os
-import sys
-import time
 
 FIRST_PROGRESS_SECONDS = 1.0  # A short journal shows no progress at all.
 TERMINAL_PROGRESS_SECONDS = 0.2

@@ -1,4 +1,4 @@
-"""`tenure compare`: run one trace under several policies or configurations, side by side."""
+"""`tenure compare`: runs one trace under several policies or configurations, side by side."""
 
 import asyncio
 import sys
@@ -9,10 +9,10 @@ from pathlib import Path
 from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.wording import printable
-from tenure.services.cli.commands.arguments import add_json
+from tenure.services.cli.commands.arguments import add_json, positive_int
 from tenure.services.cli.commands.runtime_flags import add_storage_flags
 from tenure.services.cli.commands.simulation import inputs
-from tenure.services.cli.output.terminal import note
+from tenure.services.cli.output.terminal import note, print_line
 from tenure.services.simulator import out_folder
 from tenure.services.simulator.comparison import Comparison, Variant, what_if
 from tenure.services.simulator.faults import read_faults
@@ -23,27 +23,32 @@ from tenure.services.simulator.report.page import write_page
 from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.trial import FILES, POLICIES, TENURE, Conditions, as_json, run_trial
 
-OWN_FILES = ("summary.json", "report.html")
-LIVE = ""  # --journal with no file
-IMPORTED = "journal.imported"  # No trial's folder has a dot in its name.
+OUTPUT_FILES = ("summary.json", "report.html")
+LIVE_JOURNAL = ""  # the value of --journal when it names no file
+IMPORT_FOLDER = "journal.imported"  # It cannot clash: no trial's folder has a dot in its name.
 
 
 def configure_compare(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("cluster", metavar="cluster.toml", type=Path, nargs="?", help="the hosts and budgets")
     add("trace", metavar="trace.csv", type=Path, nargs="?", help="the jobs")
-    meaning = "gets report.html, summary.json and a folder for each simulation"
+    meaning = "receives report.html, summary.json and a folder for each simulation"
     add("--out", metavar="DIR", type=Path, required=True, help=meaning)
-    meaning = f"of {', '.join(POLICIES)} (default: all; with --what-if or --config, {TENURE})"
+    meaning = f"any of {', '.join(POLICIES)} (default: all; with --what-if or --config, {TENURE})"
     add("--policy", metavar="A,B", type=_policies, action="extend", default=[], help=meaning)
     meaning = "also try a budget with more or less share: vision=+10%%. May be repeated"
     add("--what-if", metavar="BUDGET=+N%", action="append", default=[], help=meaning)
     meaning = "also try this cluster file. May be repeated"
     add("--config", metavar="FILE", type=Path, action="append", default=[], help=meaning)
-    add("--parallel", metavar="N", type=_count, help="simulations at once (default: one a core)")
+    add(
+        "--parallel",
+        metavar="N",
+        type=positive_int,
+        help="simulations at once (default: all cores)",
+    )
     add_json(parser, "print summary.json, and nothing else")
     meaning = "take the cluster and the jobs from the journal: the live one, or an archive"
-    add("--journal", metavar="FILE", nargs="?", const=LIVE, help=meaning)
+    add("--journal", metavar="FILE", nargs="?", const=LIVE_JOURNAL, help=meaning)
     add("--since", metavar="TIME", help="start the journal here: 2026-03-01 or '30d ago'")
     add_storage_flags(parser)
     inputs.add_conditions(parser)
@@ -51,12 +56,14 @@ def configure_compare(parser: ArgumentParser) -> None:
 
 def run_compare(args: Namespace) -> None:
     _check_source(args)
-    out_folder.prepare(args.out, OWN_FILES)
+    out_folder.prepare(args.out, OUTPUT_FILES)
     if args.journal is not None:
         _import_journal(args)
     cluster = inputs.read_cluster(args.cluster)
     variants = _variants(args, cluster)
-    comparison = Comparison(list(dict.fromkeys(args.policy or _usual_policies(variants))), variants)
+    comparison = Comparison(
+        list(dict.fromkeys(args.policy or _default_policies(variants))), variants
+    )
     for trial in comparison.trials:
         trial.check()
     conditions = inputs.read_conditions(args, cluster)
@@ -70,12 +77,12 @@ def run_compare(args: Namespace) -> None:
     if args.json:
         sys.stdout.buffer.write(as_json(summaries + real))
     else:
-        _show(summaries, real, findings, args)
+        _print_comparison(summaries, real, findings, args)
 
 
 def _check_source(args: Namespace) -> None:
     if args.journal is not None and args.cluster:
-        raise BadInput("--journal gives the cluster and the jobs. Leave out the two files, or it.")
+        raise BadInput("--journal gives the cluster and the jobs. Leave out the two files.")
     if args.journal is None and not args.trace:
         raise BadInput(
             "there is nothing to compare. Give cluster.toml and trace.csv, or --journal."
@@ -87,28 +94,28 @@ def _check_source(args: Namespace) -> None:
 
 
 def _import_journal(args: Namespace) -> None:
-    from tenure.services.audit.past import parse_time  # Only this path reads a log.
+    from tenure.services.audit.past import parse_time  # Only --journal needs these.
     from tenure.services.cli.commands.journal.source import open_chain
     from tenure.services.importer.importing import write_import
     from tenure.services.importer.journal import read_journal
     from tenure.services.importer.options import ImportOptions
 
     since = parse_time(args.since) if args.since else None
-    choices, folder = ImportOptions(since=since), args.out / IMPORTED
-    args.file = None if args.journal == LIVE else Path(args.journal)
+    choices, folder = ImportOptions(since=since), args.out / IMPORT_FOLDER
+    args.file = None if args.journal == LIVE_JOURNAL else Path(args.journal)
 
-    async def import_it() -> None:
+    async def run_import() -> None:
         async with open_chain(args, "reading") as chain:
             history = await read_journal(chain, choices)
         imported = write_import(history, folder, choices)
         for each in imported.skipped:
             note(f"Skipped {each.count:,}: {each.reason}")
 
-    asyncio.run(import_it())
+    asyncio.run(run_import())
     args.cluster, args.trace = folder / "cluster.toml", folder / "trace.csv"
 
 
-def _usual_policies(variants: list[Variant]) -> tuple[str, ...]:
+def _default_policies(variants: list[Variant]) -> tuple[str, ...]:
     if len(variants) > 1:
         return (TENURE,)
     if not variants[0].cluster.hosts:
@@ -120,7 +127,7 @@ def _usual_policies(variants: list[Variant]) -> tuple[str, ...]:
 def _variants(args: Namespace, cluster: ClusterFile) -> list[Variant]:
     others = [Variant(str(path), inputs.read_cluster(path)) for path in args.config]
     for other in others if args.faults else ():
-        read_faults(args.faults, other.cluster)  # Each must have the hosts that fail.
+        read_faults(args.faults, other.cluster)  # This checks that it has the hosts that fail.
     return [Variant("", cluster), *(what_if(cluster, each) for each in args.what_if), *others]
 
 
@@ -142,11 +149,11 @@ def _simulate(
     return summaries
 
 
-def _show(
+def _print_comparison(
     summaries: list[Summary], real: list[Summary], findings: list[str], args: Namespace
 ) -> None:
     print(*sentences.shared_overview(summaries[0]), end="\n\n")
-    inputs.show(tables.side_by_side(summaries + real), text_columns=2)
+    inputs.print_scores(tables.side_by_side(summaries + real), text_columns=2)
     print("\nIn brackets: the worst budget or class, or else goodput, and the GPU time at risk.")
     troubled = (s for s in summaries + real if s.verdict in sentences.TROUBLE)
     for line in (
@@ -156,7 +163,7 @@ def _show(
         *inputs.horizon_hints(args, summaries),
         f"The report is {args.out / 'report.html'}",
     ):
-        print(printable(line))
+        print_line(line)
 
 
 def _policies(text: str) -> list[str]:
@@ -164,9 +171,3 @@ def _policies(text: str) -> list[str]:
     if unknown := [name for name in names if name not in POLICIES]:
         raise ArgumentTypeError(f"{unknown[0]!r} is not a policy. Use {', '.join(POLICIES)}.")
     return names
-
-
-def _count(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and int(text)):
-        raise ArgumentTypeError(f"{text!r} is not a count. Write a whole number from 1.")
-    return int(text)

@@ -1,4 +1,4 @@
-"""`tenure import`: turn a lab's own history into a cluster file and a trace."""
+"""`tenure import`: turns a lab's job history into a cluster file and a trace."""
 
 import asyncio
 import shlex
@@ -7,14 +7,14 @@ from pathlib import Path
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import Millis, parse_duration
-from tenure.schemas.wording import plural, printable
+from tenure.schemas.wording import plural
 from tenure.services.audit.past import parse_time
 from tenure.services.cli.commands.arguments import add_json, duration
 from tenure.services.cli.commands.journal.source import open_chain
 from tenure.services.cli.commands.runtime_flags import add_storage_flags
 from tenure.services.cli.output.phrases import format_elapsed, format_time
 from tenure.services.cli.output.tables import print_table
-from tenure.services.cli.output.terminal import print_json
+from tenure.services.cli.output.terminal import print_json, print_line
 from tenure.services.importer import journal, sacct, swf
 from tenure.services.importer.history import ImportedHistory
 from tenure.services.importer.importing import FILES, ImportSummary, import_file, write_import
@@ -37,7 +37,7 @@ def configure_import(parser: ArgumentParser) -> None:
         for name, (what, _) in SOURCES.items()
     }
     for name, (_, budget_fields) in SOURCES.items():
-        _add_common_flags(parsers[name], budget_fields)
+        _add_shared_flags(parsers[name], budget_fields)
     for name in ("sacct", "swf"):
         parsers[name].add_argument("file", metavar="FILE", type=Path, help="plain or gzipped")
     _add_sacct_flags(parsers["sacct"])
@@ -46,11 +46,11 @@ def configure_import(parser: ArgumentParser) -> None:
     add_storage_flags(parsers["journal"])
 
 
-def _add_common_flags(parser: ArgumentParser, budget_fields: tuple[str, ...]) -> None:
+def _add_shared_flags(parser: ArgumentParser, budget_fields: tuple[str, ...]) -> None:
     add, fields = parser.add_argument, ", ".join(budget_fields)
-    add("--out", metavar="DIR", type=Path, required=True, help=f"gets {', '.join(FILES)}")
-    add("--hosts", metavar="N", type=int, help="how many hosts (default: as the history shows)")
-    add("--host-gpus", metavar="N", type=int, help="GPUs in a host (default: as the history shows)")
+    add("--out", metavar="DIR", type=Path, required=True, help=f"receives {', '.join(FILES)}")
+    add("--hosts", metavar="N", type=int, help="how many hosts (default: from the history)")
+    add("--host-gpus", metavar="N", type=int, help="GPUs in a host (default: from the history)")
     add("--min-runtime", metavar="D", type=duration, help="give each job this minimum runtime")
     add("--budget-by", metavar="FIELD", help=f"{fields}, or a path: {budget_fields[0]}/user")
     add("--since", metavar="TIME", help="start here: 2026-03-01, 2026-03-01T14:30 or '30d ago'")
@@ -64,7 +64,11 @@ def _add_sacct_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--partition", metavar="A,B", help="only the jobs of these partitions")
     add("--eligible", action="store_true", help="leave holds and dependencies out of the waits")
-    add("--dates", choices=("dmy", "mdy"), help="how to read 01/02/2026 if no other date tells")
+    add(
+        "--dates",
+        choices=("dmy", "mdy"),
+        help="how to read 01/02/2026 if no other date shows which",
+    )
 
 
 def run_import(args: Namespace) -> None:
@@ -77,7 +81,7 @@ def run_import(args: Namespace) -> None:
     if args.json:
         print_json(imported)
     else:
-        _show(imported, args.out)
+        _print_imported(imported, args.out)
 
 
 def _choices(args: Namespace) -> ImportOptions:
@@ -99,11 +103,11 @@ def _time(text: str | None) -> Millis | None:
 
 
 def _check_replaceable(args: Namespace) -> None:
-    there = [args.out / name for name in FILES if (args.out / name).exists()]
-    if args.file and args.file.exists() and any(map(args.file.samefile, there)):
+    existing = [args.out / name for name in FILES if (args.out / name).exists()]
+    if args.file and args.file.exists() and any(map(args.file.samefile, existing)):
         raise BadInput(f"the import would replace {args.file}. Name another folder with --out.")
-    if 0 < len(there) < len(FILES) and not args.force:  # With all four, it is an earlier import.
-        raise BadInput(f"{there[0]} exists. Name another folder, or add --force.")
+    if 0 < len(existing) < len(FILES) and not args.force:  # All of them means an earlier import.
+        raise BadInput(f"{existing[0]} exists. Name another folder, or add --force.")
 
 
 async def _read_journal(args: Namespace, choices: ImportOptions) -> ImportedHistory:
@@ -111,7 +115,7 @@ async def _read_journal(args: Namespace, choices: ImportOptions) -> ImportedHist
         return await journal.read_journal(chain, choices)
 
 
-def _show(imported: ImportSummary, out: Path) -> None:
+def _print_imported(imported: ImportSummary, out: Path) -> None:
     print(
         f"Imported {plural(imported.jobs, 'job')} of {plural(imported.users, 'user')}, "
         f"over {format_elapsed(imported.end - imported.start)} from {format_time(imported.start)}."
@@ -131,4 +135,4 @@ def _show(imported: ImportSummary, out: Path) -> None:
             print_table((heading, "WHY"), rows)
     cluster, trace, results = (shlex.quote(str(out / name)) for name in (*FILES[:2], "out"))
     print()
-    print(printable(f"Next: tenure compare {cluster} {trace} --out {results}"))
+    print_line(f"Next: tenure compare {cluster} {trace} --out {results}")

@@ -1,4 +1,4 @@
-"""The flags and inputs that `simulate` and `compare` share."""
+"""The flags, input files and tables that `tenure simulate` and `tenure compare` share."""
 
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -31,23 +31,23 @@ MAX_SIGMA = 10
 def add_conditions(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("conditions").add_argument
     for flag, meaning in (
-        ("--stop-delay", "the time that a preempted run takes to leave; it replaces the grace"),
-        ("--restart-cost", "the time that each later run of a job spends before it works"),
+        ("--stop-delay", "how long a preempted run takes to stop, in place of its grace"),
+        ("--restart-cost", "how long a restarted job takes to resume its work"),
     ):
         add(flag, metavar="D", type=duration, default=0, help=f"{meaning} (default 0)")
-    meaning = "the time that a tier's new host takes to join (default 2m)"
+    meaning = "how long a tier's new host takes to join (default 2m)"
     add("--boot-delay", metavar="D", type=duration, default="2m", help=meaning)
     meaning = "hosts that degrade or die, and tiers that run out or take hosts back"
     add("--faults", metavar="faults.csv", type=Path, help=meaning)
-    meaning = "the part of the jobs that lose their work when preempted: 0.2 or 20%% (default 0)"
-    add("--lose-work", metavar="PART", type=_part, default=0.0, help=meaning)
+    meaning = "the fraction of jobs that lose their work when preempted: 0.2 or 20%% (default 0)"
+    add("--lose-work", metavar="PART", type=_fraction, default=0.0, help=meaning)
     meaning = "the lognormal error of the durations that a baseline is told (default 0: exact)"
     add("--sigma", metavar="N", type=_sigma, default=0.0, help=meaning)
     meaning = "whether that error's median or its mean is 1 (default median)"
     add("--match", choices=get_args(Match), default="median", help=meaning)
-    add("--seed", metavar="N", type=int, default=1, help="of --lose-work and --sigma (default 1)")
+    add("--seed", metavar="N", type=int, default=1, help="for --lose-work and --sigma (default 1)")
     add("--budgeted-only", action="store_true", help="leave out the unallocated jobs")
-    meaning = "settle an undecided verdict on a synthetic lab that is four times as long"
+    meaning = "settle an undecided verdict by running a synthetic lab four times as long"
     add("--second-horizon", action="store_true", help=meaning)
 
 
@@ -74,12 +74,12 @@ def read_conditions(args: Namespace, cluster: ClusterFile) -> Conditions:
         lose_work=args.lose_work,
         budgeted_only=args.budgeted_only,
         seed=args.seed,
-        lab=_lab_that_made(args.trace, trace) if args.second_horizon else None,
+        lab=_lab_of_trace(args.trace, trace) if args.second_horizon else None,
     )
 
 
 def as_it_happened(trace: Path, cluster: ClusterFile, conditions: Conditions) -> list[Summary]:
-    """The score of the real starts, if they lie beside the trace."""
+    """The score of the real schedule, if `tenure import` left its history beside the trace."""
     if not (path := trace.with_name(history.FILE)).exists() or path.samefile(trace):
         return []
     if _has_tiers(cluster):
@@ -92,7 +92,7 @@ def as_it_happened(trace: Path, cluster: ClusterFile, conditions: Conditions) ->
 
 
 def title_of(trace: Path) -> str:
-    """Most traces have the same name, so their folder's tells more."""
+    """Include the folder's name, since most traces are called trace.csv."""
     return "/".join(trace.resolve().parts[-2:])
 
 
@@ -103,7 +103,7 @@ def horizon_hints(args: Namespace, summaries: list[Summary]) -> list[str]:
     return []
 
 
-def show(table: Table, text_columns: int = 1) -> None:
+def print_scores(table: Table, text_columns: int = 1) -> None:
     headings = [heading.upper() for heading in table.header]
     print_table([*headings[:text_columns], *(f">{h}" for h in headings[text_columns:])], table.rows)
 
@@ -112,7 +112,7 @@ def _has_tiers(cluster: ClusterFile) -> bool:
     return any(pool.tiers for pool in cluster.config.pools)
 
 
-def _lab_that_made(path: Path, trace: list[TraceJob]) -> workload.Lab:
+def _lab_of_trace(path: Path, trace: list[TraceJob]) -> workload.Lab:
     recipe = path.with_name(workload.RECIPE)
     try:
         lab = Format.RECIPE.read(msgspec.json.decode(recipe.read_bytes()), workload.Lab, recipe)
@@ -121,17 +121,17 @@ def _lab_that_made(path: Path, trace: list[TraceJob]) -> workload.Lab:
         lab = None
     if lab is None or workload.lab_trace(lab) != trace:
         raise BadInput(
-            f"--second-horizon cannot make {path} longer. It takes a trace as `tenure workload` "
+            f"--second-horizon cannot make {path} longer. It needs a trace as `tenure workload` "
             f"wrote it, with its {recipe.name} beside it. For a real one, import a longer period."
         )
     return lab
 
 
-def _part(text: str) -> float:
+def _fraction(text: str) -> float:
     number = text.strip().removesuffix("%")
     part = _number(number) / (100 if number != text.strip() else 1)
     if not 0 <= part <= 1:
-        raise ArgumentTypeError(f"{text!r} is not a part. Write 0 to 1, or 0% to 100%.")
+        raise ArgumentTypeError(f"{text!r} is not a fraction. Write 0 to 1, or 0% to 100%.")
     return part
 
 

@@ -1,8 +1,8 @@
-"""`tenure simulate`: run a trace through the scheduler, and write and score the schedule."""
+"""`tenure simulate` runs a trace through the scheduler. `tenure workload` writes one to run."""
 
-import argparse
 import shlex
 import sys
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput, TenureError
@@ -10,6 +10,7 @@ from tenure.schemas.wording import plural, printable
 from tenure.services.cli.commands.arguments import add_json
 from tenure.services.cli.commands.simulation import inputs
 from tenure.services.cli.output.tables import print_fields
+from tenure.services.cli.output.terminal import print_line
 from tenure.services.simulator import out_folder
 from tenure.services.simulator.progress import Progress
 from tenure.services.simulator.report import sentences, tables
@@ -18,19 +19,21 @@ from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.trial import FILES, POLICIES, TENURE, Trial, as_json, run_trial
 from tenure.services.simulator.workload import GPUS_PER_HOST, RECIPE, Lab, check, write_lab
 
+WORKLOAD_FILES = ("cluster.toml", "trace.csv")
 
-def configure_simulate(parser: argparse.ArgumentParser) -> None:
+
+def configure_simulate(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("cluster", metavar="cluster.toml", type=Path, help="the hosts, budgets and policy")
     add("trace", metavar="trace.csv", type=Path, help="the jobs; `tenure workload` writes both")
-    add("--out", metavar="DIR", type=Path, required=True, help=f"gets {', '.join(FILES)}")
+    add("--out", metavar="DIR", type=Path, required=True, help=f"receives {', '.join(FILES)}")
     meaning = f"{TENURE} (the default), or a baseline: {', '.join(POLICIES[1:])}"
     add("--policy", metavar="NAME", choices=POLICIES, default=TENURE, help=meaning)
     add_json(parser, "print summary.json, and nothing else")
     inputs.add_conditions(parser)
 
 
-def run_simulate(args: argparse.Namespace) -> None:
+def run_simulate(args: Namespace) -> None:
     cluster = inputs.read_cluster(args.cluster)
     trial = Trial(args.policy, args.policy, cluster)
     trial.check()
@@ -43,29 +46,29 @@ def run_simulate(args: argparse.Namespace) -> None:
     if args.json:
         sys.stdout.buffer.write(as_json(summary))
     else:
-        _show(summary, real, args)
+        _print_summary(summary, real, args)
     if summary.stuck:
-        raise _stuck(summary)
+        raise _stuck_error(summary)
 
 
-def _show(summary: Summary, real: list[Summary], args: argparse.Namespace) -> None:
+def _print_summary(summary: Summary, real: list[Summary], args: Namespace) -> None:
     print(*sentences.overview(summary), sep="\n")
     print(printable(f"Verdict: {summary.verdict}. {summary.starvation.sentence}"), end="\n\n")
     print_fields(*((name, f"{value} ({more})") for name, value, more in tables.headlines(summary)))
     for each in (summary, *real):
         print(f"\n{each.label.capitalize()}:\n" if each in real else "\n", end="")
-        inputs.show(tables.by_width(each))
+        inputs.print_scores(tables.by_width(each))
     for table in (tables.by_pool(summary), tables.by_tier(summary)):
         if table.rows:
             print()
-            inputs.show(table)
+            inputs.print_scores(table)
     print()
     for line in (*sentences.notes(summary), *inputs.horizon_hints(args, [summary])):
-        print(printable(line))
-    print(printable(f"The report is {args.out / 'report.html'}"))
+        print_line(line)
+    print_line(f"The report is {args.out / 'report.html'}")
 
 
-def _stuck(summary: Summary) -> TenureError:
+def _stuck_error(summary: Summary) -> TenureError:
     remedy = "Check that its budget has a weight and that enough hosts have its shape"
     if summary.restart_cost:
         remedy += ", and that --restart-cost is shorter than its minimum runtime"
@@ -79,14 +82,9 @@ def _stuck(summary: Summary) -> TenureError:
     )
 
 
-# MERGED: `tenure workload`: write a synthetic lab for `tenure simulate`.
-
-WORKLOAD_FILES = ("cluster.toml", "trace.csv")
-
-
-def configure_workload(parser: argparse.ArgumentParser) -> None:
+def configure_workload(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "dir", metavar="DIR", type=Path, help=f"gets {', '.join(WORKLOAD_FILES)}, {RECIPE}"
+        "dir", metavar="DIR", type=Path, help=f"receives {', '.join(WORKLOAD_FILES)}, {RECIPE}"
     )
     for name, meaning in (
         ("hosts", f"hosts of {GPUS_PER_HOST} GPUs"),
@@ -99,10 +97,10 @@ def configure_workload(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             f"--{name}", metavar="N", type=type(default), default=default, help=meaning
         )
-    parser.add_argument("--force", action="store_true", help="replace files that are there")
+    parser.add_argument("--force", action="store_true", help="replace existing files")
 
 
-def run_workload(args: argparse.Namespace) -> None:
+def run_workload(args: Namespace) -> None:
     lab = Lab(args.hosts, args.days, args.load, args.seed)
     check(lab)
     out_folder.prepare(args.dir, (*WORKLOAD_FILES, RECIPE))

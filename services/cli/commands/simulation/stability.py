@@ -1,6 +1,6 @@
-"""`tenure stability`: whether a policy keeps up with every width, in one cell or a whole grid."""
+"""`tenure stability`: tests whether a policy starves any width of job, in one case or a grid."""
 
-import argparse
+from argparse import ArgumentParser, Namespace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -25,25 +25,27 @@ FILES = ("stability.json", "map.html")
 NUMBERS = {
     "jobs": (int, "jobs for each seed"),
     "seeds": (int, "seeds to average over"),
-    "first_seed": (int, "the first of them"),
+    "first_seed": (int, "the first seed"),
     "sigma": (float, "lognormal error of the estimates that easy, srpt and server-filling get"),
-    "restart_cost": (float, "mean durations that each later run of a job spends before it works"),
+    "restart_cost": (float, "how long a restarted job takes to resume, in mean durations"),
     "shape": (float, "sigma of lognormal durations, or alpha of Pareto ones"),
 }
 CELL_FLAGS = (*NUMBERS, "match", "durations")
 CASE_FLAGS = (*CELL_FLAGS, "theta", "load", "policy", "widths", "grid")
 
 
-def configure_stability(parser: argparse.ArgumentParser) -> None:
+def configure_stability(parser: ArgumentParser) -> None:
     add, default = parser.add_argument, c.Cell()
     several = partial(add, nargs="+", action="extend", metavar="N", type=float)
-    several("--theta", help=f"how likely each width is, over its half (default {default.theta})")
+    several(
+        "--theta", help=f"a width's chance over that of half the width (default {default.theta})"
+    )
     several("--load", help=f"work over capacity (default {default.load})")
     names = ", ".join(POLICIES)
     several(
         "--policy", metavar="NAME", type=str, choices=POLICIES, help=f"{names} (default tenure)"
     )
-    add("--grid", action="store_true", default=None, help="the study's thetas, loads and policies")
+    add("--grid", action="store_true", default=None, help="run every theta, load and policy")
     for name, (kind, meaning) in NUMBERS.items():
         add(
             _flag(name),
@@ -51,28 +53,32 @@ def configure_stability(parser: argparse.ArgumentParser) -> None:
             type=kind,
             help=f"{meaning} (default {getattr(default, name)})",
         )
-    add("--match", choices=get_args(Match), help="what the estimates get right (default median)")
+    add(
+        "--match",
+        choices=get_args(Match),
+        help="whether the error's median or mean is 1 (default median)",
+    )
     add("--durations", choices=get_args(c.Durations), help="all have mean 1 (default exponential)")
-    add("--widths", metavar="trace.csv", type=Path, help="draw widths from this, not by theta")
+    add("--widths", metavar="trace.csv", type=Path, help="take the widths from this trace")
     add("--predictions", metavar="FILE", type=Path, help="print its hash or, with --hash, check it")
-    add("--hash", metavar="SHA256", help="what the predictions were sealed with")
+    add("--hash", metavar="SHA256", help="the hash that --predictions printed")
     add("--parallel", metavar="N", type=int, help="processes (default: one for each core)")
-    add("--out", metavar="DIR", type=Path, help=f"gets {' and '.join(FILES)}")
+    add("--out", metavar="DIR", type=Path, help=f"receives {' and '.join(FILES)}")
     add_json(parser, "print an object for one cell and one policy, or else a list")
 
 
-def run_stability(args: argparse.Namespace) -> None:
+def run_stability(args: Namespace) -> None:
     if args.parallel is not None and args.parallel < 1:
         raise BadInput(f"--parallel is {args.parallel}. Use 1 or more.")
     if args.predictions:
-        _predict(args)
+        _check_predictions(args)
     elif args.hash is not None:
         raise BadInput("--hash has nothing to check. Add --predictions and the sealed file.")
     else:
-        _map(args)
+        _run_cases(args)
 
 
-def _map(args: argparse.Namespace) -> None:
+def _run_cases(args: Namespace) -> None:
     cases = _cases(args)
     if args.out:
         out_folder.prepare(args.out, FILES)
@@ -88,7 +94,7 @@ def _map(args: argparse.Namespace) -> None:
         note(f"The map is {args.out / 'map.html'}")
 
 
-def _predict(args: argparse.Namespace) -> None:
+def _check_predictions(args: Namespace) -> None:
     for name in (*CASE_FLAGS, "out"):
         if getattr(args, name) is not None:
             raise BadInput(f"--predictions runs what its file says. Leave out {_flag(name)}.")
@@ -112,7 +118,7 @@ def _predict(args: argparse.Namespace) -> None:
         raise TenureError(f"{failed} of {plural(len(checks), 'claim')} did not hold.")
 
 
-def _cases(args: argparse.Namespace) -> list[Case]:
+def _cases(args: Namespace) -> list[Case]:
     if args.widths and args.theta:
         raise BadInput("--widths and --theta both set the widths. Keep one.")
     if args.shape is not None and args.durations not in c.SHAPES:
@@ -131,7 +137,7 @@ def _cases(args: argparse.Namespace) -> list[Case]:
     return list(dict.fromkeys(cases))
 
 
-def _survey(cases: list[Case], args: argparse.Namespace) -> list[CaseResult]:
+def _survey(cases: list[Case], args: Namespace) -> list[CaseResult]:
     return survey(cases, partial(run_trials, processes=args.parallel))
 
 
