@@ -185,7 +185,7 @@ def _prepare_output() -> None:
 
 
 def _buffered(stream: io.TextIOWrapper) -> io.TextIOWrapper:
-    """Add a buffer under PYTHONUNBUFFERED, where a short write to a full disk would go unnoticed."""
+    """Under PYTHONUNBUFFERED, a short write to a full disk would go unnoticed."""
     if isinstance(stream.buffer, io.FileIO):
         buffer = io.BufferedWriter(io.FileIO(stream.fileno(), "w", closefd=False))
         stream = io.TextIOWrapper(buffer, stream.encoding, line_buffering=True)

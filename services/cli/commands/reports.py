@@ -78,11 +78,11 @@ def run_usage(args: Namespace) -> None:
     elif not any(view.gpu_seconds or view.peak_memory_bytes for view in views):
         of = f" of {views[0].scope} {views[0].name}" if views else ""
         within = "" if args.job else f" in the last {plural(args.days, 'day')}"
-        note(f"there are no samples{of}{within}. Jobs are sampled every [usage] interval.")
+        note(f"there are no samples{of}{within}. One is taken every [usage] interval.")
     else:
         print_table(USAGE_HEADINGS, map(_usage_row, views))
         if any(view.gpu_seconds and view.mean_load is None for view in views):
-            note("a dash means unknown: pretend GPUs, MIG slices and very short runs give no load.")
+            note("a dash means unknown: pretend GPUs, MIG and very short runs give no load.")
 
 
 def _usage_row(view: UsageView) -> tuple[object, ...]:

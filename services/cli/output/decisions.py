@@ -1,4 +1,4 @@
-"""How a decision is put to a person. One with no case of its own shows its job or its host."""
+"""Decisions in words. A kind that has no case of its own shows its job or its host."""
 
 from tenure.schemas import decisions as d
 from tenure.schemas.config.changes import describe_change
@@ -7,11 +7,11 @@ from tenure.schemas.units import Millis, format_duration, seconds
 from tenure.schemas.wording import first_few, plural
 from tenure.services.cli.output.phrases import format_time, host_and_gpus
 
-MOST_HOSTS_LISTED = 8
+MAX_HOSTS_LISTED = 8
 
 
 def decision_subject(decision: d.Decision) -> str:
-    """What it is about, for a list of all decisions."""
+    """What the decision is about, for a list of all decisions."""
     match decision:
         case d.Place(job=job, members=members) | d.Reserve(job=job, members=members):
             return f"job {job} on {first_few([member.host for member in members])}"
@@ -42,10 +42,11 @@ def decision_subject(decision: d.Decision) -> str:
 
 
 def decision_details(decision: d.Decision, now: Millis) -> str:
-    """Its details, for the story of one job."""
+    """The decision's details, for the history of one job."""
     match decision:
-        case d.Admit(budget=budget, min_runtime=least, grace=grace):
-            return f"{budget}, min runtime {format_duration(least)}, grace {format_duration(grace)}"
+        case d.Admit(budget=budget):
+            min_runtime, grace = map(format_duration, (decision.min_runtime, decision.grace))
+            return f"{budget}, min runtime {min_runtime}, grace {grace}"
         case d.Amend(terms=terms):
             return decision_details(terms, now)
         case d.LetIn(count=count) if count > 1:
@@ -54,11 +55,13 @@ def decision_details(decision: d.Decision, now: Millis) -> str:
             return f"call {number}, {news}"
         case d.Reserve(members=members, start_by=start_by):
             return f"{_members(members)}, to start by {format_millis(start_by)}"
-        case d.Place(run=run, members=members, min_runtime=least):
-            protection = f"protected until {format_millis(now + least)}" if least else "unallocated"
+        case d.Place(run=run, members=members, min_runtime=duration):
+            protection = (
+                f"protected until {format_millis(now + duration)}" if duration else "unallocated"
+            )
             return f"run {run} on {_members(members)}, {protection}"
-        case d.Preempt(run=run, for_job=int(claimant)):
-            return f"run {run}, for job {claimant}"
+        case d.Preempt(run=run, for_job=int(preemptor)):
+            return f"run {run}, for job {preemptor}"
         case d.Preempt(run=run) | d.Stop(run=run) | d.Demote(run=run):
             return f"run {run}"
         case d.Leave() | d.NoteIdle() | d.Blame() | d.LoseRun() | d.ConfirmGone():
@@ -85,7 +88,7 @@ def format_millis(time: Millis) -> str:
 
 
 def _members(members: tuple[Member, ...]) -> str:
-    return first_few([host_and_gpus(each.host, each.gpus) for each in members], MOST_HOSTS_LISTED)
+    return first_few([host_and_gpus(each.host, each.gpus) for each in members], MAX_HOSTS_LISTED)
 
 
 def _config_subject(decision: d.AboutConfig) -> str:

@@ -1,4 +1,4 @@
-"""How times, durations and a job's situation are put to a person."""
+"""Times, durations, and the state of a job or a host, in words."""
 
 import time
 from typing import TYPE_CHECKING
@@ -26,11 +26,12 @@ def span(seconds: float) -> str:
 
 
 def format_elapsed(seconds: float) -> str:
-    """A duration that was measured, to the second."""
-    return span(max(0, round(seconds)))
+    """A measured duration, rounded to the second."""
+    return format_seconds(max(0, round(seconds)))
 
 
 def format_deadline(moment: float) -> str:
+    """Such as `14:30:00 (in 2h)`."""
     left = moment - time.time()
     return (
         f"{format_time(moment)} (in {format_elapsed(left)})" if left >= 1 else format_time(moment)
@@ -38,7 +39,7 @@ def format_deadline(moment: float) -> str:
 
 
 def host_and_gpus(host: str, gpus: tuple[int, ...]) -> str:
-    """`h100-1:0-3,6`"""
+    """Such as `h100-1:0-3,6`."""
     return f"{host}:{format_indices(sorted(gpus))}" if gpus else host
 
 
@@ -49,7 +50,7 @@ def preemption_clause(reason: str) -> str:
 
 
 def job_detail(job: JobSummary) -> str:
-    """The short reason, with the hosts or the promised start if there are any."""
+    """The job's reason, with its hosts or its promised start if it has any."""
     if job.hosts:
         return f"on {first_few(job.hosts)} ({job.reason})"
     if job.start_by is not None:
@@ -58,7 +59,7 @@ def job_detail(job: JobSummary) -> str:
 
 
 def host_detail(host: "HostView") -> str:
-    """All that is out of the ordinary, with the times at which it will be empty and back."""
+    """Why a host is out of use, and when it will be empty and back."""
     start, end = host.maintenance_empty_by, host.maintenance_until
     parts = [host.reason.rstrip(".")]
     if start is not None and start != host.empty_by and start > time.time():

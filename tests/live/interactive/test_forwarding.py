@@ -9,7 +9,7 @@ import pytest
 
 from tenure.schemas.system.loopback import client_uid
 from tenure.services.agent.exec.targets import PortTarget
-from tenure.services.cli.commands.interactive.forwarding import Forwarder, Ports
+from tenure.services.cli.commands.interactive.forwarding import Forwarder, PortPair
 from tenure.services.client.exec.client import ExecClient
 from tests.support.live import pretend_config
 from tests.support.waiting import PATIENCE_SECONDS
@@ -36,7 +36,7 @@ def test_only_the_owner_gets_through_the_local_port(new_cluster, disown, capfd):
     cluster.await_state(job, "running")
     with socket.create_server(("127.0.0.1", 0)) as server:
         connect = partial(ExecClient(cluster.url, cluster.token).connect, job)
-        Forwarder(Ports(0, server.getsockname()[1])).start(connect)
+        Forwarder(PortPair(0, server.getsockname()[1])).start(connect)
         local = "127.0.0.1", int(capfd.readouterr().err.split()[1].split(":")[1])
         with socket.create_connection(local) as owner, server.accept()[0] as served:
             served.sendall(b"private")
@@ -50,7 +50,7 @@ def test_only_the_owner_gets_through_the_local_port(new_cluster, disown, capfd):
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
-    assert "turned away" in capfd.readouterr().err
+    assert "another account was refused" in capfd.readouterr().err
 
 
 def test_a_caller_that_has_hung_up_is_nobodys():

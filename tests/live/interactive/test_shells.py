@@ -193,4 +193,4 @@ def test_a_shell_says_why_it_waits_and_ctrl_c_withdraws_it(cluster):
     assert cluster.job(job)["state"] == "cancelled"
     assert "needs a terminal" in cluster.refusal("shell")
     assert "no name for a shell" in cluster.refusal("shell", "../x")
-    assert "is no port" in cluster.refusal("shell", "-L", "70000")
+    assert "is not a port" in cluster.refusal("shell", "-L", "70000")

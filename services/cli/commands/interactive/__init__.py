@@ -1,1 +1,5 @@
-"""What `exec`, `shell` and `forward` share: the local terminal, and local ports."""
+"""The commands that connect to a running job: `exec`, `forward` and `shell`.
+
+Each asks the client for a session inside the run, which travels through the API and the agent's
+tunnel. `console` joins a session to this terminal, and `forwarding` joins one to a local port.
+"""

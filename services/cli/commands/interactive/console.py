@@ -1,4 +1,4 @@
-"""Joins this process's standard streams, and its terminal, to something inside a run."""
+"""Joins this process's standard streams, terminal and signals to a process inside a run."""
 
 import os
 import select
@@ -15,10 +15,10 @@ from tenure.services.client.exec.client import TerminalSize
 from tenure.services.client.exec.process import RemoteProcess
 from tenure.services.client.exec.terminal import raw_terminal, write_all
 
-PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-USUAL_TERMINAL = TerminalSize(24, 80)
+FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+DEFAULT_SIZE = TerminalSize(24, 80)
 
-Reaction = Callable[[], None]
+Handler = Callable[[], None]
 
 
 def has_terminal() -> bool:
@@ -29,70 +29,70 @@ def terminal_size() -> TerminalSize:
     with suppress(termios.error):
         if all(size := termios.tcgetwinsize(1)):
             return TerminalSize(*size)
-    return USUAL_TERMINAL
+    return DEFAULT_SIZE
 
 
 class Console:
-    """Typing the `detach_key` closes the line."""
+    """Typing `detach_key` closes the session. With one, so does any forwarded signal."""
 
     def __init__(
-        self, entered: RemoteProcess, *, raw: bool, detach_key: bytes | None = None
+        self, process: RemoteProcess, *, raw: bool, detach_key: bytes | None = None
     ) -> None:
-        self.shown = 0  # bytes
+        self.bytes_shown = 0
         self.has_detached = False
-        self._entered = entered
+        self._process = process
         self._raw = raw
         self._detach_key = detach_key
 
     def run(self) -> int:
-        """Give the exit code, or raise `Cut`."""
+        """Return the exit code. Raise `Disconnected` if the stream breaks first."""
         with ExitStack() as stack:
-            stack.enter_context(self._entered)
+            stack.enter_context(self._process)
             stack.enter_context(raw_terminal(self._raw))
-            stack.enter_context(_reacting(self._reactions()))
-            over, end = os.pipe()
-            stack.callback(os.close, end)  # What is typed after this is for the next reader.
-            Thread(target=self._pass_input, args=(over,), daemon=True).start()
-            for stream, data in self._entered.output():
-                self.shown += len(data)
+            stack.enter_context(_handling_signals(self._signal_handlers()))
+            stop_reader, stop_writer = os.pipe()
+            stack.callback(os.close, stop_writer)  # Closing the pipe stops the input thread.
+            Thread(target=self._forward_input, args=(stop_reader,), daemon=True).start()
+            for stream, data in self._process.output():
+                self.bytes_shown += len(data)
                 write_all(stream, data)
-        return self._entered.wait()
+        return self._process.wait()
 
-    def _reactions(self) -> dict[int, Reaction]:
-        entered = self._entered
-        reactions: dict[int, Reaction] = {
-            number: self._detach if self._detach_key else partial(entered.signal, number)
-            for number in PASSED_ON
+    def _signal_handlers(self) -> dict[int, Handler]:
+        process = self._process
+        handlers: dict[int, Handler] = {
+            number: self._detach if self._detach_key else partial(process.signal, number)
+            for number in FORWARDED_SIGNALS
         }
-        return reactions | {signal.SIGWINCH: lambda: entered.resize(*terminal_size())}
+        return handlers | {signal.SIGWINCH: lambda: process.resize(*terminal_size())}
 
-    def _pass_input(self, over: int) -> None:
-        with os.fdopen(over), suppress(OSError):
-            while over not in select.select([0, over], [], [])[0]:
+    def _forward_input(self, stop_reader: int) -> None:
+        with os.fdopen(stop_reader), suppress(OSError):
+            while stop_reader not in select.select([0, stop_reader], [], [])[0]:
                 if not (data := os.read(0, CHUNK_BYTES)):
                     break
                 if self._detach_key and self._detach_key in data:
-                    self._entered.write(data.partition(self._detach_key)[0])
+                    self._process.write(data.partition(self._detach_key)[0])
                     return self._detach()
-                self._entered.write(data)
-        return self._entered.end_input()
+                self._process.write(data)
+        return self._process.end_input()
 
     def _detach(self) -> None:
         self.has_detached = True
-        self._entered.close()
+        self._process.close()
 
 
 @contextmanager
-def _reacting(reactions: Mapping[int, Reaction]) -> Iterator[None]:
-    """On a thread: a handler could interrupt this one in the middle of a write to the line."""
+def _handling_signals(handlers: Mapping[int, Handler]) -> Iterator[None]:
+    """Run the handlers on a thread. A real handler could interrupt a write to the stream."""
     caught: SimpleQueue[int] = SimpleQueue()
 
-    def react() -> None:
+    def handle() -> None:
         while number := caught.get():
-            reactions[number]()
+            handlers[number]()
 
-    before = {each: signal.signal(each, lambda n, _: caught.put(n)) for each in reactions}
-    Thread(target=react, daemon=True).start()
+    before = {each: signal.signal(each, lambda n, _: caught.put(n)) for each in handlers}
+    Thread(target=handle, daemon=True).start()
     try:
         yield
     finally:

@@ -1,11 +1,11 @@
-"""`tenure exec`: runs a command inside one's own running job."""
+"""`tenure exec` runs a command inside your running job. `tenure forward` forwards ports to it."""
 
 import os
 from argparse import REMAINDER, ArgumentParser, Namespace
 from functools import partial
 
 from tenure.schemas.errors import BadInput
-from tenure.services.cli.commands.arguments import job_id
+from tenure.services.cli.commands.arguments import add_job
 from tenure.services.cli.commands.interactive.console import Console, has_terminal, terminal_size
 from tenure.services.cli.commands.interactive.forwarding import (
     METAVAR,
@@ -20,11 +20,11 @@ from tenure.services.client.exec.client import ExecClient
 
 def configure_exec(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s ID [FLAGS] -- COMMAND..."
-    parser.add_argument("job", type=job_id, metavar="ID", help="a job, or a task such as 12_3")
-    _add_the_rest(parser)
+    add_job(parser)
+    _add_flags_and_command(parser)
 
 
-def _add_the_rest(parser: ArgumentParser) -> None:
+def _add_flags_and_command(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", help="which of its hosts (default: the first)")
     add("--folder", metavar="DIR", help="where to run (default: the job's folder)")
@@ -34,14 +34,14 @@ def _add_the_rest(parser: ArgumentParser) -> None:
 
 
 def run_exec(args: Namespace) -> int:
-    # All that follows the id was taken for the command, flags too.
-    _add_the_rest(rest := ArgumentParser(prog="tenure exec ID", allow_abbrev=False))
-    words = rest.parse_args(args.command, args).command
+    # argparse put everything after the id in `command`, flags included, so that is parsed again.
+    _add_flags_and_command(parser := ArgumentParser(prog="tenure exec ID", allow_abbrev=False))
+    words = parser.parse_args(args.command, args).command
     command = (words[1:] if words[:1] == ["--"] else words) or ["bash"]
     forwarders = [Forwarder(pair) for pair in args.ports or ()]
-    client, job = client_and_job(args.job)
+    client, job = _client_and_job(args.job)
     raw = has_terminal() and not args.no_terminal
-    entered = client.enter(
+    process = client.enter(
         job,
         command,
         host=args.host,
@@ -50,33 +50,28 @@ def run_exec(args: Namespace) -> int:
         terminal=terminal_size() if raw else None,
     )
     for forwarder in forwarders:
-        forwarder.start(partial(client.connect, job, host=entered.host))
-    return Console(entered, raw=raw).run()
-
-
-# MERGED: `tenure forward`: makes ports of a job's host reachable here, for as long as the job lives.
+        forwarder.start(partial(client.connect, job, host=process.host))
+    return Console(process, raw=raw).run()
 
 
 def configure_forward(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("job", type=job_id, metavar="ID", help="a job, or a task such as 12_3")
+    add_job(parser)
     add("ports", type=ports, nargs="+", metavar=METAVAR, help="such as 8888, or 9000:8888")
     add("--host", help="which of its hosts (default: the first of each run)")
 
 
 def run_forward(args: Namespace) -> None:
     forwarders = [Forwarder(pair) for pair in args.ports]
-    client, job = client_and_job(args.job)
-    client.signal(job, 0, host=args.host)  # so that a refusal comes now, and not in a browser
+    client, job = _client_and_job(args.job)
+    # Signal 0 only tests access, so that a refusal is reported now and not in a browser.
+    client.signal(job, 0, host=args.host)
     for forwarder in forwarders:
         forwarder.start(partial(client.connect, job, host=args.host))
     note(status_line(client.wait(args.job)))
 
 
-# MERGED: Finds the one job that an id on the command line means.
-
-
-def client_and_job(reference: str) -> tuple[ExecClient, int]:
+def _client_and_job(reference: str) -> tuple[ExecClient, int]:
     client = ExecClient.for_job(reference)
     job = client.job(reference)
     if job.tasks:

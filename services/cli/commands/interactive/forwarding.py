@@ -20,31 +20,31 @@ from tenure.services.client.exec.process import RemoteProcess
 METAVAR = "[LOCAL:]PORT"
 
 
-class Ports(NamedTuple):
+class PortPair(NamedTuple):
     local: int
     remote: int
 
 
 def add_forwarding(parser: ArgumentParser) -> None:
-    meaning = "reach this port of the host at localhost, as for Jupyter; may be repeated"
+    meaning = "forward this port of the job's host to localhost, as for Jupyter; may be repeated"
     parser.add_argument(
         "-L", type=ports, action="append", dest="ports", metavar=METAVAR, help=meaning
     )
 
 
-def ports(text: str) -> Ports:
-    """As ssh writes it too. A local port of 0 is any that is free."""
+def ports(text: str) -> PortPair:
+    """ssh's form, LOCAL:localhost:PORT, is accepted too. A local port of 0 means any free one."""
     found = re.fullmatch(r"(?:(\d{1,5}):(?:localhost:|127\.0\.0\.1:)?)?(\d{1,5})", text, re.ASCII)
-    pair = Ports(int(found[1] or found[2]), int(found[2])) if found else Ports(0, 0)
+    pair = PortPair(int(found[1] or found[2]), int(found[2])) if found else PortPair(0, 0)
     if not pair.remote or max(pair) > 65535:
-        raise ArgumentTypeError(f"{text!r} is no port. Use one such as 8888, or 9000:8888.")
+        raise ArgumentTypeError(f"{text!r} is not a port. Use one such as 8888, or 9000:8888.")
     return pair
 
 
 class Forwarder:
-    """It takes its port when it is made, so that a clash shows before any job is submitted."""
+    """It binds its port at once, so that a clash is reported before any job is submitted."""
 
-    def __init__(self, pair: Ports) -> None:
+    def __init__(self, pair: PortPair) -> None:
         self._remote = pair.remote
         self._last_fault = ""
         try:
@@ -63,36 +63,34 @@ class Forwarder:
     def _accept(self, connect: Callable[[int], RemoteProcess]) -> None:
         while True:
             with suppress(ConnectionError):
-                caller, _ = self._listener.accept()
-                Thread(target=self._serve, args=(caller, connect), daemon=True).start()
+                connection, _ = self._listener.accept()
+                Thread(target=self._serve, args=(connection, connect), daemon=True).start()
 
-    def _serve(self, caller: socket.socket, connect: Callable[[int], RemoteProcess]) -> None:
-        with caller, suppress(OSError):
-            if client_uid(caller) != os.geteuid():
-                self._tell_of(
-                    "a caller was turned away, since it is not a process of your account."
-                )
+    def _serve(self, connection: socket.socket, connect: Callable[[int], RemoteProcess]) -> None:
+        with connection, suppress(OSError):
+            if client_uid(connection) != os.geteuid():
+                self._report("a connection from another account was refused.")
                 return
-            caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             try:
-                with connect(self._remote) as entered:
+                with connect(self._remote) as session:
                     self._last_fault = ""
-                    Thread(target=_pass_input, args=(caller, entered), daemon=True).start()
-                    for _, data in entered.output():
-                        caller.sendall(data)
+                    Thread(target=_forward_input, args=(connection, session), daemon=True).start()
+                    for _, data in session.output():
+                        connection.sendall(data)
             except TenureError as fault:
-                self._tell_of(str(fault))
-            caller.shutdown(socket.SHUT_RDWR)
+                self._report(str(fault))
+            connection.shutdown(socket.SHUT_RDWR)
 
-    def _tell_of(self, fault: str) -> None:
-        """Once, since a browser tries again and again. The terminal may be raw."""
+    def _report(self, fault: str) -> None:
+        """Report each fault once, since a browser keeps retrying. The terminal may be in raw mode."""
         if fault != self._last_fault:
             self._last_fault = fault
             sys.stderr.write(f"cannot forward port {self._remote}: {printable(fault)}\r\n")
 
 
-def _pass_input(caller: socket.socket, entered: RemoteProcess) -> None:
+def _forward_input(connection: socket.socket, session: RemoteProcess) -> None:
     with suppress(OSError):
-        while data := caller.recv(CHUNK_BYTES):
-            entered.write(data)
-    entered.end_input()
+        while data := connection.recv(CHUNK_BYTES):
+            session.write(data)
+    session.end_input()

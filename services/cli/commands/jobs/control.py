@@ -1,4 +1,4 @@
-"""`tenure cancel`: one bad id does not spare the other jobs."""
+"""`tenure cancel`, `hold`, `release`, `requeue`, `change` and `wait`: act on a list of jobs."""
 
 import time
 from argparse import ArgumentParser, Namespace
@@ -7,6 +7,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.job_options import Terms
 from tenure.schemas.http.jobs import Changed, JobView
 from tenure.schemas.jobs import JobState
+from tenure.schemas.units import format_seconds
 from tenure.services.cli.commands.arguments import (
     RESTART_SECONDS,
     add_jobs,
@@ -16,11 +17,13 @@ from tenure.services.cli.commands.arguments import (
     for_each,
 )
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
-from tenure.services.cli.output.phrases import job_label, span, status_line
+from tenure.services.cli.output.phrases import job_label, status_line
 from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.client.calls.jobs import has_ended
 from tenure.services.client.client import Client
 from tenure.services.client.errors import WaitTimeout
+
+EXIT_TIMED_OUT = 124  # the same as timeout(1)
 
 
 def configure_cancel(parser: ArgumentParser) -> None:
@@ -34,15 +37,12 @@ def run_cancel(args: Namespace) -> int:
 
 def _describe_cancelled(job: JobView) -> str:
     if job.state == JobState.RUNNING:
-        return f"{job_label(job)} was told to stop, and has {span(job.grace)} to do so"
+        return f"{job_label(job)} was told to stop, and has {format_seconds(job.grace)} to do so"
     if job.tasks and job.tasks[JobState.CANCELLED]:
         return f"{job_label(job)} has ended: {job.reason}"
     if job.state in (JobState.SUCCEEDED, JobState.FAILED):
         return f"{job_label(job)} had already {job.state}"
     return f"{job_label(job)} is cancelled"
-
-
-# MERGED: `tenure hold`: keeps waiting jobs out of the queue.
 
 
 def configure_hold(parser: ArgumentParser) -> None:
@@ -58,9 +58,6 @@ def run_hold(args: Namespace) -> int:
 def _describe_held(job: JobView) -> str:
     held = f"array {job.id}'s waiting tasks are" if job.tasks else f"job {job.reference} is"
     return f"{held} held, until `tenure release {job.reference}`"
-
-
-# MERGED: `tenure release`: lets held jobs run again.
 
 
 def configure_release(parser: ArgumentParser) -> None:
@@ -80,9 +77,6 @@ def run_release(args: Namespace) -> int:
     return for_each(args.jobs, release, status_line, args.json)
 
 
-# MERGED: `tenure requeue`: stops jobs' runs, and queues the jobs again.
-
-
 def configure_requeue(parser: ArgumentParser) -> None:
     add_jobs(parser)
     add_json(parser)
@@ -93,16 +87,13 @@ def run_requeue(args: Namespace) -> int:
 
 
 def _describe_requeued(job: JobView) -> str:
-    return f"{job_label(job)} has {span(job.grace)} to stop, and is then queued again"
-
-
-# MERGED: `tenure change`: new terms for jobs that wait, and what they cost.
+    return f"{job_label(job)} has {format_seconds(job.grace)} to stop, and is then queued again"
 
 
 def configure_change(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s ID... FLAGS"
     parser.epilog = (
-        "To ask for more, or for another budget, costs a job its age and any promised start. "
+        "A job that asks for more, or for another budget, loses its age and promised start. "
         f"--time-limit 0 removes the limit, and --label '' the labels. {NOTATION}"
     )
     add_jobs(parser)
@@ -124,14 +115,11 @@ def _describe_changed(changed: Changed) -> str:
     return f"{job_label(changed.job)} is changed, and {cost}"
 
 
-# MERGED: `tenure wait`: exits 0 if every job succeeded, 1 if one did not, and 124 at the timeout.
-
-EXIT_TIMED_OUT = 124  # as from timeout(1)
-
-
 def configure_wait(parser: ArgumentParser) -> None:
     add_jobs(parser)
-    parser.add_argument("--timeout", type=duration, metavar="D", help="give up, and exit 124")
+    parser.add_argument(
+        "--timeout", type=duration, metavar="D", help="give up after this long; exit 124"
+    )
     add_json(parser, "print the jobs as JSON at the end")
 
 
@@ -139,18 +127,18 @@ def run_wait(args: Namespace) -> int:
     deadline = None if args.timeout is None else time.monotonic() + args.timeout
     client = connect()
     client.whoami(patience=RESTART_SECONDS if args.timeout is None else args.timeout)
-    # All are looked up first, so that a mistyped id is not found out hours from now.
+    # Every job is looked up first, so that a mistyped id is reported now and not in hours.
     jobs = [client.job(job) for job in dict.fromkeys(args.jobs)]
-    jobs = [_await_end(client, job, deadline) for job in jobs]
+    jobs = [_wait_for_end(client, job, deadline) for job in jobs]
     if args.json:
         print_json(jobs)
     if not all(map(has_ended, jobs)):
-        note(f"timed out after {span(args.timeout)}. The jobs go on.")
+        note(f"timed out after {format_seconds(args.timeout)}. The jobs go on.")
         return EXIT_TIMED_OUT
     return int(any(job.state != JobState.SUCCEEDED for job in jobs))
 
 
-def _await_end(client: Client, job: JobView, deadline: float | None) -> JobView:
+def _wait_for_end(client: Client, job: JobView, deadline: float | None) -> JobView:
     if not has_ended(job):
         try:
             job = client.wait(job.reference, deadline and max(0, deadline - time.monotonic()))

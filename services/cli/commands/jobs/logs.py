@@ -1,4 +1,4 @@
-"""`tenure logs`: a job's two streams, each on its own. Tenure's notes go to standard error."""
+"""`tenure logs`: copies a job's standard output and standard error to this command's own."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -15,7 +15,7 @@ from tenure.services.cli.output.phrases import status_line
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.calls.jobs import has_ended
 
-GAPS_TOLD = 10  # An array may have one for each of its tasks.
+MAX_GAP_WARNINGS = 10  # An array may have a gap in each of its tasks.
 
 
 def configure_logs(parser: ArgumentParser) -> None:
@@ -23,13 +23,13 @@ def configure_logs(parser: ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("job", nargs="?", type=job_id, metavar="ID")
     which.add_argument("--sizes", action="store_true", help="list the jobs with the most output")
-    parser.add_argument("-f", "--follow", action="store_true", help="go on until the job ends")
+    parser.add_argument("-f", "--follow", action="store_true", help="follow until the job ends")
     parser.add_argument("--run", type=identifier, metavar="N", help="only this run, from 1")
     parser.add_argument("--host", metavar="HOST", help="only this host")
     parser.add_argument(
         "--delete",
         action="store_true",
-        help="delete all of its stored output for good; a job that goes on stores no more",
+        help="permanently delete the job's output; if it is still running, it stores no more",
     )
 
 
@@ -46,15 +46,15 @@ def run_logs(args: Namespace) -> None:
         _print_output(args)
 
 
-class OutputCopy:
-    """Writes a job's output as the job did, and remembers whether any was missing."""
+class OutputPrinter:
+    """Prints a job's output byte for byte, and remembers whether any was missing."""
 
     def __init__(self, job: JobView) -> None:
         self._job = job
         self._gaps: set[OutputGap] = set()
 
     def write(self, chunks: Iterable[OutputChunk]) -> None:
-        """Headings appear only once there is more than one task, run or host to tell apart."""
+        """A heading is printed only if there are several tasks, runs or hosts to tell apart."""
         job = self._job
         several = job.tasks or sum(len(run.hosts) for run in job.runs) > 1
         previous = None
@@ -68,8 +68,8 @@ class OutputCopy:
                 file.buffer.write(chunk.data)
                 file.buffer.flush()
 
-    def tell_of_gap(self, gap: OutputGap) -> None:
-        if gap not in self._gaps and len(self._gaps) < GAPS_TOLD:
+    def warn_of_gap(self, gap: OutputGap) -> None:
+        if gap not in self._gaps and len(self._gaps) < MAX_GAP_WARNINGS:
             name = self._job.id if self._job.tasks else self._job.reference
             note(f"warning: {describe_gap(name, gap)}")
         self._gaps.add(gap)
@@ -87,21 +87,21 @@ def _print_output(args: Namespace) -> None:
         _check_filters(job, args.run, args.host)
     if not (job.runs or job.tasks) or (args.follow and job.state == JobState.QUEUED):
         note(status_line(job))
-    copy = OutputCopy(job)
+    printer = OutputPrinter(job)
 
     def is_wanted(part: OutputChunk | OutputGap) -> bool:
         return part.run is None or (args.run in (None, part.run) and args.host in (None, part.host))
 
     def on_gap(gap: OutputGap) -> None:
         if is_wanted(gap):
-            copy.tell_of_gap(gap)
+            printer.warn_of_gap(gap)
 
-    copy.write(filter(is_wanted, client.logs(job.reference, follow=args.follow, on_gap=on_gap)))
-    copy.require_whole()
+    printer.write(filter(is_wanted, client.logs(job.reference, follow=args.follow, on_gap=on_gap)))
+    printer.require_whole()
 
 
 def _list_sizes() -> None:
-    from tenure.services.cli.output.tables import print_table  # `run` starts sooner without it.
+    from tenure.services.cli.output.tables import print_table  # `tenure run` does without it.
 
     rows = (
         (f"{each.array}_{each.array_index}" if each.array else each.job, each.user, _size(each))

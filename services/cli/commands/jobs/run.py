@@ -28,15 +28,15 @@ from tenure.schemas.units import seconds
 from tenure.schemas.wording import first_few
 from tenure.services.cli.commands.arguments import connect
 from tenure.services.cli.commands.jobs import submitting
-from tenure.services.cli.commands.jobs.logs import OutputCopy
+from tenure.services.cli.commands.jobs.logs import OutputPrinter
 from tenure.services.cli.output.phrases import format_deadline, preemption_clause, status_line
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.calls.jobs import Job
 from tenure.services.client.client import Client
 
 SIGNALS_THAT_CANCEL = (signal.SIGINT, signal.SIGTERM)
-EXIT_BY_SIGNAL = 128  # plus its number, as a shell reports it
-LAST_NOTES_SECONDS = 5
+EXIT_BY_SIGNAL = 128  # A shell adds the signal's number to this.
+LAST_REPORT_SECONDS = 5
 
 
 def configure_run(parser: ArgumentParser) -> None:
@@ -47,39 +47,39 @@ def run_run(args: Namespace) -> int:
     submission = submitting.submission_from(args)
     if _has_input():
         note("warning: a job's standard input is empty. To give it a file, use sh -c 'CMD < FILE'.")
-    interruption = _Interruption()
+    signals = _CancelOnSignal()
     job = Job(connect(), submitting.submit(submission))
-    interruption.watch(job)
-    narrator = Thread(target=_narrate, args=(job.accepted,), daemon=True)
-    narrator.start()
-    copy = OutputCopy(job.accepted)
+    signals.watch(job)
+    reporter = Thread(target=_report_progress, args=(job.accepted,), daemon=True)
+    reporter.start()
+    printer = OutputPrinter(job.accepted)
     try:
-        copy.write(job.logs(follow=True, on_gap=copy.tell_of_gap))
+        printer.write(job.logs(follow=True, on_gap=printer.warn_of_gap))
     except BrokenPipeError:
-        _cancel(job)  # A local command would end here too.
+        _cancel(job)  # A local command would die of SIGPIPE here.
         raise
     except OSError:
         note(f"job {job.id} is not cancelled, and `tenure logs {job.id} --follow` has its output.")
         raise
     ended = job.wait()
-    narrator.join(LAST_NOTES_SECONDS)
+    reporter.join(LAST_REPORT_SECONDS)
     if ended.state != JobState.SUCCEEDED:
         note(status_line(ended))
-    if code := interruption.exit_code or _exit_code(ended):
+    if code := signals.exit_code or _exit_code(ended):
         return code
-    copy.require_whole("The job itself succeeded.")
+    printer.require_whole("The job itself succeeded.")
     return 0
 
 
 def _has_input() -> bool:
-    """Whether data waits in a pipe or a file. It stays unread, since a loop may be reading it."""
+    """Whether data waits in a pipe or a file. It is left unread, as a shell loop may need it."""
     with suppress(OSError):
         return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
     return False
 
 
-class _Interruption:
-    """The first signal cancels the job, as soon as there is one. A second ends this command."""
+class _CancelOnSignal:
+    """The first signal cancels the job, as soon as it has an id. A second ends this command."""
 
     def __init__(self) -> None:
         self.exit_code = 0
@@ -107,28 +107,28 @@ def _cancel(job: Job) -> None:
         remedy = f"Job {job.id} may go on: end it with `tenure cancel {job.id}`."
         raise Unavailable(f"{error} {remedy}") from error
     if state == JobState.RUNNING:
-        note(f"job {job.id} was told to stop, and has its grace. Ctrl-C now leaves it to that.")
+        note(f"job {job.id} was told to stop. Press Ctrl-C again to leave without waiting.")
 
 
-def _narrate(job: JobView) -> None:
-    """Say what the scheduler does to the job, unless it simply starts it."""
+def _report_progress(job: JobView) -> None:
+    """Report the scheduler's decisions about the job, other than an immediate start."""
     if job.state == JobState.QUEUED:
         note(status_line(job))
-    if job.tasks:  # There would be a story for each.
+    if job.tasks:  # Reporting on every task of an array would be too much.
         return
     # The main thread meets the same outages and errors, and reports them.
     client, warned = Client(on_outage=lambda _: None), False
     with suppress(TenureError):
         for published in client.decisions(job=job.id, follow=True):
-            if news := _news(published.decision, job):
-                note(f"job {job.id} {news}")
+            if text := _describe(published.decision, job):
+                note(f"job {job.id} {text}")
             is_restart = isinstance(published.decision, Place) and published.decision.run > 1
             if is_restart and not warned and (warning := client.job(job.id).warning):
                 note(f"warning: job {job.id} keeps being restarted. {warning}")
                 warned = True
 
 
-def _news(decision: Decision, accepted: JobView) -> str | None:
+def _describe(decision: Decision, accepted: JobView) -> str | None:
     waited = accepted.state == JobState.QUEUED
     match decision:
         case Place(run=run, members=members) if waited or run > 1:
@@ -155,7 +155,7 @@ def _news(decision: Decision, accepted: JobView) -> str | None:
 
 
 def _exit_code(job: JobView) -> int:
-    """A job that was stopped has not succeeded, even if it left with 0."""
+    """A job that was stopped has not succeeded, even if it exited with 0."""
     if job.state == JobState.SUCCEEDED:
         return 0
     code = job.exit_code or 1

@@ -1,4 +1,4 @@
-"""`tenure submit`: the id goes to standard output, and all else to standard error."""
+"""`tenure submit`: prints the job's id on standard output, and all else on standard error."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -12,7 +12,9 @@ from tenure.services.cli.output.terminal import note, print_json
 
 def configure_submit(parser: ArgumentParser) -> None:
     submitting.add_flags(parser)
-    parser.add_argument("--dry-run", action="store_true", help="only say what would happen")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="submit nothing; say if it would wait"
+    )
     add_json(parser, "print the whole job as JSON, in place of its id")
 
 
@@ -31,7 +33,9 @@ def run_submit(args: Namespace) -> None:
 
 
 def _dry_run(submission: Submission, as_json: bool) -> None:
-    from tenure.services.cli.commands.jobs.status import print_why
+    from tenure.services.cli.commands.jobs.status import (
+        print_why,  # A real submission does without it.
+    )
 
     why = connect().dry_run_prepared(submission)
     if as_json:
