@@ -41,12 +41,12 @@ class Drill:
         self._stack.close()
 
     def await_decision(self):
-        """Wait until an event that is sent from now on has its answer in the journal."""
+        """Wait until an event that is sent from now on has been decided."""
         probe = encode_event(CancelRequested(job=0, by=uuid.uuid4().hex))
         self.intakes_of(Topic.JOBS, [probe])
 
     def intakes_of(self, topic, values):
-        """Write these records, and give what the journal then says of each."""
+        """Write these records, and return the journal's entry for each."""
         return self.with_log(lambda log: _intakes(log, topic, values))
 
     def with_log(self, use):
@@ -66,7 +66,7 @@ class Drill:
         return self.rig.sql_rows("position")[0]["step"]
 
     def verify(self):
-        """Let the jobs end, check that all is exactly as it should be, and give their number."""
+        """Let the jobs end, check that each ran once and SQL is right, and return their number."""
         acknowledged = self.traffic.finish()
         jobs = json.loads(self.rig.tenure("jobs", "--all", "--json").stdout)
         assert sorted(job["id"] for job in jobs) == sorted(acknowledged.values())

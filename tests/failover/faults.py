@@ -1,4 +1,4 @@
-"""The faults of a drill. Each is a block in which something is down, and after which it is back."""
+"""The faults of a drill. Each is a block during which something is down."""
 
 import asyncio
 import signal
@@ -13,39 +13,39 @@ from tests.support.waiting import wait_until
 
 
 @contextmanager
-def until_mended(mend, *arguments):
-    """Mend after a failed check too, or every later test of the drill would wait in vain."""
+def restored_after(restore, *arguments):
+    """Restore after a failed check too, or every later test of the drill would time out."""
     try:
         yield
     finally:
-        mend(*arguments)
+        restore(*arguments)
 
 
 def killed(drill, role, number):
     drill.rig.services[role, number].kill()
-    return until_mended(drill.rig.start, role, number)
+    return restored_after(drill.rig.start, role, number)
 
 
 @contextmanager
 def leader_killed(drill):
-    with killed(drill, "decision", drill.rig.in_charge("decision")):
+    with killed(drill, "decision", drill.rig.active_copy("decision")):
         yield
         drill.traffic.await_more(drill.traffic.started)
 
 
 @contextmanager
 def leader_frozen(drill):
-    frozen = drill.rig.services["decision", drill.rig.in_charge("decision")].process
+    frozen = drill.rig.services["decision", drill.rig.active_copy("decision")].process
     frozen.send_signal(signal.SIGSTOP)
-    with until_mended(frozen.send_signal, signal.SIGCONT):
+    with restored_after(frozen.send_signal, signal.SIGCONT):
         yield
         drill.traffic.await_more(drill.traffic.started)
-    drill.rig.in_charge("decision")
+    drill.rig.active_copy("decision")
 
 
 @contextmanager
 def processor_killed(drill):
-    with killed(drill, "processor", drill.rig.in_charge("processor")):
+    with killed(drill, "processor", drill.rig.active_copy("processor")):
         yield
         step = drill.sql_step()
         wait_until(lambda: drill.sql_step() > step + 10, "the other processor to take over")
@@ -67,20 +67,20 @@ def agents_killed(drill):
 
 @contextmanager
 def broker_killed(drill):
-    drill.kafka.kill(wait_until(lambda: _journals_leader(drill), "three replicas in sync")[0])
-    with until_mended(drill.kafka.start):
+    drill.kafka.kill(wait_until(lambda: _journal_broker(drill), "three replicas in sync")[0])
+    with restored_after(drill.kafka.start):
         yield
         drill.traffic.await_more(drill.traffic.started)
 
 
 def postgres_killed(drill):
     drill.postgres.kill()
-    return until_mended(drill.postgres.start)
+    return restored_after(drill.postgres.start)
 
 
 def kafka_down(drill):
     drill.kafka.kill()
-    return until_mended(drill.kafka.start)
+    return restored_after(drill.kafka.start)
 
 
 FAULTS = (
@@ -95,7 +95,7 @@ FAULTS = (
 
 
 def survive(drill, fault):
-    """Go through a fault, and give the seconds from its start to the next decision."""
+    """Go through a fault, and return the seconds from its start to the next decision."""
     with fault(drill):
         began = time.monotonic()
         drill.await_decision()
@@ -106,7 +106,7 @@ def survive(drill, fault):
     return resumed
 
 
-def _journals_leader(drill):
+def _journal_broker(drill):
     async def describe():
         admin = AIOKafkaAdminClient(bootstrap_servers=drill.kafka.address)
         try:

@@ -50,7 +50,7 @@ def test_bad_events_are_refused_with_a_reason(drill, topic):
 
 
 def test_bad_heartbeats_are_dropped_with_a_reason(drill):
-    leader = drill.rig.services["decision", drill.rig.in_charge("decision")]
+    leader = drill.rig.services["decision", drill.rig.active_copy("decision")]
 
     def logged():  # A new leader hears only what comes after it has begun to listen.
         drill.with_log(lambda log: log.append(Topic.USAGE, [b"garbage", bytes(MAX_EVENT_BYTES)]))

@@ -68,7 +68,7 @@ class Traffic:
             self._submit(f"short-{number}", SHORT)
 
     def _submit(self, key, script):
-        """As a careful launcher does: the same key, at one API after another, until one answers."""
+        """Try one API after another with the same key, until one answers."""
         for client in itertools.cycle(self._rig.clients):
             with suppress(Unavailable):
                 command = ["sh", "-c", script, key]

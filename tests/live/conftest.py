@@ -5,7 +5,7 @@ from tests.support.live import LiveCluster
 
 @pytest.fixture
 def new_cluster(tmp_path):
-    """Makes clusters that are not started yet, and clears up after them."""
+    """Makes clusters that are not started yet, and cleans up after them."""
     made = []
 
     def make(config=None, **options):

@@ -48,18 +48,18 @@ class Blocking:
 
     def __getattr__(self, name):
         value = getattr(self._inner, name)
-        return (lambda *a, **k: self._settled(value(*a, **k))) if callable(value) else value
+        return (lambda *a, **k: self._wait_for(value(*a, **k))) if callable(value) else value
 
     def __iter__(self):
         return self
 
     def __next__(self):
         try:
-            return self._settled(anext(self._inner))
+            return self._wait_for(anext(self._inner))
         except StopAsyncIteration:
             raise StopIteration from None
 
-    def _settled(self, value):
+    def _wait_for(self, value):
         if inspect.isawaitable(value):
             value = self._runner.get_loop().run_until_complete(value)
         is_async = isinstance(value, AsyncJob | AsyncIterator)
@@ -68,7 +68,7 @@ class Blocking:
 
 @pytest.fixture(params=["plain", "async"])
 def make_client(request, empty_home):
-    """Takes what `Client` takes. A test that uses it runs for both clients."""
+    """Takes `Client`'s arguments. A test that uses it runs for both clients."""
     made = []
 
     def make(*args, **kwargs):

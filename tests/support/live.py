@@ -85,7 +85,7 @@ class LiveCluster:
         self.config_file = folder / "cluster.toml"
         self.flags = list(flags)
         self.shared_account = shared_account
-        self.wrapper = wrapper  # words before each command, as to enter a namespace
+        self.wrapper = wrapper  # a prefix for each command, such as `unshare`
         if config is not None:
             self.config_file.write_text(config)
             self.flags += ["--config", self.config_file, "--pretend"]
@@ -114,7 +114,7 @@ class LiveCluster:
 
     @cached_property
     def client(self):
-        """For what the command line is too slow for."""
+        """A client, for when the command line would be too slow."""
         ca_file = self.home / "ca.pem"
         return Client(self.url, self.token, ca_file=ca_file if ca_file.exists() else None)
 
@@ -140,7 +140,7 @@ class LiveCluster:
         return self._services[-1]
 
     def tenure(self, *arguments, check=True, env=None, cwd=None, typed=""):
-        """Run a command to its end, and give the CompletedProcess. No traceback is ever right."""
+        """Run a command to its end, and return the CompletedProcess. A traceback fails the test."""
         done = subprocess.run(
             [*self.wrapper, TENURE, *map(str, arguments)],
             env=self.env | (env or {}),

@@ -42,7 +42,7 @@ class Machine:
 
 
 class Network:
-    """A head machine, and a cable from it to each other machine."""
+    """A head machine, with a veth link from it to each other machine."""
 
     def __init__(self):
         self.head = Machine("unshare", *_NEW_USERS)
@@ -68,7 +68,7 @@ class Network:
     def cut(self, name):
         self.head.ip(f"link set dev {name} down")
 
-    def mend(self, name):
+    def reconnect(self, name):
         self.head.ip(f"link set dev {name} up")
 
     def close(self):

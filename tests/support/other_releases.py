@@ -1,10 +1,10 @@
-"""Wrappers that run the real `tenure` as another release, or on another day, would be."""
+"""Wrappers that run the real `tenure` with patches, as another release or with another clock."""
 
 import sys
 
 
 def altered(*statements):
-    """They run before the command's first import, so a constant that they set holds everywhere."""
+    """The statements run before the command's imports, so constants that they set hold."""
     launch = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
     return [sys.executable, "-c", "\n".join([*statements, launch])]
 

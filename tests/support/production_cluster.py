@@ -19,7 +19,7 @@ CONFIG = "[budgets]\nlab = 1\n"
 
 
 class ProductionCluster:
-    """`copies` of each service. The first agent takes its commands from Kafka; others by the API.
+    """Runs `copies` of each service. The first agent reads from Kafka, and others from the API.
 
     `login(role)` gives the variables with which a role logs in to Kafka.
     """
@@ -68,11 +68,11 @@ class ProductionCluster:
         return json.loads(done.stdout)
 
     def submit_until_answered(self, *arguments):
-        """Give it a key."""
+        """The arguments must include --key, so that a retry is safe."""
         return int(wait_until(lambda: self.tenure("submit", *arguments, check=False).stdout))
 
-    def in_charge(self, role):
-        """Which decision service or processor has the journal, once all of them stand for it."""
+    def active_copy(self, role):
+        """Which decision service or processor has the journal, once all have joined the group."""
         group = {"decision": "tenure.leader", "processor": "tenure.processor"}[role]
         numbers = {self.services[role, number].process.pid: number for number in self._copies}
         settings = KafkaSettings.from_environment(self.settings.bootstrap, self._login(role))
@@ -81,7 +81,7 @@ class ProductionCluster:
             found = asyncio.run(members(settings, group))
             return found.keys() == numbers.keys() and [numbers[p] for p in found if found[p]]
 
-        (number,) = wait_until(settled, f"every {role} to stand")
+        (number,) = wait_until(settled, f"every {role} to join")
         return number
 
     def sql_rows(self, table):

@@ -17,22 +17,22 @@ import psutil
 from tests.support.waiting import wait_until
 
 SCRIPTS = Path(__file__).parents[2] / "deploy" / "local"
-MOST_PORTS = 8  # in a row
-# While a server is down, neither the kernel, a run nor another of pytest's workers takes its port.
+MAX_PORTS = 8  # in a row
+# Each pytest worker has a range that nothing else uses, so a server that is down keeps its port.
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 10
-_QUIET_PORTS = range(10_000 + 1000 * _WORKER, 11_000 + 1000 * _WORKER, MOST_PORTS)
-_NEXT_PORTS = itertools.cycle(random.SystemRandom().sample(_QUIET_PORTS, len(_QUIET_PORTS)))
+_WORKER_PORTS = range(10_000 + 1000 * _WORKER, 11_000 + 1000 * _WORKER, MAX_PORTS)
+_NEXT_PORTS = itertools.cycle(random.SystemRandom().sample(_WORKER_PORTS, len(_WORKER_PORTS)))
 
 
 def free_ports(count):
-    """The first of so many free ports in a row."""
-    assert count <= MOST_PORTS
-    for first in itertools.islice(_NEXT_PORTS, len(_QUIET_PORTS)):
+    """The first of `count` free ports in a row."""
+    assert count <= MAX_PORTS
+    for first in itertools.islice(_NEXT_PORTS, len(_WORKER_PORTS)):
         with suppress(OSError), ExitStack() as sockets:
             for port in range(first, first + count):
                 sockets.enter_context(socket.socket()).bind(("127.0.0.1", port))
             return first
-    raise OSError(f"no {count} ports in a row are free from {_QUIET_PORTS.start} on")
+    raise OSError(f"no {count} ports in a row are free from {_WORKER_PORTS.start} on")
 
 
 def is_gone(process):
@@ -61,23 +61,23 @@ class LocalServer:
     def __enter__(self):
         # Not under tmp_path, which PostgreSQL's user could not reach.
         self.folder = Path(tempfile.mkdtemp(prefix=f"tenure-{self._script.name}-")).resolve()
-        self._undertaker = subprocess.Popen(
+        self._cleaner = subprocess.Popen(
             ["sh", "-c", 'read _; "$0" stop "$1"; rm -rf "$1"', self._script, self.folder],
             stdin=subprocess.PIPE,
             start_new_session=True,
         )
         try:
-            self._start_patiently()
+            self._start_with_retry()
         except BaseException:
             self.__exit__()
             raise
         return self
 
     def __exit__(self, *error):
-        self._undertaker.communicate(b"\n")
+        self._cleaner.communicate(b"\n")
 
-    def _start_patiently(self):
-        """On a busy machine a new broker may, rarely, give up. That says nothing of Tenure."""
+    def _start_with_retry(self):
+        """On a busy machine a new broker may, rarely, give up. That is not Tenure's fault."""
         try:
             self.start()
         except AssertionError as fault:
@@ -118,7 +118,7 @@ class LocalPostgres(LocalServer):
 
     def kill(self):
         server = self.process()
-        server.suspend()  # so that it forks no more
+        server.suspend()  # It must not fork while its children are killed.
         kill_all([server, *server.children()])
         # PostgreSQL takes a zombie that nobody has reaped for a live server.
         (self.folder / "postmaster.pid").unlink()

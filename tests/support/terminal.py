@@ -1,4 +1,4 @@
-"""A command of a live cluster in a real terminal, and a person at its keys."""
+"""Runs a command of a live cluster in a real terminal, and types at it."""
 
 import os
 import re
@@ -16,19 +16,19 @@ DETACH = "\x1c"
 
 class Terminal:
     def __init__(self, cluster, *arguments, env=None):
-        self._ours, its = os.openpty()
+        self._master, slave = os.openpty()
         self.resize(30, 100)
         self.process = subprocess.Popen(
             [TENURE, *map(str, arguments)],
             env=cluster.env | {"HOME": str(cluster.folder), "TERM": "xterm"} | (env or {}),
             cwd=cluster.folder,
-            stdin=its,
-            stdout=its,
-            stderr=its,
+            stdin=slave,
+            stdout=slave,
+            stderr=slave,
             start_new_session=True,
             preexec_fn=take_terminal,
         )
-        os.close(its)
+        os.close(slave)
         self._shown, self._read = b"", 0
         self._reader = threading.Thread(target=self._watch, daemon=True)
         self._reader.start()
@@ -39,7 +39,7 @@ class Terminal:
     def __exit__(self, *_):
         self.process.kill()
         self.end()
-        os.close(self._ours)
+        os.close(self._master)
         print(self.shown)  # pytest shows it if the test failed
 
     @property
@@ -48,13 +48,13 @@ class Terminal:
 
     @property
     def is_raw(self):
-        return not termios.tcgetattr(self._ours)[3] & termios.ICANON
+        return not termios.tcgetattr(self._master)[3] & termios.ICANON
 
     def resize(self, rows, columns):
-        termios.tcsetwinsize(self._ours, (rows, columns))
+        termios.tcsetwinsize(self._master, (rows, columns))
 
     def type(self, keys):
-        os.write(self._ours, keys.encode())
+        os.write(self._master, keys.encode())
 
     def expect(self, pattern):
         """The first match after the last one."""
@@ -70,7 +70,7 @@ class Terminal:
         return found
 
     def ask(self, line):
-        """What a line of shell prints. The marks differ from their own echo."""
+        """What a line of shell prints. printf builds the markers, so the echo lacks them."""
         self.type(f'printf "<%s>%s<%s>\\n" said "$({line})" done\r')
         return self.expect("<said>(.*?)<done>")[1].replace("\r", "")
 
@@ -82,5 +82,5 @@ class Terminal:
 
     def _watch(self):
         with suppress(OSError):
-            while data := os.read(self._ours, 65536):
+            while data := os.read(self._master, 65536):
                 self._shown += data

@@ -66,7 +66,7 @@ def configure_usage(parser: ArgumentParser) -> None:
         type=int,
         default=DEFAULT_USAGE_DAYS,
         metavar="N",
-        help=f"sum users and budgets over 1 to {USAGE_DAYS_KEPT} days (default {DEFAULT_USAGE_DAYS})",
+        help=f"the last 1 to {USAGE_DAYS_KEPT} days (default {DEFAULT_USAGE_DAYS})",
     )
     add_json(parser)
 

@@ -28,7 +28,7 @@ def tier(name, grow=None, **keys):
 
 @pytest.fixture
 def elastic(new_cluster):
-    """Not pretend, so that its tiers' commands run."""
+    """Makes a cluster without --pretend, so that its tiers' commands run."""
 
     def make(*tiers):
         cluster: LiveCluster = new_cluster()
@@ -107,7 +107,7 @@ def test_two_tiers_grow_in_order_survive_a_crash_and_shrink_in_reverse(elastic):
     cluster.tenure("audit", "verify")
 
 
-def test_work_falls_past_a_tier_with_no_stock_and_one_whose_host_never_joins(elastic):
+def test_growth_skips_a_tier_with_no_stock_and_one_whose_host_never_joins(elastic):
     sold_out = tier("reserved", 'echo "none left for $TENURE_TOKEN"; exit 3')
     cluster = elastic(sold_out, tier("dud", "true", join_timeout=2), tier("spot")).start()
     job = submit(cluster, ["true"])
@@ -125,8 +125,8 @@ def test_a_spot_notice_moves_the_work_and_ends_even_a_run_that_ignores_it(new_cl
     job = submit(cluster, ["sh", "-c", script])
     (pid,) = wait_until(lambda: lines(cluster, "started"))
     own = {"TENURE_TOKEN": cluster.client.create_token("cloud-spot-1", role="agent").secret}
-    said = cluster.tenure("reclaim", "cloud-spot-1", "--notice", "3s", env=own).stdout
-    assert "cloud-spot-1 goes by" in said and "1 job" in said
+    output = cluster.tenure("reclaim", "cloud-spot-1", "--notice", "3s", env=own).stdout
+    assert "cloud-spot-1 goes by" in output and "1 job" in output
 
     assert await_run(job, 2) == "cloud-steady-2"
     wait_until(lambda: not (cluster.home / "local-hosts" / "cloud-spot-1").exists())

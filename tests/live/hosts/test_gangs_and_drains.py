@@ -10,7 +10,7 @@ def states(cluster):
     return {host["name"]: host["state"] for host in cluster.json("hosts")}
 
 
-def test_a_gang_runs_on_all_of_its_hosts_at_once_and_each_knows_its_place(new_cluster):
+def test_a_gang_runs_on_all_of_its_hosts_at_once_and_each_knows_its_rank(new_cluster):
     cluster = new_cluster(pretend_config(hosts=3)).start()
     # No rank can end before it has seen all three start.
     script = f"{SHOW} >> ranks; until [ $(wc -l < ranks) = 3 ]; do sleep 0.05; done"
@@ -47,21 +47,10 @@ def test_a_drain_waits_for_protection_and_an_undrain_gives_the_host_back(new_clu
     assert [run["end"] for run in cluster.job(safe)["runs"]] == [None]
 
 
-def test_a_retired_host_is_removed_once_it_is_lost_and_may_join_anew(new_cluster):
+def test_a_retired_host_is_removed_once_it_is_lost_and_may_join_again(new_cluster):
     cluster = new_cluster(pretend_config(host_lost_after="3s")).start()
     token = cluster.tenure("token", "create", "--host", "old").stdout.strip()
-    agent = (
-        "agent",
-        "--name",
-        "old",
-        "--pretend",
-        "--gpus",
-        8,
-        "--url",
-        cluster.url,
-        "--token",
-        token,
-    )
+    agent = "agent", "--name=old", "--pretend", "--gpus=8", "--url", cluster.url, "--token", token
     service = cluster.spawn(*agent)
     service.await_line()
     assert "old is not lost" in cluster.refusal("hosts", "remove", "old")

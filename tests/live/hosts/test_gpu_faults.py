@@ -12,7 +12,7 @@ WORK = "! grep -q -e error -e fabric driver.json"
 
 
 def start(cluster, *gpus, settings=""):
-    """Start a cluster of this machine, and give its driver."""
+    """Start a cluster with this machine as its host, and return its fake driver."""
     driver = DriverFile(cluster.folder / "driver.json")
     driver.set(*gpus)
     cluster.env |= driver.env

@@ -1,4 +1,4 @@
-"""What one host lacks fails no job, and what every host lacks fails it at once."""
+"""A fault of one host fails no job, and a mistake that every host shares drains no host."""
 
 import json
 import os
@@ -30,15 +30,12 @@ def test_a_job_moves_on_from_a_host_whose_container_runtime_is_down(new_cluster,
     assert job.state == "succeeded"
 
 
-def test_jobs_whose_folder_is_nowhere_fail_with_their_code_and_drain_no_host(new_cluster):
+def test_jobs_whose_folder_is_missing_fail_with_their_code_and_drain_no_host(new_cluster):
     cluster = new_cluster(pretend_config(hosts=2)).start()
     for _ in range(4):
         job = cluster.client.submit(["true"], folder="/no/such/folder").wait()
         assert (job.state, job.exit_code, len(job.runs)) == ("failed", 126, 2)
     assert [host.state for host in cluster.client.hosts()] == ["ready", "ready"]
-
-
-# MERGED: A host's fault fails no job, and a mistake in the site's configuration closes no cluster.
 
 
 def test_jobs_leave_a_host_on_which_the_before_script_fails(new_cluster, tmp_path):
@@ -50,12 +47,12 @@ def test_jobs_leave_a_host_on_which_the_before_script_fails(new_cluster, tmp_pat
 
     for job in [cluster.client.submit(["true"], gpus=1) for _ in range(6)]:
         assert cluster.await_state(job.id, "succeeded")["last_hosts"] != [first_choice]
-    (closed,) = (host for host in cluster.client.hosts() if host.state != "ready")
-    assert closed.name == first_choice and "`before` script" in closed.reason
+    (drained,) = (host for host in cluster.client.hosts() if host.state != "ready")
+    assert drained.name == first_choice and "`before` script" in drained.reason
     cluster.tenure("audit", "verify")
 
 
-def test_a_check_whose_program_is_missing_kills_no_run_and_closes_no_host(new_cluster):
+def test_a_check_whose_program_is_missing_kills_no_run_and_drains_no_host(new_cluster):
     cluster = new_cluster(pretend_config(hosts=4)).start()
     job = cluster.submit("--gpus", 16, "--min-runtime", "1h", "--", "sleep", "1000")
     cluster.await_state(job, "running")

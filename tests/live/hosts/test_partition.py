@@ -1,4 +1,4 @@
-"""Real agents in network namespaces, one of which has its cable pulled and put back."""
+"""Real agents in network namespaces, one of which is cut off and then reconnected."""
 
 from contextlib import closing
 
@@ -8,7 +8,7 @@ from tests.support.agent.rig import alive
 from tests.support.network import HEAD_ADDRESS, Network, certify
 from tests.support.waiting import wait_until
 
-# Each run notes itself, and whether an earlier one still has the lock. Only a kill ends it.
+# Each run records itself, and whether an earlier one still has the lock. Only a kill ends it.
 SCRIPT = """
 trap '' TERM
 exec 9> $0.lock
@@ -38,7 +38,7 @@ def test_a_host_that_is_cut_off_and_joins_again_leaves_one_copy_of_each_job(netw
         node.spawn("agent", "--name", name, "--ca-file", head.folder / "head.pem").await_line()
 
     def copies(job):
-        """The hosts on which it is alive."""
+        """The hosts on which a run of the job is alive."""
         runs = head.folder / f"{job}.runs"
         lines = runs.read_text().splitlines() if runs.exists() else []
         return [host for pid, host in map(str.split, lines) if alive(int(pid))]
@@ -53,7 +53,7 @@ def test_a_host_that_is_cut_off_and_joins_again_leaves_one_copy_of_each_job(netw
     wait_until(lambda: copies("plain") == copies("leased") == ["node-2"], "both jobs to move")
     assert [host["state"] for host in head.json("hosts")] == ["lost", "ready"]
 
-    network.mend("node-1")
+    network.reconnect("node-1")
     wait_until(lambda: head.json("hosts")[0]["state"] == "ready", "node-1 to join again")
     assert copies("plain") == copies("leased") == ["node-2"]
     assert not list(head.folder.glob("*.overlapped"))

@@ -1,4 +1,7 @@
-"""Sick hosts heal with no command typed. A pretend host is sick while a file of its name exists."""
+"""Failing hosts are drained and repaired automatically.
+
+A pretend host's check fails while a file with the host's name exists.
+"""
 
 import json
 import socket
@@ -7,8 +10,8 @@ from tests.support.live import pretend_config
 from tests.support.waiting import wait_until
 
 CHECK = "test ! -e $TENURE_HOST || { cat $TENURE_HOST; exit 1; }"
-MEND = "echo mend >> repairs; rm $TENURE_HOST"
-IN_VAIN = "echo in vain >> repairs"
+GOOD_REPAIR = "echo mend >> repairs; rm $TENURE_HOST"
+USELESS_REPAIR = "echo in vain >> repairs"
 
 
 def health(*repairs, check=CHECK):
@@ -16,8 +19,8 @@ def health(*repairs, check=CHECK):
     return f"[health]\ninterval = 0.05\nchecks = {checks}\nrepairs = {repairs}\n"
 
 
-def sicken(cluster, host, words="the fabric is down"):
-    (cluster.folder / "new").write_text(words)
+def break_host(cluster, host, message="the fabric is down"):
+    (cluster.folder / "new").write_text(message)
     (cluster.folder / "new").rename(cluster.folder / host)
 
 
@@ -40,7 +43,7 @@ def repairs(cluster):
 
 
 def test_a_failing_check_leads_to_drain_requeue_repair_and_return(new_cluster):
-    cluster = new_cluster(pretend_config() + health(IN_VAIN, MEND)).start()
+    cluster = new_cluster(pretend_config() + health(USELESS_REPAIR, GOOD_REPAIR)).start()
     script = "trap 'echo saved >> repairs; exit' TERM; [ $TENURE_RUN = 1 ] || exit 0;"
     script += "echo the fabric is down > new; mv new $TENURE_HOST; sleep 1000"
     job = cluster.submit("--gpus", 8, "--min-runtime", "3s", "--", "sh", "-c", script)
@@ -48,22 +51,22 @@ def test_a_failing_check_leads_to_drain_requeue_repair_and_return(new_cluster):
 
     assert repairs(cluster) == ["saved", "in vain", "mend"]
     assert [run["outcome"] for run in cluster.job(job)["runs"]] == ["preempted", "finished"]
-    story = ["place", "drain", "preempt", "requeue", "repair", "repair", "undrain", "place"]
-    told = [decision for decision in cluster.decisions() if decision["type"] in story]
-    assert [decision["type"] for decision in told] == story
-    place, drain, preempt = told[:3]
+    expected = ["place", "drain", "preempt", "requeue", "repair", "repair", "undrain", "place"]
+    decisions = [decision for decision in cluster.decisions() if decision["type"] in expected]
+    assert [decision["type"] for decision in decisions] == expected
+    place, drain, preempt = decisions[:3]
     assert drain["reason"] == "found degraded: the fabric is down"
     assert round(preempt["time"] - place["time"], 3) >= 3
     await_host(cluster, "ready")
     cluster.tenure("audit", "verify")
 
 
-def test_a_dead_host_loses_its_run_at_once_and_is_broken_until_it_is_given_back(new_cluster):
-    only_with_a_part = f"echo try >> repairs; test -e part && {{ {MEND}; }}"
-    cluster = new_cluster(pretend_config() + health(IN_VAIN, only_with_a_part)).start()
+def test_a_dead_host_loses_its_run_at_once_and_is_broken_until_it_is_undrained(new_cluster):
+    only_with_a_part = f"echo try >> repairs; test -e part && {{ {GOOD_REPAIR}; }}"
+    cluster = new_cluster(pretend_config() + health(USELESS_REPAIR, only_with_a_part)).start()
     job = cluster.submit("--gpus", 8, "--min-runtime", "1h", "--", "sleep", "1000")
     await_runs(cluster, job, 1)
-    sicken(cluster, "h-1", "tenure: dead: the fabric is down")
+    break_host(cluster, "h-1", "tenure: dead: the fabric is down")
 
     broken = await_host(cluster, "broken")
     assert "2 repairs did not help" in broken.reason
@@ -80,9 +83,9 @@ def test_a_dead_host_loses_its_run_at_once_and_is_broken_until_it_is_given_back(
 
 def test_a_repair_that_kills_the_agent_of_a_real_host_is_not_run_again(new_cluster):
     cluster = new_cluster()
-    cluster.config_file.write_text(health(f"kill -9 $PPID; {MEND}") + "min_free_disk = 0\n")
+    cluster.config_file.write_text(health(f"kill -9 $PPID; {GOOD_REPAIR}") + "min_free_disk = 0\n")
     cluster.start("--config", cluster.config_file)
-    sicken(cluster, socket.gethostname().partition(".")[0])
+    break_host(cluster, socket.gethostname().partition(".")[0])
     wait_until(lambda: cluster.up.process.poll() is not None, "the repair to kill the agent")
 
     cluster.start()

@@ -1,4 +1,4 @@
-"""Real services, processes and commands. The agent is in this process, to have fake GPUs."""
+"""Usage and idleness, with real services. The agent runs in this process, to have fake GPUs."""
 
 import asyncio
 import json
@@ -43,7 +43,7 @@ async def lab(request, tmp_path, open_log, open_database, monkeypatch):
         shell = LiveCluster(
             tmp_path / "work", env={"TENURE_URL": lab.url, "TENURE_TOKEN": lab.admin.secret}
         )
-        lab.gpus, lab.work, lab.tenure = gpus.gpus, shell.folder, partial(said_by, shell)
+        lab.gpus, lab.work, lab.tenure = gpus.gpus, shell.folder, partial(output_of, shell)
         try:
             await until(joined.is_set, "the host to join")
             async with AsyncClient(lab.url, lab.admin.secret) as lab.client:
@@ -53,7 +53,7 @@ async def lab(request, tmp_path, open_log, open_database, monkeypatch):
             kill_processes_in(tmp_path)
 
 
-async def said_by(shell, *arguments):
+async def output_of(shell, *arguments):
     return (await asyncio.to_thread(shell.tenure, *arguments)).stdout
 
 
@@ -70,26 +70,26 @@ async def start(lab, budget="vision", min_runtime=0):
     return job.id, run.hosts["h-1"][0]
 
 
-async def until_said(ask, words):
-    async def said():
+async def until_shown(ask, words):
+    async def is_shown():
         return words in str(await ask())
 
-    await until(said, repr(words))
+    await until(is_shown, repr(words))
 
 
 async def test_a_busy_gpu_is_avoided_and_an_idle_run_is_flagged_and_goes_first(lab):
     lab.gpus[0] = TRAINING
-    await until_said(lab.client.hosts, "GPU 0 is busy outside any run")
+    await until_shown(lab.client.hosts, "GPU 0 is busy outside any run")
     # The idle run is the older and the budgeted one, so nothing but idleness makes it go first.
     idle, idle_gpu = await start(lab, min_runtime=0.1)
     worker, gpu = await start(lab, "language/eval")
     lab.gpus[gpu] = TRAINING
     assert {idle_gpu, gpu} == {1, 2}
 
-    await until_said(partial(lab.client.why, idle), "first to be preempted")
-    await until_said(partial(lab.admin.get, "decisions", job=idle), "demote")
-    await until_said(partial(lab.client.usage, job=worker), f"memory_bytes={40 * GIB}")
-    await until_said(partial(lab.client.why, worker), "past its minimum runtime")
+    await until_shown(partial(lab.client.why, idle), "first to be preempted")
+    await until_shown(partial(lab.admin.get, "decisions", job=idle), "demote")
+    await until_shown(partial(lab.client.usage, job=worker), f"memory_bytes={40 * GIB}")
+    await until_shown(partial(lab.client.why, worker), "past its minimum runtime")
     for command in (("jobs",), ("job", idle), ("why", idle)):
         assert (await lab.tenure(*command)).count("left its GPUs idle") == 1, command
 
@@ -105,5 +105,5 @@ async def test_a_busy_gpu_is_avoided_and_an_idle_run_is_flagged_and_goes_first(l
     assert ["budget", "vision", "<0.01", "0%", "100%"] in [r.split()[:5] for r in table.split("\n")]
 
     lab.gpus[0] = UNUSED
-    await until_said(lab.client.hosts, "free_gpus=1")
+    await until_shown(lab.client.hosts, "free_gpus=1")
     assert (await start(lab))[1] == 0

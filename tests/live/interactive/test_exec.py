@@ -1,4 +1,4 @@
-"""Entering a running job: `tenure exec`, the client beneath it, and a run's own credential."""
+"""`tenure exec`, the client under it, and the credential that each run has."""
 
 import os
 import random
@@ -21,7 +21,7 @@ IDLE = "echo ready; while sleep 0.1; do :; done"
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with LiveCluster(tmp_path_factory.mktemp("entering"), pretend_config(2)) as cluster:
+    with LiveCluster(tmp_path_factory.mktemp("exec"), pretend_config(2)) as cluster:
         yield cluster
 
 
@@ -41,8 +41,8 @@ def running(cluster, *arguments, **options):
     return job
 
 
-def printed(entered):
-    return b"".join(data for _, data in entered.output()).decode()
+def printed(process):
+    return b"".join(data for _, data in process.output()).decode()
 
 
 def test_exec_runs_in_the_job_on_the_host_that_is_named(cluster, gang):
@@ -61,15 +61,15 @@ def test_exec_has_a_terminal_if_its_caller_has(cluster, gang):
         assert terminal.end() == 4
 
 
-def test_what_cannot_be_entered_or_run_says_why(cluster, gang):
+def test_a_failed_exec_says_why(cluster, gang):
     assert "Name one of: h-" in cluster.refusal("exec", gang, "--host", "x", "--", "true")
     assert "'nowhere' was not found" in cluster.refusal("exec", gang, "--", "nowhere")
-    assert "cannot be entered" in cluster.refusal("exec", gang, "--folder", "no", "--", "true")
+    assert "cannot be process" in cluster.refusal("exec", gang, "--folder", "no", "--", "true")
     held = cluster.submit("--hold", "--", "true")
     assert "is not running" in cluster.refusal("exec", held, "--", "true")
 
 
-def test_much_data_passes_both_ways_unharmed_through_a_restart(cluster, client, gang):
+def test_a_large_stream_survives_a_restart_in_both_directions(cluster, client, gang):
     sent = random.Random(1).randbytes(5_000_000)
     with client.enter(gang, ["cat"]) as cat:
         Thread(target=lambda: (cat.write(sent), cat.end_input()), daemon=True).start()
@@ -97,7 +97,7 @@ def test_a_process_ends_with_its_client(cluster, gang):
     wait_until(lambda: not psutil.pid_exists(pid))
 
 
-def test_a_task_gets_the_stop_signal_and_the_rest_just_die(cluster, client):
+def test_only_a_process_that_asks_for_the_stop_signal_gets_it(cluster, client):
     job = running(cluster, "--", "sleep", 1000)
     script = ["sh", "-c", f"trap 'echo saved; exit 5' TERM; exec 2>&-; {IDLE}"]
     task, other = (client.enter(job, script, stop_with_run=each) for each in (True, False))
@@ -131,8 +131,8 @@ def test_a_run_has_a_credential_for_itself_alone_while_it_lasts(cluster, client,
     job = running(cluster, "--", "sleep", 1000)
 
     def inside(*words):
-        homeless = {"TENURE_HOME": os.devnull}
-        return printed(client.enter(job, list(map(str, words)), variables=homeless))
+        no_home = {"TENURE_HOME": os.devnull}
+        return printed(client.enter(job, list(map(str, words)), variables=no_home))
 
     assert inside(TENURE, "exec", job, "--", "echo", "nested") == "nested\n"
     assert "good for that job alone" in inside(TENURE, "cancel", gang)

@@ -1,4 +1,4 @@
-"""A forwarded port joins only processes of its owner's account, at both ends."""
+"""A forwarded port connects only processes of its owner's account, at both ends."""
 
 import os
 import socket
@@ -19,7 +19,7 @@ ANOTHER_UID = 54321
 
 @pytest.fixture
 def disown(monkeypatch):
-    """Gives a socket to another account. Only root can, so any other claims to be the stranger."""
+    """Gives a socket to another account. Without root, this process fakes its own uid."""
 
     def disown(sock):
         if os.getuid() == 0:
@@ -53,7 +53,7 @@ def test_only_the_owner_gets_through_the_local_port(new_cluster, disown, capfd):
     assert "another account was refused" in capfd.readouterr().err
 
 
-def test_a_caller_that_has_hung_up_is_nobodys():
+def test_a_closed_connection_has_no_owner():
     """The kernel lists such a socket as root's, and what it sent can still be read."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         caller = socket.create_connection(server.getsockname())

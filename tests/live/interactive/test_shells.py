@@ -21,7 +21,7 @@ CONFIG = pretend_config(2, grace="40s") + "[jobs]\nmax_workspace = '3M'\n"
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
-    scratch = {"TMPDIR": str(tmp_path_factory.mktemp("dens"))}
+    scratch = {"TMPDIR": str(tmp_path_factory.mktemp("workspaces"))}
     with LiveCluster(tmp_path_factory.mktemp("shells"), CONFIG, env=scratch) as cluster:
         yield cluster
 
@@ -66,7 +66,7 @@ def test_a_preempted_shell_comes_back_on_another_host(cluster):
         assert t.end() == 0
 
     cluster.await_state(job, "queued")
-    assert not Path(folder).exists()  # So what comes back is from the store.
+    assert not Path(folder).exists()  # What is restored must therefore come from the store.
     with Terminal(cluster, "shell", "work") as t:
         t.expect(f"job {job} is queued: ")
         cluster.tenure("cancel", neighbour)

@@ -19,17 +19,17 @@ def token_of(cluster, user):
     return {"TENURE_TOKEN": cluster.tenure("token", "create", user).stdout.strip()}
 
 
-def steal_token(cluster, user):
+def read_admin_token_as(cluster, user):
     command = "run", "--", "sh", "-c", f"id -un; cat {cluster.home}/token"
     return cluster.tenure(*command, check=False, cwd="/", env=token_of(cluster, user))
 
 
 @pytest.mark.parametrize("config", HOSTS.values(), ids=HOSTS)
-def test_nobody_elses_job_runs_as_the_account_that_started_the_cluster(new_cluster, config):
+def test_other_peoples_jobs_never_run_as_the_account_that_started_the_cluster(new_cluster, config):
     cluster = new_cluster(config, shared_account=False).start()
-    stranger = steal_token(cluster, "no-such-account")
+    stranger = read_admin_token_as(cluster, "no-such-account")
     assert "--shared-account" in stranger.stderr and not cluster.client.jobs(all=True)
-    known = steal_token(cluster, "nobody")
+    known = read_admin_token_as(cluster, "nobody")
     assert cluster.token not in known.stdout + known.stderr
     assert known.stdout == "nobody\n" if IS_ROOT else "--shared-account" in known.stderr
     assert cluster.tenure("run", "--", "id", "-un").stdout.strip() == getpass.getuser()
@@ -37,7 +37,7 @@ def test_nobody_elses_job_runs_as_the_account_that_started_the_cluster(new_clust
 
 def test_a_team_that_trusts_each_other_shares_that_account(new_cluster):
     cluster = new_cluster(pretend_config(), shared_account=False).start("--shared-account")
-    assert steal_token(cluster, "no-such-account").stdout.split()[0] == getpass.getuser()
+    assert read_admin_token_as(cluster, "no-such-account").stdout.split()[0] == getpass.getuser()
 
 
 def test_a_job_goes_only_to_hosts_that_can_run_it_as_its_owner(new_cluster):
@@ -60,9 +60,9 @@ def test_jobs_may_lock_all_the_memory_that_the_agent_can_grant_and_doctor_says_h
     low, high = 32 * 1024, 64 * 1024
     cluster = new_cluster(pretend_config(), wrapper=["prlimit", f"--memlock={low}:{high}"]).start()
     limit = cluster.tenure("run", "--", "sh", "-c", "ulimit -l").stdout.strip()
-    said = cluster.tenure("doctor", check=False).stdout
+    report = cluster.tenure("doctor", check=False).stdout
     assert limit in ("unlimited", "64")  # Only an agent with CAP_SYS_RESOURCE gets the first.
-    assert ("can lock any amount" if limit == "unlimited" else "can lock only 64 KiB") in said
+    assert ("can lock any amount" if limit == "unlimited" else "can lock only 64 KiB") in report
 
 
 def test_no_sign_in_link_goes_to_a_log_that_other_accounts_can_read():
@@ -74,7 +74,7 @@ def test_no_sign_in_link_goes_to_a_log_that_other_accounts_can_read():
             assert "sign-in" not in cluster.up.output
 
 
-def test_a_login_on_loopback_remembers_whose_server_may_get_its_token(new_cluster, empty_home):
+def test_a_login_on_loopback_records_the_servers_account(new_cluster, empty_home):
     cluster = new_cluster(pretend_config()).start()
     personal = {"TENURE_HOME": str(empty_home)}
     cluster.tenure("login", cluster.url, env=personal, typed=cluster.token)

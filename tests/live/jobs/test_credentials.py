@@ -55,7 +55,7 @@ def environment_seen_by(cluster, job):
 
 
 @pytest.mark.parametrize("submit", [by_command, by_sbatch, by_http])
-def test_they_reach_neither_the_job_nor_the_store(cluster, submit):
+def test_credentials_reach_neither_the_job_nor_the_store(cluster, submit):
     seen = environment_seen_by(cluster, submit(cluster))
     assert "COLOUR=blue" in seen and SECRET not in seen
     stored = b"".join(file.read_bytes() for file in cluster.home.glob("*.db*"))
@@ -67,7 +67,7 @@ def test_the_password_of_a_jobs_own_database_is_passed_on(cluster):
     assert "PGPASSWORD=mine" in environment_seen_by(cluster, job)
 
 
-def test_those_that_an_earlier_release_stored_are_not_handed_to_a_run(new_cluster):
+def test_credentials_that_an_earlier_release_stored_are_not_given_to_a_run(new_cluster):
     cluster = new_cluster(pretend_config()).start()
     job = cluster.submit("--hold", "--", "/usr/bin/env")
     cluster.stop()
@@ -78,7 +78,7 @@ def test_those_that_an_earlier_release_stored_are_not_handed_to_a_run(new_cluste
     assert "COLOUR=blue" in seen and SECRET not in seen
 
 
-def test_a_shell_saves_none_that_were_typed_or_shown(cluster, tmp_path):
+def test_a_shell_saves_no_credentials_that_were_typed_or_shown(cluster, tmp_path):
     def saved():
         shell = ShellClient(cluster.url, cluster.token).saved_shell(job)
         session = ShellState.decode(shell.session) if shell else ShellState()

@@ -1,4 +1,4 @@
-"""A job that was cut short goes on in a new run, alone, and only its real end is a success."""
+"""An interrupted job continues in a new run, and never beside the old one."""
 
 import signal
 
@@ -6,13 +6,13 @@ from tests.support.live import pretend_config
 from tests.support.waiting import wait_until
 
 # As Lightning does, it exits with 0 on SIGTERM. Its second run has nothing left to do.
-POLITE = """
+EXITS_ON_SIGTERM = """
 [ $TENURE_RUN = 2 ] && exec echo finished
 trap 'echo saved; exit 0' TERM
 sleep 1000 & wait
 """
 # Only a kill ends the first run. The second notes whether the first still has the lock.
-LOCKER = """
+HOLDS_A_LOCK = """
 trap '' TERM
 exec 9> lock
 flock --nonblock 9 || touch overlapped
@@ -24,7 +24,7 @@ touch run-$TENURE_RUN
 def test_a_run_that_exits_on_its_warning_goes_on_in_another(new_cluster):
     cluster = new_cluster(pretend_config()).start()
     terms = "--time-limit", "1h", "--warn-before", "3597s"
-    done = cluster.tenure("run", *terms, "--", "sh", "-c", POLITE)
+    done = cluster.tenure("run", *terms, "--", "sh", "-c", EXITS_ON_SIGTERM)
     assert done.stdout.split() == ["saved", "finished"]
     assert [run["outcome"] for run in cluster.job(1)["runs"]] == ["warned", "finished"]
 
@@ -44,7 +44,7 @@ def test_a_job_whose_agent_is_stopped_never_runs_twice_at_once(new_cluster):
         return agent
 
     first = join("first")
-    job = cluster.submit("--", "sh", "-c", LOCKER)
+    job = cluster.submit("--", "sh", "-c", HOLDS_A_LOCK)
     wait_until((cluster.folder / "run-1").exists, "the job to start")
     join("second")
     first.process.send_signal(signal.SIGSTOP)

@@ -1,4 +1,4 @@
-"""The minimum-runtime contract and fair share, as real processes meet them."""
+"""The minimum runtime and fair share, tested with real processes."""
 
 import sys
 
@@ -74,8 +74,10 @@ def test_a_job_that_is_not_to_be_requeued_is_cancelled_by_a_preemption(new_clust
 
 def test_a_job_past_its_time_limit_fails_even_if_it_ignores_the_signal(new_cluster):
     cluster = new_cluster(TWO_TEAMS).start()
-    deaf = ("sh", "-c", "trap '' TERM; sleep 1000")
-    job = cluster.submit("--gpus", 8, "--time-limit", "1s", "--grace", "0.5", "--", *deaf)
+    ignores_sigterm = ("sh", "-c", "trap '' TERM; sleep 1000")
+    job = cluster.submit(
+        "--gpus", 8, "--time-limit", "1s", "--grace", "0.5", "--", *ignores_sigterm
+    )
     assert cluster.tenure("wait", job, check=False).returncode != 0
     (run,) = cluster.await_state(job, "failed")["runs"]
     assert run["outcome"] == "timed_out"

@@ -1,4 +1,4 @@
-"""A job's output is whole, or is said not to be, and it never stops the cluster."""
+"""A job's output is either complete or reported as incomplete, and never stops the cluster."""
 
 import os
 import shutil
@@ -51,7 +51,7 @@ def test_the_two_streams_stay_apart(cluster, flags):
     assert (client.output(job), client.output(job, stream="stderr")) == ("a\nb\n", "b\n")
 
 
-def test_streams_that_take_turns_are_each_whole(cluster):
+def test_interleaved_streams_are_each_complete(cluster):
     script = "for n in $(seq 20000); do echo out $n; echo err $n >&2; done"
     done = cluster.tenure("run", "--", "sh", "-c", script)
     for name, text in (("out", done.stdout), ("err", done.stderr)):
@@ -85,16 +85,16 @@ def test_what_python_printed_is_there_when_it_is_stopped(cluster):
     assert job.output() == "epoch 1\n"
 
 
-def test_no_two_hosts_of_a_gang_add_to_one_file(cluster):
-    say = "sh", "-c", "echo $TENURE_HOST_RANK"
-    done = cluster.tenure("run", "--gpus", 16, "--output", "gang/log", "--", *say)
+def test_no_two_hosts_of_a_gang_append_to_one_file(cluster):
+    print_rank = "sh", "-c", "echo $TENURE_HOST_RANK"
+    done = cluster.tenure("run", "--gpus", 16, "--output", "gang/log", "--", *print_rank)
     second = cluster.json("jobs", "--all")[-1]["last_hosts"][1]
     files = {path.name: path.read_text() for path in (cluster.folder / "gang").iterdir()}
     assert files == {"log": "0\n", f"log.{second}": "1\n"}
     assert "gang/log.%N" in done.stderr
 
 
-def test_a_cut_is_said_on_standard_error_and_fails_the_command(new_cluster, caplog):
+def test_truncation_is_reported_on_standard_error_and_fails_the_command(new_cluster, caplog):
     cluster = new_cluster(with_settings(max_output_per_run="1M")).start()
     for command in (("run", "--", "seq", 1_000_000), ("logs", 1)):
         done = cluster.tenure(*command, check=False)
@@ -115,7 +115,9 @@ def test_output_past_a_quota_is_dropped_until_some_is_deleted(new_cluster):
     assert cluster.tenure("run", "--", "echo", "room", env=bob).stdout == "room\n"
     assert "its quota of 12M (max_output)" in cluster.refusal("run", "--", *zeros(12), env=bob)
     assert {job["state"] for job in cluster.json("jobs", "--all")} == {"succeeded"}
-    wait_until(lambda: not list(cluster.home.glob("agent/hosts/*/runs/*")), "the hosts to let go")
+    wait_until(
+        lambda: not list(cluster.home.glob("agent/hosts/*/runs/*")), "the runs to be removed"
+    )
 
     listed = cluster.tenure("logs", "--sizes", env=bob).stdout.splitlines()
     assert [line.split()[:2] for line in listed[1:]] == [["3", "bob"], ["2", "bob"]]
@@ -178,11 +180,13 @@ def test_exits_are_reported_with_the_database_down_and_output_follows(new_cluste
         reader.await_line("before")
         cluster.spawn(*joining)
         assert reader.process.wait(90) == 0 and reader.output.endswith("before\nduring\nb\n")
-        wait_until(lambda: not list(cluster.home.glob("agents/*/hosts/*/runs/*")), "it to let go")
+        wait_until(
+            lambda: not list(cluster.home.glob("agents/*/hosts/*/runs/*")), "the run's removal"
+        )
         cluster.stop()
 
 
-def test_output_that_a_killed_supervisor_may_have_lost_is_said_not_to_be_whole(cluster):
+def test_output_that_a_killed_supervisor_may_have_lost_is_reported_as_incomplete(cluster):
     job = cluster.submit("--no-requeue", "--", "sh", "-c", "echo $PPID; exec sleep 1000")
     supervisor = psutil.Process(int(wait_until(lambda: cluster.output(job), "its parent's id")))
     assert supervisor in cluster.processes()

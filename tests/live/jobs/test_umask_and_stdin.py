@@ -1,4 +1,4 @@
-"""What a job has of its submitter's shell: the umask, and not the standard input."""
+"""A job inherits its submitter's umask, but not their standard input."""
 
 import os
 import stat
@@ -32,7 +32,7 @@ def test_a_jobs_files_and_its_output_files_have_the_submitters_umask(lab, tmp_pa
     assert modes(tmp_path, "logs") == [0o777 & ~umask]
 
 
-def test_the_client_sends_its_umask_and_what_enters_the_job_has_it_too(lab, tmp_path):
+def test_the_client_sends_its_umask_and_exec_has_it_too(lab, tmp_path):
     before = os.umask(0o027)
     try:
         job = lab.client.submit(["sleep", "600"], folder=tmp_path)
@@ -45,7 +45,7 @@ def test_the_client_sends_its_umask_and_what_enters_the_job_has_it_too(lab, tmp_
         lab.client.submit(["true"], umask=777)
 
 
-def test_input_that_a_job_will_not_get_is_not_dropped_in_silence(lab, tmp_path):
+def test_run_warns_of_input_that_the_job_will_not_get(lab, tmp_path):
     (tmp_path / "data").write_text("a line\n")
     assert "standard input is empty" in lab.sh(f"{TENURE} run -- cat < data 2>&1", tmp_path)
     assert lab.sh(f"{TENURE} run -- cat < /dev/null 2>&1", tmp_path) == ""

@@ -1,4 +1,4 @@
-"""A backup comes back whole, and a cluster moves from the embedded log to Kafka."""
+"""A backup is restored in full, and a cluster moves from the embedded log to Kafka."""
 
 import json
 
@@ -10,7 +10,7 @@ GATE = "echo started; until [ -e go ]; do sleep 0.05; done; echo ended; exit 5"
 
 
 def history(cluster):
-    """What must not change of job 1, which has ended, and of its budget."""
+    """The facts about job 1, which has ended, and its budget, that a restore must keep."""
     budget = next(each for each in cluster.json("budgets") if each["name"] == "a")
     return {
         "job": cluster.job(1),
@@ -21,7 +21,7 @@ def history(cluster):
 
 
 def start_with_a_history(cluster):
-    """Gives the variables of a researcher of budget b."""
+    """Return the environment of a researcher in budget b."""
     cluster.start()
     cluster.tenure("run", "--budget", "a", "--gpus", 8, "--key", "first", "--", "echo", "first")
     return {"TENURE_TOKEN": cluster.tenure("token", "create", "ada", "--budget", "b").stdout}
@@ -64,12 +64,14 @@ def test_a_cluster_moved_to_kafka_keeps_its_jobs_usage_and_history(new_cluster, 
     assert before["used"] > 0
     cluster.stop()
 
-    there = "--kafka", kafka.bootstrap, "--database", postgres
+    new_storage = "--kafka", kafka.bootstrap, "--database", postgres
     login = {"TENURE_KAFKA_PREFIX": kafka.prefix, "TENURE_KAFKA_TIMEOUT": "60"}
-    assert "tenure audit import" in cluster.refusal("up", *there, env=login)
-    assert "Export it again" in cluster.refusal("audit", "import", "early.avro", *there, env=login)
+    assert "tenure audit import" in cluster.refusal("up", *new_storage, env=login)
+    assert "Export it again" in cluster.refusal(
+        "audit", "import", "early.avro", *new_storage, env=login
+    )
     cluster.tenure("audit", "export", "all.avro", "--store")
-    imported = cluster.tenure("audit", "import", "all.avro", *there, "--json", env=login)
+    imported = cluster.tenure("audit", "import", "all.avro", *new_storage, "--json", env=login)
     for file in cluster.home.glob("*.db*"):
         file.unlink()
 
@@ -87,7 +89,7 @@ def test_a_cluster_moved_to_kafka_keeps_its_jobs_usage_and_history(new_cluster, 
     cluster.tenure("audit", "verify", "--head", json.loads(imported.stdout)["head"])
 
 
-def test_a_new_home_changes_nothing_of_a_cluster_that_it_meets_by_mistake(
+def test_a_new_home_changes_nothing_of_a_cluster_that_it_is_pointed_at_by_mistake(
     new_cluster, kafka, postgres
 ):
     login = {"TENURE_KAFKA_PREFIX": kafka.prefix, "TENURE_KAFKA_TIMEOUT": "60"}
@@ -109,15 +111,15 @@ def test_a_new_home_changes_nothing_of_a_cluster_that_it_meets_by_mistake(
 
 
 def test_no_new_job_inherits_the_output_or_credential_of_one_after_the_backup(new_cluster):
-    old, says_its_token = new_cluster(CONFIG).start(), "echo $TENURE_RUN_TOKEN; exec sleep 1000"
+    old, print_token = new_cluster(CONFIG).start(), "echo $TENURE_RUN_TOKEN; exec sleep 1000"
     step = old.json("audit", "verify")["steps"]
-    job = old.submit("--", "sh", "-c", says_its_token)
+    job = old.submit("--", "sh", "-c", print_token)
     credential = wait_until(lambda: old.output(job), "the old job's output")
     old.tenure("audit", "export", backup := old.folder / "backup.avro", "--store", "--step", step)
 
     new = new_cluster(CONFIG)
     new.tenure("audit", "import", backup)
-    assert new.start().submit("--", "sh", "-c", says_its_token) == job
+    assert new.start().submit("--", "sh", "-c", print_token) == job
     own = wait_until(lambda: new.output(job), "the new job's output")
     assert own != credential
     new.tenure("job", job, env={"TENURE_TOKEN": own})

@@ -1,4 +1,4 @@
-"""kill -9 of `tenure up`. Jobs leave marks on disk, which show what really ran."""
+"""`tenure up` is killed with SIGKILL. Jobs leave marks on disk, which show what really ran."""
 
 import random
 import re
@@ -25,15 +25,15 @@ def marks(cluster):
     return file.read_text().splitlines() if file.exists() else []
 
 
-def gate(name, then):
+def gated_command(name, then):
     """A job that marks its start, and goes on once a file with its name exists."""
     return "sh", "-c", f"echo {name} $$ >> marks; until [ -e {name} ]; do sleep 0.05; done; {then}"
 
 
-def test_jobs_run_on_while_it_is_down_and_one_that_ends_keeps_its_code(new_cluster):
+def test_jobs_run_on_while_the_cluster_is_down_and_one_that_ends_keeps_its_code(new_cluster):
     cluster = new_cluster(pretend_config()).start()
-    ends = cluster.submit("--gpus", 4, "--", *gate("ends", "echo last words; exit 5"))
-    stays = cluster.submit("--gpus", 4, "--", *gate("stays", "exit 0"))
+    ends = cluster.submit("--gpus", 4, "--", *gated_command("ends", "echo last words; exit 5"))
+    stays = cluster.submit("--gpus", 4, "--", *gated_command("stays", "exit 0"))
     waits = cluster.submit("--gpus", 4, "--", "true")
     wait_until(lambda: len(marks(cluster)) == 2, "two jobs to start")
     pids = {name: int(pid) for name, pid in map(str.split, marks(cluster))}
@@ -52,7 +52,7 @@ def test_jobs_run_on_while_it_is_down_and_one_that_ends_keeps_its_code(new_clust
     assert len(marks(cluster)) == 2
 
 
-def submit_surely(client, command, terms):
+def submit_until_acknowledged(client, command, terms):
     def acknowledged():
         with suppress(Unavailable):
             return client.submit(command, **terms).id
@@ -61,18 +61,18 @@ def submit_surely(client, command, terms):
     return wait_until(acknowledged, "a submission to be answered")
 
 
-def submit_until(enough, cluster, seed):
+def submit_until(done, cluster, seed):
     """Keep a few jobs waiting, through any outage. Gives each job's GPUs and exit code, by id."""
     choose, client, expected = random.Random(seed), cluster.client, {}
-    while not enough.is_set():
+    while not done.is_set():
         gpus, code = choose.choice((0, 1, 4, 8, 16)), choose.choice((0, 0, 3))
         mark = "$TENURE_JOB_ID $TENURE_RUN $TENURE_HOST_RANK"
         # Only a job on one host fails: a gang's failure could stop a rank before its mark.
         code = code if gpus <= 8 else 0
         script = f"echo {mark} >> marks; sleep {choose.uniform(0, 0.2):.2f}; exit {code}"
         terms = {"gpus": gpus, "key": str(len(expected)), "folder": cluster.folder}
-        expected[submit_surely(client, ["sh", "-c", script], terms)] = gpus, code
-        wait_until(lambda: enough.is_set() or len(expected) - started(cluster) < MOST_UNSTARTED)
+        expected[submit_until_acknowledged(client, ["sh", "-c", script], terms)] = gpus, code
+        wait_until(lambda: done.is_set() or len(expected) - started(cluster) < MOST_UNSTARTED)
     return expected
 
 
@@ -82,13 +82,13 @@ def started(cluster):
 
 @pytest.mark.parametrize("seed", [1])
 def test_killed_again_and_again_with_jobs_flowing_each_job_runs_once(new_cluster, seed):
-    cluster, choose, enough = (
+    cluster, choose, done = (
         new_cluster(pretend_config(hosts=2)).start(),
         random.Random(seed),
         Event(),
     )
     with ThreadPoolExecutor(1) as thread:
-        submitting = thread.submit(submit_until, enough, cluster, seed)
+        submitting = thread.submit(submit_until, done, cluster, seed)
         try:
             for _ in range(KILLS):
                 due = started(cluster) + choose.randint(1, 8)
@@ -98,7 +98,7 @@ def test_killed_again_and_again_with_jobs_flowing_each_job_runs_once(new_cluster
                 cluster.kill()
                 cluster.start(wait=False)  # The next kill may well come before `ready`.
         finally:
-            enough.set()
+            done.set()
         expected = submitting.result()
 
     cluster.tenure("wait", *expected, check=False)

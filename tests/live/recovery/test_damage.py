@@ -1,4 +1,4 @@
-"""A failing processor, a damaged database and a broken step: the rest goes on, and it is named."""
+"""A failing processor, a damaged database or a broken step is reported, and all else goes on."""
 
 import json
 import sqlite3
@@ -12,11 +12,11 @@ from tests.support.storage.damage import corrupt_page
 from tests.support.waiting import wait_until
 
 CONFIG = pretend_config()
-IMPATIENT = (
+SHORT_TIMEOUTS = (
     "import tenure.services.api.monitoring.lag as l; l.LIMIT_SECONDS = 2",
     "import tenure.services.api.replica.follower as f; f.PATIENCE_SECONDS = 2",
 )
-# It fails for as long as the file `bug` is there.
+# This makes the processor fail for as long as the file `bug` is there.
 BUG = """
 import os, tenure.projections.sql.rows as r
 def job_row(job, real=r.job_row):
@@ -28,8 +28,8 @@ r.job_row = job_row
 def faults(cluster):
     try:
         return json.load(urllib.request.urlopen(f"{cluster.url}/healthz"))["faults"]
-    except urllib.error.HTTPError as unwell:
-        return json.load(unwell)["faults"]
+    except urllib.error.HTTPError as error:
+        return json.load(error)["faults"]
 
 
 def findings(cluster, check):
@@ -37,7 +37,7 @@ def findings(cluster, check):
     return " ".join(f["message"] for f in found if (f["check"], f["level"]) == (check, "fault"))
 
 
-def check_the_present_works(cluster):
+def check_scheduling_works(cluster):
     job = cluster.submit("--", "sleep", "1000")
     cluster.await_state(job, "running")
     assert [each["id"] for each in cluster.json("jobs")] == [job]
@@ -46,9 +46,9 @@ def check_the_present_works(cluster):
 
 
 def test_any_exception_in_the_processor_stops_only_the_history(new_cluster):
-    cluster = new_cluster(CONFIG, wrapper=altered(*IMPATIENT, BUG)).start()
+    cluster = new_cluster(CONFIG, wrapper=altered(*SHORT_TIMEOUTS, BUG)).start()
     (cluster.folder / "bug").touch()
-    check_the_present_works(cluster)
+    check_scheduling_works(cluster)
     fault = wait_until(lambda: faults(cluster).get("processor"), "the fault to show")
     assert "KeyError" in fault and "tenure rebuild" in fault and "secret" not in fault
     assert fault in findings(cluster, "services")
@@ -58,15 +58,15 @@ def test_any_exception_in_the_processor_stops_only_the_history(new_cluster):
     assert [each["type"] for each in cluster.decisions()][-1] == "finish"
 
 
-def test_a_damaged_page_is_named_and_rebuild_mends_it(new_cluster):
-    cluster = new_cluster(CONFIG, wrapper=altered(*IMPATIENT)).start()
+def test_a_damaged_page_is_reported_and_rebuild_repairs_it(new_cluster):
+    cluster = new_cluster(CONFIG, wrapper=altered(*SHORT_TIMEOUTS)).start()
     cluster.tenure("run", "--", "echo", "kept")
     token, decisions = cluster.token, cluster.decisions()
     cluster.stop()
     corrupt_page(cluster.home / "tenure.db", "jobs")
     assert "tenure rebuild" in findings(cluster, "database")
 
-    check_the_present_works(cluster.start())
+    check_scheduling_works(cluster.start())
     fault = wait_until(lambda: faults(cluster).get("database"), "the damage to show")
     assert "damaged" in fault and "tenure rebuild" in fault
     assert "free space" not in cluster.up.output
@@ -92,15 +92,17 @@ def test_a_database_that_cannot_even_be_opened_is_replaced(new_cluster):
 
 
 def test_doctor_finds_a_broken_step_behind_the_snapshot_and_its_remedy_works(new_cluster):
-    often = altered("import tenure.projections.snapshots as s; s.LEAST_JOURNAL_BYTES = 1")
-    cluster = new_cluster(CONFIG, wrapper=often).start()
+    frequent_snapshots = altered(
+        "import tenure.projections.snapshots as s; s.LEAST_JOURNAL_BYTES = 1"
+    )
+    cluster = new_cluster(CONFIG, wrapper=frequent_snapshots).start()
     for word in ("first", "second", "third"):
         cluster.tenure("run", "--", "echo", word)
     step = next(d["step"] for d in cluster.decisions() if (d["type"], d.get("job")) == ("admit", 2))
     cluster.stop()
     with closing(sqlite3.connect(cluster.home / "log.db")) as log, log:
-        spoil = "UPDATE records SET value = value || 'x' WHERE topic = ? AND instr(value, ?)"
-        assert log.execute(spoil, ("tenure.journal", b"second")).rowcount == 1
+        corrupt = "UPDATE records SET value = value || 'x' WHERE topic = ? AND instr(value, ?)"
+        assert log.execute(corrupt, ("tenure.journal", b"second")).rowcount == 1
 
     finding = findings(cluster.start(), "journal")
     assert f"step {step} of the journal was altered" in finding

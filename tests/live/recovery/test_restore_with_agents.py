@@ -7,7 +7,7 @@ from tests.support.live import pretend_config
 from tests.support.servers import free_ports
 from tests.support.waiting import wait_until
 
-TELLS_ITS_PID = "sh", "-c", "echo $$; exec sleep 1000"
+PRINTS_ITS_PID = "sh", "-c", "echo $$; exec sleep 1000"
 
 
 def process_of(cluster, job):
@@ -18,23 +18,15 @@ def process_of(cluster, job):
 def test_nothing_that_an_agent_holds_is_credited_to_a_new_job(new_cluster, agent_is_stopped):
     flags = "--no-local-host", "--port", free_ports(1)
     old = new_cluster(flags=flags).start()
-    joining = (
-        "agent",
-        "--pretend",
-        "--name=node",
-        "--cpus=8",
-        "--url",
-        old.url,
-        "--token",
-        old.token,
-    )
+    login = "--url", old.url, "--token", old.token
+    joining = "agent", "--pretend", "--name=node", "--cpus=8", *login
     (agent := old.spawn(*joining)).await_line()
     old.submit("--", "sh", "-c", 'echo "run $TENURE_RUN"; [ "$TENURE_RUN" = 2 ] || sleep 1000')
     wait_until(lambda: old.output(1), "job 1 to start")
     old.tenure("audit", "export", backup := old.folder / "backup.avro", "--store")
-    unknown = process_of(old, old.submit("--", *TELLS_ITS_PID))
+    unknown = process_of(old, old.submit("--", *PRINTS_ITS_PID))
     ended = old.submit("--", "sh", "-c", "echo old; until [ -e go ]; do sleep 0.05; done; exit 7")
-    for _ in range(5):  # The agent's floor passes the restored journal's end.
+    for _ in range(5):  # The agent then has seen steps past the restored journal's end.
         old.client.submit(["true"]).wait()
     old.stop()
     (old.folder / "go").touch()
@@ -59,7 +51,7 @@ def test_nothing_that_an_agent_holds_is_credited_to_a_new_job(new_cluster, agent
 def test_the_runs_of_the_old_home_end_once_it_is_stopped_and_the_new_one_starts(new_cluster):
     old = new_cluster(config := pretend_config()).start()
     old.tenure("audit", "export", backup := old.folder / "backup.avro", "--store")
-    unknown = process_of(old, old.submit("--", *TELLS_ITS_PID))
+    unknown = process_of(old, old.submit("--", *PRINTS_ITS_PID))
 
     trial = new_cluster(config)
     trial.tenure("audit", "import", backup)
@@ -73,7 +65,7 @@ def test_the_runs_of_the_old_home_end_once_it_is_stopped_and_the_new_one_starts(
     assert not unknown.is_running()
 
 
-def test_output_that_was_not_restored_is_said_to_be_gone(new_cluster):
+def test_output_that_was_not_restored_is_reported_as_gone(new_cluster):
     old = new_cluster(config := pretend_config()).start()
     old.tenure("run", "--", "echo", "lost")
     old.tenure("run", "--array", "0-1", "--", "echo", "lost")

@@ -1,4 +1,4 @@
-"""Every way to start wrongly gets the cause and the remedy, and no traceback."""
+"""Each mistake at start-up is reported with its cause and remedy, and no traceback."""
 
 import socket
 import subprocess
@@ -17,7 +17,7 @@ from tests.support.waiting import PATIENCE_SECONDS
         ("[budgets]\na = 1", "has none", "[[hosts]]"),
     ],
 )
-def test_a_file_that_cannot_serve(new_cluster, text, cause, remedy):
+def test_a_bad_cluster_file(new_cluster, text, cause, remedy):
     cluster = new_cluster(text)
     message = cluster.refusal("up", *cluster.flags)
     assert cause in message and remedy in message and "cluster.toml" in message
@@ -57,7 +57,7 @@ def test_a_home_that_cannot_be_written(new_cluster):
 
 
 @pytest.mark.parametrize("room", [0, 40_000])
-def test_a_full_disk_at_the_first_start_spoils_nothing(new_cluster, room):
+def test_a_full_disk_at_the_first_start_damages_nothing(new_cluster, room):
     cluster = new_cluster(pretend_config())
     done = subprocess.run(
         ["prlimit", f"--fsize={room}", TENURE, "up", *cluster.flags],

@@ -1,4 +1,4 @@
-"""The demo checks its own claims. These check that it tells them, and that it leaves nothing."""
+"""The demo checks its own claims. These tests check that it prints them, and cleans up."""
 
 import asyncio
 import socket
@@ -25,7 +25,7 @@ STORY = (
 
 @pytest.fixture
 def machine(new_cluster, tmp_path):
-    """Where no cluster runs. Afterwards no file or process of the demo's may be left."""
+    """A machine with no cluster. The demo must leave no file or process on it."""
     (temporary := tmp_path / "temporary").mkdir()
     machine = new_cluster(env={"TMPDIR": str(temporary)})
     yield machine
@@ -33,7 +33,7 @@ def machine(new_cluster, tmp_path):
     assert list(temporary.iterdir()) == [] and not machine.home.exists()
 
 
-def assert_told_in_order(output):
+def assert_story_in_order(output):
     for words in STORY:
         _, found, output = output.partition(words)
         assert found, words
@@ -55,14 +55,14 @@ def test_it_tells_its_story_and_keeps_away_from_the_users_cluster(machine):
         theirs.setblocking(False)
         with pytest.raises(BlockingIOError):
             theirs.accept()
-    assert_told_in_order(done.stdout)
+    assert_story_in_order(done.stdout)
 
 
 def test_on_kafka_and_postgresql_it_removes_what_it_made(machine, kafka_server, postgres):
     flags = "--kafka", kafka_server, "--database", postgres
     done = machine.tenure("demo", *flags, env={"TENURE_KAFKA_TIMEOUT": "60"})
     assert f"Kafka at {kafka_server}" in done.stdout
-    assert_told_in_order(done.stdout)
+    assert_story_in_order(done.stdout)
     assert query(postgres, "SELECT 1 FROM pg_database WHERE datname LIKE 'tenure_demo%'") == []
     wait_until(lambda: "tenure_demo" not in str(asyncio.run(topics(kafka_server))), "no topic")
 

@@ -13,10 +13,10 @@ def records_in(cluster, topic):
         return log.execute("SELECT count(*) FROM records WHERE topic = ?", [topic]).fetchone()[0]
 
 
-def test_pulses_and_heartbeats_go_on_and_the_journal_stands_still(new_cluster):
-    # With so short a window, any review of standings would come many times over.
+def test_heartbeats_go_on_and_the_journal_does_not_grow(new_cluster):
+    # With so short a window, a periodic step would be written many times during this test.
     cluster = new_cluster(pretend_config(window="2s")).start()
     cluster.tenure("run", "--gpus", "1", "--", "true")
-    steps, signs = records_in(cluster, Topic.JOURNAL), records_in(cluster, Topic.USAGE)
-    wait_until(lambda: records_in(cluster, Topic.USAGE) >= signs + 2, "two more signs of life")
+    steps, beats = records_in(cluster, Topic.JOURNAL), records_in(cluster, Topic.USAGE)
+    wait_until(lambda: records_in(cluster, Topic.USAGE) >= beats + 2, "two more heartbeats")
     assert records_in(cluster, Topic.JOURNAL) == steps

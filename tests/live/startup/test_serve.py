@@ -7,7 +7,7 @@ from tests.support.live import pretend_config
 from tests.support.waiting import wait_until
 
 
-def test_the_services_carry_on_one_by_one_where_up_left_off(new_cluster):
+def test_separate_services_carry_on_where_up_left_off(new_cluster):
     cluster = new_cluster(pretend_config()).start()
     cluster.tenure("run", "--", "echo", "before")
     cluster.stop()
@@ -28,7 +28,7 @@ def test_the_services_carry_on_one_by_one_where_up_left_off(new_cluster):
     assert [service.stop() for service in services] == [0, 0, 0]
 
 
-def test_a_rebuild_mends_the_tables_of_a_running_cluster_and_keeps_its_store(new_cluster):
+def test_a_rebuild_repairs_the_tables_of_a_running_cluster_and_keeps_its_store(new_cluster):
     cluster = new_cluster(pretend_config()).start()
     cluster.tenure("run", "--", "echo", "kept")
 

@@ -44,7 +44,7 @@ def test_a_host_and_a_researcher_need_only_the_address_a_token_and_the_certifica
     job = laptop.submit("--", "sh", "-c", "echo $TENURE_HOST; exec sleep 1000", cwd="/")
     assert wait_until(lambda: laptop.tenure("logs", job).stdout) == "node-1\n"
 
-    head.kill()  # It comes back with a renewed certificate, for which the first one vouches.
+    head.kill()  # It comes back with a renewed certificate, signed by the first one.
     signer = "-CA", "self.pem", "-CAkey", "self.key"
     certify(head.folder, "renewed", "-addext", "subjectAltName=IP:127.0.0.1", *signer)
     head.start("--tls-cert", "renewed.pem", "--tls-key", "renewed.key", "--tls-ca", "self.pem")

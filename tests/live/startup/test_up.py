@@ -128,5 +128,5 @@ def test_it_says_when_the_files_hosts_are_left_out(new_cluster):
     assert "left out. To run them, add --pretend" in cluster.up.output
 
 
-def test_its_own_port_is_none_that_a_run_may_be_given():
+def test_the_default_ports_are_below_those_of_runs():
     assert DEFAULT_PORTS.stop <= JobSettings().first_port

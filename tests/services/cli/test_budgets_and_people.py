@@ -1,4 +1,4 @@
-"""Managers and administrators at work, through the real commands."""
+"""The commands that manage budgets and people, on a live cluster."""
 
 import csv
 import grp
@@ -25,7 +25,7 @@ def signed_in(lab, folder, secret):
     return env, done
 
 
-def test_a_manager_s_week_and_a_file_that_is_applied_after_it(shared_lab, tmp_path):
+def test_a_managers_changes_survive_or_conflict_with_an_applied_file(shared_lab, tmp_path):
     lab, secret = (
         shared_lab,
         shared_lab.client.create_token("lead", role="manager", budgets="language"),
@@ -67,7 +67,7 @@ def test_a_manager_s_week_and_a_file_that_is_applied_after_it(shared_lab, tmp_pa
     lab.tenure("audit", "verify")
 
 
-def test_someone_is_brought_in_logs_in_and_leaves(shared_lab, tmp_path):
+def test_someone_is_imported_logs_in_and_is_removed(shared_lab, tmp_path):
     lab, file, tokens = shared_lab, tmp_path / "people.csv", tmp_path / "tokens.csv"
     file.write_text("user,budgets\nann,vision\n=bo,vision\n")
     bring = "people", "import", file, "--tokens", tokens

@@ -57,7 +57,7 @@ def test_budgets_are_shown_as_a_tree(two_hosts):
     assert shares["language/pretrain"] == pytest.approx(0.5)
 
 
-def test_decisions_are_listed_from_the_first_or_for_one_job(two_hosts):
+def test_decisions_are_listed_from_the_start_or_for_one_job(two_hosts):
     job = two_hosts.client.submit(["true"]).wait().id
     assert two_hosts.decisions()[0]["step"] <= 1
     lines = two_hosts.tenure("decisions", "--job", job, "--json", "--follow").stdout.splitlines()

@@ -5,7 +5,7 @@ from contextlib import closing
 
 
 def corrupt_page(path, table=None, holding=None):
-    """The root page of a table or an index, or else the first page that holds some bytes."""
+    """Overwrite the root page of `table`, or else the first page that has the bytes `holding`."""
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         (size,) = connection.execute("PRAGMA page_size").fetchone()

@@ -12,7 +12,7 @@ from tenure.streams.log import Record
 
 
 def rechained(steps):
-    """Numbered and linked anew, as a forger who knows the format would."""
+    """Renumber the steps and recompute their hashes, as a forger who knows the format would."""
     linked, previous = [], ""
     for number, step in enumerate(steps, 1):
         linked.append(replace(step, number=number, previous=previous))
@@ -37,7 +37,7 @@ def chain_from(records):
 
 
 async def commit_steps(log, steps):
-    """As one leader's term: a barrier, then each step with its decisions."""
+    """Commit as a new leader would: a barrier, then each step with its decisions."""
     async with log.lead() as writer:
         await writer.commit([BARRIER, *(each for step in steps for each in messages_of(step))])
 

@@ -15,7 +15,7 @@ async def values_in(log, topic, start=0):
 
 
 async def take(batches, count):
-    """At least so many records from a follower, which is then closed."""
+    """At least `count` records from a follower, which is then closed."""
     records = []
     async with aclosing(batches):
         async for batch in batches:
@@ -27,7 +27,7 @@ async def take(batches, count):
 
 
 async def members(settings, group):
-    """By process id, whether each member of a settled Kafka group has the journal."""
+    """By process id, whether each member of a stable Kafka group has the journal."""
     admin = AIOKafkaAdminClient(bootstrap_servers=settings.bootstrap, **settings.security)
     try:
         await admin.start()

@@ -83,7 +83,7 @@ class Forwarder:
             connection.shutdown(socket.SHUT_RDWR)
 
     def _report(self, fault: str) -> None:
-        """Report each fault once, since a browser keeps retrying. The terminal may be in raw mode."""
+        """Report a fault once, since a browser keeps retrying. The terminal may be in raw mode."""
         if fault != self._last_fault:
             self._last_fault = fault
             sys.stderr.write(f"cannot forward port {self._remote}: {printable(fault)}\r\n")

@@ -58,12 +58,12 @@ def test_run_gives_the_jobs_bytes_and_its_exit_code(two_hosts, line, code):
     assert "==>" not in done.stderr
 
 
-def test_run_fails_at_the_time_limit_even_if_the_job_leaves_with_0(two_hosts):
+def test_run_fails_at_the_time_limit_even_if_the_job_exits_with_0(two_hosts):
     line = "trap 'exit 0' TERM; while :; do sleep 0.1; done"
     assert "time limit" in two_hosts.refusal("run", "--time-limit", "1s", *sh(line))
 
 
-def test_run_tells_of_a_preemption_and_goes_on_with_the_next_run(two_hosts):
+def test_run_reports_a_preemption_and_goes_on_with_the_next_run(two_hosts):
     line = "echo run $TENURE_RUN; [ $TENURE_RUN = 2 ] || exec sleep 1000"
     run = two_hosts.spawn("run", "--gpus", 8, "--min-runtime", 0, *sh(line))
     run.await_line("run 1")
@@ -79,17 +79,19 @@ def test_run_tells_of_a_preemption_and_goes_on_with_the_next_run(two_hosts):
     assert re.search(r"1 .* preempted.* h-\d:0-7", two_hosts.tenure("job", job.id).stdout)
 
 
-def test_run_tells_of_a_promise_once(two_hosts):
-    holder = two_hosts.client.submit(ENDLESS[1:], gpus=16, budget="language/eval", min_runtime="8h")
+def test_run_reports_a_promised_start_once(two_hosts):
+    blocker = two_hosts.client.submit(
+        ENDLESS[1:], gpus=16, budget="language/eval", min_runtime="8h"
+    )
     run = two_hosts.spawn("run", "--gpus", 8, "--budget", "vision", "--", "true")
     run.await_line("job ")
-    holder.cancel()
+    blocker.cancel()
     assert run.process.wait(PATIENCE_SECONDS) == 0
     assert run.output.count("starts by") == 1
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_to_run_cancels_the_job_and_shows_its_last_words(two_hosts, how):
+def test_a_signal_to_run_cancels_the_job_and_shows_its_last_output(two_hosts, how):
     line = "trap 'echo saved; exit' TERM; echo up; while :; do sleep 0.1; done"
     run = two_hosts.spawn("run", *sh(line))
     run.await_line("up")

@@ -1,4 +1,4 @@
-"""What a person, and a script, are told of a job's wait."""
+"""How `submit`, `jobs`, `why` and a dry run explain a job's wait."""
 
 import json
 import re
@@ -14,20 +14,20 @@ ENDLESS = ("--", "sleep", "1000")
 CONFIG = pretend_config(budgets={"small": 1, "large": 19}, window="10s")
 
 
-def test_submit_jobs_why_and_a_dry_run_tell_of_the_wait(tmp_path):
+def test_submit_jobs_why_and_a_dry_run_explain_the_wait(tmp_path):
     with LiveCluster(tmp_path, CONFIG) as cluster:
         cluster.await_state(cluster.submit("--gpus", 8, "--budget", "small", *ENDLESS), "running")
         submit = ("submit", "--gpus", 8, "--budget", "large")
-        rehearsed = json.loads(cluster.tenure(*submit, "--dry-run", "--json", *ENDLESS).stdout)
-        told = cluster.tenure(*submit, "--dry-run", *ENDLESS)
-        assert told.stdout.startswith("reason ") and "nothing was submitted" in told.stderr
+        dry_run = json.loads(cluster.tenure(*submit, "--dry-run", "--json", *ENDLESS).stdout)
+        shown = cluster.tenure(*submit, "--dry-run", *ENDLESS)
+        assert shown.stdout.startswith("reason ") and "nothing was submitted" in shown.stderr
 
         done = cluster.tenure(*submit, *ENDLESS)
         assert done.stdout == "2\n" and done.stderr.startswith("job 2 is queued: ")
         start_by = wait_until(lambda: cluster.client.job(2).start_by, "a promise")
         why = cluster.json("why", 2)
-        assert why.keys() == rehearsed.keys() == {"reason", "start_by", "place_in_line", "sooner"}
-        assert why["start_by"] == start_by and why["reason"] and rehearsed["reason"]
+        assert why.keys() == dry_run.keys() == {"reason", "start_by", "place_in_line", "sooner"}
+        assert why["start_by"] == start_by and why["reason"] and dry_run["reason"]
         five_hours_east = time.strftime("%H:%M:%S", time.gmtime(start_by + 5 * 3600))
         for command in (("why", 2), ("jobs",), ("job", 2)):
             assert five_hours_east in cluster.tenure(*command, env={"TZ": "EAST-5"}).stdout
