@@ -112,7 +112,7 @@ def test_each_role_can_do_its_work(broker, postgres, tmp_path):
         with subscribe("--only", "Admit", env=env | broker.login("subscriber")) as lines:
             assert "Admit job 1" in next(lines)
 
-        rig.in_charge("processor")
+        rig.active_copy("processor")
         wait_until(lambda: rig.sql_rows("jobs")[1:], "the processor to write both jobs")
         assert rig.audit()["steps"] > 2
 

@@ -168,7 +168,7 @@ def test_an_import_that_is_cut_off_starts_no_cluster_and_can_be_run_again(
         patch.setattr(restore, "COMMIT_MESSAGES", 50)
         patch.setattr(restore, "_commits", only_the_first)
         assert "went away" in audit.refusal("import", FILE)
-    assert main(["rebuild"]) == 1 and "was cut off" in capsys.readouterr().err
+    assert main(["rebuild"]) == 1 and "was interrupted" in capsys.readouterr().err
 
     assert 0 < audit.json("import", FILE)["found"] < COUNT
     assert_restored()

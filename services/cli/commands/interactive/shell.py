@@ -164,7 +164,7 @@ class ShellAttacher:
             self._closed_run = entered.run
         except Disconnected:
             os.write(1, b"\r\n")
-        self.seen = entered.run, entered.opened["offset"] + console.shown
+        self.seen = entered.run, entered.opened["offset"] + console.bytes_shown
         if console.has_detached or self._closed_run == entered.run:
             os.write(1, PLAIN_TERMINAL)
         return console.has_detached
