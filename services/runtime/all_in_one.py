@@ -1,15 +1,15 @@
 """Starts every service of a cluster in one process, for `tenure up` and `tenure demo`."""
 
-from collections.abc import AsyncIterator
-from collections.abc import Sequence
-from contextlib import asynccontextmanager
-from contextlib import nullcontext
-from contextlib import suppress
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
-from msgspec.structs import replace
 from pathlib import Path
-from tenure.projections.sql.position import check_not_ahead
-from tenure.projections.sql.position import read_position
+
+from msgspec.structs import replace
+
+from tenure.projections.sql.position import check_not_ahead, read_position
 from tenure.schemas.config.cluster import Config
 from tenure.schemas.hosts import HostSpec
 from tenure.services.agent.account_mode import AccountMode
@@ -18,28 +18,22 @@ from tenure.services.api.server import ApiServer
 from tenure.services.client.home import Home
 from tenure.services.decision.service import DecisionService
 from tenure.services.provider.providers import Providers
-from tenure.services.runtime.bootstrap import admin_token
-from tenure.services.runtime.bootstrap import seed_config
+from tenure.services.runtime.bootstrap import admin_token, seed_config
 from tenure.services.runtime.home_files import make_private_folder
-from tenure.services.runtime.listener import Listener
-from tenure.services.runtime.listener import save_address
-from tenure.services.runtime.local_agent import InProcessLink
-from tenure.services.runtime.local_agent import LocalAccounts
-from tenure.services.runtime.local_agent import drop_former_hosts
-from tenure.services.runtime.process import StartService
-from tenure.services.runtime.process import service_group
+from tenure.services.runtime.listener import Listener, save_address
+from tenure.services.runtime.local_agent import InProcessLink, LocalAccounts, drop_former_hosts
+from tenure.services.runtime.process import StartService, service_group
 from tenure.services.runtime.processor import RestartingProcessor
 from tenure.services.runtime.standalone import api_address
-from tenure.services.runtime.start_checks import check_config
-from tenure.services.runtime.start_checks import check_database
-from tenure.services.runtime.start_checks import check_log
-from tenure.services.runtime.start_checks import refuse_newer_hosts
-from tenure.services.runtime.start_checks import trim_store_to_journal
-from tenure.services.runtime.storage import Storage
-from tenure.services.runtime.storage import save_backends
+from tenure.services.runtime.start_checks import (
+    check_config,
+    check_database,
+    check_log,
+    refuse_newer_hosts,
+    trim_store_to_journal,
+)
+from tenure.services.runtime.storage import Storage, save_backends
 from tenure.streams.log import Log
-import asyncio
-import logging
 
 logger = logging.getLogger(__name__)
 

@@ -20,11 +20,6 @@ def format_time(moment: float) -> str:
     return time.strftime("%H:%M:%S" if today else "%Y-%m-%d %H:%M:%S", local)
 
 
-def span(seconds: float) -> str:
-    """A duration that was set, such as a minimum runtime."""
-    return format_seconds(seconds)
-
-
 def format_elapsed(seconds: float) -> str:
     """A measured duration, rounded to the second."""
     return format_seconds(max(0, round(seconds)))

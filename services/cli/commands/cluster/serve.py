@@ -1,25 +1,24 @@
 """`tenure serve`: runs one service as a process of its own."""
 
-from argparse import ArgumentParser
-from argparse import Namespace
+import os
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
+
 from tenure.schemas.config.reading import read_cluster_file
-from tenure.services.cli.commands.runtime_flags import account_mode
-from tenure.services.cli.commands.runtime_flags import add_account_flag
-from tenure.services.cli.commands.runtime_flags import add_listen_flags
-from tenure.services.cli.commands.runtime_flags import add_storage_flags
-from tenure.services.cli.commands.runtime_flags import listen_options_from
-from tenure.services.cli.commands.runtime_flags import storage_from
+from tenure.services.cli.commands.runtime_flags import (
+    account_mode,
+    add_account_flag,
+    add_listen_flags,
+    add_storage_flags,
+    listen_options_from,
+    storage_from,
+)
 from tenure.services.client.endpoint import parse_address
 from tenure.services.provider.providers import check_providers
 from tenure.services.runtime.bootstrap import admin_token
-from tenure.services.runtime.process import Work
-from tenure.services.runtime.process import run_until_stopped
-from tenure.services.runtime.standalone import serve_api
-from tenure.services.runtime.standalone import serve_decisions
-from tenure.services.runtime.standalone import serve_processor
-import os
+from tenure.services.runtime.process import Work, run_until_stopped
+from tenure.services.runtime.standalone import serve_api, serve_decisions, serve_processor
 
 Serve = Callable[[Namespace], Work]
 

@@ -1,4 +1,4 @@
-"""`tenure job`: one job's terms, and a row for each of its runs."""
+"""`tenure job`, `jobs` and `why`: what a job asked for, how it stands, and why it waits."""
 
 import shlex
 import time
@@ -10,9 +10,9 @@ from tenure.schemas.http.job_options import OptionsView, options_shown
 from tenure.schemas.http.jobs import JobSummary, JobView, RunView
 from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.times import parse_time_past
-from tenure.schemas.units import SECOND, format_size, seconds
+from tenure.schemas.units import SECOND, format_seconds, format_size, seconds
 from tenure.schemas.wording import first_few, plural
-from tenure.services.cli.commands.arguments import add_json, connect, identifier, job_id
+from tenure.services.cli.commands.arguments import add_job, add_json, connect, identifier
 from tenure.services.cli.commands.jobs.job_flags import as_flags
 from tenure.services.cli.output.cluster import warn_of_starvation
 from tenure.services.cli.output.phrases import (
@@ -21,17 +21,18 @@ from tenure.services.cli.output.phrases import (
     format_time,
     host_and_gpus,
     job_detail,
-    span,
 )
 from tenure.services.cli.output.tables import print_fields, print_table
 from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.client.client import Client
 
-MOST_LISTED = 8
+MAX_LISTED = 8
+MAX_INDICES_LENGTH = 14
+_FILTERS = ("budget", "states", "pool", "name", "host", "array", "since")
 
 
 def configure_job(parser: ArgumentParser) -> None:
-    parser.add_argument("job", type=job_id, metavar="ID")
+    add_job(parser, "a job, an array, or a task such as 12_3")
     add_json(parser)
 
 
@@ -40,7 +41,7 @@ def run_job(args: Namespace) -> None:
     if args.json:
         print_json(job)
         return
-    _print_terms(job)
+    _print_job(job)
     if job.runs:
         print()
         print_table(
@@ -48,7 +49,7 @@ def run_job(args: Namespace) -> None:
         )
 
 
-def _print_terms(job: JobView) -> None:
+def _print_job(job: JobView) -> None:
     print_fields(
         ("array" if job.tasks else "job", job.reference),
         ("id", None if job.array_index is None else job.id),
@@ -65,11 +66,11 @@ def _print_terms(job: JobView) -> None:
         ("gpus", job.gpus),
         ("asked", shlex.join(_needs(job))),
         ("granted", _granted(job.runs[-1]) if job.runs else None),
-        ("after", first_few([f"{each.job} ({each.awaited})" for each in job.after], MOST_LISTED)),
-        ("min runtime", span(job.min_runtime) if job.min_runtime else "0 (unallocated)"),
+        ("after", first_few([f"{each.job} ({each.awaited})" for each in job.after], MAX_LISTED)),
+        ("min runtime", format_seconds(job.min_runtime) if job.min_runtime else "0 (unallocated)"),
         ("protected", _protection(job)),
-        ("time limit", job.time_limit and span(job.time_limit)),
-        ("grace", span(job.grace)),
+        ("time limit", job.time_limit and format_seconds(job.time_limit)),
+        ("grace", format_seconds(job.grace)),
         ("requeue", None if job.requeue else "no"),
         ("retries", job.retries or None),
         ("lease", "yes" if job.lease else None),
@@ -120,33 +121,25 @@ def _run_row(run: RunView) -> tuple[object, ...]:
     if run.exit_code is not None:
         outcome = f"{outcome}, exit {run.exit_code}"
     lasted = format_elapsed((run.end or time.time()) - run.start)
-    return run.run, format_time(run.start), lasted, outcome, first_few(hosts, MOST_LISTED)
-
-
-LONGEST_INDICES = 14
-_FILTERS = ("budget", "states", "pool", "name", "host", "array", "since")
+    return run.run, format_time(run.start), lasted, outcome, first_few(hosts, MAX_LISTED)
 
 
 def configure_jobs(parser: ArgumentParser) -> None:
     parser.add_argument("-a", "--all", action="store_true", help="include jobs that have ended")
     add_json(parser)
-    only = parser.add_argument_group("only some jobs")
+    only = parser.add_argument_group("filters")
     whose = only.add_mutually_exclusive_group()
-    whose.add_argument("--mine", action="store_true", help="your own")
-    whose.add_argument("--user", metavar="USER", help="this user's")
+    whose.add_argument("--mine", action="store_true", help="your own jobs")
+    whose.add_argument("--user", metavar="USER", help="this user's jobs")
     add = only.add_argument
-    add("--budget", metavar="B", help="those in this budget, or under it")
+    add("--budget", metavar="B", help="jobs in this budget or its subtree")
     add("--state", dest="states", default="", metavar="S,...", help=", ".join(JobState))
-    add("--pool", metavar="P", help="those that run in this pool, or wait for it")
-    add("--name", metavar="TEXT", help="those of this name, which may hold * and ?")
-    add("--host", metavar="HOST", help="those on this host or, with --all, that ever ran there")
+    add("--pool", metavar="P", help="jobs that run in this pool, or wait for it")
+    add("--name", metavar="TEXT", help="jobs with this name; * and ? are wildcards")
+    add("--host", metavar="HOST", help="jobs on this host or, with --all, that ever ran there")
     add("--array", type=identifier, metavar="ID", help="this array's tasks, with a row for each")
-    add(
-        "--since",
-        type=_past,
-        metavar="TIME",
-        help="add those that ended since 14:30, or since 2h ago",
-    )
+    meaning = "also jobs that ended since this time, such as 14:30 or '2h ago'"
+    add("--since", type=_time_in_past, metavar="TIME", help=meaning)
 
 
 def run_jobs(args: Namespace) -> None:
@@ -181,11 +174,11 @@ def _job_row(job: JobSummary) -> tuple[object, ...]:
 
 def _shortened(indices: str) -> str:
     spans = indices.split(",")
-    return indices if len(indices) <= LONGEST_INDICES else f"{spans[0]},..,{spans[-1]}"
+    return indices if len(indices) <= MAX_INDICES_LENGTH else f"{spans[0]},..,{spans[-1]}"
 
 
 def _check_names(client: Client, args: Namespace) -> None:
-    """An empty list must not hide a slip of the keyboard."""
+    """Report a mistyped name, which would otherwise look like an empty list."""
     if args.budget and args.budget not in [each.name for each in client.budgets()]:
         raise BadInput(f"there is no budget {args.budget!r}. `tenure budgets` lists them.")
     if args.host and not args.all and args.host not in [each.name for each in client.hosts()]:
@@ -194,7 +187,7 @@ def _check_names(client: Client, args: Namespace) -> None:
         raise BadInput(f"job {args.array} is not an array. See `tenure job {args.array}`.")
 
 
-def _past(text: str) -> float:
+def _time_in_past(text: str) -> float:
     try:
         return seconds(parse_time_past(text, round(time.time() * SECOND)))
     except BadInput as error:
@@ -202,7 +195,7 @@ def _past(text: str) -> float:
 
 
 def configure_why(parser: ArgumentParser) -> None:
-    parser.add_argument("job", type=job_id, metavar="ID")
+    add_job(parser, "a job, an array, or a task such as 12_3")
     add_json(parser)
 
 

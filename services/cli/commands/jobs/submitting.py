@@ -13,8 +13,8 @@ from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.job_options import Submission
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.http.output import is_one_file
+from tenure.schemas.units import format_seconds
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
-from tenure.services.cli.output.phrases import span
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.calls.jobs import JobClient
 from tenure.services.client.errors import Unconfirmed
@@ -67,8 +67,8 @@ def submit(submission: Submission) -> JobView:
 def _warn_if_min_runtime_cut(submission: Submission, job: JobView) -> None:
     if submission.min_runtime is not None and job.min_runtime < submission.min_runtime:
         note(
-            f"warning: the minimum runtime was cut from {span(submission.min_runtime)} "
-            f"to the time limit, {span(job.min_runtime)}."
+            f"warning: the minimum runtime was cut from {format_seconds(submission.min_runtime)} "
+            f"to the time limit, {format_seconds(job.min_runtime)}."
         )
 
 
