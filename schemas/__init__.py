@@ -1,4 +1,10 @@
-"""What Tenure says and stores: events, decisions and configuration, and their Avro form.
+"""The types that Tenure sends and stores. Private: programs import from `tenure`.
 
-Private, with all that is in it: programs import from `tenure`.
+Start with `events.py`, which go into the scheduler, and `decisions/`, which come out. A `steps.py`
+record holds one batch of both. They are made of the types in `jobs.py`, `hosts.py` and `config/`.
+
+avro/           how those are encoded in the log
+http/           the bodies of the API's requests and responses
+assignment.py   what an agent is told to run
+system/         reading and writing files, and other plumbing for the operating system
 """

@@ -1,3 +1,8 @@
+"""What an agent is told: the runs that its host should hold, and how to launch each one.
+
+The agent changes its host to match, and repeats each report until the assignment reflects it.
+"""
+
 from enum import StrEnum
 
 from msgspec import field
@@ -7,27 +12,22 @@ from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.jobs import Command, Rendezvous
-from tenure.schemas.units import (
-    WHOLE,
-    MiB,
-    Millis,
-    Parts,
-)
+from tenure.schemas.units import WHOLE, MiB, Millis, Parts
 
 
 class Order(StrEnum):
     """What an agent is to do with a run."""
 
     RUN = "run"
-    PREEMPT = "preempt"  # signal it once it has really had its minimum runtime
-    STOP = "stop"  # signal it now
+    PREEMPT = "preempt"  # Signal it once its process has had the whole minimum runtime.
+    STOP = "stop"  # Signal it now.
 
 
 class AssignedRun(Frozen, frozen=True):
-    """One host's part of a run, with its `Member`'s amounts. `hosts` is the gang, by rank.
+    """One host's part of a run, with the amounts of its `Member`. `hosts` is the gang, by rank.
 
-    `lost_on` are the hosts on which an earlier run of the job may still be executing. It may
-    not look for a marker until `fence_delay` after this run was placed.
+    `lost_on` are the hosts on which an earlier run of the job may still be executing. That run may
+    not start to poll for a fence marker until `fence_delay` after this one was placed.
     """
 
     job: int
@@ -37,8 +37,8 @@ class AssignedRun(Frozen, frozen=True):
     min_runtime: Millis
     grace: Millis
     order: Order = Order.RUN
-    lease_term: Millis | None = None  # It must be gone this long after the host was last heard.
-    idle: bool = False  # as the scheduler believes of this part
+    lease_term: Millis | None = None  # It must end within this of the last contact.
+    idle: bool = False  # whether the scheduler has this host's part as idle
     gpu_part: Parts = WHOLE
     millicpus: Parts = 0
     memory_mib: MiB = 0
@@ -49,34 +49,34 @@ class AssignedRun(Frozen, frozen=True):
 
 
 class LostRun(Frozen, frozen=True):
-    """A run that the scheduler gave up on, with no word from its host that it has ended."""
+    """A run that the scheduler gave up on, and whose host has not confirmed that it has ended."""
 
     job: int
     run: int
 
 
 class HealthAssignment(Frozen, frozen=True):
-    """What the scheduler believes of a host's health, and what it wants done about it.
+    """The scheduler's record of a host's health, and the repair that it has ordered.
 
     `repairs` counts every repair ever ordered for the host. `repairing` is the command of the
-    last, until its end is known. `avoided` are GPUs that something outside any run keeps busy.
+    latest, until its end is reported. `avoided` are GPUs that a process outside any run keeps busy.
     """
 
     condition: Condition = Condition.WELL
     repairs: int = 0
     repairing: str | None = None
     avoided: tuple[int, ...] = ()
-    site_checks: tuple[int, ...] = ()  # as `HostChecked` last gave them
+    site_checks: tuple[int, ...] = ()  # as in the latest `HostChecked`
 
 
 class Assignment(Frozen, frozen=True):
-    """The runs that a host should hold as of a step. A run leaves it once its exit is known.
+    """The runs that a host should hold as of a step. A run leaves it once its exit is recorded.
 
-    `cluster` is the hash of the journal's first step. `joined` is the host as the scheduler
-    knows it, and null if it has never joined or is lost. A host that was `given_back` to its
-    provider can never join again. The agent reports each of `lost_runs` as vanished, once nothing
-    of it is left on the host. `log` is the id of the log that holds the journal, and is another
-    after a restore or a move.
+    `cluster` is the hash of the journal's first step. `joined` is the host as the scheduler knows
+    it, or null if it has never joined or is lost. A host that was `given_back` to its provider can
+    never join again. The agent reports each of `lost_runs` as vanished once none of its processes
+    is left. `log` is the id of the log that holds the journal, which changes with a restore or a
+    move.
     """
 
     cluster: str
@@ -93,9 +93,10 @@ class Assignment(Frozen, frozen=True):
 
 
 class Launch(Frozen, frozen=True):
-    """What an agent needs to start a job. With no `environment`, it provides a plain one.
+    """What an agent needs to start a job.
 
-    `user` is the account of the job's owner.
+    `user` is the Unix account of the job's owner. With no `environment`, the agent provides a
+    minimal one.
     """
 
     user: str
@@ -108,4 +109,4 @@ class Launch(Frozen, frozen=True):
     array_index: int | None = None
     site: JobSettings = JobSettings()
     access: dict[str, str] = field(default_factory=dict)  # the run's credential, as variables
-    min_free_disk_mib: int = 0  # which its output is to leave on the host
+    min_free_disk_mib: int = 0  # The run's output must leave this much free.

@@ -1,4 +1,4 @@
-"""The root of every error whose message is meant for a person."""
+"""The base classes of every error whose message is meant for a person."""
 
 
 class TenureError(Exception):
@@ -14,7 +14,7 @@ class Unavailable(TenureError):
 
 
 def first_error(error: Exception) -> Exception:
-    """The first that a task raised, however deep in task groups."""
+    """The first error that a task raised, however deeply task groups have wrapped it."""
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     return error

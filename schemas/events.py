@@ -4,10 +4,9 @@ from tenure.schemas.config.changes import BudgetChange, Person
 from tenure.schemas.config.cluster import Config
 from tenure.schemas.frozen import Tagged
 from tenure.schemas.hosts import Condition, HostSpec
-from tenure.schemas.http.monitoring import Pulse
 from tenure.schemas.jobs import Ending, JobRequest
 from tenure.schemas.units import Millis
-from tenure.schemas.usage import PastUse, UsageSampled
+from tenure.schemas.usage import PastUse, Pulse, UsageSampled
 
 
 class JobSubmitted(Tagged, frozen=True):

@@ -1,6 +1,7 @@
-"""The version of every format that outlives a process, and the one way to refuse a newer one.
+"""The version of each stored format, and of the protocol between agents and services.
 
-Avro records are not here: each starts with the fingerprint of its schema, which `codec` checks.
+A program refuses anything newer than it knows. Avro records are not listed here, since each starts
+with the fingerprint of its own schema.
 """
 
 from enum import Enum
@@ -13,12 +14,19 @@ from tenure.schemas.frozen import Frozen
 
 T = TypeVar("T")
 
+# Raise this when agents start to send or need something that earlier services do not know, by the
+# API or by Kafka. Any change to the schema of `tenure.hosts` or `tenure.usage` counts.
+PROTOCOL = 2
+OLDEST_PROTOCOL = 1  # the oldest that the API still serves
+PROTOCOL_HEADER = "tenure-agent-protocol"
+PROTOCOL_MISMATCH_STATUS = 412
+
 
 class NewerFormat(TenureError):
-    """It is not damaged, so nothing may mend, replace or delete it."""
+    """A later release wrote the data. It is not damaged, so it must not be repaired or deleted."""
 
 
-class _Stamp(Frozen, frozen=True):
+class _Versioned(Frozen, frozen=True):
     version: int
 
 
@@ -27,12 +35,12 @@ class Format(Enum):
 
     LOG = "embedded log", 1
     DATABASE = "database", 2  # the number of the last migration
-    SNAPSHOT = "snapshot", 2  # It changes too when a fold's result does, though its types do not.
+    SNAPSHOT = "snapshot", 2  # Raise it also when a fold computes other values of the same types.
     ARCHIVE = "archive", 1
     HOME = "home", 1
-    STATE_FOLDER = "state folder", 2  # with all that passes between an agent and a supervisor
+    STATE_FOLDER = "state folder", 2  # includes the messages between agent and supervisor
     POSTING = "posting", 1
-    SHELL = "saved shell", 1  # with its workspace
+    SHELL = "saved shell", 1  # includes its workspace
     SLURM_PLAN = "Slurm plan", 1
     SLURM_NOTES = "Slurm notes", 1
     RECIPE = "workload recipe", 1
@@ -49,35 +57,25 @@ class Format(Enum):
             )
 
     def stamped(self, value: msgspec.Struct) -> dict[str, Any]:
-        """Its fields and the version, for JSON or MessagePack."""
+        """The value's fields and this format's version, ready for JSON or MessagePack."""
         fields: dict[str, Any] = msgspec.to_builtins(value, builtin_types=[bytes])
         return {"version": self.version} | fields
 
     def read(self, fields: Any, kind: type[T], where: object) -> T:
-        """Undo `stamped`. The version comes first, since a newer one's fields may be anything."""
-        self.check(msgspec.convert(fields, _Stamp).version, where)
+        """Undo `stamped`. The version is checked first, since a newer one may have any fields."""
+        self.check(msgspec.convert(fields, _Versioned).version, where)
         return msgspec.convert(fields, kind)
 
 
-# MERGED: The version of all that agents and services say to each other, by the API and by Kafka.
-
-# Raise it when an agent comes to send or need what earlier services do not know. Any change to
-# the schema of `tenure.hosts` or `tenure.usage` is such a case.
-PROTOCOL = 2
-OLDEST_PROTOCOL = 1  # that the API still serves
-PROTOCOL_HEADER = "tenure-agent-protocol"
-PROTOCOL_MISMATCH_STATUS = 412
-
-
-def find_protocol_fault(spoken: int) -> str | None:
-    if spoken > PROTOCOL:
+def find_protocol_fault(protocol: int) -> str | None:
+    if protocol > PROTOCOL:
         return (
-            f"this agent is too new: it speaks protocol {spoken}, and the cluster serves up to "
+            f"this agent is too new: it speaks protocol {protocol}, and the cluster serves up to "
             f"{PROTOCOL}. Upgrade the cluster's services, or install their release on this host."
         )
-    if spoken < OLDEST_PROTOCOL:
+    if protocol < OLDEST_PROTOCOL:
         return (
-            f"this agent is too old: it speaks protocol {spoken}, and the cluster serves none "
+            f"this agent is too old: it speaks protocol {protocol}, and the cluster serves none "
             f"before {OLDEST_PROTOCOL}. Install the cluster's release here, and restart the agent."
         )
     return None

@@ -14,4 +14,4 @@ def snake_case(name: str) -> str:
 
 
 class Tagged(Frozen, frozen=True, tag_field="type", tag=snake_case):
-    """A branch of a union. In JSON its class shows as `"type": "add_host"`."""
+    """One branch of a union. JSON names its class in a field, as in `"type": "add_host"`."""

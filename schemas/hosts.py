@@ -1,4 +1,4 @@
-"""What a host offers, and the assignment that its agent makes true."""
+"""What a host offers, and the states that it can be in."""
 
 import re
 from collections.abc import Iterator
@@ -13,18 +13,17 @@ from tenure.schemas.limits import (
     MAX_TEXT_LENGTH,
 )
 from tenure.schemas.needs import label_faults
-from tenure.schemas.units import (
-    LARGEST_SIZE,
-    MiB,
-)
+from tenure.schemas.units import LARGEST_SIZE, MiB
 
 DEFAULT_POOL = "default"
-NVLINK = 1000  # What each NVLink adds to a pair's closeness. Nearness on PCIe adds 0 to 5.
+
+# The closeness of each pair of a host's GPUs. Each NVLink adds NVLINK, and PCIe adds 0 to 5.
 Links = tuple[tuple[int, ...], ...]
+NVLINK = 1000
 
 
 class Device(Frozen, frozen=True):
-    """Such as an FPGA or a MIG slice. A job is told its `id`, and may open its `path`."""
+    """A device other than a GPU, such as an FPGA. A job is told its `id`, and may open its `path`."""
 
     name: str
     id: str
@@ -38,11 +37,12 @@ class CpusAndMemory(NamedTuple):
 
 
 class HostSpec(Frozen, frozen=True):
-    """A host as its agent found it. `agent` changes when the agent has lost its records.
+    """A host as its agent describes it.
 
-    A memory of 0 is unknown. `links` holds the closeness of each pair of GPUs, and is empty if
-    all pairs are alike. `cpus_aside` are for jobs with no GPU. `isolation` says how the agent
-    keeps runs to what they were given.
+    `agent` is an id that changes when the agent loses its state folder. A memory of 0 is unknown.
+    `links` holds the closeness of each pair of GPUs, and is empty if all pairs are alike.
+    `cpus_aside` are set aside for jobs with no GPU. `isolation` names the way in which the agent
+    confines a run to what it was given.
     """
 
     name: str
@@ -67,12 +67,23 @@ class HostSpec(Frozen, frozen=True):
         return self.only_account in ("", account) and not (self.refuses_root and account == "root")
 
     def supply(self, with_gpus: bool) -> CpusAndMemory:
-        """CPUs and memory are divided, so that no job without a GPU can leave one stranded."""
+        """The CPUs and memory that are for jobs with GPUs, or else for jobs without.
+
+        They are kept apart so that a job with no GPU can never leave a GPU without CPUs.
+        """
         aside = self.cpus_aside if self.gpus else self.cpus
         if aside is None:
             aside = max(1, min(self.cpus // 2, max(8, self.cpus // 8)))
         cpus = max(1, self.cpus - aside) if with_gpus else aside
         return CpusAndMemory(cpus, self.memory_mib * cpus // self.cpus)
+
+
+class Condition(StrEnum):
+    """What a host's checks say of it, from best to worst."""
+
+    WELL = "well"
+    DEGRADED = "degraded"  # Its runs may go on, but it should get no new ones.
+    DEAD = "dead"  # Its runs cannot make progress.
 
 
 class HostState(StrEnum):
@@ -98,11 +109,11 @@ class Cause(StrEnum):
 def find_host_name_fault(host: str) -> str | None:
     if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", host):
         return None
-    return f"{host[:130]!r} is no host name. Use up to 128 letters, digits, '.', '_' and '-'."
+    return f"{host[:130]!r} is not a host name. Use up to 128 letters, digits, '.', '_' and '-'."
 
 
 def host_faults(spec: HostSpec) -> Iterator[str]:
-    """What is wrong with a host's description, its name aside."""
+    """Everything that is wrong with a host's description, other than its name."""
     if not (0 <= spec.gpus <= MAX_GPUS_PER_HOST and 1 <= spec.cpus <= MAX_CPUS_PER_HOST):
         yield (
             f"it offers {spec.gpus} GPUs and {spec.cpus} CPUs. A host has 0 to "
@@ -113,23 +124,15 @@ def host_faults(spec: HostSpec) -> Iterator[str]:
     if not all(0 <= size <= LARGEST_SIZE for size in (spec.memory_mib, spec.gpu_memory_mib)):
         yield "its memory is out of range."
     if find_host_name_fault(spec.pool):
-        yield f"{spec.pool[:130]!r} is no pool's name. Use letters, digits, '.', '_' and '-'."
+        yield f"{spec.pool[:130]!r} is not a pool name. Use letters, digits, '.', '_' and '-'."
     if spec.links and {len(spec.links), *map(len, spec.links)} != {spec.gpus}:
         yield f"its links are not {spec.gpus} rows of {spec.gpus}, one for each pair of GPUs."
     if len(spec.devices) > MAX_DEVICES_PER_HOST:
         yield f"it has {len(spec.devices):,} devices. Offer at most {MAX_DEVICES_PER_HOST}."
     if len(spec.address) > MAX_TEXT_LENGTH or not spec.address.isprintable():
-        yield "its address is no name or IP address."
+        yield "its address is not a host name or an IP address."
     for labels in (spec.labels, *(device.labels for device in spec.devices)):
         yield from label_faults(labels)
     for device in spec.devices:
         if find_host_name_fault(device.name) or not (device.id and device.id.isprintable()):
             yield f"a device is named {device.name[:40]!r}. Use one word, and give it an id."
-
-
-class Condition(StrEnum):
-    """What a host's checks say of it, from best to worst."""
-
-    WELL = "well"
-    DEGRADED = "degraded"  # its runs may work on, but it should take no more
-    DEAD = "dead"  # its runs are doing no good

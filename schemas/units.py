@@ -1,4 +1,4 @@
-"""Times, parts and sizes as whole numbers, and how people write them."""
+"""Durations, sizes and fractions of a device as integers, and how people write them."""
 
 import math
 import re
@@ -38,11 +38,11 @@ def parse_duration(value: str | float) -> Millis:
         raise BadInput(f"{value!r} is not a duration. Write seconds, or 90s, 15m, 8h, 7d, 1h30m.")
     if exact > LONGEST_DURATION:
         raise BadInput(f"{value!r} is too long. A duration is at most 100 years.")
-    # Zero has a meaning of its own, so nothing else may round to it.
+    # Zero is special (a minimum runtime of 0 is unallocated), so nothing may round down to it.
     return max(1, round(exact)) if exact else 0
 
 
-@lru_cache(maxsize=256)  # The core words the same few limits again and again.
+@lru_cache(maxsize=256)  # The same few durations are formatted over and over.
 def format_duration(duration: Millis) -> str:
     """The two largest units, in a form that `parse_duration` reads: `1h30m`, `2.5s`."""
     if duration < MINUTE:
@@ -84,15 +84,15 @@ def format_size(size: MiB) -> str:
 
 
 def exact_size(size: MiB) -> str:
-    """A form that `parse_size` reads back equal."""
+    """Unlike `format_size` it never rounds, so `parse_size` reads it back equal."""
     return f"{size}M" if size % 1024 else f"{size // 1024}G"
 
 
 def parts_of(amount: float) -> Parts:
-    """Zero has a meaning of its own, so nothing else rounds to it."""
+    """Thousandths of `amount`. Zero asks for the default, so nothing else rounds down to it."""
     return max(1, round(amount * WHOLE)) if amount > 0 else 0
 
 
 def amount_of(parts: Parts) -> float:
-    """An int where it is whole, so that it prints as one."""
+    """Undo `parts_of`. A whole amount is an int, so that it prints with no decimal point."""
     return parts / WHOLE if parts % WHOLE else parts // WHOLE

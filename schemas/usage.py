@@ -1,4 +1,7 @@
-"""What runs really use: as an agent samples it, and as the API sums it up."""
+"""Measurements: agents' samples of what runs use, the leader's heartbeat, and use in the past.
+
+Samples and heartbeats travel on the topic `tenure.usage`, and never enter the journal.
+"""
 
 from collections.abc import Iterator
 
@@ -11,14 +14,17 @@ LONGEST_SPAN: Millis = 7 * DAY
 DEFAULT_USAGE_DAYS = 7
 USAGE_DAYS_KEPT = 90
 
-_LARGEST = 2**53  # Any reader of JSON can hold it.
+PULSE_SECONDS = 3.0
+STEP_BOUNDS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0)
+
+_LARGEST = 2**53  # the largest integer that every JSON reader holds exactly
 
 
 class RunUsage(Frozen, frozen=True):
-    """One host's part of a run, over the `span` since its last sample. Null is unknown.
+    """What one host's part of a run used in the `span` since its last sample. Null is unknown.
 
-    `loads` is in percent of its `gpu_part`, for each GPU that it holds. `gpu_memory_bytes` is
-    of the fullest.
+    `loads` has an entry for each GPU that it holds, in percent of its `gpu_part`.
+    `gpu_memory_bytes` is that of its fullest GPU.
     """
 
     job: int
@@ -33,15 +39,37 @@ class RunUsage(Frozen, frozen=True):
 
 
 class UsageSampled(Tagged, frozen=True):
-    """What a host's runs use. This is not history, and never enters the journal.
+    """One sample of all the runs on a host. It never enters the journal.
 
-    An agent starts a new `series` each time it starts. Within one, `number` rises from 1.
+    An agent starts a new `series` each time it starts. Within a series, `number` rises from 1.
     """
 
     host: str
     series: str
     number: int
     runs: tuple[RunUsage, ...]
+
+
+class Pulse(Tagged, frozen=True):
+    """The leader's heartbeat. It never enters the journal.
+
+    `waited` is how long its oldest unhandled event has waited. `steps` is a histogram of the time
+    that its steps took: a count for each of `STEP_BOUNDS_SECONDS`, and one for longer steps.
+    """
+
+    step: int
+    waited: Millis
+    steps: tuple[int, ...]
+    step_seconds: float
+    version: str
+
+
+class PastUse(Frozen, frozen=True):
+    """A user's GPU-seconds in a budget, hour by hour, from the last hour backwards."""
+
+    budget: str
+    user: str
+    gpu_seconds: tuple[int, ...]
 
 
 def find_sample_fault(sample: UsageSampled) -> str | None:
@@ -68,11 +96,3 @@ def _ranges(sample: UsageSampled) -> Iterator[tuple[str, int | None, int, int]]:
         yield "`gpu_part`", run.gpu_part, 1, WHOLE
         yield "`cpu_time`", run.cpu_time, 0, LONGEST_SPAN * MAX_CPUS_PER_HOST
         yield "`memory_bytes`", run.memory_bytes, 0, _LARGEST
-
-
-class PastUse(Frozen, frozen=True):
-    """A user's GPU-seconds in a budget, hour by hour, from the last hour backwards."""
-
-    budget: str
-    user: str
-    gpu_seconds: tuple[int, ...]

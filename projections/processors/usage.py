@@ -12,11 +12,10 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.usage import RollUps
 from tenure.schemas.avro.codec import Undecodable
 from tenure.schemas.events import UsageEvent
-from tenure.schemas.http.monitoring import Pulse
 from tenure.schemas.system.retry import retry
 from tenure.schemas.times import wall_clock
 from tenure.schemas.units import HOUR, Millis
-from tenure.schemas.usage import UsageSampled
+from tenure.schemas.usage import Pulse, UsageSampled
 from tenure.streams.events import decode_usage
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic

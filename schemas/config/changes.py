@@ -1,4 +1,7 @@
-"""What managers change: one budget at a time, and the people in it."""
+"""A manager's change to one budget: how it alters the configuration and people, and how it reads.
+
+The API, the command line and the audit all describe a change in the words that are made here.
+"""
 
 from collections.abc import Container, Iterable, Iterator
 from enum import StrEnum
@@ -13,8 +16,10 @@ from tenure.schemas.units import format_duration
 
 
 class Person(Frozen, frozen=True):
-    """A budget stands for its subtree, and the first is the default. With no `account`, jobs run
-    under the person's name."""
+    """Someone who may submit to `budgets`, of which the first is their default.
+
+    Each budget includes its subtree. With no `account`, their jobs run as the Unix account `name`.
+    """
 
     name: str
     account: str = ""
@@ -23,7 +28,7 @@ class Person(Frozen, frozen=True):
 
 
 def is_valid_name(text: str) -> bool:
-    """Of a person or an account."""
+    """Whether the text may name a person or an account."""
     return 0 < len(text) <= MAX_TEXT_LENGTH and text.isprintable() and text == text.strip()
 
 
@@ -39,9 +44,10 @@ class Verb(StrEnum):
 
 
 class BudgetChange(Frozen, frozen=True):
-    """A null leaves a setting as it is. With a `pool`, the weight is for that pool alone.
+    """One change to one budget. A null leaves a setting as it is.
 
-    `to` is the whole new path of a budget that moves.
+    With a `pool`, the weight is for that pool alone. `to` is the whole new path of a budget that
+    moves.
     """
 
     verb: Verb
@@ -62,7 +68,7 @@ def budget_name_after(name: str, change: BudgetChange) -> str:
 
 
 def config_after(config: Config, change: BudgetChange) -> Config:
-    """It does not check that the result is sound."""
+    """The caller must check the result with `find_config_fault`."""
     budgets, target = config.budgets, change.budget
     if change.verb is Verb.CREATE:
         budgets = (*budgets, Budget(target, 1.0))
@@ -74,7 +80,9 @@ def config_after(config: Config, change: BudgetChange) -> Config:
             replace(each, closed=closed) if is_within(each.name, target) else each
             for each in budgets
         )
-    budgets = tuple(_set(each, change) if each.name == target else each for each in budgets)
+    budgets = tuple(
+        _budget_after(each, change) if each.name == target else each for each in budgets
+    )
     return replace(
         config,
         budgets=tuple(replace(each, name=budget_name_after(each.name, change)) for each in budgets),
@@ -83,10 +91,10 @@ def config_after(config: Config, change: BudgetChange) -> Config:
 
 
 def config_with_settings(config: Config, settings: Iterable[BudgetChange]) -> Config:
-    """With each of these `set` in turn, in one pass. Those for a budget that is gone do nothing."""
+    """Apply many `set` changes in one pass, skipping those whose budget no longer exists."""
     budgets, pools = {each.name: each for each in config.budgets}, config.pools
     for change in (each for each in settings if each.budget in budgets):
-        budgets[change.budget] = _set(budgets[change.budget], change)
+        budgets[change.budget] = _budget_after(budgets[change.budget], change)
         pools = pools if change.pool is None else _pools_after(pools, change, budgets)
     return replace(config, budgets=tuple(budgets.values()), pools=pools)
 
@@ -104,7 +112,7 @@ def person_after(person: Person, change: BudgetChange) -> Person:
     return replace(person, budgets=budgets, manages=manages)
 
 
-def _set(budget: Budget, change: BudgetChange) -> Budget:
+def _budget_after(budget: Budget, change: BudgetChange) -> Budget:
     weight = change.weight if change.pool is None else None
     given = {
         "weight": weight,
@@ -134,11 +142,12 @@ def _reweighted(pool: PoolConfig, change: BudgetChange, names: Container[str]) -
     )
 
 
-# MERGED: A change to a budget in words, as the API, the CLI and the audit all tell it.
-
-
 def describe_change(change: BudgetChange) -> str:
-    name, settings, people = change.budget, ", ".join(_settings(change)), _people(change)
+    name, settings, people = (
+        change.budget,
+        ", ".join(_describe_settings(change)),
+        _describe_people(change),
+    )
     match change.verb:
         case Verb.CREATE:
             details = ", ".join(filter(None, (settings, people)))
@@ -162,17 +171,17 @@ def describe_caps(caps: Caps | None) -> str:
         "queued jobs": caps.max_queued,
         f"GPU-hours in {format_duration(caps.period)}": caps.max_gpu_hours,
     }
-    said = [f"{cap:,} {unit}" for unit, cap in units.items() if cap is not None]
-    return f"at most {' and '.join(said)}" if said else "no caps"
+    phrases = [f"{cap:,} {unit}" for unit, cap in units.items() if cap is not None]
+    return f"at most {' and '.join(phrases)}" if phrases else "no caps"
 
 
 def describe_budget(budget: Budget) -> str:
     purpose = budget.purpose or None
     change = BudgetChange(Verb.SET, "", budget.weight, None, purpose, budget.order, budget.caps)
-    return ", ".join((*_settings(change), *(["closed"] if budget.closed else [])))
+    return ", ".join((*_describe_settings(change), *(["closed"] if budget.closed else [])))
 
 
-def _settings(change: BudgetChange) -> Iterator[str]:
+def _describe_settings(change: BudgetChange) -> Iterator[str]:
     if change.weight is not None:
         yield f"weight {change.weight:g}" + (f" in pool {change.pool}" if change.pool else "")
     if change.purpose is not None:
@@ -183,7 +192,7 @@ def _settings(change: BudgetChange) -> Iterator[str]:
         yield describe_caps(change.caps)
 
 
-def _people(change: BudgetChange) -> str:
+def _describe_people(change: BudgetChange) -> str:
     groups = {"member": change.members, "manager": change.managers}
     return " and ".join(
         f"{kind}{'s' if names[1:] else ''} {', '.join(names)}"

@@ -1,4 +1,4 @@
-"""A cluster's configuration: its budget tree, its policy, its pools, and the care of its hosts."""
+"""A cluster's configuration, and the checks on it. Pools and health have modules of their own."""
 
 import math
 import re
@@ -31,14 +31,14 @@ DEFAULT_WINDOW = 7 * DAY
 class QueueOrder(StrEnum):
     """Which of a budget's jobs goes first."""
 
-    TURNS = "turns"  # users by GPU time, and each user's jobs by priority and age
+    TURNS = "turns"  # Users take turns by GPU time. A user's jobs go by priority, then age.
     AGE = "age"
     PRIORITY = "priority"
     SMALLEST = "smallest"
 
 
 class Caps(Frozen, frozen=True):
-    """The most that a budget's whole subtree may have, in all pools. A null is no cap."""
+    """Limits on a budget's whole subtree, across all pools. A null is no cap."""
 
     max_gpus: int | None = None
     max_queued: int | None = None
@@ -47,9 +47,9 @@ class Caps(Frozen, frozen=True):
 
 
 class Budget(Frozen, frozen=True):
-    """A node of the tree, named by its path. Its weight is relative to its siblings'.
+    """A node of the tree, named by its path. Its weight is relative to its siblings' weights.
 
-    With no `order`, it has its parent's. A `closed` one takes no new job.
+    With no `order`, it inherits its parent's. A `closed` budget takes no new jobs.
     """
 
     name: str
@@ -71,16 +71,17 @@ class Policy(Frozen, frozen=True):
     debug_lane: bool = True
 
     def scaled(self, delay: Millis) -> Millis:
-        """One of the policy's own delays, stated for a window of 7 days, under this window."""
+        """Scale a delay that was tuned for a window of 7 days to this window."""
         return max(1, delay * self.window // DEFAULT_WINDOW)
 
 
 class JobSettings(Frozen, frozen=True):
-    """What the site does around every job.
+    """The site's settings for every job.
 
-    `before` and `after` are shell commands that each host runs for each run. A job's webhook
-    must start with one of `webhooks`. Each run gets a port from `first_port` to `last_port`.
-    A run's limit on output holds on each of its hosts, and the other two in the store.
+    `before` and `after` are shell commands that each host runs for each run. A job's webhook must
+    start with one of `webhooks`. Each run gets a port from `first_port` to `last_port`.
+    `max_output_per_run_mib` applies on each of a run's hosts, and the other two limits on output
+    apply in the store.
     """
 
     before: str = ""
@@ -107,26 +108,28 @@ class Config(Frozen, frozen=True):
     jobs: JobSettings = JobSettings()
 
     def pool(self, name: str) -> PoolConfig:
-        """A pool needs no settings: it is there once a host joins it."""
+        """A pool's settings. A pool exists as soon as a host joins it, and then has the defaults."""
         return next((pool for pool in self.pools if pool.name == name), PoolConfig(name))
 
     def is_tiers_name(self, host: str) -> bool:
-        """Such a name is for a host that its pool has asked for, and for no other."""
+        """Whether the name is of the form that is reserved for the hosts that a tier grows."""
         prefixes = (pool.host_prefix(tier) for pool in self.pools for tier in pool.tiers)
         return host.rstrip(digits) in prefixes
 
     def budgets_in(self, pool: str) -> tuple[Budget, ...]:
+        """The budgets, with the pool's own weights where it has any."""
         own = {each.budget: each.weight for each in self.pool(pool).weights}
         return tuple(replace(b, weight=own.get(b.name, b.weight)) for b in self.budgets)
 
     def orders(self) -> dict[str, QueueOrder]:
+        """Each budget's queue order, whether its own or inherited."""
         found = {ROOT: QueueOrder.TURNS}
         for budget in sorted(self.budgets, key=lambda budget: budget.name.split("/")):
             found[budget.name] = budget.order or found[parent_of(budget.name)]
         return found
 
     def without_secrets(self) -> "Config":
-        """A webhook's address is all that it takes to use it, and a provider's may hold a key."""
+        """Drop the webhook, whose URL is its password, and tiers' commands, which may hold keys."""
         pools = tuple(
             replace(pool, tiers=tuple(replace(tier, grow="", shrink="") for tier in pool.tiers))
             for pool in self.pools
@@ -208,7 +211,7 @@ def _job_faults(jobs: JobSettings) -> Iterator[str]:
     for prefix in jobs.webhooks:
         if not re.fullmatch(r"https?://[^\s/@\\?#]+/\S*", prefix):
             yield (
-                f"{prefix[:80]!r} in webhooks is no start of a URL with a path. "
+                f"{prefix[:80]!r} in webhooks is not a URL with a path. "
                 "Write it like https://hooks.example/, with the slash."
             )
 

@@ -1,4 +1,4 @@
-"""The settings for looking after hosts: health checks, repairs, and samples of usage."""
+"""The settings for hosts' health checks and repairs, and for sampling what runs use."""
 
 import re
 import shlex
@@ -16,7 +16,7 @@ SHORTEST_PERIOD: Millis = 20
 
 
 class Health(Frozen, frozen=True):
-    """Checks and repairs are shell commands. `max_drains` is null for a fifth of the hosts."""
+    """`checks` and `repairs` are shell commands. A null `max_drains` means a fifth of the hosts."""
 
     interval: Millis = 30 * SECOND
     checks: tuple[str, ...] = ()
@@ -26,7 +26,7 @@ class Health(Frozen, frozen=True):
     min_free_disk_mib: MiB = 1024
     ignored_xids: tuple[int, ...] = ()
     degrading_xids: tuple[int, ...] = ()
-    wait_for_jobs: bool = False  # A degraded host preempts nothing, and empties as its jobs end.
+    wait_for_jobs: bool = False  # If set, a degraded host's jobs are not preempted, but finish.
     max_drains: int | None = None
     max_relapses: int = 2
     relapse_window: Millis = DAY
@@ -68,11 +68,11 @@ def health_faults(health: Health, usage: Usage) -> Iterator[str]:
         if any(not command.strip() or "\0" in command for command in commands):
             yield f"{name} holds a command that is empty or has a NUL character. Remove it."
     if health.webhook is not None and not re.fullmatch(r"https?://[^\s/]\S*", health.webhook):
-        yield "webhook is no URL. Write it like https://hooks.example/ops."
+        yield "webhook is not a URL. Write it like https://hooks.example/ops."
 
 
 def program_of(command: str) -> str | None:
-    """A shell line's first word after any variables, unless only a shell could say what it is."""
+    """The program that a shell command runs, or None if only a shell could work that out."""
     with suppress(ValueError):
         words = shlex.shlex(command, posix=True, punctuation_chars=True)
         words.whitespace_split = True

@@ -1,4 +1,4 @@
-"""Reads [[hosts]], and the keys by which a tier describes its hosts too."""
+"""Reads [[hosts]] in cluster.toml. A tier describes its hosts' hardware with the same keys."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -29,15 +29,17 @@ DEFAULT_GPU_MEMORY = parse_size("80G")
 MAX_HOSTS = 100_000
 VENDORS = ("nvidia", "amd")
 
-SHAPE_KEYS = (
+HARDWARE_KEYS = (
     *("gpus", "cpus", "memory", "gpu_memory", "gpu_model", "gpu_vendor", "cpus_aside"),
     *("labels", "links", "devices"),
 )
-_GROUP_KEYS = ("name", "count", "names", "pool", "hosts_per", *SHAPE_KEYS)
+# What each group that two GPUs share adds to their closeness. PCIe and NUMA together make 4.
+CLOSENESS = {"nvlink": NVLINK, "pcie": 3, "numa": 1}
+_GROUP_KEYS = ("name", "count", "names", "pool", "hosts_per", *HARDWARE_KEYS)
 
 
 def default_host(name: str, gpus: int) -> HostSpec:
-    """A host of which the file says nothing more."""
+    """A host for which the file gives only a name and a number of GPUs."""
     gpu_memory = DEFAULT_GPU_MEMORY if gpus else 0
     return HostSpec(name, gpus, DEFAULT_CPUS, memory_mib=DEFAULT_MEMORY, gpu_memory_mib=gpu_memory)
 
@@ -47,7 +49,7 @@ def read_hosts(document: TomlTable) -> tuple[HostSpec, ...]:
     groups = values.tables_at(document, "hosts", "Start each group of hosts with [[hosts]].")
     for number, group in enumerate(groups, 1):
         where = f"in [[hosts]] number {number}"
-        for host in _group(group, where):
+        for host in _hosts_of_group(group, where):
             if host.name in hosts:
                 raise BadInput(f"{host.name} {where} exists already. Give each group its own name.")
             hosts[host.name] = host
@@ -56,16 +58,18 @@ def read_hosts(document: TomlTable) -> tuple[HostSpec, ...]:
     return tuple(hosts.values())
 
 
-def read_shape(table: TomlTable, name: str, pool: str, where: str) -> HostSpec:
+def read_hardware(table: TomlTable, name: str, pool: str, where: str) -> HostSpec:
     values.require(table, where, gpus="8")
     gpus = values.integer(table["gpus"], 0, MAX_GPUS_PER_HOST, f"gpus {where}")
-    host = replace(default_host(name, gpus), pool=pool, **dict(_details(table, gpus, where)))
+    host = replace(
+        default_host(name, gpus), pool=pool, **dict(_hardware_fields(table, gpus, where))
+    )
     if fault := next(host_faults(host), None):
         raise BadInput(f"{where}, {fault}")
     return host
 
 
-def _details(table: TomlTable, gpus: int, where: str) -> Iterator[tuple[str, object]]:
+def _hardware_fields(table: TomlTable, gpus: int, where: str) -> Iterator[tuple[str, object]]:
     for key, value in table.items():
         what = f"{key} {where}"
         match key:
@@ -80,21 +84,23 @@ def _details(table: TomlTable, gpus: int, where: str) -> Iterator[tuple[str, obj
             case "labels":
                 yield key, _labels(value, what)
             case "links":
-                yield key, read_links(value, gpus, where)
+                yield key, _links(value, gpus, where)
             case "devices":
                 yield key, tuple(_devices(table, where))
 
 
-def _group(group: TomlTable, where: str) -> Iterator[HostSpec]:
+def _hosts_of_group(group: TomlTable, where: str) -> Iterator[HostSpec]:
     values.check_keys(group, _GROUP_KEYS, where)
     names = _names(group, where)
     pool = values.text(group.get("pool", DEFAULT_POOL), f"pool {where}")
-    shape = read_shape(group, group.get("name", names[0]), pool, where)
-    sizes = _hosts_per(group.get("hosts_per", {}), shape, f"hosts_per {where}")
+    hardware = read_hardware(group, group.get("name", names[0]), pool, where)
+    sizes = _hosts_per(group.get("hosts_per", {}), hardware, f"hosts_per {where}")
     for index, name in enumerate(names):
-        # With the group's name in it, two groups never share a rack by chance.
-        dealt = (f"{key}={shape.name}-{key}{index // size + 1}" for key, size in sizes.items())
-        yield replace(shape, name=name, labels=(*shape.labels, *dealt))
+        # The label has the group's name, so that two groups never share a rack by accident.
+        topology = (
+            f"{key}={hardware.name}-{key}{index // size + 1}" for key, size in sizes.items()
+        )
+        yield replace(hardware, name=name, labels=(*hardware.labels, *topology))
 
 
 def _names(group: TomlTable, where: str) -> list[str]:
@@ -116,13 +122,13 @@ def _names(group: TomlTable, where: str) -> list[str]:
     return names
 
 
-def _hosts_per(given: object, shape: HostSpec, what: str) -> dict[str, int]:
+def _hosts_per(given: object, hardware: HostSpec, what: str) -> dict[str, int]:
     if not isinstance(given, dict):
         raise BadInput(f"{what} is {values.describe(given)}. Write it like {{ rack = 4 }}.")
-    if fault := next(label_faults((*shape.labels, *(f"{key}=1" for key in given))), None):
+    if fault := next(label_faults((*hardware.labels, *(f"{key}=1" for key in given))), None):
         raise BadInput(f"{what}: {fault}")
     for key in given:
-        if label_value(shape.labels, key) is not None:
+        if label_value(hardware.labels, key) is not None:
             raise BadInput(f"{what} sets {key}, and so does labels. Keep one.")
     return {key: values.integer(n, 1, MAX_HOSTS, f"{key} of {what}") for key, n in given.items()}
 
@@ -138,7 +144,7 @@ def _labels(given: object, what: str) -> tuple[str, ...]:
 
 
 def _devices(host: TomlTable, where: str) -> Iterator[Device]:
-    """Those with no id of their own are numbered from 0, for each name."""
+    """Devices with no `id` are numbered from 0, separately for each name."""
     remedy = f'Write it like devices = [{{ name = "fpga", count = 2 }}] {where}.'
     where, seen = f"in a device {where}", Counter[str]()
     for table in values.tables_at(host, "devices", remedy):
@@ -147,38 +153,37 @@ def _devices(host: TomlTable, where: str) -> Iterator[Device]:
         values.require(table, where, name='"fpga"')
         count = values.integer(table.get("count", 1), 1, MAX_DEVICES_PER_HOST, f"count {where}")
         if count > 1 and given.keys() & {"id", "path"}:
-            raise BadInput(f"an id or a path {where} is one device's. List each, with no count.")
+            raise BadInput(f"id and path {where} name one device. List each, with no count.")
         labels = _labels(table.get("labels", []), f"labels {where}")
         for _ in range(count):
             yield Device(**{"id": str(seen[given["name"]]), **given}, labels=labels)
             seen[given["name"]] += 1
 
 
-# MERGED: Reads how a host's GPUs are connected: as groups, or as the closeness of every pair.
-
-# What sharing a group adds to a pair's closeness. One PCIe switch on one node makes 4.
-CLOSENESS = {"nvlink": NVLINK, "pcie": 3, "numa": 1}
-
-
-def read_links(given: object, gpus: int, where: str) -> Links:
+def _links(given: object, gpus: int, where: str) -> Links:
+    """Links are given as groups of GPUs, or as the closeness of every pair."""
     what = f"links {where}"
-    rows = _summed(given, gpus, what) if isinstance(given, dict) else _matrix(given, gpus, what)
+    rows = (
+        _matrix_of_groups(given, gpus, what)
+        if isinstance(given, dict)
+        else _checked_matrix(given, gpus, what)
+    )
     pairs = {rows[a][b] for a, b in combinations(range(gpus), 2)}
     return tuple(map(tuple, rows)) if len(pairs) > 1 else ()
 
 
-def _summed(table: values.TomlTable, gpus: int, what: str) -> list[list[int]]:
+def _matrix_of_groups(table: TomlTable, gpus: int, what: str) -> list[list[int]]:
     values.check_keys(table, CLOSENESS, f"of {what}")
     rows = [[0] * gpus for _ in range(gpus)]
     for kind, given in table.items():
-        for group in _groups(given, gpus, f"{kind} of {what}"):
+        for group in _gpu_groups(given, gpus, f"{kind} of {what}"):
             for a, b in permutations(group, 2):
                 rows[a][b] += CLOSENESS[kind]
     return rows
 
 
-def _groups(given: object, gpus: int, what: str) -> list[set[int]]:
-    """A number deals the GPUs, in order, into groups of that size."""
+def _gpu_groups(given: object, gpus: int, what: str) -> list[set[int]]:
+    """A list gives the groups. A number splits the GPUs, in order, into groups of that size."""
     if not gpus:
         raise BadInput(f"{what} connects GPUs, and there are none. Remove it.")
     if not isinstance(given, list):
@@ -190,7 +195,7 @@ def _groups(given: object, gpus: int, what: str) -> list[set[int]]:
     ]
 
 
-def _matrix(given: object, gpus: int, what: str) -> list[list[int]]:
+def _checked_matrix(given: object, gpus: int, what: str) -> list[list[int]]:
     rows: list[Any] = given if isinstance(given, list) else [given]
     if len(rows) != gpus or any(not isinstance(row, list) or len(row) != gpus for row in rows):
         raise BadInput(

@@ -1,7 +1,7 @@
-"""Merges an edited file with what managers have changed since the file was last applied.
+"""A three-way merge of an edited cluster.toml with managers' changes since it was last applied.
 
-Each setting takes the side that changed it. Managers change only budgets and their weights in
-pools, so all else is the file's.
+Each setting is taken from the side that changed it. Managers can change only budgets and their
+weights in pools, so everything else comes from the file.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _SETTINGS = ("weight", "order", "caps", "purpose", "closed")
 
 
 class Difference(NamedTuple):
-    """What the cluster and the file each say of one budget."""
+    """How the cluster and the file each describe one budget."""
 
     budget: str
     in_cluster: str
@@ -27,7 +27,11 @@ class Difference(NamedTuple):
 
 
 class Merge:
-    """`config` settles each of the `conflicts` for the file. `kept` are the managers' changes."""
+    """`applied` is the common base, `file` is "ours", and `lasting`, the cluster's, is "theirs".
+
+    `config` is the result, in which the file wins each of the `conflicts`. `kept` lists the
+    managers' changes that it keeps.
+    """
 
     def __init__(self, applied: Config, file: Config, lasting: Config) -> None:
         self.conflicts: list[Difference] = []
@@ -44,10 +48,10 @@ class Merge:
         merged = {name: self._budget(name) for name in self._lasting | self._file}
         budgets = {name: budget for name, budget in merged.items() if budget}
         for name in sorted(budgets):
-            self._mend_line_of(name, budgets)
-        contested = {each.budget for each in self.conflicts}
+            self._reconcile_with_parent(name, budgets)
+        conflicting = {each.budget for each in self.conflicts}
         differing = (
-            n for n in merged if budgets.get(n) != self._file.get(n) and n not in contested
+            n for n in merged if budgets.get(n) != self._file.get(n) and n not in conflicting
         )
         self.kept += map(self._difference, differing)
         return budgets
@@ -58,30 +62,32 @@ class Merge:
             sides = base, ours, theirs
             picks = {key: _pick(*(getattr(side, key) for side in sides)) for key in _SETTINGS}
             budget: Budget | None = replace(ours, **{key: pick[0] for key, pick in picks.items()})
-            is_contested = any(pick[1] for pick in picks.values())
+            is_conflict = any(pick[1] for pick in picks.values())
         else:
-            budget, is_contested = _pick(base, ours, theirs)
-        if is_contested:
-            self._contest(name)
+            budget, is_conflict = _pick(base, ours, theirs)
+        if is_conflict:
+            self._add_conflict(name)
         return budget
 
-    def _mend_line_of(self, name: str, budgets: dict[str, Budget]) -> None:
-        """One side may have put a budget under a parent that the other took away, or closed."""
+    def _reconcile_with_parent(self, name: str, budgets: dict[str, Budget]) -> None:
+        """One side may have put a budget under a parent that the other side removed or closed."""
         parent = parent_of(name)
         if parent == ROOT or name not in budgets:
             return
         is_open_in_file = name in self._file and not self._file[name].closed
         if parent not in budgets and parent not in self._file:
-            self._contest(name)
+            self._add_conflict(name)
             for each in [each for each in budgets if is_within(each, name)]:
                 del budgets[each]
-        elif parent not in budgets or (is_open_in_file and _is_shut_out(budgets, parent, name)):
+        elif parent not in budgets or (
+            is_open_in_file and _is_open_in_closed(budgets, parent, name)
+        ):
             for each in (each for each in self._file if is_within(parent, each)):
                 if each not in budgets or budgets[each].closed != self._file[each].closed:
-                    self._contest(each)
+                    self._add_conflict(each)
                     budgets[each] = self._file[each]
-        if name in budgets and _is_shut_out(budgets, parent, name):
-            self._contest(name)
+        if name in budgets and _is_open_in_closed(budgets, parent, name):
+            self._add_conflict(name)
             budgets[name] = replace(budgets[name], closed=True)
 
     def _pools(self, budgets: dict[str, Budget]) -> Iterator[PoolConfig]:
@@ -97,17 +103,19 @@ class Merge:
             {each.budget: each.weight for each in side.pool(pool).weights} for side in self._sides
         )
         for name in ours | theirs:
-            weight, is_contested = _pick(base.get(name), ours.get(name), theirs.get(name))
-            if name not in budgets:  # One side took it away. Did the other just weight it?
+            weight, is_conflict = _pick(base.get(name), ours.get(name), theirs.get(name))
+            if name not in budgets:  # One side removed it, so a new weight for it is a conflict.
                 is_new = {ours.get(name), theirs.get(name)} - {None, base.get(name)}
-                weight, is_contested = None, bool(is_new)
-            said = (_weight_in(pool, side.get(name)) for side in (theirs, ours))
-            if is_contested or weight != ours.get(name):
-                (self.conflicts if is_contested else self.kept).append(Difference(name, *said))
+                weight, is_conflict = None, bool(is_new)
+            descriptions = (_weight_in(pool, side.get(name)) for side in (theirs, ours))
+            if is_conflict or weight != ours.get(name):
+                (self.conflicts if is_conflict else self.kept).append(
+                    Difference(name, *descriptions)
+                )
             if weight is not None:
                 yield Weight(name, weight)
 
-    def _contest(self, name: str) -> None:
+    def _add_conflict(self, name: str) -> None:
         if (difference := self._difference(name)) not in self.conflicts:
             self.conflicts.append(difference)
 
@@ -117,11 +125,11 @@ class Merge:
 
 
 def _pick(base: T, ours: T, theirs: T) -> tuple[T, bool]:
-    """The value to keep, and whether both sides changed it, each its own way."""
+    """The value to keep, and whether the two sides changed it in different ways."""
     return (theirs, False) if ours == base else (ours, theirs not in (base, ours))
 
 
-def _is_shut_out(budgets: dict[str, Budget], parent: str, name: str) -> bool:
+def _is_open_in_closed(budgets: dict[str, Budget], parent: str, name: str) -> bool:
     return budgets[parent].closed and not budgets[name].closed
 
 

@@ -1,4 +1,4 @@
-"""The settings of a pool: its own weights, how it packs, and the tiers that it can grow."""
+"""A pool's settings: its own weights, how it packs jobs, and the tiers from which it can grow."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -15,15 +15,15 @@ MAX_MONEY = 1e12
 
 
 class Provider(StrEnum):
-    COMMANDS = "commands"  # the site's own
-    LOCAL = "local"  # agents of pretend hosts, on the machine of the service
+    COMMANDS = "commands"  # The site's `grow` and `shrink` commands make the hosts.
+    LOCAL = "local"  # The service starts agents for pretend hosts on its own machine.
 
 
 class Tier(Frozen, frozen=True):
-    """Hosts that can be had on demand, each like `host`, at `price` an hour.
+    """Hosts that can be ordered on demand. Each is like `host`, and costs `price` an hour.
 
-    A host goes back after `idle_after` with no budgeted run. A tier that has no stock, or whose
-    host has not joined in `join_timeout`, is left alone for `retry_after`.
+    A host is given back after `idle_after` with no budgeted run. If the tier has no stock, or a
+    host has not joined within `join_timeout`, the tier is paused for `retry_after`.
     """
 
     name: str
@@ -53,10 +53,11 @@ class Weight(Frozen, frozen=True):
 
 
 class PoolConfig(Frozen, frozen=True):
-    """`weights` replace those of the tree. A pool that is `by_request` takes no job unasked.
+    """A pool's settings. Its `weights` replace those of the budget tree.
 
-    `topology` names the labels that group its hosts, from the narrowest to the widest.
-    `spending_cap` is the most that its tiers may cost in any `spending_period`.
+    If it is `by_request`, it takes only jobs that name it. `topology` lists the labels that group
+    its hosts, from the narrowest to the widest. `spending_cap` is the most that its tiers may cost
+    in any `spending_period`.
     """
 
     name: str
@@ -74,10 +75,11 @@ class PoolConfig(Frozen, frozen=True):
         return next((tier for tier in self.tiers if tier.name == name), None)
 
     def host_prefix(self, tier: Tier) -> str:
-        """A tier's hosts are named by this and a number that is never given again."""
+        """A tier's hosts are named with this prefix and a number that is never reused."""
         return f"{self.name}-{tier.name}-"
 
     def first_to_go(self) -> list[str]:
+        """The tiers in `shrink_order`, and then the others from last to first."""
         rest = (tier.name for tier in reversed(self.tiers) if tier.name not in self.shrink_order)
         return [*self.shrink_order, *rest]
 
@@ -86,10 +88,12 @@ def pool_faults(pools: tuple[PoolConfig, ...], budgets: Collection[str]) -> Iter
     if len({pool.name for pool in pools}) < len(pools):
         yield "a pool is listed twice. Keep one."
     for pool in pools:
-        yield from (f"in pool {pool.name[:40]!r}, {each}" for each in _faults(pool, budgets))
+        yield from (
+            f"in pool {pool.name[:40]!r}, {each}" for each in _one_pool_faults(pool, budgets)
+        )
 
 
-def _faults(pool: PoolConfig, budgets: Collection[str]) -> Iterator[str]:
+def _one_pool_faults(pool: PoolConfig, budgets: Collection[str]) -> Iterator[str]:
     if find_host_name_fault(pool.name):
         yield "the name may hold only letters, digits, '.', '_' and '-'."
     for each in pool.weights:
@@ -113,14 +117,14 @@ def _faults(pool: PoolConfig, budgets: Collection[str]) -> Iterator[str]:
 
 def _tier_faults(pool: PoolConfig, tier: Tier) -> Iterator[str]:
     if not tier.name or find_host_name_fault(f"{pool.host_prefix(tier)}{MAX_TIER_HOSTS**2}"):
-        yield "the name is part of its hosts'. Use a few letters, digits, '.', '_' and '-'."
+        yield "its hosts are named after it. Use a few letters, digits, '.', '_' and '-'."
     yield from host_faults(tier.host)
     if not 0 <= tier.min_hosts <= tier.max_hosts <= MAX_TIER_HOSTS:
         yield f"use a min_hosts from 0 to max_hosts, and a max_hosts up to {MAX_TIER_HOSTS:,}."
     if not 0 <= tier.price <= MAX_MONEY:
         yield f"the price is {tier.price:g}. Use a number from 0 up."
     if bool(tier.grow.strip()) != bool(tier.shrink.strip()):
-        yield "what grows must also shrink. Give both commands."
+        yield "it has only one of grow and shrink. Give both commands."
     for name in ("join_timeout", "idle_after", "retry_after"):
         if not 0 < getattr(tier, name) <= LONGEST_DURATION:
             yield f"{name} is out of range. Use more than 0, and at most 100 years."

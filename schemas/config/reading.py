@@ -1,4 +1,8 @@
-"""Reads a whole cluster.toml."""
+"""Reads cluster.toml. Every error names the file, the table, the key and the remedy.
+
+[budgets] holds only weights, and a budget's other settings are in [queues]. [[hosts]] is read in
+`host_tables.py`.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +21,7 @@ from tenure.schemas.config.cluster import (
     is_within,
 )
 from tenure.schemas.config.health import Health, Usage
-from tenure.schemas.config.host_tables import SHAPE_KEYS, read_hosts, read_shape
+from tenure.schemas.config.host_tables import HARDWARE_KEYS, read_hardware, read_hosts
 from tenure.schemas.config.pools import PoolConfig, Tier, Weight
 from tenure.schemas.config.values import TomlTable
 from tenure.schemas.errors import BadInput
@@ -27,7 +31,9 @@ from tenure.schemas.system.toml_files import parse_toml, read_toml
 from tenure.schemas.wording import did_you_mean
 
 _TABLES = ("hosts", "budgets", "queues", "pools", "policy", "jobs", "health", "usage")
-_HOW_TO_WRITE = (
+_CAP_TYPES = values.types_of(Caps)
+_QUEUE_TYPES = {"purpose": str, "closed": bool, "order": QueueOrder, **_CAP_TYPES}
+_SYNTAX_HINT = (
     'Set each key once, and quote names and durations, as in "language/eval" = 30 and '
     "window = \"7d\". Put a command that has a backslash in 'single quotes'."
 )
@@ -41,15 +47,15 @@ class ClusterFile(Frozen, frozen=True):
 
 
 def read_cluster_file(path: Path | str, *, may_be_empty: bool = True) -> ClusterFile:
-    document = read_toml(Path(path), _HOW_TO_WRITE)
+    document = read_toml(Path(path), _SYNTAX_HINT)
     if not (document or may_be_empty):
         raise BadInput(f"{path} is empty. Give a file with the cluster's budgets and settings.")
     return _checked(document, path)
 
 
 def parse_cluster_file(text: str, name: str) -> ClusterFile:
-    """`name` is what an error calls it."""
-    return _checked(parse_toml(text, Path(name), _HOW_TO_WRITE), name)
+    """`name` stands for the file in error messages."""
+    return _checked(parse_toml(text, Path(name), _SYNTAX_HINT), name)
 
 
 def _checked(document: TomlTable, path: Path | str) -> ClusterFile:
@@ -62,11 +68,11 @@ def _checked(document: TomlTable, path: Path | str) -> ClusterFile:
 def _cluster(document: TomlTable) -> ClusterFile:
     values.check_keys(document, _TABLES, "at the top")
     config = Config(
-        budgets=read_budgets(document),
+        budgets=_budgets(document),
         policy=_policy(_settings(document, "policy", Policy)),
         health=Health(**_settings(document, "health", Health)),
         usage=Usage(**_settings(document, "usage", Usage)),
-        pools=read_pools(document),
+        pools=_pools(document),
         jobs=JobSettings(**_settings(document, "jobs", JobSettings)),
     )
     if fault := find_config_fault(config):
@@ -79,6 +85,7 @@ def _settings(document: TomlTable, name: str, kind: type[Frozen]) -> TomlTable:
 
 
 def _policy(settings: TomlTable) -> Policy:
+    """A cap on the minimum runtime that is below the default lowers the default too."""
     given = Policy(**settings)
     settings.setdefault(
         "default_min_runtime", min(given.default_min_runtime, given.max_min_runtime)
@@ -86,14 +93,8 @@ def _policy(settings: TomlTable) -> Policy:
     return Policy(**settings)
 
 
-# MERGED: Reads [budgets], which holds weights alone, and all else about each budget in [queues].
-
-_CAP_TYPES = values.types_of(Caps)
-_QUEUE_TYPES = {"purpose": str, "closed": bool, "order": QueueOrder, **_CAP_TYPES}
-
-
-def read_budgets(document: TomlTable) -> tuple[Budget, ...]:
-    weights = read_weights(values.table_at(document, "budgets"))
+def _budgets(document: TomlTable) -> tuple[Budget, ...]:
+    weights = _weights(values.table_at(document, "budgets"))
     budgets = [Budget(name, weight) for name, weight in weights] or Config().budgets
     queues, names = values.table_at(document, "queues"), [budget.name for budget in budgets]
     for name in queues:
@@ -103,25 +104,25 @@ def read_budgets(document: TomlTable) -> tuple[Budget, ...]:
                 f'{did_you_mean(name, names)}Write a heading like [queues."{names[-1]}"].'
             )
     read = [_with_queue(budget, queues) for budget in budgets]
-    closed = [budget.name for budget in read if budget.closed]  # each with all that is in it
+    closed = [budget.name for budget in read if budget.closed]  # Each closes its whole subtree.
     return tuple(replace(b, closed=any(is_within(b.name, c) for c in closed)) for b in read)
 
 
-def read_weights(table: TomlTable) -> Iterator[tuple[str, float]]:
+def _weights(table: TomlTable) -> Iterator[tuple[str, float]]:
     for name, weight in table.items():
         if isinstance(weight, dict):
-            raise BadInput(_why_no_table(name, weight))
+            raise BadInput(_table_as_weight_fault(name, weight))
         yield name, values.number(weight, f"budget {name!r} has the weight")
 
 
-def _why_no_table(name: str, table: TomlTable) -> str:
+def _table_as_weight_fault(name: str, table: TomlTable) -> str:
     if table.keys() & {"weight", *_QUEUE_TYPES}:
         return (
             f'budget {name!r} is a table. Give it a weight alone, as in "{name}" = 30, '
             f'and put its purpose, order and caps under [queues."{name}"].'
         )
     return (
-        f"budget {name!r} is a table, as an unquoted dot makes it. Give each budget "
+        f"budget {name!r} is a table, since its name has an unquoted dot. Give each budget "
         f'one line with its path in quotes, as in "{name}/{next(iter(table), "eval")}" = 30.'
     )
 
@@ -135,10 +136,7 @@ def _with_queue(budget: Budget, queues: TomlTable) -> Budget:
     return replace(budget, caps=Caps(**caps) if caps else None, **others)
 
 
-# MERGED: Reads each [pools.NAME], with its tiers.
-
-
-def read_pools(document: TomlTable) -> tuple[PoolConfig, ...]:
+def _pools(document: TomlTable) -> tuple[PoolConfig, ...]:
     pools = document.get("pools", {})
     if not isinstance(pools, dict) or not all(isinstance(each, dict) for each in pools.values()):
         raise BadInput("pools is not a table of pools. Start each with a line like [pools.h100].")
@@ -149,7 +147,7 @@ def _pool(name: str, table: TomlTable) -> PoolConfig:
     heading, nested = f"pools.{name}", ("weights", "tiers")
     types = values.types_of(PoolConfig, but=("name", *nested))
     given = values.settings(table, types, f"in [{heading}]", beside=nested)
-    weights = read_weights(values.table_at(table, "weights", f"{heading}.weights"))
+    weights = _weights(values.table_at(table, "weights", f"{heading}.weights"))
     tiers = values.tables_at(table, "tiers", f"Start each tier with [[{heading}.tiers]].")
     return PoolConfig(
         name,
@@ -163,6 +161,8 @@ def _pool(name: str, table: TomlTable) -> PoolConfig:
 
 
 def _tier(table: TomlTable, pool: str, where: str) -> Tier:
-    given = values.settings(table, values.types_of(Tier, but=("host",)), where, beside=SHAPE_KEYS)
+    given = values.settings(
+        table, values.types_of(Tier, but=("host",)), where, beside=HARDWARE_KEYS
+    )
     values.require(table, where, name='"spot"', max_hosts="16")
-    return Tier(host=read_shape(table, given["name"], pool, where), **given)
+    return Tier(host=read_hardware(table, given["name"], pool, where), **given)

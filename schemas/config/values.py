@@ -1,4 +1,8 @@
-"""Turns what TOML holds into settings. `what` and `where` say, for an error, which it was."""
+"""Checks and converts the values in a TOML table.
+
+For error messages, `what` names a value ("gpus in [[hosts]] number 2") and `where` a table ("in
+[policy]").
+"""
 
 from collections.abc import Collection, Mapping
 from enum import StrEnum
@@ -13,7 +17,7 @@ from tenure.schemas.units import MiB, Millis, parse_duration, parse_size
 from tenure.schemas.wording import did_you_mean
 
 LARGEST_SETTING = 10**9
-LARGEST_NUMBER = 1e300  # so that a sum of weights is still a number
+LARGEST_NUMBER = 1e300  # A sum of such weights is still finite.
 SIZE_SUFFIX = "_mib"  # The field `max_workspace_mib` is written `max_workspace = "256M"`.
 DURATION_FIELDS = frozenset(
     {
@@ -34,7 +38,10 @@ def types_of(kind: type[Frozen], *, but: Collection[str] = ()) -> dict[str, obje
 def settings(
     table: TomlTable, types: Mapping[str, object], where: str, *, beside: Collection[str] = ()
 ) -> TomlTable:
-    """Each key of `types` that the table has, as that type. The caller reads those `beside`."""
+    """Convert each key of `types` that the table has to its type, and refuse unknown keys.
+
+    The keys in `beside` are allowed too, but are left for the caller to read.
+    """
     names = {name.removesuffix(SIZE_SUFFIX): name for name in types}
     check_keys(table, [*names, *beside], where)
     given = ((key, names[key]) for key in table if key in names)
@@ -42,7 +49,9 @@ def settings(
 
 
 def _setting(value: object, key: str, kind: object, what: str) -> object:
-    if isinstance(kind, UnionType):  # TOML has no null: the key is left out.
+    if isinstance(
+        kind, UnionType
+    ):  # TOML has no null, so a key that is present has the other type.
         kind = get_args(kind)[0]
     if key in DURATION_FIELDS:
         return duration(value, what)
@@ -79,10 +88,11 @@ def check_keys(table: TomlTable, known: Collection[str], where: str) -> None:
     for key in table:
         if key not in known:
             guess = did_you_mean(key, known)
-            raise BadInput(f"{key!r} is no key {where}. {guess}The keys are {', '.join(known)}.")
+            raise BadInput(f"{key!r} is not a key {where}. {guess}The keys are {', '.join(known)}.")
 
 
 def require(table: TomlTable, where: str, **examples: str) -> None:
+    """Refuse a table that lacks one of these keys. The message shows the example for it."""
     for key, example in examples.items():
         if key not in table:
             raise BadInput(f"{key} is missing {where}. Add it, as in {key} = {example}.")
@@ -145,7 +155,7 @@ def size(value: object, what: str) -> MiB:
 
 
 def describe(value: object) -> str:
-    """A value much as TOML spells it."""
+    """A value as an error message shows it."""
     if isinstance(value, str):
         return f"the text {value[:40]!r}"
     return str(value).lower() if isinstance(value, bool) else str(value)[:40]

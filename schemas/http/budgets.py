@@ -1,11 +1,11 @@
+"""What the API takes and gives about budgets, changes to them, and the whole configuration."""
+
 from tenure.schemas.config.changes import Verb
 from tenure.schemas.config.cluster import QueueOrder
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.usage import PastUse
 
-MAX_SEEDED_USES = 8  # in one request, which at its longest still fits one event
-
-
+MAX_SEEDED_USES = 8  # in one request, so that the longest still fits in one event
 MAX_SEEDED_HOURS = 90 * 24
 
 
@@ -19,7 +19,7 @@ class CapsRequest(Frozen, frozen=True, forbid_unknown_fields=True):
 
 
 class CapsView(Frozen, frozen=True):
-    """A budget's caps, which hold over all pools, each beside its use. A null is no cap."""
+    """A budget's caps, each followed by its use. They apply across all pools. A null is no cap."""
 
     max_gpus: int | None
     gpus: float
@@ -31,10 +31,10 @@ class CapsView(Frozen, frozen=True):
 
 
 class BudgetView(Frozen, frozen=True):
-    """A budget over the window. `standing` is null while nothing is due to it.
+    """A budget's share and use over the window. `standing` is null while nothing is due to it.
 
-    `unit` is what the figures count: "gpu", or "cpu" in a pool that has no GPUs. A weight that is
-    for a time has `weight_until`, when the `lasting_weight` comes back.
+    `unit` is what the figures count: "gpu", or "cpu" in a pool that has no GPUs. A temporary weight
+    lasts until `weight_until`, and then `lasting_weight` applies again.
     """
 
     name: str
@@ -57,29 +57,26 @@ class BudgetView(Frozen, frozen=True):
 
 
 class SeedRequest(Frozen, frozen=True, forbid_unknown_fields=True):
-    """What was used before this cluster. `pool` is needed if several have GPUs."""
+    """Use from before this cluster existed. `pool` is needed if several pools have GPUs."""
 
     uses: tuple[PastUse, ...]
     pool: str | None = None
 
 
 class SeedResult(Frozen, frozen=True):
-    """Each a budget and a user. Those `skipped` had usage already, seeded or real."""
+    """Pairs of a budget and a user. Those `skipped` had usage already, whether seeded or real."""
 
     pool: str
     seeded: tuple[tuple[str, str], ...]
     skipped: tuple[tuple[str, str], ...]
 
 
-# MERGED: What the HTTP API takes and gives about budgets' changes and people. Times are in seconds.
-
-
 class ChangeRequest(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """One change to one budget: now or from `start`, for good or until `until`.
+    """One change to one budget, from now or from `start`, and for good or until `until`.
 
-    `create` and `set` take the settings, of which a null is left as it is; with a `pool` the weight
-    is for that pool alone. `move` takes `to`, the whole new path. `add_people` and `remove_people`
-    take `members` and `managers`, and so does `create`.
+    `create` and `set` take the settings, and a null leaves one as it is. With a `pool`, the weight
+    is for that pool alone. `move` takes `to`, the whole new path. `create`, `add_people` and
+    `remove_people` take `members` and `managers`.
     """
 
     verb: Verb
@@ -98,9 +95,9 @@ class ChangeRequest(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaul
 
 
 class PlannedChange(Frozen, frozen=True):
-    """A change that is still to come or, if `in_force`, still to end. `text` says what it does.
+    """A change that has yet to start or, if it is `in_force`, to end. `text` says what it does.
 
-    It is `orphaned` if its author could no longer make it.
+    It is `orphaned` if its author no longer has the right to make it.
     """
 
     number: int
@@ -117,9 +114,9 @@ class PlannedChange(Frozen, frozen=True):
 
 
 class ChangeResult(Frozen, frozen=True):
-    """What was done, in a sentence, and what else its author should know.
+    """What was done, in a sentence, and `notes` for the change's author.
 
-    `changed` is false if that was so already. A planned change has a `number`.
+    `changed` is false if the budget was like that already. A planned change has a `number`.
     """
 
     text: str
@@ -129,7 +126,10 @@ class ChangeResult(Frozen, frozen=True):
 
 
 class PastChange(Frozen, frozen=True):
-    """`budget` is its name today, and `text` has the names of then. The scheduler has no `by`."""
+    """A change that was made. `by` is empty if the scheduler made it.
+
+    `budget` is the budget's current name, while `text` uses the names of that time.
+    """
 
     time: float
     budget: str
@@ -147,7 +147,10 @@ class EditView(Frozen, frozen=True):
 
 
 class ConfigView(Frozen, frozen=True):
-    """The file as last `applied`, and what managers have made of it. Each is a cluster.toml."""
+    """The file as it was last `applied`, and the `lasting` configuration with managers' changes.
+
+    Each is the text of a cluster.toml.
+    """
 
     applied: str
     lasting: str
@@ -156,9 +159,9 @@ class ConfigView(Frozen, frozen=True):
 
 
 class ApplyRequest(Frozen, frozen=True, forbid_unknown_fields=True):
-    """`config` replaces the lasting configuration of this `version`. It was merged from `file`.
+    """Replaces the lasting configuration with `config`, provided that it is still at `version`.
 
-    Each is the text of a cluster.toml.
+    `config` is `file` merged with managers' changes. Each is the text of a cluster.toml.
     """
 
     config: str

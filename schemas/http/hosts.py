@@ -1,4 +1,4 @@
-"""What the HTTP API says of hosts, pools and budgets. Times and durations are in seconds."""
+"""What the API reports of hosts, pools and tiers."""
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Condition, Device, HostState
@@ -6,10 +6,11 @@ from tenure.schemas.units import MiB
 
 
 class HostView(Frozen, frozen=True):
-    """A host. While it drains or has maintenance ahead, `empty_by` is when its last run is gone.
+    """A host. While it drains or has maintenance ahead, `empty_by` is when its last run will end.
 
-    `condition` is what its checks say. `avoided_gpus` are busy outside any run, and so not free.
-    `shared_gpus` gives the part in use of each GPU that is shared. A memory of 0 is unknown.
+    `condition` is the result of its checks. `avoided_gpus` are kept busy by a process outside any
+    run, and so are not free. `shared_gpus` gives, for each shared GPU, the fraction that is in use.
+    A memory of 0 is unknown.
     """
 
     name: str
@@ -51,7 +52,10 @@ class NoticeView(Frozen, frozen=True):
 
 
 class TierView(Frozen, frozen=True):
-    """`hosts` have joined, and `coming` have been asked for. `price` is for a host and an hour."""
+    """A tier. Its `hosts` have joined, and those `coming` have been ordered.
+
+    `price` is for one host for one hour.
+    """
 
     name: str
     price: float
@@ -65,9 +69,9 @@ class TierView(Frozen, frozen=True):
 
 
 class PoolView(Frozen, frozen=True):
-    """`gpus` and `cpus` are those of its ready hosts. `spent` is over the last `spending_period`.
+    """A pool. `gpus` and `cpus` count its ready hosts. `spent` covers the last `spending_period`.
 
-    A job that accepts several pools waits in each of them.
+    A job that accepts several pools counts as queued in each of them.
     """
 
     name: str

@@ -1,10 +1,11 @@
-"""What the API takes and gives about jobs' output, beside its chunks and pages."""
+"""What the API takes and gives about jobs' output: agents' uploads, and readers' pages."""
 
 import re
 from enum import StrEnum
 
 from tenure.schemas.frozen import Frozen
 
+MAX_CHUNK_BYTES = 1024 * 1024  # of output in one request
 MAX_STDERR_RANGES = 1000  # in one upload
 PATH_FIELD = re.compile(r"%([0-9]{0,2})(.)")  # in `--output` and `--errors`
 
@@ -15,10 +16,10 @@ class Stream(StrEnum):
 
 
 class OutputUpload(Frozen, frozen=True):
-    """What one host's part of a run wrote to both streams, from `offset` on. JSON has base64.
+    """What one host's part of a run wrote to both streams, from `offset` on. `data` is base64.
 
-    `stderr` has the ranges of offsets, in order, that went to standard error. `cut` says why output
-    is missing after these bytes. With `is_last`, the host sends no more of this run.
+    `stderr` lists, in order, the ranges of offsets that went to standard error. `cut` says why
+    output is missing after these bytes. With `is_last`, the host sends no more of this run.
     """
 
     run: int
@@ -31,37 +32,12 @@ class OutputUpload(Frozen, frozen=True):
 
 
 class OutputGap(Frozen, frozen=True):
-    """Some output is missing, or may be. With no `run` and `host`, it may be of any run."""
+    """Says that some output is or may be missing. With no `run` and `host`, it may be any run's."""
 
     run: int | None
     host: str | None
     reason: str
     task: int | None = None
-
-
-class OutputSize(Frozen, frozen=True):
-    """The bytes that a job's output counts for in the quotas."""
-
-    job: int
-    user: str
-    size: int
-    array: int | None = None
-    array_index: int | None = None
-
-
-def describe_gap(job: object, gap: OutputGap) -> str:
-    task = "" if gap.task is None else f"_{gap.task}"
-    part = "" if gap.run is None else f", run {gap.run} on {gap.host},"
-    return f"the output of job {job}{task}{part} is not whole: {gap.reason}."
-
-
-def is_one_file(pattern: str, unless: str) -> bool:
-    """Whether it names a file, with none of these fields. What is under /dev is a host's own."""
-    fields = {found[2] for found in PATH_FIELD.finditer(pattern)}
-    return bool(pattern) and not pattern.startswith("/dev/") and fields.isdisjoint(unless)
-
-
-MAX_CHUNK_BYTES = 1024 * 1024  # of output in one request
 
 
 class OutputChunk(Frozen, frozen=True):
@@ -89,3 +65,28 @@ class OutputPage(Frozen, frozen=True):
     cursor: str
     complete: bool
     gaps: tuple[OutputGap, ...] = ()
+
+
+class OutputSize(Frozen, frozen=True):
+    """How many bytes of a job's output count against the quotas."""
+
+    job: int
+    user: str
+    size: int
+    array: int | None = None
+    array_index: int | None = None
+
+
+def describe_gap(job: object, gap: OutputGap) -> str:
+    task = "" if gap.task is None else f"_{gap.task}"
+    part = "" if gap.run is None else f", run {gap.run} on {gap.host},"
+    return f"the output of job {job}{task}{part} is not whole: {gap.reason}."
+
+
+def is_one_file(pattern: str, unless: str) -> bool:
+    """Whether the pattern names one file, in that it has none of the `%` fields in `unless`.
+
+    A path under /dev does not count, since each host has its own.
+    """
+    fields = {found[2] for found in PATH_FIELD.finditer(pattern)}
+    return bool(pattern) and not pattern.startswith("/dev/") and fields.isdisjoint(unless)

@@ -1,4 +1,4 @@
-"""What the HTTP API takes and gives when a browser signs in."""
+"""What the API takes and gives about people, their tokens, and signing in from a browser."""
 
 from enum import StrEnum
 
@@ -6,28 +6,6 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import MINUTE
 
 LINK_LIFETIME = 15 * MINUTE
-
-
-class Link(Frozen, frozen=True):
-    """Signs a browser in as `user`, once. It goes after the #, which browsers never send."""
-
-    user: str
-    code: str
-
-    def at(self, url: str) -> str:
-        return f"{url}/#sign-in={self.code}"
-
-
-class SignInRequest(Frozen, frozen=True, forbid_unknown_fields=True):
-    """A token, or the code of a link."""
-
-    secret: str
-
-
-class SessionProof(Frozen, frozen=True):
-    """The half of a session that is not its cookie."""
-
-    proof: str
 
 
 class Role(StrEnum):
@@ -40,9 +18,10 @@ class Role(StrEnum):
 
 
 class TokenRequest(Frozen, frozen=True, forbid_unknown_fields=True):
-    """Who a new token is for, and for how many seconds. An agent's `user` is its host.
+    """Who a new token is for, and for how many seconds. An agent's `user` is its host's name.
 
-    The person joins `budgets`, of which the first becomes their default. A manager manages them.
+    The person joins `budgets`, and the first becomes their default. If the role is manager, they
+    manage those budgets.
     """
 
     user: str
@@ -52,9 +31,10 @@ class TokenRequest(Frozen, frozen=True, forbid_unknown_fields=True):
 
 
 class TokenView(Frozen, frozen=True):
-    """A token. `secret` is given once, when it is made. A run's own is for one `job` alone.
+    """A token. `secret` is given only when it is made. A run's token is for its `job` alone.
 
-    `budgets` and `manages` are its person's, as of now. Whoever manages any is a manager.
+    `budgets` and `manages` are those that its owner has now. Anyone who manages a budget is a
+    manager.
     """
 
     id: int
@@ -69,7 +49,7 @@ class TokenView(Frozen, frozen=True):
 
 
 class PersonView(Frozen, frozen=True):
-    """Each budget stands for its subtree. `default` takes their jobs that name none."""
+    """A person. Each budget includes its subtree. Jobs that name no budget go to `default`."""
 
     name: str
     account: str
@@ -81,9 +61,9 @@ class PersonView(Frozen, frozen=True):
 class Me(PersonView, frozen=True):
     """The caller, and what they may do.
 
-    `may` gives each action's reach: all, subtree or own. They may create, reweight, cap, move and
-    close the budgets in `may_change`, and set the purpose, order and members of those in
-    `may_manage`, and create budgets inside them.
+    `may` gives each action's scope: all, subtree or own. They may create, reweight, cap, move and
+    close the budgets in `may_change`. For those in `may_manage`, they may set the purpose, order
+    and members, and create budgets inside.
     """
 
     role: Role
@@ -96,7 +76,7 @@ class Me(PersonView, frozen=True):
 
 
 class PersonEntry(Frozen, frozen=True, forbid_unknown_fields=True):
-    """Someone to bring in. An empty `account` or `default` leaves what is known."""
+    """A person to add or update. An empty `account` or `default` keeps the current value."""
 
     name: str
     account: str = ""
@@ -106,9 +86,10 @@ class PersonEntry(Frozen, frozen=True, forbid_unknown_fields=True):
 
 
 class PeopleRequest(Frozen, frozen=True, forbid_unknown_fields=True):
-    """All are brought in, or none. Budgets are added to a person's own, unless they `replace` them.
+    """Adds or updates all of these people, or none.
 
-    With `tokens`, each who has none gets one, which lasts `lifetime` seconds or for ever.
+    The budgets are added to those that a person has, unless `replace` is set. With `tokens`,
+    everyone who has no token gets one, which lasts `lifetime` seconds or for ever.
     """
 
     people: tuple[PersonEntry, ...]
@@ -131,7 +112,7 @@ class PeopleResult(Frozen, frozen=True):
 
 
 class Departure(Frozen, frozen=True):
-    """What went with someone who left, and the jobs that stay."""
+    """What was removed along with a person, and how many of their jobs were kept."""
 
     name: str
     tokens_revoked: int
@@ -139,3 +120,28 @@ class Departure(Frozen, frozen=True):
     jobs_kept: int
     shells_deleted: tuple[str, ...]
     notes: tuple[str, ...]
+
+
+class Link(Frozen, frozen=True):
+    """Signs a browser in as `user`, once.
+
+    The code goes after the # of the URL, since browsers never send that part to a server.
+    """
+
+    user: str
+    code: str
+
+    def at(self, url: str) -> str:
+        return f"{url}/#sign-in={self.code}"
+
+
+class SignInRequest(Frozen, frozen=True, forbid_unknown_fields=True):
+    """`secret` is a token, or the code of a link."""
+
+    secret: str
+
+
+class SessionProof(Frozen, frozen=True):
+    """What a browser must send in a header with its session's cookie."""
+
+    proof: str

@@ -1,4 +1,7 @@
-"""What all requests to the HTTP API share: limits, the step header, and the body of an error."""
+"""What all requests share: limits, the step header and the body of an error.
+
+The pages in which the journal and its decisions are read are here too.
+"""
 
 import re
 from typing import Any
@@ -6,13 +9,11 @@ from typing import Any
 from tenure.schemas.frozen import Frozen
 
 MAX_WAIT_SECONDS = 30  # of one long poll
-
-
 MAX_BODY_BYTES = 16 * 1024 * 1024
 
 
-# Each response gives the step that it is as of. Sent back, it keeps any API from answering as of
-# an earlier one.
+# A response names the last step that it reflects. A client sends that back, so that no API answers
+# it from an earlier step.
 STEP_HEADER = "tenure-step"
 
 
@@ -27,7 +28,7 @@ class Problem(Frozen, frozen=True):
 
 
 class DecisionPage(Frozen, frozen=True):
-    """Decisions after a cursor, as `decision_json` writes them. An empty page is the end."""
+    """Decisions after a cursor, in the form that `tenure decisions --json` prints. Empty at the end."""
 
     decisions: tuple[dict[str, Any], ...]
     cursor: str

@@ -1,6 +1,6 @@
-"""A report on a period: the four metrics, and what explains them. docs/managers.md defines each.
+"""Reports on a period, and on what runs used. docs/managers.md defines each metric.
 
-Times are Unix times, and waits are seconds. A ratio is from 0 to 1, and null if it has no basis.
+A ratio is from 0 to 1, and is null if there is nothing to divide by.
 """
 
 from collections.abc import Sequence
@@ -21,11 +21,12 @@ class Grouping(StrEnum):
 
 
 class Figures(Frozen, frozen=True):
-    """Of a budget's subtree, a user, a pool, or all that the report covers.
+    """The metrics of a budget's subtree, a user, a pool, or everything that the report covers.
 
-    `owned` and `healthy` are always the pools'. `held` includes `unallocated`. `share` is the mean
-    part of the pools that was a budget's. `measured_part` is the part of `held` whose load is
-    known, and `utilization` is over that. The last four count the runs that ended in the period.
+    Owned and healthy GPU-hours are always those of the whole pools. Held ones include the
+    unallocated. `share` is the budget's mean fraction of the pools. `measured_part` is the fraction
+    of the held GPU-hours whose load is known, and `utilization` covers only those. The last four
+    fields count the runs that ended in the period.
     """
 
     name: str
@@ -54,7 +55,7 @@ class Figures(Frozen, frozen=True):
 
 
 class Spread(Frozen, frozen=True):
-    """Percentiles by nearest rank. One is null with no jobs, or if its job never started."""
+    """Percentiles by nearest rank. One is null if there are no jobs, or its job never started."""
 
     jobs: int
     p50: float | None
@@ -64,7 +65,7 @@ class Spread(Frozen, frozen=True):
 
 
 class Waits(Frozen, frozen=True):
-    """For a first start, of a class's jobs that began to ask for GPUs in the period."""
+    """The waits for a first start, of the jobs of one class that began to wait in the period."""
 
     name: str  # "debug", "1-8", "9-64", "65+" or "unallocated"
     all: Spread
@@ -80,12 +81,9 @@ class Repairs(Frozen, frozen=True):
 
 
 class BudgetSeries(Frozen, frozen=True):
-    """A budget with its subtree, in each interval.
+    """A subtree's mean GPUs in each interval.
 
-    `share`, `held` and `owed` are mean GPUs: its share of the healthy ones, and what its budgeted
-    runs held and were owed. `use` and `standing` are as last sampled by the interval's end: its GPU
-    time over its due within the policy's window, and the standing that the queue is ordered by.
-    Both are null if no GPUs were due to it.
+    `share` is its share of the healthy GPUs. `held` and `owed` count only its budgeted runs.
     """
 
     name: str
@@ -99,7 +97,7 @@ class BudgetSeries(Frozen, frozen=True):
 class Series(Frozen, frozen=True):
     """A value for each `interval` seconds from the report's `since`. The last may be shorter.
 
-    `unallocated` is over the healthy GPUs, as `occupancy` is.
+    `unallocated`, like `occupancy`, is a fraction of the healthy GPUs.
     """
 
     interval: float
@@ -111,9 +109,9 @@ class Series(Frozen, frozen=True):
 
 
 class Report(Frozen, frozen=True):
-    """The period is the part of the one asked for that the cluster has lived through.
+    """A report. Its period is the one that was asked for, cut to the time that the cluster existed.
 
-    Budgets' `rows` are in the order of the tree, and others by what they held.
+    Rows of budgets are in the order of the tree. Other rows are sorted by the GPU time they held.
     """
 
     since: float
@@ -138,8 +136,8 @@ class Scope(StrEnum):
 class UsageView(Frozen, frozen=True):
     """What a job, a user or a budget used. Null is unknown.
 
-    `mean_load` and `idle_part` are from 0 to 1, over the `measured_gpu_seconds` whose load is
-    known. The peaks are of one GPU, and of one run on one host.
+    `mean_load` and `idle_part` are from 0 to 1, and cover the `measured_gpu_seconds` whose load is
+    known. The peaks are those of one GPU, and of one run on one host.
     """
 
     scope: Scope

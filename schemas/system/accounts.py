@@ -1,4 +1,4 @@
-"""The name of the account that this process runs as."""
+"""The names of Unix accounts."""
 
 import os
 import pwd
@@ -11,5 +11,5 @@ def own_account() -> str:
 def account_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name
-    except KeyError:  # as in a container that was given only a number
+    except KeyError:  # A container may run under a uid that has no name.
         return f"uid{uid}"

@@ -1,4 +1,4 @@
-"""Writes a private file so that it appears whole, or not at all."""
+"""Writes a file atomically, and checks that a disk has room for jobs' output."""
 
 import os
 import tempfile
@@ -9,12 +9,13 @@ from typing import BinaryIO
 
 from tenure.schemas.units import MIB, MiB
 
+MARGIN_MIB = 1024  # Output stops this far above `min_free_disk`, so it never degrades a host.
 PARTIAL_SUFFIX = ".partial"
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A file that only its owner can read. It takes the place of `path` if the block ends well."""
+    """Write a file that only its owner can read. It replaces `path` unless the block raises."""
     descriptor, name = tempfile.mkstemp(PARTIAL_SUFFIX, f".{path.name[:40]}.", path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -26,13 +27,11 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         Path(name).unlink(missing_ok=True)
 
 
-# MERGED: The room on a disk that jobs' output leaves for the journal and the records of runs.
-
-MARGIN_MIB = 1024  # above `min_free_disk`, so that output never makes a host degraded
-
-
 def has_room_for_output(path: Path, min_free_mib: MiB, share: float = 1) -> bool:
-    """Whether this share of the reserve is free. A small disk reserves only a quarter of itself."""
+    """Whether `share` of the space that is reserved for the journal and for runs' records is free.
+
+    A small disk reserves at most a quarter of its size.
+    """
     disk = os.statvfs(path)
     reserve = min((min_free_mib + MARGIN_MIB) * MIB, disk.f_blocks * disk.f_frsize // 4)
     return disk.f_bavail * disk.f_frsize >= share * reserve

@@ -1,4 +1,4 @@
-"""Reads a TOML file that a person wrote, and names the character that they cannot see."""
+"""Reads a TOML file that a person wrote, within limits, and explains its syntax errors."""
 
 import re
 import tomllib
@@ -66,7 +66,7 @@ def _check_size(text: str, path: Path) -> None:
 
 
 def _stray_character(text: str, message: str) -> str | None:
-    """A web page or a word processor leaves spaces and quotes that only look like TOML's."""
+    """Name a space or quote, pasted from a web page or word processor, that only looks like TOML's."""
     if place := re.search(r"at line ([0-9]+), column ([0-9]+)\)$", message):
         line, column = int(place[1]), int(place[2])
         found = text.split("\n")[line - 1][column - 1 : column]

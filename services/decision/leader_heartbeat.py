@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from tenure.projections.replica import Replica
 from tenure.schemas.avro.codec import USAGE_EVENTS
-from tenure.schemas.http.monitoring import PULSE_SECONDS, STEP_BOUNDS_SECONDS, Pulse
+from tenure.schemas.usage import PULSE_SECONDS, STEP_BOUNDS_SECONDS, Pulse
 from tenure.services.decision.inbox import Inbox
 from tenure.streams.log import Log, LogUnavailable
 from tenure.streams.topics import Topic

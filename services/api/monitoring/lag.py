@@ -17,8 +17,9 @@ from tenure.projections.sql.position import read_position
 from tenure.projections.sql.store.usage import RollUps
 from tenure.schemas.avro.codec import Undecodable
 from tenure.schemas.errors import Unavailable
-from tenure.schemas.http.monitoring import PULSE_SECONDS, Pulse, Service, ServiceHealth
+from tenure.schemas.http.monitoring import Service, ServiceHealth
 from tenure.schemas.units import seconds
+from tenure.schemas.usage import PULSE_SECONDS, Pulse
 from tenure.services.api.replica.follower import Follower, with_timeout
 from tenure.streams.events import decode_usage
 from tenure.streams.log import Record

@@ -22,10 +22,10 @@ from tenure.schemas import decisions as d
 from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.hosts import Condition, HostState
-from tenure.schemas.http.monitoring import STEP_BOUNDS_SECONDS, Pulse
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.steps import Step
 from tenure.schemas.units import WHOLE, Millis, seconds
+from tenure.schemas.usage import STEP_BOUNDS_SECONDS, Pulse
 from tenure.services.api.monitoring.lag import LagMonitor
 from tenure.services.api.monitoring.starvation import StarvationMonitor
 from tenure.services.api.replica.follower import Follower, with_timeout
