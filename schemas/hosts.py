@@ -23,7 +23,7 @@ NVLINK = 1000
 
 
 class Device(Frozen, frozen=True):
-    """A device other than a GPU, such as an FPGA. A job is told its `id`, and may open its `path`."""
+    """Such as an FPGA or a MIG slice. A job is told its `id`, and may open its `path`."""
 
     name: str
     id: str

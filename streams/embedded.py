@@ -1,6 +1,7 @@
-"""The embedded back end: one SQLite file. Writes that come during a commit share the next one.
+"""The embedded back end: one SQLite file, with group commit.
 
-Followers in this process are handed each commit; those in another find it at their next poll.
+Writes that arrive during a commit share the next one. Followers in this process are handed each
+commit, and those in another process find it at their next poll.
 """
 
 import asyncio
@@ -30,7 +31,7 @@ class EmbeddedLog:
         # One thread owns the file, and keeps slow syncs off the event loop.
         self._thread = ThreadPoolExecutor(1, "tenure-log")
         self._followers: set[_Follower] = set()
-        self._seat = asyncio.Lock()
+        self._leader_lock = asyncio.Lock()
         self._waiting: dict[asyncio.Future[list[int]], Write] = {}
         self._committer: asyncio.Task[None] | None = None
 
@@ -55,13 +56,15 @@ class EmbeddedLog:
         self._followers.add(follower := _Follower(start))
         try:
             while True:
-                if follower.must_look:
-                    follower.put_off_poll()
-                    follower.found(await self._call(self._file.select, dict(follower.positions)))
+                if follower.must_query:
+                    follower.restart_poll_timer()
+                    follower.add_queried(
+                        await self._call(self._file.select, dict(follower.positions))
+                    )
                 if records := follower.take():
                     yield records
                 else:
-                    await follower.news.wait()
+                    await follower.wakeup.wait()
         finally:
             follower.close()
             self._followers.remove(follower)
@@ -77,7 +80,7 @@ class EmbeddedLog:
 
     @asynccontextmanager
     async def lead(self) -> AsyncIterator[Writer]:
-        async with self._seat:
+        async with self._leader_lock:
             yield _FencedWriter(self, await self._call(self._file.raise_fence))
 
     async def close(self) -> None:
@@ -94,15 +97,15 @@ class EmbeddedLog:
                 stored = await self._call(self._file.insert, list(group.values()))
             except Exception as error:
                 for offsets in group:
-                    _settle(offsets, error)
+                    _resolve(offsets, error)
                 continue
             for offsets, records in zip(group, stored, strict=True):
                 if records is None:
-                    _settle(offsets, LeadershipLost("another decision service has taken the lead"))
+                    _resolve(offsets, LeadershipLost("another decision service has taken the lead"))
                     continue
-                _settle(offsets, [record.offset for record in records])
+                _resolve(offsets, [record.offset for record in records])
                 for follower in self._followers:
-                    follower.offer(records)
+                    follower.add_committed(records)
 
     async def _call(self, function: Callable[..., T], *arguments: Any) -> T:
         loop = asyncio.get_running_loop()
@@ -119,7 +122,7 @@ class EmbeddedLog:
             ) from error
 
 
-def _settle(future: "asyncio.Future[T]", outcome: T | Exception) -> None:
+def _resolve(future: "asyncio.Future[T]", outcome: T | Exception) -> None:
     if future.cancelled():
         return
     if isinstance(outcome, Exception):
@@ -129,40 +132,45 @@ def _settle(future: "asyncio.Future[T]", outcome: T | Exception) -> None:
 
 
 class _Follower:
-    """It must look in the file at first, after a gap or a full batch, and at each poll."""
+    """One reader's positions, and the records that it has yet to take.
+
+    It queries the file at the start, after a gap or a full batch, and at each poll. Otherwise, it
+    is handed the records that this process commits.
+    """
 
     def __init__(self, start: Mapping[Topic, int]) -> None:
         self.positions = dict(start)
-        self.must_look = True
-        self.news = asyncio.Event()
+        self.must_query = True
+        self.wakeup = asyncio.Event()
         self._batch: list[Record] = []
         self._poll: asyncio.TimerHandle | None = None
 
-    def offer(self, committed: Sequence[Record]) -> None:
+    def add_committed(self, committed: Sequence[Record]) -> None:
         for record in committed:
             position = self.positions.get(record.topic)
             if position == record.offset and len(self._batch) < BATCH_RECORDS:
                 self._add(record)
             elif position is not None and position <= record.offset:
-                self._look_again()
+                self._query_again()
 
-    def found(self, selected: Sequence[Record]) -> None:
+    def add_queried(self, selected: Sequence[Record]) -> None:
         for record in selected:
-            if record.offset >= self.positions[record.topic]:  # or it was offered meanwhile
+            # A commit during the query may have delivered it already.
+            if record.offset >= self.positions[record.topic]:
                 self._add(record)
         if len(selected) >= BATCH_RECORDS:
-            self._look_again()
+            self._query_again()
 
     def take(self) -> list[Record]:
         batch, self._batch = self._batch, []
-        if not self.must_look:
-            self.news.clear()
+        if not self.must_query:
+            self.wakeup.clear()
         return batch
 
-    def put_off_poll(self) -> None:
+    def restart_poll_timer(self) -> None:
         self.close()
-        self.must_look = False
-        self._poll = asyncio.get_running_loop().call_later(POLL_SECONDS, self._look_again)
+        self.must_query = False
+        self._poll = asyncio.get_running_loop().call_later(POLL_SECONDS, self._query_again)
 
     def close(self) -> None:
         if self._poll is not None:
@@ -171,11 +179,11 @@ class _Follower:
     def _add(self, record: Record) -> None:
         self._batch.append(record)
         self.positions[record.topic] = record.offset + 1
-        self.news.set()
+        self.wakeup.set()
 
-    def _look_again(self) -> None:
-        self.must_look = True
-        self.news.set()
+    def _query_again(self) -> None:
+        self.must_query = True
+        self.wakeup.set()
 
 
 class _FencedWriter:

@@ -35,14 +35,14 @@ from tenure.streams.topics import Topic
 
 T = TypeVar("T")
 
-# Of a whole configuration, or of the people who are brought in together. With its framing, it is
-# the largest record that managed Kafka brokers allow.
+# For a whole configuration, or an import of people. With its framing, this is the largest record
+# that managed Kafka brokers allow.
 MAX_CONFIG_EVENT_BYTES = 8 * 1024 * 1024 - 4096
-# Of a job with its indices and dependencies, or a host with its links and devices. It fits in a
-# Kafka topic of the default size.
+# For a job with its array and dependencies, or a host with its links and devices. This fits within
+# Kafka's default limit on a record.
 MAX_LONG_EVENT_BYTES = 1_000_000
 
-# Each topic has a schema of its own, so the right to submit jobs is no right to change budgets.
+# Each topic has its own schema, so that a client which may submit jobs cannot change budgets.
 INPUT_CODECS: dict[Topic, Codec[Any]] = {
     Topic.ADMIN: ADMIN_EVENTS,
     Topic.HOSTS: HOST_EVENTS,
@@ -110,7 +110,7 @@ def decode_usage(record: Record) -> UsageEvent:
 
 
 def decode_event(record: Record) -> Event:
-    """Never fails: a record that is no event becomes one that says so."""
+    """Never raises. A record that cannot be decoded becomes an `Unreadable` event."""
     try:
         event: Event = _decode_bounded(INPUT_CODECS[record.topic], record.value)
     except Undecodable as fault:

@@ -1,4 +1,4 @@
-"""The journal as a hash chain: how a step is stored, and how a reader knows that it is whole."""
+"""The journal as a hash chain: how a step is stored, and how a reader verifies it."""
 
 import hashlib
 from contextlib import aclosing
@@ -40,7 +40,7 @@ def is_barrier(record: Record) -> bool:
 
 
 def journal_message(value: bytes) -> Message:
-    """A step's bytes, keyed by their hash, so that a change to the last step shows too."""
+    """A step's bytes, keyed by their hash, so that a change to the last step is detected too."""
     return Message(Topic.JOURNAL, value, hashlib.sha256(value).hexdigest().encode())
 
 
@@ -54,13 +54,13 @@ def messages_of(step: Step, stored: bytes | None = None) -> list[Message]:
 
 
 def read_step(record: Record, head: Head) -> Step:
-    """The step in a record, once it is shown to follow from `head`."""
+    """Decode the step in a record, and check that it follows `head`."""
     expected = head.step + 1
     if journal_message(record.value).key != record.key:
         raise BrokenJournal(expected, "was altered: its bytes do not match its hash")
     try:
         step = STEPS.decode(record.value)
-    except UnknownSchema as fault:  # Its hash is right, so it is as its writer meant it.
+    except UnknownSchema as fault:  # The hash is right, so the record is not damaged.
         raise NewerFormat(
             f"a newer Tenure wrote step {expected} of the journal: {fault}. Upgrade this one."
         ) from fault
@@ -74,11 +74,11 @@ def read_step(record: Record, head: Head) -> Step:
 
 
 async def refuse_lost_journal(log: Log) -> None:
-    """Decisions commit with their step, so any beside no step show that the journal was emptied.
+    """Refuse a log that has decisions but no steps, which means that its journal was emptied.
 
-    The old events would be taken in anew, and every job ever submitted would run again.
+    A leader would handle the old events again, and every job ever submitted would run again.
     """
-    # In this order, as a first step may commit between the two looks.
+    # The order matters, since the first step may be committed between the two reads.
     if await _holds_any(log, Topic.DECISIONS) and not await _holds_any(log, Topic.JOURNAL):
         raise TenureError(
             f"{Topic.JOURNAL} holds no step, but {Topic.DECISIONS} has records: the journal was "

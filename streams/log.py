@@ -28,14 +28,14 @@ class LogUnavailable(Unavailable):
 
 
 class LeadershipLost(TenureError):
-    """Another leader has fenced this one, which can write no more."""
+    """Another leader has fenced this one, which can no longer write."""
 
 
 class Writer(Protocol):
     async def commit(self, messages: Sequence[Message]) -> list[int]:
         """Store all of the messages or none, and give their offsets.
 
-        After any error the writer is spent: fence again, and read what was written.
+        After any error the writer cannot be used. Lead again, and read what was written.
         """
 
 
@@ -47,7 +47,7 @@ class Log(Protocol):
         """Store the values in order, and give their offsets once they are durable."""
 
     def follow(self, start: Mapping[Topic, int]) -> AsyncGenerator[list[Record], None]:
-        """Batches of the committed records from these offsets on, for ever. None is empty."""
+        """Non-empty batches of the committed records from these offsets on, for ever."""
 
     def read(self, topic: Topic, start: int = 0) -> AsyncGenerator[list[Record], None]:
         """Like `follow`, but ends once it has given what was committed before the call."""
@@ -58,8 +58,8 @@ class Log(Protocol):
     def lead(self) -> AbstractAsyncContextManager[Writer]:
         """Wait to be elected, then fence every earlier writer.
 
-        An election is advice, and only the fencing is safe. A leader that loses its seat learns
-        so from `LeadershipLost`, raised out of the block or by its next commit.
+        The election may briefly give two leaders, so safety rests on the fence. One that has been
+        replaced gets `LeadershipLost`, raised out of the block or by its next commit.
         """
 
     async def close(self) -> None: ...

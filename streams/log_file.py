@@ -12,7 +12,7 @@ from tenure.streams.topics import Topic
 from tenure.streams.wal import switch_to_wal
 
 BATCH_RECORDS = 500
-FRESH_RECORDS = 10_000  # kept of a topic that is not history
+FRESH_RECORDS = 10_000  # the number kept of each topic that is not history
 LOCK_WAIT_SECONDS = 5.0
 
 _SCHEMA = f"""
@@ -30,7 +30,7 @@ _FENCE_AND_ENDS = f"SELECT fence, {', '.join(map(_END.format, Topic))} FROM log"
 
 
 class Write(NamedTuple):
-    """A leader's has its fence."""
+    """Messages to store together. A leader's write carries its fence."""
 
     messages: Sequence[Message]
     fence: int | None
@@ -57,7 +57,7 @@ class LogFile:
         return self._fence_and_ends()[1][topic]
 
     def insert(self, writes: Sequence[Write]) -> list[list[Record] | None]:
-        """One commit for all. Gives each write's records, or None if it is fenced off."""
+        """Commit the writes together. Gives each one's records, or None if its fence is stale."""
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
             fence, ends = self._fence_and_ends()

@@ -1,4 +1,4 @@
-"""The topics. Each is one partition, so each has one order."""
+"""The topics. Each has one partition, so its records have one order."""
 
 from enum import StrEnum
 

@@ -1,4 +1,4 @@
-"""Turns a SQLite file to write-ahead logging, while others may be opening it too."""
+"""Switches a SQLite file to write-ahead logging, while other processes may be opening it too."""
 
 import sqlite3
 import time
@@ -11,6 +11,6 @@ def switch_to_wal(cursor: sqlite3.Cursor, wait_seconds: float) -> None:
             cursor.execute("PRAGMA journal_mode = WAL")
             break
         except sqlite3.OperationalError as error:
-            # Of two that turn a new file to WAL at once, one is refused without waiting.
+            # If two connections switch a new file at once, one fails without the busy timeout.
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise

@@ -108,7 +108,7 @@ class Config(Frozen, frozen=True):
     jobs: JobSettings = JobSettings()
 
     def pool(self, name: str) -> PoolConfig:
-        """A pool's settings. A pool exists as soon as a host joins it, and then has the defaults."""
+        """A pool's settings. One that is not configured has the defaults."""
         return next((pool for pool in self.pools if pool.name == name), PoolConfig(name))
 
     def is_tiers_name(self, host: str) -> bool:

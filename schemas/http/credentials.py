@@ -24,5 +24,5 @@ def without_credentials(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def redacted(text: bytes) -> bytes:
-    """Replace every token and secret variable's value in text that was typed or shown in a terminal."""
+    """Hide tokens and secret variables' values in text that was typed or shown in a terminal."""
     return re.sub(_SECRET_TEXT.encode(), rb"\1[withheld]", text)

@@ -28,7 +28,7 @@ class Problem(Frozen, frozen=True):
 
 
 class DecisionPage(Frozen, frozen=True):
-    """Decisions after a cursor, in the form that `tenure decisions --json` prints. Empty at the end."""
+    """Decisions after a cursor, as `tenure decisions --json` prints them. Empty at the end."""
 
     decisions: tuple[dict[str, Any], ...]
     cursor: str

@@ -66,7 +66,7 @@ def _check_size(text: str, path: Path) -> None:
 
 
 def _stray_character(text: str, message: str) -> str | None:
-    """Name a space or quote, pasted from a web page or word processor, that only looks like TOML's."""
+    """Name a pasted space or quote that only looks like the one that TOML needs."""
     if place := re.search(r"at line ([0-9]+), column ([0-9]+)\)$", message):
         line, column = int(place[1]), int(place[2])
         found = text.split("\n")[line - 1][column - 1 : column]

@@ -1,1 +1,9 @@
-"""The Kafka back end. Several of aiokafka's defaults lose data, so every client is made here."""
+"""The Kafka back end. Start at `log.py`.
+
+provision   creates and checks the topics, over a connection from `broker` and `metadata`
+election    picks the leader, whose `writer` commits each step in one transaction
+reader      reads committed records, and joins those that `parts` had to split
+clients     makes every aiokafka client, since several of its defaults lose data
+faults      puts a timeout on each call, and explains its errors
+settings    the TENURE_KAFKA_* variables
+"""

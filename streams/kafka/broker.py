@@ -1,6 +1,6 @@
-"""One connection to any broker, and what it knows of some topics.
+"""A direct connection to any one broker, for asking about topics.
 
-aiokafka's clients hide why a login failed, and ask in a way that may create the topic.
+aiokafka's clients will not do: they hide why a login failed, and asking them may create the topic.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ _LOGIN_FAULTS = (
 
 
 class TopicLayout(NamedTuple):
-    """`id` is Kafka's own. A topic that is deleted and made again gets another."""
+    """`id` is Kafka's own. A topic that is deleted and created again gets a new one."""
 
     id: str
     partitions: int
@@ -37,17 +37,17 @@ class TopicLayout(NamedTuple):
 
 
 class Broker:
-    def __init__(self, link: Any) -> None:
-        self._link = link
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
 
     async def hosts(self) -> list[str]:
-        """Where each live broker tells clients to reach it."""
-        return [host for _, host, *_ in (await self._link.send(Metadata([]))).brokers]
+        """The advertised host name of each live broker."""
+        return [host for _, host, *_ in (await self._connection.send(Metadata([]))).brokers]
 
     async def layouts(self, names: Sequence[str]) -> dict[str, TopicLayout]:
-        """Of those topics that exist."""
+        """Topics that do not exist are left out."""
         found = {}
-        response = await self._link.send(Metadata(names))
+        response = await self._connection.send(Metadata(names))
         for code, name, topic_id, _, partitions, *_ in response.topics:
             if code == errors.UnknownTopicOrPartitionError.errno:
                 continue
@@ -59,34 +59,34 @@ class Broker:
     async def configs(self, names: Sequence[str]) -> dict[str, dict[str, str]]:
         request = DescribeConfigsRequest([(_TOPIC_RESOURCE, name, None) for name in names])
         found = {}
-        for code, _, _, name, entries in (await self._link.send(request)).resources:
+        for code, _, _, name, entries in (await self._connection.send(request)).resources:
             raise_for(code, name)
             found[name] = {key: value for key, value, *_ in entries if value is not None}
         return found
 
 
 def raise_for(code: int, about: str) -> None:
-    """Requests about topics give error codes, and raise nothing."""
+    """Raise the error for a code in a response, since aiokafka does not."""
     if code:
         raise errors.for_code(code)(about)
 
 
 @asynccontextmanager
 async def any_broker(settings: KafkaSettings) -> AsyncIterator[Broker]:
-    link = await _connect(settings)
+    connection = await _connect(settings)
     try:
-        yield Broker(link)
+        yield Broker(connection)
     finally:
-        link.close()
+        connection.close()
 
 
 async def _connect(settings: KafkaSettings) -> Any:
     cause = ""
     for host, port, _ in collect_hosts(settings.bootstrap):
         try:
-            link = await create_conn(host, port, **connection_options(settings))
-            await link.send(Metadata([]))  # A broker that wants a login hangs up only now.
-            return link
+            connection = await create_conn(host, port, **connection_options(settings))
+            await connection.send(Metadata([]))  # A broker that wants a login hangs up only now.
+            return connection
         except _LOGIN_FAULTS as error:
             raise BadInput(
                 f"Kafka at {host}:{port} refused the login of {settings.user} with "
@@ -98,7 +98,7 @@ async def _connect(settings: KafkaSettings) -> Any:
                 f"cannot trust Kafka at {host}:{port}: {error.verify_message}. Name its authority "
                 "in TENURE_KAFKA_CA_FILE, and use a host name that its certificate has."
             ) from error
-        except NotImplementedError as error:  # They share no version of the request.
+        except NotImplementedError as error:  # The broker lacks this version of the request.
             raise BadInput(
                 f"Kafka at {host}:{port} is too old to give its topics ids. Use 2.8 or later."
             ) from error

@@ -1,4 +1,4 @@
-"""Makes aiokafka's clients with safe settings, and ends them even while Kafka is down."""
+"""Makes aiokafka's clients with safe settings, and stops them even while Kafka is down."""
 
 import asyncio
 import logging
@@ -15,25 +15,25 @@ from tenure.streams.kafka.faults import with_timeout
 from tenure.streams.kafka.settings import KafkaSettings
 
 MAX_RECORD_BYTES = 8 * 1024 * 1024
-BATCH_BYTES = 512 * 1024  # A broker's limit on a record, 1 MiB by default, is on a batch too.
-GOODBYE_SECONDS = 1.0
+BATCH_BYTES = 512 * 1024  # A broker's limit on a record, 1 MiB by default, applies to a batch too.
+STOP_WAIT_SECONDS = 1.0
 SESSION_MS = 6000  # the least that brokers allow by default
 HEARTBEAT_MS = 300
 NEVER_MS = 2**31 - 1
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_not_kafka_error(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], KafkaError))
 
 
 # aiokafka logs every retry, ten a second, and leaves copies of an error in futures that nobody
 # awaits. A fault is reported once, by whoever catches it.
 logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-logging.getLogger("asyncio").addFilter(_is_news)
+logging.getLogger("asyncio").addFilter(_is_not_kafka_error)
 
 
 def connection_options(settings: KafkaSettings) -> dict[str, Any]:
-    """What every client is told. A request times out early enough to try a second broker."""
+    """The options for every client. A request times out early enough to try a second broker."""
     return {
         "client_id": f"tenure-{socket.gethostname()}-{os.getpid()}",
         "request_timeout_ms": round(settings.timeout_seconds * 1000 / 2),
@@ -53,7 +53,7 @@ def producer(settings: KafkaSettings, **options: Any) -> AIOKafkaProducer:
 
 
 def consumer(settings: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
-    # Even "earliest" would pass over deleted records in silence.
+    # Even "earliest" would silently skip records that were deleted.
     safe = {"isolation_level": "read_committed", "auto_offset_reset": "none"}
     return AIOKafkaConsumer(
         bootstrap_servers=settings.bootstrap,
@@ -63,13 +63,13 @@ def consumer(settings: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
 
 
 def group_member(settings: KafkaSettings, group: str, **options: Any) -> AIOKafkaConsumer:
-    """A consumer in a group that misses it as soon as brokers allow, and only if it is silent."""
+    """A consumer that its group drops as soon as brokers allow, but only if heartbeats stop."""
     return consumer(
         settings,
         group_id=settings.name(group),
         session_timeout_ms=SESSION_MS,
         heartbeat_interval_ms=HEARTBEAT_MS,
-        request_timeout_ms=2 * SESSION_MS,  # A join is held until silent members are missed.
+        request_timeout_ms=2 * SESSION_MS,  # A join waits for dead members to time out.
         max_poll_interval_ms=NEVER_MS,
         auto_offset_reset="latest",  # A member that reads seeks first.
         **options,
@@ -80,20 +80,20 @@ def partition(settings: KafkaSettings, topic: str) -> TopicPartition:
     return TopicPartition(settings.name(topic), 0)
 
 
-async def discard(client: Any, goodbye_seconds: float = GOODBYE_SECONDS) -> None:
-    """End a producer or consumer, and with it whatever it has not yet sent.
+async def discard(client: Any, wait_seconds: float = STOP_WAIT_SECONDS) -> None:
+    """Stop a producer or consumer, and drop whatever it has not yet sent.
 
-    `stop` waits for the brokers, and the client's own tasks outlive its cancellation. Left alone,
-    they would write an abandoned record whenever Kafka came back.
+    `stop` waits for the brokers, and cancelling it leaves the client's own tasks running. Those
+    would write an abandoned record whenever Kafka came back, so they are cancelled too.
     """
     stopping = asyncio.create_task(client.stop())
     try:
-        await asyncio.wait([stopping], timeout=goodbye_seconds)
+        await asyncio.wait([stopping], timeout=wait_seconds)
     finally:
-        await asyncio.shield(_cut_off(client, stopping))
+        await asyncio.shield(_force_stop(client, stopping))
 
 
-async def _cut_off(client: Any, stopping: "asyncio.Task[None]") -> None:
+async def _force_stop(client: Any, stopping: "asyncio.Task[None]") -> None:
     if stopping.done() and not stopping.cancelled() and stopping.exception() is None:
         return
     parts = list(vars(client).values())
@@ -103,7 +103,7 @@ async def _cut_off(client: Any, stopping: "asyncio.Task[None]") -> None:
             task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
         await asyncio.sleep(0)
     network = client.client if isinstance(client, AIOKafkaProducer) else client._client
-    await asyncio.wait([asyncio.create_task(network.close())], timeout=GOODBYE_SECONDS)
+    await asyncio.wait([asyncio.create_task(network.close())], timeout=STOP_WAIT_SECONDS)
 
 
 def _runs_in(task: "asyncio.Task[Any]", parts: list[Any]) -> bool:
@@ -124,22 +124,22 @@ class SharedClient:
         self._starting = asyncio.Lock()
 
     @asynccontextmanager
-    async def use(self, doing: str) -> AsyncIterator[Any]:
+    async def use(self, action: str) -> AsyncIterator[Any]:
         client = None
         try:
-            async with with_timeout(self._settings, doing):
+            async with with_timeout(self._settings, action):
                 client = await self._started()
                 yield client
         except Exception:
-            # After a rejected batch, or one of unknown fate, a producer cannot go on.
+            # A producer is unusable once a batch was rejected or may have been lost.
             if client is not None and client is self._client:
-                await self.close(goodbye_seconds=0)
+                await self.close(wait_seconds=0)
             raise
 
-    async def close(self, goodbye_seconds: float = GOODBYE_SECONDS) -> None:
+    async def close(self, wait_seconds: float = STOP_WAIT_SECONDS) -> None:
         client, self._client = self._client, None
         if client is not None:
-            await discard(client, goodbye_seconds)
+            await discard(client, wait_seconds)
 
     async def _started(self) -> Any:
         async with self._starting:
@@ -148,7 +148,7 @@ class SharedClient:
                 try:
                     await client.start()
                 except BaseException:
-                    await discard(client, goodbye_seconds=0)
+                    await discard(client, wait_seconds=0)
                     raise
                 self._client = client
             return self._client

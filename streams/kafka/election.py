@@ -1,7 +1,7 @@
-"""Elects a leader: the member of a consumer group that is given the journal's one partition.
+"""Elects a leader: the member of a consumer group that is assigned the journal's one partition.
 
-This only says who should try. A frozen leader wakes believing that it leads, and it is the
-writer's fence that stops it.
+The election only says who should try. A leader that was frozen wakes up believing that it still
+leads, and is stopped by the writer's fence.
 """
 
 import asyncio
@@ -23,78 +23,81 @@ from tenure.streams.log import LeadershipLost
 from tenure.streams.topics import Topic
 
 GROUP = "tenure.leader"
-LOOK_EVERY_MS = 100
+POLL_MS = 100
 
-_CLAIM = struct.Struct(">?q")  # whether the member has the seat, and the last term that it saw
+_STATUS = struct.Struct(">?q")  # whether a member is the leader, and the last term that it saw
 
 
 class LeaderAssignor:
-    """The group's assignor. It leaves the seat where it is, so a new follower deposes nobody."""
+    """Keeps the partition with the current leader, so that a new standby does not replace it."""
 
-    name = "tenure-seat"
+    name = "tenure-seat"  # All members of the group must agree on this, across releases too.
 
     def __init__(self, topic: str) -> None:
-        self.seated = False
+        self.is_leader = False
         self._topic = topic
         self._term = 0
 
     def metadata(self, topics: Any) -> ConsumerProtocolMemberMetadata:
-        claim = _CLAIM.pack(self.seated, self._term)
-        return ConsumerProtocolMemberMetadata(0, [self._topic], claim)
+        status = _STATUS.pack(self.is_leader, self._term)
+        return ConsumerProtocolMemberMetadata(0, [self._topic], status)
 
     def assign(self, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
-        claims = {member: _CLAIM.unpack(each.user_data) for member, each in members.items()}
-        winner = max(claims, key=claims.__getitem__)  # A woken leader's term is an old one.
-        term = 1 + max(term for _, term in claims.values())
+        statuses = {member: _STATUS.unpack(each.user_data) for member, each in members.items()}
+        winner = max(statuses, key=statuses.__getitem__)  # A stale leader has an older term.
+        term = 1 + max(term for _, term in statuses.values())
         return {
             member: ConsumerProtocolMemberAssignment(
                 0,
                 [(self._topic, [0])] if member == winner else [],
-                _CLAIM.pack(member == winner, term),
+                _STATUS.pack(member == winner, term),
             )
             for member in members
         }
 
     def on_assignment(self, assignment: ConsumerProtocolMemberAssignment) -> None:
-        self.seated, self._term = _CLAIM.unpack(assignment.user_data)
+        self.is_leader, self._term = _STATUS.unpack(assignment.user_data)
 
 
 @asynccontextmanager
 async def elected(settings: KafkaSettings) -> AsyncIterator[None]:
-    """Enter once this process has the seat. When it loses the seat, the block raises Deposed."""
-    ballot = LeaderAssignor(settings.name(Topic.JOURNAL))
-    consumer = clients.group_member(settings, GROUP, partition_assignment_strategy=[ballot])
+    """Enter once this process is elected. If it is replaced, the block raises `LeadershipLost`."""
+    assignor = LeaderAssignor(settings.name(Topic.JOURNAL))
+    consumer = clients.group_member(settings, GROUP, partition_assignment_strategy=[assignor])
     try:
-        async with with_timeout(settings, "stand for election"):
+        async with with_timeout(settings, "join the election"):
             await consumer.start()
         consumer.subscribe([settings.name(Topic.JOURNAL)])
-        await _attend(settings, consumer, ballot, until_seated=True)
-        async with _interrupted_by(_attend(settings, consumer, ballot, until_seated=False)):
+        await _poll_group(settings, consumer, assignor, until_leader=True)
+        async with _interrupted_by(_poll_group(settings, consumer, assignor, until_leader=False)):
             yield
     finally:
         await clients.discard(consumer)
 
 
-async def _attend(
-    settings: KafkaSettings, consumer: AIOKafkaConsumer, ballot: LeaderAssignor, until_seated: bool
+async def _poll_group(
+    settings: KafkaSettings,
+    consumer: AIOKafkaConsumer,
+    assignor: LeaderAssignor,
+    until_leader: bool,
 ) -> None:
-    with translating_errors(settings, "stand for election"):
-        while ballot.seated != until_seated:
+    with translating_errors(settings, "join the election"):
+        while assignor.is_leader != until_leader:
             consumer.pause(*consumer.assignment())
-            await consumer.getmany(timeout_ms=LOOK_EVERY_MS)  # It raises the group's errors.
+            await consumer.getmany(timeout_ms=POLL_MS)  # It raises the group's errors.
 
 
 @asynccontextmanager
-async def _interrupted_by(loss: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """A time-out with no deadline is asyncio's way to interrupt a block from another task."""
-    watcher = asyncio.create_task(loss)
+async def _interrupted_by(until_lost: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """A timeout with no deadline is asyncio's way to interrupt a block from another task."""
+    watcher = asyncio.create_task(until_lost)
     inside = True
     try:
-        async with asyncio.timeout(None) as term:
-            watcher.add_done_callback(lambda _: term.reschedule(0) if inside else None)
+        async with asyncio.timeout(None) as timeout:
+            watcher.add_done_callback(lambda _: timeout.reschedule(0) if inside else None)
             yield
     except TimeoutError:
-        if not term.expired():
+        if not timeout.expired():
             raise
         watcher.result()
         raise LeadershipLost("another decision service has been elected") from None

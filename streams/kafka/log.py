@@ -18,7 +18,7 @@ from tenure.streams.log import LogUnavailable, Record, Writer
 from tenure.streams.topics import Topic
 
 RETRY_SECONDS = 0.5
-READ_LOOK_EVERY_MS = 5  # The end of a read may be a marker, for which aiokafka wakes nobody.
+READ_POLL_MS = 5  # A read may end at a transaction's marker, which does not wake the consumer.
 OPEN_TRANSACTION_SECONDS = 90
 
 logger = logging.getLogger(__name__)
@@ -34,11 +34,11 @@ class KafkaLog:
             topic: clients.SharedClient(settings, lambda: clients.producer(settings))
             for topic in Topic
         }
-        # A large configuration repeats its names, and so fits in a topic of Kafka's default size.
+        # A large configuration compresses well, and then fits Kafka's default limit on a record.
         self._producers[Topic.ADMIN] = clients.SharedClient(
             settings, lambda: clients.producer(settings, compression_type="zstd")
         )
-        # The committed end lags behind a commit until its markers are written. This end does not.
+        # The committed end offset lags until a commit's markers are written, so the other is read.
         self._ends = clients.SharedClient(
             settings, lambda: clients.consumer(settings, isolation_level="read_uncommitted")
         )
@@ -54,7 +54,7 @@ class KafkaLog:
         return log
 
     async def append(self, topic: Topic, values: Sequence[bytes]) -> list[int]:
-        """Calls made while a request is on its way share the next one."""
+        """Calls that are made while a request is in flight share the next one."""
         async with self._producers[topic].use(f"write to {self._settings.name(topic)}") as producer:
             return await send_records(
                 self._settings, producer, [Outgoing(topic, each) for each in values]
@@ -81,13 +81,13 @@ class KafkaLog:
         if start >= end:
             return
         async with reading(self._settings, {topic: start}) as reader:
-            moved = time.monotonic()
+            last_progress = time.monotonic()
             while (position := reader.positions[topic]) < end:
-                if records := await reader.poll(READ_LOOK_EVERY_MS):
+                if records := await reader.poll(READ_POLL_MS):
                     yield records
                 if reader.positions[topic] > position:
-                    moved = time.monotonic()
-                elif time.monotonic() - moved > OPEN_TRANSACTION_SECONDS:
+                    last_progress = time.monotonic()
+                elif time.monotonic() - last_progress > OPEN_TRANSACTION_SECONDS:
                     raise LogUnavailable(
                         f"an open transaction holds up {self._settings.name(topic)} at offset "
                         f"{position}. Find it with `kafka-transactions.sh find-hanging`."

@@ -1,7 +1,7 @@
 """Writes a value that is too large for its topic as several records, and joins them again.
 
 Only the leader does this. It alone writes its topics, in transactions, so the parts of a value
-stand together and are all there. The value's offset is that of its first part.
+are adjacent and complete. The value's offset is that of its first part.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from tenure.streams.topics import DECISIONS_JSON, Topic
 
 SPLIT_TOPICS = (Topic.JOURNAL, Topic.DECISIONS, DECISIONS_JSON)
 PART_HEADER = "tenure-part"  # such as 2/3
-FRAMING_BYTES = 1024  # A topic's limit also counts the key, the headers and the batch's own.
+FRAMING_BYTES = 1024  # A topic's limit also counts the key, the headers and the batch header.
 
 
 class Outgoing(NamedTuple):
@@ -34,7 +34,7 @@ def split(record: Outgoing, limit: int) -> Iterator[Outgoing]:
 
 
 class Joiner:
-    """Takes one topic's records as Kafka gives them, and gives whole ones."""
+    """Joins the parts in one topic's records into whole records."""
 
     def __init__(self, topic: Topic) -> None:
         self._topic = topic

@@ -1,4 +1,4 @@
-"""Makes the topics that are missing, and refuses any whose settings would lose history."""
+"""Creates the topics that are missing, and refuses any whose settings could lose history."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -19,19 +19,23 @@ from tenure.streams.topics import BUDGETS_TOPIC, DECISIONS_JSON, Topic
 
 TOPICS = (*Topic, DECISIONS_JSON)
 REPLICAS = 3
-SPREAD_SECONDS = 0.05  # between looks at a broker that has not yet heard of a new topic
+POLL_SECONDS = 0.05  # A broker may take a moment to hear of a new topic.
 
-_FOR_EVER = {
+_HISTORY_CONFIG = {
     "retention.ms": "-1",
     "retention.bytes": "-1",
     "cleanup.policy": "delete",
     "unclean.leader.election.enable": "false",
 }
-_WHILE_FRESH = {"retention.ms": str(HOUR), "segment.ms": str(HOUR), "cleanup.policy": "delete"}
+_SHORT_LIVED_CONFIG = {
+    "retention.ms": str(HOUR),
+    "segment.ms": str(HOUR),
+    "cleanup.policy": "delete",
+}
 # Kafka compacts only closed segments, and by default a segment stays open for a week.
 _COMPACTED = {"cleanup.policy": "compact", "segment.ms": str(HOUR), "min.insync.replicas": "1"}
-# Managed brokers refuse some settings, and choose those themselves. Each try to make a topic
-# leaves out more of them, and what the topic then has is checked like any other's.
+# Managed brokers refuse some settings, and choose those themselves. Each attempt to create a topic
+# leaves out more of them. The settings that it ends up with are checked like any other topic's.
 _LEFT_OUT = (
     (),
     ("unclean.leader.election.enable",),
@@ -44,7 +48,7 @@ _SETTING_REFUSED = (
     errors.PolicyViolationError.errno,
 )
 # The journal holds offsets into the others, so none of these can be made again alone.
-_BOUND_TOGETHER = (Topic.JOURNAL, Topic.JOBS, Topic.ADMIN, Topic.HOSTS)
+_INTERDEPENDENT = (Topic.JOURNAL, Topic.JOBS, Topic.ADMIN, Topic.HOSTS)
 
 
 async def provision(
@@ -64,7 +68,7 @@ async def provision(
                 f"{settings.name(Topic.JOURNAL)}. Check --kafka and TENURE_KAFKA_PREFIX."
             )
         if len(layouts) < len(names):
-            await _refuse_remnants(settings, broker, end)
+            await _refuse_partial_log(settings, broker, end)
             missing = [topic for topic in TOPICS if settings.name(topic) not in layouts]
             await _create(settings, broker, missing)
         layouts = await _wait_for(broker, names)
@@ -85,7 +89,7 @@ async def create_if_missing(settings: KafkaSettings, broker: Broker, topic: str)
 
 async def _wait_for(broker: Broker, names: Sequence[str]) -> dict[str, TopicLayout]:
     while len(layouts := await broker.layouts(names)) < len(names):
-        await asyncio.sleep(SPREAD_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)
     return layouts
 
 
@@ -93,12 +97,12 @@ def config_for(topic: str, replicas: int) -> dict[str, str]:
     if topic == BUDGETS_TOPIC:
         return _COMPACTED
     if not _is_history(topic):
-        return _WHILE_FRESH | {"min.insync.replicas": "1"}
-    # Kafka syncs no write unless told to. It trusts in a second copy.
+        return _SHORT_LIVED_CONFIG | {"min.insync.replicas": "1"}
+    # By default Kafka relies on replicas and never syncs, so with too few it is told to sync.
     if replicas >= REPLICAS:
-        config = _FOR_EVER | {"min.insync.replicas": "2"}
+        config = _HISTORY_CONFIG | {"min.insync.replicas": "2"}
     else:
-        config = _FOR_EVER | {"min.insync.replicas": "1", "flush.messages": "1"}
+        config = _HISTORY_CONFIG | {"min.insync.replicas": "1", "flush.messages": "1"}
     if topic in (Topic.ADMIN, *SPLIT_TOPICS):
         config["max.message.bytes"] = str(MAX_RECORD_BYTES)
     return config
@@ -109,7 +113,7 @@ def find_faults(topic: str, layout: TopicLayout, config: Mapping[str, str]) -> I
         yield f"has {layout.partitions} partitions and so no one order: delete it, or use a prefix"
     if not _is_history(topic):
         return
-    for name, safe in _FOR_EVER.items():
+    for name, safe in _HISTORY_CONFIG.items():
         if config.get(name, safe) != safe:  # A broker does not list a feature that it lacks.
             yield f"has {name}={config[name]}: set {name}={safe}"
     if not _is_durable(layout, config):
@@ -131,7 +135,7 @@ def _is_durable(layout: TopicLayout, config: Mapping[str, str]) -> bool:
 
 
 def _refuse_leaving_loopback(settings: KafkaSettings, hosts: Sequence[str]) -> None:
-    """Clients go on to the addresses that the brokers give, and log in there too."""
+    """Clients also connect and log in to each advertised address, which must be as safe."""
     remote = [host for host in hosts if not is_loopback(host)]
     if remote and settings.tls is None and not settings.uses_tls:
         raise TenureError(
@@ -162,11 +166,11 @@ def _refuse_unsafe(
         )
 
 
-async def _refuse_remnants(
+async def _refuse_partial_log(
     settings: KafkaSettings, broker: Broker, end: Callable[[Topic], Awaitable[int]]
 ) -> None:
     """With a new journal beside the old events, every job ever submitted would run again."""
-    names = {settings.name(topic): topic for topic in _BOUND_TOGETHER}
+    names = {settings.name(topic): topic for topic in _INTERDEPENDENT}
     used = [name for name in await broker.layouts(list(names)) if await end(names[name])]
     # Look again: another service may have made them all, and written, since the first look.
     missing = sorted(names.keys() - (await broker.layouts(list(names))).keys())
@@ -217,7 +221,7 @@ def _refusals(results: Sequence[tuple[str, int, str]]) -> dict[str, str]:
                 f"Kafka will not make {name}: {message} Start more brokers, or set "
                 "TENURE_KAFKA_REPLICAS."
             )
-        # A topic that exists was made by a quicker service.
+        # If the topic exists, another service has just created it.
         if code not in (errors.TopicAlreadyExistsError.errno, *_SETTING_REFUSED):
             raise_for(code, name)
     return {name: message for name, code, message in results if code in _SETTING_REFUSED}

@@ -16,7 +16,8 @@ from tenure.streams.log import Record
 from tenure.streams.topics import Topic
 
 BATCH_RECORDS = 500
-# A broker holds an empty fetch this long, and a topic that was left out of it must wait.
+# A broker holds an empty fetch this long. That delays any topic which is not in the fetch, so a
+# reader of several topics waits less.
 FETCH_WAIT_MS = 500
 SHARED_FETCH_WAIT_MS = 100
 
@@ -39,26 +40,26 @@ class TopicReader:
     def __init__(
         self, settings: KafkaSettings, consumer: AIOKafkaConsumer, start: Mapping[Topic, int]
     ) -> None:
-        self.positions = dict(start)  # past aborted records and transactions' markers too
+        self.positions = dict(start)  # These also move past aborted records and markers.
         self._settings = settings
         self._consumer = consumer
         self._topics = {clients.partition(settings, topic): topic for topic in start}
         self._joiners = {topic: Joiner(topic) for topic in start}
-        self._doing = f"read {' and '.join(map(settings.name, start))}"
+        self._action = f"read {' and '.join(map(settings.name, start))}"
 
     async def start(self) -> None:
-        async with with_timeout(self._settings, self._doing):
+        async with with_timeout(self._settings, self._action):
             await self._consumer.start()
         self._consumer.assign(list(self._topics))
         for partition, topic in self._topics.items():
             self._consumer.seek(partition, self.positions[topic])
 
-    async def poll(self, look_every_ms: int = FETCH_WAIT_MS) -> list[Record]:
+    async def poll(self, poll_ms: int = FETCH_WAIT_MS) -> list[Record]:
         """The next records, or none once every topic's broker has said that it has none."""
-        async with with_timeout(self._settings, self._doing):
+        async with with_timeout(self._settings, self._action):
             before = await self._progress()
             while True:
-                records = await self._fetched(look_every_ms)
+                records = await self._fetched(poll_ms)
                 after = await self._progress()
                 if records or all(after[topic] != before[topic] for topic in after):
                     self.positions = {

@@ -118,7 +118,7 @@ def _addresses(bootstrap: str) -> str:
         match = _ADDRESS.fullmatch(address)
         if match is None or not 0 < int(match[1]) < 2**16:
             raise BadInput(
-                f"{address!r} is no Kafka address. Use HOST:PORT, or several with commas between."
+                f"{address!r} is not a Kafka address. Use HOST:PORT, or a list with commas."
             )
     return ",".join(addresses)
 

@@ -22,7 +22,7 @@ from tenure.streams.topics import DECISIONS_JSON, Topic
 
 TRANSACTIONAL_ID = "tenure.leader"
 RETRY_MS = 10
-LONGEST_REST_SECONDS = 0.02
+LONGEST_PAUSE_SECONDS = 0.02
 
 # A transaction must wait for the markers of the one before, which take about 2 ms. aiokafka has
 # no option for how long it then sleeps, and its 20 ms would allow only 45 steps a second.
@@ -87,42 +87,43 @@ class TransactionWriter:
         self._limits = limits
         self._producer = producer
         self._last: asyncio.Task[list[int]] | None = None
-        self._spent = False
+        self._is_unusable = False
 
     async def commit(self, messages: Sequence[Message]) -> list[int]:
-        if self._spent:
+        if self._is_unusable:
             raise LeadershipLost("this leader's last commit failed, or its term is over")
-        self._spent, began = True, time.monotonic()
+        self._is_unusable, began = True, time.monotonic()
         records: list[Outgoing] = []
-        firsts = []  # the place of each message's first part
+        first_parts = []  # the index of each message's first part
         for whole in (*(Outgoing(*message) for message in messages), *json_copies(messages)):
-            firsts.append(len(records))
+            first_parts.append(len(records))
             limit = self._limits.get(whole.topic)
             records.extend(split(whole, limit) if limit else [whole])
         self._last = asyncio.create_task(self._transact(records))
         # Shielded, so that a leader which is told to stop leaves no transaction open.
         offsets = await asyncio.shield(self._last)
-        # The markers take about half as long again. Events gather meanwhile, for a fuller step.
-        await asyncio.sleep(min((time.monotonic() - began) / 2, LONGEST_REST_SECONDS))
-        self._spent = False
-        return [offsets[first] for first in firsts[: len(messages)]]
+        # The next transaction must wait for this one's markers, which take about half as long as
+        # the commit did. Waiting here lets more events arrive for the next step.
+        await asyncio.sleep(min((time.monotonic() - began) / 2, LONGEST_PAUSE_SECONDS))
+        self._is_unusable = False
+        return [offsets[first] for first in first_parts[: len(messages)]]
 
     async def close(self) -> None:
         try:
             if self._last is not None:
                 self._last.add_done_callback(lambda last: last.cancelled() or last.exception())
-                await asyncio.wait([self._last], timeout=clients.GOODBYE_SECONDS)
+                await asyncio.wait([self._last], timeout=clients.STOP_WAIT_SECONDS)
         finally:
-            self._spent = True
+            self._is_unusable = True
             if self._last is not None:
                 self._last.cancel()
-            await clients.discard(self._producer, goodbye_seconds=0)
+            await clients.discard(self._producer, wait_seconds=0)
 
     async def _transact(self, records: Sequence[Outgoing]) -> list[int]:
         async with with_timeout(self._settings, "commit a step"):
             try:
                 await self._producer.begin_transaction()
-                # A commit succeeds even if a send was rejected, and shows half of the step.
+                # Each send is awaited, since a commit succeeds even if one of them was rejected.
                 offsets = await send_records(self._settings, self._producer, records)
                 await self._producer.commit_transaction()
             except (IllegalOperation, AssertionError) as error:  # from a producer that has failed

@@ -40,5 +40,5 @@ def test_what_is_no_time_is_refused(text):
 
 @pytest.mark.parametrize("text", ["11:59", "2029-01-01", "1500000000"])
 def test_a_time_that_is_past_is_refused(text):
-    with pytest.raises(BadInput, match="is past: it is now 2030-06-10T12:00"):
+    with pytest.raises(BadInput, match="is in the past: it is now 2030-06-10T12:00"):
         parse_time_ahead(text, NOON)
