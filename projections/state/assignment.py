@@ -153,7 +153,7 @@ class Assignments:
 
     def _of_unknown(self, host: str) -> Assignment:
         """A name that is reserved for an elastic tier may join only after a `Grow` asks for it."""
-        return replace(self._default, given_back=self._config.is_tiers_name(host))
+        return replace(self._default, given_back=self._config.is_tier_host(host))
 
     def _forget_if_unknown(self, host: str) -> None:
         """Elastic pools never reuse a name, so hosts that are gone must not pile up here."""

@@ -111,7 +111,7 @@ class Config(Frozen, frozen=True):
         """A pool's settings. One that is not configured has the defaults."""
         return next((pool for pool in self.pools if pool.name == name), PoolConfig(name))
 
-    def is_tiers_name(self, host: str) -> bool:
+    def is_tier_host(self, host: str) -> bool:
         """Whether the name is of the form that is reserved for the hosts that a tier grows."""
         prefixes = (pool.host_prefix(tier) for pool in self.pools for tier in pool.tiers)
         return host.rstrip(digits) in prefixes

@@ -78,7 +78,7 @@ class PoolConfig(Frozen, frozen=True):
         """A tier's hosts are named with this prefix and a number that is never reused."""
         return f"{self.name}-{tier.name}-"
 
-    def first_to_go(self) -> list[str]:
+    def tiers_to_shrink(self) -> list[str]:
         """The tiers in `shrink_order`, and then the others from last to first."""
         rest = (tier.name for tier in reversed(self.tiers) if tier.name not in self.shrink_order)
         return [*self.shrink_order, *rest]

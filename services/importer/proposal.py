@@ -94,7 +94,7 @@ def _hosts_and_pools(
     """A journal's own, unless a flag asks for others. The simulation grows a tier's hosts anew."""
     if history.cluster and options.keeps_hosts:
         config = history.cluster.config.without_secrets()
-        hosts = tuple(h for h in history.cluster.hosts if not config.is_tiers_name(h.name))
+        hosts = tuple(h for h in history.cluster.hosts if not config.is_tier_host(h.name))
         if hosts or any(pool.tiers for pool in config.pools):
             return hosts, config.pools
     return _identical_hosts(history, options), ()

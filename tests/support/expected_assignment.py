@@ -18,7 +18,7 @@ def expected_assignment(cluster, host):
         usage=config.usage,
         care=_care(known) if known else HealthAssignment(),
         given_back=not known
-        and config.is_tiers_name(host)
+        and config.is_tier_host(host)
         and host not in cluster.fleet.grown_hosts,
         lost_runs=known.lost_runs if known else (),
     )

@@ -94,7 +94,7 @@ def drain_surplus(plan: Plan, pool: PoolConfig, wanted: Container[str]) -> None:
 
 def _first_to_go(cluster: Cluster, pool: PoolConfig) -> list[GrownHost]:
     """The newest of a tier go first."""
-    order, machines = pool.first_to_go(), cluster.fleet.grown_hosts_of(pool.name)
+    order, machines = pool.tiers_to_shrink(), cluster.fleet.grown_hosts_of(pool.name)
     machines.reverse()
     return sorted(machines, key=lambda machine: order.index(machine.tier))
 

@@ -103,6 +103,6 @@ def _find_fault(cluster: Cluster, spec: HostSpec) -> str | None:
     if machine := cluster.fleet.grown_hosts.get(spec.name):
         is_astray = spec.pool != machine.pool
         return f"{spec.name} was grown for pool {machine.pool}. Join that." if is_astray else None
-    if spec.name not in cluster.hosts and cluster.config.is_tiers_name(spec.name):
+    if spec.name not in cluster.hosts and cluster.config.is_tier_host(spec.name):
         return f"{spec.name} has a tier's name, and was given back or never asked for. Stop it."
     return None

@@ -33,7 +33,7 @@ def test_a_bad_cluster_file(new_cluster, text, cause, remedy):
         ("--listen 0.0.0.0", "off loopback", "--tls-cert"),
         ("--tls-cert cert.pem", "needs a certificate and its key", "--tls-key"),
         ("--tls-cert cert.pem --tls-key key.pem", "No such file", "Check --tls-cert"),
-        ("--kafka nowhere", "no Kafka address", "HOST:PORT"),
+        ("--kafka nowhere", "not a Kafka address", "HOST:PORT"),
     ],
 )
 def test_flags_that_cannot_work(new_cluster, flags, cause, remedy):

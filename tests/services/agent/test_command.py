@@ -90,7 +90,7 @@ def test_a_token_that_the_cluster_does_not_know_ends_the_agent(cluster):
         ("--url {url} --token t --state notes/below", "cannot use the state folder"),
         ("--url {secure} --token t --ca-file notes", "cannot read a certificate"),
         ("--url {url} --token t --kafka nowhere", "HOST:PORT"),
-        ("--url {url} --token t --pool a/b", "no pool's name"),
+        ("--url {url} --token t --pool a/b", "not a pool name"),
         ("--url {url} --token t --label =r7", "is no label"),
         ("--url {url} --token t --label rack=r7,row=2", "each by itself"),
         ("--url {url} --token t --label rack=r7 --label rack=r8", "two values"),
