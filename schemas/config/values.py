@@ -49,9 +49,7 @@ def settings(
 
 
 def _setting(value: object, key: str, kind: object, what: str) -> object:
-    if isinstance(
-        kind, UnionType
-    ):  # TOML has no null, so a key that is present has the other type.
+    if isinstance(kind, UnionType):  # TOML has no null, so only the other type is possible.
         kind = get_args(kind)[0]
     if key in DURATION_FIELDS:
         return duration(value, what)

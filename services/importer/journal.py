@@ -46,9 +46,7 @@ class _JournalReader:
         self.history, self._cluster = ImportedHistory(), Cluster()
         self._fields, self._since = options.budget_fields(BUDGET_FIELDS), options.since or 0
         self._keeps_hosts = options.keeps_hosts
-        self._known: dict[
-            JobRequest, JobRequest
-        ] = {}  # Equal jobs share one object, to save memory.
+        self._known: dict[JobRequest, JobRequest] = {}  # Equal requests share one object.
         self._hosts: tuple[HostSpec, ...] = ()
         self._budgets: dict[str, Budget] = {}  # every budget so far, with its last settings
         self._run_budgets: list[str] = []  # the cluster's budget for each of `history.runs`
