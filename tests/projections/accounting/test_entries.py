@@ -63,17 +63,17 @@ async def test_gpu_time_is_the_folds_own(steps, open_log, either_database):
     assert 0 < totals[0].occupancy <= 1 and 0 < totals[0].availability < 1
 
 
-def pages_of(cluster, steps):
+def entries_of(cluster, steps):
     changes = Changes(cluster)
     for step in steps:
         changes.fold(step)
     return changes.entries
 
 
-def test_a_start_from_any_snapshot_makes_the_same_pages(steps):
-    whole, cluster, resumed = pages_of(Cluster(), steps), Cluster(), []
+def test_a_start_from_any_snapshot_makes_the_same_entries(steps):
+    whole, cluster, resumed = entries_of(Cluster(), steps), Cluster(), []
     for first in range(0, len(steps), 7):
         cluster = cluster_from(snapshot_state_of(cluster))
-        resumed += pages_of(cluster, steps[first : first + 7])
+        resumed += entries_of(cluster, steps[first : first + 7])
     assert resumed == whole
-    assert all(any(getattr(page, part) for page in whole) for part in whole[0]._fields)
+    assert all(any(getattr(each, part) for each in whole) for part in whole[0]._fields)

@@ -5,59 +5,31 @@ import pytest
 from tenure.projections.accounting.usage_ledger import ReportQuery
 from tenure.projections.processors.journal import Processor
 from tenure.projections.sql.reports import Reporter
-from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
 from tenure.schemas.config.changes import BudgetChange, Verb
-from tenure.schemas.config.cluster import Budget, Config, Policy
-from tenure.schemas.config.health import Health
-from tenure.schemas.hosts import Condition, HostSpec
+from tenure.schemas.hosts import Condition
 from tenure.schemas.http.reports import Grouping, Repairs, Spread
-from tenure.schemas.jobs import After, Ending, JobRequest
+from tenure.schemas.jobs import After
 from tenure.schemas.needs import Needs
-from tenure.schemas.steps import Intake, Step
-from tenure.schemas.units import DAY, HOUR, MINUTE
-from tenure.services.policy.core import POLICY_VERSION, decide
-from tests.support.storage.journals import commit_steps, rechained
-
-ZERO = 20_000 * DAY + 22 * HOUR + 7 * MINUTE  # so that each history crosses a midnight
-CONFIG = Config(
-    (Budget("a", 1.0), Budget("b", 3.0)), Policy(debug_lane=False), Health(repairs=("mend",))
-)
+from tenure.schemas.units import HOUR, MINUTE
+from tests.support.storage.script import Script, exits, submit
 
 
-class History:
-    """One host of 8 GPUs, of which `a` has a share of 2. Times are in hours."""
-
+class History(Script):
     def __init__(self, log, database):
-        self._log, self._database, self._cluster, self._steps = log, database, Cluster(), []
-        self.at(0, e.ConfigChanged(CONFIG, "admin"), e.HostJoined(HostSpec("h", 8, 64)))
-
-    def at(self, hours, *events):
-        now = ZERO + round(hours * HOUR)
-        answers, cycle, _ = decide(self._cluster, now, events)
-        intakes = tuple(Intake("t", 0, *each) for each in zip(events, answers, strict=True))
-        self._steps.append(Step(0, "", 1, now, POLICY_VERSION, "", intakes, cycle))
+        super().__init__(log)
+        self._database = database
 
     async def report(self, since, until, **terms):
-        if self._steps:
-            await commit_steps(self._log, rechained(self._steps))
-            await Processor(self._log, self._database).handle([])
-            self._steps.clear()
-        question = ReportQuery(ZERO + round(since * HOUR), ZERO + round(until * HOUR), **terms)
-        return await Reporter(self._database, question).report({"a": "to learn"})
+        await self.commit()
+        await Processor(self.log, self._database).handle([])
+        query = ReportQuery(self.time(since), self.time(until), **terms)
+        return await Reporter(self._database, query).report({"a": "to learn"})
 
 
 @pytest.fixture
 async def history(open_log, open_database, tmp_path):
     return History(await open_log(), await open_database(tmp_path / "tenure.db"))
-
-
-def submit(gpus, budget="a", user="ada", min_runtime=8 * HOUR, **terms):
-    return e.JobSubmitted(JobRequest(user, None, gpus, budget, min_runtime, **terms))
-
-
-def exits(job):
-    return e.RunExited(job, 1, "h", Ending.EXITED, 0)
 
 
 def by_name(report, field):
