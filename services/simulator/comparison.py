@@ -1,4 +1,4 @@
-"""Lays out a comparison: each policy on each configuration, with a label and a folder."""
+"""Plans a comparison: a trial of each policy on each configuration, with a label and a folder."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ LONGEST_FOLDER_NAME = 60
 
 
 class Variant(NamedTuple):
-    """A configuration. The given one has no name; a what-if names the budget that it changes."""
+    """A configuration. The original has no name, and a what-if has the budget that it changes."""
 
     name: str
     cluster: ClusterFile
@@ -42,7 +42,7 @@ def what_if(cluster: ClusterFile, change: str) -> Variant:
 
 class Comparison:
     def __init__(self, policies: Sequence[str], variants: Sequence[Variant]) -> None:
-        """The first variant is the one that the others are held against."""
+        """The other variants are compared with the first."""
         self._variants = variants
         self.trials = [
             Trial(_label(policy, variant, len(policies)), policy, variant.cluster)

@@ -1,4 +1,4 @@
-"""Reads faults.csv: what a simulation's hosts and tiers suffer."""
+"""Reads faults.csv: when a simulation's hosts fail, and its tiers run out or reclaim hosts."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -14,7 +14,7 @@ from tenure.services.simulator.trace import read_duration, read_time
 
 COLUMNS = ("host", "start", "repair", "kind")
 OPTIONAL_COLUMNS = ("notice", "count")
-USUAL_NOTICE = 2 * MINUTE
+DEFAULT_NOTICE = 2 * MINUTE
 
 
 class Shortage(StrEnum):
@@ -28,7 +28,7 @@ KINDS: dict[str, Condition | Shortage] = {
 
 
 class HostFault(Frozen, frozen=True, order=True):
-    """A host's row. It returns `repair` after it is empty."""
+    """The host returns to service `repair` after it is empty."""
 
     start: Millis
     host: str
@@ -37,31 +37,31 @@ class HostFault(Frozen, frozen=True, order=True):
 
 
 class TierFault(Frozen, frozen=True, order=True):
-    """A tier's row. It has no stock for a time, and takes back up to `count` hosts at its start."""
+    """It has no stock from `start` to `until`. At `start` it reclaims up to `count` hosts."""
 
     start: Millis
     tier: str
     until: Millis
     count: int = 0
-    notice: Millis = USUAL_NOTICE
+    notice: Millis = DEFAULT_NOTICE
 
 
 class FaultPlan(NamedTuple):
-    """Each in order of their start."""
+    """Both lists are in order of start."""
 
     of_hosts: list[HostFault]
     of_tiers: list[TierFault]
 
 
-def full_name(pool: PoolConfig, tier: Tier) -> str:
-    """As its hosts' names begin."""
+def tier_name(pool: PoolConfig, tier: Tier) -> str:
+    """`POOL-TIER`, as in faults.csv and in the names of its hosts."""
     return pool.host_prefix(tier).removesuffix("-")
 
 
 def read_faults(path: Path | str, cluster: ClusterFile) -> FaultPlan:
     table, faults = TableFile(Path(path), COLUMNS, OPTIONAL_COLUMNS), FaultPlan([], [])
     hosts = dict.fromkeys(host.name for host in cluster.hosts)
-    tiers = [full_name(pool, tier) for pool in cluster.config.pools for tier in pool.tiers]
+    tiers = [tier_name(pool, tier) for pool in cluster.config.pools for tier in pool.tiers]
     for name, start, repair, word, notice, count in table:
         name, kind = table.text("host", name), _kind(table, word)
         when, length = read_time(table, "start", start), read_duration(table, "repair", repair)
@@ -90,17 +90,17 @@ def _reclaim(table: TableFile, count: str, notice: str) -> tuple[int, Millis]:
     most = MAX_TIER_HOSTS
     return (
         table.whole_number("count", count, 1, most, "hosts") if count.strip() else most,
-        read_duration(table, "notice", notice) if notice.strip() else USUAL_NOTICE,
+        read_duration(table, "notice", notice) if notice.strip() else DEFAULT_NOTICE,
     )
 
 
 def _no_host(name: str, hosts: list[str], tiers: list[str]) -> str:
-    said = f"the cluster has no host {name[:40]!r}."
+    message = f"the cluster has no host {name[:40]!r}."
     if hosts:
-        said += f" Its hosts are {hosts[0]} to {hosts[-1]}."
+        message += f" Its hosts are {hosts[0]} to {hosts[-1]}."
     if tiers:
-        said += f" For a tier's hosts, name the tier, as in {tiers[0]}, with the kind reclaimed."
-    return said
+        message += f" For a tier's hosts, name the tier, as in {tiers[0]}, with the kind reclaimed."
+    return message
 
 
 def _no_tier(name: str, kind: Shortage, tiers: list[str]) -> str:

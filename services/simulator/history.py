@@ -18,8 +18,8 @@ AS_IT_HAPPENED = "as it happened"
 
 
 def read_history(path: Path, cluster: ClusterFile, trace: Sequence[TraceJob]) -> Schedule:
-    """It has the jobs that are in both files, and that a simulation would admit."""
-    if not any(TableFile(path, COLUMNS)):  # as from a source that knows no waits
+    """The schedule has the jobs that are in both files, and that a simulation would admit."""
+    if not any(TableFile(path, COLUMNS)):  # Some sources record no real starts.
         return Schedule([], [], Costs())
     runs, jobs = _read_runs(path, {row.name: row for row in trace}), []
     for job in admit(cluster, trace):

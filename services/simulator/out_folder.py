@@ -9,7 +9,7 @@ from tenure.schemas.errors import BadInput
 
 
 def prepare(folder: Path, names: Iterable[str]) -> None:
-    """Make the folder and learn, before any long work, whether these files can be written."""
+    """Make the folder, and check that these files can be written before any long work starts."""
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:

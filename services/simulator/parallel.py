@@ -16,7 +16,8 @@ from tenure.services.simulator.engine.simulation import OnProgress
 
 T = TypeVar("T")
 
-Tell = Callable[[int, int | None], None]  # a simulation, and its jobs that are over; None if done
+# It takes the number of a simulation, and how many of its jobs have ended, or None once it is done.
+OnReport = Callable[[int, int | None], None]
 
 
 class Simulation(NamedTuple, Generic[T]):
@@ -28,10 +29,10 @@ class _Done(NamedTuple, Generic[T]):
     result: T
 
 
-def run_all(simulations: Sequence[Simulation[T]], most: int | None, tell: Tell) -> list[T]:
-    """The results, in order. An error or an interrupt ends all that still run.
+def run_all(simulations: Sequence[Simulation[T]], most: int | None, on_report: OnReport) -> list[T]:
+    """Return the results in order. An error or an interrupt kills those that still run.
 
-    With no `most`, one runs on each core that this process may use.
+    At most `most` run at once, or by default one on each core that this process may use.
     """
     to_start, done = list(range(len(simulations))), dict[int, T]()
     running: dict[Connection, tuple[int, BaseProcess]] = {}
@@ -39,18 +40,18 @@ def run_all(simulations: Sequence[Simulation[T]], most: int | None, tell: Tell) 
         while to_start or running:
             while to_start and len(running) < (most or _cores()):
                 number = to_start.pop(0)
-                with _interrupts_held():
+                with _interrupts_blocked():
                     pipe, process = _start(simulations[number])
                     running[pipe] = number, process
             ready = wait(list(running))
             for pipe in [pipe for pipe in running if pipe in ready]:
                 number, process = running[pipe]
-                if isinstance(news := _receive(pipe, simulations[number]), _Done):
-                    done[number] = news.result
+                if isinstance(message := _receive(pipe, simulations[number]), _Done):
+                    done[number] = message.result
                     del running[pipe]
                     pipe.close()
                     process.join()
-                tell(number, news if isinstance(news, int) else None)
+                on_report(number, message if isinstance(message, int) else None)
     finally:
         for _, process in running.values():
             process.kill()
@@ -63,8 +64,8 @@ def _cores() -> int:
 
 
 @contextmanager
-def _interrupts_held() -> Iterator[None]:
-    """A fork's hooks would swallow one. A child holds them for good, since its parent ends it."""
+def _interrupts_blocked() -> Iterator[None]:
+    """A fork's hooks would swallow a Ctrl-C. The child stays blocked, as its parent kills it."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield
@@ -75,13 +76,13 @@ def _interrupts_held() -> Iterator[None]:
 def _start(simulation: Simulation[T]) -> tuple[Connection, BaseProcess]:
     forks = multiprocessing.get_context("fork")  # A child then has the trace without a copy.
     ours, theirs = forks.Pipe(duplex=False)
-    process = forks.Process(target=_work, args=(simulation, theirs))
+    process = forks.Process(target=_run_in_child, args=(simulation, theirs))
     process.start()
     theirs.close()
     return ours, process
 
 
-def _work(simulation: Simulation[T], pipe: Connection) -> None:
+def _run_in_child(simulation: Simulation[T], pipe: Connection) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         pipe.send(_Done(simulation.run(lambda jobs, time: pipe.send(jobs))))
@@ -97,11 +98,11 @@ def _end_with_parent() -> None:
 
 def _receive(pipe: Connection, simulation: Simulation[T]) -> int | _Done[T]:
     try:
-        news: int | _Done[T] | TenureError = pipe.recv()
+        message: int | _Done[T] | TenureError = pipe.recv()
     except (EOFError, OSError):
         raise Unavailable(
             f"the simulation of {simulation.label!r} died. If memory ran out, lower --parallel."
         ) from None
-    if isinstance(news, TenureError):
-        raise news
-    return news
+    if isinstance(message, TenureError):
+        raise message
+    return message

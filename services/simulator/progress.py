@@ -13,7 +13,7 @@ LOG_SECONDS = 2.0  # at first; each pause is then half as long again
 LONGEST_LOG_SECONDS = 60.0
 
 
-class _Line:
+class _ProgressLine:
     def __init__(self, opening: str, stream: TextIO) -> None:
         self._opening, self._stream, self._live = opening, stream, stream.isatty()
         self._pause = TERMINAL_SECONDS if self._live else LOG_SECONDS
@@ -29,7 +29,7 @@ class _Line:
         if self._live:
             print(file=self._stream)
 
-    def _offer(self, line: str) -> None:
+    def _show_if_due(self, line: str) -> None:
         if time.monotonic() >= self._shown + self._pause:
             self._show(line)
             if not self._live:
@@ -44,17 +44,18 @@ class _Line:
         self._stream.flush()
 
 
-class Progress(_Line):
+class Progress(_ProgressLine):
     def __init__(self, jobs: int, stream: TextIO) -> None:
         super().__init__(f"Simulating {plural(jobs, 'job')}", stream)
         self._jobs = jobs
 
-    def update(self, over: int, simulated: Millis) -> None:
-        ended = f"{over:,} of {self._jobs:,} jobs ended, " if over <= self._jobs else ""
-        self._offer(f"{_how_far(over, self._jobs)}  {ended}{format_duration(simulated)} simulated")
+    def update(self, ended: int, simulated: Millis) -> None:
+        count = f"{ended:,} of {self._jobs:,} jobs ended, " if ended <= self._jobs else ""
+        elapsed = format_duration(simulated)
+        self._show_if_due(f"{_how_far(ended, self._jobs)}  {count}{elapsed} simulated")
 
 
-class ProgressOfMany(_Line):
+class ProgressOfMany(_ProgressLine):
     def __init__(self, labels: Sequence[str], jobs: int, stream: TextIO) -> None:
         super().__init__(
             f"Simulating {plural(jobs, 'job')} in {plural(len(labels), 'way')}", stream
@@ -62,16 +63,16 @@ class ProgressOfMany(_Line):
         self._labels, self._jobs, self._done = labels, jobs, 0
         self._running: dict[int, int] = {}
 
-    def update(self, number: int, over: int | None) -> None:
+    def update(self, number: int, ended: int | None) -> None:
         """`None` says that this simulation is done."""
-        if over is None:
+        if ended is None:
             self._running.pop(number, None)
             self._done += 1
         else:
-            self._running[number] = over
+            self._running[number] = ended
         each = (f"{self._labels[n]} {_how_far(at, self._jobs)}" for n, at in self._running.items())
-        self._offer("; ".join([f"{self._done} of {len(self._labels)} done", *each]))
+        self._show_if_due("; ".join([f"{self._done} of {len(self._labels)} done", *each]))
 
 
-def _how_far(over: int, jobs: int) -> str:
-    return f"{100 * over // jobs}%" if over <= jobs else "second horizon"
+def _how_far(ended: int, jobs: int) -> str:
+    return f"{100 * ended // jobs}%" if ended <= jobs else "second horizon"

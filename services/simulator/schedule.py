@@ -1,4 +1,7 @@
-"""What happened in a simulation. Times are on the trace's own clock."""
+"""What happened in a simulation, and its files runs.csv and promises.csv.
+
+Times are on the trace's own clock.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +16,8 @@ from tenure.schemas.jobs import Member, Outcome
 from tenure.schemas.units import SECOND, Millis
 from tenure.services.simulator.trace import TraceJob
 
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
+
 
 class Costs(Frozen, frozen=True):
     """The time that a preempted run takes to leave and to restart, and a grown host to join."""
@@ -23,7 +28,7 @@ class Costs(Frozen, frozen=True):
 
 
 class RunRecord(msgspec.Struct, gc=False):
-    """One run. Until it is over, `end` and `outcome` say what it is heading for."""
+    """One run. Until it has ended, `end` and `outcome` are what is expected."""
 
     members: tuple[Member, ...]
     start: Millis
@@ -45,11 +50,11 @@ class RunRecord(msgspec.Struct, gc=False):
 class Promise(msgspec.Struct, gc=False):
     made: Millis
     start_by: Millis
-    withdrawn: bool = False  # The job ran out of patience while this could still be kept.
+    withdrawn: bool = False  # The job was withdrawn while this could still be kept.
     faulted: bool = False  # A fault ended it.
 
     @property
-    def binds(self) -> bool:
+    def is_binding(self) -> bool:
         return not (self.withdrawn or self.faulted)
 
 
@@ -67,14 +72,14 @@ class JobRecord(msgspec.Struct, gc=False):
     promises: list[Promise] = []
     ended: Millis | None = None
     pool: str = DEFAULT_POOL
-    capped: str = ""  # how a cap first held it back
+    capped: str = ""  # the reason, if a cap ever held it back
 
     def keeps_work_of(self, run: RunRecord) -> bool:
         return self.row.checkpoints or run.outcome is Outcome.FINISHED
 
 
 class HostOutage(msgspec.Struct, gc=False):
-    """One stay of a host out of service. Faults that overlap make one."""
+    """One period in which a host is out of service. Overlapping faults make one outage."""
 
     host: str
     start: Millis
@@ -85,7 +90,7 @@ class HostOutage(msgspec.Struct, gc=False):
 
 
 class Rental(msgspec.Struct, gc=False):
-    """One host of a tier, from its grow to its shrink or the simulation's end."""
+    """One host of a tier, from its grow to its shrink or to the simulation's end."""
 
     host: str
     pool: str
@@ -110,17 +115,12 @@ class Schedule(Frozen, frozen=True):
     costs: Costs
     outages: Sequence[HostOutage] = ()
     rentals: Sequence[Rental] = ()
-    why_stuck: str = ""  # what `tenure why` would say of the first such job
+    why_stuck: str = ""  # what `tenure why` would say of the first stuck job
 
     @property
     def stuck(self) -> list[JobRecord]:
         """The jobs that were left when nothing could make progress any more."""
         return [job for job in self.jobs if job.ended is None]
-
-
-# MERGED: Writes a schedule as runs.csv and promises.csv.
-
-_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 def write_schedule(schedule: Schedule, folder: Path) -> None:
@@ -149,7 +149,7 @@ def _promise_lines(schedule: Schedule) -> Iterator[str]:
     yield "job,made,start_by\n"
     for job in schedule.jobs:
         for promise in job.promises:
-            if promise.binds:
+            if promise.is_binding:
                 times = f"{_seconds(promise.made)},{_seconds(promise.start_by)}"
                 yield f"{_cell(job.row.name)},{times}\n"
 

@@ -26,14 +26,14 @@ def with_share_scaled(config: Config, name: str, factor: float) -> Config:
 
 
 def _scaled_in(config: Config, pool: PoolConfig, name: str, factor: float) -> PoolConfig:
-    """A pool's own weights would hide the change. Where it has all or nothing, that stays."""
+    """Scale a pool's own weights too, unless the budget has all or nothing of its parent there."""
     if not pool.weights:
         return pool
-    kin = [b for b in config.budgets_in(pool.name) if parent_of(b.name) == parent_of(name)]
-    weight = next(budget.weight for budget in kin if budget.name == name)
-    if 0 < weight < sum(budget.weight for budget in kin):
+    siblings = [b for b in config.budgets_in(pool.name) if parent_of(b.name) == parent_of(name)]
+    weight = next(budget.weight for budget in siblings if budget.name == name)
+    if 0 < weight < sum(budget.weight for budget in siblings):
         try:
-            weight = _scaled_weight(tuple(kin), name, factor)
+            weight = _scaled_weight(tuple(siblings), name, factor)
         except BadInput as fault:
             raise BadInput(f"in pool {pool.name}, {fault}") from None
     others = (each for each in pool.weights if each.budget != name)

@@ -1,4 +1,4 @@
-"""One policy and configuration on one workload: simulate it, judge it, and write its files."""
+"""One policy and configuration on one workload: simulates it, scores it, and writes its files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,7 +33,7 @@ FILES = ("runs.csv", "promises.csv", "summary.json", "report.html")
 
 
 class Conditions(Frozen, frozen=True):
-    """What the trials of a comparison share. `lab` made the trace, and may make a longer one."""
+    """What the trials of a comparison share. With `lab`, a longer trace can be made."""
 
     trace: Sequence[TraceJob]
     costs: Costs = Costs()
@@ -66,8 +66,8 @@ class Trial(Frozen, frozen=True):
 def run_trial(
     trial: Trial, conditions: Conditions, folder: Path, on_progress: OnProgress
 ) -> Summary:
-    """Write all of FILES but the page, which may show several trials."""
-    schedule = _play(trial, conditions, on_progress)
+    """Write all of FILES except the page, which may show several trials."""
+    schedule = _simulate(trial, conditions, on_progress)
     is_baseline = trial.policy != TENURE
     cluster = as_one_pool(trial.cluster) if is_baseline else trial.cluster
     summary = summarize(cluster, schedule, trial.policy)
@@ -78,7 +78,7 @@ def run_trial(
         estimates=conditions.error if trial.policy in TOLD_DURATIONS else None,
     )
     if conditions.lab and summary.starvation.verdict is Stability.UNDECIDED:
-        longer = _play_longer(trial, conditions, conditions.lab, on_progress)
+        longer = _simulate_longer(trial, conditions, conditions.lab, on_progress)
         judgement = judge_schedule(schedule, longer, cluster=cluster)
         summary = replace(summary, starvation=judgement, verdict=judgement.verdict)
     with out_folder.writing_to(folder):
@@ -92,12 +92,12 @@ def as_json(figures: object) -> bytes:
 
 
 def _without_checkpoints(trace: Sequence[TraceJob], part: float, seed: int) -> list[TraceJob]:
-    """Each job has this chance. With one seed, a larger part includes a smaller one's jobs."""
+    """Each job loses them with the chance `part`. A larger part includes a smaller one's jobs."""
     chance = Random(f"checkpoints {seed}")
     return [replace(row, checkpoints=False) if chance.random() < part else row for row in trace]
 
 
-def _play(trial: Trial, conditions: Conditions, on_progress: OnProgress) -> Schedule:
+def _simulate(trial: Trial, conditions: Conditions, on_progress: OnProgress) -> Schedule:
     jobs, costs, faults = conditions.jobs(), conditions.costs, conditions.faults
     if trial.policy == TENURE:
         return simulate(trial.cluster, jobs, costs, on_progress, faults, conditions.tier_faults)
@@ -105,7 +105,11 @@ def _play(trial: Trial, conditions: Conditions, on_progress: OnProgress) -> Sche
     return simulate_baseline(trial.policy, trial.cluster, jobs, costs, error, on_progress, faults)
 
 
-def _play_longer(trial: Trial, first: Conditions, lab: Lab, on_progress: OnProgress) -> Schedule:
-    """Its progress counts on from that of the first horizon."""
+def _simulate_longer(
+    trial: Trial, first: Conditions, lab: Lab, on_progress: OnProgress
+) -> Schedule:
+    """Its progress is counted on from the first horizon's."""
     trace, done = lab_trace(replace(lab, days=SECOND_HORIZON * lab.days)), len(first.jobs())
-    return _play(trial, replace(first, trace=trace), lambda n, time: on_progress(done + n, time))
+    return _simulate(
+        trial, replace(first, trace=trace), lambda n, time: on_progress(done + n, time)
+    )

@@ -149,11 +149,11 @@ def _rows(lab: Lab) -> list[LabJob]:
 
 def _team_rows(rng: Random, lab: Lab, programme: str, team: str, share: float) -> Iterator[LabJob]:
     widest = min(4 * share, lab.capacity / 2)
-    spells = [(UNALLOCATED, share, 0.0, float(lab.horizon))]
-    for start, end in _seasons(rng, lab.horizon):
+    periods = [(UNALLOCATED, share, 0.0, float(lab.horizon))]
+    for start, end in _busy_periods(rng, lab.horizon):
         wanted = share * lab.load * 5 / 3 * rng.uniform(0.5, 1.5)
-        spells += [(kind, wanted, start, end) for kind in BUDGETED]
-    for kind, gpus, start, end in spells:
+        periods += [(kind, wanted, start, end) for kind in BUDGETED]
+    for kind, gpus, start, end in periods:
         for submit, width, duration, min_runtime in _arrivals(rng, kind, gpus, widest, start, end):
             user = f"{team}{rng.randrange(USERS_PER_TEAM)}"
             patience = "" if min_runtime else str(UNALLOCATED_PATIENCE)
@@ -162,8 +162,8 @@ def _team_rows(rng: Random, lab: Lab, programme: str, team: str, share: float) -
             )
 
 
-def _seasons(rng: Random, horizon: float) -> Iterator[tuple[float, float]]:
-    """Busy spells: three days on and two days off, on average."""
+def _busy_periods(rng: Random, horizon: float) -> Iterator[tuple[float, float]]:
+    """Busy periods: three days on and two days off, on average."""
     now = -rng.uniform(0, 5 * DAY)
     while now < horizon:
         end = now + rng.expovariate(1 / (3 * DAY))

@@ -1,4 +1,4 @@
-"""First in, first out: start jobs in order of arrival, and stop at the first that does not fit."""
+"""The baselines that serve jobs in order of arrival: FIFO, EASY, quotas and priority levels."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -14,228 +14,230 @@ from tenure.services.simulator.baselines.interface import (
     SortedJobs,
 )
 
-
-class Fifo(Baseline):
-    def __init__(self, floor: BaselineCluster) -> None:
-        super().__init__(floor)
-        self.queue = SortedJobs()
-
-    def add(self, task: BaselineJob) -> None:
-        self.queue.add(task)
-
-    def remove(self, task: BaselineJob) -> None:
-        self.queue.remove(task)
-
-    def decide(self) -> None:
-        while self.queue and self.try_start(self.queue.tasks[0]):
-            pass
-
-
-# MERGED: EASY backfilling: first in, first out, but a job may pass the first if that does not delay it.
-# MERGED:
-# MERGED: The first job that does not fit gets the place that is estimated to be free soonest. A later job
-# MERGED: starts if it is estimated to end by then, or if it fits beside that place. Nothing is preempted.
-
+UNALLOCATED, NORMAL, HIGH, URGENT = LEVELS = range(4)
+TOLERATED_WAIT = HOUR
 BY_ARRIVAL = attrgetter("id")
 
 
+class Fifo(Baseline):
+    """Start jobs in order of arrival, and stop at the first that does not fit."""
+
+    def __init__(self, cluster: BaselineCluster) -> None:
+        super().__init__(cluster)
+        self.queue = SortedJobs()
+
+    def add(self, job: BaselineJob) -> None:
+        self.queue.add(job)
+
+    def remove(self, job: BaselineJob) -> None:
+        self.queue.remove(job)
+
+    def decide(self) -> None:
+        while self.queue and self.try_start(self.queue.jobs[0]):
+            pass
+
+
 class BackfillReservation(NamedTuple):
-    task: BaselineJob
+    job: BaselineJob
     time: Millis
     place: HostGpus
 
 
 class Easy(Fifo):
-    def __init__(self, floor: BaselineCluster) -> None:
-        super().__init__(floor)
+    """EASY backfilling: FIFO, but a job may pass the first one if that does not delay it.
+
+    The first job that does not fit reserves the GPUs that are estimated to be free soonest. A later
+    job starts if it is estimated to end by then, or fits beside them. Nothing is preempted.
+    """
+
+    def __init__(self, cluster: BaselineCluster) -> None:
+        super().__init__(cluster)
         self._oldest: dict[int, SortedJobs] = defaultdict(SortedJobs)  # the queue again, by width
         self._shortest: dict[int, SortedJobs] = defaultdict(SortedJobs)
         self._running = SortedJobs()
         self._reservation: BackfillReservation | None = None
 
-    def add(self, task: BaselineJob) -> None:
-        super().add(task)
-        self._oldest[task.width].add(task)
-        self._shortest[task.width].add(task, task.needs)
+    def add(self, job: BaselineJob) -> None:
+        super().add(job)
+        self._oldest[job.width].add(job)
+        self._shortest[job.width].add(job, job.next_run)
 
-    def remove(self, task: BaselineJob) -> None:
-        super().remove(task)
-        self._oldest[task.width].remove(task)
-        self._shortest[task.width].remove(task, task.needs)
+    def remove(self, job: BaselineJob) -> None:
+        super().remove(job)
+        self._oldest[job.width].remove(job)
+        self._shortest[job.width].remove(job, job.next_run)
 
-    def started(self, task: BaselineJob) -> None:
-        self._running.add(task, task.ends)
+    def started(self, job: BaselineJob) -> None:
+        self._running.add(job, job.estimated_end)
 
-    def stopped(self, task: BaselineJob) -> None:
-        self._running.remove(task, task.ends)
-        if task.ends != self.floor.now:
-            self._reservation = None  # It rested on an estimate that has proved wrong.
+    def stopped(self, job: BaselineJob) -> None:
+        self._running.remove(job, job.estimated_end)
+        if job.estimated_end != self.cluster.now:
+            self._reservation = None  # It was based on an estimate that was wrong.
 
     def hosts_changed(self) -> None:
         self._reservation = None
 
     def decide(self) -> None:
         super().decide()
-        free = self.floor.free
-        while widths := [w for w, line in self._oldest.items() if line and free.fits(w)]:
-            reservation, beside = self._reserve(self.queue.tasks[0]), free.copy()
+        free = self.cluster.free
+        while widths := [w for w, queue in self._oldest.items() if queue and free.fits(w)]:
+            reservation, beside = self._reserve(self.queue.jobs[0]), free.copy()
             beside.remove(reservation.place)
-            time_left = max(0, reservation.time - self.floor.now)
-            task = min(self._passing(widths, beside, time_left), key=BY_ARRIVAL, default=None)
-            if task is None:
+            time_left = max(0, reservation.time - self.cluster.now)
+            job = min(
+                self._backfill_candidates(widths, beside, time_left), key=BY_ARRIVAL, default=None
+            )
+            if job is None:
                 return
-            self.floor.start(task, (free if task.needs <= time_left else beside).find(task.width))
+            self.cluster.start(job, (free if job.next_run <= time_left else beside).find(job.width))
 
-    def _passing(
+    def _backfill_candidates(
         self, widths: list[int], beside: GpuSet, time_left: Millis
     ) -> Iterator[BaselineJob]:
         for width in widths:
             if beside.fits(width):
-                yield self._oldest[width].tasks[0]
+                yield self._oldest[width].jobs[0]
             else:
-                line = self._shortest[width]
-                yield from line.tasks[: line.count_up_to(time_left)]
+                queue = self._shortest[width]
+                yield from queue.jobs[: queue.count_up_to(time_left)]
 
     def _reserve(self, first: BaselineJob) -> BackfillReservation:
-        if self._reservation is None or self._reservation.task is not first:
-            self._reservation = BackfillReservation(first, *self._soonest(first))
+        if self._reservation is None or self._reservation.job is not first:
+            self._reservation = BackfillReservation(first, *self._earliest_start(first))
         return self._reservation
 
-    def _soonest(self, first: BaselineJob) -> tuple[Millis, HostGpus]:
-        free, time = self.floor.free, NEVER  # It stays so while too many hosts are in repair.
+    def _earliest_start(self, first: BaselineJob) -> tuple[Millis, HostGpus]:
+        free, time = self.cluster.free, NEVER  # if too many hosts are in repair
         then = free.copy()
-        for task in self._running:
-            if task.ends > time:
+        for job in self._running:
+            if job.estimated_end > time:
                 break
-            then.add(task.place)
+            then.add(job.place)
             if time == NEVER and then.fits(first.width):
-                time = max(task.ends, self.floor.now)
-        # Of the GPUs that it could have, it leaves those that others can use now.
+                time = max(job.estimated_end, self.cluster.now)
+        # Prefer GPUs that are busy now, so that the free ones stay open for backfilling.
         return time, then.find(first.width, lambda h: ~free.masks[h]) if time < NEVER else ()
 
 
-# MERGED: Fixed partitions: each budget may hold its share of the GPUs, and lends none of it.
-# MERGED:
-# MERGED: Within a budget it is first in, first out. A job wider than its partition could never run, so it
-# MERGED: starts once its budget holds nothing else.
-
-
 class Quota(Baseline):
-    def __init__(self, floor: BaselineCluster) -> None:
-        super().__init__(floor)
+    """Fixed partitions: each budget may hold its share of the GPUs, and lends none of it.
+
+    Within a budget it is FIFO. A job wider than its partition could never run, so it starts once
+    its budget holds nothing else.
+    """
+
+    def __init__(self, cluster: BaselineCluster) -> None:
+        super().__init__(cluster)
         self._queues: dict[str, SortedJobs] = defaultdict(SortedJobs)
         self._held: Counter[str] = Counter()
 
-    def add(self, task: BaselineJob) -> None:
-        self._queues[task.job.row.budget].add(task)
+    def add(self, job: BaselineJob) -> None:
+        self._queues[job.record.row.budget].add(job)
 
-    def remove(self, task: BaselineJob) -> None:
-        self._queues[task.job.row.budget].remove(task)
+    def remove(self, job: BaselineJob) -> None:
+        self._queues[job.record.row.budget].remove(job)
 
-    def started(self, task: BaselineJob) -> None:
-        self._held[task.job.row.budget] += task.width
+    def started(self, job: BaselineJob) -> None:
+        self._held[job.record.row.budget] += job.width
 
-    def stopped(self, task: BaselineJob) -> None:
-        self._held[task.job.row.budget] -= task.width
+    def stopped(self, job: BaselineJob) -> None:
+        self._held[job.record.row.budget] -= job.width
 
     def decide(self) -> None:
-        while allowed := [q.tasks[0] for b, q in self._queues.items() if q and self._allows(b, q)]:
-            self.try_start(min(allowed, key=lambda task: task.id))
+        while allowed := [q.jobs[0] for b, q in self._queues.items() if q and self._allows(b, q)]:
+            self.try_start(min(allowed, key=lambda job: job.id))
 
     def _allows(self, budget: str, queue: SortedJobs) -> bool:
-        held, width = self._held[budget], queue.tasks[0].width
-        within = not held or held + width <= self.floor.quotas[budget]
-        return within and self.floor.free.fits(width)
-
-
-# MERGED: Priority levels that users choose, and so inflate, with a cap on each budget's protected GPUs.
-# MERGED:
-# MERGED: Jobs go by level and then by arrival, and one that does not fit is skipped. A run that starts within
-# MERGED: its budget's share is never preempted, and may preempt the others up to its own level. Any other
-# MERGED: may preempt lower levels only. Whoever waits an hour asks for the next level from then on.
-
-UNALLOCATED, NORMAL, HIGH, URGENT = LEVELS = range(4)
-TOLERATED_WAIT = HOUR
+        held, width = self._held[budget], queue.jobs[0].width
+        within = not held or held + width <= self.cluster.quotas[budget]
+        return within and self.cluster.free.fits(width)
 
 
 class Priority(Baseline):
-    """A job's reach is how many levels, from the lowest up, it may preempt."""
+    """Priority levels that users choose, and so inflate, with a cap on protected GPUs.
 
-    def __init__(self, floor: BaselineCluster) -> None:
-        super().__init__(floor)
+    Jobs go by level and then by arrival, and one that does not fit is skipped. A run that starts
+    within its budget's share is never preempted, and may preempt others up to its own level. Any
+    other may preempt only lower levels. A job's *reach* is the number of levels that it may
+    preempt. A user who has waited an hour asks for the next level from then on.
+    """
+
+    def __init__(self, cluster: BaselineCluster) -> None:
+        super().__init__(cluster)
         self._queues: dict[int, dict[str, SortedJobs]] = defaultdict(dict)  # by width, then budget
-        self._habits: dict[str, int] = defaultdict(lambda: NORMAL)  # each user's level
+        self._user_levels: dict[str, int] = defaultdict(lambda: NORMAL)
         self._levels: dict[BaselineJob, int] = {}
-        self._sheltered: set[BaselineJob] = set()
-        self._cap_left = dict(floor.quotas)
-        self._exposed: list[dict[BaselineJob, None]] = [{} for _ in LEVELS]
+        self._within_cap: set[BaselineJob] = set()
+        self._cap_left = dict(cluster.quotas)
+        self._preemptible: list[dict[BaselineJob, None]] = [{} for _ in LEVELS]
         self.hosts_changed()
 
-    def add(self, task: BaselineJob) -> None:
-        row = task.job.row
-        asked = self._habits[row.user] if row.min_runtime else UNALLOCATED
-        level = self._levels.setdefault(task, asked)
-        self._queues[task.width].setdefault(row.budget, SortedJobs()).add(task, -level)
+    def add(self, job: BaselineJob) -> None:
+        row = job.record.row
+        asked = self._user_levels[row.user] if row.min_runtime else UNALLOCATED
+        level = self._levels.setdefault(job, asked)
+        self._queues[job.width].setdefault(row.budget, SortedJobs()).add(job, -level)
 
-    def remove(self, task: BaselineJob) -> None:
-        lines, budget = self._queues[task.width], task.job.row.budget
-        lines[budget].remove(task, -self._levels[task])
-        if not lines[budget]:
-            del lines[budget]
+    def remove(self, job: BaselineJob) -> None:
+        queues, budget = self._queues[job.width], job.record.row.budget
+        queues[budget].remove(job, -self._levels[job])
+        if not queues[budget]:
+            del queues[budget]
 
-    def started(self, task: BaselineJob) -> None:
-        row, level = task.job.row, self._levels[task]
-        for room in self._within_reach.values():
-            room.remove(task.place)
-        if self._reach(task) > level:
-            self._sheltered.add(task)
-            self._cap_left[row.budget] -= task.width
-        if level != UNALLOCATED and task.job.runs[0].start - row.submit >= TOLERATED_WAIT:
-            self._habits[row.user] = max(self._habits[row.user], min(level + 1, URGENT))
+    def started(self, job: BaselineJob) -> None:
+        row, level = job.record.row, self._levels[job]
+        for gpus in self._gpus_by_reach.values():
+            gpus.remove(job.place)
+        if self._reach(job) > level:
+            self._within_cap.add(job)
+            self._cap_left[row.budget] -= job.width
+        if level != UNALLOCATED and job.record.runs[0].start - row.submit >= TOLERATED_WAIT:
+            self._user_levels[row.user] = max(self._user_levels[row.user], min(level + 1, URGENT))
 
-    def expose(self, task: BaselineJob) -> bool:
-        if task in self._sheltered:
+    def may_preempt(self, job: BaselineJob) -> bool:
+        if job in self._within_cap:
             return False
-        self._exposed[self._levels[task]][task] = None
-        self._bring_within_reach(task)
+        self._preemptible[self._levels[job]][job] = None
+        self._add_to_reach(job)
         return True
 
-    def stopped(self, task: BaselineJob) -> None:
-        self._exposed[self._levels[task]].pop(task, None)
-        for room in self._within_reach.values():
-            room.add(task.place)
-        if task in self._sheltered:
-            self._sheltered.remove(task)
-            self._cap_left[task.job.row.budget] += task.width
+    def stopped(self, job: BaselineJob) -> None:
+        self._preemptible[self._levels[job]].pop(job, None)
+        for gpus in self._gpus_by_reach.values():
+            gpus.add(job.place)
+        if job in self._within_cap:
+            self._within_cap.remove(job)
+            self._cap_left[job.record.row.budget] += job.width
 
     def hosts_changed(self) -> None:
-        self._within_reach = {reach: self.floor.free.copy() for reach in (NORMAL, HIGH, URGENT)}
-        for runs in self._exposed:
-            for task in runs:
-                self._bring_within_reach(task)
+        self._gpus_by_reach = {reach: self.cluster.free.copy() for reach in (NORMAL, HIGH, URGENT)}
+        for runs in self._preemptible:
+            for job in runs:
+                self._add_to_reach(job)
 
     def decide(self) -> None:
-        while able := [task for width in self._queues for task in self._able(width)]:
-            task = min(able, key=lambda task: (-self._levels[task], task.id))
-            if not self.try_start(task):
-                levels = self._exposed[: self._reach(task)]
+        while ready := [job for width in self._queues for job in self._could_start(width)]:
+            job = min(ready, key=lambda job: (-self._levels[job], job.id))
+            if not self.try_start(job):
+                levels = self._preemptible[: self._reach(job)]
                 newest_first = (run for runs in levels for run in reversed(runs))
-                self.try_preempting(task, newest_first, self.floor.free.copy())
+                self.try_preempting(job, newest_first, self.cluster.free.copy())
 
-    def _able(self, width: int) -> list[BaselineJob]:
+    def _could_start(self, width: int) -> list[BaselineJob]:
         """Each budget's first job of this width, if it could start now."""
-        lines, floor = self._queues[width], self.floor
-        if not (lines and floor.takeable.fits(width)):
+        queues, cluster = self._queues[width], self.cluster
+        if not (queues and cluster.attainable.fits(width)):
             return []
-        rooms = (floor.free, *self._within_reach.values(), floor.takeable)
-        least = next(reach for reach, room in enumerate(rooms) if room.fits(width))
-        return [line.tasks[0] for line in lines.values() if self._reach(line.tasks[0]) >= least]
+        gpu_sets = (cluster.free, *self._gpus_by_reach.values(), cluster.attainable)
+        least = next(reach for reach, gpus in enumerate(gpu_sets) if gpus.fits(width))
+        return [queue.jobs[0] for queue in queues.values() if self._reach(queue.jobs[0]) >= least]
 
-    def _reach(self, task: BaselineJob) -> int:
-        level = self._levels[task]
-        return level and level + (task.width <= self._cap_left[task.job.row.budget])
+    def _reach(self, job: BaselineJob) -> int:
+        level = self._levels[job]
+        return level and level + (job.width <= self._cap_left[job.record.row.budget])
 
-    def _bring_within_reach(self, task: BaselineJob) -> None:
-        for reach, room in self._within_reach.items():
-            if reach > self._levels[task]:
-                room.add(task.place)
+    def _add_to_reach(self, job: BaselineJob) -> None:
+        for reach, gpus in self._gpus_by_reach.items():
+            if reach > self._levels[job]:
+                gpus.add(job.place)

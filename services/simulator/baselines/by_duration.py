@@ -1,6 +1,6 @@
-"""Greedy SRPT: from the least estimated time left to the most, run each job that fits.
+"""The baselines that serve the shortest jobs first, by their estimated durations.
 
-Its textbook form preempts at any moment. This one waits for a run's protection to end.
+In their textbook forms they preempt at any moment. Here they wait for a run's protection to end.
 """
 
 from bisect import bisect_left
@@ -19,135 +19,139 @@ from tenure.services.simulator.baselines.interface import (
     SortedJobs,
 )
 
-BY_NEED = attrgetter("needs", "id")
-
-
-class FailedSearch(NamedTuple):
-    """The GPUs that are free, or held by an exposed run that is to end after this time."""
-
-    after: Millis
-    room: GpuSet
-
-
-class Srpt(Baseline):
-    def __init__(self, floor: BaselineCluster) -> None:
-        super().__init__(floor)
-        self._queues: dict[int, SortedJobs] = defaultdict(SortedJobs)  # by width
-        self._exposed = SortedJobs()
-        # Most searches fail as the last did. Keeping what it found up to date costs far less.
-        self._shortfalls: dict[int, FailedSearch] = {}
-
-    def add(self, task: BaselineJob) -> None:
-        self._queues[task.width].add(task, task.needs)
-
-    def remove(self, task: BaselineJob) -> None:
-        self._queues[task.width].remove(task, task.needs)
-
-    def started(self, task: BaselineJob) -> None:
-        for _, room in self._shortfalls.values():
-            room.remove(task.place)
-
-    def expose(self, task: BaselineJob) -> bool:
-        self._exposed.add(task, task.ends)
-        for after, room in self._shortfalls.values():
-            if task.ends > after:
-                room.add(task.place)
-        return True
-
-    def stopped(self, task: BaselineJob) -> None:
-        if task.exposed:
-            self._exposed.remove(task, task.ends)
-        for _, room in self._shortfalls.values():
-            room.add(task.place)
-
-    def hosts_changed(self) -> None:
-        self._shortfalls.clear()
-
-    def decide(self) -> None:
-        firsts = [line.tasks[0] for line in self._queues.values() if self._has_hope(line)]
-        while firsts:
-            firsts.remove(task := min(firsts, key=BY_NEED))
-            # If the shortest job of a width finds no room, neither will a longer one.
-            if self.try_start(task) or self._try_displacing(task):
-                firsts += self._queues[task.width].tasks[:1]
-
-    def _has_hope(self, line: SortedJobs) -> bool:
-        if not line.tasks:
-            return False
-        task = line.tasks[0]
-        known = self._shortfalls.get(task.width)
-        applies = known and known.after <= self.floor.now + task.needs
-        return (known.room if known and applies else self.floor.takeable).fits(task.width)
-
-    def _try_displacing(self, task: BaselineJob) -> bool:
-        after, room = self.floor.now + task.needs, self.floor.free.copy()
-        self._shortfalls.pop(task.width, None)
-        if self.try_preempting(task, self._exposed.beyond(after), room):
-            return True
-        self._shortfalls[task.width] = FailedSearch(after, room)
-        return False
-
-
-# MERGED: ServerFilling: take the shortest jobs that together fill the cluster, and place the widest first.
-# MERGED:
-# MERGED: Its textbook form preempts at any moment. Here protected runs stay, and the jobs fill the rest.
-
+BY_LENGTH = attrgetter("next_run", "id")
 WIDTH = attrgetter("width")
 
 
-class ServerFilling(Baseline):
-    def __init__(self, floor: BaselineCluster) -> None:
-        super().__init__(floor)
-        self._queue, self._exposed = SortedJobs(), SortedJobs()
-        self._exposed_by_width: dict[int, SortedJobs] = defaultdict(SortedJobs)
+class FailedSearch(NamedTuple):
+    """The GPUs that are free, or held by a preemptible run that will end after this time."""
 
-    def add(self, task: BaselineJob) -> None:
-        self._queue.add(task, task.needs)
+    after: Millis
+    gpus: GpuSet
 
-    def remove(self, task: BaselineJob) -> None:
-        self._queue.remove(task, task.needs)
 
-    def expose(self, task: BaselineJob) -> bool:
-        self._exposed.add(task, task.ends)
-        self._exposed_by_width[task.width].add(task, task.ends)
+class Srpt(Baseline):
+    """Greedy SRPT: from the least estimated time left to the most, run each job that fits."""
+
+    def __init__(self, cluster: BaselineCluster) -> None:
+        super().__init__(cluster)
+        self._queues: dict[int, SortedJobs] = defaultdict(SortedJobs)  # by width
+        self._preemptible = SortedJobs()
+        # By width. Most searches fail like the last, and updating its result is far cheaper.
+        self._failed_searches: dict[int, FailedSearch] = {}
+
+    def add(self, job: BaselineJob) -> None:
+        self._queues[job.width].add(job, job.next_run)
+
+    def remove(self, job: BaselineJob) -> None:
+        self._queues[job.width].remove(job, job.next_run)
+
+    def started(self, job: BaselineJob) -> None:
+        for _, gpus in self._failed_searches.values():
+            gpus.remove(job.place)
+
+    def may_preempt(self, job: BaselineJob) -> bool:
+        self._preemptible.add(job, job.estimated_end)
+        for after, gpus in self._failed_searches.values():
+            if job.estimated_end > after:
+                gpus.add(job.place)
         return True
 
-    def stopped(self, task: BaselineJob) -> None:
-        if task.exposed:
-            self._exposed.remove(task, task.ends)
-            self._exposed_by_width[task.width].remove(task, task.ends)
+    def stopped(self, job: BaselineJob) -> None:
+        if job.is_preemptible:
+            self._preemptible.remove(job, job.estimated_end)
+        for _, gpus in self._failed_searches.values():
+            gpus.add(job.place)
+
+    def hosts_changed(self) -> None:
+        self._failed_searches.clear()
+
+    def decide(self) -> None:
+        firsts = [queue.jobs[0] for queue in self._queues.values() if self._may_fit(queue)]
+        while firsts:
+            firsts.remove(job := min(firsts, key=BY_LENGTH))
+            # If the shortest job of a width does not fit, neither will a longer one.
+            if self.try_start(job) or self._try_preempting_longer(job):
+                firsts += self._queues[job.width].jobs[:1]
+
+    def _may_fit(self, queue: SortedJobs) -> bool:
+        if not queue.jobs:
+            return False
+        job = queue.jobs[0]
+        known = self._failed_searches.get(job.width)
+        applies = known and known.after <= self.cluster.now + job.next_run
+        return (known.gpus if known and applies else self.cluster.attainable).fits(job.width)
+
+    def _try_preempting_longer(self, job: BaselineJob) -> bool:
+        after, gpus = self.cluster.now + job.next_run, self.cluster.free.copy()
+        self._failed_searches.pop(job.width, None)
+        if self.try_preempting(job, self._preemptible.after(after), gpus):
+            return True
+        self._failed_searches[job.width] = FailedSearch(after, gpus)
+        return False
+
+
+class ServerFilling(Baseline):
+    """Take the shortest jobs that together fill the unprotected GPUs. Place the widest first."""
+
+    def __init__(self, cluster: BaselineCluster) -> None:
+        super().__init__(cluster)
+        self._queue, self._preemptible = SortedJobs(), SortedJobs()
+        self._preemptible_by_width: dict[int, SortedJobs] = defaultdict(SortedJobs)
+
+    def add(self, job: BaselineJob) -> None:
+        self._queue.add(job, job.next_run)
+
+    def remove(self, job: BaselineJob) -> None:
+        self._queue.remove(job, job.next_run)
+
+    def may_preempt(self, job: BaselineJob) -> bool:
+        self._preemptible.add(job, job.estimated_end)
+        self._preemptible_by_width[job.width].add(job, job.estimated_end)
+        return True
+
+    def stopped(self, job: BaselineJob) -> None:
+        if job.is_preemptible:
+            self._preemptible.remove(job, job.estimated_end)
+            self._preemptible_by_width[job.width].remove(job, job.estimated_end)
 
     def decide(self) -> None:
         if not self._queue:
             return
-        waiting, last_end = self._filling()
-        for task in sorted(waiting, key=WIDTH, reverse=True):
-            if not (self.try_start(task) or self._try_displacing(task, last_end)):
+        waiting, last_end = self._shortest_that_fill()
+        for job in sorted(waiting, key=WIDTH, reverse=True):
+            if not (self.try_start(job) or self._try_preempting_longer(job, last_end)):
                 return
 
-    def _filling(self) -> tuple[list[BaselineJob], Millis]:
-        """Those of the shortest jobs that wait, and when the longest of them all would end."""
-        now, gpus, runs = self.floor.now, self.floor.takeable.total, self._exposed
+    def _shortest_that_fill(self) -> tuple[list[BaselineJob], Millis]:
+        """The waiting jobs among the shortest, and when the longest of all those would end."""
+        now, gpus, runs = self.cluster.now, self.cluster.attainable.total, self._preemptible
         held, waiting = [0, *accumulate(map(WIDTH, runs))], []
-        for task in self._queue:
-            if held[runs.count_up_to(now + task.needs)] >= gpus:
+        for job in self._queue:
+            if held[runs.count_up_to(now + job.next_run)] >= gpus:
                 break
-            waiting.append(task)
-            gpus -= task.width
+            waiting.append(job)
+            gpus -= job.width
         count = bisect_left(held, gpus)  # of the runs among them
-        if not waiting or count > len(runs.tasks):
+        if not waiting or count > len(runs.jobs):
             return waiting, NEVER
-        return waiting, max(now + waiting[-1].needs, runs.tasks[count - 1].ends if count else now)
+        return waiting, max(
+            now + waiting[-1].next_run, runs.jobs[count - 1].estimated_end if count else now
+        )
 
-    def _try_displacing(self, task: BaselineJob, last_end: Millis) -> bool:
-        if not self.floor.takeable.fits(task.width):
+    def _try_preempting_longer(self, job: BaselineJob, last_end: Millis) -> bool:
+        if not self.cluster.attainable.fits(job.width):
             return False
-        return self.try_preempting(task, self._behind(task, last_end), self.floor.free.copy())
+        return self.try_preempting(
+            job, self._victims_in_order(job, last_end), self.cluster.free.copy()
+        )
 
-    def _behind(self, task: BaselineJob, last_end: Millis) -> Iterator[BaselineJob]:
-        """The runs that are not among the shortest, and then those to be placed after this job."""
-        yield from self._exposed.beyond(last_end)
-        for width, runs in sorted(self._exposed_by_width.items()):
-            if width <= task.width:
-                first = runs.count_up_to(self.floor.now + task.needs) if width == task.width else 0
-                yield from reversed(runs.tasks[first : runs.count_up_to(last_end)])
+    def _victims_in_order(self, job: BaselineJob, last_end: Millis) -> Iterator[BaselineJob]:
+        """The runs that are not among the shortest, and then those that rank after this job."""
+        yield from self._preemptible.after(last_end)
+        for width, runs in sorted(self._preemptible_by_width.items()):
+            if width <= job.width:
+                first = (
+                    runs.count_up_to(self.cluster.now + job.next_run) if width == job.width else 0
+                )
+                yield from reversed(runs.jobs[first : runs.count_up_to(last_end)])

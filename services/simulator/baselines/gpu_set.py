@@ -1,31 +1,33 @@
-"""A set of GPUs on real hosts, and where in it a job fits: on one host, or on whole hosts."""
+"""A set of GPUs on the cluster's hosts, and where in it a job fits: on one host, or whole hosts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 Mask = int  # a bit for each GPU of a host, or for each host
 HostGpus = tuple[tuple[int, Mask], ...]  # hosts by number, each with some of its GPUs
-Liking = Callable[[int], Mask]  # the GPUs of a host to take first
+Preference = Callable[[int], Mask]  # the GPUs of a host to take first
 
 
 class GpuSet:
-    """A closed host keeps its GPUs in the books, and offers none."""
+    """It starts with every GPU. A closed host keeps its mask, but counts as having none."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self.masks = [(1 << size) - 1 for size in sizes]
         self.total, self._largest = sum(sizes), max(sizes)
-        self._offers = list(sizes)
-        self._offering = [0] * (self._largest + 1)  # hosts, by how many GPUs they offer
+        self._counts = list(sizes)
+        self._hosts_by_count = [0] * (self._largest + 1)  # each a mask of hosts
         for host, size in enumerate(sizes):
-            self._offering[size] |= 1 << host
-        self._of_size = {size: self._offering[size] for size in sorted(set(sizes))[::-1] if size}
+            self._hosts_by_count[size] |= 1 << host
+        self._of_size = {
+            size: self._hosts_by_count[size] for size in sorted(set(sizes))[::-1] if size
+        }
         self._closed: set[int] = set()
 
     def copy(self) -> "GpuSet":
         other = GpuSet.__new__(GpuSet)
         other.total, other._largest, other._of_size = self.total, self._largest, self._of_size
-        other.masks, other._offers = self.masks[:], self._offers[:]
-        other._offering, other._closed = self._offering[:], set(self._closed)
+        other.masks, other._counts = self.masks[:], self._counts[:]
+        other._hosts_by_count, other._closed = self._hosts_by_count[:], set(self._closed)
         return other
 
     def add(self, place: HostGpus) -> None:
@@ -48,39 +50,42 @@ class GpuSet:
         if width > self.total:
             return False
         if width <= self._largest:
-            return any(self._offering[width:])
+            return any(self._hosts_by_count[width:])
         return self._gang_size(width) is not None
 
-    def find(self, width: int, liking: Liking = lambda host: 0) -> HostGpus:
-        """For a width that fits: the fullest host that has room, or enough empty ones."""
+    def find(self, width: int, preference: Preference = lambda host: 0) -> HostGpus:
+        """For a width that fits: the fullest host that has enough GPUs, or enough empty hosts."""
         if width <= self._largest:
-            host = next(bits(next(filter(None, self._offering[width:]))))
-            return ((host, _pick(self.masks[host], width, self.masks[host] & liking(host))),)
+            host = next(bits(next(filter(None, self._hosts_by_count[width:]))))
+            return ((host, _pick(self.masks[host], width, self.masks[host] & preference(host))),)
         size = self._gang_size(width)
         assert size is not None
-        empty = bits(self._offering[size] & self._of_size[size])
-        ranked = sorted(empty, key=lambda host: -(self.masks[host] & liking(host)).bit_count())
+        empty = bits(self._hosts_by_count[size] & self._of_size[size])
+        ranked = sorted(empty, key=lambda host: -(self.masks[host] & preference(host)).bit_count())
         return tuple((host, self.masks[host]) for host in sorted(ranked[: width // size]))
 
     def _gang_size(self, width: int) -> int | None:
         for size, hosts in self._of_size.items():
-            if width % size == 0 and (self._offering[size] & hosts).bit_count() * size >= width:
+            if (
+                width % size == 0
+                and (self._hosts_by_count[size] & hosts).bit_count() * size >= width
+            ):
                 return size
         return None
 
     def _set(self, host: int, mask: Mask) -> None:
-        offer = 0 if host in self._closed else mask.bit_count()
+        count = 0 if host in self._closed else mask.bit_count()
         self.masks[host] = mask
-        if offer != (before := self._offers[host]):
-            self._offering[before] ^= 1 << host
-            self._offering[offer] ^= 1 << host
-            self._offers[host] = offer
-            self.total += offer - before
+        if count != (before := self._counts[host]):
+            self._hosts_by_count[before] ^= 1 << host
+            self._hosts_by_count[count] ^= 1 << host
+            self._counts[host] = count
+            self.total += count - before
 
 
 @lru_cache(maxsize=65_536)
-def _pick(mask: Mask, count: int, liked: Mask) -> Mask:
-    return sum(1 << gpu for gpu in [*bits(liked), *bits(mask & ~liked)][:count])
+def _pick(mask: Mask, count: int, preferred: Mask) -> Mask:
+    return sum(1 << gpu for gpu in [*bits(preferred), *bits(mask & ~preferred)][:count])
 
 
 def bits(mask: Mask) -> Iterator[int]:

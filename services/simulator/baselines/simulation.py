@@ -1,4 +1,4 @@
-"""Plays a trace under a baseline, and gives the same kind of schedule as the core's simulation."""
+"""Simulates a trace under a baseline, and gives a `Schedule` as the engine does."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ from tenure.schemas.units import Millis
 from tenure.services.simulator.baselines.admission import admit_for_baseline, as_one_pool
 from tenure.services.simulator.baselines.by_arrival import Easy, Fifo, Priority, Quota
 from tenure.services.simulator.baselines.by_duration import ServerFilling, Srpt
-from tenure.services.simulator.baselines.executor import Phase, Runs, RunsWithOutages
+from tenure.services.simulator.baselines.executor import BaselineExecutor, Phase
 from tenure.services.simulator.baselines.interface import Baseline, BaselineJob
 from tenure.services.simulator.engine.simulation import OnProgress, StopSimulation
 from tenure.services.simulator.faults import HostFault
@@ -30,12 +30,16 @@ BASELINES: dict[str, type[Baseline]] = {
 }
 TOLD_DURATIONS = ("easy", "srpt", "server-filling")
 EVENTS_BETWEEN_REPORTS = 4096
-MOST_FRUITLESS_REPORTS = 64  # With no job to come and no work kept for this long, none will be.
+MAX_REPORTS_WITHOUT_WORK = 64  # after the last submission, before it gives up
+
 Match = Literal["median", "mean"]
 
 
 class EstimateError(Frozen, frozen=True):
-    """A lognormal factor, whose median or whose mean is 1. A sigma of 0 makes estimates exact."""
+    """The error in the durations that `easy`, `srpt` and `server-filling` are told.
+
+    It is a lognormal factor whose median, or whose mean, is 1. A sigma of 0 makes them exact.
+    """
 
     sigma: float = 0.0
     match: Match = "median"
@@ -57,65 +61,63 @@ def simulate_baseline(
     on_progress: OnProgress = lambda jobs, time: None,
     faults: Sequence[HostFault] = (),
 ) -> Schedule:
-    runs = RunsWithOutages(as_one_pool(cluster), costs, BASELINES[name])
-    jobs, refused, tasks = [], [], []
-    for job, estimate in zip(
-        admit_for_baseline(cluster, trace), error.estimates(trace), strict=True
-    ):
-        if isinstance(job, RefusedJob):
-            refused.append(job)
+    executor = BaselineExecutor(as_one_pool(cluster), costs, BASELINES[name])
+    records, refused, jobs = [], [], []
+    admitted = admit_for_baseline(cluster, trace)
+    for record, estimate in zip(admitted, error.estimates(trace), strict=True):
+        if isinstance(record, RefusedJob):
+            refused.append(record)
             continue
-        jobs.append(job)
-        if job.gpus:
-            tasks.append(BaselineJob(job, job.id, int(job.gpus), estimate))
+        records.append(record)
+        if record.gpus:
+            jobs.append(BaselineJob(record, record.id, int(record.gpus), estimate))
         else:
-            _run_at_once(job, cluster.hosts[0].name)
+            _run_at_once(record, cluster.hosts[0].name)
     for fault in faults:
-        runs.timetable.add(fault.start, Phase.FAULT, runs.strike, fault)
-    aside = len(trace) - len(tasks)
-    if tasks:
+        executor.calls.add(fault.start, Phase.FAULT, executor.start_fault, fault)
+    not_queued = len(trace) - len(jobs)
+    if jobs:
         with suppress(StopSimulation):
-            _play(runs, tasks, lambda over, time: on_progress(aside + over, time))
-    for task in tasks:
-        if task.hosts:
-            task.job.runs.pop()  # A run that never ended is no part of the schedule.
-    return Schedule(jobs, refused, costs, runs.outages)
+            _run(executor, jobs, lambda ended, time: on_progress(not_queued + ended, time))
+    for job in jobs:
+        if job.hosts:
+            job.record.runs.pop()  # A run that never ended is not part of the schedule.
+    return Schedule(records, refused, costs, executor.outages)
 
 
-def _run_at_once(job: JobRecord, host: str) -> None:
-    """The baselines share out GPUs alone, and take CPUs to be plentiful."""
-    start = job.row.submit
-    job.ended, job.work_left = start + job.row.duration, 0
-    job.runs.append(RunRecord((Member(host),), start, start, job.ended))
+def _run_at_once(record: JobRecord, host: str) -> None:
+    """A job with no GPU never waits, since the baselines take CPUs to be plentiful."""
+    start = record.row.submit
+    record.ended, record.work_left = start + record.row.duration, 0
+    record.runs.append(RunRecord((Member(host),), start, start, record.ended))
 
 
-def _play(runs: Runs, tasks: list[BaselineJob], on_progress: OnProgress) -> None:
-    _submit_in_turn(runs, tasks)
-    first, last = tasks[0].job.row.submit, tasks[-1].job.row.submit
-    fruitless = 0
-    while runs.timetable and runs.over < len(tasks) and fruitless < MOST_FRUITLESS_REPORTS:
-        before = runs.over, runs.last_work
+def _run(executor: BaselineExecutor, jobs: list[BaselineJob], on_progress: OnProgress) -> None:
+    _submit_one_by_one(executor, jobs)
+    first, last = jobs[0].record.row.submit, jobs[-1].record.row.submit
+    idle_reports = 0
+    while executor.calls and executor.ended < len(jobs) and idle_reports < MAX_REPORTS_WITHOUT_WORK:
+        before = executor.ended, executor.last_work
         for _ in range(EVENTS_BETWEEN_REPORTS):
-            if not runs.timetable or runs.over == len(tasks):
+            if not executor.calls or executor.ended == len(jobs):
                 break
-            runs.now, call, arguments = runs.timetable.pop()
+            executor.now, call, arguments = executor.calls.pop()
             call(*arguments)
-        on_progress(runs.over, max(0, runs.now - first))
-        fruitless = (
-            fruitless + 1 if runs.now > last and before == (runs.over, runs.last_work) else 0
-        )
+        on_progress(executor.ended, max(0, executor.now - first))
+        is_idle = executor.now > last and before == (executor.ended, executor.last_work)
+        idle_reports = idle_reports + 1 if is_idle else 0
 
 
-def _submit_in_turn(runs: Runs, tasks: Iterable[BaselineJob]) -> None:
-    """Each submission plans the next, which keeps the timetable short."""
-    coming = iter(tasks)
+def _submit_one_by_one(executor: BaselineExecutor, jobs: Iterable[BaselineJob]) -> None:
+    """Each submission queues the next, which keeps the heap small."""
+    upcoming = iter(jobs)
 
     def plan_next() -> None:
-        if task := next(coming, None):
-            runs.timetable.add(task.job.row.submit, Phase.SUBMISSION, submit, task)
+        if job := next(upcoming, None):
+            executor.calls.add(job.record.row.submit, Phase.SUBMISSION, submit, job)
 
-    def submit(task: BaselineJob) -> None:
-        runs.enqueue(task)
+    def submit(job: BaselineJob) -> None:
+        executor.enqueue(job)
         plan_next()
 
     plan_next()

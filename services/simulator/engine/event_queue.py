@@ -1,4 +1,4 @@
-"""The simulation's event heap: what the world will do next, and when."""
+"""The simulation's future events, in the order in which they happen."""
 
 from enum import IntEnum
 from heapq import heappop, heappush
@@ -12,11 +12,11 @@ from tenure.services.simulator.trace import TraceJob
 
 
 class EventKind(IntEnum):
-    """In the order in which the core hears of them within one instant."""
+    """Within one instant, the core gets events in this order."""
 
     RECLAIM = 0  # The provider picks the hosts to give notice for.
     EXIT = 1
-    PROVISION = 2  # what a provider or one of its hosts has to say
+    PROVISION = 2  # a provider's reply or notice, or a new host's join
     FAULT = 3
     RETURN = 4  # of a repaired host
     RESUMPTION = 5  # of a job that was held for an operator
@@ -30,7 +30,7 @@ Subject = TraceJob | JobRecord | HostFault | HostOutage | TierFault | HostEvent
 class PendingEvent(NamedTuple):
     time: Millis
     kind: EventKind
-    serial: int  # settles ties, so that jobs are never compared
+    serial: int  # This breaks ties, so that subjects are never compared.
     subject: Subject
     run: int  # how many runs the job had had when this was planned
     rank: int  # which member of the run exits
@@ -40,9 +40,8 @@ class EventQueue:
     def __init__(self) -> None:
         self._heap: list[PendingEvent] = []
         self._serial = 0
-        self._later: list[
-            PendingEvent
-        ] = []  # submissions, the last first. They would slow the heap.
+        # Submissions wait here, the last first, so that the heap stays small and fast.
+        self._submissions: list[PendingEvent] = []
 
     def add(
         self, time: Millis, kind: EventKind, subject: Subject, run: int = 0, rank: int = 0
@@ -51,43 +50,44 @@ class EventQueue:
         heappush(self._heap, PendingEvent(time, kind, self._serial, subject, run, rank))
 
     def add_submissions(self, rows: list[TraceJob]) -> None:
-        entries = (
+        events = (
             PendingEvent(row.submit, EventKind.SUBMISSION, n, row, 0, 0)
             for n, row in enumerate(rows)
         )
-        self._later = sorted(entries, reverse=True)
+        self._submissions = sorted(events, reverse=True)
 
-    def put_back(self, entries: list[PendingEvent]) -> None:
-        for entry in entries:
-            heappush(self._heap, entry)
+    def put_back(self, events: list[PendingEvent]) -> None:
+        for event in events:
+            heappush(self._heap, event)
 
     def first(self) -> PendingEvent | None:
-        heap, later = self._heap, self._later
-        while heap or later:
-            if later and (not heap or later[-1] < heap[0]):
-                heappush(heap, later.pop())
-            if _still_holds(heap[0]):
+        """The next event that is still current. It stays in the queue."""
+        heap, submissions = self._heap, self._submissions
+        while heap or submissions:
+            if submissions and (not heap or submissions[-1] < heap[0]):
+                heappush(heap, submissions.pop())
+            if _is_current(heap[0]):
                 return heap[0]
             heappop(heap)
         return None
 
     def take(self, now: Millis, last_kind: EventKind, most: int) -> list[PendingEvent]:
-        """Remove what is due now, up to and including this kind."""
+        """Remove up to `most` events that are due now, of kinds up to and including this one."""
         taken: list[PendingEvent] = []
-        while (entry := self.first()) and entry.time == now and entry.kind <= last_kind:
-            if taken and entry.kind is EventKind.RETURN and taken[-1].kind is EventKind.FAULT:
-                break  # Such a fault may put the return off.
+        while (event := self.first()) and event.time == now and event.kind <= last_kind:
+            if taken and event.kind is EventKind.RETURN and taken[-1].kind is EventKind.FAULT:
+                break  # The fault may delay the return, so it must be handled first.
             taken.append(heappop(self._heap))
             if len(taken) == most:
                 break
         return taken
 
 
-def _still_holds(entry: PendingEvent) -> bool:
-    """A start overtakes a withdrawal, a preemption an exit, and another fault a return."""
-    subject = entry.subject
+def _is_current(event: PendingEvent) -> bool:
+    """A start makes a withdrawal obsolete, a preemption an exit, and a second fault a return."""
+    subject = event.subject
     if not isinstance(subject, JobRecord):
-        return not isinstance(subject, HostOutage) or subject.back == entry.time
-    if len(subject.runs) != entry.run:
+        return not isinstance(subject, HostOutage) or subject.back == event.time
+    if len(subject.runs) != event.run:
         return False
-    return entry.kind is not EventKind.EXIT or subject.runs[-1].end == entry.time
+    return event.kind is not EventKind.EXIT or subject.runs[-1].end == event.time

@@ -1,4 +1,4 @@
-"""Watches for jobs that a cap holds back. That is the site's choice, and no fault of the policy."""
+"""Notices jobs that make no progress: those that a cap holds back, and those that never will."""
 
 from collections.abc import Iterable, Iterator
 
@@ -13,89 +13,89 @@ from tenure.services.policy.placement.layouts import layouts_of
 from tenure.services.policy.queue import caps
 from tenure.services.simulator.schedule import Costs, JobRecord
 
-BETWEEN_LOOKS = 10 * MINUTE  # under a window of 7 days
-
-
-def has_caps(config: Config) -> bool:
-    return any(budget.caps for budget in config.budgets) or bool(longest_period(config))
-
-
-def longest_period(config: Config) -> Millis:
-    """A job may have to wait so long for GPU-hours or money, and still run."""
-    hours = (b.caps.period for b in config.budgets if b.caps and b.caps.max_gpu_hours is not None)
-    money = (pool.spending_period for pool in config.pools if pool.spending_cap is not None)
-    return max((*hours, *money), default=0)
-
-
-class CapWatch:
-    def __init__(self, cluster: Cluster, jobs: dict[int, JobRecord]) -> None:
-        self._cluster, self._jobs = cluster, jobs
-        self._next_look: Millis = 0
-
-    def look(self, now: Millis) -> None:
-        """`now` is on the core's clock."""
-        if now < self._next_look:
-            return
-        self._next_look = now + self._cluster.config.policy.scaled(BETWEEN_LOOKS)
-        found: dict[object, str] = {}  # Like jobs meet the same cap.
-        for id, job in self._cluster.live.items():
-            waits = job.min_runtime and not (job.run or job.reservation)
-            if waits and not self._jobs[id].capped:
-                kind = job.budget, job.shape, job.min_runtime, job.pools
-                if kind not in found:
-                    found[kind] = next(self._bars(job, now), "")
-                self._jobs[id].capped = found[kind]
-
-    def _bars(self, job: Job, now: Millis) -> Iterator[str]:
-        cluster = self._cluster
-        if bar := caps.why_blocked(cluster, job, now):
-            yield bar
-        for pool in cluster.choices_of(job):
-            uncapped = replace(pool.config, spending_cap=None)
-            for layout in layouts_of(pool, job.shape):
-                for tier in (tier for tier in pool.config.tiers if tier.name in layout.tiers):
-                    bar = purchases.why_tier_blocked(
-                        cluster, pool.config, tier, layout.members, now
-                    )
-                    if bar and not purchases.why_tier_blocked(
-                        cluster, uncapped, tier, layout.members, now
-                    ):
-                        yield bar
-
-
-# MERGED: When a simulation may give up: no job is to come, and none gets work done or ever will.
-
-STALL_WINDOWS = 4  # With no work done for this long, no standing is left that could still change.
+STALL_WINDOWS = 4  # After this many with no work done, no standing can change any more.
 SHORTEST_STALL = 10 * MINUTE  # Not all of the policy's delays scale with the window.
-LOOKS_IN_A_PERIOD = 4320  # of a cap, while nothing runs: every 10 minutes in 30 days
+CAP_CHECK_INTERVAL = 10 * MINUTE  # under a window of 7 days
+CAP_CHECKS_PER_PERIOD = 4320  # of a cap, while nothing runs: every 10 minutes in 30 days
 
 
 class StallWatch:
+    """Tells when to give up: no job is still to come, and none gets work done or ever will."""
+
     def __init__(self, config: Config, costs: Costs, start: Millis) -> None:
         self._worked_at = self._active_until = start
         self._settled = max(STALL_WINDOWS * config.policy.window, SHORTEST_STALL)
-        self._cap_period = longest_period(config)
+        self._cap_period = _longest_cap_period(config)
         tiers = (tier for pool in config.pools for tier in pool.tiers)
         growth = sum(tier.retry_after + tier.join_timeout for tier in tiers)
         delays = costs.stop_delay + costs.restart_cost + growth
         self._stall_after = self._settled + delays + 2 * self._cap_period
 
     def expect(self, time: Millis) -> None:
-        """Something comes then that may let work go on: a job, a withdrawal, a host or stock."""
+        """Note a time at which work may become possible, such as when a job arrives."""
         self._active_until = max(self._active_until, time)
 
     def note_work(self, now: Millis) -> None:
         self._worked_at = now
         self.expect(now)
 
-    def next_look_at_caps(self, now: Millis) -> Millis:
+    def next_cap_check(self, now: Millis) -> Millis:
         """Under a short window, waiting out a cap's period would take millions of idle reviews."""
         is_settled = now > self._worked_at + self._settled
-        return now + self._cap_period // LOOKS_IN_A_PERIOD if is_settled else now
+        return now + self._cap_period // CAP_CHECKS_PER_PERIOD if is_settled else now
 
     def has_stalled(self, now: Millis, running: Iterable[JobRecord]) -> bool:
-        """The jobs wait in vain, or only restart."""
+        """Whether the jobs that are left only wait, or only restart."""
         deadline = self._active_until + self._stall_after
-        # A job that starts from nothing once more, this late, will only lose its work again.
+        # A job with no checkpoints that starts again this late will only lose its work again.
         runs = (j.runs[-1] for j in running if j.row.checkpoints or j.runs[-1].start <= deadline)
         return now > deadline and not any(run.work and run.works_from <= now for run in runs)
+
+
+class CapWatch:
+    """Marks the jobs that a cap holds back. Their waits are the site's choice, not starvation."""
+
+    def __init__(self, cluster: Cluster, jobs: dict[int, JobRecord]) -> None:
+        self._cluster, self._jobs = cluster, jobs
+        self._next_check: Millis = 0
+
+    def check(self, now: Millis) -> None:
+        """`now` is on the core's clock."""
+        if now < self._next_check:
+            return
+        self._next_check = now + self._cluster.config.policy.scaled(CAP_CHECK_INTERVAL)
+        found: dict[object, str] = {}  # Equal jobs reach the same cap.
+        for id, job in self._cluster.live.items():
+            waits = job.min_runtime and not (job.run or job.reservation)
+            if waits and not self._jobs[id].capped:
+                key = job.budget, job.shape, job.min_runtime, job.pools
+                if key not in found:
+                    found[key] = next(self._caps_reached(job, now), "")
+                self._jobs[id].capped = found[key]
+
+    def _caps_reached(self, job: Job, now: Millis) -> Iterator[str]:
+        cluster = self._cluster
+        if reason := caps.why_blocked(cluster, job, now):
+            yield reason
+        for pool in cluster.choices_of(job):
+            uncapped = replace(pool.config, spending_cap=None)
+            for layout in layouts_of(pool, job.shape):
+                for tier in (tier for tier in pool.config.tiers if tier.name in layout.tiers):
+                    reason = purchases.why_tier_blocked(
+                        cluster, pool.config, tier, layout.members, now
+                    )
+                    if reason and not purchases.why_tier_blocked(
+                        cluster, uncapped, tier, layout.members, now
+                    ):
+                        yield reason
+
+
+def has_caps(config: Config) -> bool:
+    return any(budget.caps for budget in config.budgets) or bool(_longest_cap_period(config))
+
+
+def _longest_cap_period(config: Config) -> Millis:
+    """A job may have to wait this long for GPU-hours or money, and still run in the end."""
+    hours = (b.caps.period for b in config.budgets if b.caps and b.caps.max_gpu_hours is not None)
+    money = (pool.spending_period for pool in config.pools if pool.spending_cap is not None)
+    return max((*hours, *money), default=0)

@@ -1,1 +1,1 @@
-"""Summaries for people: words, tables and plots, for the terminal and for report.html."""
+"""Shows summaries as sentences, tables and plots, in the terminal and in report.html."""

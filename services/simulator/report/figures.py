@@ -1,4 +1,4 @@
-"""How a figure is written. Times are seconds."""
+"""Formats one figure for a table, a sentence or the page. Times are in seconds."""
 
 from tenure.schemas.http.reports import Spread
 from tenure.schemas.units import format_seconds

@@ -1,4 +1,4 @@
-"""report.html: one result, or several side by side, in a page that loads and runs nothing."""
+"""Writes report.html: one result or several side by side, in a page with no scripts or links."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -19,7 +19,7 @@ MAX_JOBS_LISTED = 200  # summary.json has them all
 def write_page(
     folder: Path, title: str, summaries: Sequence[Summary], findings: Sequence[str] = ()
 ) -> None:
-    """The first summary is of a simulation. `findings` are sentences to put at the top."""
+    """The first summary must be of a simulation. `findings` are sentences for the top."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -27,7 +27,7 @@ def write_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(f=figures, plots=plots, tables=tables, words=sentences)
+    environment.globals.update(f=figures, plots=plots, tables=tables, sentences=sentences)
     page = environment.get_template("page.html").render(
         title=title,
         results=summaries,
@@ -44,18 +44,18 @@ def write_page(
 
 
 def _scores(summaries: Sequence[Summary]) -> list[list[tuple[Score, bool]]]:
-    """For each result and measure, the score, and whether it is the best of the sound ones."""
+    """For each result and measure, the score, and whether it is the best of the healthy results."""
     rows = [[measure.of(s) for measure in MEASURES] for s in summaries]
-    sound = [s.verdict not in sentences.TROUBLE for s in summaries]
-    best = [_best(list(compress(column, sound))) for column in zip(*rows, strict=True)]
+    healthy = [s.verdict not in sentences.TROUBLE for s in summaries]
+    best = [_best(list(compress(column, healthy))) for column in zip(*rows, strict=True)]
     return [
-        [(score, counts and score.text == text) for score, text in zip(row, best, strict=True)]
-        for row, counts in zip(rows, sound, strict=True)
+        [(score, is_healthy and score.text == text) for score, text in zip(row, best, strict=True)]
+        for row, is_healthy in zip(rows, healthy, strict=True)
     ]
 
 
 def _best(column: Sequence[Score]) -> str | None:
-    ranked = sorted((score.merit, score.text) for score in column if score.merit is not None)
+    ranked = sorted((score.rank_by, score.text) for score in column if score.rank_by is not None)
     return ranked[-1][1] if ranked and ranked[0][1] != ranked[-1][1] else None
 
 

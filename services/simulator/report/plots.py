@@ -44,7 +44,7 @@ class Range(NamedTuple):
 
 
 def bullets(summaries: Sequence[Summary]) -> dict[str, list[Bullet | None]]:
-    """Held against owed, for each budget and result. Results share a row's scale; one, a page's."""
+    """GPU-hours held and owed, by budget and result. With one result, all rows share a scale."""
     scores = [{budget.name: budget for budget in s.budgets} for s in summaries]
     rows = {name: [each.get(name) for each in scores] for name in _budgets_to_draw(summaries)}
     most = {
@@ -59,11 +59,13 @@ def bullets(summaries: Sequence[Summary]) -> dict[str, list[Bullet | None]]:
 
 
 def _bullet(budget: BudgetScore, most: float) -> Bullet:
-    return Bullet(budget, _of(budget.held_gpu_hours, most), _of(budget.owed_gpu_hours, most))
+    return Bullet(
+        budget, _percent_of(budget.held_gpu_hours, most), _percent_of(budget.owed_gpu_hours, most)
+    )
 
 
 def _budgets_to_draw(summaries: Sequence[Summary]) -> list[str]:
-    """Each result's worst, and then the largest, in the order of the configuration."""
+    """Each result's worst budget, and then the largest, in the order of the configuration."""
     active = [[b for b in s.budgets if b.owed_gpu_hours or b.held_gpu_hours] for s in summaries]
     everyone = [budget for budgets in active for budget in budgets]
     worst = [min(each, key=lambda b: (b.delivery is None, b.delivery)) for each in active if each]
@@ -75,10 +77,12 @@ def _budgets_to_draw(summaries: Sequence[Summary]) -> list[str]:
 def area(s: Summary) -> Area:
     line, length = s.timeline, s.scored_until - s.scored_from
     total = [one + other for one, other in zip(line.budgeted, line.unallocated, strict=True)]
-    edges = [min(100, _of(line.interval * (n + 1), length)) for n in range(len(total))]
+    edges = [min(100, _percent_of(line.interval * (n + 1), length)) for n in range(len(total))]
     step = next((step for step in _times(TIME_STEPS) if length / step <= MOST_TICKS), length)
     times = (n * step for n in range(int(length / step) + 1))
-    ticks = [Tick(_of(time, length), format_seconds(time) if time else "0") for time in times]
+    ticks = [
+        Tick(_percent_of(time, length), format_seconds(time) if time else "0") for time in times
+    ]
     return Area(_path(edges, line.budgeted), _path(edges, total), ticks)
 
 
@@ -88,7 +92,7 @@ def _path(edges: list[float], heights: list[float]) -> str:
 
 
 class WaitPlot:
-    """One panel of all classes for one result. For several, a panel for each class."""
+    """One result gets one panel with every class. Several get a panel for each class."""
 
     def __init__(self, summaries: Sequence[Summary]) -> None:
         self._results = [(s.label, wait_classes(s)) for s in summaries]
@@ -115,7 +119,7 @@ class WaitPlot:
         """A wait that never ended is at the far edge."""
         if wait is None:
             return 100
-        return _of(math.log1p(wait / SHORT_WAIT), math.log1p(self._longest / SHORT_WAIT))
+        return _percent_of(math.log1p(wait / SHORT_WAIT), math.log1p(self._longest / SHORT_WAIT))
 
 
 def losses(summaries: Sequence[Summary]) -> list[tuple[float, float, float]]:
@@ -123,7 +127,12 @@ def losses(summaries: Sequence[Summary]) -> list[tuple[float, float, float]]:
     hours = [s.gpu_hours for s in summaries]
     most = max(h.at_risk + h.overhead for h in hours) or 1
     return [
-        (_of(h.lost, most), _of(h.at_risk - h.lost, most), _of(h.overhead, most)) for h in hours
+        (
+            _percent_of(h.lost, most),
+            _percent_of(h.at_risk - h.lost, most),
+            _percent_of(h.overhead, most),
+        )
+        for h in hours
     ]
 
 
@@ -131,5 +140,5 @@ def _times(durations: str) -> list[float]:
     return [seconds(parse_duration(each)) for each in durations.split()]
 
 
-def _of(amount: float, whole: float) -> float:
+def _percent_of(amount: float, whole: float) -> float:
     return round(100 * amount / whole, 2)

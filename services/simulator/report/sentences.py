@@ -1,4 +1,4 @@
-"""What is said about a simulation in sentences, in the terminal and in the page alike."""
+"""Summaries as sentences, for both the terminal and the page."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.scoring.use import BudgetScore
 
 TROUBLE = (Stability.STARVED, Stability.OVERLOADED)
-KNOW_UNALLOCATED = ("tenure", "priority")
+AWARE_OF_UNALLOCATED = ("tenure", "priority")
 POLICIES = {
     "tenure": "Budgets of GPU time and minimum runtimes. It is told no durations.",
     "fifo": "In order of arrival, and nothing passes the first job.",
@@ -36,7 +36,7 @@ def overview(s: Summary) -> list[str]:
 
 
 def shared_overview(s: Summary) -> list[str]:
-    """What holds for every policy on the trace, said of the first."""
+    """The part of the overview that is the same for every policy on the trace."""
     return [f"{_size(s)}.", _scored(s)]
 
 
@@ -49,12 +49,12 @@ def _scored(s: Summary) -> str:
 
 
 def costs(s: Summary) -> str:
-    said = f"A grown host takes {format_seconds(s.boot_delay)} to join. " if s.tiers else ""
-    said += f"A preempted run takes {format_seconds(s.stop_delay)} to leave"
-    said += f" and {format_seconds(s.restart_cost)} to restart."
+    text = f"A grown host takes {format_seconds(s.boot_delay)} to join. " if s.tiers else ""
+    text += f"A preempted run takes {format_seconds(s.stop_delay)} to leave"
+    text += f" and {format_seconds(s.restart_cost)} to restart."
     if jobs := s.gpu_hours.jobs_without_checkpoints:
-        return f"{said} It keeps its work, but for {plural(jobs, 'job')} with no checkpoints."
-    return f"{said} It keeps its work."
+        return f"{text} It keeps its work, but for {plural(jobs, 'job')} with no checkpoints."
+    return f"{text} It keeps its work."
 
 
 def policy(s: Summary) -> str:
@@ -69,8 +69,8 @@ def _durations(error: EstimateError) -> str:
 
 def notes(s: Summary) -> Iterator[str]:
     if s.ignored:
-        yield _blindness([s.label], s.ignored)
-    yield from _caps(s)
+        yield _ignored_note([s.label], s.ignored)
+    yield from _caps_note(s)
     if s.refused:
         job, reason = s.refused[0].job, s.refused[0].reason
         yield f"Refused jobs are listed in summary.json. The first is {job[:40]!r}: {reason}"
@@ -85,7 +85,7 @@ def notes(s: Summary) -> Iterator[str]:
         yield f"promises.csv leaves out {plural(s.promises_ended, 'promise')} that {cause} ended."
 
 
-def _blindness(labels: Sequence[str], ignored: Sequence[str]) -> str:
+def _ignored_note(labels: Sequence[str], ignored: Sequence[str]) -> str:
     return (
         f"Ignored under {', '.join(labels)}: {', '.join(ignored)}. A baseline puts whole GPUs on "
         "any of the [[hosts]], and is scored as one pool under [budgets], so it solves another "
@@ -93,7 +93,7 @@ def _blindness(labels: Sequence[str], ignored: Sequence[str]) -> str:
     )
 
 
-def _caps(s: Summary) -> Iterator[str]:
+def _caps_note(s: Summary) -> Iterator[str]:
     if s.capped:
         jobs, budgets = sum(each.jobs for each in s.capped), (each.budget for each in s.capped)
         yield (
@@ -109,26 +109,26 @@ def shared_notes(summaries: Sequence[Summary]) -> Iterator[str]:
         yield f"Under {', '.join(told)}, the scheduler is told {durations}. Tenure is told none."
     labels = defaultdict(list)
     for s in summaries:
-        for jobs, fate in (
+        for jobs, outcome in (
             (len(s.refused), "could not be admitted"),
             (len(s.stuck), "could never finish"),
             (s.fractions_rounded_up, "took a whole GPU for a fraction"),
         ):
             if jobs:
-                labels[f"{plural(jobs, 'job')} {fate}"].append(s.label)
+                labels[f"{plural(jobs, 'job')} {outcome}"].append(s.label)
     for fact, each in labels.items():
         yield f"{fact} under {', '.join(each)}."
     ignoring = defaultdict(list)
     for s in summaries:
         ignoring[tuple(s.ignored)].append(s.label)
-        yield from _caps(s)
+        yield from _caps_note(s)
         if s.tiers:
             yield f"Under {s.label}, the tiers cost {f.number(sum(t.cost for t in s.tiers))}."
-    yield from (_blindness(each, ignored) for ignored, each in ignoring.items() if ignored)
-    blind = {s.policy: s for s in summaries if s.policy not in KNOW_UNALLOCATED}
-    if any(s.wait.jobs and s.wait_unallocated.jobs for s in blind.values()):
+    yield from (_ignored_note(each, ignored) for ignored, each in ignoring.items() if ignored)
+    unaware = {s.policy: s for s in summaries if s.policy not in AWARE_OF_UNALLOCATED}
+    if any(s.wait.jobs and s.wait_unallocated.jobs for s in unaware.values()):
         yield (
-            f"Under {', '.join(blind)}, unallocated jobs queue as the equals of budgeted ones. "
+            f"Under {', '.join(unaware)}, unallocated jobs queue as the equals of budgeted ones. "
             "To compare without them, add --budgeted-only."
         )
 
@@ -139,17 +139,17 @@ def effect(before: Summary, after: Summary, budget: str) -> str:
     own = [pair for pair in pairs if is_within(pair[0].name, budget)]
     shares = [f.percent(sum(b.share for b in side), 1) for side in zip(*own, strict=True)]
     held = [f.hours(sum(b.held_gpu_hours for b in side)) for side in zip(*own, strict=True)]
-    said = (
+    text = (
         f"Under {before.label}, with {shares[1]} of the GPUs instead of {shares[0]}, "
         f"the use of {budget} {_change(*held)} GPU-hours."
     )
     if len(own) == 1:
         was, now = (f.wait(b.wait, "p90") for b in own[0])
-        said += f" Its p90 wait {_change(was, now)}."
+        text += f" Its p90 wait {_change(was, now)}."
     loser = max((pair for pair in pairs if pair not in own), key=_loss)
     if _loss(loser) <= 0:
-        return f"{said} No other budget holds less."
-    return f"{said} Of the others, {loser[0].name} loses most: {f.hours(_loss(loser))} GPU-hours."
+        return f"{text} No other budget holds less."
+    return f"{text} Of the others, {loser[0].name} loses most: {f.hours(_loss(loser))} GPU-hours."
 
 
 def _change(was: str, now: str) -> str:

@@ -1,4 +1,4 @@
-"""Summaries as rows of text, in the terminal and in the page alike."""
+"""Summaries as rows of text, for both the terminal and the page."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -22,13 +22,17 @@ class Table(NamedTuple):
 
 
 class Score(NamedTuple):
+    """The value of one `Measure` for one summary."""
+
     text: str
-    beside: str  # the worst class's figure
-    whose: str = ""  # and its name
-    merit: float | None = None  # The higher is the better.
+    beside: str  # the figure to show beside it, most often that of the worst class
+    worst_class: str = ""
+    rank_by: float | None = None  # Higher is better.
 
 
 class Measure(NamedTuple):
+    """A figure that policies are compared by, and the name of the figure beside it."""
+
     name: str
     beside: str
     of: Callable[[Summary], Score]
@@ -51,13 +55,13 @@ def _delivery(s: Summary, field: str) -> Score:
     parts = [(getattr(b, field), b.name) for b in s.budgets if getattr(b, field) is not None]
     if not parts:
         return NO_SCORE
-    whole, (least, whose) = getattr(s, field), min(parts)
-    return Score(f.percent(whole, 1), f.percent(least, 1), whose if least < 1 else "", whole)
+    whole, (least, worst_class) = getattr(s, field), min(parts)
+    return Score(f.percent(whole, 1), f.percent(least, 1), worst_class if least < 1 else "", whole)
 
 
 def _occupancy(s: Summary) -> Score:
     goodput = "" if s.policy == AS_IT_HAPPENED else f.percent(s.goodput, 1)
-    return Score(f.percent(s.occupancy, 1), goodput, merit=s.occupancy)
+    return Score(f.percent(s.occupancy, 1), goodput, rank_by=s.occupancy)
 
 
 def _wait(s: Summary, rank: str) -> Score:
@@ -68,17 +72,19 @@ def _wait(s: Summary, rank: str) -> Score:
         return NO_SCORE
     classes = [(f"{name} GPUs", spread) for name, spread in s.wait_by_width.items()]
     classes += [("debug", s.wait_debug), *((budget.name, budget.wait) for budget in s.budgets)]
-    whose, worst = max((each for each in classes if each[1].jobs), key=lambda each: length(each[1]))
-    whose = whose if length(worst) else ""
-    return Score(f.wait(s.wait, rank), f.wait(worst, rank), whose, -length(s.wait))
+    worst_class, worst = max(
+        (each for each in classes if each[1].jobs), key=lambda each: length(each[1])
+    )
+    worst_class = worst_class if length(worst) else ""
+    return Score(f.wait(s.wait, rank), f.wait(worst, rank), worst_class, -length(s.wait))
 
 
 def _stretch(s: Summary) -> Score:
     if s.stretch is None:
         return NO_SCORE
-    worst, whose = max((figure or 0, name) for name, figure in s.stretch_by_width.items())
-    whose = f"{whose} GPUs" if worst > 1 else ""
-    return Score(f.number(s.stretch), f.number(worst), whose, -s.stretch)
+    worst, worst_class = max((figure or 0, name) for name, figure in s.stretch_by_width.items())
+    worst_class = f"{worst_class} GPUs" if worst > 1 else ""
+    return Score(f.number(s.stretch), f.number(worst), worst_class, -s.stretch)
 
 
 def _preemptions(s: Summary) -> Score:
@@ -103,9 +109,13 @@ def headlines(s: Summary) -> Iterator[Headline]:
     for measure in MEASURES:
         score = measure.of(s)
         beside = f"{measure.beside} {score.beside or f.NO_FIGURE}"
-        yield measure.name, score.text, f"{beside}, {score.whose}" if score.whose else beside
+        yield (
+            measure.name,
+            score.text,
+            f"{beside}, {score.worst_class}" if score.worst_class else beside,
+        )
     at_risk, lost = f.hours(s.gpu_hours.at_risk), f.hours(s.gpu_hours.lost)
-    yield "GPU-hours at risk", at_risk, f"{lost} lost for want of a checkpoint"
+    yield "GPU-hours at risk", at_risk, f"{lost} lost for lack of a checkpoint"
     if s.promises:
         yield "Promises", f"{s.promises:,}", f"{s.promises_broken:,} broken"
         yield "Gangs promised", f.percent(s.waiting_gangs_promised, 1), "of those that waited"
@@ -128,7 +138,7 @@ def _fault_headlines(faults: FaultScore) -> Iterator[Headline]:
 def side_by_side(summaries: Sequence[Summary]) -> Table:
     """A row for each policy, with each worst class in brackets."""
     header = ("Policy", "Verdict", *(measure.name for measure in MEASURES))
-    rows = [(s.label, s.verdict, *(_both(m.of(s)) for m in MEASURES)) for s in summaries]
+    rows = [(s.label, s.verdict, *(_with_worst(m.of(s)) for m in MEASURES)) for s in summaries]
     return Table(header, rows)
 
 
@@ -202,7 +212,7 @@ def by_flow(s: Summary) -> Table:
     return Table(header, rows)
 
 
-def _both(score: Score) -> str:
+def _with_worst(score: Score) -> str:
     return f"{score.text} ({score.beside})" if score.beside else score.text
 
 

@@ -1,1 +1,1 @@
-"""Scores a schedule. Start reading at `summarizing.py`."""
+"""Turns a schedule into the figures of summary.json. Start at `summarize` in `summary.py`."""

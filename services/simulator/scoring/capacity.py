@@ -1,4 +1,4 @@
-"""The GPUs that each pool had at each time, and each job's time in each pool."""
+"""The period that is scored, and the GPUs that each pool had and each job held over time."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,6 +13,20 @@ from tenure.schemas.units import DAY, HOUR, NEVER, SECOND, Millis, amount_of, se
 from tenure.services.simulator.schedule import JobRecord, RunRecord, Schedule
 from tenure.services.simulator.shares import leaf_shares
 
+WARM_UP = 7 * DAY
+MOST_INTERVALS = 240
+ROUNDING = 1e-6  # A sum of GPUs below this is only floating-point error.
+
+
+class ScoredPeriod(Frozen, frozen=True):
+    start: Millis
+    end: Millis
+    description: str
+
+    @property
+    def length(self) -> Millis:
+        return self.end - self.start
+
 
 class GpuSpan(NamedTuple):
     start: Millis
@@ -21,30 +35,64 @@ class GpuSpan(NamedTuple):
 
 
 class PoolRecord(NamedTuple):
-    """`stints` are its jobs. One that moved, or changed its size, is cut where it did.
+    """A pool's GPUs over time, and the jobs that ran in it.
 
-    `healthy` is its `capacity`, and a span below zero for each host while it was in repair.
+    `healthy` is its `capacity` plus a negative span for each host while it was in repair.
+    `segments` are its jobs; one that moved between pools, or changed its size, is split where it
+    did so.
     """
 
     name: str
     shares: dict[str, float]
     capacity: list[GpuSpan]
     healthy: list[GpuSpan]
-    stints: list[JobRecord]
+    segments: list[JobRecord]
+
+
+class Timeline(Frozen, frozen=True):
+    """The mean fraction of the healthy GPUs that each kind of job held in each `interval`."""
+
+    interval: float
+    budgeted: list[float]
+    unallocated: list[float]
+
+
+def scored_period(jobs: list[JobRecord]) -> ScoredPeriod:
+    """Leave out the warm-up and the time after the last submission, if that leaves a day."""
+    first = jobs[0].row.submit if jobs else 0
+    last = jobs[-1].row.submit if jobs else 0
+    zero = 0 if abs(first) < WARM_UP else first  # Unix times count from the first submission.
+    last_budgeted = max((job.row.submit for job in jobs if job.row.min_runtime), default=first)
+    for start, description in (
+        (zero + WARM_UP, "from the end of a 7-day warm-up to the last submission"),
+        (first, "from the first submission to the last, with no warm-up"),
+    ):
+        if last - start >= DAY and last_budgeted >= start:
+            return ScoredPeriod(start, last - (last - start) % HOUR, description)
+    end = max((job.ended for job in jobs if job.ended is not None), default=last)
+    description = "from the first submission to the last job's end, with no warm-up"
+    return ScoredPeriod(first, max(end, last, first + SECOND), description)
+
+
+def scored_jobs(jobs: list[JobRecord], period: ScoredPeriod) -> list[JobRecord]:
+    """The jobs whose waits count: budgeted, and submitted after the warm-up."""
+    return [job for job in jobs if job.row.min_runtime and job.row.submit >= period.start]
 
 
 def pools_of(cluster: ClusterFile, schedule: Schedule) -> list[PoolRecord]:
-    """In order of name, with those that never had a GPU."""
-    capacity, stints = _capacity(cluster, schedule), defaultdict(list)
+    """The pools in order of name, including those that never had a GPU."""
+    capacity, segments = _capacity(cluster, schedule), defaultdict(list)
     pool_of = {host.name: host.pool for host in cluster.hosts}
     pool_of |= {rental.host: rental.pool for rental in schedule.rentals}
     for job in schedule.jobs:
         may_differ = len(capacity) > 1 or job.row.options.needs.gpu_memory_mib
-        for stint in _stints(job, pool_of) if may_differ else [job]:
-            stints[stint.pool if len(capacity) > 1 else min(capacity)].append(stint)
+        for segment in _segments(job, pool_of) if may_differ else [job]:
+            segments[segment.pool if len(capacity) > 1 else min(capacity)].append(segment)
     out = _outages(cluster, schedule)
     return [
-        PoolRecord(name, leaf_shares(cluster.config, name), spans, spans + out[name], stints[name])
+        PoolRecord(
+            name, leaf_shares(cluster.config, name), spans, spans + out[name], segments[name]
+        )
         for name, spans in sorted(capacity.items())
     ]
 
@@ -56,6 +104,28 @@ def gpu_time_in(spans: Iterable[GpuSpan], start: Millis, end: Millis) -> float:
 def most_at_once(spans: list[GpuSpan]) -> int:
     changes = sorted(each for s in spans for each in ((s.start, s.gpus), (s.end, -s.gpus)))
     return round(max(accumulate(gpus for _, gpus in changes), default=0))
+
+
+def timeline(jobs: list[JobRecord], capacity: list[GpuSpan], period: ScoredPeriod) -> Timeline:
+    """Occupancy through the scored period, in few enough intervals to draw."""
+    interval = -(-period.length // MOST_INTERVALS)
+    if interval > HOUR:
+        interval += -interval % HOUR
+
+    offered = list(_means(capacity, period, interval))
+
+    def occupancy(jobs: Iterable[JobRecord]) -> list[float]:
+        held = _means(
+            ((r.start, r.end, job.gpus) for job in jobs for r in job.runs), period, interval
+        )
+        pairs = zip(held, offered, strict=True)
+        return [abs(round(gpus / most, 3)) if most > ROUNDING else 0.0 for gpus, most in pairs]
+
+    return Timeline(
+        interval=seconds(interval),
+        budgeted=occupancy(job for job in jobs if job.row.min_runtime),
+        unallocated=occupancy(job for job in jobs if not job.row.min_runtime),
+    )
 
 
 def _capacity(cluster: ClusterFile, schedule: Schedule) -> dict[str, list[GpuSpan]]:
@@ -78,8 +148,8 @@ def _outages(cluster: ClusterFile, schedule: Schedule) -> dict[str, list[GpuSpan
     return spans
 
 
-def _stints(job: JobRecord, pool_of: dict[str, str]) -> Iterator[JobRecord]:
-    """A wait counts with the run that ends it. With no run, a job is in its first choice."""
+def _segments(job: JobRecord, pool_of: dict[str, str]) -> Iterator[JobRecord]:
+    """A wait counts with the run that follows it. A job with no run counts in its first pool."""
 
     def grant(run: RunRecord) -> tuple[str, float]:
         if not run.members:  # A history does not say where it ran.
@@ -97,78 +167,10 @@ def _stints(job: JobRecord, pool_of: dict[str, str]) -> Iterator[JobRecord]:
         row = replace(row, submit=runs[-1].end)
 
 
-WARM_UP = 7 * DAY
-
-
-class ScoredPeriod(Frozen, frozen=True):
-    start: Millis
-    end: Millis
-    description: str
-
-    @property
-    def length(self) -> Millis:
-        return self.end - self.start
-
-
-def scored_period(jobs: list[JobRecord]) -> ScoredPeriod:
-    """Leave out the empty start and the draining end, as far as a day is then left."""
-    first = jobs[0].row.submit if jobs else 0
-    last = jobs[-1].row.submit if jobs else 0
-    zero = 0 if abs(first) < WARM_UP else first  # Unix times count from the first submission.
-    last_budgeted = max((job.row.submit for job in jobs if job.row.min_runtime), default=first)
-    for start, description in (
-        (zero + WARM_UP, "from the end of a 7-day warm-up to the last submission"),
-        (first, "from the first submission to the last, with no warm-up"),
-    ):
-        if last - start >= DAY and last_budgeted >= start:
-            return ScoredPeriod(start, last - (last - start) % HOUR, description)
-    end = max((job.ended for job in jobs if job.ended is not None), default=last)
-    description = "from the first submission to the last job's end, with no warm-up"
-    return ScoredPeriod(first, max(end, last, first + SECOND), description)
-
-
-def scored_jobs(jobs: list[JobRecord], period: ScoredPeriod) -> list[JobRecord]:
-    """The jobs whose waits count: budgeted, and submitted after the warm-up."""
-    return [job for job in jobs if job.row.min_runtime and job.row.submit >= period.start]
-
-
-MOST_INTERVALS = 240
-ROUNDING = 1e-6  # of sums of GPUs that come and go
-
-
-class Timeline(Frozen, frozen=True):
-    """The mean part of the healthy GPUs that each kind of job held in each `interval`."""
-
-    interval: float
-    budgeted: list[float]
-    unallocated: list[float]
-
-
-def timeline(jobs: list[JobRecord], capacity: list[GpuSpan], period: ScoredPeriod) -> Timeline:
-    interval = -(-period.length // MOST_INTERVALS)
-    if interval > HOUR:
-        interval += -interval % HOUR
-
-    offered = list(_means(capacity, period, interval))
-
-    def occupancy(jobs: Iterable[JobRecord]) -> list[float]:
-        held = _means(
-            ((r.start, r.end, job.gpus) for job in jobs for r in job.runs), period, interval
-        )
-        pairs = zip(held, offered, strict=True)
-        return [abs(round(gpus / most, 3)) if most > ROUNDING else 0.0 for gpus, most in pairs]
-
-    return Timeline(
-        interval=seconds(interval),
-        budgeted=occupancy(job for job in jobs if job.row.min_runtime),
-        unallocated=occupancy(job for job in jobs if not job.row.min_runtime),
-    )
-
-
 def _means(
     spans: Iterable[tuple[Millis, Millis, float]], period: ScoredPeriod, interval: Millis
 ) -> Iterable[float]:
-    """A start or an end changes its interval's mean in part, and each later one's in full."""
+    """The mean GPUs in each interval. A start or an end counts in part for its own interval."""
     changes = [0.0] * (-(-period.length // interval) + 1)
     for start, end, size in spans:
         for time, gpus in ((start, size), (end, -size)):

@@ -1,4 +1,4 @@
-"""What cutting runs short costs in GPU-hours."""
+"""What a schedule cost: work lost to preemptions, time lost to faults, and money for tiers."""
 
 import math
 
@@ -16,7 +16,7 @@ from tenure.services.simulator.scoring.capacity import GpuSpan, ScoredPeriod, mo
 
 
 class LostWork(Frozen, frozen=True):
-    """GPU-hours over the whole trace, but for the first two."""
+    """Two counts of jobs, and then GPU-hours over the whole trace."""
 
     jobs_without_checkpoints: int
     jobs_cut_short: int
@@ -26,32 +26,46 @@ class LostWork(Frozen, frozen=True):
     overhead: float  # restarts and stop delays
 
 
-def lost_work(jobs: list[JobRecord]) -> LostWork:
-    runs = [(job, run) for job in jobs for run in job.runs]
-    cut = [(job, run) for job, run in runs if run.outcome is not Outcome.FINISHED]
-    held = sum(job.gpus * (run.end - run.start) for job, run in runs)
-    return LostWork(
-        jobs_without_checkpoints=len({job.id for job in jobs if not job.row.checkpoints}),
-        jobs_cut_short=len({job.id for job, _ in cut}),
-        held=gpu_hours(held),
-        at_risk=gpu_hours(sum(job.gpus * run.work for job, run in cut)),
-        lost=gpu_hours(sum(job.gpus * run.work for job, run in cut if not job.keeps_work_of(run))),
-        overhead=gpu_hours(held - sum(job.gpus * run.work for job, run in runs)),
-    )
-
-
-# MERGED: What the faults of hosts cost.
-
-
 class FaultScore(Frozen, frozen=True):
-    """Faults of one host that overlap count as one, of the worst kind before it was empty."""
+    """Overlapping faults of a host count as one, of the worst kind before it was empty."""
 
     degraded: int
     dead: int
-    time_to_empty: Spread  # of the degraded, where `jobs` counts hosts
+    time_to_empty: Spread  # of degraded hosts, which its `jobs` counts
     runs_lost: int
     promises_ended: int
     out_of_service: float | None  # the part of all GPU time in the scored period, once empty
+
+
+class TierBill(Frozen, frozen=True):
+    """A host is paid for from its grow to its shrink, as it is for the spending cap."""
+
+    pool: str
+    tier: str
+    hosts: int  # that joined
+    most_hosts: int
+    never_joined: int
+    reclaimed: int
+    runs_reclaimed: int
+    runs_lost: int  # of those, the ones that had not left when the notice ended
+    host_hours: float
+    cost: float
+
+
+def lost_work(jobs: list[JobRecord]) -> LostWork:
+    runs = [(job, run) for job in jobs for run in job.runs]
+    cut_short = [(job, run) for job, run in runs if run.outcome is not Outcome.FINISHED]
+    held = sum(job.gpus * (run.end - run.start) for job, run in runs)
+    return LostWork(
+        jobs_without_checkpoints=len({job.id for job in jobs if not job.row.checkpoints}),
+        jobs_cut_short=len({job.id for job, _ in cut_short}),
+        held=gpu_hours(held),
+        at_risk=gpu_hours(sum(job.gpus * run.work for job, run in cut_short)),
+        lost=gpu_hours(
+            sum(job.gpus * run.work for job, run in cut_short if not job.keeps_work_of(run))
+        ),
+        overhead=gpu_hours(held - sum(job.gpus * run.work for job, run in runs)),
+    )
 
 
 def score_faults(schedule: Schedule, out_of_service: float | None) -> FaultScore:
@@ -71,49 +85,31 @@ def score_faults(schedule: Schedule, out_of_service: float | None) -> FaultScore
 
 
 def count_repairs(schedule: Schedule, period: ScoredPeriod) -> Repairs:
-    """No simulated repair fails, so none takes a person."""
+    """No simulated repair fails, so none needs a person."""
     returns = (outage.back for outage in schedule.outages if outage.back is not None)
     return Repairs(without_person=sum(period.start <= time < period.end for time in returns))
 
 
-# MERGED: What each tier supplied over the whole trace, and what that cost.
-
-
-class Bill(Frozen, frozen=True):
-    """A host is paid for from its grow to its shrink, as against the spending cap."""
-
-    pool: str
-    tier: str
-    hosts: int  # that joined
-    most_hosts: int
-    never_joined: int
-    reclaimed: int
-    runs_reclaimed: int
-    runs_lost: int  # of those, the ones that had not left when the notice ended
-    host_hours: float
-    cost: float
-
-
-def bills(config: Config, schedule: Schedule) -> list[Bill]:
+def tier_bills(config: Config, schedule: Schedule) -> list[TierBill]:
     return [_bill(pool.name, tier, schedule) for pool in config.pools for tier in pool.tiers]
 
 
-def _bill(pool: str, tier: Tier, schedule: Schedule) -> Bill:
+def _bill(pool: str, tier: Tier, schedule: Schedule) -> TierBill:
     rentals = [each for each in schedule.rentals if (each.pool, each.tier) == (pool, tier)]
-    stays = [GpuSpan(each.joined, each.until, 1) for each in rentals if each.joined is not None]
+    joined = [GpuSpan(each.joined, each.until, 1) for each in rentals if each.joined is not None]
     reclaimed = {each.host for each in rentals if each.reclaimed}
     runs = (run for job in schedule.jobs for run in job.runs if run.reclaimed)
-    cut = [run for run in runs if any(member.host in reclaimed for member in run.members)]
+    cut_short = [run for run in runs if any(member.host in reclaimed for member in run.members)]
     hours = sum(each.until - each.asked for each in rentals) / HOUR
-    return Bill(
+    return TierBill(
         pool=pool,
         tier=tier.name,
-        hosts=len(stays),
-        most_hosts=most_at_once(stays),
-        never_joined=len(rentals) - len(stays),
+        hosts=len(joined),
+        most_hosts=most_at_once(joined),
+        never_joined=len(rentals) - len(joined),
         reclaimed=len(reclaimed),
-        runs_reclaimed=len(cut),
-        runs_lost=sum(run.outcome is Outcome.LOST for run in cut),
+        runs_reclaimed=len(cut_short),
+        runs_lost=sum(run.outcome is Outcome.LOST for run in cut_short),
         host_hours=round(hours, 2),
         cost=round(hours * tier.price, 2),
     )

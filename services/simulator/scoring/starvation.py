@@ -1,8 +1,6 @@
-"""Says whether a schedule kept up with every class of job, from each class's flow balance.
+"""Judges whether a schedule kept up with every class of job, by each class's flow balance.
 
-    judgement = judge_schedule(schedule, cluster=cluster_file)
-
-A simulation drains once its trace ends, and then even a starved job runs. So the jobs are counted
+A simulation drains once its trace ends, and then even a starved job runs. So jobs are counted only
 while others still arrive.
 """
 
@@ -19,15 +17,15 @@ from tenure.schemas.wording import plural
 from tenure.services.simulator.schedule import JobRecord, Schedule
 from tenure.services.simulator.scoring.capacity import GpuSpan, gpu_time_in, pools_of
 
-WARM_UP = 0.2  # of the jobs
-STRAGGLERS = 0.01  # of the jobs. A few late ones would give the queue time to drain.
-KEPT_UP = 0.95  # the least balance of a stable class
+WARM_UP = 0.2  # the fraction of jobs at the start that is left out
+STRAGGLERS = 0.01  # The same at the end, where a few late jobs would let the queue drain.
+MIN_STABLE_BALANCE = 0.95
 MOST_QUEUED = 0.02  # of all jobs, in a stable schedule
 MOST_STUCK = 0.02
 
 
 class Judgement(Frozen, frozen=True):
-    """`growth` is that of the mean completion time, from the first horizon to the second."""
+    """`growth` is the ratio of the mean completion time on the second horizon to the first."""
 
     verdict: Stability
     sentence: str
@@ -35,7 +33,7 @@ class Judgement(Frozen, frozen=True):
     growth: float | None = None
 
 
-Finding = tuple[Stability, str]
+Conclusion = tuple[Stability, str]
 
 
 def judge_schedule(
@@ -43,96 +41,108 @@ def judge_schedule(
 ) -> Judgement:
     """`longer` is the same workload over four times the horizon, to settle a doubtful case.
 
-    Give `cluster` where you can. Only its shares tell a starved budget from a greedy one.
+    Pass `cluster` if you can: without its shares, a budget that asks for too much looks starved.
     """
-    jobs = _entitled(schedule)
+    jobs = _jobs_to_judge(schedule)
     start, end = _period(jobs)
     present = [job for job in jobs if _is_present(job, start, end)]
-    flows = f.count_flows(Counter(_stay(job, end) for job in present), end - start)
-    sated = _sated(cluster, schedule, start, end) if cluster else set()
+    flows = f.count_flows(Counter(_progress(job, end) for job in present), end - start)
+    satisfied = _satisfied_budgets(cluster, schedule, start, end) if cluster else set()
     growth = _growth(schedule, longer) if longer else None
     verdict, sentence = (
-        _too_little(flows, end - start)
-        or _starved(flows, sated)
+        _too_few_jobs(flows, end - start)
+        or _starved(flows, satisfied)
         or _stuck(jobs)
-        or _overloaded(flows, sated)
+        or _overloaded(flows, satisfied)
         or _stable(flows)
         or _starved_later(longer, cluster)
-        or _doubtful(flows, growth)
+        or _undecided(flows, growth)
     )
     if capped := sum(bool(job.capped) for job in schedule.jobs):
         sentence += f" This leaves out {plural(capped, 'job')} that a cap held back."
     return Judgement(verdict, sentence, flows, growth)
 
 
-def _too_little(flows: Sequence[Flow], period: Millis) -> Finding | None:
-    if not _large(flows):
-        return Stability.UNMEASURABLE, f"No class has the {f.FEWEST_JOBS} jobs that it takes."
+def _too_few_jobs(flows: Sequence[Flow], period: Millis) -> Conclusion | None:
+    if not _large_enough(flows):
+        return (
+            Stability.UNMEASURABLE,
+            f"No class has the {f.FEWEST_JOBS} jobs that a verdict needs.",
+        )
     if not period:
         return Stability.UNMEASURABLE, "The jobs arrive all at once, so there is no flow to judge."
     return None
 
 
-def _starved(flows: Sequence[Flow], sated: Collection[str]) -> Finding | None:
-    if not (gaps := f.find_starved(flows, sated)):
+def _starved(flows: Sequence[Flow], satisfied: Collection[str]) -> Conclusion | None:
+    if not (gaps := f.find_starved(flows, satisfied)):
         return None
     others = ", ".join(gap.worst.label for gap in gaps[1:])
     return Stability.STARVED, f"{gaps[0]}." + (f" Also starved: {others}." if others else "")
 
 
-def _stuck(jobs: list[JobRecord]) -> Finding | None:
+def _stuck(jobs: list[JobRecord]) -> Conclusion | None:
     if (stuck := sum(job.ended is None for job in jobs)) <= MOST_STUCK * len(jobs):
         return None
     return Stability.UNMEASURABLE, f"{stuck:,} of {plural(len(jobs), 'job')} never ended."
 
 
-def _overloaded(flows: Sequence[Flow], sated: Collection[str]) -> Finding | None:
-    worst = _worst(_large(flows))
+def _overloaded(flows: Sequence[Flow], satisfied: Collection[str]) -> Conclusion | None:
+    worst = _worst(_large_enough(flows))
     if not f.is_starved((worst.kept_up, 1)):
         return None
-    greedy = worst.by == "budget" and worst.name in sated
+    greedy = worst.by == "budget" and worst.name in satisfied
     cause = "A budget received its share and asks for more" if greedy else "All fall behind"
-    return Stability.OVERLOADED, f"{cause}: {_lowest(worst)}."
+    return Stability.OVERLOADED, f"{cause}: {_describe_lowest(worst)}."
 
 
-def _stable(flows: Sequence[Flow]) -> Finding | None:
-    worst = _worst(_large(flows))
-    if worst.kept_up < KEPT_UP or _queued(flows) > MOST_QUEUED or _unserved(flows):
+def _stable(flows: Sequence[Flow]) -> Conclusion | None:
+    worst = _worst(_large_enough(flows))
+    if (
+        worst.kept_up < MIN_STABLE_BALANCE
+        or _fraction_queued(flows) > MOST_QUEUED
+        or _unserved(flows)
+    ):
         return None
-    return Stability.STABLE, f"Every class kept up: {_lowest(worst)}."
+    return Stability.STABLE, f"Every class kept up: {_describe_lowest(worst)}."
 
 
-def _starved_later(longer: Schedule | None, cluster: ClusterFile | None) -> Finding | None:
-    """Growth is of a mean, which a starved class hardly moves."""
+def _starved_later(longer: Schedule | None, cluster: ClusterFile | None) -> Conclusion | None:
+    """Growth alone would miss this, since a starved class hardly moves the mean."""
     later = judge_schedule(longer, cluster=cluster) if longer else None
     if later is None or later.verdict is not Stability.STARVED:
         return None
     return Stability.STARVED, f"Over the longer horizon, {later.sentence}"
 
 
-def _doubtful(flows: Sequence[Flow], growth: float | None) -> Finding:
+def _undecided(flows: Sequence[Flow], growth: float | None) -> Conclusion:
     if flow := _unserved(flows):
         return Stability.UNDECIDED, (
             f"Only {flow.served:,} of {plural(flow.jobs + flow.withdrawn, 'job')} of {flow.label} "
             "ran, but they were too few, or withdrawn too soon, to prove starvation."
         )
-    worst = _worst(_large(flows))
-    facts = f"{_lowest(worst)}, and {_queued(flows):.1%} of jobs were still queued"
+    worst = _worst(_large_enough(flows))
+    facts = (
+        f"{_describe_lowest(worst)}, and {_fraction_queued(flows):.1%} of jobs were still queued"
+    )
     if growth is None:
-        return Stability.UNDECIDED, f"{_suspicion(worst)}, but {facts}. A longer trace would tell."
+        return (
+            Stability.UNDECIDED,
+            f"{_describe_doubt(worst)}, but {facts}. A longer trace would tell.",
+        )
     return f.stability_from_growth(growth), (
         f"Over the longer horizon, jobs took {growth:.2f} times as long; {facts}."
     )
 
 
-def _suspicion(worst: Flow) -> str:
-    if worst.kept_up >= KEPT_UP:
+def _describe_doubt(worst: Flow) -> str:
+    if worst.kept_up >= MIN_STABLE_BALANCE:
         return "No class is starved"
     return f"{worst.shortfall}. That is too few to prove starvation"
 
 
 def _unserved(flows: Sequence[Flow]) -> Flow | None:
-    """A class that the balances would hide: most of its few, or impatient, jobs never ran."""
+    """A class that the balances hide: it has few or impatient jobs, and most never ran."""
     for flow in flows:
         lost = flow.overdue + flow.abandoned + flow.withdrawn
         if lost > 1 and lost > f.STARVING_BELOW * (flow.jobs + flow.withdrawn):
@@ -140,11 +150,11 @@ def _unserved(flows: Sequence[Flow]) -> Flow | None:
     return None
 
 
-def _queued(flows: Sequence[Flow]) -> float:
+def _fraction_queued(flows: Sequence[Flow]) -> float:
     return sum(flow.queued + flow.overdue for flow in flows) / sum(flow.jobs for flow in flows)
 
 
-def _large(flows: Sequence[Flow]) -> list[Flow]:
+def _large_enough(flows: Sequence[Flow]) -> list[Flow]:
     return [flow for flow in flows if flow.jobs >= f.FEWEST_JOBS]
 
 
@@ -152,15 +162,15 @@ def _worst(flows: Sequence[Flow]) -> Flow:
     return min(flows, key=lambda flow: flow.kept_up)
 
 
-def _lowest(worst: Flow) -> str:
+def _describe_lowest(worst: Flow) -> str:
     whose = f", of {worst.label}," if worst.kept_up < 1 else ""
     return f"the lowest flow balance{whose} is {worst.balance:.2f}"
 
 
-def _entitled(schedule: Schedule) -> list[JobRecord]:
-    """Unallocated jobs are last in line by their own choice, unless there are no others.
+def _jobs_to_judge(schedule: Schedule) -> list[JobRecord]:
+    """Budgeted jobs with GPUs, or else unallocated ones if the trace has no others.
 
-    A job that a cap held back waits by the site's choice.
+    An unallocated job waits by its owner's choice, and one that a cap held back by the site's.
     """
     on_gpus = [job for job in schedule.jobs if job.gpus]
     budgeted = [job for job in on_gpus if job.row.min_runtime]
@@ -178,18 +188,26 @@ def _is_present(job: JobRecord, start: Millis, end: Millis) -> bool:
     return job.row.submit <= end and (job.ended is None or job.ended >= start)
 
 
-def _stay(job: JobRecord, end: Millis) -> JobProgress:
-    over = job.ended is not None and job.ended <= end
+def _progress(job: JobRecord, end: Millis) -> JobProgress:
+    has_ended = job.ended is not None and job.ended <= end
     until = min(end, end if job.ended is None else job.ended)
     ran = sum(max(0, min(run.works_until, end) - run.works_from) for run in job.runs)
     working = any(run.works_from <= end < run.works_until for run in job.runs)
     waited = until - job.row.submit - ran
     return JobProgress(
-        job.gpus, job.row.budget, waited, ran, not (over or working), over and not job.runs
+        job.gpus,
+        job.row.budget,
+        waited,
+        ran,
+        not (has_ended or working),
+        has_ended and not job.runs,
     )
 
 
-def _sated(cluster: ClusterFile, schedule: Schedule, start: Millis, end: Millis) -> set[str]:
+def _satisfied_budgets(
+    cluster: ClusterFile, schedule: Schedule, start: Millis, end: Millis
+) -> set[str]:
+    """The budgets that received nearly all of their share."""
     held, due = defaultdict[str, float](float), defaultdict[str, float](float)
     any_budgeted = any(job.gpus and job.row.min_runtime for job in schedule.jobs)
     for pool in pools_of(cluster, schedule):
@@ -208,7 +226,7 @@ def _growth(schedule: Schedule, longer: Schedule) -> float | None:
 
 
 def _completion_time(schedule: Schedule) -> float:
-    jobs = _entitled(schedule)
+    jobs = _jobs_to_judge(schedule)
     measured = jobs[int(WARM_UP * len(jobs)) :]
     times = [job.ended - job.row.submit for job in measured if job.ended is not None and job.runs]
     return fmean(times or [0])

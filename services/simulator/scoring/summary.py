@@ -1,4 +1,8 @@
-"""A schedule's figures, as summary.json holds them. Times are seconds; a null has no basis."""
+"""A schedule's figures, as summary.json holds them.
+
+Times are in seconds, and a figure is null if there is nothing to measure it on. A helper that
+returns a dict returns fields of `Summary`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +19,6 @@ from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import seconds
 from tenure.services.simulator.baselines.simulation import EstimateError
 from tenure.services.simulator.schedule import JobRecord, RefusedJob, Schedule
-from tenure.services.simulator.scoring import use as w
 from tenure.services.simulator.scoring.capacity import (
     ScoredPeriod,
     Timeline,
@@ -27,28 +30,33 @@ from tenure.services.simulator.scoring.capacity import (
     timeline,
 )
 from tenure.services.simulator.scoring.costs import (
-    Bill,
     FaultScore,
     LostWork,
-    bills,
+    TierBill,
     count_repairs,
     lost_work,
     score_faults,
+    tier_bills,
 )
 from tenure.services.simulator.scoring.starvation import Judgement, judge_schedule
 from tenure.services.simulator.scoring.use import (
     PoolScore,
     UseScore,
+    first_waits,
     gpu_times,
+    grouped,
+    is_debug,
     mean_shares,
     score_budget,
     score_pool,
+    stretch,
     use_figures,
+    waited,
 )
 
 
-class Capped(Frozen, frozen=True):
-    """A budget's jobs that a cap held back at some time, and what held back the first."""
+class CappedJobs(Frozen, frozen=True):
+    """How many of a budget's jobs a cap ever held back, and the reason for the first."""
 
     budget: str
     jobs: int
@@ -56,7 +64,7 @@ class Capped(Frozen, frozen=True):
 
 
 class Summary(UseScore, frozen=True):
-    """Counts, `gpu_hours` and promises cover the whole trace; all else, the scored period."""
+    """Counts, `gpu_hours` and promises cover the whole trace, and the rest the scored period."""
 
     label: str
     policy: str
@@ -71,7 +79,7 @@ class Summary(UseScore, frozen=True):
     refused: list[RefusedJob]
     stuck: list[str]
     why_stuck: str
-    capped: list[Capped]
+    capped: list[CappedJobs]
     fractions_rounded_up: int
     preemptions: int
     gpu_hours: LostWork
@@ -99,9 +107,9 @@ class Summary(UseScore, frozen=True):
     starvation: Judgement
     timeline: Timeline
     pools: list[PoolScore]  # if several had GPUs
-    tiers: list[Bill]
+    tiers: list[TierBill]
     boot_delay: float
-    ignored: Sequence[str] = ()  # what the files ask for, and this policy knows nothing of
+    ignored: Sequence[str] = ()  # settings in the input that this policy cannot honour
     faults: FaultScore | None = None
     estimates: EstimateError | None = None  # for a policy that is told durations
 
@@ -109,13 +117,13 @@ class Summary(UseScore, frozen=True):
 def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
     jobs, period = schedule.jobs, scored_period(schedule.jobs)
     pools, judgement = pools_of(cluster, schedule), judge_schedule(schedule, cluster=cluster)
-    stints = [stint for pool in pools for stint in pool.stints]
+    segments = [segment for pool in pools for segment in pool.segments]
     capacity = [span for pool in pools for span in pool.capacity]
     offered = gpu_time_in(capacity, period.start, period.end)
     healthy = [span for pool in pools for span in pool.healthy]
     out = offered - gpu_time_in(healthy, period.start, period.end)
     unallocated = (j for j in jobs if not j.row.min_runtime and j.row.submit >= period.start)
-    by_budget = w.grouped(jobs, lambda job: job.row.budget)
+    by_budget = grouped(jobs, lambda job: job.row.budget)
     by_pool = {pool.name: gpu_times(pool, period) for pool in pools}
     shares = mean_shares(pools, period)
     times = {name: total(each[name] for each in by_pool.values()) for name in shares}
@@ -131,22 +139,22 @@ def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
         scored_from=seconds(period.start),
         scored_until=seconds(period.end),
         **_counts(schedule),
-        gpu_hours=lost_work(stints),
+        gpu_hours=lost_work(segments),
         capped=[each for name in shares if (each := _capped(name, by_budget[name]))],
-        **promise_figures(jobs),
+        **_promise_figures(jobs),
         **use_figures(pools, list(times.values()), period),
         **_protection(jobs, period),
         repairs=count_repairs(schedule, period),
         **_waits(scored_jobs(jobs, period), _widest_host(cluster)),
-        wait_unallocated=w.first_waits(unallocated),
+        wait_unallocated=first_waits(unallocated),
         budgets=[
             score_budget(name, share, times[name], scored_jobs(by_budget[name], period))
             for name, share in shares.items()
         ],
         starvation=judgement,
-        timeline=timeline(stints, healthy, period),
+        timeline=timeline(segments, healthy, period),
         pools=[score_pool(pool, by_pool[pool.name], period) for pool in with_gpus if with_gpus[1:]],
-        tiers=bills(cluster.config, schedule),
+        tiers=tier_bills(cluster.config, schedule),
         boot_delay=seconds(schedule.costs.boot_delay),
         faults=score_faults(schedule, ratio(out, offered)) if schedule.outages else None,
     )
@@ -166,9 +174,9 @@ def _counts(schedule: Schedule) -> dict[str, Any]:
     }
 
 
-def _capped(budget: str, jobs: list[JobRecord]) -> Capped | None:
+def _capped(budget: str, jobs: list[JobRecord]) -> CappedJobs | None:
     reasons = [job.capped for job in jobs if job.capped]
-    return Capped(budget, len(reasons), reasons[0]) if reasons else None
+    return CappedJobs(budget, len(reasons), reasons[0]) if reasons else None
 
 
 def _protection(jobs: list[JobRecord], period: ScoredPeriod) -> dict[str, Any]:
@@ -185,17 +193,17 @@ def _protection(jobs: list[JobRecord], period: ScoredPeriod) -> dict[str, Any]:
 
 
 def _waits(scored: list[JobRecord], widest_host: int) -> dict[str, Any]:
-    by_width = w.grouped(scored, lambda job: width_class(job.gpus))
+    by_width = grouped(scored, lambda job: width_class(job.gpus))
     wide = (job for job in scored if job.gpus > widest_host or job.row.options.needs.hosts > 1)
-    gangs = [job for job in wide if w.waited(job)]
+    gangs = [job for job in wide if waited(job)]
     return {
         "preemptions_per_job": ratio(_preemptions(scored), len(scored), digits=3),
-        "waiting_gangs_promised": ratio(sum(map(was_promised, gangs)), len(gangs)),
-        "wait": w.first_waits(scored),
-        "wait_debug": w.first_waits(filter(w.is_debug, scored)),
-        "wait_by_width": {name: w.first_waits(by_width[name]) for name in WIDTHS},
-        "stretch": w.stretch(scored),
-        "stretch_by_width": {name: w.stretch(by_width[name]) for name in WIDTHS},
+        "waiting_gangs_promised": ratio(sum(map(_was_promised, gangs)), len(gangs)),
+        "wait": first_waits(scored),
+        "wait_debug": first_waits(filter(is_debug, scored)),
+        "wait_by_width": {name: first_waits(by_width[name]) for name in WIDTHS},
+        "stretch": stretch(scored),
+        "stretch_by_width": {name: stretch(by_width[name]) for name in WIDTHS},
     }
 
 
@@ -208,27 +216,27 @@ def _preemptions(jobs: list[JobRecord]) -> int:
     return sum(run.outcome is Outcome.PREEMPTED for job in jobs for run in job.runs)
 
 
-def promise_figures(jobs: list[JobRecord]) -> dict[str, Any]:
+def _promise_figures(jobs: list[JobRecord]) -> dict[str, Any]:
     made = [promise for job in jobs for promise in job.promises]
-    binding = [promise for promise in made if promise.binds]
+    binding = [promise for promise in made if promise.is_binding]
     return {
         "promises": len(binding),
-        "promises_broken": sum(_broken(job) for job in jobs if job.promises),
+        "promises_broken": sum(_broken_promises(job) for job in jobs if job.promises),
         "promises_withdrawn": sum(promise.withdrawn for promise in made),
         "promises_ended": sum(promise.faulted for promise in made),
         "promised_ahead": spread(seconds(each.start_by - each.made) for each in binding),
     }
 
 
-def was_promised(job: JobRecord) -> bool:
+def _was_promised(job: JobRecord) -> bool:
     """Whether it had a promise before its first start."""
     first_start = job.runs[0].start if job.runs else math.inf
     return any(promise.made < first_start and not promise.withdrawn for promise in job.promises)
 
 
-def _broken(job: JobRecord) -> int:
+def _broken_promises(job: JobRecord) -> int:
     return sum(
         not any(promise.made <= run.start <= promise.start_by for run in job.runs)
         for promise in job.promises
-        if promise.binds
+        if promise.is_binding
     )

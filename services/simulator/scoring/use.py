@@ -1,4 +1,4 @@
-"""What became of the GPUs in the scored period: of all, of one pool, and for one budget."""
+"""How the GPUs were used in the scored period, and how long jobs waited, in seconds."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -42,7 +42,7 @@ class BudgetScore(Frozen, frozen=True):
 
 
 class UseScore(Frozen, frozen=True, kw_only=True):
-    """The figures that a whole cluster has, and each of its pools."""
+    """The figures that both the whole cluster and each of its pools have."""
 
     availability: float | None
     demand_over_capacity: float | None
@@ -64,8 +64,8 @@ class PoolScore(UseScore, frozen=True):
 
 def score_pool(pool: PoolRecord, times: dict[str, GpuTime], period: ScoredPeriod) -> PoolScore:
     offered = gpu_time_in(pool.capacity, period.start, period.end)
-    firsts = {stint.id: stint for stint in reversed(pool.stints)}
-    scored = grouped(scored_jobs(list(firsts.values()), period), lambda job: job.row.budget)
+    first_segments = {segment.id: segment for segment in reversed(pool.segments)}
+    scored = grouped(scored_jobs(list(first_segments.values()), period), lambda job: job.row.budget)
     return PoolScore(
         name=pool.name,
         gpus=most_at_once(pool.capacity),
@@ -80,7 +80,7 @@ def score_pool(pool: PoolRecord, times: dict[str, GpuTime], period: ScoredPeriod
 def use_figures(
     pools: list[PoolRecord], times: list[GpuTime], period: ScoredPeriod
 ) -> dict[str, Any]:
-    """`times` has each budget's."""
+    """The fields of `UseScore` but `budgets`. `times` has each budget's GPU time."""
     owned = sum(gpu_time_in(pool.capacity, period.start, period.end) for pool in pools)
     healthy = sum(gpu_time_in(pool.healthy, period.start, period.end) for pool in pools)
     whole = total(times)
@@ -88,7 +88,7 @@ def use_figures(
         "availability": ratios.availability(healthy, owned),
         "demand_over_capacity": ratio(whole.wanted, owned, digits=2),
         "occupancy": ratios.occupancy(whole, healthy),
-        "goodput": ratio(sum(useful_time(pool.stints, period) for pool in pools), owned),
+        "goodput": ratio(sum(useful_time(pool.segments, period) for pool in pools), owned),
         "unallocated_part": ratios.unallocated_part(whole),
         "delivery": ratios.delivery(whole),
         "delivery_worst_budget": _least(map(ratios.delivery, times)),
@@ -110,7 +110,7 @@ def score_budget(name: str, share: float, time: GpuTime, scored: list[JobRecord]
 
 
 def mean_shares(pools: list[PoolRecord], period: ScoredPeriod) -> dict[str, float]:
-    """Each pool's share counts by the GPU time that the pool had."""
+    """Each budget's share of all pools, weighted by the GPU time that each pool had."""
     sizes = [gpu_time_in(pool.capacity, period.start, period.end) for pool in pools]
     sizes = sizes if any(sizes) else [1] * len(pools)
     parts = [(pool, size / sum(sizes)) for pool, size in zip(pools, sizes, strict=True)]
@@ -121,21 +121,18 @@ def _least(figures: Iterable[float | None]) -> float | None:
     return min((figure for figure in figures if figure is not None), default=None)
 
 
-# MERGED: A schedule's GPU time in the scored period, as the definitions in `metrics` take it.
-
-
 def gpu_times(pool: PoolRecord, period: ScoredPeriod) -> dict[str, GpuTime]:
-    """By budget."""
+    """Each budget's GPU time in a pool, by the same definitions as a live report."""
     healthy, jobs = GpuTimeSlots(Grid(period.start, period.end)), defaultdict(list)
     for span in pool.healthy:
         healthy.add(*span)
-    for job in pool.stints:
+    for job in pool.segments:
         jobs[job.row.budget].append(job)
     return {name: _gpu_time(jobs[name], share, healthy) for name, share in pool.shares.items()}
 
 
 def useful_time(jobs: Iterable[JobRecord], period: ScoredPeriod) -> float:
-    """What was held, less restarts, stop delays and lost work."""
+    """The GPU time that was held, less restarts, stop delays and lost work."""
     runs = ((job, run) for job in jobs for run in job.runs if job.keeps_work_of(run))
     spans = (GpuSpan(run.works_from, run.works_until, job.gpus) for job, run in runs)
     return gpu_time_in(spans, period.start, period.end)
@@ -143,9 +140,11 @@ def useful_time(jobs: Iterable[JobRecord], period: ScoredPeriod) -> float:
 
 def _gpu_time(jobs: list[JobRecord], share: float, healthy: GpuTimeSlots) -> GpuTime:
     grid = healthy.grid
-    demand = asked, held, asked_free, held_free = Demand.none(grid)
+    demand = asked, held, asked_unallocated, held_unallocated = Demand.none(grid)
     for job in jobs:
-        asks, holds = (asked, held) if job.row.min_runtime else (asked_free, held_free)
+        asks, holds = (
+            (asked, held) if job.row.min_runtime else (asked_unallocated, held_unallocated)
+        )
         asks.add(job.row.submit, grid.end if job.ended is None else job.ended, job.gpus)
         for run in job.runs:
             holds.add(run.start, run.end, job.gpus)
@@ -153,9 +152,6 @@ def _gpu_time(jobs: list[JobRecord], share: float, healthy: GpuTimeSlots) -> Gpu
         asked, lambda start, _: share * healthy.slots[(start - grid.start) // HOUR]
     )
     return gpu_time_of(demand, owed_for(asked, parts))
-
-
-# MERGED: How long a class of jobs waited. Figures are in seconds.
 
 
 def grouped(jobs: list[JobRecord], key: Callable[[JobRecord], str]) -> dict[str, list[JobRecord]]:
@@ -166,7 +162,7 @@ def grouped(jobs: list[JobRecord], key: Callable[[JobRecord], str]) -> dict[str,
 
 
 def first_waits(jobs: Iterable[JobRecord]) -> Spread:
-    """From submission to the first start."""
+    """The waits from submission to the first start."""
     return spread(
         seconds(job.runs[0].start - job.row.submit) if job.runs else NEVER_STARTED for job in jobs
     )

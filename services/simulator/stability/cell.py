@@ -47,7 +47,7 @@ class Cell(Frozen, frozen=True, kw_only=True, forbid_unknown_fields=True):
     durations: Durations = "exponential"
     shape: float = DEFAULT_SHAPE  # a lognormal's sigma, or a Pareto's alpha
     sigma: float = 0  # of the estimates' lognormal error
-    match: Match = "median"  # what the estimates get right
+    match: Match = "median"  # which of the error's averages is 1
     restart_cost: float = 0
     jobs: int = 30_000
     seeds: int = 5
@@ -74,8 +74,8 @@ class Cell(Frozen, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.mean_width() / (self.load * GPUS)
 
 
-class Jobs(NamedTuple):
-    """In order of arrival."""
+class CellJobs(NamedTuple):
+    """Each list is in order of arrival."""
 
     arrivals: list[float]
     widths: list[int]
@@ -83,18 +83,18 @@ class Jobs(NamedTuple):
     estimates: list[float]
 
 
-def draw(cell: Cell, seed: int, horizon: int = 1) -> Jobs:
+def draw(cell: Cell, seed: int, horizon: int = 1) -> CellJobs:
     rng, mix, count = np.random.default_rng(seed), cell.mix(), horizon * cell.jobs
     gaps = rng.exponential(cell.mean_gap(), count)
     widths = rng.choice(list(mix), count, p=list(mix.values()))
     durations = _durations(cell, rng, count)
     bias = cell.sigma**2 / 2 if cell.match == "mean" else 0
     estimates = durations * np.exp(cell.sigma * rng.standard_normal(count) - bias)
-    return Jobs(gaps.cumsum().tolist(), widths.tolist(), durations.tolist(), estimates.tolist())
+    return CellJobs(gaps.cumsum().tolist(), widths.tolist(), durations.tolist(), estimates.tolist())
 
 
 def read_mix(trace: Path) -> Mix:
-    """A trace's widths as the cell's hosts can run them. Jobs with no GPU are left out."""
+    """A trace's widths, rounded to what the cell's hosts can run. Jobs with no GPU are left out."""
     counts = Counter(_runnable(job.gpus) for job in read_trace(trace) if job.gpus)
     if not counts:
         raise BadInput(f"no job in {trace} asks for a GPU. Name a trace that has some.")
@@ -107,7 +107,7 @@ def _runnable(gpus: float) -> int:
 
 
 def _durations(cell: Cell, rng: np.random.Generator, count: int) -> NDArray[np.float64]:
-    """Each has the mean 1."""
+    """Each distribution has the mean 1."""
     if cell.durations == "lognormal":
         return rng.lognormal(-(cell.shape**2) / 2, cell.shape, count)
     if cell.durations == "pareto":

@@ -1,4 +1,7 @@
-"""One policy on one seed of one cell, and the figures that the study takes from it."""
+"""Runs one policy on one seed of a cell, and measures the result.
+
+The study's own four policies run on the fast model. Any other runs on simulated hosts.
+"""
 
 import math
 import sys
@@ -21,13 +24,18 @@ from tenure.services.simulator.parallel import Simulation, run_all
 from tenure.services.simulator.progress import Progress
 from tenure.services.simulator.schedule import Costs, Schedule
 from tenure.services.simulator.scoring.starvation import WARM_UP
-from tenure.services.simulator.stability import model
-from tenure.services.simulator.stability.cell import GPUS_PER_HOST, HOSTS, Cell, Jobs, draw
-from tenure.services.simulator.stability.model import DISCIPLINES, Ends, deadline
+from tenure.services.simulator.stability.cell import GPUS_PER_HOST, HOSTS, Cell, CellJobs, draw
+from tenure.services.simulator.stability.model import MODEL_POLICIES, Ends, deadline, simulate_model
 from tenure.services.simulator.trace import TraceJob
 from tenure.services.simulator.trial import TENURE
 
-MOST_PRESENT, MOST_PRESENT_WHEN_LONGER = 6_000, 40_000
+MOST_PRESENT, MOST_PRESENT_WHEN_LONGER = 6_000, 40_000  # A run gives up past this many jobs.
+MEAN_DURATION = HOUR
+MIN_RUNTIME = 15 * MINUTE
+CLUSTER = ClusterFile(
+    Config(policy=Policy(debug_lane=False)),
+    tuple(HostSpec(f"host-{n}", GPUS_PER_HOST, DEFAULT_CPUS) for n in range(1, HOSTS + 1)),
+)
 
 
 class CellRun(NamedTuple):
@@ -42,23 +50,37 @@ class CellRun(NamedTuple):
 
 
 class CellFigures(NamedTuple):
-    """A JCT is the time from arrival to completion, as a mean of the jobs that completed."""
+    """JCT is the mean job completion time, from arrival, of the jobs that completed."""
 
-    complete: bool  # whether it did not give up
+    complete: bool  # False if the run gave up
     jct: float | None
     jct_by_width: dict[int, float]
     balance_by_width: dict[int, float]  # the part that had completed by the last arrival
 
 
-def run(trial: CellRun, on_progress: OnProgress = lambda jobs, time: None) -> CellFigures:
-    jobs, cost = draw(trial.cell, trial.seed, trial.horizon), trial.cell.restart_cost
-    most = MOST_PRESENT if trial.horizon == 1 else MOST_PRESENT_WHEN_LONGER
-    if trial.policy in DISCIPLINES:
-        return measure(jobs, model.simulate_model(jobs, DISCIPLINES[trial.policy], cost, most))
-    return measure(jobs, simulate_on_hosts(trial.policy, jobs, cost, most, on_progress))
+def run_in_parallel(runs: Sequence[CellRun], processes: int | None) -> list[CellFigures]:
+    progress, ended = Progress(sum(run.jobs for run in runs), sys.stderr), dict[int, int]()
+    gaps = [run.cell.mean_gap() for run in runs]
+
+    def report(number: int, jobs: int | None) -> None:
+        ended[number] = runs[number].jobs if jobs is None else jobs
+        hours = sum(count * gaps[each] for each, count in ended.items())
+        progress.update(sum(ended.values()), round(hours * HOUR))
+
+    simulations = [Simulation(run.policy, partial(run_cell, run)) for run in runs]
+    with progress:
+        return run_all(simulations, processes, report)
 
 
-def measure(jobs: Jobs, all_ends: model.Ends) -> CellFigures:
+def run_cell(run: CellRun, on_progress: OnProgress = lambda jobs, time: None) -> CellFigures:
+    jobs, cost = draw(run.cell, run.seed, run.horizon), run.cell.restart_cost
+    most = MOST_PRESENT if run.horizon == 1 else MOST_PRESENT_WHEN_LONGER
+    if run.policy in MODEL_POLICIES:
+        return measure(jobs, simulate_model(jobs, MODEL_POLICIES[run.policy], cost, most))
+    return measure(jobs, simulate_on_hosts(run.policy, jobs, cost, most, on_progress))
+
+
+def measure(jobs: CellJobs, all_ends: Ends) -> CellFigures:
     first = int(WARM_UP * len(all_ends))
     arrivals, widths, ends = (np.array(x[first:]) for x in (jobs.arrivals, jobs.widths, all_ends))
     times, done = ends - arrivals, np.isfinite(ends)
@@ -79,42 +101,34 @@ def measure(jobs: Jobs, all_ends: model.Ends) -> CellFigures:
     )
 
 
-# MERGED: Plays a cell on hosts, as `tenure simulate` would: through the real core, or a baseline.
-
-MEAN_DURATION = HOUR
-MIN_RUNTIME = 15 * MINUTE
-CLUSTER = ClusterFile(
-    Config(policy=Policy(debug_lane=False)),
-    tuple(HostSpec(f"host-{n}", GPUS_PER_HOST, DEFAULT_CPUS) for n in range(1, HOSTS + 1)),
-)
-
-
 def simulate_on_hosts(
-    policy: str, jobs: Jobs, restart_cost: float, most_present: int, on_progress: OnProgress
+    policy: str, jobs: CellJobs, restart_cost: float, most_present: int, on_progress: OnProgress
 ) -> Ends:
-    """It gives up at the first report of progress after the lean model would have."""
-    ends, last_chance = [math.inf] * len(jobs.arrivals), deadline(jobs)
+    """It gives up at the first report of progress after the fast model would have."""
+    ends, give_up_at = [math.inf] * len(jobs.arrivals), deadline(jobs)
 
     def watch(ended: int, elapsed: Millis) -> None:
         on_progress(ended, elapsed)
         now = jobs.arrivals[0] + elapsed / MEAN_DURATION
-        if bisect_right(jobs.arrivals, now) - ended > most_present or now > last_chance:
+        if bisect_right(jobs.arrivals, now) - ended > most_present or now > give_up_at:
             raise StopSimulation
 
-    for job in schedule_of(policy, jobs, restart_cost, watch).jobs:
+    for job in _schedule_on_hosts(policy, jobs, restart_cost, watch).jobs:
         if job.ended is not None:
             ends[int(job.row.name)] = job.ended / MEAN_DURATION
     return ends
 
 
-def schedule_of(policy: str, jobs: Jobs, restart_cost: float, watch: OnProgress) -> Schedule:
+def _schedule_on_hosts(
+    policy: str, jobs: CellJobs, restart_cost: float, watch: OnProgress
+) -> Schedule:
     trace, costs = as_trace(jobs), Costs(restart_cost=_millis(restart_cost))
     if policy == TENURE:
         return simulate(CLUSTER, trace, costs, watch)
     return simulate_baseline(policy, CLUSTER, trace, costs, EstimateError(), watch)
 
 
-def as_trace(jobs: Jobs) -> list[TraceJob]:
+def as_trace(jobs: CellJobs) -> list[TraceJob]:
     """One user in one budget."""
     (budget,) = CLUSTER.config.leaves()
     rows = enumerate(zip(jobs.arrivals, jobs.widths, jobs.durations, strict=True))
@@ -126,20 +140,3 @@ def as_trace(jobs: Jobs) -> list[TraceJob]:
 
 def _millis(time: float) -> Millis:
     return math.ceil(time * MEAN_DURATION)
-
-
-# MERGED: Runs trials on several cores, and shows how far they are.
-
-
-def run_trials(trials: Sequence[CellRun], processes: int | None) -> list[CellFigures]:
-    progress, over = Progress(sum(trial.jobs for trial in trials), sys.stderr), dict[int, int]()
-    gaps = [trial.cell.mean_gap() for trial in trials]
-
-    def tell(number: int, jobs: int | None) -> None:
-        over[number] = trials[number].jobs if jobs is None else jobs
-        hours = sum(count * gaps[each] for each, count in over.items())
-        progress.update(sum(over.values()), round(hours * HOUR))
-
-    simulations = [Simulation(trial.policy, partial(run, trial)) for trial in trials]
-    with progress:
-        return run_all(simulations, processes, tell)

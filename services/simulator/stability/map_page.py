@@ -1,4 +1,4 @@
-"""Draws results as one page: each policy's map of verdicts, and its worst class on one scale."""
+"""Draws the study as one page: a map of verdicts for each policy, and plots of completion time."""
 
 import math
 from collections.abc import Sequence

@@ -1,7 +1,8 @@
-"""The study's lean model: interchangeable GPUs, and a decision at each arrival and departure.
+"""The study's fast model of a cluster, and its four policies.
 
-A job is its index in order of arrival. A discipline keeps those that wait, and starts and stops
-them. There is no placement and no grace, which makes this many times as fast as the core.
+GPUs are interchangeable, and a policy decides at each arrival and departure. A job is its index in
+order of arrival. There is no placement and no grace, which makes this many times as fast as the
+core.
 """
 
 import math
@@ -10,15 +11,16 @@ from heapq import heapify, heappop, heappush
 from itertools import islice
 from typing import Protocol
 
-from tenure.services.simulator.stability.cell import GPUS, Jobs
+from tenure.services.simulator.stability.cell import GPUS, CellJobs
 
 Ends = list[float]  # each job's time of completion; infinite if it had none
+Ranked = tuple[float, int]  # the estimated work left, and the job, so that ties go by arrival
 
 
 class ModelCluster:
     """The GPUs, the clock, and how far each job has come."""
 
-    def __init__(self, jobs: Jobs, restart_cost: float) -> None:
+    def __init__(self, jobs: CellJobs, restart_cost: float) -> None:
         self.now, self.free, self.widths = 0.0, GPUS, jobs.widths
         self.estimates = list(jobs.estimates)  # what was left at each job's last start or stop
         self.running: dict[int, float] = {}  # when each starts to work, after any restart
@@ -40,7 +42,7 @@ class ModelCluster:
         self._stopped.add(job)
 
     def remainders(self) -> list[tuple[float, int]]:
-        """Each running job, after the work that it is thought to have left."""
+        """For each running job, the estimated work that it has left, and the job."""
         now, estimates = self.now, self.estimates
         return [
             (left if (left := estimates[job] - (now - since if now > since else 0)) > 0 else 0, job)
@@ -62,58 +64,53 @@ class ModelCluster:
         return job
 
 
-class Discipline(Protocol):
-    def __init__(self, machine: ModelCluster) -> None: ...
+class ModelPolicy(Protocol):
+    def __init__(self, cluster: ModelCluster) -> None: ...
     def admit(self, job: int) -> None: ...
     def decide(self) -> None: ...
 
 
 def simulate_model(
-    jobs: Jobs, kind: type[Discipline], restart_cost: float, most_present: int
+    jobs: CellJobs, policy_class: type[ModelPolicy], restart_cost: float, most_present: int
 ) -> Ends:
-    """Until all have ended. It gives up if too many pile up, or if they take too long to drain."""
-    machine, ends = ModelCluster(jobs, restart_cost), [math.inf] * len(jobs.arrivals)
-    discipline, arrivals, last_chance = kind(machine), [*jobs.arrivals, math.inf], deadline(jobs)
+    """Run until all jobs have ended, unless too many pile up or they take too long to drain."""
+    cluster, ends = ModelCluster(jobs, restart_cost), [math.inf] * len(jobs.arrivals)
+    policy, arrivals, give_up_at = policy_class(cluster), [*jobs.arrivals, math.inf], deadline(jobs)
     arrived = ended = 0
     while arrived - ended <= most_present:
-        arrival, departure = arrivals[arrived], machine.next_exit()
-        if arrival > last_chance and departure > last_chance:
+        arrival, departure = arrivals[arrived], cluster.next_exit()
+        if arrival > give_up_at and departure > give_up_at:
             break
         if departure <= arrival:
-            ends[machine.finish_next()] = departure
+            ends[cluster.finish_next()] = departure
             ended += 1
         else:
-            machine.now = arrival
-            discipline.admit(arrived)
+            cluster.now = arrival
+            policy.admit(arrived)
             arrived += 1
-        discipline.decide()
+        policy.decide()
     return ends
 
 
-def deadline(jobs: Jobs) -> float:
-    """The study allows as long again as the arrivals took. A heavy tail may need more."""
+def deadline(jobs: CellJobs) -> float:
+    """When to give up: after as long again as the arrivals took, or longer for a heavy tail."""
     last = jobs.arrivals[-1]
     return last + max(last, 2 * max(jobs.durations)) + 1
-
-
-# MERGED: The study's four policies, on the lean model.
-
-Ranked = tuple[float, int]  # a job after its estimated remainder, so that ties go by arrival
 
 
 class ModelFifo:
     """Start jobs in order, and stop at the first that does not fit."""
 
-    def __init__(self, machine: ModelCluster) -> None:
-        self.machine, self.queue = machine, deque[int]()
+    def __init__(self, cluster: ModelCluster) -> None:
+        self.cluster, self.queue = cluster, deque[int]()
 
     def admit(self, job: int) -> None:
         self.queue.append(job)
 
     def decide(self) -> None:
-        machine, queue = self.machine, self.queue
-        while queue and machine.widths[queue[0]] <= machine.free:
-            machine.start(queue.popleft())
+        cluster, queue = self.cluster, self.queue
+        while queue and cluster.widths[queue[0]] <= cluster.free:
+            cluster.start(queue.popleft())
 
 
 class ModelEasy(ModelFifo):
@@ -121,47 +118,47 @@ class ModelEasy(ModelFifo):
 
     def decide(self) -> None:
         super().decide()
-        machine, widths, free = self.machine, self.machine.widths, self.machine.free
+        cluster, widths, free = self.cluster, self.cluster.widths, self.cluster.free
         fitting = free and [job for job in islice(self.queue, 1, None) if widths[job] <= free]
         if not fitting:
             return
         wait, spare = self._reservation(widths[self.queue[0]])
         for job in fitting:
-            in_time = machine.estimates[job] <= wait
-            if widths[job] <= machine.free and (in_time or widths[job] <= spare):
+            in_time = cluster.estimates[job] <= wait
+            if widths[job] <= cluster.free and (in_time or widths[job] <= spare):
                 spare -= 0 if in_time else widths[job]
                 self.queue.remove(job)
-                machine.start(job)
+                cluster.start(job)
 
     def _reservation(self, width: int) -> tuple[float, int]:
         """How long until this many GPUs are free, and how many more are free by then."""
-        wait, free = 0.0, self.machine.free
-        for left, job in sorted(self.machine.remainders()):
+        wait, free = 0.0, self.cluster.free
+        for left, job in sorted(self.cluster.remainders()):
             if free >= width and left > wait:
                 break
-            wait, free = left, free + self.machine.widths[job]
+            wait, free = left, free + self.cluster.widths[job]
         return wait, free - width
 
 
 class ModelSrpt:
     """Go through all jobs from the shortest remainder up, and run each that fits."""
 
-    def __init__(self, machine: ModelCluster) -> None:
-        # A heap for each width: once one job does not fit, thousands behind it need no look.
-        self.machine, self.waiting = machine, defaultdict[int, list[Ranked]](list)
+    def __init__(self, cluster: ModelCluster) -> None:
+        # A heap for each width: once one job does not fit, the thousands behind it are skipped.
+        self.cluster, self.waiting = cluster, defaultdict[int, list[Ranked]](list)
 
     def admit(self, job: int) -> None:
-        heappush(self.waiting[self.machine.widths[job]], (self.machine.estimates[job], job))
+        heappush(self.waiting[self.cluster.widths[job]], (self.cluster.estimates[job], job))
 
     def decide(self) -> None:
-        machine, free, stopped = self.machine, GPUS, []
+        cluster, free, stopped = self.cluster, GPUS, []
         if not (order := [heap[0] for heap in self.waiting.values() if heap]):
             return
-        order += machine.remainders()
+        order += cluster.remainders()
         heapify(order)
         while order:
             _, job = heappop(order)
-            width, runs = machine.widths[job], job in machine.running
+            width, runs = cluster.widths[job], job in cluster.running
             if width <= free:
                 free -= width
                 if not runs:
@@ -169,11 +166,11 @@ class ModelSrpt:
             elif runs:
                 stopped.append(job)
         for job in stopped:
-            machine.stop(job)
+            cluster.stop(job)
             self.admit(job)
 
     def _start_first(self, heap: list[Ranked], order: list[Ranked]) -> None:
-        self.machine.start(heappop(heap)[1])
+        self.cluster.start(heappop(heap)[1])
         if heap:
             heappush(order, heap[0])
 
@@ -181,33 +178,33 @@ class ModelSrpt:
 class ModelServerFilling:
     """Take the fewest shortest jobs that could fill the GPUs, and run those, widest first."""
 
-    def __init__(self, machine: ModelCluster) -> None:
-        self.machine, self.waiting = machine, list[Ranked]()
+    def __init__(self, cluster: ModelCluster) -> None:
+        self.cluster, self.waiting = cluster, list[Ranked]()
 
     def admit(self, job: int) -> None:
-        heappush(self.waiting, (self.machine.estimates[job], job))
+        heappush(self.waiting, (self.cluster.estimates[job], job))
 
     def decide(self) -> None:
         if not self.waiting:
             return
-        machine, free, unchosen = self.machine, GPUS, set(self.machine.running)
-        for job in sorted(self._shortest(), key=machine.widths.__getitem__, reverse=True):
-            if machine.widths[job] <= free:
-                free -= machine.widths[job]
+        cluster, free, unchosen = self.cluster, GPUS, set(self.cluster.running)
+        for job in sorted(self._shortest(), key=cluster.widths.__getitem__, reverse=True):
+            if cluster.widths[job] <= free:
+                free -= cluster.widths[job]
                 if job in unchosen:
                     unchosen.remove(job)
                 else:
-                    machine.start(job)
+                    cluster.start(job)
             elif job not in unchosen:
                 self.admit(job)
         for job in unchosen:
-            machine.stop(job)
+            cluster.stop(job)
             self.admit(job)
 
     def _shortest(self) -> list[int]:
-        """Those that wait leave the heap."""
-        running, waiting = sorted(self.machine.remainders(), reverse=True), self.waiting
-        jobs, total, widths = [], 0, self.machine.widths
+        """The waiting jobs among them are removed from the heap."""
+        running, waiting = sorted(self.cluster.remainders(), reverse=True), self.waiting
+        jobs, total, widths = [], 0, self.cluster.widths
         while total < GPUS and (running or waiting):
             runs = running and (not waiting or running[-1] < waiting[0])
             _, job = running.pop() if runs else heappop(waiting)
@@ -216,7 +213,7 @@ class ModelServerFilling:
         return jobs
 
 
-DISCIPLINES: dict[str, type[Discipline]] = {
+MODEL_POLICIES: dict[str, type[ModelPolicy]] = {
     "fifo": ModelFifo,
     "easy": ModelEasy,
     "srpt": ModelSrpt,

@@ -34,7 +34,7 @@ class Prediction(Frozen, frozen=True):
     claims: PredictedFigures
 
 
-class Sealed(Frozen, frozen=True):
+class SealedPredictions(Frozen, frozen=True):
     hash: str
     predictions: list[Prediction]
 
@@ -47,15 +47,15 @@ class CheckedClaim(Frozen, frozen=True):
     holds: bool
 
 
-def read_predictions(path: Path) -> Sealed:
-    """The hash is of the text as UTF-8 with LF endings, so a copy by way of Windows keeps it."""
+def read_predictions(path: Path) -> SealedPredictions:
+    """The hash is of the text as UTF-8 with LF endings, so saving it on Windows changes nothing."""
     text = read_text(path)
     document = parse_toml(text, path, "Put words in quotes.")
     tables = document.pop("prediction", None)
     if document or not tables or not isinstance(tables, list):
         raise BadInput(f"{path} is not a list of predictions. Start each with [[prediction]].")
     predictions = [_prediction(each, f"{path}, prediction {n}") for n, each in enumerate(tables, 1)]
-    return Sealed(hashlib.sha256(text.encode()).hexdigest(), predictions)
+    return SealedPredictions(hashlib.sha256(text.encode()).hexdigest(), predictions)
 
 
 def check(predictions: list[Prediction], results: list[CaseResult]) -> Iterator[CheckedClaim]:

@@ -1,4 +1,4 @@
-"""The study's method: every seed of a cell, a second horizon where in doubt, and a verdict."""
+"""The study's method: run every seed of a cell, run a longer horizon if in doubt, and judge."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
@@ -16,27 +16,27 @@ from tenure.schemas.frozen import Frozen
 from tenure.services.simulator.stability.cell import Cell
 from tenure.services.simulator.stability.cell_runs import CellFigures, CellRun
 
-LEVEL_BALANCE = 0.995  # Below it, a second horizon decides.
+CLEARLY_STABLE_BALANCE = 0.995  # Below it, a second horizon decides.
 LONGER_SEEDS = 2
 
-RunTrials = Callable[[Sequence[CellRun]], list[CellFigures]]
+RunAll = Callable[[Sequence[CellRun]], list[CellFigures]]
 
 
 class Case(NamedTuple):
     policy: str
     cell: Cell
 
-    def trials(self) -> list[CellRun]:
+    def runs(self) -> list[CellRun]:
         return [CellRun(*self, seed) for seed in self.cell.seed_range]
 
-    def longer_trials(self) -> list[CellRun]:
+    def longer_runs(self) -> list[CellRun]:
         return [
             CellRun(*self, seed, SECOND_HORIZON) for seed in self.cell.seed_range[:LONGER_SEEDS]
         ]
 
 
 class CaseResult(Frozen, frozen=True):
-    """Means over the seeds, in mean durations. A JCT is null if no job completed."""
+    """Means over the seeds. Times are in mean durations, and null if no job completed."""
 
     policy: str
     cell: Cell
@@ -49,10 +49,10 @@ class CaseResult(Frozen, frozen=True):
     growth: float | None  # of the mean JCT over the second horizon, if that was needed
 
 
-def survey(cases: Sequence[Case], run_trials: RunTrials) -> list[CaseResult]:
-    first = _run({case: case.trials() for case in cases}, run_trials)
-    doubtful = [case for case, seeds in first.items() if _by_balance(seeds) is None]
-    second = _run({case: case.longer_trials() for case in doubtful}, run_trials)
+def survey(cases: Sequence[Case], run_all: RunAll) -> list[CaseResult]:
+    first = _run({case: case.runs() for case in cases}, run_all)
+    undecided = [case for case, seeds in first.items() if _by_balance(seeds) is None]
+    second = _run({case: case.longer_runs() for case in undecided}, run_all)
     return [conclude(case, first[case], second.get(case, [])) for case in cases]
 
 
@@ -80,13 +80,13 @@ def _by_balance(seeds: Sequence[CellFigures]) -> Stability | None:
         return Stability.UNMEASURABLE
     if any(map(is_starved, balances)):
         return Stability.STARVED
-    return Stability.STABLE if min(map(min, balances)) >= LEVEL_BALANCE else None
+    return Stability.STABLE if min(map(min, balances)) >= CLEARLY_STABLE_BALANCE else None
 
 
-def _run(plan: dict[Case, list[CellRun]], run_trials: RunTrials) -> dict[Case, list[CellFigures]]:
-    """All at once, so that every core has work."""
-    trials = [trial for each in plan.values() for trial in each]
-    figures = iter(run_trials(trials) if trials else ())
+def _run(plan: dict[Case, list[CellRun]], run_all: RunAll) -> dict[Case, list[CellFigures]]:
+    """All cases run together, so that every core has work."""
+    runs = [run for each in plan.values() for run in each]
+    figures = iter(run_all(runs) if runs else ())
     return {case: list(islice(figures, len(each))) for case, each in plan.items()}
 
 

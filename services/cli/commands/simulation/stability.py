@@ -14,9 +14,9 @@ from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.simulator import out_folder
 from tenure.services.simulator.baselines.simulation import Match
 from tenure.services.simulator.stability import cell as c
-from tenure.services.simulator.stability.cell_runs import run_trials
+from tenure.services.simulator.stability.cell_runs import run_in_parallel
 from tenure.services.simulator.stability.map_page import render_map
-from tenure.services.simulator.stability.model import DISCIPLINES
+from tenure.services.simulator.stability.model import MODEL_POLICIES
 from tenure.services.simulator.stability.predictions import check, read_predictions
 from tenure.services.simulator.stability.study import Case, CaseResult, survey
 from tenure.services.simulator.trial import POLICIES, TENURE, as_json
@@ -129,7 +129,7 @@ def _cases(args: Namespace) -> list[Case]:
     mix, default = c.read_mix(args.widths) if args.widths else (), c.Cell()
     thetas = args.theta or (c.STUDY_THETAS if args.grid and not mix else [default.theta])
     loads = args.load or (c.STUDY_LOADS if args.grid else [default.load])
-    policies = args.policy or (DISCIPLINES if args.grid else [TENURE])
+    policies = args.policy or (MODEL_POLICIES if args.grid else [TENURE])
     cases = (
         Case(policy, c.Cell(theta=theta, load=load, widths=mix, **settings))
         for load, theta, policy in product(loads, thetas, policies)
@@ -138,7 +138,7 @@ def _cases(args: Namespace) -> list[Case]:
 
 
 def _survey(cases: list[Case], args: Namespace) -> list[CaseResult]:
-    return survey(cases, partial(run_trials, processes=args.parallel))
+    return survey(cases, partial(run_in_parallel, processes=args.parallel))
 
 
 def _flag(name: str) -> str:

@@ -5,8 +5,8 @@ from statistics import fmean, median
 import pytest
 
 from tenure.services.simulator.stability import cell_runs, model
-from tenure.services.simulator.stability.cell import Cell, Jobs, draw
-from tenure.services.simulator.stability.model import DISCIPLINES
+from tenure.services.simulator.stability.cell import Cell, CellJobs, draw
+from tenure.services.simulator.stability.model import MODEL_POLICIES
 from tenure.services.simulator.stability.study import Case, conclude, survey
 
 ONE_SERVER = ((64, 1),)
@@ -14,7 +14,7 @@ ONE_SERVER = ((64, 1),)
 
 def result_of(policy, **cell):
     (result,) = survey(
-        [Case(policy, Cell(**cell))], lambda trials: list(map(cell_runs.run, trials))
+        [Case(policy, Cell(**cell))], lambda runs: list(map(cell_runs.run_cell, runs))
     )
     return result
 
@@ -38,7 +38,7 @@ def test_the_published_figures_come_back(policy, theta, load, verdict, mean, wor
 
 def test_easy_counts_every_overdue_run_as_ending_now():
     case = Case("easy", Cell(sigma=2, match="mean"))
-    result = conclude(case, list(map(cell_runs.run, case.trials())), [])
+    result = conclude(case, list(map(cell_runs.run_cell, case.runs())), [])
     assert round(result.mean_jct, 3) == 3.880
 
 
@@ -61,14 +61,14 @@ def test_estimates_are_right_in_the_chosen_sense(match, centre):
 @pytest.mark.parametrize("policy", ["srpt", "server-filling"])
 def test_each_later_run_pays_the_restart_in_full(policy):
     """The long job is preempted at 1, and again at 2.25, halfway through its restart."""
-    jobs = Jobs([0, 1, 2.25, 20], [64] * 4, [5, 1, 1, 1], [5, 1, 1, 1])
-    assert model.simulate_model(jobs, DISCIPLINES[policy], 0.5, 10) == [7.75, 2, 3.25, 21]
+    jobs = CellJobs([0, 1, 2.25, 20], [64] * 4, [5, 1, 1, 1], [5, 1, 1, 1])
+    assert model.simulate_model(jobs, MODEL_POLICIES[policy], 0.5, 10) == [7.75, 2, 3.25, 21]
 
 
 def test_the_core_serves_wide_jobs_sooner_than_easy_does():
     cell = Cell(theta=0.6, jobs=2000)
     ours, easy = (
-        cell_runs.run(cell_runs.CellRun(policy, cell, 201)) for policy in ("tenure", "easy")
+        cell_runs.run_cell(cell_runs.CellRun(policy, cell, 201)) for policy in ("tenure", "easy")
     )
     assert ours.complete and ours.jct < easy.jct
     assert max(ours.jct_by_width.values()) < max(easy.jct_by_width.values())
