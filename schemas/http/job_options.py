@@ -1,4 +1,8 @@
-"""A job's options in the API's requests and responses. Their fields come from the declarations."""
+"""A job's options in the API's requests and responses.
+
+Each record here inherits its fields from a base that is built from the declarations, so type
+checkers take those fields for `Any`.
+"""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -19,6 +23,9 @@ _NOT_GIVEN = {
     for name, option in OPTIONS.items()
     if name != "folder"
 }
+_CHANGEABLE = [name for name in _NOT_GIVEN if name in CHANGEABLE]
+_FIXED = [name for name in _NOT_GIVEN if name not in CHANGEABLE]
+
 # `JobView` has a field of its own for each of these, except for the umask, which it never shows.
 _NOT_IN_OPTIONS_VIEW = {
     *("gpus", "pools", "budget", "min_runtime", "time_limit", "grace", "requeue", "retries"),
@@ -61,17 +68,15 @@ def _value_in_view(option: Option, request: JobRequest) -> Any:
     return (option.stored_in if isinstance(option.kind, Size) else option.value_in)(request)
 
 
-class Terms(
-    _request_fields((name for name in OPTIONS if name in CHANGEABLE), Frozen),  # type: ignore[misc]
-    forbid_unknown_fields=True,
-    omit_defaults=True,
-):
+class _StrictBody(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A misspelled option is an error, and a default is not sent."""
+
+
+class Terms(_request_fields(_CHANGEABLE, base=_StrictBody)):  # type: ignore[misc]
     """What a job asks for, and may change while it waits. A null is the default, or no change."""
 
 
-class Submission(
-    _request_fields((name for name in _NOT_GIVEN if name not in CHANGEABLE), Terms)  # type: ignore[misc]
-):
+class Submission(_request_fields(_FIXED, base=Terms)):  # type: ignore[misc]
     """A command to run, and the absolute path of the folder to run it in.
 
     In `after_*`, an array's id stands for all its tasks, and `"12_3"` for one of them.
@@ -104,8 +109,9 @@ def needs_view(needs: Needs) -> NeedsView:
 
 def options_view(request: JobRequest) -> OptionsView | None:
     """None for a job with no command, as in a simulation."""
-    command = request.command
-    return command and OptionsView(command.argv, **_values_in_view(_OTHERS, request))
+    if request.command is None:
+        return None
+    return OptionsView(request.command.argv, **_values_in_view(_OTHERS, request))
 
 
 def options_shown(view: NeedsView | OptionsView) -> dict[str, Any]:

@@ -111,11 +111,12 @@ class Amount(Number):
         raise _not_an_amount(text[:64])
 
     def from_python(self, value: Any) -> float:
-        """JSON would turn NaN into null, and so into the default."""
-        number = operator.index(value) if _is_integer(value) else value
-        if isinstance(number, bool) or not isinstance(number, Real) or not 0 <= number < math.inf:
-            raise _not_an_amount(value)
-        return number if isinstance(number, int) else float(number)
+        """NaN is refused here, since JSON would turn it into null, and so into the default."""
+        if _is_integer(value) and (whole := operator.index(value)) >= 0:
+            return whole
+        if isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf:
+            return float(value)
+        raise _not_an_amount(value)
 
     def to_stored(self, value: float) -> float:
         return units.parts_of(super().to_stored(value))
@@ -157,14 +158,15 @@ class Seconds(ValueKind):
     json_type, metavar = float, "D"
 
     def from_text(self, text: str) -> float:
-        return units.seconds(units.parse_duration(text))
+        return self.from_python(text)
 
     def to_text(self, value: float) -> str:
         rounded = units.format_seconds(value)
         return rounded if self.from_text(rounded) == value else f"{value:.15g}"
 
     def from_python(self, value: Any) -> float:
-        return self.from_text(value.total_seconds() if isinstance(value, timedelta) else value)
+        duration = value.total_seconds() if isinstance(value, timedelta) else value
+        return units.seconds(units.parse_duration(duration))
 
     def to_stored(self, value: float) -> units.Millis:
         if not 0 <= value <= units.seconds(units.LONGEST_DURATION):

@@ -57,7 +57,7 @@ def environment_of(variables: dict[str, str] | None) -> Environment | None:
 
 
 def _with_options(request: JobRequest, given: Mapping[str, Any]) -> JobRequest:
-    for name, value in (_implied_gpu_share(given) | given).items():
+    for name, value in {**_implied_gpu_share(given), **given}.items():
         if (option := OPTIONS[name]).path:
             request = option.store(request, convert_named(name, option.kind.to_stored, value))
     if request.needs.shares_gpus and not request.gpus and "gpus" not in given:

@@ -211,7 +211,7 @@ def _satisfied_budgets(
     held, due = defaultdict[str, float](float), defaultdict[str, float](float)
     any_budgeted = any(job.gpus and job.row.min_runtime for job in schedule.jobs)
     for pool in pools_of(cluster, schedule):
-        for job in (job for job in pool.stints if job.row.min_runtime or not any_budgeted):
+        for job in (job for job in pool.segments if job.row.min_runtime or not any_budgeted):
             spans = (GpuSpan(run.start, run.end, job.gpus) for run in job.runs)
             held[job.row.budget] += gpu_time_in(spans, start, end)
         offered = gpu_time_in(pool.capacity, start, end)

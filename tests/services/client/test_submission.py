@@ -72,13 +72,13 @@ def test_a_deleted_folder_is_named_as_the_cause(tmp_path, monkeypatch):
 @pytest.mark.parametrize("argument", ["hosts", "priority"])
 @pytest.mark.parametrize("value", ["8", 0.5, True])
 def test_a_count_that_is_no_whole_number_is_refused_by_name(argument, value):
-    with pytest.raises(BadInput, match=f"{argument} is {value!r}. Use a whole number"):
+    with pytest.raises(BadInput, match=f"`{argument}`: {value!r} is not a whole number"):
         prepare(["true"], **{argument: value})
 
 
 @pytest.mark.parametrize("value", ["8", -1, True, float("nan"), float("inf")])
 def test_an_amount_is_a_number_from_zero_up(value):
-    with pytest.raises(BadInput, match=f"gpus is {value!r}. Use a number"):
+    with pytest.raises(BadInput, match=f"`gpus`: {value!r} is not an amount"):
         prepare(["true"], gpus=value)
 
 
