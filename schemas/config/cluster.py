@@ -187,8 +187,10 @@ def _budget_faults(budgets: tuple[Budget, ...]) -> Iterator[str]:
             yield f"budget {name!r} is open, and its parent is closed. Close both, or neither."
         if not math.isfinite(budget.weight) or budget.weight < 0:
             yield f"budget {name!r} has the weight {budget.weight:g}. Use a number from 0 up."
-        if len(budget.purpose) > MAX_TEXT_LENGTH or not budget.purpose.isprintable():
-            yield f"the purpose of {name!r} is not a line of up to {MAX_TEXT_LENGTH} characters."
+        if len(budget.purpose) > MAX_TEXT_LENGTH:
+            yield f"the purpose of {name!r} has over {MAX_TEXT_LENGTH} characters. Shorten it."
+        if hidden := next((each for each in budget.purpose if not each.isprintable()), None):
+            yield f"the purpose of {name!r} has the unprintable character {hidden!r}. Remove it."
         if caps := budget.caps:
             if min(caps.max_gpus or 0, caps.max_queued or 0, caps.max_gpu_hours or 0) < 0:
                 yield f"budget {name!r} has a negative cap. Use a number from 0 up."

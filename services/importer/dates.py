@@ -14,7 +14,8 @@ from tenure.services.importer.options import DateOrder
 NO_TIME = frozenset(("", "unknown", "none", "n/a", "na", "nan", "nat", "null", "-", "0"))
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
-_UNIX = re.compile(r"[0-9]{9,10}(?:\.[0-9]*)?")
+# A spreadsheet's 1.7E+09 has lost digits, so an exponent is read only if all ten are there.
+_UNIX = re.compile(r"[0-9]{9,10}(?:\.[0-9]*)?|[0-9]\.[0-9]{9,}e\+0?9")
 _CLOCK = re.compile(
     r"(?:t|[ ,-]+)(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2})[.,0-9]*)?"
     r"\s*(?P<half>[ap]m)?\s*(?P<zone>z|utc|gmt|[-+][0-9]{2}:?[0-9]{2})?"

@@ -3,6 +3,7 @@
 A row that is left out or changed is always counted with its reason, so that the user is told.
 """
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -98,7 +99,8 @@ class ImportedHistory:
 @lru_cache(maxsize=1 << 16)  # The cache lets a million rows share one string.
 def clean_name(text: str) -> str:
     """A name for a user or one level of a budget, which no spreadsheet takes for a formula."""
-    name = "".join(each if each.isprintable() and each != "/" else "_" for each in text.strip())
+    text = unicodedata.normalize("NFC", text.strip())  # An accent can be stored in two ways.
+    name = "".join(each if each.isprintable() and each != "/" else "_" for each in text)
     name = name[:MAX_NAME_LENGTH].strip() or UNKNOWN_NAME
     return f"_{name}" if name[0] in "=+-@" else name
 

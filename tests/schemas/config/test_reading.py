@@ -100,6 +100,7 @@ def test_files_as_editors_save_them(read, encoding, ending):
         ("[budgets]\na = nan", "'a' has the weight nan"),
         ("[budgets]\na = " + "9" * 400, "'a' has the weight 999"),
         ('[budgets]\n"a/b" = 1', "'a/b' has no parent"),
+        ('[queues.default]\npurpose = "a\xa0b"', r"unprintable character '\\xa0'"),
         ("[policy]\ngrace = true", r"grace in \[policy\]: 'true' is not a duration"),
         ("[policy]\ngrace = -1", "'-1' is not a duration"),
         ("[policy]\nwindow = 0", "window is out of range"),

@@ -39,6 +39,7 @@ SAME = {
     "gzip": gzip.compress(CLEAN.encode()),
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
     "latin-1 in a name": CLEAN.replace("eval", "évaluer").encode("latin-1"),
     "commas": as_spreadsheet(),
     "semicolons": as_spreadsheet(delimiter=";") + ";;;;;;;;;\n",
@@ -56,6 +57,7 @@ SAME = {
     "line break in a name": CLEAN.replace("eval", "ev\n\nal"),
     "both in a command": CLEAN.replace("|go", '|"go ||\n stop | tee'),
     "unix times": respelled(lambda time: f"{time.replace(tzinfo=CET).timestamp():.0f}"),
+    "exponents": respelled(lambda time: f"{time.replace(tzinfo=CET).timestamp():.9E}"),
     "zones": dated("%Y-%m-%dT%H:%M:%S+0100"),
     "utc": respelled(lambda time: f"{time - CET.utcoffset(None):%Y-%m-%d %H:%M:%S} UTC"),
     "year first": dated("%Y/%m/%d %H:%M"),
@@ -78,6 +80,7 @@ REFUSED = {
         "line 2: the date 01/03/2024 may start with its day or its month",
     ),
     "no time of day": (dated("%Y-%m-%d"), "line 2: Submit is '2024-03-01'"),
+    "rounded time": (respelled(lambda _: "1.71E+09"), "line 2: Submit is '1.71E+09'"),
     "bad count": (CLEAN.replace("gpu=2", "gpu=two"), "line 3: gres/gpu is 'two'"),
     "cut row": (CLEAN + "12|x|u1|nlp|2024-03-0", "line 5: the row has 5 cells and the header 10"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-12], "damaged or cut short"),
@@ -103,6 +106,11 @@ def test_it_is_refused_with_the_cause(importer, form):
 def test_a_flag_settles_an_ambiguous_date(importer):
     importer("sacct", AMBIGUOUS, "--dates", "dmy")
     assert importer.column("duration")["10"] == str(44 * 3600)
+
+
+def test_an_accent_is_the_same_however_it_is_stored(importer):
+    importer("sacct", CLEAN.replace("vision", "vid\xe9o").replace("nlp", "vide\u0301o"))
+    assert importer.cluster()["budgets"] == {"vid\xe9o": 100}
 
 
 def test_one_bad_row_in_many_is_counted_with_its_line(importer):
