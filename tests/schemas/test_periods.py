@@ -30,11 +30,11 @@ NOW = millis("2026-01-15T10:00")  # a Thursday
         ("last 36h", "2026-01-13T22:00", "2026-01-15T10:00"),
     ],
 )
-def test_periods(text, start, end):
+def test_a_period_is_read(text, start, end):
     assert parse_period(text, NOW) == (millis(start), millis(end))
 
 
 @pytest.mark.parametrize("text", ["", "30", "2025-13", "2025-02-30", "9999-12-31", "next-week"])
-def test_what_is_no_period(text):
+def test_what_is_not_a_period_is_refused(text):
     with pytest.raises(BadInput, match="is not a period"):
         parse_period(text, NOW)

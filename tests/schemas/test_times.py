@@ -1,4 +1,4 @@
-"""Times still to come, as people write them."""
+"""Future times and periods, as people write them."""
 
 from datetime import datetime
 
@@ -33,7 +33,7 @@ def test_an_hour_needs_no_leading_zero():
 
 
 @pytest.mark.parametrize("text", ["", "soon", "-1h", "25:00", "2030-13-01", "nan", "9" * 400])
-def test_what_is_no_time_is_refused(text):
+def test_what_is_not_a_time_is_refused(text):
     with pytest.raises(BadInput, match="is not a time"):
         parse_time_ahead(text, NOON)
 

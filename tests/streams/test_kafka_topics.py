@@ -129,7 +129,7 @@ async def test_no_safety_is_given_up_to_a_broker_that_refuses_it(
         await open_kafka(dataclasses.replace(kafka, replicas=1))
 
 
-async def test_off_loopback_a_broker_with_no_tls_needs_the_operators_word(
+async def test_off_loopback_a_broker_with_no_tls_must_be_allowed_explicitly(
     kafka, open_kafka, monkeypatch
 ):
     monkeypatch.setattr(provision, "is_loopback", lambda host: False)

@@ -169,7 +169,7 @@ async def test_one_leads_at_a_time_and_the_next_fences_it(log):
     assert await values_in(log, Topic.JOURNAL) == [b"first"] * 20 + [b"second"]
 
 
-async def test_an_error_in_the_leaders_block_passes_through_and_frees_the_seat(log):
+async def test_an_error_in_the_leaders_block_passes_through_and_lets_another_lead(log):
     with pytest.raises(TimeoutError, match="its own"):
         async with log.lead():
             raise TimeoutError("its own")

@@ -133,7 +133,7 @@ def test_a_job_keeps_what_it_asked_for(importer):
     importer.assert_simulates()
 
 
-def test_a_file_that_is_no_archive_is_refused(importer):
+def test_a_file_that_is_not_an_archive_is_refused(importer):
     assert "is no Tenure archive" in importer.refusal("journal", "JobID|User\n")
 
 

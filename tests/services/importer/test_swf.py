@@ -43,7 +43,7 @@ def test_a_log_with_no_waits_shows_none_as_real(importer):
     assert "as it happened" not in (importer.folder / "out/report.html").read_text()
 
 
-def test_a_job_wider_than_the_count_of_nodes_shows_that_they_are_no_processors(importer):
+def test_a_job_wider_than_the_count_of_nodes_shows_that_they_are_not_processors(importer):
     assert importer("swf", LOG.replace("; MaxProcs: 16\n", ""))["gpus"] == 8
     assert importer.column("gpus") == {"1": "6", "2": "2"}
 
@@ -55,7 +55,7 @@ def test_a_count_in_the_header_is_never_read_in_part(importer, count):
 
 
 @pytest.mark.parametrize("user", ["inf", "nan", "1e300"])
-def test_an_id_that_is_no_id_is_refused(importer, user):
+def test_an_id_out_of_range_is_refused(importer, user):
     refusal = importer.refusal("swf", LOG.replace("1  3  1", f"1 {user} 1"))
     assert "line 4: a status or an id is out of range" in refusal
 
