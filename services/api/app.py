@@ -1,4 +1,4 @@
-"""The routes put together as one ASGI application, with its OpenAPI document."""
+"""Assembles the routes into one ASGI application, and describes them in an OpenAPI document."""
 
 from functools import cache
 from importlib.metadata import version
@@ -26,7 +26,7 @@ from tenure.services.api.request import ApiRequest, guard
 from tenure.services.api.users import people, tokens
 from tenure.services.web.assets import CONTENT_SECURITY_POLICY
 
-_FOR_BROWSERS = (
+_SECURITY_HEADERS = (
     (b"content-security-policy", CONTENT_SECURITY_POLICY.encode()),
     (b"cross-origin-opener-policy", b"same-origin"),
     (b"cross-origin-resource-policy", b"same-origin"),
@@ -48,13 +48,14 @@ def build_app(backend: Backend, monitors: monitoring.Monitoring) -> Litestar:
         request_max_body_size=MAX_BODY_BYTES,
         exception_handlers={Exception: problem_response},
         before_send=[_add_headers],
-        logging_config=None,  # Logging is the program's to set up.
+        logging_config=None,  # The program sets up logging itself.
         debug=False,
         openapi_config=None,
     )
 
 
 def _routes() -> list[Any]:
+    """The routes that programs call. The dashboard's are not among them."""
     modules = (
         *(submissions, listing, controls, output),
         *(budgets, hosts, agents, relay, shells),
@@ -70,12 +71,18 @@ def _routes() -> list[Any]:
 
 
 async def _add_headers(message: Message, scope: Scope) -> None:
+    """Give every response the step that it reflects, and the headers that protect browsers."""
     if message["type"] == "http.response.start":
         step = Litestar.from_scope(scope).state.backend.follower.step
-        own = list(message["headers"])
-        is_asset = any(name == b"cache-control" for name, _ in own)
-        fresh = [] if is_asset else [(b"cache-control", b"no-store")]
-        message["headers"] = [*own, *fresh, (STEP_HEADER.encode(), b"%d" % step), *_FOR_BROWSERS]
+        headers = list(message["headers"])
+        is_asset = any(name == b"cache-control" for name, _ in headers)
+        no_cache = [] if is_asset else [(b"cache-control", b"no-store")]
+        message["headers"] = [
+            *headers,
+            *no_cache,
+            (STEP_HEADER.encode(), b"%d" % step),
+            *_SECURITY_HEADERS,
+        ]
 
 
 @get("/openapi.json", include_in_schema=False)
@@ -85,11 +92,13 @@ async def openapi() -> dict[str, Any]:
 
 @cache
 def _document() -> dict[str, Any]:
+    """Built on first use from the routes' types and docstrings, which keeps start-up fast."""
     bearer = spec.SecurityScheme(type="http", scheme="bearer")
     config = OpenAPIConfig(
         title="Tenure",
         version=version("tenure"),
-        description="Times and durations are in seconds, but for milliseconds under /v1/agent.",
+        description="Times and durations are in seconds, except under /v1/agent, where they are in "
+        "milliseconds.",
         use_handler_docstrings=True,
         operation_id_creator=lambda route, method, path: route.handler_name,
         components=spec.Components(security_schemes={"token": bearer}),
@@ -99,6 +108,6 @@ def _document() -> dict[str, Any]:
     document["components"]["schemas"]["Problem"] = _PROBLEM
     for operations in document["paths"].values():
         for operation in operations.values():
-            operation["responses"].pop("400", None)  # Litestar's form, which is never sent
+            operation["responses"].pop("400", None)  # Litestar's own error format is never sent.
             operation["responses"]["default"] = _ERROR
     return document

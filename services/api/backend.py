@@ -1,4 +1,4 @@
-"""All that the routes of one API share."""
+"""The state that all the routes of one API process share."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
@@ -32,7 +32,7 @@ class Backend:
         self.usage = UsageWriter(self.asker, follower.cluster)
         self.lookup = Lookup(follower, database)
         self.hindsight = PointInTime(follower.log)
-        self.throttle = RateLimiter()
+        self.rate_limiter = RateLimiter()
         self.write_quotas = WriteQuotas()
         self.report_slots = asyncio.Semaphore(REPORTS_AT_ONCE)
         self.tokens = Tokens(database)
@@ -40,20 +40,21 @@ class Backend:
         self.output = Output(database)
         self.late_output = LateOutputIndex(follower, self.lookup)
         self.shells = Shells(database)
-        # `tenure up` sets this, since it can look up the accounts of its own hosts.
+        # Raises if an account is missing. Only `tenure up` sets it: its hosts are local.
         self.require_account: Callable[[Cluster, str], Awaitable[None]] | None = None
         self.run_tokens = RunTokens(follower, database)
-        self.sign_ins = BrowserSessions(Sessions(database), self.tokens)
-        self.authenticator = Authenticator(self.tokens, self.run_tokens, self.sign_ins)
+        self.sessions = BrowserSessions(Sessions(database), self.tokens)
+        self.authenticator = Authenticator(self.tokens, self.run_tokens, self.sessions)
         self.open_requests = OpenRequests(self.tokens)
 
     async def revoke(self, tokens: Collection[int]) -> None:
+        """Revoke tokens, and abort the requests that they have open."""
         await self.tokens.revoke(*tokens)
         self.authenticator.forget_all()
-        self.open_requests.cut(tokens)
+        self.open_requests.abort(tokens)
 
     def live_shells(self) -> dict[tuple[str, str], int]:
-        """The jobs that are shells, by user and name."""
+        """The id of each live job that is a shell, by its user and the shell's name."""
         return {
             (job.request.user, command.shell): job.id
             for job in self.cluster.live.values()

@@ -1,4 +1,4 @@
-"""The API's errors, and how any error becomes a status and a `Problem`."""
+"""The API's errors, and how each error becomes an HTTP status with a `Problem` as its body."""
 
 import logging
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ class Unauthenticated(TenureError):
 
 
 class Forbidden(TenureError):
-    """The token does not give this right."""
+    """The token is valid, but may not do this."""
 
 
 class NotFound(TenureError):
@@ -30,7 +30,7 @@ class NotFound(TenureError):
 
 
 class Conflict(TenureError):
-    """The request is well formed, and is at odds with what has happened."""
+    """The request is well formed, but conflicts with the current state."""
 
 
 class ProtocolMismatch(TenureError):
@@ -38,7 +38,7 @@ class ProtocolMismatch(TenureError):
 
 
 class Throttled(TenureError):
-    """The token has asked too much. Nothing was done."""
+    """The caller is over a limit. Nothing was done."""
 
     def __init__(self, message: str, retry_after: int) -> None:
         super().__init__(message)
@@ -59,30 +59,32 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
 def problem_response(request: Request[Any, Any, Any], error: Exception) -> Response[Problem]:
-    status, message = _described(request, error)
+    status, message = _status_and_message(request, error)
     headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
     if isinstance(error, Throttled):
         headers = {"Retry-After": str(error.retry_after)}
     return Response(Problem(message), status_code=status, headers=headers)
 
 
-def _described(request: Request[Any, Any, Any], error: Exception) -> tuple[int, str]:
+def _status_and_message(request: Request[Any, Any, Any], error: Exception) -> tuple[int, str]:
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             return status, str(error)
     if isinstance(error, ValidationException) and isinstance(error.extra, list):
-        if any(each.get("key") == "data" for each in error.extra):  # `Call` checks any other body.
+        # `ApiRequest.json` checks any body that is not empty.
+        if any(each.get("key") == "data" for each in error.extra):
             return 400, "the body is empty. Send JSON, as /openapi.json says."
-        faults = "; ".join(f"`{each.get('key')}`: {each['message']}" for each in error.extra)
-        return 400, f"{faults}. See /openapi.json."
+        problems = "; ".join(f"`{each.get('key')}`: {each['message']}" for each in error.extra)
+        return 400, f"{problems}. See /openapi.json."
     route = f"{request.method} {request.scope['path'][:200]!r}"
     if isinstance(error, HTTPException):
         if error.status_code == 413:
             return 413, TOO_LARGE
         return error.status_code, f"{route}: {error.detail}. See /openapi.json."
     logger.error("%s failed", route, exc_info=error)
-    return 500, f"{route} met a fault in the API. Its log has the details."
+    return 500, f"{route} failed inside the API. The API's log has the details."
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest known name, or "" if none is close."""
     return "".join(f" Did you mean {each!r}?" for each in get_close_matches(name, list(known), 1))

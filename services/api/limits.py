@@ -1,6 +1,10 @@
-"""Limits each token's requests, and the API's time that its reading takes.
+"""The limits that keep one caller from exhausting an API. Each raises `Throttled`, which is a 429.
 
-A count alone would protect nobody: one list of 10,000 jobs costs hundreds of submissions.
+- `RateLimiter` limits how often requests begin, and how much of the API's time reads take. A count
+  alone is not enough: one list of 10,000 jobs costs as much as hundreds of submissions.
+- `WriteQuotas` limits the bytes added to the log and the stored environments. The journal keeps
+  even refused events for ever, so one script could otherwise fill the disk in minutes.
+- `InFlightLimiter` limits what unfinished requests hold: connections, and bodies in memory.
 """
 
 import time
@@ -18,24 +22,25 @@ from tenure.services.api.errors import Throttled
 
 REQUESTS_PER_SECOND = 5000
 REQUESTS_IN_A_BURST = 20_000
-READING_PER_SECOND = 0.5  # in seconds of the API's time
+READING_PER_SECOND = 0.5  # Seconds of the API's time.
 READING_IN_A_BURST = 5.0
-LEAST_SWEEP = 10_000
+MIN_CALLERS_TO_SWEEP = 10_000
 
 BYTES_PER_DAY = 1024**3
 BYTES_IN_A_BURST = 512 * 1024**2
-BYTES_PER_RECORD = 256  # besides its own: its framing, and the decision that answers it
+BYTES_PER_RECORD = 256  # Charged on top of a record's size, for its framing and its decision.
 
 MAX_OPEN_REQUESTS = 4096
 MAX_HELD_BYTES = 8 * MAX_BODY_BYTES
 BUFFERED_BYTES = 64 * 1024  # A smaller response goes into the socket's buffer at once.
 
-READ_TIME_BUCKET = "tenure.payer"  # in a request's state: the allowance that its work is taken from
-_REQUEST = "tenure.in_flight"  # in a request's state
+# The key, in a request's state, of the bucket that its time is charged to.
+READ_TIME_BUCKET = "tenure.read_time_bucket"
+_OPEN_REQUEST = "tenure.in_flight"  # The key, in a request's state, of its `_OpenRequest`.
 
 
 class TokenBucket:
-    """A token bucket. It keeps only the time at which it will be full again."""
+    """A token bucket that stores only the time at which it will be full again."""
 
     __slots__ = ("_burst_seconds", "_rate", "full_at")
 
@@ -54,39 +59,43 @@ class TokenBucket:
 class RateLimiter:
     def __init__(self) -> None:
         self._callers: dict[Hashable, tuple[TokenBucket, TokenBucket]] = {}
-        self._sweep_at = LEAST_SWEEP
+        self._sweep_at = MIN_CALLERS_TO_SWEEP
 
     def admit(self, token: TokenView, host: str | None, method: str) -> TokenBucket | None:
-        """Raise `Throttled`, or give the allowance that is to pay for the request's time.
+        """Raise `Throttled`, or return the bucket to charge for the request's time, if any.
 
-        Each run's credential counts apart, and so does each host that one token speaks for.
+        Each run's credential has its own buckets, and so does each host that a token acts for.
         """
         now, caller = time.monotonic(), (token.id, token.job, host)
-        requests, reading = self._callers.get(caller) or self._open(caller, now)
+        requests, reading = self._callers.get(caller) or self._new_buckets(caller, now)
         if (wait := requests.overdrawn_for(now)) > 0:
-            raise _refusal(f"sends over {REQUESTS_PER_SECOND:,} requests a second", wait)
-        is_reading = method == "GET" and host is None  # An agent's work must not wait.
+            raise _throttled(f"sends over {REQUESTS_PER_SECOND:,} requests a second", wait)
+        is_reading = method == "GET" and host is None  # An agent's reads are never held back.
         if is_reading and (wait := reading.overdrawn_for(now)) > 0:
-            raise _refusal(f"keeps the API reading over {READING_PER_SECOND:.0%} of the time", wait)
+            raise _throttled(
+                f"keeps the API reading for over {READING_PER_SECOND:.0%} of the time", wait
+            )
         requests.spend(1, now)
         return reading if is_reading else None
 
-    def _open(self, caller: Hashable, now: float) -> tuple[TokenBucket, TokenBucket]:
-        if len(self._callers) >= self._sweep_at:  # A full allowance is as good as a new one.
+    def _new_buckets(self, caller: Hashable, now: float) -> tuple[TokenBucket, TokenBucket]:
+        if len(self._callers) >= self._sweep_at:  # A full bucket is the same as a new one.
             known = self._callers.items()
-            self._callers = {k: both for k, both in known if any(a.full_at > now for a in both)}
-            self._sweep_at = max(LEAST_SWEEP, 2 * len(self._callers))
-        both = self._callers[caller] = (
+            self._callers = {
+                k: buckets for k, buckets in known if any(a.full_at > now for a in buckets)
+            }
+            self._sweep_at = max(MIN_CALLERS_TO_SWEEP, 2 * len(self._callers))
+        buckets = self._callers[caller] = (
             TokenBucket(REQUESTS_PER_SECOND, REQUESTS_IN_A_BURST),
             TokenBucket(READING_PER_SECOND, READING_IN_A_BURST),
         )
-        return both
+        return buckets
 
 
-def _refusal(excess: str, wait: float) -> Throttled:
+def _throttled(excess: str, wait: float) -> Throttled:
     return Throttled(
-        f"this token {excess}. Try again in {ceil(wait)} s. Submit in arrays or batches, "
-        "and use `wait` in place of polling.",
+        f"this token {excess}. Try again in {ceil(wait)} s. Submit in arrays or batches, and use "
+        "`wait` instead of polling.",
         ceil(wait),
     )
 
@@ -95,16 +104,16 @@ _quota: ContextVar[TokenBucket | None] = ContextVar("quota", default=None)
 
 
 class WriteQuotas:
-    """There are only so many people and hosts, so no quota is ever dropped."""
+    """There is one quota per user and kind of write. They are few, so none is ever dropped."""
 
     def __init__(self) -> None:
         self._quotas: dict[Hashable, TokenBucket] = {}
 
     def charge_to(self, token: TokenView, kind: Hashable) -> None:
-        """What the current request writes is taken from its caller's quota for this kind.
+        """Choose the quota that the current request's writes are charged to.
 
-        So whoever has submitted too much can still cancel. An administrator has no quota, since
-        one such token may submit for everybody.
+        Each kind has its own, so a user who has submitted too much can still cancel. An
+        administrator has no quota, since one such token may submit for everybody.
         """
         key = token.user, kind
         if token.role is not Role.ADMIN and key not in self._quotas:
@@ -113,7 +122,7 @@ class WriteQuotas:
 
 
 def charge_write_quota(records: Collection[bytes]) -> None:
-    """Call it before writing them. It raises `Throttled` once the quota is used up."""
+    """Call this before writing the records. It raises `Throttled` if the quota is used up."""
     if (quota := _quota.get()) is None or not records:
         return
     now = time.monotonic()
@@ -129,11 +138,15 @@ def charge_write_quota(records: Collection[bytes]) -> None:
 
 @dataclass(slots=True)
 class _Load:
+    """What one caller's open requests hold."""
+
     requests: int = 0
     size: int = 0
 
 
-class _Request:
+class _OpenRequest:
+    """One request's part of its caller's load."""
+
     def __init__(self, loads: dict[Hashable, _Load]) -> None:
         self._loads = loads
         self._caller: Hashable | None = None
@@ -144,7 +157,7 @@ class _Request:
         if load.requests >= MAX_OPEN_REQUESTS:
             raise Throttled(
                 f"you have {load.requests:,} requests open, which is the limit. Close some, or "
-                "wait for an array in place of each of its tasks.",
+                "wait for a whole array instead of each of its tasks.",
                 retry_after=1,
             )
         if load.size >= MAX_HELD_BYTES:
@@ -177,10 +190,10 @@ class InFlightLimiter:
 
     def middleware(self, app: ASGIApp) -> ASGIApp:
         async def counted(scope: Any, receive: Any, send: Any) -> None:
-            request = scope["state"][_REQUEST] = _Request(self._loads)
+            request = scope["state"][_OPEN_REQUEST] = _OpenRequest(self._loads)
 
             async def send_and_wait(message: Any) -> None:
-                """The server takes a second message only once the client has read the first."""
+                """Wait until a large body is read: the server blocks the next message till then."""
                 if (size := len(message.get("body", b""))) > BUFFERED_BYTES:
                     request.hold(size)
                     await send(message | {"more_body": True})
@@ -198,14 +211,14 @@ class InFlightLimiter:
 def admit_in_flight(scope: Any, token: TokenView, host: str | None) -> None:
     """Raise `Throttled`, or count the request until it ends.
 
-    All of a person's tokens count together, and so do all of their runs. Reads count apart from
-    writes, so that whoever waits for too much can still cancel it.
+    All of a person's tokens count together, and so do all of their runs. Reads and writes count
+    separately, so a user with too many long polls open can still cancel their jobs.
     """
     if scope["type"] == "websocket" and token.role is Role.AGENT:
-        return  # It answers a client's connection, which is counted.
+        return  # The client's end of the same connection is counted.
     is_reading = scope.get("method", "GET") == "GET"
     caller = token.user, token.job is None, host, is_reading
-    scope["state"][_REQUEST].begin(caller, 0 if is_reading else _largest_body(scope))
+    scope["state"][_OPEN_REQUEST].begin(caller, 0 if is_reading else _largest_body(scope))
 
 
 def _largest_body(scope: Any) -> int:

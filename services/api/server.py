@@ -1,4 +1,4 @@
-"""Serves the API on a socket, inside the caller's event loop."""
+"""Runs one API: catches up with the journal, serves requests, and runs the background tasks."""
 
 import asyncio
 import logging
@@ -24,17 +24,18 @@ from tenure.services.api.transport import Tls, metered, serving
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
-INTERVAL_SECONDS = 3600
-INTERVAL_SECONDS_WHILE_BEHIND = 30
-LONGEST_GAP = 5 * SECOND  # so that a shorter `host_lost_after` soon takes effect
+EXPIRY_INTERVAL_SECONDS = 3600
+EXPIRY_RETRY_SECONDS = 30
+MAX_HEARTBEAT_GAP = 5 * SECOND  # The bound lets a shorter `host_lost_after` take effect soon.
 
 logger = logging.getLogger(__name__)
 
 
 class ApiServer:
+    """`backend` and `monitoring` exist once `ready` is set."""
+
     backend: Backend
     monitoring: Monitoring
-    """There once `ready` is set."""
 
     def __init__(
         self,
@@ -45,7 +46,7 @@ class ApiServer:
         snapshots: Path | None = None,
         processor_fault: Callable[[], str] = str,
     ) -> None:
-        """`processor_fault` says why a processor in this process has failed, if it has."""
+        """`processor_fault` returns why a processor in this process has failed, or ""."""
         self.ready = asyncio.Event()
         self._log = log
         self._database = database
@@ -55,30 +56,31 @@ class ApiServer:
         self._processor_fault = processor_fault
 
     async def run(self) -> None:
-        """Catch up with the journal, then serve for ever. The socket stays the caller's."""
+        """Catch up with the journal, then serve until cancelled. The caller closes the socket."""
         follower = await retrying(self._caught_up)
         self.backend = Backend(follower, self._database)
         self.monitoring = Monitoring(self.backend)
         self.monitoring.lag.processor_fault = self._processor_fault
         app = metered(build_app(self.backend, self.monitoring), self.monitoring.metrics)
         async with serving(app, self._socket, self._tls):
-            chores = [
+            tasks = [
                 asyncio.create_task(expire_periodically(self.backend)),
                 asyncio.create_task(self.monitoring.lag.run()),
                 asyncio.create_task(send_heartbeats(follower, self.backend.tokens.version)),
-                asyncio.create_task(self.backend.open_requests.follow_other_apis()),
+                asyncio.create_task(self.backend.open_requests.poll_revocations()),
             ]
             self.ready.set()
             try:
                 await retrying(follower.follow)
             finally:
                 self.ready.clear()
-                for chore in chores:
-                    chore.cancel()
-                await asyncio.wait(chores)
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
 
     async def _caught_up(self) -> Follower:
-        position = await read_position(self._database)  # first, so that it cannot be ahead
+        # Read first, so it is not ahead of the fold.
+        position = await read_position(self._database)
         follower = Follower(self._log, await Replica.restore(self._log, self._snapshots))
         await follower.catch_up()
         check_origin(self._database, position, follower.replica.head.origin)
@@ -86,42 +88,49 @@ class ApiServer:
 
 
 async def send_heartbeats(follower: Follower, read_tokens: Callable[[], Awaitable[object]]) -> None:
-    """An API that cannot read the tokens turns agents away, sooner or later."""
+    """Tell the leader that an API can serve agents. While none can, no silent host is given up.
+
+    An API that cannot read the tokens will sooner or later refuse agents, so it sends nothing.
+    """
     while True:
         with suppress(Unavailable):
             await read_tokens()
             await follower.log.append(Topic.USAGE, [USAGE_EVENTS.encode(API_HEARTBEAT)])
         gap = heartbeat_gap(follower.cluster.config.policy)
-        await asyncio.sleep(seconds(min(gap, LONGEST_GAP)))
+        await asyncio.sleep(seconds(min(gap, MAX_HEARTBEAT_GAP)))
 
 
 async def expire_periodically(backend: Backend) -> None:
     while True:
-        interval = INTERVAL_SECONDS
+        interval = EXPIRY_INTERVAL_SECONDS
         try:
             await backend.lookup.recent_history()
         except Unavailable:  # Output is counted and expired only once SQL has its job.
-            interval = INTERVAL_SECONDS_WHILE_BEHIND
+            interval = EXPIRY_RETRY_SECONDS
         try:
             await expire(backend, backend.follower.now())
-        except Unavailable as fault:
-            logger.warning("old output and environments are kept for now: %s", fault)
+        except Unavailable as error:
+            logger.warning(
+                "could not delete old output and environments, and will try again: %s", error
+            )
         kept_for = seconds(backend.cluster.config.jobs.keep_output)
         await asyncio.sleep(min(interval, kept_for))
 
 
 async def expire(backend: Backend, now: Millis) -> None:
+    """Delete the output, saved shells and environments that are past their retention."""
     await backend.output.space.expire(now, backend.cluster.config.jobs.keep_output)
     await backend.shells.expire(set(backend.live_shells()), now)
-    if await _is_behind(backend):
-        return  # A submission that no step has taken in may need any environment.
+    if await _has_undecided_events(backend):
+        return  # An undecided submission may need any of the environments.
     commands = (job.request.command for job in backend.cluster.live.values())
     needed = {each.environment for each in commands if each and each.environment}
     await backend.environments.expire(needed, now)
 
 
-async def _is_behind(backend: Backend) -> bool:
+async def _has_undecided_events(backend: Backend) -> bool:
+    """Whether the log holds job events that no step has decided yet."""
     follower = backend.follower
-    untaken = follower.log.read(Topic.JOBS, follower.replica.inputs.get(Topic.JOBS, 0))
-    async with aclosing(untaken) as batches:
+    undecided = follower.log.read(Topic.JOBS, follower.replica.inputs.get(Topic.JOBS, 0))
+    async with aclosing(undecided) as batches:
         return await anext(batches, None) is not None

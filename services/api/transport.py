@@ -1,4 +1,4 @@
-"""Wraps every HTTP request: refuses a body that is too large, times it, and bills its work."""
+"""The HTTP server below the application: Uvicorn, and the checks that come before any route."""
 
 import asyncio
 import socket
@@ -22,8 +22,8 @@ from tenure.services.api.limits import READ_TIME_BUCKET
 from tenure.services.api.monitoring.metrics import Metrics
 
 KEEP_ALIVE_SECONDS = 75
-MAX_HEAD_BYTES = 128 * 1024
-HEAD_SECONDS = 75
+MAX_HEADER_BYTES = 128 * 1024
+HEADER_TIMEOUT_SECONDS = 75
 
 
 App = Callable[[Any, Any, Any], Coroutine[Any, Any, None]]
@@ -32,10 +32,13 @@ Tls = tuple[str | Path, str | Path]  # a certificate and its key
 
 @asynccontextmanager
 async def serving(app: App, sock: socket.socket, tls: Tls | None) -> AsyncIterator[None]:
-    """Uvicorn without its main loop, which takes over signals and wakes ten times a second."""
+    """Serve `app` on the socket while the block runs.
+
+    Uvicorn's own main loop is not used, since it takes over signals and wakes ten times a second.
+    """
     server = uvicorn.Server(config := _config(app, tls))
     server.lifespan = config.lifespan_class(config)
-    # Connections inherit this. Without it, a body waits 40 ms behind its headers.
+    # Connections inherit this option. Without it, a body waits 40 ms behind its headers.
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     await server.startup([sock.dup()])
     try:
@@ -44,8 +47,8 @@ async def serving(app: App, sock: socket.socket, tls: Tls | None) -> AsyncIterat
         for listener in server.servers:
             listener.close()
         for connection in list(server.server_state.connections):
-            connection.transport.abort()  # A client retries, at another API if there is one.
-        await asyncio.sleep(0)  # Requests learn that they are cut off, and then end quietly.
+            connection.transport.abort()  # The client retries, at another API if there is one.
+        await asyncio.sleep(0)  # Let requests see the disconnect, so that they end quietly.
         for request in server.server_state.tasks:
             request.cancel()
         await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
@@ -53,7 +56,7 @@ async def serving(app: App, sock: socket.socket, tls: Tls | None) -> AsyncIterat
 
 def _config(app: App, tls: Tls | None) -> uvicorn.Config:
     async def cancellable(scope: Any, receive: Any, send: Any) -> None:
-        with suppress(asyncio.CancelledError):  # Uvicorn would log each as a fault.
+        with suppress(asyncio.CancelledError):  # Uvicorn would log each one as an error.
             await app(scope, receive, send)
 
     certificate, key = tls or (None, None)
@@ -82,8 +85,13 @@ def _config(app: App, tls: Tls | None) -> uvicorn.Config:
 
 
 class HeaderLimitedProtocol(HttpToolsProtocol):
-    _head_bytes: int | None = 0  # None once the head is whole, and until its body is too
-    _head_deadline: asyncio.TimerHandle | None = None
+    """Limits the size of a request's line and headers, and the time that they take to arrive.
+
+    Uvicorn limits neither, and both arrive before any token can be checked.
+    """
+
+    _header_bytes: int | None = 0  # None from the end of the headers to the end of the body.
+    _header_deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -94,35 +102,37 @@ class HeaderLimitedProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
+        if self._header_bytes is not None:
+            self._header_bytes += len(data)
         super().data_received(data)
-        if not self._head_bytes:
+        if not self._header_bytes:
             return
-        if self._head_bytes > MAX_HEAD_BYTES:
-            self.send_400_response(f"the headers are over {MAX_HEAD_BYTES:,} bytes. Send less.")
-        elif self._head_deadline is None:
+        if self._header_bytes > MAX_HEADER_BYTES:
+            self.send_400_response(f"the headers are over {MAX_HEADER_BYTES:,} bytes. Send less.")
+        elif self._header_deadline is None:
             self._set_deadline()
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = None
+        self._header_bytes = None
         self._clear_deadline()
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
-        self._head_bytes = 0
+        self._header_bytes = 0
         super().on_message_complete()
 
     def _set_deadline(self) -> None:
-        self._head_deadline = self.loop.call_later(HEAD_SECONDS, self.transport.abort)
+        self._header_deadline = self.loop.call_later(HEADER_TIMEOUT_SECONDS, self.transport.abort)
 
     def _clear_deadline(self) -> None:
-        if self._head_deadline is not None:
-            self._head_deadline.cancel()
-            self._head_deadline = None
+        if self._header_deadline is not None:
+            self._header_deadline.cancel()
+            self._header_deadline = None
 
 
 def metered(app: App, metrics: Metrics) -> App:
+    """Wrap `app` to refuse oversized bodies, record metrics, and charge for the time of reads."""
+
     async def serve(scope: Any, receive: Any, send: Any) -> None:
         began = time.monotonic()
 
@@ -135,22 +145,22 @@ def metered(app: App, metrics: Metrics) -> App:
 
         if scope["type"] != "http":
             await app(scope, receive, send)
-        elif _announced_size(scope) > MAX_BODY_BYTES:
-            await _refuse(counting)
+        elif _content_length(scope) > MAX_BODY_BYTES:
+            await _refuse_large_body(counting)
         elif scope["method"] == "GET":
-            await _billed(app(scope, receive, counting), scope)
+            await _charging_time(app(scope, receive, counting), scope)
         else:
             await app(scope, receive, counting)
 
     return serve
 
 
-def _announced_size(scope: Any) -> int:
-    """A body that comes in chunks announces none, and is cut off as it is read."""
+def _content_length(scope: Any) -> int:
+    """A chunked body announces no size. Litestar cuts it off as it is read."""
     return next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
 
 
-async def _refuse(send: Callable[[Any], Awaitable[None]]) -> None:
+async def _refuse_large_body(send: Callable[[Any], Awaitable[None]]) -> None:
     body = msgspec.json.encode(Problem(TOO_LARGE))
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     await send({"type": "http.response.start", "status": 413, "headers": headers})
@@ -158,20 +168,21 @@ async def _refuse(send: Callable[[Any], Awaitable[None]]) -> None:
 
 
 @types.coroutine
-def _billed(work: Coroutine[Any, Any, None], scope: Any) -> Generator[Any, None, None]:
-    """Like `await work`, but each stretch between two waits is billed, and the waits are not."""
+def _charging_time(work: Coroutine[Any, Any, None], scope: Any) -> Generator[Any, None, None]:
+    """Like `await work`, but charge the caller for the time that it runs between its awaits."""
     error: BaseException | None = None
     while True:
-        began = time.monotonic()  # not CPU time: on a busy machine others wait for all of it
+        # Wall time, not CPU time: on a busy machine, other requests wait for all of it.
+        began = time.monotonic()
         try:
             awaited = work.send(None) if error is None else work.throw(error)
         except StopIteration:
             return
         finally:
-            if payer := scope["state"].get(READ_TIME_BUCKET):
+            if bucket := scope["state"].get(READ_TIME_BUCKET):
                 now = time.monotonic()
-                payer.spend(now - began, now)
+                bucket.spend(now - began, now)
         try:
             error = yield awaited
-        except BaseException as thrown:  # A cancellation is the work's to handle.
+        except BaseException as thrown:  # `work` handles its own cancellation.
             error = thrown

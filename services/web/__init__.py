@@ -1,1 +1,5 @@
-"""The dashboard's templates, scripts and layouts. The API gives them facts, and serves them."""
+"""The dashboard's HTML templates, scripts and styles. `services/api/pages` serves them.
+
+The server renders all HTML. In the browser, `static/dashboard.js` shows the page that the address
+names, and `static/live-part.js` fetches it again as the cluster changes.
+"""

@@ -1,4 +1,4 @@
-"""The files that a browser loads: our own, and the chart library from its installed package."""
+"""The files that a browser loads: our own, and Plotly from its installed package."""
 
 import gzip
 import hashlib
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 CHART_LIBRARY = "plotly.min.js"
 
-# Plotly fills an empty <style> through the CSS object model. This is the hash of no text.
+# Plotly fills an empty <style> through the CSS object model. This is the empty string's hash.
 _EMPTY_STYLE = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
 CONTENT_SECURITY_POLICY = (
     f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY_STYLE}; img-src 'self'; "
@@ -32,14 +32,14 @@ def exists(name: str) -> bool:
 
 @cache
 def load(name: str) -> Asset:
-    """The chart library takes long enough to compress that its caller needs a thread."""
+    """Call this in a thread, since Plotly takes a while to compress."""
     content = _files()[name].read_bytes()
     return Asset(_MEDIA_TYPES[Path(name).suffix], content, gzip.compress(content, 6, mtime=0))
 
 
 @cache
 def version() -> str:
-    """Part of every asset's address. It changes with any of them, so each may be kept for ever."""
+    """A hash of all assets. It is part of their addresses, so browsers may cache them for ever."""
     own = (file.read_bytes() for name, file in sorted(_files().items()) if name != CHART_LIBRARY)
     return hashlib.sha256(b"".join(own) + metadata.version("plotly").encode()).hexdigest()[:12]
 

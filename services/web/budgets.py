@@ -1,4 +1,4 @@
-"""A team is a budget at the top of the tree. Each has a colour and, for want of it, letters."""
+"""How budgets are shown: as rows of a tree, and with the colour and letters of their team."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,13 +7,15 @@ from typing import NamedTuple
 from tenure.schemas.config.cluster import Budget, Config, parent_of
 from tenure.schemas.http.budgets import BudgetView
 
-COLOURS = 8  # as many as the style sheet has
+COLOURS = 8  # The style sheet has this many.
 
 
 class Team(NamedTuple):
+    """A budget at the top of the tree. `mark` is a letter or two, for when colour is not enough."""
+
     name: str
     mark: str
-    colour: str  # a class
+    colour: str  # A CSS class.
 
 
 class Teams(dict[str, Team]):
@@ -28,13 +30,13 @@ class Teams(dict[str, Team]):
             taken.add(mark)
 
     def of(self, budget: str) -> Team:
-        """An ended job's budget may be gone."""
+        """The budget's team. An ended job's team may no longer exist."""
         name = budget.partition("/")[0]
         return self.get(name) or Team(name, name[:1].upper(), "gone")
 
 
 class BudgetRow(NamedTuple):
-    """`used` and `due` are parts of the pool's time in the window."""
+    """`used` and `due` are fractions of the pool's GPU time in the window."""
 
     budget: Budget
     view: BudgetView
@@ -55,6 +57,7 @@ class BudgetRow(NamedTuple):
 
 
 def rows_of(config: Config, views: Sequence[BudgetView]) -> list[BudgetRow]:
+    """The budgets in the order of their tree."""
     budgets = {budget.name: budget for budget in config.budgets}
     whole = sum(view.due_gpu_seconds for view in views if not parent_of(view.name)) or 1
     return [
@@ -66,5 +69,5 @@ def rows_of(config: Config, views: Sequence[BudgetView]) -> list[BudgetRow]:
 
 
 def scale_of(rows: Sequence[BudgetRow]) -> float:
-    """What a full bar stands for."""
+    """The value of a full-width bar."""
     return max((max(row.used, row.due) for row in rows), default=0) * 1.03 or 1

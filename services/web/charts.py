@@ -1,4 +1,4 @@
-"""A report's series as the figures that time-chart.js draws."""
+"""Turns a report's time series into the charts that time-chart.js draws."""
 
 from collections.abc import Sequence
 
@@ -9,14 +9,14 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.http.reports import BudgetSeries, Series
 from tenure.services.web.budgets import Teams
 
-DASHES = ("solid", "dash", "dot", "dashdot", "longdash")  # for those who cannot tell the colours
-MOST_LINES = 12
+DASHES = ("solid", "dash", "dot", "dashdot", "longdash")  # Lines differ by more than colour.
+MAX_LINES = 12
 
 
 class ChartLine(Frozen, frozen=True):
     name: str
     values: Sequence[float | None]
-    colour: str  # a variable of the style sheet
+    colour: str  # The name of a CSS variable.
     dash: str = "solid"
     filled: bool = False
 
@@ -42,8 +42,8 @@ def supply(series: Series) -> Chart:
 
 
 def held_by_team(series: Series, teams: Teams) -> Chart:
-    tops = (each for each in series.budgets if not parent_of(each.name))
-    largest = sorted(tops, key=lambda each: -sum(each.held))[:MOST_LINES]
+    top_level = (each for each in series.budgets if not parent_of(each.name))
+    largest = sorted(top_level, key=lambda each: -sum(each.held))[:MAX_LINES]
     lines = [
         ChartLine(each.name, each.held, teams.of(each.name).colour, DASHES[number % len(DASHES)])
         for number, each in enumerate(largest)

@@ -1,4 +1,4 @@
-"""Lays out hosts by pool and tier, and says of each GPU who holds it and how safely."""
+"""Lays out hosts by pool and tier, with each GPU's jobs and whether they can be preempted."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from tenure.schemas.wording import natural_key
 
 
 class GpuState(StrEnum):
-    """A GPU that several jobs share has the first that is true of any."""
+    """A GPU that several jobs share gets the first of these that applies to any of them."""
 
     PROTECTED = "protected"
     PREEMPTIBLE = "preemptible"
@@ -26,15 +26,15 @@ class GpuState(StrEnum):
     OUT = "out"
 
 
-_RANKS = {use: rank for rank, use in enumerate(GpuState)}
+_RANKS = {state: rank for rank, state in enumerate(GpuState)}
 
 
 class GpuCell(NamedTuple):
     index: int  # type: ignore[assignment]
-    use: GpuState
+    state: GpuState
     jobs: list[Job]
     reserved_for: list[Job]
-    shared: float | None  # the part that is in use
+    shared: float | None  # The fraction in use, if it is shared.
 
 
 class HostTile(NamedTuple):
@@ -43,26 +43,28 @@ class HostTile(NamedTuple):
 
     @property
     def caption(self) -> str:
-        """Its GPUs in words, for those who hear the page."""
+        """Its GPUs in words, for screen readers."""
         counts = Counter(
-            f"{gpu.use} for {gpu.jobs[0].budget}" if gpu.jobs else gpu.use for gpu in self.gpus
+            f"{gpu.state} for {gpu.jobs[0].budget}" if gpu.jobs else gpu.state for gpu in self.gpus
         )
         return ", ".join(f"{count} {what}" for what, count in counts.items())
 
 
 def needs_attention(host: HostView) -> bool:
-    is_ordinary = host.state is HostState.READY and host.condition is Condition.WELL
-    return not is_ordinary or bool(host.reason)
+    is_normal = host.state is HostState.READY and host.condition is Condition.WELL
+    return not is_normal or bool(host.reason)
 
 
 def tile_of(cluster: Cluster, host: HostView, now: Millis) -> HostTile:
-    holders = _by_gpu(host, ((job, job.running.members) for job in cluster.running_on(host.name)))
-    claims = _by_gpu(host, ((job, job.reserved.members) for job in cluster.reserved_on(host.name)))
+    running = _by_gpu(host, ((job, job.running.members) for job in cluster.running_on(host.name)))
+    reserved = _by_gpu(
+        host, ((job, job.reserved.members) for job in cluster.reserved_on(host.name))
+    )
 
     def gpu(index: int) -> GpuCell:
-        jobs = sorted(holders[index], key=lambda job: _RANKS[use_by(job, now)])
-        use = use_by(jobs[0], now) if jobs else _vacant(host, index)
-        return GpuCell(index, use, jobs, claims[index], host.shared_gpus.get(index))
+        jobs = sorted(running[index], key=lambda job: _RANKS[_state_of(job, now)])
+        state = _state_of(jobs[0], now) if jobs else _empty_state(host, index)
+        return GpuCell(index, state, jobs, reserved[index], host.shared_gpus.get(index))
 
     return HostTile(host, [gpu(index) for index in range(host.gpus)])
 
@@ -74,7 +76,7 @@ def by_pool_and_tier(tiles: Iterable[HostTile]) -> dict[str, dict[str | None, li
     return groups
 
 
-def use_by(job: Job, now: Millis) -> GpuState:
+def _state_of(job: Job, now: Millis) -> GpuState:
     if job.running.notice is not None:
         return GpuState.STOPPING
     if job.yields:
@@ -82,7 +84,7 @@ def use_by(job: Job, now: Millis) -> GpuState:
     return GpuState.PROTECTED if now < job.running.protected_until else GpuState.PREEMPTIBLE
 
 
-def _vacant(host: HostView, index: int) -> GpuState:
+def _empty_state(host: HostView, index: int) -> GpuState:
     if index in host.avoided_gpus:
         return GpuState.AVOIDED
     return GpuState.FREE if host.state is HostState.READY else GpuState.OUT

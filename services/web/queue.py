@@ -1,4 +1,4 @@
-"""Chooses the jobs on one page of the queue. Only those are explained, which is the costly part."""
+"""Selects the jobs on one page of the queue, so that only those need a costly explanation."""
 
 from collections.abc import Callable, Iterable
 from enum import StrEnum
@@ -30,7 +30,7 @@ _LIVE: dict[QueueTab, Callable[[Job], object]] = {
 
 
 class QueueFilter(NamedTuple):
-    """An empty field lets every job through. `text` is a job's id, or is in its name or user."""
+    """An empty field matches every job. `text` matches an id, or part of a name or user."""
 
     text: str = ""
     user: str = ""
@@ -57,7 +57,7 @@ class QueuePage(NamedTuple):
 
 
 def select_page(cluster: Cluster, wanted: QueueFilter, show: QueueTab, number: int) -> QueuePage:
-    """Promised jobs come first, by their start, and then the newest."""
+    """Jobs with a promised start come first, soonest first. The rest are newest first."""
     live = wanted.applied_to(reversed(cluster.live.values()))
     promised = sorted((job for job in live if job.reservation), key=lambda j: j.reserved.start_by)
     live = promised + [job for job in live if not job.reservation]

@@ -1,4 +1,7 @@
-"""Fills the templates. They escape all that they are given, so users' text stays text."""
+"""Renders the templates, and defines the filters that format their times and numbers.
+
+Every value is escaped, so users' text cannot become HTML. An unknown value is shown as a dash.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -13,9 +16,11 @@ from tenure.schemas.units import MINUTE, SECOND, format_duration, format_size, s
 from tenure.schemas.wording import first_few, plural
 from tenure.services.web import assets
 
+UNKNOWN = "\N{EN DASH}"
 
-def render(template: str, **facts: object) -> str:
-    return _environment().get_template(f"{template}.html").render(facts)
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(f"{template}.html").render(values)
 
 
 @cache
@@ -47,16 +52,13 @@ def _environment() -> Environment:
     return environment
 
 
-UNKNOWN = "\N{EN DASH}"
-
-
 def address(page: str, /, **query: object) -> str:
     given = {name: value for name, value in query.items() if value not in (None, "")}
     return f"{page}?{urlencode(given, quote_via=quote, safe='/')}" if given else page
 
 
 def clock(moment: float | None) -> str:
-    """The browser writes it out, since only it knows the reader's zone."""
+    """The browser formats the time, since only it knows the reader's time zone."""
     return UNKNOWN if moment is None else Markup('<time data-unix="{}"></time>').format(moment)
 
 

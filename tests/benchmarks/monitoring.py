@@ -47,7 +47,9 @@ async def measure_metering(backend, metrics):
         scope = {"type": "http", "method": method, "query_string": b"", "headers": [], "state": {}}
 
         async def app(scope, _, send, token=token):
-            scope["state"][READ_TIME_BUCKET] = backend.throttle.admit(token, None, scope["method"])
+            scope["state"][READ_TIME_BUCKET] = backend.rate_limiter.admit(
+                token, None, scope["method"]
+            )
             await send({"type": "http.response.start", "status": 200})
 
         request = partial(metered(app, metrics), scope, None, discard)

@@ -1,6 +1,7 @@
-"""Finds whose token a request carries, with no SQL for one that was seen a moment ago.
+"""Finds the token behind a request, and ends open requests when their token ends.
 
-One query shows that no token has changed, so a thousand agents cost no more SQL than one.
+Tokens are cached. One query for the table's version shows that no token has changed, so a thousand
+agents cost no more SQL than one.
 """
 
 import asyncio
@@ -22,10 +23,11 @@ from tenure.services.api.auth.credentials import (
 )
 from tenure.services.api.errors import Unauthenticated
 
-CACHED_SECONDS = 5.0  # so long may a token live on here, after another API revoked it
-# While the database is down nobody can revoke a token, and refusing heartbeats would lose hosts.
+CACHED_SECONDS = 5.0  # How long a token may still work here after another API has revoked it.
+# Cached tokens last this long while the database is down. Nobody can revoke one then, and refusing
+# heartbeats would lose hosts.
 OUTAGE_SECONDS = 3600.0
-MAX_CACHED = 100_000  # Past this, sessions are dropped, since anyone with a token can make more.
+MAX_CACHED = 100_000  # Above this, sessions are dropped: any token can create more of them.
 
 UNKNOWN_TOKEN = (
     "this cluster does not know the token, or it has expired or was revoked. "
@@ -36,27 +38,28 @@ UNKNOWN_TOKEN = (
 _DEADLINE = "token deadline"
 
 
-class _Seen(NamedTuple):
+class _CachedToken(NamedTuple):
     token: TokenView
-    confirmed: float
-    asked: float
-    version: int  # of the tokens, just before it was found
+    confirmed_at: float  # When the database last said that it is valid.
+    checked_at: float  # When the database was last asked, even if it did not answer.
+    version: int  # The table's version just before the token was read.
 
 
-class _Version(NamedTuple):
-    number: asyncio.Task[int]  # which all requests of the moment wait for together
-    asked: float
+class _VersionQuery(NamedTuple):
+    number: asyncio.Task[int]  # Concurrent requests share this one query.
+    checked_at: float
 
 
 class Authenticator:
-    def __init__(self, tokens: Tokens, run_tokens: RunTokens, sign_ins: BrowserSessions) -> None:
-        self._sign_ins = sign_ins
+    def __init__(self, tokens: Tokens, run_tokens: RunTokens, sessions: BrowserSessions) -> None:
+        self._sessions = sessions
         self._run_tokens = run_tokens
         self._tokens = tokens
-        self._seen: dict[str, _Seen] = {}  # valid tokens only, so strangers cannot fill it
-        self._version: _Version | None = None
+        self._cache: dict[str, _CachedToken] = {}  # Valid tokens only, so strangers cannot fill it.
+        self._version: _VersionQuery | None = None
 
     async def identify(self, authorization: str) -> TokenView:
+        """The token behind an Authorization header. Raises `Unauthenticated` if there is none."""
         scheme, _, secret = authorization.partition(" ")
         if scheme.lower() != "bearer" or not (secret := secret.strip()):
             raise Unauthenticated(
@@ -64,61 +67,70 @@ class Authenticator:
             )
         if secret.startswith(RUN_PREFIX):
             return await self._run_tokens.identify(secret)
-        seen = self._seen.get(secret)
-        is_fresh = seen and time.monotonic() - seen.asked < CACHED_SECONDS
-        token = seen.token if seen and is_fresh else await self._look_up(secret)
+        cached = self._cache.get(secret)
+        is_fresh = cached and time.monotonic() - cached.checked_at < CACHED_SECONDS
+        token = cached.token if cached and is_fresh else await self._look_up(secret)
         if token is None or (token.expires is not None and token.expires <= time.time()):
             raise Unauthenticated(UNKNOWN_TOKEN)
         return token
 
     def forget(self, secret: str) -> None:
-        self._seen = {each: seen for each, seen in self._seen.items() if each != secret}
+        self._cache = {each: cached for each, cached in self._cache.items() if each != secret}
 
     def forget_all(self) -> None:
-        self._seen = {}  # A new dict, so that a look-up in flight cannot bring a token back.
+        self._cache = {}  # A new dict, so that a look-up in flight cannot put a token back.
 
     async def _look_up(self, secret: str) -> TokenView | None:
-        cache, now = self._seen, time.monotonic()
+        """Check the cached token against the database, or keep using it during an outage."""
+        cache, now = self._cache, time.monotonic()
         recent = self._recent_version()
         try:
             version = await asyncio.shield(recent.number)
             token = await self._find(secret, cache.get(secret), version)
         except Unavailable:
             self._version = None  # The next request may find the database back.
-            seen = cache.get(secret)
-            if seen is None or now - seen.confirmed > OUTAGE_SECONDS:
+            cached = cache.get(secret)
+            if cached is None or now - cached.confirmed_at > OUTAGE_SECONDS:
                 raise
-            cache[secret] = seen._replace(asked=time.monotonic())
-            return seen.token
+            cache[secret] = cached._replace(checked_at=time.monotonic())
+            return cached.token
         if secret.startswith(SESSION_PREFIX) and len(cache) >= MAX_CACHED:
             for each in [each for each in cache if each.startswith(SESSION_PREFIX)]:
                 del cache[each]
         if token is None:
             cache.pop(secret, None)
         else:
-            cache[secret] = _Seen(token, recent.asked, recent.asked, version)
+            cache[secret] = _CachedToken(token, recent.checked_at, recent.checked_at, version)
         return token
 
-    async def _find(self, secret: str, seen: _Seen | None, version: int) -> TokenView | None:
-        if secret.startswith(SESSION_PREFIX):  # It may end while its token stays.
-            return await self._sign_ins.find(secret)
-        return seen.token if seen and seen.version == version else await self._tokens.find(secret)
+    async def _find(
+        self, secret: str, cached: _CachedToken | None, version: int
+    ) -> TokenView | None:
+        if secret.startswith(SESSION_PREFIX):  # A session can end while its token remains.
+            return await self._sessions.find(secret)
+        return (
+            cached.token
+            if cached and cached.version == version
+            else await self._tokens.find(secret)
+        )
 
-    def _recent_version(self) -> _Version:
+    def _recent_version(self) -> _VersionQuery:
         now = time.monotonic()
-        if self._version is None or now - self._version.asked >= CACHED_SECONDS:
-            self._version = _Version(asyncio.create_task(self._tokens.version()), now)
+        if self._version is None or now - self._version.checked_at >= CACHED_SECONDS:
+            self._version = _VersionQuery(asyncio.create_task(self._tokens.version()), now)
         return self._version
 
 
 class OpenRequests:
+    """Aborts a long poll or a WebSocket as soon as its token expires or is revoked."""
+
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
-        self._open: dict[asyncio.Timeout, int] = {}  # each with its token's id
+        self._open: dict[asyncio.Timeout, int] = {}  # The id of each request's token.
 
     def middleware(self, app: ASGIApp) -> ASGIApp:
         async def while_token_lasts(scope: Scope, receive: Receive, send: Send) -> None:
-            if scope.get("method", "GET") == "GET":  # A write is brief, and is left to finish.
+            if scope.get("method", "GET") == "GET":  # A write is brief, so it is left to finish.
                 await self._serve(app, scope, receive, send)
             else:
                 await app(scope, receive, send)
@@ -126,41 +138,42 @@ class OpenRequests:
         return while_token_lasts
 
     def watch(self, scope: Scope, token: TokenView) -> None:
-        """A run's credential is not stored, and reaches only its own job."""
+        """A run's credential is not watched: it is not stored, and reaches only its own job."""
         deadline: asyncio.Timeout | None = scope["state"].get(_DEADLINE)
         if deadline is not None and token.job is None:
             self._open[deadline] = token.id
             if token.expires is not None:
                 deadline.reschedule(asyncio.get_running_loop().time() + token.expires - time.time())
 
-    def cut(self, ids: Collection[int]) -> None:
+    def abort(self, ids: Collection[int]) -> None:
         for deadline, id in self._open.items():
             if id in ids and not deadline.expired():
                 deadline.reschedule(0)
 
-    async def follow_other_apis(self) -> None:
+    async def poll_revocations(self) -> None:
+        """Poll for tokens that another API has revoked."""
         while True:
             await asyncio.sleep(CACHED_SECONDS)
             if self._open:
                 with suppress(Unavailable):
-                    self.cut(await self._tokens.revoked_among(set(self._open.values())))
+                    self.abort(await self._tokens.revoked_among(set(self._open.values())))
 
     async def _serve(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-        has_begun = False
+        has_responded = False
 
-        async def noting(message: Message) -> None:
-            nonlocal has_begun
-            has_begun = True
+        async def tracking_send(message: Message) -> None:
+            nonlocal has_responded
+            has_responded = True
             await send(message)
 
         deadline = scope["state"][_DEADLINE] = asyncio.timeout(None)
         try:
             async with deadline:
-                await app(scope, receive, noting)
+                await app(scope, receive, tracking_send)
         except TimeoutError:
             if not deadline.expired():
                 raise
-            if not has_begun:
+            if not has_responded:
                 raise Unauthenticated(UNKNOWN_TOKEN) from None
         finally:
             self._open.pop(deadline, None)

@@ -1,4 +1,4 @@
-"""Each run's own credential. It is signed and not stored, so a launch waits for no SQL."""
+"""Two kinds of secret that stand in for a token: a run's credential and a browser's session."""
 
 import hmac
 import re
@@ -13,54 +13,63 @@ from tenure.services.api.auth.roles import Action
 from tenure.services.api.errors import Forbidden, Unauthenticated
 from tenure.services.api.replica.follower import Follower
 
-RUN_PREFIX = "tenure_run."  # No person's token holds a dot.
-LINK_PREFIX = "tenure_link."  # No person's token holds a dot.
+# No person's token contains a dot, so these prefixes cannot be mistaken for one.
+RUN_PREFIX = "tenure_run."
+LINK_PREFIX = "tenure_link."
 SESSION_PREFIX = "tenure_session."
 
 SESSION_LIFETIME = 7 * DAY
 PROOF_HEADER = "tenure-proof"
 
-_FORM = re.compile(
+_RUN_CREDENTIAL = re.compile(
     r"(?P<claim>(?P<job>[0-9]{1,18})\.(?P<run>[0-9]{1,9})(\.(?P<start>[0-9]{1,18}))?)\.[0-9a-f]+"
 )
 
 
 class RunTokens:
+    """Issues and checks the credential with which a run calls the API about its own job.
+
+    It is signed rather than stored, so a launch never waits for SQL.
+    """
+
     def __init__(self, follower: Follower, database: Database) -> None:
         self._follower = follower
         self._database = database
         self._key: bytes | None = None
 
     async def issue(self, job: int, run: int) -> str:
-        """For a run that is going on. It names the start, since a restore gives ids again."""
+        """The credential includes the run's start, since a restored cluster reuses ids."""
         return await self._signed(f"{job}.{run}.{self._follower.cluster.live[job].running.start}")
 
     async def identify(self, secret: str) -> TokenView:
-        parts = _FORM.fullmatch(secret.removeprefix(RUN_PREFIX))
+        parts = _RUN_CREDENTIAL.fullmatch(secret.removeprefix(RUN_PREFIX))
         if not (parts and hmac.compare_digest(secret, await self._signed(parts["claim"]))):
-            raise Unauthenticated("this cluster gave no run that credential. Set TENURE_TOKEN.")
+            raise Unauthenticated(
+                "this cluster did not issue that run credential. Set TENURE_TOKEN."
+            )
         id, run = int(parts["job"]), int(parts["run"])
-        starts = await self._starts_meant_by(parts["start"])
+        starts = await self._valid_starts(parts["start"])
         if (token := self._of_live_run(id, run, starts)) is None:
             await self._follower.level()  # Another API may have issued it a moment ago.
         if token := token or self._of_live_run(id, run, starts):
             return token
         raise Unauthenticated(
-            f"run {run} of job {id} is over, and its credential with it. Set TENURE_TOKEN."
+            f"run {run} of job {id} is over, so its credential has expired. Set TENURE_TOKEN."
         )
 
-    def require_own_job(self, token: TokenView, action: Action, named: object) -> None:
-        """A run's credential has a researcher's rights, on the routes of its own job alone."""
+    def require_own_job(self, token: TokenView, action: Action, job_in_path: object) -> None:
+        """A run's credential has a researcher's rights, but only on its own job's routes."""
         if token.job is None or action is Action.IDENTIFY:
             return
         job = self._follower.cluster.jobs[token.job]
         names = set() if job.index is None else {f"{job.array}_{job.index}"}
-        if job.array != job.id or action in (Action.LOOK, Action.ENTER):  # Else it is the array.
+        # The first task's id also names the whole array, which it may only look at or enter.
+        if job.array != job.id or action in (Action.LOOK, Action.ENTER):
             names.add(str(job.id))
-        if named not in names:
+        if job_in_path not in names:
             raise Forbidden(
-                f"this is the credential of job {job.id}, and is good for that job alone. "
-                "For anything else, set TENURE_TOKEN to a token of your own."
+                f"this is the credential of job {job.id}, and is valid only for that job. For "
+                "anything else, set TENURE_TOKEN to a token of your own."
             )
 
     async def _signed(self, claim: str) -> str:
@@ -68,7 +77,8 @@ class RunTokens:
         signed = f"{self._follower.replica.head.origin}.{claim}".encode()
         return f"{RUN_PREFIX}{claim}.{hmac.new(self._key, signed, 'sha256').hexdigest()}"
 
-    async def _starts_meant_by(self, start: str | None) -> range:
+    async def _valid_starts(self, start: str | None) -> range:
+        """A credential from 0.1.0 has no start. It is valid for runs begun before the upgrade."""
         if start is not None:
             return range(int(start), int(start) + 1)
         return range(int(await shared_key(self._database, LAST_UNDATED_RUN, b"0")) + 1)
@@ -85,16 +95,24 @@ def session_secret(cookie: str, proof: str) -> str:
 
 
 class BrowserSessions:
+    """Lets a browser act for a token without storing the token.
+
+    A browser sends a cookie to every port of its host, and users run their own servers on
+    localhost. So a session's secret has two halves, each useless alone. One is a cookie, which no
+    script can read. The other is a proof, which only scripts of the dashboard's own origin can
+    read, and which they send as a header.
+    """
+
     def __init__(self, sessions: Sessions, tokens: Tokens) -> None:
         self._sessions = sessions
         self._tokens = tokens
 
-    async def link(self, token: TokenView) -> Link:
+    async def create_link(self, token: TokenView) -> Link:
         code = LINK_PREFIX + secrets.token_urlsafe(24)
         await self._sessions.add(code, token.id, LINK_LIFETIME)
         return Link(token.user, code)
 
-    async def follow(self, code: str) -> TokenView:
+    async def redeem_link(self, code: str) -> TokenView:
         if token := await self._in_force(await self._sessions.take(code)):
             return token
         raise Unauthenticated(
@@ -102,8 +120,8 @@ class BrowserSessions:
             "`tenure dashboard` prints a new one."
         )
 
-    async def begin(self, token: TokenView) -> tuple[str, str]:
-        """A new session's cookie and proof."""
+    async def start(self, token: TokenView) -> tuple[str, str]:
+        """Start a session, and return its cookie and proof."""
         cookie, proof = secrets.token_urlsafe(), secrets.token_urlsafe()
         await self._sessions.add(session_secret(cookie, proof), token.id, SESSION_LIFETIME)
         return cookie, proof

@@ -1,4 +1,4 @@
-"""Who may do what. Every route names one action, and this table is all that grants it."""
+"""Who may do what. Every route names one `Action`, and only the `RIGHTS` table grants it."""
 
 import shlex
 from enum import Enum, auto
@@ -14,9 +14,9 @@ from tenure.services.policy.handlers.people import person_named
 
 
 class Action(Enum):
-    """Each value ends the sentence "this token may not ..."."""
+    """Each value completes the sentence "this token may not ..."."""
 
-    IDENTIFY = "ask whose it is"
+    IDENTIFY = "identify itself"
     LOOK = "look at jobs, hosts, budgets or decisions"
     SUBMIT = "submit jobs"
     CANCEL = "cancel jobs"
@@ -37,14 +37,16 @@ class Action(Enum):
     REVOKE_TOKENS = "revoke tokens"
     DELEGATE = "change budgets"
     CONFIGURE = "apply a configuration"
-    CHANGE_PEOPLE = "bring people in or remove them"
+    CHANGE_PEOPLE = "add or remove people"
     BE_AGENT = "act as a host's agent"
 
 
 class Reach(Enum):
+    """Whose jobs, tokens or hosts a role may act on."""
+
     ALL = auto()
-    SUBTREE = auto()  # its own, and whatever is within the budgets that its person manages
-    OWN = auto()  # its user's jobs and tokens or, for an agent, its host
+    SUBTREE = auto()  # As OWN, and everything in the budgets that its person manages.
+    OWN = auto()  # Its user's jobs and tokens or, for an agent, its host.
 
 
 ALL, SUBTREE, OWN = Reach
@@ -52,7 +54,8 @@ ALL, SUBTREE, OWN = Reach
 _EVERY_PERSON = {Action.LOOK: ALL, Action.LIST_TOKENS: OWN, Action.REVOKE_TOKENS: OWN}
 
 RIGHTS: dict[Role, dict[Action, Reach]] = {
-    Role.ADMIN: dict.fromkeys(Action, ALL) | {Action.ENTER: OWN},  # It is to be that person.
+    # Entering a job means acting as its owner, so even an administrator may not.
+    Role.ADMIN: dict.fromkeys(Action, ALL) | {Action.ENTER: OWN},
     Role.MANAGER: {
         **_EVERY_PERSON,
         Action.DELEGATE: SUBTREE,
@@ -97,11 +100,16 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
 }
 
 
-PERSONAL_ROLES = (Role.RESEARCHER, Role.MANAGER)  # Which of them it is follows from the person.
+# A person's token has one of these roles, depending on whether they manage a budget.
+PERSONAL_ROLES = (Role.RESEARCHER, Role.MANAGER)
 
 
 def with_current_rights(token: TokenView, cluster: Cluster) -> TokenView:
-    """A host and a run are no people, whatever their names."""
+    """Give a token the role, budgets and subtrees that its person has now.
+
+    Those are in the journal, not in the stored token. An agent's token and a run's credential get
+    none, even if a person has the same name.
+    """
     if token.role is Role.AGENT or token.job is not None:
         return token
     person = person_named(cluster, token.user)
@@ -112,11 +120,12 @@ def with_current_rights(token: TokenView, cluster: Cluster) -> TokenView:
 
 
 def require_role(token: TokenView, action: Action) -> None:
+    """Check that the token's role may do this at all. `require_allowed` checks to whom."""
     if action is not Action.IDENTIFY and action not in RIGHTS[token.role]:
         roles = ", ".join(role for role, rights in RIGHTS.items() if action in rights)
         raise Forbidden(
             f"this token's role is {token.role}, which may not {action.value}. "
-            f"Use one whose role is: {roles}."
+            f"Use a token with one of these roles: {roles}."
         )
 
 
@@ -151,11 +160,15 @@ def is_member(token: TokenView, budget: str) -> bool:
 
 
 def managed_subtrees(token: TokenView) -> tuple[str, ...]:
-    """Those in which it may change budgets."""
+    """The subtrees in which the token may change budgets."""
     return (ROOT,) if RIGHTS[token.role].get(Action.DELEGATE) is ALL else token.manages
 
 
 def redacted_command(token: TokenView, command: str) -> str:
+    """A site's command, without its arguments unless the token may read the configuration.
+
+    The arguments of a check, a repair or a script may contain a password.
+    """
     if Action.READ_JOURNAL in RIGHTS[token.role]:
         return command
     program = program_of(command)

@@ -1,4 +1,4 @@
-"""Who changed which budget, when and why, told from the decisions about the charter."""
+"""Who changed which budget, when and why, read from the decisions about the configuration."""
 
 from collections.abc import Iterable, Iterator
 from typing import get_args
@@ -30,45 +30,47 @@ async def changes_within(history: History, subtree: str) -> list[PastChange]:
 
 
 def _past_changes(decisions: Iterable[d.Published]) -> list[PastChange]:
-    """Oldest first. A budget that moves takes its past along."""
-    charter, past = ConfigState(lasting=Config(budgets=())), list[PastChange]()
+    """Oldest first. When a budget moves, its earlier changes take its new name."""
+    state, past = ConfigState(lasting=Config(budgets=())), list[PastChange]()
     for published in decisions:
         decision = published.decision
         assert isinstance(decision, d.AboutConfig)
-        past += (PastChange(seconds(published.time), *each) for each in _told(charter, decision))
+        past += (PastChange(seconds(published.time), *each) for each in _describe(state, decision))
         if isinstance(decision, d.ChangeBudget) and decision.change.verb is Verb.MOVE:
             past = [
                 replace(each, budget=budget_name_after(each.budget, decision.change))
                 for each in past
             ]
-        charter.apply(decision, published.time)
+        state.apply(decision, published.time)
     return past
 
 
-def _told(charter: ConfigState, decision: d.AboutConfig) -> Iterator[tuple[str, str, str, str]]:
+def _describe(state: ConfigState, decision: d.AboutConfig) -> Iterator[tuple[str, str, str, str]]:
+    """Yield the budget, the description, the author and the reason of each change in a decision."""
+
     def line(prefix: str, change: BudgetChange, by: str, reason: str) -> tuple[str, str, str, str]:
         return change.budget, prefix + describe_change(change), by, reason
 
     match decision:
         case d.Configure(config, reason):
             by, reason = _author_in(reason, "configured by ")
-            yield from ((*each, by, reason) for each in _differences(charter.lasting, config))
+            yield from ((*each, by, reason) for each in _differences(state.lasting, config))
         case d.ChangeBudget(change, by, reason):
             yield line("", change, by, reason)
         case d.PlanChange(number):
             yield line(f"plan change {number}: ", decision.change, decision.by, decision.reason)
         case d.BeginChange(number):
-            plan = charter.plans[number]
+            plan = state.plans[number]
             yield line(f"begin change {number}: ", plan.change, plan.by, plan.reason)
-        case d.EndChange(number) if _has_arrived(charter.plans[number].change):
-            pass  # The move itself has just been told.
+        case d.EndChange(number) if _is_completed_move(state.plans[number].change):
+            pass  # The move itself was listed just before.
         case d.EndChange(number, reason):
             by, reason = _author_in(reason, "called off by ")
             verb = "call off" if by else "end"
-            yield line(f"{verb} change {number}: ", charter.plans[number].change, by, reason)
+            yield line(f"{verb} change {number}: ", state.plans[number].change, by, reason)
 
 
-def _has_arrived(change: BudgetChange) -> bool:
+def _is_completed_move(change: BudgetChange) -> bool:
     return change.budget == change.to
 
 

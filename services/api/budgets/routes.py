@@ -1,4 +1,4 @@
-"""Changing budgets, one at a time or from a file, and what is planned and past."""
+"""The routes that list and change budgets, apply a configuration file, and seed past usage."""
 
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
@@ -33,7 +33,6 @@ from tenure.schemas.units import seconds
 from tenure.schemas.usage import PastUse
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action
-from tenure.services.api.backend import Backend
 from tenure.services.api.budgets import history as budget_history
 from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, BudgetEditor, change_event
 from tenure.services.api.budgets.views import budget_views, no_such_pool
@@ -42,25 +41,31 @@ from tenure.services.api.request import ApiRequest
 from tenure.services.policy.handlers.admission import budget_fault
 from tenure.services.policy.handlers.people import person_named
 
-MAX_GPU_SECONDS = 2**33  # in an hour
+MAX_GPU_SECONDS = 2**33  # In one hour.
 
 
 @get("/budgets", action=Action.LOOK)
 async def list_budgets(request: ApiRequest, pool: FromQuery[str | None] = None) -> list[BudgetView]:
-    """Every budget's share and use over the window, with its subtree's, in one pool or in all."""
+    """List each budget's share and use over the window, in one pool or summed over all.
+
+    A budget's figures include its subtree.
+    """
     return budget_views(request.backend.cluster, request.backend.follower.now(), pool)
 
 
 @post("/budgets/changes", action=Action.DELEGATE, status_code=200)
 async def change_budget(request: ApiRequest, data: JSONBody[ChangeRequest]) -> ChangeResult:
-    """A manager acts inside their own subtree, and not against a change planned from above."""
+    """Change a budget, now or at a planned time.
+
+    A manager may change only their own subtree, and may not override a change planned from above.
+    """
     event = change_event(data, request.user.user)
     return await (await BudgetEditor.of(request.backend, request.user)).change(event)
 
 
 @get("/budgets/changes", action=Action.LOOK)
 async def list_changes(request: ApiRequest, budget: FromQuery[str] = ROOT) -> list[PlannedChange]:
-    """The changes in a subtree that are still to come, or still to end, by their start."""
+    """List the planned changes in a subtree that have yet to start or to end, by start time."""
     return (await BudgetEditor.of(request.backend, request.user)).planned(budget)
 
 
@@ -68,7 +73,7 @@ async def list_changes(request: ApiRequest, budget: FromQuery[str] = ROOT) -> li
 async def call_off_change(
     request: ApiRequest, number: FromPath[int], reason: FromQuery[str] = ""
 ) -> ChangeResult:
-    """Take back a change that is to come, or end one early."""
+    """Cancel a planned change, or end one early."""
     check_text("reason", reason)
     return await (await BudgetEditor.of(request.backend, request.user)).call_off(number, reason)
 
@@ -77,14 +82,14 @@ async def call_off_change(
 async def list_past_changes(
     request: ApiRequest, budget: FromQuery[str] = ROOT, limit: Whole = 200
 ) -> list[PastChange]:
-    """The changes in a subtree with their authors and reasons, newest first."""
+    """List the past changes in a subtree, with their authors and reasons, newest first."""
     history = await request.backend.lookup.history()
     return (await budget_history.changes_within(history, budget))[:limit]
 
 
 @get("/config", action=Action.READ_JOURNAL)
 async def get_config(request: ApiRequest) -> ConfigView:
-    """What a file is compared with. It holds providers' commands, and webhooks."""
+    """Get the configuration, to compare a file with. It includes commands and webhooks."""
     charter = request.backend.cluster.config_state
     edits = {name: EditView(e.by, e.reason, seconds(e.time)) for name, e in charter.edits.items()}
     return ConfigView(
@@ -94,54 +99,56 @@ async def get_config(request: ApiRequest) -> ConfigView:
 
 @post("/config", action=Action.CONFIGURE, status_code=200)
 async def apply_config(request: ApiRequest, data: JSONBody[ApplyRequest]) -> ChangeResult:
-    """Replace the lasting configuration, unless someone has changed it since it was read."""
+    """Replace the lasting configuration, unless it has changed since `version` was read."""
     check_text("reason", data.reason)
     check_range("version", data.version)
     config = parse_cluster_file(data.config, "`config`").config
     file = parse_cluster_file(data.file, "`file`").config
     event = ConfigChanged(config, request.user.user, data.reason, version=data.version)
-    delegate = await BudgetEditor.of(request.backend, request.user)
-    answer, notes = await delegate.ask(event if file == config else replace(event, file=file))
-    notes += await _forget_budgets_gone(request, delegate)
-    return ChangeResult("apply the file", not isinstance(answer, Refuse), notes=notes)
+    editor = await BudgetEditor.of(request.backend, request.user)
+    decision, notes = await editor.send(event if file == config else replace(event, file=file))
+    notes += await _drop_deleted_budgets_from_people(request, editor)
+    return ChangeResult("apply the file", not isinstance(decision, Refuse), notes=notes)
 
 
-async def _forget_budgets_gone(request: ApiRequest, delegate: BudgetEditor) -> tuple[str, ...]:
-    """Or a later budget of the same name would come with the members and managers of this one."""
+async def _drop_deleted_budgets_from_people(
+    request: ApiRequest, editor: BudgetEditor
+) -> tuple[str, ...]:
+    """Take people out of deleted budgets, so a new budget of that name does not inherit them."""
     cluster = request.backend.cluster
     known = cluster.config_state.people
-    people = tuple(now for name in known if (now := person_named(cluster, name)) != known[name])
+    people = tuple(new for name in known if (new := person_named(cluster, name)) != known[name])
     if not people:
         return ()
     for start in range(0, len(people), MAX_PEOPLE_AT_ONCE):
-        some = people[start : start + MAX_PEOPLE_AT_ONCE]
-        await delegate.ask(PeopleChanged(some, request.user.user, reason="their budgets are gone"))
+        batch = people[start : start + MAX_PEOPLE_AT_ONCE]
+        await editor.send(PeopleChanged(batch, request.user.user, reason="their budgets are gone"))
     return (f"people who lost a budget: {', '.join(person.name for person in people)}.",)
 
 
 @post("/budgets/seed", action=Action.SEED, status_code=200)
 async def seed_usage(request: ApiRequest, data: JSONBody[SeedRequest]) -> SeedResult:
-    """Count use from before this cluster. A user who has usage in a budget is skipped there."""
-    return await seed(request.backend, data, request.user.user)
+    """Import usage from before this cluster existed.
 
-
-async def seed(backend: Backend, asked: SeedRequest, by: str) -> SeedResult:
+    A user who already has usage in a budget is skipped there, so it is safe to repeat.
+    """
+    backend = request.backend
     await backend.follower.level()
-    _check(backend.cluster, asked.uses)
-    pool = _pool(backend.cluster, asked.pool)
+    _check_uses(backend.cluster, data.uses)
+    pool = _pool_to_seed(backend.cluster, data.pool)
     known = backend.cluster.pools[pool, Unit.GPU].ledger.users
-    skipped = tuple(turn for turn in map(_turn, asked.uses) if turn in known)
-    new = tuple(use for use in asked.uses if _turn(use) not in known)
+    skipped = tuple(key for key in map(_user_key, data.uses) if key in known)
+    new = tuple(use for use in data.uses if _user_key(use) not in known)
     if new:
-        await backend.asker.ask(UsageSeeded(pool, new, by))
-    return SeedResult(pool, tuple(map(_turn, new)), skipped)
+        await backend.asker.ask(UsageSeeded(pool, new, request.user.user))
+    return SeedResult(pool, tuple(map(_user_key, new)), skipped)
 
 
-def _check(cluster: Cluster, uses: tuple[PastUse, ...]) -> None:
+def _check_uses(cluster: Cluster, uses: tuple[PastUse, ...]) -> None:
     if len(uses) > MAX_SEEDED_USES:
         raise BadInput(f"there are {len(uses):,} `uses`. Send at most {MAX_SEEDED_USES} at once.")
-    if len(set(map(_turn, uses))) < len(uses):
-        raise BadInput("`uses` has a budget and user twice. Add their hours up into one.")
+    if len(set(map(_user_key, uses))) < len(uses):
+        raise BadInput("`uses` has the same budget and user twice. Add their hours into one entry.")
     for use in uses:
         checks.check_user(use.user)
         if use.budget not in cluster.leaves:
@@ -152,7 +159,7 @@ def _check(cluster: Cluster, uses: tuple[PastUse, ...]) -> None:
             checks.check_range("gpu_seconds", amount, most=MAX_GPU_SECONDS)
 
 
-def _pool(cluster: Cluster, name: str | None) -> str:
+def _pool_to_seed(cluster: Cluster, name: str | None) -> str:
     if name is not None:
         if (name, Unit.GPU) not in cluster.pools:
             raise no_such_pool(cluster, name)
@@ -163,7 +170,7 @@ def _pool(cluster: Cluster, name: str | None) -> str:
     return names[0] if names else DEFAULT_POOL
 
 
-def _turn(use: PastUse) -> tuple[str, str]:
+def _user_key(use: PastUse) -> tuple[str, str]:
     return use.budget, use.user
 
 

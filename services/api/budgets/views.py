@@ -1,4 +1,4 @@
-"""Budgets as the API shows them: in one pool, or summed over the GPUs of all."""
+"""Builds the JSON views of budgets: in one pool, or summed over the GPUs of all pools."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -47,7 +47,7 @@ def budget_views(cluster: Cluster, now: Millis, pool: str | None = None) -> list
             closed=budget.closed,
             lasting_weight=lasting[budget.name].weight,
             weight_until=ends.get(budget.name),
-            lasting_caps=_as_asked(lasting[budget.name].caps),
+            lasting_caps=_caps_request(lasting[budget.name].caps),
         )
 
     return list(map(view, budgets))
@@ -62,14 +62,14 @@ def _budgets_of(config: Config, pool: str | None) -> tuple[Budget, ...]:
     return config.budgets if pool is None else config.budgets_in(pool)
 
 
-def _as_asked(caps: Caps | None) -> CapsRequest | None:
+def _caps_request(caps: Caps | None) -> CapsRequest | None:
     if caps is None:
         return None
     return CapsRequest(caps.max_gpus, caps.max_queued, caps.max_gpu_hours, seconds(caps.period))
 
 
 def _weight_ends(cluster: Cluster, pool: str | None) -> dict[str, float]:
-    """The change that began last lies on top. A pool's own weight hides the common one."""
+    """When each temporary weight ends. The latest to begin wins, and a pool's own comes first."""
     own = {each.budget for each in cluster.config.pool(pool).weights} if pool else set()
     plans = (cluster.config_state.plans[number] for number in cluster.config_state.begun)
     return {
@@ -81,20 +81,26 @@ def _weight_ends(cluster: Cluster, pool: str | None) -> dict[str, float]:
 
 
 def _all_pools(cluster: Cluster) -> list[Pool]:
-    """The default pool is first. One whose hosts are all gone still has its past."""
+    """The default pool comes first. A pool with no hosts left still counts for past use."""
     pools = (pool for pool in cluster.pools.values() if pool.unit is Unit.GPU)
     return sorted(pools, key=lambda pool: pool.name != DEFAULT_POOL)
 
 
 def _share(ledgers: list[FairShareLedger], budget: str) -> float:
-    """Of all that the pools have now. With nothing, it is the first's."""
+    """The budget's fraction of all the pools' capacity.
+
+    With no capacity, that of the first pool.
+    """
     if not (capacity := sum(ledger.capacity for ledger in ledgers)):
         return float(ledgers[0].accounts[budget].share)
     return float(sum(each.accounts[budget].share * each.capacity for each in ledgers) / capacity)
 
 
 def _standing(accounts: Iterable[BudgetAccount], now: Millis) -> float | None:
-    """Each pool counts by what is due there, which makes this all use over all that was due."""
+    """The pools' standings, weighted by what is due in each.
+
+    That gives total use over total due.
+    """
     dues = {each: 1 / each.standing_curve(now).per_gpu for each in accounts if each.due.rate}
     whole = sum(dues.values())
     return sum(each.standing(now) * (due / whole) for each, due in dues.items()) if dues else None

@@ -1,4 +1,16 @@
-"""Entering a run. These routes share a prefix, so that a proxy can send them all to one API."""
+"""Connects a `tenure exec` client to the agent of a run's host, and relays their stream.
+
+1. The client (`services/client/exec`) calls `enter_job`, which posts an attach request and waits.
+2. The agent's tunnel (`services/agent/exec/tunnel.py`) long-polls `list_attach_requests`. It gets a
+   ticket, and opens a WebSocket with it at `open_stream`.
+3. `enter_job` returns a second ticket, with which the client opens its own WebSocket there.
+4. The relay copies bytes both ways without reading them. The tunnel passes them on to the run's
+   Unix socket, where its supervisor starts the session.
+
+The relay's state is in memory, so both sides must reach the same API process. These routes share
+the prefix /relay, so that a proxy can send them all to one. In their paths, `knocks` are attach
+requests and `lines` are streams.
+"""
 
 import asyncio
 import secrets
@@ -21,13 +33,13 @@ from tenure.services.api.errors import Conflict
 from tenure.services.api.replica.notifier import Notifier
 from tenure.services.api.request import ApiRequest
 
-ANSWER_SECONDS = 10.0  # for either end to dial
-LINES_PER_PART = 512  # Each is a process on the host.
+CONNECT_TIMEOUT_SECONDS = 10.0  # How long either side has to connect.
+MAX_STREAMS = 512  # For one job on one host. Each stream is a process there.
 HOSTS_LISTED = 8
 
 Socket = WebSocket[Any, Any, Any]
 
-# The server tells of a socket that has closed in several ways.
+# The server reports a closed socket with any of these.
 _CLOSED = (WebSocketDisconnect, OSError, RuntimeError)
 
 
@@ -38,8 +50,8 @@ async def enter_job(
     host: FromQuery[str | None] = None,
     run: FromQuery[int | None] = None,
 ) -> Ticket:
-    """A ticket for a WebSocket into one's own running job, by default on its first host."""
-    job = await request.backend.lookup.one(id)
+    """Get a ticket for a WebSocket into your own running job, by default on its first host."""
+    job = await request.backend.lookup.job_or_task(id)
     require_owner(request.user, job.request.user)
     if job.run is None:
         raise Conflict(f"job {id} is not running: it is {job.state}. See `tenure job {id}`.")
@@ -50,68 +62,79 @@ async def enter_job(
     if host not in hosts:
         listed = ", ".join(hosts[:HOSTS_LISTED]) + (", ..." if hosts[HOSTS_LISTED:] else "")
         raise BadInput(f"job {id} does not run on {host[:130]!r}. Name one of: {listed}.")
-    return await _relay(request).knock(job.id, job.run.number, host)
+    return await _relay(request).request_attach(job.id, job.run.number, host)
 
 
 @get("/agent/{host:str}/knocks", action=Action.BE_AGENT)
-async def get_knocks(
+async def list_attach_requests(
     request: ApiRequest, host: FromPath[str], after: FromQuery[int] = 0, wait: Wait = 0
 ) -> AttachRequests:
-    """The agent's tickets for clients that wait to enter the host's runs."""
-    return await _relay(request).knocks(host, after, wait)
+    """Get the agent's tickets for the clients that are waiting to enter runs on this host."""
+    return await _relay(request).attach_requests(host, after, wait)
 
 
 @websocket("/lines/{secret:str}", action=Action.IDENTIFY)
-async def join_line(socket: WebSocket[Any, Any, Any], secret: FromPath[str]) -> None:
-    await _relay(socket).join(secret, socket)
+async def open_stream(socket: WebSocket[Any, Any, Any], secret: FromPath[str]) -> None:
+    await _relay(socket).connect(secret, socket)
 
 
 @dataclass
-class _End:
+class _Side:
+    """One side of a stream: its ticket, and its socket once it has connected."""
+
     ticket: Ticket
     socket: "asyncio.Future[Socket]" = field(default_factory=asyncio.Future)
 
 
 @dataclass
-class _Meeting:
+class _Attachment:
+    """The two sides of one stream. `number` is the cursor for the agent's long poll."""
+
     number: int
-    client: _End
-    agent: _End
+    client: _Side
+    agent: _Side
 
 
 class Relay:
     def __init__(self) -> None:
         self._bell = Notifier()
-        self._knocking: dict[int, _Meeting] = {}
-        self._expected: dict[str, _Meeting] = {}  # by the secret of each end that is yet to dial
-        self._lines: Counter[tuple[int, str]] = Counter()
-        self._last = 0
+        self._waiting_for_agent: dict[int, _Attachment] = {}
+        self._by_secret: dict[str, _Attachment] = {}  # By the secret of each unused ticket.
+        self._streams: Counter[tuple[int, str]] = Counter()
+        self._last_number = 0
 
-    async def knock(self, job: int, run: int, host: str) -> Ticket:
-        """The client's ticket, once the agent is on the line."""
-        if self._lines[job, host] >= LINES_PER_PART:
-            raise Conflict(f"job {job} has {LINES_PER_PART} lines open to {host}. Close some.")
-        self._last = max(self._last + 1, time.time_ns() // 1000)  # It rises over a restart too.
-        client, agent = (_End(Ticket(secrets.token_hex(), job, run, host)) for _ in range(2))
-        meeting = self._knocking[self._last] = _Meeting(self._last, client, agent)
-        self._expected[agent.ticket.secret] = meeting
+    async def request_attach(self, job: int, run: int, host: str) -> Ticket:
+        """Post an attach request, wait for the agent to connect, and return the client's ticket."""
+        if self._streams[job, host] >= MAX_STREAMS:
+            raise Conflict(f"job {job} has {MAX_STREAMS} connections open to {host}. Close some.")
+        # Numbers come from the clock, so an agent's cursor stays valid when the API restarts.
+        self._last_number = max(self._last_number + 1, time.time_ns() // 1000)
+        client, agent = (_Side(Ticket(secrets.token_hex(), job, run, host)) for _ in range(2))
+        attachment = self._waiting_for_agent[self._last_number] = _Attachment(
+            self._last_number, client, agent
+        )
+        self._by_secret[agent.ticket.secret] = attachment
         self._bell.ring(host)
         try:
-            await asyncio.wait([agent.socket], timeout=ANSWER_SECONDS)
+            await asyncio.wait([agent.socket], timeout=CONNECT_TIMEOUT_SECONDS)
         finally:
-            del self._knocking[meeting.number]
-            self._expected.pop(agent.ticket.secret, None)
+            del self._waiting_for_agent[attachment.number]
+            self._by_secret.pop(agent.ticket.secret, None)
         if not agent.socket.done():
             raise Unavailable(
-                f"the agent of {host} did not answer within {ANSWER_SECONDS:g} s. See that it "
-                "runs. With several APIs, all of /v1/relay/ must be sent to the same one."
+                f"the agent of {host} did not answer within {CONNECT_TIMEOUT_SECONDS:g} s. See "
+                "that it runs. With several APIs, all of /v1/relay/ must be sent to the same one."
             )
-        self._expected[client.ticket.secret] = meeting
+        self._by_secret[client.ticket.secret] = attachment
         return client.ticket
 
-    async def knocks(self, host: str, after: int, wait: float) -> AttachRequests:
+    async def attach_requests(self, host: str, after: int, wait: float) -> AttachRequests:
+        """Long-poll for the host's attach requests whose numbers are above `after`."""
+
         def waiting() -> dict[int, Ticket]:
-            tickets = ((number, each.agent.ticket) for number, each in self._knocking.items())
+            tickets = (
+                (number, each.agent.ticket) for number, each in self._waiting_for_agent.items()
+            )
             return {
                 number: each for number, each in tickets if each.host == host and number > after
             }
@@ -120,34 +143,34 @@ class Relay:
         found = waiting()
         return AttachRequests(tuple(found.values()), max(found, default=after))
 
-    async def join(self, secret: str, socket: Socket) -> None:
-        """Pass what this end says to the other, until either is gone. A ticket works once."""
-        if (meeting := self._expected.pop(secret, None)) is None:
+    async def connect(self, secret: str, socket: Socket) -> None:
+        """Forward what this side sends to the other, until either closes. A ticket works once."""
+        if (attachment := self._by_secret.pop(secret, None)) is None:
             return await socket.close(reason="the ticket is used or unknown")
         await socket.accept()
-        if secret == meeting.agent.ticket.secret:
-            return await self._serve_agent(meeting, socket)
-        meeting.client.socket.set_result(socket)
-        agent = meeting.agent.socket.result()
+        if secret == attachment.agent.ticket.secret:
+            return await self._serve_agent(attachment, socket)
+        attachment.client.socket.set_result(socket)
+        agent = attachment.agent.socket.result()
         try:
             return await _copy(socket, agent)
-        finally:  # also when its token ends
-            # The process must not wait for a client that is gone, as for an API or an agent.
+        finally:  # This also runs when the client's token expires or is revoked.
+            # Without this frame, the session would wait for the client to reconnect.
             await _send(agent, Frame(FrameKind.HANG_UP).encode())
             await _close(agent)
 
-    async def _serve_agent(self, meeting: _Meeting, socket: Socket) -> None:
-        ticket = meeting.client.ticket
-        meeting.agent.socket.set_result(socket)
-        self._lines[ticket.job, ticket.host] += 1
+    async def _serve_agent(self, attachment: _Attachment, socket: Socket) -> None:
+        ticket = attachment.client.ticket
+        attachment.agent.socket.set_result(socket)
+        self._streams[ticket.job, ticket.host] += 1
         try:
-            await asyncio.wait([meeting.client.socket], timeout=ANSWER_SECONDS)
-            self._expected.pop(ticket.secret, None)
-            if meeting.client.socket.done():
-                await _copy(socket, meeting.client.socket.result())
-                await _close(meeting.client.socket.result())
+            await asyncio.wait([attachment.client.socket], timeout=CONNECT_TIMEOUT_SECONDS)
+            self._by_secret.pop(ticket.secret, None)
+            if attachment.client.socket.done():
+                await _copy(socket, attachment.client.socket.result())
+                await _close(attachment.client.socket.result())
         finally:
-            self._lines -= Counter([(ticket.job, ticket.host)])
+            self._streams -= Counter([(ticket.job, ticket.host)])
 
 
 def _relay(connection: ApiRequest | Socket) -> Relay:
@@ -177,4 +200,6 @@ async def _close(socket: Socket) -> None:
         await socket.close()
 
 
-router = Router("/relay", route_handlers=[enter_job, get_knocks, join_line], tags=["relay"])
+router = Router(
+    "/relay", route_handlers=[enter_job, list_attach_requests, open_stream], tags=["relay"]
+)

@@ -1,4 +1,8 @@
-"""One's own shells, and what their keepers save and restore. Nobody else may read a workspace."""
+"""The routes that list and delete a user's shells, and save and restore their workspaces.
+
+A shell is a job whose main process uploads its files before it is preempted, and downloads them in
+its next run. Only its owner may read them.
+"""
 
 import re
 
@@ -19,18 +23,18 @@ from tenure.services.api.auth.roles import Action, require_owner
 from tenure.services.api.errors import Conflict, Forbidden, NotFound
 from tenure.services.api.request import ApiRequest
 
-SPARE_PIECES = 2  # What does not compress grows a little.
+SPARE_PIECES = 2  # Data that does not compress grows a little.
 
 
 @get("/shells", action=Action.ENTER)
 async def list_shells(request: ApiRequest) -> list[ShellView]:
-    """The caller's shells that are saved, queued or running."""
+    """List your shells that are saved, queued or running."""
     return await _shells(request)
 
 
 @delete("/shells/{name:str}", action=Action.ENTER, status_code=200)
 async def forget_shell(request: ApiRequest, name: FromPath[str]) -> ShellView:
-    """Delete all that is saved of one of the caller's shells."""
+    """Delete everything that is saved of one of your shells."""
     shell = next((each for each in await _shells(request) if each.name == name), None)
     if shell is None:
         raise NotFound(f"you have no shell {name[:70]!r}. `tenure shell --list` shows yours.")
@@ -42,7 +46,7 @@ async def forget_shell(request: ApiRequest, name: FromPath[str]) -> ShellView:
 
 @get("/jobs/{id:str}/workspace", action=Action.ENTER)
 async def get_workspace(request: ApiRequest, id: FromPath[str]) -> SavedShell | None:
-    """What was last saved of the shell that this job is, or null."""
+    """Get the last save of the shell that this job runs, or null."""
     return await request.backend.shells.find(*await _shell_of(request, id))
 
 
@@ -50,7 +54,7 @@ async def get_workspace(request: ApiRequest, id: FromPath[str]) -> SavedShell | 
 async def get_piece(
     request: ApiRequest, id: FromPath[str], archive: FromQuery[str], number: FromQuery[int]
 ) -> ArchivePiece:
-    """A piece of a saved archive, which is a tar file in gzip."""
+    """Get one piece of a saved archive, which is a gzipped tar file."""
     user, name = await _shell_of(request, id)
     _check_archive(archive)
     checks.check_range("number", number)
@@ -61,7 +65,7 @@ async def get_piece(
 
 @post("/jobs/{id:str}/workspace/pieces", action=Action.ENTER, status_code=200)
 async def add_piece(request: ApiRequest, id: FromPath[str], data: JSONBody[ArchivePiece]) -> int:
-    """Store a piece of a new archive, and give its number. Only the run itself may."""
+    """Store one piece of a new archive, and return its number. Only the shell's run may."""
     backend, (user, name) = request.backend, await _shell_to_save(request, id)
     _check_archive(data.archive)
     limit = backend.cluster.config.jobs.max_workspace_mib
@@ -73,7 +77,7 @@ async def add_piece(request: ApiRequest, id: FromPath[str], data: JSONBody[Archi
 
 @put("/jobs/{id:str}/workspace", action=Action.ENTER)
 async def save_workspace(request: ApiRequest, id: FromPath[str], data: JSONBody[SavedShell]) -> int:
-    """Replace the last save, and give the number of its pieces. Only the run itself may."""
+    """Replace the last save, and return its number of pieces. Only the shell's run may."""
     backend, (user, name) = request.backend, await _shell_to_save(request, id)
     _check_archive(data.archive)
     if len(data.session) > MAX_SESSION_BYTES:
@@ -93,15 +97,16 @@ async def _shells(request: ApiRequest) -> list[ShellView]:
 
 
 async def _shell_of(request: ApiRequest, id: str) -> tuple[str, str]:
-    asked = (await request.backend.lookup.one(id)).request
-    require_owner(request.user, asked.user)
-    if asked.command is None or asked.command.shell is None:
-        raise NotFound(f"job {id} is no shell. `tenure shell --list` shows yours.")
-    return asked.user, asked.command.shell
+    """The owner and the name of the shell that this job runs."""
+    job_request = (await request.backend.lookup.job_or_task(id)).request
+    require_owner(request.user, job_request.user)
+    if job_request.command is None or job_request.command.shell is None:
+        raise NotFound(f"job {id} is not a shell. `tenure shell --list` shows yours.")
+    return job_request.user, job_request.command.shell
 
 
 async def _shell_to_save(request: ApiRequest, id: str) -> tuple[str, str]:
-    """A run's credential ends with it, so one on a lost host cannot undo its successor's saves."""
+    """A run's credential ends with the run, so a lost run cannot overwrite its successor's save."""
     if request.user.job is None:
         raise Forbidden("only a shell's own run may save it. Use `tenure shell`.")
     return await _shell_of(request, id)
@@ -109,7 +114,7 @@ async def _shell_to_save(request: ApiRequest, id: str) -> tuple[str, str]:
 
 def _check_archive(archive: str) -> None:
     if not re.fullmatch("[0-9a-f]{1,64}", archive):
-        raise BadInput("`archive` is no name of an archive. Use up to 64 hexadecimal digits.")
+        raise BadInput("`archive` is not a valid name. Use up to 64 hexadecimal digits.")
 
 
 router = Router(

@@ -1,4 +1,9 @@
-"""What a host's agent asks and reports. The guard has checked that the token is for that host."""
+"""The routes that a host's agent calls. The guard has checked that its token is for that host.
+
+An agent joins, then long-polls for its assignment, and fetches the launch details of each new run.
+It sends back heartbeats, reports, output and usage samples. The agent inside `tenure up` calls
+`assignment_after` and `launch_details` directly, with no HTTP.
+"""
 
 from itertools import chain
 
@@ -39,9 +44,9 @@ async def join(
     detail: FromQuery[str] = "",
     site_checks: FromQuery[list[int] | None] = None,
 ) -> Assignment:
-    """Offer a host: for the first time, changed, or after it was lost.
+    """Add a host to the cluster, update it, or bring it back after it was lost.
 
-    The query has what its checks found.
+    The query carries the result of its health checks.
     """
     _check_host("name", data.name, host)
     checks.check_range("gpus", data.gpus, most=MAX_GPUS_PER_HOST)
@@ -59,131 +64,15 @@ async def join(
 async def get_assignment(
     request: ApiRequest, host: FromPath[str], after: FromQuery[int | None] = None, wait: Wait = 0
 ) -> Assignment:
-    """The runs that the host should hold. With `after`, once they have changed since that step."""
+    """Get the runs that the host should hold. With `after`, wait for a change since that step."""
     checks.check_range("after", after or 0, most=checks.LARGEST_ID)
     return await assignment_after(request.backend, host, after, wait)
-
-
-@post("/heartbeat", action=Action.BE_AGENT, status_code=204)
-async def heartbeat(request: ApiRequest, host: FromPath[str]) -> None:
-    """The agent is alive."""
-    await request.backend.usage.tell(Heartbeat(host))
-
-
-@get("/jobs/{id:int}/launch", action=Action.BE_AGENT)
-async def get_launch(request: ApiRequest, host: FromPath[str], id: FromPath[int]) -> Launch:
-    """A job's command and environment, for a host on which it is placed."""
-    return await launch_details(request.backend, host, id)
-
-
-@post("/jobs/{id:int}/output", action=Action.BE_AGENT, status_code=204)
-async def add_output(
-    request: ApiRequest, host: FromPath[str], id: FromPath[int], data: JSONBody[OutputUpload]
-) -> None:
-    """Store bytes of a run's output. Those before the last stored offset are dropped.
-
-    So are those past a quota. That is no error: the job's readers are told of it.
-    """
-    backend = request.backend
-    _check_host("host", data.host, host)
-    checks.check_range("run", data.run, least=1)
-    checks.check_range("offset", data.offset, most=checks.LARGEST_ID)
-    checks.check_text("cut", data.cut)
-    edges = [data.offset, *chain.from_iterable(data.stderr), data.offset + len(data.data)]
-    if len(data.stderr) > MAX_STDERR_RANGES or edges != sorted(edges):
-        raise BadInput(
-            f"`stderr` is not up to {MAX_STDERR_RANGES:,} ranges within `data`, in order."
-        )
-    if len(data.data) > MAX_CHUNK_BYTES:
-        raise BadInput(f"`data` has {len(data.data):,} bytes. Send at most {MAX_CHUNK_BYTES:,}.")
-    if await _gpus_of_part(backend, id, data.run, host) is None:
-        raise NotFound(f"job {id} had no run {data.run} on {host}. Drop its output.")
-    owner = (await backend.lookup.job(id)).request.user
-    await backend.output.add(id, owner, data, backend.cluster.config)
-    backend.bell.ring(id)
-
-
-@post("/reports", action=Action.BE_AGENT, status_code=204)
-async def add_reports(
-    request: ApiRequest, host: FromPath[str], data: JSONBody[list[AgentReport]]
-) -> None:
-    """Answers once the reports are in the log. Repeat each until the assignment reflects it."""
-    if len(data) > MAX_EVENTS_PER_STEP:
-        raise BadInput(f"there are {len(data):,} reports. Send at most {MAX_EVENTS_PER_STEP:,}.")
-    for report in data:
-        _check_host("host", report.host, host)
-        checks.check_text("detail", getattr(report, "detail", ""), MAX_DETAIL_LENGTH)
-        _check_site_checks(getattr(report, "site_checks", ()))
-        if isinstance(report, RunExited | RunIdle):
-            checks.check_range("job", report.job, 1, checks.LARGEST_ID)
-            checks.check_range("run", report.run, least=1)
-        if isinstance(report, RunExited):
-            checks.check_range("exit_code", report.exit_code or 0, least=-LARGEST)
-    await request.backend.asker.tell(Topic.HOSTS, list(map(encode_event, data)))
-
-
-@post("/usage", action=Action.BE_AGENT, status_code=204)
-async def add_sample(
-    request: ApiRequest, host: FromPath[str], data: JSONBody[UsageSampled]
-) -> None:
-    """What the host's runs use, with times in milliseconds. A repeated sample counts once."""
-    backend = request.backend
-    _check_host("host", data.host, host)
-    if fault := find_sample_fault(data):
-        raise BadInput(fault)
-    for each in data.runs:
-        gpus = await _gpus_of_part(backend, each.job, each.run, host)
-        if gpus is None:
-            raise NotFound(f"job {each.job} had no run {each.run} on {host}. Drop its sample.")
-        if len(each.loads) != len(gpus):
-            raise BadInput(f"job {each.job} has {plural(len(gpus), 'GPU')}. Give a load for each.")
-    await backend.usage.tell(data)
-
-
-async def _gpus_of_part(backend: Backend, id: int, run: int, host: str) -> tuple[int, ...] | None:
-    """None if the job had no such run on that host."""
-    job = await backend.lookup.job(id)
-    if run > job.runs:
-        await backend.follower.level()
-    stories = await backend.lookup.runs(id, range(run, min(run, job.runs) + 1))
-    return next((m.gpus for story in stories for m in story.members if m.host == host), None)
-
-
-def _check_site_checks(numbers: tuple[int, ...]) -> None:
-    if list(numbers) != [n for n in range(1, MAX_COMMANDS + 1) if n in numbers]:
-        raise BadInput(f"`site_checks` is wrong. List numbers from 1 to {MAX_COMMANDS}, in order.")
-
-
-def _check_host(field: str, named: str, host: str) -> None:
-    if named != host:
-        raise Forbidden(f"`{field}` is {named[:130]!r}, and this route speaks for {host} alone.")
-
-
-router = Router(
-    "/agent/{host:str}",
-    route_handlers=[
-        join,
-        get_assignment,
-        heartbeat,
-        get_launch,
-        add_output,
-        add_reports,
-        add_sample,
-    ],
-    tags=["agents"],
-)
-
-
-def assignment_now(backend: Backend, host: str) -> Assignment:
-    replica = backend.follower.replica
-    head, assignment = replica.head, replica.assignments.of(host)
-    return replace(assignment, cluster=head.origin, step=head.step, log=replica.log_id)
 
 
 async def assignment_after(
     backend: Backend, host: str, after: int | None, wait: float
 ) -> Assignment:
-    """Once it has changed since that step. With no step, as of the journal's end."""
+    """Wait for a change since the step `after`. With none, answer as of the journal's end."""
     follower = backend.follower
     if after is None or after > follower.step:
         await follower.level()
@@ -198,13 +87,32 @@ async def assignment_after(
     return assignment_now(backend, host)
 
 
+def assignment_now(backend: Backend, host: str) -> Assignment:
+    replica = backend.follower.replica
+    head, assignment = replica.head, replica.assignments.of(host)
+    return replace(assignment, cluster=head.origin, step=head.step, log=replica.log_id)
+
+
+@post("/heartbeat", action=Action.BE_AGENT, status_code=204)
+async def heartbeat(request: ApiRequest, host: FromPath[str]) -> None:
+    """Report that the agent is alive."""
+    await request.backend.usage.tell(Heartbeat(host))
+
+
+@get("/jobs/{id:int}/launch", action=Action.BE_AGENT)
+async def get_launch(request: ApiRequest, host: FromPath[str], id: FromPath[int]) -> Launch:
+    """Get the command and environment of a job that is placed on this host."""
+    return await launch_details(request.backend, host, id)
+
+
 async def launch_details(backend: Backend, host: str, id: int) -> Launch:
     job = await backend.lookup.job(id)
-    # The agent may have read the decision from Kafka.
+    # An agent that reads decisions from Kafka may be ahead of this API.
     await backend.follower.expect(lambda: job.run and host in job.run.hosts)
     if not (job.run and host in job.run.hosts):
         raise NotFound(f"job {id} is not assigned to {host}. Fetch the assignment again.")
-    # So a host that has been silent since before a placement is known not to have launched it.
+    # A launch counts as a heartbeat. So a host that has been silent since before a placement is
+    # known not to have launched the run.
     backend.usage.tell_soon(Heartbeat(host))
     credential = await backend.run_tokens.issue(id, job.run.number)
     if (command := job.request.command) is None:
@@ -227,3 +135,105 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
         access={RUN_TOKEN: credential},
         min_free_disk_mib=backend.cluster.config.health.min_free_disk_mib,
     )
+
+
+@post("/jobs/{id:int}/output", action=Action.BE_AGENT, status_code=204)
+async def add_output(
+    request: ApiRequest, host: FromPath[str], id: FromPath[int], data: JSONBody[OutputUpload]
+) -> None:
+    """Store a chunk of a run's output.
+
+    Bytes before the last stored offset are dropped, and so are those over a quota. That is not an
+    error: the job's readers are told of the gap.
+    """
+    backend = request.backend
+    _check_host("host", data.host, host)
+    checks.check_range("run", data.run, least=1)
+    checks.check_range("offset", data.offset, most=checks.LARGEST_ID)
+    checks.check_text("cut", data.cut)
+    edges = [data.offset, *chain.from_iterable(data.stderr), data.offset + len(data.data)]
+    if len(data.stderr) > MAX_STDERR_RANGES or edges != sorted(edges):
+        raise BadInput(
+            f"`stderr` must be at most {MAX_STDERR_RANGES:,} ranges within `data`, in order."
+        )
+    if len(data.data) > MAX_CHUNK_BYTES:
+        raise BadInput(f"`data` has {len(data.data):,} bytes. Send at most {MAX_CHUNK_BYTES:,}.")
+    if await _gpus_on_host(backend, id, data.run, host) is None:
+        raise NotFound(f"job {id} had no run {data.run} on {host}. Drop its output.")
+    owner = (await backend.lookup.job(id)).request.user
+    await backend.output.add(id, owner, data, backend.cluster.config)
+    backend.bell.ring(id)
+
+
+@post("/reports", action=Action.BE_AGENT, status_code=204)
+async def add_reports(
+    request: ApiRequest, host: FromPath[str], data: JSONBody[list[AgentReport]]
+) -> None:
+    """Report exits and other changes on the host.
+
+    This returns once the reports are in the log. Repeat each until the assignment reflects it.
+    """
+    if len(data) > MAX_EVENTS_PER_STEP:
+        raise BadInput(f"there are {len(data):,} reports. Send at most {MAX_EVENTS_PER_STEP:,}.")
+    for report in data:
+        _check_host("host", report.host, host)
+        checks.check_text("detail", getattr(report, "detail", ""), MAX_DETAIL_LENGTH)
+        _check_site_checks(getattr(report, "site_checks", ()))
+        if isinstance(report, RunExited | RunIdle):
+            checks.check_range("job", report.job, 1, checks.LARGEST_ID)
+            checks.check_range("run", report.run, least=1)
+        if isinstance(report, RunExited):
+            checks.check_range("exit_code", report.exit_code or 0, least=-LARGEST)
+    await request.backend.asker.tell(Topic.HOSTS, list(map(encode_event, data)))
+
+
+@post("/usage", action=Action.BE_AGENT, status_code=204)
+async def add_sample(
+    request: ApiRequest, host: FromPath[str], data: JSONBody[UsageSampled]
+) -> None:
+    """Report what the host's runs use. A repeated sample counts once."""
+    backend = request.backend
+    _check_host("host", data.host, host)
+    if fault := find_sample_fault(data):
+        raise BadInput(fault)
+    for each in data.runs:
+        gpus = await _gpus_on_host(backend, each.job, each.run, host)
+        if gpus is None:
+            raise NotFound(f"job {each.job} had no run {each.run} on {host}. Drop its sample.")
+        if len(each.loads) != len(gpus):
+            raise BadInput(f"job {each.job} has {plural(len(gpus), 'GPU')}. Give a load for each.")
+    await backend.usage.tell(data)
+
+
+async def _gpus_on_host(backend: Backend, id: int, run: int, host: str) -> tuple[int, ...] | None:
+    """The run's GPUs on the host, or None if the job had no such run there."""
+    job = await backend.lookup.job(id)
+    if run > job.runs:
+        await backend.follower.level()
+    runs = await backend.lookup.runs(id, range(run, min(run, job.runs) + 1))
+    return next((m.gpus for each in runs for m in each.members if m.host == host), None)
+
+
+def _check_site_checks(numbers: tuple[int, ...]) -> None:
+    if list(numbers) != [n for n in range(1, MAX_COMMANDS + 1) if n in numbers]:
+        raise BadInput(f"`site_checks` is wrong. List numbers from 1 to {MAX_COMMANDS}, in order.")
+
+
+def _check_host(field: str, named: str, host: str) -> None:
+    if named != host:
+        raise Forbidden(f"`{field}` is {named[:130]!r}, but this route is only for {host}.")
+
+
+router = Router(
+    "/agent/{host:str}",
+    route_handlers=[
+        join,
+        get_assignment,
+        heartbeat,
+        get_launch,
+        add_output,
+        add_reports,
+        add_sample,
+    ],
+    tags=["agents"],
+)

@@ -1,4 +1,4 @@
-"""Hosts, pools and budgets."""
+"""The routes that list hosts and pools, and take hosts out of service or put them back."""
 
 from litestar import Router, get, post
 from litestar.params import FromPath, FromQuery
@@ -24,7 +24,7 @@ from tenure.services.api.request import ApiRequest
 
 @get("/hosts", action=Action.LOOK)
 async def list_hosts(request: ApiRequest) -> list[HostView]:
-    """Every host, in the order in which they first joined."""
+    """List every host, in the order in which they first joined."""
     return [_host(request, name) for name in request.backend.cluster.hosts]
 
 
@@ -32,7 +32,7 @@ async def list_hosts(request: ApiRequest) -> list[HostView]:
 async def drain_host(
     request: ApiRequest, host: FromPath[str], reason: FromQuery[str] = ""
 ) -> HostView:
-    """The host takes no new run, and loses each run as its protection ends."""
+    """Drain a host. It takes no new runs, and each run is preempted when its protection ends."""
     check_text("reason", reason)
     await request.backend.asker.ask(DrainRequested(host, request.user.user, reason))
     return _host(request, host)
@@ -46,7 +46,11 @@ async def plan_maintenance(
     until: FromQuery[float | None] = None,
     reason: FromQuery[str] = "",
 ) -> HostView:
-    """The host is useful until `empty_by`, then empty if protections allow, and out `until`."""
+    """Plan maintenance for a host.
+
+    The host keeps working until `empty_by`, is empty by then if protections allow, and stays out of
+    service until `until`.
+    """
     check_text("reason", reason)
     window = unix_time("empty_by", empty_by), None if until is None else unix_time("until", until)
     await request.backend.asker.ask(MaintenanceRequested(host, request.user.user, *window, reason))
@@ -55,7 +59,7 @@ async def plan_maintenance(
 
 @post("/hosts/{host:str}/undrain", action=Action.DRAIN, status_code=200)
 async def undrain_host(request: ApiRequest, host: FromPath[str]) -> HostView:
-    """End a drain or maintenance, call off one that is planned, or give back a broken host."""
+    """End a drain or maintenance, cancel a planned one, or return a broken host to service."""
     await request.backend.asker.ask(UndrainRequested(host, request.user.user))
     return _host(request, host)
 
@@ -64,7 +68,7 @@ async def undrain_host(request: ApiRequest, host: FromPath[str]) -> HostView:
 async def reclaim_host(
     request: ApiRequest, host: FromPath[str], notice: FromQuery[float]
 ) -> NoticeView:
-    """Its provider takes the host in `notice` seconds. Every run there is preempted at once."""
+    """Report that the provider takes the host back in `notice` seconds. Its runs are preempted."""
     cluster = request.backend.cluster
     jobs = tuple(job.id for job in cluster.running_on(host)) if host in cluster.hosts else ()
     await request.backend.asker.ask(ReclaimNoticed(host, duration("notice", notice) or 0))
@@ -76,7 +80,7 @@ async def reclaim_host(
 async def remove_host(
     request: ApiRequest, host: FromPath[str], reason: FromQuery[str] = ""
 ) -> HostView:
-    """Take a lost host out of the cluster. The answer is the host as it last stood."""
+    """Remove a lost host from the cluster, and return its last state."""
     check_text("reason", reason)
     last = _host(request, host)
     await request.backend.asker.ask(RemovalRequested(host, request.user.user, reason))
@@ -85,7 +89,7 @@ async def remove_host(
 
 @get("/pools", action=Action.LOOK)
 async def list_pools(request: ApiRequest) -> list[PoolView]:
-    """Every pool that has hosts or can grow some, with its tiers and what they have cost."""
+    """List every pool that has hosts or can grow some, with its tiers and what they have cost."""
     return pool_views(request.backend.cluster, request.backend.follower.now())
 
 

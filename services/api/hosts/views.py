@@ -1,4 +1,4 @@
-"""Hosts and pools as the API shows them. Nothing here waits, so each view is of one moment."""
+"""Builds the JSON views of hosts and pools. Nothing here awaits, so each is of one moment."""
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Pool, Unit
@@ -13,7 +13,7 @@ from tenure.services.api.errors import NotFound
 
 def host_view(cluster: Cluster, name: str, now: Millis) -> HostView:
     if (host := cluster.hosts.get(name)) is None:
-        raise NotFound(f"there is no host {name[:130]!r}, or no longer. See `tenure hosts`.")
+        raise NotFound(f"there is no host {name[:130]!r}, or it was removed. See `tenure hosts`.")
     spec, state, window = host.spec, cluster.host_state(name), host.maintenance
     gpus, machine = cluster.slots_of(name, Unit.GPU), cluster.fleet.grown_hosts.get(name)
     members = _members_on(cluster, name)

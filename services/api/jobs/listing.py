@@ -1,4 +1,4 @@
-"""Submitting jobs, and looking at them."""
+"""Listing jobs, getting one, and explaining why one waits."""
 
 import asyncio
 import time
@@ -33,7 +33,7 @@ from tenure.services.api.replica.notifier import deadline_in
 from tenure.services.api.request import ApiRequest
 
 SLICE_SECONDS = 0.01
-# A request needs several turns of the event loop, and would wait out a slice for each.
+# A request needs several turns of the event loop. With no pause, each turn would wait for a slice.
 PAUSE_SECONDS = 0.001
 
 
@@ -42,54 +42,60 @@ async def list_jobs(
     request: ApiRequest,
     all: Annotated[bool, QueryParameter(description="Include jobs that have ended.")] = False,
     user: FromQuery[str | None] = None,
-    budget: Annotated[str, QueryParameter(description="Stands for its whole subtree.")] = ROOT,
-    states: Annotated[str, QueryParameter(description="With commas between them.")] = "",
+    budget: Annotated[str, QueryParameter(description="Includes its whole subtree.")] = ROOT,
+    states: Annotated[str, QueryParameter(description="Separated by commas.")] = "",
     pool: FromQuery[str | None] = None,
     name: Annotated[str | None, QueryParameter(description="May hold * and ?.")] = None,
-    host: Annotated[str | None, QueryParameter(description="With `all`, in any run.")] = None,
+    host: Annotated[
+        str | None, QueryParameter(description="With `all`, matches any past run.")
+    ] = None,
     array: Annotated[int | None, QueryParameter(ge=0, le=checks.LARGEST_ID)] = None,
-    since: Annotated[float | None, QueryParameter(description="None that ended before.")] = None,
-    fold: Annotated[bool, QueryParameter(description="One entry for tasks that wait.")] = False,
+    since: Annotated[
+        float | None, QueryParameter(description="Omit jobs that ended earlier.")
+    ] = None,
+    fold: Annotated[bool, QueryParameter(description="Group an array's waiting tasks.")] = False,
     options: Annotated[bool, QueryParameter(description="Include your own `options`.")] = False,
     after: Whole = 0,
     limit: Annotated[int, QueryParameter(ge=1, le=MAX_PAGE_JOBS)] = MAX_PAGE_JOBS,
 ) -> list[JobSummary]:
-    """Jobs by rising id, from those `after` an id. A page shorter than `limit` is the last.
+    """List jobs in order of id, starting `after` an id. A page shorter than `limit` is the last.
 
-    `since`, or a state in which jobs have ended, implies `all`.
+    Giving `since`, or a state in which jobs have ended, implies `all`.
     """
-    chosen = _states(states)
+    chosen = _parse_states(states)
     ended_too = all or since is not None or not chosen <= {JobState.QUEUED, JobState.RUNNING}
     start = checks.unix_time("since", since or 0)
     wanted = JobFilter(ended_too, user, budget, chosen, pool, name, host, array, start)
     reader = request.user if options else None
-    return await page(request.backend, wanted, after, limit, fold, reader)
+    return await _page(request.backend, wanted, after, limit, fold, reader)
 
 
 @get("/{id:str}", action=Action.LOOK)
 async def get_job(request: ApiRequest, id: FromPath[str], wait: Wait = 0) -> JobView:
-    """A job with its runs, or a whole array. With `wait`, as soon as it has ended."""
+    """Get a job with its runs, or a whole array. With `wait`, return as soon as it has ended."""
     backend, deadline = request.backend, deadline_in(wait)
-    named = await backend.lookup.named(id)
-    for job in reversed(named.live):
+    selection = await backend.lookup.select(id)
+    for job in reversed(selection.live):
         if not await backend.bell.until(
             job.id, partial(_has_ended, job), deadline - deadline_in(0)
         ):
             break
-    return await job_view(backend, named, request.user)
+    return await job_view(backend, selection, request.user)
 
 
 @get("/{id:str}/why", action=Action.LOOK)
 async def explain_job(request: ApiRequest, id: FromPath[str]) -> Why:
-    """The reason that binds, the promised start if there is one, and what would start sooner.
+    """Explain why a job waits, with its promised start if any, and what would start it sooner.
 
-    An array is explained by its first task that waits.
+    For an array, this explains its first waiting task.
     """
-    named = await request.backend.lookup.named(id)
-    return current_views(request.backend).why(next(iter(named.waiting), named.telling))
+    selection = await request.backend.lookup.select(id)
+    return current_views(request.backend).why(
+        next(iter(selection.waiting), selection.representative)
+    )
 
 
-async def page(
+async def _page(
     backend: Backend,
     wanted: JobFilter,
     after: int,
@@ -97,15 +103,19 @@ async def page(
     fold: bool,
     reader: TokenView | None,
 ) -> list[JobSummary]:
-    """With `fold`, the first of an array's waiting tasks stands for those that are like it."""
+    """With `fold`, an array's identical waiting tasks are shown as one entry."""
     matches = await _matcher(backend, wanted)
     tasks = (job for job in backend.cluster.live.values() if job.index is not None)
     groups = group_waiting_tasks(filter(matches, tasks)) if fold else []
     hidden = {job.id for group in groups for job in group[1:]}
-    jobs = await _first(backend, wanted, lambda j: j.id not in hidden and matches(j), after, limit)
-    several = {group[0].id: group for group in groups}
+    jobs = await _first_matching(
+        backend, wanted, lambda j: j.id not in hidden and matches(j), after, limit
+    )
+    group_by_first_id = {group[0].id: group for group in groups}
     return [
-        task_group_summary(summary, several[summary.id]) if summary.id in several else summary
+        task_group_summary(summary, group_by_first_id[summary.id])
+        if summary.id in group_by_first_id
+        else summary
         for summary in await summaries(backend, jobs, reader)
     ]
 
@@ -113,9 +123,10 @@ async def page(
 async def summaries(
     backend: Backend, jobs: Iterable[Job], reader: TokenView | None = None
 ) -> list[JobSummary]:
-    """Each job as it is when its turn comes, which may be some steps after the first's.
+    """Summarise jobs in time slices, so that a long list holds up no other request.
 
-    Those whose commands the `reader` may see come with their options.
+    Steps may be folded between slices, so later jobs may be shown as of a later step. A job's
+    options are included if `reader` may see its command.
     """
     found: list[JobSummary] = []
     views, step, pause_at = current_views(backend), backend.follower.step, None
@@ -124,7 +135,7 @@ async def summaries(
             views, step = current_views(backend), backend.follower.step
         private = reader is not None and is_allowed(reader, Action.READ_PRIVATE, job.request.user)
         found.append(views.summary(job, last_run, private))
-        # Timed from its first job, so that a slice gets work done however long that one takes.
+        # A slice is timed from its first job, so it gets work done even if that one is slow.
         pause_at = pause_at or time.monotonic() + SLICE_SECONDS
         if time.monotonic() >= pause_at:
             await asyncio.sleep(PAUSE_SECONDS)
@@ -132,9 +143,11 @@ async def summaries(
     return found
 
 
-async def _first(
+async def _first_matching(
     backend: Backend, wanted: JobFilter, matches: Callable[[Job], bool], after: int, limit: int
 ) -> list[Job]:
+    """The first `limit` matching jobs whose ids are above `after`."""
+
     def among(jobs: dict[int, Job]) -> Iterator[Job]:
         return (job for id, job in jobs.items() if id > after and matches(job))
 
@@ -181,12 +194,12 @@ def _has_ended(job: Job) -> bool:
     return job.ended is not None
 
 
-def _states(listed: str) -> frozenset[JobState]:
+def _parse_states(listed: str) -> frozenset[JobState]:
     try:
         return frozenset(JobState(word) for word in listed.split(",") if word)
     except ValueError:
         raise BadInput(
-            f"{listed[:64]!r} is no list of states. Use {', '.join(JobState)}."
+            f"{listed[:64]!r} is not a list of states. Use {', '.join(JobState)}."
         ) from None
 
 

@@ -1,4 +1,9 @@
-"""Reading the output of a job, or of an array task by task, and deleting it."""
+"""Reading and deleting the output of a job, or of an array task by task.
+
+Agents upload output to the store (see `hosts/agents.py`), and the last of it may arrive after the
+job has ended. So a page is `complete` only when no host has more to send. Output that will never
+arrive is reported as a gap.
+"""
 
 import re
 from collections.abc import Sequence
@@ -22,16 +27,22 @@ from tenure.services.api.errors import NotFound
 from tenure.services.api.replica.notifier import deadline_in, notified
 from tenure.services.api.request import ApiRequest
 
-POLL_SECONDS = 1.0  # Output that another API stores rings no bell here.
-LATE_SECONDS = 10.0  # that a request with no `wait` waits for the rest of an ended job's output
-TASKS_IN_VIEW = 200  # that one page of an array's output looks at together
+POLL_SECONDS = 1.0  # This API is not notified of output that another API stores.
+LATE_SECONDS = 10.0  # How long a request with no `wait` waits for an ended job's last output.
+TASKS_PER_LOOKUP = 200  # How many of an array's tasks are looked up at once.
 SIZES_LISTED = 100
 HOST_LOST = "the host was lost before it had sent the end"
 STORE_LOST = "the cluster's database was lost, or it was restored with no store"
 
 
-class _Part(NamedTuple):
-    """A page of one job. `is_caught_up` if nothing follows, or nothing as yet of a live job."""
+class _OutputGone(NotFound):
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class _JobPage(NamedTuple):
+    """A page of one job's output. `is_caught_up` means that nothing more is stored so far."""
 
     page: OutputPage
     is_caught_up: bool
@@ -41,23 +52,24 @@ class _Part(NamedTuple):
 async def read_output(
     request: ApiRequest, id: FromPath[str], cursor: FromQuery[str] = "", wait: Wait = 0
 ) -> OutputPage:
-    """Output of every run and host, as it arrived. Pass a page's `cursor` for what follows.
+    """Read the output of every run and host, in the order in which it arrived.
 
-    An array's comes task by task. With `wait`, a task's comes only when those before have ended.
-    With no `wait`, the status is 503 while a host has yet to send the rest of an ended job's.
+    Pass a page's `cursor` to get the next page. An array's output comes task by task. With `wait`,
+    a task's output comes only once the tasks before it have ended. Without `wait`, the status is
+    503 while a host has yet to send the rest of an ended job's output.
     """
-    backend, reference, (done, after) = request.backend, parse_reference(id), _place(cursor)
-    job = await backend.lookup.one(id)
+    backend, reference, (done, after) = request.backend, parse_reference(id), _parse_cursor(cursor)
+    job = await backend.lookup.job_or_task(id)
     require_allowed(request.user, Action.READ_PRIVATE, job.request.user)
     if job.array == job.id and reference.task is None:
-        return await _of_array(backend, job, done, after, wait)
-    return (await _of_job(backend, job, after, wait > 0, deadline_in(wait or LATE_SECONDS))).page
+        return await _array_page(backend, job, done, after, wait)
+    return (await _job_page(backend, job, after, wait > 0, deadline_in(wait or LATE_SECONDS))).page
 
 
 @delete("/jobs/{id:str}/output", action=Action.DELETE_OUTPUT, status_code=200)
 async def delete_output(request: ApiRequest, id: FromPath[str]) -> OutputSize:
-    """Delete what a job, or each task of an array, has stored. A live one then stores no more."""
-    jobs = (await request.backend.lookup.named(id)).jobs
+    """Delete the stored output of a job or a whole array. A live job then stores no more."""
+    jobs = (await request.backend.lookup.select(id)).jobs
     first, ids = jobs[0], range(jobs[0].id, jobs[-1].id + 1)
     require_allowed(request.user, Action.DELETE_OUTPUT, first.request.user)
     size = await request.backend.output.space.delete(ids, first.request.user, by=request.user.user)
@@ -67,7 +79,7 @@ async def delete_output(request: ApiRequest, id: FromPath[str]) -> OutputSize:
 
 @get("/output", action=Action.READ_PRIVATE)
 async def list_output_sizes(request: ApiRequest) -> list[OutputSize]:
-    """The 100 jobs with the most stored output, of those whose output this token may read."""
+    """List the 100 jobs with the most stored output, among those that this token may read."""
     token, lookup = request.user, request.backend.lookup
     user = None if RIGHTS[token.role][Action.READ_PRIVATE] is ALL else token.user
     await lookup.recent_history()  # The sizes of output from 0.1.0 are found through it.
@@ -78,35 +90,42 @@ async def list_output_sizes(request: ApiRequest) -> list[OutputSize]:
     return sizes
 
 
-async def _of_job(backend: Backend, job: Job, after: int, follow: bool, deadline: float) -> _Part:
-    with backend.bell.listening(job.id) as news:
+async def _job_page(
+    backend: Backend, job: Job, after: int, follow: bool, deadline: float
+) -> _JobPage:
+    """Wait until there is something to return, or until the deadline."""
+    with backend.bell.listening(job.id) as changed:
         while True:
-            # In this order, so that the page holds all that was stored before each of these facts.
+            # The page is read last, so it holds all that was stored before these two checks.
             ended = job.ended is not None
-            awaited, lost = await _lacking(backend, job) if ended else ([], [])
+            awaited, lost = await _missing_output(backend, job) if ended else ([], [])
             chunks, gaps, after, is_full = await backend.output.page(job.id, after)
-            if removed := await _gone(backend, [job]):
+            if removed := await _removal_reasons(backend, [job]):
                 name = job.id if job.index is None else f"{job.array}_{job.index}"
-                raise _Gone(f"job {name}'s output is gone: {removed[job.id]}.", removed[job.id])
+                raise _OutputGone(
+                    f"job {name}'s output is gone: {removed[job.id]}.", removed[job.id]
+                )
             complete = ended and not awaited and not is_full
             is_caught_up = complete or not (ended or is_full)
             page = OutputPage(tuple(chunks), str(after), complete, (*gaps, *lost * complete))
             if chunks or gaps or complete or (is_caught_up and not follow):
-                return _Part(page, is_caught_up)
+                return _JobPage(page, is_caught_up)
             if is_full:
                 continue
             if deadline_in(0) >= deadline:
-                if not follow:  # A caller would take an empty page for the end.
+                if not follow:  # The caller would mistake an empty page for the end.
                     raise Unavailable(
                         f"job {job.id} has ended, and {awaited[0]} has yet to send the rest of its "
                         "output. Try again, or follow it."
                     )
-                return _Part(page, is_caught_up)
-            await notified(news, min(deadline, deadline_in(POLL_SECONDS)) if job.runs else deadline)
+                return _JobPage(page, is_caught_up)
+            await notified(
+                changed, min(deadline, deadline_in(POLL_SECONDS)) if job.runs else deadline
+            )
 
 
-async def _lacking(backend: Backend, job: Job) -> tuple[list[str], list[OutputGap]]:
-    """The hosts that have yet to send some of its output, and what none will send."""
+async def _missing_output(backend: Backend, job: Job) -> tuple[list[str], list[OutputGap]]:
+    """The hosts that have yet to send some of the output, and the gaps that none will fill."""
     awaited, lost = [], []
     for part in (await backend.late_output.of([job]))[job.id]:
         stored = await backend.output.stored_of(job.id, part.run, part.host)
@@ -114,27 +133,29 @@ async def _lacking(backend: Backend, job: Job) -> tuple[list[str], list[OutputGa
             continue
         if backend.late_output.may_come(part):
             awaited.append(part.host)
-        elif stored is Stored.SOME or not await backend.late_output.was_never_heard(part):
+        elif stored is Stored.SOME or not await backend.late_output.was_never_launched(part):
             lost.append(OutputGap(part.run, part.host, HOST_LOST))
     return awaited, lost
 
 
-async def _of_array(backend: Backend, first: Job, done: int, after: int, wait: float) -> OutputPage:
-    """The page starts `after` so many rows of the task that follows the first `done`."""
+async def _array_page(
+    backend: Backend, first: Job, done: int, after: int, wait: float
+) -> OutputPage:
+    """The page skips the first `done` tasks, and the first `after` rows of the next one."""
     deadline, size = deadline_in(wait or LATE_SECONDS), first.request.size
     gate = backend.cluster.gates.by_id.get(first.id)
     is_over = not (gate and gate.live)
     chunks: list[OutputChunk] = []
     gaps: list[OutputGap] = []
     while done < size and not chunks and len(gaps) < PAGE_ROWS:
-        ids = range(first.id + done, first.id + min(size, done + TASKS_IN_VIEW))
+        ids = range(first.id + done, first.id + min(size, done + TASKS_PER_LOOKUP))
         for task in await _worth_reading(backend, await backend.lookup.jobs(ids), wait > 0):
             if task.id != first.id + done:
                 done, after = task.id - first.id, 0
             try:
                 until = 0 if chunks or gaps else deadline
-                page, is_caught_up = await _of_job(backend, task, after, wait > 0, until)
-            except _Gone as gone:
+                page, is_caught_up = await _job_page(backend, task, after, wait > 0, until)
+            except _OutputGone as gone:
                 page = OutputPage((), "", True, (OutputGap(None, None, gone.reason),))
                 is_caught_up = True
             except Unavailable:
@@ -154,17 +175,18 @@ async def _of_array(backend: Backend, first: Job, done: int, after: int, wait: f
     return OutputPage(tuple(chunks), f"{done}.{after}", complete, tuple(gaps))
 
 
-async def _worth_reading(backend: Backend, tasks: Sequence[Job], live_too: bool) -> list[Job]:
+async def _worth_reading(backend: Backend, tasks: Sequence[Job], include_live: bool) -> list[Job]:
+    """Skip the tasks that have neither output nor a gap, without a query for each."""
     ids = range(tasks[0].id, tasks[-1].id + 1)
-    worth = {task.id for task in tasks if live_too and task.ended is None}
+    worth = {task.id for task in tasks if include_live and task.ended is None}
     worth |= (await backend.late_output.of(tasks)).keys()
     worth |= await History(backend.database).jobs_with_output(ids.start, ids.stop - 1)
-    worth |= (await _gone(backend, tasks)).keys()
+    worth |= (await _removal_reasons(backend, tasks)).keys()
     return [task for task in tasks if task.id in worth]
 
 
-async def _gone(backend: Backend, jobs: Sequence[Job]) -> dict[int, str]:
-    """Why all of the output of each of these jobs is gone, if it is. They are in order."""
+async def _removal_reasons(backend: Backend, jobs: Sequence[Job]) -> dict[int, str]:
+    """The reason, by job id, for each job whose whole output is gone. `jobs` is sorted by id."""
     space, kept_for = backend.output.space, backend.cluster.config.jobs.keep_output
     found_empty_at, reasons = await space.found_empty_at(), {}
     for job in jobs:
@@ -175,13 +197,7 @@ async def _gone(backend: Backend, jobs: Sequence[Job]) -> dict[int, str]:
     return reasons | await space.removals(range(jobs[0].id, jobs[-1].id + 1))
 
 
-class _Gone(NotFound):
-    def __init__(self, message: str, reason: str) -> None:
-        super().__init__(message)
-        self.reason = reason
-
-
-def _place(cursor: str) -> tuple[int, int]:
+def _parse_cursor(cursor: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"(?:([0-9]{1,9})\.)?([0-9]{1,15})", cursor or "0")):
         raise BadInput("`cursor` is not from a page of output. Leave it out to start again.")
     return int(found[1] or 0), int(found[2])

@@ -1,4 +1,8 @@
-"""From a submission to a job: check it, store its environment, and ask the decision service."""
+"""Submitting jobs: one at a time, in a batch, or as a dry run.
+
+`prepare` checks a submission and builds its event. `submit` stores the job's environment, sends the
+event, and waits for the decision service to admit or refuse it.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,14 +39,16 @@ from tenure.services.policy.handlers.people import default_budget, person_named
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
 
-_WITH_KEY = "The job may still be made. It is safe to submit again with the same key."
-_WITH_NO_KEY = (
-    "The job may still be made, and it has no key, so look in `tenure jobs` before you submit it "
-    "again. A submission with a `key` is always safe to repeat."
+_ADVICE_WITH_KEY = "The job may still be created. It is safe to submit again with the same key."
+_ADVICE_WITHOUT_KEY = (
+    "The job may still be created, and it has no key, so look in `tenure jobs` before you submit "
+    "it again. A submission with a `key` is always safe to repeat."
 )
 
 
 class Prepared(NamedTuple):
+    """A checked submission, with its encoded event and the environment to store."""
+
     request: JobRequest
     event: bytes
     environment: Environment | None
@@ -50,7 +56,10 @@ class Prepared(NamedTuple):
 
 @post("/", action=Action.SUBMIT, status_code=200)
 async def submit_job(request: ApiRequest, data: JSONBody[Submission]) -> JobView:
-    """Answers once the job is in the journal. The same key and request give the same job."""
+    """Submit a job, and return it once it is in the journal.
+
+    Repeating a request with the same `key` returns the same job.
+    """
     backend = request.backend
     prepared = await prepare(data, request.user, backend)
     (outcome,) = await submit(backend, [prepared])
@@ -61,15 +70,17 @@ async def submit_job(request: ApiRequest, data: JSONBody[Submission]) -> JobView
 
 @post("/batch", action=Action.SUBMIT, status_code=200)
 async def submit_batch(request: ApiRequest, data: JSONBody[list[Submission]]) -> list[BatchResult]:
-    """Each submission gets a job or an error, in order."""
+    """Submit many jobs. The results are in the same order, and each has a job or an error."""
     if len(data) > MAX_BATCH_JOBS:
         raise BadInput(f"the batch has {len(data):,} jobs. Send at most {MAX_BATCH_JOBS:,}.")
     backend = request.backend
     prepared = await prepare_all(data, request.user, backend)
-    sound = [each for each in prepared if not isinstance(each, TenureError)]
-    asked = iter(await submit(backend, sound))
-    outcomes = [each if isinstance(each, TenureError) else next(asked) for each in prepared]
-    jobs = iter(await _wholes(backend, [each for each in outcomes if isinstance(each, Job)]))
+    valid = [each for each in prepared if not isinstance(each, TenureError)]
+    submitted = iter(await submit(backend, valid))
+    outcomes = [each if isinstance(each, TenureError) else next(submitted) for each in prepared]
+    jobs = iter(
+        await _summaries_with_arrays(backend, [each for each in outcomes if isinstance(each, Job)])
+    )
     return [
         BatchResult(next(jobs)) if isinstance(each, Job) else BatchResult(error=str(each))
         for each in outcomes
@@ -78,9 +89,9 @@ async def submit_batch(request: ApiRequest, data: JSONBody[list[Submission]]) ->
 
 @post("/dry-run", action=Action.SUBMIT, status_code=200)
 async def dry_run(request: ApiRequest, data: JSONBody[Submission]) -> Why:
-    """What would become of the job if it were submitted now. Changes nothing."""
+    """Say what would happen to the job if it were submitted now. Nothing is changed."""
     prepared = await prepare(data, request.user, request.backend)
-    return await rehearse(request.backend, prepared.request)
+    return await predict(request.backend, prepared.request)
 
 
 async def prepare(submission: Submission, token: TokenView, backend: Backend) -> Prepared:
@@ -90,7 +101,7 @@ async def prepare(submission: Submission, token: TokenView, backend: Backend) ->
 async def prepare_all(
     batch: Sequence[Submission], token: TokenView, backend: Backend
 ) -> list[Prepared | TenureError]:
-    """Neighbours mostly have the same environment, which is then checked and hashed once."""
+    """Neighbouring submissions usually share an environment, so it is checked and hashed once."""
     prepared: list[Prepared | TenureError] = []
     variables = environment = None
     for submission in batch:
@@ -99,8 +110,8 @@ async def prepare_all(
                 environment = environment_of(submission.environment)
                 variables = submission.environment
             prepared.append(await _prepare(submission, environment, token, backend))
-        except TenureError as fault:
-            prepared.append(fault)
+        except TenureError as error:
+            prepared.append(error)
     return prepared
 
 
@@ -108,10 +119,10 @@ async def _prepare(
     submission: Submission, environment: Environment | None, token: TokenView, backend: Backend
 ) -> Prepared:
     request = request_of(submission, token.user, environment)
-    request = replace(request, after=await awaited_by(submission, backend))
-    request = await with_past_settled(request, backend)
+    request = replace(request, after=await dependencies_of(submission, backend))
+    request = await resolve_old_dependencies(request, backend)
     require_allowed(token, Action.SUBMIT, request.user)
-    refuse_the_hopeless(request, backend.cluster)
+    refuse_unmet_dependencies(request, backend.cluster)
     if request.budget is None:
         owner = person_named(backend.cluster, request.user)
         request = replace(request, budget=default_budget(backend.cluster, owner))
@@ -120,13 +131,13 @@ async def _prepare(
         await backend.require_account(
             backend.cluster, backend.cluster.config_state.account_of(request.user)
         )
-    if submission.shell is not None:  # It is refused now, and not when there is work to save.
+    if submission.shell is not None:  # Refuse now, and not later when there is work to save.
         require_room(submission.shell, await _shells_of(request.user, backend))
     return Prepared(request, encode_event(JobSubmitted(request, token.user)), environment)
 
 
 def require_budget(budget: str | None, token: TokenView) -> None:
-    """Whether the budget exists, and takes jobs, is for the policy to say."""
+    """Checks membership only. The policy checks that the budget exists and takes jobs."""
     if token.role is not Role.ADMIN and not (budget is not None and is_member(token, budget)):
         own = ", ".join(dict.fromkeys((*token.budgets, *token.manages))) or "none"
         raise Forbidden(
@@ -140,42 +151,48 @@ async def _shells_of(user: str, backend: Backend) -> set[str]:
     return saved | {name for owner, name in backend.live_shells() if owner == user}
 
 
-async def awaited_by(submission: Submission, backend: Backend) -> tuple[After, ...]:
-    named = [
+async def dependencies_of(submission: Submission, backend: Backend) -> tuple[After, ...]:
+    references = [
         *((job, Awaited.OK) for job in submission.after_ok),
         *((job, Awaited.ANY) for job in submission.after_any),
         *((job, Awaited.NOT_OK) for job in submission.after_not_ok),
     ]
-    if len(named) > MAX_DEPENDENCIES:
-        raise BadInput(f"it waits for over {MAX_DEPENDENCIES:,} jobs. Make those an array.")
+    if len(references) > MAX_DEPENDENCIES:
+        raise BadInput(
+            f"the job waits for over {MAX_DEPENDENCIES:,} jobs. Submit those as an array, and wait "
+            "for that."
+        )
     found = []
-    for job, awaited in named:
+    for job, awaited in references:
         reference = parse_reference(job)
         if reference.task is None:
             found.append(After(reference.id, awaited))
             continue
         try:
-            found.append(After((await backend.lookup.one(job)).id, awaited, task=True))
-        except NotFound as fault:
-            raise BadInput(f"it is to wait for {reference}, and {fault}") from None
+            found.append(After((await backend.lookup.job_or_task(job)).id, awaited, task=True))
+        except NotFound as error:
+            raise BadInput(f"the job cannot wait for {reference}: {error}") from None
     return tuple(found)
 
 
-async def with_past_settled(request: JobRequest, backend: Backend) -> JobRequest:
-    """Only SQL knows how a forgotten job ended. If as awaited, the core is told any end will do."""
+async def resolve_old_dependencies(request: JobRequest, backend: Backend) -> JobRequest:
+    """Relax to "any outcome" each dependency that a forgotten job has already met.
+
+    The core no longer knows how such a job ended. Only SQL does, so the API looks it up.
+    """
     if not request.after:
         return request
-    return replace(request, after=tuple([await _settled(each, backend) for each in request.after]))
+    return replace(request, after=tuple([await _resolved(each, backend) for each in request.after]))
 
 
-def refuse_the_hopeless(request: JobRequest, cluster: Cluster) -> None:
-    """After `with_past_settled`, a forgotten job that is still awaited did not end that way."""
+def refuse_unmet_dependencies(request: JobRequest, cluster: Cluster) -> None:
+    """Call this after `resolve_old_dependencies`, which leaves only those that were not met."""
     for after in request.after:
         if _is_forgotten(after, cluster) and after.awaited is not Awaited.ANY:
             verb = "succeed" if after.awaited is Awaited.OK else "fail"
             raise BadInput(
-                f"it would wait for job {after.job} to {verb}, which it did not. "
-                f"See `tenure job {after.job}`."
+                f"the job would wait for job {after.job} to {verb}, which it did not. See `tenure "
+                f"job {after.job}`."
             )
 
 
@@ -184,7 +201,7 @@ def _is_forgotten(after: After, cluster: Cluster) -> bool:
     return not is_known and 0 < after.job <= cluster.last_job
 
 
-async def _settled(after: After, backend: Backend) -> After:
+async def _resolved(after: After, backend: Backend) -> After:
     if after.awaited is Awaited.ANY or not _is_forgotten(after, backend.cluster):
         return after
     job = await backend.lookup.job(after.job)
@@ -196,38 +213,46 @@ async def _settled(after: After, backend: Backend) -> After:
 
 
 async def submit(backend: Backend, batch: Sequence[Prepared]) -> list[Job | TenureError]:
-    """For each, the job that it made now or before, or else why there is none."""
-    repeats = await _repeats(backend, [each.request for each in batch])
+    """For each submission, return its job or its error. A repeated key gives the earlier job."""
+    repeats = await _decide_repeated_keys(backend, [each.request for each in batch])
     new = [each for number, each in enumerate(batch) if number not in repeats]
     if (size := sum(each.request.size for each in new)) > MAX_LIVE_JOBS_PER_USER and len(new) > 1:
         raise BadInput(
-            f"the batch makes {size:,} jobs, and the limit on a person's live jobs is "
-            f"{MAX_LIVE_JOBS_PER_USER:,}. None was made. Send fewer, and the rest as those end."
+            f"the batch has {size:,} jobs, and the limit on a person's live jobs is "
+            f"{MAX_LIVE_JOBS_PER_USER:,}. None was submitted. Send fewer, and the rest as those "
+            "end."
         )
     environments = [each.environment for each in new if each.environment]
     charge_write_quota(backend.environments.unsaved(environments, backend.follower.now()).values())
     await backend.environments.save(environments, backend.follower.now())
 
-    advice = _WITH_KEY if all(each.request.key for each in new) else _WITH_NO_KEY
-    asked = iter(await backend.asker.ask_all(Topic.JOBS, [each.event for each in new], advice))
-    answers = [repeats.get(number) or next(asked) for number in range(len(batch))]
-    return [error_in(each) or await backend.lookup.job(_job_in(each)) for each in answers]
+    advice = _ADVICE_WITH_KEY if all(each.request.key for each in new) else _ADVICE_WITHOUT_KEY
+    decided = iter(await backend.asker.ask_all(Topic.JOBS, [each.event for each in new], advice))
+    results = [repeats.get(number) or next(decided) for number in range(len(batch))]
+    return [error_in(each) or await backend.lookup.job(_job_id(each)) for each in results]
 
 
-async def rehearse(backend: Backend, request: JobRequest) -> Why:
-    """What `submit` would lead to. It raises what `submit` would give as an error."""
-    answer = (await _repeats(backend, [request])).get(0) or (admit(backend.cluster, request),)
-    if error := error_in(answer):
+async def predict(backend: Backend, request: JobRequest) -> Why:
+    """Predict what `submit` would lead to, and raise any error that it would return."""
+    decisions = (await _decide_repeated_keys(backend, [request])).get(0) or (
+        admit(backend.cluster, request),
+    )
+    if error := error_in(decisions):
         raise error
-    if isinstance(answer[0], Admit):
+    if isinstance(decisions[0], Admit):
         return current_views(backend).explainer.what_if(request)
-    earlier = await backend.lookup.job(_job_in(answer))
+    earlier = await backend.lookup.job(_job_id(decisions))
     why = current_views(backend).why(earlier)
     return replace(why, reason=f"the key has made job {earlier.id} already. {why.reason}")
 
 
-async def _repeats(backend: Backend, requests: Sequence[JobRequest]) -> dict[int, Decisions]:
-    """By place in the batch, answers to keys used before. The decision service forgets old ones."""
+async def _decide_repeated_keys(
+    backend: Backend, requests: Sequence[JobRequest]
+) -> dict[int, Decisions]:
+    """The decisions for requests whose key was used before, by their index in the batch.
+
+    The API answers these itself, since the decision service forgets the keys of old jobs.
+    """
     keys = defaultdict(list)
     for request in requests:
         if request.key is not None:
@@ -239,33 +264,34 @@ async def _repeats(backend: Backend, requests: Sequence[JobRequest]) -> dict[int
     }
     if not earlier:
         return {}
-    remembering = Cluster()  # so that the policy's own rule says what counts as the same request
-    remembering.keys = earlier
+    # A scratch cluster lets the policy's own rule say which requests are the same.
+    scratch = Cluster()
+    scratch.keys = earlier
     return {
-        number: (admit(remembering, request),)
+        number: (admit(scratch, request),)
         for number, request in enumerate(requests)
         if (request.user, request.key) in earlier
     }
 
 
 async def _as_submitted(job: Job, backend: Backend) -> Job:
-    request = await with_past_settled(job.first_request or job.request, backend)
+    request = await resolve_old_dependencies(job.first_request or job.request, backend)
     return replace(job, first_request=request)
 
 
-def _job_in(answer: Decisions) -> int:
-    first = answer[0]
+def _job_id(decisions: Decisions) -> int:
+    first = decisions[0]
     assert isinstance(first, Admit | Refuse) and first.job is not None
     return first.job
 
 
-async def _wholes(backend: Backend, jobs: list[Job]) -> list[JobSummary]:
-    """The summaries of jobs, in which an array's first task gives way to the array."""
-    made = [await backend.lookup.with_tasks(job) for job in jobs]
-    found = await summaries(backend, [each.telling for each in made])
+async def _summaries_with_arrays(backend: Backend, jobs: list[Job]) -> list[JobSummary]:
+    """Summarise jobs. An array's first task is replaced by a summary of the whole array."""
+    selections = [await backend.lookup.with_tasks(job) for job in jobs]
+    found = await summaries(backend, [each.representative for each in selections])
     return [
         array_summary(summary, each.jobs) if each.is_array else summary
-        for summary, each in zip(found, made, strict=True)
+        for summary, each in zip(found, selections, strict=True)
     ]
 
 

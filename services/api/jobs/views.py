@@ -1,4 +1,8 @@
-"""Jobs as the API shows them. Nothing here waits, so each view is of one moment."""
+"""Builds the JSON views of jobs, runs and arrays.
+
+The core knows an array only as its tasks, each a job with its own id. The API also shows an array
+as one job, whose id is that of its first task.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -27,6 +31,8 @@ Summary = TypeVar("Summary", bound=JobSummary)
 
 
 class JobViews:
+    """Builds views as of one moment. No method awaits, so no step is folded in between."""
+
     def __init__(self, cluster: Cluster, now: Millis) -> None:
         self._cluster = cluster
         self._now = now
@@ -38,7 +44,7 @@ class JobViews:
     def summary(
         self, job: Job, last: RunSummary | None = None, private: bool = False
     ) -> JobSummary:
-        """`last` is its latest run. With `private`, for one who may see its command."""
+        """`last` is the job's latest run. `private` adds its command and options."""
         request, is_held = job.request, job.held and job.ended is None
         granted = _least_granted(last.members) if last else None
         return JobSummary(
@@ -111,24 +117,24 @@ def current_views(backend: Backend) -> JobViews:
     return JobViews(backend.cluster, backend.follower.now())
 
 
-async def job_view(backend: Backend, named: JobSelection, reader: TokenView) -> JobView:
+async def job_view(backend: Backend, selection: JobSelection, reader: TokenView) -> JobView:
     """The full view of a job with its runs, or of a whole array."""
-    private = is_allowed(reader, Action.READ_PRIVATE, named.first.request.user)
-    if named.is_array:
-        task = current_views(backend).job(named.telling, (), private)
-        return array_summary(replace(task, run=0), named.jobs)
-    runs = await backend.lookup.runs_until_now(named.first)
-    return current_views(backend).job(named.first, runs, private)
+    private = is_allowed(reader, Action.READ_PRIVATE, selection.first.request.user)
+    if selection.is_array:
+        task = current_views(backend).job(selection.representative, (), private)
+        return array_summary(replace(task, run=0), selection.jobs)
+    runs = await backend.lookup.runs_until_now(selection.first)
+    return current_views(backend).job(selection.first, runs, private)
 
 
-def array_summary(telling: Summary, tasks: Sequence[Job]) -> Summary:
-    """The summary of an array, from that of its telling task."""
+def array_summary(task_summary: Summary, tasks: Sequence[Job]) -> Summary:
+    """Summarise a whole array, given the summary of its representative task."""
     counts, ends = _counts(tasks), [task.ended for task in tasks if task.ended is not None]
     reason = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
     reason = f"of {plural(len(tasks), 'task')}, {reason}"
-    whole = task_group_summary(telling, tasks)
-    if telling.state not in (JobState.RUNNING, JobState.SUCCEEDED):
-        reason += f". Task {telling.array_index}: {whole.reason}"
+    whole = task_group_summary(task_summary, tasks)
+    if task_summary.state not in (JobState.RUNNING, JobState.SUCCEEDED):
+        reason += f". Task {task_summary.array_index}: {whole.reason}"
     return replace(
         whole,
         reason=reason,
@@ -138,14 +144,15 @@ def array_summary(telling: Summary, tasks: Sequence[Job]) -> Summary:
 
 
 def task_group_summary(one: Summary, tasks: Sequence[Job]) -> Summary:
+    """Summarise several tasks of an array as one entry, given the summary of one of them."""
     indices = format_indices(task.index or 0 for task in tasks)
     one = replace(one, id=tasks[0].id, array_index=None, indices=indices, tasks=_counts(tasks))
-    # A hold's own reason says how to release just the one task.
+    # The hold's own reason is dropped, since it says how to release just one task.
     return replace(one, reason=f"held by {one.held_by}") if one.held_by else one
 
 
 def group_waiting_tasks(jobs: Iterable[Job]) -> list[list[Job]]:
-    """Each set of one array's waiting tasks that a single row can stand for."""
+    """Group the waiting tasks of each array that are alike enough to be listed as one entry."""
     groups = defaultdict(list)
     for job in jobs:
         if job.index is not None and job.run is None and not job.reservation:
@@ -158,23 +165,23 @@ def _counts(tasks: Sequence[Job]) -> dict[JobState, int]:
     return {state: counts[state] for state in JobState}
 
 
-def _run_view(story: RunSummary) -> RunView:
-    cpus, memory_mib = _least_granted(story.members)
+def _run_view(run: RunSummary) -> RunView:
+    cpus, memory_mib = _least_granted(run.members)
     return RunView(
-        run=story.run,
-        start=seconds(story.start),
-        protected_until=seconds(story.protected_until),
-        notice=seconds_or_none(story.notice),
-        end=seconds_or_none(story.end),
-        outcome=story.outcome,
-        exit_code=story.exit_code,
-        hosts={member.host: member.gpus for member in story.members},
-        gpu_part=amount_of(story.members[0].gpu_part),
+        run=run.run,
+        start=seconds(run.start),
+        protected_until=seconds(run.protected_until),
+        notice=seconds_or_none(run.notice),
+        end=seconds_or_none(run.end),
+        outcome=run.outcome,
+        exit_code=run.exit_code,
+        hosts={member.host: member.gpus for member in run.members},
+        gpu_part=amount_of(run.members[0].gpu_part),
         cpus=cpus,
         memory_mib=memory_mib,
     )
 
 
 def _least_granted(members: Sequence[Member]) -> tuple[float, MiB]:
-    """CPUs and memory. Defaults go by each host's size, so a gang's members may differ."""
+    """The least CPUs and memory of any member. Defaults depend on a host's size, so they differ."""
     return amount_of(min(m.millicpus for m in members)), min(m.memory_mib for m in members)

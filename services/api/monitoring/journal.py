@@ -1,4 +1,4 @@
-"""Decisions for everyone, and the journal itself for auditors."""
+"""The routes that read decisions, for everyone, and the journal itself, for auditors."""
 
 import re
 from contextlib import aclosing
@@ -19,7 +19,7 @@ from tenure.streams.journal import is_barrier
 from tenure.streams.topics import Topic
 
 PAGE_DECISIONS = 1000
-PAGE_JOURNAL_BYTES = 2 * 1024 * 1024  # The step that crosses it is still given.
+PAGE_JOURNAL_BYTES = 2 * 1024 * 1024  # The step that crosses this limit is still included.
 
 
 @get("/decisions", action=Action.LOOK)
@@ -29,24 +29,24 @@ async def list_decisions(
     job: FromQuery[int | None] = None,
     wait: Wait = 0,
 ) -> DecisionPage:
-    """Decisions in order, after a `cursor`: the `STEP.INDEX` of the last one that was read."""
-    backend, (step, index), deadline = request.backend, _place(cursor), deadline_in(wait)
+    """List decisions in order, after `cursor`: the `STEP.INDEX` of the last one read."""
+    backend, (step, index), deadline = request.backend, _parse_cursor(cursor), deadline_in(wait)
     if job is not None:
         await backend.lookup.job(job)
-    with backend.bell.listening(EVERY_STEP if job is None else job) as news:
+    with backend.bell.listening(EVERY_STEP if job is None else job) as changed:
         while True:
             history = await backend.lookup.history()
             if found := await history.decisions_after(step, index, job, PAGE_DECISIONS):
                 for decision in found:
-                    hide_arguments(request.user, decision)
+                    _redact_commands(request.user, decision)
                 return DecisionPage(tuple(found), "{step}.{index}".format_map(found[-1]))
-            if not await notified(news, deadline):
+            if not await notified(changed, deadline):
                 return DecisionPage((), f"{step}.{index}")
 
 
 @get("/journal", action=Action.READ_JOURNAL)
 async def read_journal(request: ApiRequest, start: Whole = 0) -> JournalPage:
-    """Steps as they are stored, from an offset. They hold every job's command."""
+    """Read steps as they are stored, from the offset `start`. They contain every job's command."""
     page, size = [], 0
     reading = request.backend.follower.log.read(Topic.JOURNAL, start)
     async with with_timeout(THE_LOG), aclosing(reading) as batches:
@@ -60,14 +60,14 @@ async def read_journal(request: ApiRequest, start: Whole = 0) -> JournalPage:
     return JournalPage(tuple(page), page[-1].offset + 1 if page else start)
 
 
-def _place(cursor: str) -> tuple[int, int]:
+def _parse_cursor(cursor: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"([0-9]{1,16})\.([0-9]{1,9})", cursor or "0.0")):
-        raise BadInput("`cursor` is not a decision's place. Write STEP.INDEX, such as 12.0.")
+        raise BadInput("`cursor` is not valid. Write STEP.INDEX, such as 12.0.")
     return int(match[1]), int(match[2])
 
 
-def hide_arguments(token: TokenView, decision: dict[str, Any]) -> None:
-    """Changes a decision's JSON in place."""
+def _redact_commands(token: TokenView, decision: dict[str, Any]) -> None:
+    """Redact the site's commands in a decision's JSON, in place."""
     if decision["type"] == "repair":
         decision["command"] = redacted_command(token, decision["command"])
     elif decision["type"] == "configure":
@@ -79,4 +79,4 @@ def hide_arguments(token: TokenView, decision: dict[str, Any]) -> None:
                 jobs[key] = redacted_command(token, jobs[key])
 
 
-router = Router("/", route_handlers=[list_decisions, read_journal], tags=["history"])
+router = Router("/", route_handlers=[list_decisions, read_journal], tags=["monitoring"])

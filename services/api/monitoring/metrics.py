@@ -1,4 +1,8 @@
-"""All of one API's metrics, in Prometheus's text format."""
+"""One API's metrics, in Prometheus's text format.
+
+Gauges are read from the fold at each scrape, and counters count the decisions that this API has
+followed since it started. No label is a job, a user or a host, which keeps the series few.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,7 +34,7 @@ from tenure.services.api.monitoring.lag import LagMonitor
 from tenure.services.api.monitoring.starvation import StarvationMonitor
 from tenure.services.api.replica.follower import Follower, with_timeout
 
-CONTENT_TYPE = "text/plain; version=0.0.4"  # which every Prometheus reads
+CONTENT_TYPE = "text/plain; version=0.0.4"  # Every version of Prometheus reads this.
 
 prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -42,8 +46,8 @@ class Metrics:
     def __init__(self, follower: Follower, lag: LagMonitor, starvation: StarvationMonitor) -> None:
         self._follower, self._lag, self._starvation = follower, lag, starvation
         self._starved: Counter[str] = Counter()
-        self._tally = DecisionCounters(follower.cluster)
-        follower.on_step.append(self._tally.count)
+        self._counters = DecisionCounters(follower.cluster)
+        follower.on_step.append(self._counters.count)
         self._registry = prometheus.CollectorRegistry()
         self._registry.register(self)
         self._requests = prometheus.Counter(
@@ -51,7 +55,7 @@ class Metrics:
         )
         self._request_seconds = prometheus.Histogram(
             "tenure_request_seconds",
-            "The time until an answer begins, long polls aside.",
+            "Time until the response begins, except for long polls.",
             ["route"],
             buckets=STEP_BOUNDS_SECONDS,
             registry=self._registry,
@@ -65,35 +69,38 @@ class Metrics:
             self._request_seconds.labels(route).observe(seconds)
 
     async def text(self) -> bytes:
-        with suppress(Unavailable):  # With the database down, the rest matters all the more.
+        with suppress(Unavailable):  # The other metrics matter most when the database is down.
             async with with_timeout("the database"):
                 self._starved = Counter(each.by for each in await self._starvation.starved())
         return prometheus.generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
         yield from cluster_gauges(self._follower.cluster, self._follower.now())
-        yield from self._tally.collect()
+        yield from self._counters.collect()
         starved = {(by,): self._starved[by] for by in ("width", "budget")}
         lags = {(service,): lag for service, lag in self._lag.lags().items()}
-        yield gauge("starved", "Widths and budgets that are left waiting.", "by", starved)
+        yield gauge("starved", "Job widths and budgets that are being starved.", "by", starved)
         yield gauge("service_lag_seconds", "How far a service is behind.", "service", lags)
         yield gauge("journal_step", "The last step folded.", "", {(): self._follower.step})
-        yield _step_times(self._lag.pulse)
+        yield _step_times(self._lag.heartbeat)
 
 
-def _step_times(pulse: Pulse | None) -> Metric:
+def _step_times(heartbeat: Pulse | None) -> Metric:
     bounds = [*map(str, STEP_BOUNDS_SECONDS), "+Inf"]
-    counts = pulse.steps if pulse and len(pulse.steps) == len(bounds) else [0] * len(bounds)
+    counts = (
+        heartbeat.steps if heartbeat and len(heartbeat.steps) == len(bounds) else [0] * len(bounds)
+    )
     return HistogramMetricFamily(
         "tenure_step_seconds",
         "The time that the leader took to decide and commit a step.",
         buckets=list(zip(bounds, accumulate(counts), strict=True)),
-        sum_value=pulse.step_seconds if pulse else 0,
+        sum_value=heartbeat.step_seconds if heartbeat else 0,
     )
 
 
-def gauge(name: str, meaning: str, labels: str, values: Mapping[Labels, float]) -> Metric:
-    family = GaugeMetricFamily(f"tenure_{name}", meaning, labels=labels.split())
+def gauge(name: str, help_text: str, labels: str, values: Mapping[Labels, float]) -> Metric:
+    """`labels` has the label names, separated by spaces. `values` is keyed by their values."""
+    family = GaugeMetricFamily(f"tenure_{name}", help_text, labels=labels.split())
     for key, value in values.items():
         family.add_metric(key, value)
     return family
@@ -118,7 +125,7 @@ def _capacity(cluster: Cluster, now: Millis) -> Iterator[Metric]:
             held[pool.name,] += sum(len(each.gpus) * each.gpu_part for each in members) / WHOLE
     ready = {(pool.name,): pool.ledger.capacity for pool in pools}
     yield gauge("gpus", "GPUs of all hosts.", "pool", owned)
-    yield gauge("gpus_healthy", "GPUs of hosts that are heard and pass checks.", "pool", healthy)
+    yield gauge("gpus_healthy", "GPUs of hosts in contact that pass checks.", "pool", healthy)
     yield gauge("gpus_ready", "GPUs of hosts that take runs.", "pool", ready)
     yield gauge("gpus_held", "GPUs that runs hold.", "pool", held)
     yield gauge("hosts", "Hosts in each state.", "pool state", hosts)
@@ -128,7 +135,7 @@ def _queues(cluster: Cluster, now: Millis) -> Iterator[Metric]:
     pools = {(p.name, p.unit.lower()): p for p in cluster.pools.values() if p.exists}
     depth, age = {}, {}
     for key, pool in pools.items():
-        for kind, jobs in _lines(pool).items():
+        for kind, jobs in _jobs_by_class(pool).items():
             since = list(map(attrgetter("queued_since"), jobs))
             depth[*key, kind] = len(since)
             age[*key, kind] = seconds(now - min(since, default=now))
@@ -137,13 +144,13 @@ def _queues(cluster: Cluster, now: Millis) -> Iterator[Metric]:
         for key, pool in pools.items()
     }
     running = {key: pool.runs for key, pool in pools.items()}
-    yield gauge("jobs_queued", "Jobs that wait for room.", "pool unit class", depth)
-    yield gauge("queue_age_seconds", "The longest that one has waited.", "pool unit class", age)
+    yield gauge("jobs_queued", "Jobs that wait in the queue.", "pool unit class", depth)
+    yield gauge("queue_age_seconds", "The oldest queued job's wait.", "pool unit class", age)
     yield gauge("jobs_running", "Jobs that have a run.", "pool unit", running)
-    yield gauge("promise_overdue_seconds", "How late the latest promise is.", "pool unit", overdue)
+    yield gauge("promise_overdue_seconds", "The most that a start is late.", "pool unit", overdue)
 
 
-def _lines(pool: Pool) -> dict[str, Iterable[Job]]:
+def _jobs_by_class(pool: Pool) -> dict[str, Iterable[Job]]:
     return {
         "budgeted": pool.budgeted,
         "unallocated": pool.unallocated,
@@ -167,7 +174,7 @@ def _budgets(cluster: Cluster, now: Millis) -> Iterator[Metric]:
     yield gauge("budget_share", "A budget's fraction of the pool.", labels, shares)
     yield gauge("budget_held", "GPUs or CPUs that its subtree is charged for now.", labels, held)
     yield gauge("budget_standing", "Use over due. Lower goes first.", labels, standings)
-    yield gauge("budget_jobs_waiting", "Its waiting jobs, held ones too.", "budget", waiting)
+    yield gauge("budget_jobs_waiting", "Waiting jobs, including held ones.", "budget", waiting)
 
 
 def _tiers(cluster: Cluster, now: Millis) -> Iterator[Metric]:
@@ -183,14 +190,14 @@ def _tiers(cluster: Cluster, now: Millis) -> Iterator[Metric]:
     spent = {(pool.name,): fleet.spent(pool.name, now) for pool in pools}
     caps = {(pool.name,): pool.spending_cap for pool in pools if pool.spending_cap is not None}
     yield gauge("tier_hosts", "A tier's hosts.", "pool tier state", {k: counts[k] for k in keys})
-    yield gauge("tier_max_hosts", "The most that it may have.", "pool tier", most)
-    yield gauge("tier_paused", "1 while no host is asked of it.", "pool tier", paused)
+    yield gauge("tier_max_hosts", "The most hosts that a tier may have.", "pool tier", most)
+    yield gauge("tier_paused", "1 while a tier may not grow.", "pool tier", paused)
     yield gauge("pool_spent", "What a pool's tiers cost in its spending period.", "pool", spent)
-    yield gauge("pool_spending_cap", "The most that they may cost.", "pool", caps)
+    yield gauge("pool_spending_cap", "The most that a pool's tiers may cost.", "pool", caps)
 
 
 class DecisionCounters:
-    """Each count starts at 0, or Prometheus would not see its first rise."""
+    """Each counter starts at 0, or Prometheus would miss its first increase."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._submitted = self._calls = 0
@@ -209,8 +216,8 @@ class DecisionCounters:
         yield CounterMetricFamily("tenure_jobs_admitted", "Jobs admitted.", self._submitted)
         yield CounterMetricFamily("tenure_calls", "Calls for a person.", self._calls)
         yield _counter("runs", "Runs that ended.", "outcome", self._runs)
-        yield _counter("preemptions", "Runs told to leave.", "for", self._preemptions)
-        yield _counter("promises", "Promises that are over.", "outcome", self._promises)
+        yield _counter("preemptions", "Runs that were preempted.", "for", self._preemptions)
+        yield _counter("promises", "Promised starts that are over.", "outcome", self._promises)
         yield _counter("repairs", "Repairs, by how they left the host.", "condition", self._repairs)
 
     def _count(self, decision: d.Decision, now: Millis) -> None:
@@ -238,8 +245,8 @@ def _zeros(*labels: str) -> Counter[str]:
     return Counter(dict.fromkeys(labels, 0))
 
 
-def _counter(name: str, meaning: str, label: str, counts: Mapping[str, int]) -> Metric:
-    family = CounterMetricFamily(f"tenure_{name}", meaning, labels=[label])
+def _counter(name: str, help_text: str, label: str, counts: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(f"tenure_{name}", help_text, labels=[label])
     for value, count in counts.items():
         family.add_metric([value], count)
     return family

@@ -1,4 +1,4 @@
-"""The four metrics, for any period, pool, budget and user."""
+"""The routes that give figures for a period: the report, and what jobs really used."""
 
 import math
 
@@ -42,11 +42,11 @@ async def get_report(
     by: FromQuery[Grouping] = Grouping.BUDGET,
     interval: FromQuery[float | None] = None,
 ) -> Report:
-    """Availability, occupancy, impact and utilization between two Unix times.
+    """Report availability, occupancy, impact and utilization between two Unix times.
 
-    By default the period is the policy's window, up to now. A `budget` stands for its subtree.
-    With an `interval` in seconds there are series too. It is rounded up to divide an hour, or to
-    whole hours.
+    By default the period is the policy's window, ending now. A `budget` includes its subtree.
+    Giving an `interval` in seconds adds time series. It is rounded up to a divisor of an hour, or
+    to whole hours.
     """
     backend = request.backend
     checks.check_text("pool", pool)
@@ -58,32 +58,30 @@ async def get_report(
     window = backend.cluster.config.policy.window
     start = min(end, now) - window if since is None else checks.unix_time("since", since)
     if start >= min(end, now):
-        raise BadInput("`since` is not before `until`, or is yet to come. Give an earlier one.")
+        raise BadInput("`since` is in the future, or not before `until`. Give an earlier time.")
     spacing = checks.duration("interval", interval)
-    question = ReportQuery(start, end, pool, budget or ROOT, user, by, spacing)
-    return await make_report(backend, question)
+    query = ReportQuery(start, end, pool, budget or ROOT, user, by, spacing)
+    return await make_report(backend, query)
 
 
-async def make_report(backend: Backend, question: ReportQuery) -> Report:
+async def make_report(backend: Backend, query: ReportQuery) -> Report:
     async with backend.report_slots:
-        question = replace(question, until=min(question.until, backend.follower.now()))
+        query = replace(query, until=min(query.until, backend.follower.now()))
         # These are taken before the wait, so that SQL then has every earlier sample.
-        recent = (
-            samples_since_last_step(backend.cluster, question.until) if question.interval else []
-        )
+        recent = samples_since_last_step(backend.cluster, query.until) if query.interval else []
         # Even an old period needs all of SQL, since a wait may have ended after it.
         await backend.lookup.history()
-        await _check_names(backend, question)
+        await _check_names(backend, query)
         budgets = backend.cluster.config.budgets
-        drawn = sum(is_within(budget.name, question.budget) for budget in budgets)
-        question = _with_even_interval(await _as_lived(backend, question), drawn)
+        series = sum(is_within(budget.name, query.budget) for budget in budgets)
+        query = _with_aligned_interval(await _clamp_period(backend, query), series)
         purposes = {budget.name: budget.purpose for budget in budgets}
-        return await Reporter(backend.database, question).report(purposes, recent)
+        return await Reporter(backend.database, query).report(purposes, recent)
 
 
-async def _check_names(backend: Backend, question: ReportQuery) -> None:
-    """One that is gone still has a past."""
-    cluster, pool, budget = backend.cluster, question.pool, question.budget
+async def _check_names(backend: Backend, query: ReportQuery) -> None:
+    """A pool or a budget that has been removed still has a past to report on."""
+    cluster, pool, budget = backend.cluster, query.pool, query.budget
     if pool is not None and not await has_existed(backend.database, "pool", pool):
         raise NotFound(f"there is no pool {pool!r}. `tenure pools` lists them.")
     is_known = not budget or budget in (each.name for each in cluster.config.budgets)
@@ -91,32 +89,33 @@ async def _check_names(backend: Backend, question: ReportQuery) -> None:
         raise NotFound(f"there is no budget {budget!r}. `tenure budgets` lists them.")
 
 
-async def _as_lived(backend: Backend, question: ReportQuery) -> ReportQuery:
-    until, born = question.until, await first_decision_time(backend.database)
-    since = min(until, max(question.since, until if born is None else born))
+async def _clamp_period(backend: Backend, query: ReportQuery) -> ReportQuery:
+    """Cut the period to the cluster's lifetime."""
+    until, first_step = query.until, await first_decision_time(backend.database)
+    since = min(until, max(query.since, until if first_step is None else first_step))
     if until - since > LONGEST_PERIOD:
         raise BadInput(
             f"the period is {(until - since) / DAY:,.0f} days long. "
             f"Ask for at most {LONGEST_PERIOD // DAY} days at a time."
         )
-    return replace(question, since=since)
+    return replace(query, since=since)
 
 
-def _with_even_interval(question: ReportQuery, budgets: int) -> ReportQuery:
-    if question.interval is None:
-        return question
-    interval, length = _even(question.interval), question.until - question.since
+def _with_aligned_interval(query: ReportQuery, budgets: int) -> ReportQuery:
+    if query.interval is None:
+        return query
+    interval, length = _aligned(query.interval), query.until - query.since
     most = min(MAX_POINTS, MAX_POINTS_IN_ALL // max(1, budgets))
     if length > most * interval:
         raise BadInput(
             f"an `interval` of {format_duration(interval)} gives over {most:,} points here. "
-            f"Use {_even(math.ceil(length / most)) // SECOND:,} seconds or more."
+            f"Use {_aligned(math.ceil(length / most)) // SECOND:,} seconds or more."
         )
-    return replace(question, interval=interval)
+    return replace(query, interval=interval)
 
 
-def _even(interval: Millis) -> Millis:
-    """What is owed is settled by the hour, so intervals must line up with hours."""
+def _aligned(interval: Millis) -> Millis:
+    """What budgets are owed is computed by the hour, so intervals must line up with hours."""
     if interval >= HOUR:
         return interval + -interval % HOUR
     return next(
@@ -132,10 +131,10 @@ async def get_usage(
     budget: FromQuery[str | None] = None,
     days: FromQuery[int] = DEFAULT_USAGE_DAYS,
 ) -> list[UsageView]:
-    """The job, user or budget that is named, then its largest parts. Else all budgets and users.
+    """Get what a job, a user or a budget really used, followed by its largest parts.
 
-    Users and budgets are summed over the last `days` days of UTC, and a job over its whole life.
-    An array is the sum of its tasks.
+    With none of them named, this gives all budgets and users. Users and budgets are summed over the
+    last `days` days in UTC, and a job over its whole life. An array is the sum of its tasks.
     """
     backend = request.backend
     if sum(each is not None for each in (job, user, budget)) > 1:
@@ -143,9 +142,9 @@ async def get_usage(
     checks.check_range("days", days, 1, USAGE_DAYS_KEPT)
     history = UsageHistory(backend.database, backend.follower.now(), days)
     if job is not None:
-        named = await backend.lookup.named(job)
-        return await history.of_job(named.first.id, len(named.jobs))
-    await backend.lookup.recent_history()  # SQL says whose each job is.
+        selection = await backend.lookup.select(job)
+        return await history.of_job(selection.first.id, len(selection.jobs))
+    await backend.lookup.recent_history()  # SQL must know who owns each job.
     if user is not None:
         checks.check_user(user)
         return await history.of_user(user)

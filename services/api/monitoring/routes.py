@@ -1,4 +1,4 @@
-"""For load balancers, Prometheus and `tenure doctor`."""
+"""The routes for load balancers, Prometheus and `tenure doctor`."""
 
 from litestar import Response, Router, get
 from litestar.params import FromQuery
@@ -30,10 +30,13 @@ def _monitoring(request: ApiRequest) -> Monitoring:
 async def health(
     request: ApiRequest, service: FromQuery[Service | None] = None
 ) -> Response[ServiceHealth]:
-    """503 if any service, or the one named, lags or is gone. It needs no token."""
-    vitals = _monitoring(request).lag.vitals()
-    is_sick = service in vitals.faults if service else bool(vitals.faults)
-    return Response(vitals, status_code=503 if is_sick else 200)
+    """Get each service's lag. This needs no token.
+
+    The status is 503 if any service, or the one that is named, is behind or down.
+    """
+    status = _monitoring(request).lag.health()
+    is_unhealthy = service in status.faults if service else bool(status.faults)
+    return Response(status, status_code=503 if is_unhealthy else 200)
 
 
 @get("/metrics", action=Action.LOOK, guards=[guard], include_in_schema=False)
@@ -43,13 +46,13 @@ async def metrics(request: ApiRequest) -> Response[bytes]:
 
 @get("/starvation", action=Action.LOOK)
 async def list_starved(request: ApiRequest) -> list[Starved]:
-    """The widths and budgets that fall behind over the window, worst first. Usually none."""
+    """List the job widths and budgets that are being starved, worst first. Usually none is."""
     return await _monitoring(request).starvation.starved()
 
 
 @get("/set-up", action=Action.LOOK)
 async def set_up(request: ApiRequest) -> SetUp:
-    """The commands, room and accounts that each host must have."""
+    """Get the commands, free disk space and accounts that each host must have."""
     cluster = request.backend.cluster
     health, users = cluster.config.health, {job.request.user for job in cluster.jobs.values()}
     people = tuple(cluster.config_state.people.values())

@@ -1,4 +1,4 @@
-"""Finds the widths and budgets that a live cluster leaves waiting while it serves others."""
+"""Finds the job widths and budgets that a live cluster leaves waiting while it serves others."""
 
 import asyncio
 from collections.abc import Iterator
@@ -19,11 +19,11 @@ from tenure.schemas.http.monitoring import Starved
 from tenure.schemas.units import MINUTE, Millis
 from tenure.services.api.replica.follower import Follower
 
-FRESH_FOR = MINUTE  # for a window of 7 days
+FRESH_FOR = MINUTE  # For a window of 7 days. It scales with the window.
 
 
 class StarvationMonitor:
-    """Every listing of jobs asks, so all callers share one reckoning while it is fresh."""
+    """Every listing of jobs asks for this, so one result is cached for all callers."""
 
     def __init__(self, follower: Follower, database: Database) -> None:
         self._follower, self._database = follower, database
@@ -34,7 +34,7 @@ class StarvationMonitor:
     async def starved(self) -> list[Starved]:
         async with self._lock:
             if self._follower.now() >= self._stale_at and not await self._is_sql_far_behind():
-                self._starved = await self._reckon()
+                self._starved = await self._find()
                 policy = self._follower.cluster.config.policy
                 self._stale_at = self._follower.now() + policy.scaled(FRESH_FOR)
             return self._starved
@@ -44,24 +44,30 @@ class StarvationMonitor:
         step, position = self._follower.step, await read_position(self._database)
         return position.step < step and position.time < self._follower.now() - MINUTE
 
-    async def _reckon(self) -> list[Starved]:
-        """It does not wait for SQL to catch up: the last few steps hardly move a balance."""
+    async def _find(self) -> list[Starved]:
+        """This does not wait for SQL to catch up, since the last few steps hardly matter."""
         cluster = self._follower.cluster
         window = cluster.config.policy.window
-        stays = await progress_of_ended_jobs(self._database, self._follower.now() - window)
+        progress = await progress_of_ended_jobs(self._database, self._follower.now() - window)
         ran = await runtime_of_live_jobs(self._database)
         now = self._follower.now()
         pools = cluster.pools_for(gpus=1)
         for pool in pools:
-            stays.update(_present(pool, ran, now))
+            progress.update(_progress_of_live_jobs(pool, ran, now))
         accounts = (each for pool in pools for each in pool.ledger.accounts.items())
-        sated = {name for name, each in accounts if each.use_in_window(now) >= SHARE_RECEIVED}
-        gaps = find_starved(count_flows(stays, window), sated)
-        return [_view(gap) for gap in gaps if gap.worst.overdue]  # Else none waits any more.
+        satisfied = {name for name, each in accounts if each.use_in_window(now) >= SHARE_RECEIVED}
+        classes = find_starved(count_flows(progress, window), satisfied)
+        # A class with no overdue job has recovered.
+        return [_view(starved) for starved in classes if starved.worst.overdue]
 
 
-def _present(pool: Pool, ran: dict[int, Millis], now: Millis) -> Iterator[JobProgress]:
-    """A job that is held, or otherwise kept out of the queue, does not wait for the policy."""
+def _progress_of_live_jobs(
+    pool: Pool, ran: dict[int, Millis], now: Millis
+) -> Iterator[JobProgress]:
+    """The progress of a pool's live jobs.
+
+    Held jobs are left out: they do not wait for the policy.
+    """
     for budget, running in pool.running.items():
         if budget != ROOT:
             yield from (JobProgress(job.width, job.budget) for job in running.values())
@@ -71,7 +77,7 @@ def _present(pool: Pool, ran: dict[int, Millis], now: Millis) -> Iterator[JobPro
             yield JobProgress(job.width, job.budget, now - since - worked, worked, waiting=True)
 
 
-def _view(gap: StarvedClass) -> Starved:
-    flow = gap.worst
+def _view(starved: StarvedClass) -> Starved:
+    flow = starved.worst
     figures = flow.jobs, flow.overdue, flow.balance, flow.longest_wait
-    return Starved(flow.by, flow.name, *figures, sentence=f"{gap}.")
+    return Starved(flow.by, flow.name, *figures, sentence=f"{starved}.")

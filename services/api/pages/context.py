@@ -1,4 +1,4 @@
-"""The cluster that a page shows, now or in the past, and who is looking."""
+"""What every page is rendered with: the cluster, now or in the past, and the viewer's rights."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -18,6 +18,8 @@ from tenure.services.web.rendering import render
 
 
 class Permissions:
+    """Decides which controls a page offers. The routes that those call check again."""
+
     def __init__(self, token: TokenView, config: Config, in_the_past: bool) -> None:
         self.user = token.user
         self.may_drain = not in_the_past and Action.DRAIN in RIGHTS[token.role]
@@ -25,29 +27,29 @@ class Permissions:
 
     @cached_property
     def parents(self) -> list[str]:
-        """The budgets inside which the caller decides, perhaps with the root."""
+        """The budgets whose children the viewer may change. The root may be one."""
         subtrees = () if self._in_the_past else managed_subtrees(self._token)
         names = (ROOT, *(budget.name for budget in self._config.budgets))
         return sorted(name for name in names if any(is_within(name, each) for each in subtrees))
 
-    def over_job(self, job: JobSummary) -> dict[str, str]:
-        """Each verb, and what the job is after it."""
+    def job_actions(self, job: JobSummary) -> dict[str, str]:
+        """The verbs that the viewer may apply to the job, each with a word for its result."""
         if self._in_the_past or job.state not in (JobState.QUEUED, JobState.RUNNING):
             return {}
         verbs = {}
-        if self._reaches(Action.HOLD, job) and job.state is JobState.QUEUED:
+        if self._is_allowed(Action.HOLD, job) and job.state is JobState.QUEUED:
             if not job.held:
                 verbs["hold"] = "held"
-            elif job.held_by in (job.user, self.user) or self._reaches(Action.OVERRULE, job):
+            elif job.held_by in (job.user, self.user) or self._is_allowed(Action.OVERRULE, job):
                 verbs["release"] = "released"
-        if self._reaches(Action.CANCEL, job):
+        if self._is_allowed(Action.CANCEL, job):
             verbs["cancel"] = "cancelled" if job.state is JobState.QUEUED else "told to stop"
         return verbs
 
     def may_read(self, job: JobSummary) -> bool:
         return is_allowed(self._token, Action.READ_PRIVATE, job.user)
 
-    def _reaches(self, action: Action, job: JobSummary) -> bool:
+    def _is_allowed(self, action: Action, job: JobSummary) -> bool:
         return is_allowed(self._token, action, job.user, job.budget)
 
 
@@ -56,13 +58,13 @@ class PageContext(NamedTuple):
     now: Millis
     step: int
     token: TokenView
-    at: float | None = None  # the past moment, as it was asked for
+    at: float | None = None  # The past moment that was asked for, if any.
 
     @property
     def pools(self) -> list[str]:
         return [pool.name for pool in self.cluster.pools_for(gpus=1)]
 
-    def render(self, template: str, **facts: object) -> str:
+    def render(self, template: str, **values: object) -> str:
         config = self.cluster.config
         return render(
             template,
@@ -71,8 +73,8 @@ class PageContext(NamedTuple):
             step=self.step,
             window=seconds(config.policy.window),
             teams=Teams(config),
-            powers=Permissions(self.token, config, in_the_past=self.at is not None),
-            **facts,
+            permissions=Permissions(self.token, config, in_the_past=self.at is not None),
+            **values,
         )
 
 
@@ -85,6 +87,6 @@ async def context_at(request: ApiRequest, at: float | None) -> PageContext:
     if at is None:
         return current_context(request)
     if (time := unix_time("at", at)) > request.backend.follower.now():
-        raise BadInput("that time is still to come. Choose an earlier one.")
+        raise BadInput("that time is in the future. Choose an earlier one.")
     past = await request.backend.hindsight.at(time)
     return PageContext(past.cluster, past.time, past.head.step, request.user, at)

@@ -1,4 +1,4 @@
-"""What needs no token: the empty shell, its files, and signing in and out."""
+"""The dashboard's routes that need no token: its empty frame, its files, and signing in and out."""
 
 import asyncio
 
@@ -20,13 +20,13 @@ from tenure.services.api.request import ApiRequest, cookie_name, session_secret_
 from tenure.services.web import assets
 from tenure.services.web.rendering import render
 
-FOR_EVER = "public, max-age=31536000, immutable"
-MAX_SIGN_IN_BYTES = 64 * 1024  # Its body is read before anyone is known.
+CACHE_FOR_EVER = "public, max-age=31536000, immutable"
+MAX_SIGN_IN_BYTES = 64 * 1024  # This body is read before the caller is known.
 
 
 @get("/", media_type=MediaType.HTML)
-async def shell() -> str:
-    return render("shell")
+async def index() -> str:
+    return render("index")
 
 
 @get("/static/{version:str}/{name:str}")
@@ -36,8 +36,8 @@ async def asset(
     if not assets.exists(name):
         raise NotFound(f"the dashboard has no file {name[:64]!r}. Load the page again.")
     file, headers = await asyncio.to_thread(assets.load, name), {"vary": "accept-encoding"}
-    if version == assets.version():  # Else the page is from an API of another release.
-        headers["cache-control"] = FOR_EVER
+    if version == assets.version():  # Otherwise the page came from an API of another release.
+        headers["cache-control"] = CACHE_FOR_EVER
     if "gzip" not in request.headers.get("accept-encoding", ""):
         return Response(file.plain, media_type=file.media_type, headers=headers)
     headers["content-encoding"] = "gzip"
@@ -49,14 +49,14 @@ async def sign_in(request: ApiRequest, data: JSONBody[SignInRequest]) -> Respons
     _require_own_origin(request)
     backend = request.backend
     if data.secret.startswith(LINK_PREFIX):
-        token = await backend.sign_ins.follow(data.secret)
+        token = await backend.sessions.redeem_link(data.secret)
     else:
         token = await backend.authenticator.identify(f"Bearer {data.secret}")
     require_role(token, Action.LOOK)
     if token.job is not None or data.secret.strip().startswith(SESSION_PREFIX):
-        raise Forbidden("only a person's token signs in. Use your own.")
+        raise Forbidden("only a person's token can sign in. Use your own.")
     await _end_session(request)
-    cookie, proof = await backend.sign_ins.begin(token)
+    cookie, proof = await backend.sessions.start(token)
     return Response(
         SessionProof(proof), cookies=[_cookie(request, cookie, SESSION_LIFETIME // SECOND)]
     )
@@ -70,14 +70,14 @@ async def sign_out(request: ApiRequest) -> Response[None]:
 
 
 def _require_own_origin(request: ApiRequest) -> None:
-    """No browser lets another origin add a header, unless we agree to it. We never do."""
+    """Another origin can add a header only if a CORS preflight allows it, and none does here."""
     if PROOF_HEADER not in request.headers:
         raise Forbidden("only the dashboard signs in and out. Open it at /.")
 
 
 async def _end_session(request: ApiRequest) -> None:
     if secret := session_secret_of(request):
-        await request.backend.sign_ins.end(secret)
+        await request.backend.sessions.end(secret)
         request.backend.authenticator.forget(secret)
 
 
@@ -87,4 +87,4 @@ def _cookie(request: ApiRequest, value: str, seconds: int) -> Cookie:
     return Cookie(name, "/", value, seconds, secure=is_secure, httponly=True, samesite="strict")
 
 
-router = Router("/", route_handlers=[shell, asset, sign_in, sign_out], include_in_schema=False)
+router = Router("/", route_handlers=[index, asset, sign_in, sign_out], include_in_schema=False)

@@ -1,4 +1,4 @@
-"""The first page, with its metrics and its latest decisions."""
+"""The dashboard's pages. A `_page` is a whole view, and a `_part` is loaded later into one."""
 
 from litestar import MediaType, Router, get
 from litestar.config.compression import CompressionConfig
@@ -31,8 +31,17 @@ from tenure.services.web.budgets import Teams, rows_of, scale_of
 from tenure.services.web.host_map import by_pool_and_tier, needs_attention, tile_of
 from tenure.services.web.queue import QueueFilter, QueueTab, select_page
 
-POINTS = 168  # of a chart: an hour each, in a week
-NEWSWORTHY = ("place", "preempt", "reserve", "drain", "undrain", "lose_host", "repair", "condemn")
+POINTS = 168  # In a chart. For a week, that is one an hour.
+OVERVIEW_DECISIONS = (
+    "place",
+    "preempt",
+    "reserve",
+    "drain",
+    "undrain",
+    "lose_host",
+    "repair",
+    "condemn",
+)
 DECISIONS_SHOWN = 10
 JOB_DECISIONS_SHOWN = 200
 CHANGES_SHOWN = 10
@@ -44,10 +53,10 @@ _GZIP = CompressionConfig("gzip", gzip_compress_level=2)
 async def overview_page(
     request: ApiRequest, period: FromQuery[str] = "", pool: FromQuery[str] = ""
 ) -> str:
-    scene = current_context(request)
-    jobs = queue.select_page(scene.cluster, queue.QueueFilter(pool=pool), queue.QueueTab.LIVE, 1)
-    pools = pool_views(scene.cluster, scene.now)
-    return scene.render("overview", period=period, pool=pool, pools=pools, counts=jobs.counts)
+    context = current_context(request)
+    jobs = queue.select_page(context.cluster, queue.QueueFilter(pool=pool), queue.QueueTab.LIVE, 1)
+    pools = pool_views(context.cluster, context.now)
+    return context.render("overview", period=period, pool=pool, pools=pools, counts=jobs.counts)
 
 
 @get("/metrics", media_type=MediaType.HTML)
@@ -57,7 +66,7 @@ async def metrics_part(
     check_text("pool", pool)
     config = request.backend.cluster.config
     length = parse_duration(period) if period else config.policy.window
-    report = await report_on_last(request, length, pool or None)
+    report = await _recent_report(request, length, pool or None)
     assert report.series is not None
     held = charts.held_by_team(report.series, Teams(config))
     supply = charts.supply(report.series)
@@ -67,20 +76,20 @@ async def metrics_part(
 @get("/decisions", media_type=MediaType.HTML)
 async def decisions_part(request: ApiRequest) -> str:
     history = await request.backend.lookup.history()
-    decisions = await history.latest_decisions(DECISIONS_SHOWN, types=NEWSWORTHY)
+    decisions = await history.latest_decisions(DECISIONS_SHOWN, types=OVERVIEW_DECISIONS)
     return current_context(request).render("decisions", decisions=decisions)
 
 
-async def report_on_last(
+async def _recent_report(
     request: ApiRequest, length: Millis, pool: str | None = None, budget: str = ROOT
 ) -> Report:
-    """A young cluster's series are spread over its life, and not over the whole period."""
+    """Report on the last `length` of time, or on a younger cluster's whole life."""
     backend = request.backend
-    now, birth = backend.follower.now(), await first_decision_time(backend.database)
-    length = max(SECOND, min(length, now - (birth or 0)))
+    now, first_step = backend.follower.now(), await first_decision_time(backend.database)
+    length = max(SECOND, min(length, now - (first_step or 0)))
     interval = max(SECOND, length // POINTS)
-    question = ReportQuery(now - length, now, pool, budget, None, Grouping.BUDGET, interval)
-    return await make_report(backend, question)
+    query = ReportQuery(now - length, now, pool, budget, None, Grouping.BUDGET, interval)
+    return await make_report(backend, query)
 
 
 @get("/budgets", media_type=MediaType.HTML)
@@ -88,25 +97,25 @@ async def budgets_page(
     request: ApiRequest, pool: FromQuery[str | None] = None, at: FromQuery[float | None] = None
 ) -> str:
     planned = await _planned(request, ROOT) if at is None else []
-    scene = await context_at(request, at)
-    rows = rows_of(scene.cluster.config, budget_views(scene.cluster, scene.now, pool))
-    return scene.render(
-        "budgets", rows=rows, scale=scale_of(rows), pools=scene.pools, pool=pool, planned=planned
+    context = await context_at(request, at)
+    rows = rows_of(context.cluster.config, budget_views(context.cluster, context.now, pool))
+    return context.render(
+        "budgets", rows=rows, scale=scale_of(rows), pools=context.pools, pool=pool, planned=planned
     )
 
 
 @get("/budget", media_type=MediaType.HTML)
 async def budget_page(request: ApiRequest, name: FromQuery[str]) -> str:
-    planned, scene = await _planned(request, name), current_context(request)
-    tree = rows_of(scene.cluster.config, budget_views(scene.cluster, scene.now))
+    planned, context = await _planned(request, name), current_context(request)
+    tree = rows_of(context.cluster.config, budget_views(context.cluster, context.now))
     if not (name and (rows := [row for row in tree if is_within(row.budget.name, name)])):
         raise NotFound(f"there is no budget {name[:130]!r}. It may have been moved or closed.")
-    people = sorted(scene.cluster.config_state.people.items())
-    return scene.render(
+    people = sorted(context.cluster.config_state.people.items())
+    return context.render(
         "budget",
         rows=rows,
         scale=scale_of(rows),
-        pools=scene.pools,
+        pools=context.pools,
         members=[who for who, person in people if name in person.budgets],
         managers=[who for who, person in people if name in person.manages],
         planned=planned,
@@ -116,7 +125,7 @@ async def budget_page(request: ApiRequest, name: FromQuery[str]) -> str:
 @get("/budget-use", media_type=MediaType.HTML)
 async def budget_use_part(request: ApiRequest, name: FromQuery[str]) -> str:
     config = request.backend.cluster.config
-    series = (await report_on_last(request, config.policy.window, budget=name)).series
+    series = (await _recent_report(request, config.policy.window, budget=name)).series
     assert series is not None
     own, teams = next((each for each in series.budgets if each.name == name), None), Teams(config)
     gpus = own and charts.share_against_use(series, own, teams)
@@ -137,14 +146,14 @@ async def _planned(request: ApiRequest, budget: str) -> list[PlannedChange]:
 
 @get("/hosts", media_type=MediaType.HTML)
 async def hosts_page(request: ApiRequest, at: FromQuery[float | None] = None) -> str:
-    scene = await context_at(request, at)
-    cluster, now = scene.cluster, scene.now
+    context = await context_at(request, at)
+    cluster, now = context.cluster, context.now
     hosts = [host_view(cluster, name, now) for name in cluster.hosts]
-    return scene.render(
+    return context.render(
         "hosts",
         pools=pool_views(cluster, now),
         tiles=by_pool_and_tier(tile_of(cluster, host, now) for host in hosts),
-        troubled=list(filter(needs_attention, hosts)),
+        needing_attention=list(filter(needs_attention, hosts)),
     )
 
 
@@ -152,11 +161,11 @@ async def hosts_page(request: ApiRequest, at: FromQuery[float | None] = None) ->
 async def host_page(
     request: ApiRequest, name: FromQuery[str], at: FromQuery[float | None] = None
 ) -> str:
-    scene = await context_at(request, at)
-    cluster, now = scene.cluster, scene.now
+    context = await context_at(request, at)
+    cluster, now = context.cluster, context.now
     if name not in cluster.hosts:
         raise NotFound(f"there is no host {name[:130]!r}. The map shows them all.")
-    return scene.render(
+    return context.render(
         "host",
         tile=tile_of(cluster, host_view(cluster, name, now), now),
         without_gpus=[job for job in cluster.running_on(name) if not job.request.gpus],
@@ -174,36 +183,36 @@ async def queue_page(
     page: FromQuery[int] = 1,
     at: FromQuery[float | None] = None,
 ) -> str:
-    scene, wanted = await context_at(request, at), QueueFilter(text, user, budget, pool)
+    context, wanted = await context_at(request, at), QueueFilter(text, user, budget, pool)
     chosen, views = (
-        select_page(scene.cluster, wanted, show, page),
-        JobViews(scene.cluster, scene.now),
+        select_page(context.cluster, wanted, show, page),
+        JobViews(context.cluster, context.now),
     )
-    return scene.render(
+    return context.render(
         "queue",
         show=show,
         wanted=wanted,
         page=chosen,
         jobs=[views.summary(job) for job in chosen.jobs],
-        budgets=sorted(budget.name for budget in scene.cluster.config.budgets),
-        pools=scene.pools,
+        budgets=sorted(budget.name for budget in context.cluster.config.budgets),
+        pools=context.pools,
     )
 
 
 @get("/job", media_type=MediaType.HTML)
 async def job_page(request: ApiRequest, id: FromQuery[str]) -> str:
     backend = request.backend
-    named = await backend.lookup.named(id)
+    selection = await backend.lookup.select(id)
     history = await backend.lookup.history()
-    decisions = await history.latest_decisions(JOB_DECISIONS_SHOWN, job=named.first.id)
+    decisions = await history.latest_decisions(JOB_DECISIONS_SHOWN, job=selection.first.id)
     usages = UsageHistory(backend.database, backend.follower.now(), DEFAULT_USAGE_DAYS)
-    usage, *_ = await usages.of_job(named.first.id, len(named.jobs))
-    job = await job_view(backend, named, request.user)
+    usage, *_ = await usages.of_job(selection.first.id, len(selection.jobs))
+    job = await job_view(backend, selection, request.user)
     return current_context(request).render(
         "job",
         job=job,
-        reference=job.id if named.is_array else job.reference,
-        why=current_views(backend).why(next(iter(named.waiting), named.telling)),
+        reference=job.id if selection.is_array else job.reference,
+        why=current_views(backend).why(next(iter(selection.waiting), selection.representative)),
         usage=usage,
         decisions=decisions,
     )
@@ -219,9 +228,9 @@ async def past_page(request: ApiRequest) -> str:
     return current_context(request).render("past")
 
 
-@get("/news", status_code=204)
-async def await_news(request: ApiRequest, after: Whole = 0, wait: Wait = 0) -> None:
-    """Answers once there is a step after that one, or the wait is over."""
+@get("/next-step", status_code=204)
+async def wait_for_step(request: ApiRequest, after: Whole = 0, wait: Wait = 0) -> None:
+    """Return once there is a step after `after`, or when the wait is over."""
     follower = request.backend.follower
     await follower.bell.until(EVERY_STEP, lambda: follower.step > after, wait)
 
@@ -229,7 +238,7 @@ async def await_news(request: ApiRequest, after: Whole = 0, wait: Wait = 0) -> N
 router = Router(
     "/pages",
     route_handlers=[
-        *(viewer_part, past_page, await_news),
+        *(viewer_part, past_page, wait_for_step),
         *(overview_page, metrics_part, decisions_part),
         *(budgets_page, budget_page, budget_use_part, budget_history_part),
         *(hosts_page, host_page, queue_page, job_page),

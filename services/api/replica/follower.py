@@ -1,6 +1,7 @@
-"""The API's own replica, kept at the journal's end, and the requests that wait on it.
+"""Keeps the API's replica at the end of the journal, and wakes the requests that wait on it.
 
-The bell's subjects are a job's id, a host's name, and `EVERY_STEP`.
+After each step it notifies the ids of the jobs that changed, the names of the hosts whose
+assignments changed, and `EVERY_STEP`.
 """
 
 import asyncio
@@ -21,9 +22,9 @@ from tenure.streams.journal import is_barrier
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
-PATIENCE_SECONDS = 5.0  # with the log, the decision service or the processor
-USUAL_LAG_SECONDS = 0.1  # Waiting so long costs less than asking Kafka where the journal ends.
-ENDED_RUNS_KEPT = 10_000  # SQL has the rest
+PATIENCE_SECONDS = 5.0  # For the log, the decision service or the processor.
+USUAL_LAG_SECONDS = 0.1  # Waiting this long costs less than asking Kafka for the journal's end.
+ENDED_RUNS_KEPT = 10_000  # Older ones are read from SQL.
 EVERY_STEP = object()
 THE_LOG = "the log (Kafka, or the embedded log's disk)"
 
@@ -48,34 +49,38 @@ class Follower:
         return max(self.cluster.time, wall_clock())
 
     def run_story(self, job: int, run: int) -> RunSummary | None:
-        """A run that is going on, or that ended lately."""
-        story = self._open_runs.by_job.get(job)
-        return story if story and story.run == run else self._ended_runs.get((job, run))
+        """A run that is in progress or ended recently. Older ones are only in SQL."""
+        summary = self._open_runs.by_job.get(job)
+        return summary if summary and summary.run == run else self._ended_runs.get((job, run))
 
     async def catch_up(self) -> None:
+        """Fold all that the journal holds now. This runs once, before `follow`."""
         async with aclosing(self.log.read(Topic.JOURNAL, self.replica.offset + 1)) as batches:
             async for records in batches:
                 for record in records:
                     if step := self.replica.fold(record):
-                        self._note(step)
+                        self._on_step(step)
 
     async def follow(self) -> None:
         async with aclosing(self.replica.follow(self.log)) as steps:
             async for step in steps:
-                self._note(step)
-                await self.replica.keep_snapshot()  # for an API on a machine of its own
+                self._on_step(step)
+                await self.replica.keep_snapshot()  # An API on its own machine needs its own.
 
     async def reach(self, step: int) -> None:
-        """Wait for a step that a caller has seen, unless the journal ends before it."""
+        """Wait for a step that the caller has seen, unless the journal ends before it."""
         await self.expect(lambda: self.step >= step)
 
-    async def expect(self, probe: Callable[[], object]) -> None:
-        """Wait for what a caller knows to be in the journal, unless that ends without it."""
-        if not await self.bell.until(EVERY_STEP, probe, USUAL_LAG_SECONDS):
+    async def expect(self, condition: Callable[[], object]) -> None:
+        """Wait for something that the caller has seen in the journal, or for the journal's end."""
+        if not await self.bell.until(EVERY_STEP, condition, USUAL_LAG_SECONDS):
             await self.level()
 
     async def level(self) -> None:
-        """Wait for what the journal holds now. Another API may have told the caller of it."""
+        """Wait until the replica has all that the journal holds now.
+
+        Call this before denying that something exists, since another API may be ahead of this one.
+        """
         last = -1
         reading = self.log.read(Topic.JOURNAL, self.replica.offset + 1)
         async with with_timeout(THE_LOG), aclosing(reading) as batches:
@@ -83,10 +88,10 @@ class Follower:
                 last = max([last, *(each.offset for each in records if not is_barrier(each))])
             await self.bell.until(EVERY_STEP, lambda: self.replica.offset >= last, float("inf"))
 
-    def _note(self, step: Step) -> None:
-        for story in self._open_runs.fold(step):
-            if story.end is not None:
-                self._ended_runs[story.job, story.run] = story
+    def _on_step(self, step: Step) -> None:
+        for summary in self._open_runs.fold(step):
+            if summary.end is not None:
+                self._ended_runs[summary.job, summary.run] = summary
         while len(self._ended_runs) > ENDED_RUNS_KEPT:
             self._ended_runs.popitem(last=False)
         for host in self.replica.assignments.changed_hosts:
@@ -97,13 +102,14 @@ class Follower:
         for listener in self.on_step:
             try:
                 listener(step)
-            except Exception:  # The view of the present must go on.
-                logger.exception("the API could not take note of step %d", step.number)
+            except Exception:  # One listener's bug must not stop the replica.
+                logger.exception("a listener in the API failed on step %d", step.number)
         self.bell.ring(EVERY_STEP)
 
 
 @asynccontextmanager
 async def with_timeout(what: str, times: int = 1) -> AsyncIterator[None]:
+    """Raise `Unavailable`, naming the service `what`, if the block takes too long."""
     seconds = times * PATIENCE_SECONDS
     try:
         async with asyncio.timeout(seconds):

@@ -1,7 +1,8 @@
-"""Finds jobs and runs on either side of the seam: the fold has the present, and SQL the past.
+"""Finds jobs and runs, whether they are still in the fold or only in SQL.
 
-SQL trails the fold, so whatever is read there first waits for the processor to reach the fold.
-A view of the present never fails for that: it goes without the earlier runs that SQL cannot give.
+The fold *forgets* old ended jobs to bound its memory, and SQL keeps them all. SQL lags the fold, so
+a query first waits for the processor to catch up. A view of the present never fails because of that
+lag: it leaves out the earlier runs that SQL cannot give.
 """
 
 import asyncio
@@ -20,25 +21,20 @@ from tenure.projections.state.jobs import Job
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.jobs import JobState
 from tenure.schemas.limits import MAX_TEXT_LENGTH
-from tenure.schemas.notation import (
-    RANDOM_KEY_PREFIX,
-    JobId,
-    format_array,
-    parse_reference,
-)
+from tenure.schemas.notation import RANDOM_KEY_PREFIX, JobId, format_array, parse_reference
 from tenure.schemas.units import MINUTE, Millis
 from tenure.services.api.errors import NotFound
 from tenure.services.api.replica.follower import Follower, with_timeout
 
 POLL_SECONDS = 0.02
 JOBS_PER_QUERY = 1000
-NO_WAIT_SECONDS = 30.0
+SKIP_WAIT_SECONDS = 30.0
 
 T = TypeVar("T")
 
 
 # An array is in the first of these states that any of its tasks is in.
-_TELLING = (
+_STATE_PRECEDENCE = (
     JobState.RUNNING,
     JobState.QUEUED,
     JobState.FAILED,
@@ -48,7 +44,7 @@ _TELLING = (
 
 
 class JobSelection(NamedTuple):
-    """What a request names: one job, or all the tasks of an array."""
+    """What an id in a request selects: one job, or all the tasks of an array."""
 
     jobs: Sequence[Job]
     is_array: bool = False
@@ -58,9 +54,9 @@ class JobSelection(NamedTuple):
         return self.jobs[0]
 
     @property
-    def telling(self) -> Job:
-        """The task whose state, exit code and reason speak for all."""
-        return min(self.jobs, key=lambda job: (_TELLING.index(job.state), job.held))
+    def representative(self) -> Job:
+        """The task whose state, exit code and reason are shown for the whole array."""
+        return min(self.jobs, key=lambda job: (_STATE_PRECEDENCE.index(job.state), job.held))
 
     @property
     def live(self) -> list[Job]:
@@ -81,10 +77,10 @@ class Lookup:
         self._cluster = follower.cluster
         self._database = database
         self._history = History(database)
-        self._no_wait_until = 0.0
+        self._skip_wait_until = 0.0
 
     async def history(self, past: Millis | None = None) -> History:
-        """SQL, once it holds every step that the fold does, or else all up to the time `past`."""
+        """SQL, once it has every step that the fold has, or at least all up to the time `past`."""
         step = self._follower.step
 
         def is_enough(position: Position) -> bool:
@@ -114,8 +110,8 @@ class Lookup:
             raise NotFound(f"there is no job {id}. `tenure jobs --all` lists them.")
         return (await self.jobs(range(id, id + 1)))[0]
 
-    async def one(self, id: JobId) -> Job:
-        """The job or task that is named. An array's id gives its first task."""
+    async def job_or_task(self, id: JobId) -> Job:
+        """The one job that `12` or `12_3` names. An array's id gives its first task."""
         reference = parse_reference(id)
         job = await self.job(reference.id)
         if reference.task is None:
@@ -127,14 +123,15 @@ class Lookup:
             raise NotFound(f"array {job.id} has no task {reference.task}. It has {indices}.")
         return await self.job(job.id + place)
 
-    async def named(self, id: JobId) -> JobSelection:
-        job = await self.one(id)
+    async def select(self, id: JobId) -> JobSelection:
+        """Like `job_or_task`, but an array's id gives all of its tasks."""
+        job = await self.job_or_task(id)
         return (
             await self.with_tasks(job) if parse_reference(id).task is None else JobSelection([job])
         )
 
     async def with_tasks(self, job: Job) -> JobSelection:
-        """All that its id stands for."""
+        """The job alone or, if it is an array's first task, the whole array."""
         if job.array != job.id:
             return JobSelection([job])
         return JobSelection(
@@ -142,11 +139,11 @@ class Lookup:
         )
 
     async def jobs(self, ids: range) -> list[Job]:
-        """They must exist."""
+        """All of these ids must exist."""
         found = {id: job for id in ids if (job := self._cluster.jobs.get(id))}
         if missing := [id for id in ids if id not in found]:
             span = range(missing[0], missing[-1] + 1)
-            forgotten = await (await self._forgotten()).ended_jobs(span, JobFilter())
+            forgotten = await (await self._history_of_forgotten()).ended_jobs(span, JobFilter())
             found = {job.id: job for job in forgotten} | found
             if len(found) < len(ids):  # A rebuild emptied the tables after the wait.
                 raise _behind((await read_position(self._database)).step, self._follower.step)
@@ -155,11 +152,11 @@ class Lookup:
     async def forgotten_jobs(
         self, wanted: JobFilter, matches: Callable[[Job], bool], after: int, limit: int
     ) -> list[Job]:
-        """At least the first `limit` that match, if there are so many. The fold may have some."""
+        """At least the first `limit` ended jobs that match. The fold may have some of them too."""
         found: list[Job] = []
         while self._has_forgotten() and len(found) < limit:
             ids = range(after + 1, self._cluster.last_job + 1)
-            page = await (await self._forgotten()).ended_jobs(ids, wanted, limit)
+            page = await (await self._history_of_forgotten()).ended_jobs(ids, wanted, limit)
             found += filter(matches, page)
             if len(page) < limit:
                 break
@@ -171,27 +168,32 @@ class Lookup:
         unknown = [key for key in keys if (user, key) not in self._cluster.keys]
         if not (unknown and self._has_forgotten()):
             return found
-        ask = partial(History.ended_jobs_with_keys, user=user, keys=unknown)
+        query = partial(History.ended_jobs_with_keys, user=user, keys=unknown)
         if all(key.startswith(RANDOM_KEY_PREFIX) for key in unknown):
-            # Such a key is repeated only by a prompt retry, whose job the fold still has.
-            return found + (await self._if_possible(ask, self._cluster.ended[0].ended) or [])
-        return found + await ask(await self._forgotten())
+            # Only a prompt retry repeats a random key, and the fold still has that job.
+            return found + (await self._best_effort(query, self._cluster.ended[0].ended) or [])
+        return found + await query(await self._history_of_forgotten())
 
-    async def runs(self, job: int, numbers: range, *, or_fewer: bool = False) -> list[RunSummary]:
-        """The fold's part is as of the call. What SQL adds has ended, and cannot change."""
-        stories = {n: story for n in numbers if (story := self._follower.run_story(job, n))}
-        if len(stories) < len(numbers):
-            ask = partial(History.ended_runs, job=job)
-            ended = await (self._if_possible(ask) if or_fewer else ask(await self.history()))
-            stories = {story.run: story for story in ended or ()} | stories
-        return [stories[number] for number in numbers if number in stories]
+    async def runs(
+        self, job: int, numbers: range, *, best_effort: bool = False
+    ) -> list[RunSummary]:
+        """Recent runs are as of the call. Those from SQL have ended, so they cannot change.
+
+        With `or_fewer`, runs that SQL cannot give are left out, instead of raising `Unavailable`.
+        """
+        runs = {n: run for n in numbers if (run := self._follower.run_story(job, n))}
+        if len(runs) < len(numbers):
+            query = partial(History.ended_runs, job=job)
+            ended = await (self._best_effort(query) if best_effort else query(await self.history()))
+            runs = {run.run: run for run in ended or ()} | runs
+        return [runs[number] for number in numbers if number in runs]
 
     async def runs_until_now(self, job: Job) -> list[RunSummary]:
-        """They agree with the job as it is on return."""
-        stories = await self.runs(job.id, range(1, job.runs + 1), or_fewer=True)
-        while stories and stories[-1] != (self._recent_run(job) or stories[-1]):
-            stories = await self.runs(job.id, range(1, job.runs + 1), or_fewer=True)
-        return stories
+        """All of the job's runs. They are read again if a step changes the last meanwhile."""
+        runs = await self.runs(job.id, range(1, job.runs + 1), best_effort=True)
+        while runs and runs[-1] != (self._recent_run(job) or runs[-1]):
+            runs = await self.runs(job.id, range(1, job.runs + 1), best_effort=True)
+        return runs
 
     async def with_last_runs(
         self, jobs: Iterable[Job]
@@ -200,34 +202,37 @@ class Lookup:
         while batch := list(islice(remaining, JOBS_PER_QUERY)):
             last = {job.id: job.runs for job in batch if job.runs and not self._recent_run(job)}
             older = (
-                await self._if_possible(partial(History.last_runs, numbers=last)) if last else None
+                await self._best_effort(partial(History.last_runs, numbers=last)) if last else None
             )
             for job in batch:
                 yield job, self._recent_run(job) or (older or {}).get(job.id)
 
-    async def _if_possible(
-        self, ask: Callable[[History], Awaitable[T]], past: Millis | None = None
+    async def _best_effort(
+        self, query: Callable[[History], Awaitable[T]], past: Millis | None = None
     ) -> T | None:
-        """If the processor lags, it is what SQL has so far. One wait in vain serves for a while."""
-        if time.monotonic() >= self._no_wait_until:
+        """Query SQL even if it lags, and return None if it is down.
+
+        After one wait for the processor has timed out, calls skip the wait for a while.
+        """
+        if time.monotonic() >= self._skip_wait_until:
             try:
                 await self.history(past)
             except Unavailable:
-                self._no_wait_until = time.monotonic() + NO_WAIT_SECONDS
+                self._skip_wait_until = time.monotonic() + SKIP_WAIT_SECONDS
         with suppress(Unavailable):
             async with with_timeout("the database"):
-                return await ask(self._history)
+                return await query(self._history)
         return None
 
     def _recent_run(self, job: Job) -> RunSummary | None:
-        """Its last, if that is going on or ended lately."""
+        """The job's latest run, if it is running or ended recently."""
         return self._follower.run_story(job.id, job.runs)
 
     def _has_forgotten(self) -> bool:
         return len(self._cluster.jobs) < self._cluster.last_job
 
-    async def _forgotten(self) -> History:
-        """The fold forgets the oldest first, so there is seldom any need to wait."""
+    async def _history_of_forgotten(self) -> History:
+        """SQL, once it has every forgotten job. Those are the oldest, so it seldom has to wait."""
         return await self.history(past=self._cluster.ended[0].ended)
 
 

@@ -1,4 +1,4 @@
-"""Lets a request sleep until there is news of its one subject."""
+"""Lets a long poll sleep until its subject, such as a job or a host, has changed."""
 
 import asyncio
 from collections.abc import Callable, Hashable, Iterator
@@ -10,40 +10,42 @@ class Notifier:
         self._listeners: dict[Hashable, set[asyncio.Event]] = {}
 
     def ring(self, subject: Hashable) -> None:
-        for news in self._listeners.get(subject, ()):
-            news.set()
+        for event in self._listeners.get(subject, ()):
+            event.set()
 
     @contextmanager
     def listening(self, subject: Hashable) -> Iterator[asyncio.Event]:
-        """Listen before looking, and nothing that happens in between is missed."""
-        news = asyncio.Event()
-        self._listeners.setdefault(subject, set()).add(news)
+        """Subscribe before checking the state, so that no change in between is missed."""
+        event = asyncio.Event()
+        self._listeners.setdefault(subject, set()).add(event)
         try:
-            yield news
+            yield event
         finally:
-            self._listeners[subject].discard(news)
+            self._listeners[subject].discard(event)
             if not self._listeners[subject]:
                 del self._listeners[subject]
 
-    async def until(self, subject: Hashable, probe: Callable[[], object], seconds: float) -> bool:
-        """Whether the probe came true in time."""
-        if not probe() and seconds > 0:
+    async def until(
+        self, subject: Hashable, condition: Callable[[], object], seconds: float
+    ) -> bool:
+        """Wait up to `seconds` for the condition, and return whether it holds."""
+        if not condition() and seconds > 0:
             deadline = deadline_in(seconds)
-            with self.listening(subject) as news:
-                while not probe() and await notified(news, deadline):
+            with self.listening(subject) as event:
+                while not condition() and await notified(event, deadline):
                     pass
-        return bool(probe())
+        return bool(condition())
 
 
 def deadline_in(seconds: float) -> float:
     return asyncio.get_running_loop().time() + seconds
 
 
-async def notified(news: asyncio.Event, deadline: float) -> bool:
-    """Sleep until the bell rings, and say whether it did before the deadline."""
+async def notified(event: asyncio.Event, deadline: float) -> bool:
+    """Sleep until the event is set, clear it, and return whether that was before the deadline."""
     with suppress(TimeoutError):
         async with asyncio.timeout_at(deadline):
-            await news.wait()
-    rang = news.is_set()
-    news.clear()
-    return rang and deadline_in(0) < deadline
+            await event.wait()
+    was_set = event.is_set()
+    event.clear()
+    return was_set and deadline_in(0) < deadline

@@ -1,4 +1,7 @@
-"""Folds the journal up to a past moment, in slices, so that other requests get between them."""
+"""Rebuilds the cluster as it was at a past moment, for the dashboard.
+
+The journal is folded in time slices, so that other requests are served in between.
+"""
 
 import asyncio
 import time
@@ -12,11 +15,11 @@ from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
 SLICE_SECONDS = 0.005
-PAUSE_SECONDS = 0.002  # A request needs several turns of the loop, not one.
+PAUSE_SECONDS = 0.002  # Another request needs several turns of the event loop, not just one.
 
 
 class PointInTime:
-    """It folds one moment at a time, and keeps the last for all the pages that show it."""
+    """Folds for one moment at a time, and caches the result for the other pages that show it."""
 
     def __init__(self, log: Log) -> None:
         self._log = log

@@ -1,4 +1,4 @@
-"""A write: append events, wait until steps have taken them in, and give the decisions."""
+"""The write path: append events to the log, and wait for the steps that decide them."""
 
 import asyncio
 from collections.abc import Sequence
@@ -17,20 +17,25 @@ from tenure.services.api.replica.follower import THE_LOG, Follower, with_timeout
 from tenure.streams.events import encode_event, topic_of
 from tenure.streams.topics import Topic
 
-Decisions = tuple[Decision, ...]
+Decisions = tuple[Decision, ...]  # What the core decided for one event.
 
 SAFE_TO_REPEAT = "The request may still take effect, and it is safe to send it again."
-EVENTS_AT_ONCE = 1000  # so that other people's events get between them
-BATCHES_PER_INTERVAL = 100  # between two of one host's heartbeats, or of its samples
+# Long runs of events are split, so that other users' events get between them.
+EVENTS_AT_ONCE = 1000
+# The interval is that between a host's heartbeats, or between its samples.
+BATCHES_PER_INTERVAL = 100
 
 
 class _Inbox:
-    """A topic's answers by offset. It opens before the append, which a step may overtake."""
+    """The decisions for a topic's events, by offset.
+
+    It is registered before the append, since a step may be folded before the append returns.
+    """
 
     def __init__(self, topic: Topic) -> None:
         self.topic = topic
-        self.answers: dict[int, Decisions] = {}
-        self.news = asyncio.Event()
+        self.decisions: dict[int, Decisions] = {}
+        self.updated = asyncio.Event()
 
 
 class EventWriter:
@@ -40,32 +45,32 @@ class EventWriter:
         follower.on_step.append(self._deliver)
 
     async def ask(self, event: Event) -> Decisions:
-        """Return once the replica shows the event's effect. Raise if it was refused."""
-        (answer,) = await self.ask_all(topic_of(event), [encode_event(event)], SAFE_TO_REPEAT)
-        if error := error_in(answer):
+        """Return the event's decisions once the replica reflects them. Raise if it was refused."""
+        (decisions,) = await self.ask_all(topic_of(event), [encode_event(event)], SAFE_TO_REPEAT)
+        if error := error_in(decisions):
             raise error
-        return answer
+        return decisions
 
     async def ask_all(self, topic: Topic, events: Sequence[bytes], advice: str) -> list[Decisions]:
-        """Each encoded event's answer. `advice` tells the caller how to retry."""
+        """Return each encoded event's decisions. After a timeout, `advice` says how to retry."""
         inbox = _Inbox(topic)
         self._inboxes.add(inbox)
         try:
             offsets = await self.tell(topic, events)
-            while offsets and offsets[-1] not in inbox.answers:
-                inbox.news.clear()
-                # Long enough for a follower to take over, and anew while a backlog shrinks.
+            while offsets and offsets[-1] not in inbox.decisions:
+                inbox.updated.clear()
+                # The timeout covers a leader's failover, and restarts while a backlog shrinks.
                 async with with_timeout("the decision service", times=2):
-                    await inbox.news.wait()
-        except Unavailable as fault:
-            raise Unavailable(f"{fault} {advice}") from fault
+                    await inbox.updated.wait()
+        except Unavailable as error:
+            raise Unavailable(f"{error} {advice}") from error
         finally:
             self._inboxes.discard(inbox)
-        return [inbox.answers[offset] for offset in offsets]
+        return [inbox.decisions[offset] for offset in offsets]
 
     async def tell(self, topic: Topic, events: Sequence[bytes]) -> list[int]:
-        """Return once the events are in the log."""
-        if topic is not Topic.USAGE:  # Those come in batches, and each sender has been charged.
+        """Return the events' offsets once they are in the log, without waiting for decisions."""
+        if topic is not Topic.USAGE:  # `UsageWriter` has already charged each sender.
             charge_write_quota(events)
         async with with_timeout(THE_LOG):
             return await self._log.append(topic, events) if events else []
@@ -77,14 +82,14 @@ class EventWriter:
         for intake in step.intakes:
             by_topic.setdefault(intake.topic, {})[intake.offset] = intake.answer
         for inbox in self._inboxes:
-            if answers := by_topic.get(inbox.topic):
-                inbox.answers |= answers
-                inbox.news.set()
+            if decisions := by_topic.get(inbox.topic):
+                inbox.decisions |= decisions
+                inbox.updated.set()
 
 
-def error_in(answer: Decisions) -> TenureError | None:
-    """Asking for what is so already is no error: that is what makes a retry safe."""
-    first = answer[0]
+def error_in(decisions: Decisions) -> TenureError | None:
+    """The error for a refusal. Repeating what is already done is not one, so retries are safe."""
+    first = decisions[0]
     if not isinstance(first, Refuse) or first.refusal is Refusal.REPEATED:
         return None
     kinds = {Refusal.UNKNOWN: NotFound, Refusal.CONFLICT: Conflict, Refusal.FAULT: TenureError}
@@ -92,22 +97,25 @@ def error_in(answer: Decisions) -> TenureError | None:
 
 
 class UsageWriter:
-    """After a quiet spell an event goes at once. Any other waits for the next batch."""
+    """Appends heartbeats and samples in batches, since a commit for each would delay the journal.
+
+    After a quiet spell, an event is appended at once. Otherwise it waits for the next batch.
+    """
 
     def __init__(self, asker: EventWriter, cluster: Cluster) -> None:
         self._asker = asker
         self._cluster = cluster
         self._values: list[bytes] = []
-        self._appending: asyncio.Task[None] | None = None  # of those values
+        self._appending: asyncio.Task[None] | None = None  # The task that will append `_values`.
         self._next_at = 0.0
 
     async def tell(self, event: UsageEvent) -> None:
-        """Return once it is in the log."""
+        """Return once the event is in the log."""
         charge_write_quota([value := USAGE_EVENTS.encode(event)])
         await asyncio.shield(self._add(value))
 
     def tell_soon(self, event: UsageEvent) -> None:
-        """Nothing waits for it, and it is dropped if the log is down."""
+        """Queue the event without waiting. It is dropped if the log is down."""
         appending = self._add(USAGE_EVENTS.encode(event))
         appending.add_done_callback(lambda task: task.cancelled() or task.exception())
 

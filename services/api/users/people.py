@@ -1,4 +1,4 @@
-"""Who the caller is, who else there is, and people who come and go."""
+"""The routes that show the caller's rights, and list, import and remove people."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -36,12 +36,12 @@ from tenure.services.policy.handlers.people import default_budget, open_leaves, 
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
 
-FAULTS_LISTED = 10
+ERRORS_LISTED = 10
 
 
 @get("/me", action=Action.LOOK)
 async def who_am_i(request: ApiRequest) -> Me:
-    """The caller, and what they may do."""
+    """Get the caller, and what they may do."""
     cluster, token = request.backend.cluster, request.user
     person, subtrees = (
         person_view(cluster, person_named(cluster, token.user)),
@@ -67,7 +67,10 @@ async def who_am_i(request: ApiRequest) -> Me:
 
 @get("/people", action=Action.LOOK)
 async def list_people(request: ApiRequest, budget: FromQuery[str] = ROOT) -> list[PersonView]:
-    """By name. With a `budget`, those who belong to it or manage it, or anything in it."""
+    """List people by name.
+
+    With `budget`, list only the members and managers of that budget, its ancestors and its subtree.
+    """
     cluster = request.backend.cluster
     people = (person_named(cluster, name) for name in sorted(cluster.config_state.people))
     return [
@@ -88,33 +91,34 @@ def person_view(cluster: Cluster, person: Person) -> PersonView:
 
 @post("/people", action=Action.CHANGE_PEOPLE, status_code=200)
 async def import_people(request: ApiRequest, data: JSONBody[PeopleRequest]) -> PeopleResult:
-    """Bring people in, or change what is known of them: all of them, or none."""
-    return await bring_in(request.backend, request.user, data)
+    """Add people, or update those who exist. Either all of them are changed, or none."""
+    return await _import(request.backend, request.user, data)
 
 
-async def bring_in(backend: Backend, token: TokenView, asked: PeopleRequest) -> PeopleResult:
-    """Tokens come last, and only for those who have none, so it is safe to ask again."""
+async def _import(backend: Backend, token: TokenView, data: PeopleRequest) -> PeopleResult:
+    """Tokens are made last, and only for those who have none, so it is safe to repeat."""
     cluster, known = backend.cluster, backend.cluster.config_state.people
-    _check(cluster, asked)
-    people = [merged_person(cluster, entry, asked.replace) for entry in asked.people]
+    _check_import(cluster, data)
+    people = [merged_person(cluster, entry, data.replace) for entry in data.people]
     changing = tuple(each for each in people if known.get(each.name) != each)
-    holders = {each.user for each in await backend.tokens.all() if each.role is not Role.AGENT}
+    with_token = {each.user for each in await backend.tokens.all() if each.role is not Role.AGENT}
     result = PeopleResult(
         added=tuple(person_view(cluster, each) for each in changing if each.name not in known),
         changed=tuple(person_view(cluster, each) for each in changing if each.name in known),
         unchanged=tuple(each.name for each in people if known.get(each.name) == each),
-        tokenless=tuple(each.name for each in people if each.name not in holders),
+        tokenless=tuple(each.name for each in people if each.name not in with_token),
     )
-    if asked.dry_run:
+    if data.dry_run:
         return result
-    event = PeopleChanged(changing, token.user, reason=asked.reason)
-    _, notes = await (await BudgetEditor.of(backend, token)).ask(event)
-    wanted = [TokenRequest(name, lifetime=asked.lifetime) for name in result.tokenless]
-    tokens = await backend.tokens.create_all(wanted) if asked.tokens else []
+    event = PeopleChanged(changing, token.user, reason=data.reason)
+    _, notes = await (await BudgetEditor.of(backend, token)).send(event)
+    wanted = [TokenRequest(name, lifetime=data.lifetime) for name in result.tokenless]
+    tokens = await backend.tokens.create_all(wanted) if data.tokens else []
     return replace(result, tokens=tuple(tokens), notes=notes)
 
 
 def merged_person(cluster: Cluster, entry: PersonEntry, replacing: bool = False) -> Person:
+    """The person after `entry` is applied. `replacing` drops the budgets that they had."""
     known = person_named(cluster, entry.name)
     kept = Person(entry.name) if replacing else known
     budgets = filter(None, (entry.default, *kept.budgets, *entry.budgets))
@@ -123,28 +127,30 @@ def merged_person(cluster: Cluster, entry: PersonEntry, replacing: bool = False)
     return Person(entry.name, account, tuple(dict.fromkeys(budgets)), manages)
 
 
-def _check(cluster: Cluster, asked: PeopleRequest) -> None:
-    checks.check_text("reason", asked.reason)
-    checks.check_lifetime(asked.lifetime)
-    if len(asked.people) > MAX_PEOPLE_AT_ONCE:
-        raise BadInput(f"that is over {MAX_PEOPLE_AT_ONCE:,} people. Bring them in by parts.")
-    if faults := list(_faults(cluster, asked.people)):
-        more = [f"and {len(faults) - FAULTS_LISTED:,} more."] if faults[FAULTS_LISTED:] else []
-        raise BadInput(" ".join(["nobody was brought in.", *faults[:FAULTS_LISTED], *more]))
+def _check_import(cluster: Cluster, data: PeopleRequest) -> None:
+    checks.check_text("reason", data.reason)
+    checks.check_lifetime(data.lifetime)
+    if len(data.people) > MAX_PEOPLE_AT_ONCE:
+        raise BadInput(
+            f"that is over {MAX_PEOPLE_AT_ONCE:,} people. Import them in smaller groups."
+        )
+    if errors := list(_import_errors(cluster, data.people)):
+        more = [f"and {len(errors) - ERRORS_LISTED:,} more."] if errors[ERRORS_LISTED:] else []
+        raise BadInput(" ".join(["nobody was imported.", *errors[:ERRORS_LISTED], *more]))
 
 
-def _faults(cluster: Cluster, entries: Sequence[PersonEntry]) -> Iterator[str]:
-    strays: dict[str, str] = {}
+def _import_errors(cluster: Cluster, entries: Sequence[PersonEntry]) -> Iterator[str]:
+    unknown_budgets: dict[str, str] = {}
     for entry in entries:
         for text in {entry.name, entry.account or entry.name}:
             if not is_valid_name(text):
-                yield f"{text[:40]!r} is no name of a person or an account."
+                yield f"{text[:40]!r} is not a valid name for a person or an account."
         for budget in (*entry.budgets, *entry.manages, *filter(None, [entry.default])):
             if not budget or budget not in cluster.queue_orders:
-                strays.setdefault(budget[:300], entry.name[:40])
-    for number, (budget, name) in enumerate(strays.items()):
-        hint = did_you_mean(budget, cluster.queue_orders) if number < FAULTS_LISTED else ""
-        yield f"{name} is given {budget!r}, which is no budget.{hint}"
+                unknown_budgets.setdefault(budget[:300], entry.name[:40])
+    for number, (budget, name) in enumerate(unknown_budgets.items()):
+        hint = did_you_mean(budget, cluster.queue_orders) if number < ERRORS_LISTED else ""
+        yield f"{name} is given {budget!r}, which is not a budget.{hint}"
     counts = Counter(entry.name for entry in entries)
     yield from (f"{name[:40]} is listed twice." for name, count in counts.items() if count > 1)
 
@@ -156,40 +162,45 @@ async def remove_person(
     jobs: FromQuery[Literal["cancel", "keep"] | None] = None,
     reason: FromQuery[str] = "",
 ) -> Departure:
-    """Revoke their tokens, and delete their saved shells. If they have jobs, `jobs` is needed."""
+    """Remove a person: revoke their tokens, and delete their saved shells.
+
+    If they have live jobs, `jobs` must say whether to cancel or keep them.
+    """
     check_user(name)
     check_text("reason", reason)
     keep_jobs = None if jobs is None else jobs == "keep"
-    return await see_off(request.backend, request.user, name, keep_jobs, reason)
+    return await _remove(request.backend, request.user, name, keep_jobs, reason)
 
 
-async def see_off(
+async def _remove(
     backend: Backend, token: TokenView, name: str, keep_jobs: bool | None, reason: str
 ) -> Departure:
-    """The person goes last, so that a removal which was cut short can be asked for again."""
+    """The person is removed last, so that an interrupted removal can be repeated."""
     cluster = backend.cluster
-    held = [t.id for t in await backend.tokens.all() if t.user == name and t.role is not Role.AGENT]
-    _check_departure(cluster, token, name, bool(held), keep_jobs)
-    delegate = await BudgetEditor.of(backend, token)
-    await backend.revoke(held)
+    token_ids = [
+        t.id for t in await backend.tokens.all() if t.user == name and t.role is not Role.AGENT
+    ]
+    _check_removal(cluster, token, name, bool(token_ids), keep_jobs)
+    editor = await BudgetEditor.of(backend, token)
+    await backend.revoke(token_ids)
     jobs = _jobs_of(cluster, name)
     kept = jobs if keep_jobs else []
     await _cancel(backend, [] if keep_jobs else jobs, token.user)
     shells = tuple(shell.name for shell in await backend.shells.of_user(name))
     for shell in shells:
         await backend.shells.forget(name, shell)
-    # A job that waits, or is preempted, must still start under its owner's account.
+    # Jobs that are kept must still start under their owner's account.
     account = person_named(cluster, name).account
     stays = (Person(name, account),) if kept and account else ()
-    _, notes = await delegate.ask(
-        PeopleChanged(stays, token.user, () if stays else (name,), reason)
-    )
+    _, notes = await editor.send(PeopleChanged(stays, token.user, () if stays else (name,), reason))
     if stays:
-        notes += (f"{name} stays listed, for their jobs' account. Remove them once those end.",)
-    return Departure(name, len(held), len(jobs) - len(kept), len(kept), shells, notes)
+        notes += (
+            f"{name} stays listed, since their jobs need the account. Remove them once those end.",
+        )
+    return Departure(name, len(token_ids), len(jobs) - len(kept), len(kept), shells, notes)
 
 
-def _check_departure(
+def _check_removal(
     cluster: Cluster, token: TokenView, name: str, has_tokens: bool, keep_jobs: bool | None
 ) -> None:
     jobs, known = _jobs_of(cluster, name), cluster.config_state.people
@@ -206,7 +217,7 @@ def _check_departure(
 
 
 def _jobs_of(cluster: Cluster, name: str) -> list[int]:
-    """Those that wait come first, so that none starts in the room that another leaves."""
+    """Waiting jobs come first, so that none starts on the GPUs that cancelling another frees."""
     jobs = [job for job in reversed(cluster.live.values()) if job.request.user == name]
     return [job.id for job in sorted(jobs, key=lambda job: job.run is not None)]
 

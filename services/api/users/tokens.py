@@ -1,4 +1,4 @@
-"""Making, listing and revoking tokens."""
+"""The routes that create, list and revoke tokens, and make links that sign a browser in."""
 
 from litestar import Router, delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
@@ -28,7 +28,10 @@ BUDGETS_LISTED = 20
 
 @post("/tokens", action=Action.MAKE_TOKENS, status_code=200)
 async def create_token(request: ApiRequest, data: JSONBody[TokenRequest]) -> TokenView:
-    """The `secret` is given this once. Where only one budget takes jobs, that is the default."""
+    """Create a token. Its `secret` is shown only this once.
+
+    If only one budget takes jobs, `budgets` defaults to that one.
+    """
     backend = request.backend
     check_user(data.user)
     check_lifetime(data.lifetime)
@@ -42,21 +45,23 @@ async def create_token(request: ApiRequest, data: JSONBody[TokenRequest]) -> Tok
 
 @get("/tokens", action=Action.LIST_TOKENS)
 async def list_tokens(request: ApiRequest) -> list[TokenView]:
-    """The tokens in force, without their secrets: everybody's, or the caller's own."""
+    """List the valid tokens without their secrets: everybody's, or only the caller's own."""
     tokens = await request.backend.tokens.all()
-    seen = (each for each in tokens if is_allowed(request.user, Action.LIST_TOKENS, _owner(each)))
-    return [with_current_rights(each, request.backend.cluster) for each in seen]
+    visible = (
+        each for each in tokens if is_allowed(request.user, Action.LIST_TOKENS, _owner(each))
+    )
+    return [with_current_rights(each, request.backend.cluster) for each in visible]
 
 
 @get("/tokens/self", action=Action.IDENTIFY)
 async def own_token(request: ApiRequest) -> TokenView:
-    """Whose token this request carries."""
+    """Get the token that this request carries."""
     return request.user
 
 
 @delete("/tokens/{id:int}", action=Action.REVOKE_TOKENS, status_code=200)
 async def revoke_token(request: ApiRequest, id: FromPath[int]) -> TokenView:
-    """This API refuses it at once, open requests too, and any other within 5 seconds."""
+    """Revoke a token, and end its open requests: at once here, and within 5 s at other APIs."""
     token = await request.backend.tokens.with_id(id) if 0 < id <= LARGEST_ID else None
     if token is None:
         raise NotFound(f"there is no token {id}. `tenure token list` shows their ids.")
@@ -67,13 +72,16 @@ async def revoke_token(request: ApiRequest, id: FromPath[int]) -> TokenView:
 
 @post("/links", action=Action.LOOK, status_code=200)
 async def make_link(request: ApiRequest, user: FromQuery[str | None] = None) -> Link:
-    """It signs a browser in with this token or, for an administrator, with `user`'s newest."""
+    """Make a link that signs a browser in to the dashboard with this token.
+
+    An administrator may name a `user`, and the link then uses that user's newest token.
+    """
     if "authorization" not in request.headers:
-        raise Forbidden("a session may not prolong itself with a link. Use a token.")
+        raise Forbidden("a browser session may not extend itself with a link. Use a token.")
     token = (
         request.user if user in (None, request.user.user) else await _newest(request, user or "")
     )
-    return await request.backend.sign_ins.link(token)
+    return await request.backend.sessions.create_link(token)
 
 
 async def _newest(request: ApiRequest, user: str) -> TokenView:
@@ -87,30 +95,31 @@ async def _newest(request: ApiRequest, user: str) -> TokenView:
 
 
 def _owner(token: TokenView) -> str:
-    """A person may be called as a host is. No name ends in a space."""
+    """Keeps a host's tokens apart from those of a person of the same name: no name has a space."""
     return f"host {token.user} " if token.role is Role.AGENT else token.user
 
 
-def _budgets(asked: TokenRequest, cluster: Cluster) -> tuple[str, ...]:
-    if Action.SUBMIT not in RIGHTS[asked.role] and asked.budgets:
-        raise BadInput(f"an {asked.role}'s token submits no jobs. Leave out `budgets`.")
+def _budgets(data: TokenRequest, cluster: Cluster) -> tuple[str, ...]:
+    """The budgets to give the token's person."""
+    if Action.SUBMIT not in RIGHTS[data.role] and data.budgets:
+        raise BadInput(f"an {data.role}'s token submits no jobs. Leave out `budgets`.")
     known = [budget.name for budget in cluster.config.budgets]
     choices = ", ".join(known[:BUDGETS_LISTED]) + (", ..." if len(known) > BUDGETS_LISTED else "")
-    if unknown := set(asked.budgets).difference(known):
+    if unknown := set(data.budgets).difference(known):
         raise BadInput(f"there is no budget {min(unknown)[:300]!r}. Use one of: {choices}.")
-    person = person_named(cluster, asked.user)
-    has_some = person.manages or (person.budgets and asked.role is Role.RESEARCHER)
-    if asked.budgets or has_some or asked.role not in PERSONAL_ROLES:
-        return asked.budgets
+    person = person_named(cluster, data.user)
+    has_some = person.manages or (person.budgets and data.role is Role.RESEARCHER)
+    if data.budgets or has_some or data.role not in PERSONAL_ROLES:
+        return data.budgets
     if len(cluster.leaves) > 1:
-        raise BadInput(f"a {asked.role}'s token needs a budget. Name one of: {choices}.")
+        raise BadInput(f"a {data.role}'s token needs a budget. Name one of: {choices}.")
     return tuple(cluster.leaves)
 
 
-def _person(asked: TokenRequest, budgets: tuple[str, ...], cluster: Cluster) -> Person:
-    if asked.role is Role.MANAGER:
-        return merged_person(cluster, PersonEntry(asked.user, manages=budgets))
-    return merged_person(cluster, PersonEntry(asked.user, budgets=budgets, default=budgets[0]))
+def _person(data: TokenRequest, budgets: tuple[str, ...], cluster: Cluster) -> Person:
+    if data.role is Role.MANAGER:
+        return merged_person(cluster, PersonEntry(data.user, manages=budgets))
+    return merged_person(cluster, PersonEntry(data.user, budgets=budgets, default=budgets[0]))
 
 
 router = Router(

@@ -1,10 +1,10 @@
-// Every request to the API. A session is a cookie, which scripts cannot read, and a proof, which
-// only this origin can read. Neither is of use without the other.
+// Makes every request to the API. A session has two halves: a cookie, which scripts cannot read,
+// and a proof, which only this origin can read. Neither works without the other.
 
 const PROOF = "tenure-proof";
 const STEP = "tenure-step";
 
-let latestStep = 0; // Sent back, it keeps any API from answering as of an earlier one.
+let latestStep = 0; // Sent with each request, so that no API answers from an older state.
 
 export class Problem extends Error {
   constructor(message, status) {
@@ -12,7 +12,7 @@ export class Problem extends Error {
     this.status = status;
   }
 
-  get mayPass() {
+  get isTransient() {
     return [0, 429, 502, 503, 504].includes(this.status);
   }
 }
@@ -24,7 +24,7 @@ export async function call(method, path, { body, signal } = {}) {
   try {
     response = await fetch(path, { method, headers, signal, body: body && JSON.stringify(body) });
   } catch (error) {
-    throw signal?.aborted ? error : new Problem("the cluster does not answer.", 0);
+    throw signal?.aborted ? error : new Problem("the cluster is not responding.", 0);
   }
   latestStep = Math.max(latestStep, stepOf(response));
   if (response.ok) return response;

@@ -1,4 +1,4 @@
-// Signs in, and shows the page that the address names after its #.
+// Signs in, and shows the page that the URL's fragment names.
 
 import { hasSession, signIn, signOut } from "./api.js";
 import { notify } from "./forms.js";
@@ -29,7 +29,7 @@ function showPage() {
   }
   byId("state").hidden = isPast;
 
-  // A filter changes the page in place, so that typing goes on. All else starts afresh.
+  // A filter updates the page in place, so that typing is not interrupted. Anything else replaces it.
   const shown = main.firstElementChild;
   const isFiltering = document.activeElement.closest("form[data-at-once]") !== null;
   if (isFiltering && shown.getAttribute("src").split("?")[0] === name) {
@@ -47,19 +47,19 @@ function newPage(address, isPast, takesFocus) {
   page.addEventListener("stale", ({ detail }) => showState(`Out of date: ${detail}`));
   page.addEventListener("updated", () => showState(""));
   page.addEventListener("shown", () => showState(""));
-  page.addEventListener("shown", () => arrive(page, takesFocus), { once: true });
+  page.addEventListener("shown", () => onFirstShown(page, takesFocus), { once: true });
   return page;
 }
 
-function arrive(page, takesFocus) {
+function onFirstShown(page, takesFocus) {
   document.title = `${page.querySelector("h1").textContent.trim()} · Tenure`;
   if (takesFocus) main.focus({ preventScroll: true });
 }
 
-function showState(trouble) {
-  const text = trouble || "Live";
+function showState(warning) {
+  const text = warning || "Live";
   if (byId("state").textContent !== text) byId("state").textContent = text;
-  byId("state").classList.toggle("stale", trouble !== "");
+  byId("state").classList.toggle("stale", warning !== "");
 }
 
 function showSignedIn(isSignedIn) {
@@ -71,7 +71,7 @@ function showSignedIn(isSignedIn) {
   byId("token").focus();
 }
 
-async function enter(secret) {
+async function signInAndShow(secret) {
   try {
     await signIn(secret);
     notify("");
@@ -89,14 +89,14 @@ function route() {
   }
   const code = location.hash.slice(LINK.length);
   history.replaceState(null, "", location.pathname);
-  enter(code);
+  signInAndShow(code);
 }
 
 addEventListener("hashchange", route);
 addEventListener("storage", () => location.reload()); // Another tab signed in or out.
 addEventListener("signed-out", () => showSignedIn(false));
 byId("skip").addEventListener("click", () => main.focus());
-byId("sign-in").addEventListener("submit", () => enter(byId("token").value.trim()));
+byId("sign-in").addEventListener("submit", () => signInAndShow(byId("token").value.trim()));
 byId("sign-out").addEventListener("click", () =>
   signOut().then(
     () => showSignedIn(false),

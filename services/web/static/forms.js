@@ -1,6 +1,6 @@
-// What forms do. One with `data-page` is a filter, and leads to that page with its fields as the
-// query. One with `data-call` sends its fields to the API: as the query or, with `data-json`, as
-// the body. Then it says `data-done`, or else what the API says of the change.
+// Submits forms. A form with `data-page` is a filter: it opens that page, with its fields as the
+// query. A form with `data-call` sends its fields to the API, as the query or, with `data-json`, as
+// the body. It then shows the text in `data-done`, or else the API's description of the change.
 
 import { call } from "./api.js";
 
@@ -28,13 +28,13 @@ function valueOf(field) {
 }
 
 function fieldsOf(form) {
-  const counts = (field) =>
+  const isSent = (field) =>
     field.name && (field.value || "emptyToo" in field.dataset) && (field.type !== "checkbox" || field.checked);
-  return [...form.elements].filter(counts).map((field) => [field.name, valueOf(field)]);
+  return [...form.elements].filter(isSent).map((field) => [field.name, valueOf(field)]);
 }
 
 const outcomeOf = ({ changed, text, notes }) =>
-  [`${changed ? "Done" : "That is so already"}: ${text}.`, ...notes].join(" ");
+  [`${changed ? "Done" : "Already done"}: ${text}.`, ...notes].join(" ");
 
 function addressOf(form) {
   const query = String(new URLSearchParams(fieldsOf(form)));

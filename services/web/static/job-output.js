@@ -1,4 +1,4 @@
-// <job-output job="12"> follows a job's output, as text, and keeps the end of it.
+// <job-output job="12"> follows a job's output, and shows the most recent part as plain text.
 // Standard error has a style of its own, and any gaps are listed below the text.
 
 import { call } from "./api.js";
@@ -11,19 +11,19 @@ const PAUSE_MS = 300;
 const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
 class JobOutput extends HTMLElement {
-  #stopper;
-  #pieces = []; // { stream, text }, with no two neighbours of one stream
+  #controller;
+  #pieces = []; // { stream, text }. Adjacent pieces of one stream are joined.
   #gaps = new Set();
   #source = "";
-  #decoders = new Map(); // by source and stream, since a chunk may end inside a character
+  #decoders = new Map(); // By source and stream, since a chunk may end inside a character.
 
   connectedCallback() {
-    this.#stopper = new AbortController();
-    this.#follow(this.#stopper.signal);
+    this.#controller = new AbortController();
+    this.#follow(this.#controller.signal);
   }
 
   disconnectedCallback() {
-    this.#stopper.abort();
+    this.#controller.abort();
   }
 
   async #follow(signal) {
@@ -37,7 +37,7 @@ class JobOutput extends HTMLElement {
         cursor = page.cursor;
         await pause(PAUSE_MS);
       } catch (problem) {
-        if (!problem.mayPass) return this.append(signal.aborted ? "" : problem.message);
+        if (!problem.isTransient) return this.append(signal.aborted ? "" : problem.message);
         await pause(10 * PAUSE_MS);
       }
     }
@@ -45,8 +45,8 @@ class JobOutput extends HTMLElement {
 
   #show({ chunks, gaps }) {
     const wasAtEnd = this.scrollHeight - this.scrollTop - this.clientHeight < 20;
-    chunks.forEach(this.#take, this);
-    for (const gap of gaps) if (this.#gaps.size < GAPS_KEPT) this.#gaps.add(wordsFor(gap));
+    chunks.forEach(this.#addChunk, this);
+    for (const gap of gaps) if (this.#gaps.size < GAPS_KEPT) this.#gaps.add(describeGap(gap));
     this.#trim();
     this.replaceChildren(
       ...this.#pieces.map(({ stream, text }) => element("span", stream, drawn(text))),
@@ -55,7 +55,7 @@ class JobOutput extends HTMLElement {
     if (wasAtEnd) this.scrollTop = this.scrollHeight;
   }
 
-  #take(chunk) {
+  #addChunk(chunk) {
     const source = sourceOf(chunk);
     if (source !== this.#source) this.#add("stdout", `${this.#source && "\n"}── ${source} ──\n`);
     this.#source = source;
@@ -82,12 +82,12 @@ class JobOutput extends HTMLElement {
 const sourceOf = ({ task, run, host }) =>
   [task !== null && `task ${task}`, run !== null && `run ${run} on ${host}`].filter(Boolean).join(", ");
 
-const wordsFor = (gap) => `The output of ${sourceOf(gap)} is not whole: ${gap.reason}.`;
+const describeGap = (gap) => `The output of ${sourceOf(gap)} is not whole: ${gap.reason}.`;
 
 const element = (tag, className, textContent) =>
   Object.assign(document.createElement(tag), { className, textContent });
 
-// A progress bar draws its line again and again.
+// A progress bar redraws its line after each \r, so only the last version is shown.
 const lastDrawn = (line) => line.split("\r").findLast(Boolean) ?? "";
 const drawn = (text) => text.replace(TERMINAL_CODES, "").split(/\r*\n/).map(lastDrawn).join("\n");
 

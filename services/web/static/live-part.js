@@ -1,12 +1,12 @@
-// <live-part src="queue?user=a" every="5"> shows a page of the API's, and keeps it fresh: at
-// least every so many seconds and, with `follows`, after each step. With no `every`, it loads once.
+// <live-part src="queue?user=a" every="5"> shows HTML from the API's /pages. It reloads it
+// `every` so many seconds and, with `follows`, after each step. Without `every`, it loads once.
 
 import { call, stepOf } from "./api.js";
 import { morph } from "./morph.js";
 import { writeTimes } from "./times.js";
 
-const LEAST_PAUSE_MS = 1000;
-const PAUSE_PER_LOAD = 5; // so that a slow page is asked for less often
+const MIN_PAUSE_MS = 1000;
+const PAUSE_PER_LOAD = 5; // The pause is this many load times, so slow pages reload less often.
 
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
@@ -18,24 +18,24 @@ export async function visible() {
 
 class LivePart extends HTMLElement {
   static observedAttributes = ["src"];
-  #stopper;
+  #controller;
 
   connectedCallback() {
     this.refresh();
   }
 
   disconnectedCallback() {
-    this.#stopper?.abort();
+    this.#controller?.abort();
   }
 
   attributeChangedCallback() {
-    if (this.#stopper && this.isConnected) this.refresh();
+    if (this.#controller && this.isConnected) this.refresh();
   }
 
   refresh() {
-    this.#stopper?.abort();
-    this.#stopper = new AbortController();
-    this.#keepFresh(this.#stopper.signal);
+    this.#controller?.abort();
+    this.#controller = new AbortController();
+    this.#keepFresh(this.#controller.signal);
   }
 
   async #keepFresh(signal) {
@@ -43,17 +43,17 @@ class LivePart extends HTMLElement {
       try {
         const began = performance.now();
         const step = await this.#load(signal);
-        this.#tell(isFirst ? "shown" : "updated");
+        this.#emit(isFirst ? "shown" : "updated");
         isFirst = false;
         if (!this.hasAttribute("every")) return;
-        await pause(Math.max(LEAST_PAUSE_MS, (performance.now() - began) * PAUSE_PER_LOAD));
-        await this.#news(step, signal);
+        await pause(Math.max(MIN_PAUSE_MS, (performance.now() - began) * PAUSE_PER_LOAD));
+        await this.#waitForChange(step, signal);
       } catch (problem) {
         if (signal.aborted) return;
-        if (!this.hasChildNodes() || !problem.mayPass) this.#complain(problem);
-        if (!problem.mayPass) return;
-        this.#tell("stale", problem.message);
-        await pause(2 * LEAST_PAUSE_MS);
+        if (!this.hasChildNodes() || !problem.isTransient) this.#showError(problem);
+        if (!problem.isTransient) return;
+        this.#emit("stale", problem.message);
+        await pause(2 * MIN_PAUSE_MS);
       }
       await visible();
     }
@@ -69,21 +69,21 @@ class LivePart extends HTMLElement {
     return stepOf(response);
   }
 
-  #news(step, signal) {
+  #waitForChange(step, signal) {
     const seconds = this.getAttribute("every");
     if (!this.hasAttribute("follows")) return pause(seconds * 1000);
-    return call("GET", `pages/news?after=${step}&wait=${seconds}`, { signal });
+    return call("GET", `pages/next-step?after=${step}&wait=${seconds}`, { signal });
   }
 
-  #complain({ message }) {
+  #showError({ message }) {
     const line = Object.assign(document.createElement("p"), { textContent: message });
     line.className = "problem";
     line.role = "alert";
     this.replaceChildren(line);
   }
 
-  #tell(news, detail) {
-    this.dispatchEvent(new CustomEvent(news, { detail }));
+  #emit(type, detail) {
+    this.dispatchEvent(new CustomEvent(type, { detail }));
   }
 }
 

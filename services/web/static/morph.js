@@ -1,5 +1,5 @@
-// Makes the page match new HTML by changing only what differs. So the focus, a selection, an open
-// section and a half-filled form all outlast an update. Elements with an id are matched by it.
+// Makes the page match new HTML by changing only what differs. The focus, a selection, an open
+// section and a half-filled form therefore survive an update. Elements with an id are matched by it.
 
 export function morph(parent, fresh) {
   const focused = document.activeElement;
@@ -29,12 +29,12 @@ function update(old, fresh) {
     old.nodeValue = fresh.nodeValue;
     return;
   }
-  const fillsItself = old.localName.includes("-");
+  const isCustomElement = old.localName.includes("-"); // It renders its own children.
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name) && name !== "open" && !fillsItself) old.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && name !== "open" && !isCustomElement) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  if (!fillsItself) morphChildren(old, fresh);
+  if (!isCustomElement) morphChildren(old, fresh);
 }

@@ -1,4 +1,4 @@
-// <time-chart figure="{...}"> draws a figure of charts.py. Plotly is loaded for the first one.
+// <time-chart figure="{...}"> draws a `Chart` from charts.py. Plotly is loaded on first use.
 
 import { localIso } from "./times.js";
 
@@ -17,7 +17,7 @@ function plotly() {
   }));
 }
 
-// Plotly reads a few tags in any text.
+// Plotly interprets some HTML tags in any text, so they are escaped.
 const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
 class TimeChart extends HTMLElement {

@@ -1,4 +1,4 @@
-// The API gives Unix times, and the browser knows the reader's zone.
+// Formats the Unix times in a page in the reader's own time zone.
 
 const TIME = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const ofToday = new Intl.DateTimeFormat(undefined, { ...TIME, second: "2-digit" });

@@ -1,3 +1,5 @@
+"""The limits on each caller's rate, open requests and stored bytes."""
+
 import asyncio
 import socket
 from contextlib import ExitStack, suppress
@@ -28,8 +30,8 @@ class RefusingOnce:
             raise Throttled("wait", retry_after=1)
 
 
-def allow(monkeypatch, **limits):
-    for name, limit in limits.items():
+def allow(monkeypatch, **values):
+    for name, limit in values.items():
         monkeypatch.setattr(limits, name.upper(), limit)
 
 
@@ -55,7 +57,7 @@ async def test_each_token_has_a_rate_of_its_own(lab, monkeypatch):
     assert await quiet.get("jobs") == []
 
 
-async def test_so_has_each_host_that_one_token_speaks_for(lab, monkeypatch):
+async def test_each_host_of_one_token_has_its_own_rate(lab, monkeypatch):
     allow(monkeypatch, requests_per_second=0.001, requests_in_a_burst=0.5)
     beats = [(await lab.admin.send("POST", f"/v1/agent/{host}/heartbeat"))[0] for host in "abca"]
     assert beats == [204, 204, 204, 429]
@@ -75,7 +77,7 @@ async def test_a_client_waits_its_turn_even_with_a_call_that_is_never_repeated(
     lab, monkeypatch, kind
 ):
     secret = lab.admin.secret
-    monkeypatch.setattr(lab.backend, "throttle", refusing := RefusingOnce())
+    monkeypatch.setattr(lab.backend, "rate_limiter", refusing := RefusingOnce())
     if kind is Client:
         await asyncio.to_thread(Client(lab.url, secret).create_token, "new", role="auditor")
     else:
@@ -85,8 +87,8 @@ async def test_a_client_waits_its_turn_even_with_a_call_that_is_never_repeated(
     assert [token["user"] for token in await lab.admin.get("tokens")].count("new") == 1
 
 
-def begun(caller, line, headers=""):
-    """A connection on which a request's head has been sent."""
+def open_request(caller, line, headers=""):
+    """A connection on which a request's headers have been sent, and no more."""
     link = socket.socket()
     link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     link.connect(("127.0.0.1", urlsplit(caller.url).port))
@@ -110,7 +112,7 @@ async def test_a_persons_long_polls_are_limited_over_all_their_tokens(lab, monke
     await one.submit(hold=True)
     with ExitStack() as polls:
         for _ in range(3):
-            polls.enter_context(begun(one, "GET /v1/jobs/1?wait=30"))
+            polls.enter_context(open_request(one, "GET /v1/jobs/1?wait=30"))
         assert "3 requests open" in (await until_status(429, same, "GET", "hosts"))["error"]
         await other.get("hosts")
         await same.post("jobs/1/cancel")
@@ -120,11 +122,11 @@ async def test_a_persons_long_polls_are_limited_over_all_their_tokens(lab, monke
 @pytest.mark.parametrize(
     "size", [f"Content-Length: {MAX_BODY_BYTES}", "Transfer-Encoding: chunked"]
 )
-async def test_bodies_that_are_on_their_way_are_limited(lab, size):
+async def test_unfinished_uploads_are_limited(lab, size):
     caller = await lab.caller("a", Role.RESEARCHER, "vision")
     with ExitStack() as uploads:
         for _ in range(limits.MAX_HELD_BYTES // MAX_BODY_BYTES):
-            uploads.enter_context(begun(caller, "POST /v1/jobs", f"{size}\r\n"))
+            uploads.enter_context(open_request(caller, "POST /v1/jobs", f"{size}\r\n"))
         refusal = await until_status(429, caller, "POST", "jobs/dry-run", submission())
         assert "134,217,728" in refusal["error"]
         await lab.admin.submit(budget="vision")
@@ -136,7 +138,7 @@ async def test_responses_that_nobody_reads_are_limited(lab, monkeypatch):
     monkeypatch.setattr(limits, "MAX_HELD_BYTES", 1_000_000)
     lab.server._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     caller = await lab.caller("a", Role.AUDITOR)
-    with begun(caller, "GET /v1/journal"):
+    with open_request(caller, "GET /v1/journal"):
         assert "requests hold" in (await until_status(429, caller, "GET", "hosts"))["error"]
     await until_status(200, caller, "GET", "hosts")
 
@@ -146,9 +148,9 @@ async def test_responses_that_nobody_reads_are_limited(lab, monkeypatch):
     [(b"", b""), (b"GET /he", b""), (b"GET /" + b"a" * 131_068, b"131,072")],
     ids=["silent", "unfinished", "endless"],
 )
-async def test_a_requests_head_must_be_short_and_come_in_time(lab, monkeypatch, sent, answer):
+async def test_headers_must_be_short_and_arrive_in_time(lab, monkeypatch, sent, answer):
     if not answer:
-        monkeypatch.setattr(transport, "HEAD_SECONDS", 0.01)
+        monkeypatch.setattr(transport, "HEADER_TIMEOUT_SECONDS", 0.01)
     reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(lab.url).port)
     writer.write(sent)
     with suppress(ConnectionResetError):
@@ -158,7 +160,7 @@ async def test_a_requests_head_must_be_short_and_come_in_time(lab, monkeypatch, 
 
 
 @pytest.mark.parametrize("field", ["command", "environment", "refused"])
-async def test_what_a_person_makes_the_head_store_is_limited(lab, monkeypatch, field):
+async def test_the_bytes_that_a_person_stores_are_limited(lab, monkeypatch, field):
     monkeypatch.setattr(limits, "BYTES_PER_DAY", 1)
     monkeypatch.setattr(limits, "BYTES_IN_A_BURST", 250_000)
     one, same, other = [await lab.caller(name, Role.RESEARCHER, "vision") for name in "aab"]
@@ -202,10 +204,10 @@ async def test_a_shell_past_the_limit_is_refused_before_it_starts(lab, monkeypat
 
 
 async def test_a_token_keeps_only_its_latest_sessions_and_links(either_lab, monkeypatch):
-    monkeypatch.setattr(tokens, "MAX_PER_TOKEN", 3)
+    monkeypatch.setattr(tokens, "MAX_SESSIONS_PER_TOKEN", 3)
     lab = either_lab
     other = await (await lab.caller("a", Role.RESEARCHER, "vision")).post("links")
     links = [await lab.admin.post("links") for _ in range(5)]
     assert len(await lab.database.read(select(tables.sessions))) == 3 + 1
     for link in (other, links[-1]):
-        assert (await lab.backend.sign_ins.follow(link["code"])).user == link["user"]
+        assert (await lab.backend.sessions.redeem_link(link["code"])).user == link["user"]

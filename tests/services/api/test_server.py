@@ -68,8 +68,8 @@ async def test_hosts_and_jobs_go_on_while_postgresql_is_down(open_log, open_data
             assert "PostgreSQL" in await unseen.refusal(503, "GET", "jobs")
 
             await asyncio.to_thread(server.start)
-            story = (await unseen.get("decisions", job=1))["decisions"]
-            assert [each["type"] for each in story] == ["admit", "place", "end_run", "finish"]
+            decisions = (await unseen.get("decisions", job=1))["decisions"]
+            assert [each["type"] for each in decisions] == ["admit", "place", "end_run", "finish"]
 
 
 async def test_it_stops_during_a_long_poll_quietly_and_can_run_again(lab, caplog):

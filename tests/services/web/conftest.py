@@ -15,7 +15,7 @@ PEOPLE = {
 
 
 def is_fault(message):
-    """A refusal by the API is none. Nor is that of the style sheet that Plotly has for its maps."""
+    """An API's refusal is not a fault, nor is the blocked style sheet of Plotly's maps."""
     is_for_maps = "inline style" in message.text and "plotly" in message.location["url"]
     is_refusal = message.text.startswith("Failed to load resource")
     return message.type == "error" and not (is_for_maps or is_refusal)
@@ -51,7 +51,7 @@ def submit(cluster):
 
 @pytest.fixture
 def new_page(browser, cluster):
-    """Each is in a browser profile of its own. No script may fail, or break the content policy."""
+    """Each page has its own browser profile. No script may fail, or break the content policy."""
     contexts, faults = [], []
 
     def new_page():
@@ -70,7 +70,7 @@ def new_page(browser, cluster):
 
 @pytest.fixture
 def sign_in(new_page, cluster):
-    """By the form, with the keyboard alone."""
+    """Signs in through the form, with the keyboard alone."""
 
     def sign_in(user, address="overview"):
         page = new_page()

@@ -38,7 +38,7 @@ async def test_sums_by_job_user_and_budget(either_lab):
     assert (job["mean_load"], job["idle_part"], job["peak_memory_bytes"]) == (0.5, 0, None)
 
 
-async def test_bad_questions_and_samples_are_refused(lab):
+async def test_bad_queries_and_samples_are_refused(lab):
     await lab.admin.submit(budget="vision")
     await lab.admin.join("h-2")
     for status, words, query in (
@@ -51,7 +51,7 @@ async def test_bad_questions_and_samples_are_refused(lab):
     ):
         assert words in await lab.admin.refusal(status, "GET", "usage", **query)
     for status, words, host, body in (
-        (403, "h-1 alone", "h-1", sample(host="h-2")),
+        (403, "only for h-1", "h-1", sample(host="h-2")),
         (404, "no run 1 on h-2", "h-2", sample(part(), host="h-2")),
         (404, "no job 2", "h-1", sample(part(2))),
         (400, "has 1 GPU", "h-1", sample(part(loads=(1, 2)))),

@@ -1,4 +1,4 @@
-"""What the policy's explainer says reaches the caller whole, and holds up nobody else."""
+"""The policy's explanations reach the caller unchanged, and delay no other request."""
 
 import asyncio
 
@@ -40,8 +40,8 @@ async def test_a_dry_run_is_refused_as_the_submission_would_be(full_lab):
         (400, {"min_runtime": 1e6}),
         (409, {"key": "used", "gpus": 2}),
     ):
-        rehearsed = await admin.refusal(status, "POST", "jobs/dry-run", submission(**fields))
-        assert rehearsed == await admin.refusal(status, "POST", "jobs", submission(**fields))
+        predicted = await admin.refusal(status, "POST", "jobs/dry-run", submission(**fields))
+        assert predicted == await admin.refusal(status, "POST", "jobs", submission(**fields))
     assert "job 2 already" in (await admin.post("jobs/dry-run", submission(key="used")))["reason"]
 
 

@@ -14,7 +14,7 @@ async def test_a_job_whose_earlier_run_only_sql_could_tell_is_listed_and_cancell
     await lab.admin.submit()
     await lab.admin.post("hosts/h-1/drain", {})
     await lab.admin.end_run(1, ending="vanished", code=None)
-    admin = await lab.admin_of_new_api()  # It is level with the journal.
+    admin = await lab.admin_of_new_api()  # It has caught up with the journal.
     patience(1)
     assert (await admin.get("jobs/1"))["run"] == 1
     assert [job["id"] for job in await admin.get("jobs")] == [1]

@@ -1,4 +1,4 @@
-"""A job's life through the API, on both sides of the seam between the fold and SQL."""
+"""A job's life through the API, while it is in the fold and once it is only in SQL."""
 
 import asyncio
 import base64
@@ -8,7 +8,7 @@ from tenure.schemas.decision_json import from_json
 from tenure.schemas.http.protocol import STEP_HEADER
 from tenure.schemas.units import DAY
 from tenure.services.api.jobs.views import current_views
-from tenure.services.api.monitoring import journal as history
+from tenure.services.api.monitoring import journal
 from tenure.services.api.server import expire
 from tenure.streams.journal import Head, is_barrier, read_step
 from tenure.streams.topics import Topic
@@ -25,8 +25,8 @@ def text_of(page):
     return b"".join(base64.b64decode(each["data"]) for each in page["chunks"])
 
 
-async def parked(lab, subject, call):
-    """The call as a task, once the API has put it to sleep."""
+async def start_long_poll(lab, subject, call):
+    """Start the call as a task, and return it once it waits in the API."""
     task = asyncio.create_task(call)
     await until(lambda: subject in lab.backend.bell._listeners, "the long poll to begin")
     return task
@@ -47,7 +47,7 @@ async def test_a_job_from_submission_to_its_end(either_lab):
     held = {each["name"]: (each["share"], each["gpus_held"]) for each in await admin.get("budgets")}
     assert (held["language"], held["vision"]) == ((0.5, 2), (0.5, 0))
 
-    waiting = await parked(either_lab, 1, admin.get("jobs/1", wait=30))
+    waiting = await start_long_poll(either_lab, 1, admin.get("jobs/1", wait=30))
     await admin.end_run(1, code=3)
     job = await waiting
     (run,) = job["runs"]
@@ -144,11 +144,13 @@ async def test_a_waiting_job_says_why_and_a_dry_run_changes_nothing(lab):
     assert (await lab.admin.post("jobs/2/cancel"))["state"] == "cancelled"
 
 
-async def test_an_agents_long_poll_ends_only_for_news_of_its_host(lab):
+async def test_an_agents_long_poll_ends_only_for_a_change_to_its_host(lab):
     await lab.admin.submit(gpus=8)
     step = (await lab.admin.join("h-2"))["step"]
     first, second = [
-        await parked(lab, host, lab.admin.get(f"agent/{host}/assignment", after=step, wait=30))
+        await start_long_poll(
+            lab, host, lab.admin.get(f"agent/{host}/assignment", after=step, wait=30)
+        )
         for host in ("h-1", "h-2")
     ]
     await lab.admin.submit(gpus=8)
@@ -157,7 +159,7 @@ async def test_an_agents_long_poll_ends_only_for_news_of_its_host(lab):
     await lab.admin.post("jobs/1/cancel")
     assert [(run["job"], run["order"]) for run in (await first)["runs"]] == [(1, "stop")]
 
-    # News that came between two polls is not lost, and no answer is older than `after`.
+    # A change between two polls is not lost, and no answer is older than `after`.
     assert (await lab.admin.get("agent/h-2/assignment", after=step, wait=30))["runs"]
     assert "step 999" in await lab.admin.refusal(503, "GET", "agent/h-1/assignment", after=999)
 
@@ -177,13 +179,13 @@ async def test_output_is_followed_to_its_end_also_from_another_api(either_lab, m
     await admin.submit()
     cursor = ""
     for writer, offset, data in ((admin, 0, b"one\0\xff"), (other, 5, b"two")):
-        reading = await parked(lab, 1, admin.get("jobs/1/output", cursor=cursor, wait=30))
+        reading = await start_long_poll(lab, 1, admin.get("jobs/1/output", cursor=cursor, wait=30))
         await writer.post("agent/h-1/jobs/1/output", chunk(offset, data))
         page = await reading
         assert (text_of(page), page["complete"]) == (data, False)
         cursor = page["cursor"]
 
-    reading = await parked(lab, 1, admin.get("jobs/1/output", cursor=cursor, wait=30))
+    reading = await start_long_poll(lab, 1, admin.get("jobs/1/output", cursor=cursor, wait=30))
     await admin.end_run(1)
     assert await reading == {"chunks": [], "cursor": cursor, "complete": True, "gaps": []}
     monkeypatch.setattr(lab.backend.follower, "now", lambda: lab.backend.cluster.time + 31 * DAY)
@@ -211,8 +213,8 @@ async def test_the_store_expires_only_what_no_live_job_needs(either_lab):
 
 async def test_decisions_and_the_journal_come_in_pages_that_add_up(either_lab, monkeypatch):
     lab, admin = either_lab, either_lab.admin
-    monkeypatch.setattr(history, "PAGE_DECISIONS", 3)
-    monkeypatch.setattr(history, "PAGE_JOURNAL_BYTES", 300)
+    monkeypatch.setattr(journal, "PAGE_DECISIONS", 3)
+    monkeypatch.setattr(journal, "PAGE_JOURNAL_BYTES", 300)
     await admin.post("jobs/batch", [submission(time_limit=1.5e6)] * 4)
     await admin.finish(2)
 
@@ -227,12 +229,14 @@ async def test_decisions_and_the_journal_come_in_pages_that_add_up(either_lab, m
         decisions += page["decisions"]
     assert list(map(from_json, decisions)) == published
 
-    values, journal = [], {"next": 0}
-    while (journal := await admin.get("journal", start=journal["next"]))["records"]:
-        values += [base64.b64decode(record["value"]) for record in journal["records"]]
+    values, steps = [], {"next": 0}
+    while (steps := await admin.get("journal", start=steps["next"]))["records"]:
+        values += [base64.b64decode(record["value"]) for record in steps["records"]]
     assert values == [record.value for record in stored]
 
-    news = await parked(lab, 3, admin.get("decisions", job=3, cursor=page["cursor"], wait=30))
+    poll = await start_long_poll(
+        lab, 3, admin.get("decisions", job=3, cursor=page["cursor"], wait=30)
+    )
     await admin.post("jobs/1/cancel")
     await admin.post("jobs/3/cancel")
-    assert [(each["type"], each["job"]) for each in (await news)["decisions"]] == [("stop", 3)]
+    assert [(each["type"], each["job"]) for each in (await poll)["decisions"]] == [("stop", 3)]

@@ -1,4 +1,4 @@
-"""An array's id stands for all its tasks, and `1_3` for one, in the fold and after it."""
+"""An array's id selects all its tasks, and `1_3` one, in the fold and in SQL."""
 
 import asyncio
 import base64
@@ -72,7 +72,7 @@ async def test_a_listing_folds_the_tasks_that_wait_also_across_pages(lab):
 
 
 async def test_output_comes_task_by_task(lab, monkeypatch):
-    monkeypatch.setattr(output, "TASKS_IN_VIEW", 2)
+    monkeypatch.setattr(output, "TASKS_PER_LOOKUP", 2)
     await lab.admin.submit(array="0-6")
     for job in (7, 2, 1):
         await write(lab, job, f"from {job}")
@@ -116,7 +116,7 @@ async def test_no_route_reads_a_task_as_another_job(lab):
     await lab.admin.submit(array="0-1", hold=True)
     await lab.admin.submit(array="0-9")
     assert "job 1_1 is not running" in await lab.admin.refusal(409, "POST", "relay/jobs/1_1/enter")
-    assert "job 1_1 is no shell" in await lab.admin.refusal(404, "GET", "jobs/1_1/workspace")
+    assert "job 1_1 is not a shell" in await lab.admin.refusal(404, "GET", "jobs/1_1/workspace")
     await lab.admin.refusal(400, "GET", "decisions?job=1_1")
 
 

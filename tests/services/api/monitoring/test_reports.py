@@ -21,7 +21,7 @@ async def test_utilization_is_unmeasured_until_a_load_is_sampled(either_lab):
     assert await utilization(user="nobody") is None
 
 
-async def test_a_step_is_made_even_and_a_period_is_cut_to_the_clusters_life(lab):
+async def test_an_interval_is_aligned_and_a_period_is_cut_to_the_clusters_life(lab):
     report = await lab.admin.get("report", since=0, until=time.time() + 999, interval=7)
     assert report["since"] == report["series"]["times"][0] > time.time() - 3600
     assert report["until"] <= time.time() and report["series"]["interval"] == 8
@@ -29,7 +29,7 @@ async def test_a_step_is_made_even_and_a_period_is_cut_to_the_clusters_life(lab)
     assert before["total"]["occupancy"] is None and before["series"]["times"] == []
 
 
-async def test_bad_questions_are_refused(lab, monkeypatch):
+async def test_bad_queries_are_refused(lab, monkeypatch):
     now = time.time()
     monkeypatch.setattr(lab.backend.follower, "now", lambda: round(now + 500 * 86400) * 1000)
     for status, words, query in (

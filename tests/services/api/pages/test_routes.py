@@ -53,19 +53,19 @@ async def test_every_page_with_every_role(lab):
     for path in paths:
         for role, caller in callers.items():
             response, text = await fetch(caller, path + QUERIES.get(path, ""))
-            allowed = 204 if path == "/pages/news" else 200
+            allowed = 204 if path == "/pages/next-step" else 200
             assert response.status == {None: 401, Role.AGENT: 403}.get(role, allowed), text
             may_read = path == "/pages/job" and role in (Role.ADMIN, Role.AUDITOR)
             assert ("--secret" in text) == may_read
 
 
-async def test_the_shell_is_open_and_its_files_are_compressed_and_kept(lab):
+async def test_the_frame_is_public_and_its_files_are_compressed_and_cached(lab):
     for caller in (lab.admin, stranger(lab)):
-        response, shell = await fetch(caller, "/")
+        response, frame = await fetch(caller, "/")
         assert (response.status, response.content_type) == (200, "text/html")
     policy = response.headers["content-security-policy"]
     assert "default-src 'none'" in policy and "unsafe" not in policy
-    folder = re.search(r"static/\w+", shell)[0]
+    folder = re.search(r"static/\w+", frame)[0]
     for name in ("dashboard.js", "frame.css", "plotly.min.js"):
         response, _ = await fetch(stranger(lab), f"/{folder}/{name}")
         assert response.headers["content-encoding"] == "gzip"
@@ -134,7 +134,7 @@ async def test_the_map_has_hosts_in_order_under_their_pools_and_tiers(lab):
     ("query", "complaint"),
     [
         ("hosts?at=1", "the journal begins later"),
-        ("hosts?at=40000000000", "still to come"),
+        ("hosts?at=40000000000", "in the future"),
         ("hosts?at=nan", "no Unix time"),
         ("job?id=7", "there is no job 7"),
         ("metrics?period=soon", "soon"),

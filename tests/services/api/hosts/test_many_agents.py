@@ -32,9 +32,9 @@ async def test_every_sender_learns_that_its_batch_failed_and_the_next_goes(lab, 
 
     with monkeypatch.context() as patch:
         patch.setattr(lab.backend.asker, "tell", refuse)
-        for telling in asyncio.as_completed([lab.backend.usage.tell(each) for each in BEATS]):
+        for appending in asyncio.as_completed([lab.backend.usage.tell(each) for each in BEATS]):
             with pytest.raises(Unavailable):
-                await telling
+                await appending
     await lab.admin.post("agent/h-1/heartbeat")
 
 

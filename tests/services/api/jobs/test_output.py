@@ -1,4 +1,4 @@
-"""When a reader may take a job's output for whole, and what it is told when it is not."""
+"""When a job's output counts as complete, and what a reader is told when it is not."""
 
 import base64
 
@@ -32,7 +32,7 @@ async def exit_early(lab, job):
 
 
 @pytest.fixture(autouse=True)
-def brief(monkeypatch):
+def short_wait(monkeypatch):
     monkeypatch.setattr(output, "LATE_SECONDS", 0.01)
 
 
@@ -103,7 +103,7 @@ async def test_a_run_that_ends_as_its_provider_takes_its_host_back_has_a_gap(lab
     assert (gap["host"], gap["reason"]) == ("h-1", output.HOST_LOST)
 
 
-async def test_an_array_tells_of_each_task_whose_output_is_gone(either_lab):
+async def test_an_array_reports_each_task_whose_output_is_gone(either_lab):
     lab, admin = either_lab, either_lab.admin
     await admin.submit(array="0-2")
     for job in (1, 2, 3):

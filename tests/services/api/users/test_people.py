@@ -1,4 +1,4 @@
-"""People come and go, and their tokens with them."""
+"""Importing and removing people, and what happens to their tokens."""
 
 import asyncio
 
@@ -12,7 +12,7 @@ from tests.support.api import Caller
 from tests.support.waiting import until
 
 
-def holder(lab, token):
+def caller_with(lab, token):
     return Caller(lab.session, lab.url, token["secret"])
 
 
@@ -22,7 +22,7 @@ async def open_poll(lab, caller, backend=None):
     return polling
 
 
-async def test_150_are_brought_in_all_or_none_and_get_one_token_each(either_lab):
+async def test_150_are_imported_all_or_none_and_get_one_token_each(either_lab):
     lab = either_lab
     people = [
         {"name": f"p{n}", "account": f"u{n}", "budgets": ["vision"], "default": "language/eval"}
@@ -37,7 +37,7 @@ async def test_150_are_brought_in_all_or_none_and_get_one_token_each(either_lab)
     tokens = (await lab.admin.post("people", asked))["tokens"]
     again = await lab.admin.post("people", asked)
     assert (len(tokens), len(again["unchanged"]), again["tokens"]) == (150, 150, [])
-    job = await holder(lab, tokens[7]).submit()
+    job = await caller_with(lab, tokens[7]).submit()
     assert (job["user"], job["budget"]) == ("p7", "language/eval")
     assert (await lab.admin.get("agent/h-1/jobs/1/launch"))["user"] == "u7"
     assert (await lab.admin.submit(user="p8"))["budget"] == "language/eval"
@@ -47,10 +47,10 @@ async def test_150_are_brought_in_all_or_none_and_get_one_token_each(either_lab)
 async def test_someone_leaves(lab, jobs, state):
     entry = {"name": "ann", "account": "u1", "budgets": ["vision"]}
     (token,) = (await lab.admin.post("people", {"people": [entry], "tokens": True}))["tokens"]
-    await holder(lab, token).submit(hold=True)
+    await caller_with(lab, token).submit(hold=True)
     assert "cancel" in await lab.admin.refusal(409, "POST", "people/remove", name="ann")
     await lab.admin.post("people/remove", name="ann", jobs=jobs)
-    await holder(lab, token).refusal(401, "GET", "jobs")
+    await caller_with(lab, token).refusal(401, "GET", "jobs")
     assert (await lab.admin.get("jobs/1"))["state"] == state
     left = [(each["account"], each["budgets"]) for each in await lab.admin.get("people")]
     assert left == ([("u1", [])] if jobs == "keep" else [])
@@ -68,10 +68,10 @@ async def test_a_person_lists_and_revokes_their_own_tokens_alone(lab):
 
 async def test_a_long_poll_ends_when_its_token_expires(lab):
     token = await lab.admin.post("tokens", {"user": "x", "role": "operator", "lifetime": 1})
-    assert "expired" in await holder(lab, token).refusal(
+    assert "expired" in await caller_with(lab, token).refusal(
         401, "GET", "decisions?cursor=999.0&wait=30"
     )
-    await holder(lab, token).refusal(401, "GET", "jobs")
+    await caller_with(lab, token).refusal(401, "GET", "jobs")
     assert [each["user"] for each in await lab.admin.get("tokens")] == ["admin"]
 
 
@@ -87,7 +87,7 @@ async def test_long_polls_end_when_their_token_is_revoked_at_any_api(lab, monkey
     assert [status for status, _ in await asyncio.gather(*polls)] == [401, 401]
 
 
-async def test_a_line_is_hung_up_when_its_token_is_revoked(lab):
+async def test_a_stream_is_hung_up_when_its_token_is_revoked(lab):
     ann = await lab.caller("ann", Role.RESEARCHER, "vision")
     await ann.submit()
     entering = asyncio.create_task(ann.post("relay/jobs/1/enter"))

@@ -98,8 +98,8 @@ ROUTES = {
     "POST agent/h-1/usage": (AGENTS, {"host": "h-1", "series": "a", "number": 1, "runs": []}),
     "POST agent/h-1/reports": (AGENTS, [EXIT]),
 }
-# What those who have the right are told, since there is nothing to act on.
-IN_VAIN = {
+# The status that an allowed caller gets where there is nothing to act on.
+NOTHING_TO_ACT_ON = {
     "POST relay/jobs/2/enter": 409,
     "GET jobs/2/workspace/pieces?archive=a&number=0": 404,
     "DELETE shells/none": 404,
@@ -112,17 +112,17 @@ BESIDE_V1 = {
     **dict.fromkeys(("GET /", "GET /static/1/none", "DELETE /session"), ANYONE),
     "POST /session": PEOPLE,
     "GET /metrics": PEOPLE,
-    **{f"GET {route.path}": PEOPLE for route in routes.router.routes},  # test_pages.py reads them.
+    **{f"GET {route.path}": PEOPLE for route in routes.router.routes},  # pages/ reads them.
 }
 
 
-def spelled(path):
-    """As the tables above have it."""
+def with_test_values(path):
+    """The path as the tables above write it."""
     values = {"host": "h-1", "name": "none"}
     return re.sub(r"\{(\w+)[^}]*\}", lambda found: values.get(found[1], "1"), path)
 
 
-def walked():
+def listed_routes():
     return {route.partition("?")[0].replace("jobs/2", "jobs/1") for route in ROUTES}
 
 
@@ -149,22 +149,27 @@ async def test_every_route_with_every_role(either_lab):
         method, path = route.split()
         for name in sorted(callers, key=allowed.__contains__):  # while there is something to act on
             status, _ = await callers[name].send(method, f"/v1/{path}", body)
-            found[route, name] = "ok" if status in (200, 204, IN_VAIN.get(route)) else status
+            found[route, name] = (
+                "ok" if status in (200, 204, NOTHING_TO_ACT_ON.get(route)) else status
+            )
             expected[route, name] = expected_of(name, allowed)
     assert found == expected
 
 
-async def test_no_route_is_left_out_of_the_walk(lab):
+async def test_no_route_is_left_out_of_the_tables(lab):
     """The list is the running application's own, with what /openapi.json does not show."""
     served = {
-        f"{method} {spelled(route.path)}"
+        f"{method} {with_test_values(route.path)}"
         for route in build_app(lab.backend, lab.server.monitoring).routes
         for method in (
             route.methods if isinstance(route, HTTPRoute) else [route.scope_type.upper()]
         )
         if method != "OPTIONS"  # Litestar's own, which only names the other methods
     }
-    assert served == {route.replace(" ", " /v1/") for route in walked()} | {*SOCKETS, *BESIDE_V1}
+    assert served == {route.replace(" ", " /v1/") for route in listed_routes()} | {
+        *SOCKETS,
+        *BESIDE_V1,
+    }
 
 
 async def test_the_routes_beside_v1_with_every_role(lab):
@@ -188,8 +193,8 @@ async def test_a_socket_needs_both_a_token_and_a_ticket(lab):
     for caller, shown in (*attempts, *((each, ticket) for each in strangers(lab).values())):
         with pytest.raises(aiohttp.WSServerHandshakeError):
             await caller.dial(shown)
-    async with callers["agent"].dial(ticket), callers["owner"].dial(await entering) as line:
-        assert not line.closed
+    async with callers["agent"].dial(ticket), callers["owner"].dial(await entering) as stream:
+        assert not stream.closed
 
 
 async def test_a_run_s_credential_is_good_for_no_route_but_its_own_job_s(lab):
@@ -208,12 +213,12 @@ async def test_the_openapi_document_has_just_those_routes_each_behind_a_token(la
     assert status == 200
     assert document["components"]["securitySchemes"]["token"]["scheme"] == "bearer"
     secured = {
-        f"{method.upper()} {spelled(path.removeprefix('/v1/'))}"
+        f"{method.upper()} {with_test_values(path.removeprefix('/v1/'))}"
         for path, operations in document["paths"].items()
         for method, operation in operations.items()
         if operation.get("security") == [{"token": []}]
     }
-    assert secured == walked()
+    assert secured == listed_routes()
     assert [path for path in document["paths"] if not path.startswith("/v1/")] == ["/healthz"]
     named = set(re.findall(r"#/components/schemas/(\w+)", str(document)))
     assert {"Submission", "JobView", "Problem"} <= named <= set(document["components"]["schemas"])
