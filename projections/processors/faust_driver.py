@@ -13,6 +13,7 @@ from typing import Any
 
 import faust
 from aiokafka import AIOKafkaConsumer
+from faust.app import base
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
@@ -30,7 +31,7 @@ for name in ("faust", "mode", __name__):  # `ProcessorApp.check` raises the erro
 class ProcessorApp(faust.App):
     """Kafka gives each topic to one app of the group, which reads on from `next_offsets`."""
 
-    class BootStrategy(faust.App.BootStrategy):  # type: ignore[misc,name-defined]
+    class BootStrategy(base.BootStrategy):
         enable_kafka_producer = False
 
     def __init__(

@@ -1,22 +1,34 @@
 """A broker with TLS, SASL and an authorizer, whose users have only what deploy/kafka-acls gives."""
 
+import asyncio
 import dataclasses
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from msgspec.structs import replace
+from sqlalchemy import select
 
+from tenure.projections.processors.faust_app import FaustProcessor
+from tenure.projections.sql import tables
+from tenure.schemas.config.cluster import Policy
 from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.units import MINUTE
+from tenure.streams.kafka.compacted import CompactedTopic
 from tenure.streams.kafka.log import KafkaLog
+from tenure.streams.kafka.provision import TOPICS, config_for
 from tenure.streams.kafka.settings import KafkaSettings
 from tenure.streams.log import LogUnavailable
-from tenure.streams.topics import Topic
+from tenure.streams.topics import BUDGETS_TOPIC, Topic
+from tests.support.api import stop
 from tests.support.examples import launch, subscribe
 from tests.support.production_cluster import OWNER, ProductionCluster
 from tests.support.servers import SCRIPTS, LocalKafka
 from tests.support.storage.records import read_all
-from tests.support.waiting import wait_until
+from tests.support.storage.script import CONFIG, Script
+from tests.support.waiting import until, wait_until
 
 ROLES = ("decision", "api", "processor", "agent", "auditor", "launcher", "subscriber")
 SCRAM_ROLES = ("processor",)  # Each takes a JVM to add, so the others log in with PLAIN.
@@ -115,6 +127,63 @@ def test_each_role_can_do_its_work(broker, postgres, tmp_path):
         rig.active_copy("processor")
         wait_until(lambda: rig.sql_rows("jobs")[1:], "the processor to write both jobs")
         assert rig.audit()["steps"] > 2
+        subscriber = broker.settings("subscriber")
+        wait_until(lambda: asyncio.run(budget_keys(subscriber)), "the budgets to be published")
+
+
+async def budget_keys(settings):
+    topic = CompactedTopic(settings, BUDGETS_TOPIC)
+    try:
+        return await topic.keys()
+    finally:
+        await topic.close()
+
+
+async def test_sql_is_kept_by_an_account_that_may_not_make_or_write_the_topic_of_budgets(
+    broker, open_database, tmp_path, caplog
+):
+    """The processor has the rights that 0.1.0 granted, on the topics that 0.1.0 made."""
+    owner, limited = (
+        KafkaSettings(broker.address, "old.", timeout_seconds=30),
+        broker.settings("api", prefix="old."),
+    )
+    await create_topics_of_first_release(owner)
+    acls = SCRIPTS / "kafka", "tool", "AclCommand", "--bootstrap-server", broker.address, "--add"
+    rights = "--operation", "Read", "--operation", "Describe", "--operation", "DescribeConfigs"
+    resources = "--topic", "old.", "--group", "old.", "--resource-pattern-type", "prefixed"
+    run(*acls, "--allow-principal", "User:api", *rights, *resources)
+
+    log, database = await KafkaLog.open(limited), await open_database(tmp_path / "tenure.db")
+    processing = asyncio.create_task(FaustProcessor(limited, log, database).run())
+    try:
+        await until(lambda: "allow user api to make old.tenure.budgets" in caplog.text)
+        script = Script(await KafkaLog.open(owner), replace(CONFIG, policy=Policy(window=MINUTE)))
+        await script.commit()
+        await script.log.close()
+        await until(lambda: database.read(select(tables.decisions)), "SQL to hold the step")
+        await until(lambda: "allow user api to write to old.tenure.budgets" in caplog.text)
+
+        run(
+            *acls,
+            "--allow-principal",
+            "User:api",
+            "--operation",
+            "Write",
+            *resources[:2],
+            *resources[4:],
+        )
+        await until(lambda: budget_keys(owner), "the budgets to be published")
+    finally:
+        await stop(processing)
+        await log.close()
+
+
+async def create_topics_of_first_release(settings):
+    admin = AIOKafkaAdminClient(bootstrap_servers=settings.bootstrap)
+    await admin.start()
+    topics = [NewTopic(settings.name(t), 1, 1, topic_configs=config_for(t, 1)) for t in TOPICS]
+    await admin.create_topics(topics)
+    await admin.close()
 
 
 async def lead(log):

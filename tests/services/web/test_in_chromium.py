@@ -141,6 +141,12 @@ def test_a_preemption_appears_live_and_disturbs_no_typing(sign_in, submit):
     expect(owner.get_by_role("table", name="Latest decisions")).to_contain_text("preempt")
 
 
+def test_a_budgets_page_draws_its_standing_over_time(sign_in):
+    chart = sign_in("language-lead", "budget?name=language").locator("time-chart#standing")
+    expect(chart.locator(".legend")).to_contain_text("Standing")
+    expect(chart.locator(".scatterlayer .trace")).to_have_count(3)
+
+
 def test_a_manager_shapes_their_own_subtree(sign_in, cluster):
     def weights():
         return {budget.name: budget.weight for budget in cluster.client.budgets()}
