@@ -41,7 +41,7 @@ def parse_time(text: str, now: Millis | None = None) -> Millis:
     """A time that is not after `now`. One with no zone is local."""
     now = round(time.time() * SECOND) if now is None else now
     if (moment := parse_time_past(text, now)) > now:
-        raise BadInput(f"{text!r} is in the future: it is now {iso_time(now)}. Give a past time.")
+        raise BadInput(f"{text!r} is still to come: it is now {iso_time(now)}. Give a past time.")
     return moment
 
 

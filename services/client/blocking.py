@@ -20,8 +20,8 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overloa
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Plain = TypeVar("Plain", covariant=True)
-Async = TypeVar("Async", covariant=True)
+Plain = TypeVar("Plain")
+Async = TypeVar("Async")
 
 _BLOCKING_FORMS: dict[object, Callable[..., object]] = {}
 
@@ -53,7 +53,7 @@ def call(
 ) -> Method[P, T, Coroutine[Any, Any, T]]:
     """Marks a coroutine method, whose blocking form returns its result."""
     _BLOCKING_FORMS[method] = wraps(method)(lambda *args, **kwargs: run(method(*args, **kwargs)))
-    return cast(Any, method)  # type: ignore[no-any-return]
+    return cast("Method[P, T, Coroutine[Any, Any, T]]", method)
 
 
 def stream(
@@ -61,7 +61,7 @@ def stream(
 ) -> Method[P, Iterator[T], AsyncIterator[T]]:
     """Marks a method that returns an async iterator, whose blocking form returns a plain one."""
     _BLOCKING_FORMS[method] = wraps(method)(lambda *args, **kw: iterate(method(*args, **kw)))
-    return cast(Any, method)  # type: ignore[no-any-return]
+    return cast("Method[P, Iterator[T], AsyncIterator[T]]", method)
 
 
 def run(coroutine: Coroutine[Any, Any, T]) -> T:

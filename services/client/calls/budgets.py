@@ -44,6 +44,7 @@ class BudgetCalls(BaseClient):
     @call
     async def change_budget(
         self,
+        /,
         verb: str,
         budget: str,
         *,

@@ -180,7 +180,7 @@ class JobCalls(BaseClient, Generic[Handle]):
         return await self._ask(_control(job, "requeue", run=run), JobView, once=run is None)
 
     @call
-    async def change(self, job: JobId, **terms: object) -> Changed:
+    async def change(self, /, job: JobId, **terms: object) -> Changed:
         """Give a waiting job new terms, named as in `submit`. `time_limit=0` removes the limit."""
         return await self._ask(_control(job, "change", terms_of(terms)), Changed)
 

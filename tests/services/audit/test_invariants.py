@@ -59,14 +59,14 @@ def reserve(start_by):
 
 
 @pytest.fixture
-def books():
+def rules():
     """Three hosts of two GPUs. From time 0, a gang holds a and b, and a job holds a CPU of c."""
-    books = Invariants()
+    rules = Invariants()
     hosts = [d.AddHost(HostSpec(name, gpus=2, cpus=2, cpus_aside=2), "") for name in "abc"]
     jobs = [admit(GANG, 4), admit(SMALL, 1), admit(NO_GPU, 0), admit(ON_CPU, 0), admit(PAIR, 2)]
     runs = [place(GANG, on("a", 0, 1), on("b", 0, 1)), place(ON_CPU, Member("c", cpus=(0,)))]
-    books.check(step(1, 0, *hosts, *jobs, *runs, intakes=(intake(7),)))
-    return books
+    rules.check(step(1, 0, *hosts, *jobs, *runs, intakes=(intake(7),)))
+    return rules
 
 
 REQUEUE = d.Requeue(GANG, 0, "")
@@ -133,9 +133,9 @@ BROKEN = {
 
 
 @pytest.mark.parametrize("fault", BROKEN)
-def test_each_rule_on_decisions_can_fail(books, fault):
+def test_each_rule_on_decisions_can_fail(rules, fault):
     with pytest.raises(BrokenRule, match=f"^step 2 of the journal .*{fault}") as caught:
-        books.check(step(2, HOUR - 1, *BROKEN[fault]))
+        rules.check(step(2, HOUR - 1, *BROKEN[fault]))
     assert caught.value.step == 2
 
 
@@ -148,40 +148,39 @@ def test_each_rule_on_decisions_can_fail(books, fault):
         ("offset 8 of tenure.hosts gets no answer", step(2, 0, intakes=(intake(8, ()),))),
     ],
 )
-def test_each_rule_on_steps_can_fail(books, fault, broken):
+def test_each_rule_on_steps_can_fail(rules, fault, broken):
     with pytest.raises(BrokenRule, match=fault):
-        books.check(broken)
+        rules.check(broken)
 
 
-def test_a_lawful_history_passes(books):
-    books.check(step(2, 0, reserve(HOUR), d.LoseHost("c", ""), d.Drain("c", "")))
-    books.check(step(3, HOUR, leave("a"), preempt(hosts=("b",))))
-    books.check(step(4, HOUR, release(Outcome.PREEMPTED), REQUEUE, place(SMALL, on("a", 0))))
+def test_a_lawful_history_passes(rules):
+    rules.check(step(2, 0, reserve(HOUR), d.LoseHost("c", ""), d.Drain("c", "")))
+    rules.check(step(3, HOUR, leave("a"), preempt(hosts=("b",))))
+    rules.check(step(4, HOUR, release(Outcome.PREEMPTED), REQUEUE, place(SMALL, on("a", 0))))
     back = d.AddHost(HostSpec("c", 2, 2), ""), d.Undrain("c", "")
-    books.check(step(5, 2 * HOUR, *back, place(GANG, on("b", 0, 1), on("c", 0, 1), run=2)))
+    rules.check(step(5, 2 * HOUR, *back, place(GANG, on("b", 0, 1), on("c", 0, 1), run=2)))
 
 
-def test_offsets_count_anew_in_another_topic_or_log(books):
-    books.check(step(2, 0, intakes=(intake(0, topic="tenure.jobs"),)))
-    books.check(step(3, 0, intakes=(intake(0),), log="imported into"))
+def test_offsets_count_anew_in_another_topic_or_log(rules):
+    rules.check(step(2, 0, intakes=(intake(0, topic="tenure.jobs"),)))
+    rules.check(step(3, 0, intakes=(intake(0),), log="imported into"))
 
 
 @pytest.mark.parametrize("ending", [d.Unreserve(SMALL, ""), finish(SMALL)])
-def test_a_late_promise_may_be_withdrawn(books, ending):
-    books.check(step(2, 0, reserve(HOUR)))
-    books.check(step(3, 2 * HOUR, ending))
+def test_a_late_promise_may_be_withdrawn(rules, ending):
+    rules.check(step(2, 0, reserve(HOUR)))
+    rules.check(step(3, 2 * HOUR, ending))
 
 
-def test_only_a_full_step_may_leave_a_late_promise_standing(books):
-    books.check(step(2, 0, reserve(HOUR)))
+def test_only_a_full_step_may_leave_a_late_promise_standing(rules):
+    rules.check(step(2, 0, reserve(HOUR)))
     full = step(3, 2 * HOUR, *[REFUSE] * MAX_DECISIONS_PER_STEP)
-    books.check(full)
+    rules.check(full)
     with pytest.raises(BrokenRule, match="1h past its promised start"):
-        books.check(replace(full, number=4, cycle=full.cycle[1:]))
+        rules.check(replace(full, number=4, cycle=full.cycle[1:]))
 
 
 def test_it_shares_no_code_with_the_folds_or_the_policy():
-    tree = ast.parse(inspect.getsource(invariants) + inspect.getsource(invariants))
+    tree = ast.parse(inspect.getsource(invariants))
     sources = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-    sources.remove(invariants.__name__)
     assert {name.split(".")[1] for name in sources if name.startswith("tenure")} == {"schemas"}

@@ -21,21 +21,21 @@ def published(steps):
     return [each for step in steps for each in step.published()]
 
 
-def test_a_story_has_every_decision_about_its_job_in_order_and_with_its_reason(audit, steps):
+def test_a_history_has_every_decision_about_its_job_in_order_and_with_its_reason(audit, steps):
     for job in range(1, 40, 3):
-        story = audit.json("job", job)
+        history = audit.json("job", job)
         about = [
             (each.step, each.index, each.decision.reason)
             for each in published(steps)
             if getattr(each.decision, "job", None) == job
         ]
-        own = [each for each in story if (each["kind"], each.get("job")) == ("decision", job)]
+        own = [each for each in history if (each["kind"], each.get("job")) == ("decision", job)]
         assert [(entry["step"], entry["index"], entry["reason"]) for entry in own] == about
-        assert (story[0]["type"], story[1]["type"]) == ("job_submitted", "admit")
-        assert len(audit("job", job).splitlines()) == 1 + len(story)
+        assert (history[0]["type"], history[1]["type"]) == ("job_submitted", "admit")
+        assert len(audit("job", job).splitlines()) == 1 + len(history)
 
 
-def test_a_preemption_is_in_both_stories_with_both_standings(audit, past_lab):
+def test_a_preemption_is_in_both_histories_with_both_standings(audit, past_lab):
     config = Config((Budget("a", 1), Budget("b", 1)))
     past_lab.faults = False
     past_lab.pending = [e.ConfigChanged(config, "admin"), e.HostJoined(HostSpec("h-1", 8, 2))]
@@ -61,7 +61,7 @@ def test_a_preemption_is_in_both_stories_with_both_standings(audit, past_lab):
     assert "run 1, for job 2" in table and f"[standing: a {a:.2f}, b {b:.2f}]" in table
 
 
-def test_a_lost_host_is_in_the_story_of_the_job_that_ran_there(audit, steps):
+def test_a_lost_host_is_in_the_history_of_the_job_that_ran_there(audit, steps):
     step, job = next(
         (step, each.job)
         for step in steps
@@ -77,7 +77,7 @@ def test_a_job_that_never_was(audit, steps):
     assert "no job 99999: its jobs are 1 to" in audit.refusal("job", 99999)
 
 
-def test_of_the_runs_lost_with_a_host_a_story_has_only_its_own(audit, past_lab):
+def test_of_the_runs_lost_with_a_host_a_history_has_only_its_own(audit, past_lab):
     past_lab.faults = False
     past_lab.pending = [
         e.ConfigChanged(Config((Budget("a", 1),)), "admin"),

@@ -105,7 +105,7 @@ def test_hosts_are_listed_drained_and_undrained(client):
     assert client.undrain("h-2").state == "ready"
     with pytest.raises(NotFound):
         client.drain("h-9")
-    with pytest.raises(BadInput, match="no host name"):
+    with pytest.raises(BadInput, match="not a host name"):
         client.drain("../tokens")
 
 

@@ -69,9 +69,10 @@ def test_every_type_that_a_call_takes_or_returns_is_public():
     assert used <= {getattr(types, name) for name in types.__all__}
 
 
-def test_a_type_checker_sees_each_clients_arguments_and_results():
-    said, _, _ = mypy.run(["--config-file", str(ROOT / "pyproject.toml"), "-c", PROGRAM])
-    said = "\n".join(line for line in said.splitlines() if line.startswith("<string>"))
+def test_a_type_checker_sees_each_clients_arguments_and_results(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MYPYPATH", str(ROOT / "src"))
+    said, _, _ = mypy.run(["--strict", "--follow-imports=silent", "-c", PROGRAM])
     revealed = [name.rpartition(".")[2] for name in re.findall(r'Revealed type is "(.*)"', said)]
     assert revealed == [
         *("Job", "AsyncJob", "int | None", "int | None"),
