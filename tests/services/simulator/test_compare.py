@@ -157,7 +157,7 @@ def test_the_timeline_averages_to_the_occupancy():
 
 def test_the_real_starts_are_shown_as_they_happened(capsys):
     write("x,0,a,u,8,600,60", "y,10,b,v,8,600,60", "z,20,b,v,1,5,60")
-    Path("history.csv").write_text("job,start,end\nx,100,400\ny,3610,4210\nx,500,800\nq,0,1\nz,,")
+    Path("history.csv").write_text("job,start,end\nx,100,400\ny ,3610,4210\nx,500,800\nq,0,1\nz,,")
     _, real = run("compare", "--policy=fifo")
     assert (real["label"], real["jobs"]) == ("as it happened", 2)
     assert (real["wait"]["p50"], real["wait"]["max"]) == (100, 3600)
