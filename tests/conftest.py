@@ -11,7 +11,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--rewrite",
         action="store_true",
-        help="rewrite the expected lines of the policy's scenarios; then review the diff",
+        help="rewrite the scenarios' expected lines, or the manual's table of job options",
     )
 
 

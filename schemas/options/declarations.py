@@ -174,7 +174,8 @@ class RunOptions(TypedDict, total=False):
         _IMAGE, "command.container.image", "run it in this container image",
         metavar="IMAGE", for_shells=False)]
     runtime: Annotated[str, Option(
-        _RUNTIME, "command.container.runtime", "docker, podman or apptainer (default: the host's)",
+        _RUNTIME, "command.container.runtime",
+        "use docker, podman or apptainer (default: the host's)",
         metavar="NAME", requires=("image",), for_shells=False)]
     mounts: Annotated[Texts, Option(
         ListOf(Mount(), most=inf), "command.container.mounts", "a folder for the container",
