@@ -1,4 +1,7 @@
-"""`python -m tenure.services.slurm sbatch ...`, which is what the installed commands run."""
+"""`python -m tenure.services.slurm sbatch ...`
+
+The scripts that `tenure slurm install` has ever written name this module, so it must not move.
+"""
 
 import sys
 

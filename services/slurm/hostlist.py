@@ -18,7 +18,7 @@ def expand(text: str) -> list[str]:
 
 
 def compress(hosts: Iterable[str]) -> str:
-    """The order is kept, for it is the order of ranks."""
+    """The hosts keep their order, because that is the order of ranks."""
     items = []
     for (stem, numbered), group in groupby(map(_split, hosts), lambda it: (it[0], bool(it[1]))):
         numbers = [digits for _, digits in group]

@@ -8,13 +8,13 @@ from tenure.schemas.system.disk import atomic_write
 from tenure.services.slurm.main import COMMANDS
 from tenure.services.slurm.plan import module_command
 
-HEAD = "#!/bin/sh\n# Written by `tenure slurm install`.\n"
+HEADER = "#!/bin/sh\n# Written by `tenure slurm install`.\n"
 
 
 def install(folder: Path, force: bool = False) -> list[Path]:
     paths = [folder / name for name in COMMANDS]
     try:
-        if not force and (taken := [path.name for path in paths if _is_anothers(path)]):
+        if not force and (taken := [path.name for path in paths if _is_foreign(path)]):
             raise BadInput(
                 f"{folder} has its own {', '.join(taken)}, perhaps Slurm's. "
                 "Choose another folder and put it first in PATH, or replace them with --force."
@@ -23,7 +23,7 @@ def install(folder: Path, force: bool = False) -> list[Path]:
         for path in paths:
             with atomic_write(path) as file:
                 file.write(
-                    f'{HEAD}exec {shlex.join([*module_command(), path.name])} "$@"\n'.encode()
+                    f'{HEADER}exec {shlex.join([*module_command(), path.name])} "$@"\n'.encode()
                 )
             path.chmod(0o755)
     except OSError as error:
@@ -33,5 +33,5 @@ def install(folder: Path, force: bool = False) -> list[Path]:
     return paths
 
 
-def _is_anothers(path: Path) -> bool:
-    return path.exists() and not path.read_bytes().startswith(HEAD.encode())
+def _is_foreign(path: Path) -> bool:
+    return path.exists() and not path.read_bytes().startswith(HEADER.encode())

@@ -8,15 +8,15 @@ from tenure.services.client.client import Client
 from tenure.services.client.exec.client import ExecClient
 from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.job_ids import parse_job_ids, references_of
-from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.messages import warn
 from tenure.services.slurm.notation import format_elapsed, parse_time_limit
 from tenure.services.slurm.options import list_flag
 from tenure.services.slurm.running import step_server
 from tenure.services.slurm.submitting import submission
 from tenure.services.slurm.submitting.layout import Partitions
 
-# The keys of `update`, as sbatch's flags. A job's script was told its size, so that stays.
-KEYS = {
+# The keys of `update`, as sbatch's flags. A job's size is in its plan, and so cannot change.
+UPDATE_KEYS = {
     "TimeLimit": "time",
     "JobName": "job-name",
     "Name": "job-name",
@@ -28,20 +28,20 @@ KEYS = {
 }
 
 
-def carry_out(verb: str, words: list[str], voice: Voice) -> None:
+def run(verb: str, words: list[str]) -> None:
     if verb == "ping":
         Client().whoami()
         print("Slurmctld(primary) at tenure is UP")
     elif verb == "update":
-        _update(words, voice)
-    elif not (names := parse_job_ids(" ".join(word.split("=")[-1] for word in words))):
+        _update(words)
+    elif not (selectors := parse_job_ids(" ".join(word.split("=")[-1] for word in words))):
         raise BadInput(f"`scontrol {verb}` needs the ids of jobs.")
     elif verb == "requeue":
-        for reference in references_of(names):
+        for reference in references_of(selectors):
             _requeue(reference)
     else:
         client = Client()
-        for reference in references_of(names):
+        for reference in references_of(selectors):
             (client.release if verb == "release" else client.hold)(reference)
 
 
@@ -53,7 +53,7 @@ def _requeue(reference: str) -> None:
 
 
 def _requeue_own_job(reference: str) -> None:
-    """A job that is being preempted gets no second order to stop, so its main process is told."""
+    """A job that is being preempted gets no second stop signal, so we tell its main process."""
     client = ExecClient.for_job(reference)
     job = client.requeue(reference, run=int(os.environ["TENURE_RUN"]))
     if job.outcome is not Outcome.PREEMPTED or not (job.options and job.options.slurm):
@@ -64,33 +64,32 @@ def _requeue_own_job(reference: str) -> None:
         step_server.send_from_outside(client, job.id, step_server.Requeued())
 
 
-def _update(words: list[str], voice: Voice) -> None:
+def _update(words: list[str]) -> None:
     pairs = (word.partition("=") for word in words if word.lower() != "job")
     settings = {key.lower(): (key, value) for key, _, value in pairs}
-    references = references_of(
-        parse_job_ids(settings.pop("jobid", settings.pop("job", ("", "")))[1])
-    )
+    _, ids = settings.pop("jobid", settings.pop("job", ("", "")))
+    references = references_of(parse_job_ids(ids))
     if not (references and settings):
         raise BadInput("only jobs can be updated. Write: scontrol update JobId=12 TimeLimit=60")
-    flags = {key.lower(): flag for key, flag in KEYS.items()}
+    flags = {key.lower(): flag for key, flag in UPDATE_KEYS.items()}
     if unknown := [key for lowered, (key, _) in settings.items() if lowered not in flags]:
-        raise BadInput(f"{unknown[0]} cannot be updated. These can: {', '.join(KEYS)}.")
+        raise BadInput(f"{unknown[0]} cannot be updated. These can: {', '.join(UPDATE_KEYS)}.")
     given = {flags[lowered]: value for lowered, (_, value) in settings.items()}
     client = Client()
-    site = Partitions(client, list_flag(given, "partition"), voice)
+    partitions = Partitions(client, list_flag(given, "partition"))
     for reference in references:
-        changes = submission.identity_keywords(given, site, voice)
+        changes = submission.identity_keywords(given, partitions)
         if "time" in given:
-            changes |= _timing(given["time"], reference, site, voice)
+            changes |= _time_limit_keywords(given["time"], reference, partitions)
         if client.change(reference, **changes).lost_age:
-            voice.warn(f"job {reference} asks for more now, so its wait starts again.")
+            warn(f"job {reference} asks for more now, so its wait starts again.")
 
 
-def _timing(limit: str, reference: str, site: Partitions, voice: Voice) -> submission.Keywords:
+def _time_limit_keywords(limit: str, reference: str, partitions: Partitions) -> submission.Keywords:
     if limit[:1] in ("+", "-") and limit != "-1":
-        if (now := site.client.job(reference).time_limit) is None:
+        if (now := partitions.client.job(reference).time_limit) is None:
             raise BadInput(f"job {reference} has no time limit to change. Give a whole one.")
         step = parse_time_limit(limit[1:]) or 0
         limit = format_elapsed(max(1, now + (step if limit[0] == "+" else -step)))
-    timing = submission.time_keywords({"time": limit}, site, voice)
+    timing = submission.time_keywords({"time": limit}, partitions)
     return timing | {"time_limit": timing["time_limit"] or 0}

@@ -1,4 +1,4 @@
-"""The jobs, arrays and tasks that ids on a command line name."""
+"""The jobs and users that a command line names, and the client with which to reach them."""
 
 import getpass
 import os
@@ -23,6 +23,7 @@ class JobSelector(NamedTuple):
     tasks: frozenset[int] | None = None
 
     def references(self) -> list[str]:
+        """The same, as Tenure's client names them."""
         if self.tasks:
             return [f"{self.id}_{index}" for index in sorted(self.tasks)]
         # Inside an array's first task, the client would take the bare number for that task.
@@ -32,29 +33,30 @@ class JobSelector(NamedTuple):
 
 def parse_job_ids(text: str) -> list[JobSelector]:
     """`12`, `12_3`, `12_[3-5,9]` or `12.0`, with commas or spaces between them."""
-    return list(map(_name, re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)))
+    return list(map(_parse_job_id, re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)))
 
 
-def references_of(names: Sequence[JobSelector]) -> list[str]:
-    return [reference for name in names for reference in name.references()]
+def references_of(selectors: Sequence[JobSelector]) -> list[str]:
+    return [reference for each in selectors for reference in each.references()]
 
 
 def parse_indices(text: str) -> list[int]:
     array = parse_array(text)
     if not all(span.step for span in array.spans) or not 0 < array.size <= MAX_ARRAY_TASKS:
-        raise BadInput(f"{text!r} is no range of an array's tasks. Write it like 3-5.")
+        raise BadInput(f"{text!r} is not a range of an array's tasks. Write it like 3-5.")
     return array.indices()
 
 
-def _name(word: str) -> JobSelector:
+def _parse_job_id(word: str) -> JobSelector:
     found = re.fullmatch(r"([0-9]{1,16})(?:_(?:([0-9]+)|\[(.+)\]|\*))?(?:\.\w+)?", word)
     if not found:
         raise BadInput(f"Invalid job id {word}. Write 12, or 12_3 or 12_[3-5] for tasks.")
     number, tasks = int(found[1]), found[2] or found[3]
-    return JobSelector(number, frozenset(parse_indices(tasks))) if tasks else _numbered(number)
+    return JobSelector(number, frozenset(parse_indices(tasks))) if tasks else _select_number(number)
 
 
-def _numbered(number: int) -> JobSelector:
+def _select_number(number: int) -> JobSelector:
+    """A bare number may be the id that Slurm's commands give to an array's first task."""
     if number == own_slurm_id():
         id, task = parse_reference(own_reference() or number)
         return JobSelector(id, None if task is None else frozenset([task]))
@@ -65,11 +67,8 @@ def _numbered(number: int) -> JobSelector:
     return JobSelector(number)
 
 
-# MERGED: Finds the cluster, from inside a job as well as from outside.
-
-
 def client_for(*references: str) -> Client:
-    """A job acts on itself with its run's credential, so it needs no token of its owner's."""
+    """A job that names only itself uses its run's credential, and so needs no login."""
     if references != (own_reference(),):
         return Client()
     from tenure.services.client.exec.client import ExecClient

@@ -1,23 +1,28 @@
-"""What a command tells the person, kept out of what a script reads."""
+"""Messages for the user. They go to standard error, after the command's name, as Slurm's do."""
 
 import sys
-from typing import NamedTuple
+
+_command = "tenure"
 
 
-class Voice(NamedTuple):
-    command: str
+def set_command(name: str) -> None:
+    global _command
+    _command = name
 
-    def say(self, text: str) -> None:
-        for line in text.split("\n"):
-            print(f"{self.command}: {printable(line)}", file=sys.stderr, flush=True)
 
-    def warn(self, text: str) -> None:
-        self.say(f"warning: {text}")
+def say(text: str) -> None:
+    for line in text.split("\n"):
+        print(f"{_command}: {printable(line)}", file=sys.stderr, flush=True)
 
-    def error(self, text: str) -> None:
-        self.say(f"error: {text}")
+
+def warn(text: str) -> None:
+    say(f"warning: {text}")
+
+
+def print_error(text: str) -> None:
+    say(f"error: {text}")
 
 
 def printable(text: str) -> str:
-    """Another user's job name must not act on a terminal, or add a line to a table."""
+    """Another user's job name must not control a terminal, or add a line to a table."""
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)

@@ -1,4 +1,4 @@
-"""How Slurm writes lengths of time, moments, sizes, counts and signals."""
+"""How Slurm writes durations, timestamps, sizes, counts, signals and job ids."""
 
 import os
 import re
@@ -11,7 +11,11 @@ from itertools import groupby
 from tenure.schemas.errors import BadInput
 from tenure.schemas.units import MiB, parse_size
 
-# The signals that srun takes to its tasks.
+# In Tenure an array and its first task have the same id. A script must be able to name either, as
+# $SLURM_ARRAY_JOB_ID or $SLURM_JOB_ID, so here the first task of array 812 is 1000000812.
+FIRST_TASK_OFFSET = 1_000_000_000
+
+# srun forwards these signals to its tasks.
 FORWARDED_SIGNALS = tuple(
     signal.Signals[f"SIG{name}"]
     for name in ("INT", "QUIT", "TERM", "USR1", "USR2", "URG", "XCPU", "CONT", "WINCH")
@@ -57,7 +61,9 @@ def parse_timestamp(text: str, now: float) -> float:
             return now + int(found[1] or 0) * _SECONDS_IN[found[2] or "second"]
     if (days := _DAYS_FROM_TODAY.get(text.lower())) is not None:
         return time.mktime((*today[:2], today[2] + days, 0, 0, 0, 0, 0, -1))
-    both = (f"{date}{joint}{clock}" for date in _DATES for joint in "T- " for clock in _CLOCKS)
+    both = (
+        f"{date}{separator}{clock}" for date in _DATES for separator in "T- " for clock in _CLOCKS
+    )
     for form in (*_DATES, *_CLOCKS, *both):
         with suppress(ValueError):
             if "%y" in form.lower():
@@ -88,7 +94,7 @@ def parse_count(flag: str, text: str, least: int = 1) -> int:
 
 
 def format_counts(numbers: Iterable[int]) -> str:
-    """`4(x2),3`"""
+    """Writes 4, 4, 3 as `4(x2),3`."""
     runs = ((number, len(list(group))) for number, group in groupby(numbers))
     return ",".join(f"{number}(x{times})" if times > 1 else str(number) for number, times in runs)
 
@@ -101,24 +107,16 @@ def parse_signal(text: str) -> signal.Signals:
     raise BadInput(f"the signal {text!r} cannot be sent to a job. Use {names} or KILL.")
 
 
-# MERGED: A job's id as Slurm's commands give it: Tenure's, except for the first task of an array.
-# MERGED:
-# MERGED: In Tenure that task and its array have one id. A script must be able to name either, as
-# MERGED: `$SLURM_JOB_ID` and `$SLURM_ARRAY_JOB_ID`, so here the task has a number of its own.
-
-FIRST_TASKS = 1_000_000_000  # The first task of array 812 is 1000000812.
-
-
 def slurm_id(job: int, array: int | None) -> int:
-    return job + FIRST_TASKS if job == array else job
+    return job + FIRST_TASK_OFFSET if job == array else job
 
 
 def tenure_id(slurm_id: int) -> int:
-    return slurm_id - FIRST_TASKS if slurm_id > FIRST_TASKS else slurm_id
+    return slurm_id - FIRST_TASK_OFFSET if slurm_id > FIRST_TASK_OFFSET else slurm_id
 
 
 def own_slurm_id() -> int | None:
-    """That of the job that this process is in, if any."""
+    """The id of the job that this process is in, if any."""
     if job := os.environ.get("TENURE_JOB_ID"):
         return slurm_id(int(job), int(os.environ.get("TENURE_ARRAY_ID") or 0))
     return None

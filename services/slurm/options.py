@@ -1,4 +1,4 @@
-"""Reads flags as Slurm's commands do, from a table that also says what becomes of each."""
+"""Parses flags as Slurm's commands do, from tables that also mark some ignored or refused."""
 
 import os
 import textwrap
@@ -6,30 +6,30 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput
-from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.messages import warn
 
 # The release whose output the tests compare with. Tools parse this line to choose their flags.
 VERSION = "slurm 22.05.8"
 CLUSTER = "tenure"
 
-Flags = dict[str, str]  # by long name; a flag with no value has ""
+Flags = dict[str, str]  # The flags that were given, by long name. One with no value has "".
 
 
 class HelpRequested(Exception):
-    """The flags asked only for this text."""
+    """--help or --version was given. The message is the text to print."""
 
 
 class SlurmFlag(NamedTuple):
     name: str
     letter: str
     value: str  # "=" if it needs one, "?" if it may have one
-    ignored: str = ""  # why
-    refused: str = ""  # why
-    unless: tuple[str, ...] = ()  # values that ask for what happens anyway
+    ignored: str = ""  # the reason, if it is ignored with a warning
+    refused: str = ""  # the reason, if it is refused
+    unless: tuple[str, ...] = ()  # These values ask for what Tenure does anyway, and pass.
 
 
 def flags(specs: str, *, ignored: str = "", refused: str = "", unless: str = "") -> list[SlurmFlag]:
-    """`t/time=` is -t or --time with a value; `K/kill?` may have one; `hold` has none."""
+    """Declare flags. `t/time=` is -t or --time with a value, `K/kill?` may have one, `hold` not."""
     found = []
     for spec in specs.split():
         letter, _, name = spec.rstrip("=?").rpartition("/")
@@ -42,7 +42,7 @@ ONE_CLUSTER = flags("M/clusters=", ignored="there is one cluster", unless=f"all 
 
 
 class FlagParser:
-    """Of a flag given twice the last counts, but the values of `lists` are joined by commas.
+    """If a flag is given twice the last counts, unless it is in `lists`: then commas join them.
 
     With `same="uid=user"`, --uid is read as --user.
     """
@@ -59,13 +59,14 @@ class FlagParser:
         self._by_name = {flag.name: flag for flag in every}
         self._by_letter = {flag.letter: flag for flag in every if flag.letter}
 
-    def read(self, words: Sequence[str], voice: Voice) -> tuple[Flags, list[str]]:
-        """Flags may stand anywhere among the other words."""
+    def read(self, words: Sequence[str]) -> tuple[Flags, list[str]]:
+        """Parse and check flags that may stand anywhere. Also gives the other words."""
         given, others = self.parse(words, anywhere=True)
-        self.vet(given, voice)
+        self.check(given)
         return given, others
 
     def parse(self, words: Sequence[str], anywhere: bool = False) -> tuple[Flags, list[str]]:
+        """Unless flags may stand `anywhere`, they end at the first other word."""
         given: Flags = {}
         others: list[str] = []
         rest = iter(words)
@@ -73,9 +74,9 @@ class FlagParser:
             if word == "--":
                 others += rest
             elif word.startswith("-") and word != "-":
-                for said, value in (self._long if word[1] == "-" else self._short)(word, rest):
-                    name = self._same.get(said, said)
-                    earlier = given.pop(name, "")  # so that the order is that of last mention
+                for alias, value in (self._long if word[1] == "-" else self._short)(word, rest):
+                    name = self._same.get(alias, alias)
+                    earlier = given.pop(name, "")  # The dict keeps the order of last mention.
                     given[name] = f"{earlier},{value}" if earlier and name in self._lists else value
             else:
                 others += [word] if anywhere else [word, *rest]
@@ -85,14 +86,15 @@ class FlagParser:
             raise HelpRequested(self._help())
         return given, others
 
-    def vet(self, given: Flags, voice: Voice) -> None:
+    def check(self, given: Flags) -> None:
+        """Raise an error for a refused flag, and warn of an ignored one."""
         for flag in (self._by_name[name] for name in given):
             if given[flag.name].lower() in flag.unless:
                 continue
             if flag.refused:
                 raise BadInput(f"--{flag.name} is not supported: {flag.refused}.")
             if flag.ignored:
-                voice.warn(f"--{flag.name} is ignored: {flag.ignored}.")
+                warn(f"--{flag.name} is ignored: {flag.ignored}.")
 
     def _long(self, word: str, rest: Iterator[str]) -> Iterator[tuple[str, str]]:
         name, equals, value = word[2:].partition("=")
@@ -124,18 +126,20 @@ class FlagParser:
     def _help(self) -> str:
         groups: dict[str, list[str]] = {}
         for flag in self._by_name.values():
-            fate = flag.ignored and f"Ignored: {flag.ignored}"
-            fate = fate or (flag.refused and f"Refused: {flag.refused}") or "As in Slurm"
+            heading = flag.ignored and f"Ignored: {flag.ignored}"
+            heading = heading or (flag.refused and f"Refused: {flag.refused}") or "As in Slurm"
             letter = flag.letter and f"-{flag.letter}/"
-            groups.setdefault(fate, []).append(f"{letter}--{flag.name}")
+            groups.setdefault(heading, []).append(f"{letter}--{flag.name}")
 
         wrapper = textwrap.TextWrapper(88, "  ", "  ", break_on_hyphens=False)
-        lists = (f"{fate}.\n{wrapper.fill(' '.join(names))}" for fate, names in groups.items())
+        lists = (
+            f"{heading}.\n{wrapper.fill(' '.join(names))}" for heading, names in groups.items()
+        )
         return "\n".join([f"Usage: {self._usage}", "This is Tenure's, not Slurm's own.\n", *lists])
 
 
 def flags_from_environment(prefix: str, names: str) -> Flags:
-    """`TIMELIMIT=time` reads --time from that variable; `mem-per-cpu` is from MEM_PER_CPU."""
+    """After the prefix, `TIMELIMIT=time` reads --time from TIMELIMIT, and `gpus` from GPUS."""
     pairs = (name.rpartition("=")[::2] for name in names.split())
     values = {
         flag: os.environ.get(prefix + (variable or flag.upper().replace("-", "_")))

@@ -1,4 +1,7 @@
-"""What `sbatch` and `srun` leave for the job: in its environment, and in its notes."""
+"""What `sbatch` and `srun` store with a job for its main process and for later commands.
+
+Queued jobs outlast upgrades, so the fields here keep their names. See `Format.SLURM_PLAN`.
+"""
 
 import base64
 import os
@@ -19,12 +22,12 @@ STOP = signal.SIGALRM
 KILL_WAIT_SECONDS = 30  # Slurm's default. Only a preemption has the whole grace.
 
 PREFIX = "TENURE_SLURM_"
-PIECE_BYTES = 100_000  # Linux takes no variable over 128 KiB,
-MAX_PIECES = 10  # and by default no environment over 2 MiB.
+# Linux limits a variable to 128 KiB, and by default the whole environment to 2 MiB.
+PIECE_BYTES, MAX_PIECES = 100_000, 10
 
 
 class TaskLayout(Frozen, frozen=True):
-    """`tasks` are those of each node. `cpus` and `gpus` are on every node."""
+    """`tasks` has each node's number of tasks. Every node has the same `cpus` and `gpus`."""
 
     tasks: tuple[int, ...]
     cpus: int
@@ -43,7 +46,7 @@ class SignalOption(Frozen, frozen=True):
 
 
 class SlurmNotes(Frozen, frozen=True, omit_defaults=True):
-    """What only Slurm's commands know of a job, and show to its owner."""
+    """What `squeue` and `scontrol` show of a job that Tenure itself does not know."""
 
     layout: TaskLayout
     is_batch: bool
@@ -65,7 +68,7 @@ class SlurmNotes(Frozen, frozen=True, omit_defaults=True):
 
 
 class BatchPlan(Frozen, frozen=True):
-    """With no `script`, the job waits for the `srun` that submitted it."""
+    """What the job's main process needs. With no `script`, it waits for the submitting `srun`."""
 
     notes: SlurmNotes
     variables: dict[str, str]  # those that are known at submission
@@ -74,7 +77,7 @@ class BatchPlan(Frozen, frozen=True):
     notice: SignalOption | None = None
 
     def as_variables(self) -> dict[str, str]:
-        """A script may hold keys, so it goes with the environment, and not in the journal."""
+        """A script may hold secrets, so it is stored with the environment, not in the journal."""
         packed = msgspec.msgpack.encode(Format.SLURM_PLAN.stamped(self))
         text = base64.b64encode(zlib.compress(packed)).decode()
         pieces = [text[start : start + PIECE_BYTES] for start in range(0, len(text), PIECE_BYTES)]
@@ -91,9 +94,6 @@ class BatchPlan(Frozen, frozen=True):
         return Format.SLURM_PLAN.read(fields, cls, "this job's plan")
 
 
-# MERGED: How this package's programs are started, here and on a job's hosts.
-
-
 def module_command(module: str = "") -> list[str]:
-    """This very Python, which neither the user's PYTHONPATH nor their folder may reach into."""
+    """Runs one of our modules with this Python, which ignores PYTHONPATH and the job's folder."""
     return [sys.executable, "-E", "-P", "-m", f"tenure.services.slurm.{module}".rstrip(".")]

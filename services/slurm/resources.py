@@ -21,7 +21,7 @@ _GPUS = {"gpus": "gpus", "gpus-per-node": "gpus_per_node", "gpus-per-task": "gpu
 
 
 class ResourceRequest(Frozen, frozen=True):
-    """A 0 is what the flags leave open."""
+    """A count is 0 if no flag sets it. `on` is from --nodelist, and `not_on` from --exclude."""
 
     nodes: int = 0
     tasks: int = 0
@@ -39,11 +39,13 @@ class ResourceRequest(Frozen, frozen=True):
     not_on: tuple[str, ...] = ()
 
     def nodes_implied(self) -> int:
+        """The number of nodes that the flags set or imply, or 0."""
         pairs = (self.tasks, self.tasks_per_node), (self.gpus, self.gpus_per_node)
         quotients = (-(-total // each) for total, each in pairs if total and each)
         return self.nodes or len(self.on) or next(quotients, 0)
 
     def tasks_on(self, nodes: int) -> int:
+        """The number of tasks in all that the flags set or imply for so many nodes, or 0."""
         gpus = self.gpus or self.gpus_per_node * nodes
         return (
             self.tasks
@@ -53,7 +55,7 @@ class ResourceRequest(Frozen, frozen=True):
         )
 
     def gpus_on_each(self, tasks: tuple[int, ...]) -> int:
-        """All nodes get the same, so what does not divide is rounded up."""
+        """Every node gets the same number, so an uneven total is rounded up."""
         return (
             self.gpus_per_node
             or -(-self.gpus // len(tasks))
@@ -63,7 +65,7 @@ class ResourceRequest(Frozen, frozen=True):
 
 
 def spread(tasks: int, nodes: int) -> tuple[int, ...]:
-    """As evenly as can be, with the most on the first."""
+    """Each node's number of tasks. If they do not divide evenly, the first nodes get more."""
     return tuple(tasks // nodes + (node < tasks % nodes) for node in range(nodes))
 
 
@@ -72,9 +74,9 @@ def requested_resources(given: Flags) -> ResourceRequest:
     if "nodes" in given:
         least, _, most = given["nodes"].partition("-")
         counts["nodes"] = parse_count("nodes", least)
-        parse_count("nodes", most or least, counts["nodes"])  # A range gets its fewest.
+        parse_count("nodes", most or least, counts["nodes"])  # A range gets its minimum.
     models, devices = [], []
-    for flag, name, model, count in _resources(given):
+    for flag, name, model, count in _generic_resources(given):
         if name == "gpu":
             counts[_GPUS.get(flag, "gpus_per_node")] = count
             models += [model] if model and count else []
@@ -91,8 +93,8 @@ def requested_resources(given: Flags) -> ResourceRequest:
     )
 
 
-def _resources(given: Flags) -> Iterator[tuple[str, str, str, int]]:
-    """The flag, name, model and count of each `gpu:a100:2`."""
+def _generic_resources(given: Flags) -> Iterator[tuple[str, str, str, int]]:
+    """The flag, name, model and count of each item such as `gpu:a100:2`."""
     for flag in ("gres", *_GPUS):
         for each in list_flag(given, flag):
             text = re.sub("^gres[:/]", "", each) if flag == "gres" else f"gpu:{each}"

@@ -1,1 +1,1 @@
-"""A module for each command, with a `run` that takes its words."""
+"""A module for each command. Its `run` takes the arguments, and may give an exit code."""

@@ -12,7 +12,7 @@ from tenure.schemas.jobs import Outcome
 from tenure.services.slurm.job_ids import parse_job_ids
 from tenure.services.slurm.listing.jobs import SlurmJob, parse_states, select_jobs, uid_of
 from tenure.services.slurm.listing.tables import Heading, print_accounting_table, with_width
-from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.messages import warn
 from tenure.services.slurm.notation import (
     format_elapsed,
     format_memory,
@@ -46,7 +46,7 @@ _TRES = "billing cpu gres/gpu mem node"
 Value = Callable[[SlurmJob], object]
 
 
-class AccountingField(NamedTuple):
+class _Field(NamedTuple):
     """A negative width is aligned left. `of_script` is for the row of the `.batch` step."""
 
     width: int
@@ -59,7 +59,7 @@ def _blank(_: SlurmJob) -> str:
 
 
 def _state(entry: SlurmJob) -> str:
-    """Until a run is gone, it may yet be requeued, unless it was cancelled."""
+    """A stopping run shows as RUNNING, as it may yet be requeued, unless it was cancelled."""
     job, state = entry.job, entry.state
     if state == "COMPLETING":
         state = "CANCELLED" if job.outcome == Outcome.CANCELLED else "RUNNING"
@@ -77,58 +77,54 @@ def _limit(entry: SlurmJob, write: Callable[[float], object]) -> object:
 
 
 FIELDS = {
-    "JobID": AccountingField(-12, lambda e: e.id, lambda e: f"{e.id}.batch"),
-    "JobIDRaw": AccountingField(-12, lambda e: e.raw_id, lambda e: f"{e.raw_id}.batch"),
-    "JobName": AccountingField(10, lambda e: e.job.name, lambda e: "batch"),
-    "Comment": AccountingField(14, lambda e: e.job.comment, _blank),
-    "User": AccountingField(9, lambda e: e.job.user, _blank),
-    "UID": AccountingField(6, lambda e: uid_of(e.job.user), _blank),
-    "Account": AccountingField(10, lambda e: e.job.budget),
-    "Partition": AccountingField(10, lambda e: e.partition, _blank),
-    "QOS": AccountingField(10, lambda e: "normal", _blank),
-    "Cluster": AccountingField(10, lambda e: CLUSTER),
-    "Priority": AccountingField(10, lambda e: e.job.priority, _blank),
-    "WCKey": AccountingField(10, lambda e: e.notes.wckey if e.notes else "", _blank),
-    "WorkDir": AccountingField(20, lambda e: e.folder, _blank),
-    "State": AccountingField(10, _state, _script_state),
-    "Reason": AccountingField(22, lambda e: "None" if e.started else e.reason, _blank),
-    "ExitCode": AccountingField(8, lambda e: e.exit_code, lambda e: e.script_exit_code),
-    "Restarts": AccountingField(8, lambda e: e.restarts, _blank),
-    "Submit": AccountingField(19, lambda e: format_timestamp(e.job.submitted)),
-    "Eligible": AccountingField(19, lambda e: format_timestamp(e.job.submitted)),
-    "Start": AccountingField(19, lambda e: format_timestamp(e.started or e.job.ended)),
-    "End": AccountingField(19, lambda e: format_timestamp(e.job.ended)),
-    "Elapsed": AccountingField(10, lambda e: format_elapsed(e.elapsed)),
-    "ElapsedRaw": AccountingField(10, lambda e: e.elapsed),
-    "Timelimit": AccountingField(10, lambda e: _limit(e, format_elapsed), _blank),
-    "TimelimitRaw": AccountingField(10, lambda e: _limit(e, lambda s: math.ceil(s / 60)), _blank),
-    "CPUTime": AccountingField(10, lambda e: format_elapsed(e.elapsed * e.cpus)),
-    "CPUTimeRAW": AccountingField(10, lambda e: e.elapsed * e.cpus),
-    "NodeList": AccountingField(15, lambda e: e.nodelist or "None assigned", lambda e: e.hosts[0]),
-    "NNodes": AccountingField(8, lambda e: e.nodes, lambda e: 1),
-    "AllocNodes": AccountingField(10, lambda e: len(e.hosts), lambda e: 1),
-    "NTasks": AccountingField(8, _blank, lambda e: 1),
-    "AllocCPUS": AccountingField(10, lambda e: e.cpus, lambda e: e.cpus_per_node),
-    "NCPUS": AccountingField(10, lambda e: e.cpus, lambda e: e.cpus_per_node),
-    "ReqCPUS": AccountingField(8, lambda e: e.cpus, lambda e: e.cpus_per_node),
-    "ReqMem": AccountingField(10, lambda e: format_memory(e.memory_per_node * e.nodes), _blank),
-    "ReqTRES": AccountingField(10, lambda e: e.tres(_TRES), _blank),
-    "AllocTRES": AccountingField(10, lambda e: e.tres(_TRES) if e.started else "", _blank),
+    "JobID": _Field(-12, lambda e: e.id, lambda e: f"{e.id}.batch"),
+    "JobIDRaw": _Field(-12, lambda e: e.raw_id, lambda e: f"{e.raw_id}.batch"),
+    "JobName": _Field(10, lambda e: e.job.name, lambda e: "batch"),
+    "Comment": _Field(14, lambda e: e.job.comment, _blank),
+    "User": _Field(9, lambda e: e.job.user, _blank),
+    "UID": _Field(6, lambda e: uid_of(e.job.user), _blank),
+    "Account": _Field(10, lambda e: e.job.budget),
+    "Partition": _Field(10, lambda e: e.partition, _blank),
+    "QOS": _Field(10, lambda e: "normal", _blank),
+    "Cluster": _Field(10, lambda e: CLUSTER),
+    "Priority": _Field(10, lambda e: e.job.priority, _blank),
+    "WCKey": _Field(10, lambda e: e.notes.wckey if e.notes else "", _blank),
+    "WorkDir": _Field(20, lambda e: e.folder, _blank),
+    "State": _Field(10, _state, _script_state),
+    "Reason": _Field(22, lambda e: "None" if e.started else e.reason, _blank),
+    "ExitCode": _Field(8, lambda e: e.exit_code, lambda e: e.script_exit_code),
+    "Restarts": _Field(8, lambda e: e.restarts, _blank),
+    "Submit": _Field(19, lambda e: format_timestamp(e.job.submitted)),
+    "Eligible": _Field(19, lambda e: format_timestamp(e.job.submitted)),
+    "Start": _Field(19, lambda e: format_timestamp(e.started or e.job.ended)),
+    "End": _Field(19, lambda e: format_timestamp(e.job.ended)),
+    "Elapsed": _Field(10, lambda e: format_elapsed(e.elapsed)),
+    "ElapsedRaw": _Field(10, lambda e: e.elapsed),
+    "Timelimit": _Field(10, lambda e: _limit(e, format_elapsed), _blank),
+    "TimelimitRaw": _Field(10, lambda e: _limit(e, lambda s: math.ceil(s / 60)), _blank),
+    "CPUTime": _Field(10, lambda e: format_elapsed(e.elapsed * e.cpus)),
+    "CPUTimeRAW": _Field(10, lambda e: e.elapsed * e.cpus),
+    "NodeList": _Field(15, lambda e: e.nodelist or "None assigned", lambda e: e.hosts[0]),
+    "NNodes": _Field(8, lambda e: e.nodes, lambda e: 1),
+    "AllocNodes": _Field(10, lambda e: len(e.hosts), lambda e: 1),
+    "NTasks": _Field(8, _blank, lambda e: 1),
+    "AllocCPUS": _Field(10, lambda e: e.cpus, lambda e: e.cpus_per_node),
+    "NCPUS": _Field(10, lambda e: e.cpus, lambda e: e.cpus_per_node),
+    "ReqCPUS": _Field(8, lambda e: e.cpus, lambda e: e.cpus_per_node),
+    "ReqMem": _Field(10, lambda e: format_memory(e.memory_per_node * e.nodes), _blank),
+    "ReqTRES": _Field(10, lambda e: e.tres(_TRES), _blank),
+    "AllocTRES": _Field(10, lambda e: e.tres(_TRES) if e.started else "", _blank),
 }
-# As in a Slurm that gathers none of them.
+# These show what they would in a Slurm that has no accounting plugin.
 UNMEASURED = {
-    **dict.fromkeys(
-        ("TotalCPU", "UserCPU", "SystemCPU"), AccountingField(10, lambda e: format_elapsed(0))
-    ),
-    **dict.fromkeys(
-        ("MaxRSS", "AveRSS", "MaxVMSize", "AveVMSize", "AveCPU"), AccountingField(10, _blank)
-    ),
-    **dict.fromkeys(("MaxDiskRead", "MaxDiskWrite"), AccountingField(12, _blank)),
+    **dict.fromkeys(("TotalCPU", "UserCPU", "SystemCPU"), _Field(10, lambda e: format_elapsed(0))),
+    **dict.fromkeys(("MaxRSS", "AveRSS", "MaxVMSize", "AveVMSize", "AveCPU"), _Field(10, _blank)),
+    **dict.fromkeys(("MaxDiskRead", "MaxDiskWrite"), _Field(12, _blank)),
 }
 
 
-def run(words: list[str], voice: Voice) -> None:
-    given, others = OPTIONS.read(words, voice)
+def run(words: list[str]) -> None:
+    given, others = OPTIONS.read(words)
     if others:
         raise BadInput(f"Unknown arguments: {' '.join(others)}. Name jobs with -j.")
     if "helpformat" in given:
@@ -137,21 +133,21 @@ def run(words: list[str], voice: Voice) -> None:
     usual = [FORMATS[style] for style in FORMATS if style in given]
     asked = ",".join([*usual, *list_flag(given, "format")])
     items = (asked or os.environ.get("SACCT_FORMAT") or DEFAULT_FORMAT).split(",")
-    headings, fields = zip(*(_column(item, voice) for item in items if item), strict=True)
+    headings, fields = zip(*(_column(item) for item in items if item), strict=True)
     entries = _entries(given)
     if {"JobID", "JobIDRaw"}.intersection(heading.title for heading in headings) == {"JobIDRaw"}:
         entries = _with_whole_arrays(entries)
     print_accounting_table(headings, _rows(entries, fields, "allocations" not in given), given)
 
 
-def _column(item: str, voice: Voice) -> tuple[Heading, AccountingField]:
+def _column(item: str) -> tuple[Heading, _Field]:
     start = item.partition("%")[0].strip().lower()
     every = FIELDS | UNMEASURED
     names = sorted(name for name in every if start and name.lower().startswith(start))
     if not names:
         raise BadInput(f'Invalid field requested: "{item}". `sacct --helpformat` lists them.')
     if names[0] in UNMEASURED:
-        voice.warn(f"{names[0]} is not recorded here. See `tenure usage --job ID`.")
+        warn(f"{names[0]} is not recorded here. See `tenure usage --job ID`.")
     return with_width(Heading(names[0], every[names[0]].width), item), every[names[0]]
 
 
@@ -175,7 +171,7 @@ def _entries(given: Flags) -> list[SlurmJob]:
 
 
 def _with_whole_arrays(entries: list[SlurmJob]) -> list[SlurmJob]:
-    """An array's first row gets the array's id, and the state of its task that is least done.
+    """Give an array's first row the array's id, and the state of its least finished task.
 
     Snakemake reads each task's state from the row with that id, which in Slurm is the last task's.
     """
@@ -186,7 +182,7 @@ def _with_whole_arrays(entries: list[SlurmJob]) -> list[SlurmJob]:
 
 
 def _rows(
-    entries: list[SlurmJob], fields: tuple[AccountingField, ...], steps: bool
+    entries: list[SlurmJob], fields: tuple[_Field, ...], steps: bool
 ) -> Iterator[list[object]]:
     for entry in entries:
         yield [field.of_job(entry) for field in fields]

@@ -6,7 +6,6 @@ from tenure.schemas.http.people import Role
 from tenure.services.client.client import Client
 from tenure.services.slurm.job_ids import tenure_users
 from tenure.services.slurm.listing.tables import Heading, print_accounting_table, with_width
-from tenure.services.slurm.messages import Voice
 from tenure.services.slurm.options import CLUSTER, FlagParser, flags, list_flag
 
 OPTIONS = FlagParser(
@@ -16,12 +15,12 @@ OPTIONS = FlagParser(
 WIDTH = 10
 
 
-def run(words: list[str], voice: Voice) -> None:
-    given, others = OPTIONS.read(words, voice)
+def run(words: list[str]) -> None:
+    given, others = OPTIONS.read(words)
     plain = [word for word in others if "=" not in word and word not in ("withassoc", "where")]
     given |= {word.split("=")[0].lower(): word.split("=")[1] for word in others if "=" in word}
-    verb, thing, *users = [*plain, "", ""][: max(2, len(plain))]
-    if verb not in ("list", "show") or not thing.startswith(("user", "assoc")):
+    verb, entity, *users = [*plain, "", ""][: max(2, len(plain))]
+    if verb not in ("list", "show") or not entity.startswith(("user", "assoc")):
         raise BadInput("only `list user` is supported. See `tenure budgets` and `tenure token`.")
     client = Client()
     token = client.whoami()

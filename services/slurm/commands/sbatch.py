@@ -6,36 +6,35 @@ from pathlib import Path
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobState
 from tenure.services.client.client import Client
-from tenure.services.slurm.messages import Voice
 from tenure.services.slurm.submitting.flags import (
     SBATCH,
-    directives,
     merged,
     read_script,
     sbatch_variables,
-    wrapped,
+    script_flags,
+    wrap_script,
 )
 from tenure.services.slurm.submitting.submission import prepare_submission, print_dry_run, submit
 
 
-def run(words: list[str], voice: Voice) -> int:
+def run(words: list[str]) -> int:
     given, command = SBATCH.parse(words)
     if "wrap" in given and command:
         raise BadInput("Script arguments not permitted with --wrap option. Quote the whole line.")
     if "wrap" in given:
-        script, name, in_script = wrapped(given["wrap"]), "wrap", {}
+        script, name, in_script = wrap_script(given["wrap"]), "wrap", {}
     else:
         script = read_script(command[0] if command else None)
         name = Path(command[0]).name if command else "sbatch"
-        in_script = directives(script, voice)
+        in_script = script_flags(script)
     given = merged({"job-name": name}, in_script, sbatch_variables(), given)
-    SBATCH.vet(given, voice)
+    SBATCH.check(given)
     command[:1] = map(os.path.abspath, command[:1])
 
     client = Client()
-    submission = prepare_submission(given, script, command, client, voice)
+    submission = prepare_submission(given, script, command, client)
     if "test-only" in given:
-        print_dry_run(submission, client, voice)
+        print_dry_run(submission, client)
         return 0
     job = submit(submission, client)
     if "parsable" in given:

@@ -7,7 +7,7 @@ from tenure.schemas.jobs import JobState
 from tenure.services.client.errors import NotFound
 from tenure.services.slurm.job_ids import JobSelector, client_for, parse_job_ids, references_of
 from tenure.services.slurm.listing.jobs import SlurmJob, parse_states, select_jobs
-from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.messages import print_error
 from tenure.services.slurm.notation import parse_signal
 from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, flags, list_flag
 
@@ -23,50 +23,50 @@ OPTIONS = FlagParser(
 FILTERS = ("user", "name", "account", "partition", "nodelist", "state")
 
 
-def run(words: list[str], voice: Voice) -> int:
-    given, others = OPTIONS.read(words, voice)
+def run(words: list[str]) -> int:
+    given, others = OPTIONS.read(words)
     ids = " ".join(others)
     # An empty filter, as from a variable that is not set, must not come to mean every job.
     if empty := [flag for flag in FILTERS if flag in given and not list_flag(given, flag)]:
         raise BadInput(f"--{empty[0]} is empty. Give it a value, or leave it out.")
     if "." in ids:
         raise BadInput("a step cannot be named. Signal its srun, or the job with --signal.")
-    names, is_filtered = parse_job_ids(ids), any(flag in given for flag in (*FILTERS, "me"))
-    if not (names or is_filtered):
+    selectors, is_filtered = parse_job_ids(ids), any(flag in given for flag in (*FILTERS, "me"))
+    if not (selectors or is_filtered):
         raise BadInput("No job identification provided. Give ids, --me, --user or --name.")
     number = parse_signal(given.get("signal", "KILL"))
     if number == signal.SIGKILL and not is_filtered:
-        return _cancel(references_of(names), given, voice)
-    entries = _chosen(given, names)
+        return _cancel(references_of(selectors), given)
+    entries = _chosen(given, selectors)
     if number == signal.SIGKILL:
-        return _cancel([entry.job.reference for entry in entries], given, voice)
+        return _cancel([entry.job.reference for entry in entries], given)
     running = [entry for entry in entries if entry.job.state == JobState.RUNNING]
-    if names and not running and "quiet" not in given:
+    if selectors and not running and "quiet" not in given:
         raise BadInput(f"job {ids} is not running, so it cannot be signalled.")
     for entry in running:
         _signal(entry, number, given)
     return 0
 
 
-def _chosen(given: Flags, names: list[JobSelector]) -> list[SlurmJob]:
+def _chosen(given: Flags, selectors: list[JobSelector]) -> list[SlurmJob]:
     """Even an administrator must name the users or the ids of other people's jobs."""
     states = parse_states(list_flag(given, "state"))
-    given = given if names or "user" in given else given | {"me": ""}
-    entries = select_jobs(given, names, None, fold=False)
+    given = given if selectors or "user" in given else given | {"me": ""}
+    entries = select_jobs(given, selectors, None, fold=False)
     return [e for e in entries if e.job.ended is None and e.state in (states or {e.state})]
 
 
-def _cancel(references: list[str], given: Flags, voice: Voice) -> int:
-    """Last first, so that no task starts in the room that another leaves."""
+def _cancel(references: list[str], given: Flags) -> int:
+    """Cancel in reverse order, so that no waiting task starts on the GPUs that another frees."""
     code = 0
     for reference in reversed(references):
         try:
             client_for(reference).cancel(reference)
         except NotFound as error:
             if "verbose" in given:
-                voice.error(str(error))
+                print_error(str(error))
         except TenureError as error:
-            voice.error(f"Kill job error on job id {reference}: {error}")
+            print_error(f"Kill job error on job id {reference}: {error}")
             code = 1
     return code
 
@@ -76,8 +76,8 @@ def _signal(entry: SlurmJob, number: int, given: Flags) -> None:
     from tenure.services.slurm.running.step_server import SendSignal, send_from_outside
 
     client, job = ExecClient.for_job(entry.job.id), entry.job.id
-    if entry.notes is None:  # It has no steps, and no shell of ours.
+    if entry.notes is None:  # It did not come from sbatch or srun, so it has no step server.
         client.signal(job, number)
         return
-    asked = SendSignal(int(number), "batch" in given or "full" in given, "batch" not in given)
-    send_from_outside(client, job, asked)
+    message = SendSignal(int(number), "batch" in given or "full" in given, "batch" not in given)
+    send_from_outside(client, job, message)

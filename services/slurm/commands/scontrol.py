@@ -1,6 +1,7 @@
 """`scontrol`: shows jobs, pools and hosts, and holds, releases, requeues and changes jobs.
 
-Each function loads what it needs, for `show hostnames` opens most scripts and needs no cluster.
+Most batch scripts start with `show hostnames`, which needs no cluster. To keep that fast, the other
+verbs import their modules only when they are used.
 """
 
 import os
@@ -8,7 +9,6 @@ from collections.abc import Callable, Iterator
 
 from tenure.schemas.errors import BadInput
 from tenure.services.slurm import hostlist
-from tenure.services.slurm.messages import Voice
 from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, flags
 
 OPTIONS = FlagParser(
@@ -25,12 +25,12 @@ HOST_LISTS: dict[str, Callable[[list[str]], list[str]]] = {
     "hostlist": lambda hosts: [hostlist.compress(hosts)],
     "hostlistsorted": lambda hosts: [hostlist.compress(hostlist.in_order(hosts))],
 }
-THINGS = ("jobs", "jobid", "partitions", "partitionname", "nodes", "nodename", "config")
+ENTITIES = ("jobs", "jobid", "partitions", "partitionname", "nodes", "nodename", "config")
 VERBS = ("hold", "uhold", "release", "requeue", "update")
 
 
-def run(words: list[str], voice: Voice) -> None:
-    given, others = OPTIONS.read(words, voice)
+def run(words: list[str]) -> None:
+    given, others = OPTIONS.read(words)
     verb, *rest = others or [""]
     if verb.lower() == "show" and rest:
         for line in _show([*rest[0].split("=", 1), *rest[1:]], "oneliner" in given):
@@ -38,7 +38,7 @@ def run(words: list[str], voice: Voice) -> None:
     elif verb.lower() in (*VERBS, "ping"):
         from tenure.services.slurm import job_control
 
-        job_control.carry_out(verb.lower(), rest, voice)
+        job_control.run(verb.lower(), rest)
     else:
         raise BadInput(
             f"`scontrol {' '.join(others[:1])}` is not supported. Use show, ping or "
@@ -48,15 +48,17 @@ def run(words: list[str], voice: Voice) -> None:
 
 def _show(words: list[str], on_one_line: bool) -> Iterator[str]:
     start, name = words[0].lower(), ",".join(words[1:])
-    thing = next((t for t in (*HOST_LISTS, *THINGS) if len(start) > 2 and t.startswith(start)), "")
-    if thing in HOST_LISTS:
+    entity = next(
+        (t for t in (*HOST_LISTS, *ENTITIES) if len(start) > 2 and t.startswith(start)), ""
+    )
+    if entity in HOST_LISTS:
         if not (hosts := hostlist.expand(name or os.environ.get("SLURM_JOB_NODELIST", ""))):
             raise BadInput("host list is empty. Give one, or run this in a job.")
-        yield from HOST_LISTS[thing](hosts)
-    elif thing:
+        yield from HOST_LISTS[entity](hosts)
+    elif entity:
         from tenure.services.slurm.listing import descriptions
 
-        yield from descriptions.show(thing, name, on_one_line)
+        yield from descriptions.show(entity, name, on_one_line)
     else:
         raise BadInput(
             f"`scontrol show {words[0]}` is not supported. "

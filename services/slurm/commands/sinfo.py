@@ -11,29 +11,26 @@ from tenure.services.client.client import Client
 from tenure.services.slurm.hostlist import compress, expand, in_order
 from tenure.services.slurm.listing import nodes
 from tenure.services.slurm.listing.tables import FormatField, TableFormat
-from tenure.services.slurm.messages import Voice
 from tenure.services.slurm.options import (
     CLUSTER,
     ONE_CLUSTER,
     FlagParser,
     Flags,
+    flags,
     flags_from_environment,
     list_flag,
 )
-from tenure.services.slurm.options import flags as define_flags
 
 OPTIONS = FlagParser(
     "sinfo [FLAGS]",
-    define_flags(
-        "p/partition= n/nodes= t/states= d/dead r/responding a/all e/exact v/verbose hide local"
-    ),
-    define_flags("o/format= O/Format= l/long N/Node s/summarize R/list-reasons h/noheader S/sort="),
+    flags("p/partition= n/nodes= t/states= d/dead r/responding a/all e/exact v/verbose hide local"),
+    flags("o/format= O/Format= l/long N/Node s/summarize R/list-reasons h/noheader S/sort="),
     ONE_CLUSTER,
-    define_flags("T/reservation", refused="see `tenure why` for a job's, and `tenure hosts`"),
-    define_flags("i/iterate=", refused="use `watch sinfo`"),
-    define_flags("json yaml", refused="use `tenure hosts --json`"),
+    flags("T/reservation", refused="see `tenure why` for a job's, and `tenure hosts`"),
+    flags("i/iterate=", refused="use `watch sinfo`"),
+    flags("json yaml", refused="use `tenure hosts --json`"),
 )
-# The first whose flags are all given. {P} and {N} are as wide as the longest name.
+# The first format whose flags are all given is used. {P} and {N} are the widths of names.
 FORMATS = {
     ("list-reasons",): "%20E %9u %19H %N",
     ("summarize",): "%{P}P %.5a %.10l %.16F %N",
@@ -42,7 +39,7 @@ FORMATS = {
     ("long",): "%{P}P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
     (): "%{P}P %.5a %.10l %.6D %.6t %N",
 }
-SUMMED = "NDCAF"  # These columns do not part hosts.
+SUMMED = "NDCAF"  # These columns add hosts up, and so never put them in different rows.
 
 
 class PartitionRow(NamedTuple):
@@ -65,8 +62,8 @@ def _reason(host: HostView) -> str:
     return "none" if host.state == HostState.READY else host.reason
 
 
-def _tally(row: PartitionRow, amount: Callable[[HostView], tuple[int, int]]) -> list[int]:
-    """Allocated, idle, other and total, from what each host holds and has."""
+def _totals(row: PartitionRow, amount: Callable[[HostView], tuple[int, int]]) -> list[int]:
+    """Allocated, idle, other and total. `amount` gives a host's allocated and total."""
     held, total = (sum(amount(host)[i] for host in row.hosts) for i in (0, 1))
     ready = (amount(host) for host in row.hosts if host.state == HostState.READY)
     idle = sum(has - holds for holds, has in ready)
@@ -74,11 +71,11 @@ def _tally(row: PartitionRow, amount: Callable[[HostView], tuple[int, int]]) -> 
 
 
 def _nodes(row: PartitionRow, figures: int) -> str:
-    return "/".join(map(str, _tally(row, lambda host: (bool(host.jobs), 1))[:figures]))
+    return "/".join(map(str, _totals(row, lambda host: (bool(host.jobs), 1))[:figures]))
 
 
 def _cpus(row: PartitionRow) -> str:
-    return "/".join(map(str, _tally(row, lambda host: (nodes.cpus_held(host), host.cpus))))
+    return "/".join(map(str, _totals(row, lambda host: (nodes.cpus_held(host), host.cpus))))
 
 
 def _gres(host: HostView) -> str:
@@ -128,8 +125,8 @@ _FIXED = (
 FIELDS += (FormatField(letter, name, title, _always(text)) for letter, name, title, text in _FIXED)
 
 
-def run(words: list[str], voice: Voice) -> None:
-    given, others = OPTIONS.read(words, voice)
+def run(words: list[str]) -> None:
+    given, others = OPTIONS.read(words)
     if others:
         raise BadInput(f"Unknown arguments: {' '.join(others)}. Name hosts with -n.")
     given = (
@@ -140,8 +137,8 @@ def run(words: list[str], voice: Voice) -> None:
         "P": max([9, *(len(row.pool) + row.is_default for row in pools)]),
         "N": max([9, *(len(host.name) for row in pools for host in row.hosts)]),
     }
-    style = next(form for flags, form in FORMATS.items() if all(f in given for f in flags))
-    form = TableFormat(FIELDS, given, style.format(**widths), voice)
+    style = next(form for needed, form in FORMATS.items() if all(f in given for f in needed))
+    form = TableFormat(FIELDS, given, style.format(**widths))
     rows = _grouped(pools, form, each_alone="Node" in given)
     form.sort(rows, given.get("sort", "N" if "Node" in given else ""))
     if "long" in given and "noheader" not in given:
@@ -177,11 +174,11 @@ def _states(given: Flags) -> set[str]:
 def _grouped(
     pools: list[PartitionRow], form: TableFormat[PartitionRow], each_alone: bool
 ) -> list[PartitionRow]:
-    parting = [c.field for c in form.columns if c.field.letter not in tuple(SUMMED)]
+    key_fields = [c.field for c in form.columns if c.field.letter not in tuple(SUMMED)]
     rows: dict[object, PartitionRow] = {}
     for pool in pools:
         for hosts in [[host] for host in pool.hosts] or [[]]:
             one = pool._replace(hosts=hosts)
-            key = hosts[0].name if each_alone else tuple(field.value(one) for field in parting)
+            key = hosts[0].name if each_alone else tuple(field.value(one) for field in key_fields)
             rows.setdefault(key, pool._replace(hosts=[])).hosts.extend(hosts)
     return list(rows.values())

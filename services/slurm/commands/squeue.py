@@ -14,7 +14,6 @@ from tenure.services.slurm.listing.jobs import (
     uid_of,
 )
 from tenure.services.slurm.listing.tables import FormatField, TableFormat
-from tenure.services.slurm.messages import Voice
 from tenure.services.slurm.notation import format_elapsed, format_memory, format_timestamp
 from tenure.services.slurm.options import (
     CLUSTER,
@@ -118,13 +117,13 @@ FIELDS: list[FormatField[SlurmJob]] = [
 ]
 
 
-def run(words: list[str], voice: Voice) -> None:
-    given, others = OPTIONS.read(words, voice)
+def run(words: list[str]) -> None:
+    given, others = OPTIONS.read(words)
     style = next((style for style in FORMATS if style in given), "")
     variables = "account partition states sort USERS=user NAMES=name"
     is_styled = style or "format" in given or "Format" in given
     given = flags_from_environment("SQUEUE_", variables + ("" if is_styled else " format")) | given
-    form = TableFormat(FIELDS, given, FORMATS[style], voice)
+    form = TableFormat(FIELDS, given, FORMATS[style])
     entries = _entries(given, " ".join((given.get("jobs", ""), *others)).strip())
     order = list(STATE_CODES)
     entries.sort(key=lambda e: (e.partition, order.index(e.state), e.job.held, -e.job.priority))
@@ -137,9 +136,9 @@ def run(words: list[str], voice: Voice) -> None:
 
 def _entries(given: Flags, ids: str) -> list[SlurmJob]:
     states = parse_states(list_flag(given, "states")) or ({"PENDING"} if "start" in given else LIVE)
-    names, since = parse_job_ids(ids), time.time() - MIN_JOB_AGE_SECONDS
-    found = select_jobs(given, names, None if states <= LIVE else since, "array" not in given)
+    selectors, since = parse_job_ids(ids), time.time() - MIN_JOB_AGE_SECONDS
+    found = select_jobs(given, selectors, None if states <= LIVE else since, "array" not in given)
     recent = [e for e in found if e.job.state == JobState.QUEUED or (e.job.ended or since) >= since]
-    if len(names) == 1 and not recent:  # Scripts loop until this fails.
+    if len(selectors) == 1 and not recent:  # Scripts loop until this fails.
         raise BadInput(f"Invalid job id specified: {ids}. `sacct` shows ended jobs.")
     return [entry for entry in recent if entry.state in states]

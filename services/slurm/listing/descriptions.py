@@ -29,14 +29,14 @@ CONFIG = {
 _NODE_STATES = {"draining": "MIXED+DRAIN", "drained": "IDLE+DRAIN", "down*": "DOWN+NOT_RESPONDING"}
 
 
-def show(thing: str, name: str, on_one_line: bool) -> Iterator[str]:
-    """All of a kind, unless there is a name."""
-    if thing == "config":
-        yield from of_config()
+def show(entity: str, name: str, on_one_line: bool) -> Iterator[str]:
+    """With no `name`, it shows all jobs, nodes or partitions."""
+    if entity == "config":
+        yield from _describe_config()
         return
-    find = _jobs if thing.startswith("job") else _nodes if thing.startswith("node") else _pools
+    find = _jobs if entity.startswith("job") else _nodes if entity.startswith("node") else _pools
     if not (blocks := find(name)) and name:
-        kind = thing.removesuffix("name").removesuffix("id").removesuffix("s")
+        kind = entity.removesuffix("name").removesuffix("id").removesuffix("s")
         cause = "Invalid job id specified" if kind == "job" else f"{kind.capitalize()} not found"
         raise BadInput(f"{cause}: {name}. `scontrol show {kind}` lists them.")
     for block in blocks:
@@ -46,12 +46,14 @@ def show(thing: str, name: str, on_one_line: bool) -> Iterator[str]:
 
 def _jobs(ids: str) -> list[list[str]]:
     since = time.time() - MIN_JOB_AGE_SECONDS
-    return [of_job(entry) for entry in select_jobs({}, parse_job_ids(ids), since, fold=True)]
+    return [_describe_job(entry) for entry in select_jobs({}, parse_job_ids(ids), since, fold=True)]
 
 
 def _nodes(names: str) -> list[list[str]]:
     wanted = expand(names)
-    return [of_node(host) for host in Client().hosts() if host.name in (wanted or [host.name])]
+    return [
+        _describe_node(host) for host in Client().hosts() if host.name in (wanted or [host.name])
+    ]
 
 
 def _pools(name: str) -> list[list[str]]:
@@ -59,18 +61,20 @@ def _pools(name: str) -> list[list[str]]:
     pools, hosts = client.pools(), client.hosts()
     default = nodes.default_pool(pools)
     return [
-        of_partition(pool.name, pool.name == default, [h for h in hosts if h.pool == pool.name])
+        _describe_partition(
+            pool.name, pool.name == default, [h for h in hosts if h.pool == pool.name]
+        )
         for pool in pools
         if name in ("", pool.name)
     ]
 
 
-def of_config() -> list[str]:
+def _describe_config() -> list[str]:
     heading = f"Configuration data as of {format_timestamp(time.time())}"
     return [heading, *(f"{key:<23} = {value}" for key, value in CONFIG.items())]
 
 
-def of_job(entry: SlurmJob) -> list[str]:
+def _describe_job(entry: SlurmJob) -> list[str]:
     job, notes = entry.job, entry.notes
     array = f"ArrayJobId={job.array} ArrayTaskId={entry.task} " if job.array else ""
     array += f"ArrayTaskThrottle={job.array_limit} " if job.array_limit else ""
@@ -95,7 +99,8 @@ def of_job(entry: SlurmJob) -> list[str]:
         f"ExitCode={entry.exit_code}",
         f"RunTime={format_elapsed(entry.elapsed)} TimeLimit={limit}",
         f"SubmitTime={format_timestamp(job.submitted)}",
-        f"StartTime={format_timestamp(entry.started or job.start_by)} EndTime={format_timestamp(entry.end)}",
+        f"StartTime={format_timestamp(entry.started or job.start_by)} "
+        f"EndTime={format_timestamp(entry.end)}",
         f"Partition={entry.partition}",
         f"NodeList={entry.nodelist}",
         *(f"BatchHost={host}" for host in entry.hosts[:1]),
@@ -106,7 +111,7 @@ def of_job(entry: SlurmJob) -> list[str]:
     ]
 
 
-def of_partition(name: str, is_default: bool, hosts: Sequence[HostView]) -> list[str]:
+def _describe_partition(name: str, is_default: bool, hosts: Sequence[HostView]) -> list[str]:
     return [
         f"PartitionName={name}",
         "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL",
@@ -120,7 +125,7 @@ def of_partition(name: str, is_default: bool, hosts: Sequence[HostView]) -> list
     ]
 
 
-def of_node(host: HostView) -> list[str]:
+def _describe_node(host: HostView) -> list[str]:
     state = nodes.state_of(host)
     held = {
         "cpu": nodes.cpus_held(host),

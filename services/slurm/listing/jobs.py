@@ -1,4 +1,4 @@
-"""One job, or the waiting tasks of an array, in Slurm's words."""
+"""Finds the jobs that ids and filters name, and describes each in Slurm's words."""
 
 import math
 import pwd
@@ -28,13 +28,13 @@ from tenure.services.slurm.job_ids import (
     references_of,
     tenure_users,
 )
-from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.messages import warn
 from tenure.services.slurm.notation import format_memory, slurm_id
 from tenure.services.slurm.options import Flags, list_flag
 from tenure.services.slurm.plan import SlurmNotes
 from tenure.services.slurm.running.stdio import expand_filename
 
-# PREEMPTED is left out, as tools wait for ever on a job that ends so.
+# PREEMPTED is never shown, because tools wait for ever on a job that ends in that state.
 STATE_CODES = {
     "COMPLETING": "CG",
     "PENDING": "PD",
@@ -52,10 +52,18 @@ _FAILURES = {
     Outcome.LAUNCH_FAILED: "NODE_FAIL",
 }
 _AFTER = {Awaited.OK: "afterok", Awaited.ANY: "afterany", Awaited.NOT_OK: "afternotok"}
-_BY_SIGNAL = range(129, 129 + 31)
+_SIGNAL_EXIT_CODES = range(129, 129 + 31)
+MIN_JOB_AGE_SECONDS = 300  # squeue shows an ended job for this long.
+MAX_SINGLE_REQUESTS = 20
+_UNUSED_STATES = (
+    "SUSPENDED S PREEMPTED PR BOOT_FAIL BF DEADLINE DL CONFIGURING CF RESIZING RS REQUEUED RQ "
+    "REQUEUE_HOLD RH REQUEUE_FED RF REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST"
+)
 
 
 class SlurmJob:
+    """One job, or the waiting tasks of an array."""
+
     def __init__(self, job: JobSummary, now: float) -> None:
         self.job, self._now = job, now
         self.raw_id = job.id if job.indices else slurm_id(job.id, job.array)
@@ -95,7 +103,7 @@ class SlurmJob:
 
     @property
     def reason(self) -> str:
-        """`tenure why` says more."""
+        """Slurm's one word for why the job waits or failed. `tenure why` says more."""
         job = self.job
         if job.state != JobState.QUEUED:
             return {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit"}.get(self.state, "None")
@@ -128,7 +136,7 @@ class SlurmJob:
 
     @property
     def cpus_per_node(self) -> int:
-        """What it asked for, as in Slurm, though its GPUs may bring it more."""
+        """As in Slurm, this is what the job asked for. Its GPUs may entitle it to more."""
         if self.notes:
             return self.notes.layout.cpus
         return math.ceil(self.job.needs.cpus or self.job.cpus or 1)
@@ -148,7 +156,7 @@ class SlurmJob:
         return f"{kind}:{job.gpu_count // self.nodes}" if job.gpu_count else "N/A"
 
     def tres(self, names: str) -> str:
-        """Each command has an order of its own."""
+        """The job's trackable resources. Each command lists the `names` in its own order."""
         memory = self.memory_per_node * self.nodes
         amounts = {"cpu": self.cpus, "billing": self.cpus, "node": self.nodes}
         every = {**amounts, "mem": memory and format_memory(memory), "gres/gpu": self.job.gpu_count}
@@ -156,12 +164,12 @@ class SlurmJob:
 
     @property
     def started(self) -> float | None:
-        """A job that is queued again has yet to start."""
+        """A requeued job counts as not started."""
         return None if self.job.state == JobState.QUEUED else self.job.started
 
     @property
     def end(self) -> float | None:
-        """When it ended, or else must."""
+        """When it ended, or else when its time limit is up."""
         job = self.job
         return job.ended or (self.started and job.time_limit and self.started + job.time_limit)
 
@@ -175,13 +183,13 @@ class SlurmJob:
 
     @property
     def exit_code(self) -> str:
-        """The code and the signal. A job that was stopped has neither of its own."""
+        """`CODE:SIGNAL`. Both are 0 for a job that Tenure stopped."""
         return self.script_exit_code if self.job.outcome == Outcome.FINISHED else "0:0"
 
     @property
     def script_exit_code(self) -> str:
         code = self.job.exit_code or 0
-        return f"0:{code - 128}" if code in _BY_SIGNAL else f"{code}:0"
+        return f"0:{code - 128}" if code in _SIGNAL_EXIT_CODES else f"{code}:0"
 
     @cached_property
     def notes(self) -> SlurmNotes | None:
@@ -189,8 +197,8 @@ class SlurmJob:
             return (
                 SlurmNotes.read(self.job.options.slurm, self.job.id) if self.job.options else None
             )
-        except NewerFormat as fault:  # One job must not hide all the others.
-            Voice("tenure").warn(str(fault))
+        except NewerFormat as error:  # One job must not hide all the others.
+            warn(str(error))
             return None
 
     @property
@@ -207,10 +215,10 @@ class SlurmJob:
         if not (self.notes and self.notes.is_batch):
             return ""
         job = self.job
-        told = {"JOB_ID": self.raw_id, "JOB_NAME": job.name, "JOB_USER": job.user}
-        told |= {"ARRAY_JOB_ID": job.array or job.id}
-        told |= {} if job.array_index is None else {"ARRAY_TASK_ID": job.array_index}
-        variables = {f"SLURM_{name}": str(value) for name, value in told.items()}
+        known = {"JOB_ID": self.raw_id, "JOB_NAME": job.name, "JOB_USER": job.user}
+        known |= {"ARRAY_JOB_ID": job.array or job.id}
+        known |= {} if job.array_index is None else {"ARRAY_TASK_ID": job.array_index}
+        variables = {f"SLURM_{name}": str(value) for name, value in known.items()}
         variables |= {"SLURMD_NODENAME": self.hosts[0]} if self.hosts else {}
         return str(Path(self.folder, expand_filename(getattr(self.notes, stream), variables)))
 
@@ -222,20 +230,10 @@ def uid_of(user: str) -> str:
     return ""
 
 
-# MERGED: Finds the jobs that ids and filters name.
-
-MIN_JOB_AGE_SECONDS = 300  # squeue knows of an ended job for this long
-MOST_ASKED_SINGLY = 20
-_NEVER_USED = (
-    "SUSPENDED S PREEMPTED PR BOOT_FAIL BF DEADLINE DL CONFIGURING CF RESIZING RS REQUEUED RQ "
-    "REQUEUE_HOLD RH REQUEUE_FED RF REVOKED RV SIGNALING SI SPECIAL_EXIT SE STAGE_OUT SO STOPPED ST"
-)
-
-
 def parse_states(words: Sequence[str]) -> set[str]:
     by_word = {word: state for state, code in STATE_CODES.items() for word in (state, code)}
     for word in words:
-        if word.upper() not in (*by_word, "ALL", *_NEVER_USED.split()):
+        if word.upper() not in (*by_word, "ALL", *_UNUSED_STATES.split()):
             raise BadInput(
                 f"Invalid job state specified: {word}. Use {', '.join(STATE_CODES)} or all."
             )
@@ -244,37 +242,40 @@ def parse_states(words: Sequence[str]) -> set[str]:
 
 
 def select_jobs(
-    given: Flags, names: Sequence[JobSelector], since: float | None, fold: bool
+    given: Flags, selectors: Sequence[JobSelector], since: float | None, fold: bool
 ) -> list[SlurmJob]:
-    """Live jobs and those that ended `since`. Jobs that have `names` are found at any age."""
-    client = client_for(*references_of(names))
+    """The jobs that `selectors` name, or else all that are live or have ended `since`.
+
+    With `fold`, an array's waiting tasks come as one entry.
+    """
+    client = client_for(*references_of(selectors))
     users = tenure_users(client, list_flag(given, "user"), me="me" in given)
-    titles = list_flag(given, "name")
-    if names:
-        jobs = list(_named(client, names, fold))
+    job_names = list_flag(given, "name")
+    if selectors:
+        jobs = list(_selected(client, selectors, fold))
     else:
-        user, title = (each[0] if len(each) == 1 else None for each in (users, titles))
-        jobs = client.jobs(user=user, name=title, since=since, fold=fold, options=True)
+        user, job_name = (each[0] if len(each) == 1 else None for each in (users, job_names))
+        jobs = client.jobs(user=user, name=job_name, since=since, fold=fold, options=True)
     budgets, pools = list_flag(given, "account"), set(list_flag(given, "partition"))
     hosts, now = set(expand(given.get("nodelist", ""))), time.time()
     return [
         entry
         for entry in (SlurmJob(job, now) for job in jobs)
         if entry.job.user in (users or [entry.job.user])
-        and entry.job.name in (titles or [entry.job.name])
+        and entry.job.name in (job_names or [entry.job.name])
         and (not budgets or any(is_within(entry.job.budget, each) for each in budgets))
         and (not pools or pools.intersection(entry.partition.split(",")))
         and (not hosts or hosts.intersection(entry.hosts))
     ]
 
 
-def _named(client: Client, names: Sequence[JobSelector], fold: bool) -> Iterator[JobSummary]:
-    if len(names) == len(names[0].tasks or ()) == 1:  # as a task may ask of itself
+def _selected(client: Client, selectors: Sequence[JobSelector], fold: bool) -> Iterator[JobSummary]:
+    if len(selectors) == len(selectors[0].tasks or ()) == 1:  # A task may ask this about itself.
         with suppress(NotFound):
-            yield client.job(names[0].references()[0])
+            yield client.job(selectors[0].references()[0])
         return
     wanted: dict[int, frozenset[int] | None] = {}
-    for id, tasks in names:
+    for id, tasks in selectors:
         earlier = wanted.get(id, frozenset())
         wanted[id] = None if tasks is None or earlier is None else earlier | tasks
     for job in _candidates(client, sorted(wanted), fold):
@@ -287,8 +288,8 @@ def _named(client: Client, names: Sequence[JobSelector], fold: bool) -> Iterator
 
 
 def _candidates(client: Client, ids: list[int], fold: bool) -> Iterator[JobSummary]:
-    """A tool may poll thousands of its jobs, and those come quicker as one list."""
-    if len(ids) > MOST_ASKED_SINGLY:
+    """A tool may poll thousands of its jobs, and one listing is faster than a request each."""
+    if len(ids) > MAX_SINGLE_REQUESTS:
         with suppress(NotFound):
             since = client.job(ids[0]).submitted
             yield from client.jobs(since=since, fold=fold, options=True)

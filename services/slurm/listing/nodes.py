@@ -57,6 +57,6 @@ def tres_of(hosts: Sequence[HostView], nodes: bool = False) -> str:
 
 
 def default_pool(pools: Sequence[PoolView]) -> str | None:
-    """A job that names none may go to any. Tools name this one for all jobs, so it has GPUs."""
-    unasked = [pool for pool in pools if not pool.by_request]
-    return min(unasked, key=lambda pool: not pool.gpus).name if unasked else None
+    """The pool to show as the default. Tools send every job there, so prefer one with GPUs."""
+    open_to_all = [pool for pool in pools if not pool.by_request]
+    return min(open_to_all, key=lambda pool: not pool.gpus).name if open_to_all else None

@@ -1,11 +1,15 @@
-"""The format strings of `squeue` and `sinfo`: `-o '%.8i %j'`, and `-O jobid:.8,name`."""
+"""Slurm's two kinds of table.
+
+`squeue` and `sinfo` take a format string, as in `-o '%.8i %j'` or `-O jobid:.8,name`. `sacct` and
+`sacctmgr` print columns of fixed width under a rule, or with | between them.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from tenure.schemas.errors import BadInput
-from tenure.services.slurm.messages import Voice, printable
+from tenure.services.slurm.messages import printable, warn
 from tenure.services.slurm.options import Flags
 
 T = TypeVar("T")
@@ -25,24 +29,24 @@ class FormatField(NamedTuple, Generic[T]):
 class FormatColumn(NamedTuple, Generic[T]):
     field: FormatField[T]
     width: int = 0
-    is_right: bool = False
+    aligns_right: bool = False
     suffix: str = ""
 
     def cell(self, text: str, is_title: bool = False) -> str:
         if self.width and (is_title or not self.field.is_never_cut):
             text = text[: self.width]
-        return (text.rjust if self.is_right else text.ljust)(self.width) + self.suffix
+        return (text.rjust if self.aligns_right else text.ljust)(self.width) + self.suffix
 
 
 class TableFormat(Generic[T]):
-    def __init__(
-        self, fields: Sequence[FormatField[T]], given: Flags, default: str, voice: Voice
-    ) -> None:
-        self._fields, self._voice = fields, voice
+    def __init__(self, fields: Sequence[FormatField[T]], given: Flags, default: str) -> None:
+        self._fields = fields
         if "Format" in given:
-            self.columns = [self._long(item) for item in given["TableFormat"].split(",") if item]
+            self.columns = [
+                self._parse_long(item) for item in given["TableFormat"].split(",") if item
+            ]
         else:
-            self.columns = self._short(given.get("format", default))
+            self.columns = self._parse_short(given.get("format", default))
 
     def lines(self, rows: Iterable[T], header: bool) -> Iterable[str]:
         if header:
@@ -51,12 +55,12 @@ class TableFormat(Generic[T]):
             yield "".join(c.cell(printable(str(c.field.value(row)))) for c in self.columns)
 
     def sort(self, rows: list[T], order: str) -> None:
-        """By letters with commas between them. A minus reverses one."""
+        """`order` has the letters of fields, with commas between them. A minus reverses one."""
         for key in reversed([each for each in order.split(",") if each]):
-            field = self._lettered(key.lstrip("+-#"))
+            field = self._by_letter(key.lstrip("+-#"))
             rows.sort(key=lambda row: _natural(str(field.value(row))), reverse=key[0] == "-")
 
-    def _short(self, text: str) -> list[FormatColumn[T]]:
+    def _parse_short(self, text: str) -> list[FormatColumn[T]]:
         if text == "%all":
             text = "|".join(f"%{field.letter}" for field in self._fields if field.letter)
         start, *parts = re.split(r"%(\.?)([0-9]{0,4})([A-Za-z])", text.replace("%%", "\0"))
@@ -64,39 +68,38 @@ class TableFormat(Generic[T]):
             FormatColumn(FormatField("", "", "", lambda _: ""), suffix=start)
         ]
         for dot, width, letter, suffix in zip(*[iter(parts)] * 4, strict=True):
-            columns.append(FormatColumn(self._lettered(letter), int(width or 0), bool(dot), suffix))
+            columns.append(
+                FormatColumn(self._by_letter(letter), int(width or 0), bool(dot), suffix)
+            )
         return [each._replace(suffix=each.suffix.replace("\0", "%")) for each in columns]
 
-    def _long(self, item: str) -> FormatColumn[T]:
+    def _parse_long(self, item: str) -> FormatColumn[T]:
         name, colon, rest = item.partition(":")
         found = re.fullmatch(r"(\.?)([0-9]{0,4})(.*)", rest, re.DOTALL)
         assert found
         named = (field for field in self._fields if name.lower() in field.names.split())
         width = int(found[2] or 0) if colon else LONG_FORM_WIDTH
         return FormatColumn(
-            next(named, None) or self._absent(name), width, bool(found[1]), found[3]
+            next(named, None) or self._unknown(name), width, bool(found[1]), found[3]
         )
 
-    def _lettered(self, letter: str) -> FormatField[T]:
+    def _by_letter(self, letter: str) -> FormatField[T]:
         if not letter:
             raise BadInput("--sort has an empty key. Write it like P,-t.")
-        lettered = (field for field in self._fields if field.letter == letter)
-        return next(lettered, None) or self._absent(f"%{letter}")
+        matches = (field for field in self._fields if field.letter == letter)
+        return next(matches, None) or self._unknown(f"%{letter}")
 
-    def _absent(self, name: str) -> FormatField[T]:
-        self._voice.warn(f"the field {name} is not known here, so it shows N/A.")
+    def _unknown(self, name: str) -> FormatField[T]:
+        warn(f"the field {name} is not known here, so it shows N/A.")
         return FormatField("", "", name.upper(), lambda _: "N/A")
 
 
 def _natural(text: str) -> tuple[int, list[tuple[int, str]]]:
-    """Numbers by their value. A longer time, as in 1:00:00 and 59:00, is greater."""
+    """A sort key that compares numbers by value, and puts 1:00:00 after 59:00."""
     words = re.findall(r"[0-9]+|[^0-9]+", text)
     is_a_time = re.fullmatch("[0-9-]+(:[0-9]+)+", text)
     key = [(int(word), "") if word.isascii() and word.isdigit() else (-1, word) for word in words]
     return len(words) if is_a_time else 0, key
-
-
-# MERGED: The tables of `sacct` and `sacctmgr`: in columns of fixed width, or with | between.
 
 
 class Heading(NamedTuple):
@@ -112,7 +115,7 @@ class Heading(NamedTuple):
 
 
 def with_width(heading: Heading, item: str) -> Heading:
-    """With the width in an item such as `JobName%-30`, if it has one."""
+    """Apply the width in an item such as `JobName%-30`, if it has one."""
     _, mark, width = item.partition("%")
     if mark and not re.fullmatch("-?[0-9]{1,4}", width):
         raise BadInput(f"{item!r} has no width after its %. Write it like JobName%30.")

@@ -1,8 +1,14 @@
-"""What runs on a job's hosts.
+"""What runs on a Slurm job's hosts.
 
-    batch, the job's main process ── the script ── srun ──┬── tasks, on the first host
-      ↑ the stop signal       └──────── desk ───────┘     └── tasks, on each other host
+    batch, the job's main process ──> the script ──> srun: step ──┬──> tasks, on the first host
+      ↑ the stop signal     │                          │          └──> tasks, on each other host
+                            └────── step_server ───────┘
 
-`batch` runs the script and decides who gets which signal. Each `srun` gets its place and its
-signals from the `desk`, and starts `tasks` on each of its hosts, which starts the user's command.
+`batch` runs the script, and decides who gets which signal. Each `srun` runs a `step`. That asks
+batch's `step_server` for hosts and GPUs, which the `allocator` chooses, and then gets its signals
+from there. It starts `tasks` on each of its hosts, on other hosts as a `remote_task`, and that
+starts the user's command.
+
+Jobs and `srun`s that began under an earlier release start `batch`, `step` and `tasks` with
+`python -m`. So those three must not move, and the JSON between these processes keeps its names.
 """

@@ -1,4 +1,4 @@
-"""A job's main process: runs its script, and routes the stop signal, as Slurm does."""
+"""A Slurm job's main process: runs its script, and routes the stop signal as Slurm does."""
 
 import os
 import queue
@@ -16,15 +16,16 @@ from tenure.schemas.formats import NewerFormat
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.jobs import Outcome
 from tenure.services.agent.supervisor import process_tree
+from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.job_ids import client_for
 from tenure.services.slurm.notation import format_timestamp, own_slurm_id
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, BatchPlan
 from tenure.services.slurm.running import variables
 from tenure.services.slurm.running.allocator import StepAllocator
-from tenure.services.slurm.running.stdio import appends, expand_filename, open_output, shell_code
+from tenure.services.slurm.running.stdio import appends, expand_filename, open_output
 from tenure.services.slurm.running.step_server import (
-    DISMISS,
+    SUBMITTER_DONE,
     Event,
     Requeued,
     SendSignal,
@@ -32,11 +33,11 @@ from tenure.services.slurm.running.step_server import (
     StepServer,
 )
 
-SUBMITTER_SECONDS = 120  # for the srun that submitted the job to come, and again to leave
+SUBMITTER_SECONDS = 120  # for the submitting srun to start its step, and later to finish
 LAST_STEPS_SECONDS = 5
 POLL_SECONDS = 0.1
-ASK_AGAIN_SECONDS = 2  # whether a job that is being preempted has been cancelled too
-SCRIPT = -1  # in place of a step's number
+CANCEL_POLL_SECONDS = 2
+SCRIPT = -1  # stands for the script where a step's number is expected
 
 _DUE_TO = {
     Outcome.PREEMPTED: " DUE TO PREEMPTION",
@@ -46,21 +47,21 @@ _DUE_TO = {
 }
 
 
-class Batch:
+class BatchJob:
     def __init__(self, plan: BatchPlan) -> None:
         self._plan = plan
-        self._variables = plan.variables | variables.of_job() | _from_the_cluster()
+        self._variables = plan.variables | variables.of_job() | _current_variables()
         self._events: queue.SimpleQueue[Event | Outcome | int] = queue.SimpleQueue()
-        for number in (STOP, signal.SIGTERM, DISMISS):
+        for number in (STOP, signal.SIGTERM, SUBMITTER_DONE):
             signal.signal(number, lambda number, _: self._events.put(number))
-        ledger = StepAllocator(plan.notes.layout, os.environ["TENURE_HOSTS"].split(","))
-        self._desk = StepServer(ledger, self._variables, self._events.put)
+        allocator = StepAllocator(plan.notes.layout, os.environ["TENURE_HOSTS"].split(","))
+        self._server = StepServer(allocator, self._variables, self._events.put)
         self._shell: process_tree.Process | None = None
-        self._awaited: list[process_tree.Process] = []
+        self._signalled: list[process_tree.Process] = []
         self._errors = sys.stderr.fileno()
         self._code: int | None = None
         self._is_stopping = False
-        self._is_term_owed = False  # A preemption sent the signal of --signal in its place.
+        self._is_term_owed = False  # A preemption sent the signal of --signal instead of SIGTERM.
         self._deadline = float("inf")
 
     def run_script(self, spool: Path) -> int:
@@ -68,103 +69,101 @@ class Batch:
         self._shell = process_tree.inspect(script.pid)
 
         def watch() -> None:
-            self._events.put(StepEnded(SCRIPT, shell_code(script.wait())))
+            self._events.put(StepEnded(SCRIPT, shell_exit_code(script.wait())))
 
         threading.Thread(target=watch, daemon=True).start()
         while self._has_time() and (self._code is None or self._is_still_stopping()):
-            self._attend()
+            self._handle_event()
         return self._finish()
 
     def serve_submitter(self) -> int:
-        """The job lasts as long as its first step."""
-        given_up = time.monotonic() + SUBMITTER_SECONDS
-        while self._has_time() and not (self._is_stopping and not self._desk.is_busy):
-            if not self._desk.steps_begun and time.monotonic() > given_up:
-                print("The srun that submitted this job never came for it.", file=sys.stderr)
+        """A job that `srun` submitted has no script, and lasts as long as its first step."""
+        deadline = time.monotonic() + SUBMITTER_SECONDS
+        while self._has_time() and not (self._is_stopping and not self._server.is_busy):
+            if not self._server.steps_begun and time.monotonic() > deadline:
+                print("The srun that submitted this job never started its step.", file=sys.stderr)
                 return 1
-            self._attend()
+            self._handle_event()
         return self._finish()
 
     def _start(self, path: Path) -> subprocess.Popen[bytes]:
         plan, notes = self._plan, self._plan.notes
-        told = self._variables | variables.of_task(0, [0], 0, None)
+        own = self._variables | variables.of_task(0, [0], 0, None)
         names = [
-            expand_filename(pattern, told) for pattern in (notes.input, notes.output, notes.errors)
+            expand_filename(pattern, own) for pattern in (notes.input, notes.output, notes.errors)
         ]
-        output, self._errors = (open_output(name, appends("", told)) for name in names[1:])
+        output, self._errors = (open_output(name, appends("", own)) for name in names[1:])
         print(f"The script's output is in {Path(names[1]).absolute()}", flush=True)
         path.write_bytes(plan.script)
         path.chmod(0o700)
-        # The interpreter is named here, for the spool may be on a disk that forbids programs.
+        # We start the interpreter ourselves, because the spool's disk may be mounted `noexec`.
         interpreter = os.fsdecode(plan.script[2:].partition(b"\n")[0]).strip().split(maxsplit=1)
         inherited = {name: v for name, v in os.environ.items() if not name.startswith(PREFIX)}
         return subprocess.Popen(
             [*interpreter, path, *plan.arguments],
-            env=inherited | told | {"ENVIRONMENT": "BATCH"},
+            env=inherited | own | {"ENVIRONMENT": "BATCH"},
             stdin=os.open(names[0], os.O_RDONLY),
             stdout=output,
             stderr=self._errors,
             start_new_session=True,
         )
 
-    def _attend(self) -> None:
+    def _handle_event(self) -> None:
         is_watching = self._is_stopping or not self._plan.script
         with suppress(queue.Empty):
             match self._events.get(timeout=POLL_SECONDS if is_watching else None):
-                case SendSignal() as asked:
-                    self._pass_on(asked)
+                case SendSignal() as message:
+                    self._forward(message)
                 case StepEnded(step, code) if step == (SCRIPT if self._plan.script else 0):
                     self._code = code
                     if step != SCRIPT:
                         self._end_within(SUBMITTER_SECONDS)
-                case int(number) if number == DISMISS:
+                case int(number) if number == SUBMITTER_DONE:
                     self._end_within(0 if self._code is not None else LAST_STEPS_SECONDS)
                 case Requeued() | Outcome.CANCELLED if self._is_term_owed:
                     self._is_term_owed = False
                     self._end_within(KILL_WAIT_SECONDS)
                     self._stop_all(signal.SIGTERM)
                 case int() if not self._is_stopping:
-                    self._heed(_ask_about_this_job())
+                    self._on_stop_signal(_fetch_own_job())
 
-    def _heed(self, job: JobView | None) -> None:
-        """The same signal says that the time limit is near, and that the run must stop."""
+    def _on_stop_signal(self, job: JobView | None) -> None:
+        """One signal both warns of the time limit and stops the run. The outcome says which."""
         notice, outcome = self._plan.notice, job.outcome if job else None
         if notice and outcome is None:
-            return self._pass_on(SendSignal(notice.number, notice.to_shell, not notice.to_shell))
+            return self._forward(SendSignal(notice.number, notice.to_shell, not notice.to_shell))
         self._is_stopping = True
-        self._write_epitaph(outcome)
+        self._print_cancellation(outcome)
         if outcome not in (Outcome.PREEMPTED, None):
             self._end_within(KILL_WAIT_SECONDS)
             notice = None
         if notice:
             self._is_term_owed = True
             threading.Thread(target=self._watch_for_cancel, daemon=True).start()
-        if notice and notice.to_shell:  # Its trap sees to the rest, and may start steps.
-            return self._pass_on(SendSignal(notice.number, to_shell=True, to_steps=False))
+        if notice and notice.to_shell:  # Its trap does the rest, and may start steps.
+            return self._forward(SendSignal(notice.number, to_shell=True, to_steps=False))
         return self._stop_all(notice.number if notice else signal.SIGTERM)
 
     def _stop_all(self, number_for_steps: int) -> None:
-        self._desk.close()
-        self._desk.signal_steps(number_for_steps)
+        self._server.close()
+        self._server.signal_steps(number_for_steps)
         if self._shell and self._shell.exists():
-            (told,) = process_tree.send_stop_signal(
-                [self._shell], signal.SIGTERM, shells_last=False
-            )
-            self._awaited += told
+            (signalled,) = process_tree.send_stop_signal([self._shell], signal.SIGTERM)
+            self._signalled += signalled
 
     def _watch_for_cancel(self) -> None:
-        """A supervisor signals only once, so a second order to stop must be asked for."""
-        while not (job := _ask_about_this_job()) or job.outcome is not Outcome.CANCELLED:
-            time.sleep(ASK_AGAIN_SECONDS)
+        """A supervisor signals only once, so we poll for a cancel that follows a preemption."""
+        while not (job := _fetch_own_job()) or job.outcome is not Outcome.CANCELLED:
+            time.sleep(CANCEL_POLL_SECONDS)
         self._events.put(job.outcome)
 
-    def _pass_on(self, asked: SendSignal) -> None:
-        if asked.to_steps:
-            self._desk.signal_steps(asked.number)
-        if asked.to_shell and self._shell and self._shell.exists():
-            process_tree.send_signal([self._shell.pid], asked.number)
+    def _forward(self, message: SendSignal) -> None:
+        if message.to_steps:
+            self._server.signal_steps(message.number)
+        if message.to_shell and self._shell and self._shell.exists():
+            process_tree.send_signal([self._shell.pid], message.number)
 
-    def _write_epitaph(self, outcome: Outcome | None) -> None:
+    def _print_cancellation(self, outcome: Outcome | None) -> None:
         job, host = own_slurm_id(), os.environ["TENURE_HOST"]
         cause = _DUE_TO.get(outcome, "") if outcome else ""
         line = f"*** JOB {job} ON {host} CANCELLED AT {format_timestamp(time.time())}{cause} ***"
@@ -173,7 +172,7 @@ class Batch:
 
     def _is_still_stopping(self) -> bool:
         """A shell dies of the signal at once, while what it ran may be saving a checkpoint."""
-        is_left = self._desk.is_busy or any(each.exists() for each in self._awaited)
+        is_left = self._server.is_busy or any(each.exists() for each in self._signalled)
         return self._is_stopping and is_left
 
     def _end_within(self, seconds: float) -> None:
@@ -183,25 +182,25 @@ class Batch:
         return time.monotonic() < self._deadline
 
     def _finish(self) -> int:
-        """Steps that are left have tasks on other hosts, which only their srun can reach."""
-        self._desk.close()
-        self._desk.signal_steps(signal.SIGKILL)
+        """Steps that are left may have tasks on other hosts, so each srun must kill its own."""
+        self._server.close()
+        self._server.signal_steps(signal.SIGKILL)
         deadline = time.monotonic() + LAST_STEPS_SECONDS
-        while self._desk.is_busy and time.monotonic() < deadline:
+        while self._server.is_busy and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
         return 128 + signal.SIGKILL if self._code is None else self._code
 
 
-def _ask_about_this_job() -> JobView | None:
+def _fetch_own_job() -> JobView | None:
     reference = own_reference() or ""
     with suppress(TenureError):
         return client_for(reference).job(reference)
     return None
 
 
-def _from_the_cluster() -> dict[str, str]:
-    """These may have changed while the job waited."""
-    if (job := _ask_about_this_job()) is None or job.started is None:
+def _current_variables() -> dict[str, str]:
+    """These variables are fetched at the start, since they may change while the job waits."""
+    if (job := _fetch_own_job()) is None or job.started is None:
         return {}
     end = {"SLURM_JOB_END_TIME": str(int(job.started + job.time_limit))} if job.time_limit else {}
     return {"SLURM_JOB_PARTITION": job.pool, "SLURM_JOB_START_TIME": str(int(job.started))} | end
@@ -210,12 +209,12 @@ def _from_the_cluster() -> dict[str, str]:
 def main() -> int:
     try:
         plan = BatchPlan.from_variables(os.environ)
-    except NewerFormat as fault:
-        print(f"The script cannot start on this host: {fault}", file=sys.stderr)
+    except NewerFormat as error:
+        print(f"The script cannot start on this host: {error}", file=sys.stderr)
         return 1
     warned_by = signal.Signals(plan.notice.number if plan.notice else signal.SIGTERM)
     os.environ["TENURE_STOP_SIGNAL"] = warned_by.name.removeprefix("SIG")
-    batch = Batch(plan)
+    batch = BatchJob(plan)
     if not plan.script:
         return batch.serve_submitter()
     try:

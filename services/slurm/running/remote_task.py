@@ -1,4 +1,7 @@
-"""A step's process on one host, whether that is this one or another, and attending to several."""
+"""An `srun`'s handles on the processes that it starts, and the monitor that waits for them.
+
+On the same host, such a process is a child. On any other, it goes through `tenure exec`'s path.
+"""
 
 import os
 import queue
@@ -10,15 +13,16 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
 from tenure.schemas.errors import TenureError
+from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.client.exec.terminal import raw_terminal
-from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.messages import print_error
 from tenure.services.slurm.notation import FORWARDED_SIGNALS
-from tenure.services.slurm.running.stdio import LineWriter, fan_out, input_pipe, shell_code
+from tenure.services.slurm.running.stdio import LineWriter, fan_out, input_pipe
 from tenure.services.slurm.running.tasks import KILL
-from tenure.services.slurm.running.variables import is_of_the_host
+from tenure.services.slurm.running.variables import is_host_specific
 
 if TYPE_CHECKING:
-    pass
+    from tenure.services.client.exec.client import TerminalSize
 
 Files = tuple[int, int]  # for output and errors
 
@@ -35,7 +39,7 @@ class LocalTask:
     def __init__(
         self, command: list[str], variables: Mapping[str, str], files: Files, has_terminal: bool
     ) -> None:
-        own = {name: value for name, value in os.environ.items() if is_of_the_host(name)}
+        own = {name: value for name, value in os.environ.items() if is_host_specific(name)}
         self._sink: Callable[[bytes], None] | None
         reader, self._sink = (os.dup(0), None) if has_terminal else input_pipe()
         self._process = subprocess.Popen(
@@ -44,7 +48,7 @@ class LocalTask:
             stdin=reader,
             stdout=files[0],
             stderr=files[1],
-            start_new_session=not has_terminal,  # or it would get Ctrl-C twice
+            start_new_session=not has_terminal,  # Otherwise it would get Ctrl-C twice.
         )
         os.close(reader)
 
@@ -56,7 +60,7 @@ class LocalTask:
         self._process.send_signal(number)
 
     def wait(self) -> int:
-        return shell_code(self._process.wait())
+        return shell_exit_code(self._process.wait())
 
 
 class RemoteTask:
@@ -74,43 +78,42 @@ class RemoteTask:
 
         self._has_terminal = has_terminal
         self._streams = [LineWriter(file, buffered=buffered) for file in files]
-        self._entered = ExecClient.for_job(job).enter(
+        self._process = ExecClient.for_job(job).enter(
             job,
             command,
             host=host,
             variables=variables,
             folder=os.getcwd() if host else None,  # noqa: PTH109
-            terminal=_terminal() if has_terminal else None,
-            stop_with_run=host is not None,  # That is what gives it the grace.
+            terminal=_terminal_size() if has_terminal else None,
+            stop_with_run=host is not None,  # This gives it the run's grace.
         )
 
     def feed(self, data: bytes) -> None:
-        self._entered.write(data) if data else self._entered.end_input()
+        self._process.write(data) if data else self._process.end_input()
 
     def signal(self, number: int) -> None:
         if number == signal.SIGWINCH and self._has_terminal:
-            self._entered.resize(*_terminal())
+            self._process.resize(*_terminal_size())
         else:
-            self._entered.signal(number)
+            self._process.signal(number)
 
     def wait(self) -> int:
-        with self._entered, raw_terminal(self._has_terminal):
-            for stream, data in self._entered.output():
+        with self._process, raw_terminal(self._has_terminal):
+            for stream, data in self._process.output():
                 self._streams[stream - 1].write(data)
             for lines in self._streams:
                 lines.close()
-            return self._entered.wait()
+            return self._process.wait()
 
 
 class TaskMonitor:
-    """Make it before the legs start, so that it misses no signal meanwhile."""
+    """Make it before the tasks start, so that it queues any signal that comes meanwhile."""
 
-    def __init__(self, voice: Voice, on_term: Callable[[], None] | None = None) -> None:
-        self._voice = voice
+    def __init__(self, on_term: Callable[[], None] | None = None) -> None:
         self._events: queue.SimpleQueue[tuple[str, int]] = queue.SimpleQueue()
         signal.signal(signal.SIGTTIN, lambda *_: None)
         for number in (*FORWARDED_SIGNALS, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            if signal.getsignal(number) is not signal.SIG_IGN:  # nohup ignores SIGHUP.
                 signal.signal(number, lambda number, _: self.signal(number))
         if on_term:
             signal.signal(signal.SIGTERM, lambda *_: on_term())
@@ -118,39 +121,39 @@ class TaskMonitor:
     def signal(self, number: int) -> None:
         self._events.put(("signal", KILL if number == signal.SIGKILL else number))
 
-    def attend(
-        self, legs: Sequence[TaskHandle], source: int | None, one_fails_all: bool = False
+    def run(
+        self, tasks: Sequence[TaskHandle], source: int | None, one_fails_all: bool = False
     ) -> int:
-        """Feed them from the source, take signals to them, and give their highest exit code."""
+        """Copy `source` and signals to the tasks until they end. Gives their highest exit code."""
         if source is not None:
-            fan_out(source, [leg.feed for leg in legs])
-        for leg in legs:
-            threading.Thread(target=self._await, args=(leg,), daemon=True).start()
+            fan_out(source, [task.feed for task in tasks])
+        for task in tasks:
+            threading.Thread(target=self._await, args=(task,), daemon=True).start()
         codes: list[int] = []
-        while len(codes) < len(legs):
+        while len(codes) < len(tasks):
             kind, number = self._events.get()
             if kind == "exit":
                 codes.append(number)
                 if number and one_fails_all:
                     self.signal(KILL)
                 continue
-            for leg in legs:
-                leg.signal(number)
+            for task in tasks:
+                task.signal(number)
         return max(codes)
 
-    def _await(self, leg: TaskHandle) -> None:
+    def _await(self, task: TaskHandle) -> None:
         code = 1
         try:
-            code = leg.wait()
+            code = task.wait()
         except (TenureError, OSError) as error:
             self.signal(KILL)
             if not isinstance(error, BrokenPipeError):
-                self._voice.error(str(error))
+                print_error(str(error))
         finally:
             self._events.put(("exit", code))
 
 
-def _terminal() -> "TerminalSize":
+def _terminal_size() -> "TerminalSize":
     from tenure.services.client.exec.client import TerminalSize
 
     with suppress(OSError):

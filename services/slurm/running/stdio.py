@@ -1,41 +1,45 @@
-"""Copies input to several tasks, and their output into one stream, a whole line at a time."""
+"""The standard streams of scripts and tasks: file names such as `logs/%x-%j.out`, input that is
+copied to every task, and output that is merged a whole line at a time.
+"""
 
 import os
 import re
 import select
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from tenure.services.client.exec.terminal import write_all
 
 CHUNK_BYTES = 65536
 _WRITING = threading.Lock()
-# Other processes write to the same pipe, which keeps only so much in one piece.
+# Other processes write to the same pipe, and only a write of up to PIPE_BUF bytes is atomic.
 _ATOMIC = re.compile(rb"(?s:.{0,%d})\n|[^\n]+\n?" % (select.PIPE_BUF - 1))
+NO_ARRAY_TASK = "4294967294"  # what Slurm writes for %a outside an array
+_PLACEHOLDER = re.compile(r"%([0-9]{0,2})([%AaJjNnstux])")
 
 
 class LineWriter:
-    """A line that is longer than a chunk is not held back."""
+    """Writes whole lines, each after the label. A line longer than a chunk goes in parts."""
 
     def __init__(self, file: int, label: bytes = b"", buffered: bool = True) -> None:
         self._file, self._label, self._buffered = file, label, buffered
-        self._held = b""
+        self._buffer = b""
         self._is_mid_line = False
 
     def write(self, data: bytes) -> None:
-        self._held += data
-        self._pass_on(self._held.rfind(b"\n") + 1)
-        if not self._buffered or len(self._held) >= CHUNK_BYTES:
-            self._pass_on(len(self._held))
+        self._buffer += data
+        self._flush(self._buffer.rfind(b"\n") + 1)
+        if not self._buffered or len(self._buffer) >= CHUNK_BYTES:
+            self._flush(len(self._buffer))
 
     def close(self) -> None:
-        if self._label and (self._held or self._is_mid_line):
-            self._held += b"\n"
-        self._pass_on(len(self._held))
+        if self._label and (self._buffer or self._is_mid_line):
+            self._buffer += b"\n"
+        self._flush(len(self._buffer))
 
-    def _pass_on(self, size: int) -> None:
-        data, self._held = self._held[:size], self._held[size:]
+    def _flush(self, size: int) -> None:
+        data, self._buffer = self._buffer[:size], self._buffer[size:]
         if data and self._label:
             first = b"" if self._is_mid_line else self._label
             data = first + data[:-1].replace(b"\n", b"\n" + self._label) + data[-1:]
@@ -45,14 +49,8 @@ class LineWriter:
                 write_all(self._file, piece)
 
 
-def chunks(file: int) -> Iterator[bytes]:
-    with suppress(OSError):
-        while data := os.read(file, CHUNK_BYTES):
-            yield data
-
-
 def fan_out(source: int, sinks: Sequence[Callable[[bytes], object]]) -> None:
-    """In the background. Each sink gets all of the source, and then empty bytes."""
+    """Start a thread that gives each sink all of the source, and then b"" for its end."""
 
     def give(data: bytes) -> None:
         for sink in sinks:
@@ -60,8 +58,9 @@ def fan_out(source: int, sinks: Sequence[Callable[[bytes], object]]) -> None:
                 sink(data)
 
     def copy() -> None:
-        for data in chunks(source):
-            give(data)
+        with suppress(OSError):
+            while data := os.read(source, CHUNK_BYTES):
+                give(data)
         give(b"")
 
     threading.Thread(target=copy, daemon=True).start()
@@ -73,19 +72,9 @@ def input_pipe() -> tuple[int, Callable[[bytes], None]]:
     return reader, lambda data: write_all(writer, data) if data else os.close(writer)
 
 
-def shell_code(returncode: int) -> int:
-    return returncode if returncode >= 0 else 128 - returncode
-
-
-# MERGED: The names of output files, from patterns such as `logs/%x-%j.out`.
-
-NO_ARRAY_TASK = "4294967294"  # what Slurm writes for %a outside an array
-_MARK = re.compile(r"%([0-9]{0,2})([%AaJjNnstux])")
-
-
 def expand_filename(pattern: str, variables: Mapping[str, str]) -> str:
-    """The variables are those of the process whose file it is."""
-    if "\\" in pattern:  # It turns the marks off.
+    """`variables` are those of the process that will use the file."""
+    if "\\" in pattern:  # In Slurm, a backslash turns all replacement off.
         return pattern.replace("\\", "")
     job, step = variables["SLURM_JOB_ID"], variables.get("SLURM_STEP_ID")
     numbers = {
@@ -104,14 +93,15 @@ def expand_filename(pattern: str, variables: Mapping[str, str]) -> str:
         "x": variables.get("SLURM_JOB_NAME", ""),
     }
 
-    def fill(mark: re.Match[str]) -> str:
-        return numbers[mark[2]].zfill(int(mark[1] or 0)) if mark[2] in numbers else words[mark[2]]
+    def fill(match: re.Match[str]) -> str:
+        width, letter = match.groups()
+        return numbers[letter].zfill(int(width or 0)) if letter in numbers else words[letter]
 
-    return _MARK.sub(fill, pattern)
+    return _PLACEHOLDER.sub(fill, pattern)
 
 
 def varies_by_host(pattern: str) -> bool:
-    return any(mark[2] in "Nnt" for mark in _MARK.finditer(pattern))
+    return any(match[2] in "Nnt" for match in _PLACEHOLDER.finditer(pattern))
 
 
 def appends(open_mode: str, variables: Mapping[str, str]) -> bool:

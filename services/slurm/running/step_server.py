@@ -1,12 +1,14 @@
-"""Where a job's steps meet its main process: a socket on the first host, with a line for each.
+"""The step server: a Unix socket on a job's first host, where steps talk to its main process.
 
-A step says what it wishes, is told its place once there is room, and from then on gets signals.
-Run as a program, this takes a message from `scancel` or `scontrol` to the desk.
+A step sends `PlaceStep`, and gets `StepPlaced` once its resources are free. From then on it gets
+signals, and at last it sends `StepEnded`. Each message is a line of JSON. The main process may be
+of an earlier release than the step, so the tags and field names in that JSON must not change.
+
+Run as a program, this module delivers one message from `scancel` or `scontrol`.
 """
 
 import os
 import socket
-import struct
 import sys
 import threading
 import time
@@ -20,28 +22,29 @@ import msgspec
 
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.frozen import Frozen
+from tenure.services.agent.exec.session import is_own_account
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 from tenure.services.slurm.plan import module_command
 from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.running.allocator import HostAllocation, SharingOptions, StepAllocator
 
 if TYPE_CHECKING:
-    pass
+    from tenure.services.client.exec.client import ExecClient
 
-DISMISS = SIGHUP  # from the srun that submitted a job, once it has all its output
-OPENING_SECONDS = 60  # A step may come before the main process is ready.
+SUBMITTER_DONE = SIGHUP  # The srun that submitted a job sends this once it has all the output.
+CONNECT_SECONDS = 60  # A step may start before the main process listens.
 RETRY_SECONDS = 0.02
 
 
 class PlaceStep(Frozen, frozen=True, tag="Ask"):
-    wish: ResourceRequest
-    manner: SharingOptions
+    resources: ResourceRequest = msgspec.field(name="wish")
+    sharing: SharingOptions = msgspec.field(name="manner")
 
 
 class StepPlaced(Frozen, frozen=True, tag="Placed"):
     number: int
-    portions: list[HostAllocation]
-    variables: dict[str, str]  # of the job
+    variables: dict[str, str]  # the job's SLURM_ variables
+    allocations: list[HostAllocation] = msgspec.field(name="portions")
 
 
 class StepRefused(Frozen, frozen=True, tag="Refused"):
@@ -55,7 +58,7 @@ class SendSignal(Frozen, frozen=True, tag="Signal"):
 
 
 class Requeued(Frozen, frozen=True, tag="Requeued"):
-    """The job has asked for its own requeue, so whatever it had to save is saved."""
+    """The job has asked for its own requeue, so it has finished saving."""
 
 
 class StepEnded(Frozen, frozen=True, tag="Ended"):
@@ -72,7 +75,7 @@ class StepConnection:
         self._connection = connection
 
     def send(self, message: Message) -> None:
-        with suppress(OSError):  # Its reader learns of the end.
+        with suppress(OSError):  # Whoever reads this connection will see that it closed.
             self._connection.sendall(msgspec.json.encode(message) + b"\n")
 
     def __iter__(self) -> Iterator[Message]:
@@ -81,13 +84,13 @@ class StepConnection:
 
 
 class StepServer:
-    """`tell` gets the signals for the shell, word of a requeue, and each step's end."""
+    """Serves from its own threads, and passes each `Event` to `notify`."""
 
     def __init__(
-        self, ledger: StepAllocator, variables: dict[str, str], tell: Callable[[Event], None]
+        self, allocator: StepAllocator, variables: dict[str, str], notify: Callable[[Event], None]
     ) -> None:
-        self._ledger, self._variables, self._tell = ledger, variables, tell
-        self._change = threading.Condition()
+        self._allocator, self._variables, self._notify = allocator, variables, notify
+        self._changed = threading.Condition()
         self._steps: dict[int, StepConnection] = {}
         self.steps_begun = 0
         self._is_closed = False
@@ -101,70 +104,71 @@ class StepServer:
         return bool(self._steps)
 
     def signal_steps(self, number: int) -> None:
-        with self._change:
-            for line in self._steps.values():
-                line.send(SendSignal(number))
+        with self._changed:
+            for step in self._steps.values():
+                step.send(SendSignal(number))
 
     def close(self) -> None:
-        """No more steps start, and those that run get only the signals that the desk chooses."""
-        with self._change:
+        """Start no more steps. Those that are running get signals only from `signal_steps`."""
+        with self._changed:
             self._is_closed = True
-            self._change.notify_all()
+            self._changed.notify_all()
 
     def _accept(self) -> None:
         while True:
             connection, _ = self._listener.accept()
-            if _is_ours(connection):
-                threading.Thread(
-                    target=self._serve, args=(StepConnection(connection),), daemon=True
-                ).start()
+            if is_own_account(connection):
+                step = StepConnection(connection)
+                threading.Thread(target=self._serve, args=(step,), daemon=True).start()
             else:
                 connection.close()
 
-    def _serve(self, line: StepConnection) -> None:
-        messages = iter(line)
+    def _serve(self, step: StepConnection) -> None:
+        messages = iter(step)
         match next(messages, None):
             case SendSignal() | Requeued() as event:
-                self._tell(event)
-            case PlaceStep() as ask:
+                self._notify(event)
+            case PlaceStep() as request:
                 try:
-                    self._attend(self._place(ask, line), line, messages)
+                    self._serve_placed(self._place(request, step), step, messages)
                 except BadInput as refusal:
-                    line.send(StepRefused(str(refusal)))
+                    step.send(StepRefused(str(refusal)))
 
-    def _place(self, ask: PlaceStep, line: StepConnection) -> StepPlaced:
-        with self._change:
+    def _place(self, request: PlaceStep, step: StepConnection) -> StepPlaced:
+        with self._changed:
             while not self._is_closed:
-                if portions := self._ledger.take(ask.wish, ask.manner):
-                    placed = StepPlaced(self.steps_begun, portions, self._variables)
+                if allocations := self._allocator.allocate(request.resources, request.sharing):
+                    placed = StepPlaced(self.steps_begun, self._variables, allocations)
                     self.steps_begun += 1
-                    self._steps[placed.number] = line
-                    line.send(placed)
+                    self._steps[placed.number] = step
+                    step.send(placed)
                     return placed
-                self._change.wait()
+                self._changed.wait()
         raise BadInput("the job is stopping, so no step starts.")
 
-    def _attend(
-        self, placed: StepPlaced, line: StepConnection, messages: Iterator[Message]
+    def _serve_placed(
+        self, placed: StepPlaced, step: StepConnection, messages: Iterator[Message]
     ) -> None:
         ended = StepEnded(placed.number, 1)
         for message in messages:
             if isinstance(message, StepEnded):
                 ended = message
-            elif not self._is_closed:  # Else it is the stop signal that its shell was sent.
-                line.send(message)
-        with self._change:
+            elif not self._is_closed:
+                # A step sends us each SIGTERM that it gets, and acts only if we send it back. While
+                # the job is stopping, such a signal was meant for the script.
+                step.send(message)
+        with self._changed:
             del self._steps[placed.number]
-            self._ledger.give_back(placed.portions)
-            self._change.notify_all()
-        self._tell(ended)
+            self._allocator.release(placed.allocations)
+            self._changed.notify_all()
+        self._notify(ended)
 
 
 def connect() -> StepConnection:
-    deadline = time.monotonic() + OPENING_SECONDS
+    deadline = time.monotonic() + CONNECT_SECONDS
     while time.monotonic() < deadline:
         connection = socket.socket(socket.AF_UNIX)
-        if connection.connect_ex(_address()) == 0 and _is_ours(connection):
+        if connection.connect_ex(_address()) == 0 and is_own_account(connection):
             return StepConnection(connection)
         connection.close()
         time.sleep(RETRY_SECONDS)
@@ -172,23 +176,17 @@ def connect() -> StepConnection:
 
 
 def send_from_outside(client: "ExecClient", job: int, message: SendSignal | Requeued) -> None:
-    """From anywhere, by entering the job on its first host."""
-    words = [*module_command("running.desk"), msgspec.json.encode(message).decode()]
-    with client.enter(job, words) as courier:
-        if courier.wait():
+    """Run this module in the job, on its first host, to deliver the message."""
+    words = [*module_command("running.step_server"), msgspec.json.encode(message).decode()]
+    with client.enter(job, words) as process:
+        if process.wait():
             raise BadInput(f"job {job} could not be signalled. See `tenure logs {job}`.")
 
 
 def _address() -> str:
-    """It has no file, so it leaves nothing behind. The tag tells clusters on one machine apart."""
+    """An abstract socket leaves no file behind. The tag tells clusters on one machine apart."""
     job, run, tag = (os.environ[name] for name in ("TENURE_JOB_ID", "TENURE_RUN", TAG_VARIABLE))
     return f"\0tenure-slurm-{job}-{run}-{zlib.crc32(tag.encode())}"
-
-
-def _is_ours(connection: socket.socket) -> bool:
-    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-    uid: int = struct.unpack("iII", peer)[1]
-    return uid == os.getuid()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""A step's tasks on one host: starts them, labels their output, and takes signals to them.
+"""A step's tasks on one host: starts them, labels their output, and forwards signals to them.
 
-SIGHUP, which comes too when the line to srun ends, kills them. The exit code is their highest.
+SIGHUP kills them. It also comes when the connection to `srun` ends. The exit code is their highest.
 """
 
 import os
@@ -16,6 +16,7 @@ import msgspec
 
 from tenure.schemas.frozen import Frozen
 from tenure.services.agent.supervisor import process_tree
+from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.slurm.notation import FORWARDED_SIGNALS
 from tenure.services.slurm.plan import PREFIX, STOP
 from tenure.services.slurm.running import variables
@@ -26,18 +27,17 @@ from tenure.services.slurm.running.stdio import (
     fan_out,
     input_pipe,
     open_output,
-    shell_code,
 )
 
 SPEC_VARIABLE = f"{PREFIX}ORDERS"
 KILL = signal.SIGHUP
 FROM_A_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
-WATCH_SECONDS = 0.2
+POLL_SECONDS = 0.2
 MAX_PIPE_BYTES = 1024 * 1024
 
 
 class TaskSpec(Frozen, frozen=True):
-    """`names` are those of the variables that srun sent. `files` are patterns, or empty."""
+    """`names` are the variables that srun sent. `files` are patterns for output and errors."""
 
     command: list[str]
     names: list[str]
@@ -54,35 +54,35 @@ class TaskSpec(Frozen, frozen=True):
 
 
 class TaskRunner:
-    def __init__(self, orders: TaskSpec) -> None:
-        self._orders = orders
-        self._ranks = range(orders.first_rank, orders.first_rank + len(orders.gpus_of_tasks))
+    def __init__(self, spec: TaskSpec) -> None:
+        self._spec = spec
+        self._ranks = range(spec.first_rank, spec.first_rank + len(spec.gpus_of_tasks))
         self._events: queue.SimpleQueue[int | tuple[int, int]] = queue.SimpleQueue()
         self._pids: dict[int, int] = {}
         self._codes: dict[int, int] = {}
-        self._awaited: dict[int, list[process_tree.Process]] = {}
+        self._signalled: dict[int, list[process_tree.Process]] = {}
         self._copiers: list[threading.Thread] = []
         self._files: dict[str, int] = {}
-        self._have_ended = threading.Event()
+        self._all_ended = threading.Event()
 
     def run(self) -> int:
-        signal.signal(STOP, lambda *_: None)  # The desk says what it means for the tasks.
+        signal.signal(STOP, lambda *_: None)  # The main process decides what the tasks get.
         for number in (*FORWARDED_SIGNALS, KILL):
             signal.signal(number, lambda number, _: self._events.put(number))
-        if self._orders.umask >= 0:
-            os.umask(self._orders.umask)
+        if self._spec.umask >= 0:
+            os.umask(self._spec.umask)
         parent = os.getppid()
         self._start_all()
         while self._is_anything_left():
             with suppress(queue.Empty):
-                self._heed(self._events.get(timeout=WATCH_SECONDS))
+                self._handle(self._events.get(timeout=POLL_SECONDS))
             if os.getppid() != parent:
                 self._kill()
         self._kill()
-        self._have_ended.set()
+        self._all_ended.set()
         for copier in self._copiers:
             copier.join()
-        return max(map(shell_code, self._codes.values()))
+        return max(map(shell_exit_code, self._codes.values()))
 
     def _start_all(self) -> None:
         if len(self._ranks) == 1:
@@ -94,21 +94,21 @@ class TaskRunner:
         return fan_out(sys.stdin.fileno(), [sink for _, sink in pipes])
 
     def _start(self, rank: int, stdin: int) -> None:
-        orders, told = self._orders, self._variables(rank)
+        spec, environment = self._spec, self._variables(rank)
         ends: list[int] = []
         try:
-            ends += (self._output(stream, rank, told) for stream in (1, 2))
+            ends += (self._output(stream, rank, environment) for stream in (1, 2))
             task = subprocess.Popen(
-                orders.command,
-                env=told,
+                spec.command,
+                env=environment,
                 stdin=stdin,
                 stdout=ends[0],
                 stderr=ends[1],
-                start_new_session=not orders.has_terminal,
+                start_new_session=not spec.has_terminal,
             )
         except OSError as error:
             call = "execve()" if ends else "open()"
-            _say(f"slurmstepd: error: {call}: {error.filename}: {error.strerror}")
+            _print_error(f"slurmstepd: error: {call}: {error.filename}: {error.strerror}")
             self._events.put((rank, error.errno or 1))
         else:
             self._pids[rank] = task.pid
@@ -117,24 +117,24 @@ class TaskRunner:
             os.close(end)
 
     def _variables(self, rank: int) -> dict[str, str]:
-        orders, names = self._orders, set(self._orders.names)
-        kept = (name for name in os.environ if name in names or variables.is_of_the_host(name))
-        gpus = orders.gpus_of_tasks[rank - orders.first_rank]
+        spec, names = self._spec, set(self._spec.names)
+        kept = (name for name in os.environ if name in names or variables.is_host_specific(name))
+        gpus = spec.gpus_of_tasks[rank - spec.first_rank]
         inherited = {name: os.environ[name] for name in kept if not name.startswith(PREFIX)}
-        return inherited | variables.of_task(orders.node, self._ranks, rank, gpus)
+        return inherited | variables.of_task(spec.node, self._ranks, rank, gpus)
 
-    def _output(self, stream: int, rank: int, told: dict[str, str]) -> int:
-        """What the task is to write to."""
-        orders, file = self._orders, stream
-        if pattern := orders.files[stream - 1]:
-            if (name := expand_filename(pattern, told)) not in self._files:
-                self._files[name] = open_output(name, orders.append)
+    def _output(self, stream: int, rank: int, environment: dict[str, str]) -> int:
+        """The file descriptor to which the task is to write this stream."""
+        spec, file = self._spec, stream
+        if pattern := spec.files[stream - 1]:
+            if (name := expand_filename(pattern, environment)) not in self._files:
+                self._files[name] = open_output(name, spec.append)
             file = self._files[name]
-        if not (orders.label_width or orders.buffered):
+        if not (spec.label_width or spec.buffered):
             return os.dup(file)
-        label = f"{rank:{orders.label_width}}: ".encode() if orders.label_width else b""
+        label = f"{rank:{spec.label_width}}: ".encode() if spec.label_width else b""
         reader, writer = os.pipe()
-        lines = LineWriter(file, label, orders.buffered)
+        lines = LineWriter(file, label, spec.buffered)
         self._copiers.append(threading.Thread(target=self._copy, args=(reader, lines)))
         self._copiers[-1].start()
         return writer
@@ -144,8 +144,8 @@ class TaskRunner:
         pipe = select.poll()
         pipe.register(reader, select.POLLIN)
         with suppress(OSError):  # With its pipe closed, the task learns that nobody reads.
-            while not self._have_ended.is_set():
-                if pipe.poll(WATCH_SECONDS * 1000):
+            while not self._all_ended.is_set():
+                if pipe.poll(POLL_SECONDS * 1000):
                     if not (data := os.read(reader, CHUNK_BYTES)):
                         break
                     lines.write(data)
@@ -154,49 +154,49 @@ class TaskRunner:
             lines.close()
         os.close(reader)
 
-    def _heed(self, event: int | tuple[int, int]) -> None:
+    def _handle(self, event: int | tuple[int, int]) -> None:
         if isinstance(event, tuple):
-            self._note_end(*event)
+            self._record_exit(*event)
         elif event == KILL:
             self._kill()
-        elif not (self._orders.has_terminal and event in FROM_A_TERMINAL):
+        elif not (self._spec.has_terminal and event in FROM_A_TERMINAL):
             for rank in self._pids:
                 self._signal(rank, event)
 
     def _signal(self, rank: int, number: int) -> None:
-        """If the task was a shell that died of an earlier signal, what it ran gets this one too."""
+        """If the task is a shell that died of an earlier signal, its children get this one."""
         task = None if rank in self._codes else process_tree.inspect(self._pids[rank])
-        (told,) = process_tree.send_stop_signal([task] if task else [], number, shells_last=False)
-        pids = {each.pid for each in told}
-        left = [e for e in self._awaited.get(rank, ()) if e.pid not in pids and e.exists()]
+        (signalled,) = process_tree.send_stop_signal([task] if task else [], number)
+        pids = {each.pid for each in signalled}
+        left = [e for e in self._signalled.get(rank, ()) if e.pid not in pids and e.exists()]
         process_tree.send_signal([each.pid for each in left], number)
-        self._awaited[rank] = told + left
+        self._signalled[rank] = signalled + left
 
     def _running(self) -> dict[int, int]:
         return {rank: pid for rank, pid in self._pids.items() if rank not in self._codes}
 
     def _is_anything_left(self) -> bool:
-        signalled = (process for each in self._awaited.values() for process in each)
+        signalled = (process for each in self._signalled.values() for process in each)
         return len(self._codes) < len(self._ranks) or any(each.exists() for each in signalled)
 
-    def _note_end(self, rank: int, code: int) -> None:
+    def _record_exit(self, rank: int, code: int) -> None:
         self._codes[rank] = code
-        if code >= 0:  # Else it may be a shell that died at once, over a trainer that still saves.
-            self._awaited.pop(rank, None)
+        if code >= 0:  # A shell dies of a signal at once, while its trainer may still be saving.
+            self._signalled.pop(rank, None)
         if code:
             how = f"Exited with exit code {code}" if code > 0 else signal.strsignal(-code)
-            _say(f"srun: error: {os.environ['TENURE_HOST']}: task {rank}: {how}")
-            if self._orders.one_fails_all:
+            _print_error(f"srun: error: {os.environ['TENURE_HOST']}: task {rank}: {how}")
+            if self._spec.one_fails_all:
                 self._kill()
 
     def _kill(self) -> None:
         below = process_tree.descendants([os.getpid()]) if self._running() else []
-        groups = [] if self._orders.has_terminal else [-pid for pid in self._pids.values()]
+        groups = [] if self._spec.has_terminal else [-pid for pid in self._pids.values()]
         process_tree.send_signal([*below, *groups], signal.SIGKILL)
-        self._awaited.clear()
+        self._signalled.clear()
 
 
-def _say(line: str) -> None:
+def _print_error(line: str) -> None:
     with suppress(OSError):
         os.write(2, f"{line}\n".encode(errors="backslashreplace"))
 

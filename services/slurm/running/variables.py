@@ -21,17 +21,22 @@ _RENAMED = {
 
 
 def of_job() -> Variables:
-    """From what Tenure tells every run."""
-    told, job = os.environ, own_slurm_id()
-    nodes, restarts = compress(told["TENURE_HOSTS"].split(",")), int(told["TENURE_RUN"]) - 1
-    variables = {name: told[source] for name, source in _RENAMED.items() if told.get(source)}
-    variables |= _named(JOB_ID=job, JOBID=job, JOB_NODELIST=nodes, NODELIST=nodes)
-    variables |= _named(JOB_UID=os.getuid(), JOB_GID=os.getgid())
-    return variables | (_named(RESTART_COUNT=restarts) if restarts else {})
+    """These come from the TENURE_ variables that every run has."""
+    environment, job = os.environ, own_slurm_id()
+    nodes, restarts = (
+        compress(environment["TENURE_HOSTS"].split(",")),
+        int(environment["TENURE_RUN"]) - 1,
+    )
+    variables = {
+        name: environment[source] for name, source in _RENAMED.items() if environment.get(source)
+    }
+    variables |= _slurm_variables(JOB_ID=job, JOBID=job, JOB_NODELIST=nodes, NODELIST=nodes)
+    variables |= _slurm_variables(JOB_UID=os.getuid(), JOB_GID=os.getgid())
+    return variables | (_slurm_variables(RESTART_COUNT=restarts) if restarts else {})
 
 
 def of_step(number: int, hosts: Sequence[str], tasks: Sequence[int]) -> Variables:
-    return _named(
+    return _slurm_variables(
         STEP_ID=number,
         STEPID=number,
         STEP_NODELIST=compress(hosts),
@@ -46,18 +51,18 @@ def of_step(number: int, hosts: Sequence[str], tasks: Sequence[int]) -> Variable
 
 
 def of_task(node: int, ranks: Sequence[int], rank: int, gpus: Sequence[int] | None) -> Variables:
-    """`gpus` are places among the job's GPUs on this host, and None is all of them."""
-    variables = _named(NODEID=node, PROCID=rank, LOCALID=rank - ranks[0])
-    variables |= _named(GTIDS=",".join(map(str, ranks)))
+    """`gpus` are indices into the job's GPUs on this host, and None is all of them."""
+    variables = _slurm_variables(NODEID=node, PROCID=rank, LOCALID=rank - ranks[0])
+    variables |= _slurm_variables(GTIDS=",".join(map(str, ranks)))
     variables["SLURMD_NODENAME"] = os.environ["TENURE_HOST"]
     for name in filter(os.environ.get, VISIBLE):
         ids = os.environ[name].split(",")
-        ids = ids if gpus is None else [ids[place] for place in gpus if place < len(ids)]
-        variables |= {name: ",".join(ids)} | _named(GPUS_ON_NODE=len(ids))
+        ids = ids if gpus is None else [ids[gpu] for gpu in gpus if gpu < len(ids)]
+        variables |= {name: ",".join(ids)} | _slurm_variables(GPUS_ON_NODE=len(ids))
     return variables
 
 
-def is_of_the_host(name: str) -> bool:
+def is_host_specific(name: str) -> bool:
     """Such a variable must not follow a step from one host to another."""
     is_the_users = name in ("TENURE_HOME", "TENURE_URL", "TENURE_CA_FILE", "TENURE_STOP_SIGNAL")
     return name.endswith("_VISIBLE_DEVICES") or (
@@ -65,5 +70,5 @@ def is_of_the_host(name: str) -> bool:
     )
 
 
-def _named(**values: object) -> Variables:
+def _slurm_variables(**values: object) -> Variables:
     return {f"SLURM_{name}": str(value) for name, value in values.items()}

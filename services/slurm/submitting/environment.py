@@ -1,4 +1,4 @@
-"""The variables that a job or a step starts with: what --export lets through, and Slurm's own."""
+"""The variables that a job or a step starts with: those that --export passes, and Slurm's own."""
 
 import os
 import shutil
@@ -15,7 +15,15 @@ from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.submitting.flags import open_mode
 
 PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
-ALWAYS = ("HOME", "USER", "LOGNAME", "SHELL", "TENURE_HOME", "TENURE_URL", "TENURE_CA_FILE")
+ALWAYS_EXPORTED = (
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "TENURE_HOME",
+    "TENURE_URL",
+    "TENURE_CA_FILE",
+)
 _AS_GIVEN = (
     *("ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu"),
     *("gpus", "gpus-per-node", "gpus-per-task"),
@@ -28,20 +36,20 @@ def exported(given: Flags) -> dict[str, str]:
     if "ALL" in map(str.upper, items):
         variables = dict(os.environ)
     else:
-        kept = {name: os.environ[name] for name in (*ALWAYS, *items) if name in os.environ}
+        kept = {name: os.environ[name] for name in (*ALWAYS_EXPORTED, *items) if name in os.environ}
         srun = shutil.which("srun")
         variables = {"PATH": f"{Path(srun).parent}:{PLAIN_PATH}" if srun else PLAIN_PATH} | kept
     return variables | dict(item.split("=", 1) for item in items if "=" in item[1:])
 
 
 def for_a_new_job(given: Flags) -> dict[str, str]:
-    """Without those that describe the job that the caller is in."""
+    """If the caller is inside a job, the variables that describe that job are dropped."""
     stale = ("SLURM_", "SLURMD_") if "SLURM_JOB_ID" in os.environ else ()
     return {name: value for name, value in exported(given).items() if not name.startswith(stale)}
 
 
-def echoes(given: Flags) -> dict[str, str]:
-    """Those that repeat a flag, and are unset without it."""
+def from_flags(given: Flags) -> dict[str, str]:
+    """The variables that repeat a flag's value, such as SLURM_CPUS_PER_TASK."""
     variables = {f.upper().replace("-", "_"): given[f] for f in _AS_GIVEN if f in given}
     variables |= {
         f"MEM_PER_{_MEMORY[f]}": str(parse_memory(given[f])) for f in _MEMORY if f in given
@@ -49,7 +57,9 @@ def echoes(given: Flags) -> dict[str, str]:
     return {f"SLURM_{name}": value for name, value in variables.items()}
 
 
-def known_at_submission(given: Flags, wish: ResourceRequest, layout: TaskLayout) -> dict[str, str]:
+def known_at_submission(
+    given: Flags, wanted: ResourceRequest, layout: TaskLayout
+) -> dict[str, str]:
     nodes = len(layout.tasks)
     variables: dict[str, object] = {
         "CLUSTER_NAME": CLUSTER,
@@ -62,7 +72,7 @@ def known_at_submission(given: Flags, wish: ResourceRequest, layout: TaskLayout)
         "CPUS_ON_NODE": layout.cpus,
         "JOB_CPUS_PER_NODE": format_counts([layout.cpus] * nodes),
     }
-    if wish.tasks_on(nodes):  # Lightning takes this one as a sign that srun starts its workers.
+    if wanted.tasks_on(nodes):  # Lightning takes this one as a sign that srun starts its workers.
         variables["NTASKS"] = variables["NPROCS"] = sum(layout.tasks)
     if mode := open_mode(given):
         variables["OPEN_MODE"] = mode[0]
@@ -70,16 +80,16 @@ def known_at_submission(given: Flags, wish: ResourceRequest, layout: TaskLayout)
         array = parse_array(given["array"])
         if not all(span.step for span in array.spans):
             raise BadInput(f"--array={given['array']} has a step of 0. Write it like 0-98:2.")
-        indices = [end for span in array.spans for end in _ends(span)]
+        indices = [end for span in array.spans for end in _first_and_last(span)]
         variables |= {
             "ARRAY_TASK_COUNT": array.size,
             "ARRAY_TASK_MIN": min(indices, default=0),
             "ARRAY_TASK_MAX": max(indices, default=0),
             "ARRAY_TASK_STEP": array.spans[0].step if len(array.spans) == 1 else 1,
         }
-    return echoes(given) | {f"SLURM_{name}": str(value) for name, value in variables.items()}
+    return from_flags(given) | {f"SLURM_{name}": str(value) for name, value in variables.items()}
 
 
-def _ends(span: Span) -> list[int]:
+def _first_and_last(span: Span) -> list[int]:
     indices = range(span.first, span.last + 1, span.step)
     return [*indices[:1], *indices[-1:]]

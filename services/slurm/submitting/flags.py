@@ -1,4 +1,4 @@
-"""Every flag of `sbatch` and `srun`, and what becomes of it."""
+"""The flags of `sbatch` and `srun`, from the command line, variables and `#SBATCH` lines."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.system.text_files import BYTE_ORDER_MARK, MAX_FILE_LENGTH
-from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.messages import warn
 from tenure.services.slurm.options import (
     ONE_CLUSTER,
     FlagParser,
@@ -87,8 +87,8 @@ _VARIABLES = (
     "gpus-per-node gpus-per-task cpus-per-gpu mem-per-cpu mem-per-gpu reservation clusters "
     "TIMELIMIT=time MEM_PER_NODE=mem ARRAY_INX=array requeue no-requeue wait input output error"
 )
-# Of each of these sets, the flag that is given last replaces the others.
-_RIVALS = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"requeue", "no-requeue"})
+# In each of these sets, the flag that is given last replaces the others.
+_EXCLUSIVE = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"requeue", "no-requeue"})
 
 
 def sbatch_variables() -> Flags:
@@ -109,13 +109,11 @@ def merged(*layers: Flags) -> Flags:
     """Each layer overrules those before it."""
     result: Flags = {}
     for name, value in (pair for layer in layers for pair in layer.items()):
-        for rival in next((rivals for rivals in _RIVALS if name in rivals), ()):
-            result.pop(rival, None)
+        for other in next((group for group in _EXCLUSIVE if name in group), ()):
+            result.pop(other, None)
         result[name] = value
     return result
 
-
-# MERGED: A batch script, and the flags in its `#SBATCH` lines.
 
 DIRECTIVE = "#SBATCH"
 
@@ -123,7 +121,7 @@ _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 def read_script(path: str | None) -> bytes:
-    """With no path, from standard input."""
+    """With no path, it reads standard input."""
     try:
         with nullcontext(sys.stdin.buffer) if path is None else Path(path).open("rb") as file:
             script = file.read(MAX_FILE_LENGTH + 1)
@@ -146,26 +144,26 @@ def read_script(path: str | None) -> bytes:
     return script
 
 
-def wrapped(command: str) -> bytes:
+def wrap_script(command: str) -> bytes:
     return os.fsencode(f"#!/bin/sh\n{command}\n")
 
 
-def directives(script: bytes, voice: Voice) -> Flags:
-    """Those before the first command. Slurm passes over the others in silence."""
+def script_flags(script: bytes) -> Flags:
+    """The flags in the lines before the first command. Slurm ignores the rest silently."""
     given: Flags = {}
-    is_past_them = False
+    after_command = False
     for number, line in enumerate(script.decode(errors="surrogateescape").split("\n"), 1):
         text = line.removeprefix(BYTE_ORDER_MARK).strip()
-        is_past_them = is_past_them or text[:1] not in ("", "#")
-        if line.startswith(DIRECTIVE) and not is_past_them:
+        after_command = after_command or text[:1] not in ("", "#")
+        if line.startswith(DIRECTIVE) and not after_command:
             given = merged(given, _flags_in(line.removeprefix(DIRECTIVE), number))
         elif text.startswith(DIRECTIVE):
-            fault = "comes after a command" if is_past_them else "is indented"
-            voice.warn(f"the {DIRECTIVE} on line {number} {fault}, so it is ignored.")
-            if is_past_them:
+            problem = "comes after a command" if after_command else "is indented"
+            warn(f"the {DIRECTIVE} on line {number} {problem}, so it is ignored.")
+            if after_command:
                 break
-        elif re.match(rf"{DIRECTIVE}\s+-", text, re.IGNORECASE) and not is_past_them:
-            voice.warn(f"the {DIRECTIVE} on line {number} is not in capitals, so it is ignored.")
+        elif re.match(rf"{DIRECTIVE}\s+-", text, re.IGNORECASE) and not after_command:
+            warn(f"the {DIRECTIVE} on line {number} is not in capitals, so it is ignored.")
     return given
 
 
@@ -179,12 +177,14 @@ def _flags_in(text: str, line: int) -> Flags:
     if others[:1] in (["hetjob"], ["packjob"]):
         raise BadInput(f"on line {line}, {others[0]} is not supported. Submit a job for each part.")
     if others:
-        raise BadInput(f"on line {line}, {others[0]!r} is no flag. Quote a value that has spaces.")
+        raise BadInput(
+            f"on line {line}, {others[0]!r} is not a flag. Quote a value that has spaces."
+        )
     return given
 
 
 def _words(text: str) -> list[str]:
-    """A comment after them may hold anything."""
+    """Only the words are checked, since a comment after them may hold anything."""
     words = shlex.split(text, comments=True)
     if any(map(_NOT_UTF8.search, words)):
         raise BadInput("the text is not UTF-8. Save the script as plain UTF-8.")

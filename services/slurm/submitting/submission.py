@@ -1,4 +1,4 @@
-"""Puts a job's terms, environment and plan together, and submits them."""
+"""Turns Slurm's flags into the keywords of `Client.prepare`, adds the plan, and submits the job."""
 
 import math
 import os
@@ -18,7 +18,7 @@ from tenure.services.client.calls.jobs import Job
 from tenure.services.client.client import Client
 from tenure.services.client.errors import Unconfirmed
 from tenure.services.slurm.job_ids import parse_job_ids, references_of
-from tenure.services.slurm.messages import Voice
+from tenure.services.slurm.messages import say, warn
 from tenure.services.slurm.notation import parse_memory, parse_signal, parse_time_limit
 from tenure.services.slurm.options import Flags, list_flag
 from tenure.services.slurm.plan import (
@@ -33,16 +33,25 @@ from tenure.services.slurm.resources import ResourceRequest, requested_resources
 from tenure.services.slurm.submitting import environment
 from tenure.services.slurm.submitting.layout import Partitions, lay_out
 
-DEFAULT_NOTICE_SECONDS = 60
+Keywords = dict[str, Any]
+
+DEFAULT_SIGNAL_SECONDS = 60
+DEFAULT_NICE = "100"
+_AWAITED = {
+    "afterok": "after_ok",
+    "aftercorr": "after_ok",
+    "afterany": "after_any",
+    "afternotok": "after_not_ok",
+}
 
 
 def prepare_submission(
-    given: Flags, script: bytes, command: Sequence[str], client: Client, voice: Voice
+    given: Flags, script: bytes, command: Sequence[str], client: Client
 ) -> Submission:
-    """`command` is what lists show: the script's path and its arguments, or what srun runs."""
-    wish, notice = requested_resources(given), _notice(given)
-    site = Partitions(client, list_flag(given, "partition"), voice)
-    layout = lay_out(wish, site, voice)
+    """`command` is for display: the script's path and its arguments, or what srun runs."""
+    wanted, notice = requested_resources(given), _signal_option(given)
+    partitions = Partitions(client, list_flag(given, "partition"))
+    layout = lay_out(wanted, partitions)
     output = given.get("output") or ("slurm-%A_%a.out" if "array" in given else "slurm-%j.out")
     notes = SlurmNotes(
         layout,
@@ -53,15 +62,15 @@ def prepare_submission(
         errors=given.get("error") or output,
         wckey=given.get("wckey", ""),
     )
-    variables = environment.known_at_submission(given, wish, layout)
+    variables = environment.known_at_submission(given, wanted, layout)
     plan = BatchPlan(notes, variables, script, tuple(command[1:]), notice)
-    timing = time_keywords(given, site, voice)
+    timing = time_keywords(given, partitions)
     with warnings.catch_warnings(record=True, action="always") as unsent:
         submission = client.prepare(
             module_command("running.batch"),
-            **identity_keywords(given, site, voice),
-            **resource_keywords(given, wish, layout, site, voice),
-            **dependency_keywords(given, client, voice),
+            **identity_keywords(given, partitions),
+            **resource_keywords(given, wanted, layout, partitions),
+            **dependency_keywords(given, client),
             **timing,
             array=given.get("array"),
             hold="hold" in given,
@@ -74,7 +83,7 @@ def prepare_submission(
             slurm=notes.text(),
         )
     for warning in unsent or ():
-        voice.warn(str(warning.message))
+        warn(str(warning.message))
     return submission
 
 
@@ -85,87 +94,74 @@ def submit(submission: Submission, client: Client) -> Job:
         raise Unavailable(f"{error.cause} The job may be queued: look before you retry.") from error
 
 
-def print_dry_run(submission: Submission, client: Client, voice: Voice) -> None:
-    voice.say(client.dry_run_prepared(submission).reason)
+def print_dry_run(submission: Submission, client: Client) -> None:
+    say(client.dry_run_prepared(submission).reason)
 
 
-def _notice(given: Flags) -> SignalOption | None:
+def _signal_option(given: Flags) -> SignalOption | None:
     if "signal" not in given:
         return None
     found = re.fullmatch(r"(?:([BR]{1,2}):)?(\w+)(?:@([0-9]{1,5}))?", given["signal"].upper())
     if not found:
         raise BadInput(f"--signal is {given['signal']!r}. Write it like USR1@90 or B:USR1@90.")
-    seconds = int(found[3] or DEFAULT_NOTICE_SECONDS)
+    seconds = int(found[3] or DEFAULT_SIGNAL_SECONDS)
     return SignalOption(parse_signal(found[2]), seconds, to_shell="B" in (found[1] or ""))
 
 
-# MERGED: Slurm's flags as the keywords of `Client.submit`. `scontrol update` shares some.
-
-Keywords = dict[str, Any]
-
-DEFAULT_NICE = "100"
-_AWAITED = {
-    "afterok": "after_ok",
-    "aftercorr": "after_ok",
-    "afterany": "after_any",
-    "afternotok": "after_not_ok",
-}
-
-
-def identity_keywords(given: Flags, site: Partitions, voice: Voice) -> Keywords:
+def identity_keywords(given: Flags, partitions: Partitions) -> Keywords:
     comment = given.get("comment")
-    if comment and len(comment) > MAX_TEXT_LENGTH:  # Tools make long ones, and no user can help it.
-        voice.warn(f"--comment is cut to {MAX_TEXT_LENGTH} characters.")
+    if comment and len(comment) > MAX_TEXT_LENGTH:  # Tools write long ones, so it is not an error.
+        warn(f"--comment is cut to {MAX_TEXT_LENGTH} characters.")
     return {
         "name": given.get("job-name"),
         "comment": comment and comment[:MAX_TEXT_LENGTH],
         "budget": given.get("account") or None,
-        "pools": site.partitions or None,
+        "pools": partitions.names or None,
         "priority": _priority(given),
     }
 
 
-def time_keywords(given: Flags, site: Partitions, voice: Voice) -> Keywords:
+def time_keywords(given: Flags, partitions: Partitions) -> Keywords:
     limit, least = (_whole_minutes(given.get(flag, "0")) for flag in ("time", "time-min"))
-    wanted, cap = least or limit, site.max_min_runtime
-    if wanted and wanted > cap:
-        voice.warn(
+    protected, cap = least or limit, partitions.max_min_runtime
+    if protected and protected > cap:
+        warn(
             f"--{'time-min' if least else 'time'} is over the "
             f"{format_seconds(cap)} for which a job can be protected. "
             "After that it may be preempted, so have it save checkpoints."
         )
-    return {"time_limit": limit, "min_runtime": wanted and min(wanted, cap)}
+    return {"time_limit": limit, "min_runtime": protected and min(protected, cap)}
 
 
 def resource_keywords(
-    given: Flags, wish: ResourceRequest, layout: TaskLayout, site: Partitions, voice: Voice
+    given: Flags, wanted: ResourceRequest, layout: TaskLayout, partitions: Partitions
 ) -> Keywords:
     """A job with GPUs that names no CPUs or memory gets its GPUs' share of the host's."""
-    nodes, memory = len(layout.tasks), _memory(given, layout, voice)
-    names_cpus = wish.cpus_per_task or wish.cpus_per_gpu or wish.cpus_per_node or not layout.gpus
-    if "exclusive" in given and not any(0 < host.gpus == layout.gpus for host in site.hosts):
-        voice.warn("--exclusive is ignored: to have a host's GPUs alone, ask for all of them.")
-    models, labels = _constraints(given.get("constraint", ""), site)
-    labels += [f"host={'|'.join(wish.on)}"] if wish.on else []
-    labels += [f"host!={'|'.join(part)}" for part in _short_enough(wish.not_on)]
-    if len(wish.on) not in (0, nodes):
-        voice.warn(f"--nodelist is taken as a choice: the job gets {nodes} of those.")
-    models = [*(wish.gpu_models or models)] if layout.gpus else []
-    if models and not site.knows_gpu_models:
-        voice.warn(f"the model {models[0]} in --gres or --gpus is ignored: no host names its own.")
+    nodes, memory = len(layout.tasks), _memory(given, layout)
+    names_cpus = wanted.cpus_per_task or wanted.cpus_per_gpu or wanted.cpus_per_node
+    if "exclusive" in given and not any(0 < host.gpus == layout.gpus for host in partitions.hosts):
+        warn("--exclusive is ignored: to have a host's GPUs alone, ask for all of them.")
+    models, labels = _constraints(given.get("constraint", ""), partitions)
+    labels += [f"host={'|'.join(wanted.on)}"] if wanted.on else []
+    labels += [f"host!={'|'.join(part)}" for part in _label_groups(wanted.not_on)]
+    if len(wanted.on) not in (0, nodes):
+        warn(f"--nodelist is taken as a choice: the job gets {nodes} of those.")
+    models = [*(wanted.gpu_models or models)] if layout.gpus else []
+    if models and not partitions.knows_gpu_models:
+        warn(f"the model {models[0]} in --gres or --gpus is ignored: no host names its own.")
         models = []
     return {
         "gpus": layout.gpus * nodes,
         "hosts": nodes if nodes > 1 else None,
-        "cpus": layout.cpus if names_cpus else None,
+        "cpus": layout.cpus if names_cpus or not layout.gpus else None,
         "memory": f"{memory}M" if memory else None,
         "gpu_models": models,
-        "devices": wish.devices,
+        "devices": wanted.devices,
         "labels": labels,
     }
 
 
-def dependency_keywords(given: Flags, client: Client, voice: Voice) -> Keywords:
+def dependency_keywords(given: Flags, client: Client) -> Keywords:
     if "?" in given.get("dependency", ""):
         raise BadInput("--dependency with ? is not supported: a job waits for all. Use commas.")
     awaited: dict[str, list[str]] = defaultdict(list)
@@ -175,19 +171,19 @@ def dependency_keywords(given: Flags, client: Client, voice: Voice) -> Keywords:
             mine = client.jobs(user=client.whoami().user)
             awaited["after_any"] += [j.reference for j in mine if j.name == given["job-name"]]
         elif kind in _AWAITED and jobs:
-            awaited[_AWAITED[kind]] += _awaitable(jobs)
+            awaited[_AWAITED[kind]] += _dependency_references(jobs)
         else:
             raise BadInput(
                 f"--dependency={each} is not supported. "
                 "Use afterok:ID, afterany:ID, afternotok:ID or singleton."
             )
         if kind == "aftercorr":
-            voice.warn("--dependency=aftercorr is taken as afterok: each task waits for all.")
+            warn("--dependency=aftercorr is taken as afterok: each task waits for all.")
     return awaited
 
 
-def _awaitable(ids: list[str]) -> list[str]:
-    """Here an array's bare id is the whole array, wherever it is written."""
+def _dependency_references(ids: list[str]) -> list[str]:
+    """In a dependency, an array's bare id means the whole array, even inside its first task."""
     references = (references_of(parse_job_ids(id)) if id.isdecimal() else [id] for id in ids)
     return [each.removesuffix("_*") for each in chain.from_iterable(references)]
 
@@ -206,16 +202,16 @@ def _priority(given: Flags) -> int | None:
     return None
 
 
-def _memory(given: Flags, layout: TaskLayout, voice: Voice) -> MiB:
+def _memory(given: Flags, layout: TaskLayout) -> MiB:
     for flag, times in (("mem", 1), ("mem-per-cpu", layout.cpus), ("mem-per-gpu", layout.gpus)):
         if flag in given:
             if not (memory := parse_memory(given[flag]) * times):
-                voice.warn(f"--{flag}={given[flag]} is ignored: it gets its share of the host's.")
+                warn(f"--{flag}={given[flag]} is ignored: it gets its share of the host's.")
             return memory
     return 0
 
 
-def _constraints(text: str, site: Partitions) -> tuple[list[str], list[str]]:
+def _constraints(text: str, partitions: Partitions) -> tuple[list[str], list[str]]:
     """A feature is a label, such as `ib` or `rack=r7`, or else a model of GPU."""
     if re.search(r"[][*]", text):
         raise BadInput(f"--constraint={text} is not supported. Use only names, & and |.")
@@ -223,8 +219,8 @@ def _constraints(text: str, site: Partitions) -> tuple[list[str], list[str]]:
     labels: list[str] = []
     for feature in filter(None, (each.strip("() ") for each in re.split("[&,]", text))):
         choices = feature.split("|")
-        is_label = any(label in choices for host in site.hosts for label in host.labels)
-        in_models = (c.lower() in host.gpu_model.lower() for c in choices for host in site.hosts)
+        is_label = any(label in choices for host in partitions.hosts for label in host.labels)
+        in_models = (c.lower() in h.gpu_model.lower() for c in choices for h in partitions.hosts)
         if not is_label and any(in_models):
             models += choices
         elif len(choices) == 1 or "=" in feature:
@@ -237,6 +233,7 @@ def _constraints(text: str, site: Partitions) -> tuple[list[str], list[str]]:
     return models, labels
 
 
-def _short_enough(hosts: tuple[str, ...]) -> list[tuple[str, ...]]:
+def _label_groups(hosts: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """Split the hosts into groups that each fit in one label."""
     size = max(1, (MAX_TEXT_LENGTH - len("host!=")) // (1 + max(map(len, hosts), default=0)))
     return [hosts[start : start + size] for start in range(0, len(hosts), size)]

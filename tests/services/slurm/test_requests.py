@@ -126,7 +126,7 @@ def test_a_refusal_names_its_cause(call, line, message):
         (b"echo\n", "Start it with #!/bin/bash"),
         (b"#!/bin/sh\r\necho\r\n", "dos2unix"),
         (b"\xef\xbb\xbf#!/bin/sh\n", "byte order mark"),
-        (b"#!/bin/sh\n#SBATCH -J my job\n", "on line 2, 'job' is no flag"),
+        (b"#!/bin/sh\n#SBATCH -J my job\n", "on line 2, 'job' is not a flag"),
         (b"#!/bin/sh\n#SBATCH -J 'a\n", "on line 2, a quote"),
         (b"#!/bin/sh\n#SBATCH -o r\xe9sum\xe9\n", "on line 2, the text is not UTF-8"),
         (b"#!/bin/sh\n#SBATCH -J a # \xe9\n #SBATCH -N9\n", "line 3 is indented"),
