@@ -78,6 +78,7 @@ class Lookup:
         self._database = database
         self._history = History(database)
         self._skip_wait_until = 0.0
+        self._timed_out_at = Position()  # where SQL was when a wait for it last timed out
 
     async def history(self, past: Millis | None = None) -> History:
         """SQL, once it has every step that the fold has, or at least all up to the time `past`."""
@@ -94,6 +95,7 @@ class Lookup:
         except Unavailable as error:
             if position is None or isinstance(error, DatabaseUnavailable):
                 raise
+            self._timed_out_at = position
             raise _behind(position.step, step) from None
         if step:
             check_origin(self._database, position, self._follower.replica.head.origin)
@@ -179,7 +181,7 @@ class Lookup:
     ) -> list[RunSummary]:
         """Recent runs are as of the call. Those from SQL have ended, so they cannot change.
 
-        With `or_fewer`, runs that SQL cannot give are left out, instead of raising `Unavailable`.
+        With `best_effort`, runs that SQL cannot give are left out, and nothing is raised.
         """
         runs = {n: run for n in numbers if (run := self._follower.run_story(job, n))}
         if len(runs) < len(numbers):
@@ -193,6 +195,8 @@ class Lookup:
         runs = await self.runs(job.id, range(1, job.runs + 1), best_effort=True)
         while runs and runs[-1] != (self._recent_run(job) or runs[-1]):
             runs = await self.runs(job.id, range(1, job.runs + 1), best_effort=True)
+        if len(runs) < job.runs:
+            self._refuse_if_being_rebuilt(job)
         return runs
 
     async def with_last_runs(
@@ -205,7 +209,17 @@ class Lookup:
                 await self._best_effort(partial(History.last_runs, numbers=last)) if last else None
             )
             for job in batch:
-                yield job, self._recent_run(job) or (older or {}).get(job.id)
+                run = self._recent_run(job) or (older or {}).get(job.id)
+                if job.runs and not run:
+                    self._refuse_if_being_rebuilt(job)
+                yield job, run
+
+    def _refuse_if_being_rebuilt(self, job: Job) -> None:
+        """A job of the present can be shown without some runs, but a past one would mislead."""
+        position = self._timed_out_at
+        is_past = job.ended is not None and job.ended < self._follower.now() - MINUTE
+        if is_past and position.step < position.cleared_at:
+            raise _behind(position.step, self._follower.step)
 
     async def _best_effort(
         self, query: Callable[[History], Awaitable[T]], past: Millis | None = None

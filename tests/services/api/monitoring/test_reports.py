@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from tests.support.waiting import until
 
 
@@ -46,3 +48,11 @@ async def test_bad_queries_are_refused(lab, monkeypatch):
         (404, "no pool", {"pool": "h100"}),
     ):
         assert words in await lab.admin.refusal(status, "GET", "report", **query)
+
+
+async def test_the_series_of_a_standing_ends_at_the_present_one(either_lab):
+    admin = either_lab.admin
+    await admin.submit(budget="vision", gpus=6)
+    (now,) = (each for each in await admin.get("budgets") if each["name"] == "vision")
+    (series,) = (await admin.get("report", budget="vision", interval=1))["series"]["budgets"]
+    assert [series["standing"][-1], now["standing"]] == pytest.approx([1.5, 1.5], abs=0.01)

@@ -2,8 +2,11 @@
 
 import pytest
 
+from tenure.projections.processors.journal import Processor
+from tenure.projections.sql.changes import clear_projections
 from tenure.schemas.units import DAY, HOUR
 from tenure.services.api.monitoring.starvation import FRESH_FOR
+from tests.support.api import stop
 
 
 @pytest.fixture
@@ -56,3 +59,14 @@ async def test_unallocated_jobs_may_wait(lab, wait):
         await lab.admin.submit(budget="vision", gpus=8, min_runtime=0)
     await wait(lab, DAY)
     assert await lab.admin.get("starvation") == []
+
+
+async def test_no_class_is_judged_while_sql_lacks_the_jobs_that_were_served(lab, wait):
+    await leave_wide_jobs_waiting(lab)
+    await wait(lab, DAY)
+    await stop(lab.processing)
+    async with lab.database.write("projections") as transaction:
+        await clear_projections(transaction, "")
+    assert await lab.admin.get("starvation") == []
+    await Processor(lab.log, lab.database).handle([])
+    assert len(await lab.admin.get("starvation")) == 2
