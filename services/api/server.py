@@ -8,13 +8,13 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 
 from tenure.projections.replica import Replica
-from tenure.projections.retrying import retrying
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.projections.state.assignment import heartbeat_gap
 from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import API_HEARTBEAT
+from tenure.schemas.system.retry import retry
 from tenure.schemas.units import SECOND, Millis, seconds
 from tenure.services.api.app import build_app
 from tenure.services.api.backend import Backend
@@ -57,7 +57,7 @@ class ApiServer:
 
     async def run(self) -> None:
         """Catch up with the journal, then serve until cancelled. The caller closes the socket."""
-        follower = await retrying(self._caught_up)
+        follower = await retry(self._caught_up, logger=logger)
         self.backend = Backend(follower, self._database)
         self.monitoring = Monitoring(self.backend)
         self.monitoring.lag.processor_fault = self._processor_fault
@@ -71,7 +71,7 @@ class ApiServer:
             ]
             self.ready.set()
             try:
-                await retrying(follower.follow)
+                await retry(follower.follow, logger=logger)
             finally:
                 self.ready.clear()
                 for task in tasks:

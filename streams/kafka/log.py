@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Self
 
+from tenure.schemas.system.retry import backoff
 from tenure.streams.kafka import clients
 from tenure.streams.kafka.election import elected
 from tenure.streams.kafka.parts import Outgoing
@@ -17,7 +18,7 @@ from tenure.streams.kafka.writer import fenced_writer, send_records
 from tenure.streams.log import LogUnavailable, Record, Writer
 from tenure.streams.topics import Topic
 
-RETRY_SECONDS = 0.5
+LONGEST_PAUSE_SECONDS = 0.5
 READ_POLL_MS = 5  # A read may end at a transaction's marker, which does not wake the consumer.
 OPEN_TRANSACTION_SECONDS = 90
 
@@ -61,20 +62,20 @@ class KafkaLog:
             )
 
     async def follow(self, start: Mapping[Topic, int]) -> AsyncGenerator[list[Record], None]:
-        positions, waiting = dict(start), False
+        positions, pauses = dict(start), None
         while True:
             try:
                 async with reading(self._settings, positions) as reader:
                     while True:
                         records = await reader.poll()
-                        positions, waiting = reader.positions, False
+                        positions, pauses = reader.positions, None
                         if records:
                             yield records
             except LogUnavailable as error:
-                if not waiting:
+                if pauses is None:
                     logger.warning("waiting for Kafka: %s", error)
-                waiting = True
-                await asyncio.sleep(RETRY_SECONDS)
+                    pauses = backoff(longest=LONGEST_PAUSE_SECONDS)
+                await asyncio.sleep(next(pauses))
 
     async def read(self, topic: Topic, start: int = 0) -> AsyncGenerator[list[Record], None]:
         end = await self.end(topic)

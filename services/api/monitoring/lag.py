@@ -5,19 +5,20 @@ its offset in SQL. So each shows that it is alive while the journal stands still
 """
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from importlib.metadata import version
 
-from tenure.projections.retrying import retrying
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import read_position
 from tenure.projections.sql.store.usage import RollUps
 from tenure.schemas.avro.codec import Undecodable
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.http.monitoring import Service, ServiceHealth
+from tenure.schemas.system.retry import retry
 from tenure.schemas.units import seconds
 from tenure.schemas.usage import PULSE_SECONDS, Pulse
 from tenure.services.api.replica.follower import Follower, with_timeout
@@ -38,6 +39,8 @@ _LAG_MESSAGES = {
     "and what its log says.",
     Service.DATABASE: "the database has not answered for {}. See that it runs, and has disk space.",
 }
+
+logger = logging.getLogger(__name__)
 
 
 class _Backlog:
@@ -70,7 +73,7 @@ class LagMonitor:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(retrying(self._follow_usage))
+            tasks.create_task(retry(self._follow_usage, logger=logger))
             tasks.create_task(self._watch_sql())
 
     def health(self) -> ServiceHealth:

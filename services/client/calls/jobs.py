@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from functools import wraps
 from inspect import Parameter, signature
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack
 
 import msgspec
 
@@ -29,7 +29,7 @@ from tenure.schemas.http.output import (
 from tenure.schemas.http.protocol import MAX_BODY_BYTES, MAX_WAIT_SECONDS
 from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.notation import JobId, parse_reference
-from tenure.schemas.options.declarations import Duration
+from tenure.schemas.options.declarations import ChangeableOptions, Duration
 from tenure.services.client import blocking
 from tenure.services.client.base import (
     FOR_EVER,
@@ -180,7 +180,7 @@ class JobCalls(BaseClient, Generic[Handle]):
         return await self._ask(_control(job, "requeue", run=run), JobView, once=run is None)
 
     @call
-    async def change(self, /, job: JobId, **terms: object) -> Changed:
+    async def change(self, /, job: JobId, **terms: Unpack[ChangeableOptions]) -> Changed:
         """Give a waiting job new terms, named as in `submit`. `time_limit=0` removes the limit."""
         return await self._ask(_control(job, "change", terms_of(terms)), Changed)
 
