@@ -16,82 +16,6 @@ from tenure.services.cli.output.terminal import as_sentence, note
 from tenure.services.client.loading import load_command
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    _hide_secrets()
-    _prepare_output()
-    try:
-        code = _dispatch(list(sys.argv[1:] if argv is None else argv))
-        sys.stdout.flush()
-    except TenureError as error:
-        for line in f"error: {error}".split("\n"):
-            note(line)
-        return 1
-    except MemoryError:
-        note("error: this command ran out of memory. Give it less input, or a larger machine.")
-        return 1
-    except KeyboardInterrupt:
-        return EXIT_INTERRUPTED
-    except BrokenPipeError:
-        _discard_output()
-        return EXIT_BROKEN_PIPE
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        _discard_output()
-        note(f"error: cannot write {error.filename or 'the output'}: {error.strerror}. Make room.")
-        return 1
-    return code
-
-
-def configure_command(name: str, parser: argparse.ArgumentParser) -> None:
-    """Load the command's module, add its arguments, and make `run_command` its function."""
-    module = load_command(f"tenure.services.cli.commands.{COMMANDS[name].module}")
-    parser.set_defaults(run_command=getattr(module, f"run_{name}", None))
-    getattr(module, f"configure_{name}")(parser)
-
-
-def _dispatch(words: list[str]) -> int:
-    if not words or words[0] not in COMMANDS:
-        return _help_or_version(words)
-    name, description = words[0], as_sentence(COMMANDS[words[0]].summary)
-    parser = argparse.ArgumentParser(f"tenure {name}", description=description, allow_abbrev=False)
-    configure_command(name, parser)
-    args = parser.parse_args(words[1:])
-    return args.run_command(args) or 0
-
-
-def _help_or_version(words: list[str]) -> int:
-    match words:
-        case ["--version"]:
-            from importlib.metadata import version
-
-            print("tenure", version("tenure"))
-        case ["help", command] if command in COMMANDS:
-            return _dispatch([command, "--help"])
-        case [] | ["help" | "-h" | "--help", *_]:
-            print(_overview())
-        case _:
-            from difflib import get_close_matches
-
-            close = get_close_matches(words[0], COMMANDS, n=1)
-            remedy = f"Did you mean `tenure {close[0]}`?" if close else "See `tenure --help`."
-            note(f"error: {words[0]!r} is not a command. {remedy}")
-            return 2
-    return 0
-
-
-def _overview() -> str:
-    lines = [
-        "usage: tenure COMMAND [FLAGS]",
-        "",
-        "A GPU cluster scheduler with budgets of GPU time.",
-    ]
-    for title, commands in SECTIONS.items():
-        lines += ["", f"{title}:", *(f"  {name:<12}{c.summary}" for name, c in commands.items())]
-    hint = "`tenure COMMAND --help` lists a command's flags. To see it work, try `tenure demo`."
-    return "\n".join([*lines, "", hint])
-
-
 class Subcommand(NamedTuple):
     """`module`, in `commands`, defines `configure_NAME(parser)` and `run_NAME(args)`.
 
@@ -174,6 +98,81 @@ COMMANDS = {name: command for section in SECTIONS.values() for name, command in 
 EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
 
+_SECRET_ARGUMENT = rb"(?:(?<=\0--token[=\0])|(?<=\0--database[=\0]))[^\0]+"
+_ARG_START = 45  # field 48 of /proc/PID/stat, as an index into the fields after the program's name
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _hide_secrets()
+    _prepare_output()
+    try:
+        code = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except TenureError as error:
+        for line in f"error: {error}".split("\n"):
+            note(line)
+        return 1
+    except MemoryError:
+        note("error: this command ran out of memory. Give it less input, or a larger machine.")
+        return 1
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        return EXIT_BROKEN_PIPE
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _discard_output()
+        note(f"error: cannot write {error.filename or 'the output'}: {error.strerror}. Make room.")
+        return 1
+    return code
+
+
+def configure_command(name: str, parser: argparse.ArgumentParser) -> None:
+    """Load the command's module, add its arguments, and make `run_command` its function."""
+    module = load_command(f"tenure.services.cli.commands.{COMMANDS[name].module}")
+    parser.set_defaults(run_command=getattr(module, f"run_{name}", None))
+    getattr(module, f"configure_{name}")(parser)
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words or words[0] not in COMMANDS:
+        return _help_or_version(words)
+    name, description = words[0], as_sentence(COMMANDS[words[0]].summary)
+    parser = argparse.ArgumentParser(f"tenure {name}", description=description, allow_abbrev=False)
+    configure_command(name, parser)
+    args = parser.parse_args(words[1:])
+    return args.run_command(args) or 0
+
+
+def _help_or_version(words: list[str]) -> int:
+    match words:
+        case ["--version"]:
+            from importlib.metadata import version
+
+            print("tenure", version("tenure"))
+        case ["help", command] if command in COMMANDS:
+            return _dispatch([command, "--help"])
+        case [] | ["help" | "-h" | "--help", *_]:
+            print(_overview())
+        case _:
+            from difflib import get_close_matches
+
+            close = get_close_matches(words[0], COMMANDS, n=1)
+            remedy = f"Did you mean `tenure {close[0]}`?" if close else "See `tenure --help`."
+            note(f"error: {words[0]!r} is not a command. {remedy}")
+            return 2
+    return 0
+
+
+def _overview() -> str:
+    lines = ["usage: tenure COMMAND [FLAGS]\n\nA GPU cluster scheduler with budgets of GPU time."]
+    for title, commands in SECTIONS.items():
+        lines += [f"\n{title}:", *(f"  {name:<12}{c.summary}" for name, c in commands.items())]
+    hint = "\n`tenure COMMAND --help` lists a command's flags. To see it work, try `tenure demo`."
+    return "\n".join([*lines, hint])
+
 
 def _prepare_output() -> None:
     if sys.stdout is None:  # The caller closed standard output.
@@ -200,10 +199,6 @@ def _discard_output() -> None:
             stream.flush()
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-_SECRET_ARGUMENT = rb"(?:(?<=\0--token[=\0])|(?<=\0--database[=\0]))[^\0]+"
-_ARG_START = 45  # field 48 of /proc/PID/stat, as an index into the fields after the program's name
 
 
 def _hide_secrets() -> None:

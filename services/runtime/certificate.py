@@ -1,4 +1,4 @@
-"""Checks the API's certificate at start-to_server, with a TLS handshake in memory.
+"""Checks the API's certificate at start-up, with a TLS handshake in memory.
 
 That finds a wrong key, an expired certificate or a missing authority before any host does. It also
 shows which name this machine's own clients must use, and which authority they must trust.

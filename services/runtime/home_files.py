@@ -47,7 +47,7 @@ def reporting_write_errors(path: Path) -> Iterator[None]:
     except OSError as error:
         cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise Unavailable(
-            f"cannot write {path}: {cause}. See that its disk has free space and that "
+            f"cannot write {path}: {cause}. Check that its disk has free space and that "
             "this account may write there, or set TENURE_HOME to another folder."
         ) from error
 

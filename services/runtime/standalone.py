@@ -9,9 +9,9 @@ from tenure.schemas.config.cluster import Config
 from tenure.schemas.errors import Unavailable
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.api.server import ApiServer
-from tenure.services.client.endpoint import Address
 from tenure.services.client.home import Home
 from tenure.services.decision.service import DecisionService
+from tenure.services.provider.joining import ApiAddress
 from tenure.services.provider.providers import Providers
 from tenure.services.runtime.bootstrap import seed_config
 from tenure.services.runtime.home_files import lock_home, make_private_folder
@@ -83,12 +83,12 @@ async def serve_api(storage: Storage, options: ListenOptions) -> None:
         await announce_and_wait(f"at {listener.url}")
 
 
-def api_address(url: str, ca_file: Path | None) -> Address:
+def api_address(url: str, ca_file: Path | None) -> ApiAddress:
     """How an elastic pool's new host reaches the API, from whatever folder it starts in."""
-    return Address(url, str(ca_file.absolute()) if ca_file else "")
+    return ApiAddress(url, str(ca_file.absolute()) if ca_file else "")
 
 
-def _find_api(home: Home, url: str | None, ca_file: Path | None) -> Address:
+def _find_api(home: Home, url: str | None, ca_file: Path | None) -> ApiAddress:
     """This is called for each new host, since the API may start after the decision service."""
     if url:
         return api_address(url, ca_file)

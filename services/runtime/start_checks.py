@@ -1,4 +1,4 @@
-"""The checks that storage must pass saved any service starts on it.
+"""The checks that storage must pass before any service starts on it.
 
 A wrong flag could otherwise start an empty cluster over a home's real one, or join another cluster.
 These also refuse a half-finished import, a newer release's files, and a journal too big for memory.

@@ -126,23 +126,17 @@ def configure_dashboard(parser: ArgumentParser) -> None:
 def run_dashboard(args: Namespace) -> None:
     link = connect().sign_in_link(args.user)
     print(link.at(str(EndpointFinder(None, None, None).endpoint().address)), flush=True)
-    note(
-        f"The link signs in as {link.user}. It works once, within {format_duration(LINK_LIFETIME)}."
-    )
+    note(f"It signs in as {link.user}, and works once within {format_duration(LINK_LIFETIME)}.")
 
 
 def configure_token(parser: ArgumentParser) -> None:
     add_action = actions_of(parser, "create | list | revoke")
     create = add_action("create", _create_token, "create a token, and print it once")
-    add, add_owner = (
-        create.add_argument,
-        create.add_mutually_exclusive_group(required=True).add_argument,
-    )
+    add = create.add_argument
+    add_owner = create.add_mutually_exclusive_group(required=True).add_argument
     add_owner("user", nargs="?", metavar="USER", help="the person that it is for")
     add_owner("--host", metavar="HOST", help="the host whose agent it is for")
-    meaning = (
-        "a budget that they join, or manage if a manager. May be repeated; the first is default"
-    )
+    meaning = "a budget to join, or for a manager to manage; if repeated, the first is the default"
     add("--budget", action="append", default=[], metavar="B", help=meaning)
     roles = [role.value for role in Role]
     add("--role", choices=roles, metavar="ROLE", help=f"{', '.join(roles)} (default: researcher)")
@@ -162,10 +156,8 @@ def _create_token(args: Namespace) -> None:
         print_json(token)
         return
     print(token.secret, flush=True)
-    use = "its agent" if token.role is Role.AGENT else "`tenure login` or TENURE_TOKEN"
-    note(
-        f"token {token.id} is for {token.user} ({token.role}). Give it to {use}. It is shown once."
-    )
+    use = "`tenure agent`" if token.role is Role.AGENT else "`tenure login` or TENURE_TOKEN"
+    note(f"token {token.id} of {token.user} ({token.role}) is shown only once. Use it with {use}.")
 
 
 def _list_tokens(args: Namespace) -> None:

@@ -75,13 +75,7 @@ def configure_drain(parser: ArgumentParser) -> None:
     add("hosts", nargs="+", metavar="HOST")
     add("--empty-by", metavar="TIME", help="plan maintenance; they run jobs until then")
     add_end("--until", metavar="TIME", help="when they return (default: at `tenure undrain`)")
-    add_end(
-        "--for",
-        dest="length",
-        type=duration,
-        metavar="D",
-        help="or how long they stay out",
-    )
+    add_end("--for", dest="length", type=duration, metavar="D", help="or how long they stay out")
     add_reason(parser, "why, for `tenure hosts` to show")
     add_json(parser)
 
@@ -158,9 +152,8 @@ def configure_reclaim(parser: ArgumentParser) -> None:
 
 
 def run_reclaim(args: Namespace) -> int:
-    return for_each(
-        args.hosts, partial(connect().reclaim, notice=args.notice), _describe_reclaimed, args.json
-    )
+    reclaim = partial(connect().reclaim, notice=args.notice)
+    return for_each(args.hosts, reclaim, _describe_reclaimed, args.json)
 
 
 def _describe_reclaimed(notice: NoticeView) -> str:

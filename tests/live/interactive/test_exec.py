@@ -64,7 +64,7 @@ def test_exec_has_a_terminal_if_its_caller_has(cluster, gang):
 def test_a_failed_exec_says_why(cluster, gang):
     assert "Name one of: h-" in cluster.refusal("exec", gang, "--host", "x", "--", "true")
     assert "'nowhere' was not found" in cluster.refusal("exec", gang, "--", "nowhere")
-    assert "cannot be process" in cluster.refusal("exec", gang, "--folder", "no", "--", "true")
+    assert "cannot be entered" in cluster.refusal("exec", gang, "--folder", "no", "--", "true")
     held = cluster.submit("--hold", "--", "true")
     assert "is not running" in cluster.refusal("exec", held, "--", "true")
 

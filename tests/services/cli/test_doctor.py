@@ -70,8 +70,8 @@ def test_an_open_token_and_a_drained_cluster(cluster):
 
 
 def test_lag_versions_and_clocks():
-    vitals = ServiceHealth(1, 0, version("tenure"), "0.0.1", {}, {Service.PROCESSOR: "it lags"})
-    text = as_text(connection.check_vitals(vitals, skew=-90))
+    health = ServiceHealth(1, 0, version("tenure"), "0.0.1", {}, {Service.PROCESSOR: "it lags"})
+    text = as_text(connection.check_health(health, skew=-90))
     assert text.count("fault") == 3
     assert "the decision service is 0.0.1" in text and "90 s behind" in text
 

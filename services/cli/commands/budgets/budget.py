@@ -85,7 +85,11 @@ def _add_change(parser: ArgumentParser, verb: Verb) -> None:
     if verb in (Verb.CREATE, Verb.ADD_PEOPLE, Verb.REMOVE_PEOPLE):
         add("--manager", dest="managers", action="append", metavar="NAME", help="may be repeated")
     add_reason(parser, "why, for everyone to read")
-    add("--start", metavar="TIME", help="make it later: 2026-03-01T09:00, 14:30, or 2d from now")
+    add(
+        "--start",
+        metavar="TIME",
+        help="when it takes effect: 2026-03-01T09:00, 14:30, or 2d from now",
+    )
     if verb not in (Verb.MOVE, Verb.CLOSE, Verb.REOPEN):
         add("--until", metavar="TIME", help="undo it then; a duration counts from now")
 

@@ -38,7 +38,7 @@ def configure_up(parser: ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     meaning = "run the file's [[hosts]] and tiers with simulated GPUs, in place of this machine"
     add("--pretend", action="store_true", help=meaning)
-    add("--no-local-host", action="store_true", help="run no jobs here; hosts join as agents")
+    add("--no-local-host", action="store_true", help="run no jobs on this machine")
     add_account_flag(parser, "every job on this machine")
     add_storage_flags(parser)
     add_listen_flags(parser)

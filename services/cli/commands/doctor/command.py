@@ -59,14 +59,14 @@ def _check_api() -> Generator[DoctorFinding, None, bool]:
     """Return whether the API answered."""
     try:
         endpoint = EndpointFinder(None, None, None).endpoint()
-        vitals, skew = connection.read_vitals(endpoint)
+        health, skew = connection.read_health(endpoint)
         yield ok("address", f"the API answers at {endpoint.address}")
         if endpoint.address.secure:
             yield from connection.check_certificate_expiry(endpoint)
     except (TenureError, OSError) as error:
         yield fault("address", str(error))
         return False
-    yield from connection.check_vitals(vitals, skew)
+    yield from connection.check_health(health, skew)
     return True
 
 

@@ -18,24 +18,24 @@ MAX_SKEW_SECONDS = 5.0
 RENEW_DAYS = 30
 
 
-def read_vitals(endpoint: Endpoint) -> tuple[ServiceHealth, float]:
+def read_health(endpoint: Endpoint) -> tuple[ServiceHealth, float]:
     """Also return the least by which this machine's clock can be ahead of the API's."""
     sent = time.time()
     reply = blocking.run(BlockingTransport().send(endpoint, Request("GET", "/healthz")))
     try:
-        vitals = msgspec.json.decode(reply.body, type=ServiceHealth)
+        health = msgspec.json.decode(reply.body, type=ServiceHealth)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadInput(
             f"{endpoint.address} answers HTTP {reply.status}, but not as this version of Tenure "
             "does. Check TENURE_URL, and any proxy on the way."
         ) from error
-    return vitals, min(max(vitals.time, sent), time.time()) - vitals.time
+    return health, min(max(health.time, sent), time.time()) - health.time
 
 
-def check_vitals(vitals: ServiceHealth, skew: float) -> Findings:
-    lagging = (fault("services", sentence) for sentence in vitals.faults.values())
-    yield from or_else(lagging, ok("services", f"none lags, as of step {vitals.step:,}"))
-    yield from _check_versions(vitals)
+def check_health(health: ServiceHealth, skew: float) -> Findings:
+    lagging = (fault("services", sentence) for sentence in health.faults.values())
+    yield from or_else(lagging, ok("services", f"none lags, as of step {health.step:,}"))
+    yield from _check_versions(health)
     if abs(skew) > MAX_SKEW_SECONDS:
         yield fault(
             "clock",
@@ -59,9 +59,9 @@ def check_certificate_expiry(endpoint: Endpoint) -> Findings:
         yield ok("certificate", f"trusted for {days:,.0f} more days")
 
 
-def _check_versions(vitals: ServiceHealth) -> Findings:
+def _check_versions(health: ServiceHealth) -> Findings:
     own = version("tenure")
-    others = {"the API": vitals.version, "the decision service": vitals.leader_version or own}
+    others = {"the API": health.version, "the decision service": health.leader_version or own}
     differing = (
         fault("version", f"this is Tenure {own}, and {who} is {other}. Install the same on both.")
         for who, other in others.items()

@@ -3,6 +3,7 @@
 import os
 import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from functools import partial
 
 from tenure.schemas.errors import BadInput, Unavailable
@@ -174,7 +175,7 @@ class ShellAttacher:
 
     def _reset_polling(self) -> None:
         self._pause = 0.0
-        self._pauses = backoff(longest=LONGEST_POLL_SECONDS, jitter=0)
+        self._pauses: Iterator[float] = backoff(longest=LONGEST_POLL_SECONDS, jitter=0)
         self._reported, self._reported_at = "", -float("inf")
 
     def _report(self, text: str) -> None:

@@ -28,7 +28,6 @@ from tenure.services.cli.commands.runtime_flags import add_storage_flags, storag
 from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.runtime.home_files import lock_home, write_private
 from tenure.services.runtime.storage import Storage, load_backends, save_backends
-from tenure.streams.embedded import EmbeddedLog
 
 
 def configure_verify(parser: ArgumentParser) -> None:
@@ -37,12 +36,8 @@ def configure_verify(parser: ArgumentParser) -> None:
 
 
 def _add_head(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--head",
-        type=_head_hash,
-        metavar="HASH",
-        help="fail unless the journal still has this hash, which an earlier audit printed",
-    )
+    meaning = "fail unless the journal still has this hash, which an earlier audit printed"
+    parser.add_argument("--head", type=_head_hash, metavar="HASH", help=meaning)
 
 
 async def run_verify(args: Namespace) -> None:
@@ -79,18 +74,11 @@ def _head_hash(text: str) -> str:
 
 
 def configure_export(parser: ArgumentParser) -> None:
-    parser.add_argument("archive", type=Path, metavar="FILE", help="the Avro file to write")
-    parser.add_argument(
-        "--store",
-        action="store_true",
-        help="add tokens, environments, output and usage; such a backup holds secrets",
-    )
-    parser.add_argument(
-        "--step",
-        type=positive_int,
-        metavar="N",
-        help="stop after this step, as when later ones are damaged",
-    )
+    add = parser.add_argument
+    add("archive", type=Path, metavar="FILE", help="the Avro file to write")
+    meaning = "add tokens, environments, output and usage; such a backup holds secrets"
+    add("--store", action="store_true", help=meaning)
+    add("--step", type=positive_int, metavar="N", help="stop here, as when later steps are damaged")
     source.add_source_flags(parser)
 
 
@@ -133,16 +121,12 @@ async def _checking_origin(chain: Chain, database: Database) -> Chain:
 
 
 def configure_import(parser: ArgumentParser) -> None:
-    parser.add_argument("archive", type=Path, metavar="FILE", help="a file that `export` wrote")
+    add = parser.add_argument
+    add("archive", type=Path, metavar="FILE", help="a file that `export` wrote")
     _add_head(parser)
-    parser.add_argument(
-        "--no-store", action="store_true", help="leave the database alone, and import only steps"
-    )
-    parser.add_argument(
-        "--chain-only",
-        action="store_true",
-        help="check only the hashes, to import a journal that is intact but fails its audit",
-    )
+    add("--no-store", action="store_true", help="leave the database alone, and import only steps")
+    meaning = "check only the hashes, to import a journal that is intact but fails its audit"
+    add("--chain-only", action="store_true", help=meaning)
     add_storage_flags(parser)
 
 
@@ -163,7 +147,7 @@ async def run_import(args: Namespace) -> None:
 
 
 async def _check_home(storage: Storage, end: End) -> bool:
-    """Refuse an import that would lose data. Return whether it moves the home's cluster to Kafka."""
+    """Refuse an import that would lose data. Return whether it is this home's move to Kafka."""
     home, saved = storage.home, load_backends(storage.home)
     if saved.cluster not in ("", end.origin):
         raise BadInput(
@@ -171,11 +155,8 @@ async def _check_home(storage: Storage, end: End) -> bool:
             "Set TENURE_HOME to a new folder."
         )
     if storage.backends.kafka and not saved.kafka and home.log_file.exists():
-        log = await EmbeddedLog.open(home.log_file)
-        try:
+        async with Storage(home, kafka="").open_log() as log:
             head = await head_of(log)
-        finally:
-            await log.close()
         if head.step > end.steps:
             raise BadInput(
                 f"the cluster in {home.path} has gone on to step {head.step}, and the archive "

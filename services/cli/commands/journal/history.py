@@ -117,10 +117,8 @@ async def run_job(args: Namespace) -> None:
     if args.json:
         print_json([_entry_as_json(entry) for entry in entries])
     else:
-        headings = ("TIME", ">STEP", "WHAT", ">JOB", "DETAIL")
-        print_table(
-            headings, ((format_millis(each.time), each.step, *_entry_row(each)) for each in entries)
-        )
+        rows = ((format_millis(each.time), each.step, *_entry_row(each)) for each in entries)
+        print_table(("TIME", ">STEP", "WHAT", ">JOB", "DETAIL"), rows)
 
 
 def _entry_as_json(entry: HistoryEntry) -> dict[str, Any]:
@@ -133,12 +131,8 @@ def _entry_as_json(entry: HistoryEntry) -> dict[str, Any]:
 def _entry_row(entry: HistoryEntry) -> tuple[str, object, str]:
     """An event's name is in brackets, to tell it from a decision's."""
     if isinstance(entry, EventEntry):
-        event = entry.event
-        return (
-            f"({snake_case(type(event).__name__)})",
-            getattr(event, "job", None),
-            _describe_event(event),
-        )
+        event, kind = entry.event, snake_case(type(entry.event).__name__)
+        return f"({kind})", getattr(event, "job", None), _describe_event(event)
     decision = entry.decision
     detail = ": ".join(filter(None, (decision_details(decision, entry.time), decision.reason)))
     if entry.standings:
@@ -184,7 +178,7 @@ def _describe_event(event: e.Event) -> str:
 
 
 def _describe_request(request: JobRequest) -> str:
-    text = f"{request.user} text for {_gpus_of(request)}"
+    text = f"{request.user} asks for {_gpus_of(request)}"
     if request.array:
         text += f" for each of {plural(request.size, 'task')}"
     return f"{text}: {shlex.join(request.command.argv)}" if request.command else text

@@ -48,7 +48,8 @@ async def open_chain(args: Namespace, activity: str) -> AsyncIterator[Chain]:
 
 async def with_progress(batches: Batches, activity: str) -> Chain:
     """Report progress on one updating line in a terminal, or on an occasional line in a log."""
-    is_terminal, shown, due = sys.stderr.isatty(), False, time.monotonic() + FIRST_PROGRESS_SECONDS
+    in_place, shown, due = sys.stderr.isatty(), False, time.monotonic() + FIRST_PROGRESS_SECONDS
+    interval = TERMINAL_PROGRESS_SECONDS if in_place else LOG_PROGRESS_SECONDS
     try:
         async with aclosing(chain_of(batches)) as chain:
             async for link in chain:
@@ -56,15 +57,10 @@ async def with_progress(batches: Batches, activity: str) -> Chain:
                 if time.monotonic() >= due:
                     when = format_time(seconds(link.step.time))
                     line = f"{activity} step {link.step.number:,}, from {when}"
-                    print(
-                        f"\r{line}\x1b[K" if is_terminal else f"{line}\n", end="", file=sys.stderr
-                    )
-                    shown = True
-                    due = time.monotonic() + (
-                        TERMINAL_PROGRESS_SECONDS if is_terminal else LOG_PROGRESS_SECONDS
-                    )
+                    print(f"\r{line}\x1b[K" if in_place else f"{line}\n", end="", file=sys.stderr)
+                    shown, due = True, time.monotonic() + interval
     finally:
-        if is_terminal and shown:
+        if in_place and shown:
             print("\r\x1b[K", end="", file=sys.stderr)
 
 
