@@ -51,7 +51,7 @@ def test_a_managers_changes_survive_or_conflict_with_an_applied_file(shared_lab,
     text = lab.config_file.read_text().replace('"vision" = 1', '"vision" = 2')
     file.write_text(text)
     shown = lab.tenure("apply", file, "--dry-run").stdout
-    assert '- "vision" = 1\n+ "vision" = 2\n' in shown and "keeps language/eval" in shown
+    assert "- vision = 1\n+ vision = 2\n" in shown and "keeps language/eval" in shown
     assert "--yes" in lab.refusal("apply", file)
 
     file.write_text(text.replace('"language/eval" = 1', '"language/eval" = 6'))

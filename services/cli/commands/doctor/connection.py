@@ -49,8 +49,9 @@ def check_health(health: ServiceHealth, skew: float) -> Findings:
 def check_certificate_expiry(endpoint: Endpoint) -> Findings:
     """The certificate must be one that is trusted today."""
     with closing(connect(endpoint, endpoint.tls())) as connection:
-        ends = ssl.cert_time_to_seconds(connection.sock.getpeercert()["notAfter"])
-    days = (ends - time.time()) / 86400
+        assert isinstance(connection.sock, ssl.SSLSocket)
+        fields = connection.sock.getpeercert() or {}
+    days = (ssl.cert_time_to_seconds(str(fields["notAfter"])) - time.time()) / 86400
     if days < RENEW_DAYS:
         yield warning(
             "certificate", f"it expires in {days:.0f} days. Renew it, then restart the API."
