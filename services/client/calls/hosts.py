@@ -38,7 +38,7 @@ class HostCalls(BaseClient):
     async def plan_maintenance(
         self, host: str, empty_by: Moment, until: Moment | None = None, reason: str = ""
     ) -> HostView:
-        """Plan for a host to be empty from `empty_by` to `until`. The result may start later."""
+        """Plan for a host to be empty for a time. The result's `empty_by` may be later."""
         start, end = future_time(empty_by), None if until is None else future_time(until)
         path = f"{_path(host)}/maintenance"
         asked = request("POST", path, empty_by=start, until=end, reason=reason or None)

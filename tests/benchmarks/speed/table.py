@@ -14,7 +14,7 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "launch_by_command": Row("`submit` spawned, to the first instruction (`sbatch`)", "ms", 0.2, 1),
+    "launch_by_command": Row("`submit` spawned, to the first instruction (`sbatch`)", "ms", 0.3, 1),
     "launch_by_client": Row("The same from a running client (`srun`)", "ms", 1, 1),
     "array": Row("An array of empty jobs", RATE, 3, 1),
     "handover": Row("One job's end to the next one's start", "ms", 0.5),

@@ -1,6 +1,7 @@
 """Both clients against a server that misbehaves on cue, as no healthy cluster will."""
 
 import json
+import multiprocessing
 import socket
 import ssl
 import subprocess
@@ -10,7 +11,7 @@ from threading import Thread
 
 import pytest
 
-from tenure import BadInput, TenureError, Unavailable, Unconfirmed
+from tenure import BadInput, Client, TenureError, Unavailable, Unconfirmed
 from tenure.schemas.http.protocol import STEP_HEADER
 from tenure.services.client import base
 from tenure.services.client.calls import jobs
@@ -91,6 +92,27 @@ def test_one_connection_serves_many_calls_and_no_proxy(make_client, monkeypatch,
         client = make_client(server.url, "token")
         assert [client.hosts(), client.budgets(), client.jobs()] == [[], [], []]
     assert len({peer for peer, _, _ in server.heard}) == 1
+
+
+def test_a_forked_child_opens_a_connection_of_its_own(empty_home):
+    with serving(EMPTY_LIST) as server, Client(server.url, "token") as client:
+        client.hosts()
+        child = multiprocessing.get_context("fork").Process(target=client.hosts)
+        child.start()
+        child.join()
+        client.hosts()
+    first, forked, last = (peer for peer, _, _ in server.heard)
+    assert first == last != forked
+
+
+def test_a_connection_that_the_server_has_closed_is_not_used_again(empty_home):
+    """`starvation` is never retried, so it would otherwise fail."""
+    reply = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n[]"
+    with answering(reply) as server, Client(server.url, "token") as client:
+        client.hosts()
+        ((_, _, idle),) = client._transport._idle
+        assert idle.sock.recv(1, socket.MSG_PEEK) == b""  # This waits for the server's close.
+        assert client.starvation() == []
 
 
 def test_a_submission_is_retried_with_one_key_and_then_gives_that_key(make_client):
