@@ -16,7 +16,7 @@ class Span(Frozen, frozen=True):
 
 
 class Array(Frozen, frozen=True):
-    """A task for each index, of which `limit` may be queued or running at once; 0 is no limit."""
+    """A task for each index. At most `limit` may be queued or running at once, unless it is 0."""
 
     spans: tuple[Span, ...]
     limit: int = 0
@@ -48,7 +48,7 @@ class Awaited(StrEnum):
 
 
 class After(Frozen, frozen=True):
-    """An array's id stands for all its tasks, or with `task` for the first, whose id it is."""
+    """A job to wait for. An array's id means all its tasks, or with `task` only the first."""
 
     job: int
     awaited: Awaited = Awaited.OK
@@ -64,12 +64,10 @@ class Container(Frozen, frozen=True):
 
 
 class Command(Frozen, frozen=True):
-    """`environment` names an entry of the store. `output` and `errors` are patterns of paths.
+    """What a job runs and how. Only its owner may see it, and it cannot be changed.
 
-    `warn_before` sends the stop signal that long before the time limit too. With `per_gpu` each
-    GPU gets a process. With `first_host_only` the others are only held, until that one ends.
-    `shell` names the interactive shell that the job is. `slurm` is what Slurm's commands note of
-    a job that they submitted. With no `umask` it has its agent's.
+    `environment` is the digest of the variables in the store. The other fields are the job options
+    of the same names.
     """
 
     argv: tuple[str, ...]
@@ -88,6 +86,7 @@ class Command(Frozen, frozen=True):
     umask: int | None = None
 
 
+# `options/declarations.py` says what each field means, and how a user sets it.
 class JobRequest(Frozen, frozen=True):
     """A job as submitted. Durations are in milliseconds, and a null takes the default.
 
@@ -105,25 +104,25 @@ class JobRequest(Frozen, frozen=True):
     priority: int = 0
     name: str = ""
     key: str | None = None
-    lease: bool = False  # It must never run twice at once, even on a host that is cut off.
+    lease: bool = False
     needs: Needs = Needs()
     pools: tuple[str, ...] = ()
     array: Array | None = None
     after: tuple[After, ...] = ()
-    retries: int = 0  # after runs that fail
+    retries: int = 0
     hold: bool = False
     comment: str = ""
 
     @property
     def size(self) -> int:
-        """The jobs that it makes. Their ids follow one another."""
+        """The number of jobs that it makes. Their ids are consecutive."""
         return self.array.size if self.array else 1
 
 
 class Member(Frozen, frozen=True):
-    """One host's part of a run: indices of GPUs or, for a job with none, of CPUs.
+    """One host's part of a run: the indices of its GPUs or, for a job with none, of its CPUs.
 
-    It has `gpu_part` thousandths of each GPU. `devices` are indices among the host's.
+    It has `gpu_part` thousandths of each GPU. `devices` are indices into the host's devices.
     """
 
     host: str
@@ -136,7 +135,7 @@ class Member(Frozen, frozen=True):
 
     @property
     def parts(self) -> Parts:
-        """What it is charged for."""
+        """What it is charged for, in thousandths of a GPU or of a CPU."""
         return len(self.gpus or self.cpus) * self.gpu_part
 
 
@@ -180,7 +179,7 @@ class Ending(StrEnum):
 
 
 class Why(Frozen, frozen=True):
-    """The reason that binds. `sooner` lists changes to the job that would start it earlier."""
+    """The main reason for a job's state. `sooner` lists changes that would start it earlier."""
 
     reason: str
     start_by: float | None = None

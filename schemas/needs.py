@@ -13,12 +13,12 @@ _SELECTOR = re.compile(rf"({_KEY})(?:(!?=)([^=]+))?")
 
 
 class Packing(StrEnum):
-    PACK = "pack"  # the fullest that fits, so that whole ones stay whole
+    PACK = "pack"  # the fullest that fits, so that empty ones stay empty
     SPREAD = "spread"  # the emptiest, so that neighbours are few
 
 
 class DeviceNeed(Frozen, frozen=True):
-    """So many devices of this name on each host. `labels` are selectors."""
+    """`count` devices of this name on each host. `labels` are selectors that they must match."""
 
     name: str
     count: int = 1
@@ -26,11 +26,11 @@ class DeviceNeed(Frozen, frozen=True):
 
 
 class Needs(Frozen, frozen=True, cache_hash=True):
-    """Amounts are for each GPU or host. A 0 takes the default, which goes by the job's GPUs.
+    """Amounts are for each GPU or host. A 0 takes the default, in proportion to the job's GPUs.
 
-    `gpu_part` is in thousandths. `hosts` spreads the GPUs evenly over exactly that many.
-    A selector in `labels` is `key`, `key=a|b` or `key!=a|b`. All hosts of a gang have the same
-    value of the label `within`.
+    `gpu_part` is in thousandths. `hosts` spreads the GPUs evenly over exactly that many. A selector
+    in `labels` is `key`, `key=a|b` or `key!=a|b`. All hosts of a gang have the same value of the
+    label `within`.
     """
 
     gpu_part: Parts = WHOLE
@@ -51,7 +51,7 @@ class Needs(Frozen, frozen=True, cache_hash=True):
 
     @property
     def has_amounts(self) -> bool:
-        """If not, whatever it needs comes with its GPUs, and only those need counting."""
+        """If not, all that it needs comes with its GPUs, so placement counts only those."""
         return bool(self.millicpus or self.memory_mib or self.devices) or self.shares_gpus
 
 
@@ -61,6 +61,7 @@ def label_value(labels: tuple[str, ...], key: str) -> str | None:
 
 
 def selects(selector: str, labels: tuple[str, ...]) -> bool:
+    """Whether a host or a device with these labels matches the selector."""
     key, relation, values = selector_parts(selector)
     value = label_value(labels, key)
     if not relation:
@@ -69,6 +70,7 @@ def selects(selector: str, labels: tuple[str, ...]) -> bool:
 
 
 def selector_parts(selector: str) -> tuple[str, str, str]:
+    """The key, then `=`, `!=` or nothing, and then the values."""
     found = _SELECTOR.fullmatch(selector)
     assert found
     return found[1], found[2] or "", found[3] or ""
@@ -78,11 +80,11 @@ def label_faults(labels: tuple[str, ...]) -> Iterator[str]:
     yield from _list_faults("labels", labels)
     for label in labels:
         if not re.fullmatch(rf"{_KEY}(=[^=|]+)?", label):
-            yield f"{label!r} is no label. Write it like rack=r7, or as one word."
+            yield f"{label!r} is not a label. Write it like rack=r7, or as one word."
 
 
 def need_faults(needs: Needs, gpus: int) -> Iterator[str]:
-    """What makes no sense on any cluster."""
+    """What is wrong with these needs on any cluster."""
     for field in ("gpu_memory_mib", "millicpus", "memory_mib", "hosts"):
         if getattr(needs, field) < 0:
             yield f"{field} is negative. Ask for 0 or more."
@@ -103,7 +105,7 @@ def need_faults(needs: Needs, gpus: int) -> Iterator[str]:
     yield from _list_faults("selectors", (*selectors, needs.within or "none"))
     for selector in selectors:
         if not _SELECTOR.fullmatch(selector):
-            yield f"{selector!r} is no selector. Write rack=r7, rack=r7|r8, rack!=r7 or just rack."
+            yield f"{selector!r} is not a selector. Write rack=r7, rack=r7|r8, rack!=r7 or rack."
     if needs.within and (needs.within == "host" or not re.fullmatch(_KEY, needs.within)):
         yield f"a gang cannot stay within {needs.within!r}. Name a label's key, such as rack."
     if len(set(names)) < len(names) or any(device.count < 1 for device in needs.devices):

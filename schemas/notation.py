@@ -1,4 +1,4 @@
-"""How people write arrays, their tasks, devices and signals."""
+"""Reads and writes the notations for job ids, arrays, devices and signals."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ STOP_SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "URG", "XC
 
 RANDOM_KEY_PREFIX = "random_"  # of the key that a client makes up for a submission with none
 
-_WHOLE = "[0-9]{1,16}"
+_DIGITS = "[0-9]{1,16}"
 
 
 class Reference(NamedTuple):
@@ -29,7 +29,7 @@ class Reference(NamedTuple):
 
 def parse_reference(job: JobId) -> Reference:
     """Read `12`, `12_*` or `12_3`. Never use `int` for this: it reads 12_3 as 123."""
-    found = re.fullmatch(rf"({_WHOLE})(?:_({_WHOLE})|_\*)?", str(job))
+    found = re.fullmatch(rf"({_DIGITS})(?:_({_DIGITS})|_\*)?", str(job))
     if not found:
         raise BadInput(
             f"{str(job)[:64]!r} is not a job's id. Use the number that submitting gave, "
@@ -41,9 +41,9 @@ def parse_reference(job: JobId) -> Reference:
 def parse_array(text: str) -> Array:
     """Read `0-9`, `1,5,7`, `0-98:2` for every second one, or `0-99%10` for ten at once."""
     listed, has_limit, limit = text.replace(" ", "").partition("%")
-    span = re.compile(f"({_WHOLE})(?:-({_WHOLE})(?::({_WHOLE}))?)?")
+    span = re.compile(f"({_DIGITS})(?:-({_DIGITS})(?::({_DIGITS}))?)?")
     found = [span.fullmatch(each) for each in listed.split(",")]
-    if not all(found) or (has_limit and not re.fullmatch(_WHOLE, limit)):
+    if not all(found) or (has_limit and not re.fullmatch(_DIGITS, limit)):
         raise BadInput(
             f"{text[:64]!r} is not an array. Write 0-9, or 1,5,7, or 0-98:2 for every second "
             "index, or 0-99%10 to run ten at once."
@@ -57,7 +57,7 @@ def format_array(array: Array) -> str:
 
 
 def format_indices(indices: Iterable[int]) -> str:
-    """The form that `parse_array` reads, with neighbours joined: `0-3,7`."""
+    """Write indices as `parse_array` reads them, with consecutive ones joined: `0-3,7`."""
     spans: list[list[int]] = []
     for index in indices:
         if spans and spans[-1][1] == index - 1:

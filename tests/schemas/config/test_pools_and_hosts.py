@@ -134,7 +134,7 @@ def test_queues_pools_and_jobs(read):
         (HOSTS + 'pool = "a b"', "'a b' is not a pool name"),
         (HOSTS + 'labels = "ib"', "labels .* Put it in a list"),
         (HOSTS + "labels = { rack = 7 }", "rack of labels .* Use text in quotes"),
-        (HOSTS + 'labels = ["a b"]', "'a b' is no label"),
+        (HOSTS + 'labels = ["a b"]', "'a b' is not a label"),
         (HOSTS + "hosts_per = 4", "Write it like { rack = 4 }"),
         (HOSTS + "hosts_per = { rack = 0 }", "rack of hosts_per .* is 0"),
         (HOSTS + 'labels = ["rack=a"]\nhosts_per = { rack = 2 }', "sets rack, and so does labels"),

@@ -91,7 +91,7 @@ def test_a_token_that_the_cluster_does_not_know_ends_the_agent(cluster):
         ("--url {secure} --token t --ca-file notes", "cannot read a certificate"),
         ("--url {url} --token t --kafka nowhere", "HOST:PORT"),
         ("--url {url} --token t --pool a/b", "not a pool name"),
-        ("--url {url} --token t --label =r7", "is no label"),
+        ("--url {url} --token t --label =r7", "is not a label"),
         ("--url {url} --token t --label rack=r7,row=2", "each by itself"),
         ("--url {url} --token t --label rack=r7 --label rack=r8", "two values"),
         ("--url {url} --token t --device fpga", "needs a name and an id"),

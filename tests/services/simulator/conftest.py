@@ -29,8 +29,8 @@ class Site:
             (self.folder / "faults.csv").write_text("\n".join([header, *faults]))
             flags += ("--faults", "faults.csv")
         ended = main([command, "cluster.toml", "trace.csv", "--out", "out", *flags])
-        self.said = "".join(self._capsys.readouterr())
-        assert ended == code, self.said
+        self.output = "".join(self._capsys.readouterr())
+        assert ended == code, self.output
         summary = self.folder / "out/summary.json"
         return json.loads(summary.read_text()) if summary.exists() else None
 

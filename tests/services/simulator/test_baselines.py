@@ -1,4 +1,4 @@
-"""The baselines: each one's own habit on a small case, and the rules that all must keep."""
+"""Each baseline's own rule on a small case, and the rules that all of them must keep."""
 
 import csv
 import math

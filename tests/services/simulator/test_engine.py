@@ -1,4 +1,4 @@
-"""The simulated world's rules, on one host of 8 GPUs. Times here are seconds."""
+"""The engine's rules, on one host of 8 GPUs. Times here are in seconds."""
 
 import pytest
 

@@ -65,13 +65,13 @@ def test_priority_orders_a_users_jobs(site):
         ("gpu_memory", "-1G", "in gpu_memory, '-1G' is not a size"),
         ("hosts", "1.5", "Use a whole number"),
         ("priority", "high", "priority is 'high'"),
-        ("labels", "a==b", "is no selector"),
+        ("labels", "a==b", "is not a selector"),
         ("devices", "fpga:-1", "is not a device"),
     ],
 )
 def test_a_bad_cell_is_named(site, column, cell, words):
     site(MIXED, ["0,a,1,60,", f"0,a,1,60,{cell}"], columns=column, code=1)
-    assert "trace.csv, line 3" in site.said and words in site.said
+    assert "trace.csv, line 3" in site.output and words in site.output
 
 
 @pytest.mark.parametrize("policy", ["tenure", "fifo"])
@@ -114,7 +114,7 @@ def test_a_baseline_says_what_it_ignores(site):
     cluster, flags = MIXED + "[queues.a]\nmax_gpus = 4", ("--policy", "tenure,easy")
     own, easy = site(cluster, ["0,a,1,60,old"], *flags, columns="pools", command="compare")
     assert (own["ignored"], easy["ignored"]) == ([], ["pools", "caps", "the column pools"])
-    assert all("Ignored under easy: pools, caps" in text for text in (site.said, site.page()))
+    assert all("Ignored under easy: pools, caps" in text for text in (site.output, site.page()))
 
 
 @pytest.mark.parametrize("window", ["7d", "10m"])
@@ -122,7 +122,7 @@ def test_a_job_outwaits_a_cap_that_is_longer_than_the_windows(site, window):
     caps = f'[queues.a]\nmax_gpu_hours = 8\nperiod = "40d"\n[policy]\nwindow = "{window}"'
     summary = site(ONE_HOST + caps, ["0,a,8,3600"] * 2)
     assert summary["finished"] == 2 and summary["wait"]["max"] > 39 * 86400
-    assert "caps held back 1 job of a" in site.said
+    assert "caps held back 1 job of a" in site.output
 
 
 def test_a_capped_budget_is_not_called_starved(site):

@@ -32,7 +32,7 @@ def test_tiers_grow_in_order_and_are_paid_for_until_they_shrink(site):
     assert site.runs("host start") == [f"cloud-{h} 300" for h in ("spot-1", "spot-2", "demand-3")]
     assert (column(summary, "host_hours"), column(summary, "cost")) == ([2, 1], [20, 30])
     assert (summary["gpus"], summary["occupancy"]) == (24, 1)
-    assert "cloud-demand" in site.said and "cloud-demand" in site.page()
+    assert "cloud-demand" in site.output and "cloud-demand" in site.page()
 
 
 def test_a_tier_keeps_its_minimum_from_the_start(site):
@@ -69,7 +69,7 @@ def test_a_job_that_the_spending_cap_never_allows_is_stuck_with_that_reason(site
     summary = site(
         '[pools.cloud]\nspending_cap = 1\nspending_period = "1d"' + CLOUD, ["0,a,8,60"], code=1
     )
-    assert summary["stuck"] == ["j1"] and "would pass the cap" in site.said
+    assert summary["stuck"] == ["j1"] and "would pass the cap" in site.output
     assert "would pass the cap" in summary["capped"][0]["reason"]
 
 
@@ -80,9 +80,9 @@ def test_hosts_that_boot_too_slowly_never_join(site):
 
 def test_a_baseline_needs_fixed_hosts(site):
     site(CLOUD, ["0,a,8,60"], "--policy", "fifo", code=1)
-    assert "fifo cannot grow a tier" in site.said
+    assert "fifo cannot grow a tier" in site.output
     assert len(site(CLOUD, ["0,a,8,60"], command="compare")) == 1
-    assert "The baselines are left out" in site.said
+    assert "The baselines are left out" in site.output
     summary = site(CLOUD + '[[hosts]]\nname = "h"\ngpus = 8', ["0,a,16,60"], "--policy", "fifo")
     assert summary["ignored"] == ["tiers"] and "no tiers" in summary["refused"][0]["reason"]
 
@@ -98,7 +98,7 @@ def test_a_baseline_needs_fixed_hosts(site):
 )
 def test_a_bad_row_is_named(site, row, words):
     site(CLOUD, ["0,a,8,60"], faults=[row], code=1)
-    assert "faults.csv, line 2" in site.said and words in site.said
+    assert "faults.csv, line 2" in site.output and words in site.output
 
 
 @pytest.mark.parametrize("seed", range(4))

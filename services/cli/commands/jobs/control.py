@@ -4,9 +4,9 @@ import time
 from argparse import ArgumentParser, Namespace
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.job_options import Terms
 from tenure.schemas.http.jobs import Changed, JobView
 from tenure.schemas.jobs import JobState
+from tenure.schemas.options.declarations import CHANGEABLE
 from tenure.schemas.units import format_seconds
 from tenure.services.cli.commands.arguments import (
     RESTART_SECONDS,
@@ -97,7 +97,7 @@ def configure_change(parser: ArgumentParser) -> None:
         f"--time-limit 0 removes the limit, and --label '' the labels. {NOTATION}"
     )
     add_jobs(parser)
-    add_job_flags(parser, only=Terms.__struct_fields__)
+    add_job_flags(parser, only=CHANGEABLE)
     add_json(parser)
 
 
