@@ -23,12 +23,12 @@ from tenure.schemas.options.kinds import (
     ArrayIndices,
     Choice,
     Folder,
-    GpuCount,
     GpuPart,
+    GpuTotal,
     JobReference,
     ListOf,
     Matching,
-    Mount,
+    MountText,
     Notation,
     OptionalText,
     Seconds,
@@ -59,7 +59,7 @@ _RUNTIME = Matching("docker|podman|apptainer", "a runtime. Use docker, podman or
 # fmt: off
 class ResourceOptions(TypedDict, total=False):
     gpus: Annotated[float | None, Option(
-        GpuCount(), "gpus", "GPUs in all, or a part of one such as 0.25 (default: 0)")]
+        GpuTotal(), "gpus", "GPUs in all, or a part of one such as 0.25 (default: 0)")]
     gpu_part: Annotated[float | None, Option(
         GpuPart(), "needs.gpu_part", "only this part of each GPU, such as 0.5", column="gpu_part")]
     gpu_memory: Annotated[str | None, Option(
@@ -178,7 +178,7 @@ class RunOptions(TypedDict, total=False):
         "use docker, podman or apptainer (default: the host's)",
         metavar="NAME", requires=("image",), for_shells=False)]
     mounts: Annotated[Texts, Option(
-        ListOf(Mount(), most=inf), "command.container.mounts", "a folder for the container",
+        ListOf(MountText(), most=inf), "command.container.mounts", "a folder for the container",
         flag="mount", metavar="FROM[:TO[:ro]]", requires=("image",), for_shells=False)]
 
 

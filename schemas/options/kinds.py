@@ -137,7 +137,7 @@ class GpuPart(Amount):
         return units.parts_of(value)
 
 
-class GpuCount(Amount):
+class GpuTotal(Amount):
     """A whole number, or a fraction below 1. That is stored as one GPU, and a `gpu_part`."""
 
     def to_stored(self, value: float) -> int:
@@ -241,7 +241,7 @@ class Folder(Matching):
             ) from error
 
 
-class Mount(Matching):
+class MountText(Matching):
     """On the command line, its source may be relative to the current folder."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.system.table_files import TableFile
 from tenure.schemas.units import SECOND
 from tenure.services.simulator.baselines.admission import admit
-from tenure.services.simulator.schedule import Costs, JobRecord, RunRecord, Schedule
+from tenure.services.simulator.schedule import Costs, Schedule, ScheduledJob, ScheduledRun
 from tenure.services.simulator.trace import TraceJob, read_time
 
 FILE = "history.csv"
@@ -23,7 +23,7 @@ def read_history(path: Path, cluster: ClusterFile, trace: Sequence[TraceJob]) ->
         return Schedule([], [], Costs())
     runs, jobs = _read_runs(path, {row.name: row for row in trace}), []
     for job in admit(cluster, trace):
-        if isinstance(job, JobRecord) and job.row.name in runs:
+        if isinstance(job, ScheduledJob) and job.row.name in runs:
             job.runs = sorted(runs[job.row.name], key=lambda run: run.start)
             job.ended = max(run.end for run in job.runs)
             jobs.append(job)
@@ -32,7 +32,7 @@ def read_history(path: Path, cluster: ClusterFile, trace: Sequence[TraceJob]) ->
     return Schedule(jobs, [], Costs())
 
 
-def _read_runs(path: Path, rows: dict[str, TraceJob]) -> dict[str, list[RunRecord]]:
+def _read_runs(path: Path, rows: dict[str, TraceJob]) -> dict[str, list[ScheduledRun]]:
     table, runs = TableFile(path, COLUMNS), defaultdict(list)
     for name, started, ended in table:
         name = name.strip()
@@ -46,5 +46,5 @@ def _read_runs(path: Path, rows: dict[str, TraceJob]) -> dict[str, list[RunRecor
                 f"run from {started.strip()} to {ended.strip() or 'its end'}. "
                 "Give seconds on the trace's clock, or remove the file."
             )
-        runs[name].append(RunRecord((), start, start, end))
+        runs[name].append(ScheduledRun((), start, start, end))
     return runs

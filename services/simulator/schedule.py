@@ -27,7 +27,7 @@ class Costs(Frozen, frozen=True):
     boot_delay: Millis = 0
 
 
-class RunRecord(msgspec.Struct, gc=False):
+class ScheduledRun(msgspec.Struct, gc=False):
     """One run. Until it has ended, `end` and `outcome` are what is expected."""
 
     members: tuple[Member, ...]
@@ -58,7 +58,7 @@ class Promise(msgspec.Struct, gc=False):
         return not (self.withdrawn or self.faulted)
 
 
-class JobRecord(msgspec.Struct, gc=False):
+class ScheduledJob(msgspec.Struct, gc=False):
     """A job that was admitted. `ended` is when it finished or was withdrawn.
 
     `gpus` is the most that it could be granted, and `pool` its first choice.
@@ -68,13 +68,13 @@ class JobRecord(msgspec.Struct, gc=False):
     id: int
     gpus: float
     work_left: Millis
-    runs: list[RunRecord] = []
+    runs: list[ScheduledRun] = []
     promises: list[Promise] = []
     ended: Millis | None = None
     pool: str = DEFAULT_POOL
     capped: str = ""  # the reason, if a cap ever held it back
 
-    def keeps_work_of(self, run: RunRecord) -> bool:
+    def keeps_work_of(self, run: ScheduledRun) -> bool:
         return self.row.checkpoints or run.outcome is Outcome.FINISHED
 
 
@@ -110,7 +110,7 @@ class RefusedJob(Frozen, frozen=True):
 class Schedule(Frozen, frozen=True):
     """Every job of the trace is in `jobs` or in `refused`, in order of submission."""
 
-    jobs: list[JobRecord]
+    jobs: list[ScheduledJob]
     refused: list[RefusedJob]
     costs: Costs
     outages: Sequence[HostOutage] = ()
@@ -118,7 +118,7 @@ class Schedule(Frozen, frozen=True):
     why_stuck: str = ""  # what `tenure why` would say of the first stuck job
 
     @property
-    def stuck(self) -> list[JobRecord]:
+    def stuck(self) -> list[ScheduledJob]:
         """The jobs that were left when nothing could make progress any more."""
         return [job for job in self.jobs if job.ended is None]
 

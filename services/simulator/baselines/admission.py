@@ -19,7 +19,7 @@ from tenure.schemas.options.option import EMPTY_REQUEST
 from tenure.schemas.units import amount_of
 from tenure.services.policy.core import decide
 from tenure.services.policy.handlers.admission import admit as admit_job
-from tenure.services.simulator.schedule import JobRecord, RefusedJob
+from tenure.services.simulator.schedule import RefusedJob, ScheduledJob
 from tenure.services.simulator.trace import OPTION_COLUMNS, TraceJob, option_cells
 
 
@@ -45,7 +45,7 @@ def ignored_settings(cluster: ClusterFile, trace: Sequence[TraceJob]) -> Iterato
     yield from (f"the column {name}" for name in OPTION_COLUMNS if name in used)
 
 
-def admit(cluster: ClusterFile, trace: Sequence[TraceJob]) -> Iterator[JobRecord | RefusedJob]:
+def admit(cluster: ClusterFile, trace: Sequence[TraceJob]) -> Iterator[ScheduledJob | RefusedJob]:
     """Admit or refuse each row, as if nothing else were queued."""
     admission = _Admission(cluster)
     for number, row in enumerate(trace, 1):
@@ -53,17 +53,17 @@ def admit(cluster: ClusterFile, trace: Sequence[TraceJob]) -> Iterator[JobRecord
             yield RefusedJob(row.name, decision)
         else:
             gpus = amount_of(decision.request.gpus * decision.gpu_part)
-            yield JobRecord(row, number, gpus, row.duration)
+            yield ScheduledJob(row, number, gpus, row.duration)
 
 
 def admit_for_baseline(
     cluster: ClusterFile, trace: Sequence[TraceJob]
-) -> Iterator[JobRecord | RefusedJob]:
+) -> Iterator[ScheduledJob | RefusedJob]:
     """A job takes whole GPUs, and must also fit without its options and without any tier."""
     in_one_pool = _Admission(as_one_pool(cluster))
     has_tiers = any(pool.tiers for pool in cluster.config.pools)
     for job in admit(cluster, trace):
-        if isinstance(job, JobRecord):
+        if isinstance(job, ScheduledJob):
             job.gpus = math.ceil(job.row.gpus)
             if has_tiers or job.row.options is not EMPTY_REQUEST:
                 why = in_one_pool.decide(replace(job.row, options=EMPTY_REQUEST))

@@ -19,7 +19,7 @@ from tenure.schemas.units import Millis
 from tenure.services.simulator.baselines.gpu_set import GpuSet, HostGpus, Mask, bits
 from tenure.services.simulator.baselines.interface import Baseline, BaselineJob
 from tenure.services.simulator.faults import HostFault
-from tenure.services.simulator.schedule import Costs, HostOutage, RunRecord
+from tenure.services.simulator.schedule import Costs, HostOutage, ScheduledRun
 from tenure.services.simulator.shares import leaf_shares
 
 
@@ -163,7 +163,7 @@ class BaselineExecutor:
     def _book(self, job: BaselineJob, place: HostGpus, start: Millis) -> None:
         record, members = job.record, tuple(self._member(*each) for each in place)
         works_from = start + (self.costs.restart_cost if record.runs else 0)
-        run = RunRecord(members, start, works_from, works_from + record.work_left)
+        run = ScheduledRun(members, start, works_from, works_from + record.work_left)
         record.runs.append(run)
         job.place, job.estimated_end = place, start + job.next_run
         job.hosts = tuple(host for host, _ in place)
@@ -175,7 +175,7 @@ class BaselineExecutor:
         if (time := self._protected_until(job)) < run.end:
             self.calls.add(time, Phase.PROTECTION_END, self._end_protection, job, run)
 
-    def _end_protection(self, job: BaselineJob, run: RunRecord) -> None:
+    def _end_protection(self, job: BaselineJob, run: ScheduledRun) -> None:
         if not (job.place and job.record.runs[-1] is run):
             return
         if self._sick and any(host in self._sick for host in job.hosts):
@@ -185,7 +185,7 @@ class BaselineExecutor:
             self.attainable.add(job.place)
             self._ask_for_decision()
 
-    def _exit(self, job: BaselineJob, run: RunRecord) -> None:
+    def _exit(self, job: BaselineJob, run: ScheduledRun) -> None:
         record = job.record
         if not (job.hosts and record.runs[-1] is run and run.end == self.now):
             return  # A preemption or a fault has changed its end.

@@ -9,13 +9,13 @@ import msgspec
 
 from tenure.schemas.units import NEVER, Millis
 from tenure.services.simulator.baselines.gpu_set import GpuSet, HostGpus
-from tenure.services.simulator.schedule import JobRecord
+from tenure.services.simulator.schedule import ScheduledJob
 
 
 class BaselineJob(msgspec.Struct, eq=False, gc=False):
     """`id` gives the order of arrival. A policy may read estimates, but not the real duration."""
 
-    record: JobRecord
+    record: ScheduledJob
     id: int
     width: int
     estimate: Millis  # of all its work

@@ -17,7 +17,13 @@ from tenure.services.simulator.baselines.executor import BaselineExecutor, Phase
 from tenure.services.simulator.baselines.interface import Baseline, BaselineJob
 from tenure.services.simulator.engine.simulation import OnProgress, StopSimulation
 from tenure.services.simulator.faults import HostFault
-from tenure.services.simulator.schedule import Costs, JobRecord, RefusedJob, RunRecord, Schedule
+from tenure.services.simulator.schedule import (
+    Costs,
+    RefusedJob,
+    Schedule,
+    ScheduledJob,
+    ScheduledRun,
+)
 from tenure.services.simulator.trace import TraceJob
 
 BASELINES: dict[str, type[Baseline]] = {
@@ -85,11 +91,11 @@ def simulate_baseline(
     return Schedule(records, refused, costs, executor.outages)
 
 
-def _run_at_once(record: JobRecord, host: str) -> None:
+def _run_at_once(record: ScheduledJob, host: str) -> None:
     """A job with no GPU never waits, since the baselines take CPUs to be plentiful."""
     start = record.row.submit
     record.ended, record.work_left = start + record.row.duration, 0
-    record.runs.append(RunRecord((Member(host),), start, start, record.ended))
+    record.runs.append(ScheduledRun((Member(host),), start, start, record.ended))
 
 
 def _run(executor: BaselineExecutor, jobs: list[BaselineJob], on_progress: OnProgress) -> None:

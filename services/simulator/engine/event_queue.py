@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tenure.schemas.events import HostEvent
 from tenure.schemas.units import Millis
 from tenure.services.simulator.faults import HostFault, TierFault
-from tenure.services.simulator.schedule import HostOutage, JobRecord
+from tenure.services.simulator.schedule import HostOutage, ScheduledJob
 from tenure.services.simulator.trace import TraceJob
 
 
@@ -24,7 +24,7 @@ class EventKind(IntEnum):
     WITHDRAWAL = 7
 
 
-Subject = TraceJob | JobRecord | HostFault | HostOutage | TierFault | HostEvent
+Subject = TraceJob | ScheduledJob | HostFault | HostOutage | TierFault | HostEvent
 
 
 class PendingEvent(NamedTuple):
@@ -86,7 +86,7 @@ class EventQueue:
 def _is_current(event: PendingEvent) -> bool:
     """A start makes a withdrawal obsolete, a preemption an exit, and a second fault a return."""
     subject = event.subject
-    if not isinstance(subject, JobRecord):
+    if not isinstance(subject, ScheduledJob):
         return not isinstance(subject, HostOutage) or subject.back == event.time
     if len(subject.runs) != event.run:
         return False

@@ -31,11 +31,11 @@ from tenure.services.simulator.faults import HostFault, TierFault
 from tenure.services.simulator.schedule import (
     Costs,
     HostOutage,
-    JobRecord,
     Promise,
     RefusedJob,
-    RunRecord,
     Schedule,
+    ScheduledJob,
+    ScheduledRun,
 )
 from tenure.services.simulator.trace import TraceJob
 
@@ -85,9 +85,9 @@ class _Engine:
     ) -> None:
         self.costs, self.cluster, self.queue = costs, Cluster(), EventQueue()
         self.repairs = RepairModel(self.cluster, self.queue)
-        self.jobs: dict[int, JobRecord] = {}
+        self.jobs: dict[int, ScheduledJob] = {}
         self.caps = CapWatch(self.cluster, self.jobs) if has_caps(cluster_file.config) else None
-        self.running: dict[int, JobRecord] = {}
+        self.running: dict[int, ScheduledJob] = {}
         self.refused: list[RefusedJob] = []
         self.total, self.ended = len(trace), 0
         starts = chain((row.submit for row in trace), (fault.start for fault in faults))
@@ -173,7 +173,7 @@ class _Engine:
         for pending, decisions in zip(due, result.answers, strict=False):
             if isinstance(pending.subject, TraceJob):
                 self._submitted(pending.subject, decisions[0])
-            elif pending.kind is EventKind.WITHDRAWAL and isinstance(pending.subject, JobRecord):
+            elif pending.kind is EventKind.WITHDRAWAL and isinstance(pending.subject, ScheduledJob):
                 self._withdrawn(pending.subject)
             self._apply(decisions)
         self._apply(result.cycle)
@@ -193,7 +193,7 @@ class _Engine:
         subject = pending.subject
         if isinstance(subject, TraceJob):
             return e.JobSubmitted(subject.request())
-        if isinstance(subject, JobRecord):
+        if isinstance(subject, ScheduledJob):
             return _job_event(subject, pending)
         if isinstance(subject, HostFault):
             return self.repairs.start_fault(subject)
@@ -208,7 +208,7 @@ class _Engine:
             self._refuse(row, decision.reason)
             return
         gpus = amount_of(decision.request.gpus * decision.gpu_part)
-        job = self.jobs[decision.job] = JobRecord(row, decision.job, gpus, row.duration)
+        job = self.jobs[decision.job] = ScheduledJob(row, decision.job, gpus, row.duration)
         job.pool = decision.pools[0]
         if row.patience is not None:
             self.queue.add(row.submit + row.patience, EventKind.WITHDRAWAL, job)
@@ -217,7 +217,7 @@ class _Engine:
         self.refused.append(RefusedJob(row.name, reason))
         self.ended += 1
 
-    def _withdrawn(self, job: JobRecord) -> None:
+    def _withdrawn(self, job: ScheduledJob) -> None:
         for promise in job.promises:
             promise.withdrawn = promise.start_by > self.now and not promise.faulted
 
@@ -251,31 +251,33 @@ class _Engine:
             elif isinstance(decision, _PROVIDER_DECISIONS):
                 self.provider.apply(decision, self.now)
 
-    def _unreserved(self, job: JobRecord) -> None:
+    def _unreserved(self, job: ScheduledJob) -> None:
         """Excuse the promises that could still have been kept. Any other counts as broken."""
         last_start = job.runs[-1].start if job.runs else -math.inf
         for promise in job.promises:
             if promise.made > last_start and promise.start_by >= self.now:
                 promise.faulted = True
 
-    def _start(self, job: JobRecord, place: d.Place) -> None:
+    def _start(self, job: ScheduledJob, place: d.Place) -> None:
         works_from = self.now + (self.costs.restart_cost if job.runs else 0)
-        job.runs.append(RunRecord(place.members, self.now, works_from, works_from + job.work_left))
+        job.runs.append(
+            ScheduledRun(place.members, self.now, works_from, works_from + job.work_left)
+        )
         self.running[job.id] = job
         self._plan_exit(job)
 
-    def _give_notice(self, job: JobRecord) -> None:
+    def _give_notice(self, job: ScheduledJob) -> None:
         run = job.runs[-1]
         if run.end <= self.now or run.notice is not None:
             return  # Its exit is queued already.
         run.notice, run.outcome = self.now, Outcome.PREEMPTED
         self._end_run(job, self.now + self.costs.stop_delay)
 
-    def _reclaim(self, job: JobRecord) -> None:
+    def _reclaim(self, job: ScheduledJob) -> None:
         job.runs[-1].reclaimed = job.runs[-1].end > self.now
         self._give_notice(job)
 
-    def _lose_run(self, job: JobRecord) -> None:
+    def _lose_run(self, job: ScheduledJob) -> None:
         """A gang dies with any of its hosts, and leaves the others at once."""
         run = job.runs[-1]
         run.outcome = Outcome.LOST
@@ -283,16 +285,16 @@ class _Engine:
             run.notice = None
         self._end_run(job, self.now)
 
-    def _end_run(self, job: JobRecord, end: Millis) -> None:
+    def _end_run(self, job: ScheduledJob, end: Millis) -> None:
         if job.runs[-1].end != end:
             job.runs[-1].end = end
             self._plan_exit(job)
 
-    def _plan_exit(self, job: JobRecord) -> None:
+    def _plan_exit(self, job: ScheduledJob) -> None:
         for rank in range(len(job.runs[-1].members)):
             self.queue.add(job.runs[-1].end, EventKind.EXIT, job, len(job.runs), rank)
 
-    def _release(self, job: JobRecord) -> None:
+    def _release(self, job: ScheduledJob) -> None:
         if (work := job.runs[-1].work) and job.keeps_work_of(job.runs[-1]):
             job.work_left = max(0, job.work_left - work)
             self.stall.note_work(self.now)
@@ -303,7 +305,7 @@ class _Engine:
         )
 
 
-def _job_event(job: JobRecord, pending: PendingEvent) -> e.Event:
+def _job_event(job: ScheduledJob, pending: PendingEvent) -> e.Event:
     if pending.kind is EventKind.WITHDRAWAL:
         return e.CancelRequested(job.id, job.row.user)
     if pending.kind is EventKind.RESUMPTION:

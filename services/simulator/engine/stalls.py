@@ -11,7 +11,7 @@ from tenure.schemas.units import MINUTE, Millis
 from tenure.services.policy.autoscaling import purchases
 from tenure.services.policy.placement.layouts import layouts_of
 from tenure.services.policy.queue import caps
-from tenure.services.simulator.schedule import Costs, JobRecord
+from tenure.services.simulator.schedule import Costs, ScheduledJob
 
 STALL_WINDOWS = 4  # After this many with no work done, no standing can change any more.
 SHORTEST_STALL = 10 * MINUTE  # Not all of the policy's delays scale with the window.
@@ -44,7 +44,7 @@ class StallWatch:
         is_settled = now > self._worked_at + self._settled
         return now + self._cap_period // CAP_CHECKS_PER_PERIOD if is_settled else now
 
-    def has_stalled(self, now: Millis, running: Iterable[JobRecord]) -> bool:
+    def has_stalled(self, now: Millis, running: Iterable[ScheduledJob]) -> bool:
         """Whether the jobs that are left only wait, or only restart."""
         deadline = self._active_until + self._stall_after
         # A job with no checkpoints that starts again this late will only lose its work again.
@@ -55,7 +55,7 @@ class StallWatch:
 class CapWatch:
     """Marks the jobs that a cap holds back. Their waits are the site's choice, not starvation."""
 
-    def __init__(self, cluster: Cluster, jobs: dict[int, JobRecord]) -> None:
+    def __init__(self, cluster: Cluster, jobs: dict[int, ScheduledJob]) -> None:
         self._cluster, self._jobs = cluster, jobs
         self._next_check: Millis = 0
 

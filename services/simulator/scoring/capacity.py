@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import DAY, HOUR, NEVER, SECOND, Millis, amount_of, seconds
-from tenure.services.simulator.schedule import JobRecord, RunRecord, Schedule
+from tenure.services.simulator.schedule import Schedule, ScheduledJob, ScheduledRun
 from tenure.services.simulator.shares import leaf_shares
 
 WARM_UP = 7 * DAY
@@ -46,7 +46,7 @@ class PoolRecord(NamedTuple):
     shares: dict[str, float]
     capacity: list[GpuSpan]
     healthy: list[GpuSpan]
-    segments: list[JobRecord]
+    segments: list[ScheduledJob]
 
 
 class Timeline(Frozen, frozen=True):
@@ -57,7 +57,7 @@ class Timeline(Frozen, frozen=True):
     unallocated: list[float]
 
 
-def scored_period(jobs: list[JobRecord]) -> ScoredPeriod:
+def scored_period(jobs: list[ScheduledJob]) -> ScoredPeriod:
     """Leave out the warm-up and the time after the last submission, if that leaves a day."""
     first = jobs[0].row.submit if jobs else 0
     last = jobs[-1].row.submit if jobs else 0
@@ -74,7 +74,7 @@ def scored_period(jobs: list[JobRecord]) -> ScoredPeriod:
     return ScoredPeriod(first, max(end, last, first + SECOND), description)
 
 
-def scored_jobs(jobs: list[JobRecord], period: ScoredPeriod) -> list[JobRecord]:
+def scored_jobs(jobs: list[ScheduledJob], period: ScoredPeriod) -> list[ScheduledJob]:
     """The jobs whose waits count: budgeted, and submitted after the warm-up."""
     return [job for job in jobs if job.row.min_runtime and job.row.submit >= period.start]
 
@@ -106,7 +106,7 @@ def most_at_once(spans: list[GpuSpan]) -> int:
     return round(max(accumulate(gpus for _, gpus in changes), default=0))
 
 
-def timeline(jobs: list[JobRecord], capacity: list[GpuSpan], period: ScoredPeriod) -> Timeline:
+def timeline(jobs: list[ScheduledJob], capacity: list[GpuSpan], period: ScoredPeriod) -> Timeline:
     """Occupancy through the scored period, in few enough intervals to draw."""
     interval = -(-period.length // MOST_INTERVALS)
     if interval > HOUR:
@@ -114,7 +114,7 @@ def timeline(jobs: list[JobRecord], capacity: list[GpuSpan], period: ScoredPerio
 
     offered = list(_means(capacity, period, interval))
 
-    def occupancy(jobs: Iterable[JobRecord]) -> list[float]:
+    def occupancy(jobs: Iterable[ScheduledJob]) -> list[float]:
         held = _means(
             ((r.start, r.end, job.gpus) for job in jobs for r in job.runs), period, interval
         )
@@ -148,10 +148,10 @@ def _outages(cluster: ClusterFile, schedule: Schedule) -> dict[str, list[GpuSpan
     return spans
 
 
-def _segments(job: JobRecord, pool_of: dict[str, str]) -> Iterator[JobRecord]:
+def _segments(job: ScheduledJob, pool_of: dict[str, str]) -> Iterator[ScheduledJob]:
     """A wait counts with the run that follows it. A job with no run counts in its first pool."""
 
-    def grant(run: RunRecord) -> tuple[str, float]:
+    def grant(run: ScheduledRun) -> tuple[str, float]:
         if not run.members:  # A history does not say where it ran.
             return job.pool, job.gpus
         parts = sum(len(member.gpus) * member.gpu_part for member in run.members)

@@ -11,7 +11,7 @@ from tenure.schemas.hosts import Condition
 from tenure.schemas.http.reports import Repairs, Spread
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import HOUR, seconds
-from tenure.services.simulator.schedule import JobRecord, Schedule
+from tenure.services.simulator.schedule import Schedule, ScheduledJob
 from tenure.services.simulator.scoring.capacity import GpuSpan, ScoredPeriod, most_at_once
 
 
@@ -52,7 +52,7 @@ class TierBill(Frozen, frozen=True):
     cost: float
 
 
-def lost_work(jobs: list[JobRecord]) -> LostWork:
+def lost_work(jobs: list[ScheduledJob]) -> LostWork:
     runs = [(job, run) for job in jobs for run in job.runs]
     cut_short = [(job, run) for job, run in runs if run.outcome is not Outcome.FINISHED]
     held = sum(job.gpus * (run.end - run.start) for job, run in runs)

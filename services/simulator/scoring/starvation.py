@@ -14,7 +14,7 @@ from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis
 from tenure.schemas.wording import plural
-from tenure.services.simulator.schedule import JobRecord, Schedule
+from tenure.services.simulator.schedule import Schedule, ScheduledJob
 from tenure.services.simulator.scoring.capacity import GpuSpan, gpu_time_in, pools_of
 
 WARM_UP = 0.2  # the fraction of jobs at the start that is left out
@@ -81,7 +81,7 @@ def _starved(flows: Sequence[Flow], satisfied: Collection[str]) -> Conclusion | 
     return Stability.STARVED, f"{gaps[0]}." + (f" Also starved: {others}." if others else "")
 
 
-def _stuck(jobs: list[JobRecord]) -> Conclusion | None:
+def _stuck(jobs: list[ScheduledJob]) -> Conclusion | None:
     if (stuck := sum(job.ended is None for job in jobs)) <= MOST_STUCK * len(jobs):
         return None
     return Stability.UNMEASURABLE, f"{stuck:,} of {plural(len(jobs), 'job')} never ended."
@@ -167,7 +167,7 @@ def _describe_lowest(worst: Flow) -> str:
     return f"the lowest flow balance{whose} is {worst.balance:.2f}"
 
 
-def _jobs_to_judge(schedule: Schedule) -> list[JobRecord]:
+def _jobs_to_judge(schedule: Schedule) -> list[ScheduledJob]:
     """Budgeted jobs with GPUs, or else unallocated ones if the trace has no others.
 
     An unallocated job waits by its owner's choice, and one that a cap held back by the site's.
@@ -177,18 +177,18 @@ def _jobs_to_judge(schedule: Schedule) -> list[JobRecord]:
     return [job for job in budgeted or on_gpus if not job.capped]
 
 
-def _period(jobs: list[JobRecord]) -> tuple[Millis, Millis]:
+def _period(jobs: list[ScheduledJob]) -> tuple[Millis, Millis]:
     if not jobs:
         return 0, 0
     first, last = jobs[int(WARM_UP * len(jobs))], jobs[-1 - int(STRAGGLERS * len(jobs))]
     return first.row.submit, last.row.submit
 
 
-def _is_present(job: JobRecord, start: Millis, end: Millis) -> bool:
+def _is_present(job: ScheduledJob, start: Millis, end: Millis) -> bool:
     return job.row.submit <= end and (job.ended is None or job.ended >= start)
 
 
-def _progress(job: JobRecord, end: Millis) -> JobProgress:
+def _progress(job: ScheduledJob, end: Millis) -> JobProgress:
     has_ended = job.ended is not None and job.ended <= end
     until = min(end, end if job.ended is None else job.ended)
     ran = sum(max(0, min(run.works_until, end) - run.works_from) for run in job.runs)

@@ -18,7 +18,7 @@ from tenure.schemas.http.reports import Repairs, Spread
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import seconds
 from tenure.services.simulator.baselines.simulation import EstimateError
-from tenure.services.simulator.schedule import JobRecord, RefusedJob, Schedule
+from tenure.services.simulator.schedule import RefusedJob, Schedule, ScheduledJob
 from tenure.services.simulator.scoring.capacity import (
     ScoredPeriod,
     Timeline,
@@ -174,12 +174,12 @@ def _counts(schedule: Schedule) -> dict[str, Any]:
     }
 
 
-def _capped(budget: str, jobs: list[JobRecord]) -> CappedJobs | None:
+def _capped(budget: str, jobs: list[ScheduledJob]) -> CappedJobs | None:
     reasons = [job.capped for job in jobs if job.capped]
     return CappedJobs(budget, len(reasons), reasons[0]) if reasons else None
 
 
-def _protection(jobs: list[JobRecord], period: ScoredPeriod) -> dict[str, Any]:
+def _protection(jobs: list[ScheduledJob], period: ScoredPeriod) -> dict[str, Any]:
     ended = [
         protection_of(run.members, job.row.min_runtime, run.end - run.start)
         for job in jobs
@@ -192,7 +192,7 @@ def _protection(jobs: list[JobRecord], period: ScoredPeriod) -> dict[str, Any]:
     }
 
 
-def _waits(scored: list[JobRecord], widest_host: int) -> dict[str, Any]:
+def _waits(scored: list[ScheduledJob], widest_host: int) -> dict[str, Any]:
     by_width = grouped(scored, lambda job: width_class(job.gpus))
     wide = (job for job in scored if job.gpus > widest_host or job.row.options.needs.hosts > 1)
     gangs = [job for job in wide if waited(job)]
@@ -212,11 +212,11 @@ def _widest_host(cluster: ClusterFile) -> int:
     return max((host.gpus for host in (*cluster.hosts, *grown)), default=0)
 
 
-def _preemptions(jobs: list[JobRecord]) -> int:
+def _preemptions(jobs: list[ScheduledJob]) -> int:
     return sum(run.outcome is Outcome.PREEMPTED for job in jobs for run in job.runs)
 
 
-def _promise_figures(jobs: list[JobRecord]) -> dict[str, Any]:
+def _promise_figures(jobs: list[ScheduledJob]) -> dict[str, Any]:
     made = [promise for job in jobs for promise in job.promises]
     binding = [promise for promise in made if promise.is_binding]
     return {
@@ -228,13 +228,13 @@ def _promise_figures(jobs: list[JobRecord]) -> dict[str, Any]:
     }
 
 
-def _was_promised(job: JobRecord) -> bool:
+def _was_promised(job: ScheduledJob) -> bool:
     """Whether it had a promise before its first start."""
     first_start = job.runs[0].start if job.runs else math.inf
     return any(promise.made < first_start and not promise.withdrawn for promise in job.promises)
 
 
-def _broken_promises(job: JobRecord) -> int:
+def _broken_promises(job: ScheduledJob) -> int:
     return sum(
         not any(promise.made <= run.start <= promise.start_by for run in job.runs)
         for promise in job.promises

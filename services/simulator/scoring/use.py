@@ -20,7 +20,7 @@ from tenure.projections.accounting.waits import DEBUG, NEVER_STARTED, classes_of
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.http.reports import Spread
 from tenure.schemas.units import HOUR, seconds
-from tenure.services.simulator.schedule import JobRecord
+from tenure.services.simulator.schedule import ScheduledJob
 from tenure.services.simulator.scoring.capacity import (
     GpuSpan,
     PoolRecord,
@@ -97,7 +97,7 @@ def use_figures(
     }
 
 
-def score_budget(name: str, share: float, time: GpuTime, scored: list[JobRecord]) -> BudgetScore:
+def score_budget(name: str, share: float, time: GpuTime, scored: list[ScheduledJob]) -> BudgetScore:
     return BudgetScore(
         name=name,
         share=share,
@@ -131,14 +131,14 @@ def gpu_times(pool: PoolRecord, period: ScoredPeriod) -> dict[str, GpuTime]:
     return {name: _gpu_time(jobs[name], share, healthy) for name, share in pool.shares.items()}
 
 
-def useful_time(jobs: Iterable[JobRecord], period: ScoredPeriod) -> float:
+def useful_time(jobs: Iterable[ScheduledJob], period: ScoredPeriod) -> float:
     """The GPU time that was held, less restarts, stop delays and lost work."""
     runs = ((job, run) for job in jobs for run in job.runs if job.keeps_work_of(run))
     spans = (GpuSpan(run.works_from, run.works_until, job.gpus) for job, run in runs)
     return gpu_time_in(spans, period.start, period.end)
 
 
-def _gpu_time(jobs: list[JobRecord], share: float, healthy: GpuTimeSlots) -> GpuTime:
+def _gpu_time(jobs: list[ScheduledJob], share: float, healthy: GpuTimeSlots) -> GpuTime:
     grid = healthy.grid
     demand = asked, held, asked_unallocated, held_unallocated = Demand.none(grid)
     for job in jobs:
@@ -154,30 +154,32 @@ def _gpu_time(jobs: list[JobRecord], share: float, healthy: GpuTimeSlots) -> Gpu
     return gpu_time_of(demand, owed_for(asked, parts))
 
 
-def grouped(jobs: list[JobRecord], key: Callable[[JobRecord], str]) -> dict[str, list[JobRecord]]:
+def grouped(
+    jobs: list[ScheduledJob], key: Callable[[ScheduledJob], str]
+) -> dict[str, list[ScheduledJob]]:
     groups = defaultdict(list)
     for job in jobs:
         groups[key(job)].append(job)
     return groups
 
 
-def first_waits(jobs: Iterable[JobRecord]) -> Spread:
+def first_waits(jobs: Iterable[ScheduledJob]) -> Spread:
     """The waits from submission to the first start."""
     return spread(
         seconds(job.runs[0].start - job.row.submit) if job.runs else NEVER_STARTED for job in jobs
     )
 
 
-def stretch(jobs: Sequence[JobRecord]) -> float | None:
+def stretch(jobs: Sequence[ScheduledJob]) -> float | None:
     """Time from submission to the end, over the work: it counts waits after preemptions too."""
     spans = [job.ended - job.row.submit for job in jobs if job.ended is not None]
     work = sum(job.row.duration for job in jobs)
     return round(sum(spans) / work, 2) if work and len(spans) == len(jobs) else None
 
 
-def is_debug(job: JobRecord) -> bool:
+def is_debug(job: ScheduledJob) -> bool:
     return DEBUG in classes_of(job.gpus, job.row.min_runtime)
 
 
-def waited(job: JobRecord) -> bool:
+def waited(job: ScheduledJob) -> bool:
     return not job.runs or job.runs[0].start > job.row.submit

@@ -41,7 +41,7 @@ EXAMPLES = {
 }
 EXAMPLES_BY_KIND = {
     kinds.GpuPart: 0.5,
-    kinds.GpuCount: 4,
+    kinds.GpuTotal: 4,
     kinds.Amount: 1.5,
     kinds.WholeNumber: 2,
     kinds.Seconds: 5410.5,

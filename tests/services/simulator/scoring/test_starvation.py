@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tenure.schemas.config.cluster import Budget, Config
 from tenure.schemas.units import DAY, HOUR, MINUTE
 from tenure.services.simulator.baselines.simulation import EstimateError, simulate_baseline
-from tenure.services.simulator.schedule import Costs, JobRecord, RunRecord, Schedule
+from tenure.services.simulator.schedule import Costs, Schedule, ScheduledJob, ScheduledRun
 from tenure.services.simulator.scoring.starvation import judge_schedule
 from tenure.services.simulator.stability.cell import Cell, draw
 from tenure.services.simulator.stability.cell_runs import CLUSTER, as_trace
@@ -21,8 +21,10 @@ def job(submit, gpus=1, wait=0, work=HOUR, budget="a", min_runtime=HOUR, gives_u
     row = TraceJob("job", submit, budget, "user", gpus, work, min_runtime)
     start = submit + wait
     if gives_up or wait == math.inf:
-        return JobRecord(row, 0, gpus, work, ended=start if gives_up else None)
-    return JobRecord(row, 0, gpus, 0, [RunRecord((), start, start, start + work)], [], start + work)
+        return ScheduledJob(row, 0, gpus, work, ended=start if gives_up else None)
+    return ScheduledJob(
+        row, 0, gpus, 0, [ScheduledRun((), start, start, start + work)], [], start + work
+    )
 
 
 def daily(**terms):
