@@ -13,7 +13,7 @@ from tenure.schemas.config.reading import read_cluster_file
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import OLDEST_PROTOCOL, PROTOCOL, Format
 from tenure.services.api.app import openapi
-from tenure.streams.topics import DECISIONS_JSON, Topic
+from tenure.streams.topics import BUDGETS_TOPIC, DECISIONS_JSON, Topic
 from tests.docs.manual import PAGES, first_column, quoted
 from tests.docs.parsers import PARSERS, runs_alone, subcommands
 
@@ -74,7 +74,11 @@ def test_the_formats_and_their_versions():
 
 def test_the_topics():
     named = first_column(REFERENCE.section("Topics"))
-    assert {name for name in named if name.startswith("tenure.")} == {*Topic, DECISIONS_JSON}
+    assert {name for name in named if name.startswith("tenure.")} == {
+        *Topic,
+        DECISIONS_JSON,
+        BUDGETS_TOPIC,
+    }
 
 
 def test_each_kind_of_decision_with_its_fields():
