@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from difflib import get_close_matches
 from itertools import islice
 
 
@@ -32,5 +31,7 @@ def printable(text: str) -> str:
 
 def did_you_mean(word: str, known: Collection[str]) -> str:
     """A sentence that suggests the nearest known word and ends in a space, or else nothing."""
+    from difflib import get_close_matches  # Only errors need it, so commands start without it.
+
     nearest = get_close_matches(word.lower(), known, n=1)
     return f"Did you mean {nearest[0]}? " if nearest else ""

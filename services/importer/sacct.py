@@ -149,7 +149,7 @@ class _SacctReader:
         if "." in job.partition("[")[0]:
             return STEP
         if not _JOB_NAME.fullmatch(job):
-            raise UnreadableRow(f"JobID is {job[:40]!r}, and not an id such as 12 or 12_3")
+            raise UnreadableRow(f"JobID is {job[:40]!r}, which is not an id such as 12 or 12_3")
         if self._options.partitions and row.partition not in self._options.partitions:
             return OTHER_PARTITION
         return None
@@ -167,6 +167,7 @@ class _SacctReader:
         gpus, cpus, hosts = _resources(row)
         if not gpus and not cpus:
             return NO_GPU
+        time_limit = _parse_duration("Timelimit", row.timelimit, row.timelimitraw, MINUTE)
         run = PastRun(
             job=row.jobid or row.jobidraw,
             submit=min(submit, start),
@@ -176,8 +177,7 @@ class _SacctReader:
             gpus=gpus or cpus,
             budget=clean_path(*[row[index] for index in self._budget_indices]),
             user=clean_name(row.user),
-            min_runtime=_parse_duration("Timelimit", row.timelimit, row.timelimitraw, MINUTE)
-            or None,
+            min_runtime=time_limit or None,
         )
         (self._on_gpus if gpus else self._on_cpus).add(run, hosts, line)
         return None
@@ -213,7 +213,9 @@ def _parse_duration(column: str, cell: str, raw: str, raw_unit: Millis) -> Milli
     if cell.lower() in NO_DURATION:
         return None
     if not (parts := _DURATION.fullmatch(cell)):
-        raise UnreadableRow(f"{column} is {cell[:40]!r}, and not a duration such as 1-02:30:00")
+        raise UnreadableRow(
+            f"{column} is {cell[:40]!r}, which is not a duration such as 1-02:30:00"
+        )
     units = (DAY, HOUR, MINUTE, SECOND)
     return sum(int(part or 0) * unit for part, unit in zip(parts.groups(), units, strict=True))
 
@@ -245,5 +247,5 @@ def _gres_gpus(gres: str) -> int:
 
 def _count(what: str, text: str) -> int:
     if not (count := _COUNT.fullmatch(text or "0")):
-        raise UnreadableRow(f"{what} is {text[:40]!r}, and not a whole number")
+        raise UnreadableRow(f"{what} is {text[:40]!r}, which is not a whole number")
     return round(float(count[1]) * (1024 if count[2] else 1))
