@@ -4,9 +4,7 @@ A file in any other encoding is refused with its line. Guessing would misread sh
 change a name or a password without telling anyone.
 """
 
-import gzip
 import io
-import json
 import re
 import zlib
 from collections.abc import Iterator
@@ -45,10 +43,17 @@ def read_lines(path: Path, *, lenient: bool = False) -> Iterator[str]:
     With `lenient`, an invalid byte is read as an escape such as `\\xe9`. That is for another
     scheduler's dump, where one odd job name must not stop the import of a million rows.
     """
+    # json and gzip are imported only when they are needed, so that `tenure submit` starts sooner.
+    import json
+
     errors = "backslashreplace" if lenient else "surrogateescape"
     try:
         with _CountingFile(path) as source, io.BufferedReader(source) as stored:
-            file = gzip.GzipFile(fileobj=stored) if stored.peek(2)[:2] == _GZIP_MAGIC else stored
+            file: Any = stored
+            if stored.peek(2).startswith(_GZIP_MAGIC):
+                import gzip
+
+                file = gzip.GzipFile(fileobj=stored)
             # This tells the Unicode encodings apart by a byte order mark or by zero bytes.
             text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors, newline="")
             length = 0
@@ -67,10 +72,10 @@ def read_lines(path: Path, *, lenient: bool = False) -> Iterator[str]:
                     )
                 # Where files were concatenated, a line in the middle starts with a mark.
                 yield line.removeprefix(BYTE_ORDER_MARK)
-    except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except (OSError, UnicodeError, EOFError, zlib.error) as error:
+        if isinstance(error, OSError) and error.strerror:  # The errors of gzip have none.
+            raise BadInput(f"cannot read {path}: {error.strerror}. Check the path.") from error
         raise BadInput(f"{path} is damaged or cut short. Copy or save it again.") from error
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}. Check the path.") from error
 
 
 class _CountingFile(io.FileIO):

@@ -1,6 +1,5 @@
 """The flags of `sbatch` and `srun`, from the command line, variables and `#SBATCH` lines."""
 
-import json
 import os
 import re
 import shlex
@@ -133,10 +132,11 @@ def read_script(path: str | None) -> bytes:
         )
     if not script.strip():
         raise BadInput("Batch script is empty! Give a file, or use --wrap='COMMAND'.")
-    if (encoding := json.detect_encoding(script)) != "utf-8":  # The kernel would not see the #!.
-        raise BadInput(f"the script is in {encoding}. Save it as UTF-8 with no byte order mark.")
     if not script.startswith(b"#!") or not script[2:].partition(b"\n")[0].strip():
-        raise BadInput("This does not look like a batch script. Start it with #!/bin/bash.")
+        raise BadInput(
+            "This does not look like a batch script. Start it with #!/bin/bash, "
+            "and save it as UTF-8 with no byte order mark."
+        )
     if b"\r" in script.partition(b"\n")[0] or b"\r\n" in script or b"\r#SBATCH" in script:
         raise BadInput("Batch script contains DOS line breaks (\\r\\n). Run dos2unix on it.")
     if b"\0" in script:

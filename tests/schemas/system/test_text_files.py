@@ -36,6 +36,12 @@ def test_a_lenient_reader_spells_out_an_invalid_byte(path):
     assert list(read_lines(path, lenient=True)) == ["user\n", "se\\xf1or\n"]
 
 
+def test_a_gzip_with_a_wrong_checksum_is_called_damaged(path):
+    path.write_bytes(gzip.compress(b"a\n")[:-8] + bytes(8))
+    with pytest.raises(BadInput, match="is damaged"):
+        read_text(path)
+
+
 def test_a_pipe_is_read(path):
     reading, writing = os.pipe()
     os.write(writing, "a\r\nb".encode("utf-16"))
