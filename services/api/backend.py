@@ -15,7 +15,6 @@ from tenure.services.api.limits import RateLimiter, WriteQuotas
 from tenure.services.api.replica.follower import Follower
 from tenure.services.api.replica.late_output import LateOutputIndex
 from tenure.services.api.replica.lookup import Lookup
-from tenure.services.api.replica.notifier import Notifier
 from tenure.services.api.replica.point_in_time import PointInTime
 from tenure.services.api.replica.write_path import EventWriter, UsageWriter
 
@@ -27,11 +26,11 @@ class Backend:
         self.follower = follower
         self.database = database
         self.cluster = follower.cluster
-        self.bell: Notifier = follower.bell
-        self.asker = EventWriter(follower)
-        self.usage = UsageWriter(self.asker, follower.cluster)
+        self.notifier = follower.notifier
+        self.writer = EventWriter(follower)
+        self.usage = UsageWriter(self.writer, follower.cluster)
         self.lookup = Lookup(follower, database)
-        self.hindsight = PointInTime(follower.log)
+        self.point_in_time = PointInTime(follower.log)
         self.rate_limiter = RateLimiter()
         self.write_quotas = WriteQuotas()
         self.report_slots = asyncio.Semaphore(REPORTS_AT_ONCE)

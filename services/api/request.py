@@ -54,7 +54,7 @@ async def guard(request: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHan
     if (protocol := request.headers.get(PROTOCOL_HEADER)) is not None:
         _check_protocol(protocol)
     # A client sends the last step that it saw, so it reads its own writes at any API.
-    await backend.follower.reach(step_in(request.headers.get(STEP_HEADER)) or 0)
+    await backend.follower.wait_for_step(step_in(request.headers.get(STEP_HEADER)) or 0)
     token = request.scope["user"] = with_current_rights(token, backend.cluster)
     backend.open_requests.watch(request.scope, token)
 

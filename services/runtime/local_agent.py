@@ -47,7 +47,7 @@ class InProcessLink(ApiLink):
         return await assignment_after(self._backend, host, after, wait)
 
     async def report(self, report: AgentReport) -> None:
-        await self._backend.asker.tell(Topic.HOSTS, [encode_event(report)])
+        await self._backend.writer.append(Topic.HOSTS, [encode_event(report)])
 
     async def _launch(self, host: str, job: int) -> Launch:
         try:

@@ -61,7 +61,7 @@ async def discard(_):
 
 
 async def main(folder):
-    follower.PATIENCE_SECONDS = 600
+    follower.TIMEOUT_SECONDS = 600
     log, database = await EmbeddedLog.open(folder / "log"), await Database.open(f"{folder}/sql")
     async with running_lab(log, database) as lab:
         await measure_metering(lab.backend, lab.server.monitoring.metrics)

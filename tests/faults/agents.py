@@ -55,7 +55,7 @@ async def _launch(backend, host, id):
         return job if job and job.run and host in job.run.hosts else None
 
     if not placed():
-        await backend.follower.level()
+        await backend.follower.sync()
     if not (job := placed()):
         raise Rejected(f"job {id} is not assigned to {host}", may_pass=True)
     return Launch(job.request.user, job.request.command, None)

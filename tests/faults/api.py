@@ -1,4 +1,4 @@
-"""The API, less HTTP: its real follower and asker, and the real route that gives assignments."""
+"""The API, less HTTP: its real follower and writer, and the real route that gives assignments."""
 
 import asyncio
 from contextlib import suppress
@@ -63,7 +63,7 @@ class Api:
         follower = Follower(self._log, replica)
         await retrying(follower.catch_up)
         self._backend = SimpleNamespace(
-            life=node.life, follower=follower, cluster=replica.cluster, asker=EventWriter(follower)
+            life=node.life, follower=follower, cluster=replica.cluster, writer=EventWriter(follower)
         )
         node.spawn(send_heartbeats(follower, lambda: asyncio.sleep(0)))
         await retrying(follower.follow)

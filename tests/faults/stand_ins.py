@@ -44,7 +44,11 @@ def _replacements(world):
     yield heartbeat, "boot_seconds", world.loop.time
     yield run, "boot_seconds", world.loop.time
     yield asyncio, "Event", OrderedEvent
-    yield write_path._Inbox, "__hash__", lambda inbox: hash(inbox.news)  # It is kept in a set too.
+    yield (
+        write_path._Inbox,
+        "__hash__",
+        lambda inbox: hash(inbox.updated),
+    )  # It is kept in a set too.
     yield database, "_write_rows", write_rows
     yield replica, "Snapshots", MemorySnapshots
     yield host, "HostFolder", lambda folder, name: folder

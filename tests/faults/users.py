@@ -129,7 +129,7 @@ class Users:
 
     async def _insist(self, event):
         def handler(backend):
-            return backend.asker.ask_all(topic_of(event), [encode_event(event)], "")
+            return backend.writer.send_all(topic_of(event), [encode_event(event)], "")
 
         while True:
             try:

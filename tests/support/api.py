@@ -116,7 +116,7 @@ class Lab:
     async def caller(self, user, role=Role.RESEARCHER, *budgets):
         if budgets:
             person = Person(user, **{"manages" if role is Role.MANAGER else "budgets": budgets})
-            await self.backend.asker.ask(PeopleChanged((person,), "admin"))
+            await self.backend.writer.send(PeopleChanged((person,), "admin"))
         token = await Tokens(self.database).create(TokenRequest(user, role))
         return Caller(self.session, self.url, token.secret)
 
@@ -130,7 +130,7 @@ async def running_lab(log, database):
         lab.processing = lab.start(Processor(log, database))
         lab.server, lab.serving, lab.url = await lab.start_api()
         lab.backend = lab.server.backend
-        await lab.backend.asker.ask(ConfigChanged(CONFIG, "admin"))
+        await lab.backend.writer.send(ConfigChanged(CONFIG, "admin"))
         lab.admin = await lab.caller("admin", Role.ADMIN)
         await lab.admin.join()
         yield lab

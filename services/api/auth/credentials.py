@@ -50,7 +50,7 @@ class RunTokens:
         id, run = int(parts["job"]), int(parts["run"])
         starts = await self._valid_starts(parts["start"])
         if (token := self._of_live_run(id, run, starts)) is None:
-            await self._follower.level()  # Another API may have issued it a moment ago.
+            await self._follower.sync()  # Another API may have issued it a moment ago.
         if token := token or self._of_live_run(id, run, starts):
             return token
         raise Unauthenticated(

@@ -125,13 +125,13 @@ class BudgetEditor:
     async def call_off(self, number: int, reason: str) -> ChangeResult:
         plan = self._config_state.plans.get(number)
         if plan is None:
-            await self._backend.follower.level()  # Another API may have accepted it a moment ago.
+            await self._backend.follower.sync()  # Another API may have accepted it a moment ago.
             plan = self._config_state.plans.get(number)
         if plan is None:
             return self._already_over(number)
         if refusal := self._scope.refusal_to_call_off(plan):
             raise Forbidden(refusal)
-        await self._backend.asker.ask(e.ChangeCalledOff(number, self._token.user, reason))
+        await self._backend.writer.send(e.ChangeCalledOff(number, self._token.user, reason))
         return ChangeResult(f"call off {_describe(plan)}", changed=True, number=number)
 
     async def send(self, event: e.Event) -> tuple[d.Decision, tuple[str, ...]]:
@@ -140,7 +140,7 @@ class BudgetEditor:
         Return the event's decision, and a note on each such plan.
         """
         before = {plan.number for plan in self._orphans()}
-        decision, *_ = await self._backend.asker.ask(event)
+        decision, *_ = await self._backend.writer.send(event)
         orphans = [plan for plan in self._orphans() if plan.number not in before]
         return decision, tuple([await self._handle_orphan(plan) for plan in orphans])
 
@@ -150,7 +150,7 @@ class BudgetEditor:
         may_undo_another = plan.until is None and plan.change.verb in _UNDOING_VERBS
         if plan.number in self._config_state.begun or may_undo_another:
             return f"{_describe(plan)} stands, though {why}. Call it off if it should not."
-        await self._backend.asker.ask(e.ChangeCalledOff(plan.number, self._token.user, why))
+        await self._backend.writer.send(e.ChangeCalledOff(plan.number, self._token.user, why))
         return f"{_describe(plan)} is called off: {why}."
 
     def _outliving_plans(self, proposed: d.PlanChange, plans: list[d.PlanChange]) -> Iterator[str]:

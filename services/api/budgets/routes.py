@@ -133,14 +133,14 @@ async def seed_usage(request: ApiRequest, data: JSONBody[SeedRequest]) -> SeedRe
     A user who already has usage in a budget is skipped there, so it is safe to repeat.
     """
     backend = request.backend
-    await backend.follower.level()
+    await backend.follower.sync()
     _check_uses(backend.cluster, data.uses)
     pool = _pool_to_seed(backend.cluster, data.pool)
     known = backend.cluster.pools[pool, Unit.GPU].ledger.users
     skipped = tuple(key for key in map(_user_key, data.uses) if key in known)
     new = tuple(use for use in data.uses if _user_key(use) not in known)
     if new:
-        await backend.asker.ask(UsageSeeded(pool, new, request.user.user))
+        await backend.writer.send(UsageSeeded(pool, new, request.user.user))
     return SeedResult(pool, tuple(map(_user_key, new)), skipped)
 
 

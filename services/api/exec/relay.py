@@ -97,7 +97,7 @@ class _Attachment:
 
 class Relay:
     def __init__(self) -> None:
-        self._bell = Notifier()
+        self._notifier = Notifier()
         self._waiting_for_agent: dict[int, _Attachment] = {}
         self._by_secret: dict[str, _Attachment] = {}  # By the secret of each unused ticket.
         self._streams: Counter[tuple[int, str]] = Counter()
@@ -114,7 +114,7 @@ class Relay:
             self._last_number, client, agent
         )
         self._by_secret[agent.ticket.secret] = attachment
-        self._bell.ring(host)
+        self._notifier.notify(host)
         try:
             await asyncio.wait([agent.socket], timeout=CONNECT_TIMEOUT_SECONDS)
         finally:
@@ -139,7 +139,7 @@ class Relay:
                 number: each for number, each in tickets if each.host == host and number > after
             }
 
-        await self._bell.until(host, waiting, wait)
+        await self._notifier.wait_until(host, waiting, wait)
         found = waiting()
         return AttachRequests(tuple(found.values()), max(found, default=after))
 

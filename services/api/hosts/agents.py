@@ -56,7 +56,7 @@ async def join(
     checks.check_text("detail", detail, MAX_DETAIL_LENGTH)
     failing = tuple(site_checks or ())
     _check_site_checks(failing)
-    await request.backend.asker.ask(HostJoined(data, condition, detail, failing))
+    await request.backend.writer.send(HostJoined(data, condition, detail, failing))
     return assignment_now(request.backend, host)
 
 
@@ -75,7 +75,7 @@ async def assignment_after(
     """Wait for a change since the step `after`. With none, answer as of the journal's end."""
     follower = backend.follower
     if after is None or after > follower.step:
-        await follower.level()
+        await follower.sync()
     if after is not None:
         if after > follower.step:
             raise Unavailable(
@@ -83,7 +83,7 @@ async def assignment_after(
                 "cluster, or one restored from a backup. Ask again with no `after`."
             )
         assignments = follower.replica.assignments
-        await follower.bell.until(host, lambda: assignments.of(host).step > after, wait)
+        await follower.notifier.wait_until(host, lambda: assignments.of(host).step > after, wait)
     return assignment_now(backend, host)
 
 
@@ -96,7 +96,7 @@ def assignment_now(backend: Backend, host: str) -> Assignment:
 @post("/heartbeat", action=Action.BE_AGENT, status_code=204)
 async def heartbeat(request: ApiRequest, host: FromPath[str]) -> None:
     """Report that the agent is alive."""
-    await request.backend.usage.tell(Heartbeat(host))
+    await request.backend.usage.append(Heartbeat(host))
 
 
 @get("/jobs/{id:int}/launch", action=Action.BE_AGENT)
@@ -108,12 +108,12 @@ async def get_launch(request: ApiRequest, host: FromPath[str], id: FromPath[int]
 async def launch_details(backend: Backend, host: str, id: int) -> Launch:
     job = await backend.lookup.job(id)
     # An agent that reads decisions from Kafka may be ahead of this API.
-    await backend.follower.expect(lambda: job.run and host in job.run.hosts)
+    await backend.follower.wait_for(lambda: job.run and host in job.run.hosts)
     if not (job.run and host in job.run.hosts):
         raise NotFound(f"job {id} is not assigned to {host}. Fetch the assignment again.")
     # A launch counts as a heartbeat. So a host that has been silent since before a placement is
     # known not to have launched the run.
-    backend.usage.tell_soon(Heartbeat(host))
+    backend.usage.append_soon(Heartbeat(host))
     credential = await backend.run_tokens.issue(id, job.run.number)
     if (command := job.request.command) is None:
         raise BadInput(f"job {id} was submitted with no command. Submit it again with one.")
@@ -162,7 +162,7 @@ async def add_output(
         raise NotFound(f"job {id} had no run {data.run} on {host}. Drop its output.")
     owner = (await backend.lookup.job(id)).request.user
     await backend.output.add(id, owner, data, backend.cluster.config)
-    backend.bell.ring(id)
+    backend.notifier.notify(id)
 
 
 @post("/reports", action=Action.BE_AGENT, status_code=204)
@@ -184,7 +184,7 @@ async def add_reports(
             checks.check_range("run", report.run, least=1)
         if isinstance(report, RunExited):
             checks.check_range("exit_code", report.exit_code or 0, least=-LARGEST)
-    await request.backend.asker.tell(Topic.HOSTS, list(map(encode_event, data)))
+    await request.backend.writer.append(Topic.HOSTS, list(map(encode_event, data)))
 
 
 @post("/usage", action=Action.BE_AGENT, status_code=204)
@@ -202,14 +202,14 @@ async def add_sample(
             raise NotFound(f"job {each.job} had no run {each.run} on {host}. Drop its sample.")
         if len(each.loads) != len(gpus):
             raise BadInput(f"job {each.job} has {plural(len(gpus), 'GPU')}. Give a load for each.")
-    await backend.usage.tell(data)
+    await backend.usage.append(data)
 
 
 async def _gpus_on_host(backend: Backend, id: int, run: int, host: str) -> tuple[int, ...] | None:
     """The run's GPUs on the host, or None if the job had no such run there."""
     job = await backend.lookup.job(id)
     if run > job.runs:
-        await backend.follower.level()
+        await backend.follower.sync()
     runs = await backend.lookup.runs(id, range(run, min(run, job.runs) + 1))
     return next((m.gpus for each in runs for m in each.members if m.host == host), None)
 

@@ -34,7 +34,7 @@ async def drain_host(
 ) -> HostView:
     """Drain a host. It takes no new runs, and each run is preempted when its protection ends."""
     check_text("reason", reason)
-    await request.backend.asker.ask(DrainRequested(host, request.user.user, reason))
+    await request.backend.writer.send(DrainRequested(host, request.user.user, reason))
     return _host(request, host)
 
 
@@ -53,14 +53,16 @@ async def plan_maintenance(
     """
     check_text("reason", reason)
     window = unix_time("empty_by", empty_by), None if until is None else unix_time("until", until)
-    await request.backend.asker.ask(MaintenanceRequested(host, request.user.user, *window, reason))
+    await request.backend.writer.send(
+        MaintenanceRequested(host, request.user.user, *window, reason)
+    )
     return _host(request, host)
 
 
 @post("/hosts/{host:str}/undrain", action=Action.DRAIN, status_code=200)
 async def undrain_host(request: ApiRequest, host: FromPath[str]) -> HostView:
     """End a drain or maintenance, cancel a planned one, or return a broken host to service."""
-    await request.backend.asker.ask(UndrainRequested(host, request.user.user))
+    await request.backend.writer.send(UndrainRequested(host, request.user.user))
     return _host(request, host)
 
 
@@ -71,7 +73,7 @@ async def reclaim_host(
     """Report that the provider takes the host back in `notice` seconds. Its runs are preempted."""
     cluster = request.backend.cluster
     jobs = tuple(job.id for job in cluster.running_on(host)) if host in cluster.hosts else ()
-    await request.backend.asker.ask(ReclaimNoticed(host, duration("notice", notice) or 0))
+    await request.backend.writer.send(ReclaimNoticed(host, duration("notice", notice) or 0))
     until = cluster.hosts[host].reclaimed_at if host in cluster.hosts else None
     return NoticeView(host, seconds_or_none(until), jobs)
 
@@ -83,7 +85,7 @@ async def remove_host(
     """Remove a lost host from the cluster, and return its last state."""
     check_text("reason", reason)
     last = _host(request, host)
-    await request.backend.asker.ask(RemovalRequested(host, request.user.user, reason))
+    await request.backend.writer.send(RemovalRequested(host, request.user.user, reason))
     return last
 
 

@@ -158,7 +158,7 @@ class JobControls:
         results: list[Decisions] = []
         for start in range(0, len(events), EVENTS_AT_ONCE):
             encoded = [encode_event(event) for event in events[start : start + EVENTS_AT_ONCE]]
-            batch = await self._backend.asker.ask_all(Topic.JOBS, encoded, SAFE_TO_REPEAT)
+            batch = await self._backend.writer.send_all(Topic.JOBS, encoded, SAFE_TO_REPEAT)
             for error in filter(None, map(error_in, batch)):
                 if not (self._selection.is_array and isinstance(error, Conflict | NotFound)):
                     raise error

@@ -76,7 +76,7 @@ async def get_job(request: ApiRequest, id: FromPath[str], wait: Wait = 0) -> Job
     backend, deadline = request.backend, deadline_in(wait)
     selection = await backend.lookup.select(id)
     for job in reversed(selection.live):
-        if not await backend.bell.until(
+        if not await backend.notifier.wait_until(
             job.id, partial(_has_ended, job), deadline - deadline_in(0)
         ):
             break

@@ -94,7 +94,7 @@ async def _job_page(
     backend: Backend, job: Job, after: int, follow: bool, deadline: float
 ) -> _JobPage:
     """Wait until there is something to return, or until the deadline."""
-    with backend.bell.listening(job.id) as changed:
+    with backend.notifier.subscribe(job.id) as changed:
         while True:
             # The page is read last, so it holds all that was stored before these two checks.
             ended = job.ended is not None

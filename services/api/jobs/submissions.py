@@ -227,7 +227,7 @@ async def submit(backend: Backend, batch: Sequence[Prepared]) -> list[Job | Tenu
     await backend.environments.save(environments, backend.follower.now())
 
     advice = _ADVICE_WITH_KEY if all(each.request.key for each in new) else _ADVICE_WITHOUT_KEY
-    decided = iter(await backend.asker.ask_all(Topic.JOBS, [each.event for each in new], advice))
+    decided = iter(await backend.writer.send_all(Topic.JOBS, [each.event for each in new], advice))
     results = [repeats.get(number) or next(decided) for number in range(len(batch))]
     return [error_in(each) or await backend.lookup.job(_job_id(each)) for each in results]
 

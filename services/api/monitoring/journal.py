@@ -33,7 +33,7 @@ async def list_decisions(
     backend, (step, index), deadline = request.backend, _parse_cursor(cursor), deadline_in(wait)
     if job is not None:
         await backend.lookup.job(job)
-    with backend.bell.listening(EVERY_STEP if job is None else job) as changed:
+    with backend.notifier.subscribe(EVERY_STEP if job is None else job) as changed:
         while True:
             history = await backend.lookup.history()
             if found := await history.decisions_after(step, index, job, PAGE_DECISIONS):

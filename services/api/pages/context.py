@@ -88,5 +88,5 @@ async def context_at(request: ApiRequest, at: float | None) -> PageContext:
         return current_context(request)
     if (time := unix_time("at", at)) > request.backend.follower.now():
         raise BadInput("that time is in the future. Choose an earlier one.")
-    past = await request.backend.hindsight.at(time)
+    past = await request.backend.point_in_time.at(time)
     return PageContext(past.cluster, past.time, past.head.step, request.user, at)

@@ -232,7 +232,7 @@ async def past_page(request: ApiRequest) -> str:
 async def wait_for_step(request: ApiRequest, after: Whole = 0, wait: Wait = 0) -> None:
     """Return once there is a step after `after`, or when the wait is over."""
     follower = request.backend.follower
-    await follower.bell.until(EVERY_STEP, lambda: follower.step > after, wait)
+    await follower.notifier.wait_until(EVERY_STEP, lambda: follower.step > after, wait)
 
 
 router = Router(

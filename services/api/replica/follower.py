@@ -22,7 +22,7 @@ from tenure.streams.journal import is_barrier
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
-PATIENCE_SECONDS = 5.0  # For the log, the decision service or the processor.
+TIMEOUT_SECONDS = 5.0  # For the log, the decision service or the processor.
 USUAL_LAG_SECONDS = 0.1  # Waiting this long costs less than asking Kafka for the journal's end.
 ENDED_RUNS_KEPT = 10_000  # Older ones are read from SQL.
 EVERY_STEP = object()
@@ -36,7 +36,7 @@ class Follower:
         self.log = log
         self.replica = replica
         self.cluster = replica.cluster
-        self.bell = Notifier()
+        self.notifier = Notifier()
         self.on_step: list[Callable[[Step], None]] = []
         self._open_runs = OpenRuns(replica.cluster)
         self._ended_runs: OrderedDict[tuple[int, int], RunSummary] = OrderedDict()
@@ -48,7 +48,7 @@ class Follower:
     def now(self) -> Millis:
         return max(self.cluster.time, wall_clock())
 
-    def run_story(self, job: int, run: int) -> RunSummary | None:
+    def recent_run(self, job: int, run: int) -> RunSummary | None:
         """A run that is in progress or ended recently. Older ones are only in SQL."""
         summary = self._open_runs.by_job.get(job)
         return summary if summary and summary.run == run else self._ended_runs.get((job, run))
@@ -67,16 +67,16 @@ class Follower:
                 self._on_step(step)
                 await self.replica.keep_snapshot()  # An API on its own machine needs its own.
 
-    async def reach(self, step: int) -> None:
+    async def wait_for_step(self, step: int) -> None:
         """Wait for a step that the caller has seen, unless the journal ends before it."""
-        await self.expect(lambda: self.step >= step)
+        await self.wait_for(lambda: self.step >= step)
 
-    async def expect(self, condition: Callable[[], object]) -> None:
+    async def wait_for(self, condition: Callable[[], object]) -> None:
         """Wait for something that the caller has seen in the journal, or for the journal's end."""
-        if not await self.bell.until(EVERY_STEP, condition, USUAL_LAG_SECONDS):
-            await self.level()
+        if not await self.notifier.wait_until(EVERY_STEP, condition, USUAL_LAG_SECONDS):
+            await self.sync()
 
-    async def level(self) -> None:
+    async def sync(self) -> None:
         """Wait until the replica has all that the journal holds now.
 
         Call this before denying that something exists, since another API may be ahead of this one.
@@ -86,7 +86,9 @@ class Follower:
         async with with_timeout(THE_LOG), aclosing(reading) as batches:
             async for records in batches:
                 last = max([last, *(each.offset for each in records if not is_barrier(each))])
-            await self.bell.until(EVERY_STEP, lambda: self.replica.offset >= last, float("inf"))
+            await self.notifier.wait_until(
+                EVERY_STEP, lambda: self.replica.offset >= last, float("inf")
+            )
 
     def _on_step(self, step: Step) -> None:
         for summary in self._open_runs.fold(step):
@@ -95,22 +97,22 @@ class Follower:
         while len(self._ended_runs) > ENDED_RUNS_KEPT:
             self._ended_runs.popitem(last=False)
         for host in self.replica.assignments.changed_hosts:
-            self.bell.ring(host)
+            self.notifier.notify(host)
         for decision in step.decisions():
             if isinstance(decision, d.AboutJob):
-                self.bell.ring(decision.job)
+                self.notifier.notify(decision.job)
         for listener in self.on_step:
             try:
                 listener(step)
             except Exception:  # One listener's bug must not stop the replica.
                 logger.exception("a listener in the API failed on step %d", step.number)
-        self.bell.ring(EVERY_STEP)
+        self.notifier.notify(EVERY_STEP)
 
 
 @asynccontextmanager
 async def with_timeout(what: str, times: int = 1) -> AsyncIterator[None]:
     """Raise `Unavailable`, naming the service `what`, if the block takes too long."""
-    seconds = times * PATIENCE_SECONDS
+    seconds = times * TIMEOUT_SECONDS
     try:
         async with asyncio.timeout(seconds):
             yield

@@ -107,7 +107,7 @@ class Lookup:
 
     async def job(self, id: int) -> Job:
         if id > self._cluster.last_job:
-            await self._follower.level()
+            await self._follower.sync()
         if not 0 < id <= self._cluster.last_job:
             raise NotFound(f"there is no job {id}. `tenure jobs --all` lists them.")
         return (await self.jobs(range(id, id + 1)))[0]
@@ -183,7 +183,7 @@ class Lookup:
 
         With `best_effort`, runs that SQL cannot give are left out, and nothing is raised.
         """
-        runs = {n: run for n in numbers if (run := self._follower.run_story(job, n))}
+        runs = {n: run for n in numbers if (run := self._follower.recent_run(job, n))}
         if len(runs) < len(numbers):
             query = partial(History.ended_runs, job=job)
             ended = await (self._best_effort(query) if best_effort else query(await self.history()))
@@ -240,7 +240,7 @@ class Lookup:
 
     def _recent_run(self, job: Job) -> RunSummary | None:
         """The job's latest run, if it is running or ended recently."""
-        return self._follower.run_story(job.id, job.runs)
+        return self._follower.recent_run(job.id, job.runs)
 
     def _has_forgotten(self) -> bool:
         return len(self._cluster.jobs) < self._cluster.last_job

@@ -9,12 +9,12 @@ class Notifier:
     def __init__(self) -> None:
         self._listeners: dict[Hashable, set[asyncio.Event]] = {}
 
-    def ring(self, subject: Hashable) -> None:
+    def notify(self, subject: Hashable) -> None:
         for event in self._listeners.get(subject, ()):
             event.set()
 
     @contextmanager
-    def listening(self, subject: Hashable) -> Iterator[asyncio.Event]:
+    def subscribe(self, subject: Hashable) -> Iterator[asyncio.Event]:
         """Subscribe before checking the state, so that no change in between is missed."""
         event = asyncio.Event()
         self._listeners.setdefault(subject, set()).add(event)
@@ -25,13 +25,13 @@ class Notifier:
             if not self._listeners[subject]:
                 del self._listeners[subject]
 
-    async def until(
+    async def wait_until(
         self, subject: Hashable, condition: Callable[[], object], seconds: float
     ) -> bool:
         """Wait up to `seconds` for the condition, and return whether it holds."""
         if not condition() and seconds > 0:
             deadline = deadline_in(seconds)
-            with self.listening(subject) as event:
+            with self.subscribe(subject) as event:
                 while not condition() and await notified(event, deadline):
                     pass
         return bool(condition())

@@ -44,19 +44,19 @@ class EventWriter:
         self._inboxes: set[_Inbox] = set()
         follower.on_step.append(self._deliver)
 
-    async def ask(self, event: Event) -> Decisions:
+    async def send(self, event: Event) -> Decisions:
         """Return the event's decisions once the replica reflects them. Raise if it was refused."""
-        (decisions,) = await self.ask_all(topic_of(event), [encode_event(event)], SAFE_TO_REPEAT)
+        (decisions,) = await self.send_all(topic_of(event), [encode_event(event)], SAFE_TO_REPEAT)
         if error := error_in(decisions):
             raise error
         return decisions
 
-    async def ask_all(self, topic: Topic, events: Sequence[bytes], advice: str) -> list[Decisions]:
+    async def send_all(self, topic: Topic, events: Sequence[bytes], advice: str) -> list[Decisions]:
         """Return each encoded event's decisions. After a timeout, `advice` says how to retry."""
         inbox = _Inbox(topic)
         self._inboxes.add(inbox)
         try:
-            offsets = await self.tell(topic, events)
+            offsets = await self.append(topic, events)
             while offsets and offsets[-1] not in inbox.decisions:
                 inbox.updated.clear()
                 # The timeout covers a leader's failover, and restarts while a backlog shrinks.
@@ -68,7 +68,7 @@ class EventWriter:
             self._inboxes.discard(inbox)
         return [inbox.decisions[offset] for offset in offsets]
 
-    async def tell(self, topic: Topic, events: Sequence[bytes]) -> list[int]:
+    async def append(self, topic: Topic, events: Sequence[bytes]) -> list[int]:
         """Return the events' offsets once they are in the log, without waiting for decisions."""
         if topic is not Topic.USAGE:  # `UsageWriter` has already charged each sender.
             charge_write_quota(events)
@@ -102,19 +102,19 @@ class UsageWriter:
     After a quiet spell, an event is appended at once. Otherwise it waits for the next batch.
     """
 
-    def __init__(self, asker: EventWriter, cluster: Cluster) -> None:
-        self._asker = asker
+    def __init__(self, writer: EventWriter, cluster: Cluster) -> None:
+        self._writer = writer
         self._cluster = cluster
         self._values: list[bytes] = []
         self._appending: asyncio.Task[None] | None = None  # The task that will append `_values`.
         self._next_at = 0.0
 
-    async def tell(self, event: UsageEvent) -> None:
+    async def append(self, event: UsageEvent) -> None:
         """Return once the event is in the log."""
         charge_write_quota([value := USAGE_EVENTS.encode(event)])
         await asyncio.shield(self._add(value))
 
-    def tell_soon(self, event: UsageEvent) -> None:
+    def append_soon(self, event: UsageEvent) -> None:
         """Queue the event without waiting. It is dropped if the log is down."""
         appending = self._add(USAGE_EVENTS.encode(event))
         appending.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -130,4 +130,4 @@ class UsageWriter:
         interval = min(heartbeat_gap(config.policy), config.usage.interval)
         self._next_at = now() + seconds(interval) / BATCHES_PER_INTERVAL
         values, self._values, self._appending = self._values, [], None
-        await self._asker.tell(Topic.USAGE, values)
+        await self._writer.append(Topic.USAGE, values)

@@ -225,7 +225,7 @@ def _jobs_of(cluster: Cluster, name: str) -> list[int]:
 async def _cancel(backend: Backend, jobs: list[int], by: str) -> None:
     for start in range(0, len(jobs), EVENTS_AT_ONCE):
         events = [encode_event(CancelRequested(id, by)) for id in jobs[start:][:EVENTS_AT_ONCE]]
-        await backend.asker.ask_all(Topic.JOBS, events, SAFE_TO_REPEAT)
+        await backend.writer.send_all(Topic.JOBS, events, SAFE_TO_REPEAT)
 
 
 router = Router(

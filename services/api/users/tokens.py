@@ -39,7 +39,7 @@ async def create_token(request: ApiRequest, data: JSONBody[TokenRequest]) -> Tok
         raise BadInput(f"an agent's `user` is its host, and {fault}")
     if budgets := _budgets(data, backend.cluster):
         person = _person(data, budgets, backend.cluster)
-        await backend.asker.ask(PeopleChanged((person,), request.user.user, reason="a new token"))
+        await backend.writer.send(PeopleChanged((person,), request.user.user, reason="a new token"))
     return with_current_rights(await backend.tokens.create(data), backend.cluster)
 
 

@@ -29,7 +29,7 @@ async def lab(request, tmp_path, open_log, open_database, monkeypatch):
     gpus, joined = FakeProbe(3), asyncio.Event()
     monkeypatch.setattr(sampler, "probe_for", lambda means: gpus)
     async with running_lab(await open_log(), await open_database(tmp_path / "tenure.db")) as lab:
-        await lab.backend.asker.ask(ConfigChanged(SETTINGS, "admin"))
+        await lab.backend.writer.send(ConfigChanged(SETTINGS, "admin"))
         agent = asyncio.create_task(
             run_agents(
                 [HostSpec("h-1", 3, 4)],

@@ -14,7 +14,7 @@ from tests.support.waiting import wait_until
 CONFIG = pretend_config()
 SHORT_TIMEOUTS = (
     "import tenure.services.api.monitoring.lag as l; l.LIMIT_SECONDS = 2",
-    "import tenure.services.api.replica.follower as f; f.PATIENCE_SECONDS = 2",
+    "import tenure.services.api.replica.follower as f; f.TIMEOUT_SECONDS = 2",
 )
 # This makes the processor fail for as long as the file `bug` is there.
 BUG = """

@@ -217,7 +217,7 @@ async def test_heartbeats_follow_a_new_limit(lab, by_log, monkeypatch):
     monkeypatch.setattr(f"{AGENT}.heartbeat.Heart.set_pace", lambda _, pace: paces.append(pace))
     async with agents(lab, by_log):
         config = replace(CONFIG, policy=Policy(host_lost_after=60_000))
-        await lab.backend.asker.ask(ConfigChanged(config, "admin"))
+        await lab.backend.writer.send(ConfigChanged(config, "admin"))
         await until(lambda: paces[-1] == 12_000)
 
 

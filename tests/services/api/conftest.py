@@ -9,9 +9,9 @@ from tests.support.waiting import PATIENCE_SECONDS
 @pytest.fixture(autouse=True)
 def patience(monkeypatch):
     """A loaded machine is no outage. A test of outages shortens it."""
-    monkeypatch.setattr(follower, "PATIENCE_SECONDS", PATIENCE_SECONDS)
+    monkeypatch.setattr(follower, "TIMEOUT_SECONDS", PATIENCE_SECONDS)
     return lambda seconds=PATIENCE_SECONDS: monkeypatch.setattr(
-        follower, "PATIENCE_SECONDS", seconds
+        follower, "TIMEOUT_SECONDS", seconds
     )
 
 

@@ -77,9 +77,9 @@ async def test_it_stops_during_a_long_poll_quietly_and_can_run_again(lab, caplog
     async with aiohttp.ClientSession() as session:
         poll = Caller(session, lab.url, lab.admin.secret).get("jobs/1", wait=30)
         waiting = asyncio.create_task(poll)
-        await until(lambda: lab.backend.bell._listeners)
+        await until(lambda: lab.backend.notifier._listeners)
         await stop(lab.serving)
-        assert not lab.backend.bell._listeners
+        assert not lab.backend.notifier._listeners
         await stop(waiting)
     assert not caplog.records
 

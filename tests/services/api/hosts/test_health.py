@@ -13,7 +13,7 @@ from tests.support.waiting import until
 
 
 async def configure(lab, **health):
-    await lab.backend.asker.ask(ConfigChanged(replace(CONFIG, health=Health(**health)), "admin"))
+    await lab.backend.writer.send(ConfigChanged(replace(CONFIG, health=Health(**health)), "admin"))
 
 
 async def host_when(lab, name="h-1", **fields):

@@ -17,7 +17,7 @@ BEATS = [Heartbeat(f"h-{number}") for number in range(50)]
 async def test_heartbeats_that_come_together_share_an_append(lab, monkeypatch):
     append, sizes = lab.log.append, []
     monkeypatch.setattr(lab.log, "append", lambda t, vs: sizes.append(len(vs)) or append(t, vs))
-    impatient, *others = [asyncio.create_task(lab.backend.usage.tell(each)) for each in BEATS]
+    impatient, *others = [asyncio.create_task(lab.backend.usage.append(each)) for each in BEATS]
     await asyncio.sleep(0)
     impatient.cancel()
     await asyncio.gather(*others)
@@ -31,8 +31,8 @@ async def test_every_sender_learns_that_its_batch_failed_and_the_next_goes(lab, 
         raise Unavailable("the disk is full")
 
     with monkeypatch.context() as patch:
-        patch.setattr(lab.backend.asker, "tell", refuse)
-        for appending in asyncio.as_completed([lab.backend.usage.tell(each) for each in BEATS]):
+        patch.setattr(lab.backend.writer, "append", refuse)
+        for appending in asyncio.as_completed([lab.backend.usage.append(each) for each in BEATS]):
             with pytest.raises(Unavailable):
                 await appending
     await lab.admin.post("agent/h-1/heartbeat")

@@ -28,7 +28,7 @@ def text_of(page):
 async def start_long_poll(lab, subject, call):
     """Start the call as a task, and return it once it waits in the API."""
     task = asyncio.create_task(call)
-    await until(lambda: subject in lab.backend.bell._listeners, "the long poll to begin")
+    await until(lambda: subject in lab.backend.notifier._listeners, "the long poll to begin")
     return task
 
 

@@ -80,7 +80,7 @@ async def test_a_run_on_a_host_that_was_silent_already_leaves_no_gap(lab, monkey
     if memory == "dropped":
         monkeypatch.setattr(late_output, "JOBS_KEPT", 0)
     await lab.admin.submit(requeue=False)
-    await lab.backend.asker.ask(HostSilent("h-1"))
+    await lab.backend.writer.send(HostSilent("h-1"))
     page = await lab.admin.get("jobs/1/output")
     assert page["complete"] and page["gaps"] == []
 
@@ -89,7 +89,7 @@ async def test_a_run_that_was_launched_just_before_its_host_fell_silent_leaves_a
     await lab.admin.submit(requeue=False)
     await lab.admin.get("agent/h-1/jobs/1/launch")
     hasty = replace(CONFIG, policy=replace(CONFIG.policy, host_lost_after=2 * SECOND))
-    await lab.backend.asker.ask(ConfigChanged(hasty, "admin"))
+    await lab.backend.writer.send(ConfigChanged(hasty, "admin"))
     await lab.admin.get("jobs/1", wait=30)
     assert USAGE_EVENTS.encode(Heartbeat("h-1")) in await values_in(lab.log, Topic.USAGE)
     assert (await lab.admin.get("jobs/1/output"))["gaps"][0]["reason"] == output.HOST_LOST
@@ -114,7 +114,7 @@ async def test_an_array_reports_each_task_whose_output_is_gone(either_lab):
     assert (await admin.ok("DELETE", "jobs/1_1/output"))["size"] > 0
     await upload(lab, 2, b"more", offset=4)
     short = replace(CONFIG, jobs=replace(CONFIG.jobs, keep_output=DAY))
-    await lab.backend.asker.ask(ConfigChanged(short, "admin"))
+    await lab.backend.writer.send(ConfigChanged(short, "admin"))
     await expire(lab.backend, lab.backend.follower.now() + 2 * DAY)
 
     page = await admin.get("jobs/1/output")

@@ -122,7 +122,7 @@ async def test_the_queue_comes_in_pages_and_the_map_shows_shared_gpus(lab):
 
 async def test_the_map_has_hosts_in_order_under_their_pools_and_tiers(lab):
     cloud = PoolConfig("cloud", tiers=(Tier("spot", HostSpec("spot", 8, 8), max_hosts=4),))
-    await lab.backend.asker.ask(ConfigChanged(replace(CONFIG, pools=(cloud,)), "admin"))
+    await lab.backend.writer.send(ConfigChanged(replace(CONFIG, pools=(cloud,)), "admin"))
     for host in ("h-10", "h-2"):
         await lab.admin.join(host)
     _, text = await fetch(lab.admin, "/pages/hosts")

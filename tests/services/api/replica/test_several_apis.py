@@ -44,7 +44,7 @@ async def test_an_api_that_trails_waits_for_what_the_client_has_seen(lab, empty_
     (empty_home / "url").write_text(trailing_url)
     lab.server._socket.close()
     listing = asyncio.create_task(call(client.jobs))
-    await until(lambda: listing.done() or EVERY_STEP in trailing.backend.bell._listeners)
+    await until(lambda: listing.done() or EVERY_STEP in trailing.backend.notifier._listeners)
     lab.log.flowing.set()
     assert [each.id for each in await listing] == [job.id]
     await call(client.close)
