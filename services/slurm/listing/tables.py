@@ -42,9 +42,7 @@ class TableFormat(Generic[T]):
     def __init__(self, fields: Sequence[FormatField[T]], given: Flags, default: str) -> None:
         self._fields = fields
         if "Format" in given:
-            self.columns = [
-                self._parse_long(item) for item in given["TableFormat"].split(",") if item
-            ]
+            self.columns = [self._parse_long(item) for item in given["Format"].split(",") if item]
         else:
             self.columns = self._parse_short(given.get("format", default))
 
