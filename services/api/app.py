@@ -17,7 +17,6 @@ from tenure.services.api.exec import relay, shells
 from tenure.services.api.hosts import agents
 from tenure.services.api.hosts import routes as hosts
 from tenure.services.api.jobs import controls, listing, output, submissions
-from tenure.services.api.limits import InFlightLimiter
 from tenure.services.api.monitoring import journal, reports
 from tenure.services.api.monitoring import routes as monitoring
 from tenure.services.api.pages import public
@@ -44,7 +43,7 @@ def build_app(backend: Backend, monitors: monitoring.Monitoring) -> Litestar:
         [*_routes(), public.router, pages.router],
         state=State({"backend": backend, "monitoring": monitors, "relay": relay.Relay()}),
         request_class=ApiRequest,
-        middleware=[InFlightLimiter().middleware, backend.open_requests.middleware],
+        middleware=[backend.in_flight.middleware, backend.open_requests.middleware],
         request_max_body_size=MAX_BODY_BYTES,
         exception_handlers={Exception: problem_response},
         before_send=[_add_headers],
@@ -75,14 +74,9 @@ async def _add_headers(message: Message, scope: Scope) -> None:
     if message["type"] == "http.response.start":
         step = Litestar.from_scope(scope).state.backend.follower.step
         headers = list(message["headers"])
-        is_asset = any(name == b"cache-control" for name, _ in headers)
-        no_cache = [] if is_asset else [(b"cache-control", b"no-store")]
-        message["headers"] = [
-            *headers,
-            *no_cache,
-            (STEP_HEADER.encode(), b"%d" % step),
-            *_SECURITY_HEADERS,
-        ]
+        if not any(name == b"cache-control" for name, _ in headers):  # Only assets set their own.
+            headers.append((b"cache-control", b"no-store"))
+        message["headers"] = [*headers, (STEP_HEADER.encode(), b"%d" % step), *_SECURITY_HEADERS]
 
 
 @get("/openapi.json", include_in_schema=False)

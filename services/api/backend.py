@@ -11,7 +11,7 @@ from tenure.projections.sql.store.tokens import Sessions, Tokens
 from tenure.projections.state.cluster import Cluster
 from tenure.services.api.auth.authentication import Authenticator, OpenRequests
 from tenure.services.api.auth.credentials import BrowserSessions, RunTokens
-from tenure.services.api.limits import RateLimiter, WriteQuotas
+from tenure.services.api.limits import InFlightLimiter, RateLimiter, WriteQuotas
 from tenure.services.api.replica.follower import Follower
 from tenure.services.api.replica.late_output import LateOutputIndex
 from tenure.services.api.replica.lookup import Lookup
@@ -32,6 +32,7 @@ class Backend:
         self.lookup = Lookup(follower, database)
         self.point_in_time = PointInTime(follower.log)
         self.rate_limiter = RateLimiter()
+        self.in_flight = InFlightLimiter()
         self.write_quotas = WriteQuotas()
         self.report_slots = asyncio.Semaphore(REPORTS_AT_ONCE)
         self.tokens = Tokens(database)

@@ -1,8 +1,6 @@
 """The API's errors, and how each error becomes an HTTP status with a `Problem` as its body."""
 
 import logging
-from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Any
 
 from litestar import Request, Response
@@ -83,8 +81,3 @@ def _status_and_message(request: Request[Any, Any, Any], error: Exception) -> tu
         return error.status_code, f"{route}: {error.detail}. See /openapi.json."
     logger.error("%s failed", route, exc_info=error)
     return 500, f"{route} failed inside the API. The API's log has the details."
-
-
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the closest known name, or "" if none is close."""
-    return "".join(f" Did you mean {each!r}?" for each in get_close_matches(name, list(known), 1))

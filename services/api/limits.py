@@ -8,6 +8,7 @@
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ BUFFERED_BYTES = 64 * 1024  # A smaller response goes into the socket's buffer a
 
 # The key, in a request's state, of the bucket that its time is charged to.
 READ_TIME_BUCKET = "tenure.read_time_bucket"
-_OPEN_REQUEST = "tenure.in_flight"  # The key, in a request's state, of its `_OpenRequest`.
+_HELD = "tenure.in_flight"  # The key, in a request's state, of its caller and the bytes it holds.
 
 
 class TokenBucket:
@@ -73,7 +74,7 @@ class RateLimiter:
         is_reading = method == "GET" and host is None  # An agent's reads are never held back.
         if is_reading and (wait := reading.overdrawn_for(now)) > 0:
             raise _throttled(
-                f"keeps the API reading for over {READING_PER_SECOND:.0%} of the time", wait
+                f"keeps the API reading over {READING_PER_SECOND:.0%} of the time", wait
             )
         requests.spend(1, now)
         return reading if is_reading else None
@@ -81,9 +82,7 @@ class RateLimiter:
     def _new_buckets(self, caller: Hashable, now: float) -> tuple[TokenBucket, TokenBucket]:
         if len(self._callers) >= self._sweep_at:  # A full bucket is the same as a new one.
             known = self._callers.items()
-            self._callers = {
-                k: buckets for k, buckets in known if any(a.full_at > now for a in buckets)
-            }
+            self._callers = {k: pair for k, pair in known if any(b.full_at > now for b in pair)}
             self._sweep_at = max(MIN_CALLERS_TO_SWEEP, 2 * len(self._callers))
         buckets = self._callers[caller] = (
             TokenBucket(REQUESTS_PER_SECOND, REQUESTS_IN_A_BURST),
@@ -107,7 +106,9 @@ class WriteQuotas:
     """There is one quota per user and kind of write. They are few, so none is ever dropped."""
 
     def __init__(self) -> None:
-        self._quotas: dict[Hashable, TokenBucket] = {}
+        self._quotas: dict[Hashable, TokenBucket] = defaultdict(
+            lambda: TokenBucket(BYTES_PER_DAY / 86_400, BYTES_IN_A_BURST)
+        )
 
     def charge_to(self, token: TokenView, kind: Hashable) -> None:
         """Choose the quota that the current request's writes are charged to.
@@ -115,10 +116,7 @@ class WriteQuotas:
         Each kind has its own, so a user who has submitted too much can still cancel. An
         administrator has no quota, since one such token may submit for everybody.
         """
-        key = token.user, kind
-        if token.role is not Role.ADMIN and key not in self._quotas:
-            self._quotas[key] = TokenBucket(BYTES_PER_DAY / 86_400, BYTES_IN_A_BURST)
-        _quota.set(None if token.role is Role.ADMIN else self._quotas[key])
+        _quota.set(None if token.role is Role.ADMIN else self._quotas[token.user, kind])
 
 
 def charge_write_quota(records: Collection[bytes]) -> None:
@@ -144,15 +142,20 @@ class _Load:
     size: int = 0
 
 
-class _OpenRequest:
-    """One request's part of its caller's load."""
+class InFlightLimiter:
+    def __init__(self) -> None:
+        self._loads: dict[Hashable, _Load] = {}
 
-    def __init__(self, loads: dict[Hashable, _Load]) -> None:
-        self._loads = loads
-        self._caller: Hashable | None = None
-        self._size = 0
+    def admit(self, scope: Any, token: TokenView, host: str | None) -> None:
+        """Raise `Throttled`, or count the request until it ends.
 
-    def begin(self, caller: Hashable, size: int) -> None:
+        All of a person's tokens count together, and so do all of their runs. Reads and writes count
+        separately, so a user with too many long polls open can still cancel their jobs.
+        """
+        if scope["type"] == "websocket" and token.role is Role.AGENT:
+            return  # The client's end of the same connection is counted.
+        is_reading = scope.get("method", "GET") == "GET"
+        caller = token.user, token.job is None, host, is_reading
         load = self._loads.setdefault(caller, _Load())
         if load.requests >= MAX_OPEN_REQUESTS:
             raise Throttled(
@@ -166,36 +169,16 @@ class _OpenRequest:
                 f"{MAX_HELD_BYTES:,}. Let some finish first.",
                 retry_after=1,
             )
-        self._caller = caller
         load.requests += 1
-        self.hold(size)
-
-    def hold(self, size: int) -> None:
-        if self._caller is not None:
-            self._size += size
-            self._loads[self._caller].size += size
-
-    def end(self) -> None:
-        if self._caller is not None:
-            load = self._loads[self._caller]
-            load.requests -= 1
-            load.size -= self._size
-            if not load.requests:
-                del self._loads[self._caller]
-
-
-class InFlightLimiter:
-    def __init__(self) -> None:
-        self._loads: dict[Hashable, _Load] = {}
+        scope["state"][_HELD] = caller, 0
+        self._hold(scope, 0 if is_reading else _largest_body(scope))
 
     def middleware(self, app: ASGIApp) -> ASGIApp:
         async def counted(scope: Any, receive: Any, send: Any) -> None:
-            request = scope["state"][_OPEN_REQUEST] = _OpenRequest(self._loads)
-
             async def send_and_wait(message: Any) -> None:
                 """Wait until a large body is read: the server blocks the next message till then."""
                 if (size := len(message.get("body", b""))) > BUFFERED_BYTES:
-                    request.hold(size)
+                    self._hold(scope, size)
                     await send(message | {"more_body": True})
                     message = message | {"body": b""}
                 await send(message)
@@ -203,22 +186,24 @@ class InFlightLimiter:
             try:
                 await app(scope, receive, send_and_wait)
             finally:
-                request.end()
+                self._release(scope)
 
         return counted
 
+    def _hold(self, scope: Any, size: int) -> None:
+        if _HELD in scope["state"]:
+            caller, held = scope["state"][_HELD]
+            scope["state"][_HELD] = caller, held + size
+            self._loads[caller].size += size
 
-def admit_in_flight(scope: Any, token: TokenView, host: str | None) -> None:
-    """Raise `Throttled`, or count the request until it ends.
-
-    All of a person's tokens count together, and so do all of their runs. Reads and writes count
-    separately, so a user with too many long polls open can still cancel their jobs.
-    """
-    if scope["type"] == "websocket" and token.role is Role.AGENT:
-        return  # The client's end of the same connection is counted.
-    is_reading = scope.get("method", "GET") == "GET"
-    caller = token.user, token.job is None, host, is_reading
-    scope["state"][_OPEN_REQUEST].begin(caller, 0 if is_reading else _largest_body(scope))
+    def _release(self, scope: Any) -> None:
+        if _HELD in scope["state"]:
+            caller, held = scope["state"].pop(_HELD)
+            load = self._loads[caller]
+            load.requests -= 1
+            load.size -= held
+            if not load.requests:
+                del self._loads[caller]
 
 
 def _largest_body(scope: Any) -> int:

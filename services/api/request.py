@@ -12,7 +12,7 @@ from tenure.schemas.formats import PROTOCOL_HEADER, find_protocol_fault
 from tenure.schemas.hosts import find_host_name_fault
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.http.protocol import STEP_HEADER, step_in
-from tenure.services.api import checks, limits
+from tenure.services.api import checks
 from tenure.services.api.auth.credentials import PROOF_HEADER, session_secret
 from tenure.services.api.auth.roles import (
     Action,
@@ -67,7 +67,7 @@ async def guard(request: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHan
 
     bucket = backend.rate_limiter.admit(token, host, str(request.scope.get("method")))
     request.scope["state"][READ_TIME_BUCKET] = bucket
-    limits.admit_in_flight(request.scope, token, host)
+    backend.in_flight.admit(request.scope, token, host)
     # Each of an agent's routes has its own quota, so a flood of reports cannot stop heartbeats.
     quota = request.scope["path_template"] if action is Action.BE_AGENT else action
     backend.write_quotas.charge_to(token, quota)

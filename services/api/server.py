@@ -110,9 +110,7 @@ async def expire_periodically(backend: Backend) -> None:
         try:
             await expire(backend, backend.follower.now())
         except Unavailable as error:
-            logger.warning(
-                "could not delete old output and environments, and will try again: %s", error
-            )
+            logger.warning("could not expire old output and environments yet: %s", error)
         kept_for = seconds(backend.cluster.config.jobs.keep_output)
         await asyncio.sleep(min(interval, kept_for))
 

@@ -155,6 +155,11 @@ def require_owner(token: TokenView, owner: str) -> None:
         )
 
 
+def may_release(token: TokenView, owner: str, held_by: str | None) -> bool:
+    """A hold by anyone but the job's owner or the caller needs the right to overrule it."""
+    return held_by in (owner, token.user) or is_allowed(token, Action.OVERRULE, owner)
+
+
 def is_member(token: TokenView, budget: str) -> bool:
     return _is_in(budget, (*token.budgets, *token.manages))
 

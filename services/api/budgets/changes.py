@@ -18,11 +18,12 @@ from tenure.schemas.events import BudgetChanged
 from tenure.schemas.http.budgets import CapsRequest, ChangeRequest, ChangeResult, PlannedChange
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.units import seconds, seconds_or_none
+from tenure.schemas.wording import did_you_mean
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, is_allowed, managed_subtrees
 from tenure.services.api.auth.subtree_scope import SubtreeScope, settings_in_common
 from tenure.services.api.backend import Backend
-from tenure.services.api.errors import Forbidden, NotFound, did_you_mean
+from tenure.services.api.errors import Forbidden, NotFound
 
 MAX_PEOPLE_AT_ONCE = 1000  # They form one event, so that all are added or none.
 
@@ -171,8 +172,9 @@ class BudgetEditor:
         for name in (*change.members, *change.managers):
             if name not in self._config_state.people:
                 raise BadInput(
-                    f"nobody is called {name!r}.{did_you_mean(name, self._config_state.people)} "
-                    "See `tenure people list`. An administrator can add people."
+                    f"nobody is called {name!r}. "
+                    f"{did_you_mean(name, self._config_state.people)}See `tenure people list`. An "
+                    "administrator can add people."
                 )
 
     def _already_over(self, number: int) -> ChangeResult:

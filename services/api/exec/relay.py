@@ -27,6 +27,7 @@ from litestar.params import FromPath, FromQuery
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.exec import AttachRequests, Ticket
 from tenure.schemas.http.exec_stream import Frame, FrameKind
+from tenure.schemas.wording import first_few
 from tenure.services.api.auth.roles import Action, require_owner
 from tenure.services.api.checks import Wait
 from tenure.services.api.errors import Conflict
@@ -60,7 +61,7 @@ async def enter_job(
     if run not in (None, job.run.number) or host in job.run.left:
         raise Conflict(f"job {id}'s run {run or job.run.number} is over on {host[:130]}.")
     if host not in hosts:
-        listed = ", ".join(hosts[:HOSTS_LISTED]) + (", ..." if hosts[HOSTS_LISTED:] else "")
+        listed = first_few(hosts, HOSTS_LISTED)
         raise BadInput(f"job {id} does not run on {host[:130]!r}. Name one of: {listed}.")
     return await _relay(request).request_attach(job.id, job.run.number, host)
 
@@ -74,7 +75,8 @@ async def list_attach_requests(
 
 
 @websocket("/lines/{secret:str}", action=Action.IDENTIFY)
-async def open_stream(socket: WebSocket[Any, Any, Any], secret: FromPath[str]) -> None:
+async def open_stream(socket: Socket, secret: FromPath[str]) -> None:
+    """Both the client and the agent connect here, each with its own ticket's secret."""
     await _relay(socket).connect(secret, socket)
 
 
@@ -88,9 +90,8 @@ class _Side:
 
 @dataclass
 class _Attachment:
-    """The two sides of one stream. `number` is the cursor for the agent's long poll."""
+    """The two sides of one stream."""
 
-    number: int
     client: _Side
     agent: _Side
 
@@ -98,7 +99,7 @@ class _Attachment:
 class Relay:
     def __init__(self) -> None:
         self._notifier = Notifier()
-        self._waiting_for_agent: dict[int, _Attachment] = {}
+        self._waiting_for_agent: dict[int, _Attachment] = {}  # By the agents' cursor.
         self._by_secret: dict[str, _Attachment] = {}  # By the secret of each unused ticket.
         self._streams: Counter[tuple[int, str]] = Counter()
         self._last_number = 0
@@ -108,17 +109,15 @@ class Relay:
         if self._streams[job, host] >= MAX_STREAMS:
             raise Conflict(f"job {job} has {MAX_STREAMS} connections open to {host}. Close some.")
         # Numbers come from the clock, so an agent's cursor stays valid when the API restarts.
-        self._last_number = max(self._last_number + 1, time.time_ns() // 1000)
+        number = self._last_number = max(self._last_number + 1, time.time_ns() // 1000)
         client, agent = (_Side(Ticket(secrets.token_hex(), job, run, host)) for _ in range(2))
-        attachment = self._waiting_for_agent[self._last_number] = _Attachment(
-            self._last_number, client, agent
-        )
+        attachment = self._waiting_for_agent[number] = _Attachment(client, agent)
         self._by_secret[agent.ticket.secret] = attachment
         self._notifier.notify(host)
         try:
             await asyncio.wait([agent.socket], timeout=CONNECT_TIMEOUT_SECONDS)
         finally:
-            del self._waiting_for_agent[attachment.number]
+            del self._waiting_for_agent[number]
             self._by_secret.pop(agent.ticket.secret, None)
         if not agent.socket.done():
             raise Unavailable(
@@ -132,12 +131,8 @@ class Relay:
         """Long-poll for the host's attach requests whose numbers are above `after`."""
 
         def waiting() -> dict[int, Ticket]:
-            tickets = (
-                (number, each.agent.ticket) for number, each in self._waiting_for_agent.items()
-            )
-            return {
-                number: each for number, each in tickets if each.host == host and number > after
-            }
+            tickets = ((n, each.agent.ticket) for n, each in self._waiting_for_agent.items())
+            return {n: ticket for n, ticket in tickets if ticket.host == host and n > after}
 
         await self._notifier.wait_until(host, waiting, wait)
         found = waiting()
@@ -201,5 +196,5 @@ async def _close(socket: Socket) -> None:
 
 
 router = Router(
-    "/relay", route_handlers=[enter_job, list_attach_requests, open_stream], tags=["relay"]
+    "/relay", route_handlers=[enter_job, list_attach_requests, open_stream], tags=["exec"]
 )

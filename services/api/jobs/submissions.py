@@ -61,7 +61,7 @@ async def submit_job(request: ApiRequest, data: JSONBody[Submission]) -> JobView
     Repeating a request with the same `key` returns the same job.
     """
     backend = request.backend
-    prepared = await prepare(data, request.user, backend)
+    prepared = await prepare(data, environment_of(data.environment), request.user, backend)
     (outcome,) = await submit(backend, [prepared])
     if isinstance(outcome, TenureError):
         raise outcome
@@ -78,9 +78,8 @@ async def submit_batch(request: ApiRequest, data: JSONBody[list[Submission]]) ->
     valid = [each for each in prepared if not isinstance(each, TenureError)]
     submitted = iter(await submit(backend, valid))
     outcomes = [each if isinstance(each, TenureError) else next(submitted) for each in prepared]
-    jobs = iter(
-        await _summaries_with_arrays(backend, [each for each in outcomes if isinstance(each, Job)])
-    )
+    accepted = [each for each in outcomes if isinstance(each, Job)]
+    jobs = iter(await _summaries_with_arrays(backend, accepted))
     return [
         BatchResult(next(jobs)) if isinstance(each, Job) else BatchResult(error=str(each))
         for each in outcomes
@@ -90,12 +89,8 @@ async def submit_batch(request: ApiRequest, data: JSONBody[list[Submission]]) ->
 @post("/dry-run", action=Action.SUBMIT, status_code=200)
 async def dry_run(request: ApiRequest, data: JSONBody[Submission]) -> Why:
     """Say what would happen to the job if it were submitted now. Nothing is changed."""
-    prepared = await prepare(data, request.user, request.backend)
+    prepared = await prepare(data, environment_of(data.environment), request.user, request.backend)
     return await predict(request.backend, prepared.request)
-
-
-async def prepare(submission: Submission, token: TokenView, backend: Backend) -> Prepared:
-    return await _prepare(submission, environment_of(submission.environment), token, backend)
 
 
 async def prepare_all(
@@ -109,13 +104,13 @@ async def prepare_all(
             if submission.environment != variables:
                 environment = environment_of(submission.environment)
                 variables = submission.environment
-            prepared.append(await _prepare(submission, environment, token, backend))
+            prepared.append(await prepare(submission, environment, token, backend))
         except TenureError as error:
             prepared.append(error)
     return prepared
 
 
-async def _prepare(
+async def prepare(
     submission: Submission, environment: Environment | None, token: TokenView, backend: Backend
 ) -> Prepared:
     request = request_of(submission, token.user, environment)
@@ -128,9 +123,8 @@ async def _prepare(
         request = replace(request, budget=default_budget(backend.cluster, owner))
     require_budget(request.budget, token)
     if backend.require_account:
-        await backend.require_account(
-            backend.cluster, backend.cluster.config_state.account_of(request.user)
-        )
+        account = backend.cluster.config_state.account_of(request.user)
+        await backend.require_account(backend.cluster, account)
     if submission.shell is not None:  # Refuse now, and not later when there is work to save.
         require_room(submission.shell, await _shells_of(request.user, backend))
     return Prepared(request, encode_event(JobSubmitted(request, token.user)), environment)
@@ -158,10 +152,7 @@ async def dependencies_of(submission: Submission, backend: Backend) -> tuple[Aft
         *((job, Awaited.NOT_OK) for job in submission.after_not_ok),
     ]
     if len(references) > MAX_DEPENDENCIES:
-        raise BadInput(
-            f"the job waits for over {MAX_DEPENDENCIES:,} jobs. Submit those as an array, and wait "
-            "for that."
-        )
+        raise BadInput(f"the job waits for over {MAX_DEPENDENCIES:,} jobs. Make those an array.")
     found = []
     for job, awaited in references:
         reference = parse_reference(job)
@@ -207,9 +198,8 @@ async def _resolved(after: After, backend: Backend) -> After:
     job = await backend.lookup.job(after.job)
     jobs = [job] if after.task else (await backend.lookup.with_tasks(job)).jobs
     succeeded = all(each.state is JobState.SUCCEEDED for each in jobs)
-    return (
-        replace(after, awaited=Awaited.ANY) if succeeded == (after.awaited is Awaited.OK) else after
-    )
+    is_met = succeeded == (after.awaited is Awaited.OK)
+    return replace(after, awaited=Awaited.ANY) if is_met else after
 
 
 async def submit(backend: Backend, batch: Sequence[Prepared]) -> list[Job | TenureError]:
@@ -219,8 +209,7 @@ async def submit(backend: Backend, batch: Sequence[Prepared]) -> list[Job | Tenu
     if (size := sum(each.request.size for each in new)) > MAX_LIVE_JOBS_PER_USER and len(new) > 1:
         raise BadInput(
             f"the batch has {size:,} jobs, and the limit on a person's live jobs is "
-            f"{MAX_LIVE_JOBS_PER_USER:,}. None was submitted. Send fewer, and the rest as those "
-            "end."
+            f"{MAX_LIVE_JOBS_PER_USER:,}. None was submitted. Send fewer at a time."
         )
     environments = [each.environment for each in new if each.environment]
     charge_write_quota(backend.environments.unsaved(environments, backend.follower.now()).values())
@@ -234,9 +223,8 @@ async def submit(backend: Backend, batch: Sequence[Prepared]) -> list[Job | Tenu
 
 async def predict(backend: Backend, request: JobRequest) -> Why:
     """Predict what `submit` would lead to, and raise any error that it would return."""
-    decisions = (await _decide_repeated_keys(backend, [request])).get(0) or (
-        admit(backend.cluster, request),
-    )
+    repeats = await _decide_repeated_keys(backend, [request])
+    decisions = repeats.get(0) or (admit(backend.cluster, request),)
     if error := error_in(decisions):
         raise error
     if isinstance(decisions[0], Admit):

@@ -10,7 +10,7 @@ from tenure.schemas.http.jobs import JobSummary
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import JobState
 from tenure.schemas.units import Millis, seconds
-from tenure.services.api.auth.roles import RIGHTS, Action, is_allowed, managed_subtrees
+from tenure.services.api.auth.roles import RIGHTS, Action, is_allowed, managed_subtrees, may_release
 from tenure.services.api.checks import unix_time
 from tenure.services.api.request import ApiRequest
 from tenure.services.web.budgets import Teams
@@ -40,7 +40,7 @@ class Permissions:
         if self._is_allowed(Action.HOLD, job) and job.state is JobState.QUEUED:
             if not job.held:
                 verbs["hold"] = "held"
-            elif job.held_by in (job.user, self.user) or self._is_allowed(Action.OVERRULE, job):
+            elif may_release(self._token, job.user, job.held_by):
                 verbs["release"] = "released"
         if self._is_allowed(Action.CANCEL, job):
             verbs["cancel"] = "cancelled" if job.state is JobState.QUEUED else "told to stop"

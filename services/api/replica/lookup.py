@@ -128,17 +128,15 @@ class Lookup:
     async def select(self, id: JobId) -> JobSelection:
         """Like `job_or_task`, but an array's id gives all of its tasks."""
         job = await self.job_or_task(id)
-        return (
-            await self.with_tasks(job) if parse_reference(id).task is None else JobSelection([job])
-        )
+        is_task = parse_reference(id).task is not None
+        return JobSelection([job]) if is_task else await self.with_tasks(job)
 
     async def with_tasks(self, job: Job) -> JobSelection:
         """The job alone or, if it is an array's first task, the whole array."""
         if job.array != job.id:
             return JobSelection([job])
-        return JobSelection(
-            await self.jobs(range(job.id, job.id + job.request.size)), is_array=True
-        )
+        tasks = await self.jobs(range(job.id, job.id + job.request.size))
+        return JobSelection(tasks, is_array=True)
 
     async def jobs(self, ids: range) -> list[Job]:
         """All of these ids must exist."""
@@ -205,9 +203,8 @@ class Lookup:
         remaining = iter(jobs)
         while batch := list(islice(remaining, JOBS_PER_QUERY)):
             last = {job.id: job.runs for job in batch if job.runs and not self._recent_run(job)}
-            older = (
-                await self._best_effort(partial(History.last_runs, numbers=last)) if last else None
-            )
+            query = partial(History.last_runs, numbers=last)
+            older = await self._best_effort(query) if last else None
             for job in batch:
                 run = self._recent_run(job) or (older or {}).get(job.id)
                 if job.runs and not run:

@@ -1,14 +1,14 @@
 """The write path: append events to the log, and wait for the steps that decide them."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from tenure.projections.state.assignment import heartbeat_gap
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.decisions import Decision, Refusal, Refuse
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
-from tenure.schemas.events import Event, UsageEvent
+from tenure.schemas.events import Event, JobControl, UsageEvent
 from tenure.schemas.steps import Step
 from tenure.schemas.units import seconds
 from tenure.services.api.errors import Conflict, NotFound
@@ -20,7 +20,6 @@ from tenure.streams.topics import Topic
 Decisions = tuple[Decision, ...]  # What the core decided for one event.
 
 SAFE_TO_REPEAT = "The request may still take effect, and it is safe to send it again."
-# Long runs of events are split, so that other users' events get between them.
 EVENTS_AT_ONCE = 1000
 # The interval is that between a host's heartbeats, or between its samples.
 BATCHES_PER_INTERVAL = 100
@@ -67,6 +66,13 @@ class EventWriter:
         finally:
             self._inboxes.discard(inbox)
         return [inbox.decisions[offset] for offset in offsets]
+
+    async def send_in_batches(self, events: Sequence[JobControl]) -> AsyncIterator[Decisions]:
+        """Yield each event's decisions. Other users' events get in between the batches."""
+        for start in range(0, len(events), EVENTS_AT_ONCE):
+            batch = [encode_event(event) for event in events[start : start + EVENTS_AT_ONCE]]
+            for decisions in await self.send_all(Topic.JOBS, batch, SAFE_TO_REPEAT):
+                yield decisions
 
     async def append(self, topic: Topic, events: Sequence[bytes]) -> list[int]:
         """Return the events' offsets once they are in the log, without waiting for decisions."""

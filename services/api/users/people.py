@@ -22,19 +22,14 @@ from tenure.schemas.http.people import (
     PersonView,
     Role,
     TokenRequest,
-    TokenView,
 )
-from tenure.services.api import checks
+from tenure.schemas.wording import did_you_mean, plural
 from tenure.services.api.auth.roles import RIGHTS, Action, managed_subtrees
-from tenure.services.api.backend import Backend
 from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, BudgetEditor
-from tenure.services.api.checks import check_text, check_user
-from tenure.services.api.errors import Conflict, NotFound, did_you_mean
-from tenure.services.api.replica.write_path import EVENTS_AT_ONCE, SAFE_TO_REPEAT
+from tenure.services.api.checks import check_lifetime, check_text, check_user
+from tenure.services.api.errors import Conflict, NotFound
 from tenure.services.api.request import ApiRequest
 from tenure.services.policy.handlers.people import default_budget, open_leaves, person_named
-from tenure.streams.events import encode_event
-from tenure.streams.topics import Topic
 
 ERRORS_LISTED = 10
 
@@ -43,15 +38,12 @@ ERRORS_LISTED = 10
 async def who_am_i(request: ApiRequest) -> Me:
     """Get the caller, and what they may do."""
     cluster, token = request.backend.cluster, request.user
-    person, subtrees = (
-        person_view(cluster, person_named(cluster, token.user)),
-        managed_subtrees(token),
-    )
+    person = person_view(cluster, person_named(cluster, token.user))
     own = (ROOT,) if token.role is Role.ADMIN else (*token.budgets, *token.manages)
     names = [budget.name for budget in cluster.config.budgets]
 
     def is_managed(budget: str) -> bool:
-        return any(is_within(budget, subtree) for subtree in subtrees)
+        return any(is_within(budget, subtree) for subtree in managed_subtrees(token))
 
     return Me(
         *(person.name, person.account, token.budgets, token.manages, person.default),
@@ -92,11 +84,7 @@ def person_view(cluster: Cluster, person: Person) -> PersonView:
 @post("/people", action=Action.CHANGE_PEOPLE, status_code=200)
 async def import_people(request: ApiRequest, data: JSONBody[PeopleRequest]) -> PeopleResult:
     """Add people, or update those who exist. Either all of them are changed, or none."""
-    return await _import(request.backend, request.user, data)
-
-
-async def _import(backend: Backend, token: TokenView, data: PeopleRequest) -> PeopleResult:
-    """Tokens are made last, and only for those who have none, so it is safe to repeat."""
+    backend, token = request.backend, request.user
     cluster, known = backend.cluster, backend.cluster.config_state.people
     _check_import(cluster, data)
     people = [merged_person(cluster, entry, data.replace) for entry in data.people]
@@ -112,6 +100,7 @@ async def _import(backend: Backend, token: TokenView, data: PeopleRequest) -> Pe
         return result
     event = PeopleChanged(changing, token.user, reason=data.reason)
     _, notes = await (await BudgetEditor.of(backend, token)).send(event)
+    # Tokens are made last, and only for those who have none, so the import is safe to repeat.
     wanted = [TokenRequest(name, lifetime=data.lifetime) for name in result.tokenless]
     tokens = await backend.tokens.create_all(wanted) if data.tokens else []
     return replace(result, tokens=tuple(tokens), notes=notes)
@@ -128,12 +117,10 @@ def merged_person(cluster: Cluster, entry: PersonEntry, replacing: bool = False)
 
 
 def _check_import(cluster: Cluster, data: PeopleRequest) -> None:
-    checks.check_text("reason", data.reason)
-    checks.check_lifetime(data.lifetime)
+    check_text("reason", data.reason)
+    check_lifetime(data.lifetime)
     if len(data.people) > MAX_PEOPLE_AT_ONCE:
-        raise BadInput(
-            f"that is over {MAX_PEOPLE_AT_ONCE:,} people. Import them in smaller groups."
-        )
+        raise BadInput(f"that is over {MAX_PEOPLE_AT_ONCE:,} people. Import fewer at a time.")
     if errors := list(_import_errors(cluster, data.people)):
         more = [f"and {len(errors) - ERRORS_LISTED:,} more."] if errors[ERRORS_LISTED:] else []
         raise BadInput(" ".join(["nobody was imported.", *errors[:ERRORS_LISTED], *more]))
@@ -150,7 +137,7 @@ def _import_errors(cluster: Cluster, entries: Sequence[PersonEntry]) -> Iterator
                 unknown_budgets.setdefault(budget[:300], entry.name[:40])
     for number, (budget, name) in enumerate(unknown_budgets.items()):
         hint = did_you_mean(budget, cluster.queue_orders) if number < ERRORS_LISTED else ""
-        yield f"{name} is given {budget!r}, which is not a budget.{hint}"
+        yield f"{name} is given {budget!r}, which is not a budget. {hint}".rstrip()
     counts = Counter(entry.name for entry in entries)
     yield from (f"{name[:40]} is listed twice." for name, count in counts.items() if count > 1)
 
@@ -168,64 +155,41 @@ async def remove_person(
     """
     check_user(name)
     check_text("reason", reason)
-    keep_jobs = None if jobs is None else jobs == "keep"
-    return await _remove(request.backend, request.user, name, keep_jobs, reason)
+    backend, cluster, by = request.backend, request.backend.cluster, request.user.user
+    tokens = await backend.tokens.all()
+    token_ids = [each.id for each in tokens if each.user == name and each.role is not Role.AGENT]
+    live, known = _jobs_of(cluster, name), cluster.config_state.people
+    if not (name in known or token_ids or live):
+        hint = did_you_mean(name, known)
+        raise NotFound(f"nobody is called {name!r}. {hint}See `tenure people list`.")
+    if name == by:
+        raise Conflict(f"this token is {name}'s own. Have another administrator remove them.")
+    if live and jobs is None:
+        count = plural(len(live), "live job")
+        raise Conflict(f"{name} has {count}. Add --jobs cancel, or --jobs keep.")
 
-
-async def _remove(
-    backend: Backend, token: TokenView, name: str, keep_jobs: bool | None, reason: str
-) -> Departure:
-    """The person is removed last, so that an interrupted removal can be repeated."""
-    cluster = backend.cluster
-    token_ids = [
-        t.id for t in await backend.tokens.all() if t.user == name and t.role is not Role.AGENT
-    ]
-    _check_removal(cluster, token, name, bool(token_ids), keep_jobs)
-    editor = await BudgetEditor.of(backend, token)
+    # The person is removed last, so that an interrupted removal can be repeated.
+    editor = await BudgetEditor.of(backend, request.user)
     await backend.revoke(token_ids)
-    jobs = _jobs_of(cluster, name)
-    kept = jobs if keep_jobs else []
-    await _cancel(backend, [] if keep_jobs else jobs, token.user)
+    live = _jobs_of(cluster, name)  # They may have submitted more before their tokens ended.
+    kept, cancelled = (live, []) if jobs == "keep" else ([], live)
+    async for _ in backend.writer.send_in_batches([CancelRequested(id, by) for id in cancelled]):
+        pass
     shells = tuple(shell.name for shell in await backend.shells.of_user(name))
     for shell in shells:
         await backend.shells.forget(name, shell)
-    # Jobs that are kept must still start under their owner's account.
     account = person_named(cluster, name).account
     stays = (Person(name, account),) if kept and account else ()
-    _, notes = await editor.send(PeopleChanged(stays, token.user, () if stays else (name,), reason))
+    _, notes = await editor.send(PeopleChanged(stays, by, () if stays else (name,), reason))
     if stays:
-        notes += (
-            f"{name} stays listed, since their jobs need the account. Remove them once those end.",
-        )
-    return Departure(name, len(token_ids), len(jobs) - len(kept), len(kept), shells, notes)
-
-
-def _check_removal(
-    cluster: Cluster, token: TokenView, name: str, has_tokens: bool, keep_jobs: bool | None
-) -> None:
-    jobs, known = _jobs_of(cluster, name), cluster.config_state.people
-    if not (name in known or has_tokens or jobs):
-        raise NotFound(
-            f"nobody is called {name!r}.{did_you_mean(name, known)} See `tenure people list`."
-        )
-    if name == token.user:
-        raise Conflict(f"this token is {name}'s own. Have another administrator remove them.")
-    if jobs and keep_jobs is None:
-        raise Conflict(
-            f"{name} has jobs that wait or run ({len(jobs):,}). Add --jobs cancel, or --jobs keep."
-        )
+        notes += (f"{name} stays listed, as their jobs need the account. Remove them after those.",)
+    return Departure(name, len(token_ids), len(cancelled), len(kept), shells, notes)
 
 
 def _jobs_of(cluster: Cluster, name: str) -> list[int]:
     """Waiting jobs come first, so that none starts on the GPUs that cancelling another frees."""
     jobs = [job for job in reversed(cluster.live.values()) if job.request.user == name]
     return [job.id for job in sorted(jobs, key=lambda job: job.run is not None)]
-
-
-async def _cancel(backend: Backend, jobs: list[int], by: str) -> None:
-    for start in range(0, len(jobs), EVENTS_AT_ONCE):
-        events = [encode_event(CancelRequested(id, by)) for id in jobs[start:][:EVENTS_AT_ONCE]]
-        await backend.writer.send_all(Topic.JOBS, events, SAFE_TO_REPEAT)
 
 
 router = Router(

@@ -9,6 +9,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.events import PeopleChanged
 from tenure.schemas.hosts import find_host_name_fault
 from tenure.schemas.http.people import Link, PersonEntry, Role, TokenRequest, TokenView
+from tenure.schemas.wording import first_few
 from tenure.services.api.auth.roles import (
     PERSONAL_ROLES,
     RIGHTS,
@@ -78,9 +79,8 @@ async def make_link(request: ApiRequest, user: FromQuery[str | None] = None) -> 
     """
     if "authorization" not in request.headers:
         raise Forbidden("a browser session may not extend itself with a link. Use a token.")
-    token = (
-        request.user if user in (None, request.user.user) else await _newest(request, user or "")
-    )
+    is_own = user in (None, request.user.user)
+    token = request.user if is_own else await _newest(request, user or "")
     return await request.backend.sessions.create_link(token)
 
 
@@ -104,7 +104,7 @@ def _budgets(data: TokenRequest, cluster: Cluster) -> tuple[str, ...]:
     if Action.SUBMIT not in RIGHTS[data.role] and data.budgets:
         raise BadInput(f"an {data.role}'s token submits no jobs. Leave out `budgets`.")
     known = [budget.name for budget in cluster.config.budgets]
-    choices = ", ".join(known[:BUDGETS_LISTED]) + (", ..." if len(known) > BUDGETS_LISTED else "")
+    choices = first_few(known, BUDGETS_LISTED)
     if unknown := set(data.budgets).difference(known):
         raise BadInput(f"there is no budget {min(unknown)[:300]!r}. Use one of: {choices}.")
     person = person_named(cluster, data.user)

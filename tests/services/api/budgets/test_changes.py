@@ -75,7 +75,7 @@ async def test_people_and_history_follow_a_budget_that_moves(lab, lead):
     ]
     await make(lead, "remove_people", "language/new", members=["ann"], managers=["ann"])
     await ann.refusal(403, "POST", "jobs", submission())
-    assert "Did you mean 'ann'" in await refusal(
+    assert "Did you mean ann?" in await refusal(
         lead, "add_people", "language", 400, members=["anne"]
     )
 

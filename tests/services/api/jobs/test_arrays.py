@@ -3,7 +3,8 @@
 import asyncio
 import base64
 
-from tenure.services.api.jobs import controls, output
+from tenure.services.api.jobs import output
+from tenure.services.api.replica import write_path
 from tests.support.api import submission
 
 
@@ -47,7 +48,7 @@ async def test_one_request_waits_for_every_task(lab):
 
 
 async def test_no_task_starts_while_its_array_is_cancelled_or_held(lab, monkeypatch):
-    monkeypatch.setattr(controls, "EVENTS_AT_ONCE", 1)  # so that a cycle follows each event
+    monkeypatch.setattr(write_path, "EVENTS_AT_ONCE", 1)  # so that a cycle follows each event
     await lab.admin.submit(gpus=8)
     await lab.admin.submit(array="0-5%2", gpus=0, cpus=1, after_any=[1])
     await lab.admin.post("jobs/2/hold")

@@ -30,7 +30,7 @@ async def test_150_are_imported_all_or_none_and_get_one_token_each(either_lab):
     ]
     asked = {"people": people, "tokens": True}
     faulty = asked | {"people": [*people, {"name": "last", "budgets": ["vison"]}]}
-    assert "Did you mean 'vision'" in await lab.admin.refusal(400, "POST", "people", faulty)
+    assert "Did you mean vision?" in await lab.admin.refusal(400, "POST", "people", faulty)
     assert len((await lab.admin.post("people", asked | {"dry_run": True}))["added"]) == 150
     assert (await lab.admin.get("people"), len(await lab.admin.get("tokens"))) == ([], 1)
 
