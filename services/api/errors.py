@@ -6,7 +6,7 @@ from typing import Any
 from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
 
-from tenure.schemas.errors import BadInput, TenureError, Unavailable
+from tenure.schemas.errors import BadInput, Conflict, NotFound, TenureError, Unavailable
 from tenure.schemas.formats import PROTOCOL_MISMATCH_STATUS
 from tenure.schemas.http.protocol import MAX_BODY_BYTES, Problem
 
@@ -23,14 +23,6 @@ class Forbidden(TenureError):
     """The token is valid, but may not do this."""
 
 
-class NotFound(TenureError):
-    """There is no such job, host or token."""
-
-
-class Conflict(TenureError):
-    """The request is well formed, but conflicts with the current state."""
-
-
 class ProtocolMismatch(TenureError):
     """The agent speaks a protocol that this API does not serve. Nothing was done."""
 
@@ -44,11 +36,11 @@ class Throttled(TenureError):
 
 
 _STATUSES = {
-    BadInput: 400,
     Unauthenticated: 401,
     Forbidden: 403,
     NotFound: 404,
     Conflict: 409,
+    BadInput: 400,  # After its subclasses, since the first match is used.
     ProtocolMismatch: PROTOCOL_MISMATCH_STATUS,
     Throttled: 429,
     Unavailable: 503,

@@ -9,12 +9,12 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from tenure.schemas.errors import BadInput, TenureError, Unavailable
+from tenure.schemas.errors import BadInput, Conflict, NotFound, TenureError, Unavailable
 from tenure.schemas.http.protocol import MAX_WAIT_SECONDS, STEP_HEADER, Problem, step_in
 from tenure.schemas.system.retry import backoff
 from tenure.services.client.blocking import Blocking
 from tenure.services.client.endpoint import EndpointFinder
-from tenure.services.client.errors import Conflict, Denied, NotFound
+from tenure.services.client.errors import Denied
 from tenure.services.client.transport import (
     REPLY_SECONDS,
     BlockingTransport,

@@ -1,6 +1,6 @@
 """The errors that a caller of the client may want to tell apart."""
 
-from tenure.schemas.errors import BadInput, TenureError, Unavailable
+from tenure.schemas.errors import TenureError, Unavailable
 
 
 class NoCluster(Unavailable):
@@ -20,14 +20,6 @@ class Unconfirmed(Unavailable):
 
 class Denied(TenureError):
     """The token is not known, or may not do this."""
-
-
-class NotFound(BadInput):
-    """There is no such job, host or token."""
-
-
-class Conflict(BadInput):
-    """The call clashes with an earlier one, as when a key is used for another request."""
 
 
 class WaitTimeout(TenureError, TimeoutError):

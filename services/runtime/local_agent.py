@@ -12,7 +12,7 @@ from tenure.projections.replica import Replica
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.assignment import Assignment, Launch
 from tenure.schemas.config.pools import Provider
-from tenure.schemas.errors import BadInput
+from tenure.schemas.errors import BadInput, NotFound
 from tenure.schemas.events import AgentReport, HostSilent
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.units import format_duration
@@ -25,7 +25,6 @@ from tenure.services.agent.links.link import Rejected
 from tenure.services.agent.supervisor.accounts import account_of
 from tenure.services.agent.supervisor.start_errors import CannotStart
 from tenure.services.api.backend import Backend
-from tenure.services.api.errors import NotFound
 from tenure.services.api.hosts.agents import assignment_after, launch_details
 from tenure.services.client.home import Home
 from tenure.services.runtime.home_files import reporting_write_errors, write_private
@@ -52,7 +51,7 @@ class InProcessLink(ApiLink):
     async def _launch(self, host: str, job: int) -> Launch:
         try:
             return await launch_details(self._backend, host, job)
-        except (NotFound, BadInput) as fault:
+        except BadInput as fault:
             raise Rejected(str(fault), may_pass=isinstance(fault, NotFound)) from fault
 
 

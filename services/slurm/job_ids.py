@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from tenure.schemas.errors import BadInput
+from tenure.schemas.errors import BadInput, NotFound
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.schemas.notation import parse_array, parse_reference
 from tenure.services.client.client import Client
-from tenure.services.client.errors import NotFound
 from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.notation import own_slurm_id, tenure_id
 

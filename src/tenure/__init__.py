@@ -9,12 +9,12 @@ Every program of Tenure imports this module first, so each name here loads only 
 TYPE_CHECKING = False  # `typing` is slow to load
 
 if TYPE_CHECKING:
-    from tenure.schemas.errors import BadInput, TenureError, Unavailable
+    from tenure.schemas.errors import BadInput, Conflict, NotFound, TenureError, Unavailable
     from tenure.services.client.calls.history import AsyncSubscription, Subscription
     from tenure.services.client.calls.jobs import AsyncJob, Job
     from tenure.services.client.checkpoints import CheckpointTimer
     from tenure.services.client.client import AsyncClient, Client
-    from tenure.services.client.errors import Conflict, Denied, NotFound, Unconfirmed, WaitTimeout
+    from tenure.services.client.errors import Denied, Unconfirmed, WaitTimeout
 
 __all__ = [
     "AsyncClient",
@@ -35,12 +35,12 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "tenure.schemas.errors": "BadInput TenureError Unavailable",
+    "tenure.schemas.errors": "BadInput Conflict NotFound TenureError Unavailable",
     "tenure.services.client.calls.history": "AsyncSubscription Subscription",
     "tenure.services.client.calls.jobs": "AsyncJob Job",
     "tenure.services.client.checkpoints": "CheckpointTimer",
     "tenure.services.client.client": "AsyncClient Client",
-    "tenure.services.client.errors": "Conflict Denied NotFound Unconfirmed WaitTimeout",
+    "tenure.services.client.errors": "Denied Unconfirmed WaitTimeout",
 }
 
 

@@ -13,7 +13,7 @@ from tenure.schemas import events as e
 from tenure.schemas.config.changes import BudgetChange, Verb, describe_change
 from tenure.schemas.config.cluster import Caps, is_within
 from tenure.schemas.config.values import LARGEST_NUMBER, LARGEST_SETTING
-from tenure.schemas.errors import BadInput
+from tenure.schemas.errors import BadInput, NotFound
 from tenure.schemas.events import BudgetChanged
 from tenure.schemas.http.budgets import CapsRequest, ChangeRequest, ChangeResult, PlannedChange
 from tenure.schemas.http.people import TokenView
@@ -23,7 +23,7 @@ from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, is_allowed, managed_subtrees
 from tenure.services.api.auth.subtree_scope import SubtreeScope, settings_in_common
 from tenure.services.api.backend import Backend
-from tenure.services.api.errors import Forbidden, NotFound
+from tenure.services.api.errors import Forbidden
 
 MAX_PEOPLE_AT_ONCE = 1000  # They form one event, so that all are added or none.
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.assignment import Assignment, Launch
 from tenure.schemas.config.health import MAX_COMMANDS
-from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.errors import BadInput, NotFound, Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
 from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.http.exec import RUN_TOKEN
@@ -27,7 +27,7 @@ from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait
-from tenure.services.api.errors import Forbidden, NotFound
+from tenure.services.api.errors import Forbidden
 from tenure.services.api.request import ApiRequest
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic

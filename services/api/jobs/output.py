@@ -17,13 +17,12 @@ from tenure.projections.sql.history import History
 from tenure.projections.sql.store.output import PAGE_BYTES, PAGE_ROWS, Stored
 from tenure.projections.sql.store.output_space import expiry_reason
 from tenure.projections.state.jobs import Job
-from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.errors import BadInput, NotFound, Unavailable
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputPage, OutputSize
 from tenure.schemas.notation import parse_reference
 from tenure.services.api.auth.roles import ALL, RIGHTS, Action, require_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait
-from tenure.services.api.errors import NotFound
 from tenure.services.api.replica.notifier import deadline_in, notified
 from tenure.services.api.request import ApiRequest
 

@@ -17,7 +17,7 @@ from tenure.projections.sql.store.shells import require_room
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.schemas.decisions import Admit, Refuse
-from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.errors import BadInput, NotFound, TenureError
 from tenure.schemas.events import JobSubmitted
 from tenure.schemas.http.job_options import Submission
 from tenure.schemas.http.jobs import MAX_BATCH_JOBS, BatchResult, JobSummary, JobView
@@ -27,7 +27,7 @@ from tenure.schemas.limits import MAX_DEPENDENCIES, MAX_LIVE_JOBS_PER_USER
 from tenure.schemas.notation import parse_reference
 from tenure.services.api.auth.roles import Action, is_member, require_allowed
 from tenure.services.api.backend import Backend
-from tenure.services.api.errors import Forbidden, NotFound
+from tenure.services.api.errors import Forbidden
 from tenure.services.api.jobs.listing import summaries
 from tenure.services.api.jobs.requests import environment_of, request_of
 from tenure.services.api.jobs.views import array_summary, current_views, job_view

@@ -12,7 +12,7 @@ from tenure.projections.accounting.utilization import UsageTotals
 from tenure.projections.sql.reports import Reporter, first_decision_time, has_existed
 from tenure.projections.sql.store.usage import UsageHistory
 from tenure.schemas.config.cluster import ROOT, is_within
-from tenure.schemas.errors import BadInput
+from tenure.schemas.errors import BadInput, NotFound
 from tenure.schemas.http.reports import (
     LONGEST_PERIOD,
     MAX_POINTS,
@@ -27,7 +27,6 @@ from tenure.schemas.usage import DEFAULT_USAGE_DAYS, USAGE_DAYS_KEPT
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.backend import Backend
-from tenure.services.api.errors import NotFound
 from tenure.services.api.request import ApiRequest
 
 

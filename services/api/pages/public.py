@@ -6,6 +6,7 @@ from litestar import MediaType, Response, Router, delete, get, post
 from litestar.datastructures import Cookie
 from litestar.params import FromPath, JSONBody
 
+from tenure.schemas.errors import NotFound
 from tenure.schemas.http.people import SessionProof, SignInRequest
 from tenure.schemas.units import SECOND
 from tenure.services.api.auth.credentials import (
@@ -15,7 +16,7 @@ from tenure.services.api.auth.credentials import (
     SESSION_PREFIX,
 )
 from tenure.services.api.auth.roles import Action, require_role
-from tenure.services.api.errors import Forbidden, NotFound
+from tenure.services.api.errors import Forbidden
 from tenure.services.api.request import ApiRequest, cookie_name, session_secret_of
 from tenure.services.web import assets
 from tenure.services.web.rendering import render

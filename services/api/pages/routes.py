@@ -10,6 +10,7 @@ from tenure.projections.accounting.usage_ledger import ReportQuery
 from tenure.projections.sql.reports import first_decision_time
 from tenure.projections.sql.store.usage import UsageHistory
 from tenure.schemas.config.cluster import ROOT, is_within
+from tenure.schemas.errors import NotFound
 from tenure.schemas.http.budgets import PlannedChange
 from tenure.schemas.http.reports import Grouping, Report
 from tenure.schemas.units import SECOND, Millis, parse_duration
@@ -19,7 +20,6 @@ from tenure.services.api.budgets import history as budget_history
 from tenure.services.api.budgets.changes import BudgetEditor
 from tenure.services.api.budgets.views import budget_views
 from tenure.services.api.checks import Wait, Whole, check_text
-from tenure.services.api.errors import NotFound
 from tenure.services.api.hosts.views import host_view, pool_views
 from tenure.services.api.jobs.views import JobViews, current_views, job_view
 from tenure.services.api.monitoring.reports import make_report

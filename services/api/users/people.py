@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.config.changes import Person, is_valid_name
 from tenure.schemas.config.cluster import ROOT, is_within, parent_of
-from tenure.schemas.errors import BadInput
+from tenure.schemas.errors import BadInput, Conflict, NotFound
 from tenure.schemas.events import CancelRequested, PeopleChanged
 from tenure.schemas.http.people import (
     Departure,
@@ -27,7 +27,6 @@ from tenure.schemas.wording import did_you_mean, plural
 from tenure.services.api.auth.roles import RIGHTS, Action, managed_subtrees
 from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, BudgetEditor
 from tenure.services.api.checks import check_lifetime, check_text, check_user
-from tenure.services.api.errors import Conflict, NotFound
 from tenure.services.api.request import ApiRequest
 from tenure.services.policy.handlers.people import default_budget, open_leaves, person_named
 

@@ -5,7 +5,7 @@ from litestar.params import FromPath, FromQuery, JSONBody
 
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.config.changes import Person
-from tenure.schemas.errors import BadInput
+from tenure.schemas.errors import BadInput, NotFound
 from tenure.schemas.events import PeopleChanged
 from tenure.schemas.hosts import find_host_name_fault
 from tenure.schemas.http.people import Link, PersonEntry, Role, TokenRequest, TokenView
@@ -19,7 +19,7 @@ from tenure.services.api.auth.roles import (
     with_current_rights,
 )
 from tenure.services.api.checks import LARGEST_ID, check_lifetime, check_user
-from tenure.services.api.errors import Forbidden, NotFound
+from tenure.services.api.errors import Forbidden
 from tenure.services.api.request import ApiRequest
 from tenure.services.api.users.people import merged_person
 from tenure.services.policy.handlers.people import person_named

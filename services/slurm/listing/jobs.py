@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tenure.schemas.config.cluster import is_within
-from tenure.schemas.errors import BadInput
+from tenure.schemas.errors import BadInput, NotFound
 from tenure.schemas.formats import NewerFormat
 from tenure.schemas.http.jobs import JobSummary, WaitsFor
 from tenure.schemas.jobs import Awaited, JobState, Outcome
@@ -19,7 +19,6 @@ from tenure.schemas.notation import format_indices
 from tenure.schemas.out_of_memory import is_out_of_memory
 from tenure.schemas.units import MiB
 from tenure.services.client.client import Client
-from tenure.services.client.errors import NotFound
 from tenure.services.slurm.hostlist import compress, expand
 from tenure.services.slurm.job_ids import (
     JobSelector,

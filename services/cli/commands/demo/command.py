@@ -17,12 +17,11 @@ from urllib.parse import urlsplit
 import asyncpg
 from aiokafka.admin import AIOKafkaAdminClient
 
-from tenure.schemas.errors import BadInput, TenureError, Unavailable
+from tenure.schemas.errors import BadInput, Conflict, TenureError, Unavailable
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.cli.commands.demo.story import CONFIG, HOSTS, Story, audit
 from tenure.services.cli.commands.runtime_flags import add_storage_flags
 from tenure.services.client.client import AsyncClient
-from tenure.services.client.errors import Conflict
 from tenure.services.client.home import Home
 from tenure.services.runtime.all_in_one import all_services
 from tenure.services.runtime.listener import listen_on_loopback
