@@ -1,4 +1,4 @@
-"""Which account a job runs as on this machine."""
+"""Which Unix account a job runs as on this machine."""
 
 import os
 from enum import StrEnum
@@ -12,10 +12,10 @@ from tenure.schemas.system.accounts import own_account
 class AccountMode(StrEnum):
     SHARED = "shared"  # Every job runs as the agent's account.
     OWNERS = "owners"  # Each job runs as its owner's account, and none as root.
-    OWNERS_AND_ROOT = "owners_and_root"  # The same, but a root agent also runs root's own jobs.
+    OWNERS_AND_ROOT = "owners_and_root"  # Like OWNERS, but a root agent also runs root's own jobs.
 
     def switch_for(self, owner: str) -> str | None:
-        """The account that a job's processes must become, or None to stay the agent's."""
+        """The account that a job's processes must switch to, or None to keep the agent's."""
         is_own = owner == own_account() and not self.refuses_root
         return None if self is AccountMode.SHARED or is_own else owner
 
@@ -25,11 +25,11 @@ class AccountMode(StrEnum):
 
     @property
     def only_account(self) -> str:
-        """The one account whose jobs can run here, or empty. Only root can become another."""
+        """The one account whose jobs can run here, or empty for any. Only root can switch."""
         return "" if self is AccountMode.SHARED or os.geteuid() == 0 else own_account()
 
     def declared_in(self, host: HostSpec) -> HostSpec:
-        """So that the scheduler places no job where it could not run."""
+        """Adds this mode's limits to a spec, so that no job is placed where it cannot run."""
         return replace(host, only_account=self.only_account, refuses_root=self.refuses_root)
 
     def describe(self) -> str:

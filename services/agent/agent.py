@@ -1,4 +1,7 @@
-"""Runs the agents of this machine, or of many pretend hosts, on one link and one launcher."""
+"""The agent's process: one `HostAgent` for this machine, or one for each of many pretend hosts.
+
+They all share one link to the control plane, one launcher and one state folder.
+"""
 
 import asyncio
 import resource
@@ -14,7 +17,7 @@ from tenure.services.agent.discovery.machine import (
     LocalMachine,
     discover_machine,
     machine_name,
-    pretended,
+    pretend_host,
 )
 from tenure.services.agent.exec.tunnel import ExecTunnel
 from tenure.services.agent.former_hosts import retire_former_host
@@ -26,7 +29,7 @@ from tenure.services.agent.linux.cgroups import find_cgroups
 from tenure.services.agent.linux.systemd import Lingering
 from tenure.services.agent.runs.handles import LauncherHandle
 from tenure.services.agent.runs.run import AgentContext
-from tenure.services.agent.state_folder import LAUNCHER_LOG, host_names, locked
+from tenure.services.agent.state_folder import LAUNCHER_LOG, host_names, lock_state_folder
 from tenure.streams.log import Log
 
 
@@ -43,23 +46,21 @@ async def run_agents(
     machine: LocalMachine | None = None,
     connect: Callable[[str, str, Path | None], ApiLink] = ApiLink,
 ) -> None:
-    """Serve these hosts, or with None this machine, for ever. Cancelling leaves jobs running.
+    """Serves these hosts, or this machine if `hosts` is None. Cancelling it leaves jobs running.
 
-    With a `log`, commands come from it and reports go to it. `joined` is set once all have joined.
-    With a `machine`, the one host given is that one. Without, the hosts are pretend.
+    With a `machine`, the one host given is that real machine; without one, the hosts are pretend.
+    With a `log`, decisions come from it and reports go to it. `joined` is set once all have joined.
     """
     api = connect(url, token, ca_file)
     try:
         if hosts is None:
-            spec, machine = await discover_machine(
-                HostSpec(machine_name(), 0, 0), url, find_cgroups()
-            )
+            declared = HostSpec(machine_name(), 0, 0)
+            spec, machine = await discover_machine(declared, url, find_cgroups())
             hosts = [spec]
-        specs = hosts if machine else [pretended(host) for host in hosts]
+        specs = hosts if machine else [pretend_host(host) for host in hosts]
         link = api if log is None else LogLink(log, api)
-        await serve(
-            specs, link, folder.absolute(), joined or asyncio.Event(), accounts, machine, relay=api
-        )
+        joined = joined or asyncio.Event()
+        await serve(specs, link, folder.absolute(), joined, accounts, machine, api)
     finally:
         await api.close()
 
@@ -71,41 +72,40 @@ async def serve(
     joined: asyncio.Event,
     accounts: AccountMode,
     machine: LocalMachine | None = None,
-    relay: ApiLink | None = None,
+    api: ApiLink | None = None,
 ) -> None:
+    """Runs the hosts' agents on an open link. `api` carries `tenure exec`, and may be that link."""
     for host in hosts:
         if fault := find_host_name_fault(host.name):
             raise BadInput(fault)
-    raise_locked_memory()
-    launcher = LauncherHandle(folder / LAUNCHER_LOG)
+    _raise_locked_memory_limit()
+    io, launcher = IoThreads(), LauncherHandle(folder / LAUNCHER_LOG)
     lingering = Lingering(folder / "lingering")
     is_real, machine = machine is not None, machine or LocalMachine()
-    means = AgentContext(
-        link, IoThreads(), launcher, accounts, is_real, machine, lingering=lingering
-    )
-    agents = {host.name: HostAgent(accounts.declared_in(host), folder, means) for host in hosts}
+    context = AgentContext(link, io, launcher, accounts, is_real, machine, lingering)
+    agents = {host.name: HostAgent(accounts.declared_in(host), folder, context) for host in hosts}
     with ExitStack() as stack:
-        stack.enter_context(locked(folder))
+        stack.enter_context(lock_state_folder(folder))
         for agent in agents.values():
             stack.callback(agent.close)
-        stack.callback(means.launcher.close)
-        stack.callback(means.disk.close)  # Its work must end before anything else is closed.
-        await means.disk.do(_open, list(agents.values()), means.launcher, folder)
+        stack.callback(launcher.close)
+        stack.callback(io.close)  # This runs first: its threads use what the others close.
+        await io.run(_open, list(agents.values()), launcher, folder)
         with unwrap_task_error():
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(lingering.run())
                 for agent in agents.values():
                     tasks.create_task(agent.run())
-                    if relay is not None:
-                        tasks.create_task(ExecTunnel(agent, relay).run())
-                if relay is not None and relay is not link:
-                    tasks.create_task(relay.ask_whether_served(hosts[0].name))
+                    if api is not None:
+                        tasks.create_task(ExecTunnel(agent, api).run())
+                if api is not None and api is not link:
+                    tasks.create_task(api.watch_protocol(hosts[0].name))
                 tasks.create_task(link.follow({name: a.assign for name, a in agents.items()}))
                 for agent in agents.values():
                     await agent.joined.wait()
                 joined.set()
-                for name in await means.disk.do(host_names, folder) - agents.keys():
-                    tasks.create_task(retire_former_host(name, folder, means))
+                for name in await io.run(host_names, folder) - agents.keys():
+                    tasks.create_task(retire_former_host(name, folder, context))
                 await asyncio.Future()
 
 
@@ -113,21 +113,18 @@ def _open(agents: Sequence[HostAgent], launcher: LauncherHandle, folder: Path) -
     try:
         for agent in agents:
             agent.open()
-        launcher.warm_up()
+        launcher.start()
     except OSError as error:
         raise Unavailable(
             f"cannot start the agent in {folder}: {error}. "
-            "See that this user owns all of that folder, and that its disk has free space."
+            "Check that this user owns all of that folder, and that its disk has free space."
         ) from error
 
 
-# MERGED: Lets jobs lock as much memory as the agent may grant. RDMA pins memory, far more than 8 MiB.
-
-
-def raise_locked_memory() -> None:
-    """For this process and all that it starts. Only CAP_SYS_RESOURCE can raise the hard limit."""
+def _raise_locked_memory_limit() -> None:
+    """Jobs inherit this limit, and RDMA pins far more memory than the default of 8 MiB."""
     try:
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
-    except (ValueError, OSError):
+    except (ValueError, OSError):  # Raising the hard limit needs CAP_SYS_RESOURCE.
         _, hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))

@@ -1,4 +1,4 @@
-"""Makes calls that may never return, such as NVML's on a sick GPU, on one thread at most."""
+"""Keeps blocking work off the event loop, so that a slow disk or driver delays no heartbeat."""
 
 import asyncio
 import threading
@@ -9,51 +9,54 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-
-class BlockingCaller:
-    """For one caller at a time. A call that was given up on holds back those after it."""
-
-    def __init__(self) -> None:
-        self._last: asyncio.Future[Any] | None = None
-
-    async def do(self, call: Callable[[], T], patience_seconds: float) -> T:
-        """Raises TimeoutError if this call, or the one before it, hangs."""
-        async with asyncio.timeout(patience_seconds):
-            if self._last is not None:
-                await asyncio.wait([self._last])
-            answer: Future[T] = Future()
-            self._last = awaited = asyncio.wrap_future(answer)
-            # Not an executor's thread: Python waits for those before it exits.
-            threading.Thread(target=_answer, args=(call, answer), daemon=True).start()
-            return await asyncio.shield(awaited)
-
-
-def _answer(call: Callable[[], T], answer: Future[T]) -> None:
-    try:
-        answer.set_result(call())
-    except Exception as error:
-        answer.set_exception(error)
-
-
-# MERGED: Keeps the agent's file and process work off the event loop, where heartbeats must not wait.
-
-
 IO_THREADS = 4
 
 
 class IoThreads:
-    def __init__(self) -> None:
-        # Not the loop's own threads: those look up the API's address.
-        self._threads = ThreadPoolExecutor(IO_THREADS, "tenure-agent")
+    """Threads for work on the state folder and on processes, which is expected to finish."""
 
-    async def do(self, function: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+    def __init__(self) -> None:
+        # The loop's default executor resolves the API's address, so it must not fill up with this.
+        self._executor = ThreadPoolExecutor(IO_THREADS, "tenure-agent")
+
+    async def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._executor, function, *arguments)
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
+        self._executor.shutdown(cancel_futures=True)
 
 
-async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
+class BlockingCaller:
+    """Makes calls that may never return, such as NVML's on a sick GPU, for one task at a time.
+
+    A call does not start until the previous one has returned, so hung threads cannot pile up.
+    """
+
+    def __init__(self) -> None:
+        self._previous: asyncio.Future[Any] | None = None
+
+    async def call(self, function: Callable[[], T], timeout_seconds: float) -> T:
+        """Raises TimeoutError if this call hangs, or the previous one still does."""
+        async with asyncio.timeout(timeout_seconds):
+            if self._previous is not None:
+                await asyncio.wait([self._previous])
+            result: Future[T] = Future()
+            self._previous = pending = asyncio.wrap_future(result)
+            # Python would wait at exit for an executor's thread, so this is a daemon.
+            threading.Thread(target=_call_into, args=(function, result), daemon=True).start()
+            return await asyncio.shield(pending)
+
+
+def _call_into(function: Callable[[], T], result: Future[T]) -> None:
+    try:
+        result.set_result(function())
+    except Exception as error:
+        result.set_exception(error)
+
+
+async def wait_for_event(event: asyncio.Event, timeout_seconds: float) -> None:
+    """Returns when the event is set or the time is up, whichever is first."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(timeout_seconds):
             await event.wait()

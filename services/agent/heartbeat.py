@@ -1,4 +1,9 @@
-"""Says that a host is alive. It waits on nothing else, not even on the heartbeat before."""
+"""Heartbeats, and what an acknowledged one proves about the host's runs.
+
+An acknowledgement alone proves nothing about a run: the scheduler may have given the run up, in an
+assignment that has not got through. So the agent fetches its assignment after each one. A run that
+is still in it was wanted when the heartbeat was sent, and its contact and lease count from then.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,70 +12,68 @@ from contextlib import suppress
 from tenure.projections.state.assignment import HEARTBEATS_PER_LIMIT
 from tenure.schemas.assignment import AssignedRun, Assignment
 from tenure.schemas.errors import TenureError
+from tenure.schemas.limits import CONTACT_HEARTBEATS
 from tenure.schemas.units import SECOND, Millis, seconds
 from tenure.services.agent.blocking_call import wait_for_event
 from tenure.services.agent.links.link import ControlLink
-from tenure.services.agent.reconciler import RunId, Watermark
+from tenure.services.agent.reconciler import Watermark
 from tenure.services.agent.supervisor.linux import boot_seconds
 
-FIRST_PACE: Millis = SECOND  # until an assignment gives the cluster's
-FASTEST_PACE: Millis = 20
-GIVE_UP_AFTER_BEATS = 5
+FIRST_INTERVAL: Millis = SECOND  # The first assignment replaces it with the cluster's.
+SHORTEST_INTERVAL: Millis = 20
+TIMEOUT_INTERVALS = 5  # A heartbeat with no answer is abandoned after this many.
 
 
 class Heartbeater:
+    """Sends a host's heartbeats. None waits for anything, not even for the one before it."""
+
     def __init__(
-        self, host: str, link: ControlLink, taken: Callable[[float], Awaitable[None]]
+        self, host: str, link: ControlLink, on_acknowledged: Callable[[float], Awaitable[None]]
     ) -> None:
-        """`taken` is given the boot time at which each heartbeat that got through was sent."""
+        """`on_acknowledged` gets the time at which the heartbeat was sent, by `boot_seconds`."""
         self._host = host
         self._link = link
-        self._taken = taken
-        self._pace = FIRST_PACE
-        self._hurried = asyncio.Event()
+        self._on_acknowledged = on_acknowledged
+        self._interval = FIRST_INTERVAL
+        self._due_now = asyncio.Event()
 
-    def set_pace(self, every: Millis) -> None:
-        if FASTEST_PACE < self._pace > every:
-            self.hurry()
-        self._pace = max(every, FASTEST_PACE)
+    def set_interval(self, interval: Millis) -> None:
+        interval = max(interval, SHORTEST_INTERVAL)
+        if interval < self._interval:
+            self.send_now()
+        self._interval = interval
 
-    def hurry(self) -> None:
-        self._hurried.set()
+    def send_now(self) -> None:
+        self._due_now.set()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as beats:
+        async with asyncio.TaskGroup() as tasks:
             while True:
-                self._hurried.clear()
-                beats.create_task(self._beat())
-                await wait_for_event(self._hurried, seconds(self._pace))
+                self._due_now.clear()
+                tasks.create_task(self._send())
+                await wait_for_event(self._due_now, seconds(self._interval))
 
-    async def _beat(self) -> None:
-        with suppress(TenureError, TimeoutError):  # The link tells of its own faults.
-            async with asyncio.timeout(GIVE_UP_AFTER_BEATS * seconds(self._pace)):
-                sent = boot_seconds()
+    async def _send(self) -> None:
+        with suppress(TenureError, TimeoutError):  # The link logs its own outages.
+            async with asyncio.timeout(TIMEOUT_INTERVALS * seconds(self._interval)):
+                sent_at = boot_seconds()
                 await self._link.heartbeat(self._host)
-                await self._taken(sent)
+                await self._on_acknowledged(sent_at)
 
 
-# MERGED: When a host's leases are renewed. The supervisors end the runs whose leases are not.
-# MERGED:
-# MERGED: A heartbeat that is taken is not enough: the scheduler may have given up on the run already, and
-# MERGED: the news may not be getting through. So the agent then fetches its assignment afresh. A run that
-# MERGED: is still in it was the scheduler's when that heartbeat was sent, and its lease counts from then.
+def heartbeat_interval(assignment: Assignment) -> Millis:
+    """A run keeps the lease term that it started with, which may be shorter than today's."""
+    terms = (run.lease_term for run in assignment.runs if run.lease_term)
+    return min([assignment.heartbeat_every, *(term // HEARTBEATS_PER_LIMIT for term in terms)])
 
 
-def heartbeat_pace(assignment: Assignment) -> Millis:
-    """A run keeps the term that it started with, though the cluster's limit may have grown."""
-    gaps = (run.lease_term // HEARTBEATS_PER_LIMIT for run in assignment.runs if run.lease_term)
-    return min([assignment.heartbeat_every, *gaps])
+def contact_until(sent_at: float, assignment: Assignment) -> float:
+    """Until then the scheduler cannot have given up on the host for its silence."""
+    return sent_at + CONTACT_HEARTBEATS * seconds(assignment.heartbeat_every)
 
 
-def renewable(fresh: Assignment, agent: str, floor: Watermark) -> list[RunId]:
-    return [RunId(run.job, run.run) for run in still_held(fresh, agent, floor) if run.lease_term]
-
-
-def still_held(fresh: Assignment, agent: str, floor: Watermark) -> tuple[AssignedRun, ...]:
-    is_current = fresh.cluster == floor.cluster and fresh.step >= floor.step
-    if not is_current or fresh.joined is None or fresh.joined.agent != agent:
-        return ()
-    return fresh.runs
+def confirmed_runs(fresh: Assignment, agent: str, watermark: Watermark) -> tuple[AssignedRun, ...]:
+    """The runs of a freshly fetched assignment, unless it is stale or for another agent."""
+    is_current = fresh.cluster == watermark.cluster and fresh.step >= watermark.step
+    is_ours = fresh.joined is not None and fresh.joined.agent == agent
+    return fresh.runs if is_current and is_ours else ()

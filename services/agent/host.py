@@ -1,4 +1,7 @@
-"""One host's agent: keeps asking the reconciler what is to be done, and does it."""
+"""One host's control loop: whenever anything changes, it asks the reconciler what to do, and acts.
+
+Assignments come in through `HostAgent.assign`, and reports go out through the `Outbox`.
+"""
 
 import asyncio
 import logging
@@ -8,60 +11,72 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from tenure.schemas.assignment import Assignment, Order
+from tenure.schemas.assignment import AssignedRun, Assignment, Order
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.system.retry import backoff
 from tenure.services.agent import reconciler as r
 from tenure.services.agent.blocking_call import wait_for_event
 from tenure.services.agent.health.monitor import HealthMonitor
-from tenure.services.agent.heartbeat import Heartbeater, heartbeat_pace, renewable, still_held
+from tenure.services.agent.heartbeat import (
+    Heartbeater,
+    confirmed_runs,
+    contact_until,
+    heartbeat_interval,
+)
 from tenure.services.agent.links.link import ControlLink, Rejected
-from tenure.services.agent.patience import pauses
-from tenure.services.agent.reconciler import Action, SendJoin, SendReport
-from tenure.services.agent.runs.fencing import contact_until
-from tenure.services.agent.runs.grant import Grant, grant_for
+from tenure.services.agent.runs.grant import grant_for
 from tenure.services.agent.runs.run import AgentContext, LocalRun
 from tenure.services.agent.state_folder import HostFolder
 from tenure.services.agent.supervisor.control import Control
-from tenure.services.agent.supervisor.fence import Fence
 from tenure.services.agent.supervisor.run_folder import RunFolder
 from tenure.services.agent.usage.sampler import Sampler
 
-FORGET_AFTER_SECONDS = 0.1  # Records gather for one sync, and the next launch has the disk first.
+FORGET_AFTER_SECONDS = 0.1  # Deletions then share one fsync, and a launch gets the disk first.
+FIRST_REPEAT_SECONDS = 4.0  # A message that was accepted, but has had no effect, is sent again.
+LONGEST_REPEAT_SECONDS = 60.0
 _CONTROLS = {Order.PREEMPT: Control.PREEMPT, Order.STOP: Control.STOP}
 
 logger = logging.getLogger(__name__)
 
 
 class HostAgent:
-    def __init__(self, spec: HostSpec, state_folder: Path, means: AgentContext) -> None:
+    def __init__(self, spec: HostSpec, state_folder: Path, context: AgentContext) -> None:
         self.spec = spec
         self.joined = asyncio.Event()
-        self.busy = asyncio.Event()  # while it is assigned any run
+        self.busy = asyncio.Event()  # It is set while the host is assigned any run.
+        self._context = context
         self._folder = HostFolder(state_folder, spec.name)
-        self._means = means
-        self._heart = Heartbeater(spec.name, means.link, self._note_heartbeat)
-        self._contact_until = 0.0
-        self._floor = r.Watermark()
-        self._runs: dict[r.RunId, LocalRun] = {}
-        self._lives: dict[r.RunId, asyncio.Task[None]] = {}
-        self._forgotten: list[r.RunId] = []  # Their records are yet to be deleted.
         self._assignment: Assignment | None = None
+        self._watermark = r.Watermark()
+        self._contact_until = 0.0
+        self._runs: dict[r.RunId, LocalRun] = {}
+        self._run_tasks: dict[r.RunId, asyncio.Task[None]] = {}
+        self._to_delete: list[r.RunId] = []  # These are forgotten, but still on disk.
         self._changed = asyncio.Event()
-        self._may_ship = asyncio.Event()  # once the API is known to be of the records' cluster
-        self._writing = asyncio.Lock()  # Floors reach the disk in the order they were raised.
+        self._may_upload = asyncio.Event()  # Output must not go to another cluster's job ids.
+        self._state_lock = asyncio.Lock()  # Watermarks must reach the disk in order.
         self._tasks = asyncio.TaskGroup()
-        self._outbox = Outbox(means.link, self._tasks)
-        self._doctor = HealthMonitor(
-            spec.name, self._folder.path, self._runs, means, self._changed.set
-        )
-        self._watchers = (
-            self._doctor,
-            Sampler(spec.name, self._runs, means, self._changed.set),
-        )
+        self._outbox = Outbox(context.link, self._tasks)
+        self._heartbeater = Heartbeater(spec.name, context.link, self._on_heartbeat)
+        wake = self._changed.set
+        self._health = HealthMonitor(spec.name, self._folder.path, self._runs, context, wake)
+        self._sampler = Sampler(spec.name, self._runs, context, wake)
+
+    def open(self) -> None:
+        """Reads the state folder, and adopts the runs of an earlier agent. It blocks."""
+        agent, self._watermark = self._folder.open()
+        self.spec = replace(self.spec, agent=agent)
+        for id in self._folder.runs():
+            if (run := self._new_run(id)).adopt():
+                self._runs[id] = run
+
+    def close(self) -> None:
+        for run in self._runs.values():
+            run.supervisor.close()
 
     def assign(self, assignment: Assignment) -> None:
-        newest = self._assignment or self._floor
+        newest = self._assignment or self._watermark
         is_same_journal = (assignment.cluster, assignment.log) == (newest.cluster, newest.log)
         if is_same_journal and assignment.step < newest.step:
             logger.warning(
@@ -72,99 +87,69 @@ class HostAgent:
             )
             return
         if self._assignment is None and assignment.runs:
-            self._heart.hurry()  # Their supervisors heard nothing while the agent was away.
+            self._heartbeater.send_now()  # Adopted runs have had no contact since the last agent.
         self._assignment = assignment
         (self.busy.set if assignment.runs else self.busy.clear)()
-        self._heart.set_pace(heartbeat_pace(assignment))
+        self._heartbeater.set_interval(heartbeat_interval(assignment))
         self._changed.set()
 
     def folder_of(self, id: r.RunId) -> RunFolder | None:
-        """None unless the run is assigned here."""
+        """A run's folder, or None unless the run is assigned to this host."""
         assigned = self._assignment.runs if self._assignment else ()
-        return self._folder.folder_of(id) if any((a.job, a.run) == id for a in assigned) else None
-
-    def open(self) -> None:
-        """Read the records, and adopt the runs of an earlier agent. This blocks."""
-        agent, self._floor = self._folder.open()
-        self.spec = replace(self.spec, agent=agent)
-        for id in self._folder.runs():
-            run = self._new_run(id)
-            if (record := run.process.adopt()) is not None:
-                run.grant = Grant.load(run.process.folder.grant, record.gpus)
-                run.fencing.adopt(Fence.load(run.process.folder.fence))
-                self._runs[id] = run
+        return self._folder.folder_of(id) if id in map(r.RunId.of, assigned) else None
 
     async def run(self) -> None:
         async with self._tasks:
-            self._tasks.create_task(self._heart.run())
-            for watcher in self._watchers:
-                self._tasks.create_task(watcher.run())
+            for part in (self._heartbeater, self._health, self._sampler):
+                self._tasks.create_task(part.run())
             for id, run in self._runs.items():
-                self._lives[id] = self._tasks.create_task(run.watch(self._may_ship))
+                self._run_tasks[id] = self._tasks.create_task(run.watch())
             while await self._changed.wait():
                 self._changed.clear()
                 if self._assignment is not None:
                     await self._reconcile(self._assignment)
 
-    def close(self) -> None:
-        for run in self._runs.values():
-            run.process.close()
-
     async def _reconcile(self, assignment: Assignment) -> None:
-        if r.are_records_void(self._floor, self.spec.agent, assignment):
-            self._may_ship.clear()
+        if r.is_other_cluster(self._watermark, self.spec.agent, assignment):
+            self._may_upload.clear()
         else:
-            self._may_ship.set()
+            self._may_upload.set()
             for assigned in assignment.runs:
-                if run := self._runs.get(r.RunId(assigned.job, assigned.run)):
-                    run.fencing.note_lost_on(assigned.lost_on)
+                if run := self._runs.get(r.RunId.of(assigned)):
+                    run.fencing.update_lost_hosts(assigned.lost_on)
             if assignment.joined == self.spec:
                 self.joined.set()
-        self.spec = self._doctor.recount(self.spec, assignment)
-        runs = {id: run.local for id, run in self._runs.items()}
-        checks = self._doctor.checks(assignment)
-        now = r.Situation(self.spec, self._floor, runs, assignment, self.joined.is_set(), checks)
-        actions = r.reconcile(now)
-        if assignment.cluster == self._floor.cluster and assignment.joined == self.spec:
-            actions += [
-                r.SendReport(each) for w in self._watchers for each in w.reports(assignment)
-            ]
-        self._outbox.hold(actions)
+        self.spec = self._health.with_recovered_gpus(self.spec, assignment)
+        runs = {id: run.status for id, run in self._runs.items()}
+        checks, was_joined = self._health.check_status(assignment), self.joined.is_set()
+        situation = r.Situation(self.spec, self._watermark, runs, assignment, was_joined, checks)
+        actions = r.reconcile(situation)
+        if assignment.cluster == self._watermark.cluster and assignment.joined == self.spec:
+            for source in (self._health, self._sampler):
+                actions += map(r.SendReport, source.pending_reports(assignment))
+        self._outbox.update(actions)
         for action in actions:
             await self._act(action)
 
     async def _act(self, action: r.Action) -> None:
         match action:
             case r.LaunchRun(assigned):
-                id = r.RunId(assigned.job, assigned.run)
-                others = (run.grant for run in self._runs.values() if run.local.alive)
-                grant = grant_for(assigned, self.spec, self._means.machine, others)
-                run = self._runs[id] = self._new_run(id)
-                run.grant = grant
-                run.fencing.begin(self._floor.cluster, self._contact_until)
-                self._lives[id] = self._tasks.create_task(run.launch(assigned, self._may_ship))
-                if assigned.lease_term:
-                    self._heart.hurry()  # It waits for its lease.
+                self._launch(assigned)
             case r.WithdrawRun(id):
                 run = self._runs[id] = self._new_run(id)
-                self._lives[id] = self._tasks.create_task(run.give_back(self._may_ship))
+                self._run_tasks[id] = self._tasks.create_task(run.end_unlaunched())
             case r.StopRun(id, order):
-                self._runs[id].tell(_CONTROLS[order])
+                self._runs[id].send(_CONTROLS[order])
             case r.KillRun(id):
-                self._runs[id].tell(Control.KILL)
+                self._runs[id].send(Control.KILL)
             case r.CheckHost(id):
-                self._doctor.check_after(self._runs[id])
+                self._health.check_after(self._runs[id])
             case r.RemoveMarkers(id):
                 self._runs[id].fencing.remove_own_markers()
-            case r.ForgetRuns(ids, floor):
-                self._floor = floor
-                for id in ids:
-                    del self._runs[id], self._lives[id]
-                if not self._forgotten:
-                    self._tasks.create_task(self._forget())
-                self._forgotten += ids
-            case r.SwitchCluster(floor):
-                await self._enter(floor)
+            case r.ForgetRuns(ids, watermark):
+                self._forget(ids, watermark)
+            case r.SwitchCluster(watermark):
+                await self._switch_cluster(watermark)
             case r.ExitGivenBack():
                 raise TenureError(
                     f"{self.spec.name} was given back to its provider, or its pool never asked "
@@ -176,91 +161,108 @@ class HostAgent:
                     "runs. Give each machine a name and a token of its own."
                 )
             case r.SendJoin() | r.SendReport():
-                pass  # The outbox sends these.
+                pass  # The outbox has these.
             case _:
                 assert_never(action)
 
-    async def _note_heartbeat(self, heartbeat_sent: float) -> None:
+    def _new_run(self, id: r.RunId) -> LocalRun:
+        folder = self._folder.folder_of(id)
+        return LocalRun(self.spec, id, folder, self._context, self._may_upload, self._changed.set)
+
+    def _launch(self, assigned: AssignedRun) -> None:
+        id = r.RunId.of(assigned)
+        run = self._new_run(id)
+        others = (other.grant for other in self._runs.values() if other.is_alive)
+        run.grant = grant_for(assigned, self.spec, self._context.machine, others)
+        run.fencing.begin(self._watermark.cluster, self._contact_until)
+        self._runs[id], self._run_tasks[id] = run, self._tasks.create_task(run.launch(assigned))
+        if assigned.lease_term:
+            self._heartbeater.send_now()  # The launch waits for the run's first lease.
+
+    async def _on_heartbeat(self, sent_at: float) -> None:
+        """Extends the contact and the lease of each run that the scheduler still wants."""
         if self._assignment is None:
             return
-        self._contact_until = until = contact_until(heartbeat_sent, self._assignment)
+        self._contact_until = until = contact_until(sent_at, self._assignment)
         if self._assignment.runs:
-            fresh = await self._means.link.fresh_assignment(self.spec.name)
-            for held in still_held(fresh, self.spec.agent, self._floor):
-                if run := self._runs.get(r.RunId(held.job, held.run)):
-                    run.note_contact(until)
-            for id in self._runs.keys() & renewable(fresh, self.spec.agent, self._floor):
-                self._runs[id].renew(heartbeat_sent)
+            fresh = await self._context.link.fresh_assignment(self.spec.name)
+            for assigned in confirmed_runs(fresh, self.spec.agent, self._watermark):
+                if run := self._runs.get(r.RunId.of(assigned)):
+                    run.extend_contact(until)
+                    if assigned.lease_term:
+                        run.renew_lease(sent_at)
 
-    def _new_run(self, id: r.RunId) -> LocalRun:
-        return LocalRun(self.spec, id, self._folder.folder_of(id), self._means, self._changed.set)
+    def _forget(self, ids: Sequence[r.RunId], watermark: r.Watermark) -> None:
+        self._watermark = watermark
+        for id in ids:
+            del self._runs[id], self._run_tasks[id]
+        if not self._to_delete:
+            self._tasks.create_task(self._delete_records())
+        self._to_delete += ids
 
-    async def _forget(self) -> None:
+    async def _delete_records(self) -> None:
         await asyncio.sleep(FORGET_AFTER_SECONDS)
+        io = self._context.io
         try:
-            async with self._writing:
-                ids, self._forgotten = self._forgotten, []
-                await self._means.disk.do(self._folder.forget, self.spec.agent, self._floor, ids)
-        except Unavailable as fault:  # The records stay, and the next agent forgets them.
-            logger.warning("%s", fault, extra={"host": self.spec.name})
+            async with self._state_lock:
+                ids, self._to_delete = self._to_delete, []
+                await io.run(self._folder.forget, self.spec.agent, self._watermark, ids)
+        except Unavailable as error:  # The records stay, and the next agent deletes them.
+            logger.warning("%s", error, extra={"host": self.spec.name})
 
-    async def _enter(self, floor: r.Watermark) -> None:
-        if self._floor.cluster:
+    async def _switch_cluster(self, watermark: r.Watermark) -> None:
+        if self._watermark.cluster:
             logger.warning(
                 "%s has killed its runs, since this is another cluster or a restored one",
                 self.spec.name,
                 extra={"host": self.spec.name},
             )
-        while self._lives:
-            self._lives.popitem()[1].cancel()
+        while self._run_tasks:
+            self._run_tasks.popitem()[1].cancel()
         self._runs.clear()
-        async with self._writing:
-            self._forgotten = []  # These go with the rest, and their ids may soon be in use again.
-            agent = await self._means.disk.do(
-                self._folder.enter, self.spec.agent, self._floor, floor
+        async with self._state_lock:
+            self._to_delete = []  # All records go now, and the new cluster may reuse these ids.
+            agent = await self._context.io.run(
+                self._folder.switch_cluster, self.spec.agent, self._watermark, watermark
             )
-            self.spec, self._floor = replace(self.spec, agent=agent), floor
+            self.spec, self._watermark = replace(self.spec, agent=agent), watermark
         self.joined.clear()
         self._changed.set()
 
 
-# MERGED: Sends a host's joins and reports, again and again, until the reconciler no longer asks.
-
-FIRST_REPEAT_SECONDS = 4.0  # of a message that was taken, and has had no effect yet
-LONGEST_REPEAT_SECONDS = 60.0
-
-
 class Outbox:
+    """Repeats each join or report for as long as the reconciler asks for it.
+
+    A message may be lost even after the link has accepted it. Only the assignment shows that it
+    has arrived, and the reconciler then stops asking.
+    """
+
     def __init__(self, link: ControlLink, tasks: asyncio.TaskGroup) -> None:
         self._link = link
         self._tasks = tasks
-        self._settled: dict[SendJoin | SendReport, asyncio.Event] = {}
+        self._done: dict[r.SendJoin | r.SendReport, asyncio.Event] = {}
 
-    def hold(self, actions: Sequence[Action]) -> None:
-        """Send the messages among these actions, and no others."""
-        messages = [action for action in actions if isinstance(action, SendJoin | SendReport)]
-        for message in self._settled.keys() - messages:
-            self._settled.pop(message).set()
+    def update(self, actions: Sequence[r.Action]) -> None:
+        """Starts sending the messages among these actions, and stops sending all others."""
+        messages = [each for each in actions if isinstance(each, r.SendJoin | r.SendReport)]
+        for message in self._done.keys() - messages:
+            self._done.pop(message).set()
         for message in messages:
-            if message not in self._settled:
-                settled = self._settled[message] = asyncio.Event()
-                self._tasks.create_task(self._repeat(message, settled))
+            if message not in self._done:
+                done = self._done[message] = asyncio.Event()
+                self._tasks.create_task(self._repeat(message, done))
 
-    async def _repeat(self, message: SendJoin | SendReport, settled: asyncio.Event) -> None:
-        retries, repeats = pauses(), pauses(FIRST_REPEAT_SECONDS, LONGEST_REPEAT_SECONDS)
-        while not settled.is_set():
+    async def _repeat(self, message: r.SendJoin | r.SendReport, done: asyncio.Event) -> None:
+        retries, repeats = backoff(), backoff(FIRST_REPEAT_SECONDS, LONGEST_REPEAT_SECONDS)
+        while not done.is_set():
+            pauses = repeats
             try:
-                await self._send(message)
+                if isinstance(message, r.SendJoin):
+                    await self._link.join(message.event)
+                else:
+                    await self._link.report(message.event)
             except Unavailable:
-                await wait_for_event(settled, next(retries))
-            else:
-                await wait_for_event(settled, next(repeats))
-
-    async def _send(self, message: SendJoin | SendReport) -> None:
-        try:
-            if isinstance(message, SendJoin):
-                await self._link.join(message.event)
-            else:
-                await self._link.report(message.event)
-        except Rejected as fault:
-            logger.warning("%s", fault)
+                pauses = retries
+            except Rejected as error:
+                logger.warning("%s", error)
+            await wait_for_event(done, next(pauses))

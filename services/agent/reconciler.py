@@ -1,6 +1,7 @@
-"""Compares a host with its assignment, and says what is to be done. It has no I/O and no clock.
+"""Compares a host with its assignment, and lists what to do about it. It has no I/O and no clock.
 
-The answer depends on the situation alone: an action is asked for again until its effect shows.
+`reconcile` remembers nothing between calls, so it asks for an action again and again until the
+effect shows. A lost message or a restart of the agent therefore needs no handling of its own.
 """
 
 from collections.abc import Iterator, Mapping
@@ -18,199 +19,194 @@ class RunId(NamedTuple):
     job: int
     run: int
 
+    @classmethod
+    def of(cls, run: AssignedRun) -> "RunId":
+        return cls(run.job, run.run)
+
 
 class Watermark(Frozen, frozen=True):
-    """The cluster and log that the records belong to, and the oldest step that may be acted on."""
+    """The cluster and log that the host's records belong to, and the oldest step to act on.
+
+    An older assignment could list a run whose record has been deleted, and launch it again.
+    """
 
     cluster: str = ""
     step: int = 0
-    log: str = ""  # 0.1.0 kept none.
+    log: str = ""  # It is empty in a state folder of 0.1.0.
 
 
 class RunStatus(Frozen, frozen=True):
-    """A run on record. `exit` is set once nothing of it is alive.
-
-    While it `is_shipping`, its folder has output that the store lacks.
-    """
+    """What the reconciler sees of a `LocalRun`."""
 
     gpus: tuple[int, ...]
-    alive: bool = True
-    exit: RunExited | None = None
+    alive: bool = True  # It has a process, or is about to.
+    exit: RunExited | None = None  # It is set shortly after the last process is gone.
     gpu_part: Parts = WHOLE
     devices: tuple[int, ...] = ()
-    is_shipping: bool = False
+    is_uploading: bool = False  # Its folder still has output that the store lacks.
 
 
 class CheckStatus(Frozen, frozen=True):
-    """What the host's checks have found, as in `HostChecked`.
-
-    `has_result` once each has passed once or is failing. They have looked again since the exit of
-    each run in `done_after`.
-    """
+    """What the host's health checks say. The first three fields are those of `HostChecked`."""
 
     condition: Condition = Condition.WELL
     detail: str = ""
     site_checks: tuple[int, ...] = ()
-    has_result: bool = True
-    done_after: frozenset[RunId] = frozenset()
+    has_result: bool = True  # Every check has passed once, or is failing.
+    done_after: frozenset[RunId] = frozenset()  # The checks have run since these runs exited.
 
 
 class Situation(Frozen, frozen=True):
-    """`was_joined` is whether this agent has held the host since it started."""
-
     spec: HostSpec
-    floor: Watermark
+    watermark: Watermark
     runs: Mapping[RunId, RunStatus]
     assignment: Assignment
-    was_joined: bool = False
+    was_joined: bool = False  # This agent has held the host's name at some time since it started.
     checks: CheckStatus = CheckStatus()
 
 
 class LaunchRun(Frozen, frozen=True):
-    """Record the run, and then start it."""
+    """Record the run on disk, and then start it."""
 
     run: AssignedRun
 
 
 class WithdrawRun(Frozen, frozen=True):
-    """Record as ended a run that was not launched: it was told to leave, or its host is sick."""
+    """End a run without launching it: it was told to stop first, or the host is sick."""
 
     id: RunId
 
 
 class StopRun(Frozen, frozen=True):
-    """Pass an order on to a run's supervisor."""
+    """Have the supervisor signal a run, and kill it after its grace. The order says when."""
 
     id: RunId
     order: Order
 
 
 class KillRun(Frozen, frozen=True):
-    """End a stale run with no grace: its job and its GPUs may be in use again."""
+    """Kill a run that is no longer assigned, with no grace: its job or GPUs may be in use again."""
 
     id: RunId
 
 
 class CheckHost(Frozen, frozen=True):
-    """Run the host's checks again, since a fault of the host may be what ended this run."""
+    """Run the health checks again, since a fault of the host may have ended this run."""
 
     id: RunId
 
 
 class RemoveMarkers(Frozen, frozen=True):
-    """Delete what later runs wrote in the job's folder to end this lost run, which is gone."""
+    """Delete the markers that later runs wrote to fence off this lost run, which is now gone."""
 
     id: RunId
 
 
-class SendReport(Frozen, frozen=True):
-    event: AgentReport
-
-
 class ForgetRuns(Frozen, frozen=True):
-    """Store the floor, and only then delete these records: no older step can now launch them."""
+    """Store the watermark, and only then delete these runs' records."""
 
     ids: tuple[RunId, ...]
-    floor: Watermark
+    watermark: Watermark
 
 
 class SwitchCluster(Frozen, frozen=True):
-    """Delete all records, and take up a cluster whose job ids and steps mean something else."""
+    """Delete all records, and start afresh in a cluster whose job ids and steps are unrelated."""
 
-    floor: Watermark
+    watermark: Watermark
 
 
 class SendJoin(Frozen, frozen=True):
     event: HostJoined
 
 
+class SendReport(Frozen, frozen=True):
+    event: AgentReport
+
+
 class ExitNameTaken(Frozen, frozen=True):
-    """Another agent has taken the host's name. To join again would start a tug of war."""
+    """Another agent has joined under this name. If this one joined again, they would take turns."""
 
 
 class ExitGivenBack(Frozen, frozen=True):
     """The host was given back to its provider, and its name will never be used again."""
 
 
-_AboutRun = LaunchRun | WithdrawRun | StopRun | KillRun | CheckHost | RemoveMarkers
-Action = (
-    _AboutRun | SendReport | ForgetRuns | SwitchCluster | SendJoin | ExitNameTaken | ExitGivenBack
-)
+_RunAction = LaunchRun | WithdrawRun | StopRun | KillRun | CheckHost | RemoveMarkers | ForgetRuns
+Action = _RunAction | SwitchCluster | SendJoin | SendReport | ExitNameTaken | ExitGivenBack
 
 
 def reconcile(now: Situation) -> list[Action]:
     assignment = now.assignment
     if not assignment.cluster:  # The journal is empty, or the API has not read it yet.
-        return list(_offer(now))
-    if are_records_void(now.floor, now.spec.agent, assignment):
+        return list(_join_once_checked(now))
+    if is_other_cluster(now.watermark, now.spec.agent, assignment):
         kills: list[Action] = [KillRun(id) for id, run in now.runs.items() if run.alive]
-        return kills or [SwitchCluster(_floor_of(assignment))]
-    if assignment.step < now.floor.step:
+        return kills or [SwitchCluster(_watermark_of(assignment))]
+    if assignment.step < now.watermark.step:
         return []
     assigned = _assigned_to_this_agent(now)
     stale = {id: run for id, run in now.runs.items() if id not in assigned}
     dying = {id: run for id, run in stale.items() if run.alive}
     return [
         *(KillRun(id) for id in dying),
-        *_carry_out(now, assigned, dying),
-        *_confirm_gone(now),
+        *_advance_runs(now, assigned, dying),
+        *_confirm_lost_runs(now),
         *_forget(now, stale),
-        *([] if dying else _join(now)),
+        *([] if dying else _stay_joined(now)),
     ]
 
 
-def are_records_void(floor: Watermark, agent: str, assignment: Assignment) -> bool:
-    """Whether this is another cluster, or a restored one, which gives job ids and steps again.
+def is_other_cluster(watermark: Watermark, agent: str, assignment: Assignment) -> bool:
+    """Whether the records are of another cluster. A restored one counts, since it reuses job ids.
 
-    A restore and a move both change the log, but only a restore marks every host as lost.
+    A restore and a move to Kafka both change the log, but only a restore marks every host as lost.
     """
-    if assignment.cluster != floor.cluster:
+    if assignment.cluster != watermark.cluster:
         return True
-    if assignment.log == floor.log:
+    if assignment.log == watermark.log:
         return False
     is_joined = assignment.joined is not None and assignment.joined.agent == agent
-    return assignment.step < floor.step or bool(floor.log and not is_joined)
+    return assignment.step < watermark.step or bool(watermark.log and not is_joined)
 
 
-def _floor_of(assignment: Assignment) -> Watermark:
+def _watermark_of(assignment: Assignment) -> Watermark:
     return Watermark(assignment.cluster, assignment.step, assignment.log)
 
 
 def _assigned_to_this_agent(now: Situation) -> dict[RunId, AssignedRun]:
-    """Runs that were given to another agent of this name may have been launched by it."""
     joined = now.assignment.joined
     if joined is None or joined.agent != now.spec.agent:
-        return {}
-    # The log's decisions may come in two batches, so for a moment a run can be in both lists.
-    lost = {(run.job, run.run) for run in now.assignment.lost_runs}
-    runs = {RunId(run.job, run.run): run for run in now.assignment.runs}
-    return {id: run for id, run in runs.items() if id not in lost}
+        return {}  # An earlier agent of this name was given the runs, and may have launched them.
+    # On Kafka a step's decisions may come in two batches, so a run can briefly be in both lists.
+    lost = {RunId(run.job, run.run) for run in now.assignment.lost_runs}
+    return {id: run for run in now.assignment.runs if (id := RunId.of(run)) not in lost}
 
 
-def _carry_out(
+def _advance_runs(
     now: Situation, assigned: Mapping[RunId, AssignedRun], dying: Mapping[RunId, RunStatus]
 ) -> Iterator[Action]:
+    """Takes each assigned run one stage further: launches it, stops it, or reports its exit."""
     may_launch = now.assignment.joined == now.spec and now.checks.has_result
-    is_sick_unreported = _is_sick_unreported(now)
+    has_unreported_fault = _has_unreported_fault(now)
     for id, run in assigned.items():
         local = now.runs.get(id)
         if local is None:
-            if run.order is not Order.RUN or is_sick_unreported:
+            if run.order is not Order.RUN or has_unreported_fault:
                 yield WithdrawRun(id)
-            elif may_launch and not _in_the_way(dying, assigned, run):
+            elif may_launch and not _is_blocked(run, dying, assigned):
                 yield LaunchRun(run)
-        elif local.exit is not None:
-            if not _may_be_hosts_fault(local.exit, run):
-                yield SendReport(local.exit)
-            elif id not in now.checks.done_after:
-                yield CheckHost(id)
-            elif not is_sick_unreported:  # The scheduler blames the host only if it knows already.
-                yield SendReport(local.exit)
-        elif local.alive and run.order is not Order.RUN:
-            yield StopRun(id, run.order)
+        elif local.exit is None:
+            if local.alive and run.order is not Order.RUN:
+                yield StopRun(id, run.order)
+        elif not _may_be_hosts_fault(local.exit, run):
+            yield SendReport(local.exit)
+        elif id not in now.checks.done_after:
+            yield CheckHost(id)
+        elif not has_unreported_fault:  # Or the scheduler would blame the job for the host's fault.
+            yield SendReport(local.exit)
 
 
-def _is_sick_unreported(now: Situation) -> bool:
+def _has_unreported_fault(now: Situation) -> bool:
     checks, care = now.checks, now.assignment.care
     is_known = (checks.condition, checks.site_checks) == (care.condition, care.site_checks)
     return checks.condition is not Condition.WELL and not is_known
@@ -223,18 +219,22 @@ def _may_be_hosts_fault(exit: RunExited, run: AssignedRun) -> bool:
     return exit.exit_code != 0 or exit.ending not in (Ending.EXITED, Ending.WARNED)
 
 
-def _in_the_way(
-    dying: Mapping[RunId, RunStatus], assigned: Mapping[RunId, AssignedRun], run: AssignedRun
+def _is_blocked(
+    run: AssignedRun, dying: Mapping[RunId, RunStatus], assigned: Mapping[RunId, AssignedRun]
 ) -> bool:
-    """A stale share holds up a neighbour only if their GPU has no room for all of them."""
+    """Whether a run that is being killed is of the same job, or holds something that this needs.
+
+    On a shared GPU, it blocks only if the parts of all dying and assigned runs exceed the whole.
+    """
     if any(id.job == run.job or set(old.devices) & set(run.devices) for id, old in dying.items()):
         return True
     contested = {gpu for old in dying.values() for gpu in old.gpus}.intersection(run.gpus)
-    holders: list[RunStatus | AssignedRun] = [*dying.values(), *assigned.values()] if dying else []
-    return any(sum(h.gpu_part for h in holders if gpu in h.gpus) > WHOLE for gpu in contested)
+    runs: list[RunStatus | AssignedRun] = [*dying.values(), *assigned.values()] if dying else []
+    return any(sum(each.gpu_part for each in runs if gpu in each.gpus) > WHOLE for gpu in contested)
 
 
-def _confirm_gone(now: Situation) -> Iterator[Action]:
+def _confirm_lost_runs(now: Situation) -> Iterator[Action]:
+    """Reports a lost run as vanished once neither it nor an earlier run of its job is alive."""
     for lost in now.assignment.lost_runs:
         ids = [id for id in now.runs if id.job == lost.job and id.run <= lost.run]
         if not any(now.runs[id].alive for id in ids):
@@ -243,21 +243,21 @@ def _confirm_gone(now: Situation) -> Iterator[Action]:
 
 
 def _forget(now: Situation, stale: Mapping[RunId, RunStatus]) -> Iterator[Action]:
-    done = tuple(id for id, run in stale.items() if run.exit and not run.is_shipping)
-    if done or now.assignment.log != now.floor.log:
-        yield ForgetRuns(done, _floor_of(now.assignment))
+    done = tuple(id for id, run in stale.items() if run.exit and not run.is_uploading)
+    if done or now.assignment.log != now.watermark.log:
+        yield ForgetRuns(done, _watermark_of(now.assignment))
 
 
-def _join(now: Situation) -> Iterator[Action]:
+def _stay_joined(now: Situation) -> Iterator[Action]:
     joined = now.assignment.joined
     if now.assignment.given_back:
         yield ExitGivenBack()
     elif joined is not None and joined.agent != now.spec.agent and now.was_joined:
         yield ExitNameTaken()
     elif joined != now.spec:
-        yield from _offer(now)
+        yield from _join_once_checked(now)
 
 
-def _offer(now: Situation) -> Iterator[Action]:
+def _join_once_checked(now: Situation) -> Iterator[Action]:
     if (checks := now.checks).has_result:
         yield SendJoin(HostJoined(now.spec, checks.condition, checks.detail, checks.site_checks))

@@ -1,13 +1,13 @@
-"""What an agent keeps on disk. Every call here blocks.
+"""The agent's state folder, from which a restarted agent carries on. Every call here blocks.
 
 lock                       held by the one agent that uses the folder
-launcher.log               faults of the launcher and the supervisors; normally empty
+launcher.log               errors of the launcher and the supervisors; normally empty
 lingering/ACCOUNT          marks an account for which the agent turned on logind's lingering
-hosts/NAME/state           a slot: the agent's id, its floor, and the version of the whole folder
-hosts/NAME/runs/JOB.RUN/   a run's folder
+hosts/NAME/state           the agent's id, its watermark, and the version of the whole folder
+hosts/NAME/runs/JOB.RUN/   a run's folder, which supervisor/run_folder.py describes
 hosts/NAME/gpus            the GPUs and NVLinks that the host has had
-hosts/NAME/repair          a slot: the last repair that was begun
-hosts/NAME/repair.log      what that repair wrote
+hosts/NAME/repair          the last repair that was started
+hosts/NAME/repair.log      that repair's output
 """
 
 import fcntl
@@ -16,6 +16,8 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import msgspec
 
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.formats import Format
@@ -33,14 +35,14 @@ LAUNCHER_LOG = "launcher.log"
 
 class _State(Frozen, frozen=True):
     agent: str
-    floor: Watermark
+    watermark: Watermark = msgspec.field(name="floor")
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def lock_state_folder(folder: Path) -> Iterator[None]:
     refuse_newer(folder)
     with ExitStack() as stack:
-        with _usable(folder):
+        with _explain_os_errors(folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (folder / "hosts").mkdir(mode=0o700, exist_ok=True)
             lock = stack.enter_context((folder / "lock").open("a"))
@@ -55,10 +57,10 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def refuse_newer(folder: Path) -> None:
-    """Of any host, a former one too: runs whose records were misread would be killed."""
-    with _usable(folder):
+    """Raises if a newer release wrote any host's state: misread records would get runs killed."""
+    with _explain_os_errors(folder):
         for path in folder.glob("hosts/*/state"):
-            with suppress(ValueError):  # Damage is told of when that host is opened.
+            with suppress(ValueError):  # A damaged file is reported when its host is opened.
                 Format.STATE_FOLDER.read(read_slot(path), _State, path.parent)
 
 
@@ -67,20 +69,20 @@ def host_names(folder: Path) -> set[str]:
 
 
 class HostFolder:
-    def __init__(self, folder: Path, host: str) -> None:
-        self.path = folder / "hosts" / host
+    def __init__(self, state_folder: Path, host: str) -> None:
+        self.path = state_folder / "hosts" / host
         self._runs = self.path / "runs"
 
     def open(self) -> tuple[str, Watermark]:
-        """The agent's id and floor. Without its folder of runs, it is a new agent."""
-        with _usable(self.path):
+        """Returns the agent's id and watermark. The id is new if the runs' records were lost."""
+        with _explain_os_errors(self.path):
             state = self._read() if self._runs.exists() else None
             if state is None:
                 self.path.mkdir(exist_ok=True)
-                state = self._write(_State(uuid.uuid4().hex, Watermark()))
+                self._write(state := _State(uuid.uuid4().hex, Watermark()))
                 self._runs.mkdir(exist_ok=True)
                 sync_folders(self.path, self.path.parent, self.path.parent.parent)
-            return state.agent, state.floor
+            return state.agent, state.watermark
 
     def runs(self) -> list[RunId]:
         names = (re.fullmatch(r"([0-9]+)\.([0-9]+)", path.name) for path in self._runs.glob("*"))
@@ -89,22 +91,23 @@ class HostFolder:
     def folder_of(self, id: RunId) -> RunFolder:
         return RunFolder(self._runs / f"{id.job}.{id.run}")
 
-    def forget(self, agent: str, floor: Watermark, ids: Iterable[RunId]) -> None:
-        with _usable(self.path):
-            self._write(_State(agent, floor))
+    def forget(self, agent: str, watermark: Watermark, ids: Iterable[RunId]) -> None:
+        with _explain_os_errors(self.path):
+            self._write(_State(agent, watermark))
             for id in ids:
                 self.folder_of(id).delete()
 
-    def enter(self, agent: str, old: Watermark, new: Watermark) -> str:
-        """Give the id from now on. A cluster that it leaves must not know it if it comes back."""
-        if old.cluster:
+    def switch_cluster(self, agent: str, old: Watermark, new: Watermark) -> str:
+        """Deletes every record, and returns the id that the agent has from now on."""
+        if old.cluster:  # If the agent goes back there, it must not be trusted with its old runs.
             agent = uuid.uuid4().hex
         self.forget(agent, Watermark(), self.runs())
-        with _usable(self.path):
+        with _explain_os_errors(self.path):
             sync_folders(self._runs)
-            if old.cluster:  # A restored cluster numbers its repairs again.
+            if old.cluster:  # A restored cluster reuses the numbers of repairs.
                 write_slot(self.path / "repair", {}, durable=True)
-            return self._write(_State(agent, new)).agent
+            self._write(_State(agent, new))
+        return agent
 
     def _read(self) -> _State | None:
         path = self.path / "state"
@@ -116,17 +119,16 @@ class HostFolder:
                 f"{path} is damaged. Delete it and start again: the host's jobs will be requeued."
             ) from error
 
-    def _write(self, state: _State) -> _State:
+    def _write(self, state: _State) -> None:
         write_slot(self.path / "state", Format.STATE_FOLDER.stamped(state), durable=True)
-        return state
 
 
 @contextmanager
-def _usable(folder: Path) -> Iterator[None]:
+def _explain_os_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise Unavailable(
             f"cannot use the state folder {folder}: {error.strerror}. "
-            "See that it is a folder that this user can write, on a disk with free space."
+            "Check that it is a folder that this user can write, on a disk with free space."
         ) from error

@@ -21,7 +21,7 @@ from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.discovery.machine import machine_name
 from tenure.services.agent.former_hosts import kill_runs_left_behind
 from tenure.services.agent.links.api_link import ApiLink
-from tenure.services.agent.links.link import Rejected
+from tenure.services.agent.links.link import Rejected, RunNotFound
 from tenure.services.agent.supervisor.accounts import account_of
 from tenure.services.agent.supervisor.start_errors import CannotStart
 from tenure.services.api.backend import Backend
@@ -51,8 +51,10 @@ class InProcessLink(ApiLink):
     async def _launch(self, host: str, job: int) -> Launch:
         try:
             return await launch_details(self._backend, host, job)
-        except BadInput as fault:
-            raise Rejected(str(fault), may_pass=isinstance(fault, NotFound)) from fault
+        except NotFound as error:
+            raise RunNotFound(str(error)) from error
+        except BadInput as error:
+            raise Rejected(str(error)) from error
 
 
 class LocalAccounts:

@@ -14,11 +14,11 @@ from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.events import HostJoined
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.http.people import Role, TokenRequest
+from tenure.schemas.system.retry import retry
 from tenure.schemas.units import seconds
 from tenure.schemas.usage import RunUsage
 from tenure.services.agent.heartbeat import Heartbeater
 from tenure.services.agent.links.api_link import ApiLink
-from tenure.services.agent.patience import patiently
 from tenure.services.agent.usage.sampler import SampleSender
 from tenure.services.client.client import AsyncClient
 from tenure.services.client.home import Home
@@ -34,7 +34,7 @@ class SimulatedAgent:
     def __init__(self, name, link):
         self.has_sampled = asyncio.Event()
         self._name, self._link = name, link
-        self._heart = Heartbeater(name, link, taken=lambda sent: asyncio.sleep(0))
+        self._heartbeater = Heartbeater(name, link, on_acknowledged=lambda sent: asyncio.sleep(0))
         self._sender = SampleSender(name, link)
 
     async def join(self):
@@ -43,14 +43,19 @@ class SimulatedAgent:
 
     async def run(self, delay):
         await asyncio.sleep(delay)
-        self._assign(await patiently(partial(self._link.assignment, self._name)))
-        chores = self._heart.run(), self._sender.run(), self._sample(), self._await_knocks()
-        await asyncio.gather(self._link.follow({self._name: self._assign}), *chores)
+        self._assign(await retry(partial(self._link.assignment, self._name)))
+        tasks = (
+            self._heartbeater.run(),
+            self._sender.run(),
+            self._sample(),
+            self._poll_attach_requests(),
+        )
+        await asyncio.gather(self._link.follow({self._name: self._assign}), *tasks)
 
     def _assign(self, assignment):
         assert assignment.runs, f"{self._name} holds no run"
         self._assignment = assignment
-        self._heart.set_pace(assignment.heartbeat_every)
+        self._heartbeater.set_interval(assignment.heartbeat_every)
 
     async def _sample(self):
         while True:
@@ -59,9 +64,9 @@ class SimulatedAgent:
             self.has_sampled.set()
             await asyncio.sleep(seconds(span))
 
-    async def _await_knocks(self):
+    async def _poll_attach_requests(self):
         while True:
-            await patiently(partial(self._link.knocks, self._name, after=0))
+            await retry(partial(self._link.attach_requests, self._name, after=0))
 
 
 def _busy(run, span):

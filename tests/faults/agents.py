@@ -7,7 +7,7 @@ from tenure.schemas.errors import TenureError, Unavailable
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.host import HostAgent
 from tenure.services.agent.links.api_link import ApiLink
-from tenure.services.agent.links.link import Rejected, unwrap_task_error
+from tenure.services.agent.links.link import RunNotFound, unwrap_task_error
 from tenure.services.agent.links.log_link import LogLink
 from tenure.services.agent.runs.run import AgentContext
 from tenure.services.api.hosts.agents import assignment_after
@@ -17,9 +17,9 @@ from tests.faults.network import LATEST_SECONDS
 
 
 class SimulatedApiLink(ApiLink):
-    """The real long poll. What the API only passes on to the log goes straight there."""
+    """It uses the real long poll. What the API would only relay goes straight to the log."""
 
-    refusal = ""
+    protocol_mismatch = ""
 
     def __init__(self, machine, log, api):
         self._node, self._api = machine.node, api
@@ -34,8 +34,8 @@ class SimulatedApiLink(ApiLink):
     async def launch_details(self, host, job):
         return await self._api.request(self._node, lambda backend: _launch(backend, host, job))
 
-    async def join(self, offer):
-        await self._relayed().join(offer)
+    async def join(self, event):
+        await self._relayed().join(event)
 
     async def heartbeat(self, host):
         await self._relayed().heartbeat(host)
@@ -57,7 +57,7 @@ async def _launch(backend, host, id):
     if not placed():
         await backend.follower.sync()
     if not (job := placed()):
-        raise Rejected(f"job {id} is not assigned to {host}", may_pass=True)
+        raise RunNotFound(f"job {id} is not assigned to {host}")
     return Launch(job.request.user, job.request.command, None)
 
 
@@ -67,14 +67,14 @@ async def run_agent(machine, broker, api, through_the_log):
     link = SimulatedApiLink(machine, log, api)
     if through_the_log:
         link = LogLink(log, link)
-    means = AgentContext(link, SlowIoThreads(world), machine, AccountMode.SHARED)
-    agent = HostAgent(machine.spec, machine.folder, means)
+    context = AgentContext(link, SlowIoThreads(world), machine, AccountMode.SHARED)
+    agent = HostAgent(machine.spec, machine.folder, context)
     agent.open()
 
     def deliver(assignment):
         if not through_the_log and world.chance(3 * world.noise):  # The log keeps its order.
             world.note("assignment repeated late", machine.name)
-            world.loop.call_later(world.span(0.5, LATEST_SECONDS), agent.assign, assignment)
+            world.loop.call_later(world.log_uniform(0.5, LATEST_SECONDS), agent.assign, assignment)
         machine.assignment = assignment
         agent.assign(assignment)
 

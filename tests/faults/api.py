@@ -1,4 +1,4 @@
-"""The API, less HTTP: its real follower and writer, and the real route that gives assignments."""
+"""The API without HTTP: its real replica, its write path, and the route for assignments."""
 
 import asyncio
 from contextlib import suppress
@@ -24,16 +24,16 @@ class Api:
 
     @property
     def is_up(self):
-        life = self.node.life
-        return self._backend and self._backend.life is life and not life.paused
+        incarnation = self.node.incarnation
+        return self._backend and self._backend.incarnation is incarnation and not incarnation.paused
 
-    async def request(self, caller, handler, patience=6.0):
+    async def request(self, caller, handler, timeout=6.0):
         """The handler goes on in the API, whatever becomes of the caller."""
         reply = await network.call(caller, lambda: self._accept(handler), Unavailable)
         if reply is None:
             raise Unavailable("the API is down")
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 answer = await reply
                 await network.delivery_delay(caller)
                 if isinstance(answer, TenureError):
@@ -54,7 +54,7 @@ class Api:
         except TenureError as error:
             answer = error
         except Exception as error:
-            answer = self.node.world.surprise("the API", error)
+            answer = self.node.world.fail_with("the API", error)
         if not reply.done():
             reply.set_result(answer)
 
@@ -63,7 +63,10 @@ class Api:
         follower = Follower(self._log, replica)
         await retrying(follower.catch_up)
         self._backend = SimpleNamespace(
-            life=node.life, follower=follower, cluster=replica.cluster, writer=EventWriter(follower)
+            incarnation=node.incarnation,
+            follower=follower,
+            cluster=replica.cluster,
+            writer=EventWriter(follower),
         )
         node.spawn(send_heartbeats(follower, lambda: asyncio.sleep(0)))
         await retrying(follower.follow)

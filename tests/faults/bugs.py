@@ -23,7 +23,7 @@ class Edit(NamedTuple):
 
 
 class Bug(NamedTuple):
-    seed: int  # one that showed it, to be tried first
+    seed: int  # This seed once showed the bug, so it is tried first.
     symptom: str  # a pattern of the failures that it may cause
     edits: tuple[Edit, ...]
 
@@ -56,7 +56,7 @@ BUGS = {
     "contact-not-waited-out": _bug(
         13,
         "a job overlaps itself",
-        (Fencing.clear_the_way, "seconds(run.fence_delay) + ", ""),
+        (Fencing.fence_off_lost_runs, "seconds(run.fence_delay) + ", ""),
     ),
     "key-forgotten": _bug(
         5,
@@ -66,7 +66,7 @@ BUGS = {
     "launch-before-kill-ends": _bug(
         343,
         "holds both|overlaps itself",
-        (reconciler._carry_out, "not _in_the_way(dying, assigned, run)", "True"),
+        (reconciler._advance_runs, "not _is_blocked(run, dying, assigned)", "True"),
     ),
     "rows-written-again": _bug(
         4,

@@ -18,23 +18,23 @@ class Lab:
         self.world = world
         self.broker = Broker(world)
         self.tables = Tables(world)
-        self.truth = Oracle(world)
-        self.broker.on_commit.append(self.truth.committed)
+        self.oracle = Oracle(world)
+        self.broker.on_commit.append(self.oracle.committed)
         self._snapshots = [] if world.chance(0.7) else None
         self.api = Api(world, self.broker, self._snapshots)
-        self.deciders = self._nodes("decision", 2, self._decide)
-        self.processors = self._nodes("processor", world.dice.choice((1, 1, 1, 2)), self._process)
-        self.machines = self.truth.machines
-        for number in range(world.dice.choice((2, 2, 2, 3, 3, 4))):
+        self.decision_nodes = self._nodes("decision", 2, self._decide)
+        self.processors = self._nodes("processor", world.rng.choice((1, 1, 1, 2)), self._process)
+        self.machines = self.oracle.machines
+        for number in range(world.rng.choice((2, 2, 2, 3, 3, 4))):
             self.machines.append(self._machine(f"h{number + 1}"))
         agents = [machine.node for machine in self.machines]
-        self.nodes = [*self.deciders, *self.processors, self.api.node, *agents]
+        self.nodes = [*self.decision_nodes, *self.processors, self.api.node, *agents]
 
     def _nodes(self, kind, count, program):
         return [Node(self.world, f"{kind}-{number + 1}", program) for number in range(count)]
 
     def _machine(self, name):
-        machine = Machine(self.world, name, self.truth)
+        machine = Machine(self.world, name, self.oracle)
         agent = partial(run_agent, machine, self.broker, self.api, self.world.chance(0.5))
         machine.node = Node(self.world, name, lambda node: agent())
         return machine

@@ -1,4 +1,4 @@
-"""The log in memory: an election that may be wrong, fencing, and commits in doubt."""
+"""The log in memory, with elections that can pick a second leader, fencing, and lost replies."""
 
 import asyncio
 from bisect import bisect_left
@@ -9,7 +9,7 @@ from tenure.streams.log import LeadershipLost, LogUnavailable, Record
 from tenure.streams.topics import Topic
 from tests.faults import network
 
-SESSION_SECONDS = 2.0  # A leader that is not heard from for this long loses its seat.
+SESSION_SECONDS = 2.0  # A leader that is not heard from for this long is replaced.
 _OFFSET = attrgetter("offset")
 
 
@@ -20,7 +20,7 @@ class Broker:
         self.ends = dict.fromkeys(Topic, 0)
         self.on_commit = []
         self.epoch = 0
-        self.seat = None  # the writer that was elected last, while it holds its seat
+        self.leader = None  # the writer that was elected last, until its session expires
         self._readers = {topic: [] for topic in Topic}
         self._vacant = asyncio.Event()
 
@@ -38,7 +38,7 @@ class Broker:
         records = self.topics[topic]
         return records[bisect_left(records, offset, key=_OFFSET) :]
 
-    def news(self, topics):
+    def next_record(self, topics):
         reader = self.world.loop.create_future()
         for topic in topics:
             self._readers[topic].append(reader)
@@ -61,29 +61,29 @@ class Broker:
         return offsets
 
     async def elect(self, writer):
-        while self.seat is not None:
+        while self.leader is not None:
             self._vacant.clear()
             await self._vacant.wait()
-        self.seat = writer
+        self.leader = writer
         self._check_session(writer)
 
-    def unseat(self, writer):
-        """It is not told: only its next commit can show it."""
-        if self.seat is writer:
-            self.seat = None
+    def expire_session(self, writer):
+        """The writer is not told. It finds out only if its next commit is fenced."""
+        if self.leader is writer:
+            self.leader = None
             self._vacant.set()
 
     def _check_session(self, writer):
-        if writer.life.paused or self.world.now < writer.node.cut_until:
-            self.unseat(writer)
-        elif self.seat is writer:
+        if writer.incarnation.paused or self.world.now < writer.node.cut_until:
+            self.expire_session(writer)
+        elif self.leader is writer:
             self.world.loop.after(SESSION_SECONDS, self._check_session, writer)
 
 
 class SimulatedWriter:
     def __init__(self, broker, node):
         self.node = node
-        self.life = node.life
+        self.incarnation = node.incarnation
         self.epoch = None
         self._broker = broker
 
@@ -127,10 +127,10 @@ class SimulatedLog:
         while True:
             records = [each for topic in offsets for each in broker.since(topic, offsets[topic])]
             if not records:
-                await broker.news(offsets)
+                await broker.next_record(offsets)
                 continue
             if world.chance(world.noise):  # A batch may end anywhere, in mid-step too.
-                del records[world.dice.randint(1, len(records)) :]
+                del records[world.rng.randint(1, len(records)) :]
             await network.delivery_delay(self._node)
             if world.chance(world.noise / 8):
                 world.note("reader dropped", self._node.name)
@@ -147,7 +147,7 @@ class SimulatedLog:
             self._node.world.note("leader elected", self._node.name)
             yield writer
         finally:
-            self._broker.unseat(writer)
+            self._broker.expire_session(writer)
 
     def _call(self, effect):
         return network.call(self._node, effect, LogUnavailable)

@@ -11,16 +11,16 @@ MAX_CALLBACKS = 500_000
 
 
 class Incarnation:
-    """One start of a program. A kill is a pause with no end, so no `finally` block runs."""
+    """One start of a program. A kill pauses it for ever, so no `finally` block runs."""
 
     def __init__(self):
         self.paused = False
         self.parked = []
         self.context = Context()
-        self.context.run(_LIFE.set, self)
+        self.context.run(_INCARNATION.set, self)
 
 
-_LIFE = ContextVar("life")
+_INCARNATION = ContextVar("incarnation")
 
 
 class Stuck(Exception):
@@ -50,7 +50,7 @@ class _Task(asyncio.Task):
 
 
 class OrderedEvent(asyncio.Event):
-    """Likewise for sets of events."""
+    """The order of a set of events must not depend on addresses in memory either."""
 
     def __init__(self):
         super().__init__()
@@ -65,7 +65,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         self.now = 0.0
         self.numbers = count()
         self.outside = Incarnation()  # the world itself, which never pauses
-        self._lives = []
+        self._incarnations = []
         self._ready = deque()
         self._timers = []
         self._tasks = []
@@ -97,25 +97,25 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return False
 
     def call_exception_handler(self, context):
-        """Only for results that nobody fetched, which a kill leaves behind."""
+        """Ignores results that nobody fetched, since a killed program leaves those behind."""
 
     def after(self, delay, function, *arguments):
         """Call it later, whatever becomes of the program that asks."""
         return self.call_at(self.now + delay, function, *arguments, context=self.outside.context)
 
-    def new_life(self):
-        self._lives.append(life := Incarnation())
-        return life
+    def new_incarnation(self):
+        self._incarnations.append(incarnation := Incarnation())
+        return incarnation
 
-    def resume(self, life):
-        life.paused = False
-        self._ready.extend(life.parked)
-        life.parked.clear()
+    def resume(self, incarnation):
+        incarnation.paused = False
+        self._ready.extend(incarnation.parked)
+        incarnation.parked.clear()
 
     def stop(self):
         self._stopped = True
 
-    def play(self, main):
+    def run(self, main):
         """Run until `stop`, and then unwind every task, those of killed programs too."""
         asyncio._set_running_loop(self)
         try:
@@ -139,16 +139,16 @@ class VirtualLoop(asyncio.AbstractEventLoop):
                     self.now = when
             if call.function is None:
                 continue
-            if (life := call.context[_LIFE]).paused:
-                life.parked.append(call)
+            if (incarnation := call.context[_INCARNATION]).paused:
+                incarnation.parked.append(call)
             else:
                 self.now += TICK
                 call.context.run(call.function, *call.arguments)
         raise Stuck(f"something spins: {MAX_CALLBACKS:,} callbacks have run")
 
     def _unwind(self):
-        for life in self._lives:
-            self.resume(life)
+        for incarnation in self._incarnations:
+            self.resume(incarnation)
         while tasks := [task for task in self._tasks if not task.done()]:
             for task in tasks:
                 task.cancel()

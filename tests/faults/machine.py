@@ -1,6 +1,6 @@
-"""A host as it really is: its processes, its disk and its health. They outlive its agent.
+"""A simulated host: its processes, its disk and its health, which all outlive its agent.
 
-`Process` is a model of the supervisor, and `SimulatedSupervisorHandle` and `SimulatedHostFolder` of the agent's files.
+`Process` models a run and its supervisor. The other classes stand in for the agent's files.
 """
 
 import asyncio
@@ -18,19 +18,19 @@ CPUS = 2
 
 
 class Machine:
-    def __init__(self, world, name, truth):
+    def __init__(self, world, name, oracle):
         self.world = world
         self.name = name
-        self.truth = truth
+        self.oracle = oracle
         self.spec = HostSpec(name, GPUS, CPUS, cpus_aside=CPUS)  # as its next agent will find it
         self.node = None
         self.assignment = None  # the newest that its agent was given
         self.processes = {}  # the live ones, by run
         self.folder = SimulatedHostFolder(self)
         self.condition = Condition.WELL
-        self.fails_site_check = False  # and no built-in one, when it is not well
+        self.fails_site_check = False  # If it is sick, only a site check shows it.
         self.busy_gpus = ()
-        self.news = asyncio.Event()  # wakes the agent to look at those two
+        self.changed = asyncio.Event()  # It wakes the agent when its health or GPUs change.
 
     def reboot(self, down_for):
         self.node.kill(down_for)
@@ -52,7 +52,7 @@ class Process:
         self._record, self._request = record._replace(started=True), request
         self._lease = request.lease
         self.contact_until = request.contact_until
-        self.is_killed = False  # It executes no more, though it may take a while to go.
+        self.is_killed = False  # It has stopped executing, but may take a while to exit.
         self._is_signalled = self._has_lapsed = False
 
     def start(self):
@@ -69,15 +69,15 @@ class Process:
             self._after(warn_after, self._leave_at_warning)
         # A later run has less to do, as if from a checkpoint.
         self._after(float(argv[1]) / self.id.run, self._exit, int(argv[2]))
-        return machine.truth.launched(self)
+        return machine.oracle.launched(self)
 
     def renew(self, since):
         if self._lease and not self._has_lapsed:
             self._lease = self._lease._replace(since=max(since, self._lease.since))
 
-    def obey(self, order):
+    def receive(self, order):
         if order is Control.KILL:
-            self.machine.truth.killed(self)
+            self.machine.oracle.killed(self)
             self._kill()
         else:
             self._after(self.protection_left() if order is Control.PREEMPT else 0, self._signal)
@@ -87,7 +87,7 @@ class Process:
 
     def end(self, ending, code=None):
         if not self.ended.is_set():
-            self._world.say(f"{self.machine.name}: {self.id} is over: {ending}")
+            self._world.log(f"{self.machine.name}: {self.id} is over: {ending}")
             self.machine.folder.records[self.id] = self._record._replace(
                 ending=ending, exit_code=code
             )
@@ -97,7 +97,7 @@ class Process:
     def _kill(self):
         """A process that is stuck in a driver takes its time to die."""
         self.is_killed = True
-        self._after(self._world.span(0.2, 10), self.end, Ending.VANISHED)
+        self._after(self._world.log_uniform(0.2, 10), self.end, Ending.VANISHED)
 
     def _watch_for_markers(self):
         marker = self._world.markers.get((self.id.job, self.machine.name), 0)
@@ -122,8 +122,10 @@ class Process:
     def _signal(self):
         if not self._is_signalled and not self.ended.is_set():
             self._is_signalled = True
-            self.machine.truth.signalled(self)
-            self._after(min(self._world.span(0.05, 4), self._request.grace_seconds), self._exit, 0)
+            self.machine.oracle.signalled(self)
+            self._after(
+                min(self._world.log_uniform(0.05, 4), self._request.grace_seconds), self._exit, 0
+            )
 
     def _keep_lease(self):
         now = self._world.now
@@ -138,7 +140,7 @@ class Process:
 
 
 class SimulatedSupervisorHandle:
-    """Stands in for `RunProcess`, and for its folder."""
+    """Stands in for `SupervisorHandle`, and for its folder."""
 
     path = grant = fence = Path("run")
 
@@ -162,15 +164,15 @@ class SimulatedSupervisorHandle:
     def record_unlaunched(self, record):
         self._records[self._id] = record
 
-    def tell(self, order):
+    def send(self, order):
         if process := self._machine.processes.get(self._id):
-            process.obey(order)
+            process.receive(order)
 
-    def renew(self, since):
+    def renew_lease(self, since):
         if process := self._machine.processes.get(self._id):
             process.renew(since)
 
-    def note_contact(self, until):
+    def extend_contact(self, until):
         if process := self._machine.processes.get(self._id):
             process.contact_until = max(process.contact_until, until)
 
@@ -192,10 +194,10 @@ class SimulatedHostFolder:
         self.records = {}
         self.repair_begun = 0
         self._machine = machine
-        self._agent, self._floor = f"agent-{next(machine.truth.agent_numbers)}", Watermark()
+        self._agent, self._watermark = f"agent-{next(machine.oracle.agent_numbers)}", Watermark()
 
     def open(self):
-        return self._agent, self._floor
+        return self._agent, self._watermark
 
     def runs(self):
         return sorted(self.records)
@@ -203,12 +205,12 @@ class SimulatedHostFolder:
     def folder_of(self, id):
         return SimulatedSupervisorHandle(self._machine, id)
 
-    def forget(self, agent, floor, ids):
-        self._floor = floor
+    def forget(self, agent, watermark, ids):
+        self._watermark = watermark
         for id in ids:
             self.records.pop(id, None)
 
-    def enter(self, agent, old, new):
+    def switch_cluster(self, agent, old, new):
         self.forget(agent, new, self.runs())
         return agent
 
@@ -217,6 +219,6 @@ class SlowIoThreads:
     def __init__(self, world):
         self._world = world
 
-    async def do(self, function, *arguments):
-        await asyncio.sleep(self._world.span(0.001, 0.5))
+    async def run(self, function, *arguments):
+        await asyncio.sleep(self._world.log_uniform(0.001, 0.5))
         return function(*arguments)

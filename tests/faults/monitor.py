@@ -1,4 +1,4 @@
-"""Models of the agent's doctor and sampler, which read the simulated machine and no device."""
+"""Stands in for the agent's health monitor and sampler, and reads the simulated machine."""
 
 import asyncio
 
@@ -10,17 +10,17 @@ REPAIRS = ("reset", "reboot")
 
 
 class SimulatedMonitor:
-    def __init__(self, host, folder, runs, means, changed):
-        machine = means.launcher  # It travels where the launcher would.
-        self._machine, self._world, self._changed = machine, machine.world, changed
+    def __init__(self, host, folder, runs, context, on_change):
+        machine = context.launcher  # `run_agent` passes the machine in the launcher's place.
+        self._machine, self._world, self._on_change = machine, machine.world, on_change
         self._runs, self._checked = runs, []
         self._repairing = False
-        self._news = machine.news = asyncio.Event()
+        self._machine_changed = machine.changed = asyncio.Event()
 
-    def reports(self, assignment):
+    def pending_reports(self, assignment):
         return [*self._health(assignment.care), *self._usage(assignment)]
 
-    def checks(self, assignment):
+    def check_status(self, assignment):
         care = assignment.care
         self._checked = [run for run in self._checked if run in self._runs.values()]
         done_after = frozenset(id for id, run in self._runs.items() if run in self._checked)
@@ -30,15 +30,15 @@ class SimulatedMonitor:
 
     def check_after(self, run):
         self._checked.append(run)
-        self._changed()
+        self._on_change()
 
-    def recount(self, spec, assignment):
+    def with_recovered_gpus(self, spec, assignment):
         return spec
 
     async def run(self):
-        while await self._news.wait():
-            self._news.clear()
-            self._changed()
+        while await self._machine_changed.wait():
+            self._machine_changed.clear()
+            self._on_change()
 
     def _site_checks(self):
         machine = self._machine
@@ -55,7 +55,9 @@ class SimulatedMonitor:
         elif folder.repair_begun < care.repairs:
             folder.repair_begun, self._repairing = care.repairs, True
             self._world.note("repair", f"{care.repairing} on {machine.name}")
-            self._world.loop.call_later(self._world.span(0.2, 3), self._repair, care.repairing)
+            self._world.loop.call_later(
+                self._world.log_uniform(0.2, 3), self._repair, care.repairing
+            )
         elif not self._repairing:
             yield RepairEnded(machine.name, care.repairs, machine.condition)
 
@@ -63,10 +65,10 @@ class SimulatedMonitor:
         if self._world.chance(0.6):
             self._machine.condition = Condition.WELL
         if command == "reboot":
-            self._machine.reboot(self._world.span(1, 15))
+            self._machine.reboot(self._world.log_uniform(1, 15))
         else:
             self._repairing = False
-            self._changed()
+            self._on_change()
 
     def _usage(self, assignment):
         machine = self._machine
@@ -79,12 +81,12 @@ class SimulatedMonitor:
 
 
 class NoOp:
-    """In place of a part that only reads real devices or files."""
+    """Stands in for a part that only reads real devices or files."""
 
     def __init__(self, *arguments):
         pass
 
-    def reports(self, assignment):
+    def pending_reports(self, assignment):
         return []
 
     async def run(self, *arguments):

@@ -7,33 +7,39 @@ LATEST_SECONDS = 15.0
 
 
 def latency(world):
-    return world.span(0.05, 2.0) if world.chance(world.noise) else world.span(0.001, 0.03)
+    return (
+        world.log_uniform(0.05, 2.0)
+        if world.chance(world.noise)
+        else world.log_uniform(0.001, 0.03)
+    )
 
 
 async def call(node, effect, error, *, repeats=True):
-    """Have `effect` happen at the far end. After `error` it may have, or may yet."""
+    """Have `effect` happen at the far end. After `error`, it may or may not happen."""
     world = node.world
     await asyncio.sleep(latency(world))
     if world.now >= node.cut_until:
         if not world.chance(world.noise):
             return effect()
-        mishap = world.dice.choice(("lost", "late", "unanswered", "repeated", "slowly answered"))
-        world.note(f"message {mishap}", node.name)
-        if mishap == "late" or (mishap == "repeated" and repeats):
-            world.loop.after(world.span(0.5, LATEST_SECONDS), effect)
-        if mishap == "unanswered":
+        fault = world.rng.choice(("lost", "late", "unanswered", "repeated", "slowly answered"))
+        world.note(f"message {fault}", node.name)
+        if fault == "late" or (fault == "repeated" and repeats):
+            world.loop.after(world.log_uniform(0.5, LATEST_SECONDS), effect)
+        if fault == "unanswered":
             effect()
-        elif mishap in ("repeated", "slowly answered"):
+        elif fault in ("repeated", "slowly answered"):
             answer = effect()
-            await asyncio.sleep(latency(world) if mishap == "repeated" else world.span(0.2, 3))
+            await asyncio.sleep(
+                latency(world) if fault == "repeated" else world.log_uniform(0.2, 3)
+            )
             return answer
     await asyncio.sleep(TIMEOUT_SECONDS)
     raise error("it did not answer in time")
 
 
 async def delivery_delay(node):
-    """What a node follows is held up by a partition, and never lost."""
+    """A partition delays what a node follows, but never loses it."""
     world = node.world
     await asyncio.sleep(latency(world))
-    while (wait := max(node.cut_until, node.deaf_until) - world.now) > 0:
+    while (wait := max(node.cut_until, node.stalled_until) - world.now) > 0:
         await asyncio.sleep(wait)

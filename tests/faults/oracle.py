@@ -1,4 +1,4 @@
-"""The referee. It sees every commit and every process, which no part of the cluster does."""
+"""Checks the invariants. Unlike any part of the cluster, it sees every commit and process."""
 
 from itertools import count
 
@@ -44,11 +44,11 @@ class Oracle:
             return None
         try:
             step = read_step(record, self.head)
-            self._tell(step)
+            self._trace(step)
             self._invariants.check(step)
             replay(self.cluster, step, self._last_step)
         except TenureError as fault:
-            return self._world.demand(False, str(fault))
+            return self._world.require(False, str(fault))
         self.head, self._last_step = self.head.after(record), step
         for decision in step.decisions():
             self._note(decision)
@@ -59,10 +59,10 @@ class Oracle:
     def launched(self, process):
         world, id, host = self._world, process.id, process.machine.name
         world.note("run launched", f"{id} on {host}, GPUs {process.gpus}")
-        world.demand((id, host) not in self._launches, f"{id} is launched twice on {host}")
+        world.require((id, host) not in self._launches, f"{id} is launched twice on {host}")
         self._launches.add((id, host))
         placed = (host, process.gpus) in [(m.host, m.gpus) for m in self.placement(id).members]
-        world.demand(placed, f"{id} is launched on {host}, and not as it was placed")
+        world.require(placed, f"{id} is launched on {host}, and not as it was placed")
         self._check_room(process.machine)
         for machine in self.machines:
             for other in machine.processes.values():
@@ -72,7 +72,7 @@ class Oracle:
     def signalled(self, process):
         id = process.id
         early = process.started + seconds(self.placement(id).min_runtime) - self._world.now
-        self._world.demand(
+        self._world.require(
             early <= 0 or id in self._stopped, f"{id} is signalled {early:.3f} s inside protection"
         )
 
@@ -80,22 +80,22 @@ class Oracle:
         id, host = process.id, process.machine.name
         self._world.note("stale run killed", f"{id} on {host}")
         held = [(run.job, run.run) for run in self.assignment(host).runs]
-        self._world.demand(id not in held, f"{host} kills {id}, which it is meant to run")
+        self._world.require(id not in held, f"{host} kills {id}, which it is meant to run")
 
     def _check_room(self, machine):
         for gpu in range(GPUS):
             holders = [each.id for each in machine.processes.values() if gpu in each.gpus]
             parts = sum(self.placement(id).members[0].gpu_part for id in holders)
             where = f"GPU {gpu} of {machine.name}"
-            self._world.demand(
+            self._world.require(
                 parts <= WHOLE, f"{where} holds both {holders[:1]} and {holders[1:]}"
             )
 
     def _check_apart(self, new, old):
-        """A leased run must be wholly gone. Any other must at least execute no more."""
+        """A leased run must be wholly gone. Any other must at least have been killed."""
         is_leased = self.placement(new.id).lease_term
         if new.id.job == old.id.job and new.id.run != old.id.run:
-            self._world.demand(
+            self._world.require(
                 old.is_killed and not is_leased,
                 f"a {'leased ' if is_leased else ''}job overlaps itself: {new.id} starts on "
                 f"{new.machine.name}, and {old.id} lives on {old.machine.name}",
@@ -108,7 +108,9 @@ class Oracle:
                 made = self.jobs_by_key.setdefault(request.key, [])
                 for first in made:  # The core keeps a key only as long as its job.
                     is_kept = first in self.cluster.jobs
-                    self._world.demand(not is_kept, f"one submission became jobs {first} and {job}")
+                    self._world.require(
+                        not is_kept, f"one submission became jobs {first} and {job}"
+                    )
                 made.append(job)
             case d.Place(job, run):
                 self._placements[job, run] = decision
@@ -120,14 +122,14 @@ class Oracle:
         for host in self.cluster.hosts:
             folded, expected = replace(self._assignments.of(host), step=0), self.assignment(host)
             if folded != expected:
-                self._world.demand(False, f"decisions lead {host} to {folded}, not to {expected}")
+                self._world.require(False, f"decisions lead {host} to {folded}, not to {expected}")
 
-    def _tell(self, step):
+    def _trace(self, step):
         if self._world.trace:
-            self._world.say(f"step {step.number}, epoch {step.epoch}, time {step.time}")
+            self._world.log(f"step {step.number}, epoch {step.epoch}, time {step.time}")
             for intake in step.intakes:
-                self._world.say(f"    <- {intake.event}")
+                self._world.log(f"    <- {intake.event}")
                 for decision in intake.answer:
-                    self._world.say(f"       {decision}")
+                    self._world.log(f"       {decision}")
             for decision in step.cycle:
-                self._world.say(f"    {decision}")
+                self._world.log(f"    {decision}")

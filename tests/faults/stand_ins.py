@@ -1,9 +1,8 @@
-"""Puts the simulated parts in place of those that touch the operating system, for a while."""
+"""Patches simulated parts in place of those that touch the operating system."""
 
 import asyncio
 import gc
 import logging
-import random
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from unittest.mock import patch
@@ -27,12 +26,12 @@ RECORDS_REMEMBERED = 1024
 
 def _replacements(world):
     async def post(webhook, call, cluster):
-        await asyncio.sleep(world.span(0.01, 1))
+        await asyncio.sleep(world.log_uniform(0.01, 1))
         if world.chance(4 * world.noise):
             raise webhooks.PostFailed("the webhook hung up")
 
     async def write_markers(fence):
-        await asyncio.sleep(world.span(0.001, 0.5))
+        await asyncio.sleep(world.log_uniform(0.001, 0.5))
         for lost in ((fence.job, name) for name in fence.lost_on):
             world.markers[lost] = max(fence.run, world.markers.get(lost, 0))
 
@@ -52,12 +51,12 @@ def _replacements(world):
     yield database, "_write_rows", write_rows
     yield replica, "Snapshots", MemorySnapshots
     yield host, "HostFolder", lambda folder, name: folder
-    yield host, "Doctor", SimulatedMonitor
+    yield host, "HealthMonitor", SimulatedMonitor
     yield host, "Sampler", NoOp
-    yield run, "RunProcess", lambda folder, disk: folder
-    yield run, "Shipper", NoOp
+    yield run, "SupervisorHandle", lambda folder, io: folder
+    yield run, "LogUploader", NoOp
     yield fencing, "boot_seconds", world.loop.time
-    yield fencing, "WAIT_SECONDS", POLL_SECONDS + 0.1  # Here a look takes no time.
+    yield fencing, "WAIT_SECONDS", POLL_SECONDS + 0.1  # Here a poll takes no time.
     yield fencing, "write_markers", write_markers
     yield fencing, "remove_markers", remove_markers
     yield fencing.Fence, "save", lambda fence, path: None
@@ -75,12 +74,10 @@ def stand_ins(world):
     with ExitStack() as stack:
         for owner, name, replacement in _replacements(world):
             stack.enter_context(patch.object(owner, name, replacement))
-        stack.callback(random.setstate, random.getstate())
-        random.seed(world.dice.random())  # Agents draw their pauses from it.
-        jitter_source.seed(random.random())
+        jitter_source.seed(world.rng.random())  # Retries draw their pauses from it.
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable()
-        if gc.isenabled():  # Little of a story is garbage before its end.
+        if gc.isenabled():  # Little becomes garbage before a simulation ends.
             stack.callback(gc.enable)
             gc.disable()
         yield

@@ -54,7 +54,7 @@ class Tables:
         for row in rows:
             key = tuple(row[column] for column in columns)
             if key in stored and not replaces:
-                self._world.demand(False, f"the row {key} of {table.name} is written twice")
+                self._world.require(False, f"the row {key} of {table.name} is written twice")
             stored[key] = row
 
 
@@ -88,7 +88,7 @@ class SimulatedDatabase:
         yield transaction
         if not await self._call(lambda: stored.commit(version, transaction.statements)):
             raise DatabaseUnavailable("another transaction came first")
-        await asyncio.sleep(self._node.world.span(1, 6))  # Time to be killed in, and to lag.
+        await asyncio.sleep(self._node.world.log_uniform(1, 6))  # Time to be killed in, and to lag.
 
     def _call(self, effect):
         return network.call(self._node, effect, DatabaseUnavailable)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.faults.bugs import BUGS, planted
-from tests.faults.simulation import play
+from tests.faults.simulation import simulate
 
 SEEDS = range(40)
 SEEDS_TO_FIND_A_BUG = range(1500)
@@ -38,12 +38,12 @@ def run_command(*arguments, hash_seed=0):
 def first_failure(bug):
     seeds = BUGS[bug].seed, *SEEDS_TO_FIND_A_BUG  # Any change to the code may move it.
     with planted(bug):
-        return next((each for each in map(play, seeds) if each.failure), None)
+        return next((each for each in map(simulate, seeds) if each.failure), None)
 
 
 def test_the_cluster_comes_through_every_kind_of_fault():
-    results = [play(seed) for seed in SEEDS]
-    assert not [each.complaint for each in results if each.failure]
+    results = [simulate(seed) for seed in SEEDS]
+    assert not [each.failure_message for each in results if each.failure]
     happened = sum((each.counts for each in results), Counter())
     assert not [fault for fault in FAULTS if not happened[fault]]
 
@@ -52,8 +52,8 @@ def test_the_cluster_comes_through_every_kind_of_fault():
 def test_a_planted_bug_is_caught(bug):
     result = first_failure(bug)
     assert result, "no seed shows it"
-    assert re.search(BUGS[bug].symptom, result.failure), result.complaint
-    assert not play(result.seed).failure, "that seed fails without the bug too"
+    assert re.search(BUGS[bug].symptom, result.failure), result.failure_message
+    assert not simulate(result.seed).failure, "that seed fails without the bug too"
 
 
 def test_a_seed_gives_the_same_journal_in_any_process():
@@ -66,8 +66,8 @@ def test_a_seed_gives_the_same_journal_in_any_process():
 
 def test_a_failure_gives_the_command_that_replays_it():
     result = first_failure("key-forgotten")
-    arguments = result.complaint.partition("python -m tests.faults")[2].split()
+    arguments = result.failure_message.partition("python -m tests.faults")[2].split()
     replayed = run_command(*arguments, "--bug", "key-forgotten")
     assert replayed.returncode == 1
-    assert result.complaint in replayed.stdout
+    assert result.failure_message in replayed.stdout
     assert "<- JobSubmitted" in replayed.stdout

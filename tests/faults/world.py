@@ -1,4 +1,4 @@
-"""What all parts of one story share: the clock, the dice, the trace and the verdict."""
+"""What all parts of one simulation share: the clock, the random source, and the outcome."""
 
 import random
 import traceback
@@ -10,7 +10,7 @@ from tests.faults.loop import VirtualLoop
 class World:
     def __init__(self, seed, trace=None):
         self.loop = VirtualLoop()
-        self.dice = random.Random(seed)
+        self.rng = random.Random(seed)
         self.trace = trace
         self.counts = Counter()
         self.failure = None
@@ -23,24 +23,24 @@ class World:
         return self.loop.now
 
     def chance(self, probability):
-        return self.dice.random() < probability
+        return self.rng.random() < probability
 
-    def span(self, shortest, longest):
-        """As often seconds as milliseconds, where the range holds both."""
-        return shortest * (longest / shortest) ** self.dice.random()
+    def log_uniform(self, shortest, longest):
+        """A random duration in which each order of magnitude is equally likely."""
+        return shortest * (longest / shortest) ** self.rng.random()
 
     def note(self, kind, detail=""):
         if not self.over:
             self.counts[kind] += 1
-            self.say(f"{kind}: {detail}")
+            self.log(f"{kind}: {detail}")
 
-    def say(self, words):
+    def log(self, line):
         if self.trace and not self.over:
-            self.trace(f"{self.now:8.3f}  {words}")
+            self.trace(f"{self.now:8.3f}  {line}")
 
-    def demand(self, holds, fault):
-        """Not an exception, which the code under test might swallow."""
-        if not holds and not self.over:
+    def require(self, condition, fault):
+        """Fails the simulation. It does not raise, since the code under test might catch that."""
+        if not condition and not self.over:
             self.failure = f"at {self.now:.3f} s, {fault}"
             self.end()
 
@@ -48,11 +48,11 @@ class World:
         self.over = True
         self.loop.stop()
 
-    def surprise(self, who, error):
+    def fail_with(self, who, error):
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        self.say("".join(traceback.format_exception(error)))
-        self.demand(False, f"{who} raised {error!r}")
+        self.log("".join(traceback.format_exception(error)))
+        self.require(False, f"{who} raised {error!r}")
 
 
 class Node:
@@ -61,10 +61,10 @@ class Node:
     def __init__(self, world, name, program):
         self.world = world
         self.name = name
-        self.life = None
+        self.incarnation = None
         self.wall_error = 0
         self.cut_until = 0.0  # Nothing gets in or out.
-        self.deaf_until = 0.0  # Its own calls work, but what it follows brings no news.
+        self.stalled_until = 0.0  # Its own calls work, but the topics that it follows stall.
         self._program = program
         self._down_until = 0.0
 
@@ -72,30 +72,30 @@ class Node:
         return int(self.world.now * 1000) + self.wall_error
 
     def start(self):
-        if self.life is None and self.world.now >= self._down_until:
-            self.life = self.world.loop.new_life()
+        if self.incarnation is None and self.world.now >= self._down_until:
+            self.incarnation = self.world.loop.new_incarnation()
             self.spawn(self._live())
 
     def spawn(self, work):
-        return self.world.loop.create_task(work, context=self.life.context.copy())
+        return self.world.loop.create_task(work, context=self.incarnation.context.copy())
 
     def kill(self, seconds):
-        if self.life is not None:
-            self.life.paused, self.life = True, None
+        if self.incarnation is not None:
+            self.incarnation.paused, self.incarnation = True, None
         self._down_until = max(self._down_until, self.world.now + seconds)
         self.world.loop.after(seconds, self.start)
 
     def freeze(self, seconds):
-        if self.life is not None and not self.life.paused:
-            self.life.paused = True
-            self.world.loop.after(seconds, self._thaw, self.life)
+        if self.incarnation is not None and not self.incarnation.paused:
+            self.incarnation.paused = True
+            self.world.loop.after(seconds, self._thaw, self.incarnation)
 
-    def _thaw(self, life):
-        if life is self.life:
-            self.world.loop.resume(life)
+    def _thaw(self, incarnation):
+        if incarnation is self.incarnation:
+            self.world.loop.resume(incarnation)
 
     async def _live(self):
         try:
             await self._program(self)
         except Exception as error:
-            self.world.surprise(self.name, error)
+            self.world.fail_with(self.name, error)

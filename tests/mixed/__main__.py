@@ -1,4 +1,4 @@
-"""Walks many seeds of the mixed lab: python -m tests.mixed --seeds 2000"""
+"""Checks many seeds of the mixed lab: python -m tests.mixed --seeds 2000"""
 
 import argparse
 import asyncio

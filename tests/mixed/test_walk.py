@@ -1,4 +1,4 @@
-"""A few seeds of the lab that mixes every feature. `python -m tests.mixed` walks thousands."""
+"""A few seeds of the lab that mixes every feature. `python -m tests.mixed` checks thousands."""
 
 from collections import Counter
 from typing import get_args

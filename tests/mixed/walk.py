@@ -33,7 +33,7 @@ def restored(cluster):
 
 
 def play(lab, count):
-    """The lab goes on from snapshots. The audit never does, and must still decide alike."""
+    """The lab restarts from snapshots. The audit never does, and must reach the same decisions."""
     steps = []
     for step in lab.steps(count):
         steps.append(step)

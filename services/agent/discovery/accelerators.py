@@ -1,4 +1,4 @@
-"""A machine's GPUs as plain data, whoever made them."""
+"""A machine's GPUs as plain data, whoever made them. An unknown value is empty, 0 or None."""
 
 from collections.abc import Callable
 from itertools import permutations
@@ -12,50 +12,38 @@ AMD = "amd"
 
 
 class Gpu(NamedTuple):
-    """`node` is its NUMA node. What is unknown is empty, 0 or None."""
-
     model: str
     uuid: str
     memory_mib: MiB = 0
-    path: str = ""
-    node: int | None = None
+    path: str = ""  # its device file
+    node: int | None = None  # its NUMA node
 
 
 class MigSlice(NamedTuple):
-    """A MIG slice. `paths` are its GPU's device file, and those of its own capabilities."""
-
     name: str
     uuid: str
-    paths: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()  # its GPU's device file, and those of its own capabilities
     node: int | None = None
 
 
 class Accelerators(NamedTuple):
-    """`gpus` are offered whole, and `divided` are in MIG mode.
-
-    `indices_hold` if the vendor's runtime numbers `gpus` as they are listed here. Whoever uses
-    any GPU must be able to open the `shared_paths`.
-    """
-
     vendor: str = NVIDIA
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[Gpu, ...] = ()  # These are offered whole.
     links: Links = ()
-    divided: tuple[Gpu, ...] = ()
+    mig_gpus: tuple[Gpu, ...] = ()  # These are in MIG mode, and are offered only as `slices`.
     slices: tuple[MigSlice, ...] = ()
-    indices_hold: bool = True
-    shared_paths: tuple[str, ...] = ()
+    indices_match: bool = True  # CUDA or ROCm numbers `gpus` as they are listed here.
+    shared_paths: tuple[str, ...] = ()  # A process needs these device files to use any GPU.
 
     @property
     def uuids(self) -> set[str]:
-        return {gpu.uuid for gpu in (*self.gpus, *self.divided)}
+        return {gpu.uuid for gpu in (*self.gpus, *self.mig_gpus)}
 
 
-def links_of(count: int, closeness: Callable[[int, int], int]) -> Links:
-    """A pair is as close as the less hopeful of the two says. Empty if all pairs are alike."""
-    said = {pair: closeness(*pair) for pair in permutations(range(count), 2)}
-    agreed = {(one, other): min(said[one, other], said[other, one]) for one, other in said}
-    if len(set(agreed.values())) <= 1:
+def link_matrix(count: int, closeness: Callable[[int, int], int]) -> Links:
+    """Gives each pair the lower closeness of its two directions. Empty if all pairs are alike."""
+    one_way = {pair: closeness(*pair) for pair in permutations(range(count), 2)}
+    both_ways = {(a, b): min(one_way[a, b], one_way[b, a]) for a, b in one_way}
+    if len(set(both_ways.values())) <= 1:
         return ()
-    return tuple(
-        tuple(agreed.get((one, other), 0) for other in range(count)) for one in range(count)
-    )
+    return tuple(tuple(both_ways.get((a, b), 0) for b in range(count)) for a in range(count))

@@ -1,28 +1,26 @@
-"""Finds AMD's GPUs and their links, in what the kernel's `kfd` driver shows."""
+"""Finds AMD's GPUs and their links, from the topology that the `kfd` driver shows in /sys."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 from tenure.schemas.hosts import NVLINK
 from tenure.schemas.units import MIB
-from tenure.services.agent.discovery.accelerators import AMD, Accelerators, Gpu, links_of
+from tenure.services.agent.discovery.accelerators import AMD, Accelerators, Gpu, link_matrix
 from tenure.services.agent.linux.kernel_files import SYS, read_number, read_table, read_text
 
 KFD = "class/kfd/kfd"
-_VIDEO_MEMORY = (1, 2)  # the heap types of its public and private parts
-_XGMI = 11  # the type of a link that is to AMD what NVLink is to NVIDIA
+_VIDEO_MEMORY = (1, 2)  # These heap types are the public and private parts of VRAM.
+_XGMI = 11  # This type of link is AMD's counterpart of NVLink.
 
 
 class KfdGpu(NamedTuple):
-    """`folder` is its node in the topology, and `card` its PCI device."""
-
-    folder: Path
-    card: Path
+    folder: Path  # its node in the topology
+    card: Path  # its PCI device
     properties: dict[str, int]
 
 
 def kfd_gpus(sys: Path = SYS) -> list[KfdGpu]:
-    """In ROCm's order. The properties of a GPU that is forbidden to us cannot be read."""
+    """Lists GPUs in ROCm's order. One that this process may not use has no readable properties."""
     nodes = sorted(sys.glob(f"{KFD}/topology/nodes/[0-9]*"), key=lambda node: int(node.name))
     tables = ((node, read_table(node / "properties")) for node in nodes)
     return [
@@ -41,7 +39,7 @@ def find_amd(sys: Path = SYS) -> Accelerators:
         is_linked = int(found[other].folder.name) in peers[one]
         return NVLINK * is_linked + (gpus[one].node == gpus[other].node)
 
-    return Accelerators(AMD, gpus, links_of(len(gpus), closeness), shared_paths=("/dev/kfd",))
+    return Accelerators(AMD, gpus, link_matrix(len(gpus), closeness), shared_paths=("/dev/kfd",))
 
 
 def _describe(gpu: KfdGpu) -> Gpu:

@@ -1,6 +1,4 @@
-"""This machine: what it has, how it can confine a run, and the host that it is offered as."""
-
-from __future__ import annotations
+"""Describes this machine as a host: its GPUs, cores, memory and address, and how it limits runs."""
 
 import asyncio
 import logging
@@ -26,13 +24,21 @@ from tenure.services.agent.linux.cgroups import Cgroups
 from tenure.services.agent.linux.kernel_files import PROC, SYS, read_number, read_ranges, read_text
 
 DRIVER_TIMEOUT_SECONDS = 120.0
+OFFERED_MEMORY_PERCENT = 95  # The rest is for the kernel, the agent and the machine's services.
+MEMORY_STEP: MiB = 256  # The total varies a little from boot to boot, so it is rounded down.
 
 logger = logging.getLogger(__name__)
 
 
+class Core(NamedTuple):
+    number: int
+    node: int  # its NUMA node
+    position: int  # from 0 in its node, with the threads of one physical core next to each other
+
+
 @dataclass
 class LocalMachine:
-    """That of a pretend host has nothing."""
+    """The hardware that runs are granted. For a pretend host, it is empty."""
 
     accelerators: Accelerators = field(default_factory=Accelerators)
     cores: tuple[Core, ...] = ()
@@ -40,6 +46,7 @@ class LocalMachine:
 
     @property
     def isolation(self) -> str:
+        """How runs are kept to their grants, in words."""
         controllers = self.cgroups.controllers if self.cgroups else frozenset()
         by_cgroup = {
             "CPU": "cpu" in controllers,
@@ -47,18 +54,18 @@ class LocalMachine:
             "memory": "memory" in controllers,
             "devices": bool(self.cgroups and self.cgroups.filters_devices),
         }
-        held = ", ".join(what for what, is_held in by_cgroup.items() if is_held)
-        ways = {
-            f"cgroup v2 ({held})": bool(held),
+        limited = ", ".join(what for what, is_limited in by_cgroup.items() if is_limited)
+        methods = {
+            f"cgroup v2 ({limited})": bool(limited),
             "affinity": bool(self.cores) and not by_cgroup["cores"],
             "watchdog": not by_cgroup["memory"],
         }
-        return ", ".join(way for way, is_used in ways.items() if is_used)
+        return ", ".join(method for method, is_used in methods.items() if is_used)
 
-    def refit(self, spec: HostSpec, found: Accelerators) -> HostSpec:
-        """Take up other GPUs, and give the host that a fresh start would offer."""
-        former = {each.uuid for each in self.accelerators.slices}
-        declared = tuple(device for device in spec.devices if device.id not in former)
+    def set_accelerators(self, spec: HostSpec, found: Accelerators) -> HostSpec:
+        """Replaces the machine's GPUs, and returns the spec that a fresh start would offer."""
+        old_slices = {each.uuid for each in self.accelerators.slices}
+        declared = tuple(device for device in spec.devices if device.id not in old_slices)
         self.accelerators = found
         models = Counter(gpu.model for gpu in found.gpus).most_common()
         return replace(
@@ -72,31 +79,18 @@ class LocalMachine:
         )
 
 
-def machine_name() -> str:
-    return socket.gethostname().partition(".")[0]
-
-
-def find_accelerators() -> Accelerators:
-    """A machine with both vendors' offers NVIDIA's: the other is most often built into its CPU."""
-    nvidia = find_nvidia()
-    if nvidia.uuids:
-        return nvidia
-    amd = find_amd()
-    return amd if amd.gpus else nvidia
-
-
 async def discover_machine(
     declared: HostSpec, url: str, cgroups: Cgroups | None
 ) -> tuple[HostSpec, LocalMachine]:
-    """Fill in what an administrator has left open."""
+    """Fills in whatever the administrator's flags have not declared."""
     try:
-        found = await BlockingCaller().do(find_accelerators, DRIVER_TIMEOUT_SECONDS)
-    except TimeoutError:  # The host must still join, to be found sick and repaired.
+        found = await BlockingCaller().call(find_accelerators, DRIVER_TIMEOUT_SECONDS)
+    except TimeoutError:  # The host must still join, so that it is found sick and repaired.
         logger.warning("no GPU is offered, since their driver does not answer")
         found = Accelerators()
     machine = LocalMachine(cores=find_cores(os.sched_getaffinity(0)), cgroups=cgroups)
     spec = replace(
-        machine.refit(declared, found),
+        machine.set_accelerators(declared, found),
         cpus=len(machine.cores),
         memory_mib=declared.memory_mib or find_memory(),
         address=declared.address or await asyncio.to_thread(address_towards, url),
@@ -105,26 +99,25 @@ async def discover_machine(
     return spec, machine
 
 
-def pretended(spec: HostSpec) -> HostSpec:
+def pretend_host(spec: HostSpec) -> HostSpec:
     return replace(spec, address=spec.address or LOOPBACK, isolation=LocalMachine().isolation)
 
 
-# MERGED: The cores and the memory that the agent may hand out.
-
-OFFERED_PERCENT = 95  # The rest is for the kernel, the agent and the machine's services.
-MEMORY_STEP: MiB = 256  # The total moves a little from boot to boot.
+def machine_name() -> str:
+    return socket.gethostname().partition(".")[0]
 
 
-class Core(NamedTuple):
-    """`place` counts from 0 in each NUMA node, with the threads of one core next to each other."""
-
-    number: int
-    node: int
-    place: int
+def find_accelerators() -> Accelerators:
+    """Given GPUs of both vendors it offers NVIDIA's, since AMD's is often built into the CPU."""
+    nvidia = find_nvidia()
+    if nvidia.uuids:
+        return nvidia
+    amd = find_amd()
+    return amd if amd.gpus else nvidia
 
 
 def find_cores(allowed: set[int], sys: Path = SYS) -> tuple[Core, ...]:
-    def first_thread(core: int) -> tuple[int, int]:
+    def by_physical_core(core: int) -> tuple[int, int]:
         siblings = read_ranges(sys / f"devices/system/cpu/cpu{core}/topology/thread_siblings_list")
         return min(siblings, default=core), core
 
@@ -134,40 +127,35 @@ def find_cores(allowed: set[int], sys: Path = SYS) -> tuple[Core, ...]:
         for core in read_ranges(node / "cpulist")
     }
     by_node: dict[int, list[int]] = {}
-    for core in sorted(allowed, key=first_thread):
+    for core in sorted(allowed, key=by_physical_core):
         by_node.setdefault(node_of.get(core, 0), []).append(core)
     return tuple(
-        Core(core, node, place)
+        Core(core, node, position)
         for node, cores in sorted(by_node.items())
-        for place, core in enumerate(cores)
+        for position, core in enumerate(cores)
     )
 
 
 def find_memory(sys: Path = SYS, proc: Path = PROC) -> MiB:
-    """In a container, the container's."""
+    """The memory to offer. In a container, it is a part of the container's limit."""
     own = Path(read_text(proc / "self/cgroup").rpartition("0::/")[2])
-    limits = (
-        read_number(sys / "fs/cgroup" / group / "memory.max") for group in (own, *own.parents)
-    )
+    limits = (read_number(sys / "fs/cgroup" / each / "memory.max") for each in (own, *own.parents))
     total = min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *filter(None, limits)])
-    offered = total // MIB * OFFERED_PERCENT // 100
+    offered = total // MIB * OFFERED_MEMORY_PERCENT // 100
     return offered - offered % MEMORY_STEP or offered
 
 
-# MERGED: Finds the address by which other hosts reach this one.
-
-
 def address_towards(url: str) -> str:
-    """Ours on the route to the API, or else our name. It blocks, and sends the API nothing."""
+    """This machine's address on its route to the API, or else its name. It blocks."""
     try:
         api = urlsplit(url)
         routes = socket.getaddrinfo(api.hostname, api.port or 443, type=socket.SOCK_DGRAM)
         family, kind, protocol, _, address = min(routes, key=lambda route: route[0])  # IPv4 first
         with socket.socket(family, kind, protocol) as route:
-            route.connect(address)
+            route.connect(address)  # With UDP this only chooses the route, and sends nothing.
             ours: str = route.getsockname()[0]
     except (OSError, ValueError):
         return socket.gethostname()
-    # The API is on this machine, so the name that others know it by is ours too.
+    # If the API is on this machine, the name that others reach it by is this host's too.
     is_named = ip_address(ours).is_loopback and api.hostname != "localhost"
     return (api.hostname or ours) if is_named else ours

@@ -1,6 +1,7 @@
-"""Finds NVIDIA's GPUs, their links and their MIG slices, through NVML."""
+"""Finds NVIDIA's GPUs, their links and their MIG slices, through NVML.
 
-from __future__ import annotations
+Every NVML call blocks, and on a sick GPU may never return. Make them through a `BlockingCaller`.
+"""
 
 import logging
 import re
@@ -14,11 +15,13 @@ import pynvml
 
 from tenure.schemas.hosts import NVLINK, Links
 from tenure.schemas.units import MIB
-from tenure.services.agent.discovery.accelerators import Accelerators, Gpu, MigSlice, links_of
+from tenure.services.agent.discovery.accelerators import Accelerators, Gpu, MigSlice, link_matrix
 from tenure.services.agent.linux.kernel_files import PROC, read_table
 
+Handle = Any  # pynvml has no type for a GPU's handle.
+
 SHARED_PATHS = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
-_SWITCH = "a switch"  # at the far end of a link, in place of a bus id
+_SWITCH = "a switch"  # This stands in for a bus id when an NVLink leads to an NVSwitch.
 _PCIE_NEARNESS = {
     pynvml.NVML_TOPOLOGY_INTERNAL: 5,
     pynvml.NVML_TOPOLOGY_SINGLE: 4,
@@ -30,34 +33,57 @@ _PCIE_NEARNESS = {
 logger = logging.getLogger(__name__)
 
 
+@contextmanager
+def nvml_session() -> Iterator[None]:
+    """Keep it short: a GPU cannot be reset while NVML has it open."""
+    pynvml.nvmlInit()
+    try:
+        yield
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def if_known(query: Callable[..., Any], *arguments: object) -> Any:
+    """Returns None if this GPU or this driver cannot answer the query."""
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+def is_in_mig_mode(gpu: Handle) -> bool:
+    current, _pending = if_known(pynvml.nvmlDeviceGetMigMode, gpu) or (None, None)
+    return bool(current == pynvml.NVML_DEVICE_MIG_ENABLE)
+
+
 def find_nvidia(proc: Path = PROC) -> Accelerators:
     try:
         with nvml_session():
-            return _survey(read_table(proc / "driver/nvidia-caps/mig-minors"))
+            return _list_gpus(read_table(proc / "driver/nvidia-caps/mig-minors"))
     except pynvml.NVMLError as error:
         if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
             logger.warning("no GPU is offered, since NVIDIA's driver says: %s", error)
         return Accelerators()
 
 
-def _survey(capabilities: dict[str, int]) -> Accelerators:
+def _list_gpus(capabilities: dict[str, int]) -> Accelerators:
     whole: list[tuple[Handle, Gpu]] = []
-    divided: list[tuple[Handle, Gpu]] = []
+    in_mig_mode: list[tuple[Handle, Gpu]] = []
     any_is_sick = False
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            (divided if is_in_mig_mode(handle) else whole).append((handle, _describe(handle)))
+            (in_mig_mode if is_in_mig_mode(handle) else whole).append((handle, _describe(handle)))
         except pynvml.NVMLError as error:
             logger.warning("GPU %d is not offered, since it cannot be opened: %s", index, error)
-            # CUDA skips one that is forbidden, as in a container. It may count one that is sick.
+            # CUDA skips a forbidden GPU, as in a container, but may give a sick one an index.
             any_is_sick |= error.value != pynvml.NVML_ERROR_NO_PERMISSION
     return Accelerators(
         gpus=tuple(gpu for _, gpu in whole),
         links=_links([handle for handle, _ in whole]),
-        divided=tuple(gpu for _, gpu in divided),
-        slices=tuple(each for pair in divided for each in _slices(*pair, capabilities)),
-        indices_hold=not (any_is_sick or divided),
+        mig_gpus=tuple(gpu for _, gpu in in_mig_mode),
+        slices=tuple(each for pair in in_mig_mode for each in _slices(*pair, capabilities)),
+        indices_match=not (any_is_sick or in_mig_mode),
         shared_paths=SHARED_PATHS,
     )
 
@@ -70,11 +96,11 @@ def _describe(gpu: Handle) -> Gpu:
         uuid=pynvml.nvmlDeviceGetUUID(gpu),
         memory_mib=memory.total // MIB if memory else 0,
         path="" if minor is None else f"/dev/nvidia{minor}",
-        node=_node(gpu),
+        node=_numa_node(gpu),
     )
 
 
-def _node(gpu: Handle) -> int | None:
+def _numa_node(gpu: Handle) -> int | None:
     masks = if_known(pynvml.nvmlDeviceGetMemoryAffinity, gpu, 1, pynvml.NVML_AFFINITY_SCOPE_NODE)
     mask: int = masks[0] if masks else 0
     return (mask & -mask).bit_length() - 1 if mask else None
@@ -89,7 +115,7 @@ def _links(gpus: Sequence[Handle]) -> Links:
         level = if_known(pynvml.nvmlDeviceGetTopologyCommonAncestor, gpus[one], gpus[other])
         return NVLINK * (ends[one][buses[other]] + switched) + _PCIE_NEARNESS.get(level, 0)
 
-    return links_of(len(gpus), closeness)
+    return link_matrix(len(gpus), closeness)
 
 
 def _far_ends(gpu: Handle) -> Iterator[str]:
@@ -129,31 +155,3 @@ def _capabilities(gpu: Gpu, part: Handle) -> tuple[str, str]:
     compute = if_known(pynvml.nvmlDeviceGetComputeInstanceId, part)
     folder = f"gpu{gpu.path.removeprefix('/dev/nvidia')}/gi{instance}"
     return f"{folder}/access", f"{folder}/ci{compute}/access"
-
-
-# MERGED: What every short use of NVML shares. Each call blocks, and on a sick GPU may never return.
-
-Handle = Any
-
-
-@contextmanager
-def nvml_session() -> Iterator[None]:
-    """Not for longer than needed: a GPU that is held open cannot be reset."""
-    pynvml.nvmlInit()
-    try:
-        yield
-    finally:
-        pynvml.nvmlShutdown()
-
-
-def if_known(ask: Callable[..., Any], *arguments: object) -> Any:
-    """None if this GPU or this driver cannot say."""
-    try:
-        return ask(*arguments)
-    except pynvml.NVMLError:
-        return None
-
-
-def is_in_mig_mode(gpu: Handle) -> bool:
-    current, _pending = if_known(pynvml.nvmlDeviceGetMigMode, gpu) or (None, None)
-    return bool(current == pynvml.NVML_DEVICE_MIG_ENABLE)

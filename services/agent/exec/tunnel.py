@@ -35,7 +35,7 @@ class ExecTunnel:
         async with asyncio.TaskGroup() as tasks:
             while await self._host.busy.wait():
                 try:
-                    requests = await self._api.knocks(self._host.spec.name, cursor)
+                    requests = await self._api.attach_requests(self._host.spec.name, cursor)
                 except (Unavailable, Rejected):  # The agent's other calls log these.
                     cursor = 0
                     await asyncio.sleep(next(pauses))
@@ -46,7 +46,7 @@ class ExecTunnel:
 
     async def _serve(self, ticket: Ticket) -> None:
         try:
-            async with await self._api.line(ticket) as websocket:
+            async with await self._api.open_stream(ticket) as websocket:
                 if connection := await self._connect(RunId(ticket.job, ticket.run)):
                     await _forward(websocket, *connection)
                 else:

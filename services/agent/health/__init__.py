@@ -1,1 +1,10 @@
-"""A host's checks, and the repairs that the scheduler orders."""
+"""A host's health checks, and the repairs that the scheduler orders. Start with monitor.py.
+
+    checks.py, gpu_check.py    each check gives a `CheckResult`
+    results.py                 a `Debouncer` for each check keeps one that flaps from counting
+    runner.py                  runs every check at its own pace
+    monitor.py                 turns that into reports, and pauses the checks for a repair
+    repair.py                  runs a repair's command, at most once
+
+shell.py starts and kills the commands of checks and repairs.
+"""

@@ -1,7 +1,7 @@
 """A program that exits 1, and says why, if a new job could not use NVIDIA's GPUs.
 
-It starts afresh for each look, as a job does. The agent's own NVML stays loaded, so it goes on
-answering after an upgrade has left the library and the kernel's module at different versions.
+Like a job, it is a new process for each check. The agent's own NVML stays loaded, so that goes on
+answering even after an upgrade has left the library and the kernel module at different versions.
 It imports nothing of Tenure, so that it starts quickly.
 """
 
@@ -40,7 +40,7 @@ def find_fault() -> str | None:
 
 
 def _registrations() -> Iterator[tuple[int, str]]:
-    """Each GPU that is to be part of a fabric, with what keeps it out, if anything."""
+    """Yields each GPU that should be in a fabric, and why it is not, or an empty string."""
     for index in range(pynvml.nvmlDeviceGetCount()):
         info = pynvml.c_nvmlGpuFabricInfo_t()
         try:
@@ -49,8 +49,8 @@ def _registrations() -> Iterator[tuple[int, str]]:
         except pynvml.NVMLError:  # It has no fabric, or it is lost, which another check finds.
             continue
         if info.state == pynvml.NVML_GPU_FABRIC_STATE_COMPLETED:
-            is_in = info.status in (pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_NOT_SUPPORTED)
-            yield index, "" if is_in else str(pynvml.NVMLError(info.status))
+            is_registered = info.status in (pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_NOT_SUPPORTED)
+            yield index, "" if is_registered else str(pynvml.NVMLError(info.status))
         elif info.state != pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
             yield index, "not registered yet"
 

@@ -1,4 +1,8 @@
-"""Checks a host, and repairs it when told to."""
+"""Keeps a host's checks running, reports their results, and carries out ordered repairs.
+
+The host's loop calls in with each assignment. That only sets what `run` should be doing, which is
+either checking or repairing, and reads off the results so far.
+"""
 
 import asyncio
 import logging
@@ -18,12 +22,12 @@ from tenure.services.agent.health.checks import DiskCheck, FabricCheck
 from tenure.services.agent.health.gpu_check import GpuCheck
 from tenure.services.agent.health.repair import Repairer, RepairOrder
 from tenure.services.agent.health.results import CheckResult, worst
-from tenure.services.agent.health.runner import AT_START, CheckRunner, HealthCheck
+from tenure.services.agent.health.runner import FIRST_REQUEST, CheckRunner, HealthCheck
 from tenure.services.agent.reconciler import CheckStatus, RunId
 from tenure.services.agent.runs.run import AgentContext, LocalRun
 
 MAX_DETAIL_LENGTH = 2 * MAX_TEXT_LENGTH
-QUIET_SECONDS = 20.0  # Checks that keep a new agent waiting for longer are logged.
+SLOW_START_SECONDS = 20.0  # It is logged if a new agent waits longer than this for its checks.
 
 logger = logging.getLogger(__name__)
 
@@ -34,139 +38,140 @@ class HealthMonitor:
         host: str,
         folder: Path,
         runs: Mapping[RunId, LocalRun],
-        means: AgentContext,
-        changed: Callable[[], None],
+        context: AgentContext,
+        on_change: Callable[[], None],
     ) -> None:
         self._host = host
         self._runs = runs
-        self._disk = means.disk
-        self._machine = means.machine
-        self._changed = changed
-        found = means.machine.accelerators
-        self._gpus = GpuCheck(folder / "gpus", changed, found) if means.is_real else None
+        self._context = context
+        self._on_change = on_change
+        self._gpu_check: GpuCheck | None = None
         built_in: list[HealthCheck] = []
-        if gpus := self._gpus:
-            built_in = [gpus, FabricCheck(host, lambda: gpus.found), DiskCheck(folder)]
-        self._checkup = CheckRunner(host, built_in, changed)
-        self._repairer = Repairer(host, folder, means.disk, means.is_real)
+        if context.is_real:
+            gpus = GpuCheck(folder / "gpus", on_change, context.machine.accelerators)
+            built_in = [gpus, FabricCheck(host, lambda: gpus.accelerators), DiskCheck(folder)]
+            self._gpu_check = gpus
+        self._checks = CheckRunner(host, built_in, on_change)
+        self._repairer = Repairer(host, folder, context.io, context.is_real)
         self._health: Health | None = None
-        self._due: RepairOrder | None = None
-        self._ended: dict[RepairOrder, RepairEnded] = {}  # the last one only
-        self._has_news = asyncio.Event()
-        self._has_result_in: str | None = None  # the cluster whose checks have all answered once
+        self._repair_due: RepairOrder | None = None
+        self._goal_changed = asyncio.Event()
+        self._last_repair: dict[RepairOrder, RepairEnded] = {}  # It holds one entry at most.
+        self._checked_cluster: str | None = None  # All of this cluster's checks have answered once.
         self._requests: WeakKeyDictionary[LocalRun, int] = WeakKeyDictionary()
 
-    def checks(self, assignment: Assignment) -> CheckStatus:
-        """Take up the assignment's checks, even before the host has joined, and give their state.
+    def check_status(self, assignment: Assignment) -> CheckStatus:
+        """Starts the assignment's checks, even before the host has joined, and returns their state.
 
-        During a repair none may run, and what the scheduler believes stands.
+        During a repair no check may run, so the scheduler's own view is returned.
         """
         care, health = assignment.care, assignment.health
         if care.repairing:
             return CheckStatus(care.condition, site_checks=care.site_checks)
-        self._aim_at(health, None)
-        if self._checkup.has_answered(AT_START, health):
-            self._has_result_in = assignment.cluster
-        result = self._result(assignment)
+        self._set_goal(health, None)
+        if self._checks.has_answered(FIRST_REQUEST, health):
+            self._checked_cluster = assignment.cluster
+        report = self._report(assignment)
         done_after = frozenset(
             id
             for id, run in self._runs.items()
-            if run in self._requests and self._checkup.has_answered(self._requests[run], health)
+            if run in self._requests and self._checks.has_answered(self._requests[run], health)
         )
-        has_result = self._has_result_in == assignment.cluster
+        has_result = self._checked_cluster == assignment.cluster
         return CheckStatus(
-            result.condition, result.detail, result.site_checks, has_result, done_after
+            report.condition, report.detail, report.site_checks, has_result, done_after
         )
 
     def check_after(self, run: LocalRun) -> None:
-        """Look afresh, since this run has ended badly. Asking again changes nothing."""
+        """Runs the checks again, since this run has ended badly. Asking twice changes nothing."""
         if run not in self._requests:
-            self._requests[run] = self._checkup.request_looks()
-            self._changed()  # A host with no checks has answered already.
+            self._requests[run] = self._checks.request()
+            self._on_change()  # A host with no checks has answered already.
 
-    def reports(self, assignment: Assignment) -> list[AgentReport]:
-        """Take in the assignment of a host that has joined, and give what it does not reflect."""
+    def pending_reports(self, assignment: Assignment) -> list[AgentReport]:
+        """Starts an ordered repair once no run is alive, and returns what is yet to be reported."""
         care = assignment.care
         if care.repairing:
             order = RepairOrder(assignment.cluster, care.repairs, care.repairing)
-            is_empty = not any(run.local.alive for run in self._runs.values())
-            self._aim_at(
-                assignment.health, order if is_empty and order not in self._ended else None
-            )
-            return [self._ended[order]] if order in self._ended else []
-        result = self._result(assignment)
-        is_known = (result.condition, result.site_checks) == (care.condition, care.site_checks)
-        return [] if is_known else [result]
+            ended = self._last_repair.get(order)
+            may_start = ended is None and not any(run.is_alive for run in self._runs.values())
+            self._set_goal(assignment.health, order if may_start else None)
+            return [ended] if ended else []
+        report = self._report(assignment)
+        is_known = (report.condition, report.site_checks) == (care.condition, care.site_checks)
+        return [] if is_known else [report]
 
-    def recount(self, spec: HostSpec, assignment: Assignment) -> HostSpec:
-        """Offer GPUs that have come back. That would cost a host its runs, so it must have none."""
-        if self._gpus and self._gpus.found != self._machine.accelerators and not assignment.runs:
-            return self._machine.refit(spec, self._gpus.found)
+    def with_recovered_gpus(self, spec: HostSpec, assignment: Assignment) -> HostSpec:
+        """Offers GPUs that have come back. A changed host loses its runs, so it must have none."""
+        machine, gpus = self._context.machine, self._gpu_check
+        if gpus and gpus.accelerators != machine.accelerators and not assignment.runs:
+            return machine.set_accelerators(spec, gpus.accelerators)
         return spec
 
     async def run(self) -> None:
-        await self._disk.do(self._repairer.take_room)
-        await self._has_news.wait()
+        await self._context.io.run(self._repairer.reserve_space)
+        await self._goal_changed.wait()
         while self._health is not None:
-            self._has_news.clear()
-            if self._due is not None and self._due not in self._ended:
-                await self._repair(self._due, self._health)
+            self._goal_changed.clear()
+            if self._repair_due is not None and self._repair_due not in self._last_repair:
+                await self._repair(self._repair_due, self._health)
             else:
-                await self._watch_until_news(self._health)
+                await self._check_until_goal_changes(self._health)
 
-    def _aim_at(self, health: Health, due: RepairOrder | None) -> None:
-        if (health, due) != (self._health, self._due):
-            self._health, self._due = health, due
-            self._has_news.set()
+    def _set_goal(self, health: Health, repair_due: RepairOrder | None) -> None:
+        if (health, repair_due) != (self._health, self._repair_due):
+            self._health, self._repair_due = health, repair_due
+            self._goal_changed.set()
 
-    def _result(self, assignment: Assignment) -> HostChecked:
-        """One check can make a host worse. To make it better takes them all."""
-        care, found = assignment.care, self._checkup.finding
-        failing = self._checkup.failing_site_checks
-        if not (_is_worse(found, failing, care) or self._checkup.is_settled(assignment.health)):
-            found, failing = CheckResult(care.condition), care.site_checks
-        detail = found.detail[:MAX_DETAIL_LENGTH]
-        return HostChecked(self._host, found.condition, care.repairs, detail, failing)
+    def _report(self, assignment: Assignment) -> HostChecked:
+        """One settled check can make the host worse. All must have settled to make it better."""
+        care, result = assignment.care, self._checks.result
+        failing = self._checks.failing_site_checks
+        if not (_is_worse(result, failing, care) or self._checks.is_settled(assignment.health)):
+            result, failing = CheckResult(care.condition), care.site_checks
+        detail = result.detail[:MAX_DETAIL_LENGTH]
+        return HostChecked(self._host, result.condition, care.repairs, detail, failing)
 
-    async def _watch_until_news(self, health: Health) -> None:
+    async def _check_until_goal_changes(self, health: Health) -> None:
         async with asyncio.TaskGroup() as tasks:
-            watching = tasks.create_task(self._checkup.watch(health))
-            await wait_for_event(self._has_news, QUIET_SECONDS)
-            if self._has_result_in is None and not self._has_news.is_set():
+            checking = tasks.create_task(self._checks.run(health))
+            await wait_for_event(self._goal_changed, SLOW_START_SECONDS)
+            if self._checked_cluster is None and not self._goal_changed.is_set():
                 logger.warning(
                     "%s starts no run until its checks have answered. Each may take up to %s.",
                     *(self._host, format_duration(health.check_timeout)),
                     extra={"host": self._host},
                 )
-            await self._has_news.wait()
-            watching.cancel()
+            await self._goal_changed.wait()
+            checking.cancel()
 
     async def _repair(self, order: RepairOrder, health: Health) -> None:
-        if self._gpus:
-            await self._gpus.let_go(health)
-        attempt = await self._repairer.carry_out(order, health.repair_timeout)
-        if attempt.fault:
-            logger.warning("on %s, %s", self._host, attempt.fault, extra={"host": self._host})
-        elif self._gpus:
-            self._gpus.forget_xids()
+        if self._gpu_check:
+            await self._gpu_check.close_driver(health)
+        repair = await self._repairer.run(order, health.repair_timeout)
+        if repair.fault:
+            logger.warning("on %s, %s", self._host, repair.fault, extra={"host": self._host})
+        elif self._gpu_check:
+            self._gpu_check.forget_xids()
         health = self._health or health
         # After a boot, the driver and the fabric may come up later than the agent.
-        warm_up = seconds(health.check_timeout) if attempt.has_rebooted else 0
-        found = await self._checkup.start_over(health, attempt.deadline, time.monotonic() + warm_up)
-        detail = worst([found, CheckResult(found.condition, attempt.fault)]).detail[
-            :MAX_DETAIL_LENGTH
-        ]
-        self._ended = {order: RepairEnded(self._host, order.number, found.condition, detail)}
-        self._changed()
+        warm_up = seconds(health.check_timeout) if repair.has_rebooted else 0
+        after = await self._checks.settle_afresh(
+            health, repair.deadline, time.monotonic() + warm_up
+        )
+        detail = worst([after, CheckResult(after.condition, repair.fault)]).detail
+        ended = RepairEnded(self._host, order.number, after.condition, detail[:MAX_DETAIL_LENGTH])
+        self._last_repair = {order: ended}
+        self._on_change()
 
 
 def _is_worse(
-    found: CheckResult, failing_site_checks: tuple[int, ...], care: HealthAssignment
+    result: CheckResult, failing_site_checks: tuple[int, ...], care: HealthAssignment
 ) -> bool:
-    """Another check that fails counts too: the scheduler may be ignoring those that it knows of."""
-    if found.severity > CheckResult(care.condition).severity:
+    """One more failing check counts as worse: the scheduler may be ignoring the known ones."""
+    if result.severity > CheckResult(care.condition).severity:
         return True
-    is_built_in = found.severity > 0 and not failing_site_checks
+    built_in_fails = result.severity > 0 and not failing_site_checks
     return bool(care.site_checks) and (
-        is_built_in or not {*failing_site_checks} <= {*care.site_checks}
+        built_in_fails or not {*failing_site_checks} <= {*care.site_checks}
     )

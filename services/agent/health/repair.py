@@ -1,6 +1,6 @@
-"""Runs a repair at most once, though it may kill the agent or reboot the machine.
+"""Runs a repair's command at most once, even if it kills the agent or reboots the machine.
 
-The command outlives the agent. The next agent finds it on record, and waits for it or goes on.
+The command outlives the agent. The next agent finds its record, and waits for it if it still runs.
 """
 
 import asyncio
@@ -22,8 +22,16 @@ from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.run_folder import boot_id, read_slot, sync_folders, write_slot
 from tenure.services.agent.supervisor.scripts import TAIL_BYTES, describe_exit, last_line
 
-# The shell is started first, so that its pid is on record before the command can do anything.
-WHEN_TOLD = 'read -r go && exec /bin/sh -c "$0" </dev/null'
+# The shell waits for a line before it runs the command, so that its pid is on record first.
+GATED_SHELL = 'read -r go && exec /bin/sh -c "$0" </dev/null'
+# This tests, in turn, for a shutdown that is scheduled, has begun, or is delayed by an inhibitor.
+IS_SHUTTING_DOWN = """
+[ -e /run/systemd/shutdown/scheduled ] ||
+[ "$(systemctl is-system-running)" = stopping ] ||
+[ "$(busctl get-property org.freedesktop.login1 /org/freedesktop/login1 \
+     org.freedesktop.login1.Manager PreparingForShutdown)" = "b true" ]
+"""
+SHUTDOWN_POLL_SECONDS = 2.0
 
 logger = logging.getLogger(__name__)
 
@@ -35,20 +43,18 @@ class RepairOrder(NamedTuple):
 
 
 class RepairResult(NamedTuple):
-    """`deadline` is the monotonic time at which `repair_timeout` ends."""
-
-    deadline: float
+    deadline: float  # This is the monotonic time at which `repair_timeout` ends.
     fault: str = ""
     has_rebooted: bool = False
 
 
-class _Record(NamedTuple):
+class _RepairRecord(NamedTuple):
     cluster: str = ""
     number: int = 0
     unix_time: float = 0
     boot: str = ""
     pid: int = 0
-    start_ticks: int = 0
+    start_ticks: int = 0  # This tells the process from a later one with the same pid.
 
     def is_running(self) -> bool:
         process = process_tree.inspect(self.pid)
@@ -59,42 +65,42 @@ class _Record(NamedTuple):
 
 
 class Repairer:
-    def __init__(self, host: str, folder: Path, disk: IoThreads, is_real: bool) -> None:
+    def __init__(self, host: str, folder: Path, io: IoThreads, is_real: bool) -> None:
         self._host = host
-        self._slot = folder / "repair"
+        self._record_file = folder / "repair"
         self._log = folder / "repair.log"
-        self._disk = disk
+        self._io = io
         self._is_real = is_real
 
-    def take_room(self) -> None:
-        """The fault to repair may be a full disk. This blocks."""
+    def reserve_space(self) -> None:
+        """Creates the record's file early, since the fault to repair may be a full disk."""
         with suppress(OSError):
-            if not self._slot.exists():
-                write_slot(self._slot, {}, durable=False)
+            if not self._record_file.exists():
+                write_slot(self._record_file, {}, durable=False)
 
-    async def carry_out(self, order: RepairOrder, timeout: Millis) -> RepairResult:
-        record, limit = await self._disk.do(self._read), seconds(timeout)
-        is_begun = record.cluster == order.cluster and record.number >= order.number
-        spent = min(max(time.time() - record.unix_time, 0), limit) if is_begun else 0
+    async def run(self, order: RepairOrder, timeout: Millis) -> RepairResult:
+        record, limit = await self._io.run(self._read_record), seconds(timeout)
+        was_started = record.cluster == order.cluster and record.number >= order.number
+        spent = min(max(time.time() - record.unix_time, 0), limit) if was_started else 0
         deadline = time.monotonic() + limit - spent
-        if is_begun and record.boot != boot_id():
+        if was_started and record.boot != boot_id():
             return RepairResult(deadline, has_rebooted=True)
         try:
             async with asyncio.timeout(limit - spent):
-                if is_begun:
+                if was_started:
                     await shell.until(lambda: not record.is_running())
-                fault = "" if is_begun else await self._run(order)
+                fault = "" if was_started else await self._run_command(order)
                 if self._is_real:
-                    await wait_while_going_down(self._host)
+                    await self._wait_while_shutting_down()
         except TimeoutError:
-            record = await self._disk.do(self._read)
+            record = await self._io.run(self._read_record)
             if record.boot == boot_id() and record.is_running():
                 shell.kill(record.pid)
             return RepairResult(deadline, f"the repair did not end in {format_duration(timeout)}")
         return RepairResult(deadline, fault)
 
-    async def _run(self, order: RepairOrder) -> str:
-        """What went wrong, if anything."""
+    async def _run_command(self, order: RepairOrder) -> str:
+        """Returns what went wrong, or empty."""
         logger.info("%s runs a repair", self._host, extra={"host": self._host})
         try:
             child = await self._start(order)
@@ -103,40 +109,53 @@ class Repairer:
         await shell.until(lambda: child.poll() is not None)
         if not child.returncode:
             return ""
-        what = f"the repair {describe_exit(child.returncode)}"
-        line = await self._disk.do(self._last_line)
-        return f"{what}: {line}" if line else what
+        fault = f"the repair {describe_exit(child.returncode)}"
+        line = await self._io.run(self._last_line)
+        return f"{fault}: {line}" if line else fault
 
     async def _start(self, order: RepairOrder) -> shell.Child:
-        output = await self._disk.do(self._open_log)
+        output = await self._io.run(self._open_log)
         try:
             child = await shell.start(
-                WHEN_TOLD, order.command, host=self._host, stdin=subprocess.PIPE, output=output
+                GATED_SHELL, order.command, host=self._host, stdin=subprocess.PIPE, output=output
             )
         finally:
             os.close(output)
         assert child.stdin is not None
         with child.stdin:
-            await self._disk.do(self._write, order, child.pid)
+            await self._io.run(self._write_record, order, child.pid)
             child.stdin.write(b"go\n")
         return child
 
-    def _read(self) -> _Record:
-        try:
-            return _Record(**read_slot(self._slot) or {})
-        except (OSError, ValueError, TypeError) as error:
-            logger.warning("cannot read %s, so a repair may run again: %s", self._slot, error)
-            return _Record()
+    async def _wait_while_shutting_down(self) -> None:
+        """`systemctl reboot` returns before the machine goes down, and the agent then dies in here.
 
-    def _write(self, order: RepairOrder, pid: int) -> None:
+        Checks in that gap would find that the reboot did not help, or bring new runs to the host.
+        """
+        probe = CheckCommand(self._host, IS_SHUTTING_DOWN)
+        while True:
+            await asyncio.sleep(SHUTDOWN_POLL_SECONDS)
+            if (await probe.run("the test for a shutdown", 10 * SECOND)).code != 0:
+                return
+
+    def _read_record(self) -> _RepairRecord:
+        try:
+            return _RepairRecord(**read_slot(self._record_file) or {})
+        except (OSError, ValueError, TypeError) as error:
+            logger.warning(
+                "cannot read %s, so a repair may run again: %s", self._record_file, error
+            )
+            return _RepairRecord()
+
+    def _write_record(self, order: RepairOrder, pid: int) -> None:
         process = process_tree.inspect(pid)
         ticks = process.start if process else 0
-        record = _Record(order.cluster, order.number, time.time(), boot_id(), pid, ticks)
-        write_slot(self._slot, record._asdict(), durable=True)
-        sync_folders(self._slot.parent)
+        record = _RepairRecord(order.cluster, order.number, time.time(), boot_id(), pid, ticks)
+        write_slot(self._record_file, record._asdict(), durable=True)
+        sync_folders(self._record_file.parent)
 
     def _open_log(self) -> int:
-        """Not a pipe, which would break if the repair stopped the agent."""
+        """Output goes to a file, since a pipe would break if the repair stopped the agent."""
         try:
             return os.open(self._log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         except OSError:
@@ -147,27 +166,3 @@ class Repairer:
             log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
             return last_line(log.read(TAIL_BYTES))
         return ""
-
-
-# MERGED: Notices a reboot that is under way: `systemctl reboot` returns before the machine goes down.
-# MERGED:
-# MERGED: Checks that ran in that gap would blame the reboot for not helping, or give a dying host new runs.
-
-SHUTDOWN_POLL_SECONDS = 2.0
-
-# In turn: a shutdown that is scheduled, has begun, or is delayed by an inhibitor.
-IS_GOING_DOWN = """
-[ -e /run/systemd/shutdown/scheduled ] ||
-[ "$(systemctl is-system-running)" = stopping ] ||
-[ "$(busctl get-property org.freedesktop.login1 /org/freedesktop/login1 \
-     org.freedesktop.login1.Manager PreparingForShutdown)" = "b true" ]
-"""
-
-
-async def wait_while_going_down(host: str) -> None:
-    """If the machine does go down, the agent ends in here."""
-    probe = CheckCommand(host, IS_GOING_DOWN)
-    while True:
-        await asyncio.sleep(SHUTDOWN_POLL_SECONDS)
-        if (await probe.run("the test for a shutdown", 10 * SECOND)).code != 0:
-            return

@@ -1,4 +1,8 @@
-"""All of a host's checks. Each has its own pace and verdict, so a hung one holds back no other."""
+"""Runs all of a host's checks. Each has its own task and debouncer, so a hung one delays no other.
+
+Besides running at intervals, the checks can be asked to run again soon. Such requests are numbered,
+and a check has answered one once it has a conclusive result from a run that began after it.
+"""
 
 import asyncio
 import time
@@ -18,143 +22,141 @@ from tenure.services.agent.health.results import (
     worst,
 )
 
-AT_START = 0  # the number of the request that each check's first conclusive look answers
-# Between two looks that were asked for, a check rests this long, or as long as it took.
+FIRST_REQUEST = 0  # This one is implied by the agent's start.
+# Between two requested runs, a check rests this long, or as long as it took if that is longer.
 LEAST_REST_SECONDS = 1.0
 
 
 class HealthCheck(Protocol):
-    async def look(self, health: Health) -> CheckResult:
-        """It answers within `check_timeout`, whatever hangs."""
+    async def check(self, health: Health) -> CheckResult:
+        """It must return within `health.check_timeout`, whatever hangs."""
 
 
 @dataclass
-class _Watched:
+class _CheckState:
     check: HealthCheck
-    verdict: Debouncer = field(default_factory=Debouncer)
-    answered: int = AT_START - 1  # the last request from before a look that left no doubt
-    is_asked: asyncio.Event = field(default_factory=asyncio.Event)
+    debouncer: Debouncer = field(default_factory=Debouncer)
+    answered: int = FIRST_REQUEST - 1  # This is the last request that it has answered.
+    requested: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class CheckRunner:
     def __init__(
-        self, host: str, built_in: Sequence[HealthCheck], changed: Callable[[], None]
+        self, host: str, built_in: Sequence[HealthCheck], on_change: Callable[[], None]
     ) -> None:
         self._host = host
-        self._built_in = [_Watched(check) for check in built_in]
-        self._of_site: dict[str, _Watched] = {}
+        self._built_in = [_CheckState(check) for check in built_in]
+        self._site: dict[str, _CheckState] = {}  # by command
         self._health: Health | None = None
-        self._requests = AT_START
-        self._changed = changed
+        self._last_request = FIRST_REQUEST
+        self._on_change = on_change
 
     @property
-    def finding(self) -> CheckResult:
-        """Of the checks that have settled."""
-        return worst(each.verdict.settled or WELL for each in self._all)
+    def result(self) -> CheckResult:
+        """The worst among the checks that have settled."""
+        return worst(each.debouncer.settled or WELL for each in self._all)
 
     @property
     def failing_site_checks(self) -> tuple[int, ...]:
-        """Their numbers, from 1. None are given if a built-in check fails too."""
+        """Their numbers, from 1. It is empty if a built-in check fails too."""
         if self._health is None or self._built_in_fails:
             return ()
-        commands = self._health.checks
-        return tuple(
-            commands.index(command) + 1
-            for command, each in self._of_site.items()
-            if each.verdict.is_failing
-        )
+        failing = (command for command, each in self._site.items() if each.debouncer.is_failing)
+        return tuple(self._health.checks.index(command) + 1 for command in failing)
 
-    def request_looks(self) -> int:
-        """Have every check look again soon. Requests that come close together share a look."""
-        self._requests += 1
+    def request(self) -> int:
+        """Has every check run again soon. Requests that come close together share a run."""
+        self._last_request += 1
         for each in self._all:
-            each.is_asked.set()
-        return self._requests
+            each.requested.set()
+        return self._last_request
 
     def has_answered(self, request: int, health: Health) -> bool:
-        """Whether each check is failing, or has passed a look that began after the request.
+        """Whether every check has answered the request, or is failing.
 
-        A built-in check that fails is answer enough. One of the site's is not, since the scheduler
-        may take it to be wrong.
+        One failing built-in check is enough. One failing site check is not, since the scheduler
+        ignores a site check that fails on nearly all hosts.
         """
         return health == self._health and (
             self._built_in_fails
-            or all(each.answered >= request or each.verdict.is_failing for each in self._all)
+            or all(each.answered >= request or each.debouncer.is_failing for each in self._all)
         )
 
     def is_settled(self, health: Health) -> bool:
-        return health == self._health and all(each.verdict.settled for each in self._all)
+        return health == self._health and all(each.debouncer.settled for each in self._all)
 
-    async def watch(self, health: Health) -> None:
-        """Keep looking, until cancelled."""
-        self._take_up(health)
-        self._changed()
+    async def run(self, health: Health) -> None:
+        """Keeps running the checks, until it is cancelled."""
+        self._configure(health)
+        self._on_change()
         async with asyncio.TaskGroup() as tasks:
             for each in self._all:
-                tasks.create_task(self._keep_looking(each, health))
+                tasks.create_task(self._keep_checking(each, health))
             await asyncio.Future()
 
-    async def start_over(
-        self, health: Health, last_look: float, lenient_until: float
+    async def settle_afresh(
+        self, health: Health, deadline: float, lenient_until: float
     ) -> CheckResult:
-        """Settle every check afresh. No look starts after `last_look`, but for each check's first.
+        """Forgets all results, as after a repair, and runs each check until it settles.
 
-        Until `lenient_until`, a failure does not count. Both are monotonic times.
+        Each runs at least once, and does not start again after `deadline`. Failures before
+        `lenient_until` do not count. Both are monotonic times.
         """
-        self._take_up(health)
+        self._configure(health)
         async with asyncio.TaskGroup() as tasks:
             for each in self._all:
-                tasks.create_task(_settle(each, health, last_look, lenient_until))
-        return self.finding
+                tasks.create_task(_settle(each, health, deadline, lenient_until))
+        return self.result
 
     @property
-    def _all(self) -> list[_Watched]:
-        return [*self._built_in, *self._of_site.values()]
+    def _all(self) -> list[_CheckState]:
+        return [*self._built_in, *self._site.values()]
 
     @property
     def _built_in_fails(self) -> bool:
-        return any(each.verdict.is_failing for each in self._built_in)
+        return any(each.debouncer.is_failing for each in self._built_in)
 
-    def _take_up(self, health: Health) -> None:
+    def _configure(self, health: Health) -> None:
         self._health = health
-        self._of_site = {
-            command: self._of_site.get(command) or _Watched(SiteCheck(self._host, command))
+        self._site = {
+            command: self._site.get(command) or _CheckState(SiteCheck(self._host, command))
             for command in health.checks
         }
 
-    async def _keep_looking(self, watched: _Watched, health: Health) -> None:
-        verdict = watched.verdict
+    async def _keep_checking(self, state: _CheckState, health: Health) -> None:
+        debouncer = state.debouncer
         while True:
-            before = verdict.settled, watched.answered
-            request, began = self._requests, time.monotonic()
-            was_requested = request > max(watched.answered, AT_START)
-            watched.is_asked.clear()
-            verdict.add(await watched.check.look(health))
-            if not verdict.is_in_doubt:
-                watched.answered = request
-            if (verdict.settled, watched.answered) != before:
-                self._changed()
-            rest = pause = seconds(verdict.pause(health.interval))
-            if not (verdict.is_in_doubt or verdict.is_failing):
+            before = debouncer.settled, state.answered
+            request, began = self._last_request, time.monotonic()
+            was_requested = request > max(state.answered, FIRST_REQUEST)
+            state.requested.clear()
+            debouncer.add(await state.check.check(health))
+            if not debouncer.is_in_doubt:
+                state.answered = request
+            if (debouncer.settled, state.answered) != before:
+                self._on_change()
+            # A request can cut the pause short, but only after the rest is over.
+            rest = pause = seconds(debouncer.pause(health.interval))
+            if not (debouncer.is_in_doubt or debouncer.is_failing):
                 took = time.monotonic() - began
                 rest = min(max(LEAST_REST_SECONDS, took), pause) if was_requested else 0
             await asyncio.sleep(rest)
-            await wait_for_event(watched.is_asked, pause - rest)
+            await wait_for_event(state.requested, pause - rest)
 
 
 async def _settle(
-    watched: _Watched, health: Health, last_look: float, lenient_until: float
+    state: _CheckState, health: Health, deadline: float, lenient_until: float
 ) -> None:
-    watched.verdict = verdict = Debouncer()
+    state.debouncer = debouncer = Debouncer()
     while True:
-        finding = await watched.check.look(health)
+        result = await state.check.check(health)
         now = time.monotonic()
-        if finding != WELL and now < lenient_until:
+        if result != WELL and now < lenient_until:
             pause = seconds(min(health.interval, PAUSE_AFTER_A_FAILURE))
         else:
-            verdict.add(finding)
-            pause = seconds(verdict.pause(health.interval))
-        if verdict.settled or now + pause > last_look:
-            verdict.settled = verdict.settled or finding  # With no time left, the last one stands.
+            debouncer.add(result)
+            pause = seconds(debouncer.pause(health.interval))
+        if debouncer.settled or now + pause > deadline:
+            debouncer.settled = debouncer.settled or result  # Out of time, the last one stands.
             return
         await asyncio.sleep(pause)

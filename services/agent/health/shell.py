@@ -1,4 +1,4 @@
-"""Starts and ends the site's commands, each in a process session of its own."""
+"""Starts and kills the site's shell commands, each in a session of its own."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from tenure.schemas.http.credentials import without_credentials
-from tenure.services.agent.patience import pauses
+from tenure.schemas.system.retry import backoff
 from tenure.services.agent.supervisor import process_tree
 
 FIRST_POLL_SECONDS = 0.01
@@ -18,22 +18,22 @@ LONGEST_POLL_SECONDS = 0.25
 
 Child = subprocess.Popen[bytes]
 
-# One thread for all hosts: many pretend ones then slow their own checks, and never a job's launch.
+# All hosts share one thread, so many pretend hosts slow their own checks, and never a launch.
 _THREAD = ThreadPoolExecutor(1, "tenure-shell")
 
 
 async def start(*script: str, host: str, stdin: int, output: int) -> Child:
-    """`script` is a line for the shell, and then its arguments from $0 on."""
+    """`script` is a line for the shell, followed by its arguments from $0 on."""
     starting = _THREAD.submit(partial(_spawn, script, host, stdin, output))
     try:
         return await asyncio.wrap_future(starting)
     except asyncio.CancelledError:
-        _THREAD.submit(_abandon, starting)
+        _THREAD.submit(_kill_once_started, starting)
         raise
 
 
 def kill(leader: int) -> None:
-    """Kill a command's process group, and what has left the group, as under `timeout`."""
+    """Kills a command's process group, and descendants that have left it, as `timeout`'s do."""
     _THREAD.submit(_kill, leader)
 
 
@@ -42,11 +42,11 @@ def kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
-async def until(is_so: Callable[[], bool]) -> None:
-    """It polls, since asyncio would spend a thread on each child, and for ever on a hung one."""
-    waits = pauses(FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS)
-    while not is_so():
-        await asyncio.sleep(next(waits))
+async def until(condition: Callable[[], bool]) -> None:
+    """It polls, since asyncio would tie up a thread for each child, and for ever if that hangs."""
+    pauses = backoff(FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS)
+    while not condition():
+        await asyncio.sleep(next(pauses))
 
 
 def _spawn(script: tuple[str, ...], host: str, stdin: int, output: int) -> Child:
@@ -61,11 +61,11 @@ def _spawn(script: tuple[str, ...], host: str, stdin: int, output: int) -> Child
 
 
 def _kill(leader: int) -> None:
-    below = process_tree.descendants([leader])
+    descendants = process_tree.descendants([leader])
     kill_group(leader)
-    process_tree.send_signal(below, signal.SIGKILL)
+    process_tree.send_signal(descendants, signal.SIGKILL)
 
 
-def _abandon(starting: Future[Child]) -> None:
+def _kill_once_started(starting: Future[Child]) -> None:
     if not starting.cancelled() and starting.exception() is None:
         _kill(starting.result().pid)

@@ -1,4 +1,4 @@
-"""The link through the HTTP API."""
+"""The link through the HTTP API. Assignments come by long polling, and reports go by POST."""
 
 import asyncio
 import ssl
@@ -22,33 +22,39 @@ from tenure.schemas.http.exec import RUN_CA_FILE, RUN_URL, AttachRequests, Ticke
 from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.http.protocol import MAX_WAIT_SECONDS, Problem
 from tenure.schemas.system.loopback import is_loopback
+from tenure.schemas.system.retry import FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, retry
 from tenure.schemas.usage import UsageSampled
-from tenure.services.agent.links.link import Listener, OutageLog, Rejected, unwrap_task_error
-from tenure.services.agent.patience import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, patiently
+from tenure.services.agent.links.link import (
+    Listener,
+    OutageLog,
+    Rejected,
+    RunNotFound,
+    unwrap_task_error,
+)
 
 T = TypeVar("T")
 
 LONG_POLL_SECONDS = 20
-ASK_AGAIN_SECONDS = 60  # whether the API serves this agent
+PROTOCOL_CHECK_SECONDS = 60
 CONNECT_SECONDS = 5
 REPLY_SECONDS = 40
-KEEP_ALIVE_SECONDS = 60  # longer than between two heartbeats, and shorter than the API's
-_NOT_NOW = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
+KEEP_ALIVE_SECONDS = 60  # This is longer than the gap between heartbeats, and under the API's own.
+_RETRYABLE_STATUSES = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
 
 
 class ApiLink:
     def __init__(self, url: str, token: str, ca_file: Path | None = None) -> None:
-        _check_address(url)
+        _check_url(url)
         self._url = url.rstrip("/")
-        self._reached = False
-        self._whereabouts = {RUN_URL: self._url}
+        self._has_connected = False
+        self._run_variables = {RUN_URL: self._url}  # They tell a run how to reach the API.
         if ca_file is not None:
-            self._whereabouts[RUN_CA_FILE] = str(ca_file.absolute())
+            self._run_variables[RUN_CA_FILE] = str(ca_file.absolute())
         self._outages = OutageLog(f"the API at {self._url}")
         self._session = aiohttp.ClientSession(
             # With no limit on connections, a heartbeat never queues behind output or long polls.
             connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=_trust(url, ca_file)
+                limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=_tls_context(url, ca_file)
             ),
             headers={
                 "Authorization": f"Bearer {token}",
@@ -59,9 +65,9 @@ class ApiLink:
         )
 
     @property
-    def refusal(self) -> str:
-        """Why the API, when it last answered, would not serve this agent's release."""
-        return self._outages.refusal
+    def protocol_mismatch(self) -> str:
+        """Why the API refused this agent's release when it last answered, or empty."""
+        return self._outages.protocol_mismatch
 
     async def close(self) -> None:
         await self._session.close()
@@ -72,115 +78,117 @@ class ApiLink:
                 for host, listener in listeners.items():
                     tasks.create_task(self._follow_host(host, listener))
 
-    async def ask_whether_served(self, host: str) -> None:
-        """For ever. An idle host on Kafka has nothing else to ask, and would miss an upgrade."""
-        asked = time.monotonic()
-        while True:
-            await asyncio.sleep(LONGEST_RETRY_SECONDS)
-            if self.refusal or time.monotonic() - asked >= ASK_AGAIN_SECONDS:
-                asked = time.monotonic()
-                with suppress(TenureError):  # An outage or a refusal has been logged.
-                    await self.assignment(host)
-
-    async def assignment(self, host: str, after: int | None = None, wait: int = 0) -> Assignment:
-        query = "" if after is None else f"?after={after}&wait={wait}"
-        return self._decode(await self._call("GET", f"{host}/assignment{query}"), Assignment)
-
-    async def fresh_assignment(self, host: str) -> Assignment:
-        return await self.assignment(host)
-
-    async def join(self, offer: HostJoined) -> None:
-        found = {"condition": offer.condition, "detail": offer.detail}
-        query = urlencode(found | {"site_checks": offer.site_checks}, doseq=True)
-        await self._call("POST", f"{offer.host.name}/join?{query}", offer.host)
-
-    async def heartbeat(self, host: str) -> None:
-        await self._call("POST", f"{host}/heartbeat")
-
-    async def report(self, report: AgentReport) -> None:
-        await self._call("POST", f"{report.host}/reports", [report])
-
-    async def sample(self, sample: UsageSampled) -> None:
-        await self._call("POST", f"{sample.host}/usage", sample)
-
-    async def launch_details(self, host: str, job: int) -> Launch:
-        launch = await self._launch(host, job)
-        return msgspec.structs.replace(launch, access=launch.access | self._whereabouts)
-
-    async def knocks(self, host: str, after: int) -> AttachRequests:
-        route = f"{host}/knocks?after={after}&wait={MAX_WAIT_SECONDS}"
-        return self._decode(await self._call("GET", route, under="relay/agent"), AttachRequests)
-
-    async def line(self, ticket: Ticket) -> aiohttp.ClientWebSocketResponse:
-        url = f"{self._url}/v1/relay/lines/{ticket.secret}"
-        return await self._session.ws_connect(url, heartbeat=REPLY_SECONDS)
-
-    async def ship(self, job: int, upload: OutputUpload) -> None:
-        await self._call("POST", f"{upload.host}/jobs/{job}/output", upload)
-
-    async def _launch(self, host: str, job: int) -> Launch:
-        return self._decode(await self._call("GET", f"{host}/jobs/{job}/launch"), Launch)
-
     async def _follow_host(self, host: str, listener: Listener) -> None:
         while True:
-            # After a fault, ask for no step: the cluster that comes back may be another.
-            assignment = await patiently(partial(self.assignment, host))
+            # After an outage, name no step: the cluster that comes back may be another one.
+            assignment = await retry(partial(self.assignment, host))
             try:
                 while True:
                     listener(assignment)
                     assignment = await self.assignment(host, assignment.step, LONG_POLL_SECONDS)
             except Unavailable:
-                await asyncio.sleep(FIRST_RETRY_SECONDS)
+                await asyncio.sleep(FIRST_PAUSE_SECONDS)
 
-    async def _call(
-        self, method: str, route: str, body: object = None, under: str = "agent"
-    ) -> bytes:
-        data = None if body is None else msgspec.json.encode(body)
-        url = f"{self._url}/v1/{under}/{route}"
-        try:
-            async with self._session.request(method, url, data=data, allow_redirects=False) as got:
-                status, reply = got.status, await got.read()
-        except (aiohttp.ClientError, OSError) as error:  # A timeout is an OSError.
-            if isinstance(error, aiohttp.ClientSSLError) and not self._reached:
-                raise Rejected(
-                    f"no secure connection to {self._url}: {error.__cause__}. Check the address, "
-                    "and name the certificate of the cluster's authority with --ca-file."
-                ) from error
-            raise self._outages.failed(str(error) or "it did not answer in time") from error
-        if status == PROTOCOL_MISMATCH_STATUS:
-            raise self._outages.refused(self._problem(status, reply))
-        if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _NOT_NOW:
-            raise self._outages.failed(self._problem(status, reply))
-        if status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise Rejected(self._problem(status, reply), may_pass=status == HTTPStatus.NOT_FOUND)
-        self._reached = True
-        self._outages.worked()
-        return reply
+    async def watch_protocol(self, host: str) -> None:
+        """Calls the API now and then. An idle agent on Kafka would otherwise miss its upgrade."""
+        checked_at = time.monotonic()
+        while True:
+            await asyncio.sleep(LONGEST_PAUSE_SECONDS)
+            if self.protocol_mismatch or time.monotonic() - checked_at >= PROTOCOL_CHECK_SECONDS:
+                checked_at = time.monotonic()
+                with suppress(TenureError):  # `_call` has logged an outage or a mismatch.
+                    await self.assignment(host)
 
-    def _problem(self, status: int, reply: bytes) -> str:
-        try:
-            return msgspec.json.decode(reply, type=Problem).error
-        except ValueError:
-            return f"{self._url} answers with status {status}. See that it is Tenure's API."
+    async def assignment(self, host: str, after: int | None = None, wait: int = 0) -> Assignment:
+        """With `after`, it waits up to `wait` seconds for a change since that step."""
+        query = "" if after is None else f"?after={after}&wait={wait}"
+        return await self._get(f"agent/{host}/assignment{query}", Assignment)
 
-    def _decode(self, reply: bytes, kind: type[T]) -> T:
+    async def fresh_assignment(self, host: str) -> Assignment:
+        return await self.assignment(host)
+
+    async def join(self, event: HostJoined) -> None:
+        checks = {"condition": event.condition, "detail": event.detail}
+        query = urlencode(checks | {"site_checks": event.site_checks}, doseq=True)
+        await self._call("POST", f"agent/{event.host.name}/join?{query}", event.host)
+
+    async def heartbeat(self, host: str) -> None:
+        await self._call("POST", f"agent/{host}/heartbeat")
+
+    async def report(self, report: AgentReport) -> None:
+        await self._call("POST", f"agent/{report.host}/reports", [report])
+
+    async def sample(self, sample: UsageSampled) -> None:
+        await self._call("POST", f"agent/{sample.host}/usage", sample)
+
+    async def launch_details(self, host: str, job: int) -> Launch:
+        launch = await self._launch(host, job)
+        return msgspec.structs.replace(launch, access=launch.access | self._run_variables)
+
+    async def upload_output(self, job: int, upload: OutputUpload) -> None:
+        await self._call("POST", f"agent/{upload.host}/jobs/{job}/output", upload)
+
+    async def attach_requests(self, host: str, after: int) -> AttachRequests:
+        """Waits for clients that want to enter a run on this host."""
+        route = f"relay/agent/{host}/knocks?after={after}&wait={MAX_WAIT_SECONDS}"
+        return await self._get(route, AttachRequests)
+
+    async def open_stream(self, ticket: Ticket) -> aiohttp.ClientWebSocketResponse:
+        """Opens the WebSocket that the API joins to that of the client with this ticket."""
+        url = f"{self._url}/v1/relay/lines/{ticket.secret}"
+        return await self._session.ws_connect(url, heartbeat=REPLY_SECONDS)
+
+    async def _launch(self, host: str, job: int) -> Launch:
+        return await self._get(f"agent/{host}/jobs/{job}/launch", Launch)
+
+    async def _get(self, route: str, kind: type[T]) -> T:
+        reply = await self._call("GET", route)
         try:
             return msgspec.json.decode(reply, type=kind)
         except ValueError as error:
             raise Rejected(
-                f"cannot read what {self._url} answers: {error}. "
-                "See that it is Tenure's API, and of this agent's version."
+                f"cannot read the answer of {self._url}: {error}. "
+                "Check that it is Tenure's API, and of this agent's release."
             ) from error
 
+    async def _call(self, method: str, route: str, body: object = None) -> bytes:
+        url, data = f"{self._url}/v1/{route}", None if body is None else msgspec.json.encode(body)
+        try:
+            async with self._session.request(method, url, data=data, allow_redirects=False) as got:
+                status, reply = got.status, await got.read()
+        except (aiohttp.ClientError, OSError) as error:  # A timeout is an OSError.
+            if isinstance(error, aiohttp.ClientSSLError) and not self._has_connected:
+                raise Rejected(
+                    f"no secure connection to {self._url}: {error.__cause__}. Check the address, "
+                    "and name the certificate of the cluster's authority with --ca-file."
+                ) from error
+            raise self._outages.note_failure(str(error) or "it did not answer in time") from error
+        if status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise self._error_for(status, reply)
+        self._has_connected = True
+        self._outages.note_success()
+        return reply
 
-def _check_address(url: str) -> None:
+    def _error_for(self, status: int, reply: bytes) -> TenureError:
+        try:
+            message = msgspec.json.decode(reply, type=Problem).error
+        except ValueError:
+            message = f"{self._url} answers with status {status}. Check that it is Tenure's API."
+        if status == PROTOCOL_MISMATCH_STATUS:
+            return self._outages.note_protocol_mismatch(message)
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _RETRYABLE_STATUSES:
+            return self._outages.note_failure(message)
+        return RunNotFound(message) if status == HTTPStatus.NOT_FOUND else Rejected(message)
+
+
+def _check_url(url: str) -> None:
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         usable = False
     if not usable or parts.username is not None or parts.query or parts.fragment:
-        raise BadInput(f"{url!r} is no address of an API. Write it like https://head.example:8443.")
+        raise BadInput(f"{url!r} is not an API's address. Write it like https://head.example:8443.")
     if parts.scheme == "http" and not is_loopback(parts.hostname or ""):
         raise BadInput(
             f"{url} is plain HTTP to another machine, so anyone on the way could read the token "
@@ -188,9 +196,9 @@ def _check_address(url: str) -> None:
         )
 
 
-def _trust(url: str, ca_file: Path | None) -> ssl.SSLContext | bool:
+def _tls_context(url: str, ca_file: Path | None) -> ssl.SSLContext | bool:
     if ca_file is None or urlsplit(url).scheme != "https":
-        return True
+        return True  # aiohttp then trusts the system's authorities.
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:

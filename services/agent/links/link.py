@@ -1,4 +1,4 @@
-"""The link between agents and the control plane, and its faults."""
+"""The interface between agents and the control plane, and how its failures are handled."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -17,23 +17,23 @@ logger = logging.getLogger(__name__)
 
 
 class Rejected(TenureError):
-    """The control plane will not do this. `may_pass` if it may only be behind the journal."""
+    """The control plane refuses a call. Unlike `Unavailable`, waiting is not expected to help."""
 
-    def __init__(self, message: str, may_pass: bool = False) -> None:
-        super().__init__(message)
-        self.may_pass = may_pass
+
+class RunNotFound(Rejected):
+    """The API knows no such run on this host. It may only be behind the journal."""
 
 
 class ControlLink(Protocol):
-    """Serves any number of hosts. A call that raises `Unavailable` may be repeated."""
+    """Serves any number of hosts. A call that raises `Unavailable` is safe to repeat."""
 
     async def follow(self, listeners: Mapping[str, Listener]) -> None:
-        """Give each host its assignment, and every change to it, through any outage."""
+        """Gives each host's listener its assignment and every change to it, through any outage."""
 
     async def fresh_assignment(self, host: str) -> Assignment:
-        """As of the journal's end, at some moment after this call began."""
+        """The assignment as of the journal's end, at some moment after this call began."""
 
-    async def join(self, offer: HostJoined) -> None: ...
+    async def join(self, event: HostJoined) -> None: ...
 
     async def heartbeat(self, host: str) -> None: ...
 
@@ -43,43 +43,44 @@ class ControlLink(Protocol):
 
     async def launch_details(self, host: str, job: int) -> Launch: ...
 
-    async def ship(self, job: int, upload: OutputUpload) -> None: ...
+    async def upload_output(self, job: int, upload: OutputUpload) -> None: ...
 
 
 class OutageLog:
-    """Tells of an outage as it starts and as it ends, however many calls meet it."""
+    """Logs an outage once as it starts and once as it ends, however many calls fail meanwhile."""
 
     def __init__(self, service: str) -> None:
+        self.protocol_mismatch = ""  # This is the API's message, while it refuses this release.
         self._service = service
-        self._down = False
-        self.refusal = ""  # why it will not serve this agent's release, until it does
+        self._is_down = False
 
-    def refused(self, refusal: str) -> Unavailable:
-        """It passes for an outage, so no run is given up, and an upgrade of either side ends it."""
-        if refusal != self.refusal:  # It must be told even in the middle of an outage.
-            self._down, self.refusal = False, refusal
-        return self.failed(refusal)
-
-    def failed(self, cause: object) -> Unavailable:
+    def note_failure(self, cause: object) -> Unavailable:
+        """Returns the error for the caller to raise."""
         message = f"cannot use {self._service}: {str(cause).rstrip('.')}."
-        if not self._down:
+        if not self._is_down:
             logger.warning("%s Running jobs go on, and the agent keeps trying.", message)
-        self._down = True
+        self._is_down = True
         return Unavailable(message)
 
-    def worked(self) -> None:
-        if self._down:
+    def note_protocol_mismatch(self, message: str) -> Unavailable:
+        """It counts as an outage, so no run is given up, and an upgrade of either side ends it."""
+        if message != self.protocol_mismatch:  # Log it even in the middle of another outage.
+            self._is_down, self.protocol_mismatch = False, message
+        return self.note_failure(message)
+
+    def note_success(self) -> None:
+        if self._is_down:
             logger.warning("%s answers again", self._service)
-        self._down, self.refusal = False, ""
+        self._is_down, self.protocol_mismatch = False, ""
 
 
 @contextmanager
 def unwrap_task_error() -> Iterator[None]:
-    """Let a task's `TenureError` out of its task groups as itself. A bug stays in its group."""
+    """Raises a task's `TenureError` as itself. Any other error is a bug, and stays in its group."""
     try:
         yield
     except ExceptionGroup as group:
         if group.split(TenureError)[1] is not None:
             raise
-        fault = first_error(group)
-        raise fault from fault.__cause__
+        error = first_error(group)
+        raise error from error.__cause__

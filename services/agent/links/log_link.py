@@ -1,8 +1,8 @@
-"""The link through the log: commands come from `tenure.decisions`, and reports go to the log.
+"""The link through Kafka. It folds `tenure.decisions` into assignments, and appends reports.
 
-The API gives the assignment to start from, and what is private: commands, environments and output.
-It gives a job's command only while the job is assigned, so an old placement launches nothing.
-It also says whether the cluster serves this agent's release, which the log cannot.
+The API is still needed for the assignment to start from, for the check of this agent's protocol,
+and for what is private: commands, environments and output. It gives a job's command only while the
+job is assigned, so an agent that is behind the log cannot launch a run that has already ended.
 """
 
 import asyncio
@@ -17,15 +17,15 @@ from tenure.schemas.avro.codec import DECISIONS, USAGE_EVENTS, Undecodable, Unkn
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined
 from tenure.schemas.http.output import OutputUpload
+from tenure.schemas.system.retry import LONGEST_PAUSE_SECONDS, retry
 from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.links.api_link import ApiLink
 from tenure.services.agent.links.link import Listener, OutageLog
-from tenure.services.agent.patience import LONGEST_RETRY_SECONDS, patiently
 from tenure.streams.events import encode_event
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
-FIRST_LOOK_BACK = 8  # offsets, some of which hold no record
+FIRST_LOOK_BACK = 8  # This many offsets are read to find the last record. Some hold none.
 
 logger = logging.getLogger(__name__)
 
@@ -37,14 +37,58 @@ class LogLink:
         self._outages = OutageLog("the log")
 
     async def follow(self, listeners: Mapping[str, Listener]) -> None:
-        await self._follow_while_readable(listeners)
+        while True:
+            try:
+                await self._follow_from_the_end(listeners)
+            except UnknownSchema as error:
+                logger.warning(
+                    "a newer Tenure wrote a record of %s: %s. Running jobs go on, and this agent "
+                    "takes its commands from the API until it is upgraded.",
+                    *(Topic.DECISIONS, error),
+                )
+                break
+            except (Unavailable, Undecodable) as error:
+                self._outages.note_failure(error)
+                await asyncio.sleep(LONGEST_PAUSE_SECONDS)
         await self._api.follow(listeners)
+
+    async def _follow_from_the_end(self, listeners: Mapping[str, Listener]) -> None:
+        """Returns if the assignments must be fetched again."""
+        end = await self._log.end(Topic.DECISIONS)
+        step = await self._last_step(end)  # An API that is behind the log must first reach this.
+        fetched = {
+            host: await retry(partial(self._api.assignment, host, step)) for host in listeners
+        }
+        folds = {host: Assignments({host: fetched[host]}, only=host) for host in listeners}
+        for host, listener in listeners.items():
+            listener(fetched[host])
+        async with aclosing(self._log.follow({Topic.DECISIONS: end})) as batches:
+            async for records in batches:
+                batch = [DECISIONS.decode(record.value) for record in records]
+                if step is None:
+                    return  # The cluster has just got its id, and only the API can give that.
+                for host, fold in folds.items():
+                    before = fold.of(host)
+                    for published in batch:
+                        if published.step > fetched[host].step:
+                            fold.apply(published.step, [published.decision])
+                    if fold.of(host) is not before:
+                        listeners[host](fold.of(host))
+
+    async def _last_step(self, end: int) -> int | None:
+        step, start, look_back = None, end, FIRST_LOOK_BACK
+        while step is None and start > 0:
+            start, look_back = max(0, end - look_back), 2 * look_back
+            async with aclosing(self._log.read(Topic.DECISIONS, start)) as batches:
+                async for records in batches:
+                    step = DECISIONS.decode(records[-1].value).step
+        return step
 
     async def fresh_assignment(self, host: str) -> Assignment:
         return await self._api.assignment(host)
 
-    async def join(self, offer: HostJoined) -> None:
-        await self._append(Topic.HOSTS, encode_event(offer))
+    async def join(self, event: HostJoined) -> None:
+        await self._append(Topic.HOSTS, encode_event(event))
 
     async def heartbeat(self, host: str) -> None:
         await self._append(Topic.USAGE, USAGE_EVENTS.encode(Heartbeat(host)))
@@ -58,61 +102,15 @@ class LogLink:
     async def launch_details(self, host: str, job: int) -> Launch:
         return await self._api.launch_details(host, job)
 
-    async def ship(self, job: int, upload: OutputUpload) -> None:
-        await self._api.ship(job, upload)
+    async def upload_output(self, job: int, upload: OutputUpload) -> None:
+        await self._api.upload_output(job, upload)
 
     async def _append(self, topic: Topic, value: bytes) -> None:
-        if self._api.refusal:  # Its reports may be unreadable, and heartbeats would draw jobs.
-            raise Unavailable(self._api.refusal)
+        if mismatch := self._api.protocol_mismatch:
+            # The cluster might not understand the record, and heartbeats would attract jobs.
+            raise Unavailable(mismatch)
         try:
             await self._log.append(topic, [value])
-        except Unavailable as fault:
-            raise self._outages.failed(fault) from fault
-        self._outages.worked()
-
-    async def _follow_while_readable(self, listeners: Mapping[str, Listener]) -> None:
-        while True:
-            try:
-                await self._follow_from_the_end(listeners)
-            except UnknownSchema as fault:
-                logger.warning(
-                    "a newer Tenure wrote a record of %s: %s. Running jobs go on, and this agent "
-                    "takes its commands from the API until it is upgraded.",
-                    *(Topic.DECISIONS, fault),
-                )
-                return
-            except (Unavailable, Undecodable) as fault:
-                self._outages.failed(fault)
-                await asyncio.sleep(LONGEST_RETRY_SECONDS)
-
-    async def _follow_from_the_end(self, listeners: Mapping[str, Listener]) -> None:
-        """Return when the assignments must be fetched again."""
-        end = await self._log.end(Topic.DECISIONS)
-        step = await self._last_step(end)  # The API may be behind the log, and must reach this.
-        fetched = {
-            host: await patiently(partial(self._api.assignment, host, step)) for host in listeners
-        }
-        folds = {host: Assignments({host: fetched[host]}, only=host) for host in listeners}
-        for host, listener in listeners.items():
-            listener(fetched[host])
-        async with aclosing(self._log.follow({Topic.DECISIONS: end})) as batches:
-            async for records in batches:
-                batch = [DECISIONS.decode(record.value) for record in records]
-                if step is None:
-                    return  # No decision holds the cluster's id.
-                for host, fold in folds.items():
-                    before = fold.of(host)
-                    for published in batch:
-                        if published.step > fetched[host].step:
-                            fold.apply(published.step, [published.decision])
-                    if fold.of(host) is not before:
-                        listeners[host](fold.of(host))
-
-    async def _last_step(self, end: int) -> int | None:
-        step, start, reach = None, end, FIRST_LOOK_BACK
-        while step is None and start > 0:
-            start, reach = max(0, end - reach), 2 * reach
-            async with aclosing(self._log.read(Topic.DECISIONS, start)) as batches:
-                async for records in batches:
-                    step = DECISIONS.decode(records[-1].value).step
-        return step
+        except Unavailable as error:
+            raise self._outages.note_failure(error) from error
+        self._outages.note_success()

@@ -1,0 +1,1 @@
+"""The agent's use of Linux and systemd: cgroups, the device filter, /proc and /sys."""

@@ -1,4 +1,4 @@
-"""The BPF program by which cgroup v2 keeps a run from opening other runs' devices."""
+"""Keeps a run from opening other runs' devices. In cgroup v2, that takes a small BPF program."""
 
 import ctypes
 import os
@@ -15,7 +15,7 @@ BLOCK, CHARACTER = 1, 2
 # From linux/bpf.h.
 _PROG_LOAD, _PROG_ATTACH = 5, 8
 _PROG_TYPE_CGROUP_DEVICE, _ATTACH_CGROUP_DEVICE = 15, 6
-_ALLOW_MULTI = 2  # A container's runtime may add its own filter below. All must then agree.
+_ALLOW_MULTI = 2  # A container's runtime may add its own filter below. Both must allow.
 _LOAD_WORD, _AND, _SKIP_UNLESS_EQUAL, _SET, _EXIT = 0x61, 0x57, 0x55, 0xB7, 0x95
 _VERDICT, _CONTEXT, _KIND, _MAJOR, _MINOR = range(5)  # registers
 
@@ -27,7 +27,7 @@ class DeviceNumber(NamedTuple):
 
 
 def device_number(path: str) -> DeviceNumber | None:
-    """None if there is no such device file."""
+    """Returns None if the path is not a device file."""
     try:
         found = Path(path).stat()
     except OSError:
@@ -37,7 +37,7 @@ def device_number(path: str) -> DeviceNumber | None:
 
 
 def program_denying(devices: Iterable[DeviceNumber]) -> bytes:
-    """All else stays open, such as the network's adapters, which no job asks for."""
+    """Every other device stays allowed, since jobs use some unasked, such as network adapters."""
     program = [
         _instruction(_LOAD_WORD, _KIND, source=_CONTEXT, offset=0),
         _instruction(_AND, _KIND, value=0xFFFF),  # The upper half is the kind of access.
@@ -49,13 +49,13 @@ def program_denying(devices: Iterable[DeviceNumber]) -> bytes:
             _instruction(_SKIP_UNLESS_EQUAL, _KIND, offset=4, value=device.kind),
             _instruction(_SKIP_UNLESS_EQUAL, _MAJOR, offset=3, value=device.major),
             _instruction(_SKIP_UNLESS_EQUAL, _MINOR, offset=2, value=device.minor),
-            *_answer(allow=False),
+            *_return(allow=False),
         ]
-    return b"".join([*program, *_answer(allow=True)])
+    return b"".join([*program, *_return(allow=True)])
 
 
 def deny(cgroup: Path, devices: Iterable[DeviceNumber]) -> None:
-    """The filter lasts as long as the cgroup."""
+    """Attaches a filter that lasts as long as the cgroup."""
     program = _load(program_denying(devices))
     try:
         folder = os.open(cgroup, os.O_RDONLY | os.O_DIRECTORY)
@@ -78,7 +78,7 @@ def _bpf(command: int, layout: str, *fields: int) -> int:
     return system_call("bpf", command, attributes, len(attributes))
 
 
-def _answer(allow: bool) -> list[bytes]:
+def _return(allow: bool) -> list[bytes]:
     return [_instruction(_SET, _VERDICT, value=allow), _instruction(_EXIT, 0)]
 
 

@@ -1,4 +1,4 @@
-"""Reads the small files in which Linux describes a machine. One that is missing is empty."""
+"""Reads the small files of /sys and /proc. One that is missing or unreadable counts as empty."""
 
 from pathlib import Path
 
@@ -14,18 +14,18 @@ def read_text(file: Path) -> str:
 
 
 def read_number(file: Path) -> int | None:
-    """None too for the -1 and the `max` that stand for no value."""
+    """Returns None also for `-1` and `max`, which the kernel writes for "no value"."""
     text = read_text(file)
     return int(text) if text.isdecimal() else None
 
 
 def read_table(file: Path) -> dict[str, int]:
-    """Of lines that each hold a name and a number."""
+    """Reads lines that each hold a name and a number."""
     rows = (line.split() for line in read_text(file).splitlines())
     return {row[0]: int(row[1]) for row in rows if len(row) == 2 and row[1].isdecimal()}
 
 
 def read_ranges(file: Path) -> list[int]:
-    """Of a list such as `0-3,8`."""
-    spans = (span.split("-") for span in read_text(file).split(",") if span)
-    return [number for ends in spans for number in range(int(ends[0]), int(ends[-1]) + 1)]
+    """Reads a list such as `0-3,8`."""
+    ranges = (each.split("-") for each in read_text(file).split(",") if each)
+    return [number for ends in ranges for number in range(int(ends[0]), int(ends[-1]) + 1)]

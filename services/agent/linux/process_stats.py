@@ -1,4 +1,4 @@
-"""Measures the CPU time and RAM of runs. All the hosts of a process share one pass over /proc."""
+"""Measures the CPU time and memory of runs, from one scan of /proc for all of them."""
 
 import asyncio
 import os
@@ -13,13 +13,11 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 class ProcessUsage(NamedTuple):
-    """`cpu_time` is all so far, of processes that have ended too."""
-
-    cpu_time: Millis
+    cpu_time: Millis  # This is the total so far, and includes processes that have ended.
     memory_bytes: int
 
 
-class _Process(NamedTuple):
+class _ProcessStat(NamedTuple):
     parent: int
     own_ticks: int
     reaped_ticks: int
@@ -27,54 +25,54 @@ class _Process(NamedTuple):
 
 
 class ProcessTable:
-    """The machine's processes at one moment. To make one blocks."""
+    """The machine's processes at one moment. Making one blocks."""
 
     def __init__(self) -> None:
         pids = (int(name) for name in os.listdir("/proc") if name.isdigit())  # noqa: PTH208
-        self._all = {pid: process for pid in pids if (process := _inspect(pid))}
+        self._all = {pid: stat for pid in pids if (stat := _read_stat(pid))}
         self._children = defaultdict(list)
-        for pid, process in self._all.items():
-            self._children[process.parent].append(pid)
+        for pid, stat in self._all.items():
+            self._children[stat.parent].append(pid)
 
-    def below(self, supervisor: int, earlier_cpu: Millis = 0) -> ProcessUsage | None:
-        """A supervisor inherits its run's orphans, so nothing escapes by being detached.
+    def usage_under(self, supervisor: int, earlier_cpu: Millis = 0) -> ProcessUsage | None:
+        """Sums a supervisor's descendants. It is their subreaper, so detached ones count too.
 
-        `earlier_cpu` is what it had reaped before this run.
+        `earlier_cpu` is the CPU time of the runs that it supervised before this one.
         """
         if supervisor not in self._all:
             return None
         ticks, pages = self._all[supervisor].reaped_ticks, 0
-        seen, waiting = {supervisor}, list(self._children[supervisor])
-        while waiting:
-            if (pid := waiting.pop()) not in seen:  # A pid reused in mid-pass could make a ring.
+        seen, to_visit = {supervisor}, list(self._children[supervisor])
+        while to_visit:
+            if (pid := to_visit.pop()) not in seen:  # A pid reused in mid-scan could make a cycle.
                 seen.add(pid)
-                process = self._all[pid]
-                ticks += process.own_ticks + process.reaped_ticks
-                pages += process.resident_pages
-                waiting += self._children[pid]
-        return ProcessUsage(
-            max(0, ticks * SECOND // _TICKS_PER_SECOND - earlier_cpu), pages * _PAGE_BYTES
-        )
+                stat = self._all[pid]
+                ticks += stat.own_ticks + stat.reaped_ticks
+                pages += stat.resident_pages
+                to_visit += self._children[pid]
+        cpu_time = max(0, ticks * SECOND // _TICKS_PER_SECOND - earlier_cpu)
+        return ProcessUsage(cpu_time, pages * _PAGE_BYTES)
 
 
 class ProcessScanner:
+    """Callers that ask during a scan share its result, so many pretend hosts cost one scan."""
+
     def __init__(self) -> None:
-        self._taking: asyncio.Task[ProcessTable] | None = None
+        self._scan: asyncio.Task[ProcessTable] | None = None
 
-    async def take(self, disk: IoThreads) -> ProcessTable:
-        """Those who ask during a pass get that one."""
-        if self._taking is None or self._taking.done():
-            self._taking = asyncio.create_task(disk.do(ProcessTable))
-        return await asyncio.shield(self._taking)
+    async def scan(self, io: IoThreads) -> ProcessTable:
+        if self._scan is None or self._scan.done():
+            self._scan = asyncio.create_task(io.run(ProcessTable))
+        return await asyncio.shield(self._scan)
 
 
-def _inspect(pid: int) -> _Process | None:
+def _read_stat(pid: int) -> _ProcessStat | None:
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:  # noqa: PTH123
-            fields = file.read().rpartition(b")")[2].split()  # The name may hold a ")" itself.
-    except OSError:  # It has ended.
+            fields = file.read().rpartition(b")")[2].split()  # The name may itself contain ")".
+    except OSError:  # The process has ended.
         return None
     if not fields:
         return None
     user, system, reaped_user, reaped_system = map(int, fields[11:15])
-    return _Process(int(fields[1]), user + system, reaped_user + reaped_system, int(fields[21]))
+    return _ProcessStat(int(fields[1]), user + system, reaped_user + reaped_system, int(fields[21]))

@@ -1,0 +1,9 @@
+"""The agent's side of a run. Start with run.py, which takes one from its launch to its exit.
+
+grant.py        its part of the host: GPUs, cores, memory and a cgroup
+fencing.py      the wait until a lost run of the same job cannot be executing
+request.py      what its supervisor is asked to execute
+variables.py    its environment
+handles.py      how the agent talks to the launcher and to its supervisor
+log_upload.py   its output, on the way to the API
+"""

@@ -1,14 +1,18 @@
-"""A run's part of its host as plain data: what it is told, what it may open, and its limits."""
+"""A run's grant: the GPUs, devices, cores and memory that it gets on its host.
+
+`grant_for` works it out as plain data. `apply_limits` and `limit_gpu_memory` have the kernel and
+the driver enforce it, as far as they can, and the supervisor enforces the rest.
+"""
 
 import logging
 import os
 import re
-import uuid
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
+from uuid import uuid4
 
 import msgspec
 import pynvml
@@ -26,32 +30,31 @@ from tenure.services.agent.linux.device_filter import DeviceNumber, device_numbe
 from tenure.services.agent.linux.kernel_files import read_text
 from tenure.services.agent.supervisor.limits import RunLimits
 
-# No job inherits these: they describe another place, and one vendor's would hide the other's GPUs.
+DRIVER_TIMEOUT_SECONDS = 10.0
+# No job inherits these. They describe the submitter's host, and one vendor's hide the other's GPUs.
 GRANT_VARIABLES = re.compile(
     r"(CUDA|HIP|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
     r"|TENURE_(\w+_IDS|CPUS|GPU_PART|(GPU_)?MEMORY_MIB)"
 )
+_DRIVER_TOO_OLD = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+logger = logging.getLogger(__name__)
 
 
 class Grant(Frozen, frozen=True):
-    """A limit of 0 is none. On a pretend host there are no UUIDs of GPUs, and no cores.
+    """A limit of 0 means no limit. On a pretend host, a grant has no UUIDs and no cores."""
 
-    `gpus` and `devices` are indices in the host's spec. `gpu_uuids` are of its GPUs and then of
-    its MIG slices. `paths` are all the device files that it needs. `gpu_memory_mib` is for each
-    GPU. `node` is the NUMA node of its cores, if they are all on one.
-    """
-
-    gpus: tuple[int, ...] = ()
+    gpus: tuple[int, ...] = ()  # indices in the host's spec
     gpu_part: Parts = WHOLE
-    devices: tuple[int, ...] = ()
+    devices: tuple[int, ...] = ()  # indices in the host's spec
     gpu_vendor: str = NVIDIA
-    gpu_uuids: tuple[str, ...] = ()
-    gpu_memory_mib: MiB = 0
-    paths: tuple[str, ...] = ()
-    denied: tuple[DeviceNumber, ...] = ()
+    gpu_uuids: tuple[str, ...] = ()  # of its GPUs, and then of its MIG slices
+    gpu_memory_mib: MiB = 0  # on each GPU
+    paths: tuple[str, ...] = ()  # every device file that it needs
+    denied: tuple[DeviceNumber, ...] = ()  # the host's other GPUs and devices
     millicpus: Parts = 0
     cores: tuple[int, ...] = ()
-    node: int | None = None
+    node: int | None = None  # the NUMA node of its cores, if they are all on one
     memory_mib: MiB = 0
     cgroup: str = ""
     variables: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
@@ -61,7 +64,7 @@ class Grant(Frozen, frozen=True):
         return bool(self.gpus) and self.gpu_part < WHOLE
 
     def save(self, file: Path) -> None:
-        """For the agent that adopts the run, which can make do without."""
+        """Saves it for an agent that adopts the run. That agent can manage without it."""
         with suppress(OSError), file.open("wb", buffering=0) as stream:
             stream.write(msgspec.json.encode(self))
 
@@ -76,18 +79,17 @@ class Grant(Frozen, frozen=True):
 def grant_for(
     run: AssignedRun, spec: HostSpec, machine: LocalMachine, others: Iterable[Grant]
 ) -> Grant:
-    """`others` are of the runs that the host holds already."""
+    """`others` are the grants of the host's live runs."""
     found, devices = machine.accelerators, [spec.devices[index] for index in run.devices]
     gpus = [found.gpus[index] for index in run.gpus] if found.gpus else []
     slices = [each for each in found.slices if any(each.uuid == device.id for device in devices)]
     units: list[Gpu | MigSlice] = [*gpus, *slices]
-    paths = _paths(gpus, slices, devices) | set(found.shared_paths if units else ())
-    near = {unit.node for unit in units if unit.node is not None}
-    taken = ((other.cores, other.millicpus) for other in others)
-    cores = choose_cores(machine.cores, run.millicpus, near, taken)
+    paths = _device_paths(gpus, slices, devices) | set(found.shared_paths if units else ())
+    gpu_nodes = {unit.node for unit in units if unit.node is not None}
+    cores = _choose_cores(machine.cores, run.millicpus, gpu_nodes, others)
     nodes = {core.node for core in cores}
     uuids = tuple(unit.uuid for unit in units)
-    name = f"{run.job}.{run.run}-{uuid.uuid4().hex[:8]}" if machine.cgroups else ""
+    cgroup = machine.cgroups and machine.cgroups.folder / f"{run.job}.{run.run}-{uuid4().hex[:8]}"
     gpu_memory = spec.gpu_memory_mib * run.gpu_part // WHOLE if run.gpus else 0
     return Grant(
         gpus=run.gpus,
@@ -97,60 +99,81 @@ def grant_for(
         gpu_uuids=uuids,
         gpu_memory_mib=gpu_memory,
         paths=tuple(sorted(paths)),
-        denied=_denied(spec, machine, paths),
+        denied=_denied_devices(spec, machine, paths),
         millicpus=run.millicpus,
         cores=tuple(core.number for core in cores),
         node=nodes.pop() if len(nodes) == 1 else None,
         memory_mib=run.memory_mib,
-        cgroup=str(machine.cgroups.folder / name) if machine.cgroups else "",
-        variables=_visible(spec.gpu_vendor, _gpu_names(run.gpus, uuids, machine))
-        | _device_ids(devices)
-        | _amounts(run, gpu_memory),
+        cgroup=str(cgroup or ""),
+        variables=_gpu_variables(spec.gpu_vendor, _gpu_names(run.gpus, uuids, machine))
+        | _device_variables(devices)
+        | _amount_variables(run, gpu_memory),
     )
 
 
-def _paths(gpus: Iterable[Gpu], slices: Iterable[MigSlice], devices: Iterable[Device]) -> set[str]:
+def _choose_cores(
+    cores: Sequence[Core], millicpus: Parts, gpu_nodes: Collection[int], others: Iterable[Grant]
+) -> list[Core]:
+    """Prefers cores that have room, then those on the GPUs' NUMA nodes, then the least used."""
+    count = -(-millicpus // WHOLE)
+    used: Counter[int] = Counter()
+    for other in others:
+        used.update({number: other.millicpus // len(other.cores) for number in other.cores})
+
+    def rank(core: Core) -> tuple[bool, bool, int, int]:
+        is_full = used[core.number] + millicpus // max(1, count) > WHOLE
+        # A run with no GPU takes the last cores of each node in turn, to crowd out no GPU's run.
+        position = core.position if gpu_nodes else -core.position
+        return is_full, core.node not in gpu_nodes, used[core.number], position
+
+    return sorted(sorted(cores, key=rank)[:count])
+
+
+def _device_paths(
+    gpus: Iterable[Gpu], slices: Iterable[MigSlice], devices: Iterable[Device]
+) -> set[str]:
     of_slices = (path for each in slices for path in each.paths)
     return {*(gpu.path for gpu in gpus), *of_slices, *(device.path for device in devices)} - {""}
 
 
 def _filters_gpus(machine: LocalMachine) -> bool:
-    """All of them or none, since the filter changes how they are numbered."""
+    """The device filter covers all GPUs or none, since it changes how a run numbers them."""
     found = machine.accelerators
     can_filter = machine.cgroups is not None and machine.cgroups.filters_devices
-    return can_filter and all(device_number(gpu.path) for gpu in (*found.gpus, *found.divided))
+    return can_filter and all(device_number(gpu.path) for gpu in (*found.gpus, *found.mig_gpus))
 
 
-def _denied(spec: HostSpec, machine: LocalMachine, own: set[str]) -> tuple[DeviceNumber, ...]:
+def _denied_devices(
+    spec: HostSpec, machine: LocalMachine, own_paths: set[str]
+) -> tuple[DeviceNumber, ...]:
     if machine.cgroups is None or not machine.cgroups.filters_devices:
         return ()
     found = machine.accelerators if _filters_gpus(machine) else Accelerators()
-    every = _paths((*found.gpus, *found.divided), found.slices, spec.devices)
-    return tuple(
-        sorted(filter(None, set(map(device_number, every)) - set(map(device_number, own))))
-    )
+    all_paths = _device_paths((*found.gpus, *found.mig_gpus), found.slices, spec.devices)
+    denied = set(map(device_number, all_paths)) - set(map(device_number, own_paths))
+    return tuple(sorted(filter(None, denied)))
 
 
 def _gpu_names(
     indices: Sequence[int], uuids: Sequence[str], machine: LocalMachine
 ) -> Iterable[object]:
-    """Indices wherever they are right, since some frameworks fail to parse a UUID."""
+    """Names GPUs by index wherever that is safe, since some frameworks cannot parse a UUID."""
     if len(uuids) > len(indices):  # A MIG slice has no index.
         return uuids
-    if _filters_gpus(machine):  # The run finds only its own, and counts those from 0.
+    if _filters_gpus(machine):  # The run sees only its own GPUs, and numbers those from 0.
         return range(len(indices))
-    return indices if machine.accelerators.indices_hold else uuids
+    return indices if machine.accelerators.indices_match else uuids
 
 
-def _visible(vendor: str, names: Iterable[object]) -> dict[str, str]:
+def _gpu_variables(vendor: str, names: Iterable[object]) -> dict[str, str]:
     listed = ",".join(map(str, names))
-    if vendor != AMD:
-        return {"CUDA_VISIBLE_DEVICES": listed, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # NVML's order
-    # HIP would apply CUDA's variable on top of ROCm's.
+    if vendor != AMD:  # PCI_BUS_ID makes CUDA number the GPUs as NVML does.
+        return {"CUDA_VISIBLE_DEVICES": listed, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    # HIP would apply CUDA's variable on top of ROCm's, so it is set only to hide every GPU.
     return {"ROCR_VISIBLE_DEVICES": listed} | ({} if listed else {"CUDA_VISIBLE_DEVICES": ""})
 
 
-def _device_ids(devices: Iterable[Device]) -> dict[str, str]:
+def _device_variables(devices: Iterable[Device]) -> dict[str, str]:
     ids: dict[str, list[str]] = {}
     for device in devices:
         word = re.sub(r"[^A-Z0-9]", "_", device.name.upper())
@@ -158,9 +181,9 @@ def _device_ids(devices: Iterable[Device]) -> dict[str, str]:
     return {variable: ",".join(each) for variable, each in ids.items()}
 
 
-def _amounts(run: AssignedRun, gpu_memory: MiB) -> dict[str, str]:
+def _amount_variables(run: AssignedRun, gpu_memory: MiB) -> dict[str, str]:
     amounts = {
-        "TENURE_CPUS": -(-run.millicpus // WHOLE),  # It is used as a number of threads.
+        "TENURE_CPUS": -(-run.millicpus // WHOLE),  # Jobs use it as a number of threads.
         "TENURE_MEMORY_MIB": run.memory_mib,
         "TENURE_GPU_PART": f"{run.gpu_part / WHOLE:g}" if run.gpus else "",
         "TENURE_GPU_MEMORY_MIB": gpu_memory,
@@ -168,43 +191,8 @@ def _amounts(run: AssignedRun, gpu_memory: MiB) -> dict[str, str]:
     return {name: str(amount) for name, amount in amounts.items() if amount}
 
 
-# MERGED: Chooses a run's cores. It has no I/O.
-
-
-def choose_cores(
-    cores: Sequence[Core],
-    millicpus: Parts,
-    near: Collection[int],
-    taken: Iterable[tuple[Sequence[int], Parts]],
-) -> list[Core]:
-    """The least used on the NUMA nodes `near`, but a free core elsewhere before a full one there.
-
-    `taken` is the cores and the CPU of each run that the host holds.
-    """
-    count = -(-millicpus // WHOLE)
-    used: Counter[int] = Counter()
-    for numbers, amount in taken:
-        used.update({number: amount // len(numbers) for number in numbers})
-
-    def rank(core: Core) -> tuple[bool, bool, int, int]:
-        is_full = used[core.number] + millicpus // max(1, count) > WHOLE
-        # A run with no GPU takes from the far end of every node alike, to crowd no GPU's.
-        return is_full, core.node not in near, used[core.number], core.place * (1 if near else -1)
-
-    return sorted(sorted(cores, key=rank)[:count])
-
-
-# MERGED: Makes ready what a run is to start in, and takes it down afterwards.
-
-DRIVER_PATIENCE_SECONDS = 10.0
-# A driver that is older than the feature is no fault.
-NO_SUCH_FEATURE = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NOT_SUPPORTED)
-
-logger = logging.getLogger(__name__)
-
-
 def apply_limits(grant: Grant, machine: LocalMachine) -> RunLimits:
-    """Give what is left for the run's supervisor to do. This blocks."""
+    """Creates the run's cgroup, and returns what its supervisor must do besides. It blocks."""
     if machine.cgroups is not None:
         amounts = grant.millicpus, grant.cores, grant.memory_mib
         machine.cgroups.create(Path(grant.cgroup), *amounts, grant.denied)
@@ -212,42 +200,38 @@ def apply_limits(grant: Grant, machine: LocalMachine) -> RunLimits:
     return RunLimits(grant.cgroup, grant.cores, grant.node, grant.memory_mib, not has_hard_limit)
 
 
-async def take_down(grant: Grant, disk: IoThreads) -> None:
+async def remove_limits(grant: Grant, io: IoThreads) -> None:
     if grant.cgroup:
-        await disk.do(remove_cgroup, Path(grant.cgroup))
+        await io.run(remove_cgroup, Path(grant.cgroup))
 
 
 async def limit_gpu_memory(grant: Grant) -> None:
-    """Have allocations past the run's share fail. Only a recent driver can, and only for root."""
+    """Makes allocations fail beyond the run's part of a GPU. It needs root and a recent driver."""
     if grant.cgroup and grant.shares_gpus and grant.gpu_memory_mib and grant.gpu_vendor == NVIDIA:
         try:
-            await BlockingCaller().do(partial(_ask_driver, grant), DRIVER_PATIENCE_SECONDS)
+            await BlockingCaller().call(partial(_set_driver_limit, grant), DRIVER_TIMEOUT_SECONDS)
         except TimeoutError:
             _warn_once("it does not answer")
         except pynvml.NVMLError as error:
-            if error.value not in NO_SUCH_FEATURE:
+            if error.value not in _DRIVER_TOO_OLD:
                 _warn_once(str(error))
 
 
-def _ask_driver(grant: Grant) -> None:
+def _set_driver_limit(grant: Grant) -> None:
     cgroup = Path(grant.cgroup)
     cgroup.mkdir(exist_ok=True)
-    _enable_dmem_above(cgroup)
-    # No soft limit: the driver adds that to every ancestor, where it outlives the run's cgroup.
-    limits = pynvml.c_nvmlSetMemoryLimits_v1_t(
-        nameSpace=os.fsencode(cgroup), softLimit=0, hardLimit=grant.gpu_memory_mib * MIB
-    )
-    with nvml_session():
-        for uuid in grant.gpu_uuids[: len(grant.gpus)]:
-            pynvml.nvmlDeviceSetMemoryLimits_v1(pynvml.nvmlDeviceGetHandleByUUID(uuid), limits)
-
-
-def _enable_dmem_above(cgroup: Path) -> None:
-    """A kernel that has this controller keeps the limit in it. systemd does not hand it down."""
+    # The driver keeps the limit in the dmem controller, if there is one. systemd leaves that off.
     for folder in reversed(cgroup.parents):
         if "dmem" in read_text(folder / "cgroup.controllers").split():
             with suppress(OSError):  # The driver then refuses the limit, and that is logged.
                 (folder / "cgroup.subtree_control").write_text("+dmem")
+    # A soft limit would be added to every ancestor, and stay there after the run's cgroup is gone.
+    limits = pynvml.c_nvmlSetMemoryLimits_v1_t(
+        nameSpace=os.fsencode(cgroup), softLimit=0, hardLimit=grant.gpu_memory_mib * MIB
+    )
+    with nvml_session():
+        for gpu in map(pynvml.nvmlDeviceGetHandleByUUID, grant.gpu_uuids[: len(grant.gpus)]):
+            pynvml.nvmlDeviceSetMemoryLimits_v1(gpu, limits)
 
 
 @cache

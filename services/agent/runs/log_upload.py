@@ -1,4 +1,4 @@
-"""Sends a run's output to the API, while it runs and for as long after as that takes."""
+"""Uploads a run's output to the API, while it runs and for as long afterwards as that takes."""
 
 import asyncio
 import logging
@@ -10,17 +10,18 @@ from msgspec.structs import replace
 
 from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, OutputUpload
 from tenure.schemas.jobs import Ending
+from tenure.schemas.system.retry import backoff, retry
 from tenure.services.agent.blocking_call import IoThreads, wait_for_event
-from tenure.services.agent.links.link import ControlLink, Rejected
-from tenure.services.agent.patience import patiently, pauses
+from tenure.services.agent.links.link import ControlLink, Rejected, RunNotFound
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.supervisor.output import DISK_FULL, OutputKind, frames_in
 from tenure.services.agent.supervisor.run_folder import RunFolder, read_slot, write_slot
 
-UPLOADS_AT_ONCE = 16  # In an outage the output of thousands of ended runs may be waiting.
-FIRST_LOOK_SECONDS = 0.05
-LONGEST_LOOK_SECONDS = 1.0  # between looks at a quiet run
-LONGEST_REFUSED_SECONDS = 60.0
+UPLOADS_AT_ONCE = 16  # After an outage, the output of thousands of ended runs may be waiting.
+FIRST_POLL_SECONDS = 0.05
+LONGEST_POLL_SECONDS = 1.0  # The file of a quiet run is read this often.
+LONGEST_REJECTED_SECONDS = 60.0
+# These tell the job's readers why its output has a gap.
 UNSUPERVISED = "the host restarted, or the run's supervisor was killed, before it had kept the end"
 NOT_SENT = "the host could not read or send it"
 
@@ -34,118 +35,119 @@ class LogUploader:
         id: RunId,
         folder: RunFolder,
         link: ControlLink,
-        disk: IoThreads,
-        turns: asyncio.Semaphore,
+        io: IoThreads,
+        slots: asyncio.Semaphore,
     ) -> None:
         self._id = id
         self._folder = folder
         self._link = link
-        self._disk = disk
-        self._turns = turns
-        self._nothing = OutputUpload(id.run, host, 0, b"")
-        self._position: int | None = None  # in the file
-        self._sent_until = 0  # in the output
+        self._io = io
+        self._slots = slots
+        self._empty = OutputUpload(id.run, host, 0, b"")
+        # The two offsets differ, because the file holds the output in frames.
+        self._file_offset: int | None = None
+        self._output_offset = 0
 
     async def run(self, ended: asyncio.Event) -> None:
-        looks = pauses(FIRST_LOOK_SECONDS, LONGEST_LOOK_SECONDS)
+        polls = backoff(FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS)
         while not ended.is_set():
-            await wait_for_event(ended, next(looks))
+            await wait_for_event(ended, next(polls))
             with suppress(Rejected, OSError):
-                while not ended.is_set() and (size := await self._ship_next(has_ended=False)):
-                    looks = pauses(FIRST_LOOK_SECONDS, LONGEST_LOOK_SECONDS)
+                while not ended.is_set() and (size := await self._upload_next(has_ended=False)):
+                    polls = backoff(FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS)
                     if size < MAX_CHUNK_BYTES // 2:
-                        break  # What comes next can wait for the next look, and travel together.
+                        break  # It has caught up, so let more output gather.
         try:
-            while await self._ship_next(has_ended=True):
+            while await self._upload_next(has_ended=True):
                 pass
-        except (Rejected, OSError) as fault:
-            about = self._id._asdict()
-            logger.warning("some output of job %d is lost: %s", self._id.job, fault, extra=about)
-            await self._tell_of_loss()
+        except (Rejected, OSError) as error:
+            fields = self._id._asdict()
+            logger.warning("some output of job %d is lost: %s", self._id.job, error, extra=fields)
+            # Readers would take the output for whole, so keep trying, as until a token is replaced.
+            pauses = backoff(longest=LONGEST_REJECTED_SECONDS)
+            await retry(self._report_gap, on=Rejected, pauses=pauses)
 
-    async def _tell_of_loss(self) -> None:
-        """Until it is heard, as after a new token: else readers would take the output for whole."""
-        end = replace(self._nothing, offset=self._sent_until, cut=NOT_SENT, is_last=True)
-        for pause in pauses(longest=LONGEST_REFUSED_SECONDS):
-            try:
-                return await patiently(partial(self._link.ship, self._id.job, end))
-            except Rejected as fault:
-                if fault.may_pass:  # The cluster knows no such run, so it has no readers.
-                    return None
-            await asyncio.sleep(pause)
-        return None
+    async def _report_gap(self) -> None:
+        with suppress(RunNotFound):  # Then it has no readers.
+            await self._send(
+                replace(self._empty, offset=self._output_offset, cut=NOT_SENT, is_last=True)
+            )
 
-    async def _ship_next(self, has_ended: bool) -> int:
-        """The bytes of the file that were sent, or 0 if nothing more can be for now."""
-        async with self._turns:
-            upload, size = await self._disk.do(self._next_upload, has_ended)
+    async def _send(self, upload: OutputUpload) -> None:
+        await retry(partial(self._link.upload_output, self._id.job, upload))
+
+    async def _upload_next(self, has_ended: bool) -> int:
+        """Returns how many bytes of the file it covered, or 0 if there is no more for now."""
+        async with self._slots:
+            upload, size = await self._io.run(self._read_next, has_ended)
             if not (size or upload.is_last):
                 return 0
-            await patiently(partial(self._link.ship, self._id.job, upload))
+            await self._send(upload)
         if upload.is_last:
             return 0
-        self._sent_until = upload.offset + len(upload.data)
-        await self._disk.do(self._advance, size)
+        self._output_offset = upload.offset + len(upload.data)
+        await self._io.run(self._advance, size)
         return size
 
-    def _next_upload(self, has_ended: bool) -> tuple[OutputUpload, int]:
-        if self._position is None:
-            self._position, self._sent_until = self._noted_place()
+    def _read_next(self, has_ended: bool) -> tuple[OutputUpload, int]:
+        if self._file_offset is None:
+            self._file_offset, self._output_offset = self._saved_offsets()
         # A supervisor of 0.1.0 writes both streams to `plain_output`, with no frames.
-        if data := _read(self._folder.plain_output, self._position):
-            return replace(self._nothing, offset=self._position, data=data), len(data)
-        upload, size = self._from_frames(_read(self._folder.output, self._position), has_ended)
+        if data := _read_chunk(self._folder.plain_output, self._file_offset):
+            return replace(self._empty, offset=self._file_offset, data=data), len(data)
+        chunk = _read_chunk(self._folder.output, self._file_offset)
+        upload, size = self._from_frames(chunk, has_ended)
         if has_ended and not size:
-            upload = replace(upload, cut=self._why_no_end(), is_last=True)
+            upload = replace(upload, cut=self._why_end_is_missing(), is_last=True)
         return upload, size
 
-    def _from_frames(self, block: bytes, has_ended: bool) -> tuple[OutputUpload, int]:
-        offset, size, cut, is_last = self._sent_until, 0, None, False
+    def _from_frames(self, chunk: bytes, has_ended: bool) -> tuple[OutputUpload, int]:
+        """Joins frames into one upload, up to the first gap or the end."""
+        offset, size, cut, is_last = self._output_offset, 0, None, False
         data, stderr = bytearray(), list[tuple[int, int]]()
-        for frame in frames_in(block):
-            if len(stderr) == MAX_STDERR_RANGES or (frame.kind == OutputKind.END and not has_ended):
+        for frame in frames_in(chunk):
+            is_end = frame.kind == OutputKind.END
+            if len(stderr) == MAX_STDERR_RANGES or (is_end and not has_ended):
                 break
             offset, size = offset if size else frame.offset, size + frame.size
-            if frame.kind in (OutputKind.CUT, OutputKind.END):
-                cut, is_last = (
-                    frame.data.decode(errors="replace") or None,
-                    frame.kind == OutputKind.END,
-                )
+            if is_end or frame.kind == OutputKind.CUT:
+                cut, is_last = frame.data.decode(errors="replace") or None, is_end
                 break
             data += frame.data
             if frame.kind == OutputKind.STDERR:
-                goes_on = stderr and stderr[-1][1] == frame.offset
-                stderr.append((stderr.pop()[0] if goes_on else frame.offset, offset + len(data)))
-        run, host = self._nothing.run, self._nothing.host
+                extends_last = stderr and stderr[-1][1] == frame.offset
+                start = stderr.pop()[0] if extends_last else frame.offset
+                stderr.append((start, offset + len(data)))
+        run, host = self._empty.run, self._empty.host
         return OutputUpload(run, host, offset, bytes(data), tuple(stderr), cut, is_last), size
 
-    def _why_no_end(self) -> str | None:
-        """None if the file needs none: nothing was written, or it is of 0.1.0."""
+    def _why_end_is_missing(self) -> str | None:
+        """None if the file needs no end frame: nothing was written, or 0.1.0 wrote it."""
         record = self._folder.read()
         if record.ending is None:
             return UNSUPERVISED if record.started else None
         is_empty = record.is_silent or record.ending in (Ending.WITHDRAWN, Ending.LAUNCH_FAILED)
         return None if is_empty or self._folder.plain_output.exists() else DISK_FULL
 
-    # The note only saves work after a restart: to ship something twice does no harm.
     def _advance(self, size: int) -> None:
-        self._position = (self._position or 0) + size
+        self._file_offset = (self._file_offset or 0) + size
+        # The offsets only save work after a restart, since uploading twice does no harm.
         with suppress(OSError):
-            place = {"offset": self._position, "sent": self._sent_until}
-            write_slot(self._folder.shipped, place, durable=False)
+            offsets = {"offset": self._file_offset, "sent": self._output_offset}
+            write_slot(self._folder.shipped, offsets, durable=False)
 
-    def _noted_place(self) -> tuple[int, int]:
+    def _saved_offsets(self) -> tuple[int, int]:
         try:
-            noted = read_slot(self._folder.shipped)
-            return int(noted["offset"]), int(noted.get("sent", noted["offset"]))
+            saved = read_slot(self._folder.shipped)
+            return int(saved["offset"]), int(saved.get("sent", saved["offset"]))
         except (ValueError, TypeError, KeyError):
             return 0, 0
 
 
-def _read(path: Path, position: int) -> bytes:
+def _read_chunk(path: Path, offset: int) -> bytes:
     try:
         with path.open("rb") as file:
-            file.seek(position)
+            file.seek(offset)
             return file.read(MAX_CHUNK_BYTES)
     except FileNotFoundError:
         return b""

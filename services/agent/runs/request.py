@@ -1,4 +1,4 @@
-"""Turns a run and its job's details into the request that a supervisor carries out."""
+"""Builds the request that a supervisor executes, from an assigned run and its job's details."""
 
 import errno
 import os
@@ -27,6 +27,10 @@ from tenure.services.agent.supervisor.containers import (
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunFolder, RunRequest
 from tenure.services.agent.supervisor.scripts import Script
 
+CONTAINER_REMOVAL_SECONDS = 120.0
+# -E and -P keep the job's PYTHON variables and its folder from affecting the server.
+SHELL_SERVER = (sys.executable, "-E", "-P", "-m", "tenure.services.shell")
+
 
 def request_for(
     run: AssignedRun,
@@ -38,75 +42,48 @@ def request_for(
     grant: Grant,
 ) -> RunRequest:
     command = launch.command
-    facts = variables.facts_of(run, launch, host, tag, time.time()) | grant.variables
-    after = _site_script("after", launch.site.after, launch, facts)
-    told = variables.unless_set(launch) | facts | launch.access
+    about_run = variables.for_run(run, launch, host, tag, time.time()) | grant.variables
+    for_frameworks = variables.for_frameworks(run, launch, host)
+    after = _site_script("after", launch.site.after, launch, about_run)
     request = RunRequest(
         run_folder=str(folder.path),
         argv=list(command.argv),
         folder=command.folder,
         environment=variables.inherited(launch),
-        variables=told | variables.for_frameworks(run, launch, host),
+        variables=variables.defaults(launch) | about_run | launch.access | for_frameworks,
         account=account,
         min_runtime_seconds=seconds(run.min_runtime),
         grace_seconds=seconds(run.grace),
         lease_seconds=seconds(run.lease_term) if run.lease_term else None,
         ranks=variables.for_each_process(run, launch, host),
-        stop_signal=_signal_number(facts["TENURE_STOP_SIGNAL"]),
+        stop_signal=_signal_number(about_run["TENURE_STOP_SIGNAL"]),
         warn_after_seconds=_warn_after(launch),
         port=run.rendezvous.port if run.rendezvous and host == run.hosts[0] else None,
         output=output_path(command.output, run, launch, host),
         errors=output_path(command.errors, run, launch, host),
-        before=_site_script("before", launch.site.before, launch, facts),
+        before=_site_script("before", launch.site.before, launch, about_run),
         after=(after,) if after else (),
         umask=command.umask,
-        locks_files=is_shared_by_tasks(launch),
+        locks_files=_tasks_share_a_file(launch),
         max_output_mib=launch.site.max_output_per_run_mib,
         min_free_disk_mib=launch.min_free_disk_mib,
         reports_warning=not command.slurm,  # In Slurm, the exit code counts after --signal too.
-        systemctl=_systemctl(os.environ.get("PATH", PLAIN_PATH)),
+        systemctl=_find_systemctl(_search_path()),
     )
-    if command.container is None:
-        return under_keeper(request, launch)
-    return contained(request, command.container, grant)
-
-
-@cache
-def _systemctl(search_path: str) -> str:
-    return shutil.which("systemctl", path=search_path) or ""
-
-
-def _signal_number(name: str) -> int:
-    try:
-        return signal.Signals[f"SIG{name}"].value
-    except KeyError:
-        raise OSError(errno.EINVAL, "the host does not know its stop signal") from None
-
-
-def _warn_after(launch: Launch) -> float | None:
-    if launch.time_limit is None or not launch.command.warn_before:
-        return None
-    left = launch.time_limit - seconds(launch.command.warn_before)
-    return left if left > 0 else launch.time_limit / 2  # At its start it could not catch it.
-
-
-def _site_script(when: str, line: str, launch: Launch, facts: dict[str, str]) -> Script | None:
-    if not line:
-        return None
-    path = {"PATH": os.environ.get("PATH", PLAIN_PATH)}
-    limit = seconds(launch.site.script_timeout)
-    return Script(f"the site's `{when}` script", ["/bin/sh", "-c", line], path | facts, limit)
-
-
-# MERGED: Fills in the patterns that name a job's output files.
-# MERGED:
-# MERGED: NFS has no atomic append, so hosts that add to one file overwrite each other's lines.
+    if command.container is not None:
+        return _in_container(request, command.container, grant)
+    if command.shell is not None:
+        # The server starts in /, since a shell must come back even on a host without its folder.
+        settings = command.shell, str(launch.site.max_workspace_mib), request.folder
+        return request._replace(argv=[*SHELL_SERVER, *settings, *request.argv], folder="/")
+    return request
 
 
 def output_path(pattern: str, run: AssignedRun, launch: Launch, host: str) -> str:
-    """As in Slurm, `%4a` pads a number with zeros. What is no field stays as it is.
+    """Fills in an output file's pattern. As in Slurm, `%4a` pads with zeros, and `%q` stays `%q`.
 
-    Where a gang's hosts would share a file, each but the first adds its name.
+    NFS has no atomic append, so hosts that shared a file would overwrite each other's lines. Where
+    a gang's would, each host but the first adds its name.
     """
     fields: dict[str, int | str] = {
         "j": run.job,
@@ -128,26 +105,51 @@ def output_path(pattern: str, run: AssignedRun, launch: Launch, host: str) -> st
     return pattern and str(Path(launch.command.folder, PATH_FIELD.sub(fill, pattern) + suffix))
 
 
-def is_shared_by_tasks(launch: Launch) -> bool:
-    """Whether an array's tasks, on any hosts, add to one file. They then take turns by a lock."""
+def _tasks_share_a_file(launch: Launch) -> bool:
+    """Whether an array's tasks, on any hosts, append to one file. They then lock it to write."""
     patterns = launch.command.output, launch.command.errors
     return launch.array is not None and any(is_one_file(each, unless="Nja") for each in patterns)
 
 
-# MERGED: Chooses a host's runtime for a job's image, and says what the container is to have.
+def _signal_number(name: str) -> int:
+    try:
+        return signal.Signals[f"SIG{name}"].value
+    except KeyError:
+        raise OSError(errno.EINVAL, "the host does not know its stop signal") from None
 
-REMOVAL_SECONDS = 120.0
+
+def _warn_after(launch: Launch) -> float | None:
+    if launch.time_limit is None or not launch.command.warn_before:
+        return None
+    delay = launch.time_limit - seconds(launch.command.warn_before)
+    return delay if delay > 0 else launch.time_limit / 2  # At its start it has no handler yet.
 
 
-def contained(request: RunRequest, wanted: jobs.Container, grant: Grant) -> RunRequest:
-    """The runtime is sought on the agent's PATH: the site chooses it, and never a job."""
-    search_path, facts = os.environ.get("PATH", PLAIN_PATH), request.variables
+def _site_script(when: str, line: str, launch: Launch, about_run: dict[str, str]) -> Script | None:
+    if not line:
+        return None
+    environment, timeout = {"PATH": _search_path()} | about_run, seconds(launch.site.script_timeout)
+    return Script(f"the site's `{when}` script", ["/bin/sh", "-c", line], environment, timeout)
+
+
+def _search_path() -> str:
+    """The agent's own PATH. The site chooses the runtimes and scripts, and a job must not."""
+    return os.environ.get("PATH", PLAIN_PATH)
+
+
+@cache
+def _find_systemctl(search_path: str) -> str:
+    return shutil.which("systemctl", path=search_path) or ""
+
+
+def _in_container(request: RunRequest, wanted: jobs.Container, grant: Grant) -> RunRequest:
+    search_path, env = _search_path(), request.variables
     runtime, program = _find_runtime(wanted, search_path)
     container = ContainerSpec(
         runtime=runtime,
         program=program,
         search_path=search_path,
-        name=f"tenure-{facts['TENURE_JOB_ID']}-{facts['TENURE_RUN']}-{facts[TAG_VARIABLE][:8]}",
+        name=f"tenure-{env['TENURE_JOB_ID']}-{env['TENURE_RUN']}-{env[TAG_VARIABLE][:8]}",
         image=wanted.image,
         mounts=wanted.mounts,
         gpu_vendor=grant.gpu_vendor,
@@ -161,29 +163,15 @@ def contained(request: RunRequest, wanted: jobs.Container, grant: Grant) -> RunR
     after = list(request.after)
     if argv := removal_command(container, len(request.ranks)):
         title, path = "the removal of its container", {"PATH": search_path}
-        after.insert(0, Script(title, argv, path, REMOVAL_SECONDS, request.account))
+        after.insert(0, Script(title, argv, path, CONTAINER_REMOVAL_SECONDS, request.account))
     return request._replace(container=container, after=after)
 
 
 def _find_runtime(wanted: jobs.Container, search_path: str) -> tuple[str, str]:
-    """Its name and its program. The program is empty if there is none."""
-    is_apptainers = is_local_image(wanted.image) or "://" in wanted.image
-    named = wanted.runtime or ("apptainer" if is_apptainers else "")
+    """Returns the runtime's name and its program, which is empty if none is installed."""
+    needs_apptainer = is_local_image(wanted.image) or "://" in wanted.image
+    named = wanted.runtime or ("apptainer" if needs_apptainer else "")
     for runtime in RUNTIMES:
         if named in ("", runtime) and (program := shutil.which(runtime, path=search_path)):
             return runtime, program
     return named, ""
-
-
-# MERGED: A job that is a shell runs under a keeper, which holds its terminal and saves its state.
-
-# The job's PYTHON variables and its folder are for the shell, and must not affect the keeper.
-KEEPER = (sys.executable, "-E", "-P", "-m", "tenure.services.shell")
-
-
-def under_keeper(request: RunRequest, launch: Launch) -> RunRequest:
-    """It starts in /, since the shell must come back on a host that lacks its folder too."""
-    if launch.command.shell is None:
-        return request
-    settings = launch.command.shell, str(launch.site.max_workspace_mib), request.folder
-    return request._replace(argv=[*KEEPER, *settings, *request.argv], folder="/")

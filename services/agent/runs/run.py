@@ -1,4 +1,4 @@
-"""A run's life on one host: launched or adopted, watched, shipped, and ready to report."""
+"""One run on this host, from its launch or adoption until its exit is ready to be reported."""
 
 import asyncio
 import logging
@@ -7,227 +7,242 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 from tenure.schemas.assignment import AssignedRun, Launch
 from tenure.schemas.events import RunExited
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending
+from tenure.schemas.system.retry import backoff, retry
 from tenure.schemas.units import seconds
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.discovery.machine import LocalMachine
-from tenure.services.agent.links.link import ControlLink, Rejected
+from tenure.services.agent.links.link import ControlLink, Rejected, RunNotFound
 from tenure.services.agent.linux.process_stats import ProcessScanner
 from tenure.services.agent.linux.systemd import Lingering
-from tenure.services.agent.patience import patiently, pauses
 from tenure.services.agent.reconciler import RunId, RunStatus
 from tenure.services.agent.runs.fencing import Fencing
-from tenure.services.agent.runs.grant import Grant, apply_limits, limit_gpu_memory, take_down
+from tenure.services.agent.runs.grant import Grant, apply_limits, limit_gpu_memory, remove_limits
 from tenure.services.agent.runs.handles import LauncherHandle, SupervisorHandle
 from tenure.services.agent.runs.log_upload import UPLOADS_AT_ONCE, LogUploader
 from tenure.services.agent.runs.request import request_for
 from tenure.services.agent.supervisor.control import Control, Lease
+from tenure.services.agent.supervisor.fence import Fence
 from tenure.services.agent.supervisor.linux import boot_seconds
 from tenure.services.agent.supervisor.run_folder import RunFolder, RunRecord
 
-DETAILS_TRIES = 20  # about half a minute, for an API that is behind the journal
-OUTPUT_SECONDS = 1.0  # that an exit waits for the last of its run's output to be stored
+LAUNCH_DETAILS_RETRIES = 20  # These give an API that is behind the journal about half a minute.
+OUTPUT_WAIT_SECONDS = 1.0  # An exit waits this long for the last of its output to be uploaded.
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class AgentContext:
-    """What all the hosts of one process share."""
+    """What all the hosts and runs of one agent process share."""
 
     link: ControlLink
-    disk: IoThreads
+    io: IoThreads
     launcher: LauncherHandle
     accounts: AccountMode
-    is_real: bool = False  # The one host is this machine, with its devices and its disk.
+    is_real: bool = False  # The one host is this machine, and not a pretend one.
     machine: LocalMachine = field(default_factory=LocalMachine)
-    census: ProcessScanner = field(default_factory=ProcessScanner)
     lingering: Lingering | None = None
+    process_scanner: ProcessScanner = field(default_factory=ProcessScanner)
     uploads: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, UPLOADS_AT_ONCE))
 
 
 class LocalRun:
+    """The host runs one of `launch`, `end_unlaunched` and `watch` as this run's task.
+
+    Each of them ends in `watch`, which sets `status.exit` and calls `on_change`.
+    """
+
     def __init__(
         self,
         spec: HostSpec,
         id: RunId,
         folder: RunFolder,
-        means: AgentContext,
-        changed: Callable[[], None],
+        context: AgentContext,
+        may_upload: asyncio.Event,
+        on_change: Callable[[], None],
     ) -> None:
-        self.process = SupervisorHandle(folder, means.disk)
+        self.supervisor = SupervisorHandle(folder, context.io)
         self.grant = Grant()
         self.fencing = Fencing(spec.name)
         self._host = spec.name
         self._agent = spec.agent
         self._id = id
-        self._means = means
-        self._changed = changed
+        self._context = context
+        self._may_upload = may_upload
+        self._on_change = on_change
+        self._log_fields = id._asdict() | {"host": spec.name}
         self._orders: set[Control] = set()
-        self._fetching: asyncio.Task[Launch] | None = None
-        self._ended = asyncio.Event()
-        self._exit: RunExited | None = None
-        self._is_shipping = False
-        self._is_adopted = True
+        self._preparing: asyncio.Task[Launch] | None = None
+        self._was_launched_here = False  # This agent launched it, and did not adopt it.
         self._lease_since = -math.inf
-        self._renewed = asyncio.Event()
+        self._lease_renewed = asyncio.Event()
+        self._ended = asyncio.Event()
+        self._is_uploading = False
+        self._exit: RunExited | None = None
 
     @property
-    def local(self) -> RunStatus:
-        grant, alive = self.grant, not self._ended.is_set()
+    def is_alive(self) -> bool:
+        return not self._ended.is_set()
+
+    @property
+    def status(self) -> RunStatus:
+        grant = self.grant
         return RunStatus(
-            grant.gpus, alive, self._exit, grant.gpu_part, grant.devices, self._is_shipping
+            grant.gpus, self.is_alive, self._exit, grant.gpu_part, grant.devices, self._is_uploading
         )
 
-    def tell(self, order: Control) -> None:
+    def send(self, order: Control) -> None:
+        """Passes an order to the supervisor, once. It also calls off a launch that still waits."""
         if order not in self._orders:
             self._orders.add(order)
-            self.process.tell(order)
-            if self._fetching is not None:
-                self._fetching.cancel()
+            self.supervisor.send(order)
+            if self._preparing is not None:
+                self._preparing.cancel()
 
-    def renew(self, since: float) -> None:
+    def renew_lease(self, since: float) -> None:
         self._lease_since = max(self._lease_since, since)
-        self.process.renew(self._lease_since)
-        self._renewed.set()
+        self.supervisor.renew_lease(self._lease_since)
+        self._lease_renewed.set()
 
-    def note_contact(self, until: float) -> None:
+    def extend_contact(self, until: float) -> None:
         self.fencing.contact_until = max(self.fencing.contact_until, until)
-        if self.fencing.fence:  # A supervisor of 0.1.0 has none, and could not read the message.
-            self.process.note_contact(until)
+        if self.fencing.fence:  # A supervisor of 0.1.0 has none, and could not read this message.
+            self.supervisor.extend_contact(until)
 
-    async def launch(self, run: AssignedRun, may_ship: asyncio.Event) -> None:
+    def adopt(self) -> bool:
+        """Takes over from an earlier agent, unless that never launched the run. It blocks."""
+        if (record := self.supervisor.adopt()) is None:
+            return False
+        self.grant = Grant.load(self.supervisor.folder.grant, record.gpus)
+        self.fencing.adopt(Fence.load(self.supervisor.folder.fence))
+        return True
+
+    async def launch(self, run: AssignedRun) -> None:
         try:
-            details = await self._details(run)
+            details = await self._prepare_unless_stopped(run)
             if details is None or self._orders:
-                return await self.give_back(may_ship)
+                return await self.end_unlaunched()
             await self._prepare_host(details)
-            await self._means.disk.do(self._start, run, details)
-        except (Rejected, OSError) as fault:
-            about = self._id._asdict() | {"host": self._host}
+            await self._context.io.run(self._start, run, details)
+        except (Rejected, OSError) as error:
             logger.warning(
-                "cannot launch job %d on %s: %s", run.job, self._host, fault, extra=about
+                "cannot launch job %d on %s: %s", run.job, self._host, error, extra=self._log_fields
             )
-            detail = getattr(fault, "strerror", None) or "the API did not give its command"
-            return await self.give_back(may_ship, Ending.LAUNCH_FAILED, detail)
-        for order in self._orders:  # These came while it was being started.
-            self.process.tell(order)
+            detail = getattr(error, "strerror", None) or "the API did not give its command"
+            return await self.end_unlaunched(Ending.LAUNCH_FAILED, detail)
+        for order in self._orders:  # These came before there was a supervisor to send them to.
+            self.supervisor.send(order)
         if run.lease_term:
-            self.process.renew(self._lease_since)
-        self._is_adopted = False
-        return await self.watch(may_ship)
+            self.supervisor.renew_lease(self._lease_since)
+        self._was_launched_here = True
+        return await self.watch()
 
-    async def give_back(
-        self, may_ship: asyncio.Event, ending: Ending = Ending.WITHDRAWN, detail: str = ""
-    ) -> None:
-        """End a run of which nothing was started."""
-        self.process.close()
+    async def end_unlaunched(self, ending: Ending = Ending.WITHDRAWN, detail: str = "") -> None:
+        self.supervisor.close()
         record = RunRecord(ending=ending, detail=detail)
-        await self._means.disk.do(self.process.record_unlaunched, record)
-        await self.watch(may_ship, record)
+        await self._context.io.run(self.supervisor.record_unlaunched, record)
+        await self.watch(record)
 
-    async def watch(self, may_ship: asyncio.Event, record: RunRecord | None = None) -> None:
-        """With a `record`, it has ended already."""
+    async def watch(self, record: RunRecord | None = None) -> None:
+        """Uploads output until the run ends, and sets its exit. With a `record`, it has ended."""
         async with asyncio.TaskGroup() as tasks:
-            shipping = tasks.create_task(self._ship(may_ship))
-            record = record or await self.process.wait()
-            await take_down(self.grant, self._means.disk)
+            uploading = tasks.create_task(self._upload_output())
+            record = record or await self.supervisor.wait()
+            await remove_limits(self.grant, self._context.io)
             self._ended.set()
-            if record.is_silent and not self._may_be_lost(record):
-                shipping.cancel()
+            if record.is_silent and not self._may_count_as_lost(record):
+                uploading.cancel()
             else:
-                self._changed()  # Its GPUs may be wanted before its output is shipped.
-                await asyncio.wait([shipping], timeout=OUTPUT_SECONDS)
-                self._is_shipping = not shipping.done()
-            self._finish(record)
-        if self._is_shipping:
-            self._is_shipping = False
-            self._changed()
+                self._on_change()  # Another run may be waiting for its GPUs.
+                await asyncio.wait([uploading], timeout=OUTPUT_WAIT_SECONDS)
+                self._is_uploading = not uploading.done()
+            self._set_exit(record)
+        if self._is_uploading:
+            self._is_uploading = False
+            self._on_change()
 
-    async def _details(self, run: AssignedRun) -> Launch | None:
-        """None if an order comes first, as it may while the API is down."""
-        if self._orders:
-            return None
-        self._fetching = fetching = asyncio.create_task(self._prepare(run))
-        try:
-            await asyncio.wait([fetching])
-        finally:
-            fetching.cancel()
-        return None if fetching.cancelled() else fetching.result()
-
-    async def _prepare(self, run: AssignedRun) -> Launch:
-        details = await self._fetch()
-        while run.lease_term:
-            lease = Lease(seconds(run.lease_term), seconds(run.grace), self._lease_since)
-            if boot_seconds() < lease.lapses_at:
-                break
-            self._renewed.clear()
-            await self._renewed.wait()
-        account = self._means.accounts.switch_for(details.user)
-        await self.fencing.clear_the_way(run, details, account)
-        return details
-
-    async def _fetch(self) -> Launch:
-        fetch = partial(self._means.link.launch_details, self._host, self._id.job)
-        for _, pause in zip(range(DETAILS_TRIES), pauses(), strict=False):
-            try:
-                return await patiently(fetch)
-            except Rejected as fault:
-                if not fault.may_pass:
-                    raise
-            await asyncio.sleep(pause)
-        return await patiently(fetch)
-
-    async def _prepare_host(self, details: Launch) -> None:
-        means = self._means
-        if means.lingering:
-            await means.lingering.keep(means.accounts.switch_for(details.user))
-        if means.machine.cgroups:
-            await means.disk.do(means.machine.cgroups.restore)
-        await limit_gpu_memory(self.grant)
-
-    def _start(self, run: AssignedRun, details: Launch) -> None:
-        record = RunRecord(tag=uuid.uuid4().hex, gpu_mask=sum(1 << gpu for gpu in run.gpus))
-        folder, account = self.process.folder, self._means.accounts.switch_for(details.user)
-        request = request_for(run, details, self._host, folder, record.tag, account, self.grant)
-        if run.lease_term:
-            request = request._replace(lease_since=self._lease_since)
-        request = request._replace(limits=apply_limits(self.grant, self._means.machine))
-        self.process.launch(self._means.launcher, record, self.fencing.added_to(request))
-        self.grant.save(folder.grant)
-        if self.fencing.fence:
-            self.fencing.fence.save(folder.fence)
-
-    def _may_be_lost(self, record: RunRecord) -> bool:
-        """A lost run's readers are told of a gap unless its end is sent, even with no output.
-
-        A failure waits for the host's checks, which may find the host dead.
-        """
-        return self._is_adopted or Control.KILL in self._orders or record.exit_code != 0
-
-    async def _ship(self, may_ship: asyncio.Event) -> None:
-        await may_ship.wait()
-        means, folder = self._means, self.process.folder
-        shipper = LogUploader(self._host, self._id, folder, means.link, means.disk, means.uploads)
-        await shipper.run(self._ended)
-
-    def _finish(self, record: RunRecord) -> None:
+    def _set_exit(self, record: RunRecord) -> None:
         ending = Ending(record.ending or Ending.VANISHED)
-        held_by = self._agent if self._is_shipping else ""
         self._exit = RunExited(
             *self._id,
             self._host,
             ending,
             record.exit_code,
             record.detail,
-            held_by,
-            record.out_of_memory,
+            output_held_by=self._agent if self._is_uploading else "",
+            out_of_memory=record.out_of_memory,
         )
-        about = self._id._asdict() | {"host": self._host}
-        logger.debug("job %d, run %d on %s: %s", *self._id, self._host, ending, extra=about)
-        self._changed()
+        logger.debug(
+            "job %d, run %d on %s: %s", *self._id, self._host, ending, extra=self._log_fields
+        )
+        self._on_change()
+
+    def _may_count_as_lost(self, record: RunRecord) -> bool:
+        """If so, the end of its output must be uploaded even if empty, or readers see a gap.
+
+        That includes any failure, since the checks that follow one may find the host dead.
+        """
+        return not self._was_launched_here or Control.KILL in self._orders or record.exit_code != 0
+
+    async def _upload_output(self) -> None:
+        await self._may_upload.wait()
+        context, folder = self._context, self.supervisor.folder
+        uploader = LogUploader(
+            self._host, self._id, folder, context.link, context.io, context.uploads
+        )
+        await uploader.run(self._ended)
+
+    async def _prepare_unless_stopped(self, run: AssignedRun) -> Launch | None:
+        """Returns None if an order to stop comes first, as it may while the API is down."""
+        if self._orders:
+            return None
+        self._preparing = preparing = asyncio.create_task(self._prepare(run))
+        try:
+            await asyncio.wait([preparing])
+        finally:
+            preparing.cancel()
+        return None if preparing.cancelled() else preparing.result()
+
+    async def _prepare(self, run: AssignedRun) -> Launch:
+        """Fetches the job's command, and waits for a lease or for lost runs to be fenced off."""
+        fetch = partial(retry, partial(self._context.link.launch_details, self._host, run.job))
+        details = await retry(
+            fetch, on=RunNotFound, pauses=islice(backoff(), LAUNCH_DETAILS_RETRIES)
+        )
+        while run.lease_term:
+            lease = Lease(seconds(run.lease_term), seconds(run.grace), self._lease_since)
+            if boot_seconds() < lease.lapses_at:
+                break
+            self._lease_renewed.clear()
+            await self._lease_renewed.wait()
+        account = self._context.accounts.switch_for(details.user)
+        await self.fencing.fence_off_lost_runs(run, details, account)
+        return details
+
+    async def _prepare_host(self, details: Launch) -> None:
+        context = self._context
+        if context.lingering:
+            await context.lingering.enable(context.accounts.switch_for(details.user))
+        if context.machine.cgroups:
+            await context.io.run(context.machine.cgroups.restore)
+        await limit_gpu_memory(self.grant)
+
+    def _start(self, run: AssignedRun, details: Launch) -> None:
+        """Hands the run to a supervisor. It blocks."""
+        record = RunRecord(tag=uuid.uuid4().hex, gpu_mask=sum(1 << gpu for gpu in run.gpus))
+        folder, account = self.supervisor.folder, self._context.accounts.switch_for(details.user)
+        request = request_for(run, details, self._host, folder, record.tag, account, self.grant)
+        if run.lease_term:
+            request = request._replace(lease_since=self._lease_since)
+        request = request._replace(limits=apply_limits(self.grant, self._context.machine))
+        self.supervisor.launch(self._context.launcher, record, self.fencing.add_to(request))
+        self.grant.save(folder.grant)
+        if self.fencing.fence:
+            self.fencing.fence.save(folder.fence)

@@ -1,4 +1,4 @@
-"""What a job is told about itself, and what it does not inherit from its submitter."""
+"""A run's environment: what it inherits from its submitter, and what it is told about itself."""
 
 import math
 
@@ -10,37 +10,37 @@ from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 
 Variables = dict[str, str]
 
-# Only some jobs are given these, so nothing would overwrite a submitter's.
+# Tenure sets these only for some jobs, so a submitter's stale value would not be overwritten.
 NEVER_INHERITED = ("TENURE_ARRAY_", "TENURE_RENDEZVOUS_", "TENURE_CONTAINER")
-# These describe the submitter's own place, if that is in a job.
-PLACE_PREFIXES = ("PET_", "TORCHELASTIC_", "TORCH_ELASTIC_", "ROLE_")
-PLACE_NAMES = {
+# When one job submits another, these describe the first one's rank and peers.
+RANK_PREFIXES = ("PET_", "TORCHELASTIC_", "TORCH_ELASTIC_", "ROLE_")
+RANK_NAMES = {
     *("MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS", "NODE_RANK", "RANK", "WORLD_SIZE"),
     *("LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "GROUP_WORLD_SIZE"),
 }
 
 
 def inherited(launch: Launch) -> Variables | None:
-    """Slurm's commands see to the SLURM_ variables of the jobs that they submit."""
+    """SLURM_ variables are kept for a Slurm job, since `sbatch` has already filtered those."""
     given = launch.environment
     if given is None:
         return None
     given = {name: value for name, value in given.items() if not GRANT_VARIABLES.fullmatch(name)}
     prefixes: tuple[str, ...] = NEVER_INHERITED
     if "TENURE_JOB_ID" in given:
-        prefixes += PLACE_PREFIXES if launch.command.slurm else (*PLACE_PREFIXES, "SLURM_")
-        given = {name: value for name, value in given.items() if name not in PLACE_NAMES}
+        prefixes += RANK_PREFIXES if launch.command.slurm else (*RANK_PREFIXES, "SLURM_")
+        given = {name: value for name, value in given.items() if name not in RANK_NAMES}
     return {name: value for name, value in given.items() if not name.startswith(prefixes)}
 
 
-def unless_set(launch: Launch) -> Variables:
-    """Python holds back what it prints to a pipe, and loses it when a signal ends the program."""
+def defaults(launch: Launch) -> Variables:
+    """Python buffers what it prints to a pipe, and loses it when a signal kills the program."""
     return {} if "PYTHONUNBUFFERED" in (launch.environment or {}) else {"PYTHONUNBUFFERED": "1"}
 
 
-def facts_of(run: AssignedRun, launch: Launch, host: str, tag: str, unix_time: float) -> Variables:
-    """The site's scripts get these too."""
-    facts = {
+def for_run(run: AssignedRun, launch: Launch, host: str, tag: str, unix_time: float) -> Variables:
+    """The TENURE_ variables that describe the run. The site's scripts get them too."""
+    variables = {
         "TENURE_JOB_ID": run.job,
         "TENURE_JOB_NAME": launch.name,
         "TENURE_JOB_USER": launch.user,
@@ -54,13 +54,13 @@ def facts_of(run: AssignedRun, launch: Launch, host: str, tag: str, unix_time: f
         "TENURE_HOST_COUNT": len(run.hosts),
         "TENURE_RENDEZVOUS_ADDRESS": run.rendezvous and run.rendezvous.address,
         "TENURE_RENDEZVOUS_PORT": run.rendezvous and run.rendezvous.port,
-        # Whole seconds suit a shell's arithmetic, and rounding down promises nothing false.
+        # A shell's arithmetic needs whole seconds, and rounding down never promises too much.
         "TENURE_PROTECTED_UNTIL": int(unix_time + seconds(run.min_runtime)),
         "TENURE_GRACE": seconds(run.grace) if run.grace % SECOND else run.grace // SECOND,
         "TENURE_STOP_SIGNAL": launch.command.stop_signal.removeprefix("SIG"),
         TAG_VARIABLE: tag,
     }
-    return {name: str(value) for name, value in facts.items() if value is not None}
+    return {name: str(value) for name, value in variables.items() if value is not None}
 
 
 def for_frameworks(run: AssignedRun, launch: Launch, host: str) -> Variables:
@@ -73,7 +73,7 @@ def for_frameworks(run: AssignedRun, launch: Launch, host: str) -> Variables:
         "MASTER_PORT": port,
         "NODE_RANK": rank,
         "JAX_COORDINATOR_ADDRESS": _endpoint(run.rendezvous),
-        # torchrun takes the defaults of its flags from these alone.
+        # torchrun reads the defaults of its flags only from PET_ variables.
         "PET_MASTER_ADDR": address,
         "PET_MASTER_PORT": port,
         "PET_NNODES": len(run.hosts),
@@ -85,7 +85,10 @@ def for_frameworks(run: AssignedRun, launch: Launch, host: str) -> Variables:
 
 
 def for_each_process(run: AssignedRun, launch: Launch, host: str) -> tuple[Variables, ...]:
-    """A lone process has no LOCAL_RANK, which tells Lightning and accelerate to start no more."""
+    """The extra variables of each process to start on this host.
+
+    A single process gets no LOCAL_RANK: with one, Lightning and accelerate start no workers.
+    """
     host_rank, count = run.hosts.index(host), len(run.gpus) or 1
     if launch.command.first_host_only and host_rank:
         return ()

@@ -1,1 +1,4 @@
-"""What a host's runs really use."""
+"""Measures what a host's runs really use. Start with sampler.py.
+
+probe.py reads the GPUs, and meter.py turns readings into samples and judges what is idle or busy.
+"""

@@ -1,4 +1,4 @@
-"""Reads the load and the memory of this machine's GPUs, without ever waiting long for them."""
+"""Reads the load and memory of this machine's GPUs. In every reading, None means unknown."""
 
 import asyncio
 import logging
@@ -19,44 +19,84 @@ from tenure.services.agent.discovery.nvidia import Handle, if_known, is_in_mig_m
 from tenure.services.agent.linux.kernel_files import SYS, read_number, read_text
 from tenure.services.agent.reconciler import RunId
 
-READ_SECONDS = 10.0
-RECENT_SECONDS = 2.0  # A process's load is the mean of the driver's samples in this time.
+READ_TIMEOUT_SECONDS = 10.0
+RECENT_SECONDS = 2.0  # A process's load is the mean of the driver's samples over this long.
 
 logger = logging.getLogger(__name__)
 
 
 class GpuProcess(NamedTuple):
-    """A process on a GPU. `load` is in percent of the whole GPU. None is unknown."""
-
     pid: int
-    load: int | None
+    load: int | None  # in percent of the whole GPU
     memory_bytes: int | None
     run: RunId | None = None
 
 
 class GpuReading(NamedTuple):
-    """Of one GPU. `load` is in percent. None is unknown."""
-
-    load: int | None = None
+    load: int | None = None  # in percent
     memory_bytes: int | None = None
-    tenants: tuple[GpuProcess, ...] | None = None
+    processes: tuple[GpuProcess, ...] | None = None
 
 
 class Probe(Protocol):
     def read(self, shared: Collection[int]) -> list[GpuReading]:
-        """Each GPU that is offered, with the tenants of the `shared`. It may never return."""
+        """Reads each offered GPU, and the processes on the `shared` ones. It may never return."""
+
+
+class ProbeReader:
+    """Reads a probe off the event loop, with a timeout. While a read hangs, no other starts."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._caller = BlockingCaller()
+        self._lock = asyncio.Lock()
+        self._is_hung = False
+
+    async def read(self, gpus: int, shared: Collection[int] = ()) -> list[GpuReading]:
+        read = partial(self._probe.read, shared)
+        try:
+            async with self._lock:
+                readings = await self._caller.call(read, READ_TIMEOUT_SECONDS)
+            self._is_hung = False
+        except TimeoutError:
+            if not self._is_hung:
+                logger.warning("the GPUs' driver does not answer. Until it does, load is unknown.")
+            readings, self._is_hung = [], True
+        # If a GPU is missing, the readings cannot be matched to the host's indices.
+        return readings if len(readings) == gpus else [GpuReading()] * gpus
+
+
+class AmdProbe:
+    def __init__(self, sys: Path = SYS) -> None:
+        self._sys = sys
+
+    def read(self, shared: Collection[int]) -> list[GpuReading]:
+        return [
+            GpuReading(
+                read_number(gpu.card / "gpu_busy_percent"),
+                read_number(gpu.card / "mem_info_vram_used"),
+                self._processes(gpu) if index in shared else None,
+            )
+            for index, gpu in enumerate(kfd_gpus(self._sys))
+        ]
+
+    def _processes(self, gpu: KfdGpu) -> tuple[GpuProcess, ...]:
+        """The kernel gives each process's memory, but not its load."""
+        files = self._sys.glob(f"{KFD}/proc/[0-9]*/vram_{read_text(gpu.folder / 'gpu_id')}")
+        sizes = {int(file.parent.name): read_number(file) for file in files}
+        return tuple(GpuProcess(pid, None, size) for pid, size in sorted(sizes.items()) if size)
 
 
 class NvmlProbe:
     def read(self, shared: Collection[int]) -> list[GpuReading]:
-        found: list[GpuReading] = []
-        with suppress(pynvml.NVMLError), nvml_session():  # The health checks tell of a sick driver.
+        readings: list[GpuReading] = []
+        with suppress(pynvml.NVMLError), nvml_session():  # The health checks report a sick driver.
             for index in range(pynvml.nvmlDeviceGetCount()):
                 gpu = if_known(pynvml.nvmlDeviceGetHandleByIndex, index)
                 if gpu is not None and not is_in_mig_mode(gpu):
-                    tenants = if_known(_tenants, gpu) if len(found) in shared else None
-                    found.append(GpuReading(if_known(_load, gpu), _memory(gpu), tenants))
-        return found
+                    processes = if_known(_processes, gpu) if len(readings) in shared else None
+                    readings.append(GpuReading(if_known(_load, gpu), _memory(gpu), processes))
+        return readings
 
 
 def _load(gpu: Handle) -> int:
@@ -71,19 +111,19 @@ def _memory(gpu: Handle) -> int | None:
         if by_pid is not None and None not in by_pid.values():
             return sum(by_pid.values())
     # Old drivers have only the first version, which counts the driver's own reserve as used.
-    ask = partial(if_known, pynvml.nvmlDeviceGetMemoryInfo, gpu)
-    memory = ask(pynvml.nvmlMemory_v2) or ask()
+    query = partial(if_known, pynvml.nvmlDeviceGetMemoryInfo, gpu)
+    memory = query(pynvml.nvmlMemory_v2) or query()
     return int(memory.used) if memory else None
 
 
 def _memory_by_pid(gpu: Handle) -> dict[int, int | None]:
-    # The names with no version raise what is no NVMLError if the driver is old.
-    computing = pynvml.nvmlDeviceGetComputeRunningProcesses_v3(gpu)
-    drawing = if_known(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, gpu) or []
-    return {process.pid: process.usedGpuMemory for process in (*drawing, *computing)}
+    # On an old driver, the names without `_v3` raise an error that is not an NVMLError.
+    compute = pynvml.nvmlDeviceGetComputeRunningProcesses_v3(gpu)
+    graphics = if_known(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, gpu) or []
+    return {process.pid: process.usedGpuMemory for process in (*graphics, *compute)}
 
 
-def _tenants(gpu: Handle) -> tuple[GpuProcess, ...]:
+def _processes(gpu: Handle) -> tuple[GpuProcess, ...]:
     memory, loads = _memory_by_pid(gpu), _loads_by_pid(gpu)
     return tuple(
         GpuProcess(pid, None if loads is None else loads.get(pid, 0), used)
@@ -96,54 +136,8 @@ def _loads_by_pid(gpu: Handle) -> dict[int, int] | None:
     try:
         samples = pynvml.nvmlDeviceGetProcessUtilization(gpu, since_microseconds)
     except pynvml.NVMLError as error:
-        return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None  # Nothing ran.
+        return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None  # NOT_FOUND: none ran.
     loads = defaultdict(list)
     for sample in samples:
         loads[sample.pid].append(sample.smUtil)
     return {pid: round(fmean(each)) for pid, each in loads.items()}
-
-
-class ProbeReader:
-    """Reads a probe off the loop. While one read hangs, it starts no other."""
-
-    def __init__(self, probe: Probe) -> None:
-        self._probe = probe
-        self._errands = BlockingCaller()
-        self._turn = asyncio.Lock()
-        self._hangs = False
-
-    async def read(self, gpus: int, shared: Collection[int] = ()) -> list[GpuReading]:
-        try:
-            async with self._turn:
-                found = await self._errands.do(partial(self._probe.read, shared), READ_SECONDS)
-            self._hangs = False
-        except TimeoutError:
-            if not self._hangs:
-                logger.warning("the GPUs' driver does not answer. Until it does, load is unknown.")
-            found, self._hangs = [], True
-        # With a GPU missing, nobody can say which reading is of which.
-        return found if len(found) == gpus else [GpuReading()] * gpus
-
-
-# MERGED: Reads the load and the memory of AMD's GPUs from the kernel.
-
-
-class AmdProbe:
-    def __init__(self, sys: Path = SYS) -> None:
-        self._sys = sys
-
-    def read(self, shared: Collection[int]) -> list[GpuReading]:
-        return [
-            GpuReading(
-                read_number(gpu.card / "gpu_busy_percent"),
-                read_number(gpu.card / "mem_info_vram_used"),
-                self._tenants(gpu) if index in shared else None,
-            )
-            for index, gpu in enumerate(kfd_gpus(self._sys))
-        ]
-
-    def _tenants(self, gpu: KfdGpu) -> tuple[GpuProcess, ...]:
-        """The kernel gives each one's memory, but not its load."""
-        files = self._sys.glob(f"{KFD}/proc/[0-9]*/vram_{read_text(gpu.folder / 'gpu_id')}")
-        sizes = {int(file.parent.name): read_number(file) for file in files}
-        return tuple(GpuProcess(pid, None, size) for pid, size in sorted(sizes.items()) if size)

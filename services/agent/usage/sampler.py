@@ -1,13 +1,14 @@
-"""Samples a host's runs, and notices those that are idle and GPUs that are busy without one.
+"""Samples a host's runs at intervals, and sends the samples to the control plane.
 
-It also ends a run that has taken more than its share of a GPU's memory.
+It also reports runs that are idle and GPUs that are busy without a run, and kills a run that takes
+more than its part of a shared GPU's memory.
 """
 
 import asyncio
 import logging
 import uuid
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -16,261 +17,249 @@ from weakref import WeakKeyDictionary
 
 from tenure.schemas.assignment import Assignment, Order
 from tenure.schemas.events import AgentReport, GpusBusy, RunIdle
+from tenure.schemas.system.retry import retry
 from tenure.schemas.units import SECOND, WHOLE, Millis, seconds
 from tenure.schemas.usage import MAX_RUNS_PER_SAMPLE, RunUsage, UsageSampled
 from tenure.services.agent.blocking_call import IoThreads, wait_for_event
 from tenure.services.agent.discovery.accelerators import AMD
 from tenure.services.agent.links.link import ControlLink, Rejected
 from tenure.services.agent.linux.process_stats import ProcessUsage
-from tenure.services.agent.patience import patiently
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.runs.run import AgentContext, LocalRun
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunRecord
-from tenure.services.agent.usage.meter import BusyGpuDetector, RunMeter, find_excess
+from tenure.services.agent.usage.meter import BusyGpuDetector, RunMeter, find_gpu_memory_excess
 from tenure.services.agent.usage.probe import AmdProbe, GpuReading, NvmlProbe, Probe, ProbeReader
 
-SHARES_EVERY_SECONDS = 2.0
+GPU_MEMORY_POLL_SECONDS = 2.0
+SAMPLES_KEPT = 240  # At the default interval, that covers an outage of an hour.
+
+logger = logging.getLogger(__name__)
 
 
-def probe_for(means: AgentContext) -> Probe | None:
-    if not means.is_real:
+def probe_for(context: AgentContext) -> Probe | None:
+    if not context.is_real:
         return None
-    return AmdProbe() if means.machine.accelerators.vendor == AMD else NvmlProbe()
+    return AmdProbe() if context.machine.accelerators.vendor == AMD else NvmlProbe()
 
 
 class Sampler:
-    _assignment: Assignment
-    """There once `_cluster` is."""
+    _assignment: Assignment  # It is set together with `_cluster`.
 
     def __init__(
         self,
         host: str,
         runs: Mapping[RunId, LocalRun],
-        means: AgentContext,
-        changed: Callable[[], None],
+        context: AgentContext,
+        on_change: Callable[[], None],
     ) -> None:
         self._host = host
         self._runs = runs
-        self._means = means
-        self._changed = changed
-        self._gauge = ProbeReader(probe) if (probe := probe_for(means)) else None
-        self._owners = ProcessOwners(runs, means.disk)
-        self._sender = SampleSender(host, means.link)
+        self._context = context
+        self._on_change = on_change
+        self._probe = ProbeReader(probe) if (probe := probe_for(context)) else None
+        self._owners = ProcessOwners(runs, context.io)
+        self._sender = SampleSender(host, context.link)
         self._cluster: str | None = None
         self._meters: dict[RunId, RunMeter] = {}
-        self._ended: list[RunUsage] = []  # the time that runs held after their last sample
-        self._held: set[int] = set()  # by any run since the last sample
-        self._outsiders = BusyGpuDetector()
-        self._news = asyncio.Event()
-        self._has_shares = asyncio.Event()
+        self._final_samples: list[RunUsage] = []  # of the runs that ended since the last sample
+        self._held: set[int] = set()  # GPUs that any run has held since the last sample
+        self._busy = BusyGpuDetector()
+        self._assigned = asyncio.Event()
+        self._has_shared_gpus = asyncio.Event()
 
-    def reports(self, assignment: Assignment) -> list[AgentReport]:
-        """Take in an assignment, and give what it does not reflect yet."""
+    def pending_reports(self, assignment: Assignment) -> list[AgentReport]:
+        """Matches the meters to the assignment, and returns what is yet to be reported."""
         is_first = assignment.cluster != self._cluster
-        if is_first:
-            self._enter(assignment)
+        if is_first:  # Anything measured so far is about another cluster's job ids.
+            self._cluster, self._meters, self._final_samples = assignment.cluster, {}, []
+            self._busy = BusyGpuDetector(assignment.care.avoided if self._probe else ())
+            self._sender.clear()
         self._assignment = assignment
-        self._track(adopting=is_first)
-        self._news.set()
+        self._update_meters(adopting=is_first)
+        self._assigned.set()
         if any(run.gpu_part < WHOLE for run in assignment.runs):
-            self._has_shares.set()
+            self._has_shared_gpus.set()
         else:
-            self._has_shares.clear()
-        return list(self._unreflected())
+            self._has_shared_gpus.clear()
+        return list(self._unreported())
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._sender.run())
-            if self._gauge:
-                tasks.create_task(self._guard_shares())
+            if self._probe:
+                tasks.create_task(self._enforce_gpu_memory())
             while True:
                 await self._wait_for_work()
-                await self._wait_for_turn()
+                await self._wait_for_interval()
                 await self._sample()
 
-    def _enter(self, assignment: Assignment) -> None:
-        """Another cluster's job ids mean something else."""
-        self._cluster, self._meters, self._ended = assignment.cluster, {}, []
-        self._outsiders = BusyGpuDetector(assignment.care.avoided if self._gauge else ())
-        self._sender.clear()
-
-    def _track(self, adopting: bool = False) -> None:
-        """Keep a meter for each run, from its assignment until nothing of it is left."""
-        assigned = {RunId(run.job, run.run): run for run in self._assignment.runs}
-        over = {id for id, run in self._runs.items() if not run.local.alive}
-        for id in [id for id in self._meters if id in over or id not in assigned]:
-            self._ended.append(
-                self._meters.pop(id).sample(_now(), (), None, self._assignment.usage)
-            )
-        for id in assigned.keys() - over - self._meters.keys():
+    def _update_meters(self, adopting: bool) -> None:
+        """A run has a meter from when it is assigned until its last process is gone."""
+        assigned = {RunId.of(run): run for run in self._assignment.runs}
+        ended = {id for id, run in self._runs.items() if not run.is_alive}
+        for id in [id for id in self._meters if id in ended or id not in assigned]:
+            final = self._meters.pop(id).sample(_now(), (), None, self._assignment.usage)
+            self._final_samples.append(final)
+        for id in assigned.keys() - ended - self._meters.keys():
             self._meters[id] = RunMeter(assigned[id], _now(), adopting and id in self._runs)
-        self._note_held()
+        self._note_held_gpus()
 
-    def _note_held(self) -> None:
+    def _note_held_gpus(self) -> None:
         self._held.update(gpu for meter in self._meters.values() for gpu in meter.run.gpus)
-        alive = (run.grant for run in self._runs.values() if run.local.alive)
-        self._held.update(gpu for grant in alive for gpu in grant.gpus)
+        self._held.update(gpu for r in self._runs.values() if r.is_alive for gpu in r.grant.gpus)
 
-    def _unreflected(self) -> Iterator[AgentReport]:
+    def _unreported(self) -> Iterator[AgentReport]:
         for run in self._assignment.runs:
-            meter = self._meters.get(RunId(run.job, run.run))
-            # The scheduler takes no word of a run that it has told to leave.
+            meter = self._meters.get(RunId.of(run))
+            # The scheduler ignores this report for a run that it has ordered to stop.
             if meter and run.order is Order.RUN and meter.idleness.idle != run.idle:
                 yield RunIdle(run.job, run.run, self._host, meter.idleness.idle)
-        if self._outsiders.gpus != self._assignment.care.avoided:
-            yield GpusBusy(self._host, self._outsiders.gpus, self._outsiders.detail)
+        if self._busy.gpus != self._assignment.care.avoided:
+            yield GpusBusy(self._host, self._busy.gpus, self._busy.detail)
 
     def _gpus_to_read(self) -> int:
-        """None during a repair, which may have to reset them."""
+        """It is 0 during a repair, which may need to reset them."""
         joined, care = self._assignment.joined, self._assignment.care
-        return joined.gpus if self._gauge and joined and care.repairing is None else 0
+        return joined.gpus if self._probe and joined and care.repairing is None else 0
 
     async def _wait_for_work(self) -> None:
-        while self._cluster is None or not (self._meters or self._ended or self._gpus_to_read()):
-            self._news.clear()
-            await self._news.wait()
+        while self._cluster is None or not (
+            self._meters or self._final_samples or self._gpus_to_read()
+        ):
+            self._assigned.clear()
+            await self._assigned.wait()
 
-    async def _wait_for_turn(self) -> None:
-        """All hosts of a process sample at the same moments, and so share one census."""
+    async def _wait_for_interval(self) -> None:
+        """Waits for a multiple of the interval, so that a process's hosts share a scan of /proc."""
         began = _now()
         while True:
-            interval = self._assignment.usage.interval  # It may change meanwhile.
+            interval = self._assignment.usage.interval  # A new assignment may change it.
             if (left := (began // interval + 1) * interval - _now()) <= 0:
                 return
-            self._news.clear()
-            await wait_for_event(self._news, seconds(left))
+            self._assigned.clear()
+            await wait_for_event(self._assigned, seconds(left))
 
     async def _sample(self) -> None:
-        footprints = await self._footprints()
+        usage = await self._read_processes()
         gpus = await self._read_gpus()
-        before, now, settings = list(self._unreflected()), _now(), self._assignment.usage
+        before, now, settings = list(self._unreported()), _now(), self._assignment.usage
         samples = {
-            id: meter.sample(now, gpus, footprints.get(id), settings)
+            id: meter.sample(now, gpus, usage.get(id), settings)
             for id, meter in self._meters.items()
         }
-        # While a host is lost its runs are killed, and `reports` is not called to say so.
-        self._sender.add([*self._ended, *(samples[id] for id in samples if id in self._runs)])
+        # A lost host gets no call of `pending_reports`, so meters may outlive their killed runs.
+        live = (sample for id, sample in samples.items() if id in self._runs)
+        self._sender.add([*self._final_samples, *live])
         if gpus:
-            self._outsiders.observe(gpus, self._held)
-        self._ended, self._held = [], set()
-        self._note_held()
-        if list(self._unreflected()) != before:
-            self._changed()
+            self._busy.observe(gpus, self._held)
+        self._final_samples, self._held = [], set()
+        self._note_held_gpus()
+        if list(self._unreported()) != before:
+            self._on_change()
 
-    async def _guard_shares(self) -> None:
-        while await self._has_shares.wait():
-            await asyncio.sleep(SHARES_EVERY_SECONDS)
+    async def _enforce_gpu_memory(self) -> None:
+        while await self._has_shared_gpus.wait():
+            await asyncio.sleep(GPU_MEMORY_POLL_SECONDS)
             gpus = await self._read_gpus()
             for id, run in self._runs.items():
-                if reason := find_excess(gpus, id, run.grant):
-                    run.process.kill_for(reason)
+                if reason := find_gpu_memory_excess(gpus, id, run.grant):
+                    run.supervisor.kill_over_limit(reason)
 
     async def _read_gpus(self) -> list[GpuReading]:
-        if not self._gauge or not (gpus := self._gpus_to_read()):
+        if not self._probe or not (gpus := self._gpus_to_read()):
             return []
-        shared = {
-            gpu for m in self._meters.values() if m.run.gpu_part < WHOLE for gpu in m.run.gpus
-        }
-        return await self._owners.named_in(await self._gauge.read(gpus, shared))
+        runs = (meter.run for meter in self._meters.values())
+        shared = {gpu for run in runs if run.gpu_part < WHOLE for gpu in run.gpus}
+        return await self._owners.label(await self._probe.read(gpus, shared))
 
-    async def _footprints(self) -> dict[RunId, ProcessUsage | None]:
-        if not any(run.process.is_supervised for run in self._runs.values()):
+    async def _read_processes(self) -> dict[RunId, ProcessUsage | None]:
+        if not any(run.supervisor.is_connected for run in self._runs.values()):
             return {}
         try:
-            processes = await self._means.census.take(self._means.disk)
+            table = await self._context.process_scanner.scan(self._context.io)
             records = await self._owners.records()
-        except OSError:  # The agent may be out of open files.
+        except OSError:  # The agent may be out of file descriptors.
             return {}
-        return {id: processes.below(r.supervisor, r.earlier_cpu_ms) for id, r in records.items()}
+        return {id: table.usage_under(r.supervisor, r.earlier_cpu_ms) for id, r in records.items()}
 
 
 def _now() -> Millis:
     return int(asyncio.get_running_loop().time() * SECOND)
 
 
-# MERGED: Finds which run each process on a GPU belongs to.
-
-
 class ProcessOwners:
-    def __init__(self, runs: Mapping[RunId, LocalRun], disk: IoThreads) -> None:
+    """Finds which run a process belongs to."""
+
+    def __init__(self, runs: Mapping[RunId, LocalRun], io: IoThreads) -> None:
         self._runs = runs
-        self._disk = disk
-        self._started: WeakKeyDictionary[LocalRun, RunRecord] = WeakKeyDictionary()
+        self._io = io
+        self._records: WeakKeyDictionary[LocalRun, RunRecord] = WeakKeyDictionary()
 
     async def records(self) -> dict[RunId, RunRecord]:
-        """Of the runs that have a supervisor now."""
-        supervised = {id: run for id, run in self._runs.items() if run.process.is_supervised}
-        for run in [run for run in supervised.values() if run not in self._started]:
-            if (record := await self._disk.do(run.process.folder.read)).supervisor:
-                self._started[run] = record
-        return {id: self._started[run] for id, run in supervised.items() if run in self._started}
+        """The records of the runs that have a supervisor now. Each holds its supervisor's pid."""
+        supervised = {id: run for id, run in self._runs.items() if run.supervisor.is_connected}
+        for run in [run for run in supervised.values() if run not in self._records]:
+            if (record := await self._io.run(run.supervisor.folder.read)).supervisor:
+                self._records[run] = record
+        return {id: self._records[run] for id, run in supervised.items() if run in self._records}
 
-    async def named_in(self, gpus: list[GpuReading]) -> list[GpuReading]:
+    async def label(self, gpus: list[GpuReading]) -> list[GpuReading]:
+        """Fills in the run of each process in these readings."""
         owners: dict[int, RunId | None] = {}
-        if pids := {tenant.pid for gpu in gpus for tenant in gpu.tenants or ()}:
-            with suppress(OSError):  # The agent may be out of open files.
-                owners = await self._disk.do(_owners_of, pids, await self.records())
+        if pids := {process.pid for gpu in gpus for process in gpu.processes or ()}:
+            with suppress(OSError):  # The agent may be out of file descriptors.
+                owners = await self._io.run(_owners_of, pids, await self.records())
         return [
-            gpu._replace(tenants=tuple(t._replace(run=owners.get(t.pid)) for t in gpu.tenants))
-            if gpu.tenants
+            gpu._replace(processes=tuple(p._replace(run=owners.get(p.pid)) for p in gpu.processes))
+            if gpu.processes
             else gpu
             for gpu in gpus
         ]
 
 
-def _owners_of(
-    pids: Collection[int], records: Mapping[RunId, RunRecord]
-) -> dict[int, RunId | None]:
-    """By descent, or else by its tag: a container's daemon starts its processes elsewhere."""
+def _owners_of(pids: set[int], records: Mapping[RunId, RunRecord]) -> dict[int, RunId | None]:
+    """Goes by ancestry, and then by the run's tag, for processes that a container daemon starts."""
     by_supervisor = {record.supervisor: id for id, record in records.items()}
     by_tag = {f"{TAG_VARIABLE}={record.tag}".encode(): id for id, record in records.items()}
 
     def candidates(pid: int) -> Iterator[RunId | None]:
-        yield from map(by_supervisor.get, _ancestors(pid))
+        ancestor = pid
+        while process := process_tree.inspect(ancestor):
+            yield by_supervisor.get(ancestor := process.parent)
         with suppress(OSError):
             yield from map(by_tag.get, Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"))
 
     return {pid: next(filter(None, candidates(pid)), None) for pid in pids}
 
 
-def _ancestors(pid: int) -> Iterator[int]:
-    while process := process_tree.inspect(pid):
-        yield (pid := process.parent)
-
-
-# MERGED: Sends a host's samples in order. Each keeps its number, so one that is repeated counts once.
-
-SAMPLES_KEPT = 240  # through an outage: an hour's, at the default interval
-
-logger = logging.getLogger(__name__)
-
-
 class SampleSender:
+    """Sends a host's samples in order. They are numbered, so one that is repeated counts once."""
+
     def __init__(self, host: str, link: ControlLink) -> None:
         self._host = host
         self._link = link
         self._series = uuid.uuid4().hex
         self._numbers = count(1)
-        self._waiting: deque[UsageSampled] = deque(maxlen=SAMPLES_KEPT)
-        self._news = asyncio.Event()
+        self._queue: deque[UsageSampled] = deque(maxlen=SAMPLES_KEPT)
+        self._added = asyncio.Event()
 
     def add(self, runs: Sequence[RunUsage]) -> None:
-        for at in range(0, len(runs), MAX_RUNS_PER_SAMPLE):
-            some = tuple(runs[at : at + MAX_RUNS_PER_SAMPLE])
-            self._waiting.append(UsageSampled(self._host, self._series, next(self._numbers), some))
-            self._news.set()
+        for start in range(0, len(runs), MAX_RUNS_PER_SAMPLE):
+            batch = tuple(runs[start : start + MAX_RUNS_PER_SAMPLE])
+            self._queue.append(UsageSampled(self._host, self._series, next(self._numbers), batch))
+            self._added.set()
 
     def clear(self) -> None:
-        self._waiting.clear()
+        self._queue.clear()
 
     async def run(self) -> None:
         logged = ""
-        while await self._news.wait():
-            self._news.clear()
-            while self._waiting:
+        while await self._added.wait():
+            self._added.clear()
+            while self._queue:
                 try:
-                    await patiently(partial(self._link.sample, self._waiting.popleft()))
-                except Rejected as fault:
-                    if str(fault) != logged:
-                        logger.warning("a sample of usage is dropped: %s", logged := str(fault))
+                    await retry(partial(self._link.sample, self._queue.popleft()))
+                except Rejected as error:
+                    if str(error) != logged:
+                        logger.warning("a sample of usage is dropped: %s", logged := str(error))

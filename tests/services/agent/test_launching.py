@@ -24,7 +24,7 @@ print("held")
 time.sleep(1000)"""
 
 
-async def test_a_job_runs_in_its_folder_and_both_its_streams_are_shipped_before_its_exit(rig):
+async def test_a_job_runs_in_its_folder_and_both_its_streams_are_uploaded_before_its_exit(rig):
     job = rig.place("pwd; echo oops > /dev/stderr; cat; exit 3")
     exit = await rig.exit_of(job)
     assert (exit.ending, exit.exit_code, exit.host, exit.run) == (Ending.EXITED, 3, "h-1", 1)
@@ -223,7 +223,7 @@ async def test_a_run_is_not_charged_the_cpu_time_of_its_supervisors_last(rig):
     await rig.pids(job)
     record = rig.folder_of(job).read()
     assert record.supervisor == first.pid and record.earlier_cpu_ms >= 280
-    assert ProcessTable().below(first.pid, record.earlier_cpu_ms).cpu_time < 280
+    assert ProcessTable().usage_under(first.pid, record.earlier_cpu_ms).cpu_time < 280
 
 
 async def test_a_supervisor_serves_one_account(rig):

@@ -89,13 +89,13 @@ async def test_the_end_of_a_run_that_was_given_up_is_sent_though_it_wrote_nothin
     job = rig.place("touch started; sleep 1000")
     await until((rig.work / "started").exists, "the job to start")
     rig.release(job)
-    await until(lambda: job in rig.fully_shipped, "the end of its output")
+    await until(lambda: job in rig.fully_uploaded, "the end of its output")
 
 
 @pytest.mark.parametrize("order", [Order.RUN, Order.STOP], ids=["failed", "never launched"])
 async def test_the_end_is_sent_of_a_run_whose_host_may_then_be_found_dead(rig, order):
     job = rig.place("exit 1", order=order)
-    await until(lambda: job in rig.fully_shipped, "the end of its output")
+    await until(lambda: job in rig.fully_uploaded, "the end of its output")
 
 
 async def test_an_exit_does_not_wait_for_the_store_and_the_output_outlives_the_agent(rig):
@@ -109,5 +109,5 @@ async def test_an_exit_does_not_wait_for_the_store_and_the_output_outlives_the_a
     await rig.start()
     rig.store_down = False
     await until(lambda: not rig.folder_of(job).path.exists(), "its folder to go")
-    assert job in rig.fully_shipped
+    assert job in rig.fully_uploaded
     assert rig.output(job) == "".join(f"{number}\n" for number in range(1, 100_001))

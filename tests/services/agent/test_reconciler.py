@@ -10,7 +10,7 @@ SPEC = HostSpec("h-1", 8, 4, agent="ours")
 ONE = r.RunId(1, 1)
 EXIT = RunExited(1, 1, "h-1", Ending.EXITED, 0)
 ALIVE = r.RunStatus((0, 1))
-SHIPPING = r.RunStatus((0, 1), alive=False)
+UPLOADING = r.RunStatus((0, 1), alive=False)
 ENDED = r.RunStatus((0, 1), alive=False, exit=EXIT)
 
 
@@ -27,7 +27,7 @@ def actions(*runs, local=None, joined=SPEC, cluster="a", step=10, was_joined=Fal
 def test_a_run_is_launched_once_then_reported_until_it_leaves_the_assignment():
     assert actions(assigned()) == [r.LaunchRun(assigned())]
     assert actions(assigned(), local=ALIVE) == []
-    assert actions(assigned(), local=SHIPPING) == []
+    assert actions(assigned(), local=UPLOADING) == []
     assert actions(assigned(), local=ENDED) == [r.SendReport(EXIT)]
     assert actions(local=ENDED) == [r.ForgetRuns((ONE,), r.Watermark("a", 10))]
 
@@ -39,7 +39,7 @@ def test_an_order_reaches_a_live_run_and_withdraws_one_that_is_not_launched():
         assert actions(assigned(order=order)) == [r.WithdrawRun(ONE)]
 
 
-def test_an_assignment_below_the_floor_neither_launches_nor_kills():
+def test_an_assignment_below_the_watermark_neither_launches_nor_kills():
     assert actions(assigned(job=2, gpus=(7,)), local=ALIVE, step=4) == []
     assert len(actions(assigned(job=2, gpus=(7,)), local=ALIVE, step=5)) == 2
 
@@ -47,7 +47,7 @@ def test_an_assignment_below_the_floor_neither_launches_nor_kills():
 def test_a_stale_run_holds_up_only_its_own_gpus_and_its_own_job():
     again, over, beside = assigned(1, 2, (7,)), assigned(2, 1, (1, 2)), assigned(3, 1, (3,))
     assert actions(again, over, beside, local=ALIVE) == [r.KillRun(ONE), r.LaunchRun(beside)]
-    assert actions(again, over, local=SHIPPING) == [r.LaunchRun(again), r.LaunchRun(over)]
+    assert actions(again, over, local=UPLOADING) == [r.LaunchRun(again), r.LaunchRun(over)]
 
 
 def test_a_stale_share_holds_up_a_neighbour_only_if_their_gpu_has_no_room():
@@ -65,7 +65,7 @@ def test_a_stale_run_holds_up_its_devices():
 
 def test_a_lost_host_joins_again_only_once_its_runs_are_dead():
     assert actions(local=ALIVE, joined=None, was_joined=True) == [r.KillRun(ONE)]
-    assert actions(local=SHIPPING, joined=None, was_joined=True) == [r.SendJoin(HostJoined(SPEC))]
+    assert actions(local=UPLOADING, joined=None, was_joined=True) == [r.SendJoin(HostJoined(SPEC))]
 
 
 def test_a_new_agent_launches_nothing_that_was_given_to_the_one_before():

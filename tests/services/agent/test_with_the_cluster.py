@@ -213,12 +213,14 @@ async def test_an_agent_that_is_behind_the_log_launches_no_placement_that_has_en
 
 @both_links
 async def test_heartbeats_follow_a_new_limit(lab, by_log, monkeypatch):
-    paces = []
-    monkeypatch.setattr(f"{AGENT}.heartbeat.Heart.set_pace", lambda _, pace: paces.append(pace))
+    intervals = []
+    monkeypatch.setattr(
+        f"{AGENT}.heartbeat.Heartbeater.set_interval", lambda _, ms: intervals.append(ms)
+    )
     async with agents(lab, by_log):
         config = replace(CONFIG, policy=Policy(host_lost_after=60_000))
         await lab.backend.writer.send(ConfigChanged(config, "admin"))
-        await until(lambda: paces[-1] == 12_000)
+        await until(lambda: intervals[-1] == 12_000)
 
 
 @pytest.mark.parametrize("step", [-3600, 7200])
@@ -257,8 +259,8 @@ async def test_a_hosts_token_serves_that_host_alone(lab):
         ("after", f"{AGENT}.supervisor.run_folder:RunFolder.write"),
         ("before", "socket.send_fds"),
         ("after", "socket.send_fds"),
-        ("after", f"{AGENT}.api_link:ApiLink.ship"),
-        ("before", f"{AGENT}.api_link:ApiLink.report"),
+        ("after", f"{AGENT}.links.api_link:ApiLink.upload_output"),
+        ("before", f"{AGENT}.links.api_link:ApiLink.report"),
         ("before", f"{AGENT}.state_folder:HostFolder.forget"),
         ("before", "os.rmdir"),
     ],

@@ -12,12 +12,12 @@ from tests.support.waiting import until
 
 
 class HealthRig(AgentRig):
-    """It believes each report on health, as the scheduler would. Commands run in `work`."""
+    """It accepts each report on health, as the scheduler would. Commands run in `work`."""
 
     def __init__(self, folder):
         super().__init__(folder)
-        self.told = []
-        self.believes = True
+        self.health_reports = []
+        self.accepts_reports = True
         self.host_folder = self.state / "hosts" / HOST.name
         self.change(health=Health(interval=20, min_free_disk_mib=0))
 
@@ -33,10 +33,10 @@ class HealthRig(AgentRig):
         self.change(care=replace(care, repairs=care.repairs + 1, repairing=command))
 
     async def next_report(self):
-        await until(lambda: self.told or self.task.done(), "a report on health")
-        return self.told.pop(0) if self.told else self.task.result()
+        await until(lambda: self.health_reports or self.task.done(), "a report on health")
+        return self.health_reports.pop(0) if self.health_reports else self.task.result()
 
-    async def finding(self):
+    async def next_result(self):
         report = await self.next_report()
         return f"{report.condition}: {report.detail}".removesuffix(": ")
 
@@ -48,21 +48,21 @@ class HealthRig(AgentRig):
         await until(lambda: len(self.lines(name)) >= count, f"{count} lines in {name}")
         return self.lines(name)
 
-    async def join(self, offer):
+    async def join(self, event):
         care = self.assignment.care
-        if (offer.condition, offer.site_checks) != (care.condition, care.site_checks):
-            self._believe(offer)
-        await super().join(offer)
+        if (event.condition, event.site_checks) != (care.condition, care.site_checks):
+            self._accept(event)
+        await super().join(event)
 
     async def report(self, report):
         if isinstance(report, RunExited):
             await super().report(report)
         elif isinstance(report, HostChecked | RepairEnded):
-            self._believe(report)
+            self._accept(report)
 
-    def _believe(self, report):
-        self.told.append(report)
-        if self.believes:
+    def _accept(self, report):
+        self.health_reports.append(report)
+        if self.accepts_reports:
             care, is_well = self.assignment.care, report.condition is Condition.WELL
             failing = getattr(report, "site_checks", () if is_well else care.site_checks)
             self.change(care=HealthAssignment(report.condition, care.repairs, site_checks=failing))

@@ -35,7 +35,7 @@ def write_amd_gpus(sys, links):
 
 def host_with(accelerators, devices=(), **parts):
     machine = LocalMachine(**parts)
-    return machine.refit(replace(HOST, devices=devices), accelerators), machine
+    return machine.set_accelerators(replace(HOST, devices=devices), accelerators), machine
 
 
 # MERGED: GPUs whose load a test sets.

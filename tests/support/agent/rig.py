@@ -1,4 +1,4 @@
-"""A real agent with real processes, whose assignment a test writes by hand."""
+"""A real agent with real processes, whose assignment the test writes."""
 
 import asyncio
 import os
@@ -68,7 +68,7 @@ class AgentRig:
         self.assignment = Assignment("cluster-a", 1, None, (), heartbeat_every=50)
         self.launches = {}
         self.outputs = defaultdict(bytearray)
-        self.fully_shipped = set()
+        self.fully_uploaded = set()
         self.reports = []
         self.joins = []
         self.samples = []
@@ -127,7 +127,7 @@ class AgentRig:
     async def exit_of(self, job):
         """Once the run's output has come too."""
         exit = await until(lambda: next((e for e in self.exits if e.job == job), None), "an exit")
-        await until(lambda: job in self.fully_shipped or not exit.output_held_by, "its output")
+        await until(lambda: job in self.fully_uploaded or not exit.output_held_by, "its output")
         return replace(exit, output_held_by="")
 
     async def says(self, job, text):
@@ -144,7 +144,7 @@ class AgentRig:
         return await until(printed, f"job {job} to print its pids")
 
     async def idles(self, heartbeats=5):
-        """Let the agent go round, so that what it has not done by now it has chosen not to do."""
+        """Waits for a few heartbeats, by which time the agent has done all that it means to."""
         enough = self.heartbeats + heartbeats
         await until(lambda: self.heartbeats >= enough, "heartbeats")
 
@@ -159,9 +159,9 @@ class AgentRig:
         self._answer()
         return self.assignment
 
-    async def join(self, offer):
+    async def join(self, event):
         self._answer()
-        spec = offer.host
+        spec = event.host
         self.joins.append(spec)
         same = self.assignment.joined == spec
         self.change(joined=spec, runs=self.assignment.runs if same else ())
@@ -183,7 +183,7 @@ class AgentRig:
             raise self.launches[job]
         return self.launches[job]
 
-    async def ship(self, job, upload):
+    async def upload_output(self, job, upload):
         self._answer()
         if self.store_down:
             raise Unavailable("the database is down")
@@ -191,7 +191,7 @@ class AgentRig:
             assert upload.offset <= len(self.outputs[job]), "the output has a gap"
             self.outputs[job][upload.offset : upload.offset + len(upload.data)] = upload.data
         if upload.is_last:
-            self.fully_shipped.add(job)
+            self.fully_uploaded.add(job)
 
     def _answer(self):
         if self.down:

@@ -121,7 +121,7 @@ def _can_run(account: str, agent: AgentProcess) -> bool:
 def check_driver(sys: Path = SYS) -> Findings:
     remedy = "Install NVIDIA's driver, or reboot after an upgrade, until `nvidia-smi` works."
     try:
-        gpus = asyncio.run(BlockingCaller().do(_count_gpus, DRIVER_TIMEOUT_SECONDS))
+        gpus = asyncio.run(BlockingCaller().call(_count_gpus, DRIVER_TIMEOUT_SECONDS))
     except TimeoutError:
         yield fault("driver", "NVIDIA's driver does not answer. Reboot this machine.")
     except pynvml.NVMLError as error:

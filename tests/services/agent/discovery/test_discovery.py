@@ -54,14 +54,14 @@ def test_with_no_driver_there_are_no_gpus(driver, caplog, error, warns):
 
 
 @pytest.mark.parametrize(
-    ("error", "indices_hold"),
+    ("error", "indices_match"),
     [(pynvml.NVML_ERROR_GPU_IS_LOST, False), (pynvml.NVML_ERROR_NO_PERMISSION, True)],
 )
-def test_a_gpu_that_cannot_be_opened_is_left_out(driver, caplog, error, indices_hold):
+def test_a_gpu_that_cannot_be_opened_is_left_out(driver, caplog, error, indices_match):
     driver.gpus[1].error = error
     found = find_nvidia()
     assert found.gpus[1] == Gpu("H100", "GPU-2", 81920, "/dev/nvidia1", 0)
-    assert (len(found.gpus), found.indices_hold) == (3, indices_hold)
+    assert (len(found.gpus), found.indices_match) == (3, indices_match)
     assert "GPU 1 is not offered" in caplog.text
 
 

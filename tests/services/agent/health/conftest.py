@@ -6,14 +6,14 @@ from tests.support.agent.rig import kill_processes_in
 
 
 @pytest.fixture
-async def clinic(tmp_path, monkeypatch):
+async def health_rig(tmp_path, monkeypatch):
     """It is not started yet."""
-    clinic = HealthRig(tmp_path)
-    monkeypatch.chdir(clinic.work)
+    health_rig = HealthRig(tmp_path)
+    monkeypatch.chdir(health_rig.work)
     try:
-        yield clinic
-        if clinic.task:
-            await clinic.stop()
+        yield health_rig
+        if health_rig.task:
+            await health_rig.stop()
     finally:
         kill_processes_in(tmp_path)
 

@@ -33,12 +33,12 @@ def new_check(tmp_path):
 @pytest.fixture
 async def check(driver, new_check):
     check = new_check()
-    assert await check.look(HEALTH) == WELL
+    assert await check.check(HEALTH) == WELL
     return check
 
 
 async def fault(check, health=HEALTH):
-    condition, detail = await check.look(health)
+    condition, detail = await check.check(health)
     assert condition == "degraded"
     return detail
 
@@ -48,13 +48,13 @@ async def fault(check, health=HEALTH):
 )
 async def test_a_machine_with_no_gpu_or_no_driver_is_well(driver, new_check, error):
     driver.gpus, driver.init_error = [], error
-    assert await new_check().look(HEALTH) == WELL
+    assert await new_check().check(HEALTH) == WELL
 
 
 async def test_a_desktop_gpu_and_another_containers_are_well(driver, new_check):
     desktop = FakeGpu("GPU-0", ecc_errors=None, rows=None, links=[None])
     driver.gpus = [desktop, FakeGpu("GPU-1", error=pynvml.NVML_ERROR_NO_PERMISSION)]
-    assert await new_check().look(HEALTH) == WELL
+    assert await new_check().check(HEALTH) == WELL
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ async def test_a_fault_is_found_by_the_next_agent_too(driver, check, new_check, 
     assert words in await fault(check)
     assert words in await fault(new_check())
     driver.gpus[1] = FakeGpu("GPU-1", rows=(3, 1, 0, 0))
-    assert await check.look(HEALTH) == WELL
+    assert await check.check(HEALTH) == WELL
 
 
 async def test_a_driver_that_no_longer_loads_has_lost_its_gpus(driver, check, new_check):
@@ -87,16 +87,16 @@ async def test_a_gpu_may_be_replaced_but_its_removal_must_be_accepted(
     driver, check, new_check, tmp_path
 ):
     driver.gpus[1] = FakeGpu("GPU-new", links=[])
-    assert await new_check().look(HEALTH) == WELL
+    assert await new_check().check(HEALTH) == WELL
     driver.gpus.pop()
     assert f"(GPU-new); if that is meant, delete {tmp_path}/gpus" in await fault(new_check())
     (tmp_path / "gpus").unlink()
-    assert await new_check().look(HEALTH) == WELL
+    assert await new_check().check(HEALTH) == WELL
 
 
 async def test_a_damaged_inventory_is_made_again(driver, new_check, tmp_path):
     (tmp_path / "gpus").write_bytes(b'{"\xff')
-    assert await new_check().look(HEALTH) == WELL
+    assert await new_check().check(HEALTH) == WELL
     driver.gpus.pop()
     assert "vanished" in await fault(new_check())
 
@@ -104,11 +104,11 @@ async def test_a_damaged_inventory_is_made_again(driver, new_check, tmp_path):
 async def test_an_xid_is_kept_until_it_is_ignored_or_the_agent_restarts(driver, check, new_check):
     for xid in (13, 31, 43, 45, 63, 94, 999):
         driver.raise_xid(0, xid)
-    assert await check.look(HEALTH) == WELL
+    assert await check.check(HEALTH) == WELL
     driver.raise_xid(1, 79)
     for _ in range(2):
         assert await fault(check) == "GPU 1 had XID 79 (it fell off the bus)"
-    assert await new_check().look(HEALTH) == WELL
+    assert await new_check().check(HEALTH) == WELL
     driver.raise_xid(0, 63)
     changed = Health(ignored_xids=(79,), degrading_xids=(13, 63))
     assert await fault(check, changed) == "GPU 0 had XID 63"
@@ -118,13 +118,13 @@ async def test_the_driver_says_whether_an_nvlink_error_needs_recovery(driver, ch
     driver.gpus[0].recovery_action = 0
     for xid in range(144, 151):
         driver.raise_xid(0, xid)
-    assert await check.look(HEALTH) == WELL
+    assert await check.check(HEALTH) == WELL
     driver.raise_xid(0, 154)
     driver.gpus[0].recovery_action = pynvml.NVML_GPU_RECOVERY_ACTION_GPU_RESET
     assert await fault(check) == "the driver says that GPU 0 needs a reset"
-    assert await check.look(Health(ignored_xids=(154,))) == WELL
+    assert await check.check(Health(ignored_xids=(154,))) == WELL
     driver.gpus[0].recovery_action = 0
-    assert await check.look(HEALTH) == WELL
+    assert await check.check(HEALTH) == WELL
 
 
 async def test_xid_154_degrades_a_gpu_whose_recovery_action_cannot_be_read(driver, check):
@@ -132,7 +132,7 @@ async def test_xid_154_degrades_a_gpu_whose_recovery_action_cannot_be_read(drive
     assert await fault(check) == "GPU 1 had XID 154 (it needs recovery)"
 
 
-async def test_a_hung_driver_is_a_finding_and_takes_one_thread(driver, check):
+async def test_a_hung_driver_is_a_fault_and_takes_one_thread(driver, check):
     driver.awake.clear()
     threads, readings = threading.active_count(), driver.readings
     for _ in range(5):
@@ -140,7 +140,7 @@ async def test_a_hung_driver_is_a_finding_and_takes_one_thread(driver, check):
     assert threading.active_count() <= threads + 1
     assert driver.readings <= readings + 1
     driver.awake.set()
-    assert await check.look(HEALTH) == WELL
+    assert await check.check(HEALTH) == WELL
 
 
 async def test_a_machine_whose_driver_hangs_can_still_join(driver, monkeypatch):
@@ -152,73 +152,73 @@ async def test_a_machine_whose_driver_hangs_can_still_join(driver, monkeypatch):
 
 
 async def test_nvml_is_closed_for_a_repair_and_only_one_that_works_clears_an_xid(
-    clinic, driver, monkeypatch
+    health_rig, driver, monkeypatch
 ):
     monkeypatch.setattr(repair, "PAUSE_SECONDS", 0.01)
-    clinic.change(usage=replace(clinic.assignment.usage, interval=20))
-    await clinic.start(replace(HOST, gpus=2), is_real=True)
-    await until((clinic.host_folder / "gpus").exists, "the first look")
+    health_rig.change(usage=replace(health_rig.assignment.usage, interval=20))
+    await health_rig.start(replace(HOST, gpus=2), is_real=True)
+    await until((health_rig.host_folder / "gpus").exists, "the first check")
     driver.raise_xid(0, 48)
-    assert await clinic.finding() == "degraded: GPU 0 had XID 48 (a double-bit ECC error)"
-    clinic.order_repair("false")
-    assert "XID 48" in await clinic.finding()
+    assert await health_rig.next_result() == "degraded: GPU 0 had XID 48 (a double-bit ECC error)"
+    health_rig.order_repair("false")
+    assert "XID 48" in await health_rig.next_result()
 
-    clinic.order_repair("echo >> repairs; until test -e go; do sleep 0.02; done")
-    await clinic.has_lines("repairs")
-    await clinic.idles()
+    health_rig.order_repair("echo >> repairs; until test -e go; do sleep 0.02; done")
+    await health_rig.has_lines("repairs")
+    await health_rig.idles()
     assert driver.opened == 0
-    (clinic.work / "go").touch()
-    assert await clinic.finding() == "well"
+    (health_rig.work / "go").touch()
+    assert await health_rig.next_result() == "well"
     driver.raise_xid(1, 119)
-    assert await clinic.finding() == "degraded: GPU 1 had XID 119 (a GSP error)"
+    assert await health_rig.next_result() == "degraded: GPU 1 had XID 119 (a GSP error)"
 
 
-async def test_gpus_that_come_back_are_offered(clinic, driver):
+async def test_gpus_that_come_back_are_offered(health_rig, driver):
     driver.init_error = pynvml.NVML_ERROR_DRIVER_NOT_LOADED
-    await clinic.start(replace(HOST, gpus=0), is_real=True)
+    await health_rig.start(replace(HOST, gpus=0), is_real=True)
     driver.init_error = 0
-    await until(lambda: clinic.assignment.joined.gpus == 2, "the host to join again")
-    joined = clinic.assignment.joined
+    await until(lambda: health_rig.assignment.joined.gpus == 2, "the host to join again")
+    joined = health_rig.assignment.joined
     assert (joined.gpu_model, joined.gpu_memory_mib) == ("H100", 81920)
 
 
-async def test_a_recount_offers_what_a_fresh_start_would(clinic, driver):
+async def test_a_host_whose_gpus_come_back_offers_what_a_fresh_start_would(health_rig, driver):
     driver.gpus[0].slices = ["1g.10gb"]
     driver.gpus[1].error = pynvml.NVML_ERROR_NO_PERMISSION
     before, _ = await machine.discover_machine(HOST, "http://127.0.0.1", None)
-    await clinic.start(before, is_real=True)
-    await until((clinic.host_folder / "gpus").exists, "the first look")
-    await clinic.idles()
-    assert len(clinic.joins) == 1  # The GPU in MIG mode answers, but has not come back.
+    await health_rig.start(before, is_real=True)
+    await until((health_rig.host_folder / "gpus").exists, "the first check")
+    await health_rig.idles()
+    assert len(health_rig.joins) == 1  # The GPU in MIG mode answers, but has not come back.
     driver.gpus[1].error = 0
-    await until(lambda: clinic.assignment.joined.gpus, "the host to join again")
+    await until(lambda: health_rig.assignment.joined.gpus, "the host to join again")
     fresh, _ = await machine.discover_machine(HOST, "http://127.0.0.1", None)
-    assert replace(clinic.assignment.joined, agent="") == fresh
+    assert replace(health_rig.assignment.joined, agent="") == fresh
 
 
 @pytest.mark.parametrize("is_real", [True, False])
-async def test_only_a_real_host_minds_its_disk_and_its_gpus(clinic, driver, is_real):
-    clinic.configure(min_free_disk_mib=10**9, checks=("echo >> looks",))
-    await clinic.start(is_real=is_real)
+async def test_only_a_real_host_checks_its_disk_and_its_gpus(health_rig, driver, is_real):
+    health_rig.configure(min_free_disk_mib=10**9, checks=("echo >> checked",))
+    await health_rig.start(is_real=is_real)
     if is_real:
-        assert "has under 1,000,000,000 MB free" in await clinic.finding()
+        assert "has under 1,000,000,000 MB free" in await health_rig.next_result()
     else:
-        await clinic.has_lines("looks", 5)
-        assert (clinic.told, driver.readings) == ([], 0)
+        await health_rig.has_lines("checked", 5)
+        assert (health_rig.health_reports, driver.readings) == ([], 0)
 
 
 def built_in_checks():
     names = (each.name for each in iter_modules(package.__path__, f"{package.__name__}."))
     kinds = {kind for name in names for _, kind in getmembers(import_module(name), isclass)}
     return sorted(
-        {kind for kind in kinds if hasattr(kind, "look")} - {HealthCheck, SiteCheck}, key=repr
+        {kind for kind in kinds if hasattr(kind, "check")} - {HealthCheck, SiteCheck}, key=repr
     )
 
 
 @pytest.mark.parametrize("kind", built_in_checks())
-async def test_a_real_host_runs_each_check(clinic, driver, monkeypatch, kind):
-    monkeypatch.setattr(kind, "look", look := AsyncMock(return_value=WELL))
-    clinic.configure(checks=("echo >> looks",))
-    await clinic.start(is_real=True)
-    await clinic.has_lines("looks")  # All checks start together.
-    assert look.called, "Add it to `built_in` in doctor.py."
+async def test_a_real_host_runs_each_check(health_rig, driver, monkeypatch, kind):
+    monkeypatch.setattr(kind, "check", check := AsyncMock(return_value=WELL))
+    health_rig.configure(checks=("echo >> checked",))
+    await health_rig.start(is_real=True)
+    await health_rig.has_lines("checked")  # All checks start together.
+    assert check.called, "Add it to `built_in` in monitor.py."

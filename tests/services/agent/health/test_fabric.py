@@ -41,26 +41,28 @@ def check_of(**found):
 )
 async def test_gpus_that_are_not_in_their_fabric_degrade_the_host(new_driver, state, status, words):
     new_driver.set(UP, *[{"fabric": (state, status)}] * 2)
-    condition, detail = await check_of(gpus=GPUS).look(Health())
+    condition, detail = await check_of(gpus=GPUS).check(Health())
     assert condition == "degraded"
     assert detail.startswith(f"the NVLink fabric is not up for GPU 1 2 ({words}): see")
 
 
 async def test_gpus_with_no_fabric_are_well(new_driver):
     new_driver.set({}, {"fabric": (pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, 0)}, UP)
-    assert await check_of(gpus=GPUS).look(Health()) == WELL
+    assert await check_of(gpus=GPUS).check(Health()) == WELL
 
 
 async def test_a_machine_with_no_nvidia_gpu_needs_no_driver(new_driver):
     new_driver.set(init_error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
-    assert await check_of().look(Health()) == WELL
-    assert await check_of(vendor=AMD, gpus=GPUS).look(Health()) == WELL
+    assert await check_of().check(Health()) == WELL
+    assert await check_of(vendor=AMD, gpus=GPUS).check(Health()) == WELL
 
 
-async def test_an_upgrade_is_found_though_the_agents_own_nvml_still_answers(clinic, new_driver):
-    await clinic.start(is_real=True)
+async def test_an_upgrade_is_found_though_the_agents_own_nvml_still_answers(health_rig, new_driver):
+    await health_rig.start(is_real=True)
     new_driver.set(UP, UP, init_error=pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
-    assert (await clinic.finding()).startswith("degraded: a new process cannot use NVIDIA's driver")
+    assert (await health_rig.next_result()).startswith(
+        "degraded: a new process cannot use NVIDIA's driver"
+    )
 
 
 @pytest.mark.parametrize(("code", "is_down"), [(0, False), (100, False), (802, True)])

@@ -14,33 +14,33 @@ UNTIL_GO = "echo $$ >> repairs; until test -e go; do sleep 0.02; done; echo bye;
 
 
 @pytest.fixture
-async def sick(clinic):
-    clinic.configure(checks=("echo >> looks; test -e mended || { echo hot; exit 1; }",))
-    await clinic.start()
-    assert await clinic.finding() == "degraded: hot"
-    return clinic
+async def sick(health_rig):
+    health_rig.configure(checks=("echo >> checked; test -e mended || { echo hot; exit 1; }",))
+    await health_rig.start()
+    assert await health_rig.next_result() == "degraded: hot"
+    return health_rig
 
 
-async def test_each_repair_runs_once_and_the_checks_have_the_last_word(sick):
+async def test_each_repair_runs_once_and_the_checks_decide_its_outcome(sick):
     sick.order_repair("echo $TENURE_HOST >> repairs; echo in use; exit 3")
     detail = "hot; the repair exited with code 3: in use"
     assert await sick.next_report() == RepairEnded("h-1", 1, Condition.DEGRADED, detail)
     sick.order_repair("echo again >> repairs; touch mended")
     assert await sick.next_report() == RepairEnded("h-1", 2, Condition.WELL)
     await sick.idles()
-    assert (sick.lines("repairs"), sick.told) == (["h-1", "again"], [])
+    assert (sick.lines("repairs"), sick.health_reports) == (["h-1", "again"], [])
 
 
 async def test_a_repair_waits_until_nothing_of_a_run_is_alive(sick, monkeypatch):
     job = sick.place("echo pid $$; until test -e go; do sleep 0.02; done")
     (pid,) = await sick.pids(job)
-    monkeypatch.setattr(LocalRun, "tell", lambda run, order: None)  # as if it were slow to die
+    monkeypatch.setattr(LocalRun, "send", lambda run, order: None)  # as if it were slow to die
     sick.release(job)
     sick.order_repair(f"echo >> repairs; kill -0 {pid} || touch mended")
     await sick.idles()
     assert sick.lines("repairs") == []
     (sick.work / "go").touch()
-    assert await sick.finding() == "well"
+    assert await sick.next_result() == "well"
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -54,7 +54,7 @@ async def test_a_repair_that_hangs_is_killed(sick, restarts):
     else:
         sick.configure(repair_timeout=500)
         sick.order_repair(UNTIL_GO)
-    assert await sick.finding() == "degraded: hot; the repair did not end in 0.5s"
+    assert await sick.next_result() == "degraded: hot; the repair did not end in 0.5s"
     await until(lambda: not any(alive(int(pid)) for pid in sick.lines("repairs")))
 
 
@@ -64,9 +64,9 @@ async def test_a_repair_outlives_its_agent_and_the_next_one_waits_for_it(sick):
     await sick.stop()
     await sick.start()
     await sick.idles()
-    assert sick.told == []
+    assert sick.health_reports == []
     (sick.work / "go").touch()
-    assert await sick.finding() == "well"
+    assert await sick.next_result() == "well"
     assert len(sick.lines("repairs")) == 1
     assert (sick.host_folder / "repair.log").read_text() == "bye\n"
 
@@ -77,7 +77,7 @@ async def test_after_a_reboot_only_the_checks_run_and_they_may_fail_at_first(sic
     await sick.stop()
     monkeypatch.setattr(repair, "boot_id", lambda: "another boot")
     await sick.start()
-    await sick.has_lines("looks", len(sick.lines("looks")) + 8)
+    await sick.has_lines("checked", len(sick.lines("checked")) + 8)
     (sick.work / "mended").touch()
     assert await sick.next_report() == RepairEnded("h-1", 1, Condition.WELL)
     assert len(sick.lines("repairs")) == 1
@@ -96,21 +96,23 @@ async def test_a_repair_that_cannot_be_recorded_is_not_run(sick):
     (sick.host_folder / "repair").unlink()
     (sick.host_folder / "repair").mkdir()
     sick.order_repair("touch mended")
-    assert await sick.finding() == "degraded: hot; the repair could not be started: Is a directory"
+    assert (
+        await sick.next_result() == "degraded: hot; the repair could not be started: Is a directory"
+    )
 
 
 @pytest.mark.parametrize(("program", "answer"), [("systemctl", "stopping"), ("busctl", "b true")])
 async def test_nothing_is_reported_while_the_machine_goes_down(
-    clinic, driver, monkeypatch, program, answer
+    health_rig, driver, monkeypatch, program, answer
 ):
     monkeypatch.setattr(repair, "PAUSE_SECONDS", 0.01)
-    monkeypatch.setenv("PATH", f"{clinic.work}:{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{health_rig.work}:{os.environ['PATH']}")
     for name in ("systemctl", "busctl"):
-        (clinic.work / name).write_text(f"#!/bin/sh\necho >> asked; cat {name}.says\n")
-        (clinic.work / name).chmod(0o700)
-    await clinic.start(is_real=True)
-    clinic.order_repair(f"echo {answer} > {program}.says")
-    await clinic.has_lines("asked", 10)
-    assert clinic.told == []
-    (clinic.work / f"{program}.says").unlink()
-    assert await clinic.finding() == "well"
+        (health_rig.work / name).write_text(f"#!/bin/sh\necho >> asked; cat {name}.says\n")
+        (health_rig.work / name).chmod(0o700)
+    await health_rig.start(is_real=True)
+    health_rig.order_repair(f"echo {answer} > {program}.says")
+    await health_rig.has_lines("asked", 10)
+    assert health_rig.health_reports == []
+    (health_rig.work / f"{program}.says").unlink()
+    assert await health_rig.next_result() == "well"

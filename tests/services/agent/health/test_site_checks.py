@@ -33,79 +33,81 @@ from tests.support.waiting import until
 )
 async def test_what_a_command_finds(monkeypatch, command, condition, detail):
     monkeypatch.setenv("TENURE_TOKEN", "secret")
-    assert await SiteCheck("h-1", command).look(Health(checks=(command,))) == (condition, detail)
+    assert await SiteCheck("h-1", command).check(Health(checks=(command,))) == (condition, detail)
 
 
 async def test_what_a_check_leaves_behind_is_killed_and_not_waited_for():
     command = "sleep 1000 & echo $!; exit 1"
-    finding = await SiteCheck("h-1", command).look(Health(checks=(command,)))
-    await until(lambda: not alive(int(finding.detail)), "the stray to die")
+    result = await SiteCheck("h-1", command).check(Health(checks=(command,)))
+    await until(lambda: not alive(int(result.detail)), "the stray to die")
 
 
-async def test_a_check_that_cannot_be_killed_is_not_started_again(clinic, monkeypatch):
+async def test_a_check_that_cannot_be_killed_is_not_started_again(health_rig, monkeypatch):
     monkeypatch.setattr(shell, "kill", lambda leader: None)
     command = "echo $$ >> pids; exec sleep 1000"
     check = SiteCheck("h-1", command)
-    first = asyncio.create_task(check.look(Health(checks=(command,))))
-    await clinic.has_lines("pids")
+    first = asyncio.create_task(check.check(Health(checks=(command,))))
+    await health_rig.has_lines("pids")
     first.cancel()
     for _ in range(2):
-        finding = await check.look(Health(checks=(command,), check_timeout=100))
-        assert finding == ("degraded", "check 1 did not end in 0.1s")
-    assert len(clinic.lines("pids")) == 1
+        result = await check.check(Health(checks=(command,), check_timeout=100))
+        assert result == ("degraded", "check 1 did not end in 0.1s")
+    assert len(health_rig.lines("pids")) == 1
 
 
-async def test_a_hung_check_is_killed_with_all_that_it_started(clinic):
+async def test_a_hung_check_is_killed_with_all_that_it_started(health_rig):
     hang = "sleep 1000 & echo $! >> pids; setsid sleep 1000 & echo $! $$ >> pids; wait"
-    clinic.configure(checks=(hang,), check_timeout=300)
-    await clinic.start()
-    assert await clinic.finding() == "degraded: check 1 did not end in 0.3s"
-    pids = " ".join((await clinic.has_lines("pids", 2))[:2]).split()
+    health_rig.configure(checks=(hang,), check_timeout=300)
+    await health_rig.start()
+    assert await health_rig.next_result() == "degraded: check 1 did not end in 0.3s"
+    pids = " ".join((await health_rig.has_lines("pids", 2))[:2]).split()
     await until(lambda: not any(alive(int(pid)) for pid in pids), "the check to die")
 
 
-async def test_a_hung_check_holds_back_no_heartbeat_job_check_or_repair(clinic):
+async def test_a_hung_check_holds_back_no_heartbeat_job_check_or_repair(health_rig):
     hang = "test ! -e hangs || { echo $$ >> pids; sleep 1000; }"
-    clinic.configure(checks=(hang, "test ! -e sick || ! echo tenure: dead"), check_timeout=10**7)
-    await clinic.start()
-    (clinic.work / "hangs").touch()
-    (pid,) = await clinic.has_lines("pids")
-    await clinic.idles()
-    assert (await clinic.exit_of(clinic.place("touch sick"))).exit_code == 0
-    assert await clinic.finding() == "dead: check 2 says so"
+    health_rig.configure(
+        checks=(hang, "test ! -e sick || ! echo tenure: dead"), check_timeout=10**7
+    )
+    await health_rig.start()
+    (health_rig.work / "hangs").touch()
+    (pid,) = await health_rig.has_lines("pids")
+    await health_rig.idles()
+    assert (await health_rig.exit_of(health_rig.place("touch sick"))).exit_code == 0
+    assert await health_rig.next_result() == "dead: check 2 says so"
     assert alive(int(pid))
-    clinic.order_repair("rm sick hangs")
-    assert await clinic.finding() == "well"
+    health_rig.order_repair("rm sick hangs")
+    assert await health_rig.next_result() == "well"
     assert not alive(int(pid))
 
 
-async def test_checks_that_alternate_are_never_reported_even_if_one_always_fails(clinic):
+async def test_checks_that_alternate_are_never_reported_even_if_one_always_fails(health_rig):
     flap = "echo >> {0}; exit $(( ($(wc -l < {0}) + {1}) % 2 ))"
-    clinic.configure(checks=(flap.format("a", 0), flap.format("b", 1)))
-    await clinic.start()
-    await clinic.has_lines("a", 12)
-    await clinic.has_lines("b", 12)
-    assert clinic.told == []
+    health_rig.configure(checks=(flap.format("a", 0), flap.format("b", 1)))
+    await health_rig.start()
+    await health_rig.has_lines("a", 12)
+    await health_rig.has_lines("b", 12)
+    assert health_rig.health_reports == []
 
 
-async def test_checks_follow_the_configuration(clinic):
-    clinic.configure(checks=("echo >> looks",), interval=10**7)
-    await clinic.start()
-    await clinic.has_lines("looks")
-    clinic.configure(checks=("echo hot; exit 1",), interval=20)
-    assert await clinic.finding() == "degraded: hot"
-    clinic.configure(checks=())
-    assert await clinic.finding() == "well"
+async def test_checks_follow_the_configuration(health_rig):
+    health_rig.configure(checks=("echo >> checked",), interval=10**7)
+    await health_rig.start()
+    await health_rig.has_lines("checked")
+    health_rig.configure(checks=("echo hot; exit 1",), interval=20)
+    assert await health_rig.next_result() == "degraded: hot"
+    health_rig.configure(checks=())
+    assert await health_rig.next_result() == "well"
 
 
-async def test_a_new_agent_calls_its_host_no_better_until_every_check_has_answered(clinic):
+async def test_a_new_agent_calls_its_host_no_better_until_every_check_has_answered(health_rig):
     slow = "until test -e go; do sleep 0.02; done"
-    clinic.configure(checks=("echo >> looks; test -e go", slow))
-    clinic.change(care=HealthAssignment(Condition.DEAD, repairs=4))
-    await clinic.start(wait=False)
-    await clinic.has_lines("looks", 5)
-    assert clinic.told == []
-    (clinic.work / "go").touch()
-    while (report := await clinic.next_report()).condition is not Condition.WELL:
+    health_rig.configure(checks=("echo >> checked; test -e go", slow))
+    health_rig.change(care=HealthAssignment(Condition.DEAD, repairs=4))
+    await health_rig.start(wait=False)
+    await health_rig.has_lines("checked", 5)
+    assert health_rig.health_reports == []
+    (health_rig.work / "go").touch()
+    while (report := await health_rig.next_report()).condition is not Condition.WELL:
         pass
     assert report.repairs == 4

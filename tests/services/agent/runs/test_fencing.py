@@ -184,7 +184,7 @@ async def test_a_lost_host_confirms_its_runs_gone_and_removes_their_markers(rig)
 async def test_a_run_that_cannot_mark_its_folder_is_not_launched(rig):
     (rig.work / ".tenure-fence-cluster-a-1-h-2").touch()
     exit = await rig.exit_of(rig.place("touch ran", run=2, lost_on=("h-2",)))
-    assert exit.ending is Ending.LAUNCH_FAILED and "takes no marker" in exit.detail
+    assert exit.ending is Ending.LAUNCH_FAILED and "cannot be written in its folder" in exit.detail
 
 
 def test_a_shell_goes_on_out_of_contact_on_a_host_that_lacks_its_folder(tmp_path):

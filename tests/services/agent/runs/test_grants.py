@@ -19,9 +19,9 @@ GPUS = tuple(Gpu("H100", f"GPU-{n}", 81920, path, n // 2) for n, path in enumera
 PLAIN = Accelerators(gpus=GPUS, shared_paths=("/dev/nvidiactl",))
 WITH_MIG = Accelerators(
     gpus=GPUS[1:],
-    divided=GPUS[:1],
+    mig_gpus=GPUS[:1],
     slices=(MigSlice("mig-1g.10gb", "MIG-a", ("/dev/zero", "/dev/urandom")),),
-    indices_hold=False,
+    indices_match=False,
 )
 CORES = tuple(Core(number, number // 4, number % 4) for number in range(8))
 
@@ -119,11 +119,11 @@ async def test_a_cgroup_gets_the_runs_limits_and_the_driver_its_share(tree, monk
         "memory.max": str(GIB),
         "memory.oom.group": "1",
     }
-    assert (filters, limits.watch_memory, limits.killed_for_memory()) == ([2], False, "")
+    assert (filters, limits.watch_memory, limits.describe_oom_kill()) == ([2], False, "")
     write_files(cgroup, {"memory.events": "max 9\noom 1\noom_kill 2"})
-    assert limits.killed_for_memory().startswith("it ran out of its 1,024 MiB")
+    assert limits.describe_oom_kill().startswith("it ran out of its 1,024 MiB")
     write_files(cgroup, {"memory.events": "max 0\noom 0\noom_kill 2"})
-    assert limits.killed_for_memory() == "the host ran out of memory"
+    assert limits.describe_oom_kill() == "the host ran out of memory"
     assert host[1].isolation == "cgroup v2 (CPU, cores, memory, devices)"
 
 

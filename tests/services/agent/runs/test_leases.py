@@ -9,7 +9,7 @@ from tenure.schemas.assignment import AssignedRun, Assignment, Order
 from tenure.schemas.config.cluster import JobSettings
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.jobs import Ending
-from tenure.services.agent.heartbeat import heartbeat_pace, renewable
+from tenure.services.agent.heartbeat import confirmed_runs, heartbeat_interval
 from tenure.services.agent.reconciler import Watermark
 from tenure.services.agent.runs import handles
 from tenure.services.agent.runs import run as run_module
@@ -39,15 +39,15 @@ def test_the_signal_and_the_kill_come_within_the_term_and_after_three_heartbeats
     assert lease.kill_at - lease.lapses_at == min(grace, 75)
 
 
-def test_only_this_agents_leased_runs_in_a_current_assignment_are_renewed():
+def test_only_this_agents_runs_in_a_current_assignment_are_confirmed():
     runs = AssignedRun(1, 1, (), (), 0, 0), AssignedRun(2, 3, (), (), 0, 0, lease_term=1000)
     fresh = Assignment("a", 7, replace(HOST, agent="me"), runs, heartbeat_every=5000)
-    assert renewable(fresh, "me", Watermark("a", 7)) == [(2, 3)]
-    assert heartbeat_pace(fresh) == 200
-    assert not renewable(fresh, "another", Watermark("a", 7))
-    assert not renewable(fresh, "me", Watermark("b", 7))
-    assert not renewable(fresh, "me", Watermark("a", 8))
-    assert not renewable(replace(fresh, joined=None), "me", Watermark("a", 7))
+    assert confirmed_runs(fresh, "me", Watermark("a", 7)) == runs
+    assert heartbeat_interval(fresh) == 200
+    assert not confirmed_runs(fresh, "another", Watermark("a", 7))
+    assert not confirmed_runs(fresh, "me", Watermark("b", 7))
+    assert not confirmed_runs(fresh, "me", Watermark("a", 8))
+    assert not confirmed_runs(replace(fresh, joined=None), "me", Watermark("a", 7))
 
 
 async def test_renewals_keep_a_run_alive_and_with_no_agent_it_ends_by_itself(rig):
@@ -90,7 +90,7 @@ async def test_a_lease_counts_from_the_sending_of_a_heartbeat(rig):
         await asyncio.sleep(0)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(run_module.LocalRun, "renew", lambda _, since: renewals.append(since))
+        patch.setattr(run_module.LocalRun, "renew_lease", lambda _, since: renewals.append(since))
         rig.heartbeat = slow_heartbeat
         await until(lambda: received and renewals)
     assert max(renewals) <= received[0]

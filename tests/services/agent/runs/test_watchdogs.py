@@ -47,7 +47,7 @@ time.sleep(1000)
 async def sharing(idle_rig, monkeypatch):
     """Two jobs each hold a quarter of GPU 1."""
     driver, rig = FakeDriver(monkeypatch), idle_rig
-    monkeypatch.setattr(sampler, "SHARES_EVERY_SECONDS", 0.02)
+    monkeypatch.setattr(sampler, "GPU_MEMORY_POLL_SECONDS", 0.02)
     spec, machine = host_with(find_nvidia())
     rig.change(usage=Usage(interval=20), health=Health(min_free_disk_mib=0))
     await rig.start(spec, machine=machine)

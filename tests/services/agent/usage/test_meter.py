@@ -26,7 +26,7 @@ READINGS = {
 
 
 @pytest.mark.parametrize(
-    ("believed", "samples", "verdicts"),
+    ("believed", "samples", "expected"),
     [
         (False, "____W___", "..II...I"),
         (False, "__W__W__", "........"),
@@ -36,16 +36,16 @@ READINGS = {
     ],
     ids=["idle and back", "works at times", "unknown", "no GPUs", "restarted"],
 )
-def test_idleness(believed, samples, verdicts):
+def test_idleness(believed, samples, expected):
     idleness, found = IdleDetector(believed), ""
     for number, sample in enumerate(samples):
         idleness.observe(10 * number, LOADS[sample], SETTINGS)
         found += "I" if idleness.idle else "."
-    assert found == verdicts
+    assert found == expected
 
 
 @pytest.mark.parametrize(
-    ("believed", "samples", "verdicts"),
+    ("believed", "samples", "expected"),
     [
         ((), "LL_L__", ".BBBB."),
         ((), "MM??dd", ".BBBB."),
@@ -55,19 +55,19 @@ def test_idleness(believed, samples, verdicts):
     ],
     ids=["load", "memory", "small or brief", "held", "restarted"],
 )
-def test_outsiders(believed, samples, verdicts):
-    outsiders, found = BusyGpuDetector(believed), ""
+def test_gpus_busy_outside_any_run(believed, samples, expected):
+    detector, found = BusyGpuDetector(believed), ""
     for sample in samples:
-        outsiders.observe([READINGS[sample], UNUSED], held={0} if sample == "h" else set())
-        found += {(0,): "B", (): "."}[outsiders.gpus]
-    assert found == verdicts
+        detector.observe([READINGS[sample], UNUSED], held={0} if sample == "h" else set())
+        found += {(0,): "B", (): "."}[detector.gpus]
+    assert found == expected
 
 
 def test_a_report_of_busy_gpus_stays_the_same_while_their_load_moves():
-    outsiders = BusyGpuDetector()
+    detector = BusyGpuDetector()
     for load in (50, 60, 70):
-        outsiders.observe([GpuReading(load, 0), GpuReading(0, 3 * GIB)], held=())
-    assert (outsiders.gpus, outsiders.detail) == ((0, 1), "up to 60% load and 3,072 MiB")
+        detector.observe([GpuReading(load, 0), GpuReading(0, 3 * GIB)], held=())
+    assert (detector.gpus, detector.detail) == ((0, 1), "up to 60% load and 3,072 MiB")
 
 
 def test_a_sample_is_of_the_runs_own_gpus_since_the_last():

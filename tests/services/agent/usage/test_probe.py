@@ -78,23 +78,23 @@ async def test_with_a_gpu_or_the_driver_missing_all_is_unknown(library):
 
 
 def test_pages_that_outlive_their_process_on_a_numa_gpu_do_not_make_it_busy(monkeypatch):
-    driver, outsiders = FakeDriver(monkeypatch, gpus=3), BusyGpuDetector()
+    driver, detector = FakeDriver(monkeypatch, gpus=3), BusyGpuDetector()
     plain, left, in_use = driver.gpus
     plain.unowned_bytes = left.unowned_bytes = in_use.unowned_bytes = 30 * GIB
     left.is_numa_node = in_use.is_numa_node = True
     in_use.tenants = {1: (0, 3 * GIB)}
     for _ in range(2):
-        outsiders.observe(readings := NvmlProbe().read(()), held=())
+        detector.observe(readings := NvmlProbe().read(()), held=())
     assert [reading.memory_bytes for reading in readings] == [30 * GIB, 0, 3 * GIB]
-    assert outsiders.gpus == (0, 2)
+    assert detector.gpus == (0, 2)
 
 
 async def test_a_hung_driver_takes_one_thread_and_one_warning(monkeypatch, caplog):
-    gauge = ProbeReader(gpus := FakeProbe(1))
+    reader = ProbeReader(gpus := FakeProbe(1))
     gpus.answers.clear()
     with monkeypatch.context() as patch:
-        patch.setattr(probe, "READ_SECONDS", 0.01)
-        assert [await gauge.read(1) for _ in range(3)] == [[GpuReading()]] * 3
+        patch.setattr(probe, "READ_TIMEOUT_SECONDS", 0.01)
+        assert [await reader.read(1) for _ in range(3)] == [[GpuReading()]] * 3
     assert (await until(lambda: gpus.reads), len(caplog.messages)) == (1, 1)
     gpus.answers.set()
-    assert await gauge.read(1) == [UNUSED]
+    assert await reader.read(1) == [UNUSED]

@@ -36,7 +36,7 @@ time.sleep(1000)
 def gpus(monkeypatch):
     """Name it before `rig`."""
     gpus = FakeProbe()
-    monkeypatch.setattr(sampler, "probe_for", lambda means: gpus)
+    monkeypatch.setattr(sampler, "probe_for", lambda context: gpus)
     yield gpus
     gpus.answers.set()
 
@@ -78,11 +78,11 @@ async def test_a_host_with_no_run_does_nothing(rig, monkeypatch):
     assert not rig.task.done() and not rig.samples
 
 
-async def test_the_hosts_of_a_process_share_one_pass():
-    shared, disk = process_stats.ProcessScanner(), IoThreads()
-    passes = await asyncio.gather(*(shared.take(disk) for _ in range(128)))
-    assert len(set(passes)) == 1 and await shared.take(disk) is not passes[0]
-    disk.close()
+async def test_the_hosts_of_a_process_share_one_scan():
+    shared, io = process_stats.ProcessScanner(), IoThreads()
+    passes = await asyncio.gather(*(shared.scan(io) for _ in range(128)))
+    assert len(set(passes)) == 1 and await shared.scan(io) is not passes[0]
+    io.close()
 
 
 async def test_a_run_that_ends_between_two_samples_still_held_its_gpus(gpus, rig):
@@ -132,7 +132,7 @@ async def test_no_gpu_is_touched_during_a_repair(gpus, idle_rig):
 
 
 async def test_a_hung_driver_stops_no_heartbeat_and_makes_no_run_idle(gpus, rig, monkeypatch):
-    monkeypatch.setattr(probe, "READ_SECONDS", 0.01)
+    monkeypatch.setattr(probe, "READ_TIMEOUT_SECONDS", 0.01)
     gpus.answers.clear()
     rig.change(usage=OFTEN)
     rig.place("sleep 1000", gpus=(0,))
