@@ -14,7 +14,7 @@ from tenure.services.audit.invariants import Invariants
 from tenure.services.audit.verify import replay
 from tenure.streams.journal import Head, is_barrier, read_step
 from tests.faults.machine import GPUS
-from tests.support.expected_assignment import expected_assignment
+from tests.support.agent.expected_assignment import expected_assignment
 
 
 class Oracle:

@@ -7,12 +7,12 @@ import sys
 import time
 import traceback
 
-from tests.mixed.walk import walk
+from tests.mixed.check import check_seed
 
 
 def failure_of(seed):
     try:
-        asyncio.run(walk(seed))
+        asyncio.run(check_seed(seed))
     except Exception:
         return f"seed {seed} fails:\n{traceback.format_exc(limit=-4)}"
     return None

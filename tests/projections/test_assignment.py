@@ -7,7 +7,7 @@ from tenure.projections.state.assignment import Assignments
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.transitions import apply_step
 from tenure.schemas import decisions as d
-from tests.support.expected_assignment import expected_assignment
+from tests.support.agent.expected_assignment import expected_assignment
 from tests.support.policy.mixed_lab import MixedLab
 from tests.support.policy.random_lab import random_steps
 

@@ -7,7 +7,7 @@ import pytest
 
 from tenure.schemas.decisions import Decision
 from tenure.services.audit.invariants import Invariants
-from tests.mixed.walk import STEPS, walk
+from tests.mixed.check import STEPS, check_seed
 from tests.support.policy.mixed_lab import MixedLab
 
 SEEDS = range(8)
@@ -16,7 +16,9 @@ SEEDS = range(8)
 async def test_it_passes_sql_snapshots_and_the_audit_with_every_kind_of_decision():
     made = Counter()
     for seed in SEEDS:
-        made.update(type(decision) for step in await walk(seed) for decision in step.decisions())
+        made.update(
+            type(decision) for step in await check_seed(seed) for decision in step.decisions()
+        )
     assert set(get_args(Decision)) - set(made) == set()
 
 

@@ -26,19 +26,19 @@ STEPS_PER_SNAPSHOT = 25
 JOBS_EXPLAINED = 3
 
 
-def restored(cluster):
+def through_a_snapshot(cluster):
     return cluster_from(
         msgspec.json.decode(msgspec.json.encode(snapshot_state_of(cluster)), type=SnapshotState)
     )
 
 
-def play(lab, count):
+def steps_with_restarts(lab, count):
     """The lab restarts from snapshots. The audit never does, and must reach the same decisions."""
     steps = []
     for step in lab.steps(count):
         steps.append(step)
         if step.number % STEPS_PER_SNAPSHOT == 0:
-            lab.cluster = restored(lab.cluster)
+            lab.cluster = through_a_snapshot(lab.cluster)
             explainer, jobs = Explainer(lab.cluster, step.time), list(lab.cluster.live.values())
             assert all(explainer.why(job).reason for job in jobs[-JOBS_EXPLAINED:])
     return steps
@@ -49,9 +49,9 @@ async def write_snapshot(log, folder):
     await Snapshots(folder).write(replica.snapshot())
 
 
-async def walk(seed, count=STEPS):
+async def check_seed(seed, count=STEPS):
     lab = MixedLab(seed)
-    steps = play(lab, count)
+    steps = steps_with_restarts(lab, count)
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.push_async_callback((log := await EmbeddedLog.open(folder / "log.db")).close)
