@@ -82,7 +82,7 @@ class Metrics:
         yield gauge("starved", "Job widths and budgets that are being starved.", "by", starved)
         yield gauge("service_lag_seconds", "How far a service is behind.", "service", lags)
         yield gauge("journal_step", "The last step folded.", "", {(): self._follower.step})
-        yield _step_times(self._lag.heartbeat)
+        yield _step_times(self._lag.leader_heartbeat)
 
 
 def _step_times(heartbeat: Pulse | None) -> Metric:

@@ -96,7 +96,7 @@ class Lookup:
                 raise
             self._timed_out_at = position
             raise _behind(position.step, step) from None
-        if step:
+        if step and position is not None:
             check_origin(self._database, position, self._follower.replica.head.origin)
         return self._history
 

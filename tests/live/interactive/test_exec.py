@@ -135,13 +135,13 @@ def test_a_run_has_a_credential_for_itself_alone_while_it_lasts(cluster, client,
         return printed(client.enter(job, list(map(str, words)), variables=no_home))
 
     assert inside(TENURE, "exec", job, "--", "echo", "nested") == "nested\n"
-    assert "good for that job alone" in inside(TENURE, "cancel", gang)
+    assert "valid only for that job" in inside(TENURE, "cancel", gang)
     secret = inside("printenv", "TENURE_RUN_TOKEN").strip()
     own = ExecClient(cluster.url, secret)
     for call in (own.jobs, lambda: own.submit(["true"]), lambda: own.enter(gang, ["true"])):
-        with pytest.raises(Denied, match="that job alone"):
+        with pytest.raises(Denied, match="only for that job"):
             call()
-    with pytest.raises(Denied, match="gave no run"):
+    with pytest.raises(Denied, match="did not issue"):
         ExecClient(cluster.url, secret.replace(f".{job}.", f".{gang}.")).job(gang)
     assert client.prepare(["true"], environment={"TENURE_RUN_TOKEN": secret}).environment == {}
 

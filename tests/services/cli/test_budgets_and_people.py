@@ -38,7 +38,10 @@ def test_a_managers_changes_survive_or_conflict_with_an_applied_file(shared_lab,
     budget("create language/new --max-gpus 4 --purpose", "a try")
     budget("set language/new --max-queued 9")
     assert "change 1, from now until" in budget("set language/eval --weight 9 --until 7d").stdout
-    assert "lies over" in budget("set language/eval --weight 4 --reason", "more \x1b[2J").stderr
+    assert (
+        "overrides this one"
+        in budget("set language/eval --weight 4 --reason", "more \x1b[2J").stderr
+    )
     table = lab.tenure("budgets").stdout
     rows = r"eval .* 9 .*weight 4 again at .*\n +new .*0/4 GPUs, 0/9 queued +a try"
     assert re.search(rows, table)

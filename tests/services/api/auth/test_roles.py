@@ -219,6 +219,7 @@ async def test_the_openapi_document_has_just_those_routes_each_behind_a_token(la
         if operation.get("security") == [{"token": []}]
     }
     assert secured == listed_routes()
+    assert all(each["description"] for path in document["paths"].values() for each in path.values())
     assert [path for path in document["paths"] if not path.startswith("/v1/")] == ["/healthz"]
     named = set(re.findall(r"#/components/schemas/(\w+)", str(document)))
     assert {"Submission", "JobView", "Problem"} <= named <= set(document["components"]["schemas"])

@@ -36,8 +36,8 @@ async def test_bad_queries_are_refused(lab, monkeypatch):
     monkeypatch.setattr(lab.backend.follower, "now", lambda: round(now + 500 * 86400) * 1000)
     for status, words, query in (
         (400, "not before", {"since": 9, "until": 5}),
-        (400, "no Unix time", {"since": "nan"}),
-        (400, "no Unix time", {"until": -1}),
+        (400, "not a Unix time", {"since": "nan"}),
+        (400, "not a Unix time", {"until": -1}),
         (400, "at most 400 days", {"since": 0}),
         (400, "Use 720 seconds or more", {"interval": 0}),
         (400, "`interval`", {"interval": "inf"}),

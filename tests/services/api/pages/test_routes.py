@@ -135,7 +135,7 @@ async def test_the_map_has_hosts_in_order_under_their_pools_and_tiers(lab):
     [
         ("hosts?at=1", "the journal begins later"),
         ("hosts?at=40000000000", "in the future"),
-        ("hosts?at=nan", "no Unix time"),
+        ("hosts?at=nan", "not a Unix time"),
         ("job?id=7", "there is no job 7"),
         ("metrics?period=soon", "soon"),
         ("budgets?pool=none", "there is no pool"),
