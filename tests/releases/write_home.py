@@ -17,6 +17,7 @@ from pathlib import Path
 
 from tenure import Client
 from tenure.services.agent.supervisor.run_folder import RunFolder, boot_id
+from tests.releases.installation import write_source
 from tests.releases.versions import write_versions
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.other_releases import altered
@@ -150,4 +151,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         write(Path(scratch), HOMES / version("tenure"))
     write_versions(HOMES / version("tenure"))
+    write_source(HOMES / version("tenure"))
     print(f"Wrote {HOMES / version('tenure')}")

@@ -19,7 +19,7 @@ class Terminal:
         self._master, slave = os.openpty()
         self.resize(30, 100)
         self.process = subprocess.Popen(
-            [TENURE, *map(str, arguments)],
+            [*cluster.wrapper, TENURE, *map(str, arguments)],
             env=cluster.env | {"HOME": str(cluster.folder), "TERM": "xterm"} | (env or {}),
             cwd=cluster.folder,
             stdin=slave,
