@@ -23,8 +23,8 @@ _NOT_GIVEN = {
     for name, option in OPTIONS.items()
     if name != "folder"
 }
-_CHANGEABLE = [name for name in _NOT_GIVEN if name in CHANGEABLE]
-_FIXED = [name for name in _NOT_GIVEN if name not in CHANGEABLE]
+_IN_TERMS = [name for name in _NOT_GIVEN if name in CHANGEABLE]
+_ONLY_IN_SUBMISSION = [name for name in _NOT_GIVEN if name not in CHANGEABLE]
 
 # `JobView` has a field of its own for each of these, except for the umask, which it never shows.
 _NOT_IN_OPTIONS_VIEW = {
@@ -32,51 +32,50 @@ _NOT_IN_OPTIONS_VIEW = {
     *("priority", "name", "comment", "array", "hold", "lease", "key", "umask"),
 }
 _STORED = [option for option in OPTIONS.values() if option.path]
-_NEEDS = [option for option in _STORED if str(option.path).startswith("needs.")]
-_OTHERS = [o for o in _STORED if o not in _NEEDS and o.name not in _NOT_IN_OPTIONS_VIEW]
-
-
-def _field(option: Option, name: str, json_type: Any, default: object) -> tuple[str, Any, object]:
-    json_type = json_type | None if default is None else json_type
-    return name, Annotated[json_type, msgspec.Meta(description=option.help)], default
+_IN_NEEDS_VIEW = [option for option in _STORED if str(option.path).startswith("needs.")]
+_IN_OPTIONS_VIEW = [
+    o for o in _STORED if o not in _IN_NEEDS_VIEW and o.name not in _NOT_IN_OPTIONS_VIEW
+]
 
 
 def _request_fields(names: Iterable[str], base: type) -> Any:
-    options = (OPTIONS[name] for name in names)
-    fields = [_field(o, o.name, o.kind.json_type, _NOT_GIVEN[o.name]) for o in options]
+    fields = []
+    for name in names:
+        option, default = OPTIONS[name], _NOT_GIVEN[name]
+        described = msgspec.Meta(description=option.help)
+        fields.append((name, Annotated[_json_type(option, default), described], default))
     return msgspec.defstruct("Fields", fields, bases=(base,), kw_only=True)
 
 
 def _view_fields(options: Iterable[Option]) -> Any:
-    fields = [
-        _field(o, _name_in_view(o), _type_in_view(o), _value_in_view(o, EMPTY_REQUEST))
-        for o in options
-    ]
+    fields = []
+    for option in options:
+        name, default = _in_view(option, EMPTY_REQUEST)
+        json_type = int if isinstance(option.kind, Size) else _json_type(option, default)
+        fields.append((name, json_type, default))
     return msgspec.defstruct("Fields", fields, bases=(Frozen,), kw_only=True)
 
 
-# A view has each option in its JSON form, except that a size is a number, as in `memory_mib`.
-def _name_in_view(option: Option) -> str:
-    return f"{option.name}_mib" if isinstance(option.kind, Size) else option.name
+def _json_type(option: Option, default: object) -> Any:
+    return option.kind.json_type | None if default is None else option.kind.json_type
 
 
-def _type_in_view(option: Option) -> Any:
-    return int if isinstance(option.kind, Size) else option.kind.json_type
-
-
-def _value_in_view(option: Option, request: JobRequest) -> Any:
-    return (option.stored_in if isinstance(option.kind, Size) else option.value_in)(request)
+def _in_view(option: Option, request: JobRequest) -> tuple[str, Any]:
+    """Its name and value in a view. A size is a number there, as in `memory_mib`."""
+    if isinstance(option.kind, Size):
+        return f"{option.name}_mib", option.stored_in(request)
+    return option.name, option.value_in(request)
 
 
 class _StrictBody(Frozen, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A misspelled option is an error, and a default is not sent."""
 
 
-class Terms(_request_fields(_CHANGEABLE, base=_StrictBody)):  # type: ignore[misc]
+class Terms(_request_fields(_IN_TERMS, base=_StrictBody)):  # type: ignore[misc]
     """What a job asks for, and may change while it waits. A null is the default, or no change."""
 
 
-class Submission(_request_fields(_FIXED, base=Terms)):  # type: ignore[misc]
+class Submission(_request_fields(_ONLY_IN_SUBMISSION, base=Terms)):  # type: ignore[misc]
     """A command to run, and the absolute path of the folder to run it in.
 
     In `after_*`, an array's id stands for all its tasks, and `"12_3"` for one of them.
@@ -86,11 +85,11 @@ class Submission(_request_fields(_FIXED, base=Terms)):  # type: ignore[misc]
     folder: str
 
 
-class NeedsView(_view_fields(_NEEDS)):  # type: ignore[misc]
+class NeedsView(_view_fields(_IN_NEEDS_VIEW)):  # type: ignore[misc]
     """What a job asked of its hosts. A 0 stands for the default."""
 
 
-class OptionsView(_view_fields(_OTHERS)):  # type: ignore[misc]
+class OptionsView(_view_fields(_IN_OPTIONS_VIEW)):  # type: ignore[misc]
     """What a job runs, and its options that only its owner may see."""
 
     command: tuple[str, ...]
@@ -104,26 +103,26 @@ def options_given(terms: Terms) -> dict[str, Any]:
 
 @lru_cache(maxsize=256)  # Most jobs of a long list are alike.
 def needs_view(needs: Needs) -> NeedsView:
-    return NeedsView(**_values_in_view(_NEEDS, JobRequest("", needs=needs)))
+    return NeedsView(**_values_in_view(_IN_NEEDS_VIEW, JobRequest("", needs=needs)))
 
 
 def options_view(request: JobRequest) -> OptionsView | None:
     """None for a job with no command, as in a simulation."""
     if request.command is None:
         return None
-    return OptionsView(request.command.argv, **_values_in_view(_OTHERS, request))
+    return OptionsView(request.command.argv, **_values_in_view(_IN_OPTIONS_VIEW, request))
 
 
 def options_shown(view: NeedsView | OptionsView) -> dict[str, Any]:
     """The options in a view that differ from their defaults, in the form that `submit` takes."""
     shown = {}
-    for option in _NEEDS if isinstance(view, NeedsView) else _OTHERS:
-        value = getattr(view, _name_in_view(option))
-        value = option.kind.from_stored(value) if isinstance(option.kind, Size) else value
-        if value != option.default:
-            shown[option.name] = value
+    for option in _IN_NEEDS_VIEW if isinstance(view, NeedsView) else _IN_OPTIONS_VIEW:
+        name, default = _in_view(option, EMPTY_REQUEST)
+        if (value := getattr(view, name)) != default:
+            is_size = isinstance(option.kind, Size)
+            shown[option.name] = option.kind.from_stored(value) if is_size else value
     return shown
 
 
 def _values_in_view(options: list[Option], request: JobRequest) -> dict[str, Any]:
-    return {_name_in_view(option): _value_in_view(option, request) for option in options}
+    return dict(_in_view(option, request) for option in options)

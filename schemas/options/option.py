@@ -18,7 +18,7 @@ class Option(Frozen, frozen=True):
 
     kind: ValueKind
     # The field of `JobRequest` that keeps it, such as "needs.hosts". Its default is that field's.
-    # With None, the API's own code must read it from the `Submission`.
+    # With None it is not stored, and the client or the API must act on it in its own code.
     path: str | None
     help: str
     flag: str = ""  # without the dashes, if it is not the name
