@@ -47,7 +47,7 @@ def test_each_form_of_a_time_limit(text, written):
         ("yesterday", "2026-07-09T00:00:00"),
     ],
 )
-def test_each_form_of_a_moment(text, meant):
+def test_each_form_of_a_timestamp(text, meant):
     assert (
         format_timestamp(parse_timestamp(text, time.mktime((2026, 7, 10, 12, 0, 0, 0, 0, -1))))
         == meant

@@ -65,7 +65,7 @@ def test_a_time_past_the_cap_is_protected_up_to_it_with_a_warning(submitted):
 
 
 @pytest.mark.parametrize("flag", ["--mail-user=a", "--qos=high", "--exclusive", "--mem=0"])
-def test_a_flag_that_is_passed_over_is_named(submitted, flag):
+def test_a_flag_that_is_ignored_is_named(submitted, flag):
     assert f"sbatch: warning: {flag.partition('=')[0]}" in submitted(flag)["said"]
 
 

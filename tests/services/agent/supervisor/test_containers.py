@@ -202,14 +202,13 @@ async def test_a_container_is_given_the_jobs_umask(rig, calls):
     assert any("umask 077" in word for words in calls() for word in words)
 
 
-# MERGED: The command lines by which a process enters a run's container.
-
-
 @pytest.mark.parametrize("runtime", ["podman", "docker"])
-def test_a_guest_joins_the_container_and_a_task_gets_its_own(runtime, tmp_path):
+def test_an_exec_command_joins_the_container_and_a_task_gets_its_own(runtime, tmp_path):
     container = ContainerSpec(runtime, f"/bin/{runtime}", "/bin", "run", "ubuntu")
-    guest = Invocation(["ls", "-l"], {"API_KEY": "hush"})
-    joining, task = (exec_invocation(container, str(tmp_path), guest, own) for own in (False, True))
+    command = Invocation(["ls", "-l"], {"API_KEY": "hush"})
+    joining, task = (
+        exec_invocation(container, str(tmp_path), command, own) for own in (False, True)
+    )
     assert "exec" in joining.argv and joining.argv[-4:] == ["--env=API_KEY", "run-0", "ls", "-l"]
     assert "--rm" in task.argv and task.argv[-3:] == ["ubuntu", "ls", "-l"]
     assert "--name=run-0" not in task.argv

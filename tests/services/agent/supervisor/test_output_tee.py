@@ -1,3 +1,5 @@
+"""The copies of a run's output in its --output and --errors files."""
+
 import fcntl
 import os
 import pwd

@@ -1,3 +1,5 @@
+"""The site's `before` and `after` scripts."""
+
 import os
 import signal
 
@@ -26,7 +28,7 @@ async def hung_script(rig):
     return int((rig.work / "pid").read_text())
 
 
-async def test_scripts_run_around_a_job_with_its_facts_and_none_of_its_environment(rig):
+async def test_scripts_run_around_a_job_with_its_variables_and_none_of_its_environment(rig):
     facts = "$TENURE_JOB_ID $TENURE_JOB_USER $TENURE_JOB_NAME $CUDA_VISIBLE_DEVICES [$MINE]"
     scripts = site(rig, f"echo {facts} >> log", f"echo {facts} $TENURE_EXIT_CODE >> log")
     given = {"name": "$(id)", "gpus": (1, 2), "environment": {"MINE": "secret"}}
@@ -50,7 +52,7 @@ async def test_a_failed_script_is_a_failed_launch_with_its_reason(rig, before, r
     assert log(rig) == "after launch_failed\n"
 
 
-async def test_a_cancel_calls_off_the_script_before(rig):
+async def test_a_cancel_ends_the_before_script(rig):
     job = place(rig, "echo job >> log", site=site(rig, HANG))
     script = await hung_script(rig)
     rig.order(job, Order.STOP)
@@ -58,7 +60,7 @@ async def test_a_cancel_calls_off_the_script_before(rig):
     assert log(rig) == "after withdrawn\n" and not alive(script)
 
 
-async def test_the_exit_waits_for_the_script_after_whose_failure_is_only_told(rig):
+async def test_the_exit_waits_for_the_after_script_whose_failure_is_only_reported(rig):
     job = place(rig, "true", site=site(rig, after=HANG))
     script = await hung_script(rig)
     await rig.idles()
@@ -69,7 +71,7 @@ async def test_the_exit_waits_for_the_script_after_whose_failure_is_only_told(ri
 
 
 @pytest.mark.parametrize("ending", [Ending.STOPPED, Ending.VANISHED])
-async def test_the_script_after_runs_once_whatever_became_of_agent_and_supervisor(rig, ending):
+async def test_the_after_script_runs_once_whatever_became_of_agent_and_supervisor(rig, ending):
     job = place(rig, "echo pid $$; sleep 1000", site=site(rig))
     await rig.pids(job)
     await rig.stop()

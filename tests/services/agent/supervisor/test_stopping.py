@@ -1,3 +1,5 @@
+"""Who gets a run's stop signal and when, and that nothing of a run outlives it."""
+
 import os
 import shlex
 import shutil
