@@ -108,11 +108,9 @@ class Authenticator:
     ) -> TokenView | None:
         if secret.startswith(SESSION_PREFIX):  # A session can end while its token remains.
             return await self._sessions.find(secret)
-        return (
-            cached.token
-            if cached and cached.version == version
-            else await self._tokens.find(secret)
-        )
+        if cached and cached.version == version:
+            return cached.token
+        return await self._tokens.find(secret)
 
     def _recent_version(self) -> _VersionQuery:
         now = time.monotonic()

@@ -1,7 +1,8 @@
-"""Which budget changes a manager may make: those inside their subtree that override no superior's.
+"""Decides which budget changes a manager may make.
 
-A subtree's own weight, caps, position, existence and managers are decided from above, by a manager
-of its parent. Its own managers decide everything inside it.
+A manager acts only inside their own subtree, and may not override a change by someone above them. A
+subtree's own weight, caps, position, existence and managers are decided from above, by a manager of
+its parent. Its own managers decide everything inside it.
 """
 
 from collections.abc import Collection, Iterator
@@ -41,9 +42,9 @@ class SubtreeScope:
     """What the user `name`, who manages `own`, may change. An administrator's is the root."""
 
     def __init__(
-        self, charter: ConfigState, admins: Collection[str], name: str, own: Subtrees
+        self, state: ConfigState, admins: Collection[str], name: str, own: Subtrees
     ) -> None:
-        self._charter, self._admins, self._name, self._own = charter, admins, name, own
+        self._state, self._admins, self._name, self._own = state, admins, name, own
 
     def refusal(self, proposed: PlanChange) -> str | None:
         """Why the user may not make this change, or None. An immediate one starts now."""
@@ -80,7 +81,7 @@ class SubtreeScope:
 
     def _objections(self, proposed: PlanChange) -> Iterator[str]:
         """The reasons to refuse a change that does lie inside the user's subtree."""
-        change, plans = proposed.change, self._charter.plans.values()
+        change, plans = proposed.change, self._state.plans.values()
         for plan in plans:
             if _undoes(proposed, plan) and self._is_from_above(plan.by, change):
                 yield (
@@ -97,15 +98,15 @@ class SubtreeScope:
                     f"change {plan.number} ends {self._name}'s time as a manager before this one "
                     "starts or ends. Give earlier times, or ask a manager who stays."
                 )
-        closed = (each.name for each in self._charter.lasting.budgets if each.closed)
+        closed = (each.name for each in self._state.lasting.budgets if each.closed)
         for name in closed:
             is_touched = is_within(name, change.budget) and change.verb in (Verb.REOPEN, Verb.MOVE)
-            edit = self._charter.edits.get(name)
+            edit = self._state.edits.get(name)
             is_from_above = edit and self._is_from_above(edit.by, BudgetChange(Verb.CLOSE, name))
             if edit and is_from_above and (is_touched or is_within(change.budget, name)):
                 yield f"{name} was closed from above, by {edit.by}. Ask them to reopen it."
         if self._name in change.managers and change.verb is not Verb.REMOVE_PEOPLE:
-            yield f"{self._name} manages {change.budget} already. Name the others alone."
+            yield f"{self._name} manages {change.budget} already. Name only the others."
 
     def _outlasts_own_term(self, proposed: PlanChange, plan: PlanChange) -> bool:
         """Whether `plan` removes the user as a manager before their change is over."""
@@ -117,23 +118,19 @@ class SubtreeScope:
 
     def _is_from_above(self, author: str, change: BudgetChange) -> bool:
         """Whether `author` has the right to this change through a larger subtree."""
-        own, theirs = (
-            covering_subtree(self._own, change),
-            covering_subtree(self._subtrees_of(author), change),
-        )
+        own = covering_subtree(self._own, change)
+        theirs = covering_subtree(self._subtrees_of(author), change)
         return own is not None and theirs is not None and len(theirs) < len(own)
 
     def _subtrees_of(self, name: str) -> Subtrees:
-        person = self._charter.people.get(name)
+        person = self._state.people.get(name)
         return (ROOT,) if name in self._admins else person.manages if person else ()
 
 
 def _undoes(proposed: PlanChange, plan: PlanChange) -> bool:
     """Whether the proposed change would cancel out or interfere with the planned one."""
     mine, theirs = proposed.change, plan.change
-    contains_theirs = is_within(theirs.budget, mine.budget) or is_within(
-        _final_name(theirs), mine.budget
-    )
+    contains_theirs = any(is_within(n, mine.budget) for n in (theirs.budget, _final_name(theirs)))
     if mine.verb in (Verb.MOVE, Verb.CLOSE) and contains_theirs:
         return True
     if mine.verb in (Verb.CREATE, Verb.MOVE) and _final_name(mine) == _final_name(theirs):
@@ -151,11 +148,8 @@ def _is_moved_out(subtrees: Subtrees, proposed: PlanChange, plan: PlanChange) ->
     """
     mine, move = proposed.change, plan.change
     is_theirs_now = covering_subtree(subtrees, BudgetChange(Verb.CLOSE, move.budget)) is not None
-    if (
-        move.verb is not Verb.MOVE
-        or not is_theirs_now
-        or covering_subtree(subtrees, move) is not None
-    ):
+    leaves = move.verb is Verb.MOVE and covering_subtree(subtrees, move) is None
+    if not (is_theirs_now and leaves):
         return False
     is_inside = is_within(mine.budget, move.budget) or is_within(_final_name(mine), move.budget)
     is_late = is_inside and _end(proposed) >= plan.start

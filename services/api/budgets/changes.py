@@ -89,24 +89,18 @@ def _caps(data: CapsRequest) -> Caps:
 
 
 class BudgetEditor:
-    """Acts for one caller."""
+    """Makes, lists and calls off changes on behalf of one caller."""
 
     def __init__(self, backend: Backend, token: TokenView, admins: set[str]) -> None:
-        self._backend, self._token, self._config_state = (
-            backend,
-            token,
-            backend.cluster.config_state,
-        )
-        self._scope = SubtreeScope(self._config_state, admins, token.user, managed_subtrees(token))
+        self._backend, self._token, self._state = backend, token, backend.cluster.config_state
+        self._scope = SubtreeScope(self._state, admins, token.user, managed_subtrees(token))
 
     @classmethod
     async def of(cls, backend: Backend, token: TokenView) -> "BudgetEditor":
         return cls(backend, token, await backend.tokens.administrators())
 
     def planned(self, subtree: str) -> list[PlannedChange]:
-        plans = sorted(
-            self._config_state.plans.values(), key=lambda plan: (plan.start, plan.number)
-        )
+        plans = sorted(self._state.plans.values(), key=lambda plan: (plan.start, plan.number))
         return [self._view(plan) for plan in plans if is_within(plan.change.budget, subtree)]
 
     async def change(self, event: e.BudgetChanged) -> ChangeResult:
@@ -118,16 +112,16 @@ class BudgetEditor:
         decision, notes = await self.send(event)
         number = decision.number if isinstance(decision, d.PlanChange) else None
         proposed = replace(proposed, number=number or 0)
-        others = [plan for plan in self._config_state.plans.values() if plan.number != number]
+        others = [plan for plan in self._state.plans.values() if plan.number != number]
         notes = (*_overlaps(proposed, others), *self._outliving_plans(proposed, others), *notes)
         is_new = not isinstance(decision, d.Refuse)
         return ChangeResult(describe_change(change), is_new, number, notes)
 
     async def call_off(self, number: int, reason: str) -> ChangeResult:
-        plan = self._config_state.plans.get(number)
+        plan = self._state.plans.get(number)
         if plan is None:
             await self._backend.follower.sync()  # Another API may have accepted it a moment ago.
-            plan = self._config_state.plans.get(number)
+            plan = self._state.plans.get(number)
         if plan is None:
             return self._already_over(number)
         if refusal := self._scope.refusal_to_call_off(plan):
@@ -136,9 +130,9 @@ class BudgetEditor:
         return ChangeResult(f"call off {_describe(plan)}", changed=True, number=number)
 
     async def send(self, event: e.Event) -> tuple[d.Decision, tuple[str, ...]]:
-        """Send an event, and deal with the plans whose authors it strips of their right to them.
+        """Send an event, and return its decision with a note on each plan that it orphans.
 
-        Return the event's decision, and a note on each such plan.
+        A plan is orphaned when its author loses the right to make it.
         """
         before = {plan.number for plan in self._orphans()}
         decision, *_ = await self._backend.writer.send(event)
@@ -149,7 +143,7 @@ class BudgetEditor:
         """Call off an orphaned plan where that is safe, and say what happened to it."""
         why = f"{plan.by} no longer has the right to make it"
         may_undo_another = plan.until is None and plan.change.verb in _UNDOING_VERBS
-        if plan.number in self._config_state.begun or may_undo_another:
+        if plan.number in self._state.begun or may_undo_another:
             return f"{_describe(plan)} stands, though {why}. Call it off if it should not."
         await self._backend.writer.send(e.ChangeCalledOff(plan.number, self._token.user, why))
         return f"{_describe(plan)} is called off: {why}."
@@ -162,7 +156,7 @@ class BudgetEditor:
                 yield f"{_describe(plan)} outlasts {right}. Call it off if it should not."
 
     def _orphans(self) -> list[d.PlanChange]:
-        return list(filter(self._scope.is_orphaned, self._config_state.plans.values()))
+        return list(filter(self._scope.is_orphaned, self._state.plans.values()))
 
     def _require_known_people(self, change: BudgetChange) -> None:
         """Only an administrator may add a person whom the cluster does not know yet."""
@@ -170,15 +164,15 @@ class BudgetEditor:
         if may_add_people and change.verb is not Verb.REMOVE_PEOPLE:
             return
         for name in (*change.members, *change.managers):
-            if name not in self._config_state.people:
+            if name not in self._state.people:
+                hint = did_you_mean(name, self._state.people)
                 raise BadInput(
-                    f"nobody is called {name!r}. "
-                    f"{did_you_mean(name, self._config_state.people)}See `tenure people list`. An "
-                    "administrator can add people."
+                    f"nobody is called {name!r}. {hint}See `tenure people list`. "
+                    "An administrator can add people."
                 )
 
     def _already_over(self, number: int) -> ChangeResult:
-        if not 0 < number <= self._config_state.last_plan:
+        if not 0 < number <= self._state.last_plan:
             raise NotFound(f"there is no change {number}. See `tenure budget changes`.")
         return ChangeResult(f"call off change {number}", changed=False, number=number)
 
@@ -192,14 +186,14 @@ class BudgetEditor:
             reason=plan.reason,
             start=seconds(plan.start),
             until=seconds_or_none(plan.until),
-            in_force=plan.number in self._config_state.begun,
+            in_force=plan.number in self._state.begun,
             orphaned=self._scope.is_orphaned(plan),
             may_call_off=self._scope.refusal_to_call_off(plan) is None,
         )
 
 
 def _overlaps(proposed: d.PlanChange, plans: list[d.PlanChange]) -> Iterator[str]:
-    """Warn of overlapping settings. Of two temporary ones, that which begins later wins."""
+    """Warn of overlapping settings. Of two temporary ones, the later to begin wins."""
     for plan in plans:
         pools = {plan.change.pool, proposed.change.pool} - {None}
         if len(pools) > 1 or not settings_in_common(proposed.change, plan.change):

@@ -90,11 +90,9 @@ async def list_past_changes(
 @get("/config", action=Action.READ_JOURNAL)
 async def get_config(request: ApiRequest) -> ConfigView:
     """Get the configuration, to compare a file with. It includes commands and webhooks."""
-    charter = request.backend.cluster.config_state
-    edits = {name: EditView(e.by, e.reason, seconds(e.time)) for name, e in charter.edits.items()}
-    return ConfigView(
-        config_text(charter.applied), config_text(charter.lasting), charter.version, edits
-    )
+    state = request.backend.cluster.config_state
+    edits = {name: EditView(e.by, e.reason, seconds(e.time)) for name, e in state.edits.items()}
+    return ConfigView(config_text(state.applied), config_text(state.lasting), state.version, edits)
 
 
 @post("/config", action=Action.CONFIGURE, status_code=200)
@@ -107,13 +105,11 @@ async def apply_config(request: ApiRequest, data: JSONBody[ApplyRequest]) -> Cha
     event = ConfigChanged(config, request.user.user, data.reason, version=data.version)
     editor = await BudgetEditor.of(request.backend, request.user)
     decision, notes = await editor.send(event if file == config else replace(event, file=file))
-    notes += await _drop_deleted_budgets_from_people(request, editor)
+    notes += await _clear_deleted_budgets(request, editor)
     return ChangeResult("apply the file", not isinstance(decision, Refuse), notes=notes)
 
 
-async def _drop_deleted_budgets_from_people(
-    request: ApiRequest, editor: BudgetEditor
-) -> tuple[str, ...]:
+async def _clear_deleted_budgets(request: ApiRequest, editor: BudgetEditor) -> tuple[str, ...]:
     """Take people out of deleted budgets, so a new budget of that name does not inherit them."""
     cluster = request.backend.cluster
     known = cluster.config_state.people

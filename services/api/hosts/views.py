@@ -92,7 +92,7 @@ def _tier_view(cluster: Cluster, pool: str, tier: Tier, now: Millis) -> TierView
 
 def _members_on(cluster: Cluster, host: str) -> list[Member]:
     sides = (cluster.slots_of(host, unit) for unit in Unit)
-    return [stake.member for slots in sides for stake in slots.running.values()]
+    return [allocation.member for slots in sides for allocation in slots.running.values()]
 
 
 def _cpus_held(members: list[Member]) -> float:

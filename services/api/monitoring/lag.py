@@ -122,9 +122,9 @@ class LagMonitor:
 
     def _on_usage_record(self, record: Record) -> None:
         with suppress(Undecodable):  # The leader reads this topic too, and logs the reason.
-            if isinstance(leader_heartbeat := decode_usage(record), Pulse):
-                self.leader_heartbeat, self._leader_heard = leader_heartbeat, time.monotonic()
-                self._own_steps.mark(leader_heartbeat.step)
+            if isinstance(heartbeat := decode_usage(record), Pulse):
+                self.leader_heartbeat, self._leader_heard = heartbeat, time.monotonic()
+                self._own_steps.mark(heartbeat.step)
                 self._own_steps.reach(self._follower.step)
                 self._sql_heartbeats.mark(record.offset + 1)
 

@@ -66,9 +66,9 @@ async def get_report(
 async def make_report(backend: Backend, query: ReportQuery) -> Report:
     async with backend.report_slots:
         query = replace(query, until=min(query.until, backend.follower.now()))
-        # These are taken before the wait, so that SQL then has every earlier sample.
+        # These are taken before waiting for SQL, so that it then has every earlier sample.
         recent = samples_since_last_step(backend.cluster, query.until) if query.interval else []
-        # Even an old period needs all of SQL, since a wait may have ended after it.
+        # Even an old period needs all of SQL, since a job's wait in it may have ended later.
         await backend.lookup.history()
         await _check_names(backend, query)
         budgets = backend.cluster.config.budgets

@@ -53,7 +53,7 @@ class StarvationMonitor:
         now = self._follower.now()
         pools = cluster.pools_for(gpus=1)
         for pool in pools:
-            progress.update(_progress_of_live_jobs(pool, ran, now))
+            progress.update(_live_progress(pool, ran, now))
         accounts = (each for pool in pools for each in pool.ledger.accounts.items())
         satisfied = {name for name, each in accounts if each.use_in_window(now) >= SHARE_RECEIVED}
         classes = find_starved(count_flows(progress, window), satisfied)
@@ -61,13 +61,8 @@ class StarvationMonitor:
         return [_view(starved) for starved in classes if starved.worst.overdue]
 
 
-def _progress_of_live_jobs(
-    pool: Pool, ran: dict[int, Millis], now: Millis
-) -> Iterator[JobProgress]:
-    """The progress of a pool's live jobs.
-
-    Held jobs are left out: they do not wait for the policy.
-    """
+def _live_progress(pool: Pool, ran: dict[int, Millis], now: Millis) -> Iterator[JobProgress]:
+    """Held jobs are left out, since they do not wait for the policy."""
     for budget, running in pool.running.items():
         if budget != ROOT:
             yield from (JobProgress(job.width, job.budget) for job in running.values())

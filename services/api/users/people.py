@@ -177,10 +177,10 @@ async def remove_person(
     shells = tuple(shell.name for shell in await backend.shells.of_user(name))
     for shell in shells:
         await backend.shells.forget(name, shell)
-    account = person_named(cluster, name).account
-    stays = (Person(name, account),) if kept and account else ()
-    _, notes = await editor.send(PeopleChanged(stays, by, () if stays else (name,), reason))
-    if stays:
+    account = person_named(cluster, name).account  # Jobs that are kept must start under it.
+    remaining = (Person(name, account),) if kept and account else ()
+    _, notes = await editor.send(PeopleChanged(remaining, by, () if remaining else (name,), reason))
+    if remaining:
         notes += (f"{name} stays listed, as their jobs need the account. Remove them after those.",)
     return Departure(name, len(token_ids), len(cancelled), len(kept), shells, notes)
 

@@ -43,7 +43,7 @@ async def test_bad_queries_are_refused(lab, monkeypatch):
         (400, "`interval`", {"interval": "inf"}),
         (400, "by", {"by": "host"}),
         (400, "NUL", {"budget": "a\0"}),
-        (400, "no name", {"user": ""}),
+        (400, "not a name", {"user": ""}),
         (404, "no budget", {"budget": "lang"}),
         (404, "no pool", {"pool": "h100"}),
     ):
