@@ -10,14 +10,14 @@ MAX_HOSTS = 100_000
 _ITEM = r"(?:[^\s,\[\]]|\[[0-9,-]+\])+"
 
 
-def expand(text: str) -> list[str]:
+def expand_hosts(text: str) -> list[str]:
     if re.sub(_ITEM, "", text).replace(",", "").strip():
         raise BadInput(f"{text!r} is not a list of hosts. Write it like h-[1-3,7],login.")
     names = (name for item in re.findall(_ITEM, text) for name in _names(item))
     return _bounded(names, text)
 
 
-def compress(hosts: Iterable[str]) -> str:
+def compress_hosts(hosts: Iterable[str]) -> str:
     """The hosts keep their order, because that is the order of ranks."""
     items = []
     for (stem, numbered), group in groupby(map(_split, hosts), lambda it: (it[0], bool(it[1]))):
@@ -29,7 +29,7 @@ def compress(hosts: Iterable[str]) -> str:
     return ",".join(items)
 
 
-def in_order(hosts: Iterable[str]) -> list[str]:
+def sorted_hosts(hosts: Iterable[str]) -> list[str]:
     return sorted(hosts, key=lambda host: (_split(host)[0], int(_split(host)[1] or -1)))
 
 

@@ -2,6 +2,8 @@
 
 import os
 
+import msgspec
+
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Outcome
 from tenure.services.client.client import Client
@@ -10,8 +12,10 @@ from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.job_ids import parse_job_ids, references_of
 from tenure.services.slurm.messages import warn
 from tenure.services.slurm.notation import format_elapsed, parse_time_limit
-from tenure.services.slurm.options import list_flag
+from tenure.services.slurm.options import split_flag
+from tenure.services.slurm.plan import module_command
 from tenure.services.slurm.running import step_server
+from tenure.services.slurm.running.step_server import Requeued, SendSignal
 from tenure.services.slurm.submitting import submission
 from tenure.services.slurm.submitting.layout import Partitions
 
@@ -61,7 +65,7 @@ def _requeue_own_job(reference: str) -> None:
     if os.environ["TENURE_HOST_RANK"] == "0":
         step_server.connect().send(step_server.Requeued())
     else:
-        step_server.send_from_outside(client, job.id, step_server.Requeued())
+        send_from_outside(client, job.id, step_server.Requeued())
 
 
 def _update(words: list[str]) -> None:
@@ -76,7 +80,7 @@ def _update(words: list[str]) -> None:
         raise BadInput(f"{unknown[0]} cannot be updated. These can: {', '.join(UPDATE_KEYS)}.")
     given = {flags[lowered]: value for lowered, (_, value) in settings.items()}
     client = Client()
-    partitions = Partitions(client, list_flag(given, "partition"))
+    partitions = Partitions(client, split_flag(given, "partition"))
     for reference in references:
         changes = submission.identity_keywords(given, partitions)
         if "time" in given:
@@ -93,3 +97,11 @@ def _time_limit_keywords(limit: str, reference: str, partitions: Partitions) -> 
         limit = format_elapsed(max(1, now + (step if limit[0] == "+" else -step)))
     timing = submission.time_keywords({"time": limit}, partitions)
     return timing | {"time_limit": timing["time_limit"] or 0}
+
+
+def send_from_outside(client: "ExecClient", job: int, message: SendSignal | Requeued) -> None:
+    """Run this module in the job, on its first host, to deliver the message."""
+    words = [*module_command("running.step_server"), msgspec.json.encode(message).decode()]
+    with client.enter(job, words) as process:
+        if process.wait():
+            raise BadInput(f"job {job} could not be signalled. See `tenure logs {job}`.")

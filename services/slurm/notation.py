@@ -48,13 +48,13 @@ def format_elapsed(seconds: float, *, short: bool = False) -> str:
     return f"{hours}:{minutes:02}:{left:02}" if hours else f"{minutes}:{left:02}"
 
 
-def format_timestamp(unix_time: float | None, unknown: str = "Unknown") -> str:
+def format_time(unix_time: float | None, unknown: str = "Unknown") -> str:
     if unix_time is None:
         return unknown
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(unix_time))
 
 
-def parse_timestamp(text: str, now: float) -> float:
+def parse_time(text: str, now: float) -> float:
     today = time.localtime(now)
     if found := re.fullmatch(r"now(?:([-+][0-9]{1,9}) ?([a-z]*?)s?)?", text.lower()):
         with suppress(KeyError):

@@ -138,7 +138,7 @@ class FlagParser:
         return "\n".join([f"Usage: {self._usage}", "This is Tenure's, not Slurm's own.\n", *lists])
 
 
-def flags_from_environment(prefix: str, names: str) -> Flags:
+def env_flags(prefix: str, names: str) -> Flags:
     """After the prefix, `TIMELIMIT=time` reads --time from TIMELIMIT, and `gpus` from GPUS."""
     pairs = (name.rpartition("=")[::2] for name in names.split())
     values = {
@@ -148,7 +148,7 @@ def flags_from_environment(prefix: str, names: str) -> Flags:
     return {flag: value for flag, value in values.items() if value}
 
 
-def list_flag(given: Flags, name: str) -> list[str]:
+def split_flag(given: Flags, name: str) -> list[str]:
     return [each.strip() for each in given.get(name, "").split(",") if each.strip()]
 
 

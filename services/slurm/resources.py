@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.services.slurm.hostlist import expand
+from tenure.services.slurm.hostlist import expand_hosts
 from tenure.services.slurm.notation import parse_count
-from tenure.services.slurm.options import Flags, list_flag
+from tenure.services.slurm.options import Flags, split_flag
 
 _COUNTS = {
     "ntasks": "tasks",
@@ -88,15 +88,15 @@ def requested_resources(given: Flags) -> ResourceRequest:
         **counts,
         gpu_models=tuple(models[:1]),
         devices=tuple(devices),
-        on=tuple(dict.fromkeys(expand(given.get("nodelist", "")))),
-        not_on=tuple(expand(given.get("exclude", ""))),
+        on=tuple(dict.fromkeys(expand_hosts(given.get("nodelist", "")))),
+        not_on=tuple(expand_hosts(given.get("exclude", ""))),
     )
 
 
 def _generic_resources(given: Flags) -> Iterator[tuple[str, str, str, int]]:
     """The flag, name, model and count of each item such as `gpu:a100:2`."""
     for flag in ("gres", *_GPUS):
-        for each in list_flag(given, flag):
+        for each in split_flag(given, flag):
             text = re.sub("^gres[:/]", "", each) if flag == "gres" else f"gpu:{each}"
             found = re.fullmatch(r"([\w.-]+)(?::(?![-+.0-9]+$)([\w.-]+))?(?::([0-9]{1,7}))?", text)
             if not found or (flag != "gres" and not found[3]):

@@ -9,7 +9,7 @@ with ExecClient.for_job(812).enter(812, ["nvidia-smi"], host="h100-4") as proces
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 from tenure.schemas.http.exec import (
@@ -27,15 +27,11 @@ from tenure.services.client.base import FOR_EVER, request
 from tenure.services.client.blocking import call
 from tenure.services.client.client import Client
 from tenure.services.client.exec.process import RelaySocket, RemoteProcess
+from tenure.services.client.exec.terminal import TerminalSize
 from tenure.services.client.own_job import own_reference, resolve_own_id
 from tenure.services.client.transport import Request
 
 T = TypeVar("T")
-
-
-class TerminalSize(NamedTuple):
-    rows: int
-    columns: int
 
 
 class ExecClient(Client):

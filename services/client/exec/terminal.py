@@ -6,6 +6,7 @@ import termios
 import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 
 @contextmanager
@@ -29,3 +30,8 @@ def write_all(file: int, data: bytes) -> None:
             data = data[os.write(file, data) :]
         except BlockingIOError:  # A process that shares the file has made it non-blocking.
             select.select([], [file], [])
+
+
+class TerminalSize(NamedTuple):
+    rows: int
+    columns: int

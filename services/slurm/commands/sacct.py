@@ -13,13 +13,8 @@ from tenure.services.slurm.job_ids import parse_job_ids
 from tenure.services.slurm.listing.jobs import SlurmJob, parse_states, select_jobs, uid_of
 from tenure.services.slurm.listing.tables import Heading, print_accounting_table, with_width
 from tenure.services.slurm.messages import warn
-from tenure.services.slurm.notation import (
-    format_elapsed,
-    format_memory,
-    format_timestamp,
-    parse_timestamp,
-)
-from tenure.services.slurm.options import CLUSTER, ONE_CLUSTER, FlagParser, Flags, flags, list_flag
+from tenure.services.slurm.notation import format_elapsed, format_memory, format_time, parse_time
+from tenure.services.slurm.options import CLUSTER, ONE_CLUSTER, FlagParser, Flags, flags, split_flag
 
 OPTIONS = FlagParser(
     "sacct [FLAGS]",
@@ -94,10 +89,10 @@ FIELDS = {
     "Reason": _Field(22, lambda e: "None" if e.started else e.reason, _blank),
     "ExitCode": _Field(8, lambda e: e.exit_code, lambda e: e.script_exit_code),
     "Restarts": _Field(8, lambda e: e.restarts, _blank),
-    "Submit": _Field(19, lambda e: format_timestamp(e.job.submitted)),
-    "Eligible": _Field(19, lambda e: format_timestamp(e.job.submitted)),
-    "Start": _Field(19, lambda e: format_timestamp(e.started or e.job.ended)),
-    "End": _Field(19, lambda e: format_timestamp(e.job.ended)),
+    "Submit": _Field(19, lambda e: format_time(e.job.submitted)),
+    "Eligible": _Field(19, lambda e: format_time(e.job.submitted)),
+    "Start": _Field(19, lambda e: format_time(e.started or e.job.ended)),
+    "End": _Field(19, lambda e: format_time(e.job.ended)),
     "Elapsed": _Field(10, lambda e: format_elapsed(e.elapsed)),
     "ElapsedRaw": _Field(10, lambda e: e.elapsed),
     "Timelimit": _Field(10, lambda e: _limit(e, format_elapsed), _blank),
@@ -131,7 +126,7 @@ def run(words: list[str]) -> None:
         print("\n".join(sorted(FIELDS | UNMEASURED)))
         return
     usual = [FORMATS[style] for style in FORMATS if style in given]
-    asked = ",".join([*usual, *list_flag(given, "format")])
+    asked = ",".join([*usual, *split_flag(given, "format")])
     items = (asked or os.environ.get("SACCT_FORMAT") or DEFAULT_FORMAT).split(",")
     headings, fields = zip(*(_column(item) for item in items if item), strict=True)
     entries = _entries(given)
@@ -154,11 +149,9 @@ def _column(item: str) -> tuple[Heading, _Field]:
 def _entries(given: Flags) -> list[SlurmJob]:
     now, names = time.time(), parse_job_ids(given.get("jobs", ""))
     since = given.get("starttime", "" if names else "today")
-    start = parse_timestamp(since, now) if since else 0
-    end = (
-        parse_timestamp(given["endtime"], now) if given.get("endtime", "now") != "now" else math.inf
-    )
-    states = parse_states(list_flag(given, "state"))
+    start = parse_time(since, now) if since else 0
+    end = parse_time(given["endtime"], now) if given.get("endtime", "now") != "now" else math.inf
+    states = parse_states(split_flag(given, "state"))
     if not (names or "user" in given or "allusers" in given):
         given = given | {"me": ""}
     return [

@@ -6,7 +6,7 @@ from tenure.schemas.http.people import Role
 from tenure.services.client.client import Client
 from tenure.services.slurm.job_ids import tenure_users
 from tenure.services.slurm.listing.tables import Heading, print_accounting_table, with_width
-from tenure.services.slurm.options import CLUSTER, FlagParser, flags, list_flag
+from tenure.services.slurm.options import CLUSTER, FlagParser, flags, split_flag
 
 OPTIONS = FlagParser(
     "sacctmgr [FLAGS] list|show user|associations [USER] [format=Cluster,Account,User]",
@@ -24,14 +24,14 @@ def run(words: list[str]) -> None:
         raise BadInput("only `list user` is supported. See `tenure budgets` and `tenure token`.")
     client = Client()
     token = client.whoami()
-    if set(tenure_users(client, [*users, *list_flag(given, "user")])) - {token.user}:
+    if set(tenure_users(client, [*users, *split_flag(given, "user")])) - {token.user}:
         raise BadInput("only your own accounts can be listed. See `tenure token list`.")
     budgets = [budget.name for budget in client.budgets()]
     leaves = [b for b in budgets if not any(other.startswith(f"{b}/") for other in budgets)]
     is_admin = token.role == Role.ADMIN
     subtrees = (*token.budgets, *token.manages)
     mine = [b for b in leaves if is_admin or any(is_within(b, own) for own in subtrees)]
-    items = list_flag(given, "format") or ["Cluster", "Account", "User"]
+    items = split_flag(given, "format") or ["Cluster", "Account", "User"]
     headings = [with_width(Heading(item.split("%")[0].capitalize(), WIDTH), item) for item in items]
     rows = ({"Cluster": CLUSTER, "Account": budget, "User": token.user} for budget in mine)
     print_accounting_table(

@@ -8,7 +8,7 @@ from tenure.services.slurm.job_ids import JobSelector, client_for, parse_job_ids
 from tenure.services.slurm.listing.jobs import SlurmJob, parse_states, select_jobs
 from tenure.services.slurm.messages import print_error
 from tenure.services.slurm.notation import parse_signal
-from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, flags, list_flag
+from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, flags, split_flag
 
 OPTIONS = FlagParser(
     "scancel [FLAGS] [ID...]",
@@ -26,7 +26,7 @@ def run(words: list[str]) -> int:
     given, others = OPTIONS.read(words)
     ids = " ".join(others)
     # An empty filter, as from a variable that is not set, must not come to mean every job.
-    if empty := [flag for flag in FILTERS if flag in given and not list_flag(given, flag)]:
+    if empty := [flag for flag in FILTERS if flag in given and not split_flag(given, flag)]:
         raise BadInput(f"--{empty[0]} is empty. Give it a value, or leave it out.")
     if "." in ids:
         raise BadInput("a step cannot be named. Signal its srun, or the job with --signal.")
@@ -49,7 +49,7 @@ def run(words: list[str]) -> int:
 
 def _chosen(given: Flags, selectors: list[JobSelector]) -> list[SlurmJob]:
     """Even an administrator must name the users or the ids of other people's jobs."""
-    states = parse_states(list_flag(given, "state"))
+    states = parse_states(split_flag(given, "state"))
     given = given if selectors or "user" in given else given | {"me": ""}
     entries = select_jobs(given, selectors, None, fold=False)
     return [e for e in entries if e.job.ended is None and e.state in (states or {e.state})]
@@ -72,7 +72,8 @@ def _cancel(references: list[str], given: Flags) -> int:
 
 def _signal(entry: SlurmJob, number: int, given: Flags) -> None:
     from tenure.services.client.exec.client import ExecClient
-    from tenure.services.slurm.running.step_server import SendSignal, send_from_outside
+    from tenure.services.slurm.job_control import send_from_outside
+    from tenure.services.slurm.running.step_server import SendSignal
 
     client, job = ExecClient.for_job(entry.job.id), entry.job.id
     if entry.notes is None:  # It did not come from sbatch or srun, so it has no step server.

@@ -22,8 +22,8 @@ OPTIONS = FlagParser(
 )
 HOST_LISTS: dict[str, Callable[[list[str]], list[str]]] = {
     "hostnames": lambda hosts: hosts,
-    "hostlist": lambda hosts: [hostlist.compress(hosts)],
-    "hostlistsorted": lambda hosts: [hostlist.compress(hostlist.in_order(hosts))],
+    "hostlist": lambda hosts: [hostlist.compress_hosts(hosts)],
+    "hostlistsorted": lambda hosts: [hostlist.compress_hosts(hostlist.sorted_hosts(hosts))],
 }
 ENTITIES = ("jobs", "jobid", "partitions", "partitionname", "nodes", "nodename", "config")
 VERBS = ("hold", "uhold", "release", "requeue", "update")
@@ -52,7 +52,7 @@ def _show(words: list[str], on_one_line: bool) -> Iterator[str]:
         (t for t in (*HOST_LISTS, *ENTITIES) if len(start) > 2 and t.startswith(start)), ""
     )
     if entity in HOST_LISTS:
-        if not (hosts := hostlist.expand(name or os.environ.get("SLURM_JOB_NODELIST", ""))):
+        if not (hosts := hostlist.expand_hosts(name or os.environ.get("SLURM_JOB_NODELIST", ""))):
             raise BadInput("host list is empty. Give one, or run this in a job.")
         yield from HOST_LISTS[entity](hosts)
     elif entity:

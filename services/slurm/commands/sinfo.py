@@ -8,17 +8,17 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostState
 from tenure.schemas.http.hosts import HostView
 from tenure.services.client.client import Client
-from tenure.services.slurm.hostlist import compress, expand, in_order
+from tenure.services.slurm.hostlist import compress_hosts, expand_hosts, sorted_hosts
 from tenure.services.slurm.listing import nodes
-from tenure.services.slurm.listing.tables import FormatField, TableFormat
+from tenure.services.slurm.listing.tables import Field, TableFormat
 from tenure.services.slurm.options import (
     CLUSTER,
     ONE_CLUSTER,
     FlagParser,
     Flags,
+    env_flags,
     flags,
-    flags_from_environment,
-    list_flag,
+    split_flag,
 )
 
 OPTIONS = FlagParser(
@@ -42,7 +42,7 @@ FORMATS = {
 SUMMED = "NDCAF"  # These columns add hosts up, and so never put them in different rows.
 
 
-class PartitionRow(NamedTuple):
+class Row(NamedTuple):
     pool: str
     is_default: bool
     hosts: list[HostView]
@@ -50,11 +50,11 @@ class PartitionRow(NamedTuple):
 
 def _of_host(
     value: Callable[[HostView], object], otherwise: str = "n/a"
-) -> Callable[[PartitionRow], object]:
+) -> Callable[[Row], object]:
     return lambda row: value(row.hosts[0]) if row.hosts else otherwise
 
 
-def _always(text: str) -> Callable[[PartitionRow], str]:
+def _always(text: str) -> Callable[[Row], str]:
     return lambda _: text
 
 
@@ -62,7 +62,7 @@ def _reason(host: HostView) -> str:
     return "none" if host.state == HostState.READY else host.reason
 
 
-def _totals(row: PartitionRow, amount: Callable[[HostView], tuple[int, int]]) -> list[int]:
+def _totals(row: Row, amount: Callable[[HostView], tuple[int, int]]) -> list[int]:
     """Allocated, idle, other and total. `amount` gives a host's allocated and total."""
     held, total = (sum(amount(host)[i] for host in row.hosts) for i in (0, 1))
     ready = (amount(host) for host in row.hosts if host.state == HostState.READY)
@@ -70,11 +70,11 @@ def _totals(row: PartitionRow, amount: Callable[[HostView], tuple[int, int]]) ->
     return [held, idle, total - held - idle, total]
 
 
-def _nodes(row: PartitionRow, figures: int) -> str:
+def _nodes(row: Row, figures: int) -> str:
     return "/".join(map(str, _totals(row, lambda host: (bool(host.jobs), 1))[:figures]))
 
 
-def _cpus(row: PartitionRow) -> str:
+def _cpus(row: Row) -> str:
     return "/".join(map(str, _totals(row, lambda host: (nodes.cpus_held(host), host.cpus))))
 
 
@@ -82,31 +82,29 @@ def _gres(host: HostView) -> str:
     return nodes.gres_of(host, host.gpus) if host.gpus else "(null)"
 
 
-FIELDS: list[FormatField[PartitionRow]] = [
-    FormatField("P", "partition", "PARTITION", lambda r: r.pool + "*" * r.is_default),
-    FormatField("R", "partitionname", "PARTITION", lambda r: r.pool),
-    FormatField("N", "nodelist", "NODELIST", lambda r: compress(in_order(h.name for h in r.hosts))),
-    FormatField("n", "nodehost", "HOSTNAMES", _of_host(lambda h: h.name)),
-    FormatField("D", "nodes", "NODES", lambda r: len(r.hosts)),
-    FormatField("A", "nodeai", "NODES(A/I)", lambda r: _nodes(r, 2)),
-    FormatField("F", "nodeaiot", "NODES(A/I/O/T)", lambda r: _nodes(r, 4)),
-    FormatField("C", "cpusstate", "CPUS(A/I/O/T)", _cpus),
-    FormatField("T", "statelong", "STATE", _of_host(nodes.state_of)),
-    FormatField(
-        "t", "statecompact", "STATE", _of_host(lambda h: nodes.SHORT_STATES[nodes.state_of(h)])
+FIELDS: list[Field[Row]] = [
+    Field("P", "partition", "PARTITION", lambda r: r.pool + "*" * r.is_default),
+    Field("R", "partitionname", "PARTITION", lambda r: r.pool),
+    Field(
+        "N", "nodelist", "NODELIST", lambda r: compress_hosts(sorted_hosts(h.name for h in r.hosts))
     ),
-    FormatField("E", "reason", "REASON", _of_host(_reason)),
-    FormatField("c", "cpus", "CPUS", _of_host(lambda h: h.cpus, "0")),
-    FormatField("z", "socketcorethread", "S:C:T", _of_host(lambda h: f"{h.cpus}:1:1")),
-    FormatField("m", "memory", "MEMORY", _of_host(lambda h: h.memory_mib, "0")),
-    FormatField("e", "freemem", "FREE_MEM", _of_host(lambda h: h.memory_mib - h.memory_held_mib)),
-    FormatField("", "allocmem", "ALLOCMEM", _of_host(lambda h: h.memory_held_mib)),
-    FormatField("G", "gres", "GRES", _of_host(_gres, "(null)")),
-    FormatField(
-        "", "gresused", "GRES_USED", _of_host(lambda h: nodes.gres_of(h, nodes.gpus_held(h)))
-    ),
-    FormatField("f", "features", "AVAIL_FEATURES", _of_host(nodes.features_of, "(null)")),
-    FormatField("b", "features_act", "ACTIVE_FEATURES", _of_host(nodes.features_of, "(null)")),
+    Field("n", "nodehost", "HOSTNAMES", _of_host(lambda h: h.name)),
+    Field("D", "nodes", "NODES", lambda r: len(r.hosts)),
+    Field("A", "nodeai", "NODES(A/I)", lambda r: _nodes(r, 2)),
+    Field("F", "nodeaiot", "NODES(A/I/O/T)", lambda r: _nodes(r, 4)),
+    Field("C", "cpusstate", "CPUS(A/I/O/T)", _cpus),
+    Field("T", "statelong", "STATE", _of_host(nodes.state_of)),
+    Field("t", "statecompact", "STATE", _of_host(lambda h: nodes.SHORT_STATES[nodes.state_of(h)])),
+    Field("E", "reason", "REASON", _of_host(_reason)),
+    Field("c", "cpus", "CPUS", _of_host(lambda h: h.cpus, "0")),
+    Field("z", "socketcorethread", "S:C:T", _of_host(lambda h: f"{h.cpus}:1:1")),
+    Field("m", "memory", "MEMORY", _of_host(lambda h: h.memory_mib, "0")),
+    Field("e", "freemem", "FREE_MEM", _of_host(lambda h: h.memory_mib - h.memory_held_mib)),
+    Field("", "allocmem", "ALLOCMEM", _of_host(lambda h: h.memory_held_mib)),
+    Field("G", "gres", "GRES", _of_host(_gres, "(null)")),
+    Field("", "gresused", "GRES_USED", _of_host(lambda h: nodes.gres_of(h, nodes.gpus_held(h)))),
+    Field("f", "features", "AVAIL_FEATURES", _of_host(nodes.features_of, "(null)")),
+    Field("b", "features_act", "ACTIVE_FEATURES", _of_host(nodes.features_of, "(null)")),
 ]
 _FIXED = (
     ("a", "available", "AVAIL", "up"),
@@ -122,16 +120,14 @@ _FIXED = (
     ("H", "timestamp", "TIMESTAMP", "Unknown"),
     ("V", "cluster", "CLUSTER", CLUSTER),
 )
-FIELDS += (FormatField(letter, name, title, _always(text)) for letter, name, title, text in _FIXED)
+FIELDS += (Field(letter, name, title, _always(text)) for letter, name, title, text in _FIXED)
 
 
 def run(words: list[str]) -> None:
     given, others = OPTIONS.read(words)
     if others:
         raise BadInput(f"Unknown arguments: {' '.join(others)}. Name hosts with -n.")
-    given = (
-        flags_from_environment("SINFO_", "partition sort" + ("" if given else " format")) | given
-    )
+    given = env_flags("SINFO_", "partition sort" + ("" if given else " format")) | given
     pools = _pools(Client(), given)
     widths = {
         "P": max([9, *(len(row.pool) + row.is_default for row in pools)]),
@@ -147,22 +143,20 @@ def run(words: list[str]) -> None:
         print(line)
 
 
-def _pools(client: Client, given: Flags) -> list[PartitionRow]:
+def _pools(client: Client, given: Flags) -> list[Row]:
     pools, hosts = client.pools(), client.hosts()
     default = nodes.default_pool(pools)
-    names, states = set(expand(given.get("nodes", ""))), _states(given)
+    names, states = set(expand_hosts(given.get("nodes", ""))), _states(given)
     hosts = [h for h in hosts if h.name in (names or {h.name}) and nodes.state_of(h) in states]
-    chosen = [p.name for p in pools if p.name in (list_flag(given, "partition") or [p.name])]
-    rows = [
-        PartitionRow(name, name == default, [h for h in hosts if h.pool == name]) for name in chosen
-    ]
+    chosen = [p.name for p in pools if p.name in (split_flag(given, "partition") or [p.name])]
+    rows = [Row(name, name == default, [h for h in hosts if h.pool == name]) for name in chosen]
     rows.sort(key=lambda row: not row.is_default)
     return [row for row in rows if row.hosts or not {"Node", "list-reasons"} & given.keys()]
 
 
 def _states(given: Flags) -> set[str]:
     states = set(nodes.SHORT_STATES)
-    if asked := [word.lower() for word in list_flag(given, "states")]:
+    if asked := [word.lower() for word in split_flag(given, "states")]:
         states = {s for s in states if s.startswith(tuple(asked)) or nodes.SHORT_STATES[s] in asked}
     if "list-reasons" in given:
         states -= {"idle", "mixed", "allocated"}
@@ -171,11 +165,9 @@ def _states(given: Flags) -> set[str]:
     return states & {"down*"} if "dead" in given else states
 
 
-def _grouped(
-    pools: list[PartitionRow], form: TableFormat[PartitionRow], each_alone: bool
-) -> list[PartitionRow]:
+def _grouped(pools: list[Row], form: TableFormat[Row], each_alone: bool) -> list[Row]:
     key_fields = [c.field for c in form.columns if c.field.letter not in tuple(SUMMED)]
-    rows: dict[object, PartitionRow] = {}
+    rows: dict[object, Row] = {}
     for pool in pools:
         for hosts in [[host] for host in pool.hosts] or [[]]:
             one = pool._replace(hosts=hosts)

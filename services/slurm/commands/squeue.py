@@ -13,16 +13,16 @@ from tenure.services.slurm.listing.jobs import (
     select_jobs,
     uid_of,
 )
-from tenure.services.slurm.listing.tables import FormatField, TableFormat
-from tenure.services.slurm.notation import format_elapsed, format_memory, format_timestamp
+from tenure.services.slurm.listing.tables import Field, TableFormat
+from tenure.services.slurm.notation import format_elapsed, format_memory, format_time
 from tenure.services.slurm.options import (
     CLUSTER,
     ONE_CLUSTER,
     FlagParser,
     Flags,
+    env_flags,
     flags,
-    flags_from_environment,
-    list_flag,
+    split_flag,
 )
 
 OPTIONS = FlagParser(
@@ -55,65 +55,61 @@ def _where_or_why(entry: SlurmJob) -> str:
     return f"({entry.reason})" if is_reason else entry.nodelist
 
 
-FIELDS: list[FormatField[SlurmJob]] = [
-    FormatField("i", "jobarrayid", "JOBID", lambda e: e.id),
-    FormatField("A", "jobid", "JOBID", lambda e: e.raw_id),
-    FormatField("F", "arrayjobid", "ARRAY_JOB_ID", lambda e: e.job.array or e.job.id),
-    FormatField("K", "arraytaskid", "ARRAY_TASK_ID", lambda e: e.task),
-    FormatField("j", "name", "NAME", lambda e: e.job.name),
-    FormatField("k", "comment", "COMMENT", lambda e: e.job.comment or "(null)"),
-    FormatField("u", "username", "USER", lambda e: e.job.user),
-    FormatField("U", "userid", "UID", lambda e: uid_of(e.job.user) or "N/A"),
-    FormatField("a", "account", "ACCOUNT", lambda e: e.job.budget),
-    FormatField("P", "partition", "PARTITION", lambda e: e.partition),
-    FormatField("q", "qos", "QOS", lambda e: "normal"),
-    FormatField("t", "statecompact", "ST", lambda e: STATE_CODES[e.state]),
-    FormatField("T", "state", "STATE", lambda e: e.state),
-    FormatField("r", "reason", "REASON", lambda e: e.reason),
-    FormatField("R", "reasonlist", "NODELIST(REASON)", _where_or_why),
-    FormatField("E", "dependency", "DEPENDENCY", lambda e: e.dependency),
-    FormatField("Q", "prioritylong", "PRIORITY", lambda e: e.job.priority),
-    FormatField("p", "priority", "PRIORITY", lambda e: e.job.priority),
-    FormatField("y", "nice", "NICE", lambda e: -e.job.priority),
-    FormatField("M", "timeused", "TIME", lambda e: format_elapsed(e.elapsed, short=True), True),
-    FormatField("l", "timelimit", "TIME_LIMIT", _limit, True),
-    FormatField("L", "timeleft", "TIME_LEFT", lambda e: _limit(e, e.elapsed), True),
-    FormatField("V", "submittime", "SUBMIT_TIME", lambda e: format_timestamp(e.job.submitted)),
-    FormatField(
+FIELDS: list[Field[SlurmJob]] = [
+    Field("i", "jobarrayid", "JOBID", lambda e: e.id),
+    Field("A", "jobid", "JOBID", lambda e: e.raw_id),
+    Field("F", "arrayjobid", "ARRAY_JOB_ID", lambda e: e.job.array or e.job.id),
+    Field("K", "arraytaskid", "ARRAY_TASK_ID", lambda e: e.task),
+    Field("j", "name", "NAME", lambda e: e.job.name),
+    Field("k", "comment", "COMMENT", lambda e: e.job.comment or "(null)"),
+    Field("u", "username", "USER", lambda e: e.job.user),
+    Field("U", "userid", "UID", lambda e: uid_of(e.job.user) or "N/A"),
+    Field("a", "account", "ACCOUNT", lambda e: e.job.budget),
+    Field("P", "partition", "PARTITION", lambda e: e.partition),
+    Field("q", "qos", "QOS", lambda e: "normal"),
+    Field("t", "statecompact", "ST", lambda e: STATE_CODES[e.state]),
+    Field("T", "state", "STATE", lambda e: e.state),
+    Field("r", "reason", "REASON", lambda e: e.reason),
+    Field("R", "reasonlist", "NODELIST(REASON)", _where_or_why),
+    Field("E", "dependency", "DEPENDENCY", lambda e: e.dependency),
+    Field("Q", "prioritylong", "PRIORITY", lambda e: e.job.priority),
+    Field("p", "priority", "PRIORITY", lambda e: e.job.priority),
+    Field("y", "nice", "NICE", lambda e: -e.job.priority),
+    Field("M", "timeused", "TIME", lambda e: format_elapsed(e.elapsed, short=True), True),
+    Field("l", "timelimit", "TIME_LIMIT", _limit, True),
+    Field("L", "timeleft", "TIME_LEFT", lambda e: _limit(e, e.elapsed), True),
+    Field("V", "submittime", "SUBMIT_TIME", lambda e: format_time(e.job.submitted)),
+    Field(
         "S",
         "starttime",
         "START_TIME",
-        lambda e: format_timestamp(e.started or e.job.start_by, "N/A"),
+        lambda e: format_time(e.started or e.job.start_by, "N/A"),
     ),
-    FormatField(
+    Field(
         "e",
         "endtime",
         "END_TIME",
-        lambda e: format_timestamp(e.end, "NONE" if e.started else "N/A"),
+        lambda e: format_time(e.end, "NONE" if e.started else "N/A"),
     ),
-    FormatField("D", "numnodes", "NODES", lambda e: e.nodes),
-    FormatField("N", "nodelist", "NODELIST", lambda e: e.nodelist),
-    FormatField("B", "batchhost", "EXEC_HOST", lambda e: next(iter(e.hosts), "n/a")),
-    FormatField("Y", "schednodes", "SCHEDNODES", lambda e: "(null)"),
-    FormatField("C", "numcpus", "CPUS", lambda e: e.cpus),
-    FormatField("c", "mincpus", "MIN_CPUS", lambda e: e.cpus_per_node),
-    FormatField("m", "minmemory", "MIN_MEMORY", lambda e: format_memory(e.memory_per_node)),
-    FormatField("b", "tres-per-node gres", "TRES_PER_NODE", lambda e: e.gres),
-    FormatField("f", "feature", "FEATURES", lambda e: "&".join(e.job.needs.labels) or "(null)"),
-    FormatField("v", "reservation", "RESERVATION", lambda e: "(null)"),
-    FormatField("w", "wckey", "WCKEY", lambda e: (e.notes and e.notes.wckey) or "(null)"),
-    FormatField("Z", "workdir", "WORK_DIR", lambda e: e.folder or "(null)"),
-    FormatField("o", "command", "COMMAND", lambda e: e.command or "(null)"),
-    FormatField(
-        "", "numtasks", "TASKS", lambda e: sum(e.notes.layout.tasks) if e.notes else e.nodes
-    ),
-    FormatField(
-        "", "tres-alloc tres", "TRES_ALLOC", lambda e: e.tres("cpu mem node billing gres/gpu")
-    ),
-    FormatField("", "restartcnt", "RESTART_COUNT", lambda e: e.restarts),
-    FormatField("", "cluster", "CLUSTER", lambda e: CLUSTER),
-    FormatField("", "stdout", "STDOUT", lambda e: e.file("output")),
-    FormatField("", "stderr", "STDERR", lambda e: e.file("errors")),
+    Field("D", "numnodes", "NODES", lambda e: e.nodes),
+    Field("N", "nodelist", "NODELIST", lambda e: e.nodelist),
+    Field("B", "batchhost", "EXEC_HOST", lambda e: next(iter(e.hosts), "n/a")),
+    Field("Y", "schednodes", "SCHEDNODES", lambda e: "(null)"),
+    Field("C", "numcpus", "CPUS", lambda e: e.cpus),
+    Field("c", "mincpus", "MIN_CPUS", lambda e: e.cpus_per_node),
+    Field("m", "minmemory", "MIN_MEMORY", lambda e: format_memory(e.memory_per_node)),
+    Field("b", "tres-per-node gres", "TRES_PER_NODE", lambda e: e.gres),
+    Field("f", "feature", "FEATURES", lambda e: "&".join(e.job.needs.labels) or "(null)"),
+    Field("v", "reservation", "RESERVATION", lambda e: "(null)"),
+    Field("w", "wckey", "WCKEY", lambda e: (e.notes and e.notes.wckey) or "(null)"),
+    Field("Z", "workdir", "WORK_DIR", lambda e: e.folder or "(null)"),
+    Field("o", "command", "COMMAND", lambda e: e.command or "(null)"),
+    Field("", "numtasks", "TASKS", lambda e: sum(e.notes.layout.tasks) if e.notes else e.nodes),
+    Field("", "tres-alloc tres", "TRES_ALLOC", lambda e: e.tres("cpu mem node billing gres/gpu")),
+    Field("", "restartcnt", "RESTART_COUNT", lambda e: e.restarts),
+    Field("", "cluster", "CLUSTER", lambda e: CLUSTER),
+    Field("", "stdout", "STDOUT", lambda e: e.file("output")),
+    Field("", "stderr", "STDERR", lambda e: e.file("errors")),
 ]
 
 
@@ -122,7 +118,7 @@ def run(words: list[str]) -> None:
     style = next((style for style in FORMATS if style in given), "")
     variables = "account partition states sort USERS=user NAMES=name"
     is_styled = style or "format" in given or "Format" in given
-    given = flags_from_environment("SQUEUE_", variables + ("" if is_styled else " format")) | given
+    given = env_flags("SQUEUE_", variables + ("" if is_styled else " format")) | given
     form = TableFormat(FIELDS, given, FORMATS[style])
     entries = _entries(given, " ".join((given.get("jobs", ""), *others)).strip())
     order = list(STATE_CODES)
@@ -135,7 +131,9 @@ def run(words: list[str]) -> None:
 
 
 def _entries(given: Flags, ids: str) -> list[SlurmJob]:
-    states = parse_states(list_flag(given, "states")) or ({"PENDING"} if "start" in given else LIVE)
+    states = parse_states(split_flag(given, "states")) or (
+        {"PENDING"} if "start" in given else LIVE
+    )
     selectors, since = parse_job_ids(ids), time.time() - MIN_JOB_AGE_SECONDS
     found = select_jobs(given, selectors, None if states <= LIVE else since, "array" not in given)
     recent = [e for e in found if e.job.state == JobState.QUEUED or (e.job.ended or since) >= since]

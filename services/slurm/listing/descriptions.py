@@ -8,12 +8,12 @@ from tenure.schemas.http.hosts import HostView
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.services.client.client import Client
-from tenure.services.slurm.hostlist import compress, expand, in_order
+from tenure.services.slurm.hostlist import compress_hosts, expand_hosts, sorted_hosts
 from tenure.services.slurm.job_ids import parse_job_ids
 from tenure.services.slurm.listing import nodes
 from tenure.services.slurm.listing.jobs import MIN_JOB_AGE_SECONDS, SlurmJob, select_jobs, uid_of
 from tenure.services.slurm.messages import printable
-from tenure.services.slurm.notation import format_elapsed, format_memory, format_timestamp
+from tenure.services.slurm.notation import format_elapsed, format_memory, format_time
 from tenure.services.slurm.options import CLUSTER, VERSION
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS
 
@@ -50,7 +50,7 @@ def _jobs(ids: str) -> list[list[str]]:
 
 
 def _nodes(names: str) -> list[list[str]]:
-    wanted = expand(names)
+    wanted = expand_hosts(names)
     return [
         _describe_node(host) for host in Client().hosts() if host.name in (wanted or [host.name])
     ]
@@ -70,7 +70,7 @@ def _pools(name: str) -> list[list[str]]:
 
 
 def _describe_config() -> list[str]:
-    heading = f"Configuration data as of {format_timestamp(time.time())}"
+    heading = f"Configuration data as of {format_time(time.time())}"
     return [heading, *(f"{key:<23} = {value}" for key, value in CONFIG.items())]
 
 
@@ -98,9 +98,8 @@ def _describe_job(entry: SlurmJob) -> list[str]:
         f"{requeue}Restarts={entry.restarts} BatchFlag={int(not notes or notes.is_batch)} "
         f"ExitCode={entry.exit_code}",
         f"RunTime={format_elapsed(entry.elapsed)} TimeLimit={limit}",
-        f"SubmitTime={format_timestamp(job.submitted)}",
-        f"StartTime={format_timestamp(entry.started or job.start_by)} "
-        f"EndTime={format_timestamp(entry.end)}",
+        f"SubmitTime={format_time(job.submitted)}",
+        f"StartTime={format_time(entry.started or job.start_by)} EndTime={format_time(entry.end)}",
         f"Partition={entry.partition}",
         f"NodeList={entry.nodelist}",
         *(f"BatchHost={host}" for host in entry.hosts[:1]),
@@ -118,7 +117,7 @@ def _describe_partition(name: str, is_default: bool, hosts: Sequence[HostView]) 
         f"AllocNodes=ALL Default={'YES' if is_default else 'NO'} QoS=N/A",
         "DefaultTime=NONE",
         "MaxNodes=UNLIMITED MaxTime=UNLIMITED MinNodes=0 MaxCPUsPerNode=UNLIMITED",
-        f"Nodes={compress(in_order(host.name for host in hosts)) or '(null)'}",
+        f"Nodes={compress_hosts(sorted_hosts(host.name for host in hosts)) or '(null)'}",
         f"State=UP TotalCPUs={sum(host.cpus for host in hosts)} TotalNodes={len(hosts)}",
         "DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED",
         f"TRES={nodes.tres_of(hosts, nodes=True)}",

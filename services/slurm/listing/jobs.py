@@ -19,7 +19,7 @@ from tenure.schemas.notation import format_indices
 from tenure.schemas.out_of_memory import is_out_of_memory
 from tenure.schemas.units import MiB
 from tenure.services.client.client import Client
-from tenure.services.slurm.hostlist import compress, expand
+from tenure.services.slurm.hostlist import compress_hosts, expand_hosts
 from tenure.services.slurm.job_ids import (
     JobSelector,
     client_for,
@@ -29,9 +29,9 @@ from tenure.services.slurm.job_ids import (
 )
 from tenure.services.slurm.messages import warn
 from tenure.services.slurm.notation import format_memory, slurm_id
-from tenure.services.slurm.options import Flags, list_flag
+from tenure.services.slurm.options import Flags, split_flag
 from tenure.services.slurm.plan import SlurmNotes
-from tenure.services.slurm.running.stdio import expand_filename
+from tenure.services.slurm.running.stdio import expand_path
 
 # PREEMPTED is never shown, because tools wait for ever on a job that ends in that state.
 STATE_CODES = {
@@ -127,7 +127,7 @@ class SlurmJob:
 
     @property
     def nodelist(self) -> str:
-        return compress(self.hosts)
+        return compress_hosts(self.hosts)
 
     @property
     def nodes(self) -> int:
@@ -219,7 +219,7 @@ class SlurmJob:
         known |= {} if job.array_index is None else {"ARRAY_TASK_ID": job.array_index}
         variables = {f"SLURM_{name}": str(value) for name, value in known.items()}
         variables |= {"SLURMD_NODENAME": self.hosts[0]} if self.hosts else {}
-        return str(Path(self.folder, expand_filename(getattr(self.notes, stream), variables)))
+        return str(Path(self.folder, expand_path(getattr(self.notes, stream), variables)))
 
 
 def uid_of(user: str) -> str:
@@ -248,15 +248,15 @@ def select_jobs(
     With `fold`, an array's waiting tasks come as one entry.
     """
     client = client_for(*references_of(selectors))
-    users = tenure_users(client, list_flag(given, "user"), me="me" in given)
-    job_names = list_flag(given, "name")
+    users = tenure_users(client, split_flag(given, "user"), me="me" in given)
+    job_names = split_flag(given, "name")
     if selectors:
         jobs = list(_selected(client, selectors, fold))
     else:
         user, job_name = (each[0] if len(each) == 1 else None for each in (users, job_names))
         jobs = client.jobs(user=user, name=job_name, since=since, fold=fold, options=True)
-    budgets, pools = list_flag(given, "account"), set(list_flag(given, "partition"))
-    hosts, now = set(expand(given.get("nodelist", ""))), time.time()
+    budgets, pools = split_flag(given, "account"), set(split_flag(given, "partition"))
+    hosts, now = set(expand_hosts(given.get("nodelist", ""))), time.time()
     return [
         entry
         for entry in (SlurmJob(job, now) for job in jobs)

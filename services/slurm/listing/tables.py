@@ -16,7 +16,7 @@ T = TypeVar("T")
 LONG_FORM_WIDTH = 20
 
 
-class FormatField(NamedTuple, Generic[T]):
+class Field(NamedTuple, Generic[T]):
     """A `letter` is for -o, and `names` are for -O."""
 
     letter: str
@@ -26,8 +26,8 @@ class FormatField(NamedTuple, Generic[T]):
     is_never_cut: bool = False
 
 
-class FormatColumn(NamedTuple, Generic[T]):
-    field: FormatField[T]
+class Column(NamedTuple, Generic[T]):
+    field: Field[T]
     width: int = 0
     aligns_right: bool = False
     suffix: str = ""
@@ -39,7 +39,7 @@ class FormatColumn(NamedTuple, Generic[T]):
 
 
 class TableFormat(Generic[T]):
-    def __init__(self, fields: Sequence[FormatField[T]], given: Flags, default: str) -> None:
+    def __init__(self, fields: Sequence[Field[T]], given: Flags, default: str) -> None:
         self._fields = fields
         if "Format" in given:
             self.columns = [self._parse_long(item) for item in given["Format"].split(",") if item]
@@ -58,38 +58,32 @@ class TableFormat(Generic[T]):
             field = self._by_letter(key.lstrip("+-#"))
             rows.sort(key=lambda row: _natural(str(field.value(row))), reverse=key[0] == "-")
 
-    def _parse_short(self, text: str) -> list[FormatColumn[T]]:
+    def _parse_short(self, text: str) -> list[Column[T]]:
         if text == "%all":
             text = "|".join(f"%{field.letter}" for field in self._fields if field.letter)
         start, *parts = re.split(r"%(\.?)([0-9]{0,4})([A-Za-z])", text.replace("%%", "\0"))
-        columns: list[FormatColumn[T]] = [
-            FormatColumn(FormatField("", "", "", lambda _: ""), suffix=start)
-        ]
+        columns: list[Column[T]] = [Column(Field("", "", "", lambda _: ""), suffix=start)]
         for dot, width, letter, suffix in zip(*[iter(parts)] * 4, strict=True):
-            columns.append(
-                FormatColumn(self._by_letter(letter), int(width or 0), bool(dot), suffix)
-            )
+            columns.append(Column(self._by_letter(letter), int(width or 0), bool(dot), suffix))
         return [each._replace(suffix=each.suffix.replace("\0", "%")) for each in columns]
 
-    def _parse_long(self, item: str) -> FormatColumn[T]:
+    def _parse_long(self, item: str) -> Column[T]:
         name, colon, rest = item.partition(":")
         found = re.fullmatch(r"(\.?)([0-9]{0,4})(.*)", rest, re.DOTALL)
         assert found
         named = (field for field in self._fields if name.lower() in field.names.split())
         width = int(found[2] or 0) if colon else LONG_FORM_WIDTH
-        return FormatColumn(
-            next(named, None) or self._unknown(name), width, bool(found[1]), found[3]
-        )
+        return Column(next(named, None) or self._unknown(name), width, bool(found[1]), found[3])
 
-    def _by_letter(self, letter: str) -> FormatField[T]:
+    def _by_letter(self, letter: str) -> Field[T]:
         if not letter:
             raise BadInput("--sort has an empty key. Write it like P,-t.")
         matches = (field for field in self._fields if field.letter == letter)
         return next(matches, None) or self._unknown(f"%{letter}")
 
-    def _unknown(self, name: str) -> FormatField[T]:
+    def _unknown(self, name: str) -> Field[T]:
         warn(f"the field {name} is not known here, so it shows N/A.")
-        return FormatField("", "", name.upper(), lambda _: "N/A")
+        return Field("", "", name.upper(), lambda _: "N/A")
 
 
 def _natural(text: str) -> tuple[int, list[tuple[int, str]]]:

@@ -19,11 +19,11 @@ from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.job_ids import client_for
-from tenure.services.slurm.notation import format_timestamp, own_slurm_id
+from tenure.services.slurm.notation import format_time, own_slurm_id
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, BatchPlan
 from tenure.services.slurm.running import variables
 from tenure.services.slurm.running.allocator import StepAllocator
-from tenure.services.slurm.running.stdio import appends, expand_filename, open_output
+from tenure.services.slurm.running.stdio import appends, expand_path, open_output
 from tenure.services.slurm.running.step_server import (
     SUBMITTER_DONE,
     Event,
@@ -89,9 +89,7 @@ class BatchJob:
     def _start(self, path: Path) -> subprocess.Popen[bytes]:
         plan, notes = self._plan, self._plan.notes
         own = self._variables | variables.of_task(0, [0], 0, None)
-        names = [
-            expand_filename(pattern, own) for pattern in (notes.input, notes.output, notes.errors)
-        ]
+        names = [expand_path(pattern, own) for pattern in (notes.input, notes.output, notes.errors)]
         output, self._errors = (open_output(name, appends("", own)) for name in names[1:])
         print(f"The script's output is in {Path(names[1]).absolute()}", flush=True)
         path.write_bytes(plan.script)
@@ -166,7 +164,7 @@ class BatchJob:
     def _print_cancellation(self, outcome: Outcome | None) -> None:
         job, host = own_slurm_id(), os.environ["TENURE_HOST"]
         cause = _DUE_TO.get(outcome, "") if outcome else ""
-        line = f"*** JOB {job} ON {host} CANCELLED AT {format_timestamp(time.time())}{cause} ***"
+        line = f"*** JOB {job} ON {host} CANCELLED AT {format_time(time.time())}{cause} ***"
         with suppress(OSError):
             os.write(self._errors, f"slurmstepd: error: {line}\n".encode())
 

@@ -22,7 +22,7 @@ from tenure.services.slurm.running.tasks import KILL
 from tenure.services.slurm.running.variables import is_host_specific
 
 if TYPE_CHECKING:
-    from tenure.services.client.exec.client import TerminalSize
+    from tenure.services.client.exec.terminal import TerminalSize
 
 Files = tuple[int, int]  # for output and errors
 
@@ -154,7 +154,7 @@ class TaskMonitor:
 
 
 def _terminal_size() -> "TerminalSize":
-    from tenure.services.client.exec.client import TerminalSize
+    from tenure.services.client.exec.terminal import TerminalSize
 
     with suppress(OSError):
         columns, rows = os.get_terminal_size(0)

@@ -72,7 +72,7 @@ def input_pipe() -> tuple[int, Callable[[bytes], None]]:
     return reader, lambda data: write_all(writer, data) if data else os.close(writer)
 
 
-def expand_filename(pattern: str, variables: Mapping[str, str]) -> str:
+def expand_path(pattern: str, variables: Mapping[str, str]) -> str:
     """`variables` are those of the process that will use the file."""
     if "\\" in pattern:  # In Slurm, a backslash turns all replacement off.
         return pattern.replace("\\", "")

@@ -26,12 +26,7 @@ from tenure.services.slurm.running.remote_task import (
     TaskHandle,
     TaskMonitor,
 )
-from tenure.services.slurm.running.stdio import (
-    appends,
-    expand_filename,
-    open_output,
-    varies_by_host,
-)
+from tenure.services.slurm.running.stdio import appends, expand_path, open_output, varies_by_host
 from tenure.services.slurm.running.step_server import StepRefused
 from tenure.services.slurm.running.tasks import SPEC_VARIABLE, TaskSpec
 
@@ -100,7 +95,7 @@ class _Step:
     def run(self, monitor: TaskMonitor) -> int:
         request = self._request
         os.chdir(request.folder)
-        source = os.open(expand_filename(request.input, self._variables), 0) if request.input else 0
+        source = os.open(expand_path(request.input, self._variables), 0) if request.input else 0
         files = self._shared_file(1), self._shared_file(2)
         with ThreadPoolExecutor(HOSTS_AT_ONCE) as pool:
             nodes = range(len(self._allocations))
@@ -118,7 +113,7 @@ class _Step:
         pattern = self._request.files[stream - 1]
         if not pattern or varies_by_host(pattern):
             return stream
-        return open_output(expand_filename(pattern, self._variables), self._append)
+        return open_output(expand_path(pattern, self._variables), self._append)
 
     def _start(self, node: int, files: Files) -> TaskHandle:
         request, host = self._request, self._allocations[node].host

@@ -24,12 +24,11 @@ from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.frozen import Frozen
 from tenure.services.agent.exec.session import is_own_account
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
-from tenure.services.slurm.plan import module_command
 from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.running.allocator import HostAllocation, SharingOptions, StepAllocator
 
 if TYPE_CHECKING:
-    from tenure.services.client.exec.client import ExecClient
+    pass
 
 SUBMITTER_DONE = SIGHUP  # The srun that submitted a job sends this once it has all the output.
 CONNECT_SECONDS = 60  # A step may start before the main process listens.
@@ -173,14 +172,6 @@ def connect() -> StepConnection:
         connection.close()
         time.sleep(RETRY_SECONDS)
     raise Unavailable("the job's main process does not answer. See `tenure logs`.")
-
-
-def send_from_outside(client: "ExecClient", job: int, message: SendSignal | Requeued) -> None:
-    """Run this module in the job, on its first host, to deliver the message."""
-    words = [*module_command("running.step_server"), msgspec.json.encode(message).decode()]
-    with client.enter(job, words) as process:
-        if process.wait():
-            raise BadInput(f"job {job} could not be signalled. See `tenure logs {job}`.")
 
 
 def _address() -> str:

@@ -23,7 +23,7 @@ from tenure.services.slurm.running import variables
 from tenure.services.slurm.running.stdio import (
     CHUNK_BYTES,
     LineWriter,
-    expand_filename,
+    expand_path,
     fan_out,
     input_pipe,
     open_output,
@@ -127,7 +127,7 @@ class TaskRunner:
         """The file descriptor to which the task is to write this stream."""
         spec, file = self._spec, stream
         if pattern := spec.files[stream - 1]:
-            if (name := expand_filename(pattern, environment)) not in self._files:
+            if (name := expand_path(pattern, environment)) not in self._files:
                 self._files[name] = open_output(name, spec.append)
             file = self._files[name]
         if not (spec.label_width or spec.buffered):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from tenure.services.slurm.hostlist import compress
+from tenure.services.slurm.hostlist import compress_hosts
 from tenure.services.slurm.notation import format_counts, own_slurm_id
 
 Variables = dict[str, str]
@@ -24,7 +24,7 @@ def of_job() -> Variables:
     """These come from the TENURE_ variables that every run has."""
     environment, job = os.environ, own_slurm_id()
     nodes, restarts = (
-        compress(environment["TENURE_HOSTS"].split(",")),
+        compress_hosts(environment["TENURE_HOSTS"].split(",")),
         int(environment["TENURE_RUN"]) - 1,
     )
     variables = {
@@ -39,7 +39,7 @@ def of_step(number: int, hosts: Sequence[str], tasks: Sequence[int]) -> Variable
     return _slurm_variables(
         STEP_ID=number,
         STEPID=number,
-        STEP_NODELIST=compress(hosts),
+        STEP_NODELIST=compress_hosts(hosts),
         STEP_NUM_NODES=len(hosts),
         NNODES=len(hosts),
         STEP_NUM_TASKS=sum(tasks),

@@ -9,7 +9,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Span
 from tenure.schemas.notation import parse_array
 from tenure.services.slurm.notation import format_counts, parse_memory
-from tenure.services.slurm.options import CLUSTER, Flags, list_flag
+from tenure.services.slurm.options import CLUSTER, Flags, split_flag
 from tenure.services.slurm.plan import TaskLayout
 from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.submitting.flags import open_mode
@@ -32,7 +32,7 @@ _MEMORY = {"mem": "NODE", "mem-per-cpu": "CPU", "mem-per-gpu": "GPU"}
 
 
 def exported(given: Flags) -> dict[str, str]:
-    items = list_flag(given, "export") or ["ALL"]
+    items = split_flag(given, "export") or ["ALL"]
     if "ALL" in map(str.upper, items):
         variables = dict(os.environ)
     else:

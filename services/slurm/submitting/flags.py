@@ -10,13 +10,7 @@ from pathlib import Path
 from tenure.schemas.errors import BadInput
 from tenure.schemas.system.text_files import BYTE_ORDER_MARK, MAX_FILE_LENGTH
 from tenure.services.slurm.messages import warn
-from tenure.services.slurm.options import (
-    ONE_CLUSTER,
-    FlagParser,
-    Flags,
-    flags,
-    flags_from_environment,
-)
+from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, env_flags, flags
 
 _NO_PINNING = "tasks are not pinned to cores, sockets or memory"
 _JOB = [
@@ -91,11 +85,11 @@ _EXCLUSIVE = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"requeue", "no-requeue"})
 
 
 def sbatch_variables() -> Flags:
-    return flags_from_environment("SBATCH_", _VARIABLES)
+    return env_flags("SBATCH_", _VARIABLES)
 
 
 def srun_variables() -> Flags:
-    return flags_from_environment("SLURM_", "account partition qos TIMELIMIT=time")
+    return env_flags("SLURM_", "account partition qos TIMELIMIT=time")
 
 
 def open_mode(given: Flags) -> str:

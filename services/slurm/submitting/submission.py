@@ -20,7 +20,7 @@ from tenure.services.client.errors import Unconfirmed
 from tenure.services.slurm.job_ids import parse_job_ids, references_of
 from tenure.services.slurm.messages import say, warn
 from tenure.services.slurm.notation import parse_memory, parse_signal, parse_time_limit
-from tenure.services.slurm.options import Flags, list_flag
+from tenure.services.slurm.options import Flags, split_flag
 from tenure.services.slurm.plan import (
     STOP,
     BatchPlan,
@@ -50,7 +50,7 @@ def prepare_submission(
 ) -> Submission:
     """`command` is for display: the script's path and its arguments, or what srun runs."""
     wanted, notice = requested_resources(given), _signal_option(given)
-    partitions = Partitions(client, list_flag(given, "partition"))
+    partitions = Partitions(client, split_flag(given, "partition"))
     layout = lay_out(wanted, partitions)
     output = given.get("output") or ("slurm-%A_%a.out" if "array" in given else "slurm-%j.out")
     notes = SlurmNotes(
@@ -165,7 +165,7 @@ def dependency_keywords(given: Flags, client: Client) -> Keywords:
     if "?" in given.get("dependency", ""):
         raise BadInput("--dependency with ? is not supported: a job waits for all. Use commas.")
     awaited: dict[str, list[str]] = defaultdict(list)
-    for each in list_flag(given, "dependency"):
+    for each in split_flag(given, "dependency"):
         kind, *jobs = (f"afterany:{each}" if each[0].isdigit() else each).split(":")
         if kind == "singleton":
             mine = client.jobs(user=client.whoami().user)

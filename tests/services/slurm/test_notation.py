@@ -3,14 +3,9 @@ import time
 
 import pytest
 
-from tenure.services.slurm.hostlist import compress, expand
-from tenure.services.slurm.notation import (
-    format_elapsed,
-    format_timestamp,
-    parse_time_limit,
-    parse_timestamp,
-)
-from tenure.services.slurm.running.stdio import expand_filename
+from tenure.services.slurm.hostlist import compress_hosts, expand_hosts
+from tenure.services.slurm.notation import format_elapsed, format_time, parse_time, parse_time_limit
+from tenure.services.slurm.running.stdio import expand_path
 
 
 def test_a_list_of_hosts_keeps_its_names_and_their_order():
@@ -18,7 +13,7 @@ def test_a_list_of_hosts_keeps_its_names_and_their_order():
     for _ in range(300):
         numbers = [str(chance.randrange(7, 13)).zfill(chance.choice((1, 2, 3))) for _ in range(9)]
         hosts = [chance.choice(("a", "a", "b-")) + number for number in [*numbers, ""]]
-        assert expand(compress(hosts)) == hosts
+        assert expand_hosts(compress_hosts(hosts)) == hosts
 
 
 @pytest.mark.parametrize(
@@ -48,14 +43,9 @@ def test_each_form_of_a_time_limit(text, written):
     ],
 )
 def test_each_form_of_a_timestamp(text, meant):
-    assert (
-        format_timestamp(parse_timestamp(text, time.mktime((2026, 7, 10, 12, 0, 0, 0, 0, -1))))
-        == meant
-    )
+    assert format_time(parse_time(text, time.mktime((2026, 7, 10, 12, 0, 0, 0, 0, -1)))) == meant
 
 
 def test_a_files_pattern_is_filled_once():
     told = {"SLURM_JOB_ID": "18", "SLURM_JOB_NAME": "%j"}
-    assert (
-        expand_filename("%4j-%x-%s-%a-%A-%J-%%-%z", told) == "0018-%j-batch-4294967294-18-18-%-%z"
-    )
+    assert expand_path("%4j-%x-%s-%a-%A-%J-%%-%z", told) == "0018-%j-batch-4294967294-18-18-%-%z"

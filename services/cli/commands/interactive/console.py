@@ -11,9 +11,8 @@ from queue import SimpleQueue
 from threading import Thread
 
 from tenure.schemas.http.exec_stream import CHUNK_BYTES
-from tenure.services.client.exec.client import TerminalSize
 from tenure.services.client.exec.process import RemoteProcess
-from tenure.services.client.exec.terminal import raw_terminal, write_all
+from tenure.services.client.exec.terminal import TerminalSize, raw_terminal, write_all
 
 FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 DEFAULT_SIZE = TerminalSize(24, 80)
