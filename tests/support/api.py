@@ -30,7 +30,7 @@ class Caller:
         self.session, self.url, self.secret = session, url, secret
 
     async def send(self, method, path, body=None, headers=None, **query):
-        """The status and the decoded body. A body of bytes goes as it is."""
+        """The status and the decoded body. A request body of bytes is sent unchanged."""
         token = {"Authorization": f"Bearer {self.secret}"} if self.secret else {}
         async with self.session.request(
             method,
@@ -97,7 +97,7 @@ class Lab:
         return task
 
     async def start_api(self, **options):
-        """The server, its task and its URL."""
+        """Return the server, its task and its URL."""
         sock = self._stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         server = ApiServer(self.log, self.database, sock, **options)
         task, ready = asyncio.create_task(server.run()), asyncio.create_task(server.ready.wait())

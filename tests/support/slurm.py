@@ -55,7 +55,7 @@ MASKS = {
 
 class SlurmLab(LiveCluster):
     def sh(self, script, folder, env=None):
-        """What a line of shell prints, with `await CONDITION` at hand."""
+        """What a line of shell prints, where `await CONDITION` is defined."""
         return run_shell(script, folder, self.env | (env or {}))
 
     def sbatch(self, folder, flags, script):
@@ -63,7 +63,7 @@ class SlurmLab(LiveCluster):
         return int(self.sh(f"sbatch --parsable -o out {flags} job.sh", folder))
 
     def unprotect(self, held_job, **terms):
-        """Slurm's flags cannot ask for less than a minute of anything."""
+        """Release a job with no minimum runtime. Slurm's flags cannot ask for under a minute."""
         self.client.change(held_job, min_runtime=0, **terms)
         return self.client.release(held_job).id
 

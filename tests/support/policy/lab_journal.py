@@ -1,4 +1,4 @@
-"""A simulated lab as a live cluster's journal, so that the live path has weeks to show.
+"""A simulated lab as a live cluster's journal, so that reports have weeks to show.
 
     python -m tests.support.policy.lab_journal HOME [--hosts 32] [--days 9]
     TENURE_HOME=HOME tenure up --pretend --config HOME/cluster.toml
@@ -53,7 +53,7 @@ PURPOSES = {
 }
 
 
-class _Present(Exception):
+class _ReachedPresent(Exception):
     pass
 
 
@@ -71,13 +71,13 @@ class Recorder:
     def simulate(self, cluster_file, trace, costs, faults=()):
         """The schedule, unless `until` cut it off."""
         self._shift = self._zero + min([trace[0].submit, *(fault.start for fault in faults)])
-        with patch.object(simulation, "decide", self._decide), suppress(_Present):
+        with patch.object(simulation, "decide", self._decide), suppress(_ReachedPresent):
             return simulation.simulate(cluster_file, trace, costs, faults=faults)
 
     def _decide(self, cluster, now, events):
         now += self._shift
         if now > self._until:
-            raise _Present
+            raise _ReachedPresent
         events = [_runnable(event, cluster.last_job) for event in events]
         verdict = decide(cluster, now, events)
         answered = zip(events, verdict.answers, strict=False)
@@ -96,11 +96,14 @@ def _runnable(event, number):
 
 
 def daily_faults(hosts, days):
-    """About one a day, the last of them mended before the present."""
-    dice, kinds = Random(1), (Condition.DEGRADED, Condition.DEGRADED, Condition.DEAD)
+    """About one a day, the last of them repaired before the present."""
+    random, kinds = Random(1), (Condition.DEGRADED, Condition.DEGRADED, Condition.DEAD)
     return [
         HostFault(
-            start + dice.randrange(8 * HOUR), dice.choice(hosts).name, dice.choice(kinds), REPAIR
+            start + random.randrange(8 * HOUR),
+            random.choice(hosts).name,
+            random.choice(kinds),
+            REPAIR,
         )
         for start in range(0, days * DAY, DAY)
     ]
@@ -123,7 +126,7 @@ async def _make_up_loads(database, now):
 
 
 async def fill_home(home, lab):
-    """Gives the number of steps."""
+    """Return the number of steps written."""
     home.path.mkdir(0o700, parents=True)
     write_lab(lab, home.path)
     cluster_file, now = read_cluster_file(home.path / "cluster.toml"), int(time.time() * SECOND)

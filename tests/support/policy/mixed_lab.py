@@ -49,25 +49,30 @@ class MixedLab(VariedLab):
         )
         return [replace(event, request=request, by=pick(("", "admin")))]
 
-    def _happenings(self):
-        events = super()._happenings()
+    def _random_events(self):
+        events = super()._random_events()
         if self.faults and self.random.random() < 0.4:
-            makers = [self._change_host, self._retire_host, self._fail_launches, self._reshape]
-            makers += [self._cancel_waiting, self._release, self._change_budget, self._warn]
-            events += self.random.choice(makers)()
+            generators = [
+                self._change_host,
+                self._retire_host,
+                self._fail_launches,
+                self._change_job,
+            ]
+            generators += [self._cancel_waiting, self._release, self._change_budget, self._warn]
+            events += self.random.choice(generators)()
         return events
 
-    def _mend_all(self):
-        """A job that only a changed host suited can never run once that host is as it was."""
+    def _restore_all(self):
+        """A job that only a changed host suited can never run once the host changes back."""
         waiting = (job for job in self.cluster.live.values() if not job.run)
         stale = [job for job in waiting if self.now - job.submitted > 10 * DAY]
-        return [*(e.CancelRequested(job.id, "admin") for job in stale), *super()._mend_all()]
+        return [*(e.CancelRequested(job.id, "admin") for job in stale), *super()._restore_all()]
 
     def _any_job(self):
         return self.random.choice(list(self.cluster.live) or [self.cluster.last_job])
 
     def _change_host(self):
-        """Most often under a gang, whose other members then hold on to it for their grace."""
+        """It prefers a gang's host, since the gang's other members then run on for their grace."""
         gangs = [job.run.hosts for job in self._running() if len(job.run.hosts) > 1]
         name = self.random.choice(self.random.choice(gangs)) if gangs else self._any_host()
         spec = replace(self.cluster.hosts[name].spec, **self.random.choice(CHANGES_OF_A_HOST))
@@ -87,7 +92,7 @@ class MixedLab(VariedLab):
         jobs = self._running()
         return self._exits(self.random.choice(jobs), Ending.WARNED, 0) if jobs else []
 
-    def _reshape(self):
+    def _change_job(self):
         if not (job := self.cluster.live.get(self._any_job())):
             return []
         other = self._submit()[0].request

@@ -1,4 +1,4 @@
-"""A small lab in which anything may happen next, all from one seed."""
+"""A small cluster that feeds random events to the real core, all from one seed."""
 
 import random
 
@@ -18,8 +18,8 @@ from tenure.streams.journal import journal_message
 BUDGETS = ("a", "a/x", "a/y", "b", "c")
 GAPS = (0, 1, SECOND, 20 * SECOND, MINUTE, 5 * MINUTE, 20 * MINUTE, HOUR)
 MIN_RUNTIMES = (0, 0, SECOND, 10 * MINUTE, HOUR, HOUR, 8 * HOUR, None)
-CHECKS = ((), (), (1,), (1, 2))  # of the site's, that fail
-# Host sizes, and the widths that jobs ask for. The last lab is large enough for the lane's room.
+FAILING_SITE_CHECKS = ((), (), (1,), (1, 2))
+# Host sizes, and the widths that jobs ask for. The last lab is large enough for the debug lane.
 LAYOUTS = (
     ((8,), (0, 1, 1, 2, 4, 8, 12)),
     ((8, 8, 8, 8), (0, 1, 1, 2, 3, 4, 8, 16, 32)),
@@ -43,7 +43,7 @@ class RandomLab:
 
     def steps(self, count):
         while self.number < count:
-            if step := self.step(self._happenings):
+            if step := self.step(self._random_events):
                 yield step
 
     def settle(self):
@@ -55,13 +55,13 @@ class RandomLab:
         deadline = self.now + 30 * DAY
         while self.cluster.live:
             assert self.now < deadline, f"jobs {list(self.cluster.live)} never ended"
-            if step := self.step(lambda: self._finish_all() + self._mend_all()):
+            if step := self.step(lambda: self._finish_all() + self._restore_all()):
                 yield step
 
-    def step(self, happenings):
+    def step(self, make_events):
         if not self.pending:
             self._advance()
-            self.pending = self._leavers() + happenings()
+            self.pending = self._exits_after_notice() + make_events()
         verdict = decide(self.cluster, self.now, self.pending)
         intakes = tuple(map(self._intake, self.pending[: len(verdict.answers)], verdict.answers))
         self.pending, self.wake_at = self.pending[len(intakes) :], verdict.wake_at
@@ -81,7 +81,7 @@ class RandomLab:
 
     def _advance(self):
         times = [self.now + self.random.choice(GAPS)]
-        if not (self.faults and self.random.random() < 0.05):  # else an outage, or a slow host
+        if not (self.faults and self.random.random() < 0.05):  # Otherwise, deadlines are missed.
             times += [job.gone_by(self.now) for job in self._running() if job.run.notice]
             times += [] if self.wake_at is None else [self.wake_at]
         self.now = max(self.now, min(times))
@@ -93,40 +93,52 @@ class RandomLab:
         hosts = [host for host in job.run.hosts if host not in job.run.left]
         return [e.RunExited(job.id, job.runs, host, ending, code) for host in hosts]
 
-    def _leavers(self):
-        told = [job for job in self._running() if job.run.notice]
+    def _exits_after_notice(self):
+        stopping = [job for job in self._running() if job.run.notice]
         if self.faults and self.random.random() < 0.1:
             return []
-        gone = [j for j in told if j.gone_by(self.now) == self.now or self.random.random() < 0.3]
+        gone = [
+            j for j in stopping if j.gone_by(self.now) == self.now or self.random.random() < 0.3
+        ]
         return [exit for job in gone for exit in self._exits(job, Ending.STOPPED, 143)]
 
     def _finish_all(self):
         return [exit for job in self._running() for exit in self._exits(job, Ending.EXITED, 0)]
 
-    def _mend_all(self):
+    def _restore_all(self):
         held = [e.ReleaseRequested(j.id, "operator") for j in self.cluster.live.values() if j.held]
         return held + [
             event
             for name in sorted(self.cluster.unhealthy_or_draining)
-            for event in self._mend(name)
+            for event in self._restore_host(name)
         ]
 
-    def _mend(self, name):
-        return [self._verdict(name, Condition.WELL), e.UndrainRequested(name, "operator")]
+    def _restore_host(self, name):
+        return [self._check_result(name, Condition.WELL), e.UndrainRequested(name, "operator")]
 
-    def _verdict(self, name, condition, site_checks=()):
+    def _check_result(self, name, condition, site_checks=()):
         host = self.cluster.hosts[name]
         if host.repair:
             return e.RepairEnded(name, host.repair.number, condition)
         return e.HostChecked(name, condition, host.repairs, "", site_checks)
 
-    def _happenings(self):
-        makers = [self._submit] * 8 + [self._finish] * 4 + [self._cancel, self._reconfigure]
+    def _random_events(self):
+        generators = [self._submit] * 8 + [self._finish] * 4 + [self._cancel, self._reconfigure]
         if self.faults:
-            makers += [self._trouble_host, self._heal_host, self._heal_host, self._trouble_run]
-            makers += [self._sicken, self._sicken, self._plan_maintenance, self._use_gpus_badly]
-            makers += [self._attend_to_calls]
-        chosen = self.random.choices(makers, k=self.random.choice((0, 1, 1, 2, 4)))
+            generators += [
+                self._disrupt_host,
+                self._rejoin_host,
+                self._rejoin_host,
+                self._end_one_member,
+            ]
+            generators += [
+                self._report_check,
+                self._report_check,
+                self._plan_maintenance,
+                self._report_gpu_misuse,
+            ]
+            generators += [self._end_calls]
+        chosen = self.random.choices(generators, k=self.random.choice((0, 1, 1, 2, 4)))
         return [event for make in chosen for event in make()]
 
     def _submit(self):
@@ -169,51 +181,54 @@ class RandomLab:
     def _spec(self, number, agent=""):
         return HostSpec(f"h-{number + 1}", self.sizes[number], 2, agent=agent, cpus_aside=2)
 
-    def _trouble_host(self):
+    def _disrupt_host(self):
         spec = self._spec(self.random.randrange(len(self.sizes)), agent="reinstalled")
-        troubles = (e.HostSilent(spec.name), e.DrainRequested(spec.name, "operator"))
-        return [self.random.choice((*troubles, e.HostJoined(spec)))][: self.random.randrange(2)]
+        disruptions = (e.HostSilent(spec.name), e.DrainRequested(spec.name, "operator"))
+        return [self.random.choice((*disruptions, e.HostJoined(spec)))][: self.random.randrange(2)]
 
-    def _heal_host(self):
+    def _rejoin_host(self):
         spec = self._spec(self.random.randrange(len(self.sizes)))
         joining = [e.HostJoined(spec), e.GpusBusy(spec.name, ())]
         if (host := self.cluster.hosts.get(spec.name)) is None:
             return joining
         gone = [e.RunExited(r.job, r.run, spec.name, Ending.VANISHED) for r in host.lost_runs]
-        return [*gone, *joining, *self._mend(spec.name)]
+        return [*gone, *joining, *self._restore_host(spec.name)]
 
     def _any_host(self):
         return self.random.choice(list(self.cluster.hosts))
 
-    def _sicken(self):
-        """Half the time under the job with most to answer for."""
+    def _report_check(self):
+        """Half the time, the host is one of the job that was most often blamed for faults."""
         running = self._running()
         if running and self.random.random() < 0.5:
             name = max(running, key=lambda job: (len(job.blamed_for), job.id)).run.hosts[0]
         else:
             name = self._any_host()
-        condition, site_checks = self.random.choice(list(Condition)), self.random.choice(CHECKS)
+        condition, site_checks = (
+            self.random.choice(list(Condition)),
+            self.random.choice(FAILING_SITE_CHECKS),
+        )
         is_everywhere = site_checks and self.random.random() < 0.3
         names = list(self.cluster.hosts) if is_everywhere else [name]
-        return [self._verdict(name, condition, site_checks) for name in names]
+        return [self._check_result(name, condition, site_checks) for name in names]
 
     def _plan_maintenance(self):
         start = self.now + self.random.choice((0, 10 * MINUTE, 2 * HOUR, 12 * HOUR))
         until = self.random.choice((None, start + MINUTE, start + HOUR))
         return [e.MaintenanceRequested(self._any_host(), "operator", start, until)]
 
-    def _use_gpus_badly(self):
+    def _report_gpu_misuse(self):
         if self.random.random() < 0.3 or not (running := self._running()):
             return [e.GpusBusy(self._any_host(), self.random.choice(((), (0,), (1, 3))))]
         job, idle = self.random.choice(running), self.random.random() < 0.8
         return [e.RunIdle(job.id, job.runs, host, idle) for host in job.run.hosts]
 
-    def _attend_to_calls(self):
+    def _end_calls(self):
         calls = self.cluster.calls.values()
         resumed = [e.ReleaseRequested(call.job, "operator") for call in calls if call.job]
         return [e.CallEnded(call.number) for call in calls] + resumed
 
-    def _trouble_run(self):
+    def _end_one_member(self):
         """One member ends in any way, and its report may come twice."""
         if not (running := self._running()):
             return []

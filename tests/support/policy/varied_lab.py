@@ -1,4 +1,4 @@
-"""A random lab with all that placement knows: parts, amounts, racks, pools, tiers and gates."""
+"""A random lab that also has parts of GPUs, CPUs, memory, racks, pools, tiers and dependencies."""
 
 from msgspec.structs import replace
 
@@ -79,28 +79,28 @@ class VariedLab(RandomLab):
         return [replace(event, request=request)]
 
     def _needs(self, gpus):
-        def seldom(usual, *others):
+        def mostly(usual, *others):
             return self.random.choice(others) if self.random.random() < 0.25 else usual
 
         shares = ({"gpu_part": 250}, {"gpu_part": 600}, {"gpu_memory_mib": 40_000}, {}, {}, {})
         return Needs(
             **self.random.choice(shares) if 0 < gpus < 4 else {},
-            millicpus=seldom(0, 500, 3000, 9000),
-            memory_mib=seldom(0, 100, 3000, 11_000),
-            hosts=seldom(0, 0, 2) if gpus != 1 else 0,
-            labels=seldom((), (), ("rack=1",), ("host!=h-1",)),
-            devices=seldom((), (), (DeviceNeed("fpga"),), (DeviceNeed("fpga", 1, ("chip=y",)),)),
-            within=seldom("", "rack") if gpus > 4 else "",
-            host_packing=seldom(None, Packing.SPREAD),
+            millicpus=mostly(0, 500, 3000, 9000),
+            memory_mib=mostly(0, 100, 3000, 11_000),
+            hosts=mostly(0, 0, 2) if gpus != 1 else 0,
+            labels=mostly((), (), ("rack=1",), ("host!=h-1",)),
+            devices=mostly((), (), (DeviceNeed("fpga"),), (DeviceNeed("fpga", 1, ("chip=y",)),)),
+            within=mostly("", "rack") if gpus > 4 else "",
+            host_packing=mostly(None, Packing.SPREAD),
         )
 
-    def _happenings(self):
-        events = super()._happenings() + self._provide()
+    def _random_events(self):
+        events = super()._random_events() + self._answer_orders()
         if self.faults and self.random.random() < 0.35:
-            events += self.random.choice((self._control, self._delegate, self._seldom))()
+            events += self.random.choice((self._control, self._delegate, self._seed_or_reclaim))()
         return events
 
-    def _mend_all(self):
+    def _restore_all(self):
         uncapped = tuple(
             replace(each, caps=None) for each in self.cluster.config_state.lasting.budgets
         )
@@ -109,14 +109,19 @@ class VariedLab(RandomLab):
         # No host is grown for unallocated work, so its gangs may never fit.
         gangs = [j for j in self.cluster.live.values() if not j.min_runtime and j.width > 1]
         lost += [e.CancelRequested(job.id, "u1") for job in gangs if "other" in job.pools]
-        return [*super()._mend_all(), *lost, *self._provide(), e.ConfigChanged(config, "admin")]
+        return [
+            *super()._restore_all(),
+            *lost,
+            *self._answer_orders(),
+            e.ConfigChanged(config, "admin"),
+        ]
 
-    def _provide(self):
+    def _answer_orders(self):
         events, fleet = [], self.cluster.fleet
         for order in fleet.orders.values():
-            luck = self.random.random() if self.faults else 1
-            events.append(e.OrderCarriedOut(order.number, "no stock" if luck < 0.15 else ""))
-            if isinstance(order, d.Grow) and luck > 0.3:
+            draw = self.random.random() if self.faults else 1
+            events.append(e.OrderCarriedOut(order.number, "no stock" if draw < 0.15 else ""))
+            if isinstance(order, d.Grow) and draw > 0.3:
                 events += [e.HostJoined(replace(PLAIN, name=n, pool="other")) for n in order.hosts]
         return events
 
@@ -153,6 +158,6 @@ class VariedLab(RandomLab):
         other = pick((people, e.ChangeCalledOff(self.cluster.config_state.last_plan, "u1")))
         return [other, e.BudgetChanged(change, "u1", "", *times)][pick((0, 1, 1)) :]
 
-    def _seldom(self):
+    def _seed_or_reclaim(self):
         seeded = e.UsageSeeded("other", (PastUse("c", f"old-{self.number}", (3600, 0, 60)),), "u1")
         return [self.random.choice((seeded, e.ReclaimNoticed(self._any_host(), 2 * MINUTE)))]
