@@ -5,8 +5,8 @@ from contextlib import suppress
 from types import SimpleNamespace
 
 from tenure.projections.replica import Replica
-from tenure.projections.retrying import retrying
 from tenure.schemas.errors import TenureError, Unavailable
+from tenure.schemas.system.retry import retry
 from tenure.services.api.replica.follower import Follower
 from tenure.services.api.replica.write_path import EventWriter
 from tenure.services.api.server import send_heartbeats
@@ -61,7 +61,7 @@ class Api:
     async def _serve(self, node):
         replica = await Replica.restore(self._log, self._snapshots)
         follower = Follower(self._log, replica)
-        await retrying(follower.catch_up)
+        await retry(follower.catch_up)
         self._backend = SimpleNamespace(
             incarnation=node.incarnation,
             follower=follower,
@@ -69,4 +69,4 @@ class Api:
             writer=EventWriter(follower),
         )
         node.spawn(send_heartbeats(follower, lambda: asyncio.sleep(0)))
-        await retrying(follower.follow)
+        await retry(follower.follow)

@@ -62,7 +62,7 @@ def test_a_time_takes_in_every_step_up_to_it_and_use_runs_on_between_steps(audit
     [
         ("", "either a time or --step"),
         ("now --step 3", "either a time or --step"),
-        ("--step 0", "count from 1"),
+        ("--step 0", "from 1 up"),
         ("--step 21", "steps 1 to 20"),
         ("2001-01-01", "the journal begins later, at 2023-11-1"),
         ("2999-01-01", "still to come"),
