@@ -6,7 +6,7 @@
     plan              what a submission carries for the job's main process
     running/          that main process, and `srun`'s steps and tasks
     listing/          jobs and hosts in Slurm's words and columns
-    job_control       what `scontrol` does to jobs
+    job_control       what `scontrol` and `scancel --signal` do to jobs
 
-The other modules read Slurm's notations: options, resources, job_ids, hostlist and notation.
+The other modules read Slurm's notations: options, resources, job_ids and notation.
 """

@@ -12,7 +12,7 @@ HEADER = "#!/bin/sh\n# Written by `tenure slurm install`.\n"
 
 
 def install(folder: Path, force: bool = False) -> list[Path]:
-    paths = [folder / name for name in COMMANDS]
+    paths, python = [folder / name for name in COMMANDS], shlex.join(module_command())
     try:
         if not force and (taken := [path.name for path in paths if _is_foreign(path)]):
             raise BadInput(
@@ -22,9 +22,7 @@ def install(folder: Path, force: bool = False) -> list[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         for path in paths:
             with atomic_write(path) as file:
-                file.write(
-                    f'{HEADER}exec {shlex.join([*module_command(), path.name])} "$@"\n'.encode()
-                )
+                file.write(f'{HEADER}exec {python} {path.name} "$@"\n'.encode())
             path.chmod(0o755)
     except OSError as error:
         raise BadInput(

@@ -1,4 +1,4 @@
-"""What `scontrol` does to jobs."""
+"""What `scontrol` and `scancel --signal` do to jobs."""
 
 import os
 
@@ -14,8 +14,7 @@ from tenure.services.slurm.messages import warn
 from tenure.services.slurm.notation import format_elapsed, parse_time_limit
 from tenure.services.slurm.options import split_flag
 from tenure.services.slurm.plan import module_command
-from tenure.services.slurm.running import step_server
-from tenure.services.slurm.running.step_server import Requeued, SendSignal
+from tenure.services.slurm.running.step_server import Requeued, SendSignal, connect
 from tenure.services.slurm.submitting import submission
 from tenure.services.slurm.submitting.layout import Partitions
 
@@ -63,9 +62,9 @@ def _requeue_own_job(reference: str) -> None:
     if job.outcome is not Outcome.PREEMPTED or not (job.options and job.options.slurm):
         return
     if os.environ["TENURE_HOST_RANK"] == "0":
-        step_server.connect().send(step_server.Requeued())
+        connect().send(Requeued())
     else:
-        send_from_outside(client, job.id, step_server.Requeued())
+        _send_to_step_server(client, job.id, Requeued())
 
 
 def _update(words: list[str]) -> None:
@@ -99,9 +98,17 @@ def _time_limit_keywords(limit: str, reference: str, partitions: Partitions) -> 
     return timing | {"time_limit": timing["time_limit"] or 0}
 
 
-def send_from_outside(client: "ExecClient", job: int, message: SendSignal | Requeued) -> None:
-    """Run this module in the job, on its first host, to deliver the message."""
-    words = [*module_command("running.step_server"), msgspec.json.encode(message).decode()]
-    with client.enter(job, words) as process:
+def signal_job(job: int, message: SendSignal, has_step_server: bool) -> None:
+    client = ExecClient.for_job(job)
+    if has_step_server:
+        _send_to_step_server(client, job, message)
+    else:  # It did not come from sbatch or srun.
+        client.signal(job, message.number)
+
+
+def _send_to_step_server(client: ExecClient, job: int, message: SendSignal | Requeued) -> None:
+    """Only a process in the job, on its first host, can reach the server's socket."""
+    command = [*module_command("running.step_server"), msgspec.json.encode(message).decode()]
+    with client.enter(job, command) as process:
         if process.wait():
             raise BadInput(f"job {job} could not be signalled. See `tenure logs {job}`.")

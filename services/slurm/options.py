@@ -52,10 +52,7 @@ class FlagParser:
     ) -> None:
         self._usage, self._lists = usage, lists.split()
         self._same = dict(pair.split("=") for pair in same.split())
-        every = [
-            *flags("help usage V/version"),
-            *(flag for table in tables for flag in table),
-        ]
+        every = [*flags("help usage V/version"), *(flag for table in tables for flag in table)]
         self._by_name = {flag.name: flag for flag in every}
         self._by_letter = {flag.letter: flag for flag in every if flag.letter}
 

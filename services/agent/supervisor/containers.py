@@ -313,11 +313,7 @@ def find_command(name: str, run_pids: Iterable[int]) -> Process | None:
 
 
 def diagnose(
-    container: ContainerSpec,
-    rank: int,
-    code: int,
-    account: str | None,
-    is_cancelled: IsCancelled,
+    container: ContainerSpec, rank: int, code: int, account: str | None, is_cancelled: IsCancelled
 ) -> StartFailure | None:
     """Ask the runtime why its command failed. Gives None if the job's own command did.
 

@@ -59,7 +59,10 @@ def _execute(script: Script, is_cancelled: IsCancelled) -> tuple[str, str]:
             try:
                 failure = _wait(child, script.seconds, is_cancelled)
             finally:
-                _kill(child)
+                if child.poll() is None:
+                    all_of_it = [-child.pid, *process_tree.descendants([child.pid])]
+                    process_tree.send_signal(all_of_it, signal.SIGKILL)
+                    child.wait()
             output.seek(max(0, output.seek(0, os.SEEK_END) - TAIL_BYTES))
             return failure, last_line(output.read())
     except (OSError, ValueError, CannotStart) as error:
@@ -93,10 +96,3 @@ def _wait(child: subprocess.Popen[bytes], seconds: float, is_cancelled: IsCancel
         if is_cancelled():
             return "was cancelled"
     return f"did not end in {seconds:g}s"
-
-
-def _kill(child: subprocess.Popen[bytes]) -> None:
-    if child.poll() is None:
-        group_and_descendants = [-child.pid, *process_tree.descendants([child.pid])]
-        process_tree.send_signal(group_and_descendants, signal.SIGKILL)
-        child.wait()

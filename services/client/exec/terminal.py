@@ -35,3 +35,10 @@ def write_all(file: int, data: bytes) -> None:
 class TerminalSize(NamedTuple):
     rows: int
     columns: int
+
+
+def terminal_size(file: int = 1) -> TerminalSize:
+    with suppress(termios.error):
+        if all(size := termios.tcgetwinsize(file)):
+            return TerminalSize(*size)
+    return TerminalSize(24, 80)

@@ -42,8 +42,7 @@ def run(words: list[str]) -> int:
     running = [entry for entry in entries if entry.job.state == JobState.RUNNING]
     if selectors and not running and "quiet" not in given:
         raise BadInput(f"job {ids} is not running, so it cannot be signalled.")
-    for entry in running:
-        _signal(entry, number, given)
+    _signal(running, number, given)
     return 0
 
 
@@ -70,14 +69,10 @@ def _cancel(references: list[str], given: Flags) -> int:
     return code
 
 
-def _signal(entry: SlurmJob, number: int, given: Flags) -> None:
-    from tenure.services.client.exec.client import ExecClient
-    from tenure.services.slurm.job_control import send_from_outside
+def _signal(entries: list[SlurmJob], number: int, given: Flags) -> None:
+    from tenure.services.slurm.job_control import signal_job  # A plain cancel is faster without.
     from tenure.services.slurm.running.step_server import SendSignal
 
-    client, job = ExecClient.for_job(entry.job.id), entry.job.id
-    if entry.notes is None:  # It did not come from sbatch or srun, so it has no step server.
-        client.signal(job, number)
-        return
     message = SendSignal(int(number), "batch" in given or "full" in given, "batch" not in given)
-    send_from_outside(client, job, message)
+    for entry in entries:
+        signal_job(entry.job.id, message, has_step_server=entry.notes is not None)

@@ -48,9 +48,8 @@ def run(words: list[str]) -> None:
 
 def _show(words: list[str], on_one_line: bool) -> Iterator[str]:
     start, name = words[0].lower(), ",".join(words[1:])
-    entity = next(
-        (t for t in (*HOST_LISTS, *ENTITIES) if len(start) > 2 and t.startswith(start)), ""
-    )
+    matches = (each for each in (*HOST_LISTS, *ENTITIES) if each.startswith(start))
+    entity = next(matches, "") if len(start) > 2 else ""
     if entity in HOST_LISTS:
         if not (hosts := hostlist.expand_hosts(name or os.environ.get("SLURM_JOB_NODELIST", ""))):
             raise BadInput("host list is empty. Give one, or run this in a job.")

@@ -1,6 +1,5 @@
 """`sinfo`: pools and their hosts. Hosts that look alike in the chosen columns share a row."""
 
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -136,11 +135,7 @@ def run(words: list[str]) -> None:
     style = next(form for needed, form in FORMATS.items() if all(f in given for f in needed))
     form = TableFormat(FIELDS, given, style.format(**widths))
     rows = _grouped(pools, form, each_alone="Node" in given)
-    form.sort(rows, given.get("sort", "N" if "Node" in given else ""))
-    if "long" in given and "noheader" not in given:
-        print(time.ctime())
-    for line in form.lines(rows, header="noheader" not in given):
-        print(line)
+    form.print(rows, default_order="N" if "Node" in given else "")
 
 
 def _pools(client: Client, given: Flags) -> list[Row]:

@@ -80,17 +80,9 @@ FIELDS: list[Field[SlurmJob]] = [
     Field("L", "timeleft", "TIME_LEFT", lambda e: _limit(e, e.elapsed), True),
     Field("V", "submittime", "SUBMIT_TIME", lambda e: format_time(e.job.submitted)),
     Field(
-        "S",
-        "starttime",
-        "START_TIME",
-        lambda e: format_time(e.started or e.job.start_by, "N/A"),
+        "S", "starttime", "START_TIME", lambda e: format_time(e.started or e.job.start_by, "N/A")
     ),
-    Field(
-        "e",
-        "endtime",
-        "END_TIME",
-        lambda e: format_time(e.end, "NONE" if e.started else "N/A"),
-    ),
+    Field("e", "endtime", "END_TIME", lambda e: format_time(e.end, "NONE" if e.started else "N/A")),
     Field("D", "numnodes", "NODES", lambda e: e.nodes),
     Field("N", "nodelist", "NODELIST", lambda e: e.nodelist),
     Field("B", "batchhost", "EXEC_HOST", lambda e: next(iter(e.hosts), "n/a")),
@@ -123,11 +115,7 @@ def run(words: list[str]) -> None:
     entries = _entries(given, " ".join((given.get("jobs", ""), *others)).strip())
     order = list(STATE_CODES)
     entries.sort(key=lambda e: (e.partition, order.index(e.state), e.job.held, -e.job.priority))
-    form.sort(entries, given.get("sort", "S" if "start" in given else ""))
-    if "long" in given and "noheader" not in given:
-        print(time.ctime())
-    for line in form.lines(entries, header="noheader" not in given):
-        print(line)
+    form.print(entries, default_order="S" if "start" in given else "")
 
 
 def _entries(given: Flags, ids: str) -> list[SlurmJob]:

@@ -5,6 +5,7 @@
 """
 
 import re
+import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -40,19 +41,22 @@ class Column(NamedTuple, Generic[T]):
 
 class TableFormat(Generic[T]):
     def __init__(self, fields: Sequence[Field[T]], given: Flags, default: str) -> None:
-        self._fields = fields
+        self._fields, self._given = fields, given
         if "Format" in given:
             self.columns = [self._parse_long(item) for item in given["Format"].split(",") if item]
         else:
             self.columns = self._parse_short(given.get("format", default))
 
-    def lines(self, rows: Iterable[T], header: bool) -> Iterable[str]:
-        if header:
-            yield "".join(c.cell(c.field.title, is_title=True) for c in self.columns)
+    def print(self, rows: list[T], default_order: str) -> None:
+        self._sort(rows, self._given.get("sort", default_order))
+        if "noheader" not in self._given:
+            if "long" in self._given:
+                print(time.ctime())
+            print("".join(c.cell(c.field.title, is_title=True) for c in self.columns))
         for row in rows:
-            yield "".join(c.cell(printable(str(c.field.value(row)))) for c in self.columns)
+            print("".join(c.cell(printable(str(c.field.value(row)))) for c in self.columns))
 
-    def sort(self, rows: list[T], order: str) -> None:
+    def _sort(self, rows: list[T], order: str) -> None:
         """`order` has the letters of fields, with commas between them. A minus reverses one."""
         for key in reversed([each for each in order.split(",") if each]):
             field = self._by_letter(key.lstrip("+-#"))

@@ -9,28 +9,17 @@ import signal
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
 
 from tenure.schemas.errors import TenureError
 from tenure.services.agent.supervisor.linux import shell_exit_code
-from tenure.services.client.exec.terminal import raw_terminal
+from tenure.services.client.exec.terminal import raw_terminal, terminal_size
 from tenure.services.slurm.messages import print_error
 from tenure.services.slurm.notation import FORWARDED_SIGNALS
 from tenure.services.slurm.running.stdio import LineWriter, fan_out, input_pipe
 from tenure.services.slurm.running.tasks import KILL
 from tenure.services.slurm.running.variables import is_host_specific
 
-if TYPE_CHECKING:
-    from tenure.services.client.exec.terminal import TerminalSize
-
 Files = tuple[int, int]  # for output and errors
-
-
-class TaskHandle(Protocol):
-    def feed(self, data: bytes) -> None: ...
-    def signal(self, number: int) -> None: ...
-    def wait(self) -> int: ...
 
 
 class LocalTask:
@@ -74,7 +63,7 @@ class RemoteTask:
         has_terminal: bool,
         buffered: bool = False,
     ) -> None:
-        from tenure.services.client.exec.client import ExecClient
+        from tenure.services.client.exec.client import ExecClient  # Most steps need none.
 
         self._has_terminal = has_terminal
         self._streams = [LineWriter(file, buffered=buffered) for file in files]
@@ -84,7 +73,7 @@ class RemoteTask:
             host=host,
             variables=variables,
             folder=os.getcwd() if host else None,  # noqa: PTH109
-            terminal=_terminal_size() if has_terminal else None,
+            terminal=terminal_size(0) if has_terminal else None,
             stop_with_run=host is not None,  # This gives it the run's grace.
         )
 
@@ -93,7 +82,7 @@ class RemoteTask:
 
     def signal(self, number: int) -> None:
         if number == signal.SIGWINCH and self._has_terminal:
-            self._process.resize(*_terminal_size())
+            self._process.resize(*terminal_size(0))
         else:
             self._process.signal(number)
 
@@ -104,6 +93,9 @@ class RemoteTask:
             for lines in self._streams:
                 lines.close()
             return self._process.wait()
+
+
+Task = LocalTask | RemoteTask
 
 
 class TaskMonitor:
@@ -121,9 +113,7 @@ class TaskMonitor:
     def signal(self, number: int) -> None:
         self._events.put(("signal", KILL if number == signal.SIGKILL else number))
 
-    def run(
-        self, tasks: Sequence[TaskHandle], source: int | None, one_fails_all: bool = False
-    ) -> int:
+    def run(self, tasks: Sequence[Task], source: int | None, one_fails_all: bool = False) -> int:
         """Copy `source` and signals to the tasks until they end. Gives their highest exit code."""
         if source is not None:
             fan_out(source, [task.feed for task in tasks])
@@ -141,7 +131,7 @@ class TaskMonitor:
                 task.signal(number)
         return max(codes)
 
-    def _await(self, task: TaskHandle) -> None:
+    def _await(self, task: Task) -> None:
         code = 1
         try:
             code = task.wait()
@@ -151,12 +141,3 @@ class TaskMonitor:
                 print_error(str(error))
         finally:
             self._events.put(("exit", code))
-
-
-def _terminal_size() -> "TerminalSize":
-    from tenure.services.client.exec.terminal import TerminalSize
-
-    with suppress(OSError):
-        columns, rows = os.get_terminal_size(0)
-        return TerminalSize(rows or 24, columns or 80)
-    return TerminalSize(24, 80)

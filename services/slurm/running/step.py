@@ -19,13 +19,7 @@ from tenure.services.client.submission import own_umask
 from tenure.services.slurm.messages import print_error, set_command
 from tenure.services.slurm.plan import PREFIX, module_command
 from tenure.services.slurm.running import step_server, variables
-from tenure.services.slurm.running.remote_task import (
-    Files,
-    LocalTask,
-    RemoteTask,
-    TaskHandle,
-    TaskMonitor,
-)
+from tenure.services.slurm.running.remote_task import LocalTask, RemoteTask, TaskMonitor
 from tenure.services.slurm.running.stdio import appends, expand_path, open_output, varies_by_host
 from tenure.services.slurm.running.step_server import StepRefused
 from tenure.services.slurm.running.tasks import SPEC_VARIABLE, TaskSpec
@@ -115,7 +109,7 @@ class _Step:
             return stream
         return open_output(expand_path(pattern, self._variables), self._append)
 
-    def _start(self, node: int, files: Files) -> TaskHandle:
+    def _start(self, node: int, files: tuple[int, int]) -> LocalTask | RemoteTask:
         request, host = self._request, self._allocations[node].host
         spec = self._task_spec(node)
         env = self._variables | {SPEC_VARIABLE: msgspec.json.encode(spec).decode()}

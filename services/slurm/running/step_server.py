@@ -16,7 +16,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from signal import SIGHUP
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -26,9 +25,6 @@ from tenure.services.agent.exec.session import is_own_account
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.running.allocator import HostAllocation, SharingOptions, StepAllocator
-
-if TYPE_CHECKING:
-    pass
 
 SUBMITTER_DONE = SIGHUP  # The srun that submitted a job sends this once it has all the output.
 CONNECT_SECONDS = 60  # A step may start before the main process listens.

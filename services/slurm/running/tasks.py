@@ -94,13 +94,13 @@ class TaskRunner:
         return fan_out(sys.stdin.fileno(), [sink for _, sink in pipes])
 
     def _start(self, rank: int, stdin: int) -> None:
-        spec, environment = self._spec, self._variables(rank)
+        spec, env = self._spec, self._variables(rank)
         ends: list[int] = []
         try:
-            ends += (self._output(stream, rank, environment) for stream in (1, 2))
+            ends += (self._output(stream, rank, env) for stream in (1, 2))
             task = subprocess.Popen(
                 spec.command,
-                env=environment,
+                env=env,
                 stdin=stdin,
                 stdout=ends[0],
                 stderr=ends[1],
@@ -123,11 +123,11 @@ class TaskRunner:
         inherited = {name: os.environ[name] for name in kept if not name.startswith(PREFIX)}
         return inherited | variables.of_task(spec.node, self._ranks, rank, gpus)
 
-    def _output(self, stream: int, rank: int, environment: dict[str, str]) -> int:
+    def _output(self, stream: int, rank: int, env: dict[str, str]) -> int:
         """The file descriptor to which the task is to write this stream."""
         spec, file = self._spec, stream
         if pattern := spec.files[stream - 1]:
-            if (name := expand_path(pattern, environment)) not in self._files:
+            if (name := expand_path(pattern, env)) not in self._files:
                 self._files[name] = open_output(name, spec.append)
             file = self._files[name]
         if not (spec.label_width or spec.buffered):
@@ -172,9 +172,6 @@ class TaskRunner:
         process_tree.send_signal([each.pid for each in left], number)
         self._signalled[rank] = signalled + left
 
-    def _running(self) -> dict[int, int]:
-        return {rank: pid for rank, pid in self._pids.items() if rank not in self._codes}
-
     def _is_anything_left(self) -> bool:
         signalled = (process for each in self._signalled.values() for process in each)
         return len(self._codes) < len(self._ranks) or any(each.exists() for each in signalled)
@@ -190,7 +187,8 @@ class TaskRunner:
                 self._kill()
 
     def _kill(self) -> None:
-        below = process_tree.descendants([os.getpid()]) if self._running() else []
+        any_running = self._pids.keys() - self._codes.keys()
+        below = process_tree.descendants([os.getpid()]) if any_running else []
         groups = [] if self._spec.has_terminal else [-pid for pid in self._pids.values()]
         process_tree.send_signal([*below, *groups], signal.SIGKILL)
         self._signalled.clear()

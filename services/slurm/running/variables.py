@@ -22,14 +22,9 @@ _RENAMED = {
 
 def of_job() -> Variables:
     """These come from the TENURE_ variables that every run has."""
-    environment, job = os.environ, own_slurm_id()
-    nodes, restarts = (
-        compress_hosts(environment["TENURE_HOSTS"].split(",")),
-        int(environment["TENURE_RUN"]) - 1,
-    )
-    variables = {
-        name: environment[source] for name, source in _RENAMED.items() if environment.get(source)
-    }
+    env, job = os.environ, own_slurm_id()
+    nodes, restarts = compress_hosts(env["TENURE_HOSTS"].split(",")), int(env["TENURE_RUN"]) - 1
+    variables = {name: env[source] for name, source in _RENAMED.items() if env.get(source)}
     variables |= _slurm_variables(JOB_ID=job, JOBID=job, JOB_NODELIST=nodes, NODELIST=nodes)
     variables |= _slurm_variables(JOB_UID=os.getuid(), JOB_GID=os.getgid())
     return variables | (_slurm_variables(RESTART_COUNT=restarts) if restarts else {})

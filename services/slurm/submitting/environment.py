@@ -6,24 +6,15 @@ import socket
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.jobs import Span
 from tenure.schemas.notation import parse_array
+from tenure.services.agent.supervisor.accounts import PLAIN_PATH
 from tenure.services.slurm.notation import format_counts, parse_memory
 from tenure.services.slurm.options import CLUSTER, Flags, split_flag
 from tenure.services.slurm.plan import TaskLayout
 from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.submitting.flags import open_mode
 
-PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
-ALWAYS_EXPORTED = (
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "TENURE_HOME",
-    "TENURE_URL",
-    "TENURE_CA_FILE",
-)
+_ALWAYS_KEPT = ("HOME", "USER", "LOGNAME", "SHELL", "TENURE_HOME", "TENURE_URL", "TENURE_CA_FILE")
 _AS_GIVEN = (
     *("ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu"),
     *("gpus", "gpus-per-node", "gpus-per-task"),
@@ -36,7 +27,7 @@ def exported(given: Flags) -> dict[str, str]:
     if "ALL" in map(str.upper, items):
         variables = dict(os.environ)
     else:
-        kept = {name: os.environ[name] for name in (*ALWAYS_EXPORTED, *items) if name in os.environ}
+        kept = {name: os.environ[name] for name in (*_ALWAYS_KEPT, *items) if name in os.environ}
         srun = shutil.which("srun")
         variables = {"PATH": f"{Path(srun).parent}:{PLAIN_PATH}" if srun else PLAIN_PATH} | kept
     return variables | dict(item.split("=", 1) for item in items if "=" in item[1:])
@@ -57,9 +48,7 @@ def from_flags(given: Flags) -> dict[str, str]:
     return {f"SLURM_{name}": value for name, value in variables.items()}
 
 
-def known_at_submission(
-    given: Flags, wanted: ResourceRequest, layout: TaskLayout
-) -> dict[str, str]:
+def at_submission(given: Flags, wanted: ResourceRequest, layout: TaskLayout) -> dict[str, str]:
     nodes = len(layout.tasks)
     variables: dict[str, object] = {
         "CLUSTER_NAME": CLUSTER,
@@ -80,7 +69,8 @@ def known_at_submission(
         array = parse_array(given["array"])
         if not all(span.step for span in array.spans):
             raise BadInput(f"--array={given['array']} has a step of 0. Write it like 0-98:2.")
-        indices = [end for span in array.spans for end in _first_and_last(span)]
+        ranges = (range(span.first, span.last + 1, span.step) for span in array.spans)
+        indices = [end for each in ranges for end in (*each[:1], *each[-1:])]
         variables |= {
             "ARRAY_TASK_COUNT": array.size,
             "ARRAY_TASK_MIN": min(indices, default=0),
@@ -88,8 +78,3 @@ def known_at_submission(
             "ARRAY_TASK_STEP": array.spans[0].step if len(array.spans) == 1 else 1,
         }
     return from_flags(given) | {f"SLURM_{name}": str(value) for name, value in variables.items()}
-
-
-def _first_and_last(span: Span) -> list[int]:
-    indices = range(span.first, span.last + 1, span.step)
-    return [*indices[:1], *indices[-1:]]

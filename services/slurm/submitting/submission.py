@@ -62,7 +62,7 @@ def prepare_submission(
         errors=given.get("error") or output,
         wckey=given.get("wckey", ""),
     )
-    variables = environment.known_at_submission(given, wanted, layout)
+    variables = environment.at_submission(given, wanted, layout)
     plan = BatchPlan(notes, variables, script, tuple(command[1:]), notice)
     timing = time_keywords(given, partitions)
     with warnings.catch_warnings(record=True, action="always") as unsent:

@@ -3,7 +3,6 @@
 import os
 import select
 import signal
-import termios
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -12,23 +11,19 @@ from threading import Thread
 
 from tenure.schemas.http.exec_stream import CHUNK_BYTES
 from tenure.services.client.exec.process import RemoteProcess
-from tenure.services.client.exec.terminal import TerminalSize, raw_terminal, write_all
+from tenure.services.client.exec.terminal import (
+    raw_terminal,
+    terminal_size,
+    write_all,
+)
 
 FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-DEFAULT_SIZE = TerminalSize(24, 80)
 
 Handler = Callable[[], None]
 
 
 def has_terminal() -> bool:
     return os.isatty(0) and os.isatty(1)
-
-
-def terminal_size() -> TerminalSize:
-    with suppress(termios.error):
-        if all(size := termios.tcgetwinsize(1)):
-            return TerminalSize(*size)
-    return DEFAULT_SIZE
 
 
 class Console:

@@ -6,7 +6,7 @@ from functools import partial
 
 from tenure.schemas.errors import BadInput
 from tenure.services.cli.commands.arguments import add_job
-from tenure.services.cli.commands.interactive.console import Console, has_terminal, terminal_size
+from tenure.services.cli.commands.interactive.console import Console, has_terminal
 from tenure.services.cli.commands.interactive.forwarding import (
     METAVAR,
     Forwarder,
@@ -16,6 +16,7 @@ from tenure.services.cli.commands.interactive.forwarding import (
 from tenure.services.cli.output.phrases import status_line
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.exec.client import ExecClient
+from tenure.services.client.exec.terminal import terminal_size
 
 
 def configure_exec(parser: ArgumentParser) -> None:

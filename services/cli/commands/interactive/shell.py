@@ -13,7 +13,7 @@ from tenure.schemas.jobs import JobState
 from tenure.schemas.options.declarations import FLAGS
 from tenure.schemas.system.retry import backoff
 from tenure.services.cli.commands.arguments import add_json, duration
-from tenure.services.cli.commands.interactive.console import Console, has_terminal, terminal_size
+from tenure.services.cli.commands.interactive.console import Console, has_terminal
 from tenure.services.cli.commands.interactive.forwarding import Forwarder, add_forwarding
 from tenure.services.cli.commands.jobs import submitting
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
@@ -22,6 +22,7 @@ from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.client.exec.client import ExecClient, ShellClient
 from tenure.services.client.exec.process import Disconnected
+from tenure.services.client.exec.terminal import terminal_size
 from tenure.services.client.submission import prepare
 
 DEFAULT_NAME = "main"
