@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.services.slurm.hostlist import expand_hosts
-from tenure.services.slurm.notation import parse_count
+from tenure.services.slurm.notation import expand_hosts, parse_count
 from tenure.services.slurm.options import Flags, split_flag
 
 _COUNTS = {

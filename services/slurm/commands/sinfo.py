@@ -7,9 +7,9 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostState
 from tenure.schemas.http.hosts import HostView
 from tenure.services.client.client import Client
-from tenure.services.slurm.hostlist import compress_hosts, expand_hosts, sorted_hosts
 from tenure.services.slurm.listing import nodes
 from tenure.services.slurm.listing.tables import Field, TableFormat
+from tenure.services.slurm.notation import compress_hosts, expand_hosts, sorted_hosts
 from tenure.services.slurm.options import (
     CLUSTER,
     ONE_CLUSTER,

@@ -8,12 +8,18 @@ from tenure.schemas.http.hosts import HostView
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.services.client.client import Client
-from tenure.services.slurm.hostlist import compress_hosts, expand_hosts, sorted_hosts
 from tenure.services.slurm.job_ids import parse_job_ids
 from tenure.services.slurm.listing import nodes
 from tenure.services.slurm.listing.jobs import MIN_JOB_AGE_SECONDS, SlurmJob, select_jobs, uid_of
 from tenure.services.slurm.messages import printable
-from tenure.services.slurm.notation import format_elapsed, format_memory, format_time
+from tenure.services.slurm.notation import (
+    compress_hosts,
+    expand_hosts,
+    format_elapsed,
+    format_memory,
+    format_time,
+    sorted_hosts,
+)
 from tenure.services.slurm.options import CLUSTER, VERSION
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS
 

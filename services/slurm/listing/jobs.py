@@ -19,7 +19,6 @@ from tenure.schemas.notation import format_indices
 from tenure.schemas.out_of_memory import is_out_of_memory
 from tenure.schemas.units import MiB
 from tenure.services.client.client import Client
-from tenure.services.slurm.hostlist import compress_hosts, expand_hosts
 from tenure.services.slurm.job_ids import (
     JobSelector,
     client_for,
@@ -28,7 +27,7 @@ from tenure.services.slurm.job_ids import (
     tenure_users,
 )
 from tenure.services.slurm.messages import warn
-from tenure.services.slurm.notation import format_memory, slurm_id
+from tenure.services.slurm.notation import compress_hosts, expand_hosts, format_memory, slurm_id
 from tenure.services.slurm.options import Flags, split_flag
 from tenure.services.slurm.plan import SlurmNotes
 from tenure.services.slurm.running.stdio import expand_path

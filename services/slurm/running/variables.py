@@ -3,8 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from tenure.services.slurm.hostlist import compress_hosts
-from tenure.services.slurm.notation import format_counts, own_slurm_id
+from tenure.services.slurm.notation import compress_hosts, format_counts, own_slurm_id
 
 Variables = dict[str, str]
 

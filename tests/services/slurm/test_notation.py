@@ -3,8 +3,14 @@ import time
 
 import pytest
 
-from tenure.services.slurm.hostlist import compress_hosts, expand_hosts
-from tenure.services.slurm.notation import format_elapsed, format_time, parse_time, parse_time_limit
+from tenure.services.slurm.notation import (
+    compress_hosts,
+    expand_hosts,
+    format_elapsed,
+    format_time,
+    parse_time,
+    parse_time_limit,
+)
 from tenure.services.slurm.running.stdio import expand_path
 
 
