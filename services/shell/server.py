@@ -126,12 +126,10 @@ class RestorableShell:
 
     def _greet(self, saved: ShellState | None) -> None:
         settings, folder, say = self._settings, self._folder, self._screen.say
-        where = f"job {settings.job} on {settings.host}"
+        where, mib = f"job {settings.job} on {settings.host}", settings.max_workspace_mib
         if saved is None:
             say(f"Shell {settings.name} is {where}. Ctrl-\\ detaches, and leaves it running.")
-            say(
-                f"Up to {settings.max_workspace_mib} MB of files in $TENURE_WORKSPACE move with it."
-            )
+            say(f"Up to {mib} MB of files in $TENURE_WORKSPACE move with it.")
             return
         say(f"Shell {settings.name} is back, as {where}, with its workspace, folder and variables.")
         say("Programs that ran in it have ended, and their memory is not kept.")
@@ -187,9 +185,8 @@ class ShellServer:
         self._client = ShellClient.for_job(settings.job)
         self._screen = Screen()
         self._clients = AttachedClients(settings.run, settings.tag, self._screen)
-        self._endings: SimpleQueue[float | None] = (
-            SimpleQueue()
-        )  # SIGTERM's time; None if bash exits
+        # It gets the time of a SIGTERM, or None when bash exits.
+        self._endings: SimpleQueue[float | None] = SimpleQueue()
 
     def run(self) -> int:
         signal.signal(signal.SIGTERM, lambda *_: self._endings.put(time.monotonic()))
@@ -249,9 +246,7 @@ class ShellServer:
         if (left := until - time.time()) > 0:
             lead = min(WARNING_SECONDS, left / 2)
             time.sleep(left - lead)
-            self._screen.say(
-                f"Protection ends in {_format_seconds(lead)}. Then it may be preempted."
-            )
+            self._screen.say(f"Protection ends in {_duration(lead)}. Then it may be preempted.")
         else:
             self._screen.say("This shell is not protected, and may be preempted at any time.")
 
@@ -261,16 +256,14 @@ class ShellServer:
         reason = self._reason()
         if self._clients and not reason.startswith("cancelled"):
             until = stopped + USER_UNTIL * grace
-            left = _format_seconds(until - time.monotonic())
+            left = _duration(until - time.monotonic())
             self._screen.say(f"This shell closes in {left}, or when you exit or detach: {reason}.")
             _wait_while(lambda: self._clients and bash.returncode is None, until)
         else:
             self._screen.say(f"This shell closes: {reason}.")
         programs = process_tree.children_of(bash.pid)
         signalled = next(process_tree.send_stop_signal(programs, signal.SIGTERM))
-        _wait_while(
-            lambda: any(each.exists() for each in signalled), stopped + PROGRAMS_UNTIL * grace
-        )
+        _wait_while(lambda: any(p.exists() for p in signalled), stopped + PROGRAMS_UNTIL * grace)
         shell.bash.hang_up()
 
     def _reason(self) -> str:
@@ -292,5 +285,5 @@ def _wait_while(condition: Callable[[], object], until: float) -> None:
         time.sleep(POLL_SECONDS)
 
 
-def _format_seconds(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     return format_duration(max(1, round(seconds)) * SECOND)

@@ -1,4 +1,4 @@
-"""How Slurm writes durations, timestamps, sizes, counts, signals and job ids."""
+"""How Slurm writes durations, times, sizes, counts, signals, job ids and lists of hosts."""
 
 import os
 import re
@@ -21,6 +21,8 @@ FORWARDED_SIGNALS = tuple(
     for name in ("INT", "QUIT", "TERM", "USR1", "USR2", "URG", "XCPU", "CONT", "WINCH")
 )
 
+MAX_HOSTS = 100_000
+_HOST_ITEM = r"(?:[^\s,\[\]]|\[[0-9,-]+\])+"
 _DAYS_FROM_TODAY = {"today": 0, "midnight": 0, "yesterday": -1, "tomorrow": 1}
 _SECONDS_IN = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 _DATES = ("%Y-%m-%d", "%m/%d/%y", "%m/%d", "%m%d%y", "%m%d", "%m.%d.%y", "%m.%d")
@@ -122,23 +124,20 @@ def own_slurm_id() -> int | None:
     return None
 
 
-# MERGED: Slurm's short form for lists of hosts: `h-[1-3,7],login`.
-
-MAX_HOSTS = 100_000
-_ITEM = r"(?:[^\s,\[\]]|\[[0-9,-]+\])+"
-
-
 def expand_hosts(text: str) -> list[str]:
-    if re.sub(_ITEM, "", text).replace(",", "").strip():
+    """Reads a list such as `h-[1-3,7],login`."""
+    if re.sub(_HOST_ITEM, "", text).replace(",", "").strip():
         raise BadInput(f"{text!r} is not a list of hosts. Write it like h-[1-3,7],login.")
-    names = (name for item in re.findall(_ITEM, text) for name in _names(item))
+    names = (name for item in re.findall(_HOST_ITEM, text) for name in _host_names(item))
     return _bounded(names, text)
 
 
 def compress_hosts(hosts: Iterable[str]) -> str:
     """The hosts keep their order, because that is the order of ranks."""
     items = []
-    for (stem, numbered), group in groupby(map(_split, hosts), lambda it: (it[0], bool(it[1]))):
+    for (stem, numbered), group in groupby(
+        map(_split_host, hosts), lambda it: (it[0], bool(it[1]))
+    ):
         numbers = [digits for _, digits in group]
         if numbered and len(numbers) > 1:
             items.append(f"{stem}[{','.join(_ranges(numbers))}]")
@@ -148,10 +147,10 @@ def compress_hosts(hosts: Iterable[str]) -> str:
 
 
 def sorted_hosts(hosts: Iterable[str]) -> list[str]:
-    return sorted(hosts, key=lambda host: (_split(host)[0], int(_split(host)[1] or -1)))
+    return sorted(hosts, key=lambda host: (_split_host(host)[0], int(_split_host(host)[1] or -1)))
 
 
-def _names(item: str) -> Iterator[str]:
+def _host_names(item: str) -> Iterator[str]:
     parts = re.split(r"\[(.*?)\]", item)
     choices = [_bounded(_numbers(p), item) if i % 2 else [p] for i, p in enumerate(parts)]
     return map("".join, product(*choices))
@@ -171,7 +170,7 @@ def _bounded(names: Iterator[str], text: str) -> list[str]:
     return found
 
 
-def _split(host: str) -> tuple[str, str]:
+def _split_host(host: str) -> tuple[str, str]:
     stem = host.rstrip("0123456789")
     return stem, host[len(stem) :]
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 
 from tenure.schemas.errors import BadInput
-from tenure.services.slurm import notation
+from tenure.services.slurm.notation import compress_hosts, expand_hosts, sorted_hosts
 from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, flags
 
 OPTIONS = FlagParser(
@@ -22,8 +22,8 @@ OPTIONS = FlagParser(
 )
 HOST_LISTS: dict[str, Callable[[list[str]], list[str]]] = {
     "hostnames": lambda hosts: hosts,
-    "hostlist": lambda hosts: [notation.compress_hosts(hosts)],
-    "hostlistsorted": lambda hosts: [notation.compress_hosts(notation.sorted_hosts(hosts))],
+    "hostlist": lambda hosts: [compress_hosts(hosts)],
+    "hostlistsorted": lambda hosts: [compress_hosts(sorted_hosts(hosts))],
 }
 ENTITIES = ("jobs", "jobid", "partitions", "partitionname", "nodes", "nodename", "config")
 VERBS = ("hold", "uhold", "release", "requeue", "update")
@@ -51,7 +51,7 @@ def _show(words: list[str], on_one_line: bool) -> Iterator[str]:
     matches = (each for each in (*HOST_LISTS, *ENTITIES) if each.startswith(start))
     entity = next(matches, "") if len(start) > 2 else ""
     if entity in HOST_LISTS:
-        if not (hosts := notation.expand_hosts(name or os.environ.get("SLURM_JOB_NODELIST", ""))):
+        if not (hosts := expand_hosts(name or os.environ.get("SLURM_JOB_NODELIST", ""))):
             raise BadInput("host list is empty. Give one, or run this in a job.")
         yield from HOST_LISTS[entity](hosts)
     elif entity:
