@@ -135,23 +135,20 @@ class ServerFilling(Baseline):
         count = bisect_left(held, gpus)  # of the runs among them
         if not waiting or count > len(runs.jobs):
             return waiting, NEVER
-        return waiting, max(
-            now + waiting[-1].next_run, runs.jobs[count - 1].estimated_end if count else now
-        )
+        last_run_end = runs.jobs[count - 1].estimated_end if count else now
+        return waiting, max(now + waiting[-1].next_run, last_run_end)
 
     def _try_preempting_longer(self, job: BaselineJob, last_end: Millis) -> bool:
         if not self.cluster.attainable.fits(job.width):
             return False
-        return self.try_preempting(
-            job, self._victims_in_order(job, last_end), self.cluster.free.copy()
-        )
+        candidates = self._victims_in_order(job, last_end)
+        return self.try_preempting(job, candidates, self.cluster.free.copy())
 
     def _victims_in_order(self, job: BaselineJob, last_end: Millis) -> Iterator[BaselineJob]:
         """The runs that are not among the shortest, and then those that rank after this job."""
         yield from self._preemptible.after(last_end)
+        own_end = self.cluster.now + job.next_run
         for width, runs in sorted(self._preemptible_by_width.items()):
             if width <= job.width:
-                first = (
-                    runs.count_up_to(self.cluster.now + job.next_run) if width == job.width else 0
-                )
+                first = runs.count_up_to(own_end) if width == job.width else 0
                 yield from reversed(runs.jobs[first : runs.count_up_to(last_end)])

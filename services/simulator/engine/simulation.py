@@ -96,10 +96,10 @@ class _Engine:
         self.wake_at: Millis | None = None
         self.stall = StallWatch(cluster_file.config, costs, self.origin)
         self._set_up(cluster_file)
-        for notice in tier_faults:
-            self.stall.expect(notice.until)
-            if notice.count and notice.start >= self.origin:
-                self.queue.add(notice.start, EventKind.RECLAIM, notice)
+        for shortage in tier_faults:
+            self.stall.expect(shortage.until)
+            if shortage.count and shortage.start >= self.origin:
+                self.queue.add(shortage.start, EventKind.RECLAIM, shortage)
         self._plan_submissions(trace)
         for fault in faults:
             self.queue.add(fault.start, EventKind.FAULT, fault)
