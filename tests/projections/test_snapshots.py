@@ -56,7 +56,7 @@ async def follow_to_the_end(log, folder, after_each=lambda: None):
 
 def state(replica):
     image = msgspec.json.encode(snapshot_state_of(replica.cluster))
-    return image, replica.head, replica.offset, replica.inputs
+    return image, replica.head, replica.offset, replica.inputs, replica.assignments.by_host
 
 
 async def restarts_from(log, folder):

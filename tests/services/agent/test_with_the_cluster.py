@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tenure.projections.sql.database import Database
 from tenure.schemas.config.cluster import Policy
 from tenure.schemas.config.health import Health
-from tenure.schemas.errors import TenureError
+from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.events import ConfigChanged, HostSilent
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.http.people import Role
@@ -209,6 +209,20 @@ async def test_an_agent_that_is_behind_the_log_launches_no_placement_that_has_en
         turns.put_nowait("place")
         await until(lambda: len(asked) > 1)
     assert not (lab.work / "ran").exists()
+
+
+async def test_an_agent_on_the_log_stops_a_run_and_reports_it_while_the_api_is_down(
+    lab, monkeypatch
+):
+    async def down(*arguments):
+        raise Unavailable("the API is down")
+
+    async with agents(lab, by_log=True):
+        job = await submit(lab, "echo $$; sleep 1000")
+        (pid,) = await says(lab, job, 1)
+        monkeypatch.setattr(ApiLink, "_call", down)
+        await lab.admin.post(f"jobs/{job}/cancel")
+        assert (await ended(lab, job))["exit_code"] == 143 and not alive(int(pid))
 
 
 @both_links
