@@ -144,7 +144,7 @@ async def test_a_hung_driver_is_a_fault_and_takes_one_thread(driver, check):
 
 
 async def test_a_machine_whose_driver_hangs_can_still_join(driver, monkeypatch):
-    monkeypatch.setattr(machine, "DRIVER_PATIENCE_SECONDS", 0.02)
+    monkeypatch.setattr(machine, "DRIVER_TIMEOUT_SECONDS", 0.02)
     driver.awake.clear()
     assert (await machine.discover_machine(HOST, "http://127.0.0.1", None))[0].gpus == 0
     driver.awake.set()
@@ -154,7 +154,7 @@ async def test_a_machine_whose_driver_hangs_can_still_join(driver, monkeypatch):
 async def test_nvml_is_closed_for_a_repair_and_only_one_that_works_clears_an_xid(
     health_rig, driver, monkeypatch
 ):
-    monkeypatch.setattr(repair, "PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(repair, "SHUTDOWN_POLL_SECONDS", 0.01)
     health_rig.change(usage=replace(health_rig.assignment.usage, interval=20))
     await health_rig.start(replace(HOST, gpus=2), is_real=True)
     await until((health_rig.host_folder / "gpus").exists, "the first check")

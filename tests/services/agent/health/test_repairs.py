@@ -105,7 +105,7 @@ async def test_a_repair_that_cannot_be_recorded_is_not_run(sick):
 async def test_nothing_is_reported_while_the_machine_goes_down(
     health_rig, driver, monkeypatch, program, answer
 ):
-    monkeypatch.setattr(repair, "PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(repair, "SHUTDOWN_POLL_SECONDS", 0.01)
     monkeypatch.setenv("PATH", f"{health_rig.work}:{os.environ['PATH']}")
     for name in ("systemctl", "busctl"):
         (health_rig.work / name).write_text(f"#!/bin/sh\necho >> asked; cat {name}.says\n")

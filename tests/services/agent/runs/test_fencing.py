@@ -24,7 +24,7 @@ STUBBORN = "trap '' TERM; echo pid $$; (setsid sh -c 'echo pid $$; exec sleep 10
 # A look hangs while the file `gate` is locked.
 QUICK = """
 import fcntl
-from tenure.services.agent.supervision import fence
+from tenure.services.agent.supervisor import fence
 fence.POLL_SECONDS /= 10
 fence.TRUST_SECONDS /= 3
 look = fence.Fence.is_replaced
