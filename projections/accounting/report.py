@@ -74,9 +74,9 @@ class ReportBuilder:
             pairs = zip(amounts, intervals, strict=True)
             return [abs(round(amount / (end - start), 3)) for amount, (start, end) in pairs]
 
-        def if_due(values: Iterable[float]) -> list[float | None]:
+        def if_due(values: Iterable[float | None]) -> list[float | None]:
             pairs = zip(values, dues, strict=True)
-            return [round(value, RATIO_DIGITS) if due else None for value, due in pairs]
+            return [value and round(value, RATIO_DIGITS) if due else None for value, due in pairs]
 
         dues = [_due(self._pools, name, *each) for each in intervals]
         at_ends = list(use_and_standing(samples, (end for _, end in intervals)))

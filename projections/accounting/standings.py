@@ -80,7 +80,7 @@ def samples_since_last_step(cluster: Cluster, until: Millis) -> list[StandingSam
 
 def use_and_standing(
     samples: Sequence[StandingSample], times: Iterable[Millis]
-) -> Iterator[tuple[float, float]]:
+) -> Iterator[tuple[float, float | None]]:
     """One budget's use over its due, and its standing, at each time and over all its pools.
 
     Both arguments are in order of time.
@@ -95,7 +95,9 @@ def use_and_standing(
         due = sum(each.due_seconds for each in latest.values())
         weighted = sum((each.standing or 0) * each.weight for each in latest.values())
         weight = sum(each.weight for each in latest.values())
-        yield used / due if due else 0.0, weighted / weight if weight else 0.0
+        # An idle budget is not sampled again when GPUs become due to it, and then stands at 0.
+        standing = weighted / weight if weight else None if used else 0.0
+        yield used / due if due else 0.0, standing
 
 
 def shown_pool(cluster: Cluster, name: str) -> Pool:

@@ -84,6 +84,12 @@ async def test_a_budget_that_moves_takes_its_standing_to_its_new_name(script, ei
     assert series["c"].standing[:2] == [None, None] and 0.5 < series["c"].standing[3] < 2
 
 
+async def test_a_budget_has_no_standing_while_every_host_is_out(script, either_database):
+    script.at(0, submit(4))
+    script.at(1.5, e.HostSilent("h"))
+    assert (await series_of(script, either_database, until=3))["a"].standing == [2, None, None]
+
+
 async def test_nothing_is_written_within_a_minute_nor_for_an_idle_budget(script, either_database):
     async def stored():
         await script.commit()
