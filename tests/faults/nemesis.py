@@ -7,16 +7,15 @@ from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.units import DAY, HOUR, SECOND
 from tests.faults.machine import CPUS, GPUS
 
-LONGEST_SECONDS = 25.0  # well over the silence that loses a host
+LONGEST_SECONDS = 25.0  # This is well over `host_lost_after`.
 
 
 class Nemesis:
     def __init__(self, lab, users):
         self._lab, self._world, self._rng = lab, lab.world, lab.world.rng
         self._users = users
-        self._poison_job = (
-            1 if lab.world.chance(0.2) else None
-        )  # It kills every host that it runs on.
+        # In some seeds, job 1 kills every host that it runs on.
+        self._poison_job = 1 if lab.world.chance(0.2) else None
         self._faults = [
             *(self.kill_leader, self.freeze_leader, self.cut_off_leader, self.elect_a_second),
             *(self.kill_agent, self.freeze_agent, self.cut_off_host, self.cut_off_all_hosts),

@@ -74,7 +74,7 @@ class Simulation:
         config = ConfigChanged(config_from(self._world.rng), "olga")
         self.lab.broker.store(Topic.ADMIN, encode_event(config))
         await asyncio.sleep(1)
-        # Or every job would be refused, and the simulation would pass with nothing tried.
+        # Otherwise every job would be refused, and the seed would pass with nothing tried.
         is_configured = self.lab.oracle.cluster.config == config.config
         self._world.require(is_configured, "the simulation's configuration was not accepted")
         for _ in self.lab.machines:

@@ -43,11 +43,8 @@ def _replacements(world):
     yield heartbeat, "boot_seconds", world.loop.time
     yield run, "boot_seconds", world.loop.time
     yield asyncio, "Event", OrderedEvent
-    yield (
-        write_path._Inbox,
-        "__hash__",
-        lambda inbox: hash(inbox.updated),
-    )  # It is kept in a set too.
+    # These are kept in a set too, so their hashes must not depend on addresses in memory.
+    yield write_path._Inbox, "__hash__", lambda inbox: hash(inbox.updated)
     yield database, "_write_rows", write_rows
     yield replica, "Snapshots", MemorySnapshots
     yield host, "HostFolder", lambda folder, name: folder

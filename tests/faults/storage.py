@@ -88,7 +88,8 @@ class SimulatedDatabase:
         yield transaction
         if not await self._call(lambda: stored.commit(version, transaction.statements)):
             raise DatabaseUnavailable("another transaction came first")
-        await asyncio.sleep(self._node.world.log_uniform(1, 6))  # Time to be killed in, and to lag.
+        # The processor lags meanwhile, and may be killed just after its commit.
+        await asyncio.sleep(self._node.world.log_uniform(1, 6))
 
     def _call(self, effect):
         return network.call(self._node, effect, DatabaseUnavailable)

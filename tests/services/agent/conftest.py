@@ -18,7 +18,7 @@ async def rig(tmp_path):
 
 @pytest.fixture
 async def idle_rig(tmp_path):
-    """It is not started yet."""
+    """A rig whose agent the test starts itself."""
     rig = AgentRig(tmp_path)
     try:
         yield rig

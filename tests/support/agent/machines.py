@@ -38,15 +38,12 @@ def host_with(accelerators, devices=(), **parts):
     return machine.set_accelerators(replace(HOST, devices=devices), accelerators), machine
 
 
-# MERGED: GPUs whose load a test sets.
-
-
 UNUSED = GpuReading(0, 0)
 TRAINING = GpuReading(90, 40 * GIB)
 
 
 class FakeProbe:
-    """Clear `answers`, and it hangs as a sick driver does."""
+    """GPUs whose load a test sets. While `answers` is clear, it hangs as a sick driver does."""
 
     def __init__(self, gpus=8):
         self.gpus = [UNUSED] * gpus

@@ -37,7 +37,7 @@ def python(code):
 
 
 def processes_in(folder):
-    """Jobs by their folder, and launchers and supervisors by their log."""
+    """Finds jobs by their working folder, and launchers and supervisors by their log file."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
@@ -59,7 +59,7 @@ def kill_processes_in(folder):
 
 
 class AgentRig:
-    """It is the agent's link too. While `down`, every call finds the control plane unavailable."""
+    """Runs an agent, and is its link. While `down`, the control plane is unavailable."""
 
     def __init__(self, folder):
         self.state = folder / "state"
@@ -125,7 +125,7 @@ class AgentRig:
         return self.outputs[job].decode()
 
     async def exit_of(self, job):
-        """Once the run's output has come too."""
+        """Waits for a run's exit, and for the last of its output."""
         exit = await until(lambda: next((e for e in self.exits if e.job == job), None), "an exit")
         await until(lambda: job in self.fully_uploaded or not exit.output_held_by, "its output")
         return replace(exit, output_held_by="")

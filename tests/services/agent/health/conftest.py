@@ -7,7 +7,7 @@ from tests.support.agent.rig import kill_processes_in
 
 @pytest.fixture
 async def health_rig(tmp_path, monkeypatch):
-    """It is not started yet."""
+    """The test starts its agent."""
     health_rig = HealthRig(tmp_path)
     monkeypatch.chdir(health_rig.work)
     try:

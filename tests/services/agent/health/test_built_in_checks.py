@@ -26,7 +26,7 @@ HEALTH = Health()
 
 @pytest.fixture
 def new_check(tmp_path):
-    """Each is a new agent's, on the same state folder."""
+    """Makes the check as a restarted agent would, on the same state folder."""
     return lambda: GpuCheck(tmp_path / "gpus", lambda: None, Accelerators())
 
 

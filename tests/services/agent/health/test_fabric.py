@@ -20,7 +20,7 @@ UP = {"fabric": (pynvml.NVML_GPU_FABRIC_STATE_COMPLETED, pynvml.NVML_SUCCESS)}
 
 @pytest.fixture
 def new_driver(driver, tmp_path, monkeypatch):
-    """It is what new processes see. The agent's own stays well."""
+    """The driver that new processes see. The one that the agent has loaded stays well."""
     file = DriverFile(tmp_path / "driver.json")
     file.set(UP, UP)
     monkeypatch.setenv(FILE_VARIABLE, file.env[FILE_VARIABLE])

@@ -20,18 +20,18 @@ from tests.support.agent.rig import HOST, alive
 from tests.support.waiting import until
 
 STUBBORN = "trap '' TERM; echo pid $$; (setsid sh -c 'echo pid $$; exec sleep 1000' &); sleep 1000"
-# The supervisors look more often and freeze sooner, and count each look once it has ended.
-# A look hangs while the file `gate` is locked.
+# The supervisors poll more often and freeze sooner, and count each poll once it has ended.
+# A poll hangs while the file `gate` is locked.
 QUICK = """
 import fcntl
 from tenure.services.agent.supervisor import fence
 fence.POLL_SECONDS /= 10
 fence.TRUST_SECONDS /= 3
-look = fence.Fence.is_replaced
+poll = fence.Fence.is_replaced
 def counted(self, host):
     with open({gate!r}, "a") as gate:
         fcntl.flock(gate, fcntl.LOCK_SH)
-        found = look(self, host)
+        found = poll(self, host)
         gate.write(".")
     return found
 fence.Fence.is_replaced = counted
@@ -65,9 +65,9 @@ def is_going(pid):
     return psutil.Process(pid).status() in (psutil.STATUS_SLEEPING, psutil.STATUS_RUNNING)
 
 
-async def looks(rig, count):
+async def polls(rig, count):
     enough = rig.gate.stat().st_size + count
-    await until(lambda: rig.gate.stat().st_size >= enough, "the supervisor to look for a marker")
+    await until(lambda: rig.gate.stat().st_size >= enough, "the supervisor to poll for a marker")
 
 
 def confirm(rig, *hosts_left):
@@ -85,7 +85,7 @@ async def test_a_run_out_of_contact_goes_on_until_a_later_run_marks_it(rig, cut)
     mark(rig, job + 1, 3)
     mark(rig, job, 3, cluster="cluster-b")
     mark(rig, job, 3, host="h-2")
-    await looks(rig, 15)
+    await polls(rig, 15)
     assert all(map(is_going, pids))
     mark(rig, job, 3)
     await until(lambda: not any(map(alive, pids)), "the run to be killed")
@@ -110,7 +110,7 @@ async def test_a_run_is_frozen_while_its_folder_cannot_be_read_and_it_is_out_of_
     await until(lambda: all(map(is_going, pids)), "contact to thaw it")
 
 
-async def test_a_look_that_hangs_freezes_the_run_and_it_never_wakes_beside_the_next(rig):
+async def test_a_poll_that_hangs_freezes_the_run_and_it_never_wakes_beside_the_next(rig):
     job = rig.place("echo pid $$; trap 'touch woke' CONT; while :; do sleep 0.01; done")
     pids = await rig.pids(job)
     await rig.stop()

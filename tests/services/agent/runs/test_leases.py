@@ -1,4 +1,4 @@
-"""A leased run lives only while its host is heard, and hears."""
+"""A leased run lives only while heartbeats get out and assignments get in."""
 
 import asyncio
 

@@ -34,7 +34,7 @@ time.sleep(1000)
 
 @pytest.fixture
 def gpus(monkeypatch):
-    """Name it before `rig`."""
+    """A test must list this before `rig`, which starts the agent."""
     gpus = FakeProbe()
     monkeypatch.setattr(sampler, "probe_for", lambda context: gpus)
     yield gpus
