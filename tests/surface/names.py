@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from urllib.request import ProxyHandler, Request, build_opener
 
 import tenure
+from tenure.services.simulator import trace
 from tests.docs.manual import PAGES, first_column, quoted
 from tests.docs.parsers import PARSERS, runs_alone, subcommands
 from tests.support.live import LiveCluster, pretend_config
@@ -42,6 +43,7 @@ def _tables():
     """`tests/docs` and the tests of the metrics hold these tables to the code."""
     for heading in ("cluster.toml", "Variables", "Files", "Roles", "Topics", "Metrics"):
         yield f"the reference's {heading}", first_column(REFERENCE.section(heading))
+    yield "trace.csv", (*trace.REQUIRED_COLUMNS, *trace.OPTIONAL_COLUMNS)
 
 
 def _flags():
