@@ -9,7 +9,7 @@ from tenure.schemas.errors import TenureError
 from tenure.schemas.http.monitoring import SetUp
 from tenure.schemas.http.people import Role
 from tenure.services.cli.commands.arguments import add_json
-from tenure.services.cli.commands.doctor import cluster, connection, host, storage
+from tenure.services.cli.commands.doctor import cluster, host, storage
 from tenure.services.cli.commands.doctor.findings import (
     DoctorFinding,
     Findings,
@@ -59,14 +59,14 @@ def _check_api() -> Generator[DoctorFinding, None, bool]:
     """Return whether the API answered."""
     try:
         endpoint = EndpointFinder(None, None, None).endpoint()
-        health, skew = connection.read_health(endpoint)
+        health, skew = cluster.read_health(endpoint)
         yield ok("address", f"the API answers at {endpoint.address}")
         if endpoint.address.secure:
-            yield from connection.check_certificate_expiry(endpoint)
+            yield from cluster.check_certificate_expiry(endpoint)
     except (TenureError, OSError) as error:
         yield fault("address", str(error))
         return False
-    yield from connection.check_health(health, skew)
+    yield from cluster.check_health(health, skew)
     return True
 
 
