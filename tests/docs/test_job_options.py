@@ -1,6 +1,8 @@
-"""The reference's table of job options is made from their declarations. `--rewrite` writes it."""
+"""The reference's lists of job options are made from the declarations. `--rewrite` writes them."""
 
 import re
+
+import pytest
 
 from tenure.schemas.options.declarations import CHANGEABLE, FLAGS, OPTIONS
 from tests.docs.manual import PAGES
@@ -20,10 +22,21 @@ def row(option):
     )
 
 
-def test_the_table_is_as_declared(request):
-    path, table = PAGES["reference.md"].path, HEADER + "".join(map(row, OPTIONS.values()))
-    (written,) = re.findall(rf"{re.escape(HEADER)}(?:\|.*\n)*", text := path.read_text())
+TABLE = HEADER + "".join(map(row, OPTIONS.values()))
+COLUMNS = ", ".join(f"`{option.column}`" for option in OPTIONS.values() if option.column)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        pytest.param(rf"{re.escape(HEADER)}(?:\|.*\n)*", TABLE, id="options"),
+        pytest.param(r"(?m)(?<=^\| ).*(?= \| Optional: \[job options)", COLUMNS, id="columns"),
+    ],
+)
+def test_the_reference_is_as_declared(request, pattern, expected):
+    path = PAGES["reference.md"].path
+    found = re.search(pattern, text := path.read_text())
     if request.config.getoption("--rewrite"):
-        path.write_text(text.replace(written, table))
+        path.write_text(text[: found.start()] + expected + text[found.end() :])
     else:
-        assert written == table, "Run ./test tests/docs/test_job_options.py --rewrite"
+        assert found[0] == expected, "Run ./test tests/docs/test_job_options.py --rewrite"
