@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tenure.schemas.config.values import DURATION_FIELDS
-from tenure.schemas.decisions import Decision, Published
+from tenure.schemas.decisions import Amend, Decision, Published
 from tenure.schemas.options.declarations import OPTIONS
 from tenure.schemas.options.kinds import Seconds
 from tenure.schemas.units import SECOND, amount_of, parts_of, seconds
@@ -14,7 +14,7 @@ from tenure.schemas.units import SECOND, amount_of, parts_of, seconds
 # Every field of type Millis that a decision or an event holds, at any depth.
 TIMED_FIELDS = DURATION_FIELDS | {
     *("time", "start", "start_by", "since", "until", "empty_by"),
-    *("lease_term", "notice", "fence_delay"),
+    *("lease_term", "notice", "fence_delay", "duration", "waited", "late_by", "reserved_for"),
     *(o.path.split(".")[-1] for o in OPTIONS.values() if o.path and isinstance(o.kind, Seconds)),
 }
 
@@ -28,7 +28,9 @@ _INWARD: Converters = {
 
 
 def as_json(published: Published) -> dict[str, Any]:
-    fields = msgspec.to_builtins(published.decision)
+    fields = msgspec.to_builtins(decision := published.decision) | {"reason": decision.reason}
+    if isinstance(decision, Amend):
+        fields["terms"]["reason"] = decision.terms.reason
     place = {"step": published.step, "index": published.index, "time": published.time}
     return in_json_units({"type": fields["type"], **place, **fields})
 
@@ -39,8 +41,16 @@ def in_json_units(fields: dict[str, Any]) -> dict[str, Any]:
 
 def from_json(flat: dict[str, Any]) -> Published:
     fields = _converted(flat, _INWARD)
-    decision: Decision = msgspec.convert(fields, Decision)
+    try:
+        decision: Decision = msgspec.convert(fields, Decision)
+    except msgspec.ValidationError:  # Another release may have causes that this one lacks.
+        decision = msgspec.convert(_with_cause_as_text(fields), Decision)
     return Published(fields["step"], fields["index"], fields["time"], decision)
+
+
+def _with_cause_as_text(fields: dict[str, Any]) -> dict[str, Any]:
+    terms = {"terms": _with_cause_as_text(fields["terms"])} if "terms" in fields else {}
+    return fields | terms | {"why": {"type": "text", "text": fields["reason"]}}
 
 
 def _converted(fields: dict[str, Any], converters: Converters) -> dict[str, Any]:

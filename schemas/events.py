@@ -179,7 +179,8 @@ class RunExited(Tagged, frozen=True):
     exit_code: int | None = None
     detail: str = ""
     output_held_by: str = ""  # the id of the agent, if it has yet to send some of the output
-    out_of_memory: bool = False  # whether it was killed for its own or the host's lack of memory
+    # Whether it was killed for its own or the host's lack of memory. 0.1.0 does not say.
+    out_of_memory: bool | None = None
 
 
 class HostChecked(Tagged, frozen=True):

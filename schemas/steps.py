@@ -9,7 +9,7 @@ from tenure.schemas.units import Millis
 
 
 class Intake(Frozen, frozen=True):
-    """An event, where it was read, and the decisions that answer it."""
+    """An event, where it was read, and the decisions that it led to."""
 
     topic: str
     offset: int

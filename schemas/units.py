@@ -55,6 +55,11 @@ def format_duration(duration: Millis) -> str:
     return "".join(f"{count}{unit}" for count, unit in parts[:2] if count)
 
 
+def format_wait(wait: Millis) -> str:
+    """Rounded up to whole seconds. A wait that is over is 0s."""
+    return format_duration(-(-max(0, wait) // SECOND) * SECOND)
+
+
 def format_seconds(seconds: float) -> str:
     return format_duration(round(seconds * SECOND))
 

@@ -22,7 +22,7 @@ class CapsInForce:
                 meter.add(now, change)
 
     def configure(self, config: Config, now: Millis, held_by: Callable[[str], Parts]) -> None:
-        """A new cap counts from now on."""
+        """A new cap counts only use from now on."""
         self.by_budget = {budget.name: budget.caps for budget in config.budgets if budget.caps}
         before, self.meters = self.meters, {}
         for name, caps in self.by_budget.items():

@@ -1,4 +1,8 @@
-"""Fair share: what each budget and user has used of a pool, against what was due."""
+"""Fair share in one pool: what each budget and user has used, against what was due.
+
+A budget's *standing* is its use over its due, so 1 is exactly its share and lower goes first. Both
+are a blend of the whole window, its last seventh, and what is held right now.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,24 +11,23 @@ from itertools import zip_longest
 from math import ceil
 
 from tenure.projections.fair_share.meter import BUCKETS, FRESH_USE_WEIGHT, Meter
-from tenure.projections.state.jobs import Job
 from tenure.schemas.config.cluster import ROOT, Budget, parent_of
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import HOUR, SECOND, WHOLE, Millis, Parts, seconds
 from tenure.schemas.usage import PastUse
 
-UserKey = tuple[str, str]  # a budget and a user
+UserKey = tuple[str, str]  # a budget and a user. Unallocated use has the budget ROOT.
 
 DUE_UNITS = 10**9  # to a GPU, so that the smallest share is still a whole number
 DUE_PER_PART = DUE_UNITS // WHOLE
-ENOUGH_PAST = Fraction(9, 10)  # of a share's. Every reweighting nudges every sibling's share.
+ENOUGH_PAST = Fraction(9, 10)  # Any reweighting shifts its siblings' shares a little.
 NOTHING_DUE = 1e12  # the least standing of a budget with no share: behind every other
 
 
 class StandingCurve(Frozen, frozen=True):
-    """A budget's past at one moment, ready to say how it would stand with any number of GPUs."""
+    """A budget's standing at one moment, as a function of how many GPUs it holds."""
 
-    idle: float  # its standing with none
+    idle: float  # its standing if it held nothing
     per_gpu: float
     past: float  # use over due, with no regard to what is held now
     per_gpu_time: float  # the part of a window's due that a millisecond of one GPU is
@@ -38,7 +41,7 @@ class StandingCurve(Frozen, frozen=True):
 
 
 class BudgetAccount:
-    """One budget's books in one pool. It counts the jobs of its whole subtree."""
+    """One budget's use and due in one pool. It counts the jobs of its whole subtree."""
 
     __slots__ = (
         "due",
@@ -61,7 +64,7 @@ class BudgetAccount:
         self.inherited = Meter(window)  # the part of `used` that it took over from its parent
         self.inherited_due = Meter(window)  # and of `due`
         self.promised: Parts = 0  # reserved for its waiting jobs
-        self.stopping: Parts = 0  # that its runs hold, and have been told to leave
+        self.stopping: Parts = 0  # held by runs that have been told to stop
 
     @property
     def held(self) -> float:
@@ -69,7 +72,7 @@ class BudgetAccount:
 
     @property
     def committed(self) -> float:
-        """The GPUs that it will hold once its promises and notices have come true."""
+        """The GPUs that it will hold once reserved jobs have started and stopping runs are gone."""
         return (self.used.rate + self.promised - self.stopping) / WHOLE
 
     @property
@@ -77,7 +80,7 @@ class BudgetAccount:
         return self.due.rate / DUE_UNITS
 
     def inherit(self, parent: "BudgetAccount", fraction: Fraction, now: Millis) -> None:
-        """With that part of its parent's past, a new share starts neither ahead nor behind."""
+        """Copies that fraction of its parent's past, so that it starts neither ahead nor behind."""
         used, due = (m.part(now, *fraction.as_integer_ratio()) for m in (parent.used, parent.due))
         self.used.include(used)
         self.inherited.include(used)
@@ -103,7 +106,7 @@ class BudgetAccount:
         return StandingCurve(history / whole, window / whole, past, DUE_UNITS / (due.rate * window))
 
     def use_in_window(self, now: Millis) -> float:
-        """Use over due, with no more weight on the last day."""
+        """Use over due across the whole window, with no extra weight on recent use."""
         return self.used.in_window(now) * DUE_PER_PART / max(1, self.due.in_window(now))
 
     def used_seconds(self, now: Millis) -> float:
@@ -113,60 +116,60 @@ class BudgetAccount:
         return seconds((self.due.in_window(now) - self.inherited_due.in_window(now)) // DUE_UNITS)
 
 
-class _Forecasts(dict[UserKey, tuple[int, UserKey]]):
-    """A pass sorts every user who waits, and few of them have changed since the last."""
+class _UserOrder(dict[UserKey, tuple[int, UserKey]]):
+    """Caches users' sort keys. Each pass sorts all waiting users, and few keys change."""
 
-    def __init__(self, turns: Mapping[UserKey, Meter], now: Millis) -> None:
-        self.users, self.now = turns, now
+    def __init__(self, users: Mapping[UserKey, Meter], now: Millis) -> None:
+        self.users, self.now = users, now
 
-    def __missing__(self, turn: UserKey) -> tuple[int, UserKey]:
-        self[turn] = self.users[turn].forecast(self.now) if turn in self.users else 0, turn
-        return self[turn]
+    def __missing__(self, key: UserKey) -> tuple[int, UserKey]:
+        self[key] = self.users[key].forecast(self.now) if key in self.users else 0, key
+        return self[key]
 
 
 class FairShareLedger:
-    """The books of one pool."""
+    """The accounts of all budgets in one pool, and the use of each user within them."""
 
     def __init__(self, budgets: tuple[Budget, ...], window: Millis) -> None:
         self.window = window
         self.capacity = 0
         self.accounts = {ROOT: BudgetAccount(ROOT, None, self.window)}
-        self.users: dict[UserKey, Meter] = {}  # by budget and user; ROOT is unallocated use
-        self.lane: dict[UserKey, Meter] = {}  # debug runs, by (ROOT, user) and by (budget, "")
-        self._forecasts = _Forecasts(self.users, 0)
+        self.users: dict[UserKey, Meter] = {}
+        self.debug_lane: dict[UserKey, Meter] = {}  # by (ROOT, user), and by (budget, "")
+        self._user_order = _UserOrder(self.users, 0)
         self.configure(budgets, window, 0)
 
-    def charge(self, job: Job, now: Millis, change: Parts) -> None:
-        """A job holds this much more from now on, or less."""
-        turn = job.user_key
-        if turn not in self.users:
-            self.users[turn] = Meter(self.window)
-        self.users[turn].add(now, change)
-        self._forecasts.pop(turn, None)
-        if job.debug:
-            for key in ((ROOT, job.request.user), (job.budget, "")):
-                if key not in self.lane:
-                    self.lane[key] = Meter(self.window)
-                self.lane[key].add(now, change)
-        for account in self.payers(job):
+    def charge(self, key: UserKey, now: Millis, change: Parts, is_debug: bool) -> None:
+        """From now on the user holds `change` more, which may be negative."""
+        if key not in self.users:
+            self.users[key] = Meter(self.window)
+        self.users[key].add(now, change)
+        self._user_order.pop(key, None)
+        if is_debug:
+            budget, user = key
+            for whose in ((ROOT, user), (budget, "")):
+                if whose not in self.debug_lane:
+                    self.debug_lane[whose] = Meter(self.window)
+                self.debug_lane[whose].add(now, change)
+        for account in self.payers(key):
             account.used.add(now, change)
 
     def user_order(self, now: Millis) -> Mapping[UserKey, tuple[int, UserKey]]:
-        """What users take turns by: their GPU time. Lower goes first."""
-        kept = self._forecasts
+        """A sort key for each user, by which whoever has used the least goes first."""
+        kept = self._user_order
         is_same_bucket = kept.now * BUCKETS // self.window == now * BUCKETS // self.window
         if kept.users is not self.users or not is_same_bucket:
-            kept = self._forecasts = _Forecasts(self.users, now)
+            kept = self._user_order = _UserOrder(self.users, now)
         kept.now = now
         return kept
 
     def seed(self, uses: Sequence[PastUse], now: Millis) -> None:
-        """Whatever was used was due to someone, so each budget is owed its share of it."""
-        self._forecasts.clear()
+        """Adds use from before the cluster. Each budget was due its share of the total."""
+        self._user_order.clear()
         totals: dict[BudgetAccount, list[int]] = defaultdict(list)
         for use in uses:
-            turn = self.users.setdefault((use.budget, use.user), Meter(self.window))
-            turn.backdate(now, HOUR, [each * SECOND * WHOLE for each in use.gpu_seconds])
+            meter = self.users.setdefault((use.budget, use.user), Meter(self.window))
+            meter.backdate(now, HOUR, [each * SECOND * WHOLE for each in use.gpu_seconds])
             for account in self.accounts[use.budget].path:
                 totals[account] = [
                     *map(sum, zip_longest(totals[account], use.gpu_seconds, fillvalue=0))
@@ -176,8 +179,9 @@ class FairShareLedger:
             account.used.backdate(now, HOUR, [each * SECOND * WHOLE for each in totals[account]])
             account.due.backdate(now, HOUR, [each * due for each in totals[self.accounts[ROOT]]])
 
-    def payers(self, job: Job) -> tuple[BudgetAccount, ...]:
-        return self.accounts[job.budget].path if job.min_runtime else ()
+    def payers(self, key: UserKey) -> tuple[BudgetAccount, ...]:
+        """The user's budget and those above it. Nobody pays for unallocated use."""
+        return self.accounts[key[0]].path if key[0] != ROOT else ()
 
     def set_capacity(self, capacity: int, now: Millis) -> None:
         self.capacity = capacity
@@ -197,8 +201,8 @@ class FairShareLedger:
                 _make_up_past(account, parent, fraction, now)
             account.path, account.share = (*parent.path, account), parent.share * fraction
         self.accounts = kept
-        self.users = {turn: meter for turn, meter in self.users.items() if turn[0] in kept}
-        self.lane = {key: meter for key, meter in self.lane.items() if key[0] in kept}
+        self.users = {key: meter for key, meter in self.users.items() if key[0] in kept}
+        self.debug_lane = {key: meter for key, meter in self.debug_lane.items() if key[0] in kept}
         self.set_capacity(self.capacity, now)
 
     def rename(self, new_name: Callable[[str], str]) -> None:
@@ -207,12 +211,16 @@ class FairShareLedger:
             account.name = new_name(account.name)
         self.accounts = {account.name: account for account in self.accounts.values()}
         self.users = {(new_name(b), user): meter for (b, user), meter in self.users.items()}
-        self.lane = {(new_name(b), user): meter for (b, user), meter in self.lane.items()}
+        self.debug_lane = {
+            (new_name(b), user): meter for (b, user), meter in self.debug_lane.items()
+        }
 
     def _set_window(self, window: Millis, now: Millis) -> None:
         self.window = window
-        self.users = {turn: meter.rewindowed(now, window) for turn, meter in self.users.items()}
-        self.lane = {key: meter.rewindowed(now, window) for key, meter in self.lane.items()}
+        self.users = {key: meter.rewindowed(now, window) for key, meter in self.users.items()}
+        self.debug_lane = {
+            key: meter.rewindowed(now, window) for key, meter in self.debug_lane.items()
+        }
         for account in self.accounts.values():
             account.used = account.used.rewindowed(now, window)
             account.due = account.due.rewindowed(now, window)
@@ -232,7 +240,10 @@ def _fractions_of_parents(budgets: tuple[Budget, ...]) -> Iterator[tuple[str, Fr
 def _make_up_past(
     account: BudgetAccount, parent: BudgetAccount, fraction: Fraction, now: Millis
 ) -> None:
-    """Else a manager could shed a team's past, by handing its share to a part that has none."""
+    """A budget whose share grows inherits more of its parent's past.
+
+    Otherwise a manager could erase a team's past use by moving its weight to an unused child.
+    """
     own, whole = account.due.history(now), parent.due.history(now)
     if own < whole * fraction * ENOUGH_PAST:
         account.inherit(parent, fraction - Fraction(own, whole), now)

@@ -14,7 +14,7 @@ _NOTHING_KEPT = (-1, 0)
 
 
 class Meter:
-    """Reading one changes nothing, and any time from its last change on may be read."""
+    """It can be read at any time from its last change on, and reading does not change it."""
 
     __slots__ = ("_faded", "marks", "rate", "since", "total", "window")
 
@@ -24,7 +24,7 @@ class Meter:
         self.since: Millis = 0  # the last change
         self.total = 0  # rate times milliseconds, from the beginning up to `since`
         self.marks = [0] * (BUCKETS + 1)  # the total as each bucket began, up to that of `since`
-        self._faded = _NOTHING_KEPT  # a bucket, and the part of the total that has faded in it
+        self._faded = _NOTHING_KEPT  # a bucket, and what `history` subtracts during it
 
     def add(self, now: Millis, change: int) -> None:
         last, current = self.since * BUCKETS // self.window, now * BUCKETS // self.window
@@ -39,7 +39,7 @@ class Meter:
         self.rate += change
 
     def backdate(self, now: Millis, step: Millis, amounts: Sequence[int]) -> None:
-        """Count so much more rate times milliseconds in each step of the past, the last first."""
+        """Adds past use: one amount of rate times milliseconds for each `step`, newest first."""
         self.add(now, 0)
         by_age = [0] * (BUCKETS + 2)
         for steps_ago, amount in enumerate(amounts):
@@ -67,12 +67,12 @@ class Meter:
         return (1 + RECENT_WEIGHT) * (self.total + self.rate * (now - self.since)) - self._faded[1]
 
     def forecast(self, now: Millis) -> int:
-        """The history as this bucket will leave it. It holds still, so it is cheap to sort by."""
+        """The history at the end of this bucket. It is constant until then, so it can be cached."""
         rest = self._edge(self._bucket(now) + 1) - now
         return self.history(now) + (1 + RECENT_WEIGHT) * self.rate * rest
 
     def part(self, now: Millis, numerator: int, denominator: int) -> "Meter":
-        """A meter at rest, whose past is that fraction of this one's."""
+        """A meter with a rate of 0, whose past is that fraction of this one's."""
         copy = Meter(self.window)
         copy.rate, copy.since, copy.total = self.rate, self.since, self.total
         copy.marks = self.marks
@@ -91,7 +91,7 @@ class Meter:
         """The same past in the buckets of another window. What was forgotten counts as nothing."""
         copy = Meter(window)
         copy.rate, copy.since, copy.total = self.rate, now, self._total_at(now)
-        if copy.total:  # Totals never fall, so else every mark is 0.
+        if copy.total:  # Totals never fall, so with a total of 0 every mark is 0 too.
             current = copy._bucket(now)
             edges = map(copy._edge, range(current - BUCKETS, current + 1))
             copy.marks = [self._total_at(edge) for edge in edges]

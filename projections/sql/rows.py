@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from tenure.projections.runs import RunSummary
 from tenure.projections.state.jobs import Job, width_of
 from tenure.projections.state.snapshot_state import completed, own_part
+from tenure.schemas import causes as c
 from tenure.schemas.decision_json import as_json
 from tenure.schemas.decisions import Published
 from tenure.schemas.jobs import JobRequest, JobState
@@ -42,7 +43,7 @@ def job_row(job: Job) -> Values:
         "grace": job.grace,
         "submitted": job.submitted,
         "state": job.state.value,
-        "reason": job.reason,
+        "why": msgspec.json.encode(job.why).decode(),
         "runs": job.runs,
         "ended": job.ended,
         "exit_code": job.exit_code,
@@ -70,7 +71,7 @@ def ended_job_from(row: Any, first_task: JobRequest | None) -> Job:
         pool=row.pool,
         gate=row.array,
         index=row.array_index,
-        reason=row.reason,
+        why=msgspec.json.decode(row.why, type=c.JobCause),
         state=JobState(row.state),
         runs=row.runs,
         exit_code=row.exit_code,

@@ -60,7 +60,7 @@ jobs = Table(
     "jobs",
     metadata,
     _key("id"),
-    *_required(AnyText, "user", "budget", "state", "reason", "request", "pool"),
+    *_required(AnyText, "user", "budget", "state", "why", "request", "pool"),
     *_optional(AnyText, "key", "first_request"),
     *_required(Double, "gpus"),
     *_required(BigInteger, "min_runtime", "grace", "submitted", "runs"),

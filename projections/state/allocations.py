@@ -17,6 +17,8 @@ Load = dict[Resource, int]
 
 
 class Allocation(Frozen, frozen=True):
+    """What one run or one reservation has on one host."""
+
     job: Job
     mask: Mask
     member: Member
@@ -30,8 +32,8 @@ class Allocation(Frozen, frozen=True):
         whole = self.member.gpu_part == WHOLE or other.member.gpu_part == WHOLE
         return whole and self.mask & other.mask != 0
 
-    def is_in_way_of(self, claim: "Allocation") -> bool:
-        return self.clashes_with(claim) or self.job.id in claim.job.reserved.victims
+    def is_in_way_of(self, reservation: "Allocation") -> bool:
+        return self.clashes_with(reservation) or self.job.id in reservation.job.reserved.victims
 
     def load(self) -> Load:
         member = self.member
@@ -43,30 +45,30 @@ class Allocation(Frozen, frozen=True):
 
 
 def peak_load(
-    holders: Iterable[Allocation],
-    claims: Iterable[Allocation],
+    running: Iterable[Allocation],
+    reserved: Iterable[Allocation],
     new: Allocation,
-    going: Container[int],
+    victims: Container[int],
 ) -> Load:
-    """A bound on the load from now on, if `new` starts once the runs in `going` have left.
+    """A bound on the load from now on, if `new` starts once the runs in `victims` have left.
 
-    A claim starts only when those in its way are gone, so of the two only the larger counts.
+    A reserved job starts only once its own victims are gone, so of the two the larger counts.
     """
-    claims = [claim for claim in claims if claim.job is not new.job]
+    reserved = [reservation for reservation in reserved if reservation.job is not new.job]
     peak: Load = {}
-    yielding: Load = {}
-    in_way_of: list[Load] = [{} for _ in claims]
-    for holder in holders if going else (*holders, new):
-        total = yielding if holder.job.id in going else peak
-        for load, claim in zip(in_way_of, claims, strict=True):
-            if holder.is_in_way_of(claim):
+    of_victims: Load = {}
+    in_way_of: list[Load] = [{} for _ in reserved]
+    for run in running if victims else (*running, new):
+        total = of_victims if run.job.id in victims else peak
+        for load, reservation in zip(in_way_of, reserved, strict=True):
+            if run.is_in_way_of(reservation):
                 total = load
                 break
-        for what, amount in holder.load().items():
+        for what, amount in run.load().items():
             total[what] = total.get(what, 0) + amount
-    pairs = [*zip(in_way_of, claims, strict=True), *([(yielding, new)] if going else [])]
-    for leaving, claim in pairs:
-        coming = claim.load()
+    pairs = [*zip(in_way_of, reserved, strict=True), *([(of_victims, new)] if victims else [])]
+    for leaving, reservation in pairs:
+        coming = reservation.load()
         for what in leaving.keys() | coming.keys():
             peak[what] = peak.get(what, 0) + max(leaving.get(what, 0), coming.get(what, 0))
     return peak

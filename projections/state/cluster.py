@@ -23,36 +23,33 @@ from tenure.schemas.units import Millis, Parts
 class Cluster:
     def __init__(self) -> None:
         self.time: Millis = 0  # of the last decision
-        self.decisions_at_time = (
-            0  # how many decisions were made at that time; a flood of submissions is one
-        )
+        self.decisions_at_time = 0  # at `time`, where a run of submissions counts as one
         self.config_state = ConfigState()
-        self.config = Config()  # in force
         self.hosts: dict[str, Host] = {}
         self.jobs: dict[int, Job] = {}  # the live ones, and those that ended lately
         self.last_job = 0
-        self.calls: dict[int, Call] = {}  # that are still to be made
-        self.calls_by_user: Counter[str] = Counter()
+        self.calls: dict[int, Call] = {}  # to webhooks, that are still to be made
         self.last_call = 0
         self.pools: dict[tuple[str, Unit], Pool] = {}  # in order of name; each has both units
         self.gates = Gates(self.jobs)
         self.caps = CapsInForce()
         self.fleet = Fleet()
 
-        self.leaves = dict.fromkeys(self.config.leaves())
-        self.queue_orders = self.config.orders()
-        self.host_numbers = 0  # a bit for each that is taken
+        # The rest can be worked out from the above, and is kept for speed.
+        self.config = Config()  # as it is in force
+        self.leaves = dict.fromkeys(self.config.leaves())  # the budgets that take jobs
+        self.queue_orders = self.config.orders()  # for every budget
         self.closed: list[str] = []  # budgets
+        self.host_numbers = 0  # a bit for each number that a host has
+        self.unhealthy_or_draining: set[str] = set()  # hosts, also those due for maintenance
         self.live: dict[int, Job] = {}  # queued or running, by rising id
         self.ended: deque[Job] = deque()
         self.waiting: Counter[str] = Counter()  # jobs, by budget
         self.live_by_user: Counter[str] = Counter()
-        self.keys: dict[tuple[str, str], Job] = {}  # by user and key
-        self.ports: Counter[int] = Counter()  # that runs have been given
-        self.unhealthy_or_draining: set[str] = (
-            set()
-        )  # hosts that are sick, drained, or due for maintenance
-        self.timers: list[tuple[Millis, int]] = []  # when a time limit or deferral ends; sorted
+        self.calls_by_user: Counter[str] = Counter()
+        self.keys: dict[tuple[str, str], Job] = {}  # by user and submission key
+        self.ports: Counter[int] = Counter()  # the rendezvous ports of runs
+        self.timers: list[tuple[Millis, int]] = []  # each `Job.timer` with its job's id, sorted
         self.open_pool(DEFAULT_POOL)
 
     def open_pool(self, name: str) -> None:
@@ -61,7 +58,7 @@ class Cluster:
             self.pools = dict(sorted(pools.items(), key=lambda item: item[0][0]))
 
     def pools_for(self, gpus: int) -> list[Pool]:
-        """Those that have hosts, or can grow some."""
+        """The pools that have hosts, or can grow some, in the unit that such a job uses."""
         unit = Unit.of(gpus)
         return [pool for pool in self.pools.values() if pool.unit is unit and pool.exists]
 
@@ -77,7 +74,7 @@ class Cluster:
         return self.pools[self.hosts[host].spec.pool, unit].hosts[host]
 
     def charge(self, job: Job, change: Parts) -> None:
-        self.pool_of(job).ledger.charge(job, self.time, change)
+        self.pool_of(job).ledger.charge(job.user_key, self.time, change, job.debug)
         if self.caps.meters and job.min_runtime and job.request.gpus:
             self.caps.charge(job.budget, self.time, change)
 
@@ -87,10 +84,16 @@ class Cluster:
         return sum(each.used.rate + (each.promised if or_promised else 0) for each in accounts)
 
     def running_on(self, host: str) -> list[Job]:
-        return [self.jobs[id] for id in sorted(id for s in self._sides(host) for id in s.running)]
+        return [
+            self.jobs[id]
+            for id in sorted(id for s in self._gpu_and_cpu_slots(host) for id in s.running)
+        ]
 
     def reserved_on(self, host: str) -> list[Job]:
-        return [self.jobs[id] for id in sorted(id for s in self._sides(host) for id in s.reserved)]
+        return [
+            self.jobs[id]
+            for id in sorted(id for s in self._gpu_and_cpu_slots(host) for id in s.reserved)
+        ]
 
     def host_state(self, name: str) -> HostState:
         host = self.hosts[name]
@@ -105,6 +108,7 @@ class Cluster:
         return HostState.DRAINING if self.running_on(name) else HostState.DRAINED
 
     def is_being_emptied(self, host: Host) -> bool:
+        """Whether its runs are preempted as their protection ends."""
         causes = host.drains.keys() - {Cause.SUSPECT}
         may_wait = self.config.health.wait_for_jobs and causes == {Cause.FAULT}
         return bool(causes) and not may_wait
@@ -116,14 +120,12 @@ class Cluster:
             return max(ends, default=None)
         return max([known.maintenance.empty_by, *ends]) if known.maintenance else None
 
-    def _sides(self, host: str) -> Iterator[Slots]:
+    def _gpu_and_cpu_slots(self, host: str) -> Iterator[Slots]:
         return (self.slots_of(host, unit) for unit in Unit)
 
 
-# MERGED: Where a job waits: with the reserved, with the deferred, held or gated, or in the queues.
-
-
 def start_waiting(cluster: Cluster, job: Job) -> None:
+    """Indexes a waiting job: on its reserved hosts, in its pools' queues, or by its timer."""
     cluster.waiting[job.budget] += 1
     if job.reservation is not None:
         cluster.pool_of(job).reserve(job)
@@ -135,6 +137,7 @@ def start_waiting(cluster: Cluster, job: Job) -> None:
 
 
 def stop_waiting(cluster: Cluster, job: Job) -> None:
+    """Undoes `start_waiting`. Call it before changing anything that the job is indexed by."""
     if job.state is not JobState.QUEUED:
         return  # Its run has just been released.
     count_down(cluster.waiting, job.budget)

@@ -1,6 +1,8 @@
-"""How the configuration in force comes about, and who belongs where.
+"""The configuration, with the changes that managers have made or planned, and the people.
 
-the file, as last applied -> managers' changes -> `lasting` -> changes with an end -> in force
+applied    the file, as it was last applied
+lasting    that, with the managers' permanent changes
+in force   that, with the temporary changes that have begun
 """
 
 from typing import assert_never
@@ -22,6 +24,8 @@ from tenure.schemas.units import Millis
 
 
 class Edit(msgspec.Struct, gc=False):
+    """Who last changed a budget, and the reason that they gave."""
+
     by: str
     reason: str
     time: Millis
@@ -31,7 +35,7 @@ class ConfigState(msgspec.Struct):
     applied: Config = Config()
     lasting: Config = Config()
     version: int = 0  # of `lasting`
-    edits: dict[str, Edit] = {}  # by budget, the last since `lasting` was as the file says
+    edits: dict[str, Edit] = {}  # by budget, since `lasting` last equalled `applied`
     plans: dict[int, d.PlanChange] = {}  # that have not begun, or not ended
     begun: list[int] = []  # those of them that are in force, in order
     last_plan: int = 0

@@ -1,4 +1,4 @@
-"""What each decision about the configuration does to the pools, their books and their jobs."""
+"""What each decision about the configuration does to the pools, their ledgers and their jobs."""
 
 from msgspec.structs import replace
 
@@ -31,10 +31,10 @@ def put_in_force(cluster: Cluster) -> None:
 
 
 def _move(cluster: Cluster, move: BudgetChange) -> None:
-    """It takes its own past along. What its old parents used stays theirs."""
+    """A moved budget keeps its own past use. Its old parents' totals do not change."""
     jobs = [job for job in cluster.live.values() if is_within(job.budget, move.budget)]
     for job in jobs:
-        _strike_from_books(cluster, job)
+        _remove_from_ledger(cluster, job)
     for pool in cluster.pools.values():
         pool.ledger.rename(lambda name: budget_name_after(name, move))
     cluster.caps.meters = {
@@ -44,10 +44,10 @@ def _move(cluster: Cluster, move: BudgetChange) -> None:
     for job in jobs:
         job.budget = budget_name_after(job.budget, move)
         job.request = replace(job.request, budget=job.request.budget and job.budget)
-        _enter_in_books(cluster, job)
+        _add_to_ledger(cluster, job)
 
 
-def _strike_from_books(cluster: Cluster, job: Job) -> None:
+def _remove_from_ledger(cluster: Cluster, job: Job) -> None:
     if job.run is None:
         stop_waiting(cluster, job)
     else:
@@ -55,7 +55,7 @@ def _strike_from_books(cluster: Cluster, job: Job) -> None:
         cluster.charge(job, -job.parts)
 
 
-def _enter_in_books(cluster: Cluster, job: Job) -> None:
+def _add_to_ledger(cluster: Cluster, job: Job) -> None:
     if job.run is None:
         start_waiting(cluster, job)
     else:

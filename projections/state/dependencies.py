@@ -1,4 +1,8 @@
-"""A gate keeps jobs out of the queue while they wait for others: an array's tasks, or one job."""
+"""Keeps jobs out of the queue while they wait for other jobs.
+
+A *gate* holds back one job with dependencies, or all the tasks of one array. It is *due* when the
+policy should let some of its jobs in, or cancel them.
+"""
 
 from collections.abc import Mapping
 
@@ -15,11 +19,11 @@ class Gate(msgspec.Struct, gc=False):
     limit: int
     awaits: tuple[After, ...]
     live: int
-    kept: int  # of its jobs, in the fold
+    kept: int  # how many of its jobs the cluster still remembers
     passed: int = 0  # Jobs go through in the order of their ids.
-    active: int = 0  # through, and not ended
+    active: int = 0  # let in, and not ended
     failed: int | None = None  # the first that ended and did not succeed
-    unmet: After | None = None  # what it waits for in vain
+    unmet: After | None = None  # a dependency that can never be met
 
     @property
     def is_due(self) -> bool:
@@ -44,7 +48,7 @@ class Gates:
     def let_in(self, job: Job) -> None:
         gate = self.of(job)
         gate.passed, gate.active = job.id - gate.id + 1, gate.active + 1
-        self._note(gate)
+        self._update_due(gate)
 
     def of(self, job: Job) -> Gate:
         assert job.gate is not None
@@ -64,7 +68,7 @@ class Gates:
             if not gate.live or gate.failed != failed_before:
                 ended.add(gate.id)
             if gate.live:
-                self._note(gate)
+                self._update_due(gate)
             else:
                 self._settle(gate)
         for id in sorted(id for each in ended for id in self._awaiting.get(each, ())):
@@ -77,20 +81,20 @@ class Gates:
                 del self.by_id[job.gate]
 
     def _settle(self, gate: Gate) -> None:
-        """Keep only what it still has to wait for."""
+        """Drops the dependencies that are met, and notes any that can never be."""
         for id in {after.job for after in gate.awaits} & self._awaiting.keys():
             self._awaiting[id].discard(gate.id)
             if not self._awaiting[id]:
                 del self._awaiting[id]
-        verdicts = [(after, self._is_met(after)) for after in gate.awaits if gate.live]
-        gate.unmet = gate.unmet or next((after for after, met in verdicts if met is False), None)
-        gate.awaits = tuple(after for after, met in verdicts if met is None)
+        results = [(after, self._is_met(after)) for after in gate.awaits if gate.live]
+        gate.unmet = gate.unmet or next((after for after, met in results if met is False), None)
+        gate.awaits = tuple(after for after, met in results if met is None)
         for after in gate.awaits:
             self._awaiting.setdefault(after.job, set()).add(gate.id)
-        self._note(gate)
+        self._update_due(gate)
 
     def _is_met(self, after: After) -> bool | None:
-        """None while that is still open."""
+        """None if that is not yet known."""
         if array := self.array(after):
             is_over, has_failed = not array.live, array.failed is not None
         elif job := self._jobs.get(after.job):
@@ -102,7 +106,7 @@ class Gates:
             return False
         return (has_failed or after.awaited is not Awaited.NOT_OK) if is_over else None
 
-    def _note(self, gate: Gate) -> None:
+    def _update_due(self, gate: Gate) -> None:
         if gate.is_due:
             self.due.add(gate.id)
         else:

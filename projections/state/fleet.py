@@ -12,6 +12,10 @@ from tenure.schemas.units import HOUR, Millis
 PRICE_UNITS = 10**6  # to one of the currency, so that a price is a whole number
 
 
+def price_of(amount: float) -> int:
+    return round(amount * PRICE_UNITS)
+
+
 class GrownHost(msgspec.Struct, gc=False):
     """A host of a tier, from the grow that asks for it to the shrink that gives it back."""
 
@@ -41,7 +45,7 @@ class Fleet:
         return pause if pause and pause.until > now else None
 
     def spent(self, pool: str, now: Millis, ahead: Millis = 0) -> float:
-        """In the pool's spending period, and for so much longer at today's rate."""
+        """In the pool's spending period, plus what the time `ahead` would cost at today's rate."""
         meter = self.spending.get(pool)
         return (meter.in_window(now) + meter.rate * ahead) / HOUR / PRICE_UNITS if meter else 0.0
 
@@ -54,7 +58,7 @@ class Fleet:
     def apply(self, decision: d.AboutTier, now: Millis) -> None:
         match decision:
             case d.Grow(number, pool, tier, hosts):
-                price = round(decision.price * PRICE_UNITS)
+                price = price_of(decision.price)
                 for name in hosts:
                     self.grown_hosts[name] = GrownHost(name, pool, tier, price, decision.until, now)
                 self.spending[pool].add(now, price * len(hosts))
@@ -71,5 +75,5 @@ class Fleet:
                 assert_never(decision)
 
     def note_use(self, host: str, now: Millis) -> None:
-        if machine := self.grown_hosts.get(host):
-            machine.used = now
+        if grown := self.grown_hosts.get(host):
+            grown.used = now

@@ -7,6 +7,7 @@ from tenure.projections.state.cluster import Cluster, start_waiting, stop_waitin
 from tenure.projections.state.hosts import Host
 from tenure.projections.state.jobs import constraints_of
 from tenure.projections.state.pool import Unit
+from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas.assignment import LostRun
 from tenure.schemas.hosts import Cause, HostSpec
@@ -31,7 +32,7 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
             host.spec, host.lost = decision.host, None
             _note_refused_accounts(cluster, host.spec)
         case d.LoseHost():
-            host.lost = decision.reason
+            host.lost = decision.why
         case d.Drain():
             _drain(cluster, host, decision)
         case d.Undrain():
@@ -40,17 +41,17 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
             host.maintenance = decision
         case d.NoteHealth():
             host.sick_since = host.sick_since if host.fails_checks else cluster.time
-            host.condition, host.finding = decision.condition, decision.reason
+            host.condition, host.finding = decision.condition, decision.why
             host.site_checks, host.is_ignored = decision.site_checks, decision.ignored
         case d.NoteLaunches():
-            host.failed_launches, host.launch_fault = decision.failed, decision.reason
-            host.launches_noted = cluster.time
+            host.failed_launches, host.launches_noted = decision.failed, cluster.time
+            host.last_failed_launch = decision.why.find(c.LaunchFailed)
             host.was_closed = (host.was_closed or host.cannot_launch) and not decision.cleared
         case d.LoseRun():
             host.lost_runs = with_lost_run(host.lost_runs, decision)
             job = cluster.jobs[decision.job]
             job.lost_on = tuple(sorted({*job.lost_on, decision.host}))
-            if host.lost is None:  # A silent host has been out of contact for longer already.
+            if host.lost is None:  # A silent host's runs already know that they are cut off.
                 contact = CONTACT_HEARTBEATS * heartbeat_gap(cluster.config.policy)
                 job.in_contact_until = cluster.time + contact
         case d.ConfirmGone():
@@ -59,12 +60,12 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
             host.repair, host.repairs = decision, decision.number
             host.repairs_tried += 1
         case d.EndRepair():
-            host.repair, host.condition, host.finding = None, decision.condition, decision.reason
+            host.repair, host.condition, host.finding = None, decision.condition, decision.why
             host.failed_launches, host.site_checks, host.is_ignored = (), (), False
         case d.Condemn():
-            host.repair, host.broken, host.fault_drains = None, decision.reason, ()
+            host.repair, host.broken, host.fault_drains = None, decision.why, ()
         case d.AvoidGpus():
-            host.avoided, host.avoided_for = decision.gpus, decision.reason
+            host.avoided, host.avoided_for = decision.gpus, decision.why
         case _:
             assert_never(decision)
     index_host(cluster, host)
@@ -86,11 +87,11 @@ def index_host(cluster: Cluster, host: Host) -> None:
 def _new_host(cluster: Cluster, spec: HostSpec) -> Host:
     taken = cluster.host_numbers
     number = (~taken & taken + 1).bit_length() - 1  # the lowest free one: a removal leaves a gap
-    if (machine := cluster.fleet.grown_hosts.get(spec.name)) is None:
+    if (grown := cluster.fleet.grown_hosts.get(spec.name)) is None:
         return Host(spec, number)
     cluster.fleet.note_use(spec.name, cluster.time)
-    tiers = [tier.name for tier in cluster.config.pool(machine.pool).tiers]
-    return Host(spec, number, tiers.index(machine.tier) + 1)
+    tiers = [tier.name for tier in cluster.config.pool(grown.pool).tiers]
+    return Host(spec, number, tiers.index(grown.tier) + 1)
 
 
 def _note_refused_accounts(cluster: Cluster, spec: HostSpec) -> None:
@@ -120,7 +121,7 @@ def _confirm_gone(cluster: Cluster, host: Host, gone: LostRun) -> None:
 
 
 def _drain(cluster: Cluster, host: Host, drain: d.Drain) -> None:
-    host.drains[drain.cause] = drain.reason
+    host.drains[drain.cause] = drain.why
     if drain.cause is Cause.RECLAIM:
         host.reclaimed_at = drain.until
     if drain.cause is Cause.SUSPECT:

@@ -1,9 +1,10 @@
-"""A host as the fold knows it: its health, and what keeps it out of service."""
+"""One host: its health, and what keeps it out of service."""
 
 import msgspec
 
+from tenure.schemas import causes as c
 from tenure.schemas.assignment import LostRun
-from tenure.schemas.decisions import PlanMaintenance, Repair
+from tenure.schemas.decisions import LaunchEvidence, PlanMaintenance, Repair
 from tenure.schemas.hosts import Cause, Condition, HostSpec
 from tenure.schemas.units import Millis
 
@@ -12,30 +13,34 @@ FAILED_LAUNCHES_OF_A_SICK_HOST = 3
 
 class Host(msgspec.Struct, gc=False):
     spec: HostSpec
-    number: int  # the lowest that was unused when it joined; it settles every tie
-    tier: int = 0  # from 1, if its pool grew it
-    lost: str | None = None  # Each text here is a reason.
-    drains: dict[Cause, str] = {}
+    number: int  # the lowest that was unused when it joined. It breaks every tie between hosts.
+    tier: int = 0  # counted from 1, if its pool grew it
+    lost: c.HostCause | None = None
+    lost_runs: tuple[LostRun, ...] = ()  # that it has yet to confirm are gone
+    avoided: tuple[int, ...] = ()  # GPUs that no new run gets
+    avoided_for: c.HostCause | None = None
+
+    drains: dict[Cause, c.HostCause] = {}
     maintenance: PlanMaintenance | None = None
     reclaimed_at: Millis | None = None
-    condition: Condition = Condition.WELL
-    finding: str = ""  # what the checks last said
-    site_checks: tuple[int, ...] = ()  # the site's checks that fail, if no other does
-    is_ignored: bool = False  # Those checks fail on nearly all hosts.
-    failed_launches: tuple[str, ...] = ()  # as `NoteLaunches` gives them
-    launch_fault: str = ""  # of the last of those
-    launches_noted: Millis = 0
-    was_closed: bool = False  # for those, and has launched nothing since
-    sick_since: Millis = 0  # by its checks
     suspect_until: Millis = 0
-    fault_drains: tuple[Millis, ...] = ()  # when it was drained for a fault, of late
+    fault_drains: tuple[Millis, ...] = ()  # when it was lately drained for a fault
+
+    condition: Condition = Condition.WELL
+    finding: c.HostFault = c.Checked(Condition.WELL)  # what the checks last said
+    site_checks: tuple[int, ...] = ()  # the site's checks that fail, if no other check does
+    is_ignored: bool = False  # Those checks fail on nearly all hosts.
+    sick_since: Millis = 0
+
+    failed_launches: tuple[LaunchEvidence, ...] = ()
+    last_failed_launch: c.LaunchFailed | None = None
+    launches_noted: Millis = 0
+    was_closed: bool = False  # for failed launches, and has launched nothing since
+
     repairs: int = 0  # ever ordered
     repairs_tried: int = 0  # since it last fell sick
     repair: Repair | None = None
-    broken: str | None = None
-    avoided: tuple[int, ...] = ()
-    avoided_for: str = ""
-    lost_runs: tuple[LostRun, ...] = ()
+    broken: c.HostCause | None = None
 
     @property
     def ready(self) -> bool:
@@ -58,11 +63,11 @@ class Host(msgspec.Struct, gc=False):
         return self.fails_checks or self.cannot_launch
 
     @property
-    def fault(self) -> str:
-        """Why it is sick."""
-        if self.fails_checks:
+    def fault(self) -> c.HostFault:
+        """Why a sick host is sick."""
+        if self.fails_checks or self.last_failed_launch is None:
             return self.finding
-        return f"unable to launch several jobs ({self.launch_fault})"
+        return c.CannotLaunch(self.last_failed_launch)
 
     @property
     def is_unhealthy_or_draining(self) -> bool:
@@ -70,28 +75,30 @@ class Host(msgspec.Struct, gc=False):
 
     @property
     def is_held_by_operator(self) -> bool:
-        """Someone may be working on it, so it is not repaired under their hands."""
+        """Someone may be working on it, so it must not be repaired or given back."""
         return Cause.OPERATOR in self.drains or Cause.MAINTENANCE in self.drains
 
     @property
-    def drain(self) -> str:
-        return "; ".join(self.drains.values())
+    def drained_for(self) -> c.HostCause:
+        """The first cause that takes a draining host's runs away."""
+        return next(why for cause, why in self.drains.items() if cause is not Cause.SUSPECT)
 
     @property
     def reason(self) -> str:
-        """All that is out of the ordinary."""
-        sick = self.condition is not Condition.WELL and self.finding not in self.drain
-        planned = self.maintenance and Cause.MAINTENANCE not in self.drains
+        """Everything that is out of the ordinary, in words."""
+        is_well = self.condition is Condition.WELL
+        is_finding_told = c.FoundSick(self.finding) in self.drains.values()
+        is_planned = Cause.MAINTENANCE not in self.drains
         parts = (
             self.broken,
-            self.repair and self.repair.reason,
+            self.repair and self.repair.why,
             self.lost,
-            self.drain,
-            self.finding if sick else None,
-            "its checks pass now" if self.broken and self.condition is Condition.WELL else None,
+            *self.drains.values(),
+            None if is_well or is_finding_told else self.finding,
+            "its checks pass now" if self.broken and is_well else None,
             "that is ignored, as it is so on nearly all hosts" if self.is_ignored else None,
             "too many hosts are out to drain it" if self.is_sick and not self.drains else None,
-            self.maintenance.reason if self.maintenance and planned else None,
+            self.maintenance.why if self.maintenance and is_planned else None,
             self.avoided_for if self.avoided else None,
         )
-        return "; ".join(part for part in parts if part)
+        return "; ".join(str(part) for part in parts if part)

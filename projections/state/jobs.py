@@ -1,9 +1,10 @@
-"""A job as the fold knows it: its terms, and its run or reservation if it has one."""
+"""One job: its terms, and its run or reservation if it has one."""
 
 import msgspec
 from msgspec.structs import asdict
 
 from tenure.schemas.assignment import Order
+from tenure.schemas.causes import JobCause
 from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.decisions import Admit, Leave
 from tenure.schemas.hosts import DEFAULT_POOL
@@ -11,23 +12,23 @@ from tenure.schemas.jobs import JobRequest, JobState, Member, Outcome, Rendezvou
 from tenure.schemas.needs import Needs
 from tenure.schemas.units import MINUTE, WHOLE, Millis, Parts, amount_of
 
-Shape = tuple[int, Needs]  # a width, and the rest of what a job needs
+Shape = tuple[int, Needs]  # Jobs of one shape fit in the same places. The int is their width.
 HOSTS_AVOIDED_FOR = 10 * MINUTE  # After that, a host where the job failed is better than none.
 
 
 class Run(msgspec.Struct, gc=False):
     number: int
     members: tuple[Member, ...]
-    hosts: tuple[str, ...]  # theirs, which each member's exit is checked against
+    hosts: tuple[str, ...]  # of the members
     start: Millis
     protected_until: Millis
     order: Order = Order.RUN
-    notice: Millis | None = None  # when it was first told to leave
+    notice: Millis | None = None  # when it was first told to stop
     stopping_as: Outcome | None = None
     left: dict[str, Leave] = {}  # members that are gone, by host
     lease_term: Millis | None = None
     rendezvous: Rendezvous | None = None
-    lost_on: tuple[str, ...] = ()  # as its job's was at the start, less those confirmed since
+    lost_on: tuple[str, ...] = ()  # hosts on which an earlier run may still be executing
     fence_delay: Millis = 0
     idle_on: tuple[str, ...] = ()
     demoted: bool = False
@@ -61,35 +62,39 @@ class Job(msgspec.Struct, gc=False):
     submitted: Millis
     queued_since: Millis
     width: int  # its GPUs or, if it has none, its CPUs
-    parts: Parts  # of those, that it is charged for
-    reason: str  # of the last decision about it
+    parts: Parts  # thousandths of those, which it is charged for
+    why: JobCause  # of the last decision about it
     first_request: JobRequest | None = None  # as submitted, if it has a key and was changed
     pools: tuple[str, ...] = (DEFAULT_POOL,)
     pool: str = DEFAULT_POOL  # of its run or reservation, or else the first of `pools`
-    has_amounts: bool = False  # as its needs say; it is asked on every change to a host
-    gate: int | None = None
+    has_amounts: bool = False  # a copy of `Needs.has_amounts`, which is slow to work out
+    gate: int | None = None  # if it is in an array, or depends on other jobs
     gated: bool = False  # It has yet to pass that gate.
     index: int | None = None  # in its array
-    debug: bool = False  # small and short, and its first run has not ended
+    debug: bool = False  # It may use the debug lane, until its first run ends.
     state: JobState = JobState.QUEUED
     runs: int = 0
     run: Run | None = None
     reservation: Reservation | None = None
-    lost_promise: str = ""  # why its last promise ended, until it starts
+    lost_reservation: JobCause | None = None  # why its last one ended, until it starts
     deferred_until: Millis | None = None
     held: bool = False
     held_by: str = ""  # empty for the scheduler
     failures: int = 0  # runs that cost it a retry
     failed_on: tuple[str, ...] = ()  # the hosts of those
     warned_runs: int = 0  # that left at the warning of the time limit
-    blamed_for: tuple[str, ...] = ()  # a host for each of its last runs, while each left one sick
+    blamed_for: tuple[str, ...] = ()  # the hosts that fell sick, one in each of its last runs
     not_launched_on: tuple[str, ...] = ()  # a host for each failed launch since its last run
     constraints: Constraints | None = None  # only if they add anything to its needs
     avoids_until: Millis | None = None
     lost_on: tuple[str, ...] = ()  # hosts on which an earlier run may still be executing
-    in_contact_until: Millis = 0  # as such a run may still believe itself to be
+    in_contact_until: Millis = 0  # Until then, such a run may not notice that it is cut off.
     exit_code: int | None = None
     ended: Millis | None = None
+
+    @property
+    def reason(self) -> str:
+        return str(self.why)
 
     @property
     def array(self) -> int | None:
@@ -119,18 +124,18 @@ class Job(msgspec.Struct, gc=False):
 
     @property
     def is_in_queue(self) -> bool:
-        """Whether, waiting, it is in a queue."""
+        """Whether a waiting job competes for GPUs, and is not reserved, held or deferred."""
         return not (self.reservation or self.held or self.gated) and self.deferred_until is None
 
     @property
     def yields(self) -> bool:
-        """Whether its run gives way at once: it is unallocated, demoted or leaving."""
+        """Whether any job may have its run's slots: it is unallocated, demoted or stopping."""
         run = self.run
         return not self.min_runtime or run is None or run.notice is not None or run.demoted
 
     @property
     def user_key(self) -> tuple[str, str]:
-        """Whose turn it uses: its owner's in its budget or, if unallocated, in the whole pool."""
+        """Its owner within its budget or, if it is unallocated, within the whole pool."""
         return self.budget if self.min_runtime else ROOT, self.request.user
 
     @property
@@ -159,7 +164,7 @@ class Job(msgspec.Struct, gc=False):
         return None if limit is None else self.run.start + limit
 
     def avoid(self, hosts: tuple[str, ...], start: Millis) -> None:
-        """It changes the job's shape, so the job must be out of the queue."""
+        """Keeps it off these hosts for a while. Its shape changes, so it must not be queued."""
         if hosts or self.avoids_until:
             account = self.constraints.account if self.constraints else ""
             self.constraints = constraints_of(self.request.needs, account, hosts)
@@ -196,7 +201,7 @@ def admitted(admit: Admit, now: Millis) -> Job:
         queued_since=now,
         width=width,
         parts=width * admit.gpu_part,
-        reason=admit.reason,
+        why=admit.why,
         pools=admit.pools,
         pool=admit.pools[0],
         has_amounts=admit.request.needs.has_amounts,

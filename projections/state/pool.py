@@ -1,6 +1,6 @@
-"""A pool's GPUs, or its CPUs: slots that are shared as one, with their queue and their books.
+"""One pool's GPUs, or its CPUs: the hosts, the queues, the runs and reservations, and the ledger.
 
-Each method keeps the indexes true for one change to a job or host. The ledger aside, all of it
+Each method keeps the indexes true for one change to a job or a host. Apart from the ledger, a pool
 can be rebuilt from the jobs and hosts alone.
 """
 
@@ -39,15 +39,17 @@ _GPU, _CPU = Unit.GPU, Unit.CPU  # An enum is slow to look a member up in.
 
 
 class ReservationStatus(Frozen, frozen=True):
+    """Which runs still hold a reservation's slots, and until when."""
+
     job: Job
     start_by: Millis
-    hosts: Mask
-    clear: bool  # nobody is in the way
-    clear_by: Millis  # when the last protection in the way will have ended, and its grace
-    victims: list[Job]  # the runs in the way that have not been told to leave, by id
+    hosts: Mask  # of host numbers
+    clear: bool  # No run is in the way.
+    clear_by: Millis  # when the last run in the way can be gone
+    victims: list[Job]  # the runs in the way that have not yet been told to stop, by id
     grace: Millis  # the longest among those
-    has_stopping_victims: bool  # some run in the way has been told to leave
-    backfill_until: Millis  # Others may use its slots if they can be gone by then.
+    has_stopping_victims: bool
+    backfill_until: Millis  # Other jobs may use its slots if they can be gone by then.
 
 
 def _reservation_status(job: Job, hosts: Mapping[str, Slots]) -> ReservationStatus:
@@ -55,21 +57,21 @@ def _reservation_status(job: Job, hosts: Mapping[str, Slots]) -> ReservationStat
     for member in job.reserved.members:
         slots = hosts[member.host]
         numbers |= 1 << slots.number
-        claim, is_plain = slots.reserved[job.id], not (slots.has_amounts or job.reserved.victims)
-        for holder in slots.running.values():
-            if holder.mask & claim.mask if is_plain else holder.is_in_way_of(claim):
-                runs[holder.job.id] = holder.job
+        reserved, is_plain = slots.reserved[job.id], not (slots.has_amounts or job.reserved.victims)
+        for running in slots.running.values():
+            if running.mask & reserved.mask if is_plain else running.is_in_way_of(reserved):
+                runs[running.job.id] = running.job
         for other in slots.reserved.values() if len(slots.reserved) > 1 else ():
-            # A backfilled job that waits for its own victims goes first.
+            # A backfilled job with an earlier reservation here will be in the way too.
             start_by = other.job.reserved.start_by
-            if start_by < job.reserved.start_by and other.clashes_with(claim):
+            if start_by < job.reserved.start_by and other.clashes_with(reserved):
                 ends.append(start_by + other.job.min_runtime + other.job.grace)
     ends += [run.gone_by(0) for run in runs.values()]
-    holders = [runs[id] for id in sorted(runs) if runs[id].running.notice is None]
-    grace = max((holder.grace for holder in holders), default=0)
+    victims = [runs[id] for id in sorted(runs) if runs[id].running.notice is None]
+    grace = max((victim.grace for victim in victims), default=0)
     start_by, clear_by = job.reserved.start_by, max(ends, default=0)
     has_stopping_victims, backfill_until = (
-        len(holders) < len(runs),
+        len(victims) < len(runs),
         min(start_by - LAUNCH_ALLOWANCE, clear_by),
     )
     return ReservationStatus(
@@ -78,7 +80,7 @@ def _reservation_status(job: Job, hosts: Mapping[str, Slots]) -> ReservationStat
         numbers,
         not ends,
         clear_by,
-        holders,
+        victims,
         grace,
         has_stopping_victims,
         backfill_until,
@@ -93,19 +95,19 @@ class Pool:
         self.ledger = FairShareLedger(config.budgets_in(name), config.policy.window)
         self.hosts: dict[str, Slots] = {}
         self.numbered: dict[int, Slots] = {}
-        self.by_size = HostsByCount()  # these three hold ready hosts only
+        self.by_size = HostsByCount()  # These three indexes have only ready hosts.
         self.free = SlotIndex(attrgetter("free"))
         self.spare = SlotIndex(attrgetter("spare"))
 
         self.budgeted = Queue()
-        self.debug = Queue()  # these are in `budgeted` too
+        self.debug = Queue()  # These jobs are in `budgeted` too.
         self.unallocated = Queue()
         self.reserved: dict[int, Job] = {}  # waiting, but out of the queue
-        self.running: dict[str, dict[int, Job]] = {ROOT: {}}  # by the budget of their turn
+        self.running: dict[str, dict[int, Job]] = {ROOT: {}}  # by budget; ROOT if unallocated
         self.runs = 0  # all that hold slots
-        self.stopping: dict[int, Job] = {}  # told to leave, and no longer in `running`
+        self.stopping: dict[int, Job] = {}  # told to stop, and no longer in `running`
         self.idle: dict[int, Job] = {}  # those of `running` that are idle on all their hosts
-        self.memo: dict[object, Any] = {}  # answers that rest on `config` and hosts' specs alone
+        self.cache: dict[object, Any] = {}  # results that depend only on `config` and hosts' specs
         self._statuses: dict[int, ReservationStatus] = {}
 
     @property
@@ -113,13 +115,13 @@ class Pool:
         return bool(self.numbered or self.config.tiers)
 
     def configure(self, config: Config, now: Millis) -> None:
-        self.config, self.memo = config.pool(self.name), {}
+        self.config, self.cache = config.pool(self.name), {}
         self.ledger.configure(config.budgets_in(self.name), config.policy.window, now)
 
     def set_host(self, host: Host, now: Millis) -> None:
         spec, slots = host.spec, self.hosts.get(host.spec.name)
         if slots is None or slots.spec != spec:
-            self.memo = {}
+            self.cache = {}
         slots = self.hosts[spec.name] = self.numbered[host.number] = slots or Slots(host)
         slots.spec, slots.size, slots.ready = spec, self.unit.count_on(spec), host.ready
         slots.avoided = mask_of(host.avoided) if self.unit is Unit.GPU else 0
@@ -129,7 +131,7 @@ class Pool:
         self._resize(slots, now)
 
     def drop_host(self, name: str, now: Millis) -> None:
-        slots, self.memo = self.hosts[name], {}
+        slots, self.cache = self.hosts[name], {}
         slots.ready = False
         self._resize(slots, now)
         del self.numbered[slots.number], self.hosts[name]
@@ -150,11 +152,11 @@ class Pool:
 
     def reserve(self, job: Job) -> None:
         self.reserved[job.id] = job
-        for slots, stake in self.allocations(job, job.reserved.members):
+        for slots, allocation in self.allocations(job, job.reserved.members):
             # Searches read these in order, which must be the same after a snapshot.
-            slots.reserved = dict(sorted((slots.reserved | {job.id: stake}).items()))
+            slots.reserved = dict(sorted((slots.reserved | {job.id: allocation}).items()))
             self._reindex(slots)
-        for account in self.ledger.payers(job):
+        for account in self.ledger.payers(job.user_key):
             account.promised += job.parts
 
     def unreserve(self, job: Job) -> None:
@@ -164,18 +166,18 @@ class Pool:
             slots = self.hosts[member.host]
             del slots.reserved[job.id]
             self._reindex(slots)
-        for account in self.ledger.payers(job):
+        for account in self.ledger.payers(job.user_key):
             account.promised -= job.parts
 
     def occupy(self, job: Job) -> None:
         self.runs += 1
         self.add_run(job)
-        for slots, stake in self.allocations(job, job.running.members):
-            slots.running[job.id] = stake
+        for slots, allocation in self.allocations(job, job.running.members):
+            slots.running[job.id] = allocation
         self.update_run(job)
 
     def update_run(self, job: Job) -> None:
-        """It may have become idle, or have been demoted or told to leave."""
+        """Call it when a run has become idle, been demoted, or been told to stop."""
         run = job.running
         self.idle.pop(job.id, None)
         if run.idle_on and run.notice is None and run.is_idle:
@@ -190,8 +192,8 @@ class Pool:
         for member in job.running.members:
             slots = self.hosts[member.host]
             del slots.running[job.id]
-            for promise in (claim.job.reserved for claim in slots.reserved.values()):
-                promise.victims = tuple(id for id in promise.victims if id != job.id)
+            for reservation in (each.job.reserved for each in slots.reserved.values()):
+                reservation.victims = tuple(id for id in reservation.victims if id != job.id)
             self._reindex(slots)
 
     def add_run(self, job: Job) -> None:
@@ -199,7 +201,7 @@ class Pool:
             self.running.setdefault(job.user_key[0], {})[job.id] = job
             return
         self.stopping[job.id] = job
-        for account in self.ledger.payers(job):
+        for account in self.ledger.payers(job.user_key):
             account.stopping += job.parts
 
     def remove_run(self, job: Job) -> None:
@@ -207,18 +209,18 @@ class Pool:
             del self.running[job.user_key[0]][job.id]
             return
         del self.stopping[job.id]
-        for account in self.ledger.payers(job):
+        for account in self.ledger.payers(job.user_key):
             account.stopping -= job.parts
 
     def reservation_status(self, job: Job) -> ReservationStatus:
-        """What stands between a job and the slots that it has reserved."""
+        """The result is cached until something changes on one of the job's reserved hosts."""
         found = self._statuses.get(job.id)
         if found is None:
             found = self._statuses[job.id] = _reservation_status(job, self.hosts)
         return found
 
     def reservation_statuses(self) -> Iterable[ReservationStatus]:
-        """Those of all reservations, in no order. They hold until the next decision."""
+        """Those of all reservations, in no order. Do not iterate over them past a decision."""
         if len(self._statuses) < len(self.reserved):
             for id in self.reserved.keys() - self._statuses.keys():
                 self.reservation_status(self.reserved[id])
@@ -234,7 +236,7 @@ class Pool:
             )
 
     def _resize(self, slots: Slots, now: Millis) -> None:
-        self.by_size.file(slots.number, slots.size if slots.ready else 0)
+        self.by_size.update(slots.number, slots.size if slots.ready else 0)
         self._reindex(slots)
         if self.by_size.total != self.ledger.capacity:
             self.ledger.set_capacity(self.by_size.total, now)
@@ -243,5 +245,5 @@ class Pool:
         slots.recount()
         for id in slots.reserved:
             self._statuses.pop(id, None)
-        self.free.file(slots, slots.room)
-        self.spare.file(slots, slots.spare_room)
+        self.free.update(slots, slots.shared_left)
+        self.spare.update(slots, slots.spare_shared_left)

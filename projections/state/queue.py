@@ -1,4 +1,7 @@
-"""Waiting jobs, filed so that a pass finds the next without reading them all."""
+"""A pool's waiting jobs, indexed by shape, then budget, then user.
+
+A pass can then skip whole shapes that fit nowhere, and reads only the head of each user's queue.
+"""
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator
@@ -14,90 +17,85 @@ _stay = attrgetter("min_runtime", "grace", "rank")
 
 
 class UserQueue:
-    """One turn's jobs of one shape."""
+    """One user's jobs of one shape in one budget."""
 
     __slots__ = ("by_rank", "by_stay")
 
     def __init__(self) -> None:
         self.by_rank: list[Job] = []
-        self.by_stay: list[Job] = []  # The first fits the shortest gap.
+        self.by_stay: list[Job] = []  # by how soon each could be preempted, for backfill
 
 
-QueuesByBudget = dict[
-    str, dict[UserKey, UserQueue]
-]  # the lines of one shape, by the budget of their turn
+QueuesByBudget = dict[str, dict[UserKey, UserQueue]]
 QueuesByShape = dict[Shape, QueuesByBudget]
 
 
 class Queue:
     def __init__(self) -> None:
         self.by_shape: QueuesByShape = {}
-        self.terms: dict[Shape, dict[tuple[Millis, Millis], int]] = {}  # by min_runtime and grace
+        # How many jobs of each shape have each pair of minimum runtime and grace.
+        self.terms: dict[Shape, dict[tuple[Millis, Millis], int]] = {}
 
     def __bool__(self) -> bool:
         return bool(self.by_shape)
 
     def __iter__(self) -> Iterator[Job]:
-        return (job for _, line in self.lines() for job in line.by_rank)
+        return (job for _, user_queue in self.user_queues() for job in user_queue.by_rank)
 
-    def lines(self) -> Iterator[tuple[UserKey, UserQueue]]:
-        for shelf in self.by_shape.values():
-            for lines in shelf.values():
-                yield from lines.items()
+    def user_queues(self) -> Iterator[tuple[UserKey, UserQueue]]:
+        for by_budget in self.by_shape.values():
+            for user_queues in by_budget.values():
+                yield from user_queues.items()
 
     def add(self, job: Job) -> None:
-        shape, turn = job.shape, job.user_key
+        shape, user_key = job.shape, job.user_key
         if shape not in self.by_shape:
             self.by_shape[shape], self.terms[shape] = {}, {}
-        lines = self.by_shape[shape].setdefault(turn[0], {})
-        if (line := lines.get(turn)) is None:
-            line = lines[turn] = UserQueue()
-        _file(line.by_rank, job, _rank)
-        _file(line.by_stay, job, _stay)
-        count_up(self.terms[shape], (job.min_runtime, job.grace))
+        user_queues = self.by_shape[shape].setdefault(user_key[0], {})
+        if (user_queue := user_queues.get(user_key)) is None:
+            user_queue = user_queues[user_key] = UserQueue()
+        _insert(user_queue.by_rank, job, _rank)
+        _insert(user_queue.by_stay, job, _stay)
+        counts, terms = self.terms[shape], (job.min_runtime, job.grace)
+        counts[terms] = counts.get(terms, 0) + 1
 
     def remove(self, job: Job) -> None:
-        shape, turn = job.shape, job.user_key
-        shelf = self.by_shape[shape]
-        lines = shelf[turn[0]]
+        shape, user_key = job.shape, job.user_key
+        by_budget = self.by_shape[shape]
+        user_queues = by_budget[user_key[0]]
         count_down(self.terms[shape], (job.min_runtime, job.grace))
-        if len((line := lines[turn]).by_rank) > 1:
-            del line.by_rank[bisect_left(line.by_rank, job.rank, key=_rank)]
-            del line.by_stay[bisect_left(line.by_stay, _stay(job), key=_stay)]
-        elif len(lines) > 1:
-            del lines[turn]
-        elif len(shelf) > 1:
-            del shelf[turn[0]]
+        if len((user_queue := user_queues[user_key]).by_rank) > 1:
+            del user_queue.by_rank[bisect_left(user_queue.by_rank, job.rank, key=_rank)]
+            del user_queue.by_stay[bisect_left(user_queue.by_stay, _stay(job), key=_stay)]
+        elif len(user_queues) > 1:
+            del user_queues[user_key]
+        elif len(by_budget) > 1:
+            del by_budget[user_key[0]]
         else:
             del self.by_shape[shape], self.terms[shape]
 
 
-def _file(jobs: list[Job], job: Job, key: Callable[[Job], Any]) -> None:
+def _insert(jobs: list[Job], job: Job, key: Callable[[Job], Any]) -> None:
     if jobs and key(job) < key(jobs[-1]):
         insort(jobs, job, key=key)
     else:  # as for most new jobs
         jobs.append(job)
 
 
-def queues_of(jobs: Iterable[Job], shelves: QueuesByShape) -> QueuesByShape:
-    """The part of the shelves that holds these jobs' shapes in their budgets."""
+def queues_of(jobs: Iterable[Job], queues: QueuesByShape) -> QueuesByShape:
+    """Only those of the queues that have the shape and the budget of one of these jobs."""
     found: QueuesByShape = {}
     for job in jobs:
-        if lines := shelves.get(job.shape, {}).get(job.user_key[0]):
-            found.setdefault(job.shape, {})[job.user_key[0]] = lines
+        if user_queues := queues.get(job.shape, {}).get(job.user_key[0]):
+            found.setdefault(job.shape, {})[job.user_key[0]] = user_queues
     return found
 
-
-# MERGED: Counts that forget a key when none of it is left, so that they never grow with history.
 
 K = TypeVar("K")
 
 
-def count_up(counts: dict[K, int], key: K) -> None:
-    counts[key] = counts.get(key, 0) + 1
-
-
 def count_down(counts: dict[K, int], key: K) -> None:
+    """Removes the key at zero, so that the counts do not grow with history."""
     if counts[key] > 1:
         counts[key] -= 1
     else:

@@ -1,4 +1,8 @@
-"""One host's GPUs (or CPUs) as bit masks, and an index of hosts by how many they have free."""
+"""One host's GPUs as bit masks, and indexes of hosts by how many they have available.
+
+A *slot* is a GPU or, for jobs with no GPU, a CPU. A slot is *free* if no run has it, and *spare* if
+it is free or its run yields: one that is unallocated, demoted or already stopping.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -8,7 +12,7 @@ from tenure.schemas.hosts import CpusAndMemory
 from tenure.schemas.units import NEVER, WHOLE, Parts
 from tenure.schemas.wording import natural_key
 
-Rooms = dict[int, Parts]  # what is left of each GPU that is shared
+SharedLeft = dict[int, Parts]  # what is left of each GPU that is shared
 
 
 def mask_of(indices: Iterable[int]) -> Mask:
@@ -34,22 +38,7 @@ def lowest(mask: Mask, count: int) -> Mask:
 
 
 class Slots:
-    """What one host gives to one pool. A slot is a GPU or, for jobs with none, a CPU."""
-
-    __slots__ = (
-        *(
-            "avoided",
-            "reserved_mask",
-            "reserved",
-            "maintenance_at",
-            "free",
-            "has_amounts",
-            "running",
-            "host",
-        ),
-        *("links", "number", "ready", "room", "size", "spare", "spare_room", "spec", "supply"),
-        *("sort_key", "tier"),
-    )
+    """One host's slots of one unit, with the runs and reservations that have them."""
 
     def __init__(self, host: Host) -> None:
         self.host = host.spec.name
@@ -67,27 +56,27 @@ class Slots:
         self.reserved: dict[int, Allocation] = {}  # of jobs with a reservation here
 
         self.free: Mask = 0
-        self.spare: Mask = 0  # free, or held by runs that yield
+        self.spare: Mask = 0
         self.reserved_mask: Mask = 0
-        self.room: Rooms = {}
-        self.spare_room: Rooms = {}  # once the runs that yield are gone
-        self.has_amounts = False  # Someone here asked for more, or less, than comes with a slot.
+        self.shared_left: SharedLeft = {}
+        self.spare_shared_left: SharedLeft = {}  # once the runs that yield are gone
+        self.has_amounts = False  # Some job here asked for more or less than comes with its slots.
 
     def recount(self) -> None:
         free = spare = (1 << self.size) - 1 & ~self.avoided
         reserved_mask, has_amounts = 0, False
-        for holder in self.running.values():
-            free &= ~holder.mask
-            has_amounts = has_amounts or holder.job.has_amounts
-            if not holder.job.yields:
-                spare &= ~holder.mask
-        for claim in self.reserved.values():
-            reserved_mask |= claim.mask
-            has_amounts = has_amounts or claim.job.has_amounts
+        for running in self.running.values():
+            free &= ~running.mask
+            has_amounts = has_amounts or running.job.has_amounts
+            if not running.job.yields:
+                spare &= ~running.mask
+        for reserved in self.reserved.values():
+            reserved_mask |= reserved.mask
+            has_amounts = has_amounts or reserved.job.has_amounts
         if has_amounts or self.has_amounts:
-            shared = [stake for stake in self.running.values() if stake.is_shared]
-            self.room = _rooms(shared)
-            self.spare_room = _rooms(stake for stake in shared if not stake.job.yields)
+            shared = [each for each in self.running.values() if each.is_shared]
+            self.shared_left = _shared_left(shared)
+            self.spare_shared_left = _shared_left(each for each in shared if not each.job.yields)
         self.free, self.spare, self.reserved_mask, self.has_amounts = (
             free,
             spare,
@@ -96,16 +85,16 @@ class Slots:
         )
 
 
-def _rooms(stakes: Iterable[Allocation]) -> Rooms:
-    rooms: Rooms = {}
-    for stake in stakes:
-        for gpu in stake.member.gpus:
-            rooms[gpu] = rooms.get(gpu, WHOLE) - stake.member.gpu_part
-    return rooms
+def _shared_left(allocations: Iterable[Allocation]) -> SharedLeft:
+    left: SharedLeft = {}
+    for each in allocations:
+        for gpu in each.member.gpus:
+            left[gpu] = left.get(gpu, WHOLE) - each.member.gpu_part
+    return left
 
 
 class HostsByCount:
-    """Host numbers filed under a count. Its order never depends on how it came to be."""
+    """Host numbers, indexed by a count. The order of iteration does not depend on past updates."""
 
     def __init__(self) -> None:
         self._counts: dict[int, int] = {}
@@ -113,7 +102,7 @@ class HostsByCount:
         self._from: dict[int, Mask] = {}  # answers of `hosts_from`
         self.total = 0
 
-    def file(self, number: int, count: int) -> None:
+    def update(self, number: int, count: int) -> None:
         before = self._counts.get(number, 0)
         if count == before:
             return
@@ -140,20 +129,20 @@ class HostsByCount:
 
 
 class SlotIndex:
-    """Where the slots of one kind are: the free ones, or the spare ones."""
+    """Finds the ready hosts that have free slots or, in a second index, spare ones."""
 
-    def __init__(self, mask_of_kind: Callable[[Slots], Mask]) -> None:
-        self.on = mask_of_kind
-        self.unreserved = HostsByCount()  # counts those that no job has reserved
-        self.with_reserved = HostsByCount()  # counts them all, on hosts where some are reserved
+    def __init__(self, slots_on: Callable[[Slots], Mask]) -> None:
+        self.on = slots_on
+        self.unreserved = HostsByCount()  # counts only slots that no job has reserved
+        self.with_reserved = HostsByCount()  # counts all, on hosts where some are reserved
         self.shared = HostsByCount()  # the most that is left of any one shared GPU
 
-    def file(self, slots: Slots, rooms: Rooms) -> None:
+    def update(self, slots: Slots, left: SharedLeft) -> None:
         mask = self.on(slots) if slots.ready else 0
-        self.unreserved.file(slots.number, (mask & ~slots.reserved_mask).bit_count())
+        self.unreserved.update(slots.number, (mask & ~slots.reserved_mask).bit_count())
         if slots.reserved_mask or self.with_reserved.total:
-            self.with_reserved.file(
+            self.with_reserved.update(
                 slots.number, mask.bit_count() if mask & slots.reserved_mask else 0
             )
-        if rooms or self.shared.total:
-            self.shared.file(slots.number, max(rooms.values(), default=0) if slots.ready else 0)
+        if left or self.shared.total:
+            self.shared.update(slots.number, max(left.values(), default=0) if slots.ready else 0)

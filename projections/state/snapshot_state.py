@@ -1,4 +1,4 @@
-"""An state of a cluster: the part of its state that cannot be worked out from the rest."""
+"""What a snapshot stores of a cluster: the part that cannot be worked out from the rest."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -34,7 +34,7 @@ class MeterState(Frozen, frozen=True, array_like=True):
 class LedgerState(Frozen, frozen=True):
     accounts: dict[str, tuple[MeterState, ...]]  # used and due, then what of each is inherited
     users: list[tuple[tuple[str, str], MeterState]]
-    lane: list[tuple[tuple[str, str], MeterState]]
+    debug_lane: list[tuple[tuple[str, str], MeterState]]
 
 
 class FleetState(Frozen, frozen=True):
@@ -85,7 +85,7 @@ def cluster_from(state: SnapshotState) -> Cluster:
     cluster = Cluster()
     for name, _, _ in state.ledgers:
         cluster.open_pool(name)
-    for host in state.hosts:  # Before the budgets, each of which would note every new host.
+    for host in state.hosts:  # Hosts come first, as each new one updates every budget's due.
         index_host(cluster, host)
     cluster.config_state, cluster.time = state.config_state, state.time
     put_in_force(cluster)
@@ -129,8 +129,8 @@ def _ledger_state(ledger: FairShareLedger) -> LedgerState:
         for name, each in ledger.accounts.items()
     }
     users = [(turn, _meter_state(meter)) for turn, meter in ledger.users.items()]
-    lane = [(key, _meter_state(meter)) for key, meter in ledger.lane.items()]
-    return LedgerState(accounts, users, lane)
+    debug_lane = [(key, _meter_state(meter)) for key, meter in ledger.debug_lane.items()]
+    return LedgerState(accounts, users, debug_lane)
 
 
 def _restore_meters(ledger: FairShareLedger, state: LedgerState) -> None:
@@ -138,7 +138,7 @@ def _restore_meters(ledger: FairShareLedger, state: LedgerState) -> None:
         account = ledger.accounts[name]
         account.used, account.due, account.inherited, account.inherited_due = map(_meter, meters)
     ledger.users = {turn: _meter(meter) for turn, meter in state.users}
-    ledger.lane = {key: _meter(meter) for key, meter in state.lane}
+    ledger.debug_lane = {key: _meter(meter) for key, meter in state.debug_lane}
 
 
 def _meter_states(meters: dict[str, Meter]) -> dict[str, MeterState]:
@@ -160,16 +160,14 @@ def _meter(state: MeterState) -> Meter:
     return meter
 
 
-# MERGED: Keeps what an array's tasks have in common once, wherever jobs are stored.
-# MERGED:
-# MERGED: In memory the tasks share one request. Written out for each of 50,000, a long command or list of
-# MERGED: indices would take gigabytes.
+# An array's tasks share one request in memory, and wherever jobs are stored. Written out for each
+# of 50,000 tasks, a long command or list of indices would take gigabytes.
 
 _AS_BEFORE = JobRequest(user="")  # No user has that name.
 
 
 def own_part(request: JobRequest) -> JobRequest:
-    """Without what no change of a task's terms can alter."""
+    """The request without the fields that are the same for all tasks of an array."""
     return replace(request, command=None, array=None, after=())
 
 

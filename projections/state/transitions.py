@@ -1,4 +1,7 @@
-"""What each decision does to the cluster: the one path for the core, recovery and the audit."""
+"""What each decision does to the cluster. The table at the end has every kind of decision.
+
+Those about jobs and runs are here; `host_transitions` and `config_transitions` have the rest.
+"""
 
 from collections.abc import Callable
 from typing import Any, get_args
@@ -41,7 +44,7 @@ def apply_step(cluster: Cluster, step: Step) -> None:
 
 
 def index_job(cluster: Cluster, job: Job) -> None:
-    """Enter a job in the cluster and its indexes, in whatever state it is."""
+    """Adds a job to the cluster and its indexes, in whatever state it is."""
     cluster.jobs[job.id] = job
     if job.key is not None:
         cluster.keys[job.request.user, job.key] = job
@@ -83,7 +86,7 @@ def _admit(cluster: Cluster, admit: d.Admit) -> None:
 def _amend(cluster: Cluster, amend: d.Amend) -> None:
     job, new = cluster.jobs[amend.job], admitted(amend.terms, cluster.time)
     stop_waiting(cluster, job)
-    job.reason = job.reason if job.held or job.deferred_until else amend.reason
+    job.why = job.why if job.held or job.deferred_until else amend.why
     job.first_request = job.first_request or (job.request if job.key else None)
     old = job.request
     job.request = replace(new.request, command=old.command, array=old.array, after=old.after)
@@ -99,43 +102,43 @@ def _let_in(cluster: Cluster, let_in: d.LetIn) -> None:
     for job in filter(None, map(cluster.live.get, d.jobs_of(let_in))):
         stop_waiting(cluster, job)
         job.gated, job.queued_since = False, cluster.time
-        job.reason = job.reason if job.held else let_in.reason
+        job.why = job.why if job.held else let_in.why
         cluster.gates.let_in(job)
         start_waiting(cluster, job)
 
 
 def _reserve(cluster: Cluster, reserve: d.Reserve) -> None:
-    job = _taken_out(cluster, reserve)
+    job = _unqueued_job_of(cluster, reserve)
     job.reservation = Reservation(reserve.members, cluster.time, reserve.start_by, reserve.victims)
-    _settle_in(cluster, job, reserve.members)
+    _settle_pool_and_parts(cluster, job, reserve.members)
     start_waiting(cluster, job)
 
 
 def _unreserve(cluster: Cluster, unreserve: d.Unreserve) -> None:
-    job = _taken_out(cluster, unreserve)
-    job.lost_promise = unreserve.reason
+    job = _unqueued_job_of(cluster, unreserve)
+    job.lost_reservation = unreserve.why
     start_waiting(cluster, job)
 
 
 def _place(cluster: Cluster, place: d.Place) -> None:
-    job, now = _taken_out(cluster, place), cluster.time
-    job.state, job.runs, job.lost_promise = JobState.RUNNING, place.run, ""
+    job, now = _unqueued_job_of(cluster, place), cluster.time
+    job.state, job.runs, job.lost_reservation = JobState.RUNNING, place.run, None
     job.avoid((), now)
     hosts = tuple([member.host for member in place.members])
     job.run = Run(place.run, place.members, hosts, now, now + place.min_runtime)
     job.run.lease_term, job.run.rendezvous = place.lease_term, place.rendezvous
     job.run.lost_on, job.run.fence_delay = place.lost_on, place.fence_delay
-    _settle_in(cluster, job, place.members)
+    _settle_pool_and_parts(cluster, job, place.members)
     _occupy(cluster, job)
     cluster.charge(job, job.parts)
 
 
 def _preempt(cluster: Cluster, preempt: d.Preempt) -> None:
-    _give_notice(cluster, _noted(cluster, preempt), Order.PREEMPT, Outcome.PREEMPTED)
+    _give_notice(cluster, _job_of(cluster, preempt), Order.PREEMPT, Outcome.PREEMPTED)
 
 
 def _stop(cluster: Cluster, stop: d.Stop) -> None:
-    _give_notice(cluster, _noted(cluster, stop), Order.STOP, stop.outcome)
+    _give_notice(cluster, _job_of(cluster, stop), Order.STOP, stop.outcome)
 
 
 def _leave(cluster: Cluster, leave: d.Leave) -> None:
@@ -146,7 +149,7 @@ def _leave(cluster: Cluster, leave: d.Leave) -> None:
 
 
 def _end_run(cluster: Cluster, end: d.EndRun) -> None:
-    job = _noted(cluster, end)
+    job = _job_of(cluster, end)
     if job.running.notice is None:
         clear_timer(cluster, job)
     if rendezvous := job.running.rendezvous:
@@ -167,21 +170,21 @@ def _end_run(cluster: Cluster, end: d.EndRun) -> None:
 
 
 def _requeue(cluster: Cluster, requeue: d.Requeue) -> None:
-    job = _taken_out(cluster, requeue)
+    job = _unqueued_job_of(cluster, requeue)
     job.state, job.queued_since = JobState.QUEUED, requeue.since
     job.avoid(requeue.avoid, cluster.time)
     start_waiting(cluster, job)
 
 
 def _defer(cluster: Cluster, defer: d.Defer) -> None:
-    job = _taken_out(cluster, defer)
+    job = _unqueued_job_of(cluster, defer)
     job.state, job.deferred_until = JobState.QUEUED, defer.until
     job.avoid(defer.avoid, defer.until)
     start_waiting(cluster, job)
 
 
 def _finish(cluster: Cluster, finish: d.Finish) -> None:
-    job = _taken_out(cluster, finish)
+    job = _unqueued_job_of(cluster, finish)
     job.state, job.exit_code, job.ended = finish.state, finish.exit_code, cluster.time
     del cluster.live[job.id]
     count_down(cluster.live_by_user, job.request.user)
@@ -191,7 +194,7 @@ def _finish(cluster: Cluster, finish: d.Finish) -> None:
 
 
 def _hold(cluster: Cluster, hold: d.Hold) -> None:
-    job = _taken_out(cluster, hold)
+    job = _unqueued_job_of(cluster, hold)
     job.state, job.held, job.blamed_for = JobState.QUEUED, True, ()
     job.held_by, job.not_launched_on = hold.by, ()
     start_waiting(cluster, job)
@@ -203,7 +206,7 @@ def _blame(cluster: Cluster, blame: d.Blame) -> None:
 
 
 def _note_idle(cluster: Cluster, note: d.NoteIdle) -> None:
-    job = _noted(cluster, note)
+    job = _job_of(cluster, note)
     run = job.running
     others = tuple(host for host in run.idle_on if host != note.host)
     run.idle_on, run.demoted = (*others, note.host) if note.idle else others, False
@@ -211,7 +214,7 @@ def _note_idle(cluster: Cluster, note: d.NoteIdle) -> None:
 
 
 def _demote(cluster: Cluster, demote: d.Demote) -> None:
-    job = _noted(cluster, demote)
+    job = _job_of(cluster, demote)
     job.running.demoted = True
     cluster.pool_of(job).update_run(job)
 
@@ -264,22 +267,23 @@ _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
 }
 
 
-def _noted(cluster: Cluster, decision: d.AboutJob) -> Job:
+def _job_of(cluster: Cluster, decision: d.AboutJob) -> Job:
+    """The decision's job, with the decision's cause recorded as its latest."""
     job = cluster.jobs[decision.job]
-    job.reason = decision.reason
+    job.why = decision.why
     return job
 
 
-def _taken_out(cluster: Cluster, decision: d.AboutJob) -> Job:
-    """The job, from wherever it waited. Only a gate outlasts that."""
-    job = _noted(cluster, decision)
+def _unqueued_job_of(cluster: Cluster, decision: d.AboutJob) -> Job:
+    """The decision's job, no longer queued, reserved, deferred or held. It may still be gated."""
+    job = _job_of(cluster, decision)
     stop_waiting(cluster, job)
     job.reservation, job.deferred_until, job.held, job.held_by = None, None, False, ""
     return job
 
 
-def _settle_in(cluster: Cluster, job: Job, members: tuple[Member, ...]) -> None:
-    """Only now is it known which pool it is in, and what part of a GPU its memory is."""
+def _settle_pool_and_parts(cluster: Cluster, job: Job, members: tuple[Member, ...]) -> None:
+    """Its hosts settle its pool and, if it asked for GPU memory, what part of a GPU that is."""
     job.pool = cluster.hosts[members[0].host].spec.pool
     job.parts = members[0].parts * len(members)
 

@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import fastavro
+import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from tenure.schemas.avro.binary import Wire, wire_of
+from tenure.schemas.avro.datum import from_datum, to_datum
 from tenure.schemas.avro.schema import schema_of
 from tenure.schemas.decisions import Published
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import AdminEvent, HostEvent, JobEvent, UsageEvent
+from tenure.schemas.migration import migrate
 from tenure.schemas.steps import Step
 
 T = TypeVar("T")
@@ -61,54 +63,55 @@ class Codec(Generic[T]):
         return [json.loads(path.read_text()) for path in paths]
 
     def encode(self, value: T) -> bytes:
-        return self.header + self._wire.write(value)
+        data = io.BytesIO()
+        data.write(self.header)
+        fastavro.schemaless_writer(data, self._parsed, to_datum(value, self._is_union))
+        return data.getvalue()
 
     def decode(self, data: bytes) -> T:
         body = io.BytesIO(data)
-        earlier = self._earlier_schema(body.read(HEADER_BYTES))
+        schema = self._writers_schema(body.read(HEADER_BYTES))
         try:
-            value: T = self._wire.read((self._brought_up(body, earlier) if earlier else body).read)
-        except Exception as error:  # The readers raise whatever the bad bytes happen to cause.
+            datum = fastavro.schemaless_reader(
+                body, schema, None, return_record_name=True, return_record_name_override=True
+            )
+            fields = from_datum(datum, None if schema is self._parsed else migrate)
+            value: T = msgspec.convert(fields, self._python_type)
+        except Exception as error:  # fastavro raises whatever the bad bytes happen to cause.
             raise Undecodable(f"its body does not follow the {self.name} schema") from error
         if body.tell() != len(data):
             raise Undecodable(f"it has bytes after the end of its {self.name}")
         return value
 
-    def _earlier_schema(self, header: bytes) -> Any:
-        """The writer's schema, unless that is the current one."""
+    def _writers_schema(self, header: bytes) -> Any:
         if header == self.header:
-            return None
+            return self._parsed
         if len(header) < HEADER_BYTES or not header.startswith(MARKER):
             raise Undecodable("it does not start with C3 01 and the fingerprint of a schema")
-        if header not in self._earlier:
+        if header not in self._published:
             raise UnknownSchema(
                 f"its schema {header[2:].hex()} is no {self.name} schema that this version knows"
             )
-        return self._earlier[header]
+        return self._published[header]
 
-    def _brought_up(self, body: io.BytesIO, earlier: Any) -> io.BytesIO:
-        """The record as the current schema would have it, by Avro's rules of resolution."""
-        plain = fastavro.schemaless_reader(body, earlier, self._parsed, return_record_name=True)
-        fastavro.schemaless_writer(current := io.BytesIO(), self._parsed, plain)
-        return io.BytesIO(current.getvalue())
-
-    @cached_property
-    def _wire(self) -> Wire:
-        return wire_of(self._python_type)
+    @property
+    def _is_union(self) -> bool:
+        return isinstance(self.schema, list)
 
     @cached_property
     def _parsed(self) -> Any:
         return fastavro.parse_schema(self.schema)
 
     @cached_property
-    def _earlier(self) -> dict[bytes, Any]:
+    def _published(self) -> dict[bytes, Any]:
         return {header_of(schema): fastavro.parse_schema(schema) for schema in self.history()}
 
 
 class SharingCodec(Codec[T]):
-    """Hands a record that this process has just made or decoded to later readers of its bytes.
+    """Caches the records that this process has lately encoded or decoded, by their bytes.
 
-    The leader, the API and the processor then share the work, and the memory of each request.
+    In one process, the leader, the API and the processor then decode each step at most once, and
+    hold one copy of each job's request between them.
     """
 
     def __init__(self, name: str, python_type: Any) -> None:

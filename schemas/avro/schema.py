@@ -1,10 +1,13 @@
-"""Derives from a frozen type its Avro schema, so that nothing about a field is written twice."""
+"""Derives the Avro schema of a frozen type, so that each field is declared only once."""
 
 import inspect
 from typing import Any
 
 import msgspec
 from msgspec import inspect as types
+
+from tenure.schemas.causes import Text
+from tenure.schemas.decisions import Explained
 
 NAMESPACE = "tenure"
 _PRIMITIVES: dict[type[types.Type], str] = {
@@ -27,8 +30,8 @@ def full_name(cls: type) -> str:
 
 def _schema(info: types.Type, defined: set[type]) -> Any:
     if isinstance(info, types.UnionType):
-        null_first = sorted(info.types, key=lambda branch: not isinstance(branch, types.NoneType))
-        return [_schema(branch, defined) for branch in null_first]
+        branches = sorted(info.types, key=_is_default_branch, reverse=True)
+        return [_schema(branch, defined) for branch in branches]
     if isinstance(info, types.VarTupleType):
         return {"type": "array", "items": _schema(info.item_type, defined)}
     if not isinstance(info, types.StructType | types.EnumType):
@@ -39,17 +42,27 @@ def _schema(info: types.Type, defined: set[type]) -> Any:
     return _record(info, defined) if isinstance(info, types.StructType) else _enum(info)
 
 
+def _is_default_branch(branch: types.Type) -> bool:
+    """Avro takes a union's default from its first branch."""
+    return isinstance(branch, types.NoneType) or getattr(branch, "cls", None) is Text
+
+
 def _enum(info: types.EnumType) -> dict[str, Any]:
     symbols = [member.value for member in info.cls]
     return {"type": "enum", "name": full_name(info.cls), "symbols": symbols}
 
 
 def _record(info: types.StructType, defined: set[type]) -> dict[str, Any]:
+    fields = [_field(field, defined) for field in info.fields]
+    if issubclass(info.cls, Explained):
+        fields.append({"name": "reason", "type": "string"})
+        # With a default, other programs can read the records of 0.1.0 by today's schema.
+        next(field for field in fields if field["name"] == "why")["default"] = {"text": ""}
     return {
         "type": "record",
         "name": full_name(info.cls),
         "doc": " ".join(inspect.cleandoc(info.cls.__doc__ or "").split()),
-        "fields": [_field(field, defined) for field in info.fields],
+        "fields": fields,
     }
 
 

@@ -1,10 +1,11 @@
-"""Decisions: what the scheduler answers. They alone change the cluster, and each says why.
+"""Decisions: the scheduler's output. Only a decision changes the cluster, and each has a cause.
 
-A module holds one subject's decisions, and ends with their union. Import them all from here.
+Each module holds one subject's decisions and ends with their union. Import them all from here.
 """
 
 # ruff: noqa: F403
 
+from tenure.schemas.decisions.base import *
 from tenure.schemas.decisions.calls import *
 from tenure.schemas.decisions.config import *
 from tenure.schemas.decisions.hosts import *

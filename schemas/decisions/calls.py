@@ -2,16 +2,17 @@
 
 from enum import StrEnum
 
-from tenure.schemas.frozen import Tagged
+from tenure.schemas import causes as c
+from tenure.schemas.decisions.base import Explained
 
 
-class CallPerson(Tagged, frozen=True):
+class CallPerson(Explained, frozen=True):
     """The webhook is to be told of something that only a person can mend."""
 
     number: int
     host: str | None
     job: int | None
-    reason: str
+    why: c.HostAlert | c.JobHeld | c.Text
 
 
 class News(StrEnum):
@@ -21,46 +22,22 @@ class News(StrEnum):
     ENDED = "ended"
 
 
-class TellOwner(Tagged, frozen=True):
+class TellOwner(Explained, frozen=True):
     """A job's own webhook is to be told. It is numbered among the calls."""
 
     number: int
     job: int
     run: int
     news: News
-    reason: str
+    why: c.JobCause
     user: str = ""
 
 
-class EndCall(Tagged, frozen=True):
+class EndCall(Explained, frozen=True):
     """That call has been made, and is not made again."""
 
     number: int
-    reason: str
+    why: c.WebhookAnswered | c.Text
 
 
 Call = CallPerson | TellOwner
-
-
-# MERGED: The decision that an event changes nothing.
-
-
-class Refusal(StrEnum):
-    """Why an event changed nothing."""
-
-    INVALID = "invalid"
-    UNKNOWN = "unknown"  # no such job or host
-    REPEATED = "repeated"  # what it asks for is so already
-    CONFLICT = "conflict"
-    UNREADABLE = "unreadable"
-    FAULT = "fault"  # of the scheduler's own
-
-
-class Refuse(Tagged, frozen=True):
-    """An event changes nothing. For a repeated submission, `job` is the job that it made before."""
-
-    refusal: Refusal
-    reason: str
-    job: int | None = None
-    user: str | None = None
-    key: str | None = None

@@ -1,53 +1,57 @@
-"""Decisions about a host: its coming and going, its drains and its repairs."""
+"""Decisions about a host: joining and leaving, drains, health and repairs."""
 
-from tenure.schemas.frozen import Tagged
+from enum import StrEnum
+
+from tenure.schemas import causes as c
+from tenure.schemas.decisions.base import Explained
+from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Cause, Condition, HostSpec
 from tenure.schemas.units import Millis
 
 
-class AddHost(Tagged, frozen=True):
+class AddHost(Explained, frozen=True):
     """A host is new, changed or back."""
 
     host: HostSpec
-    reason: str
+    why: c.Joined | c.Text
 
 
-class LoseHost(Tagged, frozen=True):
+class LoseHost(Explained, frozen=True):
     """A host takes no runs until it joins again."""
 
     host: str
-    reason: str
+    why: c.HostCause
 
 
-class RemoveHost(Tagged, frozen=True):
+class RemoveHost(Explained, frozen=True):
     """An empty host is no longer part of the cluster."""
 
     host: str
-    reason: str
+    why: c.HostCause
 
 
-class Drain(Tagged, frozen=True):
-    """A host takes no new run, and loses each run as its protection ends.
+class Drain(Explained, frozen=True):
+    """A host takes no new run, and each of its runs is preempted as its protection ends.
 
-    One that is reclaimed loses them at once, and is gone by `until`. One that is suspect
-    loses none, and is judged at `until`.
+    A host may be drained for several causes at once. A reclaimed one loses its runs at once, and
+    is gone by `until`. A suspect one keeps its runs, and is judged at `until`.
     """
 
     host: str
-    reason: str
+    why: c.HostCause
     cause: Cause = Cause.OPERATOR
     until: Millis | None = None
 
 
-class Undrain(Tagged, frozen=True):
+class Undrain(Explained, frozen=True):
     """One cause for draining a host is over, or its planned maintenance is called off."""
 
     host: str
-    reason: str
+    why: c.HostCause
     cause: Cause = Cause.OPERATOR
 
 
-class NoteHealth(Tagged, frozen=True):
+class NoteHealth(Explained, frozen=True):
     """A host's condition has changed. A dead one takes no runs.
 
     The finding is `ignored` if it comes from checks that fail on nearly all hosts.
@@ -55,78 +59,94 @@ class NoteHealth(Tagged, frozen=True):
 
     host: str
     condition: Condition
-    reason: str
+    why: c.HostFault
     site_checks: tuple[int, ...] = ()
     ignored: bool = False
 
 
-class NoteLaunches(Tagged, frozen=True):
-    """These are the jobs that a host has failed to launch since it last launched one."""
+class EvidenceKind(StrEnum):
+    """What a failed launch counts as. A host counts each job, submission or owner only once."""
+
+    JOB = "job"
+    SUBMISSION = "submission"  # any tasks of one array, or a job by itself
+    OWNER = "owner"  # any jobs of one user that also fail on other hosts
+    OWNER_AT_FAULT = "owner_at_fault"  # any jobs of one user that likely caused their own failure
+
+
+class LaunchEvidence(Frozen, frozen=True):
+    """A failed launch that counts against a host. `subject` is a job's id or a user's name."""
+
+    kind: EvidenceKind
+    subject: str
+
+
+class NoteLaunches(Explained, frozen=True):
+    """These failed launches count against a host. They are those since it last launched a job."""
 
     host: str
-    failed: tuple[str, ...]
-    reason: str
+    failed: tuple[LaunchEvidence, ...]
+    why: c.HostCause
     cleared: bool = False  # It has launched one, or the jobs have proved to be at fault.
 
 
-class Repair(Tagged, frozen=True):
+class Repair(Explained, frozen=True):
     """An empty host is to run this command, then its checks, and to have answered by `until`."""
 
     host: str
     number: int
     command: str
     until: Millis
-    reason: str
+    why: c.NextRepair | c.Text
 
 
-class EndRepair(Tagged, frozen=True):
+class EndRepair(Explained, frozen=True):
     """A repair is over, and left the host in this condition."""
 
     host: str
     condition: Condition
-    reason: str
+    why: c.HostFault
 
 
-class Condemn(Tagged, frozen=True):
+class Condemn(Explained, frozen=True):
     """A host is broken: nothing more is tried until an operator gives it back."""
 
     host: str
-    reason: str
+    why: c.HostCause
 
 
-class AvoidGpus(Tagged, frozen=True):
+class AvoidGpus(Explained, frozen=True):
     """These GPUs of a host, and no others, are given to no new run."""
 
     host: str
     gpus: tuple[int, ...]
-    reason: str
+    why: c.BusyOutsideRuns | c.Text
 
 
-class PlanMaintenance(Tagged, frozen=True):
+class PlanMaintenance(Explained, frozen=True):
     """A host takes only runs that can be gone by `empty_by`, and is drained from then on."""
 
     host: str
     empty_by: Millis
     until: Millis | None
-    reason: str
+    why: c.Requested | c.Text
 
 
-class LoseRun(Tagged, frozen=True):
+class LoseRun(Explained, frozen=True):
     """A run is given up for lost on this host, where it may still be executing."""
 
     host: str
     job: int
     run: int
-    reason: str
+    why: c.OnHost | c.Text
 
 
-class ConfirmGone(Tagged, frozen=True):
+class ConfirmGone(Explained, frozen=True):
     """The host has said that nothing is left of a run that was lost there."""
 
     host: str
     job: int
     run: int
-    reason: str
+    why: c.LostRunGone | c.Text
 
 
 AboutHealth = NoteHealth | NoteLaunches | Repair | EndRepair | Condemn | AvoidGpus | PlanMaintenance

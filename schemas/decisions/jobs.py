@@ -1,18 +1,19 @@
 """Decisions about a job, from its admission to its end."""
 
+from tenure.schemas import causes as c
+from tenure.schemas.decisions.base import Explained
 from tenure.schemas.decisions.runs import AboutRun
-from tenure.schemas.frozen import Tagged
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.jobs import JobRequest, JobState, Member
 from tenure.schemas.units import WHOLE, Millis, Parts
 
 
-class Admit(Tagged, frozen=True):
+class Admit(Explained, frozen=True):
     """A job gets its id and its terms. An array's tasks get the ids from `job` on.
 
     `debug`: it may use the debug lane. `pools` are those that could run it, in order of choice.
-    `gpu_part` is the most of each GPU that it could be given. `account` is its owner's, if some
-    hosts would not run it.
+    `gpu_part` is the most of each GPU that it could be given. `account` is its owner's Unix
+    account, and is given only if some hosts do not run that account's jobs.
     """
 
     job: int
@@ -20,15 +21,15 @@ class Admit(Tagged, frozen=True):
     budget: str
     min_runtime: Millis
     grace: Millis
-    reason: str
+    why: c.Admitted | c.Text
     debug: bool = False
     pools: tuple[str, ...] = (DEFAULT_POOL,)
     gpu_part: Parts = WHOLE
     account: str = ""
 
 
-class Amend(Tagged, frozen=True):
-    """A waiting job gets new terms, and has waited since this time.
+class Amend(Explained, frozen=True):
+    """A waiting job gets new terms, and counts as having waited since `since`.
 
     It keeps its command, array and dependencies, which `terms` leaves out.
     """
@@ -36,38 +37,39 @@ class Amend(Tagged, frozen=True):
     job: int
     terms: Admit
     since: Millis
-    reason: str
+    why: c.JobCause
 
 
-class LetIn(Tagged, frozen=True):
+class LetIn(Explained, frozen=True):
     """`count` jobs from this one on, which waited for other jobs, join the queue."""
 
     job: int
     count: int
-    reason: str
+    why: c.NextInArray | c.DependenciesMet | c.Text
 
 
-class Reserve(Tagged, frozen=True):
+class Reserve(Explained, frozen=True):
     """A waiting job is promised these GPUs, and a start by this time.
 
-    Whatever holds them whole must go. So must `victims`, for their memory, CPUs or parts of GPUs.
+    Every run that holds one of the GPUs whole will be preempted. `victims` are further runs that
+    will be, for their memory, CPUs or parts of GPUs.
     """
 
     job: int
     members: tuple[Member, ...]
     start_by: Millis
-    reason: str
+    why: c.StartCause
     victims: tuple[int, ...] = ()
 
 
-class Unreserve(Tagged, frozen=True):
-    """A promise ends without a start, for a fault or a person's change."""
+class Unreserve(Explained, frozen=True):
+    """A reservation ends without a start, because of a fault or a person's change."""
 
     job: int
-    reason: str
+    why: c.ReservationEnded | c.Text
 
 
-class Requeue(Tagged, frozen=True):
+class Requeue(Explained, frozen=True):
     """A job joins the queue again, as if it had waited since this time.
 
     For a while it is not placed on the hosts in `avoid`, where it has failed.
@@ -75,34 +77,34 @@ class Requeue(Tagged, frozen=True):
 
     job: int
     since: Millis
-    reason: str
+    why: c.JobCause
     avoid: tuple[str, ...] = ()
 
 
-class Defer(Tagged, frozen=True):
+class Defer(Explained, frozen=True):
     """A job stays out of the queue until this time: it failed, or a lease must end."""
 
     job: int
     until: Millis
-    reason: str
+    why: c.JobCause
     avoid: tuple[str, ...] = ()  # as in `Requeue`
 
 
-class Hold(Tagged, frozen=True):
+class Hold(Explained, frozen=True):
     """A job stays out of the queue until it is released. With no `by`, the scheduler holds it."""
 
     job: int
-    reason: str
+    why: c.HeldBy | c.HeldForSickHosts | c.Text
     by: str = ""
 
 
-class Finish(Tagged, frozen=True):
+class Finish(Explained, frozen=True):
     """A job ends for good."""
 
     job: int
     state: JobState
     exit_code: int | None
-    reason: str
+    why: c.JobCause
 
 
 AboutJob = Admit | Amend | LetIn | Reserve | Unreserve | AboutRun | Requeue | Defer | Hold | Finish

@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from tenure.schemas.decisions.calls import Call, EndCall, Refuse
+from tenure.schemas.decisions.base import Refuse
+from tenure.schemas.decisions.calls import Call, EndCall
 from tenure.schemas.decisions.config import AboutConfig, Configure, SeedUsage
 from tenure.schemas.decisions.hosts import AboutHost
 from tenure.schemas.decisions.jobs import AboutJob, Admit
@@ -23,7 +24,7 @@ class Published(Frozen, frozen=True):
 
 
 def without_secrets(decision: Decision) -> Decision:
-    """A job's command is its owner's."""
+    """Leaves out a job's command, which only its owner may see, and the site's secrets."""
     if isinstance(decision, Configure):
         file = decision.file and decision.file.without_secrets()
         return replace(decision, config=decision.config.without_secrets(), file=file)

@@ -1,15 +1,16 @@
 """Decisions about one run of a job, from its placing to its end."""
 
-from tenure.schemas.frozen import Tagged
+from tenure.schemas import causes as c
+from tenure.schemas.decisions.base import Explained
 from tenure.schemas.jobs import Ending, Member, Outcome, Rendezvous
 from tenure.schemas.units import Millis
 
 
-class Place(Tagged, frozen=True):
+class Place(Explained, frozen=True):
     """A run starts on all of its members at once. Their order gives their ranks.
 
-    `lost_on` are the hosts on which an earlier run of the job may still be executing. It may
-    not look for a marker until `fence_delay` has passed.
+    `lost_on` are the hosts on which an earlier run of the job may still be executing. That run
+    may believe itself in contact, and so not look for a marker, for up to `fence_delay`.
     """
 
     job: int
@@ -17,45 +18,45 @@ class Place(Tagged, frozen=True):
     members: tuple[Member, ...]
     min_runtime: Millis
     grace: Millis
-    reason: str
+    why: c.StartCause
     lease_term: Millis | None = None
     rendezvous: Rendezvous | None = None
     lost_on: tuple[str, ...] = ()
     fence_delay: Millis = 0
 
 
-class Preempt(Tagged, frozen=True):
-    """An unprotected run is told to leave: for a job with a reservation, or else for its host."""
+class Preempt(Explained, frozen=True):
+    """An unprotected run is told to stop. `for_job` is the preemptor, if there is one."""
 
     job: int
     run: int
     hosts: tuple[str, ...]
     for_job: int | None
-    reason: str
+    why: c.Preempted | c.Text
 
 
-class Stop(Tagged, frozen=True):
-    """A run is told to leave, protected or not, and is to end with this outcome."""
+class Stop(Explained, frozen=True):
+    """A run is told to stop, protected or not, and is to end with this outcome."""
 
     job: int
     run: int
     hosts: tuple[str, ...]
     outcome: Outcome
-    reason: str
+    why: c.JobCause
 
 
-class Leave(Tagged, frozen=True):
-    """One member of a gang is gone. Its GPUs stay held until all are."""
+class Leave(Explained, frozen=True):
+    """A gang's run has ended on one host. Its GPUs stay held until it has ended on all."""
 
     job: int
     run: int
     host: str
     ending: Ending
     exit_code: int | None
-    reason: str
+    why: c.Exited | c.OnHost | c.Text
 
 
-class EndRun(Tagged, frozen=True):
+class EndRun(Explained, frozen=True):
     """A run is over and its GPUs are free. A requeue, defer, hold or finish follows at once.
 
     The exit code, and any fault, are those of `host`.
@@ -65,7 +66,7 @@ class EndRun(Tagged, frozen=True):
     run: int
     outcome: Outcome
     exit_code: int | None
-    reason: str
+    why: c.JobCause
     host: str = ""
 
     @property
@@ -75,31 +76,31 @@ class EndRun(Tagged, frozen=True):
         return has_failed or self.outcome is Outcome.TIMED_OUT
 
 
-class NoteIdle(Tagged, frozen=True):
+class NoteIdle(Explained, frozen=True):
     """A run's GPUs on one host are idle, or in use again."""
 
     job: int
     run: int
     host: str
     idle: bool
-    reason: str
+    why: c.GpusIdle | c.GpusInUseAgain | c.Text
 
 
-class Demote(Tagged, frozen=True):
-    """An unprotected run is idle on all its hosts. Until it works again, it is the first to go."""
+class Demote(Explained, frozen=True):
+    """An unprotected run is idle on all its hosts. Until it works again, it is preempted first."""
 
     job: int
     run: int
-    reason: str
+    why: c.GpusIdle | c.Text
 
 
-class Blame(Tagged, frozen=True):
-    """A host fell sick early in this run, or as the run failed."""
+class Blame(Explained, frozen=True):
+    """A host fell sick early in this run, or as the run failed, so the job may be the cause."""
 
     job: int
     run: int
     host: str
-    reason: str
+    why: c.HostFellSick | c.Text
 
 
 AboutRun = Place | Preempt | Stop | Leave | EndRun | NoteIdle | Demote | Blame

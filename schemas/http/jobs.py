@@ -65,6 +65,8 @@ class JobSummary(Frozen, frozen=True):
     options: OptionsView | None
     requeue: bool
     outcome: Outcome | None  # how its last run ended, or was told to end
+    cancelled_by: str | None = None
+    out_of_memory: bool = False  # Its last run was killed for lack of memory.
 
     @property
     def reference(self) -> str:
@@ -91,7 +93,7 @@ class RunView(Frozen, frozen=True):
     memory_mib: int = 0
 
 
-class JobView(JobSummary, frozen=True):
+class JobView(JobSummary, frozen=True, kw_only=True):
     """A job with its runs. `command` and `folder` are null for those who may not see them.
 
     A whole array has no runs of its own, and has succeeded if all its tasks have.

@@ -125,6 +125,6 @@ class _JobTracer:
         return {
             account.name: account.standing(now)
             for job in jobs
-            for account in self.cluster.pool_of(job).ledger.payers(job)[1:]
+            for account in self.cluster.pool_of(job).ledger.payers(job.user_key)[1:]
             if account.due.rate
         }

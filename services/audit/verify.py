@@ -7,8 +7,12 @@ from collections import Counter
 from contextlib import aclosing
 from itertools import zip_longest
 
+import msgspec
+from msgspec.structs import replace
+
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.transitions import apply_step
+from tenure.schemas import causes as c
 from tenure.schemas.decisions import Decision, Refusal, Refuse
 from tenure.schemas.errors import TenureError
 from tenure.schemas.frozen import Frozen
@@ -71,15 +75,15 @@ def replay(cluster: Cluster, step: Step, before: Step | None) -> None:
             apply_step(cluster, step)
             return
         events = [intake.event for intake in step.intakes]
-        verdict = decide(cluster, step.time, events, new_leader, _faulty_parts(step))
+        again = decide(cluster, step.time, events, new_leader, _faulty_parts(step))
     except Exception as error:  # A forged step can lead the folds anywhere.
         cause = error.__cause__ or error
         raise BrokenJournal(step.number, f"does not fit the steps before it: {cause!r}") from error
-    answers = iter(verdict.answers)
+    answers = iter(again.answers)
     for intake in step.intakes:
         where = f"the answer to offset {intake.offset} of {intake.topic}"
         _compare(step, where, intake.answer, next(answers, ()))
-    _compare(step, "its cycle", step.cycle, verdict.cycle)
+    _compare(step, "its cycle", step.cycle, again.cycle)
 
 
 def _faulty_parts(step: Step) -> set[int]:
@@ -96,13 +100,27 @@ def _compare(
     step: Step, where: str, stored: tuple[Decision, ...], again: tuple[Decision, ...]
 ) -> None:
     for held, decided in zip_longest(stored, again):
-        if held != decided:
+        if held != decided and _without_words(held) != _without_words(decided):
             raise BrokenJournal(
                 step.number,
                 f"is not what policy {POLICY_VERSION} decides. In {where},\n"
                 f"  the journal has: {_quoted(held)}\n"
                 f"  the policy gives: {_quoted(decided)}",
             )
+
+
+def _without_words(value: object) -> object:
+    """What was decided, with its typed cause, but without any text that may be worded anew."""
+    match value:
+        case c.Text():
+            return c.Text
+        case Refuse():
+            return replace(value, reason="")
+        case msgspec.Struct():
+            return type(value), _without_words(msgspec.structs.astuple(value))
+        case tuple():
+            return tuple(map(_without_words, value))
+    return value
 
 
 def _quoted(decision: Decision | None) -> str:

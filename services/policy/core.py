@@ -1,4 +1,4 @@
-"""The pure core: state, time and events go in; decisions and the next wake-up come out.
+"""The entry point of the policy: `decide` handles a batch of events, then runs one cycle.
 
 There is no I/O here, no clock and no chance. The live service, the audit and the simulator all
 call `decide`, and the same state, time and events always give the same decisions.
@@ -15,7 +15,7 @@ from tenure.schemas.units import Millis
 from tenure.services.policy.autoscaling.orders import lose_reclaimed_hosts
 from tenure.services.policy.autoscaling.resizing import resize_pools
 from tenure.services.policy.handlers.budget_changes import (
-    keep_planned_changes,
+    apply_planned_changes,
     remove_closed_budgets,
 )
 from tenure.services.policy.handlers.dispatch import handle, refuse_for_fault
@@ -28,7 +28,7 @@ from tenure.services.policy.queue.caps import preempt_runs_past_their_cap
 from tenure.services.policy.queue.dependencies import open_gates
 from tenure.services.policy.queue.scheduling import (
     fill_with_unallocated,
-    refill_debug_lane,
+    restore_debug_headroom,
     start_by_standing,
     start_debug_jobs,
     wake_for_full_pass,
@@ -36,17 +36,17 @@ from tenure.services.policy.queue.scheduling import (
 from tenure.services.policy.runs.idleness import demote_idle_runs
 from tenure.services.policy.runs.timers import (
     fire_timers,
-    keep_lease_waits,
     lease_waits,
+    restart_lease_waits,
     wake_for_timers,
 )
 
-POLICY_VERSION = 2  # Raise it with any change that can change a decision.
+POLICY_VERSION = 2  # Raise it with any change that can change a decision or its cause.
 CYCLE = -1  # the part of a step that follows its events
 
 
 class Decided(NamedTuple):
-    answers: list[tuple[Decision, ...]]  # one for each event taken: a full step leaves the rest
+    answers: list[tuple[Decision, ...]]  # for each event handled. A full step leaves the rest.
     cycle: tuple[Decision, ...]
     wake_at: Millis | None
 
@@ -54,7 +54,7 @@ class Decided(NamedTuple):
 class CoreFault(Exception):
     """The core has raised, which is a bug. The cluster is left half changed, so fold it again.
 
-    `part` is the index of the event that was being answered, or `CYCLE`.
+    `part` is the index of the event that was being handled, or `CYCLE`.
     """
 
     def __init__(self, part: int) -> None:
@@ -69,7 +69,7 @@ def decide(
     new_leader: bool = False,
     faulty: Container[int] = (),
 ) -> Decided:
-    """Answer the events, then run the cycle. Each decision is applied as it is made.
+    """Handles the events, then runs the cycle. Each decision is applied as it is made.
 
     `faulty` has the parts of the step on which the core raised before. They are only refused.
     """
@@ -81,11 +81,11 @@ def decide(
             if plan.is_full() or cluster.last_job - last_job >= MAX_ARRAY_TASKS:
                 plan.wake(now)
                 break
-            answer_to = refuse_for_fault if part in faulty else handle
-            answers.append(plan.make_all(answer_to(cluster, now, event)))
+            handler = refuse_for_fault if part in faulty else handle
+            answers.append(plan.make_all(handler(cluster, now, event)))
         part = CYCLE
         plan.begin_cycle()
-        keep_lease_waits(plan, waits, last_decision)
+        restart_lease_waits(plan, waits, last_decision)
         if CYCLE in faulty:
             plan.make(Refuse(Refusal.FAULT, "the scheduler's cycle fails, so nothing is started"))
         else:
@@ -97,7 +97,7 @@ def decide(
 
 def cycle(plan: Plan) -> None:
     fire_timers(plan)
-    keep_planned_changes(plan)
+    apply_planned_changes(plan)
     if plan.cluster.unhealthy_or_draining:
         maintain_hosts(plan)
     demote_idle_runs(plan)
@@ -119,11 +119,11 @@ def maintain_hosts(plan: Plan) -> None:
     empty_draining_hosts(plan)
 
 
-def schedule_pool(plan: Plan, view: PoolSnapshot) -> None:
-    keep_reservations(plan, view)
-    start_debug_jobs(plan, view)
-    start_by_standing(plan, view)
-    refill_debug_lane(plan, view)
-    fill_with_unallocated(plan, view)
-    wake_for_reservations(plan, view)
-    wake_for_full_pass(plan, view)
+def schedule_pool(plan: Plan, snapshot: PoolSnapshot) -> None:
+    keep_reservations(plan, snapshot)
+    start_debug_jobs(plan, snapshot)
+    start_by_standing(plan, snapshot)
+    restore_debug_headroom(plan, snapshot)
+    fill_with_unallocated(plan, snapshot)
+    wake_for_reservations(plan, snapshot)
+    wake_for_full_pass(plan, snapshot)

@@ -1,37 +1,49 @@
-"""What owners are told of their jobs, through the webhooks that they gave."""
+"""Decides what is sent to webhooks: to the operators', and to the one that a job names.
+
+Each call stays in the cluster's state until the webhook has taken it, so a crash loses none.
+"""
 
 from collections.abc import Iterator
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
+from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas.events import CallEnded
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.limits import MAX_WAITING_CALLS_PER_USER
 from tenure.schemas.units import Millis
-from tenure.services.policy.details import with_detail
 
-RESTARTS_TOLD = 5  # and each time that they double
+RESTARTS_TOLD = 5  # An owner is told at this many runs, and each time that the number doubles.
 
 
 def restart_warning(job: Job) -> str:
-    if job.runs < RESTARTS_TOLD:
-        return ""
-    return (
-        f"It has been started {job.runs} times. If it loses work each time, checkpoint more "
-        "often, or ask for a longer minimum runtime."
-    )
+    return str(c.RestartedOften(job.runs)) if job.runs >= RESTARTS_TOLD else ""
 
 
-def news_of(cluster: Cluster, decision: d.Decision) -> Iterator[d.TellOwner]:
+def notify_operators(
+    cluster: Cluster, why: c.HostAlert | c.JobHeld, host: str | None = None, job: int | None = None
+) -> Iterator[d.Decision]:
+    if cluster.config.health.webhook is not None:
+        yield d.CallPerson(cluster.last_call + 1, host, job, why)
+
+
+def notify_owner(cluster: Cluster, decision: d.Decision) -> Iterator[d.TellOwner]:
     if not isinstance(decision, (d.Place, d.Preempt, d.Stop, d.EndRun, d.Finish)):
         return
     job = cluster.jobs[decision.job]
     if cluster.calls_by_user[job.request.user] >= MAX_WAITING_CALLS_PER_USER:
         return
     if job.request.command and job.request.command.webhook and (news := _news(job, decision)):
-        reason = restart_warning(job) if news is d.News.RESTARTING else decision.reason
-        yield d.TellOwner(cluster.last_call + 1, job.id, job.runs, news, reason, job.request.user)
+        why = c.RestartedOften(job.runs) if news is d.News.RESTARTING else decision.why
+        yield d.TellOwner(cluster.last_call + 1, job.id, job.runs, news, why, job.request.user)
+
+
+def call_ended(cluster: Cluster, now: Millis, event: CallEnded) -> Iterator[d.Decision]:
+    if event.number not in cluster.calls:
+        yield d.Refuse(d.Refusal.REPEATED, f"call {event.number} is not waiting to be made")
+    else:
+        yield d.EndCall(event.number, c.WebhookAnswered(c.clipped(event.fault)))
 
 
 def _news(job: Job, decision: d.Decision) -> d.News | None:
@@ -46,21 +58,3 @@ def _news(job: Job, decision: d.Decision) -> d.News | None:
             times, rest = divmod(job.runs, RESTARTS_TOLD)
             return d.News.RESTARTING if not rest and times.bit_count() == 1 else None
     return None
-
-
-# MERGED: Calls for a person. Each stays in the fold until the webhook has it, so a crash loses none.
-
-
-def call_person(
-    cluster: Cluster, reason: str, host: str | None = None, job: int | None = None
-) -> Iterator[d.Decision]:
-    if cluster.config.health.webhook is not None:
-        yield d.CallPerson(cluster.last_call + 1, host, job, reason)
-
-
-def called(cluster: Cluster, now: Millis, event: CallEnded) -> Iterator[d.Decision]:
-    if event.number not in cluster.calls:
-        yield d.Refuse(d.Refusal.REPEATED, f"call {event.number} is not waiting to be made")
-    else:
-        outcome = "given up" if event.fault else "the webhook took it"
-        yield d.EndCall(event.number, with_detail(outcome, event.fault))

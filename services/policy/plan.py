@@ -1,4 +1,4 @@
-"""A step in the making: its decisions so far, and when the core must be called again."""
+"""A step under construction: its decisions so far, and when the core must be called again."""
 
 from collections.abc import Iterable, Iterator
 
@@ -24,7 +24,7 @@ from tenure.schemas.decisions import (
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.units import Millis
 from tenure.services.policy import tuning
-from tenure.services.policy.notifications import news_of
+from tenure.services.policy.notifications import notify_owner
 
 
 def next_full_pass(policy: Policy, time: Millis) -> Millis:
@@ -41,17 +41,18 @@ class Plan:
         self.arrivals: dict[int, Job] = {}  # that joined a queue in this step, and are still in it
         self.needs_another_round = self.is_last_round = False
 
-        # Standings cross with no event, so the whole queue is reviewed by the clock.
+        # Most steps look only at new arrivals and freed slots. But standings also change with no
+        # event, so every so often a full pass looks at the whole queue.
         policy = cluster.config.policy
         self.next_full_pass = next_full_pass(policy, now)
+        is_due = next_full_pass(policy, cluster.time) < self.next_full_pass
         was_cut_short = cluster.decisions_at_time >= MAX_DECISIONS_PER_STEP
-        self.is_full_pass = (
-            was_cut_short or next_full_pass(policy, cluster.time) < self.next_full_pass
-        )
+        self.is_full_pass = is_due or was_cut_short
         self.capacity_changed = self.is_full_pass  # A job that did not fit before may fit now.
 
     def make(self, decision: Decision) -> None:
-        self.capacity_changed = self.capacity_changed or self._may_give_room(decision)
+        """Applies the decision at once, so that whatever is decided next sees its effect."""
+        self.capacity_changed = self.capacity_changed or self._may_free_capacity(decision)
         apply(self.cluster, decision, self.now)
         self.decisions.append(decision)
         if isinstance(decision, (Admit, Amend, LetIn, Requeue, Unreserve)):
@@ -59,8 +60,8 @@ class Plan:
             self.arrivals.update({job.id: job for job in jobs if job.is_in_queue})
         elif self.arrivals and isinstance(decision, (Place, Reserve, Finish, Hold, Defer)):
             self.arrivals.pop(decision.job, None)
-        for news in news_of(self.cluster, decision) if self.cluster.config.jobs.webhooks else ():
-            self.make(news)
+        if self.cluster.config.jobs.webhooks:
+            self.make_all(notify_owner(self.cluster, decision))
 
     def make_all(self, decisions: Iterable[Decision]) -> tuple[Decision, ...]:
         before = len(self.decisions)
@@ -69,11 +70,11 @@ class Plan:
         return tuple(self.decisions[before:])
 
     def begin_cycle(self) -> None:
-        """The cycle has a bound of its own, so that a flood of events cannot crowd it out."""
+        """The cycle has its own limit on decisions, so that many events cannot crowd it out."""
         self.decisions = []
 
     def rounds(self) -> Iterator[int]:
-        """One, unless some job lets a pool go by for the sake of another."""
+        """One round over the pools, or more if a job skipped one pool in the hope of another."""
         for number in range(1, tuning.POOL_ROUNDS + 1):
             self.needs_another_round, self.is_last_round = False, number == tuning.POOL_ROUNDS
             yield number
@@ -81,7 +82,10 @@ class Plan:
                 return
 
     def is_full(self) -> bool:
-        """Ask before each whole move. What a full step leaves undone, the next does at once."""
+        """Whether the step has enough decisions. If so, another step follows at once.
+
+        Ask before each group of decisions that belong together, and never within one.
+        """
         if len(self.decisions) < MAX_DECISIONS_PER_STEP:
             return False
         self.wake(self.now)
@@ -97,7 +101,7 @@ class Plan:
         if self.wake_at is None or time < self.wake_at:
             self.wake_at = max(time, self.now)
 
-    def _may_give_room(self, decision: Decision) -> bool:
+    def _may_free_capacity(self, decision: Decision) -> bool:
         if isinstance(decision, Place):
             return self.cluster.jobs[decision.job].reservation is not None
         return not isinstance(decision, (Admit, Refuse))

@@ -1,4 +1,4 @@
-"""One pool at one moment: the questions that the cycle and its explanations both ask of it."""
+"""One pool at one moment, with the questions that both the cycle and `tenure why` ask of it."""
 
 from tenure.projections.fair_share.ledger import BudgetAccount, StandingCurve
 from tenure.projections.state.allocations import Mask
@@ -6,21 +6,25 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool, Unit
 from tenure.projections.state.slots import Slots
+from tenure.schemas import causes as c
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy import tuning
 
 
 class PoolSnapshot:
+    """Only the time is fixed. It sees each decision that is made at that time."""
+
     def __init__(self, cluster: Cluster, pool: Pool, now: Millis) -> None:
         self.cluster = cluster
         self.pool = pool
         self.now = now
         self.policy = cluster.config.policy
-        self.room = self._lane_room()
+        self.headroom = self._debug_headroom()
         self.shortest_run = self.policy.scaled(tuning.SHORTEST_USEFUL_RUN)
         self._accounts = pool.ledger.accounts
-        self._curves: dict[BudgetAccount, StandingCurve] = {}  # No decision changes the past.
+        # A curve depends only on the past, which no decision changes.
+        self._curves: dict[BudgetAccount, StandingCurve] = {}
 
     def standing_curve(self, account: BudgetAccount) -> StandingCurve:
         found = self._curves.get(account)
@@ -29,11 +33,22 @@ class PoolSnapshot:
         return found
 
     def standing(self, account: BudgetAccount) -> float:
-        """As it will be once what is promised has started, and what was told to leave has left."""
+        """As it will be once its reserved jobs have started and its stopping runs are gone."""
         return self.standing_curve(account).standing(account.committed)
+
+    def shown_standing(self, account: BudgetAccount) -> c.BudgetStanding:
+        """As people see it, with only the GPUs that it holds now."""
+        if not account.due.rate:
+            return c.BudgetStanding(account.name, None)
+        standing = self.standing_curve(account).standing(account.held)
+        return c.BudgetStanding(account.name, round(100 * standing))
 
     def account_of(self, job: Job) -> BudgetAccount:
         return self._accounts[job.budget]
+
+    def may_preempt(self, job: Job) -> bool:
+        """An unallocated job never does, nor does one whose budget has no share."""
+        return bool(job.min_runtime and self.account_of(job).due.rate)
 
     def has_waited(self, job: Job, delay: Millis) -> bool:
         return self.now - job.queued_since >= self.policy.scaled(delay)
@@ -42,31 +57,33 @@ class PoolSnapshot:
         return self.pool.runs >= tuning.BUSY_POOL_RUNS
 
     def is_overdue(self, job: Job) -> bool:
-        """Its run should be gone by now, so nothing can be planned on its slots."""
+        """Whether its run should be gone by now. Nothing can be planned on such a run's slots."""
         notice = job.running.notice
         return notice is not None and self.now > notice + job.grace + LAUNCH_ALLOWANCE
 
     def shortest_stay_of(self, job: Job) -> Millis:
-        """How long after its start a job could be gone again."""
+        """How soon after its start a job could be preempted and gone."""
         return max(job.min_runtime, self.shortest_run) + job.grace
 
-    def is_open(self, slots: Slots, job: Job, start: Millis) -> bool:
-        """Whether a job that started then could be gone before the host's maintenance."""
+    def fits_before_maintenance(self, slots: Slots, job: Job, start: Millis) -> bool:
         if slots.maintenance_at == NEVER:
             return True
         latest = slots.maintenance_at - 2 * LAUNCH_ALLOWANCE  # one for its start, one for its end
         return start + self.shortest_stay_of(job) <= latest
 
     def backfill_hosts(self, job: Job, until: Millis) -> Mask:
-        """The hosts with reserved slots that this job might use until then."""
+        """The hosts with reserved slots that this job might use, if it is gone by then."""
         hosts = 0
         for status in self.pool.reservation_statuses():
             if status.backfill_until >= until or status.job is job:
                 hosts |= status.hosts
         return hosts
 
-    def _lane_room(self) -> int:
-        """The GPUs kept free for debug jobs. It takes two hosts, so no one job can need them."""
+    def _debug_headroom(self) -> int:
+        """How many GPUs are kept free for debug jobs.
+
+        A pool of one host keeps none, or a job that needs the whole host could never start.
+        """
         pool = self.pool
         if pool.unit is not Unit.GPU or not self.policy.debug_lane:
             return 0

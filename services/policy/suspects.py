@@ -1,18 +1,30 @@
-"""Which hosts are sick, and which only seem so because one of the site's checks is wrong."""
+"""Hosts that seem sick, and how to tell them from hosts on which a site's check is simply wrong.
+
+A *suspect* host takes no new run, but keeps those that it has until more is known.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.hosts import Host
+from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas.hosts import Cause
 from tenure.schemas.units import SECOND, Millis
-from tenure.services.policy.preemption.reservations import end_reservations
+from tenure.services.policy.preemption.reservations import drain_host
 
 NEARLY_ALL = 3 / 4
 LEAST_HOSTS_TO_COMPARE = 2
 REPORT_ALLOWANCE = 2 * SECOND
+
+
+def suspect(cluster: Cluster, host: Host, until: Millis) -> Iterator[d.Decision]:
+    """Closes a sick host to new runs. It is not drained before `until`."""
+    if not host.drains.keys() & {Cause.SUSPECT, Cause.FAULT}:
+        yield from drain_host(
+            cluster, host.spec.name, Cause.SUSPECT, c.FoundSick(host.fault), until
+        )
 
 
 def wrong_checks(cluster: Cluster) -> set[int]:
@@ -27,18 +39,10 @@ def wrong_checks(cluster: Cluster) -> set[int]:
 
 
 def time_to_compare(cluster: Cluster, host: Host) -> Millis:
-    """How long until all other hosts have reported, if this host's failing check is wrong."""
+    """How long until every other host would have failed this host's check too, were it wrong."""
     if not host.site_checks or len(cluster.hosts) < LEAST_HOSTS_TO_COMPARE:
         return 0
     return 2 * cluster.config.health.interval + REPORT_ALLOWANCE
-
-
-def suspect(cluster: Cluster, host: Host, until: Millis) -> Iterator[d.Decision]:
-    """Close a sick host to new runs. Its own runs go on, and it is not drained before `until`."""
-    if not host.drains.keys() & {Cause.SUSPECT, Cause.FAULT}:
-        name, reason = host.spec.name, f"found {host.fault}"
-        yield d.Drain(name, reason, Cause.SUSPECT, until)
-        yield from end_reservations(cluster.reserved_on(name), f"{name} was {reason}")
 
 
 def _is_compared(host: Host) -> bool:

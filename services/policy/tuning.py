@@ -1,59 +1,61 @@
-"""The policy's numbers. Its delays are stated for a window of 7 days, and scale with it."""
+"""The policy's numbers. Its delays are stated for a window of 7 days, and scale with the window."""
 
 from tenure.schemas.units import HOUR, MINUTE
 
-SHORTEST_FULL_PASS_PERIOD = 50  # a fact about machines, which does not scale
+SHORTEST_FULL_PASS_PERIOD = 50  # This one does not scale: it bounds the scheduler's own load.
 
 FULL_PASS_PERIOD = 10 * MINUTE
-SHORTEST_USEFUL_RUN = 5 * MINUTE  # nothing is backfilled into a shorter gap
+SHORTEST_USEFUL_RUN = 5 * MINUTE  # Nothing is backfilled into a shorter gap.
 LONG_WAIT = 4 * HOUR
 STARVED_AFTER = 48 * HOUR
 SPARED_AFTER_RESTART = 30 * MINUTE
 
-# The order. A gang's first run goes as if its budget stood this much better.
+# The order of the queue. A gang's first run goes as if its budget's standing were this much lower,
+# unless its owner has had as many GPUs for `HEAD_START_USE` in the last day.
 HEAD_START = 0.2
-HEAD_START_USE = 24 * HOUR  # unless its owner has had as many GPUs for this long in the last day
+HEAD_START_USE = 24 * HOUR
 
-# Who may take from whom.
-MARGIN = 0.1
-FAR_OVER = 2.0  # Past this use of its share, no wait gives a budget more than it holds.
-MOST_GAIN = 0.1  # of a window's due
+# Who may preempt whom.
+MARGIN = 0.1  # by which a victim's standing must exceed the preemptor's
+FAR_OVER = 2.0  # A budget that has used this multiple of its share cannot count as starved.
+MOST_GAIN = 0.1  # A wide job's protected time counts as at most this part of a window's due.
 
-# In a busy pool some run ends every few minutes, so a job for one host is slower to preempt.
+# In a busy pool some run ends every few minutes, so a job for one host first waits for that.
 BUSY_POOL_RUNS = 16
 PREEMPTION_DELAY = 5 * MINUTE
-EARLY_MARGIN = 0.15  # until its long wait
+EARLY_MARGIN = 0.15  # in place of `MARGIN`, until such a job has waited for `LONG_WAIT`
 
-# What a victim costs, in GPUs.
-COST_OF_RUN = 16.0
-COST_OF_UNALLOCATED = 0.05  # as a part of a budgeted run's
-COST_OF_IDLE = 0.001
-COST_OF_SPARE_LEFT = 0.1  # for each spare GPU of the host, so that whole hosts stay whole
-COST_OF_RESERVED_HOST = 2.0
-STANDINGS_COSTED = (0.5, 2.0)  # a run costs less, the more its budget has had
-WAIT_PER_COST = 1 * MINUTE
+# What a preemption costs. Costs are integers, so that their sums are the same in every Python.
+COST_OF_GPU = 10**9
+COST_OF_RUN = 16 * COST_OF_GPU
+COST_OF_SPARE_LEFT = COST_OF_GPU // 10  # for each spare GPU of the host, to keep hosts whole
+COST_OF_RESERVED_HOST = 2 * COST_OF_GPU
+UNALLOCATED_DISCOUNT = 20  # Such a run costs this many times less than a budgeted one.
+IDLE_DISCOUNT = 1000
+STANDINGS_COSTED = (0.5, 2.0)  # Between these, a run costs less the more its budget has used.
+WAIT_PER_GPU = 1 * MINUTE  # A start that is this much sooner is worth `COST_OF_GPU`.
 
 # The debug lane.
 DEBUG_GPUS = 2
 DEBUG_MIN_RUNTIME = 15 * MINUTE
-LANE_HEADROOM_PER_MILLE = 4
+LANE_HEADROOM_PER_MILLE = 4  # of a pool's GPUs, which are kept free for it
 LANE_GPUS_PER_USER = 6
 LANE_GPU_TIME_PER_USER = 12 * HOUR  # in a day
-LANE_PART_OF_BUDGET = 0.1  # of a day's due, once over its share; and at least one user's time
+LANE_PART_OF_BUDGET = 0.1  # of a day's due, for a budget that is over its share
 
-# Bounds on the search.
-MAX_RESERVATIONS = 5  # that wait for a protection to end
-MAX_SINGLE_HOST_RESERVATIONS = 4  # With this many out, the rest are kept for gangs.
-JOBS_PER_QUEUE = 4
-JOBS_PER_USER = 128  # over all its lines
-BLOCKED_DEBUG_JOBS_SKIPPED = 64  # in the debug lane, between reviews
-BUDGETS_ASKED = 24  # for victims, in a row and in vain, of those under their share
-SLOTS_IN_FIRST_SEARCH = 1024  # in a claim's first search
+# Bounds on the work of one cycle.
+MAX_RESERVATIONS = 5  # in one pool, that wait for a protection to end
+MAX_SINGLE_HOST_RESERVATIONS = 4  # Once this many are out, the rest are kept for gangs.
+JOBS_PER_QUEUE = 4  # that are tried of one user's jobs of one shape
+JOBS_PER_USER = 128  # that are tried over all shapes
+BLOCKED_DEBUG_JOBS_SKIPPED = 64  # between full passes
+BUDGETS_ASKED = 24  # under their share, that may yield no victim in a row before the search ends
+SLOTS_IN_FIRST_SEARCH = 1024  # held by candidates for preemption
 HOSTS_RANKED = 8
 HOSTS_RANKED_BY_AMOUNTS = 24
-HOSTS_SEARCHED_FOR_HEADROOM = 128  # that are looked at to make room in the debug lane
+HOSTS_SEARCHED_FOR_HEADROOM = 128
 RACKS_RANKED = 32
-GPU_SETS_TRIED = 2000  # All are, on a host of up to 13 GPUs; past that, a greedy few.
+GPU_SETS_TRIED = 2000  # That is all of them on a host of up to 13 GPUs. Past that it is greedy.
 SHAPES_REMEMBERED = 4096
 POOL_ROUNDS = 3
 PORTS_TRIED = 32

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.errors import TenureError
 from tenure.schemas.http.exec import SAVE_EVERY
+from tenure.schemas.http.jobs import JobView
 from tenure.schemas.units import MIB, SECOND, format_duration
 from tenure.schemas.wording import plural
 from tenure.services.agent.supervisor import process_tree
@@ -253,8 +254,9 @@ class ShellServer:
     def _close(self, shell: RestorableShell, stopped: float) -> None:
         grace, bash = self._settings.grace_seconds, shell.bash.process
         _start_thread(shell.save)
-        reason = self._reason()
-        if self._clients and not reason.startswith("cancelled"):
+        job = self._stopping_job()
+        reason = job.reason.rstrip(".") if job else "it was told to stop"
+        if self._clients and not (job and job.cancelled_by):
             until = stopped + USER_UNTIL * grace
             left = _duration(until - time.monotonic())
             self._screen.say(f"This shell closes in {left}, or when you exit or detach: {reason}.")
@@ -266,12 +268,12 @@ class ShellServer:
         _wait_while(lambda: any(p.exists() for p in signalled), stopped + PROGRAMS_UNTIL * grace)
         shell.bash.hang_up()
 
-    def _reason(self) -> str:
+    def _stopping_job(self) -> JobView | None:
         with suppress(TenureError):
             job = self._client.job(self._settings.job)
             if job.runs[-1].notice is not None:
-                return job.reason.rstrip(".")
-        return "it was told to stop"
+                return job
+        return None
 
 
 def _start_thread(work: Callable[[], None]) -> threading.Thread:

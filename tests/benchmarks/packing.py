@@ -20,6 +20,7 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import admitted
 from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
+from tenure.schemas.causes import Text
 from tenure.schemas.config.cluster import Config, Policy
 from tenure.schemas.config.reading import read_cluster_file
 from tenure.schemas.hosts import HostSpec
@@ -82,15 +83,15 @@ def read_lists(folder):
 def fill_by_tenure(nodes, pods):
     """Each pod in turn gets the free spot that the scheduler's search finds, or is turned away."""
     cluster = Cluster()
-    apply(cluster, d.Configure(Config(policy=Policy(debug_lane=False)), ""), 0)
+    apply(cluster, d.Configure(Config(policy=Policy(debug_lane=False)), Text("")), 0)
     for node in nodes:
-        apply(cluster, d.AddHost(node, ""), 0)
+        apply(cluster, d.AddHost(node, Text("")), 0)
     for pod in pods:
         admit = admit_job(cluster, pod)
         job = admitted(admit, 0)
         if spot := Search(PoolSnapshot(cluster, cluster.pool_of(job), 0), job).free():
             apply(cluster, admit, 0)
-            apply(cluster, d.Place(job.id, 1, spot.members, HOUR, 0, ""), 0)
+            apply(cluster, d.Place(job.id, 1, spot.members, HOUR, 0, Text("")), 0)
         yield spot is not None
 
 

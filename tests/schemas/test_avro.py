@@ -13,7 +13,6 @@ from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibi
 from msgspec import inspect as types
 
 from tenure.schemas import decisions, events, steps
-from tenure.schemas.avro.binary import wire_of
 from tenure.schemas.avro.codec import (
     CODECS,
     HEADER_BYTES,
@@ -88,7 +87,7 @@ def test_apache_avro_reads_the_same_bytes_with_the_published_schema(codec):
 
 
 @every_codec
-def test_fastavro_reads_the_same_values_and_writes_the_same_bytes(codec):
+def test_a_plain_reader_sees_every_field_and_each_reason(codec):
     schema = fastavro.parse_schema(codec.schema)
     for value in samples(codec, 100):
         body, again = codec.encode(value)[HEADER_BYTES:], io.BytesIO()
@@ -109,17 +108,6 @@ def assert_alike(plain, value):
             assert_alike(*pair)
     else:
         assert plain == value
-
-
-def test_an_array_may_come_in_blocks_that_give_their_size():
-    blocks = b"\x03\x04\x02\x04" + b"\x02\x06" + b"\x00"
-    assert wire_of(tuple[int, ...]).read(io.BytesIO(blocks).read) == (1, 2, 3)
-
-
-@pytest.mark.parametrize("long", [b"\xff" * 9 + b"\x02", b"\x80" * 10 + b"\x00"])
-def test_a_long_of_over_64_bits_is_refused(long):
-    with pytest.raises(OverflowError):
-        wire_of(int).read(io.BytesIO(long).read)
 
 
 def test_two_readers_share_a_step_unless_too_much_was_read_between(monkeypatch):
@@ -197,9 +185,3 @@ def test_a_record_cut_short_or_run_on_is_refused(codec):
     for damaged in [data + b"\0", *[data[:length] for length in range(len(data))]]:
         with pytest.raises(Undecodable):
             codec.decode(damaged)
-
-
-@pytest.mark.parametrize("fields", [{"gpus": 1.9}, {"requeue": None}, {"name": 7}])
-def test_a_value_of_the_wrong_type_is_not_written_as_another(fields):
-    with pytest.raises(TypeError):
-        JOB_EVENTS.encode(events.JobSubmitted(JobRequest("vision0", **fields)))

@@ -9,6 +9,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 
 from tenure.schemas.avro.codec import DECISIONS
+from tenure.schemas.causes import Text
 from tenure.schemas.decision_json import from_json
 from tenure.schemas.decisions import Drain, Published
 from tenure.schemas.errors import BadInput, TenureError
@@ -24,7 +25,7 @@ from tenure.streams.topics import DECISIONS_JSON, Topic
 from tests.support.storage.records import read_all, take, values_in
 from tests.support.waiting import until
 
-PUBLISHED = Published(3, 0, 1500, Drain("h-1", "a fan is loud"))
+PUBLISHED = Published(3, 0, 1500, Drain("h-1", Text("a fan is loud")))
 DECISION = Message(Topic.DECISIONS, DECISIONS.encode(PUBLISHED))
 
 
@@ -149,7 +150,7 @@ async def test_a_step_and_a_decision_that_are_larger_than_their_topics_take_are_
         await admin.create_topics([NewTopic(kafka.name(topic), 1, 1, topic_configs=config)])
     log = await open_kafka(kafka)
     step = Message(Topic.JOURNAL, random.randbytes(20_000_000), b"its hash")
-    large = DECISIONS.encode(Published(3, 0, 1500, Drain("h-1", "loud " * 600_000)))
+    large = DECISIONS.encode(Published(3, 0, 1500, Drain("h-1", Text("loud " * 600_000))))
     async with fenced_writer(kafka) as writer:
         offset, *_ = await writer.commit([step, Message(Topic.DECISIONS, large), DECISION])
         await writer.commit([Message(Topic.JOURNAL, b"next")])

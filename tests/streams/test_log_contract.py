@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, aclosing
 import pytest
 
 from tenure.schemas.avro.codec import DECISIONS
+from tenure.schemas.causes import Text
 from tenure.schemas.decisions import Drain, Published
 from tenure.streams.embedded import EmbeddedLog
 from tenure.streams.kafka.log import KafkaLog
@@ -15,7 +16,7 @@ from tenure.streams.log import LeadershipLost, Message, Record
 from tenure.streams.topics import Topic
 from tests.support.storage.records import read_all, take, values_in
 
-DECISION = DECISIONS.encode(Published(1, 0, 0, Drain("h-1", "a fan is loud")))
+DECISION = DECISIONS.encode(Published(1, 0, 0, Drain("h-1", Text("a fan is loud"))))
 
 
 @pytest.fixture(params=["embedded", "kafka"])

@@ -236,7 +236,8 @@ class LocalRun:
 
     def _start(self, run: AssignedRun, details: Launch) -> None:
         """Hands the run to a supervisor. It blocks."""
-        record = RunRecord(tag=uuid.uuid4().hex, gpu_mask=sum(1 << gpu for gpu in run.gpus))
+        gpu_mask = sum(1 << gpu for gpu in run.gpus)
+        record = RunRecord(tag=uuid.uuid4().hex, gpu_mask=gpu_mask, out_of_memory=False)
         folder, account = self.supervisor.folder, self._context.accounts.switch_for(details.user)
         request = request_for(run, details, self._host, folder, record.tag, account, self.grant)
         if run.lease_term:

@@ -116,7 +116,7 @@ class RunRecord(NamedTuple):
     exit_code: int | None = None
     detail: str = ""
     is_silent: bool = False  # whether it left no output
-    out_of_memory: bool = False  # whether it was killed for its own or the host's memory limit
+    out_of_memory: bool | None = None  # as in `RunExited`
 
     @property
     def gpus(self) -> tuple[int, ...]:

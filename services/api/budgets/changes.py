@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.config.changes import BudgetChange, Verb, describe_change
@@ -105,7 +106,9 @@ class BudgetEditor:
 
     async def change(self, event: e.BudgetChanged) -> ChangeResult:
         change, start = event.change, max(self._backend.follower.now(), event.start or 0)
-        proposed = d.PlanChange(0, change, start, event.until, event.by, event.reason)
+        proposed = d.PlanChange(
+            0, change, start, event.until, event.by, c.ManagersNote(event.reason)
+        )
         if refusal := self._scope.refusal(proposed):
             raise Forbidden(refusal)
         self._require_known_people(change)

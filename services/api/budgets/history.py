@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tenure.projections.sql.history import History
 from tenure.projections.state.config import ConfigState
+from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas.config.changes import (
     BudgetChange,
@@ -52,11 +53,11 @@ def _describe(state: ConfigState, decision: d.AboutConfig) -> Iterator[tuple[str
         return change.budget, prefix + describe_change(change), by, reason
 
     match decision:
-        case d.Configure(config, reason):
-            by, reason = _author_in(reason, "configured by ")
+        case d.Configure(config, why):
+            by, reason = (why.by, why.note) if isinstance(why, c.Requested) else ("", str(why))
             yield from ((*each, by, reason) for each in _differences(state.lasting, config))
-        case d.ChangeBudget(change, by, reason):
-            yield line("", change, by, reason)
+        case d.ChangeBudget(change, by):
+            yield line("", change, by, decision.reason)
         case d.PlanChange(number):
             yield line(f"plan change {number}: ", decision.change, decision.by, decision.reason)
         case d.BeginChange(number):
@@ -64,10 +65,10 @@ def _describe(state: ConfigState, decision: d.AboutConfig) -> Iterator[tuple[str
             yield line(f"begin change {number}: ", plan.change, plan.by, plan.reason)
         case d.EndChange(number) if _is_completed_move(state.plans[number].change):
             pass  # The move itself was listed just before.
-        case d.EndChange(number, reason):
-            by, reason = _author_in(reason, "called off by ")
-            verb = "call off" if by else "end"
-            yield line(f"{verb} change {number}: ", state.plans[number].change, by, reason)
+        case d.EndChange(number, c.Requested(by=by, note=note)):
+            yield line(f"call off change {number}: ", state.plans[number].change, by, note)
+        case d.EndChange(number):
+            yield line(f"end change {number}: ", state.plans[number].change, "", decision.reason)
 
 
 def _is_completed_move(change: BudgetChange) -> bool:
@@ -80,11 +81,3 @@ def _differences(before: Config, after: Config) -> Iterator[tuple[str, str]]:
         if old.get(name) != budget:
             yield name, f"apply a file that gives {name} {describe_budget(budget)}"
     yield from ((name, f"apply a file without {name}") for name in old if name not in new)
-
-
-def _author_in(reason: str, opening: str) -> tuple[str, str]:
-    """These decisions name their author in their reason."""
-    if not reason.startswith(opening):
-        return "", reason
-    by, _, detail = reason.removeprefix(opening).partition(": ")
-    return by, detail

@@ -38,7 +38,9 @@ def host_view(cluster: Cluster, name: str, now: Millis) -> HostView:
         gpu_memory_mib=spec.gpu_memory_mib,
         cpus_held=_cpus_held(members),
         memory_held_mib=sum(member.memory_mib for member in members),
-        shared_gpus={gpu: amount_of(WHOLE - room) for gpu, room in sorted(gpus.room.items())},
+        shared_gpus={
+            gpu: amount_of(WHOLE - room) for gpu, room in sorted(gpus.shared_left.items())
+        },
         devices=spec.devices,
         devices_held=tuple(sorted(index for member in members for index in member.devices)),
         isolation=spec.isolation,

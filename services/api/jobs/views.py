@@ -14,6 +14,7 @@ from msgspec.structs import astuple, replace
 from tenure.projections.runs import RunSummary
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
+from tenure.schemas import causes as c
 from tenure.schemas.http.job_options import needs_view, options_view
 from tenure.schemas.http.jobs import JobSummary, JobView, RunView, WaitsFor
 from tenure.schemas.http.people import TokenView
@@ -47,6 +48,7 @@ class JobViews:
         """`last` is the job's latest run. `private` adds its command and options."""
         request, is_held = job.request, job.held and job.ended is None
         granted = _least_granted(last.members) if last else None
+        asked, exited = job.why.find(c.Requested), job.why.find(c.Exited)
         return JobSummary(
             id=job.id,
             name=request.name,
@@ -87,6 +89,8 @@ class JobViews:
             options=options_view(request) if private else None,
             requeue=request.requeue,
             outcome=job.run.stopping_as if job.run else last.outcome if last else None,
+            cancelled_by=asked.by if asked and asked.kind is c.RequestKind.CANCELLED else None,
+            out_of_memory=bool(exited and exited.out_of_memory),
         )
 
     def job(self, job: Job, runs: Sequence[RunSummary], private: bool) -> JobView:

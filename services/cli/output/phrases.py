@@ -38,12 +38,6 @@ def host_and_gpus(host: str, gpus: tuple[int, ...]) -> str:
     return f"{host}:{format_indices(sorted(gpus))}" if gpus else host
 
 
-def preemption_clause(reason: str) -> str:
-    """A preemption's reason, for a sentence that has the verb already."""
-    rest = reason.removeprefix("preempted ")
-    return rest if rest != reason else f"({reason})"
-
-
 def job_detail(job: JobSummary) -> str:
     """The job's reason, with its hosts or its promised start if it has any."""
     if job.hosts:
@@ -76,7 +70,7 @@ def status_line(job: JobSummary) -> str:
             return f"{job_label(job)} is running {job_detail(job)}"
         case JobState.QUEUED:
             return f"{job_label(job)} is queued: {job_detail(job)}"
-        case JobState.CANCELLED if job.reason.startswith("cancelled"):
+        case JobState.CANCELLED if job.cancelled_by:
             return f"{job_label(job)} was {job.reason}"
         case JobState.CANCELLED:
             return f"{job_label(job)} was cancelled: {job.reason}"

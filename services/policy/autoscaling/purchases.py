@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.fleet import PRICE_UNITS, price_of
 from tenure.projections.state.jobs import Job
+from tenure.schemas import causes as c
 from tenure.schemas.config.pools import PoolConfig, Tier
 from tenure.schemas.units import HOUR, Millis, format_duration
 from tenure.schemas.wording import plural
@@ -15,101 +17,106 @@ Purchases = list[tuple[Tier, int]]  # so many hosts of each
 
 
 def purchases_for(vacancies: Vacancies, job: Job) -> Purchases:
-    """All that it lacks from the first tier that can, or else from several. Never only a part."""
-    options = list(_options(vacancies.view, job))
-    lacks = [vacancies.lack(job, layout, tier.host) for tier, layout in options]
-    for (tier, layout), lack in zip(options, lacks, strict=True):
-        if lack and not _find_bar(vacancies, job, layout, tier, lack):
-            return [(tier, lack)]
-    for (tier, layout), lack in zip(options, lacks, strict=True):
+    """All the hosts that it lacks, from the first tier that can or else from several, or none."""
+    options = list(_options(vacancies.snapshot, job))
+    shortfalls = [vacancies.missing(job, layout, tier.host) for tier, layout in options]
+    for (tier, layout), missing in zip(options, shortfalls, strict=True):
+        if missing and not _why_blocked(vacancies, job, layout, tier, missing):
+            return [(tier, missing)]
+    for (tier, layout), missing in zip(options, shortfalls, strict=True):
         group = group_of(tier.host, job)
         alike = [t for t, each in options if each is layout and group_of(t.host, job) == group]
-        if lack > 1 and (purchases := _from_several(vacancies, job, layout, alike, lack)):
+        if missing > 1 and (purchases := _from_several(vacancies, job, layout, alike, missing)):
             return purchases
     return []
 
 
-def describe_growth(view: PoolSnapshot, job: Job) -> str:
+def describe_growth(snapshot: PoolSnapshot, job: Job) -> str:
     """What the pool's tiers can do for a job that waits."""
-    if not (options := list(_options(view, job))):
+    if not (options := list(_options(snapshot, job))):
         return ""
     if not job.min_runtime:
         return "No host is added for unallocated work."
-    if not view.account_of(job).share:
+    if not snapshot.account_of(job).share:
         return "No host is added for a budget with no share."
-    vacancies, names = Vacancies(view), {tier.name for tier, _ in options}
+    vacancies, names = Vacancies(snapshot), {tier.name for tier, _ in options}
     if coming := [each.tier for each in vacancies.hosts if each.tier in names]:
         asked, are = " and ".join(dict.fromkeys(coming)), "is" if len(coming) == 1 else "are"
         return f"{plural(len(coming), 'host')} of {asked} {are} on the way."
     if purchases := purchases_for(vacancies, job):
         return f"Hosts of {' and '.join(tier.name for tier, _ in purchases)} can be added for it."
-    barred = "; ".join(_bars(vacancies, job))
-    return barred and f"No host can be added: {barred}."
+    blocked = "; ".join(_obstacles(vacancies, job))
+    return blocked and f"No host can be added: {blocked}."
 
 
-def _bars(vacancies: Vacancies, job: Job) -> Iterator[str]:
-    """For each tier: why it can give nothing beside those before it, or else why not all."""
-    price = 0.0
-    for tier, layout in _options(vacancies.view, job):
-        if not (lack := vacancies.lack(job, layout, tier.host)):
+def _obstacles(vacancies: Vacancies, job: Job) -> Iterator[str]:
+    """For each tier, why it cannot supply its part of the hosts that the job lacks."""
+    price = 0
+    for tier, layout in _options(vacancies.snapshot, job):
+        if not (missing := vacancies.missing(job, layout, tier.host)):
             continue
-        count = _most_of(vacancies.view, tier, lack) or lack
-        if not (bar := _find_bar(vacancies, job, layout, tier, count, price)):
-            bar, price = _find_bar(vacancies, job, layout, tier, lack), price + count * tier.price
-        yield from filter(None, [bar])
+        count = _most_of(vacancies.snapshot, tier, missing) or missing
+        if not (obstacle := _why_blocked(vacancies, job, layout, tier, count, price)):
+            obstacle, price = (
+                _why_blocked(vacancies, job, layout, tier, missing),
+                price + count * price_of(tier.price),
+            )
+        yield from filter(None, [obstacle])
 
 
-def _options(view: PoolSnapshot, job: Job) -> Iterator[tuple[Tier, Layout]]:
-    layouts = layouts_of(view.pool, job.shape)
-    for tier in view.pool.config.tiers:
-        if job.request.gpus or not tier.host.gpus or not fits_ready_hosts(view.pool, job):
+def _options(snapshot: PoolSnapshot, job: Job) -> Iterator[tuple[Tier, Layout]]:
+    layouts = layouts_of(snapshot.pool, job.shape)
+    for tier in snapshot.pool.config.tiers:
+        if job.request.gpus or not tier.host.gpus or not fits_ready_hosts(snapshot.pool, job):
             yield from ((tier, layout) for layout in layouts if tier.name in layout.tiers)
 
 
 def _from_several(
-    vacancies: Vacancies, job: Job, layout: Layout, among: list[Tier], lack: int
+    vacancies: Vacancies, job: Job, layout: Layout, among: list[Tier], missing: int
 ) -> Purchases:
     purchases = Purchases()
     for tier in among:
-        count, price = _most_of(vacancies.view, tier, lack), sum(t.price * n for t, n in purchases)
-        if count and not _find_bar(vacancies, job, layout, tier, count, price):
+        count, price = (
+            _most_of(vacancies.snapshot, tier, missing),
+            sum(price_of(t.price) * n for t, n in purchases),
+        )
+        if count and not _why_blocked(vacancies, job, layout, tier, count, price):
             purchases.append((tier, count))
-            lack -= count
-    return [] if lack else purchases
+            missing -= count
+    return [] if missing else purchases
 
 
-def _find_bar(
-    vacancies: Vacancies, job: Job, layout: Layout, tier: Tier, count: int, beside: float = 0.0
+def _why_blocked(
+    vacancies: Vacancies, job: Job, layout: Layout, tier: Tier, count: int, beside: int = 0
 ) -> str | None:
-    view = vacancies.view
-    if host := _find_unlike(view, job, layout, tier):
+    snapshot = vacancies.snapshot
+    if host := _find_misdescribed(snapshot, job, layout, tier):
         return f"{host} is not as {tier.name} is described, and does not suit it"
     is_spare_use = tier.host.gpus and not job.request.gpus
     if is_spare_use and vacancies.expected(layout) >= layout.members:
         return f"a job with no GPU is no reason for more of {tier.name}"
-    return why_tier_blocked(view.cluster, view.pool.config, tier, count, view.now, beside)
+    return why_tier_blocked(
+        snapshot.cluster, snapshot.pool.config, tier, count, snapshot.now, beside
+    )
 
 
-def _find_unlike(view: PoolSnapshot, job: Job, layout: Layout, tier: Tier) -> str | None:
-    """An unused host of the tier that does not suit the job. The next would be no better."""
+def _find_misdescribed(snapshot: PoolSnapshot, job: Job, layout: Layout, tier: Tier) -> str | None:
+    """An unused host of the tier that does not suit the job. Another would be no better."""
     group = group_of(tier.host, job)
-    for machine in view.cluster.fleet.grown_hosts_of(view.pool.name, tier.name):
-        if (slots := view.pool.hosts.get(machine.name)) is None:
+    for grown in snapshot.cluster.fleet.grown_hosts_of(snapshot.pool.name, tier.name):
+        if (slots := snapshot.pool.hosts.get(grown.name)) is None:
             continue
         is_beside = group is None or group_of(slots.spec, job) == group
         if is_beside and layout.hosts >> slots.number & 1:
             continue
-        if all(holder.job.yields for holder in slots.running.values()):
-            return machine.name
+        if all(run.job.yields for run in slots.running.values()):
+            return grown.name
     return None
 
 
-def _most_of(view: PoolSnapshot, tier: Tier, lack: int) -> int:
-    has = len(view.cluster.fleet.grown_hosts_of(view.pool.name, tier.name))
-    return max(0, min(lack, tier.max_hosts - has))
-
-
-# MERGED: Whether a pool may have more of a tier.
+def _most_of(snapshot: PoolSnapshot, tier: Tier, missing: int) -> int:
+    has = len(snapshot.cluster.fleet.grown_hosts_of(snapshot.pool.name, tier.name))
+    return max(0, min(missing, tier.max_hosts - has))
 
 
 def notice_needed(cluster: Cluster, pool: PoolConfig) -> Millis:
@@ -119,26 +126,26 @@ def notice_needed(cluster: Cluster, pool: PoolConfig) -> Millis:
 
 
 def why_tier_blocked(
-    cluster: Cluster, pool: PoolConfig, tier: Tier, count: int, now: Millis, beside: float = 0.0
+    cluster: Cluster, pool: PoolConfig, tier: Tier, count: int, now: Millis, beside: int = 0
 ) -> str | None:
-    """Why the tier cannot grow by so many hosts now, beside others of that price in all."""
+    """Why the tier cannot grow by so many hosts now. `beside` is the price of others to come."""
     has = len(cluster.fleet.grown_hosts_of(pool.name, tier.name))
     if has + count > tier.max_hosts:
         return f"{tier.name} has {has} of at most {plural(tier.max_hosts, 'host')}"
     if pause := cluster.fleet.pause_of(pool.name, tier.name, now):
-        return f"{tier.name} is left alone for {format_duration(pause.until - now)}: {pause.reason}"
+        return f"{tier.name} is paused for {format_duration(pause.until - now)}: {pause.reason}"
     if pool.spending_cap is not None and tier.price:
-        # Twice the notice: else a new host would have to be drained at once.
+        # With money for only one such period, a new host would have to be drained at once.
         ahead = 2 * notice_needed(cluster, pool)
-        more = (count * tier.price + beside) * ahead / HOUR
+        more = (count * price_of(tier.price) + beside) * ahead / HOUR / PRICE_UNITS
         if cluster.fleet.spent(pool.name, now, ahead) + more > pool.spending_cap:
             return (
-                f"{tier.name} would pass the cap, as {spending(cluster, pool, now)}, "
+                f"{tier.name} would pass the cap, as {spending_of(cluster, pool, now)}, "
                 f"and the rest must pay for all its hosts for {format_duration(ahead)}"
             )
     return None
 
 
-def spending(cluster: Cluster, pool: PoolConfig, now: Millis) -> str:
-    spent, period = cluster.fleet.spent(pool.name, now), format_duration(pool.spending_period)
-    return f"{pool.name} has spent {spent:,.2f} of its {pool.spending_cap or 0:,.2f} in {period}"
+def spending_of(cluster: Cluster, pool: PoolConfig, now: Millis) -> c.PoolSpending:
+    spent = cluster.fleet.spent(pool.name, now)
+    return c.PoolSpending(pool.name, spent, float(pool.spending_cap or 0), pool.spending_period)

@@ -11,10 +11,10 @@ def resize_pools(plan: Plan) -> None:
         return
     for pool in pools:
         shrinking.give_back_hosts(plan, pool)
-        shrinking.drain_what_may_not_stay(plan, pool)
+        shrinking.drain_hosts_over_limits(plan, pool)
         growth.grow_to_minimum(plan, pool)
-    sides = [cluster.pools[pool.name, unit] for pool in pools for unit in Unit]
-    wanted = growth.grow_for_waiting_jobs(plan, sides)
+    by_unit = [cluster.pools[pool.name, unit] for pool in pools for unit in Unit]
+    wanted = growth.grow_for_waiting_jobs(plan, by_unit)
     for pool in pools:
         shrinking.drain_surplus(plan, pool, wanted)
     for pause in cluster.fleet.pauses.values():

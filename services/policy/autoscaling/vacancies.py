@@ -31,35 +31,35 @@ class Vacancy:
 
 
 def group_of(spec: HostSpec, job: Job) -> str | None:
-    """A gang's hosts must all be of one."""
+    """The value of the label that all of a gang's hosts must share."""
     return label_value(spec.labels, job.request.needs.within)
 
 
 class Vacancies:
-    def __init__(self, view: PoolSnapshot) -> None:
-        self.view = view
+    def __init__(self, snapshot: PoolSnapshot) -> None:
+        self.snapshot = snapshot
         self.wanted: set[str] = set()  # the hosts that jobs count on
         self._has_room: dict[tuple[Shape, Millis], bool] = {}
         empty = [
             slots
-            for slots in view.pool.numbered.values()
+            for slots in snapshot.pool.numbered.values()
             if slots.ready and slots.size and slots.spare.bit_count() == slots.size
             if not slots.reserved_mask
         ]
         empty.sort(key=lambda slots: (slots.tier, slots.number))
         self.hosts = [Vacancy(slots.host, slots.spec, slots=slots) for slots in empty]
-        for machine in view.cluster.fleet.grown_hosts_of(view.pool.name):
-            if machine.name not in view.cluster.hosts:
-                self.expect(machine.name, machine.tier)
+        for grown in snapshot.cluster.fleet.grown_hosts_of(snapshot.pool.name):
+            if grown.name not in snapshot.cluster.hosts:
+                self.expect(grown.name, grown.tier)
 
     def expect(self, name: str, tier_name: str) -> None:
-        tier = self.view.pool.config.tier(tier_name)
+        tier = self.snapshot.pool.config.tier(tier_name)
         assert tier is not None
         self.hosts.append(Vacancy(name, tier.host, tier_name))
 
     @contextmanager
     def counting(self, busy: Iterable[Slots]) -> Iterator[None]:
-        """For a while, as if these hosts were empty too."""
+        """Inside this block, these hosts count as empty too."""
         names = {slots.host: slots for slots in busy}
         self.hosts += [Vacancy(name, slots.spec, slots=slots) for name, slots in names.items()]
         yield
@@ -68,12 +68,12 @@ class Vacancies:
     def expected(self, layout: Layout) -> int:
         return sum(each.tier in layout.tiers for each in self.hosts)
 
-    def lack(self, job: Job, layout: Layout, spec: HostSpec) -> int:
+    def missing(self, job: Job, layout: Layout, spec: HostSpec) -> int:
         """How many more such hosts one run of the job needs."""
         return max(0, layout.members - len(self._usable(job, layout)[group_of(spec, job)]))
 
     def fill(self, job: Job) -> bool:
-        for layout in layouts_of(self.view.pool, job.shape):
+        for layout in layouts_of(self.snapshot.pool, job.shape):
             hosts = max(self._usable(job, layout).values(), key=len, default=[])[: layout.members]
             if len(hosts) == layout.members:
                 self._take(hosts, job, layout)
@@ -84,35 +84,35 @@ class Vacancies:
         for each in hosts:
             each.filled += self._part_of(each.spec, job, layout)
             self.wanted.add(each.name)
-        if self.view.room and layout.members == 1 and hosts[0].slots is None:
-            # Those that the debug lane kept from it would be its room no longer, once given back.
+        if self.snapshot.headroom and layout.members == 1 and hosts[0].slots is None:
+            # The empty hosts that it could not use hold the debug lane's headroom, so they stay.
             self.wanted.update(each.name for each in self.hosts if each.suits(layout))
 
     def _usable(self, job: Job, layout: Layout) -> dict[str | None, list[Vacancy]]:
         groups: dict[str | None, list[Vacancy]] = defaultdict(list)
         for each in self.hosts:
             if not each.suits(layout) or (
-                each.slots and not self._is_open(each.slots, job, layout)
+                each.slots and not self._is_usable(each.slots, job, layout)
             ):
                 continue
             if each.filled + self._part_of(each.spec, job, layout) <= 1 + 1e-9:
                 groups[group_of(each.spec, job)].append(each)
         return groups
 
-    def _is_open(self, slots: Slots, job: Job, layout: Layout) -> bool:
+    def _is_usable(self, slots: Slots, job: Job, layout: Layout) -> bool:
         """Maintenance, the debug lane or a device in use may keep a job from an empty host."""
-        view, kind = self.view, (job.shape, self.view.shortest_stay_of(job))
-        if not view.is_open(slots, job, view.now):
+        snapshot, kind = self.snapshot, (job.shape, self.snapshot.shortest_stay_of(job))
+        if not snapshot.fits_before_maintenance(slots, job, snapshot.now):
             return False
         if layout.members == 1 and not job.reservation and kind not in self._has_room:
-            self._has_room[kind] = find_room(view, job) is not None
+            self._has_room[kind] = find_room(snapshot, job) is not None
         return job.reservation is not None or self._has_room.get(kind, True)
 
     def _part_of(self, spec: HostSpec, job: Job, layout: Layout) -> float:
         """The largest part that it takes of anything that the host has."""
         needs, supply = job.request.needs, spec.supply(job.request.gpus > 0)
         return max(
-            layout.each * gpu_part_on(spec, needs) / WHOLE / self.view.pool.unit.count_on(spec),
+            layout.each * gpu_part_on(spec, needs) / WHOLE / self.snapshot.pool.unit.count_on(spec),
             needs.millicpus / WHOLE / supply.cpus,
             needs.memory_mib / (supply.memory_mib or 1),
             *(need.count / len(devices_for(spec, need)) for need in needs.devices),

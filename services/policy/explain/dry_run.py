@@ -16,73 +16,83 @@ from tenure.services.policy.queue import caps, debug_lane
 
 
 class Feasibility(Enum):
-    ROOM = auto()  # free or spare slots, or the debug lane
-    CLAIM = auto()  # budgeted runs would have to go
-    NO_PROMISE_LEFT = auto()  # the same, but too many promises are out
-    NO_RIGHT = auto()
-    IDLE_ONLY = auto()  # it preempts nothing, and nothing is idle
-    HOSTS_OUT = auto()
+    HAS_ROOM = auto()  # on free or spare slots, or through the debug lane
+    MUST_PREEMPT = auto()  # Budgeted runs would have to go, and it may preempt them.
+    NO_RESERVATION_LEFT = auto()  # The same, but the pool has all the reservations that it may.
+    TOO_FEW_ELIGIBLE = auto()  # The runs that it may preempt do not make room for it.
+    IDLE_ONLY = auto()  # It may preempt nothing, and nothing is idle.
+    HOSTS_OUT = auto()  # It would not fit even if every ready host were empty.
     CAPPED = auto()
 
 
 class DryRunResult(NamedTuple):
-    way: Feasibility
-    spot: Placement | None = None
-    takeable: float = 0  # with no right to enough: the slots of the runs that it may take
+    feasibility: Feasibility
+    placement: Placement | None = None
+    eligible: float = 0  # the slots of the runs that it may preempt, if those are too few
 
 
 class DryRun:
     """Jobs that are alike share one answer, so a long queue costs few searches."""
 
-    def __init__(self, view: PoolSnapshot) -> None:
-        self.view = view
-        self._claims = Candidates(view)
+    def __init__(self, snapshot: PoolSnapshot) -> None:
+        self.snapshot = snapshot
+        self._candidates = Candidates(snapshot)
         self._found: dict[object, DryRunResult] = {}
 
     def of(self, job: Job) -> DryRunResult:
-        in_lane = job.debug and debug_lane.why_blocked(self.view, job) is None
+        in_debug_lane = job.debug and debug_lane.why_blocked(self.snapshot, job) is None
         key = (
-            equivalence_class(self.view, job),
+            equivalence_class(self.snapshot, job),
             job.min_runtime,
             job.grace,
-            in_lane,
+            in_debug_lane,
             job.request.user,
         )
         if key not in self._found:
-            self._found[key] = self._find(job, in_lane)
+            self._found[key] = self._find(job, in_debug_lane)
         return self._found[key]
 
     def start_of(self, job: Job) -> int:
         """When it could start, as far as can be told now."""
         if job.reservation:
             return job.reservation.start_by
-        way, spot, _ = self.of(job)
-        if spot is None or way is Feasibility.NO_PROMISE_LEFT:
+        feasibility, placement, _ = self.of(job)
+        if placement is None or feasibility is Feasibility.NO_RESERVATION_LEFT:
             return NEVER
-        if way is Feasibility.CLAIM:
-            return max(spot.ready, self.claims_at(job) + self.view.policy.grace)
-        return spot.ready
+        if feasibility is Feasibility.MUST_PREEMPT:
+            return max(placement.ready, self.may_preempt_at(job) + self.snapshot.policy.grace)
+        return placement.ready
 
-    def claims_at(self, job: Job) -> Millis:
-        """A job that has to be patient claims at the first review after that."""
-        view = self.view
-        left = preemption_delay_left(view, job)
-        return next_full_pass(view.policy, view.now + left - 1) if left else view.now
+    def may_preempt_at(self, job: Job) -> Millis:
+        """Now, or else at the first full pass after its preemption delay."""
+        snapshot = self.snapshot
+        left = preemption_delay_left(snapshot, job)
+        return next_full_pass(snapshot.policy, snapshot.now + left - 1) if left else snapshot.now
 
-    def _find(self, job: Job, in_lane: bool) -> DryRunResult:
-        view, claims = self.view, self._claims
-        if caps.why_blocked(view.cluster, job, view.now):
+    def _find(self, job: Job, in_debug_lane: bool) -> DryRunResult:
+        snapshot, candidates = self.snapshot, self._candidates
+        if caps.why_blocked(snapshot.cluster, job, snapshot.now):
             return DryRunResult(Feasibility.CAPPED)
-        if not fits_ready_hosts(view.pool, job):
+        if not fits_ready_hosts(snapshot.pool, job):
             return DryRunResult(Feasibility.HOSTS_OUT)
-        if not job.min_runtime or not view.account_of(job).due.rate:
-            spot = Search(view, job).free()
-            return DryRunResult(Feasibility.ROOM if spot else Feasibility.IDLE_ONLY, spot)
-        if spot := claims.find_in_lane(job) if in_lane else find_room(view, job):
-            return DryRunResult(Feasibility.ROOM, spot)
-        if spot := claims.find(job):
-            return DryRunResult(Feasibility.CLAIM, spot)
-        if not claims.may_promise(job) and (spot := claims.find_among(job, claims.running)):
-            return DryRunResult(Feasibility.NO_PROMISE_LEFT, spot)
-        victims = claims.all_victims(job).values()
-        return DryRunResult(Feasibility.NO_RIGHT, takeable=sum(victim.size for victim in victims))
+        if not snapshot.may_preempt(job):
+            placement = Search(snapshot, job).free()
+            return DryRunResult(
+                Feasibility.HAS_ROOM if placement else Feasibility.IDLE_ONLY, placement
+            )
+        if (
+            placement := candidates.find_in_debug_lane(job)
+            if in_debug_lane
+            else find_room(snapshot, job)
+        ):
+            return DryRunResult(Feasibility.HAS_ROOM, placement)
+        if placement := candidates.find(job):
+            return DryRunResult(Feasibility.MUST_PREEMPT, placement)
+        if not candidates.may_reserve(job) and (
+            placement := candidates.find_among(job, candidates.running)
+        ):
+            return DryRunResult(Feasibility.NO_RESERVATION_LEFT, placement)
+        victims = candidates.all_eligible(job).values()
+        return DryRunResult(
+            Feasibility.TOO_FEW_ELIGIBLE, eligible=sum(victim.size for victim in victims)
+        )

@@ -1,44 +1,42 @@
-"""Why a job waits, and what would start it sooner. It asks what the cycle asks."""
+"""Says why a job waits and what would start it sooner, or what is going to happen to its run."""
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job, admitted
 from tenure.projections.state.pool import Unit
+from tenure.schemas import causes as c
 from tenure.schemas.decisions import Refuse
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobRequest, JobState, Why
-from tenure.schemas.units import WHOLE, Millis, format_size, seconds
-from tenure.schemas.wording import plural
+from tenure.schemas.units import WHOLE, Millis, format_size, format_wait, seconds
+from tenure.schemas.wording import first_few, plural
 from tenure.services.policy.explain.dry_run import DryRun, Feasibility
 from tenure.services.policy.explain.pending_reason import PendingReason, pending_reason
 from tenure.services.policy.explain.suggestions import suggestions
 from tenure.services.policy.handlers import admission
-from tenure.services.policy.hosts import drains
 from tenure.services.policy.notifications import restart_warning
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.eligibility import equivalence_class
 from tenure.services.policy.queue.order import place_in_line
-from tenure.services.policy.reasons import format_wait, some
-from tenure.services.policy.runs import idleness
 
 
 class Explainer:
-    """It holds until the cluster's next decision."""
+    """It caches its searches, so make a new one after each decision."""
 
     def __init__(self, cluster: Cluster, now: Millis) -> None:
         self._cluster = cluster
         self._now = max(now, cluster.time)
-        self._prospects = {
+        self._dry_runs = {
             pool: DryRun(PoolSnapshot(cluster, pool, self._now)) for pool in cluster.pools.values()
         }
         self._briefs: dict[object, str] = {}
 
     def brief(self, job: Job) -> str:
-        """The reason that binds, in a few words. Jobs in line that are alike share theirs."""
+        """The main reason for a job's state, in a few words. Like jobs share one search."""
         if job.state is not JobState.QUEUED:
             return job.reason
-        key = self._likeness(job) if job.is_in_queue else job.id
+        key = self._cache_key(job) if job.is_in_queue else job.id
         if key not in self._briefs:
-            self._briefs[key] = self._obstacles(job)[0][1].brief
+            self._briefs[key] = self._reasons(job)[0][1].brief
         return self._briefs[key]
 
     def why(self, job: Job) -> Why:
@@ -50,64 +48,80 @@ class Explainer:
         if job.run.notice is not None:
             return Why(f"job {job.id} is stopping: {job.reason}.")
         if job.run.is_idle:
-            return Why(
-                f"job {job.id} is running, but {job.reason}. {idleness.warning(self._cluster)}"
-            )
+            return Why(f"job {job.id} is running, but {job.reason}. {_idle_warning(self._cluster)}")
         if left > 0:
             words = f"job {job.id} is running, protected for another {format_wait(left)}."
         else:
             words = (
                 f"job {job.id} is running. It is past its minimum runtime, and may be preempted."
             )
-        warnings = drains.warning(self._cluster, job), restart_warning(job)
+        warnings = _drain_warning(self._cluster, job), restart_warning(job)
         return Why(" ".join(filter(None, (words, *warnings))))
 
     def what_if(self, request: JobRequest) -> Why:
         """The answer for a job that has not been submitted. It gets no promise."""
-        verdict = admission.admit(self._cluster, request)
-        if isinstance(verdict, Refuse):
-            raise BadInput(verdict.reason)
-        return self._why_waiting(admitted(verdict, self._now), "the job would ask for")
+        terms = admission.admit(self._cluster, request)
+        if isinstance(terms, Refuse):
+            raise BadInput(terms.reason)
+        return self._why_waiting(admitted(terms, self._now), "the job would ask for")
 
     def _why_waiting(self, job: Job, opening: str) -> Why:
-        (prospects, obstacle), *others = self._obstacles(job)
-        sentences = [f"{opening} {_asked(job)}: {obstacle.brief}.", obstacle.detail]
+        (dry_run, main), *others = self._reasons(job)
+        sentences = [f"{opening} {_asked(job)}: {main.brief}.", main.detail]
         sentences += (f"And {other.brief}." for _, other in others)
         if hosts := job.avoided_hosts:
-            sentences.append(f"For now it avoids {some(hosts)}, where it has failed.")
-        sentences += [job.lost_promise and f"Earlier, {job.lost_promise}.", restart_warning(job)]
+            sentences.append(f"For now it avoids {first_few(hosts)}, where it has failed.")
+        sentences += [f"Earlier, {job.lost_reservation}."] if job.lost_reservation else []
+        sentences.append(restart_warning(job))
         reason, promise = " ".join(filter(None, sentences)), job.reservation
         if not (promise or job.is_in_queue):
             return Why(reason)
         return Why(
             reason=reason,
             start_by=seconds(promise.start_by) if promise else None,
-            place_in_line=None if promise else place_in_line(prospects.view, job),
-            sooner=tuple(suggestions(prospects, job)),
+            place_in_line=None if promise else place_in_line(dry_run.snapshot, job),
+            sooner=tuple(suggestions(dry_run, job)),
         )
 
-    def _likeness(self, job: Job) -> tuple[object, ...]:
-        """All that the obstacles of a job in line depend on."""
-        likeness: tuple[object, ...] = job.request.user, job.min_runtime, job.grace
+    def _cache_key(self, job: Job) -> tuple[object, ...]:
+        """Everything that a queued job's pending reason depends on."""
+        key: tuple[object, ...] = job.request.user, job.min_runtime, job.grace
         for pool in self._cluster.choices_of(job):
-            prospects = self._prospects[pool]
-            likeness += pool, equivalence_class(prospects.view, job), prospects.claims_at(job)
-        return likeness
+            dry_run = self._dry_runs[pool]
+            key += pool, equivalence_class(dry_run.snapshot, job), dry_run.may_preempt_at(job)
+        return key
 
-    def _obstacles(self, job: Job) -> list[tuple[DryRun, PendingReason]]:
+    def _reasons(self, job: Job) -> list[tuple[DryRun, PendingReason]]:
         """For each pool that it waits in, from the one where it could start first."""
         cluster = self._cluster
         pools = cluster.choices_of(job) if job.is_in_queue else [cluster.pool_of(job)]
-        choices = [self._prospects[pool] for pool in pools]
-        if len(choices) == 1 or choices[0].of(job).way is Feasibility.CAPPED:
+        choices = [self._dry_runs[pool] for pool in pools]
+        if len(choices) == 1 or choices[0].of(job).feasibility is Feasibility.CAPPED:
             return [(choices[0], pending_reason(choices[0], job))]
         found = []
-        for prospects in sorted(choices, key=lambda prospects: prospects.start_of(job)):
-            brief, detail = pending_reason(prospects, job)
+        for dry_run in sorted(choices, key=lambda dry_run: dry_run.start_of(job)):
+            brief, detail = pending_reason(dry_run, job)
             found.append(
-                (prospects, PendingReason(f"in {prospects.view.pool.name}, {brief}", detail))
+                (dry_run, PendingReason(f"in {dry_run.snapshot.pool.name}, {brief}", detail))
             )
         return found
+
+
+def _idle_warning(cluster: Cluster) -> str:
+    fate = "is stopped" if cluster.config.usage.stop_idle else "is the first to be preempted"
+    return f"Once unprotected, an idle run {fate}."
+
+
+def _drain_warning(cluster: Cluster, job: Job) -> str:
+    hosts = [cluster.hosts[name] for name in job.running.hosts]
+    for host in hosts:
+        if cluster.is_being_emptied(host):
+            why = c.OnHost(host.spec.name, host.drained_for)
+            return f"It is preempted once unprotected, because {why}."
+    for host in hosts:
+        if host.maintenance:
+            return f"Once unprotected, it must make way for the maintenance of {host.spec.name}."
+    return ""
 
 
 def _asked(job: Job) -> str:

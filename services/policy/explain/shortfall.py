@@ -4,31 +4,36 @@ from tenure.projections.state.allocations import CPUS, MEMORY, Allocation
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.slots import Slots, lowest
 from tenure.schemas.units import WHOLE, format_size
-from tenure.schemas.wording import plural
+from tenure.schemas.wording import first_few, plural
 from tenure.services.policy.placement import topology
 from tenure.services.policy.placement.amounts import shortage
 from tenure.services.policy.placement.layouts import Layout, layouts_of, suited_hosts
 from tenure.services.policy.placement.offers import gpu_part_on, grant
 from tenure.services.policy.pool_snapshot import PoolSnapshot
-from tenure.services.policy.reasons import some
 
 
-def shortfall(view: PoolSnapshot, job: Job) -> str:
-    pool, unit, needs = view.pool, view.pool.unit, job.request.needs
+def shortfall(snapshot: PoolSnapshot, job: Job) -> str:
+    pool, unit, needs = snapshot.pool, snapshot.pool.unit, job.request.needs
     layout = layouts_of(pool, job.shape)[0]
     hosts = [slots for slots in suited_hosts(pool, job) if slots.ready]
     ready = pool.by_size.hosts_from(1).bit_count()
-    where = f" on the {plural(len(hosts), 'host')} of {ready} that would do" * (len(hosts) < ready)
+    where = f" on the {plural(len(hosts), 'host')} of {ready} that suit it" * (len(hosts) < ready)
     large = [slots for slots in hosts if _usable(slots, job).bit_count() >= layout.each]
     if not large and needs.shares_gpus:
-        most = max((WHOLE if s.free else max(s.room.values(), default=0) for s in hosts), default=0)
+        most = max(
+            (WHOLE if s.free else max(s.shared_left.values(), default=0) for s in hosts), default=0
+        )
         if 0 < most < layout.gpu_parts[0]:
             return f"no GPU has more than {most / WHOLE:g} left{where}"
     if not any(_usable(slots, job) for slots in hosts):
         return f"no {unit} is free{where}"
-    if closing := [slots.host for slots in large if not view.is_open(slots, job, view.now)]:
-        return f"it could not be gone from {some(closing)} before the maintenance there"
-    if layout.members > 1 and (lack := _lack_of_hosts(job, layout, large)):
+    if closing := [
+        slots.host
+        for slots in large
+        if not snapshot.fits_before_maintenance(slots, job, snapshot.now)
+    ]:
+        return f"it could not be gone from {first_few(closing)} before the maintenance there"
+    if layout.members > 1 and (lack := _shortfall_of_hosts(job, layout, large)):
         return lack
     if not large:
         most = max(_usable(slots, job).bit_count() for slots in hosts)
@@ -37,21 +42,21 @@ def shortfall(view: PoolSnapshot, job: Job) -> str:
         s for s in large if (_usable(s, job) & ~s.reserved_mask).bit_count() >= layout.each
     ]
     if not unreserved:
-        return f"the free {unit}s are promised to another job before it could be gone"
+        return f"the free {unit}s are reserved for a job that starts before this one could be gone"
     for slots in unreserved:
-        if lack := _lack_of_amounts(slots, job, layout):
+        if lack := _shortfall_of_amounts(slots, job, layout):
             return f"{slots.host} has the {unit}s, but {lack}"
     if needs.devices:
         return f"the hosts with {unit}s free have too few of its devices free"
-    return f"the debug lane keeps {plural(view.room, unit)} free"
+    return f"the debug lane keeps {plural(snapshot.headroom, unit)} free"
 
 
 def _usable(slots: Slots, job: Job) -> int:
     part = gpu_part_on(slots.spec, job.request.needs)
-    return slots.free | sum(1 << gpu for gpu, left in slots.room.items() if left >= part)
+    return slots.free | sum(1 << gpu for gpu, left in slots.shared_left.items() if left >= part)
 
 
-def _lack_of_hosts(job: Job, layout: Layout, large: list[Slots]) -> str | None:
+def _shortfall_of_hosts(job: Job, layout: Layout, large: list[Slots]) -> str | None:
     within = job.request.needs.within
     free = [s for s in large if not s.reserved_mask and layout.hosts >> s.number & 1]
     most = max(map(len, topology.grouped(free, within)), default=0)
@@ -62,7 +67,7 @@ def _lack_of_hosts(job: Job, layout: Layout, large: list[Slots]) -> str | None:
     return f"it needs {layout.members} {what}{together}, and {most} can be had"
 
 
-def _lack_of_amounts(slots: Slots, job: Job, layout: Layout) -> str | None:
+def _shortfall_of_amounts(slots: Slots, job: Job, layout: Layout) -> str | None:
     mask = lowest(_usable(slots, job) & ~slots.reserved_mask, layout.each)
     lack = shortage(slots, Allocation(job, mask, grant(job.request, slots, mask)), set())
     if MEMORY in lack:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job, Shape, admitted, constraints_of, width_of
 from tenure.projections.state.pool import Pool, Unit
+from tenure.schemas import causes as c
 from tenure.schemas.decisions import Admit, Refusal, Refuse
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.limits import (
@@ -21,13 +22,13 @@ from tenure.schemas.needs import Needs, need_faults
 from tenure.schemas.units import LONGEST_DURATION, format_duration
 from tenure.schemas.wording import plural
 from tenure.services.policy.handlers.people import default_budget, person_named
-from tenure.services.policy.placement.layouts import find_misfit, layouts_of
+from tenure.services.policy.placement.layouts import layouts_of, why_never_fits
 from tenure.services.policy.queue import caps, debug_lane
 from tenure.services.policy.queue.dependencies import gate_faults
 
 MAX_BUDGETS_LISTED = 12
 _NO_NEEDS = Needs()
-_RESTRICTIONS = "one host for each way of restricting accounts"  # a key of `Pool.memo`
+_RESTRICTIONS = "one host for each way of restricting accounts"  # a key of `Pool.cache`
 _NEVER_CHANGED = ("user", "key", "hold", "lease")
 
 
@@ -37,19 +38,17 @@ def admit(cluster: Cluster, request: JobRequest, is_vouched_for: bool = True) ->
     if fault := next(_text_faults(request), None):
         return Refuse(Refusal.INVALID, fault, None, user[:MAX_TEXT_LENGTH], key)
     if key is not None and (earlier := cluster.keys.get((user, key))):
-        return _repeat(earlier, request)
+        return _refuse_repeat(earlier, request)
     faults = chain(
         () if is_vouched_for else _owner_faults(cluster, request),
         _term_faults(cluster, request),
         gate_faults(cluster, request),
         _limit_faults(cluster, request),
     )
-    verdict = next(faults, None) or _terms(
+    terms = next(faults, None) or _terms(
         cluster, cluster.last_job + 1, request, _budget_of(cluster, request), request.size
     )
-    return (
-        Refuse(Refusal.INVALID, verdict, None, user, key) if isinstance(verdict, str) else verdict
-    )
+    return Refuse(Refusal.INVALID, terms, None, user, key) if isinstance(terms, str) else terms
 
 
 def admit_change(cluster: Cluster, job: Job, asked: JobRequest) -> Admit | Refuse:
@@ -64,18 +63,18 @@ def admit_change(cluster: Cluster, job: Job, asked: JobRequest) -> Admit | Refus
     faults = chain(_text_faults(request), _term_faults(cluster, request))
     more_waiting = int(request.budget not in (None, job.budget))
     budget = job.budget if request.budget is None else request.budget
-    verdict = next(faults, None) or _terms(cluster, job.id, request, budget, more_waiting)
-    return Refuse(Refusal.INVALID, verdict, job.id) if isinstance(verdict, str) else verdict
+    terms = next(faults, None) or _terms(cluster, job.id, request, budget, more_waiting)
+    return Refuse(Refusal.INVALID, terms, job.id) if isinstance(terms, str) else terms
 
 
 def _terms(
     cluster: Cluster, id: int, request: JobRequest, budget: str, more_waiting: int
 ) -> Admit | str:
-    policy, reason = cluster.config.policy, "held by its owner" if request.hold else "admitted"
+    policy, why = cluster.config.policy, c.Admitted(request.hold)
     min_runtime = policy.default_min_runtime if request.min_runtime is None else request.min_runtime
     if request.time_limit is not None and request.time_limit < min_runtime:
         min_runtime = request.time_limit
-        reason += f", with its minimum runtime cut to its limit of {format_duration(min_runtime)}"
+        why = c.Admitted(request.hold, request.time_limit)
     account = _restricted_account(cluster, request)
     shape = width_of(request), constraints_of(request.needs, account) or request.needs
     if isinstance(pools := _pools(cluster, request, shape), str):
@@ -87,7 +86,7 @@ def _terms(
         budget=budget,
         min_runtime=min_runtime,
         grace=policy.grace if request.grace is None else request.grace,
-        reason=reason,
+        why=why,
         debug=debug_lane.is_debug_job(policy, request.gpus, min_runtime)
         and request.needs.hosts < 2,
         pools=tuple(pool.name for pool in pools),
@@ -131,7 +130,7 @@ def _limit_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
 
 
 def _pools(cluster: Cluster, request: JobRequest, shape: Shape) -> list[Pool] | str:
-    """Those that it accepts and that could run it. With no GPU, hosts that have none come first."""
+    """The pools that it accepts and that could run it, in order of choice, or else why none."""
     known = {pool.name: pool for pool in cluster.pools_for(request.gpus)}
     if not known:
         return "no host has joined the cluster yet. Start `tenure agent` on one."
@@ -148,14 +147,17 @@ def _pools(cluster: Cluster, request: JobRequest, shape: Shape) -> list[Pool] | 
             pools.sort(key=lambda pool: _default_order(cluster, pool))
     if not pools:
         return f"each pool takes only jobs that name it. Name one of: {', '.join(known)}."
-    misfits = {pool.name: find_misfit(pool, shape) for pool in pools}
-    if all(misfits.values()):
+    obstacles = {pool.name: why_never_fits(pool, shape) for pool in pools}
+    if all(obstacles.values()):
         named = len(known) > 1
-        return " ".join(f"In pool {n}, {why}" if named else f"{why}" for n, why in misfits.items())
-    return [pool for pool in pools if not misfits[pool.name]]
+        return " ".join(
+            f"In pool {n}, {why}" if named else f"{why}" for n, why in obstacles.items()
+        )
+    return [pool for pool in pools if not obstacles[pool.name]]
 
 
 def _default_order(cluster: Cluster, pool: Pool) -> tuple[bool, bool, int]:
+    """A job with no GPU prefers pools with none. Fixed pools go before those that cost money."""
     listed = [each.name for each in cluster.config.pools] + [pool.name]
     has_gpus = cluster.pools[pool.name, Unit.GPU].ledger.capacity > 0
     return pool.unit is Unit.CPU and has_gpus, bool(pool.config.tiers), listed.index(pool.name)
@@ -168,17 +170,17 @@ def _restricted_account(cluster: Cluster, request: JobRequest) -> str:
     """
     account = cluster.config_state.account_of(request.user)
     for pool in cluster.pools_for(request.gpus):
-        if _RESTRICTIONS not in pool.memo:
+        if _RESTRICTIONS not in pool.cache:
             specs = (slots.spec for slots in pool.numbered.values())
             kinds = {(spec.only_account, spec.refuses_root): spec for spec in specs}
-            pool.memo[_RESTRICTIONS] = list(kinds.values())
-        if not all(spec.runs_jobs_of(account) for spec in pool.memo[_RESTRICTIONS]):
+            pool.cache[_RESTRICTIONS] = list(kinds.values())
+        if not all(spec.runs_jobs_of(account) for spec in pool.cache[_RESTRICTIONS]):
             return account
     return ""
 
 
-def _repeat(earlier: Job, request: JobRequest) -> Refuse:
-    was, asked = _essence(earlier.first_request or earlier.request), _essence(request)
+def _refuse_repeat(earlier: Job, request: JobRequest) -> Refuse:
+    was, asked = _comparable(earlier.first_request or earlier.request), _comparable(request)
     if was == asked:
         refusal, reason = Refusal.REPEATED, f"this is job {earlier.id} again"
     else:
@@ -194,7 +196,7 @@ def _repeat(earlier: Job, request: JobRequest) -> Refuse:
     return Refuse(refusal, reason, earlier.id, request.user, request.key)
 
 
-def _essence(request: JobRequest) -> JobRequest:
+def _comparable(request: JobRequest) -> JobRequest:
     """A retry may come from another shell, so its environment and umask do not count."""
     command = request.command and replace(request.command, environment=None, umask=None)
     return replace(request, command=command)

@@ -1,10 +1,11 @@
-"""A manager's changes to budgets: at once, or from a start to an end. The API checks the right."""
+"""Managers' changes to budgets, made at once or planned. The API checks who may make them."""
 
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from tenure.projections.state.cluster import Cluster
+from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas.config.changes import (
     BudgetChange,
@@ -17,7 +18,6 @@ from tenure.schemas.config.cluster import ROOT, find_config_fault, is_within, pa
 from tenure.schemas.events import BudgetChanged, ChangeCalledOff
 from tenure.schemas.limits import MAX_PEOPLE, MAX_PLANNED_CHANGES, MAX_TEXT_LENGTH
 from tenure.schemas.units import LONGEST_DURATION, Millis
-from tenure.services.policy.details import with_detail
 from tenure.services.policy.plan import Plan
 
 _UNDONE_BY = {
@@ -32,25 +32,29 @@ def change_budget(cluster: Cluster, now: Millis, event: BudgetChanged) -> Iterat
     is_planned = start > now or event.until is not None
     if fault := next(_faults(cluster, change), None) or _time_fault(cluster, now, event):
         yield d.Refuse(d.Refusal.INVALID, fault)
-    elif _is_repeated(cluster, event) if is_planned else _is_in_vain(cluster, change):
+    elif _is_repeated(cluster, event) if is_planned else _changes_nothing(cluster, change):
         yield d.Refuse(d.Refusal.REPEATED, "that is so already")
     elif is_planned:
         number = cluster.config_state.last_plan + 1
-        yield d.PlanChange(number, change, start, event.until, event.by, event.reason)
+        yield d.PlanChange(
+            number, change, start, event.until, event.by, c.ManagersNote(event.reason)
+        )
     else:
-        yield d.ChangeBudget(change, event.by, event.reason)
+        yield d.ChangeBudget(change, event.by, c.ManagersNote(event.reason))
 
 
 def call_off(cluster: Cluster, now: Millis, event: ChangeCalledOff) -> Iterator[d.Decision]:
     if event.number in cluster.config_state.plans:
-        yield d.EndChange(event.number, with_detail(f"called off by {event.by}", event.reason))
+        yield d.EndChange(
+            event.number, c.Requested(c.RequestKind.CALLED_OFF, event.by, event.reason)
+        )
     elif 0 < event.number <= cluster.config_state.last_plan:
         yield d.Refuse(d.Refusal.REPEATED, f"change {event.number} is over already")
     else:
         yield d.Refuse(d.Refusal.UNKNOWN, f"there is no change {event.number}")
 
 
-def keep_planned_changes(plan: Plan) -> None:
+def apply_planned_changes(plan: Plan) -> None:
     config_state = plan.cluster.config_state
     if not config_state.plans:
         return
@@ -63,7 +67,7 @@ def keep_planned_changes(plan: Plan) -> None:
             if planned.until is not None:
                 plan.wake(planned.until)
         elif number in config_state.begun and plan.is_due(planned.until or 0):
-            plan.make(d.EndChange(number, "its time is over"))
+            plan.make(d.EndChange(number, c.ChangeExpired()))
 
 
 def remove_closed_budgets(plan: Plan) -> None:
@@ -71,27 +75,27 @@ def remove_closed_budgets(plan: Plan) -> None:
     for name in sorted(cluster.closed):
         is_there = name in cluster.queue_orders
         if is_there and not _has_jobs(cluster, name) and not plan.is_full():
-            plan.make(d.ChangeBudget(BudgetChange(Verb.REMOVE, name), "", "closed, and empty"))
+            plan.make(d.ChangeBudget(BudgetChange(Verb.REMOVE, name), "", c.ClosedAndEmpty()))
 
 
 def _begin(cluster: Cluster, planned: d.PlanChange) -> Iterator[d.Decision]:
-    """A setting with an end lies over the lasting one. Anything else is undone at its end."""
+    """A temporary setting overrides the lasting one. Other changes get an inverse at their end."""
     number, change = planned.number, planned.change
     if fault := next(_faults(cluster, change), None):
-        yield d.EndChange(number, f"it can no longer be made: {fault}")
+        yield d.EndChange(number, c.ChangeImpossible(c.Text(fault)))
     elif planned.until is not None and change.verb is Verb.SET:
-        yield d.BeginChange(number, "its time has come")
+        yield d.BeginChange(number, c.ChangeDue())
     else:
-        undoing = _undoing(cluster, change) if planned.until is not None else None
-        yield d.ChangeBudget(change, planned.by, planned.reason)
-        yield d.EndChange(number, "made as planned")
-        if undoing and planned.until is not None:
+        inverse = _inverse_of(cluster, change) if planned.until is not None else None
+        yield d.ChangeBudget(change, planned.by, planned.why)
+        yield d.EndChange(number, c.ChangeMade())
+        if inverse and planned.until is not None:
             later = cluster.config_state.last_plan + 1
-            yield d.PlanChange(later, undoing, planned.until, None, planned.by, planned.reason)
+            yield d.PlanChange(later, inverse, planned.until, None, planned.by, planned.why)
 
 
-def _undoing(cluster: Cluster, change: BudgetChange) -> BudgetChange:
-    """Those whom the change leaves as they were are left so at its end too."""
+def _inverse_of(cluster: Cluster, change: BudgetChange) -> BudgetChange:
+    """It leaves out the people whom the change does not affect, such as existing members."""
     people = cluster.config_state.people
 
     def touched(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -99,10 +103,10 @@ def _undoing(cluster: Cluster, change: BudgetChange) -> BudgetChange:
             n for n in names if n not in people or person_after(people[n], change) != people[n]
         )
 
-    undoing = BudgetChange(_UNDONE_BY[change.verb], change.budget)
+    inverse = BudgetChange(_UNDONE_BY[change.verb], change.budget)
     if change.verb is Verb.CREATE:
-        return undoing
-    return replace(undoing, members=touched(change.members), managers=touched(change.managers))
+        return inverse
+    return replace(inverse, members=touched(change.members), managers=touched(change.managers))
 
 
 def _faults(cluster: Cluster, change: BudgetChange) -> Iterator[str]:
@@ -165,7 +169,7 @@ def _is_repeated(cluster: Cluster, event: BudgetChanged) -> bool:
     )
 
 
-def _is_in_vain(cluster: Cluster, change: BudgetChange) -> bool:
+def _changes_nothing(cluster: Cluster, change: BudgetChange) -> bool:
     config_state = cluster.config_state
     if config_after(config_state.lasting, change) != config_state.lasting:
         return False

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Unit
+from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.config.changes import Person, is_valid_name
@@ -11,7 +12,6 @@ from tenure.schemas.config.cluster import Config, find_config_fault
 from tenure.schemas.limits import MAX_PEOPLE, MAX_TEXT_LENGTH
 from tenure.schemas.units import Millis
 from tenure.services.policy.autoscaling import orders
-from tenure.services.policy.details import with_detail
 from tenure.services.policy.handlers import admission
 
 
@@ -25,14 +25,16 @@ def configure(cluster: Cluster, now: Millis, event: e.ConfigChanged) -> Iterator
     elif event.version not in (None, config_state.version):
         reason = "someone has changed the configuration meanwhile. Look at the difference again."
         yield d.Refuse(d.Refusal.CONFLICT, reason)
-    elif conflict := find_homeless_job(cluster, config) or orders.find_orphan(cluster, config):
+    elif conflict := _job_left_without_budget(cluster, config) or orders.tier_left_with_hosts(
+        cluster, config
+    ):
         yield d.Refuse(d.Refusal.CONFLICT, conflict)
     else:
-        reason = with_detail(f"configured by {event.by}", event.reason)
-        yield d.Configure(config, reason, event.file)
+        why = c.Requested(c.RequestKind.CONFIGURED, event.by, event.reason)
+        yield d.Configure(config, why, event.file)
 
 
-def find_homeless_job(cluster: Cluster, config: Config) -> str | None:
+def _job_left_without_budget(cluster: Cluster, config: Config) -> str | None:
     leaves = set(config.leaves())
     for job in cluster.live.values():
         if job.budget not in leaves:
@@ -54,7 +56,7 @@ def set_people(cluster: Cluster, now: Millis, event: e.PeopleChanged) -> Iterato
     elif not (people or removed):
         yield d.Refuse(d.Refusal.REPEATED, "that is known of these people already")
     else:
-        yield d.SetPeople(people, removed, with_detail(f"set by {event.by}", event.reason))
+        yield d.SetPeople(people, removed, c.Requested(c.RequestKind.SET, event.by, event.reason))
 
 
 def seed(cluster: Cluster, now: Millis, event: e.UsageSeeded) -> Iterator[d.Decision]:
@@ -65,12 +67,12 @@ def seed(cluster: Cluster, now: Millis, event: e.UsageSeeded) -> Iterator[d.Deci
         fault = admission.budget_fault(cluster, use.budget[:MAX_TEXT_LENGTH])
         yield d.Refuse(d.Refusal.UNKNOWN, fault)
     elif any(not is_valid_name(use.user) or min(use.gpu_seconds, default=0) < 0 for use in uses):
-        yield d.Refuse(d.Refusal.INVALID, "a past use is negative, or its user's name is unfit")
+        yield d.Refuse(d.Refusal.INVALID, "a past use is negative, or has an invalid user name")
     elif use := next((use for use in uses if (use.budget, use.user) in pool.ledger.users), None):
         reason = f"{use.user} has usage in {use.budget} already, which would count twice"
         yield d.Refuse(d.Refusal.CONFLICT, reason)
     else:
-        yield d.SeedUsage(event.pool, uses, f"seeded by {event.by}")
+        yield d.SeedUsage(event.pool, uses, c.Requested(c.RequestKind.SEEDED, event.by))
 
 
 def _faults(cluster: Cluster, person: Person) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What answers each event. Every event gets at least one decision, if only a refusal."""
+"""Finds each event's handler. Every event leads to at least one decision, if only a refusal."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,7 +16,7 @@ from tenure.services.policy.handlers import admission, budget_changes, configura
 from tenure.services.policy.hosts import drains, membership, remediation
 from tenure.services.policy.runs import idleness, run_exit
 
-# Events whose words are copied into reasons, where any number of jobs may repeat them.
+# Text in these events is copied into causes, which any number of decisions may repeat.
 _FROM_PEOPLE = e.JobControl | e.AdminEvent
 _ABOUT_KNOWN_HOSTS = e.HostControl | (
     e.HostSilent | e.HostChecked | e.RepairEnded | e.GpusBusy | e.ReclaimNoticed
@@ -74,7 +74,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decis
     e.HostChecked: remediation.checked,
     e.RepairEnded: remediation.repair_ended,
     e.RunIdle: idleness.run_idle,
-    e.CallEnded: notifications.called,
+    e.CallEnded: notifications.call_ended,
     e.ReclaimNoticed: orders.reclaim,
     e.OrderCarriedOut: orders.carried_out,
     e.UsageSeeded: configuration.seed,

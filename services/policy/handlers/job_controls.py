@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job, admitted
+from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.jobs import JobState, Outcome
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
-from tenure.schemas.units import Millis, format_duration
+from tenure.schemas.units import Millis
 from tenure.services.policy.handlers import admission
 from tenure.services.policy.placement.search import Search
 from tenure.services.policy.pool_snapshot import PoolSnapshot
@@ -17,62 +18,64 @@ from tenure.services.policy.runs.run_exit import stop
 
 
 def find_refusal(cluster: Cluster, event: e.JobControl) -> d.Refuse | None:
-    """All of these need a live job."""
+    """Every control needs a job that is queued or running."""
     if event.job in cluster.live:
         return None
     if event.job not in cluster.jobs:
         return d.Refuse(d.Refusal.UNKNOWN, f"there is no live job {event.job}")
-    is_in_vain = isinstance(event, e.RequeueRequested | e.ChangeRequested)
-    refusal = d.Refusal.CONFLICT if is_in_vain else d.Refusal.REPEATED
+    is_too_late = isinstance(event, e.RequeueRequested | e.ChangeRequested)
+    refusal = d.Refusal.CONFLICT if is_too_late else d.Refusal.REPEATED
     return d.Refuse(refusal, f"job {event.job} has already ended", event.job)
 
 
 def cancel(cluster: Cluster, now: Millis, event: e.CancelRequested) -> Iterator[d.Decision]:
-    job, reason = cluster.live[event.job], f"cancelled by {event.by}"
+    job, why = cluster.live[event.job], c.Requested(c.RequestKind.CANCELLED, event.by)
     if job.run is None:
-        yield d.Finish(job.id, JobState.CANCELLED, None, reason)
+        yield d.Finish(job.id, JobState.CANCELLED, None, why)
     elif job.run.stopping_as is Outcome.CANCELLED:
         yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} is being cancelled already", job.id)
     else:
-        yield stop(job, Outcome.CANCELLED, reason)
+        yield stop(job, Outcome.CANCELLED, why)
 
 
 def hold(cluster: Cluster, now: Millis, event: e.HoldRequested) -> Iterator[d.Decision]:
+    """Someone else's hold replaces the owner's own, which the owner could release."""
     job = cluster.live[event.job]
     if job.run is not None:
         yield d.Refuse(d.Refusal.CONFLICT, f"job {job.id} is running, so it cannot be held", job.id)
     elif job.held and (job.held_by != job.request.user or event.by == job.held_by):
         yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} is held already", job.id)
     else:
-        yield from end_reservations([job] if job.reservation else [], f"{event.by} held it")
-        yield d.Hold(job.id, f"held by {event.by}, until `tenure release {job.id}`", event.by)
+        why = c.HeldBy(job.id, event.by)
+        yield from end_reservations([job], why)
+        yield d.Hold(job.id, why, event.by)
 
 
 def release(cluster: Cluster, now: Millis, event: e.ReleaseRequested) -> Iterator[d.Decision]:
-    """A person's hold costs the job its age. Else holding would keep a place in line for free."""
-    job, reason = cluster.live[event.job], f"released by {event.by}"
+    """After a person's hold the job's wait starts again, or holding would keep a place for free."""
+    job, why = cluster.live[event.job], c.Requested(c.RequestKind.RELEASED, event.by)
     if not job.held:
         yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} is not held", job.id)
         return
-    yield d.Requeue(job.id, now if job.held_by else job.queued_since, reason)
+    yield d.Requeue(job.id, now if job.held_by else job.queued_since, why)
     if job.request.lease and job.runs:  # Its last run may still be alive.
         term = cluster.config.policy.host_lost_after
-        wait = f"it waits {format_duration(term)} for its lease to end"
-        yield d.Defer(job.id, now + term, f"{reason}; {wait}")
+        yield d.Defer(job.id, now + term, c.then(why, c.WaitsForLease(term)))
 
 
 def requeue(cluster: Cluster, now: Millis, event: e.RequeueRequested) -> Iterator[d.Decision]:
     job = cluster.live[event.job]
-    told = job.run and job.run.stopping_as
-    if job.run is None or job.runs != event.run or told in (Outcome.PREEMPTED, Outcome.REQUEUED):
-        yield d.Refuse(d.Refusal.REPEATED, f"run {event.run} of job {job.id} is over or leaving")
-    elif told is Outcome.CANCELLED:
+    ordered = job.run and job.run.stopping_as
+    if job.run is None or job.runs != event.run or ordered in (Outcome.PREEMPTED, Outcome.REQUEUED):
+        yield d.Refuse(d.Refusal.REPEATED, f"run {event.run} of job {job.id} is over or stopping")
+    elif ordered is Outcome.CANCELLED:
         yield d.Refuse(d.Refusal.CONFLICT, f"job {job.id} is being cancelled", job.id)
     else:
-        yield stop(job, Outcome.REQUEUED, f"requeued by {event.by}")
+        yield stop(job, Outcome.REQUEUED, c.Requested(c.RequestKind.REQUEUED, event.by))
 
 
 def change(cluster: Cluster, now: Millis, event: e.ChangeRequested) -> Iterator[d.Decision]:
+    """A job loses its age and its reservation only if it asks for more."""
     job = cluster.live[event.job]
     if job.run is not None:
         yield d.Refuse(d.Refusal.CONFLICT, f"job {job.id} is running, so it cannot change", job.id)
@@ -81,38 +84,40 @@ def change(cluster: Cluster, now: Millis, event: e.ChangeRequested) -> Iterator[
     if isinstance(terms, d.Refuse):
         yield terms
     elif _is_enlarged(job, admitted(terms, now)):
-        yield from end_reservations([job] if job.reservation else [], f"{event.by} enlarged it")
-        yield d.Amend(job.id, terms, now, f"enlarged by {event.by}, so its wait starts again")
+        why = c.Requested(c.RequestKind.ENLARGED, event.by)
+        yield from end_reservations([job], why)
+        yield d.Amend(job.id, terms, now, c.then(why, c.WaitRestarts()))
     else:
-        amend = d.Amend(job.id, terms, job.queued_since, f"changed by {event.by}")
-        yield from _keeping_promise(cluster, now, job, amend) if job.reservation else [amend]
+        why = c.Requested(c.RequestKind.CHANGED, event.by)
+        yield from _amend_keeping_start(cluster, now, job, terms, why)
 
 
 def _is_enlarged(old: Job, new: Job) -> bool:
     was, asks = old.request.needs, new.request.needs
+    terms = ("width", "min_runtime", "grace")
     amounts = ("gpu_part", "gpu_memory_mib", "millicpus", "memory_mib", "hosts")
     return (
         (new.budget, bool(new.request.gpus)) != (old.budget, bool(old.request.gpus))
-        or any(
-            getattr(new, term) > getattr(old, term) for term in ("width", "min_runtime", "grace")
-        )
+        or any(getattr(new, term) > getattr(old, term) for term in terms)
         or any(getattr(asks, amount) > getattr(was, amount) for amount in amounts)
         or not set(asks.devices) <= set(was.devices)
     )
 
 
-def _keeping_promise(
-    cluster: Cluster, now: Millis, job: Job, amend: d.Amend
+def _amend_keeping_start(
+    cluster: Cluster, now: Millis, job: Job, terms: d.Admit, why: c.Requested
 ) -> Iterator[d.Decision]:
-    """A job that asks for less keeps its right to the runs in its way, and so its start."""
-    new, pool, start_by = admitted(amend.terms, now), cluster.pool_of(job), job.reserved.start_by
+    """With a new shape it needs a new reservation, for which it may preempt the same runs."""
+    amend = d.Amend(job.id, terms, job.queued_since, why)
+    new, pool = admitted(terms, now), cluster.pool_of(job)
     may_stay = pool.name in new.pools and new.min_runtime
-    if may_stay and new.shape == job.shape:
+    if not job.reservation or (may_stay and new.shape == job.shape):
         yield amend
         return
-    victims = {run.id: run for run in pool.reservation_status(job).victims}
-    yield from end_reservations([job], f"it was {amend.reason}")
+    status = pool.reservation_status(job)
+    yield from end_reservations([job], why)
     yield amend
-    spot = Search(PoolSnapshot(cluster, pool, now), job).taking(victims) if may_stay else None
-    if spot and (by := spot.ready + LAUNCH_ALLOWANCE) <= start_by:
-        yield d.Reserve(job.id, spot.members, by, "promised again", spot.victims)
+    search = Search(PoolSnapshot(cluster, pool, now), job)
+    placement = search.preempting({run.id: run for run in status.victims}) if may_stay else None
+    if placement and (by := placement.ready + LAUNCH_ALLOWANCE) <= status.start_by:
+        yield d.Reserve(job.id, placement.members, by, c.PromisedAgain(), placement.victims)

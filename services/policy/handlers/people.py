@@ -8,7 +8,7 @@ from tenure.schemas.config.cluster import is_within
 
 
 def person_named(cluster: Cluster, name: str) -> Person:
-    """Without any budget that is gone. A stranger has none."""
+    """Leaves out budgets that no longer exist. An unknown name has no budgets."""
     person, known = cluster.config_state.people.get(name) or Person(name), cluster.queue_orders
     budgets = tuple(each for each in person.budgets if each in known)
     manages = tuple(each for each in person.manages if each in known)

@@ -1,8 +1,13 @@
-"""Where a job could run. Every start, promise and explanation takes this one path.
+"""Where a job could run. Every start, reservation and explanation goes through this one search.
 
-filters   which hosts could ever run it: selectors, sizes, memory, devices
-layouts   how it could lie on those: on one, or as a gang
-search    which of them to ask now, from the pool's indexes
-fitting   what one host offers: GPUs (`links`, `sharing`), the rest (`amounts`), and victims
-ranking   the best offer or, for a gang, the best hosts (`gangs`, `racks`)
+filters     which hosts could ever run it, by their labels, models, memory and devices
+layouts     how it could be laid out on those: on one host, or as a gang on several
+search      which of them to ask now, from the pool's indexes, and whose offer is best
+fitting     what one host offers: which GPUs, by when, and at what cost
+  amounts     the same for parts of GPUs, CPUs, memory and devices
+  victims     the cheapest set of runs to preempt
+  headroom    the GPUs that are kept free for the debug lane
+gangs       the best set of hosts for a gang
+topology    the best-connected GPUs of a host, and the fewest racks
+offers      the types that all of these share
 """

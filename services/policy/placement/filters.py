@@ -1,4 +1,4 @@
-"""Filters that rest on a host's description alone. Each can say why it refused, with numbers."""
+"""Filters hosts by their description alone. Each filter can say, with numbers, why none passed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -15,9 +15,9 @@ VALUES_LISTED = 8
 
 
 class Filter(NamedTuple):
-    wish: str  # what a host must have
+    requirement: str  # what a host must have
     passes: Callable[[HostSpec], bool]
-    instead: Callable[[Sequence[HostSpec]], str]  # what these hosts have
+    instead: Callable[[Sequence[HostSpec]], str]  # what the hosts that fail have
     remedy: str = "Change the request"
 
 
@@ -110,8 +110,8 @@ def _device(need: DeviceNeed) -> Filter:
         names = (" ".join((d.name, *d.labels)) for spec in specs for d in spec.devices)
         return f"their devices are: {_listed(names)}"
 
-    wish = " ".join((f"{need.count} of the device {need.name}", *need.labels))
-    return Filter(wish, lambda spec: len(devices_for(spec, need)) >= need.count, instead)
+    requirement = " ".join((f"{need.count} of the device {need.name}", *need.labels))
+    return Filter(requirement, lambda spec: len(devices_for(spec, need)) >= need.count, instead)
 
 
 def _size(what: str, least: int, size_on: Callable[[HostSpec], int]) -> Filter:

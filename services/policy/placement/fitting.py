@@ -1,4 +1,4 @@
-"""What one host can offer a job: which slots, by when, and at whose cost."""
+"""What one host can offer a job: which slots, by when, and which runs must go for them."""
 
 from collections import defaultdict
 
@@ -6,101 +6,111 @@ from tenure.projections.state.allocations import Mask
 from tenure.projections.state.slots import Slots, indices_of, lowest
 from tenure.schemas.units import NEVER, WHOLE
 from tenure.services.policy.placement import headroom
-from tenure.services.policy.placement.amounts import completed, is_exhausted, shared_offer
+from tenure.services.policy.placement.amounts import is_exhausted, shared_offer, with_amounts
 from tenure.services.policy.placement.offers import Offer, SearchScope, gpu_part_on
 from tenure.services.policy.placement.topology import best_connected, closeness
 from tenure.services.policy.placement.victims import Eviction, cheapest_cover
 
 
-def offer_of(terms: SearchScope, slots: Slots, count: int) -> Offer | None:
-    if terms.job.has_amounts and terms.victims is None and is_exhausted(terms, slots):
+def offer_of(scope: SearchScope, slots: Slots, count: int) -> Offer | None:
+    if scope.job.has_amounts and scope.candidates is None and is_exhausted(scope, slots):
         return None
-    if (part := gpu_part_on(slots.spec, terms.needs)) < WHOLE:
-        offer = shared_offer(terms, slots, count, part)
-        offer = offer if offer and _leaves_room(terms, slots, offer.mask, count) else None
-    elif terms.victims is None:
-        offer = _free_offer(terms, slots, count)
+    if (part := gpu_part_on(slots.spec, scope.needs)) < WHOLE:
+        offer = shared_offer(scope, slots, count, part)
+        offer = offer if offer and _leaves_headroom(scope, slots, offer.mask, count) else None
+    elif scope.candidates is None:
+        offer = _free_offer(scope, slots, count)
     else:
-        offer = _offer_with_victims(terms, slots, count)
-    if offer and (slots.has_amounts or terms.job.has_amounts):
-        offer = completed(terms, offer)
+        offer = _offer_with_victims(scope, slots, count)
+    if offer and (slots.has_amounts or scope.job.has_amounts):
+        offer = with_amounts(scope, offer)
         if offer and offer.victims and part == WHOLE:
-            offer = _in_place_of_victims(terms, offer, count)
-    return offer if offer and terms.view.is_open(slots, terms.job, offer.ready) else None
+            offer = _in_place_of_victims(scope, offer, count)
+    return (
+        offer
+        if offer and scope.snapshot.fits_before_maintenance(slots, scope.job, offer.ready)
+        else None
+    )
 
 
-def _free_offer(terms: SearchScope, slots: Slots, count: int) -> Offer | None:
-    usable = slots.free & ~terms.barred(slots)
+def _free_offer(scope: SearchScope, slots: Slots, count: int) -> Offer | None:
+    usable = slots.free & ~scope.unavailable(slots)
     if usable.bit_count() < count:
         return None
     taken = _pick(slots, usable, count)
-    return Offer(slots, taken, terms.view.now) if _leaves_room(terms, slots, taken, count) else None
+    return (
+        Offer(slots, taken, scope.snapshot.now)
+        if _leaves_headroom(scope, slots, taken, count)
+        else None
+    )
 
 
-def _offer_with_victims(terms: SearchScope, slots: Slots, count: int) -> Offer | None:
-    usable = ~terms.barred(slots)
+def _offer_with_victims(scope: SearchScope, slots: Slots, count: int) -> Offer | None:
+    usable = ~scope.unavailable(slots)
     free = slots.free & usable
-    if free and not _leaves_room(terms, slots, _pick(slots, free, count), count):
+    if free and not _leaves_headroom(scope, slots, _pick(slots, free, count), count):
         free = 0
-    parts = [Eviction(terms.view.now, 0.0, free.bit_count(), free)] if free else []
-    parts += _evictions(terms, slots, usable)
-    if not (chosen := cheapest_cover(parts, count)):
+    options = [Eviction(scope.snapshot.now, 0, free.bit_count(), free)] if free else []
+    options += _evictions(scope, slots, usable)
+    if not (chosen := cheapest_cover(options, count)):
         return None
-    taken = lowest(sum(part.what for part in chosen) & ~free, count)
+    taken = lowest(sum(option.what for option in chosen) & ~free, count)
     taken |= _pick(slots, free, count - taken.bit_count())
     if count > 1 and slots.links:
-        taken = _best_connected_as_soon(slots, parts, max(each.ready for each in chosen), count)
-        chosen = [part for part in parts if part.what & taken]
-    if terms.until != NEVER and not _leaves_room(terms, slots, taken, count):
+        taken = _best_connected_by(slots, options, max(each.ready for each in chosen), count)
+        chosen = [option for option in options if option.what & taken]
+    if scope.until != NEVER and not _leaves_headroom(scope, slots, taken, count):
         return None
-    ready, cost = max(part.ready for part in chosen), sum(part.cost for part in chosen)
+    ready, cost = max(option.ready for option in chosen), sum(option.cost for option in chosen)
     return Offer(slots, taken, ready, cost, slots.free & taken == taken)
 
 
-def _in_place_of_victims(terms: SearchScope, offer: Offer, count: int) -> Offer:
-    """Runs that must go for their memory, CPUs or devices leave slots, which may spare others."""
+def _in_place_of_victims(scope: SearchScope, offer: Offer, count: int) -> Offer:
+    """Runs that must go for their memory, CPUs or devices also free slots, so it tries those."""
     slots, staying = offer.slots, 0
-    for id, holder in slots.running.items():
-        staying |= 0 if id in offer.victims else holder.mask
-    left = (offer.mask | (1 << slots.size) - 1 & ~slots.free) & ~staying & ~terms.barred(slots)
+    for id, run in slots.running.items():
+        staying |= 0 if id in offer.victims else run.mask
+    left = (offer.mask | (1 << slots.size) - 1 & ~slots.free) & ~staying & ~scope.unavailable(slots)
     taken = _pick(slots, left, count)
     taken |= lowest(offer.mask & ~taken, count - taken.bit_count())
     if closeness(slots.links, taken) < closeness(slots.links, offer.mask):
         return offer
-    if terms.until != NEVER and not _leaves_room(terms, slots, taken, count):
+    if scope.until != NEVER and not _leaves_headroom(scope, slots, taken, count):
         return offer
-    other = completed(terms, Offer(slots, taken, offer.ready))
+    other = with_amounts(scope, Offer(slots, taken, offer.ready))
     return other if other and other.cost < offer.cost and other.ready <= offer.ready else offer
 
 
-def _evictions(terms: SearchScope, slots: Slots, usable: Mask) -> list[Eviction[Mask]]:
-    """Slots that could be emptied. Those with the same holders come together, at one cost."""
-    holders, parts = [slots.running[id] for id in sorted(slots.running)], []
-    if not slots.room:
-        for holder in holders:
-            job, mask = holder.job, holder.mask & usable
-            if mask and (cost := terms.cost_of(job)) is not None:
-                parts.append(Eviction(job.gone_by(terms.view.now), cost, mask.bit_count(), mask))
-        return parts
+def _evictions(scope: SearchScope, slots: Slots, usable: Mask) -> list[Eviction[Mask]]:
+    """The slots that could be freed. Slots that have the same runs on them form one eviction."""
+    runs, options = [slots.running[id] for id in sorted(slots.running)], []
+    if not slots.shared_left:
+        for run in runs:
+            job, mask = run.job, run.mask & usable
+            if mask and (cost := scope.cost_of(job)) is not None:
+                options.append(
+                    Eviction(job.gone_by(scope.snapshot.now), cost, mask.bit_count(), mask)
+                )
+        return options
     held: dict[tuple[int, ...], Mask] = defaultdict(int)
     for gpu in indices_of((1 << slots.size) - 1 & ~slots.free & usable):
-        held[tuple(each.job.id for each in holders if each.mask >> gpu & 1)] |= 1 << gpu
+        held[tuple(each.job.id for each in runs if each.mask >> gpu & 1)] |= 1 << gpu
     for ids, mask in held.items():
-        if eviction := terms.eviction(slots.running[id].job for id in ids):
-            parts.append(Eviction(*eviction, mask.bit_count(), mask))
-    return parts
+        if eviction := scope.eviction(slots.running[id].job for id in ids):
+            options.append(Eviction(*eviction, mask.bit_count(), mask))
+    return options
 
 
-def _best_connected_as_soon(
-    slots: Slots, parts: list[Eviction[Mask]], ready: int, count: int
-) -> Mask:
-    parts = [part for part in parts if part.ready <= ready]
-    choices = best_connected(slots.links, sum(part.what for part in parts), count)
-    return min(choices, key=lambda mask: sum(part.cost for part in parts if part.what & mask))
+def _best_connected_by(slots: Slots, options: list[Eviction[Mask]], ready: int, count: int) -> Mask:
+    options = [option for option in options if option.ready <= ready]
+    choices = best_connected(slots.links, sum(option.what for option in options), count)
+    return min(
+        choices, key=lambda mask: sum(option.cost for option in options if option.what & mask)
+    )
 
 
 def _pick(slots: Slots, usable: Mask, count: int) -> Mask:
-    """The best connected, and of those the unreserved first."""
+    """Picks the best-connected slots and, among equals, those that no job has reserved."""
     if slots.links and 0 < count <= usable.bit_count():
         choices = best_connected(slots.links, usable, count)
         return min(choices, key=lambda mask: (mask & slots.reserved_mask).bit_count())
@@ -110,7 +120,7 @@ def _pick(slots: Slots, usable: Mask, count: int) -> Mask:
     return taken | lowest(usable & slots.reserved_mask, count - taken.bit_count())
 
 
-def _leaves_room(terms: SearchScope, slots: Slots, taken: Mask, count: int) -> bool:
-    job = terms.job
-    may_use_room = terms.in_lane or count < job.width or job.reservation is not None
-    return may_use_room or headroom.is_left(terms.view, job, slots, taken)
+def _leaves_headroom(scope: SearchScope, slots: Slots, taken: Mask, count: int) -> bool:
+    job = scope.job
+    may_use_headroom = scope.in_debug_lane or count < job.width or job.reservation is not None
+    return may_use_headroom or headroom.is_left(scope.snapshot, job, slots, taken)

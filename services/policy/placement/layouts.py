@@ -1,4 +1,8 @@
-"""How a job could lie on a pool's hosts: on one, on so many as it asks, or on whole ones alike."""
+"""How a job could be laid out on a pool's hosts, whatever is running there now.
+
+It takes one host if one is large enough, or the number of hosts that it asks for, or else several
+whole hosts of one size.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,13 +26,13 @@ class Layout(NamedTuple):
     members: int
     each: int  # slots on each member's host
     is_whole: bool  # Those are all that the host has.
-    hosts: Mask  # that would do
-    tiers: tuple[str, ...]  # whose hosts would do
+    hosts: Mask  # the numbers of those that pass the job's filters
+    tiers: tuple[str, ...]  # whose hosts pass them
     gpu_parts: tuple[Parts, Parts]  # the least and the most that it would take of a GPU there
 
 
-class _Stock(NamedTuple):
-    """A host, or as many as a tier can grow."""
+class _HostKind(NamedTuple):
+    """One host that has joined, or all the hosts that a tier can grow."""
 
     spec: HostSpec
     size: int
@@ -39,14 +43,14 @@ class _Stock(NamedTuple):
 
 def layouts_of(pool: Pool, shape: Shape) -> tuple[Layout, ...]:
     """Largest hosts first. There is none if the job could never run here."""
-    found: tuple[Layout, ...] | None = pool.memo.get(shape)
+    found: tuple[Layout, ...] | None = pool.cache.get(shape)
     if found is None:
-        if len(pool.memo) >= tuning.SHAPES_REMEMBERED:
-            pool.memo.clear()
-        stock = _stock(pool)
+        if len(pool.cache) >= tuning.SHAPES_REMEMBERED:
+            pool.cache.clear()
+        kinds = _host_kinds(pool)
         for each in filters_for(shape[1], pool.unit):
-            stock = [item for item in stock if each.passes(item.spec)]
-        found = pool.memo[shape] = tuple(_layouts(stock, *shape))
+            kinds = [kind for kind in kinds if each.passes(kind.spec)]
+        found = pool.cache[shape] = tuple(_layouts(kinds, *shape))
     return found
 
 
@@ -74,78 +78,80 @@ def fits_ready_hosts(pool: Pool, job: Job, without: tuple[str, ...] = ()) -> boo
     return False
 
 
-def find_misfit(pool: Pool, shape: Shape) -> str | None:
+def why_never_fits(pool: Pool, shape: Shape) -> str | None:
     """Why no known host, or gang of them, could ever run a job of this shape."""
     if layouts_of(pool, shape):
         return None
-    if not (stock := _stock(pool)):
+    if not (kinds := _host_kinds(pool)):
         if pool.unit is Unit.GPU:
             return "no host has a GPU. Ask for none, or join a host that has some."
         return "no host sets CPUs aside for jobs with no GPU. Ask for a GPU."
     passed: list[str] = []
     for each in filters_for(shape[1], pool.unit):
-        specs, among = [item.spec for item in stock], " and ".join(passed)
-        if not (stock := [item for item in stock if each.passes(item.spec)]):
+        specs, among = [kind.spec for kind in kinds], " and ".join(passed)
+        if not (kinds := [kind for kind in kinds if each.passes(kind.spec)]):
             hosts = f"of the hosts with {among}, none" if among else "no host"
-            return f"{hosts} has {each.wish}; {each.instead(specs)}. {each.remedy}."
-        passed += [each.wish] if len(stock) < len(specs) else []
+            return f"{hosts} has {each.requirement}; {each.instead(specs)}. {each.remedy}."
+        passed += [each.requirement] if len(kinds) < len(specs) else []
     hosts = f"hosts with {' and '.join(passed)}" if passed else "hosts"
-    return _size_misfit(pool.unit, stock, hosts, *shape)
+    return _why_wrong_size(pool.unit, kinds, hosts, *shape)
 
 
-def _stock(pool: Pool) -> list[_Stock]:
-    known = [_Stock(s.spec, s.size, 1, 1 << s.number) for s in pool.numbered.values()]
+def _host_kinds(pool: Pool) -> list[_HostKind]:
+    known = [_HostKind(s.spec, s.size, 1, 1 << s.number) for s in pool.numbered.values()]
     tiers = [
-        _Stock(tier.host, pool.unit.count_on(tier.host), tier.max_hosts, tier=tier.name)
+        _HostKind(tier.host, pool.unit.count_on(tier.host), tier.max_hosts, tier=tier.name)
         for tier in pool.config.tiers
     ]
     # A grown host is counted with its tier.
     grown = {1 << slots.number for slots in pool.numbered.values() if slots.tier}
-    known = [item._replace(most=0) if item.bit in grown else item for item in known]
-    return [item for item in (*known, *tiers) if item.size and (item.most or item.bit)]
+    known = [kind._replace(most=0) if kind.bit in grown else kind for kind in known]
+    return [kind for kind in (*known, *tiers) if kind.size and (kind.most or kind.bit)]
 
 
-def _layouts(stock: list[_Stock], width: int, needs: Needs) -> Iterator[Layout]:
+def _layouts(kinds: list[_HostKind], width: int, needs: Needs) -> Iterator[Layout]:
     members = needs.hosts or 1
-    if large := [item for item in stock if item.size >= width // members]:
-        is_whole = members > 1 and all(item.size == width // members for item in large)
+    if large := [kind for kind in kinds if kind.size >= width // members]:
+        is_whole = members > 1 and all(kind.size == width // members for kind in large)
         yield from _if_enough(large, members, width, is_whole and not needs.has_amounts, needs)
     elif not (needs.hosts or needs.shares_gpus):
-        for size in sorted({item.size for item in stock if width % item.size == 0}, reverse=True):
-            alike = [item for item in stock if item.size == size]
+        for size in sorted({kind.size for kind in kinds if width % kind.size == 0}, reverse=True):
+            alike = [kind for kind in kinds if kind.size == size]
             yield from _if_enough(alike, width // size, width, not needs.devices, needs)
 
 
 def _if_enough(
-    stock: list[_Stock], members: int, width: int, is_whole: bool, needs: Needs
+    kinds: list[_HostKind], members: int, width: int, is_whole: bool, needs: Needs
 ) -> Iterator[Layout]:
-    if members == 1 or _most_together(stock, needs) >= members:
-        parts = [gpu_part_on(item.spec, needs) for item in stock]
-        hosts, tiers = sum(item.bit for item in stock), tuple(i.tier for i in stock if i.tier)
+    if members == 1 or _most_together(kinds, needs) >= members:
+        parts = [gpu_part_on(kind.spec, needs) for kind in kinds]
+        hosts, tiers = sum(kind.bit for kind in kinds), tuple(i.tier for i in kinds if i.tier)
         yield Layout(members, width // members, is_whole, hosts, tiers, (min(parts), max(parts)))
 
 
-def _most_together(stock: list[_Stock], needs: Needs) -> int:
+def _most_together(kinds: list[_HostKind], needs: Needs) -> int:
     groups = Counter[str | None]()
-    for item in stock:
-        groups[label_value(item.spec.labels, needs.within)] += item.most
+    for kind in kinds:
+        groups[label_value(kind.spec.labels, needs.within)] += kind.most
     return max(groups.values(), default=0)
 
 
-def _size_misfit(unit: Unit, stock: list[_Stock], hosts: str, width: int, needs: Needs) -> str:
-    sizes = sorted({item.size for item in stock})
+def _why_wrong_size(
+    unit: Unit, kinds: list[_HostKind], hosts: str, width: int, needs: Needs
+) -> str:
+    sizes = sorted({kind.size for kind in kinds})
     asked, have = plural(width, unit), " or ".join(map(str, sizes))
     together = f" in one {needs.within}" if needs.within else ""
     if needs.hosts:
         each = width // needs.hosts
-        most = _most_together([item for item in stock if item.size >= each], needs)
+        most = _most_together([kind for kind in kinds if kind.size >= each], needs)
         return (
             f"it needs {plural(needs.hosts, 'host')} with {plural(each, unit)}{together}, and "
             f"there {'is' if most == 1 else 'are'} {most}: {hosts} have {have}. Ask for less."
         )
     if needs.shares_gpus:
         return f"parts of {asked} fit no host: {hosts} have {have}. Say how many hosts to use."
-    most_of = {s: _most_together([i for i in stock if i.size == s], needs) for s in sizes}
+    most_of = {s: _most_together([i for i in kinds if i.size == s], needs) for s in sizes}
     widest = max(size * count for size, count in most_of.items())
     if width > widest:
         return (

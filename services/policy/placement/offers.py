@@ -1,4 +1,4 @@
-"""What one search may take, and what it gets: an offer from a host, a spot for the whole job."""
+"""What a search is given and what it finds: offers from hosts, and a placement for the job."""
 
 from collections.abc import Iterable, Mapping
 
@@ -17,80 +17,88 @@ _SPREAD = Packing.SPREAD
 
 
 class Offer(Frozen, frozen=True):
+    """Slots that one host could give to a job."""
+
     slots: Slots
     mask: Mask
-    ready: Millis  # when it can be clear
-    cost: float = 0.0
+    ready: Millis  # when they can be free
+    cost: int = 0
     is_free: bool = True
-    victims: tuple[int, ...] = ()  # that must go though they do not hold those slots whole
+    victims: tuple[int, ...] = ()  # runs that must go besides those that hold the slots whole
     devices: tuple[int, ...] = ()
 
 
 class Placement(Frozen, frozen=True):
+    """Where a whole job could run. Unless it `is_free`, runs must be preempted first."""
+
     members: tuple[Member, ...]
     ready: Millis
-    cost: float
+    cost: int
     is_free: bool = False
     victims: tuple[int, ...] = ()
 
 
 class SearchScope(Frozen, frozen=True):
-    view: PoolSnapshot
+    """The job that a search is for, and what it may take."""
+
+    snapshot: PoolSnapshot
     job: Job
     needs: Needs
-    in_lane: bool
-    until: Millis  # when the job could be gone again
-    victims: Mapping[int, Job] | None  # budgeted ones; None if nobody may go
+    in_debug_lane: bool
+    until: Millis  # when the job could be gone again, which decides where it may be backfilled
+    # The budgeted runs that it may preempt, besides all that yield. With None it preempts nothing.
+    candidates: Mapping[int, Job] | None
 
     @property
     def spreads_hosts(self) -> bool:
-        return (self.needs.host_packing or self.view.pool.config.host_packing) is _SPREAD
+        return (self.needs.host_packing or self.snapshot.pool.config.host_packing) is _SPREAD
 
     @property
     def spreads_gpus(self) -> bool:
-        return (self.needs.gpu_packing or self.view.pool.config.gpu_packing) is _SPREAD
+        return (self.needs.gpu_packing or self.snapshot.pool.config.gpu_packing) is _SPREAD
 
-    def cost_of(self, holder: Job) -> float | None:
-        """What is lost if this run must go, or None if it may not be taken."""
-        run = holder.running
-        if self.victims is None:
+    def cost_of(self, job: Job) -> int | None:
+        """What it costs to preempt this job's run, or None if it may not be preempted."""
+        run = job.running
+        if self.candidates is None:
             return None
         if run.notice is not None:
-            may_take = not self.view.is_overdue(holder)
-        elif holder.min_runtime and not run.demoted:
-            may_take = holder.id in self.victims
+            may_take = not self.snapshot.is_overdue(job)
+        elif job.min_runtime and not run.demoted:
+            may_take = job.id in self.candidates
         else:
-            may_take = not (self.in_lane and len(run.members) > 1)
-        return cost_of(self.view, holder) if may_take else None
+            may_take = not (self.in_debug_lane and len(run.members) > 1)
+        return cost_of(self.snapshot, job) if may_take else None
 
-    def eviction(self, holders: Iterable[Job]) -> tuple[Millis, float] | None:
+    def eviction(self, runs: Iterable[Job]) -> tuple[Millis, int] | None:
         """When all these runs could be gone, and at what cost."""
-        now = ready = self.view.now
-        total = 0.0
-        for holder in holders:
-            if (cost := self.cost_of(holder)) is None:
+        now = ready = self.snapshot.now
+        total = 0
+        for run in runs:
+            if (cost := self.cost_of(run)) is None:
                 return None
-            ready, total = max(ready, holder.gone_by(now)), total + cost
+            ready, total = max(ready, run.gone_by(now)), total + cost
         return ready, total
 
-    def barred(self, slots: Slots, shares: bool = False) -> Mask:
-        """The slots that are avoided, or promised to others before the job could be gone."""
+    def unavailable(self, slots: Slots, shares: bool = False) -> Mask:
+        """The slots that are avoided, or reserved for other jobs before the job could be gone."""
         mask = slots.avoided
-        for claim in slots.reserved.values():
-            if claim.job is self.job or (shares and claim.is_shared):
+        for reservation in slots.reserved.values():
+            if reservation.job is self.job or (shares and reservation.is_shared):
                 continue
             if (
                 self.until == NEVER
-                or self.view.pool.reservation_status(claim.job).backfill_until < self.until
+                or self.snapshot.pool.reservation_status(reservation.job).backfill_until
+                < self.until
             ):
-                mask |= claim.mask
+                mask |= reservation.mask
         return mask
 
     def placement_on(self, offer: Offer) -> Placement:
         member = grant(self.job.request, offer.slots, offer.mask, offer.devices)
         return Placement((member,), offer.ready, offer.cost, offer.is_free, offer.victims)
 
-    def placement_across(self, offers: Iterable[Offer], ready: Millis, cost: float) -> Placement:
+    def placement_across(self, offers: Iterable[Offer], ready: Millis, cost: int) -> Placement:
         offers = sorted(offers, key=lambda offer: offer.slots.sort_key)
         return Placement(
             tuple(grant(self.job.request, each.slots, each.mask, each.devices) for each in offers),
@@ -99,9 +107,6 @@ class SearchScope(Frozen, frozen=True):
             all(offer.is_free for offer in offers),
             tuple(sorted({id for offer in offers for id in offer.victims})),
         )
-
-
-# MERGED: What a job is given on a host: what it asked for, or else what comes with its slots.
 
 
 def gpu_part_on(spec: HostSpec, needs: Needs) -> Parts:
@@ -119,6 +124,7 @@ def devices_for(spec: HostSpec, need: DeviceNeed) -> list[int]:
 
 
 def grant(request: JobRequest, slots: Slots, mask: Mask, devices: tuple[int, ...] = ()) -> Member:
+    """What a job is given on a host: what it asked for, or else what comes with its slots."""
     needs, indices = request.needs, tuple(indices_of(mask))
     part, supply = gpu_part_on(slots.spec, needs), slots.supply
     parts, all_parts = len(indices) * part, slots.size * WHOLE

@@ -1,4 +1,7 @@
-"""Keeps a gang in the fewest racks or switches. `levels` are labels, from narrow to wide."""
+"""Keeps a gang in the fewest racks or switches, and a job on the best-connected GPUs of a host.
+
+`levels` are the labels that describe a pool's network, from the narrowest to the widest.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,10 +19,10 @@ from tenure.services.policy import tuning
 
 def levels_of(pool: Pool) -> tuple[str, ...]:
     """Those of the pool's topology that its hosts have."""
-    if "levels" not in pool.memo:
+    if "levels" not in pool.cache:
         hosts = pool.numbered.values()
-        pool.memo["levels"] = tuple(k for k in pool.config.topology if len(grouped(hosts, k)) > 1)
-    levels: tuple[str, ...] = pool.memo["levels"]
+        pool.cache["levels"] = tuple(k for k in pool.config.topology if len(grouped(hosts, k)) > 1)
+    levels: tuple[str, ...] = pool.cache["levels"]
     return levels
 
 
@@ -48,29 +51,26 @@ def narrowest(hosts: list[Slots], need: int, levels: Sequence[str]) -> Iterator[
             yield from narrowest(taken + last, need, levels[:-1])
 
 
-# MERGED: The best-connected GPUs of a host.
-
-
 def closeness(links: Links, gpus: Mask) -> int:
-    """Summed over all pairs."""
+    """The quality of the links between these GPUs, summed over all pairs."""
     return sum(links[a][b] for a, b in combinations(indices_of(gpus), 2)) if links else 0
 
 
 @lru_cache(maxsize=tuning.SHAPES_REMEMBERED)
 def best_connected(links: Links, among: Mask, count: int) -> tuple[Mask, ...]:
-    """Every best choice. Those that leave the best-connected rest come first."""
+    """Every equally best choice of GPUs. Those that leave the best GPUs for others come first."""
     gpus = list(indices_of(among))
     if comb(len(gpus), count) <= tuning.GPU_SETS_TRIED:
         choices = list(map(mask_of, combinations(gpus, count)))
     else:
-        choices = list(dict.fromkeys(_grown(links, gpus, first, count) for first in gpus))
+        choices = list(dict.fromkeys(_greedy_choice(links, gpus, first, count) for first in gpus))
     scores = [closeness(links, choice) for choice in choices]
     top = max(scores)
     best = (choice for choice, score in zip(choices, scores, strict=True) if score == top)
     return tuple(sorted(best, key=lambda choice: -closeness(links, among & ~choice)))
 
 
-def _grown(links: Links, gpus: list[int], first: int, count: int) -> Mask:
+def _greedy_choice(links: Links, gpus: list[int], first: int, count: int) -> Mask:
     chosen = [first]
     while len(chosen) < count:
         rest = (gpu for gpu in gpus if gpu not in chosen)

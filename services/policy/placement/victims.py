@@ -1,4 +1,4 @@
-"""Choosing victims: as soon as can be, then as few and as cheap as will do."""
+"""What it costs to preempt a run, and the soonest and cheapest set of runs that frees enough."""
 
 from collections.abc import Sequence
 from typing import Generic, TypeVar
@@ -12,63 +12,74 @@ from tenure.services.policy.pool_snapshot import PoolSnapshot
 T = TypeVar("T")
 
 
+_STANDING_UNITS = 10**9
+
+
 class Eviction(Frozen, Generic[T], frozen=True):
-    """Something that can be had by a time, at a cost, and only whole."""
+    """Something of this `size` that can be freed by a time, at a cost, and only as a whole.
+
+    What is free already takes part as an eviction that costs nothing.
+    """
 
     ready: Millis
-    cost: float
+    cost: int
     size: int
     what: T
 
 
-def cost_of(view: PoolSnapshot, victim: Job) -> float:
-    """Each GPU loses a grace and a restart, and each preemption troubles a person."""
+def cost_of(snapshot: PoolSnapshot, victim: Job) -> int:
+    """Each GPU loses a grace and a restart, and each preemption also disturbs a person."""
     if victim.running.notice is not None:
-        return 0.0
-    loss = victim.parts / WHOLE + tuning.COST_OF_RUN
+        return 0
+    loss = victim.parts * tuning.COST_OF_GPU // WHOLE + tuning.COST_OF_RUN
     if victim.running.demoted:
-        return loss * tuning.COST_OF_IDLE
+        return loss // tuning.IDLE_DISCOUNT
     if not victim.min_runtime:
-        return loss * tuning.COST_OF_UNALLOCATED
+        return loss // tuning.UNALLOCATED_DISCOUNT
     least, most = tuning.STANDINGS_COSTED
-    standing = min(max(view.standing(view.account_of(victim)), least), most)
-    return loss / (standing * standing)
+    standing = min(max(snapshot.standing(snapshot.account_of(victim)), least), most)
+    return loss * _STANDING_UNITS**2 // round(standing * _STANDING_UNITS) ** 2
 
 
-def cheapest_cover(parts: Sequence[Eviction[T]], need: int) -> list[Eviction[T]] | None:
-    """Parts whose sizes add up to the need, none of them in vain. Earlier ones win ties."""
+def badness(snapshot: PoolSnapshot, ready: Millis, cost: int) -> int:
+    """A start time and a cost on one scale. A sooner start may cost more, but only so much."""
+    return ready * tuning.COST_OF_GPU + cost * snapshot.policy.scaled(tuning.WAIT_PER_GPU)
+
+
+def cheapest_cover(options: Sequence[Eviction[T]], need: int) -> list[Eviction[T]] | None:
+    """Evictions whose sizes add up to the need: as soon as possible, and then cheaply."""
     total = 0
-    for part in sorted(parts, key=lambda part: part.ready):
-        total += part.size
+    for option in sorted(options, key=lambda option: option.ready):
+        total += option.size
         if total >= need:
-            return _cheapest([each for each in parts if each.ready <= part.ready], need)
+            return _cheapest([each for each in options if each.ready <= option.ready], need)
     return None
 
 
-def _cheapest(parts: list[Eviction[T]], need: int) -> list[Eviction[T]]:
-    """Take the best value first, and at each point weigh finishing with a single part."""
-    parts.sort(key=lambda part: part.cost / part.size)
+def _cheapest(options: list[Eviction[T]], need: int) -> list[Eviction[T]]:
+    """Greedily takes the lowest cost per size, and at each point tries to finish with just one."""
+    options.sort(key=lambda option: option.cost / option.size)
     taken: list[Eviction[T]] = []
-    best: tuple[float, int, Eviction[T]] | None = None
-    cost, short = 0.0, need
+    best: tuple[int, int, Eviction[T]] | None = None  # its cost, how many were taken, and the last
+    cost, short = 0, need
     while True:
-        enough = [part for part in parts if part.size >= short]
-        if enough:
-            last = min(enough, key=lambda part: (part.cost, part.size))
+        if enough := [option for option in options if option.size >= short]:
+            last = min(enough, key=lambda option: (option.cost, option.size))
             if best is None or cost + last.cost < best[0]:
                 best = cost + last.cost, len(taken), last
-        parts = [part for part in parts if part.size < short]
-        if best and (not parts or cost + parts[0].cost >= best[0]):
-            return _give_back([*taken[: best[1]], best[2]], need)
-        taken.append(parts.pop(0))
+        options = [option for option in options if option.size < short]
+        if best and (not options or cost + options[0].cost >= best[0]):
+            return _without_needless([*taken[: best[1]], best[2]], need)
+        taken.append(options.pop(0))
         cost, short = cost + taken[-1].cost, short - taken[-1].size
 
 
-def _give_back(parts: list[Eviction[T]], need: int) -> list[Eviction[T]]:
-    surplus, kept = sum(part.size for part in parts) - need, []
-    for part in sorted(parts, key=lambda part: -part.cost):
-        if part.size <= surplus and part.cost:
-            surplus -= part.size
+def _without_needless(chosen: list[Eviction[T]], need: int) -> list[Eviction[T]]:
+    """Drops any victim that the job could fit without, the costliest first."""
+    surplus, kept = sum(each.size for each in chosen) - need, []
+    for each in sorted(chosen, key=lambda each: -each.cost):
+        if each.size <= surplus and each.cost:
+            surplus -= each.size
         else:
-            kept.append(part)
+            kept.append(each)
     return kept[::-1]

@@ -1,4 +1,8 @@
-"""Claims: the spots that a job can have only at the cost of budgeted runs."""
+"""Finds a placement for a job by preempting budgeted runs.
+
+It gathers the runs that the job may preempt, from the budget furthest over its share down, and
+hands them to the placement search, which picks the victims among them.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -12,98 +16,100 @@ from tenure.services.policy.placement.search import Search
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.eligibility import Eligibility, Runs, without_gangs
 
-AtStake = Callable[[str], Runs]  # the runs of a budget that might be taken
+RunsOf = Callable[[str], Runs]  # those runs of a budget that are to be considered
 
 
 class Candidates:
-    """The runs at stake in a pool. It holds until the next decision."""
+    """A pool's candidates for preemption. It caches them, so make a new one after each decision."""
 
-    def __init__(self, view: PoolSnapshot) -> None:
-        self.view = view
+    def __init__(self, snapshot: PoolSnapshot) -> None:
+        self.snapshot = snapshot
         self._running: dict[str, Runs] = {}
         self._unprotected: dict[str, Runs] = {}
 
     def find(self, job: Job) -> Placement | None:
-        return self.find_among(job, self.running if self.may_promise(job) else self.unprotected)
+        """It counts on runs that are still protected only if the job may have a reservation."""
+        return self.find_among(job, self.running if self.may_reserve(job) else self.unprotected)
 
-    def find_among(
-        self, job: Job, at_stake: AtStake, beside: Runs | None = None
-    ) -> Placement | None:
-        return _taking(Search(self.view, job), self._victims(job, at_stake), beside or {})
+    def find_among(self, job: Job, runs_of: RunsOf, beside: Runs | None = None) -> Placement | None:
+        """`beside` are runs that it is already known to be allowed to preempt."""
+        return _search(Search(self.snapshot, job), self._eligible(job, runs_of), beside or {})
 
-    def find_in_lane(self, job: Job) -> Placement | None:
-        """A debug job may take any unprotected run but a gang."""
-        search = Search(self.view, job, in_lane=True)
-        victims = (without_gangs(self.unprotected(budget)) for budget in self._most_served_first)
-        return search.free() or search.spare() or _taking(search, victims, {})
+    def find_in_debug_lane(self, job: Job) -> Placement | None:
+        """A debug job may preempt any unprotected run but a gang, whatever the standings."""
+        search = Search(self.snapshot, job, in_debug_lane=True)
+        runs = (without_gangs(self.unprotected(budget)) for budget in self._highest_standing_first)
+        return search.free() or search.spare() or _search(search, runs, {})
 
-    def all_victims(self, job: Job) -> Runs:
-        return {id: run for runs in self._victims(job, self.running) for id, run in runs.items()}
+    def all_eligible(self, job: Job) -> Runs:
+        return {id: run for runs in self._eligible(job, self.running) for id, run in runs.items()}
 
-    def may_promise(self, job: Job) -> bool:
-        """A promise ties up GPUs on the standings of hours ago, so only a few are out at once."""
-        most = (
-            tuning.MAX_RESERVATIONS
-            if is_gang(self.view.pool, job.shape)
-            else tuning.MAX_SINGLE_HOST_RESERVATIONS
-        )
-        return self._promises_out < most
+    def may_reserve(self, job: Job) -> bool:
+        """A reservation may hold GPUs for hours while standings move on, so only a few are made."""
+        if is_gang(self.snapshot.pool, job.shape):
+            return self._reservations < tuning.MAX_RESERVATIONS
+        return self._reservations < tuning.MAX_SINGLE_HOST_RESERVATIONS
 
     def running(self, budget: str) -> Runs:
-        """A restart is paid for at the start, so a run that has just had one is left to work."""
+        """Leaves out runs that have just restarted, so that they get some work done for it."""
         if (found := self._running.get(budget)) is None:
-            now, spared = self.view.now, self.view.policy.scaled(tuning.SPARED_AFTER_RESTART)
+            now, spared = (
+                self.snapshot.now,
+                self.snapshot.policy.scaled(tuning.SPARED_AFTER_RESTART),
+            )
             found = self._running[budget] = {
                 id: job
-                for id, job in self.view.pool.running[budget].items()
+                for id, job in self.snapshot.pool.running[budget].items()
                 if job.runs == 1 or job.min_runtime >= spared or now - job.running.start >= spared
             }
         return found
 
     def unprotected(self, budget: str) -> Runs:
         if (found := self._unprotected.get(budget)) is None:
-            now, runs = self.view.now, self.running(budget).items()
+            now, runs = self.snapshot.now, self.running(budget).items()
             found = {id: job for id, job in runs if job.running.protected_until <= now}
             self._unprotected[budget] = found
         return found
 
-    def _victims(self, job: Job, at_stake: AtStake) -> Iterator[Runs]:
-        """Once many in a row that are under their share owe it nothing, only its own is asked.
+    def _eligible(self, job: Job, runs_of: RunsOf) -> Iterator[Runs]:
+        """The runs that the job may preempt, one budget at a time.
 
-        Those over their share are all asked: what one of them owes depends on its parents.
+        After many budgets in a row that are under their share and yield nothing, only the job's
+        own is still asked. Those over their share are all asked, as their ancestors decide.
         """
-        rights, refusals = Eligibility(self.view, job), 0
-        accounts = self.view.pool.ledger.accounts
-        for budget in self._most_served_first:
-            if (refusals < tuning.BUDGETS_ASKED or budget == job.budget) and at_stake(budget):
-                victims = rights.victims(budget, at_stake(budget))
+        eligibility, misses = Eligibility(self.snapshot, job), 0
+        accounts = self.snapshot.pool.ledger.accounts
+        for budget in self._highest_standing_first:
+            if (misses < tuning.BUDGETS_ASKED or budget == job.budget) and runs_of(budget):
+                victims = eligibility.victims(budget, runs_of(budget))
                 if victims and budget != job.budget:
-                    refusals = 0
-                elif self.view.standing(accounts[budget]) < 1:
-                    refusals += 1
+                    misses = 0
+                elif self.snapshot.standing(accounts[budget]) < 1:
+                    misses += 1
                 if victims:
                     yield victims
 
     @cached_property
-    def _most_served_first(self) -> list[str]:
-        accounts = self.view.pool.ledger.accounts
-        budgets = (name for name, runs in self.view.pool.running.items() if runs and name != ROOT)
-        return sorted(budgets, key=lambda name: (-self.view.standing(accounts[name]), name))
+    def _highest_standing_first(self) -> list[str]:
+        pool, standing = self.snapshot.pool, self.snapshot.standing
+        budgets = (name for name, runs in pool.running.items() if runs and name != ROOT)
+        return sorted(budgets, key=lambda name: (-standing(pool.ledger.accounts[name]), name))
 
     @cached_property
-    def _promises_out(self) -> int:
-        return len([status for status in self.view.pool.reservation_statuses() if status.victims])
+    def _reservations(self) -> int:
+        """How many are still waiting for a protection to end."""
+        return len([each for each in self.snapshot.pool.reservation_statuses() if each.victims])
 
 
-def _taking(search: Search, by_budget: Iterator[Runs], beside: Runs) -> Placement | None:
-    """In a large pool the first few budgets mostly do. If not, twice as much is put at stake."""
-    victims, at_stake = dict(beside), 0
+def _search(search: Search, by_budget: Iterator[Runs], beside: Runs) -> Placement | None:
+    """In a large pool the first few budgets are usually enough. If not, it doubles the runs."""
+    runs, slots = dict(beside), 0
     enough = max(tuning.SLOTS_IN_FIRST_SEARCH, 2 * search.job.width)
-    for runs in by_budget:
-        if at_stake > enough:
-            if spot := search.taking(victims):
-                return spot
-            enough = 2 * at_stake
-        victims.update(runs)
-        at_stake += sum([run.width for run in runs.values()])
-    return search.taking(victims) if victims else None
+    for more in by_budget:
+        if slots > enough:
+            if placement := search.preempting(runs):
+                return placement
+            enough = 2 * slots
+        runs.update(more)
+        slots += sum([run.width for run in more.values()])
+    return search.preempting(runs) if runs else None

@@ -1,96 +1,65 @@
-"""The moves that give a job its slots: placing it, reserving for it, and clearing its way."""
+"""Turns a placement into decisions, and sees each reservation through to its start.
+
+A job whose slots are free is placed at once. Otherwise it gets a reservation and a promised start,
+its victims are preempted as their protection ends, and it is placed when they are gone. Until
+then, each cycle looks for a way to start it sooner. A promised start never moves later, except
+after a fault.
+"""
 
 from collections.abc import Iterable, Iterator
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
+from tenure.schemas import causes as c
+from tenure.schemas import decisions as d
 from tenure.schemas.decisions import Place, Preempt, Reserve, Unreserve
+from tenure.schemas.hosts import Cause
 from tenure.schemas.jobs import Member, Rendezvous
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import Millis
-from tenure.services.policy import reasons, tuning
+from tenure.services.policy import tuning
 from tenure.services.policy.placement.offers import Placement
 from tenure.services.policy.placement.search import Search
-from tenure.services.policy.placement.victims import cost_of
+from tenure.services.policy.placement.victims import badness, cost_of
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.candidates import Candidates
-
-
-def place(plan: Plan, job: Job, members: tuple[Member, ...], reason: str) -> None:
-    lease_term = plan.cluster.config.policy.host_lost_after if job.request.lease else None
-    rendezvous = (
-        _rendezvous(plan.cluster, plan.now, members[0].host) if job.request.command else None
-    )
-    fence_delay = max(0, job.in_contact_until - plan.now) if job.lost_on else 0
-    terms = job.min_runtime, job.grace, reason, lease_term, rendezvous, job.lost_on, fence_delay
-    plan.make(Place(job.id, job.runs + 1, members, *terms))
-    if any(member.host in plan.cluster.unhealthy_or_draining for member in members):
-        plan.wake(plan.now)  # to plan its way out before the host's maintenance
-
-
-def preempt(plan: Plan, victim: Job, claimant: Job | None, reason: str) -> None:
-    for_job = claimant.id if claimant else None
-    plan.make(Preempt(victim.id, victim.runs, victim.running.hosts, for_job, reason))
+from tenure.services.policy.preemption.eligibility import Eligibility
 
 
 def place_or_reserve(
-    plan: Plan, view: PoolSnapshot, job: Job, spot: Placement, reason: str
+    plan: Plan, snapshot: PoolSnapshot, job: Job, placement: Placement, why: c.StartCause
 ) -> None:
-    """Start the job there, or else promise it the spot. Victims go only once it is promised."""
-    if spot.is_free:
-        place(plan, job, spot.members, reason)
+    if placement.is_free:
+        _place(plan, job, placement.members, why)
         return
-    start_by = spot.ready + LAUNCH_ALLOWANCE
-    plan.make(Reserve(job.id, spot.members, start_by, reason, spot.victims))
-    preempt_victims(plan, view, job)
+    start_by = placement.ready + LAUNCH_ALLOWANCE
+    plan.make(Reserve(job.id, placement.members, start_by, why, placement.victims))
+    _preempt_victims(plan, snapshot, job)
 
 
-def preempt_victims(plan: Plan, view: PoolSnapshot, job: Job) -> None:
-    """Tell each run in the way to leave, as late as lets them all be gone together."""
-    status = view.pool.reservation_status(job)
-    ready = max(status.clear_by, plan.now + status.grace)
-    for holder in status.victims:
-        if plan.now + holder.grace >= ready:
-            preempt(plan, holder, job, reasons.for_preempting(view, holder, job))
-
-
-def _rendezvous(cluster: Cluster, now: Millis, host: str) -> Rendezvous:
-    """A port that no other run has, if one is near. The time makes each try start elsewhere."""
-    ports = range(cluster.config.jobs.first_port, cluster.config.jobs.last_port + 1)
-    start = now + cluster.decisions_at_time if now == cluster.time else now
-    tried = (ports[(start + step) % len(ports)] for step in range(tuning.PORTS_TRIED))
-    return Rendezvous(
-        cluster.hosts[host].spec.address or host, min(tried, key=cluster.ports.__getitem__)
-    )
-
-
-# MERGED: Keeping promises: a job with a reservation starts by its time, and sooner where it can.
-
-
-def keep_reservations(plan: Plan, view: PoolSnapshot) -> None:
-    for _, _, job in sorted(
-        [(o.start_by, o.job.id, o.job) for o in view.pool.reservation_statuses()]
-    ):
+def keep_reservations(plan: Plan, snapshot: PoolSnapshot) -> None:
+    statuses = snapshot.pool.reservation_statuses()
+    for _, _, job in sorted([(each.start_by, each.job.id, each.job) for each in statuses]):
         if plan.is_full():
             return
-        status = view.pool.reservation_status(job)
+        status = snapshot.pool.reservation_status(job)
         if status.clear:
-            place(plan, job, job.reserved.members, reasons.for_keeping(view, job))
+            late_by = max(0, plan.now - status.start_by)
+            _place(plan, job, job.reserved.members, c.AsPromised(late_by))
         elif plan.now > status.start_by:
-            _promise_again(plan, view, job)
+            _reserve_again(plan, snapshot, job)
         elif not status.victims:
-            continue
-        elif not status.has_stopping_victims and (spot := _better_spot(plan, view, job)):
-            place_or_reserve(
-                plan, view, job, spot, reasons.SOONER if spot.is_free else reasons.MOVED
-            )
+            continue  # They are all stopping already.
+        elif not status.has_stopping_victims and (better := _better_placement(plan, snapshot, job)):
+            why = c.SoonerThanPromised() if better.is_free else c.ReservationMoved()
+            place_or_reserve(plan, snapshot, job, better, why)
         elif plan.now + status.grace >= status.clear_by:
-            preempt_victims(plan, view, job)
+            _preempt_victims(plan, snapshot, job)
 
 
-def wake_for_reservations(plan: Plan, view: PoolSnapshot) -> None:
-    for status in view.pool.reservation_statuses():
+def wake_for_reservations(plan: Plan, snapshot: PoolSnapshot) -> None:
+    for status in snapshot.pool.reservation_statuses():
         if status.clear:
             plan.wake(plan.now)
         elif status.victims:
@@ -99,43 +68,98 @@ def wake_for_reservations(plan: Plan, view: PoolSnapshot) -> None:
             plan.wake(status.start_by + 1)
 
 
-def end_reservations(jobs: Iterable[Job], because: str) -> Iterator[Unreserve]:
-    for job in jobs:
-        yield Unreserve(job.id, f"its promise ended because {because}")
+def preempt(
+    plan: Plan, victim: Job, ground: c.PreemptionGround, for_job: int | None = None
+) -> None:
+    why = c.Preempted(ground, for_job)
+    plan.make(Preempt(victim.id, victim.runs, victim.running.hosts, for_job, why))
 
 
-def _promise_again(plan: Plan, view: PoolSnapshot, job: Job) -> None:
-    """A fault has broken the promise. The job keeps its right to the runs that were in its way."""
-    pool, victims = view.pool, {run.id: run for run in view.pool.reservation_status(job).victims}
-    in_the_way = (
-        holder.job
-        for slots, claim in pool.allocations(job, job.reserved.members)
-        for holder in slots.running.values()
-        if holder.is_in_way_of(claim) and view.is_overdue(holder.job)
-    )
-    overdue = min(in_the_way, key=lambda holder: holder.id, default=None)
-    plan.make(Unreserve(job.id, reasons.for_breaking(overdue)))
-    if spot := Search(view, job).taking(victims):
-        place_or_reserve(plan, view, job, spot, reasons.RENEWED)
+def end_reservations(jobs: Iterable[Job], why: c.ReservationObstacle) -> Iterator[Unreserve]:
+    return (Unreserve(job.id, c.ReservationEnded(why)) for job in jobs if job.reservation)
 
 
-def _better_spot(plan: Plan, view: PoolSnapshot, job: Job) -> Placement | None:
-    """A promise can only get earlier. Just before victims are told, cheaper ones are looked for."""
-    status = view.pool.reservation_status(job)
+def drain_host(
+    cluster: Cluster, host: str, cause: Cause, why: c.HostCause, until: Millis | None = None
+) -> Iterator[d.Decision]:
+    """Closes a host to new runs, which ends the reservations on it."""
+    yield d.Drain(host, why, cause, until)
+    yield from end_reservations(cluster.reserved_on(host), c.OnHost(host, why))
+
+
+def _preempt_victims(plan: Plan, snapshot: PoolSnapshot, job: Job) -> None:
+    """Each victim runs for as long as it can, so that all of them are gone at the same time."""
+    status = snapshot.pool.reservation_status(job)
+    ready = max(status.clear_by, plan.now + status.grace)
+    for victim in status.victims:
+        if plan.now + victim.grace >= ready:
+            preempt(plan, victim, Eligibility(snapshot, job).ground(victim), job.id)
+
+
+def _better_placement(plan: Plan, snapshot: PoolSnapshot, job: Job) -> Placement | None:
+    """One that is sooner or, just before the victims are preempted, one that costs less."""
+    status = snapshot.pool.reservation_status(job)
     is_due = plan.now + status.grace >= status.clear_by
     if not (is_due or plan.capacity_changed):
         return None
-    search = Search(view, job)
-    if spot := search.free():
-        return spot
+    search = Search(snapshot, job)
+    if free := search.free():
+        return free
     if is_due:
-        claims, in_its_way = Candidates(view), {run.id: run for run in status.victims}
-        spot = claims.find_among(job, claims.unprotected, beside=in_its_way)
+        candidates, victims = Candidates(snapshot), {run.id: run for run in status.victims}
+        other = candidates.find_among(job, candidates.unprotected, beside=victims)
     else:
-        spot = search.spare()
+        other = search.spare()
     ready = max(status.clear_by, plan.now + status.grace)
-    if not spot or spot.ready > min(ready, job.reserved.start_by - LAUNCH_ALLOWANCE):
+    if not other or other.ready > min(ready, status.start_by - LAUNCH_ALLOWANCE):
         return None
-    saving = sum(cost_of(view, run) for run in status.victims) - spot.cost
-    gain = ready - spot.ready + saving * view.policy.scaled(tuning.WAIT_PER_COST)
-    return spot if gain > 0 and spot.members != job.reserved.members else None
+    cost = sum(cost_of(snapshot, run) for run in status.victims)
+    is_better = badness(snapshot, other.ready, other.cost) < badness(snapshot, ready, cost)
+    return other if is_better and other.members != job.reserved.members else None
+
+
+def _reserve_again(plan: Plan, snapshot: PoolSnapshot, job: Job) -> None:
+    """A fault has made the job miss its promised start. It may still preempt the same runs."""
+    pool = snapshot.pool
+    victims = {run.id: run for run in pool.reservation_status(job).victims}
+    overdue = (
+        running.job
+        for slots, reserved in pool.allocations(job, job.reserved.members)
+        for running in slots.running.values()
+        if running.is_in_way_of(reserved) and snapshot.is_overdue(running.job)
+    )
+    why: c.ReservationObstacle = c.SchedulerLate()
+    if stuck := min(overdue, key=lambda run: run.id, default=None):
+        host = next(host for host in stuck.running.hosts if host not in stuck.running.left)
+        why = c.VictimOverdue(stuck.id, host)
+    plan.make_all(end_reservations([job], why))
+    if placement := Search(snapshot, job).preempting(victims):
+        place_or_reserve(plan, snapshot, job, placement, c.PromisedAgain())
+
+
+def _place(plan: Plan, job: Job, members: tuple[Member, ...], why: c.StartCause) -> None:
+    cluster, request = plan.cluster, job.request
+    place = Place(
+        job=job.id,
+        run=job.runs + 1,
+        members=members,
+        min_runtime=job.min_runtime,
+        grace=job.grace,
+        why=why,
+        lease_term=cluster.config.policy.host_lost_after if request.lease else None,
+        rendezvous=_rendezvous(cluster, plan.now, members[0].host) if request.command else None,
+        lost_on=job.lost_on,
+        fence_delay=max(0, job.in_contact_until - plan.now) if job.lost_on else 0,
+    )
+    plan.make(place)
+    if any(member.host in cluster.unhealthy_or_draining for member in members):
+        plan.wake(plan.now)  # The next cycle plans its preemption for the host's maintenance.
+
+
+def _rendezvous(cluster: Cluster, now: Millis, host: str) -> Rendezvous:
+    """The least used of a few ports. The time chooses which, since the core has no randomness."""
+    ports = range(cluster.config.jobs.first_port, cluster.config.jobs.last_port + 1)
+    start = now + cluster.decisions_at_time if now == cluster.time else now
+    tried = (ports[(start + step) % len(ports)] for step in range(tuning.PORTS_TRIED))
+    address = cluster.hosts[host].spec.address or host
+    return Rendezvous(address, min(tried, key=cluster.ports.__getitem__))

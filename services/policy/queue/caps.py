@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool, Unit
+from tenure.schemas import causes as c
 from tenure.schemas.config.cluster import ROOT, Caps, is_within
-from tenure.schemas.units import HOUR, WHOLE, Millis, amount_of, format_duration
+from tenure.schemas.units import HOUR, WHOLE, Millis, amount_of
 from tenure.schemas.wording import plural
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.preemption.reservations import preempt
@@ -17,12 +18,16 @@ from tenure.services.policy.preemption.reservations import preempt
 GPU_HOUR = WHOLE * HOUR
 
 
-def why_blocked(cluster: Cluster, job: Job, now: Millis, beside: Sequence[Job] = ()) -> str | None:
-    """Why a cap keeps a job from starting now, beside these others that wait."""
+def why_blocked(
+    cluster: Cluster, job: Job, now: Millis, also_starting: Sequence[Job] = ()
+) -> str | None:
+    """Why a cap keeps a job from starting now, counting other waiting jobs as started."""
     if not (cluster.caps.by_budget and job.min_runtime and job.request.gpus):
         return None
     for name, caps in cluster.caps.over(job.budget):
-        others = [each for each in beside if each.request.gpus and is_within(each.budget, name)]
+        others = [
+            each for each in also_starting if each.request.gpus and is_within(each.budget, name)
+        ]
         held = cluster.gpus_held_by(name, or_promised=True) + sum(each.parts for each in others)
         if caps.max_gpus is not None and held + job.parts > caps.max_gpus * WHOLE:
             return f"{name} has {plural(amount_of(held), 'GPU')}, and its cap is {caps.max_gpus:,}"
@@ -31,11 +36,11 @@ def why_blocked(cluster: Cluster, job: Job, now: Millis, beside: Sequence[Job] =
         used = cluster.caps.meters[name].in_window(now)
         left = caps.max_gpu_hours * GPU_HOUR - used - job.parts * job.min_runtime
         if left >= held * cluster.config.policy.max_min_runtime:
-            continue
-        owed = _protection_left(cluster, name, now, others)
-        if owed > left:
-            promised = f" and is promised {owed / GPU_HOUR:,.1f} more" if owed else ""
-            use = _use(name, caps, used) + promised
+            continue  # There is enough even if all that it holds is protected for the longest time.
+        protected = _protection_left(cluster, name, now, others)
+        if protected > left:
+            promised = f" and is promised {protected / GPU_HOUR:,.1f} more" if protected else ""
+            use = f"{_use(name, caps, used)}{promised}"
             return f"{use}, which leaves too little for its minimum runtime"
     return None
 
@@ -67,7 +72,7 @@ def admission_faults(cluster: Cluster, job: Job, more_waiting: int) -> Iterator[
 
 
 def preempt_runs_past_their_cap(plan: Plan) -> None:
-    """Else an endless job would never be bound by GPU-hours. Its protection still holds."""
+    """Without this, a cap on GPU-hours would not bind a job that never ends."""
     in_force = plan.cluster.caps
     for name, meter in sorted(in_force.meters.items()):
         caps, used = in_force.by_budget[name], meter.in_window(plan.now)
@@ -76,11 +81,11 @@ def preempt_runs_past_their_cap(plan: Plan) -> None:
             continue
         for job in sorted(_runs_of(plan.cluster, name), key=lambda job: job.id):
             if plan.is_due(job.running.protected_until) and not plan.is_full():
-                preempt(plan, job, None, f"preempted because {_use(name, caps, used)}")
+                preempt(plan, job, _use(name, caps, used))
 
 
 def _protection_left(cluster: Cluster, budget: str, now: Millis, waiting: list[Job]) -> int:
-    """The GPU time that nothing can take from its runs, its promises and these jobs."""
+    """The protected GPU time that its runs, its reservations and these jobs have yet to use."""
     promised = (job for pool in _gpu_pools(cluster) for job in pool.reserved.values())
     coming = (*waiting, *(job for job in promised if is_within(job.budget, budget)))
     runs = _runs_of(cluster, budget)
@@ -99,6 +104,5 @@ def _gpu_pools(cluster: Cluster) -> Iterator[Pool]:
     return (pool for pool in cluster.pools.values() if pool.unit is Unit.GPU)
 
 
-def _use(budget: str, caps: Caps, used: int) -> str:
-    cap, period = plural(caps.max_gpu_hours or 0, "GPU-hour"), format_duration(caps.period)
-    return f"{budget} has used {used / GPU_HOUR:,.1f} of its {cap} in {period}"
+def _use(budget: str, caps: Caps, used: int) -> c.CappedUse:
+    return c.CappedUse(budget, used / GPU_HOUR, float(caps.max_gpu_hours or 0), caps.period)

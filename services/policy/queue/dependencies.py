@@ -6,6 +6,7 @@ from itertools import islice
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.dependencies import Gate
 from tenure.projections.state.jobs import Job
+from tenure.schemas import causes as c
 from tenure.schemas.decisions import Finish, LetIn
 from tenure.schemas.jobs import After, Array, Awaited, JobRequest, JobState
 from tenure.schemas.limits import MAX_ARRAY_TASKS, MAX_DEPENDENCIES
@@ -13,7 +14,6 @@ from tenure.schemas.wording import plural
 from tenure.services.policy.plan import Plan
 
 LARGEST_INDEX = 2**31 - 1
-_VERBS = {Awaited.OK: "succeed", Awaited.ANY: "end", Awaited.NOT_OK: "fail"}
 
 
 def open_gates(plan: Plan) -> None:
@@ -35,7 +35,8 @@ def describe_wait(cluster: Cluster, job: Job) -> str:
         return f"its array lets {plural(gate.limit or gate.size, 'task')} in at once"
     first, others = gate.awaits[0], len(gate.awaits) - 1
     rest = f", and for {plural(others, 'other')}" if others else ""
-    return f"it waits for {_named(cluster, first)} to {_VERBS[first.awaited]}{rest}"
+    what = "array" if cluster.gates.array(first) else "job"
+    return f"it waits for {what} {first.job} to {c.AWAITED_VERBS[first.awaited]}{rest}"
 
 
 def gate_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
@@ -65,25 +66,19 @@ def _array_faults(array: Array) -> Iterator[str]:
 
 def _let_in(plan: Plan, gate: Gate) -> None:
     room = gate.limit - gate.active if gate.limit else None
-    first, *_, last = 2 * list(islice(_gated(plan.cluster, gate), room))
-    reason = "its turn in its array" if gate.is_array else "the jobs before it have ended"
-    plan.make(LetIn(first, last - first + 1, reason))
+    ids = list(islice(_gated(plan.cluster, gate), room))
+    why = c.NextInArray() if gate.is_array else c.DependenciesMet()
+    plan.make(LetIn(ids[0], ids[-1] - ids[0] + 1, why))
 
 
 def _cancel(plan: Plan, gate: Gate, unmet: After) -> None:
-    awaited, cluster = _VERBS[unmet.awaited], plan.cluster
-    reason = f"it waited for {_named(cluster, unmet)} to {awaited}, which it did not"
-    if (array := cluster.gates.array(unmet)) and array.failed:
-        reason += f": see job {array.failed}"
-    for id in _gated(cluster, gate):
+    array = plan.cluster.gates.array(unmet)
+    why = c.DependencyFailed(unmet.job, unmet.awaited, bool(array), array.failed if array else None)
+    for id in _gated(plan.cluster, gate):
         if plan.is_full():
             return
-        plan.make(Finish(id, JobState.CANCELLED, None, reason))
+        plan.make(Finish(id, JobState.CANCELLED, None, why))
 
 
 def _gated(cluster: Cluster, gate: Gate) -> Iterator[int]:
     return (id for id in range(gate.id + gate.passed, gate.id + gate.size) if id in cluster.live)
-
-
-def _named(cluster: Cluster, after: After) -> str:
-    return f"{'array' if cluster.gates.array(after) else 'job'} {after.job}"

@@ -1,4 +1,8 @@
-"""The order of the queue: budgets by standing, their users by turns, a user's jobs by rank."""
+"""The order of the queue.
+
+Budgets go by standing. Within a budget, the user who has used the least goes first, unless the
+budget has chosen another order. One user's jobs go by priority, and then by age.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,11 +21,10 @@ from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 
 K = TypeVar("K")
-Wanted = Callable[[], QueuesByShape]
-Group = tuple[str, float]  # a budget's jobs, or only its gangs with a head start
+Group = tuple[str, float]  # a budget and 0 for all its jobs, or `HEAD_START` for its new gangs
 
 _rank = attrgetter("rank")
-_KEYS = {
+_SORT_KEYS = {
     QueueOrder.TURNS: _rank,
     QueueOrder.PRIORITY: _rank,
     QueueOrder.AGE: attrgetter("queued_since", "id"),
@@ -30,18 +33,22 @@ _KEYS = {
 
 
 def best_first(
-    plan: Plan, view: PoolSnapshot, wanted: Wanted, firsts_of: QueuesByShape | None = None
+    plan: Plan,
+    snapshot: PoolSnapshot,
+    worth_trying: Callable[[], QueuesByShape],
+    heads_of: QueuesByShape | None = None,
 ) -> Iterator[Job]:
-    """A few jobs from each wanted line, and the first of each line in `firsts_of`; each once.
+    """A few jobs from each queue that is worth trying, and the first of each in `heads_of`.
 
-    A decision moves standings, so it sorts anew. It does not read again what it has finished.
+    A decision moves the standings, so after each one it sorts again. No job is given twice, and a
+    budget whose jobs have all been given is not read again.
     """
     seen: set[int] = set()
     finished: dict[Group, set[Shape]] = {}
     while not plan.is_full():
-        made, deep = len(plan.decisions), wanted()
-        shelves = firsts_of or deep
-        for job in _unfinished(view, shelves, deep, finished) if shelves else ():
+        made, deep = len(plan.decisions), worth_trying()
+        queues = heads_of or deep
+        for job in _unfinished(snapshot, queues, deep, finished) if queues else ():
             if job.id not in seen:
                 seen.add(job.id)
                 yield job
@@ -53,55 +60,63 @@ def best_first(
             return
 
 
-def first_of_each_line(view: PoolSnapshot) -> Iterable[Job]:
-    jobs = _unfinished(view, view.pool.budgeted.by_shape, {}, {})
+def head_of_each_queue(snapshot: PoolSnapshot) -> Iterable[Job]:
+    jobs = _unfinished(snapshot, snapshot.pool.budgeted.by_shape, {}, {})
     return {job.id: job for job in jobs}.values()
 
 
-def place_in_line(view: PoolSnapshot, job: Job) -> int:
+def place_in_line(snapshot: PoolSnapshot, job: Job) -> int:
     """One more than the jobs ahead of it, as standings are now. The job need not be queued."""
-    pool, own, user_order = view.pool, job.user_key, view.pool.ledger.user_order(view.now)
-    in_order = _by_standing(view, [(name, 0.0) for name in view.cluster.leaves])
+    pool, own = snapshot.pool, job.user_key
+    user_order = pool.ledger.user_order(snapshot.now)
+    in_order = _by_standing(snapshot, [(name, 0.0) for name in snapshot.cluster.leaves])
     budgets = {name: place for place, (name, _) in enumerate([*in_order, (ROOT, 0.0)])}
     ours = budgets[own[0]], user_order[own]
-    order, ahead = view.cluster.queue_orders[own[0]], 0
-    for turn, line in chain(pool.budgeted.lines(), pool.unallocated.lines()):
-        if turn[0] == own[0] and order is not QueueOrder.TURNS:
-            ahead += sum(_KEYS[order](other) < _KEYS[order](job) for other in line.by_rank)
-        elif turn == own:
-            ahead += bisect_left(line.by_rank, job.rank, key=_rank)
-        elif (budgets[turn[0]], user_order[turn]) < ours:
-            ahead += len(line.by_rank)
+    order, ahead = snapshot.cluster.queue_orders[own[0]], 0
+    sort_key = _SORT_KEYS[order]
+    for user, queue in chain(pool.budgeted.user_queues(), pool.unallocated.user_queues()):
+        if user[0] == own[0] and order is not QueueOrder.TURNS:
+            ahead += sum(sort_key(other) < sort_key(job) for other in queue.by_rank)
+        elif user == own:
+            ahead += bisect_left(queue.by_rank, job.rank, key=_rank)
+        elif (budgets[user[0]], user_order[user]) < ours:
+            ahead += len(queue.by_rank)
     return ahead + 1
 
 
 def _unfinished(
-    view: PoolSnapshot,
-    shelves: QueuesByShape,
+    snapshot: PoolSnapshot,
+    queues: QueuesByShape,
     deep: QueuesByShape,
     finished: dict[Group, set[Shape]],
 ) -> Iterator[Job]:
-    """A gang with a head start comes twice."""
-    budgets, gangs = _keys_of(shelves.values()), {}
+    """The head of each of `queues`, and a few jobs more of those that are also in `deep`.
+
+    A gang with a head start comes twice: once early, and once in its ordinary place.
+    """
+    budgets, gangs = _keys_of(queues.values()), {}
     if ROOT not in budgets:
-        gangs = {shape: shelf for shape, shelf in shelves.items() if is_gang(view.pool, shape)}
+        gangs = {shape: each for shape, each in queues.items() if is_gang(snapshot.pool, shape)}
     groups = [(budget, 0.0) for budget in budgets]
     groups += [(budget, tuning.HEAD_START) for budget in _keys_of(gangs.values())]
-    for group in _by_standing(view, groups) if len(groups) > 1 else groups:
+    for group in _by_standing(snapshot, groups) if len(groups) > 1 else groups:
         budget, head_start = group
-        deep_shapes = {shape for shape, shelf in deep.items() if budget in shelf}
+        deep_shapes = {shape for shape, by_budget in deep.items() if budget in by_budget}
         if group in finished and finished[group] >= deep_shapes:
             continue
         if head_start:
-            yield from _gangs_with_head_start(view, budget, gangs)
+            yield from _gangs_with_head_start(snapshot, budget, gangs)
         else:
-            yield from _jobs_of(view, budget, shelves, deep_shapes)
+            yield from _jobs_of(snapshot, budget, queues, deep_shapes)
         finished[group] = deep_shapes
 
 
-def _by_standing(view: PoolSnapshot, groups: list[Group]) -> Iterator[Group]:
-    """Budgets under their share go first. The others are compared where their paths part."""
-    accounts, standing = view.pool.ledger.accounts, view.standing
+def _by_standing(snapshot: PoolSnapshot, groups: list[Group]) -> Iterator[Group]:
+    """Budgets under their share go first, by their own standing.
+
+    The others go by their ancestors' standings, from the top of the tree down.
+    """
+    accounts, standing = snapshot.pool.ledger.accounts, snapshot.standing
 
     def level(budget: str, head_start: float) -> float:
         account = accounts[budget]
@@ -118,23 +133,23 @@ def _by_standing(view: PoolSnapshot, groups: list[Group]) -> Iterator[Group]:
 
 
 def _jobs_of(
-    view: PoolSnapshot, budget: str, shelves: QueuesByShape, deep: set[Shape]
+    snapshot: PoolSnapshot, budget: str, queues: QueuesByShape, deep: set[Shape]
 ) -> Iterator[Job]:
-    order = view.cluster.queue_orders[budget]
-    own = [(shelf[budget], shape in deep) for shape, shelf in shelves.items() if budget in shelf]
-    turns = _keys_of([lines for lines, _ in own])
+    order = snapshot.cluster.queue_orders[budget]
+    own = [(each[budget], shape in deep) for shape, each in queues.items() if budget in each]
+    users, sort_key = _keys_of([by_user for by_user, _ in own]), _SORT_KEYS[order]
 
-    def heads(turn: UserKey) -> list[Job]:
+    def heads(user: UserKey) -> list[Job]:
         jobs: list[Job] = []
-        for lines, is_deep in own:
-            if turn in lines:
-                jobs += _heads(lines[turn], is_deep, order)
-        return sorted(jobs, key=_KEYS[order])[: tuning.JOBS_PER_USER] if len(jobs) > 1 else jobs
+        for by_user, is_deep in own:
+            if user in by_user:
+                jobs += _heads(by_user[user], is_deep, order)
+        return sorted(jobs, key=sort_key)[: tuning.JOBS_PER_USER] if len(jobs) > 1 else jobs
 
     if order is not QueueOrder.TURNS:
-        yield from merge(*map(heads, turns), key=_KEYS[order])
+        yield from merge(*map(heads, users), key=sort_key)
         return
-    heapify(keys := list(map(view.pool.ledger.user_order(view.now).__getitem__, turns)))
+    heapify(keys := list(map(snapshot.pool.ledger.user_order(snapshot.now).__getitem__, users)))
     while keys:
         yield from heads(heappop(keys)[1])
 
@@ -144,34 +159,36 @@ def _keys_of(mappings: Iterable[Mapping[K, object]]) -> set[K]:
     return keys.union(*mappings)
 
 
-def _heads(line: UserQueue, is_deep: bool, order: QueueOrder) -> list[Job]:
-    jobs, count = line.by_rank, tuning.JOBS_PER_QUEUE if is_deep else 1
+def _heads(queue: UserQueue, is_deep: bool, order: QueueOrder) -> list[Job]:
+    """The first job or, if `is_deep`, the first few and the one that is easiest to backfill."""
+    jobs, count = queue.by_rank, tuning.JOBS_PER_QUEUE if is_deep else 1
     if jobs[0].request.priority != jobs[-1].request.priority and order is QueueOrder.AGE:
-        heads = nsmallest(count, jobs, key=_KEYS[order])
+        heads = nsmallest(count, jobs, key=_SORT_KEYS[order])
     else:
         heads = jobs[:count]
-    return [*heads, line.by_stay[0]] if is_deep and len(heads) < len(jobs) else heads
+    return [*heads, queue.by_stay[0]] if is_deep and len(heads) < len(jobs) else heads
 
 
-def _gangs_with_head_start(view: PoolSnapshot, budget: str, gangs: QueuesByShape) -> list[Job]:
-    """Smaller jobs fit sooner, and would leave a gang's owner without a first result for days."""
-    if view.cluster.queue_orders[budget] is not QueueOrder.TURNS:
+def _gangs_with_head_start(snapshot: PoolSnapshot, budget: str, gangs: QueuesByShape) -> list[Job]:
+    """Smaller jobs fit sooner, so without this a gang could wait days for its first run."""
+    if snapshot.cluster.queue_orders[budget] is not QueueOrder.TURNS:
         return []
-    lines = (line for shelf in gangs.values() if budget in shelf for line in shelf[budget].values())
-    firsts = [line.by_rank[0] for line in lines if _has_head_start(view, line.by_rank[0])]
-    user_order = view.pool.ledger.user_order(view.now)
-    return sorted(firsts, key=lambda job: (user_order[job.user_key], job.rank))
+    heads = (queue.by_rank[0] for each in gangs.values() for queue in each.get(budget, {}).values())
+    favoured = [job for job in heads if _has_head_start(snapshot, job)]
+    user_order = snapshot.pool.ledger.user_order(snapshot.now)
+    return sorted(favoured, key=lambda job: (user_order[job.user_key], job.rank))
 
 
-def _has_head_start(view: PoolSnapshot, gang: Job) -> bool:
+def _has_head_start(snapshot: PoolSnapshot, gang: Job) -> bool:
+    """Only its first run has one, and only if its owner has nothing more urgent waiting."""
     if gang.runs:
         return False
-    turn = gang.user_key
-    meter = view.pool.ledger.users.get(turn)
-    if meter and meter.recent(view.now) > gang.parts * view.policy.scaled(tuning.HEAD_START_USE):
+    meter = snapshot.pool.ledger.users.get(gang.user_key)
+    most_use = gang.parts * snapshot.policy.scaled(tuning.HEAD_START_USE)
+    if meter and meter.recent(snapshot.now) > most_use:
         return False
-    for shelf in view.pool.budgeted.by_shape.values():
-        line = shelf[gang.budget].get(turn) if gang.budget in shelf else None
-        if line and line.by_rank[0].request.priority > gang.request.priority:
+    for by_budget in snapshot.pool.budgeted.by_shape.values():
+        queue = by_budget[gang.budget].get(gang.user_key) if gang.budget in by_budget else None
+        if queue and queue.by_rank[0].request.priority > gang.request.priority:
             return False
     return True

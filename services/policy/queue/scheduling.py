@@ -1,12 +1,18 @@
-"""The steps of the cycle that start waiting jobs, from the debug lane down to unallocated work."""
+"""The steps of the cycle that start waiting jobs: debug jobs, budgeted jobs, then unallocated ones.
 
-from collections.abc import Iterator
+Each walks its queue in order, and tries the cheapest way first: free slots, then spare ones, then
+those of budgeted runs.
+"""
+
+from collections.abc import Callable, Iterator
 
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Unit
 from tenure.projections.state.queue import QueuesByShape, queues_of
-from tenure.services.policy import reasons, tuning
+from tenure.schemas import causes as c
+from tenure.services.policy import tuning
 from tenure.services.policy.placement import headroom
+from tenure.services.policy.placement.offers import Placement
 from tenure.services.policy.placement.search import Search, find_room
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
@@ -15,125 +21,140 @@ from tenure.services.policy.preemption.eligibility import equivalence_class, pre
 from tenure.services.policy.preemption.reservations import place_or_reserve, preempt
 from tenure.services.policy.queue import caps, debug_lane
 from tenure.services.policy.queue.feasibility import FeasibilityCache
-from tenure.services.policy.queue.order import Wanted, best_first
+from tenure.services.policy.queue.order import best_first
 
 
-def start_debug_jobs(plan: Plan, view: PoolSnapshot) -> None:
-    """Under a flood of barred jobs, only arrivals are sure of a look before the next review."""
-    queue = view.pool.debug
-    if not queue:
+def start_debug_jobs(plan: Plan, snapshot: PoolSnapshot) -> None:
+    """If very many are over the lane's limits, only new arrivals are tried until a full pass."""
+    if not (queue := snapshot.pool.debug):
         return
-    openings = FeasibilityCache(plan, view, queue)
-    if not _start_in_lane(plan, view, openings, openings.survey, may_give_up=not plan.is_full_pass):
-        arrivals = plan.arrivals.values()
-        _start_in_lane(plan, view, openings, lambda: queues_of(arrivals, openings.survey()))
+    feasible = FeasibilityCache(plan, snapshot, queue)
+    most_skipped = None if plan.is_full_pass else tuning.BLOCKED_DEBUG_JOBS_SKIPPED
+
+    def of_arrivals() -> QueuesByShape:
+        return queues_of(plan.arrivals.values(), feasible.refresh())
+
+    if not _start_in_debug_lane(plan, snapshot, feasible, feasible.refresh, most_skipped):
+        _start_in_debug_lane(plan, snapshot, feasible, of_arrivals, None)
 
 
-def _start_in_lane(
+def start_by_standing(plan: Plan, snapshot: PoolSnapshot) -> None:
+    """Any job may take free or spare slots. It tries to preempt on arrival and in a full pass."""
+    queue, is_full_pass = snapshot.pool.budgeted, plan.is_full_pass or not snapshot.is_busy()
+    if not (queue and (is_full_pass or plan.capacity_changed or plan.arrivals)):
+        return
+    arrivals = (job for job in plan.arrivals.values() if job.min_runtime)
+    preemptors = [job for job in arrivals if not preemption_delay_left(snapshot, job)]
+    feasible = FeasibilityCache(plan, snapshot, queue, snapshot.pool.spare)
+    candidates, failed = Candidates(snapshot), set[object]()
+
+    def worth_trying() -> QueuesByShape:
+        return queues_of(preemptors, queue.by_shape) | feasible.refresh()
+
+    def by_preempting(job: Job) -> Placement | None:
+        if (key := equivalence_class(snapshot, job)) in failed:
+            return None
+        if (placement := candidates.find(job)) is None:
+            failed.add(key)
+        return placement
+
+    for job in _in_order(plan, snapshot, worth_trying, queue.by_shape if is_full_pass else None):
+        if not snapshot.may_preempt(job):
+            placement = Search(snapshot, job).free()
+        elif not (placement := feasible.fit(job, find_room)):
+            is_its_time = is_full_pass or job.id in plan.arrivals
+            if is_its_time and not preemption_delay_left(snapshot, job):
+                if _prefers_another_pool(plan, snapshot, job, to_preempting=True):
+                    continue
+                placement = by_preempting(job)
+        if placement:
+            why = c.NextByFairShare(snapshot.shown_standing(snapshot.account_of(job)))
+            place_or_reserve(plan, snapshot, job, placement, why)
+            candidates = Candidates(snapshot)
+        elif not (is_full_pass or feasible or preemptors):
+            return
+
+
+def restore_debug_headroom(plan: Plan, snapshot: PoolSnapshot) -> None:
+    while snapshot.headroom and not plan.is_full() and (victim := headroom.next_victim(snapshot)):
+        preempt(plan, victim, c.DebugLaneFull())
+
+
+def fill_with_unallocated(plan: Plan, snapshot: PoolSnapshot) -> None:
+    pool = snapshot.pool
+    if not pool.unallocated or not (plan.capacity_changed or plan.arrivals):
+        return
+    feasible = FeasibilityCache(plan, snapshot, pool.unallocated, pool.free)
+    for job in _in_order(plan, snapshot, feasible.refresh):
+        if placement := feasible.fit(job, find_room):
+            place_or_reserve(plan, snapshot, job, placement, c.FillsIdleCapacity())
+        elif not feasible:
+            return
+
+
+def wake_for_full_pass(plan: Plan, snapshot: PoolSnapshot) -> None:
+    """In a quiet pool every step is a full pass, and one is made whenever a protection ends."""
+    pool = snapshot.pool
+    if pool.budgeted:
+        plan.wake(plan.next_full_pass)
+    if pool.budgeted and not snapshot.is_busy():
+        runs = (job.running for jobs in pool.running.values() for job in jobs.values())
+        ends = (run.protected_until for run in runs if run.protected_until > plan.now)
+        plan.wake(min(ends, default=plan.next_full_pass))
+
+
+def _start_in_debug_lane(
     plan: Plan,
-    view: PoolSnapshot,
-    openings: FeasibilityCache,
-    wanted: Wanted,
-    may_give_up: bool = False,
+    snapshot: PoolSnapshot,
+    feasible: FeasibilityCache,
+    worth_trying: Callable[[], QueuesByShape],
+    most_skipped: int | None,
 ) -> bool:
-    barred = 0
-    for job in _candidates(plan, view, wanted):
-        if debug_lane.why_blocked(view, job):
-            if may_give_up and (barred := barred + 1) == tuning.BLOCKED_DEBUG_JOBS_SKIPPED:
+    """Returns false if it gave up, after skipping that many jobs."""
+    skipped = 0
+    for job in _in_order(plan, snapshot, worth_trying):
+        if debug_lane.why_blocked(snapshot, job):
+            if (skipped := skipped + 1) == most_skipped:
                 return False
-        elif spot := openings.fit(job, lambda view, job: Candidates(view).find_in_lane(job)):
-            place_or_reserve(plan, view, job, spot, reasons.IN_LANE)
-        elif not openings:
+        elif placement := feasible.fit(job, _find_in_debug_lane):
+            place_or_reserve(plan, snapshot, job, placement, c.InDebugLane())
+        elif not feasible:
             break
     return True
 
 
-def start_by_standing(plan: Plan, view: PoolSnapshot) -> None:
-    """Any job may take what is free or spare. It claims more on arrival, and at each review."""
-    queue, is_full_pass = view.pool.budgeted, plan.is_full_pass or not view.is_busy()
-    if not (queue and (is_full_pass or plan.capacity_changed or plan.arrivals)):
-        return
-    arrivals = plan.arrivals.values()
-    eager = [job for job in arrivals if job.min_runtime and not preemption_delay_left(view, job)]
-    openings = FeasibilityCache(plan, view, queue, view.pool.spare)
-    claims, failed = Candidates(view), set()
-
-    def wanted() -> QueuesByShape:
-        return queues_of(eager, queue.by_shape) | openings.survey() if eager else openings.survey()
-
-    for job in _candidates(plan, view, wanted, queue.by_shape if is_full_pass else None):
-        if not view.account_of(job).due.rate:
-            spot = Search(view, job).free()
-        elif not (spot := openings.fit(job, find_room)):
-            may_claim = (is_full_pass or job.id in plan.arrivals) and not preemption_delay_left(
-                view, job
-            )
-            if may_claim and prefers_another_pool(plan, view, job, to_preempt=True):
-                continue
-            if may_claim and (kind := equivalence_class(view, job)) not in failed:
-                spot = claims.find(job)
-                if spot is None:
-                    failed.add(kind)
-        if spot:
-            place_or_reserve(plan, view, job, spot, reasons.for_starting(view, job))
-            claims = Candidates(view)
-        elif not (is_full_pass or openings or eager):
-            return
+def _find_in_debug_lane(snapshot: PoolSnapshot, job: Job) -> Placement | None:
+    return Candidates(snapshot).find_in_debug_lane(job)
 
 
-def refill_debug_lane(plan: Plan, view: PoolSnapshot) -> None:
-    while view.room and not plan.is_full() and (victim := headroom.next_to_yield(view)):
-        preempt(plan, victim, None, reasons.FOR_LANE_ROOM)
-
-
-def fill_with_unallocated(plan: Plan, view: PoolSnapshot) -> None:
-    pool = view.pool
-    if not pool.unallocated or not (plan.capacity_changed or plan.arrivals):
-        return
-    openings = FeasibilityCache(plan, view, pool.unallocated, pool.free)
-    for job in _candidates(plan, view, openings.survey):
-        if spot := openings.fit(job, lambda view, job: Search(view, job).free()):
-            place_or_reserve(plan, view, job, spot, reasons.UNALLOCATED)
-        elif not openings:
-            return
-
-
-def wake_for_full_pass(plan: Plan, view: PoolSnapshot) -> None:
-    """In a quiet pool, where each step is a review, the end of a protection is worth one."""
-    pool = view.pool
-    if pool.budgeted:
-        plan.wake(plan.next_full_pass)
-    if pool.budgeted and not view.is_busy():
-        ends = (
-            job.running.protected_until for runs in pool.running.values() for job in runs.values()
-        )
-        plan.wake(min((end for end in ends if end > plan.now), default=plan.next_full_pass))
-
-
-def _candidates(
-    plan: Plan, view: PoolSnapshot, wanted: Wanted, firsts_of: QueuesByShape | None = None
+def _in_order(
+    plan: Plan,
+    snapshot: PoolSnapshot,
+    worth_trying: Callable[[], QueuesByShape],
+    heads_of: QueuesByShape | None = None,
 ) -> Iterator[Job]:
-    jobs = best_first(plan, view, wanted, firsts_of)
+    """As `best_first`, without the jobs that a cap holds back or that prefer another pool."""
+    jobs = best_first(plan, snapshot, worth_trying, heads_of)
     if plan.cluster.caps.by_budget:
         jobs = (job for job in jobs if not caps.why_blocked(plan.cluster, job, plan.now))
     if len(plan.cluster.pools) > len(Unit):
-        jobs = (job for job in jobs if not prefers_another_pool(plan, view, job))
+        jobs = (job for job in jobs if not _prefers_another_pool(plan, snapshot, job))
     return jobs
 
 
-# MERGED: A job that accepts several pools waits in each, and lets one go by where another is better.
-
-
-def prefers_another_pool(
-    plan: Plan, view: PoolSnapshot, job: Job, to_preempt: bool = False
+def _prefers_another_pool(
+    plan: Plan, snapshot: PoolSnapshot, job: Job, to_preempting: bool = False
 ) -> bool:
-    """An earlier choice with room is better. To a preemption here, so is a later one."""
+    """A job that accepts several pools waits in each, and skips this one if a better has room.
+
+    An earlier choice is always better. A later choice is better than preempting here.
+    """
     if len(job.pools) == 1 or plan.is_last_round:
         return False
     pools = plan.cluster.choices_of(job)
-    better = pools if to_preempt else pools[: pools.index(view.pool)]
-    views = (PoolSnapshot(plan.cluster, pool, plan.now) for pool in better if pool is not view.pool)
-    if not any(find_room(other, job) for other in views):
+    better = pools if to_preempting else pools[: pools.index(snapshot.pool)]
+    others = (pool for pool in better if pool is not snapshot.pool)
+    if not any(find_room(PoolSnapshot(plan.cluster, pool, plan.now), job) for pool in others):
         return False
-    plan.needs_another_round = True  # It may not be this job's turn there.
+    plan.needs_another_round = True  # Another job may be ahead of it there, so it may be back.
     return True

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -58,8 +57,8 @@ def _state(entry: SlurmJob) -> str:
     job, state = entry.job, entry.state
     if state == "COMPLETING":
         state = "CANCELLED" if job.outcome == Outcome.CANCELLED else "RUNNING"
-    by = re.match(r"cancelled by (\S+)", job.reason)
-    return f"{state} by {uid}" if state == "CANCELLED" and by and (uid := uid_of(by[1])) else state
+    uid = state == "CANCELLED" and job.cancelled_by and uid_of(job.cancelled_by)
+    return f"{state} by {uid}" if uid else state
 
 
 def _script_state(entry: SlurmJob) -> str:

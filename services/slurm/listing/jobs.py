@@ -16,7 +16,6 @@ from tenure.schemas.formats import NewerFormat
 from tenure.schemas.http.jobs import JobSummary, WaitsFor
 from tenure.schemas.jobs import Awaited, JobState, Outcome
 from tenure.schemas.notation import format_indices
-from tenure.schemas.out_of_memory import is_out_of_memory
 from tenure.schemas.units import MiB
 from tenure.services.client.client import Client
 from tenure.services.slurm.job_ids import (
@@ -95,7 +94,7 @@ class SlurmJob:
                 return "COMPLETED"
             case JobState.CANCELLED if job.requeue or job.outcome is not Outcome.LOST:
                 return "CANCELLED"
-        if is_out_of_memory(job.reason):
+        if job.out_of_memory:
             return "OUT_OF_MEMORY"
         return _FAILURES.get(job.outcome or Outcome.FINISHED, "FAILED")
 

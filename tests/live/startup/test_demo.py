@@ -13,7 +13,7 @@ STORY = (
     "place job 1, run 1",
     "starting at step 0",
     "scheduler  job 3 waits for 8 GPUs",
-    "preempt job",
+    "is preempted for job",
     " for job 3: ",
     "saved a checkpoint",
     "resuming from the checkpoint",

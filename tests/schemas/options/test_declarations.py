@@ -11,6 +11,7 @@ import pytest
 from tenure import AsyncClient, BadInput, Client
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import admitted
+from tenure.schemas.causes import Text
 from tenure.schemas.decision_json import as_json, from_json
 from tenure.schemas.decisions import Admit, Published
 from tenure.schemas.http.job_options import Submission, Terms
@@ -173,7 +174,7 @@ def test_it_is_refused_without_what_it_requires(option):
 @each(option for option in FLAGS.values() if option.path)
 def test_tenure_job_shows_it(option):
     request = stored(prepare(["true"], **given_with(option)))
-    job = admitted(Admit(1, request, "default", 0, 0, ""), 0)
+    job = admitted(Admit(1, request, "default", 0, 0, Text("")), 0)
     job.held = True  # Its reason then needs no cluster.
     view = through_json(JobViews(Cluster(), 0).job(job, (), private=True), JobView)
     if option.name not in (*JobView.__struct_fields__, "hold"):  # Those have a line of their own.
@@ -184,7 +185,7 @@ def test_tenure_job_shows_it(option):
 @each(option for option in OPTIONS.values() if option.path)
 def test_a_published_decision_has_it_and_gives_a_duration_in_seconds(option):
     request = stored(prepare(["true"], **given_with(option)))
-    published = Published(1, 0, 0, Admit(1, request, "default", 0, 0, ""))
+    published = Published(1, 0, 0, Admit(1, request, "default", 0, 0, Text("")))
     found = as_json(published)
     assert from_json(found) == published
     for field in ("request", *option.path.split(".")):

@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from tenure.schemas import decisions as d
+from tenure.schemas.causes import Text
 from tenure.schemas.events import HostSilent
 from tenure.schemas.hosts import Cause, HostSpec
 from tenure.schemas.jobs import After, Ending, JobRequest, JobState, Member, Outcome
@@ -27,11 +28,11 @@ def intake(offset, answer=(REFUSE,), topic="tenure.hosts"):
 
 
 def admit(job, gpus):
-    return d.Admit(job, JobRequest("researcher", gpus=gpus), "default", HOUR, 0, "")
+    return d.Admit(job, JobRequest("researcher", gpus=gpus), "default", HOUR, 0, Text(""))
 
 
 def place(job, *members, run=1, min_runtime=HOUR):
-    return d.Place(job, run, members, min_runtime, 0, "")
+    return d.Place(job, run, members, min_runtime, 0, Text(""))
 
 
 def on(host, *gpus):
@@ -39,48 +40,48 @@ def on(host, *gpus):
 
 
 def preempt(job=GANG, run=1, hosts=("a", "b")):
-    return d.Preempt(job, run, hosts, None, "")
+    return d.Preempt(job, run, hosts, None, Text(""))
 
 
 def leave(host):
-    return d.Leave(GANG, 1, host, Ending.EXITED, 0, "")
+    return d.Leave(GANG, 1, host, Ending.EXITED, 0, Text(""))
 
 
 def release(outcome=Outcome.FINISHED):
-    return d.EndRun(GANG, 1, outcome, 0, "")
+    return d.EndRun(GANG, 1, outcome, 0, Text(""))
 
 
 def finish(job):
-    return d.Finish(job, JobState.CANCELLED, None, "")
+    return d.Finish(job, JobState.CANCELLED, None, Text(""))
 
 
 def reserve(start_by):
-    return d.Reserve(SMALL, (on("a", 0),), start_by, "")
+    return d.Reserve(SMALL, (on("a", 0),), start_by, Text(""))
 
 
 @pytest.fixture
 def rules():
     """Three hosts of two GPUs. From time 0, a gang holds a and b, and a job holds a CPU of c."""
     rules = Invariants()
-    hosts = [d.AddHost(HostSpec(name, gpus=2, cpus=2, cpus_aside=2), "") for name in "abc"]
+    hosts = [d.AddHost(HostSpec(name, gpus=2, cpus=2, cpus_aside=2), Text("")) for name in "abc"]
     jobs = [admit(GANG, 4), admit(SMALL, 1), admit(NO_GPU, 0), admit(ON_CPU, 0), admit(PAIR, 2)]
     runs = [place(GANG, on("a", 0, 1), on("b", 0, 1)), place(ON_CPU, Member("c", cpus=(0,)))]
     rules.check(step(1, 0, *hosts, *jobs, *runs, intakes=(intake(7),)))
     return rules
 
 
-REQUEUE = d.Requeue(GANG, 0, "")
+REQUEUE = d.Requeue(GANG, 0, Text(""))
 BROKEN = {
     "GPU 1 of a, which job 1 holds": [place(SMALL, on("a", 1))],
     "GPU 0 of c, which job 5 holds": [place(PAIR, on("c", 0, 0))],
     "GPU 0 of a, which job 1 holds": [leave("a"), place(SMALL, on("a", 0))],
     "CPU 0 of c, which job 4 holds": [place(NO_GPU, Member("c", cpus=(0,)))],
     "host 'z' has never joined": [place(SMALL, on("z", 0))],
-    "host 'y' has never joined": [d.Drain("y", "")],
-    "on c, which is lost": [d.LoseHost("c", ""), place(SMALL, on("c", 0))],
+    "host 'y' has never joined": [d.Drain("y", Text(""))],
+    "on c, which is lost": [d.LoseHost("c", Text("")), place(SMALL, on("c", 0))],
     "on c, which is draining": [
-        d.Drain("c", ""),
-        d.AddHost(HostSpec("c", 2, 2), ""),
+        d.Drain("c", Text("")),
+        d.AddHost(HostSpec("c", 2, 2), Text("")),
         place(SMALL, on("c", 0)),
     ],
     "more than is left of GPU 0 of c": [
@@ -89,16 +90,18 @@ BROKEN = {
     ],
     "more than is left of the CPUs": [place(SMALL, Member("c", (0,), millicpus=1001))],
     "more than is left of the memory": [
-        d.AddHost(HostSpec("c", 2, 2, memory_mib=100), ""),
+        d.AddHost(HostSpec("c", 2, 2, memory_mib=100), Text("")),
         place(SMALL, Member("c", (0,), memory_mib=51)),
     ],
     "device 0 of c, which has 0": [place(SMALL, Member("c", (0,), devices=(0,)))],
-    "a is removed while it is in use": [d.RemoveHost("a", "")],
+    "a is removed while it is in use": [d.RemoveHost("a", Text(""))],
     "job 6 is placed while it waits for other jobs": [
-        d.Admit(6, JobRequest("researcher", gpus=1, after=(After(GANG),)), "default", 0, 0, ""),
+        d.Admit(
+            6, JobRequest("researcher", gpus=1, after=(After(GANG),)), "default", 0, 0, Text("")
+        ),
         place(6, on("c", 0)),
     ],
-    "job 1 is preempted 0.001s before its": [d.Drain("c", "", Cause.RECLAIM), preempt()],
+    "job 1 is preempted 0.001s before its": [d.Drain("c", Text(""), Cause.RECLAIM), preempt()],
     "GPU 2 of c, which has 2": [place(SMALL, on("c", 2))],
     "GPU -1 of c, which has 2": [place(SMALL, on("c", -1))],
     "CPU 2 of c, which has 2": [place(NO_GPU, Member("c", cpus=(2,)))],
@@ -107,11 +110,11 @@ BROKEN = {
     "job 3 is placed with nothing to run on": [place(NO_GPU)],
     "job 2 is placed with nothing to run on": [place(SMALL, on("c", 0), on("a"))],
     "two members on one host": [place(PAIR, on("c", 0), on("c", 1))],
-    "is stopped on a, but runs on a, b": [d.Stop(GANG, 1, ("a",), Outcome.CANCELLED, "")],
+    "is stopped on a, but runs on a, b": [d.Stop(GANG, 1, ("a",), Outcome.CANCELLED, Text(""))],
     "leaves c, where it does not run": [leave("c")],
     "leaves a, where it does not run": [leave("a"), leave("a")],
     "job 1 is preempted 0.001s before": [preempt()],
-    "job 4 is preempted 0.001s before": [d.Stop(ON_CPU, 1, ("c",), Outcome.PREEMPTED, "")],
+    "job 4 is preempted 0.001s before": [d.Stop(ON_CPU, 1, ("c",), Outcome.PREEMPTED, Text(""))],
     "preempted 0.001s before its minimum": [release(Outcome.PREEMPTED), REQUEUE],
     "job 2 is preempted 1h before": [
         place(SMALL, on("c", 0), min_runtime=0),
@@ -126,7 +129,7 @@ BROKEN = {
     "whose run 1 is not running": [release(), REQUEUE, release(), REQUEUE],
     "job 2, which has ended or was never admitted": [finish(SMALL), place(SMALL, on("c", 0))],
     "job 5 is admitted after job 5": [admit(5, 1)],
-    "released, but not requeued": [release(), d.Unreserve(GANG, "")],
+    "released, but not requeued": [release(), d.Unreserve(GANG, Text(""))],
     "placed again before it is requeued": [release(), place(GANG, run=2)],
     "job 2 is 0.001s past its promised start": [reserve(HOUR - 2)],
 }
@@ -154,10 +157,10 @@ def test_each_rule_on_steps_can_fail(rules, fault, broken):
 
 
 def test_a_lawful_history_passes(rules):
-    rules.check(step(2, 0, reserve(HOUR), d.LoseHost("c", ""), d.Drain("c", "")))
+    rules.check(step(2, 0, reserve(HOUR), d.LoseHost("c", Text("")), d.Drain("c", Text(""))))
     rules.check(step(3, HOUR, leave("a"), preempt(hosts=("b",))))
     rules.check(step(4, HOUR, release(Outcome.PREEMPTED), REQUEUE, place(SMALL, on("a", 0))))
-    back = d.AddHost(HostSpec("c", 2, 2), ""), d.Undrain("c", "")
+    back = d.AddHost(HostSpec("c", 2, 2), Text("")), d.Undrain("c", Text(""))
     rules.check(step(5, 2 * HOUR, *back, place(GANG, on("b", 0, 1), on("c", 0, 1), run=2)))
 
 
@@ -166,7 +169,7 @@ def test_offsets_count_anew_in_another_topic_or_log(rules):
     rules.check(step(3, 0, intakes=(intake(0),), log="imported into"))
 
 
-@pytest.mark.parametrize("ending", [d.Unreserve(SMALL, ""), finish(SMALL)])
+@pytest.mark.parametrize("ending", [d.Unreserve(SMALL, Text("")), finish(SMALL)])
 def test_a_late_promise_may_be_withdrawn(rules, ending):
     rules.check(step(2, 0, reserve(HOUR)))
     rules.check(step(3, 2 * HOUR, ending))

@@ -9,6 +9,7 @@ import pytest
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.transitions import apply
 from tenure.schemas.avro.codec import HOST_EVENTS, USAGE_EVENTS
+from tenure.schemas.causes import Text
 from tenure.schemas.config.cluster import Config, Policy
 from tenure.schemas.decisions import AddHost, Configure
 from tenure.schemas.events import API_HEARTBEAT, Heartbeat, HostSilent
@@ -62,9 +63,9 @@ def watch(start):
 
     def watch_hosts(log, *hosts, with_api=True):
         cluster, policy = Cluster(), Policy(host_lost_after=round(LIMIT_SECONDS * 1000))
-        apply(cluster, Configure(Config(policy=policy), ""), 0)
+        apply(cluster, Configure(Config(policy=policy), Text("")), 0)
         for host in hosts:
-            apply(cluster, AddHost(HostSpec(host, 8, 8), ""), 0)
+            apply(cluster, AddHost(HostSpec(host, 8, 8), Text("")), 0)
         listener = FailureDetector(log, cluster)
         start(listener.listen())
         start(listener.watch())

@@ -53,7 +53,7 @@ def _create_jobs() -> None:
     op.create_table(
         "jobs",
         *columns(BigInteger, "id", primary_key=True),
-        *columns(Text, "user budget state reason request pool", nullable=False),
+        *columns(Text, "user budget state why request pool", nullable=False),
         *columns(Text, "key first_request"),
         *columns(Double, "gpus", nullable=False),
         *columns(BigInteger, "min_runtime grace submitted runs", nullable=False),

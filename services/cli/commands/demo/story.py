@@ -21,7 +21,7 @@ from tenure.schemas.http.jobs import JobView
 from tenure.schemas.jobs import JobState, Outcome
 from tenure.schemas.units import MINUTE
 from tenure.services.cli.commands.demo import trainer
-from tenure.services.cli.output.phrases import host_and_gpus, preemption_clause
+from tenure.services.cli.output.phrases import host_and_gpus
 from tenure.services.client.client import AsyncClient
 
 HOSTS = (HostSpec("h100-1", gpus=8, cpus=64), HostSpec("h100-2", gpus=8, cpus=64))
@@ -181,7 +181,7 @@ def _describe_decision(decision: d.Decision) -> str | None:
         case d.Reserve(job=job):
             return f"reserve GPUs for job {job}: {decision.reason}"
         case d.Preempt(job=job):
-            return f"preempt job {job} {preemption_clause(decision.reason)}"
+            return f"job {job} is {decision.reason}"
         case d.Requeue(job=job):
             return f"requeue job {job}"
     return None

@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from threading import Thread
 
+from tenure.schemas import causes as c
 from tenure.schemas.decisions import (
     Amend,
     Decision,
@@ -29,7 +30,7 @@ from tenure.schemas.wording import first_few
 from tenure.services.cli.commands.arguments import connect
 from tenure.services.cli.commands.jobs import submitting
 from tenure.services.cli.commands.jobs.logs import OutputPrinter
-from tenure.services.cli.output.phrases import format_deadline, preemption_clause, status_line
+from tenure.services.cli.output.phrases import format_deadline, status_line
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.calls.jobs import Job
 from tenure.services.client.client import Client
@@ -137,17 +138,15 @@ def _describe(decision: Decision, accepted: JobView) -> str | None:
             return f"starts by {format_deadline(seconds(start_by))}"
         case Unreserve(reason=reason):
             return f"has lost its reservation: {reason}"
-        case Preempt(reason=reason):
-            return f"is preempted {preemption_clause(reason)}"
         case Stop(outcome=Outcome.PREEMPTED | Outcome.REQUEUED, reason=reason):
             return f"is told to stop: {reason}"
         case LetIn(reason=reason) if waited:
             return f"joins the queue: {reason}"
-        case Hold(reason=reason):
-            return f"is {reason}" if reason.startswith("held") else f"is held: {reason}"
+        case Preempt(reason=reason) | Hold(reason=reason):
+            return f"is {reason}"
         case Amend(reason=reason):
             return f"was {reason}"
-        case Requeue(reason=reason) if reason.startswith(("preempted", "requeued")):
+        case Requeue(why=c.Preempted() | c.Requested(kind=c.RequestKind.REQUEUED)):
             return "is queued again"
         case Requeue(reason=reason) | Defer(reason=reason):
             return f"is queued again: {reason}"
