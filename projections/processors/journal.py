@@ -97,7 +97,7 @@ class Processor:
                     await self._start()
                 elif catch_up:
                     await self._catch_up()
-                return await self._take(records)
+                return await self._fold_with_gaps(records)
             except _Behind:
                 self._started = False
 
@@ -128,7 +128,7 @@ class Processor:
         self._hashes = {self._replica.head.step: self._replica.head.hash}
         self._decisions = 0
 
-    async def _take(self, records: Sequence[Record]) -> None:
+    async def _fold_with_gaps(self, records: Sequence[Record]) -> None:
         try:
             await self._fold(records)
         except BrokenJournal:  # Either the caller skipped records, or the log has the same fault.
@@ -168,7 +168,7 @@ class Processor:
                 new = replace(old, step=head.step, time=time, hash=head.hash, origin=head.origin)
                 await self._changes.write(transaction, old, new)
         self._begin_batch()
-        await self._replica.keep_snapshot()  # No other service may be writing any on this machine.
+        await self._replica.keep_snapshot()  # A processor may be alone on its machine.
 
 
 def linger_for(records: Sequence[Record]) -> float:

@@ -76,7 +76,7 @@ class Reporter:
         found = last.group_by(*keys, "slot").subquery()
         same_key = (column == found.c[column.name] for column in table.primary_key)
         statement = select(*(table.c[name] for name in StandingSample._fields)).where(*same_key)
-        return [StandingSample(*row) for row in await self._database.read(statement)]
+        return [StandingSample._make(row) for row in await self._database.read(statement)]
 
     async def _supply(self) -> dict[str, PoolSupply]:
         pools: dict[str, PoolSupply] = defaultdict(PoolSupply)
@@ -131,17 +131,15 @@ class Reporter:
         within = table.c.since >= query.since, table.c.since < query.until
         whose = [table.c.user == query.user] if query.user else []
         statement = select(table.c.classes, table.c.waited, func.count())
-        statement = statement.where(*within, *self._scope(table), *whose).group_by(
-            "classes", "waited"
-        )
-        return await asyncio.to_thread(_waits_in, await self._database.read(statement))
+        statement = statement.where(*within, *self._scope(table), *whose)
+        rows = await self._database.read(statement.group_by("classes", "waited"))
+        return await asyncio.to_thread(_waits_in, rows)
 
     async def _repairs(self) -> Repairs:
         table, query = tables.repairs, self._query
         within = table.c.time >= query.since, table.c.time < query.until
-        statement = select(table.c.ending, func.count().label("hosts")).where(
-            *within, *self._scope(table)
-        )
+        statement = select(table.c.ending, func.count().label("hosts"))
+        statement = statement.where(*within, *self._scope(table))
         rows = await self._database.read(statement.group_by("ending"))
         return Repairs(**{row.ending: row.hosts for row in rows})
 
@@ -169,7 +167,7 @@ def _owner_in(row: _Row) -> Owner:
 def _add_day(ledger: UsageLedger, day: Grid, rows: Sequence[_Row]) -> None:
     changes: list[SlotChange] = []
     ended: dict[Owner, Counter[str]] = defaultdict(Counter)
-    for row in rows:
+    for row in rows:  # The columns are those of `_by_slot`.
         owner, sizes, ends, late = _owner_in(row), row[3:7], row[7:11], row[11:15]
         changes.append(SlotChange(owner, int(row[15]), list(map(int, sizes)), late))
         for name, count in zip(_ENDS, ends, strict=True):

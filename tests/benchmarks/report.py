@@ -32,40 +32,40 @@ OWNERS = [Owner("default", f"team{n // 10}", f"user{n}") for n in range(150)]
 JOBS_AT_ONCE = 2000
 
 
-def pages_of(job, submitted, dice):
+def entries_of(job, submitted, dice):
     owner, waited = dice.choice(OWNERS), int(dice.expovariate(1 / HOUR))
     ended = submitted + waited + int(dice.expovariate(1 / (40 * MINUTE)))
     waits = {job: FirstWait(owner, 1, HOUR, submitted, waited)}
-    for number, (when, shift) in enumerate(
+    for number, (when, change) in enumerate(
         (
             (submitted, DemandChange(asked=WHOLE)),
             (submitted + waited, DemandChange(held=WHOLE)),
             (ended, DemandChange(-WHOLE, -WHOLE, runs=1)),
         )
     ):
-        yield StepEntries(3 * job + number, when, {}, {owner: shift}, {}, {}, waits, [])
+        yield StepEntries(3 * job + number, when, {}, {owner: change}, {}, {}, waits, [])
 
 
 async def fill(database, jobs):
     dice, shares = Random(1), {owner[:2]: 1 / 15 for owner in OWNERS}
-    pages = [StepEntries(0, START, {}, {}, {"default": GpuCount(1024, 1024)}, shares, {}, [])]
+    entries = [StepEntries(0, START, {}, {}, {"default": GpuCount(1024, 1024)}, shares, {}, [])]
     for job in range(1, jobs + 1):
-        pages += pages_of(job, START + MONTH * job // jobs, dice)
+        entries += entries_of(job, START + MONTH * job // jobs, dice)
         if job % JOBS_AT_ONCE == 0 or job == jobs:
             async with database.write("projections") as transaction:
-                await write_entries(transaction, sorted(pages, key=lambda page: page.time))
-            pages = []
+                await write_entries(transaction, sorted(entries, key=lambda each: each.time))
+            entries = []
 
 
-async def measure(database, question):
+async def measure(database, query):
     began, longest = time.monotonic(), 0.0
-    report = asyncio.create_task(Reporter(database, question).report({}))
+    report = asyncio.create_task(Reporter(database, query).report({}))
     while not report.done():
         before = time.monotonic()
         await asyncio.sleep(0.01)
         longest = max(longest, time.monotonic() - before - 0.01)
     print(
-        f"{report.result().total.runs:,} runs by {question.by}: {time.monotonic() - began:.1f} s, "
+        f"{report.result().total.runs:,} runs by {query.by}: {time.monotonic() - began:.1f} s, "
         f"the loop held for at most {longest * 1000:.0f} ms, "
         f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MiB"
     )

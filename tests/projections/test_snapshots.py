@@ -242,7 +242,7 @@ async def test_what_a_killed_writer_left_is_cleared_in_time(log, folder):
     assert (old.exists(), fresh.exists()) == (False, True)
 
 
-@pytest.mark.parametrize("function", ["image_of", "cluster_from"])
+@pytest.mark.parametrize("function", ["snapshot_state_of", "cluster_from"])
 async def test_a_bug_in_making_or_using_one_stops_nothing(log, folder, monkeypatch, function):
     monkeypatch.setattr(f"tenure.projections.replica.{function}", lambda _: 1 / 0)
     await follow_to_the_end(log, folder)

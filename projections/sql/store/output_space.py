@@ -125,7 +125,7 @@ class OutputSpace:
         expired = exists().where(jobs.c.id == sizes.c.job, jobs.c.ended < now - kept_for)
         await self._remove(expired, expiry_reason(kept_for))
 
-    async def _add_missing_sizes(self, owners: Select[Any]) -> None:
+    async def _add_missing_sizes(self, owners: Select[Any, Any]) -> None:
         """Measure the output that 0.1.0 stored, since it kept no sizes."""
         uncounted = owners.where(output.c.number == 1, ~exists().where(sizes.c.job == output.c.job))
         for row in await self._database.read(uncounted):

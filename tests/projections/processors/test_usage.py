@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
+from tenure.projections.accounting.utilization import UsageTotals, totals_of
 from tenure.projections.processors.faust_app import FaustProcessor
 from tenure.projections.processors.journal import Processor, rebuild
 from tenure.projections.processors.usage import UsageProcessor
@@ -99,7 +100,7 @@ async def test_rival_and_restarted_processors_count_repeated_samples_once(log, d
 
 async def test_a_write_that_is_cut_off_counts_nothing(log, database, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr(usage, "_pass_to_owners", None)
+        patch.setattr(usage, "_add_to_owners", None)
         await UsageProcessor(log, database).handle(records(sample(1)))
     assert await held(database) == (0, 0, 0)
     await UsageProcessor(log, database).handle(records(sample(1)))
@@ -112,7 +113,7 @@ async def test_garbage_is_skipped_and_no_sum_overflows(log, database):
     garbage += [sample(9, host="\0"), sample(9, series="\0"), sample(9, job=2**62)]
     await UsageProcessor(log, database).handle(records(*garbage, sample(1)))
     assert await held(database) == (3, 3, 3)
-    most = usage.Totals(load=2**63 - 2) + usage.totals_of(huge)
+    most = UsageTotals(load=2**63 - 2) + totals_of(huge)
     assert most.load == 2**63 - 1
 
 
@@ -141,7 +142,7 @@ async def test_every_table_is_bounded(database, monkeypatch):
         return [(await database.read(count))[0][0] for count in counts]
 
     monkeypatch.setattr(usage, "JOBS_KEPT", 2)
-    monkeypatch.setattr(usage, "KEYS_PER_QUERY", 1)
+    monkeypatch.setattr(usage, "IDS_PER_QUERY", 1)
     kept = RollUps(database)
     for day in (0, 1, 2, USAGE_DAYS_KEPT):
         both = [sample(1, series=str(day)), sample(2, series=str(day), job=1000 + day)]
