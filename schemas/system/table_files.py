@@ -185,7 +185,10 @@ class TableFile:
                 yield line.rstrip("\r\n").split(self.delimiter)
             return
         reader = csv.reader(
-            self._lines, delimiter=self.delimiter, skipinitialspace=True, strict=not self._is_dump
+            self._lines,
+            delimiter=self.delimiter,
+            skipinitialspace=self._is_dump,
+            strict=not self._is_dump,
         )
         self.line += 1
         try:
