@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 LONGEST_ID_DIGITS = 18  # An id must fit in SQL's 64 bits.
 RESTART_SECONDS = 15  # How long a command waits for a cluster that may be restarting.
 Name = TypeVar("Name")
-View = TypeVar("View")
+Value = TypeVar("Value")
 Run = Callable[[Namespace], int | None]  # returns the exit code; None means 0
 AddAction = Callable[[str, Run, str], ArgumentParser]
 
@@ -63,18 +63,33 @@ def add_reason(parser: ArgumentParser, help: str = "why, for the history") -> No
     parser.add_argument("--reason", default="", metavar="TEXT", help=help)
 
 
+def argument_type(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    """Turn a parser's `BadInput` into argparse's error, whose message also names the flag."""
+
+    def read(text: str) -> Value:
+        try:
+            return parse(text)
+        except BadInput as error:
+            raise ArgumentTypeError(str(error)) from error
+
+    return read
+
+
 def job_id(text: str) -> str:
     """Inside an array's first task, that task's id means the task and not the whole array."""
     return resolve_own_id(reference(text))
 
 
+@argument_type
 def reference(text: str) -> str:
     """A job, array or task as typed, with the same meaning inside a job as outside."""
-    try:
-        parse_reference(text)
-    except BadInput as error:
-        raise ArgumentTypeError(str(error)) from error
+    parse_reference(text)
     return text
+
+
+@argument_type
+def duration(text: str) -> float:
+    return seconds(parse_duration(text))
 
 
 def identifier(text: str) -> int:
@@ -89,17 +104,10 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
-def duration(text: str) -> float:
-    try:
-        return seconds(parse_duration(text))
-    except BadInput as error:
-        raise ArgumentTypeError(str(error)) from error
-
-
 def for_each(
     names: Sequence[Name],
-    act: Callable[[Name], View],
-    describe: Callable[[View], str],
+    act: Callable[[Name], Value],
+    describe: Callable[[Value], str],
     as_json: bool,
 ) -> int:
     """Act on each job or host, going on past errors. Print the results and return the exit code."""

@@ -192,5 +192,5 @@ def test_a_shell_says_why_it_waits_and_ctrl_c_withdraws_it(cluster):
         assert t.end() == 130
     assert cluster.job(job)["state"] == "cancelled"
     assert "needs a terminal" in cluster.refusal("shell")
-    assert "no name for a shell" in cluster.refusal("shell", "../x")
+    assert "cannot name a shell" in cluster.refusal("shell", "../x")
     assert "is not a port" in cluster.refusal("shell", "-L", "70000")

@@ -8,7 +8,7 @@ import pytest
 
 from tenure.schemas.config.changes import Person
 from tenure.schemas.http.monitoring import Service, ServiceHealth, SetUp
-from tenure.services.cli.commands.doctor import cluster as connection
+from tenure.services.cli.commands.doctor import cluster as cluster_checks
 from tenure.services.cli.commands.doctor import host, storage
 from tenure.services.cli.commands.doctor.host import AgentProcess, check_accounts
 from tests.support.agent.fake_driver import FakeDriver
@@ -71,19 +71,21 @@ def test_an_open_token_and_a_drained_cluster(cluster):
 
 def test_lag_versions_and_clocks():
     health = ServiceHealth(1, 0, version("tenure"), "0.0.1", {}, {Service.PROCESSOR: "it lags"})
-    text = as_text(connection.check_health(health, skew=-90))
+    text = as_text(cluster_checks.check_health(health, skew=-90))
     assert text.count("fault") == 3
     assert "the decision service is 0.0.1" in text and "90 s behind" in text
 
 
 def test_no_hosts_are_a_fault_unless_a_pool_can_grow():
-    assert as_text(connection.check_hosts([], can_grow=False)).startswith("fault: none has joined")
-    assert as_text(connection.check_hosts([], can_grow=True)).startswith("ok")
+    assert as_text(cluster_checks.check_hosts([], can_grow=False)).startswith(
+        "fault: none has joined"
+    )
+    assert as_text(cluster_checks.check_hosts([], can_grow=True)).startswith("ok")
 
 
 def test_people_with_no_budget_no_account_or_one_account_for_all():
     people = set_up(people=(Person("guest", "nobody"), Person("no-such-account")), users=("root",))
-    assert "jobs of guest, no-such-account." in as_text(connection.check_people(people, []))
+    assert "jobs of guest, no-such-account." in as_text(cluster_checks.check_people(people, []))
     for agent, says in {
         AgentProcess(1, 0): "fault: no job of no-such-account, root can",
         AgentProcess(1, 0, "up"): "fault: no job of no-such-account can",

@@ -1,4 +1,7 @@
-"""`tenure agent`: joins this machine to a cluster as a host, and runs the jobs placed on it."""
+"""`tenure agent`: joins this machine to a cluster as a host, and runs the jobs placed on it.
+
+The host is described by the flags and by what is discovered, or by the flags alone if pretend.
+"""
 
 import asyncio
 import os
@@ -29,41 +32,58 @@ from tenure.streams.log import Log
 
 MAX_TOKEN_FILE_LINES = 100
 HOW_TO_GET_A_TOKEN = "An administrator makes one with `tenure token create --host NAME`."
+PRETEND_FLAGS = ("gpus", "cpus", "gpu_model", "gpu_memory")
+_DEVICE_EXAMPLE = "Write it like fpga:0,path=/dev/xdma0,model=u250."
 
 
 def configure_agent(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--url",
-        default=os.environ.get("TENURE_URL"),
-        help="the API, such as https://head.example:8443 (default: $TENURE_URL)",
+    add, add_token = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    meaning = "the API, such as https://head.example:8443 (default: $TENURE_URL)"
+    add("--url", default=os.environ.get("TENURE_URL"), help=meaning)
+    add_token("--token-file", type=Path, metavar="FILE", help="read the token from here")
+    meaning = "this host's token; `ps` shows it briefly at start-up (default: $TENURE_TOKEN)"
+    add_token("--token", help=meaning)
+    meaning = "the certificate to trust for the API (default: $TENURE_CA_FILE, else the system's)"
+    ca_file = os.environ.get("TENURE_CA_FILE") or None
+    add("--ca-file", type=Path, metavar="FILE", default=ca_file, help=meaning)
+    meaning = (
+        "where to keep records and output, on a local disk (default: $TENURE_HOME/agents/NAME"
+        f" or ~/.tenure/agents/NAME; for root with no $TENURE_HOME, {ROOT_AGENT_FOLDER})"
     )
-    token = parser.add_mutually_exclusive_group()
-    token.add_argument("--token-file", type=Path, metavar="FILE", help="read the token from here")
-    token.add_argument(
-        "--token",
-        help="this host's token; `ps` shows it briefly at start-up (default: $TENURE_TOKEN)",
-    )
-    parser.add_argument(
-        "--ca-file",
-        type=Path,
-        metavar="FILE",
-        default=os.environ.get("TENURE_CA_FILE") or None,
-        help="the certificate to trust for the API (default: $TENURE_CA_FILE, else the system's)",
-    )
-    parser.add_argument(
-        "--state",
-        type=Path,
-        metavar="FOLDER",
-        help="where to keep records and output, on a local disk (default: $TENURE_HOME/agents/NAME"
-        f" or ~/.tenure/agents/NAME; for root with no $TENURE_HOME, {ROOT_AGENT_FOLDER})",
-    )
-    parser.add_argument(
-        "--kafka",
-        metavar="HOST:PORT",
-        help="take commands from Kafka and report there; the API is still needed",
-    )
+    add("--state", type=Path, metavar="FOLDER", help=meaning)
+    meaning = "get assignments from Kafka and report there; the API is still needed"
+    add("--kafka", metavar="HOST:PORT", help=meaning)
     add_account_flag(parser)
     _add_host_flags(parser)
+
+
+def _add_host_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the host").add_argument
+    add("--name", help="this host's name (default: the machine's, up to a dot)")
+    add("--pool", default=DEFAULT_POOL, help="the pool that it joins (default: %(default)s)")
+    add("--label", action="append", default=[], help="such as rack=r7; may be repeated")
+    add(
+        "--device",
+        action="append",
+        default=[],
+        metavar="NAME:ID[,path=FILE][,LABEL...]",
+        help="offer a device, such as fpga:0,path=/dev/xdma0,model=u250; may be repeated",
+    )
+    add("--cpus-aside", type=int, metavar="N", help="CPUs to set aside for jobs with no GPU")
+    add("--memory", metavar="SIZE", help="memory to offer, such as 900G (default: 95%% of all)")
+    add("--address", help="where other hosts reach it (default: its address on the API's route)")
+    add(
+        "--cgroup",
+        metavar="FOLDER",
+        help="the cgroup that confines runs, or `none` (default for root: tenure-runs.scope, "
+        "or /sys/fs/cgroup/tenure if there is no systemd)",
+    )
+    add = parser.add_argument_group("a pretend host, whose jobs are real processes").add_argument
+    add("--pretend", action="store_true", help="offer simulated GPUs and CPUs")
+    add("--gpus", type=int, metavar="N", help="how many GPUs (default: 0)")
+    add("--cpus", type=int, metavar="N", help="how many CPUs (default: 1)")
+    add("--gpu-model", metavar="TEXT", help="the GPUs' model, such as H100")
+    add("--gpu-memory", metavar="SIZE", help="each GPU's memory, such as 80G")
 
 
 def run_agent(args: Namespace) -> None:
@@ -121,41 +141,6 @@ async def _open_kafka(bootstrap: str) -> Log:
     from tenure.streams.kafka.settings import KafkaSettings
 
     return await KafkaLog.open(KafkaSettings.from_environment(bootstrap), create=False)
-
-
-# MERGED: The flags by which an administrator describes the host that `tenure agent` joins.
-
-PRETEND_FLAGS = ("gpus", "cpus", "gpu_model", "gpu_memory")
-_DEVICE_EXAMPLE = "Write it like fpga:0,path=/dev/xdma0,model=u250."
-
-
-def _add_host_flags(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("the host").add_argument
-    add("--name", help="this host's name (default: the machine's, up to a dot)")
-    add("--pool", default=DEFAULT_POOL, help="the pool that it joins (default: %(default)s)")
-    add("--label", action="append", default=[], help="such as rack=r7; may be repeated")
-    add(
-        "--device",
-        action="append",
-        default=[],
-        metavar="NAME:ID[,path=FILE][,LABEL...]",
-        help="offer a device, such as fpga:0,path=/dev/xdma0,model=u250; may be repeated",
-    )
-    add("--cpus-aside", type=int, metavar="N", help="CPUs to set aside for jobs with no GPU")
-    add("--memory", metavar="SIZE", help="memory to offer, such as 900G (default: 95%% of all)")
-    add("--address", help="where other hosts reach it (default: its address on the API's route)")
-    add(
-        "--cgroup",
-        metavar="FOLDER",
-        help="the cgroup that confines runs, or `none` (default for root: tenure-runs.scope, "
-        "or /sys/fs/cgroup/tenure if there is no systemd)",
-    )
-    add = parser.add_argument_group("a pretend host, whose jobs are real processes").add_argument
-    add("--pretend", action="store_true", help="offer simulated GPUs and CPUs")
-    add("--gpus", type=int, metavar="N", help="how many GPUs (default: 0)")
-    add("--cpus", type=int, metavar="N", help="how many CPUs (default: 1)")
-    add("--gpu-model", metavar="TEXT", help="the GPUs' model, such as H100")
-    add("--gpu-memory", metavar="SIZE", help="each GPU's memory, such as 80G")
 
 
 async def _host_from(args: Namespace) -> tuple[HostSpec, LocalMachine | None]:

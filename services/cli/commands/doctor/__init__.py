@@ -1,5 +1,4 @@
 """`tenure doctor`: finds set-up mistakes and damage, and says how to fix each. It changes nothing.
 
-`command` runs the checks in order. They are in `connection`, `cluster`, `storage` and `host`, and
-each yields `findings`.
+`command` runs the checks of `cluster`, `storage` and `host` in order. Each yields `findings`.
 """

@@ -1,4 +1,8 @@
-"""Checks that the API answers and is healthy, and that its version and clock match ours."""
+"""The checks that go through the API, and so work on any machine.
+
+They find whether it is healthy, whether its version and clock match ours, and whether the cluster
+has hosts, budgets and people that can run jobs.
+"""
 
 import ssl
 import time
@@ -27,6 +31,10 @@ from tenure.services.client.transport import BlockingTransport, Request, connect
 
 MAX_SKEW_SECONDS = 5.0
 RENEW_DAYS = 30
+_REMEDIES = {
+    HostState.LOST: "Check that the agent runs there, and can reach the API.",
+    HostState.BROKEN: "Fix what `tenure hosts` shows, then run `tenure undrain` on each.",
+}
 
 
 def read_health(endpoint: Endpoint) -> tuple[ServiceHealth, float]:
@@ -80,14 +88,6 @@ def _check_versions(health: ServiceHealth) -> Findings:
         if other != own
     )
     yield from or_else(differing, ok("version", own))
-
-
-# MERGED: Checks that the cluster has hosts, budgets and people that can run jobs, as the API reports.
-
-_REMEDIES = {
-    HostState.LOST: "Check that the agent runs there, and can reach the API.",
-    HostState.BROKEN: "Fix what `tenure hosts` shows, then run `tenure undrain` on each.",
-}
 
 
 def check_hosts(hosts: list[HostView], can_grow: bool) -> Findings:

@@ -1,13 +1,13 @@
 """The flags of `submit`, `run`, `shell` and `change`, made from the declarations of job options."""
 
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from tenure.schemas.errors import BadInput
 from tenure.schemas.options.declarations import FLAG_GROUPS, FLAGS
 from tenure.schemas.options.kinds import ListOf, Switch
 from tenure.schemas.options.option import Option
+from tenure.services.cli.commands.arguments import argument_type
 
 NOTATION = "A duration D is seconds, or 90s, 15m, 8h, 7d, 1h30m. A SIZE is like 512M or 10G."
 
@@ -41,17 +41,11 @@ def as_flags(options: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _add_with_value(add: Callable[..., object], option: Option) -> None:
-    def read(text: str) -> object:
-        try:
-            return option.kind.from_text(text)
-        except BadInput as error:
-            raise ArgumentTypeError(str(error)) from error
-
     add(
         f"--{option.flag}",
         dest=option.name,
         action="extend" if isinstance(option.kind, ListOf) else "store",
-        type=read,
+        type=argument_type(option.kind.from_text),
         metavar=option.metavar,
         help=option.help.replace("%", "%%"),
     )

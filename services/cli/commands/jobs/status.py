@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from tenure.schemas.errors import BadInput
@@ -12,7 +12,13 @@ from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.times import parse_time_past
 from tenure.schemas.units import SECOND, format_seconds, format_size, seconds
 from tenure.schemas.wording import first_few, plural
-from tenure.services.cli.commands.arguments import add_job, add_json, connect, identifier
+from tenure.services.cli.commands.arguments import (
+    add_job,
+    add_json,
+    argument_type,
+    connect,
+    identifier,
+)
 from tenure.services.cli.commands.jobs.job_flags import as_flags
 from tenure.services.cli.output.cluster import warn_of_starvation
 from tenure.services.cli.output.phrases import (
@@ -187,11 +193,9 @@ def _check_names(client: Client, args: Namespace) -> None:
         raise BadInput(f"job {args.array} is not an array. See `tenure job {args.array}`.")
 
 
+@argument_type
 def _time_in_past(text: str) -> float:
-    try:
-        return seconds(parse_time_past(text, round(time.time() * SECOND)))
-    except BadInput as error:
-        raise ArgumentTypeError(str(error)) from error
+    return seconds(parse_time_past(text, round(time.time() * SECOND)))
 
 
 def configure_why(parser: ArgumentParser) -> None:
