@@ -138,6 +138,8 @@ class TableFile:
                 header = list(map(self._column_named, cells))
                 known = set(header) & set(self._columns)
                 if len(known) >= 2 and 2 * len(known & set(self._required)) >= len(self._required):
+                    # Unless the header is spaced too, a cell's leading space is part of its text.
+                    self._skips_spaces = self._is_dump or f"{delimiter} " in line
                     return header, delimiter, is_quoted
         raise NoHeader(
             f"{self.path}, line 1: there is no header that names the columns. "
@@ -187,7 +189,7 @@ class TableFile:
         reader = csv.reader(
             self._lines,
             delimiter=self.delimiter,
-            skipinitialspace=self._is_dump,
+            skipinitialspace=self._skips_spaces,
             strict=not self._is_dump,
         )
         self.line += 1
