@@ -54,7 +54,7 @@ BUGS = {
         (core.decide, "if new_leader", "if False"),
     ),
     "contact-not-waited-out": _bug(
-        13,
+        51,
         "a job overlaps itself",
         (Fencing.fence_off_lost_runs, "seconds(run.fence_delay) + ", ""),
     ),
@@ -64,7 +64,7 @@ BUGS = {
         (transitions.index_job, "job.key is not None", "False"),
     ),
     "launch-before-kill-ends": _bug(
-        343,
+        176,
         "holds both|overlaps itself",
         (reconciler._advance_runs, "not _is_blocked(run, dying, assigned)", "True"),
     ),
