@@ -19,7 +19,7 @@ def is_left(snapshot: PoolSnapshot, job: Job, slots: Slots, taken: Mask) -> bool
     if not headroom:
         return True
     if not job.min_runtime:
-        return _leaves(pool.free, slots, taken, headroom)
+        return _leaves(pool.free, slots, taken, headroom) and not _is_freeing_pair(snapshot, slots)
     half = (headroom + 1) // 2
     return _leaves(pool.free, slots, taken, half) and _leaves(pool.spare, slots, taken, headroom)
 
@@ -52,6 +52,17 @@ def next_victim(snapshot: PoolSnapshot) -> Job | None:
                 makes_pair = has_pair or soon_free(slots) + job.width >= pair
                 ranked.append((not makes_pair, job.width < short, job.width, spare.bit_count(), id))
     return unallocated[min(ranked)[-1]] if ranked else None
+
+
+def _is_freeing_pair(snapshot: PoolSnapshot, slots: Slots) -> bool:
+    """Whether no host has a free pair, and this one may once its stopping runs are gone.
+
+    A run that took one GPU of that pair would be preempted for it at once, again and again.
+    """
+    pair = min(snapshot.headroom, tuning.DEBUG_GPUS)
+    if snapshot.pool.free.unreserved.hosts_from(pair):
+        return False
+    return any(each.job.running.notice is not None for each in slots.running.values())
 
 
 def _coming_free(snapshot: PoolSnapshot) -> dict[Slots, int]:
