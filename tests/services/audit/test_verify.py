@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas.errors import BadInput
 from tenure.services.audit.invariants import BrokenRule
@@ -31,6 +32,12 @@ def forged(steps, step, change):
     intakes = [replace(each, answer=tuple(map(change, each.answer))) for each in step.intakes]
     new = replace(step, intakes=tuple(intakes), cycle=tuple(map(change, step.cycle)))
     return rechained(new if each is step else each for each in steps)
+
+
+def reworded(decision):
+    if isinstance(decision, d.Refuse):
+        return replace(decision, reason="in other words")
+    return replace(decision, why=c.Text("in other words"))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -73,17 +80,40 @@ async def test_a_record_that_is_no_step_is_named(steps):
 @pytest.mark.parametrize(("kind", "where"), [(d.Admit, "the answer to"), (d.Place, "its cycle")])
 async def test_a_lawful_decision_that_the_policy_did_not_make_is_named(steps, kind, where):
     step = last_with(steps, kind)
-    steps = forged(steps, step, lambda x: replace(x, reason="a favour") if type(x) is kind else x)
+    steps = forged(
+        steps, step, lambda x: replace(x, why=c.Text("a favour")) if type(x) is kind else x
+    )
     fault = f"(?s)^step {step.number} .*is not what policy .* In {where}.*has: .*a favour"
     with pytest.raises(BrokenJournal, match=fault):
         await audit(steps)
     assert (await audit(steps, chain_only=True)).decided_again == 0
 
 
+async def test_a_journal_passes_after_every_reason_has_been_reworded(monkeypatch):
+    steps = list(random_steps(1, 300))
+    refusal = last_with(steps, d.Refuse)
+    steps = forged(steps, refusal, lambda x: reworded(x) if type(x) is d.Refuse else x)
+    records = records_of(steps)
+    for kind in c.DecisionCause.__subclasses__():
+        monkeypatch.setattr(kind, "__str__", lambda cause: "in other words")
+    assert records_of(steps) != records
+    assert (await verify(chain_from(records))).decided_again == 300
+
+
+async def test_another_author_is_named(steps):
+    def by_another(decision):
+        if not isinstance(decision, d.Configure):
+            return decision
+        return replace(decision, why=replace(decision.why, by="somebody else"))
+
+    with pytest.raises(BrokenJournal, match="has: Configure"):
+        await audit(forged(steps, last_with(steps, d.Configure), by_another))
+
+
 async def test_steps_of_another_policy_are_applied_and_the_rest_decided_again(steps):
     earlier = [replace(step, policy_version=POLICY_VERSION - 1) for step in steps[:30]]
     steps = rechained(earlier + steps[30:])
-    report = await audit(forged(steps, steps[20], lambda each: replace(each, reason="as it was")))
+    report = await audit(forged(steps, steps[20], reworded))
     assert (report.decided_again, report.other_policies) == (50, {POLICY_VERSION - 1: 30})
 
 
