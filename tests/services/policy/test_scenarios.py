@@ -7,7 +7,7 @@ import pytest
 from tenure.services.policy import tuning
 from tests.support.policy.scenario import play
 
-FILES = sorted(Path(__file__).parent.glob("scenarios/*.txt"))
+FILES = sorted(Path(__file__).parent.glob("scenarios/*/*.txt"))
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)

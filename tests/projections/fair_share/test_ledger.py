@@ -1,4 +1,4 @@
-"""The books of a pool, across a change of weights."""
+"""The ledger of a pool, across a change of weights."""
 
 from tenure.projections.fair_share.ledger import FairShareLedger
 from tenure.schemas.config.cluster import Budget

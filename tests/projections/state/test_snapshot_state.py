@@ -12,13 +12,13 @@ from tenure.services.policy.core import decide
 from tests.support.policy.random_lab import random_steps
 from tests.support.policy.varied_lab import any_lab
 
-# What only remembers an answer, and so need not come back.
-CACHES = {"Meter._faded", "Ledger._forecasts", "Pool._outlooks", "Pool.memo"}
+# A snapshot need not restore these caches.
+CACHES = {"Meter._faded", "FairShareLedger._user_order", "Pool._statuses", "Pool.cache"}
 CACHES |= {"HostsByCount._from"}
 CACHES |= {"HostsByCount._counts"}  # the inverse of `_hosts`, with leftover zeros
 # Here the order of insertion means something. In other dicts it is an accident.
-ORDERED = {"Cluster.hosts", "Cluster.jobs", "Cluster.live", "Cluster.leaves", "Ledger.accounts"}
-ORDERED |= {"Cluster.pools", "Fleet.machines"}
+ORDERED = {"Cluster.hosts", "Cluster.jobs", "Cluster.live", "Cluster.leaves"}
+ORDERED |= {"Cluster.pools", "Fleet.grown_hosts", "FairShareLedger.accounts"}
 
 
 def restored(cluster):
@@ -69,7 +69,7 @@ def test_restoring_at_any_step_gives_the_same_later_decisions(seed):
             copies.append(restored(lab.cluster))
 
 
-def test_an_image_misses_no_state():
+def test_a_snapshot_misses_no_state():
     """If this fails after a change to the folds, add the new state to `image.py`."""
     values = defaultdict(set)
     for seed in range(8):
