@@ -93,3 +93,13 @@ async def _holds_any(log: Log, topic: Topic) -> bool:
             if not all(map(is_barrier, records)):
                 return True
     return False
+
+
+async def read_origin(log: Log) -> str:
+    """The hash of the journal's first step, or "" if the journal is empty."""
+    async with aclosing(log.read(Topic.JOURNAL)) as batches:
+        async for records in batches:
+            for record in records:
+                if not is_barrier(record):
+                    return record.key.decode(errors="replace")
+    return ""

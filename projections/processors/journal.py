@@ -26,7 +26,7 @@ from tenure.projections.sql.position import (
 )
 from tenure.schemas.errors import first_error
 from tenure.schemas.system.retry import retry
-from tenure.streams.journal import BrokenJournal, Head, is_barrier, read_step
+from tenure.streams.journal import BrokenJournal, is_barrier, read_origin, read_step
 from tenure.streams.log import Log, Record
 from tenure.streams.topics import Topic
 
@@ -182,18 +182,9 @@ async def rebuild(log: Log, database: Database) -> int:
 
     The store is not touched. Services may go on running.
     """
-    origin = await _origin_of(log)
+    origin = await read_origin(log)
     async with database.write(LOCK) as transaction:
         check_origin(database, await position_in(transaction), origin)
         await clear_projections(transaction, origin)
     await Processor(log, database).handle_once([])
     return (await read_position(database)).step
-
-
-async def _origin_of(log: Log) -> str:
-    async with aclosing(log.read(Topic.JOURNAL)) as batches:
-        async for records in batches:
-            for record in records:
-                if not is_barrier(record):
-                    return Head().after(record).origin
-    return ""

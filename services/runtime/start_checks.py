@@ -27,7 +27,7 @@ from tenure.services.client.home import Home
 from tenure.services.provider.local import LocalAgentFolder
 from tenure.services.runtime.bootstrap import saved_admin_token
 from tenure.services.runtime.storage import Backends, Storage, load_backends
-from tenure.streams.journal import is_barrier, read_step
+from tenure.streams.journal import is_barrier, read_origin, read_step
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
@@ -58,7 +58,7 @@ async def check_log(storage: Storage, log: Log) -> None:
             f"`tenure audit import` again. To abandon the import, remove {home.import_file}."
         )
     saved = load_backends(home)
-    if not saved.cluster or (origin := await _origin(log)) == saved.cluster:
+    if not saved.cluster or (origin := await read_origin(log)) == saved.cluster:
         return
     found = "holds another cluster" if origin else "is empty"
     was, now = _log_name(saved, home), _log_name(storage.backends, home)
@@ -75,7 +75,7 @@ async def check_database(storage: Storage, log: Log, database: Database) -> bool
     Return whether the log holds a cluster that is new to both the home and the database.
     """
     home, saved = storage.home, load_backends(storage.home)
-    position, origin = await read_position(database), await _origin(log)
+    position, origin = await read_position(database), await read_origin(log)
     # A new URL is accepted if the store was copied there. Finding the home's token shows that.
     moved = saved.cluster and storage.backends.database != saved.database
     if moved and home.token_file.exists() and await saved_admin_token(home, database) is None:
@@ -116,16 +116,6 @@ async def trim_store_to_journal(home: Home, log: Log, database: Database) -> Rep
     except DatabaseUnavailable as fault:  # Scheduling can go on without the database.
         logger.warning("%s", fault)
     return replica
-
-
-async def _origin(log: Log) -> str:
-    """The hash of the journal's first step, or "" if the journal is empty."""
-    async with aclosing(log.read(Topic.JOURNAL)) as batches:
-        async for records in batches:
-            for record in records:
-                if not is_barrier(record):
-                    return record.key.decode(errors="replace")
-    return ""
 
 
 def _log_name(backends: Backends, home: Home) -> str:
