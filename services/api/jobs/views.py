@@ -95,7 +95,7 @@ class JobViews:
 
     def job(self, job: Job, runs: Sequence[RunSummary], private: bool) -> JobView:
         command = job.request.command if private else None
-        return JobView(  # type: ignore[misc]
+        return JobView(
             *astuple(self.summary(job, runs[-1] if runs else None, private)),
             grace=seconds(job.grace),
             key=job.request.key,
