@@ -9,14 +9,6 @@ class BadInput(TenureError, ValueError):
     """The caller's flag, file or request is at fault."""
 
 
-class NotFound(BadInput):
-    """There is no such job, host or token."""
-
-
-class Conflict(BadInput):
-    """The call clashes with the current state, as when a key is used for another request."""
-
-
 class Unavailable(TenureError):
     """A disk, server or network is at fault, and the same call may work later."""
 

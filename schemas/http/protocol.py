@@ -6,6 +6,7 @@ The pages in which the journal and its decisions are read are here too.
 import re
 from typing import Any
 
+from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 
 MAX_WAIT_SECONDS = 30  # of one long poll
@@ -47,3 +48,11 @@ class JournalPage(Frozen, frozen=True):
 
     records: tuple[JournalRecord, ...]
     next: int
+
+
+class NotFound(BadInput):
+    """There is no such job, host or token."""
+
+
+class Conflict(BadInput):
+    """The call clashes with the current state, as when a key is used for another request."""

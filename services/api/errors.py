@@ -6,9 +6,9 @@ from typing import Any
 from litestar import Request, Response
 from litestar.exceptions import HTTPException, ValidationException
 
-from tenure.schemas.errors import BadInput, Conflict, NotFound, TenureError, Unavailable
+from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.formats import PROTOCOL_MISMATCH_STATUS
-from tenure.schemas.http.protocol import MAX_BODY_BYTES, Problem
+from tenure.schemas.http.protocol import MAX_BODY_BYTES, Conflict, NotFound, Problem
 
 TOO_LARGE = f"the body is over the limit of {MAX_BODY_BYTES:,} bytes. Send less."
 

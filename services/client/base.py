@@ -9,8 +9,15 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from tenure.schemas.errors import BadInput, Conflict, NotFound, TenureError, Unavailable
-from tenure.schemas.http.protocol import MAX_WAIT_SECONDS, STEP_HEADER, Problem, step_in
+from tenure.schemas.errors import BadInput, TenureError, Unavailable
+from tenure.schemas.http.protocol import (
+    MAX_WAIT_SECONDS,
+    STEP_HEADER,
+    Conflict,
+    NotFound,
+    Problem,
+    step_in,
+)
 from tenure.schemas.system.retry import backoff
 from tenure.services.client.blocking import Blocking
 from tenure.services.client.endpoint import EndpointFinder

@@ -12,9 +12,10 @@ from tenure.projections.replica import Replica
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.assignment import Assignment, Launch
 from tenure.schemas.config.pools import Provider
-from tenure.schemas.errors import BadInput, NotFound
+from tenure.schemas.errors import BadInput
 from tenure.schemas.events import AgentReport, HostSilent
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.units import format_duration
 from tenure.schemas.wording import first_few
 from tenure.services.agent.account_mode import AccountMode

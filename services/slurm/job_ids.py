@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from tenure.schemas.errors import BadInput, NotFound
+from tenure.schemas.errors import BadInput
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.schemas.notation import parse_array, parse_reference
 from tenure.services.client.client import Client

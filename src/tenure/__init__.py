@@ -9,7 +9,8 @@ Every program of Tenure imports this module first, so each name here loads only 
 TYPE_CHECKING = False  # `typing` is slow to load
 
 if TYPE_CHECKING:
-    from tenure.schemas.errors import BadInput, Conflict, NotFound, TenureError, Unavailable
+    from tenure.schemas.errors import BadInput, TenureError, Unavailable
+    from tenure.schemas.http.protocol import Conflict, NotFound
     from tenure.services.client.calls.history import AsyncSubscription, Subscription
     from tenure.services.client.calls.jobs import AsyncJob, Job
     from tenure.services.client.checkpoints import CheckpointTimer

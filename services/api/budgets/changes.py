@@ -14,10 +14,11 @@ from tenure.schemas import events as e
 from tenure.schemas.config.changes import BudgetChange, Verb, describe_change
 from tenure.schemas.config.cluster import Caps, is_within
 from tenure.schemas.config.values import LARGEST_NUMBER, LARGEST_SETTING
-from tenure.schemas.errors import BadInput, NotFound
+from tenure.schemas.errors import BadInput
 from tenure.schemas.events import BudgetChanged
 from tenure.schemas.http.budgets import CapsRequest, ChangeRequest, ChangeResult, PlannedChange
 from tenure.schemas.http.people import TokenView
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.units import seconds, seconds_or_none
 from tenure.schemas.wording import did_you_mean
 from tenure.services.api import checks

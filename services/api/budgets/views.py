@@ -8,9 +8,9 @@ from tenure.projections.fair_share.ledger import BudgetAccount, FairShareLedger
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Pool, Unit
 from tenure.schemas.config.cluster import Budget, Caps, Config, is_within
-from tenure.schemas.errors import NotFound
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.http.budgets import BudgetView, CapsRequest, CapsView
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.units import Millis, amount_of, seconds
 from tenure.services.policy.queue.caps import GPU_HOUR
 

@@ -24,9 +24,10 @@ from litestar import Router, WebSocket, get, post, websocket
 from litestar.exceptions import WebSocketDisconnect
 from litestar.params import FromPath, FromQuery
 
-from tenure.schemas.errors import BadInput, Conflict, Unavailable
+from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.exec import AttachRequests, Ticket
 from tenure.schemas.http.exec_stream import Frame, FrameKind
+from tenure.schemas.http.protocol import Conflict
 from tenure.schemas.wording import first_few
 from tenure.services.api.auth.roles import Action, require_owner
 from tenure.services.api.checks import Wait

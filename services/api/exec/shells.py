@@ -10,7 +10,7 @@ from litestar import Router, delete, get, post, put
 from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
-from tenure.schemas.errors import BadInput, Conflict, NotFound
+from tenure.schemas.errors import BadInput
 from tenure.schemas.http.exec import (
     ARCHIVE_PIECE_BYTES,
     MAX_SESSION_BYTES,
@@ -18,6 +18,7 @@ from tenure.schemas.http.exec import (
     SavedShell,
     ShellView,
 )
+from tenure.schemas.http.protocol import Conflict, NotFound
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, require_owner
 from tenure.services.api.errors import Forbidden

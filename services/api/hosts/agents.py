@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from tenure.schemas.assignment import Assignment, Launch
 from tenure.schemas.config.health import MAX_COMMANDS
-from tenure.schemas.errors import BadInput, NotFound, Unavailable
+from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
 from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.http.exec import RUN_TOKEN
 from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, OutputUpload
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GPUS_PER_HOST
 from tenure.schemas.options.kinds import LARGEST
 from tenure.schemas.units import seconds_or_none

@@ -4,9 +4,9 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Pool, Unit
 from tenure.schemas.config.pools import Tier
 from tenure.schemas.decisions import Shrink
-from tenure.schemas.errors import NotFound
 from tenure.schemas.hosts import HostState
 from tenure.schemas.http.hosts import HostView, PoolView, TierView
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.jobs import Member
 from tenure.schemas.units import WHOLE, Millis, amount_of, seconds, seconds_or_none
 

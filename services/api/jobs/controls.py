@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from tenure.projections.state.jobs import Job
 from tenure.schemas import events as e
 from tenure.schemas.decisions import Amend, Reserve, Unreserve
-from tenure.schemas.errors import Conflict, NotFound
 from tenure.schemas.http.job_options import Terms
 from tenure.schemas.http.jobs import Changed, JobView
+from tenure.schemas.http.protocol import Conflict, NotFound
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.options.kinds import LARGEST
 from tenure.services.api.auth.roles import Action, may_release, require_allowed

@@ -17,8 +17,9 @@ from tenure.projections.sql.history import History
 from tenure.projections.sql.store.output import PAGE_BYTES, PAGE_ROWS, Stored
 from tenure.projections.sql.store.output_space import expiry_reason
 from tenure.projections.state.jobs import Job
-from tenure.schemas.errors import BadInput, NotFound, Unavailable
+from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputPage, OutputSize
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.notation import parse_reference
 from tenure.services.api.auth.roles import ALL, RIGHTS, Action, require_allowed
 from tenure.services.api.backend import Backend

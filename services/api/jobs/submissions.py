@@ -17,11 +17,12 @@ from tenure.projections.sql.store.shells import require_room
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.schemas.decisions import Admit, Refuse
-from tenure.schemas.errors import BadInput, NotFound, TenureError
+from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.events import JobSubmitted
 from tenure.schemas.http.job_options import Submission
 from tenure.schemas.http.jobs import MAX_BATCH_JOBS, BatchResult, JobSummary, JobView
 from tenure.schemas.http.people import Role, TokenView
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.jobs import After, Awaited, JobRequest, JobState, Why
 from tenure.schemas.limits import MAX_DEPENDENCIES, MAX_LIVE_JOBS_PER_USER
 from tenure.schemas.notation import parse_reference

@@ -12,7 +12,8 @@ from tenure.projections.accounting.utilization import UsageTotals
 from tenure.projections.sql.reports import Reporter, first_decision_time, has_existed
 from tenure.projections.sql.store.usage import UsageHistory
 from tenure.schemas.config.cluster import ROOT, is_within
-from tenure.schemas.errors import BadInput, NotFound
+from tenure.schemas.errors import BadInput
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.http.reports import (
     LONGEST_PERIOD,
     MAX_POINTS,

@@ -6,8 +6,8 @@ from litestar import MediaType, Response, Router, delete, get, post
 from litestar.datastructures import Cookie
 from litestar.params import FromPath, JSONBody
 
-from tenure.schemas.errors import NotFound
 from tenure.schemas.http.people import SessionProof, SignInRequest
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.units import SECOND
 from tenure.services.api.auth.credentials import (
     LINK_PREFIX,

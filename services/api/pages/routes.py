@@ -10,8 +10,8 @@ from tenure.projections.accounting.usage_ledger import ReportQuery
 from tenure.projections.sql.reports import first_decision_time
 from tenure.projections.sql.store.usage import UsageHistory
 from tenure.schemas.config.cluster import ROOT, is_within
-from tenure.schemas.errors import NotFound
 from tenure.schemas.http.budgets import PlannedChange
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.http.reports import Grouping, Report
 from tenure.schemas.units import SECOND, Millis, parse_duration
 from tenure.schemas.usage import DEFAULT_USAGE_DAYS

@@ -18,7 +18,8 @@ from tenure.projections.sql.database import Database, DatabaseUnavailable
 from tenure.projections.sql.history import History, JobFilter
 from tenure.projections.sql.position import Position, check_origin, read_position
 from tenure.projections.state.jobs import Job
-from tenure.schemas.errors import NotFound, Unavailable
+from tenure.schemas.errors import Unavailable
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.jobs import JobState
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.notation import RANDOM_KEY_PREFIX, JobId, format_array, parse_reference

@@ -7,8 +7,9 @@ from tenure.projections.state.assignment import heartbeat_gap
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.decisions import Decision, Refusal, Refuse
-from tenure.schemas.errors import BadInput, Conflict, NotFound, TenureError, Unavailable
+from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.events import Event, JobControl, UsageEvent
+from tenure.schemas.http.protocol import Conflict, NotFound
 from tenure.schemas.steps import Step
 from tenure.schemas.units import seconds
 from tenure.services.api.limits import charge_write_quota

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.config.changes import Person, is_valid_name
 from tenure.schemas.config.cluster import ROOT, is_within, parent_of
-from tenure.schemas.errors import BadInput, Conflict, NotFound
+from tenure.schemas.errors import BadInput
 from tenure.schemas.events import CancelRequested, PeopleChanged
 from tenure.schemas.http.people import (
     Departure,
@@ -23,6 +23,7 @@ from tenure.schemas.http.people import (
     Role,
     TokenRequest,
 )
+from tenure.schemas.http.protocol import Conflict, NotFound
 from tenure.schemas.wording import did_you_mean, plural
 from tenure.services.api.auth.roles import RIGHTS, Action, managed_subtrees
 from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, BudgetEditor

@@ -5,10 +5,11 @@ from litestar.params import FromPath, FromQuery, JSONBody
 
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.config.changes import Person
-from tenure.schemas.errors import BadInput, NotFound
+from tenure.schemas.errors import BadInput
 from tenure.schemas.events import PeopleChanged
 from tenure.schemas.hosts import find_host_name_fault
 from tenure.schemas.http.people import Link, PersonEntry, Role, TokenRequest, TokenView
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.wording import first_few
 from tenure.services.api.auth.roles import (
     PERSONAL_ROLES,

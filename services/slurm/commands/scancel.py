@@ -2,7 +2,8 @@
 
 import signal
 
-from tenure.schemas.errors import BadInput, NotFound, TenureError
+from tenure.schemas.errors import BadInput, TenureError
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.jobs import JobState
 from tenure.services.slurm.job_ids import JobSelector, client_for, parse_job_ids, references_of
 from tenure.services.slurm.listing.jobs import SlurmJob, parse_states, select_jobs

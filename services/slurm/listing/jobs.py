@@ -11,9 +11,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tenure.schemas.config.cluster import is_within
-from tenure.schemas.errors import BadInput, NotFound
+from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import NewerFormat
 from tenure.schemas.http.jobs import JobSummary, WaitsFor
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.jobs import Awaited, JobState, Outcome
 from tenure.schemas.notation import format_indices
 from tenure.schemas.units import MiB

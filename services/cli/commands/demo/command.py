@@ -17,7 +17,8 @@ from urllib.parse import urlsplit
 import asyncpg
 from aiokafka.admin import AIOKafkaAdminClient
 
-from tenure.schemas.errors import BadInput, Conflict, TenureError, Unavailable
+from tenure.schemas.errors import BadInput, TenureError, Unavailable
+from tenure.schemas.http.protocol import Conflict
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.cli.commands.demo.story import CONFIG, HOSTS, Story, audit
 from tenure.services.cli.commands.runtime_flags import add_storage_flags
