@@ -1,4 +1,4 @@
-"""What all requests share: limits, the step header and the body of an error.
+"""What all requests share: limits, the step header and errors.
 
 The pages in which the journal and its decisions are read are here too.
 """
@@ -28,6 +28,14 @@ class Problem(Frozen, frozen=True):
     error: str
 
 
+class NotFound(BadInput):
+    """There is no such job, host or token."""
+
+
+class Conflict(BadInput):
+    """The call clashes with the current state, as when a key is used for another request."""
+
+
 class DecisionPage(Frozen, frozen=True):
     """Decisions after a cursor, as `tenure decisions --json` prints them. Empty at the end."""
 
@@ -48,11 +56,3 @@ class JournalPage(Frozen, frozen=True):
 
     records: tuple[JournalRecord, ...]
     next: int
-
-
-class NotFound(BadInput):
-    """There is no such job, host or token."""
-
-
-class Conflict(BadInput):
-    """The call clashes with the current state, as when a key is used for another request."""

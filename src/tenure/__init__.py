@@ -36,7 +36,8 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "tenure.schemas.errors": "BadInput Conflict NotFound TenureError Unavailable",
+    "tenure.schemas.errors": "BadInput TenureError Unavailable",
+    "tenure.schemas.http.protocol": "Conflict NotFound",
     "tenure.services.client.calls.history": "AsyncSubscription Subscription",
     "tenure.services.client.calls.jobs": "AsyncJob Job",
     "tenure.services.client.checkpoints": "CheckpointTimer",
