@@ -19,13 +19,14 @@ from tests.support.terminal import DETACH, Terminal
 from tests.support.waiting import PATIENCE_SECONDS, wait_until
 
 RANKS = "srun sh -c 'echo $SLURM_PROCID of $SLURM_NTASKS'"
-# One step holds the job's only GPU through the upgrade, and a second waits for it.
+# One step holds the first host's GPU through the upgrade. A second waits for it, and so loads what
+# it needs to reach the other host only afterwards.
 RUNNING = f"""
 trap 'touch signalled' USR1
 echo $PPID > main
 srun -N1 --gpus=1 -w $SLURMD_NODENAME sh -c 'touch first; until [ -e go ]; do sleep 0.1; done' &
 until [ -e first ]; do sleep 0.1; done
-srun -N1 --gpus=1 -w $SLURMD_NODENAME echo waited &
+srun -N2 --gpus=2 echo waited &
 until wait; do :; done
 {RANKS} | sort
 """
@@ -105,7 +106,7 @@ def test_a_running_slurm_job_takes_a_signal_and_runs_old_and_new_steps(upgraded)
     wait_until((folder / "signalled").exists, "the script's trap")
     (folder / "go").touch()
     assert len(lab.await_state(upgraded.running, "succeeded")["runs"]) == 1
-    assert (folder / "out").read_text() == "waited\n0 of 2\n1 of 2\n"
+    assert (folder / "out").read_text() == "waited\nwaited\n0 of 2\n1 of 2\n"
 
 
 def test_an_srun_that_was_waiting_for_its_job_runs_its_step(upgraded):

@@ -5,7 +5,7 @@ joins the two. This is the path of `tenure exec 812 -- nvidia-smi`, with files u
 
     the command              cli/commands/interactive/exec.py
       │  calls `enter`, and later copies between the terminal and the process
-    the client               client/exec/client.py, client/exec/process.py
+    the client               client/entering.py, client/exec/process.py
       │  1. POST /v1/relay/jobs/812/enter, which waits for step 2
       │  3. opens a WebSocket with the ticket that it got, and sends an OPEN frame
     the API's relay          api/exec/relay.py

@@ -1,1 +1,1 @@
-"""The client's side of `tenure exec`, `shell` and `forward`. Start reading at `client.py`."""
+"""The client's side of `tenure exec`, `shell` and `forward`. Start at `../entering.py`."""

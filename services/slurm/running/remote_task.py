@@ -63,11 +63,11 @@ class RemoteTask:
         has_terminal: bool,
         buffered: bool = False,
     ) -> None:
-        from tenure.services.client.exec.client import ExecClient  # Most steps need none.
+        from tenure.services.client.entering import EnteringClient  # Most steps need none.
 
         self._has_terminal = has_terminal
         self._streams = [LineWriter(file, buffered=buffered) for file in files]
-        self._process = ExecClient.for_job(job).enter(
+        self._process = EnteringClient.for_job(job).enter(
             job,
             command,
             host=host,
