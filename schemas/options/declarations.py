@@ -31,10 +31,10 @@ from tenure.schemas.options.kinds import (
     MountText,
     Notation,
     OptionalText,
+    PlainText,
     Seconds,
     Size,
     Switch,
-    Text,
     Variables,
     WholeNumber,
 )
@@ -45,7 +45,7 @@ Texts = str | Iterable[str]
 JobIds = JobId | Iterable[JobId]
 AnyPath = str | PathLike[str]
 
-_NAMES = ListOf(Text(), commas=True)
+_NAMES = ListOf(PlainText(), commas=True)
 _JOBS = ListOf(JobReference(), commas=True)
 _OUTPUT_PATH = Matching(
     "(?:[^%]|%[0-9]{0,2}[jAarNnxu%])*",
@@ -87,10 +87,10 @@ class PlacementOptions(TypedDict, total=False):
         _NAMES, "needs.gpu_models", "the models of GPU that it accepts",
         flag="gpu-model", metavar="M,...", column="gpu_model")]
     labels: Annotated[Texts | None, Option(
-        ListOf(Text()), "needs.labels", "only on hosts with rack=r7, rack=r7|r8, rack!=r7 or ssd",
+        ListOf(PlainText()), "needs.labels", "only on hosts with rack=r7, rack=r7|r8, rack!=r7 or ssd",
         flag="label", metavar="L", column="labels")]
     within: Annotated[str | None, Option(
-        Text(), "needs.within", "all its hosts have the same value of this label, such as rack",
+        PlainText(), "needs.within", "all its hosts have the same value of this label, such as rack",
         metavar="KEY", column="within")]
     host_packing: Annotated[str | None, Option(
         Choice(Packing), "needs.host_packing", "prefer the fullest hosts, or the emptiest")]
@@ -101,7 +101,7 @@ class PlacementOptions(TypedDict, total=False):
 
 class SchedulingOptions(TypedDict, total=False):
     budget: Annotated[str | None, Option(
-        Text(), "budget", "the budget to charge (default: your first)", metavar="B")]
+        PlainText(), "budget", "the budget to charge (default: your first)", metavar="B")]
     min_runtime: Annotated[Duration | None, Option(
         Seconds(), "min_runtime",
         "how long each run is safe from preemption; with 0 it is never safe, and is not charged")]
@@ -124,8 +124,8 @@ class SchedulingOptions(TypedDict, total=False):
 
 
 class NamingOptions(TypedDict, total=False):
-    name: Annotated[str | None, Option(Text(), "name", "its name in lists", for_shells=False)]
-    comment: Annotated[str | None, Option(Text(), "comment", "a note that everyone can read")]
+    name: Annotated[str | None, Option(PlainText(), "name", "its name in lists", for_shells=False)]
+    comment: Annotated[str | None, Option(PlainText(), "comment", "a note that everyone can read")]
 
 
 class StartOptions(TypedDict, total=False):
@@ -203,11 +203,11 @@ class KeywordOptions(TypedDict, total=False):
         Switch(), "command.first_host_only",
         "run the command on the first host, and only hold the others")]
     user: Annotated[str | None, Option(
-        Text(), None, "its owner; only an administrator may name another")]
+        PlainText(), None, "its owner; only an administrator may name another")]
     shell: Annotated[str | None, Option(
-        Text(), "command.shell", "set by `tenure shell`, to the shell's name")]
+        PlainText(), "command.shell", "set by `tenure shell`, to the shell's name")]
     slurm: Annotated[str, Option(
-        Text(most=inf), "command.slurm", "set by Slurm's commands, for their own use")]
+        PlainText(most=inf), "command.slurm", "set by Slurm's commands, for their own use")]
 # fmt: on
 
 

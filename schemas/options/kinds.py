@@ -189,7 +189,7 @@ class Choice(ValueKind):
         return self.json_type(text)
 
 
-class Text(ValueKind):
+class PlainText(ValueKind):
     def __init__(self, most: float = MAX_TEXT_LENGTH) -> None:
         self._most = most
 
@@ -206,14 +206,14 @@ class Text(ValueKind):
         return value
 
 
-class OptionalText(Text):
+class OptionalText(PlainText):
     """Empty text is stored as None."""
 
     def to_stored(self, value: str) -> str | None:
         return super().to_stored(value) or None
 
 
-class Matching(Text):
+class Matching(PlainText):
     """Text that must match a pattern. `advice` follows "'VALUE' is not" in the error."""
 
     def __init__(self, pattern: str, advice: str) -> None:
@@ -253,7 +253,7 @@ class MountText(Matching):
         return f"{os.path.abspath(source)}{colon}{rest}" if source else text  # noqa: PTH100
 
 
-class Notation(Text):
+class Notation(PlainText):
     """Text in a notation of its own, which is stored as `parse` reads it."""
 
     def __init__(

@@ -11,7 +11,7 @@ from tenure.schemas.config.changes import is_valid_name
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.protocol import MAX_WAIT_SECONDS
 from tenure.schemas.limits import MAX_TEXT_LENGTH
-from tenure.schemas.options.kinds import LARGEST, Number, Seconds, Text, convert_named
+from tenure.schemas.options.kinds import LARGEST, Number, PlainText, Seconds, convert_named
 from tenure.schemas.units import SECOND, Millis, seconds
 
 LARGEST_ID = 2**53  # Every reader of JSON holds integers up to this exactly.
@@ -48,7 +48,7 @@ def check_no_nul(field: str, *texts: str) -> None:
 
 
 def check_text(field: str, text: str | None, most: float = MAX_TEXT_LENGTH) -> None:
-    convert_named(field, Text(most).to_stored, text or "")
+    convert_named(field, PlainText(most).to_stored, text or "")
 
 
 def check_user(user: str) -> None:

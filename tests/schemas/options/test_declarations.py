@@ -51,7 +51,7 @@ EXAMPLES_BY_KIND = {
     kinds.Folder: "/work",
     kinds.JobReference: "12_3",
     kinds.Variables: {"SEED": "7"},
-    kinds.Text: "example",
+    kinds.PlainText: "example",
 }
 
 
