@@ -1,15 +1,28 @@
 """The base class of causes, and the causes that any kind of decision may have."""
 
 from enum import StrEnum
-from typing import TypeVar
+from typing import ClassVar, TypeVar
+
+from msgspec.structs import asdict
 
 from tenure.schemas.frozen import Tagged
 from tenure.schemas.limits import MAX_TEXT_LENGTH
+from tenure.schemas.units import format_duration
 
 C = TypeVar("C", bound="DecisionCause")
 
 
 class DecisionCause(Tagged, frozen=True):
+    """A subclass gives its `words` as a format string of its fields, or else defines `__str__`."""
+
+    words: ClassVar[str]
+
+    def __str__(self) -> str:
+        fields = asdict(self)
+        if "duration" in fields:
+            fields["duration"] = format_duration(fields["duration"])
+        return self.words.format_map(fields)
+
     def find(self, kind: type[C]) -> C | None:
         """The cause of this kind that it is or includes, if there is one."""
         return self if isinstance(self, kind) else None
@@ -18,10 +31,8 @@ class DecisionCause(Tagged, frozen=True):
 class Text(DecisionCause, frozen=True):
     """A cause that is known only in words, such as one of release 0.1.0. An audit ignores it."""
 
+    words = "{text}"
     text: str
-
-    def __str__(self) -> str:
-        return self.text
 
 
 class RequestKind(StrEnum):

@@ -6,39 +6,31 @@ from tenure.schemas.causes.base import DecisionCause, Requested, Text
 class ManagersNote(DecisionCause, frozen=True):
     """The reason that a manager gave for a change to a budget. The decision names the manager."""
 
+    words = "{note}"
     note: str
-
-    def __str__(self) -> str:
-        return self.note
 
 
 class ClosedAndEmpty(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "it is closed, and has no jobs"
+    words = "it is closed, and has no jobs"
 
 
 class ChangeDue(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "its planned start has come"
+    words = "its planned start has come"
 
 
 class ChangeMade(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "made as planned"
+    words = "made as planned"
 
 
 class ChangeExpired(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "its planned end has come"
+    words = "its planned end has come"
 
 
 class ChangeImpossible(DecisionCause, frozen=True):
     """The tree has changed since the change was planned. `refusal` is what a request would get."""
 
+    words = "it can no longer be made: {refusal}"
     refusal: Text
-
-    def __str__(self) -> str:
-        return f"it can no longer be made: {self.refusal}"
 
 
 ConfigCause = (

@@ -21,15 +21,12 @@ class Joined(DecisionCause, frozen=True):
 class CameBackChanged(DecisionCause, frozen=True):
     """Its agent or its hardware is another. It joins again once its old runs have ended."""
 
-    def __str__(self) -> str:
-        return "came back changed"
+    words = "came back changed"
 
 
 class Silent(DecisionCause, frozen=True):
+    words = "silent for over {duration}"
     duration: Millis
-
-    def __str__(self) -> str:
-        return f"silent for over {format_duration(self.duration)}"
 
 
 class ReclaimNotice(DecisionCause, frozen=True):
@@ -40,20 +37,16 @@ class ReclaimNotice(DecisionCause, frozen=True):
 
 
 class Reclaimed(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "taken back by its provider"
+    words = "taken back by its provider"
 
 
 class MaintenanceBegun(DecisionCause, frozen=True):
+    words = "drained for {request}"
     request: Requested | Text
-
-    def __str__(self) -> str:
-        return f"drained for {self.request}"
 
 
 class MaintenanceOver(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "its maintenance is over"
+    words = "its maintenance is over"
 
 
 class BusyOutsideRuns(DecisionCause, frozen=True):
@@ -71,8 +64,7 @@ class BusyOutsideRuns(DecisionCause, frozen=True):
 
 
 class LostRunGone(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "its host says that it is gone"
+    words = "its host says that it is gone"
 
 
 # Health and repairs.
@@ -89,45 +81,35 @@ class Checked(DecisionCause, frozen=True):
 
 
 class LaunchFailed(DecisionCause, frozen=True):
+    words = "job {job} {exit}"
     job: int
     exit: Exited
 
-    def __str__(self) -> str:
-        return f"job {self.job} {self.exit}"
-
 
 class LaunchWorked(DecisionCause, frozen=True):
+    words = "job {job} was launched"
     job: int
-
-    def __str__(self) -> str:
-        return f"job {self.job} was launched"
 
 
 class LaunchesRetried(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "launches are tried again"
+    words = "launches are tried again"
 
 
 class CannotLaunch(DecisionCause, frozen=True):
+    words = "unable to launch several jobs ({last})"
     last: LaunchFailed | Text
-
-    def __str__(self) -> str:
-        return f"unable to launch several jobs ({self.last})"
 
 
 HostFault = Checked | CannotLaunch | Text
 
 
 class FoundSick(DecisionCause, frozen=True):
+    words = "found {fault}"
     fault: HostFault
-
-    def __str__(self) -> str:
-        return f"found {self.fault}"
 
 
 class SuspicionConfirmed(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "it is drained for its fault instead"
+    words = "it is drained for its fault instead"
 
 
 class Recovered(DecisionCause, frozen=True):
@@ -140,18 +122,14 @@ class Recovered(DecisionCause, frozen=True):
 
 
 class NextRepair(DecisionCause, frozen=True):
+    words = "repair {number} of {of}"
     number: int
     of: int
 
-    def __str__(self) -> str:
-        return f"repair {self.number} of {self.of}"
-
 
 class RepairTimedOut(DecisionCause, frozen=True):
+    words = "it never came back from {repair}"
     repair: NextRepair | Text
-
-    def __str__(self) -> str:
-        return f"it never came back from {self.repair}"
 
 
 class RepairsFailed(DecisionCause, frozen=True):
@@ -164,11 +142,9 @@ class RepairsFailed(DecisionCause, frozen=True):
 
 
 class KeepsRelapsing(DecisionCause, frozen=True):
+    words = "it fell sick {times} times in {duration}"
     times: int
     duration: Millis
-
-    def __str__(self) -> str:
-        return f"it fell sick {self.times} times in {format_duration(self.duration)}"
 
 
 _Membership = Joined | CameBackChanged | Silent | ReclaimNotice | Reclaimed | LostRunGone
@@ -214,11 +190,9 @@ class SickButInUse(DecisionCause, frozen=True):
 
 
 class ClosedToLaunches(DecisionCause, frozen=True):
+    words = "{host} is {fault}"
     host: str
     fault: HostFault
-
-    def __str__(self) -> str:
-        return f"{self.host} is {self.fault}"
 
 
 class ChecksIgnored(DecisionCause, frozen=True):

@@ -25,18 +25,15 @@ class Admitted(DecisionCause, frozen=True):
 
 
 class WaitRestarts(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "its wait starts again"
+    words = "its wait starts again"
 
 
 class NextInArray(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "its turn in its array"
+    words = "its turn in its array"
 
 
 class DependenciesMet(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "the jobs that it waited for have ended"
+    words = "the jobs that it waited for have ended"
 
 
 class DependencyFailed(DecisionCause, frozen=True):
@@ -64,13 +61,11 @@ class ReachedTimeLimit(DecisionCause, frozen=True):
 
 
 class NeverLaunched(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "it had not been launched by then"
+    words = "it had not been launched by then"
 
 
 class GangStops(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "the rest of its gang is stopped"
+    words = "the rest of its gang is stopped"
 
 
 class GpusIdle(DecisionCause, frozen=True):
@@ -85,10 +80,8 @@ class GpusIdle(DecisionCause, frozen=True):
 
 
 class GpusInUseAgain(DecisionCause, frozen=True):
+    words = "it uses its GPUs again on {host}"
     host: str
-
-    def __str__(self) -> str:
-        return f"it uses its GPUs again on {self.host}"
 
 
 class HostFellSick(DecisionCause, frozen=True):
@@ -107,83 +100,64 @@ class HostFellSick(DecisionCause, frozen=True):
 
 
 class KeepsItsPlace(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "it keeps its place in line"
+    words = "it keeps its place in line"
 
 
 class Retrying(DecisionCause, frozen=True):
+    words = "retry {number} of {of} follows in {duration}"
     number: int
     of: int
     duration: Millis
-
-    def __str__(self) -> str:
-        return f"retry {self.number} of {self.of} follows in {format_duration(self.duration)}"
 
 
 class ContinuesAfterWarning(DecisionCause, frozen=True):
+    words = "it goes on in a new run ({number} of at most {of})"
     number: int
     of: int
 
-    def __str__(self) -> str:
-        return f"it goes on in a new run ({self.number} of at most {self.of})"
-
 
 class ContinuedTooOften(DecisionCause, frozen=True):
+    words = "it has gone on {times} times"
     times: int
-
-    def __str__(self) -> str:
-        return f"it has gone on {self.times} times"
 
 
 class NoRequeue(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "it asked for no requeue"
+    words = "it asked for no requeue"
 
 
 class WaitsForLease(DecisionCause, frozen=True):
+    words = "it waits {duration} for its lease to end"
     duration: Millis
-
-    def __str__(self) -> str:
-        return f"it waits {format_duration(self.duration)} for its lease to end"
 
 
 class NewLeader(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "the scheduler has a new leader"
+    words = "the scheduler has a new leader"
 
 
 class WaitsForSuitableHost(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "it waits for a host that can run it"
+    words = "it waits for a host that can run it"
 
 
 class TriesAnotherHost(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "it tries another host"
+    words = "it tries another host"
 
 
 class BacksOff(DecisionCause, frozen=True):
+    words = "it waits {duration} to try again"
     duration: Millis
-
-    def __str__(self) -> str:
-        return f"it waits {format_duration(self.duration)} to try again"
 
 
 class FailedRepeatedly(DecisionCause, frozen=True):
+    words = "that is {times} times in a row"
     times: int
-
-    def __str__(self) -> str:
-        return f"that is {self.times} times in a row"
 
 
 class BackOffOver(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "its wait is over"
+    words = "its wait is over"
 
 
 class NoOtherHost(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "no other host has taken it, so it may go where it failed before"
+    words = "no other host has taken it, so it may go where it failed before"
 
 
 class HeldForSickHosts(DecisionCause, frozen=True):
@@ -240,10 +214,8 @@ def then(first: JobCause, second: SingleJobCause) -> CauseChain:
 class JobHeld(DecisionCause, frozen=True):
     """Operators are told that the scheduler has held a job."""
 
+    words = "job {why.job} is {why}"
     why: HeldForSickHosts
-
-    def __str__(self) -> str:
-        return f"job {self.why.job} is {self.why}"
 
 
 class WebhookAnswered(DecisionCause, frozen=True):

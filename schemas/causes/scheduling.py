@@ -23,20 +23,16 @@ class BudgetStanding(Frozen, frozen=True):
 
 
 class NextByFairShare(DecisionCause, frozen=True):
+    words = "its turn: {standing}"
     standing: BudgetStanding
-
-    def __str__(self) -> str:
-        return f"its turn: {self.standing}"
 
 
 class InDebugLane(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "in the debug lane"
+    words = "in the debug lane"
 
 
 class FillsIdleCapacity(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "unallocated, on what would be idle"
+    words = "unallocated, on what would be idle"
 
 
 class AsPromised(DecisionCause, frozen=True):
@@ -50,18 +46,15 @@ class AsPromised(DecisionCause, frozen=True):
 
 
 class SoonerThanPromised(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "sooner than promised"
+    words = "sooner than promised"
 
 
 class ReservationMoved(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "moved to where it starts sooner, or preempts less"
+    words = "moved to where it starts sooner, or preempts less"
 
 
 class PromisedAgain(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "promised again"
+    words = "promised again"
 
 
 _FromQueue = NextByFairShare | InDebugLane | FillsIdleCapacity
@@ -105,28 +98,23 @@ class PreemptorStarved(DecisionCause, frozen=True):
 
 
 class PreemptorInDebugLane(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "a debug job may preempt any run whose protection is over"
+    words = "a debug job may preempt any run whose protection is over"
 
 
 class VictimIdle(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "it had left its GPUs idle"
+    words = "it had left its GPUs idle"
 
 
 class VictimUnallocated(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "unallocated runs give way at once"
+    words = "unallocated runs give way at once"
 
 
 class VictimBackfilled(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "it was backfilled onto GPUs that are reserved for that job"
+    words = "it was backfilled onto GPUs that are reserved for that job"
 
 
 class DebugLaneFull(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "it is unallocated, and the debug lane needs free GPUs"
+    words = "it is unallocated, and the debug lane needs free GPUs"
 
 
 class CappedUse(DecisionCause, frozen=True):
@@ -163,24 +151,19 @@ class Preempted(DecisionCause, frozen=True):
 
 
 class HeldBy(DecisionCause, frozen=True):
+    words = "held by {by}, until `tenure release {job}`"
     job: int
     by: str
 
-    def __str__(self) -> str:
-        return f"held by {self.by}, until `tenure release {self.job}`"
-
 
 class VictimOverdue(DecisionCause, frozen=True):
+    words = "job {job} was past its grace and had not left {host}"
     job: int
     host: str
 
-    def __str__(self) -> str:
-        return f"job {self.job} was past its grace and had not left {self.host}"
-
 
 class SchedulerLate(DecisionCause, frozen=True):
-    def __str__(self) -> str:
-        return "the scheduler was down or held up when it had to preempt for it"
+    words = "the scheduler was down or held up when it had to preempt for it"
 
 
 ReservationObstacle = OnHost | Requested | HeldBy | VictimOverdue | SchedulerLate

@@ -34,10 +34,8 @@ class ProviderAnswered(DecisionCause, frozen=True):
 
 
 class NeverJoined(DecisionCause, frozen=True):
+    words = "{host} never joined"
     host: str
-
-    def __str__(self) -> str:
-        return f"{self.host} never joined"
 
 
 class AboveMaxHosts(DecisionCause, frozen=True):
@@ -62,24 +60,18 @@ class PoolSpending(DecisionCause, frozen=True):
 
 
 class NearSpendingCap(DecisionCause, frozen=True):
+    words = "given back, as {spending}"
     spending: PoolSpending
-
-    def __str__(self) -> str:
-        return f"given back, as {self.spending}"
 
 
 class HostUnused(DecisionCause, frozen=True):
+    words = "given back, as it has been idle for {duration}"
     duration: Millis
-
-    def __str__(self) -> str:
-        return f"given back, as it has been idle for {format_duration(self.duration)}"
 
 
 class ReplacedByIdleHost(DecisionCause, frozen=True):
+    words = "given back, as {host} is idle and can take its work"
     host: str
-
-    def __str__(self) -> str:
-        return f"given back, as {self.host} is idle and can take its work"
 
 
 GrowCause = BelowMinHosts | JobWaiting

@@ -82,8 +82,8 @@ def test_the_topics():
 
 def test_each_kind_of_decision_with_its_fields():
     rows = re.findall(r"(?m)^\| `(\w+)` \| `(\w+)` \|(.*?)\|", REFERENCE.section("Decisions"))
-    assert {name: (tag, {*quoted(cell), "reason"}) for name, tag, cell in rows} == {
-        kind.__name__: (kind.__struct_config__.tag, set(kind.__struct_fields__))
+    assert {name: (tag, set(quoted(cell))) for name, tag, cell in rows} == {
+        kind.__name__: (kind.__struct_config__.tag, {*kind.__struct_fields__} - {"why", "reason"})
         for kind in get_args(decisions.Decision)
     }
 
