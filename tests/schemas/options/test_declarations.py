@@ -26,7 +26,7 @@ from tenure.services.api.jobs.requests import request_of, with_terms
 from tenure.services.api.jobs.views import JobViews
 from tenure.services.cli.commands.jobs import status
 from tenure.services.cli.commands.jobs.job_flags import as_flags, given_in
-from tenure.services.cli.commands.jobs.submitting import submission_from
+from tenure.services.cli.commands.jobs.submit import submission_from
 from tenure.services.cli.main import main
 from tenure.services.client.submission import prepare, terms_of
 from tenure.services.simulator.trace import REQUIRED_COLUMNS, option_cells, read_trace

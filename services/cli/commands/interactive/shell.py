@@ -15,7 +15,7 @@ from tenure.schemas.system.retry import backoff
 from tenure.services.cli.commands.arguments import add_json, duration
 from tenure.services.cli.commands.interactive.console import Console, has_terminal
 from tenure.services.cli.commands.interactive.forwarding import Forwarder, add_forwarding
-from tenure.services.cli.commands.jobs import submitting
+from tenure.services.cli.commands.jobs import submit
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
 from tenure.services.cli.output.phrases import format_time, status_line
 from tenure.services.cli.output.tables import print_table
@@ -111,7 +111,7 @@ def _submit(name: str, args: Namespace) -> int:
         environment=os.environ | saving,
         **given_in(args),
     )
-    return submitting.submit(submission).id
+    return submit.submit(submission).id
 
 
 def _print_shells(shells: list[ShellView]) -> None:

@@ -28,7 +28,7 @@ from tenure.schemas.jobs import JobState, Outcome
 from tenure.schemas.units import seconds
 from tenure.schemas.wording import first_few
 from tenure.services.cli.commands.arguments import connect
-from tenure.services.cli.commands.jobs import submitting
+from tenure.services.cli.commands.jobs import submit
 from tenure.services.cli.commands.jobs.logs import OutputPrinter
 from tenure.services.cli.output.phrases import format_deadline, status_line
 from tenure.services.cli.output.terminal import note
@@ -41,15 +41,15 @@ LAST_REPORT_SECONDS = 5
 
 
 def configure_run(parser: ArgumentParser) -> None:
-    submitting.add_flags(parser)
+    submit.add_flags(parser)
 
 
 def run_run(args: Namespace) -> int:
-    submission = submitting.submission_from(args)
+    submission = submit.submission_from(args)
     if _has_input():
         note("warning: a job's standard input is empty. To give it a file, use sh -c 'CMD < FILE'.")
     signals = _CancelOnSignal()
-    job = Job(connect(), submitting.submit(submission))
+    job = Job(connect(), submit.submit(submission))
     signals.watch(job)
     reporter = Thread(target=_report_progress, args=(job.accepted,), daemon=True)
     reporter.start()

@@ -1,17 +1,31 @@
 """`tenure submit`: prints the job's id on standard output, and all else on standard error."""
 
-from argparse import ArgumentParser, Namespace
+import os
+import shlex
+import shutil
+import warnings
+from argparse import REMAINDER, ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
+from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.job_options import Submission
+from tenure.schemas.http.jobs import JobView
+from tenure.schemas.http.output import is_one_file
 from tenure.schemas.jobs import JobState
+from tenure.schemas.units import format_seconds
 from tenure.services.cli.commands.arguments import add_json, connect
-from tenure.services.cli.commands.jobs import submitting
+from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
 from tenure.services.cli.output.phrases import status_line
 from tenure.services.cli.output.terminal import note, print_json
+from tenure.services.client.calls.jobs import JobClient
+from tenure.services.client.errors import Unconfirmed
+from tenure.services.client.submission import prepare
 
 
 def configure_submit(parser: ArgumentParser) -> None:
-    submitting.add_flags(parser)
+    add_flags(parser)
     parser.add_argument(
         "--dry-run", action="store_true", help="submit nothing; say if it would wait"
     )
@@ -19,11 +33,11 @@ def configure_submit(parser: ArgumentParser) -> None:
 
 
 def run_submit(args: Namespace) -> None:
-    submission = submitting.submission_from(args)
+    submission = submission_from(args)
     if args.dry_run:
         _dry_run(submission, args.json)
         return
-    job = submitting.submit(submission)
+    job = submit(submission)
     if args.json:
         print_json(job)
         return
@@ -43,3 +57,96 @@ def _dry_run(submission: Submission, as_json: bool) -> None:
     else:
         print_why(why)
         note("This was a dry run: nothing was submitted.")
+
+
+# MERGED: What `submit`, `run` and `shell` share: from the command line to a job, with any warnings.
+
+_OFTEN_MISPLACED = ("--gpus", "--budget", "--dry-run", "--min-runtime", "--time-limit", "--grace")
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [FLAGS] -- COMMAND..."
+    parser.epilog = NOTATION
+    add = parser.add_argument
+    add(
+        "--file",
+        type=Path,
+        metavar="FILE",
+        help="flags and a command in TOML; other flags override it",
+    )
+    add("command", nargs=REMAINDER, metavar="COMMAND", help="the program and its arguments")
+    add_job_flags(parser)
+
+
+def submission_from(args: Namespace) -> Submission:
+    given = (_from_file(args.file) if args.file else {}) | given_in(args)
+    if command := args.command[1:] if args.command[:1] == ["--"] else args.command:
+        given["command"] = command
+    if not given.get("command"):
+        where = f"in {args.file} as `command`, or last" if args.file else "last"
+        raise BadInput(f"there is no command to run. Put it {where}: --gpus 1 -- python train.py")
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        submission = prepare(**given)
+    unsent = (each.message for each in caught or ())
+    missing = _missing_folder_or_program(submission)
+    for warning in (*unsent, *missing, *_misplaced_flags(args.command)):
+        note(f"warning: {warning}")
+    return submission
+
+
+def submit(submission: Submission) -> JobView:
+    try:
+        job = JobClient(on_outage=note).submit_prepared(submission).accepted
+    except Unconfirmed as error:
+        retry = f"To retry with no risk of two jobs, use --key={shlex.quote(error.key)}"
+        raise Unavailable(f"{error.cause} {retry}") from error
+    _warn_if_min_runtime_cut(submission, job)
+    _warn_of_file_per_host(submission, job)
+    return job
+
+
+def _warn_if_min_runtime_cut(submission: Submission, job: JobView) -> None:
+    if submission.min_runtime is not None and job.min_runtime < submission.min_runtime:
+        note(
+            f"warning: the minimum runtime was cut from {format_seconds(submission.min_runtime)} "
+            f"to the time limit, {format_seconds(job.min_runtime)}."
+        )
+
+
+def _warn_of_file_per_host(submission: Submission, job: JobView) -> None:
+    """A queued job that names only its GPUs may turn out to be a gang, and gets no warning."""
+    is_gang = (not job.tasks and len(job.hosts) > 1) or (submission.hosts or 0) > 1
+    for pattern in dict.fromkeys((submission.output, submission.errors)):
+        if is_gang and is_one_file(pattern, unless="Nn"):
+            note(
+                f"warning: only the first host writes to {pattern}, and the others to "
+                f"{pattern}.%N: on NFS, hosts that add to one file lose lines."
+            )
+
+
+def _missing_folder_or_program(submission: Submission) -> Iterator[str]:
+    """These are only warnings, since the hosts may have what this machine lacks."""
+    folder, program = submission.folder, submission.command[0]
+    unless = "The job will fail unless its host has it."
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises without permission)
+        yield f"there is no folder {folder!r} here. {unless}"
+    elif not submission.image and not shutil.which(
+        Path(folder, program) if "/" in program else program
+    ):
+        shell = " For a line of shell, write -- sh -c 'LINE'." if " " in program else ""
+        yield f"there is no program {program!r} that can be run here. {unless}{shell}"
+
+
+def _misplaced_flags(words: list[str]) -> Iterator[str]:
+    """There is no warning after `--`, since the program may have a --gpus of its own."""
+    for word in words if words[:1] != ["--"] else ():
+        if (flag := word.partition("=")[0]) in _OFTEN_MISPLACED:
+            yield f"{flag} goes to {words[0]!r}, as it comes after it. Put Tenure's flags first."
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    """Reading TOML is imported here, so that a plain `tenure submit` starts sooner."""
+    from tenure.services.cli.commands.jobs.job_file import read_job_file
+
+    given = read_job_file(path)
+    return given | {"environment": os.environ | given.get("environment", {})}

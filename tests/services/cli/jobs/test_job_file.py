@@ -3,7 +3,7 @@ from argparse import ArgumentParser
 import pytest
 
 from tenure import BadInput
-from tenure.services.cli.commands.jobs import submitting
+from tenure.services.cli.commands.jobs import submit
 
 JOB = """
 command = ["sh", "train.sh", 3]
@@ -23,8 +23,8 @@ SEED = 7
 
 def submission(tmp_path, text, *words, encoding="utf-8"):
     (tmp_path / "job.toml").write_text(text, encoding)
-    submitting.add_flags(parser := ArgumentParser())
-    return submitting.submission_from(parser.parse_args([f"--file={tmp_path}/job.toml", *words]))
+    submit.add_flags(parser := ArgumentParser())
+    return submit.submission_from(parser.parse_args([f"--file={tmp_path}/job.toml", *words]))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
