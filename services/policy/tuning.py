@@ -1,6 +1,6 @@
 """The policy's numbers. Its delays are stated for a window of 7 days, and scale with the window."""
 
-from tenure.schemas.units import HOUR, MINUTE
+from tenure.schemas.units import HOUR, MINUTE, WHOLE
 
 SHORTEST_FULL_PASS_PERIOD = 50  # This one does not scale: it bounds the scheduler's own load.
 
@@ -26,8 +26,8 @@ PREEMPTION_DELAY = 5 * MINUTE
 EARLY_MARGIN = 0.15  # in place of `MARGIN`, until such a job has waited for `LONG_WAIT`
 
 # What a preemption costs. Costs are integers, so that their sums are the same in every Python.
-COST_OF_GPU = 10**9
-COST_OF_RUN = 16 * COST_OF_GPU
+COST_OF_GPU = 10**12
+LOSS_PER_RUN = 16 * WHOLE  # Each victim counts as this many more thousandths of a GPU.
 COST_OF_SPARE_LEFT = COST_OF_GPU // 10  # for each spare GPU of the host, to keep hosts whole
 COST_OF_RESERVED_HOST = 2 * COST_OF_GPU
 UNALLOCATED_DISCOUNT = 20  # Such a run costs this many times less than a budgeted one.

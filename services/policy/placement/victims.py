@@ -12,9 +12,6 @@ from tenure.services.policy.pool_snapshot import PoolSnapshot
 T = TypeVar("T")
 
 
-_STANDING_UNITS = 10**9
-
-
 class Eviction(Frozen, Generic[T], frozen=True):
     """Something of this `size` that can be freed by a time, at a cost, and only as a whole.
 
@@ -31,14 +28,19 @@ def cost_of(snapshot: PoolSnapshot, victim: Job) -> int:
     """Each GPU loses a grace and a restart, and each preemption also disturbs a person."""
     if victim.running.notice is not None:
         return 0
-    loss = victim.parts * tuning.COST_OF_GPU // WHOLE + tuning.COST_OF_RUN
+    # The rate is rounded and not the product, so that equal losses in a budget cost exactly alike.
+    return (victim.parts + tuning.LOSS_PER_RUN) * _cost_per_part(snapshot, victim)
+
+
+def _cost_per_part(snapshot: PoolSnapshot, victim: Job) -> int:
+    rate = tuning.COST_OF_GPU // WHOLE
     if victim.running.demoted:
-        return loss // tuning.IDLE_DISCOUNT
+        return rate // tuning.IDLE_DISCOUNT
     if not victim.min_runtime:
-        return loss // tuning.UNALLOCATED_DISCOUNT
+        return rate // tuning.UNALLOCATED_DISCOUNT
     least, most = tuning.STANDINGS_COSTED
     standing = min(max(snapshot.standing(snapshot.account_of(victim)), least), most)
-    return loss * _STANDING_UNITS**2 // round(standing * _STANDING_UNITS) ** 2
+    return round(rate / (standing * standing))
 
 
 def badness(snapshot: PoolSnapshot, ready: Millis, cost: int) -> int:
