@@ -1,7 +1,6 @@
 """Turns the client's keywords into the `Submission` or `Terms` that the API takes."""
 
 import os
-import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -17,10 +16,9 @@ from tenure.schemas.notation import RANDOM_KEY_PREFIX
 from tenure.schemas.options.declarations import CHANGEABLE, OPTIONS, Duration, JobOptions
 from tenure.schemas.options.kinds import Seconds, convert_named
 from tenure.schemas.options.option import Option
+from tenure.schemas.system.accounts import own_umask
 
 KEY_BYTES = 12
-
-_UMASK_LOCK = threading.Lock()
 
 
 def prepare(command: Sequence[str | os.PathLike[str]], **options: Unpack[JobOptions]) -> Submission:
@@ -66,13 +64,6 @@ def keyed(submission: Submission) -> Submission:
 
 def in_seconds(duration: Duration | None) -> float | None:
     return None if duration is None else Seconds().from_python(duration)
-
-
-def own_umask() -> int:
-    """The umask can be read only by setting it. A file made in that instant is made private."""
-    with _UMASK_LOCK:
-        os.umask(mask := os.umask(0o077))
-    return mask
 
 
 def _as_json(options: Mapping[str, object]) -> dict[str, Any]:

@@ -7,7 +7,6 @@ passes the socket to the process that holds that session or shell, through a `Ha
 import json
 import os
 import socket
-import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -21,11 +20,11 @@ from tenure.schemas.http.exec_stream import (
     FrameKind,
     read_frames,
 )
+from tenure.schemas.system.accounts import is_own_account
 from tenure.services.agent.exec.targets import Target
 
 SHELL = "shell"  # the name of a shell server's handover socket; a session's is its id
 MAX_REQUEST_BYTES = 4096
-_UCRED = struct.Struct("iII")  # pid, uid, gid
 
 
 class HandoverSocket:
@@ -56,13 +55,6 @@ def hand_over(connection: socket.socket, request: Any, tag: str, name: str) -> N
         receiver.connect(_address(tag, name))
         _check_account(receiver)
         socket.send_fds(receiver, [json.dumps(request).encode()], [connection.fileno()])
-
-
-def is_own_account(connection: socket.socket) -> bool:
-    """Whether the other end of a Unix socket has our uid. Any account can use an abstract one."""
-    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
-    uid: int = _UCRED.unpack(peer)[1]
-    return uid == os.getuid()
 
 
 def _check_account(connection: socket.socket) -> None:

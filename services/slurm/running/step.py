@@ -15,7 +15,7 @@ import msgspec
 
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.frozen import Frozen
-from tenure.services.client.submission import own_umask
+from tenure.schemas.system.accounts import own_umask
 from tenure.services.slurm.messages import print_error, set_command
 from tenure.services.slurm.plan import PREFIX, module_command
 from tenure.services.slurm.running import step_server, variables

@@ -21,7 +21,7 @@ import msgspec
 
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.frozen import Frozen
-from tenure.services.agent.exec.session import is_own_account
+from tenure.schemas.system.accounts import is_own_account
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.running.allocator import HostAllocation, SharingOptions, StepAllocator
