@@ -41,7 +41,7 @@ class Explainer:
 
     def why(self, job: Job) -> Why:
         if job.state is JobState.QUEUED:
-            return self._why_waiting(job, f"job {job.id} waits for")
+            return self.why_waiting(job, f"job {job.id} waits for")
         if job.run is None:
             return Why(f"job {job.id} has ended as {job.state}: {job.reason}.")
         left = job.run.protected_until - self._now
@@ -63,9 +63,10 @@ class Explainer:
         terms = admission.admit(self._cluster, request)
         if isinstance(terms, Refuse):
             raise BadInput(terms.reason)
-        return self._why_waiting(admitted(terms, self._now), "the job would ask for")
+        return self.why_waiting(admitted(terms, self._now), "the job would ask for")
 
-    def _why_waiting(self, job: Job, opening: str) -> Why:
+    def why_waiting(self, job: Job, opening: str) -> Why:
+        """The answer for a queued job. It starts with `opening`, and then what the job asks for."""
         (dry_run, main), *others = self._reasons(job)
         sentences = [f"{opening} {_asked(job)}: {main.brief}.", main.detail]
         sentences += (f"And {other.brief}." for _, other in others)

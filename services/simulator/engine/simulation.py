@@ -124,9 +124,9 @@ class _Engine:
         for job in self.running.values():
             job.runs.pop()  # A run that never ended is not part of the schedule.
         why = ""
-        if stuck := next(iter(self.cluster.live.values()), None):
-            reason = Explainer(self.cluster, self.now - self.origin).why(stuck).reason
-            why = "" if stuck.run else reason.replace(f"job {stuck.id} ", "It ", 1)
+        if (stuck := next(iter(self.cluster.live.values()), None)) and not stuck.run:
+            explainer = Explainer(self.cluster, self.now - self.origin)
+            why = explainer.why_waiting(stuck, "It waits for").reason  # The trace has no ids.
         jobs, rentals = list(self.jobs.values()), self.provider.close(self.now)
         return Schedule(jobs, self.refused, self.costs, self.repairs.outages, rentals, why)
 

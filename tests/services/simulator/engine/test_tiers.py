@@ -70,6 +70,7 @@ def test_a_job_that_the_spending_cap_never_allows_is_stuck_with_that_reason(site
         '[pools.cloud]\nspending_cap = 1\nspending_period = "1d"' + CLOUD, ["0,a,8,60"], code=1
     )
     assert summary["stuck"] == ["j1"] and "would pass the cap" in site.output
+    assert summary["why_stuck"].startswith("It waits for 8 GPUs: ")
     assert "would pass the cap" in summary["capped"][0]["reason"]
 
 
