@@ -1,6 +1,5 @@
 """An import from end to end: read a history, propose a cluster, and write the four files."""
 
-import asyncio
 import csv
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
@@ -10,8 +9,6 @@ from tenure.schemas.config.writing import config_text
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import SECOND, Millis, seconds
-from tenure.services.audit.archive import Archive
-from tenure.services.audit.chain import chain_of
 from tenure.services.audit.past import iso_time
 from tenure.services.importer import usage_file
 from tenure.services.importer.history import (
@@ -22,11 +19,8 @@ from tenure.services.importer.history import (
     drop_duplicates,
     merge_runs,
 )
-from tenure.services.importer.journal import read_journal
 from tenure.services.importer.options import ImportOptions
 from tenure.services.importer.proposal import Proposal
-from tenure.services.importer.sacct import read_sacct
-from tenure.services.importer.swf import read_swf
 from tenure.services.simulator import out_folder
 from tenure.services.simulator.trace import OPTION_COLUMNS, REQUIRED_COLUMNS, option_cells
 
@@ -53,24 +47,6 @@ class ImportSummary(Frozen, frozen=True):
     skipped: list[CountedReason]
     adjusted: list[CountedReason]
     notes: list[str]
-
-
-def _read_archive(path: Path, options: ImportOptions) -> ImportedHistory:
-    with Archive.open(path) as archive:
-        return asyncio.run(read_journal(chain_of(archive.batches()), options))
-
-
-READERS = {"sacct": read_sacct, "swf": read_swf, "journal": _read_archive}
-
-
-def import_file(
-    source: str, path: Path | str, out: Path | str, options: ImportOptions | None = None
-) -> ImportSummary:
-    """For a live journal, which has no file, call `read_journal` and `write_import` instead."""
-    if source not in READERS:
-        raise BadInput(f"{source!r} is no source. Use one of {', '.join(READERS)}.")
-    options = options or ImportOptions()
-    return write_import(READERS[source](Path(path), options), Path(out), options)
 
 
 def write_import(history: ImportedHistory, out: Path, options: ImportOptions) -> ImportSummary:

@@ -16,7 +16,6 @@ from tenure.schemas.jobs import JobRequest, Outcome
 from tenure.schemas.needs import DeviceNeed, Needs
 from tenure.schemas.units import DAY, HOUR, SECOND
 from tenure.services.cli.main import main
-from tenure.services.importer.importing import import_file
 from tenure.services.importer.usage_file import read_usage
 from tenure.services.simulator.trace import read_trace
 from tests.support.policy.random_lab import RandomLab
@@ -63,7 +62,7 @@ def test_a_job_s_work_is_the_sum_of_its_runs(importer, seed):
     assert imported["gpus"] == sum(lab.sizes)
 
     assert main(["audit", "export", "archive.avro"]) == 0
-    import_file("journal", "archive.avro", "copy")
+    assert main(["import", "journal", "archive.avro", "--out", "copy"]) == 0
     assert {p.name: p.read_text() for p in (importer.folder / "copy").iterdir()} == importer.files()
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tenure.services.importer.importing import import_file
+from tenure.services.importer.importing import write_import
 from tenure.services.importer.options import ImportOptions
+from tenure.services.importer.sacct import read_sacct
 from tenure.services.importer.sacct_rows import SACCT_COMMAND
 from tenure.services.importer.usage_file import UsageRow, read_usage
 
@@ -195,7 +196,8 @@ def test_the_last_week_is_kept_by_the_hour(importer):
 
 def test_python_imports_as_the_command_does(importer):
     importer("sacct", dump(row(1, gpus=6)), "--host-gpus", 4)
-    assert import_file("sacct", "dump", "other", ImportOptions(host_gpus=4)).gpus == 8
+    options = ImportOptions(host_gpus=4)
+    assert write_import(read_sacct(Path("dump"), options), Path("other"), options).gpus == 8
     assert Path("other/trace.csv").read_text() == importer.files()["trace.csv"]
 
 

@@ -17,7 +17,7 @@ from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import print_json, print_line
 from tenure.services.importer import journal, sacct, swf
 from tenure.services.importer.history import ImportedHistory
-from tenure.services.importer.importing import FILES, ImportSummary, import_file, write_import
+from tenure.services.importer.importing import FILES, ImportSummary, write_import
 from tenure.services.importer.options import ImportOptions
 from tenure.services.importer.sacct_rows import HOW_TO_DUMP
 
@@ -75,9 +75,10 @@ def run_import(args: Namespace) -> None:
     choices = _choices(args)
     _check_replaceable(args)
     if args.source == "journal":
-        imported = write_import(asyncio.run(_read_journal(args, choices)), args.out, choices)
+        history = asyncio.run(_read_journal(args, choices))
     else:
-        imported = import_file(args.source, args.file, args.out, choices)
+        history = (sacct.read_sacct if args.source == "sacct" else swf.read_swf)(args.file, choices)
+    imported = write_import(history, args.out, choices)
     if args.json:
         print_json(imported)
     else:
