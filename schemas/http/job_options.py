@@ -1,18 +1,19 @@
 """A job's options in the API's requests and responses.
 
-Each record here inherits its fields from a base that is built from the declarations, so type
-checkers take those fields for `Any`.
+Each record here inherits its fields from a base that is built from the declarations. Type checkers
+cannot see into that, so the views repeat their fields' types for them. A field that is not repeated
+works all the same, and is `Any` to them.
 """
 
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import JobRequest
-from tenure.schemas.needs import Needs
+from tenure.schemas.needs import Needs, Packing
 from tenure.schemas.options.declarations import CHANGEABLE, OPTIONS
 from tenure.schemas.options.kinds import Size
 from tenure.schemas.options.option import EMPTY_REQUEST, Option
@@ -88,11 +89,38 @@ class Submission(_request_fields(_ONLY_IN_SUBMISSION, base=Terms)):  # type: ign
 class NeedsView(_view_fields(_IN_NEEDS_VIEW)):  # type: ignore[misc]
     """What a job asked of its hosts. A 0 stands for the default."""
 
+    if TYPE_CHECKING:
+        gpu_part: float
+        gpu_memory_mib: int
+        cpus: float
+        memory_mib: int
+        hosts: int
+        devices: tuple[str, ...]
+        gpu_models: tuple[str, ...]
+        labels: tuple[str, ...]
+        within: str
+        host_packing: Packing | None
+        gpu_packing: Packing | None
+
 
 class OptionsView(_view_fields(_IN_OPTIONS_VIEW)):  # type: ignore[misc]
     """What a job runs, and its options that only its owner may see."""
 
     command: tuple[str, ...]
+    if TYPE_CHECKING:
+        folder: str
+        per_gpu: bool
+        stop_signal: str
+        warn_before: float | None
+        output: str
+        errors: str
+        image: str
+        runtime: str
+        mounts: tuple[str, ...]
+        webhook: str | None
+        first_host_only: bool
+        shell: str | None
+        slurm: str
 
 
 def options_given(terms: Terms) -> dict[str, Any]:
@@ -103,14 +131,16 @@ def options_given(terms: Terms) -> dict[str, Any]:
 
 @lru_cache(maxsize=256)  # Most jobs of a long list are alike.
 def needs_view(needs: Needs) -> NeedsView:
-    return NeedsView(**_values_in_view(_IN_NEEDS_VIEW, JobRequest("", needs=needs)))
+    request = JobRequest("", needs=needs)
+    return NeedsView(**dict(_in_view(option, request) for option in _IN_NEEDS_VIEW))
 
 
 def options_view(request: JobRequest) -> OptionsView | None:
     """None for a job with no command, as in a simulation."""
     if request.command is None:
         return None
-    return OptionsView(request.command.argv, **_values_in_view(_IN_OPTIONS_VIEW, request))
+    values = dict(_in_view(option, request) for option in _IN_OPTIONS_VIEW)
+    return OptionsView(request.command.argv, **values)
 
 
 def options_shown(view: NeedsView | OptionsView) -> dict[str, Any]:
@@ -122,7 +152,3 @@ def options_shown(view: NeedsView | OptionsView) -> dict[str, Any]:
             is_size = isinstance(option.kind, Size)
             shown[option.name] = option.kind.from_stored(value) if is_size else value
     return shown
-
-
-def _values_in_view(options: list[Option], request: JobRequest) -> dict[str, Any]:
-    return dict(_in_view(option, request) for option in options)

@@ -1,9 +1,18 @@
 """Each call is written once, and has the right signature in both clients."""
 
+import ast
 import asyncio
 import re
 from enum import Enum
-from inspect import get_annotations, getmembers, iscoroutinefunction, isfunction, signature
+from inspect import (
+    get_annotations,
+    getmembers,
+    getmodule,
+    getsource,
+    iscoroutinefunction,
+    isfunction,
+    signature,
+)
 from typing import get_args
 from unittest.mock import create_autospec
 
@@ -26,6 +35,7 @@ async def main(plain: Client, other: AsyncClient) -> None:
     reveal_type((await anext(other.logs(1))).data)
     reveal_type(plain.decisions())
     reveal_type(other.decisions())
+    reveal_type(plain.job(1).needs.gpu_part)
     plain.submit(["train"], gpu=8)
     await other.drain(3)
 """
@@ -76,9 +86,18 @@ def test_a_type_checker_sees_each_clients_arguments_and_results(tmp_path, monkey
     revealed = [name.rpartition(".")[2] for name in re.findall(r'Revealed type is "(.*)"', said)]
     assert revealed == [
         *("Job", "AsyncJob", "int | None", "int | None"),
-        *("bytes", "bytes", "Subscription", "AsyncSubscription"),
+        *("bytes", "bytes", "Subscription", "AsyncSubscription", "float"),
     ]
     assert re.findall(r"error: .*\[(.*)\]", said) == ["call-arg", "arg-type"]
+
+
+@pytest.mark.parametrize("view", [types.NeedsView, types.OptionsView])
+def test_the_types_that_a_view_repeats_for_type_checkers_are_its_real_ones(view):
+    lines = [n for n in ast.walk(ast.parse(getsource(view))) if isinstance(n, ast.AnnAssign)]
+    told = {n.target.id: eval(ast.unparse(n.annotation), vars(getmodule(view))) for n in lines}
+    real = {field.name: field.type for field in msgspec.structs.fields(view)}
+    assert len(told) > 10
+    assert told == {name: real.get(name) for name in told}
 
 
 def test_a_client_can_be_mocked_with_its_real_signatures():
