@@ -1,9 +1,11 @@
-"""The types that the client takes and returns, and the enums and members that decisions hold."""
+"""The types that the client takes and returns, and those that decisions hold."""
 
-from tenure.schemas.config.changes import Person, Verb
-from tenure.schemas.config.cluster import QueueOrder
+from tenure.schemas.config.changes import BudgetChange, Person, Verb
+from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Policy, QueueOrder
+from tenure.schemas.config.health import Health, Usage
+from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
 from tenure.schemas.decisions import News, Refusal
-from tenure.schemas.hosts import Cause, Condition, Device, HostState
+from tenure.schemas.hosts import Cause, Condition, Device, HostSpec, HostState
 from tenure.schemas.http.budgets import (
     BudgetView,
     CapsRequest,
@@ -43,31 +45,57 @@ from tenure.schemas.http.reports import (
     UsageView,
     Waits,
 )
-from tenure.schemas.jobs import After, Awaited, Ending, JobState, Member, Outcome, Why
-from tenure.schemas.needs import Packing
+from tenure.schemas.jobs import (
+    After,
+    Array,
+    Awaited,
+    Command,
+    Container,
+    Ending,
+    JobRequest,
+    JobState,
+    Member,
+    Outcome,
+    Rendezvous,
+    Span,
+    Why,
+)
+from tenure.schemas.needs import DeviceNeed, Needs, Packing
 from tenure.schemas.usage import PastUse
 
 __all__ = [
     "After",
+    "Array",
     "Awaited",
     "BatchResult",
+    "Budget",
+    "BudgetChange",
     "BudgetSeries",
     "BudgetView",
+    "Caps",
     "CapsRequest",
     "CapsView",
     "Cause",
     "ChangeResult",
     "Changed",
+    "Command",
     "Condition",
+    "Config",
     "ConfigView",
+    "Container",
     "Departure",
     "Device",
+    "DeviceNeed",
     "EditView",
     "Ending",
     "Figures",
     "Grouping",
+    "Health",
+    "HostSpec",
     "HostState",
     "HostView",
+    "JobRequest",
+    "JobSettings",
     "JobState",
     "JobSummary",
     "JobView",
@@ -76,6 +104,7 @@ __all__ = [
     "Link",
     "Me",
     "Member",
+    "Needs",
     "NeedsView",
     "News",
     "NoticeView",
@@ -92,9 +121,13 @@ __all__ = [
     "PersonEntry",
     "PersonView",
     "PlannedChange",
+    "Policy",
+    "PoolConfig",
     "PoolView",
+    "Provider",
     "QueueOrder",
     "Refusal",
+    "Rendezvous",
     "Repairs",
     "Report",
     "Role",
@@ -103,15 +136,19 @@ __all__ = [
     "SeedResult",
     "Series",
     "SetUp",
+    "Span",
     "Spread",
     "Starved",
     "Stream",
     "Submission",
+    "Tier",
     "TierView",
     "TokenView",
+    "Usage",
     "UsageView",
     "Verb",
     "Waits",
     "WaitsFor",
+    "Weight",
     "Why",
 ]
