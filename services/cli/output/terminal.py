@@ -3,8 +3,6 @@
 import sys
 from collections.abc import Iterable
 
-import msgspec
-
 from tenure.schemas.wording import printable
 
 
@@ -14,6 +12,8 @@ def print_line(text: str) -> None:
 
 
 def print_json(value: object) -> None:
+    import msgspec  # `main` imports this module before it pauses the garbage collector.
+
     sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
 
 

@@ -26,6 +26,11 @@ def test_importing_tenure_loads_nothing_else():
     assert loaded_by("import tenure") == {"tenure"}
 
 
+def test_msgspec_loads_only_with_a_command_while_the_garbage_collector_is_paused():
+    for main_module in ("tenure.services.cli.main", "tenure.services.slurm.main"):
+        assert "msgspec" not in loaded_by(f"import {main_module}")
+
+
 def test_a_real_submit_loads_only_what_it_uses(shared_lab):
     code = "from tenure.services.cli.main import main; assert main(['submit', '--', 'true']) == 0"
     loaded = loaded_by(code, shared_lab.env)
