@@ -87,10 +87,12 @@ class PlacementOptions(TypedDict, total=False):
         _NAMES, "needs.gpu_models", "the models of GPU that it accepts",
         flag="gpu-model", metavar="M,...", column="gpu_model")]
     labels: Annotated[Texts | None, Option(
-        ListOf(PlainText()), "needs.labels", "only on hosts with rack=r7, rack=r7|r8, rack!=r7 or ssd",
+        ListOf(PlainText()), "needs.labels",
+        "only on hosts with rack=r7, rack=r7|r8, rack!=r7 or ssd",
         flag="label", metavar="L", column="labels")]
     within: Annotated[str | None, Option(
-        PlainText(), "needs.within", "all its hosts have the same value of this label, such as rack",
+        PlainText(), "needs.within",
+        "all its hosts have the same value of this label, such as rack",
         metavar="KEY", column="within")]
     host_packing: Annotated[str | None, Option(
         Choice(Packing), "needs.host_packing", "prefer the fullest hosts, or the emptiest")]

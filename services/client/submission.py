@@ -1,27 +1,50 @@
 """Turns the client's keywords into the `Submission` or `Terms` that the API takes."""
 
-import os
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
+from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import lru_cache
-from inspect import Parameter, signature
-from typing import Any, Unpack, get_args
-
-import msgspec
-
+from inspect import Parameter
+from inspect import signature
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.credentials import without_credentials
-from tenure.schemas.http.job_options import Submission, Terms
+from tenure.schemas.http.job_options import Submission
+from tenure.schemas.http.job_options import Terms
 from tenure.schemas.notation import RANDOM_KEY_PREFIX
-from tenure.schemas.options.declarations import CHANGEABLE, OPTIONS, Duration, JobOptions
-from tenure.schemas.options.kinds import Seconds, convert_named
-from tenure.schemas.options.option import Option
+from tenure.schemas.options.declarations import CHANGEABLE
+from tenure.schemas.options.declarations import Duration
+from tenure.schemas.options.declarations import JobOptions
+from tenure.schemas.options.declarations import OPTIONS
+from tenure.schemas.options.kinds import Seconds
+from tenure.schemas.options.kinds import convert_named
 from tenure.schemas.system.accounts import own_umask
+from typing import Any
+from typing import TypeVar
+from typing import Unpack
+from typing import get_args
+import msgspec
+import os
+import warnings
+
+Function = TypeVar("Function", bound=Callable[..., object])
+Words = Sequence[str | os.PathLike[str]]
 
 KEY_BYTES = 12
 
 
-def prepare(command: Sequence[str | os.PathLike[str]], **options: Unpack[JobOptions]) -> Submission:
+def shows_keywords(function: Function) -> Function:
+    """Lets `help()`, editors' consoles and mocks see each keyword, in place of `**options`."""
+    *parameters, _ = (written := signature(function)).parameters.values()
+    for option in OPTIONS.values():
+        kind, annotation = Parameter.KEYWORD_ONLY, option.python_type
+        default = None if type(None) in get_args(annotation) else option.default
+        parameters.append(Parameter(option.name, kind, default=default, annotation=annotation))
+    vars(function)["__signature__"] = written.replace(parameters=parameters)
+    return function
+
+
+@shows_keywords
+def prepare(command: Words, **options: Unpack[JobOptions]) -> Submission:
     """Describe one job, with the caller's folder, environment and umask unless others are given.
 
     With no `key` it gets a random one, so submitting the result twice makes one job.
@@ -36,18 +59,6 @@ def prepare(command: Sequence[str | os.PathLike[str]], **options: Unpack[JobOpti
     fields.setdefault("key", _random_key())
     fields.setdefault("umask", own_umask())
     return Submission(_command_words(command), **fields)
-
-
-def _keyword(option: Option) -> Parameter:
-    default = None if type(None) in get_args(option.python_type) else option.default
-    kind = Parameter.KEYWORD_ONLY
-    return Parameter(option.name, kind, default=default, annotation=option.python_type)
-
-
-# `help()`, editors' consoles and mocks then see each keyword, in place of `**options`.
-vars(prepare)["__signature__"] = signature(prepare).replace(
-    parameters=[signature(prepare).parameters["command"], *map(_keyword, OPTIONS.values())]
-)
 
 
 def terms_of(options: Mapping[str, object]) -> Terms:
@@ -79,7 +90,7 @@ def _random_key() -> str:
     return RANDOM_KEY_PREFIX + os.urandom(KEY_BYTES).hex()
 
 
-def _command_words(command: Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
+def _command_words(command: Words) -> tuple[str, ...]:
     if isinstance(command, str | bytes | os.PathLike) or not command:
         raise BadInput(
             f"the command is a list of words, not {command!r}. "

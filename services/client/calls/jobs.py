@@ -1,10 +1,8 @@
 """The calls that submit and control jobs and read their output, and the handle on one job."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
-from functools import wraps
-from inspect import Parameter, signature
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar, Unpack
 
 import msgspec
 
@@ -29,7 +27,7 @@ from tenure.schemas.http.output import (
 from tenure.schemas.http.protocol import MAX_BODY_BYTES, MAX_WAIT_SECONDS
 from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.notation import JobId, parse_reference
-from tenure.schemas.options.declarations import ChangeableOptions, Duration
+from tenure.schemas.options.declarations import ChangeableOptions, Duration, JobOptions
 from tenure.services.client import blocking
 from tenure.services.client.base import (
     FOR_EVER,
@@ -42,39 +40,20 @@ from tenure.services.client.base import (
 from tenure.services.client.blocking import Blocking, call
 from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
 from tenure.services.client.own_job import resolve_own_id
-from tenure.services.client.submission import in_seconds, keyed, prepare, terms_of
+from tenure.services.client.submission import (
+    Words,
+    in_seconds,
+    keyed,
+    prepare,
+    shows_keywords,
+    terms_of,
+)
 from tenure.services.client.transport import Request
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Handle = TypeVar("Handle")
 OnGap = Callable[[OutputGap], object]
 
 MAX_BATCH_BYTES = MAX_BODY_BYTES // 2
-
-
-def _prepared_by(
-    prepare: Callable[P, Submission],
-) -> Callable[
-    [Callable[[Any, Submission], Coroutine[Any, Any, T]]],
-    Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
-]:
-    """Makes a method take the arguments of `prepare` in place of the submission that it returns."""
-
-    def decorate(
-        method: Callable[[Any, Submission], Coroutine[Any, Any, T]],
-    ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-        @wraps(method)
-        async def prepared(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-            return await method(self, prepare(*args, **kwargs))
-
-        # This is what `help` and mocks see.
-        own = Parameter("self", Parameter.POSITIONAL_ONLY)
-        parameters = [own, *signature(prepare).parameters.values()]
-        vars(prepared)["__signature__"] = signature(method).replace(parameters=parameters)
-        return prepared
-
-    return decorate
 
 
 class JobCalls(BaseClient, Generic[Handle]):
@@ -83,15 +62,22 @@ class JobCalls(BaseClient, Generic[Handle]):
     prepare = staticmethod(prepare)
 
     @call
-    @_prepared_by(prepare)
-    async def submit(self, submission: Submission) -> Handle:
+    @shows_keywords
+    async def submit(self, /, command: Words, **options: Unpack[JobOptions]) -> Handle:
         """Submit a job, and return once it is in the journal."""
-        return self._job_class(self, await self._submit(submission))
+        return await JobCalls[Handle].submit_prepared(self, prepare(command, **options))
 
     @call
     async def submit_prepared(self, submission: Submission) -> Handle:
         """Submit a job from `prepare`, and return once it is in the journal."""
-        return self._job_class(self, await self._submit(submission))
+        submission = keyed(submission)
+        try:
+            accepted = await self._ask(request("POST", "jobs", submission), JobView)
+        except NoCluster:
+            raise
+        except Unavailable as error:
+            raise Unconfirmed(str(error), submission.key or "") from error
+        return self._job_class(self, accepted)
 
     @call
     async def submit_batch(self, submissions: Iterable[Submission]) -> list[BatchResult]:
@@ -105,10 +91,10 @@ class JobCalls(BaseClient, Generic[Handle]):
         return results
 
     @call
-    @_prepared_by(prepare)
-    async def dry_run(self, submission: Submission) -> Why:
+    @shows_keywords
+    async def dry_run(self, /, command: Words, **options: Unpack[JobOptions]) -> Why:
         """What would become of a job if it were submitted now."""
-        return await JobCalls.dry_run_prepared(self, submission)
+        return await JobCalls.dry_run_prepared(self, prepare(command, **options))
 
     @call
     async def dry_run_prepared(self, submission: Submission) -> Why:
@@ -242,15 +228,6 @@ class JobCalls(BaseClient, Generic[Handle]):
     async def output_sizes(self) -> list[OutputSize]:
         """The 100 jobs with the most stored output, of those whose output the caller may read."""
         return await self._ask(request("GET", "output"), list[OutputSize])
-
-    async def _submit(self, submission: Submission) -> JobView:
-        submission = keyed(submission)
-        try:
-            return await self._ask(request("POST", "jobs", submission), JobView)
-        except NoCluster:
-            raise
-        except Unavailable as error:
-            raise Unconfirmed(str(error), submission.key or "") from error
 
 
 class JobHandle:
