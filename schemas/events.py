@@ -1,4 +1,4 @@
-"""Events: what the world tells the scheduler. An event changes nothing until it is answered."""
+"""Events: what the world tells the scheduler. Only the decisions that follow change state."""
 
 from tenure.schemas.config.changes import BudgetChange, Person
 from tenure.schemas.config.cluster import Config
@@ -49,7 +49,7 @@ class RequeueRequested(Tagged, frozen=True):
 
 
 class ChangeRequested(Tagged, frozen=True):
-    """Someone gives a waiting job new terms. It keeps its owner, command, key and gate."""
+    """Someone changes a waiting job. It keeps its owner, command, key and dependencies."""
 
     job: int
     request: JobRequest
@@ -122,7 +122,7 @@ class ReclaimNoticed(Tagged, frozen=True):
 
 
 class OrderCarriedOut(Tagged, frozen=True):
-    """A provider has done the grow or shrink of this number or, with a `fault`, could not."""
+    """A provider has carried out this order to grow or shrink, or has failed with a `fault`."""
 
     number: int
     fault: str = ""
@@ -137,7 +137,7 @@ class UsageSeeded(Tagged, frozen=True):
 
 
 class UndrainRequested(Tagged, frozen=True):
-    """An operator gives a host back."""
+    """An operator returns a host to service."""
 
     host: str
     by: str
@@ -184,7 +184,7 @@ class RunExited(Tagged, frozen=True):
 
 
 class HostChecked(Tagged, frozen=True):
-    """A host's checks, after this many repairs, have settled on a condition.
+    """A host's checks have settled on a condition. `repairs` counts its repairs so far.
 
     If only the site's own checks fail, `site_checks` has their numbers, counted from 1.
     """
@@ -197,7 +197,7 @@ class HostChecked(Tagged, frozen=True):
 
 
 class RepairEnded(Tagged, frozen=True):
-    """The host's repair of this number is over, and the checks were run after it."""
+    """A repair has ended, and the host's checks were run after it. `number` counts its repairs."""
 
     host: str
     number: int
@@ -223,14 +223,14 @@ class GpusBusy(Tagged, frozen=True):
 
 
 class CallEnded(Tagged, frozen=True):
-    """The webhook took the call of this number or, with a `fault`, was given up on."""
+    """A call to a webhook was delivered, or was given up because of a `fault`."""
 
     number: int
     fault: str = ""
 
 
 class Unreadable(Tagged, frozen=True):
-    """Stands in the journal for a record that was no event of its topic."""
+    """Takes the place, in the journal, of a record that could not be decoded as an event."""
 
     size: int
     sha256: str
@@ -243,7 +243,7 @@ class Heartbeat(Tagged, frozen=True):
     host: str
 
 
-API_HEARTBEAT = Heartbeat("(api)")  # which is no host's name
+API_HEARTBEAT = Heartbeat("(api)")  # No host can have this name.
 
 JobControl = CancelRequested | HoldRequested | ReleaseRequested | RequeueRequested | ChangeRequested
 JobEvent = JobSubmitted | JobControl

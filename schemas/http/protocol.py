@@ -12,7 +12,6 @@ from tenure.schemas.frozen import Frozen
 MAX_WAIT_SECONDS = 30  # of one long poll
 MAX_BODY_BYTES = 16 * 1024 * 1024
 
-
 # A response names the last step that it reflects. A client sends that back, so that no API answers
 # it from an earlier step.
 STEP_HEADER = "tenure-step"

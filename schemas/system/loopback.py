@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 LOOPBACK = "127.0.0.1"
 
-
 _Address = tuple[str, int]
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
