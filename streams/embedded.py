@@ -58,9 +58,8 @@ class EmbeddedLog:
             while True:
                 if follower.must_query:
                     follower.restart_poll_timer()
-                    follower.add_queried(
-                        await self._call(self._file.select, dict(follower.positions))
-                    )
+                    selected = await self._call(self._file.select, dict(follower.positions))
+                    follower.add_queried(selected)
                 if records := follower.take():
                     yield records
                 else:

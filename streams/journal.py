@@ -2,6 +2,7 @@
 
 import hashlib
 from contextlib import aclosing
+from itertools import filterfalse
 
 from tenure.schemas.avro.codec import DECISIONS, STEPS, Undecodable, UnknownSchema
 from tenure.schemas.errors import TenureError
@@ -79,7 +80,7 @@ async def refuse_lost_journal(log: Log) -> None:
     A leader would handle the old events again, and every job ever submitted would run again.
     """
     # The order matters, since the first step may be committed between the two reads.
-    if await _holds_any(log, Topic.DECISIONS) and not await _holds_any(log, Topic.JOURNAL):
+    if await _first_record(log, Topic.DECISIONS) and not await _first_record(log, Topic.JOURNAL):
         raise TenureError(
             f"{Topic.JOURNAL} holds no step, but {Topic.DECISIONS} has records: the journal was "
             "deleted and made again. Delete all of the topics or choose another "
@@ -87,19 +88,15 @@ async def refuse_lost_journal(log: Log) -> None:
         )
 
 
-async def _holds_any(log: Log, topic: Topic) -> bool:
-    async with aclosing(log.read(topic)) as batches:
-        async for records in batches:
-            if not all(map(is_barrier, records)):
-                return True
-    return False
-
-
 async def read_origin(log: Log) -> str:
     """The hash of the journal's first step, or "" if the journal is empty."""
-    async with aclosing(log.read(Topic.JOURNAL)) as batches:
+    first = await _first_record(log, Topic.JOURNAL)
+    return first.key.decode(errors="replace") if first else ""
+
+
+async def _first_record(log: Log, topic: Topic) -> Record | None:
+    async with aclosing(log.read(topic)) as batches:
         async for records in batches:
-            for record in records:
-                if not is_barrier(record):
-                    return record.key.decode(errors="replace")
-    return ""
+            if first := next(filterfalse(is_barrier, records), None):
+                return first
+    return None

@@ -101,11 +101,10 @@ def config_with_settings(config: Config, settings: Iterable[BudgetChange]) -> Co
 
 def person_after(person: Person, change: BudgetChange) -> Person:
     def after(budgets: tuple[str, ...], named: tuple[str, ...]) -> tuple[str, ...]:
-        if change.verb is Verb.REMOVE or (
-            person.name in named and change.verb is Verb.REMOVE_PEOPLE
-        ):
+        is_named = person.name in named
+        if change.verb is Verb.REMOVE or (is_named and change.verb is Verb.REMOVE_PEOPLE):
             return tuple(name for name in budgets if not is_within(name, change.budget))
-        added = (change.budget,) if person.name in named else ()
+        added = (change.budget,) if is_named else ()
         return tuple(dict.fromkeys(budget_name_after(name, change) for name in (*budgets, *added)))
 
     budgets, manages = after(person.budgets, change.members), after(person.manages, change.managers)
@@ -113,13 +112,8 @@ def person_after(person: Person, change: BudgetChange) -> Person:
 
 
 def _budget_after(budget: Budget, change: BudgetChange) -> Budget:
-    weight = change.weight if change.pool is None else None
-    given = {
-        "weight": weight,
-        "purpose": change.purpose,
-        "order": change.order,
-        "caps": change.caps,
-    }
+    given = {name: getattr(change, name) for name in ("purpose", "order", "caps")}
+    given["weight"] = change.weight if change.pool is None else None
     budget = replace(budget, **{name: value for name, value in given.items() if value is not None})
     is_uncapped = budget.caps and budget.caps == Caps(period=budget.caps.period)
     return replace(budget, caps=None) if is_uncapped else budget
@@ -143,11 +137,8 @@ def _reweighted(pool: PoolConfig, change: BudgetChange, names: Container[str]) -
 
 
 def describe_change(change: BudgetChange) -> str:
-    name, settings, people = (
-        change.budget,
-        ", ".join(_describe_settings(change)),
-        _describe_people(change),
-    )
+    name, people = change.budget, _describe_people(change)
+    settings = ", ".join(_describe_settings(change))
     match change.verb:
         case Verb.CREATE:
             details = ", ".join(filter(None, (settings, people)))

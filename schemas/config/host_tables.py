@@ -61,9 +61,8 @@ def read_hosts(document: TomlTable) -> tuple[HostSpec, ...]:
 def read_hardware(table: TomlTable, name: str, pool: str, where: str) -> HostSpec:
     values.require(table, where, gpus="8")
     gpus = values.integer(table["gpus"], 0, MAX_GPUS_PER_HOST, f"gpus {where}")
-    host = replace(
-        default_host(name, gpus), pool=pool, **dict(_hardware_fields(table, gpus, where))
-    )
+    given = dict(_hardware_fields(table, gpus, where))
+    host = replace(default_host(name, gpus), pool=pool, **given)
     if fault := next(host_faults(host), None):
         raise BadInput(f"{where}, {fault}")
     return host
@@ -76,7 +75,7 @@ def _hardware_fields(table: TomlTable, gpus: int, where: str) -> Iterator[tuple[
             case "cpus" | "cpus_aside":
                 yield key, values.integer(value, int(key == "cpus"), MAX_CPUS_PER_HOST, what)
             case "memory" | "gpu_memory":
-                yield f"{key}_mib", values.size(value, what)
+                yield f"{key}_mib", values.quantity(value, parse_size, what)
             case "gpu_model":
                 yield key, values.text(value, what)
             case "gpu_vendor":
@@ -163,11 +162,10 @@ def _devices(host: TomlTable, where: str) -> Iterator[Device]:
 def _links(given: object, gpus: int, where: str) -> Links:
     """Links are given as groups of GPUs, or as the closeness of every pair."""
     what = f"links {where}"
-    rows = (
-        _matrix_of_groups(given, gpus, what)
-        if isinstance(given, dict)
-        else _checked_matrix(given, gpus, what)
-    )
+    if isinstance(given, dict):
+        rows = _matrix_of_groups(given, gpus, what)
+    else:
+        rows = _checked_matrix(given, gpus, what)
     pairs = {rows[a][b] for a, b in combinations(range(gpus), 2)}
     return tuple(map(tuple, rows)) if len(pairs) > 1 else ()
 

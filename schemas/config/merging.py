@@ -109,9 +109,8 @@ class Merge:
                 weight, is_conflict = None, bool(is_new)
             descriptions = (_weight_in(pool, side.get(name)) for side in (theirs, ours))
             if is_conflict or weight != ours.get(name):
-                (self.conflicts if is_conflict else self.kept).append(
-                    Difference(name, *descriptions)
-                )
+                differences = self.conflicts if is_conflict else self.kept
+                differences.append(Difference(name, *descriptions))
             if weight is not None:
                 yield Weight(name, weight)
 

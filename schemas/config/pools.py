@@ -88,9 +88,8 @@ def pool_faults(pools: tuple[PoolConfig, ...], budgets: Collection[str]) -> Iter
     if len({pool.name for pool in pools}) < len(pools):
         yield "a pool is listed twice. Keep one."
     for pool in pools:
-        yield from (
-            f"in pool {pool.name[:40]!r}, {each}" for each in _one_pool_faults(pool, budgets)
-        )
+        for fault in _one_pool_faults(pool, budgets):
+            yield f"in pool {pool.name[:40]!r}, {fault}"
 
 
 def _one_pool_faults(pool: PoolConfig, budgets: Collection[str]) -> Iterator[str]:

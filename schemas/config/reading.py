@@ -87,10 +87,8 @@ def _settings(document: TomlTable, name: str, kind: type[Frozen]) -> TomlTable:
 def _policy(settings: TomlTable) -> Policy:
     """A cap on the minimum runtime that is below the default lowers the default too."""
     given = Policy(**settings)
-    settings.setdefault(
-        "default_min_runtime", min(given.default_min_runtime, given.max_min_runtime)
-    )
-    return Policy(**settings)
+    default = min(given.default_min_runtime, given.max_min_runtime)
+    return Policy(**{"default_min_runtime": default, **settings})
 
 
 def _budgets(document: TomlTable) -> tuple[Budget, ...]:
@@ -161,8 +159,7 @@ def _pool(name: str, table: TomlTable) -> PoolConfig:
 
 
 def _tier(table: TomlTable, pool: str, where: str) -> Tier:
-    given = values.settings(
-        table, values.types_of(Tier, but=("host",)), where, beside=HARDWARE_KEYS
-    )
+    types = values.types_of(Tier, but=("host",))
+    given = values.settings(table, types, where, beside=HARDWARE_KEYS)
     values.require(table, where, name='"spot"', max_hosts="16")
     return Tier(host=read_hardware(table, given["name"], pool, where), **given)

@@ -4,7 +4,7 @@ For error messages, `what` names a value ("gpus in [[hosts]] number 2") and `whe
 [policy]").
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import StrEnum
 from types import UnionType
 from typing import Any, get_args, get_origin
@@ -13,7 +13,7 @@ from msgspec.structs import fields
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import MiB, Millis, parse_duration, parse_size
+from tenure.schemas.units import parse_duration, parse_size
 from tenure.schemas.wording import did_you_mean
 
 LARGEST_SETTING = 10**9
@@ -52,9 +52,9 @@ def _setting(value: object, key: str, kind: object, what: str) -> object:
     if isinstance(kind, UnionType):  # TOML has no null, so only the other type is possible.
         kind = get_args(kind)[0]
     if key in DURATION_FIELDS:
-        return duration(value, what)
+        return quantity(value, parse_duration, what)
     if key.endswith(SIZE_SUFFIX):
-        return size(value, what) if describe(value) != "0" else 0
+        return quantity(value, parse_size, what) if describe(value) != "0" else 0
     if get_origin(kind) is tuple:
         return tuple(_setting(each, key, get_args(kind)[0], what) for each in array(value, what))
     if isinstance(kind, type) and issubclass(kind, StrEnum):
@@ -138,16 +138,10 @@ def array(value: object, what: str) -> list[object]:
     return value
 
 
-def duration(value: object, what: str) -> Millis:
+def quantity(value: object, parse: Callable[[str], int], what: str) -> int:
+    """A duration or a size."""
     try:
-        return parse_duration(value if isinstance(value, str) else describe(value))
-    except BadInput as error:
-        raise BadInput(f"{what}: {error}") from None
-
-
-def size(value: object, what: str) -> MiB:
-    try:
-        return parse_size(value if isinstance(value, str) else describe(value))
+        return parse(value if isinstance(value, str) else describe(value))
     except BadInput as error:
         raise BadInput(f"{what}: {error}") from None
 

@@ -103,6 +103,5 @@ def _toml_value(field: str, value: Any) -> object:
         if parse_duration(text) == value:
             return text
         value = seconds(value)
-    return (
-        int(value) if isinstance(value, float) and value.is_integer() and value < 2**53 else value
-    )
+    is_whole = isinstance(value, float) and value.is_integer() and value < 2**53
+    return int(value) if is_whole else value

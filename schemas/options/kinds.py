@@ -141,7 +141,7 @@ class GpuTotal(Amount):
     """A whole number, or a fraction below 1. That is stored as one GPU, and a `gpu_part`."""
 
     def to_stored(self, value: float) -> int:
-        if Number.to_stored(self, value) > 1 and value % 1:
+        if Number.to_stored(self, value) > 1 and value % 1:  # `Amount` would give thousandths.
             raise BadInput(
                 f"{value:g} is not whole, and a fraction must be below 1. For a part of each of "
                 "several GPUs, give their number and `gpu_part`, as in --gpus 3 --gpu-part 0.5."

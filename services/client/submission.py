@@ -1,30 +1,21 @@
 """Turns the client's keywords into the `Submission` or `Terms` that the API takes."""
 
-from collections.abc import Callable
-from collections.abc import Mapping
-from collections.abc import Sequence
-from functools import lru_cache
-from inspect import Parameter
-from inspect import signature
-from tenure.schemas.errors import BadInput
-from tenure.schemas.http.credentials import without_credentials
-from tenure.schemas.http.job_options import Submission
-from tenure.schemas.http.job_options import Terms
-from tenure.schemas.notation import RANDOM_KEY_PREFIX
-from tenure.schemas.options.declarations import CHANGEABLE
-from tenure.schemas.options.declarations import Duration
-from tenure.schemas.options.declarations import JobOptions
-from tenure.schemas.options.declarations import OPTIONS
-from tenure.schemas.options.kinds import Seconds
-from tenure.schemas.options.kinds import convert_named
-from tenure.schemas.system.accounts import own_umask
-from typing import Any
-from typing import TypeVar
-from typing import Unpack
-from typing import get_args
-import msgspec
 import os
 import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from inspect import Parameter, signature
+from typing import Any, TypeVar, Unpack, get_args
+
+import msgspec
+
+from tenure.schemas.errors import BadInput
+from tenure.schemas.http.credentials import without_credentials
+from tenure.schemas.http.job_options import Submission, Terms
+from tenure.schemas.notation import RANDOM_KEY_PREFIX
+from tenure.schemas.options.declarations import CHANGEABLE, OPTIONS, Duration, JobOptions
+from tenure.schemas.options.kinds import Seconds, convert_named
+from tenure.schemas.system.accounts import own_umask
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Words = Sequence[str | os.PathLike[str]]

@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -117,9 +118,9 @@ def _runs_in(task: "asyncio.Task[Any]", parts: list[Any]) -> bool:
 class SharedClient:
     """A client for many callers. It starts on first use, and is replaced after any failure."""
 
-    def __init__(self, settings: KafkaSettings, make: Callable[[], Any]) -> None:
+    def __init__(self, settings: KafkaSettings, make: Callable[..., Any], **options: Any) -> None:
         self._settings = settings
-        self._make = make
+        self._make = partial(make, settings, **options)
         self._client: Any = None
         self._starting = asyncio.Lock()
 

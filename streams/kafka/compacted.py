@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from tenure.streams.kafka import clients
 from tenure.streams.kafka.broker import any_broker
+from tenure.streams.kafka.clients import SharedClient
 from tenure.streams.kafka.faults import with_timeout
 from tenure.streams.kafka.provision import create_if_missing
 from tenure.streams.kafka.settings import KafkaSettings
@@ -19,10 +20,8 @@ class CompactedTopic:
         self._settings = settings
         self._topic = topic
         self._partition = clients.partition(settings, topic)
-        self._producer = clients.SharedClient(settings, lambda: clients.producer(settings))
-        self._consumer = clients.SharedClient(
-            settings, lambda: clients.consumer(settings, auto_offset_reset="earliest")
-        )
+        self._producer = SharedClient(settings, clients.producer)
+        self._consumer = SharedClient(settings, clients.consumer, auto_offset_reset="earliest")
         self._keys: set[bytes] = set()
         self._policy = "compact"
 

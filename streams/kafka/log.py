@@ -9,6 +9,7 @@ from typing import Self
 
 from tenure.schemas.system.retry import backoff
 from tenure.streams.kafka import clients
+from tenure.streams.kafka.clients import SharedClient
 from tenure.streams.kafka.election import elected
 from tenure.streams.kafka.parts import Outgoing
 from tenure.streams.kafka.provision import provision
@@ -31,18 +32,12 @@ class KafkaLog:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         # A producer for each topic, so that a broker's death fails only the topics that it led.
-        self._producers = {
-            topic: clients.SharedClient(settings, lambda: clients.producer(settings))
-            for topic in Topic
-        }
+        self._producers = {topic: SharedClient(settings, clients.producer) for topic in Topic}
         # A large configuration compresses well, and then fits Kafka's default limit on a record.
-        self._producers[Topic.ADMIN] = clients.SharedClient(
-            settings, lambda: clients.producer(settings, compression_type="zstd")
-        )
+        compressing = SharedClient(settings, clients.producer, compression_type="zstd")
+        self._producers[Topic.ADMIN] = compressing
         # The committed end offset lags until a commit's markers are written, so the other is read.
-        self._ends = clients.SharedClient(
-            settings, lambda: clients.consumer(settings, isolation_level="read_uncommitted")
-        )
+        self._ends = SharedClient(settings, clients.consumer, isolation_level="read_uncommitted")
 
     @classmethod
     async def open(cls, settings: KafkaSettings, *, create: bool = True) -> Self:
@@ -56,10 +51,9 @@ class KafkaLog:
 
     async def append(self, topic: Topic, values: Sequence[bytes]) -> list[int]:
         """Calls that are made while a request is in flight share the next one."""
+        records = [Outgoing(topic, value) for value in values]
         async with self._producers[topic].use(f"write to {self._settings.name(topic)}") as producer:
-            return await send_records(
-                self._settings, producer, [Outgoing(topic, each) for each in values]
-            )
+            return await send_records(self._settings, producer, records)
 
     async def follow(self, start: Mapping[Topic, int]) -> AsyncGenerator[list[Record], None]:
         positions, pauses = dict(start), None

@@ -48,7 +48,9 @@ class KafkaSettings:
             for name, value in environment.items()
             if name.startswith(VARIABLE) and value
         }
-        _check_forms(given)
+        for name, (pattern, remedy) in _FORMS.items():
+            if name in given and not re.fullmatch(pattern, given[name]):
+                raise BadInput(f"{VARIABLE}{name} is {given[name]!r}. Use {remedy}.")
         return cls(
             bootstrap=_addresses(bootstrap),
             prefix=given.get("PREFIX", ""),
@@ -60,9 +62,7 @@ class KafkaSettings:
             password=_password(given),
             mechanism=given.get("MECHANISM", cls.mechanism),
             replicas=int(given["REPLICAS"]) if "REPLICAS" in given else None,
-            timeout_seconds=_timeout(given["TIMEOUT"])
-            if "TIMEOUT" in given
-            else cls.timeout_seconds,
+            timeout_seconds=_timeout(given.get("TIMEOUT", cls.timeout_seconds)),
         )
 
     def name(self, unprefixed: str) -> str:
@@ -100,12 +100,6 @@ class KafkaSettings:
         return context
 
 
-def _check_forms(given: Mapping[str, str]) -> None:
-    for name, (pattern, remedy) in _FORMS.items():
-        if name in given and not re.fullmatch(pattern, given[name]):
-            raise BadInput(f"{VARIABLE}{name} is {given[name]!r}. Use {remedy}.")
-
-
 def _tls(given: Mapping[str, str]) -> bool | None:
     if "CA_FILE" in given or "CERT_FILE" in given:
         return True
@@ -123,9 +117,9 @@ def _addresses(bootstrap: str) -> str:
     return ",".join(addresses)
 
 
-def _timeout(text: str) -> float:
+def _timeout(duration: str | float) -> float:
     try:
-        return max(parse_duration(text) / SECOND, LEAST_TIMEOUT_SECONDS)
+        return max(parse_duration(duration) / SECOND, LEAST_TIMEOUT_SECONDS)
     except BadInput as error:
         raise BadInput(f"{VARIABLE}TIMEOUT: {error}") from error
 

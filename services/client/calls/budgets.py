@@ -58,11 +58,10 @@ class BudgetCalls(BaseClient):
         `verb` is create, set, move, close, reopen, add_people or remove_people. The details are
         `weight`, `pool`, `purpose`, `order`, `caps`, `to`, `members` and `managers`.
         """
-        times = {"start": start, "until": until}
-        fields = {name: future_time(moment) for name, moment in times.items() if moment is not None}
+        times = {"start": future_time(start), "until": future_time(until)}
         try:
             named = {"verb": verb, "budget": budget, "reason": reason}
-            asked = msgspec.convert(named | fields | details, ChangeRequest)
+            asked = msgspec.convert(named | times | details, ChangeRequest)
         except msgspec.ValidationError as fault:
             raise BadInput(f"the change to the budget is not valid: {fault}.") from None
         if asked.weight is not None and not 0 <= asked.weight < float("inf"):  # JSON would drop it.

@@ -39,7 +39,7 @@ class HostCalls(BaseClient):
         self, host: str, empty_by: Moment, until: Moment | None = None, reason: str = ""
     ) -> HostView:
         """Plan for a host to be empty for a time. The result's `empty_by` may be later."""
-        start, end = future_time(empty_by), None if until is None else future_time(until)
+        start, end = future_time(empty_by), future_time(until)
         path = f"{_path(host)}/maintenance"
         asked = request("POST", path, empty_by=start, until=end, reason=reason or None)
         return await self._ask(asked, HostView)
@@ -67,11 +67,11 @@ class HostCalls(BaseClient):
         return await self._ask(request("GET", "set-up"), SetUp)
 
 
-def future_time(moment: Moment) -> float:
+def future_time(moment: Moment | None) -> float | None:
     """As a Unix time."""
     if isinstance(moment, datetime):
         return moment.timestamp()
-    if isinstance(moment, int | float) and moment >= FIRST_UNIX_TIME:
+    if moment is None or (isinstance(moment, int | float) and moment >= FIRST_UNIX_TIME):
         return moment
     text = moment.total_seconds() if isinstance(moment, timedelta) else moment
     return seconds(parse_time_ahead(str(text), round(time.time() * SECOND)))

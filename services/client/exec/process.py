@@ -4,7 +4,6 @@ The client opens a WebSocket to the API, which joins it to one from the run's ho
 the client opens another and resumes the same stream.
 """
 
-import json
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -158,7 +157,7 @@ class RemoteProcess:
                 )
             raise BadInput(f"on {self.host}, {answer.data.decode(errors='replace')}")
         self._stream.connect(self._relay.write)
-        opened: dict[str, Any] = json.loads(answer.data)
+        opened: dict[str, Any] = answer.value
         return opened
 
     def _listen(self) -> None:
