@@ -14,7 +14,7 @@ LONGEST_SPAN: Millis = 7 * DAY
 DEFAULT_USAGE_DAYS = 7
 USAGE_DAYS_KEPT = 90
 
-PULSE_SECONDS = 3.0
+LEADER_HEARTBEAT_SECONDS = 3.0
 STEP_BOUNDS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0)
 
 _LARGEST = 2**53  # the largest integer that every JSON reader holds exactly
@@ -51,7 +51,7 @@ class UsageSampled(Tagged, frozen=True):
 
 
 class Pulse(Tagged, frozen=True):
-    """The leader's heartbeat. It never enters the journal.
+    """The leader's heartbeat, on `tenure.usage`. Its name is stored in Avro, so it cannot change.
 
     `waited` is how long its oldest unhandled event has waited. `steps` is a histogram of the time
     that its steps took: a count for each of `STEP_BOUNDS_SECONDS`, and one for longer steps.

@@ -14,7 +14,15 @@ from tenure.projections.accounting.usage_ledger import (
     UsageLedger,
 )
 from tenure.schemas.config.cluster import ROOT, is_within, parent_of
-from tenure.schemas.http.reports import BudgetSeries, Figures, Grouping, Series
+from tenure.schemas.http.reports import (
+    BudgetSeries,
+    Figures,
+    Grouping,
+    Repairs,
+    Report,
+    Series,
+    Waits,
+)
 from tenure.schemas.units import Millis, seconds
 
 HOURS_DIGITS = 4  # enough to show one second of one GPU
@@ -32,18 +40,32 @@ class ReportBuilder:
         self._accounts = {o: each for o, each in ledger.accounts.items() if o.user == whose}
         self._subtrees = self._by_subtree()
 
-    def total(self) -> Figures:
-        budget = self._query.budget
-        return self._figures("all", self._accounts.values(), self._pools, budget or None)
+    def report(
+        self, waits: list[Waits], repairs: Repairs, standings: Iterable[StandingSample]
+    ) -> Report:
+        query, budget = self._query, self._query.budget or None
+        return Report(
+            since=seconds(query.since),
+            until=seconds(query.until),
+            pool=query.pool,
+            budget=budget,
+            user=query.user,
+            by=query.by,
+            total=self._figures("all", self._accounts.values(), self._pools, budget),
+            rows=self._rows(),
+            waits=waits,
+            repairs=repairs,
+            series=self._series(query.interval, standings) if query.interval else None,
+        )
 
-    def rows(self) -> list[Figures]:
+    def _rows(self) -> list[Figures]:
         if self._query.by is Grouping.BUDGET:
             subtrees = self._subtrees.items()
             return [self._figures(name, each, self._pools, name) for name, each in subtrees]
         rows = self._users() if self._query.by is Grouping.USER else self._pool_rows()
         return sorted(rows, key=lambda row: (-row.held_gpu_hours, row.name))
 
-    def series(self, interval: Millis, standings: Iterable[StandingSample]) -> Series:
+    def _series(self, interval: Millis, standings: Iterable[StandingSample]) -> Series:
         since, until = self._query.since, self._query.until
         intervals = [
             (start, min(start + interval, until)) for start in range(since, until, interval)
@@ -54,7 +76,7 @@ class ReportBuilder:
         free = _summed_series(self._accounts.values(), "unallocated", len(intervals))
         times = (GpuTime(held=a, unallocated=b) for a, b in zip(held, free, strict=True))
         samples = defaultdict(list)
-        for sample in sorted(standings, key=lambda sample: sample.time):
+        for sample in standings:
             samples[sample.budget].append(sample)
         return Series(
             interval=seconds(interval),
@@ -79,6 +101,7 @@ class ReportBuilder:
             return [value and round(value, RATIO_DIGITS) if due else None for value, due in pairs]
 
         dues = [_due(self._pools, name, *each) for each in intervals]
+        samples.sort(key=lambda sample: sample.time)
         at_ends = list(use_and_standing(samples, (end for _, end in intervals)))
         return BudgetSeries(
             name,

@@ -10,13 +10,16 @@ next, and a budget with no sample has used nothing. Samples are taken when the n
 so those after the journal's last step are not in SQL yet, and a report takes them from a replica.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from itertools import chain
 from typing import NamedTuple
 
 from tenure.projections.fair_share.ledger import BudgetAccount
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Pool, Unit
-from tenure.schemas.config.cluster import ROOT
+from tenure.schemas.config.cluster import ROOT, Policy, is_within
 from tenure.schemas.units import HOUR, MINUTE, SECOND, Millis
 
 SHORTEST_INTERVAL = SECOND  # however short the window is
@@ -38,9 +41,36 @@ class StandingSample(NamedTuple):
     weight: float
 
 
+_Accounts = Mapping[str, Mapping[str, BudgetAccount]]  # by pool, then by budget
+
+
 def samples_due(cluster: Cluster, until: Millis) -> list[StandingSample]:
     """The samples from the cluster's last decision until the time of its next, `until`."""
-    policy, last = cluster.config.policy, cluster.time
+    return list(_samples(_accounts_in(cluster), cluster.config.policy, cluster.time, until))
+
+
+def samples_since_last_step(
+    cluster: Cluster, until: Millis, subtree: str = ROOT
+) -> Iterable[StandingSample]:
+    """What SQL lacks for a report that ends at `until`, with a last sample at that very time.
+
+    After a quiet week there are 170 for each budget and pool. So they are made lazily from copies
+    of the accounts, and a thread can read them while the cluster moves on.
+    """
+    if until < cluster.time:
+        return ()
+    names = [each.name for each in cluster.config.budgets if is_within(each.name, subtree)]
+    pools = {
+        pool: {name: _copy_of(accounts[name]) for name in names}
+        for pool, accounts in _accounts_in(cluster).items()
+    }
+    latest = (_sample(pool, each[name], until) for name in names for pool, each in pools.items())
+    return chain(_samples(pools, cluster.config.policy, cluster.time, until), latest)
+
+
+def _samples(
+    pools: _Accounts, policy: Policy, last: Millis, until: Millis
+) -> Iterator[StandingSample]:
     minute, hour = (max(SHORTEST_INTERVAL, policy.scaled(each)) for each in (MINUTE, HOUR))
     # Use is forgotten a bucket after it leaves the window, and one more sample must show that.
     # From then on every value is constant, which bounds the samples of any gap in the journal.
@@ -48,34 +78,24 @@ def samples_due(cluster: Cluster, until: Millis) -> list[StandingSample]:
     hours = range(last + -last % hour, min(until, last + memory), hour)
     has_minute_ended = until // minute > last // minute
     if not (hours or has_minute_ended):
-        return []
+        return
 
-    pools = _gpu_pools(cluster)
     minute_start = last - last % minute
-    due: set[tuple[Millis, str]] = set()
-    for pool in pools:
-        for name, account in pool.ledger.accounts.items():
+    times: dict[str, set[Millis]] = defaultdict(set)  # by budget
+    for accounts in pools.values():
+        for name, account in accounts.items():
             idle_from = _idle_from(account, memory, until)
             if has_minute_ended and (
                 account.used.since >= minute_start
                 or (account.due.since >= minute_start and last < idle_from)
             ):
-                due.add((last, name))
+                times[name].add(last)
             if hours and hours.start < idle_from:
-                due.update((time, name) for time in hours if time < idle_from)
+                times[name].update(time for time in hours if time < idle_from)
     # A budget is sampled in all pools at once, since its overall standing weighs each of them.
-    return [
-        _sample(pool, name, time) for time, name in sorted(due) if name != ROOT for pool in pools
-    ]
-
-
-def samples_since_last_step(cluster: Cluster, until: Millis) -> list[StandingSample]:
-    """What SQL lacks for a report that ends at `until`, with a last sample at that very time."""
-    if until < cluster.time:
-        return []
-    pools, budgets = _gpu_pools(cluster), cluster.config.budgets
-    latest = [_sample(pool, budget.name, until) for budget in budgets for pool in pools]
-    return samples_due(cluster, until) + latest
+    for name in sorted(times.keys() - {ROOT}):
+        for time in sorted(times[name]):
+            yield from (_sample(pool, accounts[name], time) for pool, accounts in pools.items())
 
 
 def use_and_standing(
@@ -112,13 +132,21 @@ def has_gpus(pool: Pool) -> bool:
     return any(spec.gpus for spec in (*(slots.spec for slots in pool.hosts.values()), *tiers))
 
 
-def _gpu_pools(cluster: Cluster) -> list[Pool]:
-    """The pools that have, or once had, GPUs in service."""
-    return [
-        pool
+def _accounts_in(cluster: Cluster) -> _Accounts:
+    """Those of the pools that have, or once had, GPUs in service."""
+    return {
+        pool.name: pool.ledger.accounts
         for pool in cluster.pools.values()
         if pool.unit is Unit.GPU and (pool.ledger.capacity or pool.ledger.accounts[ROOT].due.total)
-    ]
+    }
+
+
+def _copy_of(account: BudgetAccount) -> BudgetAccount:
+    """A meter replaces its list of marks and never changes it, so the copies can share those."""
+    new = copy(account)
+    new.used, new.due = copy(account.used), copy(account.due)
+    new.inherited, new.inherited_due = copy(account.inherited), copy(account.inherited_due)
+    return new
 
 
 def _idle_from(account: BudgetAccount, memory: Millis, until: Millis) -> Millis:
@@ -128,11 +156,10 @@ def _idle_from(account: BudgetAccount, memory: Millis, until: Millis) -> Millis:
     return account.used.since + memory if account.used.total else 0
 
 
-def _sample(pool: Pool, budget: str, time: Millis) -> StandingSample:
-    account = pool.ledger.accounts[budget]
+def _sample(pool: str, account: BudgetAccount, time: Millis) -> StandingSample:
     standing, weight = None, 0.0
     if account.due.rate:
         curve = account.standing_curve(time)
         standing, weight = curve.standing(account.held), 1 / curve.per_gpu
     used, due = account.used_seconds(time), account.due_seconds(time)
-    return StandingSample(pool.name, budget, time, used, due, standing, weight)
+    return StandingSample(pool, account.name, time, used, due, standing, weight)

@@ -11,13 +11,12 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from tenure.projections.processors.usage import UsageProcessor
 from tenure.projections.replica import Replica
 from tenure.projections.sql.changes import Changes, clear_projections
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import (
+    Position,
     check_not_ahead,
     check_origin,
     diverged,
@@ -165,7 +164,8 @@ class Processor:
                 fault = f"and the journal differ at step {old.step}"
                 raise diverged(self._database, fault)
             if old.step < head.step:
-                new = replace(old, step=head.step, time=time, hash=head.hash, origin=head.origin)
+                cleared_at = old.cleared_at if head.step < old.cleared_at else 0
+                new = Position(head.step, time, head.hash, head.origin, cleared_at)
                 await self._changes.write(transaction, old, new)
         self._begin_batch()
         await self._replica.keep_snapshot()  # A processor may be alone on its machine.
@@ -182,9 +182,12 @@ async def rebuild(log: Log, database: Database) -> int:
 
     The store is not touched. Services may go on running.
     """
-    origin = await read_origin(log)
+    origin, steps = await read_origin(log), 0
+    async with aclosing(log.read(Topic.JOURNAL)) as batches:
+        async for records in batches:
+            steps += sum(not is_barrier(record) for record in records)
     async with database.write(LOCK) as transaction:
         check_origin(database, await position_in(transaction), origin)
-        await clear_projections(transaction, origin)
+        await clear_projections(transaction, origin, steps)
     await Processor(log, database).handle_once([])
     return (await read_position(database)).step

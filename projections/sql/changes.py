@@ -83,13 +83,14 @@ class Changes:
         await transaction.execute(update(tables.position), asdict(new))
 
 
-async def clear_projections(transaction: AsyncConnection, origin: str) -> None:
+async def clear_projections(transaction: AsyncConnection, origin: str, last_step: int) -> None:
     """Empty the projections. `origin` stays, so the database still belongs to its cluster."""
     # Unlike DELETE, PostgreSQL's TRUNCATE reads no entries, so it gets past a damaged one.
     verb = "DELETE FROM" if transaction.dialect.name == "sqlite" else "TRUNCATE"
     for table in tables.PROJECTIONS:
         await transaction.exec_driver_sql(f'{verb} "{table.name}"')
-    await transaction.execute(update(tables.position), asdict(Position(origin=origin)))
+    position = Position(origin=origin, cleared_at=last_step)
+    await transaction.execute(update(tables.position), asdict(position))
 
 
 async def write_entries(transaction: AsyncConnection, steps: Sequence[StepEntries]) -> None:

@@ -17,7 +17,7 @@ class Position(Frozen, frozen=True):
     time: Millis = 0
     hash: str = ""
     origin: str = ""
-    cleared_at: int = 0  # the step that they held when a migration emptied them
+    cleared_at: int = 0  # the last step when the tables were emptied, or 0 once they hold it again
 
     @property
     def furthest_step(self) -> int:

@@ -6,7 +6,8 @@ the time taken from the event loop grows with the number of jobs.
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import ColumnElement, Double, Select, Table, case, cast, func, literal, select
@@ -52,7 +53,7 @@ class Reporter:
         self._database, self._query = database, query
 
     async def report(
-        self, purposes: Mapping[str, str], recent: Sequence[StandingSample] = ()
+        self, purposes: Mapping[str, str], recent: Iterable[StandingSample] = ()
     ) -> Report:
         """`recent` are the samples since the journal's last step, which SQL does not have."""
         ledger = UsageLedger(self._query, await self._supply())
@@ -62,11 +63,13 @@ class Reporter:
             await asyncio.to_thread(_add_day, ledger, day, rows)
         await self._count_load(ledger)
         waits, repairs = await self._waits(), await self._repairs()
-        standings = await self._standings(self._query.interval) if self._query.interval else []
-        standings += (each for each in recent if self._query.pool in (None, each.pool))
-        return await asyncio.to_thread(_build, ledger, purposes, waits, repairs, standings)
+        stored = await self._standings(self._query.interval) if self._query.interval else []
+        standings = chain(stored, (s for s in recent if self._query.pool in (None, s.pool)))
+        return await asyncio.to_thread(
+            lambda: ReportBuilder(ledger, purposes).report(waits, repairs, standings)
+        )
 
-    async def _standings(self, interval: Millis) -> list[StandingSample]:
+    async def _standings(self, interval: Millis) -> Iterable[StandingSample]:
         """The last sample of each budget and pool as of the end of each interval."""
         table, since = tables.standings, self._query.since
         slot = case((table.c.time <= since, 0), else_=(table.c.time - since - 1) // interval)
@@ -76,7 +79,7 @@ class Reporter:
         found = last.group_by(*keys, "slot").subquery()
         same_key = (column == found.c[column.name] for column in table.primary_key)
         statement = select(*(table.c[name] for name in StandingSample._fields)).where(*same_key)
-        return [StandingSample._make(row) for row in await self._database.read(statement)]
+        return map(StandingSample._make, await self._database.read(statement))
 
     async def _supply(self) -> dict[str, PoolSupply]:
         pools: dict[str, PoolSupply] = defaultdict(PoolSupply)
@@ -188,26 +191,3 @@ def _waits_in(rows: Sequence[_Row]) -> list[Waits]:
         )
         for name, each in counts.items()
     ]
-
-
-def _build(
-    ledger: UsageLedger,
-    purposes: Mapping[str, str],
-    waits: list[Waits],
-    repairs: Repairs,
-    standings: list[StandingSample],
-) -> Report:
-    query, builder = ledger.query, ReportBuilder(ledger, purposes)
-    return Report(
-        since=seconds(query.since),
-        until=seconds(query.until),
-        pool=query.pool,
-        budget=query.budget or None,
-        user=query.user,
-        by=query.by,
-        total=builder.total(),
-        rows=builder.rows(),
-        waits=waits,
-        repairs=repairs,
-        series=builder.series(query.interval, standings) if query.interval else None,
-    )

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from tenure.projections.replica import Replica
 from tenure.schemas.avro.codec import USAGE_EVENTS
-from tenure.schemas.usage import PULSE_SECONDS, STEP_BOUNDS_SECONDS, Pulse
+from tenure.schemas.usage import LEADER_HEARTBEAT_SECONDS, STEP_BOUNDS_SECONDS, Pulse
 from tenure.services.decision.inbox import Inbox
 from tenure.streams.log import Log, LogUnavailable
 from tenure.streams.topics import Topic
@@ -28,8 +28,8 @@ class LeaderHeartbeatSender:
     async def run(self) -> None:
         own_version = version("tenure")
         while True:
-            await asyncio.sleep(PULSE_SECONDS)
+            await asyncio.sleep(LEADER_HEARTBEAT_SECONDS)
             step, waited = self._replica.head.step, self._inbox.waited()
-            pulse = Pulse(step, waited, tuple(self._steps), self._step_seconds, own_version)
+            heartbeat = Pulse(step, waited, tuple(self._steps), self._step_seconds, own_version)
             with suppress(LogUnavailable):  # The APIs will report the missing heartbeats.
-                await self._log.append(Topic.USAGE, [USAGE_EVENTS.encode(pulse)])
+                await self._log.append(Topic.USAGE, [USAGE_EVENTS.encode(heartbeat)])

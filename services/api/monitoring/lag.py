@@ -20,7 +20,7 @@ from tenure.schemas.errors import Unavailable
 from tenure.schemas.http.monitoring import Service, ServiceHealth
 from tenure.schemas.system.retry import retry
 from tenure.schemas.units import seconds
-from tenure.schemas.usage import PULSE_SECONDS, Pulse
+from tenure.schemas.usage import LEADER_HEARTBEAT_SECONDS, Pulse
 from tenure.services.api.replica.follower import Follower, with_timeout
 from tenure.streams.events import decode_usage
 from tenure.streams.log import Record
@@ -131,7 +131,7 @@ class LagMonitor:
     async def _watch_sql(self) -> None:
         roll_ups = RollUps(self._database)
         while True:
-            await asyncio.sleep(PULSE_SECONDS)
+            await asyncio.sleep(LEADER_HEARTBEAT_SECONDS)
             self._sql_steps.mark(self._follower.step)
             with suppress(Unavailable):
                 async with with_timeout("the database"):
@@ -141,4 +141,4 @@ class LagMonitor:
 
 
 def _overdue(heard: float) -> float:
-    return max(0.0, time.monotonic() - heard - PULSE_SECONDS)
+    return max(0.0, time.monotonic() - heard - LEADER_HEARTBEAT_SECONDS)

@@ -67,16 +67,16 @@ async def get_report(
 async def make_report(backend: Backend, query: ReportQuery) -> Report:
     async with backend.report_slots:
         query = replace(query, until=min(query.until, backend.follower.now()))
-        # These are taken before waiting for SQL, so that it then has every earlier sample.
-        recent = samples_since_last_step(backend.cluster, query.until) if query.interval else []
+        # These are fixed before waiting for SQL, so that it then has every earlier sample.
+        cluster, subtree = backend.cluster, query.budget
+        recent = samples_since_last_step(cluster, query.until, subtree) if query.interval else ()
         # Even an old period needs all of SQL, since a job's wait in it may have ended later.
-        await backend.lookup.history()
-        await _check_names(backend, query)
-        budgets = backend.cluster.config.budgets
-        series = sum(is_within(budget.name, query.budget) for budget in budgets)
-        query = _with_aligned_interval(await _clamp_period(backend, query), series)
-        purposes = {budget.name: budget.purpose for budget in budgets}
-        return await Reporter(backend.database, query).report(purposes, recent)
+        async with backend.lookup.whole_history():
+            await _check_names(backend, query)
+            purposes = {budget.name: budget.purpose for budget in cluster.config.budgets}
+            series = sum(is_within(name, subtree) for name in purposes)
+            query = _with_aligned_interval(await _clamp_period(backend, query), series)
+            return await Reporter(backend.database, query).report(purposes, recent)
 
 
 async def _check_names(backend: Backend, query: ReportQuery) -> None:

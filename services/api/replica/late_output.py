@@ -26,8 +26,8 @@ class LateOutputIndex:
         """The late output of each job, by id. `jobs` are one submission's, sorted by id."""
         parts = [part for job in jobs for part in self._recent.get(job.id, ())]
         if jobs[0].submitted <= self._known_after:
-            history = await self._lookup.history(past=self._known_after)
-            parts = await history.late_output(jobs[0].id, jobs[-1].id) + parts
+            async with self._lookup.whole_history(past=self._known_after) as history:
+                parts = await history.late_output(jobs[0].id, jobs[-1].id) + parts
         found = defaultdict(list)
         for part in {(part.job, part.run, part.host): part for part in parts}.values():
             found[part.job].append(part)

@@ -8,7 +8,7 @@ lag: it leaves out the earlier runs that SQL cannot give.
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
@@ -78,28 +78,32 @@ class Lookup:
         self._database = database
         self._history = History(database)
         self._skip_wait_until = 0.0
-        self._timed_out_at = Position()  # where SQL was when a wait for it last timed out
 
     async def history(self, past: Millis | None = None) -> History:
         """SQL, once it has every step that the fold has, or at least all up to the time `past`."""
-        step = self._follower.step
-
-        def is_enough(position: Position) -> bool:
-            return position.step >= step or (past is not None and position.time > past)
-
-        position = None
+        step, position = self._follower.step, None
         try:
             async with with_timeout("the database"):
-                while not is_enough(position := await read_position(self._database)):
+                while not _holds(position := await read_position(self._database), step, past):
                     await asyncio.sleep(POLL_SECONDS)
         except Unavailable as error:
             if position is None or isinstance(error, DatabaseUnavailable):
                 raise
-            self._timed_out_at = position
             raise _behind(position.step, step) from None
         if step and position is not None:
             check_origin(self._database, position, self._follower.replica.head.origin)
         return self._history
+
+    @asynccontextmanager
+    async def whole_history(self, past: Millis | None = None) -> AsyncIterator[History]:
+        """Like `history`, but raises if a rebuild has emptied the tables before the block ends.
+
+        Use it where a missing row would be taken for an answer, such as "this key is new".
+        """
+        step = self._follower.step
+        yield await self.history(past)
+        if not _holds(position := await read_position(self._database), step, past):
+            raise _behind(position.step, step)
 
     async def recent_history(self) -> History:
         """SQL, once it lacks at most the last minute. After an upgrade it starts empty."""
@@ -143,8 +147,8 @@ class Lookup:
         found = {id: job for id in ids if (job := self._cluster.jobs.get(id))}
         if missing := [id for id in ids if id not in found]:
             span = range(missing[0], missing[-1] + 1)
-            forgotten = await (await self._history_of_forgotten()).ended_jobs(span, JobFilter())
-            found = {job.id: job for job in forgotten} | found
+            history = await self.history(self._forgotten_until())
+            found = {job.id: job for job in await history.ended_jobs(span, JobFilter())} | found
             if len(found) < len(ids):  # A rebuild emptied the tables after the wait.
                 raise _behind((await read_position(self._database)).step, self._follower.step)
         return [found[id] for id in ids]
@@ -156,7 +160,8 @@ class Lookup:
         found: list[Job] = []
         while self._has_forgotten() and len(found) < limit:
             ids = range(after + 1, self._cluster.last_job + 1)
-            page = await (await self._history_of_forgotten()).ended_jobs(ids, wanted, limit)
+            async with self.whole_history(self._forgotten_until()) as history:
+                page = await history.ended_jobs(ids, wanted, limit)
             found += filter(matches, page)
             if len(page) < limit:
                 break
@@ -171,8 +176,9 @@ class Lookup:
         query = partial(History.ended_jobs_with_keys, user=user, keys=unknown)
         if all(key.startswith(RANDOM_KEY_PREFIX) for key in unknown):
             # Only a prompt retry repeats a random key, and the fold still has that job.
-            return found + (await self._best_effort(query, self._cluster.ended[0].ended) or [])
-        return found + await query(await self._history_of_forgotten())
+            return found + (await self._best_effort(query, self._forgotten_until()) or [])
+        async with self.whole_history(self._forgotten_until()) as history:
+            return found + await query(history)
 
     async def runs(
         self, job: int, numbers: range, *, best_effort: bool = False
@@ -183,8 +189,11 @@ class Lookup:
         """
         runs = {n: run for n in numbers if (run := self._follower.recent_run(job, n))}
         if len(runs) < len(numbers):
-            query = partial(History.ended_runs, job=job)
-            ended = await (self._best_effort(query) if best_effort else query(await self.history()))
+            if best_effort:
+                ended = await self._best_effort(partial(History.ended_runs, job=job))
+            else:
+                async with self.whole_history() as history:
+                    ended = await history.ended_runs(job)
             runs = {run.run: run for run in ended or ()} | runs
         return [runs[number] for number in numbers if number in runs]
 
@@ -194,7 +203,7 @@ class Lookup:
         while runs and runs[-1] != (self._recent_run(job) or runs[-1]):
             runs = await self.runs(job.id, range(1, job.runs + 1), best_effort=True)
         if len(runs) < job.runs:
-            self._refuse_if_being_rebuilt(job)
+            await self._refuse_if_being_rebuilt([job])
         return runs
 
     async def with_last_runs(
@@ -204,18 +213,23 @@ class Lookup:
         while batch := list(islice(remaining, JOBS_PER_QUERY)):
             last = {job.id: job.runs for job in batch if job.runs and not self._recent_run(job)}
             query = partial(History.last_runs, numbers=last)
-            older = await self._best_effort(query) if last else None
+            older = (await self._best_effort(query) if last else None) or {}
+            lacking = last.keys() - older.keys()
+            await self._refuse_if_being_rebuilt(job for job in batch if job.id in lacking)
             for job in batch:
-                run = self._recent_run(job) or (older or {}).get(job.id)
-                if job.runs and not run:
-                    self._refuse_if_being_rebuilt(job)
-                yield job, run
+                yield job, self._recent_run(job) or older.get(job.id)
 
-    def _refuse_if_being_rebuilt(self, job: Job) -> None:
+    async def _refuse_if_being_rebuilt(self, lacking_runs: Iterable[Job]) -> None:
         """A job of the present can be shown without some runs, but a past one would mislead."""
-        position = self._timed_out_at
-        is_past = job.ended is not None and job.ended < self._follower.now() - MINUTE
-        if is_past and position.step < position.cleared_at:
+        recently = self._follower.now() - MINUTE
+        if not (ends := [job.ended for job in lacking_runs if job.ended and job.ended < recently]):
+            return
+        position = Position()  # If the database is down, the jobs are shown without those runs.
+        with suppress(Unavailable):
+            async with with_timeout("the database"):
+                position = await read_position(self._database)
+        # If SQL is past a job's end, then the rebuild reached that just after the query.
+        if position.cleared_at or position.time > min(ends):
             raise _behind(position.step, self._follower.step)
 
     async def _best_effort(
@@ -242,9 +256,13 @@ class Lookup:
     def _has_forgotten(self) -> bool:
         return len(self._cluster.jobs) < self._cluster.last_job
 
-    async def _history_of_forgotten(self) -> History:
-        """SQL, once it has every forgotten job. Those are the oldest, so it seldom has to wait."""
-        return await self.history(past=self._cluster.ended[0].ended)
+    def _forgotten_until(self) -> Millis | None:
+        """Every forgotten job had ended by this time. It is long ago, so SQL is seldom behind."""
+        return self._cluster.ended[0].ended
+
+
+def _holds(position: Position, step: int, past: Millis | None) -> bool:
+    return position.step >= step or (past is not None and position.time > past)
 
 
 def _behind(reached: int, step: int) -> Unavailable:

@@ -74,6 +74,17 @@ async def test_a_quiet_period_reads_the_same_once_the_next_step_has_come(script,
     assert a[0] > a[30] > a[160] > 0 == a[175] and before["b"].standing[-1] == round(1 / 6, 4)
 
 
+def test_samples_since_the_last_step_may_be_read_after_later_steps():
+    script = Script(None)
+    script.at(0, submit(4), submit(1, "b"))
+    expected = list(samples_since_last_step(script.cluster, script.time(30), "a"))
+    unread = samples_since_last_step(script.cluster, script.time(30), "a")
+    script.at(31, exits(1))
+    script.at(32, e.BudgetChanged(BudgetChange(Verb.MOVE, "a", to="c"), "admin"))
+    assert list(unread) == expected
+    assert len(expected) > 30 and {each.budget for each in expected} == {"a"}
+
+
 async def test_a_budget_that_moves_takes_its_standing_to_its_new_name(script, either_database):
     script.at(0, submit(4))
     script.at(2, e.BudgetChanged(BudgetChange(Verb.MOVE, "a", to="c"), "admin"))
@@ -111,7 +122,8 @@ def test_ten_quiet_years_cost_about_a_window_of_samples(window):
     script.at(0, submit(4))
     script.at(10 * 365 * 24, submit(1))
     samples = samples_in(Cluster(), script.steps)
-    assert len(samples) < 180 and samples[-1].standing == pytest.approx(2)
+    last = max(samples, key=lambda sample: sample.time)
+    assert len(samples) < 180 and last.standing == pytest.approx(2)
 
 
 def test_a_start_from_any_snapshot_takes_the_same_samples(steps):

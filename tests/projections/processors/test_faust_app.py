@@ -108,7 +108,7 @@ async def test_a_database_that_goes_back_in_time_is_caught_up(kafka, log, databa
         await commit(kafka, steps[:40])
         await reach(database, steps[39])
         async with database.write("projections") as transaction:
-            await clear_projections(transaction, "")
+            await clear_projections(transaction, "", 0)
         await commit(kafka, steps[40:])
         await reach(database, steps[-1])
     await assert_equal_to_a_rebuild(log, database)

@@ -16,8 +16,8 @@ from tests.support.waiting import until
 
 @pytest.fixture(autouse=True)
 def quick_heartbeats(monkeypatch):
-    monkeypatch.setattr(leader_heartbeat, "PULSE_SECONDS", 0.1)
-    monkeypatch.setattr(lag, "PULSE_SECONDS", 0.1)
+    monkeypatch.setattr(leader_heartbeat, "LEADER_HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr(lag, "LEADER_HEARTBEAT_SECONDS", 0.1)
     monkeypatch.setattr(lag, "LINGER_SECONDS", 0)
     monkeypatch.setattr(lag, "LIMIT_SECONDS", 1.5)
 

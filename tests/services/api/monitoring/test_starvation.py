@@ -66,7 +66,7 @@ async def test_no_class_is_judged_while_sql_lacks_the_jobs_that_were_served(lab,
     await wait(lab, DAY)
     await stop(lab.processing)
     async with lab.database.write("projections") as transaction:
-        await clear_projections(transaction, "")
+        await clear_projections(transaction, "", 0)
     assert await lab.admin.get("starvation") == []
     await Processor(lab.log, lab.database).handle([])
     assert len(await lab.admin.get("starvation")) == 2
