@@ -40,7 +40,7 @@ class AttachedClients:
             self._targets.discard(target)
 
     def _replay_for(self, seen: tuple[int, int] | None) -> tuple[bytes, int]:
-        """Gives what to show first, and the offset to go on from.
+        """Returns what to show first, and the offset to go on from.
 
         A client that reconnects sends the run and the offset up to which it has `seen` the screen.
         """

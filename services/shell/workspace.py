@@ -77,20 +77,18 @@ class WorkspaceFile(NamedTuple):
         return self.size + len(self.name) + HEADER_BYTES
 
 
-class FileSelection(NamedTuple):
-    kept: list[WorkspaceFile]
-    left_out: list[WorkspaceFile]
-
-
-def select_files(root: Path, limit_bytes: int) -> FileSelection:
-    """Keep the smallest files first, since they are the likeliest to be the user's own work."""
-    selection, room = FileSelection([], []), limit_bytes
+def select_files(root: Path, limit_bytes: int) -> tuple[list[WorkspaceFile], list[WorkspaceFile]]:
+    """The files to keep, and those left out. The smallest are likeliest to be the user's work."""
+    kept, left_out, room = [], [], limit_bytes
     for entry in sorted(_walk(root), key=lambda e: (not stat.S_ISDIR(e.mode), e.cost)):
+        is_readable = not stat.S_ISREG(entry.mode) or os.access(root / entry.name, os.R_OK)
         # If a folder does not fit, neither do its files, whose names are longer.
-        fits = entry.cost <= room and _is_readable(root, entry)
-        (selection.kept if fits else selection.left_out).append(entry)
-        room -= entry.cost if fits else 0
-    return selection
+        if entry.cost <= room and is_readable:
+            kept.append(entry)
+            room -= entry.cost
+        else:
+            left_out.append(entry)
+    return kept, left_out
 
 
 def pack(root: Path, entries: Iterable[WorkspaceFile], sink: IO[bytes]) -> None:
@@ -135,10 +133,6 @@ def _walk(root: Path) -> Iterator[WorkspaceFile]:
                         yield WorkspaceFile(name, found.st_mode, 0, 0)
                     elif stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode):
                         yield WorkspaceFile(name, found.st_mode, found.st_size, found.st_ctime_ns)
-
-
-def _is_readable(root: Path, entry: WorkspaceFile) -> bool:
-    return not stat.S_ISREG(entry.mode) or os.access(root / entry.name, os.R_OK)
 
 
 def _add(archive: tarfile.TarFile, path: Path, entry: WorkspaceFile) -> None:

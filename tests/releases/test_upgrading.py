@@ -9,6 +9,8 @@ from tenure.schemas.avro.codec import MARKER
 from tenure.schemas.formats import OLDEST_PROTOCOL, PROTOCOL
 from tenure.streams.kafka.log import KafkaLog
 from tenure.streams.topics import Topic
+from tests.releases.installation import Installation
+from tests.releases.write_home import HOMES
 from tests.support.live import LiveCluster
 from tests.support.other_releases import speaking
 from tests.support.waiting import wait_until
@@ -19,6 +21,12 @@ echo started; touch started
 while sleep 0.05; do
   [ -s say ] && read word < say && echo $word && rm say && [ $word = end ] && exit 0
 done
+"""
+# It logs each start, and needs a moment of its grace to save.
+TRAINER = """
+trap 'sleep 0.2; echo saved $TENURE_RUN; exit 75' TERM
+echo started $TENURE_RUN; touch started-$TENURE_RUN
+while sleep 0.05; do :; done
 """
 
 
@@ -113,6 +121,33 @@ def test_a_job_runs_through_the_manuals_steps(site):
     site.start_agent().await_line()
     site.have_it_say("end")
     site.see_that_it_ran_once(job, "services-down", "agent-down", "end")
+    site.tenure("audit", "verify")
+
+
+@pytest.mark.parametrize("release", sorted(HOMES.iterdir()), ids=lambda path: path.name)
+def test_a_run_saves_under_a_releases_agent_and_under_its_supervisor(site, release, tmp_path):
+    installation = Installation(tmp_path / "venv", release)
+    site.shared_account = False  # 0.1.0 has no such flag.
+    *python, program = installation.wrapper
+    wrapper = [*python, f"{AS_ITSELF}; {program}"]
+    agent = site.start_agent(wrapper)
+    agent.await_line()
+    job = site.submit("--", "sh", "-c", TRAINER)
+    wait_until((site.folder / "started-1").exists, "the first run to start")
+    site.client.requeue(job)
+    wait_until((site.folder / "started-2").exists, "the second run to start")
+
+    assert agent.stop() == 0
+    installation.upgrade()
+    site.shared_account = True
+    site.start_agent(wrapper).await_line()
+    site.client.requeue(job)
+    wait_until((site.folder / "started-3").exists, "the third run to start")
+    site.tenure("cancel", job)
+
+    assert [run["exit_code"] for run in site.await_state(job, "cancelled")["runs"]] == [75] * 3
+    said = [f"{word} {run}" for run in (1, 2, 3) for word in ("started", "saved")]
+    assert [line for line in site.output(job).splitlines() if line in said] == said
     site.tenure("audit", "verify")
 
 

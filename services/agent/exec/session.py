@@ -91,7 +91,7 @@ class ExecSession:
         self._target.hang_up()
 
     def _serve(self, connection: socket.socket) -> bool:
-        """Gives True if the client hung up, and False if the connection broke."""
+        """Returns True if the client hung up, and False if the connection broke."""
         with connection, suppress(OSError):
             connection.sendall(self._opened.encode())
             self._stream.connect(connection.sendall)

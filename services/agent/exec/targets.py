@@ -12,11 +12,10 @@ from typing import NoReturn, Protocol
 from tenure.schemas.http.exec_stream import CHUNK_BYTES, FrameKind
 from tenure.schemas.system.loopback import server_uid
 from tenure.services.agent.exec import terminals
-from tenure.services.agent.supervisor.linux import shell_exit_code
+from tenure.services.agent.supervisor.linux import MAX_PIPE_BYTES, shell_exit_code
 from tenure.services.agent.supervisor.start_errors import CANNOT_RUN
 
 HANG_UP_SECONDS = 5.0
-MAX_PIPE_BYTES = 1024 * 1024
 END_OF_FILE = b"\x04"  # Ctrl-D
 
 

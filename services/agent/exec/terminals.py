@@ -12,7 +12,7 @@ _IUTF8 = 0o40000  # With this, a backspace erases a whole character.
 
 
 def open_terminal(rows: int, columns: int) -> tuple[int, int]:
-    """Gives our end, which does not block, and the end for the process."""
+    """Returns our end, which does not block, and the end for the process."""
     ours, its = os.openpty()
     input_modes, *others = termios.tcgetattr(its)
     termios.tcsetattr(its, termios.TCSANOW, [input_modes | _IUTF8, *others])
@@ -32,7 +32,7 @@ def take_terminal() -> None:
 
 
 def read_some(file: int) -> bytes | None:
-    """Gives None if there is no data yet, and b"" at the end, which a pty reports as an error."""
+    """Returns None if there is no data yet, and b"" at the end, which a pty reports as an error."""
     try:
         return os.read(file, CHUNK_BYTES)
     except BlockingIOError:

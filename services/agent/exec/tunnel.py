@@ -57,7 +57,7 @@ class ExecTunnel:
             logger.info("an exec connection to job %d broke: %s", job, cause, extra={"job": job})
 
     async def _connect(self, run: RunId) -> UnixConnection | None:
-        """Wait for the run's supervisor to listen. Gives None if the host has no such run."""
+        """Wait for the run's supervisor to listen. Returns None if the host has no such run."""
         pauses = backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
         deadline = time.monotonic() + UNKNOWN_RUN_SECONDS
         while (folder := self._host.folder_of(run)) or time.monotonic() < deadline:

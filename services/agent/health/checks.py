@@ -8,10 +8,12 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -22,13 +24,13 @@ from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery.accelerators import NVIDIA, Accelerators
 from tenure.services.agent.health import fabric_probe, shell
 from tenure.services.agent.health.results import WELL, CheckResult, degraded
-from tenure.services.agent.supervisor.linux import read_ready
+from tenure.services.agent.supervisor.linux import MAX_PIPE_BYTES, read_ready
+from tenure.services.agent.supervisor.process_tree import send_signal
 from tenure.services.agent.supervisor.scripts import TAIL_BYTES, describe_exit, last_line
 
 # A dead host's runs are killed with no grace, so a check must ask for that in words. Any exit code
 # can come about by mistake, as 2 does for a missing script.
 SAYS_DEAD = re.compile(r"tenure: dead\b[\s:,.]*(.*)")
-LARGEST_PIPE_BYTES = 1024 * 1024
 
 
 class SiteCheck:
@@ -54,20 +56,17 @@ class DiskCheck:
         self._caller = BlockingCaller()
 
     async def check(self, health: Health) -> CheckResult:
-        disk = f"the disk of {self._folder}"
+        disk, measure = f"the disk of {self._folder}", partial(shutil.disk_usage, self._folder)
         try:
-            free = await self._caller.call(self._free_mib, seconds(health.check_timeout))
+            usage = await self._caller.call(measure, seconds(health.check_timeout))
         except TimeoutError:
             return degraded(f"{disk} did not answer in {format_duration(health.check_timeout)}")
         except OSError as error:
             return degraded(f"{disk} cannot be used: {error.strerror}")
-        if free >= health.min_free_disk_mib:
+        if usage.free // MIB >= health.min_free_disk_mib:
             return WELL
         # The free amount is left out, since the host's reason would repeat each new wording.
         return degraded(f"{disk} has under {health.min_free_disk_mib:,} MB free (min_free_disk)")
-
-    def _free_mib(self) -> int:
-        return shutil.disk_usage(self._folder).free // MIB
 
 
 class FabricCheck:
@@ -126,7 +125,7 @@ class CheckCommand:
         except asyncio.CancelledError:
             shell.kill(child.pid)
             raise
-        shell.kill_group(child.pid)  # It may have left processes in the background.
+        send_signal([-child.pid], signal.SIGKILL)  # It may have left processes in the background.
         return child.returncode
 
 
@@ -136,7 +135,7 @@ def _reading_tail(pipe: IO[bytes], tail: bytearray) -> Iterator[None]:
     loop = asyncio.get_running_loop()
 
     def read() -> None:
-        data = read_ready(pipe.fileno(), LARGEST_PIPE_BYTES)
+        data = read_ready(pipe.fileno(), MAX_PIPE_BYTES)
         if data == b"":
             loop.remove_reader(pipe)
         tail[:] = (tail + (data or b""))[-TAIL_BYTES:]

@@ -12,15 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 from tenure.schemas.units import SECOND, Millis, format_duration, seconds
 from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.health import shell
 from tenure.services.agent.health.checks import CheckCommand
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.run_folder import boot_id, read_slot, sync_folders, write_slot
-from tenure.services.agent.supervisor.scripts import TAIL_BYTES, describe_exit, last_line
+from tenure.services.agent.supervisor.scripts import describe_exit, last_line_of
 
 # The shell waits for a line before it runs the command, so that its pid is on record first.
 GATED_SHELL = 'read -r go && exec /bin/sh -c "$0" </dev/null'
@@ -57,11 +55,7 @@ class _RepairRecord(NamedTuple):
     start_ticks: int = 0  # This tells the process from a later one with the same pid.
 
     def is_running(self) -> bool:
-        process = process_tree.inspect(self.pid)
-        with suppress(psutil.Error):
-            if process is not None and process.start == self.start_ticks:
-                return psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
-        return False
+        return not process_tree.Process(self.pid, 0, self.start_ticks, "").has_ended()
 
 
 class Repairer:
@@ -163,6 +157,5 @@ class Repairer:
 
     def _last_line(self) -> str:
         with suppress(OSError), self._log.open("rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
-            return last_line(log.read(TAIL_BYTES))
+            return last_line_of(log)
         return ""

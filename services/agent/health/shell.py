@@ -2,12 +2,9 @@
 
 import asyncio
 import os
-import signal
 import subprocess
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
 
 from tenure.schemas.http.credentials import without_credentials
 from tenure.schemas.system.retry import backoff
@@ -24,7 +21,15 @@ _THREAD = ThreadPoolExecutor(1, "tenure-shell")
 
 async def start(*script: str, host: str, stdin: int, output: int) -> Child:
     """`script` is a line for the shell, followed by its arguments from $0 on."""
-    starting = _THREAD.submit(partial(_spawn, script, host, stdin, output))
+    starting: Future[Child] = _THREAD.submit(
+        subprocess.Popen,
+        ["/bin/sh", "-c", *script],
+        stdin=stdin,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        env=without_credentials(os.environ) | {"TENURE_HOST": host},
+        start_new_session=True,
+    )
     try:
         return await asyncio.wrap_future(starting)
     except asyncio.CancelledError:
@@ -33,13 +38,7 @@ async def start(*script: str, host: str, stdin: int, output: int) -> Child:
 
 
 def kill(leader: int) -> None:
-    """Kills a command's process group, and descendants that have left it, as `timeout`'s do."""
-    _THREAD.submit(_kill, leader)
-
-
-def kill_group(leader: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
+    _THREAD.submit(process_tree.kill_command, leader)
 
 
 async def until(condition: Callable[[], bool]) -> None:
@@ -49,23 +48,6 @@ async def until(condition: Callable[[], bool]) -> None:
         await asyncio.sleep(next(pauses))
 
 
-def _spawn(script: tuple[str, ...], host: str, stdin: int, output: int) -> Child:
-    return subprocess.Popen(
-        ["/bin/sh", "-c", *script],
-        stdin=stdin,
-        stdout=output,
-        stderr=subprocess.STDOUT,
-        env=without_credentials(os.environ) | {"TENURE_HOST": host},
-        start_new_session=True,
-    )
-
-
-def _kill(leader: int) -> None:
-    descendants = process_tree.descendants([leader])
-    kill_group(leader)
-    process_tree.send_signal(descendants, signal.SIGKILL)
-
-
 def _kill_once_started(starting: Future[Child]) -> None:
     if not starting.cancelled() and starting.exception() is None:
-        _kill(starting.result().pid)
+        process_tree.kill_command(starting.result().pid)

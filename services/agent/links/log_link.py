@@ -43,7 +43,7 @@ class LogLink:
             except UnknownSchema as error:
                 logger.warning(
                     "a newer Tenure wrote a record of %s: %s. Running jobs go on, and this agent "
-                    "takes its commands from the API until it is upgraded.",
+                    "takes its assignment from the API until it is upgraded.",
                     *(Topic.DECISIONS, error),
                 )
                 break

@@ -62,7 +62,7 @@ class Cgroups(NamedTuple):
             device_filter.deny(cgroup, denied)
 
 
-def remove_cgroup(cgroup: Path) -> None:
+def remove_cgroup(cgroup: str) -> None:
     """Also removes any cgroups that a container runtime has made under it."""
     for folder, _, _ in os.walk(cgroup, topdown=False):
         with suppress(OSError):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tenure.schemas.units import SECOND, Millis
 from tenure.services.agent.blocking_call import IoThreads
+from tenure.services.agent.supervisor.process_tree import read_proc
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -19,7 +20,7 @@ class ProcessUsage(NamedTuple):
 
 class _ProcessStat(NamedTuple):
     parent: int
-    own_ticks: int
+    total_ticks: int  # its own CPU time, and that of the children that it has reaped
     reaped_ticks: int
     resident_pages: int
 
@@ -41,17 +42,13 @@ class ProcessTable:
         """
         if supervisor not in self._all:
             return None
-        ticks, pages = self._all[supervisor].reaped_ticks, 0
-        seen, to_visit = {supervisor}, list(self._children[supervisor])
-        while to_visit:
-            if (pid := to_visit.pop()) not in seen:  # A pid reused in mid-scan could make a cycle.
-                seen.add(pid)
-                stat = self._all[pid]
-                ticks += stat.own_ticks + stat.reaped_ticks
-                pages += stat.resident_pages
-                to_visit += self._children[pid]
+        tree = [supervisor]
+        for pid in tree:  # A pid that was reused in mid-scan could lead back to the supervisor.
+            tree += (child for child in self._children[pid] if child != supervisor)
+        below = [self._all[pid] for pid in tree[1:]]
+        ticks = self._all[supervisor].reaped_ticks + sum(each.total_ticks for each in below)
         cpu_time = max(0, ticks * SECOND // _TICKS_PER_SECOND - earlier_cpu)
-        return ProcessUsage(cpu_time, pages * _PAGE_BYTES)
+        return ProcessUsage(cpu_time, sum(each.resident_pages for each in below) * _PAGE_BYTES)
 
 
 class ProcessScanner:
@@ -67,12 +64,8 @@ class ProcessScanner:
 
 
 def _read_stat(pid: int) -> _ProcessStat | None:
-    try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:  # noqa: PTH123
-            fields = file.read().rpartition(b")")[2].split()  # The name may itself contain ")".
-    except OSError:  # The process has ended.
+    fields = read_proc(pid, "stat").rpartition(b")")[2].split()  # The name may itself hold a ")".
+    if not fields:  # The process has ended.
         return None
-    if not fields:
-        return None
-    user, system, reaped_user, reaped_system = map(int, fields[11:15])
-    return _ProcessStat(int(fields[1]), user + system, reaped_user + reaped_system, int(fields[21]))
+    ticks = [int(each) for each in fields[11:15]]  # its user and system time, then its children's
+    return _ProcessStat(int(fields[1]), sum(ticks), sum(ticks[2:]), int(fields[21]))

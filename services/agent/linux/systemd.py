@@ -4,19 +4,17 @@ import asyncio
 import logging
 import os
 import pwd
-import subprocess
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryFile
 
 import psutil
 
 from tenure.schemas.system.accounts import own_account
 from tenure.services.agent.linux.kernel_files import read_text
-from tenure.services.agent.supervisor.accounts import PLAIN_PATH
-from tenure.services.agent.supervisor.scripts import last_line
+from tenure.services.agent.supervisor.accounts import agent_path
+from tenure.services.agent.supervisor.scripts import Script, execute
 
 BOOTED_MARK = Path("/run/systemd/system")  # This is the test that sd_booted(3) makes.
 COMMAND_TIMEOUT_SECONDS = 20
@@ -146,22 +144,8 @@ def _is_in_login_slice(pid: int, uid: int) -> bool:
 
 def _run(*argv: str) -> str:
     """Returns the last line that a command printed. Raises OSError if it fails."""
-    # A pipe would be held open by any process that the command leaves running.
-    with TemporaryFile() as output:
-        try:
-            code = subprocess.call(
-                argv,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd="/",
-                env={"PATH": os.environ.get("PATH", PLAIN_PATH)},
-                timeout=COMMAND_TIMEOUT_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise TimeoutError(f"{argv[0]} gave no answer in {COMMAND_TIMEOUT_SECONDS} s") from None
-        output.seek(0)
-        line = last_line(output.read())
-    if code:
-        raise OSError(f"{argv[0]} failed: {line}")
+    script = Script(argv[0], list(argv), {"PATH": agent_path()}, COMMAND_TIMEOUT_SECONDS)
+    failure, line = execute(script)
+    if failure:
+        raise OSError(f"{script.title} failed: {line or f'it {failure}'}")
     return line

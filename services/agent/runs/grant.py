@@ -21,11 +21,10 @@ from tenure.schemas.assignment import AssignedRun
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Device, HostSpec
 from tenure.schemas.units import MIB, WHOLE, MiB, Parts
-from tenure.services.agent.blocking_call import BlockingCaller, IoThreads
+from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery.accelerators import AMD, NVIDIA, Accelerators, Gpu, MigSlice
 from tenure.services.agent.discovery.machine import Core, LocalMachine
 from tenure.services.agent.discovery.nvidia import nvml_session
-from tenure.services.agent.linux.cgroups import remove_cgroup
 from tenure.services.agent.linux.device_filter import DeviceNumber, device_number
 from tenure.services.agent.linux.kernel_files import read_text
 from tenure.services.agent.supervisor.limits import RunLimits
@@ -198,11 +197,6 @@ def apply_limits(grant: Grant, machine: LocalMachine) -> RunLimits:
         machine.cgroups.create(Path(grant.cgroup), *amounts, grant.denied)
     has_hard_limit = machine.cgroups is not None and "memory" in machine.cgroups.controllers
     return RunLimits(grant.cgroup, grant.cores, grant.node, grant.memory_mib, not has_hard_limit)
-
-
-async def remove_limits(grant: Grant, io: IoThreads) -> None:
-    if grant.cgroup:
-        await io.run(remove_cgroup, Path(grant.cgroup))
 
 
 async def limit_gpu_memory(grant: Grant) -> None:

@@ -18,13 +18,7 @@ from pathlib import Path
 
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.blocking_call import IoThreads
-from tenure.services.agent.supervisor import cleanup, process_tree
-from tenure.services.agent.supervisor.control import (
-    Contact,
-    Control,
-    encode_over_limit,
-    encode_renewal,
-)
+from tenure.services.agent.supervisor import cleanup, control, process_tree
 from tenure.services.agent.supervisor.run_folder import (
     TAG_VARIABLE,
     RunFolder,
@@ -53,7 +47,7 @@ class LauncherHandle:
         with self._lock:
             self._connect()
 
-    def send(self, request: RunRequest, control: int) -> None:
+    def send(self, request: RunRequest, fifo: int) -> None:
         """Passes on the FIFO's reading end, so it stays open whatever becomes of the agent."""
         account = [json.dumps(request.account).encode()]
         file = os.memfd_create("request")
@@ -61,10 +55,10 @@ class LauncherHandle:
             os.pwrite(file, json.dumps(request).encode(), 0)
             with self._lock:
                 try:
-                    socket.send_fds(self._connect(), account, [control, file])
+                    socket.send_fds(self._connect(), account, [fifo, file])
                 except ConnectionError:
                     self.close()
-                    socket.send_fds(self._connect(), account, [control, file])
+                    socket.send_fds(self._connect(), account, [fifo, file])
         finally:
             os.close(file)
 
@@ -104,21 +98,21 @@ class SupervisorHandle:
     def __init__(self, folder: RunFolder, io: IoThreads) -> None:
         self.folder = folder
         self._io = io
-        self._control: int | None = None  # This is the FIFO's writing end.
+        self._fifo: int | None = None  # This is the FIFO's writing end.
 
     @property
     def is_connected(self) -> bool:
-        return self._control is not None
+        return self._fifo is not None
 
     def adopt(self) -> RunRecord | None:
         """Connects to an earlier agent's run. Returns None if that agent never launched it."""
         try:
-            self._control = os.open(self.folder.control, os.O_WRONLY | os.O_NONBLOCK)
+            self._fifo = os.open(self.folder.control, os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
             if error.errno not in (errno.ENXIO, errno.ENOENT):  # ENXIO means it has no reader.
                 raise
         record = self.folder.read()
-        if self._control is None and not record.started and record.ending is None:
+        if self._fifo is None and not record.started and record.ending is None:
             self.folder.delete()
             return None
         return record
@@ -129,7 +123,7 @@ class SupervisorHandle:
         os.mkfifo(self.folder.control, 0o600)
         reader = os.open(self.folder.control, os.O_RDWR | os.O_NONBLOCK)
         try:
-            self._control = os.open(self.folder.control, os.O_WRONLY | os.O_NONBLOCK)
+            self._fifo = os.open(self.folder.control, os.O_WRONLY | os.O_NONBLOCK)
             launcher.send(request, reader)
         finally:
             os.close(reader)
@@ -141,17 +135,17 @@ class SupervisorHandle:
             self.folder.write(record, durable=True)
             sync_folders(self.folder.path, self.folder.path.parent)
 
-    def send(self, order: Control) -> None:
+    def send(self, order: control.Control) -> None:
         self._write(order.value)
 
     def renew_lease(self, since: float) -> None:
-        self._write(encode_renewal(since))
+        self._write(control.encode_renewal(since))
 
     def extend_contact(self, until: float) -> None:
-        self._write(Contact(until).encode())
+        self._write(control.encode_contact(until))
 
     def kill_over_limit(self, reason: str) -> None:
-        self._write(encode_over_limit(reason))
+        self._write(control.encode_over_limit(reason))
 
     async def wait(self) -> RunRecord:
         """Waits until no process of the run is left, and returns how it ended."""
@@ -170,25 +164,25 @@ class SupervisorHandle:
         return await self._finish_cleanup(record._replace(ending=Ending.VANISHED, detail=detail))
 
     def close(self) -> None:
-        control, self._control = self._control, None
-        if control is not None:
-            os.close(control)
+        fifo, self._fifo = self._fifo, None
+        if fifo is not None:
+            os.close(fifo)
 
     def _write(self, message: bytes) -> None:
-        if self._control is not None:
+        if self._fifo is not None:
             with suppress(BrokenPipeError, BlockingIOError):
-                os.write(self._control, message)
+                os.write(self._fifo, message)
 
     async def _wait_until_closed(self) -> None:
         """When a FIFO loses its last reader, its writing end polls as ready, with an error."""
-        if self._control is None:
+        if self._fifo is None:
             return
         loop, closed = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(self._control, closed.set)
+        loop.add_reader(self._fifo, closed.set)
         try:
             await closed.wait()
         finally:
-            loop.remove_reader(self._control)
+            loop.remove_reader(self._fifo)
             self.close()
 
     async def _kill_orphans(self, tag: str) -> None:

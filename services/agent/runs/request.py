@@ -1,7 +1,6 @@
 """Builds the request that a supervisor executes, from an assigned run and its job's details."""
 
 import errno
-import os
 import re
 import shutil
 import signal
@@ -16,12 +15,12 @@ from tenure.schemas.http.output import PATH_FIELD, is_one_file
 from tenure.schemas.units import seconds
 from tenure.services.agent.runs import variables
 from tenure.services.agent.runs.grant import Grant
-from tenure.services.agent.supervisor.accounts import PLAIN_PATH
+from tenure.services.agent.supervisor.accounts import agent_path
 from tenure.services.agent.supervisor.containers import (
     RUNTIME_UMASK,
     RUNTIMES,
     ContainerSpec,
-    is_local_image,
+    is_apptainer_image,
     removal_command,
 )
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunFolder, RunRequest
@@ -68,7 +67,7 @@ def request_for(
         max_output_mib=launch.site.max_output_per_run_mib,
         min_free_disk_mib=launch.min_free_disk_mib,
         reports_warning=not command.slurm,  # In Slurm, the exit code counts after --signal too.
-        systemctl=_find_systemctl(_search_path()),
+        systemctl=_find_systemctl(agent_path()),
     )
     if command.container is not None:
         return _in_container(request, command.container, grant)
@@ -128,13 +127,8 @@ def _warn_after(launch: Launch) -> float | None:
 def _site_script(when: str, line: str, launch: Launch, about_run: dict[str, str]) -> Script | None:
     if not line:
         return None
-    environment, timeout = {"PATH": _search_path()} | about_run, seconds(launch.site.script_timeout)
+    environment, timeout = {"PATH": agent_path()} | about_run, seconds(launch.site.script_timeout)
     return Script(f"the site's `{when}` script", ["/bin/sh", "-c", line], environment, timeout)
-
-
-def _search_path() -> str:
-    """The agent's own PATH. The site chooses the runtimes and scripts, and a job must not."""
-    return os.environ.get("PATH", PLAIN_PATH)
 
 
 @cache
@@ -143,7 +137,7 @@ def _find_systemctl(search_path: str) -> str:
 
 
 def _in_container(request: RunRequest, wanted: jobs.Container, grant: Grant) -> RunRequest:
-    search_path, env = _search_path(), request.variables
+    search_path, env = agent_path(), request.variables
     runtime, program = _find_runtime(wanted, search_path)
     container = ContainerSpec(
         runtime=runtime,
@@ -169,8 +163,7 @@ def _in_container(request: RunRequest, wanted: jobs.Container, grant: Grant) -> 
 
 def _find_runtime(wanted: jobs.Container, search_path: str) -> tuple[str, str]:
     """Returns the runtime's name and its program, which is empty if none is installed."""
-    needs_apptainer = is_local_image(wanted.image) or "://" in wanted.image
-    named = wanted.runtime or ("apptainer" if needs_apptainer else "")
+    named = wanted.runtime or ("apptainer" if is_apptainer_image(wanted.image) else "")
     for runtime in RUNTIMES:
         if named in ("", runtime) and (program := shutil.which(runtime, path=search_path)):
             return runtime, program

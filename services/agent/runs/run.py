@@ -19,11 +19,12 @@ from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.discovery.machine import LocalMachine
 from tenure.services.agent.links.link import ControlLink, Rejected, RunNotFound
+from tenure.services.agent.linux.cgroups import remove_cgroup
 from tenure.services.agent.linux.process_stats import ProcessScanner
 from tenure.services.agent.linux.systemd import Lingering
 from tenure.services.agent.reconciler import RunId, RunStatus
 from tenure.services.agent.runs.fencing import Fencing
-from tenure.services.agent.runs.grant import Grant, apply_limits, limit_gpu_memory, remove_limits
+from tenure.services.agent.runs.grant import Grant, apply_limits, limit_gpu_memory
 from tenure.services.agent.runs.handles import LauncherHandle, SupervisorHandle
 from tenure.services.agent.runs.log_upload import UPLOADS_AT_ONCE, LogUploader
 from tenure.services.agent.runs.request import request_for
@@ -155,7 +156,8 @@ class LocalRun:
         async with asyncio.TaskGroup() as tasks:
             uploading = tasks.create_task(self._upload_output())
             record = record or await self.supervisor.wait()
-            await remove_limits(self.grant, self._context.io)
+            if self.grant.cgroup:
+                await self._context.io.run(remove_cgroup, self.grant.cgroup)
             self._ended.set()
             if record.is_silent and not self._may_count_as_lost(record):
                 uploading.cancel()

@@ -18,6 +18,6 @@ Start reading at `supervise` in supervisor.py.
     exec_socket                   accepts the connections of `tenure exec`
     linux                         the system calls beneath all this
 
-Every live run has its own supervisor, so this package imports only the standard library, and
-nothing else of the agent.
+Every live run has its own supervisor, so this package imports no other part of the agent, and no
+library but Python's own.
 """

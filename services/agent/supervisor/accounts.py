@@ -48,6 +48,11 @@ def account_of(user: str) -> pwd.struct_passwd:
     return account
 
 
+def agent_path() -> str:
+    """The agent's own PATH. The site chooses the runtimes and scripts, and a job must not."""
+    return os.environ.get("PATH", PLAIN_PATH)
+
+
 def plain_environment(uid: int) -> dict[str, str]:
     return {"PATH": PLAIN_PATH, "LANG": "C.UTF-8"} | identity_variables(uid)
 

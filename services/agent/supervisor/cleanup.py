@@ -36,7 +36,7 @@ def run_cleanup(
     record: RunRecord,
     is_cancelled: IsCancelled = lambda: False,
 ) -> RunRecord:
-    """Gives the record, with any script's failure added to its detail."""
+    """Returns the record, with any script's failure added to its detail."""
     code = "" if record.exit_code is None else str(record.exit_code)
     ending = {"TENURE_ENDING": record.ending or "", "TENURE_EXIT_CODE": code}
     failures = [

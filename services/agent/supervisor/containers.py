@@ -25,8 +25,7 @@ from tenure.services.agent.supervisor.start_errors import (
     CannotStart,
     StartBlame,
     StartFailure,
-    blame_for,
-    cause_of,
+    using_job_path,
 )
 
 RUNTIMES = ("podman", "docker", "apptainer")  # in order of preference
@@ -105,7 +104,7 @@ def run_invocation(container: ContainerSpec, rank: int, folder: str, job: Invoca
         inside[MARK_VARIABLE] = name
         passed = {f"APPTAINERENV_{variable}": value for variable, value in inside.items()}
         passed |= {k: v for k, v in job.environment.items() if _configures_apptainer(k)}
-        image = container.image if is_local_image(container.image) else _uri(container.image)
+        image = ("" if is_apptainer_image(container.image) else "docker://") + container.image
     else:
         passed, image = inside | _gpus_inside(container), container.image
         own_flags = _docker_flags if container.runtime == "docker" else _podman_flags
@@ -156,9 +155,9 @@ def removal_command(container: ContainerSpec, ranks: int) -> list[str]:
     return [container.program, "rm", "--force", "--volumes", *flags, *names]
 
 
-def is_local_image(image: str) -> bool:
-    """Whether the name is that of a file or a folder. The disk is not consulted."""
-    return "://" not in image and (image.startswith(("/", ".")) or image.endswith(".sif"))
+def is_apptainer_image(image: str) -> bool:
+    """Whether it names a file, a folder or a URI, which only Apptainer takes. No disk is read."""
+    return "://" in image or image.startswith(("/", ".")) or image.endswith(".sif")
 
 
 def _check(container: ContainerSpec) -> None:
@@ -202,15 +201,12 @@ def _parse_mount(text: str, folder: str) -> Mount:
             "one of its mounts is not understood",
             f"{text!r} is not a mount. Write FROM, FROM:/TO or FROM:/TO:ro.",
         )
-    try:
+    with using_job_path(
+        "one of its mounts is missing or closed to it",
+        f"{path!r} cannot be mounted",
+        "Mount what exists on every host, and what the job's account may reach.",
+    ):
         Path(path).stat()
-    except (OSError, ValueError) as error:
-        raise CannotStart(
-            "one of its mounts is missing or closed to it",
-            f"{path!r} cannot be mounted: {cause_of(error)}. "
-            "Mount what exists on every host, and what the job's account may reach.",
-            blame=blame_for(error, StartBlame.EITHER),
-        ) from error
     return Mount(path, os.path.normpath(target or path), mode == "ro")
 
 
@@ -296,10 +292,6 @@ def _configures_apptainer(variable: str) -> bool:
     return variable.startswith("APPTAINER_") or variable.upper().endswith("_PROXY")
 
 
-def _uri(image: str) -> str:
-    return image if "://" in image else f"docker://{image}"
-
-
 def find_command(name: str, run_pids: Iterable[int]) -> Process | None:
     """The job's command in a container, seen from the host, or None if it has not started.
 
@@ -315,7 +307,7 @@ def find_command(name: str, run_pids: Iterable[int]) -> Process | None:
 def diagnose(
     container: ContainerSpec, rank: int, code: int, account: str | None, is_cancelled: IsCancelled
 ) -> StartFailure | None:
-    """Ask the runtime why its command failed. Gives None if the job's own command did.
+    """Ask the runtime why its command failed. Returns None if the job's own command did.
 
     The exit code cannot tell. Docker and Podman give 125 both for a dead daemon and for an unknown
     image, and a job may exit with any code.

@@ -10,7 +10,6 @@ import os
 import select
 import signal
 import struct
-from collections.abc import Iterator
 from enum import Enum
 from io import BytesIO
 from typing import NamedTuple
@@ -33,13 +32,9 @@ class Control(Enum):
     KILL = b"k"  # Kill the run, with no signal and no grace.
 
 
-class Contact(NamedTuple):
+def encode_contact(until: float) -> bytes:
     """The scheduler heard from this host, and so will not count it as lost before this time."""
-
-    until: float
-
-    def encode(self) -> bytes:
-        return _CONTACT + _BOOT_TIME.pack(self.until)
+    return _CONTACT + _BOOT_TIME.pack(until)
 
 
 def encode_renewal(since: float) -> bytes:
@@ -70,7 +65,7 @@ class Lease(NamedTuple):
 
 
 class StopSchedule:
-    """When a run gets its stop signal and when it is killed, by the agent's word or its lease."""
+    """When a run gets its stop signal and when it is killed, by an order or by its lease."""
 
     def __init__(self, control: int, lease: Lease | None, contact_until: float) -> None:
         self.contact_until = contact_until
@@ -104,15 +99,7 @@ class StopSchedule:
         """Read what has arrived, without blocking. A run that `has_exited` keeps its own ending."""
         if self._lease and boot_seconds() >= self._lease.lapses_at:
             self._lapse(self._lease, has_exited)
-        for message in _decode(read_ready(self._control) or b""):
-            if isinstance(message, Control):
-                self._apply(message)
-            elif isinstance(message, Contact):
-                self.contact_until = max(self.contact_until, message.until)
-            elif isinstance(message, str):
-                self.kill_for_limit(message, has_exited)
-            elif self._lease and message > self._lease.since:
-                self._set_lease(self._lease._replace(since=message))
+        self._read_messages(BytesIO(read_ready(self._control) or b""), has_exited)
         if signal.SIGTERM in self._signals.drain():
             self._apply(Control.STOP)
             self.is_shutting_down = True
@@ -146,6 +133,19 @@ class StopSchedule:
     def close(self) -> None:
         self._signals.close()
 
+    def _read_messages(self, stream: BytesIO, has_exited: bool) -> None:
+        while kind := stream.read(1):
+            if kind in (_CONTACT, _RENEWAL):
+                (time,) = _BOOT_TIME.unpack(stream.read(_BOOT_TIME.size))
+                if kind == _CONTACT:
+                    self.contact_until = max(self.contact_until, time)
+                elif self._lease and time > self._lease.since:
+                    self._set_lease(self._lease._replace(since=time))
+            elif kind == _OVER_LIMIT:
+                self.kill_for_limit(stream.readline().decode().strip(), has_exited)
+            else:
+                self._apply(Control(kind))
+
     def _set_lease(self, lease: Lease) -> None:
         """If this process hangs past the term, SIGALRM kills it, and the launcher kills the run."""
         self._lease = lease
@@ -165,14 +165,3 @@ class StopSchedule:
         self.signal_at = min(self.signal_at, due)
         if order is Control.KILL:
             self.abort("its agent had it killed")
-
-
-def _decode(data: bytes) -> Iterator[Control | Contact | float | str]:
-    """A renewal comes out as its time, and a passed limit as its reason."""
-    stream = BytesIO(data)
-    while kind := stream.read(1):
-        if kind in (_RENEWAL, _CONTACT):
-            (time,) = _BOOT_TIME.unpack(stream.read(_BOOT_TIME.size))
-            yield time if kind == _RENEWAL else Contact(time)
-        else:
-            yield stream.readline().decode().strip() if kind == _OVER_LIMIT else Control(kind)

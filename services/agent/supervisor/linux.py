@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import pairwise
 
+MAX_PIPE_BYTES = 1024 * 1024  # the most that a process can make a pipe hold
+
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _SETTABLE_SIGNALS = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
@@ -129,8 +131,13 @@ class SignalPipe:
 
 
 def read_ready(pipe: int, most: int = 65536) -> bytes | None:
-    """Read a non-blocking pipe. Gives None if it has no data yet, and b"" at its end."""
+    """Read a non-blocking pipe. Returns None if it has no data yet, and b"" at its end."""
     try:
         return os.read(pipe, most)
     except BlockingIOError:
         return None
+
+
+def write_all(file: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(file, data) :]

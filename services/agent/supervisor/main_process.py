@@ -27,6 +27,7 @@ from tenure.services.agent.supervisor.start_errors import (
     StartBlame,
     blame_for,
     cause_of,
+    using_job_path,
 )
 
 # Older Pythons, such as Debian 12's, hold the GIL during a vfork. A program on a hung disk would
@@ -49,7 +50,7 @@ class ChildPipes(NamedTuple):
 
 
 def fork(request: RunRequest, rank: int, pipes: ChildPipes) -> int:
-    """Start one rank, and give its pid."""
+    """Start one rank, and return its pid."""
     # The child has the supervisor's handlers at first, and those would swallow a stop signal.
     signal.pthread_sigmask(signal.SIG_BLOCK, {request.stop_signal})
     try:
@@ -119,15 +120,12 @@ def _environment(request: RunRequest) -> dict[str, str]:
 
 
 def _change_folder(folder: str) -> None:
-    try:
+    with using_job_path(
+        "its folder is missing or closed to it",
+        f"the folder {folder!r} cannot be entered",
+        "Submit from a folder that exists on every host, such as one on a shared disk.",
+    ):
         os.chdir(folder)
-    except (OSError, ValueError) as error:
-        raise CannotStart(
-            "its folder is missing or closed to it",
-            f"the folder {folder!r} cannot be entered: {cause_of(error)}. "
-            "Submit from a folder that exists on every host, such as one on a shared disk.",
-            blame=blame_for(error, StartBlame.EITHER),
-        ) from error
 
 
 def _execute(command: Invocation, blame: StartBlame) -> NoReturn:

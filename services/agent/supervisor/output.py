@@ -16,11 +16,10 @@ from typing import NamedTuple
 
 from tenure.schemas.system.disk import has_room_for_output
 from tenure.schemas.units import MIB, MiB, format_size
-from tenure.services.agent.supervisor.linux import read_ready
+from tenure.services.agent.supervisor.linux import MAX_PIPE_BYTES, read_ready, write_all
 
 TAIL_BYTES = MIB
 FRAME_BYTES = 65536  # the most data in one frame
-MAX_PIPE_BYTES = MIB  # the most that a job can make a pipe hold
 TEE_KILLED = "the copy to its --output file was killed, or its disk hung, before the end"
 DISK_FULL = "the host's disk was nearly full"
 
@@ -136,10 +135,9 @@ class OutputFile:
     def _append(self, frame: OutputFrame) -> None:
         if self._file is None:
             self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        rest = _HEADER.pack(frame.kind, frame.offset, len(frame.data)) + frame.data
+        header = _HEADER.pack(frame.kind, frame.offset, len(frame.data))
         try:
-            while rest:
-                rest = rest[os.write(self._file, rest) :]
+            write_all(self._file, header + frame.data)
         except OSError:
             os.ftruncate(self._file, self._size)
             raise

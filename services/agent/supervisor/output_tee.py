@@ -13,22 +13,16 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NoReturn
 
-from tenure.services.agent.supervisor import accounts
-from tenure.services.agent.supervisor.linux import close_all_but, set_all_signals, set_process_name
+from tenure.services.agent.supervisor import accounts, linux
 from tenure.services.agent.supervisor.run_folder import RunRequest
-from tenure.services.agent.supervisor.start_errors import (
-    CannotStart,
-    StartBlame,
-    blame_for,
-    cause_of,
-)
+from tenure.services.agent.supervisor.start_errors import CannotStart, using_job_path
 
 CHUNK_BYTES = 65536
 FILE_INCOMPLETE_CODE = os.EX_IOERR  # the tee's exit code if a file lacks some of the output
 
 
 def start(request: RunRequest, capture: tuple[int, int]) -> tuple[int | None, int, int]:
-    """Gives the tee's pid, and the pipes for the job's standard output and error.
+    """Returns the tee's pid, and the pipes for the job's standard output and error.
 
     `capture` has the supervisor's two pipes. A job that names no file writes straight to those, and
     has no tee. A tee exits once all its writers have.
@@ -49,15 +43,12 @@ def start(request: RunRequest, capture: tuple[int, int]) -> tuple[int | None, in
 def check_files(request: RunRequest) -> None:
     """A job must not start if its output would be lost."""
     for path in filter(None, (request.output, request.errors)):
-        try:
+        with using_job_path(
+            "its output file cannot be opened",
+            f"the file {path!r} cannot be opened for output",
+            "Name a file that the job's account may write.",
+        ):
             os.close(_open(path))
-        except (OSError, ValueError) as error:
-            raise CannotStart(
-                "its output file cannot be opened",
-                f"the file {path!r} cannot be opened for output: {cause_of(error)}. "
-                "Name a file that the job's account may write.",
-                blame=blame_for(error, StartBlame.EITHER),
-            ) from error
 
 
 def _become_tee(
@@ -65,11 +56,11 @@ def _become_tee(
 ) -> NoReturn:
     code = 1
     try:
-        set_process_name("tenure-output")
-        set_all_signals(signal.SIG_IGN)  # The job may signal all of its account's processes.
+        linux.set_process_name("tenure-output")
+        linux.set_all_signals(signal.SIG_IGN)  # The job may signal all of its account's processes.
         os.dup2(capture[0], 1)
         os.dup2(capture[1], 2)
-        close_all_but(copies)
+        linux.close_all_but(copies)
         with suppress(CannotStart, OSError, ValueError):  # The main process reports these.
             accounts.switch_account(request.account)
             request.set_umask()
@@ -108,12 +99,12 @@ class _FileCopy:
         self._file = _open(self._path)
 
     def write(self, data: bytes) -> None:
-        _write_all(self._stream, data)
+        linux.write_all(self._stream, data)
         if self._file is None:
             self.has_failed = True
             return
         with self._reporting_errors(), _locked(self._file) if self._locks else nullcontext():
-            _write_all(self._file, data)
+            linux.write_all(self._file, data)
 
     def close(self) -> None:
         if self._file is not None:
@@ -127,7 +118,7 @@ class _FileCopy:
         except OSError as error:
             if not self.has_failed:
                 note = f"\n[tenure: {self._path!a} lacks some of this output: {error.strerror}.]\n"
-                _write_all(2, note.encode())
+                linux.write_all(2, note.encode())
             self.has_failed = True
 
 
@@ -149,8 +140,3 @@ def _locked(file: int) -> Iterator[None]:
     finally:
         with suppress(OSError):
             fcntl.lockf(file, fcntl.LOCK_UN)
-
-
-def _write_all(file: int, data: bytes) -> None:
-    while data:
-        data = data[os.write(file, data) :]

@@ -110,6 +110,11 @@ def send_signal(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def kill_command(leader: int) -> None:
+    """Kill a command's process group, and descendants that have left it, as `timeout`'s do."""
+    send_signal([-leader, *descendants([leader])], signal.SIGKILL)
+
+
 def send_stop_signal(
     mains: Iterable[Process], number: int, shells_last: bool = False
 ) -> Iterator[list[Process]]:
@@ -130,7 +135,7 @@ def send_stop_signal(
 
 
 def send_warning(main: Process, number: int) -> bool:
-    """Send the signal of --warn-before. Gives whether it reached a process that heeds it.
+    """Send the signal of --warn-before. Returns whether it reached a process that heeds it.
 
     The run is meant to go on, so a shell that would die of the signal does not get it.
     """

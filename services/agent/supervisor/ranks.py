@@ -64,7 +64,7 @@ class Ranks:
                 self._exit_codes.append(code)
 
     def warn(self) -> bool:
-        """Send the signal of --warn-before. Gives whether it reached a process that heeds it."""
+        """Send the signal of --warn-before. Returns whether it reached a process that heeds it."""
         number = self._request.stop_signal
         reached = [process_tree.send_warning(main, number) for main in self._mains()]
         return any(reached)

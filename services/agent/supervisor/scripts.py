@@ -1,8 +1,7 @@
-"""Runs a command on a run's behalf, such as a site script or `docker rm`, and waits for it."""
+"""Runs a short command, such as a site script or `docker rm`, and waits for it to end."""
 
 import os
 import re
-import signal
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,14 +28,14 @@ class Script(NamedTuple):
 
 
 def run(script: Script, is_cancelled: IsCancelled) -> str:
-    """Gives what went wrong, or "". It returns only after the script's process has ended."""
-    failure, last = _execute(script, is_cancelled)
+    """Returns what went wrong, or "". It returns only after the script's process has ended."""
+    failure, last = execute(script, is_cancelled)
     return failure and f"{script.title} {failure}{last and ': '}{last}"
 
 
 def query(script: Script, is_cancelled: IsCancelled) -> str | None:
-    """Gives the last line that the script printed, or None if it failed."""
-    failure, last = _execute(script, is_cancelled)
+    """Returns the last line that the script printed, or None if it failed."""
+    failure, last = execute(script, is_cancelled)
     return None if failure else last
 
 
@@ -51,20 +50,24 @@ def last_line(output: bytes) -> str:
     return "".join(c if c.isprintable() else " " for c in line).strip()[:MAX_LINE_LENGTH]
 
 
-def _execute(script: Script, is_cancelled: IsCancelled) -> tuple[str, str]:
-    """Gives how it failed, or "", and the last line of its output."""
+def last_line_of(file: IO[bytes]) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+    return last_line(file.read(TAIL_BYTES))
+
+
+def execute(script: Script, is_cancelled: IsCancelled = lambda: False) -> tuple[str, str]:
+    """Returns how it failed, or "", and the last line of its output."""
     try:
+        # A pipe would be held open by any process that the command leaves running.
         with TemporaryFile() as output:
             child = _spawn(script, output)
             try:
                 failure = _wait(child, script.seconds, is_cancelled)
             finally:
                 if child.poll() is None:
-                    all_of_it = [-child.pid, *process_tree.descendants([child.pid])]
-                    process_tree.send_signal(all_of_it, signal.SIGKILL)
+                    process_tree.kill_command(child.pid)
                     child.wait()
-            output.seek(max(0, output.seek(0, os.SEEK_END) - TAIL_BYTES))
-            return failure, last_line(output.read())
+            return failure, last_line_of(output)
     except (OSError, ValueError, CannotStart) as error:
         return "could not be started", cause_of(error)
 

@@ -1,6 +1,8 @@
 """Why a job's process did not start, and whether the job or the host is to blame."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -44,6 +46,16 @@ def blame_for(error: Exception, otherwise: StartBlame) -> StartBlame:
     if not isinstance(error, OSError):
         return StartBlame.JOB
     return StartBlame.HOST if error.errno in _HOST_ERRORS else otherwise
+
+
+@contextmanager
+def using_job_path(detail: str, problem: str, remedy: str) -> Iterator[None]:
+    """Raises `CannotStart` if a path that the job named cannot be used."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        message = f"{problem}: {cause_of(error)}. {remedy}"
+        raise CannotStart(detail, message, blame=blame_for(error, StartBlame.EITHER)) from error
 
 
 def cause_of(error: Exception) -> str:

@@ -54,7 +54,7 @@ FILE_INCOMPLETE = "its command succeeded, but its output file could not be writt
 
 
 def supervise(request: RunRequest, control: int) -> bool:
-    """Take one run from start to end. Gives whether this process may be reused for another."""
+    """Take one run from start to end. Returns whether this process may be reused for another."""
     folder = RunFolder(Path(request.run_folder))
     record = folder.read()._replace(
         started=True, boot=boot_id(), supervisor=os.getpid(), earlier_cpu_ms=reaped_cpu_ms()
@@ -111,7 +111,7 @@ class Supervisor:
         self._has_children = True
 
     def run(self, record: RunRecord) -> RunRecord:
-        """Give the record with the run's ending, once none of its processes is left."""
+        """Return the record with the run's ending, once none of its processes is left."""
         stop = self._stop
         failure = self._prepare_host()
         while self._fence.must_pause and not stop.is_time_to_stop:
@@ -156,14 +156,14 @@ class Supervisor:
         self._capture.close()
 
     def _prepare_host(self) -> str:
-        """Run the site's `before` script, and check the port. Gives what went wrong, or ""."""
+        """Run the site's `before` script, and check the port. Returns what went wrong, or ""."""
         before, port = self._request.before, self._request.port
         if before and (failure := scripts.run(before, self._is_cancelled)):
             return failure
         return f"its port {port} is in use" if port and _is_port_in_use(port) else ""
 
     def _start(self) -> str:
-        """Start the main processes. Gives what went wrong, or ""."""
+        """Start the main processes. Returns what went wrong, or ""."""
         self._start_protection()  # A preemption may arrive while the program is loading.
         try:
             self._ranks.start(self._capture.writers, self._is_cancelled)
@@ -177,7 +177,7 @@ class Supervisor:
             self._stop.protected_until = boot_seconds() + protection + START_UP_SECONDS
 
     def _run_until_exit_or_stop(self) -> bool:
-        """Gives whether the run was stopped. If one rank fails, the others are stopped too."""
+        """Returns whether the run was stopped. If one rank fails, the others are stopped too."""
         while self._ranks.exit_code is None:
             if self._fence.must_pause and boot_seconds() < self._stop.kill_at:
                 # The run is frozen, and sending it any signal would wake it.

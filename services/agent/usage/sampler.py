@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from tenure.schemas.assignment import Assignment, Order
@@ -227,8 +226,7 @@ def _owners_of(pids: set[int], records: Mapping[RunId, RunRecord]) -> dict[int, 
         ancestor = pid
         while process := process_tree.inspect(ancestor):
             yield by_supervisor.get(ancestor := process.parent)
-        with suppress(OSError):
-            yield from map(by_tag.get, Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"))
+        yield from map(by_tag.get, process_tree.read_proc(pid, "environ").split(b"\0"))
 
     return {pid: next(filter(None, candidates(pid)), None) for pid in pids}
 

@@ -1,12 +1,17 @@
 """The fold of assignments must agree with the fold of the cluster's state, after every step."""
 
+import tarfile
+
 import pytest
 from msgspec.structs import replace
 
+from tenure.projections.replica import Replica
 from tenure.projections.state.assignment import Assignments
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.transitions import apply_step
 from tenure.schemas import decisions as d
+from tenure.services.audit.archive import Archive
+from tests.releases.write_home import HOMES
 from tests.support.agent.expected_assignment import expected_assignment
 from tests.support.policy.mixed_lab import MixedLab
 from tests.support.policy.random_lab import random_steps
@@ -50,6 +55,22 @@ def test_a_replica_has_every_assignment_and_the_step_of_its_last_change(steps):
             runs_seen += len(assignment.runs)
         assert assignments.by_host.keys() <= {*cluster.hosts, *cluster.fleet.grown_hosts}
     assert runs_seen > 100
+
+
+@pytest.mark.parametrize("release", sorted(HOMES.iterdir()), ids=lambda path: path.name)
+async def test_a_releases_journal_gives_the_assignments_of_its_state(release, tmp_path):
+    with tarfile.open(release / "home.tar.gz") as home:
+        (tmp_path / "backup.avro").write_bytes(home.extractfile("backup.avro").read())
+    replica, runs_seen = Replica("log"), 0
+    with Archive.open(tmp_path / "backup.avro") as archive:
+        records = [record async for batch in archive.batches() for record in batch]
+    for record in records:
+        replica.fold(record)
+        for host in replica.cluster.hosts:
+            assignment = replace(replica.assignments.of(host), step=0)
+            assert assignment == expected_assignment(replica.cluster, host)
+            runs_seen += len(assignment.runs)
+    assert runs_seen
 
 
 def test_an_agent_that_starts_from_one_assignment_keeps_it_up_from_published_decisions(steps):

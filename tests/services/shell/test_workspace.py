@@ -36,7 +36,7 @@ def test_odd_names_modes_times_and_links_survive(folders):
     (source / "closed").chmod(0o500)
     (source / "link").symlink_to(source.parent)
     os.mkfifo(source / "pipe")
-    move(source, workspace.select_files(source, 10_000).kept, target)
+    move(source, workspace.select_files(source, 10_000)[0], target)
     file = target / "closed" / name
     assert (file.read_text(), file.stat().st_mode & 0o7777, file.stat().st_mtime) == (
         "odd",
@@ -62,14 +62,14 @@ def test_files_that_change_while_they_are_packed_spoil_no_other(folders):
     source, target = folders
     for name in ("deleted", "grows", "shrinks", "stays the same"):
         (source / name).write_text("1234")
-    entries = workspace.select_files(source, 10_000).kept
+    entries = workspace.select_files(source, 10_000)[0]
     (source / "deleted").unlink()
     (source / "grows").write_text("123456")
     (source / "shrinks").write_text("1")
     move(source, entries, target)
     assert (target / "stays the same").read_text() == "1234"
     # So the next save sends them again.
-    assert workspace.select_files(source, 10_000).kept != entries
+    assert workspace.select_files(source, 10_000)[0] != entries
 
 
 @pytest.mark.parametrize("name", ["../outside", "{parent}/outside", "link/outside", "link", ".."])
