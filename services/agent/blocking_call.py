@@ -7,6 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from tenure.schemas.system.retry import backoff
+from tenure.services.agent.health.commands import FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS
+
 T = TypeVar("T")
 
 IO_THREADS = 4
@@ -60,3 +63,10 @@ async def wait_for_event(event: asyncio.Event, timeout_seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout_seconds):
             await event.wait()
+
+
+async def until(condition: Callable[[], bool]) -> None:
+    """It polls, since asyncio would tie up a thread for each child, and for ever if that hangs."""
+    pauses = backoff(FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS)
+    while not condition():
+        await asyncio.sleep(next(pauses))

@@ -18,7 +18,7 @@ from tenure.schemas.config.pools import TierHost
 from tenure.schemas.errors import TenureError
 from tenure.schemas.http.credentials import without_credentials
 from tenure.schemas.units import seconds
-from tenure.services.agent.health import shell
+from tenure.services.agent.blocking_call import until
 from tenure.services.agent.supervisor import scripts
 from tenure.services.provider.joining import ApiAddress, HostTokens
 
@@ -73,7 +73,7 @@ async def _run(command: str, environment: dict[str, str], limit: float) -> str:
             env=environment,
             start_new_session=True,
         )
-        await shell.until(lambda: child.poll() is not None)
+        await until(lambda: child.poll() is not None)
         if child.returncode == -signal.SIGKILL and time.monotonic() >= deadline:
             return f"did not end within {limit:.0f} s"
         if child.returncode == 0:

@@ -29,8 +29,8 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.http.credentials import without_credentials
 from tenure.schemas.system.disk import atomic_write
 from tenure.services.agent.account_mode import AccountMode
+from tenure.services.agent.blocking_call import until
 from tenure.services.agent.former_hosts import kill_runs
-from tenure.services.agent.health.shell import until
 from tenure.services.provider.joining import ApiAddress, HostTokens
 
 ENTRY_POINT = "tenure.services.provider.local_agent"

@@ -20,9 +20,9 @@ from typing import IO, NamedTuple
 from tenure.schemas.config.health import Health
 from tenure.schemas.hosts import Condition
 from tenure.schemas.units import MIB, Millis, format_duration, seconds
-from tenure.services.agent.blocking_call import BlockingCaller
+from tenure.services.agent.blocking_call import BlockingCaller, until
 from tenure.services.agent.discovery.accelerators import NVIDIA, Accelerators
-from tenure.services.agent.health import fabric_probe, shell
+from tenure.services.agent.health import commands, fabric_probe
 from tenure.services.agent.health.results import WELL, CheckResult, degraded
 from tenure.services.agent.supervisor.linux import MAX_PIPE_BYTES, read_ready
 from tenure.services.agent.supervisor.process_tree import send_signal
@@ -95,7 +95,7 @@ class CheckCommand:
     def __init__(self, host: str, command: str) -> None:
         self._host = host
         self._command = command
-        self._child: shell.Child | None = None
+        self._child: commands.Child | None = None
 
     async def run(self, name: str, timeout: Millis) -> CommandResult:
         code, tail = None, bytearray()
@@ -114,16 +114,16 @@ class CheckCommand:
 
     async def _run(self, tail: bytearray) -> int:
         # A process that is stuck in a driver outlives SIGKILL, and copies of it must not pile up.
-        await shell.until(lambda: self._child is None or self._child.poll() is not None)
-        self._child = child = await shell.start(
+        await until(lambda: self._child is None or self._child.poll() is not None)
+        self._child = child = await commands.start(
             self._command, host=self._host, stdin=subprocess.DEVNULL, output=subprocess.PIPE
         )
         assert child.stdout is not None
         try:
             with _reading_tail(child.stdout, tail):
-                await shell.until(lambda: child.poll() is not None)
+                await until(lambda: child.poll() is not None)
         except asyncio.CancelledError:
-            shell.kill(child.pid)
+            commands.kill(child.pid)
             raise
         send_signal([-child.pid], signal.SIGKILL)  # It may have left processes in the background.
         return child.returncode

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tenure.schemas.units import SECOND, Millis, format_duration, seconds
-from tenure.services.agent.blocking_call import IoThreads
-from tenure.services.agent.health import shell
+from tenure.services.agent.blocking_call import IoThreads, until
+from tenure.services.agent.health import commands
 from tenure.services.agent.health.checks import CheckCommand
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.run_folder import boot_id, read_slot, sync_folders, write_slot
@@ -82,14 +82,14 @@ class Repairer:
         try:
             async with asyncio.timeout(limit - spent):
                 if was_started:
-                    await shell.until(lambda: not record.is_running())
+                    await until(lambda: not record.is_running())
                 fault = "" if was_started else await self._run_command(order)
                 if self._is_real:
                     await self._wait_while_shutting_down()
         except TimeoutError:
             record = await self._io.run(self._read_record)
             if record.boot == boot_id() and record.is_running():
-                shell.kill(record.pid)
+                commands.kill(record.pid)
             return RepairResult(deadline, f"the repair did not end in {format_duration(timeout)}")
         return RepairResult(deadline, fault)
 
@@ -100,17 +100,17 @@ class Repairer:
             child = await self._start(order)
         except OSError as error:
             return f"the repair could not be started: {error.strerror}"
-        await shell.until(lambda: child.poll() is not None)
+        await until(lambda: child.poll() is not None)
         if not child.returncode:
             return ""
         fault = f"the repair {describe_exit(child.returncode)}"
         line = await self._io.run(self._last_line)
         return f"{fault}: {line}" if line else fault
 
-    async def _start(self, order: RepairOrder) -> shell.Child:
+    async def _start(self, order: RepairOrder) -> commands.Child:
         output = await self._io.run(self._open_log)
         try:
-            child = await shell.start(
+            child = await commands.start(
                 GATED_SHELL, order.command, host=self._host, stdin=subprocess.PIPE, output=output
             )
         finally:

@@ -5,7 +5,7 @@ import pytest
 from tenure.schemas.assignment import HealthAssignment
 from tenure.schemas.config.health import Health
 from tenure.schemas.hosts import Condition
-from tenure.services.agent.health import shell
+from tenure.services.agent.health import commands
 from tenure.services.agent.health.checks import SiteCheck
 from tests.support.agent.rig import alive
 from tests.support.waiting import until
@@ -43,7 +43,7 @@ async def test_what_a_check_leaves_behind_is_killed_and_not_waited_for():
 
 
 async def test_a_check_that_cannot_be_killed_is_not_started_again(health_rig, monkeypatch):
-    monkeypatch.setattr(shell, "kill", lambda leader: None)
+    monkeypatch.setattr(commands, "kill", lambda leader: None)
     command = "echo $$ >> pids; exec sleep 1000"
     check = SiteCheck("h-1", command)
     first = asyncio.create_task(check.check(Health(checks=(command,))))

@@ -3,11 +3,9 @@
 import asyncio
 import os
 import subprocess
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from tenure.schemas.http.credentials import without_credentials
-from tenure.schemas.system.retry import backoff
 from tenure.services.agent.supervisor import process_tree
 
 FIRST_POLL_SECONDS = 0.01
@@ -39,13 +37,6 @@ async def start(*script: str, host: str, stdin: int, output: int) -> Child:
 
 def kill(leader: int) -> None:
     _THREAD.submit(process_tree.kill_command, leader)
-
-
-async def until(condition: Callable[[], bool]) -> None:
-    """It polls, since asyncio would tie up a thread for each child, and for ever if that hangs."""
-    pauses = backoff(FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS)
-    while not condition():
-        await asyncio.sleep(next(pauses))
 
 
 def _kill_once_started(starting: Future[Child]) -> None:
