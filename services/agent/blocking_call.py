@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from tenure.schemas.system.retry import backoff
-from tenure.services.agent.health.commands import FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS
 
 T = TypeVar("T")
 
 IO_THREADS = 4
+FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.01, 0.25
 
 
 class IoThreads:
@@ -66,7 +66,7 @@ async def wait_for_event(event: asyncio.Event, timeout_seconds: float) -> None:
 
 
 async def until(condition: Callable[[], bool]) -> None:
-    """It polls, since asyncio would tie up a thread for each child, and for ever if that hangs."""
+    """Polls, as for a child's exit. asyncio's own wait would tie up a thread for each child."""
     pauses = backoff(FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS)
     while not condition():
         await asyncio.sleep(next(pauses))

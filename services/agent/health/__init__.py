@@ -6,5 +6,5 @@
     monitor.py                 turns that into reports, and pauses the checks for a repair
     repair.py                  runs a repair's command, at most once
 
-shell.py starts and kills the commands of checks and repairs.
+commands.py starts and kills the commands of checks and repairs.
 """

@@ -8,9 +8,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from tenure.schemas.http.credentials import without_credentials
 from tenure.services.agent.supervisor import process_tree
 
-FIRST_POLL_SECONDS = 0.01
-LONGEST_POLL_SECONDS = 0.25
-
 Child = subprocess.Popen[bytes]
 
 # All hosts share one thread, so many pretend hosts slow their own checks, and never a launch.
