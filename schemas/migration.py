@@ -26,7 +26,10 @@ _ENDINGS = {
     "could not be launched": Ending.LAUNCH_FAILED,
     "vanished": Ending.VANISHED,
 }
-_REQUEST = re.compile(rf"({'|'.join(_REQUESTS)}) by (.*?)(?:: (.*))?", re.DOTALL)
+_REQUEST = re.compile(rf"({'|'.join(_REQUESTS)}) by (.*)", re.DOTALL)
+# A name may hold any printable character, so a reason is cut only where more can follow the name.
+_TAKE_A_NOTE = {"configured", "set", "called off", "drained", "removed", "maintenance planned"}
+_CONSEQUENCE = re.compile(r", so (?=its wait starts again$)|; (?=it waits .+ lease to end$)")
 _EXIT = re.compile(
     rf"({'|'.join(_ENDINGS)})(?: with code (-?\d+))? on ([^\s:;,]+)(?:: (.*)|[;,] (.*))?", re.DOTALL
 )
@@ -57,7 +60,8 @@ def _cause_of(kind: str, decision: dict[str, Any]) -> c.DecisionCause | None:
     reason: str = decision["reason"]
     match kind:
         case "change_budget" | "plan_change":
-            return c.ManagersNote(reason) if decision["by"] else c.ClosedAndEmpty()
+            is_automatic = not decision["by"] and reason == "closed, and empty"
+            return c.ClosedAndEmpty() if is_automatic else c.ManagersNote(reason)
         case "configure" | "set_people" | "seed_usage" | "end_change":
             return _request(reason)
         case "undrain" | "plan_maintenance" | "remove_host":
@@ -80,13 +84,16 @@ def _cause_of(kind: str, decision: dict[str, Any]) -> c.DecisionCause | None:
 
 
 def _request(reason: str) -> c.Requested | None:
-    found = _REQUEST.fullmatch(reason)
-    return c.Requested(_REQUESTS[found[1]], found[2], found[3] or "") if found else None
+    if not (found := _REQUEST.fullmatch(reason)):
+        return None
+    verb, rest = found.groups()
+    by, _, note = rest.partition(": ") if verb in _TAKE_A_NOTE else (rest, "", "")
+    return c.Requested(_REQUESTS[verb], by, note)
 
 
 def _job_request(reason: str) -> c.JobCause | None:
     """A request about a job has no note, but what came of it may follow."""
-    first, *rest = re.split(r"; |, so (?=its wait)", reason, maxsplit=1)
+    first, *rest = _CONSEQUENCE.split(reason, maxsplit=1)
     request = _request(first)
     return c.then(request, c.Text(rest[0])) if request and rest else request
 

@@ -29,6 +29,16 @@ PLANNED = c.Requested(c.RequestKind.MAINTENANCE_PLANNED, "ops", "new fans")
             c.Requested(c.RequestKind.CONFIGURED, "ops", "by request: two\nlines"),
         ),
         ("end_change", "called off by lead", c.Requested(c.RequestKind.CALLED_OFF, "lead")),
+        ("finish", "cancelled by a; b: c", c.Requested(c.RequestKind.CANCELLED, "a; b: c")),
+        ("undrain", "given back by ops: 2", c.Requested(c.RequestKind.UNDRAINED, "ops: 2")),
+        (
+            "defer",
+            "released by a; b; it waits 1m for its lease to end",
+            c.then(
+                c.Requested(c.RequestKind.RELEASED, "a; b"),
+                c.Text("it waits 1m for its lease to end"),
+            ),
+        ),
         ("end_change", "made as planned", c.Text("made as planned")),
         ("change_budget", "cancelled by mistake", c.ManagersNote("cancelled by mistake")),
         ("undrain", "given back by ops", c.Requested(c.RequestKind.UNDRAINED, "ops")),
@@ -55,6 +65,15 @@ PLANNED = c.Requested(c.RequestKind.MAINTENANCE_PLANNED, "ops", "new fans")
 )
 def test_a_reason_becomes_its_cause(kind, reason, why):
     old = {"type": kind, "reason": reason, "by": "lead", "terms": {"reason": "admitted"}}
+    assert migrate(old)["why"] == msgspec.to_builtins(why)
+
+
+@pytest.mark.parametrize(
+    ("reason", "why"),
+    [("closed, and empty", c.ClosedAndEmpty()), ("a new grant", c.ManagersNote("a new grant"))],
+)
+def test_a_change_to_a_budget_with_no_author_keeps_its_reason(reason, why):
+    old = {"type": "change_budget", "reason": reason, "by": ""}
     assert migrate(old)["why"] == msgspec.to_builtins(why)
 
 
