@@ -71,6 +71,9 @@ class Codec(Generic[T]):
     def decode(self, data: bytes) -> T:
         body = io.BytesIO(data)
         schema = self._writers_schema(body.read(HEADER_BYTES))
+        # An odd byte starts a negative number, and fastavro would count that branch from the end.
+        if self._is_union and len(data) > HEADER_BYTES and data[HEADER_BYTES] & 1:
+            raise Undecodable(f"its body starts with no branch of the {self.name} schema")
         try:
             datum = fastavro.schemaless_reader(
                 body, schema, None, return_record_name=True, return_record_name_override=True

@@ -185,3 +185,10 @@ def test_a_record_cut_short_or_run_on_is_refused(codec):
     for damaged in [data + b"\0", *[data[:length] for length in range(len(data))]]:
         with pytest.raises(Undecodable):
             codec.decode(damaged)
+
+
+def test_a_negative_branch_is_not_read_as_another_event():
+    cancel = JOB_EVENTS.encode(events.CancelRequested(7, "ana"))
+    for branch in range(1, 12, 2):
+        with pytest.raises(Undecodable):
+            JOB_EVENTS.decode(JOB_EVENTS.header + bytes([branch]) + cancel[HEADER_BYTES + 1 :])
