@@ -43,18 +43,6 @@ class StandingCurve(Frozen, frozen=True):
 class BudgetAccount:
     """One budget's use and due in one pool. It counts the jobs of its whole subtree."""
 
-    __slots__ = (
-        "due",
-        "inherited",
-        "inherited_due",
-        "name",
-        "path",
-        "promised",
-        "share",
-        "stopping",
-        "used",
-    )
-
     def __init__(self, name: str, parent: "BudgetAccount | None", window: Millis) -> None:
         self.name = name
         self.path: tuple[BudgetAccount, ...] = (*parent.path, self) if parent else (self,)
@@ -96,9 +84,8 @@ class BudgetAccount:
         parts = used.history(now)
         history = parts / WHOLE
         if not due.rate:
-            return StandingCurve(
-                NOTHING_DUE + history / window, 1.0, NOTHING_DUE + history / window, 0.0
-            )
+            last = NOTHING_DUE + history / window
+            return StandingCurve(last, 1.0, last, 0.0)
         owed = due.history(now)
         whole = (owed + due.rate * window) / DUE_UNITS
         # One more millisecond gives a ratio even at the very start.
@@ -171,9 +158,8 @@ class FairShareLedger:
             meter = self.users.setdefault((use.budget, use.user), Meter(self.window))
             meter.backdate(now, HOUR, [each * SECOND * WHOLE for each in use.gpu_seconds])
             for account in self.accounts[use.budget].path:
-                totals[account] = [
-                    *map(sum, zip_longest(totals[account], use.gpu_seconds, fillvalue=0))
-                ]
+                hours = zip_longest(totals[account], use.gpu_seconds, fillvalue=0)
+                totals[account] = list(map(sum, hours))
         for account in self.accounts.values():
             due = ceil(account.share * SECOND * DUE_UNITS)
             account.used.backdate(now, HOUR, [each * SECOND * WHOLE for each in totals[account]])
@@ -211,16 +197,12 @@ class FairShareLedger:
             account.name = new_name(account.name)
         self.accounts = {account.name: account for account in self.accounts.values()}
         self.users = {(new_name(b), user): meter for (b, user), meter in self.users.items()}
-        self.debug_lane = {
-            (new_name(b), user): meter for (b, user), meter in self.debug_lane.items()
-        }
+        self.debug_lane = {(new_name(b), user): m for (b, user), m in self.debug_lane.items()}
 
     def _set_window(self, window: Millis, now: Millis) -> None:
         self.window = window
         self.users = {key: meter.rewindowed(now, window) for key, meter in self.users.items()}
-        self.debug_lane = {
-            key: meter.rewindowed(now, window) for key, meter in self.debug_lane.items()
-        }
+        self.debug_lane = {key: m.rewindowed(now, window) for key, m in self.debug_lane.items()}
         for account in self.accounts.values():
             account.used = account.used.rewindowed(now, window)
             account.due = account.due.rewindowed(now, window)

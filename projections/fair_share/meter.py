@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import accumulate, repeat
 
+import msgspec
+
 from tenure.schemas.units import Millis
 
 BUCKETS = 168  # an hour each, in a window of 7 days
@@ -13,18 +15,17 @@ FRESH_USE_WEIGHT = (1 + RECENT_WEIGHT) / 4  # in a history, against use spread o
 _NOTHING_KEPT = (-1, 0)
 
 
-class Meter:
+class Meter(msgspec.Struct, array_like=True, dict=True):
     """It can be read at any time from its last change on, and reading does not change it."""
 
-    __slots__ = ("_faded", "marks", "rate", "since", "total", "window")
-
-    def __init__(self, window: Millis) -> None:
-        self.window = window
-        self.rate = 0
-        self.since: Millis = 0  # the last change
-        self.total = 0  # rate times milliseconds, from the beginning up to `since`
-        self.marks = [0] * (BUCKETS + 1)  # the total as each bucket began, up to that of `since`
-        self._faded = _NOTHING_KEPT  # a bucket, and what `history` subtracts during it
+    window: Millis
+    rate: int = 0
+    since: Millis = 0  # the last change
+    total: int = 0  # rate times milliseconds, from the beginning up to `since`
+    # The total as each bucket began, up to that of `since`.
+    marks: list[int] = msgspec.field(default_factory=lambda: [0] * (BUCKETS + 1))
+    # A bucket, and what `history` subtracts during it. This cache is no field, so it is not stored.
+    _faded = _NOTHING_KEPT
 
     def add(self, now: Millis, change: int) -> None:
         last, current = self.since * BUCKETS // self.window, now * BUCKETS // self.window
@@ -73,24 +74,21 @@ class Meter:
 
     def part(self, now: Millis, numerator: int, denominator: int) -> "Meter":
         """A meter with a rate of 0, whose past is that fraction of this one's."""
-        copy = Meter(self.window)
-        copy.rate, copy.since, copy.total = self.rate, self.since, self.total
-        copy.marks = self.marks
+        copy = Meter(self.window, self.rate, self.since, self.total, self.marks)
         copy.add(now, 0)
         copy.marks = [mark * numerator // denominator for mark in copy.marks]
         copy.total, copy.rate = copy.total * numerator // denominator, 0
         return copy
 
     def include(self, past: "Meter") -> None:
-        """Add a past that `part` has just made."""
+        """Adds a past that `part` has just made."""
         self.add(past.since, 0)
         self.marks = [mark + more for mark, more in zip(self.marks, past.marks, strict=True)]
         self.total, self._faded = self.total + past.total, _NOTHING_KEPT
 
     def rewindowed(self, now: Millis, window: Millis) -> "Meter":
         """The same past in the buckets of another window. What was forgotten counts as nothing."""
-        copy = Meter(window)
-        copy.rate, copy.since, copy.total = self.rate, now, self._total_at(now)
+        copy = Meter(window, self.rate, now, self._total_at(now))
         if copy.total:  # Totals never fall, so with a total of 0 every mark is 0 too.
             current = copy._bucket(now)
             edges = map(copy._edge, range(current - BUCKETS, current + 1))

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, insort
 from collections import Counter, deque
-from collections.abc import Iterator
 
 from tenure.projections.fair_share.caps import CapsInForce
 from tenure.projections.state.config import ConfigState
@@ -84,16 +83,12 @@ class Cluster:
         return sum(each.used.rate + (each.promised if or_promised else 0) for each in accounts)
 
     def running_on(self, host: str) -> list[Job]:
-        return [
-            self.jobs[id]
-            for id in sorted(id for s in self._gpu_and_cpu_slots(host) for id in s.running)
-        ]
+        ids = sorted(id for unit in Unit for id in self.slots_of(host, unit).running)
+        return [self.jobs[id] for id in ids]
 
     def reserved_on(self, host: str) -> list[Job]:
-        return [
-            self.jobs[id]
-            for id in sorted(id for s in self._gpu_and_cpu_slots(host) for id in s.reserved)
-        ]
+        ids = sorted(id for unit in Unit for id in self.slots_of(host, unit).reserved)
+        return [self.jobs[id] for id in ids]
 
     def host_state(self, name: str) -> HostState:
         host = self.hosts[name]
@@ -119,9 +114,6 @@ class Cluster:
         if self.is_being_emptied(known):
             return max(ends, default=None)
         return max([known.maintenance.empty_by, *ends]) if known.maintenance else None
-
-    def _gpu_and_cpu_slots(self, host: str) -> Iterator[Slots]:
-        return (self.slots_of(host, unit) for unit in Unit)
 
 
 def start_waiting(cluster: Cluster, job: Job) -> None:

@@ -42,9 +42,7 @@ class ConfigState(msgspec.Struct):
     people: dict[str, Person] = {}
 
     def in_force(self) -> Config:
-        return config_with_settings(
-            self.lasting, (self.plans[number].change for number in self.begun)
-        )
+        return config_with_settings(self.lasting, (self.plans[n].change for n in self.begun))
 
     def account_of(self, user: str) -> str:
         person = self.people.get(user)
@@ -80,9 +78,6 @@ class ConfigState(msgspec.Struct):
             self.people.setdefault(name, Person(name))
         self.people = {name: person_after(each, change) for name, each in self.people.items()}
         for number, plan in self.plans.items():
-            budget, to = (
-                budget_name_after(plan.change.budget, change),
-                budget_name_after(plan.change.to, change),
-            )
-            moved = replace(plan.change, budget=budget, to=to)
-            self.plans[number] = replace(plan, change=moved)
+            budget = budget_name_after(plan.change.budget, change)
+            to = budget_name_after(plan.change.to, change)
+            self.plans[number] = replace(plan, change=replace(plan.change, budget=budget, to=to))

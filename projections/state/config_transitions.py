@@ -37,9 +37,7 @@ def _move(cluster: Cluster, move: BudgetChange) -> None:
         _remove_from_ledger(cluster, job)
     for pool in cluster.pools.values():
         pool.ledger.rename(lambda name: budget_name_after(name, move))
-    cluster.caps.meters = {
-        budget_name_after(b, move): meter for b, meter in cluster.caps.meters.items()
-    }
+    cluster.caps.meters = {budget_name_after(b, move): m for b, m in cluster.caps.meters.items()}
     put_in_force(cluster)
     for job in jobs:
         job.budget = budget_name_after(job.budget, move)

@@ -27,21 +27,20 @@ class GrownHost(msgspec.Struct, gc=False):
     used: Millis  # when it joined, or a budgeted run last left it
 
 
-class Fleet:
-    def __init__(self) -> None:
-        self.grown_hosts: dict[str, GrownHost] = {}  # oldest first
-        self.orders: dict[int, d.Grow | d.Shrink] = {}  # that a provider has yet to carry out
-        self.pauses: dict[tuple[str, str], d.PauseTier] = {}  # the last, by pool and tier
-        self.spending: dict[str, Meter] = {}  # by pool
-        self.last_order = 0
-        self.last_machine = 0
+class Fleet(msgspec.Struct):
+    grown_hosts: dict[str, GrownHost] = {}  # oldest first
+    orders: dict[int, d.Grow | d.Shrink] = {}  # that a provider has yet to carry out
+    pauses: dict[str, dict[str, d.PauseTier]] = {}  # the last, by pool and then tier
+    spending: dict[str, Meter] = {}  # by pool
+    last_order: int = 0
+    last_host: int = 0  # the number in the name of the last that was grown
 
     def grown_hosts_of(self, pool: str, tier: str | None = None) -> list[GrownHost]:
-        machines = self.grown_hosts.values()
-        return [each for each in machines if each.pool == pool and tier in (None, each.tier)]
+        hosts = self.grown_hosts.values()
+        return [each for each in hosts if each.pool == pool and tier in (None, each.tier)]
 
     def pause_of(self, pool: str, tier: str, now: Millis) -> d.PauseTier | None:
-        pause = self.pauses.get((pool, tier))
+        pause = self.pauses.get(pool, {}).get(tier)
         return pause if pause and pause.until > now else None
 
     def spent(self, pool: str, now: Millis, ahead: Millis = 0) -> float:
@@ -63,14 +62,14 @@ class Fleet:
                     self.grown_hosts[name] = GrownHost(name, pool, tier, price, decision.until, now)
                 self.spending[pool].add(now, price * len(hosts))
                 self.orders[number], self.last_order = decision, number
-                self.last_machine += len(hosts)
+                self.last_host += len(hosts)
             case d.Shrink(number, pool, _, host):
                 self.spending[pool].add(now, -self.grown_hosts.pop(host).price)
                 self.orders[number], self.last_order = decision, number
             case d.EndOrder(number):
                 del self.orders[number]
             case d.PauseTier(pool, tier):
-                self.pauses[pool, tier] = decision
+                self.pauses.setdefault(pool, {})[tier] = decision
             case _:
                 assert_never(decision)
 

@@ -4,7 +4,7 @@ Each method keeps the indexes true for one change to a job or a host. Apart from
 can be rebuilt from the jobs and hosts alone.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from operator import attrgetter
 from typing import Any
@@ -68,22 +68,17 @@ def _reservation_status(job: Job, hosts: Mapping[str, Slots]) -> ReservationStat
                 ends.append(start_by + other.job.min_runtime + other.job.grace)
     ends += [run.gone_by(0) for run in runs.values()]
     victims = [runs[id] for id in sorted(runs) if runs[id].running.notice is None]
-    grace = max((victim.grace for victim in victims), default=0)
     start_by, clear_by = job.reserved.start_by, max(ends, default=0)
-    has_stopping_victims, backfill_until = (
-        len(victims) < len(runs),
-        min(start_by - LAUNCH_ALLOWANCE, clear_by),
-    )
     return ReservationStatus(
-        job,
-        start_by,
-        numbers,
-        not ends,
-        clear_by,
-        victims,
-        grace,
-        has_stopping_victims,
-        backfill_until,
+        job=job,
+        start_by=start_by,
+        hosts=numbers,
+        clear=not ends,
+        clear_by=clear_by,
+        victims=victims,
+        grace=max((victim.grace for victim in victims), default=0),
+        has_stopping_victims=len(victims) < len(runs),
+        backfill_until=min(start_by - LAUNCH_ALLOWANCE, clear_by),
     )
 
 
@@ -226,14 +221,9 @@ class Pool:
                 self.reservation_status(self.reserved[id])
         return self._statuses.values()
 
-    def allocations(
-        self, job: Job, members: tuple[Member, ...]
-    ) -> Iterator[tuple[Slots, Allocation]]:
-        for member in members:
-            yield (
-                self.hosts[member.host],
-                Allocation(job, mask_of(member.gpus or member.cpus), member),
-            )
+    def allocations(self, job: Job, members: Iterable[Member]) -> list[tuple[Slots, Allocation]]:
+        allocations = (Allocation(job, mask_of(m.gpus or m.cpus), m) for m in members)
+        return [(self.hosts[each.member.host], each) for each in allocations]
 
     def _resize(self, slots: Slots, now: Millis) -> None:
         self.by_size.update(slots.number, slots.size if slots.ready else 0)

@@ -53,7 +53,7 @@ class Slots:
         self.maintenance_at = NEVER  # when it is to be empty for maintenance
         self.avoided: Mask = 0  # busy outside any run
         self.running: dict[int, Allocation] = {}
-        self.reserved: dict[int, Allocation] = {}  # of jobs with a reservation here
+        self.reserved: dict[int, Allocation] = {}
 
         self.free: Mask = 0
         self.spare: Mask = 0
@@ -61,6 +61,10 @@ class Slots:
         self.shared_left: SharedLeft = {}
         self.spare_shared_left: SharedLeft = {}  # once the runs that yield are gone
         self.has_amounts = False  # Some job here asked for more or less than comes with its slots.
+
+    def with_room_for(self, part: Parts) -> Mask:
+        """The free slots, and the shared GPUs of which this much is left."""
+        return self.free | mask_of(gpu for gpu, left in self.shared_left.items() if left >= part)
 
     def recount(self) -> None:
         free = spare = (1 << self.size) - 1 & ~self.avoided
@@ -77,12 +81,8 @@ class Slots:
             shared = [each for each in self.running.values() if each.is_shared]
             self.shared_left = _shared_left(shared)
             self.spare_shared_left = _shared_left(each for each in shared if not each.job.yields)
-        self.free, self.spare, self.reserved_mask, self.has_amounts = (
-            free,
-            spare,
-            reserved_mask,
-            has_amounts,
-        )
+        self.free, self.spare = free, spare
+        self.reserved_mask, self.has_amounts = reserved_mask, has_amounts
 
 
 def _shared_left(allocations: Iterable[Allocation]) -> SharedLeft:
@@ -141,8 +141,7 @@ class SlotIndex:
         mask = self.on(slots) if slots.ready else 0
         self.unreserved.update(slots.number, (mask & ~slots.reserved_mask).bit_count())
         if slots.reserved_mask or self.with_reserved.total:
-            self.with_reserved.update(
-                slots.number, mask.bit_count() if mask & slots.reserved_mask else 0
-            )
+            count = mask.bit_count() if mask & slots.reserved_mask else 0
+            self.with_reserved.update(slots.number, count)
         if left or self.shared.total:
             self.shared.update(slots.number, max(left.values(), default=0) if slots.ready else 0)

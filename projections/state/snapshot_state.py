@@ -5,45 +5,28 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from tenure.projections.fair_share.ledger import FairShareLedger
+from tenure.projections.fair_share.ledger import FairShareLedger, UserKey
 from tenure.projections.fair_share.meter import Meter
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.config import ConfigState
 from tenure.projections.state.config_transitions import put_in_force
 from tenure.projections.state.dependencies import Gate
-from tenure.projections.state.fleet import Fleet, GrownHost
+from tenure.projections.state.fleet import Fleet
 from tenure.projections.state.host_transitions import index_host
 from tenure.projections.state.hosts import Host
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Unit
 from tenure.projections.state.transitions import add_call, index_job
-from tenure.schemas.decisions import Call, Grow, PauseTier, Shrink
+from tenure.schemas.decisions import Call
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.units import Millis
 
 
-class MeterState(Frozen, frozen=True, array_like=True):
-    window: Millis
-    rate: int
-    since: Millis
-    total: int
-    marks: list[int]
-
-
 class LedgerState(Frozen, frozen=True):
-    accounts: dict[str, tuple[MeterState, ...]]  # used and due, then what of each is inherited
-    users: list[tuple[tuple[str, str], MeterState]]
-    debug_lane: list[tuple[tuple[str, str], MeterState]]
-
-
-class FleetState(Frozen, frozen=True):
-    grown_hosts: list[GrownHost]
-    orders: list[Grow | Shrink]
-    pauses: list[PauseTier]
-    spending: dict[str, MeterState]
-    last_order: int
-    last_machine: int
+    accounts: dict[str, tuple[Meter, ...]]  # used and due, then what of each is inherited
+    users: list[tuple[UserKey, Meter]]
+    debug_lane: list[tuple[UserKey, Meter]]
 
 
 class SnapshotState(Frozen, frozen=True):
@@ -56,14 +39,14 @@ class SnapshotState(Frozen, frozen=True):
     ended: list[int]  # in order of ending
     gates: list[Gate]
     ledgers: list[tuple[str, Unit, LedgerState]]
-    caps: dict[str, MeterState]
-    fleet: FleetState
+    caps: dict[str, Meter]
+    fleet: Fleet
     calls: list[Call]
     last_call: int
 
 
 def snapshot_state_of(cluster: Cluster) -> SnapshotState:
-    """It shares jobs and hosts with the cluster, so encode it before the next decision."""
+    """It shares its parts with the cluster, so encode it before the next decision."""
     return SnapshotState(
         time=cluster.time,
         decisions_at_time=cluster.decisions_at_time,
@@ -74,8 +57,8 @@ def snapshot_state_of(cluster: Cluster) -> SnapshotState:
         ended=[job.id for job in cluster.ended],
         gates=list(cluster.gates.by_id.values()),
         ledgers=[(*key, _ledger_state(pool.ledger)) for key, pool in cluster.pools.items()],
-        caps=_meter_states(cluster.caps.meters),
-        fleet=_fleet_state(cluster.fleet),
+        caps=cluster.caps.meters,
+        fleet=cluster.fleet,
         calls=list(cluster.calls.values()),
         last_call=cluster.last_call,
     )
@@ -100,64 +83,20 @@ def cluster_from(state: SnapshotState) -> Cluster:
     cluster.ended = deque(cluster.jobs[id] for id in state.ended)
     for name, unit, ledger in state.ledgers:
         _restore_meters(cluster.pools[name, unit].ledger, ledger)
-    cluster.caps.meters, cluster.fleet = _meters(state.caps), _fleet(state.fleet)
+    cluster.caps.meters, cluster.fleet = state.caps, state.fleet
     return cluster
 
 
-def _fleet_state(fleet: Fleet) -> FleetState:
-    lists = (
-        list(fleet.grown_hosts.values()),
-        list(fleet.orders.values()),
-        list(fleet.pauses.values()),
-    )
-    return FleetState(*lists, _meter_states(fleet.spending), fleet.last_order, fleet.last_machine)
-
-
-def _fleet(state: FleetState) -> Fleet:
-    fleet = Fleet()
-    fleet.grown_hosts = {machine.name: machine for machine in state.grown_hosts}
-    fleet.orders = {order.number: order for order in state.orders}
-    fleet.pauses = {(pause.pool, pause.tier): pause for pause in state.pauses}
-    fleet.spending = _meters(state.spending)
-    fleet.last_order, fleet.last_machine = state.last_order, state.last_machine
-    return fleet
-
-
 def _ledger_state(ledger: FairShareLedger) -> LedgerState:
-    accounts = {
-        name: tuple(map(_meter_state, (each.used, each.due, each.inherited, each.inherited_due)))
-        for name, each in ledger.accounts.items()
-    }
-    users = [(turn, _meter_state(meter)) for turn, meter in ledger.users.items()]
-    debug_lane = [(key, _meter_state(meter)) for key, meter in ledger.debug_lane.items()]
-    return LedgerState(accounts, users, debug_lane)
+    meters = {n: (a.used, a.due, a.inherited, a.inherited_due) for n, a in ledger.accounts.items()}
+    return LedgerState(meters, list(ledger.users.items()), list(ledger.debug_lane.items()))
 
 
 def _restore_meters(ledger: FairShareLedger, state: LedgerState) -> None:
     for name, meters in state.accounts.items():
         account = ledger.accounts[name]
-        account.used, account.due, account.inherited, account.inherited_due = map(_meter, meters)
-    ledger.users = {turn: _meter(meter) for turn, meter in state.users}
-    ledger.debug_lane = {key: _meter(meter) for key, meter in state.debug_lane}
-
-
-def _meter_states(meters: dict[str, Meter]) -> dict[str, MeterState]:
-    return {name: _meter_state(meter) for name, meter in meters.items()}
-
-
-def _meters(states: dict[str, MeterState]) -> dict[str, Meter]:
-    return {name: _meter(state) for name, state in states.items()}
-
-
-def _meter_state(meter: Meter) -> MeterState:
-    return MeterState(meter.window, meter.rate, meter.since, meter.total, meter.marks)
-
-
-def _meter(state: MeterState) -> Meter:
-    meter = Meter(state.window)
-    meter.rate, meter.since = state.rate, state.since
-    meter.total, meter.marks = state.total, state.marks
-    return meter
+        account.used, account.due, account.inherited, account.inherited_due = meters
+    ledger.users, ledger.debug_lane = dict(state.users), dict(state.debug_lane)
 
 
 # An array's tasks share one request in memory, and wherever jobs are stored. Written out for each

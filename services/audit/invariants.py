@@ -182,9 +182,7 @@ class Invariants:
                 self._drains.add((self._host(decision.host).name, decision.cause))
             case d.Undrain():
                 self._drains.discard((self._host(decision.host).name, decision.cause))
-            case d.NoteHealth(ignored=True):
-                self._dead.discard(self._host(decision.host).name)
-            case d.NoteHealth() | d.EndRepair() if decision.condition is Condition.DEAD:
+            case d.NoteHealth(_, Condition.DEAD, ignored=False) | d.EndRepair(_, Condition.DEAD):
                 self._dead.add(self._host(decision.host).name)
             case d.NoteHealth() | d.EndRepair():
                 self._dead.discard(self._host(decision.host).name)
@@ -209,13 +207,10 @@ class Invariants:
     def _admit(self, admit: d.Admit) -> None:
         if admit.job <= self._last_job:
             raise self._broken(f"job {admit.job} is admitted after job {self._last_job}")
-        request = admit.request
+        waits_for_jobs = bool(admit.request.array or admit.request.after)
         for id in d.jobs_of(admit):
-            waits_for_jobs = bool(request.array or request.after)
-            self._jobs[id], self._last_job = (
-                _TrackedJob(request.gpus, admit.min_runtime, waits_for_jobs),
-                id,
-            )
+            self._jobs[id] = _TrackedJob(admit.request.gpus, admit.min_runtime, waits_for_jobs)
+            self._last_job = id
 
     def _place(self, place: d.Place) -> None:
         job = self._waiting(place)

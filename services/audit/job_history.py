@@ -59,10 +59,8 @@ class _JobTracer:
         indices = count()
         for intake in step.intakes:
             event = intake.event
-            names_job = (
-                isinstance(event, e.CancelRequested | e.RunExited) and event.job == self._job
-            )
-            if answer := list(self._fold(step, indices, intake.answer, keep_all=names_job)):
+            is_ours = isinstance(event, e.CancelRequested | e.RunExited) and event.job == self._job
+            if answer := list(self._fold(step, indices, intake.answer, keep_all=is_ours)):
                 yield EventEntry(step.number, step.time, event)
                 yield from answer
         yield from self._fold(step, indices, step.cycle, keep_all=False)

@@ -1,8 +1,8 @@
 """Copies a verified archive into an empty log and database. It can be cut off and run again.
 
 The store goes first, in one transaction, and then the steps. Each batch of steps commits with its
-decisions, so the log always holds a valid prefix of the archive's journal. A restore
-then adds a step of its own, in which every host is lost.
+decisions, so the log always holds a valid prefix of the archive's journal. A restore then adds a
+step of its own, in which every host is lost.
 """
 
 import asyncio

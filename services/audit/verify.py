@@ -61,11 +61,8 @@ async def verify(
             f"none of the journal's steps, 1 to {head.step}, has the hash {kept_head}. "
             "Its end was cut off, it was rewritten, or that hash is another cluster's."
         )
-    decided_again = versions.pop(POLICY_VERSION, 0)
-    warnings = tuple(invariants.warnings)
-    return AuditReport(
-        head.step, decided_again, dict(versions), head.hash, kept_head_step, warnings
-    )
+    replayed, warnings = versions.pop(POLICY_VERSION, 0), tuple(invariants.warnings)
+    return AuditReport(head.step, replayed, dict(versions), head.hash, kept_head_step, warnings)
 
 
 def replay(cluster: Cluster, step: Step, before: Step | None) -> None:

@@ -70,7 +70,7 @@ class Autoscaler:
             self._last_queued = fleet.last_order
 
     async def run(self) -> None:
-        kept = [TierHost(m.name, m.pool, self._tier(m.pool, m.tier)) for m in self._inherited]
+        kept = [TierHost(h.name, h.pool, self._tier(h.pool, h.tier)) for h in self._inherited]
         done: set[int] = set()
         if self._cluster.fleet.orders:
             done = await reported_numbers(self._log, self._first_unread, OrderCarriedOut)

@@ -105,7 +105,7 @@ def cycle(plan: Plan) -> None:
     for _ in plan.rounds():
         for pool in plan.cluster.pools.values():
             if pool.is_in_demand():
-                schedule_pool(plan, PoolSnapshot(plan.cluster, pool, plan.now))
+                schedule_pool(plan, plan.snapshot_of(pool))
     preempt_runs_past_their_cap(plan)
     resize_pools(plan)
     remove_closed_budgets(plan)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
+from tenure.projections.state.pool import Pool
 from tenure.projections.state.transitions import apply
 from tenure.schemas.config.cluster import Policy
 from tenure.schemas.decisions import (
@@ -25,6 +26,7 @@ from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.units import Millis
 from tenure.services.policy import tuning
 from tenure.services.policy.notifications import notify_owner
+from tenure.services.policy.pool_snapshot import PoolSnapshot
 
 
 def next_full_pass(policy: Policy, time: Millis) -> Millis:
@@ -68,6 +70,9 @@ class Plan:
         for decision in decisions:
             self.make(decision)
         return tuple(self.decisions[before:])
+
+    def snapshot_of(self, pool: Pool) -> PoolSnapshot:
+        return PoolSnapshot(self.cluster, pool, self.now)
 
     def begin_cycle(self) -> None:
         """The cycle has its own limit on decisions, so that many events cannot crowd it out."""

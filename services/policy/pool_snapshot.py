@@ -65,7 +65,8 @@ class PoolSnapshot:
         """How soon after its start a job could be preempted and gone."""
         return max(job.min_runtime, self.shortest_run) + job.grace
 
-    def fits_before_maintenance(self, slots: Slots, job: Job, start: Millis) -> bool:
+    def has_time_for(self, slots: Slots, job: Job, start: Millis) -> bool:
+        """Whether a job that started then could be gone again before the host's maintenance."""
         if slots.maintenance_at == NEVER:
             return True
         latest = slots.maintenance_at - 2 * LAUNCH_ALLOWANCE  # one for its start, one for its end

@@ -22,9 +22,8 @@ REPORT_ALLOWANCE = 2 * SECOND
 def suspect(cluster: Cluster, host: Host, until: Millis) -> Iterator[d.Decision]:
     """Closes a sick host to new runs. It is not drained before `until`."""
     if not host.drains.keys() & {Cause.SUSPECT, Cause.FAULT}:
-        yield from drain_host(
-            cluster, host.spec.name, Cause.SUSPECT, c.FoundSick(host.fault), until
-        )
+        why = c.FoundSick(host.fault)
+        yield from drain_host(cluster, host.spec.name, Cause.SUSPECT, why, until)
 
 
 def wrong_checks(cluster: Cluster) -> set[int]:

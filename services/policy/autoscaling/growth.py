@@ -38,20 +38,15 @@ def grow_to_minimum(plan: Plan, pool: PoolConfig) -> None:
 
 def grow_for_waiting_jobs(plan: Plan, pools: Sequence[Pool]) -> set[str]:
     """Returns the names of the hosts that waiting jobs count on, which must not be given back."""
-    snapshots = [
-        PoolSnapshot(plan.cluster, pool, plan.now)
-        for pool in pools
-        if pool.budgeted or pool.reserved
-    ]
+    snapshots = [plan.snapshot_of(pool) for pool in pools if pool.budgeted or pool.reserved]
     counted_in: dict[int, _Prospective] = {}
     # No pool may grow for a job before it is known whether another has done so.
     for snapshot in snapshots if len({snapshot.pool.name for snapshot in snapshots}) > 1 else ():
         _find_hosts_for_jobs(plan, Vacancies(snapshot), counted_in, may_grow=False)
     wanted: set[str] = set()
     for vacancies in map(Vacancies, snapshots):
-        counted_in = {
-            id: each for id, each in counted_in.items() if each.pool is not vacancies.snapshot.pool
-        }
+        pool = vacancies.snapshot.pool
+        counted_in = {id: each for id, each in counted_in.items() if each.pool is not pool}
         _find_hosts_for_jobs(plan, vacancies, counted_in, may_grow=True)
         wanted |= vacancies.wanted
     return wanted
@@ -60,16 +55,15 @@ def grow_for_waiting_jobs(plan: Plan, pools: Sequence[Pool]) -> set[str]:
 def _find_hosts_for_jobs(
     plan: Plan, vacancies: Vacancies, counted_in: dict[int, _Prospective], may_grow: bool
 ) -> None:
-    """It leaves a queue after a few jobs that no host would help, so that it reaches the rest."""
+    """Gives up on a queue after a few jobs that no host would help, so as to reach the others."""
     pool, served = vacancies.snapshot.pool, 0
     for queue in _queues(vacancies.snapshot):
         misses = 0
         for job in queue:
             if served == tuning.JOBS_GROWN_FOR or plan.is_full():
                 return
-            if (counted := counted_in.get(job.id)) and (
-                may_grow or _prefers(job, counted.pool, pool)
-            ):
+            counted = counted_in.get(job.id)
+            if counted and (may_grow or _prefers(job, counted.pool, pool)):
                 continue
             if not _is_capped(plan, job, counted_in) and (
                 vacancies.fill(job) or (may_grow and _provide_for(plan, vacancies, job))
@@ -104,18 +98,11 @@ def _provide_for(plan: Plan, vacancies: Vacancies, job: Job) -> bool:
     """A gang that is too wide for the tiers alone may also count on hosts that it may preempt."""
     if _grow_for(plan, vacancies, job):
         return True
-    snapshot = vacancies.snapshot
-    obstacles = (
-        why_tier_blocked(snapshot.cluster, snapshot.pool.config, t, 1, snapshot.now)
-        for t in snapshot.pool.config.tiers
-    )
-    if (
-        job.reservation
-        or not is_gang(snapshot.pool, job.shape)
-        or (all(obstacles) and not vacancies.hosts)
-    ):
+    pool, config = vacancies.snapshot.pool, vacancies.snapshot.pool.config
+    blocked = (why_tier_blocked(plan.cluster, config, tier, 1, plan.now) for tier in config.tiers)
+    if job.reservation or not is_gang(pool, job.shape) or (all(blocked) and not vacancies.hosts):
         return False
-    with vacancies.counting(_preemptible_hosts(snapshot, job)):
+    with vacancies.counting(_preemptible_hosts(vacancies.snapshot, job)):
         return vacancies.fill(job) or _grow_for(plan, vacancies, job)
 
 
@@ -145,20 +132,13 @@ def _grow_for(plan: Plan, vacancies: Vacancies, job: Job) -> bool:
 def _has_earlier_choice(plan: Plan, pool: Pool, job: Job) -> bool:
     """Whether a pool that it prefers can grow for it."""
     earlier = plan.cluster.choices_of(job)[: job.pools.index(pool.name)] if job.is_in_queue else []
-    snapshots = (
-        PoolSnapshot(plan.cluster, other, plan.now) for other in earlier if other.config.tiers
-    )
-    return any(
-        snapshot.account_of(job).share and purchases_for(Vacancies(snapshot), job)
-        for snapshot in snapshots
-    )
+    others = (plan.snapshot_of(other) for other in earlier if other.config.tiers)
+    return any(o.account_of(job).share and purchases_for(Vacancies(o), job) for o in others)
 
 
-def _grow(
-    plan: Plan, pool: PoolConfig, tier: Tier, count: int, why: c.GrowCause
-) -> tuple[str, ...]:
+def _grow(plan: Plan, pool: PoolConfig, tier: Tier, count: int, why: c.GrowCause) -> Sequence[str]:
     fleet, until = plan.cluster.fleet, plan.now + tier.join_timeout
-    names = tuple(f"{pool.host_prefix(tier)}{fleet.last_machine + n + 1}" for n in range(count))
+    names = tuple(f"{pool.host_prefix(tier)}{fleet.last_host + n + 1}" for n in range(count))
     plan.make(Grow(fleet.last_order + 1, pool.name, tier.name, names, tier.price, until, why))
     plan.wake(until)
     return names

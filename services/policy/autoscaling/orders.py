@@ -90,6 +90,6 @@ def _pause(
 ) -> Iterator[d.Decision]:
     tier = cluster.config.pool(grown.pool).tier(grown.tier)
     assert tier is not None
-    before = cluster.fleet.pauses.get((grown.pool, tier.name))
+    before = cluster.fleet.pauses.get(grown.pool, {}).get(tier.name)
     if before is None or before.until < now + tier.retry_after:
         yield d.PauseTier(grown.pool, tier.name, now + tier.retry_after, why)

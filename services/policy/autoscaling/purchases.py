@@ -57,10 +57,8 @@ def _obstacles(vacancies: Vacancies, job: Job) -> Iterator[str]:
             continue
         count = _most_of(vacancies.snapshot, tier, missing) or missing
         if not (obstacle := _why_blocked(vacancies, job, layout, tier, count, price)):
-            obstacle, price = (
-                _why_blocked(vacancies, job, layout, tier, missing),
-                price + count * price_of(tier.price),
-            )
+            obstacle = _why_blocked(vacancies, job, layout, tier, missing)
+            price += count * price_of(tier.price)
         yield from filter(None, [obstacle])
 
 
@@ -76,10 +74,8 @@ def _from_several(
 ) -> Purchases:
     purchases = Purchases()
     for tier in among:
-        count, price = (
-            _most_of(vacancies.snapshot, tier, missing),
-            sum(price_of(t.price) * n for t, n in purchases),
-        )
+        count = _most_of(vacancies.snapshot, tier, missing)
+        price = sum(price_of(t.price) * n for t, n in purchases)
         if count and not _why_blocked(vacancies, job, layout, tier, count, price):
             purchases.append((tier, count))
             missing -= count
@@ -89,15 +85,13 @@ def _from_several(
 def _why_blocked(
     vacancies: Vacancies, job: Job, layout: Layout, tier: Tier, count: int, beside: int = 0
 ) -> str | None:
-    snapshot = vacancies.snapshot
+    snapshot, pool = vacancies.snapshot, vacancies.snapshot.pool.config
     if host := _find_misdescribed(snapshot, job, layout, tier):
         return f"{host} is not as {tier.name} is described, and does not suit it"
     is_spare_use = tier.host.gpus and not job.request.gpus
     if is_spare_use and vacancies.expected(layout) >= layout.members:
         return f"a job with no GPU is no reason for more of {tier.name}"
-    return why_tier_blocked(
-        snapshot.cluster, snapshot.pool.config, tier, count, snapshot.now, beside
-    )
+    return why_tier_blocked(snapshot.cluster, pool, tier, count, snapshot.now, beside)
 
 
 def _find_misdescribed(snapshot: PoolSnapshot, job: Job, layout: Layout, tier: Tier) -> str | None:

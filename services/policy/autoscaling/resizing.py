@@ -17,5 +17,5 @@ def resize_pools(plan: Plan) -> None:
     wanted = growth.grow_for_waiting_jobs(plan, by_unit)
     for pool in pools:
         shrinking.drain_surplus(plan, pool, wanted)
-    for pause in cluster.fleet.pauses.values():
-        plan.is_due(pause.until)
+    for pause in (each for pauses in cluster.fleet.pauses.values() for each in pauses.values()):
+        plan.is_due(pause.until)  # This wakes the core when the pause ends.

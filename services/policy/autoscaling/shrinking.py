@@ -27,14 +27,12 @@ def give_back_hosts(plan: Plan, pool: PoolConfig) -> None:
             return
         if host is None:
             if plan.is_due(grown.join_by):
-                plan.make_all(
-                    give_back_and_pause(cluster, plan.now, grown, c.NeverJoined(grown.name))
-                )
+                never_joined = c.NeverJoined(grown.name)
+                plan.make_all(give_back_and_pause(cluster, plan.now, grown, never_joined))
         elif not cluster.running_on(grown.name):
             leaving = host.drains.get(Cause.SHRINK) or host.drains.get(Cause.RECLAIM)
-            failed = not host.is_held_by_operator and (
-                host.broken or (not host.repair and host.lost)
-            )
+            is_lost = not host.repair and host.lost  # A repair may reboot it.
+            failed = not host.is_held_by_operator and (host.broken or is_lost)
             is_paused = cluster.fleet.pause_of(pool.name, grown.tier, plan.now)
             if failed and not (leaving or is_paused):
                 plan.make_all(give_back_and_pause(cluster, plan.now, grown, failed))
@@ -46,8 +44,7 @@ def drain_hosts_over_limits(plan: Plan, pool: PoolConfig) -> None:
     """Drains hosts past a tier's limit, and others while the cap still pays for emptying them."""
     cluster, cap = plan.cluster, pool.spending_cap
     for tier in pool.tiers:
-        staying = _staying(cluster, pool, tier)
-        for grown in staying[tier.max_hosts :]:
+        for grown in _staying(cluster, pool, tier)[tier.max_hosts :]:
             _drain(plan, grown, c.AboveMaxHosts(tier.name, tier.max_hosts))
     while cap is not None and not plan.is_full():
         priced = [each for each in _first_to_go(cluster, pool) if each.price]
@@ -97,9 +94,8 @@ def drain_surplus(plan: Plan, pool: PoolConfig, wanted: Container[str]) -> None:
 
 def _first_to_go(cluster: Cluster, pool: PoolConfig) -> list[GrownHost]:
     """The newest of a tier go first."""
-    order, grown_hosts = pool.tiers_to_shrink(), cluster.fleet.grown_hosts_of(pool.name)
-    grown_hosts.reverse()
-    return sorted(grown_hosts, key=lambda grown: order.index(grown.tier))
+    order, newest_first = pool.tiers_to_shrink(), cluster.fleet.grown_hosts_of(pool.name)[::-1]
+    return sorted(newest_first, key=lambda grown: order.index(grown.tier))
 
 
 def _staying(cluster: Cluster, pool: PoolConfig, tier: Tier) -> list[GrownHost]:

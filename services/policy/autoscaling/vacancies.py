@@ -91,18 +91,17 @@ class Vacancies:
     def _usable(self, job: Job, layout: Layout) -> dict[str | None, list[Vacancy]]:
         groups: dict[str | None, list[Vacancy]] = defaultdict(list)
         for each in self.hosts:
-            if not each.suits(layout) or (
-                each.slots and not self._is_usable(each.slots, job, layout)
-            ):
-                continue
-            if each.filled + self._part_of(each.spec, job, layout) <= 1 + 1e-9:
+            usable = each.suits(layout) and self._is_usable(each.slots, job, layout)
+            if usable and each.filled + self._part_of(each.spec, job, layout) <= 1 + 1e-9:
                 groups[group_of(each.spec, job)].append(each)
         return groups
 
-    def _is_usable(self, slots: Slots, job: Job, layout: Layout) -> bool:
+    def _is_usable(self, slots: Slots | None, job: Job, layout: Layout) -> bool:
         """Maintenance, the debug lane or a device in use may keep a job from an empty host."""
+        if slots is None:
+            return True
         snapshot, kind = self.snapshot, (job.shape, self.snapshot.shortest_stay_of(job))
-        if not snapshot.fits_before_maintenance(slots, job, snapshot.now):
+        if not snapshot.has_time_for(slots, job, snapshot.now):
             return False
         if layout.members == 1 and not job.reservation and kind not in self._has_room:
             self._has_room[kind] = find_room(snapshot, job) is not None

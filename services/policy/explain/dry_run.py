@@ -4,10 +4,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from tenure.projections.state.jobs import Job
-from tenure.schemas.units import NEVER, Millis
+from tenure.schemas.units import NEVER, Millis, Parts
 from tenure.services.policy.placement.layouts import fits_ready_hosts
 from tenure.services.policy.placement.offers import Placement
-from tenure.services.policy.placement.search import Search, find_room
+from tenure.services.policy.placement.search import find_room
 from tenure.services.policy.plan import next_full_pass
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.candidates import Candidates
@@ -28,7 +28,7 @@ class Feasibility(Enum):
 class DryRunResult(NamedTuple):
     feasibility: Feasibility
     placement: Placement | None = None
-    eligible: float = 0  # the slots of the runs that it may preempt, if those are too few
+    eligible: Parts = 0  # of the runs that it may preempt, if those are too few
 
 
 class DryRun:
@@ -41,13 +41,8 @@ class DryRun:
 
     def of(self, job: Job) -> DryRunResult:
         in_debug_lane = job.debug and debug_lane.why_blocked(self.snapshot, job) is None
-        key = (
-            equivalence_class(self.snapshot, job),
-            job.min_runtime,
-            job.grace,
-            in_debug_lane,
-            job.request.user,
-        )
+        terms = job.min_runtime, job.grace, job.request.user
+        key = equivalence_class(self.snapshot, job), terms, in_debug_lane
         if key not in self._found:
             self._found[key] = self._find(job, in_debug_lane)
         return self._found[key]
@@ -76,23 +71,16 @@ class DryRun:
         if not fits_ready_hosts(snapshot.pool, job):
             return DryRunResult(Feasibility.HOSTS_OUT)
         if not snapshot.may_preempt(job):
-            placement = Search(snapshot, job).free()
-            return DryRunResult(
-                Feasibility.HAS_ROOM if placement else Feasibility.IDLE_ONLY, placement
-            )
-        if (
-            placement := candidates.find_in_debug_lane(job)
-            if in_debug_lane
-            else find_room(snapshot, job)
-        ):
-            return DryRunResult(Feasibility.HAS_ROOM, placement)
+            room = find_room(snapshot, job)
+            return DryRunResult(Feasibility.HAS_ROOM if room else Feasibility.IDLE_ONLY, room)
+        room = candidates.find_in_debug_lane(job) if in_debug_lane else find_room(snapshot, job)
+        if room:
+            return DryRunResult(Feasibility.HAS_ROOM, room)
         if placement := candidates.find(job):
             return DryRunResult(Feasibility.MUST_PREEMPT, placement)
         if not candidates.may_reserve(job) and (
             placement := candidates.find_among(job, candidates.running)
         ):
             return DryRunResult(Feasibility.NO_RESERVATION_LEFT, placement)
-        victims = candidates.all_eligible(job).values()
-        return DryRunResult(
-            Feasibility.TOO_FEW_ELIGIBLE, eligible=sum(victim.size for victim in victims)
-        )
+        eligible = sum(run.parts for run in candidates.all_eligible(job).values())
+        return DryRunResult(Feasibility.TOO_FEW_ELIGIBLE, None, eligible)

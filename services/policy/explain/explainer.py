@@ -49,12 +49,11 @@ class Explainer:
             return Why(f"job {job.id} is stopping: {job.reason}.")
         if job.run.is_idle:
             return Why(f"job {job.id} is running, but {job.reason}. {_idle_warning(self._cluster)}")
+        words = f"job {job.id} is running"
         if left > 0:
-            words = f"job {job.id} is running, protected for another {format_wait(left)}."
+            words += f", protected for another {format_wait(left)}."
         else:
-            words = (
-                f"job {job.id} is running. It is past its minimum runtime, and may be preempted."
-            )
+            words += ". It is past its minimum runtime, and may be preempted."
         warnings = _drain_warning(self._cluster, job), restart_warning(job)
         return Why(" ".join(filter(None, (words, *warnings))))
 
@@ -101,10 +100,8 @@ class Explainer:
             return [(choices[0], pending_reason(choices[0], job))]
         found = []
         for dry_run in sorted(choices, key=lambda dry_run: dry_run.start_of(job)):
-            brief, detail = pending_reason(dry_run, job)
-            found.append(
-                (dry_run, PendingReason(f"in {dry_run.snapshot.pool.name}, {brief}", detail))
-            )
+            (brief, detail), name = pending_reason(dry_run, job), dry_run.snapshot.pool.name
+            found.append((dry_run, PendingReason(f"in {name}, {brief}", detail)))
         return found
 
 

@@ -4,7 +4,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from tenure.projections.state.jobs import Job
-from tenure.schemas.units import Millis, format_duration, format_wait
+from tenure.schemas.units import Millis, Parts, amount_of, format_duration, format_wait
 from tenure.schemas.wording import first_few, plural
 from tenure.services.policy import tuning
 from tenure.services.policy.autoscaling.purchases import describe_growth
@@ -47,17 +47,13 @@ def _in_queue(dry_run: DryRun, job: Job) -> PendingReason:
     if kind is Feasibility.HAS_ROOM and placement:
         return _has_room(snapshot, placement)
     if placement:
-        reason = _must_preempt(
-            dry_run, job, placement, may_reserve=kind is Feasibility.MUST_PREEMPT
-        )
+        reason = _must_preempt(dry_run, job, placement)
     elif kind is Feasibility.IDLE_ONLY:
         reason = _idle_only(snapshot, job)
     else:
         reason = _too_few_eligible(snapshot, job, eligible)
     if job.debug and (limit := debug_lane.why_blocked(snapshot, job)):
-        return PendingReason(
-            f"it may not use the debug lane, as {limit}; {reason.brief}", reason.detail
-        )
+        return reason._replace(brief=f"it may not use the debug lane, as {limit}; {reason.brief}")
     return reason
 
 
@@ -92,20 +88,17 @@ def _has_room(snapshot: PoolSnapshot, placement: Placement) -> PendingReason:
     return PendingReason(f"it can start on {where} within {_until(snapshot, placement.ready)}")
 
 
-def _must_preempt(
-    dry_run: DryRun, job: Job, placement: Placement, may_reserve: bool
-) -> PendingReason:
+def _must_preempt(dry_run: DryRun, job: Job, placement: Placement) -> PendingReason:
     snapshot = dry_run.snapshot
     where = first_few([member.host for member in placement.members])
     if (time := dry_run.may_preempt_at(job)) > snapshot.now:
         why = f"it waits another {_until(snapshot, time)} for a run to end before it preempts one"
-    elif may_reserve:
+    elif dry_run.of(job).feasibility is Feasibility.MUST_PREEMPT:
         why = "it is in line for a reservation"
     else:
         why = "the pool has as many reservations as it may"
-    detail = (
-        f"It may preempt on {where}, which can be clear in {_until(snapshot, placement.ready)}."
-    )
+    wait = _until(snapshot, placement.ready)
+    detail = f"It may preempt on {where}, which can be clear in {wait}."
     return PendingReason(f"{shortfall(snapshot, job)}, and {why}", detail)
 
 
@@ -114,10 +107,10 @@ def _idle_only(snapshot: PoolSnapshot, job: Job) -> PendingReason:
     return PendingReason(f"{cause}, so it takes only what is idle, and {shortfall(snapshot, job)}")
 
 
-def _too_few_eligible(snapshot: PoolSnapshot, job: Job, eligible: float) -> PendingReason:
+def _too_few_eligible(snapshot: PoolSnapshot, job: Job, eligible: Parts) -> PendingReason:
     pool, eligibility = snapshot.pool, Eligibility(snapshot, job)
     may_take = "may preempt too little" if eligible else "may preempt nothing"
-    if eligible >= job.size:
+    if eligible >= job.parts:
         may_take = "the runs that it may preempt are spread over too many hosts"
         may_take += ", or their GPUs are reserved for other jobs" if pool.reserved else ""
     own = eligibility.account.held
@@ -126,7 +119,7 @@ def _too_few_eligible(snapshot: PoolSnapshot, job: Job, eligible: float) -> Pend
         "than its own would with it running."
     )
     if eligible:
-        detail += f" That gives it {plural(eligible, pool.unit)}."
+        detail += f" That gives it {plural(amount_of(eligible), pool.unit)}."
     if own:
         long_wait = format_duration(snapshot.policy.scaled(tuning.LONG_WAIT))
         detail += (
@@ -136,9 +129,8 @@ def _too_few_eligible(snapshot: PoolSnapshot, job: Job, eligible: float) -> Pend
     if job.debug and debug_lane.why_blocked(snapshot, job) is None:
         detail += " The debug lane preempts no protected run, and no gang."
     if stuck := min(filter(snapshot.is_overdue, pool.stopping.values()), key=_id, default=None):
-        detail += (
-            f" Job {stuck.id} is past its grace, and is still on {first_few(stuck.running.hosts)}."
-        )
+        hosts = first_few(stuck.running.hosts)
+        detail += f" Job {stuck.id} is past its grace, and is still on {hosts}."
     if avoided := [slots.host for slots in suited_hosts(pool, job) if slots.avoided]:
         detail += f" Some GPUs of {first_few(avoided)} are avoided: they are busy outside any run."
     standing = snapshot.shown_standing(eligibility.account)

@@ -20,27 +20,19 @@ def shortfall(snapshot: PoolSnapshot, job: Job) -> str:
     where = f" on the {plural(len(hosts), 'host')} of {ready} that suit it" * (len(hosts) < ready)
     large = [slots for slots in hosts if _usable(slots, job).bit_count() >= layout.each]
     if not large and needs.shares_gpus:
-        most = max(
-            (WHOLE if s.free else max(s.shared_left.values(), default=0) for s in hosts), default=0
-        )
-        if 0 < most < layout.gpu_parts[0]:
+        left = (WHOLE if s.free else max(s.shared_left.values(), default=0) for s in hosts)
+        if 0 < (most := max(left, default=0)) < layout.gpu_parts[0]:
             return f"no GPU has more than {most / WHOLE:g} left{where}"
     if not any(_usable(slots, job) for slots in hosts):
         return f"no {unit} is free{where}"
-    if closing := [
-        slots.host
-        for slots in large
-        if not snapshot.fits_before_maintenance(slots, job, snapshot.now)
-    ]:
+    if closing := [s.host for s in large if not snapshot.has_time_for(s, job, snapshot.now)]:
         return f"it could not be gone from {first_few(closing)} before the maintenance there"
     if layout.members > 1 and (lack := _shortfall_of_hosts(job, layout, large)):
         return lack
     if not large:
         most = max(_usable(slots, job).bit_count() for slots in hosts)
         return f"no host has more than {plural(most, unit)} free{where}"
-    unreserved = [
-        s for s in large if (_usable(s, job) & ~s.reserved_mask).bit_count() >= layout.each
-    ]
+    unreserved = [s for s in large if _unreserved(s, job).bit_count() >= layout.each]
     if not unreserved:
         return f"the free {unit}s are reserved for a job that starts before this one could be gone"
     for slots in unreserved:
@@ -52,8 +44,11 @@ def shortfall(snapshot: PoolSnapshot, job: Job) -> str:
 
 
 def _usable(slots: Slots, job: Job) -> int:
-    part = gpu_part_on(slots.spec, job.request.needs)
-    return slots.free | sum(1 << gpu for gpu, left in slots.shared_left.items() if left >= part)
+    return slots.with_room_for(gpu_part_on(slots.spec, job.request.needs))
+
+
+def _unreserved(slots: Slots, job: Job) -> int:
+    return _usable(slots, job) & ~slots.reserved_mask
 
 
 def _shortfall_of_hosts(job: Job, layout: Layout, large: list[Slots]) -> str | None:
@@ -68,7 +63,7 @@ def _shortfall_of_hosts(job: Job, layout: Layout, large: list[Slots]) -> str | N
 
 
 def _shortfall_of_amounts(slots: Slots, job: Job, layout: Layout) -> str | None:
-    mask = lowest(_usable(slots, job) & ~slots.reserved_mask, layout.each)
+    mask = lowest(_unreserved(slots, job), layout.each)
     lack = shortage(slots, Allocation(job, mask, grant(job.request, slots, mask)), set())
     if MEMORY in lack:
         return f"is {format_size(lack[MEMORY])} short of memory"

@@ -1,6 +1,7 @@
 """What would start a job sooner: it is tried again with fewer GPUs, and a shorter protection."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 
 from msgspec.structs import replace
@@ -24,16 +25,13 @@ def suggestions(dry_run: DryRun, job: Job) -> Iterator[str]:
     start = dry_run.start_of(job) - (LAUNCH_ALLOWANCE if job.reservation else 0)
     least = snapshot.policy.scaled(tuning.DEBUG_MIN_RUNTIME)
     in_debug_lane = job.request.gpus > tuning.DEBUG_GPUS and job.min_runtime > least
-    narrower = (
-        _variant(snapshot, job, width, job.min_runtime) for width in _narrower(snapshot, job)
-    )
-    shorter = (
-        _variant(snapshot, job, job.width, time) for time in _other_min_runtimes(snapshot, job)
-    )
+    varied = partial(_variant, snapshot, job)
+    narrower = (varied(width, job.min_runtime) for width in _narrower(snapshot, job))
+    shorter = (varied(job.width, time) for time in _other_min_runtimes(snapshot, job))
     found = _first_before(dry_run, narrower, start) + _first_before(dry_run, shorter, start)
     if in_debug_lane and not job.request.needs.hosts and snapshot.policy.debug_lane:
         best = min(map(dry_run.start_of, found), default=start)
-        found += _first_before(dry_run, [_variant(snapshot, job, tuning.DEBUG_GPUS, least)], best)
+        found += _first_before(dry_run, [varied(tuning.DEBUG_GPUS, least)], best)
     for variant in found:
         wait = dry_run.start_of(variant) - snapshot.now
         when = f"in {format_wait(wait)}" if wait > 0 else "now"
@@ -57,17 +55,11 @@ def _other_min_runtimes(snapshot: PoolSnapshot, job: Job) -> list[Millis]:
     """Shorter ones, which fit the gaps before reservations. An unallocated job is offered one."""
     policy, debug = snapshot.policy, snapshot.policy.scaled(tuning.DEBUG_MIN_RUNTIME)
     if not job.min_runtime:
-        return [
-            time
-            for time in (policy.default_min_runtime, debug)
-            if 0 < time <= policy.max_min_runtime
-        ]
+        usual = policy.default_min_runtime, debug
+        return [time for time in usual if 0 < time <= policy.max_min_runtime]
     spent = snapshot.now + job.grace + policy.grace + LAUNCH_ALLOWANCE
-    gaps = (
-        each.backfill_until - spent
-        for each in snapshot.pool.reservation_statuses()
-        if each.job is not job
-    )
+    statuses = snapshot.pool.reservation_statuses()
+    gaps = (each.backfill_until - spent for each in statuses if each.job is not job)
     halves = (job.min_runtime >> count for count in range(1, HALVINGS + 1))
     times = {debug, *halves, *(gap - gap % snapshot.shortest_run for gap in gaps)}
     return sorted((time for time in times if 0 < time < job.min_runtime), reverse=True)

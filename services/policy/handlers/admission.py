@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job, Shape, admitted, constraints_of, width_of
@@ -80,6 +80,7 @@ def _terms(
     if isinstance(pools := _pools(cluster, request, shape), str):
         return pools
     layouts = (each for pool in pools for each in layouts_of(pool, shape))
+    is_debug = debug_lane.is_debug_job(policy, request.gpus, min_runtime)
     terms = Admit(
         job=id,
         request=request,
@@ -87,8 +88,7 @@ def _terms(
         min_runtime=min_runtime,
         grace=policy.grace if request.grace is None else request.grace,
         why=why,
-        debug=debug_lane.is_debug_job(policy, request.gpus, min_runtime)
-        and request.needs.hosts < 2,
+        debug=is_debug and request.needs.hosts < 2,
         pools=tuple(pool.name for pool in pools),
         gpu_part=max(layout.gpu_parts[1] for layout in layouts),
         account=account,
@@ -134,11 +134,8 @@ def _pools(cluster: Cluster, request: JobRequest, shape: Shape) -> list[Pool] | 
     known = {pool.name: pool for pool in cluster.pools_for(request.gpus)}
     if not known:
         return "no host has joined the cluster yet. Start `tenure agent` on one."
-    for name in request.pools:
-        if name not in known:
-            return (
-                f"there is no pool {name[:MAX_TEXT_LENGTH]!r} with hosts. Use {', '.join(known)}."
-            )
+    if unknown := [name[:MAX_TEXT_LENGTH] for name in request.pools if name not in known]:
+        return f"there is no pool {unknown[0]!r} with hosts. Use {', '.join(known)}."
     if request.pools:
         pools = [known[name] for name in dict.fromkeys(request.pools)]
     else:
@@ -149,10 +146,8 @@ def _pools(cluster: Cluster, request: JobRequest, shape: Shape) -> list[Pool] | 
         return f"each pool takes only jobs that name it. Name one of: {', '.join(known)}."
     obstacles = {pool.name: why_never_fits(pool, shape) for pool in pools}
     if all(obstacles.values()):
-        named = len(known) > 1
-        return " ".join(
-            f"In pool {n}, {why}" if named else f"{why}" for n, why in obstacles.items()
-        )
+        opening = "In pool {}, " if len(known) > 1 else ""
+        return " ".join(f"{opening.format(name)}{why}" for name, why in obstacles.items())
     return [pool for pool in pools if not obstacles[pool.name]]
 
 
@@ -185,9 +180,7 @@ def _refuse_repeat(earlier: Job, request: JobRequest) -> Refuse:
         refusal, reason = Refusal.REPEATED, f"this is job {earlier.id} again"
     else:
         refusal = Refusal.CONFLICT
-        differing = (
-            name for name in was.__struct_fields__ if getattr(was, name) != getattr(asked, name)
-        )
+        differing = (name for name, value in asdict(was).items() if value != getattr(asked, name))
         what = ", ".join(differing).replace("command", "command or folder")
         reason = (
             f"the key {request.key!r} belongs to job {earlier.id}, which asked for something "

@@ -29,25 +29,22 @@ _UNDONE_BY = {
 
 def change_budget(cluster: Cluster, now: Millis, event: BudgetChanged) -> Iterator[d.Decision]:
     change, start = event.change, max(now, event.start or now)
-    is_planned = start > now or event.until is not None
+    is_planned, why = start > now or event.until is not None, c.ManagersNote(event.reason)
     if fault := next(_faults(cluster, change), None) or _time_fault(cluster, now, event):
         yield d.Refuse(d.Refusal.INVALID, fault)
     elif _is_repeated(cluster, event) if is_planned else _changes_nothing(cluster, change):
         yield d.Refuse(d.Refusal.REPEATED, "that is so already")
     elif is_planned:
         number = cluster.config_state.last_plan + 1
-        yield d.PlanChange(
-            number, change, start, event.until, event.by, c.ManagersNote(event.reason)
-        )
+        yield d.PlanChange(number, change, start, event.until, event.by, why)
     else:
-        yield d.ChangeBudget(change, event.by, c.ManagersNote(event.reason))
+        yield d.ChangeBudget(change, event.by, why)
 
 
 def call_off(cluster: Cluster, now: Millis, event: ChangeCalledOff) -> Iterator[d.Decision]:
     if event.number in cluster.config_state.plans:
-        yield d.EndChange(
-            event.number, c.Requested(c.RequestKind.CALLED_OFF, event.by, event.reason)
-        )
+        why = c.Requested(c.RequestKind.CALLED_OFF, event.by, event.reason)
+        yield d.EndChange(event.number, why)
     elif 0 < event.number <= cluster.config_state.last_plan:
         yield d.Refuse(d.Refusal.REPEATED, f"change {event.number} is over already")
     else:
@@ -56,8 +53,6 @@ def call_off(cluster: Cluster, now: Millis, event: ChangeCalledOff) -> Iterator[
 
 def apply_planned_changes(plan: Plan) -> None:
     config_state = plan.cluster.config_state
-    if not config_state.plans:
-        return
     for _, number in sorted([(each.start, number) for number, each in config_state.plans.items()]):
         planned = config_state.plans[number]
         if plan.is_full():
@@ -124,14 +119,10 @@ def _faults(cluster: Cluster, change: BudgetChange) -> Iterator[str]:
         yield f"{parent_of(name)} is closed. Reopen that."
     if change.pool is not None and all(change.pool != pool for pool, _ in cluster.pools):
         yield f"there is no pool {change.pool[:MAX_TEXT_LENGTH]!r}. See `tenure pools`."
-    named = {*change.members, *change.managers}
-    if (
-        not all(map(is_valid_name, named))
-        or len(named | cluster.config_state.people.keys()) > MAX_PEOPLE
-    ):
+    named, people = {*change.members, *change.managers}, cluster.config_state.people
+    if not all(map(is_valid_name, named)) or len(named | people.keys()) > MAX_PEOPLE:
         yield "a name is empty, unprintable or too long, or there are too many people."
-    after = config_after(cluster.config_state.lasting, change)
-    if fault := find_config_fault(after):
+    if fault := find_config_fault(config_after(cluster.config_state.lasting, change)):
         yield fault
 
 
@@ -156,7 +147,7 @@ def _time_fault(cluster: Cluster, now: Millis, event: BudgetChanged) -> str | No
     if (start > now or until) and len(cluster.config_state.plans) >= MAX_PLANNED_CHANGES:
         return f"{MAX_PLANNED_CHANGES:,} changes are planned already. Call some off."
     changes = (event.change, *(plan.change for plan in cluster.config_state.plans.values()))
-    if (start > now or until) and sum(len(c.members + c.managers) for c in changes) > MAX_PEOPLE:
+    if (start > now or until) and sum(len(x.members + x.managers) for x in changes) > MAX_PEOPLE:
         return f"the planned changes would name over {MAX_PEOPLE:,} people. Call some off."
     return None
 

@@ -11,7 +11,7 @@ from tenure.schemas.config.changes import Person, is_valid_name
 from tenure.schemas.config.cluster import Config, find_config_fault
 from tenure.schemas.limits import MAX_PEOPLE, MAX_TEXT_LENGTH
 from tenure.schemas.units import Millis
-from tenure.services.policy.autoscaling import orders
+from tenure.services.policy.autoscaling.orders import tier_left_with_hosts
 from tenure.services.policy.handlers import admission
 
 
@@ -25,16 +25,14 @@ def configure(cluster: Cluster, now: Millis, event: e.ConfigChanged) -> Iterator
     elif event.version not in (None, config_state.version):
         reason = "someone has changed the configuration meanwhile. Look at the difference again."
         yield d.Refuse(d.Refusal.CONFLICT, reason)
-    elif conflict := _job_left_without_budget(cluster, config) or orders.tier_left_with_hosts(
-        cluster, config
-    ):
-        yield d.Refuse(d.Refusal.CONFLICT, conflict)
+    elif fault := _job_without_budget(cluster, config) or tier_left_with_hosts(cluster, config):
+        yield d.Refuse(d.Refusal.CONFLICT, fault)
     else:
         why = c.Requested(c.RequestKind.CONFIGURED, event.by, event.reason)
         yield d.Configure(config, why, event.file)
 
 
-def _job_left_without_budget(cluster: Cluster, config: Config) -> str | None:
+def _job_without_budget(cluster: Cluster, config: Config) -> str | None:
     leaves = set(config.leaves())
     for job in cluster.live.values():
         if job.budget not in leaves:

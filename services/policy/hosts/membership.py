@@ -95,10 +95,8 @@ def _why_refused(cluster: Cluster, spec: HostSpec) -> str | None:
     if fault := next(host_faults(spec), None):
         return f"{spec.name} cannot join: {fault}"
     if grown := cluster.fleet.grown_hosts.get(spec.name):
-        is_in_its_pool = spec.pool == grown.pool
-        return (
-            None if is_in_its_pool else f"{spec.name} was grown for pool {grown.pool}. Join that."
-        )
-    if spec.name not in cluster.hosts and cluster.config.is_tier_host(spec.name):
+        if spec.pool != grown.pool:
+            return f"{spec.name} was grown for pool {grown.pool}. Join that."
+    elif spec.name not in cluster.hosts and cluster.config.is_tier_host(spec.name):
         return f"{spec.name} has a tier's name, and was given back or never asked for. Stop it."
     return None

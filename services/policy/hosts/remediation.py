@@ -44,9 +44,8 @@ def checked(cluster: Cluster, now: Millis, event: HostChecked) -> Iterator[d.Dec
         yield from _note_health(cluster, now, note)
         yield from _drain_if_allowed(cluster, now, host)
         if _is_sick_in_use(host) and not were_operators_told:
-            why = c.SickButInUse(
-                name, host.finding, _hosts_out(cluster, host), _max_drains(cluster)
-            )
+            out = _hosts_out(cluster, host)
+            why = c.SickButInUse(name, host.finding, out, _max_drains(cluster))
             yield from notify_operators(cluster, why, host=name)
 
 
@@ -125,7 +124,7 @@ def _suspect_if_allowed(cluster: Cluster, host: Host, until: Millis) -> Iterator
 
 
 def _reopen_suspect(plan: Plan, host: Host) -> Iterator[d.Decision]:
-    """It reopens if it is well again, or if it only failed launches and cannot be repaired."""
+    """Reopens a host that is well again, or that only failed launches and cannot be repaired."""
     name = host.spec.name
     is_due = host.is_sick and plan.is_due(host.suspect_until)
     if is_due and not host.fails_checks and not _may_drain(plan.cluster, host):

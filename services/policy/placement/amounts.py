@@ -77,10 +77,8 @@ def _devices(scope: SearchScope, slots: Slots) -> tuple[int, ...] | None:
     """Free ones first. Jobs with GPUs and jobs with none never preempt each other for a device."""
     if not scope.needs.devices:
         return ()
-    snapshot = scope.snapshot
-    other_unit = snapshot.cluster.slots_of(
-        slots.host, Unit.CPU if snapshot.pool.unit is Unit.GPU else Unit.GPU
-    )
+    snapshot, for_gpus = scope.snapshot, scope.job.request.gpus
+    other_unit = snapshot.cluster.slots_of(slots.host, Unit.CPU if for_gpus else Unit.GPU)
     others = (*other_unit.running.values(), *other_unit.reserved.values(), *slots.reserved.values())
     unavailable = {i for each in others if each.job is not scope.job for i in each.member.devices}
     ranks = {}
@@ -114,9 +112,7 @@ class _Option(NamedTuple):
 def shared_offer(scope: SearchScope, slots: Slots, count: int, part: Parts) -> Offer | None:
     usable = (1 << slots.size) - 1 & ~scope.unavailable(slots, shares=True)
     if scope.candidates is None:
-        usable &= slots.free | mask_of(
-            gpu for gpu, left in slots.shared_left.items() if left >= part
-        )
+        usable &= slots.with_room_for(part)
     options = sorted(filter(None, (_option(scope, slots, g, part) for g in indices_of(usable))))
     if len(options) < count:
         return None
@@ -131,10 +127,10 @@ def shared_offer(scope: SearchScope, slots: Slots, count: int, part: Parts) -> O
 
 def _option(scope: SearchScope, slots: Slots, gpu: int, part: Parts) -> _Option | None:
     now, bit = scope.snapshot.now, 1 << gpu
-    reservations = [c for c in slots.reserved.values() if c.mask & bit and c.job is not scope.job]
+    reservations = [r for r in slots.reserved.values() if r.mask & bit and r.job is not scope.job]
     runs = [slots.running[id] for id in sorted(slots.running) if slots.running[id].mask & bit]
     room = WHOLE - sum(run.member.gpu_part for run in runs)
-    for reservation in (reservation for reservation in reservations if reservation.is_shared):
+    for reservation in (each for each in reservations if each.is_shared):
         leaving = [run for run in runs if run.is_in_way_of(reservation)]
         room -= max(0, reservation.member.gpu_part - sum(each.member.gpu_part for each in leaving))
         runs = [run for run in runs if not run.is_in_way_of(reservation)]

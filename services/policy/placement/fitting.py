@@ -26,23 +26,15 @@ def offer_of(scope: SearchScope, slots: Slots, count: int) -> Offer | None:
         offer = with_amounts(scope, offer)
         if offer and offer.victims and part == WHOLE:
             offer = _in_place_of_victims(scope, offer, count)
-    return (
-        offer
-        if offer and scope.snapshot.fits_before_maintenance(slots, scope.job, offer.ready)
-        else None
-    )
+    return offer if offer and scope.snapshot.has_time_for(slots, scope.job, offer.ready) else None
 
 
 def _free_offer(scope: SearchScope, slots: Slots, count: int) -> Offer | None:
     usable = slots.free & ~scope.unavailable(slots)
     if usable.bit_count() < count:
         return None
-    taken = _pick(slots, usable, count)
-    return (
-        Offer(slots, taken, scope.snapshot.now)
-        if _leaves_headroom(scope, slots, taken, count)
-        else None
-    )
+    taken, now = _pick(slots, usable, count), scope.snapshot.now
+    return Offer(slots, taken, now) if _leaves_headroom(scope, slots, taken, count) else None
 
 
 def _offer_with_victims(scope: SearchScope, slots: Slots, count: int) -> Offer | None:
@@ -85,12 +77,11 @@ def _evictions(scope: SearchScope, slots: Slots, usable: Mask) -> list[Eviction[
     """The slots that could be freed. Slots that have the same runs on them form one eviction."""
     runs, options = [slots.running[id] for id in sorted(slots.running)], []
     if not slots.shared_left:
+        now = scope.snapshot.now
         for run in runs:
             job, mask = run.job, run.mask & usable
             if mask and (cost := scope.cost_of(job)) is not None:
-                options.append(
-                    Eviction(job.gone_by(scope.snapshot.now), cost, mask.bit_count(), mask)
-                )
+                options.append(Eviction(job.gone_by(now), cost, mask.bit_count(), mask))
         return options
     held: dict[tuple[int, ...], Mask] = defaultdict(int)
     for gpu in indices_of((1 << slots.size) - 1 & ~slots.free & usable):
@@ -104,9 +95,7 @@ def _evictions(scope: SearchScope, slots: Slots, usable: Mask) -> list[Eviction[
 def _best_connected_by(slots: Slots, options: list[Eviction[Mask]], ready: int, count: int) -> Mask:
     options = [option for option in options if option.ready <= ready]
     choices = best_connected(slots.links, sum(option.what for option in options), count)
-    return min(
-        choices, key=lambda mask: sum(option.cost for option in options if option.what & mask)
-    )
+    return min(choices, key=lambda mask: sum(each.cost for each in options if each.what & mask))
 
 
 def _pick(slots: Slots, usable: Mask, count: int) -> Mask:

@@ -23,23 +23,18 @@ def gang_on(scope: SearchScope, layout: Layout, hosts: Iterable[Slots]) -> Place
     if len(ordered) < layout.members:
         return None
     start = snapshot.now
-    open_now = (slots for slots in ordered if snapshot.fits_before_maintenance(slots, job, start))
+    open_now = (slots for slots in ordered if snapshot.has_time_for(slots, job, start))
     found = filter(None, (_offer(scope, layout, slots) for slots in open_now))
     if scope.candidates is None and not (scope.needs.within or topology.levels_of(snapshot.pool)):
         first = list(islice(found, layout.members))  # All are free, and none is better.
         return scope.placement_across(first, start, 0) if len(first) == layout.members else None
     offers = list(found)
     while len(offers) >= layout.members:
-        offers = [
-            offer for offer in offers if snapshot.fits_before_maintenance(offer.slots, job, start)
-        ]
+        offers = [offer for offer in offers if snapshot.has_time_for(offer.slots, job, start)]
         if not (chosen := _best(scope, layout, offers)):
             return None
         start = _ready(chosen)  # If maintenance rules some out by then, it tries without them.
-        if all(
-            snapshot.fits_before_maintenance(offer.slots, job, start)
-            for offer in _first(chosen, layout)
-        ):
+        if all(snapshot.has_time_for(offer.slots, job, start) for offer in _first(chosen, layout)):
             return scope.placement_across(_first(chosen, layout), start, _cost(chosen))
     return None
 
@@ -54,11 +49,8 @@ def _offer(scope: SearchScope, layout: Layout, slots: Slots) -> Offer | None:
 
 
 def _best(scope: SearchScope, layout: Layout, offers: Offers) -> list[Eviction[Offers]] | None:
-    by_host, levels = (
-        {offer.slots: offer for offer in offers},
-        topology.levels_of(scope.snapshot.pool),
-    )
-    within = scope.needs.within
+    by_host = {offer.slots: offer for offer in offers}
+    levels, within = topology.levels_of(scope.snapshot.pool), scope.needs.within
     found = []
     for hosts in sorted(topology.grouped(by_host, within), key=len) if within else [list(by_host)]:
         if not (soonest := _cheapest(layout, [by_host[slots] for slots in hosts])):
@@ -67,9 +59,8 @@ def _best(scope: SearchScope, layout: Layout, offers: Offers) -> list[Eviction[O
             found.append(soonest)
             continue
         as_soon = [slots for slots in hosts if by_host[slots].ready <= _ready(soonest)]
-        for near in islice(
-            topology.narrowest(as_soon, layout.members, levels), tuning.RACKS_RANKED
-        ):
+        nearest = topology.narrowest(as_soon, layout.members, levels)
+        for near in islice(nearest, tuning.RACKS_RANKED):
             found += filter(None, [_cheapest(layout, [by_host[slots] for slots in near])])
 
     def rank(evictions: list[Eviction[Offers]]) -> tuple[Millis, list[int], int]:
@@ -87,9 +78,7 @@ def _cheapest(layout: Layout, offers: Offers) -> list[Eviction[Offers]] | None:
     for offer in offers:
         runs = tuple(sorted(offer.slots.running)) if layout.is_whole else ()
         groups[runs or (-offer.slots.number,)].append(offer)
-    evictions = [
-        Eviction(group[0].ready, group[0].cost, len(group), group) for group in groups.values()
-    ]
+    evictions = [Eviction(each[0].ready, each[0].cost, len(each), each) for each in groups.values()]
     return cheapest_cover(evictions, layout.members)
 
 

@@ -42,9 +42,7 @@ def next_victim(snapshot: PoolSnapshot) -> Job | None:
         return None
     unallocated, ranked = pool.running[ROOT], []
     hosts = map(pool.numbered.__getitem__, pool.spare.unreserved.at_least(1 if has_pair else pair))
-    with_unallocated = (
-        slots for slots in hosts if slots.spare != slots.free and not slots.reserved_mask
-    )
+    with_unallocated = (s for s in hosts if s.spare != s.free and not s.reserved_mask)
     for slots in islice(with_unallocated, tuning.HOSTS_SEARCHED_FOR_HEADROOM):
         for id in slots.running.keys() & unallocated.keys():
             job, spare = unallocated[id], slots.spare
@@ -70,9 +68,8 @@ def _coming_free(snapshot: PoolSnapshot) -> dict[Slots, int]:
     for job in snapshot.pool.stopping.values():
         for member in job.running.members:
             slots = snapshot.pool.hosts[member.host]
-            if slots.ready and (
-                mask := slots.running[job.id].mask & slots.spare & ~slots.reserved_mask
-            ):
+            mask = slots.running[job.id].mask & slots.spare & ~slots.reserved_mask
+            if mask and slots.ready:
                 coming[slots] = coming.get(slots, 0) + mask.bit_count()
     return coming
 

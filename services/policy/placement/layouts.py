@@ -69,10 +69,9 @@ def fits_ready_hosts(pool: Pool, job: Job, without: tuple[str, ...] = ()) -> boo
     ready, within = pool.by_size.hosts_from(1), job.request.needs.within
     ready &= ~mask_of(pool.hosts[name].number for name in without if name in pool.hosts)
     for layout in layouts_of(pool, job.shape):
-        hosts = (pool.numbered[number] for number in indices_of(ready & layout.hosts))
-        groups = (
-            map(len, grouped(hosts, within)) if within else [(ready & layout.hosts).bit_count()]
-        )
+        suited = ready & layout.hosts
+        hosts = (pool.numbered[number] for number in indices_of(suited))
+        groups = map(len, grouped(hosts, within)) if within else [suited.bit_count()]
         if any(count >= layout.members for count in groups):
             return True
     return False
@@ -98,14 +97,12 @@ def why_never_fits(pool: Pool, shape: Shape) -> str | None:
 
 
 def _host_kinds(pool: Pool) -> list[_HostKind]:
-    known = [_HostKind(s.spec, s.size, 1, 1 << s.number) for s in pool.numbered.values()]
+    hosts = pool.numbered.values()  # A grown one counts as 0, since its tier's `most` includes it.
+    known = [_HostKind(s.spec, s.size, 0 if s.tier else 1, 1 << s.number) for s in hosts]
     tiers = [
         _HostKind(tier.host, pool.unit.count_on(tier.host), tier.max_hosts, tier=tier.name)
         for tier in pool.config.tiers
     ]
-    # A grown host is counted with its tier.
-    grown = {1 << slots.number for slots in pool.numbered.values() if slots.tier}
-    known = [kind._replace(most=0) if kind.bit in grown else kind for kind in known]
     return [kind for kind in (*known, *tiers) if kind.size and (kind.most or kind.bit)]
 
 
@@ -125,7 +122,7 @@ def _if_enough(
 ) -> Iterator[Layout]:
     if members == 1 or _most_together(kinds, needs) >= members:
         parts = [gpu_part_on(kind.spec, needs) for kind in kinds]
-        hosts, tiers = sum(kind.bit for kind in kinds), tuple(i.tier for i in kinds if i.tier)
+        hosts, tiers = sum(kind.bit for kind in kinds), tuple(k.tier for k in kinds if k.tier)
         yield Layout(members, width // members, is_whole, hosts, tiers, (min(parts), max(parts)))
 
 
@@ -151,7 +148,7 @@ def _why_wrong_size(
         )
     if needs.shares_gpus:
         return f"parts of {asked} fit no host: {hosts} have {have}. Say how many hosts to use."
-    most_of = {s: _most_together([i for i in kinds if i.size == s], needs) for s in sizes}
+    most_of = {s: _most_together([k for k in kinds if k.size == s], needs) for s in sizes}
     widest = max(size * count for size, count in most_of.items())
     if width > widest:
         return (

@@ -82,15 +82,11 @@ class SearchScope(Frozen, frozen=True):
 
     def unavailable(self, slots: Slots, shares: bool = False) -> Mask:
         """The slots that are avoided, or reserved for other jobs before the job could be gone."""
-        mask = slots.avoided
+        mask, status_of = slots.avoided, self.snapshot.pool.reservation_status
         for reservation in slots.reserved.values():
             if reservation.job is self.job or (shares and reservation.is_shared):
                 continue
-            if (
-                self.until == NEVER
-                or self.snapshot.pool.reservation_status(reservation.job).backfill_until
-                < self.until
-            ):
+            if self.until == NEVER or status_of(reservation.job).backfill_until < self.until:
                 mask |= reservation.mask
         return mask
 

@@ -67,9 +67,8 @@ class Search(Frozen, frozen=True):
         return _best(self._scope(until, {}), _spare_hosts, tuning.HOSTS_RANKED)
 
     def _scope(self, until: Millis, candidates: Mapping[int, Job] | None) -> SearchScope:
-        return SearchScope(
-            self.snapshot, self.job, self.job.request.needs, self.in_debug_lane, until, candidates
-        )
+        needs = self.job.request.needs
+        return SearchScope(self.snapshot, self.job, needs, self.in_debug_lane, until, candidates)
 
 
 def _best(
@@ -172,9 +171,7 @@ def _waste(scope: SearchScope, offer: Offer) -> Parts:
     """What it would leave hard to use: the rest of a GPU, and GPUs with no CPUs or memory left."""
     slots = offer.slots
     member = grant(scope.job.request, slots, offer.mask)
-    rests = sum(
-        slots.shared_left.get(gpu, WHOLE) - member.gpu_part for gpu in indices_of(offer.mask)
-    )
+    rests = sum(slots.shared_left.get(gpu, WHOLE) - member.gpu_part for gpu in member.gpus)
     if scope.spreads_gpus and scope.needs.shares_gpus:
         return -rests
     if scope.spreads_hosts:

@@ -53,10 +53,8 @@ class Candidates:
     def running(self, budget: str) -> Runs:
         """Leaves out runs that have just restarted, so that they get some work done for it."""
         if (found := self._running.get(budget)) is None:
-            now, spared = (
-                self.snapshot.now,
-                self.snapshot.policy.scaled(tuning.SPARED_AFTER_RESTART),
-            )
+            now, policy = self.snapshot.now, self.snapshot.policy
+            spared = policy.scaled(tuning.SPARED_AFTER_RESTART)
             found = self._running[budget] = {
                 id: job
                 for id, job in self.snapshot.pool.running[budget].items()

@@ -28,7 +28,7 @@ Runs = Mapping[int, Job]  # by id
 _parts = attrgetter("parts")
 
 
-class Comparison(NamedTuple):
+class ComparedBudgets(NamedTuple):
     """The two budgets that are compared, each with its standing or, for wide jobs, its use."""
 
     ours: BudgetAccount
@@ -121,18 +121,18 @@ class Eligibility:
         ours = self.account.use_in_window(now) + min(gain, tuning.MOST_GAIN)
         return ours <= max(1.0, other.use_in_window(now))
 
-    def _compare(self, other: BudgetAccount, is_wide: bool) -> Comparison:
+    def _compare(self, other: BudgetAccount, is_wide: bool) -> ComparedBudgets:
         """If either budget is under its share, the two are compared directly.
 
         Otherwise their ancestors are, at the level of the tree where their paths diverge.
         """
         ours, theirs = self._our_measure(self.account, is_wide), self._measure(other, 0, is_wide)
         if ours < 1 or theirs < 1:
-            return Comparison(self.account, ours, other, theirs)
+            return ComparedBudgets(self.account, ours, other, theirs)
         paths = zip(self.account.path, other.path, strict=False)
         own, other = next((one, two) for one, two in paths if one is not two)
         ours, theirs = self._our_measure(own, is_wide), self._measure(other, 0, is_wide)
-        return Comparison(own, ours, other, theirs)
+        return ComparedBudgets(own, ours, other, theirs)
 
     def _our_measure(self, account: BudgetAccount, is_wide: bool) -> float:
         if (found := self._our_measures.get((account, is_wide))) is None:

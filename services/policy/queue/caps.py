@@ -18,16 +18,12 @@ from tenure.services.policy.preemption.reservations import preempt
 GPU_HOUR = WHOLE * HOUR
 
 
-def why_blocked(
-    cluster: Cluster, job: Job, now: Millis, also_starting: Sequence[Job] = ()
-) -> str | None:
-    """Why a cap keeps a job from starting now, counting other waiting jobs as started."""
+def why_blocked(cluster: Cluster, job: Job, now: Millis, beside: Sequence[Job] = ()) -> str | None:
+    """Why a cap keeps a job from starting now, if the waiting jobs in `beside` start too."""
     if not (cluster.caps.by_budget and job.min_runtime and job.request.gpus):
         return None
     for name, caps in cluster.caps.over(job.budget):
-        others = [
-            each for each in also_starting if each.request.gpus and is_within(each.budget, name)
-        ]
+        others = [each for each in beside if each.request.gpus and is_within(each.budget, name)]
         held = cluster.gpus_held_by(name, or_promised=True) + sum(each.parts for each in others)
         if caps.max_gpus is not None and held + job.parts > caps.max_gpus * WHOLE:
             return f"{name} has {plural(amount_of(held), 'GPU')}, and its cap is {caps.max_gpus:,}"
@@ -48,26 +44,20 @@ def why_blocked(
 def admission_faults(cluster: Cluster, job: Job, more_waiting: int) -> Iterator[str]:
     for name, caps in cluster.caps.over(job.budget):
         waiting = sum(count for leaf, count in cluster.waiting.items() if is_within(leaf, name))
-        if (
-            caps.max_queued is not None
-            and more_waiting
-            and waiting + more_waiting > caps.max_queued
-        ):
+        queued, hours = caps.max_queued, caps.max_gpu_hours
+        if queued is not None and more_waiting and waiting + more_waiting > queued:
             yield (
                 f"{name} has {plural(waiting, 'job')} waiting, and {more_waiting:,} more would "
-                f"pass its cap of {caps.max_queued:,}. Submit again once some have started."
+                f"pass its cap of {queued:,}. Submit again once some have started."
             )
         if not (job.min_runtime and job.request.gpus):
             continue
         if caps.max_gpus is not None and job.parts > caps.max_gpus * WHOLE:
             yield f"{name} may hold at most {plural(caps.max_gpus, 'GPU')} at once. Ask for fewer."
-        if (
-            caps.max_gpu_hours is not None
-            and job.parts * job.min_runtime > caps.max_gpu_hours * GPU_HOUR
-        ):
+        if hours is not None and job.parts * job.min_runtime > hours * GPU_HOUR:
             yield (
                 f"its minimum runtime alone would pass {name}'s cap of "
-                f"{plural(caps.max_gpu_hours, 'GPU-hour')}. Ask for a shorter one, or fewer GPUs."
+                f"{plural(hours, 'GPU-hour')}. Ask for a shorter one, or fewer GPUs."
             )
 
 

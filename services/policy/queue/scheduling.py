@@ -153,8 +153,7 @@ def _prefers_another_pool(
         return False
     pools = plan.cluster.choices_of(job)
     better = pools if to_preempting else pools[: pools.index(snapshot.pool)]
-    others = (pool for pool in better if pool is not snapshot.pool)
-    if not any(find_room(PoolSnapshot(plan.cluster, pool, plan.now), job) for pool in others):
+    if not any(find_room(plan.snapshot_of(p), job) for p in better if p is not snapshot.pool):
         return False
     plan.needs_another_round = True  # Another job may be ahead of it there, so it may be back.
     return True

@@ -55,9 +55,8 @@ def weigh_evidence(
         if (host.failed_launches or host.was_closed) and not host.cannot_launch:
             yield d.NoteLaunches(exited.host, (), c.LaunchWorked(job.id), cleared=True)
         for other in others:
-            if (last := other.last_failed_launch) and {submission, owner} & {
-                *other.failed_launches
-            }:
+            last = other.last_failed_launch
+            if last and {submission, owner}.intersection(other.failed_launches):
                 yield from _add(cluster, now, other, _evidence(job, EvidenceKind.JOB), last)
 
 

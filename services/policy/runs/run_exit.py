@@ -107,9 +107,8 @@ def _run_gone(
         yield from notify_operators(cluster, c.JobHeld(held), job=job.id)
     elif run.lease_term and any(each.ending is Ending.VANISHED for each in leaves):
         # The run may still be alive, and its supervisor kills it before the lease ends.
-        yield d.Defer(
-            job.id, now + run.lease_term, c.then(end.why, c.WaitsForLease(run.lease_term))
-        )
+        why = c.then(end.why, c.WaitsForLease(run.lease_term))
+        yield d.Defer(job.id, now + run.lease_term, why)
     else:
         yield following
 

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.fleet import Fleet
 from tenure.projections.state.snapshot_state import SnapshotState, cluster_from, snapshot_state_of
 from tenure.projections.state.transitions import apply_step
 from tenure.services.policy.core import decide
@@ -13,7 +14,7 @@ from tests.support.policy.random_lab import random_steps
 from tests.support.policy.varied_lab import any_lab
 
 # A snapshot need not restore these caches.
-CACHES = {"Meter._faded", "FairShareLedger._user_order", "Pool._statuses", "Pool.cache"}
+CACHES = {"FairShareLedger._user_order", "Pool._statuses", "Pool.cache"}
 CACHES |= {"HostsByCount._from"}
 CACHES |= {"HostsByCount._counts"}  # the inverse of `_hosts`, with leftover zeros
 # Here the order of insertion means something. In other dicts it is an accident.
@@ -31,7 +32,8 @@ def state_of(value, path="cluster", field="", above=()):
     """(Path, field, value) for all that is reachable. It knows no attribute of the folds."""
     if callable(value) or id(value) in above:
         return
-    if isinstance(value, int | float | str | Fraction | Enum | msgspec.Struct | set | None):
+    is_record = isinstance(value, msgspec.Struct) and not isinstance(value, Fleet)  # for its order
+    if is_record or isinstance(value, int | float | str | Fraction | Enum | set | None):
         yield path, field, value
     elif isinstance(value, dict):
         if field in ORDERED:
@@ -50,7 +52,7 @@ def state_of(value, path="cluster", field="", above=()):
                 yield from state_of(item, f"{path}.{name}", field, (*above, id(value)))
 
 
-def missed_by_an_image(cluster):
+def missed_by_a_snapshot(cluster):
     before, after = ({p: v for p, _, v in state_of(each)} for each in (cluster, restored(cluster)))
     return sorted(path for path in before | after if before.get(path, ...) != after.get(path, ...))
 
@@ -62,21 +64,21 @@ def test_restoring_at_any_step_gives_the_same_later_decisions(seed):
     for step in lab.steps(200):
         copies[-1] = restored(copies[-1])
         for copy in copies:
-            verdict = decide(copy, step.time, [intake.event for intake in step.intakes])
-            assert verdict.answers == [intake.answer for intake in step.intakes], step.number
-            assert (verdict.cycle, verdict.wake_at) == (step.cycle, lab.wake_at), step.number
+            decided = decide(copy, step.time, [intake.event for intake in step.intakes])
+            assert decided.answers == [intake.answer for intake in step.intakes], step.number
+            assert (decided.cycle, decided.wake_at) == (step.cycle, lab.wake_at), step.number
         if step.number % 50 == 0:
             copies.append(restored(lab.cluster))
 
 
 def test_a_snapshot_misses_no_state():
-    """If this fails after a change to the folds, add the new state to `image.py`."""
+    """If this fails after a change to the state, add the new part to `snapshot_state.py`."""
     values = defaultdict(set)
     for seed in range(8):
         lab = any_lab(seed)
         for step in lab.steps(200):
             if step.number % 10 == 0:
-                assert missed_by_an_image(lab.cluster) == [], (seed, step.number)
+                assert missed_by_a_snapshot(lab.cluster) == [], (seed, step.number)
             if step.number % 5 == 0:
                 for _, field, value in state_of(lab.cluster):
                     if len(values[field]) < 2:
@@ -101,5 +103,5 @@ def test_new_state_would_be_noticed():
     cluster = Cluster()
     for step in random_steps(0, 20):
         apply_step(cluster, step)
-    cluster.fleet.debts = {"a": 1}
-    assert "cluster.fleet.debts['a']" in missed_by_an_image(cluster)
+    cluster.caps.debts = {"a": 1}
+    assert "cluster.caps.debts['a']" in missed_by_a_snapshot(cluster)
