@@ -12,7 +12,7 @@ from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.http.credentials import redacted
 from tenure.schemas.http.exec import ARCHIVE_PIECE_BYTES, ArchivePiece, SavedShell
-from tenure.services.client.exec.client import ShellClient
+from tenure.services.client.exec_client import ShellClient
 from tenure.services.shell import workspace
 
 Changes = dict[bytes, bytes | None]  # None for a variable that was unset

@@ -23,7 +23,7 @@ from tenure.schemas.wording import plural
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
-from tenure.services.client.exec.client import ShellClient
+from tenure.services.client.exec_client import ShellClient
 from tenure.services.shell import workspace
 from tenure.services.shell.attached_clients import AttachedClients
 from tenure.services.shell.bash import Bash

@@ -7,7 +7,7 @@ import msgspec
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Outcome
 from tenure.services.client.client import Client
-from tenure.services.client.exec.client import ExecClient
+from tenure.services.client.exec_client import ExecClient
 from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.job_ids import parse_job_ids, references_of
 from tenure.services.slurm.messages import warn

@@ -71,7 +71,7 @@ def client_for(*references: str) -> Client:
     """A job that names only itself uses its run's credential, and so needs no login."""
     if references != (own_reference(),):
         return Client()
-    from tenure.services.client.exec.client import ExecClient
+    from tenure.services.client.exec_client import ExecClient
 
     return ExecClient.for_job(*references)
 

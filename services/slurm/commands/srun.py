@@ -110,7 +110,7 @@ def _run_remotely(job: int, request: StepRequest) -> int:
 
 def _in_a_new_job(given: Flags, request: StepRequest) -> int:
     # These load here so that a step in the caller's own job starts faster.
-    from tenure.services.client.exec.client import ExecClient
+    from tenure.services.client.exec_client import ExecClient
     from tenure.services.slurm.submitting import submission
 
     client = ExecClient()

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from tenure.services.client.errors import Denied
-from tenure.services.client.exec.client import ExecClient
 from tenure.services.client.exec.process import STDERR, STDOUT, Disconnected
+from tenure.services.client.exec_client import ExecClient
 from tests.support.live import TENURE, LiveCluster, pretend_config
 from tests.support.terminal import Terminal
 from tests.support.waiting import wait_until

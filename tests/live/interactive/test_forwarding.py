@@ -10,7 +10,7 @@ import pytest
 from tenure.schemas.system.loopback import client_uid
 from tenure.services.agent.exec.targets import PortTarget
 from tenure.services.cli.commands.interactive.forwarding import Forwarder, PortPair
-from tenure.services.client.exec.client import ExecClient
+from tenure.services.client.exec_client import ExecClient
 from tests.support.live import pretend_config
 from tests.support.waiting import PATIENCE_SECONDS
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tenure.services.client.errors import Denied
-from tenure.services.client.exec.client import ShellClient
+from tenure.services.client.exec_client import ShellClient
 from tenure.services.shell.saved_state import ShellState
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.terminal import DETACH, Terminal

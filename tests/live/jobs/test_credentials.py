@@ -7,7 +7,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
-from tenure.services.client.exec.client import ShellClient
+from tenure.services.client.exec_client import ShellClient
 from tenure.services.shell.saved_state import ShellState
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.slurm import run_shell

@@ -15,8 +15,8 @@ from tenure.services.cli.commands.interactive.forwarding import (
 )
 from tenure.services.cli.output.phrases import status_line
 from tenure.services.cli.output.terminal import note
-from tenure.services.client.exec.client import ExecClient
 from tenure.services.client.exec.terminal import terminal_size
+from tenure.services.client.exec_client import ExecClient
 
 
 def configure_exec(parser: ArgumentParser) -> None:

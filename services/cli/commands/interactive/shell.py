@@ -20,9 +20,9 @@ from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags,
 from tenure.services.cli.output.phrases import format_time, status_line
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import note, print_json
-from tenure.services.client.exec.client import ExecClient, ShellClient
 from tenure.services.client.exec.process import Disconnected
 from tenure.services.client.exec.terminal import terminal_size
+from tenure.services.client.exec_client import ExecClient, ShellClient
 from tenure.services.client.submission import prepare
 
 DEFAULT_NAME = "main"
