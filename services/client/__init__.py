@@ -6,5 +6,5 @@
     one round trip        transport.py   http.client, or aiohttp in async_transport.py
 
 `blocking.py` explains how `Client` runs coroutines with no event loop. `endpoint.py` finds the API
-and the token, and `entering.py` and `exec/` reach into running jobs.
+and the token, and `entering.py`, `exec_client.py` and `exec/` reach into running jobs.
 """

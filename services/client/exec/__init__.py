@@ -1,1 +1,1 @@
-"""The client's side of `tenure exec`, `shell` and `forward`. Start at `../entering.py`."""
+"""The connection and terminal of `tenure exec`, `shell` and `forward`. See `../entering.py`."""
