@@ -41,18 +41,14 @@ def run(verb: str, words: list[str]) -> None:
         raise BadInput(f"`scontrol {verb}` needs the ids of jobs.")
     elif verb == "requeue":
         for reference in references_of(selectors):
-            _requeue(reference)
+            if reference == own_reference():
+                _requeue_own_job(reference)
+            else:
+                Client().requeue(reference)
     else:
         client = Client()
         for reference in references_of(selectors):
             (client.release if verb == "release" else client.hold)(reference)
-
-
-def _requeue(reference: str) -> None:
-    if reference == own_reference():
-        _requeue_own_job(reference)
-    else:
-        Client().requeue(reference)
 
 
 def _requeue_own_job(reference: str) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby, islice, product
 
@@ -89,6 +89,12 @@ def format_memory(mib: MiB) -> str:
     return f"{mib}M" if mib else "0"
 
 
+def format_tres(amounts: Mapping[str, int]) -> str:
+    """Writes trackable resources, such as `cpu=8,mem=64G`. Those that are 0 are left out."""
+    shown = {name: format_memory(n) if name == "mem" else n for name, n in amounts.items() if n}
+    return ",".join(f"{name}={amount}" for name, amount in shown.items())
+
+
 def parse_count(flag: str, text: str, least: int = 1) -> int:
     if not re.fullmatch("[0-9]{1,7}", text) or int(text) < least:
         raise BadInput(f"--{flag} is {text!r}. Use a whole number from {least} up.")
@@ -134,10 +140,8 @@ def expand_hosts(text: str) -> list[str]:
 
 def compress_hosts(hosts: Iterable[str]) -> str:
     """The hosts keep their order, because that is the order of ranks."""
-    items = []
-    for (stem, numbered), group in groupby(
-        map(_split_host, hosts), lambda it: (it[0], bool(it[1]))
-    ):
+    items, names = [], map(_split_host, hosts)
+    for (stem, numbered), group in groupby(names, lambda name: (name[0], bool(name[1]))):
         numbers = [digits for _, digits in group]
         if numbered and len(numbers) > 1:
             items.append(f"{stem}[{','.join(_ranges(numbers))}]")

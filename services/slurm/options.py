@@ -129,9 +129,7 @@ class FlagParser:
             groups.setdefault(heading, []).append(f"{letter}--{flag.name}")
 
         wrapper = textwrap.TextWrapper(88, "  ", "  ", break_on_hyphens=False)
-        lists = (
-            f"{heading}.\n{wrapper.fill(' '.join(names))}" for heading, names in groups.items()
-        )
+        lists = (f"{title}.\n{wrapper.fill(' '.join(names))}" for title, names in groups.items())
         return "\n".join([f"Usage: {self._usage}", "This is Tenure's, not Slurm's own.\n", *lists])
 
 

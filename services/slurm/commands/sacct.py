@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput
@@ -131,7 +131,12 @@ def run(words: list[str]) -> None:
     entries = _entries(given)
     if {"JobID", "JobIDRaw"}.intersection(heading.title for heading in headings) == {"JobIDRaw"}:
         entries = _with_whole_arrays(entries)
-    print_accounting_table(headings, _rows(entries, fields, "allocations" not in given), given)
+    rows = []
+    for entry in entries:
+        rows.append([field.of_job(entry) for field in fields])
+        if "allocations" not in given and entry.hosts and entry.notes and entry.notes.is_batch:
+            rows.append([(field.of_script or field.of_job)(entry) for field in fields])
+    print_accounting_table(headings, rows, given)
 
 
 def _column(item: str) -> tuple[Heading, _Field]:
@@ -171,12 +176,3 @@ def _with_whole_arrays(entries: list[SlurmJob]) -> list[SlurmJob]:
     for entry in sorted(entries, key=lambda e: (e.job.ended is not None, e.state == "COMPLETED")):
         least.setdefault(entry.job.array, entry)
     return [least[e.job.id].for_its_array() if e.job.id in least else e for e in entries]
-
-
-def _rows(
-    entries: list[SlurmJob], fields: tuple[_Field, ...], steps: bool
-) -> Iterator[list[object]]:
-    for entry in entries:
-        yield [field.of_job(entry) for field in fields]
-        if steps and entry.hosts and entry.notes and entry.notes.is_batch:
-            yield [(field.of_script or field.of_job)(entry) for field in fields]

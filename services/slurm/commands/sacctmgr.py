@@ -33,7 +33,6 @@ def run(words: list[str]) -> None:
     mine = [b for b in leaves if is_admin or any(is_within(b, own) for own in subtrees)]
     items = split_flag(given, "format") or ["Cluster", "Account", "User"]
     headings = [with_width(Heading(item.split("%")[0].capitalize(), WIDTH), item) for item in items]
-    rows = ({"Cluster": CLUSTER, "Account": budget, "User": token.user} for budget in mine)
-    print_accounting_table(
-        headings, ([row.get(h.title, "") for h in headings] for row in rows), given
-    )
+    records = ({"Cluster": CLUSTER, "Account": budget, "User": token.user} for budget in mine)
+    rows = ([record.get(h.title, "") for h in headings] for record in records)
+    print_accounting_table(headings, rows, given)

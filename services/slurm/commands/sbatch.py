@@ -6,29 +6,24 @@ from pathlib import Path
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobState
 from tenure.services.client.client import Client
-from tenure.services.slurm.submitting.flags import (
-    SBATCH,
-    merged,
-    read_script,
-    sbatch_variables,
-    script_flags,
-    wrap_script,
-)
+from tenure.services.slurm.options import env_flags
+from tenure.services.slurm.submitting import flags
 from tenure.services.slurm.submitting.submission import prepare_submission, print_dry_run, submit
 
 
 def run(words: list[str]) -> int:
-    given, command = SBATCH.parse(words)
+    given, command = flags.SBATCH.parse(words)
     if "wrap" in given and command:
         raise BadInput("Script arguments not permitted with --wrap option. Quote the whole line.")
     if "wrap" in given:
-        script, name, in_script = wrap_script(given["wrap"]), "wrap", {}
+        script, name, in_script = os.fsencode(f"#!/bin/sh\n{given['wrap']}\n"), "wrap", {}
     else:
-        script = read_script(command[0] if command else None)
+        script = flags.read_script(command[0] if command else None)
         name = Path(command[0]).name if command else "sbatch"
-        in_script = script_flags(script)
-    given = merged({"job-name": name}, in_script, sbatch_variables(), given)
-    SBATCH.check(given)
+        in_script = flags.script_flags(script)
+    in_variables = env_flags("SBATCH_", flags.SBATCH_VARIABLES)
+    given = flags.merged({"job-name": name}, in_script, in_variables, given)
+    flags.SBATCH.check(given)
     command[:1] = map(os.path.abspath, command[:1])
 
     client = Client()

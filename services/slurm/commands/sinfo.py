@@ -47,10 +47,8 @@ class Row(NamedTuple):
     hosts: list[HostView]
 
 
-def _of_host(
-    value: Callable[[HostView], object], otherwise: str = "n/a"
-) -> Callable[[Row], object]:
-    return lambda row: value(row.hosts[0]) if row.hosts else otherwise
+def _of_host(value: Callable[[HostView], object], if_none: str = "n/a") -> Callable[[Row], object]:
+    return lambda row: value(row.hosts[0]) if row.hosts else if_none
 
 
 def _always(text: str) -> Callable[[Row], str]:
@@ -77,10 +75,6 @@ def _cpus(row: Row) -> str:
     return "/".join(map(str, _totals(row, lambda host: (nodes.cpus_held(host), host.cpus))))
 
 
-def _gres(host: HostView) -> str:
-    return nodes.gres_of(host, host.gpus) if host.gpus else "(null)"
-
-
 FIELDS: list[Field[Row]] = [
     Field("P", "partition", "PARTITION", lambda r: r.pool + "*" * r.is_default),
     Field("R", "partitionname", "PARTITION", lambda r: r.pool),
@@ -100,7 +94,7 @@ FIELDS: list[Field[Row]] = [
     Field("m", "memory", "MEMORY", _of_host(lambda h: h.memory_mib, "0")),
     Field("e", "freemem", "FREE_MEM", _of_host(lambda h: h.memory_mib - h.memory_held_mib)),
     Field("", "allocmem", "ALLOCMEM", _of_host(lambda h: h.memory_held_mib)),
-    Field("G", "gres", "GRES", _of_host(_gres, "(null)")),
+    Field("G", "gres", "GRES", _of_host(nodes.all_gres_of, "(null)")),
     Field("", "gresused", "GRES_USED", _of_host(lambda h: nodes.gres_of(h, nodes.gpus_held(h)))),
     Field("f", "features", "AVAIL_FEATURES", _of_host(nodes.features_of, "(null)")),
     Field("b", "features_act", "ACTIVE_FEATURES", _of_host(nodes.features_of, "(null)")),

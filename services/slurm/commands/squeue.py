@@ -119,9 +119,8 @@ def run(words: list[str]) -> None:
 
 
 def _entries(given: Flags, ids: str) -> list[SlurmJob]:
-    states = parse_states(split_flag(given, "states")) or (
-        {"PENDING"} if "start" in given else LIVE
-    )
+    usual = {"PENDING"} if "start" in given else LIVE
+    states = parse_states(split_flag(given, "states")) or usual
     selectors, since = parse_job_ids(ids), time.time() - MIN_JOB_AGE_SECONDS
     found = select_jobs(given, selectors, None if states <= LIVE else since, "array" not in given)
     recent = [e for e in found if e.job.state == JobState.QUEUED or (e.job.ended or since) >= since]

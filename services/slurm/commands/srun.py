@@ -15,7 +15,7 @@ from tenure.schemas.jobs import JobState, Outcome
 from tenure.schemas.system.retry import backoff
 from tenure.services.slurm.messages import print_error, say
 from tenure.services.slurm.notation import own_slurm_id, parse_count, parse_time_limit, tenure_id
-from tenure.services.slurm.options import Flags
+from tenure.services.slurm.options import Flags, env_flags
 from tenure.services.slurm.plan import module_command
 from tenure.services.slurm.resources import ResourceRequest, requested_resources
 from tenure.services.slurm.running.allocator import SharingOptions
@@ -24,7 +24,7 @@ from tenure.services.slurm.running.step import STEP_VARIABLE, StepRequest, run_s
 from tenure.services.slurm.running.step_server import SUBMITTER_DONE, PlaceStep
 from tenure.services.slurm.running.variables import is_host_specific
 from tenure.services.slurm.submitting import environment
-from tenure.services.slurm.submitting.flags import SRUN, merged, open_mode, srun_variables
+from tenure.services.slurm.submitting.flags import SRUN, SRUN_VARIABLES, merged, open_mode
 
 if TYPE_CHECKING:
     from tenure.services.client.calls.jobs import Job
@@ -34,7 +34,7 @@ LONGEST_POLL_SECONDS = 1.0
 
 def run(words: list[str]) -> int:
     given, command = SRUN.parse(words)
-    given = merged(srun_variables(), given)
+    given = merged(env_flags("SLURM_", SRUN_VARIABLES), given)
     SRUN.check(given)
     if not command:
         raise BadInput("No command given to execute. Put it after the flags.")

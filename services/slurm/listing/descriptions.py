@@ -18,6 +18,7 @@ from tenure.services.slurm.notation import (
     format_elapsed,
     format_memory,
     format_time,
+    format_tres,
     sorted_hosts,
 )
 from tenure.services.slurm.options import CLUSTER, VERSION
@@ -38,7 +39,8 @@ _NODE_STATES = {"draining": "MIXED+DRAIN", "drained": "IDLE+DRAIN", "down*": "DO
 def show(entity: str, name: str, on_one_line: bool) -> Iterator[str]:
     """With no `name`, it shows all jobs, nodes or partitions."""
     if entity == "config":
-        yield from _describe_config()
+        yield f"Configuration data as of {format_time(time.time())}"
+        yield from (f"{key:<23} = {value}" for key, value in CONFIG.items())
         return
     find = _jobs if entity.startswith("job") else _nodes if entity.startswith("node") else _pools
     if not (blocks := find(name)) and name:
@@ -56,28 +58,16 @@ def _jobs(ids: str) -> list[list[str]]:
 
 
 def _nodes(names: str) -> list[list[str]]:
-    wanted = expand_hosts(names)
-    return [
-        _describe_node(host) for host in Client().hosts() if host.name in (wanted or [host.name])
-    ]
+    wanted, hosts = expand_hosts(names), Client().hosts()
+    return [_describe_node(host) for host in hosts if not wanted or host.name in wanted]
 
 
 def _pools(name: str) -> list[list[str]]:
     client = Client()
     pools, hosts = client.pools(), client.hosts()
     default = nodes.default_pool(pools)
-    return [
-        _describe_partition(
-            pool.name, pool.name == default, [h for h in hosts if h.pool == pool.name]
-        )
-        for pool in pools
-        if name in ("", pool.name)
-    ]
-
-
-def _describe_config() -> list[str]:
-    heading = f"Configuration data as of {format_time(time.time())}"
-    return [heading, *(f"{key:<23} = {value}" for key, value in CONFIG.items())]
+    names = (pool.name for pool in pools if name in ("", pool.name))
+    return [_describe_partition(each, each == default, hosts) for each in names]
 
 
 def _describe_job(entry: SlurmJob) -> list[str]:
@@ -116,7 +106,8 @@ def _describe_job(entry: SlurmJob) -> list[str]:
     ]
 
 
-def _describe_partition(name: str, is_default: bool, hosts: Sequence[HostView]) -> list[str]:
+def _describe_partition(name: str, is_default: bool, all_hosts: Sequence[HostView]) -> list[str]:
+    hosts = [host for host in all_hosts if host.pool == name]
     return [
         f"PartitionName={name}",
         "AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL",
@@ -132,20 +123,17 @@ def _describe_partition(name: str, is_default: bool, hosts: Sequence[HostView]) 
 
 def _describe_node(host: HostView) -> list[str]:
     state = nodes.state_of(host)
-    held = {
-        "cpu": nodes.cpus_held(host),
-        "mem": host.memory_held_mib and format_memory(host.memory_held_mib),
-    }
-    held |= {"gres/gpu": nodes.gpus_held(host)}
+    cpus = nodes.cpus_held(host)
+    held = {"cpu": cpus, "mem": host.memory_held_mib, "gres/gpu": nodes.gpus_held(host)}
     return [
         f"NodeName={host.name}",
-        f"CPUAlloc={nodes.cpus_held(host)} CPUTot={host.cpus}",
+        f"CPUAlloc={cpus} CPUTot={host.cpus}",
         f"AvailableFeatures={nodes.features_of(host)}",
-        f"Gres={nodes.gres_of(host, host.gpus) if host.gpus else '(null)'}",
+        f"Gres={nodes.all_gres_of(host)}",
         f"RealMemory={host.memory_mib} AllocMem={host.memory_held_mib}",
         f"State={_NODE_STATES.get(state, state.upper())}",
         f"Partitions={host.pool}",
         f"CfgTRES={nodes.tres_of([host])}",
-        f"AllocTRES={','.join(f'{name}={amount}' for name, amount in held.items() if amount)}",
+        f"AllocTRES={format_tres(held)}",
         *([] if state in ("idle", "mixed", "allocated") else [f"Reason={host.reason}"]),
     ]

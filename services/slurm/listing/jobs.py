@@ -27,7 +27,7 @@ from tenure.services.slurm.job_ids import (
     tenure_users,
 )
 from tenure.services.slurm.messages import warn
-from tenure.services.slurm.notation import compress_hosts, expand_hosts, format_memory, slurm_id
+from tenure.services.slurm.notation import compress_hosts, expand_hosts, format_tres, slurm_id
 from tenure.services.slurm.options import Flags, split_flag
 from tenure.services.slurm.plan import SlurmNotes
 from tenure.services.slurm.running.stdio import expand_path
@@ -73,8 +73,7 @@ class SlurmJob:
 
     @property
     def id(self) -> str:
-        job = self.job
-        return f"{job.array}_[{self.task}]" if job.indices else job.reference
+        return f"{self.job.array}_[{self.task}]" if self.job.indices else self.job.reference
 
     @property
     def task(self) -> str:
@@ -155,10 +154,9 @@ class SlurmJob:
 
     def tres(self, names: str) -> str:
         """The job's trackable resources. Each command lists the `names` in its own order."""
-        memory = self.memory_per_node * self.nodes
         amounts = {"cpu": self.cpus, "billing": self.cpus, "node": self.nodes}
-        every = {**amounts, "mem": memory and format_memory(memory), "gres/gpu": self.job.gpu_count}
-        return ",".join(f"{name}={every[name]}" for name in names.split() if every[name])
+        amounts |= {"mem": self.memory_per_node * self.nodes, "gres/gpu": self.job.gpu_count}
+        return format_tres({name: amounts[name] for name in names.split()})
 
     @property
     def started(self) -> float | None:
@@ -191,10 +189,9 @@ class SlurmJob:
 
     @cached_property
     def notes(self) -> SlurmNotes | None:
+        job = self.job
         try:
-            return (
-                SlurmNotes.read(self.job.options.slurm, self.job.id) if self.job.options else None
-            )
+            return SlurmNotes.read(job.options.slurm, job.id) if job.options else None
         except NewerFormat as error:  # One job must not hide all the others.
             warn(str(error))
             return None
@@ -232,9 +229,8 @@ def parse_states(words: Sequence[str]) -> set[str]:
     by_word = {word: state for state, code in STATE_CODES.items() for word in (state, code)}
     for word in words:
         if word.upper() not in (*by_word, "ALL", *_UNUSED_STATES.split()):
-            raise BadInput(
-                f"Invalid job state specified: {word}. Use {', '.join(STATE_CODES)} or all."
-            )
+            known = ", ".join(STATE_CODES)
+            raise BadInput(f"Invalid job state specified: {word}. Use {known} or all.")
     named = {by_word.get(word.upper(), word.upper()) for word in words}
     return set(STATE_CODES) if "ALL" in named else named
 

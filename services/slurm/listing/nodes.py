@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tenure.schemas.hosts import HostState
 from tenure.schemas.http.hosts import HostView, PoolView
-from tenure.services.slurm.notation import format_memory
+from tenure.services.slurm.notation import format_tres
 
 SHORT_STATES = {
     "allocated": "alloc",
@@ -45,15 +45,18 @@ def gres_of(host: HostView, gpus: int) -> str:
     return ":".join(filter(None, ("gpu", model, str(gpus))))
 
 
+def all_gres_of(host: HostView) -> str:
+    return gres_of(host, host.gpus) if host.gpus else "(null)"
+
+
 def features_of(host: HostView) -> str:
     return ",".join(host.labels) or "(null)"
 
 
 def tres_of(hosts: Sequence[HostView], nodes: bool = False) -> str:
     cpus, memory = sum(host.cpus for host in hosts), sum(host.memory_mib for host in hosts)
-    amounts = {"cpu": cpus, "mem": memory and format_memory(memory), "node": nodes and len(hosts)}
-    amounts |= {"billing": cpus, "gres/gpu": sum(host.gpus for host in hosts)}
-    return ",".join(f"{name}={amount}" for name, amount in amounts.items() if amount)
+    amounts = {"cpu": cpus, "mem": memory, "node": nodes and len(hosts), "billing": cpus}
+    return format_tres(amounts | {"gres/gpu": sum(host.gpus for host in hosts)})
 
 
 def default_pool(pools: Sequence[PoolView]) -> str | None:

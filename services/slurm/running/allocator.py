@@ -46,15 +46,13 @@ class StepAllocator:
         """Gives None if the step must wait for others to end."""
         wanted = self._with_the_jobs_binding(wanted)
         hosts = self._allowed(wanted, sharing)
-        needs = self._needs(wanted, sharing, len(hosts))
+        needs = self._needs(wanted, sharing.exact, len(hosts))
         free = [host for host in hosts if sharing.overlap or self._has_room(host, needs[0])]
         chosen = set(sorted(free, key=lambda host: len(self._held[host]))[: len(needs)])
         if len(chosen) < len(needs):
             return None
-        in_order = (host for host in hosts if host in chosen)
-        allocations = [
-            self._allocation(*pair, wanted, sharing) for pair in zip(in_order, needs, strict=True)
-        ]
+        pairs = zip((host for host in hosts if host in chosen), needs, strict=True)
+        allocations = [self._allocation(host, need, wanted, sharing) for host, need in pairs]
         for held in allocations:
             self._held[held.host].append(held)
         return allocations
@@ -80,9 +78,7 @@ class StepAllocator:
             raise BadInput(f"Only allocated {len(hosts)} nodes asked for {asked}")
         return hosts
 
-    def _needs(
-        self, wanted: ResourceRequest, sharing: SharingOptions, allowed: int
-    ) -> list[_HostNeed]:
+    def _needs(self, wanted: ResourceRequest, exact: bool, allowed: int) -> list[_HostNeed]:
         job, nodes = self._layout, wanted.nodes_implied() or allowed
         if not (wanted.gpus or wanted.gpus_per_node) and wanted.tasks_per_gpu:
             count = wanted.tasks_on(nodes) or wanted.tasks_per_gpu * job.gpus * nodes
@@ -94,7 +90,7 @@ class StepAllocator:
                 f"the step asks for {plural(gpus, 'GPU')} on a node, and the job has {job.gpus}. "
                 "Ask sbatch for more, or srun for fewer."
             )
-        each = (wanted.cpus_per_task or job.cpus_per_task) * sharing.exact
+        each = (wanted.cpus_per_task or job.cpus_per_task) * exact
         return [_HostNeed(count, min(count * each, job.cpus), gpus) for count in tasks]
 
     def _has_room(self, host: str, need: _HostNeed) -> bool:

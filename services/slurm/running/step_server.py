@@ -22,6 +22,7 @@ import msgspec
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.system.accounts import is_own_account
+from tenure.schemas.system.retry import backoff
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.running.allocator import HostAllocation, SharingOptions, StepAllocator
@@ -160,13 +161,12 @@ class StepServer:
 
 
 def connect() -> StepConnection:
-    deadline = time.monotonic() + CONNECT_SECONDS
-    while time.monotonic() < deadline:
+    for pause in backoff(RETRY_SECONDS, RETRY_SECONDS, timeout=CONNECT_SECONDS):
         connection = socket.socket(socket.AF_UNIX)
         if connection.connect_ex(_address()) == 0 and is_own_account(connection):
             return StepConnection(connection)
         connection.close()
-        time.sleep(RETRY_SECONDS)
+        time.sleep(pause)
     raise Unavailable("the job's main process does not answer. See `tenure logs`.")
 
 

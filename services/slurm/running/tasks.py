@@ -19,15 +19,7 @@ from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.slurm.notation import FORWARDED_SIGNALS
 from tenure.services.slurm.plan import PREFIX, STOP
-from tenure.services.slurm.running import variables
-from tenure.services.slurm.running.stdio import (
-    CHUNK_BYTES,
-    LineWriter,
-    expand_path,
-    fan_out,
-    input_pipe,
-    open_output,
-)
+from tenure.services.slurm.running import stdio, variables
 
 SPEC_VARIABLE = f"{PREFIX}ORDERS"
 KILL = signal.SIGHUP
@@ -87,11 +79,11 @@ class TaskRunner:
     def _start_all(self) -> None:
         if len(self._ranks) == 1:
             return self._start(self._ranks[0], sys.stdin.fileno())
-        pipes = [input_pipe() for _ in self._ranks]
+        pipes = [stdio.input_pipe() for _ in self._ranks]
         for rank, (reader, _) in zip(self._ranks, pipes, strict=True):
             self._start(rank, reader)
             os.close(reader)
-        return fan_out(sys.stdin.fileno(), [sink for _, sink in pipes])
+        return stdio.fan_out(sys.stdin.fileno(), [sink for _, sink in pipes])
 
     def _start(self, rank: int, stdin: int) -> None:
         spec, env = self._spec, self._variables(rank)
@@ -127,26 +119,26 @@ class TaskRunner:
         """The file descriptor to which the task is to write this stream."""
         spec, file = self._spec, stream
         if pattern := spec.files[stream - 1]:
-            if (name := expand_path(pattern, env)) not in self._files:
-                self._files[name] = open_output(name, spec.append)
+            if (name := stdio.expand_path(pattern, env)) not in self._files:
+                self._files[name] = stdio.open_output(name, spec.append)
             file = self._files[name]
         if not (spec.label_width or spec.buffered):
             return os.dup(file)
         label = f"{rank:{spec.label_width}}: ".encode() if spec.label_width else b""
         reader, writer = os.pipe()
-        lines = LineWriter(file, label, spec.buffered)
+        lines = stdio.LineWriter(file, label, spec.buffered)
         self._copiers.append(threading.Thread(target=self._copy, args=(reader, lines)))
         self._copiers[-1].start()
         return writer
 
-    def _copy(self, reader: int, lines: LineWriter) -> None:
+    def _copy(self, reader: int, lines: stdio.LineWriter) -> None:
         """A daemon that a task left may hold the pipe open, so this does not wait for its end."""
         pipe = select.poll()
         pipe.register(reader, select.POLLIN)
         with suppress(OSError):  # With its pipe closed, the task learns that nobody reads.
             while not self._all_ended.is_set():
                 if pipe.poll(POLL_SECONDS * 1000):
-                    if not (data := os.read(reader, CHUNK_BYTES)):
+                    if not (data := os.read(reader, stdio.CHUNK_BYTES)):
                         break
                     lines.write(data)
             if pipe.poll(0):

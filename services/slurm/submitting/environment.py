@@ -19,7 +19,7 @@ _AS_GIVEN = (
     *("ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu"),
     *("gpus", "gpus-per-node", "gpus-per-task"),
 )
-_MEMORY = {"mem": "NODE", "mem-per-cpu": "CPU", "mem-per-gpu": "GPU"}
+_MEMORY = {"mem": "MEM_PER_NODE", "mem-per-cpu": "MEM_PER_CPU", "mem-per-gpu": "MEM_PER_GPU"}
 
 
 def exported(given: Flags) -> dict[str, str]:
@@ -42,9 +42,7 @@ def for_a_new_job(given: Flags) -> dict[str, str]:
 def from_flags(given: Flags) -> dict[str, str]:
     """The variables that repeat a flag's value, such as SLURM_CPUS_PER_TASK."""
     variables = {f.upper().replace("-", "_"): given[f] for f in _AS_GIVEN if f in given}
-    variables |= {
-        f"MEM_PER_{_MEMORY[f]}": str(parse_memory(given[f])) for f in _MEMORY if f in given
-    }
+    variables |= {name: str(parse_memory(given[f])) for f, name in _MEMORY.items() if f in given}
     return {f"SLURM_{name}": value for name, value in variables.items()}
 
 

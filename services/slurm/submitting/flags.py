@@ -1,6 +1,5 @@
 """The flags of `sbatch` and `srun`, from the command line, variables and `#SBATCH` lines."""
 
-import os
 import re
 import shlex
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 from tenure.schemas.errors import BadInput
 from tenure.schemas.system.text_files import BYTE_ORDER_MARK, MAX_FILE_LENGTH
 from tenure.services.slurm.messages import warn
-from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, env_flags, flags
+from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, flags
 
 _NO_PINNING = "tasks are not pinned to cores, sockets or memory"
 _JOB = [
@@ -75,7 +74,9 @@ SRUN = FlagParser(
     same="tasks-per-node=ntasks-per-node cpu_bind=cpu-bind",
 )
 
-_VARIABLES = (
+# The flags that SLURM_ and SBATCH_ variables may give, as `env_flags` reads them.
+SRUN_VARIABLES = "account partition qos TIMELIMIT=time"
+SBATCH_VARIABLES = (
     "account partition qos job-name constraint export exclusive signal wckey open-mode gres gpus "
     "gpus-per-node gpus-per-task cpus-per-gpu mem-per-cpu mem-per-gpu reservation clusters "
     "TIMELIMIT=time MEM_PER_NODE=mem ARRAY_INX=array requeue no-requeue wait input output error"
@@ -83,13 +84,8 @@ _VARIABLES = (
 # In each of these sets, the flag that is given last replaces the others.
 _EXCLUSIVE = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"requeue", "no-requeue"})
 
-
-def sbatch_variables() -> Flags:
-    return env_flags("SBATCH_", _VARIABLES)
-
-
-def srun_variables() -> Flags:
-    return env_flags("SLURM_", "account partition qos TIMELIMIT=time")
+DIRECTIVE = "#SBATCH"
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 def open_mode(given: Flags) -> str:
@@ -106,11 +102,6 @@ def merged(*layers: Flags) -> Flags:
             result.pop(other, None)
         result[name] = value
     return result
-
-
-DIRECTIVE = "#SBATCH"
-
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 def read_script(path: str | None) -> bytes:
@@ -136,10 +127,6 @@ def read_script(path: str | None) -> bytes:
     if b"\0" in script:
         raise BadInput("the script holds a NUL character. Move its data to a file.")
     return script
-
-
-def wrap_script(command: str) -> bytes:
-    return os.fsencode(f"#!/bin/sh\n{command}\n")
 
 
 def script_flags(script: bytes) -> Flags:
