@@ -62,9 +62,8 @@ class DateReader:
             raise ValueError(text)
         year, month, day = self._date(f"{text[: clock.start()]} {text[clock.end() :]}".strip())
         year += 2000 if year < 100 else 0
-        return datetime.fromisoformat(
-            f"{year:04}-{month:02}-{day:02}T{_iso_clock(clock)}"
-        ).timestamp()
+        iso = f"{year:04}-{month:02}-{day:02}T{_iso_clock(clock)}"
+        return datetime.fromisoformat(iso).timestamp()
 
     def _date(self, text: str) -> tuple[int, int, int]:
         if date := _YEAR_FIRST.fullmatch(text):

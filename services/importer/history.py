@@ -60,6 +60,12 @@ class PastRun(Frozen, frozen=True):
     start_known: bool = True
 
 
+class CountedReason(Frozen, frozen=True):
+    count: int
+    reason: str
+    first: str
+
+
 @dataclass
 class ReasonCounts:
     """How many rows each reason applied to, and where the first of them is."""
@@ -70,6 +76,9 @@ class ReasonCounts:
     def add(self, reason: str, where: str, count: int = 1) -> None:
         self.counts[reason] += count
         self.firsts.setdefault(reason, where)
+
+    def most_common(self) -> list[CountedReason]:
+        return [CountedReason(n, why, self.firsts[why]) for why, n in self.counts.most_common()]
 
 
 @dataclass

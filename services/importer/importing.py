@@ -1,20 +1,18 @@
 """An import from end to end: read a history, propose a cluster, and write the four files."""
 
-import csv
-from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from pathlib import Path
 
 from tenure.schemas.config.writing import config_text
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import SECOND, Millis, seconds
+from tenure.schemas.units import Millis, seconds
 from tenure.services.audit.past import iso_time
 from tenure.services.importer import usage_file
 from tenure.services.importer.history import (
+    CountedReason,
     ImportedHistory,
     PastRun,
-    ReasonCounts,
     cut_to_period,
     drop_duplicates,
     merge_runs,
@@ -22,15 +20,14 @@ from tenure.services.importer.history import (
 from tenure.services.importer.options import ImportOptions
 from tenure.services.importer.proposal import Proposal
 from tenure.services.simulator import out_folder
-from tenure.services.simulator.trace import OPTION_COLUMNS, REQUIRED_COLUMNS, option_cells
+from tenure.services.simulator.trace import (
+    OPTION_COLUMNS,
+    REQUIRED_COLUMNS,
+    option_cells,
+    time_cell,
+)
 
 FILES = ("cluster.toml", "trace.csv", "history.csv", "usage.csv")
-
-
-class CountedReason(Frozen, frozen=True):
-    count: int
-    reason: str
-    first: str
 
 
 class ImportSummary(Frozen, frozen=True):
@@ -63,16 +60,14 @@ def write_import(history: ImportedHistory, out: Path, options: ImportOptions) ->
         _write_runs(out / "history.csv", history.runs, proposal, jobs[0].submit)
         uses = usage_file.last_week(history.runs, history.end, proposal.budget)
         rows = ((use.budget, use.user, use.hours_ago, f"{use.gpu_hours:.6f}") for use in uses)
-        _write_table(out / "usage.csv", usage_file.COLUMNS, rows)
+        out_folder.write_table(out / "usage.csv", usage_file.COLUMNS, rows)
     return _summary(history, jobs, proposal)
 
 
 def _require_jobs(jobs: list[PastRun], history: ImportedHistory) -> None:
     if not jobs:
-        why = "".join(
-            f"\n  {each.count:,} {each.reason} (first: {each.first})"
-            for each in _counted(history.skipped)
-        )
+        skipped = history.skipped.most_common()
+        why = "".join(f"\n  {each.count:,} {each.reason} (first: {each.first})" for each in skipped)
         raise BadInput(
             "there is no job to import. Give a history and a period in which jobs ran."
             + (why and f" Skipped:{why}")
@@ -95,13 +90,13 @@ def _write_trace(path: Path, jobs: list[PastRun], proposal: Proposal) -> None:
     columns = [name for name in OPTION_COLUMNS if any(name in each for each in cells.values())]
     trace = (
         (
-            *(job.job, _seconds(job.submit - origin), proposal.budget(job), job.user),
-            *(_gpus(job, proposal), _seconds(job.work), _seconds(proposal.min_runtime(job)), ""),
+            *(job.job, time_cell(job.submit - origin), proposal.budget(job), job.user),
+            *(_gpus(job, proposal), time_cell(job.work), time_cell(proposal.min_runtime(job)), ""),
             *(cells[job.options].get(name, "") for name in columns),
         )
         for job in jobs
     )
-    _write_table(path, (*REQUIRED_COLUMNS, "patience", *columns), trace)
+    out_folder.write_table(path, (*REQUIRED_COLUMNS, "patience", *columns), trace)
 
 
 def _gpus(job: PastRun, proposal: Proposal) -> float | None:
@@ -111,22 +106,11 @@ def _gpus(job: PastRun, proposal: Proposal) -> float | None:
 
 def _write_runs(path: Path, runs: list[PastRun], proposal: Proposal, origin: Millis) -> None:
     rows = (
-        (run.job, _seconds(run.start - origin), _seconds(run.end - origin))
+        (run.job, time_cell(run.start - origin), time_cell(run.end - origin))
         for run in sorted(runs, key=attrgetter("start"))
         if run.start_known and proposal.gpus(run) is not None
     )
-    _write_table(path, ("job", "start", "end"), rows)
-
-
-def _write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(header)
-        writer.writerows(rows)
-
-
-def _seconds(time: Millis) -> float:
-    return seconds(time) if time % SECOND else time // SECOND
+    out_folder.write_table(path, ("job", "start", "end"), rows)
 
 
 def _summary(history: ImportedHistory, jobs: list[PastRun], proposal: Proposal) -> ImportSummary:
@@ -142,13 +126,7 @@ def _summary(history: ImportedHistory, jobs: list[PastRun], proposal: Proposal) 
         start=seconds(start),
         end=seconds(history.end),
         load=round(work / max(1, gpus * (history.end - start)), 4),
-        skipped=_counted(history.skipped),
-        adjusted=_counted(history.adjusted),
+        skipped=history.skipped.most_common(),
+        adjusted=history.adjusted.most_common(),
         notes=history.notes,
     )
-
-
-def _counted(tally: ReasonCounts) -> list[CountedReason]:
-    return [
-        CountedReason(count, why, tally.firsts[why]) for why, count in tally.counts.most_common()
-    ]

@@ -62,9 +62,7 @@ class _JournalReader:
             if isinstance(decision, d.ChangeBudget) and decision.change.verb is Verb.MOVE:
                 self._rename_budgets(decision.change)
             if isinstance(decision, d.Configure | d.ChangeBudget):
-                self._budgets |= {
-                    each.name: each for each in self._cluster.config_state.lasting.budgets
-                }
+                self._budgets |= self._current_budgets()
             hosts_changed |= isinstance(decision, d.AddHost | d.LoseHost)
         if hosts_changed:
             self._record_hosts(step.time)
@@ -85,10 +83,7 @@ class _JournalReader:
         self._run_budgets = [budget_name_after(name, move) for name in self._run_budgets]
         pairs = zip(self.history.runs, self._run_budgets, strict=True)
         self.history.runs[:] = [replace(r, budget=self._path(name, r.user)) for r, name in pairs]
-        moved = (
-            replace(each, name=budget_name_after(each.name, move))
-            for each in self._budgets.values()
-        )
+        moved = (replace(b, name=budget_name_after(b.name, move)) for b in self._budgets.values())
         self._budgets = {each.name: each for each in moved}
 
     def _path(self, budget: str, user: str) -> str:
@@ -122,12 +117,15 @@ class _JournalReader:
         if now <= self._since or _size(present) >= _size(self._hosts):
             self._hosts = present
 
+    def _current_budgets(self) -> dict[str, Budget]:
+        return {budget.name: budget for budget in self._cluster.config_state.lasting.budgets}
+
     def _budgets_in_use(self) -> tuple[Budget, ...]:
         """The current budgets, and each removed one in which an imported job ran.
 
         All are open, since the simulation would refuse the jobs of a closed one.
         """
-        current = {budget.name: budget for budget in self._cluster.config_state.lasting.budgets}
+        current = self._current_budgets()
         used = {run.budget for run in self.history.runs}
         removed = (
             budget

@@ -133,13 +133,12 @@ class _SacctReader:
             )
         elif others := len(self._on_cpus.runs):
             history.skipped.add(NO_GPU, f"line {self._on_cpus.first_line}", others)
-        history.runs = [
-            self._ended_with_dump(run) if run.end == NEVER else run for run in group.runs
-        ]
+        history.runs = [self._cut_off(run) if run.end == NEVER else run for run in group.runs]
         history.host_gpus = group.host_size()
         return history
 
-    def _ended_with_dump(self, run: PastRun) -> PastRun:
+    def _cut_off(self, run: PastRun) -> PastRun:
+        """End a run that was still going when the dump was made."""
         self.history.adjusted.add(STILL_RUNNING, f"job {run.job}")
         work = run.work or self.history.end - run.start
         return replace(run, end=run.start + work, work=work)

@@ -66,9 +66,8 @@ def read_swf(path: Path, options: ImportOptions) -> ImportedHistory:
     fields = options.budget_fields(BUDGET_FIELDS)
     for number, text in enumerate(map(str.strip, read_lines(path, lenient=True)), 1):
         if setting := _HEADER.match(text):
-            header[setting[1].lower()] = _header_value(
-                setting[1], setting[2], f"{path}, line {number}"
-            )
+            name, value = setting.groups()
+            header[name.lower()] = _header_value(name, value, f"{path}, line {number}")
         elif text and not text.startswith((";", "#")):
             try:
                 _add_row(history, _parse_row(text), number, fields, header.get("unixstarttime", 0))

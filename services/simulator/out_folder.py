@@ -1,7 +1,8 @@
-"""The folder that a command writes its files to."""
+"""Writes a command's files to its output folder, with errors that say what to do."""
 
+import csv
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,3 +31,10 @@ def writing_to(folder: Path) -> Iterator[None]:
             f"cannot write to {path if path.exists() else folder}: {cause}. "
             "Name a folder that you may write to, on a disk with room."
         ) from error
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(rows)

@@ -57,9 +57,8 @@ class Progress(_ProgressLine):
 
 class ProgressOfMany(_ProgressLine):
     def __init__(self, labels: Sequence[str], jobs: int, stream: TextIO) -> None:
-        super().__init__(
-            f"Simulating {plural(jobs, 'job')} in {plural(len(labels), 'way')}", stream
-        )
+        ways = plural(len(labels), "way")
+        super().__init__(f"Simulating {plural(jobs, 'job')} in {ways}", stream)
         self._labels, self._jobs, self._done = labels, jobs, 0
         self._running: dict[int, int] = {}
 

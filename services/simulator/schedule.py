@@ -13,8 +13,8 @@ from tenure.schemas.config.pools import Tier
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import DEFAULT_POOL, Condition
 from tenure.schemas.jobs import Member, Outcome
-from tenure.schemas.units import SECOND, Millis
-from tenure.services.simulator.trace import TraceJob
+from tenure.schemas.units import Millis
+from tenure.services.simulator.trace import TraceJob, time_cell
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
@@ -73,6 +73,11 @@ class ScheduledJob(msgspec.Struct, gc=False):
     ended: Millis | None = None
     pool: str = DEFAULT_POOL
     capped: str = ""  # the reason, if a cap ever held it back
+
+    def start_run(self, members: tuple[Member, ...], start: Millis, costs: Costs) -> ScheduledRun:
+        works_from = start + (costs.restart_cost if self.runs else 0)
+        self.runs.append(ScheduledRun(members, start, works_from, works_from + self.work_left))
+        return self.runs[-1]
 
     def keeps_work_of(self, run: ScheduledRun) -> bool:
         return self.row.checkpoints or run.outcome is Outcome.FINISHED
@@ -139,8 +144,8 @@ def _run_lines(schedule: Schedule) -> Iterator[str]:
         name = _cell(job.row.name)
         for number, run in enumerate(job.runs, 1):
             is_lost = run.outcome is Outcome.LOST
-            notice = "" if run.notice is None or is_lost else _seconds(run.notice)
-            rest = f"{_seconds(run.start)},{notice},{_seconds(run.end)},{run.outcome}\n"
+            notice = "" if run.notice is None or is_lost else time_cell(run.notice)
+            rest = f"{time_cell(run.start)},{notice},{time_cell(run.end)},{run.outcome}\n"
             for member in run.members:
                 yield f"{name},{number},{member.host},{' '.join(map(str, member.gpus))},{rest}"
 
@@ -150,14 +155,10 @@ def _promise_lines(schedule: Schedule) -> Iterator[str]:
     for job in schedule.jobs:
         for promise in job.promises:
             if promise.is_binding:
-                times = f"{_seconds(promise.made)},{_seconds(promise.start_by)}"
+                times = f"{time_cell(promise.made)},{time_cell(promise.start_by)}"
                 yield f"{_cell(job.row.name)},{times}\n"
 
 
 def _cell(text: str) -> str:
     # The csv module of Python 3.11 would leave a lone carriage return unquoted.
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
-
-
-def _seconds(time: Millis) -> str:
-    return f"{time / SECOND:.3f}".rstrip("0") if time % SECOND else str(time // SECOND)

@@ -105,6 +105,11 @@ def read_duration(table: TableFile, column: str, cell: str) -> Millis:
     return max(1, round(seconds * SECOND)) if seconds else 0
 
 
+def time_cell(time: Millis) -> str:
+    """A time or a duration as these files hold it: seconds, with no needless decimals."""
+    return f"{time / SECOND:.3f}".rstrip("0") if time % SECOND else str(time // SECOND)
+
+
 def options_in_columns(request: JobRequest) -> JobRequest:
     """What `TraceJob.options` would hold of this request."""
     options = EMPTY_REQUEST

@@ -109,7 +109,6 @@ def _simulate_longer(
     trial: Trial, first: Conditions, lab: Lab, on_progress: OnProgress
 ) -> Schedule:
     """Its progress is counted on from the first horizon's."""
-    trace, done = lab_trace(replace(lab, days=SECOND_HORIZON * lab.days)), len(first.jobs())
-    return _simulate(
-        trial, replace(first, trace=trace), lambda n, time: on_progress(done + n, time)
-    )
+    longer = replace(first, trace=lab_trace(replace(lab, days=SECOND_HORIZON * lab.days)))
+    done = len(first.jobs())
+    return _simulate(trial, longer, lambda ended, time: on_progress(done + ended, time))

@@ -5,7 +5,6 @@ The shape follows Ai2's public description of its clusters; no real job is in it
 seconds. Published figures depend on the order in which random numbers are drawn.
 """
 
-import csv
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +20,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import SECOND
+from tenure.services.simulator.out_folder import write_table
 from tenure.services.simulator.trace import TraceJob
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -105,10 +105,8 @@ def write_lab(lab: Lab, folder: Path) -> int:
     rows = _rows(lab)
     (folder / "cluster.toml").write_text(_cluster_text(lab), encoding="utf-8")
     (folder / RECIPE).write_bytes(msgspec.json.encode(Format.RECIPE.stamped(lab)) + b"\n")
-    with (folder / "trace.csv").open("w", newline="") as file:
-        out = csv.writer(file, lineterminator="\n")
-        out.writerow(("job", *LabJob._fields))
-        out.writerows((f"j{number}", *row) for number, row in enumerate(rows, 1))
+    named = ((f"j{number}", *row) for number, row in enumerate(rows, 1))
+    write_table(folder / "trace.csv", ("job", *LabJob._fields), named)
     return len(rows)
 
 
@@ -148,7 +146,7 @@ def _rows(lab: Lab) -> list[LabJob]:
 
 
 def _team_rows(rng: Random, lab: Lab, programme: str, team: str, share: float) -> Iterator[LabJob]:
-    widest = min(4 * share, lab.capacity / 2)
+    budget, widest = f"{programme}/{team}", min(4 * share, lab.capacity / 2)
     periods = [(UNALLOCATED, share, 0.0, float(lab.horizon))]
     for start, end in _busy_periods(rng, lab.horizon):
         wanted = share * lab.load * 5 / 3 * rng.uniform(0.5, 1.5)
@@ -157,9 +155,7 @@ def _team_rows(rng: Random, lab: Lab, programme: str, team: str, share: float) -
         for submit, width, duration, min_runtime in _arrivals(rng, kind, gpus, widest, start, end):
             user = f"{team}{rng.randrange(USERS_PER_TEAM)}"
             patience = "" if min_runtime else str(UNALLOCATED_PATIENCE)
-            yield LabJob(
-                submit, f"{programme}/{team}", user, width, duration, min_runtime, patience
-            )
+            yield LabJob(submit, budget, user, width, duration, min_runtime, patience)
 
 
 def _busy_periods(rng: Random, horizon: float) -> Iterator[tuple[float, float]]:

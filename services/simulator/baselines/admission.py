@@ -68,9 +68,8 @@ def admit_for_baseline(
             if has_tiers or job.row.options is not EMPTY_REQUEST:
                 why = in_one_pool.decide(replace(job.row, options=EMPTY_REQUEST))
                 if isinstance(why, str):
-                    job = RefusedJob(
-                        job.row.name, f"a baseline knows no tiers or needs, and so {why}"
-                    )
+                    why = f"a baseline knows no tiers or needs, and so {why}"
+                    job = RefusedJob(job.row.name, why)
         yield job
 
 

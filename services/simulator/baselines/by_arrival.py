@@ -85,10 +85,8 @@ class Easy(Fifo):
             reservation, beside = self._reserve(self.queue.jobs[0]), free.copy()
             beside.remove(reservation.place)
             time_left = max(0, reservation.time - self.cluster.now)
-            job = min(
-                self._backfill_candidates(widths, beside, time_left), key=BY_ARRIVAL, default=None
-            )
-            if job is None:
+            candidates = self._backfill_candidates(widths, beside, time_left)
+            if (job := min(candidates, key=BY_ARRIVAL, default=None)) is None:
                 return
             self.cluster.start(job, (free if job.next_run <= time_left else beside).find(job.width))
 
@@ -146,7 +144,7 @@ class Quota(Baseline):
 
     def decide(self) -> None:
         while allowed := [q.jobs[0] for b, q in self._queues.items() if q and self._allows(b, q)]:
-            self.try_start(min(allowed, key=lambda job: job.id))
+            self.try_start(min(allowed, key=BY_ARRIVAL))
 
     def _allows(self, budget: str, queue: SortedJobs) -> bool:
         held, width = self._held[budget], queue.jobs[0].width

@@ -45,10 +45,8 @@ class CallQueue:
     def __bool__(self) -> bool:
         return bool(self._heap)
 
-    def add(
-        self, time: Millis, phase: Phase, call: Callable[..., None], *arguments: object
-    ) -> None:
-        heappush(self._heap, (time, phase, next(self._serials), call, arguments))
+    def add(self, time: Millis, phase: Phase, call: Callable[..., None], *args: object) -> None:
+        heappush(self._heap, (time, phase, next(self._serials), call, args))
 
     def pop(self) -> tuple[Millis, Callable[..., None], tuple[Any, ...]]:
         time, _, _, call, arguments = heappop(self._heap)
@@ -161,10 +159,8 @@ class BaselineExecutor:
         return max(ends, default=self.now)
 
     def _book(self, job: BaselineJob, place: HostGpus, start: Millis) -> None:
-        record, members = job.record, tuple(self._member(*each) for each in place)
-        works_from = start + (self.costs.restart_cost if record.runs else 0)
-        run = ScheduledRun(members, start, works_from, works_from + record.work_left)
-        record.runs.append(run)
+        members = tuple(self._member(*each) for each in place)
+        run = job.record.start_run(members, start, self.costs)
         job.place, job.estimated_end = place, start + job.next_run
         job.hosts = tuple(host for host, _ in place)
         self.free.remove(place)

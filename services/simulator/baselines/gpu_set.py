@@ -66,10 +66,8 @@ class GpuSet:
 
     def _gang_size(self, width: int) -> int | None:
         for size, hosts in self._of_size.items():
-            if (
-                width % size == 0
-                and (self._hosts_by_count[size] & hosts).bit_count() * size >= width
-            ):
+            empty = self._hosts_by_count[size] & hosts
+            if width % size == 0 and empty.bit_count() * size >= width:
                 return size
         return None
 

@@ -17,13 +17,7 @@ from tenure.services.simulator.baselines.executor import BaselineExecutor, Phase
 from tenure.services.simulator.baselines.interface import Baseline, BaselineJob
 from tenure.services.simulator.engine.simulation import OnProgress, StopSimulation
 from tenure.services.simulator.faults import HostFault
-from tenure.services.simulator.schedule import (
-    Costs,
-    RefusedJob,
-    Schedule,
-    ScheduledJob,
-    ScheduledRun,
-)
+from tenure.services.simulator.schedule import Costs, RefusedJob, Schedule
 from tenure.services.simulator.trace import TraceJob
 
 BASELINES: dict[str, type[Baseline]] = {
@@ -78,7 +72,9 @@ def simulate_baseline(
         if record.gpus:
             jobs.append(BaselineJob(record, record.id, int(record.gpus), estimate))
         else:
-            _run_at_once(record, cluster.hosts[0].name)
+            # A job with no GPU never waits, since the baselines take CPUs to be plentiful.
+            run = record.start_run((Member(cluster.hosts[0].name),), record.row.submit, costs)
+            record.ended, record.work_left = run.end, 0
     for fault in faults:
         executor.calls.add(fault.start, Phase.FAULT, executor.start_fault, fault)
     not_queued = len(trace) - len(jobs)
@@ -89,13 +85,6 @@ def simulate_baseline(
         if job.hosts:
             job.record.runs.pop()  # A run that never ended is not part of the schedule.
     return Schedule(records, refused, costs, executor.outages)
-
-
-def _run_at_once(record: ScheduledJob, host: str) -> None:
-    """A job with no GPU never waits, since the baselines take CPUs to be plentiful."""
-    start = record.row.submit
-    record.ended, record.work_left = start + record.row.duration, 0
-    record.runs.append(ScheduledRun((Member(host),), start, start, record.ended))
 
 
 def _run(executor: BaselineExecutor, jobs: list[BaselineJob], on_progress: OnProgress) -> None:

@@ -35,7 +35,6 @@ from tenure.services.simulator.schedule import (
     RefusedJob,
     Schedule,
     ScheduledJob,
-    ScheduledRun,
 )
 from tenure.services.simulator.trace import TraceJob
 
@@ -117,7 +116,8 @@ class _Engine:
             steps += 1
             if steps % STEPS_BETWEEN_REPORTS == 0:
                 on_progress(self.ended, self.now - self.origin)
-                if self._has_stalled():
+                has_stalled = self.stall.has_stalled(self.now, self.running.values())
+                if has_stalled and not self.repairs.is_repairing:
                     break
 
     def schedule(self) -> Schedule:
@@ -259,10 +259,7 @@ class _Engine:
                 promise.faulted = True
 
     def _start(self, job: ScheduledJob, place: d.Place) -> None:
-        works_from = self.now + (self.costs.restart_cost if job.runs else 0)
-        job.runs.append(
-            ScheduledRun(place.members, self.now, works_from, works_from + job.work_left)
-        )
+        job.start_run(place.members, self.now, self.costs)
         self.running[job.id] = job
         self._plan_exit(job)
 
@@ -298,11 +295,6 @@ class _Engine:
         if (work := job.runs[-1].work) and job.keeps_work_of(job.runs[-1]):
             job.work_left = max(0, job.work_left - work)
             self.stall.note_work(self.now)
-
-    def _has_stalled(self) -> bool:
-        return not self.repairs.is_repairing and self.stall.has_stalled(
-            self.now, self.running.values()
-        )
 
 
 def _job_event(job: ScheduledJob, pending: PendingEvent) -> e.Event:

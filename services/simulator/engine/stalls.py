@@ -8,7 +8,7 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.schemas.config.cluster import Config
 from tenure.schemas.units import MINUTE, Millis
-from tenure.services.policy.autoscaling import purchases
+from tenure.services.policy.autoscaling.purchases import why_tier_blocked
 from tenure.services.policy.placement.layouts import layouts_of
 from tenure.services.policy.queue import caps
 from tenure.services.simulator.schedule import Costs, ScheduledJob
@@ -78,15 +78,12 @@ class CapWatch:
         if reason := caps.why_blocked(cluster, job, now):
             yield reason
         for pool in cluster.choices_of(job):
-            uncapped = replace(pool.config, spending_cap=None)
+            capped, uncapped = pool.config, replace(pool.config, spending_cap=None)
             for layout in layouts_of(pool, job.shape):
-                for tier in (tier for tier in pool.config.tiers if tier.name in layout.tiers):
-                    reason = purchases.why_tier_blocked(
-                        cluster, pool.config, tier, layout.members, now
-                    )
-                    if reason and not purchases.why_tier_blocked(
-                        cluster, uncapped, tier, layout.members, now
-                    ):
+                hosts = layout.members
+                for tier in (tier for tier in capped.tiers if tier.name in layout.tiers):
+                    reason = why_tier_blocked(cluster, capped, tier, hosts, now)
+                    if reason and not why_tier_blocked(cluster, uncapped, tier, hosts, now):
                         yield reason
 
 

@@ -59,9 +59,8 @@ def bullets(summaries: Sequence[Summary]) -> dict[str, list[Bullet | None]]:
 
 
 def _bullet(budget: BudgetScore, most: float) -> Bullet:
-    return Bullet(
-        budget, _percent_of(budget.held_gpu_hours, most), _percent_of(budget.owed_gpu_hours, most)
-    )
+    held, owed = budget.held_gpu_hours, budget.owed_gpu_hours
+    return Bullet(budget, _percent_of(held, most), _percent_of(owed, most))
 
 
 def _budgets_to_draw(summaries: Sequence[Summary]) -> list[str]:
@@ -122,18 +121,12 @@ class WaitPlot:
         return _percent_of(math.log1p(wait / SHORT_WAIT), math.log1p(self._longest / SHORT_WAIT))
 
 
-def losses(summaries: Sequence[Summary]) -> list[tuple[float, float, float]]:
+def losses(summaries: Sequence[Summary]) -> list[list[float]]:
     """For each result: the work lost, the rest of the work at risk, and the overhead."""
     hours = [s.gpu_hours for s in summaries]
     most = max(h.at_risk + h.overhead for h in hours) or 1
-    return [
-        (
-            _percent_of(h.lost, most),
-            _percent_of(h.at_risk - h.lost, most),
-            _percent_of(h.overhead, most),
-        )
-        for h in hours
-    ]
+    rows = ((h.lost, h.at_risk - h.lost, h.overhead) for h in hours)
+    return [[_percent_of(amount, most) for amount in row] for row in rows]
 
 
 def _times(durations: str) -> list[float]:

@@ -28,11 +28,8 @@ POLICIES = {
 
 
 def overview(s: Summary) -> list[str]:
-    return [
-        f"{_size(s)}: {s.finished:,} finished, "
-        f"{s.withdrawn:,} withdrawn, {len(s.refused):,} refused.",
-        _scored(s),
-    ]
+    counts = f"{s.finished:,} finished, {s.withdrawn:,} withdrawn, {len(s.refused):,} refused"
+    return [f"{_size(s)}: {counts}.", _scored(s)]
 
 
 def shared_overview(s: Summary) -> list[str]:

@@ -72,9 +72,8 @@ def _wait(s: Summary, rank: str) -> Score:
         return NO_SCORE
     classes = [(f"{name} GPUs", spread) for name, spread in s.wait_by_width.items()]
     classes += [("debug", s.wait_debug), *((budget.name, budget.wait) for budget in s.budgets)]
-    worst_class, worst = max(
-        (each for each in classes if each[1].jobs), key=lambda each: length(each[1])
-    )
+    with_jobs = (each for each in classes if each[1].jobs)
+    worst_class, worst = max(with_jobs, key=lambda each: length(each[1]))
     worst_class = worst_class if length(worst) else ""
     return Score(f.wait(s.wait, rank), f.wait(worst, rank), worst_class, -length(s.wait))
 
@@ -109,11 +108,8 @@ def headlines(s: Summary) -> Iterator[Headline]:
     for measure in MEASURES:
         score = measure.of(s)
         beside = f"{measure.beside} {score.beside or f.NO_FIGURE}"
-        yield (
-            measure.name,
-            score.text,
-            f"{beside}, {score.worst_class}" if score.worst_class else beside,
-        )
+        beside += f", {score.worst_class}" if score.worst_class else ""
+        yield measure.name, score.text, beside
     at_risk, lost = f.hours(s.gpu_hours.at_risk), f.hours(s.gpu_hours.lost)
     yield "GPU-hours at risk", at_risk, f"{lost} lost for lack of a checkpoint"
     if s.promises:
@@ -170,8 +166,8 @@ def by_tier(s: Summary) -> Table:
     rows = [
         (
             f"{bill.pool}-{bill.tier}",
-            *(f"{n:,}" for n in (bill.hosts, bill.most_hosts, bill.never_joined, bill.reclaimed)),
-            *(f"{n:,}" for n in (bill.runs_reclaimed, bill.runs_lost)),
+            *_counts(bill.hosts, bill.most_hosts, bill.never_joined, bill.reclaimed),
+            *_counts(bill.runs_reclaimed, bill.runs_lost),
             *(f.hours(bill.host_hours), f.number(bill.cost)),
         )
         for bill in s.tiers
@@ -201,10 +197,7 @@ def by_flow(s: Summary) -> Table:
     rows = [
         (
             flow.label,
-            *(
-                f"{n:,}"
-                for n in (flow.jobs, flow.served, flow.queued, flow.overdue, flow.abandoned)
-            ),
+            *_counts(flow.jobs, flow.served, flow.queued, flow.overdue, flow.abandoned),
             f.number(flow.balance),
         )
         for flow in s.starvation.classes
@@ -214,6 +207,10 @@ def by_flow(s: Summary) -> Table:
 
 def _with_worst(score: Score) -> str:
     return f"{score.text} ({score.beside})" if score.beside else score.text
+
+
+def _counts(*counts: int) -> list[str]:
+    return [f"{count:,}" for count in counts]
 
 
 def _waits(spread: Spread) -> tuple[str, ...]:

@@ -88,11 +88,9 @@ def pools_of(cluster: ClusterFile, schedule: Schedule) -> list[PoolRecord]:
         may_differ = len(capacity) > 1 or job.row.options.needs.gpu_memory_mib
         for segment in _segments(job, pool_of) if may_differ else [job]:
             segments[segment.pool if len(capacity) > 1 else min(capacity)].append(segment)
-    out = _outages(cluster, schedule)
+    config, out = cluster.config, _outages(cluster, schedule)
     return [
-        PoolRecord(
-            name, leaf_shares(cluster.config, name), spans, spans + out[name], segments[name]
-        )
+        PoolRecord(name, leaf_shares(config, name), spans, spans + out[name], segments[name])
         for name, spans in sorted(capacity.items())
     ]
 
@@ -111,14 +109,11 @@ def timeline(jobs: list[ScheduledJob], capacity: list[GpuSpan], period: ScoredPe
     interval = -(-period.length // MOST_INTERVALS)
     if interval > HOUR:
         interval += -interval % HOUR
-
     offered = list(_means(capacity, period, interval))
 
     def occupancy(jobs: Iterable[ScheduledJob]) -> list[float]:
-        held = _means(
-            ((r.start, r.end, job.gpus) for job in jobs for r in job.runs), period, interval
-        )
-        pairs = zip(held, offered, strict=True)
+        held = ((run.start, run.end, job.gpus) for job in jobs for run in job.runs)
+        pairs = zip(_means(held, period, interval), offered, strict=True)
         return [abs(round(gpus / most, 3)) if most > ROUNDING else 0.0 for gpus, most in pairs]
 
     return Timeline(

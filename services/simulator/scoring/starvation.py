@@ -64,11 +64,9 @@ def judge_schedule(
 
 
 def _too_few_jobs(flows: Sequence[Flow], period: Millis) -> Conclusion | None:
-    if not _large_enough(flows):
-        return (
-            Stability.UNMEASURABLE,
-            f"No class has the {f.FEWEST_JOBS} jobs that a verdict needs.",
-        )
+    if all(flow.jobs < f.FEWEST_JOBS for flow in flows):
+        sentence = f"No class has the {f.FEWEST_JOBS} jobs that a verdict needs."
+        return Stability.UNMEASURABLE, sentence
     if not period:
         return Stability.UNMEASURABLE, "The jobs arrive all at once, so there is no flow to judge."
     return None
@@ -88,7 +86,7 @@ def _stuck(jobs: list[ScheduledJob]) -> Conclusion | None:
 
 
 def _overloaded(flows: Sequence[Flow], satisfied: Collection[str]) -> Conclusion | None:
-    worst = _worst(_large_enough(flows))
+    worst = _worst(flows)
     if not f.is_starved((worst.kept_up, 1)):
         return None
     greedy = worst.by == "budget" and worst.name in satisfied
@@ -97,12 +95,9 @@ def _overloaded(flows: Sequence[Flow], satisfied: Collection[str]) -> Conclusion
 
 
 def _stable(flows: Sequence[Flow]) -> Conclusion | None:
-    worst = _worst(_large_enough(flows))
-    if (
-        worst.kept_up < MIN_STABLE_BALANCE
-        or _fraction_queued(flows) > MOST_QUEUED
-        or _unserved(flows)
-    ):
+    worst = _worst(flows)
+    is_behind = worst.kept_up < MIN_STABLE_BALANCE or _fraction_queued(flows) > MOST_QUEUED
+    if is_behind or _unserved(flows):
         return None
     return Stability.STABLE, f"Every class kept up: {_describe_lowest(worst)}."
 
@@ -121,24 +116,15 @@ def _undecided(flows: Sequence[Flow], growth: float | None) -> Conclusion:
             f"Only {flow.served:,} of {plural(flow.jobs + flow.withdrawn, 'job')} of {flow.label} "
             "ran, but they were too few, or withdrawn too soon, to prove starvation."
         )
-    worst = _worst(_large_enough(flows))
-    facts = (
-        f"{_describe_lowest(worst)}, and {_fraction_queued(flows):.1%} of jobs were still queued"
-    )
-    if growth is None:
-        return (
-            Stability.UNDECIDED,
-            f"{_describe_doubt(worst)}, but {facts}. A longer trace would tell.",
-        )
-    return f.stability_from_growth(growth), (
-        f"Over the longer horizon, jobs took {growth:.2f} times as long; {facts}."
-    )
-
-
-def _describe_doubt(worst: Flow) -> str:
-    if worst.kept_up >= MIN_STABLE_BALANCE:
-        return "No class is starved"
-    return f"{worst.shortfall}. That is too few to prove starvation"
+    worst, queued = _worst(flows), _fraction_queued(flows)
+    facts = f"{_describe_lowest(worst)}, and {queued:.1%} of jobs were still queued"
+    if growth is not None:
+        sentence = f"Over the longer horizon, jobs took {growth:.2f} times as long; {facts}."
+        return f.stability_from_growth(growth), sentence
+    doubt = "No class is starved"
+    if worst.kept_up < MIN_STABLE_BALANCE:
+        doubt = f"{worst.shortfall}. That is too few to prove starvation"
+    return Stability.UNDECIDED, f"{doubt}, but {facts}. A longer trace would tell."
 
 
 def _unserved(flows: Sequence[Flow]) -> Flow | None:
@@ -154,12 +140,9 @@ def _fraction_queued(flows: Sequence[Flow]) -> float:
     return sum(flow.queued + flow.overdue for flow in flows) / sum(flow.jobs for flow in flows)
 
 
-def _large_enough(flows: Sequence[Flow]) -> list[Flow]:
-    return [flow for flow in flows if flow.jobs >= f.FEWEST_JOBS]
-
-
 def _worst(flows: Sequence[Flow]) -> Flow:
-    return min(flows, key=lambda flow: flow.kept_up)
+    """Of the classes that have enough jobs to be judged."""
+    return min((flow for flow in flows if flow.jobs >= f.FEWEST_JOBS), key=lambda x: x.kept_up)
 
 
 def _describe_lowest(worst: Flow) -> str:
@@ -194,14 +177,8 @@ def _progress(job: ScheduledJob, end: Millis) -> JobProgress:
     ran = sum(max(0, min(run.works_until, end) - run.works_from) for run in job.runs)
     working = any(run.works_from <= end < run.works_until for run in job.runs)
     waited = until - job.row.submit - ran
-    return JobProgress(
-        job.gpus,
-        job.row.budget,
-        waited,
-        ran,
-        not (has_ended or working),
-        has_ended and not job.runs,
-    )
+    is_waiting, was_withdrawn = not (has_ended or working), has_ended and not job.runs
+    return JobProgress(job.gpus, job.row.budget, waited, ran, is_waiting, was_withdrawn)
 
 
 def _satisfied_budgets(

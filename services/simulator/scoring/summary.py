@@ -19,6 +19,7 @@ from tenure.schemas.jobs import Outcome
 from tenure.schemas.units import seconds
 from tenure.services.simulator.baselines.simulation import EstimateError
 from tenure.services.simulator.schedule import RefusedJob, Schedule, ScheduledJob
+from tenure.services.simulator.scoring import costs, use
 from tenure.services.simulator.scoring.capacity import (
     ScoredPeriod,
     Timeline,
@@ -29,30 +30,9 @@ from tenure.services.simulator.scoring.capacity import (
     scored_period,
     timeline,
 )
-from tenure.services.simulator.scoring.costs import (
-    FaultScore,
-    LostWork,
-    TierBill,
-    count_repairs,
-    lost_work,
-    score_faults,
-    tier_bills,
-)
+from tenure.services.simulator.scoring.costs import FaultScore, LostWork, TierBill
 from tenure.services.simulator.scoring.starvation import Judgement, judge_schedule
-from tenure.services.simulator.scoring.use import (
-    PoolScore,
-    UseScore,
-    first_waits,
-    gpu_times,
-    grouped,
-    is_debug,
-    mean_shares,
-    score_budget,
-    score_pool,
-    stretch,
-    use_figures,
-    waited,
-)
+from tenure.services.simulator.scoring.use import PoolScore, UseScore
 
 
 class CappedJobs(Frozen, frozen=True):
@@ -123,11 +103,12 @@ def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
     healthy = [span for pool in pools for span in pool.healthy]
     out = offered - gpu_time_in(healthy, period.start, period.end)
     unallocated = (j for j in jobs if not j.row.min_runtime and j.row.submit >= period.start)
-    by_budget = grouped(jobs, lambda job: job.row.budget)
-    by_pool = {pool.name: gpu_times(pool, period) for pool in pools}
-    shares = mean_shares(pools, period)
+    by_budget = use.grouped(jobs, lambda job: job.row.budget)
+    by_pool = {pool.name: use.gpu_times(pool, period) for pool in pools}
+    shares = use.mean_shares(pools, period)
     times = {name: total(each[name] for each in by_pool.values()) for name in shares}
     with_gpus = [pool for pool in pools if most_at_once(pool.capacity)]
+    shown_pools = with_gpus if len(with_gpus) > 1 else []
     return Summary(
         label=policy,
         policy=policy,
@@ -139,24 +120,24 @@ def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
         scored_from=seconds(period.start),
         scored_until=seconds(period.end),
         **_counts(schedule),
-        gpu_hours=lost_work(segments),
+        gpu_hours=costs.lost_work(segments),
         capped=[each for name in shares if (each := _capped(name, by_budget[name]))],
         **_promise_figures(jobs),
-        **use_figures(pools, list(times.values()), period),
+        **use.figures(pools, list(times.values()), period),
         **_protection(jobs, period),
-        repairs=count_repairs(schedule, period),
+        repairs=costs.count_repairs(schedule, period),
         **_waits(scored_jobs(jobs, period), _widest_host(cluster)),
-        wait_unallocated=first_waits(unallocated),
+        wait_unallocated=use.first_waits(unallocated),
         budgets=[
-            score_budget(name, share, times[name], scored_jobs(by_budget[name], period))
+            use.score_budget(name, share, times[name], scored_jobs(by_budget[name], period))
             for name, share in shares.items()
         ],
         starvation=judgement,
         timeline=timeline(segments, healthy, period),
-        pools=[score_pool(pool, by_pool[pool.name], period) for pool in with_gpus if with_gpus[1:]],
-        tiers=tier_bills(cluster.config, schedule),
+        pools=[use.score_pool(pool, by_pool[pool.name], period) for pool in shown_pools],
+        tiers=costs.tier_bills(cluster.config, schedule),
         boot_delay=seconds(schedule.costs.boot_delay),
-        faults=score_faults(schedule, ratio(out, offered)) if schedule.outages else None,
+        faults=costs.score_faults(schedule, ratio(out, offered)) if schedule.outages else None,
     )
 
 
@@ -193,17 +174,17 @@ def _protection(jobs: list[ScheduledJob], period: ScoredPeriod) -> dict[str, Any
 
 
 def _waits(scored: list[ScheduledJob], widest_host: int) -> dict[str, Any]:
-    by_width = grouped(scored, lambda job: width_class(job.gpus))
+    by_width = use.grouped(scored, lambda job: width_class(job.gpus))
     wide = (job for job in scored if job.gpus > widest_host or job.row.options.needs.hosts > 1)
-    gangs = [job for job in wide if waited(job)]
+    gangs = [job for job in wide if use.waited(job)]
     return {
         "preemptions_per_job": ratio(_preemptions(scored), len(scored), digits=3),
         "waiting_gangs_promised": ratio(sum(map(_was_promised, gangs)), len(gangs)),
-        "wait": first_waits(scored),
-        "wait_debug": first_waits(filter(is_debug, scored)),
-        "wait_by_width": {name: first_waits(by_width[name]) for name in WIDTHS},
-        "stretch": stretch(scored),
-        "stretch_by_width": {name: stretch(by_width[name]) for name in WIDTHS},
+        "wait": use.first_waits(scored),
+        "wait_debug": use.first_waits(filter(use.is_debug, scored)),
+        "wait_by_width": {name: use.first_waits(by_width[name]) for name in WIDTHS},
+        "stretch": use.stretch(scored),
+        "stretch_by_width": {name: use.stretch(by_width[name]) for name in WIDTHS},
     }
 
 

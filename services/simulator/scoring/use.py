@@ -70,16 +70,12 @@ def score_pool(pool: PoolRecord, times: dict[str, GpuTime], period: ScoredPeriod
         name=pool.name,
         gpus=most_at_once(pool.capacity),
         gpu_hours=gpu_hours(offered),
-        **use_figures([pool], list(times.values()), period),
-        budgets=[
-            score_budget(name, pool.shares[name], times[name], scored[name]) for name in times
-        ],
+        **figures([pool], list(times.values()), period),
+        budgets=[score_budget(b, share, times[b], scored[b]) for b, share in pool.shares.items()],
     )
 
 
-def use_figures(
-    pools: list[PoolRecord], times: list[GpuTime], period: ScoredPeriod
-) -> dict[str, Any]:
+def figures(pools: list[PoolRecord], times: list[GpuTime], period: ScoredPeriod) -> dict[str, Any]:
     """The fields of `UseScore` but `budgets`. `times` has each budget's GPU time."""
     owned = sum(gpu_time_in(pool.capacity, period.start, period.end) for pool in pools)
     healthy = sum(gpu_time_in(pool.healthy, period.start, period.end) for pool in pools)
@@ -117,17 +113,16 @@ def mean_shares(pools: list[PoolRecord], period: ScoredPeriod) -> dict[str, floa
     return {name: sum(pool.shares[name] * size for pool, size in parts) for name in pools[0].shares}
 
 
-def _least(figures: Iterable[float | None]) -> float | None:
-    return min((figure for figure in figures if figure is not None), default=None)
+def _least(values: Iterable[float | None]) -> float | None:
+    return min((value for value in values if value is not None), default=None)
 
 
 def gpu_times(pool: PoolRecord, period: ScoredPeriod) -> dict[str, GpuTime]:
     """Each budget's GPU time in a pool, by the same definitions as a live report."""
-    healthy, jobs = GpuTimeSlots(Grid(period.start, period.end)), defaultdict(list)
+    healthy = GpuTimeSlots(Grid(period.start, period.end))
     for span in pool.healthy:
         healthy.add(*span)
-    for job in pool.segments:
-        jobs[job.row.budget].append(job)
+    jobs = grouped(pool.segments, lambda job: job.row.budget)
     return {name: _gpu_time(jobs[name], share, healthy) for name, share in pool.shares.items()}
 
 
@@ -140,11 +135,9 @@ def useful_time(jobs: Iterable[ScheduledJob], period: ScoredPeriod) -> float:
 
 def _gpu_time(jobs: list[ScheduledJob], share: float, healthy: GpuTimeSlots) -> GpuTime:
     grid = healthy.grid
-    demand = asked, held, asked_unallocated, held_unallocated = Demand.none(grid)
+    demand = asked, held, *unallocated = Demand.none(grid)
     for job in jobs:
-        asks, holds = (
-            (asked, held) if job.row.min_runtime else (asked_unallocated, held_unallocated)
-        )
+        asks, holds = (asked, held) if job.row.min_runtime else unallocated
         asks.add(job.row.submit, grid.end if job.ended is None else job.ended, job.gpus)
         for run in job.runs:
             holds.add(run.start, run.end, job.gpus)

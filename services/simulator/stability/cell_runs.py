@@ -22,7 +22,7 @@ from tenure.services.simulator.baselines.simulation import EstimateError, simula
 from tenure.services.simulator.engine.simulation import OnProgress, StopSimulation, simulate
 from tenure.services.simulator.parallel import Simulation, run_all
 from tenure.services.simulator.progress import Progress
-from tenure.services.simulator.schedule import Costs, Schedule
+from tenure.services.simulator.schedule import Costs
 from tenure.services.simulator.scoring.starvation import WARM_UP
 from tenure.services.simulator.stability.cell import GPUS_PER_HOST, HOSTS, Cell, CellJobs, draw
 from tenure.services.simulator.stability.model import MODEL_POLICIES, Ends, deadline, simulate_model
@@ -113,19 +113,15 @@ def simulate_on_hosts(
         if bisect_right(jobs.arrivals, now) - ended > most_present or now > give_up_at:
             raise StopSimulation
 
-    for job in _schedule_on_hosts(policy, jobs, restart_cost, watch).jobs:
+    trace, costs = as_trace(jobs), Costs(restart_cost=_millis(restart_cost))
+    if policy == TENURE:
+        schedule = simulate(CLUSTER, trace, costs, watch)
+    else:
+        schedule = simulate_baseline(policy, CLUSTER, trace, costs, EstimateError(), watch)
+    for job in schedule.jobs:
         if job.ended is not None:
             ends[int(job.row.name)] = job.ended / MEAN_DURATION
     return ends
-
-
-def _schedule_on_hosts(
-    policy: str, jobs: CellJobs, restart_cost: float, watch: OnProgress
-) -> Schedule:
-    trace, costs = as_trace(jobs), Costs(restart_cost=_millis(restart_cost))
-    if policy == TENURE:
-        return simulate(CLUSTER, trace, costs, watch)
-    return simulate_baseline(policy, CLUSTER, trace, costs, EstimateError(), watch)
 
 
 def as_trace(jobs: CellJobs) -> list[TraceJob]:

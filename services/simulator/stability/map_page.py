@@ -92,9 +92,8 @@ def _plot(results: Sequence[CaseResult], load: float, field: str) -> Plot:
         y = _scale(math.log10(getattr(result, field)), low, high, BOTTOM, TOP)
         return Point(x(result.cell), y, result)
 
-    row = sorted(
-        (each for each in _by_theta(results) if each.cell.load == load), key=attrgetter("policy")
-    )
+    row = [each for each in _by_theta(results) if each.cell.load == load]
+    row.sort(key=attrgetter("policy"))
     stretches = groupby(row, lambda each: each.policy if _is_measured(each) else "")
     return Plot(
         title=f"Load {load:g}",

@@ -30,9 +30,7 @@ class Case(NamedTuple):
         return [CellRun(*self, seed) for seed in self.cell.seed_range]
 
     def longer_runs(self) -> list[CellRun]:
-        return [
-            CellRun(*self, seed, SECOND_HORIZON) for seed in self.cell.seed_range[:LONGER_SEEDS]
-        ]
+        return [run._replace(horizon=SECOND_HORIZON) for run in self.runs()[:LONGER_SEEDS]]
 
 
 class CaseResult(Frozen, frozen=True):
