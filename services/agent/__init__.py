@@ -5,7 +5,8 @@
        +-------- reports ---------+    +--> runs/ <-- FIFO and record --> supervisor/
 
 Start with `host.py`. The agent does not act on decisions one by one. They change the host's
-assignment, and the agent compares that with what is running. A preemption goes like this:
+assignment, and the agent compares that with what is running. policy/preemption/__init__.py has the
+scheduler's half of a preemption, and this is the host's:
 
 1. A link calls `HostAgent.assign` with an assignment in which the run's order is `PREEMPT`.
 2. `reconcile` sees a live run with that order, and returns `StopRun`.

@@ -8,9 +8,12 @@ import pytest
 import tenure
 from tenure import Client, Job
 from tenure.schemas import decisions
+from tenure.schemas.assignment import AssignedRun, Launch
 from tenure.schemas.config.reading import read_cluster_file
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import OLDEST_PROTOCOL, PROTOCOL, Format
+from tenure.schemas.jobs import Command
+from tenure.services.agent.runs.variables import for_run
 from tenure.services.api.app import openapi
 from tenure.streams.topics import BUDGETS_TOPIC, DECISIONS_JSON, Topic
 from tests.docs.manual import PAGES, first_column, quoted
@@ -18,6 +21,12 @@ from tests.docs.parsers import PARSERS, runs_alone, subcommands
 
 REFERENCE = PAGES["reference.md"]
 TABLES = re.findall(r"(?m)^### `(\[.*\])`", REFERENCE.section("cluster.toml"))
+
+
+def test_the_variables_that_describe_a_run():
+    run, launch = AssignedRun(1, 1, (), ("h",), 0, 0), Launch("ada", Command(("true",), "/"), None)
+    listed = first_column(REFERENCE.section("What a job sees"))
+    assert for_run(run, launch, "h", "tag").keys() <= listed
 
 
 def test_the_commands():

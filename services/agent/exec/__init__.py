@@ -4,23 +4,23 @@ Hosts accept no connections. So the client and the agent each open a WebSocket t
 joins the two. This is the path of `tenure exec 812 -- nvidia-smi`, with files under services/:
 
     the command              cli/commands/interactive/exec.py
-      │  calls `enter`, and later copies between the terminal and the process
+      │  calls `enter`, and then cli/commands/interactive/console.py copies to and from the terminal
     the client               client/entering.py, client/exec/process.py
-      │  1. POST /v1/relay/jobs/812/enter, which waits for step 2
-      │  3. opens a WebSocket with the ticket that it got, and sends an OPEN frame
+      │  1. asks for a ticket with POST /v1/relay/jobs/812/enter
     the API's relay          api/exec/relay.py
-      │  checks that the job is the caller's and is running, and then only copies bytes
+      │  2. checks that the job is the caller's and is running, and gives the agent a ticket too
     the agent's tunnel       agent/exec/tunnel.py
-      │  2. gets an attach request by long-polling, and opens its own WebSocket with that ticket
-      │  connects to the Unix socket in the run's folder, and then only copies bytes
+      │  3. gets that by long-polling, opens a WebSocket, and joins it to the run's Unix socket
+      │     The client then gets its ticket, opens its own WebSocket, and sends an OPEN frame.
+      │     From here on, the relay and the tunnel only copy bytes.
     the run's supervisor     agent/supervisor/exec_socket.py
       │  4. accepts the connection, and forks
-    the helper               agent/supervision/entering/usher.py
+    the helper               agent/supervision/entering/usher.py, the path that 0.1.0 imports
       │  5. takes on the run's limits and account, reads the OPEN frame, and makes a target
     the session              agent/exec/session.py, in the helper's process
       │  6. answers OPENED, and passes input, output and signals between frames and the target
     the target               agent/exec/targets.py
-      │  forks, on pipes or on a pseudo-terminal from terminals.py
+      │  7. forks, on pipes or on a pseudo-terminal from terminals.py
     nvidia-smi               `exec_in_run` in agent/supervisor/main_process.py
 
 The frames are defined in schemas/http/exec_stream.py, and only the client and the session read

@@ -5,7 +5,6 @@ import re
 import shutil
 import signal
 import sys
-import time
 from functools import cache
 from pathlib import Path
 
@@ -41,14 +40,15 @@ def request_for(
     grant: Grant,
 ) -> RunRequest:
     command = launch.command
-    about_run = variables.for_run(run, launch, host, tag, time.time()) | grant.variables
+    own = variables.for_run(run, launch, host, tag)
+    about_run = variables.as_text(own) | grant.variables
     for_frameworks = variables.for_frameworks(run, launch, host)
     after = _site_script("after", launch.site.after, launch, about_run)
     request = RunRequest(
         run_folder=str(folder.path),
         argv=list(command.argv),
         folder=command.folder,
-        environment=variables.inherited(launch),
+        environment=variables.inherited(launch, own),
         variables=variables.defaults(launch) | about_run | launch.access | for_frameworks,
         account=account,
         min_runtime_seconds=seconds(run.min_runtime),

@@ -1,17 +1,20 @@
 """A run's environment: what it inherits from its submitter, and what it is told about itself."""
 
 import math
+import time
+from collections.abc import Container, Mapping
 
 from tenure.schemas.assignment import AssignedRun, Launch
 from tenure.schemas.jobs import Rendezvous
 from tenure.schemas.units import SECOND, seconds
 from tenure.services.agent.runs.grant import GRANT_VARIABLES
+from tenure.services.agent.supervisor.containers import MARK_VARIABLE
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 
 Variables = dict[str, str]
 
-# Tenure sets these only for some jobs, so a submitter's stale value would not be overwritten.
-NEVER_INHERITED = ("TENURE_ARRAY_", "TENURE_RENDEZVOUS_", "TENURE_CONTAINER")
+# These are set elsewhere, and only for some runs, so a submitter's stale value could get through.
+NEVER_INHERITED = (MARK_VARIABLE, "TENURE_WORKSPACE")
 # When one job submits another, these describe the first one's rank and peers.
 RANK_PREFIXES = ("PET_", "TORCHELASTIC_", "TORCH_ELASTIC_", "ROLE_")
 RANK_NAMES = {
@@ -20,17 +23,26 @@ RANK_NAMES = {
 }
 
 
-def inherited(launch: Launch) -> Variables | None:
-    """SLURM_ variables are kept for a Slurm job, since `sbatch` has already filtered those."""
-    given = launch.environment
-    if given is None:
+def inherited(launch: Launch, own: Container[str]) -> Variables | None:
+    """The submitter's environment, less the names that are Tenure's `own` to set or leave unset.
+
+    SLURM_ variables are kept for a Slurm job, since `sbatch` has already filtered those.
+    """
+    if (given := launch.environment) is None:
         return None
-    given = {name: value for name, value in given.items() if not GRANT_VARIABLES.fullmatch(name)}
-    prefixes: tuple[str, ...] = NEVER_INHERITED
-    if "TENURE_JOB_ID" in given:
-        prefixes += RANK_PREFIXES if launch.command.slurm else (*RANK_PREFIXES, "SLURM_")
-        given = {name: value for name, value in given.items() if name not in RANK_NAMES}
-    return {name: value for name, value in given.items() if not name.startswith(prefixes)}
+    prefixes = RANK_PREFIXES if launch.command.slurm else (*RANK_PREFIXES, "SLURM_")
+
+    def is_stale(name: str) -> bool:
+        if name in own or name in NEVER_INHERITED or GRANT_VARIABLES.fullmatch(name):
+            return True
+        return "TENURE_JOB_ID" in given and (name in RANK_NAMES or name.startswith(prefixes))
+
+    return {name: value for name, value in given.items() if not is_stale(name)}
+
+
+def as_text(values: Mapping[str, object]) -> Variables:
+    """A variable whose value is None stays unset."""
+    return {name: str(value) for name, value in values.items() if value is not None}
 
 
 def defaults(launch: Launch) -> Variables:
@@ -38,9 +50,9 @@ def defaults(launch: Launch) -> Variables:
     return {} if "PYTHONUNBUFFERED" in (launch.environment or {}) else {"PYTHONUNBUFFERED": "1"}
 
 
-def for_run(run: AssignedRun, launch: Launch, host: str, tag: str, unix_time: float) -> Variables:
+def for_run(run: AssignedRun, launch: Launch, host: str, tag: str) -> dict[str, object]:
     """The TENURE_ variables that describe the run. The site's scripts get them too."""
-    variables = {
+    return {
         "TENURE_JOB_ID": run.job,
         "TENURE_JOB_NAME": launch.name,
         "TENURE_JOB_USER": launch.user,
@@ -55,12 +67,11 @@ def for_run(run: AssignedRun, launch: Launch, host: str, tag: str, unix_time: fl
         "TENURE_RENDEZVOUS_ADDRESS": run.rendezvous and run.rendezvous.address,
         "TENURE_RENDEZVOUS_PORT": run.rendezvous and run.rendezvous.port,
         # A shell's arithmetic needs whole seconds, and rounding down never promises too much.
-        "TENURE_PROTECTED_UNTIL": int(unix_time + seconds(run.min_runtime)),
+        "TENURE_PROTECTED_UNTIL": int(time.time() + seconds(run.min_runtime)),
         "TENURE_GRACE": seconds(run.grace) if run.grace % SECOND else run.grace // SECOND,
         "TENURE_STOP_SIGNAL": launch.command.stop_signal.removeprefix("SIG"),
         TAG_VARIABLE: tag,
     }
-    return {name: str(value) for name, value in variables.items() if value is not None}
 
 
 def for_frameworks(run: AssignedRun, launch: Launch, host: str) -> Variables:
@@ -81,7 +92,7 @@ def for_frameworks(run: AssignedRun, launch: Launch, host: str) -> Variables:
         "PET_NPROC_PER_NODE": len(run.gpus) or 1,
         "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": math.ceil(seconds(run.grace)),
     }
-    return {name: str(value) for name, value in variables.items()}
+    return as_text(variables)
 
 
 def for_each_process(run: AssignedRun, launch: Launch, host: str) -> tuple[Variables, ...]:

@@ -18,6 +18,7 @@ Start reading at `supervise` in supervisor.py.
     exec_socket                   accepts the connections of `tenure exec`
     linux                         the system calls beneath all this
 
-Every live run has its own supervisor, so this package imports no other part of the agent, and no
-library but Python's own.
+Every live run has its own supervisor, so this package must stay light. It imports the standard
+library and a few small modules of `tenure.schemas`. Only the process that exec_socket.py forks for
+`tenure exec` loads any other part of the agent.
 """

@@ -57,11 +57,12 @@ async def test_a_script_for_slurm_is_left_to_set_the_frameworks_variables(rig):
 
 async def test_a_job_inherits_nothing_of_its_submitters_place_in_another(rig):
     place_in_a_job = dict.fromkeys(("LOCAL_RANK", "TORCHELASTIC_RUN_ID", "SLURM_NTASKS"), "1")
-    given = place_in_a_job | {"TENURE_ARRAY_ID": "3", "NCCL_DEBUG": "INFO"}
+    stale = dict.fromkeys(("TENURE_ARRAY_ID", "TENURE_WORKSPACE"), "3")
+    given = place_in_a_job | stale | {"NCCL_DEBUG": "INFO"}
     seen = await environment_of(rig, environment=given | {"TENURE_JOB_ID": "3"})
     assert given.keys() & seen.keys() == {"NCCL_DEBUG"}
     seen = await environment_of(rig, environment=given)
-    assert given.keys() - seen.keys() == {"TENURE_ARRAY_ID"}
+    assert given.keys() - seen.keys() == stale.keys()
 
 
 async def test_a_busy_port_fails_the_launch_on_the_first_host_alone(rig):
