@@ -33,7 +33,7 @@ SECTIONS = {
         "run":        Subcommand("jobs.run", "queue a job, show its output and exit with its code"),
         "jobs":       Subcommand("jobs.status", "list queued and running jobs"),
         "job":        Subcommand("jobs.status", "show one job and its runs"),
-        "why":        Subcommand("jobs.status", "say why a job waits, and what would start sooner"),
+        "why":        Subcommand("jobs.status", "say why a job waits, and how to start sooner"),
         "logs":       Subcommand("jobs.logs", "show a job's output"),
         "wait":       Subcommand("jobs.control", "wait for jobs to end; exit 0 if all succeeded"),
         "cancel":     Subcommand("jobs.control", "cancel jobs"),

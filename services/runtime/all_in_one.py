@@ -15,7 +15,6 @@ from tenure.schemas.hosts import HostSpec
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.agent import run_agents
 from tenure.services.api.server import ApiServer
-from tenure.services.client.home import Home
 from tenure.services.decision.service import DecisionService
 from tenure.services.provider.providers import Providers
 from tenure.services.runtime.bootstrap import admin_token, seed_config
@@ -75,9 +74,7 @@ async def all_services(
             is_pretend=is_pretend,
         )
         async with service_group() as start:
-            await _start_decision_service(
-                start, log, home, providers, has_elections=bool(backends.kafka)
-            )
+            await _start_decision_service(start, storage, log, providers)
 
             # These come before the API, so that no job finds budgets missing or a host gone.
             await seed_config(log, replica, config, config_file)
@@ -101,46 +98,35 @@ async def all_services(
             save_address(listener, home)
 
             if hosts != ():
-                await _start_agents(start, hosts, home, listener, token, api, accounts)
+                make_private_folder(home.agent_state)
+                joined = asyncio.Event()
+                agents = partial(
+                    run_agents,
+                    hosts,
+                    url=listener.url,
+                    token=token,
+                    folder=home.agent_state,
+                    ca_file=listener.ca_file,
+                    joined=joined,
+                    accounts=accounts,
+                    connect=partial(InProcessLink, api.backend),
+                )
+                start("agent", agents)
+                await joined.wait()
             yield token
 
 
 async def _start_decision_service(
-    start: StartService, log: Log, home: Home, providers: Providers, has_elections: bool
+    start: StartService, storage: Storage, log: Log, providers: Providers
 ) -> None:
+    has_elections = bool(storage.backends.kafka)
     if not has_elections:
         # Fail now if the disk is full. The service would retry for ever, and never be ready.
         async with log.lead():
             pass
-    service = DecisionService(log, home.snapshots, provider=providers)
+    service = DecisionService(log, storage.home.snapshots, provider=providers)
     start("decision service", service.run)
     with suppress(TimeoutError):
         await asyncio.wait_for(service.leading.wait(), ELECTION_SECONDS if has_elections else None)
     if not service.leading.is_set():
         logger.info("another decision service seems to lead, so this one follows")
-
-
-async def _start_agents(
-    start: StartService,
-    hosts: Sequence[HostSpec] | None,
-    home: Home,
-    listener: Listener,
-    token: str,
-    api: ApiServer,
-    accounts: AccountMode,
-) -> None:
-    folder, joined = home.agent_state, asyncio.Event()
-    make_private_folder(folder)
-    agents = partial(
-        run_agents,
-        hosts,
-        url=listener.url,
-        token=token,
-        folder=folder,
-        ca_file=listener.ca_file,
-        joined=joined,
-        accounts=accounts,
-        connect=partial(InProcessLink, api.backend),
-    )
-    start("agent", agents)
-    await joined.wait()

@@ -99,7 +99,12 @@ class Storage:
     @asynccontextmanager
     async def open_log(self, *, create: bool = False) -> AsyncIterator[Log]:
         """Without `create` the log must exist, so that a mistyped home is reported."""
-        log = await (self._open_kafka if self.backends.kafka else self._open_embedded)(create)
+        if self.backends.kafka:
+            from tenure.streams.kafka.log import KafkaLog
+
+            log: Log = await KafkaLog.open(self.kafka_settings(), create=create)
+        else:
+            log = await self._open_embedded(create)
         try:
             yield log
         finally:
@@ -126,8 +131,3 @@ class Storage:
                 )
             make_private_file(self.home.log_file)
         return await EmbeddedLog.open(self.home.log_file)
-
-    async def _open_kafka(self, create: bool) -> Log:
-        from tenure.streams.kafka.log import KafkaLog
-
-        return await KafkaLog.open(self.kafka_settings(), create=create)

@@ -12,10 +12,10 @@ from tenure.schemas.http.people import LINK_LIFETIME, Role, TokenView
 from tenure.schemas.system.loopback import server_uid
 from tenure.schemas.system.text_files import read_text
 from tenure.schemas.units import format_duration
-from tenure.services.cli.commands.arguments import actions_of, connect, duration, identifier
+from tenure.services.cli.commands.arguments import actions_of, connect, duration, whole_number
 from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.tables import print_table
-from tenure.services.cli.output.terminal import note, print_json, print_line
+from tenure.services.cli.output.terminal import note, print_json, print_line, print_result
 from tenure.services.client import transport
 from tenure.services.client.client import Client
 from tenure.services.client.endpoint import Endpoint, EndpointFinder, parse_address
@@ -41,7 +41,9 @@ def run_login(args: Namespace) -> None:
     secret = _read_token()
     token = Client(url, secret, ca_file=ca_file).whoami()
     _save_login(home, url, secret, certificate, _server_uid(url))
-    print_line(f"You are {token.user} ({token.role}) at {url}{_describe_token_scope(token)}.")
+    budgets = f", in {names}" if (names := _budgets_of(token)) else ""
+    until = "" if token.expires is None else f", until {format_time(token.expires)}"
+    print_line(f"You are {token.user} ({token.role}) at {url}{budgets}{until}.")
     if overriding := [name for name in ("TENURE_URL", "TENURE_TOKEN") if os.environ.get(name)]:
         note(f"note: unset {' and '.join(overriding)}, which would override this login.")
 
@@ -93,12 +95,6 @@ def _save_login(
     write_private(home.token_file, f"{secret}\n".encode())
 
 
-def _describe_token_scope(token: TokenView) -> str:
-    budgets = ", ".join(dict.fromkeys((*token.budgets, *token.manages)))
-    until = "" if token.expires is None else f", until {format_time(token.expires)}"
-    return f"{budgets and f', in {budgets}'}{until}"
-
-
 def configure_logout(parser: ArgumentParser) -> None:
     parser.add_argument("--revoke", action="store_true", help="also revoke the token")
 
@@ -130,20 +126,20 @@ def run_dashboard(args: Namespace) -> None:
 
 
 def configure_token(parser: ArgumentParser) -> None:
-    add_action = actions_of(parser, "create | list | revoke")
+    add_action = actions_of(parser, "create | list | revoke", abbrev=True)
     create = add_action("create", _create_token, "create a token, and print it once")
     add = create.add_argument
     add_owner = create.add_mutually_exclusive_group(required=True).add_argument
     add_owner("user", nargs="?", metavar="USER", help="the person that it is for")
     add_owner("--host", metavar="HOST", help="the host whose agent it is for")
-    meaning = "a budget to join, or for a manager to manage; if repeated, the first is the default"
+    meaning = "a budget that they join, or manage if a manager; the first given is their default"
     add("--budget", action="append", default=[], metavar="B", help=meaning)
     roles = [role.value for role in Role]
     add("--role", choices=roles, metavar="ROLE", help=f"{', '.join(roles)} (default: researcher)")
     add("--lifetime", type=duration, metavar="D", help="how long it lasts (default: for ever)")
     add_action("list", _list_tokens, "list your tokens; an administrator sees everyone's")
     revoke = add_action("revoke", _revoke_token, "revoke a token")
-    revoke.add_argument("token", type=identifier, metavar="ID", help="from `tenure token list`")
+    revoke.add_argument("token", type=whole_number, metavar="ID", help="from `tenure token list`")
 
 
 def _create_token(args: Namespace) -> None:
@@ -161,17 +157,20 @@ def _create_token(args: Namespace) -> None:
 
 
 def _list_tokens(args: Namespace) -> None:
-    tokens = connect().tokens()
-    if args.json:
-        print_json(tokens)
-        return
+    print_result(connect().tokens(), args.json, _print_tokens)
+
+
+def _print_tokens(tokens: list[TokenView]) -> None:
     print_table((">ID", "USER", "ROLE", "CREATED", "EXPIRES", "BUDGETS"), map(_token_row, tokens))
 
 
 def _token_row(token: TokenView) -> tuple[object, ...]:
     times = format_time(token.created), token.expires and format_time(token.expires)
-    budgets = ", ".join(dict.fromkeys((*token.budgets, *token.manages)))
-    return token.id, token.user, token.role, *times, budgets or None
+    return token.id, token.user, token.role, *times, _budgets_of(token) or None
+
+
+def _budgets_of(token: TokenView) -> str:
+    return ", ".join(dict.fromkeys((*token.budgets, *token.manages)))
 
 
 def _revoke_token(args: Namespace) -> None:

@@ -14,7 +14,7 @@ from tenure.services.client.own_job import resolve_own_id
 if TYPE_CHECKING:
     from tenure.services.client.client import Client
 
-LONGEST_ID_DIGITS = 18  # An id must fit in SQL's 64 bits.
+MAX_DIGITS = 18  # A number must fit in SQL's 64 bits.
 RESTART_SECONDS = 15  # How long a command waits for a cluster that may be restarting.
 Name = TypeVar("Name")
 Value = TypeVar("Value")
@@ -32,13 +32,18 @@ def connect(*, patient: bool = False) -> "Client":
     return client
 
 
-def actions_of(parser: ArgumentParser, metavar: str = "ACTION", required: bool = True) -> AddAction:
-    """Return a function that adds an action, such as the `create` of `tenure token create`."""
+def actions_of(
+    parser: ArgumentParser, metavar: str = "ACTION", required: bool = True, abbrev: bool = False
+) -> AddAction:
+    """Return a function that adds an action, such as the `create` of `tenure token create`.
+
+    With `abbrev` a flag may be cut short. That is only for the actions that allowed it in 0.1.0.
+    """
     actions = parser.add_subparsers(metavar=metavar, required=required)
 
     def add_action(name: str, run: Run, summary: str) -> ArgumentParser:
-        description = as_sentence(summary)
-        action = actions.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        action = actions.add_parser(name, help=summary, allow_abbrev=abbrev)
+        action.description = as_sentence(summary)
         action.set_defaults(run_command=run)
         add_json(action)
         return action
@@ -92,9 +97,9 @@ def duration(text: str) -> float:
     return seconds(parse_duration(text))
 
 
-def identifier(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) <= LONGEST_ID_DIGITS):
-        raise ArgumentTypeError(f"{text!r} is not an id. An id is a whole number, such as 12.")
+def whole_number(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= MAX_DIGITS):
+        raise ArgumentTypeError(f"{text!r} is not a whole number, such as 12.")
     return int(text)
 
 

@@ -1,14 +1,13 @@
 """`tenure hosts`, `pools`, `drain`, `undrain` and `reclaim`: list hosts, and take them out."""
 
-import time
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostState
 from tenure.schemas.http.hosts import HostView, NoticeView
-from tenure.schemas.times import parse_time_ahead
-from tenure.schemas.units import SECOND, seconds
+from tenure.schemas.times import parse_time_ahead, wall_clock
+from tenure.schemas.units import seconds
 from tenure.schemas.wording import plural
 from tenure.services.cli.commands.arguments import (
     actions_of,
@@ -25,7 +24,7 @@ from tenure.services.cli.output.phrases import (
     format_time,
     host_detail,
 )
-from tenure.services.cli.output.terminal import note, print_json
+from tenure.services.cli.output.terminal import print_result
 
 
 def configure_hosts(parser: ArgumentParser) -> None:
@@ -40,14 +39,10 @@ def configure_hosts(parser: ArgumentParser) -> None:
 
 def run_hosts(args: Namespace) -> None:
     hosts = [host for host in connect().hosts() if args.pool in (None, host.pool)]
-    if args.json:
-        print_json(hosts)
-    elif hosts:
-        print_hosts(hosts)
-    elif args.pool is not None:
-        note(f"pool {args.pool!r} has no host. `tenure pools` lists the pools.")
-    else:
-        note("no host has joined. Run `tenure agent` on one.")
+    if_empty = "no host has joined. Run `tenure agent` on one."
+    if args.pool is not None:
+        if_empty = f"pool {args.pool!r} has no host. `tenure pools` lists the pools."
+    print_result(hosts, args.json, print_hosts, if_empty)
 
 
 def _remove_hosts(args: Namespace) -> int:
@@ -60,22 +55,17 @@ def configure_pools(parser: ArgumentParser) -> None:
 
 
 def run_pools(args: Namespace) -> None:
-    pools = connect().pools()
-    if args.json:
-        print_json(pools)
-    elif pools:
-        print_pools(pools)
-    else:
-        note("no pool has a host or a tier. Run `tenure agent` on a host.")
+    if_empty = "no pool has a host or a tier. Run `tenure agent` on a host."
+    print_result(connect().pools(), args.json, print_pools, if_empty)
 
 
 def configure_drain(parser: ArgumentParser) -> None:
     parser.epilog = "A TIME is 2026-03-01T14:30 (local), 14:30 (today), 2h (from now), or now."
     add, add_end = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("hosts", nargs="+", metavar="HOST")
-    add("--empty-by", metavar="TIME", help="plan maintenance; they run jobs until then")
+    add("--empty-by", metavar="TIME", help="when maintenance starts; they run jobs until then")
     add_end("--until", metavar="TIME", help="when they return (default: at `tenure undrain`)")
-    add_end("--for", dest="length", type=duration, metavar="D", help="or how long they stay out")
+    add_end("--for", dest="length", type=duration, metavar="D", help="how long they stay out")
     add_reason(parser, "why, for `tenure hosts` to show")
     add_json(parser)
 
@@ -91,7 +81,7 @@ def run_drain(args: Namespace) -> int:
 
 def _maintenance_window(args: Namespace) -> tuple[float, float | None]:
     """The clock is read once, so that every host gets the same window."""
-    now = round(time.time() * SECOND)
+    now = wall_clock()
     empty_by = seconds(now if args.empty_by is None else parse_time_ahead(args.empty_by, now))
     until = None if args.length is None else empty_by + args.length
     if args.until is not None:

@@ -9,6 +9,7 @@ from tenure.schemas.units import HOUR, MIB, SECOND
 from tenure.schemas.usage import DEFAULT_USAGE_DAYS, USAGE_DAYS_KEPT
 from tenure.schemas.wording import plural
 from tenure.services.cli.commands.arguments import add_json, connect, duration, job_id
+from tenure.services.cli.output.phrases import percent
 from tenure.services.cli.output.report import print_report, print_rows_as_csv, print_series_as_csv
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import note, print_json
@@ -19,9 +20,8 @@ GIB = 1024**3
 
 def configure_report(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "period", nargs="?", metavar="PERIOD", help=f"{PERIOD_FORMS} (default: the policy's window)"
-    )
+    meaning = f"{PERIOD_FORMS} (default: the policy's window)"
+    add("period", nargs="?", metavar="PERIOD", help=meaning)
     add("--since", metavar="TIME", help="start at 2026-03-01T14:30, or 2h ago")
     add("--until", metavar="TIME", help="end then (default: now)")
     add("--pool", metavar="P", help="only this pool")
@@ -30,18 +30,14 @@ def configure_report(parser: ArgumentParser) -> None:
     meaning = "what each row is (default: budget)"
     add("--by", choices=[each.value for each in Grouping], default="budget", help=meaning)
     add("--interval", type=duration, metavar="D", help="with --json or --csv, add a time series")
-    output_format = parser.add_mutually_exclusive_group()
-    output_format.add_argument(
-        "--csv", action="store_true", help="print the rows as CSV, or with --interval the series"
-    )
-    output_format.add_argument("--json", action="store_true", help="print JSON, and nothing else")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--csv", action="store_true", help="print the rows as CSV, or with --interval the series")
+    add("--json", action="store_true", help="print JSON, and nothing else")
 
 
 def run_report(args: Namespace) -> None:
     if args.interval is not None and not (args.json or args.csv):
-        raise BadInput(
-            "--interval gives a series, which the table cannot show. Add --csv or --json."
-        )
+        raise BadInput("a table cannot show the series of --interval. Add --csv or --json.")
     filters = ("since", "until", "pool", "budget", "user", "by", "interval")
     report = connect().report(args.period, **{name: getattr(args, name) for name in filters})
     if args.json:
@@ -55,19 +51,12 @@ def run_report(args: Namespace) -> None:
 
 
 def configure_usage(parser: ArgumentParser) -> None:
-    scope = parser.add_mutually_exclusive_group()
-    scope.add_argument(
-        "--job", type=job_id, metavar="ID", help="a job, array or task, over all runs"
-    )
-    scope.add_argument("--user", metavar="USER", help="a user, and their largest jobs")
-    scope.add_argument("--budget", metavar="B", help="a budget, its subtree and its largest jobs")
-    parser.add_argument(
-        "--days",
-        type=int,
-        default=DEFAULT_USAGE_DAYS,
-        metavar="N",
-        help=f"the last 1 to {USAGE_DAYS_KEPT} days (default {DEFAULT_USAGE_DAYS})",
-    )
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--job", type=job_id, metavar="ID", help="a job, array or task, over all its runs")
+    add("--user", metavar="USER", help="a user, and their largest jobs")
+    add("--budget", metavar="B", help="a budget, its subtree and its largest jobs")
+    meaning = f"cover the last N days, from 1 to {USAGE_DAYS_KEPT} (default: %(default)s)"
+    parser.add_argument("--days", type=int, default=DEFAULT_USAGE_DAYS, metavar="N", help=meaning)
     add_json(parser)
 
 
@@ -90,8 +79,8 @@ def _usage_row(view: UsageView) -> tuple[object, ...]:
         view.scope,
         view.name,
         _hours(view.gpu_seconds),
-        _percent(view.mean_load),
-        _percent(view.idle_part),
+        percent(view.mean_load, 0),
+        percent(view.idle_part, 0),
         _size(view.peak_gpu_memory_bytes),
         _hours(view.cpu_seconds),
         _size(view.peak_memory_bytes),
@@ -101,10 +90,6 @@ def _usage_row(view: UsageView) -> tuple[object, ...]:
 def _hours(seconds: float) -> str:
     hours = seconds * SECOND / HOUR
     return "<0.01" if 0 < hours < 0.01 else f"{hours:,.2f}"
-
-
-def _percent(part: float | None) -> str | None:
-    return None if part is None else f"{part:.0%}"
 
 
 def _size(size: int | None) -> str | None:

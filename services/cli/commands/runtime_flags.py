@@ -12,18 +12,11 @@ from tenure.services.runtime.storage import Storage
 
 
 def add_storage_flags(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--kafka",
-        metavar="HOST:PORT",
-        default=os.environ.get("TENURE_KAFKA"),
-        help="the Kafka that holds the log (default: $TENURE_KAFKA, else what this home last used)",
-    )
-    parser.add_argument(
-        "--database",
-        metavar="URL",
-        default=os.environ.get("TENURE_DATABASE"),
-        help="a postgresql:// URL (default: $TENURE_DATABASE, else what this home last used)",
-    )
+    add, env = parser.add_argument, os.environ.get
+    meaning = "the Kafka that holds the log (default: $TENURE_KAFKA, else what this home last used)"
+    add("--kafka", metavar="HOST:PORT", default=env("TENURE_KAFKA"), help=meaning)
+    meaning = "a postgresql:// URL (default: $TENURE_DATABASE, else what this home last used)"
+    add("--database", metavar="URL", default=env("TENURE_DATABASE"), help=meaning)
 
 
 def storage_from(args: Namespace) -> Storage:
@@ -33,10 +26,11 @@ def storage_from(args: Namespace) -> Storage:
 def add_listen_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the API's address").add_argument
     add("--port", type=_port, metavar="N", help="default: this home's last port, or a free one")
-    add("--listen", default=LOOPBACK, metavar="ADDRESS", help="any but loopback needs TLS")
+    meaning = "the address to listen on; off loopback it needs TLS (default: %(default)s)"
+    add("--listen", default=LOOPBACK, metavar="ADDRESS", help=meaning)
     add("--tls-cert", type=Path, metavar="FILE", help="the server's certificate chain, in PEM")
     add("--tls-key", type=Path, metavar="FILE", help="its private key, in PEM")
-    add("--tls-ca", type=Path, metavar="FILE", help="its authority, if the system lacks that one")
+    add("--tls-ca", type=Path, metavar="FILE", help="its CA, unless the system trusts that CA")
     meaning = "the name that clients use for this machine (default: from the certificate)"
     add("--advertise", metavar="NAME", help=meaning)
 

@@ -35,7 +35,7 @@ def print_budgets(budgets: list[BudgetView]) -> None:
     largest = max((max(b.used_gpu_seconds, b.due_gpu_seconds) for b in budgets), default=0)
     time = next((time for time, size in TIME_UNITS.items() if largest >= size), "seconds")
     rows = [_budget_row(each, TIME_UNITS[time]) for each in _in_tree_order(budgets, ROOT)]
-    _print_rows(rows, {"ORDER", "CAPS", "ABOUT"})
+    _print_rows(rows, optional={"ORDER", "CAPS", "ABOUT"})
     unit = budgets[0].unit.upper()
     note(f"USED and DUE are {unit}-{time} in the window. A lower standing goes first.")
 
@@ -86,10 +86,9 @@ def _describe_caps(caps: CapsView) -> Iterator[str]:
 
 def print_hosts(hosts: list[HostView]) -> None:
     rows = [_host_row(host) for host in sorted(hosts, key=lambda host: natural_key(host.name))]
-    optional = {"SHARED", ">MEMORY", "DEVICES", "LABELS", "ISOLATION"}
     if all(host.pool == DEFAULT_POOL for host in hosts):
         rows = [row | {"POOL": None} for row in rows]
-    _print_rows(rows, {"POOL", *optional})
+    _print_rows(rows, optional={"POOL", "SHARED", ">MEMORY", "DEVICES", "LABELS", "ISOLATION"})
 
 
 def _host_row(host: HostView) -> Row:
@@ -133,15 +132,10 @@ def print_pools(pools: list[PoolView]) -> None:
 
 
 def _pool_row(pool: PoolView) -> tuple[object, ...]:
-    return (
-        pool.name,
-        f"{pool.ready_hosts}/{pool.hosts}",
-        f"{pool.gpus_held:g}/{pool.gpus}",
-        f"{pool.cpus_held:.0f}/{pool.cpus}",
-        pool.jobs_running,
-        pool.jobs_queued,
-        "; ".join(_pool_notes(pool)),
-    )
+    ready = f"{pool.ready_hosts}/{pool.hosts}"
+    held = f"{pool.gpus_held:g}/{pool.gpus}", f"{pool.cpus_held:.0f}/{pool.cpus}"
+    notes = "; ".join(_pool_notes(pool))
+    return pool.name, ready, *held, pool.jobs_running, pool.jobs_queued, notes
 
 
 def _pool_notes(pool: PoolView) -> Iterator[str]:

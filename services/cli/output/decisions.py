@@ -56,12 +56,9 @@ def decision_details(decision: d.Decision, now: Millis) -> str:
         case d.Reserve(members=members, start_by=start_by):
             return f"{_members(members)}, to start by {format_millis(start_by)}"
         case d.Place(run=run, members=members, min_runtime=duration):
-            protection = (
-                f"protected until {format_millis(now + duration)}" if duration else "unallocated"
-            )
+            until = format_millis(now + duration)
+            protection = f"protected until {until}" if duration else "unallocated"
             return f"run {run} on {_members(members)}, {protection}"
-        case d.Preempt(run=run, for_job=int(preemptor)):
-            return f"run {run}, for job {preemptor}"
         case d.Preempt(run=run) | d.Stop(run=run) | d.Demote(run=run):
             return f"run {run}"
         case d.Leave() | d.NoteIdle() | d.Blame() | d.LoseRun() | d.ConfirmGone():
@@ -102,8 +99,6 @@ def _config_subject(decision: d.AboutConfig) -> str:
         case d.BeginChange(number) | d.EndChange(number):
             return f"change {number}"
         case d.SetPeople(people, removed):
-            names = first_few([person.name for person in people])
-            return "; ".join(
-                filter(None, (names, f"{first_few(removed)} removed" if removed else ""))
-            )
+            gone = f"{first_few(removed)} removed" if removed else ""
+            return "; ".join(filter(None, (first_few([each.name for each in people]), gone)))
     return ""

@@ -1,4 +1,4 @@
-"""Times, durations, and the state of a job or a host, in words."""
+"""Times, durations, percentages, and the state of a job or a host, in words."""
 
 import time
 from typing import TYPE_CHECKING
@@ -28,9 +28,11 @@ def format_elapsed(seconds: float) -> str:
 def format_deadline(moment: float) -> str:
     """Such as `14:30:00 (in 2h)`."""
     left = moment - time.time()
-    return (
-        f"{format_time(moment)} (in {format_elapsed(left)})" if left >= 1 else format_time(moment)
-    )
+    return format_time(moment) + (f" (in {format_elapsed(left)})" if left >= 1 else "")
+
+
+def percent(part: float | None, decimals: int = 1) -> str | None:
+    return None if part is None else f"{part:.{decimals}%}"
 
 
 def host_and_gpus(host: str, gpus: tuple[int, ...]) -> str:

@@ -10,6 +10,7 @@ from msgspec.structs import astuple
 from tenure.schemas.http.reports import Figures, Grouping, Repairs, Report, Series, Waits
 from tenure.schemas.units import format_seconds
 from tenure.schemas.wording import plural, printable
+from tenure.services.cli.output.phrases import percent
 from tenure.services.cli.output.tables import print_fields, print_table
 from tenure.services.cli.output.terminal import spreadsheet_safe
 
@@ -38,16 +39,14 @@ def print_report(report: Report) -> None:
 def _metrics(total: Figures) -> list[tuple[str, str]]:
     held, protected = total.held_gpu_hours, total.protection_declared_gpu_hours
     healthy, owed = total.healthy_gpu_hours, total.owed_gpu_hours
+    used = protected and total.protection_used_gpu_hours / protected
     return [
         ("availability", _of(total.availability, total.owned_gpu_hours, "owned", "healthy")),
         ("occupancy", _of(total.occupancy, healthy, "healthy", "held")),
         ("impact", _of(total.delivery, owed, "owed", "delivered")),
         ("utilization", _utilization(total)),
         ("unallocated", _of(total.unallocated_part, held, "held", "unallocated")),
-        (
-            "protection",
-            _of(protected and total.protection_used_gpu_hours / protected, protected, "declared"),
-        ),
+        ("protection", _of(used, protected, "declared")),
         ("preemptions", f"{total.preemptions:,} of {plural(total.runs, 'run')} that ended"),
     ]
 
@@ -56,14 +55,14 @@ def _of(part: float | None, whole: float, whole_is: str, part_is: str = "used") 
     """Such as `92.0% healthy, of 1,000 GPU-hours owned`."""
     if part is None or not whole:
         return f"no GPU time was {whole_is}"
-    return f"{_percent(part)} {part_is}, of {_hours(whole)} GPU-hours {whole_is}"
+    return f"{percent(part)} {part_is}, of {_hours(whole)} GPU-hours {whole_is}"
 
 
 def _utilization(total: Figures) -> str:
     if total.utilization is None:
         return "unmeasured: no GPU's load was sampled"
-    measured = _percent(total.measured_part)
-    return f"{_percent(total.utilization)} busy, over the {measured} of held time that was measured"
+    measured = percent(total.measured_part)
+    return f"{percent(total.utilization)} busy, over the {measured} of held time that was measured"
 
 
 def _repairs(repairs: Repairs) -> str:
@@ -74,26 +73,24 @@ def _repairs(repairs: Repairs) -> str:
 
 
 def _print_rows(report: Report) -> None:
-    rows = report.rows
+    rows: list[tuple[object, ...]]
     if report.by is Grouping.BUDGET:
-        headings = ("BUDGET", ">SHARE", *_USE_HEADINGS, "PURPOSE")
-        print_table(
-            headings, ((r.name, _percent(r.share), *_use_cells(r), r.purpose) for r in rows)
-        )
+        headings = ["BUDGET", ">SHARE", *_USE_HEADINGS, "PURPOSE"]
+        rows = [(r.name, percent(r.share), *_use_cells(r), r.purpose) for r in report.rows]
     elif report.by is Grouping.POOL:
-        print_table(
-            ("POOL", ">AVAILABLE", ">OCCUPIED", *_USE_HEADINGS),
-            (
-                (r.name, _percent(r.availability), _percent(r.occupancy), *_use_cells(r))
-                for r in rows
-            ),
-        )
+        headings = ["POOL", ">AVAILABLE", ">OCCUPIED", *_USE_HEADINGS]
+        rows = [
+            (r.name, percent(r.availability), percent(r.occupancy), *_use_cells(r))
+            for r in report.rows
+        ]
     else:
-        print_table(("USER", *_USE_HEADINGS), ((row.name, *_use_cells(row)) for row in rows))
+        headings = ["USER", *_USE_HEADINGS]
+        rows = [(r.name, *_use_cells(r)) for r in report.rows]
+    print_table(headings, rows)
 
 
 def _use_cells(row: Figures) -> tuple[str | None, ...]:
-    parts = map(_percent, (row.delivery, row.unallocated_part, row.utilization))
+    parts = map(percent, (row.delivery, row.unallocated_part, row.utilization))
     return _hours(row.held_gpu_hours), _hours(row.owed_gpu_hours), *parts, f"{row.preemptions:,}"
 
 
@@ -106,10 +103,6 @@ def _wait_row(waits: Waits) -> tuple[str | None, ...]:
 
 def _duration(seconds: float | None) -> str | None:
     return None if seconds is None else format_seconds(seconds)
-
-
-def _percent(part: float | None) -> str | None:
-    return None if part is None else f"{part:.1%}"
 
 
 def _hours(hours: float) -> str:

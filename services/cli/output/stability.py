@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tenure.projections.accounting.flow_balance import SECOND_HORIZON, Stability
 from tenure.services.cli.output.tables import print_fields, print_table
 from tenure.services.simulator.stability.map_page import describe, figure
-from tenure.services.simulator.stability.predictions import Bounds, CheckedClaim
+from tenure.services.simulator.stability.predictions import CheckedClaim
 from tenure.services.simulator.stability.study import CaseResult
 
 CASE_HEADINGS = ("POLICY", ">THETA", ">LOAD")
@@ -21,17 +21,8 @@ def print_results(results: Sequence[CaseResult]) -> None:
 
 
 def print_checks(checks: Sequence[CheckedClaim], results: Sequence[CaseResult]) -> None:
-    print_table(
-        (*CASE_HEADINGS, "FIGURE", "PREDICTED", "MEASURED", "HOLDS"),
-        (
-            (
-                *_case(results[check.prediction - 1]),
-                *(check.figure, _prediction(check.predicted), check.measured),
-                "yes" if check.holds else "NO",
-            )
-            for check in checks
-        ),
-    )
+    rows = ((*_case(results[check.prediction - 1]), *_claim(check)) for check in checks)
+    print_table((*CASE_HEADINGS, "FIGURE", "PREDICTED", "MEASURED", "HOLDS"), rows)
 
 
 def _print_one(result: CaseResult) -> None:
@@ -61,13 +52,14 @@ def _verdict(result: CaseResult) -> str:
     if result.verdict is Stability.UNMEASURABLE:
         return f"{result.verdict} (the queue grew until a run gave up)"
     if result.growth:
-        return (
-            f"{result.verdict} (the mean is {result.growth:.2f}x over {SECOND_HORIZON}x the jobs)"
-        )
+        growth = f"{result.growth:.2f}x over {SECOND_HORIZON}x the jobs"
+        return f"{result.verdict} (the mean is {growth})"
     if result.verdict is Stability.STARVED and result.starving:
         return f"{result.verdict} (width {', '.join(map(str, result.starving))})"
     return result.verdict
 
 
-def _prediction(predicted: Stability | Bounds) -> str:
-    return predicted if isinstance(predicted, Stability) else "{:g} to {:g}".format(*predicted)
+def _claim(check: CheckedClaim) -> tuple[object, ...]:
+    claim = check.predicted
+    predicted = claim if isinstance(claim, Stability) else "{:g} to {:g}".format(*claim)
+    return check.figure, predicted, check.measured, "yes" if check.holds else "NO"

@@ -1,9 +1,12 @@
-"""Prints single lines: results on standard output, and notes on standard error."""
+"""Prints results on standard output, and notes on standard error."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from tenure.schemas.wording import printable
+
+Result = TypeVar("Result")
 
 
 def print_line(text: str) -> None:
@@ -15,6 +18,18 @@ def print_json(value: object) -> None:
     import msgspec  # `main` imports this module before it pauses the garbage collector.
 
     sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+
+
+def print_result(
+    result: Result, as_json: bool, print_text: Callable[[Result], None], if_empty: str = ""
+) -> None:
+    """Print JSON or text. In text, the note `if_empty` takes the place of an empty list."""
+    if as_json:
+        print_json(result)
+    elif if_empty and not result:
+        note(if_empty)
+    else:
+        print_text(result)
 
 
 def note(text: str) -> None:

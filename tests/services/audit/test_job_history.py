@@ -50,15 +50,16 @@ def test_a_preemption_is_in_both_histories_with_both_standings(audit, past_lab):
             break
     audit.store(steps)
 
-    victims, claimants = (
+    victims, preemptors = (
         next(entry for entry in audit.json("job", job) if entry["type"] == "preempt")
         for job in (1, 2)
     )
-    assert victims == claimants
+    assert victims == preemptors
     a, b = victims["standings"].values()
     assert a > 1 > b
     table = audit("job", 2)
-    assert "run 1, for job 2" in table and f"[standing: a {a:.2f}, b {b:.2f}]" in table
+    assert "run 1: preempted for job 2: " in table
+    assert f"[standing: a {a:.2f}, b {b:.2f}]" in table
 
 
 def test_a_lost_host_is_in_the_history_of_the_job_that_ran_there(audit, steps):

@@ -45,6 +45,7 @@ REFUSED = {
     "token create": ("USER",),
     "token create vision0 --budget nowhere": ("'nowhere'",),
     "token create --host h-1 --role admin": ("Leave out --role",),
+    "budget set vision --max-gpus many": ("--max-gpus", "not a whole number"),
     "token revoke 999999": ("999999",),
     "sumbit": ("`tenure submit`",),
 }

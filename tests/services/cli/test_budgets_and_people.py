@@ -70,11 +70,16 @@ def test_a_managers_changes_survive_or_conflict_with_an_applied_file(shared_lab,
     lab.tenure("audit", "verify")
 
 
+def test_the_actions_of_token_and_people_accept_flags_that_are_cut_short(shared_lab):
+    assert shared_lab.tenure("token", "list", "--js").stdout.startswith("[")
+    assert shared_lab.tenure("people", "list", "--bud", "vision").stdout.startswith("USER")
+
+
 def test_someone_is_imported_logs_in_and_is_removed(shared_lab, tmp_path):
     lab, file, tokens = shared_lab, tmp_path / "people.csv", tmp_path / "tokens.csv"
     file.write_text("user,budgets\nann,vision\n=bo,vision\n")
     bring = "people", "import", file, "--tokens", tokens
-    assert "Would bring in 2 new" in lab.tenure(*bring, "--dry-run").stdout
+    assert "Would import 2 new" in lab.tenure(*bring, "--dry-run").stdout
     lab.tenure(*bring)
     secrets = dict(csv.reader(tokens.read_text().splitlines()))
     assert list(secrets) == ["user", "ann", "'=bo"]
@@ -110,7 +115,7 @@ def test_a_spreadsheet_is_read_as_people_save_it(tmp_path):
         ("ann,vision,u1\nann,,u2", "line 3: ann has u1 and u2 for account"),
         (",vision,", "line 2: user is empty"),
         ("ann,vision,\nTotal: 1", "line 3: 'Total: 1' has no budget"),
-        ("# ann,vision,", "line 2: a table has no comments"),
+        ("# ann,vision,", "line 2: comments are not allowed"),
         ("", "lists nobody"),
     ],
 )

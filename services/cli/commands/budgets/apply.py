@@ -30,13 +30,9 @@ def configure_apply(parser: ArgumentParser) -> None:
     confirmation = parser.add_mutually_exclusive_group()
     confirmation.add_argument("-y", "--yes", action="store_true", help="do not ask first")
     confirmation.add_argument("--dry-run", action="store_true", help="only show the difference")
-    force = parser.add_mutually_exclusive_group()
-    force.add_argument(
-        "--overrule", action="store_true", help="undo managers' changes that conflict with the file"
-    )
-    force.add_argument(
-        "--exact", action="store_true", help="undo all of managers' permanent changes"
-    )
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--overrule", action="store_true", help="let the file win conflicts with managers' changes")
+    add("--exact", action="store_true", help="undo every permanent change that managers made")
 
 
 def run_apply(args: Namespace) -> None:
@@ -96,12 +92,10 @@ def _print_managers_changes(
     )
     for outcome, differences in outcomes:
         for each in differences:
-            print_line(
-                f"{outcome} {_describe_difference(each, _last_edit(client, current, each.budget))}"
-            )
+            edit = _last_edit(client, current, each.budget)
+            print_line(f"{outcome} {_describe_difference(each, edit)}")
     for plan in client.planned_changes():
         print_line(f"keeps change {plan.number}, which {plan.by} planned: {plan.text}")
-    sys.stdout.flush()
 
 
 def _last_edit(client: Client, current: ConfigView, budget: str) -> EditView | None:

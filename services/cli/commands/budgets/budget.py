@@ -6,7 +6,7 @@ from typing import Any
 from tenure.schemas.config.changes import Verb
 from tenure.schemas.config.cluster import QueueOrder
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.budgets import CapsRequest, ChangeResult, PlannedChange
+from tenure.schemas.http.budgets import CapsRequest, ChangeResult, PastChange, PlannedChange
 from tenure.schemas.wording import first_few
 from tenure.services.cli.commands.arguments import (
     actions_of,
@@ -14,12 +14,18 @@ from tenure.services.cli.commands.arguments import (
     add_reason,
     connect,
     duration,
-    identifier,
+    whole_number,
 )
 from tenure.services.cli.output.cluster import print_budgets, warn_of_starvation
 from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.tables import print_table
-from tenure.services.cli.output.terminal import note, print_json, print_line, print_notes
+from tenure.services.cli.output.terminal import (
+    note,
+    print_json,
+    print_line,
+    print_notes,
+    print_result,
+)
 from tenure.services.client.client import Client
 
 CHANGES = {
@@ -64,9 +70,10 @@ def configure_budget(parser: ArgumentParser) -> None:
     history = add_action("history", _list_history, "show who changed what, and why")
     for listing in (changes, history):
         listing.add_argument("budget", nargs="?", metavar="BUDGET", help="only in this subtree")
-    history.add_argument("--limit", type=identifier, default=200, metavar="N", help="default: 200")
+    meaning = "show only the latest N changes (default: 200)"
+    history.add_argument("--limit", type=whole_number, default=200, metavar="N", help=meaning)
     call_off = add_action("call-off", _call_off, "cancel a planned change, or end one early")
-    call_off.add_argument("number", type=identifier, metavar="NUMBER", help="from `changes`")
+    call_off.add_argument("number", type=whole_number, metavar="NUMBER", help="as in `changes`")
     add_reason(call_off)
 
 
@@ -85,11 +92,7 @@ def _add_change(parser: ArgumentParser, verb: Verb) -> None:
     if verb in (Verb.CREATE, Verb.ADD_PEOPLE, Verb.REMOVE_PEOPLE):
         add("--manager", dest="managers", action="append", metavar="NAME", help="may be repeated")
     add_reason(parser, "why, for everyone to read")
-    add(
-        "--start",
-        metavar="TIME",
-        help="when it takes effect: 2026-03-01T09:00, 14:30, or 2d from now",
-    )
+    add("--start", metavar="TIME", help="make it at 2026-03-01T09:00, at 14:30, or 2d from now")
     if verb not in (Verb.MOVE, Verb.CLOSE, Verb.REOPEN):
         add("--until", metavar="TIME", help="undo it then; a duration counts from now")
 
@@ -99,14 +102,15 @@ def _add_settings(parser: ArgumentParser) -> None:
     add("--weight", type=float, metavar="W", help="relative to its siblings' (a new budget has 1)")
     add("--pool", help="set the weight for this pool only")
     add("--purpose", metavar="TEXT", help="what its GPU time is for")
-    add("--order", choices=[order.value for order in QueueOrder], help="which job goes first")
+    add("--order", choices=[order.value for order in QueueOrder], help="the order of its queue")
     for cap, unit in CAPS.items():
-        add(f"--max-{cap.replace('_', '-')}", type=_cap, metavar="N", help=f"{unit}, or {NO_CAP}")
+        meaning = f"the most {unit}, or `{NO_CAP}` for no cap"
+        add(f"--max-{cap.replace('_', '-')}", type=_cap, metavar="N", help=meaning)
     add("--period", type=duration, metavar="D", help="the period of --max-gpu-hours (default: 30d)")
 
 
 def _cap(text: str) -> int | str:
-    return NO_CAP if text.lower() == NO_CAP else identifier(text)
+    return NO_CAP if text.lower() == NO_CAP else whole_number(text)
 
 
 def _change(args: Namespace) -> None:
@@ -117,7 +121,7 @@ def _change(args: Namespace) -> None:
         args.verb, args.budget, reason=args.reason, caps=_caps(client, args), **times, **details
     )
     plans = client.planned_changes(args.budget) if result.number and not args.json else []
-    _print_result(result, args, next((p for p in plans if p.number == result.number), None))
+    _print_change(result, args, next((p for p in plans if p.number == result.number), None))
 
 
 def _caps(client: Client, args: Namespace) -> dict[str, Any] | None:
@@ -135,10 +139,10 @@ def _caps(client: Client, args: Namespace) -> dict[str, Any] | None:
 
 
 def _call_off(args: Namespace) -> None:
-    _print_result(connect().call_off(args.number, args.reason), args)
+    _print_change(connect().call_off(args.number, args.reason), args)
 
 
-def _print_result(result: ChangeResult, args: Namespace, plan: PlannedChange | None = None) -> None:
+def _print_change(result: ChangeResult, args: Namespace, plan: PlannedChange | None = None) -> None:
     if args.json:
         print_json(result)
         return
@@ -153,34 +157,29 @@ def _print_result(result: ChangeResult, args: Namespace, plan: PlannedChange | N
 
 def _list_planned(args: Namespace) -> None:
     plans = connect().planned_changes(args.budget)
-    if args.json:
-        print_json(plans)
-    elif plans:
-        print_table((">NUMBER", "FROM", "UNTIL", "BY", "CHANGE"), map(_planned_row, plans))
-    else:
-        note("No change is planned.")
+    print_result(plans, args.json, _print_planned, "No change is planned.")
+
+
+def _print_planned(plans: list[PlannedChange]) -> None:
+    print_table((">NUMBER", "FROM", "UNTIL", "BY", "CHANGE"), map(_planned_row, plans))
 
 
 def _planned_row(plan: PlannedChange) -> tuple[object, ...]:
-    start, end = (
-        "in force" if plan.in_force else format_time(plan.start),
-        plan.until and format_time(plan.until),
-    )
+    start = "in force" if plan.in_force else format_time(plan.start)
+    end = plan.until and format_time(plan.until)
     warning = f" [{plan.by} no longer has the right to make it]" if plan.orphaned else ""
     return plan.number, start, end, plan.by, _with_reason(plan.text, plan.reason) + warning
 
 
 def _list_history(args: Namespace) -> None:
     past = connect().past_changes(args.budget, args.limit)
-    if args.json:
-        print_json(past)
-    elif past:
-        rows = (
-            (format_time(c.time), c.by or None, _with_reason(c.text, c.reason)) for c in past[::-1]
-        )
-        print_table(("TIME", "BY", "CHANGE"), rows)
-    else:
-        note("No change was found. `tenure budgets` lists the budgets.")
+    if_empty = "No change was found. `tenure budgets` lists the budgets."
+    print_result(past, args.json, _print_history, if_empty)
+
+
+def _print_history(past: list[PastChange]) -> None:
+    rows = ((format_time(c.time), c.by or None, _with_reason(c.text, c.reason)) for c in past[::-1])
+    print_table(("TIME", "BY", "CHANGE"), rows)
 
 
 def _with_reason(text: str, reason: str) -> str:

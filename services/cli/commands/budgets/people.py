@@ -13,12 +13,7 @@ from msgspec.structs import replace
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.people import PeopleResult, PersonView, TokenView
 from tenure.schemas.wording import first_few, plural
-from tenure.services.cli.commands.arguments import (
-    actions_of,
-    add_reason,
-    connect,
-    duration,
-)
+from tenure.services.cli.commands.arguments import actions_of, add_reason, connect, duration
 from tenure.services.cli.commands.budgets.people_sources import people_in_groups, read_people
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import (
@@ -26,18 +21,19 @@ from tenure.services.cli.output.terminal import (
     print_json,
     print_line,
     print_notes,
+    print_result,
     spreadsheet_safe,
 )
 
 
 def configure_people(parser: ArgumentParser) -> None:
-    add_action = actions_of(parser, "import | list | remove")
+    add_action = actions_of(parser, "import | list | remove", abbrev=True)
     _add_import(add_action("import", _import, "add everyone in a CSV file or in Unix groups"))
     listing = add_action("list", _list, "list people, with their accounts and budgets")
     listing.add_argument("--budget", metavar="B", help="only this budget's members and managers")
     remove = add_action("remove", _remove, "revoke someone's tokens, and delete their shells")
     remove.add_argument("name", metavar="USER")
-    remove.add_argument("--jobs", choices=("cancel", "keep"), help="required if they have any")
+    remove.add_argument("--jobs", choices=("cancel", "keep"), help="what to do with their jobs")
     add_reason(remove)
 
 
@@ -46,10 +42,9 @@ def _add_import(parser: ArgumentParser) -> None:
     source, add = parser.add_mutually_exclusive_group(required=True), parser.add_argument
     source.add_argument("file", nargs="?", type=Path, metavar="people.csv")
     source.add_argument("--group", action="append", metavar="GROUP=BUDGET", help="may be repeated")
-    add(
-        "--tokens", type=Path, metavar="FILE", help="create tokens for those with none, in this CSV"
-    )
-    add("--lifetime", type=duration, metavar="D", help="how long they last (default: for ever)")
+    meaning = "create a token for each who has none, and write them to this new CSV file"
+    add("--tokens", type=Path, metavar="FILE", help=meaning)
+    add("--lifetime", type=duration, metavar="D", help="how long tokens last (default: for ever)")
     add("--replace", action="store_true", help="remove these people from any other budgets")
     add("--dry-run", action="store_true", help="only show what would change")
     add_reason(parser)
@@ -101,10 +96,9 @@ def _write_tokens(file: TextIO, tokens: Sequence[TokenView]) -> None:
 def _print_import(result: PeopleResult, args: Namespace) -> None:
     if args.dry_run and (changing := (*result.added, *result.changed)):
         _print_people(changing)
-    counts = (
-        f"{len(result.added)} new, {len(result.changed)} changed, {len(result.unchanged)} known"
-    )
-    print(f"{'Would bring' if args.dry_run else 'Brought'} in {counts}.", flush=True)
+    new, changed, same = map(len, (result.added, result.changed, result.unchanged))
+    verb = "Would import" if args.dry_run else "Imported"
+    print_line(f"{verb} {new} new, {changed} changed, {same} unchanged.")
     if result.tokens:
         print_line(f"{args.tokens} has {plural(len(result.tokens), 'token')}.")
         note("Give each person their token for `tenure login`, then delete the file.")
@@ -114,11 +108,7 @@ def _print_import(result: PeopleResult, args: Namespace) -> None:
 
 
 def _list(args: Namespace) -> None:
-    people = connect().people(args.budget)
-    if args.json:
-        print_json(people)
-    else:
-        _print_people(people)
+    print_result(connect().people(args.budget), args.json, _print_people)
 
 
 def _print_people(people: Sequence[PersonView]) -> None:

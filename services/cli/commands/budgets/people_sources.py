@@ -29,16 +29,16 @@ def read_people(path: Path, known: Collection[str]) -> list[PersonEntry]:
         name = table.text("user", user)
         try:
             if name.startswith("#"):
-                raise BadInput("a table has no comments. Remove the row, or its #.")
+                raise BadInput("comments are not allowed. Remove the row, or its #.")
             own, managed, first = (_budgets_in(cell, known) for cell in (budgets, manages, default))
             if not (own or managed or first or account.strip()):  # such as a line of totals
                 raise BadInput(f"{name[:40]!r} has no budget. Give one, or remove the row.")
             if first[1:]:
-                raise BadInput("default names several budgets. Keep one.")
+                raise BadInput("the column `default` names several budgets. Keep one.")
             entry = PersonEntry(name, account.strip(), own, managed, "".join(first))
             people[name] = _joined(people.get(name, entry), entry)
         except BadInput as error:
-            raise table.fault(f"{error} Nobody was brought in.") from None
+            raise table.fault(f"{error} Nobody was imported.") from None
     if not people:
         raise BadInput(f"{path} lists nobody. Add a row for each person.")
     return list(people.values())
@@ -57,7 +57,7 @@ def people_in_groups(pairs: Iterable[str], known: Collection[str]) -> list[Perso
 
 
 def _members_of(name: str) -> list[str]:
-    """A group does not list those whose first group it is."""
+    """A group's entry leaves out those whose primary group it is, so they are added."""
     try:
         group = grp.getgrnam(name)
     except (KeyError, ValueError):

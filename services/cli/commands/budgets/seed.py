@@ -9,7 +9,7 @@ from tenure.schemas.http.budgets import BudgetView, SeedResult
 from tenure.schemas.usage import PastUse
 from tenure.schemas.wording import first_few, plural
 from tenure.services.cli.commands.arguments import add_json, connect
-from tenure.services.cli.output.terminal import note, print_json, print_line
+from tenure.services.cli.output.terminal import note, print_line, print_result
 from tenure.services.importer.usage_file import by_user, read_usage
 
 
@@ -23,11 +23,7 @@ def configure_seed(parser: ArgumentParser) -> None:
 def run_seed(args: Namespace) -> None:
     uses, client = by_user(read_usage(args.file)), connect()
     _check_budgets(args.file, uses, client.budgets())
-    result = client.seed(uses, pool=args.pool)
-    if args.json:
-        print_json(result)
-    else:
-        _print_seeded(result)
+    print_result(client.seed(uses, pool=args.pool), args.json, _print_seeded)
 
 
 def _print_seeded(result: SeedResult) -> None:

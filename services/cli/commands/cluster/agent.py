@@ -23,7 +23,7 @@ from tenure.schemas.wording import plural
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.agent import run_agents
 from tenure.services.agent.discovery.machine import LocalMachine, discover_machine, machine_name
-from tenure.services.agent.linux.cgroups import find_cgroups, open_cgroups
+from tenure.services.agent.linux.cgroups import Cgroups, find_cgroups, open_cgroups
 from tenure.services.agent.linux.device_filter import device_number
 from tenure.services.cli.commands.runtime_flags import account_mode, add_account_flag
 from tenure.services.runtime.home_files import ROOT_AGENT_FOLDER, default_agent_folder
@@ -33,7 +33,7 @@ from tenure.streams.log import Log
 MAX_TOKEN_FILE_LINES = 100
 HOW_TO_GET_A_TOKEN = "An administrator makes one with `tenure token create --host NAME`."
 PRETEND_FLAGS = ("gpus", "cpus", "gpu_model", "gpu_memory")
-_DEVICE_EXAMPLE = "Write it like fpga:0,path=/dev/xdma0,model=u250."
+DEVICE_EXAMPLE = "fpga:0,path=/dev/xdma0,model=u250"
 
 
 def configure_agent(parser: ArgumentParser) -> None:
@@ -62,16 +62,12 @@ def _add_host_flags(parser: ArgumentParser) -> None:
     add("--name", help="this host's name (default: the machine's, up to a dot)")
     add("--pool", default=DEFAULT_POOL, help="the pool that it joins (default: %(default)s)")
     add("--label", action="append", default=[], help="such as rack=r7; may be repeated")
-    add(
-        "--device",
-        action="append",
-        default=[],
-        metavar="NAME:ID[,path=FILE][,LABEL...]",
-        help="offer a device, such as fpga:0,path=/dev/xdma0,model=u250; may be repeated",
-    )
+    metavar = "NAME:ID[,path=FILE][,LABEL...]"
+    meaning = f"offer a device, such as {DEVICE_EXAMPLE}; may be repeated"
+    add("--device", action="append", default=[], metavar=metavar, help=meaning)
     add("--cpus-aside", type=int, metavar="N", help="CPUs to set aside for jobs with no GPU")
     add("--memory", metavar="SIZE", help="memory to offer, such as 900G (default: 95%% of all)")
-    add("--address", help="where other hosts reach it (default: its address on the API's route)")
+    add("--address", help="where other hosts reach it (default: its address towards the API)")
     add(
         "--cgroup",
         metavar="FOLDER",
@@ -150,7 +146,7 @@ async def _host_from(args: Namespace) -> tuple[HostSpec, LocalMachine | None]:
         spec = _with_pretend_parts(spec, args)
     else:
         _check_real(spec, args)
-        spec, machine = await _discovered(spec, args)
+        spec, machine = await discover_machine(spec, args.url, _cgroups(args.cgroup))
     if fault := next(host_faults(spec), None):
         raise BadInput(f"this host cannot join: {fault}")
     return spec, machine
@@ -203,18 +199,17 @@ def _check_real(spec: HostSpec, args: Namespace) -> None:
             )
 
 
-async def _discovered(spec: HostSpec, args: Namespace) -> tuple[HostSpec, LocalMachine]:
-    if args.cgroup is None:
-        return await discover_machine(spec, args.url, find_cgroups())
-    cgroups = None if args.cgroup == "none" else open_cgroups(Path(args.cgroup))
-    return await discover_machine(spec, args.url, cgroups)
+def _cgroups(flag: str | None) -> Cgroups | None:
+    if flag is None:
+        return find_cgroups()
+    return None if flag == "none" else open_cgroups(Path(flag))
 
 
 def _device(text: str) -> Device:
     head, *rest = (part.strip() for part in text.split(","))
     name, _, id = (part.strip() for part in head.partition(":"))  # An id may be a PCI address.
     if not name or not id:
-        raise BadInput(f"--device {text!r} needs a name and an id. {_DEVICE_EXAMPLE}")
+        raise BadInput(f"--device {text!r} needs a name and an id. Write it like {DEVICE_EXAMPLE}.")
     labels = _labels(rest)
     paths = [label for label in labels if label.startswith("path=")]
     others = tuple(label for label in labels if label not in paths)

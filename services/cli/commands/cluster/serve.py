@@ -6,14 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tenure.schemas.config.reading import read_cluster_file
-from tenure.services.cli.commands.runtime_flags import (
-    account_mode,
-    add_account_flag,
-    add_listen_flags,
-    add_storage_flags,
-    listen_options_from,
-    storage_from,
-)
+from tenure.services.cli.commands import runtime_flags as flags
 from tenure.services.client.endpoint import parse_address
 from tenure.services.provider.providers import check_providers
 from tenure.services.runtime.bootstrap import admin_token
@@ -29,14 +22,12 @@ def configure_serve(parser: ArgumentParser) -> None:
     def add_service(name: str, serve: Serve, summary: str) -> ArgumentParser:
         service = services.add_parser(name, help=summary, allow_abbrev=False)
         service.set_defaults(serve=serve)
-        add_storage_flags(service)
+        flags.add_storage_flags(service)
         return service
 
-    _add_decision_flags(
-        add_service("decision", _decision, "schedule jobs; if several run, one leads")
-    )
+    _add_decision_flags(add_service("decision", _decision, "schedule jobs; of several, one leads"))
     add_service("processor", _processor, "keep the SQL tables up to date with the journal")
-    add_listen_flags(add_service("api", _api, "serve clients and agents; several may run"))
+    flags.add_listen_flags(add_service("api", _api, "serve clients and agents; several may run"))
     add_service("admin-token", _admin_token, "print an administrator's token, and save it")
 
 
@@ -47,20 +38,13 @@ def run_serve(args: Namespace) -> None:
 def _add_decision_flags(parser: ArgumentParser) -> None:
     meaning = "the cluster.toml that a new cluster starts with"
     parser.add_argument("--config", type=Path, metavar="FILE", help=meaning)
-    add_account_flag(parser, "every job of a tier whose provider is local")
+    flags.add_account_flag(parser, "every job of a tier whose provider is local")
     add = parser.add_argument_group("for the new hosts of elastic pools").add_argument
-    add(
-        "--url",
-        default=os.environ.get("TENURE_URL"),
-        help="where they find the API (default: $TENURE_URL, else the API on this home)",
-    )
-    add(
-        "--ca-file",
-        type=Path,
-        metavar="FILE",
-        default=os.environ.get("TENURE_CA_FILE") or None,
-        help="the certificate that they trust for the API (default: $TENURE_CA_FILE)",
-    )
+    meaning = "where they find the API (default: $TENURE_URL, else the API on this home)"
+    add("--url", default=os.environ.get("TENURE_URL"), help=meaning)
+    meaning = "the certificate that they trust for the API (default: $TENURE_CA_FILE)"
+    ca_file = os.environ.get("TENURE_CA_FILE") or None
+    add("--ca-file", type=Path, metavar="FILE", default=ca_file, help=meaning)
 
 
 async def _decision(args: Namespace) -> None:
@@ -70,24 +54,24 @@ async def _decision(args: Namespace) -> None:
     if args.url:
         parse_address(args.url)  # Report a bad URL now, and not when a pool first grows.
     await serve_decisions(
-        storage_from(args),
+        flags.storage_from(args),
         config=config,
         config_file=args.config,
-        accounts=account_mode(args),
+        accounts=flags.account_mode(args),
         api_url=args.url,
         ca_file=args.ca_file,
     )
 
 
 async def _processor(args: Namespace) -> None:
-    await serve_processor(storage_from(args))
+    await serve_processor(flags.storage_from(args))
 
 
 async def _api(args: Namespace) -> None:
-    await serve_api(storage_from(args), listen_options_from(args))
+    await serve_api(flags.storage_from(args), flags.listen_options_from(args))
 
 
 async def _admin_token(args: Namespace) -> None:
-    storage = storage_from(args)
+    storage = flags.storage_from(args)
     async with storage.open_database() as database:
         print(await admin_token(storage.home, database))

@@ -8,14 +8,7 @@ from tenure.schemas.config.reading import ClusterFile, read_cluster_file
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.wording import plural
-from tenure.services.cli.commands.runtime_flags import (
-    account_mode,
-    add_account_flag,
-    add_listen_flags,
-    add_storage_flags,
-    listen_options_from,
-    storage_from,
-)
+from tenure.services.cli.commands import runtime_flags as flags
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.client import AsyncClient
 from tenure.services.provider.providers import check_providers, with_local_tiers
@@ -39,13 +32,13 @@ def configure_up(parser: ArgumentParser) -> None:
     meaning = "run the file's [[hosts]] and tiers with simulated GPUs, in place of this machine"
     add("--pretend", action="store_true", help=meaning)
     add("--no-local-host", action="store_true", help="run no jobs on this machine")
-    add_account_flag(parser, "every job on this machine")
-    add_storage_flags(parser)
-    add_listen_flags(parser)
+    flags.add_account_flag(parser, "every job on this machine")
+    flags.add_storage_flags(parser)
+    flags.add_listen_flags(parser)
 
 
 def run_up(args: Namespace) -> None:
-    storage = storage_from(args)
+    storage = flags.storage_from(args)
     file = read_cluster_file(args.config) if args.config else None
     hosts = _local_hosts(args, file)
     if file and file.hosts and not args.pretend:
@@ -59,28 +52,25 @@ def run_up(args: Namespace) -> None:
 async def _serve(
     args: Namespace, storage: Storage, config: Config | None, hosts: LocalHosts
 ) -> None:
-    listener = listen(listen_options_from(args), storage.home)
+    listener = listen(flags.listen_options_from(args), storage.home)
     # The services take a second to import, so mistakes in the flags are reported first.
     from tenure.services.runtime.all_in_one import all_services
 
-    if hosts == () and not args.pretend:
-        where = "no host of its own"
+    accounts = flags.account_mode(args)
+    advice = accounts.describe()
+    if args.no_local_host:
         advice = "For each host, run `tenure token create --host NAME`, then `tenure agent` there."
-    else:
-        where = (
-            "this machine as its host" if hosts is None else _describe_pretend_hosts(hosts, config)
-        )
-        advice = account_mode(args).describe()
     async with all_services(
         storage,
         listener,
         config=config,
         config_file=args.config,
         hosts=hosts,
-        accounts=account_mode(args),
+        accounts=accounts,
         is_pretend=args.pretend,
     ) as token:
-        lines = f"at {listener.url} with {where}, and its data in {storage.home.path}", advice
+        where = f"with {_describe_hosts(hosts, config, args)}, and its data in {storage.home.path}"
+        lines = f"at {listener.url} {where}", advice
         await announce_and_wait("\n".join([*lines, await _dashboard_link(listener, token)]))
 
 
@@ -101,7 +91,11 @@ def _config(args: Namespace, file: ClusterFile) -> Config:
     return config
 
 
-def _describe_pretend_hosts(hosts: tuple[HostSpec, ...], config: Config | None) -> str:
+def _describe_hosts(hosts: LocalHosts, config: Config | None, args: Namespace) -> str:
+    if hosts is None:
+        return "this machine as its host"
+    if args.no_local_host:
+        return "no host of its own"
     tiers = sum(len(pool.tiers) for pool in config.pools) if config else 0
     counts = {"pretend host": len(hosts), "pretend tier": tiers}
     return " and ".join(plural(count, noun) for noun, count in counts.items() if count)

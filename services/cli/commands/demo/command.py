@@ -34,6 +34,7 @@ from tenure.streams.kafka.settings import KafkaSettings
 
 TIMEOUT_SECONDS = 120  # The story takes about 10.
 CLEAN_UP_SECONDS = 15
+CONNECT_SECONDS = 10
 
 NEXT_STEPS = """
 The demo's cluster is gone. To run your own jobs on this machine:
@@ -45,14 +46,11 @@ The demo's cluster is gone. To run your own jobs on this machine:
     tenure jobs
 
 For jobs, see docs/researchers.md. For pretend hosts or a whole lab, see docs/operators.md."""
-CONNECT_SECONDS = 10
 
 
 def configure_demo(parser: ArgumentParser) -> None:
     add_storage_flags(parser)
-    parser.epilog = (
-        "On Kafka and PostgreSQL it creates its own topics and database, then removes them."
-    )
+    parser.epilog = "On Kafka and PostgreSQL it makes topics and a database, then removes them."
 
 
 def run_demo(args: Namespace) -> None:

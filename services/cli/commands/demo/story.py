@@ -56,7 +56,7 @@ class Story:
 
     async def _compete(self) -> None:
         (self._folder / "more").touch()
-        self._narrator.heading(
+        _heading(
             "1. Vision is idle, so language borrows its half and trains on all 16 GPUs.\n"
             f"   Each job is safe for the minimum runtime that it declares: {MIN_RUNTIME_SECONDS}s."
         )
@@ -64,9 +64,7 @@ class Story:
             await self._submit("language", MIN_RUNTIME_SECONDS)
         await _until(lambda: all(self._output.values()))
 
-        self._narrator.heading(
-            "2. Vision wants 8 GPUs. It gets them when a minimum runtime is over."
-        )
+        _heading("2. Vision wants 8 GPUs. It gets them when a minimum runtime is over.")
         await self._client.wait(await self._submit("vision", "1h", str(EVALUATION_STEPS)))
 
         await _until(lambda: any(self._steps(job, "resuming") for job in self._output))
@@ -83,13 +81,13 @@ class Story:
             folder=self._folder,
         )
         if job.accepted.state is JobState.QUEUED:
-            self._narrator.say_as_scheduler((await job.why()).reason)
+            self._narrator.say("scheduler", (await job.why()).reason)
         lines_seen = self._output[job.id] = []
         self._output_tasks.create_task(self._narrator.print_output(job.id, lines_seen))
         return job.id
 
     async def _check(self) -> None:
-        self._narrator.heading("3. What happened, checked against the cluster's records:")
+        _heading("3. What happened, checked against the cluster's records:")
         jobs = [await self._client.job(job) for job in self._output]
         preempted = [job for job in jobs if job.runs[0].outcome is Outcome.PREEMPTED]
         _confirm(len(preempted) == 1, "one job was preempted, and no more")
@@ -117,7 +115,7 @@ class Story:
 
 async def audit() -> None:
     """Run the real command, which finds the demo's cluster through TENURE_HOME."""
-    print("\n4. The audit checks the journal's hashes and rules, and decides every step again:")
+    _heading("4. The audit checks the journal's hashes and rules, and decides every step again:")
     print("   $ tenure audit verify", flush=True)
     command = (sys.executable, "-m", "tenure.services.cli", "audit", "verify")
     env = {name: value for name, value in os.environ.items() if name not in CLUSTER_VARIABLES}
@@ -125,6 +123,10 @@ async def audit() -> None:
     report, _ = await process.communicate()
     print(textwrap.indent(report.decode(), "   "), end="")
     _confirm(process.returncode == 0, "the audit passed")
+
+
+def _heading(text: str) -> None:
+    print(f"\n{text}", flush=True)
 
 
 def _confirm(holds: bool, claim: str) -> None:
@@ -146,18 +148,12 @@ class Narrator:
         self._began = time.monotonic()
         self._last_printed = (0, 0)  # a decision's step and index
 
-    def heading(self, text: str) -> None:
-        print(f"\n{text}", flush=True)
-
-    def say_as_scheduler(self, line: str) -> None:
-        self._print("scheduler", line)
-
     async def print_decisions(self, follow: bool = True) -> None:
         async for published in self._client.decisions(follow=follow):
             if (place := (published.step, published.index)) > self._last_printed:
                 self._last_printed = place
                 if line := _describe_decision(published.decision):
-                    self._print("scheduler", line)
+                    self.say("scheduler", line)
 
     async def print_output(self, job: int, lines_seen: list[str]) -> None:
         """Print the job's lines until it ends, and append each to `lines_seen`."""
@@ -166,10 +162,10 @@ class Narrator:
             await self.print_decisions(follow=False)  # A job's start comes before its output.
             *lines, unfinished = (unfinished + chunk.data.decode(errors="replace")).split("\n")
             for line in lines:
-                self._print(f"job {job}", line)
+                self.say(f"job {job}", line)
                 lines_seen.append(line)
 
-    def _print(self, speaker: str, line: str) -> None:
+    def say(self, speaker: str, line: str) -> None:
         print(f"{time.monotonic() - self._began:6.1f}s  {speaker:<9}  {line}", flush=True)
 
 

@@ -6,27 +6,30 @@ has hosts, budgets and people that can run jobs.
 
 import ssl
 import time
+from collections.abc import Generator
 from contextlib import closing
 from importlib.metadata import version
 
 import msgspec
 
-from tenure.schemas.errors import BadInput
+from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.hosts import HostState
 from tenure.schemas.http.budgets import BudgetView
 from tenure.schemas.http.hosts import HostView
 from tenure.schemas.http.monitoring import ServiceHealth, SetUp
-from tenure.schemas.wording import plural
+from tenure.schemas.http.people import Role
+from tenure.schemas.wording import first_few, plural
 from tenure.services.cli.commands.doctor.findings import (
+    DoctorFinding,
     Findings,
     fault,
     ok,
     or_else,
-    some_names,
     warning,
 )
 from tenure.services.client import blocking
-from tenure.services.client.endpoint import Endpoint
+from tenure.services.client.client import Client
+from tenure.services.client.endpoint import Endpoint, EndpointFinder
 from tenure.services.client.transport import BlockingTransport, Request, connect
 
 MAX_SKEW_SECONDS = 5.0
@@ -37,8 +40,44 @@ _REMEDIES = {
 }
 
 
-def read_health(endpoint: Endpoint) -> tuple[ServiceHealth, float]:
-    """Also return the least by which this machine's clock can be ahead of the API's."""
+def check_api() -> Generator[DoctorFinding, None, bool]:
+    """Return whether the API answered."""
+    try:
+        endpoint = EndpointFinder(None, None, None).endpoint()
+        health, skew = _read_health(endpoint)
+        yield ok("address", f"the API answers at {endpoint.address}")
+        if endpoint.address.secure:
+            yield from _check_certificate_expiry(endpoint)
+    except (TenureError, OSError) as error:
+        yield fault("address", str(error))
+        return False
+    yield from check_health(health, skew)
+    return True
+
+
+def check_cluster() -> Generator[DoctorFinding, None, SetUp | None]:
+    """Return the cluster's settings, if this token may read them."""
+    with Client() as client:
+        try:
+            token = client.whoami()
+            if token.role is Role.AGENT or token.job is not None:
+                yield warning("token", "it is an agent's or a job's. Set TENURE_TOKEN to your own.")
+                return None
+            yield ok("token", f"{token.user}'s, as {token.role}")
+            pools, budgets, set_up = client.pools(), client.budgets(), client.set_up()
+            in_pools = (each for pool in pools for each in client.budgets(pool.name))
+            with_share = {each.name for each in (*budgets, *in_pools) if each.share}
+            yield from check_hosts(client.hosts(), any(pool.tiers for pool in pools))
+        except TenureError as error:
+            yield fault("token", str(error))
+            return None
+    yield from _check_budgets(budgets, with_share)
+    yield from check_people(set_up, budgets)
+    return set_up
+
+
+def _read_health(endpoint: Endpoint) -> tuple[ServiceHealth, float]:
+    """Also return how far our clock is ahead of the API's, not counting the round trip."""
     sent = time.time()
     reply = blocking.run(BlockingTransport().send(endpoint, Request("GET", "/healthz")))
     try:
@@ -65,7 +104,7 @@ def check_health(health: ServiceHealth, skew: float) -> Findings:
         yield ok("clock", f"within {MAX_SKEW_SECONDS:g} s of the API's")
 
 
-def check_certificate_expiry(endpoint: Endpoint) -> Findings:
+def _check_certificate_expiry(endpoint: Endpoint) -> Findings:
     """The certificate must be one that is trusted today."""
     with closing(connect(endpoint, endpoint.tls())) as connection:
         assert isinstance(connection.sock, ssl.SSLSocket)
@@ -73,7 +112,7 @@ def check_certificate_expiry(endpoint: Endpoint) -> Findings:
     days = (ssl.cert_time_to_seconds(str(fields["notAfter"])) - time.time()) / 86400
     if days < RENEW_DAYS:
         yield warning(
-            "certificate", f"it expires in {days:.0f} days. Renew it, then restart the API."
+            "certificate", f"it expires in {days:.0f} days. Renew it and restart the API."
         )
     else:
         yield ok("certificate", f"trusted for {days:,.0f} more days")
@@ -92,24 +131,21 @@ def _check_versions(health: ServiceHealth) -> Findings:
 
 def check_hosts(hosts: list[HostView], can_grow: bool) -> Findings:
     ready = sum(host.state is HostState.READY for host in hosts)
-    all_well = ok(
-        "hosts", f"{ready:,} of {len(hosts):,} ready" if hosts else "none until a job needs one"
-    )
-    yield from or_else(_host_problems(hosts, bool(ready) or can_grow), all_well)
+    count = f"{ready:,} of {len(hosts):,} ready" if hosts else "none until a job needs one"
+    yield from or_else(_host_problems(hosts, bool(ready) or can_grow), ok("hosts", count))
     if unconfined := [host.name for host in hosts if "cgroup" not in host.isolation]:
         yield warning(
             "cgroups",
-            f"no cgroup confines runs on {some_names(unconfined)}, so a job can take more than it "
+            f"no cgroup confines runs on {first_few(unconfined)}, so a job can take more than it "
             "was given. On a shared host, run the agent as root under cgroup v2, or with --cgroup.",
         )
 
 
-def check_budgets(budgets: list[BudgetView], with_share: set[str]) -> Findings:
-
+def _check_budgets(budgets: list[BudgetView], with_share: set[str]) -> Findings:
     if shareless := [each.name for each in budgets if each.name not in with_share]:
         yield warning(
             "budgets",
-            f"no share goes to {some_names(shareless)}, so jobs there get only what others leave. "
+            f"no share goes to {first_few(shareless)}, so jobs there get only what others leave. "
             "Give each, and its parents, a weight above 0.",
         )
     else:
@@ -118,16 +154,15 @@ def check_budgets(budgets: list[BudgetView], with_share: set[str]) -> Findings:
 
 def check_people(set_up: SetUp, budgets: list[BudgetView]) -> Findings:
     known = {budget.name for budget in budgets}
-    if without_budget := [
-        p.name for p in set_up.people if known.isdisjoint((*p.budgets, *p.manages))
-    ]:
+    people = set_up.people
+    if without_budget := [p.name for p in people if known.isdisjoint((*p.budgets, *p.manages))]:
         yield warning(
             "people",
-            f"no budget accepts the jobs of {some_names(without_budget)}. "
+            f"no budget accepts the jobs of {first_few(without_budget)}. "
             "Make them members of one: see `tenure people --help`.",
         )
-    elif set_up.people:
-        yield ok("people", f"{len(set_up.people):,}, each with a budget")
+    elif people:
+        yield ok("people", f"{len(people):,}, each with a budget")
 
 
 def _host_problems(hosts: list[HostView], can_run: bool) -> Findings:
@@ -141,6 +176,6 @@ def _host_problems(hosts: list[HostView], can_run: bool) -> Findings:
         yield fault("hosts", "none is ready, so no job can start. `tenure hosts` says why.")
     for state, remedy in _REMEDIES.items():
         if names := [host.name for host in hosts if host.state is state]:
-            yield fault("hosts", f"{state}: {some_names(names)}. {remedy}")
+            yield fault("hosts", f"{state}: {first_few(names)}. {remedy}")
     if failing := [h.name for h in hosts if h.condition != "well" and h.state not in _REMEDIES]:
-        yield warning("hosts", f"checks fail on {some_names(failing)}. `tenure hosts` says which.")
+        yield warning("hosts", f"checks fail on {first_few(failing)}. `tenure hosts` says which.")

@@ -4,9 +4,6 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.wording import first_few
-
-NAMES_LISTED = 5
 
 
 class Severity(StrEnum):
@@ -40,7 +37,3 @@ def fault(check: str, message: str) -> DoctorFinding:
 
 def or_else(problems: Iterable[DoctorFinding], if_none: DoctorFinding) -> list[DoctorFinding]:
     return list(problems) or [if_none]
-
-
-def some_names(names: list[str]) -> str:
-    return first_few(names, NAMES_LISTED)

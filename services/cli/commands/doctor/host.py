@@ -18,20 +18,13 @@ import pynvml
 from tenure.schemas.config.health import program_of
 from tenure.schemas.http.monitoring import SetUp
 from tenure.schemas.system.accounts import account_name
-from tenure.schemas.wording import plural
+from tenure.schemas.wording import first_few, plural
 from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery import nvidia
 from tenure.services.agent.linux.kernel_files import SYS, read_text
 from tenure.services.agent.supervisor.accounts import account_of
 from tenure.services.agent.supervisor.start_errors import CannotStart
-from tenure.services.cli.commands.doctor.findings import (
-    Findings,
-    fault,
-    ok,
-    or_else,
-    some_names,
-    warning,
-)
+from tenure.services.cli.commands.doctor.findings import Findings, fault, ok, or_else, warning
 from tenure.services.client.home import Home
 
 DRIVER_TIMEOUT_SECONDS = 20
@@ -47,7 +40,19 @@ class AgentProcess(NamedTuple):
     words: tuple[str, ...] = ()
 
 
-def find_agents(home: Home, or_this_process: bool) -> list[AgentProcess]:
+def check_host(set_up: SetUp | None, even_without_agent: bool) -> Findings:
+    agents = _find_agents(Home.find(), even_without_agent)
+    if agents:
+        yield from check_driver()
+    for agent in agents:
+        yield from check_locked_memory(agent)
+        if set_up:
+            yield from check_accounts(set_up, agent)
+    if agents and set_up:
+        yield from check_commands(set_up)
+
+
+def _find_agents(home: Home, or_this_process: bool) -> list[AgentProcess]:
     """This home's `tenure up` if it has a local host, else each running `tenure agent`."""
     found = [each for process in psutil.process_iter() if (each := _as_agent(process))]
     if not os.access(home.agent_state, os.F_OK):
@@ -73,13 +78,13 @@ def check_accounts(set_up: SetUp, agent: AgentProcess) -> Findings:
     elif agent.uid:
         yield warning(
             "accounts",
-            f"no job of {some_names(refused)} can start here, since `tenure {agent.command}` is "
+            f"no job of {first_few(refused)} can start here, since `tenure {agent.command}` is "
             "not root. Start it as root or, if all trust each other, with --shared-account.",
         )
     else:
         yield fault(
             "accounts",
-            f"no job of {some_names(refused)} can start here: their account is missing or root. "
+            f"no job of {first_few(refused)} can start here: their account is missing or root. "
             "Create it, or name another with `tenure people`.",
         )
 

@@ -8,18 +8,44 @@ from pathlib import Path
 
 import psutil
 
+from tenure.schemas.config.health import Health
 from tenure.schemas.errors import TenureError
+from tenure.schemas.http.monitoring import SetUp
 from tenure.schemas.units import MIB
 from tenure.services.audit.chain import check_links
-from tenure.services.cli.commands.doctor.findings import Findings, fault, ok, or_else, warning
+from tenure.services.cli.commands.doctor.findings import (
+    Findings,
+    Severity,
+    fault,
+    ok,
+    or_else,
+    warning,
+)
 from tenure.services.client.home import Home
+from tenure.services.runtime.home_files import ROOT_AGENT_FOLDER
 from tenure.services.runtime.storage import Storage
 
 SYSTEM_SETTINGS = Path("/etc/tenure")  # where the units in deploy/systemd keep secrets
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.")
 
 
-def check_files(home: Home) -> Findings:
+def check_storage(storage: Storage, set_up: SetUp | None) -> Findings:
+    home, min_free_mib = storage.home, (set_up or Health()).min_free_disk_mib
+    if os.access(home.path, os.X_OK) and home.path.is_dir():
+        yield from _check_files(home)
+    states = (home.log_file, home.snapshots, home.path / "agents")
+    if any(os.access(state, os.F_OK) for state in states):  # A login alone needs no space.
+        yield from check_disk(home.path, min_free_mib)
+    if ROOT_AGENT_FOLDER.exists():
+        yield from check_disk(ROOT_AGENT_FOLDER, min_free_mib)
+    kafka = list(_check_kafka(storage))
+    yield from kafka
+    if all(finding.level is Severity.OK for finding in kafka):
+        yield from _check_journal(storage)
+    yield from _check_database(storage)
+
+
+def _check_files(home: Home) -> Findings:
     secrets = [home.token_file, home.backends_file, home.log_file, home.database_file]
     secrets += [*SYSTEM_SETTINGS.glob("*.token"), *SYSTEM_SETTINGS.glob("*.key")]
     exposed = (
@@ -42,7 +68,7 @@ def check_disk(folder: Path, min_free_mib: int) -> Findings:
         yield ok("disk", f"{folder} has {free:,} MB free")
 
 
-def check_kafka(storage: Storage) -> Findings:
+def _check_kafka(storage: Storage) -> Findings:
     """Opening the log tests the login, and refuses any topic that is set to delete history."""
 
     async def open_log() -> None:
@@ -57,7 +83,7 @@ def check_kafka(storage: Storage) -> Findings:
         yield fault("kafka", " ".join(str(error).split()))
 
 
-def check_journal(storage: Storage) -> Findings:
+def _check_journal(storage: Storage) -> Findings:
     """Services start from a snapshot, so none would notice a broken step before it."""
 
     async def count_steps() -> int:
@@ -71,7 +97,7 @@ def check_journal(storage: Storage) -> Findings:
         yield fault("journal", " ".join(str(error).split()))
 
 
-def check_database(storage: Storage) -> Findings:
+def _check_database(storage: Storage) -> Findings:
     from tenure.projections.sql.database import SQLITE_DAMAGE_REMEDY  # SQLAlchemy is slow to load.
     from tenure.projections.sql.salvage import find_damage
 
@@ -94,8 +120,7 @@ def _is_exposed(path: Path) -> bool:
 
 
 def _file_system(folder: Path) -> str:
-    mounts = (
-        m for m in psutil.disk_partitions(True) if folder.resolve().is_relative_to(m.mountpoint)
-    )
+    folder = folder.resolve()
+    mounts = (m for m in psutil.disk_partitions(True) if folder.is_relative_to(m.mountpoint))
     nearest = max(mounts, key=lambda mount: len(mount.mountpoint), default=None)
     return nearest.fstype if nearest else ""

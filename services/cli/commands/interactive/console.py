@@ -11,11 +11,7 @@ from threading import Thread
 
 from tenure.schemas.http.exec_stream import CHUNK_BYTES
 from tenure.services.client.exec.process import RemoteProcess
-from tenure.services.client.exec.terminal import (
-    raw_terminal,
-    terminal_size,
-    write_all,
-)
+from tenure.services.client.exec.terminal import raw_terminal, terminal_size, write_all
 
 FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 

@@ -15,11 +15,11 @@ from tenure.schemas.system.retry import backoff
 from tenure.services.cli.commands.arguments import add_json, duration
 from tenure.services.cli.commands.interactive.console import Console, has_terminal
 from tenure.services.cli.commands.interactive.forwarding import Forwarder, add_forwarding
-from tenure.services.cli.commands.jobs import submit
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
+from tenure.services.cli.commands.jobs.submit import submit_job
 from tenure.services.cli.output.phrases import format_time, status_line
 from tenure.services.cli.output.tables import print_table
-from tenure.services.cli.output.terminal import note, print_json
+from tenure.services.cli.output.terminal import note, print_result
 from tenure.services.client.exec.process import Disconnected
 from tenure.services.client.exec.terminal import terminal_size
 from tenure.services.client.exec_client import ExecClient, ShellClient
@@ -55,7 +55,8 @@ def run_shell(args: Namespace) -> int:
     if fault := find_shell_name_fault(name):
         raise BadInput(fault)
     if args.list:
-        (print_json if args.json else _print_shells)(client.shells())
+        if_empty = "you have no shell. `tenure shell NAME --gpus 1` starts one."
+        print_result(client.shells(), args.json, _print_shells, if_empty)
     elif args.forget:
         if args.shell is None:
             raise BadInput("--forget deletes a workspace, so name it: tenure shell --forget NAME")
@@ -111,15 +112,11 @@ def _submit(name: str, args: Namespace) -> int:
         environment=os.environ | saving,
         **given_in(args),
     )
-    return submit.submit(submission).id
+    return submit_job(submission).id
 
 
 def _print_shells(shells: list[ShellView]) -> None:
-    if not shells:
-        return note("you have no shell. `tenure shell NAME --gpus 1` starts one.")
-    return print_table(
-        ["NAME", ">JOB", "SAVED", "KEPT UNTIL", ">STORED MB"], map(_shell_row, shells)
-    )
+    print_table(["NAME", ">JOB", "SAVED", "KEPT UNTIL", ">STORED MB"], map(_shell_row, shells))
 
 
 def _shell_row(shell: ShellView) -> list[object]:

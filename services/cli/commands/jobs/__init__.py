@@ -1,6 +1,6 @@
 """The commands for batch jobs.
 
-    submit, run   queue a job; `submitting` has what they share, and `job_flags` the options
+    submit, run   queue a job, with options from `job_flags` and `job_file`
     status        jobs, job and why
     logs          a job's output
     control       cancel, hold, release, requeue, change and wait

@@ -117,9 +117,8 @@ def _describe_changed(changed: Changed) -> str:
 
 def configure_wait(parser: ArgumentParser) -> None:
     add_jobs(parser)
-    parser.add_argument(
-        "--timeout", type=duration, metavar="D", help="give up after this long; exit 124"
-    )
+    meaning = f"give up after this long, and exit with {EXIT_TIMED_OUT}"
+    parser.add_argument("--timeout", type=duration, metavar="D", help=meaning)
     add_json(parser, "print the jobs as JSON at the end")
 
 

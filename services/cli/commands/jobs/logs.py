@@ -10,7 +10,7 @@ from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Strea
 from tenure.schemas.jobs import JobState
 from tenure.schemas.units import MIB, format_size
 from tenure.schemas.wording import first_few, plural
-from tenure.services.cli.commands.arguments import connect, identifier, job_id
+from tenure.services.cli.commands.arguments import connect, job_id, whole_number
 from tenure.services.cli.output.phrases import status_line
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.calls.jobs import has_ended
@@ -24,13 +24,10 @@ def configure_logs(parser: ArgumentParser) -> None:
     which.add_argument("job", nargs="?", type=job_id, metavar="ID")
     which.add_argument("--sizes", action="store_true", help="list the jobs with the most output")
     parser.add_argument("-f", "--follow", action="store_true", help="follow until the job ends")
-    parser.add_argument("--run", type=identifier, metavar="N", help="only this run, from 1")
+    parser.add_argument("--run", type=whole_number, metavar="N", help="only this run, from 1")
     parser.add_argument("--host", metavar="HOST", help="only this host")
-    parser.add_argument(
-        "--delete",
-        action="store_true",
-        help="permanently delete the job's output; if it is still running, it stores no more",
-    )
+    meaning = "permanently delete the job's output; if it is still running, it stores no more"
+    parser.add_argument("--delete", action="store_true", help=meaning)
 
 
 def run_logs(args: Namespace) -> None:

@@ -9,27 +9,19 @@ from contextlib import suppress
 from threading import Thread
 
 from tenure.schemas import causes as c
-from tenure.schemas.decisions import (
-    Amend,
-    Decision,
-    Defer,
-    Hold,
-    LetIn,
-    Place,
-    Preempt,
-    Requeue,
-    Reserve,
-    Stop,
-    Unreserve,
-)
+from tenure.schemas import decisions as d
 from tenure.schemas.errors import TenureError, Unavailable
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.jobs import JobState, Outcome
 from tenure.schemas.units import seconds
 from tenure.schemas.wording import first_few
 from tenure.services.cli.commands.arguments import connect
-from tenure.services.cli.commands.jobs import submit
 from tenure.services.cli.commands.jobs.logs import OutputPrinter
+from tenure.services.cli.commands.jobs.submit import (
+    add_submission_flags,
+    submission_from,
+    submit_job,
+)
 from tenure.services.cli.output.phrases import format_deadline, status_line
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.calls.jobs import Job
@@ -41,15 +33,15 @@ LAST_REPORT_SECONDS = 5
 
 
 def configure_run(parser: ArgumentParser) -> None:
-    submit.add_flags(parser)
+    add_submission_flags(parser)
 
 
 def run_run(args: Namespace) -> int:
-    submission = submit.submission_from(args)
+    submission = submission_from(args)
     if _has_input():
         note("warning: a job's standard input is empty. To give it a file, use sh -c 'CMD < FILE'.")
     signals = _CancelOnSignal()
-    job = Job(connect(), submit.submit(submission))
+    job = Job(connect(), submit_job(submission))
     signals.watch(job)
     reporter = Thread(target=_report_progress, args=(job.accepted,), daemon=True)
     reporter.start()
@@ -123,32 +115,32 @@ def _report_progress(job: JobView) -> None:
         for published in client.decisions(job=job.id, follow=True):
             if text := _describe(published.decision, job):
                 note(f"job {job.id} {text}")
-            is_restart = isinstance(published.decision, Place) and published.decision.run > 1
+            is_restart = isinstance(published.decision, d.Place) and published.decision.run > 1
             if is_restart and not warned and (warning := client.job(job.id).warning):
                 note(f"warning: job {job.id} keeps being restarted. {warning}")
                 warned = True
 
 
-def _describe(decision: Decision, accepted: JobView) -> str | None:
+def _describe(decision: d.Decision, accepted: JobView) -> str | None:
     waited = accepted.state == JobState.QUEUED
     match decision:
-        case Place(run=run, members=members) if waited or run > 1:
+        case d.Place(run=run, members=members) if waited or run > 1:
             return f"starts run {run} on {first_few([member.host for member in members])}"
-        case Reserve(start_by=start_by) if seconds(start_by) != accepted.start_by:
+        case d.Reserve(start_by=start_by) if seconds(start_by) != accepted.start_by:
             return f"starts by {format_deadline(seconds(start_by))}"
-        case Unreserve(reason=reason):
+        case d.Unreserve(reason=reason):
             return f"has lost its reservation: {reason}"
-        case Stop(outcome=Outcome.PREEMPTED | Outcome.REQUEUED, reason=reason):
+        case d.Stop(outcome=Outcome.PREEMPTED | Outcome.REQUEUED, reason=reason):
             return f"is told to stop: {reason}"
-        case LetIn(reason=reason) if waited:
+        case d.LetIn(reason=reason) if waited:
             return f"joins the queue: {reason}"
-        case Preempt(reason=reason) | Hold(reason=reason):
+        case d.Preempt(reason=reason) | d.Hold(reason=reason):
             return f"is {reason}"
-        case Amend(reason=reason):
+        case d.Amend(reason=reason):
             return f"was {reason}"
-        case Requeue(why=c.Preempted() | c.Requested(kind=c.RequestKind.REQUEUED)):
+        case d.Requeue(why=c.Preempted() | c.Requested(kind=c.RequestKind.REQUEUED)):
             return "is queued again"
-        case Requeue(reason=reason) | Defer(reason=reason):
+        case d.Requeue(reason=reason) | d.Defer(reason=reason):
             return f"is queued again: {reason}"
     return None
 

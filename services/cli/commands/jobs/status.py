@@ -9,15 +9,15 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.job_options import OptionsView, options_shown
 from tenure.schemas.http.jobs import JobSummary, JobView, RunView
 from tenure.schemas.jobs import JobState, Why
-from tenure.schemas.times import parse_time_past
-from tenure.schemas.units import SECOND, format_seconds, format_size, seconds
+from tenure.schemas.times import parse_time_past, wall_clock
+from tenure.schemas.units import format_seconds, format_size, seconds
 from tenure.schemas.wording import first_few, plural
 from tenure.services.cli.commands.arguments import (
     add_job,
     add_json,
     argument_type,
     connect,
-    identifier,
+    whole_number,
 )
 from tenure.services.cli.commands.jobs.job_flags import as_flags
 from tenure.services.cli.output.cluster import warn_of_starvation
@@ -29,7 +29,7 @@ from tenure.services.cli.output.phrases import (
     job_detail,
 )
 from tenure.services.cli.output.tables import print_fields, print_table
-from tenure.services.cli.output.terminal import note, print_json
+from tenure.services.cli.output.terminal import note, print_json, print_result
 from tenure.services.client.client import Client
 
 MAX_LISTED = 8
@@ -43,16 +43,7 @@ def configure_job(parser: ArgumentParser) -> None:
 
 
 def run_job(args: Namespace) -> None:
-    job = connect().job(args.job)
-    if args.json:
-        print_json(job)
-        return
-    _print_job(job)
-    if job.runs:
-        print()
-        print_table(
-            (">RUN", "START", ">LASTED", "OUTCOME", "HOSTS AND GPUS"), map(_run_row, job.runs)
-        )
+    print_result(connect().job(args.job), args.json, _print_job)
 
 
 def _print_job(job: JobView) -> None:
@@ -88,6 +79,10 @@ def _print_job(job: JobView) -> None:
         ("options", job.options and shlex.join(_options(job.options))),
         ("comment", job.comment),
     )
+    if job.runs:
+        print()
+        headings = ">RUN", "START", ">LASTED", "OUTCOME", "HOSTS AND GPUS"
+        print_table(headings, map(_run_row, job.runs))
 
 
 def _needs(job: JobView) -> Iterator[str]:
@@ -143,7 +138,7 @@ def configure_jobs(parser: ArgumentParser) -> None:
     add("--pool", metavar="P", help="jobs that run in this pool, or wait for it")
     add("--name", metavar="TEXT", help="jobs with this name; * and ? are wildcards")
     add("--host", metavar="HOST", help="jobs on this host or, with --all, that ever ran there")
-    add("--array", type=identifier, metavar="ID", help="this array's tasks, with a row for each")
+    add("--array", type=whole_number, metavar="ID", help="this array's tasks, with a row for each")
     meaning = "also jobs that ended since this time, such as 14:30 or '2h ago'"
     add("--since", type=_time_in_past, metavar="TIME", help=meaning)
 
@@ -158,9 +153,8 @@ def run_jobs(args: Namespace) -> None:
     if args.json:
         print_json(jobs)
     elif jobs:
-        print_table(
-            (">ID", "NAME", "USER", "BUDGET", ">GPUS", "STATE", "REASON"), map(_job_row, jobs)
-        )
+        headings = ">ID", "NAME", "USER", "BUDGET", ">GPUS", "STATE", "REASON"
+        print_table(headings, map(_job_row, jobs))
         warn_of_starvation(client)
     elif user or any(filters.values()):
         note("no jobs match." if args.all else "no jobs match. --all includes ended ones.")
@@ -195,7 +189,7 @@ def _check_names(client: Client, args: Namespace) -> None:
 
 @argument_type
 def _time_in_past(text: str) -> float:
-    return seconds(parse_time_past(text, round(time.time() * SECOND)))
+    return seconds(parse_time_past(text, wall_clock()))
 
 
 def configure_why(parser: ArgumentParser) -> None:
@@ -204,11 +198,7 @@ def configure_why(parser: ArgumentParser) -> None:
 
 
 def run_why(args: Namespace) -> None:
-    why = connect().why(args.job)
-    if args.json:
-        print_json(why)
-    else:
-        print_why(why)
+    print_result(connect().why(args.job), args.json, print_why)
 
 
 def print_why(why: Why) -> None:

@@ -1,4 +1,7 @@
-"""`tenure submit`: prints the job's id on standard output, and all else on standard error."""
+"""`tenure submit`: prints the job's id on standard output, and all else on standard error.
+
+`tenure run` and `tenure shell` submit their jobs, with the same warnings, through this module.
+"""
 
 import os
 import shlex
@@ -18,17 +21,18 @@ from tenure.schemas.units import format_seconds
 from tenure.services.cli.commands.arguments import add_json, connect
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
 from tenure.services.cli.output.phrases import status_line
-from tenure.services.cli.output.terminal import note, print_json
+from tenure.services.cli.output.terminal import note, print_json, print_result
 from tenure.services.client.calls.jobs import JobClient
 from tenure.services.client.errors import Unconfirmed
 from tenure.services.client.submission import prepare
 
+_OFTEN_MISPLACED = ("--gpus", "--budget", "--dry-run", "--min-runtime", "--time-limit", "--grace")
+
 
 def configure_submit(parser: ArgumentParser) -> None:
-    add_flags(parser)
-    parser.add_argument(
-        "--dry-run", action="store_true", help="submit nothing; say if it would wait"
-    )
+    add_submission_flags(parser)
+    meaning = "submit nothing, and say whether the job would wait"
+    parser.add_argument("--dry-run", action="store_true", help=meaning)
     add_json(parser, "print the whole job as JSON, in place of its id")
 
 
@@ -37,7 +41,7 @@ def run_submit(args: Namespace) -> None:
     if args.dry_run:
         _dry_run(submission, args.json)
         return
-    job = submit(submission)
+    job = submit_job(submission)
     if args.json:
         print_json(job)
         return
@@ -47,33 +51,19 @@ def run_submit(args: Namespace) -> None:
 
 
 def _dry_run(submission: Submission, as_json: bool) -> None:
-    from tenure.services.cli.commands.jobs.status import (
-        print_why,  # A real submission does without it.
-    )
+    from tenure.services.cli.commands.jobs.status import print_why  # Submitting does not need it.
 
-    why = connect().dry_run_prepared(submission)
-    if as_json:
-        print_json(why)
-    else:
-        print_why(why)
+    print_result(connect().dry_run_prepared(submission), as_json, print_why)
+    if not as_json:
         note("This was a dry run: nothing was submitted.")
 
 
-# MERGED: What `submit`, `run` and `shell` share: from the command line to a job, with any warnings.
-
-_OFTEN_MISPLACED = ("--gpus", "--budget", "--dry-run", "--min-runtime", "--time-limit", "--grace")
-
-
-def add_flags(parser: ArgumentParser) -> None:
+def add_submission_flags(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [FLAGS] -- COMMAND..."
     parser.epilog = NOTATION
     add = parser.add_argument
-    add(
-        "--file",
-        type=Path,
-        metavar="FILE",
-        help="flags and a command in TOML; other flags override it",
-    )
+    meaning = "read flags and a command from this TOML file; flags given here override it"
+    add("--file", type=Path, metavar="FILE", help=meaning)
     add("command", nargs=REMAINDER, metavar="COMMAND", help="the program and its arguments")
     add_job_flags(parser)
 
@@ -94,7 +84,7 @@ def submission_from(args: Namespace) -> Submission:
     return submission
 
 
-def submit(submission: Submission) -> JobView:
+def submit_job(submission: Submission) -> JobView:
     try:
         job = JobClient(on_outage=note).submit_prepared(submission).accepted
     except Unconfirmed as error:

@@ -25,7 +25,7 @@ from tenure.services.cli.commands.arguments import positive_int
 from tenure.services.cli.commands.journal import source
 from tenure.services.cli.commands.journal.source import with_progress
 from tenure.services.cli.commands.runtime_flags import add_storage_flags, storage_from
-from tenure.services.cli.output.terminal import note, print_json
+from tenure.services.cli.output.terminal import note, print_json, print_result
 from tenure.services.runtime.home_files import lock_home, write_private
 from tenure.services.runtime.storage import Storage, load_backends, save_backends
 
@@ -44,10 +44,7 @@ async def run_verify(args: Namespace) -> None:
     async with source.open_chain(args, "checking") as chain:
         report = await verify(chain, args.head)
     _print_warnings(report)
-    if args.json:
-        print_json(report)
-    else:
-        _print_report(report)
+    print_result(report, args.json, _print_report)
 
 
 def _print_warnings(report: AuditReport) -> None:
@@ -61,7 +58,7 @@ def _print_report(report: AuditReport) -> None:
     for version, count in report.other_policies.items():
         print(f"not decided again: {plural(count, 'step')} of policy version {version}")
     print(f"head: {report.head}")
-    kept = f" The hash given is step {report.kept_head_step}." if report.kept_head_step else ""
+    kept = f" Your --head is step {report.kept_head_step}." if report.kept_head_step else ""
     print(f"The audit passes.{kept}")
 
 
@@ -78,7 +75,7 @@ def configure_export(parser: ArgumentParser) -> None:
     add("archive", type=Path, metavar="FILE", help="the Avro file to write")
     meaning = "add tokens, environments, output and usage; such a backup holds secrets"
     add("--store", action="store_true", help=meaning)
-    add("--step", type=positive_int, metavar="N", help="stop here, as when later steps are damaged")
+    add("--step", type=positive_int, metavar="N", help="the last step, if later ones are damaged")
     source.add_source_flags(parser)
 
 

@@ -2,28 +2,27 @@
 
 import asyncio
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Coroutine
-from typing import Any
 
 from tenure.services.cli.commands.arguments import actions_of
 from tenure.services.cli.commands.journal import archives, history
 
+# As for a command, an action's module defines `configure_NAME(parser)` and `run_NAME(args)`.
+ACTIONS = {
+    "verify": (archives, "check the hash chain and the rules, and decide every step again"),
+    "at": (history, "show the cluster as it was at a past time or step"),
+    "job": (history, "show one job's history, with the reason for each decision"),
+    "export": (archives, "write the journal to an Avro file; with --store, a full backup"),
+    "import": (archives, "verify an exported file, and copy it into an empty log"),
+}
+
 
 def configure_audit(parser: ArgumentParser) -> None:
     add_action = actions_of(parser)
+    for name, (module, summary) in ACTIONS.items():
+        action = add_action(name, _run, summary)
+        action.set_defaults(run_action=getattr(module, f"run_{name}"))
+        getattr(module, f"configure_{name}")(action)
 
-    def add(
-        name: str, run: Callable[[Namespace], Coroutine[Any, Any, None]], summary: str
-    ) -> ArgumentParser:
-        return add_action(name, lambda args: asyncio.run(run(args)), summary)
 
-    summary = "check the hash chain and the rules, and decide every step again"
-    archives.configure_verify(add("verify", archives.run_verify, summary))
-    summary = "show the cluster as it was at a past time or step"
-    history.configure_at(add("at", history.run_at, summary))
-    summary = "show one job's history, with the reason for each decision"
-    history.configure_job(add("job", history.run_job, summary))
-    summary = "write the journal to an Avro file; with --store, a full backup"
-    archives.configure_export(add("export", archives.run_export, summary))
-    summary = "verify an exported file, and copy it into an empty log"
-    archives.configure_import(add("import", archives.run_import, summary))
+def _run(args: Namespace) -> None:
+    asyncio.run(args.run_action(args))

@@ -44,12 +44,8 @@ class PastCluster(Frozen, frozen=True):
 
 
 def configure_at(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "time",
-        nargs="*",
-        metavar="TIME",
-        help="2026-03-01T14:30 (local unless it has a zone), a Unix time, 2h ago, or now",
-    )
+    meaning = "2026-03-01T14:30 (local unless it has a zone), a Unix time, 2h ago, or now"
+    parser.add_argument("time", nargs="*", metavar="TIME", help=meaning)
     parser.add_argument("--step", type=positive_int, metavar="N", help="a step, in place of a time")
     source.add_source_flags(parser)
 
@@ -145,10 +141,8 @@ def _describe_event(event: e.Event) -> str:
     match event:
         case e.JobSubmitted(request):
             return _describe_request(request)
-        case e.CancelRequested(by=by) | e.ReleaseRequested(by=by):
-            return f"by {by}"
-        case e.HoldRequested(by=by) | e.BudgetChanged(by=by):
-            return f"by {by}"
+        case e.CancelRequested() | e.ReleaseRequested() | e.HoldRequested() | e.BudgetChanged():
+            return f"by {event.by}"
         case e.RequeueRequested(run=run, by=by):
             return f"run {run}, by {by}"
         case e.ChangeRequested(request=request, by=by):
@@ -157,12 +151,9 @@ def _describe_event(event: e.Event) -> str:
             return f"{host} will be reclaimed in {format_duration(notice)}"
         case e.CallEnded(number, fault):
             return f"call {number}{fault and f': {fault}'}"
-        case (
-            e.DrainRequested()
-            | e.UndrainRequested()
-            | e.MaintenanceRequested()
-            | e.RemovalRequested()
-        ):
+        case e.DrainRequested() | e.UndrainRequested():
+            return f"{event.host}, by {event.by}"
+        case e.MaintenanceRequested() | e.RemovalRequested():
             return f"{event.host}, by {event.by}"
         case e.HostChecked() | e.RepairEnded():
             return f"{event.host} is {event.condition}"

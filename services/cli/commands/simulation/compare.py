@@ -32,7 +32,7 @@ def configure_compare(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("cluster", metavar="cluster.toml", type=Path, nargs="?", help="the hosts and budgets")
     add("trace", metavar="trace.csv", type=Path, nargs="?", help="the jobs")
-    meaning = "receives report.html, summary.json and a folder for each simulation"
+    meaning = "where to write report.html, summary.json and a folder for each simulation"
     add("--out", metavar="DIR", type=Path, required=True, help=meaning)
     meaning = f"any of {', '.join(POLICIES)} (default: all; with --what-if or --config, {TENURE})"
     add("--policy", metavar="A,B", type=_policies, action="extend", default=[], help=meaning)
@@ -40,12 +40,8 @@ def configure_compare(parser: ArgumentParser) -> None:
     add("--what-if", metavar="BUDGET=+N%", action="append", default=[], help=meaning)
     meaning = "also try this cluster file. May be repeated"
     add("--config", metavar="FILE", type=Path, action="append", default=[], help=meaning)
-    add(
-        "--parallel",
-        metavar="N",
-        type=positive_int,
-        help="simulations at once (default: all cores)",
-    )
+    meaning = "how many simulations run at once (default: one for each core)"
+    add("--parallel", metavar="N", type=positive_int, help=meaning)
     add_json(parser, "print summary.json, and nothing else")
     meaning = "take the cluster and the jobs from the journal: the live one, or an archive"
     add("--journal", metavar="FILE", nargs="?", const=LIVE_JOURNAL, help=meaning)
@@ -61,9 +57,8 @@ def run_compare(args: Namespace) -> None:
         _import_journal(args)
     cluster = inputs.read_cluster(args.cluster)
     variants = _variants(args, cluster)
-    comparison = Comparison(
-        list(dict.fromkeys(args.policy or _default_policies(variants))), variants
-    )
+    policies = dict.fromkeys(args.policy or _default_policies(variants))
+    comparison = Comparison(list(policies), variants)
     for trial in comparison.trials:
         trial.check()
     conditions = inputs.read_conditions(args, cluster)
@@ -95,23 +90,14 @@ def _check_source(args: Namespace) -> None:
 
 def _import_journal(args: Namespace) -> None:
     from tenure.services.audit.past import parse_time  # Only --journal needs these.
-    from tenure.services.cli.commands.journal.source import open_chain
-    from tenure.services.importer.importing import write_import
-    from tenure.services.importer.journal import read_journal
+    from tenure.services.cli.commands.simulation.importing import import_journal
     from tenure.services.importer.options import ImportOptions
 
-    since = parse_time(args.since) if args.since else None
-    choices, folder = ImportOptions(since=since), args.out / IMPORT_FOLDER
+    options = ImportOptions(since=parse_time(args.since) if args.since else None)
+    folder = args.out / IMPORT_FOLDER
     args.file = None if args.journal == LIVE_JOURNAL else Path(args.journal)
-
-    async def run_import() -> None:
-        async with open_chain(args, "reading") as chain:
-            history = await read_journal(chain, choices)
-        imported = write_import(history, folder, choices)
-        for each in imported.skipped:
-            note(f"Skipped {each.count:,}: {each.reason}")
-
-    asyncio.run(run_import())
+    for each in asyncio.run(import_journal(args, folder, options)).skipped:
+        note(f"Skipped {each.count:,}: {each.reason}")
     args.cluster, args.trace = folder / "cluster.toml", folder / "trace.csv"
 
 

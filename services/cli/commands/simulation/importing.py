@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from functools import partial
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
@@ -14,9 +15,8 @@ from tenure.services.cli.commands.journal.source import open_chain
 from tenure.services.cli.commands.runtime_flags import add_storage_flags
 from tenure.services.cli.output.phrases import format_elapsed, format_time
 from tenure.services.cli.output.tables import print_table
-from tenure.services.cli.output.terminal import print_json, print_line
+from tenure.services.cli.output.terminal import print_line, print_result
 from tenure.services.importer import journal, sacct, swf
-from tenure.services.importer.history import ImportedHistory
 from tenure.services.importer.importing import FILES, ImportSummary, write_import
 from tenure.services.importer.options import ImportOptions
 from tenure.services.importer.sacct_rows import HOW_TO_DUMP
@@ -32,11 +32,10 @@ def configure_import(parser: ArgumentParser) -> None:
     parser.epilog, parser.formatter_class = f"On Slurm? {HOW_TO_DUMP}", RawDescriptionHelpFormatter
     parser.set_defaults(partition=None, eligible=False, dates=None)
     sources = parser.add_subparsers(metavar="SOURCE", dest="source", required=True)
-    parsers = {
-        name: sources.add_parser(name, help=what, description=f"Import {what}.", allow_abbrev=False)
-        for name, (what, _) in SOURCES.items()
-    }
-    for name, (_, budget_fields) in SOURCES.items():
+    parsers = {}
+    for name, (what, budget_fields) in SOURCES.items():
+        parsers[name] = sources.add_parser(name, help=what, allow_abbrev=False)
+        parsers[name].description = f"Import {what}."
         _add_shared_flags(parsers[name], budget_fields)
     for name in ("sacct", "swf"):
         parsers[name].add_argument("file", metavar="FILE", type=Path, help="plain or gzipped")
@@ -55,7 +54,7 @@ def _add_shared_flags(parser: ArgumentParser, budget_fields: tuple[str, ...]) ->
     add("--budget-by", metavar="FIELD", help=f"{fields}, or a path: {budget_fields[0]}/user")
     add("--since", metavar="TIME", help="start here: 2026-03-01, 2026-03-01T14:30 or '30d ago'")
     add("--until", metavar="TIME", help="stop here")
-    add("--force", action="store_true", help="replace files that no import wrote")
+    add("--force", action="store_true", help="replace files in --out that are not an import's")
     add_json(parser)
 
 
@@ -63,29 +62,23 @@ def _add_sacct_flags(parser: ArgumentParser) -> None:
     parser.epilog, parser.formatter_class = HOW_TO_DUMP, RawDescriptionHelpFormatter
     add = parser.add_argument
     add("--partition", metavar="A,B", help="only the jobs of these partitions")
-    add("--eligible", action="store_true", help="leave holds and dependencies out of the waits")
-    add(
-        "--dates",
-        choices=("dmy", "mdy"),
-        help="how to read 01/02/2026 if no other date shows which",
-    )
+    add("--eligible", action="store_true", help="count waits from when jobs became eligible")
+    meaning = "whether 01/02/2026 has its day or month first, if no other date shows that"
+    add("--dates", choices=("dmy", "mdy"), help=meaning)
 
 
 def run_import(args: Namespace) -> None:
-    choices = _choices(args)
+    options = _options(args)
     _check_replaceable(args)
     if args.source == "journal":
-        history = asyncio.run(_read_journal(args, choices))
+        imported = asyncio.run(import_journal(args, args.out, options))
     else:
-        history = (sacct.read_sacct if args.source == "sacct" else swf.read_swf)(args.file, choices)
-    imported = write_import(history, args.out, choices)
-    if args.json:
-        print_json(imported)
-    else:
-        _print_imported(imported, args.out)
+        read = sacct.read_sacct if args.source == "sacct" else swf.read_swf
+        imported = write_import(read(args.file, options), args.out, options)
+    print_result(imported, args.json, partial(_print_imported, out=args.out))
 
 
-def _choices(args: Namespace) -> ImportOptions:
+def _options(args: Namespace) -> ImportOptions:
     return ImportOptions(
         hosts=args.hosts,
         host_gpus=args.host_gpus,
@@ -111,9 +104,10 @@ def _check_replaceable(args: Namespace) -> None:
         raise BadInput(f"{existing[0]} exists. Name another folder, or add --force.")
 
 
-async def _read_journal(args: Namespace, choices: ImportOptions) -> ImportedHistory:
+async def import_journal(args: Namespace, out: Path, options: ImportOptions) -> ImportSummary:
     async with open_chain(args, "reading") as chain:
-        return await journal.read_journal(chain, choices)
+        history = await journal.read_journal(chain, options)
+    return write_import(history, out, options)
 
 
 def _print_imported(imported: ImportSummary, out: Path) -> None:

@@ -83,21 +83,18 @@ def _stuck_error(summary: Summary) -> TenureError:
 
 
 def configure_workload(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "dir", metavar="DIR", type=Path, help=f"receives {', '.join(WORKLOAD_FILES)}, {RECIPE}"
-    )
+    add, files = parser.add_argument, ", ".join((*WORKLOAD_FILES, RECIPE))
+    add("dir", metavar="DIR", type=Path, help=f"receives {files}")
     for name, meaning in (
         ("hosts", f"hosts of {GPUS_PER_HOST} GPUs"),
         ("days", "days of submissions"),
-        ("load", "budgeted work over capacity"),
+        ("load", "budgeted work, as a fraction of capacity"),
         ("seed", "the same seed gives the same files"),
     ):
         default = getattr(Lab(), name)
         meaning += f" (default {default})"
-        parser.add_argument(
-            f"--{name}", metavar="N", type=type(default), default=default, help=meaning
-        )
-    parser.add_argument("--force", action="store_true", help="replace existing files")
+        add(f"--{name}", metavar="N", type=type(default), default=default, help=meaning)
+    add("--force", action="store_true", help="replace existing files")
 
 
 def run_workload(args: Namespace) -> None:

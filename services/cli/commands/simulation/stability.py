@@ -37,30 +37,21 @@ CASE_FLAGS = (*CELL_FLAGS, "theta", "load", "policy", "widths", "grid")
 def configure_stability(parser: ArgumentParser) -> None:
     add, default = parser.add_argument, c.Cell()
     several = partial(add, nargs="+", action="extend", metavar="N", type=float)
-    several(
-        "--theta", help=f"a width's chance over that of half the width (default {default.theta})"
-    )
-    several("--load", help=f"work over capacity (default {default.load})")
-    names = ", ".join(POLICIES)
-    several(
-        "--policy", metavar="NAME", type=str, choices=POLICIES, help=f"{names} (default tenure)"
-    )
+    meaning = "how likely a job width is, relative to the width that is half of it"
+    several("--theta", help=f"{meaning} (default {default.theta})")
+    several("--load", help=f"submitted work, as a fraction of capacity (default {default.load})")
+    meaning = f"{', '.join(POLICIES)} (default {TENURE})"
+    several("--policy", metavar="NAME", type=str, choices=POLICIES, help=meaning)
     add("--grid", action="store_true", default=None, help="run every theta, load and policy")
     for name, (kind, meaning) in NUMBERS.items():
-        add(
-            _flag(name),
-            metavar="N",
-            type=kind,
-            help=f"{meaning} (default {getattr(default, name)})",
-        )
-    add(
-        "--match",
-        choices=get_args(Match),
-        help="whether the error's median or mean is 1 (default median)",
-    )
+        meaning += f" (default {getattr(default, name)})"
+        add(_flag(name), metavar="N", type=kind, help=meaning)
+    meaning = "whether the median or the mean of --sigma's error is 1 (default median)"
+    add("--match", choices=get_args(Match), help=meaning)
     add("--durations", choices=get_args(c.Durations), help="all have mean 1 (default exponential)")
     add("--widths", metavar="trace.csv", type=Path, help="take the widths from this trace")
-    add("--predictions", metavar="FILE", type=Path, help="print its hash or, with --hash, check it")
+    meaning = "print this file's hash or, with --hash, test the predictions in it"
+    add("--predictions", metavar="FILE", type=Path, help=meaning)
     add("--hash", metavar="SHA256", help="the hash that --predictions printed")
     add("--parallel", metavar="N", type=int, help="processes (default: one for each core)")
     add("--out", metavar="DIR", type=Path, help=f"receives {' and '.join(FILES)}")

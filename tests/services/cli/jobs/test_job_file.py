@@ -23,7 +23,7 @@ SEED = 7
 
 def submission(tmp_path, text, *words, encoding="utf-8"):
     (tmp_path / "job.toml").write_text(text, encoding)
-    submit.add_flags(parser := ArgumentParser())
+    submit.add_submission_flags(parser := ArgumentParser())
     return submit.submission_from(parser.parse_args([f"--file={tmp_path}/job.toml", *words]))
 
 
