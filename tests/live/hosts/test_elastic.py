@@ -132,7 +132,7 @@ def test_a_spot_notice_moves_the_work_and_ends_even_a_run_that_ignores_it(new_cl
     wait_until(lambda: not (cluster.home / "local-hosts" / "cloud-spot-1").exists())
     assert int(pid) not in [process.pid for process in cluster.processes()]
     assert (cluster.folder / "warned").exists() and not (cluster.folder / "bought").exists()
-    assert "took cloud-spot-1 back" in tiers_of(cluster)["spot"].pause_reason
+    assert "cloud-spot-1 was taken back" in tiers_of(cluster)["spot"].pause_reason
     cluster.tenure("audit", "verify")
 
 

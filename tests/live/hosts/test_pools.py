@@ -123,7 +123,7 @@ def test_a_bad_seed_is_refused(cluster, rows, flags, message):
     [
         ([PastUse("vision", "ada", (1,))] * 2, "twice"),
         ([PastUse("vision", "ada", (-1,))], "out of range"),
-        ([PastUse("vision", "", (1,))], "no name"),
+        ([PastUse("vision", "", (1,))], "not a name"),
         ([PastUse("speech", "ada", (1,))], "speech"),
     ],
 )
