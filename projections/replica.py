@@ -1,7 +1,7 @@
 """A cluster's state folded from the journal, with the place that it has reached."""
 
 import logging
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from pathlib import Path
 from typing import Self
@@ -75,11 +75,12 @@ class Replica:
         if self._snapshots is not None:
             self._snapshots.journal_bytes += len(record.value)
 
-    async def catch_up(self, log: Log) -> None:
+    async def catch_up(self, log: Log, on_step: Callable[[Step], None] | None = None) -> None:
         async with aclosing(log.read(Topic.JOURNAL, self.offset + 1)) as batches:
             async for records in batches:
                 for record in records:
-                    self.fold(record)
+                    if (step := self.fold(record)) and on_step:
+                        on_step(step)
 
     async def follow(self, log: Log) -> AsyncGenerator[Step, None]:
         """Fold each new step and then yield it, for ever."""

@@ -56,17 +56,15 @@ class OpenRuns:
         for decision in step.decisions():
             match decision:
                 case Place(job, run, members, min_runtime):
-                    self.by_job[job] = summary = RunSummary(
-                        job, run, members, now, now + min_runtime
-                    )
+                    summary = RunSummary(job, run, members, now, now + min_runtime)
+                    self.by_job[job] = summary
                 case Preempt(job) | Stop(job):
                     summary = self.by_job[job]
                     if summary.notice is None:
                         self.by_job[job] = summary = replace(summary, notice=now)
                 case EndRun(job, _, outcome, code):
-                    summary = replace(
-                        self.by_job.pop(job), end=now, outcome=outcome, exit_code=code
-                    )
+                    summary = self.by_job.pop(job)
+                    summary = replace(summary, end=now, outcome=outcome, exit_code=code)
                 case _:
                     continue
             changed.append(summary)

@@ -136,11 +136,8 @@ def find_starved(flows: Sequence[Flow], satisfied: Collection[str] = ()) -> list
 def outcome_of(job: JobProgress, period: Millis) -> FlowOutcome:
     overdue = OVERDUE_FRACTION * period
     if job.withdrawn:
-        return (
-            FlowOutcome.ABANDONED
-            if job.waited >= min(ABANDONED_AFTER, overdue)
-            else FlowOutcome.WITHDRAWN
-        )
+        waited_long = job.waited >= min(ABANDONED_AFTER, overdue)
+        return FlowOutcome.ABANDONED if waited_long else FlowOutcome.WITHDRAWN
     if not job.waiting or job.ran >= job.waited:
         return FlowOutcome.SERVED
     return FlowOutcome.OVERDUE if job.waited > overdue else FlowOutcome.QUEUED

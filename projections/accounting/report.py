@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tenure.projections.accounting import ratios
-from tenure.projections.accounting.entries import Owner
 from tenure.projections.accounting.gpu_time import GpuTime, total
 from tenure.projections.accounting.standings import StandingSample, use_and_standing
 from tenure.projections.accounting.usage_ledger import (
@@ -117,8 +116,10 @@ class ReportBuilder:
         query = self._query
         found: dict[str, list[OwnerUsage]] = defaultdict(list)
         for owner, account in self._accounts.items():
-            for name in _budget_and_ancestors(owner):
+            name = owner.budget
+            while name != ROOT:
                 found[name].append(account)
+                name = parent_of(name)
         names = {*found, *(() if query.user else self._purposes)}
         wanted = (name for name in names if is_within(name, query.budget))
         return {name: found[name] for name in sorted(wanted, key=lambda name: name.split("/"))}
@@ -174,13 +175,6 @@ class ReportBuilder:
             runs=counts["runs"],
             preemptions=counts["preemptions"],
         )
-
-
-def _budget_and_ancestors(owner: Owner) -> Iterator[str]:
-    name = owner.budget
-    while name != ROOT:
-        yield name
-        name = parent_of(name)
 
 
 def _due(pools: list[PoolSupply], budget: str, start: Millis, end: Millis) -> float:

@@ -109,11 +109,7 @@ def _entry_rows(entries: StepEntries) -> Iterator[tuple[Table, Values]]:
     when = {"time": entries.time, "step": entries.step}
     for number, (owner, level) in enumerate(sorted(entries.opening.items())):
         levels = {name: getattr(level, name) for name in Demand._fields}
-        midnight = {
-            "time": entries.time - entries.time % DAY,
-            "step": entries.step,
-            "number": number,
-        }
+        midnight = when | {"time": entries.time - entries.time % DAY, "number": number}
         yield tables.openings, midnight | owner._asdict() | levels
     for number, (owner, change) in enumerate(sorted(entries.demand.items())):
         yield tables.shifts, when | {"number": number} | owner._asdict() | asdict(change)

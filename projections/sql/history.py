@@ -11,7 +11,7 @@ from tenure.projections.accounting.flow_balance import JobProgress
 from tenure.projections.runs import LateOutput, RunSummary
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.rows import ended_job_from, json_text, request_from, run_from
-from tenure.projections.sql.tables import decisions, jobs, late_output, output, runs
+from tenure.projections.sql.tables import decisions, jobs, late_output, runs
 from tenure.projections.state.jobs import Job
 from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.frozen import Frozen
@@ -41,6 +41,11 @@ def in_subtree(budget: str, column: ColumnElement[str] = jobs.c.budget) -> Colum
     return (column == budget) | (below == f"{budget}/")
 
 
+def in_batches(keys: Collection[Any]) -> list[list[Any]]:
+    listed = list(keys)
+    return [listed[at : at + IDS_PER_QUERY] for at in range(0, len(listed), IDS_PER_QUERY)]
+
+
 class History:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -64,10 +69,6 @@ class History:
         likely = runs.c.members.contains(text, autoescape=True)
         found = await self._database.read(select(runs.c.job, runs.c.members).where(likely))
         return {row.job for row in found if text in row.members}
-
-    async def jobs_with_output(self, first: int, last: int) -> set[int]:
-        query = select(output.c.job).where(output.c.job.between(first, last), output.c.number == 1)
-        return {row.job for row in await self._database.read(query)}
 
     async def late_output(self, first: int, last: int) -> list[LateOutput]:
         query = select(late_output).where(late_output.c.job.between(first, last))
@@ -116,9 +117,9 @@ class History:
     async def _ended(self, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Job]:
         query = select(jobs).where(jobs.c.ended.is_not(None), *conditions)
         found = await self._database.read(query.order_by(jobs.c.id).limit(limit))
-        arrays, firsts = list({row.array for row in found} - {None}), {}
-        for start in range(0, len(arrays), IDS_PER_QUERY):
-            wanted = jobs.c.id.in_(arrays[start : start + IDS_PER_QUERY])
+        firsts = {}
+        for arrays in in_batches({row.array for row in found} - {None}):
+            wanted = jobs.c.id.in_(arrays)
             rows = await self._database.read(select(jobs.c.id, jobs.c.request).where(wanted))
             firsts.update({row.id: request_from(row) for row in rows})
         return [ended_job_from(row, firsts.get(row.array)) for row in found]

@@ -43,7 +43,7 @@ def job_row(job: Job) -> Values:
         "grace": job.grace,
         "submitted": job.submitted,
         "state": job.state.value,
-        "why": msgspec.json.encode(job.why).decode(),
+        "why": json_text(job.why),
         "runs": job.runs,
         "ended": job.ended,
         "exit_code": job.exit_code,

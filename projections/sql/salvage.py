@@ -93,10 +93,8 @@ async def salvage(path: Path) -> Salvage:
 
 
 def _unused_name(path: Path) -> Path:
-    number = 1
-    while (name := path.with_name(f"{path.name}.damaged-{number}")).exists():
-        number += 1
-    return name
+    names = (path.with_name(f"{path.name}.damaged-{number}") for number in count(1))
+    return next(name for name in names if not name.exists())
 
 
 def _remove(path: Path) -> None:

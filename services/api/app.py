@@ -6,6 +6,7 @@ from typing import Any
 
 from litestar import Litestar, Router, get
 from litestar.datastructures import State
+from litestar.handlers import HTTPRouteHandler, WebsocketRouteHandler
 from litestar.openapi import OpenAPIConfig, spec
 from litestar.types import Message, Scope
 
@@ -24,6 +25,20 @@ from tenure.services.api.pages import routes as pages
 from tenure.services.api.request import ApiRequest, guard
 from tenure.services.api.users import people, tokens
 from tenure.services.web.assets import CONTENT_SECURITY_POLICY
+
+# Every route that these modules define is served under /v1.
+_MODULES_BY_TAG = {
+    "jobs": (submissions, listing, controls, output),
+    "budgets": (budgets,),
+    "hosts": (hosts,),
+    "agents": (agents,),
+    "exec": (relay,),
+    "shells": (shells,),
+    "people": (people,),
+    "tokens": (tokens,),
+    "monitoring": (monitoring, reports, journal),
+}
+_Handler = HTTPRouteHandler | WebsocketRouteHandler
 
 _SECURITY_HEADERS = (
     (b"content-security-policy", CONTENT_SECURITY_POLICY.encode()),
@@ -55,18 +70,14 @@ def build_app(backend: Backend, monitors: monitoring.Monitoring) -> Litestar:
 
 def _routes() -> list[Any]:
     """The routes that programs call. The dashboard's are not among them."""
-    modules = (
-        *(submissions, listing, controls, output),
-        *(budgets, hosts, agents, relay, shells),
-        *(people, tokens, monitoring, reports, journal),
-    )
-    v1 = Router(
-        "/v1",
-        route_handlers=[each.router for each in modules],
-        guards=[guard],
-        security=[{"token": []}],
-    )
-    return [v1, monitoring.health, monitoring.metrics, openapi]
+    beside_v1 = [monitoring.health, monitoring.metrics, openapi]
+    routers = []
+    for tag, modules in _MODULES_BY_TAG.items():
+        found = (each for module in modules for each in vars(module).values())
+        handlers = [h for h in found if isinstance(h, _Handler) and h not in beside_v1]
+        routers.append(Router("/", route_handlers=handlers, tags=[tag]))
+    v1 = Router("/v1", route_handlers=routers, guards=[guard], security=[{"token": []}])
+    return [v1, *beside_v1]
 
 
 async def _add_headers(message: Message, scope: Scope) -> None:

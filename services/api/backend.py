@@ -3,12 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
 
+from msgspec.structs import replace
+
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.environments import Environments
 from tenure.projections.sql.store.output import Output
 from tenure.projections.sql.store.shells import Shells
 from tenure.projections.sql.store.tokens import Sessions, Tokens
 from tenure.projections.state.cluster import Cluster
+from tenure.schemas.http.exec import ShellView
 from tenure.services.api.auth.authentication import Authenticator, OpenRequests
 from tenure.services.api.auth.credentials import BrowserSessions, RunTokens
 from tenure.services.api.limits import InFlightLimiter, RateLimiter, WriteQuotas
@@ -52,6 +55,14 @@ class Backend:
         await self.tokens.revoke(*tokens)
         self.authenticator.forget_all()
         self.open_requests.abort(tokens)
+
+    async def shells_of(self, user: str) -> dict[str, ShellView]:
+        """The user's shells that are saved, queued or running, in order of name."""
+        found = {each.name: each for each in await self.shells.of_user(user)}
+        for (owner, name), job in self.live_shells().items():
+            if owner == user:
+                found[name] = replace(found.get(name) or ShellView(name), job=job)
+        return {name: found[name] for name in sorted(found)}
 
     def live_shells(self) -> dict[tuple[str, str], int]:
         """The id of each live job that is a shell, by its user and the shell's name."""

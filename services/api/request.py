@@ -24,6 +24,7 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.errors import ProtocolMismatch
 from tenure.services.api.limits import READ_TIME_BUCKET
 
+_Connection = ASGIConnection[Any, Any, Any, Any]  # a request or a WebSocket
 _NOT_IN_QUERY = frozenset({"request", "data"})
 
 
@@ -42,7 +43,7 @@ class ApiRequest(Request[TokenView, None, Any]):
         return checks.decoded(await self.body(), expected.annotation)
 
 
-async def guard(request: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHandler) -> None:
+async def guard(request: _Connection, route: BaseRouteHandler) -> None:
     """Authenticate the caller, check their role, and apply their limits.
 
     Each route names the `action` that it needs. One that names none fails here, so no route is left
@@ -78,12 +79,12 @@ async def guard(request: ASGIConnection[Any, Any, Any, Any], route: BaseRouteHan
         raise BadInput(f"there is no parameter {min(unknown)[:64]!r}. This route takes: {takes}.")
 
 
-def cookie_name(request: ASGIConnection[Any, Any, Any, Any]) -> str:
+def cookie_name(request: _Connection) -> str:
     """Browsers share cookies among a host's ports, so each cluster's has its own name."""
     return f"tenure-{request.app.state.backend.follower.replica.head.origin[:12]}"
 
 
-def session_secret_of(request: ASGIConnection[Any, Any, Any, Any]) -> str | None:
+def session_secret_of(request: _Connection) -> str | None:
     """The secret of the browser's session, if the request has both the cookie and the proof."""
     cookie, proof = request.cookies.get(cookie_name(request)), request.headers.get(PROOF_HEADER)
     return session_secret(cookie, proof) if cookie and proof else None
@@ -96,6 +97,6 @@ def _check_protocol(protocol: str) -> None:
         raise ProtocolMismatch(fault)
 
 
-def _authorization(request: ASGIConnection[Any, Any, Any, Any]) -> str:
+def _authorization(request: _Connection) -> str:
     """A browser session's secret is treated as a bearer token."""
     return request.headers.get("authorization") or f"Bearer {session_secret_of(request) or ''}"

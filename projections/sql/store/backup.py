@@ -26,6 +26,13 @@ ROWS_PER_RECORD = 32  # A row of output may hold a megabyte.
 
 _TABLES = {table.name: table for table in STORE}
 _RECORD = msgspec.msgpack.Decoder(tuple[str, list[dict[str, Any]]])
+_WITHOUT_TOKEN = sessions.c.token.not_in(select(tokens.c.id))  # A new token would get that id.
+_PIECES_HELD = select(func.count()).where(
+    *(shell_pieces.c[name] == shells.c[name] for name in ("user", "name", "archive"))
+)
+_WITHOUT_FILES = _PIECES_HELD.scalar_subquery() != shells.c.pieces
+
+logger = logging.getLogger(__name__)
 
 
 async def dump_store(database: Database) -> AsyncGenerator[bytes, None]:
@@ -63,15 +70,6 @@ async def restore_store(database: Database, records: Iterable[bytes]) -> int:
                 raise BadInput("the backup's store is damaged. Use another backup.") from error
             count += len(rows)
     return count
-
-
-logger = logging.getLogger(__name__)
-
-_WITHOUT_TOKEN = sessions.c.token.not_in(select(tokens.c.id))  # A new token would get that id.
-_PIECES_HELD = select(func.count()).where(
-    *(shell_pieces.c[name] == shells.c[name] for name in ("user", "name", "archive"))
-)
-_WITHOUT_FILES = _PIECES_HELD.scalar_subquery() != shells.c.pieces
 
 
 async def trim_store(database: Database, log: Log, replica: Replica) -> None:

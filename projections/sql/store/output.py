@@ -106,6 +106,10 @@ class Output:
             len(rows) >= PAGE_ROWS or sum(row.size for row in rows) >= PAGE_BYTES,
         )
 
+    async def jobs_with_some(self, first: int, last: int) -> set[int]:
+        query = select(output.c.job).where(output.c.job.between(first, last), output.c.number == 1)
+        return {row.job for row in await self._database.read(query)}
+
     async def stored_of(self, job: int, run: int, host: str) -> Stored:
         if not (last := await self._database.read(_LAST_OF_PART, job=job, run=run, host=host)):
             return Stored.NONE

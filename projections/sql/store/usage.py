@@ -15,7 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tenure.projections.accounting.entries import Owner
 from tenure.projections.accounting.utilization import UsageTotals, totals_of
 from tenure.projections.sql.database import Database, upsert
-from tenure.projections.sql.history import IDS_PER_QUERY, in_subtree
+from tenure.projections.sql.history import in_batches, in_subtree
 from tenure.projections.sql.tables import (
     daily_usage,
     hourly_load,
@@ -123,7 +123,7 @@ async def _add_to_owners(transaction: AsyncConnection, now: Millis) -> None:
             by_name[getattr(row, scope)] += totals_in(row)
         await _add(transaction, daily_usage.c.name, by_name, scope=scope.value, day=now // DAY)
     await _add_load(transaction, rows, now // HOUR)
-    for batch in _in_batches([row.job for row in rows]):
+    for batch in in_batches([row.job for row in rows]):
         await transaction.execute(delete(unowned_usage).where(unowned_usage.c.job.in_(batch)))
 
 
@@ -163,13 +163,9 @@ async def _among(
     transaction: AsyncConnection, query: Select[Any], key: Column[Any], wanted: Collection[Any]
 ) -> list[Row[Any]]:
     rows: list[Row[Any]] = []
-    for batch in _in_batches(list(wanted)):
+    for batch in in_batches(wanted):
         rows += await transaction.execute(query.where(key.in_(batch)))
     return rows
-
-
-def _in_batches(keys: list[Any]) -> list[list[Any]]:
-    return [keys[at : at + IDS_PER_QUERY] for at in range(0, len(keys), IDS_PER_QUERY)]
 
 
 class UsageHistory:

@@ -52,33 +52,15 @@ class Reach(Enum):
 ALL, SUBTREE, OWN = Reach
 
 _EVERY_PERSON = {Action.LOOK: ALL, Action.LIST_TOKENS: OWN, Action.REVOKE_TOKENS: OWN}
+_CONTROLS = (Action.CANCEL, Action.HOLD, Action.REQUEUE)
+_PRIVATE = (Action.SUBMIT, Action.CHANGE, Action.READ_PRIVATE, Action.DELETE_OUTPUT, Action.ENTER)
+_RESEARCHER = _EVERY_PERSON | dict.fromkeys((*_PRIVATE, *_CONTROLS), OWN)
 
 RIGHTS: dict[Role, dict[Action, Reach]] = {
     # Entering a job means acting as its owner, so even an administrator may not.
     Role.ADMIN: dict.fromkeys(Action, ALL) | {Action.ENTER: OWN},
-    Role.MANAGER: {
-        **_EVERY_PERSON,
-        Action.DELEGATE: SUBTREE,
-        Action.SUBMIT: OWN,
-        Action.CANCEL: SUBTREE,
-        Action.HOLD: SUBTREE,
-        Action.REQUEUE: SUBTREE,
-        Action.CHANGE: OWN,
-        Action.READ_PRIVATE: OWN,
-        Action.DELETE_OUTPUT: OWN,
-        Action.ENTER: OWN,
-    },
-    Role.RESEARCHER: {
-        **_EVERY_PERSON,
-        Action.SUBMIT: OWN,
-        Action.CANCEL: OWN,
-        Action.HOLD: OWN,
-        Action.REQUEUE: OWN,
-        Action.CHANGE: OWN,
-        Action.READ_PRIVATE: OWN,
-        Action.DELETE_OUTPUT: OWN,
-        Action.ENTER: OWN,
-    },
+    Role.MANAGER: _RESEARCHER | dict.fromkeys((Action.DELEGATE, *_CONTROLS), SUBTREE),
+    Role.RESEARCHER: _RESEARCHER,
     Role.OPERATOR: {
         **_EVERY_PERSON,
         Action.DRAIN: ALL,
@@ -93,10 +75,7 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
         Action.READ_JOURNAL: ALL,
         Action.LIST_TOKENS: ALL,
     },
-    Role.AGENT: {
-        Action.BE_AGENT: OWN,
-        Action.RECLAIM: OWN,
-    },
+    Role.AGENT: {Action.BE_AGENT: OWN, Action.RECLAIM: OWN},
 }
 
 

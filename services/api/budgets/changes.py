@@ -15,7 +15,6 @@ from tenure.schemas.config.changes import BudgetChange, Verb, describe_change
 from tenure.schemas.config.cluster import Caps, is_within
 from tenure.schemas.config.values import LARGEST_NUMBER, LARGEST_SETTING
 from tenure.schemas.errors import BadInput
-from tenure.schemas.events import BudgetChanged
 from tenure.schemas.http.budgets import CapsRequest, ChangeRequest, ChangeResult, PlannedChange
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.http.protocol import NotFound
@@ -44,7 +43,7 @@ _FIELDS_OF_VERB: dict[Verb, tuple[str, ...]] = {
 _UNDOING_VERBS = (Verb.CLOSE, Verb.ADD_PEOPLE, Verb.REMOVE_PEOPLE)
 
 
-def change_event(data: ChangeRequest, by: str) -> BudgetChanged:
+def change_event(data: ChangeRequest, by: str) -> e.BudgetChanged:
     """Check the request, and build its event."""
     _check_fields(data)
     change = BudgetChange(
@@ -61,7 +60,7 @@ def change_event(data: ChangeRequest, by: str) -> BudgetChanged:
     )
     start = None if data.start is None else checks.unix_time("start", data.start)
     until = None if data.until is None else checks.unix_time("until", data.until)
-    return BudgetChanged(change, by, data.reason, start, until)
+    return e.BudgetChanged(change, by, data.reason, start, until)
 
 
 def _check_fields(data: ChangeRequest) -> None:
@@ -122,12 +121,12 @@ class BudgetEditor:
         return ChangeResult(describe_change(change), is_new, number, notes)
 
     async def call_off(self, number: int, reason: str) -> ChangeResult:
-        plan = self._state.plans.get(number)
-        if plan is None:
+        if number not in self._state.plans:
             await self._backend.follower.sync()  # Another API may have accepted it a moment ago.
-            plan = self._state.plans.get(number)
-        if plan is None:
-            return self._already_over(number)
+        if not 0 < number <= self._state.last_plan:
+            raise NotFound(f"there is no change {number}. See `tenure budget changes`.")
+        if (plan := self._state.plans.get(number)) is None:  # It is already over.
+            return ChangeResult(f"call off change {number}", changed=False, number=number)
         if refusal := self._scope.refusal_to_call_off(plan):
             raise Forbidden(refusal)
         await self._backend.writer.send(e.ChangeCalledOff(number, self._token.user, reason))
@@ -174,11 +173,6 @@ class BudgetEditor:
                     f"nobody is called {name!r}. {hint}See `tenure people list`. "
                     "An administrator can add people."
                 )
-
-    def _already_over(self, number: int) -> ChangeResult:
-        if not 0 < number <= self._state.last_plan:
-            raise NotFound(f"there is no change {number}. See `tenure budget changes`.")
-        return ChangeResult(f"call off change {number}", changed=False, number=number)
 
     def _view(self, plan: d.PlanChange) -> PlannedChange:
         return PlannedChange(

@@ -1,6 +1,6 @@
 """The routes that list and change budgets, apply a configuration file, and seed past usage."""
 
-from litestar import Router, get, post
+from litestar import get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
@@ -31,12 +31,11 @@ from tenure.schemas.http.budgets import (
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import seconds
 from tenure.schemas.usage import PastUse
-from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.budgets import history as budget_history
 from tenure.services.api.budgets.changes import MAX_PEOPLE_AT_ONCE, BudgetEditor, change_event
 from tenure.services.api.budgets.views import budget_views, no_such_pool
-from tenure.services.api.checks import Whole, check_range, check_text
+from tenure.services.api.checks import Whole, check_range, check_text, check_user
 from tenure.services.api.request import ApiRequest
 from tenure.services.policy.handlers.admission import budget_fault
 from tenure.services.policy.handlers.people import person_named
@@ -146,13 +145,13 @@ def _check_uses(cluster: Cluster, uses: tuple[PastUse, ...]) -> None:
     if len(set(map(_user_key, uses))) < len(uses):
         raise BadInput("`uses` has the same budget and user twice. Add their hours into one entry.")
     for use in uses:
-        checks.check_user(use.user)
+        check_user(use.user)
         if use.budget not in cluster.leaves:
             raise BadInput(budget_fault(cluster, use.budget[:MAX_TEXT_LENGTH]))
         if len(use.gpu_seconds) > MAX_SEEDED_HOURS:
             raise BadInput(f"`gpu_seconds` is too long. Give at most {MAX_SEEDED_HOURS:,} hours.")
         for amount in use.gpu_seconds:
-            checks.check_range("gpu_seconds", amount, most=MAX_GPU_SECONDS)
+            check_range("gpu_seconds", amount, most=MAX_GPU_SECONDS)
 
 
 def _pool_to_seed(cluster: Cluster, name: str | None) -> str:
@@ -168,13 +167,3 @@ def _pool_to_seed(cluster: Cluster, name: str | None) -> str:
 
 def _user_key(use: PastUse) -> tuple[str, str]:
     return use.budget, use.user
-
-
-router = Router(
-    "/",
-    route_handlers=[
-        *(list_budgets, change_budget, list_changes, call_off_change, list_past_changes),
-        *(get_config, apply_config, seed_usage),
-    ],
-    tags=["budgets"],
-)

@@ -18,9 +18,9 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from litestar import Router, WebSocket, get, post, websocket
+from litestar import WebSocket, get, post, websocket
 from litestar.exceptions import WebSocketDisconnect
 from litestar.params import FromPath, FromQuery
 
@@ -44,7 +44,7 @@ Socket = WebSocket[Any, Any, Any]
 _CLOSED = (WebSocketDisconnect, OSError, RuntimeError)
 
 
-@post("/jobs/{id:str}/enter", action=Action.ENTER, status_code=200)
+@post("/relay/jobs/{id:str}/enter", action=Action.ENTER, status_code=200)
 async def enter_job(
     request: ApiRequest,
     id: FromPath[str],
@@ -66,7 +66,7 @@ async def enter_job(
     return await _relay(request).request_attach(job.id, job.run.number, host)
 
 
-@get("/agent/{host:str}/knocks", action=Action.BE_AGENT)
+@get("/relay/agent/{host:str}/knocks", action=Action.BE_AGENT)
 async def list_attach_requests(
     request: ApiRequest, host: FromPath[str], after: FromQuery[int] = 0, wait: Wait = 0
 ) -> AttachRequests:
@@ -74,7 +74,7 @@ async def list_attach_requests(
     return await _relay(request).attach_requests(host, after, wait)
 
 
-@websocket("/lines/{secret:str}", action=Action.IDENTIFY)
+@websocket("/relay/lines/{secret:str}", action=Action.IDENTIFY)
 async def open_stream(socket: Socket, secret: FromPath[str]) -> None:
     """Both the client and the agent connect here, each with its own ticket's secret."""
     await _relay(socket).connect(secret, socket)
@@ -88,10 +88,7 @@ class _Side:
     socket: "asyncio.Future[Socket]" = field(default_factory=asyncio.Future)
 
 
-@dataclass
-class _Attachment:
-    """The two sides of one stream."""
-
+class _Attachment(NamedTuple):
     client: _Side
     agent: _Side
 
@@ -174,15 +171,9 @@ def _relay(connection: ApiRequest | Socket) -> Relay:
 
 
 async def _copy(source: Socket, sink: Socket) -> None:
-    while data := await _receive(source):
-        await _send(sink, data)
-
-
-async def _receive(socket: Socket) -> bytes:
-    try:
-        return await socket.receive_bytes()
-    except WebSocketDisconnect:
-        return b""
+    with suppress(WebSocketDisconnect):
+        while data := await source.receive_bytes():
+            await _send(sink, data)
 
 
 async def _send(socket: Socket, data: bytes) -> None:
@@ -193,8 +184,3 @@ async def _send(socket: Socket, data: bytes) -> None:
 async def _close(socket: Socket) -> None:
     with suppress(*_CLOSED):
         await socket.close()
-
-
-router = Router(
-    "/relay", route_handlers=[enter_job, list_attach_requests, open_stream], tags=["exec"]
-)

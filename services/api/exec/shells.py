@@ -6,9 +6,8 @@ its next run. Only its owner may read them.
 
 import re
 
-from litestar import Router, delete, get, post, put
+from litestar import delete, get, post, put
 from litestar.params import FromPath, FromQuery, JSONBody
-from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.exec import (
@@ -30,13 +29,13 @@ SPARE_PIECES = 2  # Data that does not compress grows a little.
 @get("/shells", action=Action.ENTER)
 async def list_shells(request: ApiRequest) -> list[ShellView]:
     """List your shells that are saved, queued or running."""
-    return await _shells(request)
+    return list((await request.backend.shells_of(request.user.user)).values())
 
 
 @delete("/shells/{name:str}", action=Action.ENTER, status_code=200)
 async def forget_shell(request: ApiRequest, name: FromPath[str]) -> ShellView:
     """Delete everything that is saved of one of your shells."""
-    shell = next((each for each in await _shells(request) if each.name == name), None)
+    shell = (await request.backend.shells_of(request.user.user)).get(name)
     if shell is None:
         raise NotFound(f"you have no shell {name[:70]!r}. `tenure shell --list` shows yours.")
     if shell.job is not None:
@@ -88,15 +87,6 @@ async def save_workspace(request: ApiRequest, id: FromPath[str], data: JSONBody[
     return data.pieces
 
 
-async def _shells(request: ApiRequest) -> list[ShellView]:
-    user = request.user.user
-    found = {each.name: each for each in await request.backend.shells.of_user(user)}
-    for (owner, name), job in request.backend.live_shells().items():
-        if owner == user:
-            found[name] = replace(found.get(name) or ShellView(name), job=job)
-    return [found[name] for name in sorted(found)]
-
-
 async def _shell_of(request: ApiRequest, id: str) -> tuple[str, str]:
     """The owner and the name of the shell that this job runs."""
     job_request = (await request.backend.lookup.job_or_task(id)).request
@@ -116,10 +106,3 @@ async def _shell_to_save(request: ApiRequest, id: str) -> tuple[str, str]:
 def _check_archive(archive: str) -> None:
     if not re.fullmatch("[0-9a-f]{1,64}", archive):
         raise BadInput("`archive` is not a valid name. Use up to 64 hexadecimal digits.")
-
-
-router = Router(
-    "/",
-    route_handlers=[list_shells, forget_shell, get_workspace, save_workspace, get_piece, add_piece],
-    tags=["shells"],
-)

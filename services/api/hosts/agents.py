@@ -1,13 +1,14 @@
 """The routes that a host's agent calls. The guard has checked that its token is for that host.
 
 An agent joins, then long-polls for its assignment, and fetches the launch details of each new run.
-It sends back heartbeats, reports, output and usage samples. The agent inside `tenure up` calls
-`assignment_after` and `launch_details` directly, with no HTTP.
+It sends back heartbeats, reports, output and usage samples. The agent inside `tenure up` needs no
+HTTP: its `InProcessLink` (services/runtime/local_agent.py) calls `assignment_after` and
+`launch_details` directly.
 """
 
 from itertools import chain
 
-from litestar import Router, get, post
+from litestar import get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
@@ -36,7 +37,7 @@ from tenure.streams.topics import Topic
 MAX_DETAIL_LENGTH = 4096
 
 
-@post("/join", action=Action.BE_AGENT, status_code=200)
+@post("/agent/{host:str}/join", action=Action.BE_AGENT, status_code=200)
 async def join(
     request: ApiRequest,
     host: FromPath[str],
@@ -61,7 +62,7 @@ async def join(
     return assignment_now(request.backend, host)
 
 
-@get("/assignment", action=Action.BE_AGENT)
+@get("/agent/{host:str}/assignment", action=Action.BE_AGENT)
 async def get_assignment(
     request: ApiRequest, host: FromPath[str], after: FromQuery[int | None] = None, wait: Wait = 0
 ) -> Assignment:
@@ -94,13 +95,13 @@ def assignment_now(backend: Backend, host: str) -> Assignment:
     return replace(assignment, cluster=head.origin, step=head.step, log=replica.log_id)
 
 
-@post("/heartbeat", action=Action.BE_AGENT, status_code=204)
+@post("/agent/{host:str}/heartbeat", action=Action.BE_AGENT, status_code=204)
 async def heartbeat(request: ApiRequest, host: FromPath[str]) -> None:
     """Report that the agent is alive."""
     await request.backend.usage.append(Heartbeat(host))
 
 
-@get("/jobs/{id:int}/launch", action=Action.BE_AGENT)
+@get("/agent/{host:str}/jobs/{id:int}/launch", action=Action.BE_AGENT)
 async def get_launch(request: ApiRequest, host: FromPath[str], id: FromPath[int]) -> Launch:
     """Get the command and environment of a job that is placed on this host."""
     return await launch_details(request.backend, host, id)
@@ -138,7 +139,7 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
     )
 
 
-@post("/jobs/{id:int}/output", action=Action.BE_AGENT, status_code=204)
+@post("/agent/{host:str}/jobs/{id:int}/output", action=Action.BE_AGENT, status_code=204)
 async def add_output(
     request: ApiRequest, host: FromPath[str], id: FromPath[int], data: JSONBody[OutputUpload]
 ) -> None:
@@ -166,7 +167,7 @@ async def add_output(
     backend.notifier.notify(id)
 
 
-@post("/reports", action=Action.BE_AGENT, status_code=204)
+@post("/agent/{host:str}/reports", action=Action.BE_AGENT, status_code=204)
 async def add_reports(
     request: ApiRequest, host: FromPath[str], data: JSONBody[list[AgentReport]]
 ) -> None:
@@ -188,7 +189,7 @@ async def add_reports(
     await request.backend.writer.append(Topic.HOSTS, list(map(encode_event, data)))
 
 
-@post("/usage", action=Action.BE_AGENT, status_code=204)
+@post("/agent/{host:str}/usage", action=Action.BE_AGENT, status_code=204)
 async def add_sample(
     request: ApiRequest, host: FromPath[str], data: JSONBody[UsageSampled]
 ) -> None:
@@ -223,18 +224,3 @@ def _check_site_checks(numbers: tuple[int, ...]) -> None:
 def _check_host(field: str, named: str, host: str) -> None:
     if named != host:
         raise Forbidden(f"`{field}` is {named[:130]!r}, but this route is only for {host}.")
-
-
-router = Router(
-    "/agent/{host:str}",
-    route_handlers=[
-        join,
-        get_assignment,
-        heartbeat,
-        get_launch,
-        add_output,
-        add_reports,
-        add_sample,
-    ],
-    tags=["agents"],
-)

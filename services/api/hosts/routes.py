@@ -1,6 +1,6 @@
 """The routes that list hosts and pools, and take hosts out of service or put them back."""
 
-from litestar import Router, get, post
+from litestar import get, post
 from litestar.params import FromPath, FromQuery
 
 from tenure.schemas.events import (
@@ -10,11 +10,7 @@ from tenure.schemas.events import (
     RemovalRequested,
     UndrainRequested,
 )
-from tenure.schemas.http.hosts import (
-    HostView,
-    NoticeView,
-    PoolView,
-)
+from tenure.schemas.http.hosts import HostView, NoticeView, PoolView
 from tenure.schemas.units import seconds_or_none
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.checks import check_text, duration, unix_time
@@ -97,13 +93,3 @@ async def list_pools(request: ApiRequest) -> list[PoolView]:
 
 def _host(request: ApiRequest, name: str) -> HostView:
     return host_view(request.backend.cluster, name, request.backend.follower.now())
-
-
-router = Router(
-    "/",
-    route_handlers=[
-        *(list_hosts, list_pools),
-        *(drain_host, plan_maintenance, undrain_host, reclaim_host, remove_host),
-    ],
-    tags=["hosts"],
-)

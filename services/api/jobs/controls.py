@@ -8,7 +8,7 @@ has just freed.
 from collections.abc import Sequence
 from typing import Annotated
 
-from litestar import Router, post
+from litestar import post
 from litestar.params import FromPath, JSONBody, QueryParameter
 from msgspec.structs import replace
 
@@ -26,10 +26,7 @@ from tenure.services.api.jobs.requests import with_terms
 from tenure.services.api.jobs.submissions import require_budget
 from tenure.services.api.jobs.views import job_view
 from tenure.services.api.replica.lookup import JobSelection
-from tenure.services.api.replica.write_path import (
-    Decisions,
-    error_in,
-)
+from tenure.services.api.replica.write_path import Decisions, error_in
 from tenure.services.api.request import ApiRequest
 
 Run = Annotated[
@@ -38,7 +35,7 @@ Run = Annotated[
 ]
 
 
-@post("/{id:str}/cancel", action=Action.CANCEL, status_code=200)
+@post("/jobs/{id:str}/cancel", action=Action.CANCEL, status_code=200)
 async def cancel_job(request: ApiRequest, id: FromPath[str]) -> JobView:
     """Cancel a job. A running job gets its grace first, and an ended job is left as it is."""
     selection, by = await _select(request, id), request.user.user
@@ -47,7 +44,7 @@ async def cancel_job(request: ApiRequest, id: FromPath[str]) -> JobView:
     return await job_view(request.backend, selection, request.user)
 
 
-@post("/{id:str}/hold", action=Action.HOLD, status_code=200)
+@post("/jobs/{id:str}/hold", action=Action.HOLD, status_code=200)
 async def hold_job(request: ApiRequest, id: FromPath[str]) -> JobView:
     """Keep a waiting job out of the queue. It loses its age and any promised start."""
     selection, by = await _select(request, id), request.user.user
@@ -56,7 +53,7 @@ async def hold_job(request: ApiRequest, id: FromPath[str]) -> JobView:
     return await job_view(request.backend, selection, request.user)
 
 
-@post("/{id:str}/release", action=Action.HOLD, status_code=200)
+@post("/jobs/{id:str}/release", action=Action.HOLD, status_code=200)
 async def release_job(request: ApiRequest, id: FromPath[str]) -> JobView:
     """Queue a held job again. An owner may not release a hold by someone else or the scheduler."""
     selection, by = await _select(request, id), request.user.user
@@ -71,7 +68,7 @@ async def release_job(request: ApiRequest, id: FromPath[str]) -> JobView:
     return await job_view(request.backend, selection, request.user)
 
 
-@post("/{id:str}/requeue", action=Action.REQUEUE, status_code=200)
+@post("/jobs/{id:str}/requeue", action=Action.REQUEUE, status_code=200)
 async def requeue_job(request: ApiRequest, id: FromPath[str], run: Run = None) -> JobView:
     """Stop a job's run, with its grace, and queue the job again."""
     selection, by = await _select(request, id), request.user.user
@@ -82,7 +79,7 @@ async def requeue_job(request: ApiRequest, id: FromPath[str], run: Run = None) -
     return await job_view(request.backend, selection, request.user)
 
 
-@post("/{id:str}/change", action=Action.CHANGE, status_code=200)
+@post("/jobs/{id:str}/change", action=Action.CHANGE, status_code=200)
 async def change_job(request: ApiRequest, id: FromPath[str], data: JSONBody[Terms]) -> Changed:
     """Change a waiting job. Null fields stay as they are, and a `time_limit` of 0 removes it."""
     selection = await _select(request, id)
@@ -139,10 +136,3 @@ async def _send(
             raise error
         results.append(decisions)
     return results
-
-
-router = Router(
-    "/jobs",
-    route_handlers=[cancel_job, hold_job, release_job, requeue_job, change_job],
-    tags=["jobs"],
-)

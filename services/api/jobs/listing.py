@@ -9,7 +9,7 @@ from itertools import islice
 from operator import attrgetter
 from typing import Annotated
 
-from litestar import Router, get
+from litestar import get
 from litestar.params import FromPath, FromQuery, QueryParameter
 
 from tenure.projections.sql.history import JobFilter
@@ -37,7 +37,7 @@ SLICE_SECONDS = 0.01
 PAUSE_SECONDS = 0.001
 
 
-@get("/", action=Action.LOOK)
+@get("/jobs", action=Action.LOOK)
 async def list_jobs(
     request: ApiRequest,
     all: Annotated[bool, QueryParameter(description="Include jobs that have ended.")] = False,
@@ -67,10 +67,14 @@ async def list_jobs(
     start = checks.unix_time("since", since or 0)
     wanted = JobFilter(ended_too, user, budget, chosen, pool, name, host, array, start)
     reader = request.user if options else None
-    return await _page(request.backend, wanted, after, limit, fold, reader)
+    jobs, groups = await _page(request.backend, wanted, after, limit, fold)
+    return [
+        task_group_summary(each, groups[each.id]) if each.id in groups else each
+        for each in await summaries(request.backend, jobs, reader)
+    ]
 
 
-@get("/{id:str}", action=Action.LOOK)
+@get("/jobs/{id:str}", action=Action.LOOK)
 async def get_job(request: ApiRequest, id: FromPath[str], wait: Wait = 0) -> JobView:
     """Get a job with its runs, or a whole array. With `wait`, return as soon as it has ended."""
     backend, deadline = request.backend, deadline_in(wait)
@@ -83,27 +87,20 @@ async def get_job(request: ApiRequest, id: FromPath[str], wait: Wait = 0) -> Job
     return await job_view(backend, selection, request.user)
 
 
-@get("/{id:str}/why", action=Action.LOOK)
+@get("/jobs/{id:str}/why", action=Action.LOOK)
 async def explain_job(request: ApiRequest, id: FromPath[str]) -> Why:
     """Explain why a job waits, with its promised start if any, and what would start it sooner.
 
     For an array, this explains its first waiting task.
     """
     selection = await request.backend.lookup.select(id)
-    return current_views(request.backend).why(
-        next(iter(selection.waiting), selection.representative)
-    )
+    return current_views(request.backend).why(selection.to_explain)
 
 
 async def _page(
-    backend: Backend,
-    wanted: JobFilter,
-    after: int,
-    limit: int,
-    fold: bool,
-    reader: TokenView | None,
-) -> list[JobSummary]:
-    """With `fold`, an array's identical waiting tasks are shown as one entry."""
+    backend: Backend, wanted: JobFilter, after: int, limit: int, fold: bool
+) -> tuple[list[Job], dict[int, list[Job]]]:
+    """The page's jobs and, by id, the like waiting tasks that one stands for if `fold` is set."""
     matches = await _matcher(backend, wanted)
     tasks = (job for job in backend.cluster.live.values() if job.index is not None)
     groups = group_waiting_tasks(filter(matches, tasks)) if fold else []
@@ -111,13 +108,7 @@ async def _page(
     jobs = await _first_matching(
         backend, wanted, lambda j: j.id not in hidden and matches(j), after, limit
     )
-    group_by_first_id = {group[0].id: group for group in groups}
-    return [
-        task_group_summary(summary, group_by_first_id[summary.id])
-        if summary.id in group_by_first_id
-        else summary
-        for summary in await summaries(backend, jobs, reader)
-    ]
+    return jobs, {group[0].id: group for group in groups}
 
 
 async def summaries(
@@ -201,10 +192,3 @@ def _parse_states(listed: str) -> frozenset[JobState]:
         raise BadInput(
             f"{listed[:64]!r} is not a list of states. Use {', '.join(JobState)}."
         ) from None
-
-
-router = Router(
-    "/jobs",
-    route_handlers=[list_jobs, get_job, explain_job],
-    tags=["jobs"],
-)

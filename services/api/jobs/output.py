@@ -9,11 +9,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from litestar import Router, delete, get
+from litestar import delete, get
 from litestar.params import FromPath, FromQuery
 from msgspec.structs import replace
 
-from tenure.projections.sql.history import History
 from tenure.projections.sql.store.output import PAGE_BYTES, PAGE_ROWS, Stored
 from tenure.projections.sql.store.output_space import expiry_reason
 from tenure.projections.state.jobs import Job
@@ -177,10 +176,9 @@ async def _array_page(
 
 async def _worth_reading(backend: Backend, tasks: Sequence[Job], include_live: bool) -> list[Job]:
     """Skip the tasks that have neither output nor a gap, without a query for each."""
-    ids = range(tasks[0].id, tasks[-1].id + 1)
     worth = {task.id for task in tasks if include_live and task.ended is None}
     worth |= (await backend.late_output.of(tasks)).keys()
-    worth |= await History(backend.database).jobs_with_output(ids.start, ids.stop - 1)
+    worth |= await backend.output.jobs_with_some(tasks[0].id, tasks[-1].id)
     worth |= (await _removal_reasons(backend, tasks)).keys()
     return [task for task in tasks if task.id in worth]
 
@@ -201,6 +199,3 @@ def _parse_cursor(cursor: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"(?:([0-9]{1,9})\.)?([0-9]{1,15})", cursor or "0")):
         raise BadInput("`cursor` is not from a page of output. Leave it out to start again.")
     return int(found[1] or 0), int(found[2])
-
-
-router = Router("/", route_handlers=[read_output, delete_output, list_output_sizes], tags=["jobs"])

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from litestar import Router, post
+from litestar import post
 from litestar.params import JSONBody
 from msgspec.structs import replace
 
@@ -55,7 +55,7 @@ class Prepared(NamedTuple):
     environment: Environment | None
 
 
-@post("/", action=Action.SUBMIT, status_code=200)
+@post("/jobs", action=Action.SUBMIT, status_code=200)
 async def submit_job(request: ApiRequest, data: JSONBody[Submission]) -> JobView:
     """Submit a job, and return it once it is in the journal.
 
@@ -69,7 +69,7 @@ async def submit_job(request: ApiRequest, data: JSONBody[Submission]) -> JobView
     return await job_view(backend, await backend.lookup.with_tasks(outcome), request.user)
 
 
-@post("/batch", action=Action.SUBMIT, status_code=200)
+@post("/jobs/batch", action=Action.SUBMIT, status_code=200)
 async def submit_batch(request: ApiRequest, data: JSONBody[list[Submission]]) -> list[BatchResult]:
     """Submit many jobs. The results are in the same order, and each has a job or an error."""
     if len(data) > MAX_BATCH_JOBS:
@@ -87,7 +87,7 @@ async def submit_batch(request: ApiRequest, data: JSONBody[list[Submission]]) ->
     ]
 
 
-@post("/dry-run", action=Action.SUBMIT, status_code=200)
+@post("/jobs/dry-run", action=Action.SUBMIT, status_code=200)
 async def dry_run(request: ApiRequest, data: JSONBody[Submission]) -> Why:
     """Say what would happen to the job if it were submitted now. Nothing is changed."""
     prepared = await prepare(data, environment_of(data.environment), request.user, request.backend)
@@ -127,7 +127,7 @@ async def prepare(
         account = backend.cluster.config_state.account_of(request.user)
         await backend.require_account(backend.cluster, account)
     if submission.shell is not None:  # Refuse now, and not later when there is work to save.
-        require_room(submission.shell, await _shells_of(request.user, backend))
+        require_room(submission.shell, await backend.shells_of(request.user))
     return Prepared(request, encode_event(JobSubmitted(request, token.user)), environment)
 
 
@@ -139,11 +139,6 @@ def require_budget(budget: str | None, token: TokenView) -> None:
             f"{token.user} may not submit to {f'the budget {budget!r}' if budget else 'any budget'}"
             f". Their budgets are: {own}. A budget's manager adds people: `tenure budget add`."
         )
-
-
-async def _shells_of(user: str, backend: Backend) -> set[str]:
-    saved = {each.name for each in await backend.shells.of_user(user)}
-    return saved | {name for owner, name in backend.live_shells() if owner == user}
 
 
 async def dependencies_of(submission: Submission, backend: Backend) -> tuple[After, ...]:
@@ -282,6 +277,3 @@ async def _summaries_with_arrays(backend: Backend, jobs: list[Job]) -> list[JobS
         array_summary(summary, each.jobs) if each.is_array else summary
         for summary, each in zip(found, selections, strict=True)
     ]
-
-
-router = Router("/jobs", route_handlers=[submit_job, submit_batch, dry_run], tags=["jobs"])

@@ -4,7 +4,7 @@ import re
 from contextlib import aclosing
 from typing import Any
 
-from litestar import Router, get
+from litestar import get
 from litestar.params import FromQuery
 
 from tenure.schemas.errors import BadInput
@@ -77,6 +77,3 @@ def _redact_commands(token: TokenView, decision: dict[str, Any]) -> None:
                 health[key] = [redacted_command(token, each) for each in health[key]]
             for key in ("before", "after"):
                 jobs[key] = redacted_command(token, jobs[key])
-
-
-router = Router("/", route_handlers=[list_decisions, read_journal], tags=["monitoring"])

@@ -75,7 +75,8 @@ class Metrics:
         return prometheus.generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        yield from cluster_gauges(self._follower.cluster, self._follower.now())
+        for gauges in (_capacity, _queues, _budgets, _tiers):
+            yield from gauges(self._follower.cluster, self._follower.now())
         yield from self._counters.collect()
         starved = {(by,): self._starved[by] for by in ("width", "budget")}
         lags = {(service,): lag for service, lag in self._lag.lags().items()}
@@ -87,9 +88,8 @@ class Metrics:
 
 def _step_times(heartbeat: Pulse | None) -> Metric:
     bounds = [*map(str, STEP_BOUNDS_SECONDS), "+Inf"]
-    counts = (
-        heartbeat.steps if heartbeat and len(heartbeat.steps) == len(bounds) else [0] * len(bounds)
-    )
+    steps = heartbeat.steps if heartbeat else ()
+    counts = steps if len(steps) == len(bounds) else [0] * len(bounds)
     return HistogramMetricFamily(
         "tenure_step_seconds",
         "The time that the leader took to decide and commit a step.",
@@ -104,11 +104,6 @@ def gauge(name: str, help_text: str, labels: str, values: Mapping[Labels, float]
     for key, value in values.items():
         family.add_metric(key, value)
     return family
-
-
-def cluster_gauges(cluster: Cluster, now: Millis) -> Iterator[Metric]:
-    for part in (_capacity, _queues, _budgets, _tiers):
-        yield from part(cluster, now)
 
 
 def _capacity(cluster: Cluster, now: Millis) -> Iterator[Metric]:

@@ -2,7 +2,7 @@
 
 import math
 
-from litestar import Router, get
+from litestar import get
 from litestar.params import FromQuery
 from msgspec.structs import replace
 
@@ -156,6 +156,3 @@ async def get_usage(
     if budget not in (each.name for each in backend.cluster.config.budgets):
         raise NotFound(f"there is no budget {budget!r}. `tenure budgets` lists them.")
     return [UsageTotals().view(Scope.BUDGET, budget)]
-
-
-router = Router("/", route_handlers=[get_report, get_usage], tags=["monitoring"])

@@ -1,6 +1,6 @@
 """The routes for load balancers, Prometheus and `tenure doctor`."""
 
-from litestar import Response, Router, get
+from litestar import Response, get
 from litestar.params import FromQuery
 
 from tenure.schemas.http.monitoring import Service, ServiceHealth, SetUp, Starved
@@ -59,6 +59,3 @@ async def set_up(request: ApiRequest) -> SetUp:
     checks = tuple(redacted_command(request.user, each) for each in health.checks)
     repairs = tuple(redacted_command(request.user, each) for each in health.repairs)
     return SetUp(checks, repairs, health.min_free_disk_mib, people, tuple(sorted(users)))
-
-
-router = Router("/", route_handlers=[set_up, list_starved], tags=["monitoring"])

@@ -26,21 +26,15 @@ from tenure.services.api.monitoring.reports import make_report
 from tenure.services.api.pages.context import context_at, current_context
 from tenure.services.api.replica.follower import EVERY_STEP
 from tenure.services.api.request import ApiRequest, guard
-from tenure.services.web import charts, queue
+from tenure.services.web import charts
 from tenure.services.web.budgets import Teams, rows_of, scale_of
 from tenure.services.web.host_map import by_pool_and_tier, needs_attention, tile_of
 from tenure.services.web.queue import QueueFilter, QueueTab, select_page
 
 POINTS = 168  # In a chart. For a week, that is one an hour.
 OVERVIEW_DECISIONS = (
-    "place",
-    "preempt",
-    "reserve",
-    "drain",
-    "undrain",
-    "lose_host",
-    "repair",
-    "condemn",
+    *("place", "preempt", "reserve"),
+    *("drain", "undrain", "lose_host", "repair", "condemn"),
 )
 DECISIONS_SHOWN = 10
 JOB_DECISIONS_SHOWN = 200
@@ -54,7 +48,7 @@ async def overview_page(
     request: ApiRequest, period: FromQuery[str] = "", pool: FromQuery[str] = ""
 ) -> str:
     context = current_context(request)
-    jobs = queue.select_page(context.cluster, queue.QueueFilter(pool=pool), queue.QueueTab.LIVE, 1)
+    jobs = select_page(context.cluster, QueueFilter(pool=pool), QueueTab.LIVE, 1)
     pools = pool_views(context.cluster, context.now)
     return context.render("overview", period=period, pool=pool, pools=pools, counts=jobs.counts)
 
@@ -184,10 +178,8 @@ async def queue_page(
     at: FromQuery[float | None] = None,
 ) -> str:
     context, wanted = await context_at(request, at), QueueFilter(text, user, budget, pool)
-    chosen, views = (
-        select_page(context.cluster, wanted, show, page),
-        JobViews(context.cluster, context.now),
-    )
+    chosen = select_page(context.cluster, wanted, show, page)
+    views = JobViews(context.cluster, context.now)
     return context.render(
         "queue",
         show=show,
@@ -212,7 +204,7 @@ async def job_page(request: ApiRequest, id: FromQuery[str]) -> str:
         "job",
         job=job,
         reference=job.id if selection.is_array else job.reference,
-        why=current_views(backend).why(next(iter(selection.waiting), selection.representative)),
+        why=current_views(backend).why(selection.to_explain),
         usage=usage,
         decisions=decisions,
     )

@@ -55,11 +55,7 @@ class Follower:
 
     async def catch_up(self) -> None:
         """Fold all that the journal holds now. This runs once, before `follow`."""
-        async with aclosing(self.log.read(Topic.JOURNAL, self.replica.offset + 1)) as batches:
-            async for records in batches:
-                for record in records:
-                    if step := self.replica.fold(record):
-                        self._on_step(step)
+        await self.replica.catch_up(self.log, self._on_step)
 
     async def follow(self) -> None:
         async with aclosing(self.replica.follow(self.log)) as steps:

@@ -59,6 +59,10 @@ class JobSelection(NamedTuple):
         return min(self.jobs, key=lambda job: (_STATE_PRECEDENCE.index(job.state), job.held))
 
     @property
+    def to_explain(self) -> Job:
+        return next(iter(self.waiting), self.representative)
+
+    @property
     def live(self) -> list[Job]:
         return [job for job in self.jobs if job.ended is None]
 

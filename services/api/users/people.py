@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from litestar import Router, get, post
+from litestar import get, post
 from litestar.params import FromQuery, JSONBody
 from msgspec.structs import replace
 
@@ -190,8 +190,3 @@ def _jobs_of(cluster: Cluster, name: str) -> list[int]:
     """Waiting jobs come first, so that none starts on the GPUs that cancelling another frees."""
     jobs = [job for job in reversed(cluster.live.values()) if job.request.user == name]
     return [job.id for job in sorted(jobs, key=lambda job: job.run is not None)]
-
-
-router = Router(
-    "/", route_handlers=[who_am_i, list_people, import_people, remove_person], tags=["people"]
-)

@@ -1,6 +1,6 @@
 """The routes that create, list and revoke tokens, and make links that sign a browser in."""
 
-from litestar import Router, delete, get, post
+from litestar import delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from tenure.projections.state.cluster import Cluster
@@ -121,10 +121,3 @@ def _person(data: TokenRequest, budgets: tuple[str, ...], cluster: Cluster) -> P
     if data.role is Role.MANAGER:
         return merged_person(cluster, PersonEntry(data.user, manages=budgets))
     return merged_person(cluster, PersonEntry(data.user, budgets=budgets, default=budgets[0]))
-
-
-router = Router(
-    "/",
-    route_handlers=[create_token, list_tokens, own_token, revoke_token, make_link],
-    tags=["tokens"],
-)

@@ -142,7 +142,7 @@ async def test_every_table_is_bounded(database, monkeypatch):
         return [(await database.read(count))[0][0] for count in counts]
 
     monkeypatch.setattr(usage, "JOBS_KEPT", 2)
-    monkeypatch.setattr(usage, "IDS_PER_QUERY", 1)
+    monkeypatch.setattr("tenure.projections.sql.history.IDS_PER_QUERY", 1)
     kept = RollUps(database)
     for day in (0, 1, 2, USAGE_DAYS_KEPT):
         both = [sample(1, series=str(day)), sample(2, series=str(day), job=1000 + day)]
