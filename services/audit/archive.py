@@ -17,9 +17,9 @@ from typing import Any, BinaryIO, cast, get_args
 import fastavro
 from fastavro.schema import to_parsing_canonical_form
 from fastavro.write import Writer
-from msgspec.structs import asdict
 
 from tenure.schemas.avro.codec import MARKER, STEPS, header_of
+from tenure.schemas.avro.datum import to_datum
 from tenure.schemas.avro.schema import full_name, schema_of
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.formats import Format
@@ -76,10 +76,10 @@ async def write_archive(path: Path, chain: Chain, store: AsyncIterable[bytes] | 
             writer = Writer(file, schema_of(Entry), codec="deflate", metadata=metadata)
             async with aclosing(chain):
                 async for _, stored, head in chain:
-                    writer.write(_plain(StoredStep(head.hash, stored)))
+                    writer.write(to_datum(StoredStep(head.hash, stored), is_branch=True))
             digest = None if store is None else await _write_store(writer, store)
             end = End(head.step, head.origin, head.hash, digest)
-            writer.write(_plain(end))
+            writer.write(to_datum(end, is_branch=True))
             writer.flush()
     except OSError as error:
         raise Unavailable(
@@ -93,12 +93,8 @@ async def _write_store(writer: Writer, store: AsyncIterable[bytes]) -> str:
     digest = hashlib.sha256()
     async for rows in store:
         digest.update(rows)
-        writer.write(_plain(StoreRecord(rows)))
+        writer.write(to_datum(StoreRecord(rows), is_branch=True))
     return digest.hexdigest()
-
-
-def _plain(entry: Entry) -> Any:
-    return full_name(type(entry)), asdict(entry)
 
 
 def _metadata(with_store: bool) -> dict[str, str]:

@@ -12,34 +12,15 @@ from tenure.schemas.decisions import Decision, Refusal, Refuse
 from tenure.schemas.events import Event
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.schemas.units import Millis
-from tenure.services.policy.autoscaling.orders import lose_reclaimed_hosts
-from tenure.services.policy.autoscaling.resizing import resize_pools
-from tenure.services.policy.handlers.budget_changes import (
-    apply_planned_changes,
-    remove_closed_budgets,
-)
+from tenure.services.policy.autoscaling import orders, resizing
+from tenure.services.policy.handlers import budget_changes
 from tenure.services.policy.handlers.dispatch import handle, refuse_for_fault
-from tenure.services.policy.hosts.drains import empty_draining_hosts, keep_maintenance_windows
-from tenure.services.policy.hosts.remediation import remediate_sick_hosts
+from tenure.services.policy.hosts import drains, remediation
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
-from tenure.services.policy.preemption.reservations import keep_reservations, wake_for_reservations
-from tenure.services.policy.queue.caps import preempt_runs_past_their_cap
-from tenure.services.policy.queue.dependencies import open_gates
-from tenure.services.policy.queue.scheduling import (
-    fill_with_unallocated,
-    restore_debug_headroom,
-    start_by_standing,
-    start_debug_jobs,
-    wake_for_full_pass,
-)
-from tenure.services.policy.runs.idleness import demote_idle_runs
-from tenure.services.policy.runs.timers import (
-    fire_timers,
-    lease_waits,
-    restart_lease_waits,
-    wake_for_timers,
-)
+from tenure.services.policy.preemption import reservations
+from tenure.services.policy.queue import caps, dependencies, scheduling
+from tenure.services.policy.runs import idleness, timers
 
 POLICY_VERSION = 2  # Raise it with any change that can change a decision or its cause.
 CYCLE = -1  # the part of a step that follows its events
@@ -76,7 +57,7 @@ def decide(
     answers: list[tuple[Decision, ...]] = []
     part, last_decision, last_job = CYCLE, cluster.time, cluster.last_job
     try:
-        plan, waits = Plan(cluster, now), lease_waits(cluster) if new_leader else {}
+        plan, waits = Plan(cluster, now), timers.lease_waits(cluster) if new_leader else {}
         for part, event in enumerate(events):
             if plan.is_full() or cluster.last_job - last_job >= MAX_ARRAY_TASKS:
                 plan.wake(now)
@@ -85,7 +66,7 @@ def decide(
             answers.append(plan.make_all(handler(cluster, now, event)))
         part = CYCLE
         plan.begin_cycle()
-        restart_lease_waits(plan, waits, last_decision)
+        timers.restart_lease_waits(plan, waits, last_decision)
         if CYCLE in faulty:
             plan.make(Refuse(Refusal.FAULT, "the scheduler's cycle fails, so nothing is started"))
         else:
@@ -96,34 +77,34 @@ def decide(
 
 
 def cycle(plan: Plan) -> None:
-    fire_timers(plan)
-    apply_planned_changes(plan)
+    timers.fire_timers(plan)
+    budget_changes.apply_planned_changes(plan)
     if plan.cluster.unhealthy_or_draining:
         maintain_hosts(plan)
-    demote_idle_runs(plan)
-    open_gates(plan)
+    idleness.demote_idle_runs(plan)
+    dependencies.open_gates(plan)
     for _ in plan.rounds():
         for pool in plan.cluster.pools.values():
             if pool.is_in_demand():
                 schedule_pool(plan, plan.snapshot_of(pool))
-    preempt_runs_past_their_cap(plan)
-    resize_pools(plan)
-    remove_closed_budgets(plan)
-    wake_for_timers(plan)
+    caps.preempt_runs_past_their_cap(plan)
+    resizing.resize_pools(plan)
+    budget_changes.remove_closed_budgets(plan)
+    timers.wake_for_timers(plan)
 
 
 def maintain_hosts(plan: Plan) -> None:
-    keep_maintenance_windows(plan)
-    remediate_sick_hosts(plan)
-    lose_reclaimed_hosts(plan)
-    empty_draining_hosts(plan)
+    drains.keep_maintenance_windows(plan)
+    remediation.remediate_sick_hosts(plan)
+    orders.lose_reclaimed_hosts(plan)
+    drains.empty_draining_hosts(plan)
 
 
 def schedule_pool(plan: Plan, snapshot: PoolSnapshot) -> None:
-    keep_reservations(plan, snapshot)
-    start_debug_jobs(plan, snapshot)
-    start_by_standing(plan, snapshot)
-    restore_debug_headroom(plan, snapshot)
-    fill_with_unallocated(plan, snapshot)
-    wake_for_reservations(plan, snapshot)
-    wake_for_full_pass(plan, snapshot)
+    reservations.keep_reservations(plan, snapshot)
+    scheduling.start_debug_jobs(plan, snapshot)
+    scheduling.start_by_standing(plan, snapshot)
+    scheduling.restore_debug_headroom(plan, snapshot)
+    scheduling.fill_with_unallocated(plan, snapshot)
+    reservations.wake_for_reservations(plan, snapshot)
+    scheduling.wake_for_full_pass(plan, snapshot)

@@ -6,27 +6,16 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool
 from tenure.projections.state.transitions import apply
+from tenure.schemas import decisions as d
 from tenure.schemas.config.cluster import Policy
-from tenure.schemas.decisions import (
-    Admit,
-    Amend,
-    Decision,
-    Defer,
-    Finish,
-    Hold,
-    LetIn,
-    Place,
-    Refuse,
-    Requeue,
-    Reserve,
-    Unreserve,
-    jobs_of,
-)
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.units import Millis
 from tenure.services.policy import tuning
 from tenure.services.policy.notifications import notify_owner
 from tenure.services.policy.pool_snapshot import PoolSnapshot
+
+_JOINS_QUEUE = d.Admit, d.Amend, d.LetIn, d.Requeue, d.Unreserve
+_LEAVES_QUEUE = d.Place, d.Reserve, d.Finish, d.Hold, d.Defer
 
 
 def next_full_pass(policy: Policy, time: Millis) -> Millis:
@@ -38,7 +27,7 @@ class Plan:
     def __init__(self, cluster: Cluster, now: Millis) -> None:
         self.cluster = cluster
         self.now = now
-        self.decisions: list[Decision] = []
+        self.decisions: list[d.Decision] = []
         self.wake_at: Millis | None = None
         self.arrivals: dict[int, Job] = {}  # that joined a queue in this step, and are still in it
         self.needs_another_round = self.is_last_round = False
@@ -52,20 +41,20 @@ class Plan:
         self.is_full_pass = is_due or was_cut_short
         self.capacity_changed = self.is_full_pass  # A job that did not fit before may fit now.
 
-    def make(self, decision: Decision) -> None:
+    def make(self, decision: d.Decision) -> None:
         """Applies the decision at once, so that whatever is decided next sees its effect."""
         self.capacity_changed = self.capacity_changed or self._may_free_capacity(decision)
         apply(self.cluster, decision, self.now)
         self.decisions.append(decision)
-        if isinstance(decision, (Admit, Amend, LetIn, Requeue, Unreserve)):
-            jobs = filter(None, map(self.cluster.live.get, jobs_of(decision)))
+        if isinstance(decision, _JOINS_QUEUE):
+            jobs = filter(None, map(self.cluster.live.get, d.jobs_of(decision)))
             self.arrivals.update({job.id: job for job in jobs if job.is_in_queue})
-        elif self.arrivals and isinstance(decision, (Place, Reserve, Finish, Hold, Defer)):
+        elif self.arrivals and isinstance(decision, _LEAVES_QUEUE):
             self.arrivals.pop(decision.job, None)
         if self.cluster.config.jobs.webhooks:
             self.make_all(notify_owner(self.cluster, decision))
 
-    def make_all(self, decisions: Iterable[Decision]) -> tuple[Decision, ...]:
+    def make_all(self, decisions: Iterable[d.Decision]) -> tuple[d.Decision, ...]:
         before = len(self.decisions)
         for decision in decisions:
             self.make(decision)
@@ -106,7 +95,7 @@ class Plan:
         if self.wake_at is None or time < self.wake_at:
             self.wake_at = max(time, self.now)
 
-    def _may_free_capacity(self, decision: Decision) -> bool:
-        if isinstance(decision, Place):
+    def _may_free_capacity(self, decision: d.Decision) -> bool:
+        if isinstance(decision, d.Place):
             return self.cluster.jobs[decision.job].reservation is not None
-        return not isinstance(decision, (Admit, Refuse))
+        return not isinstance(decision, (d.Admit, d.Refuse))

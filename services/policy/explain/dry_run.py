@@ -78,9 +78,8 @@ class DryRun:
             return DryRunResult(Feasibility.HAS_ROOM, room)
         if placement := candidates.find(job):
             return DryRunResult(Feasibility.MUST_PREEMPT, placement)
-        if not candidates.may_reserve(job) and (
-            placement := candidates.find_among(job, candidates.running)
-        ):
+        is_at_limit = not candidates.may_reserve(job)
+        if is_at_limit and (placement := candidates.find_among(job, candidates.running)):
             return DryRunResult(Feasibility.NO_RESERVATION_LEFT, placement)
         eligible = sum(run.parts for run in candidates.all_eligible(job).values())
         return DryRunResult(Feasibility.TOO_FEW_ELIGIBLE, None, eligible)

@@ -93,15 +93,14 @@ def _inverse_of(cluster: Cluster, change: BudgetChange) -> BudgetChange:
     """It leaves out the people whom the change does not affect, such as existing members."""
     people = cluster.config_state.people
 
-    def touched(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(
-            n for n in names if n not in people or person_after(people[n], change) != people[n]
-        )
+    def is_affected(name: str) -> bool:
+        return name not in people or person_after(people[name], change) != people[name]
 
     inverse = BudgetChange(_UNDONE_BY[change.verb], change.budget)
     if change.verb is Verb.CREATE:
         return inverse
-    return replace(inverse, members=touched(change.members), managers=touched(change.managers))
+    members, managers = (tuple(filter(is_affected, n)) for n in (change.members, change.managers))
+    return replace(inverse, members=members, managers=managers)
 
 
 def _faults(cluster: Cluster, change: BudgetChange) -> Iterator[str]:
