@@ -24,7 +24,7 @@ from tenure.schemas.units import Millis
 
 
 class LedgerState(Frozen, frozen=True):
-    accounts: dict[str, tuple[Meter, ...]]  # used and due, then what of each is inherited
+    accounts: dict[str, tuple[Meter, Meter, Meter, Meter]]  # used, due, and what each inherited
     users: list[tuple[UserKey, Meter]]
     debug_lane: list[tuple[UserKey, Meter]]
 
