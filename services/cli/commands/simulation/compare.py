@@ -140,7 +140,8 @@ def _print_comparison(
 ) -> None:
     print(*sentences.shared_overview(summaries[0]), end="\n\n")
     inputs.print_scores(tables.side_by_side(summaries + real), text_columns=2)
-    print("\nIn brackets: the worst budget or class, or else goodput, and the GPU time at risk.")
+    print("\nIn brackets is the figure of the worst budget, class or width.")
+    print("For occupancy it is the goodput, and for preemptions the GPU time at risk.")
     troubled = (s for s in summaries + real if s.verdict in sentences.TROUBLE)
     for line in (
         *(f"{s.label} is {s.verdict}: {s.starvation.sentence}" for s in troubled),
