@@ -12,13 +12,14 @@ KINDS = get_args(decisions.Decision)
 
 def test_each_kind_is_in_a_union_and_says_why():
     package = decisions.__name__
-    defined = {kind for kind in Tagged.__subclasses__() if kind.__module__.startswith(package)}
-    assert defined == set(KINDS), "End its module's union with it."
-    assert [kind for kind in KINDS if "reason" not in kind.__struct_fields__] == []
+    kinds = {*Tagged.__subclasses__(), *decisions.Explained.__subclasses__()}
+    defined = {kind for kind in kinds if kind.__module__.startswith(package)}
+    assert defined - {decisions.Explained} == set(KINDS), "End its module's union with it."
+    assert [kind for kind in KINDS if "why" not in kind.__struct_fields__] == [decisions.Refuse]
 
 
 def test_the_folds_apply_each_kind():
-    assert set(KINDS) - _TRANSITIONS.keys() == set(), "Apply it in folds/transitions.py."
+    assert set(KINDS) - _TRANSITIONS.keys() == set(), "Apply it in state/transitions.py."
 
 
 def test_the_core_answers_each_kind_of_event():
