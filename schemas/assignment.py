@@ -9,9 +9,10 @@ from msgspec import field
 
 from tenure.schemas.config.cluster import JobSettings
 from tenure.schemas.config.health import Health, Usage
+from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Condition, HostSpec
-from tenure.schemas.jobs import Command, Rendezvous
+from tenure.schemas.jobs import Command, Rendezvous, SuspendedImage
 from tenure.schemas.units import WHOLE, MiB, Millis, Parts
 
 
@@ -46,6 +47,9 @@ class AssignedRun(Frozen, frozen=True):
     rendezvous: Rendezvous | None = None
     lost_on: tuple[str, ...] = ()
     fence_delay: Millis = 0
+    dump_time: Millis = 0  # These three are as in `Place`.
+    always_suspends: bool = False
+    image: SuspendedImage | None = None
 
 
 class LostRun(Frozen, frozen=True):
@@ -90,6 +94,7 @@ class Assignment(Frozen, frozen=True):
     given_back: bool = False
     lost_runs: tuple[LostRun, ...] = ()
     log: str = ""
+    suspend: SuspendSettings = SuspendSettings()
 
 
 class Launch(Frozen, frozen=True):

@@ -4,7 +4,7 @@ from tenure.schemas.config.changes import BudgetChange, Person
 from tenure.schemas.config.cluster import Config
 from tenure.schemas.frozen import Tagged
 from tenure.schemas.hosts import Condition, HostSpec
-from tenure.schemas.jobs import Ending, JobRequest
+from tenure.schemas.jobs import Ending, JobRequest, SuspendedImage
 from tenure.schemas.units import Millis
 from tenure.schemas.usage import PastUse, Pulse, UsageSampled
 
@@ -181,6 +181,11 @@ class RunExited(Tagged, frozen=True):
     output_held_by: str = ""  # the id of the agent, if it has yet to send some of the output
     # Whether it was killed for its own or the host's lack of memory. 0.1.0 does not say.
     out_of_memory: bool | None = None
+    stalled: bool = False  # It was ended for showing no progress.
+    used_timer: bool = False  # It used a `CheckpointTimer`.
+    wrote_nothing: bool = False  # It is known to have written nothing that could be a checkpoint.
+    was_restored: bool = False  # It went on from the image that it was given.
+    image: SuspendedImage | None = None  # It was suspended, and this is its dump.
 
 
 class HostChecked(Tagged, frozen=True):

@@ -62,6 +62,11 @@ class HostSpec(Frozen, frozen=True):
     isolation: str = ""
     only_account: str = ""  # the one account whose jobs it runs, if its agent is not root
     refuses_root: bool = False
+    # A run that is suspended here can be restored on any host with the same kind. With none, this
+    # host suspends nothing.
+    suspend_kind: str = ""
+    suspends_gpus: bool = False  # whether it also suspends runs that have GPUs
+    suspend_fault: str = ""  # why it suspends nothing, or no run with GPUs
 
     def runs_jobs_of(self, account: str) -> bool:
         return self.only_account in ("", account) and not (self.refuses_root and account == "root")

@@ -84,6 +84,27 @@ class Command(Frozen, frozen=True):
     shell: str | None = None
     slurm: str = ""
     umask: int | None = None
+    stall_timeout: Millis | None = None
+
+
+class Suspend(StrEnum):
+    """Whether a preempted run is dumped to disk, so that the next run goes on from there."""
+
+    AUTO = "auto"  # unless the job is known to save its own work
+    ALWAYS = "always"
+    NEVER = "never"
+
+
+class SuspendedImage(Frozen, frozen=True):
+    """The dump of a run. Root restores it only if it has this `digest`, which is its SHA-256.
+
+    It can be restored on a host whose `suspend_kind` is `host_kind`.
+    """
+
+    run: int
+    digest: str
+    host_kind: str
+    size_mib: MiB = 0
 
 
 # `options/declarations.py` says what each field means, and how a user sets it.
@@ -112,6 +133,8 @@ class JobRequest(Frozen, frozen=True):
     retries: int = 0
     hold: bool = False
     comment: str = ""
+    suspend: Suspend = Suspend.AUTO
+    saves_work: bool = False
 
     @property
     def size(self) -> int:

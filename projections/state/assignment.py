@@ -168,6 +168,7 @@ def _settings(config: Config) -> dict[str, object]:
         "heartbeat_every": heartbeat_gap(config.policy),
         "health": config.health.without_webhook(),
         "usage": config.usage,
+        "suspend": config.suspend,
     }
 
 
@@ -188,4 +189,7 @@ def _assigned_run(place: d.Place, hosts: tuple[str, ...], rank: int) -> Assigned
         rendezvous=place.rendezvous,
         lost_on=place.lost_on,
         fence_delay=place.fence_delay,
+        dump_time=place.dump_time,
+        always_suspends=place.always_suspends,
+        image=place.image,
     )

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.config.health import Health, Usage, health_faults
 from tenure.schemas.config.pools import PoolConfig, pool_faults
+from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.limits import MAX_BUDGET_DEPTH, MAX_BUDGETS, MAX_TEXT_LENGTH
 from tenure.schemas.units import (
@@ -106,6 +107,7 @@ class Config(Frozen, frozen=True):
     usage: Usage = Usage()
     pools: tuple[PoolConfig, ...] = ()
     jobs: JobSettings = JobSettings()
+    suspend: SuspendSettings = SuspendSettings()
 
     def pool(self, name: str) -> PoolConfig:
         """A pool's settings. One that is not configured has the defaults."""

@@ -23,6 +23,7 @@ from tenure.schemas.config.cluster import (
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.host_tables import HARDWARE_KEYS, read_hardware, read_hosts
 from tenure.schemas.config.pools import PoolConfig, Tier, Weight
+from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.config.values import TomlTable
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
@@ -30,7 +31,7 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.system.toml_files import parse_toml, read_toml
 from tenure.schemas.wording import did_you_mean
 
-_TABLES = ("hosts", "budgets", "queues", "pools", "policy", "jobs", "health", "usage")
+_TABLES = ("hosts", "budgets", "queues", "pools", "policy", "jobs", "health", "usage", "suspend")
 _CAP_TYPES = values.types_of(Caps)
 _QUEUE_TYPES = {"purpose": str, "closed": bool, "order": QueueOrder, **_CAP_TYPES}
 _SYNTAX_HINT = (
@@ -71,6 +72,7 @@ def _cluster(document: TomlTable) -> ClusterFile:
         budgets=_budgets(document),
         policy=_policy(_settings(document, "policy", Policy)),
         health=Health(**_settings(document, "health", Health)),
+        suspend=SuspendSettings(**_settings(document, "suspend", SuspendSettings)),
         usage=Usage(**_settings(document, "usage", Usage)),
         pools=_pools(document),
         jobs=JobSettings(**_settings(document, "jobs", JobSettings)),

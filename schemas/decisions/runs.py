@@ -2,7 +2,7 @@
 
 from tenure.schemas import causes as c
 from tenure.schemas.decisions.base import Explained
-from tenure.schemas.jobs import Ending, Member, Outcome, Rendezvous
+from tenure.schemas.jobs import Ending, Member, Outcome, Rendezvous, SuspendedImage
 from tenure.schemas.units import Millis
 
 
@@ -23,6 +23,11 @@ class Place(Explained, frozen=True):
     rendezvous: Rendezvous | None = None
     lost_on: tuple[str, ...] = ()
     fence_delay: Millis = 0
+    # With more than 0, the run may be suspended when it is preempted. The dump has this long, and
+    # if it fails, the stop signal and the whole grace follow.
+    dump_time: Millis = 0
+    always_suspends: bool = False  # even if the run turns out to use a `CheckpointTimer`
+    image: SuspendedImage | None = None  # to restore, in place of starting the command
 
 
 class Preempt(Explained, frozen=True):
@@ -68,6 +73,9 @@ class EndRun(Explained, frozen=True):
     exit_code: int | None
     why: c.JobCause
     host: str = ""
+    work_lost: Millis = 0  # how much running time is thrown away, as nothing saved it
+    saved: bool = False  # The run has shown that the job saves its own work.
+    image: SuspendedImage | None = None  # for the next run to restore
 
     @property
     def is_failure(self) -> bool:

@@ -13,6 +13,7 @@ from math import inf
 from os import PathLike
 from typing import Annotated, TypedDict
 
+from tenure.schemas.jobs import Suspend
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_RETRIES
 from tenure.schemas.needs import Packing
 from tenure.schemas.notation import JobId, format_device, parse_device, parse_signal
@@ -120,6 +121,14 @@ class SchedulingOptions(TypedDict, total=False):
         WholeNumber(most=MAX_RETRIES), "retries",
         "run it again up to this many times if it fails or passes its time limit; "
         "a preemption or a host's fault uses no retry", for_shells=False)]
+    suspend: Annotated[str, Option(
+        Choice(Suspend), "suspend",
+        "dump a preempted run to disk and restore it in the next; "
+        "auto does so unless the job is known to save its own work")]
+    saves_work: Annotated[bool, Option(
+        Switch(), "saves_work",
+        "the program saves checkpoints and resumes from them, so a preemption loses little",
+        for_shells=False)]
     priority: Annotated[int | None, Option(
         WholeNumber(least=-LARGEST), "priority",
         "higher goes first among your own jobs", column="priority")]
@@ -159,6 +168,10 @@ class RunOptions(TypedDict, total=False):
         "send the stop signal this long before the time limit; "
         "a run that then exits with 0 or 75, or dies of it, is queued again",
         requires=("time_limit",), for_shells=False)]
+    stall_timeout: Annotated[Duration | None, Option(
+        Seconds(), "command.stall_timeout",
+        "fail a run that has written no output and called no CheckpointTimer for this long",
+        for_shells=False)]
     lease: Annotated[bool, Option(
         Switch(), "lease",
         "stop a run whose host is cut off, so that two runs never overlap; "
