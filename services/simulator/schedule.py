@@ -59,7 +59,7 @@ class Promise(msgspec.Struct, gc=False):
 
 
 class ScheduledJob(msgspec.Struct, gc=False):
-    """A job that was admitted. `ended` is when it finished or was withdrawn.
+    """A job that was admitted. `ended` is when it finished, was withdrawn or was held.
 
     `gpus` is the most that it could be granted, and `pool` its first choice.
     """
@@ -73,6 +73,7 @@ class ScheduledJob(msgspec.Struct, gc=False):
     ended: Millis | None = None
     pool: str = DEFAULT_POOL
     capped: str = ""  # the reason, if a cap ever held it back
+    is_held: bool = False  # for losing its work; its owner never releases it
 
     def start_run(self, members: tuple[Member, ...], start: Millis, costs: Costs) -> ScheduledRun:
         works_from = start + (costs.restart_cost if self.runs else 0)

@@ -15,6 +15,7 @@ from itertools import chain
 from msgspec.structs import replace
 
 from tenure.projections.state.cluster import Cluster
+from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.config.reading import ClusterFile
@@ -124,7 +125,8 @@ class _Engine:
         for job in self.running.values():
             job.runs.pop()  # A run that never ended is not part of the schedule.
         why = ""
-        if (stuck := next(iter(self.cluster.live.values()), None)) and not stuck.run:
+        left = (job for job in self.cluster.live.values() if not self.jobs[job.id].is_held)
+        if (stuck := next(left, None)) and not stuck.run:
             explainer = Explainer(self.cluster, self.now - self.origin)
             why = explainer.why_waiting(stuck, "It waits for").reason  # The trace has no ids.
         jobs, rentals = list(self.jobs.values()), self.provider.close(self.now)
@@ -186,13 +188,14 @@ class _Engine:
         """If every job that is left waits for a cap, wake the core less often."""
         if self.running or self.wake_at is None or self.provider.has_surplus:
             return
-        if self.wake_at > self.now and all(self.jobs[id].capped for id in self.cluster.live):
+        left = (self.jobs[id] for id in self.cluster.live)
+        if self.wake_at > self.now and all(job.capped or job.is_held for job in left):
             self.wake_at = max(self.wake_at, self.stall.next_cap_check(self.now))
 
     def _event(self, pending: PendingEvent) -> e.Event:
         subject = pending.subject
         if isinstance(subject, TraceJob):
-            return e.JobSubmitted(subject.request())
+            return e.JobSubmitted(replace(subject.request(), saves_work=subject.checkpoints))
         if isinstance(subject, ScheduledJob):
             return _job_event(subject, pending)
         if isinstance(subject, HostFault):
@@ -242,14 +245,21 @@ class _Engine:
             elif type(decision) is d.Unreserve:
                 self._unreserved(self.jobs[decision.job])
             elif type(decision) is d.Hold:
-                job = self.jobs[decision.job]
-                self.queue.add(self.now, EventKind.RESUMPTION, job, len(job.runs))
+                self._hold(self.jobs[decision.job], decision)
             elif type(decision) is d.Repair or type(decision) is d.EndRepair:
                 self.repairs.apply(decision, self.now)
             elif type(decision) is d.Stop and decision.outcome is Outcome.PREEMPTED:
                 self._reclaim(self.jobs[decision.job])
             elif isinstance(decision, _PROVIDER_DECISIONS):
                 self.provider.apply(decision, self.now)
+
+    def _hold(self, job: ScheduledJob, hold: d.Hold) -> None:
+        """An operator releases a job that sick hosts were blamed on. Nobody mends a program."""
+        if isinstance(hold.why, c.HeldForSickHosts):
+            self.queue.add(self.now, EventKind.RESUMPTION, job, len(job.runs))
+        else:
+            job.ended, job.is_held = self.now, True
+            self.ended += 1
 
     def _unreserved(self, job: ScheduledJob) -> None:
         """Excuse the promises that could still have been kept. Any other counts as broken."""
@@ -304,4 +314,5 @@ def _job_event(job: ScheduledJob, pending: PendingEvent) -> e.Event:
         return e.ReleaseRequested(job.id, BY)
     run = job.runs[-1]
     ending = Ending.EXITED if run.outcome is Outcome.FINISHED else Ending.STOPPED
-    return e.RunExited(job.id, pending.run, run.members[pending.rank].host, ending, 0)
+    host = run.members[pending.rank].host
+    return e.RunExited(job.id, pending.run, host, ending, 0, wrote_nothing=not job.row.checkpoints)

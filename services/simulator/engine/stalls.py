@@ -66,7 +66,7 @@ class CapWatch:
         self._next_check = now + self._cluster.config.policy.scaled(CAP_CHECK_INTERVAL)
         found: dict[object, str] = {}  # Equal jobs reach the same cap.
         for id, job in self._cluster.live.items():
-            waits = job.min_runtime and not (job.run or job.reservation)
+            waits = job.min_runtime and not (job.run or job.reservation or self._jobs[id].is_held)
             if waits and not self._jobs[id].capped:
                 key = job.budget, job.shape, job.min_runtime, job.pools
                 if key not in found:

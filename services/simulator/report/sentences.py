@@ -29,6 +29,7 @@ POLICIES = {
 
 def overview(s: Summary) -> list[str]:
     counts = f"{s.finished:,} finished, {s.withdrawn:,} withdrawn, {len(s.refused):,} refused"
+    counts += f", {len(s.held):,} held for losing their work" if s.held else ""
     return [f"{_size(s)}: {counts}.", _scored(s)]
 
 
@@ -108,6 +109,7 @@ def shared_notes(summaries: Sequence[Summary]) -> Iterator[str]:
     for s in summaries:
         for jobs, outcome in (
             (len(s.refused), "could not be admitted"),
+            (len(s.held), "lost too much work and had to be held"),
             (len(s.stuck), "could never finish"),
             (s.fractions_rounded_up, "took a whole GPU for a fraction"),
         ):

@@ -57,6 +57,7 @@ class Summary(UseScore, frozen=True):
     finished: int
     withdrawn: int
     refused: list[RefusedJob]
+    held: list[str]  # for losing their work time after time
     stuck: list[str]
     why_stuck: str
     capped: list[CappedJobs]
@@ -145,9 +146,12 @@ def _counts(schedule: Schedule) -> dict[str, Any]:
     jobs = schedule.jobs
     return {
         "jobs": len(jobs) + len(schedule.refused),
-        "finished": sum(job.ended is not None and bool(job.runs) for job in jobs),
+        "finished": sum(
+            job.ended is not None and bool(job.runs) and not job.is_held for job in jobs
+        ),
         "withdrawn": sum(job.ended is not None and not job.runs for job in jobs),
         "refused": schedule.refused,
+        "held": [job.row.name for job in jobs if job.is_held],
         "stuck": [job.row.name for job in schedule.stuck],
         "why_stuck": schedule.why_stuck,
         "fractions_rounded_up": sum(job.row.gpus < job.gpus == 1 for job in jobs),

@@ -165,6 +165,7 @@ def first_waits(jobs: Iterable[ScheduledJob]) -> Spread:
 
 def stretch(jobs: Sequence[ScheduledJob]) -> float | None:
     """Time from submission to the end, over the work: it counts waits after preemptions too."""
+    jobs = [job for job in jobs if not job.is_held]
     spans = [job.ended - job.row.submit for job in jobs if job.ended is not None]
     work = sum(job.row.duration for job in jobs)
     return round(sum(spans) / work, 2) if work and len(spans) == len(jobs) else None
