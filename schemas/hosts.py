@@ -71,6 +71,9 @@ class HostSpec(Frozen, frozen=True):
     def runs_jobs_of(self, account: str) -> bool:
         return self.only_account in ("", account) and not (self.refuses_root and account == "root")
 
+    def can_suspend(self, with_gpus: bool) -> bool:
+        return bool(self.suspend_kind) and (self.suspends_gpus or not with_gpus)
+
     def supply(self, with_gpus: bool) -> CpusAndMemory:
         """The CPUs and memory that are for jobs with GPUs, or else for jobs without.
 

@@ -45,6 +45,7 @@ def job_row(job: Job) -> Values:
         "state": job.state.value,
         "why": json_text(job.why),
         "runs": job.runs,
+        "work_lost": job.work_lost,
         "ended": job.ended,
         "exit_code": job.exit_code,
     }
@@ -74,6 +75,7 @@ def ended_job_from(row: Any, first_task: JobRequest | None) -> Job:
         why=msgspec.json.decode(row.why, type=c.JobCause),
         state=JobState(row.state),
         runs=row.runs,
+        work_lost=row.work_lost,
         exit_code=row.exit_code,
         ended=row.ended,
     )

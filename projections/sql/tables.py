@@ -63,7 +63,7 @@ jobs = Table(
     *_required(AnyText, "user", "budget", "state", "why", "request", "pool"),
     *_optional(AnyText, "key", "first_request"),
     *_required(Double, "gpus"),
-    *_required(BigInteger, "min_runtime", "grace", "submitted", "runs"),
+    *_required(BigInteger, "min_runtime", "grace", "submitted", "runs", "work_lost"),
     *_optional(BigInteger, "ended", "exit_code", "array", "array_index"),
     Index("jobs_by_key", "user", "key"),
     Index("jobs_by_end", "ended"),

@@ -42,6 +42,7 @@ class Cluster:
         self.host_numbers = 0  # a bit for each number that a host has
         self.unhealthy_or_draining: set[str] = set()  # hosts, also those due for maintenance
         self.live: dict[int, Job] = {}  # queued or running, by rising id
+        self.suspended: set[int] = set()  # the waiting jobs that have an image
         self.ended: deque[Job] = deque()
         self.waiting: Counter[str] = Counter()  # jobs, by budget
         self.live_by_user: Counter[str] = Counter()

@@ -5,7 +5,6 @@ from typing import assert_never
 from tenure.projections.state.assignment import heartbeat_gap, with_lost_run
 from tenure.projections.state.cluster import Cluster, start_waiting, stop_waiting
 from tenure.projections.state.hosts import Host
-from tenure.projections.state.jobs import constraints_of
 from tenure.projections.state.pool import Unit
 from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
@@ -102,7 +101,7 @@ def _note_refused_accounts(cluster: Cluster, spec: HostSpec) -> None:
     for job in cluster.live.values() if refused else ():
         if account := refused.get(job.request.user):
             stop_waiting(cluster, job)
-            job.constraints = constraints_of(job.request.needs, account, job.avoided_hosts)
+            job.constrain(account=account)
             if job.run is None:
                 start_waiting(cluster, job)
 

@@ -1,18 +1,27 @@
 """One job: its terms, and its run or reservation if it has one."""
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tenure.schemas.assignment import Order
 from tenure.schemas.causes import JobCause
 from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.decisions import Admit, Leave
 from tenure.schemas.hosts import DEFAULT_POOL
-from tenure.schemas.jobs import JobRequest, JobState, Member, Outcome, Rendezvous
+from tenure.schemas.jobs import (
+    JobRequest,
+    JobState,
+    Member,
+    Outcome,
+    Rendezvous,
+    Suspend,
+    SuspendedImage,
+)
 from tenure.schemas.needs import Needs
 from tenure.schemas.units import MINUTE, WHOLE, Millis, Parts, amount_of
 
 Shape = tuple[int, Needs]  # Jobs of one shape fit in the same places. The int is their width.
+MAX_FAILED_RESTORES = 2  # After that many, a job is no longer suspended.
 HOSTS_AVOIDED_FOR = 10 * MINUTE  # After that, a host where the job failed is better than none.
 
 
@@ -33,6 +42,13 @@ class Run(msgspec.Struct, gc=False):
     idle_on: tuple[str, ...] = ()
     demoted: bool = False
     blamed: bool = False
+    dump_time: Millis = 0  # These three are as in `Place`.
+    always_suspends: bool = False
+    image: SuspendedImage | None = None
+
+    def worked(self, now: Millis) -> Millis:
+        """How long it has run, up to the moment when it was told to stop."""
+        return (now if self.notice is None else self.notice) - self.start
 
     @property
     def is_idle(self) -> bool:
@@ -47,10 +63,11 @@ class Reservation(msgspec.Struct, gc=False):
 
 
 class Constraints(Needs, frozen=True, cache_hash=True):
-    """A job's needs, with what the scheduler adds: its owner's account, and hosts to avoid."""
+    """A job's needs, with what the scheduler adds: its owner's account, and which hosts will do."""
 
     account: str = ""
     avoided_hosts: tuple[str, ...] = ()
+    suspend_kind: str = ""  # of the hosts that can restore its image
 
 
 class Job(msgspec.Struct, gc=False):
@@ -89,6 +106,13 @@ class Job(msgspec.Struct, gc=False):
     avoids_until: Millis | None = None
     lost_on: tuple[str, ...] = ()  # hosts on which an earlier run may still be executing
     in_contact_until: Millis = 0  # Until then, such a run may not notice that it is cut off.
+    has_saved: bool = False  # One of its runs has shown that it saves its own work.
+    work_lost: Millis = 0  # the running time that has been thrown away, in all
+    spared_for: Millis = 0  # how long each run is passed over as a victim, for the work lost
+    image: SuspendedImage | None = None  # while it is suspended
+    suspended_at: Millis = 0
+    work_in_image: Millis = 0  # that its image holds, or that its run was restored with
+    failed_restores: int = 0
     exit_code: int | None = None
     ended: Millis | None = None
 
@@ -121,6 +145,27 @@ class Job(msgspec.Struct, gc=False):
     def gpus(self) -> float:
         """As people count them: two halves make one."""
         return amount_of(self.parts) if self.request.gpus else 0
+
+    @property
+    def is_known_to_save(self) -> bool:
+        """Catching the stop signal proves nothing: some trainers do so and save nothing."""
+        command = self.request.command
+        chose_signal = command is not None and (
+            command.stop_signal != "TERM" or command.warn_before
+        )
+        return bool(self.request.saves_work or self.has_saved or chose_signal)
+
+    @property
+    def should_be_suspended(self) -> bool:
+        """A restore may fail and give way to a fresh start, which `--no-requeue` forbids."""
+        mode = self.request.suspend
+        is_wanted = mode is Suspend.ALWAYS or (mode is Suspend.AUTO and not self.is_known_to_save)
+        return is_wanted and self.request.requeue and self.failed_restores < MAX_FAILED_RESTORES
+
+    @property
+    def stop_time(self) -> Millis:
+        """The longest that its run can take to be gone: a dump that fails, and then its grace."""
+        return self.grace + self.running.dump_time
 
     @property
     def is_in_queue(self) -> bool:
@@ -166,22 +211,30 @@ class Job(msgspec.Struct, gc=False):
     def avoid(self, hosts: tuple[str, ...], start: Millis) -> None:
         """Keeps it off these hosts for a while. Its shape changes, so it must not be queued."""
         if hosts or self.avoids_until:
-            account = self.constraints.account if self.constraints else ""
-            self.constraints = constraints_of(self.request.needs, account, hosts)
+            self.constrain(avoided_hosts=hosts)
             self.avoids_until = start + HOSTS_AVOIDED_FOR if hosts else None
+
+    def set_image(self, image: SuspendedImage | None) -> None:
+        """Its shape changes, so it must not be queued."""
+        if image or self.image:
+            self.image = image
+            self.constrain(suspend_kind=image.host_kind if image else "")
+
+    def constrain(self, **changes: object) -> None:
+        plain = Constraints(**asdict(self.request.needs))
+        changed = replace(self.constraints or plain, **changes)
+        self.constraints = None if changed == plain else changed
 
     def gone_by(self, now: Millis) -> Millis:
         """The earliest time by which its run can be made to be gone."""
         run = self.running
         if run.notice is not None:
-            return max(now, run.notice + self.grace)
-        return (now if now > run.protected_until else run.protected_until) + self.grace
+            return max(now, run.notice + self.stop_time)
+        return (now if now > run.protected_until else run.protected_until) + self.stop_time
 
 
-def constraints_of(needs: Needs, account: str, avoid: tuple[str, ...] = ()) -> Constraints | None:
-    if not (account or avoid):
-        return None
-    return Constraints(**asdict(needs), account=account, avoided_hosts=avoid)
+def constraints_of(needs: Needs, account: str) -> Constraints | None:
+    return Constraints(**asdict(needs), account=account) if account else None
 
 
 def width_of(request: JobRequest) -> int:

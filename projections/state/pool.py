@@ -47,7 +47,7 @@ class ReservationStatus(Frozen, frozen=True):
     clear: bool  # No run is in the way.
     clear_by: Millis  # when the last run in the way can be gone
     victims: list[Job]  # the runs in the way that have not yet been told to stop, by id
-    grace: Millis  # the longest among those
+    grace: Millis  # the longest `stop_time` among those
     has_stopping_victims: bool
     backfill_until: Millis  # Other jobs may use its slots if they can be gone by then.
 
@@ -76,7 +76,7 @@ def _reservation_status(job: Job, hosts: Mapping[str, Slots]) -> ReservationStat
         clear=not ends,
         clear_by=clear_by,
         victims=victims,
-        grace=max((victim.grace for victim in victims), default=0),
+        grace=max((victim.stop_time for victim in victims), default=0),
         has_stopping_victims=len(victims) < len(runs),
         backfill_until=min(start_by - LAUNCH_ALLOWANCE, clear_by),
     )

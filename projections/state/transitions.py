@@ -23,7 +23,7 @@ from tenure.projections.state.pool import Unit
 from tenure.projections.state.queue import count_down
 from tenure.schemas import decisions as d
 from tenure.schemas.assignment import Order
-from tenure.schemas.jobs import JobState, Member, Outcome
+from tenure.schemas.jobs import JobState, Member, Outcome, SuspendedImage
 from tenure.schemas.limits import ENDED_JOBS_KEPT, ENDED_JOBS_KEPT_FOR
 from tenure.schemas.steps import Step
 from tenure.schemas.units import Millis
@@ -53,6 +53,8 @@ def index_job(cluster: Cluster, job: Job) -> None:
         return
     cluster.live[job.id] = job
     cluster.live_by_user[job.request.user] += 1
+    if job.image:
+        cluster.suspended.add(job.id)
     if job.run is None:
         start_waiting(cluster, job)
         return
@@ -95,6 +97,7 @@ def _amend(cluster: Cluster, amend: d.Amend) -> None:
     job.parts = job.parts if job.reservation else new.parts
     job.debug, job.queued_since = new.debug and not job.runs, amend.since
     job.constraints, job.avoids_until = new.constraints, None
+    job.set_image(job.image)
     start_waiting(cluster, job)
 
 
@@ -128,6 +131,9 @@ def _place(cluster: Cluster, place: d.Place) -> None:
     job.run = Run(place.run, place.members, hosts, now, now + place.min_runtime)
     job.run.lease_term, job.run.rendezvous = place.lease_term, place.rendezvous
     job.run.lost_on, job.run.fence_delay = place.lost_on, place.fence_delay
+    job.run.dump_time, job.run.always_suspends = place.dump_time, place.always_suspends
+    job.run.image = place.image
+    _set_image(cluster, job, None)
     _settle_pool_and_parts(cluster, job, place.members)
     _occupy(cluster, job)
     cluster.charge(job, job.parts)
@@ -159,6 +165,7 @@ def _end_run(cluster: Cluster, end: d.EndRun) -> None:
     cluster.pool_of(job).release(job)
     cluster.charge(job, -job.parts)
     job.blamed_for = job.blamed_for if job.running.blamed else ()
+    _note_work(cluster, job, end)
     job.run, job.debug = None, False
     job.warned_runs += end.outcome is Outcome.WARNED
     if end.is_failure:
@@ -167,6 +174,36 @@ def _end_run(cluster: Cluster, end: d.EndRun) -> None:
         job.not_launched_on += (end.host,)
     elif end.outcome is not Outcome.LOST:
         job.not_launched_on = ()
+
+
+def _note_work(cluster: Cluster, job: Job, end: d.EndRun) -> None:
+    run = job.running
+    job.has_saved, job.work_lost = job.has_saved or end.saved, job.work_lost + end.work_lost
+    job.spared_for = 0 if job.has_saved else end.spared_for or job.spared_for
+    job.failed_restores += end.restore_failed
+    if end.image is None:
+        job.work_in_image = 0
+    elif end.image != run.image:  # A run that was never launched hands its image on as it was.
+        restored = 0 if end.restore_failed else job.work_in_image
+        job.work_in_image, job.suspended_at = restored + run.worked(cluster.time), cluster.time
+    _set_image(cluster, job, end.image)
+
+
+def _drop_image(cluster: Cluster, drop: d.DropImage) -> None:
+    job = cluster.jobs[drop.job]
+    stop_waiting(cluster, job)
+    job.why = job.why if job.held else drop.why
+    job.work_lost, job.work_in_image = job.work_lost + drop.work_lost, 0
+    _set_image(cluster, job, None)
+    start_waiting(cluster, job)
+
+
+def _set_image(cluster: Cluster, job: Job, image: SuspendedImage | None) -> None:
+    job.set_image(image)
+    if image:
+        cluster.suspended.add(job.id)
+    else:
+        cluster.suspended.discard(job.id)
 
 
 def _requeue(cluster: Cluster, requeue: d.Requeue) -> None:
@@ -187,6 +224,7 @@ def _finish(cluster: Cluster, finish: d.Finish) -> None:
     job = _unqueued_job_of(cluster, finish)
     job.state, job.exit_code, job.ended = finish.state, finish.exit_code, cluster.time
     del cluster.live[job.id]
+    _set_image(cluster, job, None)
     count_down(cluster.live_by_user, job.request.user)
     cluster.ended.append(job)
     cluster.gates.note_end(job)
@@ -254,6 +292,7 @@ _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
     d.Defer: _defer,
     d.Finish: _finish,
     d.Hold: _hold,
+    d.DropImage: _drop_image,
     d.Blame: _blame,
     d.NoteIdle: _note_idle,
     d.Demote: _demote,

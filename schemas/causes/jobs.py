@@ -2,6 +2,7 @@
 
 from tenure.schemas.causes.base import C, DecisionCause, Requested, with_detail
 from tenure.schemas.causes.hosts import OnHost
+from tenure.schemas.causes.lost_work import WorkCause
 from tenure.schemas.causes.runs import Exited
 from tenure.schemas.causes.scheduling import HeldBy, Preempted, ReservationEnded, StartCause
 from tenure.schemas.jobs import Awaited
@@ -188,7 +189,7 @@ _Stopping = Preempted | ReachedTimeLimit | NeverLaunched | GangStops | Exited | 
 _AfterRun = KeepsItsPlace | Retrying | ContinuesAfterWarning | ContinuedTooOften | NoRequeue
 _AfterFault = WaitsForLease | WaitsForSuitableHost | TriesAnotherHost | BacksOff | FailedRepeatedly
 SingleJobCause = (StartCause | Requested | _Queueing | _Waiting) | (
-    _Running | _Stopping | _AfterRun | _AfterFault
+    _Running | _Stopping | _AfterRun | _AfterFault | WorkCause
 )
 
 

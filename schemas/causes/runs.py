@@ -12,6 +12,9 @@ class Exited(DecisionCause, frozen=True):
     exit_code: int | None = None
     detail: str = ""
     out_of_memory: bool = False
+    used_timer: bool = False  # These three are as in `RunExited`.
+    wrote_nothing: bool = False
+    was_restored: bool = False
 
     def __str__(self) -> str:
         what = _ENDINGS[self.ending].format(code=self.exit_code)

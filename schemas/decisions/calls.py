@@ -20,6 +20,8 @@ class News(StrEnum):
     PREEMPTED = "preempted"
     RESTARTING = "restarting"  # again and again
     ENDED = "ended"
+    LOST_WORK = "lost_work"
+    HELD = "held"  # by the scheduler
 
 
 class TellOwner(Explained, frozen=True):

@@ -94,8 +94,16 @@ class Hold(Explained, frozen=True):
     """A job stays out of the queue until it is released. With no `by`, the scheduler holds it."""
 
     job: int
-    why: c.HeldBy | c.HeldForSickHosts | c.Text
+    why: c.HeldBy | c.HeldForSickHosts | c.HeldForLostWork | c.Text
     by: str = ""
+
+
+class DropImage(Explained, frozen=True):
+    """A suspended job gives up its image, with the work in it, and will start afresh."""
+
+    job: int
+    work_lost: Millis
+    why: c.ImageExpired | c.NoHostCanRestore | c.Text
 
 
 class Finish(Explained, frozen=True):
@@ -107,7 +115,8 @@ class Finish(Explained, frozen=True):
     why: c.JobCause
 
 
-AboutJob = Admit | Amend | LetIn | Reserve | Unreserve | AboutRun | Requeue | Defer | Hold | Finish
+AboutWaiting = Admit | Amend | LetIn | Reserve | Unreserve | Requeue | Defer | Hold | DropImage
+AboutJob = AboutWaiting | AboutRun | Finish
 
 
 def jobs_of(decision: AboutJob) -> range:

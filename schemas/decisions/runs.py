@@ -76,6 +76,8 @@ class EndRun(Explained, frozen=True):
     work_lost: Millis = 0  # how much running time is thrown away, as nothing saved it
     saved: bool = False  # The run has shown that the job saves its own work.
     image: SuspendedImage | None = None  # for the next run to restore
+    spared_for: Millis = 0  # If given, how long the job's later runs are spared.
+    restore_failed: bool = False  # It could not be restored, or failed after that.
 
     @property
     def is_failure(self) -> bool:

@@ -67,6 +67,8 @@ class JobSummary(Frozen, frozen=True):
     outcome: Outcome | None  # how its last run ended, or was told to end
     cancelled_by: str | None = None
     out_of_memory: bool = False  # Its last run was killed for lack of memory.
+    work_lost: float = 0  # the running time that preemptions and faults have thrown away
+    suspended: bool = False  # Its next run goes on from where the last one was stopped.
 
     @property
     def reference(self) -> str:

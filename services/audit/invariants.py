@@ -11,7 +11,7 @@ from typing import assert_never
 from tenure.schemas import decisions as d
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import Cause, Condition, HostSpec
-from tenure.schemas.jobs import Member, Outcome
+from tenure.schemas.jobs import Member, Outcome, SuspendedImage
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.steps import Step
 from tenure.schemas.units import WHOLE, Millis, format_duration
@@ -40,6 +40,7 @@ class _TrackedJob:
     members: tuple[Member, ...] = ()  # empty unless it runs
     protected_until: Millis = 0
     left: tuple[str, ...] = ()
+    image: SuspendedImage | None = None  # that its next run may restore
 
 
 class Bookings:
@@ -169,6 +170,8 @@ class Invariants:
                 self._end_run(decision)
             case d.Unreserve() | d.Requeue() | d.Defer() | d.Hold() | d.Finish():
                 self._end_promise(decision)
+            case d.DropImage():
+                self._waiting(decision).image = None
             case d.AddHost():
                 if self._hosts.get(decision.host.name, decision.host) != decision.host:
                     self._changed.add(decision.host.name)
@@ -220,6 +223,8 @@ class Invariants:
             raise self._broken(f"job {place.job} is placed while it waits for other jobs")
         if place.run != job.runs + 1:
             raise self._broken(f"job {place.job} starts run {place.run} after run {job.runs}")
+        if place.image not in (None, job.image):
+            raise self._broken(f"job {place.job} restores an image that its last run did not leave")
         self._check_shape(place, job.gpus)
         for member in place.members:
             self._book(place.job, member)
@@ -285,7 +290,7 @@ class Invariants:
             self._check_unprotected(end.job)
         for member in job.members:
             self._bookings.free(end.job, member, self._host(member.host))
-        job.members = ()
+        job.members, job.image = (), end.image
         self._unsettled.add(end.job)
 
     def _end_promise(self, decision: d.Unreserve | d.Requeue | d.Defer | d.Hold | d.Finish) -> None:

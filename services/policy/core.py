@@ -20,7 +20,7 @@ from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption import reservations
 from tenure.services.policy.queue import caps, dependencies, scheduling
-from tenure.services.policy.runs import idleness, timers
+from tenure.services.policy.runs import idleness, lost_work, timers
 
 POLICY_VERSION = 2  # Raise it with any change that can change a decision or its cause.
 CYCLE = -1  # the part of a step that follows its events
@@ -90,6 +90,8 @@ def cycle(plan: Plan) -> None:
     caps.preempt_runs_past_their_cap(plan)
     resizing.resize_pools(plan)
     budget_changes.remove_closed_budgets(plan)
+    if plan.cluster.suspended:
+        lost_work.drop_useless_images(plan)
     timers.wake_for_timers(plan)
 
 

@@ -12,13 +12,19 @@ from tenure.schemas import decisions as d
 from tenure.schemas.events import CallEnded
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.limits import MAX_WAITING_CALLS_PER_USER
-from tenure.schemas.units import Millis
+from tenure.schemas.units import Millis, format_wait
 
 RESTARTS_TOLD = 5  # An owner is told at this many runs, and each time that the number doubles.
 
 
 def restart_warning(job: Job) -> str:
-    return str(c.RestartedOften(job.runs)) if job.runs >= RESTARTS_TOLD else ""
+    if isinstance(job.why, c.HeldForLostWork):
+        return ""  # Its reason says all of this.
+    if job.work_lost and not job.is_known_to_save:
+        lost = format_wait(job.work_lost)
+        return f"It is not known to save, so {lost} of its work may be lost. {c.HOW_TO_KEEP_WORK}"
+    is_told = job.runs >= RESTARTS_TOLD and not (job.image or job.work_in_image)
+    return str(c.RestartedOften(job.runs)) if is_told else ""
 
 
 def notify_operators(
@@ -29,7 +35,9 @@ def notify_operators(
 
 
 def notify_owner(cluster: Cluster, decision: d.Decision) -> Iterator[d.TellOwner]:
-    if not isinstance(decision, (d.Place, d.Preempt, d.Stop, d.EndRun, d.Finish)):
+    if not isinstance(
+        decision, (d.Place, d.Preempt, d.Stop, d.EndRun, d.Finish, d.Hold, d.DropImage)
+    ):
         return
     job = cluster.jobs[decision.job]
     if cluster.calls_by_user[job.request.user] >= MAX_WAITING_CALLS_PER_USER:
@@ -54,7 +62,11 @@ def _news(job: Job, decision: d.Decision) -> d.News | None:
             return d.News.PREEMPTED
         case d.Finish():
             return d.News.ENDED
-        case d.EndRun(outcome=Outcome.PREEMPTED | Outcome.LOST):
+        case d.Hold(by=""):
+            return d.News.HELD
+        case d.EndRun() | d.DropImage() if decision.work_lost:
+            return d.News.LOST_WORK
+        case d.EndRun(outcome=Outcome.PREEMPTED | Outcome.LOST, image=None):
             times, rest = divmod(job.runs, RESTARTS_TOLD)
             return d.News.RESTARTING if not rest and times.bit_count() == 1 else None
     return None

@@ -14,7 +14,7 @@ from tenure.services.policy import tuning
 from tenure.services.policy.notifications import notify_owner
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 
-_JOINS_QUEUE = d.Admit, d.Amend, d.LetIn, d.Requeue, d.Unreserve
+_JOINS_QUEUE = d.Admit, d.Amend, d.LetIn, d.Requeue, d.Unreserve, d.DropImage
 _LEAVES_QUEUE = d.Place, d.Reserve, d.Finish, d.Hold, d.Defer
 
 

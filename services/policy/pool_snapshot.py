@@ -7,6 +7,7 @@ from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool, Unit
 from tenure.projections.state.slots import Slots
 from tenure.schemas import causes as c
+from tenure.schemas.jobs import Suspend
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy import tuning
@@ -59,11 +60,16 @@ class PoolSnapshot:
     def is_overdue(self, job: Job) -> bool:
         """Whether its run should be gone by now. Nothing can be planned on such a run's slots."""
         notice = job.running.notice
-        return notice is not None and self.now > notice + job.grace + LAUNCH_ALLOWANCE
+        return notice is not None and self.now > notice + job.stop_time + LAUNCH_ALLOWANCE
 
     def shortest_stay_of(self, job: Job) -> Millis:
-        """How soon after its start a job could be preempted and gone."""
-        return max(job.min_runtime, self.shortest_run) + job.grace
+        """How soon after its start a job could be preempted and gone, and keep its work."""
+        stay = max(job.min_runtime, self.shortest_run) + job.grace
+        if job.is_known_to_save and job.request.suspend is not Suspend.ALWAYS:
+            return stay
+        if self._can_suspend and job.should_be_suspended:
+            stay += self.cluster.config.suspend.dump_time
+        return max(stay, job.spared_for + job.grace)
 
     def has_time_for(self, slots: Slots, job: Job, start: Millis) -> bool:
         """Whether a job that started then could be gone again before the host's maintenance."""
@@ -79,6 +85,14 @@ class PoolSnapshot:
             if status.backfill_until >= until or status.job is job:
                 hosts |= status.hosts
         return hosts
+
+    @property
+    def _can_suspend(self) -> bool:
+        pool, with_gpus = self.pool, self.pool.unit is Unit.GPU
+        if "can suspend" not in pool.cache:
+            specs = (slots.spec for slots in pool.numbered.values())
+            pool.cache["can suspend"] = any(spec.can_suspend(with_gpus) for spec in specs)
+        return bool(pool.cache["can suspend"])
 
     def _debug_headroom(self) -> int:
         """How many GPUs are kept free for debug jobs.

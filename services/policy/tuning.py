@@ -9,6 +9,7 @@ SHORTEST_USEFUL_RUN = 5 * MINUTE  # Nothing is backfilled into a shorter gap.
 LONG_WAIT = 4 * HOUR
 STARVED_AFTER = 48 * HOUR
 SPARED_AFTER_RESTART = 30 * MINUTE
+SPARED_UP_TO = 2.0  # A budget that has used this multiple of its share has no run spared for long.
 
 # The order of the queue. A gang's first run goes as if its budget's standing were this much lower,
 # unless its owner has had as many GPUs for `HEAD_START_USE` in the last day.
@@ -30,6 +31,7 @@ COST_OF_GPU = 10**12
 LOSS_PER_RUN = 16 * WHOLE  # Each victim counts as this many more thousandths of a GPU.
 COST_OF_SPARE_LEFT = COST_OF_GPU // 10  # for each spare GPU of the host, to keep hosts whole
 COST_OF_RESERVED_HOST = 2 * COST_OF_GPU
+WORK_PER_GPU = 5 * MINUTE  # A GPU costs once more for each such span of work that would be lost.
 UNALLOCATED_DISCOUNT = 20  # Such a run costs this many times less than a budgeted one.
 IDLE_DISCOUNT = 1000
 STANDINGS_COSTED = (0.5, 2.0)  # Between these, a run costs less the more its budget has used.

@@ -90,6 +90,8 @@ class JobViews:
             requeue=request.requeue,
             outcome=job.run.stopping_as if job.run else last.outcome if last else None,
             cancelled_by=asked.by if asked and asked.kind is c.RequestKind.CANCELLED else None,
+            work_lost=seconds(job.work_lost),
+            suspended=job.image is not None,
             out_of_memory=bool(exited and exited.out_of_memory),
         )
 

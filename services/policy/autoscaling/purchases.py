@@ -116,7 +116,8 @@ def _most_of(snapshot: PoolSnapshot, tier: Tier, missing: int) -> int:
 def notice_needed(cluster: Cluster, pool: PoolConfig) -> Millis:
     """The longest that a host can take to empty, and so must be paid for in one period."""
     policy = cluster.config.policy
-    return min(policy.max_min_runtime + policy.grace, pool.spending_period)
+    dump_time = cluster.config.suspend.dump_time if cluster.config.suspend.folder else 0
+    return min(policy.max_min_runtime + dump_time + policy.grace, pool.spending_period)
 
 
 def why_tier_blocked(

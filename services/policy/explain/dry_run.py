@@ -41,7 +41,7 @@ class DryRun:
 
     def of(self, job: Job) -> DryRunResult:
         in_debug_lane = job.debug and debug_lane.why_blocked(self.snapshot, job) is None
-        terms = job.min_runtime, job.grace, job.request.user
+        terms = job.min_runtime, self.snapshot.shortest_stay_of(job), job.request.user
         key = equivalence_class(self.snapshot, job), terms, in_debug_lane
         if key not in self._found:
             self._found[key] = self._find(job, in_debug_lane)

@@ -15,7 +15,7 @@ from tenure.services.policy.explain.suggestions import suggestions
 from tenure.services.policy.handlers import admission
 from tenure.services.policy.notifications import restart_warning
 from tenure.services.policy.pool_snapshot import PoolSnapshot
-from tenure.services.policy.preemption.eligibility import equivalence_class
+from tenure.services.policy.preemption.eligibility import equivalence_class, is_spared
 from tenure.services.policy.queue.order import place_in_line
 
 
@@ -54,7 +54,8 @@ class Explainer:
             words += f", protected for another {format_wait(left)}."
         else:
             words += ". It is past its minimum runtime, and may be preempted."
-        warnings = _drain_warning(self._cluster, job), restart_warning(job)
+        snapshot = self._dry_runs[self._cluster.pool_of(job)].snapshot
+        warnings = _sparing(snapshot, job), _drain_warning(self._cluster, job), restart_warning(job)
         return Why(" ".join(filter(None, (words, *warnings))))
 
     def what_if(self, request: JobRequest) -> Why:
@@ -69,6 +70,8 @@ class Explainer:
         (dry_run, main), *others = self._reasons(job)
         sentences = [f"{opening} {_asked(job)}: {main.brief}.", main.detail]
         sentences += (f"And {other.brief}." for _, other in others)
+        if job.image:
+            sentences.append(f"It is suspended, with {format_wait(job.work_in_image)} of work.")
         if hosts := job.avoided_hosts:
             sentences.append(f"For now it avoids {first_few(hosts)}, where it has failed.")
         sentences += [f"Earlier, {job.lost_reservation}."] if job.lost_reservation else []
@@ -85,7 +88,7 @@ class Explainer:
 
     def _cache_key(self, job: Job) -> tuple[object, ...]:
         """Everything that a queued job's pending reason depends on."""
-        key: tuple[object, ...] = job.request.user, job.min_runtime, job.grace
+        key: tuple[object, ...] = job.request.user, job.min_runtime, job.grace, job.spared_for
         for pool in self._cluster.choices_of(job):
             dry_run = self._dry_runs[pool]
             key += pool, equivalence_class(dry_run.snapshot, job), dry_run.may_preempt_at(job)
@@ -103,6 +106,15 @@ class Explainer:
             (brief, detail), name = pending_reason(dry_run, job), dry_run.snapshot.pool.name
             found.append((dry_run, PendingReason(f"in {name}, {brief}", detail)))
         return found
+
+
+def _sparing(snapshot: PoolSnapshot, job: Job) -> str:
+    until = job.running.start + job.spared_for
+    is_longer = until > max(snapshot.now, job.running.protected_until)
+    if not (job.min_runtime and is_longer and is_spared(snapshot, job)):
+        return ""
+    left = format_wait(until - snapshot.now)
+    return f"As it has lost work, other jobs pass it over for another {left}."
 
 
 def _idle_warning(cluster: Cluster) -> str:

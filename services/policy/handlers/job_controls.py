@@ -83,7 +83,11 @@ def change(cluster: Cluster, now: Millis, event: e.ChangeRequested) -> Iterator[
     terms = admission.admit_change(cluster, job, event.request)
     if isinstance(terms, d.Refuse):
         yield terms
-    elif _is_enlarged(job, admitted(terms, now)):
+        return
+    new = admitted(terms, now)
+    if job.image and (new.width != job.width or not new.should_be_suspended):
+        yield d.DropImage(job.id, job.work_in_image, c.NoHostCanRestore())
+    if _is_enlarged(job, new):
         why = c.Requested(c.RequestKind.ENLARGED, event.by)
         yield from end_reservations([job], why)
         yield d.Amend(job.id, terms, now, c.then(why, c.WaitRestarts()))

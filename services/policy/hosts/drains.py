@@ -92,6 +92,6 @@ def empty_draining_hosts(plan: Plan) -> None:
 def _empty(plan: Plan, by: Millis, why: c.OnHost) -> None:
     """Preempts each run as late as it can and still be gone by then, but never while protected."""
     for job in plan.cluster.running_on(why.host):
-        due = max(job.running.protected_until, by - job.grace)
+        due = max(job.running.protected_until, by - job.stop_time)
         if job.running.notice is None and plan.is_due(due) and not plan.is_full():
             preempt(plan, job, why)

@@ -82,6 +82,7 @@ def _vacate(cluster: Cluster, now: Millis, why: c.OnHost) -> Iterator[d.Decision
 def _identity(spec: HostSpec) -> HostSpec:
     """If any of this changes, the host's runs and reservations can no longer be counted on."""
     bare = replace(spec, gpu_model="", labels=(), links=(), address="", isolation="")
+    bare = replace(bare, suspend_kind="", suspends_gpus=False, suspend_fault="")
     return replace(bare, only_account="", refuses_root=False)
 
 

@@ -23,7 +23,7 @@ class Filter(NamedTuple):
 
 def filters_for(needs: Needs, unit: Unit) -> Iterator[Filter]:
     if isinstance(needs, Constraints):
-        yield from _constraints(needs)
+        yield from _constraints(needs, unit)
     if needs.gpu_models:
         yield _model(needs.gpu_models)
     yield from map(_label, (*needs.labels, *([needs.within] if needs.within else [])))
@@ -47,9 +47,17 @@ def host_labels(spec: HostSpec) -> tuple[str, ...]:
     return *spec.labels, f"host={spec.name}"
 
 
-def _constraints(needs: Constraints) -> Iterator[Filter]:
+def _constraints(needs: Constraints, unit: Unit) -> Iterator[Filter]:
     if account := needs.account:
         yield _account(account)
+    if kind := needs.suspend_kind:
+        yield Filter(
+            "what it takes to restore its suspended run",
+            # A tier's description has no name, and its hosts say what they can do once they join.
+            lambda s: not s.name or (s.suspend_kind == kind and s.can_suspend(unit is Unit.GPU)),
+            lambda specs: "they differ from the host that suspended it",
+            "Wait for such a host, or have it start afresh with `tenure change --suspend never`",
+        )
     if avoided := needs.avoided_hosts:
         yield Filter(
             "no record of its failing",

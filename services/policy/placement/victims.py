@@ -25,11 +25,15 @@ class Eviction(Frozen, Generic[T], frozen=True):
 
 
 def cost_of(snapshot: PoolSnapshot, victim: Job) -> int:
-    """Each GPU loses a grace and a restart, and each preemption also disturbs a person."""
+    """Each GPU loses a grace, a restart and any unsaved work. Each victim disturbs a person."""
     if victim.running.notice is not None:
         return 0
     # The rate is rounded and not the product, so that equal losses in a budget cost exactly alike.
-    return (victim.parts + tuning.LOSS_PER_RUN) * _cost_per_part(snapshot, victim)
+    loss = victim.parts + tuning.LOSS_PER_RUN
+    if not (victim.is_known_to_save or victim.running.dump_time):
+        at_risk = max(snapshot.now, victim.running.protected_until) - victim.running.start
+        loss += victim.parts * at_risk // snapshot.policy.scaled(tuning.WORK_PER_GPU)
+    return loss * _cost_per_part(snapshot, victim)
 
 
 def _cost_per_part(snapshot: PoolSnapshot, victim: Job) -> int:

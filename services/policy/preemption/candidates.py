@@ -14,7 +14,12 @@ from tenure.services.policy.placement.layouts import is_gang
 from tenure.services.policy.placement.offers import Placement
 from tenure.services.policy.placement.search import Search
 from tenure.services.policy.pool_snapshot import PoolSnapshot
-from tenure.services.policy.preemption.eligibility import Eligibility, Runs, without_gangs
+from tenure.services.policy.preemption.eligibility import (
+    Eligibility,
+    Runs,
+    is_spared,
+    without_gangs,
+)
 
 RunsOf = Callable[[str], Runs]  # those runs of a budget that are to be considered
 
@@ -51,15 +56,11 @@ class Candidates:
         return self._reservations < tuning.MAX_SINGLE_HOST_RESERVATIONS
 
     def running(self, budget: str) -> Runs:
-        """Leaves out runs that have just restarted, so that they get some work done for it."""
+        """Leaves out the runs that are spared."""
         if (found := self._running.get(budget)) is None:
-            now, policy = self.snapshot.now, self.snapshot.policy
-            spared = policy.scaled(tuning.SPARED_AFTER_RESTART)
-            found = self._running[budget] = {
-                id: job
-                for id, job in self.snapshot.pool.running[budget].items()
-                if job.runs == 1 or job.min_runtime >= spared or now - job.running.start >= spared
-            }
+            snapshot, runs = self.snapshot, self.snapshot.pool.running[budget].items()
+            found = {id: job for id, job in runs if job.runs == 1 or not is_spared(snapshot, job)}
+            self._running[budget] = found
         return found
 
     def unprotected(self, budget: str) -> Runs:

@@ -153,6 +153,25 @@ class Eligibility:
         return curve.standing(held)
 
 
+def is_spared(snapshot: PoolSnapshot, job: Job) -> bool:
+    """Whether a job's second or later run is passed over as a victim, though it is unprotected.
+
+    Every such run is spared briefly, so that its restart pays off. A job that has lost work is
+    spared for longer, but not while its budget is far over its share: otherwise a team could keep
+    more than its share by saving nothing.
+    """
+    age, brief = (
+        snapshot.now - job.running.start,
+        snapshot.policy.scaled(tuning.SPARED_AFTER_RESTART),
+    )
+    if (
+        age < job.spared_for
+        and snapshot.account_of(job).use_in_window(snapshot.now) < tuning.SPARED_UP_TO
+    ):
+        return True
+    return job.min_runtime < brief and age < brief
+
+
 def preemption_delay_left(snapshot: PoolSnapshot, job: Job) -> Millis:
     """How much longer the job waits for some run to end by itself, which would spare a victim."""
     if not _will_soon_find_room(snapshot, job):

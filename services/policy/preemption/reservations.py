@@ -10,11 +10,12 @@ from collections.abc import Iterable, Iterator
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
+from tenure.projections.state.pool import Unit
 from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas.decisions import Place, Preempt, Reserve, Unreserve
 from tenure.schemas.hosts import Cause
-from tenure.schemas.jobs import Member, Rendezvous
+from tenure.schemas.jobs import Member, Rendezvous, Suspend
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import Millis
 from tenure.services.policy import tuning
@@ -92,7 +93,7 @@ def _preempt_victims(plan: Plan, snapshot: PoolSnapshot, job: Job) -> None:
     status = snapshot.pool.reservation_status(job)
     ready = max(status.clear_by, plan.now + status.grace)
     for victim in status.victims:
-        if plan.now + victim.grace >= ready:
+        if plan.now + victim.stop_time >= ready:
             preempt(plan, victim, Eligibility(snapshot, job).ground(victim), job.id)
 
 
@@ -139,6 +140,8 @@ def _reserve_again(plan: Plan, snapshot: PoolSnapshot, job: Job) -> None:
 
 def _place(plan: Plan, job: Job, members: tuple[Member, ...], why: c.StartCause) -> None:
     cluster, request = plan.cluster, job.request
+    if job.image and len(members) > 1:
+        plan.make(d.DropImage(job.id, job.work_in_image, c.NoHostCanRestore()))
     place = Place(
         job=job.id,
         run=job.runs + 1,
@@ -150,10 +153,29 @@ def _place(plan: Plan, job: Job, members: tuple[Member, ...], why: c.StartCause)
         rendezvous=_rendezvous(cluster, plan.now, members[0].host) if request.command else None,
         lost_on=job.lost_on,
         fence_delay=max(0, job.in_contact_until - plan.now) if job.lost_on else 0,
+        dump_time=_dump_time(plan, job, members),
+        always_suspends=request.suspend is Suspend.ALWAYS,
+        image=job.image,
     )
     plan.make(place)
     if any(member.host in cluster.unhealthy_or_draining for member in members):
         plan.wake(plan.now)  # The next cycle plans its preemption for the host's maintenance.
+
+
+def _dump_time(plan: Plan, job: Job, members: tuple[Member, ...]) -> Millis:
+    """0 if the run is not to be suspended, or if a dump could delay a promise or maintenance."""
+    if len(members) > 1 or not job.should_be_suspended:
+        return 0
+    pool = plan.cluster.pools[
+        plan.cluster.hosts[members[0].host].spec.pool, Unit.of(job.request.gpus)
+    ]
+    ((slots, own),) = pool.allocations(job, members)
+    dump_time = plan.cluster.config.suspend.dump_time
+    others = (each for each in slots.reserved.values() if each.job is not job)
+    starts = (each.job.reserved.start_by for each in others if own.is_in_way_of(each))
+    latest = min((slots.maintenance_at, *starts)) - LAUNCH_ALLOWANCE
+    has_time = plan.now + job.min_runtime + dump_time + job.grace <= latest
+    return dump_time if has_time and slots.spec.can_suspend(job.request.gpus > 0) else 0
 
 
 def _rendezvous(cluster: Cluster, now: Millis, host: str) -> Rendezvous:

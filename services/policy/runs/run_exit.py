@@ -14,11 +14,11 @@ from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas.assignment import LostRun
 from tenure.schemas.events import RunExited
-from tenure.schemas.jobs import Ending, JobState, Outcome
+from tenure.schemas.jobs import Ending, JobState, Outcome, SuspendedImage
 from tenure.schemas.migration import was_out_of_memory
 from tenure.schemas.units import MINUTE, SECOND, Millis
 from tenure.services.policy.notifications import notify_operators
-from tenure.services.policy.runs import launch_failures
+from tenure.services.policy.runs import launch_failures, lost_work
 from tenure.services.policy.suspects import suspect, time_to_compare
 
 MAX_HOSTS_SICKENED = 3  # by one job, in as many runs in a row
@@ -43,7 +43,7 @@ def run_exited(cluster: Cluster, now: Millis, event: RunExited) -> Iterator[d.De
         exited = _exited(event)
         yield from launch_failures.weigh_evidence(cluster, now, job, exited)
         leave = d.Leave(job.id, run.number, event.host, exited.ending, event.exit_code, exited)
-        yield from _member_gone(cluster, job, now, leave)
+        yield from _member_gone(cluster, job, now, leave, event.image)
 
 
 def lose_runs(
@@ -65,15 +65,27 @@ def stop(job: Job, outcome: Outcome, why: c.JobCause) -> d.Stop:
 def _exited(event: RunExited) -> c.Exited:
     has_crashed = event.ending is Ending.WARNED and event.exit_code not in CODES_AT_A_WARNING
     ending = Ending.EXITED if has_crashed else event.ending
-    detail = c.clipped(event.detail)
-    return c.Exited(event.host, ending, event.exit_code, detail, was_out_of_memory(event))
+    return c.Exited(
+        host=event.host,
+        ending=ending,
+        exit_code=event.exit_code,
+        detail=c.clipped(event.detail),
+        out_of_memory=was_out_of_memory(event),
+        used_timer=event.used_timer,
+        wrote_nothing=event.wrote_nothing,
+        was_restored=event.was_restored,
+    )
 
 
-def _member_gone(cluster: Cluster, job: Job, now: Millis, leave: d.Leave) -> Iterator[d.Decision]:
+def _member_gone(
+    cluster: Cluster, job: Job, now: Millis, leave: d.Leave, image: SuspendedImage | None = None
+) -> Iterator[d.Decision]:
     """The last member to go ends the run. An earlier one that fails stops the rest of its gang."""
     run = job.running
     if len(run.left) + 1 == len(run.members):
-        yield from _run_gone(cluster, job, now, [*run.left.values(), leave])
+        yield from _run_gone(
+            cluster, job, now, [*run.left.values(), leave], image if run.dump_time else None
+        )
         return
     yield leave
     command = job.request.command
@@ -87,7 +99,7 @@ def _member_gone(cluster: Cluster, job: Job, now: Millis, leave: d.Leave) -> Ite
 
 
 def _run_gone(
-    cluster: Cluster, job: Job, now: Millis, leaves: list[d.Leave]
+    cluster: Cluster, job: Job, now: Millis, leaves: list[d.Leave], image: SuspendedImage | None
 ) -> Iterator[d.Decision]:
     run, end = job.running, _end_run(job, leaves)
     if sick := _sick_hosts(cluster, job, end):
@@ -95,12 +107,17 @@ def _run_gone(
         yield from _close_sick_hosts(cluster, job, now, sick)
         found = c.OnHost(sick[0].spec.name, c.FoundSick(sick[0].fault))
         end = replace(end, outcome=Outcome.LOST, why=c.then(end.why, found), host=found.host)
+    exits = [leave.why for leave in leaves if isinstance(leave.why, c.Exited)]
+    end = lost_work.with_work_accounted(cluster, now, job, end, exits, image)
+    hold = lost_work.hold_if_hopeless(cluster, job, end, exits)
     yield end
     following = _after_run(cluster, job, now, end, {each.ending for each in leaves})
     if isinstance(following, d.Finish):
         if end.outcome is Outcome.LAUNCH_FAILED:
             yield from launch_failures.withdraw_evidence(cluster, job)
         yield following
+    elif hold:
+        yield hold
     elif len(job.blamed_for) >= MAX_HOSTS_SICKENED:
         held = c.HeldForSickHosts(job.id, job.blamed_for)
         yield d.Hold(job.id, held)

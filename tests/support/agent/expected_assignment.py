@@ -16,6 +16,7 @@ def expected_assignment(cluster, host):
         heartbeat_every=heartbeat_gap(config.policy),
         health=config.health.without_webhook(),
         usage=config.usage,
+        suspend=config.suspend,
         care=_care(known) if known else HealthAssignment(),
         given_back=not known
         and config.is_tier_host(host)
@@ -45,5 +46,8 @@ def _run_on(host, job):
         rendezvous=run.rendezvous,
         lost_on=run.lost_on,
         fence_delay=run.fence_delay,
+        dump_time=run.dump_time,
+        always_suspends=run.always_suspends,
+        image=run.image,
         **{name: getattr(member, name) for name in amounts},
     )

@@ -153,6 +153,7 @@ class RandomLab:
             requeue=self.random.random() < 0.9,
             lease=self.random.random() < 0.1,
             priority=pick((0, 0, 1)),
+            saves_work=self.cluster.last_job % 2 == 0,
             key=pick((None, None, f"k{self.random.randrange(40)}")),
         )
         return [e.JobSubmitted(request, request.user)]

@@ -5,7 +5,8 @@
        -> place 1 on h-1: ...                   a decision; `(0:35)` if made before the line's time
     1:00                                        only lets time pass
 
-A run goes on until `exit`, or for the `work=` of its job. Told to stop, it takes its whole grace.
+A run goes on until `exit`, or for the `work=` of its job. Told to stop, it takes its whole grace,
+or is dumped at once if it may be. A job saves its work, unless it has `saves_work=no`.
 Commands on one line, with `;` between, arrive in one step. Each is a method of `ScenarioPlayer`.
 """
 
@@ -18,12 +19,13 @@ from tenure.projections.state.snapshot_state import snapshot_state_of
 from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
+from tenure.schemas.causes import CauseChain, WorkCause
 from tenure.schemas.config.changes import BudgetChange, Person, Verb
 from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Policy, QueueOrder
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.pools import Tier, Weight
 from tenure.schemas.hosts import Condition
-from tenure.schemas.jobs import Ending
+from tenure.schemas.jobs import Ending, SuspendedImage
 from tenure.schemas.units import SECOND, parse_duration
 from tenure.schemas.usage import PastUse
 from tenure.services.policy.core import decide
@@ -183,12 +185,14 @@ class ScenarioPlayer:
     def cancel(self, id):
         yield e.CancelRequested(int(id), "owner")
 
-    def exit(self, ids, host=None, code="0", run=None, ending="exited"):
+    def exit(self, ids, host=None, code="0", run=None, ending="exited", **found):
         for job in (self.cluster.jobs[id] for id in range_of(ids)):
             for name in [host] if host else job.run.hosts:
                 number = int(run or job.runs)
                 exit_code = None if code == "none" else int(code)
-                yield e.RunExited(job.id, number, name, Ending[ending.upper()], exit_code)
+                yield e.RunExited(
+                    job.id, number, name, Ending[ending.upper()], exit_code, **values(found)
+                )
 
     def drain(self, host):
         yield e.DrainRequested(host, "operator")
@@ -261,9 +265,19 @@ class ScenarioPlayer:
     def _departures(self):
         for job in self.cluster.live.values():
             if job.run and job.run.notice is not None and job.id not in self.hung:
-                yield job.run.notice + job.grace, job, Ending.STOPPED
+                yield (
+                    job.run.notice + (SECOND if job.run.dump_time else job.grace),
+                    job,
+                    Ending.STOPPED,
+                )
             elif job.run and job.run.notice is None and self.work[job.id]:
                 yield job.run.start + self.work[job.id], job, Ending.EXITED
+
+    def _exit_of(self, job, host, ending):
+        is_dumped = job.run.dump_time and ending is Ending.STOPPED
+        image = SuspendedImage(job.runs, "", self.specs[host].suspend_kind) if is_dumped else None
+        found = {"image": image, "was_restored": bool(job.run.image), "wrote_nothing": True}
+        return e.RunExited(job.id, job.runs, host, ending, 0, **found)
 
     def _next_due(self):
         times = [time for time, *_ in self._departures()]
@@ -271,7 +285,7 @@ class ScenarioPlayer:
 
     def _step(self, now, events, new_leader=False):
         exits = [
-            e.RunExited(job.id, job.runs, host, ending, 0)
+            self._exit_of(job, host, ending)
             for time, job, ending in self._departures()
             for host in job.run.hosts
             if time <= now and host not in job.run.left
@@ -294,6 +308,7 @@ def _words(decision, in_detail):
         case d.Place():
             what = f"place {decision.job} on {_hosts(decision, in_detail)}"
             what += f", fencing off {' '.join(decision.lost_on)}" if decision.lost_on else ""
+            what += f", restoring run {decision.image.run}" if decision.image else ""
         case d.Reserve():
             hosts, by = _hosts(decision, in_detail), _clock(decision.start_by)
             what = f"reserve {hosts} for {decision.job} by {by}"
@@ -319,6 +334,12 @@ def _words(decision, in_detail):
             return f"tell the owner of {decision.job}: {decision.news}"
         case d.CallPerson():
             what = "call a person"
+        case d.DropImage():
+            what = f"drop the image of {decision.job}"
+        case d.Requeue() if isinstance(decision.why, CauseChain) and isinstance(
+            decision.why.causes[-1], WorkCause
+        ):
+            return f"requeue {decision.job}: {decision.why.causes[-1]}"
         case d.Requeue():
             avoid = f", avoiding {' '.join(decision.avoid)}" if decision.avoid else ""
             return f"requeue {decision.job}{avoid}"

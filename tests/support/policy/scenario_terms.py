@@ -1,7 +1,7 @@
 """Reads the `name=value` terms of a scenario's commands. In a label, `:` stands for `=`."""
 
 from tenure.schemas.hosts import NVLINK, Device, HostSpec
-from tenure.schemas.jobs import After, Array, Awaited, Command, JobRequest, Span
+from tenure.schemas.jobs import After, Array, Awaited, Command, JobRequest, Span, Suspend
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
 from tenure.schemas.units import HOUR, MINUTE, SECOND, parse_duration, parse_size, parts_of
 
@@ -52,6 +52,7 @@ def request_of(terms):
     terms = dict(terms)
     needs = {NEEDS[name][0]: NEEDS[name][1](terms.pop(name)) for name in NEEDS if name in terms}
     given = {"user": f"{terms.get('budget', 'some')}-user", "needs": Needs(**needs)}
+    given |= {"saves_work": True, "suspend": Suspend(terms.pop("suspend", "auto"))}
     if "pools" in terms:
         given["pools"] = listed(terms.pop("pools"))
     if "array" in terms:
@@ -80,4 +81,6 @@ def spec_of(name, gpus, cpus="2", aside="2", memory="0M", gpu_memory="0M", **ter
         cpus_aside=int(aside),
         only_account=terms.get("only_account", ""),
         refuses_root="refuses_root" in terms,
+        suspend_kind=terms.get("suspends", ""),
+        suspends_gpus="suspends" in terms,
     )

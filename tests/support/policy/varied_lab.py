@@ -7,8 +7,18 @@ from tenure.schemas import events as e
 from tenure.schemas.config.changes import BudgetChange, Person, Verb
 from tenure.schemas.config.cluster import Caps, JobSettings, QueueOrder
 from tenure.schemas.config.pools import PoolConfig, Tier, Weight
+from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.hosts import NVLINK, Device, HostSpec
-from tenure.schemas.jobs import After, Array, Awaited, Command, Span
+from tenure.schemas.jobs import (
+    After,
+    Array,
+    Awaited,
+    Command,
+    Ending,
+    Span,
+    Suspend,
+    SuspendedImage,
+)
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
 from tenure.schemas.units import DAY, HOUR, MINUTE
 from tenure.schemas.usage import PastUse
@@ -17,10 +27,11 @@ from tests.support.policy.random_lab import RandomLab
 PAIRS = tuple(tuple(NVLINK if a ^ b == 2 else 1 for b in range(4)) for a in range(4))
 FPGAS = (Device("fpga", "0", ("chip=x",)), Device("fpga", "1", ("chip=y",)))
 PLAIN = HostSpec("", 4, 20, "A100", memory_mib=20_000, gpu_memory_mib=40_000, cpus_aside=4)
+SUSPENDING = replace(PLAIN, suspend_kind="one", suspends_gpus=True)
 HOSTS = (
-    replace(PLAIN, labels=("rack=1",), links=PAIRS),
-    replace(PLAIN, labels=("rack=1",), devices=FPGAS),
-    replace(PLAIN, labels=("rack=2",), gpu_model="H100", gpu_memory_mib=80_000),
+    replace(SUSPENDING, labels=("rack=1",), links=PAIRS),
+    replace(SUSPENDING, labels=("rack=1",), devices=FPGAS),
+    replace(PLAIN, suspend_kind="two", labels=("rack=2",), gpu_model="H100", gpu_memory_mib=80_000),
     replace(PLAIN, labels=("rack=2",), links=PAIRS),
     replace(PLAIN, pool="other"),
     replace(PLAIN, pool="other", gpus=0),
@@ -39,6 +50,18 @@ class VariedLab(RandomLab):
     def _spec(self, number, agent=""):
         moved = {"pool": "other"} if agent and number == 3 else {}
         return replace(HOSTS[number], name=f"h-{number + 1}", agent=agent, **moved)
+
+    def _exits(self, job, ending, code):
+        run, chance = job.run, self.random.random
+        kind = self.cluster.hosts[run.hosts[0]].spec.suspend_kind
+        is_dumped = run.dump_time and ending is Ending.STOPPED and chance() < 0.8
+        found = {
+            "image": SuspendedImage(run.number, "digest", kind) if is_dumped else None,
+            "was_restored": bool(run.image) and chance() < 0.8,
+            "used_timer": chance() < 0.1,
+            "wrote_nothing": chance() < 0.5,
+        }
+        return [replace(each, **found) for each in super()._exits(job, ending, code)]
 
     def _configure(self):
         pick, config = self.random.choice, super()._configure().config
@@ -61,6 +84,7 @@ class VariedLab(RandomLab):
         )
         jobs = JobSettings(webhooks=(WEBHOOK,))
         config = replace(config, budgets=tuple(budgets), pools=(other,), jobs=jobs)
+        config = replace(config, suspend=SuspendSettings(keep_images=pick((MINUTE, DAY))))
         return e.ConfigChanged(config, "admin")
 
     def _submit(self):
@@ -70,6 +94,7 @@ class VariedLab(RandomLab):
             event.request,
             command=Command(("true",), "/", webhook=pick((None, None, WEBHOOK))),
             budget=pick(list(self.cluster.leaves)),
+            suspend=pick((Suspend.AUTO, *Suspend)),
             needs=self._needs(event.request.gpus),
             pools=pick(((), (), ("default",), ("other",), ("other", "default"))),
             array=pick((None,) * 9 + (Array((Span(0, 3),), pick((0, 2))),)),

@@ -56,7 +56,7 @@ def _create_jobs() -> None:
         *columns(Text, "user budget state why request pool", nullable=False),
         *columns(Text, "key first_request"),
         *columns(Double, "gpus", nullable=False),
-        *columns(BigInteger, "min_runtime grace submitted runs", nullable=False),
+        *columns(BigInteger, "min_runtime grace submitted runs work_lost", nullable=False),
         *columns(BigInteger, "ended exit_code array array_index"),
     )
     op.create_index("jobs_by_key", "jobs", ["user", "key"])

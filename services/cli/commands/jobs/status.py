@@ -57,6 +57,8 @@ def _print_job(job: JobView) -> None:
         ("reason", job_detail(job)),
         ("warning", job.warning),
         ("exit code", job.exit_code),
+        ("work lost", format_elapsed(job.work_lost) if job.work_lost else None),
+        ("suspended", "yes" if job.suspended else None),
         ("user", job.user),
         ("budget", job.budget),
         ("pool", ", ".join(job.pools if job.state == JobState.QUEUED else [job.pool])),

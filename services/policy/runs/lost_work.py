@@ -1,0 +1,97 @@
+"""What becomes of a stopped run's work, and how a job that keeps losing it is helped to finish.
+
+known to save   It gets its stop signal, saves, and resumes. Nothing is lost.
+suspended       Its host dumps it, and its next run goes on from that image.
+neither         The run's work is lost. The job is spared for twice as long each time, up to
+                one window, and is held if it loses a run even then.
+"""
+
+from msgspec.structs import replace
+
+from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.jobs import Job
+from tenure.schemas import causes as c
+from tenure.schemas import decisions as d
+from tenure.schemas.jobs import Ending, Outcome, SuspendedImage
+from tenure.schemas.units import Millis
+from tenure.services.policy import tuning
+from tenure.services.policy.placement.layouts import fits_ready_hosts
+from tenure.services.policy.plan import Plan
+
+EXIT_CODE_AFTER_SAVING = 75
+
+
+def with_work_accounted(
+    cluster: Cluster,
+    now: Millis,
+    job: Job,
+    end: d.EndRun,
+    exits: list[c.Exited],
+    image: SuspendedImage | None,
+) -> d.EndRun:
+    """Adds to a run's end what was saved and what was lost. `exits` are its hosts' reports."""
+    run, was_restored = job.running, any(each.was_restored for each in exits)
+    if exits and all(each.ending in (Ending.WITHDRAWN, Ending.LAUNCH_FAILED) for each in exits):
+        return replace(end, image=run.image)
+    saved = any(each.used_timer or each.exit_code == EXIT_CODE_AFTER_SAVING for each in exits)
+    has_failed = was_restored and end.is_failure and end.outcome is Outcome.FINISHED
+    if has_failed:  # The restore may be the cause, as when it has closed a connection.
+        end = replace(end, outcome=Outcome.LOST, why=c.then(end.why, c.FailedAfterRestore()))
+    was_not_restored = run.image is not None and bool(exits) and not was_restored
+    image = image if end.outcome is Outcome.PREEMPTED else None
+    end = replace(end, saved=saved, image=image, restore_failed=has_failed or was_not_restored)
+    if image:
+        end = replace(end, why=c.then(end.why, c.Suspended()))
+    if saved or job.is_known_to_save:
+        return end
+    if end.outcome in (Outcome.PREEMPTED, Outcome.LOST) and not image:
+        lost = job.work_in_image + run.worked(now)
+    else:
+        lost = job.work_in_image if was_not_restored else 0
+    return _with_loss(cluster, job, end, lost, exits) if lost else end
+
+
+def hold_if_hopeless(
+    cluster: Cluster, job: Job, end: d.EndRun, exits: list[c.Exited]
+) -> d.Hold | None:
+    """Ask before `end` is applied. A run that wrote something may have saved without saying so."""
+    is_at_bound = end.spared_for and job.spared_for >= cluster.config.policy.window
+    if is_at_bound and exits and all(each.wrote_nothing for each in exits):
+        return d.Hold(job.id, c.HeldForLostWork(job.id, job.work_lost + end.work_lost))
+    return None
+
+
+def drop_useless_images(plan: Plan) -> None:
+    """A suspended job starts afresh once its image is too old, or has long had no host."""
+    cluster = plan.cluster
+    plan.wake(plan.next_full_pass)
+    keep, long_wait = (
+        cluster.config.suspend.keep_images,
+        cluster.config.policy.scaled(tuning.LONG_WAIT),
+    )
+    for id in sorted(cluster.suspended) if plan.is_full_pass else ():
+        job = cluster.jobs[id]
+        age = plan.now - job.suspended_at
+        if job.reservation or plan.is_full():
+            continue
+        if age > keep:
+            plan.make(d.DropImage(id, job.work_in_image, c.ImageExpired(keep)))
+        elif age > long_wait and not any(fits_ready_hosts(p, job) for p in cluster.choices_of(job)):
+            plan.make(d.DropImage(id, job.work_in_image, c.NoHostCanRestore()))
+
+
+def _with_loss(
+    cluster: Cluster, job: Job, end: d.EndRun, lost: Millis, exits: list[c.Exited]
+) -> d.EndRun:
+    """Only a preemption lengthens the sparing. A shell has no end to reach, and saves its files."""
+    policy, command = cluster.config.policy, job.request.command
+    if command and command.shell:
+        return end
+    spared_for = 0
+    if end.outcome is Outcome.PREEMPTED and not end.image and job.request.requeue:
+        least = policy.scaled(tuning.SPARED_AFTER_RESTART)
+        spared_for = min(max(2 * lost, 2 * job.spared_for, least), policy.window)
+    detail = exits[0].detail if exits and end.outcome is Outcome.PREEMPTED else ""
+    why = c.then(end.why, c.LostWork(lost, spared_for if job.min_runtime else 0, detail))
+    is_told = end.outcome in (Outcome.PREEMPTED, Outcome.LOST)
+    return replace(end, work_lost=lost, spared_for=spared_for, why=why if is_told else end.why)
