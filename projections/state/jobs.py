@@ -149,16 +149,20 @@ class Job(msgspec.Struct, gc=False):
     @property
     def is_known_to_save(self) -> bool:
         """Catching the stop signal proves nothing: some trainers do so and save nothing."""
+        if self.request.saves_work or self.has_saved:
+            return True
         command = self.request.command
-        chose_signal = command is not None and (
-            command.stop_signal != "TERM" or command.warn_before
-        )
-        return bool(self.request.saves_work or self.has_saved or chose_signal)
+        if command is None:
+            return False
+        # A Slurm job's stop signal is for Tenure's own use, and says nothing of the script.
+        return bool(command.warn_before or (command.stop_signal != "TERM" and not command.slurm))
 
     @property
     def should_be_suspended(self) -> bool:
         """A restore may fail and give way to a fresh start, which `--no-requeue` forbids."""
-        mode = self.request.suspend
+        mode, command = self.request.suspend, self.request.command
+        if command and (command.slurm or command.container):
+            return False
         is_wanted = mode is Suspend.ALWAYS or (mode is Suspend.AUTO and not self.is_known_to_save)
         return is_wanted and self.request.requeue and self.failed_restores < MAX_FAILED_RESTORES
 
