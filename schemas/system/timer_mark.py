@@ -22,7 +22,7 @@ def touch_mark() -> None:
 
 
 def last_touched(pids: Iterable[int]) -> float | None:
-    """When any of these processes last touched its mark, by the wall clock. None if none has one."""
+    """When any of the processes last touched its mark, by the wall clock. None with no mark."""
     times = []
     for link, target in open_files(pids):
         if target == f"/memfd:{_NAME} (deleted)":
@@ -48,7 +48,7 @@ def _own_mark() -> int | None:
         if hasattr(os, "memfd_create"):
             return os.memfd_create(_NAME)
         # A Python that was built against an old C library lacks the call, though the host has it.
-        import ctypes  # noqa: PLC0415
+        import ctypes
 
         close_on_exec = 1
         mark: int = ctypes.CDLL(None).memfd_create(_NAME.encode(), close_on_exec)

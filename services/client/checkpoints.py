@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.system.timer_mark import touch_mark
 from tenure.schemas.units import parse_duration, seconds
 
 _GO_ON, _SAVE, _SAVE_AND_STOP = range(3)
@@ -42,9 +43,11 @@ class CheckpointTimer:
         self._lead_at = _time_before_protection_ends(_seconds("lead", lead))
         self._is_signalled = False
         self._earlier_handler = _catch_stop_signal(self._note_signal)
+        touch_mark()
 
     def due(self) -> bool:
         """Whether to save now. Call it once in each step."""
+        touch_mark()
         now = time.monotonic()
         if self._periodic_at is None:  # The interval counts from the end of the last save.
             self._periodic_at = now + self._every

@@ -180,6 +180,8 @@ class LocalRun:
             record.detail,
             output_held_by=self._agent if self._is_uploading else "",
             out_of_memory=record.out_of_memory,
+            used_timer=record.used_timer,
+            wrote_nothing=record.wrote_nothing,
         )
         logger.debug(
             "job %d, run %d on %s: %s", *self._id, self._host, ending, extra=self._log_fields

@@ -6,7 +6,7 @@ import os
 import resource
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import pairwise
 
@@ -81,7 +81,7 @@ def shell_exit_code(returncode: int) -> int:
     return returncode if returncode >= 0 else 128 - returncode
 
 
-def reap() -> tuple[dict[int, int], bool]:
+def reap(on_each: Callable[[int], None] = lambda pid: None) -> tuple[dict[int, int], bool]:
     """The exit codes of the children that have ended, by pid, and whether any child is left."""
     ended: dict[int, int] = {}
     with suppress(ChildProcessError):
@@ -89,6 +89,7 @@ def reap() -> tuple[dict[int, int], bool]:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if not pid:
                 return ended, True
+            on_each(pid)
             ended[pid] = shell_exit_code(os.waitstatus_to_exitcode(status))
     return ended, False
 

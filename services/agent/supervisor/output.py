@@ -73,6 +73,11 @@ class OutputFile:
         self._has_lost_end = False
 
     @property
+    def total_bytes(self) -> int:
+        """How much the run has written, kept or not."""
+        return self._offset
+
+    @property
     def is_empty(self) -> bool:
         return not (self._offset or self._has_lost_end)
 

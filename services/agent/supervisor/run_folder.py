@@ -116,7 +116,9 @@ class RunRecord(NamedTuple):
     exit_code: int | None = None
     detail: str = ""
     is_silent: bool = False  # whether it left no output
-    out_of_memory: bool | None = None  # as in `RunExited`
+    out_of_memory: bool | None = None  # This and those below are as in `RunExited`.
+    used_timer: bool = False
+    wrote_nothing: bool = False
 
     @property
     def gpus(self) -> tuple[int, ...]:

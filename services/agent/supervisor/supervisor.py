@@ -33,6 +33,7 @@ from tenure.services.agent.supervisor.run_folder import (
     boot_id,
     sync_folders,
 )
+from tenure.services.agent.supervisor.saving import SavingEvidence
 from tenure.services.agent.supervisor.start_errors import StartBlame
 
 START_UP_SECONDS = 0.1  # The time to load the program is not counted in its minimum runtime.
@@ -99,6 +100,8 @@ class Supervisor:
         self._fence = FenceWatcher(
             request.fence, request.host, lambda: self._stop.contact_until, self._processes
         )
+        self._saving = SavingEvidence(self._processes)
+        self._output = output
         self._exec_socket = ExecSocket(request)
         self._poll = select.poll()
         self._capture = OutputCapture(output, self._poll)
@@ -126,6 +129,7 @@ class Supervisor:
             stop.limit_passed, stop.is_out_of_memory = oom_kill, True
         was_tee_killed = self._ranks.tee_exit_code not in (0, FILE_INCOMPLETE_CODE)
         self._capture.finish(stop.limit_passed, was_tee_killed)
+        record = self._with_evidence_of_saving(record)
         if stop.limit_passed:
             record = record._replace(ending="exited", exit_code=OVER_LIMIT_CODE)
             return record._replace(detail=stop.limit_passed, out_of_memory=stop.is_out_of_memory)
@@ -170,6 +174,7 @@ class Supervisor:
         except OSError as error:
             return error.strerror or "its processes could not be started"
         self._start_protection()
+        self._saving.start_counting()
         return ""
 
     def _start_protection(self) -> None:
@@ -190,6 +195,8 @@ class Supervisor:
                 self._was_warned = self._ranks.warn() and self._request.reports_warning
             self._wait(until=min(self._stop.signal_at, self._warn_at))
         was_stopped = self._ranks.exit_code is None
+        if was_stopped:
+            self._saving.look_before_stop()
         if (was_stopped or self._ranks.any_running) and boot_seconds() < self._stop.kill_at:
             self._stop_with_grace()
         return was_stopped
@@ -202,6 +209,12 @@ class Supervisor:
                 if boot_seconds() >= stop.kill_at:
                     return
                 self._wait(until=min(stop.kill_at, boot_seconds() + LINGER_SECONDS))
+
+    def _with_evidence_of_saving(self, record: RunRecord) -> RunRecord:
+        # A daemon reaps its containers' processes, so their counts never reach us.
+        is_counted = self._request.container is None
+        wrote_nothing = is_counted and self._saving.wrote_only(self._output.total_bytes)
+        return record._replace(used_timer=self._saving.used_timer, wrote_nothing=wrote_nothing)
 
     def _with_ending(self, record: RunRecord, was_stopped: bool) -> RunRecord:
         is_shutdown = not was_stopped and self._was_ended_by_shutdown()
@@ -252,7 +265,9 @@ class Supervisor:
             self._stop.abort(REPLACED)
 
     def _reap(self) -> None:
-        exit_codes, self._has_children = reap()
+        exit_codes, self._has_children = reap(
+            lambda pid: self._saving.count_reaped(is_of_run=pid != self._ranks.tee_pid)
+        )
         self._ranks.record_exits(exit_codes)
 
     def _is_cancelled(self) -> bool:

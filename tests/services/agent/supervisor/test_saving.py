@@ -52,7 +52,7 @@ def test_each_call_of_the_timer_moves_its_mark(before):
     "command",
     [
         pytest.param(f"echo 7 > step; {READY}", id="a small file"),
-        pytest.param(f"(sh -c 'echo 7 > step; echo ready' &); sleep 1000", id="by an orphan"),
+        pytest.param("(sh -c 'echo 7 > step; echo ready' &); sleep 1000", id="by an orphan"),
         pytest.param(f"trap 'echo 7 > step' TERM; {READY}", id="on the signal"),
         pytest.param(f"seq 100 | cat > /dev/null; {READY}", id="to a pipe"),
         pytest.param(python(f"{MAPPED}; {WAIT}"), id="through a mapping"),
