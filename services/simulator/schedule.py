@@ -5,6 +5,7 @@ Times are on the trace's own clock.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -14,17 +15,22 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import DEFAULT_POOL, Condition
 from tenure.schemas.jobs import Member, Outcome
 from tenure.schemas.units import Millis
-from tenure.services.simulator.trace import TraceJob, time_cell
+from tenure.services.simulator.trace import KeepsWork, TraceJob, time_cell
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 class Costs(Frozen, frozen=True):
-    """The time that a preempted run takes to leave and to restart, and a grown host to join."""
+    """The time that a preempted run takes to leave and to restart, and a grown host to join.
+
+    A run that is suspended takes `dump_time` and `restore_time` in place of the first two.
+    """
 
     stop_delay: Millis = 0
     restart_cost: Millis = 0
     boot_delay: Millis = 0
+    dump_time: Millis = 0
+    restore_time: Millis = 0
 
 
 class ScheduledRun(msgspec.Struct, gc=False):
@@ -37,6 +43,16 @@ class ScheduledRun(msgspec.Struct, gc=False):
     notice: Millis | None = None
     outcome: Outcome = Outcome.FINISHED
     reclaimed: bool = False  # A provider took one of its hosts back.
+    may_suspend: bool = False
+    was_restored: bool = False
+    lost: Millis = 0  # the running time before `works_until` that was thrown away
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.may_suspend and self.outcome is Outcome.PREEMPTED
+
+    def time_to_leave(self, costs: Costs) -> Millis:
+        return costs.dump_time if self.may_suspend else costs.stop_delay
 
     @property
     def works_until(self) -> Millis:
@@ -45,6 +61,14 @@ class ScheduledRun(msgspec.Struct, gc=False):
     @property
     def work(self) -> Millis:
         return max(0, self.works_until - self.works_from)
+
+    @property
+    def work_kept(self) -> Millis:
+        return max(0, self.work - self.lost)
+
+    def lose_all(self) -> None:
+        """Its restart is lost as well. The core counts so too, as it cannot tell that from work."""
+        self.lost = self.works_until - self.start
 
 
 class Promise(msgspec.Struct, gc=False):
@@ -75,13 +99,47 @@ class ScheduledJob(msgspec.Struct, gc=False):
     capped: str = ""  # the reason, if a cap ever held it back
     is_held: bool = False  # for losing its work; its owner never releases it
 
-    def start_run(self, members: tuple[Member, ...], start: Millis, costs: Costs) -> ScheduledRun:
-        works_from = start + (costs.restart_cost if self.runs else 0)
-        self.runs.append(ScheduledRun(members, start, works_from, works_from + self.work_left))
-        return self.runs[-1]
+    @property
+    def is_suspended(self) -> bool:
+        return bool(self.runs) and self.runs[-1].is_suspended
 
-    def keeps_work_of(self, run: ScheduledRun) -> bool:
-        return self.row.checkpoints or run.outcome is Outcome.FINISHED
+    def start_run(
+        self,
+        members: tuple[Member, ...],
+        start: Millis,
+        costs: Costs,
+        *,
+        may_suspend: bool = False,
+        restores: bool = False,
+    ) -> ScheduledRun:
+        if restores:
+            works_from = start + costs.restore_time
+        else:
+            works_from = start + (costs.restart_cost if self.runs else 0)
+            self._lose_dumped_work(self.runs)
+        end = works_from + self.work_left
+        run = ScheduledRun(members, start, works_from, end)
+        run.may_suspend, run.was_restored = may_suspend, restores
+        self.runs.append(run)
+        return run
+
+    def end_run(self) -> Millis:
+        """Take the work that the last run kept off what is left to do, and return it."""
+        run, keeps_work = self.runs[-1], self.row.keeps_work
+        if run.outcome is not Outcome.FINISHED and not run.is_suspended:
+            if keeps_work is KeepsWork.PERIODICALLY:
+                run.lost = run.work % self.row.save_every
+            elif not keeps_work.has_checkpoints:
+                run.lose_all()
+                self._lose_dumped_work(self.runs[:-1])
+        self.work_left = max(0, self.work_left - run.work_kept)
+        return run.work_kept
+
+    def _lose_dumped_work(self, runs: list[ScheduledRun]) -> None:
+        """A dump is restored at most once, so all that it held goes with it."""
+        for run in takewhile(lambda run: run.is_suspended, reversed(runs)):
+            self.work_left += run.work_kept
+            run.lose_all()
 
 
 class HostOutage(msgspec.Struct, gc=False):

@@ -7,6 +7,7 @@ import math
 import re
 import sys
 from collections.abc import Sequence
+from enum import StrEnum
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -26,11 +27,29 @@ from tenure.schemas.wording import natural_key
 
 OPTION_COLUMNS = {option.column: option for option in OPTIONS.values() if option.column}
 REQUIRED_COLUMNS = ("job", "submit", "budget", "user", "gpus", "duration", "min_runtime")
-OPTIONAL_COLUMNS = ("patience", *OPTION_COLUMNS)
+OPTIONAL_COLUMNS = ("patience", "keeps_work", *OPTION_COLUMNS)
 ALIASES = {"pool": "pools", "gpu_models": "gpu_model"}  # as the flag and the keyword are spelled
 MAX_SECONDS = 1e11  # This is the year 5138, so a Unix time in milliseconds is refused.
 MAX_GPUS = 1e9
 MAX_WHOLE_NUMBER = 2**53  # Another scheduler's priorities may be larger than the API takes.
+
+
+class KeepsWork(StrEnum):
+    """What keeps the work of a run that is cut short."""
+
+    SIGNAL = "signal"  # The program saves when it is told to stop.
+    PERIODICALLY = "periodically"  # It saves each time that it has worked for `save_every`.
+    SUSPENDED = "suspended"  # It saves nothing, but a run on one host may be dumped.
+    NEVER = "never"
+    UNDECLARED = "undeclared"  # It saves on the signal, and its owner hides that.
+
+    @property
+    def has_checkpoints(self) -> bool:
+        return self not in (KeepsWork.SUSPENDED, KeepsWork.NEVER)
+
+    @property
+    def saves_on_signal(self) -> bool:
+        return self in (KeepsWork.SIGNAL, KeepsWork.UNDECLARED)
 
 
 class TraceJob(Frozen, frozen=True):
@@ -44,7 +63,8 @@ class TraceJob(Frozen, frozen=True):
     duration: Millis
     min_runtime: Millis
     patience: Millis | None = None  # It is withdrawn if it has not started after this long.
-    checkpoints: bool = True  # Without them, a run that is cut short loses its work.
+    keeps_work: KeepsWork = KeepsWork.SIGNAL
+    save_every: Millis = 0
     options: JobRequest = EMPTY_REQUEST  # Only the fields of the options' columns are set.
 
     def find_fault(self) -> str | None:
@@ -129,9 +149,10 @@ def option_cells(options: JobRequest) -> dict[str, str]:
 
 
 def _read_job(table: TableFile, cells: list[str], options: JobRequest) -> TraceJob:
-    name, submit, budget, user, gpus, duration, min_runtime, patience = cells
+    name, submit, budget, user, gpus, duration, min_runtime, patience, keeps = cells
     submitted = read_time(table, "submit", submit)
     waits_for_ever = patience.strip().lower() in ("", "inf")
+    keeps_work, save_every = _read_keeps_work(table, keeps.strip())
     return TraceJob(
         name=name or table.text("job", name),
         submit=submitted,
@@ -141,7 +162,23 @@ def _read_job(table: TableFile, cells: list[str], options: JobRequest) -> TraceJ
         duration=read_duration(table, "duration", duration),
         min_runtime=read_duration(table, "min_runtime", min_runtime),
         patience=None if waits_for_ever else read_duration(table, "patience", patience),
+        keeps_work=keeps_work,
+        save_every=save_every,
         options=options,
+    )
+
+
+def _read_keeps_work(table: TableFile, cell: str) -> tuple[KeepsWork, Millis]:
+    if not cell:
+        return KeepsWork.SIGNAL, 0
+    words = [each for each in KeepsWork if each is not KeepsWork.PERIODICALLY]
+    if cell.lower() in words:
+        return KeepsWork(cell.lower()), 0
+    if cell[0].isdigit() and (interval := read_duration(table, "keeps_work", cell)):
+        return KeepsWork.PERIODICALLY, interval
+    raise table.fault(
+        f"keeps_work is {cell[:40]!r}. Write one of {', '.join(words)}, or the seconds of work "
+        "between two checkpoints."
     )
 
 

@@ -11,6 +11,7 @@ from tenure.projections.accounting.flow_balance import SECOND_HORIZON, Stability
 from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import Millis
 from tenure.services.simulator import out_folder
 from tenure.services.simulator.baselines.admission import as_one_pool, ignored_settings
 from tenure.services.simulator.baselines.simulation import (
@@ -24,7 +25,7 @@ from tenure.services.simulator.faults import HostFault, TierFault
 from tenure.services.simulator.schedule import Costs, Schedule, write_schedule
 from tenure.services.simulator.scoring.starvation import judge_schedule
 from tenure.services.simulator.scoring.summary import Summary, summarize
-from tenure.services.simulator.trace import TraceJob
+from tenure.services.simulator.trace import KeepsWork, TraceJob
 from tenure.services.simulator.workload import Lab, lab_trace
 
 TENURE = "tenure"
@@ -44,10 +45,21 @@ class Conditions(Frozen, frozen=True):
     seed: int = 1
     lab: Lab | None = None
     tier_faults: Sequence[TierFault] = ()
+    suspend: bool = False  # the jobs that would lose their work
+    save_every: Millis = 0  # for the jobs that would save on the signal
 
     def jobs(self) -> list[TraceJob]:
         rows = _without_checkpoints(self.trace, self.lose_work, self.seed)
-        return [row for row in rows if row.min_runtime or not self.budgeted_only]
+        return [
+            self._as_flags_say(row) for row in rows if row.min_runtime or not self.budgeted_only
+        ]
+
+    def _as_flags_say(self, row: TraceJob) -> TraceJob:
+        if self.suspend and row.keeps_work is KeepsWork.NEVER:
+            return replace(row, keeps_work=KeepsWork.SUSPENDED)
+        if self.save_every and row.keeps_work is KeepsWork.SIGNAL:
+            return replace(row, keeps_work=KeepsWork.PERIODICALLY, save_every=self.save_every)
+        return row
 
 
 class Trial(Frozen, frozen=True):
@@ -94,7 +106,12 @@ def as_json(figures: object) -> bytes:
 def _without_checkpoints(trace: Sequence[TraceJob], part: float, seed: int) -> list[TraceJob]:
     """Each job loses them with the chance `part`. A larger part includes a smaller one's jobs."""
     chance = Random(f"checkpoints {seed}")
-    return [replace(row, checkpoints=False) if chance.random() < part else row for row in trace]
+    return [
+        replace(row, keeps_work=KeepsWork.NEVER)
+        if chance.random() < part and row.keeps_work.has_checkpoints
+        else row
+        for row in trace
+    ]
 
 
 def _simulate(trial: Trial, conditions: Conditions, on_progress: OnProgress) -> Schedule:

@@ -1,8 +1,8 @@
 """Carries out a baseline's decisions, under the same rules as the core.
 
-A preempted run gives up its GPUs at its notice, and is gone a stop delay later. That time is known,
-so the run that replaces it is booked at once, with a start in the future. A sick host is emptied as
-the core would empty it, whatever the policy.
+A preempted run gives up its GPUs at its notice, and is gone a stop delay or a dump later. That time
+is known, so the run that replaces it is booked at once, with a start in the future. A sick host is
+emptied as the core would empty it, whatever the policy.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -21,6 +21,7 @@ from tenure.services.simulator.baselines.interface import Baseline, BaselineJob
 from tenure.services.simulator.faults import HostFault
 from tenure.services.simulator.schedule import Costs, HostOutage, ScheduledRun
 from tenure.services.simulator.shares import leaf_shares
+from tenure.services.simulator.trace import KeepsWork
 
 
 class Phase(IntEnum):
@@ -78,7 +79,8 @@ class BaselineExecutor:
     def enqueue(self, job: BaselineJob) -> None:
         record = job.record
         done = record.row.duration - record.work_left
-        job.next_run = max(0, job.estimate - done) + (self.costs.restart_cost if record.runs else 0)
+        restart = self.costs.restore_time if record.is_suspended else self.costs.restart_cost
+        job.next_run = max(0, job.estimate - done) + (restart if record.runs else 0)
         self.waiting.add(job)
         self.policy.add(job)
         if not record.runs and record.row.patience is not None:
@@ -112,7 +114,7 @@ class BaselineExecutor:
     def _preempt(self, job: BaselineJob) -> None:
         run = job.record.runs[-1]
         run.notice, run.outcome = self.now, Outcome.PREEMPTED
-        self._end_run(job, self.now + self.costs.stop_delay)
+        self._end_run(job, self.now + run.time_to_leave(self.costs))
 
     def _end_run(self, job: BaselineJob, end: Millis) -> None:
         self._vacate(job)
@@ -136,8 +138,8 @@ class BaselineExecutor:
 
     def _protected_until(self, job: BaselineJob) -> Millis:
         """A resumed run also works for as long as its preemption cost, so no policy thrashes."""
-        run, costs = job.record.runs[-1], self.costs
-        overhead = costs.stop_delay + costs.restart_cost if len(job.record.runs) > 1 else 0
+        run, is_resumed = job.record.runs[-1], len(job.record.runs) > 1
+        overhead = run.time_to_leave(self.costs) + run.works_from - run.start if is_resumed else 0
         return max(run.start + max(1, job.record.row.min_runtime), run.works_from + overhead)
 
     def _ask_for_decision(self) -> None:
@@ -151,16 +153,26 @@ class BaselineExecutor:
 
     def _free_at(self, place: HostGpus) -> Millis:
         ends = (
-            other.record.runs[-1].end if not other.place else self.now + self.costs.stop_delay
+            self._gone_at(other)
             for host, mask in place
             for other, held in self.on_host[host].items()
             if held & mask
         )
         return max(ends, default=self.now)
 
+    def _gone_at(self, job: BaselineJob) -> Millis:
+        """When its run will have left, if it has been preempted or is preempted now."""
+        run = job.record.runs[-1]
+        return self.now + run.time_to_leave(self.costs) if job.place else run.end
+
     def _book(self, job: BaselineJob, place: HostGpus, start: Millis) -> None:
         members = tuple(self._member(*each) for each in place)
-        run = job.record.start_run(members, start, self.costs)
+        record = job.record
+        may_suspend = record.row.keeps_work is KeepsWork.SUSPENDED and len(members) == 1
+        restores = may_suspend and record.is_suspended
+        run = record.start_run(
+            members, start, self.costs, may_suspend=may_suspend, restores=restores
+        )
         job.place, job.estimated_end = place, start + job.next_run
         job.hosts = tuple(host for host, _ in place)
         self.free.remove(place)
@@ -187,8 +199,7 @@ class BaselineExecutor:
             return  # A preemption or a fault has changed its end.
         self._vacate(job)
         self._leave_hosts(job)
-        if run.work and record.keeps_work_of(run):
-            record.work_left -= run.work
+        if record.end_run():
             self.last_work = self.now
         if run.outcome is Outcome.FINISHED:
             record.ended, self.ended = self.now, self.ended + 1

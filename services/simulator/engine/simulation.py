@@ -20,11 +20,13 @@ from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.errors import BadInput
+from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.units import Millis, amount_of
 from tenure.services.policy.core import decide
 from tenure.services.policy.explain.explainer import Explainer
+from tenure.services.simulator.engine import saving
 from tenure.services.simulator.engine.event_queue import EventKind, EventQueue, PendingEvent
 from tenure.services.simulator.engine.hosts import ProviderModel, RepairModel, simulated_health
 from tenure.services.simulator.engine.stalls import CapWatch, StallWatch, has_caps
@@ -37,7 +39,7 @@ from tenure.services.simulator.schedule import (
     Schedule,
     ScheduledJob,
 )
-from tenure.services.simulator.trace import TraceJob
+from tenure.services.simulator.trace import KeepsWork, TraceJob
 
 STEPS_BETWEEN_REPORTS = 256
 OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Most objects are kept, so collecting often is wasted.
@@ -95,6 +97,7 @@ class _Engine:
         self.provider = ProviderModel(self.cluster, self.queue, tier_faults, costs.boot_delay)
         self.wake_at: Millis | None = None
         self.stall = StallWatch(cluster_file.config, costs, self.origin)
+        self.suspends = any(row.keeps_work is KeepsWork.SUSPENDED for row in trace)
         self._set_up(cluster_file)
         for shortage in tier_faults:
             self.stall.expect(shortage.until)
@@ -135,8 +138,9 @@ class _Engine:
     def _set_up(self, cluster_file: ClusterFile) -> None:
         policy = replace(cluster_file.config.policy, grace=self.costs.stop_delay)
         config = replace(cluster_file.config, policy=policy, health=simulated_health(cluster_file))
+        config = replace(config, suspend=saving.suspend_settings(config.suspend, self.costs))
         events: list[e.Event] = [e.ConfigChanged(config, BY)]
-        events += map(e.HostJoined, cluster_file.hosts)
+        events += map(self._joined, cluster_file.hosts)
         while events:
             answers, cycle, wake_at = decide(self.cluster, 0, events)
             for first, *_ in answers:
@@ -145,6 +149,9 @@ class _Engine:
             self._apply(cycle)  # A tier may keep hosts from the start.
             self.wake_at = None if wake_at is None else wake_at + self.origin
             events = events[len(answers) :]
+
+    def _joined(self, host: HostSpec) -> e.HostJoined:
+        return e.HostJoined(saving.able_to_suspend(host) if self.suspends else host)
 
     def _plan_submissions(self, trace: Sequence[TraceJob]) -> None:
         valid = []
@@ -195,16 +202,23 @@ class _Engine:
     def _event(self, pending: PendingEvent) -> e.Event:
         subject = pending.subject
         if isinstance(subject, TraceJob):
-            return e.JobSubmitted(replace(subject.request(), saves_work=subject.checkpoints))
+            return e.JobSubmitted(saving.request_of(subject))
         if isinstance(subject, ScheduledJob):
-            return _job_event(subject, pending)
+            return self._job_event(subject, pending)
         if isinstance(subject, HostFault):
             return self.repairs.start_fault(subject)
         if isinstance(subject, HostOutage):
             self.stall.expect(self.now)
             return self.repairs.end_repair(subject)
         assert not isinstance(subject, TierFault)
-        return subject
+        return self._joined(subject.host) if isinstance(subject, e.HostJoined) else subject
+
+    def _job_event(self, job: ScheduledJob, pending: PendingEvent) -> e.Event:
+        if pending.kind is EventKind.WITHDRAWAL:
+            return e.CancelRequested(job.id, job.row.user)
+        if pending.kind is EventKind.RESUMPTION:
+            return e.ReleaseRequested(job.id, BY)
+        return saving.exit_of(self.cluster, job, pending.rank)
 
     def _submitted(self, row: TraceJob, decision: d.Decision) -> None:
         if not isinstance(decision, d.Admit):
@@ -269,7 +283,10 @@ class _Engine:
                 promise.faulted = True
 
     def _start(self, job: ScheduledJob, place: d.Place) -> None:
-        job.start_run(place.members, self.now, self.costs)
+        may_suspend, restores = place.dump_time > 0, place.image is not None
+        job.start_run(
+            place.members, self.now, self.costs, may_suspend=may_suspend, restores=restores
+        )
         self.running[job.id] = job
         self._plan_exit(job)
 
@@ -278,7 +295,7 @@ class _Engine:
         if run.end <= self.now or run.notice is not None:
             return  # Its exit is queued already.
         run.notice, run.outcome = self.now, Outcome.PREEMPTED
-        self._end_run(job, self.now + self.costs.stop_delay)
+        self._end_run(job, self.now + run.time_to_leave(self.costs))
 
     def _reclaim(self, job: ScheduledJob) -> None:
         job.runs[-1].reclaimed = job.runs[-1].end > self.now
@@ -302,17 +319,5 @@ class _Engine:
             self.queue.add(job.runs[-1].end, EventKind.EXIT, job, len(job.runs), rank)
 
     def _release(self, job: ScheduledJob) -> None:
-        if (work := job.runs[-1].work) and job.keeps_work_of(job.runs[-1]):
-            job.work_left = max(0, job.work_left - work)
+        if job.end_run():
             self.stall.note_work(self.now)
-
-
-def _job_event(job: ScheduledJob, pending: PendingEvent) -> e.Event:
-    if pending.kind is EventKind.WITHDRAWAL:
-        return e.CancelRequested(job.id, job.row.user)
-    if pending.kind is EventKind.RESUMPTION:
-        return e.ReleaseRequested(job.id, BY)
-    run = job.runs[-1]
-    ending = Ending.EXITED if run.outcome is Outcome.FINISHED else Ending.STOPPED
-    host = run.members[pending.rank].host
-    return e.RunExited(job.id, pending.run, host, ending, 0, wrote_nothing=not job.row.checkpoints)

@@ -28,7 +28,9 @@ class StallWatch:
         self._cap_period = _longest_cap_period(config)
         tiers = (tier for pool in config.pools for tier in pool.tiers)
         growth = sum(tier.retry_after + tier.join_timeout for tier in tiers)
-        delays = costs.stop_delay + costs.restart_cost + growth
+        delays = (
+            costs.stop_delay + costs.restart_cost + costs.dump_time + costs.restore_time + growth
+        )
         self._stall_after = self._settled + delays + 2 * self._cap_period
 
     def expect(self, time: Millis) -> None:
@@ -47,8 +49,8 @@ class StallWatch:
     def has_stalled(self, now: Millis, running: Iterable[ScheduledJob]) -> bool:
         """Whether the jobs that are left only wait, or only restart."""
         deadline = self._active_until + self._stall_after
-        # A job with no checkpoints that starts again this late will only lose its work again.
-        runs = (j.runs[-1] for j in running if j.row.checkpoints or j.runs[-1].start <= deadline)
+        # A job that loses work and starts again this late will only lose it again.
+        runs = (j.runs[-1] for j in running if _keeps_all(j) or j.runs[-1].start <= deadline)
         return now > deadline and not any(run.work and run.works_from <= now for run in runs)
 
 
@@ -85,6 +87,10 @@ class CapWatch:
                     reason = why_tier_blocked(cluster, capped, tier, hosts, now)
                     if reason and not why_tier_blocked(cluster, uncapped, tier, hosts, now):
                         yield reason
+
+
+def _keeps_all(job: ScheduledJob) -> bool:
+    return job.row.keeps_work.saves_on_signal or job.runs[-1].may_suspend
 
 
 def has_caps(config: Config) -> bool:

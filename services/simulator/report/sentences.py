@@ -12,6 +12,7 @@ from tenure.services.simulator.history import AS_IT_HAPPENED
 from tenure.services.simulator.report import figures as f
 from tenure.services.simulator.scoring.summary import Summary
 from tenure.services.simulator.scoring.use import BudgetScore
+from tenure.services.simulator.trace import KeepsWork
 
 TROUBLE = (Stability.STARVED, Stability.OVERLOADED)
 AWARE_OF_UNALLOCATED = ("tenure", "priority")
@@ -50,9 +51,21 @@ def costs(s: Summary) -> str:
     text = f"A grown host takes {format_seconds(s.boot_delay)} to join. " if s.tiers else ""
     text += f"A preempted run takes {format_seconds(s.stop_delay)} to leave"
     text += f" and {format_seconds(s.restart_cost)} to restart."
-    if jobs := s.gpu_hours.jobs_without_checkpoints:
-        return f"{text} It keeps its work, but for {plural(jobs, 'job')} with no checkpoints."
-    return f"{text} It keeps its work."
+    ways = {
+        KeepsWork.PERIODICALLY: "with only periodic checkpoints",
+        KeepsWork.SUSPENDED: "that only suspending saves",
+        KeepsWork.NEVER: "with no checkpoints",
+    }
+    others = [
+        f"{plural(s.keeps_work[k], 'job')} {way}" for k, way in ways.items() if s.keeps_work[k]
+    ]
+    text += (
+        f" It keeps its work, but for {' and '.join(others)}." if others else " It keeps its work."
+    )
+    if s.keeps_work[KeepsWork.SUSPENDED]:
+        dump, restore = map(format_seconds, (s.dump_time, s.restore_time))
+        text += f" A dump takes {dump}, and a restore {restore}."
+    return text
 
 
 def policy(s: Summary) -> str:

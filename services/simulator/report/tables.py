@@ -112,6 +112,8 @@ def headlines(s: Summary) -> Iterator[Headline]:
         yield measure.name, score.text, beside
     at_risk, lost = f.hours(s.gpu_hours.at_risk), f.hours(s.gpu_hours.lost)
     yield "GPU-hours at risk", at_risk, f"{lost} lost for lack of a checkpoint"
+    if s.suspensions:
+        yield "Suspended", f"{s.suspensions:,}", f"of {plural(s.preemptions, 'preempted run')}"
     if s.promises:
         yield "Promises", f"{s.promises:,}", f"{s.promises_broken:,} broken"
         yield "Gangs promised", f.percent(s.waiting_gangs_promised, 1), "of those that waited"

@@ -21,9 +21,11 @@ class LostWork(Frozen, frozen=True):
     jobs_without_checkpoints: int
     jobs_cut_short: int
     held: float
-    at_risk: float  # the work of runs that were preempted or lost: only a checkpoint keeps it
-    lost: float  # the part of that which no checkpoint kept
-    overhead: float  # restarts and stop delays
+    at_risk: (
+        float  # the work of runs that were preempted or lost: a checkpoint or a dump must keep it
+    )
+    lost: float  # the part of that which nothing kept
+    overhead: float  # stop delays and dumps, and the restarts and restores that were not lost
 
 
 class FaultScore(Frozen, frozen=True):
@@ -57,14 +59,14 @@ def lost_work(jobs: list[ScheduledJob]) -> LostWork:
     cut_short = [(job, run) for job, run in runs if run.outcome is not Outcome.FINISHED]
     held = sum(job.gpus * (run.end - run.start) for job, run in runs)
     return LostWork(
-        jobs_without_checkpoints=len({job.id for job in jobs if not job.row.checkpoints}),
+        jobs_without_checkpoints=len(
+            {job.id for job in jobs if not job.row.keeps_work.has_checkpoints}
+        ),
         jobs_cut_short=len({job.id for job, _ in cut_short}),
         held=gpu_hours(held),
-        at_risk=gpu_hours(sum(job.gpus * run.work for job, run in cut_short)),
-        lost=gpu_hours(
-            sum(job.gpus * run.work for job, run in cut_short if not job.keeps_work_of(run))
-        ),
-        overhead=gpu_hours(held - sum(job.gpus * run.work for job, run in runs)),
+        at_risk=gpu_hours(sum(job.gpus * (run.work_kept + run.lost) for job, run in cut_short)),
+        lost=gpu_hours(sum(job.gpus * run.lost for job, run in cut_short)),
+        overhead=gpu_hours(held - sum(job.gpus * (run.work_kept + run.lost) for job, run in runs)),
     )
 
 

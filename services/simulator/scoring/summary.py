@@ -5,6 +5,7 @@ returns a dict returns fields of `Summary`.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,6 +34,7 @@ from tenure.services.simulator.scoring.capacity import (
 from tenure.services.simulator.scoring.costs import FaultScore, LostWork, TierBill
 from tenure.services.simulator.scoring.starvation import Judgement, judge_schedule
 from tenure.services.simulator.scoring.use import PoolScore, UseScore
+from tenure.services.simulator.trace import KeepsWork
 
 
 class CappedJobs(Frozen, frozen=True):
@@ -52,6 +54,8 @@ class Summary(UseScore, frozen=True):
     gpus: int  # the most at once
     stop_delay: float
     restart_cost: float
+    dump_time: float
+    restore_time: float
 
     jobs: int
     finished: int
@@ -62,7 +66,9 @@ class Summary(UseScore, frozen=True):
     why_stuck: str
     capped: list[CappedJobs]
     fractions_rounded_up: int
+    keeps_work: dict[KeepsWork, int]  # how many of the admitted jobs do so in each way
     preemptions: int
+    suspensions: int  # the preemptions that ended in a dump
     gpu_hours: LostWork
 
     promises: int
@@ -117,6 +123,8 @@ def summarize(cluster: ClusterFile, schedule: Schedule, policy: str) -> Summary:
         gpus=most_at_once(capacity),
         stop_delay=seconds(schedule.costs.stop_delay),
         restart_cost=seconds(schedule.costs.restart_cost),
+        dump_time=seconds(schedule.costs.dump_time),
+        restore_time=seconds(schedule.costs.restore_time),
         scored=period.description,
         scored_from=seconds(period.start),
         scored_until=seconds(period.end),
@@ -155,7 +163,9 @@ def _counts(schedule: Schedule) -> dict[str, Any]:
         "stuck": [job.row.name for job in schedule.stuck],
         "why_stuck": schedule.why_stuck,
         "fractions_rounded_up": sum(job.row.gpus < job.gpus == 1 for job in jobs),
+        "keeps_work": dict.fromkeys(KeepsWork, 0) | Counter(job.row.keeps_work for job in jobs),
         "preemptions": _preemptions(jobs),
+        "suspensions": sum(run.is_suspended for job in jobs for run in job.runs),
     }
 
 

@@ -128,8 +128,8 @@ def gpu_times(pool: PoolRecord, period: ScoredPeriod) -> dict[str, GpuTime]:
 
 def useful_time(jobs: Iterable[ScheduledJob], period: ScoredPeriod) -> float:
     """The GPU time that was held, less restarts, stop delays and lost work."""
-    runs = ((job, run) for job in jobs for run in job.runs if job.keeps_work_of(run))
-    spans = (GpuSpan(run.works_from, run.works_until, job.gpus) for job, run in runs)
+    runs = ((job, run) for job in jobs for run in job.runs)
+    spans = (GpuSpan(run.works_from, run.works_until - run.lost, job.gpus) for job, run in runs)
     return gpu_time_in(spans, period.start, period.end)
 
 

@@ -41,6 +41,15 @@ def add_conditions(parser: ArgumentParser) -> None:
     add("--faults", metavar="faults.csv", type=Path, help=meaning)
     meaning = "the fraction of jobs that lose their work when preempted: 0.2 or 20%% (default 0)"
     add("--lose-work", metavar="PART", type=_fraction, default=0.0, help=meaning)
+    meaning = "the other jobs save this often, and not on the signal"
+    add("--save-every", metavar="D", type=duration, default=0, help=meaning)
+    meaning = "suspend the runs that would lose their work, but for gangs"
+    add("--suspend", action="store_true", help=meaning)
+    for flag, meaning in (
+        ("--dump-time", "how long a suspended run takes to leave (default: the stop delay)"),
+        ("--restore-time", "how long it takes to go on (default: the restart cost)"),
+    ):
+        add(flag, metavar="D", type=duration, help=meaning)
     meaning = "the lognormal error of the durations that a baseline is told (default 0: exact)"
     add("--sigma", metavar="N", type=_sigma, default=0.0, help=meaning)
     meaning = "whether that error's median or its mean is 1 (default median)"
@@ -67,11 +76,13 @@ def read_conditions(args: Namespace, cluster: ClusterFile) -> Conditions:
     faults = read_faults(args.faults, cluster) if args.faults else FaultPlan([], [])
     return Conditions(
         trace=trace,
-        costs=Costs(*map(parse_duration, (args.stop_delay, args.restart_cost, args.boot_delay))),
+        costs=_costs(args),
         faults=faults.of_hosts,
         tier_faults=faults.of_tiers,
         error=EstimateError(args.sigma, args.match, args.seed),
         lose_work=args.lose_work,
+        suspend=args.suspend,
+        save_every=parse_duration(args.save_every),
         budgeted_only=args.budgeted_only,
         seed=args.seed,
         lab=_lab_of_trace(args.trace, trace) if args.second_horizon else None,
@@ -106,6 +117,13 @@ def horizon_hints(args: Namespace, summaries: list[Summary]) -> list[str]:
 def print_scores(table: Table, text_columns: int = 1) -> None:
     headings = [heading.upper() for heading in table.header]
     print_table([*headings[:text_columns], *(f">{h}" for h in headings[text_columns:])], table.rows)
+
+
+def _costs(args: Namespace) -> Costs:
+    dump = args.stop_delay if args.dump_time is None else args.dump_time
+    restore = args.restart_cost if args.restore_time is None else args.restore_time
+    times = args.stop_delay, args.restart_cost, args.boot_delay, dump, restore
+    return Costs(*map(parse_duration, times))
 
 
 def _has_tiers(cluster: ClusterFile) -> bool:

@@ -72,8 +72,8 @@ def _stuck_error(summary: Summary) -> TenureError:
     remedy = "Check that its budget has a weight and that enough hosts have its shape"
     if summary.restart_cost:
         remedy += ", and that --restart-cost is shorter than its minimum runtime"
-    if summary.gpu_hours.jobs_without_checkpoints:
-        remedy += ". With --lose-work, long jobs may also take turns for ever"
+    if summary.gpu_hours.lost:
+        remedy += ". Long jobs that lose their work may also take turns for ever"
     why = f"{summary.why_stuck} " if summary.why_stuck else ""
     return TenureError(
         f"{plural(len(summary.stuck), 'job')} can never start or never get work done, so the "

@@ -21,7 +21,7 @@ from tenure.services.simulator.baselines.simulation import (
 from tenure.services.simulator.engine.simulation import simulate
 from tenure.services.simulator.faults import HostFault
 from tenure.services.simulator.schedule import Costs
-from tenure.services.simulator.trace import TraceJob
+from tenure.services.simulator.trace import KeepsWork, TraceJob
 from tests.support.policy.referee import judge
 
 EXACT, FREE = EstimateError(), Costs()
@@ -151,7 +151,8 @@ def test_on_unequal_hosts_with_faults_all_work_is_done_on_well_hosts(policy, see
     trace = [
         job(
             *(str(n), submit, pick(widths), pick((600, 9000)), pick(min_runtimes), pick("ab")),
-            checkpoints=n % 5 > 0,
+            keeps_work=list(KeepsWork)[n % len(KeepsWork)],
+            save_every=300 * SECOND,
             patience=pick((None, None, HOUR)),
         )
         for n, submit in enumerate(sorted(pick(times) for _ in range(80)))
@@ -161,7 +162,7 @@ def test_on_unequal_hosts_with_faults_all_work_is_done_on_well_hosts(policy, see
         HostFault(pick(times) * SECOND, pick(hosts.hosts).name, pick(kinds), pick((0, HOUR)))
         for _ in range(60)
     ]
-    costs = Costs(pick((0, 600, 900)) * SECOND, pick((0, 120)) * SECOND)
+    costs = Costs(pick((0, 600, 900)) * SECOND, pick((0, 120)) * SECOND, 0, 450_000, 60_000)
     error = EstimateError(sigma=seed % 2)
     schedule = simulate_baseline(policy, hosts, trace, costs, error, faults=sorted(faults))
     assert not schedule.stuck and not schedule.refused
@@ -174,7 +175,7 @@ def test_on_unequal_hosts_with_faults_all_work_is_done_on_well_hosts(policy, see
             assert not fault.start <= run.start < fault.start + fault.repair
             assert fault.kind is Condition.DEGRADED or not run.start < fault.start < run.end
     emptied = [each.empty - each.start for each in schedule.outages if each.empty is not None]
-    assert max(emptied) <= 2 * HOUR + costs.stop_delay
+    assert max(emptied) <= 2 * HOUR + max(costs.stop_delay, costs.dump_time)
 
 
 def assert_ran_by_the_rules(record, costs):
@@ -183,11 +184,13 @@ def assert_ran_by_the_rules(record, costs):
         assert record.ended == row.submit + row.patience
         return
     assert 0 <= record.runs[0].start - row.submit <= (row.patience or math.inf)
-    assert sum(run.work for run in record.runs if record.keeps_work_of(run)) == row.duration
+    assert sum(run.work_kept for run in record.runs) == row.duration
     for run in record.runs:
         assert sum(len(member.gpus) for member in run.members) == row.gpus
         if run.outcome is Outcome.PREEMPTED:
-            assert run.start + row.min_runtime <= run.notice == run.end - costs.stop_delay
+            is_dumped = row.keeps_work is KeepsWork.SUSPENDED and len(run.members) == 1
+            delay = costs.dump_time if is_dumped else costs.stop_delay
+            assert run.start + row.min_runtime <= run.notice == run.end - delay
 
 
 def assert_no_gpu_is_held_twice(runs):
