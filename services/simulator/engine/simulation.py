@@ -125,8 +125,9 @@ class _Engine:
                     break
 
     def schedule(self) -> Schedule:
-        for job in self.running.values():
-            job.runs.pop()  # A run that never ended is not part of the schedule.
+        for job in self.jobs.values():
+            if job.ended is None:
+                self._leave_out_unfinished(job)
         why = ""
         left = (job for job in self.cluster.live.values() if not self.jobs[job.id].is_held)
         if (stuck := next(left, None)) and not stuck.run:
@@ -134,6 +135,15 @@ class _Engine:
             why = explainer.why_waiting(stuck, "It waits for").reason  # The trace has no ids.
         jobs, rentals = list(self.jobs.values()), self.provider.close(self.now)
         return Schedule(jobs, self.refused, self.costs, self.repairs.outages, rentals, why)
+
+    def _leave_out_unfinished(self, job: ScheduledJob) -> None:
+        """A run that never ended is not part of the schedule, nor is a promise that it kept.
+
+        Nor is a promise that was still open. Either would look broken, for lack of a start.
+        """
+        start = job.runs.pop().start if job.id in self.running else self.now
+        last = job.runs[-1].start if job.runs else -math.inf
+        job.promises = [p for p in job.promises if not last < p.made <= start <= p.start_by]
 
     def _set_up(self, cluster_file: ClusterFile) -> None:
         policy = replace(cluster_file.config.policy, grace=self.costs.stop_delay)

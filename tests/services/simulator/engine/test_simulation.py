@@ -5,8 +5,9 @@ import pytest
 from tenure.schemas.config.cluster import Budget, Config
 from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.hosts import HostSpec
-from tenure.services.simulator.engine.simulation import simulate
+from tenure.services.simulator.engine.simulation import StopSimulation, simulate
 from tenure.services.simulator.schedule import Costs
+from tenure.services.simulator.scoring.summary import summarize
 from tenure.services.simulator.trace import TraceJob
 
 HOUR = 3600
@@ -134,3 +135,22 @@ def test_jobs_that_only_ever_restart_end_the_simulation():
 def test_a_long_wait_behind_a_working_run_is_no_stall():
     schedule = play(job("long", 0, 3000 * HOUR), job("free", 1, 5, 0))
     assert runs(schedule)["free"] == [(3000 * HOUR, None, 3000 * HOUR + 5)]
+
+
+@pytest.mark.parametrize("reports", [1, 2, 3])
+def test_a_simulation_that_stops_early_breaks_no_promise(reports):
+    """The jobs take turns, so at any moment some promise is open, or kept by a running run."""
+    hosts = tuple(HostSpec(f"h-{n}", 8, 64) for n in (1, 2))
+    cluster = ClusterFile(Config(tuple(Budget(name, 1) for name in "abc")), hosts)
+    jobs = [
+        job(name, n, 9000 * HOUR, 8 * HOUR, budget=name, gpus=8 if n else 16)
+        for n, name in enumerate("abc")
+    ]
+    left = iter(range(reports - 1, -1, -1))
+
+    def stop(ended, time):
+        if not next(left):
+            raise StopSimulation
+
+    summary = summarize(cluster, simulate(cluster, jobs, Costs(30_000), stop), "tenure")
+    assert len(summary.stuck) == 3 and summary.promises and not summary.promises_broken
