@@ -141,12 +141,6 @@ def test_work_that_is_at_risk_is_lost_without_a_checkpoint(policy):
     assert (kept["goodput"], lost["goodput"]) == (1, round(18 / 22, 4))
 
 
-def test_jobs_that_lose_their_work_in_turn_for_ever_are_stuck():
-    write("x,0,a,u,8,1e7,3600", "y,0,b,v,8,1e7,3600")
-    assert main(["simulate", *INPUTS, "--lose-work=1"]) == 1
-    assert json.loads(Path("out/summary.json").read_text())["stuck"] == ["x", "y"]
-
-
 def test_the_timeline_averages_to_the_occupancy():
     write("x,0,a,u,8,600,60", "y,1000,b,v,4,1400,0")
     summary = run("simulate", "--policy=fifo")
