@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tenure.projections.state.cluster import Cluster
+from tenure.schemas.causes import FailedAfterRestore
 from tenure.schemas.decisions import (
     Decision,
     EndRun,
@@ -38,6 +39,9 @@ class RunSummary(Frozen, frozen=True):
     end: Millis | None = None
     outcome: Outcome | None = None
     exit_code: int | None = None
+    work_lost: Millis = 0
+    suspended: bool = False
+    restored: bool = False  # Until it has ended, this says only that it was given an image.
 
 
 class OpenRuns:
@@ -45,7 +49,10 @@ class OpenRuns:
 
     def __init__(self, cluster: Cluster) -> None:
         self.by_job = {
-            id: RunSummary(id, run.number, run.members, run.start, run.protected_until, run.notice)
+            id: RunSummary(
+                *(id, run.number, run.members, run.start, run.protected_until, run.notice),
+                restored=run.image is not None,
+            )
             for id, job in cluster.live.items()
             if (run := job.run)
         }
@@ -55,20 +62,35 @@ class OpenRuns:
         changed, now = [], step.time
         for decision in step.decisions():
             match decision:
-                case Place(job, run, members, min_runtime):
-                    summary = RunSummary(job, run, members, now, now + min_runtime)
+                case Place(job, run, members, min_runtime, image=image):
+                    until = now + min_runtime
+                    summary = RunSummary(job, run, members, now, until, restored=image is not None)
                     self.by_job[job] = summary
                 case Preempt(job) | Stop(job):
                     summary = self.by_job[job]
                     if summary.notice is None:
                         self.by_job[job] = summary = replace(summary, notice=now)
-                case EndRun(job, _, outcome, code):
-                    summary = self.by_job.pop(job)
-                    summary = replace(summary, end=now, outcome=outcome, exit_code=code)
+                case EndRun(job):
+                    summary = _ended(self.by_job.pop(job), decision, now)
                 case _:
                     continue
             changed.append(summary)
         return changed
+
+
+def _ended(run: RunSummary, end: EndRun, now: Millis) -> RunSummary:
+    """A run that never launched hands an earlier run's image on, and did nothing with it."""
+    hands_image_on = end.image is not None and end.image.run != run.run
+    restore_failed = end.restore_failed and not end.why.find(FailedAfterRestore)
+    return replace(
+        run,
+        end=now,
+        outcome=end.outcome,
+        exit_code=end.exit_code,
+        work_lost=end.work_lost,
+        suspended=end.image is not None and not hands_image_on,
+        restored=run.restored and not (restore_failed or hands_image_on),
+    )
 
 
 class LateOutput(NamedTuple):

@@ -17,12 +17,12 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Unit
 from tenure.schemas.config.cluster import ROOT
-from tenure.schemas.decisions import Condemn, Undrain
+from tenure.schemas.decisions import Condemn, DropImage, Undrain
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Cause
 from tenure.schemas.jobs import Outcome
 from tenure.schemas.steps import Step
-from tenure.schemas.units import DAY, Millis, Parts
+from tenure.schemas.units import DAY, WHOLE, Millis, Parts
 
 
 class Owner(NamedTuple):
@@ -36,7 +36,8 @@ class Owner(NamedTuple):
 class DemandChange(msgspec.Struct, gc=False):
     """How a step changed an owner's `Demand`, and totals of the owner's runs that it ended.
 
-    Demand is in thousandths of a GPU, and the protection `declared` and `used` in GPU-milliseconds.
+    Demand is in thousandths of a GPU. The protection `declared` and `used`, and the work that was
+    `lost`, are in GPU-milliseconds.
     """
 
     asked: Parts = 0
@@ -47,6 +48,7 @@ class DemandChange(msgspec.Struct, gc=False):
     preemptions: int = 0
     declared: int = 0
     used: int = 0
+    lost: int = 0
 
 
 class GpuCount(NamedTuple):
@@ -119,7 +121,7 @@ class EntryRecorder:
             step.number,
             step.time,
             opening=self._opening(),
-            demand=self._demand_changes(jobs, ended),
+            demand=self._demand_changes(step, jobs, ended),
             supply=self._supply_changes({*hosts, *emptied}),
             shares=self._share_changes() if self._cluster.decisions_at_time else {},
             waits={job.id: wait for job in jobs.values() if (wait := _first_wait_of(job, step))},
@@ -135,7 +137,7 @@ class EntryRecorder:
         return levels
 
     def _demand_changes(
-        self, jobs: Mapping[int, Job], ended: list[RunSummary]
+        self, step: Step, jobs: Mapping[int, Job], ended: list[RunSummary]
     ) -> dict[Owner, DemandChange]:
         changes: dict[Owner, DemandChange] = defaultdict(DemandChange)
         for run in ended:
@@ -143,6 +145,9 @@ class EntryRecorder:
             if job.request.gpus:
                 before = self._by_job.get(job.id)
                 _add_ended_run(changes[before.owner if before else _owner_of(job)], run)
+        for drop in step.decisions():
+            if isinstance(drop, DropImage) and (job := jobs[drop.job]).request.gpus:
+                changes[_owner_of(job)].lost += job.parts * drop.work_lost // WHOLE
         for job in jobs.values():
             if before := self._by_job.pop(job.id, None):
                 _add_demand(changes, before, -1)
@@ -244,6 +249,7 @@ def _add_ended_run(change: DemandChange, run: RunSummary) -> None:
     change.preemptions += run.outcome is Outcome.PREEMPTED
     change.declared += protection.declared
     change.used += protection.used
+    change.lost += sum(member.parts for member in run.members) * run.work_lost // WHOLE
 
 
 def _first_wait_of(job: Job, step: Step) -> FirstWait | None:

@@ -174,6 +174,7 @@ class ReportBuilder:
             protection_used_gpu_hours=_hours(counts["used"]),
             runs=counts["runs"],
             preemptions=counts["preemptions"],
+            lost_gpu_hours=_hours(counts["lost"]),
         )
 
 

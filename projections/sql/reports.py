@@ -33,7 +33,7 @@ from tenure.schemas.units import HOUR, Millis, seconds
 
 _Row = Any  # A row whose columns depend on the statement.
 _LEVELS = Demand._fields
-_ENDS = ("runs", "preemptions", "declared", "used")
+_ENDS = ("runs", "preemptions", "declared", "used", "lost")
 _LOADS = ("measured", "load")
 
 
@@ -171,8 +171,8 @@ def _add_day(ledger: UsageLedger, day: Grid, rows: Sequence[_Row]) -> None:
     changes: list[SlotChange] = []
     ended: dict[Owner, Counter[str]] = defaultdict(Counter)
     for row in rows:  # The columns are those of `_by_slot`.
-        owner, sizes, ends, late = _owner_in(row), row[3:7], row[7:11], row[11:15]
-        changes.append(SlotChange(owner, int(row[15]), list(map(int, sizes)), late))
+        owner, sizes, ends, late = _owner_in(row), row[3:7], row[7:12], row[12:16]
+        changes.append(SlotChange(owner, int(row[16]), list(map(int, sizes)), late))
         for name, count in zip(_ENDS, ends, strict=True):
             ended[owner][name] += int(count)
     ledger.add_day(day, changes)

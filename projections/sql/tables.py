@@ -76,7 +76,8 @@ runs = Table(
     _key("job"),
     _key("run"),
     *_required(AnyText, "members"),
-    *_required(BigInteger, "start", "protected_until"),
+    *_required(BigInteger, "start", "protected_until", "work_lost"),
+    *_required(Boolean, "suspended", "restored"),
     *_optional(BigInteger, "notice", "end", "exit_code"),
     *_optional(AnyText, "outcome"),
 )
@@ -113,7 +114,7 @@ shifts = Table(
     metadata,
     *map(_key, ("time", "step", "number")),
     *_required(AnyText, *_OWNER),
-    *_required(BigInteger, *_DEMAND, "runs", "preemptions", "declared", "used"),
+    *_required(BigInteger, *_DEMAND, "runs", "preemptions", "declared", "used", "lost"),
 )
 
 # The total demand at each midnight, so that a report reads at most a day of earlier changes.

@@ -79,7 +79,9 @@ class JobSummary(Frozen, frozen=True):
 class RunView(Frozen, frozen=True):
     """One attempt at a job. `notice` is when it was told to stop.
 
-    It had `gpu_part` of each GPU, and at least `cpus` and `memory_mib` on each host.
+    It had `gpu_part` of each GPU, and at least `cpus` and `memory_mib` on each host. `work_lost` is
+    the running time that its end threw away, with that of the dump that it was given. It was
+    `suspended` if it ended in a dump, and `restored` if it went on from one, or is to.
     """
 
     run: int
@@ -93,6 +95,9 @@ class RunView(Frozen, frozen=True):
     gpu_part: float = 1
     cpus: float = 0
     memory_mib: int = 0
+    work_lost: float = 0
+    suspended: bool = False
+    restored: bool = False
 
 
 class JobView(JobSummary, frozen=True, kw_only=True):

@@ -25,8 +25,9 @@ class Figures(Frozen, frozen=True):
 
     Owned and healthy GPU-hours are always those of the whole pools. Held ones include the
     unallocated. `share` is the budget's mean fraction of the pools. `measured_part` is the fraction
-    of the held GPU-hours whose load is known, and `utilization` covers only those. The last four
-    fields count the runs that ended in the period.
+    of the held GPU-hours whose load is known, and `utilization` covers only those. The last five
+    fields count the runs that ended in the period. Lost GPU-hours are those whose work was thrown
+    away then, so some may have been held before it.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Figures(Frozen, frozen=True):
     protection_used_gpu_hours: float
     runs: int
     preemptions: int
+    lost_gpu_hours: float = 0
 
 
 class Spread(Frozen, frozen=True):

@@ -185,6 +185,9 @@ def _run_view(run: RunSummary) -> RunView:
         gpu_part=amount_of(run.members[0].gpu_part),
         cpus=cpus,
         memory_mib=memory_mib,
+        work_lost=seconds(run.work_lost),
+        suspended=run.suspended,
+        restored=run.restored,
     )
 
 

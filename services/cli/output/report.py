@@ -14,7 +14,7 @@ from tenure.services.cli.output.phrases import percent
 from tenure.services.cli.output.tables import print_fields, print_table
 from tenure.services.cli.output.terminal import spreadsheet_safe
 
-_USE_HEADINGS = (">GPU-HOURS", ">OWED", ">DELIVERED", ">UNALLOC", ">BUSY", ">PREEMPTED")
+_USE_HEADINGS = (">GPU-HOURS", ">OWED", ">DELIVERED", ">UNALLOC", ">BUSY", ">PREEMPTED", ">LOST")
 _WAIT_HEADINGS = ("WAIT OF", ">STARTED", ">MEDIAN", ">P90", ">P99", ">LONGEST", ">NOT STARTED")
 
 
@@ -48,6 +48,7 @@ def _metrics(total: Figures) -> list[tuple[str, str]]:
         ("unallocated", _of(total.unallocated_part, held, "held", "unallocated")),
         ("protection", _of(used, protected, "declared")),
         ("preemptions", f"{total.preemptions:,} of {plural(total.runs, 'run')} that ended"),
+        ("lost work", _lost_work(total)),
     ]
 
 
@@ -63,6 +64,15 @@ def _utilization(total: Figures) -> str:
         return "unmeasured: no GPU's load was sampled"
     measured = percent(total.measured_part)
     return f"{percent(total.utilization)} busy, over the {measured} of held time that was measured"
+
+
+def _lost_work(total: Figures) -> str:
+    if not total.lost_gpu_hours:
+        return "none"
+    return (
+        f"{_hours(total.lost_gpu_hours)} GPU-hours, of jobs that are not known to save. Have them "
+        "save checkpoints and say so with --saves-work, or let hosts suspend them"
+    )
 
 
 def _repairs(repairs: Repairs) -> str:
@@ -91,7 +101,8 @@ def _print_rows(report: Report) -> None:
 
 def _use_cells(row: Figures) -> tuple[str | None, ...]:
     parts = map(percent, (row.delivery, row.unallocated_part, row.utilization))
-    return _hours(row.held_gpu_hours), _hours(row.owed_gpu_hours), *parts, f"{row.preemptions:,}"
+    held, owed, lost = map(_hours, (row.held_gpu_hours, row.owed_gpu_hours, row.lost_gpu_hours))
+    return held, owed, *parts, f"{row.preemptions:,}", lost
 
 
 def _wait_row(waits: Waits) -> tuple[str | None, ...]:

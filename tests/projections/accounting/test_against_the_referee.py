@@ -4,10 +4,11 @@ import json
 import subprocess
 import sys
 from contextlib import AsyncExitStack
+from itertools import cycle
 
 import aiohttp
 import pytest
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tenure.projections.processors.journal import Processor
 from tenure.schemas.config.reading import read_cluster_file
@@ -15,7 +16,7 @@ from tenure.schemas.http.people import Role
 from tenure.schemas.units import DAY, SECOND, seconds
 from tenure.services.simulator.schedule import Costs, write_schedule
 from tenure.services.simulator.scoring.summary import summarize
-from tenure.services.simulator.trace import read_trace
+from tenure.services.simulator.trace import KeepsWork, read_trace
 from tenure.services.simulator.workload import Lab, write_lab
 from tests.support import api
 from tests.support.policy.lab_journal import Recorder, daily_faults
@@ -99,3 +100,17 @@ async def test_live_and_simulated_agree_on_faults(folder, open_log, open_databas
     for name in ("protection_declared_gpu_hours", "protection_used_gpu_hours"):
         assert report["total"][name] == pytest.approx(getattr(summary, name), abs=0.01)
     assert 0 < summary.protection_used_gpu_hours < summary.protection_declared_gpu_hours
+
+
+async def test_live_and_simulated_agree_on_lost_work(tmp_path, open_log, either_database):
+    write_lab(Lab(hosts=2, days=2, load=1.5), tmp_path)
+    ways = cycle((KeepsWork.SIGNAL, KeepsWork.NEVER, KeepsWork.SUSPENDED))
+    trace = [replace(row, keeps_work=next(ways)) for row in read_trace(tmp_path / "trace.csv")]
+    cluster, recorder = read_cluster_file(tmp_path / "cluster.toml"), Recorder(ZERO)
+    schedule = recorder.simulate(cluster, trace, replace(COSTS, dump_time=SECOND), ())
+    summary = summarize(cluster, schedule, "tenure")
+    last_end = max(seconds(job.ended) for job in schedule.jobs)
+    whole = replace(summary, scored_from=0, scored_until=last_end + 1)
+    report = await live_report(await open_log(), either_database, recorder.steps, whole)
+    assert summary.suspensions and summary.gpu_hours.lost
+    assert report["total"]["lost_gpu_hours"] == pytest.approx(summary.gpu_hours.lost, abs=0.01)

@@ -1,4 +1,4 @@
-"""Adds output's streams, gaps and sizes, and budgets' standings, and empties the projections.
+"""Adds output's streams, gaps and sizes, standings and lost work, and empties the projections.
 
 The new rows and columns can come only from the journal, so the processor, which finds the position
 at step 0, writes all of the projections again. The store keeps every row.
@@ -19,6 +19,7 @@ KEPT_PROJECTIONS = "runs decisions shifts openings supply shares waits repairs"
 def upgrade() -> None:
     _extend_output()
     _empty_projections()
+    _add_lost_work()
     _create_jobs()
     _create_new_projections()
 
@@ -47,6 +48,17 @@ def _empty_projections() -> None:
     op.drop_column("position", "log")
     op.execute('ALTER TABLE position RENAME COLUMN "offset" TO cleared_at')
     op.execute("UPDATE position SET cleared_at = step, step = 0, time = 0, hash = ''")
+
+
+def _add_lost_work() -> None:
+    # SQLite adds a required column only if it has a default, even to an empty table.
+    for table, name, kind in (
+        ("runs", "work_lost", BigInteger),
+        ("runs", "suspended", Boolean),
+        ("runs", "restored", Boolean),
+        ("shifts", "lost", BigInteger),
+    ):
+        op.add_column(table, Column(name, kind, nullable=False, server_default="0"))
 
 
 def _create_jobs() -> None:

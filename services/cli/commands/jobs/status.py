@@ -123,6 +123,13 @@ def _run_row(run: RunView) -> tuple[object, ...]:
     outcome = run.outcome or ("running" if run.notice is None else "stopping")
     if run.exit_code is not None:
         outcome = f"{outcome}, exit {run.exit_code}"
+    remarks = (
+        run.restored and "restored",
+        outcome,
+        run.suspended and "suspended",
+        run.work_lost and f"{format_elapsed(run.work_lost)} lost",
+    )
+    outcome = ", ".join(str(remark) for remark in remarks if remark)
     lasted = format_elapsed((run.end or time.time()) - run.start)
     return run.run, format_time(run.start), lasted, outcome, first_few(hosts, MAX_LISTED)
 
