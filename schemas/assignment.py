@@ -13,6 +13,7 @@ from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.jobs import Command, Rendezvous, SuspendedImage
+from tenure.schemas.quiet import Quiet
 from tenure.schemas.units import WHOLE, MiB, Millis, Parts
 
 
@@ -22,6 +23,7 @@ class Order(StrEnum):
     RUN = "run"
     PREEMPT = "preempt"  # Signal it once its process has had the whole minimum runtime.
     STOP = "stop"  # Signal it now.
+    END_HANG = "end_hang"  # Save its stacks to its log, and kill it.
 
 
 class AssignedRun(Frozen, frozen=True):
@@ -50,6 +52,9 @@ class AssignedRun(Frozen, frozen=True):
     dump_time: Millis = 0  # These three are as in `Place`.
     always_suspends: bool = False
     image: SuspendedImage | None = None
+    quiet: Quiet = Quiet()  # this host's report, as the scheduler has it
+    stalled_on: tuple[str, ...] = ()  # the hosts of the gang that have reported a stall
+    left: tuple[str, ...] = ()  # the hosts of the gang on which it has ended
 
 
 class LostRun(Frozen, frozen=True):
@@ -115,3 +120,4 @@ class Launch(Frozen, frozen=True):
     site: JobSettings = JobSettings()
     access: dict[str, str] = field(default_factory=dict)  # the run's credential, as variables
     min_free_disk_mib: int = 0  # The run's output must leave this much free.
+    quiet_after: Millis = 0  # No shorter pause in its progress is reported as unusual.

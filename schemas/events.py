@@ -5,6 +5,7 @@ from tenure.schemas.config.cluster import Config
 from tenure.schemas.frozen import Tagged
 from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.jobs import Ending, JobRequest, SuspendedImage
+from tenure.schemas.quiet import Quiet
 from tenure.schemas.units import Millis
 from tenure.schemas.usage import PastUse, Pulse, UsageSampled
 
@@ -219,6 +220,15 @@ class RunIdle(Tagged, frozen=True):
     idle: bool
 
 
+class RunQuiet(Tagged, frozen=True):
+    """The signs of a hang that one host sees in a run have changed."""
+
+    job: int
+    run: int
+    host: str
+    quiet: Quiet
+
+
 class GpusBusy(Tagged, frozen=True):
     """These GPUs of a host, and no others, are busy outside any run."""
 
@@ -255,7 +265,8 @@ JobEvent = JobSubmitted | JobControl
 ConfigEvent = ConfigChanged | BudgetChanged | ChangeCalledOff | PeopleChanged
 HostControl = DrainRequested | UndrainRequested | MaintenanceRequested | RemovalRequested
 AdminEvent = ConfigEvent | HostControl | UsageSeeded
-AgentReport = RunExited | HostChecked | RepairEnded | RunIdle | GpusBusy | ReclaimNoticed
+RunReport = RunExited | RunIdle | RunQuiet
+AgentReport = RunReport | HostChecked | RepairEnded | GpusBusy | ReclaimNoticed
 HostEvent = HostJoined | HostSilent | AgentReport | CallEnded | OrderCarriedOut
 Event = JobEvent | AdminEvent | HostEvent | Unreadable
 UsageEvent = Heartbeat | UsageSampled | Pulse

@@ -10,9 +10,11 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
+from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas.assignment import AssignedRun, Assignment, HealthAssignment, LostRun, Order
 from tenure.schemas.config.cluster import Config, Policy
+from tenure.schemas.quiet import Stall
 from tenure.schemas.units import SECOND, Millis
 
 HEARTBEATS_PER_LIMIT = 5  # A host sends this many within `host_lost_after`.
@@ -26,6 +28,12 @@ def heartbeat_gap(policy: Policy) -> Millis:
 def with_lost_run(runs: tuple[LostRun, ...], lost: d.LoseRun) -> tuple[LostRun, ...]:
     """Keeps only a job's latest lost run, since confirming it confirms the earlier ones too."""
     return (*(run for run in runs if run.job != lost.job), LostRun(lost.job, lost.run))
+
+
+def order_of(decision: d.Preempt | d.Stop) -> Order:
+    if isinstance(decision, d.Preempt):
+        return Order.PREEMPT
+    return Order.END_HANG if isinstance(decision.why, c.Stalled) else Order.STOP
 
 
 class Assignments:
@@ -82,13 +90,17 @@ class Assignments:
                     runs = *self.of(host).runs, _assigned_run(decision, hosts, rank)
                     self._set(host, runs=tuple(sorted(runs, key=lambda run: run.job)))
             case d.Preempt() | d.Stop():
-                order = Order.PREEMPT if isinstance(decision, d.Preempt) else Order.STOP
                 for host in self._hosts_of_job.get(job, ()):
-                    self._set_run(host, job, order=order)
+                    self._set_run(host, job, order=order_of(decision))
             case d.NoteIdle():
                 self._set_run(decision.host, job, idle=decision.idle)
+            case d.NoteQuiet():
+                self._set_run(decision.host, job, quiet=decision.quiet)
+                is_stalled = decision.quiet.stall is not Stall.NONE
+                self._tell_gang(job, "stalled_on", decision.host, is_stalled)
             case d.Leave():
                 self._remove_run(decision.host, job)
+                self._tell_gang(job, "left", decision.host, True)
             case d.EndRun():
                 for host in self._hosts_of_job.pop(job, ()):
                     self._remove_run(host, job)
@@ -124,6 +136,13 @@ class Assignments:
                 pass
             case _:
                 assert_never(decision)
+
+    def _tell_gang(self, job: int, field: str, host: str, is_listed: bool) -> None:
+        """Adds a host to a list of hosts that each member of a gang is told, or takes it out."""
+        for member in self._hosts_of_job.get(job, ()):
+            for run in self.of(member).runs:
+                if run.job == job and (host in (listed := getattr(run, field))) != is_listed:
+                    self._set_run(member, job, **{field: tuple(sorted({*listed} ^ {host}))})
 
     def _confirm_gone(self, host: str, gone: LostRun) -> None:
         """The job's current run, wherever it is, need no longer wait for this host."""

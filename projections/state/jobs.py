@@ -18,6 +18,7 @@ from tenure.schemas.jobs import (
     SuspendedImage,
 )
 from tenure.schemas.needs import Needs
+from tenure.schemas.quiet import Quiet
 from tenure.schemas.units import MINUTE, WHOLE, Millis, Parts, amount_of
 
 Shape = tuple[int, Needs]  # Jobs of one shape fit in the same places. The int is their width.
@@ -45,6 +46,7 @@ class Run(msgspec.Struct, gc=False):
     dump_time: Millis = 0  # These three are as in `Place`.
     always_suspends: bool = False
     image: SuspendedImage | None = None
+    quiet_on: dict[str, Quiet] = {}  # the last report of each host that has made one
 
     def worked(self, now: Millis) -> Millis:
         """How long it has run, up to the moment when it was told to stop."""

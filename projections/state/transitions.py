@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
+from tenure.projections.state.assignment import order_of
 from tenure.projections.state.cluster import (
     Cluster,
     clear_timer,
@@ -144,7 +145,7 @@ def _preempt(cluster: Cluster, preempt: d.Preempt) -> None:
 
 
 def _stop(cluster: Cluster, stop: d.Stop) -> None:
-    _give_notice(cluster, _job_of(cluster, stop), Order.STOP, stop.outcome)
+    _give_notice(cluster, _job_of(cluster, stop), order_of(stop), stop.outcome)
 
 
 def _leave(cluster: Cluster, leave: d.Leave) -> None:
@@ -251,6 +252,10 @@ def _note_idle(cluster: Cluster, note: d.NoteIdle) -> None:
     cluster.pool_of(job).update_run(job)
 
 
+def _note_quiet(cluster: Cluster, note: d.NoteQuiet) -> None:
+    cluster.jobs[note.job].running.quiet_on[note.host] = note.quiet
+
+
 def _demote(cluster: Cluster, demote: d.Demote) -> None:
     job = _job_of(cluster, demote)
     job.running.demoted = True
@@ -295,6 +300,7 @@ _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
     d.DropImage: _drop_image,
     d.Blame: _blame,
     d.NoteIdle: _note_idle,
+    d.NoteQuiet: _note_quiet,
     d.Demote: _demote,
     d.CallPerson: add_call,
     d.TellOwner: add_call,

@@ -11,6 +11,7 @@ Each module holds one subject's causes and ends with their union. Import them al
 
 from tenure.schemas.causes.base import *
 from tenure.schemas.causes.config import *
+from tenure.schemas.causes.hangs import *
 from tenure.schemas.causes.hosts import *
 from tenure.schemas.causes.jobs import *
 from tenure.schemas.causes.lost_work import *

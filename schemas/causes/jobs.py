@@ -1,6 +1,7 @@
 """Why a job is admitted, stopped, queued again, held or finished."""
 
 from tenure.schemas.causes.base import C, DecisionCause, Requested, with_detail
+from tenure.schemas.causes.hangs import HangWarning, NoLongerQuiet, Stalled
 from tenure.schemas.causes.hosts import OnHost
 from tenure.schemas.causes.lost_work import WorkCause
 from tenure.schemas.causes.runs import Exited
@@ -184,12 +185,13 @@ class RestartedOften(DecisionCause, frozen=True):
 
 _Queueing = Admitted | WaitRestarts | NextInArray | DependenciesMet | DependencyFailed
 _Waiting = HeldBy | HeldForSickHosts | ReservationEnded | BackOffOver | NoOtherHost | NewLeader
+_Hanging = HangWarning | NoLongerQuiet | Stalled
 _Running = GpusIdle | GpusInUseAgain | HostFellSick | RestartedOften
 _Stopping = Preempted | ReachedTimeLimit | NeverLaunched | GangStops | Exited | OnHost
 _AfterRun = KeepsItsPlace | Retrying | ContinuesAfterWarning | ContinuedTooOften | NoRequeue
 _AfterFault = WaitsForLease | WaitsForSuitableHost | TriesAnotherHost | BacksOff | FailedRepeatedly
 SingleJobCause = (StartCause | Requested | _Queueing | _Waiting) | (
-    _Running | _Stopping | _AfterRun | _AfterFault | WorkCause
+    _Running | _Hanging | _Stopping | _AfterRun | _AfterFault | WorkCause
 )
 
 

@@ -15,6 +15,7 @@ class Exited(DecisionCause, frozen=True):
     used_timer: bool = False  # These three are as in `RunExited`.
     wrote_nothing: bool = False
     was_restored: bool = False
+    stalled: bool = False
 
     def __str__(self) -> str:
         what = _ENDINGS[self.ending].format(code=self.exit_code)

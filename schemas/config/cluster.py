@@ -71,6 +71,11 @@ class Policy(Frozen, frozen=True):
     host_lost_after: Millis = 5 * MINUTE
     debug_lane: bool = True
 
+    @property
+    def quiet_after(self) -> Millis:
+        """The shortest silence that may be a hang. Only a window under a day makes it shorter."""
+        return max(10 * SECOND, min(HOUR, self.window * HOUR // DAY))
+
     def scaled(self, delay: Millis) -> Millis:
         """Scale a delay that was tuned for a window of 7 days to this window."""
         return max(1, delay * self.window // DEFAULT_WINDOW)

@@ -22,6 +22,8 @@ class News(StrEnum):
     ENDED = "ended"
     LOST_WORK = "lost_work"
     HELD = "held"  # by the scheduler
+    QUIET = "quiet"  # It may hang.
+    ACTIVE = "active"  # after being quiet
 
 
 class TellOwner(Explained, frozen=True):

@@ -3,6 +3,7 @@
 from tenure.schemas import causes as c
 from tenure.schemas.decisions.base import Explained
 from tenure.schemas.jobs import Ending, Member, Outcome, Rendezvous, SuspendedImage
+from tenure.schemas.quiet import Quiet
 from tenure.schemas.units import Millis
 
 
@@ -96,6 +97,16 @@ class NoteIdle(Explained, frozen=True):
     why: c.GpusIdle | c.GpusInUseAgain | c.Text
 
 
+class NoteQuiet(Explained, frozen=True):
+    """One host's signs of a hang have changed. `why` says if that raises or lifts a warning."""
+
+    job: int
+    run: int
+    host: str
+    quiet: Quiet
+    why: c.QuietCause | c.Text
+
+
 class Demote(Explained, frozen=True):
     """An unprotected run is idle on all its hosts. Until it works again, it is preempted first."""
 
@@ -113,4 +124,4 @@ class Blame(Explained, frozen=True):
     why: c.HostFellSick | c.Text
 
 
-AboutRun = Place | Preempt | Stop | Leave | EndRun | NoteIdle | Demote | Blame
+AboutRun = Place | Preempt | Stop | Leave | EndRun | NoteIdle | NoteQuiet | Demote | Blame

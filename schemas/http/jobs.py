@@ -69,6 +69,7 @@ class JobSummary(Frozen, frozen=True):
     out_of_memory: bool = False  # Its last run was killed for lack of memory.
     work_lost: float = 0  # the running time that preemptions and faults have thrown away
     suspended: bool = False  # Its next run goes on from where the last one was stopped.
+    stalled: bool = False  # Its last run was killed for passing its stall timeout.
 
     @property
     def reference(self) -> str:

@@ -35,7 +35,11 @@ from tenure.services.agent.usage.sampler import Sampler
 FORGET_AFTER_SECONDS = 0.1  # Deletions then share one fsync, and a launch gets the disk first.
 FIRST_REPEAT_SECONDS = 4.0  # A message that was accepted, but has had no effect, is sent again.
 LONGEST_REPEAT_SECONDS = 60.0
-_CONTROLS = {Order.PREEMPT: Control.PREEMPT, Order.STOP: Control.STOP}
+_CONTROLS = {
+    Order.PREEMPT: Control.PREEMPT,
+    Order.STOP: Control.STOP,
+    Order.END_HANG: Control.END_HANG,
+}
 
 logger = logging.getLogger(__name__)
 

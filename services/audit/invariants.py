@@ -20,7 +20,7 @@ from tenure.schemas.wording import plural
 # No rule depends on these decisions. A new kind of decision needs a rule, or a place here.
 _Unchecked = (
     (d.Refuse | d.NoteIdle | d.Demote | d.Blame | d.Condemn | d.AvoidGpus | d.PlanMaintenance)
-    | (d.LoseRun | d.ConfirmGone | d.NoteLaunches)
+    | (d.LoseRun | d.ConfirmGone | d.NoteLaunches | d.NoteQuiet)
     | (d.Call | d.EndCall | d.AboutTier | d.AboutConfig | d.SeedUsage)
 )
 

@@ -6,7 +6,7 @@ Start reading at `core.py`, whose `cycle` lists everything that the scheduler do
     queue/        which waiting job goes next, and the steps of the cycle that start jobs
     placement/    where a job fits, and which runs are cheapest to preempt for it
     preemption/   which runs a job may preempt, and the reservation that it gets for their GPUs
-    runs/         what happens when a run exits, idles, or reaches its time limit
+    runs/         what happens when a run exits, idles, hangs, or reaches its time limit
     hosts/        joining and leaving, drains, and the repair of sick hosts
     autoscaling/  pools that grow and shrink
     explain/      the answers to `tenure why`, from the same searches that the cycle makes

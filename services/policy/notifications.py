@@ -36,7 +36,7 @@ def notify_operators(
 
 def notify_owner(cluster: Cluster, decision: d.Decision) -> Iterator[d.TellOwner]:
     if not isinstance(
-        decision, (d.Place, d.Preempt, d.Stop, d.EndRun, d.Finish, d.Hold, d.DropImage)
+        decision, (d.Place, d.Preempt, d.Stop, d.EndRun, d.Finish, d.NoteQuiet, d.Hold, d.DropImage)
     ):
         return
     job = cluster.jobs[decision.job]
@@ -60,6 +60,10 @@ def _news(job: Job, decision: d.Decision) -> d.News | None:
             return d.News.STARTED
         case d.Preempt() | d.Stop(outcome=Outcome.PREEMPTED):
             return d.News.PREEMPTED
+        case d.NoteQuiet(why=c.ProgressStopped() | c.SomeGpusIdle()):
+            return d.News.QUIET
+        case d.NoteQuiet(why=c.NoLongerQuiet()):
+            return d.News.ACTIVE
         case d.Finish():
             return d.News.ENDED
         case d.Hold(by=""):

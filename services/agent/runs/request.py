@@ -5,13 +5,15 @@ import re
 import shutil
 import signal
 import sys
+from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 
 from tenure.schemas import jobs
 from tenure.schemas.assignment import AssignedRun, Launch
 from tenure.schemas.http.output import PATH_FIELD, is_one_file
-from tenure.schemas.units import seconds
+from tenure.schemas.units import seconds, seconds_or_none
 from tenure.services.agent.runs import variables
 from tenure.services.agent.runs.grant import Grant
 from tenure.services.agent.supervisor.accounts import agent_path
@@ -67,6 +69,10 @@ def request_for(
         max_output_mib=launch.site.max_output_per_run_mib,
         min_free_disk_mib=launch.min_free_disk_mib,
         reports_warning=not command.slurm,  # In Slurm, the exit code counts after --signal too.
+        stall_seconds=seconds_or_none(command.stall_timeout),
+        quiet_seconds=seconds(launch.quiet_after),
+        is_gang=len(run.hosts) > 1,
+        py_spy=_find_py_spy(agent_path()) if command.stall_timeout else "",
         systemctl=_find_systemctl(agent_path()),
     )
     if command.container is not None:
@@ -134,6 +140,15 @@ def _site_script(when: str, line: str, launch: Launch, about_run: dict[str, str]
 @cache
 def _find_systemctl(search_path: str) -> str:
     return shutil.which("systemctl", path=search_path) or ""
+
+
+def _find_py_spy(search_path: str) -> str:
+    """It is installed with Tenure, but a service's PATH seldom has that installation's programs."""
+    with suppress(metadata.PackageNotFoundError):
+        for file in metadata.files("py-spy") or ():
+            if file.name == "py-spy":
+                return str(Path(file.locate()).resolve())
+    return shutil.which("py-spy", path=search_path) or ""
 
 
 def _in_container(request: RunRequest, wanted: jobs.Container, grant: Grant) -> RunRequest:

@@ -180,6 +180,7 @@ class LocalRun:
             record.detail,
             output_held_by=self._agent if self._is_uploading else "",
             out_of_memory=record.out_of_memory,
+            stalled=record.stalled,
             used_timer=record.used_timer,
             wrote_nothing=record.wrote_nothing,
         )

@@ -30,6 +30,7 @@ class Control(Enum):
     PREEMPT = b"p"  # Send the stop signal once the minimum runtime has passed.
     STOP = b"s"  # Send the stop signal now.
     KILL = b"k"  # Kill the run, with no signal and no grace.
+    END_HANG = b"h"  # Save its stacks to its log, and kill it as hung.
 
 
 def encode_contact(until: float) -> bytes:
@@ -76,6 +77,7 @@ class StopSchedule:
         self.limit_passed = ""  # describes the limit for which the run is killed
         self.is_out_of_memory = False
         self.is_shutting_down = False
+        self.is_gang_hung = False
         self._control = control
         self._signals = SignalPipe(signal.SIGCHLD, signal.SIGTERM)
         self._lease: Lease | None = None  # None again once it has lapsed
@@ -161,6 +163,9 @@ class StopSchedule:
             self.abort_reason = LEASE_RAN_OUT
 
     def _apply(self, order: Control) -> None:
+        if order is Control.END_HANG:
+            self.is_gang_hung = True
+            return
         due = self.protected_until if order is Control.PREEMPT else 0
         self.signal_at = min(self.signal_at, due)
         if order is Control.KILL:

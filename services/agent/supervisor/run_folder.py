@@ -6,6 +6,7 @@
     streams    the run's output, if it wrote any, in frames
     output     the same as plain bytes, if the supervisor is of 0.1.0
     shipped    a slot with how much of the output the API has
+    silence    a slot with the limits that a pause in its progress has passed, while it lasts
     aftermath  the cleanup scripts that must run after it has ended
     grant      the run's part of the host, for an agent that adopts it
     fence      where its fence markers are, for an agent that adopts it
@@ -73,6 +74,10 @@ class RunRequest(NamedTuple):
     locks_files: bool = False  # whether other hosts may append to `output` or `errors` too
     max_output_mib: int = 0
     min_free_disk_mib: int = 0
+    stall_seconds: float | None = None
+    quiet_seconds: float = 0  # No shorter pause in its progress is unusual.
+    is_gang: bool = False
+    py_spy: str = ""  # its path, if the run may need it and the host has it
 
     @classmethod
     def from_json(cls, data: bytes | str) -> "RunRequest":
@@ -119,6 +124,7 @@ class RunRecord(NamedTuple):
     out_of_memory: bool | None = None  # This and those below are as in `RunExited`.
     used_timer: bool = False
     wrote_nothing: bool = False
+    stalled: bool = False
 
     @property
     def gpus(self) -> tuple[int, ...]:
@@ -136,6 +142,7 @@ class RunFolder:
     fence = _file("fence")
     output = _file("streams")
     plain_output = _file("output")
+    silence = _file("silence")
     shipped = _file("shipped")
     cleanup = _file("aftermath")
 

@@ -60,16 +60,20 @@ def execute(script: Script, is_cancelled: IsCancelled = lambda: False) -> tuple[
     try:
         # A pipe would be held open by any process that the command leaves running.
         with TemporaryFile() as output:
-            child = _spawn(script, output)
-            try:
-                failure = _wait(child, script.seconds, is_cancelled)
-            finally:
-                if child.poll() is None:
-                    process_tree.kill_command(child.pid)
-                    child.wait()
-            return failure, last_line_of(output)
+            return run_into(output, script, is_cancelled), last_line_of(output)
     except (OSError, ValueError, CannotStart) as error:
         return "could not be started", cause_of(error)
+
+
+def run_into(output: IO[bytes], script: Script, is_cancelled: IsCancelled) -> str:
+    """Returns how it failed, or "". It raises an error if the script cannot be started."""
+    child = _spawn(script, output)
+    try:
+        return _wait(child, script.seconds, is_cancelled)
+    finally:
+        if child.poll() is None:
+            process_tree.kill_command(child.pid)
+            child.wait()
 
 
 def _spawn(script: Script, output: IO[bytes]) -> subprocess.Popen[bytes]:

@@ -15,15 +15,18 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tenure.schemas.units import format_seconds
 from tenure.services.agent.supervisor import process_tree, scripts
 from tenure.services.agent.supervisor.cleanup import run_cleanup, save_cleanup
 from tenure.services.agent.supervisor.containers import was_stopped_with_daemon
 from tenure.services.agent.supervisor.control import LEASE_RAN_OUT, StopSchedule
 from tenure.services.agent.supervisor.exec_socket import ExecSocket
 from tenure.services.agent.supervisor.fence import REPLACED, FenceWatcher
+from tenure.services.agent.supervisor.hangs import stacks
+from tenure.services.agent.supervisor.hangs.progress import ProgressWatch
 from tenure.services.agent.supervisor.limits import OVER_LIMIT_CODE, MemoryWatchdog
 from tenure.services.agent.supervisor.linux import boot_seconds, reap, reaped_cpu_ms
-from tenure.services.agent.supervisor.output import OutputCapture, OutputFile
+from tenure.services.agent.supervisor.output import OutputCapture, OutputFile, OutputKind
 from tenure.services.agent.supervisor.output_tee import FILE_INCOMPLETE_CODE
 from tenure.services.agent.supervisor.ranks import Ranks
 from tenure.services.agent.supervisor.run_folder import (
@@ -110,6 +113,7 @@ class Supervisor:
         warn_after = request.warn_after_seconds
         self._warn_at = math.inf if warn_after is None else boot_seconds() + warn_after
         self._was_warned = False
+        self._has_stalled = False
         self._started_at = boot_seconds()
         self._has_children = True
 
@@ -131,7 +135,9 @@ class Supervisor:
         self._capture.finish(stop.limit_passed, was_tee_killed)
         record = self._with_evidence_of_saving(record)
         if stop.limit_passed:
-            record = record._replace(ending="exited", exit_code=OVER_LIMIT_CODE)
+            record = record._replace(
+                ending="exited", exit_code=OVER_LIMIT_CODE, stalled=self._has_stalled
+            )
             return record._replace(detail=stop.limit_passed, out_of_memory=stop.is_out_of_memory)
         if is_withdrawn:
             return record._replace(ending="withdrawn", detail=stop.abort_reason)
@@ -183,23 +189,40 @@ class Supervisor:
 
     def _run_until_exit_or_stop(self) -> bool:
         """Returns whether the run was stopped. If one rank fails, the others are stopped too."""
+        progress = ProgressWatch(self._request, self._output, self._saving.timer_called_at)
         while self._ranks.exit_code is None:
             if self._fence.must_pause and boot_seconds() < self._stop.kill_at:
                 # The run is frozen, and sending it any signal would wake it.
                 self._wait(until=boot_seconds() + LINGER_SECONDS)
+                progress.update(was_frozen=True)
                 continue
             if self._stop.is_time_to_stop:
+                break
+            progress.update()
+            if progress.must_end_run or self._stop.is_gang_hung:
+                self._end_hang()
                 break
             if boot_seconds() >= self._warn_at:
                 self._warn_at = math.inf
                 self._was_warned = self._ranks.warn() and self._request.reports_warning
-            self._wait(until=min(self._stop.signal_at, self._warn_at))
+            self._wait(until=min(self._stop.signal_at, self._warn_at, progress.due))
         was_stopped = self._ranks.exit_code is None
         if was_stopped:
             self._saving.look_before_stop()
         if (was_stopped or self._ranks.any_running) and boot_seconds() < self._stop.kill_at:
             self._stop_with_grace()
         return was_stopped
+
+    def _end_hang(self) -> None:
+        """There is no stop signal: a hung program that catches it would only use up its grace."""
+        for text in stacks.freeze_and_describe(self._request, self._processes, self._is_cancelled):
+            self._output.write(OutputKind.STDERR, text)
+        timeout = format_seconds(self._request.stall_seconds or 0)
+        reason = (
+            f"it hung, with no progress for {timeout} (--stall-timeout); its log has its stacks"
+        )
+        self._has_stalled = not self._stop.limit_passed
+        self._stop.kill_for_limit(reason, has_exited=False)
 
     def _stop_with_grace(self) -> None:
         stop = self._stop

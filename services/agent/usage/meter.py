@@ -15,6 +15,7 @@ from tenure.services.agent.linux.process_stats import ProcessUsage
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.runs.grant import Grant
 from tenure.services.agent.usage.probe import GpuReading
+from tenure.services.agent.usage.quiet import QuietDetector
 
 # A GPU outside any run is busy from this load or this much memory. A display server is under both.
 BUSY_PERCENT = 30
@@ -42,6 +43,7 @@ class RunMeter:
     def __init__(self, run: AssignedRun, now: Millis, is_adopted: bool) -> None:
         self.run = run
         self.idleness = IdleDetector(run.idle)
+        self.quietness = QuietDetector(run, now)
         self._sampled_at = now
         # An earlier agent has already counted what an adopted run has used so far.
         self._cpu_time: Millis | None = None if is_adopted else 0
@@ -56,13 +58,17 @@ class RunMeter:
         loads = tuple(reading.load for reading in own)
         memory = [reading.memory_bytes for reading in own if reading.memory_bytes is not None]
         self.idleness.observe(now, loads, settings)
+        unloaded = [
+            gpu for gpu, load in zip(self.run.gpus, loads, strict=True) if _is_quiet(load, settings)
+        ]
+        self.quietness.observe_gpus(now, unloaded, settings.idle_after)
         span, self._sampled_at = min(now - self._sampled_at, LONGEST_SPAN), now
         return RunUsage(
             self.run.job,
             self.run.run,
             span,
             loads,
-            idle_gpus=sum(_is_quiet(load, settings) for load in loads),
+            idle_gpus=len(unloaded),
             gpu_memory_bytes=max(memory, default=None),
             cpu_time=self._new_cpu_time(usage.cpu_time) if usage else None,
             memory_bytes=usage.memory_bytes if usage else None,

@@ -1,7 +1,7 @@
 """Samples a host's runs at intervals, and sends the samples to the control plane.
 
-It also reports runs that are idle and GPUs that are busy without a run, and kills a run that takes
-more than its part of a shared GPU's memory.
+It also reports runs that are idle or quiet, and GPUs that are busy without a run. And it kills a
+run that takes more than its part of a shared GPU's memory.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from itertools import count
 from weakref import WeakKeyDictionary
 
 from tenure.schemas.assignment import Assignment, Order
-from tenure.schemas.events import AgentReport, GpusBusy, RunIdle
+from tenure.schemas.events import AgentReport, GpusBusy, RunIdle, RunQuiet
 from tenure.schemas.system.retry import retry
 from tenure.schemas.units import SECOND, WHOLE, Millis, seconds
 from tenure.schemas.usage import MAX_RUNS_PER_SAMPLE, RunUsage, UsageSampled
@@ -26,11 +26,13 @@ from tenure.services.agent.linux.process_stats import ProcessUsage
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.runs.run import AgentContext, LocalRun
 from tenure.services.agent.supervisor import process_tree
+from tenure.services.agent.supervisor.hangs.progress import Silence
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunRecord
 from tenure.services.agent.usage.meter import BusyGpuDetector, RunMeter, find_gpu_memory_excess
 from tenure.services.agent.usage.probe import AmdProbe, GpuReading, NvmlProbe, Probe, ProbeReader
 
 GPU_MEMORY_POLL_SECONDS = 2.0
+GANG_POLL_SECONDS = 1.0
 SAMPLES_KEPT = 240  # At the default interval, that covers an outage of an hour.
 
 logger = logging.getLogger(__name__)
@@ -66,6 +68,7 @@ class Sampler:
         self._busy = BusyGpuDetector()
         self._assigned = asyncio.Event()
         self._has_shared_gpus = asyncio.Event()
+        self._has_gangs = asyncio.Event()
 
     def pending_reports(self, assignment: Assignment) -> list[AgentReport]:
         """Matches the meters to the assignment, and returns what is yet to be reported."""
@@ -81,17 +84,23 @@ class Sampler:
             self._has_shared_gpus.set()
         else:
             self._has_shared_gpus.clear()
+        if any(len(run.hosts) > 1 for run in assignment.runs):
+            self._has_gangs.set()
+        else:
+            self._has_gangs.clear()
         return list(self._unreported())
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._sender.run())
+            tasks.create_task(self._watch_gangs())
             if self._probe:
                 tasks.create_task(self._enforce_gpu_memory())
             while True:
                 await self._wait_for_work()
                 await self._wait_for_interval()
                 await self._sample()
+                await self._read_silences(of_gangs=False)
 
     def _update_meters(self, adopting: bool) -> None:
         """A run has a meter from when it is assigned until its last process is gone."""
@@ -111,9 +120,12 @@ class Sampler:
     def _unreported(self) -> Iterator[AgentReport]:
         for run in self._assignment.runs:
             meter = self._meters.get(RunId.of(run))
-            # The scheduler ignores this report for a run that it has ordered to stop.
-            if meter and run.order is Order.RUN and meter.idleness.idle != run.idle:
-                yield RunIdle(run.job, run.run, self._host, meter.idleness.idle)
+            # The scheduler ignores these reports for a run that it has ordered to stop.
+            if meter and run.order is Order.RUN:
+                if meter.idleness.idle != run.idle:
+                    yield RunIdle(run.job, run.run, self._host, meter.idleness.idle)
+                if meter.quietness.quiet != run.quiet:
+                    yield RunQuiet(run.job, run.run, self._host, meter.quietness.quiet)
         if self._busy.gpus != self._assignment.care.avoided:
             yield GpusBusy(self._host, self._busy.gpus, self._busy.detail)
 
@@ -154,6 +166,32 @@ class Sampler:
             self._busy.observe(gpus, self._held)
         self._final_samples, self._held = [], set()
         self._note_held_gpus()
+        if list(self._unreported()) != before:
+            self._on_change()
+
+    async def _watch_gangs(self) -> None:
+        """A gang's --stall-timeout waits for its hosts' reports, so those cannot wait long."""
+        while await self._has_gangs.wait():
+            await asyncio.sleep(GANG_POLL_SECONDS)
+            await self._read_silences(of_gangs=True)
+
+    async def _read_silences(self, of_gangs: bool) -> None:
+        runs = {
+            id: run
+            for run in self._assignment.runs
+            if (id := RunId.of(run)) in self._runs and (len(run.hosts) > 1) == of_gangs
+        }
+        if not runs:
+            return
+        paths = [self._runs[id].supervisor.folder.silence for id in runs]
+        try:
+            silences = await self._context.io.run(lambda: list(map(Silence.load, paths)))
+        except OSError:  # The agent may be out of file descriptors.
+            silences = [Silence()] * len(paths)
+        before = list(self._unreported())
+        for (id, run), silence in zip(runs.items(), silences, strict=True):
+            if meter := self._meters.get(id):
+                meter.quietness.observe_progress(_now(), run, silence)
         if list(self._unreported()) != before:
             self._on_change()
 

@@ -15,13 +15,14 @@ from msgspec.structs import replace
 from tenure.schemas.assignment import Assignment, Launch
 from tenure.schemas.config.health import MAX_COMMANDS
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunIdle
+from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunQuiet, RunReport
 from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.http.exec import RUN_TOKEN
 from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, OutputUpload
 from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GPUS_PER_HOST
 from tenure.schemas.options.kinds import LARGEST
+from tenure.schemas.quiet import Quiet
 from tenure.schemas.units import seconds_or_none
 from tenure.schemas.usage import UsageSampled, find_sample_fault
 from tenure.schemas.wording import plural
@@ -136,6 +137,7 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
         site=backend.cluster.config.jobs,
         access={RUN_TOKEN: credential},
         min_free_disk_mib=backend.cluster.config.health.min_free_disk_mib,
+        quiet_after=backend.cluster.config.policy.quiet_after,
     )
 
 
@@ -181,11 +183,13 @@ async def add_reports(
         _check_host("host", report.host, host)
         checks.check_text("detail", getattr(report, "detail", ""), MAX_DETAIL_LENGTH)
         _check_site_checks(getattr(report, "site_checks", ()))
-        if isinstance(report, RunExited | RunIdle):
+        if isinstance(report, RunReport):
             checks.check_range("job", report.job, 1, checks.LARGEST_ID)
             checks.check_range("run", report.run, least=1)
         if isinstance(report, RunExited):
             checks.check_range("exit_code", report.exit_code or 0, least=-LARGEST)
+        if isinstance(report, RunQuiet):
+            _check_quiet(report.quiet)
     await request.backend.writer.append(Topic.HOSTS, list(map(encode_event, data)))
 
 
@@ -214,6 +218,14 @@ async def _gpus_on_host(backend: Backend, id: int, run: int, host: str) -> tuple
         await backend.follower.sync()
     runs = await backend.lookup.runs(id, range(run, min(run, job.runs) + 1))
     return next((m.gpus for each in runs for m in each.members if m.host == host), None)
+
+
+def _check_quiet(quiet: Quiet) -> None:
+    checks.check_range("silent_for", quiet.silent_for, most=checks.LARGEST_ID)
+    checks.check_range("longest_pause", quiet.longest_pause or 0, most=checks.LARGEST_ID)
+    checks.check_range("the number of idle_gpus", len(quiet.idle_gpus), most=MAX_GPUS_PER_HOST)
+    for gpu in quiet.idle_gpus:
+        checks.check_range("each of idle_gpus", gpu, most=MAX_GPUS_PER_HOST - 1)
 
 
 def _check_site_checks(numbers: tuple[int, ...]) -> None:

@@ -27,6 +27,7 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.replica.lookup import JobSelection
 from tenure.services.policy.explain.explainer import Explainer
 from tenure.services.policy.notifications import restart_warning
+from tenure.services.policy.runs.hangs import hang_warning
 
 Summary = TypeVar("Summary", bound=JobSummary)
 
@@ -80,7 +81,7 @@ class JobViews:
             held=is_held,
             held_by=job.held_by if is_held else None,
             waits_for=self._waits_for(job),
-            warning=restart_warning(job) if job.ended is None else "",
+            warning=self._warning(job),
             array=job.array,
             array_index=job.index,
             array_limit=request.array.limit if request.array else 0,
@@ -93,6 +94,7 @@ class JobViews:
             work_lost=seconds(job.work_lost),
             suspended=job.image is not None,
             out_of_memory=bool(exited and exited.out_of_memory),
+            stalled=bool(exited and exited.stalled),
         )
 
     def job(self, job: Job, runs: Sequence[RunSummary], private: bool) -> JobView:
@@ -111,6 +113,10 @@ class JobViews:
         if job.id in self._cluster.jobs:
             return self.explainer.why(job)
         return Why(f"job {job.id} has ended as {job.state}: {job.reason}")
+
+    def _warning(self, job: Job) -> str:
+        warnings = (hang_warning(self._cluster, job), restart_warning(job))
+        return " ".join(filter(None, warnings)) if job.ended is None else ""
 
     def _waits_for(self, job: Job) -> WaitsFor | None:
         if not job.gated or job.ended is not None:

@@ -61,7 +61,7 @@ def decision_details(decision: d.Decision, now: Millis) -> str:
             return f"run {run} on {_members(members)}, {protection}"
         case d.Preempt(run=run) | d.Stop(run=run) | d.Demote(run=run):
             return f"run {run}"
-        case d.Leave() | d.NoteIdle() | d.Blame() | d.LoseRun() | d.ConfirmGone():
+        case d.Leave() | d.NoteIdle() | d.NoteQuiet() | d.Blame() | d.LoseRun() | d.ConfirmGone():
             return f"run {decision.run} on {decision.host}"
         case d.EndRun(run=run, outcome=outcome, exit_code=code):
             return f"run {run} {outcome}{exit_suffix(code)}"

@@ -17,6 +17,7 @@ from tenure.services.policy.notifications import restart_warning
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.eligibility import equivalence_class, is_spared
 from tenure.services.policy.queue.order import place_in_line
+from tenure.services.policy.runs.hangs import hang_warning
 
 
 class Explainer:
@@ -56,7 +57,7 @@ class Explainer:
             words += ". It is past its minimum runtime, and may be preempted."
         snapshot = self._dry_runs[self._cluster.pool_of(job)].snapshot
         warnings = _sparing(snapshot, job), _drain_warning(self._cluster, job), restart_warning(job)
-        return Why(" ".join(filter(None, (words, *warnings))))
+        return Why(" ".join(filter(None, (words, hang_warning(self._cluster, job), *warnings))))
 
     def what_if(self, request: JobRequest) -> Why:
         """The answer for a job that has not been submitted. It gets no promise."""

@@ -14,7 +14,7 @@ from tenure.services.policy import notifications
 from tenure.services.policy.autoscaling import orders
 from tenure.services.policy.handlers import admission, budget_changes, configuration, job_controls
 from tenure.services.policy.hosts import drains, membership, remediation
-from tenure.services.policy.runs import idleness, run_exit
+from tenure.services.policy.runs import hangs, idleness, run_exit
 
 # Text in these events is copied into causes, which any number of decisions may repeat.
 _FROM_PEOPLE = e.JobControl | e.AdminEvent
@@ -74,6 +74,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decis
     e.HostChecked: remediation.checked,
     e.RepairEnded: remediation.repair_ended,
     e.RunIdle: idleness.run_idle,
+    e.RunQuiet: hangs.run_quiet,
     e.CallEnded: notifications.call_ended,
     e.ReclaimNoticed: orders.reclaim,
     e.OrderCarriedOut: orders.carried_out,

@@ -71,6 +71,7 @@ def _exited(event: RunExited) -> c.Exited:
         exit_code=event.exit_code,
         detail=c.clipped(event.detail),
         out_of_memory=was_out_of_memory(event),
+        stalled=event.stalled,
         used_timer=event.used_timer,
         wrote_nothing=event.wrote_nothing,
         was_restored=event.was_restored,

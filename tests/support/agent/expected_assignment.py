@@ -2,6 +2,7 @@
 
 from tenure.projections.state.assignment import heartbeat_gap
 from tenure.schemas.assignment import AssignedRun, Assignment, HealthAssignment
+from tenure.schemas.quiet import Quiet, Stall
 
 
 def expected_assignment(cluster, host):
@@ -43,6 +44,9 @@ def _run_on(host, job):
         order=run.order,
         lease_term=run.lease_term,
         idle=host in run.idle_on,
+        quiet=run.quiet_on.get(host, Quiet()),
+        stalled_on=tuple(sorted(h for h, q in run.quiet_on.items() if q.stall is not Stall.NONE)),
+        left=tuple(sorted(run.left)),
         rendezvous=run.rendezvous,
         lost_on=run.lost_on,
         fence_delay=run.fence_delay,

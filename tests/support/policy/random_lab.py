@@ -9,6 +9,7 @@ from tenure.schemas.config.cluster import Budget, Config, Policy
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.jobs import Ending, JobRequest
+from tenure.schemas.quiet import Quiet, Stall
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import DAY, HOUR, MINUTE, SECOND
 from tenure.services.policy.core import POLICY_VERSION, decide
@@ -136,6 +137,7 @@ class RandomLab:
                 self._report_check,
                 self._plan_maintenance,
                 self._report_gpu_misuse,
+                self._report_signs_of_hangs,
             ]
             generators += [self._end_calls]
         chosen = self.random.choices(generators, k=self.random.choice((0, 1, 1, 2, 4)))
@@ -223,6 +225,20 @@ class RandomLab:
             return [e.GpusBusy(self._any_host(), self.random.choice(((), (0,), (1, 3))))]
         job, idle = self.random.choice(running), self.random.random() < 0.8
         return [e.RunIdle(job.id, job.runs, host, idle) for host in job.run.hosts]
+
+    def _report_signs_of_hangs(self):
+        """Sometimes all of a run's hosts go on to confirm a stall."""
+        if not (running := self._running()):
+            return []
+        pick, job = self.random.choice, self.random.choice(running)
+        signs = pick((0, HOUR)), pick((None, MINUTE)), pick(((), (0,))), pick((False, True))
+        stalls = pick(([Stall.NONE], [Stall.SUSPECTED], [Stall.CONFIRMED], list(Stall)))
+        hosts = pick((job.run.hosts, job.run.hosts[:1]))
+        return [
+            e.RunQuiet(job.id, job.runs, host, Quiet(stall, *signs))
+            for stall in stalls
+            for host in hosts
+        ]
 
     def _end_calls(self):
         calls = self.cluster.calls.values()

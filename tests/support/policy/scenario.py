@@ -19,13 +19,14 @@ from tenure.projections.state.snapshot_state import snapshot_state_of
 from tenure.projections.state.transitions import apply
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.causes import CauseChain, WorkCause
+from tenure.schemas.causes import CauseChain, HostReported, WorkCause
 from tenure.schemas.config.changes import BudgetChange, Person, Verb
 from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Policy, QueueOrder
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.pools import Tier, Weight
 from tenure.schemas.hosts import Condition
 from tenure.schemas.jobs import Ending, SuspendedImage
+from tenure.schemas.quiet import Quiet, Stall
 from tenure.schemas.units import SECOND, parse_duration
 from tenure.schemas.usage import PastUse
 from tenure.services.policy.core import decide
@@ -220,6 +221,14 @@ class ScenarioPlayer:
     def idle(self, id, host, idle="yes"):
         yield e.RunIdle(int(id), self.cluster.jobs[int(id)].runs, host, idle == "yes")
 
+    def signs(self, id, *hosts, stall="none", silent="0", pause=None, gpus="", resting="no"):
+        """Each host reports these signs of a hang, and no others."""
+        times = parse_duration(silent), pause and parse_duration(pause)
+        idle_gpus = tuple(map(int, filter(None, gpus.split(","))))
+        quiet = Quiet(Stall(stall), *times, idle_gpus, resting == "yes")
+        for host in hosts:
+            yield e.RunQuiet(int(id), self.cluster.jobs[int(id)].runs, host, quiet)
+
     def busy(self, host, *gpus):
         yield e.GpusBusy(host, tuple(map(int, gpus)))
 
@@ -330,6 +339,8 @@ def _words(decision, in_detail):
             what = f"grow {' '.join(decision.hosts)}"
         case d.Shrink():
             what = f"shrink {decision.host}"
+        case d.NoteQuiet() if not isinstance(decision.why, HostReported):
+            what = f"note {decision.job} on {decision.host}"
         case d.TellOwner():
             return f"tell the owner of {decision.job}: {decision.news}"
         case d.CallPerson():

@@ -61,6 +61,8 @@ def request_of(terms):
         given["array"] = Array((Span(tasks[0], tasks[-1]),), int(limit or 0))
     if terms.pop("webhook", None):
         given["command"] = Command(("true",), "/", webhook=WEBHOOK)
+    if timeout := terms.pop("stall_timeout", None):
+        given["command"] = Command(("true",), "/", stall_timeout=parse_duration(timeout))
     awaited = ((each, terms.pop(f"after_{each}", None)) for each in Awaited)
     given["after"] = tuple(After(int(job), each) for each, job in awaited if job)
     return JobRequest(**given | values(terms))

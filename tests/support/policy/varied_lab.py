@@ -92,7 +92,9 @@ class VariedLab(RandomLab):
         earlier = self.cluster.last_job - self.random.randrange(6)
         request = replace(
             event.request,
-            command=Command(("true",), "/", webhook=pick((None, None, WEBHOOK))),
+            command=Command(
+                ("true",), "/", stall_timeout=HOUR, webhook=pick((None, None, WEBHOOK))
+            ),
             budget=pick(list(self.cluster.leaves)),
             suspend=pick((Suspend.AUTO, *Suspend)),
             needs=self._needs(event.request.gpus),

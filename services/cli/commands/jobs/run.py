@@ -132,6 +132,10 @@ def _describe(decision: d.Decision, accepted: JobView) -> str | None:
             return f"has lost its reservation: {reason}"
         case d.Stop(outcome=Outcome.PREEMPTED | Outcome.REQUEUED, reason=reason):
             return f"is told to stop: {reason}"
+        case d.NoteQuiet(why=c.ProgressStopped() | c.SomeGpusIdle() as why):
+            return f"may hang: {why}"
+        case d.NoteQuiet(why=c.NoLongerQuiet()):
+            return "no longer seems to hang"
         case d.LetIn(reason=reason) if waited:
             return f"joins the queue: {reason}"
         case d.Preempt(reason=reason) | d.Hold(reason=reason):

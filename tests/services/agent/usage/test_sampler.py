@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from tenure.schemas.assignment import HealthAssignment
 from tenure.schemas.config.health import Usage
-from tenure.schemas.events import GpusBusy, RunIdle
+from tenure.schemas.events import GpusBusy, RunIdle, RunQuiet
+from tenure.schemas.quiet import Quiet
 from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.linux import process_stats
 from tenure.services.agent.usage import probe, sampler
@@ -149,3 +150,11 @@ async def test_samples_wait_out_an_outage_in_order(gpus, rig):
     rig.down = False
     await more_samples(rig)
     assert [sample.number for sample in rig.samples] == list(range(1, len(rig.samples) + 1))
+
+
+async def test_a_gpu_that_is_idle_beside_one_that_works_is_reported(gpus, rig):
+    gpus.gpus[1] = TRAINING
+    rig.change(usage=OFTEN)
+    job = rig.place("sleep 1000", gpus=(0, 1))
+    reports = await until(lambda: said(rig, RunQuiet), "the report")
+    assert reports[0] == RunQuiet(job, 1, "h-1", Quiet(idle_gpus=(0,)))

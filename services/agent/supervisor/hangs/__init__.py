@@ -1,0 +1,1 @@
+"""Notices that a run shows no progress, and records where its programs are stuck."""
