@@ -1,0 +1,17 @@
+"""A run's variables as they are now. A restored process still has its first run's environment."""
+
+import json
+import os
+from pathlib import Path
+
+# In a run that may be suspended, this variable names a JSON file of the run's own variables.
+RUN_FILE_VARIABLE = "TENURE_RUN_FILE"
+RUN_FILE = Path("/run/tenure-run/variables.json")
+
+
+def current_variables() -> dict[str, str]:
+    """The environment, with the values of the current run on top."""
+    try:
+        return os.environ | dict(json.loads(Path(os.environ[RUN_FILE_VARIABLE]).read_bytes()))
+    except (KeyError, OSError, ValueError):
+        return dict(os.environ)

@@ -1,0 +1,13 @@
+"""Suspending: CRIU dumps a preempted run to an *image*, and the job's next run restores that.
+
+    supervisor ──> init ──> reaper ──> parent ──> ranks       in namespaces of the run's own
+                            └──────── the image ────────┘
+
+CRIU works from inside those namespaces, so an image holds no mounts, and fits any like host.
+
+    suspender  the steps of a dump and of a restore, and what follows when one fails. Start here
+    plan       what the agent asks for, and what it is told afterwards
+    namespace  the namespaces, and the three small processes above the ranks
+    criu       CRIU's command lines
+    images     the folder of images, and their digests
+"""

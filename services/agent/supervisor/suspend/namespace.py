@@ -1,0 +1,267 @@
+"""The PID and mount namespaces of a run that may be suspended, and the processes above its ranks.
+
+The run's pids are its own, so they are free wherever it is restored. It has a /proc to match, and
+its own terminals, whose numbers are free too. It sees every other mount of the host.
+
+    init    is pid 1, which ignores any signal that it does not catch, so no rank may be that
+    reaper  adopts the run's orphans, so that a dump of all that is below it misses none
+    parent  starts the ranks, and reports their exit codes through a pipe
+
+CRIU gives restored orphans to the nearest reaper that is running already. So each restore starts a
+new reaper, which takes over from the one in the image.
+"""
+
+import json
+import os
+import select
+import signal
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+from tenure.schemas.system.run_variables import RUN_FILE
+from tenure.services.agent.supervisor import accounts, linux, main_process, process_tree
+from tenure.services.agent.supervisor.main_process import ChildPipes
+from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunRequest
+from tenure.services.agent.supervisor.start_errors import CannotStart, cause_of
+
+# Pids wrap around to 300, so a run that starts above that never takes these for itself.
+REAPER_PIDS, RESTORER_PID, PARENT_PID = (2, 3), 4, 301
+KILLED_CODE = 128 + signal.SIGKILL
+
+_NEW_TIME, _NEW_MOUNTS, _NEW_PIDS = 0x80, 0x20000, 0x20000000
+_NO_SUID, _NO_DEVICES, _NO_EXEC, _RECURSIVE, _SLAVE = 0x2, 0x4, 0x8, 0x4000, 0x80000
+
+# All three processes end up as this program. CRIU refuses a process that still has files of the
+# host's mount namespace mapped, and after an exec none holds the supervisor's memory either.
+_WAITER = """
+import os, sys, time
+with open("/proc/self/comm", "w") as name:
+    name.write(sys.argv[1])
+try:
+    while True:
+        pid, status = os.wait()
+        os.write(1, b"%d %d\\n" % (pid, os.waitstatus_to_exitcode(status)))
+except OSError:
+    pass
+try:
+    while os.getpid() == 1:  # Its exit would kill the commands of `tenure exec`.
+        os.kill(-1, 0)
+        time.sleep(0.02)
+except OSError:
+    os._exit(0)
+"""
+
+
+class Namespace:
+    """Call `start` or `restore` once, and then `has_started` until it is true."""
+
+    def __init__(self, request: RunRequest, poll: "select.poll") -> None:
+        self.init: int | None = None  # its pid on the host, until it has been reaped
+        self.reaper = REAPER_PIDS[0]  # This and all other pids are those of the namespace.
+        self.ranks: dict[int, int] = {}  # the ranks that run, by pid
+        self.pipe_names: list[str] = []  # those of standard output, error, and the exit codes
+        self._request = request
+        self._poll = poll
+        self._exits, self._exits_writer = os.pipe()
+        self._status, self._status_writer = os.pipe()
+        self._status_text = b""
+        for reader in (self._exits, self._status):
+            os.set_blocking(reader, False)
+        poll.register(self._exits, select.POLLIN)
+
+    def start(self, pipes: ChildPipes) -> None:
+        def as_parent() -> NoReturn:
+            os.setsid()
+            count = len(self._request.ranks)
+            pids = [main_process.fork(self._request, rank, pipes) for rank in range(count)]
+            self._report(ranks=list(zip(pids, range(count), strict=True)))
+            os.dup2(self._exits_writer, 1)
+            self._exec_waiter("tenure-parent")
+
+        self._create(pipes, lambda: self._fork(as_parent, PARENT_PID))
+
+    def restore(
+        self,
+        pipes: ChildPipes,
+        manifest: bytes,
+        exec_criu: Callable[[Mapping[str, int]], NoReturn],
+    ) -> None:
+        ranks, old_reaper, old_pipes = json.loads(manifest)
+        self.reaper = sum(REAPER_PIDS) - old_reaper
+
+        def as_restorer() -> NoReturn:
+            self._request.limits.enter()
+            exec_criu(dict(zip(old_pipes, (*pipes[:2], self._exits_writer), strict=True)))
+
+        def restore_below_reaper() -> None:
+            for pipe in pipes[:2]:  # Otherwise the job could not open /dev/stdout.
+                self._give_to_owner(pipe)
+            if os.waitpid(self._fork(as_restorer, RESTORER_PID), 0)[1]:
+                raise OSError(0, "CRIU failed")
+            with suppress(OSError):  # CRIU keeps the run's clocks, and dumps only one set of them.
+                _join(f"/proc/{old_reaper}/ns/time", _NEW_TIME)
+            process_tree.send_signal([old_reaper], signal.SIGKILL)
+            self._report(ranks=ranks)
+
+        self._create(pipes, restore_below_reaper)
+
+    def has_started(self) -> bool:
+        """Raises OSError if the ranks were not started, and never will be."""
+        while data := linux.read_ready(self._status):
+            self._status_text += data
+        if b"\n" not in self._status_text:
+            if data is None:
+                return False
+            raise OSError(0, "its first processes were killed")
+        status = json.loads(self._status_text.partition(b"\n")[0])
+        if "error" in status:
+            raise OSError(0, status["error"])
+        self.ranks = dict(status["ranks"])
+        return True
+
+    def manifest(self) -> bytes:
+        """What `restore` must know of this run."""
+        return json.dumps([list(self.ranks.items()), self.reaper, self.pipe_names]).encode()
+
+    def exit_codes(self) -> dict[int, int]:
+        """Those of the ranks that have exited since the last call."""
+        codes: dict[int, int] = {}
+        while self.ranks and (data := linux.read_ready(self._exits)) is not None:
+            reported = (map(int, line.split()) for line in data.splitlines())
+            new = {pid: linux.shell_exit_code(code) for pid, code in reported}
+            codes |= new if data else dict.fromkeys(self.ranks, KILLED_CODE)  # The parent is gone.
+            self.ranks = {pid: rank for pid, rank in self.ranks.items() if pid not in codes}
+        if codes and not self.ranks:
+            self._poll.unregister(self._exits)
+        return codes
+
+    def host_pid(self, pid: int) -> int | None:
+        return next((each for each in self.processes() if _pids_of(each)[1:2] == [pid]), None)
+
+    def processes(self) -> list[int]:
+        """The pids on the host of all that a dump takes, parents first."""
+        return process_tree.descendants([self.init] if self.init else [])
+
+    def fork_inside(self, child: Callable[[], NoReturn]) -> int:
+        """Start a child of this process in the namespaces. Returns its pid on the host."""
+        mounts = os.open(f"/proc/{self.init}/ns/mnt", os.O_RDONLY)
+        try:
+            with _children_in(lambda: _join(f"/proc/{self.init}/ns/pid", _NEW_PIDS)):
+                if pid := os.fork():
+                    return pid
+                try:
+                    linux.call_libc("setns", mounts, _NEW_MOUNTS)
+                    child()
+                finally:
+                    os._exit(1)
+        finally:
+            os.close(mounts)
+
+    def kill(self) -> None:
+        """The run goes first, because it would thaw if CRIU died before it."""
+        process_tree.send_signal([*self.processes(), *filter(None, [self.init])], signal.SIGKILL)
+
+    def close(self) -> None:
+        with suppress(KeyError):
+            self._poll.unregister(self._exits)
+        os.close(self._exits)
+        os.close(self._status)
+
+    def _create(self, pipes: ChildPipes, start_ranks: Callable[[], object]) -> None:
+        def as_reaper() -> NoReturn:
+            linux.become_subreaper("tenure-reaper")
+            start_ranks()
+            self._exec_waiter("tenure-reaper")
+
+        def as_init() -> NoReturn:
+            os.setsid()
+            linux.set_all_signals(signal.SIG_IGN)  # A job may signal all that it can see.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            self._set_up_mounts()
+            null = os.open(os.devnull, os.O_RDWR)
+            for stream in range(3):
+                os.dup2(null, stream)
+            self._fork(as_reaper, self.reaper)
+            self._exec_waiter("tenure-init")
+
+        writers = *pipes[:2], self._exits_writer
+        self.pipe_names = [f"pipe:[{os.fstat(pipe).st_ino}]" for pipe in writers]
+        try:
+            with _children_in(lambda: linux.call_libc("unshare", _NEW_PIDS)):
+                self.init = self._fork(as_init)
+        finally:
+            os.close(self._exits_writer)
+            os.close(self._status_writer)
+
+    def _set_up_mounts(self) -> None:
+        linux.call_libc("unshare", _NEW_MOUNTS)
+        # The host's later mounts, such as an automounter's, still reach the run.
+        linux.call_libc("mount", None, b"/", None, _RECURSIVE | _SLAVE, None)
+        _mount("proc", "/proc", _NO_DEVICES)
+        _mount("devpts", "/dev/pts", 0, "newinstance,ptmxmode=0666,mode=0620,gid=5")
+        RUN_FILE.parent.mkdir(exist_ok=True)
+        _mount("tmpfs", str(RUN_FILE.parent), _NO_DEVICES, "mode=0755")
+        file = os.open(RUN_FILE, os.O_WRONLY | os.O_CREAT, 0o400)
+        self._give_to_owner(file)
+        linux.write_all(file, json.dumps(self._request.variables).encode())
+        os.close(file)
+        os.chdir("/")
+
+    def _give_to_owner(self, file: int) -> None:
+        if self._request.account is not None:
+            with suppress(CannotStart):  # The rank reports this.
+                account = accounts.account_of(self._request.account)
+                os.fchown(file, account.pw_uid, account.pw_gid)
+
+    def _fork(self, child: Callable[[], NoReturn], pid: int | None = None) -> int:
+        if pid is not None:
+            Path("/proc/sys/kernel/ns_last_pid").write_text(str(pid - 1))
+        if forked := os.fork():
+            return forked
+        try:
+            child()
+        except (OSError, CannotStart) as error:
+            self._report(error=cause_of(error))
+        finally:
+            os._exit(1)
+
+    def _report(self, **status: object) -> None:
+        linux.write_all(self._status_writer, json.dumps(status).encode() + b"\n")
+
+    def _exec_waiter(self, name: str) -> NoReturn:
+        """Restored processes have an earlier run's tag, and are found below those that have ours."""
+        linux.close_all_but([])
+        environment = os.environ | {TAG_VARIABLE: self._request.tag}
+        os.execve(sys.executable, [sys.executable, "-I", "-S", "-c", _WAITER, name], environment)
+
+
+@contextmanager
+def _children_in(enter: Callable[[], object]) -> Iterator[None]:
+    """The children that are forked in this block go in the PID namespace that `enter` chooses."""
+    enter()
+    try:
+        yield
+    finally:
+        _join("/proc/self/ns/pid", _NEW_PIDS)
+
+
+def _join(path: str, kind: int) -> None:
+    file = os.open(path, os.O_RDONLY)
+    try:
+        linux.call_libc("setns", file, kind)
+    finally:
+        os.close(file)
+
+
+def _mount(kind: str, path: str, flags: int, options: str = "") -> None:
+    name, flags = kind.encode(), flags | _NO_SUID | _NO_EXEC
+    linux.call_libc("mount", name, path.encode(), name, flags, options.encode())
+
+
+def _pids_of(pid: int) -> list[int]:
+    """A process's pid in each namespace that it is in, from ours inwards."""
+    line = process_tree.read_proc(pid, "status").partition(b"\nNSpid:")[2].partition(b"\n")[0]
+    return list(map(int, line.split()))
