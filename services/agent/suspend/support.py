@@ -9,6 +9,7 @@ import logging
 import os
 import time
 import uuid
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
@@ -100,17 +101,21 @@ class SuspendSupport:
         variables = request.variables | {RUN_FILE_VARIABLE: str(RUN_FILE)}
         return request._replace(suspend=plan, variables=variables)
 
-    async def run(self, link: ControlLink, host: str) -> None:
-        """Keep looking at the folder, which may be mounted late, and sweep it."""
+    async def run(self, link: ControlLink, hosts: Mapping[str, Callable[[], None]]) -> None:
+        """Sweep the folder, and wake the hosts if its state changes: it may be mounted late."""
         while self.ability.criu:
             await asyncio.sleep(SWEEP_EVERY_SECONDS)
             if self._settings is None:
                 continue
             async with self._lock:
+                before = self._kind, self._folder_fault
                 await self._open_folder(self._settings)
+            if before != (self._kind, self._folder_fault):
+                for wake in hosts.values():
+                    wake()
             if not self._folder_fault:
                 with suppress(OSError, TenureError):  # The next sweep tries again.
-                    await self._sweep(link, host, seconds(self._settings.keep_images))
+                    await self._sweep(link, min(hosts), seconds(self._settings.keep_images))
 
     async def _open_folder(self, settings: SuspendSettings) -> None:
         if not self.ability.criu:

@@ -47,10 +47,14 @@ MAX_IMAGE_MIB = 64 * 1024
 MAX_LINES_SHOWN = 2
 
 # Each program says that it is ready, and exits with 0 once its file of variables names run 2.
-_PLAIN_PROGRAM = """echo ready; until grep -q '"TENURE_RUN": "2"' "$TENURE_RUN_FILE"; do sleep 0.05; done"""
+_PLAIN_PROGRAM = """
+echo ready
+until grep -q '"TENURE_RUN": "2"' "$TENURE_RUN_FILE"; do sleep 0.05; done
+"""
 _GPU_PROGRAM = """
 import ctypes as c, json, os, time
-cuda, context, memory, size = c.CDLL("libcuda.so.1"), c.c_void_p(), c.c_uint64(), c.c_size_t(1 << 20)
+cuda = c.CDLL("libcuda.so.1")
+context, memory, size = c.c_void_p(), c.c_uint64(), c.c_size_t(1 << 20)
 def call(name, *arguments):
     if code := getattr(cuda, name)(*arguments):
         raise SystemExit(f"{name} failed with {code}")

@@ -138,8 +138,10 @@ class Namespace:
             self._poll.unregister(self._exits)
         return codes
 
-    def host_pid(self, pid: int) -> int | None:
-        return next((each for each in self.processes() if _pids_of(each)[1:2] == [pid]), None)
+    def find(self, pid: int) -> process_tree.Process | None:
+        """The process with this pid in the namespace, as the host sees it."""
+        found = (each for each in self.processes() if _pids_of(each)[1:2] == [pid])
+        return next(map(process_tree.inspect, found), None)
 
     def processes(self) -> list[int]:
         """The pids on the host of all that a dump takes, parents first."""
@@ -232,7 +234,7 @@ class Namespace:
         linux.write_all(self._status_writer, json.dumps(status).encode() + b"\n")
 
     def _exec_waiter(self, name: str) -> NoReturn:
-        """Restored processes have an earlier run's tag, and are found below those that have ours."""
+        """Restored processes have an earlier run's tag, so they are found below these."""
         linux.close_all_but([])
         environment = os.environ | {TAG_VARIABLE: self._request.tag}
         os.execve(sys.executable, [sys.executable, "-I", "-S", "-c", _WAITER, name], environment)

@@ -189,7 +189,7 @@ class Suspender:
             self._dumper = namespace.fork_inside(lambda: criu.exec_dump(namespace.reaper))
             while True:
                 is_whole = criu.has_dumped
-                self._pause()  # Once the run is frozen, this takes the last of its output and exits.
+                self._pause()  # This takes the frozen run's last output and exits.
                 check()
                 if not has_room_for_output(criu.image, reserve):
                     raise SuspendFailed("the disk of the agent's state folder is nearly full")
