@@ -16,6 +16,8 @@ from tenure.schemas.jobs import Command, Rendezvous, SuspendedImage
 from tenure.schemas.quiet import Quiet
 from tenure.schemas.units import WHOLE, MiB, Millis, Parts
 
+ImageId = tuple[int, int]  # the job, and the run that was dumped
+
 
 class Order(StrEnum):
     """What an agent is to do with a run."""

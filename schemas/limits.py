@@ -31,3 +31,4 @@ MAX_PLANNED_CHANGES = 1000
 # An ended job and its key stay in memory until either limit is reached. Then only SQL has them.
 ENDED_JOBS_KEPT = 50_000
 ENDED_JOBS_KEPT_FOR = 7 * DAY
+MAX_IMAGES_PER_QUERY = 200

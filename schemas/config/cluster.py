@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.config.health import Health, Usage, health_faults
 from tenure.schemas.config.pools import PoolConfig, pool_faults
-from tenure.schemas.config.suspend import SuspendSettings
+from tenure.schemas.config.suspend import SuspendSettings, suspend_faults
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.limits import MAX_BUDGET_DEPTH, MAX_BUDGETS, MAX_TEXT_LENGTH
 from tenure.schemas.units import (
@@ -165,6 +165,7 @@ def find_config_fault(config: Config) -> str | None:
         health_faults(config.health, config.usage),
         pool_faults(config.pools, {budget.name for budget in config.budgets}),
         _job_faults(config.jobs),
+        suspend_faults(config.suspend),
     )
     return next(faults, None)
 

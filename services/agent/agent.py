@@ -30,6 +30,8 @@ from tenure.services.agent.linux.systemd import Lingering
 from tenure.services.agent.runs.handles import LauncherHandle
 from tenure.services.agent.runs.run import AgentContext
 from tenure.services.agent.state_folder import LAUNCHER_LOG, host_names, lock_state_folder
+from tenure.services.agent.suspend.support import SuspendSupport
+from tenure.services.agent.suspend.trial import Trial
 from tenure.streams.log import Log
 
 
@@ -82,7 +84,8 @@ async def serve(
     io, launcher = IoThreads(), LauncherHandle(folder / LAUNCHER_LOG)
     lingering = Lingering(folder / "lingering")
     is_real, machine = machine is not None, machine or LocalMachine()
-    context = AgentContext(link, io, launcher, accounts, is_real, machine, lingering)
+    suspending = SuspendSupport(folder)
+    context = AgentContext(link, io, launcher, accounts, is_real, machine, lingering, suspending)
     agents = {host.name: HostAgent(accounts.declared_in(host), folder, context) for host in hosts}
     with ExitStack() as stack:
         stack.enter_context(lock_state_folder(folder))
@@ -91,9 +94,16 @@ async def serve(
         stack.callback(launcher.close)
         stack.callback(io.close)  # This runs first: its threads use what the others close.
         await io.run(_open, list(agents.values()), launcher, folder)
+        if hosts:
+            account = "nobody" if accounts.refuses_root else None
+            trial = Trial(folder / "trial", launcher, io, machine, account)
+            suspending.ability = await trial.run(hosts[0])
         with unwrap_task_error():
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(lingering.run())
+                tasks.create_task(
+                    suspending.run(link, {name: a.wake for name, a in agents.items()})
+                )
                 for agent in agents.values():
                     tasks.create_task(agent.run())
                     if api is not None:

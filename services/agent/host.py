@@ -97,6 +97,9 @@ class HostAgent:
         self._heartbeater.set_interval(heartbeat_interval(assignment))
         self._changed.set()
 
+    def wake(self) -> None:
+        self._changed.set()
+
     def folder_of(self, id: r.RunId) -> RunFolder | None:
         """A run's folder, or None unless the run is assigned to this host."""
         assigned = self._assignment.runs if self._assignment else ()
@@ -114,6 +117,7 @@ class HostAgent:
                     await self._reconcile(self._assignment)
 
     async def _reconcile(self, assignment: Assignment) -> None:
+        self.spec = await self._context.suspending.describe(self.spec, assignment)
         if r.is_other_cluster(self._watermark, self.spec.agent, assignment):
             self._may_upload.clear()
         else:

@@ -14,7 +14,7 @@ from urllib.parse import urlencode, urlsplit
 import aiohttp
 import msgspec
 
-from tenure.schemas.assignment import Assignment, Launch
+from tenure.schemas.assignment import Assignment, ImageId, Launch
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.events import AgentReport, HostJoined
 from tenure.schemas.formats import PROTOCOL, PROTOCOL_HEADER, PROTOCOL_MISMATCH_STATUS
@@ -124,6 +124,10 @@ class ApiLink:
     async def launch_details(self, host: str, job: int) -> Launch:
         launch = await self._launch(host, job)
         return msgspec.structs.replace(launch, access=launch.access | self._run_variables)
+
+    async def wanted_images(self, host: str, images: list[ImageId]) -> list[ImageId]:
+        query = urlencode({"image": [f"{job}.{run}" for job, run in images]}, doseq=True)
+        return await self._get(f"agent/{host}/images?{query}", list[ImageId])
 
     async def upload_output(self, job: int, upload: OutputUpload) -> None:
         await self._call("POST", f"agent/{upload.host}/jobs/{job}/output", upload)

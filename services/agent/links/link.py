@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol
 
-from tenure.schemas.assignment import Assignment, Launch
+from tenure.schemas.assignment import Assignment, ImageId, Launch
 from tenure.schemas.errors import TenureError, Unavailable, first_error
 from tenure.schemas.events import AgentReport, HostJoined
 from tenure.schemas.http.output import OutputUpload
@@ -42,6 +42,9 @@ class ControlLink(Protocol):
     async def sample(self, sample: UsageSampled) -> None: ...
 
     async def launch_details(self, host: str, job: int) -> Launch: ...
+
+    async def wanted_images(self, host: str, images: list[ImageId]) -> list[ImageId]:
+        """Those of the images that a job may yet restore, as of the journal's end."""
 
     async def upload_output(self, job: int, upload: OutputUpload) -> None: ...
 

@@ -12,7 +12,7 @@ from contextlib import aclosing
 from functools import partial
 
 from tenure.projections.state.assignment import Assignments
-from tenure.schemas.assignment import Assignment, Launch
+from tenure.schemas.assignment import Assignment, ImageId, Launch
 from tenure.schemas.avro.codec import DECISIONS, USAGE_EVENTS, Undecodable, UnknownSchema
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined
@@ -101,6 +101,9 @@ class LogLink:
 
     async def launch_details(self, host: str, job: int) -> Launch:
         return await self._api.launch_details(host, job)
+
+    async def wanted_images(self, host: str, images: list[ImageId]) -> list[ImageId]:
+        return await self._api.wanted_images(host, images)
 
     async def upload_output(self, job: int, upload: OutputUpload) -> None:
         await self._api.upload_output(job, upload)

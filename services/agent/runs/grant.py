@@ -135,7 +135,7 @@ def _device_paths(
     return {*(gpu.path for gpu in gpus), *of_slices, *(device.path for device in devices)} - {""}
 
 
-def _filters_gpus(machine: LocalMachine) -> bool:
+def filters_gpus(machine: LocalMachine) -> bool:
     """The device filter covers all GPUs or none, since it changes how a run numbers them."""
     found = machine.accelerators
     can_filter = machine.cgroups is not None and machine.cgroups.filters_devices
@@ -147,7 +147,7 @@ def _denied_devices(
 ) -> tuple[DeviceNumber, ...]:
     if machine.cgroups is None or not machine.cgroups.filters_devices:
         return ()
-    found = machine.accelerators if _filters_gpus(machine) else Accelerators()
+    found = machine.accelerators if filters_gpus(machine) else Accelerators()
     all_paths = _device_paths((*found.gpus, *found.mig_gpus), found.slices, spec.devices)
     denied = set(map(device_number, all_paths)) - set(map(device_number, own_paths))
     return tuple(sorted(filter(None, denied)))
@@ -159,7 +159,7 @@ def _gpu_names(
     """Names GPUs by index wherever that is safe, since some frameworks cannot parse a UUID."""
     if len(uuids) > len(indices):  # A MIG slice has no index.
         return uuids
-    if _filters_gpus(machine):  # The run sees only its own GPUs, and numbers those from 0.
+    if filters_gpus(machine):  # The run sees only its own GPUs, and numbers those from 0.
         return range(len(indices))
     return indices if machine.accelerators.indices_match else uuids
 

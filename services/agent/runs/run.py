@@ -12,7 +12,7 @@ from itertools import islice
 from tenure.schemas.assignment import AssignedRun, Launch
 from tenure.schemas.events import RunExited
 from tenure.schemas.hosts import HostSpec
-from tenure.schemas.jobs import Ending
+from tenure.schemas.jobs import Ending, SuspendedImage
 from tenure.schemas.system.retry import backoff, retry
 from tenure.schemas.units import seconds
 from tenure.services.agent.account_mode import AccountMode
@@ -32,6 +32,8 @@ from tenure.services.agent.supervisor.control import Control, Lease
 from tenure.services.agent.supervisor.fence import Fence
 from tenure.services.agent.supervisor.linux import boot_seconds
 from tenure.services.agent.supervisor.run_folder import RunFolder, RunRecord
+from tenure.services.agent.supervisor.suspend.plan import SuspendResult
+from tenure.services.agent.suspend.support import SuspendSupport
 
 LAUNCH_DETAILS_RETRIES = 20  # These give an API that is behind the journal about half a minute.
 OUTPUT_WAIT_SECONDS = 1.0  # An exit waits this long for the last of its output to be uploaded.
@@ -50,6 +52,7 @@ class AgentContext:
     is_real: bool = False  # The one host is this machine, and not a pretend one.
     machine: LocalMachine = field(default_factory=LocalMachine)
     lingering: Lingering | None = None
+    suspending: SuspendSupport = field(default_factory=SuspendSupport)
     process_scanner: ProcessScanner = field(default_factory=ProcessScanner)
     uploads: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, UPLOADS_AT_ONCE))
 
@@ -87,6 +90,8 @@ class LocalRun:
         self._ended = asyncio.Event()
         self._is_uploading = False
         self._exit: RunExited | None = None
+        self._may_suspend = False
+        self._suspension = SuspendResult()
 
     @property
     def is_alive(self) -> bool:
@@ -122,6 +127,7 @@ class LocalRun:
         if (record := self.supervisor.adopt()) is None:
             return False
         self.grant = Grant.load(self.supervisor.folder.grant, record.gpus)
+        self._may_suspend = self.supervisor.folder.suspension.exists() or not record.ending
         self.fencing.adopt(Fence.load(self.supervisor.folder.fence))
         return True
 
@@ -158,6 +164,9 @@ class LocalRun:
             record = record or await self.supervisor.wait()
             if self.grant.cgroup:
                 await self._context.io.run(remove_cgroup, self.grant.cgroup)
+            if self._may_suspend:
+                read = self.supervisor.folder.read_suspension
+                self._suspension = await self._context.io.run(read)
             self._ended.set()
             if record.is_silent and not self._may_count_as_lost(record):
                 uploading.cancel()
@@ -172,15 +181,21 @@ class LocalRun:
 
     def _set_exit(self, record: RunRecord) -> None:
         ending = Ending(record.ending or Ending.VANISHED)
+        suspension, image = self._suspension, None
+        if suspension.digest and ending is Ending.STOPPED:
+            digest, kind = suspension.digest, suspension.host_kind
+            image = SuspendedImage(self._id.run, digest, kind, suspension.size_mib)
         self._exit = RunExited(
             *self._id,
             self._host,
             ending,
             record.exit_code,
-            record.detail,
+            "; ".join(filter(None, (record.detail, suspension.fault))),
             output_held_by=self._agent if self._is_uploading else "",
             out_of_memory=record.out_of_memory,
             stalled=record.stalled,
+            was_restored=suspension.was_restored,
+            image=image,
             used_timer=record.used_timer,
             wrote_nothing=record.wrote_nothing,
         )
@@ -248,6 +263,8 @@ class LocalRun:
         if run.lease_term:
             request = request._replace(lease_since=self._lease_since)
         request = request._replace(limits=apply_limits(self.grant, self._context.machine))
+        request = self._context.suspending.add_to(request, run, details, self.grant)
+        self._may_suspend = request.suspend is not None
         self.supervisor.launch(self._context.launcher, record, self.fencing.add_to(request))
         self.grant.save(folder.grant)
         if self.fencing.fence:

@@ -77,6 +77,7 @@ class StopSchedule:
         self.limit_passed = ""  # describes the limit for which the run is killed
         self.is_out_of_memory = False
         self.is_shutting_down = False
+        self._is_told_to_stop = False
         self.is_gang_hung = False
         self._control = control
         self._signals = SignalPipe(signal.SIGCHLD, signal.SIGTERM)
@@ -96,6 +97,12 @@ class StopSchedule:
     @property
     def is_time_to_stop(self) -> bool:
         return boot_seconds() >= self.signal_at
+
+    @property
+    def is_only_preempted(self) -> bool:
+        """Whether nothing but a preemption ends the run, so that its job will have another."""
+        is_cut_short = self._is_told_to_stop or self.abort_reason or self.kill_at < math.inf
+        return self.is_time_to_stop and not is_cut_short
 
     def update(self, has_exited: bool = False) -> None:
         """Read what has arrived, without blocking. A run that `has_exited` keeps its own ending."""
@@ -168,5 +175,6 @@ class StopSchedule:
             return
         due = self.protected_until if order is Control.PREEMPT else 0
         self.signal_at = min(self.signal_at, due)
+        self._is_told_to_stop |= order is not Control.PREEMPT
         if order is Control.KILL:
             self.abort("its agent had it killed")

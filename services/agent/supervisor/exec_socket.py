@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from tenure.services.agent.supervisor.process_tree import Process, all_processes
 from tenure.services.agent.supervisor.run_folder import RunFolder, RunRequest
+from tenure.services.agent.supervisor.suspend.namespace import Namespace
 
 HELPER_MODULE = "tenure.services.agent.supervision.entering.usher"
 # A helper takes the second process name if its command is a *task*: one that gets the run's stop
@@ -34,10 +35,12 @@ class ExecSocket:
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def accept(self, main_pids: Collection[int]) -> None:
-        """Fork a helper for one connection, if any is waiting."""
+    def accept(self, main_pids: Collection[int], namespace: Namespace | None) -> None:
+        """Fork a helper for one connection, if any is waiting. It joins the run's namespaces."""
         with suppress(OSError), self._socket.accept()[0] as connection:
-            if not os.fork():
+            if namespace:
+                namespace.fork_inside(lambda: self._become_helper(connection, main_pids))
+            elif not os.fork():
                 self._become_helper(connection, main_pids)
 
     def close(self, poll: "select.poll") -> None:

@@ -51,6 +51,12 @@ class RunLimits(NamedTuple):
         if self.node is not None:
             _prefer_memory_of(self.node)
 
+    def set_memory_allowance(self, extra_mib: int) -> None:
+        """Let the run's cgroup hold this much more than its limit. 0 takes that back."""
+        if self.cgroup and self.memory_mib and not self.watch_memory:
+            with suppress(OSError):
+                Path(self.cgroup, "memory.max").write_text(f"{self.memory_mib + extra_mib}M")
+
     def describe_oom_kill(self) -> str:
         """Why the kernel killed the run for lack of memory, or "" if it did not."""
         try:
@@ -120,6 +126,11 @@ class MemoryWatchdog:
     def _pause(self, used_mib: int) -> float:
         safe = (self._limit_mib - used_mib) / FASTEST_GROWTH_MIB_PER_SECOND
         return min(max(safe, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS)
+
+
+def memory_of(pids: Iterable[int]) -> int:
+    """In MiB. A page that several of them share counts once."""
+    return sum(map(_proportional_kib, pids)) // 1024
 
 
 def _proportional_kib(pid: int) -> int:

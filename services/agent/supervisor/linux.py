@@ -41,6 +41,13 @@ def system_call(name: str, *arguments: "int | bytes | ctypes.Array[ctypes.c_char
     return result
 
 
+def call_libc(name: str, *arguments: int | bytes | None) -> None:
+    """Call a function of the C library that returns 0 unless it fails."""
+    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
+    if getattr(_libc, name)(*words):
+        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+
+
 def boot_seconds() -> float:
     """A clock that nobody can set, and that goes on while the machine is suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -168,12 +168,14 @@ class OutputCapture:
         for kind, data in reversed(read):
             self._output.write(kind, data)
 
+    def note(self, text: str) -> None:
+        self._output.write(OutputKind.STDERR, f"\n[tenure: {text}]\n".encode())
+
     def finish(self, killed_for: str, was_tee_killed: bool) -> None:
         """Call it once no process of the run is left. The output says why it was killed, if so."""
         self.copy()
         if killed_for:
-            note = f"\n[tenure: the run was killed: {killed_for}.]\n"
-            self._output.write(OutputKind.STDERR, note.encode())
+            self.note(f"the run was killed: {killed_for}.")
         self._output.close(TEE_KILLED if was_tee_killed else "")
 
     def close(self) -> None:

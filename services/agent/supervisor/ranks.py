@@ -11,13 +11,17 @@ from tenure.services.agent.supervisor.process_tree import Process
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunRequest
 from tenure.services.agent.supervisor.scripts import IsCancelled
 from tenure.services.agent.supervisor.start_errors import StartBlame, StartFailure
+from tenure.services.agent.supervisor.suspend.namespace import Namespace
+from tenure.services.agent.supervisor.suspend.suspender import Suspender
 
 
 class Ranks:
-    def __init__(self, request: RunRequest) -> None:
+    def __init__(self, request: RunRequest, suspender: Suspender | None) -> None:
+        self.namespace: Namespace | None = None  # If the run has one, `pids` are those in there.
         self.tee_pid: int | None = None  # None unless the output tee is running
         self.tee_exit_code = 0
         self._request = request
+        self._suspender = suspender
         self._running: dict[int, int] = {}  # ranks, by pid
         self._exit_codes: list[int] = []  # in the order of their exits
         self._first_failed_rank: int | None = None
@@ -48,17 +52,16 @@ class Ranks:
                 self.tee_pid, output, errors = output_tee.start(self._request, capture)
                 pipes = ChildPipes(output, errors, failures)
                 writers.update(pipes)
-                for rank in range(len(self._request.ranks)):
-                    self._running[self._start_one(rank, pipes, is_cancelled)] = rank
+                self._start_all(pipes, is_cancelled)
         finally:
             for writer in writers:
                 os.close(writer)
 
     def record_exits(self, exit_codes: Mapping[int, int]) -> None:
-        for pid, code in exit_codes.items():
-            if pid == self.tee_pid:
-                self.tee_pid, self.tee_exit_code = None, code
-            elif (rank := self._running.pop(pid, None)) is not None:
+        if self.tee_pid is not None and self.tee_pid in exit_codes:
+            self.tee_pid, self.tee_exit_code = None, exit_codes[self.tee_pid]
+        for pid, code in (self.namespace.exit_codes() if self.namespace else exit_codes).items():
+            if (rank := self._running.pop(pid, None)) is not None:
                 if code and self._first_failed_rank is None:
                     self._first_failed_rank = rank
                 self._exit_codes.append(code)
@@ -98,6 +101,13 @@ class Ranks:
         if self._failures is not None:
             os.close(self._failures)
 
+    def _start_all(self, pipes: ChildPipes, is_cancelled: IsCancelled) -> None:
+        if self._suspender and (namespace := self._suspender.start(pipes)):
+            self.namespace, self._running = namespace, dict(namespace.ranks)
+            return
+        for rank in range(len(self._request.ranks)):
+            self._running[self._start_one(rank, pipes, is_cancelled)] = rank
+
     def _start_one(self, rank: int, pipes: ChildPipes, is_cancelled: IsCancelled) -> int:
         """If a spawn fails, a fork tries again, because that can report what is wrong."""
         if main_process.can_spawn(self._request):
@@ -112,6 +122,8 @@ class Ranks:
 
     def _command_of(self, pid: int) -> Process | None:
         """Until a container has started, the runtime's own command takes the place of the job's."""
+        if self.namespace:
+            return self.namespace.find(pid)
         inside = None
         if container := self._request.container:
             name = container.name_of(self._running[pid])

@@ -10,6 +10,8 @@
     aftermath  the cleanup scripts that must run after it has ended
     grant      the run's part of the host, for an agent that adopts it
     fence      where its fence markers are, for an agent that adopts it
+    suspend    a slot with whether it was restored, and the digest of its dump
+    criu       CRIU's files, during a dump or a restore
 
 A *slot* is a file of one disk sector that holds a JSON object and is rewritten in place. A sector
 is written whole or not at all, and a rewrite needs no free space.
@@ -34,6 +36,7 @@ from tenure.services.agent.supervisor.control import Lease
 from tenure.services.agent.supervisor.fence import Fence
 from tenure.services.agent.supervisor.limits import RunLimits
 from tenure.services.agent.supervisor.scripts import Script
+from tenure.services.agent.supervisor.suspend.plan import SuspendPlan, SuspendResult
 
 TAG_VARIABLE = "TENURE_RUN_TAG"  # Every process of a run has the run's random tag in it.
 SLOT_BYTES = 512
@@ -78,6 +81,7 @@ class RunRequest(NamedTuple):
     quiet_seconds: float = 0  # No shorter pause in its progress is unusual.
     is_gang: bool = False
     py_spy: str = ""  # its path, if the run may need it and the host has it
+    suspend: SuspendPlan | None = None
 
     @classmethod
     def from_json(cls, data: bytes | str) -> "RunRequest":
@@ -87,6 +91,7 @@ class RunRequest(NamedTuple):
             after=[Script(*fields) for fields in flat.after],
             fence=flat.fence and Fence(*flat.fence),
             limits=RunLimits(*flat.limits),
+            suspend=flat.suspend and SuspendPlan(*flat.suspend),
             container=flat.container and ContainerSpec(*flat.container),
         )
 
@@ -145,6 +150,8 @@ class RunFolder:
     silence = _file("silence")
     shipped = _file("shipped")
     cleanup = _file("aftermath")
+    suspension = _file("suspend")
+    criu = _file("criu")
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -163,6 +170,12 @@ class RunFolder:
             return RunRecord(**read_slot(self.record) or {})
         except (ValueError, TypeError):
             return RunRecord(started=True)  # It may have started, so it must not start again.
+
+    def read_suspension(self) -> SuspendResult:
+        try:
+            return SuspendResult(**read_slot(self.suspension) or {})
+        except (OSError, ValueError, TypeError):
+            return SuspendResult()
 
     def write(self, record: RunRecord, *, durable: bool) -> None:
         while record.detail and len(json.dumps(record._asdict())) > SLOT_BYTES:

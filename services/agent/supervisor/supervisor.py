@@ -38,12 +38,14 @@ from tenure.services.agent.supervisor.run_folder import (
 )
 from tenure.services.agent.supervisor.saving import SavingEvidence
 from tenure.services.agent.supervisor.start_errors import StartBlame
+from tenure.services.agent.supervisor.suspend.suspender import Suspender
 
 START_UP_SECONDS = 0.1  # The time to load the program is not counted in its minimum runtime.
 LINGER_SECONDS = 0.5  # A process that outlives the main one, such as `tee`, has this long to end.
 TEE_SECONDS = 30.0  # The last of the output has this long to reach an --output file on a slow disk.
 KILL_ROUND_SECONDS = 0.1
 LONGEST_WAIT_SECONDS = 2.0
+PAUSE_SECONDS = 0.01
 
 # After an exit, a supervisor waits to see whether the host is shutting down. The wait is a fraction
 # of the run's length, so that short runs lose no speed to it.
@@ -98,7 +100,6 @@ class Supervisor:
     def __init__(self, request: RunRequest, control: int, output: OutputFile) -> None:
         self._request = request
         self._stop = StopSchedule(control, request.lease, request.contact_until)
-        self._ranks = Ranks(request)
         self._watchdog = MemoryWatchdog(request.limits)
         self._fence = FenceWatcher(
             request.fence, request.host, lambda: self._stop.contact_until, self._processes
@@ -108,6 +109,10 @@ class Supervisor:
         self._exec_socket = ExecSocket(request)
         self._poll = select.poll()
         self._capture = OutputCapture(output, self._poll)
+        self._suspender = request.suspend and Suspender(
+            request, request.suspend, self._stop, self._poll, self._pause, self._capture.note
+        )
+        self._ranks = Ranks(request, self._suspender)
         for source in (*self._stop.sources, self._exec_socket):
             self._poll.register(source, select.POLLIN)
         warn_after = request.warn_after_seconds
@@ -121,6 +126,8 @@ class Supervisor:
         """Return the record with the run's ending, once none of its processes is left."""
         stop = self._stop
         failure = self._prepare_host()
+        if self._suspender and not failure:
+            self._suspender.fetch_image()
         while self._fence.must_pause and not stop.is_time_to_stop:
             self._wait(until=boot_seconds() + LINGER_SECONDS)
         is_withdrawn = stop.is_time_to_stop
@@ -163,6 +170,8 @@ class Supervisor:
     def close(self) -> None:
         self._stop.close()
         self._ranks.close()
+        if self._suspender:
+            self._suspender.close()
         self._capture.close()
 
     def _prepare_host(self) -> str:
@@ -209,6 +218,8 @@ class Supervisor:
         was_stopped = self._ranks.exit_code is None
         if was_stopped:
             self._saving.look_before_stop()
+            if self._suspend():
+                return True
         if (was_stopped or self._ranks.any_running) and boot_seconds() < self._stop.kill_at:
             self._stop_with_grace()
         return was_stopped
@@ -223,6 +234,15 @@ class Supervisor:
         )
         self._has_stalled = not self._stop.limit_passed
         self._stop.kill_for_limit(reason, has_exited=False)
+
+    def _suspend(self) -> bool:
+        """Returns whether the run was dumped, and so needs no stop signal."""
+        suspender = self._suspender
+        if suspender is None or not self._stop.is_only_preempted:
+            return False
+        if self._saving.used_timer and not suspender.plan.always:
+            return False
+        return suspender.dump()
 
     def _stop_with_grace(self) -> None:
         stop = self._stop
@@ -244,6 +264,8 @@ class Supervisor:
         code, abort_reason = self._ranks.exit_code, self._stop.abort_reason
         if is_shutdown or (abort_reason and (was_stopped or code)):
             return record._replace(ending="vanished", detail=abort_reason or SHUTTING_DOWN)
+        if self._suspender and self._suspender.is_suspended:
+            return record._replace(ending="stopped")  # It has not exited, so it has no exit code.
         ending = "stopped" if was_stopped else "warned" if self._was_warned else "exited"
         if (ending, code) == ("exited", 0) and self._ranks.tee_exit_code:
             code, detail = FILE_INCOMPLETE_CODE, FILE_INCOMPLETE
@@ -278,11 +300,22 @@ class Supervisor:
         self._poll.poll(1000 * max(0, min(until - boot_seconds(), LONGEST_WAIT_SECONDS)))
         self._capture.copy()
         has_exited = self._ranks.exit_code is not None
-        self._exec_socket.accept(self._ranks.pids)
+        self._exec_socket.accept(self._ranks.pids, self._ranks.namespace)
         self._stop.update(has_exited)
         if excess := self._watchdog.check():
             self._stop.kill_for_limit(excess, has_exited, out_of_memory=True)
         self._reap()
+        self._watch_fence()
+
+    def _pause(self) -> None:
+        """A short turn during a dump or a restore. Nothing enters the run, or measures it."""
+        self._stop.wait(until=boot_seconds() + PAUSE_SECONDS)
+        self._capture.copy()
+        self._stop.update()
+        self._reap()
+        self._watch_fence()
+
+    def _watch_fence(self) -> None:
         self._fence.start_if_due()
         if self._fence.is_replaced and self._stop.abort_reason != REPLACED:
             self._stop.abort(REPLACED)
@@ -292,6 +325,8 @@ class Supervisor:
             lambda pid: self._saving.count_reaped(is_of_run=pid != self._ranks.tee_pid)
         )
         self._ranks.record_exits(exit_codes)
+        if self._suspender:
+            self._suspender.record_exits(exit_codes)
 
     def _is_cancelled(self) -> bool:
         self._stop.update()

@@ -6,13 +6,14 @@ HTTP: its `InProcessLink` (services/runtime/local_agent.py) calls `assignment_af
 `launch_details` directly.
 """
 
+import re
 from itertools import chain
 
 from litestar import get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
-from tenure.schemas.assignment import Assignment, Launch
+from tenure.schemas.assignment import Assignment, ImageId, Launch
 from tenure.schemas.config.health import MAX_COMMANDS
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunQuiet, RunReport
@@ -20,7 +21,12 @@ from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.http.exec import RUN_TOKEN
 from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, OutputUpload
 from tenure.schemas.http.protocol import NotFound
-from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_EVENTS_PER_STEP, MAX_GPUS_PER_HOST
+from tenure.schemas.limits import (
+    MAX_CPUS_PER_HOST,
+    MAX_EVENTS_PER_STEP,
+    MAX_GPUS_PER_HOST,
+    MAX_IMAGES_PER_QUERY,
+)
 from tenure.schemas.options.kinds import LARGEST
 from tenure.schemas.quiet import Quiet
 from tenure.schemas.units import seconds_or_none
@@ -139,6 +145,30 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
         min_free_disk_mib=backend.cluster.config.health.min_free_disk_mib,
         quiet_after=backend.cluster.config.policy.quiet_after,
     )
+
+
+@get("/agent/{host:str}/images", action=Action.BE_AGENT)
+async def get_wanted_images(
+    request: ApiRequest, host: FromPath[str], image: FromQuery[list[str]]
+) -> list[ImageId]:
+    """Get those of the images, each named JOB.RUN, that a job may yet restore.
+
+    The agent deletes the others.
+    """
+    named = [re.fullmatch(r"([0-9]{1,18})\.([0-9]{1,9})", each) for each in image]
+    if len(named) > MAX_IMAGES_PER_QUERY or not all(named):
+        raise BadInput(f"`image` is wrong. Give at most {MAX_IMAGES_PER_QUERY}, each like 12.1.")
+    await request.backend.follower.sync()
+
+    def is_wanted(id: int, run: int) -> bool:
+        if (job := request.backend.cluster.live.get(id)) is None:
+            return False
+        images = job.image, job.run and job.run.image
+        is_being_dumped = job.run is not None and job.run.number == run
+        return is_being_dumped or any(each and each.run == run for each in images)
+
+    ids = [(int(each[1]), int(each[2])) for each in named if each]
+    return [id for id in ids if is_wanted(*id)]
 
 
 @post("/agent/{host:str}/jobs/{id:int}/output", action=Action.BE_AGENT, status_code=204)
