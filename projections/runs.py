@@ -14,6 +14,7 @@ from tenure.schemas.causes import FailedAfterRestore
 from tenure.schemas.decisions import (
     Decision,
     EndRun,
+    Extend,
     Leave,
     LoseHost,
     LoseRun,
@@ -58,13 +59,17 @@ class OpenRuns:
         }
 
     def fold(self, step: Step) -> list[RunSummary]:
-        """The new summary of each run that the step starts, tells to stop, or ends."""
+        """The new summary of each run that the step starts, extends, tells to stop, or ends."""
         changed, now = [], step.time
         for decision in step.decisions():
             match decision:
                 case Place(job, run, members, min_runtime, image=image):
                     until = now + min_runtime
                     summary = RunSummary(job, run, members, now, until, restored=image is not None)
+                    self.by_job[job] = summary
+                case Extend(job, _, min_runtime):
+                    summary = self.by_job[job]
+                    summary = replace(summary, protected_until=summary.start + min_runtime)
                     self.by_job[job] = summary
                 case Preempt(job) | Stop(job):
                     summary = self.by_job[job]

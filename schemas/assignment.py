@@ -57,6 +57,8 @@ class AssignedRun(Frozen, frozen=True):
     quiet: Quiet = Quiet()  # this host's report, as the scheduler has it
     stalled_on: tuple[str, ...] = ()  # the hosts of the gang that have reported a stall
     left: tuple[str, ...] = ()  # the hosts of the gang on which it has ended
+    is_extended: bool = False  # If so, `extended_limit` replaces the time limit of its `Launch`.
+    extended_limit: Millis | None = None
 
 
 class LostRun(Frozen, frozen=True):

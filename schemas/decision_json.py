@@ -15,7 +15,7 @@ from tenure.schemas.units import SECOND, amount_of, parts_of, seconds
 TIMED_FIELDS = DURATION_FIELDS | {
     *("time", "start", "start_by", "since", "until", "empty_by"),
     *("lease_term", "notice", "fence_delay", "duration", "waited", "late_by", "reserved_for"),
-    *("work_lost", "spared_for", "silent_for", "longest_pause"),
+    *("work_lost", "spared_for", "silent_for", "longest_pause", "asked_min_runtime"),
     *(o.path.split(".")[-1] for o in OPTIONS.values() if o.path and isinstance(o.kind, Seconds)),
 }
 

@@ -50,7 +50,10 @@ class RequeueRequested(Tagged, frozen=True):
 
 
 class ChangeRequested(Tagged, frozen=True):
-    """Someone changes a waiting job. It keeps its owner, command, key and dependencies."""
+    """Someone changes a job. It keeps its owner, command, key and dependencies.
+
+    A running job can only have its minimum runtime and its time limit lengthened.
+    """
 
     job: int
     request: JobRequest

@@ -89,6 +89,11 @@ class Assignments:
                 for rank, host in enumerate(hosts):
                     runs = *self.of(host).runs, _assigned_run(decision, hosts, rank)
                     self._set(host, runs=tuple(sorted(runs, key=lambda run: run.job)))
+            case d.Extend(min_runtime=min_runtime, time_limit=limit):
+                for host in self._hosts_of_job.get(job, ()):
+                    self._set_run(
+                        host, job, is_extended=True, min_runtime=min_runtime, extended_limit=limit
+                    )
             case d.Preempt() | d.Stop():
                 for host in self._hosts_of_job.get(job, ()):
                     self._set_run(host, job, order=order_of(decision))

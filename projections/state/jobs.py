@@ -43,6 +43,7 @@ class Run(msgspec.Struct, gc=False):
     idle_on: tuple[str, ...] = ()
     demoted: bool = False
     blamed: bool = False
+    is_extended: bool = False
     dump_time: Millis = 0  # These three are as in `Place`.
     always_suspends: bool = False
     image: SuspendedImage | None = None

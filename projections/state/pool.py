@@ -172,7 +172,7 @@ class Pool:
         self.update_run(job)
 
     def update_run(self, job: Job) -> None:
-        """Call it when a run has become idle, been demoted, or been told to stop."""
+        """Call it when a run has become idle, been demoted or extended, or been told to stop."""
         run = job.running
         self.idle.pop(job.id, None)
         if run.idle_on and run.notice is None and run.is_idle:

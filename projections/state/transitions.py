@@ -140,6 +140,18 @@ def _place(cluster: Cluster, place: d.Place) -> None:
     cluster.charge(job, job.parts)
 
 
+def _extend(cluster: Cluster, extend: d.Extend) -> None:
+    job = cluster.jobs[extend.job]
+    run, asked = job.running, extend.asked_min_runtime
+    clear_timer(cluster, job)
+    job.first_request = job.first_request or (job.request if job.key else None)
+    job.request = replace(job.request, min_runtime=asked, time_limit=extend.time_limit)
+    job.min_runtime, run.protected_until = extend.min_runtime, run.start + extend.min_runtime
+    run.is_extended = True
+    set_timer(cluster, job)
+    cluster.pool_of(job).update_run(job)
+
+
 def _preempt(cluster: Cluster, preempt: d.Preempt) -> None:
     _give_notice(cluster, _job_of(cluster, preempt), Order.PREEMPT, Outcome.PREEMPTED)
 
@@ -289,6 +301,7 @@ _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
     d.Reserve: _reserve,
     d.Unreserve: _unreserve,
     d.Place: _place,
+    d.Extend: _extend,
     d.Preempt: _preempt,
     d.Stop: _stop,
     d.Leave: _leave,

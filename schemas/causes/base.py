@@ -43,6 +43,7 @@ class RequestKind(StrEnum):
     REQUEUED = "requeued"
     CHANGED = "changed"
     ENLARGED = "enlarged"
+    EXTENDED = "extended"
     DRAINED = "drained"
     UNDRAINED = "undrained"
     REMOVED = "removed"

@@ -13,13 +13,20 @@ AWAITED_VERBS = {Awaited.OK: "succeed", Awaited.ANY: "end", Awaited.NOT_OK: "fai
 
 
 class Admitted(DecisionCause, frozen=True):
-    """With a `time_limit`, its minimum runtime was longer than that and has been cut to it."""
+    """With a `time_limit`, its minimum runtime was longer than that and has been cut to it.
+
+    `capped_by` is a budget whose cap leaves too little to protect the job up to its time limit.
+    """
 
     is_held: bool = False
     time_limit: Millis | None = None
+    capped_by: str = ""
 
     def __str__(self) -> str:
         words = "held by its owner" if self.is_held else "admitted"
+        if self.capped_by:
+            cap = f"{self.capped_by}'s cap"
+            return f"{words}, but {cap} leaves too little to protect it up to its time limit"
         if self.time_limit is None:
             return words
         limit = format_duration(self.time_limit)

@@ -31,6 +31,20 @@ class Place(Explained, frozen=True):
     image: SuspendedImage | None = None  # to restore, in place of starting the command
 
 
+class Extend(Explained, frozen=True):
+    """A running job gets a longer minimum runtime or time limit, and its later runs keep both.
+
+    Both count from the run's start. `asked_min_runtime` is null if the owner has named none.
+    """
+
+    job: int
+    run: int
+    min_runtime: Millis
+    time_limit: Millis | None
+    why: c.Requested | c.Text
+    asked_min_runtime: Millis | None = None
+
+
 class Preempt(Explained, frozen=True):
     """An unprotected run is told to stop. `for_job` is the preemptor, if there is one."""
 
@@ -124,4 +138,4 @@ class Blame(Explained, frozen=True):
     why: c.HostFellSick | c.Text
 
 
-AboutRun = Place | Preempt | Stop | Leave | EndRun | NoteIdle | NoteQuiet | Demote | Blame
+AboutRun = Place | Extend | Preempt | Stop | Leave | EndRun | NoteIdle | NoteQuiet | Demote | Blame

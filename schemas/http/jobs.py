@@ -116,11 +116,17 @@ class JobView(JobSummary, frozen=True, kw_only=True):
 
 
 class Changed(Frozen, frozen=True):
-    """A job after a change, and whether it, or any task of an array, lost its age or promise."""
+    """A job after a change, and whether it, or any task of an array, lost its age or promise.
+
+    `extended` counts the runs that were lengthened. `refusals` says why, for each running task of
+    an array that stays as it was.
+    """
 
     job: JobView
     lost_age: bool
     lost_promise: bool
+    extended: int = 0
+    refusals: tuple[str, ...] = ()
 
 
 class BatchResult(Frozen, frozen=True):

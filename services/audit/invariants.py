@@ -38,7 +38,9 @@ class _TrackedJob:
     waits_for_jobs: bool
     runs: int = 0
     members: tuple[Member, ...] = ()  # empty unless it runs
+    start: Millis = 0
     protected_until: Millis = 0
+    is_stopping: bool = False
     left: tuple[str, ...] = ()
     image: SuspendedImage | None = None  # that its next run may restore
 
@@ -162,6 +164,8 @@ class Invariants:
                 self._promises[decision.job] = decision.start_by
             case d.Place():
                 self._place(decision)
+            case d.Extend():
+                self._extend(decision)
             case d.Preempt() | d.Stop():
                 self._give_notice(decision)
             case d.Leave():
@@ -229,6 +233,7 @@ class Invariants:
         for member in place.members:
             self._book(place.job, member)
         job.runs, job.members, job.left = place.run, place.members, ()
+        job.start, job.is_stopping = self._now, False
         job.protected_until = self._now + max(job.min_runtime, place.min_runtime)
         self._promises.pop(place.job, None)
 
@@ -261,8 +266,19 @@ class Invariants:
         stopping = (job for job in self._jobs.values() if job.members and host in job.left)
         return host in self._changed and any(stopping)
 
+    def _extend(self, extend: d.Extend) -> None:
+        job = self._running(extend)
+        if job.is_stopping:
+            raise self._broken(f"job {extend.job} is extended after it was told to stop")
+        if extend.min_runtime < job.min_runtime:
+            raise self._broken(f"job {extend.job} has its minimum runtime cut while it runs")
+        if extend.min_runtime and not job.min_runtime:
+            raise self._broken(f"job {extend.job} gains protection in an unallocated run")
+        job.min_runtime, job.protected_until = extend.min_runtime, job.start + extend.min_runtime
+
     def _give_notice(self, notice: d.Preempt | d.Stop) -> None:
         job = self._running(notice)
+        job.is_stopping = True
         if any((member.host, Cause.RECLAIM) in self._drains for member in job.members):
             job.protected_until = min(job.protected_until, self._now)  # A reclaim ends protection.
         if isinstance(notice, d.Preempt) or notice.outcome is Outcome.PREEMPTED:

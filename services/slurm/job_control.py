@@ -80,7 +80,10 @@ def _update(words: list[str]) -> None:
         changes = submission.identity_keywords(given, partitions)
         if "time" in given:
             changes |= _time_limit_keywords(given["time"], reference, partitions)
-        if client.change(reference, **changes).lost_age:
+        changed = client.change(reference, **changes)
+        for refusal in changed.refusals:
+            warn(refusal)
+        if changed.lost_age:
             warn(f"job {reference} asks for more now, so its wait starts again.")
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from tenure.projections.state.jobs import Job
 from tenure.schemas import events as e
-from tenure.schemas.decisions import Amend, Reserve, Unreserve
+from tenure.schemas.decisions import Amend, Extend, Reserve, Unreserve
 from tenure.schemas.http.job_options import Terms
 from tenure.schemas.http.jobs import Changed, JobView
 from tenure.schemas.http.protocol import Conflict, NotFound
@@ -48,7 +48,7 @@ async def cancel_job(request: ApiRequest, id: FromPath[str]) -> JobView:
 async def hold_job(request: ApiRequest, id: FromPath[str]) -> JobView:
     """Keep a waiting job out of the queue. It loses its age and any promised start."""
     selection, by = await _select(request, id), request.user.user
-    jobs = reversed(_waiting(selection, "be held"))
+    jobs = reversed(_waiting(selection))
     await _send(request, selection, [e.HoldRequested(job.id, by) for job in jobs])
     return await job_view(request.backend, selection, request.user)
 
@@ -81,18 +81,30 @@ async def requeue_job(request: ApiRequest, id: FromPath[str], run: Run = None) -
 
 @post("/jobs/{id:str}/change", action=Action.CHANGE, status_code=200)
 async def change_job(request: ApiRequest, id: FromPath[str], data: JSONBody[Terms]) -> Changed:
-    """Change a waiting job. Null fields stay as they are, and a `time_limit` of 0 removes it."""
+    """Change a waiting job, or lengthen a running job's `min_runtime` or `time_limit`.
+
+    Null fields stay as they are, and a `time_limit` of 0 removes it.
+    """
     selection = await _select(request, id)
     if data.budget is not None:
         require_budget(data.budget, request.user)
-    jobs = _waiting(selection, "change")[::-1]
+    if not selection.live:
+        raise Conflict(f"{_name(selection)} has ended, so it cannot change.")
+    jobs = [*reversed(selection.waiting), *selection.running]
     since = {job.id: job.queued_since for job in jobs}
     results = await _send(request, selection, _change_events(jobs, data, request.user.user))
-    amends = (each for decisions in results for each in decisions if isinstance(each, Amend))
-    lost_age = any(amend.since != since[amend.job] for amend in amends)
+    errors = [error for error in map(error_in, results) if error]
+    if len(errors) == len(results):
+        raise errors[0]
+    made = [each for decisions in results for each in decisions]
     kinds = (set(map(type, decisions)) for decisions in results)
-    lost_promise = any(Unreserve in each and Reserve not in each for each in kinds)
-    return Changed(await job_view(request.backend, selection, request.user), lost_age, lost_promise)
+    return Changed(
+        await job_view(request.backend, selection, request.user),
+        lost_age=any(each.since != since[each.job] for each in made if isinstance(each, Amend)),
+        lost_promise=any(Unreserve in each and Reserve not in each for each in kinds),
+        extended=sum(isinstance(each, Extend) for each in made),
+        refusals=tuple(map(str, errors)),
+    )
 
 
 async def _select(request: ApiRequest, id: str) -> JobSelection:
@@ -104,10 +116,10 @@ async def _select(request: ApiRequest, id: str) -> JobSelection:
     return selection
 
 
-def _waiting(selection: JobSelection, verb: str) -> list[Job]:
+def _waiting(selection: JobSelection) -> list[Job]:
     if not (jobs := selection.waiting):
         state = "is running" if selection.live else "has ended"
-        raise Conflict(f"{_name(selection)} {state}. Only a job that waits can {verb}.")
+        raise Conflict(f"{_name(selection)} {state}. Only a job that waits can be held.")
     return jobs
 
 

@@ -220,7 +220,7 @@ async def submit(backend: Backend, batch: Sequence[Prepared]) -> list[Job | Tenu
 async def predict(backend: Backend, request: JobRequest) -> Why:
     """Predict what `submit` would lead to, and raise any error that it would return."""
     repeats = await _decide_repeated_keys(backend, [request])
-    decisions = repeats.get(0) or (admit(backend.cluster, request),)
+    decisions = repeats.get(0) or (admit(backend.cluster, backend.cluster.time, request),)
     if error := error_in(decisions):
         raise error
     if isinstance(decisions[0], Admit):
@@ -252,7 +252,7 @@ async def _decide_repeated_keys(
     scratch = Cluster()
     scratch.keys = earlier
     return {
-        number: (admit(scratch, request),)
+        number: (admit(scratch, scratch.time, request),)
         for number, request in enumerate(requests)
         if (request.user, request.key) in earlier
     }

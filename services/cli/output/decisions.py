@@ -59,6 +59,9 @@ def decision_details(decision: d.Decision, now: Millis) -> str:
             until = format_millis(now + duration)
             protection = f"protected until {until}" if duration else "unallocated"
             return f"run {run} on {_members(members)}, {protection}"
+        case d.Extend(run=run, min_runtime=min_runtime, time_limit=limit):
+            time_limit = f"time limit {format_duration(limit)}" if limit else "no time limit"
+            return f"run {run}, min runtime {format_duration(min_runtime)}, {time_limit}"
         case d.Preempt(run=run) | d.Stop(run=run) | d.Demote(run=run):
             return f"run {run}"
         case d.Leave() | d.NoteIdle() | d.NoteQuiet() | d.Blame() | d.LoseRun() | d.ConfirmGone():

@@ -167,7 +167,10 @@ class JobCalls(BaseClient, Generic[Handle]):
 
     @call
     async def change(self, /, job: JobId, **terms: Unpack[ChangeableOptions]) -> Changed:
-        """Give a waiting job new terms, named as in `submit`. `time_limit=0` removes the limit."""
+        """Give a job new terms, named as in `submit`. `time_limit=0` removes the limit.
+
+        A running job can only have its `min_runtime` and `time_limit` lengthened.
+        """
         return await self._ask(_control(job, "change", terms_of(terms)), Changed)
 
     @call

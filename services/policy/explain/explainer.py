@@ -61,7 +61,7 @@ class Explainer:
 
     def what_if(self, request: JobRequest) -> Why:
         """The answer for a job that has not been submitted. It gets no promise."""
-        terms = admission.admit(self._cluster, request)
+        terms = admission.admit(self._cluster, self._now, request)
         if isinstance(terms, Refuse):
             raise BadInput(terms.reason)
         return self.why_waiting(admitted(terms, self._now), "the job would ask for")

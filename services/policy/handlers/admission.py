@@ -19,7 +19,7 @@ from tenure.schemas.limits import (
     MAX_TEXT_LENGTH,
 )
 from tenure.schemas.needs import Needs, need_faults
-from tenure.schemas.units import LONGEST_DURATION, format_duration
+from tenure.schemas.units import LONGEST_DURATION, NEVER, Millis, format_duration
 from tenure.schemas.wording import plural
 from tenure.services.policy.handlers.people import default_budget, person_named
 from tenure.services.policy.placement.layouts import layouts_of, why_never_fits
@@ -32,7 +32,9 @@ _RESTRICTIONS = "one host for each way of restricting accounts"  # a key of `Poo
 _NEVER_CHANGED = ("user", "key", "hold", "lease")
 
 
-def admit(cluster: Cluster, request: JobRequest, is_vouched_for: bool = True) -> Admit | Refuse:
+def admit(
+    cluster: Cluster, now: Millis, request: JobRequest, is_vouched_for: bool = True
+) -> Admit | Refuse:
     """A request is vouched for if an API has checked its sender's token."""
     user, key = request.user, request.key
     if fault := next(_text_faults(request), None):
@@ -45,57 +47,92 @@ def admit(cluster: Cluster, request: JobRequest, is_vouched_for: bool = True) ->
         gate_faults(cluster, request),
         _limit_faults(cluster, request),
     )
-    terms = next(faults, None) or _terms(
-        cluster, cluster.last_job + 1, request, _budget_of(cluster, request), request.size
-    )
+    terms = next(faults, None) or _terms(cluster, now, request, _budget_of(cluster, request))
     return Refuse(Refusal.INVALID, terms, None, user, key) if isinstance(terms, str) else terms
 
 
-def admit_change(cluster: Cluster, job: Job, asked: JobRequest) -> Admit | Refuse:
+def admit_change(cluster: Cluster, now: Millis, job: Job, asked: JobRequest) -> Admit | Refuse:
     """The terms that a waiting job would get. It keeps its command, array and dependencies.
 
     The terms leave those out: repeated for every task, they could make a step too large.
     """
-    kept = {name: getattr(job.request, name) for name in _NEVER_CHANGED}
-    request = replace(asked, command=None, array=None, after=(), **kept)
-    if request == replace(job.request, command=None, array=None, after=()):
+    request = changed_request(job, asked)
+    if request == changed_request(job, job.request):
         return Refuse(Refusal.REPEATED, f"job {job.id} has those terms already", job.id)
     faults = chain(_text_faults(request), _term_faults(cluster, request))
-    more_waiting = int(request.budget not in (None, job.budget))
     budget = job.budget if request.budget is None else request.budget
-    terms = next(faults, None) or _terms(cluster, job.id, request, budget, more_waiting)
+    terms = next(faults, None) or _terms(cluster, now, request, budget, job)
     return Refuse(Refusal.INVALID, terms, job.id) if isinstance(terms, str) else terms
 
 
+def changed_request(job: Job, asked: JobRequest) -> JobRequest:
+    kept = {name: getattr(job.request, name) for name in _NEVER_CHANGED}
+    return replace(asked, command=None, array=None, after=(), **kept)
+
+
+def min_runtime_for(cluster: Cluster, request: JobRequest, old: Job | None) -> Millis:
+    """A job that names none is protected up to its time limit, within the cluster's cap.
+
+    `old` is the job before a change. Its protection follows only a new limit, and does not grow
+    while it has a reservation, since other promises may count on it being short.
+    """
+    policy, limit = cluster.config.policy, request.time_limit
+    if request.min_runtime is not None:
+        wanted = request.min_runtime
+    elif old and (old.reservation or old.request.time_limit == limit):
+        wanted = old.min_runtime
+    else:
+        wanted = policy.default_min_runtime if limit is None else policy.max_min_runtime
+    return min(wanted, limit or NEVER)
+
+
 def _terms(
-    cluster: Cluster, id: int, request: JobRequest, budget: str, more_waiting: int
+    cluster: Cluster, now: Millis, request: JobRequest, budget: str, old: Job | None = None
 ) -> Admit | str:
-    policy, why = cluster.config.policy, c.Admitted(request.hold)
-    min_runtime = policy.default_min_runtime if request.min_runtime is None else request.min_runtime
-    if request.time_limit is not None and request.time_limit < min_runtime:
-        min_runtime = request.time_limit
-        why = c.Admitted(request.hold, request.time_limit)
+    policy, min_runtime = cluster.config.policy, min_runtime_for(cluster, request, old)
+    is_cut = min_runtime < (request.min_runtime or 0)
     account = _restricted_account(cluster, request)
     shape = width_of(request), constraints_of(request.needs, account) or request.needs
     if isinstance(pools := _pools(cluster, request, shape), str):
         return pools
     layouts = (each for pool in pools for each in layouts_of(pool, shape))
-    is_debug = debug_lane.is_debug_job(policy, request.gpus, min_runtime)
     terms = Admit(
-        job=id,
+        job=old.id if old else cluster.last_job + 1,
         request=request,
         budget=budget,
         min_runtime=min_runtime,
         grace=policy.grace if request.grace is None else request.grace,
-        why=why,
-        debug=is_debug and request.needs.hosts < 2,
+        why=c.Admitted(request.hold, request.time_limit if is_cut else None),
+        debug=_is_debug(cluster, request, min_runtime),
         pools=tuple(pool.name for pool in pools),
         gpu_part=max(layout.gpu_parts[1] for layout in layouts),
         account=account,
     )
     if not cluster.caps.by_budget:
         return terms
-    return next(caps.admission_faults(cluster, admitted(terms, 0), more_waiting), terms)
+    if request.min_runtime is None:
+        terms = _within_caps(cluster, now, terms, old)
+    more_waiting = int(budget != old.budget) if old else request.size
+    return next(caps.admission_faults(cluster, admitted(terms, now), more_waiting), terms)
+
+
+def _within_caps(cluster: Cluster, now: Millis, terms: Admit, old: Job | None) -> Admit:
+    """A cap should not refuse a job, or keep it waiting, for protection that it never asked for.
+
+    Such a job gets the default instead, or keeps what it had before a change.
+    """
+    job, least = admitted(terms, now), cluster.config.policy.default_min_runtime
+    if old and old.budget == job.budget and old.width >= job.width:
+        least = max(least, old.min_runtime)
+    if job.min_runtime <= least or not (budget := caps.find_too_tight(cluster, job, now)):
+        return terms
+    why = c.Admitted(job.request.hold, capped_by=budget)
+    return replace(terms, min_runtime=least, debug=_is_debug(cluster, job.request, least), why=why)
+
+
+def _is_debug(cluster: Cluster, request: JobRequest, min_runtime: Millis) -> bool:
+    is_small = debug_lane.is_debug_job(cluster.config.policy, request.gpus, min_runtime)
+    return is_small and request.needs.hosts < 2
 
 
 def _budget_of(cluster: Cluster, request: JobRequest) -> str:

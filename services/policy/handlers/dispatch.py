@@ -51,7 +51,7 @@ def _is_unfit_text(value: object) -> bool:
 
 
 def _submit(cluster: Cluster, now: Millis, event: e.JobSubmitted) -> Iterator[d.Decision]:
-    yield admission.admit(cluster, event.request, is_vouched_for=bool(event.by))
+    yield admission.admit(cluster, now, event.request, is_vouched_for=bool(event.by))
 
 
 def _unreadable(cluster: Cluster, now: Millis, event: e.Unreadable) -> Iterator[d.Decision]:

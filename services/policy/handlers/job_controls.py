@@ -10,7 +10,7 @@ from tenure.schemas import events as e
 from tenure.schemas.jobs import JobState, Outcome
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import Millis
-from tenure.services.policy.handlers import admission
+from tenure.services.policy.handlers import admission, extension
 from tenure.services.policy.placement.search import Search
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.reservations import end_reservations
@@ -78,9 +78,9 @@ def change(cluster: Cluster, now: Millis, event: e.ChangeRequested) -> Iterator[
     """A job loses its age and its reservation only if it asks for more."""
     job = cluster.live[event.job]
     if job.run is not None:
-        yield d.Refuse(d.Refusal.CONFLICT, f"job {job.id} is running, so it cannot change", job.id)
+        yield extension.extend_run(cluster, now, event)
         return
-    terms = admission.admit_change(cluster, job, event.request)
+    terms = admission.admit_change(cluster, now, job, event.request)
     if isinstance(terms, d.Refuse):
         yield terms
         return
@@ -97,8 +97,10 @@ def change(cluster: Cluster, now: Millis, event: e.ChangeRequested) -> Iterator[
 
 
 def _is_enlarged(old: Job, new: Job) -> bool:
+    """A longer time limit costs a job nothing, and nor does the protection that comes with it."""
     was, asks = old.request.needs, new.request.needs
-    terms = ("width", "min_runtime", "grace")
+    follows_limit = new.request.min_runtime is None and old.min_runtime
+    terms = ("width", "grace") if follows_limit else ("width", "grace", "min_runtime")
     amounts = ("gpu_part", "gpu_memory_mib", "millicpus", "memory_mib", "hosts")
     return (
         (new.budget, bool(new.request.gpus)) != (old.budget, bool(old.request.gpus))

@@ -61,6 +61,31 @@ def admission_faults(cluster: Cluster, job: Job, more_waiting: int) -> Iterator[
             )
 
 
+def find_too_tight(cluster: Cluster, job: Job, now: Millis) -> str | None:
+    """A budget whose caps leave too little for a waiting job's minimum runtime."""
+    for name, caps in cluster.caps.over(job.budget) if job.request.gpus else ():
+        if caps.max_gpus is not None and job.parts > caps.max_gpus * WHOLE:
+            return name
+        if caps.max_gpu_hours is not None and job.parts * job.min_runtime > _unpromised(
+            cluster, name, now
+        ):
+            return name
+    return None
+
+
+def longest_protections(cluster: Cluster, job: Job, now: Millis) -> Iterator[tuple[str, Millis]]:
+    """For each cap on GPU-hours, the longest minimum runtime that a running job could have.
+
+    It must also fit in the cap alone, or no later run could start.
+    """
+    run = job.running
+    for name, caps in cluster.caps.over(job.budget) if job.request.gpus else ():
+        if caps.max_gpu_hours is not None:
+            counted = max(now, run.protected_until) - run.start
+            more = max(0, _unpromised(cluster, name, now)) // job.parts
+            yield name, min(counted + more, caps.max_gpu_hours * GPU_HOUR // job.parts)
+
+
 def preempt_runs_past_their_cap(plan: Plan) -> None:
     """Without this, a cap on GPU-hours would not bind a job that never ends."""
     in_force = plan.cluster.caps
@@ -72,6 +97,13 @@ def preempt_runs_past_their_cap(plan: Plan) -> None:
         for job in sorted(_runs_of(plan.cluster, name), key=lambda job: job.id):
             if plan.is_due(job.running.protected_until) and not plan.is_full():
                 preempt(plan, job, _use(name, caps, used))
+
+
+def _unpromised(cluster: Cluster, budget: str, now: Millis) -> int:
+    """The GPU time in its cap that is neither used nor promised as protection."""
+    cap = (cluster.caps.by_budget[budget].max_gpu_hours or 0) * GPU_HOUR
+    used = cluster.caps.meters[budget].in_window(now)
+    return cap - used - _protection_left(cluster, budget, now, [])
 
 
 def _protection_left(cluster: Cluster, budget: str, now: Millis, waiting: list[Job]) -> int:

@@ -122,6 +122,7 @@ def identity_keywords(given: Flags, partitions: Partitions) -> Keywords:
 
 
 def time_keywords(given: Flags, partitions: Partitions) -> Keywords:
+    """With no --time-min, admission protects the job up to its time limit."""
     limit, least = (_whole_minutes(given.get(flag, "0")) for flag in ("time", "time-min"))
     protected, cap = least or limit, partitions.max_min_runtime
     if protected and protected > cap:
@@ -130,7 +131,7 @@ def time_keywords(given: Flags, partitions: Partitions) -> Keywords:
             f"{format_seconds(cap)} for which a job can be protected. "
             "After that it may be preempted, so have it save checkpoints."
         )
-    return {"time_limit": limit, "min_runtime": protected and min(protected, cap)}
+    return {"time_limit": limit, "min_runtime": least and min(least, cap)}
 
 
 def resource_keywords(

@@ -43,6 +43,10 @@ def preempt(job=GANG, run=1, hosts=("a", "b")):
     return d.Preempt(job, run, hosts, None, Text(""))
 
 
+def extend(min_runtime, job=GANG):
+    return d.Extend(job, 1, min_runtime, None, Text(""))
+
+
 def leave(host):
     return d.Leave(GANG, 1, host, Ending.EXITED, 0, Text(""))
 
@@ -116,6 +120,17 @@ BROKEN = {
     "job 1 is preempted 0.001s before": [preempt()],
     "job 4 is preempted 0.001s before": [d.Stop(ON_CPU, 1, ("c",), Outcome.PREEMPTED, Text(""))],
     "preempted 0.001s before its minimum": [release(Outcome.PREEMPTED), REQUEUE],
+    "job 1 is preempted 1h before": [extend(2 * HOUR - 1), preempt()],
+    "job 1 has its minimum runtime cut": [extend(HOUR - 1)],
+    "job 1 is extended after it was told to stop": [
+        d.Stop(GANG, 1, ("a", "b"), Outcome.CANCELLED, Text("")),
+        extend(2 * HOUR),
+    ],
+    "job 6 gains protection in an unallocated run": [
+        d.Admit(6, JobRequest("researcher", gpus=1), "default", 0, 0, Text("")),
+        place(6, on("c", 0), min_runtime=0),
+        extend(HOUR, job=6),
+    ],
     "job 2 is preempted 1h before": [
         place(SMALL, on("c", 0), min_runtime=0),
         preempt(SMALL, hosts=("c",)),

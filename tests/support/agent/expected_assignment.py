@@ -50,6 +50,8 @@ def _run_on(host, job):
         rendezvous=run.rendezvous,
         lost_on=run.lost_on,
         fence_delay=run.fence_delay,
+        is_extended=run.is_extended,
+        extended_limit=job.request.time_limit if run.is_extended else None,
         dump_time=run.dump_time,
         always_suspends=run.always_suspends,
         image=run.image,

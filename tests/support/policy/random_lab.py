@@ -2,6 +2,8 @@
 
 import random
 
+from msgspec.structs import replace
+
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas import events as e
 from tenure.schemas.avro.codec import STEPS
@@ -125,6 +127,7 @@ class RandomLab:
 
     def _random_events(self):
         generators = [self._submit] * 8 + [self._finish] * 4 + [self._cancel, self._reconfigure]
+        generators += [self._extend] * 2
         if self.faults:
             generators += [
                 self._disrupt_host,
@@ -164,6 +167,19 @@ class RandomLab:
         running = self._running()
         code = self.random.choice((0, 0, 1))
         return self._exits(self.random.choice(running), Ending.EXITED, code) if running else []
+
+    def _extend(self):
+        """It prefers a run on a host with a reservation, whose promise it could break."""
+        pick, running = self.random.choice, self._running()
+        if not running:
+            return []
+        job = pick([j for j in running if self.cluster.reserved_on(j.run.hosts[0])] or running)
+        more = pick((SECOND, MINUTE, 20 * MINUTE, 4 * HOUR))
+        longer = {
+            "min_runtime": pick((job.request.min_runtime, job.min_runtime + more)),
+            "time_limit": job.request.time_limit and pick((None, job.request.time_limit + more)),
+        }
+        return [e.ChangeRequested(job.id, replace(job.request, **longer), job.request.user)]
 
     def _cancel(self):
         return [e.CancelRequested(self.random.randrange(self.cluster.last_job + 2), "u1")]

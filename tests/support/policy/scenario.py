@@ -27,7 +27,7 @@ from tenure.schemas.config.pools import Tier, Weight
 from tenure.schemas.hosts import Condition
 from tenure.schemas.jobs import Ending, SuspendedImage
 from tenure.schemas.quiet import Quiet, Stall
-from tenure.schemas.units import SECOND, parse_duration
+from tenure.schemas.units import SECOND, format_duration, parse_duration
 from tenure.schemas.usage import PastUse
 from tenure.services.policy.core import decide
 from tenure.services.policy.explain.explainer import Explainer
@@ -169,7 +169,15 @@ class ScenarioPlayer:
 
     def change(self, id, **terms):
         request = replace(self.cluster.jobs[int(id)].request, **values(terms))
+        request = replace(request, time_limit=request.time_limit or None)
         yield e.ChangeRequested(int(id), request, "owner")
+
+    def terms(self, id):
+        job = self.cluster.jobs[int(id)]
+        lane = ", and may use the debug lane" if job.debug else ""
+        self.told.append(
+            f"job {id} has {_durations(job.min_runtime, job.request.time_limit)}{lane}"
+        )
 
     def submit(self, ids, **terms):
         """`ids` is the id, or range of ids, that the jobs should get."""
@@ -335,6 +343,10 @@ def _words(decision, in_detail):
             what = f"change {decision.number}"
         case d.Amend():
             what = f"amend {decision.job}"
+        case d.Extend():
+            return (
+                f"extend {decision.job} to {_durations(decision.min_runtime, decision.time_limit)}"
+            )
         case d.Grow():
             what = f"grow {' '.join(decision.hosts)}"
         case d.Shrink():
@@ -361,6 +373,11 @@ def _words(decision, in_detail):
         case _:
             return None
     return f"{what}: {decision.reason}"
+
+
+def _durations(min_runtime, limit):
+    time_limit = f"a limit of {format_duration(limit)}" if limit else "no limit"
+    return f"a minimum runtime of {format_duration(min_runtime)} and {time_limit}"
 
 
 def _hosts(decision, in_detail):

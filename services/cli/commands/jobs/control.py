@@ -8,6 +8,7 @@ from tenure.schemas.http.jobs import Changed, JobView
 from tenure.schemas.jobs import JobState
 from tenure.schemas.options.declarations import CHANGEABLE
 from tenure.schemas.units import format_seconds
+from tenure.schemas.wording import plural
 from tenure.services.cli.commands.arguments import (
     RESTART_SECONDS,
     add_jobs,
@@ -17,7 +18,7 @@ from tenure.services.cli.commands.arguments import (
     for_each,
 )
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
-from tenure.services.cli.output.phrases import job_label, status_line
+from tenure.services.cli.output.phrases import format_deadline, job_label, status_line
 from tenure.services.cli.output.terminal import note, print_json
 from tenure.services.client.calls.jobs import has_ended
 from tenure.services.client.client import Client
@@ -94,6 +95,8 @@ def configure_change(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s ID... FLAGS"
     parser.epilog = (
         "A job that asks for more, or for another budget, loses its age and promised start. "
+        "A running job can only have its --min-runtime and --time-limit lengthened. "
+        "Both count from the start of its run. "
         f"--time-limit 0 removes the limit, and --label '' the labels. {NOTATION}"
     )
     add_jobs(parser)
@@ -105,14 +108,38 @@ def run_change(args: Namespace) -> int:
     if not (terms := given_in(args)):
         raise BadInput("there is nothing to change. Give a flag, as in --time-limit 2h.")
     client = connect()
-    return for_each(args.jobs, lambda id: client.change(id, **terms), _describe_changed, args.json)
+
+    def change(id: str) -> Changed:
+        changed = client.change(id, **terms)
+        if changed.refusals:
+            tasks = plural(len(changed.refusals), "task")
+            note(f"warning: {tasks} could not be changed. The first: {changed.refusals[0]}")
+        return changed
+
+    return for_each(args.jobs, change, _describe_changed, args.json)
 
 
 def _describe_changed(changed: Changed) -> str:
+    job = changed.job
+    if job.state == JobState.RUNNING and not job.tasks:
+        return _describe_extended(job)
     costs = {"its age in the queue": changed.lost_age, "its promised start": changed.lost_promise}
     lost = " and ".join(cost for cost, is_lost in costs.items() if is_lost)
     cost = f"has lost {lost}" if lost else "keeps its age"
-    return f"{job_label(changed.job)} is changed, and {cost}"
+    extended = f"; {plural(changed.extended, 'running task')} extended" if changed.extended else ""
+    return f"{job_label(job)} is changed, and {cost}{extended}"
+
+
+def _describe_extended(job: JobView) -> str:
+    limit = (
+        f"a time limit of {format_seconds(job.time_limit)}" if job.time_limit else "no time limit"
+    )
+    terms = (
+        f"{job_label(job)} has a minimum runtime of {format_seconds(job.min_runtime)} and {limit}"
+    )
+    if (until := job.runs[-1].protected_until) > time.time():
+        return f"{terms}. It is protected until {format_deadline(until)}"
+    return f"{terms}. Its run has lasted longer than that minimum, so it may be preempted"
 
 
 def configure_wait(parser: ArgumentParser) -> None:
