@@ -10,7 +10,8 @@ class HostView(Frozen, frozen=True):
 
     `condition` is the result of its checks. `avoided_gpus` are kept busy by a process outside any
     run, and so are not free. `shared_gpus` gives, for each shared GPU, the fraction that is in use.
-    A memory of 0 is unknown.
+    A memory of 0 is unknown. A run that is suspended here can be restored on any host with the same
+    `suspend_kind`. `suspend_fault` says why it suspends nothing, or no run with GPUs.
     """
 
     name: str
@@ -38,6 +39,8 @@ class HostView(Frozen, frozen=True):
     devices_held: tuple[int, ...]
     isolation: str
     cpus_aside: int  # for jobs with no GPU
+    suspend_kind: str = ""
+    suspend_fault: str = ""
 
 
 class NoticeView(Frozen, frozen=True):

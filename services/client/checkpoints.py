@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.system.run_variables import current_variables
 from tenure.schemas.system.timer_mark import touch_mark
 from tenure.schemas.units import parse_duration, seconds
 
@@ -84,7 +85,7 @@ def _catch_stop_signal(handler: Callable[[int, FrameType | None], None]) -> obje
 
 def _time_before_protection_ends(lead: float) -> float:
     """On the monotonic clock. Infinity if it has passed already: there is nothing to save yet."""
-    left = float(os.environ.get("TENURE_PROTECTED_UNTIL") or 0) - lead - time.time()
+    left = float(current_variables().get("TENURE_PROTECTED_UNTIL") or 0) - lead - time.time()
     return time.monotonic() + left if left > 0 else math.inf
 
 

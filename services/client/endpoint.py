@@ -12,6 +12,7 @@ from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.http.exec import RUN_CA_FILE, RUN_TOKEN, RUN_URL
 from tenure.schemas.system.loopback import is_loopback
+from tenure.schemas.system.run_variables import RUN_FILE_VARIABLE, current_variables
 from tenure.schemas.system.text_files import read_text
 from tenure.services.client.errors import NoCluster
 from tenure.services.client.home import Home
@@ -80,10 +81,11 @@ class EndpointFinder:
     def endpoint(self) -> Endpoint:
         if self._found is None:
             self._found = self._find()
-        elif self._is_stale:
+        elif self._is_stale or RUN_FILE_VARIABLE in os.environ:  # A restored run has a new token.
             self._is_stale = False
             with suppress(TenureError):  # A home in the middle of a restart may lack a file.
-                self._found = self._find()
+                found = self._find()
+                self._found = self._found if found == self._found else found
         return self._found
 
     def invalidate(self) -> None:
@@ -112,10 +114,11 @@ class EndpointFinder:
 
     def _endpoint_of_run(self) -> Endpoint | None:
         """Inside a job, the run's own token, which goes only to the API that its agent uses."""
-        url, token = os.environ.get(RUN_URL), os.environ.get(RUN_TOKEN)
+        variables = current_variables()
+        url, token = variables.get(RUN_URL), variables.get(RUN_TOKEN)
         if not (url and token):
             return None
-        return Endpoint(parse_address(url), token, os.environ.get(RUN_CA_FILE) or self._ca_file)
+        return Endpoint(parse_address(url), token, variables.get(RUN_CA_FILE) or self._ca_file)
 
     def _home_address(self) -> Address | None:
         url = _read(self._home.url_file)

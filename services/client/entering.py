@@ -12,12 +12,12 @@ holds 0.1.0's `errors`, `notation`, `jobs` and more of `tenure.schemas`, so noth
 imports may need newer ones. That is why it does not build on `Client`.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from tenure.schemas.http.exec import RUN_CA_FILE, RUN_TOKEN, RUN_URL, Ticket
 from tenure.schemas.notation import JobId, parse_reference
+from tenure.schemas.system.run_variables import current_variables
 from tenure.services.client import blocking
 from tenure.services.client.base import BlockingClient, request
 from tenure.services.client.exec.process import RelaySocket, RemoteProcess
@@ -35,7 +35,7 @@ class EnteringClient(BlockingClient):
     @classmethod
     def for_job(cls, job: JobId) -> Self:
         """A client for that job. Inside the job it uses the run's token, and not the home's."""
-        variables = os.environ
+        variables = current_variables()
         if resolve_own_id(job) != own_reference() or RUN_TOKEN not in variables:
             return cls()
         return cls(variables[RUN_URL], variables[RUN_TOKEN], ca_file=variables.get(RUN_CA_FILE))

@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping
 
 from tenure.schemas.assignment import AssignedRun, Launch
 from tenure.schemas.jobs import Rendezvous
+from tenure.schemas.system.run_variables import RUN_FILE_VARIABLE
 from tenure.schemas.units import SECOND, seconds
 from tenure.services.agent.runs.grant import GRANT_VARIABLES
 from tenure.services.agent.supervisor.containers import MARK_VARIABLE
@@ -14,7 +15,7 @@ from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 Variables = dict[str, str]
 
 # These are set elsewhere, and only for some runs, so a submitter's stale value could get through.
-NEVER_INHERITED = (MARK_VARIABLE, "TENURE_WORKSPACE")
+NEVER_INHERITED = (MARK_VARIABLE, RUN_FILE_VARIABLE, "TENURE_WORKSPACE")
 # When one job submits another, these describe the first one's rank and peers.
 RANK_PREFIXES = ("PET_", "TORCHELASTIC_", "TORCH_ELASTIC_", "ROLE_")
 RANK_NAMES = {

@@ -132,6 +132,7 @@ class Supervisor:
             self._wait(until=boot_seconds() + LINGER_SECONDS)
         is_withdrawn = stop.is_time_to_stop
         failure = "" if is_withdrawn else failure or self._start()
+        is_withdrawn |= bool(failure) and stop.is_time_to_stop  # as when a restore is called off
         was_stopped = not (failure or is_withdrawn) and self._run_until_exit_or_stop()
         self.kill_remaining()
         self._fence.close()
@@ -220,6 +221,7 @@ class Supervisor:
             self._saving.look_before_stop()
             if self._suspend():
                 return True
+            was_stopped = self._ranks.exit_code is None  # It may have ended during a failed dump.
         if (was_stopped or self._ranks.any_running) and boot_seconds() < self._stop.kill_at:
             self._stop_with_grace()
         return was_stopped
@@ -256,7 +258,9 @@ class Supervisor:
     def _with_evidence_of_saving(self, record: RunRecord) -> RunRecord:
         # A daemon reaps its containers' processes, so their counts never reach us.
         is_counted = self._request.container is None
-        wrote_nothing = is_counted and self._saving.wrote_only(self._output.total_bytes)
+        namespace = self._ranks.namespace
+        explained = self._output.total_bytes + (namespace.own_bytes if namespace else 0)
+        wrote_nothing = is_counted and self._saving.wrote_only(explained)
         return record._replace(used_timer=self._saving.used_timer, wrote_nothing=wrote_nothing)
 
     def _with_ending(self, record: RunRecord, was_stopped: bool) -> RunRecord:
@@ -321,8 +325,9 @@ class Supervisor:
             self._stop.abort(REPLACED)
 
     def _reap(self) -> None:
+        own = self._ranks.tee_pid, self._suspender and self._suspender.dumper
         exit_codes, self._has_children = reap(
-            lambda pid: self._saving.count_reaped(is_of_run=pid != self._ranks.tee_pid)
+            lambda pid: self._saving.count_reaped(is_of_run=pid not in own)
         )
         self._ranks.record_exits(exit_codes)
         if self._suspender:

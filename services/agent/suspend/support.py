@@ -88,6 +88,7 @@ class SuspendSupport:
             dump_seconds=seconds(run.dump_time) if may_dump else 0,
             max_image_mib=settings.max_image_mib,
             always=run.always_suspends,
+            gpus=len(grant.gpu_uuids),
             gpu_memory_mib=grant.gpu_memory_mib * len(grant.gpu_uuids),
         )
         if run.image:

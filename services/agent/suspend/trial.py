@@ -94,9 +94,9 @@ class Trial:
     async def run(self, spec: HostSpec) -> Ability:
         criu = shutil.which("criu", path=agent_path())
         if criu is None:
-            return Ability(fault="criu is not on its agent's PATH")
+            return Ability(fault="criu is not on the agent's PATH")
         if os.geteuid() != 0:
-            return Ability(fault="its agent is not root")
+            return Ability(fault="the agent is not root")
         plain = ["/bin/sh", "-c", _PLAIN_PROGRAM]
         if fault := await self._suspend(criu, plain, self.account, Grant(), Grant()):
             return Ability(fault=f"a trial with a small program failed: {fault}")
@@ -112,7 +112,7 @@ class Trial:
         if found.vendor != NVIDIA or found.slices or not found.gpus:
             return "only whole GPUs of NVIDIA's can be suspended"
         if not shutil.which("cuda-checkpoint", path=agent_path()):
-            return "cuda-checkpoint is not on its agent's PATH"
+            return "cuda-checkpoint is not on the agent's PATH"
         if spec.gpus > 1 and not filters_gpus(self.machine):
             return "no cgroup keeps a restored run off the GPUs that it had before"
         return ""

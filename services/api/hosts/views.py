@@ -45,6 +45,8 @@ def host_view(cluster: Cluster, name: str, now: Millis) -> HostView:
         devices_held=tuple(sorted(index for member in members for index in member.devices)),
         isolation=spec.isolation,
         cpus_aside=spec.supply(with_gpus=False).cpus,
+        suspend_kind=spec.suspend_kind,
+        suspend_fault=spec.suspend_fault,
     )
 
 

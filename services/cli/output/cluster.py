@@ -1,7 +1,7 @@
 """The tables of budgets, hosts and pools, and the warning that some jobs are starved."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -88,7 +88,22 @@ def print_hosts(hosts: list[HostView]) -> None:
     rows = [_host_row(host) for host in sorted(hosts, key=lambda host: natural_key(host.name))]
     if all(host.pool == DEFAULT_POOL for host in hosts):
         rows = [row | {"POOL": None} for row in rows]
-    _print_rows(rows, optional={"POOL", "SHARED", ">MEMORY", "DEVICES", "LABELS", "ISOLATION"})
+    optional = {"POOL", "SHARED", ">MEMORY", "DEVICES", "LABELS", "ISOLATION", "SUSPENDS"}
+    _print_rows(rows, optional)
+    sys.stdout.flush()
+    for problem in suspend_problems(hosts):
+        note(problem)
+
+
+def suspend_problems(hosts: list[HostView]) -> Iterator[str]:
+    """A sentence for each reason why some hosts cannot suspend runs."""
+    names = defaultdict(list)
+    for host in sorted(hosts, key=lambda host: natural_key(host.name)):
+        if host.suspend_fault or not host.suspend_kind:
+            what = "run with GPUs" if host.suspend_kind else "run"
+            names[what, host.suspend_fault or "the agent is too old"].append(host.name)
+    for (what, fault), group in names.items():
+        yield f"no {what} can be suspended on {first_few(group)}: {fault.rstrip('.')}."
 
 
 def _host_row(host: HostView) -> Row:
@@ -105,9 +120,17 @@ def _host_row(host: HostView) -> Row:
         "DEVICES": _describe_devices(host) or None,
         "LABELS": ",".join(host.labels) or None,
         "ISOLATION": host.isolation or None,
+        "SUSPENDS": _describe_suspending(host),
         ">JOBS": len(host.jobs),
         "REASON": host_detail(host),
     }
+
+
+def _describe_suspending(host: HostView) -> str | None:
+    """Hosts that show the same word can restore each other's runs."""
+    if not host.suspend_kind:
+        return None
+    return f"{'without GPUs' if host.suspend_fault else 'yes'} ({host.suspend_kind[:4]})"
 
 
 def _describe_devices(host: HostView) -> str:

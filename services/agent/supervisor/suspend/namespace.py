@@ -72,6 +72,11 @@ class Namespace:
             os.set_blocking(reader, False)
         poll.register(self._exits, select.POLLIN)
 
+    @property
+    def own_bytes(self) -> int:
+        """The most that the three processes write: the file of variables, names, pids and codes."""
+        return len(json.dumps(self._request.variables)) + 64 + 32 * len(self._request.ranks)
+
     def start(self, pipes: ChildPipes) -> None:
         def as_parent() -> NoReturn:
             os.setsid()

@@ -59,6 +59,7 @@ class Suspender:
     ) -> None:
         self.plan = plan
         self.has_image = False  # whether a verified image waits to be restored
+        self.dumper: int | None = None  # CRIU's pid in a dump, until it has been reaped
         self._request = request
         self._stop = stop
         self._poll = poll
@@ -67,7 +68,6 @@ class Suspender:
         self._folder = RunFolder(Path(request.run_folder))
         self._criu = Criu(plan, self._folder.criu)
         self._namespace: Namespace | None = None
-        self._dumper: int | None = None  # CRIU's pid, until it has been reaped
         self._result = SuspendResult()
         with suppress(OSError):  # This reserves the space in which a full disk is reported.
             self._save_result()
@@ -97,12 +97,17 @@ class Suspender:
                 self.report(NOT_RESTORED, failure)
 
     def start(self, pipes: ChildPipes) -> Namespace | None:
-        """Restore the ranks, or else start them. With None, neither was done."""
+        """Restore the ranks, or else start them. With None, the caller must start them.
+
+        Raises OSError if the run is told to stop during a restore.
+        """
         if self.has_image:
             try:
                 return self._restore(pipes)
             except SuspendFailed as failure:
                 self._discard_namespace()
+                if self._is_unwanted():
+                    raise OSError(0, CALLED_OFF) from failure
                 self.report(NOT_RESTORED, failure)
         self._criu.clean_up()
         if self.plan.dump_seconds:
@@ -121,21 +126,22 @@ class Suspender:
         """Returns whether the run is dumped and killed. If not, it is running as before."""
         if not (self._namespace and self.plan.dump_seconds):
             return False
-        check = self._time_limit(self.plan.dump_seconds, lambda: not self._stop.is_only_preempted)
+        check = self._time_limit(self.plan.dump_seconds, self._is_unwanted)
         with self._room_for_gpu_memory():
             try:
                 self._dump(self._namespace, check)
             except SuspendFailed as failure:
                 self._undo_dump()
-                self.report(NOT_DUMPED, failure)
+                if self._namespace.ranks:  # Otherwise it has finished, and needs no signal.
+                    self.report(NOT_DUMPED, failure)
             else:
                 self._namespace.kill()
         self._criu.clean_up()
         return self.is_suspended
 
     def record_exits(self, exit_codes: Mapping[int, int]) -> None:
-        if self._dumper in exit_codes:
-            self._dumper = None
+        if self.dumper in exit_codes:
+            self.dumper = None
         if self._namespace and self._namespace.init in exit_codes:
             self._namespace.init = None
 
@@ -155,10 +161,8 @@ class Suspender:
 
     def _restore(self, pipes: ChildPipes) -> Namespace:
         """A preemption does not call this off, since the image is spent once it has begun."""
-        stop, image = self._stop, Path(self.plan.restore_from)
-        check = self._time_limit(
-            self.plan.restore_seconds, lambda: stop.is_time_to_stop and not stop.is_only_preempted
-        )
+        image = Path(self.plan.restore_from)
+        check = self._time_limit(self.plan.restore_seconds, self._is_unwanted)
         with _explaining("its image cannot be used"):
             manifest = (self._criu.image / images.MANIFEST).read_bytes()
             self._in_thread(lambda _: images.claim(image), check)
@@ -181,19 +185,22 @@ class Suspender:
 
     def _dump(self, namespace: Namespace, check: Callable[[], None]) -> None:
         plan, criu, reserve = self.plan, self._criu, self._request.min_free_disk_mib
+        if plan.gpus > 1 and not plan.always:
+            # A failed dump may leave a GPU's process unable to go on, and NCCL makes a dump fail.
+            raise SuspendFailed("it has several GPUs, which needs --suspend always")
         self._require_size(memory_of(namespace.processes()))
         if plan.gpu_memory_mib and plan.gpu_memory_mib > _available_memory_mib():
             raise SuspendFailed("the host has too little free memory to take in that of its GPUs")
         with _explaining("its image cannot be written in the agent's state folder"):
             criu.prepare_dump()
-            self._dumper = namespace.fork_inside(lambda: criu.exec_dump(namespace.reaper))
+            self.dumper = namespace.fork_inside(lambda: criu.exec_dump(namespace.reaper))
             while True:
                 is_whole = criu.has_dumped
                 self._pause()  # This takes the frozen run's last output and exits.
                 check()
                 if not has_room_for_output(criu.image, reserve):
                     raise SuspendFailed("the disk of the agent's state folder is nearly full")
-                if self._dumper is None:
+                if self.dumper is None:
                     self._require_size(images.size_mib(criu.image))
                     raise SuspendFailed("CRIU failed", criu.errors())
                 if is_whole:
@@ -205,7 +212,7 @@ class Suspender:
         with _explaining("its image cannot be written in the folder of images"):
             target = Path(plan.dump_to)
             digest = self._in_thread(lambda s: images.store(criu.image, target, reserve, s), check)
-        if self._dumper is None:  # The run has thawed, so its image is out of date.
+        if self.dumper is None:  # The run has thawed, so its image is out of date.
             raise SuspendFailed("CRIU was killed")
         with _explaining("its digest cannot be recorded"):
             self._save_result(digest=digest, size_mib=size, host_kind=plan.host_kind)
@@ -215,13 +222,13 @@ class Suspender:
             raise SuspendFailed(f"its image would be larger than {format_size(most)} (max_image)")
 
     def _undo_dump(self) -> None:
-        if self._dumper:
-            self._criu.call_off_dump(self._dumper)
+        if self.dumper:
+            self._criu.call_off_dump(self.dumper)
         kill_at = boot_seconds() + UNDO_SECONDS
-        while self._dumper and boot_seconds() < min(kill_at, self._stop.kill_at):
+        while self.dumper and boot_seconds() < min(kill_at, self._stop.kill_at):
             self._pause()
-        if self._dumper and boot_seconds() >= kill_at:
-            process_tree.send_signal([self._dumper], signal.SIGKILL)
+        if self.dumper and boot_seconds() >= kill_at:
+            process_tree.send_signal([self.dumper], signal.SIGKILL)
 
     def _discard_namespace(self) -> None:
         """It returns once nothing in it is left, so that a fresh start overlaps nothing."""
@@ -231,6 +238,9 @@ class Suspender:
                 self._pause()
             namespace.close()
             self._namespace = None
+
+    def _is_unwanted(self) -> bool:
+        return self._stop.is_time_to_stop and not self._stop.is_only_preempted
 
     def _time_limit(self, seconds: float, is_cancelled: IsCancelled) -> Callable[[], None]:
         """Returns a check, which raises once the time is up or the work is no longer wanted."""

@@ -27,6 +27,7 @@ from tenure.services.cli.commands.doctor.findings import (
     or_else,
     warning,
 )
+from tenure.services.cli.output.cluster import suspend_problems
 from tenure.services.client import blocking
 from tenure.services.client.client import Client
 from tenure.services.client.endpoint import Endpoint, EndpointFinder
@@ -139,6 +140,22 @@ def check_hosts(hosts: list[HostView], can_grow: bool) -> Findings:
             f"no cgroup confines runs on {first_few(unconfined)}, so a job can take more than it "
             "was given. On a shared host, run the agent as root under cgroup v2, or with --cgroup.",
         )
+    if hosts:
+        yield from _check_suspending(hosts)
+
+
+def _check_suspending(hosts: list[HostView]) -> Findings:
+    remedy = "A preempted job that saves no checkpoints loses its work there."
+    for problem in suspend_problems(hosts):
+        yield warning("suspend", f"{problem} {remedy} See the manual, under Suspending.")
+    if able := [host for host in hosts if host.suspend_kind]:
+        count = f"{len(able):,} of {len(hosts):,} hosts can suspend runs"
+        if (kinds := len({host.suspend_kind for host in able})) > 1:
+            count += (
+                f", in {kinds:,} groups that cannot restore each other's. Hosts with the same "
+                "hardware and software form one group if they share the folder in [suspend]"
+            )
+        yield ok("suspend", count)
 
 
 def _check_budgets(budgets: list[BudgetView], with_share: set[str]) -> Findings:
