@@ -24,9 +24,10 @@ import os, sys, time
 from pathlib import Path
 steps = {STEPS}
 def report(step, rank, ranks):
+    run = os.environ["TENURE_RUN"]
     if rank == 0:
-        os.write(1, f"run {{os.environ['TENURE_RUN']}} step {{step}} of {{ranks}} ranks\\n".encode())
-    time.sleep(0.5 if os.environ["TENURE_RUN"] == "1" else 0)
+        os.write(1, f"run {{run}} step {{step}} of {{ranks}} ranks\\n".encode())
+    time.sleep(0.5 if run == "1" else 0)
 """
 HUGGING_FACE = """
 import torch, transformers
@@ -129,8 +130,7 @@ def test_a_recipe_keeps_the_work_across_a_preemption(lab, library, launcher, hos
     first, second = (steps_of(lab, job, run, hosts) for run in (1, 2))
     assert second[0] - first[-1] in (0, 1), lab.output(job)  # It may repeat the step under way.
     assert second == list(range(second[0], STEPS))
-    ends = [each for each in lab.decisions() if each["type"] == "EndRun" and each["job"] == job]
-    assert [(each["outcome"], each["work_lost"]) for each in ends] == [
+    assert [(run.outcome, run.work_lost) for run in lab.client.job(job).runs] == [
         ("preempted", 0),
         ("finished", 0),
     ]

@@ -8,6 +8,7 @@ watched for workers that do not know of the other hosts.
 import math
 import os
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.linux import boot_seconds
@@ -70,5 +71,5 @@ def _is_lone(worker: Process) -> bool:
 
 def _stated_host_count(argv: Sequence[str]) -> str | None:
     words = [part for word in argv for part in word.split("=", 1)]
-    pairs = zip(words, words[1:], strict=False)
+    pairs = pairwise(words)
     return next((n for flag, n in pairs if flag in ("--num_machines", "--num-machines")), None)
