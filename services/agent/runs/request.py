@@ -16,6 +16,7 @@ from tenure.schemas.http.output import PATH_FIELD, is_one_file
 from tenure.schemas.units import seconds, seconds_or_none
 from tenure.services.agent.runs import variables
 from tenure.services.agent.runs.grant import Grant
+from tenure.services.agent.supervisor import accelerate
 from tenure.services.agent.supervisor.accounts import agent_path
 from tenure.services.agent.supervisor.containers import (
     RUNTIME_UMASK,
@@ -48,7 +49,7 @@ def request_for(
     after = _site_script("after", launch.site.after, launch, about_run)
     request = RunRequest(
         run_folder=str(folder.path),
-        argv=list(command.argv),
+        argv=_argv(run, launch, host),
         folder=command.folder,
         environment=variables.inherited(launch, own),
         variables=variables.defaults(launch) | about_run | launch.access | for_frameworks,
@@ -73,6 +74,7 @@ def request_for(
         quiet_seconds=seconds(launch.quiet_after),
         is_gang=len(run.hosts) > 1,
         py_spy=_find_py_spy(agent_path()) if command.stall_timeout else "",
+        has_peers=variables.is_gang_of_peers(run, launch),
         systemctl=_find_systemctl(agent_path()),
     )
     if command.container is not None:
@@ -108,6 +110,19 @@ def output_path(pattern: str, run: AssignedRun, launch: Launch, host: str) -> st
 
     suffix = f".{host}" if host != run.hosts[0] and is_one_file(pattern, unless="Nn") else ""
     return pattern and str(Path(launch.command.folder, PATH_FIELD.sub(fill, pattern) + suffix))
+
+
+def _argv(run: AssignedRun, launch: Launch, host: str) -> list[str]:
+    if not (run.rendezvous and variables.is_plain_accelerate_gang(run, launch)):
+        return list(launch.command.argv)
+    return accelerate.with_flags(
+        launch.command.argv,
+        num_machines=len(run.hosts),
+        num_processes=len(run.hosts) * (len(run.gpus) or 1),
+        machine_rank=run.hosts.index(host),
+        main_process_ip=run.rendezvous.address,
+        main_process_port=run.rendezvous.port,
+    )
 
 
 def _tasks_share_a_file(launch: Launch) -> bool:

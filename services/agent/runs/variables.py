@@ -9,6 +9,7 @@ from tenure.schemas.jobs import Rendezvous
 from tenure.schemas.system.run_variables import RUN_FILE_VARIABLE
 from tenure.schemas.units import SECOND, seconds
 from tenure.services.agent.runs.grant import GRANT_VARIABLES
+from tenure.services.agent.supervisor.accelerate import needs_peers
 from tenure.services.agent.supervisor.containers import MARK_VARIABLE
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 
@@ -104,7 +105,9 @@ def for_each_process(run: AssignedRun, launch: Launch, host: str) -> tuple[Varia
     host_rank, count = run.hosts.index(host), len(run.gpus) or 1
     if launch.command.first_host_only and host_rank:
         return ()
-    if not launch.command.per_gpu:
+    # On a host with one GPU, `accelerate launch` starts its script with no rank of its own.
+    needs_rank = count == 1 and is_plain_accelerate_gang(run, launch)
+    if not (launch.command.per_gpu or needs_rank):
         return ({},)
     hosts = 1 if launch.command.first_host_only else len(run.hosts)
     return tuple(
@@ -117,6 +120,16 @@ def for_each_process(run: AssignedRun, launch: Launch, host: str) -> tuple[Varia
         }
         for local_rank in range(count)
     )
+
+
+def is_gang_of_peers(run: AssignedRun, launch: Launch) -> bool:
+    """Whether the command starts on several hosts, and relies on Tenure to say which."""
+    return len(run.hosts) > 1 and not (launch.command.first_host_only or launch.command.slurm)
+
+
+def is_plain_accelerate_gang(run: AssignedRun, launch: Launch) -> bool:
+    is_plain = needs_peers(launch.command.argv) and not launch.command.per_gpu
+    return is_plain and is_gang_of_peers(run, launch)
 
 
 def _endpoint(rendezvous: Rendezvous) -> str:

@@ -16,6 +16,7 @@ Start reading at `supervise` in supervisor.py.
     saving                        gathers the evidence of whether it saves its work
     hangs/                        times its progress, and saves its stacks if it hangs
     suspend/                      dumps it when it is preempted, and restores it
+    accelerate                    keeps `accelerate launch` from training alone on each host
     fence                         ends a lost run that a later one has replaced
     scripts, cleanup              the site's scripts, before and after a run
     exec_socket                   accepts the connections of `tenure exec`

@@ -1,13 +1,13 @@
 """Finds a run's processes in /proc, and sends a stop signal to those that should get it.
 
-A stop signal goes past shells and torchrun to the programs that they started. It never goes to the
-whole tree, because a trainer needs its data loaders until it has saved.
+A stop signal goes past shells, torchrun and `accelerate launch` to the programs that they started.
+It never goes to the whole tree, because a trainer needs its data loaders until it has saved.
 """
 
 import os
 import signal
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,7 @@ SHELLS = {"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zs
 # These get no stop signal. In `train | tee log`, the trainer would die of SIGPIPE while it saves.
 FILTERS = {"awk", "cat", "cut", "gawk", "grep", "gzip", "logger", "mawk", "sed", "tee", "tr", "ts"}
 TORCHRUN = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
+ACCELERATE_LAUNCH = {"accelerate-launch", "accelerate.commands.launch"}
 
 
 class Process(NamedTuple):
@@ -148,10 +149,19 @@ def send_warning(main: Process, number: int) -> bool:
     return reached
 
 
+def accelerate_flags_start(argv: Sequence[str]) -> int | None:
+    """Where the flags of `accelerate launch` begin, or None if the command is something else."""
+    at = _script_index(argv)
+    name, *rest = [Path(word).name for word in argv[at : at + 2]] or [""]
+    if name == "accelerate" and rest == ["launch"]:
+        return at + 2
+    return at + 1 if name in ACCELERATE_LAUNCH else None
+
+
 def _recipients(process: Process) -> Iterator[Process]:
     """The processes to signal, children first. It leaves the shells among them frozen."""
     is_shell = _is_shell(process)
-    if not (is_shell or _is_torchrun(process)):
+    if not (is_shell or _is_launcher(process)):
         yield process
         return
     send_signal([process.pid], signal.SIGSTOP)  # Or it could start a child that we would miss.
@@ -161,7 +171,7 @@ def _recipients(process: Process) -> Iterator[Process]:
             yield from _recipients(child)
     if is_shell or not children:
         yield process
-    else:  # torchrun would signal the data loaders too, and kill everything 30 seconds later.
+    else:  # A launcher would signal the data loaders too, and kill everything within 30 seconds.
         send_signal([process.pid], signal.SIGCONT)
 
 
@@ -172,10 +182,17 @@ def _is_shell(process: Process) -> bool:
     return program in SHELLS
 
 
-def _is_torchrun(process: Process) -> bool:
-    program, *words = process.argv() or [""]
-    script = next((word for word in words if not word.startswith("-")), "")
-    return Path(program).name.startswith("python") and Path(script).name in TORCHRUN
+def _is_launcher(process: Process) -> bool:
+    argv = process.argv() or [""]
+    is_torchrun = Path(argv[_script_index(argv)]).name in TORCHRUN
+    return is_torchrun or accelerate_flags_start(argv) is not None
+
+
+def _script_index(argv: Sequence[str]) -> int:
+    """Where the script or module is if the program is Python, and otherwise 0."""
+    if not (argv and Path(argv[0]).name.startswith("python")):
+        return 0
+    return next((at for at, word in enumerate(argv) if at and not word.startswith("-")), 0)
 
 
 def _has_trap(shell: Process, number: int) -> bool:

@@ -82,6 +82,7 @@ class RunRequest(NamedTuple):
     is_gang: bool = False
     py_spy: str = ""  # its path, if the run may need it and the host has it
     suspend: SuspendPlan | None = None
+    has_peers: bool = False  # whether the same command starts on other hosts, to train as one
 
     @classmethod
     def from_json(cls, data: bytes | str) -> "RunRequest":

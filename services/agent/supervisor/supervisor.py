@@ -17,6 +17,7 @@ from pathlib import Path
 
 from tenure.schemas.units import format_seconds
 from tenure.services.agent.supervisor import process_tree, scripts
+from tenure.services.agent.supervisor.accelerate import LoneCopyWatchdog
 from tenure.services.agent.supervisor.cleanup import run_cleanup, save_cleanup
 from tenure.services.agent.supervisor.containers import was_stopped_with_daemon
 from tenure.services.agent.supervisor.control import LEASE_RAN_OUT, StopSchedule
@@ -101,6 +102,7 @@ class Supervisor:
         self._request = request
         self._stop = StopSchedule(control, request.lease, request.contact_until)
         self._watchdog = MemoryWatchdog(request.limits)
+        self._lone_copies = LoneCopyWatchdog(request.has_peers, self._processes)
         self._fence = FenceWatcher(
             request.fence, request.host, lambda: self._stop.contact_until, self._processes
         )
@@ -300,7 +302,7 @@ class Supervisor:
 
     def _wait(self, until: float) -> None:
         """One turn of the event loop: sleep until then or until anything happens, and handle it."""
-        until = min(until, self._stop.lapses_at, self._watchdog.due)
+        until = min(until, self._stop.lapses_at, self._watchdog.due, self._lone_copies.due)
         self._poll.poll(1000 * max(0, min(until - boot_seconds(), LONGEST_WAIT_SECONDS)))
         self._capture.copy()
         has_exited = self._ranks.exit_code is not None
@@ -308,6 +310,8 @@ class Supervisor:
         self._stop.update(has_exited)
         if excess := self._watchdog.check():
             self._stop.kill_for_limit(excess, has_exited, out_of_memory=True)
+        if fault := self._lone_copies.check():
+            self._stop.kill_for_limit(fault, has_exited)
         self._reap()
         self._watch_fence()
 
