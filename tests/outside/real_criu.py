@@ -202,8 +202,10 @@ async def test_a_run_with_a_timer_gets_its_signal_unless_it_is_always_suspended(
     assert (exit.exit_code, exit.used_timer, exit.image, exit.detail) == (75, True, None, "")
     rig.next_run(exit, always_suspends=True)
     await rig.says(exit.job, "3\n")
-    rig.next_run(await rig.preempt(exit.job))
-    assert (await rig.finish(exit.job)).was_restored
+    rig.next_run(await rig.preempt(exit.job), always_suspends=False)
+    await rig.says(exit.job, "0\n")
+    exit = await rig.preempt(exit.job)  # The timer is still seen in the restored process.
+    assert (exit.was_restored, exit.used_timer, exit.exit_code) == (True, True, 75)
 
 
 async def test_a_dump_that_fails_gives_way_to_the_signal(rig):
