@@ -125,6 +125,7 @@ class HostAgent:
             for assigned in assignment.runs:
                 if run := self._runs.get(r.RunId.of(assigned)):
                     run.fencing.update_lost_hosts(assigned.lost_on)
+                    run.extend_terms(assigned)
             if assignment.joined == self.spec:
                 self.joined.set()
         self.spec = self._health.with_recovered_gpus(self.spec, assignment)
@@ -182,6 +183,7 @@ class HostAgent:
         run = self._new_run(id)
         others = (other.grant for other in self._runs.values() if other.is_alive)
         run.grant = grant_for(assigned, self.spec, self._context.machine, others)
+        run.extend_terms(assigned)
         run.fencing.begin(self._watermark.cluster, self._contact_until)
         self._runs[id], self._run_tasks[id] = run, self._tasks.create_task(run.launch(assigned))
         if assigned.lease_term:

@@ -9,7 +9,7 @@ from types import FrameType
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.system.run_variables import current_variables
-from tenure.schemas.system.timer_mark import touch_mark
+from tenure.schemas.system.timer_mark import read_protected_until, touch_mark
 from tenure.schemas.units import parse_duration, seconds
 
 _GO_ON, _SAVE, _SAVE_AND_STOP = range(3)
@@ -41,7 +41,9 @@ class CheckpointTimer:
         self._every = math.inf if every is None else _seconds("every", every)
         self._agree = agree
         self._periodic_at: float | None = time.monotonic() + self._every
-        self._lead_at = _time_before_protection_ends(_seconds("lead", lead))
+        self._lead = _seconds("lead", lead)
+        self._protected_until = float(current_variables().get("TENURE_PROTECTED_UNTIL") or 0)
+        self._lead_at = _time_before(self._protected_until, self._lead)
         self._is_signalled = False
         self._earlier_handler = _catch_stop_signal(self._note_signal)
         touch_mark()
@@ -49,6 +51,8 @@ class CheckpointTimer:
     def due(self) -> bool:
         """Whether to save now. Call it once in each step."""
         touch_mark()
+        if (until := read_protected_until()) > self._protected_until:  # It has been lengthened.
+            self._protected_until, self._lead_at = until, _time_before(until, self._lead)
         now = time.monotonic()
         if self._periodic_at is None:  # The interval counts from the end of the last save.
             self._periodic_at = now + self._every
@@ -83,9 +87,9 @@ def _catch_stop_signal(handler: Callable[[int, FrameType | None], None]) -> obje
     return None if earlier is signal.default_int_handler else earlier
 
 
-def _time_before_protection_ends(lead: float) -> float:
+def _time_before(protected_until: float, lead: float) -> float:
     """On the monotonic clock. Infinity if it has passed already: there is nothing to save yet."""
-    left = float(current_variables().get("TENURE_PROTECTED_UNTIL") or 0) - lead - time.time()
+    left = protected_until - lead - time.time()
     return time.monotonic() + left if left > 0 else math.inf
 
 

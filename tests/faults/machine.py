@@ -51,6 +51,7 @@ class Process:
         self._world, self._after = machine.world, machine.world.loop.after
         self._record, self._request = record._replace(started=True), request
         self._lease = request.lease
+        self.min_runtime = request.min_runtime_seconds
         self.contact_until = request.contact_until
         self.is_killed = False  # It has stopped executing, but may take a while to exit.
         self._is_signalled = self._has_lapsed = False
@@ -83,7 +84,7 @@ class Process:
             self._after(self.protection_left() if order is Control.PREEMPT else 0, self._signal)
 
     def protection_left(self):
-        return max(0, self.started + self._request.min_runtime_seconds - self._world.now)
+        return max(0, self.started + self.min_runtime - self._world.now)
 
     def end(self, ending, code=None):
         if not self.ended.is_set():
@@ -171,6 +172,10 @@ class SimulatedSupervisorHandle:
     def renew_lease(self, since):
         if process := self._machine.processes.get(self._id):
             process.renew(since)
+
+    def extend_terms(self, terms):
+        if process := self._machine.processes.get(self._id):
+            process.min_runtime = max(process.min_runtime, terms.min_runtime)
 
     def extend_contact(self, until):
         if process := self._machine.processes.get(self._id):

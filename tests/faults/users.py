@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
 from tenure.schemas.config.changes import BudgetChange, Verb
@@ -52,7 +54,7 @@ class Users:
 
     def act(self):
         acts = {self.submit: 12, self.resubmit: 1, self.cancel: 2, self.drain: 1, self.undrain: 1}
-        acts |= {self.move_budget: 1, self.cap_budget: 1}
+        acts |= {self.move_budget: 1, self.cap_budget: 1, self.extend: 1}
         acts |= {self.plan_maintenance: 0.5, self.reconfigure: 0.3, self.resume: 1}
         self._rng.choices(list(acts), list(acts.values()))[0]()
 
@@ -88,6 +90,12 @@ class Users:
     def cancel(self):
         if self.acknowledged:
             self.ask(e.CancelRequested(self._rng.randint(1, self._oracle.cluster.last_job), "ann"))
+
+    def extend(self):
+        if running := [job for job in self._oracle.cluster.live.values() if job.run]:
+            job = self._rng.choice(running)
+            longer = replace(job.request, min_runtime=job.min_runtime + 3 * SECOND)
+            self.ask(e.ChangeRequested(job.id, longer, job.request.user))
 
     def drain(self):
         self.ask(e.DrainRequested(self._rng.choice(self._hosts), "olga"))

@@ -144,6 +144,9 @@ class SupervisorHandle:
     def extend_contact(self, until: float) -> None:
         self._write(control.encode_contact(until))
 
+    def extend_terms(self, terms: control.RunTerms) -> None:
+        self._write(control.encode_extension(terms))
+
     def kill_over_limit(self, reason: str) -> None:
         self._write(control.encode_over_limit(reason))
 

@@ -25,6 +25,7 @@ from tenure.services.agent.supervisor.containers import (
     is_apptainer_image,
     removal_command,
 )
+from tenure.services.agent.supervisor.extension import warn_after
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunFolder, RunRequest
 from tenure.services.agent.supervisor.scripts import Script
 
@@ -60,6 +61,8 @@ def request_for(
         ranks=variables.for_each_process(run, launch, host),
         stop_signal=_signal_number(about_run["TENURE_STOP_SIGNAL"]),
         warn_after_seconds=_warn_after(launch),
+        warn_before_seconds=seconds(command.warn_before or 0),
+        time_limit_seconds=launch.time_limit,
         port=run.rendezvous.port if run.rendezvous and host == run.hosts[0] else None,
         output=output_path(command.output, run, launch, host),
         errors=output_path(command.errors, run, launch, host),
@@ -141,8 +144,7 @@ def _signal_number(name: str) -> int:
 def _warn_after(launch: Launch) -> float | None:
     if launch.time_limit is None or not launch.command.warn_before:
         return None
-    delay = launch.time_limit - seconds(launch.command.warn_before)
-    return delay if delay > 0 else launch.time_limit / 2  # At its start it has no handler yet.
+    return warn_after(launch.time_limit, seconds(launch.command.warn_before))
 
 
 def _site_script(when: str, line: str, launch: Launch, about_run: dict[str, str]) -> Script | None:

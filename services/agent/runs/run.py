@@ -28,7 +28,7 @@ from tenure.services.agent.runs.grant import Grant, apply_limits, limit_gpu_memo
 from tenure.services.agent.runs.handles import LauncherHandle, SupervisorHandle
 from tenure.services.agent.runs.log_upload import UPLOADS_AT_ONCE, LogUploader
 from tenure.services.agent.runs.request import request_for
-from tenure.services.agent.supervisor.control import Control, Lease
+from tenure.services.agent.supervisor.control import Control, Lease, RunTerms
 from tenure.services.agent.supervisor.fence import Fence
 from tenure.services.agent.supervisor.linux import boot_seconds
 from tenure.services.agent.supervisor.run_folder import RunFolder, RunRecord
@@ -83,6 +83,8 @@ class LocalRun:
         self._on_change = on_change
         self._log_fields = id._asdict() | {"host": spec.name}
         self._orders: set[Control] = set()
+        self._extension: RunTerms | None = None
+        self._reads_extensions = True
         self._preparing: asyncio.Task[Launch] | None = None
         self._was_launched_here = False  # This agent launched it, and did not adopt it.
         self._lease_since = -math.inf
@@ -112,6 +114,14 @@ class LocalRun:
             if self._preparing is not None:
                 self._preparing.cancel()
 
+    def extend_terms(self, run: AssignedRun) -> None:
+        """Passes a longer minimum runtime or time limit to the supervisor, once."""
+        limit = math.inf if run.extended_limit is None else seconds(run.extended_limit)
+        terms = RunTerms(seconds(run.min_runtime), limit)
+        if run.is_extended and self._reads_extensions and terms != self._extension:
+            self._extension = terms
+            self.supervisor.extend_terms(terms)
+
     def renew_lease(self, since: float) -> None:
         self._lease_since = max(self._lease_since, since)
         self.supervisor.renew_lease(self._lease_since)
@@ -126,6 +136,7 @@ class LocalRun:
         """Takes over from an earlier agent, unless that never launched the run. It blocks."""
         if (record := self.supervisor.adopt()) is None:
             return False
+        self._reads_extensions = record.out_of_memory is not None  # 0.1.0 does not record that.
         self.grant = Grant.load(self.supervisor.folder.grant, record.gpus)
         self._may_suspend = self.supervisor.folder.suspension.exists() or not record.ending
         self.fencing.adopt(Fence.load(self.supervisor.folder.fence))
@@ -144,7 +155,9 @@ class LocalRun:
             )
             detail = getattr(error, "strerror", None) or "the API did not give its command"
             return await self.end_unlaunched(Ending.LAUNCH_FAILED, detail)
-        for order in self._orders:  # These came before there was a supervisor to send them to.
+        if self._extension:  # It and the orders came before there was a supervisor to send them to.
+            self.supervisor.extend_terms(self._extension)
+        for order in self._orders:
             self.supervisor.send(order)
         if run.lease_term:
             self.supervisor.renew_lease(self._lease_since)

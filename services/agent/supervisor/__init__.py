@@ -14,6 +14,7 @@ Start reading at `supervise` in supervisor.py.
     output, output_tee            keep its output
     process_tree                  finds its processes, and signals them
     saving                        gathers the evidence of whether it saves its work
+    extension                     moves its warnings when its limit or protection is lengthened
     hangs/                        times its progress, and saves its stacks if it hangs
     suspend/                      dumps it when it is preempted, and restores it
     accelerate                    keeps `accelerate launch` from training alone on each host

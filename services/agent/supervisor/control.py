@@ -22,8 +22,9 @@ LONGEST_GRACE = 0.25  # A longer grace would stop the run after two missed heart
 STUCK_SECONDS = 1.0  # A supervisor that is still alive this long after its lease's term is killed.
 LEASE_RAN_OUT = "its lease ran out"
 
-_RENEWAL, _CONTACT, _OVER_LIMIT = b"r", b"c", b"v"
+_RENEWAL, _CONTACT, _OVER_LIMIT, _EXTENSION = b"r", b"c", b"v", b"e"
 _BOOT_TIME = struct.Struct("d")
+_TWO_DURATIONS = struct.Struct("dd")
 
 
 class Control(Enum):
@@ -48,6 +49,17 @@ def encode_over_limit(reason: str) -> bytes:
     return _OVER_LIMIT + reason.encode() + b"\n"
 
 
+class RunTerms(NamedTuple):
+    """A run's minimum runtime and time limit, in seconds. Its owner may lengthen both."""
+
+    min_runtime: float = 0
+    time_limit: float = math.inf
+
+
+def encode_extension(terms: RunTerms) -> bytes:
+    return _EXTENSION + _TWO_DURATIONS.pack(*terms)
+
+
 class Lease(NamedTuple):
     """How long a run may go on after `since`, when the scheduler last confirmed it."""
 
@@ -68,9 +80,12 @@ class Lease(NamedTuple):
 class StopSchedule:
     """When a run gets its stop signal and when it is killed, by an order or by its lease."""
 
-    def __init__(self, control: int, lease: Lease | None, contact_until: float) -> None:
+    def __init__(
+        self, control: int, lease: Lease | None, contact_until: float, terms: RunTerms
+    ) -> None:
         self.contact_until = contact_until
-        self.protected_until = 0.0
+        self.terms = terms
+        self.protected_from = -math.inf  # until its program starts
         self.signal_at = math.inf
         self.kill_at = math.inf
         self.abort_reason = ""  # why the run is ended, unless the scheduler asked for that
@@ -93,6 +108,10 @@ class StopSchedule:
     @property
     def lapses_at(self) -> float:
         return self._lease.lapses_at if self._lease else math.inf
+
+    @property
+    def protected_until(self) -> float:
+        return self.protected_from + self.terms.min_runtime if self.terms.min_runtime else 0
 
     @property
     def is_time_to_stop(self) -> bool:
@@ -150,6 +169,9 @@ class StopSchedule:
                     self.contact_until = max(self.contact_until, time)
                 elif self._lease and time > self._lease.since:
                     self._set_lease(self._lease._replace(since=time))
+            elif kind == _EXTENSION:
+                longer = _TWO_DURATIONS.unpack(stream.read(_TWO_DURATIONS.size))
+                self.terms = RunTerms(*map(max, self.terms, longer))
             elif kind == _OVER_LIMIT:
                 self.kill_for_limit(stream.readline().decode().strip(), has_exited)
             else:

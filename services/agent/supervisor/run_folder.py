@@ -22,6 +22,7 @@ pid cannot mislead it.
 """
 
 import json
+import math
 import os
 import shutil
 import signal
@@ -32,7 +33,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tenure.services.agent.supervisor.containers import ContainerSpec
-from tenure.services.agent.supervisor.control import Lease
+from tenure.services.agent.supervisor.control import Lease, RunTerms
 from tenure.services.agent.supervisor.fence import Fence
 from tenure.services.agent.supervisor.limits import RunLimits
 from tenure.services.agent.supervisor.scripts import Script
@@ -83,6 +84,8 @@ class RunRequest(NamedTuple):
     py_spy: str = ""  # its path, if the run may need it and the host has it
     suspend: SuspendPlan | None = None
     has_peers: bool = False  # whether the same command starts on other hosts, to train as one
+    time_limit_seconds: float | None = None
+    warn_before_seconds: float = 0
 
     @classmethod
     def from_json(cls, data: bytes | str) -> "RunRequest":
@@ -107,6 +110,10 @@ class RunRequest(NamedTuple):
     @property
     def tag(self) -> str:
         return self.variables[TAG_VARIABLE]
+
+    @property
+    def terms(self) -> RunTerms:
+        return RunTerms(self.min_runtime_seconds, self.time_limit_seconds or math.inf)
 
     @property
     def lease(self) -> Lease | None:

@@ -5,7 +5,6 @@ leased run when the lease lapses, and any other run when a later run of the job 
 """
 
 import errno
-import math
 import os
 import select
 import signal
@@ -22,6 +21,7 @@ from tenure.services.agent.supervisor.cleanup import run_cleanup, save_cleanup
 from tenure.services.agent.supervisor.containers import was_stopped_with_daemon
 from tenure.services.agent.supervisor.control import LEASE_RAN_OUT, StopSchedule
 from tenure.services.agent.supervisor.exec_socket import ExecSocket
+from tenure.services.agent.supervisor.extension import LimitWarning, ProtectionNotice
 from tenure.services.agent.supervisor.fence import REPLACED, FenceWatcher
 from tenure.services.agent.supervisor.hangs import stacks
 from tenure.services.agent.supervisor.hangs.progress import ProgressWatch
@@ -100,7 +100,7 @@ def _record_ending(folder: RunFolder, record: RunRecord) -> None:
 class Supervisor:
     def __init__(self, request: RunRequest, control: int, output: OutputFile) -> None:
         self._request = request
-        self._stop = StopSchedule(control, request.lease, request.contact_until)
+        self._stop = StopSchedule(control, request.lease, request.contact_until, request.terms)
         self._watchdog = MemoryWatchdog(request.limits)
         self._lone_copies = LoneCopyWatchdog(request.has_peers, self._processes)
         self._fence = FenceWatcher(
@@ -117,8 +117,8 @@ class Supervisor:
         self._ranks = Ranks(request, self._suspender)
         for source in (*self._stop.sources, self._exec_socket):
             self._poll.register(source, select.POLLIN)
-        warn_after = request.warn_after_seconds
-        self._warn_at = math.inf if warn_after is None else boot_seconds() + warn_after
+        self._warning = LimitWarning(request, self._stop)
+        self._protection_notice = ProtectionNotice(self._stop, self._processes)
         self._was_warned = False
         self._has_stalled = False
         self._started_at = boot_seconds()
@@ -196,8 +196,7 @@ class Supervisor:
         return ""
 
     def _start_protection(self) -> None:
-        if protection := self._request.min_runtime_seconds:
-            self._stop.protected_until = boot_seconds() + protection + START_UP_SECONDS
+        self._stop.protected_from = boot_seconds() + START_UP_SECONDS
 
     def _run_until_exit_or_stop(self) -> bool:
         """Returns whether the run was stopped. If one rank fails, the others are stopped too."""
@@ -211,13 +210,14 @@ class Supervisor:
             if self._stop.is_time_to_stop:
                 break
             progress.update()
+            self._protection_notice.update()
             if progress.must_end_run or self._stop.is_gang_hung:
                 self._end_hang()
                 break
-            if boot_seconds() >= self._warn_at:
-                self._warn_at = math.inf
+            if boot_seconds() >= self._warning.due:
+                self._warning.mark_sent()
                 self._was_warned = self._ranks.warn() and self._request.reports_warning
-            self._wait(until=min(self._stop.signal_at, self._warn_at, progress.due))
+            self._wait(until=min(self._stop.signal_at, self._warning.due, progress.due))
         was_stopped = self._ranks.exit_code is None
         if was_stopped:
             self._saving.look_before_stop()

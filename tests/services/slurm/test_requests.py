@@ -7,6 +7,7 @@ import pytest
 
 from tenure.services.slurm.main import COMMANDS, main
 from tests.support.live import LiveCluster, pretend_config
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -62,6 +63,18 @@ def test_a_time_past_the_cap_is_protected_up_to_it_with_a_warning(submitted):
     assert (job["time_limit"], job["min_runtime"]) == (86400, 28800)
     assert "over the 8h" in job["said"]
     assert "may be preempted" in job["said"]
+
+
+def test_scontrol_lengthens_a_running_jobs_limit_and_protection(slurm, call):
+    id = int(call("sbatch --parsable -t 30 -o /dev/null", "--wrap=sleep 600")[1])
+    wait_until(lambda: slurm.client.job(id).runs, "the job to start")
+    assert call(f"scontrol update JobId={id} TimeLimit=+30") == (0, "", "")
+    job = slurm.client.job(id)
+    assert (job.time_limit, job.min_runtime) == (3600, 3600)
+    assert "TimeLimit=01:00:00" in call(f"scontrol show job {id}")[1]
+    code, _, errors = call(f"scontrol update JobId={id} TimeLimit=10")
+    assert code and "cannot be cut" in errors
+    slurm.client.cancel(id)
 
 
 @pytest.mark.parametrize("flag", ["--mail-user=a", "--qos=high", "--exclusive", "--mem=0"])

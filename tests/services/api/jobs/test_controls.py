@@ -58,6 +58,30 @@ async def test_a_change_is_checked_as_a_submission_is(lab):
     assert (await ada.get("jobs/2_1"))["command"] == ["train", "--secret"]
 
 
+async def test_a_running_job_can_only_be_lengthened_and_its_key_still_names_it(lab):
+    terms = {"gpus": 8, "time_limit": 3600, "key": "k"}
+    await lab.admin.submit(**terms)
+    for _ in range(2):  # A retry is no error.
+        job = (await lab.admin.post("jobs/1/change", {"time_limit": 7200}))["job"]
+        (run,) = job["runs"]
+        assert round(run["protected_until"] - run["start"]) == job["time_limit"] == 7200
+    assert "cut" in await lab.admin.refusal(409, "POST", "jobs/1/change", {"time_limit": 60})
+    assert "only" in await lab.admin.refusal(409, "POST", "jobs/1/change", {"priority": 1})
+    assert (await lab.admin.submit(**terms))["id"] == 1
+
+
+async def test_an_arrays_change_says_which_running_tasks_it_left(lab):
+    await lab.admin.submit(gpus=4, array="0-2", time_limit=3600)
+    changed = await lab.admin.post("jobs/1/change", {"time_limit": 7200})
+    assert (changed["extended"], changed["refusals"], changed["lost_age"]) == (2, [], False)
+    changed = await lab.admin.post("jobs/1/change", {"time_limit": 1800})
+    assert (changed["extended"], len(changed["refusals"])) == (0, 2)
+    tasks = [await lab.admin.get(f"jobs/1_{index}") for index in range(3)]
+    assert [task["min_runtime"] for task in tasks] == [7200, 7200, 1800]
+    await lab.admin.post("jobs/1_2/cancel")
+    assert "cut" in await lab.admin.refusal(409, "POST", "jobs/1/change", {"time_limit": 60})
+
+
 async def test_a_requeue_that_names_its_run_is_safe_to_repeat(lab):
     await ada_and_her_waiting_job(lab, hold=True)
     assert "not running" in await lab.admin.refusal(409, "POST", "jobs/2/requeue")
