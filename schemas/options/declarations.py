@@ -107,7 +107,8 @@ class SchedulingOptions(TypedDict, total=False):
         PlainText(), "budget", "the budget to charge (default: your first)", metavar="B")]
     min_runtime: Annotated[Duration | None, Option(
         Seconds(), "min_runtime",
-        "how long each run is safe from preemption; with 0 it is never safe, and is not charged")]
+        "how long each run is safe from preemption; with 0 it is never safe, and is not charged "
+        "(default: up to its time limit, or else the cluster's default)")]
     time_limit: Annotated[Duration | None, Option(
         Seconds(), "time_limit", "stop a run after this long, which counts as a failure")]
     grace: Annotated[Duration | None, Option(
@@ -227,7 +228,7 @@ class KeywordOptions(TypedDict, total=False):
 
 
 class ChangeableOptions(ResourceOptions, PlacementOptions, SchedulingOptions, NamingOptions):
-    """What a job may change while it waits."""
+    """What a job may change while it waits. A running job can only lengthen two of them."""
 
 
 class JobOptions(ChangeableOptions, StartOptions, RunOptions, TrackingOptions, KeywordOptions):
