@@ -1,7 +1,7 @@
 """Why a job is admitted, stopped, queued again, held or finished."""
 
 from tenure.schemas.causes.base import C, DecisionCause, Requested, with_detail
-from tenure.schemas.causes.hangs import HangWarning, NoLongerQuiet, Stalled
+from tenure.schemas.causes.hangs import QuietCause, Stalled
 from tenure.schemas.causes.hosts import OnHost
 from tenure.schemas.causes.lost_work import WorkCause
 from tenure.schemas.causes.runs import Exited
@@ -192,7 +192,7 @@ class RestartedOften(DecisionCause, frozen=True):
 
 _Queueing = Admitted | WaitRestarts | NextInArray | DependenciesMet | DependencyFailed
 _Waiting = HeldBy | HeldForSickHosts | ReservationEnded | BackOffOver | NoOtherHost | NewLeader
-_Hanging = HangWarning | NoLongerQuiet | Stalled
+_Hanging = QuietCause | Stalled
 _Running = GpusIdle | GpusInUseAgain | HostFellSick | RestartedOften
 _Stopping = Preempted | ReachedTimeLimit | NeverLaunched | GangStops | Exited | OnHost
 _AfterRun = KeepsItsPlace | Retrying | ContinuesAfterWarning | ContinuedTooOften | NoRequeue

@@ -325,3 +325,14 @@ async def test_nothing_of_a_restored_run_outlives_its_supervisor_and_launcher(ri
     assert (await rig.exit_of(job)).ending is Ending.VANISHED
     await asyncio.to_thread(psutil.wait_procs, left, 30)
     assert not any(each.is_running() and each.status() != "zombie" for each in left)
+
+
+async def test_a_restored_run_that_hangs_has_its_own_stacks_saved_and_none_of_tenures(rig):
+    code = "import os, time\nwhile not os.path.exists('go'): print(3); time.sleep(0.05)\n"
+    code += "def all_reduce(): time.sleep(1000)\nall_reduce()"
+    job = await rig.begin(python(code), stall_timeout=3000)
+    rig.next_run(await rig.preempt(job))
+    (rig.work / "go").touch()
+    exit = await rig.exit_of(job)
+    assert exit.was_restored and exit.stalled
+    assert "all_reduce (" in rig.output(job) and rig.output(job).count("\nProcess ") == 1

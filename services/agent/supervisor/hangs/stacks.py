@@ -11,6 +11,7 @@ from tenure.services.agent.supervisor.linux import boot_seconds
 from tenure.services.agent.supervisor.process_tree import Process
 from tenure.services.agent.supervisor.run_folder import RunRequest
 
+OWN_PROCESSES = "tenure-"  # The names of Tenure's own helpers in a run start with this.
 SECONDS_FOR_ONE = 10.0
 SECONDS_FOR_ALL = 60.0
 MAX_STACK_BYTES = 32768  # of one process
@@ -23,10 +24,14 @@ def freeze_and_describe(
     request: RunRequest, processes: Callable[[], list[int]], is_cancelled: scripts.IsCancelled
 ) -> Iterator[bytes]:
     """Yields text for the run's log. It leaves the processes frozen, for the caller to kill."""
-    began, pids = boot_seconds(), list(dict.fromkeys(processes()))
-    process_tree.send_signal(pids, signal.SIGSTOP)
+    began, alive = (
+        boot_seconds(),
+        filter(None, map(process_tree.inspect, dict.fromkeys(processes()))),
+    )
+    found = [process for process in alive if not process.name.startswith(OWN_PROCESSES)]
+    process_tree.send_signal([process.pid for process in found], signal.SIGSTOP)
+    found.sort(key=_is_python, reverse=True)  # These come first, in case time runs out.
     yield _note(f"the run hangs. These are its Python stacks on {request.host}, innermost first")
-    found = sorted(filter(None, map(process_tree.inspect, pids)), key=_is_python, reverse=True)
     is_empty = True
     for text in _stacks(request.py_spy, found, began + SECONDS_FOR_ALL, is_cancelled):
         is_empty = False

@@ -4,12 +4,12 @@ import sys
 
 import psutil
 import pytest
-from msgspec.structs import replace
 
 from tenure.schemas.assignment import Order
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.runs import request
 from tenure.services.agent.supervisor.hangs.progress import ProgressClock, Silence
+from tests.support.agent import launches
 from tests.support.agent.rig import alive, python
 from tests.support.waiting import until
 
@@ -34,10 +34,7 @@ time.sleep(1000)
 
 
 def place(rig, command, timeout=TIMEOUT, **terms):
-    job = rig.place(command, **terms)
-    launch = rig.launches[job]
-    rig.launches[job] = replace(launch, command=replace(launch.command, stall_timeout=timeout))
-    return job
+    return launches.place(rig, command, stall_timeout=timeout, **terms)
 
 
 async def outlast_the_timeout(rig):
