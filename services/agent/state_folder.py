@@ -5,7 +5,7 @@ launcher.log               errors of the launcher and the supervisors; normally 
 lingering/ACCOUNT          marks an account for which the agent turned on logind's lingering
 tenure-images/             the images of suspended runs, unless [suspend] names a folder
 trial/                     the runs of the trial of suspending, while the agent starts
-suspends-gpus              the hardware and software with which that trial has passed on a GPU
+suspends, suspends-gpus    the hardware and software with which that trial has passed
 hosts/NAME/state           the agent's id, its watermark, and the version of the whole folder
 hosts/NAME/runs/JOB.RUN/   a run's folder, which supervisor/run_folder.py describes
 hosts/NAME/gpus            the GPUs and NVLinks that the host has had

@@ -102,7 +102,7 @@ async def rig(tmp_path, monkeypatch):
 @pytest.fixture
 def small_disk(tmp_path):
     (disk := tmp_path / "disk").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32M", "none", disk], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64M", "none", disk], check=True)
     yield disk
     subprocess.run(["umount", "--lazy", disk], check=True)
 
@@ -230,9 +230,27 @@ async def test_a_late_dump_is_called_off_wherever_it_has_got_to(rig, dump_time):
 
 async def test_a_full_folder_gives_way_to_the_signal(rig, small_disk):
     await rig.configure(folder=str(small_disk))
-    exit = await rig.preempt(await rig.begin(counter(40)))
+    exit = await rig.preempt(await rig.begin(counter(80)))
     assert_signalled(rig, exit, "folder of images: No space left on device")
     assert not rig.images
+
+
+async def test_a_full_state_folder_gives_way_to_the_signal(rig, small_disk):
+    await rig.stop()
+    rig.state = small_disk / "state"
+    await rig.start()
+    exit = await rig.preempt(await rig.begin(counter(80)))
+    assert_signalled(rig, exit, "nearly full")
+
+
+async def test_a_shared_folder_is_of_another_kind_and_works_alike(rig, small_disk):
+    kind = rig.assignment.joined.suspend_kind
+    await rig.configure(folder=str(small_disk))
+    exit = await rig.preempt(await rig.begin(counter()))
+    assert exit.image.host_kind != kind and rig.images[0].is_relative_to(small_disk)
+    output = rig.next_run(exit)
+    assert (await rig.finish(exit.job)).was_restored and not rig.images
+    assert is_unbroken(output + rig.output(exit.job))
 
 
 async def test_an_image_is_bounded_in_size(rig):

@@ -13,7 +13,7 @@ FETCH = Path(__file__).parents[2] / "deploy/local/criu"
 def path_with_criu():
     assert os.geteuid() == 0, "suspending needs root"
     criu = subprocess.run([FETCH], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
-    return f"{os.environ['PATH']}:{Path(criu).parent}"
+    return f"{Path(criu).parent}:{os.environ['PATH']}"
 
 
 def slow_criu(folder, path):

@@ -9,15 +9,17 @@ import logging
 import os
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from tenure.schemas.assignment import AssignedRun, Assignment, Launch
+from tenure.schemas.assignment import AssignedRun, Assignment, ImageId, Launch
 from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import HostSpec
@@ -34,10 +36,11 @@ from tenure.services.agent.supervisor.suspend.images import ImageName
 from tenure.services.agent.supervisor.suspend.plan import SuspendPlan
 from tenure.services.agent.suspend.trial import Ability
 
+T = TypeVar("T")
+
 IMAGES = "tenure-images"  # It is made in the configured folder, or else in the state folder.
 FOLDER_TIMEOUT_SECONDS = 10.0
 SWEEP_EVERY_SECONDS = 20.0
-SWEEP_TIMEOUT_SECONDS = 600.0
 RESTORE_FACTOR = 3  # Nobody waits for a restore's GPUs, so it has this many times `dump_time`.
 SHORTEST_RESTORE_SECONDS = 60.0
 MAX_FAULT_LENGTH = 400
@@ -52,10 +55,11 @@ class SuspendSupport:
         self._settings: SuspendSettings | None = None  # None until the first assignment
         self._cluster = ""
         self._folder = state_folder / IMAGES
+        self._swept = {self._folder}  # A change of the settings leaves images in earlier folders.
         self._kind = ""
         self._folder_fault = ""
         self._lock = asyncio.Lock()
-        self._opener, self._sweeper = BlockingCaller(), BlockingCaller()
+        self._callers: dict[Path, BlockingCaller] = defaultdict(BlockingCaller)
 
     async def describe(self, spec: HostSpec, assignment: Assignment) -> HostSpec:
         """Take in the assignment's settings, and return the spec with what follows from them."""
@@ -63,7 +67,10 @@ class SuspendSupport:
         async with self._lock:
             if assignment.suspend != self._settings:
                 self._settings = assignment.suspend
-                await self._open_folder(assignment.suspend)
+                self._folder = Path(self._settings.folder or self._state_folder, IMAGES)
+                self._kind = ""
+                self._swept.add(self._folder)
+                await self._open_folder()
         return replace(
             spec,
             suspend_kind=self._kind,
@@ -108,44 +115,52 @@ class SuspendSupport:
             await asyncio.sleep(SWEEP_EVERY_SECONDS)
             if self._settings is None:
                 continue
-            async with self._lock:
-                before = self._kind, self._folder_fault
-                await self._open_folder(self._settings)
+            before = self._kind, self._folder_fault
+            await self._open_folder()
             if before != (self._kind, self._folder_fault):
                 for wake in hosts.values():
                     wake()
-            if not self._folder_fault:
+            for folder in sorted(self._swept):
                 with suppress(OSError, TenureError):  # The next sweep tries again.
-                    await self._sweep(link, min(hosts), seconds(self._settings.keep_images))
+                    await self._sweep(folder, link, min(hosts), seconds(self._settings.keep_images))
 
-    async def _open_folder(self, settings: SuspendSettings) -> None:
+    async def _open_folder(self) -> None:
         if not self.ability.criu:
             return
-        folder, fault = Path(settings.folder or self._state_folder, IMAGES), ""
+        folder, kind, fault = self._folder, "", ""
         try:
-            id = await self._opener.call(partial(_folder_id, folder), FOLDER_TIMEOUT_SECONDS)
+            id = await self._call(_folder_id, folder, folder)
             kind = sha256(f"{self.ability.traits} {id}".encode()).hexdigest()[:12]
         except OSError as error:
-            kind, fault = "", f"{folder} cannot be used: {error.strerror or 'it does not answer'}"
-        if fault and fault != self._folder_fault:
-            logger.warning("no run is suspended, since %s", fault)
-        self._folder, self._kind, self._folder_fault = folder, kind, fault
+            if isinstance(error, TimeoutError) and self._kind:
+                return  # A folder that is only slow must not cost the jobs that wait their images.
+            fault = f"{folder} cannot be used: {error.strerror or 'it does not answer'}"
+        if folder == self._folder:
+            if fault and fault != self._folder_fault:
+                logger.warning("no run is suspended, since %s", fault)
+            self._kind, self._folder_fault = kind, fault
 
-    async def _sweep(self, link: ControlLink, host: str, keep_seconds: float) -> None:
+    async def _sweep(self, folder: Path, link: ControlLink, host: str, keep_seconds: float) -> None:
         """The folder is listed before the API is asked, so no image is newer than the answer."""
-        folder, ours = self._folder, ImageName.of(self._cluster, 0, 0).cluster
-        found = await self._sweeper.call(partial(_list, folder), SWEEP_TIMEOUT_SECONDS)
-        # Another cluster may share the folder, and has its own age limit.
+        ours = ImageName.of(self._cluster, 0, 0).cluster
         is_shared = folder.parent != self._state_folder
-        found = [each for each in found if each[1].cluster == ours or not is_shared]
-        unwanted = [path for path, _, age in found if age > keep_seconds]
-        paths = [(path, (name.job, name.run)) for path, name, _ in found if name.cluster == ours]
-        for start in range(0, len(paths), MAX_IMAGES_PER_QUERY):
-            batch = paths[start : start + MAX_IMAGES_PER_QUERY]
-            wanted = set(await link.wanted_images(host, [id for _, id in batch]))
-            unwanted += [path for path, id in batch if id not in wanted]
-        for path in unwanted:
-            await self._sweeper.call(partial(images.delete, path), SWEEP_TIMEOUT_SECONDS)
+        ids: dict[Path, ImageId] = {}
+        for path, name, age in await self._call(_list, folder, folder):
+            # Another cluster may share the folder, and has its own age limit.
+            if age > keep_seconds and (name.cluster == ours or not is_shared):
+                await self._call(images.delete, path, folder)
+            elif name.cluster == ours:
+                ids[path] = name.job, name.run
+        listed, wanted = list(ids.values()), set()
+        for start in range(0, len(listed), MAX_IMAGES_PER_QUERY):
+            wanted.update(await link.wanted_images(host, listed[start:][:MAX_IMAGES_PER_QUERY]))
+        for path, id in ids.items():
+            if id not in wanted:
+                await self._call(images.delete, path, folder)
+
+    async def _call(self, function: Callable[[Path], T], path: Path, folder: Path) -> T:
+        """A call that times out goes on, and the next one for that folder waits for it."""
+        return await self._callers[folder].call(partial(function, path), FOLDER_TIMEOUT_SECONDS)
 
     def _path(self, job: int, run: int) -> str:
         return str(self._folder / str(ImageName.of(self._cluster, job, run)))
@@ -167,5 +182,6 @@ def _folder_id(folder: Path) -> str:
 
 def _list(folder: Path) -> list[tuple[Path, ImageName, float]]:
     """Each image, whole or not, with its age in seconds."""
+    images.require_private(folder)
     named = ((path, ImageName.parse(path.name)) for path in folder.iterdir())
     return [(path, name, time.time() - path.lstat().st_mtime) for path, name in named if name]

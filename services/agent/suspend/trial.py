@@ -11,9 +11,10 @@ import shutil
 import signal
 import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,12 +40,13 @@ from tenure.services.agent.supervisor.run_folder import (
     RunFolder,
     RunRecord,
     RunRequest,
+    boot_id,
 )
 from tenure.services.agent.supervisor.suspend.plan import SuspendPlan, SuspendResult
 
-TRIAL_SECONDS = 60.0  # for each of the dump and the restore
+TRIAL_SECONDS = 30.0  # for each of the dump and the restore
 MAX_IMAGE_MIB = 64 * 1024
-MAX_LINES_SHOWN = 2
+MAX_LINES_SHOWN = 3
 
 # Each program says that it is ready, and exits with 0 once its file of variables names run 2.
 _PLAIN_PROGRAM = """
@@ -97,10 +99,11 @@ class Trial:
             return Ability(fault="criu is not on the agent's PATH")
         if os.geteuid() != 0:
             return Ability(fault="the agent is not root")
-        plain = ["/bin/sh", "-c", _PLAIN_PROGRAM]
-        if fault := await self._suspend(criu, plain, self.account, Grant(), Grant()):
-            return Ability(fault=f"a trial with a small program failed: {fault}")
         traits = await self.io.run(_traits, criu)
+        plain, setting = ["/bin/sh", "-c", _PLAIN_PROGRAM], f"{traits} {boot_id()} {self.account}"
+        attempt = partial(self._suspend, criu, plain, self.account, Grant(), Grant())
+        if fault := await self._unless_passed("suspends", setting, attempt):
+            return Ability(fault=f"a trial with a small program failed: {fault}")
         if not self.machine.accelerators.uuids:  # Any GPUs that it offers are pretend ones.
             return Ability(criu, traits, suspends_gpus=True)
         traits += f" {spec.gpu_model} {spec.gpus} {await _driver_version()}"
@@ -118,21 +121,25 @@ class Trial:
         return ""
 
     async def _try_gpus(self, criu: str, traits: str, spec: HostSpec) -> str:
-        """A job seldom gets the same GPU again, so the program moves from the first to the last.
-
-        A pass is remembered, so that an agent that restarts does not disturb the GPUs of its runs.
-        """
-        passed = self.folder.with_name("suspends-gpus")
-        if read_text(passed).strip() == traits:
-            return ""
+        """A job seldom gets the same GPU again, so the program moves from the first to the last."""
         runs = [AssignedRun(0, 0, (gpu,), (spec.name,), 0, 0) for gpu in (0, spec.gpus - 1)]
         first, second = (grant_for(run, spec, self.machine, ()) for run in runs)
         argv = [sys.executable, "-I", "-S", "-c", _GPU_PROGRAM]
-        if fault := await self._suspend(criu, argv, None, first, second):
-            return f"a trial with a GPU failed: {fault}"
-        with suppress(OSError):
-            passed.write_text(traits)
-        return ""
+        attempt = partial(self._suspend, criu, argv, None, first, second)
+        fault = await self._unless_passed("suspends-gpus", traits, attempt)
+        return fault and f"a trial with a GPU failed: {fault}"
+
+    async def _unless_passed(
+        self, name: str, setting: str, attempt: Callable[[], Awaitable[str]]
+    ) -> str:
+        """A pass is remembered, so an agent that restarts neither delays nor disturbs its runs."""
+        passed = self.folder.with_name(name)
+        if read_text(passed).strip() == setting:
+            return ""
+        if not (fault := await attempt()):
+            with suppress(OSError):
+                passed.write_text(setting)
+        return fault
 
     async def _suspend(
         self, criu: str, argv: list[str], account: str | None, first: Grant, second: Grant
@@ -191,7 +198,7 @@ class Trial:
 def _summary(folder: RunFolder) -> str:
     """The output says why a dump or a restore failed, with CRIU's own errors."""
     frames = frames_in(folder.output.read_bytes() if folder.output.exists() else b"")
-    lines: Sequence[bytes] = b"".join(frame.data for frame in frames).splitlines()
+    lines = b"".join(frame.data for frame in frames).splitlines()
     shown = [scripts.last_line(line) for line in lines if line.strip() not in (b"", b"ready")]
     return " ".join(shown[:MAX_LINES_SHOWN]).removeprefix("[tenure: ").removesuffix("]")
 

@@ -22,7 +22,7 @@ from tenure.services.agent.supervisor.linux import close_all_but, set_all_signal
 from tenure.services.agent.supervisor.scripts import last_line
 from tenure.services.agent.supervisor.suspend.plan import SuspendPlan
 
-ERRORS_SHOWN = 3
+ERRORS_SHOWN = 5
 GPU_QUERY_SECONDS = 30.0
 
 _HOOK = """#!/bin/sh

@@ -38,6 +38,7 @@ from tenure.services.agent.supervisor.suspend.plan import SuspendFailed, Suspend
 T = TypeVar("T")
 
 UNDO_SECONDS = 10.0  # CRIU has this long to undo a dump that is called off, and is then killed.
+START_SECONDS = 60.0
 MAX_FAULT_LENGTH = 300
 
 NOT_DUMPED = "it could not be suspended, so it got its stop signal"
@@ -99,27 +100,22 @@ class Suspender:
     def start(self, pipes: ChildPipes) -> Namespace | None:
         """Restore the ranks, or else start them. With None, the caller must start them.
 
-        Raises OSError if the run is told to stop during a restore.
+        Raises OSError if the run is told to stop meanwhile.
         """
         if self.has_image:
             try:
                 return self._restore(pipes)
             except SuspendFailed as failure:
-                self._discard_namespace()
-                if self._is_unwanted():
-                    raise OSError(0, CALLED_OFF) from failure
-                self.report(NOT_RESTORED, failure)
+                self._give_up_start(NOT_RESTORED, failure)
         self._criu.clean_up()
         if self.plan.dump_seconds:
             try:
-                self._namespace = namespace = Namespace(self._request, self._poll)
-                namespace.start(pipes)
-                while not namespace.has_started():
-                    self._pause()
-            except OSError as error:
-                self._discard_namespace()
-                cause = f"it has no namespace of its own: {cause_of(error)}"
-                self.report("it cannot be suspended", SuspendFailed(cause))
+                with _explaining("it has no namespace of its own"):
+                    self._namespace = Namespace(self._request, self._poll)
+                    self._namespace.start(pipes)
+                    self._await_ranks(self._time_limit(START_SECONDS, self._is_unwanted))
+            except SuspendFailed as failure:
+                self._give_up_start("it cannot be suspended", failure)
         return self._namespace
 
     def dump(self) -> bool:
@@ -170,9 +166,7 @@ class Suspender:
             try:
                 self._namespace = namespace = Namespace(self._request, self._poll)
                 namespace.restore(pipes, manifest, self._criu.exec_restore)
-                while not namespace.has_started():
-                    check()
-                    self._pause()
+                self._await_ranks(check)
                 if self.plan.gpu_memory_mib and not self._criu.are_gpus_back(namespace.processes()):
                     raise OSError(0, "the driver did not give it its GPUs back")
             except (OSError, subprocess.TimeoutExpired) as error:
@@ -230,14 +224,22 @@ class Suspender:
         if self.dumper and boot_seconds() >= kill_at:
             process_tree.send_signal([self.dumper], signal.SIGKILL)
 
-    def _discard_namespace(self) -> None:
-        """It returns once nothing in it is left, so that a fresh start overlaps nothing."""
+    def _await_ranks(self, check: Callable[[], None]) -> None:
+        while self._namespace and not self._namespace.has_started():
+            check()
+            self._pause()
+
+    def _give_up_start(self, outcome: str, failure: SuspendFailed) -> None:
+        """It returns once the namespace is empty, so that a fresh start overlaps nothing."""
         if namespace := self._namespace:
             namespace.kill()
             while namespace.init:
                 self._pause()
             namespace.close()
             self._namespace = None
+        if self._is_unwanted():
+            raise OSError(0, CALLED_OFF) from failure
+        self.report(outcome, failure)
 
     def _is_unwanted(self) -> bool:
         return self._stop.is_time_to_stop and not self._stop.is_only_preempted
