@@ -88,5 +88,5 @@ class _Admission:
         if fault := row.find_fault():
             return fault
         if (decision := self._decisions.get(request := row.request())) is None:
-            decision = self._decisions[request] = admit_job(self._cluster, request)
+            decision = self._decisions[request] = admit_job(self._cluster, 0, request)
         return decision if isinstance(decision, Admit) else decision.reason
