@@ -136,6 +136,15 @@ def test_a_recipe_keeps_the_work_across_a_preemption(lab, library, launcher, hos
     ]
 
 
+def test_accelerate_starts_a_rank_for_each_gpu(lab):
+    """Where it sees several GPUs, it turns `--multi_gpu` on by itself."""
+    (lab.folder / "train.py").write_text(COMMON + ACCELERATE + "train(0); train(1)")
+    launch = ["accelerate", "launch", "--multi_gpu", "train.py"]
+    job = lab.submit("--gpus", "4", "--hosts", "2", "--", *launch)
+    assert lab.client.wait(job, timeout=PATIENCE_SECONDS).state == "succeeded", lab.output(job)
+    assert steps_of(lab, job, 1, ranks=4) == [0, 1]
+
+
 def test_accelerate_in_a_script_fails_rather_than_train_alone(lab):
     (lab.folder / "train.py").write_text(script("accelerate"))
     job = lab.submit(*GANG, "--", "sh", "-c", "accelerate launch train.py; exit $?")
