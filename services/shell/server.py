@@ -243,13 +243,25 @@ class ShellServer:
             time.sleep(max(self._settings.save_seconds, rest))
 
     def _warn_when_unprotected(self) -> None:
+        """Its owner may lengthen the protection, before the warning or in answer to it."""
         until = self._settings.protected_until
-        if (left := until - time.time()) > 0:
+        if until <= time.time():
+            self._screen.say("This shell is not protected, and may be preempted at any time.")
+        while (left := until - time.time()) > 0:
             lead = min(WARNING_SECONDS, left / 2)
             time.sleep(left - lead)
-            self._screen.say(f"Protection ends in {_duration(lead)}. Then it may be preempted.")
-        else:
-            self._screen.say("This shell is not protected, and may be preempted at any time.")
+            if (latest := self._latest_protection(until)) == until:
+                self._screen.say(f"Protection ends in {_duration(lead)}. Then it may be preempted.")
+                time.sleep(lead)
+                latest = self._latest_protection(until)
+            until = latest
+
+    def _latest_protection(self, known: float) -> float:
+        """The host's time is rounded down, so only one that is a second later is news."""
+        with suppress(TenureError):
+            until = self._client.job(self._settings.job).runs[-1].protected_until
+            return until if until > known + 1 else known
+        return known
 
     def _close(self, shell: RestorableShell, stopped: float) -> None:
         grace, bash = self._settings.grace_seconds, shell.bash.process

@@ -97,6 +97,14 @@ def test_an_attached_terminal_is_warned_and_follows_its_shell(cluster):
         assert t.shown.count("Ctrl-\\ detaches") == 1
 
 
+def test_a_shell_is_warned_again_before_a_longer_protection_ends(cluster):
+    with Terminal(cluster, "shell", "longer", "--gpus", 1, "--min-runtime", 20) as t:
+        job, _ = started(t)
+        t.expect("Protection ends in")
+        cluster.client.change(job, min_runtime=26)
+        t.expect("Protection ends in")
+
+
 def test_a_shell_resizes_detaches_and_outlasts_a_restart(cluster):
     with Terminal(cluster, "shell") as t:
         job, _ = started(t)
