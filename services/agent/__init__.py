@@ -18,6 +18,6 @@ scheduler's half of a preemption, and this is the host's:
    has left the assignment. Then `reconcile` returns `ForgetRuns`, and the record is deleted.
 
 agent.py starts the process. health/ checks and repairs the host, usage/ samples what runs use,
-discovery/ finds the machine's hardware, exec/ serves `tenure exec`, suspend/ looks after the images
-of suspended runs, and linux/ has cgroups and systemd.
+discovery/ finds the machine's hardware, exec/ serves `tenure exec`, and linux/ has cgroups and
+systemd.
 """

@@ -29,9 +29,9 @@ from tenure.services.agent.linux.cgroups import find_cgroups
 from tenure.services.agent.linux.systemd import Lingering
 from tenure.services.agent.runs.handles import LauncherHandle
 from tenure.services.agent.runs.run import AgentContext
+from tenure.services.agent.runs.suspend_trial import Trial
+from tenure.services.agent.runs.suspending import SuspendSupport
 from tenure.services.agent.state_folder import LAUNCHER_LOG, host_names, lock_state_folder
-from tenure.services.agent.suspend.support import SuspendSupport
-from tenure.services.agent.suspend.trial import Trial
 from tenure.streams.log import Log
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tenure.schemas.assignment import Order
 from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.jobs import Ending
-from tenure.services.agent.suspend import support
+from tenure.services.agent.runs import suspending
 from tests.support.agent.launches import place
 from tests.support.agent.rig import AgentRig, kill_processes_in, processes_in, python
 from tests.support.criu import path_with_criu, slow_criu
@@ -81,13 +81,13 @@ class Rig(AgentRig):
     @property
     def images(self):
         folder = self.assignment.suspend.folder or self.state
-        return sorted((self.state / folder / support.IMAGES).glob("*-*"))
+        return sorted((self.state / folder / suspending.IMAGES).glob("*-*"))
 
 
 @pytest.fixture
 async def rig(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", slow_criu(tmp_path, path_with_criu()))
-    monkeypatch.setattr(support, "SWEEP_EVERY_SECONDS", 0.1)
+    monkeypatch.setattr(suspending, "SWEEP_EVERY_SECONDS", 0.1)
     rig = Rig(tmp_path)
     try:
         await rig.start()
@@ -328,7 +328,7 @@ async def test_a_folder_that_cannot_be_used_is_named_until_it_can(rig, tmp_path)
     assert not rig.assignment.joined.suspend_kind
     (tmp_path / "late").mkdir()
     await until(lambda: rig.assignment.joined.suspend_kind not in ("", kind))
-    (tmp_path / "late" / support.IMAGES).chmod(0o755)
+    (tmp_path / "late" / suspending.IMAGES).chmod(0o755)
     await until(lambda: "must belong to root" in rig.assignment.joined.suspend_fault)
 
 

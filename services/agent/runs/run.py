@@ -28,12 +28,11 @@ from tenure.services.agent.runs.grant import Grant, apply_limits, limit_gpu_memo
 from tenure.services.agent.runs.handles import LauncherHandle, SupervisorHandle
 from tenure.services.agent.runs.log_upload import UPLOADS_AT_ONCE, LogUploader
 from tenure.services.agent.runs.request import request_for
+from tenure.services.agent.runs.suspending import SuspendSupport
 from tenure.services.agent.supervisor.control import Control, Lease, RunTerms
 from tenure.services.agent.supervisor.fence import Fence
 from tenure.services.agent.supervisor.linux import boot_seconds
-from tenure.services.agent.supervisor.run_folder import RunFolder, RunRecord
-from tenure.services.agent.supervisor.suspend.plan import SuspendResult
-from tenure.services.agent.suspend.support import SuspendSupport
+from tenure.services.agent.supervisor.run_folder import RunFolder, RunRecord, SuspendResult
 
 LAUNCH_DETAILS_RETRIES = 20  # These give an API that is behind the journal about half a minute.
 OUTPUT_WAIT_SECONDS = 1.0  # An exit waits this long for the last of its output to be uploaded.

@@ -58,8 +58,8 @@ class Ranks:
                 os.close(writer)
 
     def record_exits(self, exit_codes: Mapping[int, int]) -> None:
-        if self.tee_pid is not None and self.tee_pid in exit_codes:
-            self.tee_pid, self.tee_exit_code = None, exit_codes[self.tee_pid]
+        if (tee := self.tee_pid) is not None and tee in exit_codes:
+            self.tee_pid, self.tee_exit_code = None, exit_codes[tee]
         for pid, code in (self.namespace.exit_codes() if self.namespace else exit_codes).items():
             if (rank := self._running.pop(pid, None)) is not None:
                 if code and self._first_failed_rank is None:

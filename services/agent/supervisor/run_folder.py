@@ -37,10 +37,37 @@ from tenure.services.agent.supervisor.control import Lease, RunTerms
 from tenure.services.agent.supervisor.fence import Fence
 from tenure.services.agent.supervisor.limits import RunLimits
 from tenure.services.agent.supervisor.scripts import Script
-from tenure.services.agent.supervisor.suspend.plan import SuspendPlan, SuspendResult
 
 TAG_VARIABLE = "TENURE_RUN_TAG"  # Every process of a run has the run's random tag in it.
 SLOT_BYTES = 512
+
+
+class SuspendPlan(NamedTuple):
+    """How a run is to be dumped or restored. suspend/ carries it out."""
+
+    criu: str  # the program
+    search_path: str  # where CRIU's plugin finds `cuda-checkpoint`
+    host_kind: str
+    dump_to: str  # the path of this run's image
+    dump_seconds: float  # With 0, the run is not dumped.
+    max_image_mib: int
+    always: bool = False  # even if the run uses a `CheckpointTimer`
+    gpus: int = 0  # Pretend ones do not count.
+    gpu_memory_mib: int = 0  # of all those
+    restore_from: str = ""  # the path of an earlier run's image
+    restore_digest: str = ""
+    restore_mib: int = 0
+    restore_seconds: float = 0
+
+
+class SuspendResult(NamedTuple):
+    """It is stored under these field names. With a `digest`, the run was dumped."""
+
+    was_restored: bool = False
+    digest: str = ""
+    size_mib: int = 0
+    host_kind: str = ""
+    fault: str = ""  # why a dump or a restore failed
 
 
 class RunRequest(NamedTuple):

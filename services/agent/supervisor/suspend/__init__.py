@@ -6,8 +6,8 @@
 CRIU works from inside those namespaces, so an image holds no mounts, and fits any like host.
 
     suspender  the steps of a dump and of a restore, and what follows when one fails. Start here
-    plan       what the agent asks for, and what it is told afterwards
     namespace  the namespaces, and the three small processes above the ranks
     criu       CRIU's command lines
     images     the folder of images, and their digests
+    errors     why a dump or a restore failed
 """

@@ -19,8 +19,8 @@ from typing import NoReturn
 
 from tenure.schemas.units import MIB
 from tenure.services.agent.supervisor.linux import close_all_but, set_all_signals
+from tenure.services.agent.supervisor.run_folder import SuspendPlan
 from tenure.services.agent.supervisor.scripts import last_line
-from tenure.services.agent.supervisor.suspend.plan import SuspendPlan
 
 ERRORS_SHOWN = 5
 GPU_QUERY_SECONDS = 30.0

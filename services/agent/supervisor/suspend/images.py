@@ -20,7 +20,7 @@ from tenure.schemas.units import MIB, MiB
 from tenure.services.agent.supervisor.linux import write_all
 from tenure.services.agent.supervisor.run_folder import sync_folders
 from tenure.services.agent.supervisor.scripts import IsCancelled
-from tenure.services.agent.supervisor.suspend.plan import SuspendFailed
+from tenure.services.agent.supervisor.suspend.errors import SuspendFailed
 
 MANIFEST = "tenure.json"  # It is the one file of an image that is not CRIU's.
 CHUNK_BYTES = 4 * MIB

@@ -27,13 +27,19 @@ from tenure.services.agent.supervisor.control import StopSchedule
 from tenure.services.agent.supervisor.limits import memory_of
 from tenure.services.agent.supervisor.linux import boot_seconds, leave_signals_to_main_thread
 from tenure.services.agent.supervisor.main_process import ChildPipes
-from tenure.services.agent.supervisor.run_folder import RunFolder, RunRequest, write_slot
+from tenure.services.agent.supervisor.run_folder import (
+    RunFolder,
+    RunRequest,
+    SuspendPlan,
+    SuspendResult,
+    write_slot,
+)
 from tenure.services.agent.supervisor.scripts import IsCancelled
 from tenure.services.agent.supervisor.start_errors import cause_of
 from tenure.services.agent.supervisor.suspend import images
 from tenure.services.agent.supervisor.suspend.criu import Criu
+from tenure.services.agent.supervisor.suspend.errors import SuspendFailed
 from tenure.services.agent.supervisor.suspend.namespace import Namespace
-from tenure.services.agent.supervisor.suspend.plan import SuspendFailed, SuspendPlan, SuspendResult
 
 T = TypeVar("T")
 
@@ -69,9 +75,7 @@ class Suspender:
         self._folder = RunFolder(Path(request.run_folder))
         self._criu = Criu(plan, self._folder.criu)
         self._namespace: Namespace | None = None
-        self._result = SuspendResult()
-        with suppress(OSError):  # This reserves the space in which a full disk is reported.
-            self._save_result()
+        self._note_result(SuspendResult())  # This reserves the space to report a full disk in.
 
     @property
     def is_suspended(self) -> bool:
@@ -145,10 +149,8 @@ class Suspender:
         fault = f"{outcome}: {failure.cause}"
         self._note(f"{fault}.{failure.evidence and ' CRIU says:'}\n{failure.evidence}".strip())
         faults = "; ".join(filter(None, (self._result.fault, fault)))
-        printable = faults.encode("ascii", "replace").decode()
-        self._result = self._result._replace(fault=printable[:MAX_FAULT_LENGTH])
-        with suppress(OSError):
-            self._save_result()
+        printable = re.sub(r'[^ -~]|["\\]', "?", faults)  # JSON's escapes would overflow the slot.
+        self._note_result(self._result._replace(fault=printable[:MAX_FAULT_LENGTH]))
 
     def close(self) -> None:
         self._criu.clean_up()
@@ -172,9 +174,7 @@ class Suspender:
             except (OSError, subprocess.TimeoutExpired) as error:
                 raise SuspendFailed(cause_of(error), self._criu.errors()) from error
         self._criu.clean_up()
-        self._result = self._result._replace(was_restored=True)
-        with suppress(OSError):
-            self._save_result()
+        self._note_result(self._result._replace(was_restored=True))
         return namespace
 
     def _dump(self, namespace: Namespace, check: Callable[[], None]) -> None:
@@ -208,8 +208,10 @@ class Suspender:
             digest = self._in_thread(lambda s: images.store(criu.image, target, reserve, s), check)
         if self.dumper is None:  # The run has thawed, so its image is out of date.
             raise SuspendFailed("CRIU was killed")
+        result = self._result._replace(digest=digest, size_mib=size, host_kind=plan.host_kind)
         with _explaining("its digest cannot be recorded"):
-            self._save_result(digest=digest, size_mib=size, host_kind=plan.host_kind)
+            write_slot(self._folder.suspension, result._asdict(), durable=True)
+        self._result = result
 
     def _require_size(self, size: MiB) -> None:
         if size > (most := self.plan.max_image_mib):
@@ -291,10 +293,10 @@ class Suspender:
             if extra and not self.is_suspended:
                 limits.set_memory_allowance(0)
 
-    def _save_result(self, **changes: str | int) -> None:
-        fields = self._result._asdict() | changes
-        write_slot(self._folder.suspension, fields, durable=bool(changes))
-        self._result = SuspendResult(**fields)
+    def _note_result(self, result: SuspendResult) -> None:
+        self._result = result
+        with suppress(OSError):  # The run goes on, and only its explanation is lost.
+            write_slot(self._folder.suspension, result._asdict(), durable=False)
 
 
 @contextmanager

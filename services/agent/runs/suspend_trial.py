@@ -40,9 +40,10 @@ from tenure.services.agent.supervisor.run_folder import (
     RunFolder,
     RunRecord,
     RunRequest,
+    SuspendPlan,
+    SuspendResult,
     boot_id,
 )
-from tenure.services.agent.supervisor.suspend.plan import SuspendPlan, SuspendResult
 
 TRIAL_SECONDS = 30.0  # for each of the dump and the restore
 MAX_IMAGE_MIB = 64 * 1024

@@ -29,12 +29,11 @@ from tenure.schemas.units import seconds
 from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.links.link import ControlLink
 from tenure.services.agent.runs.grant import Grant
+from tenure.services.agent.runs.suspend_trial import Ability
 from tenure.services.agent.supervisor.accounts import agent_path
-from tenure.services.agent.supervisor.run_folder import RunRequest
+from tenure.services.agent.supervisor.run_folder import RunRequest, SuspendPlan
 from tenure.services.agent.supervisor.suspend import images
 from tenure.services.agent.supervisor.suspend.images import ImageName
-from tenure.services.agent.supervisor.suspend.plan import SuspendPlan
-from tenure.services.agent.suspend.trial import Ability
 
 T = TypeVar("T")
 

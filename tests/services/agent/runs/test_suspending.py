@@ -9,7 +9,7 @@ from tenure.schemas.config.reading import read_cluster_file
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Ending, SuspendedImage
 from tenure.services.agent.supervisor.suspend import images
-from tenure.services.agent.supervisor.suspend.plan import SuspendFailed
+from tenure.services.agent.supervisor.suspend.errors import SuspendFailed
 from tests.support.agent.launches import place
 
 
