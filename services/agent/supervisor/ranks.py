@@ -84,6 +84,11 @@ class Ranks:
         request = self._request
         return process_tree.with_variable(TAG_VARIABLE, request.tag) if request.container else []
 
+    def processes(self) -> list[int]:
+        """The ranks' commands and all below them. That leaves out what `tenure exec` started."""
+        commands = [each.pid for each in map(self._command_of, self._running) if each]
+        return commands + process_tree.descendants(commands)
+
     def start_failure(self, is_cancelled: IsCancelled) -> StartFailure | None:
         """Why the job's command never started, if so. Call it once, after the ranks have exited."""
         if self._failures is not None and (lines := read_ready(self._failures)):

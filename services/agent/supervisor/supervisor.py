@@ -102,7 +102,6 @@ class Supervisor:
         self._request = request
         self._stop = StopSchedule(control, request.lease, request.contact_until, request.terms)
         self._watchdog = MemoryWatchdog(request.limits)
-        self._lone_copies = LoneCopyWatchdog(request.has_peers, self._processes)
         self._fence = FenceWatcher(
             request.fence, request.host, lambda: self._stop.contact_until, self._processes
         )
@@ -115,6 +114,7 @@ class Supervisor:
             request, request.suspend, self._stop, self._poll, self._pause, self._capture.note
         )
         self._ranks = Ranks(request, self._suspender)
+        self._lone_copies = LoneCopyWatchdog(request.has_peers, self._ranks.processes)
         for source in (*self._stop.sources, self._exec_socket):
             self._poll.register(source, select.POLLIN)
         self._warning = LimitWarning(request, self._stop)

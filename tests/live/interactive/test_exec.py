@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 from threading import Thread
 
 import psutil
@@ -43,6 +44,17 @@ def running(cluster, *arguments, **options):
 
 def printed(process):
     return b"".join(data for _, data in process.output()).decode()
+
+
+def test_a_lone_accelerate_launch_under_exec_does_not_end_the_gang(cluster, gang):
+    """The worker outlasts several of the watchdog's looks."""
+    (cluster.folder / "accelerate-launch").write_text(
+        "import subprocess, sys\n"
+        "worker = [sys.executable, '-c', 'import time; time.sleep(2)']\n"
+        "sys.exit(subprocess.call(worker, env={'ACCELERATE_MIXED_PRECISION': 'no'}))"
+    )
+    cluster.tenure("exec", gang, "--", sys.executable, "accelerate-launch")
+    assert cluster.client.job(gang).state == "running"
 
 
 def test_exec_runs_in_the_job_on_the_host_that_is_named(cluster, gang):

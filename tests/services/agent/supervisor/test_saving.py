@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from msgspec.structs import replace
 
 from tenure.schemas.assignment import Order
 from tenure.schemas.system.timer_mark import last_touched
+from tests.support.agent.launches import place
 from tests.support.agent.rig import python
 from tests.support.waiting import wait_until
 
@@ -68,7 +68,8 @@ async def test_whatever_could_be_a_checkpoint_counts_for_that_run_alone(rig, com
 
 @pytest.mark.parametrize("output", ["", "job.log"])
 async def test_output_is_no_checkpoint(rig, output):
-    job = rig.place(f"seq 10000; seq 10000 >&2; {READY}")
-    launch = rig.launches[job]
-    rig.launches[job] = replace(launch, command=replace(launch.command, output=output))
-    assert (await preempt(rig, job)).wrote_nothing
+    """On some disks, creating the file or first reading a program in a day counts as a write."""
+    for _ in range(2):
+        job = place(rig, f"seq 10000; seq 10000 >&2; {READY}", output=output)
+        exit = await preempt(rig, job)
+    assert exit.wrote_nothing
