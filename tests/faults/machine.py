@@ -12,6 +12,7 @@ from tenure.schemas.jobs import Ending
 from tenure.services.agent.reconciler import Watermark
 from tenure.services.agent.supervisor.control import Control
 from tenure.services.agent.supervisor.fence import POLL_SECONDS
+from tenure.services.agent.supervisor.run_folder import SuspendResult
 
 GPUS = 4
 CPUS = 2
@@ -143,7 +144,7 @@ class Process:
 class SimulatedSupervisorHandle:
     """Stands in for `SupervisorHandle`, and for its folder."""
 
-    path = grant = fence = Path("run")
+    path = grant = fence = suspension = Path("run")
 
     def __init__(self, machine, id):
         self.folder = self
@@ -161,6 +162,9 @@ class SimulatedSupervisorHandle:
             world.note("launch failed", self._id)
             raise OSError(errno.ENOSPC, "No space left on device")
         Process(self._machine, self._id, record, request).start()
+
+    def read_suspension(self):
+        return SuspendResult()
 
     def record_unlaunched(self, record):
         self._records[self._id] = record

@@ -54,7 +54,7 @@ class Users:
 
     def act(self):
         acts = {self.submit: 12, self.resubmit: 1, self.cancel: 2, self.drain: 1, self.undrain: 1}
-        acts |= {self.move_budget: 1, self.cap_budget: 1, self.extend: 1}
+        acts |= {self.move_budget: 1, self.cap_budget: 1, self.extend: 2}
         acts |= {self.plan_maintenance: 0.5, self.reconfigure: 0.3, self.resume: 1}
         self._rng.choices(list(acts), list(acts.values()))[0]()
 
@@ -92,7 +92,7 @@ class Users:
             self.ask(e.CancelRequested(self._rng.randint(1, self._oracle.cluster.last_job), "ann"))
 
     def extend(self):
-        if running := [job for job in self._oracle.cluster.live.values() if job.run]:
+        if running := [job for job in self._oracle.cluster.live.values() if not job.yields]:
             job = self._rng.choice(running)
             longer = replace(job.request, min_runtime=job.min_runtime + 3 * SECOND)
             self.ask(e.ChangeRequested(job.id, longer, job.request.user))
