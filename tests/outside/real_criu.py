@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shlex
+import shutil
 import socket
 import subprocess
 
@@ -14,8 +15,12 @@ from msgspec.structs import replace
 from tenure.schemas.assignment import Order
 from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.jobs import Ending
+from tenure.services.agent.discovery.nvidia import find_nvidia
 from tenure.services.agent.runs import suspending
+from tenure.services.agent.supervisor.suspend.namespace import PARENT_PID
+from tests.support.agent.fake_driver import FakeDriver
 from tests.support.agent.launches import place
+from tests.support.agent.machines import host_with
 from tests.support.agent.rig import AgentRig, kill_processes_in, processes_in, python
 from tests.support.criu import path_with_criu, slow_criu
 from tests.support.waiting import until
@@ -228,14 +233,14 @@ async def test_a_late_dump_is_called_off_wherever_it_has_got_to(rig, dump_time):
     assert_signalled(rig, await rig.preempt(job), "it took longer than")
 
 
-async def test_a_full_folder_gives_way_to_the_signal(rig, small_disk):
+async def test_a_full_folder_gives_way_to_the_signal(small_disk, rig):
     await rig.configure(folder=str(small_disk))
     exit = await rig.preempt(await rig.begin(counter(80)))
     assert_signalled(rig, exit, "folder of images: No space left on device")
     assert not rig.images
 
 
-async def test_a_full_state_folder_gives_way_to_the_signal(rig, small_disk):
+async def test_a_full_state_folder_gives_way_to_the_signal(small_disk, rig):
     await rig.stop()
     rig.state = small_disk / "state"
     await rig.start()
@@ -243,7 +248,7 @@ async def test_a_full_state_folder_gives_way_to_the_signal(rig, small_disk):
     assert_signalled(rig, exit, "nearly full")
 
 
-async def test_a_shared_folder_is_of_another_kind_and_works_alike(rig, small_disk):
+async def test_a_shared_folder_is_of_another_kind_and_works_alike(small_disk, rig):
     kind = rig.assignment.joined.suspend_kind
     await rig.configure(folder=str(small_disk))
     exit = await rig.preempt(await rig.begin(counter()))
@@ -330,6 +335,38 @@ async def test_a_folder_that_cannot_be_used_is_named_until_it_can(rig, tmp_path)
     await until(lambda: rig.assignment.joined.suspend_kind not in ("", kind))
     (tmp_path / "late" / suspending.IMAGES).chmod(0o755)
     await until(lambda: "must belong to root" in rig.assignment.joined.suspend_fault)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "has_program", "fault"),
+    [(1, False, "cuda-checkpoint is not"), (2, True, "no cgroup"), (1, True, "a trial with a GPU")],
+)
+async def test_a_run_with_real_gpus_is_not_dumped_unless_a_trial_has_passed(
+    rig, tmp_path, monkeypatch, gpus, has_program, fault
+):
+    """The GPUs are fake, so no program can use them."""
+    if shutil.which("cuda-checkpoint") and not has_program:
+        fault = "a trial with a GPU"
+    if has_program:
+        (tmp_path / "programs/cuda-checkpoint").symlink_to("/bin/false")
+    FakeDriver(monkeypatch, gpus)
+    spec, machine = host_with(find_nvidia())
+    await rig.stop()
+    await rig.start(spec, machine=machine)
+    spec = rig.assignment.joined
+    assert spec.suspend_kind and not spec.suspends_gpus and fault in spec.suspend_fault
+    exit = await rig.preempt(await rig.begin(counter(), gpus=(0,)))
+    assert (exit.exit_code, exit.image) == (75, None)
+    assert (await rig.preempt(await rig.begin(counter()))).image
+
+
+async def test_a_run_that_ends_during_a_failed_dump_keeps_its_ending(rig, tmp_path):
+    """Otherwise a job that has finished would be queued, and run twice."""
+    late = f"#!/bin/sh\ntouch {rig.work}/go\nwhile [ -e /proc/{PARENT_PID} ]; do sleep 0.02; done\n"
+    job = await rig.begin(counter())
+    (tmp_path / "programs/criu").write_text(late)
+    exit = await rig.preempt(job)
+    assert (exit.ending, exit.exit_code, exit.detail) == (Ending.EXITED, 7, "")
 
 
 async def test_nothing_of_a_restored_run_outlives_its_supervisor_and_launcher(rig):

@@ -75,7 +75,8 @@ class Suspender:
         self._folder = RunFolder(Path(request.run_folder))
         self._criu = Criu(plan, self._folder.criu)
         self._namespace: Namespace | None = None
-        self._note_result(SuspendResult())  # This reserves the space to report a full disk in.
+        self._result = SuspendResult()
+        self._note_result(self._result)  # This reserves the space to report a full disk in.
 
     @property
     def is_suspended(self) -> bool:
