@@ -149,13 +149,13 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
 
 @get("/agent/{host:str}/images", action=Action.BE_AGENT)
 async def get_wanted_images(
-    request: ApiRequest, host: FromPath[str], image: FromQuery[list[str]]
+    request: ApiRequest, host: FromPath[str], image: FromQuery[list[str] | None] = None
 ) -> list[ImageId]:
     """Get those of the images, each named JOB.RUN, that a job may yet restore.
 
     The agent deletes the others.
     """
-    named = [re.fullmatch(r"([0-9]{1,18})\.([0-9]{1,9})", each) for each in image]
+    named = [re.fullmatch(r"([0-9]{1,18})\.([0-9]{1,9})", each) for each in image or ()]
     if len(named) > MAX_IMAGES_PER_QUERY or not all(named):
         raise BadInput(f"`image` is wrong. Give at most {MAX_IMAGES_PER_QUERY}, each like 12.1.")
     await request.backend.follower.sync()

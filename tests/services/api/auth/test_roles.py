@@ -93,6 +93,7 @@ ROUTES = {
     "GET agent/h-1/assignment": (AGENTS, None),
     "GET relay/agent/h-1/knocks": (AGENTS, None),
     "POST agent/h-1/heartbeat": (AGENTS, None),
+    "GET agent/h-1/images": (AGENTS, None),
     "GET agent/h-1/jobs/1/launch": (AGENTS, None),
     "POST agent/h-1/jobs/1/output": (AGENTS, CHUNK),
     "POST agent/h-1/usage": (AGENTS, {"host": "h-1", "series": "a", "number": 1, "runs": []}),
