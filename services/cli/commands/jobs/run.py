@@ -117,7 +117,7 @@ def _report_progress(job: JobView) -> None:
                 note(f"job {job.id} {text}")
             is_restart = isinstance(published.decision, d.Place) and published.decision.run > 1
             if is_restart and not warned and (warning := client.job(job.id).warning):
-                note(f"warning: job {job.id} keeps being restarted. {warning}")
+                note(f"warning: job {job.id} has been restarted. {warning}")
                 warned = True
 
 
@@ -144,6 +144,10 @@ def _describe(decision: d.Decision, accepted: JobView) -> str | None:
             return f"was {reason}"
         case d.Requeue(why=c.Preempted() | c.Requested(kind=c.RequestKind.REQUEUED)):
             return "is queued again"
+        case d.Requeue(why=c.CauseChain(causes=(c.Preempted(), *rest))):
+            return f"is queued again: {c.CauseChain(tuple(rest))}"
+        case d.DropImage(reason=reason):
+            return f"has lost its suspended run: {reason}"
         case d.Requeue(reason=reason) | d.Defer(reason=reason):
             return f"is queued again: {reason}"
     return None

@@ -180,5 +180,6 @@ async def test_a_shutdown_gives_the_job_its_signal_and_does_not_fail_it(rig):
 async def test_a_run_whose_records_are_deleted_ends_itself(rig):
     pids = await rig.pids(rig.place(STUBBORN), 2)
     await rig.stop()
-    shutil.rmtree(rig.state / "hosts")
+    # The supervisor notices at once, and may record its end while the folder is being deleted.
+    shutil.rmtree(rig.state / "hosts", ignore_errors=True)
     await until(lambda: not any(map(alive, pids)))
