@@ -3,7 +3,8 @@
 import os
 import sys
 
-from tenure.services.shell.server import ShellServer, ShellSettings
+from tenure.services.shell.server import ShellServer
+from tenure.services.shell.settings import ShellSettings
 
 if __name__ == "__main__":
     sys.exit(ShellServer(ShellSettings.of(sys.argv[1:], os.environ)).run())

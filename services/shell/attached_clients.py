@@ -8,7 +8,7 @@ from typing import Any
 from tenure.schemas.http.exec_stream import FrameKind
 from tenure.services.agent.exec import terminals
 from tenure.services.agent.exec.session import SHELL, ExecSession, HandoverSocket
-from tenure.services.shell.screen import SCROLLBACK_BYTES, Screen
+from tenure.services.shell.screen import Screen
 
 
 class AttachedClients:
@@ -50,7 +50,7 @@ class AttachedClients:
                 return screen.scrollback(), screen.end
             run, offset = seen
             offset = min(offset, screen.end) if run == self._run else 0
-            return b"", max(offset, screen.end - SCROLLBACK_BYTES, 0)
+            return b"", max(offset, screen.start)
 
 
 class TerminalTarget:

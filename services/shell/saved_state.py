@@ -1,5 +1,6 @@
 """A shell's saved state, and the calls that save it and its files to the cluster's store."""
 
+import hashlib
 import io
 import os
 import zlib
@@ -29,6 +30,8 @@ class ShellState(Frozen, frozen=True):
     history: bytes = b""
     scrollback: bytes = b""
     left_out: str = ""  # describes the files that were not saved
+    listing: str = ""  # a digest of the saved files' names, sizes and times of change
+    suspended_job: int = 0  # This job's image was dumped with exactly these files.
 
     def encode(self) -> bytes:
         clean = msgspec.structs.replace(
@@ -59,11 +62,15 @@ class ShellStore:
         self._client = client
         self._job = job
         self._saved: SavedShell | None = None
-        self._entries: list[workspace.WorkspaceFile] | None = None  # those of the saved archive
+        self._listing = ""  # that of the saved archive
 
     def fetch_state(self) -> ShellState | None:
         self._saved = self._client.saved_shell(self._job)
-        return ShellState.decode(self._saved.session) if self._saved else None
+        if self._saved is None:
+            return None
+        state = ShellState.decode(self._saved.session)
+        self._listing = state.listing
+        return state
 
     def fetch_files(self, root: Path) -> None:
         if self._saved:
@@ -72,7 +79,9 @@ class ShellStore:
             )
 
     def save(self, state: ShellState, root: Path, entries: list[workspace.WorkspaceFile]) -> None:
-        if self._saved is None or entries != self._entries:
+        listing = hashlib.sha256(ascii(entries).encode()).hexdigest()
+        state = msgspec.structs.replace(state, listing=listing)
+        if self._saved is None or listing != self._listing:
             upload = _Upload(self._client, self._job)
             workspace.pack(root, entries, upload)
             upload.send_piece()
@@ -80,9 +89,9 @@ class ShellStore:
         else:
             shell = SavedShell(self._saved.archive, self._saved.pieces, state.encode())
         if shell != self._saved:
-            self._entries = None  # If this save fails, the next sends everything.
+            self._listing = ""  # If this save fails, the next sends everything.
             self._client.save_shell(self._job, shell)
-        self._saved, self._entries = shell, entries
+        self._saved, self._listing = shell, listing
 
 
 class _Upload(io.BytesIO):

@@ -17,22 +17,33 @@ _QUERIES = re.compile(rb"\x1b\[[?>=]?[\d;]*(?:[cn]|\$p)|\x1b\[>\d*q|\x1b\][\d;]+
 
 
 class Screen:
-    """Offsets count the bytes that this run has shown, and `end` is the latest."""
+    """Offsets count the bytes that the terminal has shown, and `end` is the latest.
 
-    def __init__(self) -> None:
-        self.terminal, self.shell_end = terminals.open_terminal(*FIRST_SIZE)
+    It opens a terminal, unless it is given a parked shell's. Only a new one has a `shell_end`.
+    """
+
+    def __init__(self, terminal: int | None = None, end: int = 0) -> None:
+        if terminal is None:
+            terminal, self.shell_end = terminals.open_terminal(*FIRST_SIZE)
+        self.terminal = terminal
         self._earlier = b""  # the scrollback of earlier runs
-        self.end = 0
+        self.end = end
         self.exit_code: int | None = None
         self.changed = threading.Condition()
         self._recent = bytearray()
 
+    @property
+    def start(self) -> int:
+        """The earliest offset that can still be followed."""
+        return self.end - len(self._recent)
+
     def record(self) -> None:
         """Copy the terminal's output into the scrollback, until no process has it open."""
         while select.select([self.terminal], [], []):
-            if (data := terminals.read_some(self.terminal)) == b"":
-                return
-            self._add(data or b"")
+            with self.changed:  # Parking must not come between the read and the add.
+                if (data := terminals.read_some(self.terminal)) == b"":
+                    return
+                self._add(data or b"")
 
     def say(self, text: str) -> None:
         """Show a message on the screen, and in the job's output."""
@@ -56,13 +67,17 @@ class Screen:
     def restore(self, scrollback: bytes) -> None:
         self._earlier = scrollback + PLAIN_TERMINAL + b"\r\n"
 
+    def go_on_from(self, scrollback: bytes) -> None:
+        """The programs that set the terminal's modes are still running, so those are not reset."""
+        self._earlier = scrollback + b"\r\n"
+
     def follow(self, offset: int, stop: threading.Event) -> Iterator[bytes]:
         """Yield the output from an offset on, until the screen is closed or `stop` is set."""
         while True:
             with self.changed:
                 while offset >= self.end and self.exit_code is None and not stop.is_set():
                     self.changed.wait()
-                first = self.end - len(self._recent)
+                first = self.start
                 offset = max(offset, first)
                 data = bytes(self._recent[offset - first : offset - first + CHUNK_BYTES])
             if not data or stop.is_set():

@@ -16,6 +16,9 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
+from tenure.schemas.units import MIB
+from tenure.schemas.wording import plural
+
 HEADER_BYTES = 256  # A file's tar header takes less than this once it is compressed.
 MODE_BITS = 0o777  # Set-user-id and the like are dropped.
 
@@ -31,6 +34,17 @@ class ShellFolder(NamedTuple):
 
     def write_tag(self, tag: str) -> None:
         (self.path / "tag").write_text(tag)
+
+    def add_note(self, line: str) -> None:
+        """Leave a line for the next server that uses this folder to show."""
+        with (self.path / "notes").open("ab") as notes:
+            notes.write(os.fsencode(line) + b"\n")
+
+    def take_notes(self) -> list[str]:
+        notes = self.path / "notes"
+        lines = os.fsdecode(notes.read_bytes()).splitlines() if notes.exists() else []
+        notes.unlink(missing_ok=True)
+        return lines
 
 
 def open_shell_folder(name: str, saved_path: bytes, saved_tag: str) -> ShellFolder:
@@ -89,6 +103,14 @@ def select_files(root: Path, limit_bytes: int) -> tuple[list[WorkspaceFile], lis
         else:
             left_out.append(entry)
     return kept, left_out
+
+
+def describe(entries: list[WorkspaceFile]) -> str:
+    if not entries:
+        return ""
+    name, size = max(entries, key=lambda each: each.size).name, sum(e.size for e in entries) / MIB
+    others = f" and {plural(len(entries) - 1, 'other file')}" if entries[1:] else ""
+    return f"{name!r}{others} ({size:,.1f} MB)"
 
 
 def pack(root: Path, entries: Iterable[WorkspaceFile], sink: IO[bytes]) -> None:

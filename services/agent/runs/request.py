@@ -4,7 +4,6 @@ import errno
 import re
 import shutil
 import signal
-import sys
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -28,10 +27,9 @@ from tenure.services.agent.supervisor.containers import (
 from tenure.services.agent.supervisor.extension import warn_after
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE, RunFolder, RunRequest
 from tenure.services.agent.supervisor.scripts import Script
+from tenure.services.agent.supervisor.suspend.shell_steps import SHELL_SERVER
 
 CONTAINER_REMOVAL_SECONDS = 120.0
-# -E and -P keep the job's PYTHON variables and its folder from affecting the server.
-SHELL_SERVER = (sys.executable, "-E", "-P", "-m", "tenure.services.shell")
 
 
 def request_for(

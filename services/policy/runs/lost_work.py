@@ -35,6 +35,8 @@ def with_work_accounted(
         return replace(end, image=run.image)
     saved = any(each.used_timer or each.exit_code == EXIT_CODE_AFTER_SAVING for each in exits)
     has_failed = was_restored and end.is_failure and end.outcome is Outcome.FINISHED
+    if job.request.command and job.request.command.shell is not None:
+        has_failed = False  # Its owner has typed `exit`, which gives the last command's code.
     if has_failed:  # The restore may be the cause, as when it has closed a connection.
         end = replace(end, outcome=Outcome.LOST, why=c.then(end.why, c.FailedAfterRestore()))
     was_not_restored = run.image is not None and bool(exits) and not was_restored

@@ -5,9 +5,10 @@
 
 CRIU works from inside those namespaces, so an image holds no mounts, and fits any like host.
 
-    suspender  the steps of a dump and of a restore, and what follows when one fails. Start here
-    namespace  the namespaces, and the three small processes above the ranks
-    criu       CRIU's command lines
-    images     the folder of images, and their digests
-    errors     why a dump or a restore failed
+    suspender    the steps of a dump and of a restore, and what follows when one fails. Start here
+    namespace    the namespaces, and the three small processes above the ranks
+    criu         CRIU's command lines
+    images       the folder of images, and their digests
+    shell_steps  what a shell must do around a dump and a restore
+    errors       why a dump or a restore failed
 """

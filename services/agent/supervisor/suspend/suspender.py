@@ -40,6 +40,7 @@ from tenure.services.agent.supervisor.suspend import images
 from tenure.services.agent.supervisor.suspend.criu import Criu
 from tenure.services.agent.supervisor.suspend.errors import SuspendFailed
 from tenure.services.agent.supervisor.suspend.namespace import Namespace
+from tenure.services.agent.supervisor.suspend.shell_steps import ShellStep, ShellSteps
 
 T = TypeVar("T")
 
@@ -74,6 +75,7 @@ class Suspender:
         self._note = note
         self._folder = RunFolder(Path(request.run_folder))
         self._criu = Criu(plan, self._folder.criu)
+        self._shell = ShellSteps(request, pause, note)
         self._namespace: Namespace | None = None
         self._result = SuspendResult()
         self._note_result(self._result)  # This reserves the space to report a full disk in.
@@ -89,13 +91,14 @@ class Suspender:
             return
         source, private = Path(plan.restore_from), self._criu.image
         expected = plan.restore_digest, plan.restore_mib
+        check = self._time_limit(plan.restore_seconds, lambda: self._stop.is_time_to_stop)
         try:
             with _explaining("its image cannot be copied to the host"):
                 self._criu.prepare_restore()
                 self._in_thread(
-                    lambda stop: images.fetch(source, private, *expected, reserve, stop),
-                    self._time_limit(plan.restore_seconds, lambda: self._stop.is_time_to_stop),
+                    lambda stop: images.fetch(source, private, *expected, reserve, stop), check
                 )
+            self._shell.run(ShellStep.FETCH, check)
             self.has_image = True
         except SuspendFailed as failure:
             self._criu.clean_up()
@@ -137,10 +140,13 @@ class Suspender:
                     self.report(NOT_DUMPED, failure)
             else:
                 self._namespace.kill()
+                with suppress(SuspendFailed):  # The folder then stays on the host.
+                    self._shell.run(ShellStep.REMOVE, check)
         self._criu.clean_up()
         return self.is_suspended
 
     def record_exits(self, exit_codes: Mapping[int, int]) -> None:
+        self._shell.record_exits(exit_codes)
         if self.dumper in exit_codes:
             self.dumper = None
         if self._namespace and self._namespace.init in exit_codes:
@@ -186,6 +192,7 @@ class Suspender:
         self._require_size(memory_of(namespace.processes()))
         if plan.gpu_memory_mib and plan.gpu_memory_mib > _available_memory_mib():
             raise SuspendFailed("the host has too little free memory to take in that of its GPUs")
+        self._shell.park(namespace, check)
         with _explaining("its image cannot be written in the agent's state folder"):
             criu.prepare_dump()
             self.dumper = namespace.fork_inside(lambda: criu.exec_dump(namespace.reaper))
@@ -204,6 +211,7 @@ class Suspender:
                 raise SuspendFailed("it has ended")
             (criu.image / images.MANIFEST).write_bytes(namespace.manifest())
             self._require_size(size := images.size_mib(criu.image))
+        self._shell.run(ShellStep.SAVE, check)
         with _explaining("its image cannot be written in the folder of images"):
             target = Path(plan.dump_to)
             digest = self._in_thread(lambda s: images.store(criu.image, target, reserve, s), check)

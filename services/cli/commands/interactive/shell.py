@@ -36,7 +36,7 @@ def configure_shell(parser: ArgumentParser) -> None:
     parser.epilog = (
         "Ctrl-\\ detaches. A shell that is preempted, or started again, comes back with the files "
         "in $TENURE_WORKSPACE, its folder, exported variables, history and scrollback. "
-        f"Its programs and their memory are not kept. {NOTATION}"
+        f"Its programs and their memory are kept only where a host can suspend it. {NOTATION}"
     )
     add = parser.add_argument
     add("shell", nargs="?", metavar="NAME", help=f"which of your shells (default: {DEFAULT_NAME})")
