@@ -83,6 +83,8 @@ def cycle(plan: Plan) -> None:
         maintain_hosts(plan)
     idleness.demote_idle_runs(plan)
     dependencies.open_gates(plan)
+    if plan.cluster.suspended:
+        lost_work.drop_useless_images(plan)
     for _ in plan.rounds():
         for pool in plan.cluster.pools.values():
             if pool.is_in_demand():
@@ -90,8 +92,6 @@ def cycle(plan: Plan) -> None:
     caps.preempt_runs_past_their_cap(plan)
     resizing.resize_pools(plan)
     budget_changes.remove_closed_budgets(plan)
-    if plan.cluster.suspended:
-        lost_work.drop_useless_images(plan)
     timers.wake_for_timers(plan)
 
 

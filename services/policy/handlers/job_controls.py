@@ -7,7 +7,7 @@ from tenure.projections.state.jobs import Job, admitted
 from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas import events as e
-from tenure.schemas.jobs import JobState, Outcome
+from tenure.schemas.jobs import JobRequest, JobState, Outcome, Suspend
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import Millis
 from tenure.services.policy.handlers import admission, extension
@@ -85,7 +85,7 @@ def change(cluster: Cluster, now: Millis, event: e.ChangeRequested) -> Iterator[
         yield terms
         return
     new = admitted(terms, now)
-    if job.image and (new.width != job.width or not new.should_be_suspended):
+    if job.image and _forgoes_image(job.request, new.request):
         yield d.DropImage(job.id, job.work_in_image, c.NoHostCanRestore())
     if _is_enlarged(job, new):
         why = c.Requested(c.RequestKind.ENLARGED, event.by)
@@ -94,6 +94,10 @@ def change(cluster: Cluster, now: Millis, event: e.ChangeRequested) -> Iterator[
     else:
         why = c.Requested(c.RequestKind.CHANGED, event.by)
         yield from _amend_keeping_start(cluster, now, job, terms, why)
+
+
+def _forgoes_image(old: JobRequest, new: JobRequest) -> bool:
+    return new.gpus != old.gpus or new.needs.hosts > 1 or new.suspend is Suspend.NEVER
 
 
 def _is_enlarged(old: Job, new: Job) -> bool:

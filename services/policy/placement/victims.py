@@ -32,6 +32,7 @@ def cost_of(snapshot: PoolSnapshot, victim: Job) -> int:
     loss = victim.parts + tuning.LOSS_PER_RUN
     if not (victim.is_known_to_save or victim.running.dump_time):
         at_risk = max(snapshot.now, victim.running.protected_until) - victim.running.start
+        at_risk += victim.work_in_image
         loss += victim.parts * at_risk // snapshot.policy.scaled(tuning.WORK_PER_GPU)
     return loss * _cost_per_part(snapshot, victim)
 

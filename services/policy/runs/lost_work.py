@@ -15,7 +15,7 @@ from tenure.schemas import decisions as d
 from tenure.schemas.jobs import Ending, Outcome, SuspendedImage
 from tenure.schemas.units import Millis
 from tenure.services.policy import tuning
-from tenure.services.policy.placement.layouts import fits_ready_hosts
+from tenure.services.policy.placement.layouts import fits_ready_hosts, layouts_of
 from tenure.services.policy.plan import Plan
 
 EXIT_CODE_AFTER_SAVING = 75
@@ -67,10 +67,7 @@ def drop_useless_images(plan: Plan) -> None:
     """A suspended job starts afresh once its image is too old, or has long had no host."""
     cluster = plan.cluster
     plan.wake(plan.next_full_pass)
-    keep, long_wait = (
-        cluster.config.suspend.keep_images,
-        cluster.config.policy.scaled(tuning.LONG_WAIT),
-    )
+    keep = cluster.config.suspend.keep_images
     for id in sorted(cluster.suspended) if plan.is_full_pass else ():
         job = cluster.jobs[id]
         age = plan.now - job.suspended_at
@@ -78,8 +75,21 @@ def drop_useless_images(plan: Plan) -> None:
             continue
         if age > keep:
             plan.make(d.DropImage(id, job.work_in_image, c.ImageExpired(keep)))
-        elif age > long_wait and not any(fits_ready_hosts(p, job) for p in cluster.choices_of(job)):
+        elif job.is_in_queue and _is_better_afresh(cluster, job, age):
             plan.make(d.DropImage(id, job.work_in_image, c.NoHostCanRestore()))
+
+
+def _is_better_afresh(cluster: Cluster, job: Job, age: Millis) -> bool:
+    """Whether only other hosts can run it, and it has waited as long as its work would take."""
+    pools, long_wait = cluster.choices_of(job), cluster.config.policy.scaled(tuning.LONG_WAIT)
+    may_return = any(layout.hosts for pool in pools for layout in layouts_of(pool, job.shape))
+    if age <= max(long_wait, job.work_in_image if may_return else 0):
+        return False
+    if any(fits_ready_hosts(pool, job) for pool in pools):
+        return False
+    afresh = replace(job)
+    afresh.set_image(None)
+    return any(pool.config.tiers or fits_ready_hosts(pool, afresh) for pool in pools)
 
 
 def _with_loss(

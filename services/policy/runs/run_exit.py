@@ -112,7 +112,13 @@ def _run_gone(
     end = lost_work.with_work_accounted(cluster, now, job, end, exits, image)
     hold = lost_work.hold_if_hopeless(cluster, job, end, exits)
     yield end
-    following = _after_run(cluster, job, now, end, {each.ending for each in leaves})
+    endings = {each.ending for each in leaves}
+    following = _after_run(cluster, job, now, end, endings)
+    if isinstance(following, d.Finish) and end.outcome is Outcome.LAUNCH_FAILED and job.image:
+        # Its image has kept it from the other hosts, so it tries those before it fails.
+        yield d.Requeue(job.id, job.queued_since, end.why)
+        yield d.DropImage(job.id, job.work_in_image, c.NoHostCanRestore())
+        following = _after_run(cluster, job, now, end, endings)
     if isinstance(following, d.Finish):
         if end.outcome is Outcome.LAUNCH_FAILED:
             yield from launch_failures.withdraw_evidence(cluster, job)

@@ -25,7 +25,7 @@ from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Pol
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.pools import Tier, Weight
 from tenure.schemas.hosts import Condition
-from tenure.schemas.jobs import Ending, SuspendedImage
+from tenure.schemas.jobs import Ending, Suspend, SuspendedImage
 from tenure.schemas.quiet import Quiet, Stall
 from tenure.schemas.units import SECOND, format_duration, parse_duration
 from tenure.schemas.usage import PastUse
@@ -169,7 +169,8 @@ class ScenarioPlayer:
 
     def change(self, id, **terms):
         request = replace(self.cluster.jobs[int(id)].request, **values(terms))
-        request = replace(request, time_limit=request.time_limit or None)
+        limit, suspend = request.time_limit or None, Suspend(request.suspend)
+        request = replace(request, time_limit=limit, suspend=suspend)
         yield e.ChangeRequested(int(id), request, "owner")
 
     def terms(self, id):
