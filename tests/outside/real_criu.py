@@ -391,3 +391,21 @@ async def test_a_restored_run_that_hangs_has_its_own_stacks_saved_and_none_of_te
     exit = await rig.exit_of(job)
     assert exit.was_restored and exit.stalled
     assert "all_reduce (" in rig.output(job) and rig.output(job).count("\nProcess ") == 1
+
+
+async def test_a_run_that_was_frozen_out_of_contact_is_not_restored_frozen(rig):
+    """The order to preempt arrives with the contact that lets the run thaw."""
+    job = await rig.begin(counter())
+    supervisor = psutil.Process(rig.folder_of(job).read().supervisor)
+    processes = supervisor.children(recursive=True)
+    rig.down = True
+    rig.work.rename(rig.work.with_name("away"))
+    await until(lambda: all(each.status() == psutil.STATUS_STOPPED for each in processes))
+    rig.order(job, Order.PREEMPT)
+    await rig.idles()
+    rig.down = False
+    exit = await rig.exit_of(job)
+    rig.work.mkdir()
+    output = rig.next_run(exit)
+    await rig.says(job, "\n")
+    assert is_unbroken(output + rig.output(job))

@@ -172,6 +172,11 @@ class FenceWatcher:
         """Whether a later run may be executing, so that this one must not be started or woken."""
         return self._fence is not None and boot_seconds() >= self._clear_at + TRUST_SECONDS
 
+    @property
+    def holds_run(self) -> bool:
+        """The thaw lags behind `must_pause`, and a run that is dumped frozen is restored frozen."""
+        return self.must_pause or bool(self._frozen)
+
     def start_if_due(self) -> None:
         if self._fence and not self._enforcer and boot_seconds() >= self._starts_at:
             threading.Thread(target=self._poll, args=[self._fence], daemon=True).start()

@@ -202,7 +202,7 @@ class Supervisor:
         """Returns whether the run was stopped. If one rank fails, the others are stopped too."""
         progress = ProgressWatch(self._request, self._output, self._saving.timer_called_at)
         while self._ranks.exit_code is None:
-            if self._fence.must_pause and boot_seconds() < self._stop.kill_at:
+            if self._is_frozen:
                 # The run is frozen, and sending it any signal would wake it.
                 self._wait(until=boot_seconds() + LINGER_SECONDS)
                 progress.update(was_frozen=True)
@@ -223,10 +223,16 @@ class Supervisor:
             self._saving.look_before_stop()
             if self._suspend():
                 return True
+            while self._is_frozen:  # The fence may have frozen it during a dump that failed.
+                self._wait(until=boot_seconds() + LINGER_SECONDS)
             was_stopped = self._ranks.exit_code is None  # It may have ended during a failed dump.
         if (was_stopped or self._ranks.any_running) and boot_seconds() < self._stop.kill_at:
             self._stop_with_grace()
         return was_stopped
+
+    @property
+    def _is_frozen(self) -> bool:
+        return self._fence.holds_run and boot_seconds() < self._stop.kill_at
 
     def _end_hang(self) -> None:
         """There is no stop signal: a hung program that catches it would only use up its grace."""
