@@ -31,7 +31,10 @@ def test_a_history_has_every_decision_about_its_job_in_order_and_with_its_reason
         ]
         own = [each for each in history if (each["kind"], each.get("job")) == ("decision", job)]
         assert [(entry["step"], entry["index"], entry["reason"]) for entry in own] == about
-        assert (history[0]["type"], history[1]["type"]) == ("job_submitted", "admit")
+        # The lab may ask to cancel an id before any job has it.
+        kinds = [each["type"] for each in history]
+        kinds = [kind for kind in kinds if kind not in ("cancel_requested", "refuse")]
+        assert kinds[:2] == ["job_submitted", "admit"]
         assert len(audit("job", job).splitlines()) == 1 + len(history)
 
 

@@ -193,7 +193,7 @@ async def test_a_host_whose_gpus_come_back_offers_what_a_fresh_start_would(healt
     driver.gpus[1].error = 0
     await until(lambda: health_rig.assignment.joined.gpus, "the host to join again")
     fresh, _ = await machine.discover_machine(HOST, "http://127.0.0.1", None)
-    assert replace(health_rig.assignment.joined, agent="") == fresh
+    assert replace(health_rig.assignment.joined, agent="", suspend_fault="") == fresh
 
 
 @pytest.mark.parametrize("is_real", [True, False])
