@@ -58,6 +58,7 @@ from tenure.schemas.jobs import (
     Outcome,
     Rendezvous,
     Span,
+    Suspend,
     Why,
 )
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
@@ -141,6 +142,7 @@ __all__ = [
     "Starved",
     "Stream",
     "Submission",
+    "Suspend",
     "Tier",
     "TierView",
     "TokenView",

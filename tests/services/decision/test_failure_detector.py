@@ -123,7 +123,7 @@ async def test_records_that_are_no_heartbeats_get_one_line_with_the_reason(log, 
 
 
 async def test_on_kafka_each_bad_heartbeat_has_its_reason(kafka, stack, start, caplog, monkeypatch):
-    monkeypatch.setattr(failure_detector, "COMPLAINT_GAP", 0)
+    monkeypatch.setattr(failure_detector, "WARNING_GAP", 0)
     log = await KafkaLog.open(kafka)
     stack.push_async_callback(log.close)
     start(FailureDetector(log, Cluster()).listen())
