@@ -197,7 +197,7 @@ def _reason_of(job: JobView | None) -> str:
     return job.reason.rstrip(".") if job else "it was told to stop"
 
 
-def _start_thread(work: Callable[[], None]) -> threading.Thread:
+def _start_thread(work: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     return thread

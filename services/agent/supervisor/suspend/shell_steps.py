@@ -72,7 +72,7 @@ class ShellSteps:
 
     def record_exits(self, exit_codes: Mapping[int, int]) -> None:
         if self._step is not None and self._step in exit_codes:
-            self._step, self._exit_code = None, exit_codes[self._step]
+            self._exit_code, self._step = exit_codes[self._step], None
 
     def _await_step(self, check: Callable[[], None]) -> None:
         try:
