@@ -41,7 +41,7 @@ class LogFile:
         self._db = sqlite3.connect(path, timeout=LOCK_WAIT_SECONDS, isolation_level=None)
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
         Format.LOG.check(version, path)
-        switch_to_wal(self._db.cursor(), LOCK_WAIT_SECONDS)
+        switch_to_wal(path, LOCK_WAIT_SECONDS)
         self._db.execute("PRAGMA synchronous = FULL")
         if version == 0:
             self._db.executescript(_SCHEMA.format(id=uuid.uuid4().hex))

@@ -1,19 +1,23 @@
 """Switches a SQLite file to write-ahead logging, while other processes may be opening it too."""
 
+import fcntl
+import os
 import sqlite3
-import time
+from contextlib import closing
+from pathlib import Path
 
-from tenure.schemas.system.retry import backoff
 
-
-def switch_to_wal(cursor: sqlite3.Cursor, wait_seconds: float) -> None:
-    pauses = backoff(0.001, 0.05, timeout=wait_seconds)
-    while True:
-        try:
-            cursor.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            # If two connections switch a new file at once, one fails without the busy timeout.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or not (pause := next(pauses, None)):
-                raise
-            time.sleep(pause)
+def switch_to_wal(path: Path, wait_seconds: float, can_shrink: bool = False) -> None:
+    """Call it before opening the file. `can_shrink` takes effect only in a new one."""
+    # Two connections that switch a new file at once can fail or deadlock, so they take turns. The
+    # lock is on the folder, since closing the file would drop SQLite's own locks on it.
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        with closing(sqlite3.connect(path, timeout=wait_seconds, isolation_level=None)) as db:
+            if can_shrink and not db.execute("PRAGMA page_count").fetchone()[0]:
+                db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            db.execute("PRAGMA journal_mode = WAL")
+    finally:
+        fcntl.flock(folder, fcntl.LOCK_UN)  # A child forked meanwhile would keep it past `close`.
+        os.close(folder)

@@ -69,6 +69,11 @@ class Database:
             *(_postgres_engine(str(url)) if "://" in str(url) else _sqlite_engine(Path(url)))
         )
         try:
+            if database.file:
+                with database._translating_errors():
+                    await asyncio.to_thread(
+                        switch_to_wal, database.file, LOCKED_SECONDS, can_shrink=True
+                    )
             async with database.write("migrations") as connection:
                 await connection.run_sync(migrate, database.name)
         except BaseException:
@@ -108,7 +113,7 @@ class Database:
     def _translating_errors(self) -> Iterator[None]:
         try:
             yield
-        except (exc.DBAPIError, exc.TimeoutError, OSError) as error:
+        except (exc.DBAPIError, exc.TimeoutError, sqlite3.Error, OSError) as error:
             cause = getattr(error, "orig", error)
             text = _describe(cause, self._is_sqlite)
             if not (self.last_fault and self.last_fault.is_lasting):
@@ -224,9 +229,5 @@ def _sqlite_engine(path: Path) -> tuple[AsyncEngine, str]:
 
 def _set_pragmas(connection: Any, _: object) -> None:
     cursor = connection.cursor()
-    cursor.execute("PRAGMA page_count")
-    if not cursor.fetchall()[0][0]:  # This setting takes effect only in a new file.
-        cursor.execute("PRAGMA auto_vacuum = INCREMENTAL")
-    switch_to_wal(cursor, LOCKED_SECONDS)
     cursor.execute("PRAGMA synchronous = FULL")
     cursor.execute("PRAGMA secure_delete = ON")  # Expired environments may hold secrets.
