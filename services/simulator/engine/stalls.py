@@ -55,7 +55,7 @@ class StallWatch:
 
 
 class CapWatch:
-    """Marks the jobs that a cap holds back. Their waits are the site's choice, not starvation."""
+    """Marks the jobs that a cap holds back. The verdict judges their waits apart."""
 
     def __init__(self, cluster: Cluster, jobs: dict[int, ScheduledJob]) -> None:
         self._cluster, self._jobs = cluster, jobs

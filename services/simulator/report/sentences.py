@@ -109,7 +109,8 @@ def _caps_note(s: Summary) -> Iterator[str]:
         jobs, budgets = sum(each.jobs for each in s.capped), (each.budget for each in s.capped)
         yield (
             f"Under {s.label}, caps held back {plural(jobs, 'job')} of {', '.join(budgets)}, as "
-            f"when {s.capped[0].reason}. Waits and delivery include that; the verdict does not."
+            f"when {s.capped[0].reason}. Waits and delivery include that. The verdict counts "
+            "such a job only if its caps had room for it."
         )
 
 

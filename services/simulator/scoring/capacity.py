@@ -100,8 +100,12 @@ def gpu_time_in(spans: Iterable[GpuSpan], start: Millis, end: Millis) -> float:
 
 
 def most_at_once(spans: list[GpuSpan]) -> int:
+    return round(peak_of(spans))
+
+
+def peak_of(spans: list[GpuSpan]) -> float:
     changes = sorted(each for s in spans for each in ((s.start, s.gpus), (s.end, -s.gpus)))
-    return round(max(accumulate(gpus for _, gpus in changes), default=0))
+    return max(accumulate(gpus for _, gpus in changes), default=0)
 
 
 def timeline(jobs: list[ScheduledJob], capacity: list[GpuSpan], period: ScoredPeriod) -> Timeline:

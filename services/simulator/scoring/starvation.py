@@ -12,10 +12,11 @@ from tenure.projections.accounting import flow_balance as f
 from tenure.projections.accounting.flow_balance import Flow, JobProgress, Stability
 from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import Millis
+from tenure.schemas.units import Millis, format_duration
 from tenure.schemas.wording import plural
 from tenure.services.simulator.schedule import Schedule, ScheduledJob
 from tenure.services.simulator.scoring.capacity import GpuSpan, gpu_time_in, pools_of
+from tenure.services.simulator.scoring.capped_waits import Wait, examine_capped_waits
 
 WARM_UP = 0.2  # the fraction of jobs at the start that is left out
 STRAGGLERS = 0.01  # The same at the end, where a few late jobs would let the queue drain.
@@ -43,14 +44,16 @@ def judge_schedule(
 
     Pass `cluster` if you can: without its shares, a budget that asks for too much looks starved.
     """
-    jobs = _jobs_to_judge(schedule)
+    had_room, passed_over = examine_capped_waits(cluster.config, schedule) if cluster else ((), [])
+    jobs = _jobs_to_judge(schedule, had_room)
     start, end = _period(jobs)
     present = [job for job in jobs if _is_present(job, start, end)]
     flows = f.count_flows(Counter(_progress(job, end) for job in present), end - start)
     satisfied = _satisfied_budgets(cluster, schedule, start, end) if cluster else set()
     growth = _growth(schedule, longer) if longer else None
     verdict, sentence = (
-        _too_few_jobs(flows, end - start)
+        _passed_over(passed_over)
+        or _too_few_jobs(flows, end - start)
         or _starved(flows, satisfied)
         or _stuck(jobs)
         or _overloaded(flows, satisfied)
@@ -58,9 +61,21 @@ def judge_schedule(
         or _starved_later(longer, cluster)
         or _undecided(flows, growth)
     )
-    if capped := sum(bool(job.capped) for job in schedule.jobs):
+    if capped := sum(bool(job.capped) for job in schedule.jobs) - len(had_room):
         sentence += f" This leaves out {plural(capped, 'job')} that a cap held back."
     return Judgement(verdict, sentence, flows, growth)
+
+
+def _passed_over(waits: Sequence[Wait]) -> Conclusion | None:
+    """One job is proof enough here, since the schedule shows which jobs took its place."""
+    if not waits:
+        return None
+    wait = max(waits, key=lambda wait: wait.end - wait.start)
+    return Stability.STARVED, (
+        f"Job {wait.job.row.name} of budget {wait.job.row.budget} waited for "
+        f"{format_duration(wait.end - wait.start)}, while later jobs took the room that it needed "
+        "under a cap."
+    )
 
 
 def _too_few_jobs(flows: Sequence[Flow], period: Millis) -> Conclusion | None:
@@ -150,14 +165,15 @@ def _describe_lowest(worst: Flow) -> str:
     return f"the lowest flow balance{whose} is {worst.balance:.2f}"
 
 
-def _jobs_to_judge(schedule: Schedule) -> list[ScheduledJob]:
+def _jobs_to_judge(schedule: Schedule, had_room: Collection[int] = ()) -> list[ScheduledJob]:
     """Budgeted jobs with GPUs, or else unallocated ones if the trace has no others.
 
-    An unallocated job waits by its owner's choice, and one that a cap held back by the site's.
+    An unallocated job waits by its owner's choice, and one that a cap held back by the site's,
+    unless the cap had room for it.
     """
-    on_gpus = [job for job in schedule.jobs if job.gpus]
-    budgeted = [job for job in on_gpus if job.row.min_runtime]
-    return [job for job in budgeted or on_gpus if not job.capped]
+    on_gpus = [(order, job) for order, job in enumerate(schedule.jobs) if job.gpus]
+    budgeted = [(order, job) for order, job in on_gpus if job.row.min_runtime]
+    return [job for order, job in budgeted or on_gpus if not job.capped or order in had_room]
 
 
 def _period(jobs: list[ScheduledJob]) -> tuple[Millis, Millis]:

@@ -5,7 +5,7 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from tenure.schemas.config.cluster import Budget, Config
+from tenure.schemas.config.cluster import Budget, Caps, Config
 from tenure.schemas.units import DAY, HOUR, MINUTE
 from tenure.services.simulator.baselines.simulation import EstimateError, simulate_baseline
 from tenure.services.simulator.schedule import Costs, Schedule, ScheduledJob, ScheduledRun
@@ -14,7 +14,8 @@ from tenure.services.simulator.stability.cell import Cell, draw
 from tenure.services.simulator.stability.cell_runs import CLUSTER, as_trace
 from tenure.services.simulator.trace import TraceJob
 
-MONTH = 30 * DAY
+WEEK, MONTH = 7 * DAY, 30 * DAY
+TWO, HOURS = Caps(max_gpus=2), Caps(max_gpu_hours=300)
 
 
 def job(submit, gpus=1, wait=0, work=HOUR, budget="a", min_runtime=HOUR, gives_up=False):
@@ -120,3 +121,86 @@ def test_a_single_server_is_stable_only_under_a_load_of_one(load, alone, with_lo
 @pytest.mark.parametrize(("policy", "verdict"), [("srpt", "starved"), ("easy", "stable")])
 def test_the_studys_calibration(policy, verdict):
     assert judge_schedule(played(policy, theta=0.4, load=0.7, jobs=8000)).verdict == verdict
+
+
+def capped(each, user="user", priority=0):
+    options = replace(each.row.options, priority=priority)
+    return replace(each, capped="a cap", row=replace(each.row, user=user, options=options))
+
+
+def stream(budget="lab/a", **terms):
+    """For a week, one or two jobs of 1 GPU run at every moment."""
+    jobs = (job(at, work=90 * MINUTE, budget=budget) for at in range(0, WEEK, HOUR))
+    return [replace(capped(each, **terms), capped="") for each in jobs]
+
+
+def wide(wait=WEEK, **terms):
+    return capped(job(2 * HOUR + 1, gpus=2, wait=wait, budget="lab/a"), **terms)
+
+
+def backlog(budget, **terms):
+    """For a week its jobs run one at a time, in order. They arrive three times as fast."""
+    jobs = (job(n * HOUR, wait=2 * n * HOUR, work=3 * HOUR, budget=budget) for n in range(56))
+    return [capped(each, **terms) for each in jobs]
+
+
+def under_caps(caps, jobs):
+    names = ("lab", "lab/a", "lab/b", "other")
+    config = Config(tuple(Budget(name, 1, caps=caps.get(name)) for name in names))
+    others = (job(at, budget="other") for at in range(0, WEEK, HOUR))
+    return judge_schedule(schedule(*jobs, *others), cluster=replace(CLUSTER, config=config))
+
+
+@pytest.mark.parametrize(
+    ("caps", "jobs"),
+    [
+        pytest.param({"lab/a": TWO}, [*stream(), wide()], id="by its owner's jobs"),
+        pytest.param({"lab/a": TWO}, [*stream(), wide(user="x")], id="by another user's"),
+        pytest.param({"lab/a": TWO}, [*stream(priority=1), wide(user="x")], id="of any priority"),
+        pytest.param({"lab": TWO}, [*stream("lab/b"), wide()], id="by a sibling's"),
+        pytest.param({"lab": TWO, "lab/a": TWO}, [*stream("lab/b"), wide()], id="under two caps"),
+        pytest.param({"lab/a": TWO}, [*stream(), wide(math.inf)], id="for ever"),
+        pytest.param({"lab": HOURS}, [*stream(), wide()], id="under a cap on GPU-hours"),
+    ],
+)
+def test_a_job_that_is_passed_for_days_under_a_cap_is_starved(caps, jobs):
+    judgement = under_caps(caps, jobs)
+    assert judgement.verdict == "starved"
+    assert "of budget lab/a waited for " in judgement.sentence
+    assert "leaves out" not in judgement.sentence
+
+
+@pytest.mark.parametrize(
+    ("caps", "jobs"),
+    [
+        pytest.param({"lab/a": TWO}, [*stream(), wide(DAY)], id="passed for only a day"),
+        pytest.param({"lab/a": TWO}, [*stream(priority=1), wide()], id="by its owner's choice"),
+        pytest.param({"lab/a": Caps(max_gpus=1)}, backlog("lab/a"), id="too much demand"),
+        pytest.param(
+            {"lab/a": Caps(max_gpus=3)},
+            [job(0, gpus=2, work=WEEK, budget="lab/a"), *stream()[::2], wide()],
+            id="no room beside a job ahead",
+        ),
+        pytest.param(
+            {"lab": Caps(max_gpus=3)},
+            [*backlog("lab/a"), *stream("lab/b")],
+            id="budgets take turns",
+        ),
+        pytest.param(
+            {"lab": Caps(max_gpus=3)}, [*backlog("lab/a", user="x"), *stream()], id="users do"
+        ),
+        pytest.param(
+            {"lab": TWO, "lab/a": HOURS}, [*stream("lab/b"), wide()], id="its own hours are used"
+        ),
+    ],
+)
+def test_a_wait_that_a_cap_explains_is_left_out(caps, jobs):
+    judgement = under_caps(caps, jobs)
+    assert judgement.verdict == "stable" and "that a cap held back" in judgement.sentence
+
+
+def test_jobs_that_wait_while_their_cap_has_room_count_in_their_class():
+    jobs = [capped(job(n * HOUR, gpus=2, wait=WEEK, budget="lab/a")) for n in range(20)]
+    judgement = under_caps({"lab/a": Caps(max_gpus=64)}, jobs)
+    assert judgement.verdict == "starved"
+    assert judgement.sentence.startswith("20 of 20 jobs of width 2 were left waiting")
