@@ -44,6 +44,7 @@ class Format(Enum):
     SLURM_PLAN = "Slurm plan", 1
     SLURM_NOTES = "Slurm notes", 1
     RECIPE = "workload recipe", 1
+    SEAL = "seal", 1  # of predictions
 
     def __init__(self, label: str, version: int) -> None:
         self.label = label

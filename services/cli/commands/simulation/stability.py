@@ -17,7 +17,7 @@ from tenure.services.simulator.stability import cell as c
 from tenure.services.simulator.stability.cell_runs import run_in_parallel
 from tenure.services.simulator.stability.map_page import render_map
 from tenure.services.simulator.stability.model import MODEL_POLICIES
-from tenure.services.simulator.stability.predictions import check, read_predictions
+from tenure.services.simulator.stability.predictions import check, open_sealed, seal_predictions
 from tenure.services.simulator.stability.study import Case, CaseResult, survey
 from tenure.services.simulator.trial import POLICIES, TENURE, as_json
 
@@ -50,7 +50,7 @@ def configure_stability(parser: ArgumentParser) -> None:
     add("--match", choices=get_args(Match), help=meaning)
     add("--durations", choices=get_args(c.Durations), help="all have mean 1 (default exponential)")
     add("--widths", metavar="trace.csv", type=Path, help="take the widths from this trace")
-    meaning = "print this file's hash or, with --hash, test the predictions in it"
+    meaning = "add the verdict rule to this file and print its hash or, with --hash, test it"
     add("--predictions", metavar="FILE", type=Path, help=meaning)
     add("--hash", metavar="SHA256", help="the hash that --predictions printed")
     add("--parallel", metavar="N", type=int, help="processes (default: one for each core)")
@@ -89,22 +89,22 @@ def _check_predictions(args: Namespace) -> None:
     for name in (*CASE_FLAGS, "out"):
         if getattr(args, name) is not None:
             raise BadInput(f"--predictions runs what its file says. Leave out {_flag(name)}.")
-    sealed = read_predictions(args.predictions)
     if args.hash is None:
+        sealed = seal_predictions(args.predictions)
         print(f'{{"hash":"{sealed.hash}"}}' if args.json else sealed.hash)
-        note("Nothing was run. Publish this hash, then give it as --hash to check the file.")
-        return
-    if args.hash.strip().lower() != sealed.hash:
-        raise BadInput(
-            f"{args.predictions} is not the file that was sealed: its hash is {sealed.hash}. "
-            "Restore the file, or check that --hash was copied whole."
+        note(
+            f"Nothing was run. {args.predictions} now records the verdict rule. "
+            "Publish this hash, then give it as --hash to check the file."
         )
+        return
+    sealed = open_sealed(args.predictions, args.hash.strip().lower())
     results = _survey([each.case for each in sealed.predictions], args)
     checks = list(check(sealed.predictions, results))
     if args.json:
-        print_json({"hash": sealed.hash, "checks": checks, "results": results})
+        print_json({"hash": sealed.hash, "rule": sealed.rule, "checks": checks, "results": results})
     else:
         print_checks(checks, results)
+        note(f"Verdicts follow version {sealed.rule['version']} of the rule, as sealed.")
     if failed := sum(not each.holds for each in checks):
         raise TenureError(f"{failed} of {plural(len(checks), 'claim')} did not hold.")
 

@@ -2,13 +2,16 @@
 
 import hashlib
 import json
+import os
 import re
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from tenure.services.cli.main import main
+from tenure.services.simulator.stability import seal, study
 from tenure.services.simulator.trial import POLICIES
 from tests.support.live import TENURE
 
@@ -22,6 +25,7 @@ seeds = 1
 verdict = "stable"
 mean_jct = [1.9, 2.1]
 """
+HASH_BY_0_1_0 = "2496556eb7b891edd3ac2bd6b6e1ff9cbfc0ea92bfe4f8f175c8cc3c3283b785"  # as it printed
 
 
 @pytest.fixture
@@ -68,7 +72,7 @@ def test_a_traces_widths_are_made_to_fit_the_hosts(stability):
 
 
 def test_sealed_predictions_are_checked(stability):
-    flags = sealed(PREDICTION)
+    flags = sealed(PREDICTION + seal.seal_text(seal.current_rule()))
     Path("p.toml").write_bytes(PREDICTION.replace("\n", "\r\n").encode("utf-8-sig"))
     assert stability("--predictions p.toml").out.strip() == flags.split()[-1]
     assert stability(flags).out.count("yes") == 2
@@ -79,6 +83,59 @@ def test_sealed_predictions_are_checked(stability):
     out, err = stability(f"{sealed(wrong)} --json", code=1)
     assert [check["holds"] for check in json.loads(out)["checks"]] == [True, False]
     assert "1 of 2 claims did not hold" in err
+
+
+def test_sealing_records_the_rule_once_and_the_hash_covers_it(stability):
+    file = Path("p.toml")
+    file.write_text(PREDICTION)
+    file.chmod(0o640)
+    published = stability("--predictions p.toml").out.strip()
+    assert tomllib.loads(file.read_text())["seal"]["rule"] == seal.current_rule()
+    assert stability("--predictions p.toml").out.strip() == published
+    assert hashlib.sha256(file.read_bytes()).hexdigest() == published
+    assert file.stat().st_mode & 0o777 == 0o640
+
+    file.write_text(file.read_text().replace("widest_gap = ", "widest_gap = 1"))
+    assert "not the file that was" in stability(f"--predictions p.toml --hash {published}", 1).err
+
+
+def test_a_hash_that_0_1_0_printed_is_checked_even_if_the_file_was_sealed_again(stability):
+    Path("p.toml").write_text(PREDICTION)
+    flags = f"--predictions p.toml --hash {HASH_BY_0_1_0} --json"
+    assert json.loads(stability(flags).out)["rule"] == seal.FIRST_RULE
+    assert stability("--predictions p.toml").out.strip() != HASH_BY_0_1_0
+    assert all(check["holds"] for check in json.loads(stability(flags).out)["checks"])
+
+
+@pytest.mark.parametrize("table", ["", seal.seal_text(seal.current_rule())], ids=["0.1.0", "today"])
+@pytest.mark.parametrize(
+    ("module", "name", "words"),
+    [(seal, "RULE_VERSION", "version is"), (study, "LONGER_SEEDS", "longer_seeds is")],
+)
+def test_a_release_with_another_rule_refuses(stability, monkeypatch, table, module, name, words):
+    flags = sealed(PREDICTION + table)
+    monkeypatch.setattr(module, name, 99)
+    out, err = stability(flags, code=1)
+    assert not out and words in err and "and 99 here" in err
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [("version = 99", "version 99 of the seal format"), ("version = 1", "Restore the file")],
+)
+def test_a_seal_that_cannot_be_read_is_refused_and_left_alone(stability, table, words):
+    text = f"{PREDICTION}[seal]\n{table}\n"
+    assert words in stability(sealed(text), code=1).err
+    assert words in stability("--predictions p.toml", code=1).err
+    assert Path("p.toml").read_text() == text
+
+
+def test_a_pipe_cannot_be_sealed(stability):
+    reader, writer = os.pipe()
+    with os.fdopen(reader):
+        with os.fdopen(writer, "w") as file:
+            file.write(PREDICTION)
+        assert "not a plain file" in stability(f"--predictions /dev/fd/{reader}", code=1).err
 
 
 @pytest.mark.parametrize(
