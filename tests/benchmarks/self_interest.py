@@ -45,6 +45,7 @@ ALL_CPUS = 112 * WHOLE  # The other 16 are set aside for jobs with no GPU.
 ALL_MEMORY = parse_size("896G")
 COSTS = Costs(stop_delay=30 * SECOND, restart_cost=120 * SECOND)
 WARM_UP = DAY
+FIRST_SUBMIT = {"rival": 0, "honest": 10 * MINUTE}  # The rival finds the cluster empty.
 LONGEST = 8 * HOUR  # of minimum runtimes
 TEAMS = {"1 GPU": (1,), "Whole hosts": (8,), "A mix": (1, 1, 1, 2, 4, 8, 16)}
 
@@ -70,16 +71,15 @@ def asking(gpus, demand=48, min_runtime=2 * HOUR, **needs):
 
 HONEST = Stream()
 DEBUG = Stream((2,), 6, (15 * MINUTE, 15 * MINUTE), 15 * MINUTE, patience=HOUR, users=10)
+TINY = asking(0.01, gpu_packing=Packing.SPREAD, host_packing=Packing.SPREAD)
 WAYS = {
     "noise": ("As the control, in two streams of jobs", [Stream(demand=24)] * 2),
     "0.51": ("0.51 of a GPU", [asking(0.51)]),
     "0.34": ("0.34 of a GPU", [asking(0.34, 96)]),
     "0.51x8": ("0.51 of each of 8 GPUs", [asking(8, gpu_part=510)]),
     "gpu-memory": ("41G of a GPU's 80G", [asking(1, gpu_memory_mib=parse_size("41G"))]),
-    "tiny": (
-        "0.01 of a GPU, spread",
-        [asking(0.01, gpu_packing=Packing.SPREAD, host_packing=Packing.SPREAD)],
-    ),
+    "tiny": ("0.01 of a GPU, spread", [TINY]),
+    "tiny-long": ("The same, for days", [TINY._replace(durations=(8 * DAY, 9 * DAY))]),
     "cpus": ("1 GPU and a host's CPUs", [asking(1, millicpus=ALL_CPUS)]),
     "half-cpus": (
         "1 GPU and over half of a host's CPUs",
@@ -195,13 +195,13 @@ def measure(streams, widths, seed, end, on_progress):
 
 
 def jobs_of(team, stream, honest_widths, chance, end):
-    """A day's jobs arrive in the first minute, so that the team has a queue from the start."""
+    """Twice its demand arrives in its first minute, so that the team has a queue from the start."""
     options = replace(EMPTY_REQUEST, needs=stream.needs, priority=stream.priority)
-    due = 0 if stream.patience else -DAY
+    due = 0 if stream.patience else -sum(stream.durations)
     while due < end:
         gpus = chance.choice(stream.widths or honest_widths)
         duration = chance.randint(*stream.durations)
-        submit = max(due, int(chance.random() * MINUTE))
+        submit = max(due, FIRST_SUBMIT[team] + int(chance.random() * MINUTE))
         number = int(chance.random() * 1000)
         yield TraceJob(
             team,
