@@ -13,7 +13,7 @@ from tenure.services.simulator.schedule import Schedule, ScheduledJob
 from tenure.services.simulator.scoring.capacity import ROUNDING, GpuSpan, gpu_time_in, peak_of
 
 LONG_WAIT = 2 * DAY
-FAIR_TURNS = 0.5  # A budget or user has its turns if it holds this much of another's, by weight.
+FAIR_TURNS = 0.25  # A budget or user has its turns if it holds this much of another's, by weight.
 
 
 class Wait(NamedTuple):
@@ -86,10 +86,9 @@ class _Period:
             for run in job.runs
             if job.row.min_runtime and run.start < self._end and start < run.end
         ]
-        self._gpu_time = Counter[tuple[str, ...]]()  # of each budget, and each user in one
-        for each in self._held:
-            path, gpu_time = _path(each.job), round(self._total([each]))
-            self._gpu_time.update({path[: n + 1]: gpu_time for n in range(len(path))})
+        # Turns even out only over the policy's window, so a shorter time would misjudge them.
+        since = self._end - max(LONG_WAIT, config.policy.window)
+        self._gpu_time = _gpu_time_by_owner(schedule, since, self._end)
 
     def left_room_for(self, job: ScheduledJob) -> bool:
         """Whether no cap was in its way. One period cannot show that of GPU-hours or money."""
@@ -112,7 +111,8 @@ class _Period:
             if is_within(each.job.row.budget, scope)
             and not (self._is_ahead(each, wait) or self._took_turns(job, each.job))
         ]
-        return self._total(passing) >= job.gpus * min(job.row.min_runtime, LONG_WAIT)
+        taken = gpu_time_in((each.span for each in passing), self._start, self._end)
+        return taken >= job.gpus * min(job.row.min_runtime, LONG_WAIT)
 
     def _caps_over(self, job: ScheduledJob) -> list[tuple[str, Caps]]:
         """The caps on GPUs and GPU-hours, outermost first."""
@@ -150,8 +150,16 @@ class _Period:
                 return self._gpu_time[us] * its >= FAIR_TURNS * self._gpu_time[them] * mine
         return False
 
-    def _total(self, held: list[Held]) -> float:
-        return gpu_time_in((each.span for each in held), self._start, self._end)
+
+def _gpu_time_by_owner(schedule: Schedule, start: Millis, end: Millis) -> Counter[tuple[str, ...]]:
+    """Of each budget, and of each user in one."""
+    found = Counter[tuple[str, ...]]()
+    for job in (job for job in schedule.jobs if job.row.min_runtime):
+        spans = (GpuSpan(run.start, run.end, job.gpus) for run in job.runs)
+        if gpu_time := round(gpu_time_in(spans, start, end)):
+            path = _path(job)
+            found.update({path[: n + 1]: gpu_time for n in range(len(path))})
+    return found
 
 
 def _path(job: ScheduledJob) -> tuple[str, ...]:

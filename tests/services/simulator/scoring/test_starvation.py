@@ -173,6 +173,15 @@ def test_a_job_that_is_passed_for_days_under_a_cap_is_starved(caps, jobs):
 @pytest.mark.parametrize(
     ("caps", "jobs"),
     [
+        pytest.param(
+            {"lab": TWO},
+            [
+                job(0, gpus=2, work=2 * DAY, budget="lab/a"),
+                capped(job(HOUR, gpus=2, wait=5 * DAY, budget="lab/a")),
+                *stream("lab/b")[48:120],
+            ],
+            id="a sibling catches up",
+        ),
         pytest.param({"lab/a": TWO}, [*stream(), wide(DAY)], id="passed for only a day"),
         pytest.param({"lab/a": TWO}, [*stream(priority=1), wide()], id="by its owner's choice"),
         pytest.param({"lab/a": Caps(max_gpus=1)}, backlog("lab/a"), id="too much demand"),
