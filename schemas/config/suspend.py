@@ -17,8 +17,6 @@ class SuspendSettings(Frozen, frozen=True):
     dump_time: Millis = 3 * MINUTE
     keep_images: Millis = 7 * DAY
     max_image_mib: MiB = 256 * 1024
-    # CRIU opens a restored run's files as root, by paths that the run's owner can change.
-    trust_owners_with_root: bool = False
 
 
 def suspend_faults(settings: SuspendSettings) -> Iterator[str]:

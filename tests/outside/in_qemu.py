@@ -1,6 +1,6 @@
 """Runs pytest in a virtual machine, whose root has every capability and an account to spare.
 
-    TEST_KERNEL=FOLDER python -m tests.outside.in_qemu tests/outside/real_other_account.py
+    TEST_KERNEL=FOLDER python -m tests.outside.in_qemu tests/outside/real_criu_accounts.py
 
 It needs `qemu-system-x86_64`, a static `busybox`, and in TEST_KERNEL an unpacked kernel package of
 Debian 12 (`dpkg-deb --extract`). The guest has no network, and sees this machine's files read-only.

@@ -92,7 +92,7 @@ class Trial:
     launcher: LauncherHandle
     io: IoThreads
     machine: LocalMachine
-    account: str | None  # as which the program runs. Some containers let root dump only its own.
+    account: str | None  # as which the program and CRIU run, as they would for a job
 
     async def run(self, spec: HostSpec) -> Ability:
         criu = shutil.which("criu", path=agent_path())
@@ -126,8 +126,8 @@ class Trial:
         runs = [AssignedRun(0, 0, (gpu,), (spec.name,), 0, 0) for gpu in (0, spec.gpus - 1)]
         first, second = (grant_for(run, spec, self.machine, ()) for run in runs)
         argv = [sys.executable, "-I", "-S", "-c", _GPU_PROGRAM]
-        attempt = partial(self._suspend, criu, argv, None, first, second)
-        fault = await self._unless_passed("suspends-gpus", traits, attempt)
+        attempt = partial(self._suspend, criu, argv, self.account, first, second)
+        fault = await self._unless_passed("suspends-gpus", f"{traits} {self.account}", attempt)
         return fault and f"a trial with a GPU failed: {fault}"
 
     async def _unless_passed(

@@ -85,8 +85,6 @@ class SuspendSupport:
         is_plain = bool(request.ranks) and not (command.container or command.slurm)
         if not (settings and self.ability.criu and is_plain and (run.dump_time or run.image)):
             return request
-        if request.account is not None and not settings.trust_owners_with_root:
-            return request
         may_dump = self._kind and (self.ability.suspends_gpus or not grant.gpu_uuids)
         plan = SuspendPlan(
             criu=self.ability.criu,

@@ -16,9 +16,7 @@ def switch_account(user: str | None) -> None:
     try:
         for stream in (1, 2):  # Otherwise the job could not open /dev/stdout.
             os.fchown(stream, account.pw_uid, account.pw_gid)
-        os.initgroups(user, account.pw_gid)
-        os.setgid(account.pw_gid)
-        os.setuid(account.pw_uid)
+        become(account)
     except OSError as error:
         raise CannotStart(
             "the agent cannot switch to its owner's account",
@@ -26,6 +24,12 @@ def switch_account(user: str | None) -> None:
             "Ask an administrator to start it as root, or with --shared-account.",
             blame=StartBlame.EITHER,
         ) from error
+
+
+def become(account: pwd.struct_passwd) -> None:
+    os.initgroups(account.pw_name, account.pw_gid)
+    os.setgid(account.pw_gid)
+    os.setuid(account.pw_uid)
 
 
 def account_of(user: str) -> pwd.struct_passwd:

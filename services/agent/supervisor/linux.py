@@ -5,15 +5,19 @@ import errno
 import os
 import resource
 import signal
+import struct
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 
 MAX_PIPE_BYTES = 1024 * 1024  # the most that a process can make a pipe hold
 
+_PR_SET_KEEPCAPS = 8
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 47, 2
+_CAPABILITY_VERSION = 0x20080522
 _SETTABLE_SIGNALS = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
 _RLIMITS = sorted({number for name, number in vars(resource).items() if name.startswith("RLIMIT_")})
 
@@ -46,6 +50,18 @@ def call_libc(name: str, *arguments: int | bytes | None) -> None:
     words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
     if getattr(_libc, name)(*words):
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+
+
+@contextmanager
+def keeping_only(capabilities: Collection[int]) -> Iterator[None]:
+    """Leave root in this block. The process and its programs then have just these capabilities."""
+    call_libc("prctl", _PR_SET_KEEPCAPS, 1, 0, 0, 0)
+    yield
+    high, low = divmod(sum(1 << each for each in capabilities), 1 << 32)
+    sets = struct.pack("6I", *[low] * 3, *[high] * 3)  # effective, permitted and inheritable
+    call_libc("capset", struct.pack("Ii", _CAPABILITY_VERSION, 0), sets)
+    for each in capabilities:
+        call_libc("prctl", _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, each, 0, 0)
 
 
 def boot_seconds() -> float:

@@ -1,10 +1,14 @@
 """CRIU's command lines, and the folder in which it works.
 
-image/     the private copy of the image
-log        CRIU's errors
-hook       the script that CRIU runs at each of its stages
-dumped     made by the hook once the dump is whole. The run is then still frozen
-release    a FIFO on which the hook then waits. After a line, CRIU lets the run go on
+CRIU opens, makes and links a run's files by paths that the run's owner can change at any time. So
+it runs as that owner, with no capability that overrides the permissions of a file. Only root can
+enter the folder, and CRIU reaches `work` only because it starts there.
+
+log             CRIU's errors
+work/image/     the private copy of the image
+work/hook       the script that CRIU runs at each of its stages
+work/dumped     made by the hook once the dump is whole. The run is then still frozen
+work/release    a FIFO on which the hook then waits. After a line, CRIU lets the run go on
 """
 
 import os
@@ -12,26 +16,34 @@ import resource
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from tenure.schemas.units import MIB
-from tenure.services.agent.supervisor.linux import close_all_but, set_all_signals
+from tenure.services.agent.supervisor import accounts
+from tenure.services.agent.supervisor.linux import close_all_but, keeping_only, set_all_signals
 from tenure.services.agent.supervisor.run_folder import SuspendPlan
 from tenure.services.agent.supervisor.scripts import last_line
 
 ERRORS_SHOWN = 5
 GPU_QUERY_SECONDS = 30.0
 
+_CAP_SETPCAP, _CAP_SYS_PTRACE, _CAP_CHECKPOINT_RESTORE = 8, 19, 40
+_DUMP_CAPABILITIES = (_CAP_CHECKPOINT_RESTORE, _CAP_SYS_PTRACE)
+# CRIU chooses the pids, and drops from the bounding set whatever the dumped processes lacked.
+_RESTORE_CAPABILITIES = (_CAP_CHECKPOINT_RESTORE, _CAP_SETPCAP)
+
 _HOOK = """#!/bin/sh
 if [ "$CRTOOLS_SCRIPT_ACTION" = post-dump ]; then
-    cd "${0%/*}" && : >dumped && read -r line <release
+    : >dumped && read -r line <release
 fi
 """
 _COMMON_FLAGS = (
     "--no-default-config",
+    "--work-dir=.",
+    "--images-dir=image",
     "--verbosity=1",
     "--manage-cgroups=ignore",  # The next run has a cgroup of its own.
     "--tcp-close",  # A connection cannot move to another address.
@@ -41,52 +53,74 @@ _COMMON_FLAGS = (
 
 
 class Criu:
-    def __init__(self, plan: SuspendPlan, folder: Path) -> None:
-        self.image = folder / "image"
+    """With an `account` of None, the run and CRIU have the agent's own."""
+
+    def __init__(self, plan: SuspendPlan, folder: Path, account: str | None) -> None:
         self._plan = plan
         self._folder = folder
+        self._account = account
+        self._work = folder / "work"
+        self.image = self._work / "image"
         self._release: int | None = None
 
     @property
     def has_dumped(self) -> bool:
-        return (self._folder / "dumped").exists()
+        return (self._work / "dumped").exists()
 
     def prepare_restore(self) -> None:
-        self._folder.mkdir(mode=0o700)
+        for folder in (self._folder, self._work):
+            folder.mkdir(mode=0o700)
 
     def prepare_dump(self) -> None:
-        for folder in (self._folder, self.image):
+        for folder in (self._folder, self._work, self.image):
             folder.mkdir(mode=0o700)
-        (self._folder / "hook").write_text(_HOOK)
-        (self._folder / "hook").chmod(0o700)
-        os.mkfifo(self._folder / "release", 0o600)
-        self._release = os.open(self._folder / "release", os.O_RDWR)
+        (self._work / "hook").write_text(_HOOK)
+        (self._work / "hook").chmod(0o700)
+        os.mkfifo(self._work / "release", 0o600)
+        self._release = os.open(self._work / "release", os.O_RDWR)
 
     def exec_dump(self, root: int) -> NoReturn:
         """The run is left running, so that it loses nothing if its image cannot be stored."""
         most = self._plan.max_image_mib * MIB
         with suppress(ValueError):  # The agent's own limit is lower.
             resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
+        if self._account is not None:
+            owner = accounts.account_of(self._account)
+            for path in (self._work, *self._work.iterdir()):
+                os.chown(path, owner.pw_uid, owner.pw_gid)
         self._exec(
             "dump",
             f"--tree={root}",
             "--leave-running",
-            f"--action-script={self._folder / 'hook'}",
+            "--action-script=./hook",
             "--skip-in-flight",
             "--link-remap",  # Python's semaphores are files that are open under a deleted name.
             f"--ghost-limit={min(most, 2**31 - 1)}",  # So is a data loader's shared memory.
             keep=(),
+            capabilities=_DUMP_CAPABILITIES,
         )
 
     def exec_restore(self, pipes: Mapping[str, int]) -> NoReturn:
         """`pipes` has the descriptor that takes the place of each pipe of the dumped run."""
         inherited = (f"--inherit-fd=fd[{file}]:{name}" for name, file in pipes.items())
-        self._exec("restore", "--restore-detached", *inherited, keep=pipes.values())
+        for path in (self._work, self.image, *self.image.iterdir()):
+            path.chmod(0o755)  # They stay root's, so CRIU can only read them.
+        arguments = "restore", "--restore-detached", *inherited
+        self._exec(*arguments, keep=pipes.values(), capabilities=_RESTORE_CAPABILITIES)
 
     def call_off_dump(self, pid: int) -> None:
         """A killed CRIU leaves its code in the run. One whose next write fails undoes it all."""
         with suppress(OSError):
-            resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, 0))
+            try:
+                resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, 0))
+            except PermissionError:  # In a container, root may not limit another account.
+                if self._account is not None and not os.fork():
+                    try:
+                        close_all_but([])
+                        accounts.become(accounts.account_of(self._account))
+                        resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, 0))
+                    finally:
+                        os._exit(0)
         if self._release is not None:
             os.write(self._release, b"\n")
 
@@ -115,15 +149,21 @@ class Criu:
             self._release = None
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _exec(self, *arguments: str, keep: Iterable[int]) -> NoReturn:
+    def _exec(
+        self, *arguments: str, keep: Iterable[int], capabilities: Collection[int]
+    ) -> NoReturn:
         set_all_signals(signal.SIG_DFL)
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         log = os.open(self._folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         for stream in (1, 2):
             os.dup2(log, stream)
+        os.chdir(self._work)
+        argv = [self._plan.criu, *arguments, *_COMMON_FLAGS]
+        if self._account is not None:
+            argv.append("--unprivileged")
+            with keeping_only(capabilities):
+                accounts.become(accounts.account_of(self._account))
         close_all_but(keep)
         for file in keep:
             os.set_inheritable(file, True)
-        folders = f"--images-dir={self.image}", f"--work-dir={self._folder}"
-        argv = [self._plan.criu, *arguments, *folders, *_COMMON_FLAGS]
         os.execve(argv[0], argv, {"PATH": self._plan.search_path})

@@ -1,8 +1,8 @@
 """The folder of images, which hosts may share. Any call here may hang, so use a thread.
 
 An image is a folder of plain files, named CLUSTER-JOB.RUN. It holds a job's memory, and whoever can
-change what root restores can become root. So CRIU never touches this folder. It works on a private
-copy in the run's folder, and the digest is always taken of the very bytes that are in that copy.
+change it can run any code as the job's account. So CRIU never touches this folder. It works on a
+private copy in the run's folder, and the digest is always taken of the very bytes in that copy.
 """
 
 import errno

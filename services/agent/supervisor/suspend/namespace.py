@@ -7,19 +7,22 @@ its own terminals, whose numbers are free too. It sees every other mount of the 
     reaper  adopts the run's orphans, so that a dump of all that is below it misses none
     parent  starts the ranks, and reports their exit codes through a pipe
 
+The reaper and the parent are in the image, so they take the owner's account, as CRIU does.
 CRIU gives restored orphans to the nearest reaper that is running already. So each restore starts a
 new reaper, which takes over from the one in the image.
 """
 
 import json
 import os
+import re
 import select
 import signal
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tenure.schemas.system.run_variables import RUN_FILE
 from tenure.services.agent.supervisor import accounts, linux, main_process, process_tree
@@ -33,12 +36,22 @@ KILLED_CODE = 128 + signal.SIGKILL
 
 _NEW_TIME, _NEW_MOUNTS, _NEW_PIDS = 0x80, 0x20000, 0x20000000
 _NO_SUID, _NO_DEVICES, _NO_EXEC, _RECURSIVE, _SLAVE = 0x2, 0x4, 0x8, 0x4000, 0x80000
+_BIND = 0x1000
+_CLOCKS = {"monotonic": time.CLOCK_MONOTONIC, "boottime": time.CLOCK_BOOTTIME}
+_NANOSECONDS = 10**9
 
 # All three processes end up as this program. CRIU refuses a process that still has files of the
 # host's mount namespace mapped, and after an exec none holds the supervisor's memory either.
+# It leaves root only after the exec, so a run starts even if its owner may not run this Python.
 _WAITER = """
 import os, sys, time
 with open("/proc/self/comm", "w") as name:
+    if ids := list(map(int, sys.argv[2:])):
+        import ctypes
+        os.setgroups(ids[2:])
+        os.setgid(ids[1])
+        os.setuid(ids[0])
+        ctypes.CDLL(None).prctl(4, 1)  # PR_SET_DUMPABLE gives the owner its files in /proc.
     name.write(sys.argv[1])
 try:
     while True:
@@ -84,26 +97,32 @@ class Namespace:
             pids = [main_process.fork(self._request, rank, pipes) for rank in range(count)]
             self._report(ranks=list(zip(pids, range(count), strict=True)))
             os.dup2(self._exits_writer, 1)
-            self._exec_waiter("tenure-parent")
+            self._exec_waiter("tenure-parent", self._owner_ids())
 
         self._create(pipes, lambda: self._fork(as_parent, PARENT_PID))
 
     def restore(
         self,
         pipes: ChildPipes,
-        manifest: bytes,
+        state: Sequence[Any],
         exec_criu: Callable[[Mapping[str, int]], NoReturn],
     ) -> None:
-        ranks, old_reaper, old_pipes = json.loads(manifest)
+        ranks, old_reaper, old_pipes, clocks = state
         self.reaper = sum(REAPER_PIDS) - old_reaper
 
         def as_restorer() -> NoReturn:
             self._request.limits.enter()
+            # A link in place of one of the run's files must not give the run CRIU's own memory.
+            for folder in (f"/proc/{RESTORER_PID}", f"/proc/{RESTORER_PID}/task/{RESTORER_PID}"):
+                linux.call_libc("mount", b"/dev/null", f"{folder}/mem".encode(), None, _BIND, None)
             exec_criu(dict(zip(old_pipes, (*pipes[:2], self._exits_writer), strict=True)))
 
         def restore_below_reaper() -> None:
-            for pipe in pipes[:2]:  # Otherwise the job could not open /dev/stdout.
+            for pipe in (*pipes[:2], self._exits_writer):  # CRIU opens them again, by /proc.
                 self._give_to_owner(pipe)
+            if self._request.account is not None:  # Only as root does CRIU set the clocks itself.
+                with suppress(OSError):  # The kernel has no time namespaces.
+                    _set_clocks(clocks)
             if os.waitpid(self._fork(as_restorer, RESTORER_PID), 0)[1]:
                 raise OSError(0, "CRIU failed")
             with suppress(OSError):  # CRIU keeps the run's clocks, and dumps only one set of them.
@@ -127,18 +146,33 @@ class Namespace:
         self.ranks = dict(status["ranks"])
         return True
 
-    def manifest(self) -> bytes:
-        """What `restore` must know of this run."""
-        return json.dumps([list(self.ranks.items()), self.reaper, self.pipe_names]).encode()
+    def is_ready_to_dump(self) -> bool:
+        """The reaper and the parent take their names last, once they have left root."""
+        found = filter(None, map(self.find, (self.reaper, PARENT_PID)))
+        return all(each.name in ("tenure-reaper", "tenure-parent") for each in found)
+
+    def state(self) -> Sequence[Any]:
+        """What `restore` must know of this run. It can be stored as JSON."""
+        return list(self.ranks.items()), self.reaper, self.pipe_names, self._clocks()
 
     def exit_codes(self) -> dict[int, int]:
-        """Those of the ranks that have exited since the last call."""
+        """Those of the ranks that have exited since the last call.
+
+        The owner controls the parent, so the pipe may hold anything, or may never end.
+        """
         codes: dict[int, int] = {}
-        while self.ranks and (data := linux.read_ready(self._exits)) is not None:
-            reported = (map(int, line.split()) for line in data.splitlines())
-            new = {pid: linux.shell_exit_code(code) for pid, code in reported}
-            codes |= new if data else dict.fromkeys(self.ranks, KILLED_CODE)  # The parent is gone.
+        for _ in range(2):  # The first read empties the pipe, and the second may find its end.
+            data = linux.read_ready(self._exits, linux.MAX_PIPE_BYTES)
+            if data is None:
+                break
+            reported = re.findall(rb"(?m)^(\d{1,9}) (-?\d{1,3})$", data)
+            new = {int(pid): linux.shell_exit_code(int(code)) for pid, code in reported}
+            codes |= {pid: code for pid, code in new.items() if pid in self.ranks}
+            if not data:  # The parent is gone.
+                codes |= dict.fromkeys(self.ranks, KILLED_CODE)
             self.ranks = {pid: rank for pid, rank in self.ranks.items() if pid not in codes}
+        if self.init is None:  # No process outlives the init.
+            codes, self.ranks = dict.fromkeys(self.ranks, KILLED_CODE) | codes, {}
         if codes and not self.ranks:
             self._poll.unregister(self._exits)
         return codes
@@ -167,6 +201,16 @@ class Namespace:
         finally:
             os.close(mounts)
 
+    def fork_dumper(self, exec_criu: Callable[[int], NoReturn]) -> int:
+        """`exec_criu` is given the first process of the image. Returns CRIU's pid on the host."""
+
+        def as_dumper() -> NoReturn:
+            with suppress(OSError):  # Only as root could CRIU enter this namespace by itself.
+                _join(f"/proc/{self.reaper}/ns/time", _NEW_TIME)
+            exec_criu(self.reaper)
+
+        return self.fork_inside(as_dumper)
+
     def kill(self) -> None:
         """The run goes first, because it would thaw if CRIU died before it."""
         process_tree.send_signal([*self.processes(), *filter(None, [self.init])], signal.SIGKILL)
@@ -179,9 +223,9 @@ class Namespace:
 
     def _create(self, pipes: ChildPipes, start_ranks: Callable[[], object]) -> None:
         def as_reaper() -> NoReturn:
-            linux.become_subreaper("tenure-reaper")
+            linux.become_subreaper("tenure-starting")
             start_ranks()
-            self._exec_waiter("tenure-reaper")
+            self._exec_waiter("tenure-reaper", self._owner_ids())
 
         def as_init() -> NoReturn:
             os.setsid()
@@ -223,6 +267,20 @@ class Namespace:
                 account = accounts.account_of(self._request.account)
                 os.fchown(file, account.pw_uid, account.pw_gid)
 
+    def _owner_ids(self) -> list[int]:
+        """The uid, the gid and the groups."""
+        if (user := self._request.account) is not None:
+            with suppress(CannotStart):  # The rank reports this.
+                account = accounts.account_of(user)
+                return [account.pw_uid, account.pw_gid, *os.getgrouplist(user, account.pw_gid)]
+        return []
+
+    def _clocks(self) -> dict[str, int]:
+        """What the run's clocks read, in nanoseconds."""
+        reaper = self.find(self.reaper)
+        offsets = _clock_offsets(reaper.pid) if reaper else {}
+        return {name: _host_clock(name) + offset for name, offset in offsets.items()}
+
     def _fork(self, child: Callable[[], NoReturn], pid: int | None = None) -> int:
         if pid is not None:
             Path("/proc/sys/kernel/ns_last_pid").write_text(str(pid - 1))
@@ -238,11 +296,12 @@ class Namespace:
     def _report(self, **status: object) -> None:
         linux.write_all(self._status_writer, json.dumps(status).encode() + b"\n")
 
-    def _exec_waiter(self, name: str) -> NoReturn:
+    def _exec_waiter(self, name: str, ids: Sequence[int] = ()) -> NoReturn:
         """Restored processes have an earlier run's tag, so they are found below these."""
         linux.close_all_but([])
         environment = os.environ | {TAG_VARIABLE: self._request.tag}
-        os.execve(sys.executable, [sys.executable, "-I", "-S", "-c", _WAITER, name], environment)
+        argv = [sys.executable, "-I", "-S", "-c", _WAITER, name, *map(str, ids)]
+        os.execve(sys.executable, argv, environment)
 
 
 @contextmanager
@@ -261,6 +320,27 @@ def _join(path: str, kind: int) -> None:
         linux.call_libc("setns", file, kind)
     finally:
         os.close(file)
+
+
+def _clock_offsets(pid: int | str) -> dict[str, int]:
+    with suppress(OSError):
+        rows = map(str.split, Path(f"/proc/{pid}/timens_offsets").read_text().splitlines())
+        return {name: int(seconds) * _NANOSECONDS + int(rest) for name, seconds, rest in rows}
+    return {}
+
+
+def _host_clock(name: str) -> int:
+    """Offsets count from the kernel's own clocks, even if the agent is in a time namespace."""
+    return time.clock_gettime_ns(_CLOCKS[name]) - _clock_offsets("self")[name]
+
+
+def _set_clocks(readings: Mapping[str, int]) -> None:
+    """Enter a new time namespace, whose clocks go on from these readings."""
+    offsets = {name: divmod(at - _host_clock(name), _NANOSECONDS) for name, at in readings.items()}
+    linux.call_libc("unshare", _NEW_TIME)
+    lines = (f"{name} {seconds} {rest}\n" for name, (seconds, rest) in offsets.items())
+    Path("/proc/self/timens_offsets").write_text("".join(lines))
+    _join("/proc/self/ns/time_for_children", _NEW_TIME)
 
 
 def _mount(kind: str, path: str, flags: int, options: str = "") -> None:

@@ -9,6 +9,8 @@ No failure here may leave the job worse off than the stop signal would have:
 So a dumped run stays frozen until its image is safely stored, and only then is it killed.
 """
 
+import json
+import os
 import re
 import select
 import signal
@@ -74,7 +76,7 @@ class Suspender:
         self._pause = pause
         self._note = note
         self._folder = RunFolder(Path(request.run_folder))
-        self._criu = Criu(plan, self._folder.criu)
+        self._criu = Criu(plan, self._folder.criu, request.account)
         self._shell = ShellSteps(request, pause, note)
         self._namespace: Namespace | None = None
         self._result = SuspendResult()
@@ -169,12 +171,12 @@ class Suspender:
         image = Path(self.plan.restore_from)
         check = self._time_limit(self.plan.restore_seconds, self._is_unwanted)
         with _explaining("its image cannot be used"):
-            manifest = (self._criu.image / images.MANIFEST).read_bytes()
+            manifest = json.loads((self._criu.image / images.MANIFEST).read_bytes())
             self._in_thread(lambda _: images.claim(image), check)
         with self._room_for_gpu_memory():
             try:
                 self._namespace = namespace = Namespace(self._request, self._poll)
-                namespace.restore(pipes, manifest, self._criu.exec_restore)
+                namespace.restore(pipes, manifest["namespace"], self._criu.exec_restore)
                 self._await_ranks(check)
                 if self.plan.gpu_memory_mib and not self._criu.are_gpus_back(namespace.processes()):
                     raise OSError(0, "the driver did not give it its GPUs back")
@@ -192,10 +194,13 @@ class Suspender:
         self._require_size(memory_of(namespace.processes()))
         if plan.gpu_memory_mib and plan.gpu_memory_mib > _available_memory_mib():
             raise SuspendFailed("the host has too little free memory to take in that of its GPUs")
+        while not namespace.is_ready_to_dump():
+            check()
+            self._pause()
         self._shell.park(namespace, check)
         with _explaining("its image cannot be written in the agent's state folder"):
             criu.prepare_dump()
-            self.dumper = namespace.fork_inside(lambda: criu.exec_dump(namespace.reaper))
+            self.dumper = namespace.fork_dumper(criu.exec_dump)
             while True:
                 is_whole = criu.has_dumped
                 self._pause()  # This takes the frozen run's last output and exits.
@@ -209,7 +214,8 @@ class Suspender:
                     break
             if not namespace.ranks:
                 raise SuspendFailed("it has ended")
-            (criu.image / images.MANIFEST).write_bytes(namespace.manifest())
+            os.chown(criu.image, 0, 0)
+            (criu.image / images.MANIFEST).write_text(json.dumps({"namespace": namespace.state()}))
             self._require_size(size := images.size_mib(criu.image))
         self._shell.run(ShellStep.SAVE, check)
         with _explaining("its image cannot be written in the folder of images"):

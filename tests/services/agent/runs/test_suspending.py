@@ -1,19 +1,13 @@
 """What needs neither root nor CRIU. tests/outside/real_criu.py has the dumps and the restores."""
 
 import os
-from types import SimpleNamespace
 
 import pytest
 
-from tenure.schemas.assignment import AssignedRun, Assignment, Launch, Order
+from tenure.schemas.assignment import Order
 from tenure.schemas.config.reading import read_cluster_file
-from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.errors import BadInput
-from tenure.schemas.hosts import HostSpec
-from tenure.schemas.jobs import Command, Ending, SuspendedImage
-from tenure.services.agent.runs.suspend_trial import Ability
-from tenure.services.agent.runs.suspending import SuspendSupport
-from tenure.services.agent.supervisor.run_folder import RunRequest
+from tenure.schemas.jobs import Ending, SuspendedImage
 from tenure.services.agent.supervisor.suspend import images
 from tenure.services.agent.supervisor.suspend.errors import SuspendFailed
 from tests.support.agent.launches import place
@@ -65,24 +59,6 @@ def test_no_image_goes_in_a_folder_that_others_can_enter(tmp_path):
     tmp_path.chmod(0o750)
     with pytest.raises(PermissionError):
         images.store(tmp_path / "dump", tmp_path / "cluster-1.1", 0, never)
-
-
-@pytest.mark.parametrize(
-    ("account", "is_trusted", "is_dumped"),
-    [(None, False, True), ("another", False, False), ("another", True, True)],
-)
-async def test_root_restores_another_accounts_run_only_if_the_site_trusts_its_owner(
-    tmp_path, account, is_trusted, is_dumped
-):
-    support, settings = SuspendSupport(tmp_path), SuspendSettings(trust_owners_with_root=is_trusted)
-    support.ability = Ability(criu="criu")
-    await support.describe(HostSpec("h", 0, 1), Assignment("c", 1, None, (), 0, suspend=settings))
-    run = AssignedRun(1, 2, (), ("h",), 0, 0, dump_time=1000, image=SuspendedImage(1, "0", "kind"))
-    blank = RunRequest(**dict.fromkeys(RunRequest._fields))
-    request = blank._replace(account=account, ranks=({},), variables={})
-    launch = Launch("another", Command(("true",), "/"), None)
-    grant = SimpleNamespace(gpu_uuids=(), gpu_memory_mib=0)
-    assert (support.add_to(request, run, launch, grant).suspend is not None) is is_dumped
 
 
 async def test_a_host_whose_criu_does_not_work_says_so_and_signals(idle_rig, tmp_path, monkeypatch):
