@@ -307,6 +307,24 @@ async def test_a_restore_that_fails_gives_way_to_a_fresh_start(rig):
     assert "data" in rig.output(exit.job) and not rig.images
 
 
+@pytest.mark.parametrize("ending", ["restored", "not restored", "unwanted"])
+async def test_the_link_to_a_file_whose_name_was_deleted_goes_with_the_image(rig, ending):
+    folder = rig.work / ("long" * 40)  # Its path's length takes two bytes in the image.
+    folder.mkdir()
+    command = f"exec 3> data 4> a 5> {folder}/a; ln a b; ln {folder}/a c; rm a {folder}/a; "
+    exit = await rig.preempt(await rig.begin(f"{command} exec {shlex.join(counter())}"))
+    assert len(list(rig.work.rglob("link_remap.*"))) == 2
+    if ending == "unwanted":
+        rig.wanted = []
+        await until(lambda: not rig.images)
+    else:
+        if ending == "not restored":
+            (rig.work / "data").unlink()
+        rig.next_run(exit)
+        assert (await rig.finish(exit.job)).was_restored == (ending == "restored")
+    assert not list(rig.work.rglob("link_remap.*"))
+
+
 async def test_an_image_is_restored_at_most_once(rig):
     exit = await rig.preempt(await rig.begin(counter()))
     rig.next_run(exit)

@@ -16,6 +16,7 @@ import pytest
 
 from tenure.schemas.assignment import Order
 from tenure.services.agent.runs import suspend_trial, suspending
+from tenure.services.agent.supervisor.suspend.images import Manifest
 from tenure.services.agent.supervisor.suspend.namespace import PARENT_PID, RESTORER_PID
 from tests.outside.real_criu import MINUTE, Rig
 from tests.support.agent.rig import kill_processes_in
@@ -171,9 +172,7 @@ async def test_a_restore_does_not_follow_a_link_to_what_the_owner_may_not_use(ri
 
 async def test_a_job_starts_afresh_if_a_link_leads_to_a_file_that_it_may_only_read(rig):
     (roots := rig.work.with_name("roots")).touch(mode=0o644)
-    code = (
-        "if os.environ['TENURE_RUN'] == '1': os.open('own', os.O_RDWR | os.O_CREAT, 0o644)"
-    )
+    code = "if os.environ['TENURE_RUN'] == '1': os.open('own', os.O_RDWR | os.O_CREAT, 0o644)"
     exit = await rig.suspend(code)
     swap(rig.work / "own", roots)
     exit, output = await rig.resume(exit)
@@ -184,6 +183,19 @@ async def test_a_restored_job_does_not_get_the_memory_of_criu(rig):
     exit = await rig.suspend("file = os.open('own', os.O_RDWR | os.O_CREAT, 0o600)")
     swap(rig.work / "own", f"/proc/{RESTORER_PID}/mem")
     await assert_not_restored(rig, exit, "own")
+
+
+@pytest.mark.parametrize("owner", [ACCOUNT.pw_uid, 0])
+async def test_the_links_of_an_image_are_removed_as_its_owner(rig, owner):
+    (folder := rig.work.with_name("folder")).mkdir()
+    (link := folder / "link_remap.1").touch()
+    os.chown(folder, owner, -1)
+    await rig.suspend()
+    (image,) = rig.images
+    Manifest.read(image)._replace(links={str(link): link.stat().st_ino}).write(image)
+    rig.wanted = []
+    await until(lambda: not rig.images)
+    assert link.exists() == (owner == 0)
 
 
 async def test_a_dump_links_nothing_where_the_owner_may_not_write(rig):

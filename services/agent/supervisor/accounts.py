@@ -1,8 +1,11 @@
 """Switches a forked process to the job owner's account, before it opens anything of the job's."""
 
+import errno
 import os
 import pwd
+import struct
 
+from tenure.services.agent.supervisor.linux import system_call
 from tenure.services.agent.supervisor.start_errors import CannotStart, StartBlame
 
 PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -30,6 +33,20 @@ def become(account: pwd.struct_passwd) -> None:
     os.initgroups(account.pw_name, account.pw_gid)
     os.setgid(account.pw_gid)
     os.setuid(account.pw_uid)
+
+
+def access_files_as(user: str | None) -> None:
+    """Make this thread, and no other, access files as that account."""
+    if user is None:
+        return
+    account = account_of(user)
+    groups = os.getgrouplist(user, account.pw_gid)
+    # The C library's `setgroups` would change every thread.
+    system_call("setgroups", len(groups), struct.pack(f"{len(groups)}I", *groups))
+    for name, number in (("setfsgid", account.pw_gid), ("setfsuid", account.pw_uid)):
+        system_call(name, number)
+        if system_call(name, number) != number:  # It never fails, but gives the old id.
+            raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
 
 
 def account_of(user: str) -> pwd.struct_passwd:

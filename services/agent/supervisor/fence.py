@@ -15,7 +15,6 @@ import json
 import os
 import signal
 import stat
-import struct
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -23,7 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tenure.services.agent.supervisor import process_tree
-from tenure.services.agent.supervisor.accounts import account_of
+from tenure.services.agent.supervisor.accounts import access_files_as, account_of
 from tenure.services.agent.supervisor.linux import (
     boot_seconds,
     leave_signals_to_main_thread,
@@ -70,16 +69,7 @@ class Fence(NamedTuple):
 
     def take_account(self) -> None:
         """Make this thread, and no other, access files as the job's owner."""
-        if self.account is None:
-            return
-        account = account_of(self.account)
-        groups = os.getgrouplist(self.account, account.pw_gid)
-        # The C library's `setgroups` would change every thread.
-        system_call("setgroups", len(groups), struct.pack(f"{len(groups)}I", *groups))
-        for name, number in (("setfsgid", account.pw_gid), ("setfsuid", account.pw_uid)):
-            system_call(name, number)
-            if system_call(name, number) != number:  # It never fails, but gives the old id.
-                raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
+        access_files_as(self.account)
 
     def write_markers(self) -> None:
         for host in self.lost_on:

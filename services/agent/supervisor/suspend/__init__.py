@@ -9,6 +9,7 @@ CRIU works from inside those namespaces, so an image holds no mounts, and fits a
     namespace    the namespaces, and the three small processes above the ranks
     criu         CRIU's command lines
     images       the folder of images, and their digests
+    links        the hard links that a dump leaves among a job's files
     shell_steps  what a shell must do around a dump and a restore
     errors       why a dump or a restore failed
 """

@@ -6,20 +6,22 @@ private copy in the run's folder, and the digest is always taken of the very byt
 """
 
 import errno
+import json
 import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tenure.schemas.system.disk import PARTIAL_SUFFIX, has_room_for_output
 from tenure.schemas.units import MIB, MiB
 from tenure.services.agent.supervisor.linux import write_all
 from tenure.services.agent.supervisor.run_folder import sync_folders
 from tenure.services.agent.supervisor.scripts import IsCancelled
+from tenure.services.agent.supervisor.suspend import links
 from tenure.services.agent.supervisor.suspend.errors import SuspendFailed
 
 MANIFEST = "tenure.json"  # It is the one file of an image that is not CRIU's.
@@ -46,6 +48,21 @@ class ImageName(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.cluster}-{self.job}.{self.run}"
+
+
+class Manifest(NamedTuple):
+    """It is stored under these field names."""
+
+    namespace: Sequence[Any]  # what `Namespace.restore` needs
+    account: str | None
+    links: dict[str, int]
+
+    @classmethod
+    def read(cls, image: Path) -> "Manifest":
+        return cls(**json.loads(b"".join(_chunks(image / MANIFEST))))
+
+    def write(self, image: Path) -> None:
+        (image / MANIFEST).write_text(json.dumps(self._asdict()))
 
 
 def require_private(folder: Path) -> None:
@@ -100,6 +117,10 @@ def claim(image: Path) -> None:
 
 
 def delete(image: Path) -> None:
+    """Its links go too, unless a restore has claimed it and so needs them."""
+    with suppress(OSError, ValueError, TypeError, SuspendFailed):
+        manifest = Manifest.read(image)
+        links.remove(manifest.links, manifest.account)
     shutil.rmtree(image, ignore_errors=True)
 
 

@@ -9,7 +9,6 @@ No failure here may leave the job worse off than the stop signal would have:
 So a dumped run stays frozen until its image is safely stored, and only then is it killed.
 """
 
-import json
 import os
 import re
 import select
@@ -38,7 +37,7 @@ from tenure.services.agent.supervisor.run_folder import (
 )
 from tenure.services.agent.supervisor.scripts import IsCancelled
 from tenure.services.agent.supervisor.start_errors import cause_of
-from tenure.services.agent.supervisor.suspend import images
+from tenure.services.agent.supervisor.suspend import images, links
 from tenure.services.agent.supervisor.suspend.criu import Criu
 from tenure.services.agent.supervisor.suspend.errors import SuspendFailed
 from tenure.services.agent.supervisor.suspend.namespace import Namespace
@@ -168,20 +167,22 @@ class Suspender:
 
     def _restore(self, pipes: ChildPipes) -> Namespace:
         """A preemption does not call this off, since the image is spent once it has begun."""
-        image = Path(self.plan.restore_from)
+        image, account = Path(self.plan.restore_from), self._request.account
         check = self._time_limit(self.plan.restore_seconds, self._is_unwanted)
         with _explaining("its image cannot be used"):
-            manifest = json.loads((self._criu.image / images.MANIFEST).read_bytes())
+            manifest = images.Manifest.read(self._criu.image)
             self._in_thread(lambda _: images.claim(image), check)
         with self._room_for_gpu_memory():
             try:
                 self._namespace = namespace = Namespace(self._request, self._poll)
-                namespace.restore(pipes, manifest["namespace"], self._criu.exec_restore)
+                namespace.restore(pipes, manifest.namespace, self._criu.exec_restore)
                 self._await_ranks(check)
                 if self.plan.gpu_memory_mib and not self._criu.are_gpus_back(namespace.processes()):
                     raise OSError(0, "the driver did not give it its GPUs back")
             except (OSError, subprocess.TimeoutExpired) as error:
                 raise SuspendFailed(cause_of(error), self._criu.errors()) from error
+            finally:
+                self._in_thread(lambda _: links.remove(manifest.links, account), lambda: None)
         self._criu.clean_up()
         self._note_result(self._result._replace(was_restored=True))
         return namespace
@@ -215,7 +216,9 @@ class Suspender:
             if not namespace.ranks:
                 raise SuspendFailed("it has ended")
             os.chown(criu.image, 0, 0)
-            (criu.image / images.MANIFEST).write_text(json.dumps({"namespace": namespace.state()}))
+            account = self._request.account
+            made = self._in_thread(lambda _: links.find(criu.image, account), check)
+            images.Manifest(namespace.state(), account, made).write(criu.image)
             self._require_size(size := images.size_mib(criu.image))
         self._shell.run(ShellStep.SAVE, check)
         with _explaining("its image cannot be written in the folder of images"):

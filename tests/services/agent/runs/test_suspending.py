@@ -55,6 +55,16 @@ def test_an_altered_image_is_refused(stored, tmp_path, alter):
         images.fetch(image, tmp_path / "copy", digest, 1, 0, never)
 
 
+def test_an_image_takes_only_its_own_links_with_it(stored, tmp_path):
+    own, reused, other = files = [tmp_path / name for name in ("link_remap.1", "link_remap.2", "a")]
+    for file in files:
+        file.touch()
+    inodes = {str(file): file.stat().st_ino for file in files} | {str(reused): 0}
+    images.Manifest([], None, inodes).write(stored[0])
+    images.delete(stored[0])
+    assert (own.exists(), reused.exists(), other.exists()) == (False, True, True)
+
+
 def test_no_image_goes_in_a_folder_that_others_can_enter(tmp_path):
     tmp_path.chmod(0o750)
     with pytest.raises(PermissionError):
