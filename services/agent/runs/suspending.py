@@ -110,7 +110,7 @@ class SuspendSupport:
 
     async def run(self, link: ControlLink, hosts: Mapping[str, Callable[[], None]]) -> None:
         """Sweep the folder, and wake the hosts if its state changes: it may be mounted late."""
-        while self.ability.criu:
+        while hosts:  # An agent that has lost CRIU may still have images to delete.
             await asyncio.sleep(SWEEP_EVERY_SECONDS)
             if self._settings is None:
                 continue

@@ -8,9 +8,11 @@ from tenure.schemas.assignment import Order
 from tenure.schemas.config.reading import read_cluster_file
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Ending, SuspendedImage
+from tenure.services.agent.runs import suspend_trial, suspending
 from tenure.services.agent.supervisor.suspend import images
 from tenure.services.agent.supervisor.suspend.errors import SuspendFailed
 from tests.support.agent.launches import place
+from tests.support.waiting import until
 
 
 def never():
@@ -69,6 +71,17 @@ def test_no_image_goes_in_a_folder_that_others_can_enter(tmp_path):
     tmp_path.chmod(0o750)
     with pytest.raises(PermissionError):
         images.store(tmp_path / "dump", tmp_path / "cluster-1.1", 0, never)
+
+
+async def test_an_agent_that_has_lost_criu_still_deletes_old_images(idle_rig, monkeypatch):
+    monkeypatch.setattr(suspend_trial, "agent_path", lambda: "/no-programs")
+    monkeypatch.setattr(suspending, "SWEEP_EVERY_SECONDS", 0.05)
+    (image := idle_rig.state / suspending.IMAGES / "cluster-1.1").mkdir(parents=True)
+    image.parent.chmod(0o700)
+    os.utime(image, (0, 0))
+    await idle_rig.start()
+    assert "criu is not on" in idle_rig.assignment.joined.suspend_fault
+    await until(lambda: not image.exists(), "the image to be deleted")
 
 
 async def test_a_host_whose_criu_does_not_work_says_so_and_signals(idle_rig, tmp_path, monkeypatch):
