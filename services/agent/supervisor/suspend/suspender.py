@@ -141,6 +141,8 @@ class Suspender:
                     self.report(NOT_DUMPED, failure)
             else:
                 self._namespace.kill()
+                # The init's death kills CRIU too late: once released, it deletes the dump's links.
+                process_tree.send_signal(filter(None, [self.dumper]), signal.SIGKILL)
                 with suppress(SuspendFailed):  # The folder then stays on the host.
                     self._shell.run(ShellStep.REMOVE, check)
         self._criu.clean_up()
