@@ -67,7 +67,7 @@ def train(step):
     accelerator.backward(model(torch.ones(4)).square().mean())
     optimizer.step()
 """
-JAX_IMPORTS = "import jax, orbax.checkpoint as ocp\n"
+JAX_IMPORTS = "from os import getenv\nimport jax, orbax.checkpoint as ocp\n"
 JAX_MODEL = """
 everywhere = jax.NamedSharding(jax.make_mesh([jax.device_count()], ["hosts"]), jax.P())
 state = jax.jit(lambda: {"steps": jax.numpy.zeros(())}, out_shardings=everywhere)()
