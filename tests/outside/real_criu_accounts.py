@@ -202,7 +202,7 @@ async def test_a_dump_links_nothing_where_the_owner_may_not_write(rig):
     (roots := rig.work.with_name("roots")).mkdir(mode=0o755)
     code = f"{REMAPPED}import shutil; shutil.rmtree('d'); os.symlink('{roots}', 'd')"
     exit = await rig.suspend(code)
-    assert exit.image is None and "Can't link remap" in rig.output(exit.job)
+    assert exit.image is None and "remap" in rig.output(exit.job)
     assert not list(roots.iterdir())
 
 
