@@ -85,8 +85,6 @@ class SuspendSupport:
         is_plain = bool(request.ranks) and not (command.container or command.slurm)
         if not (settings and self.ability.criu and is_plain and (run.dump_time or run.image)):
             return request
-        if request.account is not None and not settings.trust_owners_with_root:
-            return request
         may_dump = self._kind and (self.ability.suspends_gpus or not grant.gpu_uuids)
         plan = SuspendPlan(
             criu=self.ability.criu,
@@ -112,7 +110,7 @@ class SuspendSupport:
 
     async def run(self, link: ControlLink, hosts: Mapping[str, Callable[[], None]]) -> None:
         """Sweep the folder, and wake the hosts if its state changes: it may be mounted late."""
-        while self.ability.criu:
+        while hosts:  # An agent that has lost CRIU may still have images to delete.
             await asyncio.sleep(SWEEP_EVERY_SECONDS)
             if self._settings is None:
                 continue

@@ -1,8 +1,11 @@
 """Switches a forked process to the job owner's account, before it opens anything of the job's."""
 
+import errno
 import os
 import pwd
+import struct
 
+from tenure.services.agent.supervisor.linux import system_call
 from tenure.services.agent.supervisor.start_errors import CannotStart, StartBlame
 
 PLAIN_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -16,9 +19,7 @@ def switch_account(user: str | None) -> None:
     try:
         for stream in (1, 2):  # Otherwise the job could not open /dev/stdout.
             os.fchown(stream, account.pw_uid, account.pw_gid)
-        os.initgroups(user, account.pw_gid)
-        os.setgid(account.pw_gid)
-        os.setuid(account.pw_uid)
+        become(account)
     except OSError as error:
         raise CannotStart(
             "the agent cannot switch to its owner's account",
@@ -26,6 +27,26 @@ def switch_account(user: str | None) -> None:
             "Ask an administrator to start it as root, or with --shared-account.",
             blame=StartBlame.EITHER,
         ) from error
+
+
+def become(account: pwd.struct_passwd) -> None:
+    os.initgroups(account.pw_name, account.pw_gid)
+    os.setgid(account.pw_gid)
+    os.setuid(account.pw_uid)
+
+
+def access_files_as(user: str | None) -> None:
+    """Make this thread, and no other, access files as that account."""
+    if user is None:
+        return
+    account = account_of(user)
+    groups = os.getgrouplist(user, account.pw_gid)
+    # The C library's `setgroups` would change every thread.
+    system_call("setgroups", len(groups), struct.pack(f"{len(groups)}I", *groups))
+    for name, number in (("setfsgid", account.pw_gid), ("setfsuid", account.pw_uid)):
+        system_call(name, number)
+        if system_call(name, number) != number:  # It never fails, but gives the old id.
+            raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
 
 
 def account_of(user: str) -> pwd.struct_passwd:

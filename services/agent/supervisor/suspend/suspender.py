@@ -9,6 +9,7 @@ No failure here may leave the job worse off than the stop signal would have:
 So a dumped run stays frozen until its image is safely stored, and only then is it killed.
 """
 
+import os
 import re
 import select
 import signal
@@ -36,7 +37,7 @@ from tenure.services.agent.supervisor.run_folder import (
 )
 from tenure.services.agent.supervisor.scripts import IsCancelled
 from tenure.services.agent.supervisor.start_errors import cause_of
-from tenure.services.agent.supervisor.suspend import images
+from tenure.services.agent.supervisor.suspend import images, links
 from tenure.services.agent.supervisor.suspend.criu import Criu
 from tenure.services.agent.supervisor.suspend.errors import SuspendFailed
 from tenure.services.agent.supervisor.suspend.namespace import Namespace
@@ -74,7 +75,7 @@ class Suspender:
         self._pause = pause
         self._note = note
         self._folder = RunFolder(Path(request.run_folder))
-        self._criu = Criu(plan, self._folder.criu)
+        self._criu = Criu(plan, self._folder.criu, request.account)
         self._shell = ShellSteps(request, pause, note)
         self._namespace: Namespace | None = None
         self._result = SuspendResult()
@@ -140,6 +141,8 @@ class Suspender:
                     self.report(NOT_DUMPED, failure)
             else:
                 self._namespace.kill()
+                # The init's death kills CRIU too late: once released, it deletes the dump's links.
+                process_tree.send_signal(filter(None, [self.dumper]), signal.SIGKILL)
                 with suppress(SuspendFailed):  # The folder then stays on the host.
                     self._shell.run(ShellStep.REMOVE, check)
         self._criu.clean_up()
@@ -166,20 +169,22 @@ class Suspender:
 
     def _restore(self, pipes: ChildPipes) -> Namespace:
         """A preemption does not call this off, since the image is spent once it has begun."""
-        image = Path(self.plan.restore_from)
+        image, account = Path(self.plan.restore_from), self._request.account
         check = self._time_limit(self.plan.restore_seconds, self._is_unwanted)
         with _explaining("its image cannot be used"):
-            manifest = (self._criu.image / images.MANIFEST).read_bytes()
+            manifest = images.Manifest.read(self._criu.image)
             self._in_thread(lambda _: images.claim(image), check)
         with self._room_for_gpu_memory():
             try:
                 self._namespace = namespace = Namespace(self._request, self._poll)
-                namespace.restore(pipes, manifest, self._criu.exec_restore)
+                namespace.restore(pipes, manifest.namespace, self._criu.exec_restore)
                 self._await_ranks(check)
                 if self.plan.gpu_memory_mib and not self._criu.are_gpus_back(namespace.processes()):
                     raise OSError(0, "the driver did not give it its GPUs back")
             except (OSError, subprocess.TimeoutExpired) as error:
                 raise SuspendFailed(cause_of(error), self._criu.errors()) from error
+            finally:
+                self._in_thread(lambda _: links.remove(manifest.links, account), lambda: None)
         self._criu.clean_up()
         self._note_result(self._result._replace(was_restored=True))
         return namespace
@@ -192,10 +197,13 @@ class Suspender:
         self._require_size(memory_of(namespace.processes()))
         if plan.gpu_memory_mib and plan.gpu_memory_mib > _available_memory_mib():
             raise SuspendFailed("the host has too little free memory to take in that of its GPUs")
+        while not namespace.is_ready_to_dump():
+            check()
+            self._pause()
         self._shell.park(namespace, check)
         with _explaining("its image cannot be written in the agent's state folder"):
             criu.prepare_dump()
-            self.dumper = namespace.fork_inside(lambda: criu.exec_dump(namespace.reaper))
+            self.dumper = namespace.fork_dumper(criu.exec_dump)
             while True:
                 is_whole = criu.has_dumped
                 self._pause()  # This takes the frozen run's last output and exits.
@@ -209,7 +217,10 @@ class Suspender:
                     break
             if not namespace.ranks:
                 raise SuspendFailed("it has ended")
-            (criu.image / images.MANIFEST).write_bytes(namespace.manifest())
+            os.chown(criu.image, 0, 0)
+            account = self._request.account
+            made = self._in_thread(lambda _: links.find(criu.image, account), check)
+            images.Manifest(namespace.state(), account, made).write(criu.image)
             self._require_size(size := images.size_mib(criu.image))
         self._shell.run(ShellStep.SAVE, check)
         with _explaining("its image cannot be written in the folder of images"):
